@@ -1,0 +1,1 @@
+"""Moorage's shared library: the model, manifest readers, client and serving code."""

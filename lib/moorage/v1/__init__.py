@@ -1,0 +1,1 @@
+"""Stubs generated from protos/moorage/v1 by `make protos`."""

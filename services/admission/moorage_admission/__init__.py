@@ -1,0 +1,1 @@
+"""The admission service: who runs next."""

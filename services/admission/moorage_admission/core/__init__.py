@@ -1,0 +1,1 @@
+"""Admission's deciding code. It does no I/O and reads no clock."""

@@ -1,0 +1,1 @@
+"""The ledger service: state, history and usage in Postgres."""

@@ -1,0 +1,1 @@
+"""The placement service: on which nodes, and at whose cost."""

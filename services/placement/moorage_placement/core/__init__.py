@@ -1,0 +1,1 @@
+"""Placement's deciding code. It does no I/O and reads no clock."""
