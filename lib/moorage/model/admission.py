@@ -1,0 +1,129 @@
+"""Requests to admission, and its responses."""
+
+from enum import IntEnum
+
+from moorage.model.config import Config, ObjectRef, Queue
+from moorage.model.fleet import Node
+from moorage.model.value import Resources, Value
+from moorage.model.workload import Workload, WorkloadSpec
+
+
+class Problem(Value, frozen=True):
+    reason: str = ""
+    subject: str = ""
+    field: str = ""
+    message: str = ""
+
+
+class SubmitRequest(Value, frozen=True):
+    request_id: str = ""
+    workloads: tuple[WorkloadSpec, ...] = ()
+
+
+class Submission(Value, frozen=True):
+    uid: str = ""
+    problem: Problem | None = None
+
+
+class SubmitResponse(Value, frozen=True):
+    submissions: tuple[Submission, ...] = ()
+
+
+class ApplyRequest(Value, frozen=True):
+    request_id: str = ""
+    config: Config = Config()
+    removed_config: tuple[ObjectRef, ...] = ()
+    nodes: tuple[Node, ...] = ()
+    removed_nodes: tuple[str, ...] = ()
+    workloads: tuple[WorkloadSpec, ...] = ()
+
+
+class ApplyResponse(Value, frozen=True):
+    uids: tuple[str, ...] = ()
+    warnings: tuple[Problem, ...] = ()
+
+
+class ObservationKind(IntEnum):
+    UNSPECIFIED = 0
+    STARTED = 1
+    STOPPED = 2
+    SUCCEEDED = 3
+    FAILED = 4
+    DELETED = 5
+    BROKEN = 6
+    RANKS_FINISHED = 7
+
+
+class Observation(Value, frozen=True):
+    uid: str = ""
+    attempt: int = 0
+    kind: ObservationKind = ObservationKind.UNSPECIFIED
+    at_ms: int = 0
+    estimated: bool = False
+    message: str = ""
+    pod_set: int = 0
+    ranks: tuple[int, ...] = ()
+
+
+class ReportRequest(Value, frozen=True):
+    request_id: str = ""
+    observations: tuple[Observation, ...] = ()
+
+
+class ReportResponse(Value, frozen=True):
+    problems: tuple[Problem, ...] = ()
+
+
+class WorkloadRef(Value, frozen=True):
+    uid: str = ""
+    namespace: str = ""
+    name: str = ""
+
+
+class CancelRequest(Value, frozen=True):
+    request_id: str = ""
+    workload: WorkloadRef = WorkloadRef()
+
+
+class CancelResponse(Value, frozen=True):
+    uid: str = ""
+
+
+class SyncRequest(Value, frozen=True):
+    source: str = ""
+    config: Config = Config()
+    removed_config: tuple[ObjectRef, ...] = ()
+    nodes: tuple[Node, ...] = ()
+    removed_nodes: tuple[str, ...] = ()
+    workloads: tuple[WorkloadSpec, ...] = ()
+    observations: tuple[Observation, ...] = ()
+    complete: bool = False
+
+
+class SyncResponse(Value, frozen=True):
+    problems: tuple[Problem, ...] = ()
+
+
+class NodeStatus(Value, frozen=True):
+    node: Node = Node()
+    free: Resources = {}
+
+
+class QuotaUsage(Value, frozen=True):
+    flavor: str = ""
+    resource: str = ""
+    used: int = 0
+
+
+class QueueStatus(Value, frozen=True):
+    queue: Queue = Queue()
+    inactive: str = ""
+    pending: int = 0
+    admitted: int = 0
+    usage: tuple[QuotaUsage, ...] = ()
+
+
+class WatchResponse(Value, frozen=True):
+    workloads: tuple[Workload, ...] = ()
+    revision: int = 0
+    caught_up: bool = False

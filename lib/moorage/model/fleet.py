@@ -1,0 +1,85 @@
+"""Nodes, and the pods that ask for them."""
+
+from moorage.model.value import Resources, Value
+
+GPU = "nvidia.com/gpu"
+PODS = "pods"
+DEFAULT_POD_SLOTS = 110
+
+BLOCK = "cloud.google.com/gce-topology-block"
+SUBBLOCK = "cloud.google.com/gce-topology-subblock"
+HOST = "cloud.google.com/gce-topology-host"
+HOSTNAME = "kubernetes.io/hostname"
+DEFAULT_LEVELS = (BLOCK, SUBBLOCK, HOST, HOSTNAME)
+
+
+class Taint(Value, frozen=True):
+    key: str = ""
+    value: str = ""
+    effect: str = ""
+
+
+class Toleration(Value, frozen=True):
+    key: str = ""
+    operator: str = ""
+    value: str = ""
+    effect: str = ""
+
+
+class Requirement(Value, frozen=True):
+    key: str = ""
+    operator: str = ""
+    values: tuple[str, ...] = ()
+
+
+class Selector(Value, frozen=True):
+    requirements: tuple[Requirement, ...] = ()
+
+
+class Node(Value, frozen=True):
+    name: str = ""
+    labels: dict[str, str] = {}
+    taints: tuple[Taint, ...] = ()
+    allocatable: Resources = {}
+    cordoned: bool = False
+    not_ready: bool = False
+    unmanaged: Resources = {}
+    unmanaged_ports: tuple[str, ...] = ()
+
+    def capacity(self, resource: str) -> int:
+        return self.allocatable.get(resource, DEFAULT_POD_SLOTS if resource == PODS else 0)
+
+
+class Slice(Value, frozen=True):
+    level: str = ""
+    size: int = 0
+
+
+class TopologyRequest(Value, frozen=True):
+    required: str = ""
+    preferred: str = ""
+    slices: tuple[Slice, ...] = ()
+    group: str = ""
+
+    def named_levels(self) -> list[str]:
+        return [level for level in (self.required, self.preferred, *(s.level for s in self.slices)) if level]
+
+
+class PodSet(Value, frozen=True):
+    name: str = ""
+    count: int = 0
+    requests: Resources = {}
+    node_selector: dict[str, str] = {}
+    node_affinity: tuple[Selector, ...] = ()
+    tolerations: tuple[Toleration, ...] = ()
+    topology: TopologyRequest = TopologyRequest()
+    one_per: tuple[str, ...] = ()
+    host_ports: tuple[str, ...] = ()
+
+    def footprint(self) -> Resources:
+        """What one pod takes from its node: its requests above zero, and a pod slot."""
+        return {resource: amount for resource, amount in self.requests.items() if amount} | {PODS: 1}
+
+
+class Ranks(Value, frozen=True):
+    nodes: tuple[str, ...] = ()

@@ -1,0 +1,53 @@
+"""What the ledger stores and sums."""
+
+from moorage.model.config import Config, ObjectRef
+from moorage.model.fleet import Node, Ranks
+from moorage.model.value import Value
+from moorage.model.workload import Interval, Workload
+
+
+class Receipt(Value, frozen=True):
+    request_id: str = ""
+    at_ms: int = 0
+    response: bytes = b""
+
+
+class Note(Value, frozen=True):
+    key: str = ""
+    value: bytes = b""
+
+
+class HistoryEntry(Value, frozen=True):
+    sequence: int = 0
+    at_ms: int = 0
+    uid: str = ""
+    subject: str = ""
+    attempt: int = 0
+    event: str = ""
+    cause: str = ""
+    message: str = ""
+    queue: str = ""
+    related: tuple[str, ...] = ()
+    ranks: tuple[Ranks, ...] = ()
+
+
+class Record(Value, frozen=True):
+    config: Config = Config()
+    removed_config: tuple[ObjectRef, ...] = ()
+    nodes: tuple[Node, ...] = ()
+    removed_nodes: tuple[str, ...] = ()
+    workloads: tuple[Workload, ...] = ()
+    removed_workloads: tuple[str, ...] = ()
+    history: tuple[HistoryEntry, ...] = ()
+    intervals: tuple[Interval, ...] = ()
+    receipts: tuple[Receipt, ...] = ()
+    removed_receipts: tuple[str, ...] = ()
+    notes: tuple[Note, ...] = ()
+    removed_notes: tuple[str, ...] = ()
+
+
+class Usage(Value, frozen=True):
+    queue: str = ""
+    submitter: str = ""
+    flavor: str = ""
+    gpu_ms: int = 0

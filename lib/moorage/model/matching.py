@@ -1,0 +1,67 @@
+"""Kubernetes' rules for selectors, taints and host ports."""
+
+import re
+from collections.abc import Iterable, Mapping
+
+from moorage.model.fleet import Node, Requirement, Selector, Taint, Toleration
+
+NODE_NAME_FIELD = "metadata.name"
+OPERATORS = ("In", "NotIn", "Exists", "DoesNotExist", "Gt", "Lt")
+INTEGER = re.compile(r"[+-]?[0-9]{1,18}")
+
+
+def holds(requirement: Requirement, value: str | None) -> bool:
+    """Whether a label's value, or its absence, meets a requirement."""
+    match requirement.operator:
+        case "In":
+            return value in requirement.values
+        case "NotIn":
+            return value not in requirement.values
+        case "Exists":
+            return value is not None
+        case "DoesNotExist":
+            return value is None
+    if value is None or not INTEGER.fullmatch(value):
+        return False
+    bound = int(requirement.values[0])
+    return int(value) > bound if requirement.operator == "Gt" else int(value) < bound
+
+
+def selects(selector: Selector, labels: Mapping[str, str]) -> bool:
+    return all(holds(requirement, labels.get(requirement.key)) for requirement in selector.requirements)
+
+
+def affinity_allows(terms: tuple[Selector, ...], node: Node) -> bool:
+    return not terms or any(
+        all(
+            holds(rule, node.name if rule.key == NODE_NAME_FIELD else node.labels.get(rule.key))
+            for rule in term.requirements
+        )
+        for term in terms
+    )
+
+
+def unmatched_label(wanted: Mapping[str, str], labels: Mapping[str, str]) -> str | None:
+    """The first key of a node selector that the labels do not satisfy."""
+    return next((key for key, value in wanted.items() if labels.get(key) != value), None)
+
+
+def tolerates(toleration: Toleration, taint: Taint) -> bool:
+    return (
+        toleration.effect in ("", taint.effect)
+        and toleration.key in ("", taint.key)
+        and (toleration.operator == "Exists" or toleration.value == taint.value)
+    )
+
+
+def untolerated(taints: Iterable[Taint], tolerations: tuple[Toleration, ...]) -> Taint | None:
+    """The first taint that keeps a pod with these tolerations away."""
+    for taint in taints:
+        if taint.effect != "PreferNoSchedule" and not any(tolerates(each, taint) for each in tolerations):
+            return taint
+    return None
+
+
+def ports_clash(one: str, other: str) -> bool:
+    """Whether two host ports cannot share a node. A port with no address holds every address."""
+    return one == other or one.startswith(other + "/") or other.startswith(one + "/")

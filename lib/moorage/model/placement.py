@@ -1,0 +1,101 @@
+"""Questions to placement, and its answers."""
+
+from enum import IntEnum
+
+from moorage.model.fleet import Node, PodSet, Ranks
+from moorage.model.value import Value
+
+DEFAULT_TIME_LIMIT_MS = 2_000
+
+
+class Allocation(Value, frozen=True):
+    id: str = ""
+    pod_sets: tuple[PodSet, ...] = ()
+    ranks: tuple[Ranks, ...] = ()
+    levels: tuple[str, ...] = ()
+
+
+class FleetChange(Value, frozen=True):
+    version: int = 0
+    nodes: tuple[Node, ...] = ()
+    removed_nodes: tuple[str, ...] = ()
+    allocations: tuple[Allocation, ...] = ()
+    removed_allocations: tuple[str, ...] = ()
+
+
+class GangRequest(Value, frozen=True):
+    pod_sets: tuple[PodSet, ...] = ()
+    levels: tuple[str, ...] = ()
+    time_limit_ms: int = 0
+
+
+class Plan(Value, frozen=True):
+    ranks: tuple[Ranks, ...] = ()
+    optimal: bool = False
+    gap: float = 0.0
+    domains: tuple[int, ...] = ()
+
+
+class RefusalCause(IntEnum):
+    UNSPECIFIED = 0
+    NEVER_FITS = 1
+    FULL_NOW = 2
+    OUT_OF_TIME = 3
+    INVALID = 4
+
+
+class ExclusionRule(IntEnum):
+    UNSPECIFIED = 0
+    NOT_READY = 1
+    CORDONED = 2
+    NODE_SELECTOR = 3
+    NODE_AFFINITY = 4
+    TAINT = 5
+    MISSING_LABEL = 6
+    TOO_SMALL = 7
+    EXHAUSTED = 8
+    HOST_PORT = 9
+
+
+class Exclusion(Value, frozen=True):
+    rule: ExclusionRule = ExclusionRule.UNSPECIFIED
+    detail: str = ""
+    nodes: int = 0
+
+
+class Refusal(Value, frozen=True):
+    cause: RefusalCause = RefusalCause.UNSPECIFIED
+    message: str = ""
+    pod_set: str = ""
+    asked: int = 0
+    largest_gang: int = 0
+    closest_domain: tuple[str, ...] = ()
+    excluded: tuple[Exclusion, ...] = ()
+
+
+class Answer(Value, frozen=True):
+    plan: Plan | None = None
+    refusal: Refusal | None = None
+
+
+class PlaceRequest(Value, frozen=True):
+    nodes: tuple[Node, ...] = ()
+    allocations: tuple[Allocation, ...] = ()
+    requests: tuple[GangRequest, ...] = ()
+    now_ms: int = 0
+
+
+class PlaceResponse(Value, frozen=True):
+    answers: tuple[Answer, ...] = ()
+
+
+class ProposeRequest(Value, frozen=True):
+    change: FleetChange | None = None
+    requests: tuple[GangRequest, ...] = ()
+    now_ms: int = 0
+    stop_at_refusal: bool = False
+
+
+class ProposeResponse(Value, frozen=True):
+    version: int = 0
+    answers: tuple[Answer, ...] = ()

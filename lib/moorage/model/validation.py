@@ -1,0 +1,268 @@
+"""The limits and rules that every value must meet where it enters."""
+
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+
+from moorage.model.config import ConfigObject, Flavor, Namespace, PriorityClass, Queue, Topology
+from moorage.model.errors import MoorageError, Reason
+from moorage.model.fleet import HOSTNAME, Node, PodSet, Selector, Taint, Toleration
+from moorage.model.matching import INTEGER, OPERATORS
+from moorage.model.workload import WorkloadSpec
+
+MAX_PODS = 1_000_000
+MAX_POD_SETS = 32
+MAX_LEVELS = 16
+MAX_SLICE_LEVELS = 3
+MAX_TEXT = 1_024
+MAX_ENTRIES = 1_024
+# One pod's or node's amount: a pebibyte, or a trillion cores.
+MAX_QUANTITY = 2**50
+# A quota or a workload's total. Protobuf, CP-SAT and Postgres all stop at 64 bits.
+MAX_TOTAL = 2**62
+# 3000-01-01
+MAX_TIME_MS = 32_503_680_000_000
+
+QUEUE_NAME = re.compile(r"(Cohort|ClusterQueue|Queue|LocalQueue/[^/]+)/[^/]+")
+PRIORITY_CLASS_NAME = re.compile(r"(Workload)?PriorityClass/[^/]+")
+HOST_PORT = re.compile(r"(TCP|UDP|SCTP)/[1-9][0-9]{0,4}(/[0-9a-fA-F.:]+)?")
+EFFECTS = ("NoSchedule", "NoExecute", "PreferNoSchedule")
+
+
+def require(condition: object, field: str, message: str) -> None:
+    if not condition:
+        raise MoorageError(Reason.INVALID_FIELD, message, field=field)
+
+
+def at_most(amount: int, limit: int, field: str, what: str) -> None:
+    if amount > limit:
+        message = f"{amount:,} {what} is above the limit of {limit:,}."
+        raise MoorageError(Reason.LIMIT_EXCEEDED, message, field=field)
+
+
+@contextmanager
+def about(subject: str) -> Iterator[None]:
+    """Names the object that any error raised inside is about."""
+    try:
+        yield
+    except MoorageError as error:
+        error.subject = error.subject or subject[:MAX_TEXT]
+        raise
+
+
+def check_text(text: str, field: str) -> None:
+    at_most(len(text), MAX_TEXT, field, "characters")
+    require(text.isprintable(), field, "has a control character. Remove it.")
+
+
+def check_name(name: str, field: str) -> None:
+    require(name, field, "is empty. Give a name.")
+    check_text(name, field)
+
+
+def check_time(at_ms: int, field: str) -> None:
+    require(0 <= at_ms <= MAX_TIME_MS, field, f"{at_ms} is not a time in milliseconds since 1970.")
+
+
+def check_distinct(names: Iterable[str], field: str) -> None:
+    seen = set()
+    for name in names:
+        if name in seen:
+            raise MoorageError(Reason.INVALID_FIELD, f'"{name}" is listed twice. Keep one.', field=field)
+        seen.add(name)
+
+
+def check_labels(labels: Mapping[str, str], field: str) -> None:
+    at_most(len(labels), MAX_ENTRIES, field, "entries")
+    for key, value in labels.items():
+        check_name(key, field)
+        check_text(value, field)
+
+
+def check_resources(resources: Mapping[str, int], field: str, limit: int = MAX_QUANTITY) -> None:
+    at_most(len(resources), MAX_ENTRIES, field, "resources")
+    for resource, amount in resources.items():
+        check_name(resource, field)
+        if not 0 <= amount <= limit:
+            require(amount >= 0, f"{field}[{resource}]", f"{amount} is negative. Give 0 or more.")
+            at_most(amount, limit, f"{field}[{resource}]", "units")
+
+
+def check_selector(selector: Selector, field: str) -> None:
+    at_most(len(selector.requirements), MAX_ENTRIES, field, "requirements")
+    for rule in selector.requirements:
+        check_name(rule.key, field)
+        choices = ", ".join(OPERATORS)
+        require(rule.operator in OPERATORS, field, f'"{rule.operator}" is no operator. Use one of {choices}.')
+        if rule.operator in ("Gt", "Lt"):
+            one_integer = len(rule.values) == 1 and INTEGER.fullmatch(rule.values[0])
+            require(one_integer, field, f"{rule.operator} takes exactly one whole number.")
+
+
+def check_taints(taints: tuple[Taint, ...], field: str) -> None:
+    at_most(len(taints), MAX_ENTRIES, field, "taints")
+    for taint in taints:
+        check_name(taint.key, field)
+        choices = ", ".join(EFFECTS)
+        require(taint.effect in EFFECTS, field, f'"{taint.effect}" is no effect. Use one of {choices}.')
+
+
+def check_tolerations(tolerations: tuple[Toleration, ...], field: str) -> None:
+    at_most(len(tolerations), MAX_ENTRIES, field, "tolerations")
+    for each in tolerations:
+        known = each.operator in ("", "Equal", "Exists")
+        require(known, field, f'"{each.operator}" is no operator. Use Equal or Exists.')
+        require(each.key or each.operator == "Exists", field, "an empty key needs the operator Exists.")
+        require(each.effect in ("", *EFFECTS), field, f'"{each.effect}" is no effect.')
+
+
+def check_ports(ports: tuple[str, ...], field: str) -> None:
+    at_most(len(ports), MAX_ENTRIES, field, "ports")
+    for port in ports:
+        require(HOST_PORT.fullmatch(port), field, f'"{port}" is not a host port. Write it as TCP/8080.')
+
+
+def check_levels(levels: tuple[str, ...], field: str) -> None:
+    at_most(len(levels), MAX_LEVELS, field, "levels")
+    for level in levels:
+        check_name(level, field)
+    check_distinct(levels, field)
+    require(HOSTNAME not in levels[:-1], field, f"{HOSTNAME} must be the last level.")
+
+
+def check_node(node: Node) -> None:
+    with about(node.name):
+        check_name(node.name, "name")
+        check_labels(node.labels, "labels")
+        check_taints(node.taints, "taints")
+        check_resources(node.allocatable, "allocatable")
+        check_resources(node.unmanaged, "unmanaged", MAX_TOTAL)
+        check_ports(node.unmanaged_ports, "unmanaged_ports")
+
+
+def _check_topology_request(pod_set: PodSet, field: str) -> None:
+    topology = pod_set.topology
+    for text in (*topology.named_levels(), topology.group):
+        check_text(text, field)
+    require(not (topology.required and topology.preferred), field, "set required or preferred, not both.")
+    if topology.group:
+        require(topology.required or topology.preferred, f"{field}.group", "a group needs a level.")
+        require(not topology.slices, f"{field}.group", "a pod set in a group cannot have slices.")
+    at_most(len(topology.slices), MAX_SLICE_LEVELS, f"{field}.slices", "levels of slices")
+    whole = pod_set.count
+    for index, piece in enumerate(topology.slices):
+        check_name(piece.level, f"{field}.slices[{index}].level")
+        message = f"a slice size of {piece.size} does not divide {whole} pods. Choose one that does."
+        require(piece.size > 0 and whole % piece.size == 0, f"{field}.slices[{index}].size", message)
+        whole = piece.size
+
+
+def _check_pod_set(pod_set: PodSet, field: str) -> None:
+    check_text(pod_set.name, f"{field}.name")
+    require(pod_set.count > 0, f"{field}.count", f"is {pod_set.count}. A pod set needs at least one pod.")
+    check_resources(pod_set.requests, f"{field}.requests")
+    for resource, amount in pod_set.requests.items():
+        at_most(amount * pod_set.count, MAX_TOTAL // MAX_POD_SETS, f"{field}.requests[{resource}]", "in all")
+    check_labels(pod_set.node_selector, f"{field}.node_selector")
+    at_most(len(pod_set.node_affinity), MAX_ENTRIES, f"{field}.node_affinity", "terms")
+    for term in pod_set.node_affinity:
+        check_selector(term, f"{field}.node_affinity")
+    check_tolerations(pod_set.tolerations, f"{field}.tolerations")
+    at_most(len(pod_set.one_per), MAX_LEVELS, f"{field}.one_per", "label keys")
+    for key in pod_set.one_per:
+        check_name(key, f"{field}.one_per")
+    check_ports(pod_set.host_ports, f"{field}.host_ports")
+    _check_topology_request(pod_set, f"{field}.topology")
+
+
+def check_pod_sets(pod_sets: tuple[PodSet, ...]) -> None:
+    require(pod_sets, "pod_sets", "is empty. A workload needs at least one pod set.")
+    at_most(len(pod_sets), MAX_POD_SETS, "pod_sets", "pod sets")
+    at_most(sum(pod_set.count for pod_set in pod_sets), MAX_PODS, "pod_sets", "pods")
+    check_distinct((pod_set.name for pod_set in pod_sets if pod_set.name), "pod_sets")
+    groups: dict[str, tuple[str, str]] = {}
+    for index, pod_set in enumerate(pod_sets):
+        _check_pod_set(pod_set, f"pod_sets[{index}]")
+        if group := pod_set.topology.group:
+            asked = (pod_set.topology.required, pod_set.topology.preferred)
+            message = f'the pod sets of group "{group}" must all require, or all prefer, the same level.'
+            require(groups.setdefault(group, asked) == asked, f"pod_sets[{index}].topology", message)
+
+
+def check_levels_known(pod_sets: tuple[PodSet, ...], levels: tuple[str, ...]) -> None:
+    """Refuses pod sets that name a level which the topology lacks, or slices that do not nest in it."""
+    for index, pod_set in enumerate(pod_sets):
+        field = f"pod_sets[{index}].topology"
+        named = pod_set.topology.named_levels()
+        for level in named:
+            require(level in levels, field, f'unknown topology level "{level}". Use {", ".join(levels)}.')
+        depths = [levels.index(level) for level in named]
+        require(depths == sorted(depths), field, "a slice's level is wider than the level that contains it.")
+
+
+def check_workload(spec: WorkloadSpec) -> None:
+    with about(spec.uid or spec.name):
+        check_name(spec.name, "name")
+        for field in ("uid", "namespace", "queue", "priority_class", "submitter", "source", "kind"):
+            check_text(getattr(spec, field), field)
+        check_time(spec.created_at_ms, "created_at_ms")
+        if spec.priority_class:
+            _check_priority_class_name(spec.priority_class, "priority_class")
+        at_most(len(spec.unsupported), MAX_ENTRIES, "unsupported", "entries")
+        for path in spec.unsupported:
+            check_text(path, "unsupported")
+        check_pod_sets(spec.pod_sets)
+
+
+def _check_priority_class_name(name: str, field: str) -> None:
+    message = f'write "{name}" as WorkloadPriorityClass/NAME or PriorityClass/NAME.'
+    require(PRIORITY_CLASS_NAME.fullmatch(name), field, message)
+
+
+def _check_queue_name(name: str, field: str) -> None:
+    check_text(name, field)
+    message = f'write "{name}" as Cohort/NAME, ClusterQueue/NAME, LocalQueue/NAMESPACE/NAME or Queue/NAME.'
+    require(QUEUE_NAME.fullmatch(name), field, message)
+
+
+def _check_queue(queue: Queue) -> None:
+    _check_queue_name(queue.name, "name")
+    if queue.parent:
+        _check_queue_name(queue.parent, "parent")
+    if queue.namespace_selector:
+        check_selector(queue.namespace_selector, "namespace_selector")
+    flavors = [flavor for group in queue.resource_groups for flavor in group.flavors]
+    at_most(len(flavors), MAX_ENTRIES, "resource_groups", "flavors")
+    check_distinct((flavor.flavor for flavor in flavors), "resource_groups")
+    covered: list[str] = []
+    for index, group in enumerate(queue.resource_groups):
+        require(group.flavors, f"resource_groups[{index}].flavors", "is empty. List at least one flavor.")
+        resources = [quota.resource for quota in group.flavors[0].quotas]
+        covered += resources
+        for place, flavor in enumerate(group.flavors):
+            field = f"resource_groups[{index}].flavors[{place}]"
+            check_name(flavor.flavor, f"{field}.flavor")
+            same = resources and sorted(quota.resource for quota in flavor.quotas) == sorted(resources)
+            require(same, f"{field}.quotas", "every flavor of a group must list the same resources.")
+            check_resources({q.resource: q.nominal for q in flavor.quotas}, f"{field}.quotas", MAX_TOTAL)
+    check_distinct(covered, "resource_groups")
+
+
+def check_config_object(item: ConfigObject) -> None:
+    with about(item.name):
+        check_name(item.name, "name")
+        match item:
+            case Topology():
+                require(item.levels, "levels", "is empty. List at least one level.")
+                check_levels(item.levels, "levels")
+            case Flavor():
+                check_labels(item.node_labels, "node_labels")
+                check_taints(item.node_taints, "node_taints")
+                check_tolerations(item.tolerations, "tolerations")
+                check_text(item.topology, "topology")
+            case Queue():
+                _check_queue(item)
+            case PriorityClass():
+                _check_priority_class_name(item.name, "name")
+            case Namespace():
+                check_labels(item.labels, "labels")

@@ -1,0 +1,140 @@
+"""A workload: what was asked for, and what became of it."""
+
+from enum import IntEnum
+
+from moorage.model.config import ObjectRef
+from moorage.model.fleet import GPU, PodSet, Toleration
+from moorage.model.placement import Refusal
+from moorage.model.value import Resources, Value
+
+
+class WorkloadSpec(Value, frozen=True):
+    uid: str = ""
+    name: str = ""
+    namespace: str = ""
+    queue: str = ""
+    pod_sets: tuple[PodSet, ...] = ()
+    priority_class: str = ""
+    priority: int = 0
+    submitter: str = ""
+    created_at_ms: int = 0
+    held: bool = False
+    unsupported: tuple[str, ...] = ()
+    source: str = ""
+    kind: str = ""
+
+    @property
+    def pods(self) -> int:
+        return sum(pod_set.count for pod_set in self.pod_sets)
+
+    @property
+    def gpus(self) -> int:
+        return sum(pod_set.count * pod_set.requests.get(GPU, 0) for pod_set in self.pod_sets)
+
+
+class WorkloadState(IntEnum):
+    UNSPECIFIED = 0
+    PENDING = 1
+    CLAIMED = 2
+    ADMITTED = 3
+    RUNNING = 4
+    STOPPING = 5
+    SUCCEEDED = 6
+    FAILED = 7
+    CANCELLED = 8
+
+    @property
+    def holds_nodes(self) -> bool:
+        return WorkloadState.CLAIMED <= self <= WorkloadState.STOPPING
+
+    @property
+    def finished(self) -> bool:
+        return self >= WorkloadState.SUCCEEDED
+
+
+class Assignment(Value, frozen=True):
+    nodes: tuple[str, ...] = ()
+    flavors: dict[str, str] = {}
+    tolerations: tuple[Toleration, ...] = ()
+    node_labels: dict[str, str] = {}
+
+
+class WaitCause(IntEnum):
+    UNSPECIFIED = 0
+    NEVER_FITS = 1
+    FULL_NOW = 2
+    OVER_QUOTA = 3
+    BEHIND = 4
+    VICTIMS_LEAVING = 5
+    SOLVER_OUT_OF_TIME = 6
+    MISCONFIGURED = 7
+    HELD = 8
+    UNSUPPORTED = 9
+    NOT_ALLOWED = 10
+
+
+class Shortfall(Value, frozen=True):
+    queue: str = ""
+    flavor: str = ""
+    resource: str = ""
+    needed: int = 0
+    available: int = 0
+
+
+class Wait(Value, frozen=True):
+    cause: WaitCause = WaitCause.UNSPECIFIED
+    message: str = ""
+    refusal: Refusal | None = None
+    shortfall: Shortfall | None = None
+    workloads: tuple[str, ...] = ()
+    object: ObjectRef | None = None
+
+
+class StopCause(IntEnum):
+    UNSPECIFIED = 0
+    CANCELLED = 1
+    HELD = 2
+    CHANGED = 3
+    BROKEN = 4
+
+
+class Stop(Value, frozen=True):
+    cause: StopCause = StopCause.UNSPECIFIED
+    message: str = ""
+    at_ms: int = 0
+
+
+class Interval(Value, frozen=True):
+    uid: str = ""
+    attempt: int = 0
+    part: int = 0
+    queue: str = ""
+    submitter: str = ""
+    flavor: str = ""
+    gpus: int = 0
+    resources: Resources = {}
+    start_at_ms: int = 0
+    end_at_ms: int = 0
+    estimated: bool = False
+
+
+class WorkloadStatus(Value, frozen=True):
+    state: WorkloadState = WorkloadState.UNSPECIFIED
+    revision: int = 0
+    queue: str = ""
+    priority: int = 0
+    attempt: int = 0
+    wait: Wait | None = None
+    assignments: tuple[Assignment, ...] = ()
+    levels: tuple[str, ...] = ()
+    submitted_at_ms: int = 0
+    admitted_at_ms: int = 0
+    started_at_ms: int = 0
+    finished_at_ms: int = 0
+    stop: Stop | None = None
+    usage: tuple[Interval, ...] = ()
+
+
+class Workload(Value, frozen=True):
+    spec: WorkloadSpec = WorkloadSpec()
+    status: WorkloadStatus = WorkloadStatus()

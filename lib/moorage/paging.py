@@ -1,0 +1,33 @@
+"""Page sizes and opaque page tokens, the same for every List call."""
+
+import base64
+from typing import TypeVar
+
+import msgspec
+
+from moorage.model.errors import MoorageError, Reason
+from moorage.model.validation import require
+
+DEFAULT_PAGE_SIZE = 500
+MAX_PAGE_SIZE = 5_000
+# A page ends once it passes this, which keeps it under the 4 MiB that gRPC clients accept by default.
+MAX_PAGE_BYTES = 1 << 20
+
+T = TypeVar("T")
+
+
+def page_size(asked: int) -> int:
+    require(asked >= 0, "page_size", f"{asked} is negative. Give 0 for the default.")
+    return min(asked or DEFAULT_PAGE_SIZE, MAX_PAGE_SIZE)
+
+
+def token_for(position: object) -> str:
+    return base64.urlsafe_b64encode(msgspec.msgpack.encode(position)).decode()
+
+
+def position_in(token: str, position_type: type[T]) -> T:
+    try:
+        return msgspec.msgpack.decode(base64.urlsafe_b64decode(token), type=position_type)
+    except (ValueError, msgspec.MsgspecError):
+        message = "is not a token that this call returned. Leave it empty to start again."
+        raise MoorageError(Reason.INVALID_FIELD, message, field="page_token") from None

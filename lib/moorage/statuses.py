@@ -1,0 +1,65 @@
+"""Carries a MoorageError across gRPC as a standard rich status, in both directions."""
+
+import grpc
+from google.protobuf.any_pb2 import Any
+from google.rpc import error_details_pb2, status_pb2
+from grpc_status import rpc_status
+
+from moorage.model.errors import MoorageError, Reason
+
+DOMAIN = "moorage.dev"
+_DETAILS_KEY = "grpc-status-details-bin"
+# A status travels in trailers, which clients cap at 8 KiB.
+_MAX_TEXT_BYTES = 500
+
+_CODES: dict[str, grpc.StatusCode] = {
+    Reason.INVALID_FIELD: grpc.StatusCode.INVALID_ARGUMENT,
+    Reason.LIMIT_EXCEEDED: grpc.StatusCode.INVALID_ARGUMENT,
+    Reason.REQUEST_ID_REUSED: grpc.StatusCode.INVALID_ARGUMENT,
+    Reason.NOT_FOUND: grpc.StatusCode.NOT_FOUND,
+    Reason.REVISION_EXPIRED: grpc.StatusCode.OUT_OF_RANGE,
+    Reason.SUPERSEDED: grpc.StatusCode.ABORTED,
+    Reason.UNAVAILABLE: grpc.StatusCode.UNAVAILABLE,
+    Reason.INTERNAL: grpc.StatusCode.INTERNAL,
+}
+_BARE_REASONS = {
+    grpc.StatusCode.UNAVAILABLE: Reason.UNAVAILABLE,
+    grpc.StatusCode.DEADLINE_EXCEEDED: Reason.UNAVAILABLE,
+    grpc.StatusCode.CANCELLED: Reason.UNAVAILABLE,
+    grpc.StatusCode.RESOURCE_EXHAUSTED: Reason.LIMIT_EXCEEDED,
+}
+
+
+def _clipped(text: str) -> str:
+    return text.encode()[:_MAX_TEXT_BYTES].decode(errors="ignore")
+
+
+def status_of(error: MoorageError) -> grpc.Status:
+    parts = {"subject": error.subject, "field": error.field, "message": error.message}
+    parts = {key: _clipped(text) for key, text in parts.items() if text}
+    details = [error_details_pb2.ErrorInfo(reason=error.reason, domain=DOMAIN, metadata=parts)]
+    if error.field:
+        violation = {"field": parts["field"], "description": parts.get("message", "")}
+        details.append(error_details_pb2.BadRequest(field_violations=[violation]))
+    code = _CODES.get(error.reason, grpc.StatusCode.FAILED_PRECONDITION)
+    status = status_pb2.Status(code=code.value[0], message=_clipped(str(error)))
+    for detail in details:
+        packed = Any()
+        packed.Pack(detail)
+        status.details.append(packed)
+    return rpc_status.to_status(status)
+
+
+def error_of(failure: grpc.RpcError) -> MoorageError:
+    """The error behind a failed call, from a blocking or an asyncio stub."""
+    for key, content in tuple(failure.trailing_metadata() or ()):  # type: ignore[misc]
+        if key != _DETAILS_KEY:  # type: ignore[has-type]
+            continue
+        for detail in status_pb2.Status.FromString(content).details:  # type: ignore[has-type]
+            info = error_details_pb2.ErrorInfo()
+            if detail.Unpack(info) and info.domain == DOMAIN:
+                parts = info.metadata
+                return MoorageError(
+                    info.reason, parts["message"], field=parts["field"], subject=parts["subject"]
+                )
+    return MoorageError(_BARE_REASONS.get(failure.code(), Reason.INTERNAL), failure.details() or "")

@@ -1,0 +1,45 @@
+"""Converts between domain values and the protobuf messages that they mirror field for field."""
+
+from collections.abc import Callable
+from functools import cache
+from typing import Any, TypeVar
+
+import msgspec
+from google.protobuf.descriptor import FieldDescriptor
+from google.protobuf.message import Message
+
+from moorage.model.errors import MoorageError, Reason
+from moorage.model.value import Value
+
+V = TypeVar("V", bound=Value)
+M = TypeVar("M", bound=Message)
+
+
+def encode(value: Value, message_type: type[M]) -> M:
+    return message_type(**msgspec.to_builtins(value, builtin_types=(bytes,)))
+
+
+def decode(message: Message, value_type: type[V]) -> V:
+    try:
+        return msgspec.convert(_fields(message), value_type)
+    except msgspec.ValidationError as error:
+        raise MoorageError(Reason.INVALID_FIELD, str(error)) from None
+
+
+def _fields(message: Message) -> dict[str, Any]:
+    fields = {}
+    for field, content in message.ListFields():
+        name, read = _reader(field)
+        fields[name] = read(content) if read else content
+    return fields
+
+
+@cache
+def _reader(field: FieldDescriptor) -> tuple[str, Callable[[Any], Any] | None]:
+    if field.message_type is None:
+        return field.name, list if field.is_repeated else None
+    if field.message_type.GetOptions().map_entry:
+        return field.name, dict
+    if field.is_repeated:
+        return field.name, lambda messages: [_fields(each) for each in messages]
+    return field.name, _fields
