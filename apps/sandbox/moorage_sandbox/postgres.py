@@ -1,0 +1,173 @@
+"""Runs a private Postgres in a directory, on loopback and behind a password."""
+
+import os
+import pwd
+import secrets
+import shutil
+import signal
+import subprocess
+import tempfile
+import time
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from typing import Self
+
+import psutil
+
+from moorage.model.errors import MoorageError, Reason
+from moorage_sandbox.host import LOOPBACK, failure, free_ports, sole_use, write_private
+from moorage_sandbox.programs import program
+
+_START_TIMEOUT_S = 300
+_STOP_TIMEOUT_S = 60
+_START_ATTEMPTS = 5
+_POLL_S = 0.02
+# Lines of postmaster.pid.
+_PID, _PORT, _STATUS = 0, 3, 7
+# Linux's name for the working directory needs no right to its parents, and is short however deep it lies.
+_WORKING_DIR = Path("/proc/self/cwd")
+
+
+class Postgres:
+    """`with Postgres(directory) as pg: pg.url`. The data stays in the directory; the port varies."""
+
+    url: str
+
+    def __init__(self, data_dir: str | Path) -> None:
+        self._dir = Path(data_dir).absolute()
+        self._cluster = self._dir / "pgdata"
+        self._password = self._dir / "postgres.password"
+        self._log = self._dir / "postgres.log"
+        self._account = _unprivileged_account()
+        self._exit = ExitStack()
+
+    def __enter__(self) -> Self:
+        with ExitStack() as stack:
+            stack.enter_context(sole_use(self._dir))
+            try:
+                if not self._cluster.exists():
+                    self._create_cluster()
+                password = self._password.read_text().strip()
+                self._pick_up_or_start(stack)
+            except OSError as error:
+                raise MoorageError(Reason.UNAVAILABLE, self._advice(error)) from None
+            self.url = f"postgresql://moorage:{password}@{LOOPBACK}:{self._pid_file(_PORT)}/postgres"
+            self._exit = stack.pop_all()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._exit.close()
+
+    def _advice(self, error: OSError) -> str:
+        advice = f"Cannot run Postgres in {self._dir}: {error}."
+        if self._account and isinstance(error, PermissionError):
+            advice += f" It runs as {self._account.pw_name}, who must be able to read MOORAGE_CACHE_DIR."
+        return advice
+
+    def _create_cluster(self) -> None:
+        """Builds it aside, so that an interrupted first start leaves nothing that looks like data."""
+        for abandoned in self._dir.glob("pgdata-unfinished-*"):
+            shutil.rmtree(abandoned, ignore_errors=True)
+        staging = Path(tempfile.mkdtemp(prefix="pgdata-unfinished-", dir=self._dir))
+        write_private(self._password, secrets.token_hex(24))
+        with tempfile.TemporaryFile(buffering=0) as secret:
+            secret.write(self._password.read_bytes())
+            secret.seek(0)
+            if self._account:
+                os.chown(staging, self._account.pw_uid, self._account.pw_gid)
+                os.fchown(secret.fileno(), self._account.pw_uid, self._account.pw_gid)
+            options = ["--username=moorage", "--auth=scram-sha-256", "--encoding=UTF8", "--locale=C"]
+            options.append(f"--pwfile=/dev/fd/{secret.fileno()}")
+            if self._spawn("initdb", staging, options, pass_fds=(secret.fileno(),)).wait():
+                raise failure("Cannot create the database", self._log)
+        staging.rename(self._cluster)
+
+    def _pick_up_or_start(self, stack: ExitStack) -> None:
+        if survivor := self._survivor():
+            stack.callback(_stop, survivor)
+            if self._becomes_ready(survivor):
+                return
+        # Another process can take the port first, and a killed server's backends need a moment to leave.
+        for attempt in range(_START_ATTEMPTS):
+            time.sleep(attempt / 2)
+            # Postgres would take any process that has reused the old id for a live server.
+            (self._cluster / "postmaster.pid").unlink(missing_ok=True)
+            options = ["-h", LOOPBACK, "-p", str(free_ports(1)[0]), "--unix_socket_directories="]
+            child = self._spawn("postgres", self._cluster, [*options, "--fsync=on", self._signature()])
+            stack.callback(child.wait)
+            server = psutil.Process(child.pid)
+            stack.callback(_stop, server)
+            if self._becomes_ready(server):
+                return
+        raise failure("Postgres did not start", self._log)
+
+    def _signature(self) -> str:
+        """An argument that tells this directory's server from any other, even that of a copy."""
+        identity = self._cluster.stat()
+        return f"--cluster_name=moorage-{identity.st_dev}-{identity.st_ino}"
+
+    def _survivor(self) -> psutil.Process | None:
+        with suppress(ValueError, psutil.Error):
+            process = psutil.Process(int(self._pid_file(_PID)))
+            if self._signature() in process.cmdline():
+                return process
+        return None
+
+    def _pid_file(self, line: int) -> str:
+        try:
+            return (self._cluster / "postmaster.pid").read_text(errors="replace").splitlines()[line].strip()
+        except (FileNotFoundError, IndexError):
+            return ""
+
+    def _becomes_ready(self, server: psutil.Process) -> bool:
+        deadline = time.monotonic() + _START_TIMEOUT_S
+        while _is_alive(server):
+            if self._pid_file(_STATUS) == "ready":
+                return True
+            if time.monotonic() > deadline:
+                raise failure(f"Postgres is not ready after {_START_TIMEOUT_S} s", self._log)
+            time.sleep(_POLL_S)
+        return False
+
+    def _spawn(
+        self, name: str, cluster: Path, options: list[str], pass_fds: tuple[int, ...] = ()
+    ) -> subprocess.Popen[bytes]:
+        with self._log.open("ab") as log:
+            return subprocess.Popen(
+                [program(name), "-D", _WORKING_DIR if _WORKING_DIR.exists() else cluster, *options],
+                cwd=cluster,
+                env={"PATH": os.defpath, "LC_ALL": "C", "TZ": "UTC"},
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                pass_fds=pass_fds,
+                # Ctrl-C must not take the database away from services that are still finishing.
+                start_new_session=True,
+                user=self._account.pw_uid if self._account else None,
+                group=self._account.pw_gid if self._account else None,
+                extra_groups=[] if self._account else None,
+            )
+
+
+def _unprivileged_account() -> pwd.struct_passwd | None:
+    """Whom Postgres runs as, if it would refuse to run as the present user."""
+    return pwd.getpwnam("nobody") if os.geteuid() == 0 else None
+
+
+def _is_alive(process: psutil.Process) -> bool:
+    try:
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
+def _stop(server: psutil.Process) -> None:
+    """Postgres's fast shutdown, then its immediate one, then force."""
+    for request in (signal.SIGINT, signal.SIGQUIT, signal.SIGKILL):
+        with suppress(psutil.NoSuchProcess):
+            server.send_signal(request)
+        deadline = time.monotonic() + _STOP_TIMEOUT_S
+        while time.monotonic() < deadline:
+            if not _is_alive(server):
+                return
+            time.sleep(_POLL_S)

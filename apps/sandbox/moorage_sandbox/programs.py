@@ -1,0 +1,69 @@
+"""Finds the programs that the sandbox runs, installing conda-forge's builds on first use."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import platformdirs
+
+from moorage.model.errors import MoorageError, Reason
+
+_PACKAGES = {
+    "postgresql=17.10": ("postgres", "initdb", "pg_ctl", "pg_dump", "pg_isready", "pg_restore", "psql"),
+    "etcd=3.4.16": ("etcd",),
+    "kubernetes-server=1.34.3": ("kube-apiserver", "kube-controller-manager"),
+    "kubernetes-client=1.34.3": ("kubectl",),
+    "buf=1.66.0": ("buf",),
+    "grpcurl=1.9.3": ("grpcurl",),
+    "docker-compose=5.5.1": ("docker-compose",),
+}
+_PACKAGE_OF = {name: package for package, names in _PACKAGES.items() for name in names}
+_INSTALL_TIMEOUT_S = 1800
+INSTALLED_MARK = ".installed"
+
+
+def cache_dir() -> Path:
+    if chosen := os.environ.get("MOORAGE_CACHE_DIR"):
+        return Path(chosen).expanduser().absolute()
+    # Root runs Postgres under another account, which cannot enter root's home.
+    if os.geteuid() == 0:
+        return platformdirs.site_cache_path("moorage")
+    return platformdirs.user_cache_path("moorage")
+
+
+def program(name: str) -> Path:
+    """The path of an executable. Only the package that holds it is installed."""
+    if name not in _PACKAGE_OF:
+        known = ", ".join(sorted(_PACKAGE_OF))
+        raise MoorageError(Reason.NOT_FOUND, f"The sandbox has no program {name!r}. It has {known}.")
+    package = _PACKAGE_OF[name]
+    prefix = cache_dir() / package.replace("=", "-")
+    if not (prefix / INSTALLED_MARK).exists():
+        _install(package, prefix)
+    return prefix / "bin" / name
+
+
+def _install(package: str, prefix: Path) -> None:
+    # In its own process the installer has its own event loop and umask, whatever the caller's are.
+    command = [sys.executable, "-P", "-m", "moorage_sandbox.conda", package, str(prefix)]
+    try:
+        done = subprocess.run(
+            command, capture_output=True, text=True, umask=0o022, timeout=_INSTALL_TIMEOUT_S
+        )
+        cause = " ".join(done.stderr.split()).rstrip(".") or f"exit status {done.returncode}"
+    except subprocess.TimeoutExpired:
+        cause = f"not done after {_INSTALL_TIMEOUT_S} s"
+    if not (prefix / INSTALLED_MARK).exists():
+        raise MoorageError(
+            Reason.UNAVAILABLE,
+            f"Cannot install {package} from conda-forge into {prefix.parent}: {cause}. "
+            "Check the network, or set MOORAGE_CACHE_DIR to a directory that you can write to.",
+        )
+
+
+if __name__ == "__main__":
+    try:
+        print(program(sys.argv[1]))
+    except MoorageError as error:
+        sys.exit(str(error))

@@ -1,0 +1,31 @@
+"""Real servers for every test that wants one."""
+
+import subprocess
+import uuid
+from urllib.parse import urlsplit
+
+import pytest
+
+from moorage_sandbox.postgres import Postgres
+from moorage_sandbox.programs import program
+
+
+@pytest.fixture(scope="session")
+def postgres(tmp_path_factory):
+    with Postgres(tmp_path_factory.mktemp("postgres")) as server:
+        yield server
+
+
+@pytest.fixture
+def database_url(postgres):
+    """A fresh, empty database."""
+    name = f"test_{uuid.uuid4().hex}"
+    address = urlsplit(postgres.url)
+    # psql rather than asyncpg, so that tests with and without an event loop can both ask for this.
+    psql = [program("psql"), "-Xq", "-h", address.hostname, "-p", str(address.port), "-U", address.username]
+    subprocess.run(
+        [*psql, "-d", "postgres", "-c", f"CREATE DATABASE {name}"],
+        env={"PGPASSWORD": address.password},
+        check=True,
+    )
+    return address._replace(path=f"/{name}").geturl()
