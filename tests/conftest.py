@@ -6,6 +6,7 @@ from urllib.parse import urlsplit
 
 import pytest
 
+from moorage_sandbox.control_plane import ControlPlane
 from moorage_sandbox.postgres import Postgres
 from moorage_sandbox.programs import program
 
@@ -29,3 +30,10 @@ def database_url(postgres):
         check=True,
     )
     return address._replace(path=f"/{name}").geturl()
+
+
+@pytest.fixture(scope="module")
+def control_plane(tmp_path_factory):
+    """A cluster with no nodes, shared by the tests of one file."""
+    with ControlPlane(tmp_path_factory.mktemp("control-plane")) as cluster:
+        yield cluster

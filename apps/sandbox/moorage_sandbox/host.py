@@ -34,9 +34,7 @@ def sole_use(directory: Path) -> Iterator[None]:
 
 def free_ports(count: int) -> list[int]:
     with ExitStack() as stack:
-        return [
-            stack.enter_context(socket.create_server((LOOPBACK, 0))).getsockname()[1] for _ in range(count)
-        ]
+        return [stack.enter_context(socket.create_server((LOOPBACK, 0))).getsockname()[1] for _ in range(count)]
 
 
 def write_private(path: Path, text: str) -> Path:

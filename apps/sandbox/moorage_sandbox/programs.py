@@ -48,9 +48,7 @@ def _install(package: str, prefix: Path) -> None:
     # In its own process the installer has its own event loop and umask, whatever the caller's are.
     command = [sys.executable, "-P", "-m", "moorage_sandbox.conda", package, str(prefix)]
     try:
-        done = subprocess.run(
-            command, capture_output=True, text=True, umask=0o022, timeout=_INSTALL_TIMEOUT_S
-        )
+        done = subprocess.run(command, capture_output=True, text=True, umask=0o022, timeout=_INSTALL_TIMEOUT_S)
         cause = " ".join(done.stderr.split()).rstrip(".") or f"exit status {done.returncode}"
     except subprocess.TimeoutExpired:
         cause = f"not done after {_INSTALL_TIMEOUT_S} s"

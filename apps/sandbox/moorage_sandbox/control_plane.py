@@ -1,0 +1,212 @@
+"""Runs a real Kubernetes control plane on loopback, with pretend kubelets."""
+
+import base64
+import json
+import os
+import secrets
+import ssl
+import subprocess
+import sys
+import time
+from collections.abc import Iterable, Sequence
+from contextlib import ExitStack, closing, suppress
+from http import HTTPStatus
+from http.client import HTTPException, HTTPSConnection
+from pathlib import Path
+from typing import Any, Self
+
+from moorage.model.errors import MoorageError, Reason
+from moorage_sandbox.certificates import Certificate
+from moorage_sandbox.children import Children
+from moorage_sandbox.host import LOOPBACK, failure, free_ports, sole_use, write_private
+from moorage_sandbox.programs import program
+
+_START_TIMEOUT_S = 120
+_START_ATTEMPTS = 3
+_POLL_S = 0.1
+# Without node-lifecycle, which would miss the pretend nodes' heartbeats and mark them NotReady.
+_CONTROLLERS = (
+    "job,cronjob,ttl-after-finished,deployment,replicaset,statefulset,garbagecollector,podgc,"
+    "namespace,serviceaccount,resourcequota,clusterrole-aggregation"
+)
+
+
+class ControlPlane:
+    """`with ControlPlane(directory) as cp: cp.kubeconfig`. Objects and logs stay in the directory."""
+
+    def __init__(self, directory: str | Path) -> None:
+        self._dir = Path(directory).absolute()
+        self.kubeconfig = self._dir / "kubeconfig"
+        self._token = secrets.token_hex(24)
+        self._authority = Certificate("moorage-sandbox")
+        self._children = Children(self._dir)
+        self._exit = ExitStack()
+
+    def __enter__(self) -> Self:
+        for name in ("etcd", "kube-apiserver", "kubectl"):
+            program(name)
+        with ExitStack() as stack:
+            stack.enter_context(sole_use(self._dir))
+            self._write_credentials()
+            stack.enter_context(self._children)
+            self._start_storage_and_api()
+            self._write_kubeconfig(self.kubeconfig, {"token": self._token})
+            self._start_controllers_and_kubelets()
+            self._exit = stack.pop_all()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._exit.close()
+
+    def kubectl(self, *args: str | Path, stdin: str | None = None) -> str:
+        """Runs kubectl as the administrator. Returns its output, or raises with its complaint."""
+        done = subprocess.run(
+            [program("kubectl"), f"--kubeconfig={self.kubeconfig}", *args],
+            env=os.environ | {"KUBECACHEDIR": str(self._dir / "kubectl-cache"), "KUBERC": "off"},
+            input=stdin or "",
+            capture_output=True,
+            encoding="utf-8",
+        )
+        if done.returncode:
+            raise MoorageError(Reason.INVALID_FIELD, done.stderr.strip(), subject="kubectl")
+        return done.stdout
+
+    def add_nodes(self, nodes: Iterable[dict[str, Any]]) -> None:
+        with closing(self._connect()) as connection:
+            for node in nodes:
+                status, answer = self._call(connection, "POST", "/api/v1/nodes", json.dumps(node))
+                if status != HTTPStatus.CREATED:
+                    raise MoorageError(Reason.INVALID_FIELD, json.loads(answer)["message"])
+
+    def restart_api_server(self) -> None:
+        """Kills the API server, and returns when a new one is ready at the same address."""
+        self._children.kill("kube-apiserver")
+        self._start_api_server()
+
+    def user_kubeconfig(self, user: str = "researcher", groups: Sequence[str] = ()) -> Path:
+        """A kubeconfig for a user who has no rights until a role is bound to them."""
+        certificate = Certificate(user, groups, issuer=self._authority)
+        credentials = {
+            "client-certificate-data": _base64(certificate.pem),
+            "client-key-data": _base64(certificate.key_pem),
+        }
+        return self._write_kubeconfig(self._dir / f"kubeconfig-{secrets.token_hex(4)}", credentials)
+
+    def _write_credentials(self) -> None:
+        for name, certificate in (("api", self._authority), ("etcd", Certificate("etcd"))):
+            write_private(self._dir / f"{name}.crt", certificate.pem)
+            write_private(self._dir / f"{name}.key", certificate.key_pem)
+        write_private(self._dir / "tokens.csv", f"{self._token},admin,admin,system:masters\n")
+
+    def _write_kubeconfig(self, path: Path, credentials: dict[str, str]) -> Path:
+        cluster = {"server": _url(self._api_port), "certificate-authority-data": _base64(self._authority.pem)}
+        config = {
+            "apiVersion": "v1",
+            "kind": "Config",
+            "clusters": [{"name": "sandbox", "cluster": cluster}],
+            "users": [{"name": "sandbox", "user": credentials}],
+            "contexts": [{"name": "sandbox", "context": {"cluster": "sandbox", "user": "sandbox"}}],
+            "current-context": "sandbox",
+        }
+        return write_private(path, json.dumps(config, indent=2))
+
+    def _start_storage_and_api(self) -> None:
+        for attempts_left in reversed(range(_START_ATTEMPTS)):
+            self._api_port, self._etcd_port, peer_port = free_ports(3)
+            self._start_etcd(peer_port)
+            try:
+                self._start_api_server()
+                return
+            except MoorageError:
+                # Another process can take a port between our choosing it and the server's binding it.
+                if not attempts_left or not self._children.exited():
+                    raise
+                self._children.kill("kube-apiserver")
+                self._children.kill("etcd")
+
+    def _start_etcd(self, peer_port: int) -> None:
+        flags = [
+            "--data-dir=etcd",
+            "--unsafe-no-fsync",
+            "--logger=zap",
+            "--log-level=warn",
+            f"--listen-client-urls={_url(self._etcd_port)}",
+            f"--advertise-client-urls={_url(self._etcd_port)}",
+            f"--listen-peer-urls={_url(peer_port)}",
+            f"--initial-advertise-peer-urls={_url(peer_port)}",
+            f"--initial-cluster=default={_url(peer_port)}",
+        ]
+        for side in ("--", "--peer-"):
+            flags += [f"{side}cert-file=etcd.crt", f"{side}key-file=etcd.key"]
+            flags += [f"{side}trusted-ca-file=etcd.crt", f"{side}client-cert-auth"]
+        # etcd 3.4 starts on Arm only when told to, and would take any other ETCD_ variable as a flag.
+        self._children.start("etcd", [program("etcd"), *flags], env={"ETCD_UNSUPPORTED_ARCH": "arm64"})
+
+    def _start_api_server(self) -> None:
+        flags = [
+            f"--bind-address={LOOPBACK}",
+            f"--advertise-address={LOOPBACK}",
+            f"--secure-port={self._api_port}",
+            f"--etcd-servers={_url(self._etcd_port)}",
+            "--etcd-cafile=etcd.crt",
+            "--etcd-certfile=etcd.crt",
+            "--etcd-keyfile=etcd.key",
+            "--tls-cert-file=api.crt",
+            "--tls-private-key-file=api.key",
+            "--client-ca-file=api.crt",
+            "--token-auth-file=tokens.csv",
+            "--authorization-mode=RBAC",
+            "--service-account-key-file=api.key",
+            "--service-account-signing-key-file=api.key",
+            f"--service-account-issuer={_url(self._api_port)}",
+            "--service-cluster-ip-range=10.0.0.0/16",
+            "--endpoint-reconciler-type=none",
+            "--disable-admission-plugins=ServiceAccount,TaintNodesByCondition",
+            "--feature-gates=MutatingAdmissionPolicy=true",
+            "--runtime-config=admissionregistration.k8s.io/v1beta1=true",
+        ]
+        self._children.start("kube-apiserver", [program("kube-apiserver"), *flags])
+        self._wait_for("kube-apiserver", "/readyz")
+
+    def _start_controllers_and_kubelets(self) -> None:
+        flags = [
+            "--kubeconfig=kubeconfig",
+            f"--controllers={_CONTROLLERS}",
+            "--leader-elect=false",
+            "--secure-port=0",
+            "--kube-api-qps=2000",
+            "--kube-api-burst=4000",
+        ]
+        self._children.start("kube-controller-manager", [program("kube-controller-manager"), *flags])
+        self._children.start("kubelets", [sys.executable, "-P", "-m", "moorage_sandbox.kubelets", "kubeconfig"])
+        # A controller makes this account, so it shows that they are at work.
+        self._wait_for("kube-controller-manager", "/api/v1/namespaces/default/serviceaccounts/default")
+
+    def _wait_for(self, name: str, path: str) -> None:
+        deadline = time.monotonic() + _START_TIMEOUT_S
+        while time.monotonic() < deadline:
+            if exited := self._children.exited():
+                raise failure(f"{exited[0]} exited", self._children.log(exited[0]))
+            with suppress(OSError, HTTPException), closing(self._connect()) as connection:
+                if self._call(connection, "GET", path)[0] == HTTPStatus.OK:
+                    return
+            time.sleep(_POLL_S)
+        raise failure(f"{name} is not ready after {_START_TIMEOUT_S} s", self._children.log(name))
+
+    def _connect(self) -> HTTPSConnection:
+        trust = ssl.create_default_context(cadata=self._authority.pem)
+        return HTTPSConnection(LOOPBACK, self._api_port, context=trust, timeout=30)
+
+    def _call(self, connection: HTTPSConnection, method: str, path: str, body: str | None = None) -> tuple[int, bytes]:
+        headers = {"Authorization": f"Bearer {self._token}", "Content-Type": "application/json"}
+        connection.request(method, path, body, headers)
+        response = connection.getresponse()
+        return response.status, response.read()
+
+
+def _url(port: int) -> str:
+    return f"https://{LOOPBACK}:{port}"
+
+
+def _base64(text: str) -> str:
+    return base64.b64encode(text.encode()).decode()

@@ -1,0 +1,85 @@
+"""What a pretend pod does, read from its annotations, and the status that shows it."""
+
+import math
+from datetime import UTC, datetime
+from typing import Any
+
+import msgspec
+
+Json = dict[str, Any]
+
+_PREFIX = "sandbox.moorage.dev/"
+_TERMINATED, _KILLED = 143, 137
+
+
+class Ending(msgspec.Struct, frozen=True, order=True):
+    at_s: float
+    exit_code: int
+
+
+def ending(pod: Json, started_s: float, deleted_s: float | None) -> Ending:
+    """When and how the pod ends as things stand. Raises ValueError for an annotation that is no number."""
+    run_s = _annotation(pod, "run-seconds", float, default=math.inf)
+    stop_s = _annotation(pod, "stop-seconds", float, default=0)
+    by_itself = Ending(started_s + run_s, int(_annotation(pod, "exit-code", int, default=0, most=255)))
+    if deleted_s is None:
+        return by_itself
+    grace_s = pod["metadata"].get("deletionGracePeriodSeconds", 0)
+    stopped = Ending(deleted_s + min(stop_s, grace_s), _TERMINATED if stop_s <= grace_s else _KILLED)
+    return min(by_itself, stopped)
+
+
+def _annotation(pod: Json, name: str, kind: type[float], default: float, most: int = 10**9) -> float:
+    text = pod["metadata"].get("annotations", {}).get(_PREFIX + name)
+    if text is None:
+        return default
+    try:
+        if 0 <= (number := kind(text)) <= most:
+            return number
+    except ValueError:
+        pass
+    what = "a whole number" if kind is int else "a number"
+    raise ValueError(f"{_PREFIX}{name} is {text!r}. Give {what} from 0 to {most}.")
+
+
+def running(pod: Json, started_s: float) -> Json:
+    return _status(pod, "Running", {"running": {"startedAt": _stamp(started_s)}}, started_s, started_s)
+
+
+def finished(pod: Json, started_s: float, end: Ending) -> Json:
+    terminated = {
+        "exitCode": end.exit_code,
+        "reason": "Error" if end.exit_code else "Completed",
+        "startedAt": _stamp(started_s),
+        "finishedAt": _stamp(end.at_s),
+    }
+    return _status(pod, "Failed" if end.exit_code else "Succeeded", {"terminated": terminated}, started_s, end.at_s)
+
+
+def _status(pod: Json, phase: str, state: Json, started_s: float, changed_s: float) -> Json:
+    ready = phase == "Running"
+    return {
+        "phase": phase,
+        "startTime": _stamp(started_s),
+        "conditions": [
+            {"type": "Initialized", "status": "True", "lastTransitionTime": _stamp(started_s)},
+            {"type": "ContainersReady", "status": str(ready), "lastTransitionTime": _stamp(changed_s)},
+            {"type": "Ready", "status": str(ready), "lastTransitionTime": _stamp(changed_s)},
+        ],
+        "containerStatuses": [
+            {
+                "name": container["name"],
+                "image": container["image"],
+                "imageID": "",
+                "ready": ready,
+                "started": ready,
+                "restartCount": 0,
+                "state": state,
+            }
+            for container in pod["spec"]["containers"]
+        ],
+    }
+
+
+def _stamp(seconds: float) -> str:
+    return datetime.fromtimestamp(seconds, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
