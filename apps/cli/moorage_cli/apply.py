@@ -1,0 +1,56 @@
+"""`moorage apply`: queues, nodes and workloads from files, all or nothing."""
+
+import getpass
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from moorage.model.config import ConfigObject, Flavor, Namespace, Topology
+from moorage.model.errors import MoorageError
+from moorage.model.value import replace
+from moorage_cli import options
+from moorage_cli.addresses import checked
+from moorage_cli.terminal import counted, plain, warn
+
+# Queues and priority classes carry their kind in their names.
+_KINDS: dict[type, str] = {Topology: "Topology/", Flavor: "ResourceFlavor/", Namespace: "Namespace/"}
+
+
+def _title(item: ConfigObject) -> str:
+    return _KINDS.get(type(item), "") + item.name
+
+
+def apply(
+    files: Annotated[
+        list[Path],
+        typer.Option("-f", "--filename", metavar="FILE", help="Manifests or a node CSV. Repeatable."),
+    ],
+    server: options.Server = options.ADMISSION,
+    submitter: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Who is charged. The default is your login name.")
+    ] = None,
+) -> None:
+    """Apply queues, nodes and workloads. If any of it is invalid, nothing changes."""
+    from moorage.client import Client
+    from moorage.manifests.files import read_files
+
+    bundle = read_files(files)
+    workloads = [replace(spec, submitter=submitter or spec.submitter or getpass.getuser()) for spec in bundle.workloads]
+    with Client(checked(server, "--server")) as client:
+        try:
+            response = client.apply(config=bundle.config, nodes=bundle.nodes, workloads=workloads)
+        except MoorageError as error:
+            raise bundle.locate(error) from None
+
+    for warning in bundle.warnings:
+        warn(str(warning))
+    for problem in response.warnings:
+        error = MoorageError(problem.reason, problem.message, field=problem.field, subject=problem.subject)
+        warn(str(bundle.locate(error)))
+    for item in bundle.config.objects():
+        print(plain(f"{_title(item)} applied"))
+    if bundle.nodes:
+        print(f"{counted(len(bundle.nodes), 'node')} applied")
+    for spec, uid in zip(workloads, response.uids, strict=True):
+        print(plain(f"Workload/{spec.namespace or 'default'}/{spec.name} submitted as {uid}"))

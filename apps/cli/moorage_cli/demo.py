@@ -1,0 +1,21 @@
+"""`moorage demo`: the whole system on a local control plane."""
+
+import signal
+from typing import Annotated
+
+import typer
+
+from moorage_cli.signals import interrupt_on_stop
+
+
+def demo(
+    keep: Annotated[bool, typer.Option("--keep", help="Stay up afterwards, until Ctrl-C.")] = False,
+) -> None:
+    """Run GKE-style Jobs on 100 pretend nodes of a real local Kubernetes."""
+    interrupt_on_stop()
+    try:
+        from moorage_cli.showcase.run import run_showcase
+
+        run_showcase(keep=keep)
+    except KeyboardInterrupt:
+        raise typer.Exit(128 + signal.SIGINT) from None

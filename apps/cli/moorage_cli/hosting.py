@@ -1,0 +1,63 @@
+"""Hosts services, the Kubernetes adapter or both in this process, and says when they are ready."""
+
+import asyncio
+import logging
+from collections.abc import Callable, Sequence
+from functools import partial
+from pathlib import Path
+
+import grpc
+from grpc_health.v1 import health_pb2, health_pb2_grpc
+
+from moorage.serving import Server, Service, channel
+from moorage_cli.addresses import dialable
+from moorage_cli.monitoring import monitoring
+
+log = logging.getLogger(__name__)
+
+_POLL_S = 0.05
+_HEALTH_TIMEOUT_S = 5
+
+
+async def _is_serving(connection: grpc.aio.Channel) -> bool:
+    check = health_pb2_grpc.HealthStub(connection).Check
+    try:
+        response = await check(health_pb2.HealthCheckRequest(), timeout=_HEALTH_TIMEOUT_S)
+    except grpc.RpcError:
+        return False
+    return bool(response.status == health_pb2.HealthCheckResponse.SERVING)
+
+
+def _announce(**addresses: str) -> None:
+    log.info("ready", extra=addresses)
+    print("Moorage is ready:", *(f"{kind}={address}" for kind, address in addresses.items()), flush=True)
+
+
+async def host_services(
+    services: Callable[[str], Sequence[Service]], listen: str, http: str, kubeconfig: Path | None = None
+) -> None:
+    """Runs until cancelled. `services` is given the address at which they can call each other."""
+    server = Server(listen)
+    own = dialable(server.address)
+    adapter = None
+    if kubeconfig:
+        from moorage_k8s.adapter import Adapter
+
+        adapter = Adapter(kubeconfig, own)
+    async with channel(own) as connection:
+        healthy = partial(_is_serving, connection)
+        async with monitoring(http, healthy) as url, server.serving(*services(own)):
+            log.info("listening", extra={"grpc": server.address, "http": url})
+            while not await healthy():  # noqa: ASYNC110 - health is another party's answer, not an event here
+                await asyncio.sleep(_POLL_S)
+            _announce(grpc=server.address, http=url)
+            await (adapter.run() if adapter else asyncio.Event().wait())
+
+
+async def host_adapter(kubeconfig: Path | None, admission: str, http: str) -> None:
+    from moorage_k8s.adapter import Adapter
+
+    adapter = Adapter(kubeconfig, admission)
+    async with channel(admission) as connection, monitoring(http, partial(_is_serving, connection)) as url:
+        _announce(http=url)
+        await adapter.run()

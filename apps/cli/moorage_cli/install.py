@@ -1,0 +1,34 @@
+"""`moorage install` and `moorage uninstall`: Moorage's objects in a Kubernetes cluster."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from moorage_cli.options import check_kubeconfig
+from moorage_cli.terminal import plain
+
+Kubeconfig = Annotated[Path, typer.Option(metavar="FILE", help="The cluster to change.")]
+DryRun = Annotated[bool, typer.Option("--dry-run", help="Say what would change, and change nothing.")]
+
+
+def install(kubeconfig: Kubeconfig, dry_run: DryRun = False) -> None:
+    """Add the missing CRDs and the admission policies to a cluster."""
+    check_kubeconfig(kubeconfig)
+    import asyncio
+
+    from moorage_k8s import install as cluster
+
+    for line in asyncio.run(cluster.install(kubeconfig, dry_run)):
+        print(plain(line))
+
+
+def uninstall(kubeconfig: Kubeconfig, dry_run: DryRun = False) -> None:
+    """Take Moorage out of a cluster."""
+    check_kubeconfig(kubeconfig)
+    import asyncio
+
+    from moorage_k8s import install as cluster
+
+    for line in asyncio.run(cluster.uninstall(kubeconfig, dry_run)):
+        print(plain(line))

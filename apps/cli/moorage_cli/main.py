@@ -1,0 +1,36 @@
+"""Gathers the commands, and turns a failure into one line and an exit code.
+
+Each command imports what is heavy inside its own body, so that `--help` and `get` do not wait for a solver.
+"""
+
+import sys
+
+import typer
+
+from moorage.model.errors import MoorageError, Reason
+from moorage_cli import apply, demo, get, install, place, serve, up
+from moorage_cli.terminal import plain
+
+BAD_INPUT = (Reason.INVALID_FIELD, Reason.LIMIT_EXCEEDED, Reason.REQUEST_ID_REUSED)
+
+app = typer.Typer(
+    help="A scheduler for shared GPU fleets.",
+    no_args_is_help=True,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+for command in (demo.demo, up.up, install.install, install.uninstall, apply.apply, get.get, place.place):
+    app.command()(command)
+app.add_typer(serve.app, name="serve")
+
+
+def main() -> None:
+    try:
+        app(prog_name="moorage")
+    except MoorageError as error:
+        print(plain(str(error)), file=sys.stderr)
+        sys.exit(2 if error.reason in BAD_INPUT else 1)
+    except OSError as error:
+        print(plain(str(error)), file=sys.stderr)
+        sys.exit(1)

@@ -1,0 +1,143 @@
+"""Starts the sandbox and Moorage, runs the example Jobs through kubectl, and stops it all."""
+
+import asyncio
+import json
+import re
+import shlex
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from moorage.client import Client
+from moorage_k8s.install import install
+
+from moorage.model.errors import MoorageError, Reason
+from moorage.model.workload import Workload, WorkloadState
+from moorage_cli.showcase import report
+from moorage_cli.showcase.examples import example_jobs, gke_examples
+from moorage_cli.signals import ignore_stops
+from moorage_sandbox.control_plane import ControlPlane
+from moorage_sandbox.nodes import gke_nodes
+from moorage_sandbox.programs import program
+
+BLOCKS, SUBBLOCKS, HOSTS = 2, 5, 10
+RUN_SECONDS = 4
+_PATIENCE_S = 120
+_POLL_S = 0.25
+_ANY_PORT = "127.0.0.1:0"
+_READY = re.compile(r"grpc=(?P<grpc>\S+) http=(?P<http>\S+)")
+
+
+def _step(text: str) -> None:
+    print(text, flush=True)
+
+
+@contextmanager
+def _moorage_up(folder: Path, kubeconfig: Path) -> Iterator[subprocess.Popen[str]]:
+    command = [
+        sys.executable,
+        "-P",
+        "-m",
+        "moorage_cli",
+        "up",
+        f"--data={folder}",
+        f"--kubeconfig={kubeconfig}",
+    ]
+    # The empty URL overrides one in the environment: the demo must never write to a real ledger.
+    command += ["--database=", f"--listen={_ANY_PORT}", f"--http={_ANY_PORT}"]
+    with (
+        (folder / "moorage.log").open("w") as log,
+        subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=log, text=True) as up,
+    ):
+        try:
+            yield up
+        finally:
+            up.terminate()
+            up.wait()
+
+
+def _stopped(folder: Path) -> MoorageError:
+    last_line = (folder / "moorage.log").read_text().strip().rpartition("\n")[2]
+    return MoorageError(Reason.UNAVAILABLE, f"Moorage stopped: {last_line}")
+
+
+def _items(cluster: ControlPlane, kind: str) -> list[dict[str, Any]]:
+    items: list[dict[str, Any]] = json.loads(cluster.kubectl("get", kind, "--output=json"))["items"]
+    return items
+
+
+def _create_jobs(cluster: ControlPlane, client: Client) -> list[str]:
+    """Creates each once Moorage has seen the one before, as Kubernetes' timestamps only order whole seconds."""
+    names: list[str] = []
+    for job in example_jobs(RUN_SECONDS):
+        created = json.loads(cluster.kubectl("create", "--filename=-", "--output=json", stdin=json.dumps(job)))
+        names.append(created["metadata"]["name"])
+        _step(f"  job.batch/{names[-1]} created")
+        _await_workloads(client, names, finished=False)
+    return names
+
+
+def _await_workloads(client: Client, names: list[str], *, finished: bool) -> list[Workload]:
+    deadline = time.monotonic() + _PATIENCE_S
+    while True:
+        known = {each.spec.name: each for each in client.workloads()}
+        late = [name for name in names if name not in known or (finished and not known[name].status.state.finished)]
+        if not late or (time.monotonic() > deadline and known.keys() >= set(names)):
+            return [known[name] for name in names]
+        if time.monotonic() > deadline:
+            raise MoorageError(Reason.UNAVAILABLE, f"{', '.join(late)} never reached Moorage.")
+        time.sleep(_POLL_S)
+
+
+def _run_jobs(cluster: ControlPlane, client: Client) -> None:
+    _step("Creating the Jobs with kubectl")
+    names = _create_jobs(cluster, client)
+    _step(f"Waiting for them to finish; each pod runs for {RUN_SECONDS} s")
+    workloads = _await_workloads(client, names, finished=True)
+    report.show_ranks(workloads, _items(cluster, "pods"), _items(cluster, "nodes"))
+    report.show_waits(workloads, client)
+    report.show_gpu_time(workloads, client)
+    if unfinished := [each.spec.name for each in workloads if each.status.state is not WorkloadState.SUCCEEDED]:
+        raise MoorageError(Reason.INTERNAL, f"{', '.join(unfinished)} did not complete.")
+    _step(f"\nAll {len(workloads)} Jobs completed.")
+
+
+def _show_way_in(cluster: ControlPlane, grpc: str, http: str) -> None:
+    report.heading("Still running. Ctrl-C stops it. In another terminal:")
+    kubectl = [str(program("kubectl")), "--kubeconfig", str(cluster.kubeconfig)]
+    print(f"  {shlex.join([str(Path(sys.executable).with_name('moorage')), 'get', 'workloads', '--server', grpc])}")
+    print(f"  {shlex.join([*kubectl, 'get', 'pods', '-o', 'wide'])}")
+    print(f"  curl {http}/metrics", flush=True)
+
+
+def run_showcase(*, keep: bool) -> None:
+    with ExitStack() as stack:
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="moorage-demo-")))
+        _step("Starting etcd, kube-apiserver and kube-controller-manager (the first run downloads them)")
+        cluster = stack.enter_context(ControlPlane(folder / "kubernetes"))
+        _step("Installing Moorage's CRDs and admission policies")
+        asyncio.run(install(cluster.kubeconfig, False))
+        _step("Starting Postgres, the ledger, placement, admission and the Kubernetes adapter")
+        up = stack.enter_context(_moorage_up(folder, cluster.kubeconfig))
+        stack.callback(ignore_stops)
+
+        _step(f"Adding {BLOCKS * SUBBLOCKS * HOSTS} nodes of 8 GPUs, GKE's topology and its queues")
+        cluster.add_nodes(gke_nodes(BLOCKS, SUBBLOCKS, HOSTS))
+        for manifest in ("topology.yaml", "queues.yaml"):
+            cluster.kubectl("apply", f"--filename={gke_examples() / manifest}")
+        ready = up.stdout and _READY.search(up.stdout.readline())
+        if not ready:
+            raise _stopped(folder)
+        with Client(ready["grpc"]) as client:
+            _run_jobs(cluster, client)
+
+        if keep:
+            with suppress(KeyboardInterrupt):
+                _show_way_in(cluster, ready["grpc"], ready["http"])
+                up.wait()
+                raise _stopped(folder)

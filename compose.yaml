@@ -1,0 +1,78 @@
+# Postgres and one container per service. docs/commands.md says how to start it.
+name: moorage
+
+x-service: &service
+  build: .
+  restart: unless-stopped
+  read_only: true
+  tmpfs: [/tmp]
+  cap_drop: [ALL]
+  healthcheck:
+    test: [CMD, python, -c, "import http.client as h; c = h.HTTPConnection('127.0.0.1:7480'); c.request('GET', '/healthz'); exit(c.getresponse().status != 200)"]
+    interval: 5s
+    start_period: 30s
+
+services:
+  postgres:
+    image: postgres:17
+    restart: unless-stopped
+    environment:
+      POSTGRES_USER: moorage
+      POSTGRES_PASSWORD: &password ${MOORAGE_POSTGRES_PASSWORD:?choose a password for Postgres}
+    volumes:
+      - postgres:/var/lib/postgresql/data
+    healthcheck:
+      test: [CMD, pg_isready, --host=127.0.0.1, --username=moorage]
+      interval: 2s
+      start_period: 30s
+
+  ledger:
+    <<: *service
+    command: [serve, ledger, --listen=0.0.0.0:7402, --http=0.0.0.0:7480, --insecure]
+    environment:
+      MOORAGE_DATABASE_URL: postgresql://moorage@postgres:5432/moorage
+      # Outside the URL, so that it needs no escaping.
+      PGPASSWORD: *password
+    ports: ["127.0.0.1:7402:7402", "127.0.0.1:7482:7480"]
+    depends_on:
+      postgres: {condition: service_healthy}
+
+  placement:
+    <<: *service
+    command: [serve, placement, --listen=0.0.0.0:7401, --http=0.0.0.0:7480, --insecure]
+    ports: ["127.0.0.1:7481:7480"]
+
+  admission:
+    <<: *service
+    command:
+      - serve
+      - admission
+      - --listen=0.0.0.0:7400
+      - --http=0.0.0.0:7480
+      - --placement=placement:7401
+      - --ledger=ledger:7402
+      - --insecure
+    ports: ["127.0.0.1:7400:7400", "127.0.0.1:7480:7480"]
+    depends_on: [ledger, placement]
+
+  k8s:
+    <<: *service
+    command:
+      - serve
+      - k8s
+      - --kubeconfig=/etc/moorage/kubeconfig
+      - --admission=admission:7400
+      - --http=0.0.0.0:7480
+      - --insecure
+    # A kubeconfig is usually readable by its owner alone.
+    user: ${MOORAGE_UID:-1000}
+    volumes:
+      - type: bind
+        source: ${MOORAGE_KUBECONFIG:?give the path of the cluster's kubeconfig}
+        target: /etc/moorage/kubeconfig
+        read_only: true
+    ports: ["127.0.0.1:7483:7480"]
+    depends_on: [admission]
+
+volumes:
+  postgres:

@@ -1,0 +1,121 @@
+"""Runs the real `moorage` command, to its end or in the background."""
+
+import json
+import os
+import re
+import subprocess
+import sys
+import time
+import urllib.error
+import urllib.request
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import psutil
+
+ROOT = Path(__file__).parents[2]
+GKE = ROOT / "examples" / "gke"
+MOORAGE = Path(sys.executable).with_name("moorage")
+ANY_PORTS = ("--listen=127.0.0.1:0", "--http=127.0.0.1:0")
+
+
+def environment(**extra):
+    """Without the developer's own server and database."""
+    own = ("MOORAGE_SERVER", "MOORAGE_LEDGER", "MOORAGE_DATABASE_URL", "PYTHONPATH")
+    return {key: value for key, value in os.environ.items() if key not in own} | extra
+
+
+def moorage(*args, **env):
+    return subprocess.run([MOORAGE, *args], capture_output=True, text=True, env=environment(**env), timeout=120)
+
+
+def succeed(*args, **env):
+    done = moorage(*args, **env)
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+def refusal(*args, code=2, **env):
+    """The one line with which the command fails."""
+    done = moorage(*args, **env)
+    assert (done.returncode, done.stdout, len(done.stderr.splitlines())) == (code, "", 1), done.stderr
+    return done.stderr
+
+
+def eventually(check, patience_s=60):
+    deadline = time.monotonic() + patience_s
+    while not (result := check()):
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.1)
+    return result
+
+
+def fetch(url):
+    try:
+        with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(url, timeout=30) as response:
+            return response.status, response.read().decode()
+    except urllib.error.HTTPError as error:
+        return error.code, error.read().decode()
+
+
+def alive(processes):
+    living = []
+    for process in processes:
+        with suppress(psutil.NoSuchProcess):
+            if process.is_running() and process.status() != psutil.STATUS_ZOMBIE:
+                living.append(process)
+    return living
+
+
+class Background:
+    def __init__(self, process, log):
+        self.process = process
+        self.log = log
+
+    def read_until(self, pattern):
+        """Everything printed up to and including the first line that matches."""
+        printed = ""
+        for line in self.process.stdout:
+            printed += line
+            if re.search(pattern, line):
+                return printed
+        raise AssertionError(f"it ended early:\n{printed}\n{self.log.read_text()}")
+
+    def ready(self):
+        addresses = dict(re.findall(r"(\w+)=(\S+)", self.read_until("is ready")))
+        self.grpc, self.http = addresses.get("grpc"), addresses["http"]
+        return self
+
+    def descendants(self):
+        return psutil.Process(self.process.pid).children(recursive=True)
+
+    def get(self, kind, *args):
+        return json.loads(succeed("get", kind, *args, "--server", self.grpc, "-o", "json"))[kind]
+
+
+@contextmanager
+def background(log, *args, command=MOORAGE, **env):
+    with (
+        log.open("a") as stderr,
+        subprocess.Popen(
+            [command, *args],
+            stdout=subprocess.PIPE,
+            stderr=stderr,
+            text=True,
+            cwd=log.parent,
+            env=environment(**env),
+            # A group of its own, which a test can signal as a terminal does.
+            process_group=0,
+        ) as process,
+    ):
+        try:
+            yield Background(process, log)
+        finally:
+            process.terminate()
+            process.wait(timeout=90)
+
+
+@contextmanager
+def moorage_up(folder, *args):
+    with background(folder / "up.log", "up", *ANY_PORTS, *args) as up:
+        yield up.ready()

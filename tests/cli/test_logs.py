@@ -1,0 +1,14 @@
+import json
+import logging
+
+from moorage_cli.logs import JsonLines
+
+
+def test_an_event_with_a_traceback_is_still_one_line():
+    error = ValueError("two\nlines")
+    fields = {"msg": "%s failed", "args": ("Submit",), "exc_info": (ValueError, error, None), "uid": "u1"}
+    line = JsonLines().format(logging.makeLogRecord({**fields, "levelname": "ERROR"}))
+    event = json.loads(line)
+    assert "\n" not in line
+    assert (event["level"], event["message"], event["uid"]) == ("error", "Submit failed", "u1")
+    assert "two\nlines" in event["exception"]

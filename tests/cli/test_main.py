@@ -1,0 +1,62 @@
+import socket
+import subprocess
+import sys
+
+import pytest
+
+from tests.cli.running import ANY_PORTS, refusal
+
+
+@pytest.fixture
+def closed_address():
+    """Held by this test, and not listening."""
+    with socket.socket() as held:
+        held.bind(("127.0.0.1", 0))
+        yield f"127.0.0.1:{held.getsockname()[1]}"
+
+
+def test_starting_the_command_loads_no_heavy_library():
+    script = "import sys, moorage_cli.main; print(*sys.modules)"
+    loaded = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True)
+    assert not {"ortools", "kubernetes", "grpc", "aiohttp", "asyncpg"} & set(loaded.stdout.split())
+
+
+def test_an_unreachable_server_is_one_line_that_names_it(closed_address):
+    assert closed_address in refusal("get", "workloads", code=1, MOORAGE_SERVER=closed_address)
+
+
+def test_an_unknown_kind_lists_the_known_ones(closed_address):
+    assert "workloads, nodes" in refusal("get", "pods", "--server", closed_address)
+
+
+# Each has a second fault that is found later, so that nothing would listen even if the refusal were missing.
+@pytest.mark.parametrize(
+    "command",
+    [
+        "up --listen=0.0.0.0:0",
+        "up --http=0.0.0.0:0",
+        "serve placement --listen=0.0.0.0:0 --http=portless",
+        "serve k8s --http=0.0.0.0:0 --kubeconfig=missing",
+    ],
+)
+def test_a_service_refuses_to_listen_beyond_loopback(command):
+    assert "--insecure" in refusal(*command.split())
+
+
+def test_up_needs_somewhere_for_the_ledger():
+    assert "--data" in refusal("up", *ANY_PORTS)
+
+
+def test_a_missing_kubeconfig_is_refused_before_anything_starts(tmp_path):
+    missing = tmp_path / "kubeconfig"
+    assert str(missing) in refusal("up", *ANY_PORTS, "--data", tmp_path / "data", "--kubeconfig", missing)
+    assert str(missing) in refusal("install", "--kubeconfig", missing)
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("flag", ["--listen", "--http"])
+def test_a_taken_port_is_one_line(flag, database_url):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        address = f"127.0.0.1:{taken.getsockname()[1]}"
+        command = ("serve", "ledger", *ANY_PORTS, flag, address)
+        assert f"cannot listen on {address}" in refusal(*command, code=1, MOORAGE_DATABASE_URL=database_url)

@@ -1,0 +1,105 @@
+"""compose.yaml, read by Compose itself and run as separate processes on loopback."""
+
+import json
+import re
+import subprocess
+from contextlib import ExitStack
+from urllib.parse import urlsplit
+
+import pytest
+from moorage.client import Client
+from prometheus_client.parser import text_string_to_metric_families
+
+from moorage.model.fleet import SUBBLOCK
+from moorage_sandbox.control_plane import ControlPlane
+from moorage_sandbox.host import free_ports
+from moorage_sandbox.nodes import gke_nodes
+from moorage_sandbox.programs import program
+from tests.cli.running import GKE, ROOT, background, fetch, succeed
+from tests.e2e.jobs import create, job, nodes_by_rank, reaches
+
+SERVICES = ("admission", "placement", "ledger", "k8s")
+
+
+def compose_config(folder, **env):
+    command = [program("docker-compose"), "--env-file=/dev/null", "-f", ROOT / "compose.yaml", "config"]
+    return subprocess.run([*command, "--format=json"], capture_output=True, text=True, env={"HOME": folder, **env})
+
+
+def compose_services(folder, password, kubeconfig):
+    done = compose_config(folder, MOORAGE_POSTGRES_PASSWORD=password, MOORAGE_KUBECONFIG=kubeconfig)
+    assert done.returncode == 0, done.stderr
+    return json.loads(done.stdout)["services"]
+
+
+def on_loopback(services, database):
+    """Each service's command and environment, with every container's ports and mounts moved to this machine."""
+    listeners = [
+        f"{name}:{port}"
+        for name in SERVICES
+        for port in re.findall(r"0\.0\.0\.0:(\d+)", str(services[name]["command"]))
+    ]
+    moved = {each: f"127.0.0.1:{port}" for each, port in zip(listeners, free_ports(len(listeners)), strict=True)}
+    moved["postgres:5432/moorage"] = f"{database.hostname}:{database.port}{database.path}"
+
+    def move(text, name):
+        text = text.replace("0.0.0.0", name)
+        for volume in services[name].get("volumes", ()):
+            text = text.replace(volume["target"], volume["source"])
+        return re.sub(r"[a-z0-9]+:\d+(/\w+)?$", lambda match: moved[match[0]], text)
+
+    return {
+        name: (
+            [move(word, name) for word in services[name]["command"]],
+            {key: move(value, name) for key, value in services[name].get("environment", {}).items()},
+        )
+        for name in SERVICES
+    }
+
+
+def counters(url):
+    families = text_string_to_metric_families(fetch(f"{url}/metrics")[1])
+    return {sample.name for family in families for sample in family.samples if sample.value > 0}
+
+
+def test_compose_has_no_password_of_its_own(tmp_path):
+    done = compose_config(tmp_path, MOORAGE_KUBECONFIG="kubeconfig")
+    assert done.returncode != 0
+    assert "MOORAGE_POSTGRES_PASSWORD" in done.stderr
+
+
+def test_compose_publishes_ports_on_loopback_only(tmp_path):
+    services = compose_services(tmp_path, "secret", "kubeconfig")
+    assert {port["host_ip"] for each in services.values() for port in each.get("ports", ())} == {"127.0.0.1"}
+
+
+@pytest.mark.slow
+def test_the_services_run_a_job_as_separate_processes(tmp_path, database_url):
+    database = urlsplit(database_url)
+    with ControlPlane(tmp_path / "kubernetes") as cluster, ExitStack() as stack:
+        succeed("install", "--kubeconfig", cluster.kubeconfig)
+        commands = on_loopback(compose_services(tmp_path, database.password, cluster.kubeconfig), database)
+        running = {
+            name: stack.enter_context(background(tmp_path / f"{name}.log", *command, **env))
+            for name, (command, env) in commands.items()
+        }
+        cluster.add_nodes(gke_nodes(1, 2, 2))
+        cluster.kubectl("apply", "-f", GKE / "topology.yaml", "-f", GKE / "queues.yaml")
+        [name] = create(cluster, job(2, run_seconds=1, required=SUBBLOCK))
+        for service in running.values():
+            service.ready()
+
+        with Client(running["admission"].grpc) as client:
+            status = reaches(client, name, "SUCCEEDED")
+        assert nodes_by_rank(cluster, name) == list(status.assignments[0].nodes)
+        [usage] = running["admission"].get("usage", "--ledger", running["ledger"].grpc)
+        assert usage["gpu_seconds"] > 0
+
+        for name, service in running.items():
+            assert fetch(f"{service.http}/healthz")[0] == 200
+            assert any(metric.startswith(f"moorage_{name}_") for metric in counters(service.http)), name
+        for service in running.values():
+            service.process.terminate()
+        for name, service in running.items():
+            assert service.process.wait() == 0, name
+            assert "ready" in [json.loads(line)["message"] for line in service.log.read_text().splitlines()]
