@@ -131,9 +131,7 @@ class Server:
         names = [service.name for service in services]
         checks = _Health(names)
         health_pb2_grpc.add_HealthServicer_to_server(checks.servicer, self._server)
-        reflection.enable_server_reflection(
-            [*names, health.SERVICE_NAME, reflection.SERVICE_NAME], self._server
-        )
+        reflection.enable_server_reflection([*names, health.SERVICE_NAME, reflection.SERVICE_NAME], self._server)
         for service in services:
             service.register(self._server)
             await checks.set(service.name, False)

@@ -59,7 +59,5 @@ def error_of(failure: grpc.RpcError) -> MoorageError:
             info = error_details_pb2.ErrorInfo()
             if detail.Unpack(info) and info.domain == DOMAIN:
                 parts = info.metadata
-                return MoorageError(
-                    info.reason, parts["message"], field=parts["field"], subject=parts["subject"]
-                )
+                return MoorageError(info.reason, parts["message"], field=parts["field"], subject=parts["subject"])
     return MoorageError(_BARE_REASONS.get(failure.code(), Reason.INTERNAL), failure.details() or "")

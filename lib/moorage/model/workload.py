@@ -71,6 +71,12 @@ class WaitCause(IntEnum):
     HELD = 8
     UNSUPPORTED = 9
     NOT_ALLOWED = 10
+    STALLED = 11
+
+    @property
+    def is_transient(self) -> bool:
+        """Whether it can end with no edit to the workload or the configuration."""
+        return self <= WaitCause.SOLVER_OUT_OF_TIME
 
 
 class Shortfall(Value, frozen=True):
@@ -133,6 +139,9 @@ class WorkloadStatus(Value, frozen=True):
     finished_at_ms: int = 0
     stop: Stop | None = None
     usage: tuple[Interval, ...] = ()
+    quota_queue: str = ""
+    next_spec: WorkloadSpec | None = None
+    arrival: int = 0
 
 
 class Workload(Value, frozen=True):

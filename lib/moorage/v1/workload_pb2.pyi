@@ -80,6 +80,8 @@ class _WaitCauseEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_WaitCause.V
     """See WorkloadSpec.unsupported."""
     WAIT_CAUSE_NOT_ALLOWED: _WaitCause.ValueType  # 10
     """Its namespace may not use its queue."""
+    WAIT_CAUSE_STALLED: _WaitCause.ValueType  # 11
+    """Nothing is being decided, because placement or the cluster's adapter is away."""
 
 class WaitCause(_WaitCause, metaclass=_WaitCauseEnumTypeWrapper):
     """The kinds of wait."""
@@ -100,6 +102,8 @@ WAIT_CAUSE_UNSUPPORTED: WaitCause.ValueType  # 9
 """See WorkloadSpec.unsupported."""
 WAIT_CAUSE_NOT_ALLOWED: WaitCause.ValueType  # 10
 """Its namespace may not use its queue."""
+WAIT_CAUSE_STALLED: WaitCause.ValueType  # 11
+"""Nothing is being decided, because placement or the cluster's adapter is away."""
 Global___WaitCause: _TypeAlias = WaitCause  # noqa: Y015
 
 class _StopCause:
@@ -183,7 +187,7 @@ class WorkloadSpec(_message.Message):
     queue: _builtins.str
     """A LocalQueue in the namespace, or a native queue's full name, such as "Queue/vision"."""
     priority_class: _builtins.str
-    """The full name of a PriorityClass. Empty means the global default, or else `priority`."""
+    """The full name of a PriorityClass. Empty means `priority` or, if that is 0, the global default class."""
     priority: _builtins.int
     """Used where no class applies. Higher goes first."""
     submitter: _builtins.str
@@ -249,6 +253,9 @@ class WorkloadStatus(_message.Message):
     FINISHED_AT_MS_FIELD_NUMBER: _builtins.int
     STOP_FIELD_NUMBER: _builtins.int
     USAGE_FIELD_NUMBER: _builtins.int
+    QUOTA_QUEUE_FIELD_NUMBER: _builtins.int
+    NEXT_SPEC_FIELD_NUMBER: _builtins.int
+    ARRIVAL_FIELD_NUMBER: _builtins.int
     state: Global___WorkloadState.ValueType
     revision: _builtins.int
     """Rises with each change to any workload. Watch resumes from it."""
@@ -263,6 +270,10 @@ class WorkloadStatus(_message.Message):
     started_at_ms: _builtins.int
     """When all of the attempt's pods were running."""
     finished_at_ms: _builtins.int
+    quota_queue: _builtins.str
+    """The full name of the queue whose quota the attempt uses: `queue`, or its nearest ancestor that has quota."""
+    arrival: _builtins.int
+    """The revision at which it was submitted. It orders workloads of the same age."""
     @_builtins.property
     def wait(self) -> Global___Wait:
         """Why it has not started."""
@@ -283,6 +294,10 @@ class WorkloadStatus(_message.Message):
     def usage(self) -> _containers.RepeatedCompositeFieldContainer[Global___Interval]:
         """The usage intervals that the attempt has open."""
 
+    @_builtins.property
+    def next_spec(self) -> Global___WorkloadSpec:
+        """A changed spec that takes effect once the attempt has stopped."""
+
     def __init__(
         self,
         *,
@@ -300,10 +315,13 @@ class WorkloadStatus(_message.Message):
         finished_at_ms: _builtins.int = ...,
         stop: Global___Stop | None = ...,
         usage: _abc.Iterable[Global___Interval] | None = ...,
+        quota_queue: _builtins.str = ...,
+        next_spec: Global___WorkloadSpec | None = ...,
+        arrival: _builtins.int = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["stop", b"stop", "wait", b"wait"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["next_spec", b"next_spec", "stop", b"stop", "wait", b"wait"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["admitted_at_ms", b"admitted_at_ms", "assignments", b"assignments", "attempt", b"attempt", "finished_at_ms", b"finished_at_ms", "levels", b"levels", "priority", b"priority", "queue", b"queue", "revision", b"revision", "started_at_ms", b"started_at_ms", "state", b"state", "stop", b"stop", "submitted_at_ms", b"submitted_at_ms", "usage", b"usage", "wait", b"wait"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["admitted_at_ms", b"admitted_at_ms", "arrival", b"arrival", "assignments", b"assignments", "attempt", b"attempt", "finished_at_ms", b"finished_at_ms", "levels", b"levels", "next_spec", b"next_spec", "priority", b"priority", "queue", b"queue", "quota_queue", b"quota_queue", "revision", b"revision", "started_at_ms", b"started_at_ms", "state", b"state", "stop", b"stop", "submitted_at_ms", b"submitted_at_ms", "usage", b"usage", "wait", b"wait"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -1,0 +1,9 @@
+"""Writes a quantity as a person would in a manifest."""
+
+_BINARY = (("Pi", 2**50), ("Ti", 2**40), ("Gi", 2**30), ("Mi", 2**20))
+
+
+def shown(amount: int, resource: str) -> str:
+    if resource == "cpu":
+        return f"{amount // 1000}" if amount % 1000 == 0 else f"{amount}m"
+    return next((f"{amount // unit}{suffix}" for suffix, unit in _BINARY if amount and amount % unit == 0), f"{amount}")

@@ -1,0 +1,58 @@
+"""The stored configuration objects, by kind and name."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from moorage.model.config import (
+    KINDS,
+    ConfigObject,
+    Flavor,
+    Namespace,
+    ObjectRef,
+    PriorityClass,
+    Queue,
+    Topology,
+)
+from moorage.model.fleet import DEFAULT_LEVELS
+from moorage.model.workload import WorkloadSpec
+
+NAMESPACE_NAME_LABEL = "kubernetes.io/metadata.name"
+
+
+class Catalog:
+    def __init__(self) -> None:
+        self._by_kind: dict[str, dict[str, Any]] = {kind: {} for kind in KINDS.values()}
+        self.topologies: dict[str, Topology] = self._by_kind[KINDS[Topology]]
+        self.flavors: dict[str, Flavor] = self._by_kind[KINDS[Flavor]]
+        self.queues: dict[str, Queue] = self._by_kind[KINDS[Queue]]
+        self.priority_classes: dict[str, PriorityClass] = self._by_kind[KINDS[PriorityClass]]
+        self.namespaces: dict[str, Namespace] = self._by_kind[KINDS[Namespace]]
+
+    def get(self, ref: ObjectRef) -> ConfigObject | None:
+        return self._by_kind.get(ref.kind, {}).get(ref.name)
+
+    def set(self, ref: ObjectRef, item: ConfigObject | None) -> None:
+        if item is None:
+            del self._by_kind[ref.kind][ref.name]
+        else:
+            self._by_kind[ref.kind][ref.name] = item
+
+    def objects(self) -> Iterator[ConfigObject]:
+        for objects in self._by_kind.values():
+            yield from objects.values()
+
+    def levels_of(self, flavor: Flavor) -> tuple[str, ...]:
+        return self.topologies[flavor.topology].levels if flavor.topology else DEFAULT_LEVELS
+
+    def namespace_labels(self, name: str) -> dict[str, str]:
+        known = self.namespaces.get(name)
+        return {NAMESPACE_NAME_LABEL: name, **(known.labels if known else {})}
+
+    def priority_of(self, spec: WorkloadSpec) -> int | None:
+        """None if the workload names a class that does not exist."""
+        if spec.priority_class:
+            named = self.priority_classes.get(spec.priority_class)
+            return named.value if named else None
+        if spec.priority:
+            return spec.priority
+        return min((each.value for each in self.priority_classes.values() if each.global_default), default=0)

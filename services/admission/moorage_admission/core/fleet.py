@@ -1,0 +1,105 @@
+"""Admission's view of the nodes, and what placement's replica has yet to hear of it."""
+
+from collections import Counter
+from collections.abc import Iterator
+from itertools import islice
+
+from moorage.model.fleet import GPU, PODS, Node
+from moorage.model.placement import Allocation, FleetChange
+from moorage.model.value import Resources
+
+CHANGES_PER_MESSAGE = 2_000
+_NOTHING: Resources = {}
+
+
+class Fleet:
+    def __init__(self) -> None:
+        self.nodes: dict[str, Node] = {}
+        self.allocations: dict[str, Allocation] = {}
+        # By node name. A node that has left stays here for as long as an allocation names it.
+        self.used: dict[str, Resources] = {}
+        self.ports: dict[str, list[str]] = {}
+        self.free_gpus = 0
+        self._version = 0
+        self._unsent_nodes: dict[str, None] = {}
+        self._unsent_allocations: dict[str, None] = {}
+
+    def left(self, node: Node, resource: str) -> int:
+        """Below zero where a node is overcommitted."""
+        used = self.used.get(node.name, _NOTHING).get(resource, 0)
+        return node.capacity(resource) - node.unmanaged.get(resource, 0) - used
+
+    def free(self, node: Node) -> Resources:
+        return {resource: max(0, self.left(node, resource)) for resource in (*node.allocatable, PODS)}
+
+    def _usable_gpus(self, name: str) -> int:
+        node = self.nodes.get(name)
+        return max(0, self.left(node, GPU)) if node and not (node.cordoned or node.not_ready) else 0
+
+    def set_node(self, name: str, node: Node | None) -> None:
+        self.free_gpus -= self._usable_gpus(name)
+        if node:
+            self.nodes[name] = node
+        else:
+            del self.nodes[name]
+        self.free_gpus += self._usable_gpus(name)
+        self._unsent_nodes[name] = None
+
+    def set_allocation(self, uid: str, allocation: Allocation | None) -> None:
+        if before := self.allocations.pop(uid, None):
+            self._count(before, -1)
+        if allocation:
+            self.allocations[uid] = allocation
+            self._count(allocation, +1)
+        self._unsent_allocations[uid] = None
+
+    def _count(self, allocation: Allocation, sign: int) -> None:
+        for pod_set, ranks in zip(allocation.pod_sets, allocation.ranks, strict=True):
+            footprint = pod_set.footprint().items()
+            for name, pods in Counter(filter(None, ranks.nodes)).items():
+                self.free_gpus -= self._usable_gpus(name)
+                used = self.used.setdefault(name, {})
+                for resource, amount in footprint:
+                    used[resource] = used.get(resource, 0) + sign * pods * amount
+                if not used[PODS]:
+                    del self.used[name]
+                self.free_gpus += self._usable_gpus(name)
+                if pod_set.host_ports:
+                    self._count_ports(name, pod_set.host_ports * pods, sign)
+
+    def _count_ports(self, name: str, ports: tuple[str, ...], sign: int) -> None:
+        held = self.ports.setdefault(name, [])
+        if sign > 0:
+            held += ports
+            return
+        for port in ports:
+            held.remove(port)
+        if not held:
+            del self.ports[name]
+
+    @property
+    def unsent(self) -> int:
+        return len(self._unsent_nodes) + len(self._unsent_allocations)
+
+    def forget_replica(self) -> None:
+        self._version = 0
+        self._unsent_nodes = dict.fromkeys(self.nodes)
+        self._unsent_allocations = dict.fromkeys(self.allocations)
+
+    def take_changes(self) -> Iterator[FleetChange]:
+        """Brings the replica up to date, in messages of bounded size."""
+        names, uids = iter(self._unsent_nodes), iter(self._unsent_allocations)
+        self._unsent_nodes, self._unsent_allocations = {}, {}
+        while True:
+            some_names = list(islice(names, CHANGES_PER_MESSAGE))
+            some_uids = list(islice(uids, CHANGES_PER_MESSAGE - len(some_names)))
+            if not some_names and not some_uids:
+                return
+            self._version += 1
+            yield FleetChange(
+                version=self._version,
+                nodes=tuple(self.nodes[name] for name in some_names if name in self.nodes),
+                removed_nodes=tuple(name for name in some_names if name not in self.nodes),
+                allocations=tuple(self.allocations[uid] for uid in some_uids if uid in self.allocations),
+                removed_allocations=tuple(uid for uid in some_uids if uid not in self.allocations),
+            )

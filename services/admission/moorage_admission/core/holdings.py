@@ -1,0 +1,72 @@
+"""What an attempt holds: its quota, its usage intervals and its allocation of nodes."""
+
+from collections.abc import Iterable, Mapping
+
+from moorage.model.fleet import GPU, PODS, PodSet, Ranks
+from moorage.model.placement import Allocation
+from moorage.model.value import Resources, replace
+from moorage.model.workload import Assignment, Interval, Workload
+from moorage_admission.core.tree import Slot
+
+
+def totals(shares: Iterable[tuple[PodSet, int, Mapping[str, str]]]) -> dict[Slot, int]:
+    """Sums (pod set, pods, flavor by resource). What no quota covers has the empty flavor."""
+    total: dict[Slot, int] = {}
+    for pod_set, pods, flavors in shares:
+        for resource, amount in pod_set.footprint().items():
+            if pods and (resource != PODS or PODS in flavors):
+                slot = Slot(flavors.get(resource, ""), resource)
+                total[slot] = total.get(slot, 0) + pods * amount
+    return total
+
+
+def held_by(workload: Workload) -> dict[Slot, int]:
+    pairs = zip(workload.spec.pod_sets, workload.status.assignments, strict=True)
+    return totals((pod_set, len(each.nodes) - each.nodes.count(""), each.flavors) for pod_set, each in pairs)
+
+
+def under_quota(total: Mapping[Slot, int]) -> dict[Slot, int]:
+    return {slot: amount for slot, amount in total.items() if slot.flavor}
+
+
+def intervals_of(workload: Workload, first_part: int, at_ms: int) -> tuple[Interval, ...]:
+    """One open interval for each flavor that the workload holds now."""
+    by_flavor: dict[str, Resources] = {}
+    for slot, amount in held_by(workload).items():
+        by_flavor.setdefault(slot.flavor, {})[slot.resource] = amount
+    spec, status = workload.spec, workload.status
+    return tuple(
+        Interval(
+            uid=spec.uid,
+            attempt=status.attempt,
+            part=part,
+            queue=status.queue,
+            submitter=spec.submitter,
+            flavor=flavor,
+            gpus=resources.get(GPU, 0),
+            resources=resources,
+            start_at_ms=at_ms,
+        )
+        for part, (flavor, resources) in enumerate(sorted(by_flavor.items()), first_part)
+    )
+
+
+def flavored(pod_set: PodSet, assignment: Assignment) -> PodSet:
+    """The pod set as placement must see it, kept to its flavors' nodes and with their tolerations."""
+    if not assignment.node_labels and not assignment.tolerations:
+        return pod_set
+    return replace(
+        pod_set,
+        node_selector=pod_set.node_selector | assignment.node_labels,
+        tolerations=pod_set.tolerations + assignment.tolerations,
+    )
+
+
+def allocation_of(workload: Workload) -> Allocation:
+    status = workload.status
+    return Allocation(
+        id=workload.spec.uid,
+        pod_sets=tuple(map(flavored, workload.spec.pod_sets, status.assignments)),
+        ranks=tuple(Ranks(each.nodes) for each in status.assignments),
+        levels=status.levels,
+    )

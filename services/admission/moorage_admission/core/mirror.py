@@ -1,0 +1,126 @@
+"""Keeps the state equal to the cluster that an adapter describes."""
+
+from collections.abc import Callable, Iterable
+from typing import TypeVar
+
+from moorage.model.admission import Observation, ObservationKind, Problem, SyncRequest, SyncResponse
+from moorage.model.config import ConfigObject, ObjectRef, ref_of
+from moorage.model.errors import MoorageError, Reason
+from moorage.model.fleet import Node
+from moorage.model.validation import check_config_object, check_name, check_node
+from moorage.model.value import replace
+from moorage.model.workload import WorkloadSpec
+from moorage_admission.core import intake
+from moorage_admission.core.observations import observe
+from moorage_admission.core.state import State
+
+T = TypeVar("T")
+_ADAPTER_NOTE = "adapter"
+
+
+def problem_of(error: MoorageError) -> Problem:
+    return Problem(str(error.reason), error.subject, error.field, error.message)
+
+
+def problems_in(items: Iterable[T], take: Callable[[T], object]) -> list[Problem]:
+    """Takes each item on its own, so that a bad one never stalls the others."""
+    problems = []
+    for item in items:
+        try:
+            take(item)
+        except MoorageError as error:
+            problems.append(problem_of(error))
+    return problems
+
+
+def _owner_note(ref: ObjectRef) -> str:
+    return f"mirrored/{ref.kind}/{ref.name}"
+
+
+class Mirror:
+    def __init__(self, state: State) -> None:
+        self._state = state
+        self.reset()
+
+    def reset(self) -> None:
+        """A stream has opened or closed, so the view is partial."""
+        self._complete = False
+        self._seen_config: set[ObjectRef] = set()
+        self._seen_nodes: set[str] = set()
+        self._seen_workloads: set[str] = set()
+
+    @property
+    def adapter(self) -> str:
+        """The name of the cluster's adapter, if it has ever had one."""
+        return self._state.notes.get(_ADAPTER_NOTE, b"").decode()
+
+    @property
+    def trusted(self) -> bool:
+        return self._complete or not self.adapter
+
+    def owns(self, ref: ObjectRef) -> bool:
+        return _owner_note(ref) in self._state.notes
+
+    def sync(self, request: SyncRequest) -> SyncResponse:
+        state = self._state
+        check_name(request.source, "source")
+        if self.adapter not in ("", request.source):
+            message = f'this cluster is mirrored by "{self.adapter}", and can have only one adapter.'
+            raise MoorageError(Reason.OWNED_BY_SOURCE, message, field="source")
+        state.set_note(_ADAPTER_NOTE, request.source.encode())
+        if not self._complete:
+            self._seen_config.update(map(ref_of, request.config.objects()))
+            self._seen_nodes.update(node.name for node in request.nodes)
+            self._seen_workloads.update(each.uid for each in request.workloads)
+            self._seen_workloads.update(each.uid for each in request.observations)
+        problems = problems_in(request.config.objects(), self._take_config)
+        for ref in request.removed_config:
+            self._drop_config(ref)
+        state.settle_config()
+        problems += problems_in(request.nodes, self._take_node)
+        for name in request.removed_nodes:
+            state.set_node(name, None)
+        problems += problems_in(request.workloads, self._take_workload)
+        problems += problems_in(request.observations, lambda seen: observe(state, seen))
+        if request.complete and not self._complete:
+            self._sweep()
+        return SyncResponse(tuple(problems))
+
+    def _take_config(self, item: ConfigObject) -> None:
+        check_config_object(item)
+        self._state.set_config(ref_of(item), item)
+        self._state.set_note(_owner_note(ref_of(item)), b"")
+
+    def _drop_config(self, ref: ObjectRef) -> None:
+        if self.owns(ref):
+            self._state.set_config(ref, None)
+            self._state.set_note(_owner_note(ref), None)
+
+    def _take_node(self, node: Node) -> None:
+        try:
+            check_node(node)
+        except MoorageError:
+            # What was known of the node is out of date, and nothing may be placed on a guess.
+            self._state.set_node(node.name, None)
+            raise
+        self._state.set_node(node.name, node)
+
+    def _take_workload(self, spec: WorkloadSpec) -> None:
+        check_name(spec.uid, "uid")
+        spec = replace(spec, source=self.adapter)
+        intake.check(self._state, spec)
+        intake.accept(self._state, spec)
+
+    def _sweep(self) -> None:
+        state, adapter = self._state, self.adapter
+        for ref in [ref for ref in map(ref_of, state.catalog.objects()) if ref not in self._seen_config]:
+            self._drop_config(ref)
+        state.settle_config()
+        for name in [name for name in state.fleet.nodes if name not in self._seen_nodes]:
+            state.set_node(name, None)
+        for uid, workload in list(state.workloads.items()):
+            if workload.spec.source == adapter and uid not in self._seen_workloads:
+                message = "It left the cluster while Moorage was not watching."
+                observe(state, Observation(uid, kind=ObservationKind.DELETED, estimated=True, message=message))
+        self.reset()
+        self._complete = True

@@ -1,0 +1,53 @@
+"""Acts on what a source saw of a workload's pods."""
+
+from moorage.model.admission import Observation, ObservationKind
+from moorage.model.errors import MoorageError, Reason
+from moorage.model.validation import MAX_TEXT, about, check_time, require
+from moorage.model.workload import Stop, StopCause, Workload, WorkloadState
+from moorage_admission.core import lifecycle
+from moorage_admission.core.state import State
+
+_ENDS = {
+    ObservationKind.SUCCEEDED: WorkloadState.SUCCEEDED,
+    ObservationKind.FAILED: WorkloadState.FAILED,
+    ObservationKind.DELETED: WorkloadState.CANCELLED,
+}
+
+
+def observe(state: State, seen: Observation) -> None:
+    with about(seen.uid):
+        require(seen.kind, "kind", "is not set. Say what was seen.")
+        check_time(seen.at_ms, "at_ms")
+        workload = state.workloads.get(seen.uid)
+        if workload is None:
+            raise MoorageError(Reason.NOT_FOUND, "no workload has this uid.", field="uid")
+        status = workload.status
+        if status.state.finished or seen.attempt not in (0, status.attempt):
+            return
+        # The source's clock may be coarser than ours, or ahead of it.
+        at_ms = max(min(seen.at_ms or state.now_ms, state.now_ms), status.admitted_at_ms)
+        message = " ".join(seen.message[:MAX_TEXT].split())
+        if seen.kind in _ENDS:
+            lifecycle.finish(state, workload, _ENDS[seen.kind], at_ms, seen.estimated, message)
+        elif status.state.holds_nodes:
+            _observe_attempt(state, workload, seen, at_ms, message)
+
+
+def _observe_attempt(state: State, workload: Workload, seen: Observation, at_ms: int, message: str) -> None:
+    status = workload.status
+    stopping = status.state is WorkloadState.STOPPING
+    match seen.kind:
+        case ObservationKind.STARTED if status.state is WorkloadState.ADMITTED:
+            lifecycle.start(state, workload, at_ms)
+        case ObservationKind.BROKEN if not stopping:
+            lifecycle.stop(state, workload, StopCause.BROKEN, message or "Its gang could not be kept whole.")
+        case ObservationKind.STOPPED:
+            if not stopping:
+                why = Stop(StopCause.BROKEN, message or "Its pods are gone.", at_ms)
+                workload = lifecycle.changed(workload, stop=why)
+            lifecycle.release(state, workload, at_ms, seen.estimated)
+        case ObservationKind.RANKS_FINISHED:
+            require(0 <= seen.pod_set < len(status.assignments), "pod_set", "is not the index of a pod set.")
+            count = workload.spec.pod_sets[seen.pod_set].count
+            require(all(0 <= rank < count for rank in seen.ranks), "ranks", f"must be from 0 to {count - 1}.")
+            lifecycle.give_back(state, workload, seen.pod_set, set(seen.ranks), at_ms)

@@ -1,0 +1,95 @@
+"""Checks a plan against the fleet as it is now, with none of the solver's code."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+
+from moorage.model.fleet import Node, PodSet
+from moorage.model.matching import affinity_allows, ports_clash, unmatched_label, untolerated
+from moorage.model.placement import GangRequest, Plan
+from moorage_admission.core.fleet import Fleet
+
+_Placed = list[tuple[PodSet, list[Node]]]
+
+
+def flaw_in(plan: Plan, gang: GangRequest, fleet: Fleet) -> str | None:
+    """The first hard rule that the plan breaks."""
+    if [len(ranks.nodes) for ranks in plan.ranks] != [pod_set.count for pod_set in gang.pod_sets]:
+        return "it does not give every pod one node"
+    try:
+        placed = [
+            (pod_set, [fleet.nodes[name] for name in ranks.nodes])
+            for pod_set, ranks in zip(gang.pod_sets, plan.ranks, strict=True)
+        ]
+    except KeyError as error:
+        return f"there is no node {error}"
+    return next(_flaws(placed, gang.levels, fleet), None)
+
+
+def _flaws(placed: _Placed, levels: tuple[str, ...], fleet: Fleet) -> Iterator[str]:
+    for pod_set, nodes in placed:
+        yield from _unsuitable_nodes(pod_set, nodes)
+        yield from _crowded_domains(pod_set, nodes)
+    yield from _overfilled_nodes(placed, fleet)
+    yield from _clashing_ports(placed, fleet)
+    yield from _split_domains(placed, levels)
+
+
+def _unsuitable_nodes(pod_set: PodSet, nodes: Iterable[Node]) -> Iterator[str]:
+    for node in nodes:
+        if node.cordoned or node.not_ready:
+            yield f"{node.name} takes no new pods"
+        if unmatched_label(pod_set.node_selector, node.labels) or not affinity_allows(pod_set.node_affinity, node):
+            yield f"the pods do not select {node.name}"
+        if taint := untolerated(node.taints, pod_set.tolerations):
+            yield f"the pods do not tolerate {taint.key} on {node.name}"
+
+
+def _crowded_domains(pod_set: PodSet, nodes: Sequence[Node]) -> Iterator[str]:
+    for key in pod_set.one_per:
+        values = [node.labels[key] for node in nodes if key in node.labels]
+        if len(set(values)) < len(values):
+            yield f"two pods share a value of {key}"
+
+
+def _overfilled_nodes(placed: _Placed, fleet: Fleet) -> Iterator[str]:
+    asked: dict[str, Counter[str]] = {}
+    for pod_set, nodes in placed:
+        pods_on = Counter(node.name for node in nodes)
+        for resource, amount in pod_set.footprint().items():
+            asked.setdefault(resource, Counter()).update({name: n * amount for name, n in pods_on.items()})
+    for resource, by_node in asked.items():
+        for name, amount in by_node.items():
+            if amount > fleet.left(fleet.nodes[name], resource):
+                yield f"{name} has too little {resource} free"
+
+
+def _clashing_ports(placed: _Placed, fleet: Fleet) -> Iterator[str]:
+    taken: dict[str, list[str]] = {}
+    for pod_set, nodes in placed:
+        for node in nodes if pod_set.host_ports else ():
+            held = taken.setdefault(node.name, [*node.unmanaged_ports, *fleet.ports.get(node.name, ())])
+            if any(ports_clash(port, other) for port in pod_set.host_ports for other in held):
+                yield f"a host port is taken on {node.name}"
+            held += pod_set.host_ports
+
+
+def _together(placed: _Placed) -> Iterator[tuple[str, Sequence[Node]]]:
+    """Each run of pods that must share a domain, with its level."""
+    groups: dict[tuple[str, str | int], list[Node]] = {}
+    for index, (pod_set, nodes) in enumerate(placed):
+        topology = pod_set.topology
+        if topology.required:
+            groups.setdefault((topology.required, topology.group or index), []).extend(nodes)
+        for piece in topology.slices:
+            for first in range(0, len(nodes), piece.size):
+                yield piece.level, nodes[first : first + piece.size]
+    for (level, _), nodes in groups.items():
+        yield level, nodes
+
+
+def _split_domains(placed: _Placed, levels: tuple[str, ...]) -> Iterator[str]:
+    for level, nodes in _together(placed):
+        for key in levels[: levels.index(level) + 1]:
+            values = {node.labels.get(key) for node in nodes}
+            if len(values) > 1 or None in values:
+                yield f"pods that must share a {level} do not"

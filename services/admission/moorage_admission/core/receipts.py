@@ -1,0 +1,54 @@
+"""Makes a repeated request act once, by keeping its response for a while."""
+
+from collections import OrderedDict
+from collections.abc import Callable, Iterable
+from hashlib import blake2b
+from typing import Protocol, TypeVar
+
+import msgspec
+
+from moorage.model.errors import MoorageError, Reason
+from moorage.model.ledger import Receipt
+from moorage.model.validation import at_most, check_text
+from moorage.model.value import Value, fingerprint
+from moorage_admission.core.state import State
+
+KEPT_MS = 3_600_000
+MAX_REQUEST_ID = 128
+_DIGEST_BYTES = 16
+
+R = TypeVar("R", bound=Value)
+
+
+class Retryable(Protocol):
+    @property
+    def request_id(self) -> str: ...
+
+
+class Receipts:
+    def __init__(self, state: State, stored: Iterable[Receipt]) -> None:
+        self._state = state
+        self._kept = OrderedDict((each.request_id, each) for each in sorted(stored, key=lambda each: each.at_ms))
+
+    def once(self, request: Retryable, response_type: type[R], act: Callable[[], R]) -> R:
+        key = request.request_id
+        if not key:
+            return act()
+        at_most(len(key), MAX_REQUEST_ID, "request_id", "characters")
+        check_text(key, "request_id")
+        self._expire()
+        digest = blake2b(fingerprint((response_type.__name__, request)), digest_size=_DIGEST_BYTES).digest()
+        if receipt := self._kept.get(key):
+            if not receipt.response.startswith(digest):
+                message = "was already used for a different request. Give each request its own."
+                raise MoorageError(Reason.REQUEST_ID_REUSED, message, field="request_id")
+            return msgspec.msgpack.decode(receipt.response[_DIGEST_BYTES:], type=response_type)
+        response = act()
+        receipt = Receipt(key, self._state.now_ms, digest + msgspec.msgpack.encode(response))
+        self._kept[key] = self._state.journal.receipts[key] = receipt
+        return response
+
+    def _expire(self) -> None:
+        while self._kept and next(iter(self._kept.values())).at_ms + KEPT_MS < self._state.now_ms:
+            key, _ = self._kept.popitem(last=False)
+            self._state.journal.receipts[key] = None

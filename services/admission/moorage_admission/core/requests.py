@@ -1,0 +1,113 @@
+"""Carries out the calls with which clients change things."""
+
+from moorage.model.admission import (
+    ApplyRequest,
+    ApplyResponse,
+    CancelRequest,
+    CancelResponse,
+    Problem,
+    ReportRequest,
+    ReportResponse,
+    Submission,
+    SubmitRequest,
+    SubmitResponse,
+)
+from moorage.model.config import KINDS, Topology, ref_of
+from moorage.model.errors import MoorageError, Reason
+from moorage.model.fleet import DEFAULT_LEVELS
+from moorage.model.validation import at_most, check_config_object, check_distinct, check_node, require
+from moorage.model.workload import StopCause, WorkloadSpec
+from moorage_admission.core import intake, lifecycle
+from moorage_admission.core.mirror import Mirror, problem_of, problems_in
+from moorage_admission.core.observations import observe
+from moorage_admission.core.state import State
+
+MAX_SUBMIT = 1_000
+
+
+def _known_levels(state: State, added: tuple[Topology, ...] = ()) -> dict[str, None]:
+    topologies = state.catalog.topologies | {topology.name: topology for topology in added}
+    return dict.fromkeys([*(level for each in topologies.values() for level in each.levels), *DEFAULT_LEVELS])
+
+
+def _owned(mirror: Mirror, subject: str) -> MoorageError:
+    message = f'the cluster is mirrored from "{mirror.adapter}", which owns this. Change it there.'
+    return MoorageError(Reason.OWNED_BY_SOURCE, message, subject=subject)
+
+
+def _check_spec(state: State, mirror: Mirror, spec: WorkloadSpec, levels: dict[str, None]) -> None:
+    intake.check(state, spec)
+    intake.check_levels(spec, levels)
+    if spec.source and spec.source == mirror.adapter:
+        raise _owned(mirror, spec.uid or spec.name)
+
+
+def submit(state: State, mirror: Mirror, request: SubmitRequest) -> SubmitResponse:
+    at_most(len(request.workloads), MAX_SUBMIT, "workloads", "workloads in one call")
+    levels = _known_levels(state)
+    submissions = []
+    for spec in request.workloads:
+        try:
+            _check_spec(state, mirror, spec, levels)
+        except MoorageError as error:
+            submissions.append(Submission(problem=problem_of(error)))
+        else:
+            submissions.append(Submission(intake.accept(state, spec)))
+    return SubmitResponse(tuple(submissions))
+
+
+def _check_apply(state: State, mirror: Mirror, request: ApplyRequest) -> None:
+    for item in request.config.objects():
+        check_config_object(item)
+        if mirror.owns(ref_of(item)) and item != state.catalog.get(ref_of(item)):
+            raise _owned(mirror, item.name)
+    for ref in request.removed_config:
+        require(ref.kind in KINDS.values(), "removed_config", f"the kinds are {', '.join(KINDS.values())}.")
+        if mirror.owns(ref):
+            raise _owned(mirror, ref.name)
+    for node in request.nodes:
+        check_node(node)
+    names = [*(node.name for node in request.nodes), *request.removed_nodes]
+    if names and mirror.adapter:
+        raise _owned(mirror, names[0])
+    check_distinct(names, "nodes")
+    refs = [*map(ref_of, request.config.objects()), *request.removed_config]
+    check_distinct((f"{ref.kind}/{ref.name}" for ref in refs), "config")
+    levels = _known_levels(state, request.config.topologies)
+    for spec in request.workloads:
+        _check_spec(state, mirror, spec, levels)
+    check_distinct((spec.uid for spec in request.workloads if spec.uid), "workloads")
+
+
+def _warnings(state: State, request: ApplyRequest, uids: tuple[str, ...]) -> tuple[Problem, ...]:
+    waits = {queue.name: state.tree[queue.name].inactive for queue in request.config.queues}
+    for spec, uid in zip(request.workloads, uids, strict=True):
+        if not state.backlog.bucket_of(uid) and not spec.held:
+            waits[spec.uid or spec.name] = state.workloads[uid].status.wait
+    return tuple(Problem(Reason.INACTIVE.value, name, message=wait.message) for name, wait in waits.items() if wait)
+
+
+def apply(state: State, mirror: Mirror, request: ApplyRequest) -> ApplyResponse:
+    _check_apply(state, mirror, request)
+    for item in request.config.objects():
+        state.set_config(ref_of(item), item)
+    for ref in request.removed_config:
+        state.set_config(ref, None)
+    state.settle_config()
+    for node in request.nodes:
+        state.set_node(node.name, node)
+    for name in request.removed_nodes:
+        state.set_node(name, None)
+    uids = tuple(intake.accept(state, spec) for spec in request.workloads)
+    return ApplyResponse(uids, _warnings(state, request, uids))
+
+
+def report(state: State, request: ReportRequest) -> ReportResponse:
+    return ReportResponse(tuple(problems_in(request.observations, lambda seen: observe(state, seen))))
+
+
+def cancel(state: State, request: CancelRequest) -> CancelResponse:
+    workload = intake.find(state, request.workload)
+    if not workload.status.state.finished:
+        lifecycle.stop(state, workload, StopCause.CANCELLED, "It was cancelled.")
+    return CancelResponse(workload.spec.uid)

@@ -1,0 +1,26 @@
+"""Admission's Prometheus metrics."""
+
+from prometheus_client import Counter, Gauge, Histogram
+
+from moorage.model.ledger import Record
+from moorage_admission.core.state import State
+
+STEP_SECONDS = Histogram("moorage_admission_step_seconds", "Time that the core took over one batch of events.")
+COMMIT_SECONDS = Histogram("moorage_admission_commit_seconds", "Time that one commit to the ledger took.")
+_EVENTS = Counter("moorage_admission_events", "Committed history entries, such as admissions.", ["event"])
+_WAITING = Gauge("moorage_admission_waiting_workloads", "Workloads that are in line for quota or nodes.")
+_ADMITTED = Gauge("moorage_admission_admitted_workloads", "Workloads that hold nodes.")
+_NODES = Gauge("moorage_admission_nodes", "Nodes in the fleet.")
+_FREE_GPUS = Gauge("moorage_admission_free_gpus", "Free GPUs on nodes that take pods.")
+
+
+def follow(state: State) -> None:
+    _WAITING.set_function(lambda: len(state.backlog))
+    _ADMITTED.set_function(lambda: len(state.fleet.allocations))
+    _NODES.set_function(lambda: len(state.fleet.nodes))
+    _FREE_GPUS.set_function(lambda: state.fleet.free_gpus)
+
+
+def count(record: Record) -> None:
+    for entry in record.history:
+        _EVENTS.labels(entry.event).inc()

@@ -1,0 +1,62 @@
+"""Keeps one Propose stream to placement open, and turns what happens on it into events."""
+
+import asyncio
+import logging
+from collections.abc import AsyncIterator, Callable
+
+import grpc
+
+from moorage.model.placement import ProposeRequest, ProposeResponse
+from moorage.statuses import error_of
+from moorage.v1 import placement_pb2, placement_pb2_grpc
+from moorage.wire import decode, encode
+from moorage_admission.core.scheduler import Event, Link
+
+log = logging.getLogger(__name__)
+
+_RECONNECT_S = 0.2
+# Far above any solver limit. It catches a service that is frozen with its connection alive.
+_ANSWER_TIMEOUT_S = 120
+
+
+class PlacementLink:
+    def __init__(self, channel: grpc.aio.Channel, post: Callable[[Event], None]) -> None:
+        self._channel = channel
+        self._post = post
+        self._outbox: asyncio.Queue[ProposeRequest] = asyncio.Queue()
+        self._deadline: asyncio.Timeout | None = None
+
+    def send(self, proposal: ProposeRequest) -> None:
+        self._outbox.put_nowait(proposal)
+        if proposal.requests and self._deadline and not self._deadline.expired():
+            self._deadline.reschedule(asyncio.get_running_loop().time() + _ANSWER_TIMEOUT_S)
+
+    async def run(self) -> None:
+        while True:
+            await self._channel.channel_ready()
+            try:
+                await self._converse()
+            except grpc.RpcError as failure:
+                log.warning("the stream to placement broke: %s", error_of(failure))
+            except TimeoutError:
+                log.warning("placement did not answer within %d s", _ANSWER_TIMEOUT_S)
+            self._post(Link.PLACEMENT_DOWN)
+            await asyncio.sleep(_RECONNECT_S)
+
+    async def _converse(self) -> None:
+        outbox = self._outbox = asyncio.Queue()
+
+        async def messages() -> AsyncIterator[placement_pb2.ProposeRequest]:
+            while True:
+                yield encode(await outbox.get(), placement_pb2.ProposeRequest)
+
+        call = placement_pb2_grpc.PlacementStub(self._channel).Propose(messages())
+        try:
+            async with asyncio.timeout(None) as self._deadline:
+                self._post(Link.PLACEMENT_UP)
+                async for response in call:
+                    self._deadline.reschedule(None)
+                    self._post(decode(response, ProposeResponse))
+        finally:
+            self._deadline = None
+            call.cancel()

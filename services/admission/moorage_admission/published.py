@@ -1,0 +1,37 @@
+"""The workloads as the ledger has them. Readers and watchers see only these."""
+
+import asyncio
+from collections.abc import Iterable, Iterator
+
+from sortedcontainers import SortedDict
+
+from moorage.model.workload import Workload
+
+
+class Published:
+    def __init__(self, workloads: Iterable[Workload]) -> None:
+        self.by_uid: SortedDict[str, Workload] = SortedDict()
+        self._by_revision: SortedDict[int, Workload] = SortedDict()
+        self.revision = 0
+        self._changed = asyncio.Event()
+        self.update(workloads, ())
+
+    def update(self, workloads: Iterable[Workload], removed: Iterable[str]) -> None:
+        for uid in removed:
+            if gone := self.by_uid.pop(uid, None):
+                del self._by_revision[gone.status.revision]
+        for workload in workloads:
+            if before := self.by_uid.get(workload.spec.uid):
+                del self._by_revision[before.status.revision]
+            self.by_uid[workload.spec.uid] = self._by_revision[workload.status.revision] = workload
+            self.revision = max(self.revision, workload.status.revision)
+        self._changed.set()
+        self._changed = asyncio.Event()
+
+    def after(self, revision: int) -> Iterator[Workload]:
+        """In order of revision. A watcher keeps only a number, so a slow one costs no memory."""
+        return (self._by_revision[each] for each in self._by_revision.irange(minimum=revision + 1))
+
+    async def wait_past(self, revision: int) -> None:
+        while self.revision <= revision:
+            await self._changed.wait()

@@ -1,0 +1,125 @@
+"""Answers the calls that list and watch, in pages that fit gRPC's default message size."""
+
+import asyncio
+from collections.abc import AsyncIterator, Callable, Iterable
+from contextlib import suppress
+from typing import TypeVar
+
+from google.protobuf.message import Message
+
+from moorage import paging
+from moorage.model.admission import WorkloadRef
+from moorage.model.errors import MoorageError, Reason
+from moorage.model.validation import require
+from moorage.model.workload import Workload
+from moorage.v1 import admission_pb2 as pb
+from moorage.v1 import workload_pb2
+from moorage.wire import encode
+from moorage_admission.core import views
+from moorage_admission.core.intake import find
+from moorage_admission.core.state import MAX_INLINE_RANKS
+from moorage_admission.engine import Engine
+
+HEARTBEAT_S = 10
+
+T = TypeVar("T")
+M = TypeVar("M", bound=Message)
+
+
+def _page(items: Iterable[T], size: int, message_for: Callable[[T], M]) -> tuple[list[M], T | None]:
+    """The first items as messages, and the last of them if more remain."""
+    messages: list[M] = []
+    weight, last = 0, None
+    for item in items:
+        if len(messages) == size or weight > paging.MAX_PAGE_BYTES:
+            return messages, last
+        messages.append(message_for(item))
+        weight += messages[-1].ByteSize()
+        last = item
+    return messages, None
+
+
+def _start(token: str) -> str:
+    return paging.position_in(token, str) if token else ""
+
+
+def _named_page(names: Iterable[str], size: int, token: str, message_for: Callable[[str], M]) -> tuple[list[M], str]:
+    start = _start(token)
+    messages, last = _page(sorted(name for name in names if name > start), paging.page_size(size), message_for)
+    return messages, paging.token_for(last) if last else ""
+
+
+class Reads:
+    def __init__(self, engine: Engine) -> None:
+        self._scheduler = engine.scheduler
+        self._state = engine.scheduler.state
+        self._published = engine.published
+
+    def _message(self, workload: Workload) -> workload_pb2.Workload:
+        return encode(views.workload_view(self._scheduler, workload), workload_pb2.Workload)
+
+    def _committed(self, ref: WorkloadRef) -> Workload:
+        workload = self._published.by_uid.get(find(self._state, ref).spec.uid)
+        if workload is None:
+            raise MoorageError(Reason.NOT_FOUND, "the workload is not stored yet.")
+        return workload
+
+    def workload(self, ref: WorkloadRef) -> pb.GetWorkloadResponse:
+        return pb.GetWorkloadResponse(workload=self._message(self._committed(ref)))
+
+    def workloads(self, request: pb.ListWorkloadsRequest) -> pb.ListWorkloadsResponse:
+        by_uid, namespace, queue = self._published.by_uid, request.namespace, request.queue
+        states = set(map(int, request.states))
+        candidates = (by_uid[uid] for uid in by_uid.irange(_start(request.page_token), inclusive=(False, True)))
+        matches = (
+            each
+            for each in candidates
+            if namespace in ("", each.spec.namespace)
+            and queue in ("", each.spec.queue, each.status.queue)
+            and (not states or each.status.state in states)
+        )
+        messages, last = _page(matches, paging.page_size(request.page_size), self._message)
+        token = paging.token_for(last.spec.uid) if last else ""
+        return pb.ListWorkloadsResponse(workloads=messages, next_page_token=token, revision=self._published.revision)
+
+    def ranks(self, request: pb.ListRanksRequest) -> pb.ListRanksResponse:
+        status = self._committed(WorkloadRef(request.uid)).status
+        if request.attempt != status.attempt or not status.assignments:
+            raise MoorageError(Reason.STALE_ATTEMPT, "is not an attempt that has nodes.", field="attempt")
+        require(0 <= request.pod_set < len(status.assignments), "pod_set", "is not the index of a pod set.")
+        nodes = status.assignments[request.pod_set].nodes
+        first = max(0, paging.position_in(request.page_token, int)) if request.page_token else 0
+        end = first + MAX_INLINE_RANKS
+        token = paging.token_for(end) if end < len(nodes) else ""
+        return pb.ListRanksResponse(nodes=nodes[first:end], next_page_token=token)
+
+    def nodes(self, request: pb.ListNodesRequest) -> pb.ListNodesResponse:
+        nodes, token = _named_page(
+            self._state.fleet.nodes,
+            request.page_size,
+            request.page_token,
+            lambda name: encode(views.node_view(self._state, name), pb.NodeStatus),
+        )
+        return pb.ListNodesResponse(nodes=nodes, next_page_token=token)
+
+    def queues(self, request: pb.ListQueuesRequest) -> pb.ListQueuesResponse:
+        queues, token = _named_page(
+            self._state.tree,
+            request.page_size,
+            request.page_token,
+            lambda name: encode(views.queue_view(self._state, name), pb.QueueStatus),
+        )
+        return pb.ListQueuesResponse(queues=queues, next_page_token=token)
+
+    async def watch(self, request: pb.WatchRequest) -> AsyncIterator[pb.WatchResponse]:
+        published, revision, source = self._published, request.revision, request.source
+        if not 0 <= revision <= published.revision:
+            raise MoorageError(Reason.REVISION_EXPIRED, "is not known here. Start again from 0.", field="revision")
+        while True:
+            changes = (each for each in published.after(revision) if source in ("", each.spec.source))
+            messages, last = _page(changes, paging.DEFAULT_PAGE_SIZE, self._message)
+            revision = last.status.revision if last else published.revision
+            yield pb.WatchResponse(workloads=messages, revision=revision, caught_up=last is None)
+            with suppress(TimeoutError):
+                async with asyncio.timeout(HEARTBEAT_S):
+                    await published.wait_past(revision)
