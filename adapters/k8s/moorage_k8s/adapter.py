@@ -1,0 +1,77 @@
+"""The Kubernetes adapter: mirrors a cluster to admission, and carries admission's decisions out."""
+
+import asyncio
+import logging
+from pathlib import Path
+from typing import cast
+
+import grpc
+
+from moorage.model.errors import MoorageError, Reason
+from moorage.serving import channel
+from moorage.statuses import error_of
+from moorage.v1 import admission_pb2_grpc
+from moorage_k8s.api import ApiError, connect
+from moorage_k8s.cluster import Cluster
+from moorage_k8s.events import Events
+from moorage_k8s.session import Session
+from moorage_k8s.watches import Freshness, Watcher
+from moorage_k8s.writes import Writer
+
+log = logging.getLogger(__name__)
+
+_RETRY_S = 0.5
+# Long enough for an adapter that is being replaced to be shut down before it takes the stream back.
+_SUPERSEDED_S = 30
+
+
+class Adapter:
+    def __init__(self, kubeconfig: Path | None, admission: str) -> None:
+        """With no kubeconfig, it uses the service account of the pod that it runs in."""
+        self._kubeconfig = kubeconfig
+        self._admission = admission
+
+    async def run(self) -> None:
+        """Works until cancelled, through any outage of the API server or of admission."""
+        async with connect(self._kubeconfig) as api, channel(self._admission) as link:
+            stub = cast("admission_pb2_grpc.AdmissionAsyncStub", admission_pb2_grpc.AdmissionStub(link))
+            events, freshness = Events(api), Freshness()
+            cluster = Cluster(events)
+            writer = Writer(api, cluster)
+            async with asyncio.TaskGroup() as group:
+                group.create_task(events.run())
+                for resource, store in cluster.stores().items():
+                    group.create_task(Watcher(api, resource, store, freshness).run())
+                last_cause = ""
+                while True:
+                    await freshness.fresh.wait()
+                    cause = await _until_it_ends(Session(cluster, writer, stub), freshness)
+                    if str(cause) != last_cause:
+                        log.warning("Out of step with admission at %s: %s", self._admission, cause)
+                    last_cause = str(cause)
+                    await asyncio.sleep(_SUPERSEDED_S if cause.reason == Reason.SUPERSEDED else _RETRY_S)
+
+
+async def _until_it_ends(session: Session, freshness: Freshness) -> MoorageError:
+    """Runs a session for as long as the view of the cluster is current, and returns why it ended."""
+    cause = MoorageError(Reason.UNAVAILABLE, "the view of the cluster is out of date.")
+    try:
+        async with asyncio.TaskGroup() as group:
+            work = group.create_task(session.run())
+            await freshness.stale.wait()
+            work.cancel()
+    # A write to a call that has already ended raises InvalidStateError.
+    except* (grpc.RpcError, MoorageError, ApiError, TimeoutError, asyncio.InvalidStateError) as failures:
+        cause = _first_cause(failures)
+    return cause
+
+
+def _first_cause(failure: BaseException) -> MoorageError:
+    match failure:
+        case BaseExceptionGroup():
+            return _first_cause(failure.exceptions[0])
+        case grpc.RpcError():
+            return error_of(failure)
+        case MoorageError():
+            return failure
+    return MoorageError(Reason.UNAVAILABLE, str(failure) or "admission did not answer in time.")

@@ -1,0 +1,218 @@
+"""From a workload, its owner and its pods as they are now, to the next write and the news for admission."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from moorage.model.admission import Observation, ObservationKind
+from moorage.model.fleet import Node
+from moorage.model.matching import untolerated
+from moorage.model.value import Value
+from moorage.model.workload import Workload, WorkloadState, WorkloadStatus
+from moorage_k8s.core.actions import Action, Bind, Binding, Resume, Suspend
+from moorage_k8s.core.objects import Owner, Phase, Pod, Seat, Slot
+from moorage_k8s.core.seating import Seating, seat_pods
+
+GATHER_LIMIT_MS = 300_000
+
+
+@dataclass(frozen=True, slots=True)
+class Situation:
+    workload: Workload | None
+    owner: Owner | None
+    pods: Sequence[Pod]
+    nodes: Mapping[str, Node]
+    now_ms: int
+    # Ranks already reported as finished, which the workload may not show yet.
+    released: frozenset[Slot] = frozenset()
+    # Admission has been out of touch, so what is seen now may have happened a while ago.
+    catching_up: bool = False
+    # When one of its pods was last seen to leave a node, if the adapter was there to see it.
+    vacated_at_ms: int = 0
+
+    @property
+    def status(self) -> WorkloadStatus:
+        return self.workload.status if self.workload else WorkloadStatus()
+
+    def occupants(self) -> list[Pod]:
+        # No kubelet is left to say that a pod on a deleted node has exited.
+        return [pod for pod in self.pods if pod.occupies and pod.node in self.nodes]
+
+
+class Step(Value, frozen=True):
+    action: Action | None = None
+    observations: tuple[Observation, ...] = ()
+
+
+def next_step(now: Situation) -> Step:
+    owner, workload = now.owner, now.workload
+    if owner is None or owner.deleted or owner.outcome:
+        return _end(now)
+    if workload and workload.status.state in (WorkloadState.ADMITTED, WorkloadState.RUNNING):
+        return _start(now, workload, owner)
+    return _stop(now, owner)
+
+
+def _end(now: Situation) -> Step:
+    if now.workload is None or now.status.state.finished or now.occupants():
+        return Step()
+    kind, message = ObservationKind.DELETED, ""
+    if outcome := now.owner and now.owner.outcome:
+        kind = ObservationKind.SUCCEEDED if outcome.succeeded else ObservationKind.FAILED
+        message = outcome.message
+    at_ms, estimated = _time_of_exit(now)
+    ended = Observation(now.workload.spec.uid, 0, kind, at_ms, estimated, message)
+    return Step(observations=(ended,))
+
+
+def _time_of_exit(now: Situation) -> tuple[int, bool]:
+    """When the last pod left, and whether that is a guess. 0 stands for the present."""
+    if not now.catching_up:
+        return 0, False
+    outcome = now.owner and now.owner.outcome
+    exits = [pod.exited_at_ms for pod in now.pods if pod.seated_in(now.status.attempt)]
+    if outcome and outcome.succeeded and exits and all(exits):
+        at_ms, estimated = max(exits), False
+    else:
+        # A deleted pod leaves no trace, and may have outlived those that remain.
+        traces = (*exits, now.vacated_at_ms, outcome.at_ms if outcome else 0)
+        at_ms, estimated = max(traces) if outcome or now.vacated_at_ms else 0, True
+    # Kubernetes rounds its times down to the second.
+    return at_ms and max(at_ms, now.status.admitted_at_ms, now.status.started_at_ms), estimated
+
+
+def _suspend(now: Situation, owner: Owner) -> Step:
+    victims = [pod for pod in now.occupants() if owner.judges_exits and not pod.preempted]
+    return Step(Suspend(tuple(victims), for_good=now.status.state is WorkloadState.CANCELLED))
+
+
+def _stop(now: Situation, owner: Owner) -> Step:
+    status = now.status
+    if not owner.suspended or (status.state is WorkloadState.CANCELLED and not owner.cancelled):
+        return _suspend(now, owner)
+    unbound = any(not (pod.node or pod.exited) for pod in now.pods)
+    if status.state is not WorkloadState.STOPPING or not owner.at_rest or unbound or now.occupants():
+        return Step()
+    stopped = Observation(owner.subject.uid, status.attempt, ObservationKind.STOPPED, *_time_of_exit(now))
+    return Step(observations=(stopped,))
+
+
+def _broken(workload: Workload, why: str) -> Step:
+    broken = Observation(workload.spec.uid, workload.status.attempt, ObservationKind.BROKEN, message=why)
+    return Step(observations=(broken,))
+
+
+def _start(now: Situation, workload: Workload, owner: Owner) -> Step:
+    status = workload.status
+    if owner.paused:
+        return Step()
+    begun = status.state is WorkloadState.RUNNING or any(pod.seated_in(status.attempt) for pod in now.pods)
+    stranger = next((pod for pod in now.occupants() if not pod.seated_in(status.attempt)), None)
+    if owner.attempt == status.attempt:
+        if stranger:
+            return _broken(workload, f"pod {stranger.name} runs on {stranger.node} outside this attempt.")
+        return _run(now, workload, owner, begun)
+    if begun:
+        return _broken(workload, "it was suspended while it ran.")
+    if stranger and not owner.suspended:
+        return _suspend(now, owner)
+    if _overdue(now):
+        return _broken(workload, f"it could not be resumed within {GATHER_LIMIT_MS // 1000} s.")
+    return Step() if stranger else Step(Resume(status.attempt))
+
+
+def _overdue(now: Situation) -> bool:
+    return now.now_ms - now.status.admitted_at_ms > GATHER_LIMIT_MS
+
+
+def _run(now: Situation, workload: Workload, owner: Owner, begun: bool) -> Step:
+    sizes = [len(assignment.nodes) for assignment in workload.status.assignments]
+    if sizes != [pod_set.count for pod_set in workload.spec.pod_sets]:
+        return Step()
+    seatings = [_seating(now, workload, owner, index) for index in range(len(sizes))]
+    bindings = [each for index, seats in enumerate(seatings) for each in _bindings(workload, index, seats)]
+    if why := _lost_node(now, workload, seatings) or _obstacle(now, bindings):
+        return _broken(workload, why)
+    missing = sum(seating.empty for seating in seatings)
+    if missing and workload.status.state is WorkloadState.ADMITTED and _overdue(now):
+        return _broken(workload, f"{missing} of its pods did not appear within {GATHER_LIMIT_MS // 1000} s.")
+    # A pod that outgrew its template has its workload admitted again, at the real size.
+    fits = not any(_outgrew(workload, binding.pod) for binding in bindings)
+    action = Bind(tuple(bindings)) if bindings and fits and (begun or not missing) else None
+    return Step(action, (*_started(now, workload, seatings), *_ranks_finished(workload, seatings)))
+
+
+def _open_ranks(now: Situation, workload: Workload, index: int) -> dict[int, str]:
+    nodes = enumerate(workload.status.assignments[index].nodes)
+    return {rank: node for rank, node in nodes if node and (index, rank) not in now.released}
+
+
+def _seating(now: Situation, workload: Workload, owner: Owner, index: int) -> Seating:
+    attempt = workload.status.attempt
+    pods = [pod for pod in now.pods if pod.member.pod_set == index and (not pod.node or pod.seated_in(attempt))]
+    count = workload.spec.pod_sets[index].count
+    return seat_pods(owner.demands[index], _open_ranks(now, workload, index), count, pods)
+
+
+def _bindings(workload: Workload, index: int, seating: Seating) -> list[Binding]:
+    given = workload.status.assignments[index]
+    return [
+        Binding(
+            pod,
+            given.nodes[rank],
+            Seat(workload.status.attempt, rank),
+            tuple(each for each in given.tolerations if each not in pod.tolerations),
+        )
+        for pod, rank in seating.arrivals
+    ]
+
+
+def _lost_node(now: Situation, workload: Workload, seatings: list[Seating]) -> str:
+    for index, seating in enumerate(seatings):
+        for rank, node in _open_ranks(now, workload, index).items():
+            if node not in now.nodes and rank not in seating.finished:
+                return f"node {node}, which had rank {rank}, is gone."
+    return ""
+
+
+def _obstacle(now: Situation, bindings: list[Binding]) -> str:
+    """What has closed a node to new pods since the workload was placed on it."""
+    for binding in bindings:
+        node, pod = now.nodes[binding.node], binding.pod
+        if node.cordoned or node.not_ready:
+            return f"node {node.name} is {'cordoned' if node.cordoned else 'not ready'}."
+        if taint := untolerated(node.taints, pod.tolerations + binding.missing_tolerations):
+            return f"node {node.name} has the taint {taint.key}, which pod {pod.name} does not tolerate."
+    return ""
+
+
+def _outgrew(workload: Workload, pod: Pod) -> bool:
+    admitted = workload.spec.pod_sets[pod.member.pod_set]
+    bigger = any(amount > admitted.requests.get(resource, 0) for resource, amount in pod.requests.items())
+    return bigger or any(port not in admitted.host_ports for port in pod.host_ports)
+
+
+def _started(now: Situation, workload: Workload, seatings: list[Seating]) -> list[Observation]:
+    status = workload.status
+    if status.state is not WorkloadState.ADMITTED:
+        return []
+    seated = [pod for pod in now.pods if pod.seated_in(status.attempt)]
+    up = [pod for pod in seated if pod.phase in (Phase.RUNNING, Phase.SUCCEEDED)]
+    ranks = {(pod.member.pod_set, pod.seat.rank) for pod in up if pod.seat}
+    ranks |= now.released | {(index, rank) for index, each in enumerate(seatings) for rank in each.finished}
+    needed = {(index, rank) for index in range(len(seatings)) for rank in _open_ranks(now, workload, index)}
+    if not up or not needed <= ranks:
+        return []
+    at_ms = max(status.admitted_at_ms, *(pod.started_at_ms for pod in up)) if now.catching_up else 0
+    return [Observation(workload.spec.uid, status.attempt, ObservationKind.STARTED, at_ms)]
+
+
+def _ranks_finished(workload: Workload, seatings: list[Seating]) -> list[Observation]:
+    # With no rank left, the owner's outcome is about to say the same and more.
+    if not any(seating.needed for seating in seatings):
+        return []
+    uid, attempt = workload.spec.uid, workload.status.attempt
+    return [
+        Observation(uid, attempt, ObservationKind.RANKS_FINISHED, pod_set=index, ranks=seating.finished)
+        for index, seating in enumerate(seatings)
+        if seating.finished
+    ]

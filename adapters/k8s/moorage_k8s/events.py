@@ -1,0 +1,86 @@
+"""Writes Kubernetes events, at a rate that leaves the API server to the binds."""
+
+import asyncio
+import logging
+import time
+from datetime import UTC, datetime
+from uuid import uuid4
+
+from moorage_k8s import metrics
+from moorage_k8s.api import Api, ApiError, Resource
+from moorage_k8s.core.notices import Notice
+from moorage_k8s.core.objects import Subject
+
+log = logging.getLogger(__name__)
+
+_EVENTS = Resource("", ("v1",), "events", "Event")
+_PER_SECOND = 20
+_BACKLOG = 10_000
+_MAX_MESSAGE = 1_000
+# A wait that is over in a moment is not worth a write.
+_SETTLE_S = 1
+_REPEAT_S = 30
+
+
+class Events:
+    """Holds the latest unwritten notice for each object and topic. Warnings go first."""
+
+    def __init__(self, api: Api) -> None:
+        self._api = api
+        self._unwritten: dict[tuple[Subject, str], tuple[Notice, float]] = {}
+        self._written: dict[Subject, dict[str, tuple[Notice, float]]] = {}
+
+    def post(self, subject: Subject, topic: str, notice: Notice | None) -> None:
+        """Says how things stand on a topic. None withdraws what has not been written yet."""
+        key = subject, topic
+        last, written_at = self._written.get(subject, {}).get(topic, (None, 0.0))
+        if notice is None or notice == last:
+            self._unwritten.pop(key, None)
+        elif key in self._unwritten and self._unwritten[key][0].reason == notice.reason:
+            self._unwritten[key] = notice, self._unwritten[key][1]
+        elif len(self._unwritten) < _BACKLOG:
+            repeat_at = written_at + _REPEAT_S if last and last.reason == notice.reason else 0
+            self._unwritten[key] = notice, max(time.monotonic() + _SETTLE_S, repeat_at)
+        else:
+            metrics.EVENTS_DROPPED.inc()
+
+    def forget(self, subject: Subject) -> None:
+        self._written.pop(subject, None)
+
+    async def run(self) -> None:
+        while True:
+            await asyncio.sleep(0.5)
+            now = time.monotonic()
+            due = [key for key, (_, at) in self._unwritten.items() if at <= now]
+            due.sort(key=lambda key: not self._unwritten[key][0].warning)
+            batch = [(*key, self._unwritten.pop(key)[0]) for key in due[: _PER_SECOND // 2]]
+            await asyncio.gather(*(self._write(*each) for each in batch))
+
+    async def _write(self, subject: Subject, topic: str, notice: Notice) -> None:
+        self._written.setdefault(subject, {})[topic] = notice, time.monotonic()
+        stamp = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+        event = {
+            "metadata": {"name": f"moorage.{uuid4().hex}"},
+            "involvedObject": {
+                "apiVersion": subject.api_version,
+                "kind": subject.kind,
+                "namespace": subject.namespace,
+                "name": subject.name,
+                "uid": subject.uid,
+            },
+            "type": "Warning" if notice.warning else "Normal",
+            "reason": notice.reason,
+            "message": notice.message[:_MAX_MESSAGE],
+            "source": {"component": "moorage"},
+            "firstTimestamp": stamp,
+            "lastTimestamp": stamp,
+            "count": 1,
+        }
+        try:
+            await self._api.post(_EVENTS.path(subject.namespace or "default"), event)
+        except ApiError as error:
+            metrics.EVENTS_DROPPED.inc()
+            log.info("An event on %s %s was not written: %s", subject.kind, subject.name, error)
+            if error.passing:
+                self._written.get(subject, {}).pop(topic, None)
+                self._unwritten.setdefault((subject, topic), (notice, time.monotonic() + _SETTLE_S))

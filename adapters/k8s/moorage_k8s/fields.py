@@ -1,0 +1,37 @@
+"""Reads the fields that Kubernetes objects of every kind share."""
+
+from datetime import datetime
+from typing import Any
+
+from moorage_k8s.core.objects import Subject
+
+Json = dict[str, Any]
+
+_MAX_DIGITS = 9
+
+
+def subject_of(item: Json) -> Subject:
+    meta = item["metadata"]
+    return Subject(item["apiVersion"], item["kind"], meta.get("namespace", ""), meta["name"], meta["uid"])
+
+
+def annotations_of(item: Json) -> dict[str, str]:
+    return item["metadata"].get("annotations") or {}
+
+
+def controller_of(item: Json) -> Json:
+    return next((ref for ref in item["metadata"].get("ownerReferences", ()) if ref.get("controller")), {})
+
+
+def conditions_of(item: Json) -> dict[str, Json]:
+    """The conditions that are true, by type."""
+    conditions = item.get("status", {}).get("conditions") or ()
+    return {each["type"]: each for each in conditions if each.get("status") == "True"}
+
+
+def time_ms(stamp: str | None) -> int:
+    return int(datetime.fromisoformat(stamp).timestamp() * 1000) if stamp else 0
+
+
+def number(text: str | None) -> int | None:
+    return int(text) if text and text.isdecimal() and len(text) <= _MAX_DIGITS else None

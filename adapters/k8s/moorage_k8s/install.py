@@ -1,0 +1,134 @@
+"""Puts into a cluster what Moorage needs there, and takes it out again."""
+
+import asyncio
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager
+from http import HTTPStatus
+from pathlib import Path
+
+from moorage.model.errors import MoorageError, Reason
+from moorage_k8s import kueue, marks, policies
+from moorage_k8s.api import APPLY_PATCH, Api, ApiError, Resource, connect
+from moorage_k8s.fields import Json, conditions_of
+from moorage_k8s.probes import policies_in_force
+
+_DEFINITIONS = Resource("apiextensions.k8s.io", ("v1",), "customresourcedefinitions")
+_POLICY_VERSIONS = ("v1", "v1beta1", "v1alpha1")
+_PLURALS = {
+    "MutatingAdmissionPolicy": "mutatingadmissionpolicies",
+    "MutatingAdmissionPolicyBinding": "mutatingadmissionpolicybindings",
+}
+_TAKE_EFFECT_S = 60
+_NO_POLICIES = (
+    "This cluster does not serve MutatingAdmissionPolicy, so no policy was installed. On each queued Job, set "
+    f"spec.suspend: true and spec.template.spec.schedulerName: {marks.SCHEDULER} yourself."
+)
+
+
+async def install(kubeconfig: Path | None, dry_run: bool = False) -> list[str]:
+    """Returns lines to print, once all of it is in force."""
+    async with _cluster(kubeconfig) as api:
+        lines = [await _define(api, resource, dry_run) for resource in kueue.RESOURCES]
+        version = await _policy_version(api)
+        if version:
+            lines += [await _apply(api, item, dry_run) for item in policies.policies(version)]
+        else:
+            lines.append(_NO_POLICIES)
+        if not dry_run:
+            await _wait(lambda: _established(api), "the CustomResourceDefinitions are not served")
+        if version and not dry_run:
+            await _wait(lambda: _policies_are(api, in_force=True), "the admission policies are not in force")
+        return lines
+
+
+async def uninstall(kubeconfig: Path | None, dry_run: bool = False) -> list[str]:
+    """Removes the policies. Deleting a definition would delete users' queues, so the definitions stay."""
+    async with _cluster(kubeconfig) as api:
+        lines = []
+        if version := await _policy_version(api):
+            lines = [await _delete(api, item, dry_run) for item in reversed(policies.policies(version))]
+        if version and not dry_run:
+            await _wait(lambda: _policies_are(api, in_force=False), "the admission policies are still in force")
+        return [*lines, "Queue objects, their definitions and running pods stay. Waiting Jobs stay suspended."]
+
+
+@asynccontextmanager
+async def _cluster(kubeconfig: Path | None) -> AsyncIterator[Api]:
+    async with connect(kubeconfig) as api:
+        try:
+            yield api
+        except ApiError as error:
+            message = f"{error}. Check that the cluster is up and that you administer it, then run this again."
+            raise MoorageError(Reason.UNAVAILABLE, message, subject=api.host) from None
+
+
+async def _find(api: Api, path: str) -> Json | None:
+    try:
+        return await api.get(path)
+    except ApiError as error:
+        if error.status != HTTPStatus.NOT_FOUND:
+            raise
+        return None
+
+
+def _line(item: Json, what: str, dry_run: bool) -> str:
+    return f"{item['kind']} {item['metadata']['name']}: {what}{' (dry run)' if dry_run else ''}"
+
+
+def _query(dry_run: bool) -> dict[str, str]:
+    return {"dryRun": "All"} if dry_run else {}
+
+
+async def _define(api: Api, resource: Resource, dry_run: bool) -> str:
+    definition = kueue.definition(resource)
+    path = _DEFINITIONS.path(name=definition["metadata"]["name"])
+    if await _find(api, path):
+        return _line(definition, "already there", dry_run)
+    await api.patch(path, definition, APPLY_PATCH, **_query(dry_run))
+    return _line(definition, "created", dry_run)
+
+
+async def _policy_version(api: Api) -> str | None:
+    for version in _POLICY_VERSIONS:
+        served = await _find(api, f"/apis/{policies.GROUP}/{version}") or {}
+        if any(each["kind"] in _PLURALS for each in served.get("resources", ())):
+            return version
+    return None
+
+
+def _policy_path(item: Json) -> str:
+    return f"/apis/{item['apiVersion']}/{_PLURALS[item['kind']]}/{item['metadata']['name']}"
+
+
+async def _apply(api: Api, item: Json, dry_run: bool) -> str:
+    before = await _find(api, _policy_path(item))
+    after = await api.patch(_policy_path(item), item, APPLY_PATCH, force="true", **_query(dry_run))
+    what = "created" if before is None else "unchanged" if before["spec"] == after["spec"] else "updated"
+    return _line(item, what, dry_run)
+
+
+async def _delete(api: Api, item: Json, dry_run: bool) -> str:
+    if await _find(api, _policy_path(item)) is None:
+        return _line(item, "not there", dry_run)
+    await api.call("DELETE", _policy_path(item), query=_query(dry_run))
+    return _line(item, "deleted", dry_run)
+
+
+async def _established(api: Api) -> bool:
+    names = [kueue.definition(resource)["metadata"]["name"] for resource in kueue.RESOURCES]
+    definitions = await asyncio.gather(*(api.get(_DEFINITIONS.path(name=name)) for name in names))
+    return all("Established" in conditions_of(each) for each in definitions)
+
+
+async def _policies_are(api: Api, *, in_force: bool) -> bool:
+    return all(each == in_force for each in await policies_in_force(api))
+
+
+async def _wait(done: Callable[[], Awaitable[bool]], otherwise: str) -> None:
+    deadline = time.monotonic() + _TAKE_EFFECT_S
+    while not await done():
+        if time.monotonic() > deadline:
+            message = f"{otherwise} after {_TAKE_EFFECT_S} s. Look in the API server's log for the cause."
+            raise MoorageError(Reason.UNAVAILABLE, message)
+        await asyncio.sleep(0.2)

@@ -1,0 +1,6 @@
+"""The kinds of workload that the adapter runs, one module each."""
+
+from moorage_k8s.kinds.job import JobKind
+from moorage_k8s.kinds.kind import Kind
+
+KINDS: dict[str, Kind] = {kind.resource.kind: kind for kind in (JobKind(),)}

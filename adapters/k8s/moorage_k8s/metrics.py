@@ -1,0 +1,10 @@
+"""The adapter's Prometheus metrics."""
+
+from prometheus_client import Counter, Gauge
+
+REQUESTS = Counter("moorage_k8s_requests", "Calls to the API server, watches aside.", ["method", "code"])
+LISTS = Counter("moorage_k8s_lists", "Times that a resource was listed whole.", ["resource"])
+BINDS = Counter("moorage_k8s_binds", "Pods bound to nodes.")
+SYNCED = Gauge("moorage_k8s_synced", "1 while admission has a complete and current view of the cluster.")
+SYNC_MESSAGES = Counter("moorage_k8s_sync_messages", "Messages sent to admission.")
+EVENTS_DROPPED = Counter("moorage_k8s_events_dropped", "Kubernetes events that could not be written.")

@@ -1,0 +1,57 @@
+"""Manifests for the adapter's tests, with defaults filled in."""
+
+import json
+
+GPU = "nvidia.com/gpu"
+QUEUE_NAME = "kueue.x-k8s.io/queue-name"
+
+
+def job(name="train", pods=2, gpus=8, *, queue="team", run_s=None, stop_s=0, exit_code=0, **spec):
+    script = {"run-seconds": run_s or 3600, "stop-seconds": stop_s, "exit-code": exit_code}
+    container = {"name": "main", "image": "trainer", "resources": {"limits": {GPU: str(gpus)}}}
+    template = {
+        "metadata": {"annotations": {f"sandbox.moorage.dev/{key}": str(value) for key, value in script.items()}},
+        "spec": {"restartPolicy": "Never", "containers": [container]},
+    }
+    defaults = {"parallelism": pods, "completions": pods, "completionMode": "Indexed", "backoffLimit": 0}
+    return {
+        "apiVersion": "batch/v1",
+        "kind": "Job",
+        "metadata": {"name": name, "namespace": "default", "labels": {QUEUE_NAME: queue} if queue else {}},
+        "spec": defaults | {"template": template} | spec,
+    }
+
+
+def kueue(kind, name, spec, version="v1beta1"):
+    return {"apiVersion": f"kueue.x-k8s.io/{version}", "kind": kind, "metadata": {"name": name}, "spec": spec}
+
+
+def cluster_queue(name="gpus", quota=1000):
+    flavors = [{"name": "gpu", "resources": [{"name": GPU, "nominalQuota": quota}]}]
+    groups = [{"coveredResources": [GPU], "flavors": flavors}]
+    return kueue("ClusterQueue", name, {"namespaceSelector": {}, "resourceGroups": groups})
+
+
+def queues():
+    flavor = {
+        "nodeLabels": {"cloud.google.com/gke-nodepool": "gpu-pool"},
+        "tolerations": [{"key": GPU, "operator": "Exists", "effect": "NoSchedule"}],
+    }
+    return [
+        kueue("ResourceFlavor", "gpu", flavor),
+        cluster_queue(),
+        kueue("LocalQueue", "team", {"clusterQueue": "gpus"}),
+    ]
+
+
+def apply(cluster, *items, flags=()):
+    listed = {"apiVersion": "v1", "kind": "List", "items": items}
+    return cluster.kubectl("apply", "-f", "-", *flags, stdin=json.dumps(listed))
+
+
+def get(cluster, *what):
+    return json.loads(cluster.kubectl("get", *what, "-o", "json"))
+
+
+def patch(cluster, kind, name, change, *flags):
+    cluster.kubectl("patch", kind, name, "--type=merge", "-p", json.dumps(change), *flags)

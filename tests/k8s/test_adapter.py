@@ -1,0 +1,193 @@
+"""The adapter between real services and a real API server and Job controller, on three nodes of 8 GPUs."""
+
+import asyncio
+import time
+
+import pytest
+
+from moorage.model.workload import StopCause, WaitCause
+from moorage.model.workload import WorkloadState as State
+from moorage.v1 import admission_pb2
+from moorage_k8s.install import install
+from moorage_sandbox.nodes import gke_nodes
+from tests.k8s.objects import GPU, apply, cluster_queue, job, queues
+from tests.k8s.system import System, eventually
+
+pytestmark = pytest.mark.slow
+
+NODES = gke_nodes(1, 1, 3)
+INDEX = "batch.kubernetes.io/job-completion-index"
+FAIL_ON_ANY_EXIT = {"rules": [{"action": "FailJob", "onExitCodes": {"operator": "NotIn", "values": [0]}}]}
+
+
+@pytest.fixture(scope="module")
+def cluster(control_plane):
+    asyncio.run(install(control_plane.kubeconfig, False))
+    control_plane.add_nodes(NODES)
+    apply(control_plane, *queues())
+    return control_plane
+
+
+@pytest.fixture
+async def system(cluster, database_url):
+    async with System(cluster, database_url) as running:
+        yield running
+    cluster.kubectl("delete", "jobs,pods", "--all", "--force", "--grace-period=0", "--wait=false")
+
+
+def nodes_by_index(pods):
+    running = [pod for pod in pods if pod["status"]["phase"] == "Running"]
+    running.sort(key=lambda pod: pod["metadata"]["annotations"][INDEX])
+    return tuple(pod["spec"]["nodeName"] for pod in running)
+
+
+def waits(cause):
+    return lambda status: status.wait and status.wait.cause is cause
+
+
+async def test_a_gang_runs_on_its_ranks_and_the_next_starts_when_its_pods_are_gone(system):
+    await system.apply(job("first", pods=3, stop_s=1))
+    first = await system.reaches("first", State.RUNNING)
+    pods = await system.pods("first")
+    assert nodes_by_index(pods) == first.assignments[0].nodes
+    assert all(GPU in [each["key"] for each in pod["spec"]["tolerations"]] for pod in pods)
+
+    await system.apply(job("second", pods=3, run_s=0.1))
+    assert (await system.event("second", "Waiting"))["type"] == "Normal"
+    assert "Attempt 1" in (await system.event("first", "Admitted"))["message"]
+    assert await system.pods("second") == []
+    await system.kubectl("delete", "job", "first")
+    # The kubelets fail a pod that does not fit, so success shows that none was bound too early.
+    await system.reaches("second", State.SUCCEEDED, attempt=1)
+
+
+async def test_completions_take_turns_and_a_real_failure_fails(system):
+    turns = job("turns", pods=2, run_s=0.1, completions=5, completionMode="NonIndexed")
+    await system.apply(turns, job("crash", pods=1, run_s=0.1, exit_code=1))
+    await system.reaches("turns", State.SUCCEEDED, attempt=1)
+    await system.reaches("crash", State.FAILED)
+    assert len({pod["spec"]["nodeName"] for pod in await system.pods("turns")}) == 2
+
+
+async def test_a_deleted_pods_replacement_takes_its_node(system):
+    await system.apply(job("mend", pods=3, backoffLimit=1, backoffLimitPerIndex=1))
+    status = await system.reaches("mend", State.RUNNING)
+    await system.kubectl("delete", "pod", "-l", f"job-name=mend,{INDEX}=1", "--wait=false")
+
+    async def whole_again():
+        pods = [pod for pod in await system.pods("mend") if "deletionTimestamp" not in pod["metadata"]]
+        return nodes_by_index(pods) == status.assignments[0].nodes
+
+    await eventually(whole_again)
+    assert (await system.status("mend")).attempt == 1
+
+
+async def test_stopping_spends_no_retries_and_a_cancelled_job_stays_suspended(system):
+    await system.apply(job("frail", podFailurePolicy=FAIL_ON_ANY_EXIT))
+    await system.reaches("frail", State.RUNNING)
+    await system.kubectl("annotate", "job", "frail", "moorage.dev/hold=true")
+    await system.reaches("frail", State.PENDING)
+    await system.kubectl("annotate", "job", "frail", "moorage.dev/hold-")
+    await system.reaches("frail", State.RUNNING, attempt=2)
+
+    await system.admission.Cancel(admission_pb2.CancelRequest(workload={"name": "frail"}))
+    await system.reaches("frail", State.CANCELLED)
+    frail = await system.get("job", "frail")
+    assert frail["spec"]["suspend"]
+    assert "failed" not in frail["status"]
+    assert nodes_by_index(await system.pods("frail")) == ()
+
+
+async def test_a_job_that_its_owner_suspends_is_held_until_the_owner_resumes_it(system):
+    await system.apply(job("paused"))
+    await system.reaches("paused", State.RUNNING)
+    await system.patch("job", "paused", {"spec": {"suspend": True}})
+    await system.until("paused", waits(WaitCause.HELD))
+    await system.patch("job", "paused", {"spec": {"suspend": False}})
+    await system.reaches("paused", State.RUNNING, attempt=2)
+
+
+async def test_a_foreign_pod_holds_its_node_until_it_has_exited(system):
+    template = job(gpus=1, stop_s=1)["spec"]["template"]
+    template["metadata"]["name"] = "foreign"
+    template["spec"]["nodeName"] = NODES[0]["metadata"]["name"]
+    await system.apply({"apiVersion": "v1", "kind": "Pod"} | template)
+    await system.kubectl("wait", "pod/foreign", "--for=jsonpath={.status.phase}=Running")
+    await system.apply(job("whole", pods=3))
+    await system.until("whole", lambda status: status.wait)
+    await system.kubectl("delete", "pod", "foreign", "--wait=false")
+    await system.reaches("whole", State.RUNNING, attempt=1)
+
+
+async def test_a_gang_that_loses_a_node_starts_again_on_others(system):
+    await system.apply(job("moved"))
+    lost = (await system.reaches("moved", State.RUNNING)).assignments[0].nodes[0]
+    await system.kubectl("delete", "node", lost)
+    again = await system.reaches("moved", State.RUNNING, attempt=2)
+    system.cluster.add_nodes(node for node in NODES if node["metadata"]["name"] == lost)
+    assert again.stop.cause is StopCause.BROKEN
+    assert lost not in again.assignments[0].nodes
+
+
+async def test_a_gang_with_one_bind_refused_is_rolled_back_whole(system):
+    rule = {"apiGroups": [""], "apiVersions": ["v1"], "operations": ["CREATE"], "resources": ["pods/binding"]}
+    policy = {
+        "matchConstraints": {"resourceRules": [rule]},
+        "validations": [{"expression": "!request.name.startsWith('barred-1-')", "message": "not this one"}],
+    }
+    common = {"apiVersion": "admissionregistration.k8s.io/v1", "metadata": {"name": "bar"}}
+    in_force = {"policyName": "bar", "validationActions": ["Deny"]}
+    await system.apply(
+        common | {"kind": "ValidatingAdmissionPolicy", "spec": policy},
+        common | {"kind": "ValidatingAdmissionPolicyBinding", "spec": in_force},
+    )
+    # The API server reloads its policies once a second.
+    await asyncio.sleep(1.5)
+    await system.apply(job("barred", pods=3), job("behind", pods=3))
+    await system.reaches("behind", State.RUNNING)
+    barred = await system.status("barred")
+    assert (barred.stop.cause, barred.started_at_ms) == (StopCause.BROKEN, 0)
+    assert "not this one" in (await system.event("barred", "BindRefused"))["message"]
+
+
+async def test_bad_objects_get_warnings_and_stall_nothing(system):
+    unreadable = job("unreadable")
+    levels = {f"kueue.x-k8s.io/podset-{how}-topology": "rack" for how in ("required", "preferred")}
+    unreadable["spec"]["template"]["metadata"]["annotations"] |= levels
+    bad = cluster_queue("negative", -8), unreadable, job("astray", queue="nowhere"), job("vast", gpus=16)
+    await system.apply(*bad, job("good"))
+    await system.reaches("good", State.RUNNING)
+    reasons = {"negative": "Invalid", "unreadable": "Invalid", "astray": "Misconfigured", "vast": "NeverFits"}
+    for name, reason in reasons.items():
+        assert (await system.event(name, reason))["type"] == "Warning"
+
+
+async def test_what_happened_while_the_adapter_was_down_is_made_good(system):
+    await system.apply(job("ends", pods=1, run_s=2), job("goes", pods=1), job("stays", pods=1))
+    for name in ("ends", "goes", "stays"):
+        await system.reaches(name, State.RUNNING)
+    await system.stop("adapter")
+    await system.kubectl("delete", "job", "goes", "--cascade=foreground")
+    await system.kubectl("wait", "job/ends", "--for=condition=Complete")
+    invalid = {"metadata": {"labels": {"kueue.x-k8s.io/queue-name": ""}}}
+    await system.patch("job", "stays", invalid)
+    await system.apply(job("new"))
+    back_at_ms = time.time() * 1000
+    system.start_adapter()
+    await system.reaches("new", State.RUNNING)
+    assert (await system.reaches("ends", State.SUCCEEDED)).finished_at_ms < back_at_ms
+    assert not (await system.status("goes")).state.holds_nodes
+    await system.reaches("stays", State.RUNNING, attempt=1)
+
+
+async def test_restarts_of_admission_and_of_the_api_server_stop_no_pod(system):
+    await system.apply(job("steady"))
+    await system.reaches("steady", State.RUNNING)
+    before = {pod["metadata"]["uid"] for pod in await system.pods("steady")}
+    await system.stop("services")
+    await asyncio.to_thread(system.cluster.restart_api_server)
+    system.start_services()
+    await system.apply(job("after", pods=1))
+    await system.reaches("after", State.RUNNING)
+    assert {pod["metadata"]["uid"] for pod in await system.pods("steady")} == before
+    await system.reaches("steady", State.RUNNING, attempt=1)

@@ -1,0 +1,48 @@
+"""How a Job and its pods are read."""
+
+import pytest
+
+from moorage_k8s.core.objects import Demand, Member, Seat
+from moorage_k8s.kinds import KINDS
+from moorage_k8s.pods import read_pod
+from tests.k8s.objects import GPU, job
+
+
+def read(manifest, **status):
+    manifest["metadata"]["uid"] = "u"
+    manifest["spec"] = {field: value for field, value in manifest["spec"].items() if value is not None}
+    return KINDS["Job"].read(manifest | {"status": status})
+
+
+@pytest.mark.parametrize(
+    ("spec", "status", "demand"),
+    [
+        ({}, {"completedIndexes": "0,2"}, Demand(1, pinned=True, done=((0, 0), (2, 2)))),
+        ({"completions": 7}, {"completedIndexes": "0-3", "failedIndexes": "5"}, Demand(2)),
+        ({"completions": 7, "completionMode": None}, {"succeeded": 4}, Demand(3)),
+        ({"completionMode": None}, {"succeeded": 1, "uncountedTerminatedPods": {"succeeded": ["p"]}}, Demand(1)),
+        ({"completions": None, "completionMode": None}, {}, Demand(3)),
+        ({"completions": None, "completionMode": None}, {"succeeded": 1}, Demand(None)),
+    ],
+)
+def test_demand_follows_the_completions_that_are_left(spec, status, demand):
+    assert read(job(pods=3, **spec), **status).demands == (demand,)
+
+
+def test_jobs_that_are_not_queued_here_are_left_alone():
+    assert read(job(queue=None)) is None
+    assert read(job(managedBy="example.com/hub")) is None
+
+
+def test_a_job_whose_pods_another_scheduler_would_bind_is_held_with_the_field_named():
+    manifest = job()
+    assert read(manifest).spec.unsupported == ("spec.template.spec.schedulerName",)
+    manifest["spec"]["template"]["spec"]["schedulerName"] = "moorage"
+    assert read(manifest).spec.unsupported == ()
+
+
+def test_an_orphaned_pod_still_belongs_to_its_workload():
+    annotations = {"moorage.dev/workload": "u", "moorage.dev/attempt": "2", "moorage.dev/rank": "1"}
+    meta = {"uid": "p", "namespace": "default", "name": "p", "annotations": annotations}
+    pod = read_pod({"metadata": meta, "spec": job()["spec"]["template"]["spec"] | {"nodeName": "n"}})
+    assert (pod.member, pod.seat, pod.requests[GPU]) == (Member("u"), Seat(2, 1), 8)

@@ -1,0 +1,217 @@
+"""What the adapter does and reports, given a workload, its Job and its pods."""
+
+import pytest
+
+from moorage.model.admission import ObservationKind as Seen
+from moorage.model.fleet import GPU, Node, PodSet, Taint, Toleration
+from moorage.model.value import replace
+from moorage.model.workload import Assignment, Workload, WorkloadSpec, WorkloadStatus
+from moorage.model.workload import WorkloadState as State
+from moorage_k8s.core.actions import Resume, Suspend
+from moorage_k8s.core.objects import Demand, Member, Outcome, Owner, Phase, Pod, Seat, Subject
+from moorage_k8s.core.specs import spec_to_send
+from moorage_k8s.core.steps import GATHER_LIMIT_MS, Situation, Step, next_step
+from moorage_k8s.core.unmanaged import with_unmanaged
+
+SPEC = WorkloadSpec(uid="u", name="train", pod_sets=(PodSet(count=3, requests={GPU: 8}),), source="kubernetes")
+NODES = {name: Node(name) for name in ("n0", "n1", "n2")}
+INDEXED = Demand(3, pinned=True)
+
+
+def workload(state=State.ADMITTED, attempt=1, tolerations=()):
+    given = (Assignment(tuple(NODES), tolerations=tolerations),)
+    return Workload(SPEC, WorkloadStatus(state, attempt=attempt, assignments=given, admitted_at_ms=1_000))
+
+
+def owner(demand=INDEXED, **changes):
+    return replace(Owner(Subject(uid="u"), spec=SPEC, demands=(demand,), attempt=1), **changes)
+
+
+def suspended(**changes):
+    return owner(**{"suspended": True, "at_rest": True, "attempt": 0} | changes)
+
+
+def waiting(index=None, name="", **changes):
+    name = name or f"p{index}"
+    return replace(Pod(name, name=name, member=Member("u", index=index), requests={GPU: 8}), **changes)
+
+
+def seated(rank, attempt=1, phase=Phase.RUNNING, **changes):
+    return waiting(rank, f"old{rank}", node=f"n{rank}", seat=Seat(attempt, rank), phase=phase, **changes)
+
+
+def situation(workload, owner, *pods, nodes=NODES, now_ms=2_000, **rest):
+    return Situation(workload, owner, pods, nodes, now_ms, **rest)
+
+
+def step(*facts, **more):
+    return next_step(situation(*facts, **more))
+
+
+def binds(step):
+    return {each.pod.name: each.node for each in step.action.bindings} if step.action else {}
+
+
+def seen(step):
+    return [each.kind for each in step.observations]
+
+
+def test_an_admitted_job_is_resumed_for_its_attempt():
+    assert step(workload(attempt=2), suspended()) == Step(Resume(2))
+
+
+def test_nothing_is_bound_until_the_whole_gang_is_present():
+    assert step(workload(), owner(), waiting(0), waiting(2)) == Step()
+    assert step(workload(), owner(), waiting(0), waiting(2), waiting(1, bindable=False)) == Step()
+    whole = step(workload(), owner(), waiting(2), waiting(0), waiting(1))
+    assert binds(whole) == {"p0": "n0", "p1": "n1", "p2": "n2"}
+
+
+def test_a_gang_that_was_half_bound_is_finished():
+    assert binds(step(workload(), owner(), seated(0), seated(1), waiting(2))) == {"p2": "n2"}
+
+
+def test_pods_get_only_the_tolerations_that_they_lack():
+    gpu = Toleration(GPU, "Exists")
+    pods = waiting(0, tolerations=(gpu,)), waiting(1), waiting(2)
+    bindings = step(workload(tolerations=(gpu,)), owner(), *pods).action.bindings
+    assert [each.missing_tolerations for each in bindings] == [(), (gpu,), (gpu,)]
+
+
+def test_started_needs_every_pod_running():
+    assert seen(step(workload(), owner(), seated(0), seated(1), seated(2, phase=Phase.PENDING))) == []
+    assert seen(step(workload(), owner(), seated(0), seated(1), seated(2))) == [Seen.STARTED]
+
+
+def test_a_replacement_takes_its_rank_once_the_old_pod_has_exited():
+    rest = workload(State.RUNNING), owner(), seated(0), seated(2), waiting(1)
+    assert binds(step(*rest, seated(1, terminating=True))) == {}
+    assert binds(step(*rest, seated(1, phase=Phase.FAILED))) == {"p1": "n1"}
+
+
+def test_later_completions_reuse_the_ranks_that_are_free():
+    pods = seated(0), seated(1, phase=Phase.SUCCEEDED), seated(2), waiting(3)
+    assert binds(step(workload(State.RUNNING), owner(Demand(3)), *pods)) == {"p3": "n1"}
+
+
+def test_ranks_are_given_back_as_the_completions_run_out():
+    last = step(workload(State.RUNNING), owner(Demand(2)), seated(1), waiting())
+    assert binds(last) == {"pNone": "n0"}
+    assert [(each.kind, each.ranks) for each in last.observations] == [(Seen.RANKS_FINISHED, (2,))]
+
+
+def test_a_rank_that_was_given_back_is_never_used_again():
+    pods = seated(1), seated(2, phase=Phase.FAILED), waiting(name="retry")
+    again = step(workload(State.RUNNING), owner(Demand(2)), *pods, released=frozenset({(0, 0)}))
+    assert (binds(again), seen(again)) == ({"retry": "n2"}, [])
+
+
+def test_a_second_attempt_does_not_wait_for_indexes_that_are_done():
+    job = owner(Demand(2, pinned=True, done=((0, 0),)), attempt=2)
+    second = step(workload(attempt=2), job, seated(0, phase=Phase.SUCCEEDED), waiting(1), waiting(2))
+    assert (binds(second), seen(second)) == ({"p1": "n1", "p2": "n2"}, [Seen.RANKS_FINISHED])
+
+
+def test_a_pod_that_outgrew_its_template_is_admitted_again_at_its_real_size():
+    grown = situation(workload(), owner(), waiting(0), waiting(1), waiting(2, requests={GPU: 8, "cpu": 500}))
+    assert next_step(grown) == Step()
+    bigger = spec_to_send(grown)
+    assert bigger.pod_sets[0].requests == {GPU: 8, "cpu": 500}
+    assert spec_to_send(situation(replace(workload(State.PENDING), spec=bigger), suspended())) == bigger
+
+
+@pytest.mark.parametrize(
+    "n2",
+    [None, Node("n2", cordoned=True), Node("n2", not_ready=True), Node("n2", taints=(Taint("k", "", "NoExecute"),))],
+)
+def test_a_gang_whose_node_has_closed_binds_nothing_and_is_broken(n2):
+    nodes = {name: node for name, node in (NODES | {"n2": n2}).items() if node}
+    closed = step(workload(), owner(), waiting(0), waiting(1), waiting(2), nodes=nodes)
+    assert (binds(closed), seen(closed)) == ({}, [Seen.BROKEN])
+
+
+def test_a_node_that_is_not_ready_stops_no_running_pod():
+    nodes = NODES | {"n2": Node("n2", not_ready=True)}
+    assert step(workload(State.RUNNING), owner(), seated(0), seated(1), seated(2), nodes=nodes) == Step()
+
+
+def test_pods_that_never_appear_give_the_nodes_back():
+    assert seen(step(workload(), owner(), waiting(0), now_ms=GATHER_LIMIT_MS + 2_000)) == [Seen.BROKEN]
+
+
+def test_stopping_marks_the_pods_only_where_a_failure_policy_would_judge_them():
+    pods = seated(0), seated(1, preempted=True)
+    assert step(workload(State.STOPPING), owner(), *pods).action == Suspend()
+    assert step(workload(State.STOPPING), owner(judges_exits=True), *pods).action == Suspend(pods[:1])
+
+
+def test_stopped_is_reported_only_when_the_pods_are_gone():
+    stopping = workload(State.STOPPING)
+    assert step(stopping, suspended(), seated(0, terminating=True)) == Step()
+    assert step(stopping, suspended(at_rest=False)) == Step()
+    assert seen(step(stopping, suspended(), seated(0, phase=Phase.FAILED))) == [Seen.STOPPED]
+
+
+def test_an_old_pod_holds_a_new_attempt_back():
+    assert step(workload(attempt=2), suspended(), seated(0, terminating=True)) == Step()
+
+
+@pytest.mark.parametrize("known", [None, workload(State.PENDING)])
+def test_a_job_that_runs_without_being_admitted_is_suspended(known):
+    assert step(known, owner(attempt=0), waiting(0)).action == Suspend()
+
+
+def test_a_cancelled_job_is_not_queued_again_when_admission_forgets_it():
+    assert step(workload(State.CANCELLED), suspended()).action == Suspend(for_good=True)
+    assert spec_to_send(situation(None, suspended(cancelled=True))) is None
+
+
+def test_a_job_that_its_owner_suspends_is_held_and_not_resumed():
+    paused = situation(workload(), suspended(attempt=1))
+    assert spec_to_send(paused).held
+    assert next_step(paused) == Step()
+    assert not spec_to_send(situation(workload(State.STOPPING), suspended())).held
+
+
+@pytest.mark.parametrize(
+    ("job", "end"),
+    [
+        (None, Seen.DELETED),
+        (owner(outcome=Outcome(False)), Seen.FAILED),
+        (owner(outcome=Outcome(True), deleted=True), Seen.SUCCEEDED),
+    ],
+)
+def test_an_end_is_reported_only_once_no_pod_runs(job, end):
+    lingering = situation(workload(State.RUNNING), job, seated(0, terminating=True))
+    assert (next_step(lingering), spec_to_send(lingering)) == (Step(), SPEC)
+    assert seen(step(workload(State.RUNNING), job)) == [end]
+
+
+def test_an_end_that_was_missed_gets_the_best_time_left():
+    def missed(job, *pods, **more):
+        (end,) = step(workload(State.RUNNING), job, *pods, catching_up=True, **more).observations
+        return end.at_ms, end.estimated
+
+    done = owner(outcome=Outcome(True, at_ms=9_000))
+    assert missed(done, seated(0, phase=Phase.SUCCEEDED, exited_at_ms=8_000)) == (8_000, False)
+    assert missed(done) == (9_000, True)
+    assert missed(None, vacated_at_ms=7_000) == (7_000, True)
+    assert missed(None) == (0, True)
+
+
+def test_a_finished_job_that_admission_does_not_know_is_not_submitted():
+    assert spec_to_send(situation(None, owner(outcome=Outcome(True)))) is None
+
+
+def test_a_job_that_has_become_invalid_keeps_its_run_and_gets_no_other():
+    assert spec_to_send(situation(workload(State.RUNNING), owner(spec=None))) == SPEC
+    assert spec_to_send(situation(workload(State.PENDING), suspended(spec=None))).unsupported
+
+
+def test_a_pod_counts_against_its_node_unless_admission_counts_it():
+    def unmanaged(pod, known):
+        return with_unmanaged(NODES["n0"], [pod], {"u": known} if known else {}).unmanaged
+
+    assert unmanaged(seated(0, terminating=True), workload(State.STOPPING)) == {}
+    for known in (None, workload(State.PENDING), workload(attempt=2), workload(State.CANCELLED)):
+        assert unmanaged(seated(0, terminating=True), known) == {GPU: 8, "pods": 1}

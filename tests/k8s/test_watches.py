@@ -1,0 +1,104 @@
+"""Watches and calls against a server that fails on cue, as a real one cannot be made to."""
+
+import asyncio
+import json
+from contextlib import asynccontextmanager
+from types import SimpleNamespace
+
+import aiohttp
+import pytest
+from aiohttp import web
+from aiohttp.test_utils import TestServer as LoopbackServer
+
+from moorage_k8s import watches
+from moorage_k8s.api import NODES, Api
+from moorage_k8s.cluster import Cluster
+from moorage_k8s.core.actions import Bind, Binding
+from moorage_k8s.core.objects import Owner, Seat, Subject
+from moorage_k8s.events import Events
+from moorage_k8s.watches import Freshness, Watcher
+from moorage_k8s.writes import Writer
+from tests.k8s.system import eventually
+
+
+def node(name, version="1"):
+    return {"apiVersion": "v1", "kind": "Node", "metadata": {"name": name, "uid": name, "resourceVersion": version}}
+
+
+def listing(*names):
+    items = [node(name) for name in names]
+    return web.json_response({"apiVersion": "v1", "metadata": {"resourceVersion": "1"}, "items": items})
+
+
+def events(*pairs):
+    return web.Response(text="".join(json.dumps({"type": kind, "object": item}) + "\n" for kind, item in pairs))
+
+
+def refusal(code):
+    return web.json_response({"message": "no"}, status=code)
+
+
+@asynccontextmanager
+async def scripted(*answers):
+    """Gives these answers in order. For None, and after the last, it stays silent."""
+    left, asked = iter(answers), []
+
+    async def answer(request):
+        asked.append(request)
+        response = next(left, None)
+        return await asyncio.Future() if response is None else response
+
+    app = web.Application()
+    app.router.add_route("*", "/{path:.*}", answer)
+    async with LoopbackServer(app, host="127.0.0.1") as server, aiohttp.ClientSession() as session:
+        credentials = SimpleNamespace(host=str(server.make_url("")), tls_server_name=None, auth_settings=dict)
+        yield Api(session, credentials), asked
+
+
+@asynccontextmanager
+async def watching(api):
+    cluster, freshness = Cluster(Events(api)), Freshness()
+    task = asyncio.create_task(Watcher(api, NODES, cluster.stores()[NODES], freshness).run())
+    try:
+        yield cluster, freshness
+    finally:
+        task.cancel()
+
+
+@pytest.mark.parametrize("gap", ["status", "event", "silence", "server error"])
+async def test_after_a_gap_the_view_is_stale_until_it_is_listed_again(gap, monkeypatch):
+    monkeypatch.setattr(watches, "WATCH_S", 0)
+    monkeypatch.setattr(watches, "SILENCE_S", 0.5)
+    gaps = {"status": refusal(410), "event": events(("ERROR", {"code": 410})), "server error": refusal(500)}
+    script = listing("old", "kept"), gaps.get(gap), listing("kept", "new")
+    async with scripted(*script) as (api, _), watching(api) as (cluster, freshness):
+        await freshness.fresh.wait()
+        await freshness.stale.wait()
+        assert set(cluster.nodes) == {"old", "kept"}
+        await freshness.fresh.wait()
+        assert set(cluster.nodes) == {"kept", "new"}
+
+
+async def test_a_closed_watch_resumes_where_it_was_and_heartbeats_change_nothing():
+    script = listing("a"), events(("BOOKMARK", node("", "7"))), events(("MODIFIED", node("a", "9")))
+    async with scripted(*script) as (api, asked), watching(api) as (cluster, freshness):
+        await freshness.fresh.wait()
+        cluster.changes.nodes.clear()
+        await eventually(lambda: len(asked) == 4)
+        assert [request.query.get("resourceVersion") for request in asked] == [None, "1", "7", "9"]
+        assert not cluster.changes.nodes
+
+
+async def test_a_bind_whose_reply_was_lost_is_found_by_reading_the_pod():
+    job = {"apiVersion": "batch/v1", "kind": "Job", "uid": "u", "controller": True}
+    meta = {"uid": "p", "namespace": "default", "name": "p", "ownerReferences": [job]}
+    seat = {"annotations": {"moorage.dev/attempt": "1", "moorage.dev/rank": "0"}}
+    bound = {"metadata": meta | seat, "spec": {"containers": [], "nodeName": "n"}}
+    async with scripted(refusal(429), refusal(504), refusal(409), web.json_response(bound)) as (api, asked):
+        cluster = Cluster(Events(api))
+        cluster.pods.put({"metadata": meta, "spec": {"containers": []}})
+        writer = Writer(api, cluster)
+        await writer.carry_out(Owner(Subject(kind="Job")), Bind((Binding(cluster.pods.get("p"), "n", Seat(1, 0)),)))
+    assert [request.method for request in asked] == ["POST", "POST", "POST", "GET"]
+    assert (cluster.pods.get("p").node, cluster.pods.get("p").seat) == ("n", Seat(1, 0))
+    assert not writer.in_doubt("u")
