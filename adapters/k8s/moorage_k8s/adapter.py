@@ -3,7 +3,6 @@
 import asyncio
 import logging
 from pathlib import Path
-from typing import cast
 
 import grpc
 
@@ -34,7 +33,7 @@ class Adapter:
     async def run(self) -> None:
         """Works until cancelled, through any outage of the API server or of admission."""
         async with connect(self._kubeconfig) as api, channel(self._admission) as link:
-            stub = cast("admission_pb2_grpc.AdmissionAsyncStub", admission_pb2_grpc.AdmissionStub(link))
+            stub = admission_pb2_grpc.AdmissionStub(link)
             events, freshness = Events(api), Freshness()
             cluster = Cluster(events)
             writer = Writer(api, cluster)

@@ -166,12 +166,13 @@ def _load_credentials(kubeconfig: Path | None) -> tuple[Any, ssl.SSLContext]:
     # The import takes seconds, which commands that never call a cluster should not pay.
     from kubernetes import client, config
 
+    loaders: Any = config
     credentials = client.Configuration()
     try:
         if kubeconfig is None:
-            config.load_incluster_config(credentials)
+            loaders.load_incluster_config(credentials)
         else:
-            config.load_kube_config(str(kubeconfig), client_configuration=credentials, persist_config=False)
+            loaders.load_kube_config(str(kubeconfig), client_configuration=credentials, persist_config=False)
         tls = ssl.create_default_context(cafile=credentials.ssl_ca_cert)
         if credentials.cert_file:
             tls.load_cert_chain(credentials.cert_file, credentials.key_file)

@@ -11,7 +11,7 @@ GROUP = "admissionregistration.k8s.io"
 # The most rules that a podFailurePolicy may have.
 _MAX_RULES = 20
 
-_UPDATE = "request.operation == 'UPDATE'"
+_UPDATE = "(request.operation == 'UPDATE')"
 _SUSPENDED_BEFORE = "oldObject.spec.?suspend.orValue(false)"
 _FIELD_MANAGER = "(has(request.options.fieldManager) ? request.options.fieldManager : '')"
 # A cluster's administrators may do all that the adapter may, so its rights alone do not tell it from them.

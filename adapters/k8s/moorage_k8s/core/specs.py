@@ -30,7 +30,7 @@ def spec_to_send(now: Situation) -> WorkloadSpec | None:
 
 
 def _last_sent(now: Situation) -> WorkloadSpec | None:
-    return now.workload and (now.workload.status.next_spec or now.workload.spec)
+    return (now.status.next_spec or now.workload.spec) if now.workload else None
 
 
 def _real_size(now: Situation, index: int, template: PodSet) -> PodSet:

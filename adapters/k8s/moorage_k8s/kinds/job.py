@@ -98,8 +98,8 @@ def _demand(spec: Json, status: Json) -> Demand:
     parallelism, completions = spec.get("parallelism", 1), spec.get("completions")
     if spec.get("completionMode") == "Indexed":
         done = _ranges(status.get("completedIndexes")) + _ranges(status.get("failedIndexes"))
-        left = completions - sum(last - first + 1 for first, last in done)
-        pinned = completions <= parallelism
+        left = spec["completions"] - sum(last - first + 1 for first, last in done)
+        pinned = spec["completions"] <= parallelism
         return Demand(min(parallelism, left), pinned, done if pinned else ())
     uncounted = status.get("uncountedTerminatedPods", {}).get("succeeded", ())
     succeeded = status.get("succeeded", 0) + len(uncounted)

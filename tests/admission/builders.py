@@ -1,0 +1,41 @@
+"""Nodes, queues and workloads with their defaults filled in."""
+
+from moorage.model.config import Flavor, FlavorQuota, Queue, Quota, ResourceGroup
+from moorage.model.fleet import BLOCK, GPU, HOST, HOSTNAME, SUBBLOCK, Node, PodSet, Selector, TopologyRequest
+from moorage.model.workload import WorkloadSpec
+
+AMPLE = 1_000_000
+
+
+def node(name, gpus=8, block="b1", subblock="s1", labels=None, cpu=1_000_000, **fields):
+    topology = {BLOCK: block, SUBBLOCK: subblock, HOST: name, HOSTNAME: name}
+    return Node(name, topology | (labels or {}), allocatable={GPU: gpus, "cpu": cpu}, **fields)
+
+
+def nodes(count, prefix="n", **fields):
+    return [node(f"{prefix}{number}", **fields) for number in range(1, count + 1)]
+
+
+def flavor(name, **fields):
+    return Flavor(name, {"pool": name}, **fields)
+
+
+def group(**nominal_by_flavor):
+    return ResourceGroup(tuple(FlavorQuota(name, (Quota(GPU, gpus),)) for name, gpus in nominal_by_flavor.items()))
+
+
+def team(name, nominal=AMPLE, groups=None, cohort="", namespace_selector=Selector(), limits=None, **fields):  # noqa: B008
+    """A ClusterQueue, and a LocalQueue of the same name in the default namespace."""
+    groups = groups or [ResourceGroup((FlavorQuota("any", (Quota(GPU, nominal, **limits or {}),)),))]
+    parent = f"Cohort/{cohort}" if cohort else ""
+    return [
+        Queue(f"ClusterQueue/{name}", parent, tuple(groups), namespace_selector, **fields),
+        Queue(f"LocalQueue/default/{name}", f"ClusterQueue/{name}"),
+    ]
+
+
+def job(name, size="1x8", queue="a", required="", cpu=0, select=None, source="runner", **fields):
+    """`size` is pods x GPUs. With the default source, its pods stay until the test says that they are gone."""
+    pods, gpus = map(int, size.split("x"))
+    pod_set = PodSet("main", pods, {GPU: gpus, "cpu": cpu}, select or {}, topology=TopologyRequest(required))
+    return WorkloadSpec(uid=name, name=name, queue=queue, pod_sets=(pod_set,), source=source, **fields)

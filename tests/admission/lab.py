@@ -1,0 +1,163 @@
+"""Admission's core and the real solver on a virtual clock, with a ledger in memory."""
+
+from collections import Counter
+
+from moorage_placement.core.replica import Replica
+
+from moorage.model.admission import (
+    ApplyRequest,
+    CancelRequest,
+    Observation,
+    ObservationKind,
+    ReportRequest,
+    SubmitRequest,
+    WorkloadRef,
+)
+from moorage.model.config import Config, Flavor
+from moorage.model.errors import MoorageError
+from moorage.model.fleet import GPU
+from moorage.model.workload import WorkloadState
+from moorage_admission.core.journal import Journal
+from moorage_admission.core.scheduler import Link, Scheduler
+from moorage_admission.core.views import workload_view
+from tests.admission.builders import team
+
+START_MS = 1_000_000_000
+
+
+class Lab:
+    def __init__(self, nodes, *config, audit=True):
+        self.now_ms = START_MS
+        self.stored = Journal()
+        self.placements = 0
+        self.audit = audit
+        self.restart()
+        self.apply(Flavor("any"), *(config or team("a")), nodes=nodes)
+
+    def restart(self):
+        self.scheduler = Scheduler([self.stored.record()], self.now_ms)
+        self.state = self.scheduler.state
+        self.replica = Replica()
+        self.answers = []
+        self.send(Link.PLACEMENT_UP)
+
+    def step(self, *events):
+        """One step. Placement's answers are kept back until `settle`."""
+        outcome = self.scheduler.step(events, self.now_ms)
+        self.stored.extend(outcome.journal)
+        self.wake_at_ms = outcome.wake_at_ms
+        for proposal in outcome.proposals:
+            response = self.replica.propose(proposal)
+            self.placements += len(response.answers)
+            if proposal.requests:
+                self.answers.append(response)
+        return outcome.replies
+
+    def settle(self):
+        for _ in range(100_000):
+            if not self.answers:
+                break
+            self.step(self.answers.pop())
+        assert not self.answers, "the cycle never comes to rest"
+        if self.audit:
+            recount(self)
+
+    def send(self, event):
+        [reply] = self.step(event)
+        self.settle()
+        if isinstance(reply, MoorageError):
+            raise reply
+        return reply
+
+    def wait(self, seconds):
+        """Lets time pass, stepping only when the core asked to be woken."""
+        until_ms = self.now_ms + round(seconds * 1000)
+        while self.wake_at_ms is not None and self.wake_at_ms <= until_ms:
+            assert self.wake_at_ms > self.now_ms
+            self.now_ms = self.wake_at_ms
+            self.step()
+            self.settle()
+        self.now_ms = until_ms
+
+    def apply(self, *config, nodes=(), **fields):
+        return self.send(ApplyRequest(config=Config.of(config), nodes=tuple(nodes), **fields))
+
+    def submit(self, *specs):
+        for submission in self.send(SubmitRequest(workloads=specs)).submissions:
+            assert submission.problem is None, submission.problem
+
+    def run(self, *specs):
+        """Submits workloads that must start, and starts their pods."""
+        self.submit(*specs)
+        self.see("STARTED", *(spec.uid for spec in specs))
+        assert {self.status(spec.uid).state for spec in specs} == {WorkloadState.RUNNING}
+
+    def see(self, kind, *uids, **fields):
+        seen = tuple(Observation(uid, kind=ObservationKind[kind], **fields) for uid in uids)
+        assert self.send(ReportRequest(observations=seen)).problems == ()
+
+    def finish(self, *uids):
+        self.see("SUCCEEDED", *uids)
+
+    def cancel(self, uid):
+        self.send(CancelRequest(workload=WorkloadRef(uid)))
+
+    def status(self, uid):
+        return workload_view(self.scheduler, self.state.workloads[uid]).status
+
+    def named(self, *states):
+        return sorted(uid for uid, each in self.state.workloads.items() if each.status.state.name in states)
+
+    def admitted(self):
+        return self.named("ADMITTED", "RUNNING")
+
+    def why(self, uid):
+        return self.status(uid).wait.cause.name
+
+    def nodes_of(self, uid):
+        return [name for each in self.status(uid).assignments for name in each.nodes]
+
+    def used(self, queue, kind="ClusterQueue"):
+        held = self.state.tree[f"{kind}/{queue}"].held
+        return sum(amount for slot, amount in held.items() if slot.resource == GPU)
+
+    def gpu_seconds(self, uid):
+        intervals = (each for each in self.stored.intervals.values() if each.uid == uid)
+        return sum(each.gpus * ((each.end_at_ms or self.now_ms) - each.start_at_ms) for each in intervals) / 1000
+
+    def events(self, uid):
+        return [entry.event for entry in self.stored.history if entry.uid == uid]
+
+
+def recount(lab):
+    """Checks every cached total, and the stored state, against the workloads alone."""
+    state = lab.state
+    assert state.workloads == {uid: each for uid, each in lab.stored.workloads.items() if each}
+    on_node, in_queue, open_gpus = Counter(), Counter(), Counter()
+    for uid, workload in state.workloads.items():
+        status = workload.status
+        assert (uid in state.fleet.allocations) == status.state.holds_nodes
+        assert status.state is WorkloadState.PENDING or not state.backlog.bucket_of(uid)
+        if not status.state.holds_nodes:
+            continue
+        for pod_set, assignment in zip(workload.spec.pod_sets, status.assignments, strict=True):
+            for name in filter(None, assignment.nodes):
+                on_node.update({(name, resource): amount for resource, amount in pod_set.footprint().items()})
+                for resource, flavor in assignment.flavors.items():
+                    in_queue[status.quota_queue, flavor, resource] += pod_set.footprint()[resource]
+                if status.state is not WorkloadState.CLAIMED:
+                    open_gpus[uid] += pod_set.requests.get(GPU, 0)
+    cached = {(name, r): amount for name, used in state.fleet.used.items() for r, amount in used.items() if amount}
+    assert cached == on_node
+    for name, branch in state.tree.items():
+        if branch.holder is branch and branch.queue.kind != "Cohort":
+            expected = {key[1:]: amount for key, amount in in_queue.items() if key[0] == name}
+            assert {slot: amount for slot, amount in branch.held.items() if amount} == expected
+    usable = (each for each in state.fleet.nodes.values() if not each.cordoned and not each.not_ready)
+    free = (each.capacity(GPU) - each.unmanaged.get(GPU, 0) - on_node[each.name, GPU] for each in usable)
+    assert state.fleet.free_gpus == sum(max(0, gpus) for gpus in free)
+    charged = Counter()
+    for interval in lab.stored.intervals.values():
+        if not interval.end_at_ms:
+            charged[interval.uid] += interval.gpus
+    assert charged == open_gpus
