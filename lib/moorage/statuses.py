@@ -28,6 +28,11 @@ _BARE_REASONS = {
     grpc.StatusCode.CANCELLED: Reason.UNAVAILABLE,
     grpc.StatusCode.RESOURCE_EXHAUSTED: Reason.LIMIT_EXCEEDED,
 }
+_ADVICE = {
+    grpc.StatusCode.UNAVAILABLE: "cannot reach Moorage at {}. Check the address, and that it is running.",
+    grpc.StatusCode.DEADLINE_EXCEEDED: "Moorage at {} did not answer in time. A change may still take effect.",
+    grpc.StatusCode.UNIMPLEMENTED: "{} does not serve this call. Use the address of the service that does.",
+}
 
 
 def _clipped(text: str) -> str:
@@ -50,8 +55,8 @@ def status_of(error: MoorageError) -> grpc.Status:
     return rpc_status.to_status(status)
 
 
-def error_of(failure: grpc.RpcError) -> MoorageError:
-    """The error behind a failed call, from a blocking or an asyncio stub."""
+def error_of(failure: grpc.RpcError, address: str = "") -> MoorageError:
+    """The error behind a failed call, from a blocking or an asyncio stub. With an address, it is worded for a user."""
     for key, content in tuple(failure.trailing_metadata() or ()):  # type: ignore[misc]
         if key != _DETAILS_KEY:  # type: ignore[has-type]
             continue
@@ -60,4 +65,7 @@ def error_of(failure: grpc.RpcError) -> MoorageError:
             if detail.Unpack(info) and info.domain == DOMAIN:
                 parts = info.metadata
                 return MoorageError(info.reason, parts["message"], field=parts["field"], subject=parts["subject"])
-    return MoorageError(_BARE_REASONS.get(failure.code(), Reason.INTERNAL), failure.details() or "")
+    code, message = failure.code(), failure.details() or ""
+    if address and code in _ADVICE:
+        message = _ADVICE[code].format(address)
+    return MoorageError(_BARE_REASONS.get(code, Reason.INTERNAL), message)

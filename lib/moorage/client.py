@@ -1,0 +1,228 @@
+"""A blocking client for Moorage's gRPC services."""
+
+import uuid
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, Self, TypeVar
+
+import grpc
+import tenacity
+from grpc_health.v1 import health_pb2, health_pb2_grpc
+
+from moorage import paging
+from moorage.model import admission as model
+from moorage.model.config import Config, ObjectRef
+from moorage.model.errors import MoorageError, Reason
+from moorage.model.fleet import Node
+from moorage.model.ledger import HistoryEntry, Usage
+from moorage.model.placement import Allocation, Answer, GangRequest, PlaceRequest, PlaceResponse
+from moorage.model.value import Value, replace
+from moorage.model.workload import Interval, Workload, WorkloadSpec, WorkloadState
+from moorage.serving import CHANNEL_OPTIONS
+from moorage.statuses import error_of
+from moorage.v1 import admission_pb2 as pb
+from moorage.v1 import admission_pb2_grpc, ledger_pb2, ledger_pb2_grpc, placement_pb2, placement_pb2_grpc
+from moorage.wire import decode, encode
+
+__all__ = ["Client"]
+
+_T = TypeVar("_T")
+_V = TypeVar("_V", bound=Value)
+# A watch is opened again this often, so that it too has a deadline.
+_WATCH_S = 300
+_NO_CONFIG = Config()
+
+
+class Client:
+    """Calls the services at one HOST:PORT. Every failure is a `MoorageError`. Threads may share a client.
+
+    Each call, and each page of a list, has `timeout_s` to finish. One that finds the server unavailable is repeated
+    for up to `retry_s`, under the same request id so that it acts once.
+    """
+
+    def __init__(self, address: str, *, timeout_s: float = 60, retry_s: float = 3) -> None:
+        self._address = address
+        self._timeout_s = timeout_s
+        self._retry_s = retry_s
+        self._channel = grpc.insecure_channel(address, options=CHANNEL_OPTIONS)
+        self._admission = admission_pb2_grpc.AdmissionStub(self._channel)
+        self._ledger = ledger_pb2_grpc.LedgerStub(self._channel)
+        self._placement = placement_pb2_grpc.PlacementStub(self._channel)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._channel.close()
+
+    def wait_until_ready(self, timeout_s: float = 60) -> None:
+        """Returns once every service at the address is healthy."""
+        stub = health_pb2_grpc.HealthStub(self._channel)
+
+        def check() -> None:
+            response = stub.Check(health_pb2.HealthCheckRequest(), timeout=min(timeout_s, self._timeout_s))
+            if response.status != health_pb2.HealthCheckResponse.SERVING:
+                raise MoorageError(Reason.UNAVAILABLE, f"{self._address} is not ready. Its log has the cause.")
+
+        self._patiently(check, timeout_s)
+
+    def submit(self, workloads: Iterable[WorkloadSpec], *, request_id: str = "") -> tuple[model.Submission, ...]:
+        """Queues up to 1,000 workloads. Each gets a uid or a problem."""
+        request = encode(model.SubmitRequest(_or_fresh(request_id), tuple(workloads)), pb.SubmitRequest)
+        return decode(self._call(self._admission.Submit, request), model.SubmitResponse).submissions
+
+    def apply(
+        self,
+        *,
+        config: Config = _NO_CONFIG,
+        removed_config: Iterable[ObjectRef] = (),
+        nodes: Iterable[Node] = (),
+        removed_nodes: Iterable[str] = (),
+        workloads: Iterable[WorkloadSpec] = (),
+        request_id: str = "",
+    ) -> model.ApplyResponse:
+        """Makes all of these changes or none."""
+        request = model.ApplyRequest(
+            _or_fresh(request_id), config, tuple(removed_config), tuple(nodes), tuple(removed_nodes), tuple(workloads)
+        )
+        return decode(self._call(self._admission.Apply, encode(request, pb.ApplyRequest)), model.ApplyResponse)
+
+    def report(self, observations: Iterable[model.Observation], *, request_id: str = "") -> tuple[model.Problem, ...]:
+        """Says what became of workloads' pods. Returns a problem for each observation that was not recorded."""
+        request = encode(model.ReportRequest(_or_fresh(request_id), tuple(observations)), pb.ReportRequest)
+        return decode(self._call(self._admission.Report, request), model.ReportResponse).problems
+
+    def cancel(self, uid: str = "", *, name: str = "", namespace: str = "", request_id: str = "") -> str:
+        """Ends a workload for good, and returns its uid."""
+        request = model.CancelRequest(_or_fresh(request_id), model.WorkloadRef(uid, namespace, name))
+        return decode(self._call(self._admission.Cancel, encode(request, pb.CancelRequest)), model.CancelResponse).uid
+
+    def workload(self, uid: str = "", *, name: str = "", namespace: str = "") -> Workload:
+        return self._with_ranks(self._workload(model.WorkloadRef(uid, namespace, name)))
+
+    def workloads(
+        self, *, namespace: str = "", queue: str = "", states: Iterable[WorkloadState] = ()
+    ) -> list[Workload]:
+        numbers: list[Any] = [int(state) for state in states]
+        request = pb.ListWorkloadsRequest(namespace=namespace, queue=queue, states=numbers)
+        listed = self._list(self._admission.ListWorkloads, request, "workloads", Workload)
+        return [self._with_ranks(each) for each in listed]
+
+    def nodes(self) -> list[model.NodeStatus]:
+        request = pb.ListNodesRequest(page_size=paging.MAX_PAGE_SIZE)
+        return self._list(self._admission.ListNodes, request, "nodes", model.NodeStatus)
+
+    def queues(self) -> list[model.QueueStatus]:
+        return self._list(self._admission.ListQueues, pb.ListQueuesRequest(), "queues", model.QueueStatus)
+
+    def watch(self, revision: int = 0, *, source: str = "") -> Iterator[model.WatchResponse]:
+        """Yields changes for ever, and resumes after a break. It gives up after an outage of `timeout_s`."""
+
+        def opened() -> tuple[Any, pb.WatchResponse]:
+            stream = self._admission.Watch(pb.WatchRequest(revision=revision, source=source), timeout=_WATCH_S)
+            return stream, next(stream)
+
+        while True:
+            stream, message = self._patiently(opened, self._timeout_s)
+            try:
+                while True:
+                    response = decode(message, model.WatchResponse)
+                    yield replace(response, workloads=tuple(map(self._with_ranks, response.workloads)))
+                    revision = response.revision
+                    message = next(stream)
+            except (grpc.RpcError, MoorageError) as failure:
+                error = failure if isinstance(failure, MoorageError) else self._error(failure)
+                if not _is_outage(error):
+                    raise error from None
+            finally:
+                stream.cancel()
+
+    def history(self, uid: str = "") -> list[HistoryEntry]:
+        """Decisions, oldest first."""
+        return self._list(self._ledger.ListHistory, ledger_pb2.ListHistoryRequest(uid=uid), "entries", HistoryEntry)
+
+    def intervals(self, uid: str = "") -> list[Interval]:
+        return self._list(self._ledger.ListIntervals, ledger_pb2.ListIntervalsRequest(uid=uid), "intervals", Interval)
+
+    def usage(self, *, start_at_ms: int = 0, end_at_ms: int = 0, group_by: Iterable[str] = ()) -> list[Usage]:
+        """GPU time over a period, by any of "queue", "submitter" and "flavor"."""
+        request = ledger_pb2.GetUsageRequest(start_at_ms=start_at_ms, end_at_ms=end_at_ms, group_by=group_by)
+        return [decode(each, Usage) for each in self._call(self._ledger.GetUsage, request).usage]
+
+    def place(
+        self,
+        nodes: Iterable[Node],
+        requests: Iterable[GangRequest],
+        *,
+        allocations: Iterable[Allocation] = (),
+        now_ms: int = 0,
+    ) -> tuple[Answer, ...]:
+        """Solves gangs against the fleet given. It changes nothing."""
+        request = PlaceRequest(
+            nodes=tuple(nodes), allocations=tuple(allocations), requests=tuple(requests), now_ms=now_ms
+        )
+        response = self._call(self._placement.Place, encode(request, placement_pb2.PlaceRequest))
+        return decode(response, PlaceResponse).answers
+
+    def _workload(self, ref: model.WorkloadRef) -> Workload:
+        request = pb.GetWorkloadRequest(workload=encode(ref, pb.WorkloadRef))
+        return decode(self._call(self._admission.GetWorkload, request).workload, Workload)
+
+    def _with_ranks(self, workload: Workload) -> Workload:
+        """Fetches the ranks that a large gang comes without. If its attempt has passed, the present one is read."""
+        spec, status = workload.spec, workload.status
+        if all(each.nodes for each in status.assignments):
+            return workload
+        assignments = []
+        try:
+            for index, assignment in enumerate(status.assignments):
+                request = pb.ListRanksRequest(uid=spec.uid, attempt=status.attempt, pod_set=index)
+                nodes = tuple(name for page in self._pages(self._admission.ListRanks, request) for name in page.nodes)
+                assignments.append(replace(assignment, nodes=nodes))
+        except MoorageError as error:
+            if error.reason != Reason.STALE_ATTEMPT:
+                raise
+            return self.workload(spec.uid)
+        return replace(workload, status=replace(status, assignments=tuple(assignments)))
+
+    def _list(self, method: Callable[..., Any], request: Any, field: str, value_type: type[_V]) -> list[_V]:
+        return [decode(each, value_type) for page in self._pages(method, request) for each in getattr(page, field)]
+
+    def _pages(self, method: Callable[..., Any], request: Any) -> Iterator[Any]:
+        while True:
+            page = self._call(method, request)
+            yield page
+            if not page.next_page_token:
+                return
+            request.page_token = page.next_page_token
+
+    def _call(self, method: Callable[..., _T], request: object) -> _T:
+        return self._patiently(lambda: method(request, timeout=self._timeout_s), self._retry_s)
+
+    def _patiently(self, call: Callable[[], _T], patience_s: float) -> _T:
+        def attempt() -> _T:
+            try:
+                return call()
+            except grpc.RpcError as failure:
+                raise self._error(failure) from None
+
+        retrying = tenacity.Retrying(
+            retry=tenacity.retry_if_exception(_is_outage),
+            wait=tenacity.wait_random_exponential(multiplier=0.05, max=0.5),
+            stop=tenacity.stop_after_delay(patience_s),
+            reraise=True,
+        )
+        return retrying(attempt)
+
+    def _error(self, failure: grpc.RpcError) -> MoorageError:
+        return error_of(failure, self._address)
+
+
+def _or_fresh(request_id: str) -> str:
+    return request_id or str(uuid.uuid4())
+
+
+def _is_outage(error: BaseException) -> bool:
+    return isinstance(error, MoorageError) and error.reason == Reason.UNAVAILABLE

@@ -1,0 +1,132 @@
+"""Keeps connections to Postgres, and turns its outages into the reason UNAVAILABLE."""
+
+import asyncio
+import logging
+from collections.abc import AsyncIterator
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
+from typing import Any, cast
+
+import asyncpg
+
+from moorage.model.errors import MoorageError, Reason
+from moorage.serving import SetHealth
+from moorage_ledger import metrics, schema
+
+log = logging.getLogger(__name__)
+
+_PROBE_EVERY_S = 0.5
+_ANSWER_TIMEOUT_S = 10
+_STATEMENT_TIMEOUT_S = 100
+_READERS = 4
+_SESSION: dict[str, Any] = {
+    "timeout": _ANSWER_TIMEOUT_S,
+    "target_session_attrs": "read-write",
+    "server_settings": {
+        "application_name": "moorage-ledger",
+        # A plan that was cached while a table was small would scan it once it is large.
+        "plan_cache_mode": "force_custom_plan",
+        "jit": "off",
+        "idle_in_transaction_session_timeout": "120s",
+    },
+}
+_OUTAGES = (
+    OSError,
+    asyncpg.InterfaceError,
+    asyncpg.InternalClientError,
+    asyncpg.PostgresConnectionError,
+    asyncpg.OperatorInterventionError,
+    asyncpg.InsufficientResourcesError,
+    asyncpg.PostgresSystemError,
+    asyncpg.ReadOnlySQLTransactionError,
+    asyncpg.TransactionRollbackError,
+    asyncpg.IdleInTransactionSessionTimeoutError,
+    asyncpg.InvalidAuthorizationSpecificationError,
+)
+
+
+async def _keep_session(_: object) -> None:
+    """No call changes a session's settings, so the pool's reset would only cost a round trip."""
+
+
+class Database:
+    def __init__(self, url: str) -> None:
+        self._url = url
+        # Separate pools, so that slow readers cannot hold up a commit.
+        self._writers: asyncpg.Pool | None = None
+        self._readers: asyncpg.Pool | None = None
+        self._has_served = False
+        self._reported = ""
+
+    def writing(self) -> AbstractAsyncContextManager[asyncpg.Connection]:
+        return _borrowed(self._writers)
+
+    def reading(self) -> AbstractAsyncContextManager[asyncpg.Connection]:
+        return _borrowed(self._readers)
+
+    async def run(self, set_health: SetHealth) -> None:
+        """Reconnects for ever. Only a mistake that waiting cannot mend ends it, such as a wrong password at start."""
+        while True:
+            try:
+                await self._serve(set_health)
+            except (*_OUTAGES, asyncpg.PostgresError) as error:
+                self._judge(error)
+            await set_health(False)
+            await asyncio.sleep(_PROBE_EVERY_S)
+
+    def _judge(self, error: Exception) -> None:
+        cause = str(error) or type(error).__name__
+        refused = isinstance(error, asyncpg.InvalidAuthorizationSpecificationError) or not isinstance(error, _OUTAGES)
+        if refused and not self._has_served:
+            raise MoorageError(Reason.UNAVAILABLE, f"Postgres refused the ledger: {cause}. Check the database URL.")
+        if cause != self._reported:
+            self._reported = cause
+            log.warning("Postgres cannot be reached, and the ledger keeps trying: %s", cause)
+
+    async def _connect(self) -> asyncpg.Connection:
+        try:
+            return await asyncpg.connect(self._url, **_SESSION)
+        except (ValueError, OverflowError):
+            # The library's message can quote the password.
+            message = "the database URL is malformed. Write postgresql://USER:PASSWORD@HOST:PORT/DATABASE."
+            raise MoorageError(Reason.INVALID_FIELD, message) from None
+
+    async def _pool(self, size: int, stack: AsyncExitStack) -> asyncpg.Pool:
+        pool: asyncpg.Pool = await asyncpg.create_pool(
+            self._url, min_size=0, max_size=size, command_timeout=_STATEMENT_TIMEOUT_S, reset=_keep_session, **_SESSION
+        )
+        stack.callback(pool.terminate)
+        return pool
+
+    async def _serve(self, set_health: SetHealth) -> None:
+        """Ends with the probe's first failure, and drops every connection so that no call hangs on a dead server."""
+        async with AsyncExitStack() as stack:
+            probe = await self._connect()
+            stack.callback(probe.terminate)
+            await schema.migrate(probe)
+            stack.callback(self._withdraw)
+            self._writers, self._readers = await self._pool(2, stack), await self._pool(_READERS, stack)
+            if self._reported:
+                log.info("Postgres answers")
+            self._has_served, self._reported = True, ""
+            metrics.DATABASE_UP.set(1)
+            await set_health(True)
+            while True:
+                await asyncio.sleep(_PROBE_EVERY_S)
+                await schema.checked_version(probe, _ANSWER_TIMEOUT_S)
+
+    def _withdraw(self) -> None:
+        self._writers = self._readers = None
+        metrics.DATABASE_UP.set(0)
+
+
+@asynccontextmanager
+async def _borrowed(pool: asyncpg.Pool | None) -> AsyncIterator[asyncpg.Connection]:
+    unavailable = MoorageError(Reason.UNAVAILABLE, "the ledger is waiting for Postgres. Try again.")
+    if pool is None:
+        raise unavailable
+    try:
+        async with pool.acquire(timeout=_ANSWER_TIMEOUT_S) as connection:
+            yield cast(asyncpg.Connection, connection)
+    except _OUTAGES as error:
+        log.warning("a call to Postgres failed: %s", str(error) or type(error).__name__)
+        raise unavailable from None

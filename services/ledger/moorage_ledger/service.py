@@ -1,0 +1,71 @@
+"""The gRPC face of the ledger."""
+
+import time
+from collections.abc import AsyncIterator
+
+import grpc
+
+from moorage.model.validation import MAX_TEXT, at_most
+from moorage.serving import Context, SetHealth, rpc
+from moorage.v1 import ledger_pb2 as pb
+from moorage.v1 import ledger_pb2_grpc
+from moorage_ledger import metrics, reads, writes
+from moorage_ledger.database import Database
+from moorage_ledger.usage import usage
+
+
+class LedgerService(ledger_pb2_grpc.LedgerServicer):
+    """Keeps nothing in memory, so any number of replicas can share a database."""
+
+    name = "moorage.v1.Ledger"
+
+    def __init__(self, url: str) -> None:
+        self._database = Database(url)
+
+    def register(self, server: grpc.aio.Server) -> None:
+        ledger_pb2_grpc.add_LedgerServicer_to_server(self, server)
+
+    async def run(self, set_health: SetHealth) -> None:
+        await self._database.run(set_health)
+
+    @rpc
+    async def Lead(self, request: pb.LeadRequest, context: Context) -> pb.LeadResponse:
+        at_most(len(request.holder), MAX_TEXT, "holder", "characters")
+        async with self._database.writing() as connection:
+            epoch = await writes.lead(connection, request.holder)
+        metrics.EPOCH.set(epoch)
+        return pb.LeadResponse(epoch=epoch)
+
+    @rpc
+    async def Commit(self, request: pb.CommitRequest, context: Context) -> pb.CommitResponse:
+        async with self._database.writing() as connection:
+            stored = await writes.commit(connection, request)
+        if stored:
+            metrics.EPOCH.set(request.epoch)
+            metrics.COMMITS.inc()
+            metrics.COMMITTED_BYTES.inc(request.record.ByteSize())
+        return pb.CommitResponse()
+
+    @rpc
+    async def Load(self, request: pb.LoadRequest, context: Context) -> AsyncIterator[pb.LoadResponse]:
+        async with (
+            self._database.reading() as connection,
+            connection.transaction(isolation="repeatable_read", readonly=True),
+        ):
+            async for record in reads.load(connection):
+                yield pb.LoadResponse(record=record)
+
+    @rpc
+    async def ListHistory(self, request: pb.ListHistoryRequest, context: Context) -> pb.ListHistoryResponse:
+        async with self._database.reading() as connection:
+            return await reads.history(connection, request)
+
+    @rpc
+    async def ListIntervals(self, request: pb.ListIntervalsRequest, context: Context) -> pb.ListIntervalsResponse:
+        async with self._database.reading() as connection:
+            return await reads.intervals(connection, request)
+
+    @rpc
+    async def GetUsage(self, request: pb.GetUsageRequest, context: Context) -> pb.GetUsageResponse:
+        async with self._database.reading() as connection:
+            return pb.GetUsageResponse(usage=await usage(connection, request, time.time_ns() // 1_000_000))

@@ -1,0 +1,73 @@
+"""Sums GPU time exactly, at a cost that does not grow with the number of closed intervals.
+
+A closed interval is two edges: -gpus at its start and +gpus at its end. The GPU time after a moment T is the sum of
+gpus * (time - T) over the edges from T on, and a period is the difference of two such sums. A rollup holds the sums
+of gpus and of gpus * time for the edges in one bucket. So an interval of any length touches two buckets per width,
+and only the edges between T and the next narrowest bucket are read one by one.
+"""
+
+import asyncpg
+
+from moorage.model.validation import check_time, require
+from moorage.v1.ledger_pb2 import GetUsageRequest, Usage
+
+# Ten minutes, four hours and four days. Each divides the next. A change needs a migration that rebuilds the rollups.
+WIDTHS_MS = (600_000, 14_400_000, 345_600_000)
+GROUPS = ("queue", "submitter", "flavor")
+_MAX_INT64 = 2**63 - 1
+
+
+def _after(moment: str, sign: str) -> str:
+    """SQL for each account's closed GPU time after a moment, given as a parameter that holds `_steps` of it."""
+    at = f"({moment}::bigint[])"
+    buckets = " OR ".join(
+        f"(width_ms = {width} AND start_at_ms >= {at}[{step}] AND start_at_ms < {at}[{step + 1}])"
+        for step, width in enumerate(WIDTHS_MS, start=2)
+    )
+    return f"""
+        SELECT account, {sign}(sum(gpus_by_time) - sum(gpus) * {at}[1]) FROM rollups WHERE {buckets} GROUP BY account
+        UNION ALL
+        SELECT account, {sign}sum(gpus::numeric * ({at}[1] - start_at_ms)) FROM intervals
+        WHERE end_at_ms > 0 AND gpus > 0 AND start_at_ms > {at}[1] AND start_at_ms < {at}[2] GROUP BY account
+        UNION ALL
+        SELECT account, {sign}sum(gpus::numeric * (end_at_ms - {at}[1])) FROM intervals
+        WHERE end_at_ms > 0 AND gpus > 0 AND end_at_ms > {at}[1] AND end_at_ms < {at}[2] GROUP BY account
+    """
+
+
+_USAGE = f"""
+SELECT
+    CASE WHEN 'queue' = ANY($5::text[]) THEN queue ELSE '' END,
+    CASE WHEN 'submitter' = ANY($5) THEN submitter ELSE '' END,
+    CASE WHEN 'flavor' = ANY($5) THEN flavor ELSE '' END,
+    sum(gpu_ms)
+FROM (
+    {_after("$1", "+")}
+    UNION ALL
+    {_after("$2", "-")}
+    UNION ALL
+    SELECT account, sum(gpus::numeric * greatest(0, $4::bigint - greatest(start_at_ms, $3::bigint))) FROM intervals
+    WHERE end_at_ms = 0 AND gpus > 0 AND start_at_ms < $4 GROUP BY account
+) AS parts (account, gpu_ms) JOIN accounts ON id = account
+GROUP BY 1, 2, 3 HAVING sum(gpu_ms) > 0 ORDER BY 1, 2, 3
+"""
+
+
+def _steps(at_ms: int) -> list[int]:
+    """The moment, the first boundary of each width from it on, and the end of time."""
+    return [at_ms, *(at_ms + -at_ms % width for width in WIDTHS_MS), _MAX_INT64]
+
+
+async def usage(connection: asyncpg.Connection, request: GetUsageRequest, now_ms: int) -> list[Usage]:
+    start, groups = request.start_at_ms, list(request.group_by)
+    check_time(start, "start_at_ms")
+    check_time(request.end_at_ms, "end_at_ms")
+    require(not request.end_at_ms or request.end_at_ms >= start, "end_at_ms", "is before start_at_ms. Swap them.")
+    for group in groups:
+        require(group in GROUPS, "group_by", f'cannot group by "{group}". Use {", ".join(GROUPS)}.')
+    end = request.end_at_ms or max(start, now_ms)
+    rows = await connection.fetch(_USAGE, _steps(start), _steps(end), start, min(end, now_ms), groups)
+    return [
+        Usage(queue=queue.decode(), submitter=who.decode(), flavor=flavor.decode(), gpu_ms=min(int(total), _MAX_INT64))
+        for queue, who, flavor, total in rows
+    ]
