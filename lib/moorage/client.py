@@ -21,7 +21,7 @@ from moorage.serving import CHANNEL_OPTIONS
 from moorage.statuses import error_of
 from moorage.v1 import admission_pb2 as pb
 from moorage.v1 import admission_pb2_grpc, ledger_pb2, ledger_pb2_grpc, placement_pb2, placement_pb2_grpc
-from moorage.wire import decode, encode
+from moorage.wire import decode, encode, message_of
 
 __all__ = ["Client"]
 
@@ -59,7 +59,7 @@ class Client:
 
     def wait_until_ready(self, timeout_s: float = 60) -> None:
         """Returns once every service at the address is healthy."""
-        stub = health_pb2_grpc.HealthStub(self._channel)
+        stub: Any = health_pb2_grpc.HealthStub(self._channel)
 
         def check() -> None:
             response = stub.Check(health_pb2.HealthCheckRequest(), timeout=min(timeout_s, self._timeout_s))
@@ -105,8 +105,7 @@ class Client:
     def workloads(
         self, *, namespace: str = "", queue: str = "", states: Iterable[WorkloadState] = ()
     ) -> list[Workload]:
-        numbers: list[Any] = [int(state) for state in states]
-        request = pb.ListWorkloadsRequest(namespace=namespace, queue=queue, states=numbers)
+        request = message_of(pb.ListWorkloadsRequest, namespace=namespace, queue=queue, states=list(states))
         listed = self._list(self._admission.ListWorkloads, request, "workloads", Workload)
         return [self._with_ranks(each) for each in listed]
 
@@ -121,7 +120,8 @@ class Client:
         """Yields changes for ever, and resumes after a break. It gives up after an outage of `timeout_s`."""
 
         def opened() -> tuple[Any, pb.WatchResponse]:
-            stream = self._admission.Watch(pb.WatchRequest(revision=revision, source=source), timeout=_WATCH_S)
+            request = message_of(pb.WatchRequest, revision=revision, source=source)
+            stream = self._admission.Watch(request, timeout=_WATCH_S)
             return stream, next(stream)
 
         while True:
@@ -141,14 +141,17 @@ class Client:
 
     def history(self, uid: str = "") -> list[HistoryEntry]:
         """Decisions, oldest first."""
-        return self._list(self._ledger.ListHistory, ledger_pb2.ListHistoryRequest(uid=uid), "entries", HistoryEntry)
+        request = message_of(ledger_pb2.ListHistoryRequest, uid=uid)
+        return self._list(self._ledger.ListHistory, request, "entries", HistoryEntry)
 
     def intervals(self, uid: str = "") -> list[Interval]:
-        return self._list(self._ledger.ListIntervals, ledger_pb2.ListIntervalsRequest(uid=uid), "intervals", Interval)
+        request = message_of(ledger_pb2.ListIntervalsRequest, uid=uid)
+        return self._list(self._ledger.ListIntervals, request, "intervals", Interval)
 
     def usage(self, *, start_at_ms: int = 0, end_at_ms: int = 0, group_by: Iterable[str] = ()) -> list[Usage]:
         """GPU time over a period, by any of "queue", "submitter" and "flavor"."""
-        request = ledger_pb2.GetUsageRequest(start_at_ms=start_at_ms, end_at_ms=end_at_ms, group_by=group_by)
+        groups = [group_by] if isinstance(group_by, str) else list(group_by)
+        request = message_of(ledger_pb2.GetUsageRequest, start_at_ms=start_at_ms, end_at_ms=end_at_ms, group_by=groups)
         return [decode(each, Usage) for each in self._call(self._ledger.GetUsage, request).usage]
 
     def place(

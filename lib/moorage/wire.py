@@ -16,7 +16,15 @@ M = TypeVar("M", bound=Message)
 
 
 def encode(value: Value, message_type: type[M]) -> M:
-    return message_type(**msgspec.to_builtins(value, builtin_types=(bytes,)))
+    return message_of(message_type, **msgspec.to_builtins(value, builtin_types=(bytes,)))
+
+
+def message_of(message_type: type[M], /, **fields: object) -> M:
+    try:
+        return message_type(**fields)
+    except (TypeError, ValueError) as error:
+        message = f"a {message_type.__name__} cannot hold a value that it was given: {error}."
+        raise MoorageError(Reason.INVALID_FIELD, message) from None
 
 
 def decode(message: Message, value_type: type[V]) -> V:

@@ -84,7 +84,7 @@ class Database:
 
     async def _connect(self) -> asyncpg.Connection:
         try:
-            return await asyncpg.connect(self._url, **_SESSION)
+            return cast(asyncpg.Connection, await asyncpg.connect(self._url, **_SESSION))
         except (ValueError, OverflowError):
             # The library's message can quote the password.
             message = "the database URL is malformed. Write postgresql://USER:PASSWORD@HOST:PORT/DATABASE."
