@@ -1,0 +1,1 @@
+"""Turns Kubernetes and Kueue manifests, and node tables, into domain values."""

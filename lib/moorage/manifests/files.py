@@ -1,0 +1,164 @@
+"""Reads files of manifests and node tables as one bundle of domain values."""
+
+import secrets
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from dataclasses import replace as with_fields
+from pathlib import Path
+
+from moorage.manifests import kubernetes_shapes, nodes
+from moorage.manifests.config import config_from
+from moorage.manifests.documents import read_objects
+from moorage.manifests.fields import Field, Reading, advice, quoted
+from moorage.manifests.jobs import job_from, jobset_from
+from moorage.manifests.pod_groups import group_name, pod_from, pod_group_from
+from moorage.manifests.running import RunningPods, allocation_from, controller_of, gang_of
+from moorage.manifests.shapes import check_shape
+from moorage.manifests.tables import read_table
+from moorage.model.config import Config, ConfigObject
+from moorage.model.errors import MoorageError, Reason
+from moorage.model.fleet import Node
+from moorage.model.placement import Allocation
+from moorage.model.value import replace
+from moorage.model.workload import WorkloadSpec
+
+MAX_FILE_MIB = 128
+
+Item = ConfigObject | Node | WorkloadSpec
+
+_KUEUE = ("kueue.x-k8s.io/v1beta1", "kueue.x-k8s.io/v1beta2")
+_KUEUE_WITH_ALPHA = (*_KUEUE, "kueue.x-k8s.io/v1alpha1")
+_KINDS: dict[str, tuple[tuple[str, ...], Callable[[Field], Reading[Item]]]] = {
+    "ClusterQueue": (_KUEUE, config_from),
+    "Cohort": (_KUEUE_WITH_ALPHA, config_from),
+    "Job": (("batch/v1",), job_from),
+    "JobSet": (("jobset.x-k8s.io/v1alpha2",), jobset_from),
+    "LocalQueue": (_KUEUE, config_from),
+    "Namespace": (("v1",), config_from),
+    "Node": (("v1",), nodes.node_from),
+    "Pod": (("v1",), pod_from),
+    "PriorityClass": (("scheduling.k8s.io/v1",), config_from),
+    "ResourceFlavor": (_KUEUE, config_from),
+    "Topology": (_KUEUE_WITH_ALPHA, config_from),
+    "WorkloadPriorityClass": (_KUEUE, config_from),
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Bundle:
+    config: Config
+    nodes: tuple[Node, ...]
+    workloads: tuple[WorkloadSpec, ...]
+    # The pods that already have a node, gang by gang, and what else is known of each by its id.
+    running: tuple[Allocation, ...]
+    running_pods: Mapping[str, RunningPods]
+    warnings: tuple[MoorageError, ...]
+    _readings: tuple[Reading[Item], ...]
+
+    def locate(self, error: MoorageError) -> MoorageError:
+        """Gives file, line and field to an error whose subject is the name of one of the bundle's values."""
+        named = [reading for reading in self._readings if reading.value.name == error.subject]
+        likely = [reading for reading in named if reading.origin(error.field)] or named
+        return likely[0].locate(error) if len(likely) == 1 else error
+
+
+class _Collector:
+    def __init__(self) -> None:
+        self._readings: list[Reading[Item]] = []
+        self._warnings: list[MoorageError] = []
+        self._seen: dict[tuple[object, str, str], Field] = {}
+        self._waiting: dict[str, list[Field]] = {}
+        self._running: dict[str, list[Field]] = {}
+
+    def add(self, reading: Reading[Item]) -> None:
+        if isinstance(reading.value, WorkloadSpec):
+            reading = with_fields(reading, value=_as_new(reading.value, reading.root))
+        value = reading.value
+        self._claim((type(value), getattr(value, "namespace", ""), value.name), reading.root)
+        self._readings.append(reading)
+        self._warnings += reading.warnings
+
+    def _claim(self, key: tuple[object, str, str], root: Field) -> None:
+        first = self._seen.setdefault(key, root)
+        if first is not root:
+            raise root.error(f"{quoted(key[2])} is already defined at {first.error('').subject}. Keep one.")
+
+    def add_object(self, root: Field) -> None:
+        kind = root["kind"].required().text()
+        if kind not in _KINDS:
+            raise root["kind"].error(f"unknown kind {quoted(kind)}. {advice(kind, _KINDS)}")
+        versions, read = _KINDS[kind]
+        root["apiVersion"].required().choice(*versions)
+        # What an API server has stored was checked there, and may have fields of a newer Kubernetes.
+        if not root["metadata"]["resourceVersion"].given:
+            check_shape(root, kubernetes_shapes.SHAPES.get(kind))
+        if kind == "Pod":
+            self._add_pod(root)
+        else:
+            self.add(read(root))
+
+    def _add_pod(self, pod: Field) -> None:
+        if pod["status"]["phase"].text() in ("Succeeded", "Failed"):
+            return
+        if name := pod["metadata"]["name"].text():
+            self._claim(("Pod", pod["metadata"]["namespace"].text("default"), name), pod)
+        if pod["spec"]["nodeName"].text():
+            self._running.setdefault(gang_of(pod), []).append(pod)
+        elif group_name(pod).value:
+            self._waiting.setdefault(gang_of(pod), []).append(pod)
+        elif controller_of(pod):
+            self._warnings.append(pod.warning("is left out: it has no node, and its owner is the workload."))
+        else:
+            self.add(pod_from(pod))
+
+    def bundle(self) -> Bundle:
+        for gang, members in self._waiting.items():
+            if gang in self._running:
+                self._warnings += (pod.warning("is left out: the rest of its group already runs.") for pod in members)
+            else:
+                self.add(pod_group_from(members))
+        gangs = [allocation_from(gang, pods) for gang, pods in self._running.items()]
+        values = [reading.value for reading in self._readings]
+        return Bundle(
+            config=Config.of(value for value in values if isinstance(value, ConfigObject)),
+            nodes=tuple(value for value in values if isinstance(value, Node)),
+            workloads=tuple(value for value in values if isinstance(value, WorkloadSpec)),
+            running=tuple(allocation for allocation, _ in gangs),
+            running_pods={allocation.id: pods for allocation, pods in gangs},
+            warnings=tuple(self._warnings),
+            _readings=tuple(self._readings),
+        )
+
+
+def _as_new(spec: WorkloadSpec, root: Field) -> WorkloadSpec:
+    """A workload from a file is known by its name, and `generateName` makes another each time, as in Kubernetes."""
+    generated = spec.kind != "PodGroup" and not root["metadata"]["name"].value
+    return replace(spec, uid="", name=spec.name + secrets.token_hex(4) if generated else spec.name)
+
+
+def _content(path: Path) -> bytes:
+    try:
+        with path.open("rb") as file:
+            data = file.read(MAX_FILE_MIB * 2**20 + 1)
+    except OSError as error:
+        raise MoorageError(Reason.INVALID_FIELD, f"cannot be read: {error.strerror}.", subject=str(path)) from None
+    if len(data) > MAX_FILE_MIB * 2**20:
+        message = f"is above the limit of {MAX_FILE_MIB} MiB. Split it."
+        raise MoorageError(Reason.LIMIT_EXCEEDED, message, subject=str(path))
+    return data
+
+
+def read_files(paths: Iterable[Path]) -> Bundle:
+    """Raises a MoorageError that names the file, line, field and cause of the first fault."""
+    collector = _Collector()
+    for path in map(Path, paths):
+        data = _content(path)
+        if not data.strip():
+            raise MoorageError(Reason.INVALID_FIELD, "the file is empty.", subject=f"{path}:1")
+        if path.suffix.lower() in (".csv", ".tsv"):
+            for row in read_table(data, str(path), nodes.COLUMNS, nodes.OPTIONAL_COLUMNS):
+                collector.add(nodes.node_from_row(row))
+        else:
+            for root in read_objects(data, str(path)):
+                collector.add_object(root)
+    return collector.bundle()

@@ -1,0 +1,52 @@
+"""Reads nodes, from Node objects and from the rows of a table."""
+
+from moorage.manifests import selectors
+from moorage.manifests.fields import Field, Json, Reading
+from moorage.manifests.quantities import quantity, resources
+from moorage.manifests.tables import whole_number
+from moorage.model.fleet import BLOCK, GPU, HOST, HOSTNAME, SUBBLOCK, Node
+from moorage.model.validation import MAX_QUANTITY, check_node
+
+COLUMNS = ("name", "block", "subblock", "gpus")
+OPTIONAL_COLUMNS = ("host", "cpu", "memory")
+_AMPLE = {"cpu": 10_000_000, "memory": 100 * 2**40}
+_LEAST_MEMORY = 2**24
+
+
+def _checked(reading: Reading[Node]) -> Reading[Node]:
+    with reading.locating():
+        check_node(reading.value)
+    return reading
+
+
+def node_from(root: Field) -> Reading[Node]:
+    meta, spec, status = root["metadata"], root["spec"], root["status"]
+    name = meta["name"].required().text()
+    room = status["allocatable"] if status["allocatable"].given else status["capacity"]
+    ready = (each["status"].value for each in status["conditions"].items() if each["type"].value == "Ready")
+    node = Node(
+        name=name,
+        labels={HOSTNAME: name} | meta["labels"].texts(),
+        taints=selectors.taints(spec["taints"]),
+        allocatable=resources(room),
+        cordoned=spec["unschedulable"].flag(),
+        not_ready=any(each not in ("True", True) for each in ready),
+    )
+    origins = {"name": meta["name"], "labels": meta["labels"], "taints": spec["taints"], "allocatable": room}
+    return _checked(Reading(node, root, origins))
+
+
+def read_node(item: Json) -> Node:
+    return node_from(Field(item)).value
+
+
+def node_from_row(row: Field) -> Reading[Node]:
+    name = row["name"].required().text()
+    place = {BLOCK: row["block"].text(), SUBBLOCK: row["subblock"].text(), HOST: row["host"].text(name), HOSTNAME: name}
+    others = {column: text for column, text in row.value.items() if column not in COLUMNS + OPTIONAL_COLUMNS}
+    room = {each: quantity(row[each], each) if row[each].given else ample for each, ample in _AMPLE.items()}
+    if room["memory"] < _LEAST_MEMORY:
+        raise row["memory"].error(f"{row['memory'].value} is only {room['memory']} bytes. Give a unit, as in 512Gi.")
+    labels = {key: text for key, text in (place | others).items() if text}
+    node = Node(name, labels, allocatable=room | {GPU: whole_number(row["gpus"], MAX_QUANTITY)})
+    return _checked(Reading(node, row, {}))

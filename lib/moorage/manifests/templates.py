@@ -1,0 +1,102 @@
+"""Reads a pod or a pod template as a pod set, and finds the constraints that a pod set cannot express."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+from moorage.manifests import keys, selectors
+from moorage.manifests.fields import Field
+from moorage.manifests.kubernetes_shapes import HARD
+from moorage.manifests.pods import ports_from, requests_from
+from moorage.manifests.topology import topology_from, topology_origins
+from moorage.model.fleet import PodSet, Selector
+from moorage.model.matching import selects
+
+_SCHEDULERS = ("", "default-scheduler", "moorage")
+
+
+@dataclass(frozen=True, slots=True)
+class Template:
+    """One pod set, and the pod or template that it was read from."""
+
+    pod_set: PodSet
+    root: Field
+    # The labels that its pods will have.
+    labels: Mapping[str, str]
+    count_origin: Field
+
+    def origins(self) -> dict[str, Field]:
+        spec = self.root["spec"]
+        return topology_origins(self.root["metadata"]["annotations"]) | {
+            "count": self.count_origin,
+            "requests": spec["containers"],
+            "host_ports": spec["containers"],
+            "node_selector": spec["nodeSelector"],
+            "node_affinity": spec["affinity"]["nodeAffinity"],
+            "one_per": spec["affinity"]["podAntiAffinity"],
+            "tolerations": spec["tolerations"],
+        }
+
+
+def _node_affinity(spec: Field) -> tuple[Selector, ...]:
+    required = spec["affinity"]["nodeAffinity"][HARD]
+    terms = (
+        selectors.requirements(term["matchExpressions"]) + selectors.requirements(term["matchFields"])
+        for term in required["nodeSelectorTerms"].items()
+    )
+    # An empty term matches no node in Kubernetes, where an empty Selector would match all.
+    affinity = tuple(Selector(term) for term in terms if term)
+    if required.given and not affinity:
+        raise required.error("has no term with a condition, so it matches no node. Add one, or remove it.")
+    return affinity
+
+
+def _anti_affinity(spec: Field) -> list[Field]:
+    return spec["affinity"]["podAntiAffinity"][HARD].items()
+
+
+def _repels(term: Field, labels: Mapping[str, str]) -> bool:
+    return term["labelSelector"].given and selects(selectors.label_selector(term["labelSelector"]), labels)
+
+
+def _repels_itself(term: Field, labels: Mapping[str, str]) -> bool:
+    looks_further = term["namespaces"].value or term["namespaceSelector"].given or term["mismatchLabelKeys"].value
+    return _repels(term, labels) and not looks_further
+
+
+def template_from(
+    root: Field, name: str, count: int, count_origin: Field, added_labels: Mapping[str, str], slice_size: int = 0
+) -> Template:
+    spec = root["spec"].required()
+    labels = {**added_labels, **root["metadata"]["labels"].texts()}
+    apart = (term["topologyKey"].required().text() for term in _anti_affinity(spec) if _repels_itself(term, labels))
+    pod_set = PodSet(
+        name=name,
+        count=count,
+        requests=requests_from(spec),
+        node_selector=spec["nodeSelector"].texts(),
+        node_affinity=_node_affinity(spec),
+        tolerations=selectors.tolerations(spec["tolerations"]),
+        topology=topology_from(root["metadata"]["annotations"], slice_size),
+        one_per=tuple(dict.fromkeys(apart)),
+        host_ports=ports_from(spec),
+    )
+    return Template(pod_set, root, labels, count_origin)
+
+
+def unsupported_in(template: Template, siblings: list[Template]) -> Iterator[Field]:
+    """The hard constraints of a pod set that placement would not see."""
+    spec = template.root["spec"]
+    for term in _anti_affinity(spec):
+        if not _repels_itself(term, template.labels) or any(_repels(term, other.labels) for other in siblings):
+            yield term
+    plain = (spec["affinity"]["podAffinity"][HARD], spec["resourceClaims"], spec["nodeName"])
+    yield from (field for field in plain if field.value)
+    for spread in spec["topologySpreadConstraints"].items():
+        if spread["whenUnsatisfiable"].text() != "ScheduleAnyway":
+            yield spread
+    yield from (gate for gate in spec["schedulingGates"].items() if not gate["name"].text().startswith(keys.KUEUE))
+    # A claim can tie a pod to a zone or a node.
+    for volume in spec["volumes"].items():
+        yield from (volume[source] for source in ("persistentVolumeClaim", "ephemeral") if volume[source].given)
+    if spec["schedulerName"].text() not in _SCHEDULERS:
+        yield spec["schedulerName"]

@@ -1,0 +1,69 @@
+"""Reads Kueue's topology annotations."""
+
+import json
+
+from moorage.manifests import keys
+from moorage.manifests.fields import Field, advice
+from moorage.manifests.shapes import check_shape, names
+from moorage.model.fleet import Slice, TopologyRequest
+
+
+def _level(field: Field) -> str:
+    return field.required().text() if field.given else ""
+
+
+def _listed_slices(field: Field) -> tuple[Slice, ...]:
+    try:
+        listed = Field(json.loads(field.text()), field.where, field.steps)
+    except (ValueError, RecursionError):
+        raise field.error('is not JSON. Write it as [{"topology": "LEVEL", "size": 4}].') from None
+    check_shape(listed, [names("topology size")])
+    return tuple(
+        Slice(each["topology"].required().text(), each["size"].required().integer(least=1))
+        for each in listed.required().items()
+    )
+
+
+def _slices(annotations: Field, default_size: int) -> tuple[Slice, ...]:
+    level, size, listed = annotations[keys.SLICE_LEVEL], annotations[keys.SLICE_SIZE], annotations[keys.SLICES]
+    if listed.given and (level.given or size.given):
+        raise listed.error(f"cannot go with {keys.SLICE_LEVEL} or {keys.SLICE_SIZE}. Keep one form.")
+    if listed.given:
+        return _listed_slices(listed)
+    if size.given and not level.given:
+        raise size.error(f"needs {keys.SLICE_LEVEL} beside it.")
+    if level.given and not (size.given or default_size):
+        raise level.error(f"needs {keys.SLICE_SIZE} beside it.")
+    return (Slice(_level(level), size.digits(least=1) if size.given else default_size),) if level.given else ()
+
+
+def topology_from(annotations: Field, default_slice_size: int = 0) -> TopologyRequest:
+    for key, entry in annotations.entries().items():
+        if key.startswith(keys.POD_SET) and key not in keys.TOPOLOGY:
+            raise entry.error(f"unknown annotation. {advice(key, keys.TOPOLOGY)}")
+    chosen = [key for key in (keys.REQUIRED, keys.PREFERRED) if annotations[key].given]
+    if annotations[keys.UNCONSTRAINED].choice("true", "false", "True", "False").lower() == "true":
+        chosen.append(keys.UNCONSTRAINED)
+    if len(chosen) > 1:
+        raise annotations[chosen[1]].error(f"cannot go with {chosen[0]}. Keep one.")
+    return TopologyRequest(
+        required=_level(annotations[keys.REQUIRED]),
+        preferred=_level(annotations[keys.PREFERRED]),
+        slices=_slices(annotations, default_slice_size),
+        group=annotations[keys.POD_SET_GROUP].text(),
+    )
+
+
+def topology_origins(annotations: Field) -> dict[str, Field]:
+    """Where each part of a pod set's topology request was written."""
+
+    def first(*candidates: str) -> Field:
+        return next((annotations[key] for key in candidates if annotations[key].given), annotations)
+
+    sliced = annotations[keys.SLICE_LEVEL].given or annotations[keys.SLICES].given
+    return {
+        # With slices, an error about a level may be about any of several annotations.
+        "topology": annotations if sliced else first(keys.REQUIRED, keys.PREFERRED),
+        "topology.slices": first(keys.SLICES, keys.SLICE_SIZE, keys.SLICE_LEVEL),
+        "topology.group": first(keys.POD_SET_GROUP),
+    }
