@@ -1,0 +1,27 @@
+# 8 machines in one subblock, or it waits.
+apiVersion: batch/v1
+kind: Job
+metadata:
+  generateName: finetune-
+  labels:
+    kueue.x-k8s.io/queue-name: training
+spec:
+  parallelism: 8
+  completions: 8
+  completionMode: Indexed
+  template:
+    metadata:
+      annotations:
+        kueue.x-k8s.io/podset-required-topology: cloud.google.com/gce-topology-subblock
+    spec:
+      restartPolicy: Never
+      containers:
+        - name: main
+          image: busybox:1.37
+          command: [sleep, "60"]
+          resources:
+            requests:
+              cpu: "200"
+              memory: 2800Gi
+            limits:
+              nvidia.com/gpu: 8
