@@ -21,7 +21,7 @@ ANY_PORTS = ("--listen=127.0.0.1:0", "--http=127.0.0.1:0")
 
 def environment(**extra):
     """Without the developer's own server and database."""
-    own = ("MOORAGE_SERVER", "MOORAGE_LEDGER", "MOORAGE_DATABASE_URL", "PYTHONPATH")
+    own = ("MOORAGE_SERVER", "MOORAGE_LEDGER", "MOORAGE_DATABASE_URL", "PYTHONPATH", "GRPC_VERBOSITY")
     return {key: value for key, value in os.environ.items() if key not in own} | extra
 
 

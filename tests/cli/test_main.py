@@ -1,10 +1,11 @@
 import socket
 import subprocess
 import sys
+import tomllib
 
 import pytest
 
-from tests.cli.running import ANY_PORTS, refusal
+from tests.cli.running import ANY_PORTS, ROOT, refusal, succeed
 
 
 @pytest.fixture
@@ -19,6 +20,11 @@ def test_starting_the_command_loads_no_heavy_library():
     script = "import sys, moorage_cli.main; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True)
     assert not {"ortools", "kubernetes", "grpc", "aiohttp", "asyncpg"} & set(loaded.stdout.split())
+
+
+def test_the_version_is_that_of_the_package():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    assert succeed("--version") == f"moorage {project['version']}\n"
 
 
 def test_an_unreachable_server_is_one_line_that_names_it(closed_address):

@@ -1,6 +1,7 @@
 """`moorage apply`: queues, nodes and workloads from files, all or nothing."""
 
 import getpass
+import os
 from pathlib import Path
 from typing import Annotated
 
@@ -21,6 +22,14 @@ def _title(item: ConfigObject) -> str:
     return _KINDS.get(type(item), "") + item.name
 
 
+def _login_name() -> str:
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError):
+        # A container's user often has a number and no name.
+        return str(os.getuid())
+
+
 def apply(
     files: Annotated[
         list[Path],
@@ -36,7 +45,7 @@ def apply(
     from moorage.manifests.files import read_files
 
     bundle = read_files(files)
-    workloads = [replace(spec, submitter=submitter or spec.submitter or getpass.getuser()) for spec in bundle.workloads]
+    workloads = [replace(spec, submitter=submitter or spec.submitter or _login_name()) for spec in bundle.workloads]
     with Client(checked(server, "--server")) as client:
         try:
             response = client.apply(config=bundle.config, nodes=bundle.nodes, workloads=workloads)
@@ -46,8 +55,8 @@ def apply(
     for warning in bundle.warnings:
         warn(str(warning))
     for problem in response.warnings:
-        error = MoorageError(problem.reason, problem.message, field=problem.field, subject=problem.subject)
-        warn(str(bundle.locate(error)))
+        flaw = MoorageError(problem.reason, problem.message, field=problem.field, subject=problem.subject)
+        warn(str(bundle.locate(flaw)))
     for item in bundle.config.objects():
         print(plain(f"{_title(item)} applied"))
     if bundle.nodes:

@@ -11,7 +11,7 @@ from moorage_cli.signals import interrupt_on_stop
 def demo(
     keep: Annotated[bool, typer.Option("--keep", help="Stay up afterwards, until Ctrl-C.")] = False,
 ) -> None:
-    """Run GKE-style Jobs on 100 pretend nodes of a real local Kubernetes."""
+    """Run GKE-style Jobs on a local Kubernetes with 100 nodes."""
     interrupt_on_stop()
     try:
         from moorage_cli.showcase.run import run_showcase

@@ -5,6 +5,7 @@ import logging
 from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import grpc
 from grpc_health.v1 import health_pb2, health_pb2_grpc
@@ -20,9 +21,9 @@ _HEALTH_TIMEOUT_S = 5
 
 
 async def _is_serving(connection: grpc.aio.Channel) -> bool:
-    check = health_pb2_grpc.HealthStub(connection).Check
+    stub: Any = health_pb2_grpc.HealthStub(connection)
     try:
-        response = await check(health_pb2.HealthCheckRequest(), timeout=_HEALTH_TIMEOUT_S)
+        response = await stub.Check(health_pb2.HealthCheckRequest(), timeout=_HEALTH_TIMEOUT_S)
     except grpc.RpcError:
         return False
     return bool(response.status == health_pb2.HealthCheckResponse.SERVING)

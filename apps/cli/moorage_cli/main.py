@@ -3,7 +3,9 @@
 Each command imports what is heavy inside its own body, so that `--help` and `get` do not wait for a solver.
 """
 
+import os
 import sys
+from typing import Annotated
 
 import typer
 
@@ -25,7 +27,24 @@ for command in (demo.demo, up.up, install.install, install.uninstall, apply.appl
 app.add_typer(serve.app, name="serve")
 
 
+def _show_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print(f"moorage {version('moorage')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[bool, typer.Option("--version", callback=_show_version, help="Show the version.")] = False,
+) -> None:
+    pass
+
+
 def main() -> None:
+    # gRPC's C core would write its own lines to stderr, among ours. It reads this when it is imported.
+    os.environ.setdefault("GRPC_VERBOSITY", "NONE")
     try:
         app(prog_name="moorage")
     except MoorageError as error:
