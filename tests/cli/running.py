@@ -25,8 +25,9 @@ def environment(**extra):
     return {key: value for key, value in os.environ.items() if key not in own} | extra
 
 
-def moorage(*args, **env):
-    return subprocess.run([MOORAGE, *args], capture_output=True, text=True, env=environment(**env), timeout=120)
+def moorage(*args, stdin="", **env):
+    command = [MOORAGE, *args]
+    return subprocess.run(command, input=stdin, capture_output=True, text=True, env=environment(**env), timeout=120)
 
 
 def succeed(*args, **env):

@@ -58,6 +58,25 @@ def test_an_applied_job_is_placed_and_charged_to_the_login_name(up, tmp_path):
     assert [entry["event"] for entry in up.get("history", "train")] == ["SUBMITTED", "ADMITTED", "SUCCEEDED"]
 
 
+def test_apply_reads_a_folder_in_order_and_stdin(up, tmp_path):
+    def flavor(name):
+        return json.dumps(SPARE_FLAVOR | {"metadata": {"name": name}})
+
+    assert "has no .yaml" in refusal("apply", "-f", tmp_path, "--server", up.grpc)
+    for file, name in {"b.YML": "second", "a.json": "first", ".hidden.yaml": "no", "notes.md": "no"}.items():
+        (tmp_path / file).write_text(flavor(name))
+    said = succeed("apply", "-f", tmp_path, "-f", "-", "--server", up.grpc, stdin=flavor("third"))
+    assert said.splitlines() == [f"ResourceFlavor/{name} applied" for name in ("first", "second", "third")]
+
+
+def test_a_pod_that_already_runs_is_left_out_with_a_warning(up, tmp_path):
+    spec = {"nodeName": "b0-s0-h0-n0", "containers": [{"name": "main", "image": "busybox"}]}
+    pod = {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "running"}, "spec": spec}
+    done = moorage("apply", "-f", saved(tmp_path, pod), "--server", up.grpc)
+    assert (done.returncode, done.stdout) == (0, "")
+    assert "left out" in done.stderr
+
+
 def test_a_waiting_workload_says_why_in_the_table(up, tmp_path):
     succeed("apply", "-f", saved(tmp_path, named("huge", job(51, required=BLOCK))), "--server", up.grpc)
     wait = decided(up, "huge")["wait"]

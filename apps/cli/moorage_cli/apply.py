@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from moorage.model.config import ConfigObject, Flavor, Namespace, Topology
-from moorage.model.errors import MoorageError
+from moorage.model.errors import MoorageError, Reason
 from moorage.model.value import replace
 from moorage_cli import options
 from moorage_cli.addresses import checked
@@ -16,6 +16,19 @@ from moorage_cli.terminal import counted, plain, warn
 
 # Queues and priority classes carry their kind in their names.
 _KINDS: dict[type, str] = {Topology: "Topology/", Flavor: "ResourceFlavor/", Namespace: "Namespace/"}
+_SUFFIXES = (".yaml", ".yml", ".json", ".csv", ".tsv")
+
+
+def _files_at(path: Path) -> list[Path]:
+    if str(path) == "-":
+        return [Path("/dev/stdin")]
+    if not path.is_dir():
+        return [path]
+    visible = (each for each in path.iterdir() if each.is_file() and not each.name.startswith("."))
+    if files := sorted(each for each in visible if each.suffix.lower() in _SUFFIXES):
+        return files
+    message = f"has no {', '.join(_SUFFIXES)} file. Folders inside it are not read."
+    raise MoorageError(Reason.INVALID_FIELD, message, subject=str(path))
 
 
 def _title(item: ConfigObject) -> str:
@@ -33,7 +46,9 @@ def _login_name() -> str:
 def apply(
     files: Annotated[
         list[Path],
-        typer.Option("-f", "--filename", metavar="FILE", help="Manifests or a node CSV. Repeatable."),
+        typer.Option(
+            "-f", "--filename", metavar="FILE", help="Manifests, a node CSV, a folder of them, or - for stdin."
+        ),
     ],
     server: options.Server = options.ADMISSION,
     submitter: Annotated[
@@ -44,7 +59,7 @@ def apply(
     from moorage.client import Client
     from moorage.manifests.files import read_files
 
-    bundle = read_files(files)
+    bundle = read_files(file for path in files for file in _files_at(path))
     workloads = [replace(spec, submitter=submitter or spec.submitter or _login_name()) for spec in bundle.workloads]
     with Client(checked(server, "--server")) as client:
         try:
@@ -54,6 +69,8 @@ def apply(
 
     for warning in bundle.warnings:
         warn(str(warning))
+    if bundle.running:
+        warn("Pods that already have a node are left out. `moorage place` takes them into account.")
     for problem in response.warnings:
         flaw = MoorageError(problem.reason, problem.message, field=problem.field, subject=problem.subject)
         warn(str(bundle.locate(flaw)))
