@@ -26,7 +26,8 @@ class _Loader(yaml.CSafeLoader):
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Hashable, Any]:
         seen = set()
-        for key in (key for key, _ in node.value if isinstance(key, yaml.ScalarNode) and key.value != "<<"):
+        pairs = node.value if isinstance(node, yaml.MappingNode) else ()
+        for key in (key for key, _ in pairs if isinstance(key, yaml.ScalarNode) and key.value != "<<"):
             if key.value in seen:
                 problem = f"the key {quoted(key.value)} is there twice. Keep one, or put --- between two objects"
                 raise yaml.MarkedYAMLError(problem=problem, problem_mark=key.start_mark)
@@ -35,7 +36,7 @@ class _Loader(yaml.CSafeLoader):
 
     def construct_object(self, node: yaml.Node, deep: bool = False) -> Any:
         try:
-            value = super().construct_object(node, deep)  # type: ignore[no-untyped-call]
+            value = super().construct_object(node, deep)
             if isinstance(value, int):
                 # Python will not print a number of thousands of digits, so no message could quote it.
                 str(value)
@@ -47,16 +48,15 @@ class _Loader(yaml.CSafeLoader):
 
 # Kubernetes reads these as text.
 for _tag in ("timestamp", "value"):
-    _Loader.add_constructor(f"tag:yaml.org,2002:{_tag}", yaml.SafeLoader.construct_yaml_str)
+    _Loader.add_constructor(f"tag:yaml.org,2002:{_tag}", lambda _, node: node.value)
 
 
 def _check_size(data: bytes, file: str) -> None:
     """Refuses nesting that would overflow the parser's stack, and aliases that multiply without end."""
     opened: list[tuple[str | None, int]] = []
     sizes: dict[str | None, int] = {}
-    written = aliased = 0
-    for event in yaml.parse(data, yaml.CSafeLoader):
-        written += 1
+    aliased = 0
+    for written, event in enumerate(yaml.parse(data, yaml.CSafeLoader)):
         if isinstance(event, yaml.CollectionStartEvent):
             opened.append((event.anchor, written + aliased))
             sizes[event.anchor] = MAX_ALIASED_VALUES + 1
@@ -67,7 +67,7 @@ def _check_size(data: bytes, file: str) -> None:
             aliased += sizes.get(event.anchor, 1)
         if len(opened) > MAX_DEPTH or aliased > MAX_ALIASED_VALUES:
             limits = f"{MAX_DEPTH} levels of nesting or {MAX_ALIASED_VALUES:,} values from aliases"
-            line = event.start_mark.line + 1
+            line = event.start_mark.line + 1 if event.start_mark else 1
             raise _error(file, line, f"the file is above the limit of {limits}.", Reason.LIMIT_EXCEEDED)
 
 
@@ -109,7 +109,7 @@ def _from_json(data: bytes, file: str) -> Iterator[tuple[Any, Tree]]:
         """JSON is YAML too, and that slower parser is needed only for the line of a message."""
         with suppress(yaml.YAMLError, MoorageError):
             _check_size(data, file)
-            node: yaml.Node = yaml.compose(data, yaml.CSafeLoader)
+            node: yaml.Node | None = yaml.compose(data, yaml.CSafeLoader)
             return node
         return None
 
@@ -168,6 +168,10 @@ def _objects(value: Any, file: str, tree: Tree, within: Steps) -> Iterator[Field
 def read_objects(data: bytes, file: str) -> Iterator[Field]:
     """Every object of every document, with lists opened."""
     parse = _from_json if file.lower().endswith(".json") else _from_yaml
+    empty = True
     for value, tree in parse(data, file):
         if value is not None:
+            empty = False
             yield from _objects(value, file, tree, ())
+    if empty:
+        raise _error(file, 1, "the file holds no object.")

@@ -1,5 +1,6 @@
 """A cursor over parsed input, whose errors say where they are."""
 
+import json
 import re
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
@@ -23,7 +24,7 @@ _NOUNS = {dict: "a mapping", list: "a list", str: "text", bool: "true or false",
 
 def quoted(value: object) -> str:
     text = str(value)
-    return f'"{text[:_SHOWN]}{"..." if len(text) > _SHOWN else ""}"'
+    return json.dumps(text[:_SHOWN] + ("..." if len(text) > _SHOWN else ""), ensure_ascii=False)
 
 
 def advice(wrong: str, choices: Collection[str]) -> str:

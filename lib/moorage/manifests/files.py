@@ -58,7 +58,8 @@ class Bundle:
     def locate(self, error: MoorageError) -> MoorageError:
         """Gives file, line and field to an error whose subject is the name of one of the bundle's values."""
         named = [reading for reading in self._readings if reading.value.name == error.subject]
-        likely = [reading for reading in named if reading.origin(error.field)] or named
+        suspects = named if error.subject else self._readings
+        likely = [reading for reading in suspects if reading.origin(error.field)] or named
         return likely[0].locate(error) if len(likely) == 1 else error
 
 
@@ -153,8 +154,6 @@ def read_files(paths: Iterable[Path]) -> Bundle:
     collector = _Collector()
     for path in map(Path, paths):
         data = _content(path)
-        if not data.strip():
-            raise MoorageError(Reason.INVALID_FIELD, "the file is empty.", subject=f"{path}:1")
         if path.suffix.lower() in (".csv", ".tsv"):
             for row in read_table(data, str(path), nodes.COLUMNS, nodes.OPTIONAL_COLUMNS):
                 collector.add(nodes.node_from_row(row))

@@ -37,7 +37,8 @@ _CONTAINER: Shape = {
 _POD_SPEC: Shape = {
     **names(
         """activeDeadlineSeconds automountServiceAccountToken dnsConfig dnsPolicy enableServiceLinks
-        ephemeralContainers hostAliases hostIPC hostname hostnameOverride hostNetwork hostPID hostUsers
+        ephemeralContainers evictionResponders hostAliases hostIPC hostname hostnameOverride hostNetwork
+        hostPID hostUsers
         imagePullSecrets nodeName nodeSelector os overhead preemptionPolicy priority priorityClassName readinessGates
         resourceClaims restartPolicy runtimeClassName schedulerName schedulingGates schedulingGroup securityContext
         serviceAccount serviceAccountName setHostnameAsFQDN shareProcessNamespace subdomain
@@ -52,8 +53,8 @@ _POD_SPEC: Shape = {
 _JOB_SPEC: Shape = {
     **names(
         """activeDeadlineSeconds backoffLimit backoffLimitPerIndex completionMode completions managedBy
-        manualSelector maxFailedIndexes parallelism podFailurePolicy podReplacementPolicy selector successPolicy
-        suspend ttlSecondsAfterFinished"""
+        manualSelector maxFailedIndexes parallelism podFailurePolicy podReplacementPolicy scheduling selector
+        successPolicy suspend ttlSecondsAfterFinished"""
     ),
     "template": {"metadata": METADATA, "spec": _POD_SPEC},
 }
@@ -69,7 +70,7 @@ _JOBSET_SPEC: Shape = {
     "replicatedJobs": [_REPLICATED_JOB],
 }
 _NODE_SPEC: Shape = {
-    **names("configSource externalID podCIDR podCIDRs providerID unschedulable"),
+    **names("configSource externalID podCIDR podCIDRs podPreemptionPolicy providerID unschedulable"),
     "taints": [TAINT],
 }
 _NODE_STATUS = names(

@@ -1,5 +1,7 @@
 """Reads nodes, from Node objects and from the rows of a table."""
 
+import re
+
 from moorage.manifests import selectors
 from moorage.manifests.fields import Field, Json, Reading
 from moorage.manifests.quantities import quantity, resources
@@ -11,6 +13,8 @@ COLUMNS = ("name", "block", "subblock", "gpus")
 OPTIONAL_COLUMNS = ("host", "cpu", "memory")
 _AMPLE = {"cpu": 10_000_000, "memory": 100 * 2**40}
 _LEAST_MEMORY = 2**24
+_TOTAL = re.compile(r"(grand |sub)?totals?:?|sum", re.IGNORECASE)
+_PREFIXED_KEY = re.compile(r"[a-z0-9.-]+/[\w.-]+")
 
 
 def _checked(reading: Reading[Node]) -> Reading[Node]:
@@ -44,6 +48,11 @@ def node_from_row(row: Field) -> Reading[Node]:
     name = row["name"].required().text()
     place = {BLOCK: row["block"].text(), SUBBLOCK: row["subblock"].text(), HOST: row["host"].text(name), HOSTNAME: name}
     others = {column: text for column, text in row.value.items() if column not in COLUMNS + OPTIONAL_COLUMNS}
+    if _TOTAL.fullmatch(name) and not (place[BLOCK] and place[SUBBLOCK]):
+        raise row["name"].error("this row is a total, not a node. Remove it.")
+    for column in others:
+        if "/" in column and not _PREFIXED_KEY.fullmatch(column):
+            raise row[column].error("is not a label key. Write the title with a lower-case prefix and no spaces.")
     room = {each: quantity(row[each], each) if row[each].given else ample for each, ample in _AMPLE.items()}
     if room["memory"] < _LEAST_MEMORY:
         raise row["memory"].error(f"{row['memory'].value} is only {room['memory']} bytes. Give a unit, as in 512Gi.")

@@ -4,6 +4,7 @@ import csv
 import io
 import re
 from collections.abc import Iterator, Sequence
+from decimal import Decimal
 from itertools import islice
 
 from moorage.manifests.fields import Field, quoted
@@ -11,8 +12,8 @@ from moorage.model.errors import MoorageError, Reason
 
 _SEPARATORS = ",;\t|"
 _HEADER_WITHIN = 50
-# A spreadsheet may add ".0" or ",00". Three zeros could be a thousand, so they are refused.
-_WHOLE = re.compile(r"(-?[0-9]{1,30})(?:[.,]0{1,2})?")
+# A spreadsheet may write 8 as 8.0, 8,00 or 8.0E+00. Three decimals could be thousands, so they are refused.
+_NUMBER = re.compile(r"-?[0-9]{1,30}([.,][0-9]{1,2}|([.,][0-9]{1,30})?[eE][+-]?[0-9]{1,2})?")
 
 
 def _error(file: str, line: int, message: str) -> MoorageError:
@@ -80,17 +81,22 @@ def read_table(data: bytes, file: str, required: Sequence[str], optional: Sequen
         if column in seen:
             raise _error(file, header_line, f"the column {quoted(column)} is there twice. Keep one.")
         seen.add(column)
+    empty = True
     for line, cells in _records(text, separator, file, strict=True):
         # Tables that were joined end to end repeat their header.
         if line > header_line and cells != titles:
+            empty = False
             yield _row(columns, cells, file, line)
+    if empty:
+        raise _error(file, header_line, "the table has no rows below its header.")
 
 
 def whole_number(cell: Field, limit: int) -> int:
-    found = _WHOLE.fullmatch(cell.required().text())
-    if not found:
+    exact = Decimal(cell.value.replace(",", ".")) if _NUMBER.fullmatch(cell.required().text()) else None
+    # 1.2E+5 may have been rounded from any of many numbers.
+    if exact is None or exact != int(exact) or int(exact.as_tuple().exponent) > 0:
         raise cell.error(f"{quoted(cell.value)} is not a whole number. Write digits only.")
-    number = int(found[1])
+    number = int(exact)
     if number < 0:
         raise cell.error(f"{number} is negative. Give 0 or more.")
     if number > limit:
