@@ -3,9 +3,11 @@
 from enum import IntEnum
 
 from moorage.model.fleet import Node, PodSet, Ranks
-from moorage.model.value import Value
+from moorage.model.value import Resources, Value
 
 DEFAULT_TIME_LIMIT_MS = 2_000
+DEFAULT_RESTART_COST_MS = 300_000
+DEFAULT_UNSAVED_CAP_MS = 3_600_000
 
 
 class Allocation(Value, frozen=True):
@@ -13,6 +15,14 @@ class Allocation(Value, frozen=True):
     pod_sets: tuple[PodSet, ...] = ()
     ranks: tuple[Ranks, ...] = ()
     levels: tuple[str, ...] = ()
+    groups: tuple[str, ...] = ()
+    charges: Resources = {}
+    evictable_at_ms: int = 0
+    ends_at_ms: int = 0
+    restart_cost_ms: int = 0
+    saved_at_ms: int = 0
+    unsaved_cap_ms: int = 0
+    leaving: bool = False
 
 
 class FleetChange(Value, frozen=True):
@@ -23,10 +33,54 @@ class FleetChange(Value, frozen=True):
     removed_allocations: tuple[str, ...] = ()
 
 
+class VictimRule(Value, frozen=True):
+    group: str = ""
+    tier: int = 0
+
+
+class VictimSet(Value, frozen=True):
+    groups: tuple[str, ...] = ()
+    subsets: tuple["VictimSet", ...] = ()
+    counts_up_to: int = 0
+
+
+class Need(Value, frozen=True):
+    charge: str = ""
+    at_least: int = 0
+    among: VictimSet = VictimSet()
+
+
+class Cap(Value, frozen=True):
+    charge: str = ""
+    at_most: int = 0
+    groups: tuple[str, ...] = ()
+    last_may_cross: bool = False
+    name: str = ""
+
+
+class Repair(Value, frozen=True):
+    allocation: str = ""
+    lost_nodes: tuple[str, ...] = ()
+
+
 class GangRequest(Value, frozen=True):
     pod_sets: tuple[PodSet, ...] = ()
     levels: tuple[str, ...] = ()
     time_limit_ms: int = 0
+    victims: tuple[VictimRule, ...] = ()
+    needs: tuple[Need, ...] = ()
+    caps: tuple[Cap, ...] = ()
+    held_nodes: tuple[str, ...] = ()
+    repair: Repair | None = None
+    defragment: bool = False
+    forecast: bool = False
+
+
+class Victim(Value, frozen=True):
+    id: str = ""
+    tier: int = 0
+    lost_gpu_seconds: int = 0
+    moved_to: tuple[Ranks, ...] = ()
 
 
 class Plan(Value, frozen=True):
@@ -34,6 +88,12 @@ class Plan(Value, frozen=True):
     optimal: bool = False
     gap: float = 0.0
     domains: tuple[int, ...] = ()
+    victims: tuple[Victim, ...] = ()
+
+
+class Forecast(Value, frozen=True):
+    at_ms: int = 0
+    plan: Plan = Plan()
 
 
 class RefusalCause(IntEnum):
@@ -55,6 +115,8 @@ class ExclusionRule(IntEnum):
     TOO_SMALL = 7
     EXHAUSTED = 8
     HOST_PORT = 9
+    HELD = 10
+    OUTSIDE_DOMAIN = 11
 
 
 class Exclusion(Value, frozen=True):
@@ -71,6 +133,8 @@ class Refusal(Value, frozen=True):
     largest_gang: int = 0
     closest_domain: tuple[str, ...] = ()
     excluded: tuple[Exclusion, ...] = ()
+    caps: tuple[str, ...] = ()
+    forecast: Forecast | None = None
 
 
 class Answer(Value, frozen=True):

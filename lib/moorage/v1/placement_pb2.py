@@ -25,17 +25,19 @@ _sym_db = _symbol_database.Default()
 from moorage.v1 import fleet_pb2 as moorage_dot_v1_dot_fleet__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1amoorage/v1/placement.proto\x12\nmoorage.v1\x1a\x16moorage/v1/fleet.proto\"\x97\x01\n\x0cPlaceRequest\x12\x1f\n\x05nodes\x18\x01 \x03(\x0b\x32\x10.moorage.v1.Node\x12+\n\x0b\x61llocations\x18\x02 \x03(\x0b\x32\x16.moorage.v1.Allocation\x12)\n\x08requests\x18\x03 \x03(\x0b\x32\x17.moorage.v1.GangRequest\x12\x0e\n\x06now_ms\x18\x04 \x01(\x03\"4\n\rPlaceResponse\x12#\n\x07\x61nswers\x18\x01 \x03(\x0b\x32\x12.moorage.v1.Answer\"\x8d\x01\n\x0eProposeRequest\x12\'\n\x06\x63hange\x18\x01 \x01(\x0b\x32\x17.moorage.v1.FleetChange\x12)\n\x08requests\x18\x02 \x03(\x0b\x32\x17.moorage.v1.GangRequest\x12\x0e\n\x06now_ms\x18\x03 \x01(\x03\x12\x17\n\x0fstop_at_refusal\x18\x04 \x01(\x08\"G\n\x0fProposeResponse\x12\x0f\n\x07version\x18\x01 \x01(\x03\x12#\n\x07\x61nswers\x18\x02 \x03(\x0b\x32\x12.moorage.v1.Answer\"\xa0\x01\n\x0b\x46leetChange\x12\x0f\n\x07version\x18\x01 \x01(\x03\x12\x1f\n\x05nodes\x18\x02 \x03(\x0b\x32\x10.moorage.v1.Node\x12\x15\n\rremoved_nodes\x18\x03 \x03(\t\x12+\n\x0b\x61llocations\x18\x04 \x03(\x0b\x32\x16.moorage.v1.Allocation\x12\x1b\n\x13removed_allocations\x18\x05 \x03(\t\"p\n\nAllocation\x12\n\n\x02id\x18\x01 \x01(\t\x12$\n\x08pod_sets\x18\x02 \x03(\x0b\x32\x12.moorage.v1.PodSet\x12 \n\x05ranks\x18\x03 \x03(\x0b\x32\x11.moorage.v1.Ranks\x12\x0e\n\x06levels\x18\x04 \x03(\t\"Z\n\x0bGangRequest\x12$\n\x08pod_sets\x18\x01 \x03(\x0b\x32\x12.moorage.v1.PodSet\x12\x0e\n\x06levels\x18\x02 \x03(\t\x12\x15\n\rtime_limit_ms\x18\x03 \x01(\x03\"N\n\x06\x41nswer\x12\x1e\n\x04plan\x18\x01 \x01(\x0b\x32\x10.moorage.v1.Plan\x12$\n\x07refusal\x18\x02 \x01(\x0b\x32\x13.moorage.v1.Refusal\"W\n\x04Plan\x12 \n\x05ranks\x18\x01 \x03(\x0b\x32\x11.moorage.v1.Ranks\x12\x0f\n\x07optimal\x18\x02 \x01(\x08\x12\x0b\n\x03gap\x18\x03 \x01(\x01\x12\x0f\n\x07\x64omains\x18\x04 \x03(\x05\"\xba\x01\n\x07Refusal\x12\'\n\x05\x63\x61use\x18\x01 \x01(\x0e\x32\x18.moorage.v1.RefusalCause\x12\x0f\n\x07message\x18\x02 \x01(\t\x12\x0f\n\x07pod_set\x18\x03 \x01(\t\x12\r\n\x05\x61sked\x18\x04 \x01(\x05\x12\x14\n\x0clargest_gang\x18\x05 \x01(\x05\x12\x16\n\x0e\x63losest_domain\x18\x06 \x03(\t\x12\'\n\x08\x65xcluded\x18\x07 \x03(\x0b\x32\x15.moorage.v1.Exclusion\"S\n\tExclusion\x12\'\n\x04rule\x18\x01 \x01(\x0e\x32\x19.moorage.v1.ExclusionRule\x12\x0e\n\x06\x64\x65tail\x18\x02 \x01(\t\x12\r\n\x05nodes\x18\x03 \x01(\x05*\xa1\x01\n\x0cRefusalCause\x12\x1d\n\x19REFUSAL_CAUSE_UNSPECIFIED\x10\x00\x12\x1c\n\x18REFUSAL_CAUSE_NEVER_FITS\x10\x01\x12\x1a\n\x16REFUSAL_CAUSE_FULL_NOW\x10\x02\x12\x1d\n\x19REFUSAL_CAUSE_OUT_OF_TIME\x10\x03\x12\x19\n\x15REFUSAL_CAUSE_INVALID\x10\x04*\xc4\x02\n\rExclusionRule\x12\x1e\n\x1a\x45XCLUSION_RULE_UNSPECIFIED\x10\x00\x12\x1c\n\x18\x45XCLUSION_RULE_NOT_READY\x10\x01\x12\x1b\n\x17\x45XCLUSION_RULE_CORDONED\x10\x02\x12 \n\x1c\x45XCLUSION_RULE_NODE_SELECTOR\x10\x03\x12 \n\x1c\x45XCLUSION_RULE_NODE_AFFINITY\x10\x04\x12\x18\n\x14\x45XCLUSION_RULE_TAINT\x10\x05\x12 \n\x1c\x45XCLUSION_RULE_MISSING_LABEL\x10\x06\x12\x1c\n\x18\x45XCLUSION_RULE_TOO_SMALL\x10\x07\x12\x1c\n\x18\x45XCLUSION_RULE_EXHAUSTED\x10\x08\x12\x1c\n\x18\x45XCLUSION_RULE_HOST_PORT\x10\t2\x91\x01\n\tPlacement\x12<\n\x05Place\x12\x18.moorage.v1.PlaceRequest\x1a\x19.moorage.v1.PlaceResponse\x12\x46\n\x07Propose\x12\x1a.moorage.v1.ProposeRequest\x1a\x1b.moorage.v1.ProposeResponse(\x01\x30\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1amoorage/v1/placement.proto\x12\nmoorage.v1\x1a\x16moorage/v1/fleet.proto\"\x97\x01\n\x0cPlaceRequest\x12\x1f\n\x05nodes\x18\x01 \x03(\x0b\x32\x10.moorage.v1.Node\x12+\n\x0b\x61llocations\x18\x02 \x03(\x0b\x32\x16.moorage.v1.Allocation\x12)\n\x08requests\x18\x03 \x03(\x0b\x32\x17.moorage.v1.GangRequest\x12\x0e\n\x06now_ms\x18\x04 \x01(\x03\"4\n\rPlaceResponse\x12#\n\x07\x61nswers\x18\x01 \x03(\x0b\x32\x12.moorage.v1.Answer\"\x8d\x01\n\x0eProposeRequest\x12\'\n\x06\x63hange\x18\x01 \x01(\x0b\x32\x17.moorage.v1.FleetChange\x12)\n\x08requests\x18\x02 \x03(\x0b\x32\x17.moorage.v1.GangRequest\x12\x0e\n\x06now_ms\x18\x03 \x01(\x03\x12\x17\n\x0fstop_at_refusal\x18\x04 \x01(\x08\"G\n\x0fProposeResponse\x12\x0f\n\x07version\x18\x01 \x01(\x03\x12#\n\x07\x61nswers\x18\x02 \x03(\x0b\x32\x12.moorage.v1.Answer\"\xa0\x01\n\x0b\x46leetChange\x12\x0f\n\x07version\x18\x01 \x01(\x03\x12\x1f\n\x05nodes\x18\x02 \x03(\x0b\x32\x10.moorage.v1.Node\x12\x15\n\rremoved_nodes\x18\x03 \x03(\t\x12+\n\x0b\x61llocations\x18\x04 \x03(\x0b\x32\x16.moorage.v1.Allocation\x12\x1b\n\x13removed_allocations\x18\x05 \x03(\t\"\xea\x02\n\nAllocation\x12\n\n\x02id\x18\x01 \x01(\t\x12$\n\x08pod_sets\x18\x02 \x03(\x0b\x32\x12.moorage.v1.PodSet\x12 \n\x05ranks\x18\x03 \x03(\x0b\x32\x11.moorage.v1.Ranks\x12\x0e\n\x06levels\x18\x04 \x03(\t\x12\x0e\n\x06groups\x18\x05 \x03(\t\x12\x34\n\x07\x63harges\x18\x06 \x03(\x0b\x32#.moorage.v1.Allocation.ChargesEntry\x12\x17\n\x0f\x65victable_at_ms\x18\x07 \x01(\x03\x12\x12\n\nends_at_ms\x18\x08 \x01(\x03\x12\x17\n\x0frestart_cost_ms\x18\t \x01(\x03\x12\x13\n\x0bsaved_at_ms\x18\n \x01(\x03\x12\x16\n\x0eunsaved_cap_ms\x18\x0b \x01(\x03\x12\x0f\n\x07leaving\x18\x0c \x01(\x08\x1a.\n\x0c\x43hargesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x03:\x02\x38\x01\"\xa1\x02\n\x0bGangRequest\x12$\n\x08pod_sets\x18\x01 \x03(\x0b\x32\x12.moorage.v1.PodSet\x12\x0e\n\x06levels\x18\x02 \x03(\t\x12\x15\n\rtime_limit_ms\x18\x03 \x01(\x03\x12\'\n\x07victims\x18\x04 \x03(\x0b\x32\x16.moorage.v1.VictimRule\x12\x1f\n\x05needs\x18\x05 \x03(\x0b\x32\x10.moorage.v1.Need\x12\x1d\n\x04\x63\x61ps\x18\x06 \x03(\x0b\x32\x0f.moorage.v1.Cap\x12\x12\n\nheld_nodes\x18\x07 \x03(\t\x12\"\n\x06repair\x18\x08 \x01(\x0b\x32\x12.moorage.v1.Repair\x12\x12\n\ndefragment\x18\t \x01(\x08\x12\x10\n\x08\x66orecast\x18\n \x01(\x08\")\n\nVictimRule\x12\r\n\x05group\x18\x01 \x01(\t\x12\x0c\n\x04tier\x18\x02 \x01(\x05\"N\n\x04Need\x12\x0e\n\x06\x63harge\x18\x01 \x01(\t\x12\x10\n\x08\x61t_least\x18\x02 \x01(\x03\x12$\n\x05\x61mong\x18\x03 \x01(\x0b\x32\x15.moorage.v1.VictimSet\"Y\n\tVictimSet\x12\x0e\n\x06groups\x18\x01 \x03(\t\x12&\n\x07subsets\x18\x02 \x03(\x0b\x32\x15.moorage.v1.VictimSet\x12\x14\n\x0c\x63ounts_up_to\x18\x03 \x01(\x03\"\\\n\x03\x43\x61p\x12\x0e\n\x06\x63harge\x18\x01 \x01(\t\x12\x0f\n\x07\x61t_most\x18\x02 \x01(\x03\x12\x0e\n\x06groups\x18\x03 \x03(\t\x12\x16\n\x0elast_may_cross\x18\x04 \x01(\x08\x12\x0c\n\x04name\x18\x05 \x01(\t\"0\n\x06Repair\x12\x12\n\nallocation\x18\x01 \x01(\t\x12\x12\n\nlost_nodes\x18\x02 \x03(\t\"N\n\x06\x41nswer\x12\x1e\n\x04plan\x18\x01 \x01(\x0b\x32\x10.moorage.v1.Plan\x12$\n\x07refusal\x18\x02 \x01(\x0b\x32\x13.moorage.v1.Refusal\"|\n\x04Plan\x12 \n\x05ranks\x18\x01 \x03(\x0b\x32\x11.moorage.v1.Ranks\x12\x0f\n\x07optimal\x18\x02 \x01(\x08\x12\x0b\n\x03gap\x18\x03 \x01(\x01\x12\x0f\n\x07\x64omains\x18\x04 \x03(\x05\x12#\n\x07victims\x18\x05 \x03(\x0b\x32\x12.moorage.v1.Victim\"a\n\x06Victim\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0c\n\x04tier\x18\x02 \x01(\x05\x12\x18\n\x10lost_gpu_seconds\x18\x03 \x01(\x03\x12#\n\x08moved_to\x18\x04 \x03(\x0b\x32\x11.moorage.v1.Ranks\"9\n\x08\x46orecast\x12\r\n\x05\x61t_ms\x18\x01 \x01(\x03\x12\x1e\n\x04plan\x18\x02 \x01(\x0b\x32\x10.moorage.v1.Plan\"\xf0\x01\n\x07Refusal\x12\'\n\x05\x63\x61use\x18\x01 \x01(\x0e\x32\x18.moorage.v1.RefusalCause\x12\x0f\n\x07message\x18\x02 \x01(\t\x12\x0f\n\x07pod_set\x18\x03 \x01(\t\x12\r\n\x05\x61sked\x18\x04 \x01(\x05\x12\x14\n\x0clargest_gang\x18\x05 \x01(\x05\x12\x16\n\x0e\x63losest_domain\x18\x06 \x03(\t\x12\'\n\x08\x65xcluded\x18\x07 \x03(\x0b\x32\x15.moorage.v1.Exclusion\x12\x0c\n\x04\x63\x61ps\x18\x08 \x03(\t\x12&\n\x08\x66orecast\x18\t \x01(\x0b\x32\x14.moorage.v1.Forecast\"S\n\tExclusion\x12\'\n\x04rule\x18\x01 \x01(\x0e\x32\x19.moorage.v1.ExclusionRule\x12\x0e\n\x06\x64\x65tail\x18\x02 \x01(\t\x12\r\n\x05nodes\x18\x03 \x01(\x05*\xa1\x01\n\x0cRefusalCause\x12\x1d\n\x19REFUSAL_CAUSE_UNSPECIFIED\x10\x00\x12\x1c\n\x18REFUSAL_CAUSE_NEVER_FITS\x10\x01\x12\x1a\n\x16REFUSAL_CAUSE_FULL_NOW\x10\x02\x12\x1d\n\x19REFUSAL_CAUSE_OUT_OF_TIME\x10\x03\x12\x19\n\x15REFUSAL_CAUSE_INVALID\x10\x04*\x80\x03\n\rExclusionRule\x12\x1e\n\x1a\x45XCLUSION_RULE_UNSPECIFIED\x10\x00\x12\x1c\n\x18\x45XCLUSION_RULE_NOT_READY\x10\x01\x12\x1b\n\x17\x45XCLUSION_RULE_CORDONED\x10\x02\x12 \n\x1c\x45XCLUSION_RULE_NODE_SELECTOR\x10\x03\x12 \n\x1c\x45XCLUSION_RULE_NODE_AFFINITY\x10\x04\x12\x18\n\x14\x45XCLUSION_RULE_TAINT\x10\x05\x12 \n\x1c\x45XCLUSION_RULE_MISSING_LABEL\x10\x06\x12\x1c\n\x18\x45XCLUSION_RULE_TOO_SMALL\x10\x07\x12\x1c\n\x18\x45XCLUSION_RULE_EXHAUSTED\x10\x08\x12\x1c\n\x18\x45XCLUSION_RULE_HOST_PORT\x10\t\x12\x17\n\x13\x45XCLUSION_RULE_HELD\x10\n\x12!\n\x1d\x45XCLUSION_RULE_OUTSIDE_DOMAIN\x10\x0b\x32\x91\x01\n\tPlacement\x12<\n\x05Place\x12\x18.moorage.v1.PlaceRequest\x1a\x19.moorage.v1.PlaceResponse\x12\x46\n\x07Propose\x12\x1a.moorage.v1.ProposeRequest\x1a\x1b.moorage.v1.ProposeResponse(\x01\x30\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'moorage.v1.placement_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_REFUSALCAUSE']._serialized_start=1304
-  _globals['_REFUSALCAUSE']._serialized_end=1465
-  _globals['_EXCLUSIONRULE']._serialized_start=1468
-  _globals['_EXCLUSIONRULE']._serialized_end=1792
+  _globals['_ALLOCATION_CHARGESENTRY']._loaded_options = None
+  _globals['_ALLOCATION_CHARGESENTRY']._serialized_options = b'8\001'
+  _globals['_REFUSALCAUSE']._serialized_start=2362
+  _globals['_REFUSALCAUSE']._serialized_end=2523
+  _globals['_EXCLUSIONRULE']._serialized_start=2526
+  _globals['_EXCLUSIONRULE']._serialized_end=2910
   _globals['_PLACEREQUEST']._serialized_start=67
   _globals['_PLACEREQUEST']._serialized_end=218
   _globals['_PLACERESPONSE']._serialized_start=220
@@ -46,18 +48,34 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_PROPOSERESPONSE']._serialized_end=489
   _globals['_FLEETCHANGE']._serialized_start=492
   _globals['_FLEETCHANGE']._serialized_end=652
-  _globals['_ALLOCATION']._serialized_start=654
-  _globals['_ALLOCATION']._serialized_end=766
-  _globals['_GANGREQUEST']._serialized_start=768
-  _globals['_GANGREQUEST']._serialized_end=858
-  _globals['_ANSWER']._serialized_start=860
-  _globals['_ANSWER']._serialized_end=938
-  _globals['_PLAN']._serialized_start=940
-  _globals['_PLAN']._serialized_end=1027
-  _globals['_REFUSAL']._serialized_start=1030
-  _globals['_REFUSAL']._serialized_end=1216
-  _globals['_EXCLUSION']._serialized_start=1218
-  _globals['_EXCLUSION']._serialized_end=1301
-  _globals['_PLACEMENT']._serialized_start=1795
-  _globals['_PLACEMENT']._serialized_end=1940
+  _globals['_ALLOCATION']._serialized_start=655
+  _globals['_ALLOCATION']._serialized_end=1017
+  _globals['_ALLOCATION_CHARGESENTRY']._serialized_start=971
+  _globals['_ALLOCATION_CHARGESENTRY']._serialized_end=1017
+  _globals['_GANGREQUEST']._serialized_start=1020
+  _globals['_GANGREQUEST']._serialized_end=1309
+  _globals['_VICTIMRULE']._serialized_start=1311
+  _globals['_VICTIMRULE']._serialized_end=1352
+  _globals['_NEED']._serialized_start=1354
+  _globals['_NEED']._serialized_end=1432
+  _globals['_VICTIMSET']._serialized_start=1434
+  _globals['_VICTIMSET']._serialized_end=1523
+  _globals['_CAP']._serialized_start=1525
+  _globals['_CAP']._serialized_end=1617
+  _globals['_REPAIR']._serialized_start=1619
+  _globals['_REPAIR']._serialized_end=1667
+  _globals['_ANSWER']._serialized_start=1669
+  _globals['_ANSWER']._serialized_end=1747
+  _globals['_PLAN']._serialized_start=1749
+  _globals['_PLAN']._serialized_end=1873
+  _globals['_VICTIM']._serialized_start=1875
+  _globals['_VICTIM']._serialized_end=1972
+  _globals['_FORECAST']._serialized_start=1974
+  _globals['_FORECAST']._serialized_end=2031
+  _globals['_REFUSAL']._serialized_start=2034
+  _globals['_REFUSAL']._serialized_end=2274
+  _globals['_EXCLUSION']._serialized_start=2276
+  _globals['_EXCLUSION']._serialized_end=2359
+  _globals['_PLACEMENT']._serialized_start=2913
+  _globals['_PLACEMENT']._serialized_end=3058
 # @@protoc_insertion_point(module_scope)

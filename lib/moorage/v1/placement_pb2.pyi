@@ -69,9 +69,13 @@ class _ExclusionRuleEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Exclusi
     EXCLUSION_RULE_EXHAUSTED: _ExclusionRule.ValueType  # 8
     """Too little of a resource is free. The detail "pods" means pod slots."""
     EXCLUSION_RULE_HOST_PORT: _ExclusionRule.ValueType  # 9
+    EXCLUSION_RULE_HELD: _ExclusionRule.ValueType  # 10
+    """The request lists the node as held or lost."""
+    EXCLUSION_RULE_OUTSIDE_DOMAIN: _ExclusionRule.ValueType  # 11
+    """A repair may not leave the gang's domain, or share a node that takes one pod only."""
 
 class ExclusionRule(_ExclusionRule, metaclass=_ExclusionRuleEnumTypeWrapper):
-    """The rules that keep a pod off a node, in the order in which they are tried."""
+    """The rules that keep a pod off a node."""
 
 EXCLUSION_RULE_UNSPECIFIED: ExclusionRule.ValueType  # 0
 EXCLUSION_RULE_NOT_READY: ExclusionRule.ValueType  # 1
@@ -86,6 +90,10 @@ EXCLUSION_RULE_TOO_SMALL: ExclusionRule.ValueType  # 7
 EXCLUSION_RULE_EXHAUSTED: ExclusionRule.ValueType  # 8
 """Too little of a resource is free. The detail "pods" means pod slots."""
 EXCLUSION_RULE_HOST_PORT: ExclusionRule.ValueType  # 9
+EXCLUSION_RULE_HELD: ExclusionRule.ValueType  # 10
+"""The request lists the node as held or lost."""
+EXCLUSION_RULE_OUTSIDE_DOMAIN: ExclusionRule.ValueType  # 11
+"""A repair may not leave the gang's domain, or share a node that takes one pod only."""
 Global___ExclusionRule: _TypeAlias = ExclusionRule  # noqa: Y015
 
 @_typing.final
@@ -258,11 +266,51 @@ class Allocation(_message.Message):
 
     DESCRIPTOR: _descriptor.Descriptor
 
+    @_typing.final
+    class ChargesEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.int
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.int = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
     ID_FIELD_NUMBER: _builtins.int
     POD_SETS_FIELD_NUMBER: _builtins.int
     RANKS_FIELD_NUMBER: _builtins.int
     LEVELS_FIELD_NUMBER: _builtins.int
+    GROUPS_FIELD_NUMBER: _builtins.int
+    CHARGES_FIELD_NUMBER: _builtins.int
+    EVICTABLE_AT_MS_FIELD_NUMBER: _builtins.int
+    ENDS_AT_MS_FIELD_NUMBER: _builtins.int
+    RESTART_COST_MS_FIELD_NUMBER: _builtins.int
+    SAVED_AT_MS_FIELD_NUMBER: _builtins.int
+    UNSAVED_CAP_MS_FIELD_NUMBER: _builtins.int
+    LEAVING_FIELD_NUMBER: _builtins.int
     id: _builtins.str
+    evictable_at_ms: _builtins.int
+    """It is no victim before this time."""
+    ends_at_ms: _builtins.int
+    """It will be gone by this time without an eviction. Only forecasts use it."""
+    restart_cost_ms: _builtins.int
+    """How long each of its GPUs makes no progress after a restart. 0 means 300,000."""
+    saved_at_ms: _builtins.int
+    """Its last checkpoint, or else its start. Leave it out for work that checkpoints on notice."""
+    unsaved_cap_ms: _builtins.int
+    """The most unsaved time that counts as lost. 0 means one hour."""
+    leaving: _builtins.bool
+    """It has been told to go already, so naming it as a victim loses no work."""
     @_builtins.property
     def pod_sets(self) -> _containers.RepeatedCompositeFieldContainer[_fleet_pb2.PodSet]: ...
     @_builtins.property
@@ -273,6 +321,14 @@ class Allocation(_message.Message):
     def levels(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Its topology levels, as in GangRequest."""
 
+    @_builtins.property
+    def groups(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Names of the caller's choice, by which requests allow and bound victims. Its id is one more such name."""
+
+    @_builtins.property
+    def charges(self) -> _containers.ScalarMap[_builtins.str, _builtins.int]:
+        """What evicting it counts for in needs and caps, under keys of the caller's choice."""
+
     def __init__(
         self,
         *,
@@ -280,10 +336,18 @@ class Allocation(_message.Message):
         pod_sets: _abc.Iterable[_fleet_pb2.PodSet] | None = ...,
         ranks: _abc.Iterable[_fleet_pb2.Ranks] | None = ...,
         levels: _abc.Iterable[_builtins.str] | None = ...,
+        groups: _abc.Iterable[_builtins.str] | None = ...,
+        charges: _abc.Mapping[_builtins.str, _builtins.int] | None = ...,
+        evictable_at_ms: _builtins.int = ...,
+        ends_at_ms: _builtins.int = ...,
+        restart_cost_ms: _builtins.int = ...,
+        saved_at_ms: _builtins.int = ...,
+        unsaved_cap_ms: _builtins.int = ...,
+        leaving: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["id", b"id", "levels", b"levels", "pod_sets", b"pod_sets", "ranks", b"ranks"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["charges", b"charges", "ends_at_ms", b"ends_at_ms", "evictable_at_ms", b"evictable_at_ms", "groups", b"groups", "id", b"id", "leaving", b"leaving", "levels", b"levels", "pod_sets", b"pod_sets", "ranks", b"ranks", "restart_cost_ms", b"restart_cost_ms", "saved_at_ms", b"saved_at_ms", "unsaved_cap_ms", b"unsaved_cap_ms"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -298,13 +362,44 @@ class GangRequest(_message.Message):
     POD_SETS_FIELD_NUMBER: _builtins.int
     LEVELS_FIELD_NUMBER: _builtins.int
     TIME_LIMIT_MS_FIELD_NUMBER: _builtins.int
+    VICTIMS_FIELD_NUMBER: _builtins.int
+    NEEDS_FIELD_NUMBER: _builtins.int
+    CAPS_FIELD_NUMBER: _builtins.int
+    HELD_NODES_FIELD_NUMBER: _builtins.int
+    REPAIR_FIELD_NUMBER: _builtins.int
+    DEFRAGMENT_FIELD_NUMBER: _builtins.int
+    FORECAST_FIELD_NUMBER: _builtins.int
     time_limit_ms: _builtins.int
     """The solver's budget, in deterministic time so that the same input gives the same answer. 0 means 2,000."""
+    defragment: _builtins.bool
+    """Evict only victims that can all be placed again, and say where. It cannot go with needs or repair."""
+    forecast: _builtins.bool
+    """If the gang does not fit now, say when it would."""
     @_builtins.property
     def pod_sets(self) -> _containers.RepeatedCompositeFieldContainer[_fleet_pb2.PodSet]: ...
     @_builtins.property
     def levels(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Node label keys, widest first. Empty means GKE's block, subblock and host, then kubernetes.io/hostname."""
+
+    @_builtins.property
+    def victims(self) -> _containers.RepeatedCompositeFieldContainer[Global___VictimRule]:
+        """Who may be evicted. Without a rule, nobody may."""
+
+    @_builtins.property
+    def needs(self) -> _containers.RepeatedCompositeFieldContainer[Global___Need]:
+        """What the victims must free, wherever they run. A need makes victims necessary even where nodes are free."""
+
+    @_builtins.property
+    def caps(self) -> _containers.RepeatedCompositeFieldContainer[Global___Cap]:
+        """What the victims may not exceed."""
+
+    @_builtins.property
+    def held_nodes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Nodes that this gang may not use."""
+
+    @_builtins.property
+    def repair(self) -> Global___Repair:
+        """Replace lost pods of a running gang. Leave pod_sets and levels empty: they are the allocation's."""
 
     def __init__(
         self,
@@ -312,14 +407,169 @@ class GangRequest(_message.Message):
         pod_sets: _abc.Iterable[_fleet_pb2.PodSet] | None = ...,
         levels: _abc.Iterable[_builtins.str] | None = ...,
         time_limit_ms: _builtins.int = ...,
+        victims: _abc.Iterable[Global___VictimRule] | None = ...,
+        needs: _abc.Iterable[Global___Need] | None = ...,
+        caps: _abc.Iterable[Global___Cap] | None = ...,
+        held_nodes: _abc.Iterable[_builtins.str] | None = ...,
+        repair: Global___Repair | None = ...,
+        defragment: _builtins.bool = ...,
+        forecast: _builtins.bool = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["repair", b"repair"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["levels", b"levels", "pod_sets", b"pod_sets", "time_limit_ms", b"time_limit_ms"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["caps", b"caps", "defragment", b"defragment", "forecast", b"forecast", "held_nodes", b"held_nodes", "levels", b"levels", "needs", b"needs", "pod_sets", b"pod_sets", "repair", b"repair", "time_limit_ms", b"time_limit_ms", "victims", b"victims"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___GangRequest: _TypeAlias = GangRequest  # noqa: Y015
+
+@_typing.final
+class VictimRule(_message.Message):
+    """Allows the allocations of a group as victims."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    GROUP_FIELD_NUMBER: _builtins.int
+    TIER_FIELD_NUMBER: _builtins.int
+    group: _builtins.str
+    """One of Allocation.groups, or an allocation's id."""
+    tier: _builtins.int
+    """A tier is used only if the lower ones do not make room. An allocation has the lowest tier that names it."""
+    def __init__(
+        self,
+        *,
+        group: _builtins.str = ...,
+        tier: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["group", b"group", "tier", b"tier"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___VictimRule: _TypeAlias = VictimRule  # noqa: Y015
+
+@_typing.final
+class Need(_message.Message):
+    """The victims in a set must carry at least this much of a charge."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    CHARGE_FIELD_NUMBER: _builtins.int
+    AT_LEAST_FIELD_NUMBER: _builtins.int
+    AMONG_FIELD_NUMBER: _builtins.int
+    charge: _builtins.str
+    """A key of Allocation.charges."""
+    at_least: _builtins.int
+    @_builtins.property
+    def among(self) -> Global___VictimSet: ...
+    def __init__(
+        self,
+        *,
+        charge: _builtins.str = ...,
+        at_least: _builtins.int = ...,
+        among: Global___VictimSet | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["among", b"among"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["among", b"among", "at_least", b"at_least", "charge", b"charge"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Need: _TypeAlias = Need  # noqa: Y015
+
+@_typing.final
+class VictimSet(_message.Message):
+    """The allocations of some groups, and further sets. No allocation should be in two sets of one need."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    GROUPS_FIELD_NUMBER: _builtins.int
+    SUBSETS_FIELD_NUMBER: _builtins.int
+    COUNTS_UP_TO_FIELD_NUMBER: _builtins.int
+    counts_up_to: _builtins.int
+    """What this set frees counts only up to here. 0 means no limit."""
+    @_builtins.property
+    def groups(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    @_builtins.property
+    def subsets(self) -> _containers.RepeatedCompositeFieldContainer[Global___VictimSet]: ...
+    def __init__(
+        self,
+        *,
+        groups: _abc.Iterable[_builtins.str] | None = ...,
+        subsets: _abc.Iterable[Global___VictimSet] | None = ...,
+        counts_up_to: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["counts_up_to", b"counts_up_to", "groups", b"groups", "subsets", b"subsets"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___VictimSet: _TypeAlias = VictimSet  # noqa: Y015
+
+@_typing.final
+class Cap(_message.Message):
+    """The victims in some groups may carry at most this much of a charge."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    CHARGE_FIELD_NUMBER: _builtins.int
+    AT_MOST_FIELD_NUMBER: _builtins.int
+    GROUPS_FIELD_NUMBER: _builtins.int
+    LAST_MAY_CROSS_FIELD_NUMBER: _builtins.int
+    NAME_FIELD_NUMBER: _builtins.int
+    charge: _builtins.str
+    """A key of Allocation.charges."""
+    at_most: _builtins.int
+    last_may_cross: _builtins.bool
+    """Lets one victim cross the cap: the others together must then carry less than at_most."""
+    name: _builtins.str
+    """What a refusal calls this cap."""
+    @_builtins.property
+    def groups(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    def __init__(
+        self,
+        *,
+        charge: _builtins.str = ...,
+        at_most: _builtins.int = ...,
+        groups: _abc.Iterable[_builtins.str] | None = ...,
+        last_may_cross: _builtins.bool = ...,
+        name: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["at_most", b"at_most", "charge", b"charge", "groups", b"groups", "last_may_cross", b"last_may_cross", "name", b"name"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Cap: _TypeAlias = Cap  # noqa: Y015
+
+@_typing.final
+class Repair(_message.Message):
+    """The pods to replace: those on nodes that are not in the fleet, or are listed here."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ALLOCATION_FIELD_NUMBER: _builtins.int
+    LOST_NODES_FIELD_NUMBER: _builtins.int
+    allocation: _builtins.str
+    """An allocation's id."""
+    @_builtins.property
+    def lost_nodes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    def __init__(
+        self,
+        *,
+        allocation: _builtins.str = ...,
+        lost_nodes: _abc.Iterable[_builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["allocation", b"allocation", "lost_nodes", b"lost_nodes"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Repair: _TypeAlias = Repair  # noqa: Y015
 
 @_typing.final
 class Answer(_message.Message):
@@ -357,6 +607,7 @@ class Plan(_message.Message):
     OPTIMAL_FIELD_NUMBER: _builtins.int
     GAP_FIELD_NUMBER: _builtins.int
     DOMAINS_FIELD_NUMBER: _builtins.int
+    VICTIMS_FIELD_NUMBER: _builtins.int
     optimal: _builtins.bool
     """Whether it is proved that no plan is better."""
     gap: _builtins.float
@@ -369,6 +620,10 @@ class Plan(_message.Message):
     def domains(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
         """How many domains the gang spans at each level, widest first."""
 
+    @_builtins.property
+    def victims(self) -> _containers.RepeatedCompositeFieldContainer[Global___Victim]:
+        """Allocations that must be gone before the gang starts."""
+
     def __init__(
         self,
         *,
@@ -376,14 +631,76 @@ class Plan(_message.Message):
         optimal: _builtins.bool = ...,
         gap: _builtins.float = ...,
         domains: _abc.Iterable[_builtins.int] | None = ...,
+        victims: _abc.Iterable[Global___Victim] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["domains", b"domains", "gap", b"gap", "optimal", b"optimal", "ranks", b"ranks"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["domains", b"domains", "gap", b"gap", "optimal", b"optimal", "ranks", b"ranks", "victims", b"victims"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Plan: _TypeAlias = Plan  # noqa: Y015
+
+@_typing.final
+class Victim(_message.Message):
+    """An allocation that a plan evicts."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ID_FIELD_NUMBER: _builtins.int
+    TIER_FIELD_NUMBER: _builtins.int
+    LOST_GPU_SECONDS_FIELD_NUMBER: _builtins.int
+    MOVED_TO_FIELD_NUMBER: _builtins.int
+    id: _builtins.str
+    tier: _builtins.int
+    lost_gpu_seconds: _builtins.int
+    """GPUs x (restart cost + unsaved time)."""
+    @_builtins.property
+    def moved_to(self) -> _containers.RepeatedCompositeFieldContainer[_fleet_pb2.Ranks]:
+        """Where it runs next, one per pod set. Only set by defragmentation."""
+
+    def __init__(
+        self,
+        *,
+        id: _builtins.str = ...,
+        tier: _builtins.int = ...,
+        lost_gpu_seconds: _builtins.int = ...,
+        moved_to: _abc.Iterable[_fleet_pb2.Ranks] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["id", b"id", "lost_gpu_seconds", b"lost_gpu_seconds", "moved_to", b"moved_to", "tier", b"tier"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Victim: _TypeAlias = Victim  # noqa: Y015
+
+@_typing.final
+class Forecast(_message.Message):
+    """When and where a gang would fit, if nothing else starts there first."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    AT_MS_FIELD_NUMBER: _builtins.int
+    PLAN_FIELD_NUMBER: _builtins.int
+    at_ms: _builtins.int
+    @_builtins.property
+    def plan(self) -> Global___Plan:
+        """Its victims include the allocations that end by themselves."""
+
+    def __init__(
+        self,
+        *,
+        at_ms: _builtins.int = ...,
+        plan: Global___Plan | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["plan", b"plan"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["at_ms", b"at_ms", "plan", b"plan"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Forecast: _TypeAlias = Forecast  # noqa: Y015
 
 @_typing.final
 class Refusal(_message.Message):
@@ -398,6 +715,8 @@ class Refusal(_message.Message):
     LARGEST_GANG_FIELD_NUMBER: _builtins.int
     CLOSEST_DOMAIN_FIELD_NUMBER: _builtins.int
     EXCLUDED_FIELD_NUMBER: _builtins.int
+    CAPS_FIELD_NUMBER: _builtins.int
+    FORECAST_FIELD_NUMBER: _builtins.int
     cause: Global___RefusalCause.ValueType
     message: _builtins.str
     """The same facts as one sentence for a person. Its wording may change."""
@@ -417,6 +736,14 @@ class Refusal(_message.Message):
     def excluded(self) -> _containers.RepeatedCompositeFieldContainer[Global___Exclusion]:
         """Why nodes take no pod of the set. Each such node is counted once."""
 
+    @_builtins.property
+    def caps(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The names of the caps that stand in the way, where evicting every allowed victim would make room."""
+
+    @_builtins.property
+    def forecast(self) -> Global___Forecast:
+        """Set if it was asked for, and some time makes room."""
+
     def __init__(
         self,
         *,
@@ -427,10 +754,12 @@ class Refusal(_message.Message):
         largest_gang: _builtins.int = ...,
         closest_domain: _abc.Iterable[_builtins.str] | None = ...,
         excluded: _abc.Iterable[Global___Exclusion] | None = ...,
+        caps: _abc.Iterable[_builtins.str] | None = ...,
+        forecast: Global___Forecast | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["forecast", b"forecast"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["asked", b"asked", "cause", b"cause", "closest_domain", b"closest_domain", "excluded", b"excluded", "largest_gang", b"largest_gang", "message", b"message", "pod_set", b"pod_set"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["asked", b"asked", "caps", b"caps", "cause", b"cause", "closest_domain", b"closest_domain", "excluded", b"excluded", "forecast", b"forecast", "largest_gang", b"largest_gang", "message", b"message", "pod_set", b"pod_set"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -1,0 +1,127 @@
+"""The cheapest victims that make room and can all be placed again elsewhere."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from moorage.model.fleet import GPU, Ranks
+from moorage.model.placement import Allocation
+from moorage_placement.core.arrays import Bools
+from moorage_placement.core.budget import OutOfTimeError
+from moorage_placement.core.eviction import Clearing, Evictor
+from moorage_placement.core.fit import best_fit
+from moorage_placement.core.gang import Gang, Seating, gang_of
+from moorage_placement.core.ground import Ground
+from moorage_placement.core.ranks import ranks_of
+from moorage_placement.core.tenants import Tenant
+from moorage_placement.core.victims import Occupancy
+
+_RETRIES = 16
+
+
+def _as_gang(evictor: Evictor, victim: int, ports: tuple[str, ...] = ()) -> tuple[Ground, Gang]:
+    """A victim restarts whole, with the ranks that had finished."""
+    held = evictor.victims[victim].tenant.allocation
+    ground = evictor.ground.index.ground(held.levels)
+    return ground, gang_of(held.pod_sets, ground.tree, ports)
+
+
+def moved_to(evictor: Evictor, clearing: Clearing, victim: int) -> tuple[Ranks, ...]:
+    return ranks_of(*_as_gang(evictor, victim), clearing.moves[victim]) if victim in clearing.moves else ()
+
+
+def _tenant(ground: Ground, gang: Gang, seating: Seating, name: str) -> Tenant:
+    pod_sets = tuple(crew.pod_set for crew in gang.crews)
+    return ground.fleet.tenant(Allocation(f"\0moved {name}", pod_sets, ranks_of(ground, gang, seating)))
+
+
+def _move_in_turn(evictor: Evictor, clearing: Clearing) -> int | None:
+    """Finds the victims new places, largest first. Returns the first that has none."""
+    fleet, victims = evictor.ground.fleet, evictor.victims
+    moving = sorted((v for v in clearing.victims if not victims[v].leaving), key=lambda v: (-victims[v].tenant.gpus, v))
+    come = [_tenant(evictor.ground, evictor.gang, clearing.seating, "")]
+    with fleet.supposing(gone=[victims[victim].tenant for victim in clearing.victims], come=come):
+        added = []
+        try:
+            for victim in moving:
+                ground, gang = _as_gang(evictor, victim)
+                fit = best_fit(ground, gang, evictor.budget)
+                if not fit:
+                    return victim
+                clearing.moves[victim] = fit.seating
+                added.append(_tenant(ground, gang, fit.seating, victims[victim].id))
+                fleet.add(added[-1])
+        finally:
+            for tenant in added:
+                fleet.remove(tenant.allocation.id)
+    return None
+
+
+def _solve_together(evictor: Evictor, among: Bools, best: Clearing | None) -> tuple[Clearing | None, bool]:
+    """One model for the gang and for the new place of every victim that could be part of a cheaper answer."""
+    from moorage_placement.core.models import Eviction, Site, cheapest
+    from moorage_placement.core.sat import MS_PER_VARIABLE
+
+    ground, victims = evictor.ground, evictor.victims
+    members = [v for v in among.nonzero()[0].tolist() if not best or evictor.weights[v] < best.weight]
+    if len(members) * len(ground.tree) * MS_PER_VARIABLE > evictor.budget.left_ms:
+        return best, False
+    own = [crew.pod_set for crew in evictor.gang.crews]
+    everyone = [*own, *(pod_set for v in members for pod_set in victims[v].tenant.allocation.pod_sets)]
+    ports = tuple(port for pod_set in everyone for port in pod_set.host_ports)
+    gangs: dict[int | None, tuple[Ground, Gang]] = {None: (ground, gang_of(own, ground.tree, ports))}
+    gangs |= {victim: _as_gang(evictor, victim, ports) for victim in members if not victims[victim].leaving}
+    resources = tuple(sorted({resource for _, gang in gangs.values() for resource in gang.resources}))
+    table = Occupancy(ground, resources, victims)
+    rows = np.isin(table.victim, members).nonzero()[0]
+    freed, at = table.freed(rows), np.arange(len(ground.tree))
+    sites = []
+    for victim, (seen_as, gang) in gangs.items():
+        theirs = freed[ground.tree.position_of[seen_as.tree.slots]]
+        left = {
+            r: amounts + theirs[:, column] for column, (r, amounts) in enumerate(seen_as.left(resources, at).items())
+        }
+        sites.append(Site(seen_as, gang, at, left, victim))
+    occupants = {int(ground.tree.slots[position]): pairs for position, pairs in table.on_nodes(rows).items()}
+    below = best.weight if best else None
+    solved = cheapest(
+        Eviction(sites, resources, occupants, members, evictor.weights, evictor.bounds, below), evictor.budget
+    )
+    if solved.victims is None or not solved.seatings[0]:
+        return best, solved.proved
+    moves = {
+        site.victim: seating
+        for site, seating in zip(sites, solved.seatings, strict=True)
+        if seating and site.victim is not None
+    }
+    return Clearing(solved.victims, solved.seatings[0], evictor.weigh(solved.victims), 0.0, moves), solved.proved
+
+
+def _in_tier(evictor: Evictor, among: Bools) -> Clearing | None:
+    floor, best, movable = None, None, among.copy()
+    for _ in range(_RETRIES):
+        clearing = evictor.cheapest_among(movable)
+        if not clearing:
+            break
+        floor = clearing.weight * (1 - clearing.gap) if floor is None else floor
+        clearing = evictor.polished(clearing)
+        stuck = _move_in_turn(evictor, clearing)
+        if stuck is None:
+            best = clearing
+            break
+        movable[stuck] = False
+    if floor is None or (best and best.weight <= floor):
+        return best
+    best, proved = _solve_together(evictor, among, best)
+    if best:
+        return replace(best, gap=0.0 if proved else 1 - floor / max(best.weight, 1))
+    if not proved:
+        raise OutOfTimeError
+    return None
+
+
+def defragment(evictor: Evictor) -> Clearing | None:
+    """None is a proof that no moves make room."""
+    asked = sum(crew.count * crew.needs.get(GPU, 0) for crew in evictor.gang.crews)
+    usable = evictor.ground.free()[0][0] + sum(victim.tenant.gpus for victim in evictor.victims if victim.leaving)
+    return evictor.lowest_tier(lambda among: _in_tier(evictor, among)) if asked <= usable else None

@@ -1,0 +1,57 @@
+"""The limits and rules that a request to placement must meet."""
+
+from moorage.model import validation
+from moorage.model.fleet import DEFAULT_LEVELS
+from moorage.model.placement import Allocation, GangRequest, VictimSet
+from moorage.model.validation import MAX_TOTAL, about, at_most, check_name, check_resources, check_time, require
+
+MAX_TIME_LIMIT_MS = 60_000
+MAX_REQUESTS = 10_000
+MAX_RULES = 1_000_000
+MAX_BOUNDS = 10_000
+MAX_NESTING = 32
+_YEAR_MS = 366 * 86_400_000
+
+
+def check_allocation(held: Allocation) -> None:
+    with about(held.id):
+        check_name(held.id, "id")
+        validation.check_pod_sets(held.pod_sets)
+        validation.check_levels(held.levels, "levels")
+        validation.check_levels_known(held.pod_sets, held.levels or DEFAULT_LEVELS)
+        whole = [len(ranks.nodes) for ranks in held.ranks] == [pod_set.count for pod_set in held.pod_sets]
+        require(whole, "ranks", "must have one entry per pod set, each with one name per pod.")
+        at_most(len(held.groups), validation.MAX_ENTRIES, "groups", "groups")
+        check_resources(held.charges, "charges", MAX_TOTAL)
+        for field in ("evictable_at_ms", "ends_at_ms", "saved_at_ms"):
+            check_time(getattr(held, field), field)
+        for field in ("restart_cost_ms", "unsaved_cap_ms"):
+            require(0 <= getattr(held, field) <= _YEAR_MS, field, "must be between 0 and a year.")
+
+
+def _check_victim_set(among: VictimSet, depth: int) -> None:
+    at_most(depth, MAX_NESTING, "needs.among", "levels of subsets")
+    require(among.counts_up_to >= 0, "needs.among.counts_up_to", "is negative. Give 0 or more.")
+    for subset in among.subsets:
+        _check_victim_set(subset, depth + 1)
+
+
+def check_request(request: GangRequest) -> None:
+    if request.repair:
+        require(not (request.pod_sets or request.levels), "repair", "takes the allocation's pod_sets and levels.")
+    else:
+        validation.check_levels(request.levels, "levels")
+        validation.check_pod_sets(request.pod_sets)
+        validation.check_levels_known(request.pod_sets, request.levels or DEFAULT_LEVELS)
+    require(request.time_limit_ms >= 0, "time_limit_ms", "is negative. Give 0 for the default.")
+    at_most(request.time_limit_ms, MAX_TIME_LIMIT_MS, "time_limit_ms", "milliseconds")
+    at_most(len(request.victims), MAX_RULES, "victims", "rules")
+    at_most(len(request.needs) + len(request.caps), MAX_BOUNDS, "needs", "needs and caps")
+    require(
+        not (request.defragment and (request.needs or request.repair)), "defragment", "cannot go with needs or repair."
+    )
+    for need in request.needs:
+        check_resources({need.charge: need.at_least}, "needs", MAX_TOTAL)
+        _check_victim_set(need.among, 1)
+    for cap in request.caps:
+        check_resources({cap.charge: cap.at_most}, "caps", MAX_TOTAL)

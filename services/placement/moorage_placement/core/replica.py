@@ -1,0 +1,111 @@
+"""A caller's fleet, and answers to batches of requests on it."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack
+
+from moorage.model.errors import MoorageError, Reason
+from moorage.model.placement import (
+    Allocation,
+    Answer,
+    FleetChange,
+    GangRequest,
+    PlaceRequest,
+    PlaceResponse,
+    Plan,
+    ProposeRequest,
+    ProposeResponse,
+    Refusal,
+    RefusalCause,
+)
+from moorage.model.validation import at_most, check_distinct, check_node, check_time
+from moorage.model.value import replace
+from moorage_placement.core.fleet import Fleet
+from moorage_placement.core.ground import Index
+from moorage_placement.core.limits import MAX_REQUESTS, check_allocation, check_request
+from moorage_placement.core.solver import answer
+
+
+class Replica:
+    def __init__(self) -> None:
+        self.version = 0
+        self._index = Index(Fleet())
+
+    def apply(self, change: FleetChange) -> None:
+        """A change that is refused changes nothing."""
+        if change.version != self.version + 1:
+            message = f"got version {change.version} after {self.version}. Open a new stream and send the whole fleet."
+            raise MoorageError(Reason.REPLICA_OUT_OF_STEP, message, field="change.version")
+        for node in change.nodes:
+            check_node(node)
+        for allocation in change.allocations:
+            check_allocation(allocation)
+        self.version = change.version
+        self._store(change)
+        fleet = self._index.fleet
+        if fleet.departures > max(1_000, len(fleet.names) // 2):
+            # Nodes that have left keep their slots until the fleet is built anew.
+            self._index = Index(Fleet())
+            allocations = tuple(tenant.allocation for tenant in fleet.tenants.values())
+            self._store(FleetChange(nodes=tuple(node for node in fleet.nodes if node.name), allocations=allocations))
+
+    def _store(self, change: FleetChange) -> None:
+        fleet = self._index.fleet
+        for name in change.removed_nodes:
+            fleet.remove_node(name)
+        for node in change.nodes:
+            fleet.set_node(node.name, node)
+        for name in change.removed_allocations:
+            fleet.remove(name)
+        for allocation in change.allocations:
+            fleet.add(fleet.tenant(allocation))
+
+    def propose(self, request: ProposeRequest) -> ProposeResponse:
+        return ProposeResponse(answers=tuple(self.answers(request)), version=self.version)
+
+    def answers(self, request: ProposeRequest) -> Iterator[Answer]:
+        """Each plan sees the ones before it, and none stays once the iterator is exhausted or closed."""
+        at_most(len(request.requests), MAX_REQUESTS, "requests", "requests")
+        check_time(request.now_ms, "now_ms")
+        if request.change:
+            self.apply(request.change)
+        with ExitStack() as plans:
+            for number, gang in enumerate(request.requests, 1):
+                result = self._answer(gang, request.now_ms)
+                yield result
+                if result.plan and number < len(request.requests):
+                    self._suppose(plans, f"\0plan {number}", gang, result.plan)
+                elif request.stop_at_refusal:
+                    return
+
+    def _answer(self, request: GangRequest, now_ms: int) -> Answer:
+        try:
+            check_request(request)
+            return answer(self._index, request, now_ms)
+        except MoorageError as error:
+            return Answer(refusal=Refusal(RefusalCause.INVALID, str(error)))
+
+    def _suppose(self, plans: ExitStack, name: str, request: GangRequest, plan: Plan) -> None:
+        fleet = self._index.fleet
+        gone = [fleet.tenants[victim.id] for victim in plan.victims]
+        come = [
+            Allocation(f"{name} {victim.id}", tenant.allocation.pod_sets, victim.moved_to)
+            for victim, tenant in zip(plan.victims, gone, strict=True)
+            if victim.moved_to
+        ]
+        if request.repair:
+            gone.append(fleet.tenants[request.repair.allocation])
+            come.append(replace(gone[-1].allocation, ranks=plan.ranks))
+        else:
+            come.append(Allocation(name, request.pod_sets, plan.ranks))
+        plans.enter_context(fleet.supposing(gone, map(fleet.tenant, come)))
+
+
+def as_proposal(request: PlaceRequest) -> ProposeRequest:
+    """What a new replica must be sent to answer a self-contained call."""
+    check_distinct((node.name for node in request.nodes), "nodes")
+    check_distinct((allocation.id for allocation in request.allocations), "allocations")
+    return ProposeRequest(FleetChange(1, request.nodes, (), request.allocations), request.requests, request.now_ms)
+
+
+def place(request: PlaceRequest) -> PlaceResponse:
+    return PlaceResponse(Replica().propose(as_proposal(request)).answers)

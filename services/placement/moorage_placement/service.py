@@ -1,0 +1,98 @@
+"""The Placement gRPC service. Solving runs in threads, so a hard request holds up no other and no health check."""
+
+import asyncio
+import importlib
+import time
+from collections.abc import AsyncIterator, Callable
+from concurrent.futures import ThreadPoolExecutor
+from threading import Event
+from typing import TypeVar
+
+import grpc
+from prometheus_client import Counter, Histogram
+
+from moorage.model.placement import Answer, PlaceRequest, PlaceResponse, ProposeRequest, ProposeResponse
+from moorage.serving import Context, SetHealth, rpc
+from moorage.v1 import placement_pb2, placement_pb2_grpc
+from moorage.wire import decode, encode
+from moorage_placement.core.replica import Replica, as_proposal
+
+T = TypeVar("T")
+
+_THREADS = 32
+_ANSWERS = Counter("moorage_placement_answers", "Answers given, by kind.", ["outcome"])
+_SECONDS = Histogram(
+    "moorage_placement_solve_seconds",
+    "Time taken to answer one gang.",
+    buckets=(0.0005, 0.001, 0.005, 0.025, 0.1, 0.25, 1, 2.5, 10),
+)
+
+
+def _outcome(answer: Answer) -> str:
+    if answer.refusal:
+        return answer.refusal.cause.name.lower()
+    return "optimal" if answer.plan and answer.plan.optimal else "feasible"
+
+
+def _solve(replica: Replica, proposal: ProposeRequest, abandoned: Event) -> tuple[Answer, ...]:
+    answers = []
+    began = time.perf_counter()
+    for answer in replica.answers(proposal):
+        _SECONDS.observe(time.perf_counter() - began)
+        _ANSWERS.labels(_outcome(answer)).inc()
+        answers.append(answer)
+        if abandoned.is_set():
+            break
+        began = time.perf_counter()
+    return tuple(answers)
+
+
+class PlacementService(placement_pb2_grpc.PlacementServicer):
+    name = "moorage.v1.Placement"
+
+    def __init__(self) -> None:
+        # Streams have threads of their own, so that a flood of Place calls cannot stall admission.
+        self._calls = ThreadPoolExecutor(_THREADS, "place")
+        self._streams = ThreadPoolExecutor(_THREADS, "propose")
+
+    def register(self, server: grpc.aio.Server) -> None:
+        placement_pb2_grpc.add_PlacementServicer_to_server(self, server)
+
+    async def run(self, set_health: SetHealth) -> None:
+        await set_health(True)
+        # Loaded ahead, so that the first gang that needs CP-SAT does not wait for it.
+        await asyncio.to_thread(importlib.import_module, "moorage_placement.core.models")
+        await asyncio.Future()
+
+    @staticmethod
+    async def _in_thread(pool: ThreadPoolExecutor, work: Callable[[Event], T]) -> T:
+        abandoned = Event()
+        try:
+            return await asyncio.get_running_loop().run_in_executor(pool, work, abandoned)
+        finally:
+            abandoned.set()
+
+    @rpc
+    async def Place(self, request: placement_pb2.PlaceRequest, context: Context) -> placement_pb2.PlaceResponse:
+        def work(abandoned: Event) -> placement_pb2.PlaceResponse:
+            answers = _solve(Replica(), as_proposal(decode(request, PlaceRequest)), abandoned)
+            return encode(PlaceResponse(answers), placement_pb2.PlaceResponse)
+
+        return await self._in_thread(self._calls, work)
+
+    @rpc
+    async def Propose(
+        self, requests: AsyncIterator[placement_pb2.ProposeRequest], context: Context
+    ) -> AsyncIterator[placement_pb2.ProposeResponse]:
+        replica = Replica()
+        async for request in requests:
+
+            def work(
+                abandoned: Event, message: placement_pb2.ProposeRequest = request
+            ) -> placement_pb2.ProposeResponse:
+                answers = _solve(replica, decode(message, ProposeRequest), abandoned)
+                return encode(ProposeResponse(replica.version, answers), placement_pb2.ProposeResponse)
+
+            response = await self._in_thread(self._streams, work)
+            if request.requests:
+                yield response
