@@ -31,7 +31,7 @@ def _fullest_first(ground: Ground, at: Ints, keep: int) -> Ints:
     else:
         at = at[:keep]
     at = np.concatenate([*ahead, at]) if ahead else at
-    return at[np.lexsort([free[depth][tree.above[depth][at]] for depth in range(1, tree.leaf + 1)])]
+    return at.take(np.lexsort([free[depth][tree.above[depth][at]] for depth in range(1, tree.leaf + 1)]))
 
 
 def _newly_stranded(ground: Ground, crew: Crew, at: Ints) -> Ints:

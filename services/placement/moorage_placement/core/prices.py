@@ -70,7 +70,8 @@ class Prices:
         """For each domain, a weight that no set of victims that makes room in it can beat."""
         first = self._domain.searchsorted(domains)
         sums = self._price[first[:, None] + np.arange(self._count)].sum(axis=1)
-        return np.ceil(sums - self._slack * self._count).astype(np.int64).clip(0)
+        floors: Ints = np.ceil(sums - self._slack * self._count).astype(np.int64).clip(0)
+        return floors
 
     def _places(self, domain: int) -> slice:
         return slice(*self._domain.searchsorted([domain, domain + 1]))
@@ -83,4 +84,4 @@ class Prices:
         """The places that cost at most `margin` more than the last one that the floor counts."""
         places = self._places(domain)
         price = self._price[places]
-        return self._position[places][price <= price[self._count - 1] + margin + self._slack]
+        return self._position[places].compress(price <= price[self._count - 1] + margin + self._slack)

@@ -1,6 +1,7 @@
 """Turns a seating into ranks, so that consecutive ranks cross as few boundaries as they can."""
 
 from collections.abc import Iterable, Sequence
+from itertools import pairwise
 
 import numpy as np
 
@@ -30,7 +31,7 @@ def ranks_of(ground: Ground, gang: Gang, seating: Seating) -> tuple[Ranks, ...]:
     """Pod sets with GPUs continue from one another. A leader without a GPU changes nobody's order."""
     tree, names = ground.tree, ground.fleet.names
     chain = [index for index, crew in enumerate(gang.crews) if GPU in crew.needs]
-    following = dict(zip(chain, chain[1:], strict=False))
+    following = dict(pairwise(chain))
     ranks, last = [], None
     for index, seats in enumerate(seating):
         if index in chain:

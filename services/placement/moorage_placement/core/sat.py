@@ -7,7 +7,7 @@ from ortools.sat.python import cp_model
 
 from moorage_placement.core.budget import Budget
 
-Expression = cp_model.LinearExprT
+Expression = cp_model.LinearExpr | int
 
 # Building, presolving and loading a model are mostly outside CP-SAT's own count of its work.
 MS_PER_VARIABLE = 0.05

@@ -1,0 +1,216 @@
+"""On small random fleets, every answer is the one that trying everything gives."""
+
+from collections import Counter
+from itertools import pairwise, product
+from random import Random
+
+import pytest
+
+from moorage.model.fleet import DEFAULT_LEVELS, Ranks
+from moorage.model.placement import (
+    Allocation,
+    FleetChange,
+    GangRequest,
+    ProposeRequest,
+    RefusalCause,
+    Repair,
+)
+from moorage.model.value import replace
+from moorage_placement.core.replica import Replica
+from tests.placement import brute_force
+from tests.placement.brute_force import Cluster, harm, least_harm, path, victim_sets, within_bounds
+from tests.placement.builders import NOW, answers, ask
+from tests.placement.random_cases import some_allocations, some_nodes, some_pod_sets, with_victims
+
+BATCHES = range(4)
+
+
+def cases(batch, count):
+    for seed in range(batch * count, (batch + 1) * count):
+        print("seed", seed)
+        yield Random(seed)
+
+
+def check_refusal(cluster, pod_sets, answer):
+    empty = Cluster([replace(node, unmanaged={}, unmanaged_ports=()) for node in cluster.nodes])
+    assert answer.refusal.cause == (RefusalCause.FULL_NOW if empty.fits(pod_sets) else RefusalCause.NEVER_FITS)
+
+
+def check_ranks(seating, plan):
+    for nodes, level in product(seating, DEFAULT_LEVELS):
+        paths = [path(node, level) for node in nodes]
+        assert sum(one != other for one, other in pairwise(paths)) == len(set(paths)) - 1
+    pods = [node for nodes in seating for node in nodes]
+    assert list(plan.domains) == [len({path(node, level) for node in pods}) for level in DEFAULT_LEVELS]
+
+
+@pytest.mark.parametrize("batch", BATCHES)
+@pytest.mark.parametrize(("sets", "most_pods", "most_nodes"), [(1, 6, 8), (2, 3, 6), (3, 2, 5)])
+def test_without_victims_the_shape_is_the_best(sets, most_pods, most_nodes, batch):
+    placed = 0
+    for rng in cases(batch, 100):
+        nodes = some_nodes(rng, rng.randint(2, most_nodes))
+        pod_sets = some_pod_sets(rng, sets, most_pods)
+        if sum(each.count for each in pod_sets) == 1:
+            # For a lone pod, stranded GPUs count first. That has tests of its own.
+            nodes = [replace(node, allocatable=node.allocatable | {"cpu": 10**6}) for node in nodes]
+        cluster = Cluster(nodes)
+        answer = ask(nodes, *pod_sets, time_limit_ms=60_000)
+        best = min((cluster.shape(pod_sets, each) for each in cluster.seatings(pod_sets)), default=None)
+        if best is None:
+            check_refusal(cluster, pod_sets, answer)
+            continue
+        placed += 1
+        seating = cluster.seating(answer.plan.ranks)
+        assert cluster.allows(pod_sets, seating)
+        assert (cluster.shape(pod_sets, seating), answer.plan.optimal) == (best, True)
+        check_ranks(seating, answer.plan)
+    assert placed > 15
+
+
+def check_victims(cluster, request, plan, now_ms, best):
+    victims = [cluster.allocations[victim.id] for victim in plan.victims]
+    names = {held.id for held in victims}
+    assert cluster.without(names).allows(request.pod_sets, cluster.seating(plan.ranks))
+    assert within_bounds(request, victims)
+    assert all(held.evictable_at_ms <= now_ms for held in victims)
+    assert (harm(request, victims, now_ms), plan.optimal) == (best, True)
+    assert sum(victim.lost_gpu_seconds for victim in plan.victims) == best[2]
+    for spared in victims:
+        rest = [held for held in victims if held is not spared]
+        assert not (within_bounds(request, rest) and cluster.without(names - {spared.id}).fits(request.pod_sets))
+
+
+@pytest.mark.parametrize("batch", BATCHES)
+@pytest.mark.parametrize(("sets", "most_pods"), [(1, 4), (2, 2)])
+def test_victims_are_the_cheapest_and_forecasts_the_earliest(sets, most_pods, batch):
+    seen = Counter()
+    for rng in cases(batch, 150):
+        nodes = some_nodes(rng, rng.randint(2, 5), busy=0.15)
+        allocations = some_allocations(rng, nodes, 20)
+        request = replace(with_victims(rng, some_pod_sets(rng, sets, most_pods)), forecast=True)
+        cluster = Cluster(nodes, allocations)
+        [answer] = answers(nodes, allocations, request)
+        if best := least_harm(cluster, request, NOW):
+            seen["victims"] += best[0]
+            check_victims(cluster, request, answer.plan, NOW, best)
+            continue
+        check_refusal(cluster, request.pod_sets, answer)
+        moments = sorted({held.evictable_at_ms for held in allocations} - {0})
+        earliest = next((at_ms for at_ms in moments if least_harm(cluster, request, at_ms)), None)
+        forecast = answer.refusal.forecast
+        assert (forecast and forecast.at_ms) == earliest
+        if earliest:
+            seen["forecasts"] += 1
+            check_victims(cluster, request, forecast.plan, earliest, least_harm(cluster, request, earliest))
+    assert seen["victims"] > 15
+    assert seen["forecasts"] > 0
+
+
+def as_allocation(name, pod_sets, seating):
+    return Allocation(name, pod_sets, tuple(Ranks(tuple(node.name for node in nodes)) for nodes in seating))
+
+
+def all_fit(cluster, gangs):
+    if not gangs:
+        return True
+    name = f"moved{len(gangs)}"
+    placings = (as_allocation(name, gangs[0], seating) for seating in cluster.seatings(gangs[0]))
+    return any(all_fit(cluster.without((), [each]), gangs[1:]) for each in placings)
+
+
+@pytest.mark.parametrize("batch", BATCHES)
+def test_defragmentation_is_the_cheapest_that_places_everyone(batch):
+    moved = 0
+    for rng in cases(batch, 150):
+        nodes = some_nodes(rng, rng.randint(2, 4), busy=0.1)
+        allocations = some_allocations(rng, nodes, 7)[:4]
+        request = replace(with_victims(rng, some_pod_sets(rng, 1, 2), bounded=False), defragment=True)
+        request = replace(
+            request, pod_sets=(replace(request.pod_sets[0], requests={"nvidia.com/gpu": rng.choice([4, 8])}),)
+        )
+        cluster = Cluster(nodes, allocations)
+        [answer] = answers(nodes, allocations, request)
+        workable = (
+            victims
+            for victims in victim_sets(cluster, request, NOW)
+            if all_fit(
+                cluster.without({held.id for held in victims}),
+                [request.pod_sets, *(held.pod_sets for held in victims if not held.leaving)],
+            )
+        )
+        best = next(workable, None)
+        if best is None:
+            check_refusal(cluster, request.pod_sets, answer)
+            continue
+        victims = [cluster.allocations[victim.id] for victim in answer.plan.victims]
+        assert (harm(request, victims, NOW), answer.plan.optimal) == (harm(request, best, NOW), True)
+        after = cluster.without({held.id for held in victims})
+        moves = [
+            (held.pod_sets, v.moved_to)
+            for held, v in zip(victims, answer.plan.victims, strict=True)
+            if not held.leaving
+        ]
+        for number, (pod_sets, ranks) in enumerate([(request.pod_sets, answer.plan.ranks), *moves]):
+            assert after.allows(pod_sets, after.seating(ranks))
+            after = after.without((), [Allocation(f"new{number}", pod_sets, ranks)])
+        moved += bool(moves)
+    assert moved > 3
+
+
+@pytest.mark.parametrize("batch", BATCHES)
+def test_a_repair_is_found_if_one_exists(batch):
+    seen = Counter()
+    for rng in cases(batch, 300):
+        nodes = some_nodes(rng, 7, busy=0.3)
+        pod_sets = some_pod_sets(rng, *rng.choice([(1, 4), (1, 4), (2, 2)]))
+        seatings = list(Cluster(nodes).seatings(pod_sets))
+        if not seatings:
+            continue
+        held = as_allocation("job", pod_sets, rng.choice(seatings))
+        names = [name for ranks in held.ranks for name in ranks.nodes]
+        lost = set(rng.sample(names, min(len(names), rng.randint(1, 2))))
+        cluster = Cluster([node for node in nodes if node.name not in lost])
+        choices = [
+            product(*([cluster.by_name[n]] if n not in lost else cluster.nodes for n in r.nodes)) for r in held.ranks
+        ]
+        possible = any(cluster.allows(pod_sets, seating) for seating in product(*choices))
+        listed = tuple(sorted(lost)) if rng.random() < 0.5 else ()
+        [answer] = answers(nodes if listed else cluster.nodes, [held], GangRequest(repair=Repair("job", listed)))
+        assert bool(answer.plan) == possible
+        seen[possible] += 1
+        if possible:
+            assert cluster.allows(pod_sets, cluster.seating(answer.plan.ranks))
+            after = [name for ranks in answer.plan.ranks for name in ranks.nodes]
+            assert all(new == old for new, old in zip(after, names, strict=True) if old not in lost)
+    assert min(seen[True], seen[False]) > 10
+
+
+@pytest.mark.parametrize("batch", BATCHES)
+def test_a_replica_that_followed_changes_answers_like_a_new_one(batch):
+    rng = Random(batch)
+    replica, nodes, allocations = Replica(), {}, {}
+    shapes = [some_pod_sets(rng, rng.choice([1, 1, 2]), 4) for _ in range(8)]
+    for version in range(1, 200):
+        changed = rng.sample(some_nodes(rng, 12), rng.choice([0, 0, 0, 1, 3]))
+        removed = [name for name in nodes if rng.random() < 0.02]
+        nodes = {name: node for name, node in nodes.items() if name not in removed} | {n.name: n for n in changed}
+        ended = [name for name in allocations if rng.random() < 0.15]
+        started = some_allocations(rng, some_nodes(rng, 12), 1)
+        started = [replace(held, id=f"job{rng.randint(0, 9)}") for held in started]
+        allocations = {name: held for name, held in allocations.items() if name not in ended}
+        allocations |= {held.id: held for held in started}
+        change = FleetChange(version, tuple(changed), tuple(removed), tuple(started), tuple(ended))
+        requests = tuple(with_victims(rng, rng.choice(shapes)) for _ in range(rng.randint(1, 3)))
+        followed = replica.propose(ProposeRequest(change, requests, NOW)).answers
+        fresh = answers(nodes.values(), allocations.values(), *requests)
+        cluster, request = Cluster(list(nodes.values()), list(allocations.values())), requests[0]
+        assert [bool(answer.plan) for answer in followed[:1]] == [bool(answer.plan) for answer in fresh[:1]]
+        if plans := [answer.plan for answer in (followed[0], fresh[0]) if answer.plan]:
+            harms = [brute_force.harm(request, [allocations[v.id] for v in plan.victims], NOW) for plan in plans]
+            shapes_of = [cluster.shape(request.pod_sets, cluster.seating(plan.ranks)) for plan in plans]
+            assert harms[0] == harms[1]
+            assert harms[0][0] or shapes_of[0] == shapes_of[1]
+        elif nodes:
+            assert followed[0].refusal.cause == fresh[0].refusal.cause
+            assert set(followed[0].refusal.excluded) == set(fresh[0].refusal.excluded)
