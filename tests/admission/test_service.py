@@ -3,8 +3,6 @@ from contextlib import asynccontextmanager
 
 import grpc
 import pytest
-from moorage_ledger.service import LedgerService
-from moorage_placement.service import PlacementService
 
 from moorage.model.admission import ApplyRequest, SubmitRequest
 from moorage.model.config import Config, Flavor
@@ -16,6 +14,8 @@ from moorage.v1 import workload_pb2
 from moorage.v1.admission_pb2_grpc import AdmissionStub
 from moorage.wire import encode
 from moorage_admission.service import AdmissionService
+from moorage_ledger.service import LedgerService
+from moorage_placement.service import PlacementService
 from tests.admission.builders import job, nodes, team
 
 

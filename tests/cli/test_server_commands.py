@@ -5,8 +5,8 @@ import subprocess
 
 import pytest
 import yaml
-from moorage.client import Client
 
+from moorage.client import Client
 from moorage.model.admission import Observation, ObservationKind
 from moorage.model.fleet import BLOCK, GPU, SUBBLOCK
 from moorage_sandbox.programs import program

@@ -7,9 +7,9 @@ from contextlib import ExitStack
 from urllib.parse import urlsplit
 
 import pytest
-from moorage.client import Client
 from prometheus_client.parser import text_string_to_metric_families
 
+from moorage.client import Client
 from moorage.model.fleet import SUBBLOCK
 from moorage_sandbox.control_plane import ControlPlane
 from moorage_sandbox.host import free_ports

@@ -4,8 +4,8 @@ import json
 from itertools import groupby
 
 import pytest
-from moorage.client import Client
 
+from moorage.client import Client
 from moorage.model.fleet import BLOCK, DEFAULT_LEVELS, GPU, HOST, HOSTNAME, SUBBLOCK
 from moorage.model.workload import WaitCause
 from moorage_sandbox.nodes import gke_nodes

@@ -18,10 +18,9 @@ if TYPE_CHECKING:
 
 
 def _services(database: str, address: str) -> "list[Service]":
+    from moorage_admission.service import AdmissionService
     from moorage_ledger.service import LedgerService
     from moorage_placement.service import PlacementService
-
-    from moorage_admission.service import AdmissionService
 
     return [LedgerService(database), PlacementService(), AdmissionService(placement=address, ledger=address)]
 

@@ -4,10 +4,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from itertools import groupby
 from typing import Any
 
-from moorage.client import Client
 from rich.console import Console
 from rich.text import Text
 
+from moorage.client import Client
 from moorage.model.fleet import BLOCK, SUBBLOCK
 from moorage.model.workload import Workload
 from moorage_cli.terminal import counted, plain, print_table

@@ -14,13 +14,12 @@ from pathlib import Path
 from typing import Any
 
 from moorage.client import Client
-from moorage_k8s.install import install
-
 from moorage.model.errors import MoorageError, Reason
 from moorage.model.workload import Workload, WorkloadState
 from moorage_cli.showcase import report
 from moorage_cli.showcase.examples import example_jobs, gke_examples
 from moorage_cli.signals import ignore_stops
+from moorage_k8s.install import install
 from moorage_sandbox.control_plane import ControlPlane
 from moorage_sandbox.nodes import gke_nodes
 from moorage_sandbox.programs import program
