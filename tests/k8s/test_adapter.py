@@ -143,23 +143,46 @@ async def test_a_gang_with_one_bind_refused_is_rolled_back_whole(system):
     )
     # The API server reloads its policies once a second.
     await asyncio.sleep(1.5)
-    await system.apply(job("barred", pods=3), job("behind", pods=3))
-    await system.reaches("behind", State.RUNNING)
-    barred = await system.status("barred")
+    await system.apply(job("barred", pods=3))
+    barred = await system.until("barred", lambda status: status.attempt > 1)
     assert (barred.stop.cause, barred.started_at_ms) == (StopCause.BROKEN, 0)
     assert "not this one" in (await system.event("barred", "BindRefused"))["message"]
+
+    await system.kubectl("delete", "validatingadmissionpolicybinding", "bar")
+    # It needs every GPU, so it can run only if no pod of an earlier attempt is left.
+    status = await system.reaches("barred", State.RUNNING)
+    running = [pod for pod in await system.pods("barred") if pod["status"]["phase"] == "Running"]
+    assert [pod["metadata"]["annotations"]["moorage.dev/attempt"] for pod in running] == [str(status.attempt)] * 3
 
 
 async def test_bad_objects_get_warnings_and_stall_nothing(system):
     unreadable = job("unreadable")
     levels = {f"kueue.x-k8s.io/podset-{how}-topology": "rack" for how in ("required", "preferred")}
     unreadable["spec"]["template"]["metadata"]["annotations"] |= levels
+    racked = job("racked")
+    racked["spec"]["template"]["metadata"]["annotations"]["kueue.x-k8s.io/podset-required-topology"] = "rack"
+    strict = cluster_queue("strict")
+    strict["spec"]["queueingStrategy"] = "StrictFIFO"
     bad = cluster_queue("negative", -8), unreadable, job("astray", queue="nowhere"), job("vast", gpus=16)
-    await system.apply(*bad, job("good"))
+    await system.apply(*bad, racked, strict, job("good"))
     await system.reaches("good", State.RUNNING)
     reasons = {"negative": "Invalid", "unreadable": "Invalid", "astray": "Misconfigured", "vast": "NeverFits"}
     for name, reason in reasons.items():
         assert (await system.event(name, reason))["type"] == "Warning"
+    assert '"rack"' in (await system.event("racked", "Misconfigured"))["message"]
+    assert "spec.queueingStrategy" in (await system.event("strict", "Ignored"))["message"]
+
+
+async def test_a_pod_that_outgrows_its_template_is_admitted_again_at_its_real_size(system):
+    limits = {"limits": [{"type": "Container", "defaultRequest": {"cpu": "200"}}]}
+    await system.apply({"apiVersion": "v1", "kind": "LimitRange", "metadata": {"name": "cpu"}, "spec": limits})
+    try:
+        await system.apply(job("grown", pods=2, gpus=4))
+        status = await system.reaches("grown", State.RUNNING, attempt=2)
+    finally:
+        await system.kubectl("delete", "limitrange", "cpu")
+    # By their GPUs alone, both pods would share a node.
+    assert len(set(status.assignments[0].nodes)) == 2
 
 
 async def test_what_happened_while_the_adapter_was_down_is_made_good(system):

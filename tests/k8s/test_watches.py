@@ -10,7 +10,9 @@ import pytest
 from aiohttp import web
 from aiohttp.test_utils import TestServer as LoopbackServer
 
+from moorage.model.errors import MoorageError, Reason
 from moorage_k8s import watches
+from moorage_k8s.adapter import _until_it_ends
 from moorage_k8s.api import NODES, Api
 from moorage_k8s.cluster import Cluster
 from moorage_k8s.core.actions import Bind, Binding
@@ -87,6 +89,23 @@ async def test_a_closed_watch_resumes_where_it_was_and_heartbeats_change_nothing
         await eventually(lambda: len(asked) == 4)
         assert [request.query.get("resourceVersion") for request in asked] == [None, "1", "7", "9"]
         assert not cluster.changes.nodes
+
+
+async def test_the_adapter_stops_even_if_its_session_fails_at_that_moment():
+    running = asyncio.Event()
+
+    async def run():
+        running.set()
+        try:
+            await asyncio.Future()
+        finally:
+            raise MoorageError(Reason.UNAVAILABLE, "admission is stopping too.")
+
+    task = asyncio.create_task(_until_it_ends(SimpleNamespace(run=run), Freshness()))
+    await running.wait()
+    task.cancel()
+    with pytest.raises(asyncio.CancelledError):
+        await task
 
 
 async def test_a_bind_whose_reply_was_lost_is_found_by_reading_the_pod():

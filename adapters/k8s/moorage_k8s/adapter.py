@@ -54,11 +54,17 @@ class Adapter:
 async def _until_it_ends(session: Session, freshness: Freshness) -> MoorageError:
     """Runs a session for as long as the view of the cluster is current, and returns why it ended."""
     cause = MoorageError(Reason.UNAVAILABLE, "the view of the cluster is out of date.")
+    # Not a TaskGroup, which drops a cancellation that comes together with a failure. The adapter would never stop.
+    work, stale = asyncio.create_task(session.run()), asyncio.create_task(freshness.stale.wait())
     try:
-        async with asyncio.TaskGroup() as group:
-            work = group.create_task(session.run())
-            await freshness.stale.wait()
-            work.cancel()
+        await asyncio.wait((work, stale), return_when=asyncio.FIRST_COMPLETED)
+    finally:
+        work.cancel()
+        stale.cancel()
+        await asyncio.gather(work, stale, return_exceptions=True)
+    try:
+        if not work.cancelled():
+            work.result()
     # A write to a call that has already ended raises InvalidStateError.
     except* (grpc.RpcError, MoorageError, ApiError, TimeoutError, asyncio.InvalidStateError) as failures:
         cause = _first_cause(failures)

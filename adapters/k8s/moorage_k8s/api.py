@@ -32,6 +32,7 @@ _TRIES = 4
 _CALL_TIMEOUT = aiohttp.ClientTimeout(total=60, sock_connect=5)
 _TOKEN_CHECK_S = 10
 _MAX_RETRY_AFTER_S = 10
+_BACKOFF = tenacity.wait_exponential(multiplier=0.1) + tenacity.wait_random(0, 0.1)
 
 
 class Resource(Value, frozen=True):
@@ -69,7 +70,7 @@ class ApiError(Exception):
 def _pause(state: tenacity.RetryCallState) -> float:
     error = state.outcome and state.outcome.exception()
     asked = error.retry_after_s if isinstance(error, ApiError) else 0
-    return max(asked, tenacity.wait_exponential_jitter(initial=0.1, jitter=0.1)(state))
+    return max(asked, _BACKOFF(state))
 
 
 class Api:

@@ -20,7 +20,6 @@ from moorage_k8s.fields import (
 )
 
 JOB_CONTROLLER = "kubernetes.io/job-controller"
-_INDEX = "batch.kubernetes.io/job-completion-index"
 # The last two come first, while the Job's remaining pods are being removed.
 _ENDINGS = {"Complete": True, "Failed": False, "SuccessCriteriaMet": True, "FailureTarget": False}
 
@@ -55,7 +54,7 @@ class JobKind:
         controller = controller_of(pod)
         if (controller.get("apiVersion"), controller.get("kind")) != ("batch/v1", "Job"):
             return None
-        return Member(controller["uid"], index=number(annotations_of(pod).get(_INDEX)))
+        return Member(controller["uid"], index=number(annotations_of(pod).get(keys.COMPLETION_INDEX)))
 
     async def resume(self, api: Api, owner: Owner, attempt: int) -> Json:
         return await self._patch(api, owner, {marks.ATTEMPT: str(attempt)}, suspend=False)
