@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from dataclasses import replace as with_fields
 from pathlib import Path
 
-from moorage.manifests import kubernetes_shapes, nodes
+from moorage.manifests import kubernetes_shapes, nodes, running
 from moorage.manifests.config import config_from
 from moorage.manifests.documents import read_objects
 from moorage.manifests.fields import Field, Reading, advice, quoted
 from moorage.manifests.jobs import job_from, jobset_from
-from moorage.manifests.pod_groups import group_name, pod_from, pod_group_from
+from moorage.manifests.pod_groups import group_name, member_indexes, pod_from, pod_group_from
 from moorage.manifests.running import RunningPods, allocation_from, controller_of, gang_of
 from moorage.manifests.shapes import check_shape
 from moorage.manifests.tables import read_table
@@ -52,6 +52,8 @@ class Bundle:
     # The pods that already have a node, gang by gang, and what else is known of each by its id.
     running: tuple[Allocation, ...]
     running_pods: Mapping[str, RunningPods]
+    # For a pod group by name: the index in the group of each pod, pod set after pod set.
+    member_indexes: Mapping[str, tuple[int, ...]]
     warnings: tuple[MoorageError, ...]
     _readings: tuple[Reading[Item], ...]
 
@@ -70,6 +72,11 @@ class _Collector:
         self._seen: dict[tuple[object, str, str], Field] = {}
         self._waiting: dict[str, list[Field]] = {}
         self._running: dict[str, list[Field]] = {}
+        self._listed: list[tuple[Allocation, RunningPods]] = []
+
+    def add_gang(self, row: Field, now_ms: int) -> None:
+        self._listed.append(running.allocation_from_row(row, now_ms))
+        self._claim((Allocation, "", self._listed[-1][0].id), row)
 
     def add(self, reading: Reading[Item]) -> None:
         if isinstance(reading.value, WorkloadSpec):
@@ -113,12 +120,14 @@ class _Collector:
             self.add(pod_from(pod))
 
     def bundle(self) -> Bundle:
+        indexes = {}
         for gang, members in self._waiting.items():
             if gang in self._running:
                 self._warnings += (pod.warning("is left out: the rest of its group already runs.") for pod in members)
             else:
                 self.add(pod_group_from(members))
-        gangs = [allocation_from(gang, pods) for gang, pods in self._running.items()]
+                indexes[self._readings[-1].value.name] = member_indexes(members)
+        gangs = [*self._listed, *(allocation_from(gang, pods) for gang, pods in self._running.items())]
         values = [reading.value for reading in self._readings]
         return Bundle(
             config=Config.of(value for value in values if isinstance(value, ConfigObject)),
@@ -126,6 +135,7 @@ class _Collector:
             workloads=tuple(value for value in values if isinstance(value, WorkloadSpec)),
             running=tuple(allocation for allocation, _ in gangs),
             running_pods={allocation.id: pods for allocation, pods in gangs},
+            member_indexes=indexes,
             warnings=tuple(self._warnings),
             _readings=tuple(self._readings),
         )
@@ -149,15 +159,21 @@ def _content(path: Path) -> bytes:
     return data
 
 
-def read_files(paths: Iterable[Path]) -> Bundle:
-    """Raises a MoorageError that names the file, line, field and cause of the first fault."""
+def read_files(paths: Iterable[Path], running_paths: Iterable[Path] = (), now_ms: int = 0) -> Bundle:
+    """Raises a MoorageError that names the file, line, field and cause of the first fault.
+
+    A table lists nodes, or running gangs if it is among `running_paths`. Those count their times back from `now_ms`.
+    """
     collector = _Collector()
-    for path in map(Path, paths):
+    for path, runs in (*((Path(each), False) for each in paths), *((Path(each), True) for each in running_paths)):
         data = _content(path)
-        if path.suffix.lower() in (".csv", ".tsv"):
-            for row in read_table(data, str(path), nodes.COLUMNS, nodes.OPTIONAL_COLUMNS):
-                collector.add(nodes.node_from_row(row))
-        else:
+        if path.suffix.lower() not in (".csv", ".tsv"):
             for root in read_objects(data, str(path)):
                 collector.add_object(root)
+        elif runs:
+            for row in read_table(data, str(path), running.COLUMNS, running.OPTIONAL_COLUMNS):
+                collector.add_gang(row, now_ms)
+        else:
+            for row in read_table(data, str(path), nodes.COLUMNS, nodes.OPTIONAL_COLUMNS):
+                collector.add(nodes.node_from_row(row))
     return collector.bundle()

@@ -11,6 +11,7 @@ from moorage.model.validation import MAX_QUANTITY, check_node
 
 COLUMNS = ("name", "block", "subblock", "gpus")
 OPTIONAL_COLUMNS = ("host", "cpu", "memory")
+MAX_UNIFORM_NODES = 200_000
 _AMPLE = {"cpu": 10_000_000, "memory": 100 * 2**40}
 _LEAST_MEMORY = 2**24
 _TOTAL = re.compile(r"(grand |sub)?totals?:?|sum", re.IGNORECASE)
@@ -59,3 +60,13 @@ def node_from_row(row: Field) -> Reading[Node]:
     labels = {key: text for key, text in (place | others).items() if text}
     node = Node(name, labels, allocatable=room | {GPU: whole_number(row["gpus"], MAX_QUANTITY)})
     return _checked(Reading(node, row, {}))
+
+
+def uniform_nodes(count: str, option: str) -> tuple[Node, ...]:
+    """Nodes of 8 GPUs, in subblocks of 16 and blocks of 256."""
+    total = whole_number(Field(count, lambda _: option), MAX_UNIFORM_NODES)
+    rows = (
+        {"name": f"node-{n}", "block": f"b{n // 256}", "subblock": f"s{n // 16 % 16}", "gpus": "8"}
+        for n in range(total)
+    )
+    return tuple(node_from_row(Field(row)).value for row in rows)

@@ -43,14 +43,25 @@ def _by_index(members: list[Field]) -> list[Field]:
     return [seats[index] for index in range(len(members))]
 
 
-def _pod_sets(members: list[Field]) -> list[Template]:
-    """Joins members that ask for the same. Each set is named after its first member's index."""
-    alike: dict[bytes, list[Template]] = {}
+def _alike(members: list[Field]) -> list[dict[int, Template]]:
+    """The members that ask for the same, by index."""
+    alike: dict[bytes, dict[int, Template]] = {}
     for index, pod in enumerate(members):
         template = template_from(pod, f"from-{index}", 1, _total(pod), {})
         unsupported = [field.path for field in unsupported_in(template, [])]
-        alike.setdefault(fingerprint((replace(template.pod_set, name=""), unsupported)), []).append(template)
-    return [with_fields(same[0], pod_set=replace(same[0].pod_set, count=len(same))) for same in alike.values()]
+        alike.setdefault(fingerprint((replace(template.pod_set, name=""), unsupported)), {})[index] = template
+    return list(alike.values())
+
+
+def _pod_sets(members: list[Field]) -> list[Template]:
+    """Each set is named after its first member's index."""
+    firsts = ((same[min(same)], len(same)) for same in _alike(members))
+    return [with_fields(first, pod_set=replace(first.pod_set, count=count)) for first, count in firsts]
+
+
+def member_indexes(members: list[Field]) -> tuple[int, ...]:
+    """The index in the group of each pod, pod set after pod set."""
+    return tuple(index for same in _alike(_by_index(members)) for index in same)
 
 
 def _sharing_domains(templates: list[Template]) -> list[Template]:

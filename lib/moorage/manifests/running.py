@@ -1,12 +1,20 @@
-"""Reads pods that already have a node as the gangs that hold those nodes."""
+"""Reads the gangs that hold nodes now: from pods that have a node, or from the rows of a table."""
+
+import re
 
 from moorage.manifests import keys
-from moorage.manifests.fields import INT32, Field
+from moorage.manifests.fields import INT32, Field, advice, quoted
 from moorage.manifests.pod_groups import group_index, group_name
-from moorage.manifests.pods import ports_from, requests_from
-from moorage.model.fleet import PodSet, Ranks
+from moorage.manifests.tables import whole_number
+from moorage.manifests.templates import template_from
+from moorage.model.fleet import BLOCK, GPU, HOST, HOSTNAME, SUBBLOCK, PodSet, Ranks, TopologyRequest
 from moorage.model.placement import Allocation
+from moorage.model.validation import MAX_QUANTITY
 from moorage.model.value import Value, fingerprint, replace
+
+COLUMNS = ("name", "nodes", "gpus_per_pod")
+OPTIONAL_COLUMNS = ("priority", "unsaved_s", "topology")
+_LEVELS = {"block": BLOCK, "subblock": SUBBLOCK, "host": HOST, "hostname": HOSTNAME}
 
 
 class RunningPods(Value, frozen=True):
@@ -44,7 +52,7 @@ def _rank(pod: Field) -> tuple[int, ...]:
 def allocation_from(gang: str, pods: list[Field]) -> tuple[Allocation, RunningPods]:
     sizes: dict[bytes, tuple[PodSet, list[str]]] = {}
     for pod in sorted(pods, key=_rank):
-        size = PodSet(requests=requests_from(pod["spec"]), host_ports=ports_from(pod["spec"]))
+        size = template_from(pod, "", 1, pod, {}, slice_size=1).pod_set
         sizes.setdefault(fingerprint(size), (size, []))[1].append(pod["spec"]["nodeName"].text())
     allocation = Allocation(
         id=gang,
@@ -54,3 +62,22 @@ def allocation_from(gang: str, pods: list[Field]) -> tuple[Allocation, RunningPo
     priority = max(pod["spec"]["priority"].integer(least=-INT32 - 1) for pod in pods)
     starts = filter(None, (pod["status"]["startTime"].time_ms() for pod in pods))
     return allocation, RunningPods(priority, min(starts, default=0))
+
+
+def _number(cell: Field, limit: int) -> int:
+    return whole_number(cell, limit) if cell.given else 0
+
+
+def allocation_from_row(row: Field, now_ms: int) -> tuple[Allocation, RunningPods]:
+    nodes = tuple(re.split(r"[\s,;]+", row["nodes"].required().text().strip(",; ")))
+    level = row["topology"].text().lower()
+    if level and level not in _LEVELS:
+        raise row["topology"].error(f"unknown topology level {quoted(level)}. {advice(level, _LEVELS)}")
+    pod_set = PodSet(
+        count=len(nodes),
+        requests={GPU: whole_number(row["gpus_per_pod"], MAX_QUANTITY)},
+        topology=TopologyRequest(required=_LEVELS.get(level, "")),
+    )
+    unsaved_ms = _number(row["unsaved_s"], INT32) * 1000
+    pods = RunningPods(_number(row["priority"], INT32), max(1, now_ms - unsaved_ms) if unsaved_ms else 0)
+    return Allocation(row["name"].required().text(), (pod_set,), (Ranks(nodes),)), pods

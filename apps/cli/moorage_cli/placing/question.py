@@ -1,0 +1,116 @@
+"""Turns the files of `moorage place` into a request to placement."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from moorage.manifests.files import Bundle, read_files
+from moorage.manifests.nodes import uniform_nodes
+from moorage.model.errors import MoorageError, Reason
+from moorage.model.fleet import DEFAULT_LEVELS, Node, PodSet, TopologyRequest
+from moorage.model.placement import Allocation, Answer, GangRequest, PlaceRequest, Plan, RefusalCause, VictimRule
+from moorage.model.validation import about, check_levels_known, check_pod_sets, require
+from moorage.model.value import replace
+from moorage.model.workload import WorkloadSpec
+from moorage_placement.core.replica import place
+
+
+@dataclass(frozen=True, slots=True)
+class Question:
+    name: str
+    priority: int
+    # Names every running workload as a victim, with its priority as its tier.
+    gang: GangRequest
+    nodes: tuple[Node, ...]
+    running: tuple[Allocation, ...]
+    now_ms: int
+    warnings: tuple[str, ...]
+    # Each pod's rank in the whole workload, pod set after pod set.
+    ranks: Sequence[int]
+
+    def nodes_by_rank(self, plan: Plan) -> list[str]:
+        names = (name for ranks in plan.ranks for name in ranks.nodes)
+        return [name for _, name in sorted(zip(self.ranks, names, strict=True))]
+
+    def ask(self, gang: GangRequest) -> Answer:
+        [answer] = place(PlaceRequest(self.nodes, self.running, (gang,), self.now_ms)).answers
+        if answer.refusal and answer.refusal.cause is RefusalCause.INVALID:
+            raise MoorageError(Reason.INVALID_FIELD, answer.refusal.message)
+        return answer
+
+
+def _the_workload(bundle: Bundle) -> WorkloadSpec:
+    names = ", ".join(spec.name for spec in bundle.workloads[:5])
+    require(bundle.workloads, "-f", "has no workload. Give a Job, a JobSet or Pods.")
+    require(len(bundle.workloads) == 1, "-f", f"has {len(bundle.workloads)} workloads ({names}). Give one.")
+    spec = bundle.workloads[0]
+    with about(spec.name):
+        require(not spec.unsupported, ", ".join(spec.unsupported), "Moorage cannot honour this constraint. Remove it.")
+    return spec
+
+
+def _levels(bundle: Bundle) -> tuple[str, ...]:
+    topologies = bundle.config.topologies
+    require(len({each.levels for each in topologies}) < 2, "-f", "has several different Topologies. Give one.")
+    return topologies[0].levels if topologies else DEFAULT_LEVELS
+
+
+def _flavored(pod_set: PodSet, bundle: Bundle) -> PodSet:
+    require(len(bundle.config.flavors) < 2, "-f", "has several ResourceFlavors. Give the one to place on.")
+    for flavor in bundle.config.flavors:
+        for key, value in flavor.node_labels.items():
+            message = f"the pods and the flavor select different values of {key}."
+            require(pod_set.node_selector.get(key, value) == value, "-f", message)
+        selector = pod_set.node_selector | flavor.node_labels
+        pod_set = replace(pod_set, node_selector=selector, tolerations=pod_set.tolerations + flavor.tolerations)
+    return pod_set
+
+
+def _as_running(held: Allocation, bundle: Bundle) -> Allocation:
+    """It keeps its topology request for a move, unless finished pods or another topology make that meaningless."""
+    held = replace(held, levels=_levels(bundle), saved_at_ms=max(0, bundle.running_pods[held.id].started_at_ms))
+    try:
+        check_pod_sets(held.pod_sets)
+        check_levels_known(held.pod_sets, held.levels)
+    except MoorageError:
+        return replace(held, pod_sets=tuple(replace(each, topology=TopologyRequest()) for each in held.pod_sets))
+    return held
+
+
+def _warnings(bundle: Bundle, nodes: tuple[Node, ...], spec: WorkloadSpec, known_class: bool) -> Iterator[str]:
+    yield from map(str, bundle.warnings)
+    names = {node.name for node in nodes}
+    for held in bundle.running:
+        if strangers := sorted({name for ranks in held.ranks for name in ranks.nodes} - names):
+            yield f"{held.id} runs on {', '.join(strangers[:5])}, which --nodes does not list."
+    if spec.priority_class and bundle.running and not known_class:
+        yield f"{spec.priority_class} is not in the files, so the workload's priority is {spec.priority}."
+
+
+def read_question(nodes: str, files: list[Path], running: list[Path], now_ms: int) -> Question:
+    counted = nodes.isascii() and nodes.isdigit()
+    bundle = read_files([*([] if counted else [Path(nodes)]), *files], running, now_ms)
+    fleet = uniform_nodes(nodes, "--nodes") if counted else bundle.nodes
+    require(fleet, "--nodes", f"{nodes} has no nodes.")
+    try:
+        spec = _the_workload(bundle)
+        with about(spec.name):
+            check_levels_known(spec.pod_sets, _levels(bundle))
+    except MoorageError as error:
+        raise (bundle.locate(error) if error.subject else error) from None
+    classes = {each.name: each.value for each in bundle.config.priority_classes}
+    pods = bundle.running_pods
+    return Question(
+        spec.name,
+        classes.get(spec.priority_class, spec.priority),
+        GangRequest(
+            tuple(_flavored(pod_set, bundle) for pod_set in spec.pod_sets),
+            _levels(bundle),
+            victims=tuple(VictimRule(name, each.priority) for name, each in pods.items()),
+        ),
+        fleet,
+        tuple(_as_running(held, bundle) for held in bundle.running),
+        now_ms,
+        tuple(_warnings(bundle, fleet, spec, spec.priority_class in classes)),
+        bundle.member_indexes.get(spec.name, range(spec.pods)),
+    )

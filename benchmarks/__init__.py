@@ -1,0 +1,1 @@
+"""Moorage's benchmarks. Run them with `make bench`."""

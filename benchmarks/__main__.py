@@ -1,0 +1,33 @@
+"""Runs every benchmark, or those named, each in a process of its own. Exits with 1 if a target is missed."""
+
+import argparse
+import os
+import sys
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
+from pathlib import Path
+
+from benchmarks.figures import run
+
+BENCHMARKS = {
+    "place-small": "benchmarks.placement:small_gangs",
+    "place-victims": "benchmarks.placement:victims",
+    "place-giant": "benchmarks.placement:giant_gang",
+}
+
+parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+parser.add_argument("names", nargs="*", metavar="NAME", help=f"one of {', '.join(BENCHMARKS)}, or the start of some")
+parser.add_argument("--traces", type=Path, default=os.environ.get("TRACES") or None, help="a folder of trace CSVs")
+arguments = parser.parse_args()
+chosen = [name for name in BENCHMARKS if name.startswith(tuple(arguments.names) or "")]
+if not chosen:
+    parser.error(f"no such benchmark. Use one of {', '.join(BENCHMARKS)}.")
+if arguments.traces and not arguments.traces.is_dir():
+    parser.error(f"{arguments.traces} is not a folder.")
+
+missed = False
+for name in chosen:
+    print(name, flush=True)
+    with ProcessPoolExecutor(1, get_context("spawn")) as pool:
+        missed |= pool.submit(run, BENCHMARKS[name], arguments.traces).result()
+sys.exit(missed)

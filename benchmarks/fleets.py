@@ -1,0 +1,77 @@
+"""Fleets for the benchmarks, and jobs to fill them with."""
+
+import csv
+from itertools import accumulate, count
+from pathlib import Path
+from random import Random
+from typing import NamedTuple
+
+from moorage.model.fleet import BLOCK, GPU, HOST, HOSTNAME, SUBBLOCK, Node, PodSet, Ranks, TopologyRequest
+from moorage.model.placement import Allocation
+
+NOW_MS = 1_800_000_000_000
+MACHINE = {GPU: 8, "cpu": 224_000, "memory": 2944 << 30}
+SUBBLOCK_NODES, BLOCK_NODES = 16, 256
+
+
+def nodes(total: int) -> tuple[Node, ...]:
+    def labels(n: int) -> dict[str, str]:
+        subblock = n % BLOCK_NODES // SUBBLOCK_NODES
+        return {BLOCK: f"b{n // BLOCK_NODES}", SUBBLOCK: f"s{subblock}", HOST: f"h{n}", HOSTNAME: f"n{n}"}
+
+    return tuple(Node(f"n{n}", labels(n), allocatable=MACHINE) for n in range(total))
+
+
+def pod_set(pods: int, gpus: int, topology: TopologyRequest | None = None, cpus_per_gpu: int = 16) -> PodSet:
+    requests = {GPU: gpus, "cpu": gpus * cpus_per_gpu * 1000, "memory": gpus * 256 << 30}
+    return PodSet(count=pods, requests=requests, topology=topology or TopologyRequest())
+
+
+class Job(NamedTuple):
+    pods: int
+    gpus: int
+    duration_s: int
+
+
+def job_mixes(traces: Path | None) -> dict[str, list[Job]]:
+    """The jobs of each trace in the folder. Without a folder, a made-up mix of sizes and lengths."""
+    if not traces:
+        rng = Random(0)
+        sizes = [(1, 1), (1, 2), (1, 4), (1, 8), (2, 8), (4, 8), (8, 8), (16, 8)]
+        drawn = rng.choices(sizes, [40, 10, 10, 20, 8, 6, 4, 2], k=10_000)
+        return {"made-up jobs": [Job(*size, int(rng.lognormvariate(7.5, 2))) for size in drawn]}
+    mixes = {}
+    for path in sorted(traces.glob("*.csv")):
+        with path.open(newline="") as file:
+            rows = [row for row in csv.DictReader(file) if "duration_s" in row]
+        if rows:
+            mixes[path.stem] = [Job(int(row["pods"]), int(row["gpus_per_pod"]), int(row["duration_s"])) for row in rows]
+    return mixes
+
+
+def fill(total: int, jobs: list[Job], rng: Random) -> list[Allocation]:
+    """A full fleet at a random moment, so a job is drawn in proportion to its length and is part way through it.
+
+    A gang's nodes are scattered over a few neighbouring subblocks, as they are after a long run of arrivals and ends.
+    """
+    lengths = list(accumulate(job.duration_s for job in jobs))
+    order = sorted(range(total), key=lambda n: n + rng.gauss(0, SUBBLOCK_NODES))
+    allocations: list[Allocation] = []
+    numbers, shared, left = count(), "", 0
+    while order or left:
+        [job] = rng.choices(jobs, cum_weights=lengths)
+        if job.gpus == 8 and order:
+            names = tuple(f"n{order.pop()}" for _ in range(min(job.pods, len(order))))
+        else:
+            if not left:
+                shared, left = f"n{order.pop()}", 8
+            job = job._replace(gpus=min(job.gpus, left))
+            names, left = (shared,), left - job.gpus
+        started_ms = NOW_MS - 1000 * rng.randint(0, job.duration_s)
+        sets, ranks = (pod_set(len(names), job.gpus),), (Ranks(names),)
+        allocations.append(Allocation(f"job{next(numbers)}", sets, ranks, groups=("batch",), saved_at_ms=started_ms))
+    return allocations
+
+
+def gpus_of(allocation: Allocation) -> int:
+    return sum(each.count * each.requests[GPU] for each in allocation.pod_sets)

@@ -1,0 +1,116 @@
+"""Placement in process, through the replica that serves the Propose stream."""
+
+import importlib
+import resource
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from random import Random
+from statistics import median
+
+from benchmarks import fleets
+from benchmarks.figures import Figure, percentile
+from benchmarks.fleets import NOW_MS, Job
+from benchmarks.newest_first import newest_first
+from moorage.model.fleet import BLOCK, SUBBLOCK, TopologyRequest
+from moorage.model.placement import Allocation, Answer, FleetChange, GangRequest, ProposeRequest, VictimRule
+from moorage_placement.core.replica import Replica
+
+ANYWHERE, IN_BLOCK, IN_SUBBLOCK = TopologyRequest(), TopologyRequest(BLOCK), TopologyRequest(SUBBLOCK)
+CLOSE = TopologyRequest(preferred=SUBBLOCK)
+
+
+def _timed(replica: Replica, gang: GangRequest, change: FleetChange | None = None) -> tuple[Answer, float]:
+    began = time.perf_counter()
+    [answer] = replica.propose(ProposeRequest(change, (gang,), NOW_MS)).answers
+    return answer, (time.perf_counter() - began) * 1000
+
+
+def _churn(total: int, jobs: list[Job], rng: Random) -> Iterator[tuple[Answer, float]]:
+    """Each request also brings the plan before it, and the ends that keep the fleet 90% full."""
+    running, used = fleets.fill(total, jobs, rng), total * 8
+    replica = Replica()
+    replica.apply(FleetChange(1, fleets.nodes(total), allocations=tuple(running)))
+    started: tuple[Allocation, ...] = ()
+    for version in range(2, 10_000):
+        ended = []
+        while used > 0.9 * total * 8:
+            ended.append(running.pop(rng.randrange(len(running))))
+            used -= fleets.gpus_of(ended[-1])
+        running += started
+        topology = rng.choice([ANYWHERE, CLOSE, IN_BLOCK, IN_SUBBLOCK])
+        gang = GangRequest(
+            (fleets.pod_set(rng.randint(1, 8), rng.choice([1, 2, 4, 8]), topology, rng.choice([8, 16, 24])),)
+        )
+        answer, ms = _timed(replica, gang, FleetChange(version, (), (), started, tuple(each.id for each in ended)))
+        yield answer, ms
+        started = (Allocation(f"new{version}", gang.pod_sets, answer.plan.ranks),) if answer.plan else ()
+        used += sum(map(fleets.gpus_of, started))
+
+
+def small_gangs(traces: Path | None) -> Iterator[Figure]:
+    for name, jobs in fleets.job_mixes(traces).items():
+        medians = []
+        for total in (1_280, 130_000):
+            results = [each for each, _ in zip(_churn(total, jobs, Random(1)), range(3_200), strict=False)][200:]
+            placed = [ms for answer, ms in results if answer.plan]
+            medians.append(median(placed))
+            label = f"{name}, {total:,} nodes"
+            yield Figure(f"{label}: median of placed gangs", medians[-1], "ms", 0.5 if total == 1_280 else None)
+            yield Figure(f"{label}: p99 of all requests", percentile([ms for _, ms in results], 0.99), "ms")
+            yield Figure(
+                f"{label}: proved optimal",
+                100 * sum(bool(a.plan and a.plan.optimal) for a, _ in results) / len(placed),
+                "%",
+            )
+        yield Figure(f"{name}: ratio of the medians", medians[1] / medians[0], "x", 3)
+
+
+def _lost_gpu_hours(victims: list[Allocation]) -> float:
+    return sum(fleets.gpus_of(each) * (300 + min((NOW_MS - each.saved_at_ms) / 1000, 3600)) for each in victims) / 3600
+
+
+def victims(traces: Path | None) -> Iterator[Figure]:
+    importlib.import_module("moorage_placement.core.models")
+    nodes = fleets.nodes(1_280)
+    domains = {
+        IN_SUBBLOCK: {node.name: (node.labels[BLOCK], node.labels[SUBBLOCK]) for node in nodes},
+        IN_BLOCK: {node.name: node.labels[BLOCK] for node in nodes},
+        CLOSE: {node.name: "" for node in nodes},
+    }
+    for name, jobs in fleets.job_mixes(traces).items():
+        rng, times, proved = Random(1), [], 0
+        ours: list[Allocation] = []
+        theirs: list[Allocation] = []
+        for _ in range(20):
+            running = {each.id: each for each in fleets.fill(len(nodes), jobs, rng)}
+            replica = Replica()
+            replica.apply(FleetChange(1, nodes, allocations=tuple(running.values())))
+            for _ in range(20):
+                wanted = rng.randint(1, 64)
+                topology = rng.choice([IN_BLOCK, CLOSE, IN_SUBBLOCK if wanted <= fleets.SUBBLOCK_NODES else IN_BLOCK])
+                answer, ms = _timed(
+                    replica, GangRequest((fleets.pod_set(wanted, 8, topology),), victims=(VictimRule("batch"),))
+                )
+                assert answer.plan, answer.refusal
+                times.append(ms)
+                proved += answer.plan.optimal
+                ours += (running[victim.id] for victim in answer.plan.victims)
+                theirs += newest_first(list(running.values()), domains[topology], wanted)
+        yield Figure(f"{name}: median", median(times), "ms", 25)
+        yield Figure(f"{name}: p99", percentile(times, 0.99), "ms", 250)
+        yield Figure(f"{name}: proved optimal", 100 * proved / len(times), "%", at_least=99)
+        yield Figure(f"{name}: lost work, Moorage", _lost_gpu_hours(ours), "GPU-h")
+        yield Figure(f"{name}: lost work, newest first", _lost_gpu_hours(theirs), "GPU-h")
+
+
+def giant_gang(_: Path | None) -> Iterator[Figure]:
+    total = 130_000
+    gang, change = GangRequest((fleets.pod_set(total, 8, CLOSE),)), FleetChange(1, fleets.nodes(total))
+    replica, began = Replica(), time.perf_counter()
+    replica.apply(change)
+    yield Figure("checking and storing 130,000 nodes", time.perf_counter() - began, "s")
+    answer, ms = _timed(replica, gang)
+    assert answer.plan and answer.plan.optimal and len(set(answer.plan.ranks[0].nodes)) == total
+    yield Figure("one gang of 130,000 pods, building the index included", ms / 1000, "s", 2)
+    yield Figure("peak memory of the process", resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20, "GiB", 1.5)
