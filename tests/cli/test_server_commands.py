@@ -1,6 +1,7 @@
 """`apply` and `get` against `moorage up`, and what else its addresses serve."""
 
 import json
+import re
 import subprocess
 
 import pytest
@@ -10,7 +11,7 @@ from moorage.client import Client
 from moorage.model.admission import Observation, ObservationKind
 from moorage.model.fleet import BLOCK, GPU, SUBBLOCK
 from moorage_sandbox.programs import program
-from tests.cli.running import eventually, fetch, moorage, refusal, succeed
+from tests.cli.running import ROOT, eventually, fetch, moorage, refusal, succeed
 from tests.e2e.jobs import job
 
 pytestmark = pytest.mark.slow
@@ -127,6 +128,13 @@ def test_grpcurl_lists_the_services_and_submits_by_reflection_alone(up):
     request = {"workloads": [{"name": "by-hand", "queue": QUEUE, "podSets": [{"count": 2, "requests": {GPU: 8}}]}]}
     response = json.loads(grpcurl("-d", json.dumps(request), up.grpc, "moorage.v1.Admission/Submit"))
     assert len(decided(up, response["submissions"][0]["uid"])["nodes"]) == 2
+
+
+def test_the_python_example_in_the_docs_runs(up, capsys):
+    [example] = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / "api.md").read_text(), re.DOTALL)
+    exec(example.replace("127.0.0.1:7400", up.grpc), {})
+    assert len(set(re.findall(r"b\d-s\d-h\d-n0", capsys.readouterr().out))) == 4
+    assert [each["state"] for each in up.get("workloads", "example")] == ["SUCCEEDED"]
 
 
 def test_the_http_address_has_health_metrics_and_a_page_that_names_them(up):

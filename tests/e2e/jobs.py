@@ -50,5 +50,12 @@ def reaches(client, name, state):
     return status_once(client, name, lambda status: status.state.name == state)
 
 
+def planned_nodes(client, name):
+    """From the history, since a rank that finishes early leaves the workload's own list."""
+    history = client.history(client.workload(name=name).spec.uid)
+    [admitted] = [entry for entry in history if entry.event == "ADMITTED"]
+    return list(admitted.ranks[0].nodes)
+
+
 def wait_of(client, name):
     return status_once(client, name, lambda status: status.wait).wait

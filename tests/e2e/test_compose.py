@@ -90,8 +90,9 @@ def test_the_services_run_a_job_as_separate_processes(tmp_path, database_url):
             service.ready()
 
         with Client(running["admission"].grpc) as client:
-            status = reaches(client, name, "SUCCEEDED")
-        assert nodes_by_rank(cluster, name) == list(status.assignments[0].nodes)
+            reaches(client, name, "SUCCEEDED")
+        history = running["admission"].get("history", name, "--ledger", running["ledger"].grpc)
+        assert [entry["nodes"] for entry in history if entry["event"] == "ADMITTED"] == [nodes_by_rank(cluster, name)]
         [usage] = running["admission"].get("usage", "--ledger", running["ledger"].grpc)
         assert usage["gpu_seconds"] > 0
 

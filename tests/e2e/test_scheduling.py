@@ -10,7 +10,7 @@ from moorage.model.fleet import BLOCK, DEFAULT_LEVELS, GPU, HOST, HOSTNAME, SUBB
 from moorage.model.workload import WaitCause
 from moorage_sandbox.nodes import gke_nodes
 from tests.cli.running import GKE, eventually, moorage_up, succeed
-from tests.e2e.jobs import UNTIL_DELETED, create, items, job, nodes_by_rank, pods_of, reaches, wait_of
+from tests.e2e.jobs import UNTIL_DELETED, create, items, job, nodes_by_rank, planned_nodes, pods_of, reaches, wait_of
 
 pytestmark = pytest.mark.slow
 
@@ -70,9 +70,9 @@ def stretches(nodes, labels, level):
 
 def domains_after_running(cluster, client, labels, name, level):
     """How many domains a finished Job's pods were in, given that they followed the plan and the topology."""
-    status = reaches(client, name, "SUCCEEDED")
+    reaches(client, name, "SUCCEEDED")
     nodes = nodes_by_rank(cluster, name)
-    assert nodes == list(status.assignments[0].nodes)
+    assert nodes == planned_nodes(client, name)
     for each in DEFAULT_LEVELS:
         visited = stretches(nodes, labels, each)
         assert len(visited) == len(set(visited)), f"ranks return to a {each} that they had left"

@@ -46,12 +46,16 @@ def workload_view(workload: Workload) -> View:
     }
 
 
+def _where(view: View) -> str:
+    nodes = list(dict.fromkeys(filter(None, view["nodes"])))
+    rest = len(nodes) - _NODES_SHOWN
+    return ", ".join(nodes[:_NODES_SHOWN]) + (f" and {rest:,} more" if rest > 0 else "")
+
+
 def _where_or_why(workload: View) -> str:
     if wait := workload["wait"]:
         return f"{wait['cause']}: {wait['message']}"
-    nodes = list(dict.fromkeys(workload["nodes"]))
-    rest = len(nodes) - _NODES_SHOWN
-    return ", ".join(nodes[:_NODES_SHOWN]) + (f" and {rest:,} more" if rest > 0 else "")
+    return "" if workload["finished_at"] else _where(workload)
 
 
 def _fields(*names: str) -> Columns:
@@ -149,4 +153,6 @@ def history_view(entry: HistoryEntry) -> View:
     }
 
 
-HISTORY_COLUMNS = _fields("time", "subject", "event", "cause", "message")
+HISTORY_COLUMNS = _fields("time", "subject", "event", "cause") | {
+    "DETAIL": lambda entry: entry["message"] or _where(entry)
+}

@@ -34,13 +34,20 @@ def _request(workload: Workload) -> str:
 
 
 def _stretches(job: str, pods: Sequence[Object], labels: Mapping[str, Object]) -> Iterator[tuple[str, ...]]:
-    """One row for each run of consecutive ranks that share a subblock."""
+    """One row for each run of consecutive ranks on neighbouring nodes of one subblock."""
     placed = sorted(
         (int(pod["metadata"]["annotations"][_RANK]), pod["spec"]["nodeName"])
         for pod in pods
         if pod["metadata"]["labels"].get(_JOB) == job and pod["spec"].get("nodeName")
     )
-    for domain, members in groupby(placed, lambda each: (labels[each[1]][BLOCK], labels[each[1]][SUBBLOCK])):
+    in_fleet = {node: place for place, node in enumerate(sorted(labels))}
+    in_job = {node: place for place, node in enumerate(dict.fromkeys(node for _, node in placed))}
+
+    def stretch(pod: tuple[int, str]) -> tuple[int, str, str]:
+        _, node = pod
+        return in_fleet[node] - in_job[node], labels[node][BLOCK], labels[node][SUBBLOCK]
+
+    for (_, *domain), members in groupby(placed, stretch):
         ranks, nodes = zip(*members, strict=True)
         yield _span(ranks[0], ranks[-1], "-"), *domain, _span(nodes[0], nodes[-1], " .. ")
 

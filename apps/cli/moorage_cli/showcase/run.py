@@ -25,9 +25,10 @@ from moorage_sandbox.nodes import gke_nodes
 from moorage_sandbox.programs import program
 
 BLOCKS, SUBBLOCKS, HOSTS = 2, 5, 10
-RUN_SECONDS = 4
+# The first Job must still run when the last is created, even on a busy machine, or none would wait.
+RUN_SECONDS = 12
 _PATIENCE_S = 120
-_POLL_S = 0.25
+_POLL_S = 0.1
 _ANY_PORT = "127.0.0.1:0"
 _READY = re.compile(r"grpc=(?P<grpc>\S+) http=(?P<http>\S+)")
 
@@ -38,15 +39,7 @@ def _step(text: str) -> None:
 
 @contextmanager
 def _moorage_up(folder: Path, kubeconfig: Path) -> Iterator[subprocess.Popen[str]]:
-    command = [
-        sys.executable,
-        "-P",
-        "-m",
-        "moorage_cli",
-        "up",
-        f"--data={folder}",
-        f"--kubeconfig={kubeconfig}",
-    ]
+    command = [sys.executable, "-P", "-m", "moorage_cli", "up", f"--data={folder}", f"--kubeconfig={kubeconfig}"]
     # The empty URL overrides one in the environment: the demo must never write to a real ledger.
     command += ["--database=", f"--listen={_ANY_PORT}", f"--http={_ANY_PORT}"]
     with (
