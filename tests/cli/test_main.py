@@ -60,6 +60,14 @@ def test_a_missing_kubeconfig_is_refused_before_anything_starts(tmp_path):
     assert not list(tmp_path.iterdir())
 
 
+def test_an_unreadable_kubeconfig_is_refused_before_the_ready_line(tmp_path, database_url, closed_address):
+    broken = tmp_path / "kubeconfig"
+    broken.write_text("clusters: [")
+    assert str(broken) in refusal("up", *ANY_PORTS, "--kubeconfig", broken, MOORAGE_DATABASE_URL=database_url)
+    adapter = ("serve", "k8s", "--http=127.0.0.1:0", "--admission", closed_address)
+    assert str(broken) in refusal(*adapter, "--kubeconfig", broken)
+
+
 @pytest.mark.parametrize("flag", ["--listen", "--http"])
 def test_a_taken_port_is_one_line(flag, database_url):
     with socket.create_server(("127.0.0.1", 0)) as taken:

@@ -11,7 +11,7 @@ import venv
 import pytest
 
 from moorage_cli.showcase.examples import example_jobs
-from tests.cli.running import ROOT, alive, background
+from tests.cli.running import ROOT, alive, background, eventually
 
 pytestmark = pytest.mark.slow
 
@@ -64,3 +64,12 @@ def test_ctrl_c_halfway_through_the_demo_leaves_nothing(tmp_path, scratch):
 
     assert demo.log.read_text() == ""
     assert (alive(started), list(scratch.iterdir())) == ([], [])
+
+
+def test_no_process_outlives_a_demo_that_is_killed_outright(tmp_path, scratch):
+    with background(tmp_path / "demo.log", "demo", TMPDIR=scratch) as demo:
+        demo.read_until("Creating the Jobs")
+        started = demo.descendants()
+        assert "postgres" in {each.name() for each in started}
+        demo.process.kill()
+    eventually(lambda: not alive(started))

@@ -5,7 +5,7 @@ import logging
 from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import grpc
 from grpc_health.v1 import health_pb2, health_pb2_grpc
@@ -13,6 +13,9 @@ from grpc_health.v1 import health_pb2, health_pb2_grpc
 from moorage.serving import Server, Service, channel
 from moorage_cli.addresses import dialable
 from moorage_cli.monitoring import monitoring
+
+if TYPE_CHECKING:
+    from moorage_k8s.adapter import Adapter
 
 log = logging.getLogger(__name__)
 
@@ -34,17 +37,22 @@ def _announce(**addresses: str) -> None:
     print("Moorage is ready:", *(f"{kind}={address}" for kind, address in addresses.items()), flush=True)
 
 
+async def _adapter(kubeconfig: Path | None, admission: str) -> "Adapter":
+    """Reads the credentials once now, so that bad ones stop the process before it says that it is ready."""
+    from moorage_k8s.adapter import Adapter
+    from moorage_k8s.api import connect
+
+    async with connect(kubeconfig):
+        return Adapter(kubeconfig, admission)
+
+
 async def host_services(
     services: Callable[[str], Sequence[Service]], listen: str, http: str, kubeconfig: Path | None = None
 ) -> None:
     """Runs until cancelled. `services` is given the address at which they can call each other."""
     server = Server(listen)
     own = dialable(server.address)
-    adapter = None
-    if kubeconfig:
-        from moorage_k8s.adapter import Adapter
-
-        adapter = Adapter(kubeconfig, own)
+    adapter = await _adapter(kubeconfig, own) if kubeconfig else None
     async with channel(own) as connection:
         healthy = partial(_is_serving, connection)
         async with monitoring(http, healthy) as url, server.serving(*services(own)):
@@ -56,9 +64,7 @@ async def host_services(
 
 
 async def host_adapter(kubeconfig: Path | None, admission: str, http: str) -> None:
-    from moorage_k8s.adapter import Adapter
-
-    adapter = Adapter(kubeconfig, admission)
+    adapter = await _adapter(kubeconfig, admission)
     async with channel(admission) as connection, monitoring(http, partial(_is_serving, connection)) as url:
         _announce(http=url)
         await adapter.run()

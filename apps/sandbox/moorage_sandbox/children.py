@@ -1,9 +1,21 @@
 """Starts processes that end with their owner, even one that is killed outright."""
 
 import subprocess
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
+
+
+@contextmanager
+def stopped_with_owner(process: subprocess.Popen[Any]) -> Iterator[None]:
+    """Sends SIGTERM if the owner dies inside the block, for a process that has cleaning up of its own to do."""
+    with subprocess.Popen(["/bin/sh", "-c", f"read line; kill {process.pid}"], stdin=subprocess.PIPE) as watcher:
+        try:
+            yield
+        finally:
+            watcher.kill()
+            watcher.wait()
 
 
 class Children:

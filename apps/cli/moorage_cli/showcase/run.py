@@ -20,6 +20,7 @@ from moorage_cli.showcase import report
 from moorage_cli.showcase.examples import example_jobs, gke_examples
 from moorage_cli.signals import ignore_stops
 from moorage_k8s.install import install
+from moorage_sandbox.children import stopped_with_owner
 from moorage_sandbox.control_plane import ControlPlane
 from moorage_sandbox.nodes import gke_nodes
 from moorage_sandbox.programs import program
@@ -47,7 +48,8 @@ def _moorage_up(folder: Path, kubeconfig: Path) -> Iterator[subprocess.Popen[str
         subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=log, text=True) as up,
     ):
         try:
-            yield up
+            with stopped_with_owner(up):
+                yield up
         finally:
             up.terminate()
             up.wait()
