@@ -110,6 +110,6 @@ def test_bad_input_is_one_line(tmp_path):
 @pytest.mark.slow
 def test_the_example_client_needs_only_the_placement_service(tmp_path):
     with background(tmp_path / "placement.log", "serve", "placement", *ANY_PORTS) as service:
-        command = [sys.executable, EXAMPLE / "client.py", service.ready().server]
+        command = [sys.executable, EXAMPLE / "client.py", service.ready().grpc]
         output = subprocess.run(command, capture_output=True, text=True, check=True).stdout
     assert output.splitlines() == ["nodes: n5 n6 n7", "evict: a b", "optimal: True"]

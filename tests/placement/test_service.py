@@ -45,11 +45,10 @@ async def call(line, request):
 
 
 def hard_instance(time_limit_ms):
-    """Bin packing with no slack: pods of 32 sizes, one unit too many for a fleet that wastes one unit per node."""
+    """Bin packing with next to no slack: 96 pods of 32 odd sizes on 24 nodes."""
     rng = Random(3)
-    sizes = [2 * rng.randint(100, 250) for _ in range(32)]
-    nodes = tuple(node(f"n{n}", allocatable={"units": sum(sizes) * 3 // 24 | 1}) for n in range(24))
-    sizes[0] += (sum(each.allocatable["units"] for each in nodes) - 3 * sum(sizes)) // 3
+    sizes = [rng.randint(100_000, 250_000) for _ in range(32)]
+    nodes = tuple(node(f"n{n}", allocatable={"units": sum(sizes) * 3 // 24 + 2}) for n in range(24))
     pod_sets = tuple(PodSet(f"s{n}", 3, {"units": size}) for n, size in enumerate(sizes))
     return PlaceRequest(nodes, (), (GangRequest(pod_sets, time_limit_ms=time_limit_ms),))
 
@@ -161,3 +160,8 @@ def test_nodes_that_come_and_go_leave_running_work_counted():
         replica.apply(FleetChange(3 + 2 * wave, removed_nodes=names))
     first, second = replica.propose(ProposeRequest(FleetChange(8, (node("back"),)), (ONE_NODE,) * 2)).answers
     assert (nodes_of(first), second.plan) == (["free"], None)
+
+
+def test_a_gang_of_130_000_large_pods_is_within_the_limits():
+    giant = PodSet(count=130_000, requests={GPU: 8, "memory": 2944 << 30})
+    assert ask(grid(1, 1, 1), giant).refusal.cause == RefusalCause.NEVER_FITS

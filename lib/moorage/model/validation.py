@@ -1,8 +1,7 @@
 """The limits and rules that every value must meet where it enters."""
 
 import re
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Iterable, Mapping
 
 from moorage.model.config import ConfigObject, Flavor, Namespace, PriorityClass, Queue, Topology
 from moorage.model.errors import MoorageError, Reason
@@ -40,28 +39,35 @@ def at_most(amount: int, limit: int, field: str, what: str) -> None:
         raise MoorageError(Reason.LIMIT_EXCEEDED, message, field=field)
 
 
-@contextmanager
-def about(subject: str) -> Iterator[None]:
+class about:
     """Names the object that any error raised inside is about."""
-    try:
-        yield
-    except MoorageError as error:
-        error.subject = error.subject or subject[:MAX_TEXT]
-        raise
+
+    def __init__(self, subject: str) -> None:
+        self._subject = subject
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, _kind: object, error: BaseException | None, _trace: object) -> None:
+        if isinstance(error, MoorageError):
+            error.subject = error.subject or self._subject[:MAX_TEXT]
 
 
 def check_text(text: str, field: str) -> None:
-    at_most(len(text), MAX_TEXT, field, "characters")
-    require(text.isprintable(), field, "has a control character. Remove it.")
+    if len(text) > MAX_TEXT or not text.isprintable():
+        at_most(len(text), MAX_TEXT, field, "characters")
+        require(False, field, "has a control character. Remove it.")
 
 
 def check_name(name: str, field: str) -> None:
-    require(name, field, "is empty. Give a name.")
-    check_text(name, field)
+    if not name or len(name) > MAX_TEXT or not name.isprintable():
+        require(name, field, "is empty. Give a name.")
+        check_text(name, field)
 
 
 def check_time(at_ms: int, field: str) -> None:
-    require(0 <= at_ms <= MAX_TIME_MS, field, f"{at_ms} is not a time in milliseconds since 1970.")
+    if not 0 <= at_ms <= MAX_TIME_MS:
+        require(False, field, f"{at_ms} is not a time in milliseconds since 1970.")
 
 
 def check_distinct(names: Iterable[str], field: str) -> None:
@@ -157,12 +163,13 @@ def _check_topology_request(pod_set: PodSet, field: str) -> None:
         whole = piece.size
 
 
-def _check_pod_set(pod_set: PodSet, field: str) -> None:
+def _check_pod_set(pod_set: PodSet, field: str, totals: dict[str, int]) -> None:
     check_text(pod_set.name, f"{field}.name")
     require(pod_set.count > 0, f"{field}.count", f"is {pod_set.count}. A pod set needs at least one pod.")
     check_resources(pod_set.requests, f"{field}.requests")
     for resource, amount in pod_set.requests.items():
-        at_most(amount * pod_set.count, MAX_TOTAL // MAX_POD_SETS, f"{field}.requests[{resource}]", "in all")
+        totals[resource] = totals.get(resource, 0) + amount * pod_set.count
+        at_most(totals[resource], MAX_TOTAL, f"{field}.requests[{resource}]", "in all")
     check_labels(pod_set.node_selector, f"{field}.node_selector")
     at_most(len(pod_set.node_affinity), MAX_ENTRIES, f"{field}.node_affinity", "terms")
     for term in pod_set.node_affinity:
@@ -181,8 +188,9 @@ def check_pod_sets(pod_sets: tuple[PodSet, ...]) -> None:
     at_most(sum(pod_set.count for pod_set in pod_sets), MAX_PODS, "pod_sets", "pods")
     check_distinct((pod_set.name for pod_set in pod_sets if pod_set.name), "pod_sets")
     groups: dict[str, tuple[str, str]] = {}
+    totals: dict[str, int] = {}
     for index, pod_set in enumerate(pod_sets):
-        _check_pod_set(pod_set, f"pod_sets[{index}]")
+        _check_pod_set(pod_set, f"pod_sets[{index}]", totals)
         if group := pod_set.topology.group:
             asked = (pod_set.topology.required, pod_set.topology.preferred)
             message = f'the pod sets of group "{group}" must all require, or all prefer, the same level.'

@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from moorage.model.placement import Cap, GangRequest, VictimSet
-from moorage_placement.core.victims import Candidate
+from moorage_placement.core.victims import Candidates
 
 
 class Pool(NamedTuple):
@@ -37,11 +37,11 @@ class Ceiling(NamedTuple):
 
 
 class Bounds:
-    def __init__(self, request: GangRequest, victims: Sequence[Candidate]) -> None:
+    def __init__(self, request: GangRequest, victims: Candidates) -> None:
         self._victims = victims
         self._members: dict[str, list[int]] = {}
-        for index, victim in enumerate(victims if request.needs or request.caps else ()):
-            for group in (victim.id, *victim.tenant.allocation.groups):
+        for index, tenant in enumerate(victims.tenants if request.needs or request.caps else ()):
+            for group in (tenant.allocation.id, *tenant.allocation.groups):
                 self._members.setdefault(group, []).append(index)
         # A need is met when its pool frees its limit.
         self.needs = [
@@ -50,14 +50,14 @@ class Bounds:
             if need.at_least
         ]
         ceilings = (
-            Ceiling(cap, {v: n for v, n in self._charges(cap.groups, cap.charge).items() if not victims[v].leaving})
+            Ceiling(cap, {v: n for v, n in self._charges(cap.groups, cap.charge).items() if not victims.leaving[v]})
             for cap in request.caps
         )
         self.ceilings = [ceiling for ceiling in ceilings if not ceiling.holds(ceiling.charges)]
 
     def _charges(self, groups: Iterable[str], charge: str) -> dict[int, int]:
         members = (index for group in groups for index in self._members.get(group, ()))
-        return {v: amount for v in members if (amount := self._victims[v].tenant.allocation.charges.get(charge))}
+        return {v: amount for v in members if (amount := self._victims.tenants[v].allocation.charges.get(charge))}
 
     def _pool(self, among: VictimSet, charge: str, most: int) -> Pool:
         limit = min(among.counts_up_to or most, most)

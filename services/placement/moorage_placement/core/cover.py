@@ -4,27 +4,44 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
+from moorage_placement.core.arrays import Bools, Ints
 from moorage_placement.core.gang import Gang, Seating
 from moorage_placement.core.ground import Ground
 from moorage_placement.core.victims import Occupancy
 
 
+def _shortfall(ground: Ground, gang: Gang, seating: Seating, table: Occupancy) -> tuple[Ints, Ints]:
+    """The seating's positions, and what each lacks of each resource."""
+    at = np.array(sorted({position for seats in seating for position in seats}))
+    asked = np.zeros((len(at), len(table.resources)), np.int64)
+    for crew, seats in zip(gang.crews, seating, strict=True):
+        needs = [crew.needs.get(resource, 0) for resource in table.resources]
+        asked[at.searchsorted(list(seats))] += np.outer(list(seats.values()), needs)
+    left = np.column_stack(list(ground.left(table.resources, at).values()))
+    return at, np.where(asked > 0, asked - left, 0)
+
+
+def vital_victims(
+    ground: Ground, gang: Gang, seating: Seating, table: Occupancy, among: Bools
+) -> tuple[set[int], bool]:
+    """The victims without which the seating cannot fit, and whether they are enough."""
+    at, short = _shortfall(ground, gang, seating, table)
+    rows = table.rows_at(at, among)
+    node, use = at.searchsorted(table.position[rows]), table.use[rows]
+    spare = -short
+    np.add.at(spare, node, use)
+    vital = (spare[node] < use).any(axis=1)
+    np.subtract.at(short, node[vital], use[vital])
+    return set(table.victim[rows[vital]].tolist()), bool((short <= 0).all())
+
+
 class Cover:
     """Keeps count of what the seating's nodes are still short of, as victims are taken and spared."""
 
-    def __init__(self, ground: Ground, gang: Gang, seating: Seating, table: Occupancy, among: Sequence[bool]) -> None:
-        at = np.array(sorted({position for seats in seating for position in seats}))
-        asked = np.zeros((len(at), len(table.resources)), np.int64)
-        for crew, seats in zip(gang.crews, seating, strict=True):
-            needs = [crew.needs.get(resource, 0) for resource in table.resources]
-            asked[at.searchsorted(list(seats))] += np.outer(list(seats.values()), needs)
-        left = np.column_stack(list(ground.left(table.resources, at).values()))
-        short = np.where(asked > 0, asked - left, 0)
+    def __init__(self, ground: Ground, gang: Gang, seating: Seating, table: Occupancy, among: Bools) -> None:
+        at, short = _shortfall(ground, gang, seating, table)
         self._short: dict[int, list[int]] = dict(zip(at.tolist(), short.tolist(), strict=True))
-        self._on_node = {
-            position: [(victim, use) for victim, use in pairs if among[victim]]
-            for position, pairs in table.on_nodes(table.rows_at(at)).items()
-        }
+        self._on_node = table.on_nodes(table.rows_at(at, among))
         self._frees: dict[int, list[tuple[list[int], list[int]]]] = {}
         for position, pairs in self._on_node.items():
             for victim, use in pairs:

@@ -1,6 +1,7 @@
 """The cheapest victims that make room and can all be placed again elsewhere."""
 
 from dataclasses import replace
+from itertools import compress
 
 import numpy as np
 
@@ -21,7 +22,7 @@ _RETRIES = 16
 
 def _as_gang(evictor: Evictor, victim: int, ports: tuple[str, ...] = ()) -> tuple[Ground, Gang]:
     """A victim restarts whole, with the ranks that had finished."""
-    held = evictor.victims[victim].tenant.allocation
+    held = evictor.victims.tenants[victim].allocation
     ground = evictor.ground.index.ground(held.levels)
     return ground, gang_of(held.pod_sets, ground.tree, ports)
 
@@ -38,9 +39,11 @@ def _tenant(ground: Ground, gang: Gang, seating: Seating, name: str) -> Tenant:
 def _move_in_turn(evictor: Evictor, clearing: Clearing) -> int | None:
     """Finds the victims new places, largest first. Returns the first that has none."""
     fleet, victims = evictor.ground.fleet, evictor.victims
-    moving = sorted((v for v in clearing.victims if not victims[v].leaving), key=lambda v: (-victims[v].tenant.gpus, v))
+    moving = sorted(
+        (v for v in clearing.victims if not victims.leaving[v]), key=lambda v: (-victims.tenants[v].gpus, v)
+    )
     come = [_tenant(evictor.ground, evictor.gang, clearing.seating, "")]
-    with fleet.supposing(gone=[victims[victim].tenant for victim in clearing.victims], come=come):
+    with fleet.supposing(gone=[victims.tenants[victim] for victim in clearing.victims], come=come):
         added = []
         try:
             for victim in moving:
@@ -49,7 +52,7 @@ def _move_in_turn(evictor: Evictor, clearing: Clearing) -> int | None:
                 if not fit:
                     return victim
                 clearing.moves[victim] = fit.seating
-                added.append(_tenant(ground, gang, fit.seating, victims[victim].id))
+                added.append(_tenant(ground, gang, fit.seating, victims.ids[victim]))
                 fleet.add(added[-1])
         finally:
             for tenant in added:
@@ -67,10 +70,10 @@ def _solve_together(evictor: Evictor, among: Bools, best: Clearing | None) -> tu
     if len(members) * len(ground.tree) * MS_PER_VARIABLE > evictor.budget.left_ms:
         return best, False
     own = [crew.pod_set for crew in evictor.gang.crews]
-    everyone = [*own, *(pod_set for v in members for pod_set in victims[v].tenant.allocation.pod_sets)]
+    everyone = [*own, *(pod_set for v in members for pod_set in victims.tenants[v].allocation.pod_sets)]
     ports = tuple(port for pod_set in everyone for port in pod_set.host_ports)
     gangs: dict[int | None, tuple[Ground, Gang]] = {None: (ground, gang_of(own, ground.tree, ports))}
-    gangs |= {victim: _as_gang(evictor, victim, ports) for victim in members if not victims[victim].leaving}
+    gangs |= {victim: _as_gang(evictor, victim, ports) for victim in members if not victims.leaving[victim]}
     resources = tuple(sorted({resource for _, gang in gangs.values() for resource in gang.resources}))
     table = Occupancy(ground, resources, victims)
     rows = np.isin(table.victim, members).nonzero()[0]
@@ -123,5 +126,7 @@ def _in_tier(evictor: Evictor, among: Bools) -> Clearing | None:
 def defragment(evictor: Evictor) -> Clearing | None:
     """None is a proof that no moves make room."""
     asked = sum(crew.count * crew.needs.get(GPU, 0) for crew in evictor.gang.crews)
-    usable = evictor.ground.free()[0][0] + sum(victim.tenant.gpus for victim in evictor.victims if victim.leaving)
+    usable = evictor.ground.free()[0][0] + sum(
+        tenant.gpus for tenant in compress(evictor.victims.tenants, evictor.victims.leaving)
+    )
     return evictor.lowest_tier(lambda among: _in_tier(evictor, among)) if asked <= usable else None

@@ -1,6 +1,6 @@
 """The cheapest victims that make room: the lowest tier that works, and in it the least lost work."""
 
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, field
 from itertools import islice
 from typing import TYPE_CHECKING
@@ -11,21 +11,23 @@ from moorage.model.placement import GangRequest
 from moorage_placement.core.arrays import Bools, Ints
 from moorage_placement.core.bounds import Bounds
 from moorage_placement.core.budget import Budget, OutOfTimeError
-from moorage_placement.core.cover import Cover
+from moorage_placement.core.cover import Cover, vital_victims
 from moorage_placement.core.fit import best_fit, enough_in_all, possible_domains
 from moorage_placement.core.gang import Gang, Seating
 from moorage_placement.core.ground import Ground
 from moorage_placement.core.in_turn import crowded, in_turn
+from moorage_placement.core.lots import cheapest_lots, split
 from moorage_placement.core.packing import Packer
 from moorage_placement.core.prices import Prices
 from moorage_placement.core.shape import cost_of
-from moorage_placement.core.victims import Candidate, Occupancy
+from moorage_placement.core.victims import Candidates, Occupancy
 
 if TYPE_CHECKING:
     from moorage_placement.core.models import Solved
 
 _GREEDY_DOMAINS = 6
 _NODES_PER_MODEL = 48
+_MOST_KNAPSACK_CELLS = 50_000_000
 
 
 @dataclass(slots=True)
@@ -43,23 +45,21 @@ class Clearing:
 class Evictor:
     """One request's search among one list of candidates."""
 
-    def __init__(
-        self, ground: Ground, gang: Gang, request: GangRequest, victims: Sequence[Candidate], budget: Budget
-    ) -> None:
+    def __init__(self, ground: Ground, gang: Gang, request: GangRequest, victims: Candidates, budget: Budget) -> None:
         self.ground, self.gang, self.victims, self.budget = ground, gang, victims, budget
         self.bounds = Bounds(request, victims)
         self.table = Occupancy(ground, gang.resources, victims)
         self.left = ground.left(gang.resources, np.arange(len(ground.tree)))
         # A victim that loses no work still weighs something, so that it is spared where it can be.
-        scale = 1 + sum(not victim.lost_gpu_seconds for victim in victims)
-        self.weights = [victim.lost_gpu_seconds * scale or 1 for victim in victims]
+        lost = victims.lost_gpu_seconds
+        self.weights: list[int] = np.maximum(lost * (1 + np.count_nonzero(lost == 0)), 1).tolist()
 
     def _tiers(self) -> Iterator[Bools]:
         """Who may be evicted with each tier and those below it."""
-        tiers = np.array([victim.tier for victim in self.victims])
+        tiers = self.victims.tiers
         permitted = np.ones(len(tiers), bool)
         permitted[list(self.bounds.forbidden())] = False
-        for tier in np.unique(tiers[permitted]):
+        for tier in sorted(set(tiers[permitted].tolist())):
             yield permitted & (tiers <= tier)
 
     def weigh(self, victims: Collection[int]) -> int:
@@ -104,8 +104,11 @@ class Evictor:
 
     def trimmed(self, seating: Seating, among: Bools, start: Collection[int] = ()) -> Clearing | None:
         """Victims for a seating, none of which it could spare. None if the greedy choice breaks a bound."""
-        cover = Cover(self.ground, self.gang, seating, self.table, among.tolist())
-        cover.take(start)
+        vital, enough = vital_victims(self.ground, self.gang, seating, self.table, among)
+        if enough and self.bounds.met(vital):
+            return Clearing(vital, seating, self.weigh(vital)) if self.bounds.kept(vital) else None
+        cover = Cover(self.ground, self.gang, seating, self.table, among)
+        cover.take((*vital, *start))
         cover.complete(self.weights)
         if not self.bounds.met(cover.chosen):
             more = cover.chosen.copy()
@@ -122,7 +125,7 @@ class Evictor:
 
     def seat_without(self, victims: Collection[int]) -> Seating | None:
         """The neatest seating once some victims are gone."""
-        with self.ground.fleet.supposing(gone=[self.victims[victim].tenant for victim in victims]):
+        with self.ground.fleet.supposing(gone=[self.victims.tenants[victim] for victim in victims]):
             try:
                 fit = best_fit(self.ground, self.gang, self.budget.for_polish())
             except OutOfTimeError:
@@ -155,8 +158,7 @@ class _Search:
         tree, table, depth = self._ground.tree, evictor.table, self._gang.required
         at = tree.inside(depth, domains)
         at = at[rooms[at] > 0]
-        rows = table.rows_at(at)
-        rows = rows[among[table.victim[rows]]]
+        self._rooms, rows = rooms, evictor.table.rows_at(at, among)
         weights = np.array(evictor.weights, float)
         self._prices = Prices(self._relaxed, at, rooms[at], tree.above[depth], evictor.left, table, rows, weights)
         floors = self._prices.floors(domains)
@@ -216,8 +218,7 @@ class _Search:
         among = self._among & (np.array(evictor.weights, float) <= (below or np.inf))
         sites, occupants, victims = [], {}, set()
         if at is not None:
-            rows = table.rows_at(at)
-            rows = rows[among[table.victim[rows]]]
+            rows = evictor.table.rows_at(at, among)
             occupants = {int(tree.slots[position]): pairs for position, pairs in table.on_nodes(rows).items()}
             victims = set(table.victim[rows].tolist())
             sites = [
@@ -245,6 +246,28 @@ class _Search:
             return np.unique(self._prices.within(domain, self._best.weight - floor))
         return self._ground.tree.inside(self._gang.required, np.array([domain]))
 
+    def _unsettled_by_lots(self, at: Ints) -> Ints:
+        """Tries the nodes that come free in independent lots. Returns those that CP-SAT must still look at."""
+        evictor, crew = self._evictor, self._gang.crews[0]
+        if not self._single or crew.sliced or crew.one_per or len(at) * crew.count > _MOST_KNAPSACK_CELLS:
+            return at
+        at = at[self._rooms[at] > 0]
+        self._budget.spend(0.3 + len(at) * 0.005)
+        lots, tangled = split(
+            self._ground, crew, at, evictor.table, evictor.table.rows_at(at, self._among), evictor.weights
+        )
+        if chosen := cheapest_lots(lots, crew.count):
+            positions = np.array(sorted(position for lot in chosen for position in lot.positions))
+            if seating := self._seat_on(positions.repeat(np.minimum(self._rooms[positions], crew.count))):
+                self._offer(evictor.trimmed(seating, self._among))
+        if evictor.bounds.needs or evictor.bounds.ceilings:
+            return at
+        return (
+            np.union1d(tangled, [each for lot in lots for each in lot.positions]).astype(np.int64)
+            if len(tangled)
+            else tangled
+        )
+
     def _batches(self) -> Iterator[tuple[int, Ints]]:
         """Small domains share a model, since each model has a fixed cost."""
         batch: list[tuple[int, Ints]] = []
@@ -252,8 +275,10 @@ class _Search:
         for floor, domain in self._ranked:
             if self._beaten(floor):
                 break
-            batch.append((floor, self._nodes_worth_a_look(floor, domain)))
-            size += len(batch[-1][1])
+            at = self._unsettled_by_lots(self._nodes_worth_a_look(floor, domain))
+            if len(at) and not self._beaten(floor):
+                batch.append((floor, at))
+                size += len(at)
             if size >= limit:
                 yield batch[0][0], np.sort(np.concatenate([at for _, at in batch]))
                 batch, size, limit = [], 0, limit + _NODES_PER_MODEL

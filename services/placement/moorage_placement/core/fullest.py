@@ -45,7 +45,8 @@ def _newly_stranded(ground: Ground, crew: Crew, at: Ints) -> Ints:
         rest = left[resource] - crew.needs[resource]
         before = np.maximum(before, gpus_before - (left[resource] * gpus_served + 1e-9).astype(np.int64))
         after = np.maximum(after, gpus_after - (rest * gpus_served + 1e-9).astype(np.int64))
-    return np.maximum(after - before, 0)
+    stranded: Ints = np.maximum(after - before, 0)
+    return stranded
 
 
 def tightest_node(ground: Ground, crew: Crew, at: Ints) -> int:

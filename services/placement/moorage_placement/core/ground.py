@@ -10,11 +10,11 @@ from typing import TypeVar
 
 import numpy as np
 
-from moorage.model.fleet import DEFAULT_LEVELS, GPU
+from moorage.model.fleet import DEFAULT_LEVELS, GPU, PodSet
 from moorage.model.value import fingerprint
 from moorage_placement.core.arrays import Bools, Ints
 from moorage_placement.core.fleet import Fleet
-from moorage_placement.core.gang import Crew
+from moorage_placement.core.gang import Crew, Gang, gang_of
 from moorage_placement.core.rollup import Rollup, Trim
 from moorage_placement.core.rules import Rules, Sieve
 from moorage_placement.core.tree import Tree
@@ -29,6 +29,7 @@ _MOST_PER_NODE = 1 << 20
 _KEPT_TREES = 8
 _KEPT_SIEVES = 128
 _KEPT_ROLLUPS = 64
+_KEPT_GANGS = 1_024
 
 
 def _recent(cache: dict[K, V], key: K, make: Callable[[], V], limit: int) -> V:
@@ -56,7 +57,7 @@ class _Follower:
             if changed is None:
                 self._start()
             else:
-                positions = self._tree.position_of[list(changed)]
+                positions = self._tree.position_of[np.fromiter(changed, np.int64, len(changed))]
                 self._rollup.update(positions, self._on_nodes(positions))
                 self._mark = log.end
         return self._rollup.room
@@ -70,7 +71,11 @@ class Ground:
         # As if every pod had left and no node were held.
         self.empty = empty
         self._rooms: dict[bytes, _Follower] = {}
+        self._gangs: dict[bytes, Gang] = {}
         self._free: _Follower | None = None
+
+    def gang(self, pod_sets: tuple[PodSet, ...]) -> Gang:
+        return _recent(self._gangs, fingerprint(pod_sets), partial(gang_of, pod_sets, self.tree), _KEPT_GANGS)
 
     def left(self, resources: Mapping[str, int] | tuple[str, ...], at: Ints) -> dict[str, Ints]:
         column = self.fleet.capacity if self.empty else self.fleet.left
@@ -120,7 +125,9 @@ class Ground:
         return _recent(self._rooms, crew.kind(), follow, _KEPT_ROLLUPS).room()
 
     def _free_on_nodes(self, at: Ints) -> Ints:
-        return np.minimum(np.maximum(self.left((GPU,), at)[GPU], 0), _MOST_PER_NODE) * self._open(self.tree.slots[at])
+        slots = self.tree.slots[at]
+        gpus = self.fleet.capacity(GPU) if self.empty else self.fleet.left(GPU)
+        return np.minimum(np.maximum(gpus[slots], 0), _MOST_PER_NODE) * self._open(slots)
 
     def free(self) -> list[Ints]:
         """The free GPUs of each domain, by depth, on nodes that take pods."""

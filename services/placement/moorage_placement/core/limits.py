@@ -1,9 +1,10 @@
 """The limits and rules that a request to placement must meet."""
 
 from moorage.model import validation
-from moorage.model.fleet import DEFAULT_LEVELS
+from moorage.model.fleet import DEFAULT_LEVELS, PodSet
 from moorage.model.placement import Allocation, GangRequest, VictimSet
 from moorage.model.validation import MAX_TOTAL, about, at_most, check_name, check_resources, check_time, require
+from moorage.model.value import fingerprint
 
 MAX_TIME_LIMIT_MS = 60_000
 MAX_REQUESTS = 10_000
@@ -13,12 +14,26 @@ MAX_NESTING = 32
 _YEAR_MS = 366 * 86_400_000
 
 
+# Most gangs look like an earlier one, and checking one takes a good part of the time that placing it does.
+_valid_shapes: set[bytes] = set()
+
+
+def _check_shape(pod_sets: tuple[PodSet, ...], levels: tuple[str, ...]) -> None:
+    shape = fingerprint((pod_sets, levels))
+    if shape not in _valid_shapes:
+        validation.check_levels(levels, "levels")
+        validation.check_pod_sets(pod_sets)
+        validation.check_levels_known(pod_sets, levels or DEFAULT_LEVELS)
+        if len(_valid_shapes) >= 4_096:
+            _valid_shapes.clear()
+        if len(shape) < 4_096:
+            _valid_shapes.add(shape)
+
+
 def check_allocation(held: Allocation) -> None:
     with about(held.id):
         check_name(held.id, "id")
-        validation.check_pod_sets(held.pod_sets)
-        validation.check_levels(held.levels, "levels")
-        validation.check_levels_known(held.pod_sets, held.levels or DEFAULT_LEVELS)
+        _check_shape(held.pod_sets, held.levels)
         whole = [len(ranks.nodes) for ranks in held.ranks] == [pod_set.count for pod_set in held.pod_sets]
         require(whole, "ranks", "must have one entry per pod set, each with one name per pod.")
         at_most(len(held.groups), validation.MAX_ENTRIES, "groups", "groups")
@@ -40,9 +55,7 @@ def check_request(request: GangRequest) -> None:
     if request.repair:
         require(not (request.pod_sets or request.levels), "repair", "takes the allocation's pod_sets and levels.")
     else:
-        validation.check_levels(request.levels, "levels")
-        validation.check_pod_sets(request.pod_sets)
-        validation.check_levels_known(request.pod_sets, request.levels or DEFAULT_LEVELS)
+        _check_shape(request.pod_sets, request.levels)
     require(request.time_limit_ms >= 0, "time_limit_ms", "is negative. Give 0 for the default.")
     at_most(request.time_limit_ms, MAX_TIME_LIMIT_MS, "time_limit_ms", "milliseconds")
     at_most(len(request.victims), MAX_RULES, "victims", "rules")

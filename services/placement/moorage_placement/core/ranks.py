@@ -1,6 +1,6 @@
 """Turns a seating into ranks, so that consecutive ranks cross as few boundaries as they can."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from itertools import pairwise
 
 import numpy as np
@@ -29,7 +29,7 @@ def _in_order(tree: Tree, seats: Seats, after: int | None, before: int | None) -
 
 def ranks_of(ground: Ground, gang: Gang, seating: Seating) -> tuple[Ranks, ...]:
     """Pod sets with GPUs continue from one another. A leader without a GPU changes nobody's order."""
-    tree, names = ground.tree, ground.fleet.names
+    tree, names, slots = ground.tree, ground.fleet.names, ground.tree.slots.data
     chain = [index for index, crew in enumerate(gang.crews) if GPU in crew.needs]
     following = dict(pairwise(chain))
     ranks, last = [], None
@@ -39,12 +39,11 @@ def ranks_of(ground: Ground, gang: Gang, seating: Seating) -> tuple[Ranks, ...]:
             last = order[-1]
         else:
             order = sorted(seats)
-        pairs = zip(tree.slots[order].tolist(), order, strict=True)
-        ranks.append(Ranks(tuple([names[slot] for slot, position in pairs for _ in range(seats[position])])))
+        ranks.append(Ranks(tuple([names[slots[position]] for position in order for _ in range(seats[position])])))
     return tuple(ranks)
 
 
 def domains_spanned(tree: Tree, positions: Iterable[int]) -> tuple[int, ...]:
-    at: Sequence[int] = list(positions)
-    counts = [len(set(above[at].tolist())) for above in tree.above]
+    at = list(positions)
+    counts = [len(set(map(above.data.__getitem__, at))) for above in tree.above]
     return tuple(counts[tree.depth_of[level]] for level in tree.levels)

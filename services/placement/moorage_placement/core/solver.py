@@ -19,7 +19,7 @@ from moorage_placement.core.budget import Budget, OutOfTimeError
 from moorage_placement.core.defragment import defragment, moved_to
 from moorage_placement.core.eviction import Clearing, Evictor
 from moorage_placement.core.fit import Fit, best_fit
-from moorage_placement.core.gang import Seating, gang_of
+from moorage_placement.core.gang import Seating
 from moorage_placement.core.ground import Index
 from moorage_placement.core.ranks import domains_spanned, ranks_of
 from moorage_placement.core.refusals import refusal
@@ -58,7 +58,7 @@ class _Question:
             self._gang = self._repairing.gang
         else:
             self._ground = index.ground(request.levels)
-            self._gang = gang_of(request.pod_sets, self._ground.tree)
+            self._gang = self._ground.gang(request.pod_sets)
 
     def plan(self) -> Plan | None:
         if not self._gang.crews:
@@ -86,8 +86,8 @@ class _Question:
         return {name: at_ms for name, at_ms in ends if at_ms and name != own}
 
     def _evictor_at(self, at_ms: int, ended: bool) -> Evictor | None:
-        gone = [name for name, end in self._ending().items() if end <= at_ms] if ended else []
-        found = victims.candidates(self._fleet, victims.allowed(self._fleet, self._request), at_ms, gone)
+        gone = {name for name, end in self._ending().items() if end <= at_ms} if ended else ()
+        found = victims.Candidates(self._fleet, victims.allowed(self._fleet, self._request), at_ms, gone)
         return Evictor(self._ground, self._gang, self._request, found, self._budget) if found else None
 
     def _plan(self, seating: Seating, gap: float) -> Plan:
@@ -97,8 +97,11 @@ class _Question:
         return Plan(ranks, not gap, gap, domains_spanned(self._ground.tree, positions))
 
     def _plan_with_victims(self, evictor: Evictor, clearing: Clearing) -> Plan:
-        chosen = ((evictor.victims[each], moved_to(evictor, clearing, each)) for each in sorted(clearing.victims))
-        evicted = tuple(Victim(victim.id, victim.tier, victim.lost_gpu_seconds, ranks) for victim, ranks in chosen)
+        found = evictor.victims
+        evicted = tuple(
+            Victim(found.ids[v], int(found.tiers[v]), int(found.lost_gpu_seconds[v]), moved_to(evictor, clearing, v))
+            for v in sorted(clearing.victims)
+        )
         return replace(self._plan(clearing.seating, clearing.gap), victims=evicted)
 
     def refusal(self) -> Refusal:

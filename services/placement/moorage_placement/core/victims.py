@@ -1,26 +1,17 @@
 """The allocations that a request may evict, and what each would free where."""
 
-from collections.abc import Iterable, Sequence
-from itertools import chain
+from collections.abc import Collection
+from itertools import compress
 from operator import attrgetter
-from typing import NamedTuple
 
 import numpy as np
 
 from moorage.model.placement import GangRequest
-from moorage_placement.core.arrays import Ints, spans
+from moorage_placement.core.arrays import Bools, Ints, spans
 from moorage_placement.core.fleet import Fleet
 from moorage_placement.core.ground import Ground
-from moorage_placement.core.tenants import Tenant
 
-
-class Candidate(NamedTuple):
-    id: str
-    tenant: Tenant
-    tier: int
-    lost_gpu_seconds: int
-    # It goes whatever the plan says, so no cap counts it and it needs no new place.
-    leaving: bool
+_MOST_LOST = 1 << 40
 
 
 def allowed(fleet: Fleet, request: GangRequest) -> dict[str, int]:
@@ -35,36 +26,50 @@ def allowed(fleet: Fleet, request: GangRequest) -> dict[str, int]:
     return tiers
 
 
-def candidates(fleet: Fleet, tiers: dict[str, int], at_ms: int, ended: Iterable[str] = ()) -> list[Candidate]:
-    """Those evictable at a time, and those that have ended by then, in an order that the input's does not affect."""
-    lowest = min(tiers.values(), default=0)
-    found = {name: Candidate(name, fleet.tenants[name], lowest, 0, True) for name in ended}
-    for name, tier in tiers.items():
-        tenant = fleet.tenants[name]
-        held = tenant.allocation
-        if held.evictable_at_ms <= at_ms and name not in found:
-            found[name] = Candidate(name, tenant, tier, tenant.lost_gpu_seconds(at_ms), held.leaving)
-    return [found[name] for name in sorted(found)]
+class Candidates:
+    """Those evictable at a time, and those that have ended by then. A victim is an index into these lists.
+
+    They are sorted by id, so that the order of the input changes nothing.
+    """
+
+    def __init__(self, fleet: Fleet, tiers: dict[str, int], at_ms: int, ended: Collection[str] = ()) -> None:
+        tiers = tiers | dict.fromkeys(ended, min(tiers.values(), default=0))
+        ids = sorted(tiers)
+        terms = np.frombuffer(b"".join([fleet.tenants[name].terms for name in ids]), np.int64)
+        gpus, restart_ms, saved_at_ms, cap_ms, evictable_at_ms, leaving = terms.reshape(-1, 6).T
+        gone = np.array([name in ended for name in ids], bool) if ended else False
+        chosen, leaving = (evictable_at_ms <= at_ms) | gone, (leaving > 0) | gone
+        lost_ms = restart_ms + np.clip(at_ms - saved_at_ms, 0, cap_ms) * (saved_at_ms > 0)
+        self.ids = list(compress(ids, chosen.tolist()))
+        self.tenants = list(map(fleet.tenants.__getitem__, self.ids))
+        self.tiers: Ints = np.fromiter(map(tiers.__getitem__, self.ids), np.int64, len(self.ids))
+        self.lost_gpu_seconds: Ints = np.minimum(gpus * -(-lost_ms // 1000) * ~leaving, _MOST_LOST)[chosen]
+        # These go whatever the plan says, so no cap counts them and they need no new place.
+        self.leaving: Bools = leaving[chosen]
+
+    def __len__(self) -> int:
+        return len(self.ids)
 
 
 class Occupancy:
-    """One row per candidate and node, in the order of positions. A victim is an index into the candidates."""
+    """One row per candidate and node, in the order of positions."""
 
-    def __init__(self, ground: Ground, resources: tuple[str, ...], victims: Sequence[Candidate]) -> None:
+    def __init__(self, ground: Ground, resources: tuple[str, ...], victims: Candidates) -> None:
         self.resources = resources
         width = len(resources) + 1
-        rows = [victim.tenant.rows(resources) for victim in victims]
+        rows = [tenant.rows(resources) for tenant in victims.tenants]
         lengths = np.fromiter(map(len, rows), np.int64, len(rows))
-        table = np.fromiter(chain.from_iterable(rows), np.int64, int(lengths.sum())).reshape(-1, width)
+        table = np.frombuffer(b"".join(rows), np.int64).reshape(-1, width)
         position = ground.tree.position_of[table[:, 0]]
         order = position.argsort(kind="stable")
         self.position: Ints = position[order]
-        self.victim: Ints = np.arange(len(rows)).repeat(lengths // width)[order]
+        self.victim: Ints = np.arange(len(rows)).repeat(lengths // (8 * width))[order]
         self.use: Ints = table[order, 1:]
         self._first: Ints = self.position.searchsorted(np.arange(len(ground.tree) + 1))
 
-    def rows_at(self, at: Ints) -> Ints:
-        return spans(self._first[at], self._first[at + 1] - self._first[at])
+    def rows_at(self, at: Ints, among: Bools) -> Ints:
+        rows = spans(self._first[at], self._first[at + 1] - self._first[at])
+        return rows.compress(among[self.victim[rows]])
 
     def freed(self, rows: Ints) -> Ints:
         """By position and resource."""
