@@ -24,7 +24,7 @@ def test_a_restart_after_kill_9_resumes_and_ctrl_c_then_stops_everything(tmp_pat
     with moorage_up(tmp_path, "--data", "data") as first:
         succeed("apply", "--server", first.grpc, *(f"--filename={file}" for file in files))
         before, nodes = decisions(eventually(lambda: decided(first))), first.get("nodes")
-        assert {state for state, _, _ in before.values()} == {"ADMITTED", "PENDING"}
+        assert [state for state, _, _ in before.values()] == ["ADMITTED"] * 4 + ["PENDING"]
         assert str(tmp_path / "data") in refusal("up", *ANY_PORTS, "--data", tmp_path / "data", code=1)
         started = first.descendants()
         first.process.kill()

@@ -49,7 +49,7 @@ def queue(*groups):
         (workload(count=1_000_001), LIMIT, "pod_sets"),
         (workload(requests={GPU: -8}), INVALID, f"pod_sets[0].requests[{GPU}]"),
         (workload(requests={"memory": 5 * 10**18}), LIMIT, "pod_sets[0].requests[memory]"),
-        (workload(count=1_000, requests={"memory": 2**50}), LIMIT, "pod_sets[0].requests[memory]"),
+        (workload(count=5_000, requests={"memory": 2**50}), LIMIT, "pod_sets[0].requests[memory]"),
         (workload(topology=TopologyRequest(BLOCK, BLOCK)), INVALID, "pod_sets[0].topology"),
         (workload(topology=TopologyRequest(group="g")), INVALID, "pod_sets[0].topology.group"),
         (workload(topology=TopologyRequest(slices=(Slice(BLOCK, 0),))), INVALID, "pod_sets[0].topology.slices[0].size"),

@@ -39,7 +39,7 @@ def _is_named(queue: str, name: str) -> bool:
 def _matching_workloads(query: Query) -> list[Workload]:
     listed = query.admission.workloads(namespace=query.namespace)
     matching = (each for each in listed if query.name in ("", each.spec.name, each.spec.uid))
-    return sorted(matching, key=lambda each: (each.status.submitted_at_ms, each.spec.name))
+    return sorted(matching, key=lambda each: each.status.arrival)
 
 
 def _workloads(query: Query) -> list[views.View]:
