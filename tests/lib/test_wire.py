@@ -68,17 +68,19 @@ def model_shape(kind):
     return type(kind).__name__.removesuffix("Type")
 
 
-def filled(kind):
-    """A value of the type with nothing left at its default."""
+def filled(kind, within=()):
+    """A value of the type with nothing left at its default. A type that holds itself does so once."""
     match kind:
         case inspect.DictType():
             return {filled(kind.key_type): filled(kind.value_type)}
         case inspect.VarTupleType():
-            return (filled(kind.item_type),) * 2
+            return (filled(kind.item_type, within),) * 2
         case inspect.UnionType():
-            return filled(kind.types[0])
+            return filled(kind.types[0], within)
+        case inspect.StructType() if kind.cls in within:
+            return kind.cls()
         case inspect.StructType():
-            return kind.cls(**{field.name: filled(field.type) for field in kind.fields})
+            return kind.cls(**{field.name: filled(field.type, (*within, kind.cls)) for field in kind.fields})
         case inspect.EnumType():
             return max(kind.cls)
     return {"Str": "日本\0", "Bytes": b"\0\xff", "Bool": True, "Float": 0.1, "Int": -(2**31)}[model_shape(kind)]
