@@ -57,4 +57,4 @@ lock:
 		&& cp "$$scratch/lock" requirements.lock
 
 bench: install
-	$(BIN)/python -m benchmarks $(NAME)
+	$(BIN)/python -m benchmarks $(NAME) $(if $(TRACES),--traces "$(TRACES)")

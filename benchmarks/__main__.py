@@ -1,7 +1,6 @@
 """Runs every benchmark, or those named, each in a process of its own. Exits with 1 if a target is missed."""
 
 import argparse
-import os
 import sys
 from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
@@ -17,7 +16,7 @@ BENCHMARKS = {
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
 parser.add_argument("names", nargs="*", metavar="NAME", help=f"one of {', '.join(BENCHMARKS)}, or the start of some")
-parser.add_argument("--traces", type=Path, default=os.environ.get("TRACES") or None, help="a folder of trace CSVs")
+parser.add_argument("--traces", type=Path, help="a folder of trace CSVs")
 arguments = parser.parse_args()
 chosen = [name for name in BENCHMARKS if name.startswith(tuple(arguments.names) or "")]
 if not chosen:

@@ -4,6 +4,7 @@ import importlib
 import resource
 import time
 from collections.abc import Iterator
+from itertools import islice, product
 from pathlib import Path
 from random import Random
 from statistics import median
@@ -20,49 +21,43 @@ ANYWHERE, IN_BLOCK, IN_SUBBLOCK = TopologyRequest(), TopologyRequest(BLOCK), Top
 CLOSE = TopologyRequest(preferred=SUBBLOCK)
 
 
-def _timed(replica: Replica, gang: GangRequest, change: FleetChange | None = None) -> tuple[Answer, float]:
+def _timed(replica: Replica, gang: GangRequest) -> tuple[Answer, float]:
     began = time.perf_counter()
-    [answer] = replica.propose(ProposeRequest(change, (gang,), NOW_MS)).answers
+    [answer] = replica.propose(ProposeRequest(None, (gang,), NOW_MS)).answers
     return answer, (time.perf_counter() - began) * 1000
 
 
-def _churn(total: int, jobs: list[Job], rng: Random) -> Iterator[tuple[Answer, float]]:
-    """Each request also brings the plan before it, and the ends that keep the fleet 90% full."""
+def _churn(total: int, jobs: list[Job], sizes: list[int], rng: Random) -> Iterator[tuple[Answer, float]]:
+    """Between requests some jobs end and others start, so each request pays to bring the index up to date."""
     running, used = fleets.fill(total, jobs, rng), total * 8
+    ended: list[Allocation] = []
     replica = Replica()
     replica.apply(FleetChange(1, fleets.nodes(total), allocations=tuple(running)))
-    started: tuple[Allocation, ...] = ()
-    for version in range(2, 10_000):
-        ended = []
+    while True:
+        starting = (ended.pop(rng.randrange(len(ended))),) if ended else ()
+        used += sum(map(fleets.gpus_of, starting))
+        first = len(ended)
         while used > 0.9 * total * 8:
             ended.append(running.pop(rng.randrange(len(running))))
             used -= fleets.gpus_of(ended[-1])
-        running += started
+        running += starting
+        replica.apply(FleetChange(replica.version + 1, (), (), starting, tuple(each.id for each in ended[first:])))
         topology = rng.choice([ANYWHERE, CLOSE, IN_BLOCK, IN_SUBBLOCK])
-        gang = GangRequest(
-            (fleets.pod_set(rng.randint(1, 8), rng.choice([1, 2, 4, 8]), topology, rng.choice([8, 16, 24])),)
-        )
-        answer, ms = _timed(replica, gang, FleetChange(version, (), (), started, tuple(each.id for each in ended)))
-        yield answer, ms
-        started = (Allocation(f"new{version}", gang.pod_sets, answer.plan.ranks),) if answer.plan else ()
-        used += sum(map(fleets.gpus_of, started))
+        pod_set = fleets.pod_set(rng.randint(1, 8), rng.choice(sizes), topology, rng.choice([8, 16, 24]))
+        yield _timed(replica, GangRequest((pod_set,)))
 
 
 def small_gangs(traces: Path | None) -> Iterator[Figure]:
-    for name, jobs in fleets.job_mixes(traces).items():
-        medians = []
+    for (trace, jobs), sizes in product(fleets.job_mixes(traces).items(), ([1, 2, 4, 8], [8])):
+        name, medians = f"{trace}, pods of {'/'.join(map(str, sizes))} GPUs", []
         for total in (1_280, 130_000):
-            results = [each for each, _ in zip(_churn(total, jobs, Random(1)), range(3_200), strict=False)][200:]
-            placed = [ms for answer, ms in results if answer.plan]
-            medians.append(median(placed))
-            label = f"{name}, {total:,} nodes"
-            yield Figure(f"{label}: median of placed gangs", medians[-1], "ms", 0.5 if total == 1_280 else None)
-            yield Figure(f"{label}: p99 of all requests", percentile([ms for _, ms in results], 0.99), "ms")
-            yield Figure(
-                f"{label}: proved optimal",
-                100 * sum(bool(a.plan and a.plan.optimal) for a, _ in results) / len(placed),
-                "%",
-            )
+            results = list(islice(_churn(total, jobs, sizes, Random(1)), 200, 2_200))
+            times, plans = [ms for _, ms in results], [answer.plan for answer, _ in results if answer.plan]
+            medians.append(median(times))
+            yield Figure(f"{name}, {total:,} nodes: median", medians[-1], "ms", 0.5 if total == 1_280 else None)
+            yield Figure("  p99", percentile(times, 0.99), "ms")
+            yield Figure("  placed", 100 * len(plans) / len(results), "%")
+            yield Figure("  of those, proved optimal", 100 * sum(plan.optimal for plan in plans) / len(plans), "%")
         yield Figure(f"{name}: ratio of the medians", medians[1] / medians[0], "x", 3)
 
 
@@ -105,12 +100,16 @@ def victims(traces: Path | None) -> Iterator[Figure]:
 
 
 def giant_gang(_: Path | None) -> Iterator[Figure]:
-    total = 130_000
-    gang, change = GangRequest((fleets.pod_set(total, 8, CLOSE),)), FleetChange(1, fleets.nodes(total))
-    replica, began = Replica(), time.perf_counter()
-    replica.apply(change)
-    yield Figure("checking and storing 130,000 nodes", time.perf_counter() - began, "s")
-    answer, ms = _timed(replica, gang)
-    assert answer.plan and answer.plan.optimal and len(set(answer.plan.ranks[0].nodes)) == total
-    yield Figure("one gang of 130,000 pods, building the index included", ms / 1000, "s", 2)
+    nodes = fleets.nodes(130_000)
+    # The second gang leaves a choice of nodes, which the first does not.
+    for pods in (130_000, 129_000):
+        replica, began = Replica(), time.perf_counter()
+        replica.apply(FleetChange(1, nodes))
+        yield Figure("checking and storing 130,000 nodes", time.perf_counter() - began, "s")
+        answer, ms = _timed(replica, GangRequest((fleets.pod_set(pods, 8, CLOSE),)))
+        assert answer.plan and len(set(answer.plan.ranks[0].nodes)) == pods
+        yield Figure(
+            f"one gang of {pods:,} pods, building the index included", ms / 1000, "s", 2 if pods == 130_000 else None
+        )
+        yield Figure("  gap to the bound", 100 * answer.plan.gap, "%")
     yield Figure("peak memory of the process", resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20, "GiB", 1.5)

@@ -256,17 +256,16 @@ class _Search:
         lots, tangled = split(
             self._ground, crew, at, evictor.table, evictor.table.rows_at(at, self._among), evictor.weights
         )
-        if chosen := cheapest_lots(lots, crew.count):
+        chosen = cheapest_lots(lots, crew.count)
+        if chosen:
             positions = np.array(sorted(position for lot in chosen for position in lot.positions))
             if seating := self._seat_on(positions.repeat(np.minimum(self._rooms[positions], crew.count))):
                 self._offer(evictor.trimmed(seating, self._among))
+        if not len(tangled) and (not chosen or self._beaten(sum(lot.weight for lot in chosen))):
+            return tangled
         if evictor.bounds.needs or evictor.bounds.ceilings:
             return at
-        return (
-            np.union1d(tangled, [each for lot in lots for each in lot.positions]).astype(np.int64)
-            if len(tangled)
-            else tangled
-        )
+        return np.union1d(tangled, [each for lot in lots for each in lot.positions]).astype(np.int64)
 
     def _batches(self) -> Iterator[tuple[int, Ints]]:
         """Small domains share a model, since each model has a fixed cost."""

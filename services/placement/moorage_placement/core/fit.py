@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from moorage.model.fleet import HOSTNAME
+from moorage.model.fleet import GPU, HOSTNAME
 from moorage_placement.core.arrays import Ints
 from moorage_placement.core.budget import Budget, OutOfTimeError
 from moorage_placement.core.fullest import fill_fullest, tightest_node
@@ -15,6 +15,7 @@ from moorage_placement.core.ground import Ground, Left
 from moorage_placement.core.in_turn import crowded, in_turn
 from moorage_placement.core.packing import Packed, Packer
 from moorage_placement.core.shape import cost_of, gap, ranked
+from moorage_placement.core.shortcuts import MOST_PODS, in_one_parent, on_fullest_nodes, on_one_node
 
 _QUICK_TRIES = 4
 
@@ -24,10 +25,18 @@ class Fit(NamedTuple):
     gap: float = 0.0
 
 
+def _small(crew: Crew) -> bool:
+    return crew.count <= MOST_PODS and crew.fence is None and not crew.one_per and not crew.sliced
+
+
 def best_fit(ground: Ground, gang: Gang, budget: Budget) -> Fit | None:
     """None is a proof that the gang does not fit."""
     if len(gang.crews) == 1:
         crew = gang.crews[0]
+        if _small(crew) and (
+            seats := (on_one_node if gang.close or crew.count == 1 else on_fullest_nodes)(ground, crew)
+        ):
+            return Fit([seats])
         room = ground.room(crew)
         if room[0][0] < crew.count:
             return None
@@ -51,12 +60,24 @@ def _closest(ground: Ground, crew: Crew, room: list[Ints], budget: Budget) -> Fi
     if not len(domains):
         return None
     depth = crew.required
-    while depth < tree.leaf and len(inner := (room[depth + 1] >= crew.count).nonzero()[0]):
+    deepest = tree.leaf if ground.gpus().amounts(crew.count * crew.needs.get(GPU, 0)) else tree.leaf - 1
+    while depth < deepest and len(inner := (room[depth + 1] >= crew.count).nonzero()[0]):
         depth, domains = depth + 1, inner
     if depth == tree.leaf:
         return Fit([{tightest_node(ground, crew, domains): crew.count}])
+    if depth == tree.leaf - 1 and _small(crew) and (seats := in_one_parent(ground, crew, room, domains)):
+        return Fit([seats])
 
-    polish = budget.for_polish()
+    if len(domains) == 1:
+        at = tree.inside(depth, domains)
+        at = at[room[-1][at] > 0]
+        if room[-1][at].sum() == crew.count:
+            return Fit([dict(zip(at.tolist(), room[-1][at].tolist(), strict=True))])
+    return _best_packing(ground, crew, room, depth, domains, budget)
+
+
+def _best_packing(ground: Ground, crew: Crew, room: list[Ints], depth: int, domains: Ints, budget: Budget) -> Fit:
+    tree, polish = ground.tree, budget.for_polish()
     best: Packed | None = None
     for floor, domain in ranked(ground, crew, room, depth, domains):
         if best and (floor >= best.cost or polish.left_ms < 0):

@@ -18,18 +18,16 @@ class Log:
     """The slots that changed, for readers that each remember how far they have read."""
 
     def __init__(self) -> None:
+        self.end = 0
         self._dropped = 0
         self._slots: list[int] = []
-
-    @property
-    def end(self) -> int:
-        return self._dropped + len(self._slots)
 
     def add(self, slots: Iterable[int]) -> None:
         if len(self._slots) > 16_384:
             self._dropped += len(self._slots) - 4_096
             del self._slots[:-4_096]
         self._slots += slots
+        self.end = self._dropped + len(self._slots)
 
     def since(self, mark: int) -> set[int] | None:
         """None if the reader is so far behind that it must start again."""
@@ -55,7 +53,8 @@ class Fleet:
         self.tenants: dict[str, Tenant] = {}
         self.groups: dict[str, dict[str, Tenant]] = {}
         self.ready = np.zeros(0, bool)
-        self.held = np.zeros(0, bool)
+        # Ready, and not held against the request at hand.
+        self.open = np.zeros(0, bool)
         self.touched = Log()
         self.relabelled = Log()
         self.departures = 0
@@ -76,7 +75,7 @@ class Fleet:
 
     def _grow(self) -> None:
         more = (0, max(64, len(self.ready) // 2))
-        self.ready, self.held = np.pad(self.ready, more), np.pad(self.held, more)
+        self.ready, self.open = np.pad(self.ready, more), np.pad(self.open, more)
         self._left.clear()
         self._capacity.clear()
 
@@ -86,7 +85,7 @@ class Fleet:
     def set_node(self, name: str, node: Node = _NO_NODE) -> None:
         slot = self._slot(name)
         before, self.nodes[slot] = self.nodes[slot], node
-        self.ready[slot] = not (node.cordoned or node.not_ready)
+        self.ready[slot] = self.open[slot] = not (node.cordoned or node.not_ready)
         for resource, left in self._left.items():
             capacity = self._capacity[resource][slot] = _capacity(node, resource)
             left[slot] += capacity - _capacity(before, resource) - _unmanaged(node, resource)
@@ -114,8 +113,9 @@ class Fleet:
         if len(self._left) >= _MAX_COLUMNS:
             self._left.clear()
             self._capacity.clear()
-        spare = [_NO_NODE] * (len(self.ready) - len(self.nodes))
-        capacity = [_capacity(node, resource) for node in self.nodes + spare]
+        default = _capacity(_NO_NODE, resource)
+        capacity = [node.allocatable.get(resource, default) for node in self.nodes]
+        capacity += [default] * (len(self.ready) - len(self.nodes))
         left = capacity.copy()
         for slot, node in enumerate(self.nodes):
             if node.unmanaged or node.unmanaged_ports:
@@ -172,16 +172,7 @@ class Fleet:
         else:
             self.add(tenant)
 
-    @contextmanager
-    def holding(self, names: Iterable[str]) -> Iterator[None]:
+    def hold(self, names: Iterable[str], held: bool) -> None:
         slots = [self.slot_of[name] for name in names if name in self.slot_of]
-        self._hold(slots, True)
-        try:
-            yield
-        finally:
-            self._hold(slots, False)
-
-    def _hold(self, slots: list[int], held: bool) -> None:
-        if slots:
-            self.held[slots] = held
-            self.touched.add(slots)
+        self.open[slots] = False if held else self.ready[slots]
+        self.touched.add(slots)

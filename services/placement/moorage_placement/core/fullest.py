@@ -7,31 +7,38 @@ from moorage_placement.core.arrays import Ints
 from moorage_placement.core.gang import Crew, Seats
 from moorage_placement.core.ground import Ground
 
+_SORTED_WHOLE = 128
 _BESIDE_GPUS = ("cpu", "memory")
 # A free GPU is stranded if less than this part of its even share of the node's CPU or memory is free beside it.
 _USABLE_SHARE = 0.25
 
 
-def _fullest_first(ground: Ground, at: Ints, keep: int) -> Ints:
-    """The first `keep` or more of these nodes, by free GPUs on the node and then in each wider domain."""
+def tightest_first(ground: Ground, depth: int, domains: Ints, keep: int) -> list[int]:
+    """The first `keep` or more of some domains, by their free GPUs and then by those of each wider domain."""
     tree, free = ground.tree, ground.free()
     ahead: list[Ints] = []
-    for depth in range(tree.leaf, 0, -1):
-        if len(at) <= keep + 32:
+    outer = domains
+    for above in range(depth, 0, -1):
+        if len(domains) <= keep + _SORTED_WHOLE:
             break
-        gpus = free[depth][at if depth == tree.leaf else tree.above[depth][at]]
+        gpus = free[above].take(outer)
         last = gpus.min()
-        tied = gpus == last
-        if np.count_nonzero(tied) < keep:
+        equal = (gpus == last).nonzero()[0]
+        if len(equal) < keep:
             last = np.partition(gpus, keep - 1)[keep - 1]
-            tied = gpus == last
-            ahead.append(at[gpus < last])
+            equal = (gpus == last).nonzero()[0]
+            ahead.append(domains[gpus < last])
             keep -= len(ahead[-1])
-        at = at[tied]
+        domains, outer = domains.take(equal), tree.parent[above].take(outer.take(equal))
     else:
-        at = at[:keep]
-    at = np.concatenate([*ahead, at]) if ahead else at
-    return at.take(np.lexsort([free[depth][tree.above[depth][at]] for depth in range(1, tree.leaf + 1)]))
+        domains = domains[: keep + _SORTED_WHOLE]
+    domains = outer = np.concatenate([*ahead, domains]) if ahead else domains
+    keys = []
+    for above in range(depth if len(domains) > 1 else 0, 0, -1):
+        keys.append(free[above].take(outer))
+        outer = tree.parent[above].take(outer) if above > 1 else outer
+    ordered: list[int] = (domains.take(np.lexsort(keys[::-1])) if keys else domains).tolist()
+    return ordered
 
 
 def _newly_stranded(ground: Ground, crew: Crew, at: Ints) -> Ints:
@@ -51,14 +58,14 @@ def _newly_stranded(ground: Ground, crew: Crew, at: Ints) -> Ints:
 
 def tightest_node(ground: Ground, crew: Crew, at: Ints) -> int:
     """The best of some nodes that each take the whole crew."""
-    best = _fullest_first(ground, at, 1)[:1]
-    if crew.count == 1 and _may_strand(ground, crew, int(best[0])):
+    best = tightest_first(ground, ground.tree.leaf, at, 1)[0]
+    if crew.count == 1 and may_strand(ground, crew, best):
         stranded = _newly_stranded(ground, crew, at)
-        best = _fullest_first(ground, at[stranded == stranded.min()], 1)
-    return int(best[0])
+        best = tightest_first(ground, ground.tree.leaf, at[stranded == stranded.min()], 1)[0]
+    return best
 
 
-def _may_strand(ground: Ground, crew: Crew, position: int) -> bool:
+def may_strand(ground: Ground, crew: Crew, position: int) -> bool:
     """A quick test that is false only if the pod leaves every GPU of the node usable."""
     fleet, slot = ground.fleet, ground.tree.slots[position]
     gpus = int(fleet.left(GPU)[slot]) - crew.needs.get(GPU, 0)
@@ -72,11 +79,11 @@ def _may_strand(ground: Ground, crew: Crew, position: int) -> bool:
 
 def fill_fullest(ground: Ground, crew: Crew, at: Ints, rooms: Ints, one_per: tuple[str, ...]) -> Seats | None:
     """`rooms` is what each position of the whole tree takes. With one key or none, no seating is better."""
-    order = _fullest_first(ground, at, len(at) if one_per else crew.count)
+    order = tightest_first(ground, ground.tree.leaf, at, len(at) if one_per else crew.count)
     seats: Seats = {}
     taken: set[tuple[str, str]] = set()
     wanted = crew.count
-    for position, room in zip(order.tolist(), rooms[order].tolist(), strict=True):
+    for position, room in zip(order, rooms[order].tolist(), strict=True):
         if one_per:
             labels = ground.tree.node(position).labels
             values = {(key, labels[key]) for key in one_per if key in labels}

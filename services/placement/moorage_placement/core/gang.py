@@ -40,10 +40,6 @@ class Crew:
     def sliced(self) -> bool:
         return max(self.units) > 1
 
-    def kind(self) -> bytes:
-        """Equal for crews of which every domain takes equally many pods."""
-        return fingerprint((self.needs, self.rules, self.units, self.one_per))
-
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Gang:

@@ -10,10 +10,11 @@ from typing import TypeVar
 
 import numpy as np
 
-from moorage.model.fleet import DEFAULT_LEVELS, GPU, PodSet
+from moorage.model.fleet import DEFAULT_LEVELS, PodSet
 from moorage.model.value import fingerprint
 from moorage_placement.core.arrays import Bools, Ints
 from moorage_placement.core.fleet import Fleet
+from moorage_placement.core.free import MOST_PER_NODE, FreeGpus
 from moorage_placement.core.gang import Crew, Gang, gang_of
 from moorage_placement.core.rollup import Rollup, Trim
 from moorage_placement.core.rules import Rules, Sieve
@@ -25,7 +26,6 @@ V = TypeVar("V")
 # What is left of each resource at some positions.
 Left = Mapping[str, Ints]
 
-_MOST_PER_NODE = 1 << 20
 _KEPT_TREES = 8
 _KEPT_SIEVES = 128
 _KEPT_ROLLUPS = 64
@@ -71,8 +71,9 @@ class Ground:
         # As if every pod had left and no node were held.
         self.empty = empty
         self._rooms: dict[bytes, _Follower] = {}
+        self._lenient: dict[Crew, bool] = {}
         self._gangs: dict[bytes, Gang] = {}
-        self._free: _Follower | None = None
+        self._free: FreeGpus | None = None
 
     def gang(self, pod_sets: tuple[PodSet, ...]) -> Gang:
         return _recent(self._gangs, fingerprint(pod_sets), partial(gang_of, pod_sets, self.tree), _KEPT_GANGS)
@@ -82,8 +83,26 @@ class Ground:
         slots = self.tree.slots[at]
         return {resource: column(resource)[slots] for resource in resources}
 
-    def _open(self, slots: Ints) -> Bools:
-        return self.fleet.ready[slots] if self.empty else self.fleet.ready[slots] > self.fleet.held[slots]
+    def allows_all(self, crew: Crew) -> bool:
+        if crew not in self._lenient:
+            if len(self._lenient) > _KEPT_GANGS:
+                self._lenient.clear()
+            self._lenient[crew] = crew.fence is None and any(
+                len(self.index.sieve(each).number_of) == 1 for each in crew.rules
+            )
+        return self._lenient[crew]
+
+    def allowed(self, crew: Crew, at: Ints) -> Ints:
+        """Those of some positions that the crew's rules allow."""
+        return at if self.allows_all(crew) else at.compress(self._passes(crew.rules, self.tree.slots[at]))
+
+    def on_node(self, crew: Crew, position: int) -> int:
+        """How many pods of a plain crew one allowed node takes."""
+        fleet, slot = self.fleet, self.tree.slots.item(position)
+        if not (fleet.ready if self.empty else fleet.open)[slot]:
+            return 0
+        column = fleet.capacity if self.empty else fleet.left
+        return max(0, min([column(resource).item(slot) // amount for resource, amount in crew.needs.items()]))
 
     def _passes(self, rules: tuple[Rules, ...], slots: Ints) -> Bools:
         passes: Bools = self.index.sieve(rules[0]).verdicts[slots] == 0
@@ -105,13 +124,17 @@ class Ground:
 
     def on_nodes(self, crew: Crew, at: Ints, left: Left | None = None) -> Ints:
         """How many of the crew's pods each of these nodes takes."""
-        left = left or self.left(crew.needs, at)
-        slots = self.tree.slots[at]
-        room = (self._open(slots) & self._passes(crew.rules, slots)) * _MOST_PER_NODE
-        if crew.fence is not None:
-            room *= crew.fence[at]
+        fleet, slots = self.fleet, self.tree.slots[at]
+        usable = (fleet.ready if self.empty else fleet.open)[slots]
+        if not self.allows_all(crew):
+            usable &= self._passes(crew.rules, slots)
+            if crew.fence is not None:
+                usable &= crew.fence[at]
+        room = usable * MOST_PER_NODE
+        column = fleet.capacity if self.empty else fleet.left
         for resource, amount in crew.needs.items():
-            np.minimum(room, left[resource] // amount, out=room)
+            amounts = left[resource] if left else column(resource)[slots]
+            np.minimum(room, amounts // amount if amount > 1 else amounts, out=room)
         return self._trim(crew, self.tree.leaf, at, np.maximum(room, 0, out=room))
 
     def room(self, crew: Crew, left: Left | None = None) -> list[Ints]:
@@ -119,20 +142,21 @@ class Ground:
         if left or crew.fence is not None:
             return Rollup(self.tree, self.on_nodes(crew, np.arange(len(self.tree)), left), self._trimmer(crew)).room
 
+        kind = fingerprint((crew.needs, self.allows_all(crew) or crew.rules, crew.units, crew.one_per))
+
         def follow() -> _Follower:
             return _Follower(self.fleet, self.tree, partial(self.on_nodes, crew), self._trimmer(crew))
 
-        return _recent(self._rooms, crew.kind(), follow, _KEPT_ROLLUPS).room()
+        return _recent(self._rooms, kind, follow, _KEPT_ROLLUPS).room()
 
-    def _free_on_nodes(self, at: Ints) -> Ints:
-        slots = self.tree.slots[at]
-        gpus = self.fleet.capacity(GPU) if self.empty else self.fleet.left(GPU)
-        return np.minimum(np.maximum(gpus[slots], 0), _MOST_PER_NODE) * self._open(slots)
+    def gpus(self) -> FreeGpus:
+        free = self._free = self._free or FreeGpus(self.fleet, self.tree, self.empty)
+        free.catch_up()
+        return free
 
     def free(self) -> list[Ints]:
         """The free GPUs of each domain, by depth, on nodes that take pods."""
-        self._free = self._free or _Follower(self.fleet, self.tree, self._free_on_nodes, None)
-        return self._free.room()
+        return self.gpus().by_depth
 
 
 class Index:

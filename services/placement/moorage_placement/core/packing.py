@@ -14,6 +14,8 @@ from moorage_placement.core.ground import Ground
 from moorage_placement.core.shape import BITS
 
 _MS_PER_STEP = 0.0004
+# Below this, looking for alike domains costs more than it saves.
+_FEW_CHILDREN = 16
 _MS_PER_NODE = 0.003
 
 
@@ -32,7 +34,7 @@ _BY_COST = itemgetter(0, 1)
 
 
 def _root(ground: Ground, crew: Crew, at: Ints, rooms: Ints) -> _Part | None:
-    tree, free = ground.tree, ground.free()
+    tree, free, count = ground.tree, ground.free(), crew.count
     domains = at
     totals = rooms.tolist()
     families: list[list[_Part]] = [[]] * len(totals)
@@ -43,7 +45,7 @@ def _root(ground: Ground, crew: Crew, at: Ints, rooms: Ints) -> _Part | None:
         one, shift = 1 << BITS * (2 * tree.leaf - depth), BITS * (depth - 1)
         columns = (tree.parent[depth][domains].tolist(), totals, free[depth][domains].tolist(), domains.tolist())
         parts = [
-            (parent, (-min(total - total % unit, crew.count), one + (gpus << shift), domain, unit, children))
+            (parent, (total % unit - total if total < count else -count, one + (gpus << shift), domain, unit, children))
             for parent, total, gpus, domain, children in zip(*columns, families, strict=True)
             if total >= unit
         ]
@@ -80,6 +82,21 @@ def _undominated(choices: list[_Choice]) -> list[_Choice]:
     return kept
 
 
+def _cheapest_nodes(part: _Part, least: int) -> list[_Choice]:
+    """Of nodes with equal room, the best few are the first few."""
+    full, cost, _, _, nodes = part
+    choices: list[_Choice] = []
+    room, picks = 0, None
+    for index, node in enumerate(nodes):
+        cost, room = cost + node[1], max(room + node[0], full)
+        picks = (index, (node[1], node[0], 0, None), picks)
+        if -room >= least:
+            choices.append((cost, room, 0, picks))
+        if room == full:
+            break
+    return choices
+
+
 class _Exact:
     """Dynamic programming over each domain's undominated pairs of room and cost. Alike domains share the work."""
 
@@ -99,7 +116,9 @@ class _Exact:
         """The best ways to take `least` pods or more, cheapest first."""
         if not part[4]:
             return [(part[1], part[0], 0, None)]
-        key = (self._kind(part), least)
+        if not part[4][0][4] and part[4][0][0] == part[4][-1][0] and part[3] == 1:
+            return _cheapest_nodes(part, least)
+        key = (self._kind(part) if part[0] < -_FEW_CHILDREN else -id(part), least)
         if key not in self._known:
             unit = part[3]
             trimmed = [(cost, room + -room % unit, 0, picks) for cost, room, _, picks in self._combine(part, least)]
@@ -118,11 +137,14 @@ class _Exact:
         for index, child in enumerate(children):
             if -child[0] < child_least:
                 break
-            seen[kind := self._kind(child)] += 1
-            if seen[kind] > most:
-                continue
-            options = self.choices(child, child_least)
+            if len(children) > _FEW_CHILDREN:
+                seen[kind := self._kind(child)] += 1
+                if seen[kind] > most:
+                    continue
             states = [s for s in states if ahead[index + most - s[2]] - ahead[index] - s[1] >= least]
+            if all(used == most or room == full for _, room, used, _ in states):
+                break
+            options = self.choices(child, child_least)
             if not self._budget.spend(len(states) * (len(options) + 1) * _MS_PER_STEP):
                 raise OutOfTimeError
             states += [

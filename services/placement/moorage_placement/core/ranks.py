@@ -30,7 +30,7 @@ def _in_order(tree: Tree, seats: Seats, after: int | None, before: int | None) -
 def ranks_of(ground: Ground, gang: Gang, seating: Seating) -> tuple[Ranks, ...]:
     """Pod sets with GPUs continue from one another. A leader without a GPU changes nobody's order."""
     tree, names, slots = ground.tree, ground.fleet.names, ground.tree.slots.data
-    chain = [index for index, crew in enumerate(gang.crews) if GPU in crew.needs]
+    chain = [index for index, crew in enumerate(gang.crews) if GPU in crew.needs] if len(seating) > 1 else []
     following = dict(pairwise(chain))
     ranks, last = [], None
     for index, seats in enumerate(seating):

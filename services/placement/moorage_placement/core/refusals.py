@@ -53,7 +53,7 @@ def _exclusions(ground: Ground, crew: Crew) -> tuple[Exclusion, ...]:
     for resource, amount in needs:
         exclude(ExclusionRule.TOO_SMALL, resource, fleet.capacity(resource)[:size] < amount)
     if not ground.empty:
-        exclude(ExclusionRule.HELD, "", fleet.held[:size])
+        exclude(ExclusionRule.HELD, "", ~fleet.open[:size])
         for resource, amount in needs:
             rule = ExclusionRule.HOST_PORT if resource[0] == PORT else ExclusionRule.EXHAUSTED
             exclude(rule, resource.removeprefix(PORT), fleet.left(resource)[:size] < amount)

@@ -41,7 +41,8 @@ class Sieve:
         self.verdicts = np.zeros(0, np.int32)
 
     def _verdict(self, node: Node) -> int:
-        return self.number_of.setdefault(self._rules.objection(node), len(self.number_of))
+        objection = self._rules.objection(node)
+        return self.number_of.setdefault(objection, len(self.number_of)) if objection else 0
 
     def catch_up(self) -> None:
         log, nodes = self._fleet.relabelled, self._fleet.nodes

@@ -33,13 +33,18 @@ def answer(index: Index, request: GangRequest, now_ms: int) -> Answer:
     if not index.fleet.names and not request.repair:
         first = request.pod_sets[0]
         return Answer(refusal=Refusal(RefusalCause.NEVER_FITS, "The fleet has no nodes.", first.name, first.count))
-    with index.fleet.holding((*request.held_nodes, *(request.repair.lost_nodes if request.repair else ()))):
+    held = request.held_nodes + (request.repair.lost_nodes if request.repair else ())
+    if held:
+        index.fleet.hold(held, True)
+    try:
         question = _Question(index, request, now_ms)
-        try:
-            plan = question.plan()
-        except OutOfTimeError:
-            return Answer(refusal=Refusal(RefusalCause.OUT_OF_TIME, _OUT_OF_TIME))
+        plan = question.plan()
         return Answer(plan) if plan else Answer(refusal=question.refusal())
+    except OutOfTimeError:
+        return Answer(refusal=Refusal(RefusalCause.OUT_OF_TIME, _OUT_OF_TIME))
+    finally:
+        if held:
+            index.fleet.hold(held, False)
 
 
 class _Question:
@@ -48,7 +53,7 @@ class _Question:
         self._budget = Budget(request.time_limit_ms or DEFAULT_TIME_LIMIT_MS)
         self._repairing: Repairing | None = None
         self._evictor: Evictor | None = None
-        self._has_needs = any(need.at_least for need in request.needs)
+        self._has_needs = bool(request.needs) and any(need.at_least for need in request.needs)
         if request.repair:
             name = request.repair.allocation
             require(name in self._fleet.tenants and self._fleet.names, "repair.allocation", f'"{name}" holds no nodes.')

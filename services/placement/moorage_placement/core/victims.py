@@ -36,9 +36,9 @@ class Candidates:
         tiers = tiers | dict.fromkeys(ended, min(tiers.values(), default=0))
         ids = sorted(tiers)
         terms = np.frombuffer(b"".join([fleet.tenants[name].terms for name in ids]), np.int64)
-        gpus, restart_ms, saved_at_ms, cap_ms, evictable_at_ms, leaving = terms.reshape(-1, 6).T
+        gpus, restart_ms, saved_at_ms, cap_ms, evictable_at_ms, told_to_go = terms.reshape(-1, 6).T
         gone = np.array([name in ended for name in ids], bool) if ended else False
-        chosen, leaving = (evictable_at_ms <= at_ms) | gone, (leaving > 0) | gone
+        chosen, leaving = (evictable_at_ms <= at_ms) | gone, (told_to_go > 0) | gone
         lost_ms = restart_ms + np.clip(at_ms - saved_at_ms, 0, cap_ms) * (saved_at_ms > 0)
         self.ids = list(compress(ids, chosen.tolist()))
         self.tenants = list(map(fleet.tenants.__getitem__, self.ids))
