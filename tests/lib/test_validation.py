@@ -124,5 +124,5 @@ def test_a_bad_node_is_refused_with_its_field(node, field):
     ],
 )
 def test_bad_configuration_is_refused_with_its_name_and_field(item, field):
-    error = refusal(validation.check_config_object, item)
+    error = refusal(validation.item)
     assert (error.subject, error.field) == (item.name, field)

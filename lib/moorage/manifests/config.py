@@ -19,6 +19,7 @@ from moorage.model.config import (
     ResourceGroup,
     Topology,
 )
+from moorage.model.config_rules import check_config_object
 from moorage.model.errors import MoorageError
 from moorage.model.validation import MAX_TOTAL, check_config_object
 

@@ -5,7 +5,7 @@ from enum import IntEnum
 from moorage.model.config import Config, ObjectRef, Queue
 from moorage.model.fleet import Node
 from moorage.model.value import Resources, Value
-from moorage.model.workload import Workload, WorkloadSpec
+from moorage.model.workload import Stop, Wait, Workload, WorkloadSpec
 
 
 class Problem(Value, frozen=True):
@@ -36,11 +36,24 @@ class ApplyRequest(Value, frozen=True):
     nodes: tuple[Node, ...] = ()
     removed_nodes: tuple[str, ...] = ()
     workloads: tuple[WorkloadSpec, ...] = ()
+    dry_run: bool = False
+
+
+class Effect(Value, frozen=True):
+    uid: str = ""
+    namespace: str = ""
+    name: str = ""
+    queue: str = ""
+    gpus: int = 0
+    stop: Stop | None = None
+    starts: bool = False
+    wait: Wait | None = None
 
 
 class ApplyResponse(Value, frozen=True):
     uids: tuple[str, ...] = ()
     warnings: tuple[Problem, ...] = ()
+    effects: tuple[Effect, ...] = ()
 
 
 class ObservationKind(IntEnum):
@@ -52,6 +65,7 @@ class ObservationKind(IntEnum):
     DELETED = 5
     BROKEN = 6
     RANKS_FINISHED = 7
+    SHORT = 8
 
 
 class Observation(Value, frozen=True):
@@ -89,6 +103,48 @@ class CancelResponse(Value, frozen=True):
     uid: str = ""
 
 
+class HoldRequest(Value, frozen=True):
+    request_id: str = ""
+    workload: WorkloadRef = WorkloadRef()
+
+
+class HoldResponse(Value, frozen=True):
+    uid: str = ""
+
+
+class ReleaseRequest(Value, frozen=True):
+    request_id: str = ""
+    workload: WorkloadRef = WorkloadRef()
+
+
+class ReleaseResponse(Value, frozen=True):
+    uid: str = ""
+
+
+class Measure(Value, frozen=True):
+    kind: str = ""
+    queue: str = ""
+    value: float = 0.0
+    rival: str = ""
+    rival_value: float = 0.0
+
+
+class Standing(Value, frozen=True):
+    queue: str = ""
+    quota_queue: str = ""
+    place: int = 0
+    waiting: int = 0
+    ahead: tuple[str, ...] = ()
+    measures: tuple[Measure, ...] = ()
+    blocks: tuple[Wait, ...] = ()
+
+
+class ExplainResponse(Value, frozen=True):
+    workload: Workload = Workload()
+    standings: tuple[Standing, ...] = ()
+    advice: tuple[str, ...] = ()
+
+
 class SyncRequest(Value, frozen=True):
     source: str = ""
     config: Config = Config()
@@ -113,6 +169,7 @@ class QuotaUsage(Value, frozen=True):
     flavor: str = ""
     resource: str = ""
     used: int = 0
+    borrowed: int = 0
 
 
 class QueueStatus(Value, frozen=True):
@@ -121,6 +178,7 @@ class QueueStatus(Value, frozen=True):
     pending: int = 0
     admitted: int = 0
     usage: tuple[QuotaUsage, ...] = ()
+    share: float = 0.0
 
 
 class WatchResponse(Value, frozen=True):

@@ -1,6 +1,7 @@
 """What operators configure: queues, flavors, topologies and priorities."""
 
 from collections.abc import Iterable, Iterator
+from enum import IntEnum
 from typing import Any
 
 from moorage.model.fleet import Selector, Taint, Toleration
@@ -23,6 +24,8 @@ class Flavor(Value, frozen=True):
 class Quota(Value, frozen=True):
     resource: str = ""
     nominal: int = 0
+    borrowing_limit: int | None = None
+    lending_limit: int | None = None
 
 
 class FlavorQuota(Value, frozen=True):
@@ -34,11 +37,50 @@ class ResourceGroup(Value, frozen=True):
     flavors: tuple[FlavorQuota, ...] = ()
 
 
+class StopPolicy(IntEnum):
+    UNSPECIFIED = 0
+    HOLD = 1
+    DRAIN = 2
+
+
+class Sharing(IntEnum):
+    UNSPECIFIED = 0
+    PRIORITY = 1
+    DOMINANT_SHARE = 2
+    USAGE = 3
+
+
+class Reach(IntEnum):
+    UNSPECIFIED = 0
+    LOWER = 1
+    LOWER_OR_NEWER = 2
+    ANY = 3
+
+
+class Preemption(Value, frozen=True):
+    within: Reach = Reach.UNSPECIFIED
+    reclaim: Reach = Reach.UNSPECIFIED
+    while_borrowing: bool = False
+    max_borrowing_victim: int | None = None
+
+
+class Fungibility(Value, frozen=True):
+    look_past_borrowing: bool = False
+    stop_at_preemption: bool = False
+    prefer_preemption: bool = False
+
+
 class Queue(Value, frozen=True):
     name: str = ""
     parent: str = ""
     resource_groups: tuple[ResourceGroup, ...] = ()
     namespace_selector: Selector | None = None
+    strict_fifo: bool = False
+    stop_policy: StopPolicy = StopPolicy.UNSPECIFIED
+    preemption: Preemption = Preemption()
+    fungibility: Fungibility = Fungibility()
+    weight: float | None = None
+    sharing: Sharing = Sharing.UNSPECIFIED
 
     @property
     def kind(self) -> str:
@@ -56,12 +98,62 @@ class Namespace(Value, frozen=True):
     labels: dict[str, str] = {}
 
 
+class Span(IntEnum):
+    UNSPECIFIED = 0
+    SINGLE_NODE = 1
+    MULTI_NODE = 2
+
+
+class RouteRule(Value, frozen=True):
+    namespaces: tuple[str, ...] = ()
+    labels: dict[str, str] = {}
+    span: Span = Span.UNSPECIFIED
+    queues: tuple[str, ...] = ()
+    priority_class: str = ""
+
+
+class Route(Value, frozen=True):
+    name: str = ""
+    rules: tuple[RouteRule, ...] = ()
+    defaults: dict[str, str] = {}
+
+
+class ShareRule(IntEnum):
+    UNSPECIFIED = 0
+    FINAL = 1
+    INITIAL = 2
+
+
+class UsageSettings(Value, frozen=True):
+    half_life_ms: int = 0
+    sampling_ms: int = 0
+    resource_weights: dict[str, float] = {}
+
+
+SETTINGS_NAME = "default"
+
+
+class Settings(Value, frozen=True):
+    name: str = ""
+    fair_sharing: bool = False
+    share_rules: tuple[ShareRule, ...] = ()
+    usage: UsageSettings | None = None
+    start_timeout_ms: int | None = None
+    recovery_timeout_ms: int | None = None
+    backoff_base_ms: int | None = None
+    backoff_max_ms: int | None = None
+    backoff_limit: int | None = None
+    failures_keep_age: bool = False
+    stop_timeout_ms: int | None = None
+    keep_finished_ms: int | None = None
+
+
 class ObjectRef(Value, frozen=True):
     kind: str = ""
     name: str = ""
 
 
-ConfigObject = Topology | Flavor | Queue | PriorityClass | Namespace
+ConfigObject = Topology | Flavor | Queue | PriorityClass | Namespace | Route | Settings
 
 KINDS: dict[type[ConfigObject], str] = {
     Topology: "topologies",
@@ -69,6 +161,8 @@ KINDS: dict[type[ConfigObject], str] = {
     Queue: "queues",
     PriorityClass: "priority_classes",
     Namespace: "namespaces",
+    Route: "routes",
+    Settings: "settings",
 }
 
 
@@ -82,6 +176,8 @@ class Config(Value, frozen=True):
     queues: tuple[Queue, ...] = ()
     priority_classes: tuple[PriorityClass, ...] = ()
     namespaces: tuple[Namespace, ...] = ()
+    routes: tuple[Route, ...] = ()
+    settings: tuple[Settings, ...] = ()
 
     @classmethod
     def of(cls, objects: Iterable[ConfigObject]) -> "Config":

@@ -3,7 +3,6 @@
 import re
 from collections.abc import Iterable, Mapping
 
-from moorage.model.config import ConfigObject, Flavor, Namespace, PriorityClass, Queue, Topology
 from moorage.model.errors import MoorageError, Reason
 from moorage.model.fleet import HOSTNAME, Node, PodSet, Selector, Taint, Toleration
 from moorage.model.matching import INTEGER, OPERATORS
@@ -21,8 +20,8 @@ MAX_QUANTITY = 2**50
 MAX_TOTAL = 2**62
 # 3000-01-01
 MAX_TIME_MS = 32_503_680_000_000
+MAX_DURATION_MS = 100 * 365 * 86_400_000
 
-QUEUE_NAME = re.compile(r"(Cohort|ClusterQueue|Queue|LocalQueue/[^/]+)/[^/]+")
 PRIORITY_CLASS_NAME = re.compile(r"(Workload)?PriorityClass/[^/]+")
 HOST_PORT = re.compile(r"(TCP|UDP|SCTP)/[1-9][0-9]{0,4}(/[0-9a-fA-F.:]+)?")
 EFFECTS = ("NoSchedule", "NoExecute", "PreferNoSchedule")
@@ -68,6 +67,11 @@ def check_name(name: str, field: str) -> None:
 def check_time(at_ms: int, field: str) -> None:
     if not 0 <= at_ms <= MAX_TIME_MS:
         require(False, field, f"{at_ms} is not a time in milliseconds since 1970.")
+
+
+def check_duration(ms: int | None, field: str) -> None:
+    if ms is not None and not 0 <= ms <= MAX_DURATION_MS:
+        require(False, field, "must be between 0 and 100 years.")
 
 
 def check_distinct(names: Iterable[str], field: str) -> None:
@@ -211,66 +215,20 @@ def check_levels_known(pod_sets: tuple[PodSet, ...], levels: tuple[str, ...]) ->
 def check_workload(spec: WorkloadSpec) -> None:
     with about(spec.uid or spec.name):
         check_name(spec.name, "name")
-        for field in ("uid", "namespace", "queue", "priority_class", "submitter", "source", "kind"):
+        for field in ("uid", "namespace", "queue", "priority_class", "submitter", "source", "kind", "route"):
             check_text(getattr(spec, field), field)
         check_time(spec.created_at_ms, "created_at_ms")
+        check_duration(spec.max_exec_ms, "max_exec_ms")
+        check_labels(spec.labels, "labels")
+        require(not (spec.route and spec.queue), "route", "cannot go with a queue. Name one or the other.")
         if spec.priority_class:
-            _check_priority_class_name(spec.priority_class, "priority_class")
+            check_priority_class_name(spec.priority_class, "priority_class")
         at_most(len(spec.unsupported), MAX_ENTRIES, "unsupported", "entries")
         for path in spec.unsupported:
             check_text(path, "unsupported")
         check_pod_sets(spec.pod_sets)
 
 
-def _check_priority_class_name(name: str, field: str) -> None:
+def check_priority_class_name(name: str, field: str) -> None:
     message = f'write "{name}" as WorkloadPriorityClass/NAME or PriorityClass/NAME.'
     require(PRIORITY_CLASS_NAME.fullmatch(name), field, message)
-
-
-def _check_queue_name(name: str, field: str) -> None:
-    check_text(name, field)
-    message = f'write "{name}" as Cohort/NAME, ClusterQueue/NAME, LocalQueue/NAMESPACE/NAME or Queue/NAME.'
-    require(QUEUE_NAME.fullmatch(name), field, message)
-
-
-def _check_queue(queue: Queue) -> None:
-    _check_queue_name(queue.name, "name")
-    if queue.parent:
-        _check_queue_name(queue.parent, "parent")
-    if queue.namespace_selector:
-        check_selector(queue.namespace_selector, "namespace_selector")
-    flavors = [flavor for group in queue.resource_groups for flavor in group.flavors]
-    at_most(len(flavors), MAX_ENTRIES, "resource_groups", "flavors")
-    check_distinct((flavor.flavor for flavor in flavors), "resource_groups")
-    covered: list[str] = []
-    for index, group in enumerate(queue.resource_groups):
-        require(group.flavors, f"resource_groups[{index}].flavors", "is empty. List at least one flavor.")
-        resources = [quota.resource for quota in group.flavors[0].quotas]
-        covered += resources
-        for place, flavor in enumerate(group.flavors):
-            field = f"resource_groups[{index}].flavors[{place}]"
-            check_name(flavor.flavor, f"{field}.flavor")
-            same = resources and sorted(quota.resource for quota in flavor.quotas) == sorted(resources)
-            require(same, f"{field}.quotas", "every flavor of a group must list the same resources.")
-            check_resources({q.resource: q.nominal for q in flavor.quotas}, f"{field}.quotas", MAX_TOTAL)
-    check_distinct(covered, "resource_groups")
-
-
-def check_config_object(item: ConfigObject) -> None:
-    with about(item.name):
-        check_name(item.name, "name")
-        match item:
-            case Topology():
-                require(item.levels, "levels", "is empty. List at least one level.")
-                check_levels(item.levels, "levels")
-            case Flavor():
-                check_labels(item.node_labels, "node_labels")
-                check_taints(item.node_taints, "node_taints")
-                check_tolerations(item.tolerations, "tolerations")
-                check_text(item.topology, "topology")
-            case Queue():
-                _check_queue(item)
-            case PriorityClass():
-                _check_priority_class_name(item.name, "name")
-            case Namespace():
-                check_labels(item.labels, "labels")

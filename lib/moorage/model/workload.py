@@ -22,6 +22,9 @@ class WorkloadSpec(Value, frozen=True):
     unsupported: tuple[str, ...] = ()
     source: str = ""
     kind: str = ""
+    route: str = ""
+    labels: dict[str, str] = {}
+    max_exec_ms: int = 0
 
     @property
     def pods(self) -> int:
@@ -72,6 +75,7 @@ class WaitCause(IntEnum):
     UNSUPPORTED = 9
     NOT_ALLOWED = 10
     STALLED = 11
+    BACKING_OFF = 12
 
     @property
     def is_transient(self) -> bool:
@@ -102,12 +106,19 @@ class StopCause(IntEnum):
     HELD = 2
     CHANGED = 3
     BROKEN = 4
+    PREEMPTED = 5
+    NOT_READY = 6
+    TIME_LIMIT = 7
+    DRAINED = 8
+    CLAIM_LOST = 9
 
 
 class Stop(Value, frozen=True):
     cause: StopCause = StopCause.UNSPECIFIED
     message: str = ""
     at_ms: int = 0
+    by: str = ""
+    stuck: bool = False
 
 
 class Interval(Value, frozen=True):
@@ -142,6 +153,14 @@ class WorkloadStatus(Value, frozen=True):
     quota_queue: str = ""
     next_spec: WorkloadSpec | None = None
     arrival: int = 0
+    held: bool = False
+    preemptions: int = 0
+    failures: int = 0
+    retry_at_ms: int = 0
+    requeued_at_ms: int = 0
+    executed_ms: int = 0
+    short_at_ms: int = 0
+    forget_at_ms: int = 0
 
 
 class Workload(Value, frozen=True):

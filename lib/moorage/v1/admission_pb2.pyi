@@ -30,7 +30,7 @@ class _ObservationKindEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Obser
     DESCRIPTOR: _descriptor.EnumDescriptor
     OBSERVATION_KIND_UNSPECIFIED: _ObservationKind.ValueType  # 0
     OBSERVATION_KIND_STARTED: _ObservationKind.ValueType  # 1
-    """Every pod is running."""
+    """Every pod is running, for the first time or again."""
     OBSERVATION_KIND_STOPPED: _ObservationKind.ValueType  # 2
     """The pods are gone, and the work is not done. The workload goes back to its queue, unless it was cancelled."""
     OBSERVATION_KIND_SUCCEEDED: _ObservationKind.ValueType  # 3
@@ -41,13 +41,15 @@ class _ObservationKindEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Obser
     """The gang cannot be made or kept whole on its nodes. Admission moves it to STOPPING."""
     OBSERVATION_KIND_RANKS_FINISHED: _ObservationKind.ValueType  # 7
     """Some pods have finished and will have no successors."""
+    OBSERVATION_KIND_SHORT: _ObservationKind.ValueType  # 8
+    """A gang that had started lacks a running pod. The recovery timeout runs until it is STARTED again."""
 
 class ObservationKind(_ObservationKind, metaclass=_ObservationKindEnumTypeWrapper):
     """What can be observed. Report an end only when the pods have really exited: their nodes are given away at once."""
 
 OBSERVATION_KIND_UNSPECIFIED: ObservationKind.ValueType  # 0
 OBSERVATION_KIND_STARTED: ObservationKind.ValueType  # 1
-"""Every pod is running."""
+"""Every pod is running, for the first time or again."""
 OBSERVATION_KIND_STOPPED: ObservationKind.ValueType  # 2
 """The pods are gone, and the work is not done. The workload goes back to its queue, unless it was cancelled."""
 OBSERVATION_KIND_SUCCEEDED: ObservationKind.ValueType  # 3
@@ -58,6 +60,8 @@ OBSERVATION_KIND_BROKEN: ObservationKind.ValueType  # 6
 """The gang cannot be made or kept whole on its nodes. Admission moves it to STOPPING."""
 OBSERVATION_KIND_RANKS_FINISHED: ObservationKind.ValueType  # 7
 """Some pods have finished and will have no successors."""
+OBSERVATION_KIND_SHORT: ObservationKind.ValueType  # 8
+"""A gang that had started lacks a running pod. The recovery timeout runs until it is STARTED again."""
 Global___ObservationKind: _TypeAlias = ObservationKind  # noqa: Y015
 
 @_typing.final
@@ -179,7 +183,10 @@ class ApplyRequest(_message.Message):
     NODES_FIELD_NUMBER: _builtins.int
     REMOVED_NODES_FIELD_NUMBER: _builtins.int
     WORKLOADS_FIELD_NUMBER: _builtins.int
+    DRY_RUN_FIELD_NUMBER: _builtins.int
     request_id: _builtins.str
+    dry_run: _builtins.bool
+    """Change nothing, and say what would start and stop, given that evicted pods leave at once."""
     @_builtins.property
     def config(self) -> _config_pb2.Config: ...
     @_builtins.property
@@ -199,10 +206,11 @@ class ApplyRequest(_message.Message):
         nodes: _abc.Iterable[_fleet_pb2.Node] | None = ...,
         removed_nodes: _abc.Iterable[_builtins.str] | None = ...,
         workloads: _abc.Iterable[_workload_pb2.WorkloadSpec] | None = ...,
+        dry_run: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["config", b"config"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["config", b"config", "nodes", b"nodes", "removed_config", b"removed_config", "removed_nodes", b"removed_nodes", "request_id", b"request_id", "workloads", b"workloads"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["config", b"config", "dry_run", b"dry_run", "nodes", b"nodes", "removed_config", b"removed_config", "removed_nodes", b"removed_nodes", "request_id", b"request_id", "workloads", b"workloads"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -210,12 +218,13 @@ Global___ApplyRequest: _TypeAlias = ApplyRequest  # noqa: Y015
 
 @_typing.final
 class ApplyResponse(_message.Message):
-    """The changes are stored."""
+    """The changes are stored, unless it was a dry run."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
     UIDS_FIELD_NUMBER: _builtins.int
     WARNINGS_FIELD_NUMBER: _builtins.int
+    EFFECTS_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def uids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """One per workload, in order."""
@@ -224,19 +233,74 @@ class ApplyResponse(_message.Message):
     def warnings(self) -> _containers.RepeatedCompositeFieldContainer[Global___Problem]:
         """What was stored but cannot work yet, such as a queue whose flavor is missing."""
 
+    @_builtins.property
+    def effects(self) -> _containers.RepeatedCompositeFieldContainer[Global___Effect]:
+        """In a dry run: the workloads that would start or stop, and those of the request that would wait."""
+
     def __init__(
         self,
         *,
         uids: _abc.Iterable[_builtins.str] | None = ...,
         warnings: _abc.Iterable[Global___Problem] | None = ...,
+        effects: _abc.Iterable[Global___Effect] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["uids", b"uids", "warnings", b"warnings"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["effects", b"effects", "uids", b"uids", "warnings", b"warnings"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___ApplyResponse: _TypeAlias = ApplyResponse  # noqa: Y015
+
+@_typing.final
+class Effect(_message.Message):
+    """What a change would do to one workload."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    UID_FIELD_NUMBER: _builtins.int
+    NAMESPACE_FIELD_NUMBER: _builtins.int
+    NAME_FIELD_NUMBER: _builtins.int
+    QUEUE_FIELD_NUMBER: _builtins.int
+    GPUS_FIELD_NUMBER: _builtins.int
+    STOP_FIELD_NUMBER: _builtins.int
+    STARTS_FIELD_NUMBER: _builtins.int
+    WAIT_FIELD_NUMBER: _builtins.int
+    uid: _builtins.str
+    namespace: _builtins.str
+    name: _builtins.str
+    queue: _builtins.str
+    """The full name of its queue."""
+    gpus: _builtins.int
+    starts: _builtins.bool
+    """It would get nodes. With `stop` set, that is after it has stopped."""
+    @_builtins.property
+    def stop(self) -> _workload_pb2.Stop:
+        """Why its attempt would end. Not set if it would not."""
+
+    @_builtins.property
+    def wait(self) -> _workload_pb2.Wait:
+        """Why it would wait."""
+
+    def __init__(
+        self,
+        *,
+        uid: _builtins.str = ...,
+        namespace: _builtins.str = ...,
+        name: _builtins.str = ...,
+        queue: _builtins.str = ...,
+        gpus: _builtins.int = ...,
+        stop: _workload_pb2.Stop | None = ...,
+        starts: _builtins.bool = ...,
+        wait: _workload_pb2.Wait | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["stop", b"stop", "wait", b"wait"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["gpus", b"gpus", "name", b"name", "namespace", b"namespace", "queue", b"queue", "starts", b"starts", "stop", b"stop", "uid", b"uid", "wait", b"wait"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Effect: _TypeAlias = Effect  # noqa: Y015
 
 @_typing.final
 class Observation(_message.Message):
@@ -407,6 +471,241 @@ class CancelResponse(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___CancelResponse: _TypeAlias = CancelResponse  # noqa: Y015
+
+@_typing.final
+class HoldRequest(_message.Message):
+    """Asks to hold a workload."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    REQUEST_ID_FIELD_NUMBER: _builtins.int
+    WORKLOAD_FIELD_NUMBER: _builtins.int
+    request_id: _builtins.str
+    @_builtins.property
+    def workload(self) -> Global___WorkloadRef: ...
+    def __init__(
+        self,
+        *,
+        request_id: _builtins.str = ...,
+        workload: Global___WorkloadRef | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["workload", b"workload"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["request_id", b"request_id", "workload", b"workload"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___HoldRequest: _TypeAlias = HoldRequest  # noqa: Y015
+
+@_typing.final
+class HoldResponse(_message.Message):
+    """The workload is held."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    UID_FIELD_NUMBER: _builtins.int
+    uid: _builtins.str
+    def __init__(
+        self,
+        *,
+        uid: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["uid", b"uid"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___HoldResponse: _TypeAlias = HoldResponse  # noqa: Y015
+
+@_typing.final
+class ReleaseRequest(_message.Message):
+    """Asks to let a held workload go."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    REQUEST_ID_FIELD_NUMBER: _builtins.int
+    WORKLOAD_FIELD_NUMBER: _builtins.int
+    request_id: _builtins.str
+    @_builtins.property
+    def workload(self) -> Global___WorkloadRef: ...
+    def __init__(
+        self,
+        *,
+        request_id: _builtins.str = ...,
+        workload: Global___WorkloadRef | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["workload", b"workload"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["request_id", b"request_id", "workload", b"workload"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ReleaseRequest: _TypeAlias = ReleaseRequest  # noqa: Y015
+
+@_typing.final
+class ReleaseResponse(_message.Message):
+    """The workload is no longer held."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    UID_FIELD_NUMBER: _builtins.int
+    uid: _builtins.str
+    def __init__(
+        self,
+        *,
+        uid: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["uid", b"uid"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ReleaseResponse: _TypeAlias = ReleaseResponse  # noqa: Y015
+
+@_typing.final
+class ExplainRequest(_message.Message):
+    """Asks about one workload."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    WORKLOAD_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def workload(self) -> Global___WorkloadRef: ...
+    def __init__(
+        self,
+        *,
+        workload: Global___WorkloadRef | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["workload", b"workload"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["workload", b"workload"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ExplainRequest: _TypeAlias = ExplainRequest  # noqa: Y015
+
+@_typing.final
+class ExplainResponse(_message.Message):
+    """A workload, and its standing."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    WORKLOAD_FIELD_NUMBER: _builtins.int
+    STANDINGS_FIELD_NUMBER: _builtins.int
+    ADVICE_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def workload(self) -> _workload_pb2.Workload: ...
+    @_builtins.property
+    def standings(self) -> _containers.RepeatedCompositeFieldContainer[Global___Standing]:
+        """One per queue in which it waits, in the order of its route. Empty if it is not in line."""
+
+    @_builtins.property
+    def advice(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """What would let it start, or what could stop it, each as one sentence for a person."""
+
+    def __init__(
+        self,
+        *,
+        workload: _workload_pb2.Workload | None = ...,
+        standings: _abc.Iterable[Global___Standing] | None = ...,
+        advice: _abc.Iterable[_builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["workload", b"workload"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["advice", b"advice", "standings", b"standings", "workload", b"workload"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ExplainResponse: _TypeAlias = ExplainResponse  # noqa: Y015
+
+@_typing.final
+class Standing(_message.Message):
+    """Where a workload stands in one queue."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    QUEUE_FIELD_NUMBER: _builtins.int
+    QUOTA_QUEUE_FIELD_NUMBER: _builtins.int
+    PLACE_FIELD_NUMBER: _builtins.int
+    WAITING_FIELD_NUMBER: _builtins.int
+    AHEAD_FIELD_NUMBER: _builtins.int
+    MEASURES_FIELD_NUMBER: _builtins.int
+    BLOCKS_FIELD_NUMBER: _builtins.int
+    queue: _builtins.str
+    """The full name of the queue."""
+    quota_queue: _builtins.str
+    """The queue whose quota it would use. Places are counted among all that wait for that quota."""
+    place: _builtins.int
+    """1 is first."""
+    waiting: _builtins.int
+    @_builtins.property
+    def ahead(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The first few that are ahead of it, as "NAMESPACE/NAME"."""
+
+    @_builtins.property
+    def measures(self) -> _containers.RepeatedCompositeFieldContainer[Global___Measure]:
+        """The numbers that decide its turn, in the order in which they are compared."""
+
+    @_builtins.property
+    def blocks(self) -> _containers.RepeatedCompositeFieldContainer[_workload_pb2.Wait]:
+        """What blocks it, one per choice of flavors."""
+
+    def __init__(
+        self,
+        *,
+        queue: _builtins.str = ...,
+        quota_queue: _builtins.str = ...,
+        place: _builtins.int = ...,
+        waiting: _builtins.int = ...,
+        ahead: _abc.Iterable[_builtins.str] | None = ...,
+        measures: _abc.Iterable[Global___Measure] | None = ...,
+        blocks: _abc.Iterable[_workload_pb2.Wait] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["ahead", b"ahead", "blocks", b"blocks", "measures", b"measures", "place", b"place", "queue", b"queue", "quota_queue", b"quota_queue", "waiting", b"waiting"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Standing: _TypeAlias = Standing  # noqa: Y015
+
+@_typing.final
+class Measure(_message.Message):
+    """One number that orders work."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    KIND_FIELD_NUMBER: _builtins.int
+    QUEUE_FIELD_NUMBER: _builtins.int
+    VALUE_FIELD_NUMBER: _builtins.int
+    RIVAL_FIELD_NUMBER: _builtins.int
+    RIVAL_VALUE_FIELD_NUMBER: _builtins.int
+    kind: _builtins.str
+    """"DOMINANT_SHARE" or "USAGE", where lower goes first, or "PRIORITY", where higher does."""
+    queue: _builtins.str
+    """The queue that it describes. Empty for the workload itself."""
+    value: _builtins.float
+    rival: _builtins.str
+    """The best value among the rivals that have work waiting, and whose it is. Empty if there is no rival."""
+    rival_value: _builtins.float
+    def __init__(
+        self,
+        *,
+        kind: _builtins.str = ...,
+        queue: _builtins.str = ...,
+        value: _builtins.float = ...,
+        rival: _builtins.str = ...,
+        rival_value: _builtins.float = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["kind", b"kind", "queue", b"queue", "rival", b"rival", "rival_value", b"rival_value", "value", b"value"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Measure: _TypeAlias = Measure  # noqa: Y015
 
 @_typing.final
 class SyncRequest(_message.Message):
@@ -817,11 +1116,14 @@ class QueueStatus(_message.Message):
     PENDING_FIELD_NUMBER: _builtins.int
     ADMITTED_FIELD_NUMBER: _builtins.int
     USAGE_FIELD_NUMBER: _builtins.int
+    SHARE_FIELD_NUMBER: _builtins.int
     inactive: _builtins.str
     """Why it admits nothing. Empty if it is active."""
     pending: _builtins.int
     admitted: _builtins.int
     """Workloads that hold nodes."""
+    share: _builtins.float
+    """The largest share of any resource that it borrows, divided by its weight. 1 is all that there is to borrow."""
     @_builtins.property
     def queue(self) -> _config_pb2.Queue: ...
     @_builtins.property
@@ -834,10 +1136,11 @@ class QueueStatus(_message.Message):
         pending: _builtins.int = ...,
         admitted: _builtins.int = ...,
         usage: _abc.Iterable[Global___QuotaUsage] | None = ...,
+        share: _builtins.float = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["queue", b"queue"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["admitted", b"admitted", "inactive", b"inactive", "pending", b"pending", "queue", b"queue", "usage", b"usage"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["admitted", b"admitted", "inactive", b"inactive", "pending", b"pending", "queue", b"queue", "share", b"share", "usage", b"usage"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -852,19 +1155,23 @@ class QuotaUsage(_message.Message):
     FLAVOR_FIELD_NUMBER: _builtins.int
     RESOURCE_FIELD_NUMBER: _builtins.int
     USED_FIELD_NUMBER: _builtins.int
+    BORROWED_FIELD_NUMBER: _builtins.int
     flavor: _builtins.str
     resource: _builtins.str
     used: _builtins.int
+    borrowed: _builtins.int
+    """The part of it that is above its own quota."""
     def __init__(
         self,
         *,
         flavor: _builtins.str = ...,
         resource: _builtins.str = ...,
         used: _builtins.int = ...,
+        borrowed: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["flavor", b"flavor", "resource", b"resource", "used", b"used"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["borrowed", b"borrowed", "flavor", b"flavor", "resource", b"resource", "used", b"used"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -58,6 +58,21 @@ class AdmissionStub:
                 request_serializer=moorage_dot_v1_dot_admission__pb2.CancelRequest.SerializeToString,
                 response_deserializer=moorage_dot_v1_dot_admission__pb2.CancelResponse.FromString,
                 _registered_method=True)
+        self.Hold = channel.unary_unary(
+                '/moorage.v1.Admission/Hold',
+                request_serializer=moorage_dot_v1_dot_admission__pb2.HoldRequest.SerializeToString,
+                response_deserializer=moorage_dot_v1_dot_admission__pb2.HoldResponse.FromString,
+                _registered_method=True)
+        self.Release = channel.unary_unary(
+                '/moorage.v1.Admission/Release',
+                request_serializer=moorage_dot_v1_dot_admission__pb2.ReleaseRequest.SerializeToString,
+                response_deserializer=moorage_dot_v1_dot_admission__pb2.ReleaseResponse.FromString,
+                _registered_method=True)
+        self.Explain = channel.unary_unary(
+                '/moorage.v1.Admission/Explain',
+                request_serializer=moorage_dot_v1_dot_admission__pb2.ExplainRequest.SerializeToString,
+                response_deserializer=moorage_dot_v1_dot_admission__pb2.ExplainResponse.FromString,
+                _registered_method=True)
         self.Sync = channel.stream_stream(
                 '/moorage.v1.Admission/Sync',
                 request_serializer=moorage_dot_v1_dot_admission__pb2.SyncRequest.SerializeToString,
@@ -126,6 +141,27 @@ class AdmissionServicer:
 
     def Cancel(self, request, context):
         """Ends a workload for good.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Hold(self, request, context):
+        """Keeps a workload from starting, and stops it if it has started. It keeps its place in line.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Release(self, request, context):
+        """Undoes Hold, and ends any backoff.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Explain(self, request, context):
+        """Says where a workload stands in line, what blocks it, and what would change that.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -205,6 +241,21 @@ def add_AdmissionServicer_to_server(servicer, server):
                     servicer.Cancel,
                     request_deserializer=moorage_dot_v1_dot_admission__pb2.CancelRequest.FromString,
                     response_serializer=moorage_dot_v1_dot_admission__pb2.CancelResponse.SerializeToString,
+            ),
+            'Hold': grpc.unary_unary_rpc_method_handler(
+                    servicer.Hold,
+                    request_deserializer=moorage_dot_v1_dot_admission__pb2.HoldRequest.FromString,
+                    response_serializer=moorage_dot_v1_dot_admission__pb2.HoldResponse.SerializeToString,
+            ),
+            'Release': grpc.unary_unary_rpc_method_handler(
+                    servicer.Release,
+                    request_deserializer=moorage_dot_v1_dot_admission__pb2.ReleaseRequest.FromString,
+                    response_serializer=moorage_dot_v1_dot_admission__pb2.ReleaseResponse.SerializeToString,
+            ),
+            'Explain': grpc.unary_unary_rpc_method_handler(
+                    servicer.Explain,
+                    request_deserializer=moorage_dot_v1_dot_admission__pb2.ExplainRequest.FromString,
+                    response_serializer=moorage_dot_v1_dot_admission__pb2.ExplainResponse.SerializeToString,
             ),
             'Sync': grpc.stream_stream_rpc_method_handler(
                     servicer.Sync,
@@ -354,6 +405,87 @@ class Admission:
             '/moorage.v1.Admission/Cancel',
             moorage_dot_v1_dot_admission__pb2.CancelRequest.SerializeToString,
             moorage_dot_v1_dot_admission__pb2.CancelResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Hold(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/moorage.v1.Admission/Hold',
+            moorage_dot_v1_dot_admission__pb2.HoldRequest.SerializeToString,
+            moorage_dot_v1_dot_admission__pb2.HoldResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Release(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/moorage.v1.Admission/Release',
+            moorage_dot_v1_dot_admission__pb2.ReleaseRequest.SerializeToString,
+            moorage_dot_v1_dot_admission__pb2.ReleaseResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Explain(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/moorage.v1.Admission/Explain',
+            moorage_dot_v1_dot_admission__pb2.ExplainRequest.SerializeToString,
+            moorage_dot_v1_dot_admission__pb2.ExplainResponse.FromString,
             options,
             channel_credentials,
             insecure,

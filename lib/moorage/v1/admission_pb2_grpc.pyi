@@ -47,6 +47,12 @@ class AdmissionStub:
     """Tells admission what became of the pods of admitted workloads."""
     Cancel: _grpc.UnaryUnaryMultiCallable[_admission_pb2.CancelRequest, _admission_pb2.CancelResponse]
     """Ends a workload for good."""
+    Hold: _grpc.UnaryUnaryMultiCallable[_admission_pb2.HoldRequest, _admission_pb2.HoldResponse]
+    """Keeps a workload from starting, and stops it if it has started. It keeps its place in line."""
+    Release: _grpc.UnaryUnaryMultiCallable[_admission_pb2.ReleaseRequest, _admission_pb2.ReleaseResponse]
+    """Undoes Hold, and ends any backoff."""
+    Explain: _grpc.UnaryUnaryMultiCallable[_admission_pb2.ExplainRequest, _admission_pb2.ExplainResponse]
+    """Says where a workload stands in line, what blocks it, and what would change that."""
     Sync: _grpc.StreamStreamMultiCallable[_admission_pb2.SyncRequest, _admission_pb2.SyncResponse]
     """Mirrors a cluster, for an adapter. Send all that the cluster has, set `complete`, and then send changes.
     Each message gets one response, in order. Once a cluster has had an adapter, nothing is decided unless a
@@ -86,6 +92,12 @@ class AdmissionAsyncStub(AdmissionStub):
     """Tells admission what became of the pods of admitted workloads."""
     Cancel: _aio.UnaryUnaryMultiCallable[_admission_pb2.CancelRequest, _admission_pb2.CancelResponse]  # type: ignore[assignment]
     """Ends a workload for good."""
+    Hold: _aio.UnaryUnaryMultiCallable[_admission_pb2.HoldRequest, _admission_pb2.HoldResponse]  # type: ignore[assignment]
+    """Keeps a workload from starting, and stops it if it has started. It keeps its place in line."""
+    Release: _aio.UnaryUnaryMultiCallable[_admission_pb2.ReleaseRequest, _admission_pb2.ReleaseResponse]  # type: ignore[assignment]
+    """Undoes Hold, and ends any backoff."""
+    Explain: _aio.UnaryUnaryMultiCallable[_admission_pb2.ExplainRequest, _admission_pb2.ExplainResponse]  # type: ignore[assignment]
+    """Says where a workload stands in line, what blocks it, and what would change that."""
     Sync: _aio.StreamStreamMultiCallable[_admission_pb2.SyncRequest, _admission_pb2.SyncResponse]  # type: ignore[assignment]
     """Mirrors a cluster, for an adapter. Send all that the cluster has, set `complete`, and then send changes.
     Each message gets one response, in order. Once a cluster has had an adapter, nothing is decided unless a
@@ -146,6 +158,30 @@ class AdmissionServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_admission_pb2.CancelResponse, _abc.Awaitable[_admission_pb2.CancelResponse]]:
         """Ends a workload for good."""
+
+    @_abc_1.abstractmethod
+    def Hold(
+        self,
+        request: _admission_pb2.HoldRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_admission_pb2.HoldResponse, _abc.Awaitable[_admission_pb2.HoldResponse]]:
+        """Keeps a workload from starting, and stops it if it has started. It keeps its place in line."""
+
+    @_abc_1.abstractmethod
+    def Release(
+        self,
+        request: _admission_pb2.ReleaseRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_admission_pb2.ReleaseResponse, _abc.Awaitable[_admission_pb2.ReleaseResponse]]:
+        """Undoes Hold, and ends any backoff."""
+
+    @_abc_1.abstractmethod
+    def Explain(
+        self,
+        request: _admission_pb2.ExplainRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_admission_pb2.ExplainResponse, _abc.Awaitable[_admission_pb2.ExplainResponse]]:
+        """Says where a workload stands in line, what blocks it, and what would change that."""
 
     @_abc_1.abstractmethod
     def Sync(

@@ -7,6 +7,7 @@ from collections import abc as _abc
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
 from google.protobuf.internal import containers as _containers
+from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
 from moorage.v1 import fleet_pb2 as _fleet_pb2
 import builtins as _builtins
 import sys
@@ -19,6 +20,126 @@ else:
 
 DESCRIPTOR: _descriptor.FileDescriptor
 
+class _StopPolicy:
+    ValueType = _typing.NewType("ValueType", _builtins.int)
+    V: _TypeAlias = ValueType  # noqa: Y015
+
+class _StopPolicyEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_StopPolicy.ValueType], _builtins.type):
+    DESCRIPTOR: _descriptor.EnumDescriptor
+    STOP_POLICY_UNSPECIFIED: _StopPolicy.ValueType  # 0
+    """It does."""
+    STOP_POLICY_HOLD: _StopPolicy.ValueType  # 1
+    """Nothing new starts."""
+    STOP_POLICY_DRAIN: _StopPolicy.ValueType  # 2
+    """Nothing new starts, and running work goes back to the queue."""
+
+class StopPolicy(_StopPolicy, metaclass=_StopPolicyEnumTypeWrapper):
+    """Whether a queue admits work."""
+
+STOP_POLICY_UNSPECIFIED: StopPolicy.ValueType  # 0
+"""It does."""
+STOP_POLICY_HOLD: StopPolicy.ValueType  # 1
+"""Nothing new starts."""
+STOP_POLICY_DRAIN: StopPolicy.ValueType  # 2
+"""Nothing new starts, and running work goes back to the queue."""
+Global___StopPolicy: _TypeAlias = StopPolicy  # noqa: Y015
+
+class _Sharing:
+    ValueType = _typing.NewType("ValueType", _builtins.int)
+    V: _TypeAlias = ValueType  # noqa: Y015
+
+class _SharingEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Sharing.ValueType], _builtins.type):
+    DESCRIPTOR: _descriptor.EnumDescriptor
+    SHARING_UNSPECIFIED: _Sharing.ValueType  # 0
+    """DOMINANT_SHARE among children that have quota if Settings.fair_sharing is on, and otherwise PRIORITY."""
+    SHARING_PRIORITY: _Sharing.ValueType  # 1
+    """Those that need not borrow first, then by their workloads' priority and age."""
+    SHARING_DOMINANT_SHARE: _Sharing.ValueType  # 2
+    """The child that has borrowed the least share of any resource first. For children that have quota."""
+    SHARING_USAGE: _Sharing.ValueType  # 3
+    """The child that has used least of late first. It evicts nobody. For children that use this queue's quota."""
+
+class Sharing(_Sharing, metaclass=_SharingEnumTypeWrapper):
+    """The orders among a queue's children."""
+
+SHARING_UNSPECIFIED: Sharing.ValueType  # 0
+"""DOMINANT_SHARE among children that have quota if Settings.fair_sharing is on, and otherwise PRIORITY."""
+SHARING_PRIORITY: Sharing.ValueType  # 1
+"""Those that need not borrow first, then by their workloads' priority and age."""
+SHARING_DOMINANT_SHARE: Sharing.ValueType  # 2
+"""The child that has borrowed the least share of any resource first. For children that have quota."""
+SHARING_USAGE: Sharing.ValueType  # 3
+"""The child that has used least of late first. It evicts nobody. For children that use this queue's quota."""
+Global___Sharing: _TypeAlias = Sharing  # noqa: Y015
+
+class _Reach:
+    ValueType = _typing.NewType("ValueType", _builtins.int)
+    V: _TypeAlias = ValueType  # noqa: Y015
+
+class _ReachEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Reach.ValueType], _builtins.type):
+    DESCRIPTOR: _descriptor.EnumDescriptor
+    REACH_UNSPECIFIED: _Reach.ValueType  # 0
+    """None."""
+    REACH_LOWER: _Reach.ValueType  # 1
+    """Those of lower priority."""
+    REACH_LOWER_OR_NEWER: _Reach.ValueType  # 2
+    """Those, and those of its own priority that are behind it in line."""
+    REACH_ANY: _Reach.ValueType  # 3
+
+class Reach(_Reach, metaclass=_ReachEnumTypeWrapper):
+    """Which workloads a preemptor may evict."""
+
+REACH_UNSPECIFIED: Reach.ValueType  # 0
+"""None."""
+REACH_LOWER: Reach.ValueType  # 1
+"""Those of lower priority."""
+REACH_LOWER_OR_NEWER: Reach.ValueType  # 2
+"""Those, and those of its own priority that are behind it in line."""
+REACH_ANY: Reach.ValueType  # 3
+Global___Reach: _TypeAlias = Reach  # noqa: Y015
+
+class _Span:
+    ValueType = _typing.NewType("ValueType", _builtins.int)
+    V: _TypeAlias = ValueType  # noqa: Y015
+
+class _SpanEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Span.ValueType], _builtins.type):
+    DESCRIPTOR: _descriptor.EnumDescriptor
+    SPAN_UNSPECIFIED: _Span.ValueType  # 0
+    SPAN_SINGLE_NODE: _Span.ValueType  # 1
+    """It is one pod, or its pods require one hostname together."""
+    SPAN_MULTI_NODE: _Span.ValueType  # 2
+
+class Span(_Span, metaclass=_SpanEnumTypeWrapper):
+    """How many nodes a workload needs."""
+
+SPAN_UNSPECIFIED: Span.ValueType  # 0
+SPAN_SINGLE_NODE: Span.ValueType  # 1
+"""It is one pod, or its pods require one hostname together."""
+SPAN_MULTI_NODE: Span.ValueType  # 2
+Global___Span: _TypeAlias = Span  # noqa: Y015
+
+class _ShareRule:
+    ValueType = _typing.NewType("ValueType", _builtins.int)
+    V: _TypeAlias = ValueType  # noqa: Y015
+
+class _ShareRuleEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_ShareRule.ValueType], _builtins.type):
+    DESCRIPTOR: _descriptor.EnumDescriptor
+    SHARE_RULE_UNSPECIFIED: _ShareRule.ValueType  # 0
+    SHARE_RULE_FINAL: _ShareRule.ValueType  # 1
+    """It is at most what the victim's side is left with."""
+    SHARE_RULE_INITIAL: _ShareRule.ValueType  # 2
+    """It is below what the victim's side had before that victim."""
+
+class ShareRule(_ShareRule, metaclass=_ShareRuleEnumTypeWrapper):
+    """Each compares the share that the preemptor's side would have with that of the victim's side."""
+
+SHARE_RULE_UNSPECIFIED: ShareRule.ValueType  # 0
+SHARE_RULE_FINAL: ShareRule.ValueType  # 1
+"""It is at most what the victim's side is left with."""
+SHARE_RULE_INITIAL: ShareRule.ValueType  # 2
+"""It is below what the victim's side had before that victim."""
+Global___ShareRule: _TypeAlias = ShareRule  # noqa: Y015
+
 @_typing.final
 class Config(_message.Message):
     """Any number of configuration objects. Each replaces the stored object of the same kind and name."""
@@ -30,6 +151,8 @@ class Config(_message.Message):
     QUEUES_FIELD_NUMBER: _builtins.int
     PRIORITY_CLASSES_FIELD_NUMBER: _builtins.int
     NAMESPACES_FIELD_NUMBER: _builtins.int
+    ROUTES_FIELD_NUMBER: _builtins.int
+    SETTINGS_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def topologies(self) -> _containers.RepeatedCompositeFieldContainer[Global___Topology]: ...
     @_builtins.property
@@ -40,6 +163,10 @@ class Config(_message.Message):
     def priority_classes(self) -> _containers.RepeatedCompositeFieldContainer[Global___PriorityClass]: ...
     @_builtins.property
     def namespaces(self) -> _containers.RepeatedCompositeFieldContainer[Global___Namespace]: ...
+    @_builtins.property
+    def routes(self) -> _containers.RepeatedCompositeFieldContainer[Global___Route]: ...
+    @_builtins.property
+    def settings(self) -> _containers.RepeatedCompositeFieldContainer[Global___Settings]: ...
     def __init__(
         self,
         *,
@@ -48,10 +175,12 @@ class Config(_message.Message):
         queues: _abc.Iterable[Global___Queue] | None = ...,
         priority_classes: _abc.Iterable[Global___PriorityClass] | None = ...,
         namespaces: _abc.Iterable[Global___Namespace] | None = ...,
+        routes: _abc.Iterable[Global___Route] | None = ...,
+        settings: _abc.Iterable[Global___Settings] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["flavors", b"flavors", "namespaces", b"namespaces", "priority_classes", b"priority_classes", "queues", b"queues", "topologies", b"topologies"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["flavors", b"flavors", "namespaces", b"namespaces", "priority_classes", b"priority_classes", "queues", b"queues", "routes", b"routes", "settings", b"settings", "topologies", b"topologies"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -182,12 +311,26 @@ class Queue(_message.Message):
     PARENT_FIELD_NUMBER: _builtins.int
     RESOURCE_GROUPS_FIELD_NUMBER: _builtins.int
     NAMESPACE_SELECTOR_FIELD_NUMBER: _builtins.int
+    STRICT_FIFO_FIELD_NUMBER: _builtins.int
+    STOP_POLICY_FIELD_NUMBER: _builtins.int
+    PREEMPTION_FIELD_NUMBER: _builtins.int
+    FUNGIBILITY_FIELD_NUMBER: _builtins.int
+    WEIGHT_FIELD_NUMBER: _builtins.int
+    SHARING_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     """Starts with its kind, as objects of two kinds may share a name: "Cohort/NAME", "ClusterQueue/NAME",
     "LocalQueue/NAMESPACE/NAME" or "Queue/NAME".
     """
     parent: _builtins.str
-    """The parent's name, written the same way. Empty for a root."""
+    """The parent's name, written the same way. Empty for a root. A Cohort that is named and not defined is empty."""
+    strict_fifo: _builtins.bool
+    """A workload that cannot start holds up all behind it. Only for a queue with quota."""
+    stop_policy: Global___StopPolicy.ValueType
+    """Applies here and below."""
+    weight: _builtins.float
+    """Its share or usage is divided by this before it is compared with its siblings'. Left out, it is 1."""
+    sharing: Global___Sharing.ValueType
+    """How its children are ordered."""
     @_builtins.property
     def resource_groups(self) -> _containers.RepeatedCompositeFieldContainer[Global___ResourceGroup]:
         """Its quota. A queue with none uses that of its nearest ancestor."""
@@ -198,6 +341,14 @@ class Queue(_message.Message):
         other kinds add no limit.
         """
 
+    @_builtins.property
+    def preemption(self) -> Global___Preemption:
+        """Whom its workloads may evict. Only for a queue with quota."""
+
+    @_builtins.property
+    def fungibility(self) -> Global___Fungibility:
+        """How it chooses among its flavors. Only for a queue with quota."""
+
     def __init__(
         self,
         *,
@@ -205,14 +356,90 @@ class Queue(_message.Message):
         parent: _builtins.str = ...,
         resource_groups: _abc.Iterable[Global___ResourceGroup] | None = ...,
         namespace_selector: _fleet_pb2.Selector | None = ...,
+        strict_fifo: _builtins.bool = ...,
+        stop_policy: Global___StopPolicy.ValueType = ...,
+        preemption: Global___Preemption | None = ...,
+        fungibility: Global___Fungibility | None = ...,
+        weight: _builtins.float | None = ...,
+        sharing: Global___Sharing.ValueType = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["namespace_selector", b"namespace_selector"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_weight", b"_weight", "fungibility", b"fungibility", "namespace_selector", b"namespace_selector", "preemption", b"preemption", "weight", b"weight"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["name", b"name", "namespace_selector", b"namespace_selector", "parent", b"parent", "resource_groups", b"resource_groups"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_weight", b"_weight", "fungibility", b"fungibility", "name", b"name", "namespace_selector", b"namespace_selector", "parent", b"parent", "preemption", b"preemption", "resource_groups", b"resource_groups", "sharing", b"sharing", "stop_policy", b"stop_policy", "strict_fifo", b"strict_fifo", "weight", b"weight"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__weight: _TypeAlias = _typing.Literal["weight"]  # noqa: Y015
+    _WhichOneofArgType__weight: _TypeAlias = _typing.Literal["_weight", b"_weight"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__weight) -> _WhichOneofReturnType__weight | None: ...
+
+Global___Queue: _TypeAlias = Queue  # noqa: Y015
+
+@_typing.final
+class Preemption(_message.Message):
+    """Whom a queue's workloads may evict. Left out, nobody."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    WITHIN_FIELD_NUMBER: _builtins.int
+    RECLAIM_FIELD_NUMBER: _builtins.int
+    WHILE_BORROWING_FIELD_NUMBER: _builtins.int
+    MAX_BORROWING_VICTIM_FIELD_NUMBER: _builtins.int
+    within: Global___Reach.ValueType
+    """In its own queue. ANY is not allowed."""
+    reclaim: Global___Reach.ValueType
+    """In queues that borrow, to get back quota that it lent or its fair share. LOWER_OR_NEWER is not allowed."""
+    while_borrowing: _builtins.bool
+    """It may evict lower priorities in queues that borrow, even to borrow itself. Not under dominant share."""
+    max_borrowing_victim: _builtins.int
+    """The highest priority that it may evict in that way."""
+    def __init__(
+        self,
+        *,
+        within: Global___Reach.ValueType = ...,
+        reclaim: Global___Reach.ValueType = ...,
+        while_borrowing: _builtins.bool = ...,
+        max_borrowing_victim: _builtins.int | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_max_borrowing_victim", b"_max_borrowing_victim", "max_borrowing_victim", b"max_borrowing_victim"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_max_borrowing_victim", b"_max_borrowing_victim", "max_borrowing_victim", b"max_borrowing_victim", "reclaim", b"reclaim", "while_borrowing", b"while_borrowing", "within", b"within"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__max_borrowing_victim: _TypeAlias = _typing.Literal["max_borrowing_victim"]  # noqa: Y015
+    _WhichOneofArgType__max_borrowing_victim: _TypeAlias = _typing.Literal["_max_borrowing_victim", b"_max_borrowing_victim"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__max_borrowing_victim) -> _WhichOneofReturnType__max_borrowing_victim | None: ...
+
+Global___Preemption: _TypeAlias = Preemption  # noqa: Y015
+
+@_typing.final
+class Fungibility(_message.Message):
+    """When to look at a later flavor. Left out, a workload takes the first flavor that it fits, by borrowing or not,
+    and evicts only if it fits none.
+    """
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    LOOK_PAST_BORROWING_FIELD_NUMBER: _builtins.int
+    STOP_AT_PREEMPTION_FIELD_NUMBER: _builtins.int
+    PREFER_PREEMPTION_FIELD_NUMBER: _builtins.int
+    look_past_borrowing: _builtins.bool
+    """Look on for a flavor that needs no borrowing."""
+    stop_at_preemption: _builtins.bool
+    """Evict in this flavor instead of looking on."""
+    prefer_preemption: _builtins.bool
+    """Of the flavors seen, take one that evicts before one that borrows."""
+    def __init__(
+        self,
+        *,
+        look_past_borrowing: _builtins.bool = ...,
+        stop_at_preemption: _builtins.bool = ...,
+        prefer_preemption: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["look_past_borrowing", b"look_past_borrowing", "prefer_preemption", b"prefer_preemption", "stop_at_preemption", b"stop_at_preemption"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-Global___Queue: _TypeAlias = Queue  # noqa: Y015
+Global___Fungibility: _TypeAlias = Fungibility  # noqa: Y015
 
 @_typing.final
 class ResourceGroup(_message.Message):
@@ -271,21 +498,36 @@ class Quota(_message.Message):
 
     RESOURCE_FIELD_NUMBER: _builtins.int
     NOMINAL_FIELD_NUMBER: _builtins.int
+    BORROWING_LIMIT_FIELD_NUMBER: _builtins.int
+    LENDING_LIMIT_FIELD_NUMBER: _builtins.int
     resource: _builtins.str
     """"pods" counts pods."""
     nominal: _builtins.int
     """What the queue may hold without borrowing."""
+    borrowing_limit: _builtins.int
+    """How much more it may hold by borrowing. Left out, there is no limit."""
+    lending_limit: _builtins.int
+    """How much of its quota others may borrow. Left out, all of it."""
     def __init__(
         self,
         *,
         resource: _builtins.str = ...,
         nominal: _builtins.int = ...,
+        borrowing_limit: _builtins.int | None = ...,
+        lending_limit: _builtins.int | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_borrowing_limit", b"_borrowing_limit", "_lending_limit", b"_lending_limit", "borrowing_limit", b"borrowing_limit", "lending_limit", b"lending_limit"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["nominal", b"nominal", "resource", b"resource"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_borrowing_limit", b"_borrowing_limit", "_lending_limit", b"_lending_limit", "borrowing_limit", b"borrowing_limit", "lending_limit", b"lending_limit", "nominal", b"nominal", "resource", b"resource"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    _WhichOneofReturnType__borrowing_limit: _TypeAlias = _typing.Literal["borrowing_limit"]  # noqa: Y015
+    _WhichOneofArgType__borrowing_limit: _TypeAlias = _typing.Literal["_borrowing_limit", b"_borrowing_limit"]  # noqa: Y015
+    _WhichOneofReturnType__lending_limit: _TypeAlias = _typing.Literal["lending_limit"]  # noqa: Y015
+    _WhichOneofArgType__lending_limit: _TypeAlias = _typing.Literal["_lending_limit", b"_lending_limit"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__borrowing_limit) -> _WhichOneofReturnType__borrowing_limit | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__lending_limit) -> _WhichOneofReturnType__lending_limit | None: ...
 
 Global___Quota: _TypeAlias = Quota  # noqa: Y015
 
@@ -363,3 +605,266 @@ class Namespace(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Namespace: _TypeAlias = Namespace  # noqa: Y015
+
+@_typing.final
+class Route(_message.Message):
+    """Sends a workload to an ordered list of queues. It runs in the first that can take it."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class DefaultsEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.str
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.str = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    NAME_FIELD_NUMBER: _builtins.int
+    RULES_FIELD_NUMBER: _builtins.int
+    DEFAULTS_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
+    @_builtins.property
+    def rules(self) -> _containers.RepeatedCompositeFieldContainer[Global___RouteRule]:
+        """The first rule that matches applies."""
+
+    @_builtins.property
+    def defaults(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
+        """Values for the labels that a workload leaves out."""
+
+    def __init__(
+        self,
+        *,
+        name: _builtins.str = ...,
+        rules: _abc.Iterable[Global___RouteRule] | None = ...,
+        defaults: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["defaults", b"defaults", "name", b"name", "rules", b"rules"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Route: _TypeAlias = Route  # noqa: Y015
+
+@_typing.final
+class RouteRule(_message.Message):
+    """One lane of a route. A condition that is left out matches everything."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class LabelsEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.str
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.str = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    NAMESPACES_FIELD_NUMBER: _builtins.int
+    LABELS_FIELD_NUMBER: _builtins.int
+    SPAN_FIELD_NUMBER: _builtins.int
+    QUEUES_FIELD_NUMBER: _builtins.int
+    PRIORITY_CLASS_FIELD_NUMBER: _builtins.int
+    span: Global___Span.ValueType
+    priority_class: _builtins.str
+    """The full name of a priority class, which replaces the workload's own."""
+    @_builtins.property
+    def namespaces(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    @_builtins.property
+    def labels(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
+        """Labels that the workload must have."""
+
+    @_builtins.property
+    def queues(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Each written as in WorkloadSpec.queue."""
+
+    def __init__(
+        self,
+        *,
+        namespaces: _abc.Iterable[_builtins.str] | None = ...,
+        labels: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
+        span: Global___Span.ValueType = ...,
+        queues: _abc.Iterable[_builtins.str] | None = ...,
+        priority_class: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["labels", b"labels", "namespaces", b"namespaces", "priority_class", b"priority_class", "queues", b"queues", "span", b"span"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___RouteRule: _TypeAlias = RouteRule  # noqa: Y015
+
+@_typing.final
+class Settings(_message.Message):
+    """What holds for the whole cluster. A field that is left out has the default given here."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: _builtins.int
+    FAIR_SHARING_FIELD_NUMBER: _builtins.int
+    SHARE_RULES_FIELD_NUMBER: _builtins.int
+    USAGE_FIELD_NUMBER: _builtins.int
+    START_TIMEOUT_MS_FIELD_NUMBER: _builtins.int
+    RECOVERY_TIMEOUT_MS_FIELD_NUMBER: _builtins.int
+    BACKOFF_BASE_MS_FIELD_NUMBER: _builtins.int
+    BACKOFF_MAX_MS_FIELD_NUMBER: _builtins.int
+    BACKOFF_LIMIT_FIELD_NUMBER: _builtins.int
+    FAILURES_KEEP_AGE_FIELD_NUMBER: _builtins.int
+    STOP_TIMEOUT_MS_FIELD_NUMBER: _builtins.int
+    KEEP_FINISHED_MS_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
+    """Always "default"."""
+    fair_sharing: _builtins.bool
+    """Order the children of cohorts by dominant share, and let them evict by it."""
+    start_timeout_ms: _builtins.int
+    """An admitted gang that has not started whole by then goes back to its queue. 30 minutes; 0 is never."""
+    recovery_timeout_ms: _builtins.int
+    """The same for a running gang that is short of a pod. The start timeout; 0 is never."""
+    backoff_base_ms: _builtins.int
+    """It then waits this long, doubled for each failure in a row. One minute."""
+    backoff_max_ms: _builtins.int
+    """One hour."""
+    backoff_limit: _builtins.int
+    """After more failures in a row than this, it is held. No limit."""
+    failures_keep_age: _builtins.bool
+    """It keeps its age, instead of going to the back of its priority."""
+    stop_timeout_ms: _builtins.int
+    """A workload whose pods are not gone this long after they were told to go is stuck. 15 minutes."""
+    keep_finished_ms: _builtins.int
+    """How long a finished workload stays in admission. Its history stays in the ledger. One day."""
+    @_builtins.property
+    def share_rules(self) -> _containers.RepeatedScalarFieldContainer[Global___ShareRule.ValueType]:
+        """When a share justifies an eviction, tried in order. The default is both, FINAL first."""
+
+    @_builtins.property
+    def usage(self) -> Global___UsageSettings:
+        """How usage is remembered. Without it, a ClusterQueue is not ordered by usage."""
+
+    def __init__(
+        self,
+        *,
+        name: _builtins.str = ...,
+        fair_sharing: _builtins.bool = ...,
+        share_rules: _abc.Iterable[Global___ShareRule.ValueType] | None = ...,
+        usage: Global___UsageSettings | None = ...,
+        start_timeout_ms: _builtins.int | None = ...,
+        recovery_timeout_ms: _builtins.int | None = ...,
+        backoff_base_ms: _builtins.int | None = ...,
+        backoff_max_ms: _builtins.int | None = ...,
+        backoff_limit: _builtins.int | None = ...,
+        failures_keep_age: _builtins.bool = ...,
+        stop_timeout_ms: _builtins.int | None = ...,
+        keep_finished_ms: _builtins.int | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_backoff_base_ms", b"_backoff_base_ms", "_backoff_limit", b"_backoff_limit", "_backoff_max_ms", b"_backoff_max_ms", "_keep_finished_ms", b"_keep_finished_ms", "_recovery_timeout_ms", b"_recovery_timeout_ms", "_start_timeout_ms", b"_start_timeout_ms", "_stop_timeout_ms", b"_stop_timeout_ms", "backoff_base_ms", b"backoff_base_ms", "backoff_limit", b"backoff_limit", "backoff_max_ms", b"backoff_max_ms", "keep_finished_ms", b"keep_finished_ms", "recovery_timeout_ms", b"recovery_timeout_ms", "start_timeout_ms", b"start_timeout_ms", "stop_timeout_ms", b"stop_timeout_ms", "usage", b"usage"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_backoff_base_ms", b"_backoff_base_ms", "_backoff_limit", b"_backoff_limit", "_backoff_max_ms", b"_backoff_max_ms", "_keep_finished_ms", b"_keep_finished_ms", "_recovery_timeout_ms", b"_recovery_timeout_ms", "_start_timeout_ms", b"_start_timeout_ms", "_stop_timeout_ms", b"_stop_timeout_ms", "backoff_base_ms", b"backoff_base_ms", "backoff_limit", b"backoff_limit", "backoff_max_ms", b"backoff_max_ms", "failures_keep_age", b"failures_keep_age", "fair_sharing", b"fair_sharing", "keep_finished_ms", b"keep_finished_ms", "name", b"name", "recovery_timeout_ms", b"recovery_timeout_ms", "share_rules", b"share_rules", "start_timeout_ms", b"start_timeout_ms", "stop_timeout_ms", b"stop_timeout_ms", "usage", b"usage"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__backoff_base_ms: _TypeAlias = _typing.Literal["backoff_base_ms"]  # noqa: Y015
+    _WhichOneofArgType__backoff_base_ms: _TypeAlias = _typing.Literal["_backoff_base_ms", b"_backoff_base_ms"]  # noqa: Y015
+    _WhichOneofReturnType__backoff_limit: _TypeAlias = _typing.Literal["backoff_limit"]  # noqa: Y015
+    _WhichOneofArgType__backoff_limit: _TypeAlias = _typing.Literal["_backoff_limit", b"_backoff_limit"]  # noqa: Y015
+    _WhichOneofReturnType__backoff_max_ms: _TypeAlias = _typing.Literal["backoff_max_ms"]  # noqa: Y015
+    _WhichOneofArgType__backoff_max_ms: _TypeAlias = _typing.Literal["_backoff_max_ms", b"_backoff_max_ms"]  # noqa: Y015
+    _WhichOneofReturnType__keep_finished_ms: _TypeAlias = _typing.Literal["keep_finished_ms"]  # noqa: Y015
+    _WhichOneofArgType__keep_finished_ms: _TypeAlias = _typing.Literal["_keep_finished_ms", b"_keep_finished_ms"]  # noqa: Y015
+    _WhichOneofReturnType__recovery_timeout_ms: _TypeAlias = _typing.Literal["recovery_timeout_ms"]  # noqa: Y015
+    _WhichOneofArgType__recovery_timeout_ms: _TypeAlias = _typing.Literal["_recovery_timeout_ms", b"_recovery_timeout_ms"]  # noqa: Y015
+    _WhichOneofReturnType__start_timeout_ms: _TypeAlias = _typing.Literal["start_timeout_ms"]  # noqa: Y015
+    _WhichOneofArgType__start_timeout_ms: _TypeAlias = _typing.Literal["_start_timeout_ms", b"_start_timeout_ms"]  # noqa: Y015
+    _WhichOneofReturnType__stop_timeout_ms: _TypeAlias = _typing.Literal["stop_timeout_ms"]  # noqa: Y015
+    _WhichOneofArgType__stop_timeout_ms: _TypeAlias = _typing.Literal["_stop_timeout_ms", b"_stop_timeout_ms"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__backoff_base_ms) -> _WhichOneofReturnType__backoff_base_ms | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__backoff_limit) -> _WhichOneofReturnType__backoff_limit | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__backoff_max_ms) -> _WhichOneofReturnType__backoff_max_ms | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__keep_finished_ms) -> _WhichOneofReturnType__keep_finished_ms | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__recovery_timeout_ms) -> _WhichOneofReturnType__recovery_timeout_ms | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__start_timeout_ms) -> _WhichOneofReturnType__start_timeout_ms | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__stop_timeout_ms) -> _WhichOneofReturnType__stop_timeout_ms | None: ...
+
+Global___Settings: _TypeAlias = Settings  # noqa: Y015
+
+@_typing.final
+class UsageSettings(_message.Message):
+    """Usage is a moving average of the resources held."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class ResourceWeightsEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.float
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.float = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    HALF_LIFE_MS_FIELD_NUMBER: _builtins.int
+    SAMPLING_MS_FIELD_NUMBER: _builtins.int
+    RESOURCE_WEIGHTS_FIELD_NUMBER: _builtins.int
+    half_life_ms: _builtins.int
+    """0 keeps no history."""
+    sampling_ms: _builtins.int
+    """Each admission is charged at once as if it had run this long. 0 means 5 minutes."""
+    @_builtins.property
+    def resource_weights(self) -> _containers.ScalarMap[_builtins.str, _builtins.float]:
+        """Per unit: a core, a byte or a device. A resource that is not listed has the weight 1."""
+
+    def __init__(
+        self,
+        *,
+        half_life_ms: _builtins.int = ...,
+        sampling_ms: _builtins.int = ...,
+        resource_weights: _abc.Mapping[_builtins.str, _builtins.float] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["half_life_ms", b"half_life_ms", "resource_weights", b"resource_weights", "sampling_ms", b"sampling_ms"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___UsageSettings: _TypeAlias = UsageSettings  # noqa: Y015

@@ -27,45 +27,49 @@ from moorage.v1 import fleet_pb2 as moorage_dot_v1_dot_fleet__pb2
 from moorage.v1 import placement_pb2 as moorage_dot_v1_dot_placement__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x19moorage/v1/workload.proto\x12\nmoorage.v1\x1a\x17moorage/v1/config.proto\x1a\x16moorage/v1/fleet.proto\x1a\x1amoorage/v1/placement.proto\"^\n\x08Workload\x12&\n\x04spec\x18\x01 \x01(\x0b\x32\x18.moorage.v1.WorkloadSpec\x12*\n\x06status\x18\x02 \x01(\x0b\x32\x1a.moorage.v1.WorkloadStatus\"\x86\x02\n\x0cWorkloadSpec\x12\x0b\n\x03uid\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x11\n\tnamespace\x18\x03 \x01(\t\x12\r\n\x05queue\x18\x04 \x01(\t\x12$\n\x08pod_sets\x18\x05 \x03(\x0b\x32\x12.moorage.v1.PodSet\x12\x16\n\x0epriority_class\x18\x06 \x01(\t\x12\x10\n\x08priority\x18\x07 \x01(\x05\x12\x11\n\tsubmitter\x18\x08 \x01(\t\x12\x15\n\rcreated_at_ms\x18\t \x01(\x03\x12\x0c\n\x04held\x18\n \x01(\x08\x12\x13\n\x0bunsupported\x18\x0b \x03(\t\x12\x0e\n\x06source\x18\x0c \x01(\t\x12\x0c\n\x04kind\x18\r \x01(\t\"\xd3\x03\n\x0eWorkloadStatus\x12(\n\x05state\x18\x01 \x01(\x0e\x32\x19.moorage.v1.WorkloadState\x12\x10\n\x08revision\x18\x02 \x01(\x03\x12\r\n\x05queue\x18\x03 \x01(\t\x12\x10\n\x08priority\x18\x04 \x01(\x05\x12\x0f\n\x07\x61ttempt\x18\x05 \x01(\x05\x12\x1e\n\x04wait\x18\x06 \x01(\x0b\x32\x10.moorage.v1.Wait\x12+\n\x0b\x61ssignments\x18\x07 \x03(\x0b\x32\x16.moorage.v1.Assignment\x12\x0e\n\x06levels\x18\x08 \x03(\t\x12\x17\n\x0fsubmitted_at_ms\x18\t \x01(\x03\x12\x16\n\x0e\x61\x64mitted_at_ms\x18\n \x01(\x03\x12\x15\n\rstarted_at_ms\x18\x0b \x01(\x03\x12\x16\n\x0e\x66inished_at_ms\x18\x0c \x01(\x03\x12\x1e\n\x04stop\x18\r \x01(\x0b\x32\x10.moorage.v1.Stop\x12#\n\x05usage\x18\x0e \x03(\x0b\x32\x14.moorage.v1.Interval\x12\x13\n\x0bquota_queue\x18\x0f \x01(\t\x12+\n\tnext_spec\x18\x10 \x01(\x0b\x32\x18.moorage.v1.WorkloadSpec\x12\x0f\n\x07\x61rrival\x18\x11 \x01(\x03\"\x9e\x02\n\nAssignment\x12\r\n\x05nodes\x18\x01 \x03(\t\x12\x34\n\x07\x66lavors\x18\x02 \x03(\x0b\x32#.moorage.v1.Assignment.FlavorsEntry\x12+\n\x0btolerations\x18\x03 \x03(\x0b\x32\x16.moorage.v1.Toleration\x12;\n\x0bnode_labels\x18\x04 \x03(\x0b\x32&.moorage.v1.Assignment.NodeLabelsEntry\x1a.\n\x0c\x46lavorsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x1a\x31\n\x0fNodeLabelsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\xc7\x01\n\x04Wait\x12$\n\x05\x63\x61use\x18\x01 \x01(\x0e\x32\x15.moorage.v1.WaitCause\x12\x0f\n\x07message\x18\x02 \x01(\t\x12$\n\x07refusal\x18\x03 \x01(\x0b\x32\x13.moorage.v1.Refusal\x12(\n\tshortfall\x18\x04 \x01(\x0b\x32\x15.moorage.v1.Shortfall\x12\x11\n\tworkloads\x18\x05 \x03(\t\x12%\n\x06object\x18\x06 \x01(\x0b\x32\x15.moorage.v1.ObjectRef\"_\n\tShortfall\x12\r\n\x05queue\x18\x01 \x01(\t\x12\x0e\n\x06\x66lavor\x18\x02 \x01(\t\x12\x10\n\x08resource\x18\x03 \x01(\t\x12\x0e\n\x06needed\x18\x04 \x01(\x03\x12\x11\n\tavailable\x18\x05 \x01(\x03\"L\n\x04Stop\x12$\n\x05\x63\x61use\x18\x01 \x01(\x0e\x32\x15.moorage.v1.StopCause\x12\x0f\n\x07message\x18\x02 \x01(\t\x12\r\n\x05\x61t_ms\x18\x03 \x01(\x03\"\x9b\x02\n\x08Interval\x12\x0b\n\x03uid\x18\x01 \x01(\t\x12\x0f\n\x07\x61ttempt\x18\x02 \x01(\x05\x12\x0c\n\x04part\x18\x03 \x01(\x05\x12\r\n\x05queue\x18\x04 \x01(\t\x12\x11\n\tsubmitter\x18\x05 \x01(\t\x12\x0e\n\x06\x66lavor\x18\x06 \x01(\t\x12\x0c\n\x04gpus\x18\x07 \x01(\x03\x12\x36\n\tresources\x18\x08 \x03(\x0b\x32#.moorage.v1.Interval.ResourcesEntry\x12\x13\n\x0bstart_at_ms\x18\t \x01(\x03\x12\x11\n\tend_at_ms\x18\n \x01(\x03\x12\x11\n\testimated\x18\x0b \x01(\x08\x1a\x30\n\x0eResourcesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x03:\x02\x38\x01*\x94\x02\n\rWorkloadState\x12\x1e\n\x1aWORKLOAD_STATE_UNSPECIFIED\x10\x00\x12\x1a\n\x16WORKLOAD_STATE_PENDING\x10\x01\x12\x1a\n\x16WORKLOAD_STATE_CLAIMED\x10\x02\x12\x1b\n\x17WORKLOAD_STATE_ADMITTED\x10\x03\x12\x1a\n\x16WORKLOAD_STATE_RUNNING\x10\x04\x12\x1b\n\x17WORKLOAD_STATE_STOPPING\x10\x05\x12\x1c\n\x18WORKLOAD_STATE_SUCCEEDED\x10\x06\x12\x19\n\x15WORKLOAD_STATE_FAILED\x10\x07\x12\x1c\n\x18WORKLOAD_STATE_CANCELLED\x10\x08*\xd3\x02\n\tWaitCause\x12\x1a\n\x16WAIT_CAUSE_UNSPECIFIED\x10\x00\x12\x19\n\x15WAIT_CAUSE_NEVER_FITS\x10\x01\x12\x17\n\x13WAIT_CAUSE_FULL_NOW\x10\x02\x12\x19\n\x15WAIT_CAUSE_OVER_QUOTA\x10\x03\x12\x15\n\x11WAIT_CAUSE_BEHIND\x10\x04\x12\x1e\n\x1aWAIT_CAUSE_VICTIMS_LEAVING\x10\x05\x12!\n\x1dWAIT_CAUSE_SOLVER_OUT_OF_TIME\x10\x06\x12\x1c\n\x18WAIT_CAUSE_MISCONFIGURED\x10\x07\x12\x13\n\x0fWAIT_CAUSE_HELD\x10\x08\x12\x1a\n\x16WAIT_CAUSE_UNSUPPORTED\x10\t\x12\x1a\n\x16WAIT_CAUSE_NOT_ALLOWED\x10\n\x12\x16\n\x12WAIT_CAUSE_STALLED\x10\x0b*\x85\x01\n\tStopCause\x12\x1a\n\x16STOP_CAUSE_UNSPECIFIED\x10\x00\x12\x18\n\x14STOP_CAUSE_CANCELLED\x10\x01\x12\x13\n\x0fSTOP_CAUSE_HELD\x10\x02\x12\x16\n\x12STOP_CAUSE_CHANGED\x10\x03\x12\x15\n\x11STOP_CAUSE_BROKEN\x10\x04\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x19moorage/v1/workload.proto\x12\nmoorage.v1\x1a\x17moorage/v1/config.proto\x1a\x16moorage/v1/fleet.proto\x1a\x1amoorage/v1/placement.proto\"^\n\x08Workload\x12&\n\x04spec\x18\x01 \x01(\x0b\x32\x18.moorage.v1.WorkloadSpec\x12*\n\x06status\x18\x02 \x01(\x0b\x32\x1a.moorage.v1.WorkloadStatus\"\x8f\x03\n\x0cWorkloadSpec\x12\x0b\n\x03uid\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x11\n\tnamespace\x18\x03 \x01(\t\x12\r\n\x05queue\x18\x04 \x01(\t\x12$\n\x08pod_sets\x18\x05 \x03(\x0b\x32\x12.moorage.v1.PodSet\x12\x16\n\x0epriority_class\x18\x06 \x01(\t\x12\x10\n\x08priority\x18\x07 \x01(\x05\x12\x11\n\tsubmitter\x18\x08 \x01(\t\x12\x15\n\rcreated_at_ms\x18\t \x01(\x03\x12\x0c\n\x04held\x18\n \x01(\x08\x12\x13\n\x0bunsupported\x18\x0b \x03(\t\x12\x0e\n\x06source\x18\x0c \x01(\t\x12\x0c\n\x04kind\x18\r \x01(\t\x12\r\n\x05route\x18\x0e \x01(\t\x12\x34\n\x06labels\x18\x0f \x03(\x0b\x32$.moorage.v1.WorkloadSpec.LabelsEntry\x12\x13\n\x0bmax_exec_ms\x18\x10 \x01(\x03\x1a-\n\x0bLabelsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\xf5\x04\n\x0eWorkloadStatus\x12(\n\x05state\x18\x01 \x01(\x0e\x32\x19.moorage.v1.WorkloadState\x12\x10\n\x08revision\x18\x02 \x01(\x03\x12\r\n\x05queue\x18\x03 \x01(\t\x12\x10\n\x08priority\x18\x04 \x01(\x05\x12\x0f\n\x07\x61ttempt\x18\x05 \x01(\x05\x12\x1e\n\x04wait\x18\x06 \x01(\x0b\x32\x10.moorage.v1.Wait\x12+\n\x0b\x61ssignments\x18\x07 \x03(\x0b\x32\x16.moorage.v1.Assignment\x12\x0e\n\x06levels\x18\x08 \x03(\t\x12\x17\n\x0fsubmitted_at_ms\x18\t \x01(\x03\x12\x16\n\x0e\x61\x64mitted_at_ms\x18\n \x01(\x03\x12\x15\n\rstarted_at_ms\x18\x0b \x01(\x03\x12\x16\n\x0e\x66inished_at_ms\x18\x0c \x01(\x03\x12\x1e\n\x04stop\x18\r \x01(\x0b\x32\x10.moorage.v1.Stop\x12#\n\x05usage\x18\x0e \x03(\x0b\x32\x14.moorage.v1.Interval\x12\x13\n\x0bquota_queue\x18\x0f \x01(\t\x12+\n\tnext_spec\x18\x10 \x01(\x0b\x32\x18.moorage.v1.WorkloadSpec\x12\x0f\n\x07\x61rrival\x18\x11 \x01(\x03\x12\x0c\n\x04held\x18\x12 \x01(\x08\x12\x13\n\x0bpreemptions\x18\x13 \x01(\x05\x12\x10\n\x08\x66\x61ilures\x18\x14 \x01(\x05\x12\x13\n\x0bretry_at_ms\x18\x15 \x01(\x03\x12\x16\n\x0erequeued_at_ms\x18\x16 \x01(\x03\x12\x13\n\x0b\x65xecuted_ms\x18\x17 \x01(\x03\x12\x13\n\x0bshort_at_ms\x18\x18 \x01(\x03\x12\x14\n\x0c\x66orget_at_ms\x18\x19 \x01(\x03\"\x9e\x02\n\nAssignment\x12\r\n\x05nodes\x18\x01 \x03(\t\x12\x34\n\x07\x66lavors\x18\x02 \x03(\x0b\x32#.moorage.v1.Assignment.FlavorsEntry\x12+\n\x0btolerations\x18\x03 \x03(\x0b\x32\x16.moorage.v1.Toleration\x12;\n\x0bnode_labels\x18\x04 \x03(\x0b\x32&.moorage.v1.Assignment.NodeLabelsEntry\x1a.\n\x0c\x46lavorsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x1a\x31\n\x0fNodeLabelsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\xc7\x01\n\x04Wait\x12$\n\x05\x63\x61use\x18\x01 \x01(\x0e\x32\x15.moorage.v1.WaitCause\x12\x0f\n\x07message\x18\x02 \x01(\t\x12$\n\x07refusal\x18\x03 \x01(\x0b\x32\x13.moorage.v1.Refusal\x12(\n\tshortfall\x18\x04 \x01(\x0b\x32\x15.moorage.v1.Shortfall\x12\x11\n\tworkloads\x18\x05 \x03(\t\x12%\n\x06object\x18\x06 \x01(\x0b\x32\x15.moorage.v1.ObjectRef\"_\n\tShortfall\x12\r\n\x05queue\x18\x01 \x01(\t\x12\x0e\n\x06\x66lavor\x18\x02 \x01(\t\x12\x10\n\x08resource\x18\x03 \x01(\t\x12\x0e\n\x06needed\x18\x04 \x01(\x03\x12\x11\n\tavailable\x18\x05 \x01(\x03\"g\n\x04Stop\x12$\n\x05\x63\x61use\x18\x01 \x01(\x0e\x32\x15.moorage.v1.StopCause\x12\x0f\n\x07message\x18\x02 \x01(\t\x12\r\n\x05\x61t_ms\x18\x03 \x01(\x03\x12\n\n\x02\x62y\x18\x04 \x01(\t\x12\r\n\x05stuck\x18\x05 \x01(\x08\"\x9b\x02\n\x08Interval\x12\x0b\n\x03uid\x18\x01 \x01(\t\x12\x0f\n\x07\x61ttempt\x18\x02 \x01(\x05\x12\x0c\n\x04part\x18\x03 \x01(\x05\x12\r\n\x05queue\x18\x04 \x01(\t\x12\x11\n\tsubmitter\x18\x05 \x01(\t\x12\x0e\n\x06\x66lavor\x18\x06 \x01(\t\x12\x0c\n\x04gpus\x18\x07 \x01(\x03\x12\x36\n\tresources\x18\x08 \x03(\x0b\x32#.moorage.v1.Interval.ResourcesEntry\x12\x13\n\x0bstart_at_ms\x18\t \x01(\x03\x12\x11\n\tend_at_ms\x18\n \x01(\x03\x12\x11\n\testimated\x18\x0b \x01(\x08\x1a\x30\n\x0eResourcesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x03:\x02\x38\x01*\x94\x02\n\rWorkloadState\x12\x1e\n\x1aWORKLOAD_STATE_UNSPECIFIED\x10\x00\x12\x1a\n\x16WORKLOAD_STATE_PENDING\x10\x01\x12\x1a\n\x16WORKLOAD_STATE_CLAIMED\x10\x02\x12\x1b\n\x17WORKLOAD_STATE_ADMITTED\x10\x03\x12\x1a\n\x16WORKLOAD_STATE_RUNNING\x10\x04\x12\x1b\n\x17WORKLOAD_STATE_STOPPING\x10\x05\x12\x1c\n\x18WORKLOAD_STATE_SUCCEEDED\x10\x06\x12\x19\n\x15WORKLOAD_STATE_FAILED\x10\x07\x12\x1c\n\x18WORKLOAD_STATE_CANCELLED\x10\x08*\xef\x02\n\tWaitCause\x12\x1a\n\x16WAIT_CAUSE_UNSPECIFIED\x10\x00\x12\x19\n\x15WAIT_CAUSE_NEVER_FITS\x10\x01\x12\x17\n\x13WAIT_CAUSE_FULL_NOW\x10\x02\x12\x19\n\x15WAIT_CAUSE_OVER_QUOTA\x10\x03\x12\x15\n\x11WAIT_CAUSE_BEHIND\x10\x04\x12\x1e\n\x1aWAIT_CAUSE_VICTIMS_LEAVING\x10\x05\x12!\n\x1dWAIT_CAUSE_SOLVER_OUT_OF_TIME\x10\x06\x12\x1c\n\x18WAIT_CAUSE_MISCONFIGURED\x10\x07\x12\x13\n\x0fWAIT_CAUSE_HELD\x10\x08\x12\x1a\n\x16WAIT_CAUSE_UNSUPPORTED\x10\t\x12\x1a\n\x16WAIT_CAUSE_NOT_ALLOWED\x10\n\x12\x16\n\x12WAIT_CAUSE_STALLED\x10\x0b\x12\x1a\n\x16WAIT_CAUSE_BACKING_OFF\x10\x0c*\x87\x02\n\tStopCause\x12\x1a\n\x16STOP_CAUSE_UNSPECIFIED\x10\x00\x12\x18\n\x14STOP_CAUSE_CANCELLED\x10\x01\x12\x13\n\x0fSTOP_CAUSE_HELD\x10\x02\x12\x16\n\x12STOP_CAUSE_CHANGED\x10\x03\x12\x15\n\x11STOP_CAUSE_BROKEN\x10\x04\x12\x18\n\x14STOP_CAUSE_PREEMPTED\x10\x05\x12\x18\n\x14STOP_CAUSE_NOT_READY\x10\x06\x12\x19\n\x15STOP_CAUSE_TIME_LIMIT\x10\x07\x12\x16\n\x12STOP_CAUSE_DRAINED\x10\x08\x12\x19\n\x15STOP_CAUSE_CLAIM_LOST\x10\tb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'moorage.v1.workload_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
+  _globals['_WORKLOADSPEC_LABELSENTRY']._loaded_options = None
+  _globals['_WORKLOADSPEC_LABELSENTRY']._serialized_options = b'8\001'
   _globals['_ASSIGNMENT_FLAVORSENTRY']._loaded_options = None
   _globals['_ASSIGNMENT_FLAVORSENTRY']._serialized_options = b'8\001'
   _globals['_ASSIGNMENT_NODELABELSENTRY']._loaded_options = None
   _globals['_ASSIGNMENT_NODELABELSENTRY']._serialized_options = b'8\001'
   _globals['_INTERVAL_RESOURCESENTRY']._loaded_options = None
   _globals['_INTERVAL_RESOURCESENTRY']._serialized_options = b'8\001'
-  _globals['_WORKLOADSTATE']._serialized_start=1902
-  _globals['_WORKLOADSTATE']._serialized_end=2178
-  _globals['_WAITCAUSE']._serialized_start=2181
-  _globals['_WAITCAUSE']._serialized_end=2520
-  _globals['_STOPCAUSE']._serialized_start=2523
-  _globals['_STOPCAUSE']._serialized_end=2656
+  _globals['_WORKLOADSTATE']._serialized_start=2228
+  _globals['_WORKLOADSTATE']._serialized_end=2504
+  _globals['_WAITCAUSE']._serialized_start=2507
+  _globals['_WAITCAUSE']._serialized_end=2874
+  _globals['_STOPCAUSE']._serialized_start=2877
+  _globals['_STOPCAUSE']._serialized_end=3140
   _globals['_WORKLOAD']._serialized_start=118
   _globals['_WORKLOAD']._serialized_end=212
   _globals['_WORKLOADSPEC']._serialized_start=215
-  _globals['_WORKLOADSPEC']._serialized_end=477
-  _globals['_WORKLOADSTATUS']._serialized_start=480
-  _globals['_WORKLOADSTATUS']._serialized_end=947
-  _globals['_ASSIGNMENT']._serialized_start=950
-  _globals['_ASSIGNMENT']._serialized_end=1236
-  _globals['_ASSIGNMENT_FLAVORSENTRY']._serialized_start=1139
-  _globals['_ASSIGNMENT_FLAVORSENTRY']._serialized_end=1185
-  _globals['_ASSIGNMENT_NODELABELSENTRY']._serialized_start=1187
-  _globals['_ASSIGNMENT_NODELABELSENTRY']._serialized_end=1236
-  _globals['_WAIT']._serialized_start=1239
-  _globals['_WAIT']._serialized_end=1438
-  _globals['_SHORTFALL']._serialized_start=1440
-  _globals['_SHORTFALL']._serialized_end=1535
-  _globals['_STOP']._serialized_start=1537
-  _globals['_STOP']._serialized_end=1613
-  _globals['_INTERVAL']._serialized_start=1616
-  _globals['_INTERVAL']._serialized_end=1899
-  _globals['_INTERVAL_RESOURCESENTRY']._serialized_start=1851
-  _globals['_INTERVAL_RESOURCESENTRY']._serialized_end=1899
+  _globals['_WORKLOADSPEC']._serialized_end=614
+  _globals['_WORKLOADSPEC_LABELSENTRY']._serialized_start=569
+  _globals['_WORKLOADSPEC_LABELSENTRY']._serialized_end=614
+  _globals['_WORKLOADSTATUS']._serialized_start=617
+  _globals['_WORKLOADSTATUS']._serialized_end=1246
+  _globals['_ASSIGNMENT']._serialized_start=1249
+  _globals['_ASSIGNMENT']._serialized_end=1535
+  _globals['_ASSIGNMENT_FLAVORSENTRY']._serialized_start=1438
+  _globals['_ASSIGNMENT_FLAVORSENTRY']._serialized_end=1484
+  _globals['_ASSIGNMENT_NODELABELSENTRY']._serialized_start=1486
+  _globals['_ASSIGNMENT_NODELABELSENTRY']._serialized_end=1535
+  _globals['_WAIT']._serialized_start=1538
+  _globals['_WAIT']._serialized_end=1737
+  _globals['_SHORTFALL']._serialized_start=1739
+  _globals['_SHORTFALL']._serialized_end=1834
+  _globals['_STOP']._serialized_start=1836
+  _globals['_STOP']._serialized_end=1939
+  _globals['_INTERVAL']._serialized_start=1942
+  _globals['_INTERVAL']._serialized_end=2225
+  _globals['_INTERVAL_RESOURCESENTRY']._serialized_start=2177
+  _globals['_INTERVAL_RESOURCESENTRY']._serialized_end=2225
 # @@protoc_insertion_point(module_scope)

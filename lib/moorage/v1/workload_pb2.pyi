@@ -76,12 +76,15 @@ class _WaitCauseEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_WaitCause.V
     WAIT_CAUSE_MISCONFIGURED: _WaitCause.ValueType  # 7
     """A queue, flavor, topology or priority class that it needs is missing or cannot serve it."""
     WAIT_CAUSE_HELD: _WaitCause.ValueType  # 8
+    """It or its queue is on hold."""
     WAIT_CAUSE_UNSUPPORTED: _WaitCause.ValueType  # 9
     """See WorkloadSpec.unsupported."""
     WAIT_CAUSE_NOT_ALLOWED: _WaitCause.ValueType  # 10
     """Its namespace may not use its queue."""
     WAIT_CAUSE_STALLED: _WaitCause.ValueType  # 11
     """Nothing is being decided, because placement or the cluster's adapter is away."""
+    WAIT_CAUSE_BACKING_OFF: _WaitCause.ValueType  # 12
+    """Its last attempt failed. See WorkloadStatus.retry_at_ms."""
 
 class WaitCause(_WaitCause, metaclass=_WaitCauseEnumTypeWrapper):
     """The kinds of wait."""
@@ -98,12 +101,15 @@ WAIT_CAUSE_SOLVER_OUT_OF_TIME: WaitCause.ValueType  # 6
 WAIT_CAUSE_MISCONFIGURED: WaitCause.ValueType  # 7
 """A queue, flavor, topology or priority class that it needs is missing or cannot serve it."""
 WAIT_CAUSE_HELD: WaitCause.ValueType  # 8
+"""It or its queue is on hold."""
 WAIT_CAUSE_UNSUPPORTED: WaitCause.ValueType  # 9
 """See WorkloadSpec.unsupported."""
 WAIT_CAUSE_NOT_ALLOWED: WaitCause.ValueType  # 10
 """Its namespace may not use its queue."""
 WAIT_CAUSE_STALLED: WaitCause.ValueType  # 11
 """Nothing is being decided, because placement or the cluster's adapter is away."""
+WAIT_CAUSE_BACKING_OFF: WaitCause.ValueType  # 12
+"""Its last attempt failed. See WorkloadStatus.retry_at_ms."""
 Global___WaitCause: _TypeAlias = WaitCause  # noqa: Y015
 
 class _StopCause:
@@ -119,6 +125,16 @@ class _StopCauseEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_StopCause.V
     """Its pod sets or its queue changed, so it is admitted again."""
     STOP_CAUSE_BROKEN: _StopCause.ValueType  # 4
     """Its source could not start or keep all of its pods on their nodes."""
+    STOP_CAUSE_PREEMPTED: _StopCause.ValueType  # 5
+    """It was evicted for another workload, and keeps its place in line."""
+    STOP_CAUSE_NOT_READY: _StopCause.ValueType  # 6
+    """It did not start whole, or stayed short of a pod, for too long."""
+    STOP_CAUSE_TIME_LIMIT: _StopCause.ValueType  # 7
+    """It reached max_exec_ms, and fails."""
+    STOP_CAUSE_DRAINED: _StopCause.ValueType  # 8
+    """Its queue is being drained."""
+    STOP_CAUSE_CLAIM_LOST: _StopCause.ValueType  # 9
+    """It had claimed nodes, and they did not come free."""
 
 class StopCause(_StopCause, metaclass=_StopCauseEnumTypeWrapper):
     """The reasons for ending an attempt."""
@@ -130,6 +146,16 @@ STOP_CAUSE_CHANGED: StopCause.ValueType  # 3
 """Its pod sets or its queue changed, so it is admitted again."""
 STOP_CAUSE_BROKEN: StopCause.ValueType  # 4
 """Its source could not start or keep all of its pods on their nodes."""
+STOP_CAUSE_PREEMPTED: StopCause.ValueType  # 5
+"""It was evicted for another workload, and keeps its place in line."""
+STOP_CAUSE_NOT_READY: StopCause.ValueType  # 6
+"""It did not start whole, or stayed short of a pod, for too long."""
+STOP_CAUSE_TIME_LIMIT: StopCause.ValueType  # 7
+"""It reached max_exec_ms, and fails."""
+STOP_CAUSE_DRAINED: StopCause.ValueType  # 8
+"""Its queue is being drained."""
+STOP_CAUSE_CLAIM_LOST: StopCause.ValueType  # 9
+"""It had claimed nodes, and they did not come free."""
 Global___StopCause: _TypeAlias = StopCause  # noqa: Y015
 
 @_typing.final
@@ -164,6 +190,26 @@ class WorkloadSpec(_message.Message):
 
     DESCRIPTOR: _descriptor.Descriptor
 
+    @_typing.final
+    class LabelsEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.str
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.str = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
     UID_FIELD_NUMBER: _builtins.int
     NAME_FIELD_NUMBER: _builtins.int
     NAMESPACE_FIELD_NUMBER: _builtins.int
@@ -177,6 +223,9 @@ class WorkloadSpec(_message.Message):
     UNSUPPORTED_FIELD_NUMBER: _builtins.int
     SOURCE_FIELD_NUMBER: _builtins.int
     KIND_FIELD_NUMBER: _builtins.int
+    ROUTE_FIELD_NUMBER: _builtins.int
+    LABELS_FIELD_NUMBER: _builtins.int
+    MAX_EXEC_MS_FIELD_NUMBER: _builtins.int
     uid: _builtins.str
     """The workload's identity in its cluster. Left empty, it is that of the unfinished workload with the same
     namespace and name and no source, or else a new one.
@@ -202,11 +251,19 @@ class WorkloadSpec(_message.Message):
     """
     kind: _builtins.str
     """What the source calls it, such as "Job"."""
+    route: _builtins.str
+    """The name of a Route, which chooses its queues. Set this or `queue`, not both."""
+    max_exec_ms: _builtins.int
+    """It fails once it has been admitted for this long over all its attempts. 0 is no limit."""
     @_builtins.property
     def pod_sets(self) -> _containers.RepeatedCompositeFieldContainer[_fleet_pb2.PodSet]: ...
     @_builtins.property
     def unsupported(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Paths of hard constraints that its pods have and Moorage cannot honour. While there are any, it waits."""
+
+    @_builtins.property
+    def labels(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
+        """What its route looks at, such as "moorage.dev/spend"."""
 
     def __init__(
         self,
@@ -224,10 +281,13 @@ class WorkloadSpec(_message.Message):
         unsupported: _abc.Iterable[_builtins.str] | None = ...,
         source: _builtins.str = ...,
         kind: _builtins.str = ...,
+        route: _builtins.str = ...,
+        labels: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
+        max_exec_ms: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["created_at_ms", b"created_at_ms", "held", b"held", "kind", b"kind", "name", b"name", "namespace", b"namespace", "pod_sets", b"pod_sets", "priority", b"priority", "priority_class", b"priority_class", "queue", b"queue", "source", b"source", "submitter", b"submitter", "uid", b"uid", "unsupported", b"unsupported"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["created_at_ms", b"created_at_ms", "held", b"held", "kind", b"kind", "labels", b"labels", "max_exec_ms", b"max_exec_ms", "name", b"name", "namespace", b"namespace", "pod_sets", b"pod_sets", "priority", b"priority", "priority_class", b"priority_class", "queue", b"queue", "route", b"route", "source", b"source", "submitter", b"submitter", "uid", b"uid", "unsupported", b"unsupported"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -256,6 +316,14 @@ class WorkloadStatus(_message.Message):
     QUOTA_QUEUE_FIELD_NUMBER: _builtins.int
     NEXT_SPEC_FIELD_NUMBER: _builtins.int
     ARRIVAL_FIELD_NUMBER: _builtins.int
+    HELD_FIELD_NUMBER: _builtins.int
+    PREEMPTIONS_FIELD_NUMBER: _builtins.int
+    FAILURES_FIELD_NUMBER: _builtins.int
+    RETRY_AT_MS_FIELD_NUMBER: _builtins.int
+    REQUEUED_AT_MS_FIELD_NUMBER: _builtins.int
+    EXECUTED_MS_FIELD_NUMBER: _builtins.int
+    SHORT_AT_MS_FIELD_NUMBER: _builtins.int
+    FORGET_AT_MS_FIELD_NUMBER: _builtins.int
     state: Global___WorkloadState.ValueType
     revision: _builtins.int
     """Rises with each change to any workload. Watch resumes from it."""
@@ -274,6 +342,22 @@ class WorkloadStatus(_message.Message):
     """The full name of the queue whose quota the attempt uses: `queue`, or its nearest ancestor that has quota."""
     arrival: _builtins.int
     """The revision at which it was submitted. It orders workloads of the same age."""
+    held: _builtins.bool
+    """It was held by the Hold call, or after too many failed starts. Release lets it go."""
+    preemptions: _builtins.int
+    """How many times it has been evicted for another workload."""
+    failures: _builtins.int
+    """How many attempts in a row did not start whole or stay whole."""
+    retry_at_ms: _builtins.int
+    """After a failure, it is not in line before this time."""
+    requeued_at_ms: _builtins.int
+    """Its age counts from here, if that is not spec.created_at_ms."""
+    executed_ms: _builtins.int
+    """How long its earlier attempts were admitted for."""
+    short_at_ms: _builtins.int
+    """Since when its running gang has been short of a pod."""
+    forget_at_ms: _builtins.int
+    """When it leaves admission, once it has finished. Not set while its source still has it waiting."""
     @_builtins.property
     def wait(self) -> Global___Wait:
         """Why it has not started."""
@@ -318,10 +402,18 @@ class WorkloadStatus(_message.Message):
         quota_queue: _builtins.str = ...,
         next_spec: Global___WorkloadSpec | None = ...,
         arrival: _builtins.int = ...,
+        held: _builtins.bool = ...,
+        preemptions: _builtins.int = ...,
+        failures: _builtins.int = ...,
+        retry_at_ms: _builtins.int = ...,
+        requeued_at_ms: _builtins.int = ...,
+        executed_ms: _builtins.int = ...,
+        short_at_ms: _builtins.int = ...,
+        forget_at_ms: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["next_spec", b"next_spec", "stop", b"stop", "wait", b"wait"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["admitted_at_ms", b"admitted_at_ms", "arrival", b"arrival", "assignments", b"assignments", "attempt", b"attempt", "finished_at_ms", b"finished_at_ms", "levels", b"levels", "next_spec", b"next_spec", "priority", b"priority", "queue", b"queue", "quota_queue", b"quota_queue", "revision", b"revision", "started_at_ms", b"started_at_ms", "state", b"state", "stop", b"stop", "submitted_at_ms", b"submitted_at_ms", "usage", b"usage", "wait", b"wait"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["admitted_at_ms", b"admitted_at_ms", "arrival", b"arrival", "assignments", b"assignments", "attempt", b"attempt", "executed_ms", b"executed_ms", "failures", b"failures", "finished_at_ms", b"finished_at_ms", "forget_at_ms", b"forget_at_ms", "held", b"held", "levels", b"levels", "next_spec", b"next_spec", "preemptions", b"preemptions", "priority", b"priority", "queue", b"queue", "quota_queue", b"quota_queue", "requeued_at_ms", b"requeued_at_ms", "retry_at_ms", b"retry_at_ms", "revision", b"revision", "short_at_ms", b"short_at_ms", "started_at_ms", b"started_at_ms", "state", b"state", "stop", b"stop", "submitted_at_ms", b"submitted_at_ms", "usage", b"usage", "wait", b"wait"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -502,20 +594,28 @@ class Stop(_message.Message):
     CAUSE_FIELD_NUMBER: _builtins.int
     MESSAGE_FIELD_NUMBER: _builtins.int
     AT_MS_FIELD_NUMBER: _builtins.int
+    BY_FIELD_NUMBER: _builtins.int
+    STUCK_FIELD_NUMBER: _builtins.int
     cause: Global___StopCause.ValueType
     message: _builtins.str
     at_ms: _builtins.int
     """When it was told to stop."""
+    by: _builtins.str
+    """The uid of the workload that it made room for."""
+    stuck: _builtins.bool
+    """Its pods have outstayed the stop timeout. They still hold their nodes, but no quota."""
     def __init__(
         self,
         *,
         cause: Global___StopCause.ValueType = ...,
         message: _builtins.str = ...,
         at_ms: _builtins.int = ...,
+        by: _builtins.str = ...,
+        stuck: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["at_ms", b"at_ms", "cause", b"cause", "message", b"message"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["at_ms", b"at_ms", "by", b"by", "cause", b"cause", "message", b"message", "stuck", b"stuck"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

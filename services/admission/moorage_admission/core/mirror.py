@@ -5,9 +5,10 @@ from typing import TypeVar
 
 from moorage.model.admission import Observation, ObservationKind, Problem, SyncRequest, SyncResponse
 from moorage.model.config import ConfigObject, ObjectRef, ref_of
+from moorage.model.config_rules import check_config_object
 from moorage.model.errors import MoorageError, Reason
 from moorage.model.fleet import Node
-from moorage.model.validation import check_config_object, check_name, check_node
+from moorage.model.validation import check_name, check_node
 from moorage.model.value import replace
 from moorage.model.workload import WorkloadSpec
 from moorage_admission.core import intake

@@ -13,9 +13,10 @@ from moorage.model.admission import (
     SubmitResponse,
 )
 from moorage.model.config import KINDS, Topology, ref_of
+from moorage.model.config_rules import check_config_object
 from moorage.model.errors import MoorageError, Reason
 from moorage.model.fleet import DEFAULT_LEVELS
-from moorage.model.validation import at_most, check_config_object, check_distinct, check_node, require
+from moorage.model.validation import at_most, check_distinct, check_node, require
 from moorage.model.workload import StopCause, WorkloadSpec
 from moorage_admission.core import intake, lifecycle
 from moorage_admission.core.mirror import Mirror, problem_of, problems_in

@@ -1,0 +1,170 @@
+"""The limits and rules that configuration must meet where it enters."""
+
+import re
+
+from moorage.model.config import (
+    SETTINGS_NAME,
+    ConfigObject,
+    Flavor,
+    Namespace,
+    PriorityClass,
+    Queue,
+    Quota,
+    Reach,
+    Route,
+    Settings,
+    Sharing,
+    Topology,
+)
+from moorage.model.quantities import shown
+from moorage.model.validation import (
+    MAX_ENTRIES,
+    MAX_TOTAL,
+    about,
+    at_most,
+    check_distinct,
+    check_duration,
+    check_labels,
+    check_levels,
+    check_name,
+    check_priority_class_name,
+    check_resources,
+    check_selector,
+    check_taints,
+    check_text,
+    check_tolerations,
+    require,
+)
+
+MAX_ROUTE_QUEUES = 16
+QUEUE_NAME = re.compile(r"(Cohort|ClusterQueue|Queue|LocalQueue/[^/]+)/[^/]+")
+
+
+def _check_queue_name(name: str, field: str) -> None:
+    check_text(name, field)
+    message = f'write "{name}" as Cohort/NAME, ClusterQueue/NAME, LocalQueue/NAMESPACE/NAME or Queue/NAME.'
+    require(QUEUE_NAME.fullmatch(name), field, message)
+
+
+def _check_queue(queue: Queue) -> None:
+    _check_queue_name(queue.name, "name")
+    if queue.parent:
+        _check_queue_name(queue.parent, "parent")
+    if queue.namespace_selector:
+        check_selector(queue.namespace_selector, "namespace_selector")
+    flavors = [flavor for group in queue.resource_groups for flavor in group.flavors]
+    at_most(len(flavors), MAX_ENTRIES, "resource_groups", "flavors")
+    check_distinct((flavor.flavor for flavor in flavors), "resource_groups")
+    covered: list[str] = []
+    for index, group in enumerate(queue.resource_groups):
+        require(group.flavors, f"resource_groups[{index}].flavors", "is empty. List at least one flavor.")
+        resources = [quota.resource for quota in group.flavors[0].quotas]
+        covered += resources
+        for place, flavor in enumerate(group.flavors):
+            field = f"resource_groups[{index}].flavors[{place}]"
+            check_name(flavor.flavor, f"{field}.flavor")
+            same = resources and sorted(quota.resource for quota in flavor.quotas) == sorted(resources)
+            require(same, f"{field}.quotas", "every flavor of a group must list the same resources.")
+            check_resources({q.resource: q.nominal for q in flavor.quotas}, f"{field}.quotas", MAX_TOTAL)
+            for number, quota in enumerate(flavor.quotas):
+                _check_limits(queue, quota, f"{field}.quotas[{number}]")
+    check_distinct(covered, "resource_groups")
+    _check_policies(queue)
+
+
+def _check_limits(queue: Queue, quota: Quota, field: str) -> None:
+    for name, limit in (("borrowing_limit", quota.borrowing_limit), ("lending_limit", quota.lending_limit)):
+        if limit is not None:
+            require(limit >= 0, f"{field}.{name}", f"{limit} is negative. Give 0 or more.")
+            at_most(limit, MAX_TOTAL, f"{field}.{name}", "units")
+            require(
+                queue.parent,
+                f"{field}.{name}",
+                "has no meaning without a cohort or parent. Name one, or remove the limit.",
+            )
+    if queue.kind == "ClusterQueue" and (quota.lending_limit or 0) > quota.nominal:
+        lent, nominal = (shown(amount, quota.resource) for amount in (quota.lending_limit or 0, quota.nominal))
+        message = f"{lent} is above the nominal quota of {nominal}. Lower it, or remove it to lend everything."
+        require(False, f"{field}.lending_limit", message)
+
+
+def _check_weight(weight: float | None, field: str) -> None:
+    require(not weight or 1e-9 < weight <= 1e18, field, f"{weight} is no weight. Give 0, or a number above 1e-9.")
+
+
+def _check_policies(queue: Queue) -> None:
+    _check_weight(queue.weight, "weight")
+    preemption = queue.preemption
+    require(preemption.within is not Reach.ANY, "preemption.within", "cannot reach every priority.")
+    require(preemption.reclaim is not Reach.LOWER_OR_NEWER, "preemption.reclaim", "cannot go by age.")
+    message = "needs reclaim within the cohort. Allow that too."
+    require(preemption.reclaim or not preemption.while_borrowing, "preemption.while_borrowing", message)
+    if not queue.resource_groups and queue.kind != "ClusterQueue":
+        for field in ("strict_fifo", "preemption", "fungibility"):
+            unset = getattr(queue, field) == getattr(Queue(), field)
+            require(unset, field, "applies only to a queue with quota. Set it on the queue whose quota this one uses.")
+    by_usage = queue.sharing is Sharing.USAGE
+    require(not (by_usage and queue.kind == "Cohort"), "sharing", "a Cohort cannot order by usage.")
+
+
+def _check_route(route: Route) -> None:
+    require(route.rules, "rules", "is empty. List at least one rule.")
+    at_most(len(route.rules), MAX_ENTRIES, "rules", "rules")
+    check_labels(route.defaults, "defaults")
+    for index, rule in enumerate(route.rules):
+        field = f"rules[{index}]"
+        require(rule.queues, f"{field}.queues", "is empty. List at least one queue.")
+        at_most(len(rule.queues), MAX_ROUTE_QUEUES, f"{field}.queues", "queues")
+        check_distinct(rule.queues, f"{field}.queues")
+        for name in rule.queues:
+            (_check_queue_name if "/" in name else check_name)(name, f"{field}.queues")
+        at_most(len(rule.namespaces), MAX_ENTRIES, f"{field}.namespaces", "namespaces")
+        for name in rule.namespaces:
+            check_name(name, f"{field}.namespaces")
+        check_labels(rule.labels, f"{field}.labels")
+        if rule.priority_class:
+            check_priority_class_name(rule.priority_class, f"{field}.priority_class")
+
+
+def _check_settings(settings: Settings) -> None:
+    require(settings.name == SETTINGS_NAME, "name", f'must be "{SETTINGS_NAME}". A cluster has one set of settings.')
+    require(all(settings.share_rules), "share_rules", "has a rule that is not set.")
+    check_distinct((rule.name for rule in settings.share_rules), "share_rules")
+    for field in settings.__struct_fields__:
+        if field.endswith("_ms"):
+            check_duration(getattr(settings, field), field)
+    require(settings.stop_timeout_ms != 0, "stop_timeout_ms", "is 0. Pods need some time to leave.")
+    require((settings.backoff_limit or 0) >= 0, "backoff_limit", "is negative. Give 0 or more.")
+    if usage := settings.usage:
+        check_duration(usage.half_life_ms, "usage.half_life_ms")
+        check_duration(usage.sampling_ms, "usage.sampling_ms")
+        at_most(len(usage.resource_weights), MAX_ENTRIES, "usage.resource_weights", "resources")
+        for resource, weight in usage.resource_weights.items():
+            check_name(resource, "usage.resource_weights")
+            require(
+                0 <= weight <= 1e18, f"usage.resource_weights[{resource}]", f"{weight} is no weight. Give 0 or more."
+            )
+
+
+def check_config_object(item: ConfigObject) -> None:
+    with about(item.name):
+        check_name(item.name, "name")
+        match item:
+            case Topology():
+                require(item.levels, "levels", "is empty. List at least one level.")
+                check_levels(item.levels, "levels")
+            case Flavor():
+                check_labels(item.node_labels, "node_labels")
+                check_taints(item.node_taints, "node_taints")
+                check_tolerations(item.tolerations, "tolerations")
+                check_text(item.topology, "topology")
+            case Queue():
+                _check_queue(item)
+            case PriorityClass():
+                check_priority_class_name(item.name, "name")
+            case Namespace():
+                check_labels(item.labels, "labels")
+            case Route():
+                _check_route(item)
+            case Settings():
+                _check_settings(item)
