@@ -50,6 +50,10 @@ def kueue(kind, spec, version="v1beta2", name="team"):
     return {"apiVersion": K + version, "kind": kind, "metadata": {"name": name}, "spec": spec}
 
 
+def native(kind, name="team", **spec):
+    return {"apiVersion": "moorage.dev/v1alpha1", "kind": kind, "metadata": {"name": name}, "spec": spec}
+
+
 def cluster_queue(quota=None, version="v1beta2", **spec):
     flavors = [{"name": "gpu", "resources": [{"name": GPU, "nominalQuota": 64} | (quota or {})]}]
     return kueue("ClusterQueue", {"resourceGroups": [{"coveredResources": [GPU], "flavors": flavors}]} | spec, version)

@@ -4,9 +4,27 @@ import pytest
 
 from moorage.manifests.config import config_ref, read_config
 from moorage.manifests.files import read_files
-from moorage.model.config import Flavor, Namespace, ObjectRef, PriorityClass, Queue, Topology
+from moorage.model.config import (
+    Flavor,
+    FlavorQuota,
+    Fungibility,
+    Namespace,
+    ObjectRef,
+    Preemption,
+    PriorityClass,
+    Queue,
+    Quota,
+    Reach,
+    ResourceGroup,
+    Sharing,
+    StopPolicy,
+    Topology,
+)
 from moorage.model.fleet import DEFAULT_LEVELS, GPU, HOSTNAME, Requirement, Selector, Toleration
+from moorage.model.value import replace
 from tests.manifests.inputs import GKE, K, cluster_queue, kueue, line_at, read, refusal
+
+BORROWING = {"policy": "LowerPriority", "maxPriorityThreshold": 0}
 
 
 @pytest.mark.parametrize(
@@ -53,13 +71,9 @@ def test_priority_classes_and_namespaces():
 @pytest.mark.parametrize(
     ("manifest", "field"),
     [
-        (cluster_queue(version="v1beta1", cohort="all"), "spec.cohort"),
-        (cluster_queue(cohortName="all"), "spec.cohortName"),
-        (cluster_queue(queueingStrategy="StrictFIFO"), "spec.queueingStrategy"),
-        (cluster_queue(preemption={"reclaimWithinCohort": "Any"}), "spec.preemption.reclaimWithinCohort"),
-        (cluster_queue({"borrowingLimit": 0}), "spec.resourceGroups[0].flavors[0].resources[0].borrowingLimit"),
-        (kueue("LocalQueue", {"clusterQueue": "a", "stopPolicy": "Hold"}), "spec.stopPolicy"),
-        (kueue("Cohort", {"fairSharing": {"weight": "0.5"}}), "spec.fairSharing"),
+        (cluster_queue(version="v1beta1", admissionChecks=["disk"]), "spec.admissionChecks"),
+        (cluster_queue(admissionChecksStrategy={"admissionChecks": [{"name": "a"}]}), "spec.admissionChecksStrategy"),
+        (cluster_queue(concurrentAdmissionPolicy={"migration": {}}), "spec.concurrentAdmissionPolicy"),
     ],
 )
 def test_a_real_field_that_has_no_effect_gives_a_warning(manifest, field):
@@ -75,7 +89,70 @@ def test_the_defaults_that_kueue_fills_in_give_no_warning():
         flavorFungibility={"whenCanBorrow": "Borrow", "whenCanPreempt": "TryNextFlavor"},
         preemption={"withinClusterQueue": "Never", "borrowWithinCohort": {"policy": "Never"}},
     )
-    assert read(stored | {"status": {"pendingWorkloads": 3}}).warnings == ()
+    bundle = read(stored | {"status": {"pendingWorkloads": 3}})
+    assert (bundle.warnings, bundle.config) == ((), read(cluster_queue()).config)
+
+
+def test_kueues_other_kinds_and_marks_are_reported_by_name():
+    marked = cluster_queue() | {"metadata": {"name": "team", "labels": {f"{K}later": "x", "team": "a"}}}
+    check, mark = read(kueue("AdmissionCheck", {"controllerName": "a"}, name="disk"), marked).warnings
+    assert 'AdmissionCheck "disk": is left out' in str(check)
+    assert mark.field == f"metadata.labels[{K}later]"
+
+
+@pytest.mark.parametrize(
+    ("spec", "fields"),
+    [
+        ({"cohort": "all"}, {"parent": "Cohort/all"}),
+        ({"cohortName": "all"}, {"parent": "Cohort/all"}),
+        ({"cohortName": ""}, {}),
+        ({"queueingStrategy": "StrictFIFO"}, {"strict_fifo": True}),
+        ({"stopPolicy": "Hold"}, {"stop_policy": StopPolicy.HOLD}),
+        ({"stopPolicy": "HoldAndDrain"}, {"stop_policy": StopPolicy.DRAIN}),
+        ({"fairSharing": {"weight": "500m"}}, {"weight": 0.5}),
+        ({"fairSharing": {"weight": 0}}, {"weight": 0.0}),
+        ({"admissionScope": {"admissionMode": "UsageBasedAdmissionFairSharing"}}, {"sharing": Sharing.USAGE}),
+        ({"admissionScope": {"admissionMode": "NoAdmissionFairSharing"}}, {}),
+        ({"flavorFungibility": {"whenCanPreempt": "Preempt"}}, {"fungibility": Fungibility(False, True)}),
+        ({"flavorFungibility": {"whenCanPreempt": "MayStopSearch"}}, {"fungibility": Fungibility(False, True)}),
+        (
+            {"flavorFungibility": {"whenCanBorrow": "TryNextFlavor", "preference": "PreemptionOverBorrowing"}},
+            {"fungibility": Fungibility(True, False, True)},
+        ),
+        (
+            {"preemption": {"withinClusterQueue": "LowerOrNewerEqualPriority", "reclaimWithinCohort": "Any"}},
+            {"preemption": Preemption(Reach.LOWER_OR_NEWER, Reach.ANY)},
+        ),
+        (
+            {"preemption": {"reclaimWithinCohort": "LowerPriority", "borrowWithinCohort": BORROWING}},
+            {"preemption": Preemption(Reach.UNSPECIFIED, Reach.LOWER, True, 0)},
+        ),
+    ],
+)
+def test_each_policy_of_a_cluster_queue_sets_its_own_field_and_no_other(spec, fields):
+    assert read_config(cluster_queue(**spec)) == (replace(read_config(cluster_queue())[0], **fields), ())
+
+
+def test_a_limit_that_is_left_out_is_not_a_limit_of_zero():
+    def quota(**limits):
+        return read_config(cluster_queue(limits, cohortName="all"))[0].resource_groups[0].flavors[0].quotas[0]
+
+    assert quota() == Quota(GPU, 64, None, None)
+    assert quota(borrowingLimit=0, lendingLimit="16") == Quota(GPU, 64, 0, 16)
+
+
+@pytest.mark.parametrize("parent", ["parent", "parentName"])
+def test_a_cohort_has_a_parent_and_may_lend_more_than_its_own_quota(parent):
+    spec = cluster_queue({"lendingLimit": 100})["spec"] | {parent: "lab", "fairSharing": {"weight": 2}}
+    groups = (ResourceGroup((FlavorQuota("gpu", (Quota(GPU, 64, None, 100),)),)),)
+    assert read_config(kueue("Cohort", spec)) == (Queue("Cohort/team", "Cohort/lab", groups, weight=2), ())
+
+
+def test_a_local_queue_has_a_stop_policy_and_a_weight():
+    local, _ = read_config(
+        kueue("LocalQueue", {"clusterQueue": "a", "stopPolicy": "Hold", "fairSharing": {"weight": 3}})
+    )
+    assert (local.parent, local.stop_policy, local.weight) == ("ClusterQueue/a", StopPolicy.HOLD, 3)
 
 
 @pytest.mark.parametrize(
@@ -84,6 +161,18 @@ def test_the_defaults_that_kueue_fills_in_give_no_warning():
         (cluster_queue({"nominalQuota": -8}), "nominalQuota: -8", "negative"),
         (cluster_queue({"nominalQuota": "9E"}), "nominalQuota: 9E", "above the limit"),
         (cluster_queue({"lendingLimit": -1}), "- lendingLimit: -1", "negative"),
+        (cluster_queue({"lendingLimit": 96}, cohortName="a"), "- lendingLimit: 96", "above the nominal quota of 64"),
+        (cluster_queue({"borrowingLimit": 8}), "- borrowingLimit: 8", "without a cohort"),
+        (cluster_queue(cohort="a", cohortName="b"), "cohort: a", "Keep one"),
+        (cluster_queue(fairSharing={"weight": "1n"}), "weight: 1n", "above 1e-9"),
+        (cluster_queue(fairSharing={"weight": "1e999"}), "weight: 1e999", "above the limit"),
+        (cluster_queue(preemption={"withinClusterQueue": "Any"}), "withinClusterQueue: Any", "not allowed"),
+        (cluster_queue(preemption={"borrowWithinCohort": BORROWING}), "policy: LowerPriority", "needs reclaim"),
+        (
+            cluster_queue(flavorFungibility={"preference": "BorrowingOverPreemption"}),
+            "preference: BorrowingOverPreemption",
+            "TryNextFlavor",
+        ),
         (cluster_queue({"name": "cpu"}), "resources:", "coveredResources"),
         (cluster_queue(cohortname="a"), "cohortname: a", 'Did you mean "cohortName"?'),
         (cluster_queue(stopPolicy="Halt"), "stopPolicy: Halt", "not allowed"),

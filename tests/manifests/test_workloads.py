@@ -128,13 +128,49 @@ def test_a_bad_job_is_refused_at_its_line(manifest, line):
 
 
 def test_marks_with_no_effect_give_warnings():
-    meta = {"annotations": {REQUIRED: BLOCK}, "labels": {f"{K}max-exec-time-seconds": "60"}}
+    idle = {REQUIRED: BLOCK, f"{K}max-exec-time-seconds": "60", f"provreq.{K}ttl": "1", f"{K}not-yet-invented": ""}
+    meta = {"annotations": idle | {"example.com/note": "x"}, "labels": {f"{K}pod-group-name": "g"}}
     warnings = read(job(pod=template(labels={PREFERRED: HOST}), meta=meta)).warnings
     assert {each.field for each in warnings} == {
-        f"metadata.annotations[{REQUIRED}]",
-        f"metadata.labels[{K}max-exec-time-seconds]",
+        *(f"metadata.annotations[{key}]" for key in idle),
+        f"metadata.labels[{K}pod-group-name]",
         f"spec.template.metadata.labels[{PREFERRED}]",
     }
+
+
+def test_a_mark_on_any_member_of_a_group_is_reported_once():
+    members = [member(index) for index in range(3)]
+    for each in members[1:]:
+        each["metadata"]["annotations"][f"{K}retriable-in-group"] = "false"
+    assert [each.field for each in read(*members).warnings] == [f"metadata.annotations[{K}retriable-in-group]"]
+
+
+def test_a_routed_job_carries_moorages_labels_and_its_time_limit():
+    wanted = {"moorage.dev/spend": "high", "moorage.dev/preemptible": "false", "moorage.dev/project": "ocr"}
+    inner = wanted | {"moorage.dev/spend": "low", "moorage.dev/managed": "true", "app": "ocr"}
+    outer = {"moorage.dev/route": "gpu", "moorage.dev/spend": "high", f"{K}max-exec-time-seconds": "90"}
+    bundle = read(job(pod=template(labels=inner), meta={"labels": outer}))
+    [spec] = bundle.workloads
+    assert (spec.route, spec.queue, spec.labels, spec.max_exec_ms) == ("gpu", "", wanted, 90_000)
+    assert (spec.unsupported, bundle.warnings) == ((), ())
+
+
+@pytest.mark.parametrize(
+    ("key", "value", "cause"),
+    [
+        ("moorage.dev/spend", "High", 'Did you mean "high"?'),
+        ("moorage.dev/spend", "", "empty"),
+        ("moorage.dev/preemptible", "yes", "Use one of true, false"),
+        ("moorage.dev/preemptible", True, "quotes"),
+        ("moorage.dev/route", "gpu", f"cannot go with {K}queue-name"),
+        (f"{K}max-exec-time-seconds", "0", "out of range"),
+        (f"{K}max-exec-time-seconds", "1h", "not a whole number"),
+    ],
+)
+def test_a_bad_label_is_refused_at_its_line(key, value, cause):
+    error = refusal(read, job(meta={"labels": {f"{K}queue-name": "team", key: value}}))
+    assert line_at(error).startswith(f"{key}:")
+    assert cause in error.message
 
 
 def test_selectors_affinity_and_tolerations_reach_the_pod_set():

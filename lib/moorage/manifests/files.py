@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from dataclasses import replace as with_fields
 from pathlib import Path
 
-from moorage.manifests import kubernetes_shapes, nodes, running
+from moorage.manifests import keys, kubernetes_shapes, kueue_settings, kueue_shapes, native, nodes, running
 from moorage.manifests.config import config_from
 from moorage.manifests.documents import read_objects
 from moorage.manifests.fields import Field, Reading, advice, quoted
@@ -15,7 +15,7 @@ from moorage.manifests.pod_groups import group_name, member_indexes, pod_from, p
 from moorage.manifests.running import RunningPods, allocation_from, controller_of, gang_of
 from moorage.manifests.shapes import check_shape
 from moorage.manifests.tables import read_table
-from moorage.model.config import Config, ConfigObject
+from moorage.model.config import Config, ConfigObject, Settings
 from moorage.model.errors import MoorageError, Reason
 from moorage.model.fleet import Node
 from moorage.model.placement import Allocation
@@ -31,6 +31,8 @@ _KUEUE_WITH_ALPHA = (*_KUEUE, "kueue.x-k8s.io/v1alpha1")
 _KINDS: dict[str, tuple[tuple[str, ...], Callable[[Field], Reading[Item]]]] = {
     "ClusterQueue": (_KUEUE, config_from),
     "Cohort": (_KUEUE_WITH_ALPHA, config_from),
+    "ConfigMap": (("v1",), kueue_settings.config_map_from),
+    "Configuration": (kueue_settings.VERSIONS, kueue_settings.configuration_from),
     "Job": (("batch/v1",), job_from),
     "JobSet": (("jobset.x-k8s.io/v1alpha2",), jobset_from),
     "LocalQueue": (_KUEUE, config_from),
@@ -38,7 +40,10 @@ _KINDS: dict[str, tuple[tuple[str, ...], Callable[[Field], Reading[Item]]]] = {
     "Node": (("v1",), nodes.node_from),
     "Pod": (("v1",), pod_from),
     "PriorityClass": (("scheduling.k8s.io/v1",), config_from),
+    "Queue": ((native.VERSION,), config_from),
     "ResourceFlavor": (_KUEUE, config_from),
+    "Route": ((native.VERSION,), config_from),
+    "Settings": ((native.VERSION,), config_from),
     "Topology": (_KUEUE_WITH_ALPHA, config_from),
     "WorkloadPriorityClass": (_KUEUE, config_from),
 }
@@ -88,11 +93,19 @@ class _Collector:
 
     def _claim(self, key: tuple[object, str, str], root: Field) -> None:
         first = self._seen.setdefault(key, root)
-        if first is not root:
-            raise root.error(f"{quoted(key[2])} is already defined at {first.error('').subject}. Keep one.")
+        if first is root:
+            return
+        there = first.error("").subject
+        if key[0] is Settings:
+            why = "A Kueue Configuration and a Settings are the same object, of which a cluster has one."
+            raise root.error(f"the cluster's settings are already given at {there}. {why} Merge them.")
+        raise root.error(f"{quoted(key[2])} is already defined at {there}. Keep one.")
 
     def add_object(self, root: Field) -> None:
         kind = root["kind"].required().text()
+        if kind in kueue_shapes.UNUSED_KINDS and root["apiVersion"].text().startswith(keys.KUEUE):
+            self._warnings.append(root.warning(f"is left out: {kueue_shapes.UNUSED_KINDS[kind]}."))
+            return
         if kind not in _KINDS:
             raise root["kind"].error(f"unknown kind {quoted(kind)}. {advice(kind, _KINDS)}")
         versions, read = _KINDS[kind]

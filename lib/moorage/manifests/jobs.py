@@ -4,6 +4,7 @@ from moorage.manifests import keys
 from moorage.manifests.fields import Field, Json, Reading
 from moorage.manifests.templates import Template, template_from
 from moorage.manifests.workloads import workload_from
+from moorage.model.errors import MoorageError
 from moorage.model.workload import WorkloadSpec
 
 
@@ -21,8 +22,10 @@ def job_from(root: Field) -> Reading[WorkloadSpec]:
     return workload_from(root, "Job", [template_from(spec["template"].required(), "main", *_gang_size(spec), labels)])
 
 
-def read_job(item: Json) -> WorkloadSpec:
-    return job_from(Field(item)).value
+def read_job(item: Json) -> tuple[WorkloadSpec, tuple[MoorageError, ...]]:
+    """The Job's workload, and a warning for each mark that Moorage does not act on."""
+    reading = job_from(Field(item))
+    return reading.value, reading.warnings
 
 
 def _replicated_job(field: Field, jobset: str) -> Template:

@@ -1,12 +1,19 @@
 """The labels and annotations that mean something to Moorage."""
 
 KUEUE = "kueue.x-k8s.io/"
+MOORAGE = "moorage.dev/"
 
 LOCAL_QUEUE = f"{KUEUE}queue-name"
 QUEUE = "moorage.dev/queue"
 ROUTE = "moorage.dev/route"
 QUEUE_LABELS = (LOCAL_QUEUE, QUEUE, ROUTE)
 PRIORITY_CLASS = f"{KUEUE}priority-class"
+MAX_EXEC = f"{KUEUE}max-exec-time-seconds"
+SPEND = "moorage.dev/spend"
+PREEMPTIBLE = "moorage.dev/preemptible"
+PRIORITY = "moorage.dev/priority"
+# Moorage puts it on pod templates, whose pods then get Moorage as their scheduler.
+MANAGED = "moorage.dev/managed"
 SUBMITTER = "moorage.dev/submitter"
 HOLD = "moorage.dev/hold"
 GATED_BY = f"{KUEUE}admission-gated-by"
@@ -26,21 +33,6 @@ GROUP_COUNT = f"{KUEUE}pod-group-total-count"
 GROUP_INDEX = f"{KUEUE}pod-group-pod-index"
 GROUP_INDEX_LABEL = f"{KUEUE}pod-group-pod-index-label"
 
-# Kueue acts on these, and Moorage does not.
-UNUSED = tuple(
-    KUEUE + name
-    for name in (
-        "elastic-job",
-        "job-completions-equal-parallelism",
-        "job-min-parallelism",
-        "max-exec-time-seconds",
-        "pod-group-fast-admission",
-        "pod-group-serving",
-        "prebuilt-workload-name",
-        "retriable-in-group",
-    )
-)
-
 JOB_NAME = "batch.kubernetes.io/job-name"
 LEGACY_JOB_NAME = "job-name"
 COMPLETION_INDEX = "batch.kubernetes.io/job-completion-index"
@@ -48,3 +40,11 @@ JOBSET_NAME = "jobset.sigs.k8s.io/jobset-name"
 REPLICATED_JOB = "jobset.sigs.k8s.io/replicatedjob-name"
 JOBSET_JOB_INDEX = "jobset.sigs.k8s.io/job-global-index"
 EXCLUSIVE_TOPOLOGY = "alpha.jobset.sigs.k8s.io/exclusive-topology"
+
+
+def is_kueues(key: str) -> bool:
+    return key.startswith(KUEUE) or f".{KUEUE}" in key
+
+
+def is_route_label(key: str) -> bool:
+    return key.startswith(MOORAGE) and key not in (QUEUE, ROUTE, MANAGED)

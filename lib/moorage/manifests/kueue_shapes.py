@@ -1,82 +1,84 @@
 """The fields of Kueue's kinds. A stored object does not tell its version, so each shape has every version's names."""
 
-from moorage.manifests.fields import INT32, Field
+from moorage.manifests.durations import duration_ms
+from moorage.manifests.fields import Field
 from moorage.manifests.kubernetes_shapes import HEAD as _HEAD
 from moorage.manifests.kubernetes_shapes import LABEL_SELECTOR, TAINT, TOLERATION
-from moorage.manifests.quantities import exact_quantity
-from moorage.manifests.shapes import Shape, Unused, names, one_of
+from moorage.manifests.shapes import Shape, Unused, names
 
-_NO_BORROWING = "queues do not borrow or lend quota"
-_NO_PREEMPTION = "running work is never preempted"
-_NO_FAIR_SHARING = "work is ordered by priority and age"
+NO_BLOCKING = "each gang has its own nodes, so none waits for another to start"
 _NO_CHECKS = "work is admitted without checks"
-_FIRST_FIT = "the first flavor that fits is used"
+_ONE_CLUSTER = "work runs in this cluster alone"
 
-_QUOTA: Shape = {
-    **names("name nominalQuota"),
-    "borrowingLimit": Unused(exact_quantity, _NO_BORROWING),
-    "lendingLimit": Unused(exact_quantity, _NO_BORROWING),
+# Kinds of which nothing takes effect, and what happens in their place.
+UNUSED_KINDS = {
+    "AdmissionCheck": _NO_CHECKS,
+    "ProvisioningRequestConfig": "work runs only on nodes that exist",
+    "MultiKueueCluster": _ONE_CLUSTER,
+    "MultiKueueConfig": _ONE_CLUSTER,
+    "Workload": "Moorage reads the Job itself",
 }
+
+_QUOTA = names("name nominalQuota borrowingLimit lendingLimit")
 _RESOURCE_GROUPS: Shape = [{"coveredResources": None, "flavors": [{"name": None, "resources": [_QUOTA]}]}]
-_FAIR_SHARING = Unused({"weight": exact_quantity}, _NO_FAIR_SHARING)
-_STOP_POLICY = Unused(one_of("None", "Hold", "HoldAndDrain"), "the queue keeps admitting work", ("None",))
-_COHORT = Unused(Field.text, _NO_BORROWING)
+_WEIGHTED: dict[str, Shape] = {"fairSharing": names("weight")}
+FUNGIBILITY = names("whenCanBorrow whenCanPreempt preference")
 
-_PREEMPTION: Shape = {
-    "withinClusterQueue": Unused(
-        one_of("Never", "LowerPriority", "LowerOrNewerEqualPriority"), _NO_PREEMPTION, ("Never",)
-    ),
-    "reclaimWithinCohort": Unused(one_of("Never", "LowerPriority", "Any"), _NO_PREEMPTION, ("Never",)),
-    "borrowWithinCohort": {
-        "policy": Unused(one_of("Never", "LowerPriority"), _NO_PREEMPTION, ("Never",)),
-        "maxPriorityThreshold": Unused(lambda field: field.integer(least=-INT32 - 1), _NO_PREEMPTION),
-    },
-}
-_FUNGIBILITY: Shape = {
-    "whenCanBorrow": Unused(
-        one_of("MayStopSearch", "TryNextFlavor", "Borrow"), _FIRST_FIT, ("MayStopSearch", "Borrow")
-    ),
-    "whenCanPreempt": Unused(one_of("MayStopSearch", "TryNextFlavor", "Preempt"), _FIRST_FIT, ("TryNextFlavor",)),
-    "preference": Unused(one_of("BorrowingOverPreemption", "PreemptionOverBorrowing"), _FIRST_FIT),
-}
 _CLUSTER_QUEUE: Shape = {
+    **names("cohort cohortName queueingStrategy stopPolicy"),
+    **_WEIGHTED,
     "resourceGroups": _RESOURCE_GROUPS,
     "namespaceSelector": LABEL_SELECTOR,
-    "cohort": _COHORT,
-    "cohortName": _COHORT,
-    "queueingStrategy": Unused(
-        one_of("BestEffortFIFO", "StrictFIFO"), "later work may pass work that cannot start", ("BestEffortFIFO",)
-    ),
-    "flavorFungibility": _FUNGIBILITY,
-    "preemption": _PREEMPTION,
+    "flavorFungibility": FUNGIBILITY,
+    "preemption": {
+        **names("withinClusterQueue reclaimWithinCohort"),
+        "borrowWithinCohort": names("policy maxPriorityThreshold"),
+    },
+    "admissionScope": names("admissionMode"),
     "admissionChecks": Unused([Field.text], _NO_CHECKS),
     "admissionChecksStrategy": Unused({"admissionChecks": [names("name onFlavors")]}, _NO_CHECKS),
-    "stopPolicy": _STOP_POLICY,
-    "fairSharing": _FAIR_SHARING,
-    "admissionScope": {
-        "admissionMode": Unused(
-            one_of("UsageBasedAdmissionFairSharing", "NoAdmissionFairSharing"),
-            _NO_FAIR_SHARING,
-            ("NoAdmissionFairSharing",),
-        )
-    },
     "concurrentAdmissionPolicy": Unused(
-        {"migration": {"mode": None, "constraints": names("lastAcceptableFlavorName")}}, _FIRST_FIT
+        {"migration": {"mode": None, "constraints": names("lastAcceptableFlavorName")}},
+        "work stays in the flavor that admitted it",
     ),
-}
-_COHORT_SPEC: Shape = {
-    "parent": _COHORT,
-    "parentName": _COHORT,
-    "resourceGroups": Unused(_RESOURCE_GROUPS, _NO_BORROWING),
-    "fairSharing": _FAIR_SHARING,
 }
 _FLAVOR: Shape = {**names("nodeLabels topologyName"), "nodeTaints": [TAINT], "tolerations": [TOLERATION]}
 
 SHAPES: dict[str, Shape] = {
     "ClusterQueue": {**_HEAD, "spec": _CLUSTER_QUEUE},
-    "Cohort": {**_HEAD, "spec": _COHORT_SPEC},
-    "LocalQueue": {**_HEAD, "spec": {"clusterQueue": None, "stopPolicy": _STOP_POLICY, "fairSharing": _FAIR_SHARING}},
+    "Cohort": {**_HEAD, "spec": {**names("parent parentName"), **_WEIGHTED, "resourceGroups": _RESOURCE_GROUPS}},
+    "LocalQueue": {**_HEAD, "spec": names("clusterQueue stopPolicy") | _WEIGHTED},
     "ResourceFlavor": {**_HEAD, "spec": _FLAVOR},
     "Topology": {**_HEAD, "spec": {"levels": [names("nodeLabel")]}},
     "WorkloadPriorityClass": _HEAD | names("description value"),
+}
+
+_OF_THE_PROCESS = names(
+    """clientConnection controller featureGates health internalCertManagement leaderElection metrics namespace
+    pprofBindAddress queueVisibility tls visibilityServer webhook"""
+)
+_BY_LABEL = "a Job is queued by its label, or by a LocalQueue named default"
+
+CONFIGURATION: Shape = {
+    **names("apiVersion kind metadata"),
+    **dict.fromkeys(_OF_THE_PROCESS, Unused(None, "it sets up Kueue's own process")),
+    "fairSharing": names("enable preemptionStrategies"),
+    "admissionFairSharing": names("usageHalfLifeTime usageSamplingInterval resourceWeights"),
+    "waitForPodsReady": {
+        **names("enable timeout recoveryTimeout"),
+        "requeuingStrategy": names("timestamp backoffLimitCount backoffBaseSeconds backoffMaxSeconds"),
+        "blockAdmission": Unused(Field.flag, NO_BLOCKING, (False,)),
+        "unscheduledTimeout": Unused(duration_ms, "timeout alone limits a start", ("0s",)),
+    },
+    "objectRetentionPolicies": {
+        "workloads": {
+            "afterFinished": None,
+            "afterDeactivatedByKueue": Unused(duration_ms, "Moorage deletes no Job"),
+        }
+    },
+    "manageJobsWithoutQueueName": Unused(Field.flag, _BY_LABEL, (False,)),
+    "managedJobsNamespaceSelector": Unused(LABEL_SELECTOR, _BY_LABEL),
+    "integrations": Unused(None, "the kinds that Moorage runs are fixed"),
+    "multiKueue": Unused(None, _ONE_CLUSTER),
+    "resources": Unused(None, "requests count as they are written"),
 }

@@ -6,7 +6,7 @@ from dataclasses import replace as with_fields
 from moorage.manifests import keys
 from moorage.manifests.fields import Field, Reading
 from moorage.manifests.templates import Template, template_from, unsupported_in
-from moorage.manifests.workloads import queue_of, workload_from
+from moorage.manifests.workloads import destination_of, workload_from
 from moorage.model.value import fingerprint, replace
 from moorage.model.workload import WorkloadSpec
 
@@ -85,8 +85,8 @@ def pod_group_from(members: list[Field]) -> Reading[WorkloadSpec]:
     for pod in members:
         if (total := _total(pod).digits(least=1)) != len(members):
             raise _total(pod).error(f"is {total}, but the files hold {len(members)} of the group's pods.")
-        if queue_of([pod]) != queue_of([members[0]]):
+        if destination_of([pod]) != destination_of([members[0]]):
             raise pod["metadata"]["labels"].error("names another queue than the group's first pod. Use one queue.")
     members = _by_index(members)
     templates = _sharing_domains(_pod_sets(members))
-    return workload_from(members[0], "PodGroup", templates, name=group_name(members[0]))
+    return workload_from(members[0], "PodGroup", templates, name=group_name(members[0]), between=members[1:])

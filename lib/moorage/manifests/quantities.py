@@ -15,6 +15,7 @@ _SCALES = {
     **{suffix: Fraction(1000) ** power for power, suffix in enumerate(("n", "u", "m", "", *"kMGTPE"), start=-3)},
     **{f"{letter}i": Fraction(1024) ** power for power, letter in enumerate("KMGTPE", start=1)},
 }
+_MAX_WEIGHT = 10**18
 # The lengths are bounded so that no quantity is slow to refuse.
 _QUANTITY = re.compile(
     r"([+-]?(?:[0-9]{1,64}(?:\.[0-9]{0,64})?|\.[0-9]{1,64}))(?:[eE]([+-]?[0-9]{1,3})|([numkMGTPE]|[KMGTPE]i)?)"
@@ -50,6 +51,13 @@ def quantity(field: Field, resource: str, limit: int = MAX_QUANTITY) -> int:
     if amount > limit:
         raise field.error(f"{field.value} is above the limit of {shown(limit, resource)}.", Reason.LIMIT_EXCEEDED)
     return amount
+
+
+def weight(field: Field) -> float:
+    exact = exact_quantity(field)
+    if exact > _MAX_WEIGHT:
+        raise field.error(f"{field.value} is above the limit of 1e18.", Reason.LIMIT_EXCEEDED)
+    return float(exact)
 
 
 def resources(field: Field) -> Resources:

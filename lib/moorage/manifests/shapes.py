@@ -27,10 +27,6 @@ def names(text: str) -> dict[str, Shape]:
     return dict.fromkeys(text.split())
 
 
-def one_of(*choices: str) -> Shape:
-    return lambda field: field.choice(*choices)
-
-
 def check_shape(field: Field, shape: Shape) -> tuple[MoorageError, ...]:
     """Raises on a field that the shape lacks, and returns a warning for each unused one."""
     return tuple(_walk(field, shape))

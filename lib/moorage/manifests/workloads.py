@@ -1,13 +1,19 @@
-"""Makes a workload of an object's pod sets, and reads what every kind says alike: queue, priority and hold."""
+"""Makes a workload of an object's pod sets, and reads what every kind says alike: queue, priority, limit and hold."""
 
 from collections.abc import Iterable, Iterator
 
 from moorage.manifests import keys
 from moorage.manifests.fields import INT32, Field, Reading
+from moorage.manifests.labels import idle_marks, route_label
 from moorage.manifests.templates import Template, unsupported_in
 from moorage.model.errors import MoorageError
 from moorage.model.validation import check_workload
 from moorage.model.workload import WorkloadSpec
+
+_LABELS = (*keys.QUEUE_LABELS, keys.PRIORITY_CLASS, keys.MAX_EXEC, keys.SPEND, keys.PREEMPTIBLE, keys.PRIORITY)
+_ANNOTATIONS = (keys.GATED_BY, keys.HOLD)
+_GROUP_LABELS = (keys.GROUP_NAME, keys.GROUP_INDEX)
+_GROUP_ANNOTATIONS = (keys.GROUP_NAME, keys.GROUP_COUNT, keys.GROUP_INDEX_LABEL)
 
 
 def _label(holders: list[Field], key: str) -> Field:
@@ -16,14 +22,20 @@ def _label(holders: list[Field], key: str) -> Field:
     return next((label for label in labels if label.given), labels[0])
 
 
-def queue_of(holders: list[Field]) -> str:
-    """Empty if none is named."""
-    local, native = _label(holders, keys.LOCAL_QUEUE), _label(holders, keys.QUEUE)
-    if local.given and native.given:
-        raise native.error(f"cannot go with {keys.LOCAL_QUEUE}. Keep one.")
-    if native.given:
-        return f"Queue/{native.required().text()}"
-    return local.required().text() if local.given else ""
+def destination_of(holders: list[Field]) -> tuple[str, str]:
+    """The queue and the route. At most one is named, and the other is empty."""
+    labels = {key: _label(holders, key) for key in keys.QUEUE_LABELS}
+    named = {key: label.required().text() for key, label in labels.items() if label.given}
+    if len(named) > 1:
+        first, second, *_ = named
+        raise labels[second].error(f"cannot go with {first}. Keep one.")
+    queue = f"Queue/{named[keys.QUEUE]}" if keys.QUEUE in named else named.get(keys.LOCAL_QUEUE, "")
+    return queue, named.get(keys.ROUTE, "")
+
+
+def _route_labels(holders: list[Field]) -> dict[str, str]:
+    found = {key for holder in holders for key in holder["metadata"]["labels"].entries() if keys.is_route_label(key)}
+    return {key: route_label(key, _label(holders, key)) for key in sorted(found)}
 
 
 def _priority_class(holders: list[Field], templates: list[Template]) -> str:
@@ -37,21 +49,21 @@ def _unsupported(holders: list[Field], templates: list[Template]) -> Iterator[Fi
     for template in templates:
         yield from unsupported_in(template, [other for other in templates if other is not template])
     for holder in holders:
-        meta = holder["metadata"]
-        marks = meta["labels"][keys.ROUTE], meta["annotations"][keys.GATED_BY]
-        yield from (mark for mark in (*marks, meta["annotations"][keys.EXCLUSIVE_TOPOLOGY]) if mark.value)
+        annotations = holder["metadata"]["annotations"]
+        yield from (annotations[key] for key in (keys.GATED_BY, keys.EXCLUSIVE_TOPOLOGY) if annotations[key].value)
 
 
-def _warnings(holders: list[Field], templates: list[Template]) -> Iterator[MoorageError]:
-    for holder in dict.fromkeys(holders):
-        marks = holder["metadata"]["labels"].entries() | holder["metadata"]["annotations"].entries()
-        for key, mark in marks.items():
-            if key in keys.UNUSED:
-                yield mark.warning("is ignored: Moorage does not act on it.")
-            elif key in keys.TOPOLOGY and (
-                "labels" in mark.steps[-2:-1] or not any(holder is template.root for template in templates)
-            ):
-                yield mark.warning("is ignored here. Make it an annotation of the pod template.")
+def _warnings(kind: str, holders: list[Field], templates: list[Template]) -> tuple[MoorageError, ...]:
+    """The members of a group are alike, so a mark is reported on the first that has it."""
+    grouped = kind == "PodGroup"
+    labels = _LABELS + (_GROUP_LABELS if grouped else ())
+    annotations = _ANNOTATIONS + (_GROUP_ANNOTATIONS if grouped else ())
+    found: dict[str, MoorageError] = {}
+    for holder in holders:
+        of_pods = grouped or any(holder is template.root for template in templates)
+        for warning in idle_marks(holder, labels, annotations + (keys.TOPOLOGY if of_pods else ())):
+            found.setdefault(warning.field, warning)
+    return tuple(found.values())
 
 
 def _name(meta: Field) -> Field:
@@ -61,14 +73,16 @@ def _name(meta: Field) -> Field:
 def workload_from(
     root: Field, kind: str, templates: list[Template], *, name: Field | None = None, between: Iterable[Field] = ()
 ) -> Reading[WorkloadSpec]:
-    """`between` is any templates that lie between the object and its pods."""
+    """`between` is any templates that lie between the object and its pods, or the other pods of its group."""
     meta, holders = root["metadata"], [root, *between, *(template.root for template in templates)]
     name = name or _name(meta)
+    queue, route = destination_of(holders)
+    max_exec = _label(holders, keys.MAX_EXEC)
     spec = WorkloadSpec(
         uid=meta["uid"].text(),
         name=name.required().text(),
         namespace=meta["namespace"].text("default"),
-        queue=queue_of(holders),
+        queue=queue,
         pod_sets=tuple(template.pod_set for template in templates),
         priority_class=_priority_class(holders, templates),
         priority=templates[0].root["spec"]["priority"].integer(least=-INT32 - 1),
@@ -77,11 +91,14 @@ def workload_from(
         held=meta["annotations"][keys.HOLD].given and meta["annotations"][keys.HOLD].text().lower() != "false",
         unsupported=tuple(dict.fromkeys(field.path for field in _unsupported(holders, templates))),
         kind=kind,
+        route=route,
+        labels=_route_labels(holders),
+        max_exec_ms=max_exec.digits(least=1) * 1000 if max_exec.given else 0,
     )
     origins = {"name": name, "namespace": meta["namespace"], "pod_sets": templates[0].count_origin}
     for index, template in enumerate(templates):
         origins |= {f"pod_sets[{index}].{field}": origin for field, origin in template.origins().items()}
-    reading = Reading(spec, root, origins, tuple(_warnings(holders, templates)))
+    reading = Reading(spec, root, origins, _warnings(kind, holders, templates))
     with reading.locating():
         check_workload(spec)
     return reading

@@ -84,7 +84,7 @@ def _is_queued(job: Json) -> bool:
 
 
 def _workload(job: Json) -> WorkloadSpec:
-    spec = read_job(job)
+    spec, _ = read_job(job)
     scheduler = job["spec"]["template"]["spec"].get("schedulerName")
     if scheduler == marks.SCHEDULER or marks.MANAGED in _template_labels(job):
         return spec
