@@ -26,10 +26,19 @@ def kueue(kind, name, spec, version="v1beta1"):
     return {"apiVersion": f"kueue.x-k8s.io/{version}", "kind": kind, "metadata": {"name": name}, "spec": spec}
 
 
-def cluster_queue(name="gpus", quota=1000):
+def native(kind, name, **spec):
+    return {"apiVersion": "moorage.dev/v1alpha1", "kind": kind, "metadata": {"name": name}, "spec": spec}
+
+
+def labelled(manifest, labels):
+    manifest["metadata"]["labels"] |= labels
+    return manifest
+
+
+def cluster_queue(name="gpus", quota=1000, **spec):
     flavors = [{"name": "gpu", "resources": [{"name": GPU, "nominalQuota": quota}]}]
     groups = [{"coveredResources": [GPU], "flavors": flavors}]
-    return kueue("ClusterQueue", name, {"namespaceSelector": {}, "resourceGroups": groups})
+    return kueue("ClusterQueue", name, {"namespaceSelector": {}, "resourceGroups": groups} | spec)
 
 
 def queues():

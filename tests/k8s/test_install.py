@@ -9,6 +9,7 @@ import pytest
 from moorage.model.errors import MoorageError
 from moorage_k8s import install as installer
 from moorage_k8s.install import install, uninstall
+from tests.cli.running import eventually
 from tests.k8s.objects import QUEUE_NAME, apply, get, job, kueue, patch
 
 pytestmark = pytest.mark.slow
@@ -66,6 +67,28 @@ def test_other_jobs_are_left_alone(cluster):
     assert not any(get(cluster, "job", name)["spec"]["suspend"] for name in ("plain", "elsewhere"))
 
 
+def test_an_unlabelled_job_gets_the_default_queue_of_its_own_namespace(cluster):
+    def created(namespace, **fields):
+        manifest = job("bare", **{"queue": None} | fields)
+        manifest["metadata"]["namespace"] = namespace
+        return json.loads(
+            cluster.kubectl("create", "--dry-run=server", "-o=json", "-f", "-", stdin=json.dumps(manifest))
+        )
+
+    cluster.kubectl("create", "namespace", "vision")
+    for namespace in ("kube-system", "vision"):
+        local = kueue("LocalQueue", "default", {"clusterQueue": "gpus"})
+        apply(cluster, local | {"metadata": {"name": "default", "namespace": namespace}})
+    eventually(lambda: created("vision")["spec"]["suspend"])
+    claimed = created("vision", podFailurePolicy=FAIL_ON_ANY_EXIT)
+    assert claimed["metadata"]["labels"][QUEUE_NAME] == "default"
+    assert SUBMITTER in claimed["metadata"]["annotations"]
+    assert claimed["spec"]["template"]["metadata"]["labels"]["moorage.dev/managed"] == "true"
+    assert [rule["action"] for rule in claimed["spec"]["podFailurePolicy"]["rules"]] == ["Ignore", "FailJob"]
+    assert created("vision", queue="team")["metadata"]["labels"][QUEUE_NAME] == "team"
+    assert not any(created(namespace)["spec"]["suspend"] for namespace in ("default", "kube-system"))
+
+
 def test_only_the_adapter_resumes_a_job_and_its_pods_are_moorages(cluster):
     apply(cluster, job("eager"), flags=AS_ANA)
     for flags in ((), AS_ANA, (*AS_ANA, "--field-manager=moorage")):
@@ -94,10 +117,11 @@ def test_a_second_apply_neither_starts_nor_stops_a_job(cluster, written):
 
 def test_a_cronjob_hands_its_queue_and_submitter_to_its_jobs(cluster):
     template = {"metadata": {"annotations": {SUBMITTER: "bo"}}, "spec": job()["spec"]}
+    handed_down = {QUEUE_NAME: "team", "moorage.dev/spend": "low", "kueue.x-k8s.io/max-exec-time-seconds": "60"}
     cron = {
         "apiVersion": "batch/v1",
         "kind": "CronJob",
-        "metadata": {"name": "nightly", "labels": {QUEUE_NAME: "team"}},
+        "metadata": {"name": "nightly", "labels": handed_down | {"app": "report"}},
         "spec": {"schedule": "* * * * *", "jobTemplate": template},
     }
     apply(cluster, cron, flags=AS_ANA)
@@ -107,14 +131,14 @@ def test_a_cronjob_hands_its_queue_and_submitter_to_its_jobs(cluster):
     cluster.kubectl("wait", "cronjob/nightly", "--for=jsonpath={.status.active[0].kind}=Job", "--timeout=70s")
     made = get(cluster, "job", get(cluster, "cronjob", "nightly")["status"]["active"][0]["name"])
     assert made["spec"]["suspend"]
-    assert made["metadata"]["labels"][QUEUE_NAME] == "team"
+    assert made["metadata"]["labels"] == handed_down
     assert made["metadata"]["annotations"][SUBMITTER] == "ana"
 
 
 async def test_uninstall_frees_new_jobs_and_keeps_the_queues(cluster, monkeypatch):
     apply(cluster, kueue("LocalQueue", "kept", {"clusterQueue": "gpus"}))
     await uninstall(cluster.kubeconfig, True)
-    assert len(get(cluster, "mutatingadmissionpolicies")["items"]) == 3
+    assert len(get(cluster, "mutatingadmissionpolicies")["items"]) == 4
     await uninstall(cluster.kubeconfig, False)
     apply(cluster, job("free"))
     assert not get(cluster, "job", "free")["spec"]["suspend"]

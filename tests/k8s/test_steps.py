@@ -10,7 +10,7 @@ from moorage.model.workload import WorkloadState as State
 from moorage_k8s.core.actions import Resume, Suspend
 from moorage_k8s.core.objects import Demand, Member, Outcome, Owner, Phase, Pod, Seat, Subject
 from moorage_k8s.core.specs import spec_to_send
-from moorage_k8s.core.steps import GATHER_LIMIT_MS, Situation, Step, next_step
+from moorage_k8s.core.steps import Situation, Step, next_step
 from moorage_k8s.core.unmanaged import with_unmanaged
 
 SPEC = WorkloadSpec(uid="u", name="train", pod_sets=(PodSet(count=3, requests={GPU: 8}),), source="kubernetes")
@@ -18,9 +18,9 @@ NODES = {name: Node(name) for name in ("n0", "n1", "n2")}
 INDEXED = Demand(3, pinned=True)
 
 
-def workload(state=State.ADMITTED, attempt=1, tolerations=()):
+def workload(state=State.ADMITTED, attempt=1, tolerations=(), **status):
     given = (Assignment(tuple(NODES), tolerations=tolerations),)
-    return Workload(SPEC, WorkloadStatus(state, attempt=attempt, assignments=given, admitted_at_ms=1_000))
+    return Workload(SPEC, WorkloadStatus(state, attempt=attempt, assignments=given, admitted_at_ms=1_000, **status))
 
 
 def owner(demand=INDEXED, **changes):
@@ -40,8 +40,8 @@ def seated(rank, attempt=1, phase=Phase.RUNNING, **changes):
     return waiting(rank, f"old{rank}", node=f"n{rank}", seat=Seat(attempt, rank), phase=phase, **changes)
 
 
-def situation(workload, owner, *pods, nodes=NODES, now_ms=2_000, **rest):
-    return Situation(workload, owner, pods, nodes, now_ms, **rest)
+def situation(workload, owner, *pods, nodes=NODES, **rest):
+    return Situation(workload, owner, pods, nodes, **rest)
 
 
 def step(*facts, **more):
@@ -97,13 +97,13 @@ def test_later_completions_reuse_the_ranks_that_are_free():
 def test_ranks_are_given_back_as_the_completions_run_out():
     last = step(workload(State.RUNNING), owner(Demand(2)), seated(1), waiting())
     assert binds(last) == {"pNone": "n0"}
-    assert [(each.kind, each.ranks) for each in last.observations] == [(Seen.RANKS_FINISHED, (2,))]
+    assert [each.ranks for each in last.observations if each.kind is Seen.RANKS_FINISHED] == [(2,)]
 
 
 def test_a_rank_that_was_given_back_is_never_used_again():
     pods = seated(1), seated(2, phase=Phase.FAILED), waiting(name="retry")
     again = step(workload(State.RUNNING), owner(Demand(2)), *pods, released=frozenset({(0, 0)}))
-    assert (binds(again), seen(again)) == ({"retry": "n2"}, [])
+    assert (binds(again), seen(again)) == ({"retry": "n2"}, [Seen.SHORT])
 
 
 def test_a_second_attempt_does_not_wait_for_indexes_that_are_done():
@@ -135,8 +135,24 @@ def test_a_node_that_is_not_ready_stops_no_running_pod():
     assert step(workload(State.RUNNING), owner(), seated(0), seated(1), seated(2), nodes=nodes) == Step()
 
 
-def test_pods_that_never_appear_give_the_nodes_back():
-    assert seen(step(workload(), owner(), waiting(0), now_ms=GATHER_LIMIT_MS + 2_000)) == [Seen.BROKEN]
+def test_a_claim_starts_nothing():
+    assert step(workload(State.CLAIMED), suspended()) == Step()
+
+
+@pytest.mark.parametrize(
+    "last", [(), (seated(2, terminating=True),), (seated(2, phase=Phase.FAILED),), (seated(2, phase=Phase.PENDING),)]
+)
+def test_a_started_gang_is_short_until_every_rank_runs_again(last):
+    rest = owner(), seated(0), seated(1)
+    known_short = workload(State.RUNNING, short_at_ms=1_500)
+    assert seen(step(workload(State.RUNNING), *rest, *last)) == [Seen.SHORT]
+    assert seen(step(known_short, *rest, *last)) == []
+    assert seen(step(known_short, *rest, seated(2))) == [Seen.STARTED]
+
+
+def test_a_rank_between_two_completions_is_not_short():
+    pods = seated(0), seated(1, phase=Phase.SUCCEEDED), seated(2)
+    assert seen(step(workload(State.RUNNING), owner(Demand(3)), *pods)) == []
 
 
 def test_stopping_marks_the_pods_only_where_a_failure_policy_would_judge_them():
@@ -161,9 +177,20 @@ def test_a_job_that_runs_without_being_admitted_is_suspended(known):
     assert step(known, owner(attempt=0), waiting(0)).action == Suspend()
 
 
-def test_a_cancelled_job_is_not_queued_again_when_admission_forgets_it():
-    assert step(workload(State.CANCELLED), suspended()).action == Suspend(for_good=True)
+@pytest.mark.parametrize("end", [State.CANCELLED, State.FAILED])
+def test_a_job_that_moorage_ended_is_not_queued_again_when_admission_forgets_it(end):
+    assert step(workload(end), suspended()).action == Suspend(for_good=True)
+    assert spec_to_send(situation(workload(end, forget_at_ms=9_000), suspended(cancelled=True))) is None
     assert spec_to_send(situation(None, suspended(cancelled=True))) is None
+
+
+@pytest.mark.parametrize("end", [State.CANCELLED, State.FAILED])
+def test_admission_hears_when_a_job_that_it_ended_goes(end):
+    waiting_there = situation(workload(end), suspended(cancelled=True))
+    assert (next_step(waiting_there), spec_to_send(waiting_there)) == (Step(), SPEC)
+    for gone in (None, suspended(cancelled=True, deleted=True)):
+        assert seen(step(workload(end), gone)) == [Seen.DELETED]
+        assert seen(step(workload(end, forget_at_ms=9_000), gone)) == []
 
 
 def test_a_job_that_its_owner_suspends_is_held_and_not_resumed():

@@ -10,9 +10,9 @@ from moorage.model.config import ConfigObject, ObjectRef
 from moorage.model.errors import MoorageError
 from moorage.model.fleet import Node
 from moorage.model.value import replace
-from moorage_k8s import kueue
+from moorage_k8s import definitions
 from moorage_k8s.api import NODES, PODS, Resource
-from moorage_k8s.core.notices import Notice, invalid
+from moorage_k8s.core.notices import ignored, invalid
 from moorage_k8s.core.objects import Owner, Pod, Subject
 from moorage_k8s.events import Events
 from moorage_k8s.fields import Json, subject_of
@@ -24,7 +24,7 @@ from moorage_k8s.watches import Store
 _CONFIG = (
     Resource("", ("v1",), "namespaces", "Namespace"),
     Resource("scheduling.k8s.io", ("v1",), "priorityclasses", "PriorityClass"),
-    *kueue.RESOURCES,
+    *definitions.RESOURCES,
 )
 
 
@@ -37,12 +37,13 @@ class Changes:
 
     def __init__(self) -> None:
         self.any = asyncio.Event()
-        self.workloads: set[str] = set()
+        # In the order in which they changed, which for new ones is that of their creation.
+        self.workloads: dict[str, None] = {}
         self.nodes: set[str] = set()
         self.config: set[ObjectRef] = set()
 
     def workload(self, uid: str) -> None:
-        self.workloads.add(uid)
+        self.workloads[uid] = None
         self.any.set()
 
     def node(self, name: str) -> None:
@@ -79,7 +80,7 @@ class Cluster:
         # The answer to a write can be ahead of the watch.
         elif old is None or (new != old and new.generation >= old.generation):
             self.owners[uid] = new
-            self.events.post(new.subject, "object", invalid(new.fault) if new.fault else None)
+            self.events.post(new.subject, "object", None if new.outcome else new.notice)
             self.changes.workload(uid)
 
     def retire(self, uid: str) -> None:
@@ -232,8 +233,7 @@ class _Config:
         except MoorageError as error:
             cluster.events.post(subject, "object", invalid(str(error)))
             return
-        ignored = Notice("Ignored", " ".join(map(str, warnings)), warning=True) if warnings else None
-        cluster.events.post(subject, "object", ignored)
+        cluster.events.post(subject, "object", ignored(warnings))
         if value != cluster.config.get(ref):
             cluster.config[ref] = value
             cluster.changes.config_object(ref)

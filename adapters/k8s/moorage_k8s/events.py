@@ -8,7 +8,7 @@ from uuid import uuid4
 
 from moorage_k8s import metrics
 from moorage_k8s.api import Api, ApiError, Resource
-from moorage_k8s.core.notices import Notice
+from moorage_k8s.core.notices import MAX_MESSAGE, Notice
 from moorage_k8s.core.objects import Subject
 
 log = logging.getLogger(__name__)
@@ -16,7 +16,6 @@ log = logging.getLogger(__name__)
 _EVENTS = Resource("", ("v1",), "events", "Event")
 _PER_SECOND = 20
 _BACKLOG = 10_000
-_MAX_MESSAGE = 1_000
 # A wait that is over in a moment is not worth a write.
 _SETTLE_S = 1
 _REPEAT_S = 30
@@ -70,7 +69,7 @@ class Events:
             },
             "type": "Warning" if notice.warning else "Normal",
             "reason": notice.reason,
-            "message": notice.message[:_MAX_MESSAGE],
+            "message": notice.message[:MAX_MESSAGE],
             "source": {"component": "moorage"},
             "firstTimestamp": stamp,
             "lastTimestamp": stamp,

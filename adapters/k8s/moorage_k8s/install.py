@@ -8,7 +8,7 @@ from http import HTTPStatus
 from pathlib import Path
 
 from moorage.model.errors import MoorageError, Reason
-from moorage_k8s import kueue, marks, policies
+from moorage_k8s import definitions, marks, policies
 from moorage_k8s.api import APPLY_PATCH, Api, ApiError, Resource, connect
 from moorage_k8s.fields import Json, conditions_of
 from moorage_k8s.probes import policies_in_force
@@ -29,10 +29,11 @@ _NO_POLICIES = (
 async def install(kubeconfig: Path | None, dry_run: bool = False) -> list[str]:
     """Returns lines to print, once all of it is in force."""
     async with _cluster(kubeconfig) as api:
-        lines = [await _define(api, resource, dry_run) for resource in kueue.RESOURCES]
+        lines = [await _define(api, resource, dry_run) for resource in definitions.RESOURCES]
         version = await _policy_version(api)
         if version:
-            lines += [await _apply(api, item, dry_run) for item in policies.policies(version)]
+            items = policies.policies(version, await _local_queue_version(api))
+            lines += [await _apply(api, item, dry_run) for item in items]
         else:
             lines.append(_NO_POLICIES)
         if not dry_run:
@@ -47,7 +48,8 @@ async def uninstall(kubeconfig: Path | None, dry_run: bool = False) -> list[str]
     async with _cluster(kubeconfig) as api:
         lines = []
         if version := await _policy_version(api):
-            lines = [await _delete(api, item, dry_run) for item in reversed(policies.policies(version))]
+            items = policies.policies(version, await _local_queue_version(api))
+            lines = [await _delete(api, item, dry_run) for item in reversed(items)]
         if version and not dry_run:
             await _wait(lambda: _policies_are(api, in_force=False), "the admission policies are still in force")
         return [*lines, "Queue objects, their definitions and running pods stay. Waiting Jobs stay suspended."]
@@ -81,12 +83,20 @@ def _query(dry_run: bool) -> dict[str, str]:
 
 
 async def _define(api: Api, resource: Resource, dry_run: bool) -> str:
-    definition = kueue.definition(resource)
+    definition = definitions.definition(resource)
     path = _DEFINITIONS.path(name=definition["metadata"]["name"])
     if await _find(api, path):
         return _line(definition, "already there", dry_run)
     await api.patch(path, definition, APPLY_PATCH, **_query(dry_run))
     return _line(definition, "created", dry_run)
+
+
+async def _local_queue_version(api: Api) -> str:
+    """The version that is stored, which can be read with no conversion webhook."""
+    resource = definitions.LOCAL_QUEUES
+    found = await _find(api, _DEFINITIONS.path(name=definitions.definition_name(resource)))
+    versions = (found or definitions.definition(resource))["spec"]["versions"]
+    return f"{resource.group}/{next(each['name'] for each in versions if each['storage'])}"
 
 
 async def _policy_version(api: Api) -> str | None:
@@ -116,9 +126,9 @@ async def _delete(api: Api, item: Json, dry_run: bool) -> str:
 
 
 async def _established(api: Api) -> bool:
-    names = [kueue.definition(resource)["metadata"]["name"] for resource in kueue.RESOURCES]
-    definitions = await asyncio.gather(*(api.get(_DEFINITIONS.path(name=name)) for name in names))
-    return all("Established" in conditions_of(each) for each in definitions)
+    names = map(definitions.definition_name, definitions.RESOURCES)
+    found = await asyncio.gather(*(api.get(_DEFINITIONS.path(name=name)) for name in names))
+    return all("Established" in conditions_of(each) for each in found)
 
 
 async def _policies_are(api: Api, *, in_force: bool) -> bool:

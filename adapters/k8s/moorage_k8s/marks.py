@@ -3,13 +3,11 @@
 SCHEDULER = "moorage"
 FIELD_MANAGER = "moorage"
 
-# A label on pod templates, whose pods get Moorage as their scheduler.
-MANAGED = "moorage.dev/managed"
 # Annotations. An owner has the attempt while it is resumed, and a bound pod has all three.
 ATTEMPT = "moorage.dev/attempt"
 RANK = "moorage.dev/rank"
 WORKLOAD = "moorage.dev/workload"
-# An annotation, which keeps an owner from being queued again once admission has forgotten it.
+# An annotation, which keeps an owner that Moorage ended from being queued again once admission has forgotten it.
 CANCELLED = "moorage.dev/cancelled"
 # A pod condition.
 PREEMPTED = "moorage.dev/Preempted"

@@ -20,6 +20,9 @@ T = TypeVar("T")
 
 _CHUNK = 500
 _ANSWER_S = 60
+# Each of these undoes the other, so it may be news again.
+_OPPOSITES = {ObservationKind.STARTED: ObservationKind.SHORT, ObservationKind.SHORT: ObservationKind.STARTED}
+_ENDS = frozenset((0, kind) for kind in (ObservationKind.SUCCEEDED, ObservationKind.FAILED, ObservationKind.DELETED))
 
 
 class Mirror:
@@ -48,7 +51,8 @@ class Mirror:
             del self._nodes[name]
 
     def workload(self, spec: WorkloadSpec) -> None:
-        if spec != self._specs.get(spec.uid):
+        # Admission may forget a workload as soon as it has ended, and would take a late change for a new one.
+        if spec != self._specs.get(spec.uid) and _ENDS.isdisjoint(self._observed.get(spec.uid, ())):
             self._specs[spec.uid] = self._unsent_specs[spec.uid] = spec
 
     def observe(self, news: Observation) -> None:
@@ -58,6 +62,7 @@ class Mirror:
             self._released[news.uid] = news.attempt, slots
         elif (news.attempt, news.kind) in observed:
             return
+        observed.discard((news.attempt, _OPPOSITES.get(news.kind)))
         observed.add((news.attempt, news.kind))
         self._unsent_observations.append(news)
 

@@ -53,14 +53,17 @@ def _when(condition: str, patch: str, otherwise: str = "[]") -> str:
     return f"(({condition}) ? {patch} : {otherwise})"
 
 
-def _set(holder: str, field: str, key: str, value: str) -> str:
-    """Sets a label or an annotation, and makes the maps that lead to it."""
+def _make(holder: str, field: str) -> str:
+    """Makes the maps that lead to a label or an annotation."""
     steps = (
         _when(f"!has({holder}.metadata)", _add(_pointer(holder, "metadata"), "{}")),
         _when(f"!{holder}.?metadata.?{field}.hasValue()", _add(_pointer(holder, "metadata", field), "{}")),
-        _add(_pointer(holder, "metadata", field, key), value),
     )
-    return f"({' + '.join(steps)})"
+    return " + ".join(steps)
+
+
+def _set(holder: str, field: str, key: str, value: str) -> str:
+    return f"({_make(holder, field)} + {_add(_pointer(holder, 'metadata', field, key), value)})"
 
 
 def _remove(key: str) -> str:
@@ -90,7 +93,7 @@ def _job_mutations() -> list[str]:
     was_queued = f"({_UPDATE} && {_queued('oldObject', 'oldObject.spec.template')})"
     # A Job's template is fixed once it has run, and its failure policy from the start.
     template_open = (
-        f"!{_UPDATE} || {_has('oldObject.spec.template', 'labels', marks.MANAGED)}"
+        f"!{_UPDATE} || {_has('oldObject.spec.template', 'labels', keys.MANAGED)}"
         f" || ({_SUSPENDED_BEFORE} && !oldObject.?status.?startTime.hasValue())"
     )
     needs_rule = (
@@ -106,7 +109,7 @@ def _job_mutations() -> list[str]:
         _when(f"!({from_cron})", _stamp("object", was_queued)),
         _keep_if(f"{was_queued} && !{released}", marks.ATTEMPT),
         _keep_if(was_queued, marks.CANCELLED),
-        _when(template_open, _set("object.spec.template", "labels", marks.MANAGED, "'true'")),
+        _when(template_open, _set("object.spec.template", "labels", keys.MANAGED, "'true'")),
         _when(needs_rule, _add("/spec/podFailurePolicy/rules/0", rule)),
         _when(
             f"!{_UPDATE} || {_SUSPENDED_BEFORE}",
@@ -116,32 +119,54 @@ def _job_mutations() -> list[str]:
     ]
 
 
+_OURS_TO_RUN = {
+    "run-here": f"object.spec.?managedBy.orValue('{JOB_CONTROLLER}') == '{JOB_CONTROLLER}'",
+    "not-in-a-jobset": "!object.metadata.?ownerReferences.orValue([]).exists(o, o.kind == 'JobSet')",
+}
+
+
 def _jobs() -> Json:
     conditions = {
         "queued": _queued("object", "object.spec.template"),
-        "run-here": f"object.spec.?managedBy.orValue('{JOB_CONTROLLER}') == '{JOB_CONTROLLER}'",
-        "not-in-a-jobset": "!object.metadata.?ownerReferences.orValue([]).exists(o, o.kind == 'JobSet')",
+        **_OURS_TO_RUN,
         "not-from-the-adapter": f"!({_FROM_ADAPTER})",
     }
     return _spec("batch", "jobs", ["CREATE", "UPDATE"], conditions, _job_mutations())
+
+
+def _default_queue(local_queue_version: str) -> Json:
+    """It runs only where its binding finds a LocalQueue. Policies run in no set order, so it also claims the Job."""
+    conditions = {
+        "not-queued": f"!{_queued('object', 'object.spec.template')}",
+        "not-the-clusters-own": "request.namespace != 'kube-system'",
+        **_OURS_TO_RUN,
+    }
+    mutations = [_set("object", "labels", keys.LOCAL_QUEUE, "params.metadata.name"), *_job_mutations()]
+    return _spec("batch", "jobs", ["CREATE"], conditions, mutations) | {
+        "paramKind": {"apiVersion": local_queue_version, "kind": "LocalQueue"},
+        # With Fail, removing the LocalQueue definition would refuse every Job in the cluster.
+        "failurePolicy": "Ignore",
+    }
 
 
 def _cron_jobs() -> Json:
     job = "object.spec.jobTemplate"
     holders = ("object", job, f"{job}.spec.template")
     was_queued = f"({_UPDATE} && {_queued(*(each.replace('object', 'oldObject', 1) for each in holders))})"
-    copies = [
-        _when(_has("object", "labels", key), _set(job, "labels", key, f"object.metadata.labels['{key}']"))
-        for key in (*keys.QUEUE_LABELS, keys.PRIORITY_CLASS)
-    ]
-    mutations = [*copies, _stamp(job, was_queued)]
+    handed_down = (
+        f"object.metadata.?labels.orValue({{}}).filter(key, key.startsWith('{keys.MOORAGE}')"
+        f" || key in {[keys.LOCAL_QUEUE, keys.PRIORITY_CLASS, keys.MAX_EXEC]})"
+    )
+    path = f"'{_pointer(job, 'metadata', 'labels')}/' + jsonpatch.escapeKey(key)"
+    copies = f"{handed_down}.map(key, JSONPatch{{op: 'add', path: {path}, value: object.metadata.labels[key]}})"
+    mutations = [_when(f"size({handed_down}) > 0", f"{_make(job, 'labels')} + {copies}"), _stamp(job, was_queued)]
     return _spec("batch", "cronjobs", ["CREATE", "UPDATE"], {"queued": _queued(*holders)}, mutations)
 
 
 def _pods() -> Json:
     mutations = [_add("/spec/schedulerName", f"'{marks.SCHEDULER}'"), _remove(marks.ATTEMPT)]
     spec = _spec("", "pods", ["CREATE"], {}, mutations)
-    spec["matchConstraints"]["objectSelector"] = {"matchLabels": {marks.MANAGED: "true"}}
+    spec["matchConstraints"]["objectSelector"] = {"matchLabels": {keys.MANAGED: "true"}}
     return spec
 
 
@@ -156,9 +181,17 @@ def _spec(group: str, plural: str, operations: list[str], conditions: Json, muta
     }
 
 
-def policies(version: str) -> list[Json]:
+def policies(version: str, local_queue_version: str) -> list[Json]:
     """Each policy, followed by the binding that puts it in force."""
-    specs = {"pods.moorage.dev": _pods(), "jobs.moorage.dev": _jobs(), "cronjobs.moorage.dev": _cron_jobs()}
+    # No dry run can show the default queue's policy in force, so it lies between two that one can.
+    specs = {
+        "pods.moorage.dev": _pods(),
+        "default-queue.moorage.dev": _default_queue(local_queue_version),
+        "jobs.moorage.dev": _jobs(),
+        "cronjobs.moorage.dev": _cron_jobs(),
+    }
+    # With no namespace in it, the reference is looked up in that of the Job.
+    default_queue = {"paramRef": {"name": "default", "parameterNotFoundAction": "Allow"}}
     return [
         {
             "apiVersion": f"{GROUP}/{version}",
@@ -169,6 +202,6 @@ def policies(version: str) -> list[Json]:
         for name, spec in specs.items()
         for kind, content in (
             ("MutatingAdmissionPolicy", spec),
-            ("MutatingAdmissionPolicyBinding", {"policyName": name}),
+            ("MutatingAdmissionPolicyBinding", {"policyName": name} | (default_queue if "paramKind" in spec else {})),
         )
     ]

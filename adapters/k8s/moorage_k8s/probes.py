@@ -25,12 +25,12 @@ _JOB = {"template": {"spec": _POD}}
 
 
 async def policies_in_force(api: Api) -> list[bool]:
-    pod = await _dry_run(api, PODS, {marks.MANAGED: "true"}, _POD)
+    pod = await _dry_run(api, PODS, {keys.MANAGED: "true"}, _POD)
     job = await _dry_run(api, JobKind.resource, _QUEUED, _JOB)
     cron = await _dry_run(api, _CRON_JOBS, _QUEUED, {"schedule": "@daily", "jobTemplate": {"spec": _JOB}})
     return [
         pod["schedulerName"] == marks.SCHEDULER,
-        marks.MANAGED in job["template"]["metadata"]["labels"],
+        keys.MANAGED in job["template"]["metadata"]["labels"],
         keys.SUBMITTER in cron["jobTemplate"].get("metadata", {}).get("annotations", {}),
     ]
 

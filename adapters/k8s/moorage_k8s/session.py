@@ -7,11 +7,12 @@ from collections.abc import Coroutine
 from typing import Any
 
 from moorage.model.admission import Observation, ObservationKind, Problem
+from moorage.model.errors import Reason
 from moorage.model.workload import Workload, WorkloadState
 from moorage.v1 import admission_pb2_grpc
 from moorage_k8s import metrics
 from moorage_k8s.api import ApiError
-from moorage_k8s.cluster import Cluster, now_ms
+from moorage_k8s.cluster import Cluster
 from moorage_k8s.core.notices import Notice, invalid, move_notice, wait_notice
 from moorage_k8s.core.specs import spec_to_send
 from moorage_k8s.core.steps import Situation, next_step
@@ -23,7 +24,6 @@ from moorage_k8s.writes import BindRefused, Writer
 log = logging.getLogger(__name__)
 
 _RETRY_S = 1
-_DEADLINE_CHECK_S = 10
 # A pass rereads each changed gang whole. Resting in proportion lets a large gang's changes gather.
 _REST_PER_WORK = 3
 
@@ -47,14 +47,13 @@ class Session:
                 await self._decisions.caught_up.wait()
                 await self._catch_up()
                 metrics.SYNCED.set(1)
-                self._tasks.create_task(self._check_deadlines())
                 await self._keep_up()
         finally:
             metrics.SYNCED.set(0)
             self._mirror.close()
 
     async def _catch_up(self) -> None:
-        everything = self._cluster.owners.keys() | self._decisions.workloads.keys()
+        everything = dict.fromkeys((*self._cluster.owners, *self._decisions.workloads))
         for uid in everything:
             if self._writer.in_doubt(uid):
                 await self._writer.settle(uid)
@@ -72,19 +71,13 @@ class Session:
             self._changes.any.clear()
             began = time.perf_counter()
             self._mirror_fleet()
-            changed, self._changes.workloads = self._changes.workloads, set()
-            for uid in changed - self._busy:
-                self._reconcile(uid)
+            changed, self._changes.workloads = self._changes.workloads, {}
+            for uid in changed:
+                if uid not in self._busy:
+                    self._reconcile(uid)
             rest_until = time.perf_counter() + (time.perf_counter() - began) * _REST_PER_WORK
             self._tell_of(await self._mirror.flush())
             await asyncio.sleep(rest_until - time.perf_counter())
-
-    async def _check_deadlines(self) -> None:
-        while True:
-            await asyncio.sleep(_DEADLINE_CHECK_S)
-            for uid, workload in self._decisions.workloads.items():
-                if workload.status.state is WorkloadState.ADMITTED:
-                    self._changes.workload(uid)
 
     def _mirror_fleet(self) -> None:
         cluster, workloads = self._cluster, self._decisions.workloads
@@ -94,7 +87,7 @@ class Session:
             node = cluster.nodes.get(name)
             self._mirror.node(name, node and with_unmanaged(node, cluster.pods.on(name), workloads))
         if any(name not in cluster.nodes for name in self._changes.nodes):
-            self._changes.workloads |= {uid for uid, w in workloads.items() if w.status.state.holds_nodes}
+            self._changes.workloads |= {uid: None for uid, w in workloads.items() if w.status.state.holds_nodes}
         self._changes.config, self._changes.nodes = set(), set()
 
     def _reconcile(self, uid: str, *, catching_up: bool = False) -> None:
@@ -102,16 +95,12 @@ class Session:
             self._begin(uid, 0, self._writer.settle(uid))
             return
         workload, owner = self._decisions.workloads.get(uid), self._cluster.owners.get(uid)
-        if (owner is None or owner.deleted) and (workload is None or workload.status.state.finished):
-            self._forget(uid)
-            return
         attempt = workload.status.attempt if workload else 0
         situation = Situation(
             workload=workload,
             owner=owner,
             pods=self._cluster.pods.of(uid),
             nodes=self._cluster.nodes,
-            now_ms=now_ms(),
             released=self._mirror.released(uid, attempt),
             catching_up=catching_up,
             vacated_at_ms=self._cluster.pods.vacated_at_ms.get(uid, 0),
@@ -121,6 +110,9 @@ class Session:
         step = next_step(situation)
         for observation in step.observations:
             self._mirror.observe(observation)
+        if situation.gone and (workload is None or workload.status.state.finished):
+            self._forget(uid)
+            return
         doomed = situation.status.state is WorkloadState.ADMITTED and self._mirror.called_broken(uid, attempt)
         if owner and step.action and not (catching_up or doomed):
             self._begin(uid, attempt, self._writer.carry_out(owner, step.action))
@@ -165,6 +157,8 @@ class Session:
             self._cluster.events.post(owner.subject, topic, notice)
 
     def _tell_of(self, problems: list[Problem]) -> None:
+        # An observation may be about a workload that admission has just forgotten.
+        problems = [each for each in problems if each.reason != Reason.NOT_FOUND]
         if not problems:
             return
         subjects = {

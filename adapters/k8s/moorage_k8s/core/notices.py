@@ -1,7 +1,10 @@
 """What a workload's owner is told, as Kubernetes events."""
 
+from collections.abc import Sequence
+
+from moorage.model.errors import MoorageError
 from moorage.model.value import Value
-from moorage.model.workload import WaitCause, WorkloadState, WorkloadStatus
+from moorage.model.workload import Stop, StopCause, WaitCause, WorkloadState, WorkloadStatus
 
 _NEEDS_A_PERSON = {
     WaitCause.MISCONFIGURED: "Misconfigured",
@@ -10,6 +13,7 @@ _NEEDS_A_PERSON = {
     WaitCause.NEVER_FITS: "NeverFits",
 }
 _NODES_NAMED = 4
+MAX_MESSAGE = 1_000
 
 
 class Notice(Value, frozen=True):
@@ -22,7 +26,16 @@ def invalid(message: str) -> Notice:
     return Notice("Invalid", message, warning=True)
 
 
+def ignored(warnings: Sequence[MoorageError]) -> Notice | None:
+    message = " ".join(map(str, warnings))
+    if len(message) > MAX_MESSAGE:
+        message = f"These {len(warnings)} are ignored: {', '.join(each.field for each in warnings)}."
+    return Notice("Ignored", message, warning=True) if warnings else None
+
+
 def wait_notice(status: WorkloadStatus) -> Notice | None:
+    if status.state is WorkloadState.STOPPING and status.stop and status.stop.stuck:
+        return Notice("Stuck", "Its pods were told to go, and still hold their nodes. Look at them.", warning=True)
     if status.wait is None or status.state not in (WorkloadState.PENDING, WorkloadState.CLAIMED):
         return None
     cause = status.wait.cause
@@ -38,8 +51,12 @@ def move_notice(before: WorkloadStatus, after: WorkloadStatus) -> Notice | None:
         where = ", ".join(nodes[:_NODES_NAMED]) + more
         return Notice("Admitted", f"Attempt {after.attempt} was admitted by {after.queue}, on {where}.")
     if after.state is WorkloadState.STOPPING:
-        why = after.stop.message if after.stop else ""
-        return Notice("Stopped", f"Attempt {after.attempt} was stopped: {why}")
+        why = after.stop or Stop()
+        if why.cause is StopCause.PREEMPTED:
+            return Notice("Preempted", f"Attempt {after.attempt} was preempted by workload {why.by}: {why.message}")
+        return Notice("Stopped", f"Attempt {after.attempt} was stopped: {why.message}")
+    if after.state is WorkloadState.FAILED and after.stop and after.stop.cause is StopCause.TIME_LIMIT:
+        return Notice("TimeLimit", "The workload reached its time limit, and will not run again.", warning=True)
     if after.state is WorkloadState.CANCELLED:
         return Notice("Cancelled", "The workload was cancelled, and will not run again.")
     return None

@@ -5,6 +5,7 @@ from enum import Enum, auto
 from moorage.model.fleet import Toleration
 from moorage.model.value import Resources, Value
 from moorage.model.workload import WorkloadSpec
+from moorage_k8s.core.notices import Notice
 
 # The index of a pod set, and a rank in it.
 Slot = tuple[int, int]
@@ -95,9 +96,10 @@ class Owner(Value, frozen=True):
 
     subject: Subject = Subject()
     generation: int = 0
-    # None if the object cannot be read as a workload. `fault` then says why.
+    # None if the object cannot be read as a workload.
     spec: WorkloadSpec | None = None
-    fault: str = ""
+    # Why it cannot be read, or else which of its marks have no effect.
+    notice: Notice | None = None
     demands: tuple[Demand, ...] = ()
     suspended: bool = False
     # Its controller has seen that it is suspended, and makes no more pods.
@@ -106,6 +108,7 @@ class Owner(Value, frozen=True):
     attempt: int = 0
     # A stopped pod counts as a failure unless it is first marked as preempted.
     judges_exits: bool = False
+    # Moorage ended its workload, and it stays suspended.
     cancelled: bool = False
     outcome: Outcome | None = None
     deleted: bool = False

@@ -11,10 +11,11 @@ UNREADABLE = "spec"
 
 
 def spec_to_send(now: Situation) -> WorkloadSpec | None:
-    """None for work that is over, so that admission never takes it for new."""
+    """None for work that admission may have forgotten, so that admission never takes it for new."""
     owner, known = now.owner, _last_sent(now)
     if now.status.state.finished:
-        return None
+        # Admission keeps a workload that it ended until it hears that the owner is gone.
+        return known if now.awaits_deletion and not now.gone else None
     if owner is None or owner.deleted or owner.outcome:
         return known
     if owner.cancelled:

@@ -12,8 +12,6 @@ from moorage_k8s.core.actions import Action, Bind, Binding, Resume, Suspend
 from moorage_k8s.core.objects import Owner, Phase, Pod, Seat, Slot
 from moorage_k8s.core.seating import Seating, seat_pods
 
-GATHER_LIMIT_MS = 300_000
-
 
 @dataclass(frozen=True, slots=True)
 class Situation:
@@ -21,7 +19,6 @@ class Situation:
     owner: Owner | None
     pods: Sequence[Pod]
     nodes: Mapping[str, Node]
-    now_ms: int
     # Ranks already reported as finished, which the workload may not show yet.
     released: frozenset[Slot] = frozenset()
     # Admission has been out of touch, so what is seen now may have happened a while ago.
@@ -32,6 +29,14 @@ class Situation:
     @property
     def status(self) -> WorkloadStatus:
         return self.workload.status if self.workload else WorkloadStatus()
+
+    @property
+    def gone(self) -> bool:
+        return self.owner is None or self.owner.deleted
+
+    @property
+    def awaits_deletion(self) -> bool:
+        return self.status.state.finished and not self.status.forget_at_ms
 
     def occupants(self) -> list[Pod]:
         # No kubelet is left to say that a pod on a deleted node has exited.
@@ -53,6 +58,8 @@ def next_step(now: Situation) -> Step:
 
 
 def _end(now: Situation) -> Step:
+    if now.workload and now.awaits_deletion and now.gone:
+        return Step(observations=(Observation(now.workload.spec.uid, kind=ObservationKind.DELETED),))
     if now.workload is None or now.status.state.finished or now.occupants():
         return Step()
     kind, message = ObservationKind.DELETED, ""
@@ -82,12 +89,12 @@ def _time_of_exit(now: Situation) -> tuple[int, bool]:
 
 def _suspend(now: Situation, owner: Owner) -> Step:
     victims = [pod for pod in now.occupants() if owner.judges_exits and not pod.preempted]
-    return Step(Suspend(tuple(victims), for_good=now.status.state is WorkloadState.CANCELLED))
+    return Step(Suspend(tuple(victims), for_good=now.status.state.finished))
 
 
 def _stop(now: Situation, owner: Owner) -> Step:
     status = now.status
-    if not owner.suspended or (status.state is WorkloadState.CANCELLED and not owner.cancelled):
+    if not owner.suspended or (status.state.finished and not owner.cancelled):
         return _suspend(now, owner)
     unbound = any(not (pod.node or pod.exited) for pod in now.pods)
     if status.state is not WorkloadState.STOPPING or not owner.at_rest or unbound or now.occupants():
@@ -115,13 +122,7 @@ def _start(now: Situation, workload: Workload, owner: Owner) -> Step:
         return _broken(workload, "it was suspended while it ran.")
     if stranger and not owner.suspended:
         return _suspend(now, owner)
-    if _overdue(now):
-        return _broken(workload, f"it could not be resumed within {GATHER_LIMIT_MS // 1000} s.")
     return Step() if stranger else Step(Resume(status.attempt))
-
-
-def _overdue(now: Situation) -> bool:
-    return now.now_ms - now.status.admitted_at_ms > GATHER_LIMIT_MS
 
 
 def _run(now: Situation, workload: Workload, owner: Owner, begun: bool) -> Step:
@@ -133,12 +134,10 @@ def _run(now: Situation, workload: Workload, owner: Owner, begun: bool) -> Step:
     if why := _lost_node(now, workload, seatings) or _obstacle(now, bindings):
         return _broken(workload, why)
     missing = sum(seating.empty for seating in seatings)
-    if missing and workload.status.state is WorkloadState.ADMITTED and _overdue(now):
-        return _broken(workload, f"{missing} of its pods did not appear within {GATHER_LIMIT_MS // 1000} s.")
     # A pod that outgrew its template has its workload admitted again, at the real size.
     fits = not any(_outgrew(workload, binding.pod) for binding in bindings)
     action = Bind(tuple(bindings)) if bindings and fits and (begun or not missing) else None
-    return Step(action, (*_started(now, workload, seatings), *_ranks_finished(workload, seatings)))
+    return Step(action, (*_wholeness(now, workload, seatings), *_ranks_finished(workload, seatings)))
 
 
 def _open_ranks(now: Situation, workload: Workload, index: int) -> dict[int, str]:
@@ -191,16 +190,20 @@ def _outgrew(workload: Workload, pod: Pod) -> bool:
     return bigger or any(port not in admitted.host_ports for port in pod.host_ports)
 
 
-def _started(now: Situation, workload: Workload, seatings: list[Seating]) -> list[Observation]:
+def _wholeness(now: Situation, workload: Workload, seatings: list[Seating]) -> list[Observation]:
+    """STARTED or SHORT, where admission believes otherwise."""
     status = workload.status
-    if status.state is not WorkloadState.ADMITTED:
-        return []
     seated = [pod for pod in now.pods if pod.seated_in(status.attempt)]
-    up = [pod for pod in seated if pod.phase in (Phase.RUNNING, Phase.SUCCEEDED)]
+    # A rank whose pod succeeded counts, or a Job with many short completions might never be whole.
+    up = [pod for pod in seated if pod.phase is Phase.SUCCEEDED or (pod.phase is Phase.RUNNING and not pod.terminating)]
     ranks = {(pod.member.pod_set, pod.seat.rank) for pod in up if pod.seat}
     ranks |= now.released | {(index, rank) for index, each in enumerate(seatings) for rank in each.finished}
     needed = {(index, rank) for index in range(len(seatings)) for rank in _open_ranks(now, workload, index)}
-    if not up or not needed <= ranks:
+    believed_whole = status.state is WorkloadState.RUNNING and not status.short_at_ms
+    if (lacking := needed - ranks) and believed_whole:
+        message = f"{len(lacking):,} of its {len(needed):,} ranks lack a running pod."
+        return [Observation(workload.spec.uid, status.attempt, ObservationKind.SHORT, message=message)]
+    if lacking or believed_whole or not up:
         return []
     at_ms = max(status.admitted_at_ms, *(pod.started_at_ms for pod in up)) if now.catching_up else 0
     return [Observation(workload.spec.uid, status.attempt, ObservationKind.STARTED, at_ms)]

@@ -8,6 +8,7 @@ from moorage.model.workload import WorkloadSpec
 from moorage_k8s import marks
 from moorage_k8s.api import Api, Resource
 from moorage_k8s.core.actions import Suspend
+from moorage_k8s.core.notices import ignored, invalid
 from moorage_k8s.core.objects import Demand, Member, Outcome, Owner
 from moorage_k8s.fields import (
     Json,
@@ -32,14 +33,15 @@ class JobKind:
             return None
         meta, annotations, conditions = item["metadata"], annotations_of(item), conditions_of(item)
         try:
-            spec, fault = _workload(item), ""
+            written, warnings = read_job(item)
+            spec, notice = _with_scheduler_checked(written, item), ignored(warnings)
         except MoorageError as error:
-            spec, fault = None, str(error)
+            spec, notice = None, invalid(str(error))
         return Owner(
             subject=subject_of(item),
             generation=meta.get("generation", 0),
             spec=spec,
-            fault=fault,
+            notice=notice,
             demands=(_demand(item["spec"], item.get("status", {})),),
             suspended=item["spec"].get("suspend", False),
             at_rest="Suspended" in conditions,
@@ -83,10 +85,9 @@ def _is_queued(job: Json) -> bool:
     )
 
 
-def _workload(job: Json) -> WorkloadSpec:
-    spec, _ = read_job(job)
+def _with_scheduler_checked(spec: WorkloadSpec, job: Json) -> WorkloadSpec:
     scheduler = job["spec"]["template"]["spec"].get("schedulerName")
-    if scheduler == marks.SCHEDULER or marks.MANAGED in _template_labels(job):
+    if scheduler == marks.SCHEDULER or keys.MANAGED in _template_labels(job):
         return spec
     # Another scheduler would bind its pods, wherever it liked.
     unsupported = dict.fromkeys((*spec.unsupported, "spec.template.spec.schedulerName"))
