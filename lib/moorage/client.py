@@ -81,11 +81,18 @@ class Client:
         nodes: Iterable[Node] = (),
         removed_nodes: Iterable[str] = (),
         workloads: Iterable[WorkloadSpec] = (),
+        dry_run: bool = False,
         request_id: str = "",
     ) -> model.ApplyResponse:
-        """Makes all of these changes or none."""
+        """Makes all of these changes or none. A dry run makes none, and returns the effects that they would have."""
         request = model.ApplyRequest(
-            _or_fresh(request_id), config, tuple(removed_config), tuple(nodes), tuple(removed_nodes), tuple(workloads)
+            request_id=_or_fresh(request_id),
+            config=config,
+            removed_config=tuple(removed_config),
+            nodes=tuple(nodes),
+            removed_nodes=tuple(removed_nodes),
+            workloads=tuple(workloads),
+            dry_run=dry_run,
         )
         return decode(self._call(self._admission.Apply, encode(request, pb.ApplyRequest)), model.ApplyResponse)
 
@@ -98,6 +105,23 @@ class Client:
         """Ends a workload for good, and returns its uid."""
         request = model.CancelRequest(_or_fresh(request_id), model.WorkloadRef(uid, namespace, name))
         return decode(self._call(self._admission.Cancel, encode(request, pb.CancelRequest)), model.CancelResponse).uid
+
+    def hold(self, uid: str = "", *, name: str = "", namespace: str = "", request_id: str = "") -> str:
+        """Keeps a workload from starting, and stops it if it has started. Returns its uid."""
+        request = model.HoldRequest(_or_fresh(request_id), model.WorkloadRef(uid, namespace, name))
+        return decode(self._call(self._admission.Hold, encode(request, pb.HoldRequest)), model.HoldResponse).uid
+
+    def release(self, uid: str = "", *, name: str = "", namespace: str = "", request_id: str = "") -> str:
+        """Undoes `hold`, and ends any backoff. Returns the workload's uid."""
+        ref = model.WorkloadRef(uid, namespace, name)
+        request = encode(model.ReleaseRequest(_or_fresh(request_id), ref), pb.ReleaseRequest)
+        return decode(self._call(self._admission.Release, request), model.ReleaseResponse).uid
+
+    def explain(self, uid: str = "", *, name: str = "", namespace: str = "") -> model.ExplainResponse:
+        """Where a workload stands in line, what blocks it, and what would change that."""
+        request = pb.ExplainRequest(workload=encode(model.WorkloadRef(uid, namespace, name), pb.WorkloadRef))
+        response = decode(self._call(self._admission.Explain, request), model.ExplainResponse)
+        return replace(response, workload=self._with_ranks(response.workload))
 
     def workload(self, uid: str = "", *, name: str = "", namespace: str = "") -> Workload:
         return self._with_ranks(self._workload(model.WorkloadRef(uid, namespace, name)))

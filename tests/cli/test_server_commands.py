@@ -83,8 +83,9 @@ def test_a_waiting_workload_says_why_in_the_table(up, tmp_path):
     wait = decided(up, "huge")["wait"]
 
     header, row = succeed("get", "workload", "huge", "--server", up.grpc).splitlines()
-    assert header.split() == ["NAMESPACE", "NAME", "QUEUE", "STATE", "PODS", "GPUS", "DETAIL"]
-    assert row.split(maxsplit=6) == ["default", "huge", QUEUE, "PENDING", "51", "408", f"NEVER_FITS: {wait['message']}"]
+    assert header.split() == ["NAMESPACE", "NAME", "QUEUE", "STATE", "PODS", "GPUS", "PREEMPTIONS", "DETAIL"]
+    detail = f"NEVER_FITS: {wait['message']}"
+    assert row.split(maxsplit=7) == ["default", "huge", QUEUE, "PENDING", "51", "408", "0", detail]
 
 
 @pytest.mark.parametrize("bad", [job(1, gpus=-8), job(1, required="example.com/no-such-level")])

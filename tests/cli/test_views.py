@@ -1,7 +1,11 @@
-from moorage.model.fleet import Ranks
+import math
+
+from moorage.model.admission import QueueStatus, QuotaUsage
+from moorage.model.fleet import GPU, Ranks
 from moorage.model.ledger import HistoryEntry
-from moorage.model.workload import Assignment, Workload, WorkloadState, WorkloadStatus
+from moorage.model.workload import Assignment, Stop, StopCause, Workload, WorkloadState, WorkloadStatus
 from moorage_cli import views
+from tests.admission.builders import group, team
 
 
 def test_the_table_names_only_the_nodes_that_a_workload_still_holds():
@@ -16,3 +20,25 @@ def test_the_table_names_only_the_nodes_that_a_workload_still_holds():
 def test_history_says_where_an_attempt_was_placed():
     entry = views.history_view(HistoryEntry(event="ADMITTED", ranks=(Ranks(("a",)), Ranks(("b",)))))
     assert views.HISTORY_COLUMNS["DETAIL"](entry) == "a, b"
+
+
+def test_the_table_says_why_work_is_stopping_and_not_why_it_once_stopped():
+    def detail(state, cause, stuck=False):
+        status = WorkloadStatus(state, assignments=(Assignment(("a",)),), stop=Stop(cause, "So.", stuck=stuck))
+        return views.WORKLOAD_COLUMNS["DETAIL"](views.workload_view(Workload(status=status)))
+
+    assert detail(WorkloadState.STOPPING, StopCause.PREEMPTED) == "PREEMPTED: So."
+    assert "outstayed" in detail(WorkloadState.STOPPING, StopCause.PREEMPTED, stuck=True)
+    assert detail(WorkloadState.FAILED, StopCause.TIME_LIMIT) == "TIME_LIMIT: So."
+    assert detail(WorkloadState.RUNNING, StopCause.PREEMPTED) == "a"
+
+
+def test_a_queue_shows_what_it_borrows_over_all_flavors_and_its_share():
+    def cells(status):
+        return [views.QUEUE_COLUMNS[column](views.queue_view(status)) for column in ("GPUS", "BORROWED", "SHARE")]
+
+    with_quota, without = team("a", groups=[group(x=8, y=0)])
+    usage = QuotaUsage("x", GPU, 12, 4), QuotaUsage("y", GPU, 8, 8)
+    assert cells(QueueStatus(with_quota, usage=usage, share=0.375)) == ["20/8", "12", "0.375"]
+    assert cells(QueueStatus(with_quota, usage=usage, share=math.inf))[2] == "infinite"
+    assert cells(QueueStatus(without)) == ["", "", ""]

@@ -7,15 +7,22 @@ from typing import Annotated
 
 import typer
 
-from moorage.model.config import ConfigObject, Flavor, Namespace, Topology
+from moorage.model.config import ConfigObject, Flavor, Namespace, Route, Settings, Topology
 from moorage.model.errors import MoorageError, Reason
 from moorage.model.value import replace
 from moorage_cli import options
 from moorage_cli.addresses import checked
+from moorage_cli.effects import print_effects
 from moorage_cli.terminal import counted, plain, warn
 
 # Queues and priority classes carry their kind in their names.
-_KINDS: dict[type, str] = {Topology: "Topology/", Flavor: "ResourceFlavor/", Namespace: "Namespace/"}
+_KINDS: dict[type, str] = {
+    Topology: "Topology/",
+    Flavor: "ResourceFlavor/",
+    Namespace: "Namespace/",
+    Route: "Route/",
+    Settings: "Settings/",
+}
 _SUFFIXES = (".yaml", ".yml", ".json", ".csv", ".tsv")
 
 
@@ -54,6 +61,9 @@ def apply(
     submitter: Annotated[
         str | None, typer.Option(metavar="NAME", help="Who is charged. The default is your login name.")
     ] = None,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Change nothing, and say what would start, be evicted and wait.")
+    ] = False,
 ) -> None:
     """Apply queues, nodes and workloads. If any of it is invalid, nothing changes."""
     from moorage.client import Client
@@ -63,7 +73,7 @@ def apply(
     workloads = [replace(spec, submitter=submitter or spec.submitter or _login_name()) for spec in bundle.workloads]
     with Client(checked(server, "--server")) as client:
         try:
-            response = client.apply(config=bundle.config, nodes=bundle.nodes, workloads=workloads)
+            response = client.apply(config=bundle.config, nodes=bundle.nodes, workloads=workloads, dry_run=dry_run)
         except MoorageError as error:
             raise bundle.locate(error) from None
 
@@ -74,9 +84,13 @@ def apply(
     for problem in response.warnings:
         flaw = MoorageError(problem.reason, problem.message, field=problem.field, subject=problem.subject)
         warn(str(bundle.locate(flaw)))
+    applied = "would be applied" if dry_run else "applied"
     for item in bundle.config.objects():
-        print(plain(f"{_title(item)} applied"))
+        print(plain(f"{_title(item)} {applied}"))
     if bundle.nodes:
-        print(f"{counted(len(bundle.nodes), 'node')} applied")
+        print(f"{counted(len(bundle.nodes), 'node')} {applied}")
+    if dry_run:
+        print_effects(response.effects)
+        return
     for spec, uid in zip(workloads, response.uids, strict=True):
         print(plain(f"Workload/{spec.namespace or 'default'}/{spec.name} submitted as {uid}"))

@@ -10,7 +10,7 @@ from typing import Annotated
 import typer
 
 from moorage.model.errors import MoorageError, Reason
-from moorage_cli import apply, demo, get, install, place, serve, up
+from moorage_cli import apply, control, demo, explain, get, install, place, serve, up
 from moorage_cli.terminal import plain
 
 BAD_INPUT = (Reason.INVALID_FIELD, Reason.LIMIT_EXCEEDED, Reason.REQUEST_ID_REUSED)
@@ -22,7 +22,19 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (demo.demo, up.up, install.install, install.uninstall, apply.apply, get.get, place.place):
+for command in (
+    demo.demo,
+    up.up,
+    install.install,
+    install.uninstall,
+    apply.apply,
+    get.get,
+    explain.explain,
+    control.hold,
+    control.release,
+    control.cancel,
+    place.place,
+):
     app.command()(command)
 app.add_typer(serve.app, name="serve")
 

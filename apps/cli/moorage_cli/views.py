@@ -1,14 +1,15 @@
 """What `get` shows of each kind: the JSON that scripts rely on, and the table's columns drawn from it."""
 
+import math
 from collections.abc import Callable
 from datetime import UTC, datetime
 from operator import itemgetter
 from typing import Any
 
-from moorage.model.admission import NodeStatus, QueueStatus
+from moorage.model.admission import NodeStatus, QueueStatus, QuotaUsage
 from moorage.model.fleet import BLOCK, GPU, SUBBLOCK
 from moorage.model.ledger import HistoryEntry, Usage
-from moorage.model.workload import Workload
+from moorage.model.workload import Stop, Wait, Workload
 
 View = dict[str, Any]
 Columns = dict[str, Callable[[View], object]]
@@ -23,6 +24,25 @@ def _time(at_ms: int) -> str | None:
     return datetime.fromtimestamp(at_ms / 1000, UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
 
 
+def figure(value: float) -> float | None:
+    """JSON has no infinity, which is the share or usage of a queue of weight 0."""
+    return value if math.isfinite(value) else None
+
+
+def shown_figure(value: float | None) -> str:
+    if value is None:
+        return "infinite"
+    return f"{value:.0f}" if abs(value) >= 1_000 else f"{value:.4g}"
+
+
+def wait_view(wait: Wait) -> View:
+    return {"cause": wait.cause.name, "message": wait.message}
+
+
+def stop_view(stop: Stop) -> View:
+    return {"cause": stop.cause.name, "message": stop.message, "by": stop.by or None, "stuck": stop.stuck}
+
+
 def workload_view(workload: Workload) -> View:
     spec, status = workload.spec, workload.status
     return {
@@ -30,6 +50,7 @@ def workload_view(workload: Workload) -> View:
         "namespace": spec.namespace,
         "uid": spec.uid,
         "queue": spec.queue,
+        "route": spec.route,
         "full_queue": status.queue,
         "state": status.state.name,
         "submitter": spec.submitter,
@@ -37,8 +58,12 @@ def workload_view(workload: Workload) -> View:
         "pods": spec.pods,
         "gpus": spec.gpus,
         "attempt": status.attempt,
+        "preemptions": status.preemptions,
+        "held": spec.held or status.held,
         "nodes": [node for assignment in status.assignments for node in assignment.nodes],
-        "wait": {"cause": status.wait.cause.name, "message": status.wait.message} if status.wait else None,
+        "wait": wait_view(status.wait) if status.wait else None,
+        "stop": stop_view(status.stop) if status.stop else None,
+        "retry_at": _time(status.retry_at_ms),
         "submitted_at": _time(status.submitted_at_ms),
         "admitted_at": _time(status.admitted_at_ms),
         "started_at": _time(status.started_at_ms),
@@ -52,9 +77,19 @@ def _where(view: View) -> str:
     return ", ".join(nodes[:_NODES_SHOWN]) + (f" and {rest:,} more" if rest > 0 else "")
 
 
-def _where_or_why(workload: View) -> str:
+def caused(reason: View) -> str:
+    """A wait or a stop, on one line."""
+    return ": ".join(filter(None, (reason["cause"], reason["message"])))
+
+
+def where_or_why(workload: View) -> str:
     if wait := workload["wait"]:
-        return f"{wait['cause']}: {wait['message']}"
+        return caused(wait)
+    if stop := workload["stop"]:
+        if workload["state"] == "STOPPING":
+            return caused(stop) + " Its pods have outstayed the stop timeout." * stop["stuck"]
+        if workload["state"] == "FAILED" and stop["cause"] == "TIME_LIMIT":
+            return caused(stop)
     return "" if workload["finished_at"] else _where(workload)
 
 
@@ -62,7 +97,13 @@ def _fields(*names: str) -> Columns:
     return {name.upper(): itemgetter(name) for name in names}
 
 
-WORKLOAD_COLUMNS = _fields("namespace", "name", "queue", "state", "pods", "gpus") | {"DETAIL": _where_or_why}
+WORKLOAD_COLUMNS: Columns = {
+    **_fields("namespace", "name"),
+    # A workload that gave a route has no queue of its own.
+    "QUEUE": lambda workload: workload["queue"] or workload["full_queue"],
+    **_fields("state", "pods", "gpus", "preemptions"),
+    "DETAIL": where_or_why,
+}
 
 
 def node_view(status: NodeStatus) -> View:
@@ -90,13 +131,16 @@ NODE_COLUMNS: Columns = {
 
 
 def queue_view(status: QueueStatus) -> View:
-    used = {(each.flavor, each.resource): each.used for each in status.usage}
+    usage = {(each.flavor, each.resource): each for each in status.usage}
     quotas = [
         {
             "flavor": flavor.flavor,
             "resource": quota.resource,
             "nominal": quota.nominal,
-            "used": used.get((flavor.flavor, quota.resource), 0),
+            "borrowing_limit": quota.borrowing_limit,
+            "lending_limit": quota.lending_limit,
+            "used": usage.get((flavor.flavor, quota.resource), QuotaUsage()).used,
+            "borrowed": usage.get((flavor.flavor, quota.resource), QuotaUsage()).borrowed,
         }
         for group in status.queue.resource_groups
         for flavor in group.flavors
@@ -108,18 +152,21 @@ def queue_view(status: QueueStatus) -> View:
         "pending": status.pending,
         "admitted": status.admitted,
         "quotas": quotas,
+        "share": figure(status.share),
         "inactive": status.inactive or None,
     }
 
 
-def _gpu_quota(queue: View) -> str:
+def _gpu_quota(queue: View, *parts: str) -> str:
     quotas = [quota for quota in queue["quotas"] if quota["resource"] == GPU]
-    return "/".join(str(sum(quota[part] for quota in quotas)) for part in ("used", "nominal")) if quotas else ""
+    return "/".join(str(sum(quota[part] for quota in quotas)) for part in parts) if quotas else ""
 
 
 QUEUE_COLUMNS: Columns = {
     **_fields("name", "parent", "pending", "admitted"),
-    "GPUS": _gpu_quota,
+    "GPUS": lambda queue: _gpu_quota(queue, "used", "nominal"),
+    "BORROWED": lambda queue: _gpu_quota(queue, "borrowed"),
+    "SHARE": lambda queue: shown_figure(queue["share"]) if queue["quotas"] or queue["share"] != 0 else "",
     "STATUS": lambda queue: f"Inactive: {queue['inactive']}" if queue["inactive"] else "Active",
 }
 

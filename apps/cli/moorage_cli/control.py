@@ -1,0 +1,45 @@
+"""`moorage hold`, `release` and `cancel`: each changes one workload, and says what came of it."""
+
+from typing import Literal
+
+from moorage.model.errors import MoorageError, Reason
+from moorage.model.workload import Workload, WorkloadState
+from moorage_cli import options
+from moorage_cli.addresses import checked
+from moorage_cli.naming import InNamespace, Named, find, lookup, title
+from moorage_cli.terminal import plain, warn
+
+_DONE = {"hold": "held", "release": "released", "cancel": "cancelled"}
+
+
+def _change(call: Literal["hold", "release", "cancel"], text: str, namespace: str, server: str) -> Workload:
+    from moorage.client import Client
+
+    with Client(checked(server, "--server")) as client:
+        workload = find(client, text, namespace)
+        state = workload.status.state
+        if state.finished and (call, state) != ("cancel", WorkloadState.CANCELLED):
+            message = f"has finished as {state.name}, so it cannot be {_DONE[call]}."
+            raise MoorageError(Reason.NOT_FOUND, message, subject=title(workload))
+        getattr(client, call)(workload.spec.uid)
+        # With a retention of 0, a cancelled workload is gone at once.
+        after = lookup(client, uid=workload.spec.uid)
+    leaving = after is not None and after.status.state is WorkloadState.STOPPING
+    print(plain(f"{title(workload)} {_DONE[call]}" + "; it keeps its nodes until its pods are gone" * leaving))
+    return workload
+
+
+def hold(workload: Named, namespace: InNamespace = "", server: options.Server = options.ADMISSION) -> None:
+    """Keep a workload from starting, and stop it if it runs. It keeps its place in line."""
+    _change("hold", workload, namespace, server)
+
+
+def release(workload: Named, namespace: InNamespace = "", server: options.Server = options.ADMISSION) -> None:
+    """Undo a hold, and end any backoff."""
+    if _change("release", workload, namespace, server).spec.held:
+        warn("Its own manifest holds it too. It waits until that hold is removed.")
+
+
+def cancel(workload: Named, namespace: InNamespace = "", server: options.Server = options.ADMISSION) -> None:
+    """End a workload for good."""
+    _change("cancel", workload, namespace, server)

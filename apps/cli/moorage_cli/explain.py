@@ -1,0 +1,114 @@
+"""`moorage explain`: a workload's place in line, what decides it, what blocks it, and what would change that."""
+
+import json
+from collections.abc import Iterator
+from enum import StrEnum
+from typing import Annotated
+
+import typer
+
+from moorage.model.admission import ExplainResponse, Measure, Standing
+from moorage_cli import options, views
+from moorage_cli.addresses import checked
+from moorage_cli.naming import InNamespace, Named, find
+from moorage_cli.terminal import counted, plain
+
+_LOWER, _HIGHER = "lower goes first", "higher goes first"
+_MEASURES = {"DOMINANT_SHARE": ("share", _LOWER), "USAGE": ("usage", _LOWER), "PRIORITY": ("priority", _HIGHER)}
+_LABEL_WIDTH = 12
+
+
+class Output(StrEnum):
+    TEXT = "text"
+    JSON = "json"
+
+
+def _measure_view(measure: Measure) -> views.View:
+    return {
+        "kind": measure.kind,
+        "queue": measure.queue or None,
+        "value": views.figure(measure.value),
+        "rival": {"name": measure.rival, "value": views.figure(measure.rival_value)} if measure.rival else None,
+    }
+
+
+def _standing_view(standing: Standing) -> views.View:
+    return {
+        "queue": standing.queue,
+        "quota_queue": standing.quota_queue,
+        "place": standing.place,
+        "waiting": standing.waiting,
+        "ahead": list(standing.ahead),
+        "measures": [_measure_view(each) for each in standing.measures],
+        "blocks": [views.wait_view(each) for each in standing.blocks],
+    }
+
+
+def explanation_view(response: ExplainResponse) -> views.View:
+    return {
+        "workload": views.workload_view(response.workload),
+        "standings": [_standing_view(each) for each in response.standings],
+        "advice": list(response.advice),
+    }
+
+
+def _labelled(label: str, texts: list[str]) -> Iterator[str]:
+    for index, text in enumerate(texts):
+        yield f"  {'' if index else label + ':':<{_LABEL_WIDTH}} {plain(text)}"
+
+
+def _measure(measure: views.View) -> str:
+    noun, order = _MEASURES.get(measure["kind"], (measure["kind"], ""))
+    text = f"{noun} {views.shown_figure(measure['value'])}" + (f" of {measure['queue']}" if measure["queue"] else "")
+    if rival := measure["rival"]:
+        text += f", against {views.shown_figure(rival['value'])} of {rival['name']}"
+    return f"{text} ({order})" if order else text
+
+
+def _standing(standing: views.View) -> Iterator[str]:
+    yield plain(f"In {standing['queue']}")
+    if standing["place"]:
+        place = f"{standing['place']:,} of {standing['waiting']:,} waiting for {standing['quota_queue']}"
+        yield from _labelled("Place", [place])
+    if ahead := standing["ahead"]:
+        rest = standing["place"] - 1 - len(ahead)
+        yield from _labelled("Ahead", [", ".join(ahead) + (f" and {rest:,} more" if rest > 0 else "")])
+    yield from _labelled("Ordered by", [_measure(each) for each in standing["measures"]])
+    yield from _labelled("Blocked by", [views.caused(each) for each in standing["blocks"]])
+
+
+def lines_of(explanation: views.View) -> Iterator[str]:
+    workload, standings = explanation["workload"], explanation["standings"]
+    size = f"{counted(workload['pods'], 'pod')}, {counted(workload['gpus'], 'GPU')}"
+    yield plain(f"Workload/{workload['namespace']}/{workload['name']} is {workload['state']} ({size})")
+    if workload["route"]:
+        yield from _labelled("Route", [workload["route"]])
+    if workload["full_queue"] and not standings:
+        yield from _labelled("Queue", [workload["full_queue"]])
+    if workload["preemptions"]:
+        yield from _labelled("Evicted", [counted(workload["preemptions"], "time")])
+    blocks = [block for standing in standings for block in standing["blocks"]]
+    if (detail := views.where_or_why(workload)) and workload["wait"] not in blocks:
+        runs = workload["state"] in ("ADMITTED", "RUNNING")
+        yield from _labelled("Nodes" if runs else "Why", [detail])
+    for standing in standings:
+        yield ""
+        yield from _standing(standing)
+    if advice := explanation["advice"]:
+        yield ""
+        yield "What would change that"
+        yield from (f"  - {plain(sentence)}" for sentence in advice)
+
+
+def explain(
+    workload: Named,
+    namespace: InNamespace = "",
+    output: Annotated[Output, typer.Option("-o", "--output")] = Output.TEXT,
+    server: options.Server = options.ADMISSION,
+) -> None:
+    """Say where a workload stands in line, what blocks it, and what would change that."""
+    from moorage.client import Client
+
+    with Client(checked(server, "--server")) as client:
+        explanation = explanation_view(client.explain(find(client, workload, namespace).spec.uid))
+    print(json.dumps(explanation, indent=2) if output is Output.JSON else "\n".join(lines_of(explanation)))

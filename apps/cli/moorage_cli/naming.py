@@ -1,0 +1,50 @@
+"""Finds the workload that a command's argument names."""
+
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from moorage.model.errors import MoorageError, Reason
+from moorage.model.workload import Workload
+
+if TYPE_CHECKING:
+    from moorage.client import Client
+
+Named = Annotated[str, typer.Argument(metavar="WORKLOAD", help="NAME, NAMESPACE/NAME or a uid.")]
+InNamespace = Annotated[
+    str, typer.Option("-n", "--namespace", metavar="NAME", help='The namespace of a bare NAME, if not "default".')
+]
+
+
+def title(workload: Workload) -> str:
+    return f"Workload/{workload.spec.namespace}/{workload.spec.name}"
+
+
+def _readings(text: str, namespace: str) -> list[dict[str, str]]:
+    """Names and uids may hold a slash, so the text is looked up in each way that it can be read."""
+    readings = [{"namespace": namespace, "name": text}]
+    for spelling in dict.fromkeys((text, text.removeprefix("Workload/"))):
+        before, _, after = spelling.partition("/")
+        if before and after:
+            readings.append({"namespace": before, "name": after})
+    return [*readings, {"uid": text}]
+
+
+def lookup(client: "Client", **reading: str) -> Workload | None:
+    try:
+        return client.workload(**reading)
+    except MoorageError as error:
+        if error.reason != Reason.NOT_FOUND:
+            raise
+        return None
+
+
+def find(client: "Client", text: str, namespace: str) -> Workload:
+    if not text:
+        raise MoorageError(Reason.INVALID_FIELD, "is empty. Give NAME, NAMESPACE/NAME or a uid.", field="WORKLOAD")
+    for reading in _readings(text, namespace):
+        workload = lookup(client, **reading)
+        if workload and namespace in ("", workload.spec.namespace):
+            return workload
+    where = f' in the namespace "{namespace or "default"}"' if namespace or "/" not in text else ""
+    raise MoorageError(Reason.NOT_FOUND, f'there is no workload "{text}"{where}. `moorage get workloads` lists all.')
