@@ -2,6 +2,7 @@ import pytest
 
 from moorage.model import validation
 from moorage.model.config import Flavor, FlavorQuota, PriorityClass, Queue, Quota, ResourceGroup, Topology
+from moorage.model.config_rules import check_config_object
 from moorage.model.errors import MoorageError
 from moorage.model.fleet import (
     BLOCK,
@@ -124,5 +125,5 @@ def test_a_bad_node_is_refused_with_its_field(node, field):
     ],
 )
 def test_bad_configuration_is_refused_with_its_name_and_field(item, field):
-    error = refusal(validation.item)
+    error = refusal(check_config_object, item)
     assert (error.subject, error.field) == (item.name, field)

@@ -86,6 +86,11 @@ class Queue(Value, frozen=True):
     def kind(self) -> str:
         return self.name.partition("/")[0]
 
+    def quotas(self) -> Iterator[tuple[str, Quota]]:
+        """Each with the name of its flavor."""
+        flavors = (flavor for group in self.resource_groups for flavor in group.flavors)
+        return ((flavor.flavor, quota) for flavor in flavors for quota in flavor.quotas)
+
 
 class PriorityClass(Value, frozen=True):
     name: str = ""

@@ -176,8 +176,8 @@ class HistoryEntry(_message.Message):
     """"NAMESPACE/NAME" for a workload, and otherwise the kind and name of the object."""
     attempt: _builtins.int
     event: _builtins.str
-    """The name of the state entered, such as "ADMITTED", or else "SUBMITTED", "WAITING", "CONFIGURED" or "REMOVED".
-    Later versions may add others.
+    """The name of the state entered, such as "ADMITTED", or else "SUBMITTED", "WAITING", "HELD", "RELEASED",
+    "STUCK", "CONFIGURED" or "REMOVED". Later versions may add others.
     """
     cause: _builtins.str
     """The name of a WaitCause or StopCause without its prefix, such as "OVER_QUOTA", where there is one."""

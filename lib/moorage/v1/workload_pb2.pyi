@@ -334,7 +334,7 @@ class WorkloadStatus(_message.Message):
     """How many times it has been given nodes. It names the current attempt."""
     submitted_at_ms: _builtins.int
     admitted_at_ms: _builtins.int
-    """When the attempt was admitted. GPU time is charged from here."""
+    """When the attempt was admitted. GPU time is charged from here. While it is CLAIMED: when it claimed."""
     started_at_ms: _builtins.int
     """When all of the attempt's pods were running."""
     finished_at_ms: _builtins.int

@@ -6,12 +6,14 @@ from collections.abc import Sequence
 
 import grpc
 
+from moorage.model.admission import ApplyRequest, ApplyResponse
 from moorage.model.errors import MoorageError
 from moorage.model.ledger import Record
 from moorage.model.value import Value
 from moorage_admission import metrics
 from moorage_admission.core.journal import Journal
 from moorage_admission.core.scheduler import Event, Reply, Scheduler
+from moorage_admission.dry_runs import DryRuns
 from moorage_admission.ledger_link import LedgerLink
 from moorage_admission.placement_link import PlacementLink
 from moorage_admission.published import Published
@@ -24,9 +26,12 @@ def _now_ms() -> int:
 class Engine:
     def __init__(self, stored: Sequence[Record], ledger: LedgerLink, placement: grpc.aio.Channel) -> None:
         self.scheduler = Scheduler(stored, _now_ms())
-        self.published = Published(workload for record in stored for workload in record.workloads)
+        self.published = Published(
+            (each for record in stored for each in record.workloads), self.scheduler.state.forgotten
+        )
         self._ledger = ledger
         self._placement = PlacementLink(placement, self.post)
+        self._dry_runs = DryRuns(placement)
         self._uncommitted = Journal()
         self._has_work = asyncio.Event()
         # Set when all that has been decided so far is in the ledger, and when the next commit will be.
@@ -59,6 +64,9 @@ class Engine:
         assert reply is not None
         return reply
 
+    async def rehearse(self, request: ApplyRequest) -> ApplyResponse:
+        return await self._dry_runs.run(self.scheduler, request, _now_ms())
+
     async def settled(self) -> None:
         await self._settled.wait()
 
@@ -84,7 +92,7 @@ class Engine:
         if self._timer:
             self._timer.cancel()
         if at_ms is not None:
-            self._timer = asyncio.get_running_loop().call_later((at_ms - _now_ms()) / 1000, self._step, [])
+            self._timer = asyncio.get_running_loop().call_later((at_ms + 1 - _now_ms()) / 1000, self._step, [])
 
     async def _commit_forever(self) -> None:
         """One commit is under way at a time, and all that is decided meanwhile shares the next."""

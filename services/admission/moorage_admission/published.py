@@ -9,10 +9,12 @@ from moorage.model.workload import Workload
 
 
 class Published:
-    def __init__(self, workloads: Iterable[Workload]) -> None:
+    def __init__(self, workloads: Iterable[Workload], forgotten: int) -> None:
         self.by_uid: SortedDict[str, Workload] = SortedDict()
         self._by_revision: SortedDict[int, Workload] = SortedDict()
-        self.revision = 0
+        self.revision = forgotten
+        # A watcher that has not come this far may have missed the end of a workload that is gone.
+        self.forgotten = forgotten
         self._changed = asyncio.Event()
         self.update(workloads, ())
 
@@ -20,6 +22,7 @@ class Published:
         for uid in removed:
             if gone := self.by_uid.pop(uid, None):
                 del self._by_revision[gone.status.revision]
+                self.forgotten = max(self.forgotten, gone.status.revision)
         for workload in workloads:
             if before := self.by_uid.get(workload.spec.uid):
                 del self._by_revision[before.status.revision]

@@ -16,6 +16,7 @@ from moorage.v1 import admission_pb2 as pb
 from moorage.v1 import workload_pb2
 from moorage.wire import encode
 from moorage_admission.core import views
+from moorage_admission.core.explain import explain
 from moorage_admission.core.intake import find
 from moorage_admission.core.state import MAX_INLINE_RANKS
 from moorage_admission.engine import Engine
@@ -67,6 +68,9 @@ class Reads:
     def workload(self, ref: WorkloadRef) -> pb.GetWorkloadResponse:
         return pb.GetWorkloadResponse(workload=self._message(self._committed(ref)))
 
+    def explanation(self, ref: WorkloadRef) -> pb.ExplainResponse:
+        return encode(explain(self._scheduler, find(self._state, ref)), pb.ExplainResponse)
+
     def workloads(self, request: pb.ListWorkloadsRequest) -> pb.ListWorkloadsResponse:
         by_uid, namespace, queue = self._published.by_uid, request.namespace, request.queue
         states = set(map(int, request.states))
@@ -115,7 +119,14 @@ class Reads:
         published, revision, source = self._published, request.revision, request.source
         if not 0 <= revision <= published.revision:
             raise MoorageError(Reason.REVISION_EXPIRED, "is not known here. Start again from 0.", field="revision")
+        if 0 < revision < published.forgotten:
+            raise MoorageError(Reason.REVISION_EXPIRED, "is too old. Start again from 0.", field="revision")
+        forgotten = published.forgotten
         while True:
+            if forgotten < published.forgotten > revision:
+                raise MoorageError(
+                    Reason.REVISION_EXPIRED, "has fallen too far behind. Start again from 0.", field="revision"
+                )
             changes = (each for each in published.after(revision) if source in ("", each.spec.source))
             messages, last = _page(changes, paging.DEFAULT_PAGE_SIZE, self._message)
             revision = last.status.revision if last else published.revision

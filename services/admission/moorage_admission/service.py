@@ -68,7 +68,10 @@ class AdmissionService(admission_pb2_grpc.AdmissionServicer):
 
     @rpc
     async def Apply(self, request: pb.ApplyRequest, context: Context) -> pb.ApplyResponse:
-        return await self._call(decode(request, model.ApplyRequest), pb.ApplyResponse)
+        change = decode(request, model.ApplyRequest)
+        if change.dry_run:
+            return encode(await self._leading().rehearse(change), pb.ApplyResponse)
+        return await self._call(change, pb.ApplyResponse)
 
     @rpc
     async def Report(self, request: pb.ReportRequest, context: Context) -> pb.ReportResponse:
@@ -77,6 +80,21 @@ class AdmissionService(admission_pb2_grpc.AdmissionServicer):
     @rpc
     async def Cancel(self, request: pb.CancelRequest, context: Context) -> pb.CancelResponse:
         return await self._call(decode(request, model.CancelRequest), pb.CancelResponse)
+
+    @rpc
+    async def Hold(self, request: pb.HoldRequest, context: Context) -> pb.HoldResponse:
+        return await self._call(decode(request, model.HoldRequest), pb.HoldResponse)
+
+    @rpc
+    async def Release(self, request: pb.ReleaseRequest, context: Context) -> pb.ReleaseResponse:
+        return await self._call(decode(request, model.ReleaseRequest), pb.ReleaseResponse)
+
+    @rpc
+    async def Explain(self, request: pb.ExplainRequest, context: Context) -> pb.ExplainResponse:
+        engine = self._leading(writing=True)
+        response = Reads(engine).explanation(decode(request.workload, model.WorkloadRef))
+        await engine.settled()
+        return response
 
     @rpc
     async def Sync(self, requests: AsyncIterator[pb.SyncRequest], context: Context) -> AsyncIterator[pb.SyncResponse]:

@@ -1,22 +1,25 @@
 """Keeps waiting workloads so that finding the next one costs what changed, not what waits.
 
-Workloads that would get the same answer share a bucket. A bucket that cannot start waits at gates. A gate opens when
-its gauge, such as a queue's free quota, reaches the level that the bucket needs. Only buckets at open gates are tried.
+Workloads that would get the same answer share a bucket, which has a lane in each queue that it may use. A lane that
+cannot start waits at gates. A gate opens when its gauge, such as a queue's free quota, reaches the level that the lane
+needs. Only lanes at open gates are tried.
 """
 
+from bisect import bisect_left, insort
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from enum import Enum, auto
 from typing import NamedTuple
 
-from sortedcontainers import SortedDict, SortedList
+from sortedcontainers import SortedDict
 
 from moorage.model.workload import Wait
+from moorage_admission.core import quota
 from moorage_admission.core.flavors import Option
-from moorage_admission.core.tree import Branch, Slot
+from moorage_admission.core.tree import Branch, Cell, Slot
 
 
 class Signal(Enum):
-    # Always open: the gate of buckets that have not been tried.
+    # Always open: the gate of lanes that have not been tried.
     READY = auto()
     # Rises when anything leaves a node. Its level is the fleet's free GPUs.
     ROOM = auto()
@@ -25,11 +28,12 @@ class Signal(Enum):
     CLOCK = auto()
 
 
-Gauge = Signal | tuple[Branch, Slot]
+# A queue and a slot read as minus the queue's use of it. A queue alone rises when the first in its line changes.
+Gauge = Signal | tuple[Branch, Slot] | Branch
 
 
 class Obstacle(NamedTuple):
-    """Names a gate. The tag keeps apart buckets that need the same level but may still get different answers."""
+    """Names a gate. The tag keeps apart lanes that need the same level but may still get different answers."""
 
     gauge: Gauge
     level: int = 0
@@ -47,25 +51,81 @@ class Ticket(NamedTuple):
 
 
 class Bucket:
-    """Waiting workloads of one queue, priority and shape."""
+    """Waiting workloads of the same queues, priority and shape."""
 
-    def __init__(self, key: Hashable, branch: Branch, holder: Branch, options: tuple[Option, ...]) -> None:
+    __slots__ = ("evicted_before", "key", "lanes", "tickets", "untold", "wait")
+
+    def __init__(self, key: Hashable, evicted_before: bool) -> None:
         self.key = key
-        self.branch = branch
-        self.holder = holder
-        self.options = options
-        self.tickets: SortedList[Ticket] = SortedList()
-        self.gates: tuple[Gate, ...] = ()
+        self.evicted_before = evicted_before
+        self.lanes: list[Lane] = []
+        self.tickets: list[Ticket] = []
         self.wait: Wait | None = None
         # Members whose stored status gives no reason yet.
         self.untold: dict[str, None] = {}
 
 
+class Lane:
+    """A bucket in one of its queues."""
+
+    __slots__ = ("branch", "bucket", "gates", "holder", "number", "options", "refused", "wait")
+
+    def __init__(self, bucket: Bucket, branch: Branch, holder: Branch, options: tuple[Option, ...]) -> None:
+        self.bucket = bucket
+        self.number = len(bucket.lanes)
+        self.branch = branch
+        self.holder = holder
+        self.options = options
+        self.gates: tuple[Gate, ...] = ()
+        self.wait: Wait | None = None
+        # The ways of evicting in which placement found no room, with its reasons.
+        self.refused: dict[Hashable, Wait] = {}
+
+    def head(self) -> "Head":
+        return self.bucket.tickets[0], self.number, self
+
+
+Head = tuple[Ticket, int, Lane]
+
+
 class Gate:
+    __slots__ = ("_fronts", "lines", "obstacle", "stale")
+
     def __init__(self, obstacle: Obstacle) -> None:
         self.obstacle = obstacle
-        # The first ticket of each bucket that waits here.
-        self.heads: SortedList[Ticket] = SortedList()
+        # By holder and queue: the queue's standing, and the heads of its lanes that wait here, in order.
+        self.lines: dict[Branch, dict[Branch, tuple[list[Cell], list[Head]]]] = {}
+        self._fronts: dict[Branch, tuple[list[Cell], int, Head]] = {}
+        self.stale: dict[Branch, None] = {}
+
+    def add(self, lane: Lane) -> None:
+        lines = self.lines.setdefault(lane.holder, {})
+        insort(lines.setdefault(lane.branch, (lane.branch.inner, []))[1], lane.head())
+        self.stale[lane.holder] = None
+
+    def remove(self, lane: Lane, head: Head) -> None:
+        lines = self.lines[lane.holder]
+        heads = lines[lane.branch][1]
+        del heads[bisect_left(heads, head)]
+        self.stale[lane.holder] = None
+        if not heads:
+            del lines[lane.branch]
+        if not lines:
+            del self.lines[lane.holder], self.stale[lane.holder]
+            self._fronts.pop(lane.holder, None)
+
+    def first_of(self, holder: Branch) -> tuple[list[Cell], Head]:
+        standing, heads = min(self.lines[holder].values())
+        return standing, heads[0]
+
+    def front(self) -> tuple[list[Cell], int, Head]:
+        """Holders go by their shares from the root down, then by how far they must borrow, then by their first."""
+        for holder in self.stale:
+            _, head = self.first_of(holder)
+            height = min([quota.height(holder, option.demand) for option in head[2].options]) if holder.parent else 0
+            self._fronts[holder] = holder.outer, height, head
+        self.stale = {}
+        return min(self._fronts.values())
 
 
 _READY = Obstacle(Signal.READY)
@@ -75,8 +135,13 @@ class Backlog:
     def __init__(self, read: Callable[[Gauge], int]) -> None:
         self._read = read
         self.buckets: dict[Hashable, Bucket] = {}
+        # Every lane waits here too. It never opens.
+        self.everyone = Gate(_READY)
+        # By holder: parked lanes that may evict, and so can be helped by more than their gates show.
+        self.hopeful: dict[Branch, dict[Lane, None]] = {}
         self._filed: dict[str, tuple[Bucket, Ticket]] = {}
         self._gates: dict[Gauge, SortedDict[tuple[int, bytes], Gate]] = {}
+        self._gates_of: dict[Branch, dict[Gate, None]] = {}
         self._open: dict[Gate, None] = {}
 
     def __len__(self) -> int:
@@ -86,69 +151,100 @@ class Backlog:
         filed = self._filed.get(uid)
         return filed[0] if filed else None
 
+    def ticket_of(self, uid: str) -> Ticket:
+        return self._filed[uid][1]
+
+    def lanes_of(self, holder: Branch) -> Iterator[Lane]:
+        return (head[2] for _, heads in self.everyone.lines.get(holder, {}).values() for head in heads)
+
     def add(self, bucket: Bucket, ticket: Ticket) -> None:
         self._filed[ticket.uid] = bucket, ticket
-        if not bucket.tickets:
+        before = bucket.tickets[0] if bucket.tickets else None
+        insort(bucket.tickets, ticket)
+        if before is None:
             self.buckets[bucket.key] = bucket
-            bucket.tickets.add(ticket)
-            self._join(bucket, [_READY])
-            return
-        head = bucket.tickets[0]
-        bucket.tickets.add(ticket)
-        if ticket < head:
-            self._change_head(bucket, head)
+            for lane in bucket.lanes:
+                self.everyone.add(lane)
+                self._join(lane, [_READY])
+        elif ticket < before:
+            self._change_head(bucket, before)
 
-    def remove(self, uid: str) -> Ticket | None:
-        if uid not in self._filed:
-            return None
+    def remove(self, uid: str) -> None:
         bucket, ticket = self._filed.pop(uid)
-        was_head = ticket == bucket.tickets[0]
         if len(bucket.tickets) == 1:
-            self._leave(bucket)
+            for lane in bucket.lanes:
+                self._leave(lane)
+                self.everyone.remove(lane, lane.head())
+                self._first_changed(lane.holder)
             del self.buckets[bucket.key]
-        bucket.tickets.remove(ticket)
-        if was_head and bucket.tickets:
+        place = bisect_left(bucket.tickets, ticket)
+        del bucket.tickets[place]
+        if place == 0 and bucket.tickets:
             self._change_head(bucket, ticket)
-        return ticket
 
-    def park(self, bucket: Bucket, obstacles: Iterable[Obstacle]) -> None:
-        """Sets the bucket aside until one of the obstacles clears. Others at the same gates would fare no better."""
-        self._leave(bucket)
-        self._join(bucket, obstacles)
-        for gate in bucket.gates:
+    def park(self, lane: Lane, obstacles: Iterable[Obstacle]) -> None:
+        """Sets the lane aside until one of the obstacles clears. Others at the same gates would fare no better."""
+        self._leave(lane)
+        self._join(lane, obstacles)
+        for gate in lane.gates:
             self._open.pop(gate, None)
+        preemption = lane.holder.queue.preemption
+        if preemption.within or preemption.reclaim:
+            self.hopeful.setdefault(lane.holder, {})[lane] = None
+
+    def wake(self, lane: Lane) -> None:
+        self._leave(lane)
+        self._join(lane, [_READY])
+
+    def ask_again(self, bucket: Bucket) -> None:
+        for lane in bucket.lanes:
+            if lane.gates[0].obstacle is not _READY:
+                self.wake(lane)
 
     def rose(self, gauge: Gauge) -> None:
         if gates := self._gates.get(gauge):
             for key in gates.irange(maximum=(self._read(gauge) + 1, b""), inclusive=(True, False)):
                 self._open[gates[key]] = None
 
+    def reorder(self, holder: Branch) -> None:
+        """The holder's use of quota has changed, or the standing of a queue in it."""
+        for gate in self._gates_of.get(holder, ()):
+            gate.stale[holder] = None
+        self._first_changed(holder)
+
     def lowest_level(self, gauge: Gauge) -> int | None:
         """The level at which the first of the gauge's shut gates opens."""
-        shut = (level for (level, _), gate in self._gates.get(gauge, {}).items() if gate not in self._open)
-        return next(shut, None)
+        gates = self._gates.get(gauge)
+        return next((level for (level, _), gate in gates.items() if gate not in self._open), None) if gates else None
 
-    def next(self) -> Bucket | None:
-        """The first bucket in line among those that are worth trying."""
-        first = min((gate.heads[0] for gate in self._open_gates()), default=None)
-        return self._filed[first.uid][0] if first else None
+    def next(self) -> Lane | None:
+        """The first lane in line among those that are worth trying."""
+        for gate in [gate for gate in self._open if self._read(gate.obstacle.gauge) < gate.obstacle.level]:
+            del self._open[gate]
+        if not self._open:
+            return None
+        lane = min([gate.front() for gate in self._open])[2][2]
+        if len(self._open) > 1:
+            # Inside a queue its own order holds, whichever of its lanes won it the turn.
+            lane = min([gate.first_of(lane.holder) for gate in self._open if lane.holder in gate.lines])[1][2]
+        return lane
 
-    def _open_gates(self) -> Iterator[Gate]:
-        for gate in list(self._open):
-            if self._read(gate.obstacle.gauge) >= gate.obstacle.level:
-                yield gate
-            else:
-                del self._open[gate]
+    def _first_changed(self, holder: Branch) -> None:
+        if holder.queue.strict_fifo:
+            self.rose(holder)
 
     def _change_head(self, bucket: Bucket, before: Ticket) -> None:
-        for gate in bucket.gates:
-            gate.heads.remove(before)
-            gate.heads.add(bucket.tickets[0])
+        for lane in bucket.lanes:
+            for gate in (self.everyone, *lane.gates):
+                gate.remove(lane, (before, lane.number, lane))
+                gate.add(lane)
+            self._first_changed(lane.holder)
 
-    def _join(self, bucket: Bucket, obstacles: Iterable[Obstacle]) -> None:
-        bucket.gates = tuple(self._gate(obstacle) for obstacle in dict.fromkeys(obstacles))
-        for gate in bucket.gates:
-            gate.heads.add(bucket.tickets[0])
+    def _join(self, lane: Lane, obstacles: Iterable[Obstacle]) -> None:
+        lane.gates = tuple([self._gate(obstacle) for obstacle in dict.fromkeys(obstacles)])
+        for gate in lane.gates:
+            gate.add(lane)
+            self._gates_of.setdefault(lane.holder, {})[gate] = None
 
     def _gate(self, obstacle: Obstacle) -> Gate:
         if obstacle.gauge not in self._gates:
@@ -161,10 +257,14 @@ class Backlog:
             self._open[gates[key]] = None
         return gates[key]
 
-    def _leave(self, bucket: Bucket) -> None:
-        for gate in bucket.gates:
-            gate.heads.remove(bucket.tickets[0])
-            if not gate.heads:
+    def _leave(self, lane: Lane) -> None:
+        for gate in lane.gates:
+            gate.remove(lane, lane.head())
+            if lane.holder not in gate.lines:
+                del self._gates_of[lane.holder][gate]
+            if not gate.lines:
                 del self._gates[gate.obstacle.gauge][gate.obstacle.level, gate.obstacle.tag]
                 self._open.pop(gate, None)
-        bucket.gates = ()
+        lane.gates = ()
+        if lane.holder in self.hopeful:
+            self.hopeful[lane.holder].pop(lane, None)

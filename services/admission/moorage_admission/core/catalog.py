@@ -5,16 +5,18 @@ from typing import Any
 
 from moorage.model.config import (
     KINDS,
+    SETTINGS_NAME,
     ConfigObject,
     Flavor,
     Namespace,
     ObjectRef,
     PriorityClass,
     Queue,
+    Route,
+    Settings,
     Topology,
 )
 from moorage.model.fleet import DEFAULT_LEVELS
-from moorage.model.workload import WorkloadSpec
 
 NAMESPACE_NAME_LABEL = "kubernetes.io/metadata.name"
 
@@ -27,6 +29,8 @@ class Catalog:
         self.queues: dict[str, Queue] = self._by_kind[KINDS[Queue]]
         self.priority_classes: dict[str, PriorityClass] = self._by_kind[KINDS[PriorityClass]]
         self.namespaces: dict[str, Namespace] = self._by_kind[KINDS[Namespace]]
+        self.routes: dict[str, Route] = self._by_kind[KINDS[Route]]
+        self.settings = Settings()
 
     def get(self, ref: ObjectRef) -> ConfigObject | None:
         return self._by_kind.get(ref.kind, {}).get(ref.name)
@@ -36,6 +40,7 @@ class Catalog:
             del self._by_kind[ref.kind][ref.name]
         else:
             self._by_kind[ref.kind][ref.name] = item
+        self.settings = self._by_kind[KINDS[Settings]].get(SETTINGS_NAME) or Settings()
 
     def objects(self) -> Iterator[ConfigObject]:
         for objects in self._by_kind.values():
@@ -48,11 +53,11 @@ class Catalog:
         known = self.namespaces.get(name)
         return {NAMESPACE_NAME_LABEL: name, **(known.labels if known else {})}
 
-    def priority_of(self, spec: WorkloadSpec) -> int | None:
-        """None if the workload names a class that does not exist."""
-        if spec.priority_class:
-            named = self.priority_classes.get(spec.priority_class)
+    def priority_of(self, priority_class: str, priority: int) -> int | None:
+        """None if the class does not exist."""
+        if priority_class:
+            named = self.priority_classes.get(priority_class)
             return named.value if named else None
-        if spec.priority:
-            return spec.priority
+        if priority:
+            return priority
         return min((each.value for each in self.priority_classes.values() if each.global_default), default=0)

@@ -2,29 +2,33 @@
 
 from typing import NamedTuple
 
-from moorage.model.placement import Answer, ProposeRequest, ProposeResponse, Refusal, RefusalCause
-from moorage_admission.core import lifecycle
-from moorage_admission.core.backlog import Bucket, Signal, Ticket
-from moorage_admission.core.flavors import Option
+from moorage.model.placement import Answer, Plan, ProposeRequest, ProposeResponse, Refusal, RefusalCause
+from moorage_admission.core import claims, quota
+from moorage_admission.core.backlog import Lane, Signal, Ticket
 from moorage_admission.core.fleet import CHANGES_PER_MESSAGE
 from moorage_admission.core.plan_check import flaw_in
+from moorage_admission.core.preemption import ways_for
+from moorage_admission.core.second_looks import SecondLooks
 from moorage_admission.core.state import State
-from moorage_admission.core.verdicts import Blocked, Refusals, verdict
+from moorage_admission.core.verdicts import Attempt, Blocked, Refusals, most_hopeful, verdict, wait_for
+from moorage_admission.core.victim_check import forbidden_victim, quota_flaw
 
 MAX_BATCH = 256
 
 
 class _Ask(NamedTuple):
-    bucket: Bucket
+    lane: Lane
     ticket: Ticket
-    option: Option
+    attempt: Attempt
 
 
 class Cycle:
     def __init__(self, state: State) -> None:
         self._state = state
-        self._refusals = Refusals()
+        self.refusals = Refusals()
+        self._second_looks = SecondLooks(state, self.refusals)
         self._in_flight: list[_Ask] = []
+        self._asked_at_changes = 0
         # What follows a refusal in a batch is wasted, so batches grow only while they succeed.
         self._batch_size = 1
         self._cut_short = False
@@ -34,82 +38,131 @@ class Cycle:
         self._in_flight = []
         self._state.fleet.forget_replica()
 
+    def wake_at_ms(self) -> int | None:
+        times = (self._state.backlog.lowest_level(Signal.CLOCK), self._second_looks.due_at_ms)
+        return min((at_ms for at_ms in times if at_ms and at_ms > self._state.now_ms), default=None)
+
     def propose(self) -> list[ProposeRequest]:
         if self._in_flight:
             return []
         state = self._state
+        state.refresh_scores()
         # Those behind a refused gang get their turn before it is tried again, or steady churn would starve them.
-        self._open_gates(room=not self._cut_short)
+        self._open_gates(everything=not self._cut_short)
         asks = self._gather()
         if not asks and self._cut_short:
             self._cut_short = False
-            self._open_gates(room=True)
+            self._open_gates(everything=True)
             asks = self._gather()
         if not asks and state.fleet.unsent < CHANGES_PER_MESSAGE:
             return []
-        self._in_flight = asks
+        self._in_flight, self._asked_at_changes = asks, state.changes
         earlier = list(state.fleet.take_changes())
         last = earlier.pop() if earlier else None
-        gangs = tuple(ask.option.gang for ask in asks)
+        gangs = tuple(ask.attempt.way.request() if ask.attempt.way else ask.attempt.option.gang for ask in asks)
         return [*map(ProposeRequest, earlier), ProposeRequest(last, gangs, state.now_ms, stop_at_refusal=True)]
 
-    def _open_gates(self, room: bool) -> None:
+    def _open_gates(self, everything: bool) -> None:
         state = self._state
         state.risen[Signal.CLOCK] = None
-        for gauge in [gauge for gauge in state.risen if room or gauge is not Signal.ROOM]:
+        for gauge in [gauge for gauge in state.risen if everything or gauge is not Signal.ROOM]:
             del state.risen[gauge]
             if isinstance(gauge, Signal):
-                self._refusals.expire(gauge, state.read(gauge))
+                self.refusals.expire(gauge, state.read(gauge))
             state.backlog.rose(gauge)
+        if everything:
+            self._second_looks.take()
+
+    def _first_able(self, lane: Lane) -> tuple[Lane, Attempt | Blocked]:
+        """A later queue of a route gets the workload only if no earlier one can take it."""
+        for earlier in lane.bucket.lanes[: lane.number]:
+            outcome = verdict(self._state, earlier, self.refusals)
+            if isinstance(outcome, Attempt):
+                return earlier, outcome
+        return lane, verdict(self._state, lane, self.refusals)
+
+    def _park(self, lane: Lane, blocked: Blocked) -> None:
+        self._state.backlog.park(lane, blocked.obstacles)
+        lane.wait = most_hopeful(blocked.waits)
+        waits = [each.wait for each in lane.bucket.lanes if each.wait]
+        if len(waits) == len(lane.bucket.lanes):
+            self._state.tell(lane.bucket, most_hopeful(waits))
 
     def _gather(self) -> list[_Ask]:
         """The next workloads in line, each with quota left after those before it. The state ends as it began."""
         state = self._state
         asks: list[_Ask] = []
-        while len(asks) < self._batch_size and (bucket := state.backlog.next()):
-            outcome = verdict(bucket, self._refusals)
+        pencilled: list[_Ask] = []
+        while lane := state.backlog.next():
+            lane, outcome = self._first_able(lane)
+            if asks and (isinstance(outcome, Blocked) or outcome.way or lane.number):
+                # It may be short only of the quota that this batch has pencilled in.
+                break
             if isinstance(outcome, Blocked):
-                if asks:
-                    # It may be short only of the quota that this batch has pencilled in.
-                    break
-                state.backlog.park(bucket, outcome.obstacles)
-                state.tell(bucket, outcome.wait)
+                self._park(lane, outcome)
                 continue
-            ticket = bucket.tickets[0]
-            state.backlog.remove(ticket.uid)
-            state.charge(bucket.branch, outcome.demand, +1)
-            asks.append(_Ask(bucket, ticket, outcome))
-        for bucket, ticket, option in asks:
-            state.charge(bucket.branch, option.demand, -1)
-            state.backlog.add(bucket, ticket)
+            asks.append(_Ask(lane, lane.bucket.tickets[0], outcome))
+            if len(asks) == self._batch_size or outcome.way:
+                break
+            pencilled.append(asks[-1])
+            state.backlog.remove(asks[-1].ticket.uid)
+            state.pencil(lane, outcome.option, +1)
+        for lane, ticket, attempt in pencilled:
+            state.pencil(lane, attempt.option, -1)
+            state.backlog.add(lane.bucket, ticket)
         return asks
 
     def settle(self, response: ProposeResponse) -> None:
         asks, self._in_flight = self._in_flight, []
-        fleet_moved = self._state.fleet.unsent > 0
+        state_moved = self._state.fleet.unsent > 0 or self._state.changes != self._asked_at_changes
         self._cut_short = False
         for ask, answer in zip(asks, response.answers, strict=False):
-            if not self._settle_one(ask, answer, fleet_moved):
+            if not self._settle_one(ask, answer, state_moved):
                 # Each answer assumed that all before it would be admitted.
                 self._batch_size = 1
                 return
         if len(asks) == self._batch_size:
             self._batch_size = min(2 * self._batch_size, MAX_BATCH)
+        elif asks:
+            self._batch_size = len(asks)
 
-    def _settle_one(self, ask: _Ask, answer: Answer, fleet_moved: bool) -> bool:
-        state, (bucket, ticket, option) = self._state, ask
-        if state.backlog.bucket_of(ticket.uid) is not bucket or bucket.holder.short_of(option.demand):
+    def _flaw(self, ask: _Ask, plan: Plan) -> str | None:
+        state, (lane, _, attempt) = self._state, ask
+        if plan.victims:
+            key = attempt.way.key if attempt.way else None
+            way = next((way for way in ways_for(state, lane, attempt.option) if way.key == key), None)
+            flaw = (
+                (forbidden_victim(plan, way.request(), state) or quota_flaw(plan, way, state))
+                if way
+                else "it may not evict"
+            )
+        else:
+            flaw = "it is over quota" if any(quota.shortages(lane.holder, attempt.option.demand)) else None
+        if flaw:
+            return flaw
+        with state.fleet.without([victim.id for victim in plan.victims]):
+            return flaw_in(plan, attempt.option.gang, state.fleet)
+
+    def _settle_one(self, ask: _Ask, answer: Answer, state_moved: bool) -> bool:
+        state, (lane, ticket, attempt) = self._state, ask
+        if state.backlog.bucket_of(ticket.uid) is not lane.bucket:
             return False
-        refusal = answer.refusal
+        refusal = answer.refusal or Refusal(RefusalCause.OUT_OF_TIME)
         if answer.plan:
-            flaw = flaw_in(answer.plan, option.gang, state.fleet)
+            flaw = self._flaw(ask, answer.plan)
             if flaw is None:
-                lifecycle.admit(state, state.workloads[ticket.uid], bucket.holder.name, option, answer.plan)
-                bucket.wait = None
+                why = attempt.way.why if attempt.way else ""
+                claims.take(state, state.workloads[ticket.uid], lane, attempt.option, answer.plan, why)
+                lane.bucket.wait = None
+                if lane.bucket.tickets and attempt.way:
+                    state.backlog.wake(lane)
                 return True
-            if fleet_moved:
+            if state_moved:
                 return False
             refusal = Refusal(RefusalCause.OUT_OF_TIME, f"Placement's plan was not used, because {flaw}.")
-        self._refusals.add(option, refusal or Refusal(RefusalCause.OUT_OF_TIME), state.now_ms)
+        if attempt.way and refusal.cause is not RefusalCause.NEVER_FITS:
+            lane.refused[attempt.way.key] = wait_for(refusal)
+        else:
+            self.refusals.add(attempt.option, refusal, state.now_ms)
         self._cut_short = True
         return False

@@ -1,67 +1,116 @@
-"""Finds the queue and bucket in which a waiting workload belongs, or why it belongs in none."""
+"""Finds the bucket in which a waiting workload belongs, or why it belongs in none."""
 
 from collections.abc import Mapping
+from typing import NamedTuple
 
 from moorage.model.config import ObjectRef
 from moorage.model.matching import selects
 from moorage.model.value import fingerprint
-from moorage.model.workload import Wait, WaitCause, WorkloadSpec
-from moorage_admission.core.backlog import Backlog, Bucket
+from moorage.model.workload import Wait, WaitCause, Workload, WorkloadSpec
+from moorage_admission.core.backlog import Backlog, Bucket, Lane, Ticket
 from moorage_admission.core.catalog import Catalog
-from moorage_admission.core.flavors import options_for
+from moorage_admission.core.flavors import Option, options_for
+from moorage_admission.core.routes import itinerary
 from moorage_admission.core.tree import Branch, misconfigured
 
-DEFAULT_LOCAL_QUEUE = "default"
+_KEPT_SHAPES = 20_000
 
 
-def queue_name(spec: WorkloadSpec) -> str:
-    if "/" in spec.queue:
-        return spec.queue
-    return f"LocalQueue/{spec.namespace}/{spec.queue or DEFAULT_LOCAL_QUEUE}"
+class Filed(NamedTuple):
+    queue: str
+    priority: int
+    where: Bucket | Wait
 
 
-def _held_back(spec: WorkloadSpec) -> Wait | None:
-    if spec.held:
+def ticket_for(workload: Workload, priority: int) -> Ticket:
+    spec, status = workload.spec, workload.status
+    return Ticket(-priority, status.requeued_at_ms or spec.created_at_ms, status.arrival, spec.uid)
+
+
+def _held_back(workload: Workload) -> Wait | None:
+    spec, status = workload.spec, workload.status
+    if status.held and status.failures and status.retry_at_ms:
+        return Wait(WaitCause.HELD, f"It is held after {status.failures} failed attempts in a row.")
+    if spec.held or status.held:
         return Wait(WaitCause.HELD, "It is held.")
     if spec.unsupported:
         return Wait(WaitCause.UNSUPPORTED, f"Moorage cannot honour {', '.join(spec.unsupported)}.")
+    if status.retry_at_ms and status.stop:
+        return Wait(WaitCause.BACKING_OFF, f"It is backing off after attempt {status.attempt}. {status.stop.message}")
     return None
 
 
-def _forbidden(spec: WorkloadSpec, branch: Branch, catalog: Catalog) -> Wait | None:
-    labels = catalog.namespace_labels(spec.namespace)
-    for each in branch.path:
-        selector, kind = each.queue.namespace_selector, each.queue.kind
-        if kind == "LocalQueue" and each.name.split("/")[1] != spec.namespace:
-            why = "it belongs to another namespace."
-        elif selector is None and kind == "ClusterQueue":
-            why = "it has no namespaceSelector. Set it to {} to allow every namespace."
-        elif selector is not None and not selects(selector, labels):
-            why = "its namespaceSelector does not match."
-        else:
-            continue
-        message = f'Namespace "{spec.namespace}" may not use {each.name}: {why}'
-        return Wait(WaitCause.NOT_ALLOWED, message, object=ObjectRef("queues", each.name))
-    return None
+class Filer:
+    """Lives as long as one configuration does."""
 
+    def __init__(self, tree: Mapping[str, Branch], catalog: Catalog, backlog: Backlog) -> None:
+        self._tree, self._catalog, self._backlog = tree, catalog, backlog
+        self._options: dict[tuple[Branch, bytes], tuple[Option, ...] | Wait] = {}
 
-def bucket_for(spec: WorkloadSpec, tree: Mapping[str, Branch], catalog: Catalog, backlog: Backlog) -> Bucket | Wait:
-    if wait := _held_back(spec):
-        return wait
-    name = queue_name(spec)
-    branch = tree.get(name)
-    if branch is None:
-        advice = "Create it." if spec.queue else "Create it, or name a queue."
-        return misconfigured("queues", name, f"{name} does not exist. {advice}")
-    if wait := branch.inactive or _forbidden(spec, branch, catalog):
-        return wait
-    if branch.holder is None or not branch.holder.nominal or branch.holder.queue.kind == "Cohort":
-        return misconfigured("queues", name, f"{name} has no quota to admit work with.")
-    priority = catalog.priority_of(spec)
-    if priority is None:
-        return misconfigured("priority_classes", spec.priority_class, f"{spec.priority_class} does not exist.")
-    key = branch, priority, fingerprint(spec.pod_sets)
-    if key in backlog.buckets:
-        return backlog.buckets[key]
-    options = options_for(spec.pod_sets, branch.holder, catalog)
-    return options if isinstance(options, Wait) else Bucket(key, branch, branch.holder, options)
+    def _forbidden(self, namespace: str, branch: Branch) -> Wait | None:
+        for each in branch.path:
+            selector, kind = each.queue.namespace_selector, each.queue.kind
+            if kind == "LocalQueue" and each.name.split("/")[1] != namespace:
+                why = "it belongs to another namespace."
+            elif selector is None and kind == "ClusterQueue":
+                why = "it has no namespaceSelector. Set it to {} to allow every namespace."
+            elif (
+                selector and selector.requirements and not selects(selector, self._catalog.namespace_labels(namespace))
+            ):
+                why = "its namespaceSelector does not match."
+            else:
+                continue
+            message = f'Namespace "{namespace}" may not use {each.name}: {why}'
+            return Wait(WaitCause.NOT_ALLOWED, message, object=ObjectRef("queues", each.name))
+        return None
+
+    def _way_in(self, spec: WorkloadSpec, name: str, shape: bytes) -> tuple[Branch, Branch, tuple[Option, ...]] | Wait:
+        branch = self._tree.get(name)
+        if branch is None:
+            advice = "Create it." if spec.queue or spec.route else "Create it, or name a queue."
+            return misconfigured("queues", name, f"{name} does not exist. {advice}")
+        if wait := branch.inactive or self._forbidden(spec.namespace, branch):
+            return wait
+        holder = branch.holder
+        if holder is None or branch.queue.kind == "Cohort" or (holder.queue.kind != "Queue" and not holder.nominal):
+            return misconfigured("queues", name, f"{name} has no quota to admit work with.")
+        if (holder, shape) not in self._options:
+            if len(self._options) > _KEPT_SHAPES:
+                self._options.clear()
+            self._options[holder, shape] = options_for(spec.pod_sets, holder, self._catalog)
+        options = self._options[holder, shape]
+        return options if isinstance(options, Wait) else (branch, holder, options)
+
+    def _bucket(self, workload: Workload, queues: tuple[str, ...], priority: int) -> Bucket | Wait:
+        spec, evicted_before = workload.spec, workload.status.preemptions > 0
+        shape = fingerprint(spec.pod_sets)
+        ways_in = [self._way_in(spec, name, shape) for name in queues]
+        usable = [each for each in ways_in if not isinstance(each, Wait)]
+        if not usable:
+            return next(each for each in ways_in if isinstance(each, Wait))
+        key = tuple([branch for branch, _, _ in usable]), priority, evicted_before, shape
+        if key in self._backlog.buckets:
+            return self._backlog.buckets[key]
+        bucket = Bucket(key, evicted_before)
+        for branch, holder, options in usable:
+            bucket.lanes.append(Lane(bucket, branch, holder, options))
+        return bucket
+
+    def first_queue(self, spec: WorkloadSpec) -> str:
+        route = itinerary(spec, self._catalog)
+        return "" if isinstance(route, Wait) else route.queues[0]
+
+    def priority_of(self, spec: WorkloadSpec) -> int | None:
+        route = itinerary(spec, self._catalog)
+        return None if isinstance(route, Wait) else self._catalog.priority_of(route.priority_class, spec.priority)
+
+    def file(self, workload: Workload) -> Filed:
+        spec = workload.spec
+        route = itinerary(spec, self._catalog)
+        if isinstance(route, Wait):
+            return Filed("", 0, _held_back(workload) or route)
+        priority = self._catalog.priority_of(route.priority_class, spec.priority)
+        where = _held_back(workload) or self._bucket(workload, route.queues, priority or 0)
+        if priority is None and isinstance(where, Bucket):
+            where = misconfigured("priority_classes", route.priority_class, f"{route.priority_class} does not exist.")
+        return Filed(route.queues[0] if isinstance(where, Wait) else where.lanes[0].branch.name, priority or 0, where)

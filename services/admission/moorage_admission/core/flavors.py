@@ -9,7 +9,7 @@ from moorage.model.fleet import DEFAULT_LEVELS, GPU, PodSet
 from moorage.model.matching import untolerated
 from moorage.model.placement import GangRequest
 from moorage.model.validation import check_levels_known
-from moorage.model.value import Value, fingerprint
+from moorage.model.value import Resources, Value, fingerprint
 from moorage.model.workload import Assignment, Wait
 from moorage_admission.core.catalog import Catalog
 from moorage_admission.core.holdings import flavored, totals, under_quota
@@ -29,6 +29,7 @@ class Option(Value, frozen=True):
     # Equal for gangs that placement cannot tell apart, whichever queue they are in.
     shape: bytes
     gpus: int
+    resources: Resources
 
 
 class _Choice(Value, frozen=True):
@@ -121,8 +122,10 @@ def _option(pod_sets: tuple[PodSet, ...], taken: list[tuple[_Choice, Flavor]], c
         raise _NoFlavorError(error.message) from None
     gang = GangRequest(tuple(map(flavored, pod_sets, assignments)), levels)
     total = totals((p, p.count, each.flavors) for p, each in zip(pod_sets, assignments, strict=True))
-    gpus = sum(amount for slot, amount in total.items() if slot.resource == GPU)
-    return Option(assignments, under_quota(total), gang, fingerprint(gang), gpus)
+    resources: Resources = {}
+    for slot, amount in total.items():
+        resources[slot.resource] = resources.get(slot.resource, 0) + amount
+    return Option(assignments, under_quota(total), gang, fingerprint(gang), resources.get(GPU, 0), resources)
 
 
 def options_for(pod_sets: tuple[PodSet, ...], holder: Branch, catalog: Catalog) -> tuple[Option, ...] | Wait:

@@ -1,7 +1,8 @@
 """Admission's view of the nodes, and what placement's replica has yet to hear of it."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 from itertools import islice
 
 from moorage.model.fleet import GPU, PODS, Node
@@ -19,6 +20,7 @@ class Fleet:
         # By node name. A node that has left stays here for as long as an allocation names it.
         self.used: dict[str, Resources] = {}
         self.ports: dict[str, list[str]] = {}
+        self.tenants: dict[str, set[str]] = {}
         self.free_gpus = 0
         self._version = 0
         self._unsent_nodes: dict[str, None] = {}
@@ -46,23 +48,42 @@ class Fleet:
         self._unsent_nodes[name] = None
 
     def set_allocation(self, uid: str, allocation: Allocation | None) -> None:
-        if before := self.allocations.pop(uid, None):
-            self._count(before, -1)
+        before = self.allocations.get(uid)
+        if allocation == before:
+            return
+        if not (before and allocation and (before.ranks, before.pod_sets) == (allocation.ranks, allocation.pod_sets)):
+            if before:
+                self._count(before, -1)
+            if allocation:
+                self._count(allocation, +1)
         if allocation:
             self.allocations[uid] = allocation
-            self._count(allocation, +1)
+        else:
+            del self.allocations[uid]
         self._unsent_allocations[uid] = None
+
+    @contextmanager
+    def without(self, uids: Collection[str]) -> Iterator[None]:
+        """Inside the block, the nodes are as if these allocations had left."""
+        for uid in uids:
+            self._count(self.allocations[uid], -1)
+        try:
+            yield
+        finally:
+            for uid in uids:
+                self._count(self.allocations[uid], +1)
 
     def _count(self, allocation: Allocation, sign: int) -> None:
         for pod_set, ranks in zip(allocation.pod_sets, allocation.ranks, strict=True):
             footprint = pod_set.footprint().items()
             for name, pods in Counter(filter(None, ranks.nodes)).items():
                 self.free_gpus -= self._usable_gpus(name)
-                used = self.used.setdefault(name, {})
+                used, tenants = self.used.setdefault(name, {}), self.tenants.setdefault(name, set())
                 for resource, amount in footprint:
                     used[resource] = used.get(resource, 0) + sign * pods * amount
+                (tenants.add if sign > 0 else tenants.discard)(allocation.id)
                 if not used[PODS]:
-                    del self.used[name]
+                    del self.used[name], self.tenants[name]
                 self.free_gpus += self._usable_gpus(name)
                 if pod_set.host_ports:
                     self._count_ports(name, pod_set.host_ports * pods, sign)

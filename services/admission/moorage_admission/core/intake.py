@@ -10,6 +10,7 @@ from moorage.model.validation import about, check_workload, require
 from moorage.model.value import fingerprint, replace
 from moorage.model.workload import StopCause, Workload, WorkloadSpec, WorkloadState, WorkloadStatus
 from moorage_admission.core import lifecycle
+from moorage_admission.core.routes import itinerary
 from moorage_admission.core.state import State
 
 DEFAULT_NAMESPACE = "default"
@@ -78,6 +79,12 @@ def accept(state: State, spec: WorkloadSpec) -> str:
     return spec.uid
 
 
+def _rerouted(state: State, old: WorkloadSpec, spec: WorkloadSpec) -> bool:
+    if (spec.queue, spec.route) != (old.queue, old.route):
+        return True
+    return spec.labels != old.labels and itinerary(spec, state.catalog) != itinerary(old, state.catalog)
+
+
 def _update(state: State, workload: Workload, spec: WorkloadSpec) -> None:
     old, status = workload.spec, workload.status
     if status.state.finished or spec == (status.next_spec or old):
@@ -86,11 +93,15 @@ def _update(state: State, workload: Workload, spec: WorkloadSpec) -> None:
         state.put(replace(workload, spec=spec))
         return
     # The attempt's charges are counted from the spec that was admitted, so that spec stays until the attempt ends.
-    reshaped = (spec.pod_sets, spec.queue, spec.unsupported) != (old.pod_sets, old.queue, old.unsupported)
+    reshaped = (spec.pod_sets, spec.unsupported) != (old.pod_sets, old.unsupported) or _rerouted(state, old, spec)
     if reshaped:
         workload = lifecycle.changed(workload, next_spec=spec)
     else:
-        workload = replace(lifecycle.changed(workload, next_spec=None), spec=spec)
+        priority = state.priority_of(spec)
+        workload = lifecycle.changed(
+            workload, next_spec=None, priority=status.priority if priority is None else priority
+        )
+        workload = replace(workload, spec=spec)
     if status.state is WorkloadState.STOPPING or not (reshaped or spec.held):
         state.put(workload)
     elif spec.held:

@@ -4,94 +4,153 @@ from typing import Any
 
 from moorage.model.placement import Plan
 from moorage.model.value import replace
-from moorage.model.workload import Stop, StopCause, Workload
+from moorage.model.workload import Stop, StopCause, Wait, Workload
 from moorage.model.workload import WorkloadState as S
+from moorage_admission.core import deadlines
+from moorage_admission.core.backlog import Lane
 from moorage_admission.core.flavors import Option
 from moorage_admission.core.holdings import intervals_of
 from moorage_admission.core.state import State
 
 _ENDS = frozenset({S.SUCCEEDED, S.FAILED, S.CANCELLED})
 MOVES: dict[S, frozenset[S]] = {
-    S.PENDING: _ENDS | {S.ADMITTED},
+    S.PENDING: _ENDS | {S.CLAIMED, S.ADMITTED},
+    S.CLAIMED: _ENDS | {S.ADMITTED, S.PENDING},
     S.ADMITTED: _ENDS | {S.RUNNING, S.STOPPING, S.PENDING},
     S.RUNNING: _ENDS | {S.STOPPING, S.PENDING},
     S.STOPPING: _ENDS | {S.PENDING},
 }
+# The stops after which a workload does not go back in line, and those that count as its own failure.
+_FINAL = {StopCause.CANCELLED: S.CANCELLED, StopCause.TIME_LIMIT: S.FAILED}
+_FAILURES = (StopCause.BROKEN, StopCause.NOT_READY)
 
 
 def changed(workload: Workload, **fields: Any) -> Workload:
     return replace(workload, status=replace(workload.status, **fields))
 
 
-def _move(state: State, workload: Workload, to: S, cause: str = "", message: str = "") -> None:
+def _move(
+    state: State, workload: Workload, to: S, cause: str = "", message: str = "", related: tuple[str, ...] = ()
+) -> None:
     at = workload.status.state
     if to not in MOVES.get(at, ()):
         raise AssertionError(f"{workload.spec.uid} may not move from {at.name} to {to.name}")
     workload = changed(workload, state=to)
-    state.log(workload, to.name, cause, message)
+    state.log(workload, to.name, cause, message, related)
     state.put(workload)
 
 
 def _open_usage(state: State, workload: Workload, first_part: int, at_ms: int) -> Workload:
     usage = intervals_of(workload, first_part, at_ms)
     for interval in usage:
-        state.journal.charge(interval)
+        state.meter(interval, +1, at_ms, entry=not first_part)
     return changed(workload, usage=usage)
 
 
 def _close_usage(state: State, workload: Workload, at_ms: int, estimated: bool) -> Workload:
     for interval in workload.status.usage:
-        state.journal.charge(replace(interval, end_at_ms=max(at_ms, interval.start_at_ms), estimated=estimated))
+        end_at_ms = max(at_ms, interval.start_at_ms)
+        state.meter(replace(interval, end_at_ms=end_at_ms, estimated=estimated), -1, end_at_ms)
     return changed(workload, usage=())
 
 
-def admit(state: State, workload: Workload, quota_queue: str, option: Option, plan: Plan) -> None:
+def assigned(state: State, workload: Workload, lane: Lane, option: Option, plan: Plan) -> Workload:
+    """The workload with a plan's nodes, ready to be claimed or admitted."""
     pairs = zip(option.assignments, plan.ranks, strict=True)
-    workload = changed(
+    return changed(
         workload,
-        attempt=workload.status.attempt + 1,
         assignments=tuple(replace(assignment, nodes=ranks.nodes) for assignment, ranks in pairs),
         levels=option.gang.levels,
-        quota_queue=quota_queue,
+        queue=lane.branch.name,
+        quota_queue=lane.holder.name,
         admitted_at_ms=state.now_ms,
-        wait=None,
     )
-    _move(state, _open_usage(state, workload, 0, state.now_ms), S.ADMITTED)
+
+
+def claim(state: State, workload: Workload, wait: Wait) -> None:
+    _move(state, changed(workload, wait=wait), S.CLAIMED, wait.cause.name, wait.message, wait.workloads)
+
+
+def admit(state: State, workload: Workload, victims: tuple[str, ...] = ()) -> None:
+    workload = changed(workload, attempt=workload.status.attempt + 1, admitted_at_ms=state.now_ms, wait=None)
+    _move(state, _open_usage(state, workload, 0, state.now_ms), S.ADMITTED, related=victims)
 
 
 def start(state: State, workload: Workload, at_ms: int) -> None:
     _move(state, changed(workload, started_at_ms=at_ms), S.RUNNING)
 
 
-def stop(state: State, workload: Workload, cause: StopCause, message: str) -> None:
+def stop(state: State, workload: Workload, cause: StopCause, message: str, by: str = "") -> None:
     """Ends the attempt. Its nodes stay taken until its source says that the pods are gone."""
-    workload = changed(workload, stop=Stop(cause, message, state.now_ms))
-    if not workload.spec.source or not workload.status.state.holds_nodes:
-        release(state, workload, state.now_ms)
-    elif workload.status.state is S.STOPPING:
-        state.put(workload)
+    status, why = workload.status, Stop(cause, message, state.now_ms, by)
+    if status.state is S.STOPPING and status.stop:
+        if cause in _FINAL:
+            state.put(changed(workload, stop=replace(status.stop, cause=cause, message=message, by="")))
+        return
+    has_pods = status.state in (S.ADMITTED, S.RUNNING)
+    evicted = has_pods and cause is StopCause.PREEMPTED
+    workload = changed(workload, stop=why, preemptions=status.preemptions + evicted)
+    if has_pods and workload.spec.source:
+        _move(state, workload, S.STOPPING, cause.name, message, (by,) if by else ())
     else:
-        _move(state, workload, S.STOPPING, cause.name, message)
+        release(state, workload, state.now_ms)
+
+
+def _backed_off(state: State, workload: Workload, why: Stop) -> Workload:
+    """Failures count as in a row unless an attempt between them ran well for longer than the next pause."""
+    status, settings = workload.status, state.catalog.settings
+    ran_ms = (status.short_at_ms or why.at_ms) - status.started_at_ms if status.started_at_ms else 0
+    failures = 1 + (0 if ran_ms > deadlines.backoff_ms(settings, status.failures + 1) else status.failures)
+    return changed(
+        workload,
+        failures=failures,
+        retry_at_ms=state.now_ms + deadlines.backoff_ms(settings, failures),
+        held=status.held or (settings.backoff_limit is not None and failures > settings.backoff_limit),
+        requeued_at_ms=status.requeued_at_ms
+        if settings.failures_keep_age or why.cause is StopCause.BROKEN
+        else why.at_ms,
+    )
 
 
 def release(state: State, workload: Workload, at_ms: int, estimated: bool = False) -> None:
-    """The pods are gone and the work is not done: back to its old place in line, unless it was cancelled."""
-    why = workload.status.stop
+    """The pods are gone and the work is not done: back in line, unless it was stopped for good."""
+    status, why = workload.status, workload.status.stop
     assert why is not None
-    if why.cause is StopCause.CANCELLED:
-        finish(state, workload, S.CANCELLED, at_ms, estimated, why.message)
+    if why.cause in _FINAL:
+        finish(state, workload, _FINAL[why.cause], at_ms, estimated, why.message, known_to_source=False)
         return
-    workload = _close_usage(state, workload, at_ms, estimated)
-    workload = replace(workload, spec=workload.status.next_spec or workload.spec)
+    if why.cause in _FAILURES:
+        workload = _backed_off(state, workload, why)
+    executed_ms = 0 if status.state is S.CLAIMED else max(0, min(why.at_ms, at_ms) - status.admitted_at_ms)
     workload = changed(
-        workload, assignments=(), levels=(), quota_queue="", admitted_at_ms=0, started_at_ms=0, next_spec=None
+        replace(_close_usage(state, workload, at_ms, estimated), spec=status.next_spec or workload.spec),
+        assignments=(),
+        levels=(),
+        quota_queue="",
+        admitted_at_ms=0,
+        started_at_ms=0,
+        short_at_ms=0,
+        executed_ms=status.executed_ms + executed_ms,
+        next_spec=None,
+        wait=None,
     )
-    _move(state, workload, S.PENDING, why.cause.name, why.message)
+    _move(state, workload, S.PENDING, why.cause.name, why.message, (why.by,) if why.by else ())
 
 
-def finish(state: State, workload: Workload, to: S, at_ms: int, estimated: bool, message: str) -> None:
+def forget_later(state: State, workload: Workload) -> Workload:
+    return changed(workload, forget_at_ms=state.now_ms + deadlines.keep_finished_ms(state.catalog.settings) + 1)
+
+
+def finish(
+    state: State, workload: Workload, to: S, at_ms: int, estimated: bool, message: str, known_to_source: bool = True
+) -> None:
+    """One that its source still has waiting is kept, or the source would submit it anew."""
     workload = _close_usage(state, workload, at_ms, estimated)
-    _move(state, changed(workload, finished_at_ms=at_ms, wait=None, next_spec=None), to, message=message)
+    if known_to_source or not workload.spec.source:
+        workload = forget_later(state, workload)
+    if workload.status.state is S.CLAIMED:
+        workload = changed(workload, assignments=(), admitted_at_ms=0)
+    _move(state, changed(workload, finished_at_ms=at_ms, wait=None, next_spec=None, short_at_ms=0), to, message=message)
 
 
 def give_back(state: State, workload: Workload, pod_set: int, ranks: set[int], at_ms: int) -> None:

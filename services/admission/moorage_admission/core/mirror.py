@@ -11,7 +11,7 @@ from moorage.model.fleet import Node
 from moorage.model.validation import check_name, check_node
 from moorage.model.value import replace
 from moorage.model.workload import WorkloadSpec
-from moorage_admission.core import intake
+from moorage_admission.core import claims, intake
 from moorage_admission.core.observations import observe
 from moorage_admission.core.state import State
 
@@ -77,7 +77,7 @@ class Mirror:
         problems = problems_in(request.config.objects(), self._take_config)
         for ref in request.removed_config:
             self._drop_config(ref)
-        state.settle_config()
+        claims.reconfigure(state)
         problems += problems_in(request.nodes, self._take_node)
         for name in request.removed_nodes:
             state.set_node(name, None)
@@ -116,7 +116,7 @@ class Mirror:
         state, adapter = self._state, self.adapter
         for ref in [ref for ref in map(ref_of, state.catalog.objects()) if ref not in self._seen_config]:
             self._drop_config(ref)
-        state.settle_config()
+        claims.reconfigure(state)
         for name in [name for name in state.fleet.nodes if name not in self._seen_nodes]:
             state.set_node(name, None)
         for uid, workload in list(state.workloads.items()):

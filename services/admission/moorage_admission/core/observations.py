@@ -22,6 +22,8 @@ def observe(state: State, seen: Observation) -> None:
         if workload is None:
             raise MoorageError(Reason.NOT_FOUND, "no workload has this uid.", field="uid")
         status = workload.status
+        if status.state.finished and not status.forget_at_ms and seen.kind in _ENDS:
+            state.put(lifecycle.forget_later(state, workload))
         if status.state.finished or seen.attempt not in (0, status.attempt):
             return
         # The source's clock may be coarser than ours, or ahead of it.
@@ -29,7 +31,7 @@ def observe(state: State, seen: Observation) -> None:
         message = " ".join(seen.message[:MAX_TEXT].split())
         if seen.kind in _ENDS:
             lifecycle.finish(state, workload, _ENDS[seen.kind], at_ms, seen.estimated, message)
-        elif status.state.holds_nodes:
+        elif status.state.holds_nodes and status.state is not WorkloadState.CLAIMED:
             _observe_attempt(state, workload, seen, at_ms, message)
 
 
@@ -39,6 +41,10 @@ def _observe_attempt(state: State, workload: Workload, seen: Observation, at_ms:
     match seen.kind:
         case ObservationKind.STARTED if status.state is WorkloadState.ADMITTED:
             lifecycle.start(state, workload, at_ms)
+        case ObservationKind.STARTED if status.short_at_ms:
+            state.put(lifecycle.changed(workload, short_at_ms=0))
+        case ObservationKind.SHORT if status.state is WorkloadState.RUNNING and not status.short_at_ms:
+            state.put(lifecycle.changed(workload, short_at_ms=at_ms))
         case ObservationKind.BROKEN if not stopping:
             lifecycle.stop(state, workload, StopCause.BROKEN, message or "Its gang could not be kept whole.")
         case ObservationKind.STOPPED:

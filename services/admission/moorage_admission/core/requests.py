@@ -5,25 +5,32 @@ from moorage.model.admission import (
     ApplyResponse,
     CancelRequest,
     CancelResponse,
+    HoldRequest,
+    HoldResponse,
     Problem,
+    ReleaseRequest,
+    ReleaseResponse,
     ReportRequest,
     ReportResponse,
     Submission,
     SubmitRequest,
     SubmitResponse,
 )
-from moorage.model.config import KINDS, Topology, ref_of
+from moorage.model.config import KINDS, SETTINGS_NAME, Sharing, Topology, ref_of
 from moorage.model.config_rules import check_config_object
 from moorage.model.errors import MoorageError, Reason
 from moorage.model.fleet import DEFAULT_LEVELS
 from moorage.model.validation import at_most, check_distinct, check_node, require
-from moorage.model.workload import StopCause, WorkloadSpec
-from moorage_admission.core import intake, lifecycle
+from moorage.model.value import replace
+from moorage.model.workload import StopCause, WaitCause, Workload, WorkloadSpec, WorkloadState
+from moorage_admission.core import claims, intake, lifecycle
 from moorage_admission.core.mirror import Mirror, problem_of, problems_in
 from moorage_admission.core.observations import observe
 from moorage_admission.core.state import State
+from moorage_admission.core.tree import misconfigured
 
 MAX_SUBMIT = 1_000
+_INTENDED = (WaitCause.VICTIMS_LEAVING, WaitCause.BACKING_OFF)
 
 
 def _known_levels(state: State, added: tuple[Topology, ...] = ()) -> dict[str, None]:
@@ -82,10 +89,18 @@ def _check_apply(state: State, mirror: Mirror, request: ApplyRequest) -> None:
 
 def _warnings(state: State, request: ApplyRequest, uids: tuple[str, ...]) -> tuple[Problem, ...]:
     waits = {queue.name: state.tree[queue.name].inactive for queue in request.config.queues}
+    for queue in request.config.queues:
+        if queue.sharing is Sharing.USAGE and state.tree[queue.name].sharing is not Sharing.USAGE:
+            message = "Order by usage is off until the settings have admissionFairSharing. Apply those too."
+            waits[queue.name] = waits[queue.name] or misconfigured("settings", SETTINGS_NAME, message)
     for spec, uid in zip(request.workloads, uids, strict=True):
         if not state.backlog.bucket_of(uid) and not spec.held:
             waits[spec.uid or spec.name] = state.workloads[uid].status.wait
-    return tuple(Problem(Reason.INACTIVE.value, name, message=wait.message) for name, wait in waits.items() if wait)
+    return tuple(
+        Problem(Reason.INACTIVE.value, name, message=wait.message)
+        for name, wait in waits.items()
+        if wait and wait.cause not in _INTENDED
+    )
 
 
 def apply(state: State, mirror: Mirror, request: ApplyRequest) -> ApplyResponse:
@@ -94,7 +109,7 @@ def apply(state: State, mirror: Mirror, request: ApplyRequest) -> ApplyResponse:
         state.set_config(ref_of(item), item)
     for ref in request.removed_config:
         state.set_config(ref, None)
-    state.settle_config()
+    claims.reconfigure(state)
     for node in request.nodes:
         state.set_node(node.name, node)
     for name in request.removed_nodes:
@@ -112,3 +127,35 @@ def cancel(state: State, request: CancelRequest) -> CancelResponse:
     if not workload.status.state.finished:
         lifecycle.stop(state, workload, StopCause.CANCELLED, "It was cancelled.")
     return CancelResponse(workload.spec.uid)
+
+
+def _unfinished(state: State, request: HoldRequest | ReleaseRequest) -> Workload:
+    workload = intake.find(state, request.workload)
+    require(not workload.status.state.finished, "workload", f"{claims.title(workload)} has finished.")
+    return workload
+
+
+def hold(state: State, request: HoldRequest) -> HoldResponse:
+    workload = _unfinished(state, request)
+    uid = workload.spec.uid
+    if not workload.status.held:
+        state.log(workload, "HELD")
+        state.put(lifecycle.changed(workload, held=True, retry_at_ms=0))
+        if workload.status.state is not WorkloadState.PENDING:
+            lifecycle.stop(state, state.workloads[uid], StopCause.HELD, "It was put on hold.")
+    return HoldResponse(uid)
+
+
+def release(state: State, request: ReleaseRequest) -> ReleaseResponse:
+    workload = _unfinished(state, request)
+    spec, status = workload.spec, workload.status
+    if spec.held and spec.source:
+        raise MoorageError(
+            Reason.OWNED_BY_SOURCE, f'it is held in "{spec.source}". Lift the hold there.', subject=spec.name
+        )
+    if spec.held or status.held or status.retry_at_ms:
+        state.log(workload, "RELEASED")
+        state.put(
+            lifecycle.changed(replace(workload, spec=replace(spec, held=False)), held=False, retry_at_ms=0, failures=0)
+        )
+    return ReleaseResponse(spec.uid)

@@ -9,6 +9,10 @@ from moorage.model.admission import (
     ApplyResponse,
     CancelRequest,
     CancelResponse,
+    HoldRequest,
+    HoldResponse,
+    ReleaseRequest,
+    ReleaseResponse,
     ReportRequest,
     ReportResponse,
     SubmitRequest,
@@ -19,8 +23,7 @@ from moorage.model.errors import MoorageError
 from moorage.model.ledger import Record
 from moorage.model.placement import ProposeRequest, ProposeResponse
 from moorage.model.value import Value
-from moorage_admission.core import requests
-from moorage_admission.core.backlog import Signal
+from moorage_admission.core import claims, requests, timeouts
 from moorage_admission.core.cycle import Cycle
 from moorage_admission.core.journal import Journal
 from moorage_admission.core.mirror import Mirror
@@ -36,7 +39,17 @@ class Link(Enum):
     ADAPTER_RESET = auto()
 
 
-Event = SubmitRequest | ApplyRequest | ReportRequest | CancelRequest | SyncRequest | ProposeResponse | Link
+Event = (
+    SubmitRequest
+    | ApplyRequest
+    | ReportRequest
+    | CancelRequest
+    | HoldRequest
+    | ReleaseRequest
+    | SyncRequest
+    | ProposeResponse
+    | Link
+)
 Reply = Value | MoorageError | None
 
 
@@ -56,6 +69,7 @@ class Scheduler:
         self.mirror = Mirror(self.state)
         self._receipts = Receipts(self.state, (each for record in stored for each in record.receipts))
         self._cycle = Cycle(self.state)
+        self.refusals = self._cycle.refusals
         self._placement_up = False
 
     @property
@@ -69,12 +83,13 @@ class Scheduler:
         state = self.state
         state.now_ms = max(state.now_ms, now_ms)
         replies = [self._reply_to(event) for event in events]
-        if self.stalled:
+        if not self.mirror.trusted:
             return Outcome(replies, state.take_journal(), [], None)
-        proposals = self._cycle.propose()
-        retry_at_ms = state.backlog.lowest_level(Signal.CLOCK)
-        wake_at_ms = retry_at_ms if retry_at_ms and retry_at_ms > state.now_ms else None
-        return Outcome(replies, state.take_journal(), proposals, wake_at_ms)
+        timeouts.expire(state)
+        claims.settle(state)
+        proposals = self._cycle.propose() if self._placement_up else []
+        times = (state.deadlines.first_at_ms(), self._cycle.wake_at_ms() if self._placement_up else None)
+        return Outcome(replies, state.take_journal(), proposals, min(filter(None, times), default=None))
 
     def _reply_to(self, event: Event) -> Reply:
         try:
@@ -93,6 +108,10 @@ class Scheduler:
                 return once(event, ReportResponse, lambda: requests.report(state, event))
             case CancelRequest():
                 return once(event, CancelResponse, lambda: requests.cancel(state, event))
+            case HoldRequest():
+                return once(event, HoldResponse, lambda: requests.hold(state, event))
+            case ReleaseRequest():
+                return once(event, ReleaseResponse, lambda: requests.release(state, event))
             case SyncRequest():
                 return mirror.sync(event)
             case ProposeResponse():

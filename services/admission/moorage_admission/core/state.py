@@ -2,20 +2,26 @@
 
 from collections.abc import Iterable
 
-from moorage.model.config import ConfigObject, Namespace, ObjectRef, ref_of
+from moorage.model.config import ConfigObject, Namespace, ObjectRef, Sharing, ref_of
 from moorage.model.fleet import Node, Ranks
 from moorage.model.ledger import HistoryEntry, Record
 from moorage.model.value import replace
-from moorage.model.workload import Wait, Workload, WorkloadState
-from moorage_admission.core.backlog import Backlog, Bucket, Gauge, Signal, Ticket
+from moorage.model.workload import Interval, Wait, Workload, WorkloadSpec, WorkloadState
+from moorage_admission.core import accounts, quota
+from moorage_admission.core.accounts import Account
+from moorage_admission.core.backlog import Backlog, Bucket, Gauge, Lane, Signal
 from moorage_admission.core.catalog import Catalog
-from moorage_admission.core.filing import bucket_for, queue_name
+from moorage_admission.core.deadlines import Deadlines, next_deadline
+from moorage_admission.core.filing import Filer, ticket_for
+from moorage_admission.core.flavors import Option
 from moorage_admission.core.fleet import Fleet
-from moorage_admission.core.holdings import allocation_of, held_by, under_quota
 from moorage_admission.core.journal import Journal
-from moorage_admission.core.tree import Branch, Demand, grow
+from moorage_admission.core.meters import NOTE_PREFIX, Meters
+from moorage_admission.core.tree import Branch, grow
 
 REVISION_NOTE = "revision"
+# The revision of the latest workload to be forgotten. A watcher that is further back may have missed its end.
+FORGOTTEN_NOTE = "forgotten"
 MAX_INLINE_RANKS = 10_000
 
 
@@ -35,16 +41,27 @@ class State:
         self.notes: dict[str, bytes] = {}
         self.tree: dict[str, Branch] = {}
         self.backlog = Backlog(self.read)
-        # Gauges that have risen since the cycle last looked.
+        self.accounts: dict[str, Account] = {}
+        self.deadlines = Deadlines()
+        # For each claim, the victims that have yet to leave; the reverse of that; and the claims that wait for none.
+        self.claims: dict[str, set[str]] = {}
+        self.awaited: dict[str, dict[str, None]] = {}
+        self.ripe: dict[str, None] = {}
+        # Since the cycle last looked: the gauges that have risen, and the holders whose work has changed.
         self.risen: dict[Gauge, None] = {}
+        self.stirred: dict[Branch, None] = {}
+        # Counts the changes to what runs where.
+        self.changes = 0
         self._regrow = True
+        self._by_usage: list[Branch] = []
+        self._scored_at_ms = 0
         for record in records:
             self._load(record)
         self.revision = int(self.notes.get(REVISION_NOTE, b"0"))
+        self.meters = Meters(self.notes)
         for workload in sorted(self.workloads.values(), key=lambda each: each.status.arrival):
             self._name(workload)
-            if workload.status.state.holds_nodes:
-                self.fleet.set_allocation(workload.spec.uid, allocation_of(workload))
+            self._follow_claims(workload)
         self.settle_config()
 
     def _load(self, record: Record) -> None:
@@ -62,7 +79,7 @@ class State:
             case Signal.CLOCK:
                 return self.now_ms
             case (branch, slot):
-                return branch.available(slot)
+                return -branch.used.get(slot, 0)
         return 0
 
     def take_journal(self) -> Journal:
@@ -86,6 +103,7 @@ class State:
             return
         self.fleet.set_node(name, node)
         self.risen[Signal.ROOM] = None
+        self.changes += 1
         if _stored(node) != _stored(before):
             self.journal.nodes[name] = _stored(node)
             self.risen[Signal.NODES] = None
@@ -105,44 +123,98 @@ class State:
         event = "CONFIGURED" if item else "REMOVED"
         self.journal.history.append(HistoryEntry(at_ms=self.now_ms, subject=f"{ref.kind}/{ref.name}", event=event))
 
-    def settle_config(self) -> None:
+    def settle_config(self) -> bool:
         """Rebuilds the tree and recounts it from the workloads, so that no edit can leave phantom quota."""
         if not self._regrow:
-            return
+            return False
         self._regrow = False
         self.tree = grow(self.catalog)
         self.backlog = Backlog(self.read)
+        self._filer = Filer(self.tree, self.catalog, self.backlog)
+        self.accounts, self.stirred = {}, {}
+        self.changes += 1
+        self.meters.configure(self.catalog.settings.usage)
+        self._by_usage = [each for each in self.tree.values() if any(b.sharing is Sharing.USAGE for b in each.path)]
+        self._scored_at_ms = 0
         for workload in list(self.workloads.values()):
-            if workload.status.state is WorkloadState.PENDING:
-                filed = self._file(workload)
-                self._tally(filed, +1)
-                if filed != workload:
-                    self._store(filed, workload)
-            else:
-                self._tally(workload, +1)
-                self._charge(workload, +1)
+            current = workload
+            if workload.status.state.holds_nodes:
+                priority = self._filer.priority_of(workload.spec)
+                if priority is not None and priority != workload.status.priority:
+                    current = replace(workload, status=replace(workload.status, priority=priority))
+            current = self._enter(current)
+            if current != workload:
+                self._store(current, workload)
+        return True
 
     def put(self, workload: Workload) -> None:
-        uid, status = workload.spec.uid, workload.status
+        uid = workload.spec.uid
         before = self.workloads.get(uid)
         if before is None:
             self._name(workload)
         else:
             self._tally(before, -1)
-            self._unfile(uid)
-        was_holding = before is not None and before.status.state.holds_nodes
-        same = before and was_holding and status.state.holds_nodes and before.status.assignments is status.assignments
-        if not same:
-            if before and was_holding:
-                self._charge(before, -1)
-                self.risen[Signal.ROOM] = None
-            self._charge(workload, +1)
-            if was_holding or status.state.holds_nodes:
-                self.fleet.set_allocation(uid, allocation_of(workload) if status.state.holds_nodes else None)
-        if status.state is WorkloadState.PENDING:
-            workload = self._file(workload)
-        self._tally(workload, +1)
-        self._store(workload, before)
+            if bucket := self.backlog.bucket_of(uid):
+                bucket.untold.pop(uid, None)
+                self.backlog.remove(uid)
+        self._store(self._enter(workload), before)
+        self._follow_claims(workload)
+
+    def priority_of(self, spec: WorkloadSpec) -> int | None:
+        return self._filer.priority_of(spec)
+
+    def forget(self, workload: Workload) -> None:
+        """Drops a finished workload. Its history and usage stay in the ledger."""
+        spec = workload.spec
+        del self.workloads[spec.uid]
+        self.journal.workloads[spec.uid] = None
+        self.named[spec.namespace, spec.name].remove(spec.uid)
+        if not self.named[spec.namespace, spec.name]:
+            del self.named[spec.namespace, spec.name]
+        self.set_note(FORGOTTEN_NOTE, b"%d" % max(self.forgotten, workload.status.revision))
+
+    @property
+    def forgotten(self) -> int:
+        return int(self.notes.get(FORGOTTEN_NOTE, b"0"))
+
+    def meter(self, interval: Interval, sign: int, since_ms: int, entry: bool = False) -> None:
+        """An interval has opened or closed."""
+        self.journal.charge(interval)
+        stored = self.meters.add(interval.queue, interval.resources, sign, since_ms, self.now_ms, entry)
+        self.set_note(NOTE_PREFIX + interval.queue, stored)
+        if branch := self.tree.get(interval.queue):
+            self._score(branch)
+
+    def pencil(self, lane: Lane, option: Option, sign: int) -> None:
+        """Charges, or takes back, an admission that is only proposed."""
+        quota.use(lane.holder, option.demand, sign)
+        if lane.branch.inner:
+            pencilled, name = self.meters.pencilled, lane.branch.name
+            if sign > 0:
+                pencilled[name] = pencilled.get(name, 0) + self.meters.entry_penalty(option.resources)
+            else:
+                pencilled.pop(name, None)
+            self._score(lane.branch)
+        self.backlog.reorder(lane.holder)
+        if sign < 0:
+            for gauge in [(each, slot) for each in lane.holder.path for slot in option.demand]:
+                self.risen[gauge] = None
+
+    def refresh_scores(self) -> None:
+        """Usage changes with time alone."""
+        if self._by_usage and self.now_ms >= self._scored_at_ms + self.meters.refresh_ms:
+            self._scored_at_ms = self.now_ms
+            for branch in self._by_usage:
+                branch.usage[0] = self.meters.score(branch, self.now_ms)
+            for holder in dict.fromkeys(branch.holder for branch in self._by_usage if branch.holder):
+                self.backlog.reorder(holder)
+
+    def _score(self, line: Branch) -> None:
+        for branch in line.path if line.inner else ():
+            if any(cell is branch.usage for cell in line.inner):
+                branch.usage[0] = self.meters.score(branch, self.now_ms)
+        if line.inner and line.holder:
+            self.backlog.reorder(line.holder)
 
     def tell(self, bucket: Bucket, wait: Wait) -> None:
         """Gives a bucket its reason. Storing it on every member at each change would cost as much as the backlog."""
@@ -155,7 +227,9 @@ class State:
                 self._store(replace(workload, status=replace(workload.status, wait=wait)), workload)
         bucket.untold = {}
 
-    def log(self, workload: Workload, event: str, cause: str = "", message: str = "") -> None:
+    def log(
+        self, workload: Workload, event: str, cause: str = "", message: str = "", related: tuple[str, ...] = ()
+    ) -> None:
         spec, status = workload.spec, workload.status
         placed = event == WorkloadState.ADMITTED.name and spec.pods <= MAX_INLINE_RANKS
         entry = HistoryEntry(
@@ -166,15 +240,11 @@ class State:
             event=event,
             cause=cause,
             message=message,
-            queue=status.queue or queue_name(spec),
+            queue=status.queue or self._filer.first_queue(spec),
+            related=related,
             ranks=tuple(Ranks(each.nodes) for each in status.assignments) if placed else (),
         )
         self.journal.history.append(entry)
-
-    def charge(self, branch: Branch, demand: Demand, sign: int) -> None:
-        branch.charge(demand, sign)
-        if sign < 0:
-            self.risen |= {(each, slot): None for each in branch.path for slot in demand}
 
     def _name(self, workload: Workload) -> None:
         self.named.setdefault((workload.spec.namespace, workload.spec.name), []).append(workload.spec.uid)
@@ -184,44 +254,87 @@ class State:
         workload = replace(workload, status=replace(workload.status, revision=self.revision))
         self.workloads[workload.spec.uid] = self.journal.workloads[workload.spec.uid] = workload
         wait, waited = workload.status.wait, before.status.wait if before else None
-        if wait and (waited is None or waited.cause != wait.cause):
+        if wait and workload.status.state is WorkloadState.PENDING and (waited is None or waited.cause != wait.cause):
             self.log(workload, "WAITING", wait.cause.name, wait.message)
 
-    def _account(self, workload: Workload) -> Branch | None:
-        """An attempt stays charged to the quota that admitted it, even if its own queue is moved or deleted."""
-        status = workload.status
-        branch = self.tree.get(status.queue)
-        if not status.state.holds_nodes or (branch and branch.holder and branch.holder.name == status.quota_queue):
-            return branch
-        return self.tree.get(status.quota_queue, branch)
+    def _enter(self, workload: Workload) -> Workload:
+        """Brings every index up to date with a workload, and returns it as it was filed."""
+        if workload.status.state is WorkloadState.PENDING:
+            workload = self._file(workload)
+        self._hold(workload)
+        self._tally(workload, +1)
+        self.deadlines.set(workload.spec.uid, next_deadline(workload, self.catalog.settings))
+        return workload
 
-    def _charge(self, workload: Workload, sign: int) -> None:
-        if workload.status.state.holds_nodes and (branch := self._account(workload)):
-            self.charge(branch, under_quota(held_by(workload)), sign)
+    def _hold(self, workload: Workload) -> None:
+        uid, holds = workload.spec.uid, workload.status.state.holds_nodes
+        held = self.fleet.allocations.get(uid)
+        if not (holds or held):
+            return
+        before, account = self.accounts.pop(uid, None), accounts.account_of(workload, self.tree)
+        if account:
+            self.accounts[uid] = account
+        if account != before:
+            self.changes += 1
+            for each, sign in ((before, -1), (account, +1)):
+                if each:
+                    accounts.charge(uid, each, sign)
+                    self.backlog.reorder(each.holder)
+                    self.stirred[each.holder] = None
+            if before:
+                self.risen |= {(each, slot): None for each in before.holder.path for slot in before.held}
+        allocation = accounts.described(workload, account) if holds else None
+        self.fleet.set_allocation(uid, allocation)
+        if held and not (allocation and allocation.ranks == held.ranks):
+            self.risen[Signal.ROOM] = None
+            self.changes += 1
+
+    def _follow_claims(self, workload: Workload) -> None:
+        uid, status = workload.spec.uid, workload.status
+        if status.state is not WorkloadState.CLAIMED:
+            self.ripe.pop(uid, None)
+            for victim in self.claims.pop(uid, ()):
+                del self.awaited[victim][uid]
+        elif uid not in self.claims:
+            named = (self.workloads.get(victim) for victim in (status.wait.workloads if status.wait else ()))
+            # One that was told to stop later is in another attempt, and has long since left these nodes.
+            self.claims[uid] = {
+                each.spec.uid
+                for each in named
+                if each
+                and each.status.state is WorkloadState.STOPPING
+                and each.status.stop
+                and each.status.stop.at_ms <= status.admitted_at_ms
+            }
+            for victim in self.claims[uid]:
+                self.awaited.setdefault(victim, {})[uid] = None
+            if not self.claims[uid]:
+                self.ripe[uid] = None
+        for claimant in () if status.state.holds_nodes else self.awaited.pop(uid, ()):
+            self.claims[claimant].remove(uid)
+            if not self.claims[claimant]:
+                self.ripe[claimant] = None
 
     def _tally(self, workload: Workload, sign: int) -> None:
         state = workload.status.state
-        if not state.finished and (branch := self._account(workload)):
+        if not state.finished and (branch := accounts.line_of(workload, self.tree)):
             for each in branch.path:
-                if state.holds_nodes:
-                    each.admitted += sign
-                else:
+                if state is WorkloadState.PENDING:
                     each.pending += sign
-
-    def _unfile(self, uid: str) -> None:
-        if bucket := self.backlog.bucket_of(uid):
-            bucket.untold.pop(uid, None)
-            self.backlog.remove(uid)
+                else:
+                    each.admitted += sign
 
     def _file(self, workload: Workload) -> Workload:
-        spec, status = workload.spec, workload.status
-        priority = self.catalog.priority_of(spec) or 0
-        found = bucket_for(spec, self.tree, self.catalog, self.backlog)
+        uid, status = workload.spec.uid, workload.status
+        queue, priority, found = self._filer.file(workload)
         if isinstance(found, Wait):
             wait: Wait | None = found
         else:
-            self.backlog.add(found, Ticket(-priority, spec.created_at_ms, status.arrival, spec.uid))
+            self.backlog.add(found, ticket_for(workload, priority))
+            if found.tickets[0].uid == uid and len(found.tickets) > 1:
+                self.stirred |= dict.fromkeys(lane.holder for lane in found.lanes)
             wait = found.wait or (status.wait if status.wait and status.wait.cause.is_transient else None)
             if wait is None:
-                found.untold[spec.uid] = None
-        return replace(workload, status=replace(status, queue=queue_name(spec), priority=priority, wait=wait))
+                found.untold[uid] = None
+                self.backlog.ask_again(found)
+        return replace(workload, status=replace(status, queue=queue, priority=priority, wait=wait))

@@ -1,12 +1,16 @@
-"""Decides whether a bucket's first workload is worth asking placement about, or what it must wait for."""
+"""Decides what to ask placement for a lane's first workload, or what the lane must wait for."""
 
 from moorage.model.placement import Refusal, RefusalCause
 from moorage.model.quantities import shown
 from moorage.model.value import Value
 from moorage.model.workload import Shortfall, Wait, WaitCause
-from moorage_admission.core.backlog import Bucket, Obstacle, Signal
+from moorage_admission.core import quota
+from moorage_admission.core.backlog import Lane, Obstacle, Signal, Ticket
 from moorage_admission.core.flavors import Option
-from moorage_admission.core.tree import Branch, Slot
+from moorage_admission.core.preemption import Way, ways_for
+from moorage_admission.core.quota import Shortage
+from moorage_admission.core.state import State
+from moorage_admission.core.tree import Branch
 
 # A gang that used up the solver's time would stall every cycle if it were tried at each change.
 SOLVER_RETRY_MS = 30_000
@@ -17,13 +21,26 @@ _CAUSES = {
     RefusalCause.OUT_OF_TIME: WaitCause.SOLVER_OUT_OF_TIME,
     RefusalCause.INVALID: WaitCause.MISCONFIGURED,
 }
-# Of several flavors' reasons, the one that is nearest to a start is shown.
-_HOPE = (WaitCause.FULL_NOW, WaitCause.SOLVER_OUT_OF_TIME, WaitCause.OVER_QUOTA, WaitCause.NEVER_FITS)
+_HOPE = (WaitCause.FULL_NOW, WaitCause.SOLVER_OUT_OF_TIME, WaitCause.BEHIND, WaitCause.OVER_QUOTA, WaitCause.NEVER_FITS)
 
 
 class Blocked(Value, frozen=True):
-    wait: Wait
+    waits: tuple[Wait, ...]
     obstacles: tuple[Obstacle, ...]
+
+
+class Attempt(Value, frozen=True):
+    option: Option
+    way: Way | None = None
+
+
+def wait_for(refusal: Refusal) -> Wait:
+    return Wait(_CAUSES[refusal.cause], refusal.message, refusal)
+
+
+def most_hopeful(waits: list[Wait] | tuple[Wait, ...]) -> Wait:
+    """Of several reasons, the one that is nearest to a start."""
+    return min(waits, key=lambda each: _HOPE.index(each.cause) if each.cause in _HOPE else len(_HOPE))
 
 
 class Refusals:
@@ -40,39 +57,86 @@ class Refusals:
                 signal, level = Signal.CLOCK, now_ms + SOLVER_RETRY_MS
             case _:
                 signal, level = Signal.NODES, 0
-        wait = Wait(_CAUSES[refusal.cause], refusal.message, refusal)
-        self._by_signal[signal][option.shape] = Blocked(wait, (Obstacle(signal, level, option.shape),))
+        self._by_signal[signal][option.shape] = Blocked((wait_for(refusal),), (Obstacle(signal, level, option.shape),))
 
     def get(self, option: Option) -> Blocked | None:
-        return next((known[option.shape] for known in self._by_signal.values() if option.shape in known), None)
+        for known in self._by_signal.values():
+            if option.shape in known:
+                return known[option.shape]
+        return None
 
     def expire(self, signal: Signal, level: int) -> None:
         known = self._by_signal[signal]
-        if signal is Signal.CLOCK:
+        if signal is Signal.CLOCK and known:
             self._by_signal[signal] = {shape: each for shape, each in known.items() if each.obstacles[0].level > level}
         else:
             known.clear()
 
 
-def _over_quota(holder: Branch, slot: Slot, needed: int) -> Blocked:
-    available = max(0, holder.available(slot))
+def _over_quota(holder: Branch, shortage: Shortage, needed: int) -> Blocked:
+    slot = shortage.slot
+    available, most = quota.available(holder, slot), holder.potential[slot]
+    left, whole = shown(available, slot.resource), shown(holder.nominal[slot], slot.resource)
+    has = f"has {left} of its {whole} left"
+    if most > holder.nominal[slot] or available < holder.nominal[slot] - holder.used.get(slot, 0):
+        has = f"can get {left} now, within its quota of {whole} or by borrowing"
+    if needed > most:
+        has = f"can never hold more than {shown(most, slot.resource)}"
     message = (
-        f'It needs {shown(needed, slot.resource)} {slot.resource} of flavor "{slot.flavor}", and {holder.name} '
-        f"has {shown(available, slot.resource)} of its {shown(holder.nominal[slot], slot.resource)} left."
+        f'It needs {shown(needed, slot.resource)} {slot.resource} of flavor "{slot.flavor}", and {holder.name} {has}.'
     )
+    obstacles = [Obstacle((shortage.branch, slot), shortage.amount - shortage.branch.ceiling[slot])]
+    # Less reaches the short queue once a queue below it has more of its private quota free.
+    for branch in holder.path[: holder.path.index(shortage.branch)]:
+        if kept := min(branch.private.get(slot, 0), branch.used.get(slot, 0)):
+            obstacles.append(Obstacle((branch, slot), 1 - kept))
     shortfall = Shortfall(holder.name, slot.flavor, slot.resource, needed, available)
-    return Blocked(Wait(WaitCause.OVER_QUOTA, message, shortfall=shortfall), (Obstacle((holder, slot), needed),))
+    return Blocked((Wait(WaitCause.OVER_QUOTA, message, shortfall=shortfall),), tuple(obstacles))
 
 
-def verdict(bucket: Bucket, refusals: Refusals) -> Option | Blocked:
-    blocks = []
-    for option in bucket.options:
-        if slot := bucket.holder.short_of(option.demand):
-            blocks.append(_over_quota(bucket.holder, slot, option.demand[slot]))
-        elif refused := refusals.get(option):
-            blocks.append(refused)
-        else:
-            return option
-    waits = (block.wait for block in blocks)
-    wait = min(waits, key=lambda each: _HOPE.index(each.cause) if each.cause in _HOPE else len(_HOPE))
-    return Blocked(wait, tuple(obstacle for block in blocks for obstacle in block.obstacles))
+def behind(state: State, holder: Branch, ticket: Ticket) -> Wait | None:
+    """Under strict order, who goes first."""
+    if not holder.queue.strict_fifo or (first := state.backlog.everyone.first_of(holder)[1][0]) == ticket:
+        return None
+    spec = state.workloads[first.uid].spec
+    message = f"It is behind {spec.namespace}/{spec.name}, and {holder.name} keeps strict order."
+    return Wait(WaitCause.BEHIND, message, workloads=(first.uid,))
+
+
+def untried_way(state: State, lane: Lane, option: Option, refusals: Refusals) -> Way | None:
+    refused = refusals.get(option)
+    if refused and refused.waits[0].cause is not WaitCause.FULL_NOW:
+        return None
+    return next((way for way in ways_for(state, lane, option) if way.key not in lane.refused), None)
+
+
+def _block(lane: Lane, option: Option, refusals: Refusals) -> Blocked | None:
+    shortage = next(quota.shortages(lane.holder, option.demand), None)
+    return _over_quota(lane.holder, shortage, option.demand[shortage.slot]) if shortage else refusals.get(option)
+
+
+def verdict(state: State, lane: Lane, refusals: Refusals) -> Attempt | Blocked:
+    """Looks through the flavors as the queue's fungibility says, and takes the best that it saw."""
+    holder, policy = lane.holder, lane.holder.queue.fungibility
+    if wait := behind(state, holder, lane.bucket.tickets[0]):
+        return Blocked((wait,), (Obstacle(holder),))
+    blocks: list[Blocked] = []
+    seen: list[tuple[tuple[bool, bool], Attempt]] = []
+    for option in lane.options:
+        block = _block(lane, option, refusals)
+        way = untried_way(state, lane, option, refusals) if block else None
+        if block and not way:
+            blocks.append(block)
+            continue
+        if len(lane.options) == 1:
+            return Attempt(option, way)
+        evicts, borrows = way is not None, way.borrows if way else quota.height(holder, option.demand) > 0
+        seen.append(((borrows, evicts) if policy.prefer_preemption else (evicts, borrows), Attempt(option, way)))
+        if not (borrows and policy.look_past_borrowing) and (policy.stop_at_preemption or not evicts):
+            break
+    if seen:
+        return min(seen, key=lambda each: each[0])[1]
+    # Where evicting could free the quota but not the nodes, the nodes are the reason.
+    no_room = [w for w in lane.refused.values() if not w.refusal or w.refusal.largest_gang < max(w.refusal.asked, 1)]
+    waits = (*no_room[:1], *(wait for block in blocks for wait in block.waits))
+    return Blocked(waits, tuple(obstacle for block in blocks for obstacle in block.obstacles))

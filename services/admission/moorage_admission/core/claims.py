@@ -1,0 +1,77 @@
+"""Evicts a plan's victims, and keeps their nodes for the preemptor until it can start."""
+
+from moorage.model.placement import Plan
+from moorage.model.workload import StopCause, Wait, WaitCause, Workload, WorkloadState
+from moorage_admission.core import lifecycle
+from moorage_admission.core.backlog import Lane
+from moorage_admission.core.flavors import Option
+from moorage_admission.core.state import State
+
+
+def title(workload: Workload) -> str:
+    return f"{workload.spec.namespace}/{workload.spec.name}"
+
+
+def take(state: State, workload: Workload, lane: Lane, option: Option, plan: Plan, why: str) -> None:
+    """Gives the workload the plan's nodes: at once, or as a claim if victims have yet to leave them."""
+    uid = workload.spec.uid
+    for victim in (state.workloads[each.id] for each in plan.victims):
+        if victim.status.state is not WorkloadState.STOPPING:
+            message = f"It was evicted for {title(workload)} of {lane.branch.name}, {why}."
+            lifecycle.stop(state, victim, StopCause.PREEMPTED, message, by=uid)
+    victims = tuple(each.id for each in plan.victims)
+    leaving = tuple(each for each in victims if state.workloads[each].status.state.holds_nodes)
+    workload = lifecycle.assigned(state, workload, lane, option, plan)
+    if not leaving:
+        lifecycle.admit(state, workload, victims)
+        return
+    names = ", ".join(title(state.workloads[each]) for each in leaving[:3])
+    more = f" and {len(leaving) - 3:,} more" if len(leaving) > 3 else ""
+    wait = Wait(
+        WaitCause.VICTIMS_LEAVING, f"Its nodes are claimed. It waits for {names}{more} to leave.", workloads=leaving
+    )
+    lifecycle.claim(state, workload, wait)
+
+
+def _trouble(state: State, workload: Workload) -> str | None:
+    """What has become of the claimed nodes since, if anything. Other claims on them take no room yet."""
+    fleet = state.fleet
+    names = {name for each in workload.status.assignments for name in each.nodes}
+    others = {uid for name in names for uid in fleet.tenants.get(name, ()) if uid in state.claims} - {workload.spec.uid}
+    with fleet.without(others):
+        for pod_set, assignment in zip(workload.spec.pod_sets, workload.status.assignments, strict=True):
+            resources = pod_set.footprint()
+            for name in dict.fromkeys(assignment.nodes):
+                node = fleet.nodes.get(name)
+                if node is None or node.cordoned or node.not_ready:
+                    return f"{name} takes no new pods."
+                if any(fleet.left(node, resource) < 0 for resource in resources):
+                    return f"{name} no longer has room for it."
+    return None
+
+
+def settle(state: State) -> None:
+    """Admits the claims whose victims have all gone."""
+    while state.ripe:
+        workload = state.workloads[next(iter(state.ripe))]
+        if trouble := _trouble(state, workload):
+            lifecycle.stop(state, workload, StopCause.CLAIM_LOST, trouble)
+        else:
+            lifecycle.admit(state, workload)
+
+
+def abandon_those_on(state: State, victim: Workload) -> None:
+    for uid in list(state.awaited.get(victim.spec.uid, ())):
+        lifecycle.stop(state, state.workloads[uid], StopCause.CLAIM_LOST, f"The pods of {title(victim)} did not leave.")
+
+
+def reconfigure(state: State) -> None:
+    """Puts changed configuration into effect. A queue on hold gives up its claims, and one that drains everything."""
+    if not state.settle_config() or not any(queue.stop_policy for queue in state.catalog.queues.values()):
+        return
+    for uid, account in list(state.accounts.items()):
+        workload, branch = state.workloads[uid], account.branch
+        on_hold = any(each.queue.stop_policy for each in branch.path)
+        if not account.leaving and (branch.draining or (on_hold and uid in state.claims)):
+            message = f"{branch.name} is being drained." if branch.draining else f"{branch.name} was put on hold."
+            lifecycle.stop(state, workload, StopCause.DRAINED, message)

@@ -1,0 +1,93 @@
+"""When each workload next needs attention if nothing else happens to it."""
+
+from enum import Enum, auto
+from heapq import heapify, heappop, heappush
+
+from moorage.model.config import Settings
+from moorage.model.workload import Workload
+from moorage.model.workload import WorkloadState as S
+
+_MINUTE_MS = 60_000
+
+
+class Due(Enum):
+    RETRY = auto()
+    START = auto()
+    RECOVERY = auto()
+    TIME_LIMIT = auto()
+    STUCK = auto()
+    FORGET = auto()
+
+
+def _or(given: int | None, default: int) -> int:
+    return default if given is None else given
+
+
+def start_timeout_ms(settings: Settings) -> int:
+    return _or(settings.start_timeout_ms, 30 * _MINUTE_MS)
+
+
+def recovery_timeout_ms(settings: Settings) -> int:
+    return _or(settings.recovery_timeout_ms, start_timeout_ms(settings))
+
+
+def keep_finished_ms(settings: Settings) -> int:
+    return _or(settings.keep_finished_ms, 24 * 60 * _MINUTE_MS)
+
+
+def backoff_ms(settings: Settings, failures: int) -> int:
+    doubled = _or(settings.backoff_base_ms, _MINUTE_MS) << min(failures - 1, 40)
+    return min(doubled, _or(settings.backoff_max_ms, 60 * _MINUTE_MS))
+
+
+def _while_admitted(workload: Workload, settings: Settings) -> list[tuple[int, Due]]:
+    spec, status = workload.spec, workload.status
+    due = []
+    # Without a source, nobody would report a start.
+    if status.state is S.ADMITTED and spec.source and (timeout_ms := start_timeout_ms(settings)):
+        due.append((status.admitted_at_ms + timeout_ms, Due.START))
+    if status.short_at_ms and (timeout_ms := recovery_timeout_ms(settings)):
+        due.append((status.short_at_ms + timeout_ms, Due.RECOVERY))
+    if spec.max_exec_ms:
+        due.append((status.admitted_at_ms + spec.max_exec_ms - status.executed_ms, Due.TIME_LIMIT))
+    return due
+
+
+def next_deadline(workload: Workload, settings: Settings) -> tuple[int, Due] | None:
+    status = workload.status
+    if status.state is S.PENDING:
+        return (status.retry_at_ms, Due.RETRY) if status.retry_at_ms and not status.held else None
+    if status.state is S.ADMITTED or status.state is S.RUNNING:
+        return min(_while_admitted(workload, settings), key=lambda due: due[0], default=None)
+    if status.state is S.STOPPING and status.stop and not status.stop.stuck:
+        return status.stop.at_ms + _or(settings.stop_timeout_ms, 15 * _MINUTE_MS), Due.STUCK
+    return (status.forget_at_ms, Due.FORGET) if status.forget_at_ms else None
+
+
+class Deadlines:
+    def __init__(self) -> None:
+        self._due: dict[str, tuple[int, Due]] = {}
+        self._heap: list[tuple[int, str]] = []
+
+    def set(self, uid: str, due: tuple[int, Due] | None) -> None:
+        if due is None:
+            self._due.pop(uid, None)
+        elif due != self._due.get(uid):
+            self._due[uid] = due
+            heappush(self._heap, (due[0], uid))
+            if len(self._heap) > 1_000 + 2 * len(self._due):
+                self._heap = [(at_ms, each) for each, (at_ms, _) in self._due.items()]
+                heapify(self._heap)
+
+    def first_at_ms(self) -> int | None:
+        heap = self._heap
+        while heap and self._due.get(heap[0][1], (None,))[0] != heap[0][0]:
+            heappop(heap)
+        return heap[0][0] if heap else None
+
+    def pop(self, now_ms: int) -> tuple[str, Due] | None:
+        at_ms = self.first_at_ms()
+        if at_ms is None or at_ms > now_ms:
+            return None
+        _, uid = heappop(self._heap)
+        return uid, self._due.pop(uid)[1]

@@ -1,0 +1,40 @@
+"""Answers a dry run, on a placement stream of its own and off the event loop."""
+
+import asyncio
+
+import grpc
+
+from moorage.model.admission import ApplyRequest, ApplyResponse
+from moorage.model.errors import MoorageError, Reason
+from moorage.model.placement import ProposeResponse
+from moorage.statuses import error_of
+from moorage.v1 import placement_pb2, placement_pb2_grpc
+from moorage.wire import decode, encode
+from moorage_admission.core.rehearsal import Rehearsal, snapshot
+from moorage_admission.core.scheduler import Scheduler
+
+
+class DryRuns:
+    def __init__(self, placement: grpc.aio.Channel) -> None:
+        self._stub = placement_pb2_grpc.PlacementStub(placement)
+        # Each holds a copy of the whole state.
+        self._one_at_a_time = asyncio.Lock()
+
+    async def run(self, scheduler: Scheduler, request: ApplyRequest, now_ms: int) -> ApplyResponse:
+        async with self._one_at_a_time:
+            if scheduler.stalled:
+                raise MoorageError(Reason.UNAVAILABLE, scheduler.stalled)
+            rehearsal = await asyncio.to_thread(Rehearsal, snapshot(scheduler.state), request, now_ms)
+            call = self._stub.Propose()
+            try:
+                while rehearsal.proposals and any(proposal.requests for proposal in rehearsal.proposals):
+                    for proposal in rehearsal.proposals:
+                        await call.write(encode(proposal, placement_pb2.ProposeRequest))
+                    response = await call.read()
+                    assert isinstance(response, placement_pb2.ProposeResponse)
+                    await asyncio.to_thread(rehearsal.answer, decode(response, ProposeResponse))
+            except grpc.RpcError as failure:
+                raise error_of(failure) from None
+            finally:
+                call.cancel()
+            return rehearsal.result()
