@@ -56,6 +56,10 @@ class Engine:
     def post(self, event: Event) -> None:
         self._step([event])
 
+    def catch_up(self) -> None:
+        """Brings the core's clock to the present, for a reader of what changes with time alone."""
+        self._step([])
+
     async def call(self, event: Event) -> Value:
         [reply] = self._step([event])
         await self.settled()

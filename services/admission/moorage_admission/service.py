@@ -92,6 +92,7 @@ class AdmissionService(admission_pb2_grpc.AdmissionServicer):
     @rpc
     async def Explain(self, request: pb.ExplainRequest, context: Context) -> pb.ExplainResponse:
         engine = self._leading(writing=True)
+        engine.catch_up()
         response = Reads(engine).explanation(decode(request.workload, model.WorkloadRef))
         await engine.settled()
         return response

@@ -8,6 +8,7 @@ needs. Only lanes at open gates are tried.
 from bisect import bisect_left, insort
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from enum import Enum, auto
+from math import inf
 from typing import NamedTuple
 
 from sortedcontainers import SortedDict
@@ -88,6 +89,18 @@ class Lane:
 Head = tuple[Ticket, int, Lane]
 
 
+def _turn(holder: Branch, steps: int) -> tuple[list[Cell], int]:
+    """A holder's shares, and the height in the tree of its lender, if it must go this many steps up to borrow."""
+    if not steps:
+        return holder.outer, 0
+    path, shares = holder.path, holder.outer
+    for branch in path[:steps]:
+        # With no weight, the first thing that it borrows makes its share infinite.
+        if not branch.weight:
+            shares = [[inf] if cell is branch.share else cell for cell in shares]
+    return shares, path[steps].height if steps < len(path) else path[-1].height + 1
+
+
 class Gate:
     __slots__ = ("_fronts", "lines", "obstacle", "stale")
 
@@ -122,8 +135,8 @@ class Gate:
         """Holders go by their shares from the root down, then by how far they must borrow, then by their first."""
         for holder in self.stale:
             _, head = self.first_of(holder)
-            height = min([quota.height(holder, option.demand) for option in head[2].options]) if holder.parent else 0
-            self._fronts[holder] = holder.outer, height, head
+            steps = min([quota.height(holder, option.demand) for option in head[2].options]) if holder.parent else 0
+            self._fronts[holder] = *_turn(holder, steps), head
         self.stale = {}
         return min(self._fronts.values())
 

@@ -83,10 +83,10 @@ class Cycle:
 
     def _park(self, lane: Lane, blocked: Blocked) -> None:
         self._state.backlog.park(lane, blocked.obstacles)
-        lane.wait = most_hopeful(blocked.waits)
+        lane.wait = most_hopeful(self._state, blocked.waits)
         waits = [each.wait for each in lane.bucket.lanes if each.wait]
         if len(waits) == len(lane.bucket.lanes):
-            self._state.tell(lane.bucket, most_hopeful(waits))
+            self._state.tell(lane.bucket, most_hopeful(self._state, waits))
 
     def _gather(self) -> list[_Ask]:
         """The next workloads in line, each with quota left after those before it. The state ends as it began."""

@@ -96,11 +96,17 @@ def stop(state: State, workload: Workload, cause: StopCause, message: str, by: s
         release(state, workload, state.now_ms)
 
 
-def _backed_off(state: State, workload: Workload, why: Stop) -> Workload:
+def _forgiven(state: State, workload: Workload, why: Stop) -> Workload:
     """Failures count as in a row unless an attempt between them ran well for longer than the next pause."""
-    status, settings = workload.status, state.catalog.settings
+    status = workload.status
     ran_ms = (status.short_at_ms or why.at_ms) - status.started_at_ms if status.started_at_ms else 0
-    failures = 1 + (0 if ran_ms > deadlines.backoff_ms(settings, status.failures + 1) else status.failures)
+    ran_well = ran_ms > deadlines.backoff_ms(state.catalog.settings, status.failures + 1)
+    return changed(workload, failures=0) if ran_well else workload
+
+
+def _backed_off(state: State, workload: Workload, why: Stop) -> Workload:
+    status, settings = workload.status, state.catalog.settings
+    failures = status.failures + 1
     return changed(
         workload,
         failures=failures,
@@ -119,6 +125,7 @@ def release(state: State, workload: Workload, at_ms: int, estimated: bool = Fals
     if why.cause in _FINAL:
         finish(state, workload, _FINAL[why.cause], at_ms, estimated, why.message, known_to_source=False)
         return
+    workload = _forgiven(state, workload, why)
     if why.cause in _FAILURES:
         workload = _backed_off(state, workload, why)
     executed_ms = 0 if status.state is S.CLAIMED else max(0, min(why.at_ms, at_ms) - status.admitted_at_ms)

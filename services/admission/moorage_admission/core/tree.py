@@ -48,6 +48,8 @@ class Branch:
         # From this queue up to its root.
         self.path: tuple[Branch, ...] = (self,)
         self.children: list[Branch] = []
+        # How many levels of queues with quota lie below it.
+        self.height = 0
         # The queue whose quota work submitted here uses.
         self.holder: Branch | None = None
         self.inactive: Wait | None = None
@@ -161,6 +163,7 @@ def _pool_quota(branch: Branch) -> None:
         parent.quota[slot] = parent.quota.get(slot, 0) + amount - branch.private.get(slot, 0)
     if parent:
         parent.all_lent = parent.all_lent and branch.all_lent and not branch.private
+        parent.height = max(parent.height, branch.height + 1 if branch.quota else 0)
 
 
 def _inherit(branch: Branch) -> None:

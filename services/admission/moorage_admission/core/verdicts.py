@@ -10,7 +10,7 @@ from moorage_admission.core.flavors import Option
 from moorage_admission.core.preemption import Way, ways_for
 from moorage_admission.core.quota import Shortage
 from moorage_admission.core.state import State
-from moorage_admission.core.tree import Branch
+from moorage_admission.core.tree import Branch, Slot
 
 # A gang that used up the solver's time would stall every cycle if it were tried at each change.
 SOLVER_RETRY_MS = 30_000
@@ -38,9 +38,15 @@ def wait_for(refusal: Refusal) -> Wait:
     return Wait(_CAUSES[refusal.cause], refusal.message, refusal)
 
 
-def most_hopeful(waits: list[Wait] | tuple[Wait, ...]) -> Wait:
+def most_hopeful(state: State, waits: list[Wait] | tuple[Wait, ...]) -> Wait:
     """Of several reasons, the one that is nearest to a start."""
-    return min(waits, key=lambda each: _HOPE.index(each.cause) if each.cause in _HOPE else len(_HOPE))
+
+    def distance(wait: Wait) -> tuple[int, bool]:
+        short = wait.shortfall
+        never = short and short.needed > state.tree[short.queue].potential[Slot(short.flavor, short.resource)]
+        return _HOPE.index(wait.cause) if wait.cause in _HOPE else len(_HOPE), bool(never)
+
+    return min(waits, key=distance) if len(waits) > 1 else waits[0]
 
 
 class Refusals:
