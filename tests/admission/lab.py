@@ -1,14 +1,14 @@
 """Admission's core and the real solver on a virtual clock, with a ledger in memory."""
 
-from collections import Counter
-
-from moorage_placement.core.replica import Replica
+from collections import Counter, defaultdict
 
 from moorage.model.admission import (
     ApplyRequest,
     CancelRequest,
+    HoldRequest,
     Observation,
     ObservationKind,
+    ReleaseRequest,
     ReportRequest,
     SubmitRequest,
     WorkloadRef,
@@ -17,9 +17,13 @@ from moorage.model.config import Config, Flavor
 from moorage.model.errors import MoorageError
 from moorage.model.fleet import GPU
 from moorage.model.workload import WorkloadState
+from moorage_admission.core import intake
+from moorage_admission.core.explain import explain
 from moorage_admission.core.journal import Journal
+from moorage_admission.core.rehearsal import Rehearsal, snapshot
 from moorage_admission.core.scheduler import Link, Scheduler
-from moorage_admission.core.views import workload_view
+from moorage_admission.core.views import queue_view, workload_view
+from moorage_placement.core.replica import Replica
 from tests.admission.builders import team
 
 START_MS = 1_000_000_000
@@ -30,6 +34,7 @@ class Lab:
         self.now_ms = START_MS
         self.stored = Journal()
         self.placements = 0
+        self.asked = []
         self.audit = audit
         self.restart()
         self.apply(Flavor("any"), *(config or team("a")), nodes=nodes)
@@ -41,6 +46,10 @@ class Lab:
         self.answers = []
         self.send(Link.PLACEMENT_UP)
 
+    def down_for(self, seconds):
+        self.now_ms += seconds * 1000
+        self.restart()
+
     def step(self, *events):
         """One step. Placement's answers are kept back until `settle`."""
         outcome = self.scheduler.step(events, self.now_ms)
@@ -49,6 +58,7 @@ class Lab:
         for proposal in outcome.proposals:
             response = self.replica.propose(proposal)
             self.placements += len(response.answers)
+            self.asked += proposal.requests[: len(response.answers)]
             if proposal.requests:
                 self.answers.append(response)
         return outcome.replies
@@ -102,6 +112,71 @@ class Lab:
     def cancel(self, uid):
         self.send(CancelRequest(workload=WorkloadRef(uid)))
 
+    def hold(self, uid):
+        self.send(HoldRequest(workload=WorkloadRef(uid)))
+
+    def release(self, uid):
+        self.send(ReleaseRequest(workload=WorkloadRef(uid)))
+
+    def explain(self, uid):
+        self.step()
+        self.settle()
+        return explain(self.scheduler, intake.find(self.state, WorkloadRef(uid)))
+
+    def dry_run(self, *config, **fields):
+        request = ApplyRequest(config=Config.of(config), dry_run=True, **fields)
+        rehearsal, replica = Rehearsal(snapshot(self.state), request, self.now_ms), Replica()
+        while any(proposal.requests for proposal in rehearsal.proposals):
+            rehearsal.answer([replica.propose(proposal) for proposal in rehearsal.proposals][-1])
+        return rehearsal.result().effects
+
+    def obey(self):
+        """Pods leave and start as soon as they are told to, until nothing more is asked of them."""
+        for _ in range(100):
+            if stopping := self.named("STOPPING"):
+                self.see("STOPPED", *stopping)
+            elif starting := self.named("ADMITTED"):
+                self.see("STARTED", *starting)
+            else:
+                return
+        raise AssertionError("evictions never stop")
+
+    def cycles(self, count):
+        """Obeys once a second. Restarts make it decide afresh, with no refusal remembered."""
+        for number in range(count):
+            self.wait(1)
+            if number % 10 == 0:
+                self.restart()
+            self.step()
+            self.settle()
+            self.obey()
+
+    def order_of_starts(self):
+        """Finishes what runs, again and again, and lists what starts."""
+        order = []
+        while running := self.admitted():
+            self.finish(*running)
+            order += self.admitted()
+        return order
+
+    def evictions(self):
+        return {uid: each.status.preemptions for uid, each in self.state.workloads.items() if each.status.preemptions}
+
+    def victims(self):
+        return [uid for uid in self.named("STOPPING") if self.status(uid).stop.cause.name == "PREEMPTED"]
+
+    def queue(self, name):
+        return queue_view(self.state, name)
+
+    def borrowed(self, queue, kind="ClusterQueue"):
+        return sum(each.borrowed for each in self.queue(f"{kind}/{queue}").usage if each.resource == GPU)
+
+    def open_intervals(self):
+        return sorted(each.uid for each in self.stored.intervals.values() if not each.end_at_ms)
+
+    def state_of(self, uid):
+        return self.status(uid).state.name
+
     def status(self, uid):
         return workload_view(self.scheduler, self.state.workloads[uid]).status
 
@@ -129,6 +204,16 @@ class Lab:
         return [entry.event for entry in self.stored.history if entry.uid == uid]
 
 
+def recount_queues(tree, in_queue):
+    below = defaultdict(Counter)
+    for (name, flavor, resource), amount in in_queue.items():
+        for above in tree[name].path if name in tree else ():
+            below[above.name][flavor, resource] += amount
+    for name, branch in tree.items():
+        if branch.holder is branch:
+            assert {slot: amount for slot, amount in branch.held.items() if amount} == below[name]
+
+
 def recount(lab):
     """Checks every cached total, and the stored state, against the workloads alone."""
     state = lab.state
@@ -143,16 +228,14 @@ def recount(lab):
         for pod_set, assignment in zip(workload.spec.pod_sets, status.assignments, strict=True):
             for name in filter(None, assignment.nodes):
                 on_node.update({(name, resource): amount for resource, amount in pod_set.footprint().items()})
-                for resource, flavor in assignment.flavors.items():
+                stuck = status.state is WorkloadState.STOPPING and status.stop.stuck
+                for resource, flavor in () if stuck else assignment.flavors.items():
                     in_queue[status.quota_queue, flavor, resource] += pod_set.footprint()[resource]
                 if status.state is not WorkloadState.CLAIMED:
                     open_gpus[uid] += pod_set.requests.get(GPU, 0)
     cached = {(name, r): amount for name, used in state.fleet.used.items() for r, amount in used.items() if amount}
     assert cached == on_node
-    for name, branch in state.tree.items():
-        if branch.holder is branch and branch.queue.kind != "Cohort":
-            expected = {key[1:]: amount for key, amount in in_queue.items() if key[0] == name}
-            assert {slot: amount for slot, amount in branch.held.items() if amount} == expected
+    recount_queues(state.tree, in_queue)
     usable = (each for each in state.fleet.nodes.values() if not each.cordoned and not each.not_ready)
     free = (each.capacity(GPU) - each.unmanaged.get(GPU, 0) - on_node[each.name, GPU] for each in usable)
     assert state.fleet.free_gpus == sum(max(0, gpus) for gpus in free)
