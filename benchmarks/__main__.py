@@ -12,6 +12,7 @@ BENCHMARKS = {
     "place-small": "benchmarks.placement:small_gangs",
     "place-victims": "benchmarks.placement:victims",
     "place-giant": "benchmarks.placement:giant_gang",
+    "admit-backlog": "benchmarks.admission:backlog",
 }
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)

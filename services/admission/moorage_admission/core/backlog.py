@@ -16,7 +16,7 @@ from sortedcontainers import SortedDict
 from moorage.model.workload import Wait
 from moorage_admission.core import quota
 from moorage_admission.core.flavors import Option
-from moorage_admission.core.tree import Branch, Cell, Slot
+from moorage_admission.core.tree import Branch, Cell, Heat, Slot
 
 
 class Signal(Enum):
@@ -87,6 +87,7 @@ class Lane:
 
 
 Head = tuple[Ticket, int, Lane]
+_Front = tuple[list[Cell], int, Head]
 
 
 def _turn(holder: Branch, steps: int) -> tuple[list[Cell], int]:
@@ -102,13 +103,15 @@ def _turn(holder: Branch, steps: int) -> tuple[list[Cell], int]:
 
 
 class Gate:
-    __slots__ = ("_fronts", "lines", "obstacle", "stale")
+    __slots__ = ("_best", "_fronts", "lines", "obstacle", "stale")
 
     def __init__(self, obstacle: Obstacle) -> None:
         self.obstacle = obstacle
         # By holder and queue: the queue's standing, and the heads of its lanes that wait here, in order.
         self.lines: dict[Branch, dict[Branch, tuple[list[Cell], list[Head]]]] = {}
-        self._fronts: dict[Branch, tuple[list[Cell], int, Head]] = {}
+        # By heat: each holder's first, and the best of those. Only a heat that has changed is run again.
+        self._fronts: dict[Heat, dict[Branch, _Front]] = {}
+        self._best: dict[Heat, _Front] = {}
         self.stale: dict[Branch, None] = {}
 
     def add(self, lane: Lane) -> None:
@@ -124,21 +127,29 @@ class Gate:
         if not heads:
             del lines[lane.branch]
         if not lines:
-            del self.lines[lane.holder], self.stale[lane.holder]
-            self._fronts.pop(lane.holder, None)
+            del self.lines[lane.holder]
 
     def first_of(self, holder: Branch) -> tuple[list[Cell], Head]:
         standing, heads = min(self.lines[holder].values())
         return standing, heads[0]
 
-    def front(self) -> tuple[list[Cell], int, Head]:
+    def front(self) -> _Front:
         """Holders go by their shares from the root down, then by how far they must borrow, then by their first."""
         for holder in self.stale:
-            _, head = self.first_of(holder)
-            steps = min([quota.height(holder, option.demand) for option in head[2].options]) if holder.parent else 0
-            self._fronts[holder] = *_turn(holder, steps), head
+            fronts = self._fronts.setdefault(holder.heat, {})
+            if holder in self.lines:
+                head = self.first_of(holder)[1]
+                height = min([quota.height(holder, each.demand) for each in head[2].options]) if holder.parent else 0
+                fronts[holder] = holder.outer, height, head
+            else:
+                fronts.pop(holder, None)
+        for heat in {holder.heat for holder in self.stale}:
+            if self._fronts[heat]:
+                self._best[heat] = min(self._fronts[heat].values())
+            else:
+                self._best.pop(heat, None)
         self.stale = {}
-        return min(self._fronts.values())
+        return min(self._best.values())
 
 
 _READY = Obstacle(Signal.READY)
@@ -221,8 +232,9 @@ class Backlog:
 
     def reorder(self, holder: Branch) -> None:
         """The holder's use of quota has changed, or the standing of a queue in it."""
-        for gate in self._gates_of.get(holder, ()):
-            gate.stale[holder] = None
+        for branch in holder.path:
+            for gate in self._gates_of.get(branch, ()):
+                gate.stale[branch] = None
         self._first_changed(holder)
 
     def lowest_level(self, gauge: Gauge) -> int | None:

@@ -1,20 +1,27 @@
 """Wakes parked lanes that could now evict.
 
 What makes an eviction possible can happen anywhere in a cohort, so no gate can watch for it. A queue's own lanes get a
-look whenever that queue changes. All lanes get one after any change, with a pause that grows with what looking costs.
+look whenever work leaves it. All lanes get one after any change, with a pause that grows with what looking costs.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
+from moorage.model.config import Reach
 from moorage_admission.core.backlog import Lane
+from moorage_admission.core.preemption import ways_for
 from moorage_admission.core.state import State
-from moorage_admission.core.verdicts import Refusals, behind, untried_way
+from moorage_admission.core.tree import Branch, Demand
+from moorage_admission.core.verdicts import Refusals, behind
 
 # Each is about fifty times what the look takes, for a lane that quota rules out and for one that goes to placement.
 _PAUSE_MS_PER_LANE = 4
 _PAUSE_MS_PER_SOLVE = 50
 # A small backlog is looked at with no pause at all.
 _FREE_MS = 400
+
+
+def _most_rights_first(lane: Lane) -> tuple[int, int]:
+    return lane.bucket.tickets[0].minus_priority, lane.options[0].gpus
 
 
 class SecondLooks:
@@ -28,13 +35,34 @@ class SecondLooks:
         state = self._state
         return self._not_before_ms if state.changes != self._changes and state.backlog.hopeful else None
 
-    def _wake(self, lanes: Iterable[Lane]) -> int:
+    def _able(self, holder: Branch) -> Iterator[Lane]:
+        """Where quota rules out every eviction, it does so for a lower priority and a larger demand too."""
+        state, hopeless = self._state, list[Demand]()
+        for lane in sorted(state.backlog.hopeful.get(holder, ()), key=_most_rights_first):
+            for option in lane.options:
+                demand = option.demand
+                if any(
+                    each.keys() == demand.keys() and all(demand[s] >= n for s, n in each.items()) for each in hopeless
+                ):
+                    continue
+                ways = list(ways_for(state, lane, option))
+                if (
+                    not ways
+                    and not lane.bucket.evicted_before
+                    and holder.queue.preemption.within is not Reach.LOWER_OR_NEWER
+                ):
+                    hopeless.append(demand)
+                if any(way.key not in lane.refused for way in ways) and self._refusals.allows_eviction(option):
+                    yield lane
+                    break
+
+    def _wake(self, holders: Iterable[Branch]) -> int:
         state = self._state
         able = [
             lane
-            for lane in lanes
-            if any(untried_way(state, lane, option, self._refusals) for option in lane.options)
-            and not behind(state, lane.holder, lane.bucket.tickets[0])
+            for holder in holders
+            for lane in self._able(holder)
+            if not behind(state, holder, lane.bucket.tickets[0])
         ]
         for lane in able:
             state.backlog.wake(lane)
@@ -44,11 +72,11 @@ class SecondLooks:
         state = self._state
         hopeful, stirred, state.stirred = state.backlog.hopeful, state.stirred, {}
         if self.due_at_ms is None or state.now_ms < self._not_before_ms:
-            self._wake([lane for holder in stirred for lane in hopeful.get(holder, ())])
+            self._wake(stirred)
             return
         self._changes = state.changes
         lanes = [lane for lanes in hopeful.values() for lane in lanes]
         for lane in lanes:
             lane.refused.clear()
-        pause_ms = len(lanes) * _PAUSE_MS_PER_LANE + self._wake(lanes) * _PAUSE_MS_PER_SOLVE
+        pause_ms = len(lanes) * _PAUSE_MS_PER_LANE + self._wake(hopeful) * _PAUSE_MS_PER_SOLVE
         self._not_before_ms = state.now_ms + max(0, pause_ms - _FREE_MS)

@@ -280,8 +280,8 @@ class State:
                 if each:
                     accounts.charge(uid, each, sign)
                     self.backlog.reorder(each.holder)
-                    self.stirred[each.holder] = None
             if before:
+                self.stirred[before.holder] = None
                 self.risen |= {(each, slot): None for each in before.holder.path for slot in before.held}
         allocation = accounts.described(workload, account) if holds else None
         self.fleet.set_allocation(uid, allocation)

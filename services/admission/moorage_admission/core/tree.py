@@ -21,6 +21,9 @@ class Slot(NamedTuple):
 Demand = Mapping[Slot, int]
 # A number that many sort keys share, so that one write reorders them all.
 Cell = list[float]
+# A few siblings, whose order among themselves changes only when one of them does.
+Heat = tuple[str, int]
+_HEAT_SIZE = 32
 
 
 def misconfigured(kind: str, name: str, message: str) -> Wait:
@@ -86,6 +89,7 @@ class Branch:
         # What orders a holder among holders, from the root down, and a queue among those that share its holder.
         self.outer: list[Cell] = []
         self.inner: list[Cell] = []
+        self.heat: Heat = ("", 0)
 
     @property
     def parent(self) -> "Branch | None":
@@ -200,7 +204,8 @@ def grow(catalog: Catalog) -> dict[str, Branch]:
     rooted.sort(key=lambda branch: len(branch.path))
     for branch in reversed(rooted):
         _pool_quota(branch)
-    for branch in rooted:
+    for number, branch in enumerate(rooted):
+        branch.heat = branch.queue.parent, (len(branch.parent.children) if branch.parent else number) // _HEAT_SIZE
         if branch.parent:
             branch.parent.children.append(branch)
         _inherit(branch)

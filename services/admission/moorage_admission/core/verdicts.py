@@ -71,6 +71,10 @@ class Refusals:
                 return known[option.shape]
         return None
 
+    def allows_eviction(self, option: Option) -> bool:
+        refused = self.get(option)
+        return refused is None or refused.waits[0].cause is WaitCause.FULL_NOW
+
     def expire(self, signal: Signal, level: int) -> None:
         known = self._by_signal[signal]
         if signal is Signal.CLOCK and known:
@@ -109,9 +113,8 @@ def behind(state: State, holder: Branch, ticket: Ticket) -> Wait | None:
     return Wait(WaitCause.BEHIND, message, workloads=(first.uid,))
 
 
-def untried_way(state: State, lane: Lane, option: Option, refusals: Refusals) -> Way | None:
-    refused = refusals.get(option)
-    if refused and refused.waits[0].cause is not WaitCause.FULL_NOW:
+def _untried_way(state: State, lane: Lane, option: Option, refusals: Refusals) -> Way | None:
+    if not refusals.allows_eviction(option):
         return None
     return next((way for way in ways_for(state, lane, option) if way.key not in lane.refused), None)
 
@@ -130,7 +133,7 @@ def verdict(state: State, lane: Lane, refusals: Refusals) -> Attempt | Blocked:
     seen: list[tuple[tuple[bool, bool], Attempt]] = []
     for option in lane.options:
         block = _block(lane, option, refusals)
-        way = untried_way(state, lane, option, refusals) if block else None
+        way = _untried_way(state, lane, option, refusals) if block else None
         if block and not way:
             blocks.append(block)
             continue
