@@ -9,7 +9,7 @@ import pytest
 
 from moorage.client import Client
 from moorage.model.admission import Observation, ObservationKind
-from moorage.model.config import Config, Flavor
+from moorage.model.config import Config, Flavor, Sharing, UsageSettings
 from moorage.model.errors import MoorageError, Reason
 from moorage.model.fleet import GPU
 from moorage.model.placement import GangRequest, RefusalCause
@@ -19,7 +19,8 @@ from moorage.serving import Server, rpc
 from moorage_admission.service import AdmissionService
 from moorage_ledger.service import LedgerService
 from moorage_placement.service import PlacementService
-from tests.admission.builders import job, nodes, team
+from tests.admission.builders import job, nodes, settings, team
+from tests.cli.running import eventually
 
 CONFIG = Config.of([Flavor("any"), *team("a")])
 
@@ -81,6 +82,31 @@ def test_a_workload_is_submitted_watched_reported_and_charged(client):
     assert (usage.submitter, usage.gpu_ms) == ("ada", 16 * (held.end_at_ms - held.start_at_ms))
 
 
+def test_a_workload_is_held_explained_and_released(client):
+    client.apply(config=CONFIG, workloads=[job("first"), job("second")])
+    assert client.explain(name="second").standings[0].place == 2
+    assert client.hold(name="first") == "first"
+    assert (client.explain("first").workload.status.held, client.explain("second").standings[0].place) == (True, 1)
+    assert client.release("first") == "first"
+    client.apply(nodes=nodes(1))
+    assert admitted(client.watch(), "first").status.attempt == 1
+    assert {refusal(call, "nobody").reason for call in (client.hold, client.release, client.explain)} == {"NOT_FOUND"}
+
+
+def test_explained_usage_grows_while_nothing_else_happens(client):
+    by_usage = [Flavor("any"), *team("a", sharing=Sharing.USAGE), settings(usage=UsageSettings(1_000, 1))]
+    client.apply(config=Config.of(by_usage), nodes=nodes(1), workloads=[job("running"), job("waiting")])
+    eventually(lambda: client.explain("waiting").standings[0].measures[0].value > 4)
+
+
+def test_a_dry_run_stores_nothing_not_even_its_request_id(client):
+    change = {"config": CONFIG, "nodes": nodes(1), "workloads": [job("first"), job("second")], "request_id": "r1"}
+    effects = client.apply(**change, dry_run=True).effects
+    assert {each.name: each.starts for each in effects} == {"first": True, "second": False}
+    assert client.workloads() == client.nodes() == client.queues() == client.history() == []
+    assert (client.apply(**change).effects, len(client.workloads())) == ((), 2)
+
+
 def test_lists_follow_every_page_and_filter(client):
     client.submit(job(f"w{number:03}") for number in range(600))
     assert client.cancel(name="w599") == "w599"
@@ -92,7 +118,8 @@ def test_lists_follow_every_page_and_filter(client):
 
 def test_a_very_large_gang_comes_with_all_of_its_ranks(client):
     client.apply(config=CONFIG, nodes=nodes(110, gpus=100), workloads=[job("big", "10500x1")])
-    for workload in (admitted(client.watch(), "big"), client.workload("big"), *client.workloads()):
+    watched = admitted(client.watch(), "big")
+    for workload in (watched, client.workload("big"), client.explain("big").workload, *client.workloads()):
         assert len(workload.status.assignments[0].nodes) == 10_500
 
 

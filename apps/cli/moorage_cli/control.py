@@ -3,16 +3,16 @@
 from typing import Literal
 
 from moorage.model.errors import MoorageError, Reason
-from moorage.model.workload import Workload, WorkloadState
+from moorage.model.workload import WorkloadState
 from moorage_cli import options
 from moorage_cli.addresses import checked
 from moorage_cli.naming import InNamespace, Named, find, lookup, title
-from moorage_cli.terminal import plain, warn
+from moorage_cli.terminal import plain
 
 _DONE = {"hold": "held", "release": "released", "cancel": "cancelled"}
 
 
-def _change(call: Literal["hold", "release", "cancel"], text: str, namespace: str, server: str) -> Workload:
+def _change(call: Literal["hold", "release", "cancel"], text: str, namespace: str, server: str) -> None:
     from moorage.client import Client
 
     with Client(checked(server, "--server")) as client:
@@ -20,13 +20,12 @@ def _change(call: Literal["hold", "release", "cancel"], text: str, namespace: st
         state = workload.status.state
         if state.finished and (call, state) != ("cancel", WorkloadState.CANCELLED):
             message = f"has finished as {state.name}, so it cannot be {_DONE[call]}."
-            raise MoorageError(Reason.NOT_FOUND, message, subject=title(workload))
+            raise MoorageError(Reason.INVALID_FIELD, message, subject=title(workload))
         getattr(client, call)(workload.spec.uid)
-        # With a retention of 0, a cancelled workload is gone at once.
+        # With no retention, a cancelled workload may be gone already.
         after = lookup(client, uid=workload.spec.uid)
     leaving = after is not None and after.status.state is WorkloadState.STOPPING
     print(plain(f"{title(workload)} {_DONE[call]}" + "; it keeps its nodes until its pods are gone" * leaving))
-    return workload
 
 
 def hold(workload: Named, namespace: InNamespace = "", server: options.Server = options.ADMISSION) -> None:
@@ -36,8 +35,7 @@ def hold(workload: Named, namespace: InNamespace = "", server: options.Server = 
 
 def release(workload: Named, namespace: InNamespace = "", server: options.Server = options.ADMISSION) -> None:
     """Undo a hold, and end any backoff."""
-    if _change("release", workload, namespace, server).spec.held:
-        warn("Its own manifest holds it too. It waits until that hold is removed.")
+    _change("release", workload, namespace, server)
 
 
 def cancel(workload: Named, namespace: InNamespace = "", server: options.Server = options.ADMISSION) -> None:

@@ -79,6 +79,7 @@ def _standing(standing: views.View) -> Iterator[str]:
 
 def lines_of(explanation: views.View) -> Iterator[str]:
     workload, standings = explanation["workload"], explanation["standings"]
+    runs = workload["state"] in ("ADMITTED", "RUNNING")
     size = f"{counted(workload['pods'], 'pod')}, {counted(workload['gpus'], 'GPU')}"
     yield plain(f"Workload/{workload['namespace']}/{workload['name']} is {workload['state']} ({size})")
     if workload["route"]:
@@ -89,14 +90,13 @@ def lines_of(explanation: views.View) -> Iterator[str]:
         yield from _labelled("Evicted", [counted(workload["preemptions"], "time")])
     blocks = [block for standing in standings for block in standing["blocks"]]
     if (detail := views.where_or_why(workload)) and workload["wait"] not in blocks:
-        runs = workload["state"] in ("ADMITTED", "RUNNING")
         yield from _labelled("Nodes" if runs else "Why", [detail])
     for standing in standings:
         yield ""
         yield from _standing(standing)
     if advice := explanation["advice"]:
         yield ""
-        yield "What would change that"
+        yield "What could stop it" if runs else "What would change that"
         yield from (f"  - {plain(sentence)}" for sentence in advice)
 
 

@@ -87,7 +87,7 @@ def where_or_why(workload: View) -> str:
         return caused(wait)
     if stop := workload["stop"]:
         if workload["state"] == "STOPPING":
-            return caused(stop) + " Its pods have outstayed the stop timeout." * stop["stuck"]
+            return caused(stop) + (" Its pods have outstayed the stop timeout." if stop["stuck"] else "")
         if workload["state"] == "FAILED" and stop["cause"] == "TIME_LIMIT":
             return caused(stop)
     return "" if workload["finished_at"] else _where(workload)
