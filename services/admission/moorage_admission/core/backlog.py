@@ -139,8 +139,8 @@ class Gate:
             fronts = self._fronts.setdefault(holder.heat, {})
             if holder in self.lines:
                 head = self.first_of(holder)[1]
-                height = min([quota.height(holder, each.demand) for each in head[2].options]) if holder.parent else 0
-                fronts[holder] = holder.outer, height, head
+                steps = min([quota.height(holder, each.demand) for each in head[2].options]) if holder.parent else 0
+                fronts[holder] = *_turn(holder, steps), head
             else:
                 fronts.pop(holder, None)
         for heat in {holder.heat for holder in self.stale}:
