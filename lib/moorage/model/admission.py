@@ -2,7 +2,7 @@
 
 from enum import IntEnum
 
-from moorage.model.config import Config, ObjectRef, Queue
+from moorage.model.config import Budget, BudgetChange, Config, ObjectRef, Queue
 from moorage.model.fleet import Node
 from moorage.model.value import Resources, Value
 from moorage.model.workload import Stop, Wait, Workload, WorkloadSpec
@@ -66,6 +66,7 @@ class ObservationKind(IntEnum):
     BROKEN = 6
     RANKS_FINISHED = 7
     SHORT = 8
+    CHECKPOINTED = 9
 
 
 class Observation(Value, frozen=True):
@@ -163,6 +164,8 @@ class SyncResponse(Value, frozen=True):
 class NodeStatus(Value, frozen=True):
     node: Node = Node()
     free: Resources = {}
+    drain: str = ""
+    empty_at_ms: int = 0
 
 
 class QuotaUsage(Value, frozen=True):
@@ -172,6 +175,18 @@ class QuotaUsage(Value, frozen=True):
     borrowed: int = 0
 
 
+class BudgetStatus(Value, frozen=True):
+    budget: Budget | None = None
+    change: BudgetChange | None = None
+    share: float = 0.0
+    gpus: float = 0.0
+    used_gpu_ms: int = 0
+    owed_gpu_ms: int = 0
+    score: float = 0.0
+    funded_gpus: int = 0
+    unfunded_gpus: int = 0
+
+
 class QueueStatus(Value, frozen=True):
     queue: Queue = Queue()
     inactive: str = ""
@@ -179,6 +194,7 @@ class QueueStatus(Value, frozen=True):
     admitted: int = 0
     usage: tuple[QuotaUsage, ...] = ()
     share: float = 0.0
+    budget: BudgetStatus | None = None
 
 
 class WatchResponse(Value, frozen=True):

@@ -48,6 +48,7 @@ class Sharing(IntEnum):
     PRIORITY = 1
     DOMINANT_SHARE = 2
     USAGE = 3
+    BUDGET = 4
 
 
 class Reach(IntEnum):
@@ -70,6 +71,38 @@ class Fungibility(Value, frozen=True):
     prefer_preemption: bool = False
 
 
+class Budget(Value, frozen=True):
+    percent: float = 0.0
+    weight: float = 0.0
+
+
+NEVER = -1
+
+
+class Terms(Value, frozen=True):
+    min_runtime_ms: int | None = None
+    max_min_runtime_ms: int | None = None
+    notice_ms: int | None = None
+    restart_cost_ms: int | None = None
+    unsaved_cap_ms: int | None = None
+    reserve_after_ms: int | None = None
+
+
+class BudgetChange(Value, frozen=True):
+    name: str = ""
+    budget: Budget | None = None
+    expires_at_ms: int = 0
+    by: str = ""
+
+
+class Drain(Value, frozen=True):
+    name: str = ""
+    nodes: tuple[str, ...] = ()
+    labels: dict[str, str] = {}
+    at_ms: int = 0
+    by: str = ""
+
+
 class Queue(Value, frozen=True):
     name: str = ""
     parent: str = ""
@@ -81,6 +114,9 @@ class Queue(Value, frozen=True):
     fungibility: Fungibility = Fungibility()
     weight: float | None = None
     sharing: Sharing = Sharing.UNSPECIFIED
+    budget: Budget | None = None
+    terms: Terms = Terms()
+    reserve_gpus: int = 0
 
     @property
     def kind(self) -> str:
@@ -151,6 +187,13 @@ class Settings(Value, frozen=True):
     failures_keep_age: bool = False
     stop_timeout_ms: int | None = None
     keep_finished_ms: int | None = None
+    reserve_after_ms: int | None = None
+    budget_window_ms: int | None = None
+    budget_half_life_ms: int | None = None
+    gpu_weights: dict[str, float] = {}
+    drain_taints: tuple[str, ...] = ()
+    drain_conditions: tuple[str, ...] = ()
+    drain_time_labels: tuple[str, ...] = ()
 
 
 class ObjectRef(Value, frozen=True):
@@ -158,7 +201,7 @@ class ObjectRef(Value, frozen=True):
     name: str = ""
 
 
-ConfigObject = Topology | Flavor | Queue | PriorityClass | Namespace | Route | Settings
+ConfigObject = Topology | Flavor | Queue | PriorityClass | Namespace | Route | Settings | BudgetChange | Drain
 
 KINDS: dict[type[ConfigObject], str] = {
     Topology: "topologies",
@@ -168,6 +211,8 @@ KINDS: dict[type[ConfigObject], str] = {
     Namespace: "namespaces",
     Route: "routes",
     Settings: "settings",
+    BudgetChange: "budget_changes",
+    Drain: "drains",
 }
 
 
@@ -183,6 +228,8 @@ class Config(Value, frozen=True):
     namespaces: tuple[Namespace, ...] = ()
     routes: tuple[Route, ...] = ()
     settings: tuple[Settings, ...] = ()
+    budget_changes: tuple[BudgetChange, ...] = ()
+    drains: tuple[Drain, ...] = ()
 
     @classmethod
     def of(cls, objects: Iterable[ConfigObject]) -> "Config":

@@ -3,8 +3,12 @@
 import re
 
 from moorage.model.config import (
+    NEVER,
     SETTINGS_NAME,
+    Budget,
+    BudgetChange,
     ConfigObject,
+    Drain,
     Flavor,
     Namespace,
     PriorityClass,
@@ -14,11 +18,13 @@ from moorage.model.config import (
     Route,
     Settings,
     Sharing,
+    Terms,
     Topology,
 )
-from moorage.model.quantities import shown
+from moorage.model.quantities import shown, shown_duration
 from moorage.model.validation import (
     MAX_ENTRIES,
+    MAX_PODS,
     MAX_TOTAL,
     about,
     at_most,
@@ -27,11 +33,13 @@ from moorage.model.validation import (
     check_labels,
     check_levels,
     check_name,
+    check_names,
     check_priority_class_name,
     check_resources,
     check_selector,
     check_taints,
     check_text,
+    check_time,
     check_tolerations,
     require,
 )
@@ -70,6 +78,7 @@ def _check_queue(queue: Queue) -> None:
                 _check_limits(queue, quota, f"{field}.quotas[{number}]")
     check_distinct(covered, "resource_groups")
     _check_policies(queue)
+    _check_terms(queue)
 
 
 def _check_limits(queue: Queue, quota: Quota, field: str) -> None:
@@ -107,6 +116,48 @@ def _check_policies(queue: Queue) -> None:
     require(not (by_usage and queue.kind == "Cohort"), "sharing", "a Cohort cannot order by usage.")
 
 
+def _check_budget(budget: Budget | None) -> None:
+    if budget:
+        require(0 <= budget.percent <= 100, "budget.percent", f"{budget.percent:g}% is not between 0% and 100%.")
+        _check_weight(budget.weight, "budget.weight")
+        require(not (budget.percent and budget.weight), "budget", "has a percentage and a weight. Give one.")
+
+
+def _check_durations(value: Settings | Terms, prefix: str) -> None:
+    for field in value.__struct_fields__:
+        if field.endswith("_ms") and (field, getattr(value, field)) != ("reserve_after_ms", NEVER):
+            check_duration(getattr(value, field), prefix + field)
+
+
+def _check_terms(queue: Queue) -> None:
+    _check_budget(queue.budget)
+    if queue.budget:
+        require(queue.parent, "budget", "is a share of a parent's GPU time. Name a parent.")
+        message = "cannot go with quota. Give the quota to a queue above, whose children then share it by budget."
+        require(not queue.resource_groups and queue.kind in ("Queue", "LocalQueue"), "budget", message)
+    require(0 <= queue.reserve_gpus <= MAX_TOTAL, "reserve_gpus", "is negative. Give 0 or more.")
+    _check_durations(queue.terms, "terms.")
+    default, cap = queue.terms.min_runtime_ms, queue.terms.max_min_runtime_ms
+    if default is not None and cap is not None:
+        message = f"{shown_duration(default)} is above the cap of {shown_duration(cap)}. Lower it, or raise the cap."
+        require(default <= cap, "terms.min_runtime_ms", message)
+
+
+def _check_drain(drain: Drain) -> None:
+    require(drain.nodes or drain.labels, "nodes", "is empty. Name nodes, or give labels.")
+    check_names(drain.nodes, "nodes", MAX_PODS)
+    check_labels(drain.labels, "labels")
+    check_time(drain.at_ms, "at_ms")
+    check_text(drain.by, "by")
+
+
+def _check_budget_change(change: BudgetChange) -> None:
+    _check_queue_name(change.name, "name")
+    _check_budget(change.budget)
+    check_time(change.expires_at_ms, "expires_at_ms")
+    check_text(change.by, "by")
+
+
 def _check_route(route: Route) -> None:
     require(route.rules, "rules", "is empty. List at least one rule.")
     at_most(len(route.rules), MAX_ENTRIES, "rules", "rules")
@@ -130,9 +181,16 @@ def _check_settings(settings: Settings) -> None:
     require(settings.name == SETTINGS_NAME, "name", f'must be "{SETTINGS_NAME}". A cluster has one set of settings.')
     require(all(settings.share_rules), "share_rules", "has a rule that is not set.")
     check_distinct((rule.name for rule in settings.share_rules), "share_rules")
-    for field in settings.__struct_fields__:
-        if field.endswith("_ms"):
-            check_duration(getattr(settings, field), field)
+    _check_durations(settings, "")
+    for field in ("budget_window_ms", "budget_half_life_ms"):
+        require(
+            getattr(settings, field) is None or getattr(settings, field) >= 1_000, field, "must be at least a second."
+        )
+    for field in ("drain_taints", "drain_conditions", "drain_time_labels"):
+        check_names(getattr(settings, field), field)
+    check_names(tuple(settings.gpu_weights), "gpu_weights")
+    for flavor, weight in settings.gpu_weights.items():
+        require(0 < weight <= 1e6, f"gpu_weights[{flavor}]", f"{weight} is no weight. Give a number above 0.")
     require(settings.stop_timeout_ms != 0, "stop_timeout_ms", "is 0. Pods need some time to leave.")
     require((settings.backoff_limit or 0) >= 0, "backoff_limit", "is negative. Give 0 or more.")
     if usage := settings.usage:
@@ -168,3 +226,7 @@ def check_config_object(item: ConfigObject) -> None:
                 _check_route(item)
             case Settings():
                 _check_settings(item)
+            case BudgetChange():
+                _check_budget_change(item)
+            case Drain():
+                _check_drain(item)

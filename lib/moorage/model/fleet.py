@@ -45,6 +45,7 @@ class Node(Value, frozen=True):
     not_ready: bool = False
     unmanaged: Resources = {}
     unmanaged_ports: tuple[str, ...] = ()
+    conditions: tuple[str, ...] = ()
 
     def capacity(self, resource: str) -> int:
         return self.allocatable.get(resource, DEFAULT_POD_SLOTS if resource == PODS else 0)

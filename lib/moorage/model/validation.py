@@ -64,6 +64,12 @@ def check_name(name: str, field: str) -> None:
         check_text(name, field)
 
 
+def check_names(names: tuple[str, ...], field: str, limit: int = MAX_ENTRIES) -> None:
+    at_most(len(names), limit, field, "names")
+    for name in names:
+        check_name(name, field)
+
+
 def check_time(at_ms: int, field: str) -> None:
     if not 0 <= at_ms <= MAX_TIME_MS:
         require(False, field, f"{at_ms} is not a time in milliseconds since 1970.")
@@ -148,6 +154,7 @@ def check_node(node: Node) -> None:
         check_resources(node.allocatable, "allocatable")
         check_resources(node.unmanaged, "unmanaged", MAX_TOTAL)
         check_ports(node.unmanaged_ports, "unmanaged_ports")
+        check_names(node.conditions, "conditions")
 
 
 def _check_topology_request(pod_set: PodSet, field: str) -> None:
@@ -218,7 +225,8 @@ def check_workload(spec: WorkloadSpec) -> None:
         for field in ("uid", "namespace", "queue", "priority_class", "submitter", "source", "kind", "route"):
             check_text(getattr(spec, field), field)
         check_time(spec.created_at_ms, "created_at_ms")
-        check_duration(spec.max_exec_ms, "max_exec_ms")
+        for field in ("max_exec_ms", "min_runtime_ms", "checkpoint_interval_ms", "grace_ms"):
+            check_duration(getattr(spec, field), field)
         check_labels(spec.labels, "labels")
         require(not (spec.route and spec.queue), "route", "cannot go with a queue. Name one or the other.")
         if spec.priority_class:

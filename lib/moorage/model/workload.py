@@ -25,6 +25,10 @@ class WorkloadSpec(Value, frozen=True):
     route: str = ""
     labels: dict[str, str] = {}
     max_exec_ms: int = 0
+    min_runtime_ms: int | None = None
+    checkpoint_interval_ms: int = 0
+    grace_ms: int = 0
+    once: bool = False
 
     @property
     def pods(self) -> int:
@@ -111,6 +115,8 @@ class StopCause(IntEnum):
     TIME_LIMIT = 7
     DRAINED = 8
     CLAIM_LOST = 9
+    MAINTENANCE = 10
+    MOVED = 11
 
 
 class Stop(Value, frozen=True):
@@ -119,6 +125,24 @@ class Stop(Value, frozen=True):
     at_ms: int = 0
     by: str = ""
     stuck: bool = False
+    leave_at_ms: int = 0
+
+
+class Funding(IntEnum):
+    UNSPECIFIED = 0
+    FUNDED = 1
+    UNFUNDED = 2
+    FAST = 3
+
+
+class Reservation(Value, frozen=True):
+    promised_at_ms: int = 0
+    evict_at_ms: int = 0
+    nodes: tuple[str, ...] = ()
+    blockers: tuple[str, ...] = ()
+    queue: str = ""
+    choice: int = 0
+    progress_at_ms: int = 0
 
 
 class Interval(Value, frozen=True):
@@ -133,6 +157,7 @@ class Interval(Value, frozen=True):
     start_at_ms: int = 0
     end_at_ms: int = 0
     estimated: bool = False
+    funding: Funding = Funding.UNSPECIFIED
 
 
 class WorkloadStatus(Value, frozen=True):
@@ -161,6 +186,11 @@ class WorkloadStatus(Value, frozen=True):
     executed_ms: int = 0
     short_at_ms: int = 0
     forget_at_ms: int = 0
+    funding: Funding = Funding.UNSPECIFIED
+    protected_until_ms: int = 0
+    checkpoint_at_ms: int = 0
+    reservation: Reservation | None = None
+    moving_to: tuple[Assignment, ...] = ()
 
 
 class Workload(Value, frozen=True):

@@ -43,6 +43,8 @@ class _ObservationKindEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Obser
     """Some pods have finished and will have no successors."""
     OBSERVATION_KIND_SHORT: _ObservationKind.ValueType  # 8
     """A gang that had started lacks a running pod. The recovery timeout runs until it is STARTED again."""
+    OBSERVATION_KIND_CHECKPOINTED: _ObservationKind.ValueType  # 9
+    """Its work up to at_ms is saved."""
 
 class ObservationKind(_ObservationKind, metaclass=_ObservationKindEnumTypeWrapper):
     """What can be observed. Report an end only when the pods have really exited: their nodes are given away at once."""
@@ -62,6 +64,8 @@ OBSERVATION_KIND_RANKS_FINISHED: ObservationKind.ValueType  # 7
 """Some pods have finished and will have no successors."""
 OBSERVATION_KIND_SHORT: ObservationKind.ValueType  # 8
 """A gang that had started lacks a running pod. The recovery timeout runs until it is STARTED again."""
+OBSERVATION_KIND_CHECKPOINTED: ObservationKind.ValueType  # 9
+"""Its work up to at_ms is saved."""
 Global___ObservationKind: _TypeAlias = ObservationKind  # noqa: Y015
 
 @_typing.final
@@ -683,7 +687,7 @@ class Measure(_message.Message):
     RIVAL_FIELD_NUMBER: _builtins.int
     RIVAL_VALUE_FIELD_NUMBER: _builtins.int
     kind: _builtins.str
-    """"DOMINANT_SHARE" or "USAGE", where lower goes first, or "PRIORITY", where higher does."""
+    """"DOMINANT_SHARE", "USAGE" or "BUDGET", where lower goes first, or "PRIORITY", where higher does."""
     queue: _builtins.str
     """The queue that it describes. Empty for the workload itself."""
     value: _builtins.float
@@ -1033,6 +1037,12 @@ class NodeStatus(_message.Message):
 
     NODE_FIELD_NUMBER: _builtins.int
     FREE_FIELD_NUMBER: _builtins.int
+    DRAIN_FIELD_NUMBER: _builtins.int
+    EMPTY_AT_MS_FIELD_NUMBER: _builtins.int
+    drain: _builtins.str
+    """Why it is being drained. Empty if it is not."""
+    empty_at_ms: _builtins.int
+    """When it will be empty of workloads, if it is being drained. The present, once it is."""
     @_builtins.property
     def node(self) -> _fleet_pb2.Node: ...
     @_builtins.property
@@ -1044,10 +1054,12 @@ class NodeStatus(_message.Message):
         *,
         node: _fleet_pb2.Node | None = ...,
         free: _abc.Mapping[_builtins.str, _builtins.int] | None = ...,
+        drain: _builtins.str = ...,
+        empty_at_ms: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["node", b"node"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["free", b"free", "node", b"node"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["drain", b"drain", "empty_at_ms", b"empty_at_ms", "free", b"free", "node", b"node"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -1117,6 +1129,7 @@ class QueueStatus(_message.Message):
     ADMITTED_FIELD_NUMBER: _builtins.int
     USAGE_FIELD_NUMBER: _builtins.int
     SHARE_FIELD_NUMBER: _builtins.int
+    BUDGET_FIELD_NUMBER: _builtins.int
     inactive: _builtins.str
     """Why it admits nothing. Empty if it is active."""
     pending: _builtins.int
@@ -1128,6 +1141,10 @@ class QueueStatus(_message.Message):
     def queue(self) -> _config_pb2.Queue: ...
     @_builtins.property
     def usage(self) -> _containers.RepeatedCompositeFieldContainer[Global___QuotaUsage]: ...
+    @_builtins.property
+    def budget(self) -> Global___BudgetStatus:
+        """Set if it is under budgets."""
+
     def __init__(
         self,
         *,
@@ -1137,14 +1154,68 @@ class QueueStatus(_message.Message):
         admitted: _builtins.int = ...,
         usage: _abc.Iterable[Global___QuotaUsage] | None = ...,
         share: _builtins.float = ...,
+        budget: Global___BudgetStatus | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["queue", b"queue"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["budget", b"budget", "queue", b"queue"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["admitted", b"admitted", "inactive", b"inactive", "pending", b"pending", "queue", b"queue", "share", b"share", "usage", b"usage"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["admitted", b"admitted", "budget", b"budget", "inactive", b"inactive", "pending", b"pending", "queue", b"queue", "share", b"share", "usage", b"usage"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___QueueStatus: _TypeAlias = QueueStatus  # noqa: Y015
+
+@_typing.final
+class BudgetStatus(_message.Message):
+    """A queue's budget, and its use over the window. GPUs are counted with their flavors' weights."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    BUDGET_FIELD_NUMBER: _builtins.int
+    CHANGE_FIELD_NUMBER: _builtins.int
+    SHARE_FIELD_NUMBER: _builtins.int
+    GPUS_FIELD_NUMBER: _builtins.int
+    USED_GPU_MS_FIELD_NUMBER: _builtins.int
+    OWED_GPU_MS_FIELD_NUMBER: _builtins.int
+    SCORE_FIELD_NUMBER: _builtins.int
+    FUNDED_GPUS_FIELD_NUMBER: _builtins.int
+    UNFUNDED_GPUS_FIELD_NUMBER: _builtins.int
+    share: _builtins.float
+    """Its part of all the GPU time that the budgets share, from 0 to 1, and that part in GPUs."""
+    gpus: _builtins.float
+    used_gpu_ms: _builtins.int
+    """Funded GPU time."""
+    owed_gpu_ms: _builtins.int
+    """The lesser of its budget in GPUs and its demand, over time."""
+    score: _builtins.float
+    """Its use and its running work, divided by its budget. 1 is on budget, and the lowest goes first."""
+    funded_gpus: _builtins.int
+    unfunded_gpus: _builtins.int
+    @_builtins.property
+    def budget(self) -> _config_pb2.Budget:
+        """The budget in force, and the change that set it if there is one."""
+
+    @_builtins.property
+    def change(self) -> _config_pb2.BudgetChange: ...
+    def __init__(
+        self,
+        *,
+        budget: _config_pb2.Budget | None = ...,
+        change: _config_pb2.BudgetChange | None = ...,
+        share: _builtins.float = ...,
+        gpus: _builtins.float = ...,
+        used_gpu_ms: _builtins.int = ...,
+        owed_gpu_ms: _builtins.int = ...,
+        score: _builtins.float = ...,
+        funded_gpus: _builtins.int = ...,
+        unfunded_gpus: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["budget", b"budget", "change", b"change"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["budget", b"budget", "change", b"change", "funded_gpus", b"funded_gpus", "gpus", b"gpus", "owed_gpu_ms", b"owed_gpu_ms", "score", b"score", "share", b"share", "unfunded_gpus", b"unfunded_gpus", "used_gpu_ms", b"used_gpu_ms"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___BudgetStatus: _TypeAlias = BudgetStatus  # noqa: Y015
 
 @_typing.final
 class QuotaUsage(_message.Message):

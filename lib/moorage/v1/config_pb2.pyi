@@ -58,6 +58,8 @@ class _SharingEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Sharing.Value
     """The child that has borrowed the least share of any resource first. For children that have quota."""
     SHARING_USAGE: _Sharing.ValueType  # 3
     """The child that has used least of late first. It evicts nobody. For children that use this queue's quota."""
+    SHARING_BUDGET: _Sharing.ValueType  # 4
+    """The child that has used least of its budget first. It follows from Queue.budget, and need not be set."""
 
 class Sharing(_Sharing, metaclass=_SharingEnumTypeWrapper):
     """The orders among a queue's children."""
@@ -70,6 +72,8 @@ SHARING_DOMINANT_SHARE: Sharing.ValueType  # 2
 """The child that has borrowed the least share of any resource first. For children that have quota."""
 SHARING_USAGE: Sharing.ValueType  # 3
 """The child that has used least of late first. It evicts nobody. For children that use this queue's quota."""
+SHARING_BUDGET: Sharing.ValueType  # 4
+"""The child that has used least of its budget first. It follows from Queue.budget, and need not be set."""
 Global___Sharing: _TypeAlias = Sharing  # noqa: Y015
 
 class _Reach:
@@ -153,6 +157,8 @@ class Config(_message.Message):
     NAMESPACES_FIELD_NUMBER: _builtins.int
     ROUTES_FIELD_NUMBER: _builtins.int
     SETTINGS_FIELD_NUMBER: _builtins.int
+    BUDGET_CHANGES_FIELD_NUMBER: _builtins.int
+    DRAINS_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def topologies(self) -> _containers.RepeatedCompositeFieldContainer[Global___Topology]: ...
     @_builtins.property
@@ -167,6 +173,10 @@ class Config(_message.Message):
     def routes(self) -> _containers.RepeatedCompositeFieldContainer[Global___Route]: ...
     @_builtins.property
     def settings(self) -> _containers.RepeatedCompositeFieldContainer[Global___Settings]: ...
+    @_builtins.property
+    def budget_changes(self) -> _containers.RepeatedCompositeFieldContainer[Global___BudgetChange]: ...
+    @_builtins.property
+    def drains(self) -> _containers.RepeatedCompositeFieldContainer[Global___Drain]: ...
     def __init__(
         self,
         *,
@@ -177,10 +187,12 @@ class Config(_message.Message):
         namespaces: _abc.Iterable[Global___Namespace] | None = ...,
         routes: _abc.Iterable[Global___Route] | None = ...,
         settings: _abc.Iterable[Global___Settings] | None = ...,
+        budget_changes: _abc.Iterable[Global___BudgetChange] | None = ...,
+        drains: _abc.Iterable[Global___Drain] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["flavors", b"flavors", "namespaces", b"namespaces", "priority_classes", b"priority_classes", "queues", b"queues", "routes", b"routes", "settings", b"settings", "topologies", b"topologies"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["budget_changes", b"budget_changes", "drains", b"drains", "flavors", b"flavors", "namespaces", b"namespaces", "priority_classes", b"priority_classes", "queues", b"queues", "routes", b"routes", "settings", b"settings", "topologies", b"topologies"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -317,6 +329,9 @@ class Queue(_message.Message):
     FUNGIBILITY_FIELD_NUMBER: _builtins.int
     WEIGHT_FIELD_NUMBER: _builtins.int
     SHARING_FIELD_NUMBER: _builtins.int
+    BUDGET_FIELD_NUMBER: _builtins.int
+    TERMS_FIELD_NUMBER: _builtins.int
+    RESERVE_GPUS_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     """Starts with its kind, as objects of two kinds may share a name: "Cohort/NAME", "ClusterQueue/NAME",
     "LocalQueue/NAMESPACE/NAME" or "Queue/NAME".
@@ -331,6 +346,8 @@ class Queue(_message.Message):
     """Its share or usage is divided by this before it is compared with its siblings'. Left out, it is 1."""
     sharing: Global___Sharing.ValueType
     """How its children are ordered."""
+    reserve_gpus: _builtins.int
+    """So many GPUs take only unfunded and fast-lane work. Only for the queue whose quota the budgets share."""
     @_builtins.property
     def resource_groups(self) -> _containers.RepeatedCompositeFieldContainer[Global___ResourceGroup]:
         """Its quota. A queue with none uses that of its nearest ancestor."""
@@ -349,6 +366,16 @@ class Queue(_message.Message):
     def fungibility(self) -> Global___Fungibility:
         """How it chooses among its flavors. Only for a queue with quota."""
 
+    @_builtins.property
+    def budget(self) -> Global___Budget:
+        """Its share of its parent's GPU time. It cannot go with quota of its own. Once one child of a queue has a budget,
+        all are ordered by budget, and those without one run only unfunded.
+        """
+
+    @_builtins.property
+    def terms(self) -> Global___Terms:
+        """The terms on which work runs here and below. A term that is left out is the parent's."""
+
     def __init__(
         self,
         *,
@@ -362,16 +389,207 @@ class Queue(_message.Message):
         fungibility: Global___Fungibility | None = ...,
         weight: _builtins.float | None = ...,
         sharing: Global___Sharing.ValueType = ...,
+        budget: Global___Budget | None = ...,
+        terms: Global___Terms | None = ...,
+        reserve_gpus: _builtins.int = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_weight", b"_weight", "fungibility", b"fungibility", "namespace_selector", b"namespace_selector", "preemption", b"preemption", "weight", b"weight"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_weight", b"_weight", "budget", b"budget", "fungibility", b"fungibility", "namespace_selector", b"namespace_selector", "preemption", b"preemption", "terms", b"terms", "weight", b"weight"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_weight", b"_weight", "fungibility", b"fungibility", "name", b"name", "namespace_selector", b"namespace_selector", "parent", b"parent", "preemption", b"preemption", "resource_groups", b"resource_groups", "sharing", b"sharing", "stop_policy", b"stop_policy", "strict_fifo", b"strict_fifo", "weight", b"weight"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_weight", b"_weight", "budget", b"budget", "fungibility", b"fungibility", "name", b"name", "namespace_selector", b"namespace_selector", "parent", b"parent", "preemption", b"preemption", "reserve_gpus", b"reserve_gpus", "resource_groups", b"resource_groups", "sharing", b"sharing", "stop_policy", b"stop_policy", "strict_fifo", b"strict_fifo", "terms", b"terms", "weight", b"weight"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__weight: _TypeAlias = _typing.Literal["weight"]  # noqa: Y015
     _WhichOneofArgType__weight: _TypeAlias = _typing.Literal["_weight", b"_weight"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType__weight) -> _WhichOneofReturnType__weight | None: ...
 
 Global___Queue: _TypeAlias = Queue  # noqa: Y015
+
+@_typing.final
+class Budget(_message.Message):
+    """A share of GPU time. Set one of the two."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    PERCENT_FIELD_NUMBER: _builtins.int
+    WEIGHT_FIELD_NUMBER: _builtins.int
+    percent: _builtins.float
+    """Of the parent's time. Siblings' percentages may add up to 100 at most."""
+    weight: _builtins.float
+    """Siblings with weights divide what the percentages leave."""
+    def __init__(
+        self,
+        *,
+        percent: _builtins.float = ...,
+        weight: _builtins.float = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["percent", b"percent", "weight", b"weight"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Budget: _TypeAlias = Budget  # noqa: Y015
+
+@_typing.final
+class Terms(_message.Message):
+    """The terms on which work runs. The defaults are given for work under budgets, then for other work."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    MIN_RUNTIME_MS_FIELD_NUMBER: _builtins.int
+    MAX_MIN_RUNTIME_MS_FIELD_NUMBER: _builtins.int
+    NOTICE_MS_FIELD_NUMBER: _builtins.int
+    RESTART_COST_MS_FIELD_NUMBER: _builtins.int
+    UNSAVED_CAP_MS_FIELD_NUMBER: _builtins.int
+    RESERVE_AFTER_MS_FIELD_NUMBER: _builtins.int
+    min_runtime_ms: _builtins.int
+    """How long a run is safe from eviction, unless it asks for another time. 8 hours, or 0."""
+    max_min_runtime_ms: _builtins.int
+    """The most that it may ask for. The larger of min_runtime_ms and that default."""
+    notice_ms: _builtins.int
+    """How long it has to checkpoint before its pods are told to go. One minute, or 0."""
+    restart_cost_ms: _builtins.int
+    """How long a restart makes no progress, for the choice of victims. 5 minutes."""
+    unsaved_cap_ms: _builtins.int
+    """The most unsaved time that counts in that choice. One hour."""
+    reserve_after_ms: _builtins.int
+    """How long the first in line waits before it reserves quota and nodes against all others. -1 is never.
+    At once, or Settings.reserve_after_ms.
+    """
+    def __init__(
+        self,
+        *,
+        min_runtime_ms: _builtins.int | None = ...,
+        max_min_runtime_ms: _builtins.int | None = ...,
+        notice_ms: _builtins.int | None = ...,
+        restart_cost_ms: _builtins.int | None = ...,
+        unsaved_cap_ms: _builtins.int | None = ...,
+        reserve_after_ms: _builtins.int | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_max_min_runtime_ms", b"_max_min_runtime_ms", "_min_runtime_ms", b"_min_runtime_ms", "_notice_ms", b"_notice_ms", "_reserve_after_ms", b"_reserve_after_ms", "_restart_cost_ms", b"_restart_cost_ms", "_unsaved_cap_ms", b"_unsaved_cap_ms", "max_min_runtime_ms", b"max_min_runtime_ms", "min_runtime_ms", b"min_runtime_ms", "notice_ms", b"notice_ms", "reserve_after_ms", b"reserve_after_ms", "restart_cost_ms", b"restart_cost_ms", "unsaved_cap_ms", b"unsaved_cap_ms"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_max_min_runtime_ms", b"_max_min_runtime_ms", "_min_runtime_ms", b"_min_runtime_ms", "_notice_ms", b"_notice_ms", "_reserve_after_ms", b"_reserve_after_ms", "_restart_cost_ms", b"_restart_cost_ms", "_unsaved_cap_ms", b"_unsaved_cap_ms", "max_min_runtime_ms", b"max_min_runtime_ms", "min_runtime_ms", b"min_runtime_ms", "notice_ms", b"notice_ms", "reserve_after_ms", b"reserve_after_ms", "restart_cost_ms", b"restart_cost_ms", "unsaved_cap_ms", b"unsaved_cap_ms"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__max_min_runtime_ms: _TypeAlias = _typing.Literal["max_min_runtime_ms"]  # noqa: Y015
+    _WhichOneofArgType__max_min_runtime_ms: _TypeAlias = _typing.Literal["_max_min_runtime_ms", b"_max_min_runtime_ms"]  # noqa: Y015
+    _WhichOneofReturnType__min_runtime_ms: _TypeAlias = _typing.Literal["min_runtime_ms"]  # noqa: Y015
+    _WhichOneofArgType__min_runtime_ms: _TypeAlias = _typing.Literal["_min_runtime_ms", b"_min_runtime_ms"]  # noqa: Y015
+    _WhichOneofReturnType__notice_ms: _TypeAlias = _typing.Literal["notice_ms"]  # noqa: Y015
+    _WhichOneofArgType__notice_ms: _TypeAlias = _typing.Literal["_notice_ms", b"_notice_ms"]  # noqa: Y015
+    _WhichOneofReturnType__reserve_after_ms: _TypeAlias = _typing.Literal["reserve_after_ms"]  # noqa: Y015
+    _WhichOneofArgType__reserve_after_ms: _TypeAlias = _typing.Literal["_reserve_after_ms", b"_reserve_after_ms"]  # noqa: Y015
+    _WhichOneofReturnType__restart_cost_ms: _TypeAlias = _typing.Literal["restart_cost_ms"]  # noqa: Y015
+    _WhichOneofArgType__restart_cost_ms: _TypeAlias = _typing.Literal["_restart_cost_ms", b"_restart_cost_ms"]  # noqa: Y015
+    _WhichOneofReturnType__unsaved_cap_ms: _TypeAlias = _typing.Literal["unsaved_cap_ms"]  # noqa: Y015
+    _WhichOneofArgType__unsaved_cap_ms: _TypeAlias = _typing.Literal["_unsaved_cap_ms", b"_unsaved_cap_ms"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__max_min_runtime_ms) -> _WhichOneofReturnType__max_min_runtime_ms | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__min_runtime_ms) -> _WhichOneofReturnType__min_runtime_ms | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__notice_ms) -> _WhichOneofReturnType__notice_ms | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__reserve_after_ms) -> _WhichOneofReturnType__reserve_after_ms | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__restart_cost_ms) -> _WhichOneofReturnType__restart_cost_ms | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__unsaved_cap_ms) -> _WhichOneofReturnType__unsaved_cap_ms | None: ...
+
+Global___Terms: _TypeAlias = Terms  # noqa: Y015
+
+@_typing.final
+class BudgetChange(_message.Message):
+    """Replaces a queue's budget, whatever its manifest says, until it expires or is removed."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: _builtins.int
+    BUDGET_FIELD_NUMBER: _builtins.int
+    EXPIRES_AT_MS_FIELD_NUMBER: _builtins.int
+    BY_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
+    """The queue's full name."""
+    expires_at_ms: _builtins.int
+    """0 is never."""
+    by: _builtins.str
+    """Who made it, for the history."""
+    @_builtins.property
+    def budget(self) -> Global___Budget:
+        """Left out, the queue has no budget."""
+
+    def __init__(
+        self,
+        *,
+        name: _builtins.str = ...,
+        budget: Global___Budget | None = ...,
+        expires_at_ms: _builtins.int = ...,
+        by: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["budget", b"budget"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["budget", b"budget", "by", b"by", "expires_at_ms", b"expires_at_ms", "name", b"name"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___BudgetChange: _TypeAlias = BudgetChange  # noqa: Y015
+
+@_typing.final
+class Drain(_message.Message):
+    """Empties nodes for maintenance, and keeps them empty until it is removed."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class LabelsEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.str
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.str = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    NAME_FIELD_NUMBER: _builtins.int
+    NODES_FIELD_NUMBER: _builtins.int
+    LABELS_FIELD_NUMBER: _builtins.int
+    AT_MS_FIELD_NUMBER: _builtins.int
+    BY_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
+    at_ms: _builtins.int
+    """All work leaves at this time. With 0, the nodes close at once and each run leaves when its protection ends."""
+    by: _builtins.str
+    """Who asked for it, for the history."""
+    @_builtins.property
+    def nodes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """It applies to the nodes named here, and to those with all of these labels if there are any."""
+
+    @_builtins.property
+    def labels(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]: ...
+    def __init__(
+        self,
+        *,
+        name: _builtins.str = ...,
+        nodes: _abc.Iterable[_builtins.str] | None = ...,
+        labels: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
+        at_ms: _builtins.int = ...,
+        by: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["at_ms", b"at_ms", "by", b"by", "labels", b"labels", "name", b"name", "nodes", b"nodes"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Drain: _TypeAlias = Drain  # noqa: Y015
 
 @_typing.final
 class Preemption(_message.Message):
@@ -726,6 +944,26 @@ class Settings(_message.Message):
 
     DESCRIPTOR: _descriptor.Descriptor
 
+    @_typing.final
+    class GpuWeightsEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.float
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.float = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
     NAME_FIELD_NUMBER: _builtins.int
     FAIR_SHARING_FIELD_NUMBER: _builtins.int
     SHARE_RULES_FIELD_NUMBER: _builtins.int
@@ -738,6 +976,13 @@ class Settings(_message.Message):
     FAILURES_KEEP_AGE_FIELD_NUMBER: _builtins.int
     STOP_TIMEOUT_MS_FIELD_NUMBER: _builtins.int
     KEEP_FINISHED_MS_FIELD_NUMBER: _builtins.int
+    RESERVE_AFTER_MS_FIELD_NUMBER: _builtins.int
+    BUDGET_WINDOW_MS_FIELD_NUMBER: _builtins.int
+    BUDGET_HALF_LIFE_MS_FIELD_NUMBER: _builtins.int
+    GPU_WEIGHTS_FIELD_NUMBER: _builtins.int
+    DRAIN_TAINTS_FIELD_NUMBER: _builtins.int
+    DRAIN_CONDITIONS_FIELD_NUMBER: _builtins.int
+    DRAIN_TIME_LABELS_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     """Always "default"."""
     fair_sharing: _builtins.bool
@@ -758,6 +1003,12 @@ class Settings(_message.Message):
     """A workload whose pods are not gone this long after they were told to go is stuck. 15 minutes."""
     keep_finished_ms: _builtins.int
     """How long a finished workload stays in admission. Its history stays in the ledger. One day."""
+    reserve_after_ms: _builtins.int
+    """The default of Terms.reserve_after_ms outside budgets. 10 minutes; -1 is never."""
+    budget_window_ms: _builtins.int
+    """Budgets count the GPU time of this long a past. 7 days."""
+    budget_half_life_ms: _builtins.int
+    """If set, they count all of the past instead, halving in this time."""
     @_builtins.property
     def share_rules(self) -> _containers.RepeatedScalarFieldContainer[Global___ShareRule.ValueType]:
         """When a share justifies an eviction, tried in order. The default is both, FINAL first."""
@@ -765,6 +1016,20 @@ class Settings(_message.Message):
     @_builtins.property
     def usage(self) -> Global___UsageSettings:
         """How usage is remembered. Without it, a ClusterQueue is not ordered by usage."""
+
+    @_builtins.property
+    def gpu_weights(self) -> _containers.ScalarMap[_builtins.str, _builtins.float]:
+        """What one GPU of each flavor counts for against a budget. A flavor that is not listed has the weight 1."""
+
+    @_builtins.property
+    def drain_taints(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """A node with one of these taint keys, or with one of these conditions, drains as under a Drain with no time."""
+
+    @_builtins.property
+    def drain_conditions(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    @_builtins.property
+    def drain_time_labels(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """A node with one of these labels drains at the time in it, given in seconds since 1970."""
 
     def __init__(
         self,
@@ -781,10 +1046,17 @@ class Settings(_message.Message):
         failures_keep_age: _builtins.bool = ...,
         stop_timeout_ms: _builtins.int | None = ...,
         keep_finished_ms: _builtins.int | None = ...,
+        reserve_after_ms: _builtins.int | None = ...,
+        budget_window_ms: _builtins.int | None = ...,
+        budget_half_life_ms: _builtins.int | None = ...,
+        gpu_weights: _abc.Mapping[_builtins.str, _builtins.float] | None = ...,
+        drain_taints: _abc.Iterable[_builtins.str] | None = ...,
+        drain_conditions: _abc.Iterable[_builtins.str] | None = ...,
+        drain_time_labels: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_backoff_base_ms", b"_backoff_base_ms", "_backoff_limit", b"_backoff_limit", "_backoff_max_ms", b"_backoff_max_ms", "_keep_finished_ms", b"_keep_finished_ms", "_recovery_timeout_ms", b"_recovery_timeout_ms", "_start_timeout_ms", b"_start_timeout_ms", "_stop_timeout_ms", b"_stop_timeout_ms", "backoff_base_ms", b"backoff_base_ms", "backoff_limit", b"backoff_limit", "backoff_max_ms", b"backoff_max_ms", "keep_finished_ms", b"keep_finished_ms", "recovery_timeout_ms", b"recovery_timeout_ms", "start_timeout_ms", b"start_timeout_ms", "stop_timeout_ms", b"stop_timeout_ms", "usage", b"usage"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_backoff_base_ms", b"_backoff_base_ms", "_backoff_limit", b"_backoff_limit", "_backoff_max_ms", b"_backoff_max_ms", "_budget_half_life_ms", b"_budget_half_life_ms", "_budget_window_ms", b"_budget_window_ms", "_keep_finished_ms", b"_keep_finished_ms", "_recovery_timeout_ms", b"_recovery_timeout_ms", "_reserve_after_ms", b"_reserve_after_ms", "_start_timeout_ms", b"_start_timeout_ms", "_stop_timeout_ms", b"_stop_timeout_ms", "backoff_base_ms", b"backoff_base_ms", "backoff_limit", b"backoff_limit", "backoff_max_ms", b"backoff_max_ms", "budget_half_life_ms", b"budget_half_life_ms", "budget_window_ms", b"budget_window_ms", "keep_finished_ms", b"keep_finished_ms", "recovery_timeout_ms", b"recovery_timeout_ms", "reserve_after_ms", b"reserve_after_ms", "start_timeout_ms", b"start_timeout_ms", "stop_timeout_ms", b"stop_timeout_ms", "usage", b"usage"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_backoff_base_ms", b"_backoff_base_ms", "_backoff_limit", b"_backoff_limit", "_backoff_max_ms", b"_backoff_max_ms", "_keep_finished_ms", b"_keep_finished_ms", "_recovery_timeout_ms", b"_recovery_timeout_ms", "_start_timeout_ms", b"_start_timeout_ms", "_stop_timeout_ms", b"_stop_timeout_ms", "backoff_base_ms", b"backoff_base_ms", "backoff_limit", b"backoff_limit", "backoff_max_ms", b"backoff_max_ms", "failures_keep_age", b"failures_keep_age", "fair_sharing", b"fair_sharing", "keep_finished_ms", b"keep_finished_ms", "name", b"name", "recovery_timeout_ms", b"recovery_timeout_ms", "share_rules", b"share_rules", "start_timeout_ms", b"start_timeout_ms", "stop_timeout_ms", b"stop_timeout_ms", "usage", b"usage"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_backoff_base_ms", b"_backoff_base_ms", "_backoff_limit", b"_backoff_limit", "_backoff_max_ms", b"_backoff_max_ms", "_budget_half_life_ms", b"_budget_half_life_ms", "_budget_window_ms", b"_budget_window_ms", "_keep_finished_ms", b"_keep_finished_ms", "_recovery_timeout_ms", b"_recovery_timeout_ms", "_reserve_after_ms", b"_reserve_after_ms", "_start_timeout_ms", b"_start_timeout_ms", "_stop_timeout_ms", b"_stop_timeout_ms", "backoff_base_ms", b"backoff_base_ms", "backoff_limit", b"backoff_limit", "backoff_max_ms", b"backoff_max_ms", "budget_half_life_ms", b"budget_half_life_ms", "budget_window_ms", b"budget_window_ms", "drain_conditions", b"drain_conditions", "drain_taints", b"drain_taints", "drain_time_labels", b"drain_time_labels", "failures_keep_age", b"failures_keep_age", "fair_sharing", b"fair_sharing", "gpu_weights", b"gpu_weights", "keep_finished_ms", b"keep_finished_ms", "name", b"name", "recovery_timeout_ms", b"recovery_timeout_ms", "reserve_after_ms", b"reserve_after_ms", "share_rules", b"share_rules", "start_timeout_ms", b"start_timeout_ms", "stop_timeout_ms", b"stop_timeout_ms", "usage", b"usage"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__backoff_base_ms: _TypeAlias = _typing.Literal["backoff_base_ms"]  # noqa: Y015
     _WhichOneofArgType__backoff_base_ms: _TypeAlias = _typing.Literal["_backoff_base_ms", b"_backoff_base_ms"]  # noqa: Y015
@@ -792,10 +1064,16 @@ class Settings(_message.Message):
     _WhichOneofArgType__backoff_limit: _TypeAlias = _typing.Literal["_backoff_limit", b"_backoff_limit"]  # noqa: Y015
     _WhichOneofReturnType__backoff_max_ms: _TypeAlias = _typing.Literal["backoff_max_ms"]  # noqa: Y015
     _WhichOneofArgType__backoff_max_ms: _TypeAlias = _typing.Literal["_backoff_max_ms", b"_backoff_max_ms"]  # noqa: Y015
+    _WhichOneofReturnType__budget_half_life_ms: _TypeAlias = _typing.Literal["budget_half_life_ms"]  # noqa: Y015
+    _WhichOneofArgType__budget_half_life_ms: _TypeAlias = _typing.Literal["_budget_half_life_ms", b"_budget_half_life_ms"]  # noqa: Y015
+    _WhichOneofReturnType__budget_window_ms: _TypeAlias = _typing.Literal["budget_window_ms"]  # noqa: Y015
+    _WhichOneofArgType__budget_window_ms: _TypeAlias = _typing.Literal["_budget_window_ms", b"_budget_window_ms"]  # noqa: Y015
     _WhichOneofReturnType__keep_finished_ms: _TypeAlias = _typing.Literal["keep_finished_ms"]  # noqa: Y015
     _WhichOneofArgType__keep_finished_ms: _TypeAlias = _typing.Literal["_keep_finished_ms", b"_keep_finished_ms"]  # noqa: Y015
     _WhichOneofReturnType__recovery_timeout_ms: _TypeAlias = _typing.Literal["recovery_timeout_ms"]  # noqa: Y015
     _WhichOneofArgType__recovery_timeout_ms: _TypeAlias = _typing.Literal["_recovery_timeout_ms", b"_recovery_timeout_ms"]  # noqa: Y015
+    _WhichOneofReturnType__reserve_after_ms: _TypeAlias = _typing.Literal["reserve_after_ms"]  # noqa: Y015
+    _WhichOneofArgType__reserve_after_ms: _TypeAlias = _typing.Literal["_reserve_after_ms", b"_reserve_after_ms"]  # noqa: Y015
     _WhichOneofReturnType__start_timeout_ms: _TypeAlias = _typing.Literal["start_timeout_ms"]  # noqa: Y015
     _WhichOneofArgType__start_timeout_ms: _TypeAlias = _typing.Literal["_start_timeout_ms", b"_start_timeout_ms"]  # noqa: Y015
     _WhichOneofReturnType__stop_timeout_ms: _TypeAlias = _typing.Literal["stop_timeout_ms"]  # noqa: Y015
@@ -807,9 +1085,15 @@ class Settings(_message.Message):
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__backoff_max_ms) -> _WhichOneofReturnType__backoff_max_ms | None: ...
     @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__budget_half_life_ms) -> _WhichOneofReturnType__budget_half_life_ms | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__budget_window_ms) -> _WhichOneofReturnType__budget_window_ms | None: ...
+    @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__keep_finished_ms) -> _WhichOneofReturnType__keep_finished_ms | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__recovery_timeout_ms) -> _WhichOneofReturnType__recovery_timeout_ms | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__reserve_after_ms) -> _WhichOneofReturnType__reserve_after_ms | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__start_timeout_ms) -> _WhichOneofReturnType__start_timeout_ms | None: ...
     @_typing.overload

@@ -100,6 +100,7 @@ class Node(_message.Message):
     NOT_READY_FIELD_NUMBER: _builtins.int
     UNMANAGED_FIELD_NUMBER: _builtins.int
     UNMANAGED_PORTS_FIELD_NUMBER: _builtins.int
+    CONDITIONS_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     cordoned: _builtins.bool
     """Takes no new pods, by an operator's choice."""
@@ -123,6 +124,10 @@ class Node(_message.Message):
     def unmanaged_ports(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Host ports that those pods hold, written as in PodSet.host_ports. They are never stored."""
 
+    @_builtins.property
+    def conditions(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The types of its conditions that are true, Ready aside."""
+
     def __init__(
         self,
         *,
@@ -134,10 +139,11 @@ class Node(_message.Message):
         not_ready: _builtins.bool = ...,
         unmanaged: _abc.Mapping[_builtins.str, _builtins.int] | None = ...,
         unmanaged_ports: _abc.Iterable[_builtins.str] | None = ...,
+        conditions: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["allocatable", b"allocatable", "cordoned", b"cordoned", "labels", b"labels", "name", b"name", "not_ready", b"not_ready", "taints", b"taints", "unmanaged", b"unmanaged", "unmanaged_ports", b"unmanaged_ports"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["allocatable", b"allocatable", "conditions", b"conditions", "cordoned", b"cordoned", "labels", b"labels", "name", b"name", "not_ready", b"not_ready", "taints", b"taints", "unmanaged", b"unmanaged", "unmanaged_ports", b"unmanaged_ports"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -22,6 +22,34 @@ else:
 
 DESCRIPTOR: _descriptor.FileDescriptor
 
+class _Funding:
+    ValueType = _typing.NewType("ValueType", _builtins.int)
+    V: _TypeAlias = ValueType  # noqa: Y015
+
+class _FundingEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Funding.ValueType], _builtins.type):
+    DESCRIPTOR: _descriptor.EnumDescriptor
+    FUNDING_UNSPECIFIED: _Funding.ValueType  # 0
+    """Its queue is not under budgets."""
+    FUNDING_FUNDED: _Funding.ValueType  # 1
+    """It is charged until it stops, and protected for its minimum runtime."""
+    FUNDING_UNFUNDED: _Funding.ValueType  # 2
+    """It is free, and may be evicted at any moment."""
+    FUNDING_FAST: _Funding.ValueType  # 3
+    """It is funded through the fast lane, and becomes unfunded when its protection ends."""
+
+class Funding(_Funding, metaclass=_FundingEnumTypeWrapper):
+    """How an attempt stands to its queue's budget."""
+
+FUNDING_UNSPECIFIED: Funding.ValueType  # 0
+"""Its queue is not under budgets."""
+FUNDING_FUNDED: Funding.ValueType  # 1
+"""It is charged until it stops, and protected for its minimum runtime."""
+FUNDING_UNFUNDED: Funding.ValueType  # 2
+"""It is free, and may be evicted at any moment."""
+FUNDING_FAST: Funding.ValueType  # 3
+"""It is funded through the fast lane, and becomes unfunded when its protection ends."""
+Global___Funding: _TypeAlias = Funding  # noqa: Y015
+
 class _WorkloadState:
     ValueType = _typing.NewType("ValueType", _builtins.int)
     V: _TypeAlias = ValueType  # noqa: Y015
@@ -135,6 +163,10 @@ class _StopCauseEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_StopCause.V
     """Its queue is being drained."""
     STOP_CAUSE_CLAIM_LOST: _StopCause.ValueType  # 9
     """It had claimed nodes, and they did not come free."""
+    STOP_CAUSE_MAINTENANCE: _StopCause.ValueType  # 10
+    """One of its nodes is being drained."""
+    STOP_CAUSE_MOVED: _StopCause.ValueType  # 11
+    """It is moved to other nodes, to make room for another workload."""
 
 class StopCause(_StopCause, metaclass=_StopCauseEnumTypeWrapper):
     """The reasons for ending an attempt."""
@@ -156,6 +188,10 @@ STOP_CAUSE_DRAINED: StopCause.ValueType  # 8
 """Its queue is being drained."""
 STOP_CAUSE_CLAIM_LOST: StopCause.ValueType  # 9
 """It had claimed nodes, and they did not come free."""
+STOP_CAUSE_MAINTENANCE: StopCause.ValueType  # 10
+"""One of its nodes is being drained."""
+STOP_CAUSE_MOVED: StopCause.ValueType  # 11
+"""It is moved to other nodes, to make room for another workload."""
 Global___StopCause: _TypeAlias = StopCause  # noqa: Y015
 
 @_typing.final
@@ -226,6 +262,10 @@ class WorkloadSpec(_message.Message):
     ROUTE_FIELD_NUMBER: _builtins.int
     LABELS_FIELD_NUMBER: _builtins.int
     MAX_EXEC_MS_FIELD_NUMBER: _builtins.int
+    MIN_RUNTIME_MS_FIELD_NUMBER: _builtins.int
+    CHECKPOINT_INTERVAL_MS_FIELD_NUMBER: _builtins.int
+    GRACE_MS_FIELD_NUMBER: _builtins.int
+    ONCE_FIELD_NUMBER: _builtins.int
     uid: _builtins.str
     """The workload's identity in its cluster. Left empty, it is that of the unfinished workload with the same
     namespace and name and no source, or else a new one.
@@ -255,6 +295,14 @@ class WorkloadSpec(_message.Message):
     """The name of a Route, which chooses its queues. Set this or `queue`, not both."""
     max_exec_ms: _builtins.int
     """It fails once it has been admitted for this long over all its attempts. 0 is no limit."""
+    min_runtime_ms: _builtins.int
+    """How long each run is safe from eviction. Left out, it is its queue's default."""
+    checkpoint_interval_ms: _builtins.int
+    """It checkpoints at least this often, so an eviction loses no more than this."""
+    grace_ms: _builtins.int
+    """How long its pods may take to exit."""
+    once: _builtins.bool
+    """It cannot be started again, as a bare pod cannot: an eviction makes it fail. It always gets notice."""
     @_builtins.property
     def pod_sets(self) -> _containers.RepeatedCompositeFieldContainer[_fleet_pb2.PodSet]: ...
     @_builtins.property
@@ -284,12 +332,18 @@ class WorkloadSpec(_message.Message):
         route: _builtins.str = ...,
         labels: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
         max_exec_ms: _builtins.int = ...,
+        min_runtime_ms: _builtins.int | None = ...,
+        checkpoint_interval_ms: _builtins.int = ...,
+        grace_ms: _builtins.int = ...,
+        once: _builtins.bool = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_min_runtime_ms", b"_min_runtime_ms", "min_runtime_ms", b"min_runtime_ms"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["created_at_ms", b"created_at_ms", "held", b"held", "kind", b"kind", "labels", b"labels", "max_exec_ms", b"max_exec_ms", "name", b"name", "namespace", b"namespace", "pod_sets", b"pod_sets", "priority", b"priority", "priority_class", b"priority_class", "queue", b"queue", "route", b"route", "source", b"source", "submitter", b"submitter", "uid", b"uid", "unsupported", b"unsupported"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_min_runtime_ms", b"_min_runtime_ms", "checkpoint_interval_ms", b"checkpoint_interval_ms", "created_at_ms", b"created_at_ms", "grace_ms", b"grace_ms", "held", b"held", "kind", b"kind", "labels", b"labels", "max_exec_ms", b"max_exec_ms", "min_runtime_ms", b"min_runtime_ms", "name", b"name", "namespace", b"namespace", "once", b"once", "pod_sets", b"pod_sets", "priority", b"priority", "priority_class", b"priority_class", "queue", b"queue", "route", b"route", "source", b"source", "submitter", b"submitter", "uid", b"uid", "unsupported", b"unsupported"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    _WhichOneofReturnType__min_runtime_ms: _TypeAlias = _typing.Literal["min_runtime_ms"]  # noqa: Y015
+    _WhichOneofArgType__min_runtime_ms: _TypeAlias = _typing.Literal["_min_runtime_ms", b"_min_runtime_ms"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__min_runtime_ms) -> _WhichOneofReturnType__min_runtime_ms | None: ...
 
 Global___WorkloadSpec: _TypeAlias = WorkloadSpec  # noqa: Y015
 
@@ -324,6 +378,11 @@ class WorkloadStatus(_message.Message):
     EXECUTED_MS_FIELD_NUMBER: _builtins.int
     SHORT_AT_MS_FIELD_NUMBER: _builtins.int
     FORGET_AT_MS_FIELD_NUMBER: _builtins.int
+    FUNDING_FIELD_NUMBER: _builtins.int
+    PROTECTED_UNTIL_MS_FIELD_NUMBER: _builtins.int
+    CHECKPOINT_AT_MS_FIELD_NUMBER: _builtins.int
+    RESERVATION_FIELD_NUMBER: _builtins.int
+    MOVING_TO_FIELD_NUMBER: _builtins.int
     state: Global___WorkloadState.ValueType
     revision: _builtins.int
     """Rises with each change to any workload. Watch resumes from it."""
@@ -358,6 +417,12 @@ class WorkloadStatus(_message.Message):
     """Since when its running gang has been short of a pod."""
     forget_at_ms: _builtins.int
     """When it leaves admission, once it has finished. Not set while its source still has it waiting."""
+    funding: Global___Funding.ValueType
+    """Whether the attempt is charged to a budget."""
+    protected_until_ms: _builtins.int
+    """It is not evicted before this time. 0 once that has passed."""
+    checkpoint_at_ms: _builtins.int
+    """Its last reported checkpoint."""
     @_builtins.property
     def wait(self) -> Global___Wait:
         """Why it has not started."""
@@ -381,6 +446,14 @@ class WorkloadStatus(_message.Message):
     @_builtins.property
     def next_spec(self) -> Global___WorkloadSpec:
         """A changed spec that takes effect once the attempt has stopped."""
+
+    @_builtins.property
+    def reservation(self) -> Global___Reservation:
+        """What is kept for it while it waits."""
+
+    @_builtins.property
+    def moving_to(self) -> _containers.RepeatedCompositeFieldContainer[Global___Assignment]:
+        """Where it starts again once it has stopped, one per pod set, if it is being moved."""
 
     def __init__(
         self,
@@ -410,14 +483,68 @@ class WorkloadStatus(_message.Message):
         executed_ms: _builtins.int = ...,
         short_at_ms: _builtins.int = ...,
         forget_at_ms: _builtins.int = ...,
+        funding: Global___Funding.ValueType = ...,
+        protected_until_ms: _builtins.int = ...,
+        checkpoint_at_ms: _builtins.int = ...,
+        reservation: Global___Reservation | None = ...,
+        moving_to: _abc.Iterable[Global___Assignment] | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["next_spec", b"next_spec", "stop", b"stop", "wait", b"wait"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["next_spec", b"next_spec", "reservation", b"reservation", "stop", b"stop", "wait", b"wait"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["admitted_at_ms", b"admitted_at_ms", "arrival", b"arrival", "assignments", b"assignments", "attempt", b"attempt", "executed_ms", b"executed_ms", "failures", b"failures", "finished_at_ms", b"finished_at_ms", "forget_at_ms", b"forget_at_ms", "held", b"held", "levels", b"levels", "next_spec", b"next_spec", "preemptions", b"preemptions", "priority", b"priority", "queue", b"queue", "quota_queue", b"quota_queue", "requeued_at_ms", b"requeued_at_ms", "retry_at_ms", b"retry_at_ms", "revision", b"revision", "short_at_ms", b"short_at_ms", "started_at_ms", b"started_at_ms", "state", b"state", "stop", b"stop", "submitted_at_ms", b"submitted_at_ms", "usage", b"usage", "wait", b"wait"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["admitted_at_ms", b"admitted_at_ms", "arrival", b"arrival", "assignments", b"assignments", "attempt", b"attempt", "checkpoint_at_ms", b"checkpoint_at_ms", "executed_ms", b"executed_ms", "failures", b"failures", "finished_at_ms", b"finished_at_ms", "forget_at_ms", b"forget_at_ms", "funding", b"funding", "held", b"held", "levels", b"levels", "moving_to", b"moving_to", "next_spec", b"next_spec", "preemptions", b"preemptions", "priority", b"priority", "protected_until_ms", b"protected_until_ms", "queue", b"queue", "quota_queue", b"quota_queue", "requeued_at_ms", b"requeued_at_ms", "reservation", b"reservation", "retry_at_ms", b"retry_at_ms", "revision", b"revision", "short_at_ms", b"short_at_ms", "started_at_ms", b"started_at_ms", "state", b"state", "stop", b"stop", "submitted_at_ms", b"submitted_at_ms", "usage", b"usage", "wait", b"wait"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___WorkloadStatus: _TypeAlias = WorkloadStatus  # noqa: Y015
+
+@_typing.final
+class Reservation(_message.Message):
+    """Nodes and quota kept for a waiting workload."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    PROMISED_AT_MS_FIELD_NUMBER: _builtins.int
+    EVICT_AT_MS_FIELD_NUMBER: _builtins.int
+    NODES_FIELD_NUMBER: _builtins.int
+    BLOCKERS_FIELD_NUMBER: _builtins.int
+    QUEUE_FIELD_NUMBER: _builtins.int
+    CHOICE_FIELD_NUMBER: _builtins.int
+    PROGRESS_AT_MS_FIELD_NUMBER: _builtins.int
+    promised_at_ms: _builtins.int
+    """It will be admitted by this time. 0 if nothing is promised, because some blocker's end is not known."""
+    evict_at_ms: _builtins.int
+    """When the blockers are told to go."""
+    queue: _builtins.str
+    """The full name of the queue in which it will run, and which of its choices of flavors there."""
+    choice: _builtins.int
+    progress_at_ms: _builtins.int
+    """When it was made, or when a blocker last left."""
+    @_builtins.property
+    def nodes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Admission leaves the list out above 10,000 nodes."""
+
+    @_builtins.property
+    def blockers(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The uids of the workloads that were in its way when it was made."""
+
+    def __init__(
+        self,
+        *,
+        promised_at_ms: _builtins.int = ...,
+        evict_at_ms: _builtins.int = ...,
+        nodes: _abc.Iterable[_builtins.str] | None = ...,
+        blockers: _abc.Iterable[_builtins.str] | None = ...,
+        queue: _builtins.str = ...,
+        choice: _builtins.int = ...,
+        progress_at_ms: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["blockers", b"blockers", "choice", b"choice", "evict_at_ms", b"evict_at_ms", "nodes", b"nodes", "progress_at_ms", b"progress_at_ms", "promised_at_ms", b"promised_at_ms", "queue", b"queue"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Reservation: _TypeAlias = Reservation  # noqa: Y015
 
 @_typing.final
 class Assignment(_message.Message):
@@ -596,6 +723,7 @@ class Stop(_message.Message):
     AT_MS_FIELD_NUMBER: _builtins.int
     BY_FIELD_NUMBER: _builtins.int
     STUCK_FIELD_NUMBER: _builtins.int
+    LEAVE_AT_MS_FIELD_NUMBER: _builtins.int
     cause: Global___StopCause.ValueType
     message: _builtins.str
     at_ms: _builtins.int
@@ -604,6 +732,8 @@ class Stop(_message.Message):
     """The uid of the workload that it made room for."""
     stuck: _builtins.bool
     """Its pods have outstayed the stop timeout. They still hold their nodes, but no quota."""
+    leave_at_ms: _builtins.int
+    """Its pods have notice until this time, and only then must go. 0 is at once."""
     def __init__(
         self,
         *,
@@ -612,10 +742,11 @@ class Stop(_message.Message):
         at_ms: _builtins.int = ...,
         by: _builtins.str = ...,
         stuck: _builtins.bool = ...,
+        leave_at_ms: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["at_ms", b"at_ms", "by", b"by", "cause", b"cause", "message", b"message", "stuck", b"stuck"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["at_ms", b"at_ms", "by", b"by", "cause", b"cause", "leave_at_ms", b"leave_at_ms", "message", b"message", "stuck", b"stuck"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -658,6 +789,7 @@ class Interval(_message.Message):
     START_AT_MS_FIELD_NUMBER: _builtins.int
     END_AT_MS_FIELD_NUMBER: _builtins.int
     ESTIMATED_FIELD_NUMBER: _builtins.int
+    FUNDING_FIELD_NUMBER: _builtins.int
     uid: _builtins.str
     """uid, attempt and part are the key, so writing an interval twice charges it once."""
     attempt: _builtins.int
@@ -673,6 +805,7 @@ class Interval(_message.Message):
     """0 while it is open."""
     estimated: _builtins.bool
     """The end was not seen, and is the best time that the cluster still showed."""
+    funding: Global___Funding.ValueType
     @_builtins.property
     def resources(self) -> _containers.ScalarMap[_builtins.str, _builtins.int]:
         """Everything held, GPUs included."""
@@ -691,10 +824,11 @@ class Interval(_message.Message):
         start_at_ms: _builtins.int = ...,
         end_at_ms: _builtins.int = ...,
         estimated: _builtins.bool = ...,
+        funding: Global___Funding.ValueType = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "end_at_ms", b"end_at_ms", "estimated", b"estimated", "flavor", b"flavor", "gpus", b"gpus", "part", b"part", "queue", b"queue", "resources", b"resources", "start_at_ms", b"start_at_ms", "submitter", b"submitter", "uid", b"uid"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "end_at_ms", b"end_at_ms", "estimated", b"estimated", "flavor", b"flavor", "funding", b"funding", "gpus", b"gpus", "part", b"part", "queue", b"queue", "resources", b"resources", "start_at_ms", b"start_at_ms", "submitter", b"submitter", "uid", b"uid"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

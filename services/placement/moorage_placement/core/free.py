@@ -1,7 +1,7 @@
 """The free GPUs of every node and domain, kept up to date as nodes change."""
 
 from collections import defaultdict
-from functools import lru_cache, partial
+from functools import lru_cache
 
 import numpy as np
 
@@ -46,7 +46,7 @@ class FreeGpus:
         # By a number of free GPUs: how many nodes have it in all, and under each parent of nodes.
         self._nodes: dict[int, int] = {n: c for n, c in enumerate(np.bincount(short).tolist()) if c}
         parents = len(tree.parent[-2])
-        self.under: dict[int, Ints] = defaultdict(partial(np.zeros, parents, np.int64))
+        self.under: dict[int, Ints] = defaultdict(lambda: np.zeros(parents, np.int64))
         self.under.update(
             {gpus: np.bincount(tree.parent[-1][short == gpus], minlength=parents) for gpus in self._nodes}
         )

@@ -86,7 +86,8 @@ def _cheapest_nodes(part: _Part, least: int) -> list[_Choice]:
     """Of nodes with equal room, the best few are the first few."""
     full, cost, _, _, nodes = part
     choices: list[_Choice] = []
-    room, picks = 0, None
+    room = 0
+    picks: _Picks = None
     for index, node in enumerate(nodes):
         cost, room = cost + node[1], max(room + node[0], full)
         picks = (index, (node[1], node[0], 0, None), picks)

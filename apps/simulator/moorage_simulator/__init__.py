@@ -1,0 +1,1 @@
+"""Replays traces through the production admission and placement code, on a virtual clock."""
