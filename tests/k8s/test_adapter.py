@@ -10,7 +10,7 @@ from moorage.model.workload import WorkloadState as State
 from moorage.v1 import admission_pb2
 from moorage_k8s.install import install
 from moorage_sandbox.nodes import gke_nodes
-from tests.k8s.objects import GPU, apply, cluster_queue, job, queues
+from tests.k8s.objects import GPU, apply, cluster_queue, job, kueue, labelled, native, queues
 from tests.k8s.system import System, eventually
 
 pytestmark = pytest.mark.slow
@@ -33,6 +33,7 @@ async def system(cluster, database_url):
     async with System(cluster, database_url) as running:
         yield running
     cluster.kubectl("delete", "jobs,pods", "--all", "--force", "--grace-period=0", "--wait=false")
+    cluster.kubectl("delete", "settings", "--all")
 
 
 def nodes_by_index(pods):
@@ -120,11 +121,13 @@ async def test_a_foreign_pod_holds_its_node_until_it_has_exited(system):
 
 
 async def test_a_gang_that_loses_a_node_starts_again_on_others(system):
-    await system.apply(job("moved"))
+    await system.apply(native("Settings", "default", backoffBase="1s"), job("moved"))
     lost = (await system.reaches("moved", State.RUNNING)).assignments[0].nodes[0]
     await system.kubectl("delete", "node", lost)
-    again = await system.reaches("moved", State.RUNNING, attempt=2)
-    system.cluster.add_nodes(node for node in NODES if node["metadata"]["name"] == lost)
+    try:
+        again = await system.reaches("moved", State.RUNNING, attempt=2)
+    finally:
+        system.cluster.add_nodes(node for node in NODES if node["metadata"]["name"] == lost)
     assert again.stop.cause is StopCause.BROKEN
     assert lost not in again.assignments[0].nodes
 
@@ -143,12 +146,16 @@ async def test_a_gang_with_one_bind_refused_is_rolled_back_whole(system):
     )
     # The API server reloads its policies once a second.
     await asyncio.sleep(1.5)
-    await system.apply(job("barred", pods=3))
-    barred = await system.until("barred", lambda status: status.attempt > 1)
+    await system.apply(job("barred", pods=3), job("behind", pods=3))
+    await system.reaches("behind", State.RUNNING, attempt=1)
+    barred = await system.until("barred", waits(WaitCause.BACKING_OFF))
     assert (barred.stop.cause, barred.started_at_ms) == (StopCause.BROKEN, 0)
     assert "not this one" in (await system.event("barred", "BindRefused"))["message"]
 
     await system.kubectl("delete", "validatingadmissionpolicybinding", "bar")
+    await asyncio.sleep(1.5)
+    await system.kubectl("delete", "job", "behind")
+    await system.admission.Release(admission_pb2.ReleaseRequest(workload={"name": "barred"}))
     # It needs every GPU, so it can run only if no pod of an earlier attempt is left.
     status = await system.reaches("barred", State.RUNNING)
     running = [pod for pod in await system.pods("barred") if pod["status"]["phase"] == "Running"]
@@ -161,16 +168,18 @@ async def test_bad_objects_get_warnings_and_stall_nothing(system):
     unreadable["spec"]["template"]["metadata"]["annotations"] |= levels
     racked = job("racked")
     racked["spec"]["template"]["metadata"]["annotations"]["kueue.x-k8s.io/podset-required-topology"] = "rack"
-    strict = cluster_queue("strict")
-    strict["spec"]["queueingStrategy"] = "StrictFIFO"
+    checked = cluster_queue("checked", admissionChecks=["disk"])
+    good = job("good")
+    good["metadata"]["annotations"] = {"kueue.x-k8s.io/job-min-parallelism": "1"}
     bad = cluster_queue("negative", -8), unreadable, job("astray", queue="nowhere"), job("vast", gpus=16)
-    await system.apply(*bad, racked, strict, job("good"))
+    await system.apply(*bad, racked, checked, good)
     await system.reaches("good", State.RUNNING)
     reasons = {"negative": "Invalid", "unreadable": "Invalid", "astray": "Misconfigured", "vast": "NeverFits"}
     for name, reason in reasons.items():
         assert (await system.event(name, reason))["type"] == "Warning"
     assert '"rack"' in (await system.event("racked", "Misconfigured"))["message"]
-    assert "spec.queueingStrategy" in (await system.event("strict", "Ignored"))["message"]
+    assert "spec.admissionChecks" in (await system.event("checked", "Ignored"))["message"]
+    assert "job-min-parallelism" in (await system.event("good", "Ignored"))["message"]
 
 
 async def test_a_pod_that_outgrows_its_template_is_admitted_again_at_its_real_size(system):
@@ -214,3 +223,73 @@ async def test_restarts_of_admission_and_of_the_api_server_stop_no_pod(system):
     await system.reaches("after", State.RUNNING)
     assert {pod["metadata"]["uid"] for pod in await system.pods("steady")} == before
     await system.reaches("steady", State.RUNNING, attempt=1)
+
+
+async def test_jobs_made_in_the_same_second_line_up_in_the_order_of_their_making(system):
+    names = [f"in-line-{letter}" for letter in "hcfagdbe"]
+    await system.apply(*(job(name, gpus=16) for name in names))
+    arrivals = [(await system.reaches(name, State.PENDING)).arrival for name in names]
+    assert arrivals == sorted(arrivals)
+
+
+async def test_a_preempted_job_hears_who_took_its_place_and_completes_with_no_retry_spent(system):
+    cohort = kueue("Cohort", "lab", {}, "v1beta2")
+    owner = cluster_queue("owner", 24, cohortName="lab", preemption={"reclaimWithinCohort": "Any"})
+    locals_ = (kueue("LocalQueue", name, {"clusterQueue": name}) for name in ("owner", "guest"))
+    await system.apply(cohort, owner, cluster_queue("guest", 0, cohort="lab"), *locals_)
+    await system.apply(job("victim", pods=3, queue="guest", run_s=6, stop_s=2))
+    await system.reaches("victim", State.RUNNING)
+    await system.apply(job("urgent", pods=1, queue="owner", run_s=0.1))
+    await system.reaches("urgent", State.SUCCEEDED, attempt=1)
+    assert "default/urgent" in (await system.event("victim", "Preempted"))["message"]
+    assert (await system.reaches("victim", State.SUCCEEDED, attempt=2)).preemptions == 1
+    status = (await system.get("job", "victim"))["status"]
+    assert (status["succeeded"], status.get("failed", 0)) == (3, 0)
+
+
+async def test_a_routed_job_runs_in_the_first_queue_that_can_take_it(system):
+    pools = (native("Queue", name, quota=[{"flavor": "gpu", "nominal": {GPU: 8}}]) for name in ("cheap", "dear"))
+    rules = [{"labels": {"spend": "high"}, "queues": ["cheap", "dear"]}, {"queues": ["cheap"]}]
+    await system.apply(*pools, native("Route", "gpu", rules=rules))
+    for name, spend in (("early", "high"), ("thrifty", "low"), ("lavish", "high")):
+        labels = {"moorage.dev/route": "gpu", "moorage.dev/spend": spend}
+        await system.apply(labelled(job(name, pods=1, queue=None), labels))
+    assert (await system.reaches("early", State.RUNNING)).queue == "Queue/cheap"
+    assert (await system.reaches("lavish", State.RUNNING)).queue == "Queue/dear"
+    await system.until("thrifty", waits(WaitCause.OVER_QUOTA))
+    assert await system.pods("thrifty") == []
+
+
+async def test_a_gang_that_stays_short_is_requeued_and_one_that_mends_is_not(system):
+    await system.apply(job("limping", backoffLimit=9, backoffLimitPerIndex=9, stop_s=2))
+    await system.reaches("limping", State.RUNNING)
+    for _ in range(2):
+        await system.kubectl("delete", "pod", "-l", f"job-name=limping,{INDEX}=1", "--wait=false")
+        await system.until("limping", lambda status: status.short_at_ms)
+        assert (await system.until("limping", lambda status: not status.short_at_ms)).attempt == 1
+
+    await system.apply(native("Settings", "default", recoveryTimeout="1s"))
+    await system.kubectl("delete", "pod", "-l", f"job-name=limping,{INDEX}=0", "--wait=false")
+    assert (await system.until("limping", waits(WaitCause.BACKING_OFF))).stop.cause is StopCause.NOT_READY
+
+
+async def test_finished_jobs_never_run_again_once_admission_has_forgotten_them(system):
+    def forgotten(name):
+        return system.until(name, lambda status: status.state is State.UNSPECIFIED)
+
+    await system.apply(native("Settings", "default", keepFinished="0s"))
+    limited = labelled(job("limited", pods=1), {"kueue.x-k8s.io/max-exec-time-seconds": "3"})
+    await system.apply(job("done", pods=1, run_s=2), limited)
+    await system.reaches("done", State.RUNNING)
+    await forgotten("done")
+    assert (await system.reaches("limited", State.FAILED)).stop.cause is StopCause.TIME_LIMIT
+    assert (await system.event("limited", "TimeLimit"))["type"] == "Warning"
+
+    await system.stop("adapter")
+    system.start_adapter()
+    await system.apply(job("later", pods=3))
+    await system.reaches("later", State.RUNNING, attempt=1)
+    assert [(await system.status(name)).state for name in ("done", "limited")] == [State.UNSPECIFIED, State.FAILED]
+    assert (await system.get("job", "limited"))["spec"]["suspend"]
+    await system.kubectl("delete", "job", "limited")
+    await forgotten("limited")
