@@ -1,0 +1,173 @@
+"""Plays a trace's jobs against the scheduler: arrivals and ends go in, starts and stops come out."""
+
+from collections.abc import Callable, Iterator, Sequence
+from heapq import heappop, heappush
+from typing import NamedTuple
+
+from moorage.model.admission import (
+    CancelRequest,
+    Observation,
+    ObservationKind,
+    ReportRequest,
+    SubmitRequest,
+    WorkloadRef,
+)
+from moorage.model.ledger import HistoryEntry
+from moorage.model.workload import Funding
+from moorage_admission.core.journal import Journal
+from moorage_admission.core.requests import MAX_SUBMIT
+from moorage_admission.core.scheduler import Event
+from moorage_simulator.cluster import EPOCH_MS, Cluster
+from moorage_simulator.runs import RESTART_MS, LeftOut, Promise, Replay, Run
+from moorage_simulator.setups import Setup
+from moorage_simulator.trace import Job
+
+# After the last arrival, the replay ends once no job has made progress for this long.
+PATIENCE_MS = 7 * 86_400_000
+_END_OF_TIME = 2**63
+_NO_PROGRESS = "Each of its runs was preempted before it had made up for its restart."
+
+
+class _Running(NamedTuple):
+    number: int
+    start_ms: int
+    working_from_ms: int
+    nodes: tuple[str, ...]
+    funded: bool
+
+
+def _obstacles(jobs: Sequence[Job], setup: Setup) -> Iterator[str | None]:
+    """For each job, why it cannot start even with the fleet to itself. One job of each kind is tried."""
+    cluster = Cluster(setup, 0)
+    known: dict[tuple[str, int, int, str], str | None] = {}
+    for job in jobs:
+        kind = job.queue, job.pods, job.gpus_per_pod, job.level
+        if kind not in known:
+            uid = f"trial-{len(known)}"
+            list(cluster.decide([SubmitRequest(workloads=(cluster.spec_of(job, uid),))], 0, 1_000))
+            known[kind] = cluster.why_waiting(uid)
+            list(cluster.decide([CancelRequest(workload=WorkloadRef(uid))], 0, 1_000))
+        yield known[kind]
+
+
+def _start_of(entry: HistoryEntry, journal: Journal) -> tuple[tuple[str, ...], bool]:
+    """The nodes of an attempt, and whether it began funded. Its status may have moved on within the step."""
+    workload, first = journal.workloads[entry.uid], journal.intervals[entry.uid, entry.attempt, 0]
+    assert workload is not None
+    placed = entry.ranks or workload.status.assignments
+    return placed[0].nodes if placed else (), first.funding in (Funding.FUNDED, Funding.FAST)
+
+
+class _Player:
+    def __init__(self, jobs: Sequence[Job], setup: Setup) -> None:
+        self._jobs = jobs
+        self._now_ms = self._progress_at_ms = jobs[0].submit_ms
+        self._cluster = Cluster(setup, self._now_ms)
+        self._arrived = 0
+        # By uid, which is the job's place in the trace. The first two hold the jobs that have arrived and not finished.
+        self._present: dict[str, Job] = {}
+        self._left_ms: dict[str, int] = {}
+        self._running: dict[str, _Running] = {}
+        self._promised: dict[str, dict[int, None]] = {}
+        self._ends: list[tuple[int, int, str]] = []
+        self._starts = 0
+        self._runs: dict[int, Run] = {}
+        self._promises: list[Promise] = []
+
+    def play(self, on_progress: Callable[[int], None]) -> Replay:
+        while self._advance():
+            events = self._finishes() + self._arrivals()
+            for journal in self._cluster.decide(events, self._now_ms, 10_000 + 100 * len(self._present)):
+                self._follow(journal)
+            on_progress(self._arrived - len(self._present))
+        unfinished = [self._give_up(uid, job) for uid, job in self._present.items()]
+        return Replay([self._runs[number] for number in range(self._starts)], self._promises, unfinished=unfinished)
+
+    def _next_end_ms(self) -> int:
+        ends = self._ends
+        while ends:
+            end_ms, number, uid = ends[0]
+            if uid in self._running and self._running[uid].number == number:
+                return end_ms
+            heappop(ends)
+        return _END_OF_TIME
+
+    def _advance(self) -> bool:
+        """Moves the clock to the next event, if there is a point in that."""
+        wake_at_ms = self._cluster.wake_at_ms
+        at_ms = min(self._next_end_ms(), _END_OF_TIME if wake_at_ms is None else wake_at_ms)
+        if self._arrived < len(self._jobs):
+            at_ms = self._progress_at_ms = min(at_ms, self._jobs[self._arrived].submit_ms)
+        elif not self._present or at_ms == _END_OF_TIME:
+            return False
+        elif at_ms > self._progress_at_ms + PATIENCE_MS:
+            if not any(each.working_from_ms < at_ms for each in self._running.values()):
+                return False
+            self._progress_at_ms = at_ms
+        self._now_ms = at_ms
+        return True
+
+    def _finishes(self) -> list[Event]:
+        seen = []
+        while self._next_end_ms() <= self._now_ms:
+            uid = heappop(self._ends)[2]
+            self._end(uid, finished=True)
+            del self._present[uid], self._left_ms[uid]
+            seen.append(Observation(uid, kind=ObservationKind.SUCCEEDED))
+        return [ReportRequest(observations=tuple(seen))] if seen else []
+
+    def _arrivals(self) -> list[Event]:
+        specs = []
+        while self._arrived < len(self._jobs) and (job := self._jobs[self._arrived]).submit_ms <= self._now_ms:
+            uid = f"{self._arrived:08}"
+            self._present[uid], self._left_ms[uid] = job, job.duration_ms
+            specs.append(self._cluster.spec_of(job, uid))
+            self._arrived += 1
+        return [SubmitRequest(workloads=tuple(specs[at : at + MAX_SUBMIT])) for at in range(0, len(specs), MAX_SUBMIT)]
+
+    def _follow(self, journal: Journal) -> None:
+        for entry in journal.history:
+            if entry.event == "ADMITTED":
+                self._start(entry, journal)
+            elif entry.event == "PENDING" and entry.uid in self._running:
+                self._end(entry.uid, finished=False)
+        for uid, workload in journal.workloads.items():
+            reservation = workload.status.reservation if workload else None
+            if reservation and reservation.promised_at_ms and uid not in self._running:
+                self._promised.setdefault(uid, {})[reservation.promised_at_ms - EPOCH_MS] = None
+
+    def _start(self, entry: HistoryEntry, journal: Journal) -> None:
+        uid, now_ms = entry.uid, self._now_ms
+        working_from_ms = now_ms + RESTART_MS * (entry.attempt > 1)
+        self._running[uid] = _Running(self._starts, now_ms, working_from_ms, *_start_of(entry, journal))
+        heappush(self._ends, (working_from_ms + self._left_ms[uid], self._starts, uid))
+        self._starts += 1
+        if uid in self._promised:
+            self._settle_promises(uid, now_ms)
+
+    def _end(self, uid: str, finished: bool) -> None:
+        number, start_ms, working_from_ms, nodes, funded = self._running.pop(uid)
+        if self._now_ms > working_from_ms:
+            self._left_ms[uid] -= self._now_ms - working_from_ms
+            self._progress_at_ms = self._now_ms
+        self._runs[number] = Run(self._present[uid], start_ms, self._now_ms, nodes, funded, finished)
+
+    def _settle_promises(self, uid: str, started_ms: int | None) -> None:
+        """Every time that the job was ever told counts, even one that was later moved or taken back."""
+        self._promises += (Promise(self._present[uid], at_ms, started_ms) for at_ms in self._promised.pop(uid, ()))
+
+    def _give_up(self, uid: str, job: Job) -> LeftOut:
+        self._settle_promises(uid, None)
+        if uid in self._running:
+            self._end(uid, finished=False)
+        return LeftOut(job, self._cluster.why_waiting(uid) or _NO_PROGRESS)
+
+
+def replay(jobs: Sequence[Job], setup: Setup, on_progress: Callable[[int], None] = lambda _: None) -> Replay:
+    """The jobs must be in order of arrival. `on_progress` hears how many are done with."""
+    tried = list(zip(jobs, _obstacles(jobs, setup), strict=True))
+    never_fit = [LeftOut(job, why) for job, why in tried if why]
+    if not (able := [job for job, why in tried if not why]):
+        return Replay([], never_fit=never_fit)
+    played = _Player(able, setup).play(lambda finished: on_progress(finished + len(never_fit)))
+    return Replay(played.runs, played.promises, never_fit, played.unfinished)

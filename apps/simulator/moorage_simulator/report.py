@@ -1,0 +1,142 @@
+"""Puts one replay, or two side by side, into rows and into JSON."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+from msgspec.structs import asdict
+
+from moorage.model.value import Value
+from moorage_simulator.figures import Figures, Summary, cut_short, summarise
+from moorage_simulator.runs import LeftOut, Replay, Run
+from moorage_simulator.setups import Setup, usable_gpus
+
+Table = tuple[list[str], list[list[str]]]
+
+
+class Report(Value, frozen=True):
+    title: str
+    setup: Setup
+    replay: Replay
+    summary: Summary
+    cut_short: list[Run]
+
+    @classmethod
+    def of(cls, title: str, setup: Setup, replay: Replay) -> "Report":
+        return cls(title, setup, replay, summarise(replay, setup), cut_short(replay, setup))
+
+    @property
+    def checks(self) -> dict[str, int]:
+        promises = self.replay.promises
+        kept = sum(each.kept for each in promises)
+        return {
+            "funded_runs_cut_short": len(self.cut_short),
+            "promises_made": len(promises),
+            "promises_kept": kept,
+            "promises_broken": len(promises) - kept,
+            "jobs_that_never_fit": len(self.replay.never_fit),
+            "jobs_unfinished": len(self.replay.unfinished),
+        }
+
+
+def _count(value: float) -> str:
+    return f"{value:,.0f}"
+
+
+def _percent(value: float) -> str:
+    return f"{value:.2%}" if 0 < value < 0.01 else f"{value:.1%}"
+
+
+def _time(seconds: float) -> str:
+    return f"{seconds:,.0f} s" if seconds < 3600 else f"{seconds / 3600:,.1f} h"
+
+
+_SHOWN: dict[str, Callable[[float], str]] = {
+    "jobs": _count,
+    "gpu_hours": _count,
+    "occupancy": _percent,
+    "fragmentation": _percent,
+    "owed_delivered": _percent,
+    "lost_work": _percent,
+    "mean_wait_s": _time,
+    "hero_wait_s": _time,
+    "hero_delay_s": _time,
+    "debug_wait_s": _time,
+    "preemptions": _count,
+}
+
+
+def _label(field: str) -> str:
+    return field.removesuffix("_s").replace("_", " ").replace("gpu", "GPU")
+
+
+def _cell(figures: Figures, field: str) -> str:
+    value = getattr(figures, field)
+    return "" if value is None else _SHOWN[field](value)
+
+
+def overall_table(reports: Sequence[Report]) -> Table:
+    rows = [[_label(field), *(_cell(each.summary.overall, field) for each in reports)] for field in _SHOWN]
+    rows.append(["contended time", *(_time(each.summary.contended_s) for each in reports)])
+    rows.append(["GPUs of a hero", *(_count(each.summary.hero_gpus) for each in reports)])
+    checks = [each.checks for each in reports]
+    rows += ([_label(check), *(_count(each[check]) for each in checks)] for check in checks[0])
+    return ["FIGURE", *(each.title for each in reports)], rows
+
+
+def queue_table(reports: Sequence[Report]) -> Table:
+    """With two reports, each queue has a row for each."""
+    fields = [field for field in _SHOWN if field != "fragmentation"]
+    compared = len(reports) > 1
+    rows = [
+        [
+            queue,
+            *[each.title] * compared,
+            f"{each.setup.lines[queue].budget_gpus:,.1f}",
+            *(_cell(each.summary.queues[queue], field) for field in fields),
+        ]
+        for queue in reports[0].setup.lines
+        for each in reports
+    ]
+    return ["QUEUE", *["UNDER"] * compared, "BUDGET GPUS", *(_label(field).upper() for field in fields)], rows
+
+
+def faults(report: Report) -> Iterator[list[str]]:
+    """A sentence for each thing that went wrong, kind by kind."""
+    replay = report.replay
+    for what, jobs in (("can never start", replay.never_fit), ("did not finish", replay.unfinished)):
+        yield [f"{each.job.origin}: {each.job.name} {what}. {each.why}" for each in jobs]
+    yield [
+        f"{run.job.name} started funded at {run.start_ms / 1000:.0f} s and was preempted at {run.end_ms / 1000:.0f} s."
+        for run in report.cut_short
+    ]
+    broken = (each for each in replay.promises if not each.kept)
+    yield [
+        f"{each.job.name} had not started by {each.promised_ms / 1000:.0f} s, as it was promised." for each in broken
+    ]
+
+
+def _figures_json(figures: Figures) -> dict[str, Any]:
+    return {field: round(value, 6) if isinstance(value, float) else value for field, value in asdict(figures).items()}
+
+
+def _left_out_json(jobs: Sequence[LeftOut]) -> list[dict[str, str]]:
+    return [{"name": each.job.name, "queue": each.job.queue, "reason": each.why} for each in jobs]
+
+
+def as_json(report: Report) -> dict[str, Any]:
+    setup, summary = report.setup, report.summary
+    return {
+        "configuration": report.title,
+        "nodes": len(setup.nodes),
+        "gpus": sum(map(usable_gpus, setup.nodes)),
+        "contended_s": summary.contended_s,
+        "hero_gpus": summary.hero_gpus,
+        "overall": _figures_json(summary.overall),
+        "queues": {
+            name: {"budget_gpus": round(setup.lines[name].budget_gpus, 6)} | _figures_json(figures)
+            for name, figures in summary.queues.items()
+        },
+        "checks": report.checks,
+        "never_fit": _left_out_json(report.replay.never_fit),
+        "unfinished": _left_out_json(report.replay.unfinished),
+    }

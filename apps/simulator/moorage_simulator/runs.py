@@ -1,0 +1,58 @@
+"""What became of a trace's jobs, and the Runs CSV."""
+
+import csv
+from collections.abc import Iterable
+from typing import TextIO
+
+from moorage.model.value import Value
+from moorage_simulator.cells import as_seconds, as_text
+from moorage_simulator.trace import Job
+
+COLUMNS = ("name", "start_s", "end_s", "nodes", "funded", "outcome")
+# Each run but a job's first makes no progress for this long.
+RESTART_MS = 300_000
+
+
+class Run(Value, frozen=True):
+    """One attempt. Its times are the trace's."""
+
+    job: Job
+    start_ms: int
+    end_ms: int
+    nodes: tuple[str, ...]
+    funded: bool
+    finished: bool
+
+
+class Promise(Value, frozen=True):
+    job: Job
+    promised_ms: int
+    started_ms: int | None
+
+    @property
+    def kept(self) -> bool:
+        return self.started_ms is not None and self.started_ms <= self.promised_ms
+
+
+class LeftOut(Value, frozen=True):
+    job: Job
+    why: str
+
+
+class Replay(Value, frozen=True):
+    # In order of their starts.
+    runs: list[Run]
+    promises: list[Promise] = []
+    # These could not start even on the empty fleet, and were never submitted.
+    never_fit: list[LeftOut] = []
+    # These were submitted, and the replay gave up on them.
+    unfinished: list[LeftOut] = []
+
+
+def write_runs(runs: Iterable[Run], file: TextIO) -> None:
+    writer = csv.writer(file, lineterminator="\n")
+    writer.writerow(COLUMNS)
+    for run in runs:
+        times = as_seconds(run.start_ms), as_seconds(run.end_ms)
+        outcome = "finished" if run.finished else "preempted"
+        writer.writerow((as_text(run.job.name), *times, as_text(" ".join(run.nodes)), int(run.funded), outcome))

@@ -1,0 +1,143 @@
+"""Reads and writes the Trace CSV: the jobs to replay."""
+
+import csv
+import re
+from collections.abc import Iterable
+from decimal import Decimal
+from pathlib import Path
+from typing import TextIO
+
+from moorage.manifests.fields import INT32, Field, quoted
+from moorage.manifests.files import MAX_FILE_MIB
+from moorage.manifests.tables import read_table, whole_number
+from moorage.model.errors import MoorageError, Reason
+from moorage.model.fleet import BLOCK, HOST, HOSTNAME, SUBBLOCK
+from moorage.model.validation import MAX_DURATION_MS, MAX_PODS
+from moorage.model.value import Value
+from moorage_simulator.cells import as_seconds, as_text, from_text
+
+COLUMNS = ("name", "queue", "submit_s", "duration_s", "pods", "gpus_per_pod")
+OPTIONAL_COLUMNS = ("min_runtime_s", "priority", "topology")
+LEVELS = {"block": BLOCK, "subblock": SUBBLOCK, "host": HOST, "hostname": HOSTNAME}
+MAX_GPUS_PER_POD = 1_000_000
+
+_FRACTION = re.compile(r"[0-9]{0,12}[.,][0-9]{1,30}")
+_COULD_BE_THOUSANDS = re.compile(r"[1-9][0-9]{0,2}[.,][0-9]{3}")
+_DIGITS = re.compile(r"([0-9]+)")
+
+
+class Job(Value, frozen=True):
+    name: str
+    queue: str
+    submit_ms: int
+    duration_ms: int
+    pods: int
+    gpus_per_pod: int
+    min_runtime_ms: int | None = None
+    priority: int = 0
+    # The label key of the level whose one domain must hold every pod.
+    level: str = ""
+    # Its file and line.
+    origin: str = ""
+
+    @property
+    def gpus(self) -> int:
+        return self.pods * self.gpus_per_pod
+
+    def error(self, column: str, message: str) -> MoorageError:
+        return MoorageError(Reason.INVALID_FIELD, message, field=column, subject=self.origin or self.name)
+
+
+def _whole(row: Field, column: str, limit: int) -> int:
+    text = row.value.get(column, "")
+    # Nearly every cell is plain digits, and a trace has a million cells.
+    if text.isascii() and text.isdigit() and len(text) < 16 and int(text) <= limit:
+        return int(text)
+    return whole_number(row[column], limit)
+
+
+def _count(row: Field, column: str, limit: int) -> int:
+    if count := _whole(row, column, limit):
+        return count
+    raise row[column].error("is 0. Give 1 or more, or remove the row.")
+
+
+def _ms(row: Field, column: str) -> int:
+    text = row.value.get(column, "")
+    if _COULD_BE_THOUSANDS.fullmatch(text):
+        message = f"{quoted(text)} could be a fraction or thousands. Write digits only, or add a fourth decimal."
+        raise row[column].error(message)
+    if _FRACTION.fullmatch(text) and (ms := round(Decimal(text.replace(",", ".")) * 1000)) <= MAX_DURATION_MS:
+        return ms
+    return _whole(row, column, MAX_DURATION_MS // 1000) * 1000
+
+
+def _priority(row: Field) -> int:
+    text = row.value.get("priority", "0")
+    if re.match(r"-[0-9]", text):
+        return -whole_number(Field(text[1:], row.where, ("priority",)), INT32)
+    return _whole(row, "priority", INT32) if text != "0" else 0
+
+
+def _text(row: Field, column: str) -> str:
+    return from_text(row.value.get(column) or row[column].required().text())
+
+
+def _job(row: Field) -> Job:
+    level = row.value.get("topology", "")
+    return Job(
+        name=_text(row, "name"),
+        queue=_text(row, "queue"),
+        submit_ms=_ms(row, "submit_s"),
+        duration_ms=_ms(row, "duration_s"),
+        pods=_count(row, "pods", MAX_PODS),
+        gpus_per_pod=_count(row, "gpus_per_pod", MAX_GPUS_PER_POD),
+        min_runtime_ms=_ms(row, "min_runtime_s") if "min_runtime_s" in row.value else None,
+        priority=_priority(row),
+        level=LEVELS.get(level.lower(), level),
+        origin=row.where(()) if row.where else "",
+    )
+
+
+def in_arrival_order(jobs: Iterable[Job]) -> list[Job]:
+    """Ties go by name, with j2 before j10, so that the order of the rows changes nothing."""
+
+    def key(job: Job) -> tuple[int, str, str]:
+        return job.submit_ms, _DIGITS.sub(lambda digits: digits[0].zfill(20), job.name), job.name
+
+    return sorted(jobs, key=key)
+
+
+def _content(path: Path) -> bytes:
+    try:
+        with path.open("rb") as file:
+            data = file.read(MAX_FILE_MIB * 2**20 + 1)
+    except OSError as error:
+        raise MoorageError(Reason.INVALID_FIELD, f"cannot be read: {error.strerror}.", subject=str(path)) from None
+    if len(data) > MAX_FILE_MIB * 2**20:
+        message = f"is above the limit of {MAX_FILE_MIB} MiB. Replay a shorter period."
+        raise MoorageError(Reason.LIMIT_EXCEEDED, message, subject=str(path))
+    return data
+
+
+def read_trace(path: Path) -> tuple[list[Job], list[str]]:
+    """The jobs in order of arrival, and the titles of the columns that were not used."""
+    jobs: dict[str, Job] = {}
+    titles: set[str] = set()
+    for row in read_table(_content(path), str(path), COLUMNS, OPTIONAL_COLUMNS):
+        job = _job(row)
+        if (first := jobs.setdefault(job.name, job)) is not job:
+            raise job.error("name", f"{quoted(job.name)} is already used at {first.origin}. Give each job its own.")
+        titles.update(row.value)
+    return in_arrival_order(jobs.values()), sorted(titles.difference(COLUMNS, OPTIONAL_COLUMNS))
+
+
+def write_trace(jobs: Iterable[Job], file: TextIO) -> None:
+    short = {key: name for name, key in LEVELS.items()}
+    writer = csv.writer(file, lineterminator="\n")
+    writer.writerow(COLUMNS + OPTIONAL_COLUMNS)
+    for job in jobs:
+        times = as_seconds(job.submit_ms), as_seconds(job.duration_ms)
+        min_runtime = "" if job.min_runtime_ms is None else as_seconds(job.min_runtime_ms)
+        optional = min_runtime, job.priority or "", as_text(short.get(job.level, job.level))
+        writer.writerow((as_text(job.name), as_text(job.queue), *times, job.pods, job.gpus_per_pod, *optional))
