@@ -13,6 +13,10 @@ BENCHMARKS = {
     "place-victims": "benchmarks.placement:victims",
     "place-giant": "benchmarks.placement:giant_gang",
     "admit-backlog": "benchmarks.admission:backlog",
+    "replay-venus": "benchmarks.replays:venus",
+    "replay-philly-teams": "benchmarks.replays:philly_teams",
+    "replay-philly-all": "benchmarks.replays:philly_all",
+    "replay-tiered": "benchmarks.replays:tiered",
 }
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)

@@ -10,7 +10,7 @@ from typing import Annotated
 import typer
 
 from moorage.model.errors import MoorageError, Reason
-from moorage_cli import apply, control, demo, explain, get, install, place, serve, simulate, up
+from moorage_cli import apply, control, demo, explain, export, get, install, place, serve, simulate, up
 from moorage_cli.terminal import plain
 
 BAD_INPUT = (Reason.INVALID_FIELD, Reason.LIMIT_EXCEEDED, Reason.REQUEST_ID_REUSED)
@@ -35,6 +35,7 @@ for command in (
     control.cancel,
     place.place,
     simulate.simulate,
+    export.export,
 ):
     app.command()(command)
 app.add_typer(serve.app, name="serve")

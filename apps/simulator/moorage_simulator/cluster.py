@@ -49,6 +49,8 @@ class Cluster:
             name=uid,
             namespace=line.namespace,
             queue=line.queue,
+            route=line.route,
+            labels=line.labels,
             pod_sets=self._pod_sets[shape],
             priority=job.priority if self._setup.uses_priorities else 0,
             min_runtime_ms=job.min_runtime_ms if line.max_min_runtime_ms else None,

@@ -58,13 +58,14 @@ class _Level:
         self.starts, self.ends, self.gpus = np.array(spans, dtype=np.float64).reshape(-1, 3).T
         self.times, places = np.unique(np.concatenate([self.starts, self.ends]), return_inverse=True)
         # From each of the times to the next.
-        self.levels = np.cumsum(np.bincount(places, np.concatenate([self.gpus, -self.gpus])))[:-1]
+        self.levels = np.cumsum(np.bincount(places, np.concatenate([self.gpus, -self.gpus])), dtype=np.float64)[:-1]
 
     def integral(self, rates: _Numbers, until: _Numbers) -> _Numbers:
         """Up to each given time, of something that has one rate at each level."""
         if not len(self.times):
             return np.zeros_like(until)
-        return np.interp(until, self.times, np.concatenate([[0], np.cumsum(rates * np.diff(self.times))]))
+        totals = np.concatenate([[0], np.cumsum(rates * np.diff(self.times))])
+        return np.asarray(np.interp(until, self.times, totals))
 
 
 def _demand(lives: Sequence[_Life]) -> _Level:

@@ -21,20 +21,23 @@ _NO_CONFIG = Config()
 class Line(Value, frozen=True):
     """Where the jobs of one of the trace's queues are submitted, and on what terms."""
 
-    queue: str
-    namespace: str
-    budget_gpus: float
-    min_runtime_ms: int
+    queue: str = ""
+    namespace: str = "default"
+    budget_gpus: float = 0.0
+    min_runtime_ms: int = 0
     # With 0, the jobs' own minimum runtimes are dropped.
-    max_min_runtime_ms: int
+    max_min_runtime_ms: int = 0
+    # In place of the queue.
+    route: str = ""
+    labels: dict[str, str] = {}
 
 
 class Setup(Value, frozen=True):
     config: Config
     nodes: tuple[Node, ...]
     lines: dict[str, Line]
-    uses_priorities: bool
-    warnings: tuple[str, ...]
+    uses_priorities: bool = True
+    warnings: tuple[str, ...] = ()
 
 
 def usable_gpus(node: Node) -> int:

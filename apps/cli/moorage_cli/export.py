@@ -1,0 +1,50 @@
+"""`moorage export`: the ledger's past as a trace that `moorage simulate` replays."""
+
+import sys
+import time
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from moorage.model.errors import MoorageError, Reason
+from moorage_cli import options
+from moorage_cli.addresses import checked
+from moorage_cli.simulate import check_writable
+from moorage_cli.terminal import counted, warn
+
+
+def export(
+    trace: Annotated[
+        Path | None, typer.Option(metavar="CSV", help="Write the trace here, not to standard output.")
+    ] = None,
+    server: options.Server = options.ADMISSION,
+    ledger: Annotated[
+        str | None,
+        typer.Option(envvar="MOORAGE_LEDGER", metavar="HOST:PORT", help="The ledger, if it is not at --server."),
+    ] = None,
+) -> None:
+    """Write the workloads that have held GPUs as a trace for `moorage simulate`."""
+    from moorage.client import Client
+    from moorage_simulator import export as exporting
+    from moorage_simulator.trace import write_trace
+
+    if trace:
+        check_writable(trace, "--trace")
+    with Client(checked(server, "--server")) as admission, Client(checked(ledger or server, "--ledger")) as books:
+        found = exporting.export(books.history(), books.intervals(), admission.workloads(), int(time.time() * 1000))
+    if not found.jobs:
+        raise MoorageError(Reason.NOT_FOUND, "no workload has held a GPU yet, so there is nothing to export.")
+    for count, what in (
+        (found.never_ran, "Left out, having never held a GPU"),
+        (found.still_going, "Not finished, and given the length so far"),
+        (found.reshaped, "Made of different pods, and written as equal ones"),
+    ):
+        if count:
+            warn(f"{what}: {counted(count, 'workload')}.")
+    if not trace:
+        write_trace(found.jobs, sys.stdout)
+        return
+    with trace.open("w", newline="", encoding="utf-8") as file:
+        write_trace(found.jobs, file)
+    print(f"Wrote {counted(len(found.jobs), 'job')} to {trace}.")
