@@ -23,6 +23,7 @@ MAX_GPUS_PER_POD = 1_000_000
 
 _FRACTION = re.compile(r"[0-9]{0,12}[.,][0-9]{1,30}")
 _COULD_BE_THOUSANDS = re.compile(r"[1-9][0-9]{0,2}[.,][0-9]{3}")
+_NUMERIC = re.compile(r"(-?[0-9]+([.,][0-9]+)?([eE][+-]?[0-9]+)?)?")
 _DIGITS = re.compile(r"([0-9]+)")
 
 
@@ -69,6 +70,8 @@ def _ms(row: Field, column: str) -> int:
         raise row[column].error(message)
     if _FRACTION.fullmatch(text) and (ms := round(Decimal(text.replace(",", ".")) * 1000)) <= MAX_DURATION_MS:
         return ms
+    if not _NUMERIC.fullmatch(text):
+        raise row[column].error(f"{quoted(text)} is not a number of seconds. Write it as 5400 or 5400.5.")
     return _whole(row, column, MAX_DURATION_MS // 1000) * 1000
 
 
