@@ -45,6 +45,7 @@ def backwards(text):
         "\ufeff" + CLEAN.replace("\n", "\r\n"),
         CLEAN.replace(",", ";").replace("12.5", "12,5"),
         CLEAN.replace(",", "\t"),
+        CLEAN.replace("12.5", "1.25E+01").replace("7200", "7.200E+03"),
         CLEAN.replace(HEADER, "Name,QUEUE,Submit S,Duration_s,Pods,GPUs per pod").replace("block", "Block"),
         "Jobs of March\n\n" + CLEAN.replace("\nj10", "\n,,,\n\nj10"),
         CLEAN.replace(",7200,2,8,,-5,", ",7200.00,2.0,8.0,,-5.0,"),
@@ -59,6 +60,7 @@ def test_a_trace_means_the_same_however_it_was_saved(read, text):
     [
         ("b,q,soon,1,1,1", 't.csv:3: submit_s: "soon" is not a number of seconds'),
         ("b,q,0,1:30:00,1,1", 't.csv:3: duration_s: "1:30:00" is not a number of seconds'),
+        ("b,q,1.7E+09,1,1,1", 't.csv:3: submit_s: "1.7E.09" is not a whole number'),
         ("b,q,0,-1,1,1", "t.csv:3: duration_s: -1 is negative"),
         ("b,q,0,1.200,1,1", 't.csv:3: duration_s: "1.200" could be a fraction or thousands'),
         ("b,q,1700000000000,1,1,1", "t.csv:3: submit_s: 1,700,000,000,000 is above the limit"),

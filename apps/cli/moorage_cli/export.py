@@ -42,9 +42,8 @@ def export(
     ):
         if count:
             warn(f"{what}: {counted(count, 'workload')}.")
-    if not trace:
-        write_trace(found.jobs, sys.stdout)
-        return
-    with trace.open("w", newline="", encoding="utf-8") as file:
+    # UTF-8 whatever the locale, since that is what the trace's reader takes.
+    with open(trace or sys.stdout.fileno(), "w", newline="", encoding="utf-8", closefd=bool(trace)) as file:
         write_trace(found.jobs, file)
-    print(f"Wrote {counted(len(found.jobs), 'job')} to {trace}.")
+    if trace:
+        print(f"Wrote {counted(len(found.jobs), 'job')} to {trace}.")

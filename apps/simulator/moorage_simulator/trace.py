@@ -21,7 +21,7 @@ OPTIONAL_COLUMNS = ("min_runtime_s", "priority", "topology")
 LEVELS = {"block": BLOCK, "subblock": SUBBLOCK, "host": HOST, "hostname": HOSTNAME}
 MAX_GPUS_PER_POD = 1_000_000
 
-_FRACTION = re.compile(r"[0-9]{0,12}[.,][0-9]{1,30}")
+_FRACTION = re.compile(r"[0-9]{0,12}[.,][0-9]{1,30}([eE][+-]?[0-9]{1,2})?")
 _COULD_BE_THOUSANDS = re.compile(r"[1-9][0-9]{0,2}[.,][0-9]{3}")
 _NUMERIC = re.compile(r"(-?[0-9]+([.,][0-9]+)?([eE][+-]?[0-9]+)?)?")
 _DIGITS = re.compile(r"([0-9]+)")
@@ -68,8 +68,11 @@ def _ms(row: Field, column: str) -> int:
     if _COULD_BE_THOUSANDS.fullmatch(text):
         message = f"{quoted(text)} could be a fraction or thousands. Write digits only, or add a fourth decimal."
         raise row[column].error(message)
-    if _FRACTION.fullmatch(text) and (ms := round(Decimal(text.replace(",", ".")) * 1000)) <= MAX_DURATION_MS:
-        return ms
+    if _FRACTION.fullmatch(text):
+        exact = Decimal(text.replace(",", "."))
+        # One with no decimals left, such as 1.2E+5, is for the rule on whole numbers to judge.
+        if int(exact.as_tuple().exponent) < 0 and exact * 1000 <= MAX_DURATION_MS:
+            return round(exact * 1000)
     if not _NUMERIC.fullmatch(text):
         raise row[column].error(f"{quoted(text)} is not a number of seconds. Write it as 5400 or 5400.5.")
     return _whole(row, column, MAX_DURATION_MS // 1000) * 1000
