@@ -6,10 +6,12 @@ import pytest
 
 from moorage.model.admission import ApplyRequest, CancelRequest, Observation, ReportRequest, SubmitRequest, WorkloadRef
 from moorage.model.admission import ObservationKind as Kind
-from moorage.model.config import Config, ObjectRef
+from moorage.model.config import NEVER, Config, ObjectRef, Settings
 from moorage.model.fleet import GPU, SUBBLOCK
 from tests.admission.builders import flavor, group, job, node, team
 from tests.admission.lab import Lab
+
+NO_RESERVATIONS = Settings("default", reserve_after_ms=NEVER)
 
 
 def some_node(dice, name):
@@ -47,7 +49,7 @@ def some_event(dice, lab, number):
 def test_totals_stay_true_and_no_workload_that_could_start_is_left_waiting(seed):
     dice = random.Random(seed)
     fleet = [some_node(dice, f"n{number}") for number in range(6)]
-    lab = Lab(fleet, flavor("x"), flavor("y"), *some_team(dice, "a"), *some_team(dice, "b"))
+    lab = Lab(fleet, flavor("x"), flavor("y"), NO_RESERVATIONS, *some_team(dice, "a"), *some_team(dice, "b"))
     for number in range(200):
         lab.now_ms += 1_000
         answers = [lab.answers.pop()] if lab.answers and dice.random() < 0.5 else []

@@ -16,7 +16,7 @@ from sortedcontainers import SortedDict
 from moorage.model.workload import Wait
 from moorage_admission.core import quota
 from moorage_admission.core.flavors import Option
-from moorage_admission.core.tree import Branch, Cell, Heat, Slot
+from moorage_admission.core.tree import Branch, Cell, Heat, Slot, Ticket
 
 
 class Signal(Enum):
@@ -29,8 +29,9 @@ class Signal(Enum):
     CLOCK = auto()
 
 
-# A queue and a slot read as minus the queue's use of it. A queue alone rises when the first in its line changes.
-Gauge = Signal | tuple[Branch, Slot] | Branch
+# A queue and a slot read as minus the queue's use of it, and with True also less what is kept for reservations.
+# A queue alone rises when the first in its line changes.
+Gauge = Signal | tuple[Branch, Slot, bool] | Branch
 
 
 class Obstacle(NamedTuple):
@@ -41,23 +42,15 @@ class Obstacle(NamedTuple):
     tag: bytes = b""
 
 
-class Ticket(NamedTuple):
-    """A workload's place in line. The lowest goes first."""
-
-    minus_priority: int
-    queued_at_ms: int
-    # Orders a batch, whose members all have the same time.
-    arrival: int
-    uid: str
-
-
 class Bucket:
     """Waiting workloads of the same queues, priority and shape."""
 
-    __slots__ = ("evicted_before", "key", "lanes", "tickets", "untold", "wait")
+    __slots__ = ("evicted_before", "key", "lanes", "limit_ms", "tickets", "untold", "wait")
 
-    def __init__(self, key: Hashable, evicted_before: bool) -> None:
+    def __init__(self, key: Hashable, evicted_before: bool, limit_ms: int) -> None:
         self.key = key
+        # The longest that a run can take, or 0 if that is not known.
+        self.limit_ms = limit_ms
         self.evicted_before = evicted_before
         self.lanes: list[Lane] = []
         self.tickets: list[Ticket] = []
@@ -69,7 +62,19 @@ class Bucket:
 class Lane:
     """A bucket in one of its queues."""
 
-    __slots__ = ("branch", "bucket", "gates", "holder", "number", "options", "refused", "wait")
+    __slots__ = (
+        "branch",
+        "bucket",
+        "fast",
+        "gates",
+        "holder",
+        "leaving_ms",
+        "number",
+        "options",
+        "protection_ms",
+        "refused",
+        "wait",
+    )
 
     def __init__(self, bucket: Bucket, branch: Branch, holder: Branch, options: tuple[Option, ...]) -> None:
         self.bucket = bucket
@@ -77,6 +82,10 @@ class Lane:
         self.branch = branch
         self.holder = holder
         self.options = options
+        # How long a run is protected, how long it takes to leave, and whether it may use the fast lane.
+        self.protection_ms = 0
+        self.leaving_ms = 0
+        self.fast = False
         self.gates: tuple[Gate, ...] = ()
         self.wait: Wait | None = None
         # The ways of evicting in which placement found no room, with its reasons.
@@ -90,7 +99,7 @@ Head = tuple[Ticket, int, Lane]
 _Front = tuple[list[Cell], int, Head]
 
 
-def _turn(holder: Branch, steps: int) -> tuple[list[Cell], int]:
+def turn(holder: Branch, steps: int) -> tuple[list[Cell], int]:
     """A holder's shares, and the height in the tree of its lender, if it must go this many steps up to borrow."""
     if not steps:
         return holder.outer, 0
@@ -140,7 +149,7 @@ class Gate:
             if holder in self.lines:
                 head = self.first_of(holder)[1]
                 steps = min([quota.height(holder, each.demand) for each in head[2].options]) if holder.parent else 0
-                fronts[holder] = *_turn(holder, steps), head
+                fronts[holder] = *turn(holder, steps), head
             else:
                 fronts.pop(holder, None)
         for heat in {holder.heat for holder in self.stale}:
@@ -163,6 +172,9 @@ class Backlog:
         self.everyone = Gate(_READY)
         # By holder: parked lanes that may evict, and so can be helped by more than their gates show.
         self.hopeful: dict[Branch, dict[Lane, None]] = {}
+        self.fast: dict[Branch, dict[Lane, None]] = {}
+        # How many workloads of each priority wait.
+        self.priorities: dict[int, int] = {}
         self._filed: dict[str, tuple[Bucket, Ticket]] = {}
         self._gates: dict[Gauge, SortedDict[tuple[int, bytes], Gate]] = {}
         self._gates_of: dict[Branch, dict[Gate, None]] = {}
@@ -183,20 +195,28 @@ class Backlog:
 
     def add(self, bucket: Bucket, ticket: Ticket) -> None:
         self._filed[ticket.uid] = bucket, ticket
+        self.priorities[-ticket.minus_priority] = self.priorities.get(-ticket.minus_priority, 0) + 1
         before = bucket.tickets[0] if bucket.tickets else None
         insort(bucket.tickets, ticket)
         if before is None:
             self.buckets[bucket.key] = bucket
             for lane in bucket.lanes:
                 self.everyone.add(lane)
+                if lane.fast:
+                    self.fast.setdefault(lane.holder, {})[lane] = None
                 self._join(lane, [_READY])
         elif ticket < before:
             self._change_head(bucket, before)
 
     def remove(self, uid: str) -> None:
         bucket, ticket = self._filed.pop(uid)
+        self.priorities[-ticket.minus_priority] -= 1
+        if not self.priorities[-ticket.minus_priority]:
+            del self.priorities[-ticket.minus_priority]
         if len(bucket.tickets) == 1:
             for lane in bucket.lanes:
+                if lane.fast:
+                    del self.fast[lane.holder][lane]
                 self._leave(lane)
                 self.everyone.remove(lane, lane.head())
                 self._first_changed(lane.holder)
@@ -213,12 +233,15 @@ class Backlog:
         for gate in lane.gates:
             self._open.pop(gate, None)
         preemption = lane.holder.queue.preemption
-        if preemption.within or preemption.reclaim:
+        if (preemption.within or preemption.reclaim) and not lane.holder.sliced:
             self.hopeful.setdefault(lane.holder, {})[lane] = None
 
     def wake(self, lane: Lane) -> None:
         self._leave(lane)
         self._join(lane, [_READY])
+
+    def is_open(self, lane: Lane) -> bool:
+        return any(gate in self._open for gate in lane.gates)
 
     def ask_again(self, bucket: Bucket) -> None:
         for lane in bucket.lanes:

@@ -1,12 +1,15 @@
 """The stored configuration objects, by kind and name."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from moorage.model.config import (
     KINDS,
     SETTINGS_NAME,
+    Budget,
+    BudgetChange,
     ConfigObject,
+    Drain,
     Flavor,
     Namespace,
     ObjectRef,
@@ -16,6 +19,7 @@ from moorage.model.config import (
     Settings,
     Topology,
 )
+from moorage.model.errors import MoorageError, Reason
 from moorage.model.fleet import DEFAULT_LEVELS
 
 NAMESPACE_NAME_LABEL = "kubernetes.io/metadata.name"
@@ -30,6 +34,8 @@ class Catalog:
         self.priority_classes: dict[str, PriorityClass] = self._by_kind[KINDS[PriorityClass]]
         self.namespaces: dict[str, Namespace] = self._by_kind[KINDS[Namespace]]
         self.routes: dict[str, Route] = self._by_kind[KINDS[Route]]
+        self.budget_changes: dict[str, BudgetChange] = self._by_kind[KINDS[BudgetChange]]
+        self.drains: dict[str, Drain] = self._by_kind[KINDS[Drain]]
         self.settings = Settings()
 
     def get(self, ref: ObjectRef) -> ConfigObject | None:
@@ -45,6 +51,23 @@ class Catalog:
     def objects(self) -> Iterator[ConfigObject]:
         for objects in self._by_kind.values():
             yield from objects.values()
+
+    def budget_of(self, queue: Queue) -> Budget | None:
+        change = self.budget_changes.get(queue.name)
+        return change.budget if change and queue.parent and not queue.resource_groups else queue.budget
+
+    def overspent(self, changed: Iterable[str]) -> Iterator[MoorageError]:
+        """One error for each of these queues that has a percentage among siblings whose percentages pass 100."""
+        percents = {name: budget.percent for name, queue in self.queues.items() if (budget := self.budget_of(queue))}
+        totals: dict[str, float] = {}
+        for name, percent in percents.items():
+            totals[self.queues[name].parent] = totals.get(self.queues[name].parent, 0) + percent
+        for name in changed:
+            if percents.get(name) and (total := totals[parent := self.queues[name].parent]) > 100 + 1e-6:
+                message = (
+                    f"the budgets under {parent} add up to {total:g}%. Lower some, so that they come to 100% at most."
+                )
+                yield MoorageError(Reason.INVALID_FIELD, message, field="budget", subject=name)
 
     def levels_of(self, flavor: Flavor) -> tuple[str, ...]:
         return self.topologies[flavor.topology].levels if flavor.topology else DEFAULT_LEVELS

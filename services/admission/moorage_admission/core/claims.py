@@ -1,7 +1,7 @@
 """Evicts a plan's victims, and keeps their nodes for the preemptor until it can start."""
 
 from moorage.model.placement import Plan
-from moorage.model.workload import StopCause, Wait, WaitCause, Workload, WorkloadState
+from moorage.model.workload import Funding, StopCause, Wait, WaitCause, Workload, WorkloadState
 from moorage_admission.core import lifecycle
 from moorage_admission.core.backlog import Lane
 from moorage_admission.core.flavors import Option
@@ -12,16 +12,18 @@ def title(workload: Workload) -> str:
     return f"{workload.spec.namespace}/{workload.spec.name}"
 
 
-def take(state: State, workload: Workload, lane: Lane, option: Option, plan: Plan, why: str) -> None:
+def take(state: State, workload: Workload, lane: Lane, option: Option, plan: Plan, why: str, funding: Funding) -> None:
     """Gives the workload the plan's nodes: at once, or as a claim if victims have yet to leave them."""
     uid = workload.spec.uid
     for victim in (state.workloads[each.id] for each in plan.victims):
         if victim.status.state is not WorkloadState.STOPPING:
-            message = f"It was evicted for {title(workload)} of {lane.branch.name}, {why}."
-            lifecycle.stop(state, victim, StopCause.PREEMPTED, message, by=uid)
+            cause, verb = (StopCause.MOVED, "moved") if victim.status.moving_to else (StopCause.PREEMPTED, "evicted")
+            message = f"It was {verb} for {title(workload)} of {lane.branch.name}, {why}."
+            at_once = funding is Funding.FAST and victim.status.funding is Funding.UNFUNDED
+            lifecycle.stop(state, victim, cause, message, uid, at_once)
     victims = tuple(each.id for each in plan.victims)
     leaving = tuple(each for each in victims if state.workloads[each].status.state.holds_nodes)
-    workload = lifecycle.assigned(state, workload, lane, option, plan)
+    workload = lifecycle.assigned(state, workload, lane, option, plan, funding)
     if not leaving:
         lifecycle.admit(state, workload, victims)
         return
@@ -43,7 +45,7 @@ def _trouble(state: State, workload: Workload) -> str | None:
             resources = pod_set.footprint()
             for name in dict.fromkeys(assignment.nodes):
                 node = fleet.nodes.get(name)
-                if node is None or node.cordoned or node.not_ready:
+                if node is None or not fleet.takes_pods(name):
                     return f"{name} takes no new pods."
                 if any(fleet.left(node, resource) < 0 for resource in resources):
                     return f"{name} no longer has room for it."

@@ -2,16 +2,21 @@
 
 from typing import NamedTuple
 
-from moorage.model.placement import Answer, Plan, ProposeRequest, ProposeResponse, Refusal, RefusalCause
-from moorage_admission.core import claims, quota
-from moorage_admission.core.backlog import Lane, Signal, Ticket
+from moorage.model.placement import Answer, GangRequest, Plan, ProposeRequest, ProposeResponse, Refusal, RefusalCause
+from moorage.model.value import replace
+from moorage_admission.core import claims
+from moorage_admission.core.backlog import Lane, Signal
+from moorage_admission.core.barriers import fenced, funding_in_line
+from moorage_admission.core.elections import Elections
+from moorage_admission.core.errands import Errand
 from moorage_admission.core.fleet import CHANGES_PER_MESSAGE
-from moorage_admission.core.plan_check import flaw_in
 from moorage_admission.core.preemption import ways_for
 from moorage_admission.core.second_looks import SecondLooks
+from moorage_admission.core.slicing import Slicer
 from moorage_admission.core.state import State
+from moorage_admission.core.tree import Ticket
 from moorage_admission.core.verdicts import Attempt, Blocked, Refusals, most_hopeful, verdict, wait_for
-from moorage_admission.core.victim_check import forbidden_victim, quota_flaw
+from moorage_admission.core.victim_check import flaw_in_start
 
 MAX_BATCH = 256
 
@@ -27,7 +32,10 @@ class Cycle:
         self._state = state
         self.refusals = Refusals()
         self._second_looks = SecondLooks(state, self.refusals)
-        self._in_flight: list[_Ask] = []
+        self._elections = Elections(state, self.refusals)
+        self._slicers: list[Slicer] = []
+        self._tree: object = None
+        self._in_flight: list[_Ask] | Errand = []
         self._asked_at_changes = 0
         # What follows a refusal in a batch is wasted, so batches grow only while they succeed.
         self._batch_size = 1
@@ -39,7 +47,12 @@ class Cycle:
         self._state.fleet.forget_replica()
 
     def wake_at_ms(self) -> int | None:
-        times = (self._state.backlog.lowest_level(Signal.CLOCK), self._second_looks.due_at_ms)
+        times = (
+            self._state.backlog.lowest_level(Signal.CLOCK),
+            self._second_looks.due_at_ms,
+            self._elections.wake_at_ms(),
+            *(each.wake_at_ms() for each in self._slicers),
+        )
         return min((at_ms for at_ms in times if at_ms and at_ms > self._state.now_ms), default=None)
 
     def propose(self) -> list[ProposeRequest]:
@@ -47,20 +60,38 @@ class Cycle:
             return []
         state = self._state
         state.refresh_scores()
-        # Those behind a refused gang get their turn before it is tried again, or steady churn would starve them.
-        self._open_gates(everything=not self._cut_short)
-        asks = self._gather()
-        if not asks and self._cut_short:
-            self._cut_short = False
-            self._open_gates(everything=True)
-            asks = self._gather()
-        if not asks and state.fleet.unsent < CHANGES_PER_MESSAGE:
+        work = self._next_work()
+        if not work and state.fleet.unsent < CHANGES_PER_MESSAGE:
             return []
-        self._in_flight, self._asked_at_changes = asks, state.changes
+        self._in_flight, self._asked_at_changes = work, state.changes
         earlier = list(state.fleet.take_changes())
         last = earlier.pop() if earlier else None
-        gangs = tuple(ask.attempt.way.request() if ask.attempt.way else ask.attempt.option.gang for ask in asks)
+        if isinstance(work, Errand):
+            gangs: tuple[GangRequest, ...] = (work.request,)
+        else:
+            gangs = tuple(ask.attempt.way.request() if ask.attempt.way else ask.attempt.option.gang for ask in work)
         return [*map(ProposeRequest, earlier), ProposeRequest(last, gangs, state.now_ms, stop_at_refusal=True)]
+
+    def _next_work(self) -> list[_Ask] | Errand:
+        """Funded starts, then whatever else fits or may evict, then reservations for what is left."""
+        state = self._state
+        if state.tree is not self._tree:
+            self._tree = state.tree
+            self._slicers = [Slicer(state, each, self.refusals) for each in state.tree.values() if each.sliced]
+        # Those behind a refused gang get their turn before it is tried again, or steady churn would starve them.
+        self._open_gates(everything=not self._cut_short)
+        for slicer in self._slicers:
+            if errand := slicer.next_errand():
+                return errand
+        work = self._gather()
+        if not work and self._cut_short:
+            self._cut_short = False
+            self._open_gates(everything=True)
+            work = self._gather()
+        if isinstance(work, Errand) or work:
+            return work
+        revision = state.revision
+        return self._elections.next_errand() or (self._next_work() if state.revision != revision else [])
 
     def _open_gates(self, everything: bool) -> None:
         state = self._state
@@ -88,7 +119,7 @@ class Cycle:
         if len(waits) == len(lane.bucket.lanes):
             self._state.tell(lane.bucket, most_hopeful(self._state, waits))
 
-    def _gather(self) -> list[_Ask]:
+    def _gather(self) -> list[_Ask] | Errand:
         """The next workloads in line, each with quota left after those before it. The state ends as it began."""
         state = self._state
         asks: list[_Ask] = []
@@ -100,6 +131,9 @@ class Cycle:
                 break
             if isinstance(outcome, Blocked):
                 self._park(lane, outcome)
+                # Those behind it must not take what it is about to reserve.
+                if self._elections.is_first(lane) and (errand := self._elections.next_errand()):
+                    return errand
                 continue
             asks.append(_Ask(lane, lane.bucket.tickets[0], outcome))
             if len(asks) == self._batch_size or outcome.way:
@@ -115,6 +149,10 @@ class Cycle:
     def settle(self, response: ProposeResponse) -> None:
         asks, self._in_flight = self._in_flight, []
         state_moved = self._state.fleet.unsent > 0 or self._state.changes != self._asked_at_changes
+        if isinstance(asks, Errand):
+            for answer in response.answers:
+                asks.settle(answer, state_moved)
+            return
         self._cut_short = False
         for ask, answer in zip(asks, response.answers, strict=False):
             if not self._settle_one(ask, answer, state_moved):
@@ -128,20 +166,16 @@ class Cycle:
 
     def _flaw(self, ask: _Ask, plan: Plan) -> str | None:
         state, (lane, _, attempt) = self._state, ask
+        plain = next(each for each in lane.options if each.assignments is attempt.option.assignments)
+        *_, loosest = fenced(state, lane, plain)
+        request, way = loosest.gang, None
         if plan.victims:
-            key = attempt.way.key if attempt.way else None
-            way = next((way for way in ways_for(state, lane, attempt.option) if way.key == key), None)
-            flaw = (
-                (forbidden_victim(plan, way.request(), state) or quota_flaw(plan, way, state))
-                if way
-                else "it may not evict"
+            way = next(
+                (way for way in ways_for(state, lane, attempt.option) if attempt.way and way.key == attempt.way.key),
+                None,
             )
-        else:
-            flaw = "it is over quota" if any(quota.shortages(lane.holder, attempt.option.demand)) else None
-        if flaw:
-            return flaw
-        with state.fleet.without([victim.id for victim in plan.victims]):
-            return flaw_in(plan, attempt.option.gang, state.fleet)
+            request = replace(way.request(), held_nodes=request.held_nodes) if way else request
+        return flaw_in_start(state, plan, request, lane.holder, plain.demand, bool(way and way.modest))
 
     def _settle_one(self, ask: _Ask, answer: Answer, state_moved: bool) -> bool:
         state, (lane, ticket, attempt) = self._state, ask
@@ -152,7 +186,9 @@ class Cycle:
             flaw = self._flaw(ask, answer.plan)
             if flaw is None:
                 why = attempt.way.why if attempt.way else ""
-                claims.take(state, state.workloads[ticket.uid], lane, attempt.option, answer.plan, why)
+                claims.take(
+                    state, state.workloads[ticket.uid], lane, attempt.option, answer.plan, why, funding_in_line(lane)
+                )
                 lane.bucket.wait = None
                 if lane.bucket.tickets and attempt.way:
                     state.backlog.wake(lane)

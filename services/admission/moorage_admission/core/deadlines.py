@@ -2,12 +2,16 @@
 
 from enum import Enum, auto
 from heapq import heapify, heappop, heappush
+from operator import itemgetter
 
 from moorage.model.config import Settings
 from moorage.model.workload import Workload
 from moorage.model.workload import WorkloadState as S
 
 _MINUTE_MS = 60_000
+# A hold ends after this long in which no blocker left, and a promise this long after it should have been kept.
+HOLD_MS = 8 * 60 * _MINUTE_MS
+_OVERDUE_MS = 15 * _MINUTE_MS
 
 
 class Due(Enum):
@@ -17,6 +21,11 @@ class Due(Enum):
     TIME_LIMIT = auto()
     STUCK = auto()
     FORGET = auto()
+    UNPROTECTED = auto()
+    MAINTENANCE = auto()
+    NOTICE_OVER = auto()
+    PROMISE_DUE = auto()
+    LAPSE = auto()
 
 
 def _or(given: int | None, default: int) -> int:
@@ -53,14 +62,37 @@ def _while_admitted(workload: Workload, settings: Settings) -> list[tuple[int, D
     return due
 
 
-def next_deadline(workload: Workload, settings: Settings) -> tuple[int, Due] | None:
+def _while_waiting(workload: Workload, now_ms: int) -> tuple[int, Due] | None:
+    status = workload.status
+    if not (terms := status.reservation):
+        return (status.retry_at_ms, Due.RETRY) if status.retry_at_ms and not status.held else None
+    if not terms.promised_at_ms:
+        return terms.progress_at_ms + HOLD_MS, Due.LAPSE
+    return (
+        (terms.evict_at_ms, Due.PROMISE_DUE)
+        if now_ms < terms.evict_at_ms
+        else (terms.promised_at_ms + _OVERDUE_MS, Due.LAPSE)
+    )
+
+
+def next_deadline(
+    workload: Workload, settings: Settings, now_ms: int, warn_at_ms: int | None
+) -> tuple[int, Due] | None:
+    """`warn_at_ms` is when it must be told to leave a node that is being drained."""
     status = workload.status
     if status.state is S.PENDING:
-        return (status.retry_at_ms, Due.RETRY) if status.retry_at_ms and not status.held else None
+        return _while_waiting(workload, now_ms)
     if status.state is S.ADMITTED or status.state is S.RUNNING:
-        return min(_while_admitted(workload, settings), key=lambda due: due[0], default=None)
-    if status.state is S.STOPPING and status.stop and not status.stop.stuck:
-        return status.stop.at_ms + _or(settings.stop_timeout_ms, 15 * _MINUTE_MS), Due.STUCK
+        due = _while_admitted(workload, settings)
+        if warn_at_ms is not None:
+            due.append((warn_at_ms, Due.MAINTENANCE))
+        if status.protected_until_ms:
+            due.append((status.protected_until_ms, Due.UNPROTECTED))
+        return min(due, key=itemgetter(0), default=None)
+    if status.state is S.STOPPING and (why := status.stop) and not why.stuck:
+        if not workload.spec.source:
+            return why.leave_at_ms, Due.NOTICE_OVER
+        return max(why.at_ms, why.leave_at_ms) + _or(settings.stop_timeout_ms, 15 * _MINUTE_MS), Due.STUCK
     return (status.forget_at_ms, Due.FORGET) if status.forget_at_ms else None
 
 

@@ -8,15 +8,21 @@ from moorage.model.admission import ExplainResponse, Measure, Standing
 from moorage.model.config import Reach, Sharing
 from moorage.model.quantities import shown
 from moorage.model.workload import Wait, WaitCause, Workload, WorkloadState
-from moorage_admission.core.backlog import Lane, Ticket
+from moorage_admission.core import budgets
+from moorage_admission.core.backlog import Lane
 from moorage_admission.core.claims import title
 from moorage_admission.core.scheduler import Scheduler
 from moorage_admission.core.state import State
-from moorage_admission.core.tree import Branch
+from moorage_admission.core.tree import Branch, Grip, Ticket
 from moorage_admission.core.verdicts import Blocked, behind, verdict
 from moorage_admission.core.views import workload_view
 
 _NAMED_AHEAD = 5
+_GRIPS = {
+    Grip.UNFUNDED: "It runs unfunded, and may be evicted at any moment. It is promoted when it is first in its queue.",
+    Grip.UNPROTECTED: "Its minimum runtime is over, so a queue that has used clearly less of its budget may evict it.",
+    Grip.PROTECTED: "Nothing evicts it until its minimum runtime is over.",
+}
 _REMEDIES = {
     WaitCause.NEVER_FITS: "Ask for fewer or smaller pods or a wider topology level, or add nodes.",
     WaitCause.SOLVER_OUT_OF_TIME: "It is tried again by itself. Fewer pod sets or constraints make it easier to place.",
@@ -27,19 +33,25 @@ _REMEDIES = {
 }
 
 
-def _measure(kind: str, branch: Branch, parent: Branch) -> Measure:
+def _measure(state: State, branch: Branch, parent: Branch) -> Measure:
     def value(each: Branch) -> float:
-        return each.share[0] if kind == "DOMINANT_SHARE" else each.usage[0]
+        if parent.sharing is Sharing.BUDGET and each.holder:
+            return each.score[0] / budgets.on_budget(state, each.holder)
+        return each.share[0] if parent.sharing is Sharing.DOMINANT_SHARE else each.usage[0]
 
     rival = min((each for each in parent.children if each is not branch and each.pending), key=value, default=None)
-    return Measure(kind, branch.name, value(branch), rival.name if rival else "", value(rival) if rival else 0.0)
+    return Measure(
+        parent.sharing.name, branch.name, value(branch), rival.name if rival else "", value(rival) if rival else 0.0
+    )
 
 
 def _measures(state: State, lane: Lane, ticket: Ticket, first: Ticket | None) -> Iterator[Measure]:
     for branch in reversed(lane.branch.path):
         parent, above_holder = branch.parent, branch in lane.holder.path
-        if parent and parent.sharing is (Sharing.DOMINANT_SHARE if above_holder else Sharing.USAGE):
-            yield _measure(parent.sharing.name, branch, parent)
+        if parent and parent.sharing in (
+            (Sharing.DOMINANT_SHARE,) if above_holder else (Sharing.USAGE, Sharing.BUDGET)
+        ):
+            yield _measure(state, branch, parent)
     rival = (title(state.workloads[first.uid]), -first.minus_priority) if first else ("", 0)
     yield Measure("PRIORITY", "", -ticket.minus_priority, *rival)
 
@@ -111,6 +123,9 @@ def _how_to_release(workload: Workload) -> str:
 
 def _exposure(state: State, uid: str) -> Iterator[str]:
     account = state.accounts.get(uid)
+    if account and account.grip:
+        yield _GRIPS[account.grip]
+        return
     if account and account.holder.queue.preemption.within:
         yield f"Work in {account.holder.name} with a priority above {account.priority} may evict it."
     if account and account.holder.share[0]:
@@ -129,6 +144,16 @@ def explain(scheduler: Scheduler, workload: Workload) -> ExplainResponse:
     for lane in bucket.lanes if bucket else ():
         if lane.wait and lane.wait.cause is WaitCause.FULL_NOW:
             advice += _priority_remedies(lane.holder, workload.status.priority)
+    if terms := workload.status.reservation:
+        kept = "Its start is promised, and nothing more is needed."
+        advice = [kept] if terms.promised_at_ms else [*advice, "What it needs is reserved for it as that comes free."]
+    elif bucket and any(lane.holder.sliced for lane in bucket.lanes):
+        funded = any(lane.branch.funded for lane in bucket.lanes)
+        advice.append(
+            "It starts sooner as its queue's use falls, or if its budget is raised."
+            if funded
+            else "Its queue has no budget, so it starts only on idle GPUs."
+        )
     if workload.status.state in (WorkloadState.ADMITTED, WorkloadState.RUNNING):
         advice += _exposure(state, uid)
     return ExplainResponse(view, standings, tuple(dict.fromkeys(advice)))

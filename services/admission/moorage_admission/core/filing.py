@@ -5,15 +5,17 @@ from typing import NamedTuple
 
 from moorage.model.config import ObjectRef
 from moorage.model.matching import selects
+from moorage.model.quantities import shown_duration
 from moorage.model.value import fingerprint
 from moorage.model.workload import Wait, WaitCause, Workload, WorkloadSpec
-from moorage_admission.core.backlog import Backlog, Bucket, Lane, Ticket
+from moorage_admission.core.backlog import Backlog, Bucket, Lane
 from moorage_admission.core.catalog import Catalog
 from moorage_admission.core.flavors import Option, options_for
 from moorage_admission.core.routes import itinerary
 from moorage_admission.core.tree import Branch, misconfigured
 
 _KEPT_SHAPES = 20_000
+_FAST_LANE_MS = 900_000
 
 
 class Filed(NamedTuple):
@@ -22,22 +24,28 @@ class Filed(NamedTuple):
     where: Bucket | Wait
 
 
-def ticket_for(workload: Workload, priority: int) -> Ticket:
-    spec, status = workload.spec, workload.status
-    return Ticket(-priority, status.requeued_at_ms or spec.created_at_ms, status.arrival, spec.uid)
-
-
 def _held_back(workload: Workload) -> Wait | None:
     spec, status = workload.spec, workload.status
     if status.held and status.failures and status.retry_at_ms:
         return Wait(WaitCause.HELD, f"It is held after {status.failures} failed attempts in a row.")
     if spec.held or status.held:
         return Wait(WaitCause.HELD, "It is held.")
+    if status.moving_to:
+        return Wait(WaitCause.VICTIMS_LEAVING, "It is being moved, and waits for its new nodes to come free.")
     if spec.unsupported:
         return Wait(WaitCause.UNSUPPORTED, f"Moorage cannot honour {', '.join(spec.unsupported)}.")
     if status.retry_at_ms and status.stop:
         return Wait(WaitCause.BACKING_OFF, f"It is backing off after attempt {status.attempt}. {status.stop.message}")
     return None
+
+
+def above_cap(spec: WorkloadSpec, branch: Branch) -> Wait | None:
+    asked_ms, cap_ms = spec.min_runtime_ms or 0, branch.contract.max_min_runtime_ms
+    if asked_ms <= cap_ms or not cap_ms:
+        return None
+    asked, cap = shown_duration(asked_ms), shown_duration(cap_ms)
+    message = f"A minimum runtime of {asked} is above the cap of {cap} in {branch.name}. Ask for less."
+    return Wait(WaitCause.NOT_ALLOWED, message, object=ObjectRef("queues", branch.name))
 
 
 class Filer:
@@ -74,6 +82,8 @@ class Filer:
         holder = branch.holder
         if holder is None or branch.queue.kind == "Cohort" or (holder.queue.kind != "Queue" and not holder.nominal):
             return misconfigured("queues", name, f"{name} has no quota to admit work with.")
+        if wait := above_cap(spec, branch):
+            return wait
         if (holder, shape) not in self._options:
             if len(self._options) > _KEPT_SHAPES:
                 self._options.clear()
@@ -88,12 +98,21 @@ class Filer:
         usable = [each for each in ways_in if not isinstance(each, Wait)]
         if not usable:
             return next(each for each in ways_in if isinstance(each, Wait))
-        key = tuple([branch for branch, _, _ in usable]), priority, evicted_before, shape
+        status = workload.status
+        limit_ms = max(1, spec.max_exec_ms - status.executed_ms) if spec.max_exec_ms else 0
+        small_and_new = not status.attempt and spec.gpus == 1
+        # One that has reserved has rights that the others lack.
+        terms = spec.min_runtime_ms, limit_ms, spec.grace_ms, spec.once, small_and_new, status.reservation and spec.uid
+        key = tuple([branch for branch, _, _ in usable]), priority, evicted_before, shape, terms
         if key in self._backlog.buckets:
             return self._backlog.buckets[key]
-        bucket = Bucket(key, evicted_before)
+        bucket = Bucket(key, evicted_before, limit_ms)
         for branch, holder, options in usable:
-            bucket.lanes.append(Lane(bucket, branch, holder, options))
+            lane = Lane(bucket, branch, holder, options)
+            lane.protection_ms = branch.contract.protection_ms(spec)
+            lane.leaving_ms = branch.contract.leaving_ms(spec)
+            lane.fast = small_and_new and branch.funded and lane.protection_ms <= _FAST_LANE_MS
+            bucket.lanes.append(lane)
         return bucket
 
     def first_queue(self, spec: WorkloadSpec) -> str:

@@ -30,6 +30,15 @@ class Option(Value, frozen=True):
     shape: bytes
     gpus: int
     resources: Resources
+    gpus_by_flavor: dict[str, float]
+    # Equal for options whose flavors select the same nodes.
+    pool: bytes
+    # Tells apart the sets of nodes that the gang may be barred from.
+    fence: bytes = b""
+
+    @property
+    def fenced_shape(self) -> bytes:
+        return self.shape + self.fence if self.fence else self.shape
 
 
 class _Choice(Value, frozen=True):
@@ -125,7 +134,16 @@ def _option(pod_sets: tuple[PodSet, ...], taken: list[tuple[_Choice, Flavor]], c
     resources: Resources = {}
     for slot, amount in total.items():
         resources[slot.resource] = resources.get(slot.resource, 0) + amount
-    return Option(assignments, under_quota(total), gang, fingerprint(gang), resources.get(GPU, 0), resources)
+    return Option(
+        assignments,
+        under_quota(total),
+        gang,
+        fingerprint(gang),
+        resources.get(GPU, 0),
+        resources,
+        {slot.flavor: amount for slot, amount in total.items() if slot.resource == GPU},
+        fingerprint(sorted({fingerprint(each.node_labels) for each in assignments})),
+    )
 
 
 def options_for(pod_sets: tuple[PodSet, ...], holder: Branch, catalog: Catalog) -> tuple[Option, ...] | Wait:

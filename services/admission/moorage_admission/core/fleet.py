@@ -7,7 +7,7 @@ from itertools import islice
 
 from moorage.model.fleet import GPU, PODS, Node
 from moorage.model.placement import Allocation, FleetChange
-from moorage.model.value import Resources
+from moorage.model.value import Resources, replace
 
 CHANGES_PER_MESSAGE = 2_000
 _NOTHING: Resources = {}
@@ -21,7 +21,10 @@ class Fleet:
         self.used: dict[str, Resources] = {}
         self.ports: dict[str, list[str]] = {}
         self.tenants: dict[str, set[str]] = {}
+        # Nodes that are being drained and take nothing more.
+        self.closed: set[str] = set()
         self.free_gpus = 0
+        self.total_gpus = 0
         self._version = 0
         self._unsent_nodes: dict[str, None] = {}
         self._unsent_allocations: dict[str, None] = {}
@@ -34,18 +37,30 @@ class Fleet:
     def free(self, node: Node) -> Resources:
         return {resource: max(0, self.left(node, resource)) for resource in (*node.allocatable, PODS)}
 
-    def _usable_gpus(self, name: str) -> int:
+    def takes_pods(self, name: str) -> bool:
         node = self.nodes.get(name)
-        return max(0, self.left(node, GPU)) if node and not (node.cordoned or node.not_ready) else 0
+        return node is not None and not (node.cordoned or node.not_ready or name in self.closed)
 
-    def set_node(self, name: str, node: Node | None) -> None:
-        self.free_gpus -= self._usable_gpus(name)
+    def usable_gpus(self, name: str) -> int:
+        return max(0, self.left(self.nodes[name], GPU)) if self.takes_pods(name) else 0
+
+    def _count_node(self, name: str, sign: int) -> None:
+        if self.takes_pods(name):
+            self.free_gpus += sign * self.usable_gpus(name)
+            self.total_gpus += sign * self.nodes[name].capacity(GPU)
+
+    def set_node(self, name: str, node: Node | None, closed: bool = False) -> None:
+        self._count_node(name, -1)
         if node:
             self.nodes[name] = node
         else:
             del self.nodes[name]
-        self.free_gpus += self._usable_gpus(name)
+        (self.closed.add if closed else self.closed.discard)(name)
+        self._count_node(name, +1)
         self._unsent_nodes[name] = None
+
+    def _as_sent(self, name: str) -> Node:
+        return replace(self.nodes[name], cordoned=True) if name in self.closed else self.nodes[name]
 
     def set_allocation(self, uid: str, allocation: Allocation | None) -> None:
         before = self.allocations.get(uid)
@@ -77,14 +92,14 @@ class Fleet:
         for pod_set, ranks in zip(allocation.pod_sets, allocation.ranks, strict=True):
             footprint = pod_set.footprint().items()
             for name, pods in Counter(filter(None, ranks.nodes)).items():
-                self.free_gpus -= self._usable_gpus(name)
+                self.free_gpus -= self.usable_gpus(name)
                 used, tenants = self.used.setdefault(name, {}), self.tenants.setdefault(name, set())
                 for resource, amount in footprint:
                     used[resource] = used.get(resource, 0) + sign * pods * amount
                 (tenants.add if sign > 0 else tenants.discard)(allocation.id)
                 if not used[PODS]:
                     del self.used[name], self.tenants[name]
-                self.free_gpus += self._usable_gpus(name)
+                self.free_gpus += self.usable_gpus(name)
                 if pod_set.host_ports:
                     self._count_ports(name, pod_set.host_ports * pods, sign)
 
@@ -119,7 +134,7 @@ class Fleet:
             self._version += 1
             yield FleetChange(
                 version=self._version,
-                nodes=tuple(self.nodes[name] for name in some_names if name in self.nodes),
+                nodes=tuple(self._as_sent(name) for name in some_names if name in self.nodes),
                 removed_nodes=tuple(name for name in some_names if name not in self.nodes),
                 allocations=tuple(self.allocations[uid] for uid in some_uids if uid in self.allocations),
                 removed_allocations=tuple(uid for uid in some_uids if uid not in self.allocations),

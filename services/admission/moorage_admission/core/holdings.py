@@ -46,6 +46,7 @@ def intervals_of(workload: Workload, first_part: int, at_ms: int) -> tuple[Inter
             gpus=resources.get(GPU, 0),
             resources=resources,
             start_at_ms=at_ms,
+            funding=status.funding,
         )
         for part, (flavor, resources) in enumerate(sorted(by_flavor.items()), first_part)
     )

@@ -90,6 +90,8 @@ def _update(state: State, workload: Workload, spec: WorkloadSpec) -> None:
     if status.state.finished or spec == (status.next_spec or old):
         return
     if status.state is WorkloadState.PENDING:
+        if (spec.pod_sets, spec.queue) != (old.pod_sets, old.queue):
+            workload = lifecycle.changed(workload, reservation=None, moving_to=())
         state.put(replace(workload, spec=spec))
         return
     # The attempt's charges are counted from the spec that was admitted, so that spec stays until the attempt ends.

@@ -4,7 +4,7 @@ from typing import Any
 
 from moorage.model.placement import Plan
 from moorage.model.value import replace
-from moorage.model.workload import Stop, StopCause, Wait, Workload
+from moorage.model.workload import Funding, Stop, StopCause, Wait, Workload
 from moorage.model.workload import WorkloadState as S
 from moorage_admission.core import deadlines
 from moorage_admission.core.backlog import Lane
@@ -22,6 +22,8 @@ MOVES: dict[S, frozenset[S]] = {
 }
 # The stops after which a workload does not go back in line, and those that count as its own failure.
 _FINAL = {StopCause.CANCELLED: S.CANCELLED, StopCause.TIME_LIMIT: S.FAILED}
+# The stops that are no fault of its own, and of which it gets notice.
+_EVICTIONS = (StopCause.PREEMPTED, StopCause.MAINTENANCE, StopCause.MOVED, StopCause.DRAINED)
 _FAILURES = (StopCause.BROKEN, StopCause.NOT_READY)
 
 
@@ -54,7 +56,13 @@ def _close_usage(state: State, workload: Workload, at_ms: int, estimated: bool) 
     return changed(workload, usage=())
 
 
-def assigned(state: State, workload: Workload, lane: Lane, option: Option, plan: Plan) -> Workload:
+def _protected_until(state: State, funding: Funding, protection_ms: int) -> int:
+    if funding is Funding.FAST:
+        return state.now_ms + max(1, protection_ms)
+    return state.now_ms + protection_ms if protection_ms and funding is not Funding.UNFUNDED else 0
+
+
+def assigned(state: State, workload: Workload, lane: Lane, option: Option, plan: Plan, funding: Funding) -> Workload:
     """The workload with a plan's nodes, ready to be claimed or admitted."""
     pairs = zip(option.assignments, plan.ranks, strict=True)
     return changed(
@@ -64,6 +72,9 @@ def assigned(state: State, workload: Workload, lane: Lane, option: Option, plan:
         queue=lane.branch.name,
         quota_queue=lane.holder.name,
         admitted_at_ms=state.now_ms,
+        funding=funding,
+        protected_until_ms=_protected_until(state, funding, lane.protection_ms),
+        reservation=None,
     )
 
 
@@ -71,26 +82,57 @@ def claim(state: State, workload: Workload, wait: Wait) -> None:
     _move(state, changed(workload, wait=wait), S.CLAIMED, wait.cause.name, wait.message, wait.workloads)
 
 
-def admit(state: State, workload: Workload, victims: tuple[str, ...] = ()) -> None:
-    workload = changed(workload, attempt=workload.status.attempt + 1, admitted_at_ms=state.now_ms, wait=None)
-    _move(state, _open_usage(state, workload, 0, state.now_ms), S.ADMITTED, related=victims)
+def admit(state: State, workload: Workload, victims: tuple[str, ...] = (), protected: bool = True) -> None:
+    status = workload.status
+    # Protection counts from here, and not from a claim.
+    until_ms = (
+        status.protected_until_ms + state.now_ms - status.admitted_at_ms
+        if protected and status.protected_until_ms
+        else 0
+    )
+    workload = changed(
+        workload, attempt=status.attempt + 1, admitted_at_ms=state.now_ms, wait=None, protected_until_ms=until_ms
+    )
+    _move(
+        state,
+        _open_usage(state, workload, 0, state.now_ms),
+        S.ADMITTED,
+        status.funding.name if status.funding else "",
+        related=victims,
+    )
+
+
+def fund(state: State, workload: Workload, funding: Funding, protection_ms: int) -> None:
+    """Changes how a run is paid for, where it stands."""
+    next_part = max((interval.part + 1 for interval in workload.status.usage), default=0)
+    workload = _close_usage(state, workload, state.now_ms, estimated=False)
+    workload = changed(workload, funding=funding, protected_until_ms=_protected_until(state, funding, protection_ms))
+    state.log(workload, funding.name)
+    claimed = workload.status.state is S.CLAIMED
+    state.put(
+        changed(workload, admitted_at_ms=state.now_ms)
+        if claimed
+        else _open_usage(state, workload, next_part, state.now_ms)
+    )
 
 
 def start(state: State, workload: Workload, at_ms: int) -> None:
     _move(state, changed(workload, started_at_ms=at_ms), S.RUNNING)
 
 
-def stop(state: State, workload: Workload, cause: StopCause, message: str, by: str = "") -> None:
-    """Ends the attempt. Its nodes stay taken until its source says that the pods are gone."""
-    status, why = workload.status, Stop(cause, message, state.now_ms, by)
+def stop(state: State, workload: Workload, cause: StopCause, message: str, by: str = "", at_once: bool = False) -> None:
+    """Ends the attempt. Its nodes stay taken through its notice, and until its source says that the pods are gone."""
+    spec, status = workload.spec, workload.status
     if status.state is S.STOPPING and status.stop:
         if cause in _FINAL:
-            state.put(changed(workload, stop=replace(status.stop, cause=cause, message=message, by="")))
+            state.put(changed(workload, stop=replace(status.stop, cause=cause, message=message, by="", leave_at_ms=0)))
         return
     has_pods = status.state in (S.ADMITTED, S.RUNNING)
-    evicted = has_pods and cause is StopCause.PREEMPTED
-    workload = changed(workload, stop=why, preemptions=status.preemptions + evicted)
-    if has_pods and workload.spec.source:
+    warned = has_pods and cause in _EVICTIONS and (spec.once or not at_once)
+    notice_ms = state.contract_of(workload).notice_for(spec) if warned else 0
+    why = Stop(cause, message, state.now_ms, by, leave_at_ms=state.now_ms + notice_ms if notice_ms else 0)
+    workload = changed(workload, stop=why, preemptions=status.preemptions + (has_pods and cause is StopCause.PREEMPTED))
+    if has_pods and (spec.source or notice_ms):
         _move(state, workload, S.STOPPING, cause.name, message, (by,) if by else ())
     else:
         release(state, workload, state.now_ms)
@@ -122,17 +164,23 @@ def release(state: State, workload: Workload, at_ms: int, estimated: bool = Fals
     """The pods are gone and the work is not done: back in line, unless it was stopped for good."""
     status, why = workload.status, workload.status.stop
     assert why is not None
-    if why.cause in _FINAL:
-        finish(state, workload, _FINAL[why.cause], at_ms, estimated, why.message, known_to_source=False)
+    if why.cause in _FINAL or (workload.spec.once and why.cause in _EVICTIONS and status.state is not S.CLAIMED):
+        finish(state, workload, _FINAL.get(why.cause, S.FAILED), at_ms, estimated, why.message, known_to_source=False)
         return
     workload = _forgiven(state, workload, why)
     if why.cause in _FAILURES:
         workload = _backed_off(state, workload, why)
-    executed_ms = 0 if status.state is S.CLAIMED else max(0, min(why.at_ms, at_ms) - status.admitted_at_ms)
+    moving = why.cause is StopCause.MOVED and not status.next_spec
+    executed_ms = (
+        0 if status.state is S.CLAIMED else max(0, min(why.leave_at_ms or why.at_ms, at_ms) - status.admitted_at_ms)
+    )
     workload = changed(
         replace(_close_usage(state, workload, at_ms, estimated), spec=status.next_spec or workload.spec),
         assignments=(),
-        levels=(),
+        levels=status.levels if moving else (),
+        moving_to=status.moving_to if moving else (),
+        funding=status.funding if moving else Funding.UNSPECIFIED,
+        protected_until_ms=0,
         quota_queue="",
         admitted_at_ms=0,
         started_at_ms=0,
@@ -157,7 +205,14 @@ def finish(
         workload = forget_later(state, workload)
     if workload.status.state is S.CLAIMED:
         workload = changed(workload, assignments=(), admitted_at_ms=0)
-    _move(state, changed(workload, finished_at_ms=at_ms, wait=None, next_spec=None, short_at_ms=0), to, message=message)
+    _move(
+        state,
+        changed(
+            workload, finished_at_ms=at_ms, wait=None, next_spec=None, short_at_ms=0, moving_to=(), protected_until_ms=0
+        ),
+        to,
+        message=message,
+    )
 
 
 def give_back(state: State, workload: Workload, pod_set: int, ranks: set[int], at_ms: int) -> None:

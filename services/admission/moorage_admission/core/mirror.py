@@ -78,6 +78,9 @@ class Mirror:
         for ref in request.removed_config:
             self._drop_config(ref)
         claims.reconfigure(state)
+        if request.config.queues:
+            # A cluster's objects change one at a time, so budgets that pass 100% are scaled down and not refused.
+            problems += map(problem_of, state.catalog.overspent(queue.name for queue in request.config.queues))
         problems += problems_in(request.nodes, self._take_node)
         for name in request.removed_nodes:
             state.set_node(name, None)

@@ -45,6 +45,8 @@ def _observe_attempt(state: State, workload: Workload, seen: Observation, at_ms:
             state.put(lifecycle.changed(workload, short_at_ms=0))
         case ObservationKind.SHORT if status.state is WorkloadState.RUNNING and not status.short_at_ms:
             state.put(lifecycle.changed(workload, short_at_ms=at_ms))
+        case ObservationKind.CHECKPOINTED if at_ms > status.checkpoint_at_ms:
+            state.put(lifecycle.changed(workload, checkpoint_at_ms=at_ms))
         case ObservationKind.BROKEN if not stopping:
             lifecycle.stop(state, workload, StopCause.BROKEN, message or "Its gang could not be kept whole.")
         case ObservationKind.STOPPED:

@@ -22,7 +22,14 @@ def flaw_in(plan: Plan, gang: GangRequest, fleet: Fleet) -> str | None:
         ]
     except KeyError as error:
         return f"there is no node {error}"
+    barred = fleet.closed.union(gang.held_nodes) if gang.held_nodes else fleet.closed
+    if barred and any(name in barred for ranks in plan.ranks for name in ranks.nodes):
+        return "it uses a node that is reserved or being drained"
     return next(_flaws(placed, gang.levels, fleet), None)
+
+
+def suits(pod_set: PodSet, node: Node) -> bool:
+    return not any(_unsuitable_nodes(pod_set, [node]))
 
 
 def _flaws(placed: _Placed, levels: tuple[str, ...], fleet: Fleet) -> Iterator[str]:

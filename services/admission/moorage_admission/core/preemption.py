@@ -10,9 +10,9 @@ from moorage.model.fleet import GPU
 from moorage.model.placement import Cap, GangRequest, Need, VictimRule, VictimSet
 from moorage.model.value import replace
 from moorage_admission.core import quota
-from moorage_admission.core.accounts import LEAVING, charge_key, crowd_group, direct_group
+from moorage_admission.core.accounts import LEAVING, charge_key, crowd_group, direct_group, ticket_for
 from moorage_admission.core.backlog import Lane
-from moorage_admission.core.filing import ticket_for
+from moorage_admission.core.barriers import shortages_for
 from moorage_admission.core.flavors import Option
 from moorage_admission.core.quota import Shortage
 from moorage_admission.core.state import State
@@ -96,7 +96,7 @@ class _Rights:
         self._policy = lane.holder.queue.preemption
         self._priority = -lane.bucket.tickets[0].minus_priority
         self._flavors = {slot.flavor for slot in option.demand} or {""}
-        self._shortages = list(quota.shortages(lane.holder, option.demand))
+        self._shortages = shortages_for(state, lane, option)[0]
         contested = dict.fromkeys(each.slot for each in self._shortages) or option.demand
         self._contested = sorted(contested, key=lambda slot: slot.resource != GPU)
 
@@ -205,7 +205,7 @@ class _Rights:
         holder, option, own = self._holder, self._option, self._own()
 
         def way(key: Hashable) -> Way:
-            return Way((option.shape, key), holder, option, own, self._shortages)
+            return Way((option.fenced_shape, key), holder, option, own, self._shortages)
 
         if not (self._policy.reclaim and holder.parent):
             yield way("own")
@@ -229,6 +229,21 @@ class _Rights:
 
 def ways_for(state: State, lane: Lane, option: Option) -> Iterator[Way]:
     """The ways that quota alone does not rule out, in the order in which to try them."""
-    policy = lane.holder.queue.preemption
+    if lane.holder.sliced:
+        return
+    reserved, policy = state.reservations.by_uid.get(lane.bucket.tickets[0].uid), lane.holder.queue.preemption
+    if reserved and reserved.promised and reserved.lane is lane and state.now_ms >= reserved.terms.evict_at_ms:
+        in_the_way = ((uid, state.accounts.get(uid)) for uid in sorted(reserved.in_the_way(state.fleet)))
+        prey = [Prey(True, 0, uid, each.holder, each.held) for uid, each in in_the_way if each]
+        promised = Way(
+            (option.fenced_shape, "promise"),
+            lane.holder,
+            option,
+            prey,
+            list(quota.shortages(lane.holder, option.demand)),
+        )
+        promised.why = "which was promised its nodes"
+        if promised.could_work:
+            yield promised
     if policy.within or policy.reclaim:
         yield from (way for way in _Rights(state, lane, option).ways() if way.could_work)

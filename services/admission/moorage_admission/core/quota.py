@@ -14,10 +14,7 @@ class Shortage(NamedTuple):
     branch: Branch
     slot: Slot
     amount: int
-
-    @property
-    def excess(self) -> int:
-        return self.branch.used.get(self.slot, 0) + self.amount - self.branch.ceiling[self.slot]
+    excess: int
 
 
 def reaching(holder: Branch, slot: Slot, amount: int, staying: bool = False) -> Iterator[tuple[Branch, int]]:
@@ -30,11 +27,14 @@ def reaching(holder: Branch, slot: Slot, amount: int, staying: bool = False) -> 
             return
 
 
-def shortages(holder: Branch, demand: Demand) -> Iterator[Shortage]:
+def shortages(holder: Branch, demand: Demand, deferring: bool = False) -> Iterator[Shortage]:
+    """With `deferring`, what is kept for reservations counts as used."""
     for slot, asked in demand.items():
         for branch, amount in reaching(holder, slot, asked):
-            if slot in branch.ceiling and branch.used.get(slot, 0) + amount > branch.ceiling[slot]:
-                yield Shortage(branch, slot, amount)
+            if slot in branch.ceiling:
+                kept = branch.kept.get(slot, 0) if deferring else 0
+                if (excess := branch.used.get(slot, 0) + kept + amount - branch.ceiling[slot]) > 0:
+                    yield Shortage(branch, slot, amount, excess)
 
 
 def available(holder: Branch, slot: Slot) -> int:

@@ -9,7 +9,7 @@ from moorage.model.ledger import Note, Record
 from moorage.model.placement import ProposeRequest, ProposeResponse
 from moorage.model.value import replace
 from moorage.model.workload import Stop, WorkloadState
-from moorage_admission.core.meters import NOTE_PREFIX
+from moorage_admission.core import meters, windows
 from moorage_admission.core.scheduler import Event, Link, Scheduler
 from moorage_admission.core.state import REVISION_NOTE, State
 from moorage_admission.core.views import workload_view
@@ -17,7 +17,11 @@ from moorage_admission.core.views import workload_view
 
 def snapshot(state: State) -> Record:
     """Leaves out the adapter's ownership, so that a change can be tried before it is made in the cluster."""
-    notes = (Note(key, value) for key, value in state.notes.items() if key.startswith(NOTE_PREFIX))
+    notes = (
+        Note(key, value)
+        for key, value in state.notes.items()
+        if key.startswith((meters.NOTE_PREFIX, windows.NOTE_PREFIX))
+    )
     return Record(
         config=Config.of(state.catalog.objects()),
         nodes=tuple(state.fleet.nodes.values()),

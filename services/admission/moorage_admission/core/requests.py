@@ -20,14 +20,17 @@ from moorage.model.config import KINDS, SETTINGS_NAME, Sharing, Topology, ref_of
 from moorage.model.config_rules import check_config_object
 from moorage.model.errors import MoorageError, Reason
 from moorage.model.fleet import DEFAULT_LEVELS
-from moorage.model.validation import at_most, check_distinct, check_node, require
+from moorage.model.validation import about, at_most, check_distinct, check_node, require
 from moorage.model.value import replace
-from moorage.model.workload import StopCause, WaitCause, Workload, WorkloadSpec, WorkloadState
+from moorage.model.workload import StopCause, Wait, WaitCause, Workload, WorkloadSpec, WorkloadState
 from moorage_admission.core import claims, intake, lifecycle
+from moorage_admission.core.catalog import Catalog
+from moorage_admission.core.filing import above_cap
 from moorage_admission.core.mirror import Mirror, problem_of, problems_in
 from moorage_admission.core.observations import observe
+from moorage_admission.core.routes import itinerary
 from moorage_admission.core.state import State
-from moorage_admission.core.tree import misconfigured
+from moorage_admission.core.tree import Branch, grow, misconfigured
 
 MAX_SUBMIT = 1_000
 _INTENDED = (WaitCause.VICTIMS_LEAVING, WaitCause.BACKING_OFF)
@@ -43,9 +46,20 @@ def _owned(mirror: Mirror, subject: str) -> MoorageError:
     return MoorageError(Reason.OWNED_BY_SOURCE, message, subject=subject)
 
 
-def _check_spec(state: State, mirror: Mirror, spec: WorkloadSpec, levels: dict[str, None]) -> None:
+def _check_spec(
+    state: State, mirror: Mirror, spec: WorkloadSpec, levels: dict[str, None], tree: dict[str, Branch]
+) -> None:
     intake.check(state, spec)
     intake.check_levels(spec, levels)
+    route = (
+        itinerary(replace(spec, namespace=spec.namespace or intake.DEFAULT_NAMESPACE), state.catalog)
+        if spec.min_runtime_ms
+        else None
+    )
+    if route and not isinstance(route, Wait):
+        faults = [above_cap(spec, tree[name]) for name in route.queues if name in tree]
+        with about(spec.uid or spec.name):
+            require(not (faults and all(faults)), "min_runtime_ms", faults[0].message if faults and faults[0] else "")
     if spec.source and spec.source == mirror.adapter:
         raise _owned(mirror, spec.uid or spec.name)
 
@@ -56,12 +70,36 @@ def submit(state: State, mirror: Mirror, request: SubmitRequest) -> SubmitRespon
     submissions = []
     for spec in request.workloads:
         try:
-            _check_spec(state, mirror, spec, levels)
+            _check_spec(state, mirror, spec, levels, state.tree)
         except MoorageError as error:
             submissions.append(Submission(problem=problem_of(error)))
         else:
             submissions.append(Submission(intake.accept(state, spec)))
     return SubmitResponse(tuple(submissions))
+
+
+def _tree_after(state: State, request: ApplyRequest) -> dict[str, Branch]:
+    """Refuses budgets that would not add up."""
+    catalog = Catalog()
+    for item in (*state.catalog.objects(), *request.config.objects()):
+        catalog.set(ref_of(item), item)
+    for ref in request.removed_config:
+        if catalog.get(ref):
+            catalog.set(ref, None)
+    for change in request.config.budget_changes:
+        with about(change.name):
+            queue = catalog.queues.get(change.name)
+            require(queue, "name", "no queue has this name.")
+            require(
+                queue and queue.parent and not queue.resource_groups and queue.kind in ("Queue", "LocalQueue"),
+                "name",
+                "only a queue with a parent and no quota of its own can have a budget.",
+            )
+            require(not 0 < change.expires_at_ms <= state.now_ms, "expires_at_ms", "is in the past.")
+    changed = [ref.name for ref in (*map(ref_of, request.config.objects()), *request.removed_config)]
+    for error in catalog.overspent(changed):
+        raise error
+    return grow(catalog) if any(spec.min_runtime_ms for spec in request.workloads) else state.tree
 
 
 def _check_apply(state: State, mirror: Mirror, request: ApplyRequest) -> None:
@@ -82,8 +120,9 @@ def _check_apply(state: State, mirror: Mirror, request: ApplyRequest) -> None:
     refs = [*map(ref_of, request.config.objects()), *request.removed_config]
     check_distinct((f"{ref.kind}/{ref.name}" for ref in refs), "config")
     levels = _known_levels(state, request.config.topologies)
+    tree = _tree_after(state, request) if refs else state.tree
     for spec in request.workloads:
-        _check_spec(state, mirror, spec, levels)
+        _check_spec(state, mirror, spec, levels, tree)
     check_distinct((spec.uid for spec in request.workloads if spec.uid), "workloads")
 
 

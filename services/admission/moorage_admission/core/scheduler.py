@@ -23,7 +23,7 @@ from moorage.model.errors import MoorageError
 from moorage.model.ledger import Record
 from moorage.model.placement import ProposeRequest, ProposeResponse
 from moorage.model.value import Value
-from moorage_admission.core import claims, requests, timeouts
+from moorage_admission.core import claims, moves, requests, reserving, timeouts
 from moorage_admission.core.cycle import Cycle
 from moorage_admission.core.journal import Journal
 from moorage_admission.core.mirror import Mirror
@@ -87,8 +87,15 @@ class Scheduler:
             return Outcome(replies, state.take_journal(), [], None)
         timeouts.expire(state)
         claims.settle(state)
+        moves.settle(state)
+        reserving.tend(state)
         proposals = self._cycle.propose() if self._placement_up else []
-        times = (state.deadlines.first_at_ms(), self._cycle.wake_at_ms() if self._placement_up else None)
+        times = (
+            state.deadlines.first_at_ms(),
+            state.config_expires_at_ms,
+            min(state.drains.timed.values(), default=None),
+            self._cycle.wake_at_ms() if self._placement_up else None,
+        )
         return Outcome(replies, state.take_journal(), proposals, min(filter(None, times), default=None))
 
     def _reply_to(self, event: Event) -> Reply:

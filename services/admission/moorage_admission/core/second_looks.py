@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator
 
 from moorage.model.config import Reach
 from moorage_admission.core.backlog import Lane
+from moorage_admission.core.barriers import fenced
 from moorage_admission.core.preemption import ways_for
 from moorage_admission.core.state import State
 from moorage_admission.core.tree import Branch, Demand
@@ -39,7 +40,7 @@ class SecondLooks:
         """Where quota rules out every eviction, it does so for a lower priority and a larger demand too."""
         state, hopeless = self._state, list[Demand]()
         for lane in sorted(state.backlog.hopeful.get(holder, ()), key=_most_rights_first):
-            for option in lane.options:
+            for option in (each for plain in lane.options for each in fenced(state, lane, plain)):
                 demand = option.demand
                 if any(
                     each.keys() == demand.keys() and all(demand[s] >= n for s, n in each.items()) for each in hopeless

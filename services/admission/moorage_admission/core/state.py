@@ -2,22 +2,26 @@
 
 from collections.abc import Iterable
 
-from moorage.model.config import ConfigObject, Namespace, ObjectRef, Sharing, ref_of
+from moorage.model.config import NEVER, BudgetChange, ConfigObject, Drain, Namespace, ObjectRef, Sharing, ref_of
 from moorage.model.fleet import Node, Ranks
 from moorage.model.ledger import HistoryEntry, Record
 from moorage.model.value import replace
-from moorage.model.workload import Interval, Wait, Workload, WorkloadSpec, WorkloadState
+from moorage.model.workload import Funding, Interval, Wait, Workload, WorkloadSpec, WorkloadState
 from moorage_admission.core import accounts, quota
-from moorage_admission.core.accounts import Account
+from moorage_admission.core.accounts import Account, ticket_for
 from moorage_admission.core.backlog import Backlog, Bucket, Gauge, Lane, Signal
 from moorage_admission.core.catalog import Catalog
 from moorage_admission.core.deadlines import Deadlines, next_deadline
-from moorage_admission.core.filing import Filer, ticket_for
+from moorage_admission.core.drains import Drains
+from moorage_admission.core.filing import Filer
 from moorage_admission.core.flavors import Option
 from moorage_admission.core.fleet import Fleet
 from moorage_admission.core.journal import Journal
 from moorage_admission.core.meters import NOTE_PREFIX, Meters
-from moorage_admission.core.tree import Branch, grow
+from moorage_admission.core.reservations import Reservations, Reserved
+from moorage_admission.core.terms import Contract
+from moorage_admission.core.tree import Branch, Slot, grow
+from moorage_admission.core.windows import Series, Windows
 
 REVISION_NOTE = "revision"
 # The revision of the latest workload to be forgotten. A watcher that is further back may have missed its end.
@@ -27,6 +31,14 @@ MAX_INLINE_RANKS = 10_000
 
 def _stored(node: Node | None) -> Node | None:
     return replace(node, unmanaged={}, unmanaged_ports=()) if node else None
+
+
+def _what_changed(item: ConfigObject | None) -> str:
+    if isinstance(item, BudgetChange):
+        budget = item.budget
+        amount = "none" if not budget else f"weight {budget.weight:g}" if budget.weight else f"{budget.percent:g}%"
+        return f"{item.by or 'Somebody'} set the budget to {amount}{' for a limited time' * bool(item.expires_at_ms)}."
+    return f"{item.by or 'Somebody'} asked for the drain." if isinstance(item, Drain) else ""
 
 
 class State:
@@ -50,6 +62,19 @@ class State:
         # Since the cycle last looked: the gauges that have risen, and the holders whose work has changed.
         self.risen: dict[Gauge, None] = {}
         self.stirred: dict[Branch, None] = {}
+        self.reservations = Reservations()
+        # Until when each workload makes no new hold.
+        self.resting: dict[str, int] = {}
+        # For the reservations to look at: the quota and nodes that each workload left, and nodes that took pods before.
+        self.vacated: dict[str, tuple[Branch | None, list[str]]] = {}
+        self.lost_nodes: set[str] = set()
+        # How many attempts outside budgets have a protection or a time limit.
+        self.known_ends = 0
+        # Workloads that have stopped in order to move.
+        self.movers: dict[str, None] = {}
+        self.demand_changed: dict[Branch, None] = {}
+        self.drains = Drains(self.catalog)
+        self.config_expires_at_ms: int | None = None
         # Counts the changes to what runs where.
         self.changes = 0
         self._regrow = True
@@ -59,6 +84,7 @@ class State:
             self._load(record)
         self.revision = int(self.notes.get(REVISION_NOTE, b"0"))
         self.meters = Meters(self.notes)
+        self.windows = Windows(self.notes)
         for workload in sorted(self.workloads.values(), key=lambda each: each.status.arrival):
             self._name(workload)
             self._follow_claims(workload)
@@ -78,8 +104,8 @@ class State:
                 return self.fleet.free_gpus
             case Signal.CLOCK:
                 return self.now_ms
-            case (branch, slot):
-                return -branch.used.get(slot, 0)
+            case (branch, slot, deferring):
+                return -branch.used.get(slot, 0) - (branch.kept.get(slot, 0) if deferring else 0)
         return 0
 
     def take_journal(self) -> Journal:
@@ -101,12 +127,48 @@ class State:
         before = self.fleet.nodes.get(name)
         if node == before:
             return
-        self.fleet.set_node(name, node)
-        self.risen[Signal.ROOM] = None
-        self.changes += 1
+        self._place_node(name, node, self.drains.update(name, node, self.now_ms))
         if _stored(node) != _stored(before):
             self.journal.nodes[name] = _stored(node)
             self.risen[Signal.NODES] = None
+
+    def _place_node(self, name: str, node: Node | None, drain_changed: bool) -> None:
+        self.fleet.set_node(name, node, self.drains.is_closed(name))
+        self.risen[Signal.ROOM] = None
+        self.changes += 1
+        if self.reservations.holding_nodes and not self.fleet.takes_pods(name):
+            self.lost_nodes.add(name)
+        if drain_changed:
+            self.risen[Signal.NODES] = None
+            for uid in self.fleet.tenants.get(name, ()):
+                if uid in self.workloads:
+                    self._set_deadline(self.workloads[uid])
+
+    def _update_drains(self, names: Iterable[str]) -> None:
+        for name in names:
+            if self.drains.update(name, self.fleet.nodes[name], self.now_ms):
+                self._place_node(name, self.fleet.nodes[name], True)
+
+    def close_drained_nodes(self) -> None:
+        self._update_drains(self.drains.due_by(self.now_ms + 1))
+
+    def drained_at(self, workload: Workload) -> tuple[int, str] | None:
+        """When it must be off a node that is being drained, and that node."""
+        status = workload.status
+        if not (self.drains.nodes and status.state.holds_nodes):
+            return None
+        return self.drains.leave_at_ms(
+            (name for each in status.assignments for name in each.nodes), status.protected_until_ms
+        )
+
+    def contract_of(self, workload: Workload) -> Contract:
+        branch = accounts.line_of(workload, self.tree)
+        return branch.contract if branch else Contract()
+
+    def _set_deadline(self, workload: Workload) -> None:
+        leaving = self.drained_at(workload)
+        warn_at_ms = max(1, leaving[0] - self.contract_of(workload).notice_for(workload.spec)) if leaving else None
+        self.deadlines.set(workload.spec.uid, next_deadline(workload, self.catalog.settings, self.now_ms, warn_at_ms))
 
     def set_config(self, ref: ObjectRef, item: ConfigObject | None) -> None:
         """Call `settle_config` after a run of these."""
@@ -121,7 +183,9 @@ class State:
             return
         self._regrow = True
         event = "CONFIGURED" if item else "REMOVED"
-        self.journal.history.append(HistoryEntry(at_ms=self.now_ms, subject=f"{ref.kind}/{ref.name}", event=event))
+        self.journal.history.append(
+            HistoryEntry(at_ms=self.now_ms, subject=f"{ref.kind}/{ref.name}", event=event, message=_what_changed(item))
+        )
 
     def settle_config(self) -> bool:
         """Rebuilds the tree and recounts it from the workloads, so that no edit can leave phantom quota."""
@@ -131,8 +195,15 @@ class State:
         self.tree = grow(self.catalog)
         self.backlog = Backlog(self.read)
         self._filer = Filer(self.tree, self.catalog, self.backlog)
-        self.accounts, self.stirred = {}, {}
+        self.accounts, self.stirred, self.known_ends = {}, {}, 0
+        self.reservations = Reservations()
         self.changes += 1
+        self.risen[Signal.ROOM] = None
+        self.windows.configure(self.catalog.settings, self.now_ms)
+        self.demand_changed = dict.fromkeys(each for each in self.tree.values() if each.holder and each.holder.sliced)
+        self.config_expires_at_ms = min(
+            filter(None, (each.expires_at_ms for each in self.catalog.budget_changes.values())), default=None
+        )
         self.meters.configure(self.catalog.settings.usage)
         self._by_usage = [each for each in self.tree.values() if any(b.sharing is Sharing.USAGE for b in each.path)]
         self._scored_at_ms = 0
@@ -145,6 +216,8 @@ class State:
             current = self._enter(current)
             if current != workload:
                 self._store(current, workload)
+        if self.drains.configure():
+            self._update_drains(list(self.fleet.nodes))
         return True
 
     def put(self, workload: Workload) -> None:
@@ -182,13 +255,17 @@ class State:
         self.journal.charge(interval)
         stored = self.meters.add(interval.queue, interval.resources, sign, since_ms, self.now_ms, entry)
         self.set_note(NOTE_PREFIX + interval.queue, stored)
-        if branch := self.tree.get(interval.queue):
+        if interval.funding in (Funding.FUNDED, Funding.FAST) and interval.gpus:
+            gpus = {interval.flavor: float(sign * interval.gpus)}
+            for series in (Series.USED, Series.FAST) if interval.funding is Funding.FAST else (Series.USED,):
+                self.set_note(*self.windows.add(series, interval.queue, gpus, since_ms, self.now_ms))
+        if self._by_usage and (branch := self.tree.get(interval.queue)):
             self._score(branch)
 
     def pencil(self, lane: Lane, option: Option, sign: int) -> None:
         """Charges, or takes back, an admission that is only proposed."""
         quota.use(lane.holder, option.demand, sign)
-        if lane.branch.inner:
+        if lane.branch.inner and self._by_usage:
             pencilled, name = self.meters.pencilled, lane.branch.name
             if sign > 0:
                 pencilled[name] = pencilled.get(name, 0) + self.meters.entry_penalty(option.resources)
@@ -197,8 +274,13 @@ class State:
             self._score(lane.branch)
         self.backlog.reorder(lane.holder)
         if sign < 0:
-            for gauge in [(each, slot) for each in lane.holder.path for slot in option.demand]:
-                self.risen[gauge] = None
+            self._freed(lane.holder, option.demand)
+
+    def _freed(self, holder: Branch, slots: Iterable[Slot]) -> None:
+        for branch in holder.path:
+            for slot in slots:
+                if slot in branch.quota:
+                    self.risen[branch, slot, False] = self.risen[branch, slot, True] = None
 
     def refresh_scores(self) -> None:
         """Usage changes with time alone."""
@@ -261,17 +343,57 @@ class State:
         """Brings every index up to date with a workload, and returns it as it was filed."""
         if workload.status.state is WorkloadState.PENDING:
             workload = self._file(workload)
+        else:
+            self.resting.pop(workload.spec.uid, None)
+        if workload.status.reservation or workload.spec.uid in self.reservations.by_uid:
+            workload = self._reserve(workload)
         self._hold(workload)
+        self._keep_new_place(workload)
         self._tally(workload, +1)
-        self.deadlines.set(workload.spec.uid, next_deadline(workload, self.catalog.settings))
+        self._set_deadline(workload)
         return workload
+
+    def _reserve(self, workload: Workload) -> Workload:
+        """A reservation lasts for as long as the workload is in line for the flavors that it was made for."""
+        uid, terms = workload.spec.uid, workload.status.reservation
+        before, bucket = self.reservations.remove(uid), self.backlog.bucket_of(uid)
+        lanes = bucket.lanes if bucket and terms else ()
+        lane = next(
+            (each for each in lanes if terms and each.branch.name == terms.queue and terms.choice < len(each.options)),
+            None,
+        )
+        self.changes += 1
+        if lane and terms and (terms.promised_at_ms or lane.branch.contract.reserve_after_ms != NEVER):
+            reserved = Reserved(lane, terms)
+            self.reservations.add(reserved)
+            if reserved.promised or (before and before.kept):
+                self.reservations.keep_from_borrowers(reserved)
+        elif terms:
+            workload = replace(workload, status=replace(workload.status, reservation=None))
+        if before:
+            self.risen[Signal.ROOM] = None
+            self._freed(before.lane.holder, before.option.demand)
+        if before and uid not in self.reservations.by_uid and not before.lane.holder.sliced:
+            for other in [each for each in self.backlog.lanes_of(before.lane.holder) if each.gates]:
+                self.backlog.wake(other)
+        return workload
+
+    def _keep_new_place(self, workload: Workload) -> None:
+        uid, status = workload.spec.uid, workload.status
+        if status.moving_to and status.state is WorkloadState.PENDING:
+            self.movers[uid] = None
+        else:
+            self.movers.pop(uid, None)
+        if status.moving_to or accounts.move_id(uid) in self.fleet.allocations:
+            self.fleet.set_allocation(accounts.move_id(uid), accounts.new_place(workload))
+            self.risen[Signal.ROOM] = None
 
     def _hold(self, workload: Workload) -> None:
         uid, holds = workload.spec.uid, workload.status.state.holds_nodes
         held = self.fleet.allocations.get(uid)
         if not (holds or held):
             return
-        before, account = self.accounts.pop(uid, None), accounts.account_of(workload, self.tree)
+        before, account = self.accounts.pop(uid, None), accounts.account_of(workload, self.tree, self.windows)
         if account:
             self.accounts[uid] = account
         if account != before:
@@ -279,15 +401,21 @@ class State:
             for each, sign in ((before, -1), (account, +1)):
                 if each:
                     accounts.charge(uid, each, sign)
+                    self.known_ends += sign * each.timed
                     self.backlog.reorder(each.holder)
             if before:
                 self.stirred[before.holder] = None
-                self.risen |= {(each, slot): None for each in before.holder.path for slot in before.held}
+                self._freed(before.holder, before.held)
         allocation = accounts.described(workload, account) if holds else None
         self.fleet.set_allocation(uid, allocation)
         if held and not (allocation and allocation.ranks == held.ranks):
             self.risen[Signal.ROOM] = None
             self.changes += 1
+            if self.reservations.by_uid and not allocation:
+                self.vacated[uid] = (
+                    before.holder if before else None,
+                    [name for each in held.ranks for name in each.nodes],
+                )
 
     def _follow_claims(self, workload: Workload) -> None:
         uid, status = workload.spec.uid, workload.status
@@ -323,6 +451,11 @@ class State:
                     each.pending += sign
                 else:
                     each.admitted += sign
+            if branch.holder and branch.holder.sliced:
+                gpus = 0 if workload.spec.held or workload.status.held else workload.spec.gpus
+                for each in branch.path[: branch.path.index(branch.holder) + 1]:
+                    each.demand += sign * gpus
+                    self.demand_changed[each] = None
 
     def _file(self, workload: Workload) -> Workload:
         uid, status = workload.spec.uid, workload.status

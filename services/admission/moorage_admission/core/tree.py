@@ -1,12 +1,15 @@
 """The queue tree: its shape, and what follows from the configuration alone."""
 
 from collections.abc import Iterator, Mapping
+from enum import IntEnum
 from itertools import pairwise
+from math import inf
 from typing import NamedTuple
 
-from moorage.model.config import ObjectRef, Queue, Sharing, StopPolicy
+from moorage.model.config import NEVER, Budget, ObjectRef, Queue, Sharing, StopPolicy
 from moorage.model.workload import Wait, WaitCause
 from moorage_admission.core.catalog import Catalog
+from moorage_admission.core.terms import Contract, contract
 
 MAX_DEPTH = 30
 
@@ -28,6 +31,25 @@ _HEAT_SIZE = 32
 
 def misconfigured(kind: str, name: str, message: str) -> Wait:
     return Wait(WaitCause.MISCONFIGURED, message, object=ObjectRef(kind, name))
+
+
+class Ticket(NamedTuple):
+    """A workload's place in line. The lowest goes first."""
+
+    minus_priority: int
+    queued_at_ms: int
+    # Orders a batch, whose members all have the same time.
+    arrival: int
+    uid: str
+
+
+class Grip(IntEnum):
+    """How firmly a run under budgets holds its GPUs."""
+
+    LEAVING = 1
+    UNFUNDED = 2
+    UNPROTECTED = 3
+    PROTECTED = 4
 
 
 class Crowd:
@@ -84,6 +106,25 @@ class Branch:
         self.pending = 0
         self.admitted = 0
 
+        # What reservations below it keep from queues that borrow.
+        self.kept: dict[Slot, int] = {}
+
+        self.contract = Contract()
+        # For a holder: whether its quota is shared by budget, and whether any of its queues makes reservations.
+        self.sliced = False
+        self.reserves = False
+        # Its part of its holder's GPU time, and whether work submitted here may be charged to that.
+        self.fraction = 1.0
+        self.funded = False
+        # Under budgets, for this queue and all below it: GPUs by how firmly they are held, the charge for the funded
+        # ones, and the GPUs that run or wait.
+        self.gripped: dict[Grip, int] = {}
+        self.running_charge = 0.0
+        self.demand = 0
+        # The tickets of its own unfunded runs, in order.
+        self.unfunded: list[Ticket] = []
+
+        self.score: Cell = [0.0]
         self.share: Cell = [0.0]
         self.usage: Cell = [0.0]
         # What orders a holder among holders, from the root down, and a queue among those that share its holder.
@@ -146,7 +187,8 @@ def _holder(path: tuple[Branch, ...]) -> Branch | None:
 def _sharing(branch: Branch, catalog: Catalog) -> Sharing:
     if branch.sharing is Sharing.USAGE and branch.queue.kind == "ClusterQueue" and not catalog.settings.usage:
         return Sharing.PRIORITY
-    return branch.sharing or (Sharing.DOMINANT_SHARE if catalog.settings.fair_sharing else Sharing.PRIORITY)
+    asked = Sharing.UNSPECIFIED if branch.sharing is Sharing.BUDGET else branch.sharing
+    return asked or (Sharing.DOMINANT_SHARE if catalog.settings.fair_sharing else Sharing.PRIORITY)
 
 
 def _pool_quota(branch: Branch) -> None:
@@ -183,7 +225,35 @@ def _inherit(branch: Branch) -> None:
     if parent:
         branch.outer = parent.outer + [branch.share] * (parent.sharing is Sharing.DOMINANT_SHARE)
     below_holder = [each for each in reversed(branch.path) if each.holder is branch.holder]
-    branch.inner = [child.usage for above, child in pairwise([*below_holder, branch]) if above.sharing is Sharing.USAGE]
+    for above, child in pairwise([*below_holder, branch]):
+        if above.sharing is Sharing.USAGE:
+            branch.inner.append(child.usage)
+        elif above.sharing is Sharing.BUDGET:
+            # Work in a queue whose children divide its budget has no part of that budget.
+            branch.inner.append([inf] if child is above else child.score)
+
+
+def _divide(parent: Branch, catalog: Catalog) -> None:
+    """Gives each child its fraction. One with no budget of its own but budgets below it has the weight 1."""
+    children = [child for child in parent.children if child.holder is parent.holder]
+    budgets = [catalog.budget_of(c.queue) or Budget(weight=c.sharing is Sharing.BUDGET) for c in children]
+    percent, weight = sum(each.percent for each in budgets), sum(each.weight for each in budgets)
+    for child, budget in zip(children, budgets, strict=True):
+        part = budget.percent / max(100, percent) + (
+            max(0, 1 - percent / 100) * budget.weight / weight if weight else 0
+        )
+        child.fraction = parent.fraction * (part if parent.sharing is Sharing.BUDGET else 1)
+
+
+def _set_terms(branch: Branch, catalog: Catalog) -> None:
+    holder = branch.holder
+    sliced = bool(holder and holder.sliced)
+    branch.contract = contract([each.queue.terms for each in branch.path], catalog.settings, sliced)
+    branch.funded = sliced and branch.fraction > 0 and branch.sharing is not Sharing.BUDGET
+    if holder and branch.contract.reserve_after_ms != NEVER:
+        holder.reserves = True
+    if sliced:
+        _divide(branch, catalog)
 
 
 def grow(catalog: Catalog) -> dict[str, Branch]:
@@ -204,9 +274,19 @@ def grow(catalog: Catalog) -> dict[str, Branch]:
     rooted.sort(key=lambda branch: len(branch.path))
     for branch in reversed(rooted):
         _pool_quota(branch)
+        parent, holder = branch.parent, branch.holder
+        if (
+            parent
+            and holder
+            and holder is not branch
+            and (catalog.budget_of(branch.queue) or branch.sharing is Sharing.BUDGET)
+        ):
+            parent.sharing, holder.sliced = Sharing.BUDGET, True
     for number, branch in enumerate(rooted):
         branch.heat = branch.queue.parent, (len(branch.parent.children) if branch.parent else number) // _HEAT_SIZE
         if branch.parent:
             branch.parent.children.append(branch)
         _inherit(branch)
+    for branch in rooted:
+        _set_terms(branch, catalog)
     return tree

@@ -2,15 +2,17 @@
 
 from moorage.model.placement import Refusal, RefusalCause
 from moorage.model.quantities import shown
-from moorage.model.value import Value
+from moorage.model.value import Value, replace
 from moorage.model.workload import Shortfall, Wait, WaitCause
 from moorage_admission.core import quota
-from moorage_admission.core.backlog import Lane, Obstacle, Signal, Ticket
+from moorage_admission.core.backlog import Lane, Obstacle, Signal
+from moorage_admission.core.barriers import defers, fenced, shortages_for
 from moorage_admission.core.flavors import Option
 from moorage_admission.core.preemption import Way, ways_for
 from moorage_admission.core.quota import Shortage
+from moorage_admission.core.reservations import Reserved
 from moorage_admission.core.state import State
-from moorage_admission.core.tree import Branch, Slot
+from moorage_admission.core.tree import Branch, Slot, Ticket
 
 # A gang that used up the solver's time would stall every cycle if it were tried at each change.
 SOLVER_RETRY_MS = 30_000
@@ -63,13 +65,13 @@ class Refusals:
                 signal, level = Signal.CLOCK, now_ms + SOLVER_RETRY_MS
             case _:
                 signal, level = Signal.NODES, 0
-        self._by_signal[signal][option.shape] = Blocked((wait_for(refusal),), (Obstacle(signal, level, option.shape),))
+        # What can never fit is the same gang whichever nodes are barred to it.
+        shape = option.shape if signal is Signal.NODES else option.fenced_shape
+        self._by_signal[signal][shape] = Blocked((wait_for(refusal),), (Obstacle(signal, level, shape),))
 
     def get(self, option: Option) -> Blocked | None:
-        for known in self._by_signal.values():
-            if option.shape in known:
-                return known[option.shape]
-        return None
+        known, shape = self._by_signal, option.fenced_shape
+        return known[Signal.NODES].get(option.shape) or known[Signal.ROOM].get(shape) or known[Signal.CLOCK].get(shape)
 
     def allows_eviction(self, option: Option) -> bool:
         refused = self.get(option)
@@ -83,7 +85,7 @@ class Refusals:
             known.clear()
 
 
-def _over_quota(holder: Branch, shortage: Shortage, needed: int) -> Blocked:
+def _over_quota(holder: Branch, shortage: Shortage, needed: int, deferring: bool) -> Blocked:
     slot = shortage.slot
     available, most = quota.available(holder, slot), holder.potential[slot]
     left, whole = shown(available, slot.resource), shown(holder.nominal[slot], slot.resource)
@@ -95,11 +97,11 @@ def _over_quota(holder: Branch, shortage: Shortage, needed: int) -> Blocked:
     message = (
         f'It needs {shown(needed, slot.resource)} {slot.resource} of flavor "{slot.flavor}", and {holder.name} {has}.'
     )
-    obstacles = [Obstacle((shortage.branch, slot), shortage.amount - shortage.branch.ceiling[slot])]
+    obstacles = [Obstacle((shortage.branch, slot, deferring), shortage.amount - shortage.branch.ceiling[slot])]
     # Less reaches the short queue once a queue below it has more of its private quota free.
     for branch in holder.path[: holder.path.index(shortage.branch)]:
         if kept := min(branch.private.get(slot, 0), branch.used.get(slot, 0)):
-            obstacles.append(Obstacle((branch, slot), 1 - kept))
+            obstacles.append(Obstacle((branch, slot, False), 1 - kept))
     shortfall = Shortfall(holder.name, slot.flavor, slot.resource, needed, available)
     return Blocked((Wait(WaitCause.OVER_QUOTA, message, shortfall=shortfall),), tuple(obstacles))
 
@@ -107,6 +109,8 @@ def _over_quota(holder: Branch, shortage: Shortage, needed: int) -> Blocked:
 def behind(state: State, holder: Branch, ticket: Ticket) -> Wait | None:
     """Under strict order, who goes first."""
     if not holder.queue.strict_fifo or (first := state.backlog.everyone.first_of(holder)[1][0]) == ticket:
+        return None
+    if (reserved := state.reservations.by_uid.get(ticket.uid)) and reserved.promised:
         return None
     spec = state.workloads[first.uid].spec
     message = f"It is behind {spec.namespace}/{spec.name}, and {holder.name} keeps strict order."
@@ -119,9 +123,37 @@ def _untried_way(state: State, lane: Lane, option: Option, refusals: Refusals) -
     return next((way for way in ways_for(state, lane, option) if way.key not in lane.refused), None)
 
 
-def _block(lane: Lane, option: Option, refusals: Refusals) -> Blocked | None:
-    shortage = next(quota.shortages(lane.holder, option.demand), None)
-    return _over_quota(lane.holder, shortage, option.demand[shortage.slot]) if shortage else refusals.get(option)
+def can_ever_start(lane: Lane, option: Option, refusals: Refusals) -> bool:
+    potential, refused = lane.holder.potential, refusals.get(option)
+    if refused and refused.waits[0].cause in (WaitCause.NEVER_FITS, WaitCause.MISCONFIGURED):
+        return False
+    return all(amount <= potential[slot] for slot, amount in option.demand.items())
+
+
+def _behind_reservation(state: State, reserved: Reserved, what: str) -> Wait:
+    spec = state.workloads[reserved.ticket.uid].spec
+    message = f"It is behind {spec.namespace}/{spec.name}, for which {what} reserved."
+    return Wait(WaitCause.BEHIND, message, workloads=(spec.uid,))
+
+
+def _block(state: State, lane: Lane, option: Option, refusals: Refusals) -> Blocked | None:
+    shortages, reserved = shortages_for(state, lane, option)
+    if shortages:
+        blocked = _over_quota(lane.holder, shortages[0], option.demand[shortages[0].slot], defers(state, lane, option))
+        return replace(blocked, waits=(_behind_reservation(state, reserved, "quota is"),)) if reserved else blocked
+    refused = refusals.get(option)
+    refusal = refused.waits[0].refusal if refused and option.gang.held_nodes else None
+    standing = state.reservations.in_pool(option.pool) if refusal else None
+    if (
+        refused
+        and standing
+        and standing.terms.nodes
+        and option.gpus <= state.fleet.free_gpus
+        and refusal
+        and refusal.cause is RefusalCause.FULL_NOW
+    ):
+        return replace(refused, waits=(replace(_behind_reservation(state, standing, "nodes are"), refusal=refusal),))
+    return refused
 
 
 def verdict(state: State, lane: Lane, refusals: Refusals) -> Attempt | Blocked:
@@ -131,8 +163,8 @@ def verdict(state: State, lane: Lane, refusals: Refusals) -> Attempt | Blocked:
         return Blocked((wait,), (Obstacle(holder),))
     blocks: list[Blocked] = []
     seen: list[tuple[tuple[bool, bool], Attempt]] = []
-    for option in lane.options:
-        block = _block(lane, option, refusals)
+    for option in (each for plain in lane.options for each in fenced(state, lane, plain)):
+        block = _block(state, lane, option, refusals)
         way = _untried_way(state, lane, option, refusals) if block else None
         if block and not way:
             blocks.append(block)

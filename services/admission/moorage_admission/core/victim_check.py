@@ -1,10 +1,11 @@
-"""Checks a plan's victims against the rights of the moment, with none of the solver's code."""
+"""Checks a plan's victims and quota against the rights of the moment, with none of the solver's code."""
 
 from moorage.model.placement import Allocation, Cap, GangRequest, Plan
 from moorage_admission.core import quota
 from moorage_admission.core.holdings import under_quota
-from moorage_admission.core.preemption import Way
+from moorage_admission.core.plan_check import flaw_in
 from moorage_admission.core.state import State
+from moorage_admission.core.tree import Branch, Demand
 
 
 def _exceeds(cap: Cap, members: dict[str, list[Allocation]]) -> bool:
@@ -13,24 +14,39 @@ def _exceeds(cap: Cap, members: dict[str, list[Allocation]]) -> bool:
     return sum(taken) > cap.at_most and not (cap.last_may_cross and sum(taken[:-1]) < cap.at_most)
 
 
-def forbidden_victim(plan: Plan, request: GangRequest, state: State) -> str | None:
+def _forbidden_victim(plan: Plan, request: GangRequest, state: State) -> str | None:
     allowed = {rule.group for rule in request.victims}
     members: dict[str, list[Allocation]] = {}
     for victim in plan.victims:
         held = state.fleet.allocations.get(victim.id)
         if held is None or victim.id not in state.accounts or allowed.isdisjoint((held.id, *held.groups)):
             return f"it may not evict {victim.id}"
+        if held.evictable_at_ms > state.now_ms:
+            return f"{victim.id} is protected"
         for group in (held.id, *held.groups):
             members.setdefault(group, []).append(held)
     return next((f"its victims exceed {cap.name}" for cap in request.caps if _exceeds(cap, members)), None)
 
 
-def quota_flaw(plan: Plan, way: Way, state: State) -> str | None:
+def _lacks_quota(state: State, plan: Plan, holder: Branch, demand: Demand, modest: bool) -> bool:
     accounts = [state.accounts[victim.id] for victim in plan.victims]
     for account in accounts:
         quota.use(account.holder, under_quota(account.held), -1, account.leaving)
-    demand = way.option.demand
-    short = any(quota.shortages(way.holder, demand)) or (way.modest and quota.height(way.holder, demand))
+    short = any(quota.shortages(holder, demand)) or (modest and quota.height(holder, demand) > 0)
     for account in accounts:
         quota.use(account.holder, under_quota(account.held), +1, account.leaving)
-    return "its victims free too little quota" if short else None
+    return short
+
+
+def flaw_in_start(
+    state: State, plan: Plan, request: GangRequest, holder: Branch, demand: Demand, modest: bool = False
+) -> str | None:
+    """With `modest`, the holder must end up within its own quota."""
+    if plan.victims and (flaw := _forbidden_victim(plan, request, state)):
+        return flaw
+    if _lacks_quota(state, plan, holder, demand, modest):
+        return "it is over quota"
+    if not plan.victims:
+        return flaw_in(plan, request, state.fleet)
+    with state.fleet.without([victim.id for victim in plan.victims]):
+        return flaw_in(plan, request, state.fleet)

@@ -1,17 +1,22 @@
 """Describes the state to readers."""
 
-from moorage.model.admission import NodeStatus, QueueStatus, QuotaUsage
+from moorage.model.admission import BudgetStatus, NodeStatus, QueueStatus, QuotaUsage
 from moorage.model.value import replace
 from moorage.model.workload import Wait, WaitCause, Workload, WorkloadState
+from moorage_admission.core import budgets
 from moorage_admission.core.lifecycle import changed
 from moorage_admission.core.scheduler import Scheduler
 from moorage_admission.core.state import MAX_INLINE_RANKS, State
+from moorage_admission.core.tree import Branch, Grip
 from moorage_admission.core.verdicts import behind
+from moorage_admission.core.windows import Series
 
 
 def workload_view(scheduler: Scheduler, workload: Workload) -> Workload:
     """A committed workload with its bucket's latest reason, and without ranks that would overflow a message."""
     status = workload.status
+    if status.reservation and len(status.reservation.nodes) > MAX_INLINE_RANKS:
+        workload = changed(workload, reservation=replace(status.reservation, nodes=(), blockers=()))
     if status.state is WorkloadState.PENDING and (bucket := scheduler.state.backlog.bucket_of(workload.spec.uid)):
         stalled = scheduler.stalled
         ticket = scheduler.state.backlog.ticket_of(workload.spec.uid)
@@ -23,9 +28,39 @@ def workload_view(scheduler: Scheduler, workload: Workload) -> Workload:
     return workload
 
 
+def _gone_at_ms(state: State, uid: str) -> int:
+    workload = state.workloads.get(uid)
+    leaving = state.drained_at(workload) if workload else None
+    if not (workload and leaving):
+        return 0
+    why = workload.status.stop if workload.status.state is WorkloadState.STOPPING else None
+    told_ms = max(why.at_ms, why.leave_at_ms) if why else leaving[0]
+    return told_ms + (workload.spec.grace_ms if workload.spec.source else 0)
+
+
 def node_view(state: State, name: str) -> NodeStatus:
-    node = state.fleet.nodes[name]
-    return NodeStatus(node, state.fleet.free(node))
+    node, causes = state.fleet.nodes[name], state.drains.nodes.get(name)
+    if not causes:
+        return NodeStatus(node, state.fleet.free(node))
+    times = (_gone_at_ms(state, uid) for uid in state.fleet.tenants.get(name, ()))
+    return NodeStatus(node, state.fleet.free(node), causes[0].why, max(state.now_ms, causes[0].at_ms, *times))
+
+
+def _budget_view(state: State, branch: Branch, holder: Branch) -> BudgetStatus:
+    used, gripped = budgets.used(state, branch), branch.gripped
+    return BudgetStatus(
+        budget=state.catalog.budget_of(branch.queue),
+        change=state.catalog.budget_changes.get(branch.name),
+        share=branch.fraction,
+        gpus=branch.fraction * budgets.weighted_capacity(state, holder),
+        used_gpu_ms=round(used),
+        owed_gpu_ms=round(state.windows.read(Series.OWED, branch.name, state.now_ms)),
+        score=(used + branch.running_charge) / branch.fraction / budgets.on_budget(state, holder)
+        if branch.fraction
+        else 0.0,
+        funded_gpus=gripped.get(Grip.PROTECTED, 0) + gripped.get(Grip.UNPROTECTED, 0),
+        unfunded_gpus=gripped.get(Grip.UNFUNDED, 0),
+    )
 
 
 def queue_view(state: State, name: str) -> QueueStatus:
@@ -43,4 +78,5 @@ def queue_view(state: State, name: str) -> QueueStatus:
             for slot, used in held.items()
         ),
         share=branch.share[0],
+        budget=_budget_view(state, branch, branch.holder) if branch.holder and branch.holder.sliced else None,
     )

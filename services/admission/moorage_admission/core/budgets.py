@@ -1,0 +1,65 @@
+"""Each queue's score: the GPU time that it has used, against its budget."""
+
+from math import inf
+
+from moorage.model.config import Sharing
+from moorage.model.fleet import GPU
+from moorage_admission.core.state import State
+from moorage_admission.core.tree import Branch
+from moorage_admission.core.windows import Series
+
+# Of a queue's budget, the part that the fast lane may spend.
+FAST_SHARE = 0.05
+
+
+def capacity(state: State, holder: Branch) -> int:
+    """The GPUs that the budgets share."""
+    quota = sum([amount for slot, amount in holder.nominal.items() if slot.resource == GPU])
+    return min(quota or state.fleet.total_gpus, state.fleet.total_gpus)
+
+
+def weighted_capacity(state: State, holder: Branch) -> float:
+    quota = {slot.flavor: float(amount) for slot, amount in holder.nominal.items() if slot.resource == GPU and amount}
+    return capacity(state, holder) * (state.windows.weighed(quota) / sum(quota.values()) if quota else 1)
+
+
+def used(state: State, branch: Branch, series: Series = Series.USED) -> float:
+    return sum([state.windows.read(series, line.name, state.now_ms) for line in branch.lines()])
+
+
+def _rescore(state: State, branch: Branch) -> float:
+    total = state.windows.read(Series.USED, branch.name, state.now_ms)
+    for child in branch.children:
+        if child.holder is branch.holder:
+            total += _rescore(state, child)
+    branch.score[0] = (total + branch.running_charge) / branch.fraction if branch.fraction else inf
+    return total
+
+
+def rescore(state: State, holder: Branch) -> None:
+    """Scores are in GPU-milliseconds of the whole pool, so any two can be compared."""
+    _rescore(state, holder)
+    state.backlog.reorder(holder)
+
+
+def on_budget(state: State, holder: Branch) -> float:
+    """The score of a queue that has used exactly its budget for a whole window."""
+    return max(1.0, weighted_capacity(state, holder) * state.windows.span_ms)
+
+
+def fast_lane_is_open(state: State, line: Branch) -> bool:
+    payer = next(each for each in line.path if each.parent and each.parent.sharing is Sharing.BUDGET)
+    assert line.holder
+    return used(state, payer, Series.FAST) < FAST_SHARE * payer.fraction * on_budget(state, line.holder)
+
+
+def record_owed(state: State, holder: Branch) -> None:
+    """A queue is owed the lesser of its budget and its demand."""
+    if not state.demand_changed:
+        return
+    gpus, weighted = capacity(state, holder), weighted_capacity(state, holder)
+    for branch in [each for each in state.demand_changed if each.holder is holder]:
+        del state.demand_changed[branch]
+        owed = round(min(branch.fraction * weighted, branch.demand * weighted / (gpus or 1)), 6)
+        if change := round(owed - state.windows.held(Series.OWED, branch.name), 6):
+            state.set_note(*state.windows.add(Series.OWED, branch.name, {"": change}, state.now_ms, state.now_ms))

@@ -1,0 +1,12 @@
+"""A question to placement that is asked by itself, with what to do about its answer."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from moorage.model.placement import Answer, GangRequest
+
+
+class Errand(NamedTuple):
+    request: GangRequest
+    # Takes the answer, and whether the state has changed since the question.
+    settle: Callable[[Answer, bool], None]

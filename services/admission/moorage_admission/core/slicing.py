@@ -1,0 +1,299 @@
+"""Starts and promotes funded work: the fast lane first, then each queue's first workload, lowest score first."""
+
+from collections.abc import Hashable, Iterator
+from functools import partial
+from typing import NamedTuple
+
+from moorage.model.config import NEVER
+from moorage.model.placement import Answer, GangRequest, Need, RefusalCause, VictimRule, VictimSet
+from moorage.model.value import replace
+from moorage.model.workload import Funding
+from moorage_admission.core import budget_rights, budgets, claims, lifecycle, moves, quota, reserving
+from moorage_admission.core.accounts import FUNDED_CHARGE, charge_key, movable_group
+from moorage_admission.core.backlog import Lane
+from moorage_admission.core.barriers import barred_nodes, spares_promised_quota
+from moorage_admission.core.budget_rights import FUNDED_TIER, UNFUNDED_TIER, Barred, Rights
+from moorage_admission.core.errands import Errand
+from moorage_admission.core.flavors import Option
+from moorage_admission.core.state import State
+from moorage_admission.core.tree import Branch, Grip
+from moorage_admission.core.verdicts import Refusals, can_ever_start
+from moorage_admission.core.victim_check import flaw_in_start
+
+# Scores drift with time alone, so the order is looked at this many times in a minimum runtime.
+_LOOKS_PER_SLICE = 24
+_SHORTEST_LOOK_MS, _LONGEST_LOOK_MS = 250, 1_200_000
+# How far down a queue to look past runs that may not be promoted where they stand.
+_PROMOTION_DEPTH = 64
+
+
+class _Refused(NamedTuple):
+    """The circumstances in which a request got no plan."""
+
+    gpus: int
+    look: int
+    changes: int
+    victims: tuple[VictimRule, ...]
+
+
+class Slicer:
+    """Serves one queue whose quota is shared by budget."""
+
+    def __init__(self, state: State, holder: Branch, refusals: Refusals) -> None:
+        self._state, self._holder, self._refusals = state, holder, refusals
+        self._lines = [line for line in holder.lines() if line.funded]
+        shortest_ms = min((line.contract.min_runtime_ms or _LONGEST_LOOK_MS for line in self._lines), default=0)
+        self._look_ms = min(max(shortest_ms // _LOOKS_PER_SLICE, _SHORTEST_LOOK_MS), _LONGEST_LOOK_MS)
+        self._done: Hashable = None
+        self._refused: dict[Hashable, _Refused] = {}
+        self._barred: dict[tuple[str, ...], Barred] = {}
+        self._barred_at = -1
+
+    @property
+    def _look(self) -> int:
+        return self._state.now_ms // self._look_ms
+
+    @property
+    def _idle(self) -> bool:
+        return self._holder not in self._state.backlog.everyone.lines and Grip.UNFUNDED not in self._holder.gripped
+
+    def wake_at_ms(self) -> int | None:
+        return None if self._idle else (self._look + 1) * self._look_ms
+
+    def next_errand(self) -> Errand | None:
+        state = self._state
+        budgets.record_owed(state, self._holder)
+        if self._idle or self._done == (state.revision, state.changes, self._look):
+            return None
+        promoted = True
+        while promoted:
+            budgets.rescore(state, self._holder)
+            errand, promoted = self._first_move()
+            if errand:
+                return errand
+        self._done = state.revision, state.changes, self._look
+        return None
+
+    def _first_move(self) -> tuple[Errand | None, bool]:
+        """What to ask placement next, or else whether a run was promoted."""
+        state, holder = self._state, self._holder
+        promised = [each for each in state.reservations.by_uid.values() if each.lane.holder is holder and each.promised]
+        for reserved in promised:
+            if errand := self._start(reserved.lane, (reserved.option,)):
+                return errand, False
+        for fast in sorted(state.backlog.fast.get(holder, ()), key=Lane.head):
+            if errand := self._start_fast(fast):
+                return errand, False
+        waiting, first_in_pool = state.backlog.everyone.lines.get(holder, {}), dict[bytes, Lane]()
+        for line in sorted((each for each in self._lines if each.unfunded or each in waiting), key=self._turn):
+            lanes = (head[2] for head in waiting[line][1]) if line in waiting else ()
+            lane = next((each for each in lanes if self._can_be_funded(each)), None)
+            if self._promote(line, lane):
+                return None, True
+            if lane and not any(each.lane is lane for each in promised):
+                first = [first_in_pool.setdefault(option.pool, lane) is lane for option in lane.options]
+                if errand := self._start(lane, lane.options) or self._move_others(lane) or self._hold(lane, first):
+                    return errand, False
+        return None, False
+
+    def _turn(self, line: Branch) -> tuple[object, ...]:
+        """Equal scores go by age, as priority counts only inside a queue."""
+        waiting = self._state.backlog.everyone.lines.get(self._holder, {}).get(line)
+        return line.inner, min([*line.unfunded[:1], *([waiting[1][0][0]] if waiting else ())])[1:]
+
+    def _room_for_funded(self) -> int:
+        holder = self._holder
+        funded = holder.gripped.get(Grip.PROTECTED, 0) + holder.gripped.get(Grip.UNPROTECTED, 0)
+        return budgets.capacity(self._state, holder) - holder.queue.reserve_gpus - funded
+
+    def _can_be_funded(self, lane: Lane) -> bool:
+        reserve = self._holder.queue.reserve_gpus
+        most = budgets.capacity(self._state, self._holder) - reserve
+        return any(
+            can_ever_start(lane, each, self._refusals) and not (reserve and each.gpus > most) for each in lane.options
+        )
+
+    def _promote(self, line: Branch, head: Lane | None) -> bool:
+        state = self._state
+        for ticket in line.unfunded[:_PROMOTION_DEPTH]:
+            if head and head.bucket.tickets[0] < ticket:
+                break
+            workload, account = state.workloads[ticket[-1]], state.accounts[ticket[-1]]
+            if self._holder.queue.reserve_gpus and account.gpus > self._room_for_funded():
+                continue
+            protection_ms = line.contract.protection_ms(workload.spec)
+            barred = barred_nodes(state, line, protection_ms, Funding.FUNDED)
+            nodes = {name for each in workload.status.assignments for name in each.nodes}
+            if (
+                nodes.isdisjoint(barred)
+                and state.fleet.closed.isdisjoint(nodes)
+                and spares_promised_quota(state, line, account.held, protection_ms)
+            ):
+                lifecycle.fund(state, workload, Funding.FUNDED, protection_ms)
+                return True
+        return False
+
+    def _barred_from(self, lane: Lane, funding: Funding) -> tuple[tuple[str, ...], Barred]:
+        state = self._state
+        nodes = barred_nodes(state, lane.branch, lane.protection_ms, funding, lane)
+        if self._barred_at != state.changes:
+            self._barred, self._barred_at = {}, state.changes
+        if nodes not in self._barred:
+            self._barred[nodes] = Barred(state, nodes)
+        return nodes, self._barred[nodes]
+
+    def _needs(self, option: Option, funding: Funding) -> tuple[Need, ...]:
+        holder = self._holder
+        everyone = VictimSet((holder.name,))
+        needs = [Need(charge_key(each.slot), each.excess, everyone) for each in quota.shortages(holder, option.demand)]
+        if (
+            holder.queue.reserve_gpus
+            and funding is Funding.FUNDED
+            and (excess := option.gpus - self._room_for_funded()) > 0
+        ):
+            needs.append(Need(FUNDED_CHARGE, excess, everyone))
+        return tuple(needs)
+
+    def _ask(self, lane: Lane, option: Option, request: GangRequest, gpus: int, funding: Funding) -> Errand | None:
+        """Nothing if the same request failed, and nothing has happened since that makes it worth another try."""
+        state = self._state
+        key = (
+            lane.branch,
+            option.shape,
+            funding,
+            request.forecast,
+            request.defragment,
+            bool(request.victims),
+            len(request.held_nodes),
+        )
+        now = _Refused(gpus, self._look, state.changes, request.victims)
+        then = self._refused.get(key)
+        if gpus < option.gpus or (then and (then[2:] == now[2:] or (gpus <= then.gpus and now.look == then.look))):
+            return None
+        uid = lane.bucket.tickets[0].uid
+        return Errand(request, partial(self._settle, lane, uid, option, request, funding, key, now))
+
+    def _settle(
+        self,
+        lane: Lane,
+        uid: str,
+        option: Option,
+        request: GangRequest,
+        funding: Funding,
+        key: Hashable,
+        asked: _Refused,
+        answer: Answer,
+        state_moved: bool,
+    ) -> None:
+        state = self._state
+        if state.backlog.bucket_of(uid) is not lane.bucket:
+            return
+        workload, plan, refusal = state.workloads[uid], answer.plan, answer.refusal
+        if plan:
+            request = replace(request, held_nodes=self._barred_from(lane, funding)[0])
+            if flaw_in_start(state, plan, request, self._holder, option.demand) is None:
+                self._refused.pop(key, None)
+                moves.announce(state, plan)
+                why = "through the fast lane" if funding is Funding.FAST else "which has used less of its budget"
+                claims.take(state, workload, lane, option, plan, why, funding)
+                return
+        if state_moved:
+            return
+        if len(self._refused) > 10_000:
+            self._refused.clear()
+        self._refused[key] = asked
+        if refusal and refusal.cause in (RefusalCause.NEVER_FITS, RefusalCause.INVALID):
+            self._refusals.add(option, refusal, state.now_ms)
+        elif refusal and refusal.forecast:
+            reserving.promise(state, workload, lane, option, refusal.forecast)
+
+    def _start_fast(self, lane: Lane) -> Errand | None:
+        if not budgets.fast_lane_is_open(self._state, lane.branch):
+            return None
+        nodes, barred = self._barred_from(lane, Funding.FAST)
+        rights = budget_rights.of_fast_lane(self._state, lane, barred)
+        for option, victims in self._tries(lane, lane.options):
+            request = replace(option.gang, held_nodes=nodes, needs=self._needs(option, Funding.FAST))
+            request = replace(request, victims=rights.victims() if victims else ())
+            if errand := self._ask(lane, option, request, rights.gpus_now, Funding.FAST):
+                return errand
+        return None
+
+    def _tries(self, lane: Lane, options: tuple[Option, ...]) -> Iterator[tuple[Option, bool]]:
+        """Every flavor without victims, before any with them."""
+        possible = [option for option in options if can_ever_start(lane, option, self._refusals)]
+        for option in possible if len(possible) > 1 else ():
+            if option.gpus <= self._state.fleet.free_gpus and not any(quota.shortages(self._holder, option.demand)):
+                yield option, False
+        for option in possible:
+            yield option, True
+
+    def _add_reserved(self, rights: Rights, lane: Lane) -> None:
+        """It may evict what runs unfunded on its reserved nodes, and everything there once a promise is due."""
+        state = self._state
+        reserved = state.reservations.by_uid.get(lane.bucket.tickets[0].uid)
+        if not reserved:
+            return
+        due = reserved.promised and state.now_ms >= reserved.terms.evict_at_ms
+        for uid in sorted(reserved.in_the_way(state.fleet)):
+            if uid in state.accounts and (due or state.accounts[uid].grip is Grip.UNFUNDED):
+                rights.add_one(uid)
+        if due and any(quota.shortages(self._holder, reserved.option.demand)):
+            rights.add_unfunded(self._holder)
+
+    def _start(self, lane: Lane, options: tuple[Option, ...]) -> Errand | None:
+        state = self._state
+        nodes, barred = self._barred_from(lane, Funding.FUNDED)
+        for option, victims in self._tries(lane, options):
+            if not spares_promised_quota(state, lane.branch, option.demand, lane.protection_ms, lane):
+                continue
+            rights = (
+                budget_rights.of_head(state, lane, option, barred) if victims else Rights(state, self._holder, barred)
+            )
+            if victims:
+                self._add_reserved(rights, lane)
+            forecast = victims and bool(rights.rules) and reserving.may_promise(state, lane, option)
+            gpus = rights.gpus_later if forecast else rights.gpus_now
+            if gpus >= option.gpus:
+                needs = self._needs(option, Funding.FUNDED)
+                request = replace(
+                    option.gang, victims=rights.victims(), needs=needs, held_nodes=nodes, forecast=forecast
+                )
+                if errand := self._ask(lane, option, request, gpus, Funding.FUNDED):
+                    return errand
+        return None
+
+    def _move_others(self, lane: Lane) -> Errand | None:
+        """Where there are GPUs enough but in the wrong places, any run that is not protected may be moved."""
+        state, holder = self._state, self._holder
+        if Grip.UNFUNDED not in holder.gripped and Grip.UNPROTECTED not in holder.gripped:
+            return None
+        for option in lane.options:
+            if 1 < option.gpus <= state.fleet.free_gpus and can_ever_start(lane, option, self._refusals):
+                nodes, barred = self._barred_from(lane, Funding.FUNDED)
+                if self._needs(option, Funding.FUNDED) or not spares_promised_quota(
+                    state, lane.branch, option.demand, lane.protection_ms, lane
+                ):
+                    continue
+                rules = (
+                    VictimRule(movable_group(holder, False), UNFUNDED_TIER),
+                    VictimRule(movable_group(holder, True), FUNDED_TIER),
+                )
+                request = replace(
+                    option.gang, victims=rules, held_nodes=nodes, defragment=True, time_limit_ms=moves.TIME_LIMIT_MS
+                )
+                if errand := self._ask(lane, option, request, state.fleet.free_gpus - barred.free, Funding.FUNDED):
+                    return errand
+        return None
+
+    def _hold(self, lane: Lane, first: list[bool]) -> Errand | None:
+        """With no promise to be had, the first in line keeps funded work off the emptiest nodes."""
+        for option, is_first in zip(lane.options, first, strict=True):
+            wanted = is_first and option.gpus > 1 and can_ever_start(lane, option, self._refusals)
+            if (
+                wanted
+                and lane.branch.contract.reserve_after_ms != NEVER
+                and reserving.may_hold(self._state, lane, option)
+            ):
+                return reserving.hold_errand(self._state, lane, option)
+        return None

@@ -1,0 +1,52 @@
+"""The terms on which a queue's work runs, once inheritance and defaults are applied."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from moorage.model.config import Settings, Terms
+from moorage.model.placement import DEFAULT_RESTART_COST_MS, DEFAULT_UNSAVED_CAP_MS
+from moorage.model.workload import WorkloadSpec
+
+_MINUTE_MS = 60_000
+# What cannot be started again is warned at least this long before it goes.
+_LAST_NOTICE_MS = 30_000
+_SLICE_MS = 8 * 60 * _MINUTE_MS
+
+
+class Contract(NamedTuple):
+    min_runtime_ms: int = 0
+    max_min_runtime_ms: int = 0
+    notice_ms: int = 0
+    restart_cost_ms: int = 0
+    unsaved_cap_ms: int = 0
+    reserve_after_ms: int = 0
+
+    def protection_ms(self, spec: WorkloadSpec) -> int:
+        return self.min_runtime_ms if spec.min_runtime_ms is None else min(spec.min_runtime_ms, self.max_min_runtime_ms)
+
+    def notice_for(self, spec: WorkloadSpec) -> int:
+        return max(self.notice_ms, _LAST_NOTICE_MS) if spec.once else self.notice_ms
+
+    def leaving_ms(self, spec: WorkloadSpec) -> int:
+        return self.notice_for(spec) + (spec.grace_ms if spec.source else 0)
+
+
+def contract(chain: Sequence[Terms], settings: Settings, budgeted: bool) -> Contract:
+    """`chain` goes from a queue up to its root."""
+
+    def given(field: str, default: int) -> int:
+        return next((value for terms in chain if (value := getattr(terms, field)) is not None), default)
+
+    default_ms = _SLICE_MS if budgeted else 0
+    min_runtime_ms = given("min_runtime_ms", default_ms)
+    cap_ms = given("max_min_runtime_ms", max(min_runtime_ms, default_ms))
+    patience_ms = 10 * _MINUTE_MS if settings.reserve_after_ms is None else settings.reserve_after_ms
+    return Contract(
+        min(min_runtime_ms, cap_ms),
+        cap_ms,
+        given("notice_ms", _MINUTE_MS if budgeted else 0),
+        # To placement, 0 means its own default.
+        max(1, given("restart_cost_ms", DEFAULT_RESTART_COST_MS)),
+        max(1, given("unsaved_cap_ms", DEFAULT_UNSAVED_CAP_MS)),
+        given("reserve_after_ms", min(0, patience_ms) if budgeted else patience_ms),
+    )

@@ -1,0 +1,119 @@
+"""GPU time over a sliding window, or with decay, for each queue."""
+
+from collections.abc import Mapping
+from enum import StrEnum
+from math import expm1, log
+
+import msgspec
+
+from moorage.model.config import Settings
+
+NOTE_PREFIX = "budget/"
+_DEFAULT_WINDOW_MS = 7 * 86_400_000
+# Time leaves the window evenly within each of this many steps.
+_STEPS = 168
+
+
+class Series(StrEnum):
+    USED = "used"
+    FAST = "fast"
+    OWED = "owed"
+
+
+class _Window(msgspec.Struct, array_like=True):
+    at_ms: int
+    step_ms: int
+    # GPU-milliseconds by the start of each step, oldest first, and their sum.
+    steps: dict[int, float] = {}
+    total: float = 0.0
+    decayed: float = 0.0
+    # What is held now: by flavor, and with the flavors' weights.
+    gpus: dict[str, float] = {}
+    rate: float = 0.0
+
+
+class Windows:
+    def __init__(self, notes: Mapping[str, bytes]) -> None:
+        self._windows = {
+            key: msgspec.msgpack.decode(value, type=_Window)
+            for key, value in notes.items()
+            if key.startswith(NOTE_PREFIX)
+        }
+        self._settings = Settings()
+        self._window_ms = _DEFAULT_WINDOW_MS
+
+    def configure(self, settings: Settings, now_ms: int) -> None:
+        self._settings = settings
+        self._window_ms = settings.budget_window_ms or _DEFAULT_WINDOW_MS
+        for window in self._windows.values():
+            self._advance(window, now_ms)
+            window.rate = self.weighed(window.gpus)
+            if window.step_ms != self._step_ms:
+                window.step_ms, old, window.steps = self._step_ms, window.steps, {}
+                for start_ms, amount in old.items():
+                    start_ms -= start_ms % window.step_ms
+                    window.steps[start_ms] = window.steps.get(start_ms, 0) + amount
+
+    @property
+    def _step_ms(self) -> int:
+        return self._window_ms // _STEPS
+
+    @property
+    def _mean_life_ms(self) -> float:
+        return (self._settings.budget_half_life_ms or self._window_ms) / log(2)
+
+    @property
+    def span_ms(self) -> float:
+        """What holding one GPU for ever adds up to."""
+        return self._mean_life_ms if self._settings.budget_half_life_ms else self._window_ms
+
+    def weighed(self, gpus: Mapping[str, float]) -> float:
+        weights = self._settings.gpu_weights
+        return sum([amount * weights.get(flavor, 1) for flavor, amount in gpus.items()])
+
+    def _accrue(self, window: _Window, rate: float, from_ms: int, to_ms: int) -> None:
+        window.decayed -= rate * self._mean_life_ms * expm1((from_ms - to_ms) / self._mean_life_ms)
+        from_ms = max(from_ms, to_ms - self._window_ms - window.step_ms)
+        while rate and from_ms < to_ms:
+            start_ms = from_ms - from_ms % window.step_ms
+            amount = rate * (min(to_ms, start_ms + window.step_ms) - from_ms)
+            window.steps[start_ms] = window.steps.get(start_ms, 0) + amount
+            window.total += amount
+            from_ms = start_ms + window.step_ms
+
+    def _advance(self, window: _Window, now_ms: int) -> None:
+        if now_ms > window.at_ms:
+            window.decayed *= 1 + expm1((window.at_ms - now_ms) / self._mean_life_ms)
+            self._accrue(window, window.rate, window.at_ms, now_ms)
+            window.at_ms = now_ms
+            steps = window.steps
+            while steps and (oldest_ms := next(iter(steps))) + window.step_ms <= now_ms - self._window_ms:
+                del steps[oldest_ms]
+                window.total = sum(steps.values())
+
+    def read(self, series: Series, queue: str, now_ms: int) -> float:
+        """In GPU-milliseconds."""
+        window = self._windows.get(f"{NOTE_PREFIX}{series}/{queue}")
+        if window is None:
+            return 0.0
+        self._advance(window, now_ms)
+        if self._settings.budget_half_life_ms:
+            return max(0.0, window.decayed)
+        oldest_ms = next(iter(window.steps), now_ms)
+        outside_ms = now_ms - self._window_ms - oldest_ms
+        return max(0.0, window.total - (window.steps[oldest_ms] * outside_ms / window.step_ms if outside_ms > 0 else 0))
+
+    def held(self, series: Series, queue: str) -> float:
+        window = self._windows.get(f"{NOTE_PREFIX}{series}/{queue}")
+        return window.rate if window else 0.0
+
+    def add(self, series: Series, queue: str, gpus: dict[str, float], since_ms: int, now_ms: int) -> tuple[str, bytes]:
+        """From some time on, the queue has held so many GPUs more or fewer. Returns the note to store."""
+        key = f"{NOTE_PREFIX}{series}/{queue}"
+        window = self._windows.get(key) or self._windows.setdefault(key, _Window(now_ms, self._step_ms))
+        self._advance(window, now_ms)
+        self._accrue(window, self.weighed(gpus), since_ms, now_ms)
+        for flavor, amount in gpus.items():
+            window.gpus[flavor] = round(window.gpus.get(flavor, 0) + amount, 6)
+        window.rate = self.weighed(window.gpus)
+        return key, msgspec.msgpack.encode(window)
