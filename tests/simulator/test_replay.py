@@ -4,7 +4,19 @@ from collections import Counter
 
 import pytest
 
-from moorage.model.config import Flavor, FlavorQuota, Preemption, Queue, Quota, Reach, ResourceGroup, StopPolicy
+from moorage.model.config import (
+    Budget,
+    Flavor,
+    FlavorQuota,
+    Preemption,
+    Queue,
+    Quota,
+    Reach,
+    ResourceGroup,
+    Settings,
+    StopPolicy,
+    Terms,
+)
 from moorage.model.fleet import GPU, SUBBLOCK
 from tests.simulator.builders import HOUR, busy_days, job, played, spans
 
@@ -102,3 +114,15 @@ def test_under_budgets_a_run_is_safe_for_eight_hours_and_the_next_start_is_promi
     assert [run.funded for run in report.replay.runs] == [True, True, True]
     promise = report.replay.promises[0]
     assert (promise.job.name, promise.promised_ms, promise.kept) == ("other", 8 * HOUR * 1000, True)
+
+
+def test_slices_too_short_to_make_up_for_a_restart_do_not_hang_the_replay(monkeypatch):
+    monkeypatch.setattr("moorage_simulator.replay.PATIENCE_MS", HOUR * 1000)
+    config = [
+        Settings("default", budget_window_ms=240_000),
+        Queue("Queue/lab", terms=Terms(min_runtime_ms=60_000)),
+        *(Queue(f"Queue/{name}", "Queue/lab", budget=Budget(weight=1)) for name in "ab"),
+    ]
+    report = played([job("one", 0, 2 * HOUR), job("other", 0, 2 * HOUR, queue="b")], config=config)
+    assert [each.job.name for each in report.replay.unfinished] == ["one", "other"]
+    assert not any(run.finished for run in report.replay.runs)
