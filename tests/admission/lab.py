@@ -166,6 +166,8 @@ class Lab:
         return [uid for uid in self.named("STOPPING") if self.status(uid).stop.cause.name == "PREEMPTED"]
 
     def queue(self, name):
+        self.step()
+        self.settle()
         return queue_view(self.state, name)
 
     def borrowed(self, queue, kind="ClusterQueue"):
@@ -236,7 +238,11 @@ def recount(lab):
     cached = {(name, r): amount for name, used in state.fleet.used.items() for r, amount in used.items() if amount}
     assert cached == on_node
     recount_queues(state.tree, in_queue)
-    usable = (each for each in state.fleet.nodes.values() if not each.cordoned and not each.not_ready)
+    usable = (
+        each
+        for each in state.fleet.nodes.values()
+        if not (each.cordoned or each.not_ready or state.drains.is_closed(each.name))
+    )
     free = (each.capacity(GPU) - each.unmanaged.get(GPU, 0) - on_node[each.name, GPU] for each in usable)
     assert state.fleet.free_gpus == sum(max(0, gpus) for gpus in free)
     charged = Counter()

@@ -18,6 +18,7 @@ from moorage.model.admission import (
 )
 from moorage.model.admission import ObservationKind as Kind
 from moorage.model.config import (
+    NEVER,
     Config,
     Flavor,
     FlavorQuota,
@@ -74,7 +75,7 @@ def some_team(dice, name):
     )
 
 
-def some_config(dice):
+def some_config(dice, reserve_after_ms):
     cohorts = [
         Queue(f"Cohort/{side}", "Cohort/root", dice.choice([(), some_groups(dice, True, 8)]))
         for side in ("left", "right")
@@ -82,7 +83,12 @@ def some_config(dice):
     lines = [Queue(f"LocalQueue/default/{name}{n}", f"ClusterQueue/{name}") for name in TEAMS for n in "12"]
     # With no half-life, time alone reorders nothing, so a restart must decide as the running scheduler did.
     settings = Settings(
-        "default", dice.random() < 0.5, usage=UsageSettings(0), start_timeout_ms=0, stop_timeout_ms=10**9
+        "default",
+        dice.random() < 0.5,
+        usage=UsageSettings(0),
+        reserve_after_ms=reserve_after_ms,
+        start_timeout_ms=0,
+        stop_timeout_ms=10**9,
     )
     route = Route("r", (RouteRule(queues=tuple(f"{name}1" for name in dice.sample(TEAMS, 3))),))
     return [*FLAVORS, *cohorts, *lines, settings, route, *(some_team(dice, name) for name in TEAMS)]
@@ -113,7 +119,7 @@ def some_event(dice, lab, number):
         1: [
             *(request(workload=ref) for request in (CancelRequest, HoldRequest, ReleaseRequest)),
             ApplyRequest(config=Config.of([some_team(dice, dice.choice(TEAMS))])),
-            ApplyRequest(config=Config.of(some_config(dice))),
+            ApplyRequest(config=Config.of(some_config(dice, lab.state.catalog.settings.reserve_after_ms))),
             ApplyRequest(removed_config=(ObjectRef("queues", dice.choice(["Cohort/left", "ClusterQueue/b"])),)),
             ApplyRequest(nodes=(some_node(dice, name),)),
             ApplyRequest(removed_nodes=(name,)),
@@ -209,8 +215,8 @@ def come_to_rest(lab):
 
 @pytest.mark.parametrize("seed", range(24))
 def test_totals_stay_true_and_evictions_end_when_arrivals_do(seed):
-    dice = Random(seed)
-    lab = Lab([some_node(dice, f"n{number}") for number in range(7)], *some_config(dice), audit=False)
+    dice, reserve_after_ms = Random(seed), NEVER if seed % 2 else 5_000
+    lab = Lab([some_node(dice, f"n{number}") for number in range(7)], *some_config(dice, reserve_after_ms), audit=False)
     excess = check_totals(lab.state)
     for number in range(120):
         lab.now_ms += 1_000
@@ -231,6 +237,7 @@ def test_totals_stay_true_and_evictions_end_when_arrivals_do(seed):
             # A restart forgets every gate and refusal, so it starts whatever a lost wake-up had stranded.
             waiting, evicted = lab.named("PENDING"), evictions(lab)
             lab.restart()
-            assert (lab.named("PENDING"), evictions(lab)) == (waiting, evicted)
+            # It also forgets which holds came to nothing, so with reservations it may decide otherwise.
+            assert (lab.named("PENDING"), evictions(lab)) == (waiting, evicted) or reserve_after_ms != NEVER
             excess = check_totals(lab.state)
     assert any(each.status.attempt for each in lab.state.workloads.values())

@@ -131,6 +131,8 @@ def test_heartbeats_ask_the_solver_nothing():
     lab = Lab([], *team("a", preemption=WITHIN))
     lab.send(SyncRequest("runner", nodes=tuple(nodes(1)), workloads=(job("running"), job("p")), complete=True))
     lab.see("STARTED", "running")
+    # By then it has reserved its node.
+    lab.wait(601)
     before = lab.placements
     for _ in range(1_000):
         lab.wait(10)

@@ -135,6 +135,7 @@ class AdmissionService(admission_pb2_grpc.AdmissionServicer):
     @rpc
     async def ListNodes(self, request: pb.ListNodesRequest, context: Context) -> pb.ListNodesResponse:
         engine = self._leading(writing=True)
+        engine.catch_up()
         response = Reads(engine).nodes(request)
         await engine.settled()
         return response
@@ -142,6 +143,7 @@ class AdmissionService(admission_pb2_grpc.AdmissionServicer):
     @rpc
     async def ListQueues(self, request: pb.ListQueuesRequest, context: Context) -> pb.ListQueuesResponse:
         engine = self._leading(writing=True)
+        engine.catch_up()
         response = Reads(engine).queues(request)
         await engine.settled()
         return response

@@ -83,6 +83,8 @@ class Cycle:
         for slicer in self._slicers:
             if errand := slicer.next_errand():
                 return errand
+        if self._elections.has_new_rivals and (errand := self._elections.next_errand()):
+            return errand
         work = self._gather()
         if not work and self._cut_short:
             self._cut_short = False

@@ -42,6 +42,7 @@ class Elections:
     def __init__(self, state: State, refusals: Refusals) -> None:
         self._state, self._refusals = state, refusals
         self._revision = -1
+        self._lowest_priority = 0
         self._not_before_ms = 0
         self._ripens_at_ms: int | None = None
         self._forecast_at_ms: dict[str, int] = {}
@@ -50,6 +51,11 @@ class Elections:
         if self._state.revision != self._revision and self._state.backlog.everyone.lines:
             return self._not_before_ms
         return max(self._ripens_at_ms, self._not_before_ms) if self._ripens_at_ms else None
+
+    @property
+    def has_new_rivals(self) -> bool:
+        """Whether work of a lower priority than any before is about to be tried."""
+        return min(self._state.backlog.priorities, default=self._lowest_priority) < self._lowest_priority
 
     def is_first(self, lane: Lane) -> bool:
         holder = lane.holder
@@ -97,6 +103,7 @@ class Elections:
                 return errand
         self._not_before_ms = state.now_ms + max(0, len(holders) * _PAUSE_MS_PER_QUEUE - _FREE_MS)
         self._revision = state.revision
+        self._lowest_priority = min(state.backlog.priorities, default=0)
         return None
 
     def _pool_is_taken(self, candidate: _Candidate) -> bool:

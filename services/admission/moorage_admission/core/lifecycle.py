@@ -82,14 +82,10 @@ def claim(state: State, workload: Workload, wait: Wait) -> None:
     _move(state, changed(workload, wait=wait), S.CLAIMED, wait.cause.name, wait.message, wait.workloads)
 
 
-def admit(state: State, workload: Workload, victims: tuple[str, ...] = (), protected: bool = True) -> None:
+def admit(state: State, workload: Workload, victims: tuple[str, ...] = ()) -> None:
     status = workload.status
     # Protection counts from here, and not from a claim.
-    until_ms = (
-        status.protected_until_ms + state.now_ms - status.admitted_at_ms
-        if protected and status.protected_until_ms
-        else 0
-    )
+    until_ms = status.protected_until_ms + state.now_ms - status.admitted_at_ms if status.protected_until_ms else 0
     workload = changed(
         workload, attempt=status.attempt + 1, admitted_at_ms=state.now_ms, wait=None, protected_until_ms=until_ms
     )
@@ -179,7 +175,7 @@ def release(state: State, workload: Workload, at_ms: int, estimated: bool = Fals
         assignments=(),
         levels=status.levels if moving else (),
         moving_to=status.moving_to if moving else (),
-        funding=status.funding if moving else Funding.UNSPECIFIED,
+        funding=Funding.UNSPECIFIED,
         protected_until_ms=0,
         quota_queue="",
         admitted_at_ms=0,

@@ -35,12 +35,12 @@ def settle(state: State) -> None:
             flaw = flaw_in(plan, gang, state.fleet)
         holder = line.holder if line and not line.inactive and not (status.held or workload.spec.held) else None
         if holder and not flaw and not any(quota.shortages(holder, under_quota(held_by(moved)))):
-            funding = status.funding if line and line.funded else Funding.UNFUNDED
-            lifecycle.admit(state, lifecycle.changed(moved, quota_queue=holder.name, funding=funding), protected=False)
+            # It is a new run, and is promoted like any other when its turn comes.
+            lifecycle.admit(state, lifecycle.changed(moved, quota_queue=holder.name, funding=Funding.UNFUNDED))
             continue
         neighbours = {
             other for ranks in plan.ranks for name in ranks.nodes for other in state.fleet.tenants.get(name, ())
         }
         leaving = (state.workloads[other].status for other in neighbours if other in state.accounts)
         if not (holder and any(each.state is WorkloadState.STOPPING for each in leaving)):
-            state.put(lifecycle.changed(workload, moving_to=(), levels=(), funding=Funding.UNSPECIFIED, wait=None))
+            state.put(lifecycle.changed(workload, moving_to=(), levels=(), wait=None))

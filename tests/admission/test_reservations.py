@@ -1,0 +1,135 @@
+"""Reservations outside budgets."""
+
+from moorage.model.config import NEVER, Terms
+from tests.admission.builders import RECLAIM, WITHIN, job, jobs, nodes, settings, team
+from tests.admission.lab import Lab
+from tests.admission.slices import HOUR, seconds
+
+
+def stream_of_small_jobs(reserve_after_ms, nominal=1_000):
+    """Sixteen small jobs end by t=100, a gang for both nodes comes at t=5, and another small job every 5 s."""
+    lab = Lab(nodes(2), *team("a", nominal), settings(reserve_after_ms=reserve_after_ms))
+    lab.run(*jobs(16, size="1x1"))
+    ends = {f"a{number}": 100 - 6 * (16 - number) for number in range(1, 17)}
+    for now in range(1, 400):
+        lab.wait(1)
+        if now == 5:
+            lab.submit(job("big", "2x8"))
+        if now % 5 == 0:
+            lab.submit(job(f"small{now}", "1x1"))
+        for uid in lab.admitted():
+            if now >= ends.setdefault(uid, seconds(lab.status(uid).admitted_at_ms) + 100) and uid != "big":
+                lab.finish(uid)
+    return lab, {entry.uid: seconds(entry.at_ms) for entry in lab.stored.history if entry.event == "ADMITTED"}
+
+
+def test_a_big_gang_does_not_starve_behind_small_jobs():
+    for nominal in (1_000, 16):
+        lab, starts = stream_of_small_jobs(60_000, nominal)
+        assert starts.pop("big") <= 165
+        assert (max(starts.values()) <= 65, lab.evictions()) == (True, {})
+
+
+def test_with_reserve_after_never_it_does_starve():
+    assert "big" not in stream_of_small_jobs(NEVER)[1]
+
+
+def waiting_gang(*config, **fields):
+    lab = Lab(nodes(2), *(config or team("a")))
+    lab.run(job("long", **fields))
+    lab.submit(job("big", "2x8", priority=5))
+    return lab
+
+
+def test_lower_priority_is_kept_off_at_once_and_equal_priority_later():
+    lab = waiting_gang()
+    lab.submit(job("low", "1x1"), job("equal", "1x1", priority=5))
+    assert (lab.admitted(), lab.status("low").wait.workloads) == (["equal", "long"], ("big",))
+    lab.wait(600)
+    lab.submit(job("later", "1x1", priority=5))
+    assert lab.why("later") == "BEHIND"
+
+
+def test_work_that_it_may_evict_uses_the_held_nodes():
+    lab = waiting_gang(*team("a", preemption=WITHIN), priority=5)
+    lab.wait(600)
+    lab.submit(job("low"))
+    assert lab.admitted() == ["long", "low"]
+    lab.finish("long")
+    assert lab.victims() == ["low"]
+
+
+def test_known_time_limits_give_a_promise_and_room_for_what_ends_before_it():
+    lab = waiting_gang(max_exec_ms=HOUR * 1000, grace_ms=30_000, priority=0)
+    lab.submit(job("too-long", "1x1", max_exec_ms=2 * HOUR * 1000), job("short", "1x1", max_exec_ms=600_000))
+    assert seconds(lab.status("big").reservation.promised_at_ms) == HOUR + 30
+    assert lab.admitted() == ["long", "short"]
+    lab.wait(HOUR)
+    lab.obey()
+    assert lab.admitted() == ["big"]
+
+
+def test_a_hold_lapses_after_eight_hours_without_progress():
+    lab = waiting_gang()
+    lab.submit(job("low", "1x1"))
+    lab.restart()
+    lab.wait(8 * HOUR - 1)
+    assert lab.admitted() == ["long"]
+    lab.wait(1)
+    assert lab.admitted() == ["long", "low"]
+
+
+def test_cancelling_the_holder_frees_what_it_held():
+    lab = waiting_gang()
+    lab.submit(job("low", "1x1"))
+    lab.cancel("big")
+    assert lab.admitted() == ["long", "low"]
+
+
+def test_what_can_never_fit_reserves_nothing():
+    lab = Lab(nodes(2), *team("a", 64))
+    lab.submit(job("too-wide", "1x16", priority=5), job("over-quota", "9x8", priority=5))
+    lab.wait(HOUR)
+    lab.submit(job("small"))
+    assert lab.admitted() == ["small"]
+
+
+def test_a_hold_takes_a_node_that_comes_free_in_place_of_one_that_has_not():
+    lab = Lab(nodes(4), *team("a"))
+    lab.run(*jobs(4))
+    lab.submit(job("big", "2x8", priority=5), *jobs(2, prefix="low"))
+    held = lab.status("big").reservation.nodes
+    lab.finish(*[uid for uid in lab.admitted() if lab.nodes_of(uid)[0] not in held][:1])
+    lab.finish(*[uid for uid in lab.admitted() if lab.nodes_of(uid)[0] not in held][:1])
+    assert "big" in lab.admitted()
+
+
+def test_a_queue_short_of_its_own_quota_holds_no_nodes_against_others():
+    lab = Lab(nodes(3), *team("a", 16), *team("b", 16))
+    lab.run(job("long"))
+    lab.submit(job("big", "2x8"))
+    lab.wait(HOUR)
+    lab.submit(job("small", "1x1"), job("other", "2x8", "b"))
+    assert (lab.admitted(), lab.why("small")) == (["long", "other"], "BEHIND")
+
+
+def test_an_owner_takes_its_quota_back_from_a_borrowers_reservation():
+    lab = Lab(
+        nodes(2), *team("a", 8, cohort="c"), *team("b", 8, cohort="c", preemption=RECLAIM), *team("e", 0, cohort="c")
+    )
+    lab.run(job("long"))
+    lab.submit(job("big", "2x8"))
+    lab.wait(HOUR)
+    lab.submit(job("borrower", "1x1", "e"))
+    lab.submit(job("owner", "1x8", "b"))
+    assert lab.admitted() == ["long", "owner"]
+
+
+def test_the_end_of_a_minimum_runtime_wakes_a_preemptor():
+    lab = Lab(nodes(1), *team("a", preemption=WITHIN, terms=Terms(min_runtime_ms=100_000, reserve_after_ms=NEVER)))
+    lab.run(job("low"))
+    lab.submit(job("high", priority=5))
+    lab.wait(99)
+    assert lab.victims() == []
+    lab.wait(1)
+    assert lab.victims() == ["low"]
