@@ -128,7 +128,8 @@ def within_bounds(request, victims):
 
 
 def tier_of(request, held):
-    return min((rule.tier for rule in request.victims if rule.group in (held.id, *held.groups)), default=None)
+    own = min((rule.tier for rule in request.victims if rule.group in (held.id, *held.groups)), default=None)
+    return min(rule.tier for rule in request.victims) if held.leaving and own is not None else own
 
 
 def harm(request, victims, now_ms):

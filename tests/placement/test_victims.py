@@ -2,8 +2,11 @@
 
 from random import Random
 
+import pytest
+
 from moorage.model.fleet import BLOCK, GPU, SUBBLOCK, Ranks
 from moorage.model.placement import Cap, ExclusionRule, GangRequest, Need, RefusalCause, VictimRule, VictimSet
+from moorage.model.value import replace
 from tests.placement.builders import LOW, NOW, answers, ask, grid, node, pods, running, victims_of
 
 
@@ -74,6 +77,24 @@ def test_a_victim_that_is_leaving_is_used_again_before_another_goes():
     assert victims_of(ask(grid(1, 1, 1), pods(1, 1), beside=jobs, victims=LOW)) == ["job5"]
 
 
+def test_asking_again_while_the_victim_leaves_evicts_nobody_else():
+    jobs, nodes = [running(f"job{n}", "n0", 1) for n in range(8)], grid(1, 1, 1)
+    [first] = ask(nodes, pods(1, 1), beside=jobs, victims=LOW).plan.victims
+    assert first.lost_gpu_seconds == 300
+    jobs = [replace(job, leaving=job.id == first.id) for job in jobs]
+    for cycle in range(30):
+        Random(cycle).shuffle(jobs)
+        again = ask(nodes, pods(1, 1), beside=jobs, victims=LOW).plan.victims
+        assert [(victim.id, victim.lost_gpu_seconds) for victim in again] == [(first.id, 0)]
+
+
+def test_a_leaving_job_of_a_higher_tier_goes_before_a_live_one():
+    beside = [running("going", "n0", leaving=True, groups=("own",)), running("live", "n1")]
+    plan = ask(grid(1, 1, 2), pods(), beside=beside, victims=(VictimRule("low", 0), VictimRule("own", 1))).plan
+    assert [(victim.id, victim.tier) for victim in plan.victims] == [("going", 0)]
+    assert victims_of(ask(grid(1, 1, 2), pods(), beside=beside, victims=LOW)) == ["live"]
+
+
 def test_victims_and_free_gpus_together_make_room():
     beside = [running("low", "n0", 3), running("kept", "n1", 1, groups=())]
     assert victims_of(ask(grid(1, 1, 3), pods(2, required=BLOCK), beside=beside, victims=LOW)) == ["low"]
@@ -99,6 +120,41 @@ def test_a_cap_that_blocks_is_named():
     caps = (Cap("replicas", 1, ("low",), name="PodDisruptionBudget/web"),)
     assert ask(grid(1, 1, 2), pods(2), beside=beside, victims=LOW, caps=caps).refusal.caps == (caps[0].name,)
     assert len(victims_of(ask(grid(1, 1, 2), pods(1), beside=beside, victims=LOW, caps=caps))) == 1
+
+
+def test_only_caps_that_block_are_named():
+    def blocking(count, *capped):
+        beside = [running(name, name, charges={"r": 1}) for name in ("n0", "n1", "n2")]
+        beside += [running("away", "elsewhere", charges={"r": 1})]
+        caps = tuple(Cap("r", at_most, groups, name=name) for name, at_most, groups in capped)
+        return ask(grid(1, 1, 3), pods(count), beside=beside, victims=LOW, caps=caps).refusal.caps
+
+    assert blocking(2, ("idle", 0, ("away",)), ("all", 1, ("low",))) == ("all",)
+    assert blocking(2, ("avoidable", 0, ("n0",)), ("all", 1, ("low",))) == ("all",)
+    assert blocking(3, ("a", 0, ("n0",)), ("idle", 0, ("away",)), ("b", 0, ("n1",))) == ("a", "b")
+
+
+@pytest.mark.parametrize(
+    ("names", "placed"), [("aaa", [True, True, False]), ("aab", [True] * 3), (("", "", ""), [True] * 3)]
+)
+def test_caps_of_one_name_are_shared_by_a_batch(names, placed):
+    beside = [running(name, name, charges={"r": 1}) for name in ("n0", "n1", "n2")]
+    batch = [GangRequest((pods(),), victims=LOW, caps=(Cap("r", 2, ("low",), name=name),)) for name in names]
+    assert [bool(answer.plan) for answer in answers(grid(1, 1, 3), beside, *batch)] == placed
+
+
+@pytest.mark.parametrize(
+    ("fields", "message"),
+    [
+        ({"caps": (Cap("r", 0),)}, "caps.groups: is empty"),
+        ({"needs": (Need("r", 1, VictimSet((), (VictimSet(),))),)}, "needs.among: names no groups"),
+        ({"defragment": True, "forecast": True}, "defragment: cannot go with forecast"),
+    ],
+)
+def test_a_request_that_cannot_mean_what_it_says_is_refused(fields, message):
+    refusal = ask(grid(1, 1, 1), pods(), victims=LOW, **fields).refusal
+    assert refusal.cause == RefusalCause.INVALID
+    assert refusal.message.startswith(message)
 
 
 def test_the_forecast_is_the_first_time_that_one_domain_comes_free():

@@ -310,7 +310,9 @@ class Allocation(_message.Message):
     unsaved_cap_ms: _builtins.int
     """The most unsaved time that counts as lost. 0 means one hour."""
     leaving: _builtins.bool
-    """It has been told to go already, so naming it as a victim loses no work."""
+    """It has been told to go already, so naming it as a victim loses no work. Where a request allows it, it has
+    that request's lowest tier.
+    """
     @_builtins.property
     def pod_sets(self) -> _containers.RepeatedCompositeFieldContainer[_fleet_pb2.PodSet]: ...
     @_builtins.property
@@ -372,7 +374,7 @@ class GangRequest(_message.Message):
     time_limit_ms: _builtins.int
     """The solver's budget, in deterministic time so that the same input gives the same answer. 0 means 2,000."""
     defragment: _builtins.bool
-    """Evict only victims that can all be placed again, and say where. It cannot go with needs or repair."""
+    """Evict only victims that can all be placed again, and say where. It cannot go with needs, repair or forecast."""
     forecast: _builtins.bool
     """If the gang does not fit now, say when it would."""
     @_builtins.property
@@ -462,7 +464,9 @@ class Need(_message.Message):
     """A key of Allocation.charges."""
     at_least: _builtins.int
     @_builtins.property
-    def among(self) -> Global___VictimSet: ...
+    def among(self) -> Global___VictimSet:
+        """It must name at least one group."""
+
     def __init__(
         self,
         *,
@@ -525,9 +529,11 @@ class Cap(_message.Message):
     last_may_cross: _builtins.bool
     """Lets one victim cross the cap: the others together must then carry less than at_most."""
     name: _builtins.str
-    """What a refusal calls this cap."""
+    """What a refusal calls this cap. In a batch, it also counts what earlier plans took under this name and charge."""
     @_builtins.property
-    def groups(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    def groups(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """At least one."""
+
     def __init__(
         self,
         *,
@@ -738,11 +744,13 @@ class Refusal(_message.Message):
 
     @_builtins.property
     def caps(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """The names of the caps that stand in the way, where evicting every allowed victim would make room."""
+        """The names of caps that stand in the way: lifting them all would make room."""
 
     @_builtins.property
     def forecast(self) -> Global___Forecast:
-        """Set if it was asked for, and some time makes room."""
+        """Set if it was asked for, and a time that makes room was found. If the time limit cut that search short, the
+        message says so, and the gang may still fit later.
+        """
 
     def __init__(
         self,

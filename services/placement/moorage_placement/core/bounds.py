@@ -1,6 +1,7 @@
 """The caller's needs and caps, over one list of candidates."""
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
+from functools import cached_property
 from typing import NamedTuple
 
 from moorage.model.placement import Cap, GangRequest, VictimSet
@@ -29,11 +30,76 @@ class Ceiling(NamedTuple):
     cap: Cap
     charges: dict[int, int]
 
-    def holds(self, victims: Iterable[int]) -> bool:
-        taken = [self.charges[victim] for victim in victims if victim in self.charges]
-        if sum(taken) <= self.cap.at_most:
-            return True
-        return self.cap.last_may_cross and sum(taken) - max(taken) < self.cap.at_most
+    def holds(self, victims: Collection[int]) -> bool:
+        few, many = (victims, self.charges) if len(victims) < len(self.charges) else (self.charges, victims)
+        taken = [self.charges[victim] for victim in few if victim in many]
+        return self.allows(sum(taken), max(taken, default=0))
+
+    def allows(self, total: int, largest: int) -> bool:
+        return total <= self.cap.at_most or (self.cap.last_may_cross and total - largest < self.cap.at_most)
+
+    @property
+    def name(self) -> str:
+        return self.cap.name or self.cap.charge
+
+
+class Tally:
+    """What each need still lacks, kept up to date as victims are taken and spared."""
+
+    def __init__(self, needs: Sequence[Pool]) -> None:
+        # The pools by number, the needs themselves first.
+        self._pools = list(needs)
+        self._parents: list[int | None] = [None] * len(needs)
+        self._counts_in: dict[int, list[tuple[int, int]]] = {}
+        for number, pool in enumerate(self._pools):
+            self._pools += pool.parts
+            self._parents += [number] * len(pool.parts)
+            for victim, amount in pool.charges.items():
+                self._counts_in.setdefault(victim, []).append((number, amount))
+        self._needs = len(needs)
+        self.start(())
+
+    def start(self, victims: Iterable[int]) -> None:
+        self._totals = [0] * len(self._pools)
+        self.lacking = sum(need.limit for need in self._pools[: self._needs])
+        for victim in victims:
+            self.count(victim, +1)
+
+    def freed(self, number: int) -> int:
+        return min(self._totals[number], self._pools[number].limit)
+
+    def count(self, victim: int, sign: int) -> None:
+        for own, amount in self._counts_in.get(victim, ()):
+            number: int | None = own
+            change = sign * amount
+            while change and number is not None:
+                before = self.freed(number)
+                self._totals[number] += change
+                change, number = self.freed(number) - before, self._parents[number]
+            self.lacking -= change
+
+
+class _Allowance:
+    """What the caps still allow, as victims are taken."""
+
+    def __init__(self, ceilings: Sequence[Ceiling]) -> None:
+        self._ceilings = ceilings
+        # For each ceiling: the total taken, and the largest single charge.
+        self._taken = [(0, 0)] * len(ceilings)
+        self._under: dict[int, list[tuple[int, int]]] = {}
+        for number, ceiling in enumerate(ceilings):
+            for victim, amount in ceiling.charges.items():
+                self._under.setdefault(victim, []).append((number, amount))
+
+    def take(self, victim: int) -> bool:
+        """Takes nothing if a cap would break."""
+        taken = self._taken
+        after = {n: (taken[n][0] + amount, max(taken[n][1], amount)) for n, amount in self._under.get(victim, ())}
+        if not all(self._ceilings[number].allows(*figures) for number, figures in after.items()):
+            return False
+        for number, figures in after.items():
+            taken[number] = figures
+        return True
 
 
 class Bounds:
@@ -118,17 +184,29 @@ class Bounds:
                 amounts[victim] = amounts.get(victim, 0) + amount
         return sorted(amounts.items(), key=lambda pair: (weights[pair[0]] / pair[1], pair[0]))
 
+    @cached_property
+    def _tally(self) -> Tally:
+        return Tally(self.needs)
+
+    def tally(self, victims: Iterable[int]) -> Tally:
+        """Starts the count again, from these victims."""
+        self._tally.start(victims)
+        return self._tally
+
     def top_up(self, chosen: set[int], among: Collection[int], weights: Sequence[int]) -> None:
         """Adds the victims of best value until the needs are met, as far as the caps allow."""
-        for need in self.needs:
-            freed = need.freed(chosen)
-            for victim, _ in self._by_value(need, among, weights) if freed < need.limit else ():
+        tally, allowance = self.tally(chosen), _Allowance(self.ceilings)
+        if not all(map(allowance.take, chosen)):
+            return
+        for number, need in enumerate(self.needs):
+            for victim, _ in self._by_value(need, among, weights) if tally.freed(number) < need.limit else ():
                 if victim in chosen:
                     continue
-                chosen.add(victim)
-                if (more := need.freed(chosen)) > freed and self.kept(chosen):
-                    freed = more
+                before = tally.freed(number)
+                tally.count(victim, +1)
+                if tally.freed(number) > before and allowance.take(victim):
+                    chosen.add(victim)
                 else:
-                    chosen.remove(victim)
-                if freed == need.limit:
+                    tally.count(victim, -1)
+                if tally.freed(number) == need.limit:
                     break

@@ -1,5 +1,7 @@
 """A time limit that counts work instead of reading a clock, so that the same input gives the same answer."""
 
+# Building, presolving and loading a model are mostly outside CP-SAT's own count of its work.
+MS_PER_VARIABLE = 0.05
 _POLISH_SHARE = 0.1
 
 
@@ -25,3 +27,7 @@ class Budget:
     def for_polish(self) -> "Budget":
         """What may go into a neater shape once a plan is in hand. Other gangs are waiting meanwhile."""
         return Budget(self._limit_ms * _POLISH_SHARE, self)
+
+    def part(self, share: float) -> "Budget":
+        """A share of what is left."""
+        return Budget(self.left_ms * share, self)

@@ -1,23 +1,29 @@
 """The cheapest victims that make room and can all be placed again elsewhere."""
 
+from collections.abc import Collection
 from dataclasses import replace
 from itertools import compress
 
 import numpy as np
 
+from moorage.model import value
 from moorage.model.fleet import GPU, Ranks
 from moorage.model.placement import Allocation
 from moorage_placement.core.arrays import Bools
-from moorage_placement.core.budget import OutOfTimeError
-from moorage_placement.core.eviction import Clearing, Evictor
+from moorage_placement.core.budget import MS_PER_VARIABLE, OutOfTimeError
+from moorage_placement.core.eviction import Clearing, Evictor, Prospect
 from moorage_placement.core.fit import best_fit
 from moorage_placement.core.gang import Gang, Seating, gang_of
 from moorage_placement.core.ground import Ground
 from moorage_placement.core.ranks import ranks_of
 from moorage_placement.core.tenants import Tenant
+from moorage_placement.core.tiers import lowest_tier
+from moorage_placement.core.victim_search import cheapest_in
 from moorage_placement.core.victims import Occupancy
 
-_RETRIES = 16
+# Gangs times nodes. A larger model takes far more time and memory than the budget counts.
+_MOST_JOINT_VARIABLES = 10_000
+_MS_PER_MOVE = 0.3
 
 
 def _as_gang(evictor: Evictor, victim: int, ports: tuple[str, ...] = ()) -> tuple[Ground, Gang]:
@@ -48,6 +54,7 @@ def _move_in_turn(evictor: Evictor, clearing: Clearing) -> int | None:
         try:
             for victim in moving:
                 ground, gang = _as_gang(evictor, victim)
+                evictor.budget.spend(_MS_PER_MOVE)
                 fit = best_fit(ground, gang, evictor.budget)
                 if not fit:
                     return victim
@@ -62,13 +69,14 @@ def _move_in_turn(evictor: Evictor, clearing: Clearing) -> int | None:
 
 def _solve_together(evictor: Evictor, among: Bools, best: Clearing | None) -> tuple[Clearing | None, bool]:
     """One model for the gang and for the new place of every victim that could be part of a cheaper answer."""
-    from moorage_placement.core.models import Eviction, Site, cheapest
-    from moorage_placement.core.sat import MS_PER_VARIABLE
-
     ground, victims = evictor.ground, evictor.victims
     members = [v for v in among.nonzero()[0].tolist() if not best or evictor.weights[v] < best.weight]
-    if len(members) * len(ground.tree) * MS_PER_VARIABLE > evictor.budget.left_ms:
+    crews = len(evictor.gang.crews) + sum(len(victims.tenants[v].allocation.pod_sets) for v in members)
+    if crews * len(ground.tree) > min(_MOST_JOINT_VARIABLES, evictor.budget.left_ms / MS_PER_VARIABLE):
         return best, False
+    # Importing the solver takes over a second.
+    from moorage_placement.core.models import Eviction, Site, cheapest
+
     own = [crew.pod_set for crew in evictor.gang.crews]
     everyone = [*own, *(pod_set for v in members for pod_set in victims.tenants[v].allocation.pod_sets)]
     ports = tuple(port for pod_set in everyone for port in pod_set.host_ports)
@@ -100,19 +108,33 @@ def _solve_together(evictor: Evictor, among: Bools, best: Clearing | None) -> tu
     return Clearing(solved.victims, solved.seatings[0], evictor.weigh(solved.victims), 0.0, moves), solved.proved
 
 
-def _in_tier(evictor: Evictor, among: Bools) -> Clearing | None:
-    floor, best, movable = None, None, among.copy()
-    for _ in range(_RETRIES):
-        clearing = evictor.cheapest_among(movable)
-        if not clearing:
-            break
+def _shape(tenant: Tenant) -> tuple[object, ...]:
+    held = tenant.allocation
+    return held.levels, *(value.replace(pod_set, name="") for pod_set in held.pod_sets)
+
+
+def _stuck_like(evictor: Evictor, stuck: int, movable: Bools, moved: Collection[int]) -> list[int]:
+    """The victims that would find no place for the same reason: those of its shape that have not just found one."""
+    victims = evictor.victims
+    gpus, shape = victims.tenants[stuck].gpus, _shape(victims.tenants[stuck])
+    peers = [v for v in (movable & ~victims.leaving).nonzero()[0].tolist() if victims.tenants[v].gpus == gpus]
+    evictor.budget.spend(len(peers) * 0.002)
+    return [victim for victim in peers if victim not in moved and _shape(victims.tenants[victim]) == shape]
+
+
+def _in_tier(evictor: Evictor, whole: Prospect) -> Clearing | None:
+    among, movable = whole.among, whole.among.copy()
+    floor, best = None, None
+    prospect: Prospect | None = whole
+    while prospect and (clearing := cheapest_in(evictor, prospect)):
         floor = clearing.weight * (1 - clearing.gap) if floor is None else floor
         clearing = evictor.polished(clearing)
         stuck = _move_in_turn(evictor, clearing)
         if stuck is None:
             best = clearing
             break
-        movable[stuck] = False
+        movable[_stuck_like(evictor, stuck, movable, clearing.moves)] = False
+        prospect = evictor.prospect(movable) if evictor.charge(8) else None
     if floor is None or (best and best.weight <= floor):
         return best
     best, proved = _solve_together(evictor, among, best)
@@ -129,4 +151,4 @@ def defragment(evictor: Evictor) -> Clearing | None:
     usable = evictor.ground.free()[0][0] + sum(
         tenant.gpus for tenant in compress(evictor.victims.tenants, evictor.victims.leaving)
     )
-    return evictor.lowest_tier(lambda among: _in_tier(evictor, among)) if asked <= usable else None
+    return lowest_tier(evictor, lambda prospect: _in_tier(evictor, prospect)) if asked <= usable else None

@@ -51,6 +51,10 @@ def _check_victim_set(among: VictimSet, depth: int) -> None:
         _check_victim_set(subset, depth + 1)
 
 
+def _names_a_group(among: VictimSet) -> bool:
+    return bool(among.groups) or any(map(_names_a_group, among.subsets))
+
+
 def check_request(request: GangRequest) -> None:
     if request.repair:
         require(not (request.pod_sets or request.levels), "repair", "takes the allocation's pod_sets and levels.")
@@ -63,8 +67,11 @@ def check_request(request: GangRequest) -> None:
     require(
         not (request.defragment and (request.needs or request.repair)), "defragment", "cannot go with needs or repair."
     )
+    require(not (request.defragment and request.forecast), "defragment", "cannot go with forecast. Ask for one.")
     for need in request.needs:
         check_resources({need.charge: need.at_least}, "needs", MAX_TOTAL)
         _check_victim_set(need.among, 1)
+        require(_names_a_group(need.among), "needs.among", "names no groups. Say whose charges count.")
     for cap in request.caps:
         check_resources({cap.charge: cap.at_most}, "caps", MAX_TOTAL)
+        require(cap.groups, "caps.groups", "is empty. Say whose charges count.")

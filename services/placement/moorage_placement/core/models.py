@@ -12,12 +12,12 @@ from ortools.sat.python.cp_model import CpModel, CpSolver, IntVar, LinearExpr
 
 from moorage_placement.core.arrays import Ints
 from moorage_placement.core.bounds import Bounds, Ceiling, Pool
-from moorage_placement.core.budget import Budget
+from moorage_placement.core.budget import MS_PER_VARIABLE, Budget
 from moorage_placement.core.gang import Crew, Gang, Seating
 from moorage_placement.core.ground import Ground, Left
 from moorage_placement.core.in_turn import marks
 from moorage_placement.core.packing import Packer
-from moorage_placement.core.sat import MS_PER_VARIABLE, Expression, minimise
+from moorage_placement.core.sat import Expression, minimise
 
 # By slot: pairs of a victim and its use of each resource.
 Occupants = Mapping[int, Sequence[tuple[int, Sequence[int]]]]

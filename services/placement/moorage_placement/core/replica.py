@@ -22,6 +22,7 @@ from moorage.model.value import replace
 from moorage_placement.core.fleet import Fleet
 from moorage_placement.core.ground import Index
 from moorage_placement.core.limits import MAX_REQUESTS, check_allocation, check_request
+from moorage_placement.core.shared_caps import SharedCaps
 from moorage_placement.core.solver import answer
 
 
@@ -68,19 +69,22 @@ class Replica:
         check_time(request.now_ms, "now_ms")
         if request.change:
             self.apply(request.change)
+        caps = SharedCaps()
         with ExitStack() as plans:
             for number, gang in enumerate(request.requests, 1):
-                result = self._answer(gang, request.now_ms)
+                result = self._answer(gang, request.now_ms, caps)
                 yield result
                 if result.plan and number < len(request.requests):
+                    tenants = self._index.fleet.tenants
+                    caps.count(gang, (tenants[victim.id].allocation for victim in result.plan.victims))
                     self._suppose(plans, f"\0plan {number}", gang, result.plan)
                 elif request.stop_at_refusal:
                     return
 
-    def _answer(self, request: GangRequest, now_ms: int) -> Answer:
+    def _answer(self, request: GangRequest, now_ms: int, caps: SharedCaps) -> Answer:
         try:
             check_request(request)
-            return answer(self._index, request, now_ms)
+            return answer(self._index, caps.narrowed(request), now_ms)
         except MoorageError as error:
             return Answer(refusal=Refusal(RefusalCause.INVALID, str(error)))
 

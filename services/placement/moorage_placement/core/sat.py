@@ -9,8 +9,6 @@ from moorage_placement.core.budget import Budget
 
 Expression = cp_model.LinearExpr | int
 
-# Building, presolving and loading a model are mostly outside CP-SAT's own count of its work.
-MS_PER_VARIABLE = 0.05
 _MS_PER_SOLVE = 1.0
 # CP-SAT's deterministic second takes several real ones on these models.
 _MS_PER_DETERMINISTIC_SECOND = 3_000

@@ -15,6 +15,7 @@ from moorage.model.placement import (
 from moorage.model.validation import require
 from moorage.model.value import replace
 from moorage_placement.core import victims
+from moorage_placement.core.blocking_caps import blocking_caps
 from moorage_placement.core.budget import Budget, OutOfTimeError
 from moorage_placement.core.defragment import defragment, moved_to
 from moorage_placement.core.eviction import Clearing, Evictor
@@ -24,8 +25,10 @@ from moorage_placement.core.ground import Index
 from moorage_placement.core.ranks import domains_spanned, ranks_of
 from moorage_placement.core.refusals import refusal
 from moorage_placement.core.repair import Repairing
+from moorage_placement.core.tiers import cheapest
 
 _OUT_OF_TIME = "The solver found no plan within its time limit. The gang may still fit: raise time_limit_ms."
+_NO_TIME_TO_FORECAST = "The forecast ran out of time. The gang may still fit later: raise time_limit_ms."
 
 
 def answer(index: Index, request: GangRequest, now_ms: int) -> Answer:
@@ -75,7 +78,7 @@ class _Question:
             return None
         if self._request.defragment:
             clearing = defragment(evictor)
-        elif clearing := evictor.cheapest():
+        elif clearing := cheapest(evictor):
             clearing = evictor.polished(clearing)
         return self._plan_with_victims(evictor, clearing) if clearing else None
 
@@ -92,7 +95,7 @@ class _Question:
 
     def _evictor_at(self, at_ms: int, ended: bool) -> Evictor | None:
         gone = {name for name, end in self._ending().items() if end <= at_ms} if ended else ()
-        found = victims.Candidates(self._fleet, victims.allowed(self._fleet, self._request), at_ms, gone)
+        found = victims.Candidates(self._fleet, self._request, at_ms, gone)
         return Evictor(self._ground, self._gang, self._request, found, self._budget) if found else None
 
     def _plan(self, seating: Seating, gap: float) -> Plan:
@@ -120,7 +123,10 @@ class _Question:
         refused = refusal(self._ground, self._gang, remark)
         if self._has_needs and refused.largest_gang == refused.asked:
             refused = replace(refused, message=remark)
-        return replace(refused, caps=caps, forecast=self._forecast() if self._request.forecast else None)
+        try:
+            return replace(refused, caps=caps, forecast=self._forecast() if self._request.forecast else None)
+        except OutOfTimeError:
+            return replace(refused, caps=caps, message=f"{refused.message} {_NO_TIME_TO_FORECAST}")
 
     def _simple(self) -> bool:
         """Whether the index alone says if the gang fits, so that no time need go into its shape."""
@@ -135,8 +141,7 @@ class _Question:
             return (), ""
         if self._request.defragment:
             return (), "No moves of the allowed victims make room."
-        if evictor.bounds.ceilings and evictor.seat_without(everyone):
-            caps = tuple(dict.fromkeys(each.cap.name or each.cap.charge for each in evictor.bounds.ceilings))
+        if caps := blocking_caps(evictor):
             return caps, f"The evictions that would make room are limited by {', '.join(caps)}."
         return (), "Evicting every allowed victim would not make room."
 
@@ -149,16 +154,13 @@ class _Question:
 
         def works(at_ms: int) -> bool:
             evictor = self._evictor_at(at_ms, ended=True)
-            return bool(evictor and evictor.cheapest(any_will_do=True))
+            return bool(evictor and cheapest(evictor, any_will_do=True))
 
-        try:
-            if not moments or not works(moments[-1]):
-                return None
-            at_ms = moments[bisect_left(moments, True, hi=len(moments) - 1, key=works)]
-            evictor = self._evictor_at(at_ms, ended=True)
-            clearing = evictor.cheapest() if evictor else None
-        except OutOfTimeError:
+        if not moments or not works(moments[-1]):
             return None
+        at_ms = moments[bisect_left(moments, True, hi=len(moments) - 1, key=works)]
+        evictor = self._evictor_at(at_ms, ended=True)
+        clearing = cheapest(evictor) if evictor else None
         return (
             Forecast(at_ms, self._plan_with_victims(evictor, evictor.polished(clearing)))
             if evictor and clearing

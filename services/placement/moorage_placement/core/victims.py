@@ -32,8 +32,9 @@ class Candidates:
     They are sorted by id, so that the order of the input changes nothing.
     """
 
-    def __init__(self, fleet: Fleet, tiers: dict[str, int], at_ms: int, ended: Collection[str] = ()) -> None:
-        tiers = tiers | dict.fromkeys(ended, min(tiers.values(), default=0))
+    def __init__(self, fleet: Fleet, request: GangRequest, at_ms: int, ended: Collection[str] = ()) -> None:
+        lowest = min((rule.tier for rule in request.victims), default=0)
+        tiers = allowed(fleet, request) | dict.fromkeys(ended, lowest)
         ids = sorted(tiers)
         terms = np.frombuffer(b"".join([fleet.tenants[name].terms for name in ids]), np.int64)
         gpus, restart_ms, saved_at_ms, cap_ms, evictable_at_ms, told_to_go = terms.reshape(-1, 6).T
@@ -44,8 +45,9 @@ class Candidates:
         self.tenants = list(map(fleet.tenants.__getitem__, self.ids))
         self.tiers: Ints = np.fromiter(map(tiers.__getitem__, self.ids), np.int64, len(self.ids))
         self.lost_gpu_seconds: Ints = np.minimum(gpus * -(-lost_ms // 1000) * ~leaving, _MOST_LOST)[chosen]
-        # These go whatever the plan says, so no cap counts them and they need no new place.
+        # These go whatever the plan says, so no cap counts them, they need no new place and they go first.
         self.leaving: Bools = leaving[chosen]
+        self.tiers[self.leaving] = lowest
 
     def __len__(self) -> int:
         return len(self.ids)
