@@ -113,3 +113,24 @@ def test_the_example_client_needs_only_the_placement_service(tmp_path):
         command = [sys.executable, EXAMPLE / "client.py", service.ready().grpc]
         output = subprocess.run(command, capture_output=True, text=True, check=True).stdout
     assert output.splitlines() == ["nodes: n5 n6 n7", "evict: a b", "optimal: True"]
+
+
+def test_a_running_table_without_rows_means_that_nothing_runs(tmp_path):
+    table = written(tmp_path, "running.csv", "name,nodes,gpus_per_pod\n")
+    assert placed(NODES, JOB, "--running", table) == placed(NODES, JOB)
+
+
+@pytest.mark.parametrize(
+    ("row", "column"), [("a\x07,n1,8", "name"), (f"{'a' * 5000},n1,8", "name"), ("a,n\x07,8", "nodes")], ids=range(3)
+)
+def test_a_bad_name_in_a_running_table_has_its_line(tmp_path, row, column):
+    table = written(tmp_path, "running.csv", f"name,nodes,gpus_per_pod\nfine,n2,8\n{row}\n")
+    assert f"running.csv:3: {column}: " in refusal("place", NODES, JOB, "--running", table)
+
+
+def test_more_gpus_running_than_a_node_has_is_a_warning(tmp_path):
+    table = written(tmp_path, "running.csv", "name,nodes,gpus_per_pod\na,n1,8\nb,n2 n2,8\n")
+    done = moorage("place", NODES, JOB, "--running", table)
+    [warning] = done.stderr.splitlines()
+    assert done.returncode == 0
+    assert "16 GPUs on n2, which has 8." in warning

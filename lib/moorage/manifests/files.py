@@ -184,7 +184,7 @@ def read_files(paths: Iterable[Path], running_paths: Iterable[Path] = (), now_ms
             for root in read_objects(data, str(path)):
                 collector.add_object(root)
         elif runs:
-            for row in read_table(data, str(path), running.COLUMNS, running.OPTIONAL_COLUMNS):
+            for row in read_table(data, str(path), running.COLUMNS, running.OPTIONAL_COLUMNS, may_be_empty=True):
                 collector.add_gang(row, now_ms)
         else:
             for row in read_table(data, str(path), nodes.COLUMNS, nodes.OPTIONAL_COLUMNS):

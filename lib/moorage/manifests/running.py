@@ -7,9 +7,10 @@ from moorage.manifests.fields import INT32, Field, advice, quoted
 from moorage.manifests.pod_groups import group_index, group_name
 from moorage.manifests.tables import whole_number
 from moorage.manifests.templates import template_from
+from moorage.model.errors import MoorageError
 from moorage.model.fleet import BLOCK, GPU, HOST, HOSTNAME, SUBBLOCK, PodSet, Ranks, TopologyRequest
 from moorage.model.placement import Allocation
-from moorage.model.validation import MAX_QUANTITY
+from moorage.model.validation import MAX_QUANTITY, check_name
 from moorage.model.value import Value, fingerprint, replace
 
 COLUMNS = ("name", "nodes", "gpus_per_pod")
@@ -22,6 +23,14 @@ class RunningPods(Value, frozen=True):
 
     priority: int = 0
     started_at_ms: int = 0
+
+
+def _name(name: str, source: Field) -> str:
+    try:
+        check_name(name, "")
+    except MoorageError as error:
+        raise source.error(error.message, error.reason) from None
+    return name
 
 
 def controller_of(pod: Field) -> Field | None:
@@ -55,7 +64,7 @@ def allocation_from(gang: str, pods: list[Field]) -> tuple[Allocation, RunningPo
         size = template_from(pod, "", 1, pod, {}, slice_size=1).pod_set
         sizes.setdefault(fingerprint(size), (size, []))[1].append(pod["spec"]["nodeName"].text())
     allocation = Allocation(
-        id=gang,
+        id=_name(gang, pods[0]["metadata"]),
         pod_sets=tuple(replace(size, count=len(nodes)) for size, nodes in sizes.values()),
         ranks=tuple(Ranks(tuple(nodes)) for _, nodes in sizes.values()),
     )
@@ -69,7 +78,8 @@ def _number(cell: Field, limit: int) -> int:
 
 
 def allocation_from_row(row: Field, now_ms: int) -> tuple[Allocation, RunningPods]:
-    nodes = tuple(re.split(r"[\s,;]+", row["nodes"].required().text().strip(",; ")))
+    names = re.split(r"[\s,;]+", row["nodes"].required().text().strip(",; "))
+    nodes = tuple(_name(name, row["nodes"]) for name in names)
     level = row["topology"].text().lower()
     if level and level not in _LEVELS:
         raise row["topology"].error(f"unknown topology level {quoted(level)}. {advice(level, _LEVELS)}")
@@ -80,4 +90,4 @@ def allocation_from_row(row: Field, now_ms: int) -> tuple[Allocation, RunningPod
     )
     unsaved_ms = _number(row["unsaved_s"], INT32) * 1000
     pods = RunningPods(_number(row["priority"], INT32), max(1, now_ms - unsaved_ms) if unsaved_ms else 0)
-    return Allocation(row["name"].required().text(), (pod_set,), (Ranks(nodes),)), pods
+    return Allocation(_name(row["name"].required().text(), row["name"]), (pod_set,), (Ranks(nodes),)), pods

@@ -66,7 +66,9 @@ def _row(columns: list[str], cells: list[str], file: str, line: int) -> Field:
     return Field(values, lambda _: f"{file}:{line}")
 
 
-def read_table(data: bytes, file: str, required: Sequence[str], optional: Sequence[str] = ()) -> Iterator[Field]:
+def read_table(
+    data: bytes, file: str, required: Sequence[str], optional: Sequence[str] = (), *, may_be_empty: bool = False
+) -> Iterator[Field]:
     """Each row as a mapping from column to text, less its empty cells. Other columns keep their titles as written."""
     try:
         text = data.decode("utf-8-sig")
@@ -87,7 +89,7 @@ def read_table(data: bytes, file: str, required: Sequence[str], optional: Sequen
         if line > header_line and cells != titles:
             empty = False
             yield _row(columns, cells, file, line)
-    if empty:
+    if empty and not may_be_empty:
         raise _error(file, header_line, "the table has no rows below its header.")
 
 

@@ -1,5 +1,6 @@
 """Turns the files of `moorage place` into a request to placement."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -7,7 +8,7 @@ from pathlib import Path
 from moorage.manifests.files import Bundle, read_files
 from moorage.manifests.nodes import uniform_nodes
 from moorage.model.errors import MoorageError, Reason
-from moorage.model.fleet import DEFAULT_LEVELS, Node, PodSet, TopologyRequest
+from moorage.model.fleet import DEFAULT_LEVELS, GPU, Node, PodSet, TopologyRequest
 from moorage.model.placement import Allocation, Answer, GangRequest, PlaceRequest, Plan, RefusalCause, VictimRule
 from moorage.model.validation import about, check_levels_known, check_pod_sets, require
 from moorage.model.value import replace
@@ -77,12 +78,26 @@ def _as_running(held: Allocation, bundle: Bundle) -> Allocation:
     return held
 
 
+def _overfull(nodes: tuple[Node, ...], running: Sequence[Allocation]) -> Iterator[str]:
+    used: Counter[str] = Counter()
+    for held in running:
+        for pod_set, ranks in zip(held.pod_sets, held.ranks, strict=True):
+            for name in ranks.nodes:
+                used[name] += pod_set.requests.get(GPU, 0)
+    over = [node for node in nodes if used[node.name] > node.capacity(GPU)]
+    for node in over[:5]:
+        yield f"Running workloads hold {used[node.name]:,} GPUs on {node.name}, which has {node.capacity(GPU):,}."
+    if len(over) > 5:
+        yield f"In all, {len(over):,} nodes hold more GPUs than they have."
+
+
 def _warnings(bundle: Bundle, nodes: tuple[Node, ...], spec: WorkloadSpec, known_class: bool) -> Iterator[str]:
     yield from map(str, bundle.warnings)
     names = {node.name for node in nodes}
     for held in bundle.running:
         if strangers := sorted({name for ranks in held.ranks for name in ranks.nodes} - names):
             yield f"{held.id} runs on {', '.join(strangers[:5])}, which --nodes does not list."
+    yield from _overfull(nodes, bundle.running)
     if spec.priority_class and bundle.running and not known_class:
         yield f"{spec.priority_class} is not in the files, so the workload's priority is {spec.priority}."
 
