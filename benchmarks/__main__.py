@@ -11,6 +11,7 @@ from benchmarks.figures import run
 BENCHMARKS = {
     "place-small": "benchmarks.placement:small_gangs",
     "place-victims": "benchmarks.placement:victims",
+    "place-tangled": "benchmarks.placement:tangled",
     "place-giant": "benchmarks.placement:giant_gang",
     "admit-backlog": "benchmarks.admission:backlog",
     "replay-venus": "benchmarks.replays:venus",

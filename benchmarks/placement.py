@@ -99,6 +99,22 @@ def victims(traces: Path | None) -> Iterator[Figure]:
         yield Figure(f"{name}: lost work, newest first", _lost_gpu_hours(theirs), "GPU-h")
 
 
+def tangled(_: Path | None) -> Iterator[Figure]:
+    importlib.import_module("moorage_placement.core.models")
+    running = {each.id: each for each in fleets.tangle(1_280, Random(1))}
+    replica = Replica()
+    replica.apply(FleetChange(1, fleets.nodes(1_280), allocations=tuple(running.values())))
+    for wanted, (kind, topology) in product(
+        (16, 64), (("required", IN_BLOCK), ("preferred", TopologyRequest(preferred=BLOCK)))
+    ):
+        gang = GangRequest((fleets.pod_set(wanted, 8, topology),), victims=(VictimRule("batch"),))
+        answer, ms = _timed(replica, gang)
+        assert answer.plan, answer.refusal
+        yield Figure(f"{wanted} nodes, one block {kind}", ms / 1000, "s")
+        yield Figure("  lost work", _lost_gpu_hours([running[victim.id] for victim in answer.plan.victims]), "GPU-h")
+        yield Figure("  gap to the bound", 100 * answer.plan.gap, "%")
+
+
 def giant_gang(_: Path | None) -> Iterator[Figure]:
     nodes = fleets.nodes(130_000)
     # The second gang leaves a choice of nodes, which the first does not.
