@@ -6,7 +6,7 @@ import pytest
 
 from moorage.model.fleet import BLOCK
 from moorage.model.placement import Cap, Need, RefusalCause, VictimRule, VictimSet
-from moorage_placement.core import models
+from moorage_placement.core import victim_model
 from moorage_placement.core.bounds import Ceiling, Pool
 from moorage_placement.core.eviction import Evictor
 from tests.placement.builders import LOW, NOW, ask, grid, pods, running, victims_of
@@ -65,7 +65,7 @@ def test_tiers_that_fail_use_up_the_time_limit(calls_to):
 
 @pytest.mark.parametrize("limit_ms", [100, 60_000])
 def test_defragmentation_looks_past_any_number_of_jobs_that_cannot_move(calls_to, limit_ms):
-    jobs, solves = [running(f"j{n}", f"n{n}", 5) for n in range(255)], calls_to(models, "cheapest")
+    jobs, solves = [running(f"j{n}", f"n{n}", 5) for n in range(255)], calls_to(victim_model, "cheapest")
     jobs += [running(name, "n255", 2, saved_at_ms=1) for name in "ab"]
     answer = ask(grid(1, 16, 16), pods(), beside=jobs, victims=LOW, defragment=True, time_limit_ms=limit_ms)
     assert victims_of(answer) == ["a", "b"]

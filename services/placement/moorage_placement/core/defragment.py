@@ -75,7 +75,8 @@ def _solve_together(evictor: Evictor, among: Bools, best: Clearing | None) -> tu
     if crews * len(ground.tree) > min(_MOST_JOINT_VARIABLES, evictor.budget.left_ms / MS_PER_VARIABLE):
         return best, False
     # Importing the solver takes over a second.
-    from moorage_placement.core.models import Eviction, Site, cheapest
+    from moorage_placement.core.seat_model import Site
+    from moorage_placement.core.victim_model import Eviction, cheapest
 
     own = [crew.pod_set for crew in evictor.gang.crews]
     everyone = [*own, *(pod_set for v in members for pod_set in victims.tenants[v].allocation.pod_sets)]

@@ -11,9 +11,10 @@ from moorage_placement.core.arrays import Bools, Ints
 from moorage_placement.core.bounds import Bounds
 from moorage_placement.core.budget import Budget, OutOfTimeError
 from moorage_placement.core.cover import Cover, vital_victims
-from moorage_placement.core.fit import best_fit, enough_in_all, possible_domains
+from moorage_placement.core.fit import best_fit
 from moorage_placement.core.gang import Gang, Seating
 from moorage_placement.core.ground import Ground
+from moorage_placement.core.together import enough_in_all, possible_domains
 from moorage_placement.core.victims import Candidates, Occupancy
 
 _MS_PER_ENTRY = 0.0003

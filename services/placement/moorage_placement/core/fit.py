@@ -1,201 +1,30 @@
 """The best seating of a gang on what is free."""
 
-from collections.abc import Iterator
-from itertools import islice
-from typing import NamedTuple
-
-import numpy as np
-
-from moorage.model.fleet import GPU, HOSTNAME
-from moorage_placement.core.arrays import Ints
-from moorage_placement.core.budget import Budget, OutOfTimeError
-from moorage_placement.core.fullest import fill_fullest, tightest_node
-from moorage_placement.core.gang import Crew, Gang, Seating
-from moorage_placement.core.ground import Ground, Left
-from moorage_placement.core.in_turn import crowded, in_turn
-from moorage_placement.core.packing import Packed, Packer
-from moorage_placement.core.shape import cost_of, gap, ranked
-from moorage_placement.core.shortcuts import MOST_PODS, in_one_parent, on_fullest_nodes, on_one_node
-
-_QUICK_TRIES = 4
-
-
-class Fit(NamedTuple):
-    seating: Seating
-    gap: float = 0.0
-
-
-def _small(crew: Crew) -> bool:
-    return crew.count <= MOST_PODS and crew.fence is None and not crew.one_per and not crew.sliced
+from moorage_placement.core.budget import Budget
+from moorage_placement.core.gang import Gang
+from moorage_placement.core.ground import Ground
+from moorage_placement.core.in_turn import crowded
+from moorage_placement.core.one_crew import Fit, closest_fit, fullest_fit, small
+from moorage_placement.core.shortcuts import on_fullest_nodes, on_one_node
+from moorage_placement.core.together import Together
 
 
 def best_fit(ground: Ground, gang: Gang, budget: Budget) -> Fit | None:
     """None is a proof that the gang does not fit."""
     if len(gang.crews) == 1:
         crew = gang.crews[0]
-        if _small(crew) and (
+        if small(crew) and (
             seats := (on_one_node if gang.close or crew.count == 1 else on_fullest_nodes)(ground, crew)
         ):
             return Fit([seats])
         room = ground.room(crew)
         if room[0][0] < crew.count:
             return None
-        fit = _closest(ground, crew, room, budget) if gang.close or crew.count == 1 else _fullest(ground, crew, room)
+        fit = (
+            closest_fit(ground, crew, room, budget)
+            if gang.close or crew.count == 1
+            else fullest_fit(ground, crew, room)
+        )
         if not crew.one_per or (fit and not crowded(ground, crew, fit.seating[0])) or (not fit and gang.close):
             return fit
-    return _Together(ground, gang, budget).search()
-
-
-def _fullest(ground: Ground, crew: Crew, room: list[Ints]) -> Fit | None:
-    """Heeds one one_per key only, for which the greedy order is exact. The caller checks the others."""
-    key = tuple(key for key in crew.one_per if key != HOSTNAME)[:1]
-    seats = fill_fullest(ground, crew, (room[-1] > 0).nonzero()[0], room[-1], key)
-    return Fit([seats]) if seats else None
-
-
-def _closest(ground: Ground, crew: Crew, room: list[Ints], budget: Budget) -> Fit | None:
-    tree = ground.tree
-    # A domain has at least the room of any inside it, so look from the top for the last depth with a fit.
-    domains = (room[crew.required] >= crew.count).nonzero()[0]
-    if not len(domains):
-        return None
-    depth = crew.required
-    deepest = tree.leaf if ground.gpus().amounts(crew.count * crew.needs.get(GPU, 0)) else tree.leaf - 1
-    while depth < deepest and len(inner := (room[depth + 1] >= crew.count).nonzero()[0]):
-        depth, domains = depth + 1, inner
-    if depth == tree.leaf:
-        return Fit([{tightest_node(ground, crew, domains): crew.count}])
-    if depth == tree.leaf - 1 and _small(crew) and (seats := in_one_parent(ground, crew, room, domains)):
-        return Fit([seats])
-
-    if len(domains) == 1:
-        at = tree.inside(depth, domains)
-        at = at[room[-1][at] > 0]
-        if room[-1][at].sum() == crew.count:
-            return Fit([dict(zip(at.tolist(), room[-1][at].tolist(), strict=True))])
-    return _best_packing(ground, crew, room, depth, domains, budget)
-
-
-def _best_packing(ground: Ground, crew: Crew, room: list[Ints], depth: int, domains: Ints, budget: Budget) -> Fit:
-    tree, polish = ground.tree, budget.for_polish()
-    best: Packed | None = None
-    for floor, domain in ranked(ground, crew, room, depth, domains):
-        if best and (floor >= best.cost or polish.left_ms < 0):
-            return Fit([best.seats], gap(best.cost, floor))
-        first, end = tree.first[depth][domain : domain + 2].tolist()
-        packer = Packer(ground, crew, np.arange(first, end), room[-1][first:end], polish if best else budget)
-        packed = packer.greedy()
-        assert packed
-        exact = packed if packed.cost == floor else packer.exact(polish)
-        packed = exact or packed
-        best = best if best and best.cost <= packed.cost else packed
-        if not exact:
-            return Fit([best.seats], gap(best.cost, floor))
-    assert best
-    return Fit([best.seats])
-
-
-def possible_domains(ground: Ground, gang: Gang, depth: int, rooms: list[list[Ints]]) -> Ints:
-    """The domains that take each crew by itself. `rooms` has one entry per crew, and one for the relaxed crew."""
-    tree = ground.tree
-    fits = np.ones(len(tree.parent[depth]), bool)
-    for crew, room in zip((*gang.crews, gang.relaxed()), rooms, strict=True):
-        enough = room[depth] >= crew.count
-        if crew.required > depth and crew in gang.crews:
-            inner = tree.first[crew.required][:-1][room[crew.required] >= crew.count]
-            enough &= np.bincount(tree.above[depth][inner], minlength=len(fits)) > 0
-        fits &= enough
-    return fits.nonzero()[0]
-
-
-def enough_in_all(gang: Gang, left: Left) -> bool:
-    return all(
-        np.maximum(amounts, 0).sum(dtype=float) * (1 + 1e-9)
-        >= sum(c.count * c.needs.get(resource, 0) for c in gang.crews)
-        for resource, amounts in left.items()
-    )
-
-
-class _Together:
-    """Several crews at once: a quick seating first, then CP-SAT on each domain that could still beat it."""
-
-    def __init__(self, ground: Ground, gang: Gang, budget: Budget) -> None:
-        self._ground, self._gang, self._budget = ground, gang, budget
-        self._relaxed = gang.relaxed()
-        self._rooms = [ground.room(crew) for crew in (*gang.crews, self._relaxed)]
-        self._best: Seating | None = None
-        self._cost = 0
-        self._depths = range(ground.tree.leaf, gang.required - 1, -1) if gang.close else range(1)
-
-    def _candidates(self, depth: int) -> Iterator[tuple[int, Ints]]:
-        ground, gang = self._ground, self._gang
-        domains = possible_domains(ground, gang, depth, self._rooms)
-        if len(domains) and gang.close:
-            for floor, domain in ranked(ground, self._relaxed, self._rooms[-1], depth, domains):
-                yield floor, np.arange(*ground.tree.first[depth][domain : domain + 2])
-        elif len(domains):
-            apart = [_fullest(ground, crew, room) for crew, room in zip(gang.crews, self._rooms, strict=False)]
-            if all(apart):
-                yield cost_of(ground, gang, [fit.seating[0] for fit in apart if fit]), np.arange(len(ground.tree))
-
-    def _offer(self, seating: Seating | None) -> None:
-        if seating:
-            cost = cost_of(self._ground, self._gang, seating)
-            if not self._best:
-                self._budget = self._budget.for_polish()
-            if not self._best or cost < self._cost:
-                self._best, self._cost = seating, cost
-
-    def _try_in_turn(self, at: Ints, floor: int) -> int:
-        """Returns a floor for these nodes that may be higher than the one given."""
-        ground, gang, near = self._ground, self._gang, None
-        if gang.close:
-            packer = Packer(ground, self._relaxed, at, self._rooms[-1][-1][at], self._budget)
-            if packed := packer.greedy():
-                exact = packed if packed.cost == floor else packer.exact(self._budget.for_polish())
-                near, floor = (exact.seats, exact.cost) if exact else (packed.seats, floor)
-        self._offer(in_turn(ground, gang, at, ground.left(gang.resources, at), self._budget, near))
-        return floor
-
-    def _beaten(self, floor: int) -> bool:
-        return self._best is not None and self._cost <= floor
-
-    def _settle(self, depth: int, at: Ints, floor: int) -> bool:
-        """Whether nothing better than the best is left on these nodes."""
-        left = self._ground.left(self._gang.resources, at)
-        if not self._budget.spend(0.05):
-            return False
-        if not enough_in_all(self._gang, left) or self._beaten(self._try_in_turn(at, floor)):
-            return True
-        if depth == self._ground.tree.leaf and not any(crew.one_per for crew in self._gang.crews):
-            return True
-        # Importing the solver takes over a second, and most gangs never need it.
-        from moorage_placement.core.models import neatest
-
-        seating, proved = neatest(self._ground, self._gang, at, left, self._budget)
-        self._offer(seating)
-        return proved
-
-    def _all_candidates(self, limit: int | None) -> Iterator[tuple[int, int, Ints]]:
-        for depth in self._depths:
-            for floor, at in islice(self._candidates(depth), limit):
-                if self._beaten(floor):
-                    break
-                yield depth, floor, at
-            if self._best and self._within(depth):
-                return
-
-    def _within(self, depth: int) -> bool:
-        """Whether the best seating lies in one domain of this depth, so that no wider domain can beat it."""
-        above = self._ground.tree.above[depth]
-        return len({int(above[position]) for seats in self._best or () for position in seats}) == 1
-
-    def search(self) -> Fit | None:
-        for _, floor, at in self._all_candidates(_QUICK_TRIES):
-            self._try_in_turn(at, floor)
-        for depth, floor, at in self._all_candidates(None):
-            if not self._settle(depth, at, floor):
-                if not self._best:
-                    raise OutOfTimeError
-                return Fit(self._best, gap(self._cost, floor))
-        return Fit(self._best) if self._best else None
+    return Together(ground, gang, budget).search()

@@ -19,9 +19,10 @@ from moorage_placement.core.blocking_caps import blocking_caps
 from moorage_placement.core.budget import Budget, OutOfTimeError
 from moorage_placement.core.defragment import defragment, moved_to
 from moorage_placement.core.eviction import Clearing, Evictor
-from moorage_placement.core.fit import Fit, best_fit
+from moorage_placement.core.fit import best_fit
 from moorage_placement.core.gang import Seating
 from moorage_placement.core.ground import Index
+from moorage_placement.core.one_crew import Fit
 from moorage_placement.core.ranks import domains_spanned, ranks_of
 from moorage_placement.core.refusals import refusal
 from moorage_placement.core.repair import Repairing

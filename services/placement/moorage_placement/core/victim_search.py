@@ -10,7 +10,6 @@ import numpy as np
 from moorage_placement.core.arrays import Ints
 from moorage_placement.core.budget import Budget, OutOfTimeError
 from moorage_placement.core.eviction import Clearing, Evictor, Prospect
-from moorage_placement.core.fit import possible_domains
 from moorage_placement.core.gang import Seating
 from moorage_placement.core.growth import grown
 from moorage_placement.core.in_turn import crowded, in_turn
@@ -18,9 +17,10 @@ from moorage_placement.core.lots import cheapest_lots, split
 from moorage_placement.core.packing import Packer
 from moorage_placement.core.prices import Prices
 from moorage_placement.core.shape import cost_of
+from moorage_placement.core.together import possible_domains
 
 if TYPE_CHECKING:
-    from moorage_placement.core.models import Solved
+    from moorage_placement.core.victim_model import Solved
 
 _GREEDY_DOMAINS = 6
 _NODES_PER_MODEL = 48
@@ -105,7 +105,8 @@ class _Search:
     def _solve(self, at: Ints | None) -> "Solved":
         """On some nodes, or for the needs alone."""
         # Importing the solver takes over a second, and the bounds often meet without it.
-        from moorage_placement.core.models import Eviction, Site, cheapest
+        from moorage_placement.core.seat_model import Site
+        from moorage_placement.core.victim_model import Eviction, cheapest
 
         evictor, table, tree = self._evictor, self._evictor.table, self._ground.tree
         below = self._best.weight if self._best else None

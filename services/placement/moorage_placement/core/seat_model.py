@@ -1,23 +1,22 @@
-"""The CP-SAT models. Each constraint and each objective is one function.
+"""The CP-SAT variables and constraints that seat gangs on nodes.
 
 A variable says how many pods a node *could* take, and the constraints ask for enough room, not for an exact count.
 That lets alike nodes share a variable. The packer then seats the pods within the room that the solver found.
 """
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 from ortools.sat.python.cp_model import CpModel, CpSolver, IntVar, LinearExpr
 
 from moorage_placement.core.arrays import Ints
-from moorage_placement.core.bounds import Bounds, Ceiling, Pool
-from moorage_placement.core.budget import MS_PER_VARIABLE, Budget
+from moorage_placement.core.budget import Budget
 from moorage_placement.core.gang import Crew, Gang, Seating
 from moorage_placement.core.ground import Ground, Left
 from moorage_placement.core.in_turn import marks
 from moorage_placement.core.packing import Packer
-from moorage_placement.core.sat import Expression, minimise
+from moorage_placement.core.sat import Expression
 
 # By slot: pairs of a victim and its use of each resource.
 Occupants = Mapping[int, Sequence[tuple[int, Sequence[int]]]]
@@ -42,7 +41,7 @@ class _Bunch(NamedTuple):
     most: int
 
 
-class _Placed:
+class Placed:
     """One gang's variables."""
 
     def __init__(self, model: CpModel, site: Site, present: Expression, looks: Mapping[int, object] | None) -> None:
@@ -150,9 +149,9 @@ def _within_capacity(
     model.add(asked <= left * used + freed)
 
 
-def _share_nodes(
+def share_nodes(
     model: CpModel,
-    gangs: Sequence[_Placed],
+    gangs: Sequence[Placed],
     resources: Sequence[str],
     occupants: Occupants,
     evicted: Mapping[int, IntVar],
@@ -171,138 +170,3 @@ def _share_nodes(
             if asks and sum(bunch.most * amount for bunch, amount in asks) > left:
                 freeing = [(evicted[victim], use[column]) for victim, use in occupants.get(slot, ()) if use[column]]
                 _within_capacity(model, asks, left, freeing)
-
-
-def _freed_by(model: CpModel, pool: Pool, evicted: Mapping[int, IntVar]) -> Expression:
-    own = [evicted[victim] * amount for victim, amount in pool.charges.items() if victim in evicted]
-    total = LinearExpr.sum([*own, *(_freed_by(model, part, evicted) for part in pool.parts)])
-    counted = model.new_int_var(0, pool.limit, "")
-    model.add(counted <= total)
-    return counted
-
-
-def _under_ceiling(model: CpModel, ceiling: Ceiling, evicted: Mapping[int, IntVar]) -> None:
-    at_most = ceiling.cap.at_most
-    charges = {victim: min(amount, at_most + 1) for victim, amount in ceiling.charges.items() if victim in evicted}
-    taken = LinearExpr.weighted_sum([evicted[victim] for victim in charges], list(charges.values()))
-    if not (ceiling.cap.last_may_cross and at_most):
-        model.add(taken <= at_most)
-        return
-    last = {amount: model.new_bool_var("") for amount in sorted(set(charges.values()))}
-    model.add_at_most_one(last.values())
-    for amount, crosses in last.items():
-        model.add(crosses <= LinearExpr.sum([evicted[victim] for victim in charges if charges[victim] == amount]))
-    model.add(taken - LinearExpr.weighted_sum(list(last.values()), list(last)) <= at_most - 1)
-
-
-def _domains_used(model: CpModel, placed: _Placed) -> list[dict[int, IntVar]]:
-    """Whether the gang uses each domain, from the nodes up."""
-    tree = placed.site.ground.tree
-    used: list[dict[int, IntVar]] = [{}]
-    for bunch in (bunch for bunches in placed.bunches for bunch in bunches):
-        if bunch.positions[0] not in used[0]:
-            used[0][bunch.positions[0]] = model.new_bool_var("")
-        model.add(bunch.pods <= bunch.most * used[0][bunch.positions[0]])
-    for depth in range(tree.leaf, 1, -1):
-        parents = tree.parent[depth][list(used[-1])].tolist()
-        outer = {parent: model.new_bool_var("") for parent in dict.fromkeys(parents)}
-        for parent, inner in zip(parents, used[-1].values(), strict=True):
-            model.add_implication(inner, outer[parent])
-        used.append(outer)
-    return used
-
-
-def _enough_domains(model: CpModel, placed: _Placed, used: list[dict[int, IntVar]]) -> None:
-    """Implied by the rest. It shows the linear relaxation that one roomy domain is not enough."""
-    ground, relaxed = placed.site.ground, placed.site.gang.relaxed()
-    for room, domains in zip(ground.room(relaxed)[::-1], used, strict=False):
-        rooms = np.minimum(room[list(domains)], relaxed.count).tolist()
-        model.add(LinearExpr.weighted_sum(list(domains.values()), rooms) >= relaxed.count)
-
-
-def _fewest_then_tightest(model: CpModel, placed: _Placed) -> list[tuple[Expression, int]]:
-    used = _domains_used(model, placed)
-    _enough_domains(model, placed, used)
-    objectives: list[tuple[Expression, int]] = [(LinearExpr.sum(list(d.values())), len(d)) for d in reversed(used)]
-    for free, domains in zip(placed.site.ground.free()[::-1], used, strict=False):
-        gpus = free[list(domains)].tolist()
-        objectives.append((LinearExpr.weighted_sum(list(domains.values()), gpus), sum(gpus)))
-    return objectives
-
-
-def _fullest_nodes(model: CpModel, placed: _Placed) -> list[tuple[Expression, int]]:
-    for crew, bunches in zip(placed.site.gang.crews, placed.bunches, strict=True):
-        model.add(LinearExpr.sum([bunch.pods for bunch in bunches]) == crew.count)
-    every = [bunch for bunches in placed.bunches for bunch in bunches]
-    gpus = placed.site.ground.free()[-1][[bunch.positions[0] for bunch in every]].tolist()
-    return [(LinearExpr.weighted_sum([bunch.pods for bunch in every], gpus), 1 << 40)]
-
-
-def neatest(ground: Ground, gang: Gang, at: Ints, left: Left, budget: Budget) -> tuple[Seating | None, bool]:
-    """The best seating on some nodes without victims, and whether that is proved."""
-    live = np.any([ground.on_nodes(crew, at, left) > 0 for crew in gang.crews], axis=0)
-    if not budget.spend(int(live.sum()) * (len(gang.crews) + 1) * MS_PER_VARIABLE):
-        return None, False
-    model = CpModel()
-    placed = _Placed(model, Site(ground, gang, at, left), 1, None)
-    _share_nodes(model, [placed], gang.resources, {}, {})
-    outcome = minimise(model, (_fewest_then_tightest if gang.close else _fullest_nodes)(model, placed), budget)
-    return placed.seating(outcome.solver, budget) if outcome.solver else None, outcome.proved
-
-
-class Eviction(NamedTuple):
-    """What to solve for the cheapest victims. With no sites, only the bounds count."""
-
-    sites: Sequence[Site]
-    resources: Sequence[str]
-    occupants: Occupants
-    victims: Collection[int]
-    weights: Sequence[int]
-    bounds: Bounds
-    # Only a lower weight is of interest.
-    below: int | None
-
-
-class Solved(NamedTuple):
-    victims: set[int] | None
-    # By site. None for a victim that stays.
-    seatings: list[Seating | None]
-    proved: bool
-    floor: int
-
-
-def _looks(problem: Eviction) -> dict[int, object] | None:
-    """Equal for nodes that one crew cannot tell apart. Several crews may have to use alike nodes differently."""
-    if len(problem.sites) != 1 or len(problem.sites[0].gang.crews) != 1 or problem.sites[0].gang.crews[0].one_per:
-        return None
-    ground, _, at, _, _ = problem.sites[0]
-    lefts = zip(*(amounts.tolist() for amounts in ground.left(tuple(problem.resources), at).values()), strict=True)
-    return {
-        position: (left, *((victim, *use) for victim, use in problem.occupants.get(slot, ())))
-        for position, slot, left in zip(at.tolist(), ground.tree.slots[at].tolist(), lefts, strict=True)
-    }
-
-
-def cheapest(problem: Eviction, budget: Budget) -> Solved:
-    """Chooses nodes and victims together."""
-    size = len(problem.victims) + sum(len(site.at) * len(site.gang.crews) for site in problem.sites)
-    if not budget.spend(size * MS_PER_VARIABLE):
-        return Solved(None, [], False, 0)
-    model, looks = CpModel(), _looks(problem)
-    evicted = {victim: model.new_bool_var("") for victim in sorted(problem.victims)}
-    gangs = [_Placed(model, site, 1 if site.victim is None else evicted[site.victim], looks) for site in problem.sites]
-    if gangs:
-        _share_nodes(model, gangs, problem.resources, problem.occupants, evicted)
-    for need in problem.bounds.needs:
-        model.add(_freed_by(model, need, evicted) == need.limit)
-    for ceiling in problem.bounds.ceilings:
-        _under_ceiling(model, ceiling, evicted)
-    lost_work = LinearExpr.weighted_sum(list(evicted.values()), [problem.weights[victim] for victim in evicted])
-    if problem.below is not None:
-        model.add(lost_work < problem.below)
-    solver, proved, floor = minimise(model, [(lost_work, 0)], budget)
-    if not solver:
-        return Solved(None, [], proved, floor)
-    victims = {victim for victim, variable in evicted.items() if solver.value(variable)}
-    seatings = [g.seating(solver, budget) if g.site.victim in (None, *victims) else None for g in gangs]
-    return Solved(victims, seatings, proved, floor)
