@@ -16,6 +16,7 @@ from moorage.model.placement import (
     Repair,
 )
 from moorage.model.value import replace
+from moorage_placement.core import victim_search
 from moorage_placement.core.replica import Replica
 from tests.placement import brute_force
 from tests.placement.brute_force import Cluster, harm, least_harm, path, victim_sets, within_bounds
@@ -105,6 +106,13 @@ def test_victims_are_the_cheapest_and_forecasts_the_earliest(sets, most_pods, ba
             check_victims(cluster, request, forecast.plan, earliest, least_harm(cluster, request, earliest))
     assert seen["victims"] > 15
     assert seen["forecasts"] > 0
+
+
+@pytest.mark.parametrize(("sets", "most_pods"), [(1, 4), (2, 2)])
+def test_the_starting_plans_for_large_fleets_change_no_optimum(monkeypatch, sets, most_pods):
+    for threshold in ("_NODES_WORTH_SEEDS", "_NODES_WORTH_NARROWING", "_FAR"):
+        monkeypatch.setattr(victim_search, threshold, 0)
+    test_victims_are_the_cheapest_and_forecasts_the_earliest(sets, most_pods, batch=1)
 
 
 def as_allocation(name, pod_sets, seating):
