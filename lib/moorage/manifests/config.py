@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from moorage.manifests import kueue_queues, kueue_shapes, native, selectors
+from moorage.manifests import kueue_queues, kueue_shapes, native, selectors, terms
 from moorage.manifests.fields import INT32, Field, Json, Reading
 from moorage.manifests.labels import idle_marks
 from moorage.manifests.parts import Parts, Table, plain_name
@@ -68,8 +68,11 @@ def config_from(root: Field) -> Reading[ConfigObject]:
     kind = root["kind"].text()
     value_type, take = _READERS[kind]
     parts = Parts(root, check_shape(root, _SHAPES.get(kind)))
+    if value_type is Queue and kind != "Queue":
+        parts.warnings += idle_marks(root, annotations=terms.ANNOTATIONS.values())
+        terms.take_from_annotations(parts)
     # Any label of a namespace may be one that a selector looks at.
-    if value_type is not Namespace:
+    elif value_type is not Namespace:
         parts.warnings += idle_marks(root)
     take(parts)
     return parts.build(value_type, _ref(root).name)

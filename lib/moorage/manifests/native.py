@@ -1,7 +1,7 @@
 """Reads Moorage's own kinds: Queue, Route and Settings. A new field of a spec is one more row in its table."""
 
-from moorage.manifests import keys, kueue_queues, selectors
-from moorage.manifests.durations import duration_ms
+from moorage.manifests import keys, kueue_queues, selectors, terms
+from moorage.manifests.durations import own_duration_ms
 from moorage.manifests.fields import INT32, Field, quoted
 from moorage.manifests.kubernetes_shapes import HEAD, LABEL_SELECTOR
 from moorage.manifests.kueue_settings import share_rules, usage_settings
@@ -107,6 +107,7 @@ _QUEUE: Table = {
 def take_queue(parts: Parts) -> None:
     spec = parts.root["spec"]
     parts.take(spec, _QUEUE)
+    terms.take_from_spec(parts)
     parts.set("resource_groups", _resource_groups(parts, spec["quota"]), spec["quota"])
     parts.origins["preemption.while_borrowing"] = spec["preemption"]["whileBorrowing"]
 
@@ -164,18 +165,29 @@ def _usage(field: Field) -> UsageSettings:
     return usage_settings(field["halfLife"].required(), field["sampling"], field["resourceWeights"])
 
 
+def _texts(field: Field) -> tuple[str, ...]:
+    return tuple(each.required().text() for each in field.items())
+
+
 _SETTINGS: Table = {
     "fairSharing": ("fair_sharing", Field.flag),
     "shareRules": ("share_rules", share_rules),
     "usage": ("usage", _usage),
-    "startTimeout": ("start_timeout_ms", duration_ms),
-    "recoveryTimeout": ("recovery_timeout_ms", duration_ms),
-    "backoffBase": ("backoff_base_ms", duration_ms),
-    "backoffMax": ("backoff_max_ms", duration_ms),
+    "startTimeout": ("start_timeout_ms", own_duration_ms),
+    "recoveryTimeout": ("recovery_timeout_ms", own_duration_ms),
+    "backoffBase": ("backoff_base_ms", own_duration_ms),
+    "backoffMax": ("backoff_max_ms", own_duration_ms),
     "backoffLimit": ("backoff_limit", Field.integer),
     "failuresKeepAge": ("failures_keep_age", Field.flag),
-    "stopTimeout": ("stop_timeout_ms", duration_ms),
-    "keepFinished": ("keep_finished_ms", duration_ms),
+    "stopTimeout": ("stop_timeout_ms", own_duration_ms),
+    "keepFinished": ("keep_finished_ms", own_duration_ms),
+    "reserveAfter": ("reserve_after_ms", terms.reserve_after_ms),
+    "budgetWindow": ("budget_window_ms", own_duration_ms),
+    "budgetHalfLife": ("budget_half_life_ms", own_duration_ms),
+    "gpuWeights": ("gpu_weights", lambda field: {flavor: weight(each) for flavor, each in field.entries().items()}),
+    "drainTaints": ("drain_taints", _texts),
+    "drainConditions": ("drain_conditions", _texts),
+    "drainTimeLabels": ("drain_time_labels", _texts),
 }
 
 
@@ -184,7 +196,7 @@ def take_settings(parts: Parts) -> None:
 
 
 SHAPES: dict[str, Shape] = {
-    "Queue": {**HEAD, "spec": {**dict.fromkeys(("quota", *_QUEUE)), "flavorFungibility": FUNGIBILITY}},
+    "Queue": {**HEAD, "spec": {**dict.fromkeys(("quota", *_QUEUE, *terms.FIELDS)), "flavorFungibility": FUNGIBILITY}},
     "Route": {**HEAD, "spec": dict.fromkeys(_ROUTE)},
     "Settings": {**HEAD, "spec": dict.fromkeys(_SETTINGS)},
 }

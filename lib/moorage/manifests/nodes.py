@@ -28,14 +28,15 @@ def node_from(root: Field) -> Reading[Node]:
     meta, spec, status = root["metadata"], root["spec"], root["status"]
     name = meta["name"].required().text()
     room = status["allocatable"] if status["allocatable"].given else status["capacity"]
-    ready = (each["status"].value for each in status["conditions"].items() if each["type"].value == "Ready")
+    holds = {each["type"].text(): each["status"].value in ("True", True) for each in status["conditions"].items()}
     node = Node(
         name=name,
         labels={HOSTNAME: name} | meta["labels"].texts(),
         taints=selectors.taints(spec["taints"]),
         allocatable=resources(room),
         cordoned=spec["unschedulable"].flag(),
-        not_ready=any(each not in ("True", True) for each in ready),
+        not_ready=not holds.get("Ready", True),
+        conditions=tuple(sorted(kind for kind, true in holds.items() if true and kind not in ("", "Ready"))),
     )
     origins = {"name": meta["name"], "labels": meta["labels"], "taints": spec["taints"], "allocatable": room}
     return _checked(Reading(node, root, origins))

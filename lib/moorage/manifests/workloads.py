@@ -3,23 +3,45 @@
 from collections.abc import Iterable, Iterator
 
 from moorage.manifests import keys
+from moorage.manifests.durations import duration_or_seconds_ms
 from moorage.manifests.fields import INT32, Field, Reading
 from moorage.manifests.labels import idle_marks, route_label
 from moorage.manifests.templates import Template, unsupported_in
 from moorage.model.errors import MoorageError
-from moorage.model.validation import check_workload
+from moorage.model.validation import MAX_DURATION_MS, check_workload
 from moorage.model.workload import WorkloadSpec
 
 _LABELS = (*keys.QUEUE_LABELS, keys.PRIORITY_CLASS, keys.MAX_EXEC, keys.SPEND, keys.PREEMPTIBLE, keys.PRIORITY)
 _ANNOTATIONS = (keys.GATED_BY, keys.HOLD)
 _GROUP_LABELS = (keys.GROUP_NAME, keys.GROUP_INDEX)
 _GROUP_ANNOTATIONS = (keys.GROUP_NAME, keys.GROUP_COUNT, keys.GROUP_INDEX_LABEL)
+_DEFAULT_GRACE_S = 30
+# No controller would make their pods again.
+_ONCE = ("Pod", "PodGroup")
 
 
 def _label(holders: list[Field], key: str) -> Field:
     """From the first object or template that has it."""
     labels = [holder["metadata"]["labels"][key] for holder in holders]
     return next((label for label in labels if label.given), labels[0])
+
+
+def _duration_mark(holders: list[Field], key: str) -> Field:
+    """A label or an annotation, from the first object or template that has either."""
+    for holder in holders:
+        label, annotation = holder["metadata"]["labels"][key], holder["metadata"]["annotations"][key]
+        if label.given and annotation.given and duration_or_seconds_ms(label) != duration_or_seconds_ms(annotation):
+            raise annotation.error("differs from the label of the same name. Keep one.")
+        if label.given or annotation.given:
+            return label if label.given else annotation
+    return holders[0]["metadata"]["labels"][key]
+
+
+def _grace_ms(template: Template) -> int:
+    """Kubernetes takes any 64-bit number here, and a negative one for a second."""
+    field = template.root["spec"]["terminationGracePeriodSeconds"]
+    seconds = field.integer(_DEFAULT_GRACE_S, least=-(2**63), most=2**63 - 1)
+    return min((1 if seconds < 0 else seconds) * 1000, MAX_DURATION_MS)
 
 
 def destination_of(holders: list[Field]) -> tuple[str, str]:
@@ -78,6 +100,7 @@ def workload_from(
     name = name or _name(meta)
     queue, route = destination_of(holders)
     max_exec = _label(holders, keys.MAX_EXEC)
+    min_runtime = _duration_mark(holders, keys.MIN_RUNTIME)
     spec = WorkloadSpec(
         uid=meta["uid"].text(),
         name=name.required().text(),
@@ -94,8 +117,13 @@ def workload_from(
         route=route,
         labels=_route_labels(holders),
         max_exec_ms=max_exec.digits(least=1) * 1000 if max_exec.given else 0,
+        min_runtime_ms=duration_or_seconds_ms(min_runtime),
+        checkpoint_interval_ms=duration_or_seconds_ms(_duration_mark(holders, keys.CHECKPOINT_INTERVAL)) or 0,
+        grace_ms=max(map(_grace_ms, templates)),
+        once=kind in _ONCE,
     )
     origins = {"name": name, "namespace": meta["namespace"], "pod_sets": templates[0].count_origin}
+    origins["min_runtime_ms"] = min_runtime
     for index, template in enumerate(templates):
         origins |= {f"pod_sets[{index}].{field}": origin for field, origin in template.origins().items()}
     reading = Reading(spec, root, origins, _warnings(kind, holders, templates))

@@ -1,0 +1,63 @@
+"""Reads a queue's budget and the terms of its runs: from a native spec, or from annotations on Kueue's queues."""
+
+import re
+from collections.abc import Callable
+
+from moorage.manifests import keys
+from moorage.manifests.durations import own_duration_ms
+from moorage.manifests.fields import Field, quoted
+from moorage.manifests.parts import Parts, Table
+from moorage.model.config import NEVER, Budget, Terms
+
+_BUDGET = re.compile(r"(-?(?:[0-9]{1,18}(?:\.[0-9]{0,32})?|\.[0-9]{1,32})) ?(%?)")
+
+
+def budget(field: Field) -> Budget:
+    text = str(field.required().value).strip()
+    if not (found := _BUDGET.fullmatch(text)):
+        raise field.error(f"{quoted(text)} is not a budget. Write a percentage such as 35%, or a weight such as 2.")
+    amount = float(found[1])
+    if amount < 0:
+        raise field.error(f"{text} is negative. Give 0 or more.")
+    if found[2] and amount > 100:
+        raise field.error(f"{text} is above 100%. A budget is a share of its parent's GPU time.")
+    return Budget(percent=amount) if found[2] else Budget(weight=amount)
+
+
+def reserve_after_ms(field: Field) -> int | None:
+    return NEVER if str(field.value).strip().lower() == "never" else own_duration_ms(field, " Or write never.")
+
+
+def _count(field: Field) -> int:
+    return field.digits() if isinstance(field.value, str) else field.integer()
+
+
+_SHARE: Table = {"budget": ("budget", budget), "reserveGpus": ("reserve_gpus", _count)}
+_TERMS: Table = {
+    "minRuntime": ("min_runtime_ms", own_duration_ms),
+    "maxMinRuntime": ("max_min_runtime_ms", own_duration_ms),
+    "notice": ("notice_ms", own_duration_ms),
+    "restartCost": ("restart_cost_ms", own_duration_ms),
+    "unsavedCap": ("unsaved_cap_ms", own_duration_ms),
+    "reserveAfter": ("reserve_after_ms", reserve_after_ms),
+}
+FIELDS = (*_SHARE, *_TERMS)
+# By field: minRuntime is moorage.dev/min-runtime.
+ANNOTATIONS = {key: keys.MOORAGE + re.sub("(?=[A-Z])", "-", key).lower() for key in FIELDS}
+
+
+def _take(parts: Parts, find: Callable[[str], Field]) -> None:
+    for key, (name, read) in _SHARE.items():
+        if find(key).given:
+            parts.set(name, read(find(key)), find(key))
+    given = {name: (find(key), read) for key, (name, read) in _TERMS.items() if find(key).given}
+    parts.set("terms", Terms(**{name: read(field) for name, (field, read) in given.items()}), parts.root)
+    parts.origins |= {f"terms.{name}": field for name, (field, _) in given.items()}
+
+
+def take_from_spec(parts: Parts) -> None:
+    _take(parts, lambda key: parts.root["spec"][key])
+
+
+def take_from_annotations(parts: Parts) -> None:
+    _take(parts, lambda key: parts.root["metadata"]["annotations"][ANNOTATIONS[key]])
