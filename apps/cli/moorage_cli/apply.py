@@ -1,7 +1,5 @@
 """`moorage apply`: queues, nodes and workloads from files, all or nothing."""
 
-import getpass
-import os
 from pathlib import Path
 from typing import Annotated
 
@@ -13,6 +11,7 @@ from moorage.model.value import replace
 from moorage_cli import options
 from moorage_cli.addresses import checked
 from moorage_cli.effects import print_effects
+from moorage_cli.naming import login_name
 from moorage_cli.terminal import counted, plain, warn
 
 # Queues and priority classes carry their kind in their names.
@@ -42,14 +41,6 @@ def _title(item: ConfigObject) -> str:
     return _KINDS.get(type(item), "") + item.name
 
 
-def _login_name() -> str:
-    try:
-        return getpass.getuser()
-    except (KeyError, OSError):
-        # A container's user often has a number and no name.
-        return str(os.getuid())
-
-
 def apply(
     files: Annotated[
         list[Path],
@@ -70,7 +61,7 @@ def apply(
     from moorage.manifests.files import read_files
 
     bundle = read_files(file for path in files for file in _files_at(path))
-    workloads = [replace(spec, submitter=submitter or spec.submitter or _login_name()) for spec in bundle.workloads]
+    workloads = [replace(spec, submitter=submitter or spec.submitter or login_name()) for spec in bundle.workloads]
     with Client(checked(server, "--server")) as client:
         try:
             response = client.apply(config=bundle.config, nodes=bundle.nodes, workloads=workloads, dry_run=dry_run)

@@ -1,7 +1,8 @@
-"""`moorage hold`, `release` and `cancel`: each changes one workload, and says what came of it."""
+"""`moorage hold`, `release`, `cancel` and `checkpoint`: each changes one workload, and says what came of it."""
 
 from typing import Literal
 
+from moorage.model.admission import Observation, ObservationKind
 from moorage.model.errors import MoorageError, Reason
 from moorage.model.workload import WorkloadState
 from moorage_cli import options
@@ -41,3 +42,18 @@ def release(workload: Named, namespace: InNamespace = "", server: options.Server
 def cancel(workload: Named, namespace: InNamespace = "", server: options.Server = options.ADMISSION) -> None:
     """End a workload for good."""
     _change("cancel", workload, namespace, server)
+
+
+def checkpoint(workload: Named, namespace: InNamespace = "", server: options.Server = options.ADMISSION) -> None:
+    """Say that a running workload has just saved its work, so that evicting it would lose less."""
+    from moorage.client import Client
+
+    with Client(checked(server, "--server")) as client:
+        found = find(client, workload, namespace)
+        status = found.status
+        if not status.state.holds_nodes or status.state is WorkloadState.CLAIMED:
+            message = f"is {status.state.name}, so it has no run to save."
+            raise MoorageError(Reason.INVALID_FIELD, message, subject=title(found))
+        for problem in client.report([Observation(found.spec.uid, status.attempt, ObservationKind.CHECKPOINTED)]):
+            raise MoorageError(problem.reason, problem.message, subject=title(found))
+    print(plain(f"{title(found)} checkpointed"))

@@ -14,7 +14,22 @@ from moorage_cli.naming import InNamespace, Named, find
 from moorage_cli.terminal import counted, plain
 
 _LOWER, _HIGHER = "lower goes first", "higher goes first"
-_MEASURES = {"DOMINANT_SHARE": ("share", _LOWER), "USAGE": ("usage", _LOWER), "PRIORITY": ("priority", _HIGHER)}
+_MEASURES = {
+    "DOMINANT_SHARE": ("share", _LOWER),
+    "USAGE": ("usage", _LOWER),
+    "BUDGET": ("budget score", _LOWER),
+    "PRIORITY": ("priority", _HIGHER),
+}
+_FUNDINGS = {
+    "FUNDED": "funded: it is charged to its budget",
+    "UNFUNDED": "unfunded: it is free, and may be evicted at any moment",
+    "FAST": "funded through the fast lane, until its protection ends",
+}
+_TIMES = {
+    "protected_until": ("Protected", "until"),
+    "promised_start": ("Promised", "a start by"),
+    "checkpoint_at": ("Checkpoint", "at"),
+}
 _LABEL_WIDTH = 12
 
 
@@ -88,6 +103,11 @@ def lines_of(explanation: views.View) -> Iterator[str]:
         yield from _labelled("Queue", [workload["full_queue"]])
     if workload["preemptions"]:
         yield from _labelled("Evicted", [counted(workload["preemptions"], "time")])
+    if funding := workload["funding"]:
+        yield from _labelled("Funding", [_FUNDINGS.get(funding, funding)])
+    for key, (label, words) in _TIMES.items():
+        if workload[key]:
+            yield from _labelled(label, [f"{words} {views.clock(workload[key])}"])
     blocks = [block for standing in standings for block in standing["blocks"]]
     if (detail := views.where_or_why(workload)) and workload["wait"] not in blocks:
         yield from _labelled("Nodes" if runs else "Why", [detail])

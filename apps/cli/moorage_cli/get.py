@@ -13,6 +13,7 @@ from moorage.model.value import Value
 from moorage.model.workload import Workload
 from moorage_cli import options, views
 from moorage_cli.addresses import checked
+from moorage_cli.naming import is_named
 from moorage_cli.terminal import print_table
 
 if TYPE_CHECKING:
@@ -31,11 +32,6 @@ class Query(Value, frozen=True):
     namespace: str
 
 
-def _is_named(queue: str, name: str) -> bool:
-    """A queue answers to its full name, and to any tail of it: LocalQueue/team/gpus, team/gpus or gpus."""
-    return not name or f"/{queue}".endswith(f"/{name}")
-
-
 def _matching_workloads(query: Query) -> list[Workload]:
     listed = query.admission.workloads(namespace=query.namespace)
     matching = (each for each in listed if query.name in ("", each.spec.name, each.spec.uid))
@@ -51,12 +47,12 @@ def _nodes(query: Query) -> list[views.View]:
 
 
 def _queues(query: Query) -> list[views.View]:
-    return [views.queue_view(each) for each in query.admission.queues() if _is_named(each.queue.name, query.name)]
+    return [views.queue_view(each) for each in query.admission.queues() if is_named(each.queue.name, query.name)]
 
 
 def _usage(query: Query) -> list[views.View]:
     groups = query.ledger.usage(group_by=("queue", "submitter", "flavor"))
-    return [views.usage_view(each) for each in groups if _is_named(each.queue, query.name)]
+    return [views.usage_view(each) for each in groups if is_named(each.queue, query.name)]
 
 
 def _history(query: Query) -> list[views.View]:
@@ -65,6 +61,8 @@ def _history(query: Query) -> list[views.View]:
     # The ledger remembers a workload for longer than admission does, so an unknown name may still be a uid.
     uids = [each.spec.uid for each in _matching_workloads(query)] or [query.name]
     entries = [entry for uid in uids if uid for entry in query.ledger.history(uid=uid)]
+    if not (entries or query.namespace):
+        entries = [entry for entry in query.ledger.history() if not entry.uid and is_named(entry.subject, query.name)]
     return [views.history_view(entry) for entry in sorted(entries, key=lambda entry: entry.sequence)]
 
 
@@ -88,7 +86,9 @@ def get(
     kind: Annotated[str, typer.Argument(help=f"One of {', '.join(_KINDS)}.")],
     name: Annotated[
         str,
-        typer.Argument(help="Only this one. For usage, a queue; for history, a workload.", show_default=False),
+        typer.Argument(
+            help="Only this one. For usage, a queue; for history, a workload, queue or node.", show_default=False
+        ),
     ] = "",
     namespace: Annotated[
         str,
@@ -118,6 +118,7 @@ def get(
     if output is Output.JSON:
         print(json.dumps({kind: found}, indent=2))
     elif found:
+        columns = views.columns_in_use(columns, found)
         print_table(list(columns), ([cell(view) for cell in columns.values()] for view in found))
     else:
         print(f"No {kind} found.", file=sys.stderr)

@@ -10,7 +10,7 @@ from typing import Annotated
 import typer
 
 from moorage.model.errors import MoorageError, Reason
-from moorage_cli import apply, control, demo, explain, export, get, install, place, serve, simulate, up
+from moorage_cli import apply, budget, control, demo, drain, explain, export, get, install, place, serve, simulate, up
 from moorage_cli.terminal import plain
 
 BAD_INPUT = (Reason.INVALID_FIELD, Reason.LIMIT_EXCEEDED, Reason.REQUEST_ID_REUSED)
@@ -33,11 +33,15 @@ for command in (
     control.hold,
     control.release,
     control.cancel,
+    control.checkpoint,
+    drain.drain,
+    drain.undrain,
     place.place,
     simulate.simulate,
     export.export,
 ):
     app.command()(command)
+app.add_typer(budget.app, name="budget")
 app.add_typer(serve.app, name="serve")
 
 

@@ -1,19 +1,49 @@
-"""Finds the workload that a command's argument names."""
+"""Finds the workload or queue that a command's argument names, and who gives the command."""
 
+import getpass
+import os
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from moorage.model.admission import QueueStatus
 from moorage.model.errors import MoorageError, Reason
 from moorage.model.workload import Workload
 
 if TYPE_CHECKING:
     from moorage.client import Client
 
+_CHOICES_SHOWN = 5
+
 Named = Annotated[str, typer.Argument(metavar="WORKLOAD", help="NAME, NAMESPACE/NAME or a uid.")]
 InNamespace = Annotated[
     str, typer.Option("-n", "--namespace", metavar="NAME", help='The namespace of a bare NAME, if not "default".')
 ]
+
+
+def login_name() -> str:
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError):
+        # A container's user often has a number and no name.
+        return str(os.getuid())
+
+
+def is_named(queue: str, name: str) -> bool:
+    """A queue answers to its full name, and to any tail of it: LocalQueue/team/gpus, team/gpus or gpus."""
+    return not name or f"/{queue}".endswith(f"/{name}")
+
+
+def find_queue(queues: list[QueueStatus], text: str) -> QueueStatus:
+    exact = [each for each in queues if each.queue.name == text]
+    found = exact or [each for each in queues if text and is_named(each.queue.name, text)]
+    if not found:
+        raise MoorageError(Reason.NOT_FOUND, f'there is no queue "{text}". `moorage get queues` lists all.')
+    if len(found) > 1:
+        names = ", ".join(each.queue.name for each in found[:_CHOICES_SHOWN])
+        message = f'"{text}" could mean {len(found):,} queues, such as {names}. Give the full name.'
+        raise MoorageError(Reason.INVALID_FIELD, message, field="QUEUE")
+    return found[0]
 
 
 def title(workload: Workload) -> str:

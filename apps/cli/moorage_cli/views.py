@@ -16,12 +16,22 @@ Columns = dict[str, Callable[[View], object]]
 
 _SECONDS_PER_HOUR = 3_600
 _NODES_SHOWN = 2
+_ONLY_IF_USED = ("FUNDING", "PROTECTED_UNTIL", "PROMISED_START", "EMPTY_AT", "DRAIN")
 
 
-def _time(at_ms: int) -> str | None:
+def time_view(at_ms: int) -> str | None:
     if not at_ms:
         return None
     return datetime.fromtimestamp(at_ms / 1000, UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
+
+
+def clock(time: str | None) -> str:
+    """A view's time, to the second."""
+    return f"{time.partition('.')[0]}Z" if time else ""
+
+
+def columns_in_use(columns: Columns, found: list[View]) -> Columns:
+    return {title: cell for title, cell in columns.items() if title not in _ONLY_IF_USED or any(map(cell, found))}
 
 
 def figure(value: float) -> float | None:
@@ -40,11 +50,18 @@ def wait_view(wait: Wait) -> View:
 
 
 def stop_view(stop: Stop) -> View:
-    return {"cause": stop.cause.name, "message": stop.message, "by": stop.by or None, "stuck": stop.stuck}
+    return {
+        "cause": stop.cause.name,
+        "message": stop.message,
+        "by": stop.by or None,
+        "stuck": stop.stuck,
+        "leave_at": time_view(stop.leave_at_ms),
+    }
 
 
 def workload_view(workload: Workload) -> View:
     spec, status = workload.spec, workload.status
+    placed = status.state.holds_nodes
     return {
         "name": spec.name,
         "namespace": spec.namespace,
@@ -63,11 +80,15 @@ def workload_view(workload: Workload) -> View:
         "nodes": [node for assignment in status.assignments for node in assignment.nodes],
         "wait": wait_view(status.wait) if status.wait else None,
         "stop": stop_view(status.stop) if status.stop else None,
-        "retry_at": _time(status.retry_at_ms),
-        "submitted_at": _time(status.submitted_at_ms),
-        "admitted_at": _time(status.admitted_at_ms),
-        "started_at": _time(status.started_at_ms),
-        "finished_at": _time(status.finished_at_ms),
+        "funding": status.funding.name if placed and status.funding else None,
+        "protected_until": time_view(status.protected_until_ms) if placed else None,
+        "promised_start": time_view(status.reservation.promised_at_ms) if status.reservation else None,
+        "checkpoint_at": time_view(status.checkpoint_at_ms),
+        "retry_at": time_view(status.retry_at_ms),
+        "submitted_at": time_view(status.submitted_at_ms),
+        "admitted_at": time_view(status.admitted_at_ms),
+        "started_at": time_view(status.started_at_ms),
+        "finished_at": time_view(status.finished_at_ms),
     }
 
 
@@ -87,7 +108,8 @@ def where_or_why(workload: View) -> str:
         return caused(wait)
     if stop := workload["stop"]:
         if workload["state"] == "STOPPING":
-            return caused(stop) + (" Its pods have outstayed the stop timeout." if stop["stuck"] else "")
+            notice = f" Its notice ends at {clock(stop['leave_at'])}." if stop["leave_at"] else ""
+            return caused(stop) + (" Its pods have outstayed the stop timeout." if stop["stuck"] else notice)
         if workload["state"] == "FAILED" and stop["cause"] == "TIME_LIMIT":
             return caused(stop)
     return "" if workload["finished_at"] else _where(workload)
@@ -102,6 +124,9 @@ WORKLOAD_COLUMNS: Columns = {
     # A workload that gave a route has no queue of its own.
     "QUEUE": lambda workload: workload["queue"] or workload["full_queue"],
     **_fields("state", "pods", "gpus", "preemptions"),
+    "FUNDING": lambda workload: (workload["funding"] or "").lower(),
+    "PROTECTED_UNTIL": lambda workload: clock(workload["protected_until"]),
+    "PROMISED_START": lambda workload: clock(workload["promised_start"]),
     "DETAIL": where_or_why,
 }
 
@@ -112,6 +137,8 @@ def node_view(status: NodeStatus) -> View:
         "name": node.name,
         "ready": not node.not_ready,
         "cordoned": node.cordoned,
+        "drain": status.drain or None,
+        "empty_at": time_view(status.empty_at_ms),
         "gpus": node.capacity(GPU),
         "free_gpus": status.free.get(GPU, 0),
         "allocatable": node.allocatable,
@@ -127,6 +154,8 @@ NODE_COLUMNS: Columns = {
     "BLOCK": lambda node: node["labels"].get(BLOCK, ""),
     "SUBBLOCK": lambda node: node["labels"].get(SUBBLOCK, ""),
     **_fields("gpus", "free_gpus"),
+    "EMPTY_AT": lambda node: clock(node["empty_at"]),
+    "DRAIN": lambda node: node["drain"] or "",
 }
 
 
@@ -188,7 +217,7 @@ USAGE_COLUMNS: Columns = {
 
 def history_view(entry: HistoryEntry) -> View:
     return {
-        "time": _time(entry.at_ms),
+        "time": time_view(entry.at_ms),
         "subject": entry.subject,
         "uid": entry.uid,
         "attempt": entry.attempt,
