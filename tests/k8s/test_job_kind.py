@@ -46,3 +46,14 @@ def test_an_orphaned_pod_still_belongs_to_its_workload():
     meta = {"uid": "p", "namespace": "default", "name": "p", "annotations": annotations}
     pod = read_pod({"metadata": meta, "spec": job()["spec"]["template"]["spec"] | {"nodeName": "n"}})
     assert (pod.member, pod.seat, pod.requests[GPU]) == (Member("u"), Seat(2, 1), 8)
+
+
+@pytest.mark.parametrize(
+    ("written", "at_ms"), [("1800000000", 1_800_000_000_000), ("2027-01-15T08:00:00Z", 1_800_000_000_000), ("now", 0)]
+)
+def test_a_checkpoint_is_a_time_and_a_slip_in_it_only_warns(written, at_ms):
+    manifest = job()
+    manifest["metadata"]["annotations"] = {"moorage.dev/last-checkpoint": written}
+    owner = read(manifest)
+    assert (owner.checkpoint_at_ms, owner.notice and owner.notice.reason) == (at_ms, None if at_ms else "Ignored")
+    assert owner.spec

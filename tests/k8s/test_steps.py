@@ -5,9 +5,9 @@ import pytest
 from moorage.model.admission import ObservationKind as Seen
 from moorage.model.fleet import GPU, Node, PodSet, Taint, Toleration
 from moorage.model.value import replace
-from moorage.model.workload import Assignment, Workload, WorkloadSpec, WorkloadStatus
+from moorage.model.workload import Assignment, Stop, StopCause, Workload, WorkloadSpec, WorkloadStatus
 from moorage.model.workload import WorkloadState as State
-from moorage_k8s.core.actions import Resume, Suspend
+from moorage_k8s.core.actions import Resume, Suspend, Warn
 from moorage_k8s.core.objects import Demand, Member, Outcome, Owner, Phase, Pod, Seat, Subject
 from moorage_k8s.core.specs import spec_to_send
 from moorage_k8s.core.steps import Situation, Step, next_step
@@ -242,3 +242,33 @@ def test_a_pod_counts_against_its_node_unless_admission_counts_it():
     assert unmanaged(seated(0, terminating=True), workload(State.STOPPING)) == {}
     for known in (None, workload(State.PENDING), workload(attempt=2), workload(State.CANCELLED)):
         assert unmanaged(seated(0, terminating=True), known) == {GPU: 8, "pods": 1}
+
+
+NOTICE = Stop(StopCause.PREEMPTED, leave_at_ms=60_500)
+LEAVE_AT = "1970-01-01T00:01:00Z"
+
+
+def test_pods_with_notice_are_told_once_and_run_until_it_ends():
+    stopping, told, unaware = workload(State.STOPPING, stop=NOTICE), seated(0, leave_at=LEAVE_AT), seated(1)
+    assert step(stopping, owner(), told, unaware, at_ms=2_000) == Step(Warn((unaware,), LEAVE_AT), again_at_ms=60_500)
+    assert step(stopping, owner(), told, at_ms=60_499) == Step(again_at_ms=60_500)
+    assert step(stopping, owner(), told, unaware, at_ms=60_500) == Step(Suspend())
+
+
+def test_a_notice_that_no_pod_can_use_is_not_waited_out():
+    stopping = workload(State.STOPPING, stop=NOTICE)
+    assert step(stopping, owner(), waiting(0), at_ms=2_000) == Step(Suspend())
+    assert seen(step(stopping, suspended(), at_ms=2_000)) == [Seen.STOPPED]
+
+
+def test_a_moved_job_stops_and_is_resumed_for_a_new_attempt():
+    moved = Stop(StopCause.MOVED)
+    assert step(workload(State.STOPPING, stop=moved), owner(), seated(0)) == Step(Suspend())
+    assert step(workload(attempt=2, stop=moved), suspended()) == Step(Resume(2))
+
+
+@pytest.mark.parametrize(("saved_ms", "news"), [(500, False), (2_000, False), (3_000, True), (900_000, False)])
+def test_only_a_new_checkpoint_of_this_attempt_is_reported(saved_ms, news):
+    running = workload(State.RUNNING, checkpoint_at_ms=2_000 if saved_ms > 1_000 else 0)
+    told = step(running, owner(checkpoint_at_ms=saved_ms), *map(seated, range(3)), at_ms=5_000).observations
+    assert [(each.kind, each.at_ms) for each in told] == [(Seen.CHECKPOINTED, saved_ms)] * news

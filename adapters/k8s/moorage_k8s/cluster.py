@@ -136,6 +136,11 @@ class Pods:
         if (old := self._pods.get(pod.uid)) and not old.node:
             self._swap(old, replace(old, node=pod.node, seat=pod.seat, tolerations=()))
 
+    def warned(self, uid: str, leave_at: str) -> None:
+        """Takes in a notice ahead of the watch."""
+        if old := self._pods.get(uid):
+            self._swap(old, replace(old, leave_at=leave_at))
+
     def _swap(self, old: Pod | None, new: Pod | None) -> None:
         if old:
             del self._pods[old.uid]

@@ -1,13 +1,18 @@
 """Reads the fields that Kubernetes objects of every kind share."""
 
+import re
 from datetime import datetime
 from typing import Any
 
+from moorage.manifests import keys
+from moorage.manifests.fields import Field
+from moorage.model.errors import MoorageError
 from moorage_k8s.core.objects import Subject
 
 Json = dict[str, Any]
 
 _MAX_DIGITS = 9
+_SECONDS = re.compile(r"[0-9]{9,11}")
 
 
 def subject_of(item: Json) -> Subject:
@@ -35,3 +40,12 @@ def time_ms(stamp: str | None) -> int:
 
 def number(text: str | None) -> int | None:
     return int(text) if text and text.isdecimal() and len(text) <= _MAX_DIGITS else None
+
+
+def last_checkpoint(item: Json) -> tuple[int, tuple[MoorageError, ...]]:
+    """Its time, or else 0 and a warning. A slip in this annotation must not stop the work."""
+    field = Field(item)["metadata"]["annotations"][keys.LAST_CHECKPOINT]
+    try:
+        return (int(field.value) * 1000 if _SECONDS.fullmatch(field.text()) else field.time_ms()), ()
+    except MoorageError:
+        return 0, (field.warning("is ignored. Write it as 2026-01-31T12:00:00Z, or in seconds since 1970."),)

@@ -9,5 +9,7 @@ RANK = "moorage.dev/rank"
 WORKLOAD = "moorage.dev/workload"
 # An annotation, which keeps an owner that Moorage ended from being queued again once admission has forgotten it.
 CANCELLED = "moorage.dev/cancelled"
+# An annotation on a pod that has notice: when it will be told to go.
+LEAVE_AT = "moorage.dev/leave-at"
 # A pod condition.
 PREEMPTED = "moorage.dev/Preempted"

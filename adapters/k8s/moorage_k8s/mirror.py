@@ -33,6 +33,7 @@ class Mirror:
         self._specs: dict[str, WorkloadSpec] = {}
         self._observed: dict[str, set[tuple[int, ObservationKind]]] = {}
         self._released: dict[str, tuple[int, frozenset[Slot]]] = {}
+        self._checkpoints: dict[str, Observation] = {}
         self._unsent_config: dict[ObjectRef, ConfigObject | None] = {}
         self._unsent_nodes: dict[str, Node | None] = {}
         self._unsent_specs: dict[str, WorkloadSpec] = {}
@@ -60,6 +61,10 @@ class Mirror:
         if news.kind is ObservationKind.RANKS_FINISHED:
             slots = self.released(news.uid, news.attempt) | {(news.pod_set, rank) for rank in news.ranks}
             self._released[news.uid] = news.attempt, slots
+        elif news.kind is ObservationKind.CHECKPOINTED:
+            if news == self._checkpoints.get(news.uid):
+                return
+            self._checkpoints[news.uid] = news
         elif (news.attempt, news.kind) in observed:
             return
         observed.discard((news.attempt, _OPPOSITES.get(news.kind)))
@@ -75,7 +80,7 @@ class Mirror:
         return (attempt, ObservationKind.BROKEN) in self._observed.get(uid, ())
 
     def forget(self, uid: str) -> None:
-        for record in (self._specs, self._observed, self._released):
+        for record in (self._specs, self._observed, self._released, self._checkpoints):
             record.pop(uid, None)
 
     async def listen(self) -> None:

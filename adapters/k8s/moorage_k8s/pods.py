@@ -37,6 +37,7 @@ def read_pod(item: Json) -> Pod:
         bindable=spec.get("schedulerName") == marks.SCHEDULER and not spec.get("schedulingGates"),
         terminating="deletionTimestamp" in meta,
         preempted=marks.PREEMPTED in conditions_of(item),
+        leave_at=annotations.get(marks.LEAVE_AT, ""),
         started_at_ms=time_ms(status.get("startTime")),
         exited_at_ms=_exited_at_ms(status),
     )

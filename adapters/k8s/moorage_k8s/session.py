@@ -12,8 +12,8 @@ from moorage.model.workload import Workload, WorkloadState
 from moorage.v1 import admission_pb2_grpc
 from moorage_k8s import metrics
 from moorage_k8s.api import ApiError
-from moorage_k8s.cluster import Cluster
-from moorage_k8s.core.notices import Notice, invalid, move_notice, wait_notice
+from moorage_k8s.cluster import Cluster, now_ms
+from moorage_k8s.core.notices import Notice, invalid, leave_notice, move_notice, wait_notice
 from moorage_k8s.core.specs import spec_to_send
 from moorage_k8s.core.steps import Situation, next_step
 from moorage_k8s.core.unmanaged import with_unmanaged
@@ -38,6 +38,7 @@ class Session:
         self._tasks = asyncio.TaskGroup()
         # Workloads with a write under way. Each is looked at again when its write is done.
         self._busy: set[str] = set()
+        self._alarms: dict[str, asyncio.TimerHandle] = {}
 
     async def run(self) -> None:
         try:
@@ -51,6 +52,8 @@ class Session:
         finally:
             metrics.SYNCED.set(0)
             self._mirror.close()
+            for alarm in self._alarms.values():
+                alarm.cancel()
 
     async def _catch_up(self) -> None:
         everything = dict.fromkeys((*self._cluster.owners, *self._decisions.workloads))
@@ -104,10 +107,12 @@ class Session:
             released=self._mirror.released(uid, attempt),
             catching_up=catching_up,
             vacated_at_ms=self._cluster.pods.vacated_at_ms.get(uid, 0),
+            at_ms=now_ms(),
         )
         if spec := spec_to_send(situation):
             self._mirror.workload(spec)
         step = next_step(situation)
+        self._look_again(uid, step.again_at_ms)
         for observation in step.observations:
             self._mirror.observe(observation)
         if situation.gone and (workload is None or workload.status.state.finished):
@@ -116,6 +121,13 @@ class Session:
         doomed = situation.status.state is WorkloadState.ADMITTED and self._mirror.called_broken(uid, attempt)
         if owner and step.action and not (catching_up or doomed):
             self._begin(uid, attempt, self._writer.carry_out(owner, step.action))
+
+    def _look_again(self, uid: str, at_ms: int) -> None:
+        if alarm := self._alarms.pop(uid, None):
+            alarm.cancel()
+        if at_ms:
+            delay_s = (at_ms - now_ms()) / 1000
+            self._alarms[uid] = asyncio.get_running_loop().call_later(delay_s, self._changes.workload, uid)
 
     def _forget(self, uid: str) -> None:
         self._decisions.workloads.pop(uid, None)
@@ -149,6 +161,8 @@ class Session:
         if (old.state.holds_nodes, old.attempt) != (new.state.holds_nodes, new.attempt):
             self._changes.nodes |= {pod.node for pod in self._cluster.pods.of(uid) if pod.occupies}
         self._notify(uid, "wait", wait_notice(new))
+        if notice := leave_notice(new):
+            self._notify(uid, "notice", notice)
         if self._decisions.caught_up.is_set() and (notice := move_notice(old, new)):
             self._notify(uid, notice.reason, notice)
 

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence
+from functools import partial
 from http import HTTPStatus
 from typing import TypeVar
 
@@ -11,7 +12,7 @@ from moorage.model.value import replace
 from moorage_k8s import marks, metrics
 from moorage_k8s.api import JSON_PATCH, PODS, STRATEGIC_PATCH, Api, ApiError
 from moorage_k8s.cluster import Cluster
-from moorage_k8s.core.actions import Action, Bind, Binding, Resume, Suspend
+from moorage_k8s.core.actions import Action, Bind, Binding, Resume, Suspend, Warn
 from moorage_k8s.core.objects import Owner, Pod
 from moorage_k8s.fields import Json
 from moorage_k8s.kinds import KINDS
@@ -46,6 +47,8 @@ class Writer:
         match action:
             case Resume():
                 self._take_owner(owner, await kind.resume(self._api, owner, action.attempt))
+            case Warn():
+                await _each(action.pods, partial(self._warn, action.leave_at))
             case Suspend():
                 await _each(action.victims, self._mark_preempted)
                 self._take_owner(owner, await kind.suspend(self._api, owner, action))
@@ -57,6 +60,15 @@ class Writer:
         # The watch may have brought this same write, and later news with it.
         if current and not current.deleted and item["metadata"]["generation"] > current.generation:
             self._cluster.put_owner(KINDS[owner.subject.kind], item)
+
+    async def _warn(self, leave_at: str, pod: Pod) -> None:
+        patch = {"metadata": {"uid": pod.uid, "annotations": {marks.LEAVE_AT: leave_at}}}
+        try:
+            await self._api.patch(PODS.path(pod.namespace, pod.name), patch)
+        except ApiError as error:
+            if error.passing or await self._read(pod):
+                raise
+        self._cluster.pods.warned(pod.uid, leave_at)
 
     async def _mark_preempted(self, pod: Pod) -> None:
         condition = {"type": marks.PREEMPTED, "status": "True", "reason": "StoppedByMoorage"}

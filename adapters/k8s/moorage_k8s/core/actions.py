@@ -15,6 +15,11 @@ class Suspend(Value, frozen=True):
     for_good: bool = False
 
 
+class Warn(Value, frozen=True):
+    pods: tuple[Pod, ...] = ()
+    leave_at: str = ""
+
+
 class Binding(Value, frozen=True):
     pod: Pod = Pod()
     node: str = ""
@@ -26,4 +31,4 @@ class Bind(Value, frozen=True):
     bindings: tuple[Binding, ...] = ()
 
 
-Action = Resume | Suspend | Bind
+Action = Resume | Warn | Suspend | Bind

@@ -1,6 +1,7 @@
 """What a workload's owner is told, as Kubernetes events."""
 
 from collections.abc import Sequence
+from datetime import UTC, datetime
 
 from moorage.model.errors import MoorageError
 from moorage.model.value import Value
@@ -22,6 +23,10 @@ class Notice(Value, frozen=True):
     warning: bool = False
 
 
+def stamp(at_ms: int) -> str:
+    return datetime.fromtimestamp(at_ms // 1000, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+
+
 def invalid(message: str) -> Notice:
     return Notice("Invalid", message, warning=True)
 
@@ -38,8 +43,16 @@ def wait_notice(status: WorkloadStatus) -> Notice | None:
         return Notice("Stuck", "Its pods were told to go, and still hold their nodes. Look at them.", warning=True)
     if status.wait is None or status.state not in (WorkloadState.PENDING, WorkloadState.CLAIMED):
         return None
-    cause = status.wait.cause
-    return Notice(_NEEDS_A_PERSON.get(cause, "Waiting"), status.wait.message, cause in _NEEDS_A_PERSON)
+    cause, promised_at_ms = status.wait.cause, status.reservation.promised_at_ms if status.reservation else 0
+    promise = f"It is promised a start by {stamp(promised_at_ms)}. " if promised_at_ms else ""
+    return Notice(_NEEDS_A_PERSON.get(cause, "Waiting"), promise + status.wait.message, cause in _NEEDS_A_PERSON)
+
+
+def leave_notice(status: WorkloadStatus) -> Notice | None:
+    if status.state is not WorkloadState.STOPPING or not (status.stop and status.stop.leave_at_ms):
+        return None
+    message = f"Attempt {status.attempt} has until {stamp(status.stop.leave_at_ms)} to save its work."
+    return Notice("Notice", message, warning=True)
 
 
 def move_notice(before: WorkloadStatus, after: WorkloadStatus) -> Notice | None:

@@ -58,6 +58,8 @@ class Pod(Value, frozen=True):
     bindable: bool = True
     terminating: bool = False
     preempted: bool = False
+    # The end of its notice, as it was told.
+    leave_at: str = ""
     started_at_ms: int = 0
     exited_at_ms: int = 0
 
@@ -110,6 +112,8 @@ class Owner(Value, frozen=True):
     judges_exits: bool = False
     # Moorage ended its workload, and it stays suspended.
     cancelled: bool = False
+    # When it last saved its work, by its own account.
+    checkpoint_at_ms: int = 0
     outcome: Outcome | None = None
     deleted: bool = False
 

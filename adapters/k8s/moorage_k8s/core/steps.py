@@ -6,11 +6,15 @@ from dataclasses import dataclass
 from moorage.model.admission import Observation, ObservationKind
 from moorage.model.fleet import Node
 from moorage.model.matching import untolerated
-from moorage.model.value import Value
+from moorage.model.value import Value, replace
 from moorage.model.workload import Workload, WorkloadState, WorkloadStatus
-from moorage_k8s.core.actions import Action, Bind, Binding, Resume, Suspend
+from moorage_k8s.core.actions import Action, Bind, Binding, Resume, Suspend, Warn
+from moorage_k8s.core.notices import stamp
 from moorage_k8s.core.objects import Owner, Phase, Pod, Seat, Slot
 from moorage_k8s.core.seating import Seating, seat_pods
+
+# How far ahead of ours the clock of a pod may be.
+_SKEW_MS = 60_000
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,6 +29,7 @@ class Situation:
     catching_up: bool = False
     # When one of its pods was last seen to leave a node, if the adapter was there to see it.
     vacated_at_ms: int = 0
+    at_ms: int = 0
 
     @property
     def status(self) -> WorkloadStatus:
@@ -46,6 +51,8 @@ class Situation:
 class Step(Value, frozen=True):
     action: Action | None = None
     observations: tuple[Observation, ...] = ()
+    # When to look again, even if nothing changes.
+    again_at_ms: int = 0
 
 
 def next_step(now: Situation) -> Step:
@@ -53,8 +60,30 @@ def next_step(now: Situation) -> Step:
     if owner is None or owner.deleted or owner.outcome:
         return _end(now)
     if workload and workload.status.state in (WorkloadState.ADMITTED, WorkloadState.RUNNING):
-        return _start(now, workload, owner)
-    return _stop(now, owner)
+        step = _start(now, workload, owner)
+    else:
+        step = _notice(now, owner) or _stop(now, owner)
+    return replace(step, observations=(*_checkpoint(now, owner), *step.observations))
+
+
+def _checkpoint(now: Situation, owner: Owner) -> list[Observation]:
+    status, at_ms = now.status, owner.checkpoint_at_ms
+    if not status.state.holds_nodes or status.state is WorkloadState.CLAIMED:
+        return []
+    # One from before this attempt saves none of its work.
+    news = max(status.admitted_at_ms, status.checkpoint_at_ms) < at_ms <= now.at_ms + _SKEW_MS
+    return [Observation(owner.subject.uid, status.attempt, ObservationKind.CHECKPOINTED, at_ms)] if news else []
+
+
+def _notice(now: Situation, owner: Owner) -> Step | None:
+    """None once the notice is over, or if no pod could use it."""
+    status = now.status
+    leave_at_ms = status.stop.leave_at_ms if status.state is WorkloadState.STOPPING and status.stop else 0
+    if leave_at_ms <= now.at_ms or owner.suspended or not (pods := now.occupants()):
+        return None
+    leave_at = stamp(leave_at_ms)
+    unaware = tuple(pod for pod in pods if pod.leave_at != leave_at)
+    return Step(Warn(unaware, leave_at) if unaware else None, again_at_ms=leave_at_ms)
 
 
 def _end(now: Situation) -> Step:

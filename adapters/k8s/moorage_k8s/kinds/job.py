@@ -15,6 +15,7 @@ from moorage_k8s.fields import (
     annotations_of,
     conditions_of,
     controller_of,
+    last_checkpoint,
     number,
     subject_of,
     time_ms,
@@ -32,9 +33,10 @@ class JobKind:
         if not _is_queued(item):
             return None
         meta, annotations, conditions = item["metadata"], annotations_of(item), conditions_of(item)
+        checkpoint_at_ms, slips = last_checkpoint(item)
         try:
             written, warnings = read_job(item)
-            spec, notice = _with_scheduler_checked(written, item), ignored(warnings)
+            spec, notice = _with_scheduler_checked(written, item), ignored((*warnings, *slips))
         except MoorageError as error:
             spec, notice = None, invalid(str(error))
         return Owner(
@@ -48,6 +50,7 @@ class JobKind:
             attempt=number(annotations.get(marks.ATTEMPT)) or 0,
             judges_exits="podFailurePolicy" in item["spec"],
             cancelled=marks.CANCELLED in annotations,
+            checkpoint_at_ms=checkpoint_at_ms,
             outcome=_outcome(conditions),
             deleted="deletionTimestamp" in meta,
         )
