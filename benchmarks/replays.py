@@ -99,7 +99,8 @@ LOAD = 2
 HERO_PODS, HEROES_A_DAY, HERO_PRIORITY = 64, 4, 1_000
 # (pods, GPUs per pod): weight. Most jobs are small, and most GPU time goes to the large ones.
 SIZES = {(1, 1): 30, (1, 2): 8, (1, 4): 10, (1, 8): 20, (2, 8): 9, (4, 8): 9, (8, 8): 8, (16, 8): 6}
-# The route's labels (preemptible, priority, spend): weight.
+ROUTE_LABELS = ("moorage.dev/preemptible", "moorage.dev/priority", "moorage.dev/spend")
+# Values of those labels: weight.
 TIERS = {
     ("false", "normal", "low"): 40,
     ("false", "normal", "high"): 10,
@@ -145,9 +146,7 @@ def _tiered_config(nodes: tuple[Node, ...]) -> Config:
 def _tiered_lines() -> dict[str, Line]:
     """Each team's use of each tier is a queue of the trace."""
     return {
-        " ".join((team, *tier)): Line(
-            namespace=team, route="gpu", labels=dict(zip(("preemptible", "priority", "spend"), tier, strict=True))
-        )
+        " ".join((team, *tier)): Line(namespace=team, route="gpu", labels=dict(zip(ROUTE_LABELS, tier, strict=True)))
         for team in TEAMS
         for tier in TIERS
     }

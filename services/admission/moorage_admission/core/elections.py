@@ -15,6 +15,7 @@ from moorage_admission.core.backlog import Lane
 from moorage_admission.core.errands import Errand
 from moorage_admission.core.flavors import Option
 from moorage_admission.core.preemption import ways_for
+from moorage_admission.core.reservations import borrows
 from moorage_admission.core.state import State
 from moorage_admission.core.tree import Branch, Ticket
 from moorage_admission.core.verdicts import Refusals, can_ever_start
@@ -34,8 +35,17 @@ class _Candidate(NamedTuple):
     # It is short of its own queue's quota, which holding nodes would not help.
     self_limited: bool
 
+    @property
+    def claim(self) -> tuple[bool, bool, int]:
+        return _claim(self.young, self.lane, self.option, self.ticket)
+
     def turn(self) -> tuple[object, ...]:
-        return self.young, self.lane.holder.outer, self.ticket if self.young else self.ticket[1:]
+        return self.claim[:2], self.lane.holder.outer, self.ticket
+
+
+def _claim(young: bool, lane: Lane, option: Option, ticket: Ticket) -> tuple[bool, bool, int]:
+    """The lower is the stronger. A borrower's hold would come to nothing while owners keep taking their quota back."""
+    return young, borrows(lane.holder, option.demand), ticket.minus_priority
 
 
 class Elections:
@@ -69,11 +79,16 @@ class Elections:
         return (head[2] for _, head in merge(*(zip(repeat(standing), heads) for standing, heads in lines)))
 
     def _first_of(self, holder: Branch) -> _Candidate | None:
-        """One that has reserved stays its queue's candidate, unless it is young and another has passed it."""
+        """One that has reserved stays its queue's candidate, until another has waited as long and has a higher priority."""
         state = self._state
         own = state.reservations.by_holder.get(holder)
-        for lane in (own.lane,) if own and state.now_ms >= own.aged_at_ms else self._in_order(holder):
+        for lane in (own.lane,) if own and own.promised else self._in_order(holder):
             ticket, after_ms = lane.bucket.tickets[0], lane.branch.contract.reserve_after_ms
+            if own and state.now_ms >= own.aged_at_ms:
+                outranks = (
+                    ticket.minus_priority < own.ticket.minus_priority and state.now_ms >= ticket.queued_at_ms + after_ms
+                )
+                lane, ticket = (lane, ticket) if outranks else (own.lane, own.ticket)
             option = next((each for each in lane.options if can_ever_start(lane, each, self._refusals)), None)
             elsewhere = ticket.uid in state.reservations.by_uid and not (own and own.lane is lane)
             if (option is None or elsewhere or after_ms == NEVER) and not holder.queue.strict_fifo:
@@ -111,7 +126,8 @@ class Elections:
         standing = state.reservations.in_pool(candidate.option.pool)
         if not standing or standing.ticket.uid == candidate.ticket.uid:
             return False
-        return state.now_ms >= standing.aged_at_ms or (candidate.young and standing.ticket < candidate.ticket)
+        young = state.now_ms < standing.aged_at_ms
+        return standing.promised or _claim(young, standing.lane, standing.option, standing.ticket) <= candidate.claim
 
     def _serve(self, candidate: _Candidate) -> Errand | None:
         state, (young, ticket, lane, option, self_limited) = self._state, candidate
