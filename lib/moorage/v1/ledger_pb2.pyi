@@ -177,10 +177,13 @@ class HistoryEntry(_message.Message):
     attempt: _builtins.int
     event: _builtins.str
     """The name of the state entered, such as "ADMITTED", or else "SUBMITTED", "WAITING", "HELD", "RELEASED",
-    "STUCK", "CONFIGURED" or "REMOVED". Later versions may add others.
+    "STUCK", "RESERVED", "PROMISED", "UNRESERVED", "FUNDED", "UNFUNDED", "CONFIGURED" or "REMOVED".
+    Later versions may add others.
     """
     cause: _builtins.str
-    """The name of a WaitCause or StopCause without its prefix, such as "OVER_QUOTA", where there is one."""
+    """The name of a WaitCause or StopCause without its prefix, such as "OVER_QUOTA", where there is one.
+    For "ADMITTED" under budgets, the name of its Funding.
+    """
     message: _builtins.str
     queue: _builtins.str
     """The full name of the workload's queue."""

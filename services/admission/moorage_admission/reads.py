@@ -17,8 +17,8 @@ from moorage.v1 import workload_pb2
 from moorage.wire import encode
 from moorage_admission.core import views
 from moorage_admission.core.explain import explain
+from moorage_admission.core.history import MAX_INLINE_RANKS
 from moorage_admission.core.intake import find
-from moorage_admission.core.state import MAX_INLINE_RANKS
 from moorage_admission.engine import Engine
 
 HEARTBEAT_S = 10

@@ -54,8 +54,8 @@ def _trouble(state: State, workload: Workload) -> str | None:
 
 def settle(state: State) -> None:
     """Admits the claims whose victims have all gone."""
-    while state.ripe:
-        workload = state.workloads[next(iter(state.ripe))]
+    while state.claims.ripe:
+        workload = state.workloads[next(iter(state.claims.ripe))]
         if trouble := _trouble(state, workload):
             lifecycle.stop(state, workload, StopCause.CLAIM_LOST, trouble)
         else:
@@ -63,7 +63,7 @@ def settle(state: State) -> None:
 
 
 def abandon_those_on(state: State, victim: Workload) -> None:
-    for uid in list(state.awaited.get(victim.spec.uid, ())):
+    for uid in list(state.claims.claimants_of.get(victim.spec.uid, ())):
         lifecycle.stop(state, state.workloads[uid], StopCause.CLAIM_LOST, f"The pods of {title(victim)} did not leave.")
 
 

@@ -2,15 +2,16 @@
 
 from collections.abc import Iterable
 
-from moorage.model.config import NEVER, BudgetChange, ConfigObject, Drain, Namespace, ObjectRef, Sharing, ref_of
-from moorage.model.fleet import Node, Ranks
-from moorage.model.ledger import HistoryEntry, Record
+from moorage.model.config import NEVER, ConfigObject, Namespace, ObjectRef, Sharing, ref_of
+from moorage.model.fleet import Node
+from moorage.model.ledger import Record
 from moorage.model.value import replace
 from moorage.model.workload import Funding, Interval, Wait, Workload, WorkloadSpec, WorkloadState
-from moorage_admission.core import accounts, quota
+from moorage_admission.core import accounts, history, quota
 from moorage_admission.core.accounts import Account, ticket_for
 from moorage_admission.core.backlog import Backlog, Bucket, Gauge, Lane, Signal
 from moorage_admission.core.catalog import Catalog
+from moorage_admission.core.claim_index import ClaimIndex
 from moorage_admission.core.deadlines import Deadlines, next_deadline
 from moorage_admission.core.drains import Drains
 from moorage_admission.core.filing import Filer
@@ -26,19 +27,10 @@ from moorage_admission.core.windows import Series, Windows
 REVISION_NOTE = "revision"
 # The revision of the latest workload to be forgotten. A watcher that is further back may have missed its end.
 FORGOTTEN_NOTE = "forgotten"
-MAX_INLINE_RANKS = 10_000
 
 
 def _stored(node: Node | None) -> Node | None:
     return replace(node, unmanaged={}, unmanaged_ports=()) if node else None
-
-
-def _what_changed(item: ConfigObject | None) -> str:
-    if isinstance(item, BudgetChange):
-        budget = item.budget
-        amount = "none" if not budget else f"weight {budget.weight:g}" if budget.weight else f"{budget.percent:g}%"
-        return f"{item.by or 'Somebody'} set the budget to {amount}{' for a limited time' * bool(item.expires_at_ms)}."
-    return f"{item.by or 'Somebody'} asked for the drain." if isinstance(item, Drain) else ""
 
 
 class State:
@@ -55,10 +47,7 @@ class State:
         self.backlog = Backlog(self.read)
         self.accounts: dict[str, Account] = {}
         self.deadlines = Deadlines()
-        # For each claim, the victims that have yet to leave; the reverse of that; and the claims that wait for none.
-        self.claims: dict[str, set[str]] = {}
-        self.awaited: dict[str, dict[str, None]] = {}
-        self.ripe: dict[str, None] = {}
+        self.claims = ClaimIndex()
         # Since the cycle last looked: the gauges that have risen, and the holders whose work has changed.
         self.risen: dict[Gauge, None] = {}
         self.stirred: dict[Branch, None] = {}
@@ -87,7 +76,7 @@ class State:
         self.windows = Windows(self.notes)
         for workload in sorted(self.workloads.values(), key=lambda each: each.status.arrival):
             self._name(workload)
-            self._follow_claims(workload)
+            self.claims.follow(workload, self.workloads)
         self.settle_config()
 
     def _load(self, record: Record) -> None:
@@ -182,10 +171,7 @@ class State:
             self._regrow = self._regrow or any(each and each.requirements for each in selectors)
             return
         self._regrow = True
-        event = "CONFIGURED" if item else "REMOVED"
-        self.journal.history.append(
-            HistoryEntry(at_ms=self.now_ms, subject=f"{ref.kind}/{ref.name}", event=event, message=_what_changed(item))
-        )
+        self.journal.history.append(history.about_config(self.now_ms, ref, item))
 
     def settle_config(self) -> bool:
         """Rebuilds the tree and recounts it from the workloads, so that no edit can leave phantom quota."""
@@ -231,7 +217,7 @@ class State:
                 bucket.untold.pop(uid, None)
                 self.backlog.remove(uid)
         self._store(self._enter(workload), before)
-        self._follow_claims(workload)
+        self.claims.follow(workload, self.workloads)
 
     def priority_of(self, spec: WorkloadSpec) -> int | None:
         return self._filer.priority_of(spec)
@@ -312,21 +298,10 @@ class State:
     def log(
         self, workload: Workload, event: str, cause: str = "", message: str = "", related: tuple[str, ...] = ()
     ) -> None:
-        spec, status = workload.spec, workload.status
-        placed = event == WorkloadState.ADMITTED.name and spec.pods <= MAX_INLINE_RANKS
-        entry = HistoryEntry(
-            at_ms=self.now_ms,
-            uid=spec.uid,
-            subject=f"{spec.namespace}/{spec.name}",
-            attempt=status.attempt,
-            event=event,
-            cause=cause,
-            message=message,
-            queue=status.queue or self._filer.first_queue(spec),
-            related=related,
-            ranks=tuple(Ranks(each.nodes) for each in status.assignments) if placed else (),
+        queue = workload.status.queue or self._filer.first_queue(workload.spec)
+        self.journal.history.append(
+            history.about_workload(self.now_ms, workload, queue, event, cause, message, related)
         )
-        self.journal.history.append(entry)
 
     def _name(self, workload: Workload) -> None:
         self.named.setdefault((workload.spec.namespace, workload.spec.name), []).append(workload.spec.uid)
@@ -416,32 +391,6 @@ class State:
                     before.holder if before else None,
                     [name for each in held.ranks for name in each.nodes],
                 )
-
-    def _follow_claims(self, workload: Workload) -> None:
-        uid, status = workload.spec.uid, workload.status
-        if status.state is not WorkloadState.CLAIMED:
-            self.ripe.pop(uid, None)
-            for victim in self.claims.pop(uid, ()):
-                del self.awaited[victim][uid]
-        elif uid not in self.claims:
-            named = (self.workloads.get(victim) for victim in (status.wait.workloads if status.wait else ()))
-            # One that was told to stop later is in another attempt, and has long since left these nodes.
-            self.claims[uid] = {
-                each.spec.uid
-                for each in named
-                if each
-                and each.status.state is WorkloadState.STOPPING
-                and each.status.stop
-                and each.status.stop.at_ms <= status.admitted_at_ms
-            }
-            for victim in self.claims[uid]:
-                self.awaited.setdefault(victim, {})[uid] = None
-            if not self.claims[uid]:
-                self.ripe[uid] = None
-        for claimant in () if status.state.holds_nodes else self.awaited.pop(uid, ()):
-            self.claims[claimant].remove(uid)
-            if not self.claims[claimant]:
-                self.ripe[claimant] = None
 
     def _tally(self, workload: Workload, sign: int) -> None:
         state = workload.status.state

@@ -4,9 +4,10 @@ from moorage.model.admission import BudgetStatus, NodeStatus, QueueStatus, Quota
 from moorage.model.value import replace
 from moorage.model.workload import Wait, WaitCause, Workload, WorkloadState
 from moorage_admission.core import budgets
+from moorage_admission.core.history import MAX_INLINE_RANKS
 from moorage_admission.core.lifecycle import changed
 from moorage_admission.core.scheduler import Scheduler
-from moorage_admission.core.state import MAX_INLINE_RANKS, State
+from moorage_admission.core.state import State
 from moorage_admission.core.tree import Branch, Grip
 from moorage_admission.core.verdicts import behind
 from moorage_admission.core.windows import Series

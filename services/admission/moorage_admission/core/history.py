@@ -1,0 +1,42 @@
+"""Words the entries of the history."""
+
+from moorage.model.config import BudgetChange, ConfigObject, Drain, ObjectRef
+from moorage.model.fleet import Ranks
+from moorage.model.ledger import HistoryEntry
+from moorage.model.workload import Workload, WorkloadState
+
+MAX_INLINE_RANKS = 10_000
+
+
+def _who_did_what(item: ConfigObject | None) -> str:
+    if isinstance(item, BudgetChange):
+        budget = item.budget
+        amount = "none" if not budget else f"weight {budget.weight:g}" if budget.weight else f"{budget.percent:g}%"
+        return f"{item.by or 'Somebody'} set the budget to {amount}{' for a limited time' * bool(item.expires_at_ms)}."
+    return f"{item.by or 'Somebody'} asked for the drain." if isinstance(item, Drain) else ""
+
+
+def about_config(at_ms: int, ref: ObjectRef, item: ConfigObject | None) -> HistoryEntry:
+    event = "CONFIGURED" if item else "REMOVED"
+    return HistoryEntry(at_ms=at_ms, subject=f"{ref.kind}/{ref.name}", event=event, message=_who_did_what(item))
+
+
+def about_workload(
+    at_ms: int, workload: Workload, queue: str, event: str, cause: str, message: str, related: tuple[str, ...]
+) -> HistoryEntry:
+    spec, status = workload.spec, workload.status
+    placed = event == WorkloadState.ADMITTED.name and spec.pods <= MAX_INLINE_RANKS
+    ranks = tuple(Ranks(each.nodes) for each in status.assignments) if placed else ()
+    return HistoryEntry(
+        0,
+        at_ms,
+        spec.uid,
+        f"{spec.namespace}/{spec.name}",
+        status.attempt,
+        event,
+        cause,
+        message,
+        queue,
+        related,
+        ranks,
+    )
