@@ -199,3 +199,11 @@ def test_a_drain_ends_a_promise_on_its_nodes():
     lab = promised_both_nodes()
     lab.apply(Drain("d", ("n2",)))
     assert lab.status("b1").reservation is None
+
+
+def test_a_hold_does_not_keep_off_what_is_ahead_of_it_in_its_own_queue():
+    lab = lab_of(2)
+    lab.submit(work("a1"), work("a2", "2x8"))
+    assert len(lab.status("a2").reservation.nodes) == 2
+    lab.submit(work("a-urgent", priority=1))
+    assert funding(lab, "a-urgent") == "FUNDED"

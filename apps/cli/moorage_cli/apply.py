@@ -25,7 +25,7 @@ _KINDS: dict[type, str] = {
 _SUFFIXES = (".yaml", ".yml", ".json", ".csv", ".tsv")
 
 
-def _files_at(path: Path) -> list[Path]:
+def files_at(path: Path) -> list[Path]:
     if str(path) == "-":
         return [Path("/dev/stdin")]
     if not path.is_dir():
@@ -60,7 +60,7 @@ def apply(
     from moorage.client import Client
     from moorage.manifests.files import read_files
 
-    bundle = read_files(file for path in files for file in _files_at(path))
+    bundle = read_files(file for path in files for file in files_at(path))
     workloads = [replace(spec, submitter=submitter or spec.submitter or login_name()) for spec in bundle.workloads]
     with Client(checked(server, "--server")) as client:
         try:

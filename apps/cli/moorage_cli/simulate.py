@@ -13,7 +13,7 @@ import typer
 from moorage.model.errors import MoorageError, Reason
 from moorage.model.fleet import Node
 from moorage.model.validation import require
-from moorage_cli.apply import _files_at
+from moorage_cli.apply import files_at
 from moorage_cli.get import Output
 from moorage_cli.terminal import plain, print_table, warn
 from moorage_simulator.policies import Policy
@@ -39,7 +39,7 @@ def _setup(jobs: Sequence["Job"], fleet: Sequence[Node], policy: Policy, paths: 
     from moorage_simulator.cluster import Cluster
     from moorage_simulator.setups import set_up
 
-    bundle = read_files(file for path in paths for file in _files_at(path))
+    bundle = read_files(file for path in paths for file in files_at(path))
     setup = set_up(jobs, fleet, policy, bundle.config)
     try:
         inactive = Cluster(setup, 0).warnings

@@ -79,7 +79,7 @@ class Elections:
         return (head[2] for _, head in merge(*(zip(repeat(standing), heads) for standing, heads in lines)))
 
     def _first_of(self, holder: Branch) -> _Candidate | None:
-        """One that has reserved stays its queue's candidate, until another has waited as long and has a higher priority."""
+        """One that has reserved stays the candidate, until one of higher priority has waited long enough too."""
         state = self._state
         own = state.reservations.by_holder.get(holder)
         for lane in (own.lane,) if own and own.promised else self._in_order(holder):

@@ -83,7 +83,8 @@ class Reserved:
         if own.holder.sliced and line.holder is own.holder:
             if self.promised:
                 return not self._clear_in_time(lane, protection_ms, now_ms)
-            return funding is Funding.FUNDED and line.inner >= own.branch.inner
+            ahead = lane is not None and line is own.branch and lane.bucket.tickets[0] < self.ticket
+            return funding is Funding.FUNDED and line.inner >= own.branch.inner and not ahead
         if not lane:
             return True
         ticket = lane.bucket.tickets[0]

@@ -31,9 +31,15 @@ class _Refused(NamedTuple):
     """The circumstances in which a request got no plan."""
 
     gpus: int
+    free_gpus: int
     look: int
     changes: int
     victims: tuple[VictimRule, ...]
+
+    def is_better_than(self, then: "_Refused", gpus_asked: int) -> bool:
+        if (self.changes, self.victims) == (then.changes, then.victims):
+            return False
+        return self.look != then.look or self.gpus > then.gpus or then.free_gpus < self.free_gpus >= gpus_asked
 
 
 class Slicer:
@@ -166,9 +172,9 @@ class Slicer:
             bool(request.victims),
             len(request.held_nodes),
         )
-        now = _Refused(gpus, self._look, state.changes, request.victims)
+        now = _Refused(gpus, state.fleet.free_gpus, self._look, state.changes, request.victims)
         then = self._refused.get(key)
-        if gpus < option.gpus or (then and (then[2:] == now[2:] or (gpus <= then.gpus and now.look == then.look))):
+        if gpus < option.gpus or (then and not now.is_better_than(then, option.gpus)):
             return None
         uid = lane.bucket.tickets[0].uid
         return Errand(request, partial(self._settle, lane, uid, option, request, funding, key, now))
