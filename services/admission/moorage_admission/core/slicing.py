@@ -50,7 +50,8 @@ class Slicer:
         self._lines = [line for line in holder.lines() if line.funded]
         shortest_ms = min((line.contract.min_runtime_ms or _LONGEST_LOOK_MS for line in self._lines), default=0)
         self._look_ms = min(max(shortest_ms // _LOOKS_PER_SLICE, _SHORTEST_LOOK_MS), _LONGEST_LOOK_MS)
-        self._done: Hashable = None
+        self._version: Hashable = None
+        self._pass: Iterator[Errand] = iter(())
         self._refused: dict[Hashable, _Refused] = {}
         self._barred: dict[tuple[str, ...], Barred] = {}
         self._barred_at = -1
@@ -69,38 +70,35 @@ class Slicer:
     def next_errand(self) -> Errand | None:
         state = self._state
         budgets.record_owed(state, self._holder)
-        if self._idle or self._done == (state.revision, state.changes, self._look):
-            return None
-        promoted = True
-        while promoted:
-            budgets.rescore(state, self._holder)
-            errand, promoted = self._first_move()
-            if errand:
+        while not self._idle:
+            # After a refusal the pass goes on where it was. After any change it starts again.
+            if self._version != (version := (state.revision, state.changes, self._look)):
+                self._version, self._pass = version, self._errands()
+            errand = next(self._pass, None)
+            if errand or state.revision == version[0]:
                 return errand
-        self._done = state.revision, state.changes, self._look
         return None
 
-    def _first_move(self) -> tuple[Errand | None, bool]:
-        """What to ask placement next, or else whether a run was promoted."""
+    def _errands(self) -> Iterator[Errand]:
+        """What to ask placement, in order. It ends early once it has promoted a run."""
         state, holder = self._state, self._holder
+        budgets.rescore(state, holder)
         promised = [each for each in state.reservations.by_uid.values() if each.lane.holder is holder and each.promised]
         for reserved in promised:
-            if errand := self._start(reserved.lane, (reserved.option,)):
-                return errand, False
+            yield from iter(partial(self._start, reserved.lane, (reserved.option,)), None)
         for fast in sorted(state.backlog.fast.get(holder, ()), key=Lane.head):
-            if errand := self._start_fast(fast):
-                return errand, False
+            yield from iter(partial(self._start_fast, fast), None)
         waiting, first_in_pool = state.backlog.everyone.lines.get(holder, {}), dict[bytes, Lane]()
         for line in sorted((each for each in self._lines if each.unfunded or each in waiting), key=self._turn):
             lanes = (head[2] for head in waiting[line][1]) if line in waiting else ()
             lane = next((each for each in lanes if self._can_be_funded(each)), None)
             if self._promote(line, lane):
-                return None, True
+                return
             if lane and not any(each.lane is lane for each in promised):
                 first = [first_in_pool.setdefault(option.pool, lane) is lane for option in lane.options]
-                if errand := self._start(lane, lane.options) or self._move_others(lane) or self._hold(lane, first):
-                    return errand, False
-        return None, False
+                yield from iter(partial(self._start, lane, lane.options), None)
+                yield from iter(partial(self._move_others, lane), None)
+                yield from iter(partial(self._hold, lane, first), None)
 
     def _turn(self, line: Branch) -> tuple[object, ...]:
         """Equal scores go by age, as priority counts only inside a queue."""
@@ -210,6 +208,7 @@ class Slicer:
         self._refused[key] = asked
         if refusal and refusal.cause in (RefusalCause.NEVER_FITS, RefusalCause.INVALID):
             self._refusals.add(option, refusal, state.now_ms)
+            self._version = None
         elif refusal and refusal.forecast:
             reserving.promise(state, workload, lane, option, refusal.forecast)
 

@@ -39,11 +39,14 @@ class Windows:
             for key, value in notes.items()
             if key.startswith(NOTE_PREFIX)
         }
+        # One moment sees many decisions, and each reads every queue.
+        self._read: dict[tuple[Series, str], float] = {}
+        self._read_at_ms = 0
         self._settings = Settings()
         self._window_ms = _DEFAULT_WINDOW_MS
 
     def configure(self, settings: Settings, now_ms: int) -> None:
-        self._settings = settings
+        self._settings, self._read = settings, {}
         self._window_ms = settings.budget_window_ms or _DEFAULT_WINDOW_MS
         for window in self._windows.values():
             self._advance(window, now_ms)
@@ -93,7 +96,13 @@ class Windows:
 
     def read(self, series: Series, queue: str, now_ms: int) -> float:
         """In GPU-milliseconds."""
-        window = self._windows.get(f"{NOTE_PREFIX}{series}/{queue}")
+        if now_ms != self._read_at_ms:
+            self._read, self._read_at_ms = {}, now_ms
+        if (series, queue) not in self._read:
+            self._read[series, queue] = self._total(self._windows.get(f"{NOTE_PREFIX}{series}/{queue}"), now_ms)
+        return self._read[series, queue]
+
+    def _total(self, window: _Window | None, now_ms: int) -> float:
         if window is None:
             return 0.0
         self._advance(window, now_ms)
@@ -112,6 +121,7 @@ class Windows:
         key = f"{NOTE_PREFIX}{series}/{queue}"
         window = self._windows.get(key) or self._windows.setdefault(key, _Window(now_ms, self._step_ms))
         self._advance(window, now_ms)
+        self._read.pop((series, queue), None)
         self._accrue(window, self.weighed(gpus), since_ms, now_ms)
         for flavor, amount in gpus.items():
             window.gpus[flavor] = round(window.gpus.get(flavor, 0) + amount, 6)
