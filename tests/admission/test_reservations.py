@@ -1,7 +1,8 @@
 """Reservations outside budgets."""
 
+from moorage.model.admission import SyncRequest
 from moorage.model.config import NEVER, Terms
-from tests.admission.builders import RECLAIM, WITHIN, job, jobs, nodes, settings, team
+from tests.admission.builders import RECLAIM, WITHIN, job, jobs, local, nodes, settings, team
 from tests.admission.lab import Lab
 from tests.admission.slices import HOUR, seconds
 
@@ -133,3 +134,27 @@ def test_the_end_of_a_minimum_runtime_wakes_a_preemptor():
     assert lab.victims() == []
     lab.wait(1)
     assert lab.victims() == ["low"]
+
+
+def test_a_promised_claim_is_not_taken_by_a_higher_priority():
+    slow = local("slow", terms=Terms(min_runtime_ms=600_000, notice_ms=60_000))
+    lab = Lab(nodes(1), *team("a", preemption=WITHIN, terms=Terms(reserve_after_ms=0)), slow)
+    lab.run(job("old", queue="slow"))
+    lab.submit(job("mid", priority=5))
+    lab.wait(610)
+    lab.submit(job("top", priority=9))
+    assert (lab.state_of("mid"), lab.state_of("top")) == ("CLAIMED", "PENDING")
+
+
+def test_a_held_node_that_leaves_just_before_a_restart_ends_the_hold():
+    lab = Lab(nodes(3), *team("a"))
+    lab.run(*jobs(3))
+    lab.submit(job("big", "2x8"))
+    lab.wait(700)
+    lost = lab.status("big").reservation.nodes[0]
+    lab.step(SyncRequest("k8s", removed_nodes=(lost,)))
+    lab.restart()
+    lab.send(SyncRequest("k8s", nodes=tuple(lab.state.fleet.nodes.values()), complete=True))
+    assert lost not in lab.status("big").reservation.nodes
+    lab.finish("a1", "a2", "a3")
+    assert lab.admitted() == ["big"]

@@ -207,3 +207,63 @@ def test_a_hold_does_not_keep_off_what_is_ahead_of_it_in_its_own_queue():
     assert len(lab.status("a2").reservation.nodes) == 2
     lab.submit(work("a-urgent", priority=1))
     assert funding(lab, "a-urgent") == "FUNDED"
+
+
+def promised_for_an_hour(lab, *running):
+    lab.submit(*running)
+    lab.wait(2_400)
+    lab.submit(work("b1"))
+    assert seconds(lab.status("b1").reservation.promised_at_ms) == HOUR
+    return lab
+
+
+def test_a_promise_outlives_its_queues_budget():
+    lab = promised_for_an_hour(lab_of(1, min_runtime_s=HOUR), work("a1"))
+    lab.apply(budgeted("b"))
+    lab.restart()
+    lab.wait(1_200)
+    assert "b1" in lab.order_of_starts()
+
+
+def test_the_fast_lane_leaves_promised_quota_alone():
+    lab = Lab(nodes(2), fleet(min_runtime_s=HOUR, resource_groups=quota(8)), budgeted("a", 1), budgeted("b", 1))
+    promised_for_an_hour(lab, work("a1", "1x4")).wait(1_160)
+    lab.submit(work("a-debug", "1x1", **DEBUG))
+    lab.wait(40)
+    assert lab.admitted() == ["b1"]
+
+
+def test_a_drain_that_would_cut_a_promised_run_short_ends_the_promise():
+    lab = promised_for_an_hour(lab_of(1, min_runtime_s=HOUR), work("a1"))
+    lab.apply(Drain("d", ("n1",), at_ms=lab.now_ms + 3_000_000))
+    assert lab.status("b1").reservation is None
+
+
+def test_the_wait_for_victims_counts_against_a_drains_deadline():
+    lab = lab_of(1, notice_s=60, min_runtime_s=600)
+    lab.submit(work("a1"))
+    lab.wait(3_000)
+    lab.apply(Drain("d", ("n1",), at_ms=lab.now_ms + 610_000))
+    lab.submit(work("b1"))
+    assert lab.admitted() == ["a1"]
+
+
+def test_a_run_that_passes_its_time_limit_during_its_notice_fails():
+    lab = lab_of(1, notice_s=60, min_runtime_s=600)
+    lab.submit(work("a1", max_exec_ms=3_030_000))
+    lab.wait(3_000)
+    lab.submit(work("b1"))
+    lab.wait(60)
+    assert (lab.state_of("a1"), lab.admitted()) == ("FAILED", ["b1"])
+
+
+def test_a_mover_that_gets_stuck_gives_up_its_new_place():
+    lab = lab_of(2, min_runtime_s=600)
+    lab.audit = False
+    lab.run(*(work(f"a{number}", "1x4", source="runner") for number in range(4)))
+    lab.finish(*{lab.nodes_of(uid)[0]: uid for uid in lab.admitted()}.values())
+    lab.wait(700)
+    lab.submit(work("a-wide"))
+    [mover] = lab.named("STOPPING")
+    lab.wait(900)
+    assert (lab.status(mover).stop.stuck, lab.status(mover).moving_to) == (True, ())

@@ -17,7 +17,7 @@ def install(kubeconfig: Kubeconfig, dry_run: DryRun = False) -> None:
     check_kubeconfig(kubeconfig)
     import asyncio
 
-    from moorage_k8s import install as cluster
+    import moorage_k8s.install as cluster
 
     for line in asyncio.run(cluster.install(kubeconfig, dry_run)):
         print(plain(line))
@@ -28,7 +28,7 @@ def uninstall(kubeconfig: Kubeconfig, dry_run: DryRun = False) -> None:
     check_kubeconfig(kubeconfig)
     import asyncio
 
-    from moorage_k8s import install as cluster
+    import moorage_k8s.install as cluster
 
     for line in asyncio.run(cluster.uninstall(kubeconfig, dry_run)):
         print(plain(line))

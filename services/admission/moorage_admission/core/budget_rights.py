@@ -3,6 +3,7 @@
 from bisect import bisect_right
 from collections.abc import Iterator
 from itertools import pairwise
+from math import inf
 
 from moorage.model.config import Sharing
 from moorage.model.fleet import GPU
@@ -85,7 +86,7 @@ def of_head(state: State, lane: Lane, option: Option, barred: Barred) -> Rights:
     start_charge = state.windows.weighed(option.gpus_by_flavor) * line.contract.min_runtime_ms / 2
     for mine, parent in _levels(line):
         score = mine.score[0]
-        clearly_above = (score + start_charge / mine.fraction) * MARGIN
+        clearly_above = (score + start_charge / mine.fraction) * MARGIN if mine.fraction else inf
         if parent.unfunded:
             rights.add_unfunded(parent, direct=True)
         for rival in parent.children:

@@ -65,6 +65,9 @@ def _protected_until(state: State, funding: Funding, protection_ms: int) -> int:
 def assigned(state: State, workload: Workload, lane: Lane, option: Option, plan: Plan, funding: Funding) -> Workload:
     """The workload with a plan's nodes, ready to be claimed or admitted."""
     pairs = zip(option.assignments, plan.ranks, strict=True)
+    terms = workload.status.reservation
+    # Nobody may take a protected claim, so a promised one counts as protected even with no minimum runtime.
+    at_least_ms = state.now_ms if terms and terms.promised_at_ms else 0
     return changed(
         workload,
         assignments=tuple(replace(assignment, nodes=ranks.nodes) for assignment, ranks in pairs),
@@ -73,7 +76,7 @@ def assigned(state: State, workload: Workload, lane: Lane, option: Option, plan:
         quota_queue=lane.holder.name,
         admitted_at_ms=state.now_ms,
         funding=funding,
-        protected_until_ms=_protected_until(state, funding, lane.protection_ms),
+        protected_until_ms=max(at_least_ms, _protected_until(state, funding, lane.protection_ms)),
         reservation=None,
     )
 
@@ -85,7 +88,8 @@ def claim(state: State, workload: Workload, wait: Wait) -> None:
 def admit(state: State, workload: Workload, victims: tuple[str, ...] = ()) -> None:
     status = workload.status
     # Protection counts from here, and not from a claim.
-    until_ms = status.protected_until_ms + state.now_ms - status.admitted_at_ms if status.protected_until_ms else 0
+    protection_ms = status.protected_until_ms - status.admitted_at_ms
+    until_ms = state.now_ms + protection_ms if protection_ms > 0 else 0
     workload = changed(
         workload, attempt=status.attempt + 1, admitted_at_ms=state.now_ms, wait=None, protected_until_ms=until_ms
     )
@@ -170,6 +174,9 @@ def release(state: State, workload: Workload, at_ms: int, estimated: bool = Fals
     executed_ms = (
         0 if status.state is S.CLAIMED else max(0, min(why.leave_at_ms or why.at_ms, at_ms) - status.admitted_at_ms)
     )
+    if 0 < workload.spec.max_exec_ms <= status.executed_ms + executed_ms:
+        finish(state, workload, S.FAILED, at_ms, estimated, "It reached its time limit.", known_to_source=False)
+        return
     workload = changed(
         replace(_close_usage(state, workload, at_ms, estimated), spec=status.next_spec or workload.spec),
         assignments=(),

@@ -33,6 +33,9 @@ class Reserved:
         # What it keeps from other queues that borrow, in the queues above its own.
         self.kept: list[tuple[Branch, Slot, int]] = []
 
+    def is_due(self, now_ms: int) -> bool:
+        return self.promised and now_ms >= self.terms.evict_at_ms
+
     def in_the_way(self, fleet: Fleet) -> set[str]:
         on_nodes = {uid for name in self.terms.nodes for uid in fleet.tenants.get(name, ())}
         return on_nodes.union(self.terms.blockers) if self.promised else on_nodes

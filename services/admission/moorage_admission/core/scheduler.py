@@ -85,10 +85,7 @@ class Scheduler:
         replies = [self._reply_to(event) for event in events]
         if not self.mirror.trusted:
             return Outcome(replies, state.take_journal(), [], None)
-        timeouts.expire(state)
-        claims.settle(state)
-        moves.settle(state)
-        reserving.tend(state)
+        self._attend_to_what_is_due()
         proposals = self._cycle.propose() if self._placement_up else []
         times = (
             state.deadlines.first_at_ms(),
@@ -97,6 +94,17 @@ class Scheduler:
             self._cycle.wake_at_ms() if self._placement_up else None,
         )
         return Outcome(replies, state.take_journal(), proposals, min(filter(None, times), default=None))
+
+    def _attend_to_what_is_due(self) -> None:
+        state = self.state
+        while True:
+            timeouts.expire(state)
+            claims.settle(state)
+            moves.settle(state)
+            reserving.tend(state)
+            # A start can be overdue at once, on a node that is about to close.
+            if (state.deadlines.first_at_ms() or state.now_ms + 1) > state.now_ms:
+                return
 
     def _reply_to(self, event: Event) -> Reply:
         try:

@@ -146,15 +146,11 @@ class Slicer:
             self._barred[nodes] = Barred(state, nodes)
         return nodes, self._barred[nodes]
 
-    def _needs(self, option: Option, funding: Funding) -> tuple[Need, ...]:
+    def _needs(self, option: Option, spare_reserve: bool = True) -> tuple[Need, ...]:
         holder = self._holder
         everyone = VictimSet((holder.name,))
         needs = [Need(charge_key(each.slot), each.excess, everyone) for each in quota.shortages(holder, option.demand)]
-        if (
-            holder.queue.reserve_gpus
-            and funding is Funding.FUNDED
-            and (excess := option.gpus - self._room_for_funded()) > 0
-        ):
+        if holder.queue.reserve_gpus and spare_reserve and (excess := option.gpus - self._room_for_funded()) > 0:
             needs.append(Need(FUNDED_CHARGE, excess, everyone))
         return tuple(needs)
 
@@ -218,7 +214,9 @@ class Slicer:
         nodes, barred = self._barred_from(lane, Funding.FAST)
         rights = budget_rights.of_fast_lane(self._state, lane, barred)
         for option, victims in self._tries(lane, lane.options):
-            request = replace(option.gang, held_nodes=nodes, needs=self._needs(option, Funding.FAST))
+            if not spares_promised_quota(self._state, lane.branch, option.demand, lane.protection_ms, lane):
+                continue
+            request = replace(option.gang, held_nodes=nodes, needs=self._needs(option, spare_reserve=False))
             request = replace(request, victims=rights.victims() if victims else ())
             if errand := self._ask(lane, option, request, rights.gpus_now, Funding.FAST):
                 return errand
@@ -239,7 +237,7 @@ class Slicer:
         reserved = state.reservations.by_uid.get(lane.bucket.tickets[0].uid)
         if not reserved:
             return
-        due = reserved.promised and state.now_ms >= reserved.terms.evict_at_ms
+        due = reserved.is_due(state.now_ms)
         for uid in sorted(reserved.in_the_way(state.fleet)):
             if uid in state.accounts and (due or state.accounts[uid].grip is Grip.UNFUNDED):
                 rights.add_one(uid)
@@ -260,7 +258,8 @@ class Slicer:
             forecast = victims and bool(rights.rules) and reserving.may_promise(state, lane, option)
             gpus = rights.gpus_later if forecast else rights.gpus_now
             if gpus >= option.gpus:
-                needs = self._needs(option, Funding.FUNDED)
+                own = state.reservations.by_uid.get(lane.bucket.tickets[0].uid)
+                needs = self._needs(option, spare_reserve=not (own and own.is_due(state.now_ms)))
                 request = replace(
                     option.gang, victims=rights.victims(), needs=needs, held_nodes=nodes, forecast=forecast
                 )
@@ -276,7 +275,7 @@ class Slicer:
         for option in lane.options:
             if 1 < option.gpus <= state.fleet.free_gpus and can_ever_start(lane, option, self._refusals):
                 nodes, barred = self._barred_from(lane, Funding.FUNDED)
-                if self._needs(option, Funding.FUNDED) or not spares_promised_quota(
+                if self._needs(option) or not spares_promised_quota(
                     state, lane.branch, option.demand, lane.protection_ms, lane
                 ):
                     continue

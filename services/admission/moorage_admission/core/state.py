@@ -129,6 +129,10 @@ class State:
             self.lost_nodes.add(name)
         if drain_changed:
             self.risen[Signal.NODES] = None
+            for each in self.reservations.holding_nodes.values() if name in self.drains.timed else ():
+                needed_until_ms = each.terms.promised_at_ms + each.lane.protection_ms + each.lane.leaving_ms
+                if name in each.terms.nodes and (not each.promised or self.drains.timed[name] < needed_until_ms):
+                    self.lost_nodes.add(name)
             for uid in self.fleet.tenants.get(name, ()):
                 if uid in self.workloads:
                     self._set_deadline(self.workloads[uid])
@@ -341,6 +345,7 @@ class State:
         if lane and terms and (terms.promised_at_ms or lane.branch.contract.reserve_after_ms != NEVER):
             reserved = Reserved(lane, terms)
             self.reservations.add(reserved)
+            self.lost_nodes.update(name for name in terms.nodes if not self.fleet.takes_pods(name))
             if reserved.promised or (before and before.kept):
                 self.reservations.keep_from_borrowers(reserved)
         elif terms:

@@ -17,7 +17,7 @@ def _give_up_on(state: State, workload: Workload) -> None:
     assert why
     message = "Its pods have not left. They keep their nodes, and no longer count against its quota."
     state.log(workload, "STUCK", why.cause.name, message)
-    state.put(lifecycle.changed(workload, stop=replace(why, stuck=True)))
+    state.put(lifecycle.changed(workload, stop=replace(why, stuck=True), moving_to=()))
     claims.abandon_those_on(state, workload)
 
 
