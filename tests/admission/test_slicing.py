@@ -222,7 +222,7 @@ def test_a_promise_outlives_its_queues_budget():
     lab.apply(budgeted("b"))
     lab.restart()
     lab.wait(1_200)
-    assert "b1" in lab.order_of_starts()
+    assert lab.admitted() == ["b1"]
 
 
 def test_the_fast_lane_leaves_promised_quota_alone():

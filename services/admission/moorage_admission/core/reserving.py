@@ -58,7 +58,7 @@ def _make(state: State, workload: Workload, lane: Lane, option: Option, terms: R
         drop(state, uid, "Another workload is first in line now.")
     choice = next(number for number, each in enumerate(lane.options) if each.assignments == option.assignments)
     terms = replace(terms, queue=lane.branch.name, choice=choice, progress_at_ms=state.now_ms)
-    message = f"It keeps its quota and {len(terms.nodes):,} nodes." if terms.nodes else "It keeps its quota."
+    message = f"It keeps its quota and {len(terms.nodes):,} of the nodes." if terms.nodes else "It keeps its quota."
     state.log(
         workload, "PROMISED" if terms.promised_at_ms else "RESERVED", message=message, related=terms.blockers[:100]
     )
