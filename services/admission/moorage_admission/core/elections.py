@@ -113,10 +113,12 @@ class Elections:
         self._ripens_at_ms = None
         holders = [each for each in state.backlog.everyone.lines if each.reserves and not each.sliced]
         candidates = sorted(filter(None, map(self._first_of, holders)), key=_Candidate.turn)
-        for candidate in candidates:
-            if errand := self._serve(candidate):
-                return errand
         self._not_before_ms = state.now_ms + max(0, len(holders) * _PAUSE_MS_PER_QUEUE - _FREE_MS)
+        errand = None
+        for candidate in candidates:
+            errand = self._serve(candidate, may_ask=errand is None) or errand
+        if errand:
+            return errand
         self._revision = state.revision
         self._lowest_priority = min(state.backlog.priorities, default=0)
         return None
@@ -129,7 +131,7 @@ class Elections:
         young = state.now_ms < standing.aged_at_ms
         return standing.promised or _claim(young, standing.lane, standing.option, standing.ticket) <= candidate.claim
 
-    def _serve(self, candidate: _Candidate) -> Errand | None:
+    def _serve(self, candidate: _Candidate, may_ask: bool) -> Errand | None:
         state, (young, ticket, lane, option, self_limited) = self._state, candidate
         standing = state.reservations.by_uid.get(ticket.uid)
         if standing and (standing.promised or standing.lane is not lane):
@@ -139,12 +141,12 @@ class Elections:
         taken = self._pool_is_taken(candidate)
         if standing and not (young or taken or self_limited):
             state.reservations.keep_from_borrowers(standing)
-        if not taken and state.known_ends and self._forecast_at_ms.get(ticket.uid, 0) <= state.now_ms:
+        if may_ask and not taken and state.known_ends and self._forecast_at_ms.get(ticket.uid, 0) <= state.now_ms:
             return self._forecast_errand(lane, option)
         if (rest_ms := state.resting.get(ticket.uid, 0)) > state.now_ms:
             self._later(rest_ms)
         elif not (self_limited or taken or (standing and standing.terms.nodes)):
-            return reserving.hold_errand(state, lane, option)
+            return reserving.hold_errand(state, lane, option) if may_ask else None
         elif self_limited and not standing:
             reserving.keep_quota(state, lane, option)
         return None
