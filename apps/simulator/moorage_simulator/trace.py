@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TextIO
 
 from moorage.manifests.fields import INT32, Field, quoted
-from moorage.manifests.files import MAX_FILE_MIB
+from moorage.manifests.files import content_of
 from moorage.manifests.tables import read_table, whole_number
 from moorage.model.errors import MoorageError, Reason
 from moorage.model.fleet import BLOCK, HOST, HOSTNAME, SUBBLOCK
@@ -114,23 +114,11 @@ def in_arrival_order(jobs: Iterable[Job]) -> list[Job]:
     return sorted(jobs, key=key)
 
 
-def _content(path: Path) -> bytes:
-    try:
-        with path.open("rb") as file:
-            data = file.read(MAX_FILE_MIB * 2**20 + 1)
-    except OSError as error:
-        raise MoorageError(Reason.INVALID_FIELD, f"cannot be read: {error.strerror}.", subject=str(path)) from None
-    if len(data) > MAX_FILE_MIB * 2**20:
-        message = f"is above the limit of {MAX_FILE_MIB} MiB. Replay a shorter period."
-        raise MoorageError(Reason.LIMIT_EXCEEDED, message, subject=str(path))
-    return data
-
-
 def read_trace(path: Path) -> tuple[list[Job], list[str]]:
     """The jobs in order of arrival, and the titles of the columns that were not used."""
     jobs: dict[str, Job] = {}
     titles: set[str] = set()
-    for row in read_table(_content(path), str(path), COLUMNS, OPTIONAL_COLUMNS):
+    for row in read_table(content_of(path), str(path), COLUMNS, OPTIONAL_COLUMNS):
         job = _job(row)
         if (first := jobs.setdefault(job.name, job)) is not job:
             raise job.error("name", f"{quoted(job.name)} is already used at {first.origin}. Give each job its own.")

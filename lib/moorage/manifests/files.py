@@ -160,7 +160,7 @@ def _as_new(spec: WorkloadSpec, root: Field) -> WorkloadSpec:
     return replace(spec, uid="", name=spec.name + secrets.token_hex(4) if generated else spec.name)
 
 
-def _content(path: Path) -> bytes:
+def content_of(path: Path) -> bytes:
     try:
         with path.open("rb") as file:
             data = file.read(MAX_FILE_MIB * 2**20 + 1)
@@ -179,7 +179,7 @@ def read_files(paths: Iterable[Path], running_paths: Iterable[Path] = (), now_ms
     """
     collector = _Collector()
     for path, runs in (*((Path(each), False) for each in paths), *((Path(each), True) for each in running_paths)):
-        data = _content(path)
+        data = content_of(path)
         if path.suffix.lower() not in (".csv", ".tsv"):
             for root in read_objects(data, str(path)):
                 collector.add_object(root)

@@ -227,11 +227,23 @@ class _Rights:
                 yield ordinary
 
 
+def _has_any_right(lane: Lane, option: Option) -> bool:
+    """A quick test that spares most lanes the search. False means that there is nobody whom it may evict."""
+    holder, priority = lane.holder, -lane.bucket.tickets[0].minus_priority
+    policy = holder.queue.preemption
+    if policy.within and min(holder.priorities, default=inf) < priority + (policy.within is Reach.LOWER_OR_NEWER):
+        return True
+    if not (policy.reclaim and holder.parent):
+        return False
+    by_share = bool(holder.outer)
+    return by_share or policy.while_borrowing or quota.height(holder, option.demand) < len(holder.path) - 1
+
+
 def ways_for(state: State, lane: Lane, option: Option) -> Iterator[Way]:
     """The ways that quota alone does not rule out, in the order in which to try them."""
     if lane.holder.sliced:
         return
-    reserved, policy = state.reservations.by_uid.get(lane.bucket.tickets[0].uid), lane.holder.queue.preemption
+    reserved = state.reservations.by_uid.get(lane.bucket.tickets[0].uid)
     if reserved and reserved.lane is lane and reserved.is_due(state.now_ms):
         in_the_way = ((uid, state.accounts.get(uid)) for uid in sorted(reserved.in_the_way(state.fleet)))
         prey = [Prey(True, 0, uid, each.holder, each.held) for uid, each in in_the_way if each]
@@ -245,5 +257,5 @@ def ways_for(state: State, lane: Lane, option: Option) -> Iterator[Way]:
         promised.why = "which was promised its nodes"
         if promised.could_work:
             yield promised
-    if policy.within or policy.reclaim:
+    if _has_any_right(lane, option):
         yield from (way for way in _Rights(state, lane, option).ways() if way.could_work)

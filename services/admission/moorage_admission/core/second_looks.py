@@ -5,6 +5,7 @@ look whenever work leaves it. All lanes get one after any change, with a pause t
 """
 
 from collections.abc import Iterable, Iterator
+from operator import ge
 
 from moorage.model.config import Reach
 from moorage_admission.core.backlog import Lane
@@ -25,6 +26,13 @@ def _most_rights_first(lane: Lane) -> tuple[int, int]:
     return lane.bucket.tickets[0].minus_priority, lane.options[0].gpus
 
 
+def _asks_as_much(demand: Demand, others: list[Demand]) -> bool:
+    for other in others:
+        if other.keys() == demand.keys() and all(map(ge, map(demand.__getitem__, other), other.values())):
+            return True
+    return False
+
+
 class SecondLooks:
     def __init__(self, state: State, refusals: Refusals) -> None:
         self._state, self._refusals = state, refusals
@@ -39,21 +47,15 @@ class SecondLooks:
     def _able(self, holder: Branch) -> Iterator[Lane]:
         """Where quota rules out every eviction, it does so for a lower priority and a larger demand too."""
         state, hopeless = self._state, list[Demand]()
+        goes_by_age = holder.queue.preemption.within is Reach.LOWER_OR_NEWER
         for lane in sorted(state.backlog.hopeful.get(holder, ()), key=_most_rights_first):
-            for option in (each for plain in lane.options for each in fenced(state, lane, plain)):
-                demand = option.demand
-                if any(
-                    each.keys() == demand.keys() and all(demand[s] >= n for s, n in each.items()) for each in hopeless
-                ):
+            for plain in lane.options:
+                if _asks_as_much(plain.demand, hopeless):
                     continue
-                ways = list(ways_for(state, lane, option))
-                if (
-                    not ways
-                    and not lane.bucket.evicted_before
-                    and holder.queue.preemption.within is not Reach.LOWER_OR_NEWER
-                ):
-                    hopeless.append(demand)
-                if any(way.key not in lane.refused for way in ways) and self._refusals.allows_eviction(option):
+                ways = [(way, option) for option in fenced(state, lane, plain) for way in ways_for(state, lane, option)]
+                if not (ways or goes_by_age or lane.bucket.evicted_before):
+                    hopeless.append(plain.demand)
+                if any(way.key not in lane.refused and self._refusals.allows_eviction(option) for way, option in ways):
                     yield lane
                     break
 
