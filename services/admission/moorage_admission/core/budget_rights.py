@@ -82,7 +82,7 @@ def of_head(state: State, lane: Lane, option: Option, barred: Barred) -> Rights:
     if line.unfunded and not older:
         rights.add_unfunded(line, direct=True)
     for ticket in line.unfunded[older:] if older else ():
-        rights.add_one(ticket[-1])
+        rights.add_one(ticket.uid)
     start_charge = state.windows.weighed(option.gpus_by_flavor) * line.contract.min_runtime_ms / 2
     for mine, parent in _levels(line):
         score = mine.score[0]

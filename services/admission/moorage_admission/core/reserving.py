@@ -163,11 +163,11 @@ def tend(state: State) -> None:
     for uid, reserved in list(state.reservations.holding_nodes.items()) if lost else ():
         if not lost.isdisjoint(reserved.terms.nodes):
             drop(state, uid, "One of its nodes was lost.")
+    names = [name for _, some in vacated.values() for name in some]
     for uid, reserved in list(state.reservations.by_uid.items()) if vacated else ():
         terms, holder = reserved.terms, reserved.lane.holder
         if reserved.promised:
             continue
-        names = [name for _, some in vacated.values() for name in some]
         nodes = _with_better_nodes(state, reserved, names) if terms.nodes else ()
         blockers = tuple(each for each in terms.blockers if each not in vacated)
         quota_came = (

@@ -4,7 +4,6 @@ from collections.abc import Hashable, Iterator
 from functools import partial
 from typing import NamedTuple
 
-from moorage.model.config import NEVER
 from moorage.model.placement import Answer, GangRequest, Need, RefusalCause, VictimRule, VictimSet
 from moorage.model.value import replace
 from moorage.model.workload import Funding
@@ -107,8 +106,7 @@ class Slicer:
 
     def _room_for_funded(self) -> int:
         holder = self._holder
-        funded = holder.gripped.get(Grip.PROTECTED, 0) + holder.gripped.get(Grip.UNPROTECTED, 0)
-        return budgets.capacity(self._state, holder) - holder.queue.reserve_gpus - funded
+        return budgets.capacity(self._state, holder) - holder.queue.reserve_gpus - holder.funded_gpus
 
     def _can_be_funded(self, lane: Lane) -> bool:
         reserve = self._holder.queue.reserve_gpus
@@ -122,7 +120,7 @@ class Slicer:
         for ticket in line.unfunded[:_PROMOTION_DEPTH]:
             if head and head.bucket.tickets[0] < ticket:
                 break
-            workload, account = state.workloads[ticket[-1]], state.accounts[ticket[-1]]
+            workload, account = state.workloads[ticket.uid], state.accounts[ticket.uid]
             if self._holder.queue.reserve_gpus and account.gpus > self._room_for_funded():
                 continue
             protection_ms = line.contract.protection_ms(workload.spec)
@@ -294,10 +292,6 @@ class Slicer:
         """With no promise to be had, the first in line keeps funded work off the emptiest nodes."""
         for option, is_first in zip(lane.options, first, strict=True):
             wanted = is_first and option.gpus > 1 and can_ever_start(lane, option, self._refusals)
-            if (
-                wanted
-                and lane.branch.contract.reserve_after_ms != NEVER
-                and reserving.may_hold(self._state, lane, option)
-            ):
+            if wanted and reserving.may_hold(self._state, lane, option):
                 return reserving.hold_errand(self._state, lane, option)
         return None

@@ -136,6 +136,10 @@ class Branch:
     def parent(self) -> "Branch | None":
         return self.path[1] if len(self.path) > 1 else None
 
+    @property
+    def funded_gpus(self) -> int:
+        return self.gripped.get(Grip.PROTECTED, 0) + self.gripped.get(Grip.UNPROTECTED, 0)
+
     def lines(self) -> Iterator["Branch"]:
         """This queue and those below it that use the same quota."""
         yield self

@@ -59,7 +59,7 @@ def _budget_view(state: State, branch: Branch, holder: Branch) -> BudgetStatus:
         score=(used + branch.running_charge) / branch.fraction / budgets.on_budget(state, holder)
         if branch.fraction
         else 0.0,
-        funded_gpus=gripped.get(Grip.PROTECTED, 0) + gripped.get(Grip.UNPROTECTED, 0),
+        funded_gpus=branch.funded_gpus,
         unfunded_gpus=gripped.get(Grip.UNFUNDED, 0),
     )
 
