@@ -7,6 +7,11 @@ FIELD_MANAGER = "moorage"
 ATTEMPT = "moorage.dev/attempt"
 RANK = "moorage.dev/rank"
 WORKLOAD = "moorage.dev/workload"
+# An annotation on a bound pod that is not of its workload's first pod set.
+POD_SET = "moorage.dev/pod-set"
+# The scheduling gate of a pod that kube-scheduler binds, and the annotation that names the node it is pinned to.
+GATE = "moorage.dev/admission"
+NODE = "moorage.dev/node"
 # An annotation, which keeps an owner that Moorage ended from being queued again once admission has forgotten it.
 CANCELLED = "moorage.dev/cancelled"
 # An annotation on a pod that has notice: when it will be told to go.

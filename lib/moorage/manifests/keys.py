@@ -12,8 +12,14 @@ MAX_EXEC = f"{KUEUE}max-exec-time-seconds"
 SPEND = "moorage.dev/spend"
 PREEMPTIBLE = "moorage.dev/preemptible"
 PRIORITY = "moorage.dev/priority"
-# Moorage puts it on pod templates, whose pods then get Moorage as their scheduler.
+# Moorage puts it on the pods that it schedules: with the first value if they start when their Job or JobSet is
+# resumed, and otherwise with the second.
 MANAGED = "moorage.dev/managed"
+BY_PARENT, BY_ITSELF = "true", "pod"
+# Objects of a namespace that share this label are one workload. The size is how many objects there are.
+GROUP = "moorage.dev/group"
+GROUP_SIZE = "moorage.dev/group-size"
+COSCHEDULING_GROUP = "scheduling.x-k8s.io/pod-group"
 SUBMITTER = "moorage.dev/submitter"
 HOLD = "moorage.dev/hold"
 MIN_RUNTIME = "moorage.dev/min-runtime"
@@ -50,4 +56,4 @@ def is_kueues(key: str) -> bool:
 
 
 def is_route_label(key: str) -> bool:
-    return key.startswith(MOORAGE) and key not in (QUEUE, ROUTE, MANAGED)
+    return key.startswith(MOORAGE) and key not in (QUEUE, ROUTE, MANAGED, GROUP, GROUP_SIZE)

@@ -67,6 +67,11 @@ class ObservationKind(IntEnum):
     RANKS_FINISHED = 7
     SHORT = 8
     CHECKPOINTED = 9
+    RANKS_LOST = 10
+    SPARED = 11
+    PROVISIONED = 12
+    NOT_PROVISIONED = 13
+    UTILISATION = 14
 
 
 class Observation(Value, frozen=True):
@@ -78,6 +83,11 @@ class Observation(Value, frozen=True):
     message: str = ""
     pod_set: int = 0
     ranks: tuple[int, ...] = ()
+    busy: float = 0.0
+    period_ms: int = 0
+    request: str = ""
+    node_labels: dict[str, str] = {}
+    unstarted: bool = False
 
 
 class ReportRequest(Value, frozen=True):
@@ -146,6 +156,11 @@ class ExplainResponse(Value, frozen=True):
     advice: tuple[str, ...] = ()
 
 
+class DisruptionBudget(Value, frozen=True):
+    name: str = ""
+    allowed: int = 0
+
+
 class SyncRequest(Value, frozen=True):
     source: str = ""
     config: Config = Config()
@@ -155,6 +170,8 @@ class SyncRequest(Value, frozen=True):
     workloads: tuple[WorkloadSpec, ...] = ()
     observations: tuple[Observation, ...] = ()
     complete: bool = False
+    disruption_budgets: tuple[DisruptionBudget, ...] = ()
+    removed_disruption_budgets: tuple[str, ...] = ()
 
 
 class SyncResponse(Value, frozen=True):

@@ -19,6 +19,28 @@ class Flavor(Value, frozen=True):
     node_taints: tuple[Taint, ...] = ()
     tolerations: tuple[Toleration, ...] = ()
     topology: str = ""
+    provisioning_class: str = ""
+
+
+class Provisioner(Value, frozen=True):
+    name: str = ""
+    class_name: str = ""
+    parameters: dict[str, str] = {}
+    resources: tuple[str, ...] = ()
+    retry_limit: int | None = None
+    backoff_base_ms: int | None = None
+    backoff_max_ms: int | None = None
+    node_labels_from: dict[str, str] = {}
+
+
+class AdmissionCheck(Value, frozen=True):
+    name: str = ""
+    provisioner: str = ""
+
+
+class CheckRule(Value, frozen=True):
+    check: str = ""
+    flavors: tuple[str, ...] = ()
 
 
 class Quota(Value, frozen=True):
@@ -86,6 +108,9 @@ class Terms(Value, frozen=True):
     restart_cost_ms: int | None = None
     unsaved_cap_ms: int | None = None
     reserve_after_ms: int | None = None
+    idle_after_ms: int | None = None
+    idle_grace_ms: int | None = None
+    idle_below: float | None = None
 
 
 class BudgetChange(Value, frozen=True):
@@ -117,6 +142,7 @@ class Queue(Value, frozen=True):
     budget: Budget | None = None
     terms: Terms = Terms()
     reserve_gpus: int = 0
+    checks: tuple[CheckRule, ...] = ()
 
     @property
     def kind(self) -> str:
@@ -201,7 +227,19 @@ class ObjectRef(Value, frozen=True):
     name: str = ""
 
 
-ConfigObject = Topology | Flavor | Queue | PriorityClass | Namespace | Route | Settings | BudgetChange | Drain
+ConfigObject = (
+    Topology
+    | Flavor
+    | Queue
+    | PriorityClass
+    | Namespace
+    | Route
+    | Settings
+    | BudgetChange
+    | Drain
+    | Provisioner
+    | AdmissionCheck
+)
 
 KINDS: dict[type[ConfigObject], str] = {
     Topology: "topologies",
@@ -213,6 +251,8 @@ KINDS: dict[type[ConfigObject], str] = {
     Settings: "settings",
     BudgetChange: "budget_changes",
     Drain: "drains",
+    Provisioner: "provisioners",
+    AdmissionCheck: "admission_checks",
 }
 
 
@@ -230,6 +270,8 @@ class Config(Value, frozen=True):
     settings: tuple[Settings, ...] = ()
     budget_changes: tuple[BudgetChange, ...] = ()
     drains: tuple[Drain, ...] = ()
+    provisioners: tuple[Provisioner, ...] = ()
+    admission_checks: tuple[AdmissionCheck, ...] = ()
 
     @classmethod
     def of(cls, objects: Iterable[ConfigObject]) -> "Config":

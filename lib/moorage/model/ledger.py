@@ -31,6 +31,17 @@ class HistoryEntry(Value, frozen=True):
     ranks: tuple[Ranks, ...] = ()
 
 
+class Utilisation(Value, frozen=True):
+    uid: str = ""
+    attempt: int = 0
+    queue: str = ""
+    submitter: str = ""
+    flavor: str = ""
+    at_ms: int = 0
+    measured_gpu_ms: int = 0
+    busy_gpu_ms: int = 0
+
+
 class Record(Value, frozen=True):
     config: Config = Config()
     removed_config: tuple[ObjectRef, ...] = ()
@@ -44,6 +55,7 @@ class Record(Value, frozen=True):
     removed_receipts: tuple[str, ...] = ()
     notes: tuple[Note, ...] = ()
     removed_notes: tuple[str, ...] = ()
+    utilisation: tuple[Utilisation, ...] = ()
 
 
 class Usage(Value, frozen=True):
@@ -51,3 +63,5 @@ class Usage(Value, frozen=True):
     submitter: str = ""
     flavor: str = ""
     gpu_ms: int = 0
+    measured_gpu_ms: int = 0
+    busy_gpu_ms: int = 0

@@ -23,7 +23,7 @@ MAX_TIME_MS = 32_503_680_000_000
 MAX_DURATION_MS = 100 * 365 * 86_400_000
 
 PRIORITY_CLASS_NAME = re.compile(r"(Workload)?PriorityClass/[^/]+")
-HOST_PORT = re.compile(r"(TCP|UDP|SCTP)/[1-9][0-9]{0,4}(/[0-9a-fA-F.:]+)?")
+HOST_PORT = re.compile(r"(TCP|UDP|SCTP)/[1-9][0-9]{0,4}(/[0-9a-fA-F.:]+)?|Token/[0-9A-Za-z.-]{1,63}")
 EFFECTS = ("NoSchedule", "NoExecute", "PreferNoSchedule")
 
 

@@ -2,7 +2,7 @@
 
 from enum import IntEnum
 
-from moorage.model.config import ObjectRef
+from moorage.model.config import ObjectRef, Provisioner
 from moorage.model.fleet import GPU, PodSet, Toleration
 from moorage.model.placement import Refusal
 from moorage.model.value import Resources, Value
@@ -29,6 +29,8 @@ class WorkloadSpec(Value, frozen=True):
     checkpoint_interval_ms: int = 0
     grace_ms: int = 0
     once: bool = False
+    awaits: str = ""
+    disruption_budgets: Resources = {}
 
     @property
     def pods(self) -> int:
@@ -64,6 +66,7 @@ class Assignment(Value, frozen=True):
     flavors: dict[str, str] = {}
     tolerations: tuple[Toleration, ...] = ()
     node_labels: dict[str, str] = {}
+    vacant: tuple[int, ...] = ()
 
 
 class WaitCause(IntEnum):
@@ -80,6 +83,8 @@ class WaitCause(IntEnum):
     NOT_ALLOWED = 10
     STALLED = 11
     BACKING_OFF = 12
+    INCOMPLETE = 13
+    PROVISIONING = 14
 
     @property
     def is_transient(self) -> bool:
@@ -117,6 +122,9 @@ class StopCause(IntEnum):
     CLAIM_LOST = 9
     MAINTENANCE = 10
     MOVED = 11
+    NODE_LOST = 12
+    IDLE = 13
+    NOT_PROVISIONED = 14
 
 
 class Stop(Value, frozen=True):
@@ -160,6 +168,13 @@ class Interval(Value, frozen=True):
     funding: Funding = Funding.UNSPECIFIED
 
 
+class ProvisioningOrder(Value, frozen=True):
+    name: str = ""
+    provisioner: Provisioner = Provisioner()
+    pod_sets: tuple[int, ...] = ()
+    provisioned_at_ms: int = 0
+
+
 class WorkloadStatus(Value, frozen=True):
     state: WorkloadState = WorkloadState.UNSPECIFIED
     revision: int = 0
@@ -191,6 +206,10 @@ class WorkloadStatus(Value, frozen=True):
     checkpoint_at_ms: int = 0
     reservation: Reservation | None = None
     moving_to: tuple[Assignment, ...] = ()
+    provisioning: ProvisioningOrder | None = None
+    orders: int = 0
+    idle_since_ms: int = 0
+    idle_evict_at_ms: int = 0
 
 
 class Workload(Value, frozen=True):

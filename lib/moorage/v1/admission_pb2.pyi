@@ -45,6 +45,20 @@ class _ObservationKindEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Obser
     """A gang that had started lacks a running pod. The recovery timeout runs until it is STARTED again."""
     OBSERVATION_KIND_CHECKPOINTED: _ObservationKind.ValueType  # 9
     """Its work up to at_ms is saved."""
+    OBSERVATION_KIND_RANKS_LOST: _ObservationKind.ValueType  # 10
+    """These ranks have no pod, and their nodes will take none. Admission finds them other nodes, or else stops the
+    attempt. A rank whose node can take its pod by then stays where it is.
+    """
+    OBSERVATION_KIND_SPARED: _ObservationKind.ValueType  # 11
+    """A disruption budget forbids the eviction, and no pod has been touched. A victim runs on, and its preemptor is
+    planned again. Any other stop stays in force.
+    """
+    OBSERVATION_KIND_PROVISIONED: _ObservationKind.ValueType  # 12
+    """The nodes asked for in WorkloadStatus.provisioning are there."""
+    OBSERVATION_KIND_NOT_PROVISIONED: _ObservationKind.ValueType  # 13
+    """They will not come, or have been taken back."""
+    OBSERVATION_KIND_UTILISATION: _ObservationKind.ValueType  # 14
+    """How busy its GPUs were. Send it only if every GPU was measured."""
 
 class ObservationKind(_ObservationKind, metaclass=_ObservationKindEnumTypeWrapper):
     """What can be observed. Report an end only when the pods have really exited: their nodes are given away at once."""
@@ -66,6 +80,20 @@ OBSERVATION_KIND_SHORT: ObservationKind.ValueType  # 8
 """A gang that had started lacks a running pod. The recovery timeout runs until it is STARTED again."""
 OBSERVATION_KIND_CHECKPOINTED: ObservationKind.ValueType  # 9
 """Its work up to at_ms is saved."""
+OBSERVATION_KIND_RANKS_LOST: ObservationKind.ValueType  # 10
+"""These ranks have no pod, and their nodes will take none. Admission finds them other nodes, or else stops the
+attempt. A rank whose node can take its pod by then stays where it is.
+"""
+OBSERVATION_KIND_SPARED: ObservationKind.ValueType  # 11
+"""A disruption budget forbids the eviction, and no pod has been touched. A victim runs on, and its preemptor is
+planned again. Any other stop stays in force.
+"""
+OBSERVATION_KIND_PROVISIONED: ObservationKind.ValueType  # 12
+"""The nodes asked for in WorkloadStatus.provisioning are there."""
+OBSERVATION_KIND_NOT_PROVISIONED: ObservationKind.ValueType  # 13
+"""They will not come, or have been taken back."""
+OBSERVATION_KIND_UTILISATION: ObservationKind.ValueType  # 14
+"""How busy its GPUs were. Send it only if every GPU was measured."""
 Global___ObservationKind: _TypeAlias = ObservationKind  # noqa: Y015
 
 @_typing.final
@@ -312,6 +340,26 @@ class Observation(_message.Message):
 
     DESCRIPTOR: _descriptor.Descriptor
 
+    @_typing.final
+    class NodeLabelsEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.str
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.str = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
     UID_FIELD_NUMBER: _builtins.int
     ATTEMPT_FIELD_NUMBER: _builtins.int
     KIND_FIELD_NUMBER: _builtins.int
@@ -320,6 +368,11 @@ class Observation(_message.Message):
     MESSAGE_FIELD_NUMBER: _builtins.int
     POD_SET_FIELD_NUMBER: _builtins.int
     RANKS_FIELD_NUMBER: _builtins.int
+    BUSY_FIELD_NUMBER: _builtins.int
+    PERIOD_MS_FIELD_NUMBER: _builtins.int
+    REQUEST_FIELD_NUMBER: _builtins.int
+    NODE_LABELS_FIELD_NUMBER: _builtins.int
+    UNSTARTED_FIELD_NUMBER: _builtins.int
     uid: _builtins.str
     attempt: _builtins.int
     """0 means whichever attempt is current."""
@@ -330,9 +383,20 @@ class Observation(_message.Message):
     """The time is a guess, as the moment itself was not seen."""
     message: _builtins.str
     pod_set: _builtins.int
-    """For RANKS_FINISHED: the index of the pod set, and its ranks that need their nodes no longer."""
+    """For RANKS_FINISHED and RANKS_LOST: the index of the pod set, and its ranks."""
+    busy: _builtins.float
+    """For UTILISATION: the mean of its GPUs' utilisation, from 0 to 1, over the `period_ms` that ended at at_ms."""
+    period_ms: _builtins.int
+    request: _builtins.str
+    """For PROVISIONED and NOT_PROVISIONED: the name in WorkloadStatus.provisioning."""
+    unstarted: _builtins.bool
+    """For STOPPED: none of its pods was ever bound, so even a workload that runs only once goes back in line."""
     @_builtins.property
     def ranks(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]: ...
+    @_builtins.property
+    def node_labels(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
+        """For PROVISIONED: labels that the new nodes have, if the workload must keep to those."""
+
     def __init__(
         self,
         *,
@@ -344,10 +408,15 @@ class Observation(_message.Message):
         message: _builtins.str = ...,
         pod_set: _builtins.int = ...,
         ranks: _abc.Iterable[_builtins.int] | None = ...,
+        busy: _builtins.float = ...,
+        period_ms: _builtins.int = ...,
+        request: _builtins.str = ...,
+        node_labels: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
+        unstarted: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["at_ms", b"at_ms", "attempt", b"attempt", "estimated", b"estimated", "kind", b"kind", "message", b"message", "pod_set", b"pod_set", "ranks", b"ranks", "uid", b"uid"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["at_ms", b"at_ms", "attempt", b"attempt", "busy", b"busy", "estimated", b"estimated", "kind", b"kind", "message", b"message", "node_labels", b"node_labels", "period_ms", b"period_ms", "pod_set", b"pod_set", "ranks", b"ranks", "request", b"request", "uid", b"uid", "unstarted", b"unstarted"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -727,6 +796,8 @@ class SyncRequest(_message.Message):
     WORKLOADS_FIELD_NUMBER: _builtins.int
     OBSERVATIONS_FIELD_NUMBER: _builtins.int
     COMPLETE_FIELD_NUMBER: _builtins.int
+    DISRUPTION_BUDGETS_FIELD_NUMBER: _builtins.int
+    REMOVED_DISRUPTION_BUDGETS_FIELD_NUMBER: _builtins.int
     source: _builtins.str
     """The adapter's name, the same in every message. Its workloads get it as their source."""
     complete: _builtins.bool
@@ -745,6 +816,12 @@ class SyncRequest(_message.Message):
     def workloads(self) -> _containers.RepeatedCompositeFieldContainer[_workload_pb2.WorkloadSpec]: ...
     @_builtins.property
     def observations(self) -> _containers.RepeatedCompositeFieldContainer[Global___Observation]: ...
+    @_builtins.property
+    def disruption_budgets(self) -> _containers.RepeatedCompositeFieldContainer[Global___DisruptionBudget]:
+        """These take effect first. They are never stored, so each stream sends them anew."""
+
+    @_builtins.property
+    def removed_disruption_budgets(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
     def __init__(
         self,
         *,
@@ -756,14 +833,41 @@ class SyncRequest(_message.Message):
         workloads: _abc.Iterable[_workload_pb2.WorkloadSpec] | None = ...,
         observations: _abc.Iterable[Global___Observation] | None = ...,
         complete: _builtins.bool = ...,
+        disruption_budgets: _abc.Iterable[Global___DisruptionBudget] | None = ...,
+        removed_disruption_budgets: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["config", b"config"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["complete", b"complete", "config", b"config", "nodes", b"nodes", "observations", b"observations", "removed_config", b"removed_config", "removed_nodes", b"removed_nodes", "source", b"source", "workloads", b"workloads"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["complete", b"complete", "config", b"config", "disruption_budgets", b"disruption_budgets", "nodes", b"nodes", "observations", b"observations", "removed_config", b"removed_config", "removed_disruption_budgets", b"removed_disruption_budgets", "removed_nodes", b"removed_nodes", "source", b"source", "workloads", b"workloads"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___SyncRequest: _TypeAlias = SyncRequest  # noqa: Y015
+
+@_typing.final
+class DisruptionBudget(_message.Message):
+    """Limits how many pods of some workloads may be evicted. One that a workload names and nobody sent allows none."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: _builtins.int
+    ALLOWED_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
+    allowed: _builtins.int
+    """How many more pods may go now."""
+    def __init__(
+        self,
+        *,
+        name: _builtins.str = ...,
+        allowed: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["allowed", b"allowed", "name", b"name"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___DisruptionBudget: _TypeAlias = DisruptionBudget  # noqa: Y015
 
 @_typing.final
 class SyncResponse(_message.Message):

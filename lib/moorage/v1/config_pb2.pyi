@@ -159,6 +159,8 @@ class Config(_message.Message):
     SETTINGS_FIELD_NUMBER: _builtins.int
     BUDGET_CHANGES_FIELD_NUMBER: _builtins.int
     DRAINS_FIELD_NUMBER: _builtins.int
+    PROVISIONERS_FIELD_NUMBER: _builtins.int
+    ADMISSION_CHECKS_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def topologies(self) -> _containers.RepeatedCompositeFieldContainer[Global___Topology]: ...
     @_builtins.property
@@ -177,6 +179,10 @@ class Config(_message.Message):
     def budget_changes(self) -> _containers.RepeatedCompositeFieldContainer[Global___BudgetChange]: ...
     @_builtins.property
     def drains(self) -> _containers.RepeatedCompositeFieldContainer[Global___Drain]: ...
+    @_builtins.property
+    def provisioners(self) -> _containers.RepeatedCompositeFieldContainer[Global___Provisioner]: ...
+    @_builtins.property
+    def admission_checks(self) -> _containers.RepeatedCompositeFieldContainer[Global___AdmissionCheck]: ...
     def __init__(
         self,
         *,
@@ -189,10 +195,12 @@ class Config(_message.Message):
         settings: _abc.Iterable[Global___Settings] | None = ...,
         budget_changes: _abc.Iterable[Global___BudgetChange] | None = ...,
         drains: _abc.Iterable[Global___Drain] | None = ...,
+        provisioners: _abc.Iterable[Global___Provisioner] | None = ...,
+        admission_checks: _abc.Iterable[Global___AdmissionCheck] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["budget_changes", b"budget_changes", "drains", b"drains", "flavors", b"flavors", "namespaces", b"namespaces", "priority_classes", b"priority_classes", "queues", b"queues", "routes", b"routes", "settings", b"settings", "topologies", b"topologies"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["admission_checks", b"admission_checks", "budget_changes", b"budget_changes", "drains", b"drains", "flavors", b"flavors", "namespaces", b"namespaces", "priority_classes", b"priority_classes", "provisioners", b"provisioners", "queues", b"queues", "routes", b"routes", "settings", b"settings", "topologies", b"topologies"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -281,9 +289,12 @@ class Flavor(_message.Message):
     NODE_TAINTS_FIELD_NUMBER: _builtins.int
     TOLERATIONS_FIELD_NUMBER: _builtins.int
     TOPOLOGY_FIELD_NUMBER: _builtins.int
+    PROVISIONING_CLASS_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     topology: _builtins.str
     """The name of a Topology. Empty means the default levels."""
+    provisioning_class: _builtins.str
+    """If set, its nodes are made on demand, under this provisioning class. Each attempt orders its own."""
     @_builtins.property
     def node_labels(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
         """Its nodes are those with these labels."""
@@ -304,14 +315,170 @@ class Flavor(_message.Message):
         node_taints: _abc.Iterable[_fleet_pb2.Taint] | None = ...,
         tolerations: _abc.Iterable[_fleet_pb2.Toleration] | None = ...,
         topology: _builtins.str = ...,
+        provisioning_class: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["name", b"name", "node_labels", b"node_labels", "node_taints", b"node_taints", "tolerations", b"tolerations", "topology", b"topology"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["name", b"name", "node_labels", b"node_labels", "node_taints", b"node_taints", "provisioning_class", b"provisioning_class", "tolerations", b"tolerations", "topology", b"topology"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Flavor: _TypeAlias = Flavor  # noqa: Y015
+
+@_typing.final
+class Provisioner(_message.Message):
+    """How to order nodes from an autoscaler."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class ParametersEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.str
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.str = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    @_typing.final
+    class NodeLabelsFromEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.str
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.str = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    NAME_FIELD_NUMBER: _builtins.int
+    CLASS_NAME_FIELD_NUMBER: _builtins.int
+    PARAMETERS_FIELD_NUMBER: _builtins.int
+    RESOURCES_FIELD_NUMBER: _builtins.int
+    RETRY_LIMIT_FIELD_NUMBER: _builtins.int
+    BACKOFF_BASE_MS_FIELD_NUMBER: _builtins.int
+    BACKOFF_MAX_MS_FIELD_NUMBER: _builtins.int
+    NODE_LABELS_FROM_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
+    class_name: _builtins.str
+    """Such as "queued-provisioning.gke.io"."""
+    retry_limit: _builtins.int
+    """After this many retries in a row have failed, with no other flavor to fall back on, the workload is held. 3."""
+    backoff_base_ms: _builtins.int
+    """The pause before a retry, doubled each time. One minute, and at most 30."""
+    backoff_max_ms: _builtins.int
+    @_builtins.property
+    def parameters(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]: ...
+    @_builtins.property
+    def resources(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Only pod sets that ask for one of these get nodes. Empty means all pod sets."""
+
+    @_builtins.property
+    def node_labels_from(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
+        """By a node label's key: the detail of the autoscaler's answer that gives its value on the new nodes."""
+
+    def __init__(
+        self,
+        *,
+        name: _builtins.str = ...,
+        class_name: _builtins.str = ...,
+        parameters: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
+        resources: _abc.Iterable[_builtins.str] | None = ...,
+        retry_limit: _builtins.int | None = ...,
+        backoff_base_ms: _builtins.int | None = ...,
+        backoff_max_ms: _builtins.int | None = ...,
+        node_labels_from: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_backoff_base_ms", b"_backoff_base_ms", "_backoff_max_ms", b"_backoff_max_ms", "_retry_limit", b"_retry_limit", "backoff_base_ms", b"backoff_base_ms", "backoff_max_ms", b"backoff_max_ms", "retry_limit", b"retry_limit"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_backoff_base_ms", b"_backoff_base_ms", "_backoff_max_ms", b"_backoff_max_ms", "_retry_limit", b"_retry_limit", "backoff_base_ms", b"backoff_base_ms", "backoff_max_ms", b"backoff_max_ms", "class_name", b"class_name", "name", b"name", "node_labels_from", b"node_labels_from", "parameters", b"parameters", "resources", b"resources", "retry_limit", b"retry_limit"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__backoff_base_ms: _TypeAlias = _typing.Literal["backoff_base_ms"]  # noqa: Y015
+    _WhichOneofArgType__backoff_base_ms: _TypeAlias = _typing.Literal["_backoff_base_ms", b"_backoff_base_ms"]  # noqa: Y015
+    _WhichOneofReturnType__backoff_max_ms: _TypeAlias = _typing.Literal["backoff_max_ms"]  # noqa: Y015
+    _WhichOneofArgType__backoff_max_ms: _TypeAlias = _typing.Literal["_backoff_max_ms", b"_backoff_max_ms"]  # noqa: Y015
+    _WhichOneofReturnType__retry_limit: _TypeAlias = _typing.Literal["retry_limit"]  # noqa: Y015
+    _WhichOneofArgType__retry_limit: _TypeAlias = _typing.Literal["_retry_limit", b"_retry_limit"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__backoff_base_ms) -> _WhichOneofReturnType__backoff_base_ms | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__backoff_max_ms) -> _WhichOneofReturnType__backoff_max_ms | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__retry_limit) -> _WhichOneofReturnType__retry_limit | None: ...
+
+Global___Provisioner: _TypeAlias = Provisioner  # noqa: Y015
+
+@_typing.final
+class AdmissionCheck(_message.Message):
+    """A step that a queue's work must pass before it starts."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: _builtins.int
+    PROVISIONER_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
+    provisioner: _builtins.str
+    """The name of a Provisioner. A check with none has no effect."""
+    def __init__(
+        self,
+        *,
+        name: _builtins.str = ...,
+        provisioner: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["name", b"name", "provisioner", b"provisioner"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___AdmissionCheck: _TypeAlias = AdmissionCheck  # noqa: Y015
+
+@_typing.final
+class CheckRule(_message.Message):
+    """Applies an AdmissionCheck to some flavors of a queue."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    CHECK_FIELD_NUMBER: _builtins.int
+    FLAVORS_FIELD_NUMBER: _builtins.int
+    check: _builtins.str
+    @_builtins.property
+    def flavors(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Empty means all."""
+
+    def __init__(
+        self,
+        *,
+        check: _builtins.str = ...,
+        flavors: _abc.Iterable[_builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["check", b"check", "flavors", b"flavors"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___CheckRule: _TypeAlias = CheckRule  # noqa: Y015
 
 @_typing.final
 class Queue(_message.Message):
@@ -332,6 +499,7 @@ class Queue(_message.Message):
     BUDGET_FIELD_NUMBER: _builtins.int
     TERMS_FIELD_NUMBER: _builtins.int
     RESERVE_GPUS_FIELD_NUMBER: _builtins.int
+    CHECKS_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     """Starts with its kind, as objects of two kinds may share a name: "Cohort/NAME", "ClusterQueue/NAME",
     "LocalQueue/NAMESPACE/NAME" or "Queue/NAME".
@@ -376,6 +544,10 @@ class Queue(_message.Message):
     def terms(self) -> Global___Terms:
         """The terms on which work runs here and below. A term that is left out is the parent's."""
 
+    @_builtins.property
+    def checks(self) -> _containers.RepeatedCompositeFieldContainer[Global___CheckRule]:
+        """Only for a queue with quota. A check that does not exist has no effect."""
+
     def __init__(
         self,
         *,
@@ -392,10 +564,11 @@ class Queue(_message.Message):
         budget: Global___Budget | None = ...,
         terms: Global___Terms | None = ...,
         reserve_gpus: _builtins.int = ...,
+        checks: _abc.Iterable[Global___CheckRule] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_weight", b"_weight", "budget", b"budget", "fungibility", b"fungibility", "namespace_selector", b"namespace_selector", "preemption", b"preemption", "terms", b"terms", "weight", b"weight"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_weight", b"_weight", "budget", b"budget", "fungibility", b"fungibility", "name", b"name", "namespace_selector", b"namespace_selector", "parent", b"parent", "preemption", b"preemption", "reserve_gpus", b"reserve_gpus", "resource_groups", b"resource_groups", "sharing", b"sharing", "stop_policy", b"stop_policy", "strict_fifo", b"strict_fifo", "terms", b"terms", "weight", b"weight"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_weight", b"_weight", "budget", b"budget", "checks", b"checks", "fungibility", b"fungibility", "name", b"name", "namespace_selector", b"namespace_selector", "parent", b"parent", "preemption", b"preemption", "reserve_gpus", b"reserve_gpus", "resource_groups", b"resource_groups", "sharing", b"sharing", "stop_policy", b"stop_policy", "strict_fifo", b"strict_fifo", "terms", b"terms", "weight", b"weight"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__weight: _TypeAlias = _typing.Literal["weight"]  # noqa: Y015
     _WhichOneofArgType__weight: _TypeAlias = _typing.Literal["_weight", b"_weight"]  # noqa: Y015
@@ -441,6 +614,9 @@ class Terms(_message.Message):
     RESTART_COST_MS_FIELD_NUMBER: _builtins.int
     UNSAVED_CAP_MS_FIELD_NUMBER: _builtins.int
     RESERVE_AFTER_MS_FIELD_NUMBER: _builtins.int
+    IDLE_AFTER_MS_FIELD_NUMBER: _builtins.int
+    IDLE_GRACE_MS_FIELD_NUMBER: _builtins.int
+    IDLE_BELOW_FIELD_NUMBER: _builtins.int
     min_runtime_ms: _builtins.int
     """How long a run is safe from eviction, unless it asks for another time. 8 hours, or 0."""
     max_min_runtime_ms: _builtins.int
@@ -455,6 +631,12 @@ class Terms(_message.Message):
     """How long the first in line waits before it reserves quota and nodes against all others. -1 is never.
     At once, or Settings.reserve_after_ms.
     """
+    idle_after_ms: _builtins.int
+    """A run whose GPUs are measured as idle for this long is warned. Never; so is 0."""
+    idle_grace_ms: _builtins.int
+    """It is evicted if it stays idle for this much longer. 10 minutes."""
+    idle_below: _builtins.float
+    """A utilisation below this, from 0 to 1, is idle. 0.01."""
     def __init__(
         self,
         *,
@@ -464,11 +646,20 @@ class Terms(_message.Message):
         restart_cost_ms: _builtins.int | None = ...,
         unsaved_cap_ms: _builtins.int | None = ...,
         reserve_after_ms: _builtins.int | None = ...,
+        idle_after_ms: _builtins.int | None = ...,
+        idle_grace_ms: _builtins.int | None = ...,
+        idle_below: _builtins.float | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_max_min_runtime_ms", b"_max_min_runtime_ms", "_min_runtime_ms", b"_min_runtime_ms", "_notice_ms", b"_notice_ms", "_reserve_after_ms", b"_reserve_after_ms", "_restart_cost_ms", b"_restart_cost_ms", "_unsaved_cap_ms", b"_unsaved_cap_ms", "max_min_runtime_ms", b"max_min_runtime_ms", "min_runtime_ms", b"min_runtime_ms", "notice_ms", b"notice_ms", "reserve_after_ms", b"reserve_after_ms", "restart_cost_ms", b"restart_cost_ms", "unsaved_cap_ms", b"unsaved_cap_ms"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_idle_after_ms", b"_idle_after_ms", "_idle_below", b"_idle_below", "_idle_grace_ms", b"_idle_grace_ms", "_max_min_runtime_ms", b"_max_min_runtime_ms", "_min_runtime_ms", b"_min_runtime_ms", "_notice_ms", b"_notice_ms", "_reserve_after_ms", b"_reserve_after_ms", "_restart_cost_ms", b"_restart_cost_ms", "_unsaved_cap_ms", b"_unsaved_cap_ms", "idle_after_ms", b"idle_after_ms", "idle_below", b"idle_below", "idle_grace_ms", b"idle_grace_ms", "max_min_runtime_ms", b"max_min_runtime_ms", "min_runtime_ms", b"min_runtime_ms", "notice_ms", b"notice_ms", "reserve_after_ms", b"reserve_after_ms", "restart_cost_ms", b"restart_cost_ms", "unsaved_cap_ms", b"unsaved_cap_ms"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_max_min_runtime_ms", b"_max_min_runtime_ms", "_min_runtime_ms", b"_min_runtime_ms", "_notice_ms", b"_notice_ms", "_reserve_after_ms", b"_reserve_after_ms", "_restart_cost_ms", b"_restart_cost_ms", "_unsaved_cap_ms", b"_unsaved_cap_ms", "max_min_runtime_ms", b"max_min_runtime_ms", "min_runtime_ms", b"min_runtime_ms", "notice_ms", b"notice_ms", "reserve_after_ms", b"reserve_after_ms", "restart_cost_ms", b"restart_cost_ms", "unsaved_cap_ms", b"unsaved_cap_ms"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_idle_after_ms", b"_idle_after_ms", "_idle_below", b"_idle_below", "_idle_grace_ms", b"_idle_grace_ms", "_max_min_runtime_ms", b"_max_min_runtime_ms", "_min_runtime_ms", b"_min_runtime_ms", "_notice_ms", b"_notice_ms", "_reserve_after_ms", b"_reserve_after_ms", "_restart_cost_ms", b"_restart_cost_ms", "_unsaved_cap_ms", b"_unsaved_cap_ms", "idle_after_ms", b"idle_after_ms", "idle_below", b"idle_below", "idle_grace_ms", b"idle_grace_ms", "max_min_runtime_ms", b"max_min_runtime_ms", "min_runtime_ms", b"min_runtime_ms", "notice_ms", b"notice_ms", "reserve_after_ms", b"reserve_after_ms", "restart_cost_ms", b"restart_cost_ms", "unsaved_cap_ms", b"unsaved_cap_ms"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__idle_after_ms: _TypeAlias = _typing.Literal["idle_after_ms"]  # noqa: Y015
+    _WhichOneofArgType__idle_after_ms: _TypeAlias = _typing.Literal["_idle_after_ms", b"_idle_after_ms"]  # noqa: Y015
+    _WhichOneofReturnType__idle_below: _TypeAlias = _typing.Literal["idle_below"]  # noqa: Y015
+    _WhichOneofArgType__idle_below: _TypeAlias = _typing.Literal["_idle_below", b"_idle_below"]  # noqa: Y015
+    _WhichOneofReturnType__idle_grace_ms: _TypeAlias = _typing.Literal["idle_grace_ms"]  # noqa: Y015
+    _WhichOneofArgType__idle_grace_ms: _TypeAlias = _typing.Literal["_idle_grace_ms", b"_idle_grace_ms"]  # noqa: Y015
     _WhichOneofReturnType__max_min_runtime_ms: _TypeAlias = _typing.Literal["max_min_runtime_ms"]  # noqa: Y015
     _WhichOneofArgType__max_min_runtime_ms: _TypeAlias = _typing.Literal["_max_min_runtime_ms", b"_max_min_runtime_ms"]  # noqa: Y015
     _WhichOneofReturnType__min_runtime_ms: _TypeAlias = _typing.Literal["min_runtime_ms"]  # noqa: Y015
@@ -481,6 +672,12 @@ class Terms(_message.Message):
     _WhichOneofArgType__restart_cost_ms: _TypeAlias = _typing.Literal["_restart_cost_ms", b"_restart_cost_ms"]  # noqa: Y015
     _WhichOneofReturnType__unsaved_cap_ms: _TypeAlias = _typing.Literal["unsaved_cap_ms"]  # noqa: Y015
     _WhichOneofArgType__unsaved_cap_ms: _TypeAlias = _typing.Literal["_unsaved_cap_ms", b"_unsaved_cap_ms"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__idle_after_ms) -> _WhichOneofReturnType__idle_after_ms | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__idle_below) -> _WhichOneofReturnType__idle_below | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__idle_grace_ms) -> _WhichOneofReturnType__idle_grace_ms | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__max_min_runtime_ms) -> _WhichOneofReturnType__max_min_runtime_ms | None: ...
     @_typing.overload

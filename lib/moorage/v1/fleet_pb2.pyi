@@ -344,7 +344,9 @@ class PodSet(_message.Message):
 
     @_builtins.property
     def host_ports(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """Ports that each pod holds on its node, as "TCP/8080", or "TCP/8080/10.0.0.1" for one address."""
+        """Ports that each pod holds on its node, as "TCP/8080", or "TCP/8080/10.0.0.1" for one address.
+        "Token/NAME" is no port: it only keeps pods that name it on different nodes, whatever their workloads.
+        """
 
     def __init__(
         self,

@@ -39,6 +39,7 @@ class Record(_message.Message):
     REMOVED_RECEIPTS_FIELD_NUMBER: _builtins.int
     NOTES_FIELD_NUMBER: _builtins.int
     REMOVED_NOTES_FIELD_NUMBER: _builtins.int
+    UTILISATION_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def config(self) -> _config_pb2.Config: ...
     @_builtins.property
@@ -73,6 +74,10 @@ class Record(_message.Message):
     def removed_notes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """By key."""
 
+    @_builtins.property
+    def utilisation(self) -> _containers.RepeatedCompositeFieldContainer[Global___Utilisation]:
+        """Each is added to what is stored. Load returns none."""
+
     def __init__(
         self,
         *,
@@ -88,14 +93,60 @@ class Record(_message.Message):
         removed_receipts: _abc.Iterable[_builtins.str] | None = ...,
         notes: _abc.Iterable[Global___Note] | None = ...,
         removed_notes: _abc.Iterable[_builtins.str] | None = ...,
+        utilisation: _abc.Iterable[Global___Utilisation] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["config", b"config"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["config", b"config", "history", b"history", "intervals", b"intervals", "nodes", b"nodes", "notes", b"notes", "receipts", b"receipts", "removed_config", b"removed_config", "removed_nodes", b"removed_nodes", "removed_notes", b"removed_notes", "removed_receipts", b"removed_receipts", "removed_workloads", b"removed_workloads", "workloads", b"workloads"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["config", b"config", "history", b"history", "intervals", b"intervals", "nodes", b"nodes", "notes", b"notes", "receipts", b"receipts", "removed_config", b"removed_config", "removed_nodes", b"removed_nodes", "removed_notes", b"removed_notes", "removed_receipts", b"removed_receipts", "removed_workloads", b"removed_workloads", "utilisation", b"utilisation", "workloads", b"workloads"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Record: _TypeAlias = Record  # noqa: Y015
+
+@_typing.final
+class Utilisation(_message.Message):
+    """How busy the GPUs of one attempt were over a short period."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    UID_FIELD_NUMBER: _builtins.int
+    ATTEMPT_FIELD_NUMBER: _builtins.int
+    QUEUE_FIELD_NUMBER: _builtins.int
+    SUBMITTER_FIELD_NUMBER: _builtins.int
+    FLAVOR_FIELD_NUMBER: _builtins.int
+    AT_MS_FIELD_NUMBER: _builtins.int
+    MEASURED_GPU_MS_FIELD_NUMBER: _builtins.int
+    BUSY_GPU_MS_FIELD_NUMBER: _builtins.int
+    uid: _builtins.str
+    attempt: _builtins.int
+    queue: _builtins.str
+    """The full name of the queue."""
+    submitter: _builtins.str
+    flavor: _builtins.str
+    at_ms: _builtins.int
+    """When the period ended."""
+    measured_gpu_ms: _builtins.int
+    """The GPU time that was measured, and the part of it in which the GPUs worked."""
+    busy_gpu_ms: _builtins.int
+    def __init__(
+        self,
+        *,
+        uid: _builtins.str = ...,
+        attempt: _builtins.int = ...,
+        queue: _builtins.str = ...,
+        submitter: _builtins.str = ...,
+        flavor: _builtins.str = ...,
+        at_ms: _builtins.int = ...,
+        measured_gpu_ms: _builtins.int = ...,
+        busy_gpu_ms: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["at_ms", b"at_ms", "attempt", b"attempt", "busy_gpu_ms", b"busy_gpu_ms", "flavor", b"flavor", "measured_gpu_ms", b"measured_gpu_ms", "queue", b"queue", "submitter", b"submitter", "uid", b"uid"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Utilisation: _TypeAlias = Utilisation  # noqa: Y015
 
 @_typing.final
 class Receipt(_message.Message):
@@ -526,11 +577,18 @@ class Usage(_message.Message):
     SUBMITTER_FIELD_NUMBER: _builtins.int
     FLAVOR_FIELD_NUMBER: _builtins.int
     GPU_MS_FIELD_NUMBER: _builtins.int
+    MEASURED_GPU_MS_FIELD_NUMBER: _builtins.int
+    BUSY_GPU_MS_FIELD_NUMBER: _builtins.int
     queue: _builtins.str
     submitter: _builtins.str
     flavor: _builtins.str
     gpu_ms: _builtins.int
     """GPUs multiplied by the milliseconds that they were held."""
+    measured_gpu_ms: _builtins.int
+    """The GPU time whose utilisation was measured, and the part of it in which the GPUs worked. Both count whole hours
+    that the period touches.
+    """
+    busy_gpu_ms: _builtins.int
     def __init__(
         self,
         *,
@@ -538,10 +596,12 @@ class Usage(_message.Message):
         submitter: _builtins.str = ...,
         flavor: _builtins.str = ...,
         gpu_ms: _builtins.int = ...,
+        measured_gpu_ms: _builtins.int = ...,
+        busy_gpu_ms: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["flavor", b"flavor", "gpu_ms", b"gpu_ms", "queue", b"queue", "submitter", b"submitter"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["busy_gpu_ms", b"busy_gpu_ms", "flavor", b"flavor", "gpu_ms", b"gpu_ms", "measured_gpu_ms", b"measured_gpu_ms", "queue", b"queue", "submitter", b"submitter"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

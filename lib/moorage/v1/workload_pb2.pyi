@@ -113,6 +113,10 @@ class _WaitCauseEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_WaitCause.V
     """Nothing is being decided, because placement or the cluster's adapter is away."""
     WAIT_CAUSE_BACKING_OFF: _WaitCause.ValueType  # 12
     """Its last attempt failed. See WorkloadStatus.retry_at_ms."""
+    WAIT_CAUSE_INCOMPLETE: _WaitCause.ValueType  # 13
+    """See WorkloadSpec.awaits."""
+    WAIT_CAUSE_PROVISIONING: _WaitCause.ValueType  # 14
+    """It has quota, and nodes are being made for it. See WorkloadStatus.provisioning."""
 
 class WaitCause(_WaitCause, metaclass=_WaitCauseEnumTypeWrapper):
     """The kinds of wait."""
@@ -138,6 +142,10 @@ WAIT_CAUSE_STALLED: WaitCause.ValueType  # 11
 """Nothing is being decided, because placement or the cluster's adapter is away."""
 WAIT_CAUSE_BACKING_OFF: WaitCause.ValueType  # 12
 """Its last attempt failed. See WorkloadStatus.retry_at_ms."""
+WAIT_CAUSE_INCOMPLETE: WaitCause.ValueType  # 13
+"""See WorkloadSpec.awaits."""
+WAIT_CAUSE_PROVISIONING: WaitCause.ValueType  # 14
+"""It has quota, and nodes are being made for it. See WorkloadStatus.provisioning."""
 Global___WaitCause: _TypeAlias = WaitCause  # noqa: Y015
 
 class _StopCause:
@@ -167,6 +175,12 @@ class _StopCauseEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_StopCause.V
     """One of its nodes is being drained."""
     STOP_CAUSE_MOVED: _StopCause.ValueType  # 11
     """It is moved to other nodes, to make room for another workload."""
+    STOP_CAUSE_NODE_LOST: _StopCause.ValueType  # 12
+    """It lost a node, and no other could take its place. It keeps its place in line."""
+    STOP_CAUSE_IDLE: _StopCause.ValueType  # 13
+    """Its GPUs were idle for too long. It is held until it is released."""
+    STOP_CAUSE_NOT_PROVISIONED: _StopCause.ValueType  # 14
+    """The nodes that were ordered for it did not come."""
 
 class StopCause(_StopCause, metaclass=_StopCauseEnumTypeWrapper):
     """The reasons for ending an attempt."""
@@ -192,6 +206,12 @@ STOP_CAUSE_MAINTENANCE: StopCause.ValueType  # 10
 """One of its nodes is being drained."""
 STOP_CAUSE_MOVED: StopCause.ValueType  # 11
 """It is moved to other nodes, to make room for another workload."""
+STOP_CAUSE_NODE_LOST: StopCause.ValueType  # 12
+"""It lost a node, and no other could take its place. It keeps its place in line."""
+STOP_CAUSE_IDLE: StopCause.ValueType  # 13
+"""Its GPUs were idle for too long. It is held until it is released."""
+STOP_CAUSE_NOT_PROVISIONED: StopCause.ValueType  # 14
+"""The nodes that were ordered for it did not come."""
 Global___StopCause: _TypeAlias = StopCause  # noqa: Y015
 
 @_typing.final
@@ -246,6 +266,26 @@ class WorkloadSpec(_message.Message):
         def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
         def WhichOneof(self, oneof_group: _Never) -> None: ...
 
+    @_typing.final
+    class DisruptionBudgetsEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.int
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.int = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
     UID_FIELD_NUMBER: _builtins.int
     NAME_FIELD_NUMBER: _builtins.int
     NAMESPACE_FIELD_NUMBER: _builtins.int
@@ -266,6 +306,8 @@ class WorkloadSpec(_message.Message):
     CHECKPOINT_INTERVAL_MS_FIELD_NUMBER: _builtins.int
     GRACE_MS_FIELD_NUMBER: _builtins.int
     ONCE_FIELD_NUMBER: _builtins.int
+    AWAITS_FIELD_NUMBER: _builtins.int
+    DISRUPTION_BUDGETS_FIELD_NUMBER: _builtins.int
     uid: _builtins.str
     """The workload's identity in its cluster. Left empty, it is that of the unfinished workload with the same
     namespace and name and no source, or else a new one.
@@ -303,6 +345,10 @@ class WorkloadSpec(_message.Message):
     """How long its pods may take to exit."""
     once: _builtins.bool
     """It cannot be started again, as a bare pod cannot: an eviction makes it fail. It always gets notice."""
+    awaits: _builtins.str
+    """What its source is waiting for, as a sentence, such as the rest of its pods. While it is set the workload does
+    not start. It stops no attempt.
+    """
     @_builtins.property
     def pod_sets(self) -> _containers.RepeatedCompositeFieldContainer[_fleet_pb2.PodSet]: ...
     @_builtins.property
@@ -312,6 +358,10 @@ class WorkloadSpec(_message.Message):
     @_builtins.property
     def labels(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
         """What its route looks at, such as "moorage.dev/spend"."""
+
+    @_builtins.property
+    def disruption_budgets(self) -> _containers.ScalarMap[_builtins.str, _builtins.int]:
+        """How many of its pods each DisruptionBudget covers."""
 
     def __init__(
         self,
@@ -336,10 +386,12 @@ class WorkloadSpec(_message.Message):
         checkpoint_interval_ms: _builtins.int = ...,
         grace_ms: _builtins.int = ...,
         once: _builtins.bool = ...,
+        awaits: _builtins.str = ...,
+        disruption_budgets: _abc.Mapping[_builtins.str, _builtins.int] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_min_runtime_ms", b"_min_runtime_ms", "min_runtime_ms", b"min_runtime_ms"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_min_runtime_ms", b"_min_runtime_ms", "checkpoint_interval_ms", b"checkpoint_interval_ms", "created_at_ms", b"created_at_ms", "grace_ms", b"grace_ms", "held", b"held", "kind", b"kind", "labels", b"labels", "max_exec_ms", b"max_exec_ms", "min_runtime_ms", b"min_runtime_ms", "name", b"name", "namespace", b"namespace", "once", b"once", "pod_sets", b"pod_sets", "priority", b"priority", "priority_class", b"priority_class", "queue", b"queue", "route", b"route", "source", b"source", "submitter", b"submitter", "uid", b"uid", "unsupported", b"unsupported"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_min_runtime_ms", b"_min_runtime_ms", "awaits", b"awaits", "checkpoint_interval_ms", b"checkpoint_interval_ms", "created_at_ms", b"created_at_ms", "disruption_budgets", b"disruption_budgets", "grace_ms", b"grace_ms", "held", b"held", "kind", b"kind", "labels", b"labels", "max_exec_ms", b"max_exec_ms", "min_runtime_ms", b"min_runtime_ms", "name", b"name", "namespace", b"namespace", "once", b"once", "pod_sets", b"pod_sets", "priority", b"priority", "priority_class", b"priority_class", "queue", b"queue", "route", b"route", "source", b"source", "submitter", b"submitter", "uid", b"uid", "unsupported", b"unsupported"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__min_runtime_ms: _TypeAlias = _typing.Literal["min_runtime_ms"]  # noqa: Y015
     _WhichOneofArgType__min_runtime_ms: _TypeAlias = _typing.Literal["_min_runtime_ms", b"_min_runtime_ms"]  # noqa: Y015
@@ -383,6 +435,10 @@ class WorkloadStatus(_message.Message):
     CHECKPOINT_AT_MS_FIELD_NUMBER: _builtins.int
     RESERVATION_FIELD_NUMBER: _builtins.int
     MOVING_TO_FIELD_NUMBER: _builtins.int
+    PROVISIONING_FIELD_NUMBER: _builtins.int
+    ORDERS_FIELD_NUMBER: _builtins.int
+    IDLE_SINCE_MS_FIELD_NUMBER: _builtins.int
+    IDLE_EVICT_AT_MS_FIELD_NUMBER: _builtins.int
     state: Global___WorkloadState.ValueType
     revision: _builtins.int
     """Rises with each change to any workload. Watch resumes from it."""
@@ -423,6 +479,12 @@ class WorkloadStatus(_message.Message):
     """It is not evicted before this time. 0 once that has passed."""
     checkpoint_at_ms: _builtins.int
     """Its last reported checkpoint."""
+    orders: _builtins.int
+    """How many orders have been made for it."""
+    idle_since_ms: _builtins.int
+    """Since when all of its GPUs have been measured as idle, if its queue looks at that."""
+    idle_evict_at_ms: _builtins.int
+    """It has been warned, and is evicted at this time if it is still idle."""
     @_builtins.property
     def wait(self) -> Global___Wait:
         """Why it has not started."""
@@ -454,6 +516,10 @@ class WorkloadStatus(_message.Message):
     @_builtins.property
     def moving_to(self) -> _containers.RepeatedCompositeFieldContainer[Global___Assignment]:
         """Where it starts again once it has stopped, one per pod set, if it is being moved."""
+
+    @_builtins.property
+    def provisioning(self) -> Global___ProvisioningOrder:
+        """The nodes that its source must ask for, from when it has quota in a provisioned flavor until the attempt ends."""
 
     def __init__(
         self,
@@ -488,14 +554,54 @@ class WorkloadStatus(_message.Message):
         checkpoint_at_ms: _builtins.int = ...,
         reservation: Global___Reservation | None = ...,
         moving_to: _abc.Iterable[Global___Assignment] | None = ...,
+        provisioning: Global___ProvisioningOrder | None = ...,
+        orders: _builtins.int = ...,
+        idle_since_ms: _builtins.int = ...,
+        idle_evict_at_ms: _builtins.int = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["next_spec", b"next_spec", "reservation", b"reservation", "stop", b"stop", "wait", b"wait"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["next_spec", b"next_spec", "provisioning", b"provisioning", "reservation", b"reservation", "stop", b"stop", "wait", b"wait"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["admitted_at_ms", b"admitted_at_ms", "arrival", b"arrival", "assignments", b"assignments", "attempt", b"attempt", "checkpoint_at_ms", b"checkpoint_at_ms", "executed_ms", b"executed_ms", "failures", b"failures", "finished_at_ms", b"finished_at_ms", "forget_at_ms", b"forget_at_ms", "funding", b"funding", "held", b"held", "levels", b"levels", "moving_to", b"moving_to", "next_spec", b"next_spec", "preemptions", b"preemptions", "priority", b"priority", "protected_until_ms", b"protected_until_ms", "queue", b"queue", "quota_queue", b"quota_queue", "requeued_at_ms", b"requeued_at_ms", "reservation", b"reservation", "retry_at_ms", b"retry_at_ms", "revision", b"revision", "short_at_ms", b"short_at_ms", "started_at_ms", b"started_at_ms", "state", b"state", "stop", b"stop", "submitted_at_ms", b"submitted_at_ms", "usage", b"usage", "wait", b"wait"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["admitted_at_ms", b"admitted_at_ms", "arrival", b"arrival", "assignments", b"assignments", "attempt", b"attempt", "checkpoint_at_ms", b"checkpoint_at_ms", "executed_ms", b"executed_ms", "failures", b"failures", "finished_at_ms", b"finished_at_ms", "forget_at_ms", b"forget_at_ms", "funding", b"funding", "held", b"held", "idle_evict_at_ms", b"idle_evict_at_ms", "idle_since_ms", b"idle_since_ms", "levels", b"levels", "moving_to", b"moving_to", "next_spec", b"next_spec", "orders", b"orders", "preemptions", b"preemptions", "priority", b"priority", "protected_until_ms", b"protected_until_ms", "provisioning", b"provisioning", "queue", b"queue", "quota_queue", b"quota_queue", "requeued_at_ms", b"requeued_at_ms", "reservation", b"reservation", "retry_at_ms", b"retry_at_ms", "revision", b"revision", "short_at_ms", b"short_at_ms", "started_at_ms", b"started_at_ms", "state", b"state", "stop", b"stop", "submitted_at_ms", b"submitted_at_ms", "usage", b"usage", "wait", b"wait"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___WorkloadStatus: _TypeAlias = WorkloadStatus  # noqa: Y015
+
+@_typing.final
+class ProvisioningOrder(_message.Message):
+    """An order for nodes that do not exist yet."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: _builtins.int
+    PROVISIONER_FIELD_NUMBER: _builtins.int
+    POD_SETS_FIELD_NUMBER: _builtins.int
+    PROVISIONED_AT_MS_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
+    """Unique to this order. A DNS label of at most 63 characters."""
+    provisioned_at_ms: _builtins.int
+    """When its source reported the nodes to be there."""
+    @_builtins.property
+    def provisioner(self) -> _config_pb2.Provisioner: ...
+    @_builtins.property
+    def pod_sets(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+        """The indexes of the pod sets to ask nodes for."""
+
+    def __init__(
+        self,
+        *,
+        name: _builtins.str = ...,
+        provisioner: _config_pb2.Provisioner | None = ...,
+        pod_sets: _abc.Iterable[_builtins.int] | None = ...,
+        provisioned_at_ms: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["provisioner", b"provisioner"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["name", b"name", "pod_sets", b"pod_sets", "provisioned_at_ms", b"provisioned_at_ms", "provisioner", b"provisioner"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ProvisioningOrder: _TypeAlias = ProvisioningOrder  # noqa: Y015
 
 @_typing.final
 class Reservation(_message.Message):
@@ -596,6 +702,7 @@ class Assignment(_message.Message):
     FLAVORS_FIELD_NUMBER: _builtins.int
     TOLERATIONS_FIELD_NUMBER: _builtins.int
     NODE_LABELS_FIELD_NUMBER: _builtins.int
+    VACANT_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def nodes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """One node per pod, by rank. An empty name is a rank that has finished and given its node back.
@@ -614,6 +721,12 @@ class Assignment(_message.Message):
     def node_labels(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
         """The flavors' node labels."""
 
+    @_builtins.property
+    def vacant(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+        """Ranks that wait for a node: theirs was lost, or is being provisioned. Their names in `nodes` are empty, and
+        they are charged like the others.
+        """
+
     def __init__(
         self,
         *,
@@ -621,10 +734,11 @@ class Assignment(_message.Message):
         flavors: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
         tolerations: _abc.Iterable[_fleet_pb2.Toleration] | None = ...,
         node_labels: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
+        vacant: _abc.Iterable[_builtins.int] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["flavors", b"flavors", "node_labels", b"node_labels", "nodes", b"nodes", "tolerations", b"tolerations"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["flavors", b"flavors", "node_labels", b"node_labels", "nodes", b"nodes", "tolerations", b"tolerations", "vacant", b"vacant"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
