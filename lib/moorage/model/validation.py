@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Mapping
 
+from moorage.model.admission import DisruptionBudget, Observation, ObservationKind
 from moorage.model.errors import MoorageError, Reason
 from moorage.model.fleet import HOSTNAME, Node, PodSet, Selector, Taint, Toleration
 from moorage.model.matching import INTEGER, OPERATORS
@@ -14,6 +15,8 @@ MAX_LEVELS = 16
 MAX_SLICE_LEVELS = 3
 MAX_TEXT = 1_024
 MAX_ENTRIES = 1_024
+MAX_DISRUPTION_BUDGETS = 64
+MAX_BUDGET_NAME = 512
 # One pod's or node's amount: a pebibyte, or a trillion cores.
 MAX_QUANTITY = 2**50
 # A quota or a workload's total. Protobuf, CP-SAT and Postgres all stop at 64 bits.
@@ -234,7 +237,31 @@ def check_workload(spec: WorkloadSpec) -> None:
         at_most(len(spec.unsupported), MAX_ENTRIES, "unsupported", "entries")
         for path in spec.unsupported:
             check_text(path, "unsupported")
+        check_text(spec.awaits, "awaits")
+        if spec.disruption_budgets:
+            at_most(len(spec.disruption_budgets), MAX_DISRUPTION_BUDGETS, "disruption_budgets", "budgets")
+            at_most(max(map(len, spec.disruption_budgets)), MAX_BUDGET_NAME, "disruption_budgets", "characters")
+            check_resources(spec.disruption_budgets, "disruption_budgets", MAX_PODS)
         check_pod_sets(spec.pod_sets)
+
+
+def check_disruption_budget(budget: DisruptionBudget) -> None:
+    with about(budget.name):
+        check_name(budget.name, "name")
+        at_most(len(budget.name), MAX_BUDGET_NAME, "name", "characters")
+        require(budget.allowed >= 0, "allowed", f"{budget.allowed} is negative. Give 0 or more.")
+
+
+def check_observation(seen: Observation) -> None:
+    require(seen.kind, "kind", "is not set. Say what was seen.")
+    check_time(seen.at_ms, "at_ms")
+    if seen.kind is ObservationKind.UTILISATION:
+        require(0 <= seen.busy <= 1, "busy", f"{seen.busy} is not from 0 to 1.")
+        require(seen.period_ms, "period_ms", "is not set. Say over how long it was measured.")
+        check_duration(seen.period_ms, "period_ms")
+    elif seen.kind in (ObservationKind.PROVISIONED, ObservationKind.NOT_PROVISIONED):
+        check_name(seen.request, "request")
+        check_labels(seen.node_labels, "node_labels")
 
 
 def check_priority_class_name(name: str, field: str) -> None:

@@ -6,6 +6,7 @@ from typing import Any
 from moorage.model.config import (
     KINDS,
     SETTINGS_NAME,
+    AdmissionCheck,
     Budget,
     BudgetChange,
     ConfigObject,
@@ -14,6 +15,7 @@ from moorage.model.config import (
     Namespace,
     ObjectRef,
     PriorityClass,
+    Provisioner,
     Queue,
     Route,
     Settings,
@@ -36,6 +38,8 @@ class Catalog:
         self.routes: dict[str, Route] = self._by_kind[KINDS[Route]]
         self.budget_changes: dict[str, BudgetChange] = self._by_kind[KINDS[BudgetChange]]
         self.drains: dict[str, Drain] = self._by_kind[KINDS[Drain]]
+        self.provisioners: dict[str, Provisioner] = self._by_kind[KINDS[Provisioner]]
+        self.admission_checks: dict[str, AdmissionCheck] = self._by_kind[KINDS[AdmissionCheck]]
         self.settings = Settings()
 
     def get(self, ref: ObjectRef) -> ConfigObject | None:

@@ -30,6 +30,8 @@ def _held_back(workload: Workload) -> Wait | None:
         return Wait(WaitCause.HELD, f"It is held after {status.failures} failed attempts in a row.")
     if spec.held or status.held:
         return Wait(WaitCause.HELD, "It is held.")
+    if spec.awaits:
+        return Wait(WaitCause.INCOMPLETE, spec.awaits)
     if status.moving_to:
         return Wait(WaitCause.VICTIMS_LEAVING, "It is being moved, and waits for its new nodes to come free.")
     if spec.unsupported:

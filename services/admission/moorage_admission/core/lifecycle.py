@@ -160,11 +160,12 @@ def _backed_off(state: State, workload: Workload, why: Stop) -> Workload:
     )
 
 
-def release(state: State, workload: Workload, at_ms: int, estimated: bool = False) -> None:
+def release(state: State, workload: Workload, at_ms: int, estimated: bool = False, unstarted: bool = False) -> None:
     """The pods are gone and the work is not done: back in line, unless it was stopped for good."""
     status, why = workload.status, workload.status.stop
     assert why is not None
-    if why.cause in _FINAL or (workload.spec.once and why.cause in _EVICTIONS and status.state is not S.CLAIMED):
+    spent = workload.spec.once and why.cause in _EVICTIONS and not (unstarted or status.state is S.CLAIMED)
+    if why.cause in _FINAL or spent:
         finish(state, workload, _FINAL.get(why.cause, S.FAILED), at_ms, estimated, why.message, known_to_source=False)
         return
     workload = _forgiven(state, workload, why)

@@ -33,7 +33,8 @@ def settle(state: State) -> None:
         gang = GangRequest(tuple(map(flavored, workload.spec.pod_sets, status.moving_to)), status.levels)
         with state.fleet.without([move_id(uid)]):
             flaw = flaw_in(plan, gang, state.fleet)
-        holder = line.holder if line and not line.inactive and not (status.held or workload.spec.held) else None
+        kept_back = status.held or workload.spec.held or workload.spec.awaits
+        holder = line.holder if line and not line.inactive and not kept_back else None
         if holder and not flaw and not any(quota.shortages(holder, under_quota(held_by(moved)))):
             # It is a new run, and is promoted like any other when its turn comes.
             lifecycle.admit(state, lifecycle.changed(moved, quota_queue=holder.name, funding=Funding.UNFUNDED))

@@ -2,7 +2,7 @@
 
 from moorage.model.admission import Observation, ObservationKind
 from moorage.model.errors import MoorageError, Reason
-from moorage.model.validation import MAX_TEXT, about, check_time, require
+from moorage.model.validation import MAX_TEXT, about, check_observation, require
 from moorage.model.workload import Stop, StopCause, Workload, WorkloadState
 from moorage_admission.core import lifecycle
 from moorage_admission.core.state import State
@@ -16,8 +16,7 @@ _ENDS = {
 
 def observe(state: State, seen: Observation) -> None:
     with about(seen.uid):
-        require(seen.kind, "kind", "is not set. Say what was seen.")
-        check_time(seen.at_ms, "at_ms")
+        check_observation(seen)
         workload = state.workloads.get(seen.uid)
         if workload is None:
             raise MoorageError(Reason.NOT_FOUND, "no workload has this uid.", field="uid")
@@ -53,7 +52,7 @@ def _observe_attempt(state: State, workload: Workload, seen: Observation, at_ms:
             if not stopping:
                 why = Stop(StopCause.BROKEN, message or "Its pods are gone.", at_ms)
                 workload = lifecycle.changed(workload, stop=why)
-            lifecycle.release(state, workload, at_ms, seen.estimated)
+            lifecycle.release(state, workload, at_ms, seen.estimated, seen.unstarted)
         case ObservationKind.RANKS_FINISHED:
             require(0 <= seen.pod_set < len(status.assignments), "pod_set", "is not the index of a pod set.")
             count = workload.spec.pod_sets[seen.pod_set].count

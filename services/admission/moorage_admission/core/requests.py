@@ -33,7 +33,7 @@ from moorage_admission.core.state import State
 from moorage_admission.core.tree import Branch, grow, misconfigured
 
 MAX_SUBMIT = 1_000
-_INTENDED = (WaitCause.VICTIMS_LEAVING, WaitCause.BACKING_OFF)
+_INTENDED = (WaitCause.VICTIMS_LEAVING, WaitCause.BACKING_OFF, WaitCause.INCOMPLETE, WaitCause.PROVISIONING)
 
 
 def _known_levels(state: State, added: tuple[Topology, ...] = ()) -> dict[str, None]:
