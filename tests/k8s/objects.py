@@ -22,6 +22,41 @@ def job(name="train", pods=2, gpus=8, *, queue="team", run_s=None, stop_s=0, exi
     }
 
 
+def jobset(name="train", replicated=None, *, queue="team", **spec):
+    """`replicated` maps the name of each replicated Job to its replicas and a `job()`."""
+    jobs = [
+        {"name": each, "replicas": replicas, "template": {"spec": manifest["spec"]}}
+        for each, (replicas, manifest) in (replicated or {"workers": (2, job())}).items()
+    ]
+    return {
+        "apiVersion": "jobset.x-k8s.io/v1alpha2",
+        "kind": "JobSet",
+        "metadata": job(name, queue=queue)["metadata"],
+        "spec": {"replicatedJobs": jobs} | spec,
+    }
+
+
+def pod(name="solo", gpus=8, *, queue="team", run_s=None, stop_s=0, exit_code=0, **spec):
+    made = job(name, gpus=gpus, queue=queue, run_s=run_s, stop_s=stop_s, exit_code=exit_code)
+    template = made["spec"]["template"]
+    return {
+        "apiVersion": "v1",
+        "kind": "Pod",
+        "metadata": made["metadata"] | template["metadata"],
+        "spec": template["spec"] | spec,
+    }
+
+
+def deployment(name="serve", replicas=2, gpus=8, *, queue="team", kind="Deployment", **spec):
+    """Or, by `kind`, a StatefulSet."""
+    made = job(name, gpus=gpus, queue=queue)
+    template = made["spec"]["template"]
+    template["metadata"]["labels"] = {"app": name}
+    template["spec"]["restartPolicy"] = "Always"
+    defaults = {"replicas": replicas, "selector": {"matchLabels": {"app": name}}, "template": template}
+    return {"apiVersion": "apps/v1", "kind": kind, "metadata": made["metadata"], "spec": defaults | spec}
+
+
 def kueue(kind, name, spec, version="v1beta1"):
     return {"apiVersion": f"kueue.x-k8s.io/{version}", "kind": kind, "metadata": {"name": name}, "spec": spec}
 

@@ -38,10 +38,10 @@ def template(node, gpus=8, **script):
     }
 
 
-def start(cluster, name, node, finalizers=(), grace_s=30, **options):
+def start(cluster, name, node, finalizers=(), grace_s=30, spec=None, **options):
     pod = {"apiVersion": "v1", "kind": "Pod", **template(node, **options)}
     pod["metadata"] |= {"name": name, "finalizers": finalizers}
-    pod["spec"]["terminationGracePeriodSeconds"] = grace_s
+    pod["spec"] |= {"terminationGracePeriodSeconds": grace_s, **(spec or {})}
     cluster.kubectl("create", "--validate=false", "-f", "-", stdin=json.dumps(pod))
 
 
@@ -115,6 +115,33 @@ def test_a_stopping_pod_holds_its_gpus_until_its_grace_period_ends(cluster, node
     assert status_in(cluster, "hasty", "Failed")["reason"] == "OutOfnvidia.com/gpu"
     cluster.kubectl("delete", "pod", "stubborn", "--wait=false", "--grace-period=1")
     assert exit_of(status_in(cluster, "stubborn", "Failed"))["exitCode"] == 137
+
+
+def test_a_host_port_is_held_until_its_pod_ends(cluster, node):
+    spec = {"containers": [{"name": "main", "image": "web", "ports": [{"containerPort": 80, "hostPort": 80}]}]}
+    start(cluster, "web", node, spec=spec)
+    status_in(cluster, "web", "Running")
+    start(cluster, "rival", node, spec=spec)
+    assert status_in(cluster, "rival", "Failed")["reason"] == "NodePorts"
+    cluster.kubectl("delete", "pod", "web")
+    start(cluster, "heir", node, spec=spec)
+    status_in(cluster, "heir", "Running")
+
+
+def test_the_pods_of_a_node_that_is_not_ready_stay_as_they_are(cluster, node):
+    def set_ready(value):
+        change = {"status": {"conditions": [{"type": "Ready", "status": value}]}}
+        cluster.kubectl("patch", "node", node, "--subresource=status", "-p", json.dumps(change))
+
+    start(cluster, "cut-off", node)
+    status_in(cluster, "cut-off", "Running")
+    set_ready("Unknown")
+    cluster.kubectl("delete", "pod", "cut-off", "--wait=false")
+    start(cluster, "witness", next(UNUSED_NODES))
+    status_in(cluster, "witness", "Running")
+    status_in(cluster, "cut-off", "Running")
+    set_ready("True")
+    cluster.kubectl("wait", "pod/cut-off", "--for=delete", "--timeout=90s")
 
 
 def test_a_second_user_has_only_the_rights_given(cluster):

@@ -56,5 +56,8 @@ class Children:
         process.kill()
         process.wait()
 
+    def process_ids(self) -> dict[str, int]:
+        return {name: process.pid for name, process in self._running.items()}
+
     def exited(self) -> list[str]:
         return [name for name, process in self._running.items() if process.poll() is not None]

@@ -27,14 +27,20 @@ _POLL_S = 0.1
 # Without node-lifecycle, which would miss the pretend nodes' heartbeats and mark them NotReady.
 _CONTROLLERS = (
     "job,cronjob,ttl-after-finished,deployment,replicaset,statefulset,garbagecollector,podgc,"
-    "namespace,serviceaccount,resourcequota,clusterrole-aggregation"
+    "namespace,serviceaccount,resourcequota,clusterrole-aggregation,disruption,taint-eviction-controller,"
+    "persistentvolume-binder,pvc-protection,pv-protection,ephemeral-volume,resourceclaim-controller"
 )
 
 
 class ControlPlane:
-    """`with ControlPlane(directory) as cp: cp.kubeconfig`. Objects and logs stay in the directory."""
+    """`with ControlPlane(directory) as cp: cp.kubeconfig`. Objects and logs stay in the directory.
 
-    def __init__(self, directory: str | Path) -> None:
+    With `scheduler`, kube-scheduler runs too. Without `kubelets`, bound pods stay Pending.
+    """
+
+    def __init__(self, directory: str | Path, *, scheduler: bool = False, kubelets: bool = True) -> None:
+        self._with_scheduler = scheduler
+        self._with_kubelets = kubelets
         self._dir = Path(directory).absolute()
         self.kubeconfig = self._dir / "kubeconfig"
         self._token = secrets.token_hex(24)
@@ -52,6 +58,8 @@ class ControlPlane:
             self._start_storage_and_api()
             self._write_kubeconfig(self.kubeconfig, {"token": self._token})
             self._start_controllers_and_kubelets()
+            if self._with_scheduler:
+                self._start_scheduler()
             self._exit = stack.pop_all()
         return self
 
@@ -92,20 +100,29 @@ class ControlPlane:
         }
         return self._write_kubeconfig(self._dir / f"kubeconfig-{secrets.token_hex(4)}", credentials)
 
+    def account_kubeconfig(self, namespace: str, name: str) -> Path:
+        """A kubeconfig such as a pod of that service account has: its token, and its namespace."""
+        token = self.kubectl("create", "token", name, f"--namespace={namespace}", "--duration=24h").strip()
+        return self._write_kubeconfig(self._dir / f"kubeconfig-{secrets.token_hex(4)}", {"token": token}, namespace)
+
+    def process_ids(self) -> dict[str, int]:
+        return self._children.process_ids()
+
     def _write_credentials(self) -> None:
         for name, certificate in (("api", self._authority), ("etcd", Certificate("etcd"))):
             write_private(self._dir / f"{name}.crt", certificate.pem)
             write_private(self._dir / f"{name}.key", certificate.key_pem)
         write_private(self._dir / "tokens.csv", f"{self._token},admin,admin,system:masters\n")
 
-    def _write_kubeconfig(self, path: Path, credentials: dict[str, str]) -> Path:
+    def _write_kubeconfig(self, path: Path, credentials: dict[str, str], namespace: str | None = None) -> Path:
+        context = {"cluster": "sandbox", "user": "sandbox"} | ({"namespace": namespace} if namespace else {})
         cluster = {"server": _url(self._api_port), "certificate-authority-data": _base64(self._authority.pem)}
         config = {
             "apiVersion": "v1",
             "kind": "Config",
             "clusters": [{"name": "sandbox", "cluster": cluster}],
             "users": [{"name": "sandbox", "user": credentials}],
-            "contexts": [{"name": "sandbox", "context": {"cluster": "sandbox", "user": "sandbox"}}],
+            "contexts": [{"name": "sandbox", "context": context}],
             "current-context": "sandbox",
         }
         return write_private(path, json.dumps(config, indent=2))
@@ -178,9 +195,21 @@ class ControlPlane:
             "--kube-api-burst=4000",
         ]
         self._children.start("kube-controller-manager", [program("kube-controller-manager"), *flags])
-        self._children.start("kubelets", [sys.executable, "-P", "-m", "moorage_sandbox.kubelets", "kubeconfig"])
+        if self._with_kubelets:
+            self._children.start("kubelets", [sys.executable, "-P", "-m", "moorage_sandbox.kubelets", "kubeconfig"])
         # A controller makes this account, so it shows that they are at work.
         self._wait_for("kube-controller-manager", "/api/v1/namespaces/default/serviceaccounts/default")
+
+    def _start_scheduler(self) -> None:
+        config = {
+            "apiVersion": "kubescheduler.config.k8s.io/v1",
+            "kind": "KubeSchedulerConfiguration",
+            "clientConnection": {"kubeconfig": "kubeconfig", "qps": 5000, "burst": 10000},
+            "leaderElection": {"leaderElect": False},
+        }
+        write_private(self._dir / "scheduler.json", json.dumps(config))
+        flags = ["--config=scheduler.json", "--secure-port=0"]
+        self._children.start("kube-scheduler", [program("kube-scheduler"), *flags])
 
     def _wait_for(self, name: str, path: str) -> None:
         deadline = time.monotonic() + _START_TIMEOUT_S

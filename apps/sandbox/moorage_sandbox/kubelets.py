@@ -7,17 +7,20 @@ import time
 from collections import Counter, defaultdict
 from contextlib import suppress
 from datetime import datetime
+from itertools import chain
 from pathlib import Path
 
 import msgspec
 
-from moorage_sandbox import fit, pod_script
+from moorage_sandbox import fit, pod_script, rules
 from moorage_sandbox.api_client import ApiClient, Json
 
 
 class _Node:
     def __init__(self) -> None:
-        self.registered = asyncio.Event()
+        self.ready = asyncio.Event()
+        self.item: Json = {}
+        self.ports: dict[str, list[rules.Port]] = {}
         self.allocatable: Counter[str] = Counter()
         self.used: Counter[str] = Counter()
 
@@ -45,7 +48,7 @@ class _Pod:
         self._hold(Counter())
 
     async def live(self) -> None:
-        await self._node.registered.wait()
+        await self._node.ready.wait()
         if not self._is_over():
             last_status = self._admit() or await self._run()
             # Before anyone can see that the pod has ended, so that its successor always fits.
@@ -54,6 +57,7 @@ class _Pod:
                 await self._api.set_status(self._pod, last_status)
         while self._deleted_s is None:
             await self._next_change()
+        await self._node.ready.wait()
         await self._api.remove(self._pod)
 
     def _is_over(self) -> bool:
@@ -62,6 +66,10 @@ class _Pod:
     def _hold(self, size: Counter[str]) -> None:
         self._node.used = self._node.used - self._held + size
         self._held = size
+        if size and (ports := rules.host_ports(self._pod["spec"])):
+            self._node.ports[self._pod["metadata"]["uid"]] = ports
+        else:
+            self._node.ports.pop(self._pod["metadata"]["uid"], None)
 
     def _admit(self) -> Json | None:
         """Takes room on the node, or returns the status of a pod that never starts."""
@@ -71,6 +79,7 @@ class _Pod:
             return {"phase": "Failed"}
         size = fit.pod_size(self._pod["spec"])
         rejection = fit.rejection(size, self._node.used, self._node.allocatable)
+        rejection = rejection or rules.rejection(self._pod["spec"], self._node.item, chain(*self._node.ports.values()))
         if not rejection:
             self._hold(size)
         return rejection
@@ -83,6 +92,7 @@ class _Pod:
             started_s = time.time()
             await self._api.set_status(self._pod, pod_script.running(self._pod, started_s))
         while True:
+            await self._node.ready.wait()
             try:
                 end = pod_script.ending(self._pod, started_s, self._deleted_s)
             except ValueError as error:
@@ -110,7 +120,12 @@ class _Kubelets:
     def node_changed(self, item: Json) -> None:
         node = self._nodes[item["metadata"]["name"]]
         node.allocatable = fit.amounts(item["status"].get("allocatable", {}))
-        node.registered.set()
+        node.item = item
+        # A node that is not ready stands for a kubelet that is cut off: its pods stay as they were last seen.
+        if any(each["type"] == "Ready" and each["status"] != "True" for each in item["status"].get("conditions", ())):
+            node.ready.clear()
+        else:
+            node.ready.set()
 
     def node_removed(self, uid: str) -> None:
         """Like a real kubelet, this one goes on serving its pods when its Node object is deleted."""

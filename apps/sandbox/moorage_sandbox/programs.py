@@ -12,8 +12,10 @@ from moorage.model.errors import MoorageError, Reason
 _PACKAGES = {
     "postgresql=17.10": ("postgres", "initdb", "pg_ctl", "pg_dump", "pg_isready", "pg_restore", "psql"),
     "etcd=3.4.16": ("etcd",),
-    "kubernetes-server=1.34.3": ("kube-apiserver", "kube-controller-manager"),
+    "kubernetes-server=1.34.3": ("kube-apiserver", "kube-controller-manager", "kube-scheduler"),
     "kubernetes-client=1.34.3": ("kubectl",),
+    "kustomize=5.8.1": ("kustomize",),
+    "prometheus=2.34.0": ("prometheus",),
     "buf=1.66.0": ("buf",),
     "grpcurl=1.9.3": ("grpcurl",),
     "docker-compose=5.5.1": ("docker-compose",),
