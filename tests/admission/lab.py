@@ -11,6 +11,7 @@ from moorage.model.admission import (
     ReleaseRequest,
     ReportRequest,
     SubmitRequest,
+    SyncRequest,
     WorkloadRef,
 )
 from moorage.model.config import Config, Flavor
@@ -105,6 +106,9 @@ class Lab:
     def see(self, kind, *uids, **fields):
         seen = tuple(Observation(uid, kind=ObservationKind[kind], **fields) for uid in uids)
         assert self.send(ReportRequest(observations=seen)).problems == ()
+
+    def sync(self, *config, **fields):
+        return self.send(SyncRequest("kubernetes", Config.of(config), **fields))
 
     def finish(self, *uids):
         self.see("SUCCEEDED", *uids)
@@ -228,8 +232,9 @@ def recount(lab):
         if not status.state.holds_nodes:
             continue
         for pod_set, assignment in zip(workload.spec.pod_sets, status.assignments, strict=True):
-            for name in filter(None, assignment.nodes):
-                on_node.update({(name, resource): amount for resource, amount in pod_set.footprint().items()})
+            assert not any(assignment.nodes[rank] for rank in assignment.vacant)
+            for name in (*filter(None, assignment.nodes), *(None for _ in assignment.vacant)):
+                on_node.update({(name, resource): amount for resource, amount in pod_set.footprint().items() if name})
                 stuck = status.state is WorkloadState.STOPPING and status.stop.stuck
                 for resource, flavor in () if stuck else assignment.flavors.items():
                     in_queue[status.quota_queue, flavor, resource] += pod_set.footprint()[resource]

@@ -134,6 +134,7 @@ class Stop(Value, frozen=True):
     by: str = ""
     stuck: bool = False
     leave_at_ms: int = 0
+    spared_at_ms: int = 0
 
 
 class Funding(IntEnum):
@@ -173,6 +174,20 @@ class ProvisioningOrder(Value, frozen=True):
     provisioner: Provisioner = Provisioner()
     pod_sets: tuple[int, ...] = ()
     provisioned_at_ms: int = 0
+    ordered_at_ms: int = 0
+    flavors: tuple[str, ...] = ()
+
+
+class Loss(Value, frozen=True):
+    nodes: tuple[str, ...] = ()
+    kept_until_ms: int = 0
+
+
+class Setback(Value, frozen=True):
+    flavor: str = ""
+    failures: int = 0
+    retry_at_ms: int = 0
+    exhausted: bool = False
 
 
 class WorkloadStatus(Value, frozen=True):
@@ -210,6 +225,11 @@ class WorkloadStatus(Value, frozen=True):
     orders: int = 0
     idle_since_ms: int = 0
     idle_evict_at_ms: int = 0
+    loss: Loss | None = None
+    repairs: int = 0
+    spared_until_ms: int = 0
+    setbacks: tuple[Setback, ...] = ()
+    held_for: str = ""
 
 
 class Workload(Value, frozen=True):

@@ -59,7 +59,7 @@ class _WorkloadStateEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Workloa
     WORKLOAD_STATE_UNSPECIFIED: _WorkloadState.ValueType  # 0
     WORKLOAD_STATE_PENDING: _WorkloadState.ValueType  # 1
     WORKLOAD_STATE_CLAIMED: _WorkloadState.ValueType  # 2
-    """Its nodes are its own, and victims are still leaving them."""
+    """Its quota is its own. Victims are still leaving, or its nodes are being provisioned."""
     WORKLOAD_STATE_ADMITTED: _WorkloadState.ValueType  # 3
     """Its pods may start on the assigned nodes."""
     WORKLOAD_STATE_RUNNING: _WorkloadState.ValueType  # 4
@@ -75,7 +75,7 @@ class WorkloadState(_WorkloadState, metaclass=_WorkloadStateEnumTypeWrapper):
 WORKLOAD_STATE_UNSPECIFIED: WorkloadState.ValueType  # 0
 WORKLOAD_STATE_PENDING: WorkloadState.ValueType  # 1
 WORKLOAD_STATE_CLAIMED: WorkloadState.ValueType  # 2
-"""Its nodes are its own, and victims are still leaving them."""
+"""Its quota is its own. Victims are still leaving, or its nodes are being provisioned."""
 WORKLOAD_STATE_ADMITTED: WorkloadState.ValueType  # 3
 """Its pods may start on the assigned nodes."""
 WORKLOAD_STATE_RUNNING: WorkloadState.ValueType  # 4
@@ -112,7 +112,7 @@ class _WaitCauseEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_WaitCause.V
     WAIT_CAUSE_STALLED: _WaitCause.ValueType  # 11
     """Nothing is being decided, because placement or the cluster's adapter is away."""
     WAIT_CAUSE_BACKING_OFF: _WaitCause.ValueType  # 12
-    """Its last attempt failed. See WorkloadStatus.retry_at_ms."""
+    """Its last attempt or order failed. See WorkloadStatus.retry_at_ms and setbacks."""
     WAIT_CAUSE_INCOMPLETE: _WaitCause.ValueType  # 13
     """See WorkloadSpec.awaits."""
     WAIT_CAUSE_PROVISIONING: _WaitCause.ValueType  # 14
@@ -141,7 +141,7 @@ WAIT_CAUSE_NOT_ALLOWED: WaitCause.ValueType  # 10
 WAIT_CAUSE_STALLED: WaitCause.ValueType  # 11
 """Nothing is being decided, because placement or the cluster's adapter is away."""
 WAIT_CAUSE_BACKING_OFF: WaitCause.ValueType  # 12
-"""Its last attempt failed. See WorkloadStatus.retry_at_ms."""
+"""Its last attempt or order failed. See WorkloadStatus.retry_at_ms and setbacks."""
 WAIT_CAUSE_INCOMPLETE: WaitCause.ValueType  # 13
 """See WorkloadSpec.awaits."""
 WAIT_CAUSE_PROVISIONING: WaitCause.ValueType  # 14
@@ -439,6 +439,11 @@ class WorkloadStatus(_message.Message):
     ORDERS_FIELD_NUMBER: _builtins.int
     IDLE_SINCE_MS_FIELD_NUMBER: _builtins.int
     IDLE_EVICT_AT_MS_FIELD_NUMBER: _builtins.int
+    LOSS_FIELD_NUMBER: _builtins.int
+    REPAIRS_FIELD_NUMBER: _builtins.int
+    SPARED_UNTIL_MS_FIELD_NUMBER: _builtins.int
+    SETBACKS_FIELD_NUMBER: _builtins.int
+    HELD_FOR_FIELD_NUMBER: _builtins.int
     state: Global___WorkloadState.ValueType
     revision: _builtins.int
     """Rises with each change to any workload. Watch resumes from it."""
@@ -458,7 +463,7 @@ class WorkloadStatus(_message.Message):
     arrival: _builtins.int
     """The revision at which it was submitted. It orders workloads of the same age."""
     held: _builtins.bool
-    """It was held by the Hold call, or after too many failed starts. Release lets it go."""
+    """It was held by the Hold call, after too many failed starts or orders, or as idle. Release lets it go."""
     preemptions: _builtins.int
     """How many times it has been evicted for another workload."""
     failures: _builtins.int
@@ -485,6 +490,12 @@ class WorkloadStatus(_message.Message):
     """Since when all of its GPUs have been measured as idle, if its queue looks at that."""
     idle_evict_at_ms: _builtins.int
     """It has been warned, and is evicted at this time if it is still idle."""
+    repairs: _builtins.int
+    """How many times ranks of the attempt have been given new nodes. What ListRanks said before is then out of date."""
+    spared_until_ms: _builtins.int
+    """A disruption budget refused its eviction. It is no victim before this time, unless one of its budgets changes."""
+    held_for: _builtins.str
+    """If admission itself held it for a failed order or idle GPUs: why, as a sentence."""
     @_builtins.property
     def wait(self) -> Global___Wait:
         """Why it has not started."""
@@ -520,6 +531,14 @@ class WorkloadStatus(_message.Message):
     @_builtins.property
     def provisioning(self) -> Global___ProvisioningOrder:
         """The nodes that its source must ask for, from when it has quota in a provisioned flavor until the attempt ends."""
+
+    @_builtins.property
+    def loss(self) -> Global___Loss:
+        """Set while ranks of the attempt that lost their nodes are vacant."""
+
+    @_builtins.property
+    def setbacks(self) -> _containers.RepeatedCompositeFieldContainer[Global___Setback]:
+        """The flavors in which its orders have failed since it was last admitted."""
 
     def __init__(
         self,
@@ -558,14 +577,78 @@ class WorkloadStatus(_message.Message):
         orders: _builtins.int = ...,
         idle_since_ms: _builtins.int = ...,
         idle_evict_at_ms: _builtins.int = ...,
+        loss: Global___Loss | None = ...,
+        repairs: _builtins.int = ...,
+        spared_until_ms: _builtins.int = ...,
+        setbacks: _abc.Iterable[Global___Setback] | None = ...,
+        held_for: _builtins.str = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["next_spec", b"next_spec", "provisioning", b"provisioning", "reservation", b"reservation", "stop", b"stop", "wait", b"wait"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["loss", b"loss", "next_spec", b"next_spec", "provisioning", b"provisioning", "reservation", b"reservation", "stop", b"stop", "wait", b"wait"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["admitted_at_ms", b"admitted_at_ms", "arrival", b"arrival", "assignments", b"assignments", "attempt", b"attempt", "checkpoint_at_ms", b"checkpoint_at_ms", "executed_ms", b"executed_ms", "failures", b"failures", "finished_at_ms", b"finished_at_ms", "forget_at_ms", b"forget_at_ms", "funding", b"funding", "held", b"held", "idle_evict_at_ms", b"idle_evict_at_ms", "idle_since_ms", b"idle_since_ms", "levels", b"levels", "moving_to", b"moving_to", "next_spec", b"next_spec", "orders", b"orders", "preemptions", b"preemptions", "priority", b"priority", "protected_until_ms", b"protected_until_ms", "provisioning", b"provisioning", "queue", b"queue", "quota_queue", b"quota_queue", "requeued_at_ms", b"requeued_at_ms", "reservation", b"reservation", "retry_at_ms", b"retry_at_ms", "revision", b"revision", "short_at_ms", b"short_at_ms", "started_at_ms", b"started_at_ms", "state", b"state", "stop", b"stop", "submitted_at_ms", b"submitted_at_ms", "usage", b"usage", "wait", b"wait"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["admitted_at_ms", b"admitted_at_ms", "arrival", b"arrival", "assignments", b"assignments", "attempt", b"attempt", "checkpoint_at_ms", b"checkpoint_at_ms", "executed_ms", b"executed_ms", "failures", b"failures", "finished_at_ms", b"finished_at_ms", "forget_at_ms", b"forget_at_ms", "funding", b"funding", "held", b"held", "held_for", b"held_for", "idle_evict_at_ms", b"idle_evict_at_ms", "idle_since_ms", b"idle_since_ms", "levels", b"levels", "loss", b"loss", "moving_to", b"moving_to", "next_spec", b"next_spec", "orders", b"orders", "preemptions", b"preemptions", "priority", b"priority", "protected_until_ms", b"protected_until_ms", "provisioning", b"provisioning", "queue", b"queue", "quota_queue", b"quota_queue", "repairs", b"repairs", "requeued_at_ms", b"requeued_at_ms", "reservation", b"reservation", "retry_at_ms", b"retry_at_ms", "revision", b"revision", "setbacks", b"setbacks", "short_at_ms", b"short_at_ms", "spared_until_ms", b"spared_until_ms", "started_at_ms", b"started_at_ms", "state", b"state", "stop", b"stop", "submitted_at_ms", b"submitted_at_ms", "usage", b"usage", "wait", b"wait"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___WorkloadStatus: _TypeAlias = WorkloadStatus  # noqa: Y015
+
+@_typing.final
+class Loss(_message.Message):
+    """Nodes that an attempt has lost."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NODES_FIELD_NUMBER: _builtins.int
+    KEPT_UNTIL_MS_FIELD_NUMBER: _builtins.int
+    kept_until_ms: _builtins.int
+    """They were only not ready, so the gang is kept until this time even if no others can be found. Otherwise 0."""
+    @_builtins.property
+    def nodes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    def __init__(
+        self,
+        *,
+        nodes: _abc.Iterable[_builtins.str] | None = ...,
+        kept_until_ms: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["kept_until_ms", b"kept_until_ms", "nodes", b"nodes"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Loss: _TypeAlias = Loss  # noqa: Y015
+
+@_typing.final
+class Setback(_message.Message):
+    """Orders that failed in one flavor."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    FLAVOR_FIELD_NUMBER: _builtins.int
+    FAILURES_FIELD_NUMBER: _builtins.int
+    RETRY_AT_MS_FIELD_NUMBER: _builtins.int
+    EXHAUSTED_FIELD_NUMBER: _builtins.int
+    flavor: _builtins.str
+    failures: _builtins.int
+    """How many in a row."""
+    retry_at_ms: _builtins.int
+    """The workload does not use the flavor before this time. 0 once that has passed."""
+    exhausted: _builtins.bool
+    """It is past the provisioner's retry limit."""
+    def __init__(
+        self,
+        *,
+        flavor: _builtins.str = ...,
+        failures: _builtins.int = ...,
+        retry_at_ms: _builtins.int = ...,
+        exhausted: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["exhausted", b"exhausted", "failures", b"failures", "flavor", b"flavor", "retry_at_ms", b"retry_at_ms"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Setback: _TypeAlias = Setback  # noqa: Y015
 
 @_typing.final
 class ProvisioningOrder(_message.Message):
@@ -577,15 +660,22 @@ class ProvisioningOrder(_message.Message):
     PROVISIONER_FIELD_NUMBER: _builtins.int
     POD_SETS_FIELD_NUMBER: _builtins.int
     PROVISIONED_AT_MS_FIELD_NUMBER: _builtins.int
+    ORDERED_AT_MS_FIELD_NUMBER: _builtins.int
+    FLAVORS_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     """Unique to this order. A DNS label of at most 63 characters."""
     provisioned_at_ms: _builtins.int
     """When its source reported the nodes to be there."""
+    ordered_at_ms: _builtins.int
     @_builtins.property
     def provisioner(self) -> _config_pb2.Provisioner: ...
     @_builtins.property
     def pod_sets(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
         """The indexes of the pod sets to ask nodes for."""
+
+    @_builtins.property
+    def flavors(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The flavors whose nodes it asks for."""
 
     def __init__(
         self,
@@ -594,10 +684,12 @@ class ProvisioningOrder(_message.Message):
         provisioner: _config_pb2.Provisioner | None = ...,
         pod_sets: _abc.Iterable[_builtins.int] | None = ...,
         provisioned_at_ms: _builtins.int = ...,
+        ordered_at_ms: _builtins.int = ...,
+        flavors: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["provisioner", b"provisioner"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["name", b"name", "pod_sets", b"pod_sets", "provisioned_at_ms", b"provisioned_at_ms", "provisioner", b"provisioner"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["flavors", b"flavors", "name", b"name", "ordered_at_ms", b"ordered_at_ms", "pod_sets", b"pod_sets", "provisioned_at_ms", b"provisioned_at_ms", "provisioner", b"provisioner"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -705,7 +797,7 @@ class Assignment(_message.Message):
     VACANT_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def nodes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """One node per pod, by rank. An empty name is a rank that has finished and given its node back.
+        """One node per pod, by rank. An empty name is a rank that is vacant, or has finished and given its node back.
         Admission leaves the list out for a workload of more than 10,000 pods: read it with ListRanks.
         """
 
@@ -769,7 +861,7 @@ class Wait(_message.Message):
 
     @_builtins.property
     def workloads(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """The uids of the workloads that it waits for, if the cause is BEHIND or VICTIMS_LEAVING."""
+        """The uids of the workloads that it waits for, if the cause is BEHIND, VICTIMS_LEAVING or PROVISIONING."""
 
     @_builtins.property
     def object(self) -> _config_pb2.ObjectRef:
@@ -838,6 +930,7 @@ class Stop(_message.Message):
     BY_FIELD_NUMBER: _builtins.int
     STUCK_FIELD_NUMBER: _builtins.int
     LEAVE_AT_MS_FIELD_NUMBER: _builtins.int
+    SPARED_AT_MS_FIELD_NUMBER: _builtins.int
     cause: Global___StopCause.ValueType
     message: _builtins.str
     at_ms: _builtins.int
@@ -848,6 +941,8 @@ class Stop(_message.Message):
     """Its pods have outstayed the stop timeout. They still hold their nodes, but no quota."""
     leave_at_ms: _builtins.int
     """Its pods have notice until this time, and only then must go. 0 is at once."""
+    spared_at_ms: _builtins.int
+    """When a disruption budget last kept its pods from going. The stop timeout counts from here."""
     def __init__(
         self,
         *,
@@ -857,10 +952,11 @@ class Stop(_message.Message):
         by: _builtins.str = ...,
         stuck: _builtins.bool = ...,
         leave_at_ms: _builtins.int = ...,
+        spared_at_ms: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["at_ms", b"at_ms", "by", b"by", "cause", b"cause", "leave_at_ms", b"leave_at_ms", "message", b"message", "stuck", b"stuck"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["at_ms", b"at_ms", "by", b"by", "cause", b"cause", "leave_at_ms", b"leave_at_ms", "message", b"message", "spared_at_ms", b"spared_at_ms", "stuck", b"stuck"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -10,6 +10,7 @@ from moorage.model.validation import MAX_TEXT
 from moorage.model.value import replace
 from moorage.model.workload import Funding, Workload, WorkloadState
 from moorage_admission.core import quota
+from moorage_admission.core.disruptions import Covered, budget_key
 from moorage_admission.core.holdings import allocation_of, held_by, under_quota
 from moorage_admission.core.tree import Branch, Crowd, Grip, Slot, Ticket
 from moorage_admission.core.windows import Windows
@@ -69,6 +70,9 @@ class Account(NamedTuple):
     grip: Grip | None = None
     ticket: Ticket | None = None
     charge: float = 0.0
+    # Its pods under disruption budgets, and whether one of those has just refused its eviction.
+    budgets: Covered = ()
+    spared: bool = False
 
 
 def line_of(workload: Workload, tree: Mapping[str, Branch]) -> Branch | None:
@@ -92,6 +96,9 @@ def account_of(workload: Workload, tree: Mapping[str, Branch], windows: Windows)
     gpus = {slot.flavor: amount for slot, amount in held.items() if slot.resource == GPU}
     timed = not holder.sliced and (protected or spec.max_exec_ms > 0)
     account = Account(branch, holder, held, status.priority, leaving, sum(gpus.values()), protected, timed)
+    if (spec.disruption_budgets or status.spared_until_ms) and status.state is not WorkloadState.CLAIMED:
+        covered = tuple(each for each in sorted(spec.disruption_budgets.items()) if each[1])
+        account = account._replace(budgets=covered, spared=status.spared_until_ms > 0)
     if not holder.sliced or leaving:
         return account._replace(grip=Grip.LEAVING) if holder.sliced else account
     if status.funding not in (Funding.FUNDED, Funding.FAST) and not protected:
@@ -152,13 +159,15 @@ def _budget_groups(workload: Workload, account: Account) -> Iterator[str]:
         if spec.pods == 1:
             yield grip_group(branch, funded, True)
     whole = all("" not in each.nodes for each in status.assignments)
-    if whole and not spec.once and status.state is not WorkloadState.CLAIMED:
+    if whole and not (spec.once or status.provisioning) and status.state is not WorkloadState.CLAIMED:
         yield movable_group(account.holder, funded)
 
 
 def _groups(workload: Workload, account: Account) -> Iterator[str]:
     holder = account.holder
     yield from (ANYONE, direct_group(holder), *(branch.name for branch in holder.path))
+    for name, _ in account.budgets:
+        yield budget_key(name)
     if account.leaving:
         yield LEAVING
     elif not (account.protected and workload.status.state is WorkloadState.CLAIMED):
@@ -172,6 +181,8 @@ def described(workload: Workload, account: Account | None) -> Allocation:
         return allocation
     contract, claimed = account.branch.contract, status.state is WorkloadState.CLAIMED
     charges = {charge_key(slot): amount for slot, amount in account.held.items() if slot.flavor}
+    for name, pods in account.budgets:
+        charges[budget_key(name)] = pods
     if account.grip in (Grip.PROTECTED, Grip.UNPROTECTED):
         charges[FUNDED_CHARGE] = account.gpus
     # Work under budgets checkpoints on notice, unless it says how it checkpoints instead.
@@ -180,7 +191,7 @@ def described(workload: Workload, account: Account | None) -> Allocation:
         allocation,
         groups=tuple(_groups(workload, account)),
         charges=charges,
-        evictable_at_ms=0 if account.leaving else status.protected_until_ms,
+        evictable_at_ms=max(status.spared_until_ms, 0 if account.leaving else status.protected_until_ms),
         ends_at_ms=status.admitted_at_ms + spec.max_exec_ms - status.executed_ms
         if spec.max_exec_ms and not claimed
         else 0,

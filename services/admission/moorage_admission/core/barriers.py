@@ -60,7 +60,7 @@ def _takes_back_its_own(state: State, lane: Lane, option: Option) -> bool:
 
 def fenced(state: State, lane: Lane, option: Option) -> Iterator[Option]:
     """The option with the nodes that it may not use, and then with fewer of them if it has a right to that."""
-    if not (state.reservations.holding_nodes or state.drains.timed):
+    if option.order or not (state.reservations.holding_nodes or state.drains.timed):
         yield option
         return
     protection_ms = _protection_ms(lane)

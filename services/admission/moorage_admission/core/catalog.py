@@ -76,6 +76,16 @@ class Catalog:
     def levels_of(self, flavor: Flavor) -> tuple[str, ...]:
         return self.topologies[flavor.topology].levels if flavor.topology else DEFAULT_LEVELS
 
+    def check_for(self, queue: Queue, flavor: str) -> AdmissionCheck | None:
+        """The first of a queue's checks that orders nodes for a flavor."""
+        checks = (self.admission_checks.get(r.check) for r in queue.checks if not r.flavors or flavor in r.flavors)
+        return next((check for check in checks if check and check.provisioner), None)
+
+    def provisioner_for(self, queue: Queue, flavor: Flavor) -> Provisioner | None:
+        if check := self.check_for(queue, flavor.name):
+            return self.provisioners.get(check.provisioner)
+        return Provisioner(flavor.name, flavor.provisioning_class) if flavor.provisioning_class else None
+
     def namespace_labels(self, name: str) -> dict[str, str]:
         known = self.namespaces.get(name)
         return {NAMESPACE_NAME_LABEL: name, **(known.labels if known else {})}

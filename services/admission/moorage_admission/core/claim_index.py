@@ -29,6 +29,9 @@ class ClaimIndex:
     def __contains__(self, uid: str) -> bool:
         return uid in self._victims_of
 
+    def waits_for_victims(self, uid: str) -> bool:
+        return bool(self._victims_of.get(uid))
+
     def follow(self, workload: Workload, workloads: Mapping[str, Workload]) -> None:
         uid, state = workload.spec.uid, workload.status.state
         if state is not WorkloadState.CLAIMED:

@@ -1,8 +1,10 @@
 """Evicts a plan's victims, and keeps their nodes for the preemptor until it can start."""
 
+from collections.abc import Iterable
+
 from moorage.model.placement import Plan
 from moorage.model.workload import Funding, StopCause, Wait, WaitCause, Workload, WorkloadState
-from moorage_admission.core import lifecycle
+from moorage_admission.core import lifecycle, provisioning
 from moorage_admission.core.backlog import Lane
 from moorage_admission.core.flavors import Option
 from moorage_admission.core.state import State
@@ -24,6 +26,9 @@ def take(state: State, workload: Workload, lane: Lane, option: Option, plan: Pla
     victims = tuple(each.id for each in plan.victims)
     leaving = tuple(each for each in victims if state.workloads[each].status.state.holds_nodes)
     workload = lifecycle.assigned(state, workload, lane, option, plan, funding)
+    if option.order:
+        provisioning.order(state, workload, option.order, leaving)
+        return
     if not leaving:
         lifecycle.admit(state, workload, victims)
         return
@@ -35,12 +40,15 @@ def take(state: State, workload: Workload, lane: Lane, option: Option, plan: Pla
     lifecycle.claim(state, workload, wait)
 
 
+def on_nodes(state: State, names: Iterable[str]) -> set[str]:
+    return {uid for name in names for uid in state.fleet.tenants.get(name, ()) if uid in state.claims}
+
+
 def _trouble(state: State, workload: Workload) -> str | None:
     """What has become of the claimed nodes since, if anything. Other claims on them take no room yet."""
     fleet = state.fleet
     names = {name for each in workload.status.assignments for name in each.nodes}
-    others = {uid for name in names for uid in fleet.tenants.get(name, ()) if uid in state.claims} - {workload.spec.uid}
-    with fleet.without(others):
+    with fleet.without(on_nodes(state, names) - {workload.spec.uid}):
         for pod_set, assignment in zip(workload.spec.pod_sets, workload.status.assignments, strict=True):
             resources = pod_set.footprint()
             for name in dict.fromkeys(assignment.nodes):
@@ -56,15 +64,18 @@ def settle(state: State) -> None:
     """Admits the claims whose victims have all gone."""
     while state.claims.ripe:
         workload = state.workloads[next(iter(state.claims.ripe))]
-        if trouble := _trouble(state, workload):
+        if workload.status.provisioning:
+            # It has yet to be given nodes.
+            del state.claims.ripe[workload.spec.uid]
+        elif trouble := _trouble(state, workload):
             lifecycle.stop(state, workload, StopCause.CLAIM_LOST, trouble)
         else:
             lifecycle.admit(state, workload)
 
 
-def abandon_those_on(state: State, victim: Workload) -> None:
+def abandon_those_on(state: State, victim: Workload, why: str) -> None:
     for uid in list(state.claims.claimants_of.get(victim.spec.uid, ())):
-        lifecycle.stop(state, state.workloads[uid], StopCause.CLAIM_LOST, f"The pods of {title(victim)} did not leave.")
+        lifecycle.stop(state, state.workloads[uid], StopCause.CLAIM_LOST, why)
 
 
 def reconfigure(state: State) -> None:

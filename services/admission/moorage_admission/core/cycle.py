@@ -9,13 +9,15 @@ from moorage_admission.core.backlog import Lane, Signal
 from moorage_admission.core.barriers import fenced, funding_in_line
 from moorage_admission.core.elections import Elections
 from moorage_admission.core.errands import Errand
+from moorage_admission.core.flavors import QUOTA_ONLY
 from moorage_admission.core.fleet import CHANGES_PER_MESSAGE
 from moorage_admission.core.preemption import ways_for
 from moorage_admission.core.second_looks import SecondLooks
 from moorage_admission.core.slicing import Slicer
 from moorage_admission.core.state import State
 from moorage_admission.core.tree import Ticket
-from moorage_admission.core.verdicts import Attempt, Blocked, Refusals, most_hopeful, verdict, wait_for
+from moorage_admission.core.vacancies import Vacancies
+from moorage_admission.core.verdicts import Attempt, Blocked, Refusals, about_quota, most_hopeful, verdict, wait_for
 from moorage_admission.core.victim_check import flaw_in_start
 
 MAX_BATCH = 256
@@ -33,6 +35,7 @@ class Cycle:
         self.refusals = Refusals()
         self._second_looks = SecondLooks(state, self.refusals)
         self._elections = Elections(state, self.refusals)
+        self._vacancies = Vacancies(state)
         self._slicers: list[Slicer] = []
         self._tree: object = None
         self._in_flight: list[_Ask] | Errand = []
@@ -51,6 +54,7 @@ class Cycle:
             self._state.backlog.lowest_level(Signal.CLOCK),
             self._second_looks.due_at_ms,
             self._elections.wake_at_ms(),
+            self._vacancies.wake_at_ms(),
             *(each.wake_at_ms() for each in self._slicers),
         )
         return min((at_ms for at_ms in times if at_ms and at_ms > self._state.now_ms), default=None)
@@ -59,18 +63,33 @@ class Cycle:
         if self._in_flight:
             return []
         state = self._state
-        state.refresh_scores()
-        work = self._next_work()
+        state.scores.refresh(state.now_ms)
+        work, gangs = self._next_question()
         if not work and state.fleet.unsent < CHANGES_PER_MESSAGE:
             return []
         self._in_flight, self._asked_at_changes = work, state.changes
         earlier = list(state.fleet.take_changes())
         last = earlier.pop() if earlier else None
-        if isinstance(work, Errand):
-            gangs: tuple[GangRequest, ...] = (work.request,)
-        else:
-            gangs = tuple(ask.attempt.way.request() if ask.attempt.way else ask.attempt.option.gang for ask in work)
         return [*map(ProposeRequest, earlier), ProposeRequest(last, gangs, state.now_ms, stop_at_refusal=True)]
+
+    def _requests(self, work: list[_Ask] | Errand) -> tuple[GangRequest, ...]:
+        if isinstance(work, Errand):
+            return (self._within_budgets(work.request) if work.may_evict else work.request,)
+        attempts = (ask.attempt for ask in work)
+        return tuple([self._within_budgets(each.way.request()) if each.way else each.option.gang for each in attempts])
+
+    def _within_budgets(self, request: GangRequest) -> GangRequest:
+        caps = self._state.disruptions.caps() if request.victims else ()
+        return replace(request, caps=request.caps + caps) if caps else request
+
+    def _next_question(self) -> tuple[list[_Ask] | Errand, tuple[GangRequest, ...]]:
+        """Vacant ranks go first. An order that needs no victims is no question for placement, and is made here."""
+        while True:
+            work = self._vacancies.next_errand() or self._next_work() or self._vacancies.next_errand() or []
+            gangs = self._requests(work)
+            if not gangs or gangs[0].pod_sets is not QUOTA_ONLY or gangs[0].needs:
+                return work, gangs
+            self._settle(work, (Answer(Plan()),), state_moved=False)
 
     def _next_work(self) -> list[_Ask] | Errand:
         """Funded starts, then whatever else fits or may evict, then reservations for what is left."""
@@ -128,7 +147,7 @@ class Cycle:
         pencilled: list[_Ask] = []
         while lane := state.backlog.next():
             lane, outcome = self._first_able(lane)
-            if asks and (isinstance(outcome, Blocked) or outcome.way or lane.number):
+            if asks and (isinstance(outcome, Blocked) or outcome.way or outcome.option.order or lane.number):
                 # It may be short only of the quota that this batch has pencilled in.
                 break
             if isinstance(outcome, Blocked):
@@ -138,7 +157,7 @@ class Cycle:
                     return errand
                 continue
             asks.append(_Ask(lane, lane.bucket.tickets[0], outcome))
-            if len(asks) == self._batch_size or outcome.way:
+            if len(asks) == self._batch_size or outcome.way or outcome.option.order:
                 break
             pencilled.append(asks[-1])
             state.backlog.remove(asks[-1].ticket.uid)
@@ -151,12 +170,17 @@ class Cycle:
     def settle(self, response: ProposeResponse) -> None:
         asks, self._in_flight = self._in_flight, []
         state_moved = self._state.fleet.unsent > 0 or self._state.changes != self._asked_at_changes
+        # A plan that was made before ranks fell vacant could take the only nodes that they can have.
+        if not (self._vacancies.has_new() and (not isinstance(asks, Errand) or asks.may_evict)):
+            self._settle(asks, response.answers, state_moved)
+
+    def _settle(self, asks: list[_Ask] | Errand, answers: tuple[Answer, ...], state_moved: bool) -> None:
         if isinstance(asks, Errand):
-            for answer in response.answers:
+            for answer in answers:
                 asks.settle(answer, state_moved)
             return
         self._cut_short = False
-        for ask, answer in zip(asks, response.answers, strict=False):
+        for ask, answer in zip(asks, answers, strict=False):
             if not self._settle_one(ask, answer, state_moved):
                 # Each answer assumed that all before it would be admitted.
                 self._batch_size = 1
@@ -198,6 +222,8 @@ class Cycle:
             if state_moved:
                 return False
             refusal = Refusal(RefusalCause.OUT_OF_TIME, f"Placement's plan was not used, because {flaw}.")
+        if attempt.way and attempt.option.order:
+            refusal = about_quota(refusal)
         if attempt.way and refusal.cause is not RefusalCause.NEVER_FITS:
             lane.refused[attempt.way.key] = wait_for(refusal)
         else:

@@ -5,13 +5,16 @@ from heapq import heapify, heappop, heappush
 from operator import itemgetter
 
 from moorage.model.config import Settings
-from moorage.model.workload import Workload
+from moorage.model.workload import Stop, Workload
 from moorage.model.workload import WorkloadState as S
 
 _MINUTE_MS = 60_000
 # A hold ends after this long in which no blocker left, and a promise this long after it should have been kept.
 HOLD_MS = 8 * 60 * _MINUTE_MS
 _OVERDUE_MS = 15 * _MINUTE_MS
+# How long an order may go unanswered, and how long its nodes may then take to join.
+ORDER_MS = 7 * 24 * 60 * _MINUTE_MS
+JOINING_MS = 15 * _MINUTE_MS
 
 
 class Due(Enum):
@@ -26,6 +29,9 @@ class Due(Enum):
     NOTICE_OVER = auto()
     PROMISE_DUE = auto()
     LAPSE = auto()
+    ORDER = auto()
+    REORDER = auto()
+    UNSPARED = auto()
 
 
 def _or(given: int | None, default: int) -> int:
@@ -75,10 +81,29 @@ def _while_waiting(workload: Workload, now_ms: int) -> tuple[int, Due] | None:
     )
 
 
+def _while_stopping(workload: Workload, why: Stop, settings: Settings) -> tuple[int, Due]:
+    if not workload.spec.source:
+        return why.leave_at_ms, Due.NOTICE_OVER
+    since_ms = max(why.at_ms, why.leave_at_ms, why.spared_at_ms)
+    return since_ms + _or(settings.stop_timeout_ms, 15 * _MINUTE_MS), Due.STUCK
+
+
 def next_deadline(
     workload: Workload, settings: Settings, now_ms: int, warn_at_ms: int | None
 ) -> tuple[int, Due] | None:
     """`warn_at_ms` is when it must be told to leave a node that is being drained."""
+    status, first = workload.status, _of_its_state(workload, settings, now_ms, warn_at_ms)
+    if not (status.spared_until_ms or status.setbacks):
+        return first
+    due = [(status.spared_until_ms, Due.UNSPARED), *([first] if first else ())]
+    if status.state is S.PENDING:
+        due += [(each.retry_at_ms, Due.REORDER) for each in status.setbacks]
+    return min((each for each in due if each[0]), key=itemgetter(0), default=None)
+
+
+def _of_its_state(
+    workload: Workload, settings: Settings, now_ms: int, warn_at_ms: int | None
+) -> tuple[int, Due] | None:
     status = workload.status
     if status.state is S.PENDING:
         return _while_waiting(workload, now_ms)
@@ -90,9 +115,12 @@ def next_deadline(
             due.append((status.protected_until_ms, Due.UNPROTECTED))
         return min(due, key=itemgetter(0), default=None)
     if status.state is S.STOPPING and (why := status.stop) and not why.stuck:
-        if not workload.spec.source:
-            return why.leave_at_ms, Due.NOTICE_OVER
-        return max(why.at_ms, why.leave_at_ms) + _or(settings.stop_timeout_ms, 15 * _MINUTE_MS), Due.STUCK
+        return _while_stopping(workload, why, settings)
+    if status.state is S.CLAIMED and (order := status.provisioning):
+        return (
+            order.provisioned_at_ms + JOINING_MS if order.provisioned_at_ms else order.ordered_at_ms + ORDER_MS,
+            Due.ORDER,
+        )
     return (status.forget_at_ms, Due.FORGET) if status.forget_at_ms else None
 
 

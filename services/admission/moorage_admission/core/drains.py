@@ -7,6 +7,7 @@ from typing import NamedTuple
 from moorage.model.config import Drain
 from moorage.model.fleet import Node
 from moorage.model.validation import MAX_TIME_MS
+from moorage.model.workload import WorkloadStatus
 from moorage_admission.core.catalog import Catalog
 
 _SECONDS = re.compile(r"[0-9]{9,11}")
@@ -68,7 +69,10 @@ class Drains:
     def due_by(self, at_ms: int) -> tuple[str, ...]:
         return tuple([name for name, due_ms in self.timed.items() if due_ms < at_ms]) if self.timed else ()
 
-    def leave_at_ms(self, names: Iterator[str], protected_until_ms: int) -> tuple[int, str] | None:
-        """When a run on these nodes must go, and which node says so. A set time overrides protection."""
+    def leaving(self, status: WorkloadStatus) -> tuple[int, str] | None:
+        """When a run must be off a node that is being drained, and that node. A set time overrides protection."""
+        if not (self.nodes and status.state.holds_nodes):
+            return None
+        names = (name for each in status.assignments for name in each.nodes)
         causes = ((name, cause) for name in names for cause in self.nodes.get(name, ()))
-        return min(((cause.at_ms or protected_until_ms or 1, name) for name, cause in causes), default=None)
+        return min(((cause.at_ms or status.protected_until_ms or 1, name) for name, cause in causes), default=None)

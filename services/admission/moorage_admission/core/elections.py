@@ -141,13 +141,14 @@ class Elections:
         taken = self._pool_is_taken(candidate)
         if standing and not (young or taken or self_limited):
             state.reservations.keep_from_borrowers(standing)
-        if may_ask and not taken and state.known_ends and self._forecast_at_ms.get(ticket.uid, 0) <= state.now_ms:
+        may_forecast = may_ask and state.known_ends and not (taken or option.order)
+        if may_forecast and self._forecast_at_ms.get(ticket.uid, 0) <= state.now_ms:
             return self._forecast_errand(lane, option)
-        if (rest_ms := state.resting.get(ticket.uid, 0)) > state.now_ms:
+        if (rest_ms := state.reservations.resting.get(ticket.uid, 0)) > state.now_ms:
             self._later(rest_ms)
-        elif not (self_limited or taken or (standing and standing.terms.nodes)):
+        elif not (self_limited or option.order or taken or (standing and standing.terms.nodes)):
             return reserving.hold_errand(state, lane, option) if may_ask else None
-        elif self_limited and not standing:
+        elif (self_limited or (option.order and not taken)) and not standing:
             reserving.keep_quota(state, lane, option)
         return None
 

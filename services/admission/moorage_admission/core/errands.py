@@ -10,3 +10,5 @@ class Errand(NamedTuple):
     request: GangRequest
     # Takes the answer, and whether the state has changed since the question.
     settle: Callable[[Answer, bool], None]
+    # False if its answer evicts nobody, whatever victims it names.
+    may_evict: bool = True

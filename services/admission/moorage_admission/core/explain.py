@@ -11,6 +11,7 @@ from moorage.model.workload import Wait, WaitCause, Workload, WorkloadState
 from moorage_admission.core import budgets
 from moorage_admission.core.backlog import Lane
 from moorage_admission.core.claims import title
+from moorage_admission.core.disruptions import budgets_in_the_way
 from moorage_admission.core.scheduler import Scheduler
 from moorage_admission.core.state import State
 from moorage_admission.core.tree import Branch, Grip, Ticket
@@ -30,6 +31,8 @@ _REMEDIES = {
     WaitCause.UNSUPPORTED: "Remove those fields from its pods.",
     WaitCause.NOT_ALLOWED: "Use a queue that its namespace may use, or have that queue's selector changed.",
     WaitCause.BACKING_OFF: "It goes back in line by itself. `moorage release` puts it back at once.",
+    WaitCause.INCOMPLETE: "It gets in line by itself once it is complete. Create what it lacks.",
+    WaitCause.PROVISIONING: "Nothing is needed: it starts when its nodes are there, or else tries again.",
 }
 
 
@@ -103,6 +106,8 @@ def _remedies(state: State, workload: Workload, wait: Wait) -> Iterator[str]:
     refusal, status = wait.refusal, workload.status
     if wait.cause is WaitCause.OVER_QUOTA and wait.shortfall and wait.shortfall.queue in state.tree:
         yield from _quota_remedies(state, wait, status.priority)
+    elif names := budgets_in_the_way(refusal):
+        yield f"It could evict other work if more pods were allowed to go by {' and '.join(names)}."
     elif wait.cause is WaitCause.FULL_NOW and refusal:
         yield f"Nodes must come free for {max(1, refusal.asked - refusal.largest_gang):,} more of its pods."
         if refusal.closest_domain:
@@ -122,7 +127,11 @@ def _how_to_release(workload: Workload) -> str:
 
 
 def _exposure(state: State, uid: str) -> Iterator[str]:
-    account = state.accounts.get(uid)
+    account, status = state.accounts.get(uid), state.workloads[uid].status
+    if status.loss:
+        yield "It has lost a node, and goes back in line unless that recovers or another takes its place."
+    if status.idle_evict_at_ms:
+        yield "Its GPUs are idle. Unless it uses them, it is evicted and held, even within its minimum runtime."
     if account and account.grip:
         yield _GRIPS[account.grip]
         return

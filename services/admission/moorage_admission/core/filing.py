@@ -1,6 +1,6 @@
 """Finds the bucket in which a waiting workload belongs, or why it belongs in none."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from moorage.model.config import ObjectRef
@@ -17,6 +17,9 @@ from moorage_admission.core.tree import Branch, misconfigured
 _KEPT_SHAPES = 20_000
 _FAST_LANE_MS = 900_000
 
+# A queue, the one whose quota it uses, and the choices of flavors there.
+_WayIn = tuple[Branch, Branch, tuple[Option, ...]]
+
 
 class Filed(NamedTuple):
     queue: str
@@ -26,6 +29,8 @@ class Filed(NamedTuple):
 
 def _held_back(workload: Workload) -> Wait | None:
     spec, status = workload.spec, workload.status
+    if status.held and status.held_for:
+        return Wait(WaitCause.HELD, f"{status.held_for} It is held until `moorage release` puts it back in line.")
     if status.held and status.failures and status.retry_at_ms:
         return Wait(WaitCause.HELD, f"It is held after {status.failures} failed attempts in a row.")
     if spec.held or status.held:
@@ -48,6 +53,18 @@ def above_cap(spec: WorkloadSpec, branch: Branch) -> Wait | None:
     asked, cap = shown_duration(asked_ms), shown_duration(cap_ms)
     message = f"A minimum runtime of {asked} is above the cap of {cap} in {branch.name}. Ask for less."
     return Wait(WaitCause.NOT_ALLOWED, message, object=ObjectRef("queues", branch.name))
+
+
+def _without_setbacks(way_in: _WayIn | Wait, workload: Workload) -> _WayIn | Wait:
+    """Leaves out the flavors that are backing off after a failed order."""
+    if isinstance(way_in, Wait):
+        return way_in
+    (branch, holder, options), status = way_in, workload.status
+    resting = [each.flavor for each in status.setbacks if each.retry_at_ms]
+    if usable := tuple(each for each in options if not (each.order and set(each.order.flavors).intersection(resting))):
+        return branch, holder, usable
+    message = f"It is backing off before it orders nodes of {' or '.join(resting)} again."
+    return Wait(WaitCause.BACKING_OFF, f"{message} {status.stop.message}" if status.stop else message)
 
 
 class Filer:
@@ -74,7 +91,7 @@ class Filer:
             return Wait(WaitCause.NOT_ALLOWED, message, object=ObjectRef("queues", each.name))
         return None
 
-    def _way_in(self, spec: WorkloadSpec, name: str, shape: bytes) -> tuple[Branch, Branch, tuple[Option, ...]] | Wait:
+    def _way_in(self, spec: WorkloadSpec, name: str, shape: bytes) -> _WayIn | Wait:
         branch = self._tree.get(name)
         if branch is None:
             advice = "Create it." if spec.queue or spec.route else "Create it, or name a queue."
@@ -97,6 +114,10 @@ class Filer:
         spec, evicted_before = workload.spec, workload.status.preemptions > 0
         shape = fingerprint(spec.pod_sets)
         ways_in = [self._way_in(spec, name, shape) for name in queues]
+        setbacks = workload.status.setbacks
+        resting = tuple([each.flavor for each in setbacks if each.retry_at_ms]) if setbacks else ()
+        if resting:
+            ways_in = [_without_setbacks(each, workload) for each in ways_in]
         usable = [each for each in ways_in if not isinstance(each, Wait)]
         if not usable:
             return next(each for each in ways_in if isinstance(each, Wait))
@@ -105,7 +126,7 @@ class Filer:
         small_and_new = not status.attempt and spec.gpus == 1
         # One that has reserved has rights that the others lack.
         terms = spec.min_runtime_ms, limit_ms, spec.grace_ms, spec.once, small_and_new, status.reservation and spec.uid
-        key = tuple([branch for branch, _, _ in usable]), priority, evicted_before, shape, terms
+        key = tuple([branch for branch, _, _ in usable]), priority, evicted_before, shape, terms, resting
         if key in self._backlog.buckets:
             return self._backlog.buckets[key]
         bucket = Bucket(key, evicted_before, limit_ms)
@@ -116,6 +137,14 @@ class Filer:
             lane.fast = small_and_new and branch.funded and lane.protection_ms <= _FAST_LANE_MS
             bucket.lanes.append(lane)
         return bucket
+
+    def options_within_quota(self, spec: WorkloadSpec) -> Iterator[Option]:
+        """Every choice of flavors, in every queue of its route, for which it could ever have the quota."""
+        route, shape = itinerary(spec, self._catalog), fingerprint(spec.pod_sets)
+        for name in () if isinstance(route, Wait) else route.queues:
+            if not isinstance(way_in := self._way_in(spec, name, shape), Wait):
+                most = way_in[1].potential
+                yield from (each for each in way_in[2] if all(n <= most[slot] for slot, n in each.demand.items()))
 
     def first_queue(self, spec: WorkloadSpec) -> str:
         route = itinerary(spec, self._catalog)

@@ -3,20 +3,22 @@
 from collections.abc import Iterator
 from itertools import chain, islice, product
 
-from moorage.model.config import Flavor, ResourceGroup
+from moorage.model.config import Flavor, Provisioner, Queue, ResourceGroup
 from moorage.model.errors import MoorageError
-from moorage.model.fleet import DEFAULT_LEVELS, GPU, PodSet
+from moorage.model.fleet import DEFAULT_LEVELS, GPU, PodSet, Toleration
 from moorage.model.matching import untolerated
 from moorage.model.placement import GangRequest
 from moorage.model.validation import check_levels_known
 from moorage.model.value import Resources, Value, fingerprint
-from moorage.model.workload import Assignment, Wait
+from moorage.model.workload import Assignment, ProvisioningOrder, Wait
 from moorage_admission.core.catalog import Catalog
 from moorage_admission.core.holdings import flavored, totals, under_quota
 from moorage_admission.core.tree import Branch, Slot, misconfigured
 
 # Pod sets that mix flavors multiply. Those that agree on one come first, so they are never cut off by the mixes.
 MAX_OPTIONS = 256
+# Stands in for a gang whose nodes are yet to be made. It fits anywhere, so placement picks victims for quota alone.
+QUOTA_ONLY = (PodSet("quota", 1, tolerations=(Toleration(operator="Exists"),)),)
 
 
 class Option(Value, frozen=True):
@@ -35,6 +37,13 @@ class Option(Value, frozen=True):
     pool: bytes
     # Tells apart the sets of nodes that the gang may be barred from.
     fence: bytes = b""
+    # What to order, if its nodes are made on demand. Complete but for its name and times.
+    order: ProvisioningOrder | None = None
+
+    @property
+    def fleet_gpus(self) -> int:
+        """The GPUs that it needs on the nodes that are there now."""
+        return 0 if self.order else self.gpus
 
     @property
     def fenced_shape(self) -> bytes:
@@ -54,7 +63,9 @@ class _NoFlavorError(Exception):
     pass
 
 
-def _objection(pod_set: PodSet, flavor: Flavor, catalog: Catalog) -> str:
+def _objection(pod_set: PodSet, flavor: Flavor, queue: Queue, catalog: Catalog) -> str:
+    if (check := catalog.check_for(queue, flavor.name)) and check.provisioner not in catalog.provisioners:
+        return f'its admission check "{check.name}" uses the provisioner "{check.provisioner}", which does not exist'
     for key, value in flavor.node_labels.items():
         if pod_set.node_selector.get(key, value) != value:
             return f"its nodes have {key}={value}, and the pods select {pod_set.node_selector[key]}"
@@ -65,18 +76,18 @@ def _objection(pod_set: PodSet, flavor: Flavor, catalog: Catalog) -> str:
     return f'its topology has no level "{unknown[0]}", only {", ".join(levels)}' if unknown else ""
 
 
-def _choices(pod_sets: tuple[PodSet, ...], groups: tuple[ResourceGroup, ...], catalog: Catalog) -> Iterator[_Choice]:
+def _choices(pod_sets: tuple[PodSet, ...], queue: Queue, catalog: Catalog) -> Iterator[_Choice]:
     teams: dict[str | int, list[int]] = {}
     for index, pod_set in enumerate(pod_sets):
         teams.setdefault(pod_set.topology.group or index, []).append(index)
-    for team, (number, group) in product(teams.values(), enumerate(groups)):
+    for team, (number, group) in product(teams.values(), enumerate(queue.resource_groups)):
         resources = frozenset(quota.resource for quota in group.flavors[0].quotas)
         members = tuple(index for index in team if resources & pod_sets[index].footprint().keys())
         if not members:
             continue
         flavors = [catalog.flavors[each.flavor] for each in group.flavors]
         objections = {
-            flavor.name: next(filter(None, (_objection(pod_sets[i], flavor, catalog) for i in members)), "")
+            flavor.name: next(filter(None, (_objection(pod_sets[i], flavor, queue, catalog) for i in members)), "")
             for flavor in flavors
         }
         suitable = tuple(flavor for flavor in flavors if not objections[flavor.name])
@@ -117,7 +128,35 @@ def _assignment(pod_set: PodSet, taken: list[tuple[_Choice, Flavor]]) -> Assignm
     )
 
 
-def _option(pod_sets: tuple[PodSet, ...], taken: list[tuple[_Choice, Flavor]], catalog: Catalog) -> Option:
+def _order(
+    pod_sets: tuple[PodSet, ...], assignments: tuple[Assignment, ...], queue: Queue, catalog: Catalog
+) -> ProvisioningOrder | None:
+    """Nodes are ordered for a pod set that asks for the provisioner's resources, unless all its flavors have nodes."""
+    names = dict.fromkeys(name for each in assignments for name in each.flavors.values())
+    on_demand: dict[str, Provisioner] = {
+        name: found for name in names if (found := catalog.provisioner_for(queue, catalog.flavors[name]))
+    }
+    orders = []
+    for flavor, provisioner in on_demand.items():
+        indexes = [
+            index
+            for index, (pod_set, each) in enumerate(zip(pod_sets, assignments, strict=True))
+            if (not each.flavors or flavor in each.flavors.values())
+            and (not provisioner.resources or any(map(pod_set.requests.get, provisioner.resources)))
+        ]
+        if indexes:
+            orders.append((flavor, provisioner, indexes))
+    if not orders:
+        return None
+    flavors, provisioners, ordered = zip(*orders, strict=True)
+    if len({fingerprint((each.class_name, each.parameters)) for each in provisioners}) > 1:
+        raise _NoFlavorError(f"its flavors {' and '.join(flavors)} are provisioned in different ways.")
+    return ProvisioningOrder("", provisioners[0], tuple(sorted(set(chain(*ordered)))), flavors=flavors)
+
+
+def _option(
+    pod_sets: tuple[PodSet, ...], taken: list[tuple[_Choice, Flavor]], queue: Queue, catalog: Catalog
+) -> Option:
     assignments = tuple(
         _assignment(pod_set, [(choice, flavor) for choice, flavor in taken if index in choice.members])
         for index, pod_set in enumerate(pod_sets)
@@ -134,15 +173,17 @@ def _option(pod_sets: tuple[PodSet, ...], taken: list[tuple[_Choice, Flavor]], c
     resources: Resources = {}
     for slot, amount in total.items():
         resources[slot.resource] = resources.get(slot.resource, 0) + amount
+    order = _order(pod_sets, assignments, queue, catalog)
     return Option(
         assignments,
         under_quota(total),
-        gang,
-        fingerprint(gang),
+        GangRequest(QUOTA_ONLY, levels) if order else gang,
+        fingerprint((gang, order) if order else gang),
         resources.get(GPU, 0),
         resources,
         {slot.flavor: amount for slot, amount in total.items() if slot.resource == GPU},
         fingerprint(sorted({fingerprint(each.node_labels) for each in assignments})),
+        order=order,
     )
 
 
@@ -151,13 +192,13 @@ def options_for(pod_sets: tuple[PodSet, ...], holder: Branch, catalog: Catalog) 
     groups = holder.queue.resource_groups
     options, fault = [], ""
     try:
-        choices = list(_choices(pod_sets, groups, catalog))
+        choices = list(_choices(pod_sets, holder.queue, catalog))
     except _NoFlavorError as error:
         fault = str(error)
     else:
         for pick in _picks(choices, groups):
             try:
-                options.append(_option(pod_sets, list(zip(choices, pick, strict=True)), catalog))
+                options.append(_option(pod_sets, list(zip(choices, pick, strict=True)), holder.queue, catalog))
             except _NoFlavorError as error:
                 fault = str(error)
     return tuple(options) or misconfigured("queues", holder.name, f"No flavor of {holder.name} suits it: {fault}")

@@ -8,6 +8,7 @@ from itertools import islice
 from moorage.model.fleet import GPU, PODS, Node
 from moorage.model.placement import Allocation, FleetChange
 from moorage.model.value import Resources, replace
+from moorage_admission.core.holdings import NOWHERE
 
 CHANGES_PER_MESSAGE = 2_000
 _NOTHING: Resources = {}
@@ -92,6 +93,8 @@ class Fleet:
         for pod_set, ranks in zip(allocation.pod_sets, allocation.ranks, strict=True):
             footprint = pod_set.footprint().items()
             for name, pods in Counter(filter(None, ranks.nodes)).items():
+                if name == NOWHERE:
+                    continue
                 self.free_gpus -= self.usable_gpus(name)
                 used, tenants = self.used.setdefault(name, {}), self.tenants.setdefault(name, set())
                 for resource, amount in footprint:

@@ -3,7 +3,7 @@
 from moorage.model.config import BudgetChange, ConfigObject, Drain, ObjectRef
 from moorage.model.fleet import Ranks
 from moorage.model.ledger import HistoryEntry
-from moorage.model.workload import Workload, WorkloadState
+from moorage.model.workload import Workload
 
 MAX_INLINE_RANKS = 10_000
 
@@ -25,7 +25,7 @@ def about_workload(
     at_ms: int, workload: Workload, queue: str, event: str, cause: str, message: str, related: tuple[str, ...]
 ) -> HistoryEntry:
     spec, status = workload.spec, workload.status
-    placed = event == WorkloadState.ADMITTED.name and spec.pods <= MAX_INLINE_RANKS
+    placed = event in ("ADMITTED", "REPAIRED") and spec.pods <= MAX_INLINE_RANKS
     ranks = tuple(Ranks(each.nodes) for each in status.assignments) if placed else ()
     return HistoryEntry(
         0,

@@ -5,8 +5,11 @@ from collections.abc import Iterable, Mapping
 from moorage.model.fleet import GPU, PODS, PodSet, Ranks
 from moorage.model.placement import Allocation
 from moorage.model.value import Resources, replace
-from moorage.model.workload import Assignment, Interval, Workload
+from moorage.model.workload import Assignment, Interval, Workload, WorkloadState, WorkloadStatus
 from moorage_admission.core.tree import Slot
+
+# Where placement is told that a vacant rank is. No node can have this name.
+NOWHERE = "\0"
 
 
 def totals(shares: Iterable[tuple[PodSet, int, Mapping[str, str]]]) -> dict[Slot, int]:
@@ -22,7 +25,14 @@ def totals(shares: Iterable[tuple[PodSet, int, Mapping[str, str]]]) -> dict[Slot
 
 def held_by(workload: Workload) -> dict[Slot, int]:
     pairs = zip(workload.spec.pod_sets, workload.status.assignments, strict=True)
-    return totals((pod_set, len(each.nodes) - each.nodes.count(""), each.flavors) for pod_set, each in pairs)
+    return totals((p, len(each.nodes) - each.nodes.count("") + len(each.vacant), each.flavors) for p, each in pairs)
+
+
+def seeks_nodes(status: WorkloadStatus) -> bool:
+    """Whether it has vacant ranks for which to look for nodes."""
+    if status.state is WorkloadState.CLAIMED:
+        return bool(status.provisioning and status.provisioning.provisioned_at_ms)
+    return status.loss is not None and status.state in (WorkloadState.ADMITTED, WorkloadState.RUNNING)
 
 
 def under_quota(total: Mapping[Slot, int]) -> dict[Slot, int]:
@@ -63,11 +73,18 @@ def flavored(pod_set: PodSet, assignment: Assignment) -> PodSet:
     )
 
 
+def _ranks(assignment: Assignment) -> Ranks:
+    if not assignment.vacant:
+        return Ranks(assignment.nodes)
+    vacant = set(assignment.vacant)
+    return Ranks(tuple(NOWHERE if rank in vacant else name for rank, name in enumerate(assignment.nodes)))
+
+
 def allocation_of(workload: Workload) -> Allocation:
     status = workload.status
     return Allocation(
         id=workload.spec.uid,
         pod_sets=tuple(map(flavored, workload.spec.pod_sets, status.assignments)),
-        ranks=tuple(Ranks(each.nodes) for each in status.assignments),
+        ranks=tuple(map(_ranks, status.assignments)),
         levels=status.levels,
     )

@@ -5,7 +5,7 @@ from typing import TypeVar
 
 from moorage.model.config import Config, ConfigObject, ObjectRef
 from moorage.model.fleet import Node
-from moorage.model.ledger import HistoryEntry, Note, Receipt, Record
+from moorage.model.ledger import HistoryEntry, Note, Receipt, Record, Utilisation
 from moorage.model.workload import Interval, Workload
 
 K = TypeVar("K")
@@ -31,6 +31,7 @@ class Journal:
         self.receipts: dict[str, Receipt | None] = {}
         self.notes: dict[str, Note | None] = {}
         self.history: list[HistoryEntry] = []
+        self.utilisation: list[Utilisation] = []
 
     def __bool__(self) -> bool:
         return any(vars(self).values())
@@ -49,6 +50,7 @@ class Journal:
         self.receipts |= later.receipts
         self.notes |= later.notes
         self.history += later.history
+        self.utilisation += later.utilisation
 
     def record(self) -> Record:
         return Record(
@@ -64,4 +66,5 @@ class Journal:
             removed_receipts=_removed(self.receipts),
             notes=_kept(self.notes),
             removed_notes=_removed(self.notes),
+            utilisation=tuple(self.utilisation),
         )

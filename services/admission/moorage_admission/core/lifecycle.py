@@ -18,13 +18,27 @@ MOVES: dict[S, frozenset[S]] = {
     S.CLAIMED: _ENDS | {S.ADMITTED, S.PENDING},
     S.ADMITTED: _ENDS | {S.RUNNING, S.STOPPING, S.PENDING},
     S.RUNNING: _ENDS | {S.STOPPING, S.PENDING},
-    S.STOPPING: _ENDS | {S.PENDING},
+    S.STOPPING: _ENDS | {S.PENDING, S.ADMITTED, S.RUNNING},
 }
 # The stops after which a workload does not go back in line, and those that count as its own failure.
 _FINAL = {StopCause.CANCELLED: S.CANCELLED, StopCause.TIME_LIMIT: S.FAILED}
-# The stops that are no fault of its own, and of which it gets notice.
-_EVICTIONS = (StopCause.PREEMPTED, StopCause.MAINTENANCE, StopCause.MOVED, StopCause.DRAINED)
+# The stops of a gang that could have run on, of which it gets notice.
+_EVICTIONS = (StopCause.PREEMPTED, StopCause.MAINTENANCE, StopCause.MOVED, StopCause.DRAINED, StopCause.IDLE)
+# The stops that are the end of a workload that runs only once.
+_SPENDING = (*_EVICTIONS, StopCause.NODE_LOST)
 _FAILURES = (StopCause.BROKEN, StopCause.NOT_READY)
+# What holds only while an attempt lasts, as it is without one.
+_NO_ATTEMPT: dict[str, Any] = {
+    "wait": None,
+    "next_spec": None,
+    "short_at_ms": 0,
+    "protected_until_ms": 0,
+    "provisioning": None,
+    "loss": None,
+    "spared_until_ms": 0,
+    "idle_since_ms": 0,
+    "idle_evict_at_ms": 0,
+}
 
 
 def changed(workload: Workload, **fields: Any) -> Workload:
@@ -63,14 +77,14 @@ def _protected_until(state: State, funding: Funding, protection_ms: int) -> int:
 
 
 def assigned(state: State, workload: Workload, lane: Lane, option: Option, plan: Plan, funding: Funding) -> Workload:
-    """The workload with a plan's nodes, ready to be claimed or admitted."""
-    pairs = zip(option.assignments, plan.ranks, strict=True)
+    """The workload with a plan's nodes, or with none if they are to be ordered, ready to be claimed or admitted."""
+    pairs = () if option.order else zip(option.assignments, plan.ranks, strict=True)
     terms = workload.status.reservation
     # Nobody may take a protected claim, so a promised one counts as protected even with no minimum runtime.
     at_least_ms = state.now_ms if terms and terms.promised_at_ms else 0
     return changed(
         workload,
-        assignments=tuple(replace(assignment, nodes=ranks.nodes) for assignment, ranks in pairs),
+        assignments=tuple(replace(assignment, nodes=ranks.nodes) for assignment, ranks in pairs) or option.assignments,
         levels=option.gang.levels,
         queue=lane.branch.name,
         quota_queue=lane.holder.name,
@@ -91,7 +105,13 @@ def admit(state: State, workload: Workload, victims: tuple[str, ...] = ()) -> No
     protection_ms = status.protected_until_ms - status.admitted_at_ms
     until_ms = state.now_ms + protection_ms if protection_ms > 0 else 0
     workload = changed(
-        workload, attempt=status.attempt + 1, admitted_at_ms=state.now_ms, wait=None, protected_until_ms=until_ms
+        workload,
+        attempt=status.attempt + 1,
+        admitted_at_ms=state.now_ms,
+        wait=None,
+        protected_until_ms=until_ms,
+        repairs=0,
+        setbacks=(),
     )
     _move(
         state,
@@ -138,6 +158,22 @@ def stop(state: State, workload: Workload, cause: StopCause, message: str, by: s
         release(state, workload, state.now_ms)
 
 
+def resume(state: State, workload: Workload, message: str) -> None:
+    """Takes back a stop that has touched no pod."""
+    status, why = workload.status, workload.status.stop
+    assert why and status.state is S.STOPPING
+    state.log(workload, "SPARED", why.cause.name, message, (why.by,) if why.by else ())
+    state.put(
+        changed(
+            workload,
+            state=S.RUNNING if status.started_at_ms else S.ADMITTED,
+            stop=None,
+            moving_to=(),
+            preemptions=status.preemptions - (why.cause is StopCause.PREEMPTED),
+        )
+    )
+
+
 def _forgiven(state: State, workload: Workload, why: Stop) -> Workload:
     """Failures count as in a row unless an attempt between them ran well for longer than the next pause."""
     status = workload.status
@@ -164,7 +200,7 @@ def release(state: State, workload: Workload, at_ms: int, estimated: bool = Fals
     """The pods are gone and the work is not done: back in line, unless it was stopped for good."""
     status, why = workload.status, workload.status.stop
     assert why is not None
-    spent = workload.spec.once and why.cause in _EVICTIONS and not (unstarted or status.state is S.CLAIMED)
+    spent = workload.spec.once and why.cause in _SPENDING and not (unstarted or status.state is S.CLAIMED)
     if why.cause in _FINAL or spent:
         finish(state, workload, _FINAL.get(why.cause, S.FAILED), at_ms, estimated, why.message, known_to_source=False)
         return
@@ -184,14 +220,11 @@ def release(state: State, workload: Workload, at_ms: int, estimated: bool = Fals
         levels=status.levels if moving else (),
         moving_to=status.moving_to if moving else (),
         funding=Funding.UNSPECIFIED,
-        protected_until_ms=0,
         quota_queue="",
         admitted_at_ms=0,
         started_at_ms=0,
-        short_at_ms=0,
         executed_ms=status.executed_ms + executed_ms,
-        next_spec=None,
-        wait=None,
+        **_NO_ATTEMPT,
     )
     _move(state, workload, S.PENDING, why.cause.name, why.message, (why.by,) if why.by else ())
 
@@ -209,25 +242,23 @@ def finish(
         workload = forget_later(state, workload)
     if workload.status.state is S.CLAIMED:
         workload = changed(workload, assignments=(), admitted_at_ms=0)
-    _move(
-        state,
-        changed(
-            workload, finished_at_ms=at_ms, wait=None, next_spec=None, short_at_ms=0, moving_to=(), protected_until_ms=0
-        ),
-        to,
-        message=message,
-    )
+    _move(state, changed(workload, finished_at_ms=at_ms, moving_to=(), **_NO_ATTEMPT), to, message=message)
 
 
 def give_back(state: State, workload: Workload, pod_set: int, ranks: set[int], at_ms: int) -> None:
     """Frees the nodes and quota of ranks that have finished, and charges less from then on."""
     status = workload.status
     before = status.assignments[pod_set]
-    after = replace(before, nodes=tuple("" if rank in ranks else name for rank, name in enumerate(before.nodes)))
+    after = replace(
+        before,
+        nodes=tuple("" if rank in ranks else name for rank, name in enumerate(before.nodes)),
+        vacant=tuple(rank for rank in before.vacant if rank not in ranks),
+    )
     if after == before:
         return
     assignments = (*status.assignments[:pod_set], after, *status.assignments[pod_set + 1 :])
     at_ms = max([at_ms, *(interval.start_at_ms for interval in status.usage)])
     next_part = max((interval.part + 1 for interval in status.usage), default=0)
-    workload = changed(_close_usage(state, workload, at_ms, estimated=False), assignments=assignments)
+    loss = status.loss if any(each.vacant for each in assignments) else None
+    workload = changed(_close_usage(state, workload, at_ms, estimated=False), assignments=assignments, loss=loss)
     state.put(_open_usage(state, workload, next_part, at_ms))

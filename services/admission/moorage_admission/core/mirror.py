@@ -3,15 +3,15 @@
 from collections.abc import Callable, Iterable
 from typing import TypeVar
 
-from moorage.model.admission import Observation, ObservationKind, Problem, SyncRequest, SyncResponse
+from moorage.model.admission import DisruptionBudget, Observation, ObservationKind, Problem, SyncRequest, SyncResponse
 from moorage.model.config import ConfigObject, ObjectRef, ref_of
 from moorage.model.config_rules import check_config_object
 from moorage.model.errors import MoorageError, Reason
 from moorage.model.fleet import Node
-from moorage.model.validation import check_name, check_node
+from moorage.model.validation import check_disruption_budget, check_name, check_node
 from moorage.model.value import replace
 from moorage.model.workload import WorkloadSpec
-from moorage_admission.core import claims, intake
+from moorage_admission.core import claims, intake, sparing
 from moorage_admission.core.observations import observe
 from moorage_admission.core.state import State
 
@@ -45,7 +45,11 @@ class Mirror:
 
     def reset(self) -> None:
         """A stream has opened or closed, so the view is partial."""
+        self._state.disruptions.allowed.clear()
         self._complete = False
+        self._forget_seen()
+
+    def _forget_seen(self) -> None:
         self._seen_config: set[ObjectRef] = set()
         self._seen_nodes: set[str] = set()
         self._seen_workloads: set[str] = set()
@@ -74,7 +78,10 @@ class Mirror:
             self._seen_nodes.update(node.name for node in request.nodes)
             self._seen_workloads.update(each.uid for each in request.workloads)
             self._seen_workloads.update(each.uid for each in request.observations)
-        problems = problems_in(request.config.objects(), self._take_config)
+        problems = problems_in(request.disruption_budgets, self._take_budget)
+        for name in request.removed_disruption_budgets:
+            sparing.set_budget(state, name, None)
+        problems += problems_in(request.config.objects(), self._take_config)
         for ref in request.removed_config:
             self._drop_config(ref)
         claims.reconfigure(state)
@@ -89,6 +96,14 @@ class Mirror:
         if request.complete and not self._complete:
             self._sweep()
         return SyncResponse(tuple(problems))
+
+    def _take_budget(self, budget: DisruptionBudget) -> None:
+        try:
+            check_disruption_budget(budget)
+        except MoorageError:
+            sparing.set_budget(self._state, budget.name, None)
+            raise
+        sparing.set_budget(self._state, budget.name, budget.allowed)
 
     def _take_config(self, item: ConfigObject) -> None:
         check_config_object(item)
@@ -126,5 +141,5 @@ class Mirror:
             if workload.spec.source == adapter and uid not in self._seen_workloads:
                 message = "It left the cluster while Moorage was not watching."
                 observe(state, Observation(uid, kind=ObservationKind.DELETED, estimated=True, message=message))
-        self.reset()
+        self._forget_seen()
         self._complete = True

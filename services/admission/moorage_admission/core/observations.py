@@ -4,7 +4,7 @@ from moorage.model.admission import Observation, ObservationKind
 from moorage.model.errors import MoorageError, Reason
 from moorage.model.validation import MAX_TEXT, about, check_observation, require
 from moorage.model.workload import Stop, StopCause, Workload, WorkloadState
-from moorage_admission.core import lifecycle
+from moorage_admission.core import idleness, lifecycle, provisioning, repairs, sparing
 from moorage_admission.core.state import State
 
 _ENDS = {
@@ -12,6 +12,7 @@ _ENDS = {
     ObservationKind.FAILED: WorkloadState.FAILED,
     ObservationKind.DELETED: WorkloadState.CANCELLED,
 }
+_ABOUT_ORDERS = (ObservationKind.PROVISIONED, ObservationKind.NOT_PROVISIONED)
 
 
 def observe(state: State, seen: Observation) -> None:
@@ -23,15 +24,35 @@ def observe(state: State, seen: Observation) -> None:
         status = workload.status
         if status.state.finished and not status.forget_at_ms and seen.kind in _ENDS:
             state.put(lifecycle.forget_later(state, workload))
-        if status.state.finished or seen.attempt not in (0, status.attempt):
+        # An order is older than its attempt, and is known by its name.
+        if status.state.finished or (seen.attempt not in (0, status.attempt) and seen.kind not in _ABOUT_ORDERS):
             return
         # The source's clock may be coarser than ours, or ahead of it.
         at_ms = max(min(seen.at_ms or state.now_ms, state.now_ms), status.admitted_at_ms)
         message = " ".join(seen.message[:MAX_TEXT].split())
         if seen.kind in _ENDS:
             lifecycle.finish(state, workload, _ENDS[seen.kind], at_ms, seen.estimated, message)
+        elif seen.kind in _ABOUT_ORDERS:
+            _observe_order(state, workload, seen, message)
         elif status.state.holds_nodes and status.state is not WorkloadState.CLAIMED:
             _observe_attempt(state, workload, seen, at_ms, message)
+
+
+def _observe_order(state: State, workload: Workload, seen: Observation, message: str) -> None:
+    order = workload.status.provisioning
+    if not order or order.name != seen.request:
+        return
+    if seen.kind is ObservationKind.PROVISIONED:
+        provisioning.provisioned(state, workload, seen.node_labels)
+    else:
+        provisioning.fail(state, workload, message)
+
+
+def _ranks(workload: Workload, seen: Observation) -> set[int]:
+    require(0 <= seen.pod_set < len(workload.status.assignments), "pod_set", "is not the index of a pod set.")
+    count = workload.spec.pod_sets[seen.pod_set].count
+    require(all(0 <= rank < count for rank in seen.ranks), "ranks", f"must be from 0 to {count - 1}.")
+    return set(seen.ranks)
 
 
 def _observe_attempt(state: State, workload: Workload, seen: Observation, at_ms: int, message: str) -> None:
@@ -54,7 +75,10 @@ def _observe_attempt(state: State, workload: Workload, seen: Observation, at_ms:
                 workload = lifecycle.changed(workload, stop=why)
             lifecycle.release(state, workload, at_ms, seen.estimated, seen.unstarted)
         case ObservationKind.RANKS_FINISHED:
-            require(0 <= seen.pod_set < len(status.assignments), "pod_set", "is not the index of a pod set.")
-            count = workload.spec.pod_sets[seen.pod_set].count
-            require(all(0 <= rank < count for rank in seen.ranks), "ranks", f"must be from 0 to {count - 1}.")
-            lifecycle.give_back(state, workload, seen.pod_set, set(seen.ranks), at_ms)
+            lifecycle.give_back(state, workload, seen.pod_set, _ranks(workload, seen), at_ms)
+        case ObservationKind.RANKS_LOST if not stopping:
+            repairs.lose(state, workload, seen.pod_set, _ranks(workload, seen))
+        case ObservationKind.SPARED if stopping:
+            sparing.spare(state, workload, message)
+        case ObservationKind.UTILISATION:
+            idleness.measure(state, workload, seen.busy, at_ms - seen.period_ms, at_ms)

@@ -5,10 +5,13 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from moorage.model.fleet import Node, PodSet
 from moorage.model.matching import affinity_allows, ports_clash, unmatched_label, untolerated
-from moorage.model.placement import GangRequest, Plan
+from moorage.model.placement import Allocation, GangRequest, Plan
 from moorage_admission.core.fleet import Fleet
+from moorage_admission.core.holdings import NOWHERE
 
 _Placed = list[tuple[PodSet, list[Node]]]
+# With None for a rank that is on no node.
+_Ranked = Sequence[tuple[PodSet, Sequence[Node | None]]]
 
 
 def flaw_in(plan: Plan, gang: GangRequest, fleet: Fleet) -> str | None:
@@ -25,20 +28,37 @@ def flaw_in(plan: Plan, gang: GangRequest, fleet: Fleet) -> str | None:
     barred = fleet.closed.union(gang.held_nodes) if gang.held_nodes else fleet.closed
     if barred and any(name in barred for ranks in plan.ranks for name in ranks.nodes):
         return "it uses a node that is reserved or being drained"
-    return next(_flaws(placed, gang.levels, fleet), None)
+    return next(_flaws(placed, placed, gang.levels, fleet), None)
+
+
+def flaw_in_repair(plan: Plan, held: Allocation, held_nodes: Iterable[str], fleet: Fleet) -> str | None:
+    """The first hard rule that the plan's nodes for the vacant ranks break, beside the ranks that stay."""
+    if [len(ranks.nodes) for ranks in plan.ranks] != [pod_set.count for pod_set in held.pod_sets]:
+        return "it does not give every pod one node"
+    barred = fleet.closed.union(held_nodes)
+    added: _Placed = []
+    whole = []
+    for pod_set, before, after in zip(held.pod_sets, held.ranks, plan.ranks, strict=True):
+        pairs = list(zip(before.nodes, after.nodes, strict=True))
+        names = [new for old, new in pairs if old == NOWHERE]
+        if any(name in barred or name not in fleet.nodes for name in names):
+            return "it uses a node that is gone, reserved or being drained"
+        added.append((pod_set, [fleet.nodes[name] for name in names]))
+        whole.append((pod_set, [fleet.nodes.get(new if old == NOWHERE else old) for old, new in pairs]))
+    return next(_flaws(added, whole, held.levels, fleet), None)
 
 
 def suits(pod_set: PodSet, node: Node) -> bool:
     return not any(_unsuitable_nodes(pod_set, [node]))
 
 
-def _flaws(placed: _Placed, levels: tuple[str, ...], fleet: Fleet) -> Iterator[str]:
-    for pod_set, nodes in placed:
+def _flaws(placed: _Placed, whole: _Ranked, levels: tuple[str, ...], fleet: Fleet) -> Iterator[str]:
+    for (pod_set, nodes), (_, ranked) in zip(placed, whole, strict=True):
         yield from _unsuitable_nodes(pod_set, nodes)
-        yield from _crowded_domains(pod_set, nodes)
+        yield from _crowded_domains(pod_set, ranked)
     yield from _overfilled_nodes(placed, fleet)
     yield from _clashing_ports(placed, fleet)
-    yield from _split_domains(placed, levels)
+    yield from _split_domains(whole, levels)
 
 
 def _unsuitable_nodes(pod_set: PodSet, nodes: Iterable[Node]) -> Iterator[str]:
@@ -51,9 +71,9 @@ def _unsuitable_nodes(pod_set: PodSet, nodes: Iterable[Node]) -> Iterator[str]:
             yield f"the pods do not tolerate {taint.key} on {node.name}"
 
 
-def _crowded_domains(pod_set: PodSet, nodes: Sequence[Node]) -> Iterator[str]:
+def _crowded_domains(pod_set: PodSet, nodes: Sequence[Node | None]) -> Iterator[str]:
     for key in pod_set.one_per:
-        values = [node.labels[key] for node in nodes if key in node.labels]
+        values = [node.labels[key] for node in nodes if node and key in node.labels]
         if len(set(values)) < len(values):
             yield f"two pods share a value of {key}"
 
@@ -80,9 +100,9 @@ def _clashing_ports(placed: _Placed, fleet: Fleet) -> Iterator[str]:
             held += pod_set.host_ports
 
 
-def _together(placed: _Placed) -> Iterator[tuple[str, Sequence[Node]]]:
+def _together(placed: _Ranked) -> Iterator[tuple[str, Sequence[Node | None]]]:
     """Each run of pods that must share a domain, with its level."""
-    groups: dict[tuple[str, str | int], list[Node]] = {}
+    groups: dict[tuple[str, str | int], list[Node | None]] = {}
     for index, (pod_set, nodes) in enumerate(placed):
         topology = pod_set.topology
         if topology.required:
@@ -94,9 +114,9 @@ def _together(placed: _Placed) -> Iterator[tuple[str, Sequence[Node]]]:
         yield level, nodes
 
 
-def _split_domains(placed: _Placed, levels: tuple[str, ...]) -> Iterator[str]:
+def _split_domains(placed: _Ranked, levels: tuple[str, ...]) -> Iterator[str]:
     for level, nodes in _together(placed):
         for key in levels[: levels.index(level) + 1]:
-            values = {node.labels.get(key) for node in nodes}
+            values = {node.labels.get(key) for node in nodes if node}
             if len(values) > 1 or None in values:
                 yield f"pods that must share a {level} do not"

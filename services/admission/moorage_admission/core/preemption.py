@@ -244,7 +244,7 @@ def ways_for(state: State, lane: Lane, option: Option) -> Iterator[Way]:
     if lane.holder.sliced:
         return
     reserved = state.reservations.by_uid.get(lane.bucket.tickets[0].uid)
-    if reserved and reserved.lane is lane and reserved.is_due(state.now_ms):
+    if reserved and reserved.lane is lane and reserved.is_due(state.now_ms) and not option.order:
         in_the_way = ((uid, state.accounts.get(uid)) for uid in sorted(reserved.in_the_way(state.fleet)))
         prey = [Prey(True, 0, uid, each.holder, each.held) for uid, each in in_the_way if each]
         promised = Way(

@@ -2,6 +2,8 @@
 
 from collections.abc import Iterable
 
+import msgspec
+
 from moorage.model.admission import ApplyRequest, ApplyResponse, Effect, Observation, ObservationKind, ReportRequest
 from moorage.model.config import Config
 from moorage.model.errors import MoorageError
@@ -13,6 +15,9 @@ from moorage_admission.core import meters, windows
 from moorage_admission.core.scheduler import Event, Link, Scheduler
 from moorage_admission.core.state import REVISION_NOTE, State
 from moorage_admission.core.views import workload_view
+
+# Disruption budgets are never stored, so only a snapshot has this note.
+_BUDGETS_NOTE = "disruption budgets"
 
 
 def snapshot(state: State) -> Record:
@@ -26,7 +31,11 @@ def snapshot(state: State) -> Record:
         config=Config.of(state.catalog.objects()),
         nodes=tuple(state.fleet.nodes.values()),
         workloads=tuple(state.workloads.values()),
-        notes=(*notes, Note(REVISION_NOTE, b"%d" % state.revision)),
+        notes=(
+            *notes,
+            Note(REVISION_NOTE, b"%d" % state.revision),
+            Note(_BUDGETS_NOTE, msgspec.msgpack.encode(state.disruptions.allowed)),
+        ),
     )
 
 
@@ -36,6 +45,8 @@ class Rehearsal:
     def __init__(self, before: Record, request: ApplyRequest, now_ms: int) -> None:
         self._before = {each.spec.uid: each.status for each in before.workloads}
         self._scheduler, self._now_ms = Scheduler([before], now_ms), now_ms
+        state = self._scheduler.state
+        state.disruptions.allowed = msgspec.msgpack.decode(state.notes[_BUDGETS_NOTE], type=dict[str, int])
         self._stops: dict[str, Stop] = {}
         self._touched: dict[str, None] = {}
         self.proposals: list[ProposeRequest] = []
@@ -72,7 +83,9 @@ class Rehearsal:
             spec, status = workloads[uid].spec, workload_view(self._scheduler, workloads[uid]).status
             before, stop = self._before.get(uid), self._stops.get(uid)
             starts = status.state.holds_nodes and bool(stop or not (before and before.state.holds_nodes))
-            if starts or stop or (uid in self._response.uids and status.wait):
+            orders = starts and status.state is WorkloadState.CLAIMED and status.provisioning is not None
+            starts = starts and not orders
+            if starts or stop or orders or (uid in self._response.uids and status.wait):
                 effects.append(
                     Effect(uid, spec.namespace, spec.name, status.queue, spec.gpus, stop, starts, status.wait)
                 )

@@ -192,9 +192,8 @@ def release(state: State, request: ReleaseRequest) -> ReleaseResponse:
         raise MoorageError(
             Reason.OWNED_BY_SOURCE, f'it is held in "{spec.source}". Lift the hold there.', subject=spec.name
         )
-    if spec.held or status.held or status.retry_at_ms:
+    if spec.held or status.held or status.retry_at_ms or status.setbacks:
         state.log(workload, "RELEASED")
-        state.put(
-            lifecycle.changed(replace(workload, spec=replace(spec, held=False)), held=False, retry_at_ms=0, failures=0)
-        )
+        workload = replace(workload, spec=replace(spec, held=False))
+        state.put(lifecycle.changed(workload, held=False, held_for="", retry_at_ms=0, failures=0, setbacks=()))
     return ReleaseResponse(spec.uid)

@@ -2,11 +2,12 @@
 
 from itertools import chain
 
-from moorage.model.config import Reach
+from moorage.model.config import NEVER, Reach
 from moorage.model.validation import MAX_DURATION_MS
+from moorage.model.value import replace
 from moorage.model.workload import Funding, Reservation
 from moorage_admission.core import quota
-from moorage_admission.core.backlog import Lane, turn
+from moorage_admission.core.backlog import Bucket, Lane, turn
 from moorage_admission.core.flavors import Option
 from moorage_admission.core.fleet import Fleet
 from moorage_admission.core.tree import Branch, Demand, Slot, Ticket
@@ -19,6 +20,11 @@ def borrows(holder: Branch, demand: Demand) -> bool:
 def standing_of(lane: Lane, ticket: Ticket) -> tuple[object, ...]:
     steps = min(quota.height(lane.holder, option.demand) for option in lane.options)
     return *turn(lane.holder, steps), lane.branch.inner, ticket
+
+
+def needed_until_ms(lane: Lane, promised_at_ms: int) -> int:
+    """Until when a promised node must stay open: through the run's protection, and the time that it takes to leave."""
+    return promised_at_ms + lane.protection_ms + lane.leaving_ms
 
 
 class Reserved:
@@ -103,9 +109,18 @@ class Reserved:
 
 
 class Reservations:
-    """The standing reservations, as long as one configuration lives."""
+    """The standing reservations, and what has happened that bears on them."""
 
     def __init__(self) -> None:
+        # Until when each workload makes no new hold.
+        self.resting: dict[str, int] = {}
+        # Since they were last tended: the quota and nodes that each workload left, and reserved nodes that are lost.
+        self.vacated: dict[str, tuple[Branch | None, list[str]]] = {}
+        self.lost_nodes: set[str] = set()
+        self.clear()
+
+    def clear(self) -> None:
+        """Each is filed again under a new configuration."""
         self.by_uid: dict[str, Reserved] = {}
         self.by_holder: dict[Branch, Reserved] = {}
         self.holding_nodes: dict[str, Reserved] = {}
@@ -114,6 +129,36 @@ class Reservations:
     def in_pool(self, pool: bytes) -> Reserved | None:
         standing = chain(self.holding_nodes.values(), self.keeping_quota.values())
         return next((each for each in standing if each.option.pool == pool), None)
+
+    def follow_node(self, name: str, takes_pods: bool, closes_at_ms: int | None) -> None:
+        if not takes_pods:
+            self.lost_nodes.add(name)
+        elif closes_at_ms:
+            for each in self.holding_nodes.values():
+                too_soon = not each.promised or closes_at_ms < needed_until_ms(each.lane, each.terms.promised_at_ms)
+                if too_soon and name in each.terms.nodes:
+                    self.lost_nodes.add(name)
+
+    def refile(self, uid: str, terms: Reservation | None, bucket: Bucket | None, fleet: Fleet) -> Reservation | None:
+        """A reservation lasts for as long as the workload is in line for the flavors that it was made for."""
+        before = self._remove(uid)
+        lane = (
+            next((each for each in bucket.lanes if each.branch.name == terms.queue), None) if bucket and terms else None
+        )
+        if not (lane and terms and (terms.promised_at_ms or lane.branch.contract.reserve_after_ms != NEVER)):
+            return None
+        if before and before.terms is terms and before.lane.options is not lane.options:
+            # A flavor that has finished backing off shifts the numbers of those after it.
+            same = (n for n, each in enumerate(lane.options) if each.assignments == before.option.assignments)
+            terms = replace(terms, choice=next(same, len(lane.options)))
+        if terms.choice >= len(lane.options):
+            return None
+        reserved = Reserved(lane, terms)
+        self._add(reserved)
+        self.lost_nodes.update(name for name in terms.nodes if not fleet.takes_pods(name))
+        if reserved.promised or (before and before.kept):
+            self.keep_from_borrowers(reserved)
+        return terms
 
     def keep_from_borrowers(self, reserved: Reserved) -> None:
         holder = reserved.lane.holder
@@ -128,7 +173,7 @@ class Reservations:
             for branch, slot, amount in reserved.kept:
                 branch.kept[slot] = branch.kept.get(slot, 0) + amount
 
-    def remove(self, uid: str) -> Reserved | None:
+    def _remove(self, uid: str) -> Reserved | None:
         reserved = self.by_uid.pop(uid, None)
         if reserved:
             if self.by_holder.get(reserved.lane.holder) is reserved:
@@ -139,7 +184,7 @@ class Reservations:
                 branch.kept[slot] -= amount
         return reserved
 
-    def add(self, reserved: Reserved) -> None:
+    def _add(self, reserved: Reserved) -> None:
         self.by_uid[reserved.ticket.uid] = self.by_holder[reserved.lane.holder] = reserved
         if reserved.terms.nodes:
             self.holding_nodes[reserved.ticket.uid] = reserved

@@ -13,7 +13,7 @@ from moorage_admission.core.backlog import Lane
 from moorage_admission.core.errands import Errand
 from moorage_admission.core.flavors import Option
 from moorage_admission.core.plan_check import suits
-from moorage_admission.core.reservations import Reserved
+from moorage_admission.core.reservations import Reserved, needed_until_ms
 from moorage_admission.core.state import State
 
 # What Kubernetes gives a pod to exit unless it asks for another time.
@@ -38,7 +38,11 @@ def may_promise(state: State, lane: Lane, option: Option) -> bool:
 
 def may_hold(state: State, lane: Lane, option: Option) -> bool:
     uid, standing = lane.bucket.tickets[0].uid, state.reservations.in_pool(option.pool)
-    if uid in state.reservations.by_uid or state.resting.get(uid, 0) > state.now_ms or not _waited_enough(state, lane):
+    if (
+        uid in state.reservations.by_uid
+        or state.reservations.resting.get(uid, 0) > state.now_ms
+        or not _waited_enough(state, lane)
+    ):
         return False
     return not standing or (
         may_promise(state, lane, option) and state.now_ms > standing.terms.progress_at_ms + _REST_MS
@@ -76,7 +80,7 @@ def promise(state: State, workload: Workload, lane: Lane, option: Option, foreca
         state.contract_of(each).leaving_ms(each.spec) for uid in blockers if (each := state.workloads.get(uid))
     )
     promised_at_ms = forecast.at_ms + max([usual_ms, *leaving_ms])
-    if set(nodes).isdisjoint(state.drains.due_by(promised_at_ms + lane.protection_ms)):
+    if set(nodes).isdisjoint(state.drains.due_by(needed_until_ms(lane, promised_at_ms))):
         _make(state, workload, lane, option, Reservation(promised_at_ms, forecast.at_ms, nodes, blockers))
 
 
@@ -99,7 +103,7 @@ def hold_errand(state: State, lane: Lane, option: Option) -> Errand:
         forecast=True,
         time_limit_ms=200,
     )
-    return Errand(request, partial(_hold, state, lane, lane.bucket.tickets[0].uid, option))
+    return Errand(request, partial(_hold, state, lane, lane.bucket.tickets[0].uid, option), may_evict=False)
 
 
 def _hold(state: State, lane: Lane, uid: str, option: Option, answer: Answer, _state_moved: bool) -> None:
@@ -107,7 +111,7 @@ def _hold(state: State, lane: Lane, uid: str, option: Option, answer: Answer, _s
         return
     forecast = answer.refusal.forecast if answer.refusal else None
     plan = answer.plan or (forecast.plan if forecast else None)
-    state.resting[uid] = state.now_ms + _REST_MS
+    state.reservations.resting[uid] = state.now_ms + _REST_MS
     if plan and plan.victims and all(name in state.fleet.nodes for name in _nodes(plan)):
         blockers = tuple(victim.id for victim in plan.victims)
         _make(state, state.workloads[uid], lane, option, Reservation(nodes=_nodes(plan), blockers=blockers))
@@ -158,8 +162,8 @@ def _with_better_nodes(state: State, reserved: Reserved, vacated: list[str]) -> 
 
 def tend(state: State) -> None:
     """Ends the reservations that have lost a node, and notes the progress of holds."""
-    vacated, state.vacated = state.vacated, {}
-    lost, state.lost_nodes = state.lost_nodes, set()
+    vacated, state.reservations.vacated = state.reservations.vacated, {}
+    lost, state.reservations.lost_nodes = state.reservations.lost_nodes, set()
     for uid, reserved in list(state.reservations.holding_nodes.items()) if lost else ():
         if not lost.isdisjoint(reserved.terms.nodes):
             drop(state, uid, "One of its nodes was lost.")

@@ -4,7 +4,7 @@ from collections.abc import Hashable, Iterator
 from functools import partial
 from typing import NamedTuple
 
-from moorage.model.placement import Answer, GangRequest, Need, RefusalCause, VictimRule, VictimSet
+from moorage.model.placement import Answer, GangRequest, Need, Refusal, RefusalCause, VictimRule, VictimSet
 from moorage.model.value import replace
 from moorage.model.workload import Funding
 from moorage_admission.core import budget_rights, budgets, claims, lifecycle, moves, quota, reserving
@@ -12,11 +12,12 @@ from moorage_admission.core.accounts import FUNDED_CHARGE, charge_key, movable_g
 from moorage_admission.core.backlog import Lane
 from moorage_admission.core.barriers import barred_nodes, spares_promised_quota
 from moorage_admission.core.budget_rights import FUNDED_TIER, UNFUNDED_TIER, Barred, Rights
+from moorage_admission.core.disruptions import budgets_in_the_way
 from moorage_admission.core.errands import Errand
 from moorage_admission.core.flavors import Option
 from moorage_admission.core.state import State
 from moorage_admission.core.tree import Branch, Grip
-from moorage_admission.core.verdicts import Refusals, can_ever_start
+from moorage_admission.core.verdicts import Refusals, can_ever_start, wait_for
 from moorage_admission.core.victim_check import flaw_in_start
 
 # Scores drift with time alone, so the order is looked at this many times in a minimum runtime.
@@ -34,11 +35,14 @@ class _Refused(NamedTuple):
     look: int
     changes: int
     victims: tuple[VictimRule, ...]
+    loosenings: int
 
     def is_better_than(self, then: "_Refused", gpus_asked: int) -> bool:
         if (self.changes, self.victims) == (then.changes, then.victims):
             return False
-        return self.look != then.look or self.gpus > then.gpus or then.free_gpus < self.free_gpus >= gpus_asked
+        if (self.look, self.loosenings) != (then.look, then.loosenings):
+            return True
+        return self.gpus > then.gpus or then.free_gpus < self.free_gpus >= gpus_asked
 
 
 class Slicer:
@@ -112,7 +116,8 @@ class Slicer:
         reserve = self._holder.queue.reserve_gpus
         most = budgets.capacity(self._state, self._holder) - reserve
         return any(
-            can_ever_start(lane, each, self._refusals) and not (reserve and each.gpus > most) for each in lane.options
+            can_ever_start(lane, each, self._refusals) and not (reserve and each.fleet_gpus > most)
+            for each in lane.options
         )
 
     def _promote(self, line: Branch, head: Lane | None) -> bool:
@@ -148,6 +153,7 @@ class Slicer:
         holder = self._holder
         everyone = VictimSet((holder.name,))
         needs = [Need(charge_key(each.slot), each.excess, everyone) for each in quota.shortages(holder, option.demand)]
+        spare_reserve = spare_reserve and not option.order
         if holder.queue.reserve_gpus and spare_reserve and (excess := option.gpus - self._room_for_funded()) > 0:
             needs.append(Need(FUNDED_CHARGE, excess, everyone))
         return tuple(needs)
@@ -155,6 +161,8 @@ class Slicer:
     def _ask(self, lane: Lane, option: Option, request: GangRequest, gpus: int, funding: Funding) -> Errand | None:
         """Nothing if the same request failed, and nothing has happened since that makes it worth another try."""
         state = self._state
+        if option.order:
+            request = replace(request, held_nodes=())
         key = (
             lane.branch,
             option.shape,
@@ -164,9 +172,11 @@ class Slicer:
             bool(request.victims),
             len(request.held_nodes),
         )
-        now = _Refused(gpus, state.fleet.free_gpus, self._look, state.changes, request.victims)
+        now = _Refused(
+            gpus, state.fleet.free_gpus, self._look, state.changes, request.victims, state.disruptions.loosenings
+        )
         then = self._refused.get(key)
-        if gpus < option.gpus or (then and not now.is_better_than(then, option.gpus)):
+        if gpus < option.fleet_gpus or (then and not now.is_better_than(then, option.fleet_gpus)):
             return None
         uid = lane.bucket.tickets[0].uid
         return Errand(request, partial(self._settle, lane, uid, option, request, funding, key, now))
@@ -191,6 +201,7 @@ class Slicer:
             request = replace(request, held_nodes=self._barred_from(lane, funding)[0])
             if flaw_in_start(state, plan, request, self._holder, option.demand) is None:
                 self._refused.pop(key, None)
+                lane.refused.clear()
                 moves.announce(state, plan)
                 why = "through the fast lane" if funding is Funding.FAST else "which has used less of its budget"
                 claims.take(state, workload, lane, option, plan, why, funding)
@@ -200,11 +211,22 @@ class Slicer:
         if len(self._refused) > 10_000:
             self._refused.clear()
         self._refused[key] = asked
+        self._blame_budgets(lane, key, refusal)
+        if option.order:
+            return
         if refusal and refusal.cause in (RefusalCause.NEVER_FITS, RefusalCause.INVALID):
             self._refusals.add(option, refusal, state.now_ms)
             self._version = None
         elif refusal and refusal.forecast:
             reserving.promise(state, workload, lane, option, refusal.forecast)
+
+    def _blame_budgets(self, lane: Lane, key: Hashable, refusal: Refusal | None) -> None:
+        """A lane gets its reason when it is parked, so it is woken whenever a disruption budget changes that."""
+        before = lane.refused.pop(key, None)
+        if refusal and budgets_in_the_way(refusal):
+            lane.refused[key] = wait_for(refusal)
+        if lane.refused.get(key) != before:
+            self._state.backlog.wake(lane)
 
     def _start_fast(self, lane: Lane) -> Errand | None:
         if not budgets.fast_lane_is_open(self._state, lane.branch):
@@ -224,7 +246,9 @@ class Slicer:
         """Every flavor without victims, before any with them."""
         possible = [option for option in options if can_ever_start(lane, option, self._refusals)]
         for option in possible if len(possible) > 1 else ():
-            if option.gpus <= self._state.fleet.free_gpus and not any(quota.shortages(self._holder, option.demand)):
+            if option.fleet_gpus <= self._state.fleet.free_gpus and not any(
+                quota.shortages(self._holder, option.demand)
+            ):
                 yield option, False
         for option in possible:
             yield option, True
@@ -253,9 +277,11 @@ class Slicer:
             )
             if victims:
                 self._add_reserved(rights, lane)
-            forecast = victims and bool(rights.rules) and reserving.may_promise(state, lane, option)
+            forecast = (
+                victims and bool(rights.rules) and not option.order and reserving.may_promise(state, lane, option)
+            )
             gpus = rights.gpus_later if forecast else rights.gpus_now
-            if gpus >= option.gpus:
+            if gpus >= option.fleet_gpus:
                 own = state.reservations.by_uid.get(lane.bucket.tickets[0].uid)
                 needs = self._needs(option, spare_reserve=not (own and own.is_due(state.now_ms)))
                 request = replace(
@@ -271,7 +297,7 @@ class Slicer:
         if Grip.UNFUNDED not in holder.gripped and Grip.UNPROTECTED not in holder.gripped:
             return None
         for option in lane.options:
-            if 1 < option.gpus <= state.fleet.free_gpus and can_ever_start(lane, option, self._refusals):
+            if 1 < option.fleet_gpus <= state.fleet.free_gpus and can_ever_start(lane, option, self._refusals):
                 nodes, barred = self._barred_from(lane, Funding.FUNDED)
                 if self._needs(option) or not spares_promised_quota(
                     state, lane.branch, option.demand, lane.protection_ms, lane
@@ -291,7 +317,7 @@ class Slicer:
     def _hold(self, lane: Lane, first: list[bool]) -> Errand | None:
         """With no promise to be had, the first in line keeps funded work off the emptiest nodes."""
         for option, is_first in zip(lane.options, first, strict=True):
-            wanted = is_first and option.gpus > 1 and can_ever_start(lane, option, self._refusals)
+            wanted = is_first and option.fleet_gpus > 1 and can_ever_start(lane, option, self._refusals)
             if wanted and reserving.may_hold(self._state, lane, option):
                 return reserving.hold_errand(self._state, lane, option)
         return None

@@ -2,26 +2,29 @@
 
 from collections.abc import Iterable
 
-from moorage.model.config import NEVER, ConfigObject, Namespace, ObjectRef, Sharing, ref_of
+from moorage.model.config import ConfigObject, Namespace, ObjectRef, ref_of
 from moorage.model.fleet import Node
 from moorage.model.ledger import Record
 from moorage.model.value import replace
-from moorage.model.workload import Funding, Interval, Wait, Workload, WorkloadSpec, WorkloadState
+from moorage.model.workload import Funding, Interval, Wait, Workload, WorkloadState
 from moorage_admission.core import accounts, history, quota
 from moorage_admission.core.accounts import Account, ticket_for
 from moorage_admission.core.backlog import Backlog, Bucket, Gauge, Lane, Signal
 from moorage_admission.core.catalog import Catalog
 from moorage_admission.core.claim_index import ClaimIndex
 from moorage_admission.core.deadlines import Deadlines, next_deadline
+from moorage_admission.core.disruptions import Disruptions
 from moorage_admission.core.drains import Drains
 from moorage_admission.core.filing import Filer
 from moorage_admission.core.flavors import Option
 from moorage_admission.core.fleet import Fleet
+from moorage_admission.core.holdings import seeks_nodes
 from moorage_admission.core.journal import Journal
 from moorage_admission.core.meters import NOTE_PREFIX, Meters
-from moorage_admission.core.reservations import Reservations, Reserved
+from moorage_admission.core.reservations import Reservations
 from moorage_admission.core.terms import Contract
 from moorage_admission.core.tree import Branch, Slot, grow
+from moorage_admission.core.usage_scores import UsageScores
 from moorage_admission.core.windows import Series, Windows
 
 REVISION_NOTE = "revision"
@@ -52,23 +55,21 @@ class State:
         self.risen: dict[Gauge, None] = {}
         self.stirred: dict[Branch, None] = {}
         self.reservations = Reservations()
-        # Until when each workload makes no new hold.
-        self.resting: dict[str, int] = {}
-        # For the reservations to look at: the quota and nodes that each workload left, and nodes that took pods before.
-        self.vacated: dict[str, tuple[Branch | None, list[str]]] = {}
-        self.lost_nodes: set[str] = set()
         # How many attempts outside budgets have a protection or a time limit.
         self.known_ends = 0
         # Workloads that have stopped in order to move.
         self.movers: dict[str, None] = {}
+        # Workloads whose vacant ranks can be given nodes.
+        self.vacancies: dict[str, None] = {}
+        self.disruptions = Disruptions()
+        # Until when the utilisation of each attempt's GPUs has been reported.
+        self.measured_until_ms: dict[str, int] = {}
         self.demand_changed: dict[Branch, None] = {}
         self.drains = Drains(self.catalog)
         self.config_expires_at_ms: int | None = None
         # Counts the changes to what runs where.
         self.changes = 0
         self._regrow = True
-        self._by_usage: list[Branch] = []
-        self._scored_at_ms = 0
         for record in records:
             self._load(record)
         self.revision = int(self.notes.get(REVISION_NOTE, b"0"))
@@ -125,14 +126,11 @@ class State:
         self.fleet.set_node(name, node, self.drains.is_closed(name))
         self.risen[Signal.ROOM] = None
         self.changes += 1
-        if self.reservations.holding_nodes and not self.fleet.takes_pods(name):
-            self.lost_nodes.add(name)
+        if self.reservations.holding_nodes:
+            closes_at_ms = self.drains.timed.get(name) if drain_changed else None
+            self.reservations.follow_node(name, self.fleet.takes_pods(name), closes_at_ms)
         if drain_changed:
             self.risen[Signal.NODES] = None
-            for each in self.reservations.holding_nodes.values() if name in self.drains.timed else ():
-                needed_until_ms = each.terms.promised_at_ms + each.lane.protection_ms + each.lane.leaving_ms
-                if name in each.terms.nodes and (not each.promised or self.drains.timed[name] < needed_until_ms):
-                    self.lost_nodes.add(name)
             for uid in self.fleet.tenants.get(name, ()):
                 if uid in self.workloads:
                     self._set_deadline(self.workloads[uid])
@@ -145,21 +143,12 @@ class State:
     def close_drained_nodes(self) -> None:
         self._update_drains(self.drains.due_by(self.now_ms + 1))
 
-    def drained_at(self, workload: Workload) -> tuple[int, str] | None:
-        """When it must be off a node that is being drained, and that node."""
-        status = workload.status
-        if not (self.drains.nodes and status.state.holds_nodes):
-            return None
-        return self.drains.leave_at_ms(
-            (name for each in status.assignments for name in each.nodes), status.protected_until_ms
-        )
-
     def contract_of(self, workload: Workload) -> Contract:
         branch = accounts.line_of(workload, self.tree)
         return branch.contract if branch else Contract()
 
     def _set_deadline(self, workload: Workload) -> None:
-        leaving = self.drained_at(workload)
+        leaving = self.drains.leaving(workload.status)
         warn_at_ms = max(1, leaving[0] - self.contract_of(workload).notice_for(workload.spec)) if leaving else None
         self.deadlines.set(workload.spec.uid, next_deadline(workload, self.catalog.settings, self.now_ms, warn_at_ms))
 
@@ -184,9 +173,10 @@ class State:
         self._regrow = False
         self.tree = grow(self.catalog)
         self.backlog = Backlog(self.read)
-        self._filer = Filer(self.tree, self.catalog, self.backlog)
+        self.filer = Filer(self.tree, self.catalog, self.backlog)
         self.accounts, self.stirred, self.known_ends = {}, {}, 0
-        self.reservations = Reservations()
+        self.reservations.clear()
+        self.disruptions.forget_attempts()
         self.changes += 1
         self.risen[Signal.ROOM] = None
         self.windows.configure(self.catalog.settings, self.now_ms)
@@ -195,12 +185,11 @@ class State:
             filter(None, (each.expires_at_ms for each in self.catalog.budget_changes.values())), default=None
         )
         self.meters.configure(self.catalog.settings.usage)
-        self._by_usage = [each for each in self.tree.values() if any(b.sharing is Sharing.USAGE for b in each.path)]
-        self._scored_at_ms = 0
+        self.scores = UsageScores(self.tree, self.meters, self.backlog)
         for workload in list(self.workloads.values()):
             current = workload
             if workload.status.state.holds_nodes:
-                priority = self._filer.priority_of(workload.spec)
+                priority = self.filer.priority_of(workload.spec)
                 if priority is not None and priority != workload.status.priority:
                     current = replace(workload, status=replace(workload.status, priority=priority))
             current = self._enter(current)
@@ -222,9 +211,6 @@ class State:
                 self.backlog.remove(uid)
         self._store(self._enter(workload), before)
         self.claims.follow(workload, self.workloads)
-
-    def priority_of(self, spec: WorkloadSpec) -> int | None:
-        return self._filer.priority_of(spec)
 
     def forget(self, workload: Workload) -> None:
         """Drops a finished workload. Its history and usage stay in the ledger."""
@@ -249,19 +235,12 @@ class State:
             gpus = {interval.flavor: float(sign * interval.gpus)}
             for series in (Series.USED, Series.FAST) if interval.funding is Funding.FAST else (Series.USED,):
                 self.set_note(*self.windows.add(series, interval.queue, gpus, since_ms, self.now_ms))
-        if self._by_usage and (branch := self.tree.get(interval.queue)):
-            self._score(branch)
+        self.scores.rescore(interval.queue, self.now_ms)
 
     def pencil(self, lane: Lane, option: Option, sign: int) -> None:
         """Charges, or takes back, an admission that is only proposed."""
         quota.use(lane.holder, option.demand, sign)
-        if lane.branch.inner and self._by_usage:
-            pencilled, name = self.meters.pencilled, lane.branch.name
-            if sign > 0:
-                pencilled[name] = pencilled.get(name, 0) + self.meters.entry_penalty(option.resources)
-            else:
-                pencilled.pop(name, None)
-            self._score(lane.branch)
+        self.scores.pencil(lane.branch, option.resources, sign, self.now_ms)
         self.backlog.reorder(lane.holder)
         if sign < 0:
             self._freed(lane.holder, option.demand)
@@ -271,22 +250,6 @@ class State:
             for slot in slots:
                 if slot in branch.quota:
                     self.risen[branch, slot, False] = self.risen[branch, slot, True] = None
-
-    def refresh_scores(self) -> None:
-        """Usage changes with time alone."""
-        if self._by_usage and self.now_ms >= self._scored_at_ms + self.meters.refresh_ms:
-            self._scored_at_ms = self.now_ms
-            for branch in self._by_usage:
-                branch.usage[0] = self.meters.score(branch, self.now_ms)
-            for holder in dict.fromkeys(branch.holder for branch in self._by_usage if branch.holder):
-                self.backlog.reorder(holder)
-
-    def _score(self, line: Branch) -> None:
-        for branch in line.path if line.inner else ():
-            if any(cell is branch.usage for cell in line.inner):
-                branch.usage[0] = self.meters.score(branch, self.now_ms)
-        if line.inner and line.holder:
-            self.backlog.reorder(line.holder)
 
     def tell(self, bucket: Bucket, wait: Wait) -> None:
         """Gives a bucket its reason. Storing it on every member at each change would cost as much as the backlog."""
@@ -302,7 +265,7 @@ class State:
     def log(
         self, workload: Workload, event: str, cause: str = "", message: str = "", related: tuple[str, ...] = ()
     ) -> None:
-        queue = workload.status.queue or self._filer.first_queue(workload.spec)
+        queue = workload.status.queue or self.filer.first_queue(workload.spec)
         self.journal.history.append(
             history.about_workload(self.now_ms, workload, queue, event, cause, message, related)
         )
@@ -323,33 +286,23 @@ class State:
         if workload.status.state is WorkloadState.PENDING:
             workload = self._file(workload)
         else:
-            self.resting.pop(workload.spec.uid, None)
+            self.reservations.resting.pop(workload.spec.uid, None)
         if workload.status.reservation or workload.spec.uid in self.reservations.by_uid:
             workload = self._reserve(workload)
         self._hold(workload)
         self._keep_new_place(workload)
+        self._note_vacancies(workload)
         self._tally(workload, +1)
         self._set_deadline(workload)
         return workload
 
     def _reserve(self, workload: Workload) -> Workload:
-        """A reservation lasts for as long as the workload is in line for the flavors that it was made for."""
-        uid, terms = workload.spec.uid, workload.status.reservation
-        before, bucket = self.reservations.remove(uid), self.backlog.bucket_of(uid)
-        lanes = bucket.lanes if bucket and terms else ()
-        lane = next(
-            (each for each in lanes if terms and each.branch.name == terms.queue and terms.choice < len(each.options)),
-            None,
-        )
+        uid, status = workload.spec.uid, workload.status
+        before = self.reservations.by_uid.get(uid)
+        terms = self.reservations.refile(uid, status.reservation, self.backlog.bucket_of(uid), self.fleet)
+        if terms is not status.reservation:
+            workload = replace(workload, status=replace(status, reservation=terms))
         self.changes += 1
-        if lane and terms and (terms.promised_at_ms or lane.branch.contract.reserve_after_ms != NEVER):
-            reserved = Reserved(lane, terms)
-            self.reservations.add(reserved)
-            self.lost_nodes.update(name for name in terms.nodes if not self.fleet.takes_pods(name))
-            if reserved.promised or (before and before.kept):
-                self.reservations.keep_from_borrowers(reserved)
-        elif terms:
-            workload = replace(workload, status=replace(workload.status, reservation=None))
         if before:
             self.risen[Signal.ROOM] = None
             self._freed(before.lane.holder, before.option.demand)
@@ -368,6 +321,13 @@ class State:
             self.fleet.set_allocation(accounts.move_id(uid), accounts.new_place(workload))
             self.risen[Signal.ROOM] = None
 
+    def _note_vacancies(self, workload: Workload) -> None:
+        status = workload.status
+        if (status.loss or status.provisioning) and seeks_nodes(status):
+            self.vacancies[workload.spec.uid] = None
+        elif self.vacancies:
+            self.vacancies.pop(workload.spec.uid, None)
+
     def _hold(self, workload: Workload) -> None:
         uid, holds = workload.spec.uid, workload.status.state.holds_nodes
         held = self.fleet.allocations.get(uid)
@@ -382,20 +342,22 @@ class State:
                 if each:
                     accounts.charge(uid, each, sign)
                     self.known_ends += sign * each.timed
+                    if each.budgets or each.spared:
+                        self.disruptions.count(uid, each.budgets, each.leaving, each.spared, sign)
                     self.backlog.reorder(each.holder)
             if before:
                 self.stirred[before.holder] = None
                 self._freed(before.holder, before.held)
         allocation = accounts.described(workload, account) if holds else None
         self.fleet.set_allocation(uid, allocation)
+        if not holds:
+            self.measured_until_ms.pop(uid, None)
         if held and not (allocation and allocation.ranks == held.ranks):
             self.risen[Signal.ROOM] = None
             self.changes += 1
             if self.reservations.by_uid and not allocation:
-                self.vacated[uid] = (
-                    before.holder if before else None,
-                    [name for each in held.ranks for name in each.nodes],
-                )
+                names = [name for each in held.ranks for name in each.nodes]
+                self.reservations.vacated[uid] = before.holder if before else None, names
 
     def _tally(self, workload: Workload, sign: int) -> None:
         state = workload.status.state
@@ -413,7 +375,7 @@ class State:
 
     def _file(self, workload: Workload) -> Workload:
         uid, status = workload.spec.uid, workload.status
-        queue, priority, found = self._filer.file(workload)
+        queue, priority, found = self.filer.file(workload)
         if isinstance(found, Wait):
             wait: Wait | None = found
         else:

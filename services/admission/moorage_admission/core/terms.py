@@ -1,11 +1,13 @@
 """The terms on which a queue's work runs, once inheritance and defaults are applied."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from moorage.model.config import Settings, Terms
 from moorage.model.placement import DEFAULT_RESTART_COST_MS, DEFAULT_UNSAVED_CAP_MS
 from moorage.model.workload import WorkloadSpec
+
+N = TypeVar("N", int, float)
 
 _MINUTE_MS = 60_000
 # What cannot be started again is warned at least this long before it goes.
@@ -20,6 +22,9 @@ class Contract(NamedTuple):
     restart_cost_ms: int = 0
     unsaved_cap_ms: int = 0
     reserve_after_ms: int = 0
+    idle_after_ms: int = 0
+    idle_grace_ms: int = 0
+    idle_below: float = 0.0
 
     def protection_ms(self, spec: WorkloadSpec) -> int:
         return self.min_runtime_ms if spec.min_runtime_ms is None else min(spec.min_runtime_ms, self.max_min_runtime_ms)
@@ -34,7 +39,7 @@ class Contract(NamedTuple):
 def contract(chain: Sequence[Terms], settings: Settings, budgeted: bool) -> Contract:
     """`chain` goes from a queue up to its root."""
 
-    def given(field: str, default: int) -> int:
+    def given(field: str, default: N) -> N:
         return next((value for terms in chain if (value := getattr(terms, field)) is not None), default)
 
     default_ms = _SLICE_MS if budgeted else 0
@@ -49,4 +54,7 @@ def contract(chain: Sequence[Terms], settings: Settings, budgeted: bool) -> Cont
         max(1, given("restart_cost_ms", DEFAULT_RESTART_COST_MS)),
         max(1, given("unsaved_cap_ms", DEFAULT_UNSAVED_CAP_MS)),
         given("reserve_after_ms", min(0, patience_ms) if budgeted else patience_ms),
+        given("idle_after_ms", 0),
+        given("idle_grace_ms", 10 * _MINUTE_MS),
+        given("idle_below", 0.01),
     )

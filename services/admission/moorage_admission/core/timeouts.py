@@ -1,9 +1,12 @@
 """Acts on the deadlines that have passed."""
 
+from collections.abc import Callable
+
 from moorage.model.config import ref_of
+from moorage.model.quantities import shown_duration
 from moorage.model.value import replace
 from moorage.model.workload import Funding, StopCause, Workload
-from moorage_admission.core import claims, deadlines, lifecycle, reserving
+from moorage_admission.core import claims, deadlines, lifecycle, provisioning, reserving
 from moorage_admission.core.deadlines import Due
 from moorage_admission.core.state import State
 
@@ -18,7 +21,7 @@ def _give_up_on(state: State, workload: Workload) -> None:
     message = "Its pods have not left. They keep their nodes, and no longer count against its quota."
     state.log(workload, "STUCK", why.cause.name, message)
     state.put(lifecycle.changed(workload, stop=replace(why, stuck=True), moving_to=()))
-    claims.abandon_those_on(state, workload)
+    claims.abandon_those_on(state, workload, f"The pods of {claims.title(workload)} did not leave.")
 
 
 def _time_out(state: State, workload: Workload, due: Due) -> None:
@@ -33,7 +36,7 @@ def _time_out(state: State, workload: Workload, due: Due) -> None:
 
 
 def _leave_for_maintenance(state: State, workload: Workload) -> None:
-    leaving = state.drained_at(workload)
+    leaving = state.drains.leaving(workload.status)
     assert leaving
     message = f"Its node {leaving[1]} is {state.drains.nodes[leaving[1]][0].why}."
     lifecycle.stop(state, workload, StopCause.MAINTENANCE, message)
@@ -53,7 +56,31 @@ def _lapse(state: State, workload: Workload) -> None:
         state, workload.spec.uid, "Its promise could not be kept." if promised else "No blocker left for 8 hours."
     )
     if not promised:
-        state.resting[workload.spec.uid] = state.now_ms + deadlines.HOLD_MS
+        state.reservations.resting[workload.spec.uid] = state.now_ms + deadlines.HOLD_MS
+
+
+def _give_up_order(state: State, workload: Workload) -> None:
+    order = workload.status.provisioning
+    if order and order.provisioned_at_ms:
+        why = f"It was provisioned, but for {shown_duration(deadlines.JOINING_MS)} no nodes had room for all its pods."
+    else:
+        why = f"It had no answer for {shown_duration(deadlines.ORDER_MS)}."
+    provisioning.fail(state, workload, why)
+
+
+_ACTIONS: dict[Due, Callable[[State, Workload], None]] = {
+    Due.RETRY: lambda state, workload: state.put(lifecycle.changed(workload, retry_at_ms=0, wait=None)),
+    Due.STUCK: _give_up_on,
+    Due.FORGET: State.forget,
+    Due.UNPROTECTED: _end_protection,
+    Due.MAINTENANCE: _leave_for_maintenance,
+    Due.NOTICE_OVER: lambda state, workload: lifecycle.release(state, workload, state.now_ms),
+    Due.PROMISE_DUE: State.put,
+    Due.LAPSE: _lapse,
+    Due.ORDER: _give_up_order,
+    Due.REORDER: provisioning.end_backoffs,
+    Due.UNSPARED: lambda state, workload: state.put(lifecycle.changed(workload, spared_until_ms=0)),
+}
 
 
 def _expire_budget_changes(state: State) -> None:
@@ -68,23 +95,8 @@ def expire(state: State) -> None:
     _expire_budget_changes(state)
     state.close_drained_nodes()
     while found := state.deadlines.pop(state.now_ms):
-        workload = state.workloads[found[0]]
-        match found[1]:
-            case Due.RETRY:
-                state.put(lifecycle.changed(workload, retry_at_ms=0, wait=None))
-            case Due.STUCK:
-                _give_up_on(state, workload)
-            case Due.FORGET:
-                state.forget(workload)
-            case Due.UNPROTECTED:
-                _end_protection(state, workload)
-            case Due.MAINTENANCE:
-                _leave_for_maintenance(state, workload)
-            case Due.NOTICE_OVER:
-                lifecycle.release(state, workload, state.now_ms)
-            case Due.PROMISE_DUE:
-                state.put(workload)
-            case Due.LAPSE:
-                _lapse(state, workload)
-            case due:
-                _time_out(state, workload, due)
+        workload, due = state.workloads[found[0]], found[1]
+        if due in _ACTIONS:
+            _ACTIONS[due](state, workload)
+        else:
+            _time_out(state, workload, due)

@@ -7,6 +7,7 @@ from moorage.model.workload import Shortfall, Wait, WaitCause
 from moorage_admission.core import quota
 from moorage_admission.core.backlog import Lane, Obstacle, Signal
 from moorage_admission.core.barriers import defers, fenced, shortages_for
+from moorage_admission.core.disruptions import budgets_in_the_way
 from moorage_admission.core.flavors import Option
 from moorage_admission.core.preemption import Way, ways_for
 from moorage_admission.core.quota import Shortage
@@ -38,6 +39,15 @@ class Attempt(Value, frozen=True):
 
 def wait_for(refusal: Refusal) -> Wait:
     return Wait(_CAUSES[refusal.cause], refusal.message, refusal)
+
+
+def about_quota(refusal: Refusal) -> Refusal:
+    """The refusal of victims for an order, which says nothing about nodes."""
+    return Refusal(RefusalCause.FULL_NOW, refusal.message, asked=1, largest_gang=1, caps=refusal.caps)
+
+
+def _lacks_room(wait: Wait) -> bool:
+    return not wait.refusal or wait.refusal.largest_gang < max(wait.refusal.asked, 1)
 
 
 def most_hopeful(state: State, waits: list[Wait] | tuple[Wait, ...]) -> Wait:
@@ -177,7 +187,8 @@ def verdict(state: State, lane: Lane, refusals: Refusals) -> Attempt | Blocked:
             break
     if seen:
         return min(seen, key=lambda each: each[0])[1]
-    # Where evicting could free the quota but not the nodes, the nodes are the reason.
-    no_room = [w for w in lane.refused.values() if not w.refusal or w.refusal.largest_gang < max(w.refusal.asked, 1)]
+    # Where a disruption budget bars the evictions, or they could free the quota but not the nodes, that is the reason.
+    refused = lane.refused.values()
+    no_room = [w for w in refused if budgets_in_the_way(w.refusal)] or [w for w in refused if _lacks_room(w)]
     waits = (*no_room[:1], *(wait for block in blocks for wait in block.waits))
     return Blocked(waits, tuple(obstacle for block in blocks for obstacle in block.obstacles))

@@ -2,6 +2,7 @@
 
 from moorage.model.placement import Allocation, Cap, GangRequest, Plan
 from moorage_admission.core import quota
+from moorage_admission.core.flavors import QUOTA_ONLY
 from moorage_admission.core.holdings import under_quota
 from moorage_admission.core.plan_check import flaw_in
 from moorage_admission.core.state import State
@@ -25,6 +26,9 @@ def _forbidden_victim(plan: Plan, request: GangRequest, state: State) -> str | N
             return f"{victim.id} is protected"
         for group in (held.id, *held.groups):
             members.setdefault(group, []).append(held)
+    staying = (account for victim in plan.victims if not (account := state.accounts[victim.id]).leaving)
+    if budget := state.disruptions.broken_by(account.budgets for account in staying):
+        return f"its victims exceed {budget}"
     return next((f"its victims exceed {cap.name}" for cap in request.caps if _exceeds(cap, members)), None)
 
 
@@ -46,6 +50,8 @@ def flaw_in_start(
         return flaw
     if _lacks_quota(state, plan, holder, demand, modest):
         return "it is over quota"
+    if request.pod_sets is QUOTA_ONLY:
+        return None
     if not plan.victims:
         return flaw_in(plan, request, state.fleet)
     with state.fleet.without([victim.id for victim in plan.victims]):

@@ -25,13 +25,16 @@ def workload_view(scheduler: Scheduler, workload: Workload) -> Workload:
         wait = Wait(WaitCause.STALLED, stalled) if stalled else strict or bucket.wait
         return changed(workload, wait=wait or status.wait)
     if workload.spec.pods > MAX_INLINE_RANKS:
-        return changed(workload, assignments=tuple(replace(each, nodes=()) for each in status.assignments))
+        # Every rank of an order is vacant, so there the list says nothing.
+        claimed = status.state is WorkloadState.CLAIMED
+        brief = (replace(each, nodes=(), vacant=() if claimed else each.vacant) for each in status.assignments)
+        return changed(workload, assignments=tuple(brief))
     return workload
 
 
 def _gone_at_ms(state: State, uid: str) -> int:
     workload = state.workloads.get(uid)
-    leaving = state.drained_at(workload) if workload else None
+    leaving = state.drains.leaving(workload.status) if workload else None
     if not (workload and leaving):
         return 0
     why = workload.status.stop if workload.status.state is WorkloadState.STOPPING else None

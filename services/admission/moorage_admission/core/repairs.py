@@ -1,0 +1,70 @@
+"""What becomes of a running gang that loses nodes."""
+
+from moorage.model.fleet import PodSet
+from moorage.model.value import replace
+from moorage.model.workload import Loss, StopCause, Workload
+from moorage_admission.core import claims, lifecycle
+from moorage_admission.core.holdings import flavored
+from moorage_admission.core.plan_check import suits
+from moorage_admission.core.state import State
+
+# How long a gang with no spare node waits for nodes that are only not ready.
+NOT_READY_MS = 300_000
+_NAMED_NODES = 3
+
+
+def _named(nodes: tuple[str, ...]) -> str:
+    more = len(nodes) - _NAMED_NODES
+    return ", ".join(nodes[:_NAMED_NODES]) + (f" and {more:,} more" if more > 0 else "")
+
+
+def _takes_again(state: State, pod_set: PodSet, name: str) -> bool:
+    fleet = state.fleet
+    if not (fleet.takes_pods(name) and suits(pod_set, fleet.nodes[name])):
+        return False
+    with fleet.without(claims.on_nodes(state, [name])):
+        return all(fleet.left(fleet.nodes[name], resource) >= 0 for resource in pod_set.footprint())
+
+
+def _may_recover(state: State, name: str) -> bool:
+    node = state.fleet.nodes.get(name)
+    return bool(node and node.not_ready and not node.cordoned and name not in state.fleet.closed)
+
+
+def lose(state: State, workload: Workload, pod_set: int, ranks: set[int]) -> None:
+    """Makes the ranks vacant, except those that have finished or whose nodes can take their pods again."""
+    status = workload.status
+    before = status.assignments[pod_set]
+    pods = flavored(workload.spec.pod_sets[pod_set], before)
+    reported = {before.nodes[rank] for rank in ranks} - {""}
+    lost = {name for name in reported if not _takes_again(state, pods, name)}
+    if not lost:
+        return
+    ranks = {rank for rank in ranks if before.nodes[rank] in lost}
+    after = replace(
+        before,
+        nodes=tuple("" if rank in ranks else name for rank, name in enumerate(before.nodes)),
+        vacant=tuple(sorted(ranks.union(before.vacant))),
+    )
+    earlier = status.loss or Loss((), state.now_ms + NOT_READY_MS)
+    patient = all(_may_recover(state, name) for name in lost)
+    loss = Loss(tuple(sorted(lost.union(earlier.nodes))), earlier.kept_until_ms if patient else 0)
+    state.log(workload, "RANKS_LOST", message=f"It lost its pods on {_named(tuple(sorted(lost)))}.")
+    assignments = (*status.assignments[:pod_set], after, *status.assignments[pod_set + 1 :])
+    state.put(lifecycle.changed(workload, assignments=assignments, loss=loss))
+
+
+def repaired(state: State, workload: Workload) -> None:
+    """The workload has its new nodes already."""
+    status = workload.status
+    assert status.loss
+    state.log(workload, "REPAIRED", message=f"The ranks that were on {_named(status.loss.nodes)} have nodes again.")
+    state.put(lifecycle.changed(workload, loss=None, repairs=status.repairs + 1))
+
+
+def found_no_place(state: State, workload: Workload, why: str) -> None:
+    loss = workload.status.loss
+    assert loss
+    if state.now_ms >= loss.kept_until_ms or any(name not in state.fleet.nodes for name in loss.nodes):
+        message = f"It lost {_named(loss.nodes)}, and no other node could take the pods. {why}"
+        lifecycle.stop(state, workload, StopCause.NODE_LOST, message)
