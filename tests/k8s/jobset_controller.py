@@ -14,7 +14,10 @@ from contextlib import asynccontextmanager, suppress
 
 import aiohttp
 
+from moorage.model.errors import MoorageError
+from tests.k8s import objects
 from tests.k8s.objects import apply
+from tests.sandbox.waiting import eventually
 
 VERSION = "jobset.x-k8s.io/v1alpha2"
 PREFIX = "jobset.sigs.k8s.io/"
@@ -56,6 +59,13 @@ DEFINITION = {
 def define_jobsets(cluster):
     apply(cluster, DEFINITION)
     cluster.kubectl("wait", "--for=condition=Established", f"crd/{DEFINITION['metadata']['name']}")
+    # A mutating policy refuses a new kind until the API server has read its schema, some seconds later.
+    eventually(lambda: accepts_jobsets(cluster))
+
+
+def accepts_jobsets(cluster):
+    with suppress(MoorageError):
+        return apply(cluster, objects.jobset("probe"), flags=["--dry-run=server"])
 
 
 @asynccontextmanager

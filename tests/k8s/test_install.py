@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import subprocess
 import time
 
 import pytest
@@ -9,27 +10,58 @@ import pytest
 from moorage.model.errors import MoorageError
 from moorage_k8s import install as installer
 from moorage_k8s.install import install, uninstall
+from moorage_sandbox.programs import program
 from tests.cli.running import eventually
-from tests.k8s.objects import QUEUE_NAME, apply, get, job, kueue, patch
+from tests.k8s.jobset_controller import define_jobsets
+from tests.k8s.objects import GPU, QUEUE_NAME, apply, deployment, get, job, jobset, kueue, labelled, patch, pod
 
 pytestmark = pytest.mark.slow
 
 SUBMITTER = "moorage.dev/submitter"
+MANAGED = "moorage.dev/managed"
+GATE = {"name": "moorage.dev/admission"}
+CLAIMS = [{"name": "gpu", "resourceClaimName": "gpu"}]
+AS_ADAPTER = ("--field-manager=moorage",)
 AS_ANA = ("--as=ana",)
 FAIL_ON_ANY_EXIT = {"rules": [{"action": "FailJob", "onExitCodes": {"operator": "NotIn", "values": [0]}}]}
 
 
 @pytest.fixture(scope="module")
 def cluster(control_plane):
-    control_plane.kubectl("create", "role", "jobs", "--verb=*", "--resource=jobs,cronjobs")
-    control_plane.kubectl("create", "rolebinding", "jobs", "--role=jobs", "--user=ana", "--user=bo")
+    kinds = ["jobs", "cronjobs", "jobsets", "pods", "deployments", "statefulsets", "replicasets"]
+    rules = [{"apiGroups": ["*"], "resources": kinds, "verbs": ["*"]}]
+    role = {"apiVersion": "rbac.authorization.k8s.io/v1", "kind": "ClusterRole", "metadata": {"name": "work"}}
+    apply(control_plane, role | {"rules": rules})
+    control_plane.kubectl("create", "clusterrolebinding", "work", "--clusterrole=work", "--user=ana", "--user=bo")
+    control_plane.kubectl("create", "namespace", "speech")
+    apply(control_plane, deployment("older", 0))
     asyncio.run(install(control_plane.kubeconfig, False))
+    apply(control_plane, inside("speech", kueue("LocalQueue", "default", {"clusterQueue": "gpus"})))
+    define_jobsets(control_plane)
+    eventually(
+        lambda: MANAGED in admitted(control_plane, inside("speech", pod(queue=None)))["metadata"].get("labels", ())
+    )
     return control_plane
 
 
-def resume_as_adapter(cluster, name):
+def inside(namespace, manifest, **metadata):
+    manifest["metadata"] |= {"namespace": namespace, **metadata}
+    return manifest
+
+
+def admitted(cluster, manifest, *flags):
+    """What the API server would store."""
+    command = ("create", "--dry-run=server", "--validate=false", "-o=json", "-f", "-", *flags)
+    return json.loads(cluster.kubectl(*command, stdin=json.dumps(manifest)))
+
+
+def owner(kind):
+    return [{"apiVersion": "apps/v1", "kind": kind, "name": "owner", "uid": "1", "controller": True}]
+
+
+def resume_as_adapter(cluster, name, kind="job"):
     change = {"metadata": {"annotations": {"moorage.dev/attempt": "1"}}, "spec": {"suspend": False}}
-    patch(cluster, "job", name, change, "--field-manager=moorage")
+    patch(cluster, kind, name, change, *AS_ADAPTER)
 
 
 async def test_installing_twice_changes_nothing(cluster):
@@ -135,11 +167,195 @@ def test_a_cronjob_hands_its_queue_and_submitter_to_its_jobs(cluster):
     assert made["metadata"]["annotations"][SUBMITTER] == "ana"
 
 
+@pytest.mark.parametrize("make", [job, jobset])
+def test_a_queue_label_cannot_be_taken_off_to_run_unscheduled(cluster, make):
+    manifest = make("escape")
+    apply(cluster, manifest)
+    change = {"metadata": {"labels": None}, "spec": {"suspend": False}}
+    patch(cluster, manifest["kind"], "escape", change, *AS_ANA)
+    kept = get(cluster, manifest["kind"], "escape")
+    assert (kept["spec"]["suspend"], kept["metadata"]["labels"][QUEUE_NAME]) == (True, "team")
+    patch(cluster, manifest["kind"], "escape", {"metadata": {"labels": {QUEUE_NAME: None, "moorage.dev/queue": "b"}}})
+    assert QUEUE_NAME not in get(cluster, manifest["kind"], "escape")["metadata"]["labels"]
+
+
+def test_a_jobset_is_claimed_as_a_job_is_and_a_second_apply_changes_nothing(cluster):
+    leader = job(pods=1)
+    del leader["spec"]["template"]["metadata"]
+    manifest = jobset("set", {"leader": (1, leader), "workers": (2, job(podFailurePolicy=FAIL_ON_ANY_EXIT))})
+    apply(cluster, inside("default", manifest, annotations={SUBMITTER: "bo"}), flags=AS_ANA)
+    patch(cluster, "jobset", "set", {"spec": {"suspend": False}})
+    assert get(cluster, "jobset", "set")["spec"]["suspend"]
+    resume_as_adapter(cluster, "set", "jobset")
+    running = get(cluster, "jobset", "set")
+    apply(cluster, manifest, flags=["--as=bo"])
+    again = get(cluster, "jobset", "set")
+    assert again["spec"] == running["spec"]
+    assert not again["spec"]["suspend"]
+    assert {SUBMITTER: "ana", "moorage.dev/attempt": "1"}.items() <= again["metadata"]["annotations"].items()
+    jobs = [each["template"]["spec"] for each in again["spec"]["replicatedJobs"]]
+    assert [each["template"]["metadata"]["labels"] for each in jobs] == [{MANAGED: "true"}] * 2
+    assert [rule["action"] for rule in jobs[1]["podFailurePolicy"]["rules"]] == ["Ignore", "FailJob"]
+
+
+def test_which_jobsets_are_claimed(cluster):
+    by_template = job()
+    by_template["spec"]["template"]["metadata"]["labels"] = {QUEUE_NAME: "team"}
+    assert admitted(cluster, jobset("a", {"workers": (1, by_template)}, queue=None))["spec"]["suspend"]
+    by_default = admitted(cluster, inside("speech", jobset(queue=None)))
+    assert (by_default["spec"]["suspend"], by_default["metadata"]["labels"]) == (True, {QUEUE_NAME: "default"})
+    for manifest in (jobset(queue=None), jobset(managedBy="example.com/hub")):
+        assert "suspend" not in admitted(cluster, manifest)["spec"]
+
+
+def test_a_queued_pod_is_claimed_whatever_it_says_of_itself(cluster):
+    said = {SUBMITTER: "bo", "moorage.dev/rank": "0", "moorage.dev/attempt": "1"}
+    claimed = admitted(
+        cluster, inside("default", pod(), annotations=said, ownerReferences=owner("ReplicaSet")), *AS_ANA
+    )
+    assert claimed["metadata"]["annotations"] == {SUBMITTER: "ana"}
+    assert (claimed["metadata"]["labels"][MANAGED], claimed["spec"]["schedulerName"]) == ("pod", "moorage")
+
+
+@pytest.mark.parametrize("labels", [{QUEUE_NAME: "team"}, {MANAGED: "true"}, {}])
+def test_a_pod_with_resource_claims_is_gated_and_one_that_names_its_node_is_refused(cluster, labels):
+    def made(**spec):
+        return admitted(cluster, inside("speech", pod(**spec), labels=labels))["spec"]
+
+    gated = made(resourceClaims=CLAIMS, schedulerName="moorage")
+    assert (gated["schedulerName"], gated["schedulingGates"]) == ("default-scheduler", [GATE])
+    own = {"name": "example.com/data"}
+    assert made(resourceClaims=CLAIMS, schedulingGates=[own])["schedulingGates"] == [own, GATE]
+    with pytest.raises(MoorageError, match=r"cannot set spec\.nodeName"):
+        made(nodeName="n0", resourceClaims=CLAIMS)
+
+
+def test_only_the_adapter_changes_what_moorage_wrote_on_a_pod(cluster):
+    apply(cluster, pod("guarded", resourceClaims=CLAIMS), flags=AS_ANA)
+    pin, ungate = {"metadata": {"annotations": {"moorage.dev/node": "n0"}}}, {"spec": {"schedulingGates": None}}
+    for change, words in (
+        ({"metadata": {"labels": {MANAGED: None}}}, "fixed when a pod is created"),
+        ({"metadata": {"annotations": {SUBMITTER: "bo"}}}, "fixed when a pod is created"),
+        (pin, "Only Moorage sets"),
+        (ungate, "Only Moorage removes"),
+    ):
+        with pytest.raises(MoorageError, match=words):
+            patch(cluster, "pod", "guarded", change, *AS_ANA, *AS_ADAPTER)
+    patch(cluster, "pod", "guarded", {"metadata": {"annotations": {"note": "mine"}}}, *AS_ANA)
+    patch(cluster, "pod", "guarded", pin | ungate, *AS_ADAPTER)
+    assert "schedulingGates" not in get(cluster, "pod", "guarded")["spec"]
+
+
+def test_which_unlabelled_pods_take_the_default_queue(cluster):
+    def queue(gpus, flags=(), spec=None, **metadata):
+        manifest = inside("speech", pod(gpus=gpus, queue=None, **spec or {}), **metadata)
+        made = admitted(cluster, manifest, *flags)
+        found = made["metadata"].get("labels", {}).get(QUEUE_NAME)
+        assert (made["spec"]["schedulerName"] == "moorage") == bool(found)
+        return found
+
+    setup = {"name": "setup", "image": "setup", "resources": {"limits": {"amd.com/gpu": 1}}}
+    assert queue(1) == queue(0, spec={"initContainers": [setup]}) == queue(1, labels={MANAGED: "no"}) == "default"
+    for gang in ("kueue.x-k8s.io/pod-group-name", "scheduling.x-k8s.io/pod-group"):
+        assert queue(0, labels={gang: "ring"}) == "default"
+    assert queue(1, AS_ANA, ownerReferences=owner("DaemonSet")) == "default"
+    assert queue(0) is queue(1, ownerReferences=owner("DaemonSet")) is None
+
+
+def test_the_clusters_own_pods_are_left_alone(cluster):
+    mirror = inside("default", pod(nodeName="n0"), annotations={"kubernetes.io/config.mirror": "1"})
+    for manifest in (
+        inside("kube-system", pod()),
+        inside("default", pod(), ownerReferences=owner("DaemonSet")),
+        mirror,
+    ):
+        assert MANAGED not in admitted(cluster, manifest)["metadata"]["labels"]
+
+
+@pytest.mark.parametrize("kind", ["Deployment", "StatefulSet"])
+def test_a_servers_pods_get_its_labels_and_submitter_and_a_second_apply_rolls_nothing(cluster, kind):
+    name, extra = kind.lower(), {"moorage.dev/group": "rl", "kueue.x-k8s.io/priority-class": "high"}
+    manifest = labelled(deployment(name, 1, kind=kind), extra | {"tier": "web"})
+    apply(cluster, manifest, flags=AS_ANA)
+    (made,) = eventually(lambda: get(cluster, "pods", "-l", f"app={name}")["items"])
+    assert (extra | {QUEUE_NAME: "team", MANAGED: "pod"}).items() <= made["metadata"]["labels"].items()
+    assert "tier" not in made["metadata"]["labels"]
+    assert made["metadata"]["annotations"][SUBMITTER] == "ana"
+
+    template = get(cluster, kind, name)["spec"]["template"]
+    for verb in (["apply"], ["apply", "--server-side"], ["replace", "--save-config"]):
+        cluster.kubectl(*verb, "--as=bo", "-f", "-", stdin=json.dumps(manifest))
+        assert get(cluster, kind, name)["spec"]["template"] == template
+
+    manifest["metadata"]["labels"] = {QUEUE_NAME: "other"}
+    manifest["spec"]["template"]["metadata"]["labels"]["moorage.dev/group"] = "rl"
+    apply(cluster, manifest)
+    labels = get(cluster, kind, name)["spec"]["template"]["metadata"]["labels"]
+    assert labels == {"app": name, QUEUE_NAME: "other", "moorage.dev/group": "rl"}
+
+
+def test_a_deployment_from_before_the_install_is_not_rolled_by_the_same_file(cluster):
+    apply(cluster, deployment("older", 1))
+    assert get(cluster, "deployment", "older")["spec"]["template"]["metadata"]["labels"] == {"app": "older"}
+
+
+@pytest.mark.parametrize("kind", ["Deployment", "ReplicaSet"])
+def test_a_template_cannot_name_another_submitter(cluster, kind):
+    manifest = deployment(gpus=0, queue=None, kind=kind)
+    manifest["spec"]["template"]["metadata"]["annotations"] = {SUBMITTER: "bo"}
+    assert admitted(cluster, manifest, *AS_ANA)["spec"]["template"]["metadata"]["annotations"] == {SUBMITTER: "ana"}
+
+
+def test_a_queue_label_on_another_kind_gets_a_warning(cluster):
+    def warning(manifest):
+        command = [program("kubectl"), f"--kubeconfig={cluster.kubeconfig}", "create", "--dry-run=server", "-f", "-"]
+        command.append(f"--cache-dir={cluster.kubeconfig.parent / 'kubectl-cache'}")
+        return subprocess.run(command, input=json.dumps(manifest), capture_output=True, text=True, check=True).stderr
+
+    def config(**metadata):
+        return {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "settings", **metadata}}
+
+    route = {"moorage.dev/route": "auto"}
+    assert "Moorage does not queue a ConfigMap" in warning(config(labels=route))
+    quiet = (config(), config(labels=route, ownerReferences=owner("Other")), deployment(kind="ReplicaSet"), jobset())
+    assert [warning(manifest) for manifest in quiet] == [""] * 4
+
+
+async def test_gpu_pods_with_no_queue_are_refused_for_as_long_as_the_option_is_given(cluster):
+    await install(cluster.kubeconfig, refuse_unqueued=True)
+    with pytest.raises(MoorageError, match=f"needs a queue.*{QUEUE_NAME}.*namespace default"):
+        admitted(cluster, pod(queue=None))
+    for manifest in (
+        pod(),
+        pod(gpus=0, queue=None),
+        *(inside(ns, pod(queue=None)) for ns in ("speech", "kube-system")),
+    ):
+        admitted(cluster, manifest)
+    assert "ValidatingAdmissionPolicy unqueued.moorage.dev: deleted" in await install(cluster.kubeconfig)
+    assert admitted(cluster, pod(queue=None))["spec"]["containers"][0]["resources"]["limits"] == {GPU: "8"}
+
+
+def policy_names(cluster):
+    kinds = (f"{sort}admissionpolic{end}" for sort in ("mutating", "validating") for end in ("ies", "ybindings"))
+    return set(cluster.kubectl("get", ",".join(kinds), "-o=name").split())
+
+
+async def test_installing_removes_the_policies_of_an_earlier_version(cluster):
+    wanted = policy_names(cluster)
+    for kind in ("mutatingadmissionpolicy", "mutatingadmissionpolicybinding"):
+        earlier = get(cluster, kind, "job-pods.moorage.dev")
+        earlier["metadata"] = {"name": "pods.moorage.dev", "labels": earlier["metadata"]["labels"]}
+        apply(cluster, earlier)
+    await install(cluster.kubeconfig)
+    assert policy_names(cluster) == wanted
+
+
 async def test_uninstall_frees_new_jobs_and_keeps_the_queues(cluster, monkeypatch):
     apply(cluster, kueue("LocalQueue", "kept", {"clusterQueue": "gpus"}))
     await uninstall(cluster.kubeconfig, True)
-    assert len(get(cluster, "mutatingadmissionpolicies")["items"]) == 4
+    assert policy_names(cluster)
     await uninstall(cluster.kubeconfig, False)
+    assert not policy_names(cluster)
     apply(cluster, job("free"))
     assert not get(cluster, "job", "free")["spec"]["suspend"]
     assert get(cluster, "localqueue", "kept")["spec"] == {"clusterQueue": "gpus"}

@@ -8,38 +8,45 @@ from http import HTTPStatus
 from pathlib import Path
 
 from moorage.model.errors import MoorageError, Reason
-from moorage_k8s import definitions, marks, policies
+from moorage_k8s import definitions, marks
 from moorage_k8s.api import APPLY_PATCH, Api, ApiError, Resource, connect
 from moorage_k8s.fields import Json, conditions_of
-from moorage_k8s.probes import policies_in_force
+from moorage_k8s.policies import policies
+from moorage_k8s.policies.policy import GROUP, MADE_BY, MUTATING, VALIDATING
+from moorage_k8s.probes import policies_in_force, refuses_unqueued
 
 _DEFINITIONS = Resource("apiextensions.k8s.io", ("v1",), "customresourcedefinitions")
 _POLICY_VERSIONS = ("v1", "v1beta1", "v1alpha1")
+# Bindings first, which is the order to remove them in.
 _PLURALS = {
-    "MutatingAdmissionPolicy": "mutatingadmissionpolicies",
-    "MutatingAdmissionPolicyBinding": "mutatingadmissionpolicybindings",
+    f"{MUTATING}Binding": "mutatingadmissionpolicybindings",
+    MUTATING: "mutatingadmissionpolicies",
+    f"{VALIDATING}Binding": "validatingadmissionpolicybindings",
+    VALIDATING: "validatingadmissionpolicies",
 }
 _TAKE_EFFECT_S = 60
 _NO_POLICIES = (
     "This cluster does not serve MutatingAdmissionPolicy, so no policy was installed. On each queued Job, set "
-    f"spec.suspend: true and spec.template.spec.schedulerName: {marks.SCHEDULER} yourself."
+    f"spec.suspend: true and spec.template.spec.schedulerName: {marks.SCHEDULER} yourself. Nothing keeps "
+    "a pod with no queue from taking GPUs."
 )
 
 
-async def install(kubeconfig: Path | None, dry_run: bool = False) -> list[str]:
+async def install(kubeconfig: Path | None, dry_run: bool = False, *, refuse_unqueued: bool = False) -> list[str]:
     """Returns lines to print, once all of it is in force."""
     async with _cluster(kubeconfig) as api:
         lines = [await _define(api, resource, dry_run) for resource in definitions.RESOURCES]
         version = await _policy_version(api)
         if version:
-            items = policies.policies(version, await _local_queue_version(api))
+            items = policies(version, await _local_queue_version(api), refuse_unqueued=refuse_unqueued)
             lines += [await _apply(api, item, dry_run) for item in items]
+            lines += await _remove_policies(api, version, dry_run, but=items)
         else:
             lines.append(_NO_POLICIES)
         if not dry_run:
             await _wait(lambda: _established(api), "the CustomResourceDefinitions are not served")
         if version and not dry_run:
-            await _wait(lambda: _policies_are(api, in_force=True), "the admission policies are not in force")
+            await _wait(lambda: _in_force(api, refuse_unqueued), "the admission policies are not in force")
         return lines
 
 
@@ -48,11 +55,13 @@ async def uninstall(kubeconfig: Path | None, dry_run: bool = False) -> list[str]
     async with _cluster(kubeconfig) as api:
         lines = []
         if version := await _policy_version(api):
-            items = policies.policies(version, await _local_queue_version(api))
-            lines = [await _delete(api, item, dry_run) for item in reversed(items)]
+            lines = await _remove_policies(api, version, dry_run, but=[])
         if version and not dry_run:
-            await _wait(lambda: _policies_are(api, in_force=False), "the admission policies are still in force")
-        return [*lines, "Queue objects, their definitions and running pods stay. Waiting Jobs stay suspended."]
+            await _wait(lambda: _out_of_force(api), "the admission policies are still in force")
+        return [
+            *lines,
+            "Queue objects, their definitions and running pods stay. Waiting work stays suspended or pending.",
+        ]
 
 
 @asynccontextmanager
@@ -101,8 +110,8 @@ async def _local_queue_version(api: Api) -> str:
 
 async def _policy_version(api: Api) -> str | None:
     for version in _POLICY_VERSIONS:
-        served = await _find(api, f"/apis/{policies.GROUP}/{version}") or {}
-        if any(each["kind"] in _PLURALS for each in served.get("resources", ())):
+        served = await _find(api, f"/apis/{GROUP}/{version}") or {}
+        if any(each["kind"] == MUTATING for each in served.get("resources", ())):
             return version
     return None
 
@@ -118,11 +127,18 @@ async def _apply(api: Api, item: Json, dry_run: bool) -> str:
     return _line(item, what, dry_run)
 
 
-async def _delete(api: Api, item: Json, dry_run: bool) -> str:
-    if await _find(api, _policy_path(item)) is None:
-        return _line(item, "not there", dry_run)
-    await api.call("DELETE", _policy_path(item), query=_query(dry_run))
-    return _line(item, "deleted", dry_run)
+async def _remove_policies(api: Api, mutating_version: str, dry_run: bool, but: list[Json]) -> list[str]:
+    """Finds them by their label, so that those of any earlier version go too."""
+    kept = set(map(_policy_path, but))
+    lines = []
+    for kind, plural in _PLURALS.items():
+        version = f"{GROUP}/{mutating_version if kind.startswith(MUTATING) else 'v1'}"
+        for found in (await api.get(f"/apis/{version}/{plural}", labelSelector=f"{MADE_BY}=moorage"))["items"]:
+            item = found | {"apiVersion": version, "kind": kind}
+            if item["metadata"]["name"].endswith(".moorage.dev") and _policy_path(item) not in kept:
+                await api.call("DELETE", _policy_path(item), query=_query(dry_run))
+                lines.append(_line(item, "deleted", dry_run))
+    return lines
 
 
 async def _established(api: Api) -> bool:
@@ -131,8 +147,12 @@ async def _established(api: Api) -> bool:
     return all("Established" in conditions_of(each) for each in found)
 
 
-async def _policies_are(api: Api, *, in_force: bool) -> bool:
-    return all(each == in_force for each in await policies_in_force(api))
+async def _in_force(api: Api, refuse_unqueued: bool) -> bool:
+    return all(await policies_in_force(api)) and await refuses_unqueued(api) == refuse_unqueued
+
+
+async def _out_of_force(api: Api) -> bool:
+    return not any(await policies_in_force(api)) and not await refuses_unqueued(api)
 
 
 async def _wait(done: Callable[[], Awaitable[bool]], otherwise: str) -> None:

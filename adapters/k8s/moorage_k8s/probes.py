@@ -1,41 +1,70 @@
 """Finds out, with dry runs, which of the admission policies an API server is applying."""
 
+from http import HTTPStatus
+
 from moorage.manifests import keys
 from moorage_k8s import marks
-from moorage_k8s.api import PODS, Api, Resource
+from moorage_k8s.api import PODS, Api, ApiError, Resource
 from moorage_k8s.fields import Json
-from moorage_k8s.kinds.job import JobKind
+from moorage_k8s.policies import guards
+from moorage_k8s.policies.pods import PROBE, REFUSED
+from moorage_k8s.policies.policy import Policy
 
+_JOBS = Resource("batch", ("v1",), "jobs", "Job")
 _CRON_JOBS = Resource("batch", ("v1",), "cronjobs", "CronJob")
+_DEPLOYMENTS = Resource("apps", ("v1",), "deployments", "Deployment")
 _QUEUED = {keys.QUEUE_LABELS[0]: "moorage-probe"}
-# It meets the strictest pod security level, and the quotas that demand a size.
-_POD = {
+# The pod meets the strictest pod security level, and the quotas that demand a size.
+_LIMITS = {"cpu": "100m", "memory": "128Mi"}
+_CONTAINER: Json = {
+    "name": "probe",
+    "image": "registry.k8s.io/pause:3.10",
+    "resources": {"limits": _LIMITS},
+    "securityContext": {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["ALL"]}},
+}
+_POD: Json = {
     "restartPolicy": "Never",
     "securityContext": {"runAsNonRoot": True, "seccompProfile": {"type": "RuntimeDefault"}},
-    "containers": [
-        {
-            "name": "probe",
-            "image": "registry.k8s.io/pause:3.10",
-            "resources": {"limits": {"cpu": "100m", "memory": "128Mi"}},
-            "securityContext": {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["ALL"]}},
-        }
-    ],
+    "containers": [_CONTAINER],
 }
 _JOB = {"template": {"spec": _POD}}
+_GPU_POD = _POD | {"containers": [_CONTAINER | {"resources": {"limits": _LIMITS | {"nvidia.com/gpu": "1"}}}]}
+_DEPLOYMENT = {
+    "selector": {"matchLabels": _QUEUED},
+    "template": {"metadata": {"labels": _QUEUED}, "spec": _POD | {"restartPolicy": "Always"}},
+}
 
 
 async def policies_in_force(api: Api) -> list[bool]:
-    pod = await _dry_run(api, PODS, {keys.MANAGED: "true"}, _POD)
-    job = await _dry_run(api, JobKind.resource, _QUEUED, _JOB)
+    """One answer for each of several policies that every installation has."""
+    pods = [await _dry_run(api, PODS, labels, _POD) for labels in ({keys.MANAGED: keys.BY_PARENT}, _QUEUED)]
+    job = await _dry_run(api, _JOBS, _QUEUED, _JOB)
     cron = await _dry_run(api, _CRON_JOBS, _QUEUED, {"schedule": "@daily", "jobTemplate": {"spec": _JOB}})
+    deployment = await _dry_run(api, _DEPLOYMENTS, _QUEUED, _DEPLOYMENT)
+    templates = (cron["jobTemplate"], deployment["template"])
     return [
-        pod["schedulerName"] == marks.SCHEDULER,
+        *(pod["schedulerName"] == marks.SCHEDULER for pod in pods),
         keys.MANAGED in job["template"]["metadata"]["labels"],
-        keys.SUBMITTER in cron["jobTemplate"].get("metadata", {}).get("annotations", {}),
+        *(keys.SUBMITTER in each.get("metadata", {}).get("annotations", {}) for each in templates),
+        await _refuses(api, guards.NODE_NAME, {keys.MANAGED: REFUSED}, _POD),
     ]
 
 
+async def refuses_unqueued(api: Api) -> bool:
+    return await _refuses(api, guards.UNQUEUED, {}, _GPU_POD)
+
+
+async def _refuses(api: Api, policy: Policy, labels: dict[str, str], spec: Json) -> bool:
+    try:
+        await _dry_run(api, PODS, labels, spec)
+    except ApiError as error:
+        if error.status != HTTPStatus.FORBIDDEN:
+            raise
+        return policy.full_name in str(error)
+    return False
+
+
 async def _dry_run(api: Api, resource: Resource, labels: dict[str, str], spec: Json) -> Json:
-    item = {"metadata": {"generateName": "moorage-probe-", "labels": labels}, "spec": spec}
+    item = {"metadata": {"generateName": PROBE, "labels": labels}, "spec": spec}
     created: Json = (await api.post(resource.path("default"), item, dryRun="All"))["spec"]
     return created

@@ -1,0 +1,195 @@
+"""The policies that keep queued Jobs and JobSets suspended until the adapter resumes them."""
+
+import json
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from moorage.manifests import keys
+from moorage_k8s import marks
+from moorage_k8s.policies import cel
+from moorage_k8s.policies.cel import ANNOTATIONS, LABELS
+from moorage_k8s.policies.policy import CREATE, NO_QUEUE_LABEL, UPDATE, Policy, rule
+
+_JOB_CONTROLLER = "kubernetes.io/job-controller"
+_JOBSET_CONTROLLER = "jobset.sigs.k8s.io/jobset-controller"
+# The most rules that a podFailurePolicy may have.
+_MAX_RULES = 20
+_CONDITION = json.dumps({"type": marks.PREEMPTED, "status": "True"})
+_IGNORE_PREEMPTED = f"{{'action': dyn('Ignore'), 'onPodConditions': dyn([{_CONDITION}])}}"
+_BY_PARENT = f"'{keys.BY_PARENT}'"
+_SUSPENDED_BEFORE = "oldObject.spec.?suspend.orValue(false)"
+# `kubectl apply` sends `suspend: true` again whenever the file has it, with no wish to stop the Job.
+_SAME_FILE_APPLIED = (
+    f"{cel.FIELD_MANAGER} == 'kubectl-client-side-apply' && oldObject.metadata.?annotations"
+    "[?'kubectl.kubernetes.io/last-applied-configuration'].orValue('').contains('\"suspend\":true')"
+)
+
+
+@dataclass(frozen=True, slots=True)
+class _Kind:
+    group: str
+    name: str
+    ours_to_run: str
+    # Of `object` or `oldObject`: whether it is queued, and the list of its label maps that may say so.
+    queued: Callable[[str], str]
+    label_maps: Callable[[str], str]
+    # The patch for its pod templates and failure policies, in a create or an update.
+    prepare: Callable[[str], str]
+
+
+def _run_by(controller: str) -> str:
+    return f"object.spec.?managedBy.orValue('{controller}') == '{controller}'"
+
+
+def _spares_preempted(job: str) -> str:
+    return f"({job}.spec.?podFailurePolicy.?rules[?0].?onPodConditions[?0].?type.orValue('') == '{marks.PREEMPTED}')"
+
+
+def _lacks_rule(job: str) -> str:
+    has_room = f"size({job}.spec.podFailurePolicy.rules) < {_MAX_RULES}"
+    return f"{job}.spec.?podFailurePolicy.?rules.hasValue() && {has_room} && !{_spares_preempted(job)}"
+
+
+def _prepare_job(operation: str) -> str:
+    template = "object.spec.template"
+    label = cel.joined(cel.opened(template, LABELS), cel.put(template, LABELS, keys.MANAGED, _BY_PARENT))
+    needs_rule = _lacks_rule("object")
+    # A Job's template is fixed once it has run, and its failure policy from the start.
+    if operation == UPDATE:
+        never_ran = f"{_SUSPENDED_BEFORE} && !oldObject.?status.?startTime.hasValue()"
+        label = cel.when(f"{cel.has(cel.old(template), LABELS, keys.MANAGED)} || {never_ran}", label)
+        needs_rule += f" && {_spares_preempted('oldObject')}"
+    return cel.joined(label, cel.when(needs_rule, cel.add("'/spec/podFailurePolicy/rules/0'", _IGNORE_PREEMPTED)))
+
+
+def _replicated(jobset: str) -> str:
+    return f"{jobset}.spec.?replicatedJobs.orValue([])"
+
+
+def _in_each_job(condition: str, path: str, value: str) -> str:
+    """Sets a value inside the spec of each replicated Job, `job`, that meets the condition."""
+    index = f"string({_replicated('object')}.map(each, string(each.name)).indexOf(string(job.name)))"
+    operation = cel.operation(f"'/spec/replicatedJobs/' + {index} + '/template/spec' + {path}", value)
+    chosen = f"{_replicated('object')}.filter(job, job.template.?spec.?template.hasValue() && {condition})"
+    return f"{chosen}.map(job, {operation})"
+
+
+def _prepare_jobset(operation: str) -> str:
+    template, template_open, needs_rule = "job.template.spec.template", "true", _lacks_rule("job.template")
+    # A second `kubectl apply` replaces the whole list, and JobSet refuses changes to most of it.
+    if operation == UPDATE:
+        before = f"{_replicated('oldObject')}.exists(was, was.name == job.name && "
+        labelled = cel.has("was.template.?spec.?template", LABELS, keys.MANAGED)
+        template_open = f"({_SUSPENDED_BEFORE} || {before}{labelled}))"
+        needs_rule += f" && {before}{_spares_preempted('was.template')})"
+    label = cel.pointer("spec.template", "metadata", LABELS, keys.MANAGED)
+    return cel.joined(
+        _in_each_job(f"{template_open} && !has({template}.metadata)", "'/template/metadata'", "{}"),
+        _in_each_job(
+            f"{template_open} && !{template}.?metadata.?labels.hasValue()", "'/template/metadata/labels'", "{}"
+        ),
+        _in_each_job(template_open, label, _BY_PARENT),
+        _in_each_job(needs_rule, "'/podFailurePolicy/rules/0'", _IGNORE_PREEMPTED),
+    )
+
+
+def _job_labels(job: str) -> str:
+    return f"[{cel.all_of(job, LABELS)}, {cel.all_of(f'{job}.spec.template', LABELS)}]"
+
+
+def _jobset_labels(jobset: str) -> str:
+    inner = cel.all_of("job.template.?spec.?template", LABELS)
+    return f"([{cel.all_of(jobset, LABELS)}] + {_replicated(jobset)}.map(job, {inner}))"
+
+
+def _jobset_queued(jobset: str) -> str:
+    return f"{_jobset_labels(jobset)}.exists(labels, {list(keys.QUEUE_LABELS)}.exists(key, key in labels))"
+
+
+_JOB = _Kind(
+    "batch",
+    "job",
+    f"{_run_by(_JOB_CONTROLLER)} && !{cel.owned_by('JobSet')}",
+    lambda job: cel.queued(job, f"{job}.spec.template"),
+    _job_labels,
+    _prepare_job,
+)
+_JOBSET = _Kind(
+    "jobset.x-k8s.io",
+    "jobset",
+    f"has(object.spec) && {_run_by(_JOBSET_CONTROLLER)}",
+    _jobset_queued,
+    _jobset_labels,
+    _prepare_jobset,
+)
+
+
+def _claim(kind: _Kind, *also: str) -> str:
+    from_cron = f"{cel.has('object', ANNOTATIONS, keys.SUBMITTER)} && {cel.from_controller('batch', 'CronJob')}"
+    return cel.joined(
+        *also,
+        cel.opened("object", ANNOTATIONS),
+        cel.when(f"!({from_cron})", cel.stamp("object")),
+        cel.without_annotations(marks.ATTEMPT, marks.CANCELLED),
+        kind.prepare(CREATE),
+        cel.add("'/spec/suspend'", "true"),
+    )
+
+
+def _keep_if(condition: str, key: str) -> str:
+    """Gives an annotation the value that it had, or else removes it."""
+    restore = cel.put("object", ANNOTATIONS, key, f"oldObject.metadata.annotations['{key}']")
+    return cel.when(f"{condition} && {cel.has('oldObject', ANNOTATIONS, key)}", restore, cel.without_annotations(key))
+
+
+def _keep_queue(kind: _Kind) -> str:
+    """An object that would be left with no queue gets back the one that it had."""
+    holding = f"{kind.label_maps('oldObject')}.filter(labels, key in labels)"
+    lost = f"{list(keys.QUEUE_LABELS)}.filter(key, size({holding}) > 0)"
+    restore = cel.joined(cel.opened("object", LABELS), cel.for_each_key(lost, "object", LABELS, f"{holding}[0][key]"))
+    return cel.when(f"!{kind.queued('object')}", restore)
+
+
+def _keep_claimed(kind: _Kind) -> str:
+    was_queued = kind.queued("oldObject")
+    # The owner's "resume" lifts its own pause, and the object then waits for admission like any other.
+    released = f"({_SUSPENDED_BEFORE} && !object.spec.?suspend.orValue(false))"
+    suspend, resume = (cel.add("'/spec/suspend'", value) for value in ("true", "false"))
+    return cel.joined(
+        _keep_queue(kind),
+        cel.opened("object", ANNOTATIONS),
+        cel.stamp("object", keep=was_queued),
+        _keep_if(f"{was_queued} && !{released}", marks.ATTEMPT),
+        _keep_if(was_queued, marks.CANCELLED),
+        kind.prepare(UPDATE),
+        cel.when(_SUSPENDED_BEFORE, suspend, cel.when(_SAME_FILE_APPLIED, resume)),
+    )
+
+
+def _policies_for(kind: _Kind, local_queue_version: str) -> list[Policy]:
+    created, updated = ([rule(kind.group, [f"{kind.name}s"], operation)] for operation in (CREATE, UPDATE))
+    queued = kind.queued("object")
+    return [
+        Policy(
+            name=f"{kind.name}-updates",
+            rules=updated,
+            condition=f"!{cel.FROM_ADAPTER} && {kind.ours_to_run} && ({queued} || {kind.queued('oldObject')})",
+            mutation=_keep_claimed(kind),
+        ),
+        # Policies run in no set order, so the one that gives a queue also claims.
+        Policy(
+            name=f"default-queue-{kind.name}s",
+            rules=created,
+            selectors=[NO_QUEUE_LABEL],
+            spares_kube_system=True,
+            default_queue=local_queue_version,
+            condition=f"{kind.ours_to_run} && !{queued}",
+            mutation=_claim(kind, cel.opened("object", LABELS), cel.TAKE_DEFAULT_QUEUE),
+        ),
+        # A condition would be tested twice for each queued object, since a change sends it through admission again.
+        Policy(name=f"{kind.name}s", rules=created, mutation=cel.when(f"{kind.ours_to_run} && {queued}", _claim(kind))),
+    ]
+
+
+def policies(local_queue_version: str) -> list[Policy]:
+    return [policy for kind in (_JOBSET, _JOB) for policy in _policies_for(kind, local_queue_version)]
