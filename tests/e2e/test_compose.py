@@ -17,6 +17,7 @@ from moorage_sandbox.nodes import gke_nodes
 from moorage_sandbox.programs import program
 from tests.cli.running import GKE, ROOT, background, fetch, succeed
 from tests.e2e.jobs import create, job, nodes_by_rank, reaches
+from tests.k8s.rights import adapter_kubeconfig
 
 SERVICES = ("admission", "placement", "ledger", "k8s")
 
@@ -78,7 +79,7 @@ def test_the_services_run_a_job_as_separate_processes(tmp_path, database_url):
     database = urlsplit(database_url)
     with ControlPlane(tmp_path / "kubernetes") as cluster, ExitStack() as stack:
         succeed("install", "--kubeconfig", cluster.kubeconfig)
-        commands = on_loopback(compose_services(tmp_path, database.password, cluster.kubeconfig), database)
+        commands = on_loopback(compose_services(tmp_path, database.password, adapter_kubeconfig(cluster)), database)
         running = {
             name: stack.enter_context(background(tmp_path / f"{name}.log", *command, **env))
             for name, (command, env) in commands.items()

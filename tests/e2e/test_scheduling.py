@@ -11,6 +11,7 @@ from moorage.model.workload import WaitCause
 from moorage_sandbox.nodes import gke_nodes
 from tests.cli.running import GKE, eventually, moorage_up, succeed
 from tests.e2e.jobs import UNTIL_DELETED, create, items, job, nodes_by_rank, planned_nodes, pods_of, reaches, wait_of
+from tests.k8s.rights import adapter_kubeconfig
 
 pytestmark = pytest.mark.slow
 
@@ -32,7 +33,7 @@ def cluster(control_plane):
 @pytest.fixture(scope="module")
 def up(cluster, tmp_path_factory):
     folder = tmp_path_factory.mktemp("up")
-    with moorage_up(folder, "--data", folder, "--kubeconfig", cluster.kubeconfig) as running:
+    with moorage_up(folder, "--data", folder, "--kubeconfig", adapter_kubeconfig(cluster)) as running:
         yield running
 
 

@@ -12,6 +12,7 @@ from moorage_sandbox.nodes import gke_nodes
 from tests.cli.running import eventually, moorage_up, succeed
 from tests.e2e.jobs import items, pods_of, reaches, status_once
 from tests.k8s.objects import GPU, apply, get, job, labelled, native, patch, queues
+from tests.k8s.rights import adapter_kubeconfig
 
 pytestmark = pytest.mark.slow
 
@@ -37,7 +38,7 @@ def cluster(control_plane):
 @pytest.fixture(scope="module")
 def up(cluster, tmp_path_factory):
     folder = tmp_path_factory.mktemp("up")
-    with moorage_up(folder, "--data", folder, "--kubeconfig", cluster.kubeconfig) as running:
+    with moorage_up(folder, "--data", folder, "--kubeconfig", adapter_kubeconfig(cluster)) as running:
         yield running
 
 

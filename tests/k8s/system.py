@@ -15,6 +15,7 @@ from moorage_k8s.adapter import Adapter
 from moorage_ledger.service import LedgerService
 from moorage_placement.service import PlacementService
 from tests.k8s import objects
+from tests.k8s.rights import adapter_kubeconfig
 
 
 async def eventually(check):
@@ -28,8 +29,11 @@ async def eventually(check):
 
 
 class System:
-    def __init__(self, cluster, database_url):
+    def __init__(self, cluster, database_url, **options):
+        """`options` are the adapter's. It runs with the rights of deploy/, by way of `self.kubeconfig`."""
         self.cluster = cluster
+        self.kubeconfig = options.pop("kubeconfig", None) or adapter_kubeconfig(cluster)
+        self._options = options
         self._database_url = database_url
         self._address = "127.0.0.1:0"
         self._tasks = {}
@@ -56,8 +60,8 @@ class System:
         async with server.serving(LedgerService(self._database_url), PlacementService(), admission):
             await asyncio.Future()
 
-    def start_adapter(self):
-        self._tasks["adapter"] = asyncio.create_task(Adapter(self.cluster.kubeconfig, self._address).run())
+    def start_adapter(self, name="adapter"):
+        self._tasks[name] = asyncio.create_task(Adapter(self.kubeconfig, self._address, **self._options).run())
 
     async def stop(self, name):
         task = self._tasks.pop(name)

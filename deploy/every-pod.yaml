@@ -1,0 +1,44 @@
+# A patch with what all the Deployments share.
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: every
+spec:
+  template:
+    spec:
+      enableServiceLinks: false
+      securityContext:
+        runAsNonRoot: true
+        runAsUser: 10001
+        runAsGroup: 10001
+        seccompProfile: {type: RuntimeDefault}
+      topologySpreadConstraints:
+        - topologyKey: kubernetes.io/hostname
+          maxSkew: 1
+          whenUnsatisfiable: ScheduleAnyway
+          labelSelector:
+            matchLabels:
+              app.kubernetes.io/name: moorage
+          matchLabelKeys: [app.kubernetes.io/component]
+      containers:
+        - name: moorage
+          image: moorage
+          ports:
+            - {name: http, containerPort: 7480}
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities: {drop: [ALL]}
+          # /healthz also fails while a peer is away, which no restart would mend.
+          livenessProbe:
+            httpGet: {path: /, port: http}
+            timeoutSeconds: 10
+            failureThreshold: 6
+          readinessProbe:
+            httpGet: {path: /readyz, port: http}
+            periodSeconds: 5
+            timeoutSeconds: 5
+          volumeMounts:
+            - {name: tmp, mountPath: /tmp}
+      volumes:
+        - {name: tmp, emptyDir: {}}

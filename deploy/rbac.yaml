@@ -1,0 +1,120 @@
+# All that the adapter may do. The other services never call the API server.
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: moorage-adapter
+  namespace: moorage-system
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: moorage-adapter
+rules:
+  # What bears on where a pod may run.
+  - apiGroups: [""]
+    resources: [nodes, namespaces, limitranges]
+    verbs: [list, watch]
+  - apiGroups: [node.k8s.io]
+    resources: [runtimeclasses]
+    verbs: [list, watch]
+  - apiGroups: [policy]
+    resources: [poddisruptionbudgets]
+    verbs: [list, watch]
+  - apiGroups: [scheduling.k8s.io]
+    resources: [priorityclasses, podgroups]
+    verbs: [list, watch]
+  - apiGroups: [scheduling.x-k8s.io]
+    resources: [podgroups]
+    verbs: [list, watch]
+
+  # Workloads. A patch suspends or resumes.
+  - apiGroups: [batch]
+    resources: [jobs]
+    verbs: [list, watch, patch]
+  - apiGroups: [jobset.x-k8s.io]
+    resources: [jobsets]
+    verbs: [list, watch, patch]
+  - apiGroups: [apps]
+    resources: [deployments, statefulsets]
+    verbs: [list, watch]
+
+  # Pods. With no right to delete them, the adapter cannot take one past its disruption budget that way.
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [get, list, watch, patch]
+  - apiGroups: [""]
+    resources: [pods/status]
+    verbs: [patch]
+  - apiGroups: [""]
+    resources: [pods/binding, pods/eviction, events]
+    verbs: [create]
+
+  # Volumes. A patch chooses a node or a volume for a claim that waits for its first consumer.
+  - apiGroups: [""]
+    resources: [persistentvolumeclaims, persistentvolumes]
+    verbs: [list, watch, patch]
+  - apiGroups: [storage.k8s.io]
+    resources: [storageclasses]
+    verbs: [list, watch]
+
+  # Queue objects.
+  - apiGroups: [kueue.x-k8s.io]
+    resources:
+      - admissionchecks
+      - clusterqueues
+      - cohorts
+      - localqueues
+      - provisioningrequestconfigs
+      - resourceflavors
+      - topologies
+      - workloadpriorityclasses
+    verbs: [list, watch]
+  - apiGroups: [kueue.x-k8s.io]
+    resources: [admissionchecks/status, clusterqueues/status, cohorts/status, localqueues/status]
+    verbs: [patch]
+  - apiGroups: [moorage.dev]
+    resources: [queues, routes, settings]
+    verbs: [list, watch]
+  - apiGroups: [moorage.dev]
+    resources: [queues/status]
+    verbs: [patch]
+
+  # On-demand capacity.
+  - apiGroups: [autoscaling.x-k8s.io]
+    resources: [provisioningrequests]
+    verbs: [create, list, watch, delete]
+  - apiGroups: [""]
+    resources: [podtemplates]
+    verbs: [create, list, watch, delete]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: moorage-adapter
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: moorage-adapter}
+subjects:
+  - {kind: ServiceAccount, name: moorage-adapter, namespace: moorage-system}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: moorage-adapter
+  namespace: moorage-system
+rules:
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: [moorage-adapter]
+    verbs: [get, update, patch]
+  # RBAC cannot limit a create to one name.
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [create]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: moorage-adapter
+  namespace: moorage-system
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: moorage-adapter}
+subjects:
+  - {kind: ServiceAccount, name: moorage-adapter, namespace: moorage-system}

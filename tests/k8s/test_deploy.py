@@ -1,0 +1,75 @@
+"""deploy/, built by kustomize and applied to a real API server. No container runs."""
+
+import subprocess
+
+import pytest
+import typer.main
+import yaml
+
+from moorage_cli.main import app
+from moorage_sandbox.programs import program
+from tests.cli.running import eventually
+from tests.k8s.objects import get
+from tests.k8s.rights import ACCOUNT, DEPLOY, NAMESPACE
+
+pytestmark = pytest.mark.slow
+
+
+@pytest.fixture(scope="module")
+def cluster(control_plane):
+    built = subprocess.run([program("kustomize"), "build", DEPLOY], capture_output=True, text=True, check=True)
+    control_plane.kubectl("apply", "--warnings-as-errors", "-f", "-", stdin=built.stdout)
+    return control_plane
+
+
+def items(cluster, kind):
+    return {each["metadata"]["name"]: each for each in get(cluster, kind, "-n", NAMESPACE)["items"]}
+
+
+def test_every_pod_meets_the_restricted_security_level(cluster):
+    assert (
+        get(cluster, "namespace", NAMESPACE)["metadata"]["labels"]["pod-security.kubernetes.io/enforce"] == "restricted"
+    )
+    wanted = ["adapter"] * 2 + ["admission"] + ["ledger"] * 2 + ["placement"] * 2
+    eventually(lambda: sorted(name.split("-")[1] for name in items(cluster, "pods")) == wanted)
+
+
+def test_the_command_takes_each_containers_arguments_and_they_match_its_service_and_probes(cluster):
+    serve = typer.main.get_command(app).commands["serve"]
+    services = {name: each["spec"]["ports"][0]["port"] for name, each in items(cluster, "services").items()}
+    for name, deployment in items(cluster, "deployments").items():
+        (container,) = deployment["spec"]["template"]["spec"]["containers"]
+        _, command, *flags = container["args"]
+        flags += ["--database=postgresql:///moorage"] * (command == "ledger")
+        given = serve.commands[command].make_context(command, flags).params
+        assert given["insecure"]
+        assert given["http"] == f"0.0.0.0:{container['ports'][0]['containerPort']}"
+        assert given.get("listen") == (f"0.0.0.0:{services[name]}" if name in services else None)
+        for peer in given.keys() & {"admission", "placement", "ledger"}:
+            assert given[peer] == f"moorage-{peer}:{services[f'moorage-{peer}']}"
+        assert {container[probe]["httpGet"]["port"] for probe in ("livenessProbe", "readinessProbe")} == {"http"}
+
+
+def may(cluster, verb, group, resource, **more):
+    asked = {"verb": verb, "group": group, "resource": resource, "namespace": NAMESPACE} | more
+    spec = {"user": f"system:serviceaccount:{NAMESPACE}:{ACCOUNT}", "resourceAttributes": asked}
+    review = {"apiVersion": "authorization.k8s.io/v1", "kind": "SubjectAccessReview", "spec": spec}
+    answer = cluster.kubectl("create", "--validate=false", "-o=yaml", "-f", "-", stdin=yaml.safe_dump(review))
+    return yaml.safe_load(answer)["status"]["allowed"]
+
+
+def test_the_adapter_binds_and_holds_its_lease_and_cannot_make_or_delete_work_or_read_secrets(cluster):
+    leases = ("coordination.k8s.io", "leases")
+    assert may(cluster, "create", "", "pods", subresource="binding", namespace="default")
+    assert may(cluster, "update", *leases, name="moorage-adapter")
+    assert not may(cluster, "update", *leases, name="other")
+    assert not may(cluster, "update", *leases, name="moorage-adapter", namespace="default")
+    for denied in (
+        ("delete", "", "pods"),
+        ("create", "", "pods"),
+        ("create", "batch", "jobs"),
+        ("list", "", "secrets"),
+        ("patch", "", "nodes"),
+        ("patch", "kueue.x-k8s.io", "clusterqueues"),
+    ):
+        assert not may(cluster, *denied)
