@@ -25,7 +25,7 @@ def budgets_in_the_way(refusal: Refusal | None) -> list[str]:
 
 class Disruptions:
     def __init__(self) -> None:
-        # As the adapter last said. A budget that is not here allows nothing.
+        # As the adapter last said. A budget that is not here allows nothing. Only `allow` changes it.
         self.allowed: dict[str, int] = {}
         # Rises whenever an eviction that was barred may have become possible.
         self.loosenings = 0
@@ -34,6 +34,8 @@ class Disruptions:
     def forget_attempts(self) -> None:
         self._staying: Counter[str] = Counter()
         self._leaving: Counter[str] = Counter()
+        # For the budgets that cover more pods than may go.
+        self._caps: dict[str, Cap] = {}
         # The attempts whose eviction was refused a moment ago.
         self.spared: dict[str, None] = {}
 
@@ -43,6 +45,7 @@ class Disruptions:
             pods[name] += sign * count
             if not pods[name]:
                 del pods[name]
+            self._set_cap(name)
         if sign < 0:
             self.spared.pop(uid, None)
             self.loosenings += 1
@@ -55,6 +58,7 @@ class Disruptions:
         if pods is not None:
             self.allowed[name] = pods
         self.loosenings += (pods or 0) > before
+        self._set_cap(name)
         return (pods or 0) != before
 
     def covers(self, name: str) -> bool:
@@ -63,12 +67,14 @@ class Disruptions:
     def _left(self, name: str) -> int:
         return max(0, self.allowed.get(name, 0) - self._leaving[name])
 
+    def _set_cap(self, name: str) -> None:
+        if self._staying[name] > (left := self._left(name)):
+            self._caps[name] = Cap(budget_key(name), left, (budget_key(name),), name=_CAP_NAME + name)
+        else:
+            self._caps.pop(name, None)
+
     def caps(self) -> tuple[Cap, ...]:
-        binding = (name for name, pods in self._staying.items() if pods > self._left(name))
-        return tuple(
-            Cap(budget_key(name), self._left(name), (budget_key(name),), name=_CAP_NAME + name)
-            for name in islice(binding, _MOST_CAPS)
-        )
+        return tuple(islice(self._caps.values(), _MOST_CAPS))
 
     def broken_by(self, victims: Iterable[Covered]) -> str | None:
         taken: Counter[str] = Counter()

@@ -45,7 +45,8 @@ class Mirror:
 
     def reset(self) -> None:
         """A stream has opened or closed, so the view is partial."""
-        self._state.disruptions.allowed.clear()
+        for name in list(self._state.disruptions.allowed):
+            self._state.disruptions.allow(name, None)
         self._complete = False
         self._forget_seen()
 

@@ -46,7 +46,8 @@ class Rehearsal:
         self._before = {each.spec.uid: each.status for each in before.workloads}
         self._scheduler, self._now_ms = Scheduler([before], now_ms), now_ms
         state = self._scheduler.state
-        state.disruptions.allowed = msgspec.msgpack.decode(state.notes[_BUDGETS_NOTE], type=dict[str, int])
+        for name, pods in msgspec.msgpack.decode(state.notes[_BUDGETS_NOTE], type=dict[str, int]).items():
+            state.disruptions.allow(name, pods)
         self._stops: dict[str, Stop] = {}
         self._touched: dict[str, None] = {}
         self.proposals: list[ProposeRequest] = []
