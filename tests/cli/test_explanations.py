@@ -4,7 +4,17 @@ import json
 import math
 
 from moorage.model.admission import Effect, ExplainResponse, Measure, Standing
-from moorage.model.workload import Stop, StopCause, Wait, WaitCause, Workload, WorkloadState, WorkloadStatus
+from moorage.model.config import Provisioner
+from moorage.model.workload import (
+    ProvisioningOrder,
+    Stop,
+    StopCause,
+    Wait,
+    WaitCause,
+    Workload,
+    WorkloadState,
+    WorkloadStatus,
+)
 from moorage_cli.effects import print_effects
 from moorage_cli.explain import explanation_view, lines_of
 from tests.admission.builders import job
@@ -37,6 +47,16 @@ def test_a_standing_reads_in_the_order_in_which_it_is_decided():
 
 def test_a_wait_that_no_standing_gives_is_still_told():
     assert "FULL_NOW: All nodes are busy." in list(lines_of(explained()))[-1]
+
+
+def test_a_run_tells_of_its_repairs_its_order_and_its_idle_gpus():
+    order = ProvisioningOrder("one-1", Provisioner(class_name="queued"))
+    status = WorkloadStatus(WorkloadState.RUNNING, repairs=2, provisioning=order, idle_since_ms=1_000)
+    assert list(lines_of(explanation_view(ExplainResponse(Workload(job("one"), status)))))[1:] == [
+        "  Repaired:    2 times",
+        "  Order:       one-1 (queued)",
+        "  Idle:        since 1970-01-01T00:00:01Z",
+    ]
 
 
 def test_an_infinite_figure_is_valid_json_and_a_tiny_one_is_not_zero():

@@ -2,8 +2,8 @@ import math
 
 from moorage.model.admission import QueueStatus, QuotaUsage
 from moorage.model.fleet import GPU, Ranks
-from moorage.model.ledger import HistoryEntry
-from moorage.model.workload import Assignment, Stop, StopCause, Workload, WorkloadState, WorkloadStatus
+from moorage.model.ledger import HistoryEntry, Usage
+from moorage.model.workload import Assignment, Loss, Stop, StopCause, Workload, WorkloadState, WorkloadStatus
 from moorage_cli import views
 from tests.admission.builders import group, team
 
@@ -31,6 +31,22 @@ def test_the_table_says_why_work_is_stopping_and_not_why_it_once_stopped():
     assert "outstayed" in detail(WorkloadState.STOPPING, StopCause.PREEMPTED, stuck=True)
     assert detail(WorkloadState.FAILED, StopCause.TIME_LIMIT) == "TIME_LIMIT: So."
     assert detail(WorkloadState.RUNNING, StopCause.PREEMPTED) == "a"
+
+
+def test_the_table_tells_of_a_lost_node_and_of_a_warning_for_idle_gpus():
+    placed = (Assignment(("a", ""), vacant=(1,)),)
+    status = WorkloadStatus(WorkloadState.RUNNING, assignments=placed, loss=Loss(("b",)), idle_evict_at_ms=60_000)
+    detail = views.WORKLOAD_COLUMNS["DETAIL"](views.workload_view(Workload(status=status)))
+    assert detail == "a (it has lost b; it is evicted at 1970-01-01T00:01:00Z if still idle)"
+
+
+def test_usage_shows_how_busy_gpus_were_only_where_that_was_measured():
+    unmeasured, idle, busy = (
+        views.usage_view(Usage(gpu_ms=9_000, measured_gpu_ms=measured, busy_gpu_ms=worked))
+        for measured, worked in ((0, 0), (4_000, 0), (4_000, 1_000))
+    )
+    assert [views.USAGE_COLUMNS["BUSY"](each) for each in (unmeasured, idle, busy)] == ["", "0%", "25%"]
+    assert "BUSY" not in views.columns_in_use(views.USAGE_COLUMNS, [unmeasured])
 
 
 def test_a_queue_shows_what_it_borrows_over_all_flavors_and_its_share():

@@ -29,6 +29,7 @@ _TIMES = {
     "protected_until": ("Protected", "until"),
     "promised_start": ("Promised", "a start by"),
     "checkpoint_at": ("Checkpoint", "at"),
+    "idle_since": ("Idle", "since"),
 }
 _LABEL_WIDTH = 12
 
@@ -103,6 +104,10 @@ def lines_of(explanation: views.View) -> Iterator[str]:
         yield from _labelled("Queue", [workload["full_queue"]])
     if workload["preemptions"]:
         yield from _labelled("Evicted", [counted(workload["preemptions"], "time")])
+    if workload["repairs"]:
+        yield from _labelled("Repaired", [counted(workload["repairs"], "time")])
+    if order := workload["order"]:
+        yield from _labelled("Order", [f"{order['name']} ({order['class']})"])
     if funding := workload["funding"]:
         yield from _labelled("Funding", [_FUNDINGS.get(funding, funding)])
     for key, (label, words) in _TIMES.items():

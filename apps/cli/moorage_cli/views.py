@@ -9,14 +9,14 @@ from typing import Any
 from moorage.model.admission import NodeStatus, QueueStatus, QuotaUsage
 from moorage.model.fleet import BLOCK, GPU, SUBBLOCK
 from moorage.model.ledger import HistoryEntry, Usage
-from moorage.model.workload import Stop, Wait, Workload
+from moorage.model.workload import Loss, ProvisioningOrder, Stop, Wait, Workload
 
 View = dict[str, Any]
 Columns = dict[str, Callable[[View], object]]
 
 _SECONDS_PER_HOUR = 3_600
 _NODES_SHOWN = 2
-_ONLY_IF_USED = ("FUNDING", "PROTECTED_UNTIL", "PROMISED_START", "EMPTY_AT", "DRAIN")
+_ONLY_IF_USED = ("FUNDING", "PROTECTED_UNTIL", "PROMISED_START", "EMPTY_AT", "DRAIN", "BUSY")
 
 
 def time_view(at_ms: int) -> str | None:
@@ -59,6 +59,19 @@ def stop_view(stop: Stop) -> View:
     }
 
 
+def _loss_view(loss: Loss) -> View:
+    return {"nodes": list(loss.nodes), "kept_until": time_view(loss.kept_until_ms)}
+
+
+def _order_view(order: ProvisioningOrder) -> View:
+    return {
+        "name": order.name,
+        "class": order.provisioner.class_name,
+        "ordered_at": time_view(order.ordered_at_ms),
+        "provisioned_at": time_view(order.provisioned_at_ms),
+    }
+
+
 def workload_view(workload: Workload) -> View:
     spec, status = workload.spec, workload.status
     placed = status.state.holds_nodes
@@ -89,6 +102,11 @@ def workload_view(workload: Workload) -> View:
         "admitted_at": time_view(status.admitted_at_ms),
         "started_at": time_view(status.started_at_ms),
         "finished_at": time_view(status.finished_at_ms),
+        "repairs": status.repairs,
+        "loss": _loss_view(status.loss) if status.loss else None,
+        "order": _order_view(status.provisioning) if status.provisioning else None,
+        "idle_since": time_view(status.idle_since_ms),
+        "idle_evict_at": time_view(status.idle_evict_at_ms),
     }
 
 
@@ -103,6 +121,15 @@ def caused(reason: View) -> str:
     return ": ".join(filter(None, (reason["cause"], reason["message"])))
 
 
+def _trouble(workload: View) -> str:
+    notes = []
+    if loss := workload["loss"]:
+        notes.append(f"it has lost {_where(loss)}")
+    if workload["idle_evict_at"]:
+        notes.append(f"it is evicted at {clock(workload['idle_evict_at'])} if still idle")
+    return f" ({'; '.join(notes)})" if notes else ""
+
+
 def where_or_why(workload: View) -> str:
     if wait := workload["wait"]:
         return caused(wait)
@@ -112,7 +139,7 @@ def where_or_why(workload: View) -> str:
             return caused(stop) + (" Its pods have outstayed the stop timeout." if stop["stuck"] else notice)
         if workload["state"] == "FAILED" and stop["cause"] == "TIME_LIMIT":
             return caused(stop)
-    return "" if workload["finished_at"] else _where(workload)
+    return "" if workload["finished_at"] else (_where(workload) + _trouble(workload)).lstrip()
 
 
 def _fields(*names: str) -> Columns:
@@ -206,12 +233,20 @@ def usage_view(usage: Usage) -> View:
         "submitter": usage.submitter,
         "flavor": usage.flavor,
         "gpu_seconds": usage.gpu_ms / 1000,
+        "measured_gpu_seconds": usage.measured_gpu_ms / 1000,
+        "busy_gpu_seconds": usage.busy_gpu_ms / 1000,
     }
+
+
+def _busy(usage: View) -> str:
+    measured = usage["measured_gpu_seconds"]
+    return f"{usage['busy_gpu_seconds'] / measured:.0%}" if measured else ""
 
 
 USAGE_COLUMNS: Columns = {
     **_fields("queue", "submitter", "flavor"),
     "GPU_HOURS": lambda usage: f"{usage['gpu_seconds'] / _SECONDS_PER_HOUR:.3f}",
+    "BUSY": _busy,
 }
 
 
