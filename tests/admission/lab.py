@@ -229,6 +229,9 @@ def recount(lab):
         status = workload.status
         assert (uid in state.fleet.allocations) == status.state.holds_nodes
         assert status.state is WorkloadState.PENDING or not state.backlog.bucket_of(uid)
+        for pod_set, place in zip(workload.spec.pod_sets, status.moving_to, strict=False):
+            for name in place.nodes:
+                on_node.update({(name, resource): amount for resource, amount in pod_set.footprint().items()})
         if not status.state.holds_nodes:
             continue
         for pod_set, assignment in zip(workload.spec.pod_sets, status.assignments, strict=True):

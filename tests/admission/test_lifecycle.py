@@ -122,3 +122,14 @@ def test_an_apply_with_one_bad_part_changes_nothing():
     with pytest.raises(MoorageError, match="unknown topology level"):
         lab.send(ApplyRequest("r1", nodes=(node("n2"),), workloads=(job("good"), job("typo", required="rack"))))
     assert lab.stored.record() == before
+
+
+def test_a_token_keeps_the_pods_of_different_workloads_on_different_nodes():
+    def replica(name, token):
+        spec = job(name, "1x1")
+        return replace(spec, pod_sets=(replace(spec.pod_sets[0], host_ports=(f"Token/{token}",)),))
+
+    lab = Lab(nodes(2))
+    lab.submit(*(replica(f"web{number}", "web") for number in range(3)), replica("other", "web.v2"))
+    assert lab.admitted() == ["other", "web0", "web1"]
+    assert lab.nodes_of("web0") != lab.nodes_of("web1")
