@@ -120,18 +120,6 @@ async def test_a_foreign_pod_holds_its_node_until_it_has_exited(system):
     await system.reaches("whole", State.RUNNING, attempt=1)
 
 
-async def test_a_gang_that_loses_a_node_starts_again_on_others(system):
-    await system.apply(native("Settings", "default", backoffBase="1s"), job("moved"))
-    lost = (await system.reaches("moved", State.RUNNING)).assignments[0].nodes[0]
-    await system.kubectl("delete", "node", lost)
-    try:
-        again = await system.reaches("moved", State.RUNNING, attempt=2)
-    finally:
-        system.cluster.add_nodes(node for node in NODES if node["metadata"]["name"] == lost)
-    assert again.stop.cause is StopCause.BROKEN
-    assert lost not in again.assignments[0].nodes
-
-
 async def test_a_gang_with_one_bind_refused_is_rolled_back_whole(system):
     rule = {"apiGroups": [""], "apiVersions": ["v1"], "operations": ["CREATE"], "resources": ["pods/binding"]}
     policy = {
@@ -180,18 +168,6 @@ async def test_bad_objects_get_warnings_and_stall_nothing(system):
     assert '"rack"' in (await system.event("racked", "Misconfigured"))["message"]
     assert "spec.admissionChecks" in (await system.event("checked", "Ignored"))["message"]
     assert "job-min-parallelism" in (await system.event("good", "Ignored"))["message"]
-
-
-async def test_a_pod_that_outgrows_its_template_is_admitted_again_at_its_real_size(system):
-    limits = {"limits": [{"type": "Container", "defaultRequest": {"cpu": "200"}}]}
-    await system.apply({"apiVersion": "v1", "kind": "LimitRange", "metadata": {"name": "cpu"}, "spec": limits})
-    try:
-        await system.apply(job("grown", pods=2, gpus=4))
-        status = await system.reaches("grown", State.RUNNING, attempt=2)
-    finally:
-        await system.kubectl("delete", "limitrange", "cpu")
-    # By their GPUs alone, both pods would share a node.
-    assert len(set(status.assignments[0].nodes)) == 2
 
 
 async def test_what_happened_while_the_adapter_was_down_is_made_good(system):

@@ -1,9 +1,13 @@
 """How a Job and its pods are read."""
 
+import msgspec
 import pytest
 
-from moorage_k8s.core.objects import Demand, Member, Seat
+from moorage_k8s import pod_json
+from moorage_k8s.core.objects import Seat
+from moorage_k8s.core.parts import Demand
 from moorage_k8s.kinds import KINDS
+from moorage_k8s.kinds.reading import read_part
 from moorage_k8s.pods import read_pod
 from tests.k8s.objects import GPU, job
 
@@ -11,7 +15,8 @@ from tests.k8s.objects import GPU, job
 def read(manifest, **status):
     manifest["metadata"]["uid"] = "u"
     manifest["spec"] = {field: value for field, value in manifest["spec"].items() if value is not None}
-    return KINDS["Job"].read(manifest | {"status": status})
+    item, kind = manifest | {"status": status}, KINDS[manifest["kind"]]
+    return read_part(kind, item, None) if kind.is_queued(item) else None
 
 
 @pytest.mark.parametrize(
@@ -26,7 +31,7 @@ def read(manifest, **status):
     ],
 )
 def test_demand_follows_the_completions_that_are_left(spec, status, demand):
-    assert read(job(pods=3, **spec), **status).demands == (demand,)
+    assert read(job(pods=3, **spec), **status).squads[0].demand == demand
 
 
 def test_jobs_that_are_not_queued_here_are_left_alone():
@@ -44,8 +49,9 @@ def test_a_job_whose_pods_another_scheduler_would_bind_is_held_with_the_field_na
 def test_an_orphaned_pod_still_belongs_to_its_workload():
     annotations = {"moorage.dev/workload": "u", "moorage.dev/attempt": "2", "moorage.dev/rank": "1"}
     meta = {"uid": "p", "namespace": "default", "name": "p", "annotations": annotations}
-    pod = read_pod({"metadata": meta, "spec": job()["spec"]["template"]["spec"] | {"nodeName": "n"}})
-    assert (pod.member, pod.seat, pod.requests[GPU]) == (Member("u"), Seat(2, 1), 8)
+    item = {"metadata": meta, "spec": job()["spec"]["template"]["spec"] | {"nodeName": "n"}}
+    pod = read_pod(pod_json.decode(msgspec.json.encode(item)))
+    assert (pod.key, pod.seat, pod.requests[GPU]) == ("u", Seat(2, 1, 0, "u"), 8)
 
 
 @pytest.mark.parametrize(

@@ -7,10 +7,13 @@ from moorage.model.fleet import GPU, Node, PodSet, Taint, Toleration
 from moorage.model.value import replace
 from moorage.model.workload import Assignment, Stop, StopCause, Workload, WorkloadSpec, WorkloadStatus
 from moorage.model.workload import WorkloadState as State
-from moorage_k8s.core.actions import Resume, Suspend, Warn
-from moorage_k8s.core.objects import Demand, Member, Outcome, Owner, Phase, Pod, Seat, Subject
+from moorage_k8s.core.actions import Remove, Resume, Warn
+from moorage_k8s.core.assembly import alone
+from moorage_k8s.core.objects import Phase, Pod, Seat, Subject
+from moorage_k8s.core.parts import Demand, Outcome, Part, Squad, Switch, Template
+from moorage_k8s.core.situation import Situation, Step
 from moorage_k8s.core.specs import spec_to_send
-from moorage_k8s.core.steps import Situation, Step, next_step
+from moorage_k8s.core.steps import next_step
 from moorage_k8s.core.unmanaged import with_unmanaged
 
 SPEC = WorkloadSpec(uid="u", name="train", pod_sets=(PodSet(count=3, requests={GPU: 8}),), source="kubernetes")
@@ -24,20 +27,27 @@ def workload(state=State.ADMITTED, attempt=1, tolerations=(), **status):
 
 
 def owner(demand=INDEXED, **changes):
-    return replace(Owner(Subject(uid="u"), spec=SPEC, demands=(demand,), attempt=1), **changes)
+    switch = {name: changes.pop(name) for name in Switch.__struct_fields__ if name in changes}
+    squads, templates = (Squad("", 0, 3, demand, {"u": None}),), (Template(sizes={}),)
+    job = Part(Subject(uid="u"), "u", spec=SPEC, templates=templates, squads=squads)
+    return alone(replace(job, switch=Switch(**{"attempt": 1} | switch), **changes))
 
 
 def suspended(**changes):
     return owner(**{"suspended": True, "at_rest": True, "attempt": 0} | changes)
 
 
-def waiting(index=None, name="", **changes):
-    name = name or f"p{index}"
-    return replace(Pod(name, name=name, member=Member("u", index=index), requests={GPU: 8}), **changes)
+def waiting(index=None, name="", requests=None, tolerations=(), **changes):
+    name, needs = name or f"p{index}", PodSet(requests=requests or {GPU: 8}, tolerations=tolerations)
+    return replace(Pod(name, name=name, home="u", index=index, by_parent=True, needs=needs), **changes)
 
 
 def seated(rank, attempt=1, phase=Phase.RUNNING, **changes):
-    return waiting(rank, f"old{rank}", node=f"n{rank}", seat=Seat(attempt, rank), phase=phase, **changes)
+    return waiting(rank, f"old{rank}", node=f"n{rank}", seat=Seat(attempt, rank, 0, "u"), phase=phase, **changes)
+
+
+def suspension(job, marked=(), **rest):
+    return Remove(marked, suspended=job.parts, **rest)
 
 
 def situation(workload, owner, *pods, nodes=NODES, **rest):
@@ -57,12 +67,12 @@ def seen(step):
 
 
 def test_an_admitted_job_is_resumed_for_its_attempt():
-    assert step(workload(attempt=2), suspended()) == Step(Resume(2))
+    assert step(workload(attempt=2), suspended()) == Step(Resume(suspended().parts, 2))
 
 
 def test_nothing_is_bound_until_the_whole_gang_is_present():
     assert step(workload(), owner(), waiting(0), waiting(2)) == Step()
-    assert step(workload(), owner(), waiting(0), waiting(2), waiting(1, bindable=False)) == Step()
+    assert step(workload(), owner(), waiting(0), waiting(2), waiting(1, bindable=False)).action is None
     whole = step(workload(), owner(), waiting(2), waiting(0), waiting(1))
     assert binds(whole) == {"p0": "n0", "p1": "n1", "p2": "n2"}
 
@@ -114,8 +124,8 @@ def test_a_second_attempt_does_not_wait_for_indexes_that_are_done():
 
 def test_a_pod_that_outgrew_its_template_is_admitted_again_at_its_real_size():
     grown = situation(workload(), owner(), waiting(0), waiting(1), waiting(2, requests={GPU: 8, "cpu": 500}))
-    assert next_step(grown) == Step()
-    bigger = spec_to_send(grown)
+    assert next_step(grown) == Step(misfit=True)
+    bigger = spec_to_send(grown, misfit=True)
     assert bigger.pod_sets[0].requests == {GPU: 8, "cpu": 500}
     assert spec_to_send(situation(replace(workload(State.PENDING), spec=bigger), suspended())) == bigger
 
@@ -124,10 +134,11 @@ def test_a_pod_that_outgrew_its_template_is_admitted_again_at_its_real_size():
     "n2",
     [None, Node("n2", cordoned=True), Node("n2", not_ready=True), Node("n2", taints=(Taint("k", "", "NoExecute"),))],
 )
-def test_a_gang_whose_node_has_closed_binds_nothing_and_is_broken(n2):
+def test_a_gang_whose_node_has_closed_binds_nothing_and_reports_the_rank_lost(n2):
     nodes = {name: node for name, node in (NODES | {"n2": n2}).items() if node}
     closed = step(workload(), owner(), waiting(0), waiting(1), waiting(2), nodes=nodes)
-    assert (binds(closed), seen(closed)) == ({}, [Seen.BROKEN])
+    assert (binds(closed), seen(closed)) == ({}, [Seen.RANKS_LOST])
+    assert closed.observations[0].ranks == (2,)
 
 
 def test_a_node_that_is_not_ready_stops_no_running_pod():
@@ -157,8 +168,9 @@ def test_a_rank_between_two_completions_is_not_short():
 
 def test_stopping_marks_the_pods_only_where_a_failure_policy_would_judge_them():
     pods = seated(0), seated(1, preempted=True)
-    assert step(workload(State.STOPPING), owner(), *pods).action == Suspend()
-    assert step(workload(State.STOPPING), owner(judges_exits=True), *pods).action == Suspend(pods[:1])
+    assert step(workload(State.STOPPING), owner(), *pods).action == suspension(owner())
+    judged = owner(judges_exits=True)
+    assert step(workload(State.STOPPING), judged, *pods).action == suspension(judged, pods[:1])
 
 
 def test_stopped_is_reported_only_when_the_pods_are_gone():
@@ -174,12 +186,12 @@ def test_an_old_pod_holds_a_new_attempt_back():
 
 @pytest.mark.parametrize("known", [None, workload(State.PENDING)])
 def test_a_job_that_runs_without_being_admitted_is_suspended(known):
-    assert step(known, owner(attempt=0), waiting(0)).action == Suspend()
+    assert step(known, owner(attempt=0), waiting(0)).action == suspension(owner(attempt=0))
 
 
 @pytest.mark.parametrize("end", [State.CANCELLED, State.FAILED])
 def test_a_job_that_moorage_ended_is_not_queued_again_when_admission_forgets_it(end):
-    assert step(workload(end), suspended()).action == Suspend(for_good=True)
+    assert step(workload(end), suspended()).action == suspension(suspended(), for_good=True)
     assert spec_to_send(situation(workload(end, forget_at_ms=9_000), suspended(cancelled=True))) is None
     assert spec_to_send(situation(None, suspended(cancelled=True))) is None
 
@@ -252,19 +264,19 @@ def test_pods_with_notice_are_told_once_and_run_until_it_ends():
     stopping, told, unaware = workload(State.STOPPING, stop=NOTICE), seated(0, leave_at=LEAVE_AT), seated(1)
     assert step(stopping, owner(), told, unaware, at_ms=2_000) == Step(Warn((unaware,), LEAVE_AT), again_at_ms=60_500)
     assert step(stopping, owner(), told, at_ms=60_499) == Step(again_at_ms=60_500)
-    assert step(stopping, owner(), told, unaware, at_ms=60_500) == Step(Suspend())
+    assert step(stopping, owner(), told, unaware, at_ms=60_500) == Step(suspension(owner()))
 
 
 def test_a_notice_that_no_pod_can_use_is_not_waited_out():
     stopping = workload(State.STOPPING, stop=NOTICE)
-    assert step(stopping, owner(), waiting(0), at_ms=2_000) == Step(Suspend())
+    assert step(stopping, owner(), waiting(0), at_ms=2_000) == Step(suspension(owner()))
     assert seen(step(stopping, suspended(), at_ms=2_000)) == [Seen.STOPPED]
 
 
 def test_a_moved_job_stops_and_is_resumed_for_a_new_attempt():
     moved = Stop(StopCause.MOVED)
-    assert step(workload(State.STOPPING, stop=moved), owner(), seated(0)) == Step(Suspend())
-    assert step(workload(attempt=2, stop=moved), suspended()) == Step(Resume(2))
+    assert step(workload(State.STOPPING, stop=moved), owner(), seated(0)) == Step(suspension(owner()))
+    assert step(workload(attempt=2, stop=moved), suspended()) == Step(Resume(suspended().parts, 2))
 
 
 @pytest.mark.parametrize(("saved_ms", "news"), [(500, False), (2_000, False), (3_000, True), (900_000, False)])

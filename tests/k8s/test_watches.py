@@ -16,8 +16,9 @@ from moorage_k8s.adapter import _until_it_ends
 from moorage_k8s.api import NODES, Api
 from moorage_k8s.cluster import Cluster
 from moorage_k8s.core.actions import Bind, Binding
-from moorage_k8s.core.objects import Owner, Seat, Subject
+from moorage_k8s.core.objects import Seat
 from moorage_k8s.events import Events
+from moorage_k8s.stores import NodeStore, PodStore
 from moorage_k8s.watches import Freshness, Watcher
 from moorage_k8s.writes import Writer
 from tests.k8s.system import eventually
@@ -60,7 +61,7 @@ async def scripted(*answers):
 @asynccontextmanager
 async def watching(api):
     cluster, freshness = Cluster(Events(api)), Freshness()
-    task = asyncio.create_task(Watcher(api, NODES, cluster.stores()[NODES], freshness).run())
+    task = asyncio.create_task(Watcher(api, NODES, NodeStore(cluster), freshness).run())
     try:
         yield cluster, freshness
     finally:
@@ -111,13 +112,13 @@ async def test_the_adapter_stops_even_if_its_session_fails_at_that_moment():
 async def test_a_bind_whose_reply_was_lost_is_found_by_reading_the_pod():
     job = {"apiVersion": "batch/v1", "kind": "Job", "uid": "u", "controller": True}
     meta = {"uid": "p", "namespace": "default", "name": "p", "ownerReferences": [job]}
-    seat = {"annotations": {"moorage.dev/attempt": "1", "moorage.dev/rank": "0"}}
+    seat = {"annotations": {"moorage.dev/attempt": "1", "moorage.dev/rank": "0", "moorage.dev/workload": "u"}}
     bound = {"metadata": meta | seat, "spec": {"containers": [], "nodeName": "n"}}
     async with scripted(refusal(429), refusal(504), refusal(409), web.json_response(bound)) as (api, asked):
         cluster = Cluster(Events(api))
-        cluster.pods.put({"metadata": meta, "spec": {"containers": []}})
-        writer = Writer(api, cluster)
-        await writer.carry_out(Owner(Subject(kind="Job")), Bind((Binding(cluster.pods.get("p"), "n", Seat(1, 0)),)))
+        PodStore(cluster).take(json.dumps({"metadata": meta, "spec": {"containers": []}}), "v1")
+        writer, pods = Writer(api, cluster), cluster.pods.by_uid
+        await writer.carry_out(Bind((Binding(pods["p"], "n", Seat(1, 0, 0, "u")),)))
     assert [request.method for request in asked] == ["POST", "POST", "POST", "GET"]
-    assert (cluster.pods.get("p").node, cluster.pods.get("p").seat) == ("n", Seat(1, 0))
+    assert (pods["p"].node, pods["p"].seat) == ("n", Seat(1, 0, 0, "u"))
     assert not writer.in_doubt("u")

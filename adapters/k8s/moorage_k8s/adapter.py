@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+from functools import partial
 from pathlib import Path
 
 import grpc
@@ -10,11 +11,17 @@ from moorage.model.errors import MoorageError, Reason
 from moorage.serving import channel
 from moorage.statuses import error_of
 from moorage.v1 import admission_pb2_grpc
-from moorage_k8s.api import ApiError, connect
+from moorage_k8s import stores
+from moorage_k8s.api import Api, ApiError, connect
+from moorage_k8s.chores import Chore
 from moorage_k8s.cluster import Cluster
+from moorage_k8s.election import lead
 from moorage_k8s.events import Events
+from moorage_k8s.provisioning import provision
+from moorage_k8s.queue_status import write_queue_status
 from moorage_k8s.session import Session
-from moorage_k8s.watches import Freshness, Watcher
+from moorage_k8s.utilisation import Utilisation
+from moorage_k8s.watches import Freshness
 from moorage_k8s.writes import Writer
 
 log = logging.getLogger(__name__)
@@ -25,30 +32,48 @@ _SUPERSEDED_S = 30
 
 
 class Adapter:
-    def __init__(self, kubeconfig: Path | None, admission: str) -> None:
+    def __init__(self, kubeconfig: Path | None, admission: str, prometheus: str = "", sample_s: float = 60) -> None:
         """With no kubeconfig, it uses the service account of the pod that it runs in."""
         self._kubeconfig = kubeconfig
         self._admission = admission
+        self._chores: list[Chore] = [provision, write_queue_status]
+        if prometheus:
+            self._chores.append(Utilisation(prometheus, sample_s))
+        self._connected = False
+        # Only the leader watches.
+        self._freshness: Freshness | None = None
+
+    @property
+    def ready(self) -> bool:
+        """Whether it stands by, or else has a current view of the cluster."""
+        return self._freshness.fresh.is_set() if self._freshness else self._connected
 
     async def run(self) -> None:
         """Works until cancelled, through any outage of the API server or of admission."""
         async with connect(self._kubeconfig) as api, channel(self._admission) as link:
-            stub = admission_pb2_grpc.AdmissionStub(link)
-            events, freshness = Events(api), Freshness()
-            cluster = Cluster(events)
-            writer = Writer(api, cluster)
+            self._connected = True
+            await lead(api, partial(self._work, api, admission_pb2_grpc.AdmissionStub(link)))
+
+    async def _work(self, api: Api, stub: "admission_pb2_grpc.AdmissionAsyncStub") -> None:
+        events, freshness = Events(api), Freshness()
+        cluster = Cluster(events)
+        writer = Writer(api, cluster)
+        self._freshness = freshness
+        try:
             async with asyncio.TaskGroup() as group:
                 group.create_task(events.run())
-                for resource, store in cluster.stores().items():
-                    group.create_task(Watcher(api, resource, store, freshness).run())
+                for watcher in stores.watchers(api, cluster, freshness):
+                    group.create_task(watcher.run())
                 last_cause = ""
                 while True:
                     await freshness.fresh.wait()
-                    cause = await _until_it_ends(Session(cluster, writer, stub), freshness)
+                    cause = await _until_it_ends(Session(api, cluster, writer, stub, self._chores), freshness)
                     if str(cause) != last_cause:
                         log.warning("Out of step with admission at %s: %s", self._admission, cause)
                     last_cause = str(cause)
                     await asyncio.sleep(_SUPERSEDED_S if cause.reason == Reason.SUPERSEDED else _RETRY_S)
+        finally:
+            self._freshness = None
 
 
 async def _until_it_ends(session: Session, freshness: Freshness) -> MoorageError:

@@ -5,6 +5,7 @@ import ssl
 import time
 from collections.abc import AsyncGenerator, AsyncIterator, Mapping
 from contextlib import asynccontextmanager
+from functools import partial
 from http import HTTPStatus
 from pathlib import Path
 from typing import Any
@@ -26,13 +27,17 @@ STRATEGIC_PATCH = "application/strategic-merge-patch+json"
 JSON_PATCH = "application/json-patch+json"
 APPLY_PATCH = "application/apply-patch+yaml"
 
+NAMESPACE = "moorage-system"
+_OWN_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
+
 NO_ANSWER = 0
 _CALLS_AT_ONCE = 64
 _TRIES = 4
 _CALL_TIMEOUT = aiohttp.ClientTimeout(total=60, sock_connect=5)
 _TOKEN_CHECK_S = 10
 _MAX_RETRY_AFTER_S = 10
-_BACKOFF = tenacity.wait_exponential(multiplier=0.1) + tenacity.wait_random(0, 0.1)
+_FIRST_PAUSE_S = 0.1
+_BACKOFF = tenacity.wait_exponential(multiplier=2 * _FIRST_PAUSE_S) + tenacity.wait_random(0, 0.1)
 
 
 class Resource(Value, frozen=True):
@@ -74,8 +79,12 @@ def _pause(state: tenacity.RetryCallState) -> float:
 
 
 class Api:
-    def __init__(self, session: aiohttp.ClientSession, credentials: Any) -> None:
+    def __init__(self, session: aiohttp.ClientSession, credentials: Any, namespace: str = NAMESPACE) -> None:
         self.host: str = credentials.host.rstrip("/")
+        # The adapter's own.
+        self.namespace = namespace
+        # How many calls have been made, watches aside.
+        self.calls = 0
         self._session = session
         self._credentials = credentials
         self._turns = asyncio.Semaphore(_CALLS_AT_ONCE)
@@ -100,37 +109,63 @@ class Api:
         content_type: str = JSON,
         query: Mapping[str, str] | None = None,
     ) -> Json:
+        try:
+            answer: Json = msgspec.json.decode(await self.call_raw(method, path, body, content_type, query))
+        except msgspec.DecodeError as error:
+            raise ApiError(NO_ANSWER, str(error)) from error
+        return answer
+
+    async def call_raw(
+        self,
+        method: str,
+        path: str,
+        body: object = None,
+        content_type: str = JSON,
+        query: Mapping[str, str] | None = None,
+        *,
+        tries: int = _TRIES,
+    ) -> bytes:
         """Makes a call, and a few more while the server is busy. A write must be safe to repeat."""
-        data = None if body is None else msgspec.json.encode(body)
+        call = partial(
+            self._call_once, method, path, None if body is None else msgspec.json.encode(body), content_type, query
+        )
+        self.calls += 1
+        try:
+            return await call()
+        except ApiError as error:
+            if not error.passing or tries == 1:
+                raise
+            await asyncio.sleep(max(error.retry_after_s, _FIRST_PAUSE_S))
+        # Made only now, as it costs a tenth of a whole call.
         retrying = tenacity.AsyncRetrying(
             retry=tenacity.retry_if_exception(lambda error: isinstance(error, ApiError) and error.passing),
             wait=_pause,
-            stop=tenacity.stop_after_attempt(_TRIES),
+            stop=tenacity.stop_after_attempt(tries - 1),
             reraise=True,
         )
-        return await retrying(self._call_once, method, path, data, content_type, query or {})
+        return await retrying(call)
 
     async def _call_once(
-        self, method: str, path: str, data: bytes | None, content_type: str, query: Mapping[str, str]
-    ) -> Json:
+        self, method: str, path: str, data: bytes | None, content_type: str, query: Mapping[str, str] | None
+    ) -> bytes:
         options = {"params": query, "data": data, "timeout": _CALL_TIMEOUT}
         try:
             async with self._turns, self._open(method, path, content_type, options) as response:
-                answer: Json = msgspec.json.decode(await response.read())
+                answer = await response.read()
         except ApiError as error:
             metrics.REQUESTS.labels(method, error.status).inc()
             raise
         metrics.REQUESTS.labels(method, response.status).inc()
         return answer
 
-    async def watch(self, path: str, query: Mapping[str, str], limit_s: float) -> AsyncGenerator[list[Json], None]:
-        """Yields events as they arrive together. A stream still open after `limit_s` is an error."""
+    async def watch(self, path: str, query: Mapping[str, str], limit_s: float) -> AsyncGenerator[list[bytes], None]:
+        """Yields the JSON of events as they arrive together. A stream still open after `limit_s` is an error."""
         options = {"params": query, "timeout": aiohttp.ClientTimeout(total=limit_s)}
         async with self._open("GET", path, JSON, options) as response:
             rest = b""
             async for chunk in response.content.iter_any():
                 *lines, rest = (rest + chunk).split(b"\n")
-                yield [msgspec.json.decode(line) for line in lines]
+                yield lines
 
     @asynccontextmanager
     async def _open(
@@ -143,7 +178,7 @@ class Api:
                 if not answer.ok:
                     raise await _refusal(answer)
                 yield answer
-        except (aiohttp.ClientError, TimeoutError, msgspec.DecodeError) as error:
+        except (aiohttp.ClientError, TimeoutError) as error:
             raise ApiError(NO_ANSWER, str(error) or "no answer in time") from error
 
     async def _authorization(self) -> dict[str, str]:
@@ -193,4 +228,5 @@ async def connect(kubeconfig: Path | None) -> AsyncIterator[Api]:
     # Compressing costs the API server more than it saves on a cluster's network.
     headers = {"Accept": JSON, "Accept-Encoding": "identity", "User-Agent": "moorage"}
     async with aiohttp.ClientSession(connector=connector, headers=headers, proxy=credentials.proxy) as session:
-        yield Api(session, credentials)
+        namespace = NAMESPACE if kubeconfig else (await asyncio.to_thread(_OWN_NAMESPACE.read_text)).strip()
+        yield Api(session, credentials, namespace)

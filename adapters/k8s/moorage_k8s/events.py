@@ -15,6 +15,8 @@ log = logging.getLogger(__name__)
 
 _EVENTS = Resource("", ("v1",), "events", "Event")
 _PER_SECOND = 20
+# While other calls come faster than this, the API server is left to them.
+_BUSY_CALLS_PER_SECOND, _PER_BUSY_SECOND = 40, 2
 _BACKLOG = 10_000
 # A wait that is over in a moment is not worth a write.
 _SETTLE_S = 1
@@ -48,11 +50,13 @@ class Events:
 
     async def run(self) -> None:
         while True:
+            calls = self._api.calls
             await asyncio.sleep(0.5)
             now = time.monotonic()
+            rate = _PER_BUSY_SECOND if self._api.calls - calls > _BUSY_CALLS_PER_SECOND // 2 else _PER_SECOND
             due = [key for key, (_, at) in self._unwritten.items() if at <= now]
             due.sort(key=lambda key: not self._unwritten[key][0].warning)
-            batch = [(*key, self._unwritten.pop(key)[0]) for key in due[: _PER_SECOND // 2]]
+            batch = [(*key, self._unwritten.pop(key)[0]) for key in due[: rate // 2]]
             await asyncio.gather(*(self._write(*each) for each in batch))
 
     async def _write(self, subject: Subject, topic: str, notice: Notice) -> None:

@@ -7,7 +7,9 @@ from typing import Any
 from moorage.manifests import keys
 from moorage.manifests.fields import Field
 from moorage.model.errors import MoorageError
+from moorage_k8s import marks
 from moorage_k8s.core.objects import Subject
+from moorage_k8s.core.parts import GROUP, Group, Membership, Outcome, Switch
 
 Json = dict[str, Any]
 
@@ -20,8 +22,32 @@ def subject_of(item: Json) -> Subject:
     return Subject(item["apiVersion"], item["kind"], meta.get("namespace", ""), meta["name"], meta["uid"])
 
 
+def full_name(item: Json) -> str:
+    return f"{item['metadata'].get('namespace', '')}/{item['metadata']['name']}"
+
+
 def annotations_of(item: Json) -> dict[str, str]:
     return item["metadata"].get("annotations") or {}
+
+
+def labels_of(item: Json) -> dict[str, str]:
+    """A template may have no metadata."""
+    return (item.get("metadata") or {}).get("labels") or {}
+
+
+def names_a_queue(*holders: Json) -> bool:
+    return any(key in labels for labels in map(labels_of, holders) for key in keys.QUEUE_LABELS)
+
+
+def group_of_objects(holders: list[Field]) -> Membership | None:
+    """`holders` are an object and its templates."""
+    metas = [each["metadata"] for each in holders]
+    name = next(filter(None, (meta["labels"][keys.GROUP].text() for meta in metas)), "")
+    if not name:
+        return None
+    sizes = (meta[where][keys.GROUP_SIZE] for meta in metas for where in ("labels", "annotations"))
+    size = next((each.digits(least=1) for each in sizes if each.given), 0)
+    return Membership(Group(GROUP, metas[0]["namespace"].text(), name), size)
 
 
 def controller_of(item: Json) -> Json:
@@ -32,6 +58,26 @@ def conditions_of(item: Json) -> dict[str, Json]:
     """The conditions that are true, by type."""
     conditions = item.get("status", {}).get("conditions") or ()
     return {each["type"]: each for each in conditions if each.get("status") == "True"}
+
+
+def switch_of(item: Json, judges_exits: bool) -> Switch:
+    annotations = annotations_of(item)
+    return Switch(
+        suspended=bool(item["spec"].get("suspend")),
+        at_rest="Suspended" in conditions_of(item),
+        attempt=number(annotations.get(marks.ATTEMPT)) or 0,
+        judges_exits=judges_exits,
+        cancelled=marks.CANCELLED in annotations,
+    )
+
+
+def outcome_of(item: Json, endings: dict[str, bool]) -> Outcome | None:
+    """`endings` says of each final condition whether it is a success."""
+    conditions = conditions_of(item)
+    for name, succeeded in endings.items():
+        if ending := conditions.get(name):
+            return Outcome(succeeded, ending.get("message", ""), time_ms(ending.get("lastTransitionTime")))
+    return None
 
 
 def time_ms(stamp: str | None) -> int:

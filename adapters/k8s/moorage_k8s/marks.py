@@ -18,3 +18,6 @@ CANCELLED = "moorage.dev/cancelled"
 LEAVE_AT = "moorage.dev/leave-at"
 # A pod condition.
 PREEMPTED = "moorage.dev/Preempted"
+# Kubernetes' own annotations, by which a scheduler picks a claim's node or its volume.
+SELECTED_NODE = "volume.kubernetes.io/selected-node"
+BOUND_BY_CONTROLLER = "pv.kubernetes.io/bound-by-controller"

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from typing import TypeVar
 
 from moorage import wire
-from moorage.model.admission import Observation, ObservationKind, Problem, SyncRequest, SyncResponse
+from moorage.model.admission import DisruptionBudget, Observation, ObservationKind, Problem, SyncRequest, SyncResponse
 from moorage.model.config import Config, ConfigObject, ObjectRef
 from moorage.model.errors import MoorageError, Reason
 from moorage.model.fleet import Node
@@ -22,6 +22,8 @@ _CHUNK = 500
 _ANSWER_S = 60
 # Each of these undoes the other, so it may be news again.
 _OPPOSITES = {ObservationKind.STARTED: ObservationKind.SHORT, ObservationKind.SHORT: ObservationKind.STARTED}
+# These are news whenever they differ from the last of their kind.
+_REPEATING = (ObservationKind.CHECKPOINTED, ObservationKind.SPARED, ObservationKind.RANKS_LOST)
 _ENDS = frozenset((0, kind) for kind in (ObservationKind.SUCCEEDED, ObservationKind.FAILED, ObservationKind.DELETED))
 
 
@@ -31,9 +33,12 @@ class Mirror:
         self._responses: asyncio.Queue[SyncResponse] = asyncio.Queue()
         self._nodes: dict[str, Node] = {}
         self._specs: dict[str, WorkloadSpec] = {}
+        self._refused: set[str] = set()
         self._observed: dict[str, set[tuple[int, ObservationKind]]] = {}
         self._released: dict[str, tuple[int, frozenset[Slot]]] = {}
-        self._checkpoints: dict[str, Observation] = {}
+        self._latest: dict[str, dict[tuple[ObservationKind, int], Observation]] = {}
+        self._budgets: dict[str, int] = {}
+        self._unsent_budgets: dict[str, int | None] = {}
         self._unsent_config: dict[ObjectRef, ConfigObject | None] = {}
         self._unsent_nodes: dict[str, Node | None] = {}
         self._unsent_specs: dict[str, WorkloadSpec] = {}
@@ -51,25 +56,55 @@ class Mirror:
         else:
             del self._nodes[name]
 
+    def budget(self, name: str, allowed: int | None) -> None:
+        if allowed == self._budgets.get(name):
+            return
+        self._unsent_budgets[name] = allowed
+        if allowed is None:
+            del self._budgets[name]
+        else:
+            self._budgets[name] = allowed
+
     def workload(self, spec: WorkloadSpec) -> None:
         # Admission may forget a workload as soon as it has ended, and would take a late change for a new one.
-        if spec != self._specs.get(spec.uid) and _ENDS.isdisjoint(self._observed.get(spec.uid, ())):
+        if spec != self._specs.get(spec.uid) and not self.called_ended(spec.uid):
             self._specs[spec.uid] = self._unsent_specs[spec.uid] = spec
+            self._refused.discard(spec.uid)
 
     def observe(self, news: Observation) -> None:
         observed = self._observed.setdefault(news.uid, set())
         if news.kind is ObservationKind.RANKS_FINISHED:
             slots = self.released(news.uid, news.attempt) | {(news.pod_set, rank) for rank in news.ranks}
             self._released[news.uid] = news.attempt, slots
-        elif news.kind is ObservationKind.CHECKPOINTED:
-            if news == self._checkpoints.get(news.uid):
+        elif news.kind in _REPEATING:
+            latest = self._latest.setdefault(news.uid, {})
+            if news == latest.get((news.kind, news.pod_set)):
                 return
-            self._checkpoints[news.uid] = news
+            latest[news.kind, news.pod_set] = news
         elif (news.attempt, news.kind) in observed:
             return
         observed.discard((news.attempt, _OPPOSITES.get(news.kind)))
         observed.add((news.attempt, news.kind))
+        self.pass_on(news)
+
+    def pass_on(self, news: Observation) -> None:
         self._unsent_observations.append(news)
+
+    def heard(self, uid: str) -> None:
+        """After a decision, the same ranks may be lost again."""
+        if latest := self._latest.get(uid):
+            self._latest[uid] = {key: each for key, each in latest.items() if key[0] is not ObservationKind.RANKS_LOST}
+
+    def refused(self, uid: str) -> None:
+        if uid in self._specs:
+            self._refused.add(uid)
+
+    def has_sent(self, uid: str) -> bool:
+        """Whether admission has, or is about to have, this workload."""
+        return uid in self._specs and uid not in self._refused
+
+    def called_ended(self, uid: str) -> bool:
+        return not _ENDS.isdisjoint(self._observed.get(uid, ()))
 
     def released(self, uid: str, attempt: int) -> frozenset[Slot]:
         """The ranks of an attempt that have been reported as finished."""
@@ -80,8 +115,9 @@ class Mirror:
         return (attempt, ObservationKind.BROKEN) in self._observed.get(uid, ())
 
     def forget(self, uid: str) -> None:
-        for record in (self._specs, self._observed, self._released, self._checkpoints):
+        for record in (self._specs, self._observed, self._released, self._latest):
             record.pop(uid, None)
+        self._refused.discard(uid)
 
     async def listen(self) -> None:
         """Runs until the stream fails, so that its end is noticed even while there is nothing to send."""
@@ -109,7 +145,7 @@ class Mirror:
         return problems
 
     def _take_unsent(self) -> list[SyncRequest]:
-        config, nodes = self._unsent_config, self._unsent_nodes
+        config, nodes, budgets = self._unsent_config, self._unsent_nodes, self._unsent_budgets
         whole = SyncRequest(
             config=Config.of(filter(None, config.values())),
             removed_config=tuple(ref for ref, value in config.items() if value is None),
@@ -117,9 +153,13 @@ class Mirror:
             removed_nodes=tuple(name for name, node in nodes.items() if node is None),
             workloads=tuple(sorted(self._unsent_specs.values(), key=lambda spec: spec.created_at_ms)),
             observations=tuple(self._unsent_observations),
+            disruption_budgets=tuple(
+                DisruptionBudget(name, left) for name, left in budgets.items() if left is not None
+            ),
+            removed_disruption_budgets=tuple(name for name, left in budgets.items() if left is None),
         )
-        size = len(config) + len(nodes) + len(whole.workloads) + len(whole.observations)
-        self._unsent_config, self._unsent_nodes = {}, {}
+        size = len(config) + len(nodes) + len(budgets) + len(whole.workloads) + len(whole.observations)
+        self._unsent_config, self._unsent_nodes, self._unsent_budgets = {}, {}, {}
         self._unsent_specs, self._unsent_observations = {}, []
         if size > _CHUNK:
             return list(_split(whole))
@@ -132,6 +172,8 @@ def _split(whole: SyncRequest) -> Iterator[SyncRequest]:
     yield from (SyncRequest(removed_config=part) for part in _chunks(whole.removed_config))
     yield from (SyncRequest(nodes=part) for part in _chunks(whole.nodes))
     yield from (SyncRequest(removed_nodes=part) for part in _chunks(whole.removed_nodes))
+    yield from (SyncRequest(disruption_budgets=part) for part in _chunks(whole.disruption_budgets))
+    yield from (SyncRequest(removed_disruption_budgets=part) for part in _chunks(whole.removed_disruption_budgets))
     yield from (SyncRequest(workloads=part) for part in _chunks(whole.workloads))
     yield from (SyncRequest(observations=part) for part in _chunks(whole.observations))
 

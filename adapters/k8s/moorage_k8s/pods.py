@@ -1,76 +1,121 @@
-"""Cuts a pod's JSON down to what the adapter keeps."""
+"""Cuts a pod down to what the adapter keeps."""
 
 import logging
 import sys
 from functools import lru_cache
 
-from moorage.manifests.pods import host_ports, pod_requests
+import msgspec
+
+from moorage.manifests import keys
+from moorage.manifests.fields import Field
+from moorage.manifests.pods import ports_from, requests_from
+from moorage.manifests.selectors import tolerations
+from moorage.manifests.templates import node_affinity
 from moorage.model.errors import MoorageError
-from moorage.model.fleet import Toleration
-from moorage.model.value import Resources, replace
+from moorage.model.fleet import PodSet
 from moorage_k8s import marks
-from moorage_k8s.core.objects import Member, Phase, Pod, Seat
-from moorage_k8s.fields import Json, annotations_of, conditions_of, number, time_ms
+from moorage_k8s.core.objects import Phase, Pod, Seat
+from moorage_k8s.fields import number, time_ms
 from moorage_k8s.kinds import KINDS
+from moorage_k8s.pod_json import Metadata, PodJson, Spec
 
 log = logging.getLogger(__name__)
 
 _PHASES = {"Running": Phase.RUNNING, "Succeeded": Phase.SUCCEEDED, "Failed": Phase.FAILED}
+_NOTHING = PodSet()
+_encode = msgspec.json.Encoder().encode
 
 
-def read_pod(item: Json) -> Pod:
-    meta, spec, status = item["metadata"], item["spec"], item.get("status", {})
-    node, annotations = spec.get("nodeName", ""), annotations_of(item)
-    member = next(filter(None, (kind.member(item) for kind in KINDS.values())), Member())
-    seat = _seat(annotations) if node else None
-    # A pod that its owner has orphaned still holds its workload's node.
-    owner = member.owner or (annotations.get(marks.WORKLOAD, "") if seat else "")
-    pod = Pod(
-        uid=meta["uid"],
-        namespace=sys.intern(meta["namespace"]),
-        name=meta["name"],
-        member=replace(member, owner=sys.intern(owner)),
-        tolerations=() if node else _shared(tuple(_toleration(each) for each in spec.get("tolerations", ()))),
+def read_pod(item: PodJson) -> Pod:
+    meta, spec, status = item.metadata, item.spec, item.status
+    gates = [each.name for each in spec.scheduling_gates]
+    pinned_to = meta.annotations.get(marks.NODE, "") if spec.resource_claims and not gates else ""
+    node, phase = spec.node_name or pinned_to, _PHASES.get(status.phase, Phase.PENDING)
+    seat, exited = _seat(meta.annotations) if node else None, phase is Phase.SUCCEEDED or phase is Phase.FAILED
+    # A pod with resource claims needs kube-scheduler to allocate them.
+    ours = spec.scheduler_name == marks.SCHEDULER
+    bindable = gates == [marks.GATE] if spec.resource_claims else ours and not gates
+    home, index, by_parent = _home(meta, ours or seat is not None or marks.GATE in gates)
+    needs = _NOTHING if exited else _needs(_asked(spec, bound=bool(node) or not home))
+    if needs is None:
+        log.warning("The size of pod %s/%s cannot be read", meta.namespace, meta.name)
+    ends = (each.state.terminated.finished_at for each in status.container_statuses) if exited else ()
+    return Pod(
+        uid=meta.uid,
+        namespace=sys.intern(meta.namespace),
+        name=meta.name,
+        home=sys.intern(home),
+        index=index,
+        by_parent=by_parent,
+        needs=needs or _NOTHING,
+        claims=() if node else _claims(item),
+        labels=tuple(map(_shared, meta.labels.items())) if (home or seat) and not exited else (),
         node=sys.intern(node),
         seat=seat,
-        phase=_PHASES.get(status.get("phase"), Phase.PENDING),
-        bindable=spec.get("schedulerName") == marks.SCHEDULER and not spec.get("schedulingGates"),
-        terminating="deletionTimestamp" in meta,
-        preempted=marks.PREEMPTED in conditions_of(item),
-        leave_at=annotations.get(marks.LEAVE_AT, ""),
-        started_at_ms=time_ms(status.get("startTime")),
-        exited_at_ms=_exited_at_ms(status),
+        phase=phase,
+        bindable=bindable and needs is not None,
+        delegated=bool(spec.resource_claims) and not spec.node_name,
+        terminating=meta.deletion_timestamp is not None,
+        killed_at_ms=time_ms(meta.deletion_timestamp),
+        preempted=any(each.type == marks.PREEMPTED and each.status == "True" for each in status.conditions),
+        leave_at=meta.annotations.get(marks.LEAVE_AT, ""),
+        started_at_ms=time_ms(status.start_time),
+        exited_at_ms=max(map(time_ms, ends), default=0),
     )
-    if pod.exited:
-        return pod
-    try:
-        requests = _shared_requests(tuple(pod_requests(spec).items()))
-        return replace(pod, requests=requests, host_ports=tuple(host_ports(spec)))
-    except MoorageError as error:
-        log.warning("The size of pod %s/%s cannot be read: %s", pod.namespace, pod.name, error)
-        return replace(pod, bindable=False)
+
+
+def _home(meta: Metadata, ours: bool) -> tuple[str, int | None, bool]:
+    for controller in meta.owner_references:
+        for kind in KINDS.values() if controller.controller else ():
+            if found := kind.home_of(meta, controller):
+                return *found, controller.kind == "Job"
+    managed = meta.labels.get(keys.MANAGED)
+    queued = managed == keys.BY_ITSELF or (not managed and any(key in meta.labels for key in keys.QUEUE_LABELS))
+    # A pod that its Job has orphaned has no home. Its seat still ties it to its workload.
+    orphan = marks.RANK in meta.annotations and keys.JOB_NAME in meta.labels and not managed
+    return meta.uid if ours and queued and not orphan else "", None, False
 
 
 def _seat(annotations: dict[str, str]) -> Seat | None:
     attempt, rank = number(annotations.get(marks.ATTEMPT)), number(annotations.get(marks.RANK))
-    return None if attempt is None or rank is None else Seat(attempt, rank)
+    if attempt is None or rank is None or marks.WORKLOAD not in annotations:
+        return None
+    return Seat(attempt, rank, number(annotations.get(marks.POD_SET)) or 0, sys.intern(annotations[marks.WORKLOAD]))
 
 
-def _toleration(item: Json) -> Toleration:
-    return Toleration(*(item.get(field, "") for field in ("key", "operator", "value", "effect")))
+def _claims(item: PodJson) -> tuple[str, ...]:
+    return tuple(
+        each.persistent_volume_claim.claim_name if each.persistent_volume_claim else f"{item.metadata.name}-{each.name}"
+        for each in item.spec.volumes
+        if each.persistent_volume_claim or each.ephemeral
+    )
 
 
-def _exited_at_ms(status: Json) -> int:
-    ends = (each.get("state", {}).get("terminated", {}) for each in status.get("containerStatuses", ()))
-    return max((time_ms(end.get("finishedAt")) for end in ends), default=0)
+def _asked(spec: Spec, bound: bool) -> bytes:
+    fields = {
+        "containers": spec.containers,
+        "initContainers": spec.init_containers,
+        "hostNetwork": spec.host_network,
+        "resources": spec.resources,
+        "overhead": spec.overhead,
+    }
+    if not bound:
+        fields |= {"nodeSelector": spec.node_selector, "affinity": spec.affinity, "tolerations": spec.tolerations}
+    return _encode(fields)
 
 
-# Most pods are alike, so these two let them share one copy.
+# Most pods are alike, so these two let them share one reading and one copy.
 @lru_cache(maxsize=1024)
-def _shared(tolerations: tuple[Toleration, ...]) -> tuple[Toleration, ...]:
-    return tolerations
+def _needs(asked: bytes) -> PodSet | None:
+    spec = Field(msgspec.json.decode(asked))
+    try:
+        size = PodSet(requests=requests_from(spec), host_ports=ports_from(spec))
+        where = spec["nodeSelector"].texts(), node_affinity(spec), tolerations(spec["tolerations"])
+    except MoorageError:
+        return None
+    return PodSet("", 0, size.requests, *where, host_ports=size.host_ports)
 
 
-@lru_cache(maxsize=1024)
-def _shared_requests(requests: tuple[tuple[str, int], ...]) -> Resources:
-    return dict(requests)
+@lru_cache(maxsize=4096)
+def _shared(label: tuple[str, str]) -> tuple[str, str]:
+    return sys.intern(label[0]), label[1]

@@ -3,42 +3,62 @@
 import asyncio
 import logging
 import time
-from collections.abc import Coroutine
+from collections.abc import Callable, Coroutine, Mapping, Sequence
 from typing import Any
+from uuid import uuid4
 
 from moorage.model.admission import Observation, ObservationKind, Problem
+from moorage.model.config import ObjectRef
 from moorage.model.errors import Reason
 from moorage.model.workload import Workload, WorkloadState
 from moorage.v1 import admission_pb2_grpc
 from moorage_k8s import metrics
-from moorage_k8s.api import ApiError
+from moorage_k8s.api import Api, ApiError
+from moorage_k8s.binder import BindRefused
+from moorage_k8s.chores import Chore
 from moorage_k8s.cluster import Cluster, now_ms
-from moorage_k8s.core.notices import Notice, invalid, leave_notice, move_notice, wait_notice
+from moorage_k8s.core import notices
+from moorage_k8s.core.notices import Notice
+from moorage_k8s.core.objects import Pod, Subject
+from moorage_k8s.core.parts import Owner
+from moorage_k8s.core.roster import Roster
+from moorage_k8s.core.situation import Situation
 from moorage_k8s.core.specs import spec_to_send
-from moorage_k8s.core.steps import Situation, next_step
+from moorage_k8s.core.steps import next_step
+from moorage_k8s.core.stopping import spared
+from moorage_k8s.core.surroundings import find
 from moorage_k8s.core.unmanaged import with_unmanaged
 from moorage_k8s.decisions import Decisions
 from moorage_k8s.mirror import Mirror
-from moorage_k8s.writes import BindRefused, Writer
+from moorage_k8s.pacing import Pacing
+from moorage_k8s.writes import EvictionRefused, Writer
 
 log = logging.getLogger(__name__)
 
 _RETRY_S = 1
-# A pass rereads each changed gang whole. Resting in proportion lets a large gang's changes gather.
-_REST_PER_WORK = 3
+# Each member of a group is told, up to so many.
+_MOST_TOLD = 16
 
 
 class Session:
-    def __init__(self, cluster: Cluster, writer: Writer, admission: "admission_pb2_grpc.AdmissionAsyncStub") -> None:
-        self._cluster = cluster
-        self._changes = cluster.changes
-        self._writer = writer
+    def __init__(
+        self,
+        api: Api,
+        cluster: Cluster,
+        writer: Writer,
+        admission: "admission_pb2_grpc.AdmissionAsyncStub",
+        chores: Sequence[Chore] = (),
+    ) -> None:
+        self.api, self.admission = api, admission
+        self._cluster, self._changes, self._writer, self._chores = cluster, cluster.changes, writer, chores
         self._decisions = Decisions(admission, self._decided)
+        self._roster = Roster(cluster.parts, cluster.around, self.workloads, lambda: str(uuid4()))
         self._mirror = Mirror(admission)
+        self._pacing = Pacing(cluster.changes.key)
         self._tasks = asyncio.TaskGroup()
+        self._listeners: list[Callable[[Workload], None]] = []
         # Workloads with a write under way. Each is looked at again when its write is done.
         self._busy: set[str] = set()
-        self._alarms: dict[str, asyncio.TimerHandle] = {}
 
     async def run(self) -> None:
         try:
@@ -48,91 +68,102 @@ class Session:
                 await self._decisions.caught_up.wait()
                 await self._catch_up()
                 metrics.SYNCED.set(1)
+                for chore in self._chores:
+                    self._tasks.create_task(chore(self))
                 await self._keep_up()
         finally:
             metrics.SYNCED.set(0)
             self._mirror.close()
-            for alarm in self._alarms.values():
-                alarm.cancel()
+            self._pacing.close()
 
     async def _catch_up(self) -> None:
-        everything = dict.fromkeys((*self._cluster.owners, *self._decisions.workloads))
-        for uid in everything:
-            if self._writer.in_doubt(uid):
-                await self._writer.settle(uid)
-        self._changes.config = set(self._cluster.config)
-        self._changes.nodes = set(self._cluster.nodes)
+        cluster, changes = self._cluster, self._changes
+        for uid in filter(self._writer.in_doubt, list(self.workloads)):
+            await self._writer.settle(uid)
+        changes.config, changes.nodes = set(cluster.config), set(cluster.nodes)
+        changes.budgets = {f"{space}/{name}" for space, names in cluster.around.budgets.items() for name in names}
         self._mirror_fleet()
-        for uid in everything:
+        for uid in dict.fromkeys((*map(self._roster.resolve, cluster.parts.by_key), *self.workloads)):
             self._reconcile(uid, catching_up=True)
-            self._changes.workload(uid)
+            changes.key(uid)
         self._tell_of(await self._mirror.flush(complete=True))
 
     async def _keep_up(self) -> None:
+        changes = self._changes
         while True:
-            await self._changes.any.wait()
-            self._changes.any.clear()
-            began = time.perf_counter()
+            await changes.any.wait()
+            self._cluster.note_concerned()
+            changes.any.clear()
             self._mirror_fleet()
-            changed, self._changes.workloads = self._changes.workloads, {}
-            for uid in changed:
-                if uid not in self._busy:
-                    self._reconcile(uid)
-            rest_until = time.perf_counter() + (time.perf_counter() - began) * _REST_PER_WORK
+            keys, changes.keys = changes.keys, {}
+            for uid in dict.fromkeys(map(self._roster.resolve, keys)):
+                if uid not in self._busy and self._pacing.is_due(uid):
+                    began_s = time.thread_time()
+                    again_at_ms = self._reconcile(uid)
+                    self._pacing.looked_at(uid, time.thread_time() - began_s, again_at_ms)
             self._tell_of(await self._mirror.flush())
-            await asyncio.sleep(rest_until - time.perf_counter())
+            await self._pacing.rest()
 
     def _mirror_fleet(self) -> None:
-        cluster, workloads = self._cluster, self._decisions.workloads
-        for ref in self._changes.config:
+        cluster, changes = self._cluster, self._changes
+        for ref in changes.config:
             self._mirror.config(ref, cluster.config.get(ref))
-        for name in self._changes.nodes:
+        for name in changes.nodes:
             node = cluster.nodes.get(name)
-            self._mirror.node(name, node and with_unmanaged(node, cluster.pods.on(name), workloads))
-        if any(name not in cluster.nodes for name in self._changes.nodes):
-            self._changes.workloads |= {uid: None for uid, w in workloads.items() if w.status.state.holds_nodes}
-        self._changes.config, self._changes.nodes = set(), set()
+            self._mirror.node(name, node and with_unmanaged(node, cluster.pods.on(name), self.workloads))
+        for name in changes.budgets:
+            budget = find(cluster.around.budgets, *name.split("/"))
+            self._mirror.budget(name, budget.allowed if budget else None)
+        changes.config, changes.nodes, changes.budgets = set(), set(), set()
 
-    def _reconcile(self, uid: str, *, catching_up: bool = False) -> None:
-        if self._writer.in_doubt(uid):
-            self._begin(uid, 0, self._writer.settle(uid))
-            return
-        workload, owner = self._decisions.workloads.get(uid), self._cluster.owners.get(uid)
-        attempt = workload.status.attempt if workload else 0
-        situation = Situation(
+    def _situation(self, uid: str, catching_up: bool = False) -> Situation:
+        workload, owner, pods = self.workloads.get(uid), self._roster.owner(uid), self._cluster.pods
+        return Situation(
             workload=workload,
             owner=owner,
-            pods=self._cluster.pods.of(uid),
+            pods=pods.of(self._roster.homes(uid, owner)),
             nodes=self._cluster.nodes,
-            released=self._mirror.released(uid, attempt),
+            around=self._cluster.around,
+            released=self._mirror.released(uid, workload.status.attempt if workload else 0),
             catching_up=catching_up,
-            vacated_at_ms=self._cluster.pods.vacated_at_ms.get(uid, 0),
+            vacated_at_ms=pods.vacated_at_ms.get(uid, 0),
             at_ms=now_ms(),
         )
-        if spec := spec_to_send(situation):
+
+    def _reconcile(self, uid: str, *, catching_up: bool = False) -> int:
+        """Returns when to look again, even if nothing changes."""
+        if self._writer.in_doubt(uid):
+            self._begin(uid, 0, self._writer.settle(uid))
+            return 0
+        now = self._situation(uid, catching_up)
+        step, status = next_step(now), now.status
+        if spec := spec_to_send(now, step.misfit):
             self._mirror.workload(spec)
-        step = next_step(situation)
-        self._look_again(uid, step.again_at_ms)
         for observation in step.observations:
             self._mirror.observe(observation)
-        if situation.gone and (workload is None or workload.status.state.finished):
-            self._forget(uid)
-            return
-        doomed = situation.status.state is WorkloadState.ADMITTED and self._mirror.called_broken(uid, attempt)
-        if owner and step.action and not (catching_up or doomed):
-            self._begin(uid, attempt, self._writer.carry_out(owner, step.action))
+        self._tell(now.owner, "obstacle", step.notice or (now.owner.notice if now.owner else None))
+        if self._tidy(uid, now):
+            return 0
+        doomed = status.state is WorkloadState.ADMITTED and self._mirror.called_broken(uid, status.attempt)
+        ended = status.state.holds_nodes and self._mirror.called_ended(uid)
+        if step.action and not (catching_up or doomed or ended):
+            self._begin(uid, status.attempt, self._writer.carry_out(step.action))
+        for key in self._roster.free_extras(uid):
+            self._changes.key(key)
+        return step.again_at_ms
 
-    def _look_again(self, uid: str, at_ms: int) -> None:
-        if alarm := self._alarms.pop(uid, None):
-            alarm.cancel()
-        if at_ms:
-            delay_s = (at_ms - now_ms()) / 1000
-            self._alarms[uid] = asyncio.get_running_loop().call_later(delay_s, self._changes.workload, uid)
-
-    def _forget(self, uid: str) -> None:
-        self._decisions.workloads.pop(uid, None)
-        self._mirror.forget(uid)
-        self._cluster.forget(uid)
+    def _tidy(self, uid: str, now: Situation) -> bool:
+        """Forgets what is no longer needed, and says whether that was everything."""
+        unknown = now.workload is None and not self._mirror.has_sent(uid)
+        over = now.gone and (unknown or now.status.state.finished)
+        for part in self._roster.needless(uid, over=over):
+            self._cluster.forget(part)
+        if over:
+            self._decisions.workloads.pop(uid, None)
+            self._cluster.pods.vacated_at_ms.pop(uid, None)
+            self._mirror.forget(uid)
+            self._roster.forget(uid)
+        return over
 
     def _begin(self, uid: str, attempt: int, write: Coroutine[Any, Any, None]) -> None:
         self._busy.add(uid)
@@ -144,31 +175,52 @@ class Session:
         try:
             await write
         except BindRefused as refusal:
-            self._notify(uid, "write", Notice("BindRefused", str(refusal), warning=True))
-            self._mirror.observe(Observation(uid, attempt, ObservationKind.BROKEN, message=str(refusal)[:300]))
-            await asyncio.sleep(_RETRY_S)
+            self.notify(uid, "write", Notice("BindRefused", str(refusal), warning=True))
+            await self._report([Observation(uid, attempt, ObservationKind.BROKEN, message=str(refusal)[:300])])
+        except EvictionRefused as refusal:
+            self.notify(uid, "write", notices.blocked(str(refusal)))
+            await self._report(spared(self._situation(uid), str(refusal)[:300]))
         except ApiError as error:
             log.warning("A write for workload %s failed, and will be planned again: %s", uid, error)
             if not error.passing:
-                self._notify(uid, "write", Notice("WriteRefused", str(error), warning=True))
+                self.notify(uid, "write", Notice("WriteRefused", str(error), warning=True))
             await asyncio.sleep(max(error.retry_after_s, _RETRY_S))
         self._busy.discard(uid)
-        self._changes.workload(uid)
+        self._changes.key(uid)
+
+    async def _report(self, refusals: Sequence[Observation]) -> None:
+        for each in refusals:
+            self._mirror.observe(each)
+        self._changes.any.set()
+        await asyncio.sleep(_RETRY_S)
 
     def _decided(self, before: Workload | None, after: Workload) -> None:
         uid, old, new = after.spec.uid, (before or Workload()).status, after.status
-        self._changes.workload(uid)
-        if (old.state.holds_nodes, old.attempt) != (new.state.holds_nodes, new.attempt):
-            self._changes.nodes |= {pod.node for pod in self._cluster.pods.of(uid) if pod.occupies}
-        self._notify(uid, "wait", wait_notice(new))
-        if notice := leave_notice(new):
-            self._notify(uid, "notice", notice)
-        if self._decisions.caught_up.is_set() and (notice := move_notice(old, new)):
-            self._notify(uid, notice.reason, notice)
+        for key in (uid, *self._roster.hear(after)):
+            self._changes.key(key)
+        self._mirror.heard(uid)
+        if (old.state, old.attempt, old.assignments) != (new.state, new.attempt, new.assignments):
+            self._pacing.hurry(uid)
+        if (old.state.holds_nodes, old.attempt, old.assignments) != (
+            new.state.holds_nodes,
+            new.attempt,
+            new.assignments,
+        ):
+            self._changes.nodes |= {pod.node for pod in self._cluster.pods.of([uid]) if pod.occupies}
+        owner = self._roster.owner(uid)
+        self._tell(owner, "wait", notices.wait_notice(new))
+        self._tell(owner, "idle", notices.idle_notice(new))
+        if notice := notices.leave_notice(new):
+            self._tell(owner, "notice", notice)
+        if self._decisions.caught_up.is_set() and (notice := notices.move_notice(old, new)):
+            self._tell(owner, notice.reason, notice)
+        for listener in self._listeners:
+            listener(after)
 
-    def _notify(self, uid: str, topic: str, notice: Notice | None) -> None:
-        if (owner := self._cluster.owners.get(uid)) and not owner.deleted:
-            self._cluster.events.post(owner.subject, topic, notice)
+    def _tell(self, owner: Owner | None, topic: str, notice: Notice | None) -> None:
+        for part in owner.parts[:_MOST_TOLD] if owner else ():
+            if not part.deleted:
+                self._cluster.events.post(part.subject, topic, notice)
 
     def _tell_of(self, problems: list[Problem]) -> None:
         # An observation may be about a workload that admission has just forgotten.
@@ -179,8 +231,36 @@ class Session:
             key if isinstance(key, str) else key.name: subject for key, subject in self._cluster.subjects.items()
         }
         for problem in problems:
-            notice = invalid(": ".join(filter(None, (problem.field, problem.message))))
+            notice = notices.invalid(": ".join(filter(None, (problem.field, problem.message))))
             log.warning("Admission left out %s: %s", problem.subject, notice.message)
-            self._notify(problem.subject, "admission", notice)
+            self.notify(problem.subject, "admission", notice)
+            if problem.subject not in self.workloads:
+                self._mirror.refused(problem.subject)
             if subject := subjects.get(problem.subject):
                 self._cluster.events.post(subject, "admission", notice)
+
+    # What follows is the Desk that chores work at.
+
+    @property
+    def workloads(self) -> Mapping[str, Workload]:
+        return self._decisions.workloads
+
+    def pods_of(self, uid: str) -> Sequence[Pod]:
+        return self._situation(uid).pods
+
+    def subject_of(self, uid: str) -> Subject | None:
+        owner = self._roster.owner(uid)
+        return owner.parts[0].subject if owner and owner.parts else None
+
+    def queue_object(self, name: str) -> Subject | None:
+        return self._cluster.subjects.get(ObjectRef("queues", name))
+
+    def observe(self, news: Observation) -> None:
+        self._mirror.pass_on(news)
+        self._changes.any.set()
+
+    def notify(self, uid: str, topic: str, notice: Notice | None) -> None:
+        self._tell(self._roster.owner(uid), topic, notice)
+
+    def on_decision(self, callback: Callable[[Workload], None]) -> None:
+        self._listeners.append(callback)

@@ -8,8 +8,10 @@ from contextlib import aclosing
 from http import HTTPStatus
 from typing import Protocol
 
+import msgspec
+
 from moorage_k8s import metrics
-from moorage_k8s.api import Api, ApiError, Resource
+from moorage_k8s.api import NO_ANSWER, Api, ApiError, Resource
 from moorage_k8s.fields import Json
 
 log = logging.getLogger(__name__)
@@ -32,6 +34,39 @@ class Store(Protocol):
     def drop(self, key: str) -> None: ...
 
 
+class RawStore(Protocol):
+    """A store that reads JSON itself, so that it can skip most of it."""
+
+    def stored(self) -> Iterable[str]: ...
+
+    def take(self, raw: msgspec.Raw, api_version: str) -> str:
+        """Returns the object's key."""
+
+    def drop(self, key: str) -> None: ...
+
+
+class _Metadata(msgspec.Struct, rename={"version": "resourceVersion", "more": "continue"}):
+    version: str = ""
+    more: str = ""
+    name: str = ""
+
+
+class _Object(msgspec.Struct, rename="camel"):
+    """A page of a list, an item, or the status of an error."""
+
+    api_version: str = ""
+    metadata: _Metadata = msgspec.field(default_factory=_Metadata)
+    items: list[msgspec.Raw] = []
+
+
+class _Event(msgspec.Struct):
+    type: str
+    object: msgspec.Raw
+
+
+_object, _event = msgspec.json.Decoder(_Object).decode, msgspec.json.Decoder(_Event).decode
+
+
 class Freshness:
     """Whether every watched resource is current."""
 
@@ -46,12 +81,13 @@ class Freshness:
         other.clear()
 
 
-class Watcher:
-    def __init__(self, api: Api, resource: Resource, store: Store, freshness: Freshness) -> None:
+class RawWatcher:
+    def __init__(self, api: Api, resource: Resource, store: RawStore, freshness: Freshness) -> None:
         self._api = api
         self._resource = resource
         self._store = store
         self._freshness = freshness
+        self._api_version = ""
         freshness.set(resource, False)
 
     async def run(self) -> None:
@@ -62,12 +98,12 @@ class Watcher:
                 self._freshness.set(self._resource, True)
                 failures = 0
                 await (self._follow(*listed) if listed else asyncio.sleep(_ABSENT_POLL_S))
-            except ApiError as error:
+            except (ApiError, msgspec.DecodeError) as error:
                 self._freshness.set(self._resource, False)
                 if failures % 20 == 0:
                     log.warning("Cannot follow %s, and will list them again: %s", self._resource.plural, error)
                 failures += 1
-                await asyncio.sleep(max(error.retry_after_s, _RETRY_S))
+                await asyncio.sleep(max(error.retry_after_s if isinstance(error, ApiError) else 0, _RETRY_S))
 
     async def _list(self) -> tuple[str, str] | None:
         """Returns the path and the resource version to watch, or None if the resource is not installed."""
@@ -88,43 +124,68 @@ class Watcher:
     async def _read_pages(self, path: str, seen: set[str]) -> str:
         query = {"limit": _PAGE}
         while True:
-            page = await self._api.get(path, **query)
+            page = _object(await self._api.call_raw("GET", path, query=query))
             # A resource that has just been installed is not current until its last page.
             self._freshness.set(self._resource, False)
-            for item in page["items"]:
-                item |= {"apiVersion": page["apiVersion"], "kind": self._resource.kind}
-                seen.add(self._store.key(item))
-                self._put(item)
-            if not page["metadata"].get("continue"):
+            self._api_version = page.api_version
+            seen.update(map(self._put, page.items))
+            if not page.metadata.more:
                 metrics.LISTS.labels(self._resource.plural).inc()
-                return str(page["metadata"]["resourceVersion"])
-            query["continue"] = page["metadata"]["continue"]
+                return page.metadata.version
+            query["continue"] = page.metadata.more
 
     async def _follow(self, path: str, version: str) -> None:
         query = {"watch": "true", "allowWatchBookmarks": "true", "timeoutSeconds": str(WATCH_S)}
         while True:
-            began = time.monotonic()
+            began, last = time.monotonic(), None
             stream = self._api.watch(path, query | {"resourceVersion": version}, WATCH_S + SILENCE_S)
             async with aclosing(stream):
-                async for events in stream:
-                    for event in events:
-                        version = self._take(event["type"], event["object"])
+                async for lines in stream:
+                    for line in lines:
+                        self._take(last := _event(line))
+            version = _object(last.object).metadata.version if last else version
             # A server that closes every watch at once must not be called in a tight loop.
             await asyncio.sleep(began + _RETRY_S - time.monotonic())
 
-    def _take(self, change: str, item: Json) -> str:
-        if change == "ERROR":
-            raise ApiError(item.get("code", 0), item.get("message", "the watch failed"))
-        if change != "BOOKMARK":
+    def _take(self, event: _Event) -> None:
+        if event.type == "ERROR":
+            status = msgspec.json.decode(event.object)
+            raise ApiError(status.get("code", NO_ANSWER), status.get("message", "the watch failed"))
+        if event.type != "BOOKMARK":
             # A deletion carries the object's last state, which may be news too.
-            self._put(item)
-        if change == "DELETED":
-            self._store.drop(self._store.key(item))
-        return str(item["metadata"]["resourceVersion"])
+            key = self._put(event.object)
+            if event.type == "DELETED":
+                self._store.drop(key)
 
-    def _put(self, item: Json) -> None:
+    def _put(self, raw: msgspec.Raw) -> str:
+        try:
+            return self._store.take(raw, self._api_version)
+        except Exception:
+            # One object that trips a reader must not stop the watch of all the others.
+            log.exception("Skipped %s %s", self._resource.kind, _object(raw).metadata.name)
+            return ""
+
+
+class _Decoding:
+    def __init__(self, store: Store, kind: str) -> None:
+        self._store, self._kind = store, kind
+
+    def stored(self) -> Iterable[str]:
+        return self._store.stored()
+
+    def take(self, raw: msgspec.Raw, api_version: str) -> str:
+        item = msgspec.json.decode(raw) | {"apiVersion": api_version, "kind": self._kind}
         try:
             self._store.put(item)
         except Exception:
-            # One object that trips a reader must not stop the watch of all the others.
-            log.exception("Skipped %s %s", self._resource.kind, item["metadata"].get("name"))
+            # Its last form that could be read stays.
+            log.exception("Skipped %s %s", self._kind, item["metadata"].get("name"))
+        return self._store.key(item)
+
+    def drop(self, key: str) -> None:
+        self._store.drop(key)
+
+
+class Watcher(RawWatcher):
+    def __init__(self, api: Api, resource: Resource, store: Store, freshness: Freshness) -> None:
+        super().__init__(api, resource, _Decoding(store, resource.kind), freshness)

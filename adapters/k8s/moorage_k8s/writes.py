@@ -6,138 +6,136 @@ from functools import partial
 from http import HTTPStatus
 from typing import TypeVar
 
-import msgspec
-
 from moorage.model.value import replace
-from moorage_k8s import marks, metrics
-from moorage_k8s.api import JSON_PATCH, PODS, STRATEGIC_PATCH, Api, ApiError
+from moorage_k8s import marks
+from moorage_k8s.api import PODS, STRATEGIC_PATCH, Api, ApiError
+from moorage_k8s.binder import Binder, BindRefused, read_again
 from moorage_k8s.cluster import Cluster
-from moorage_k8s.core.actions import Action, Bind, Binding, Resume, Suspend, Warn
-from moorage_k8s.core.objects import Owner, Pod
+from moorage_k8s.core import disruptions
+from moorage_k8s.core.actions import Action, Bind, ChooseVolumes, Remove, Resume, VolumeChoice, Warn
+from moorage_k8s.core.objects import Pod
+from moorage_k8s.core.parts import Part
+from moorage_k8s.core.surroundings import find
 from moorage_k8s.fields import Json
 from moorage_k8s.kinds import KINDS
-from moorage_k8s.pods import read_pod
+from moorage_k8s.stores import PartStore
+from moorage_k8s.surroundings import CLAIMS, VOLUMES
 
 T = TypeVar("T")
 
 # Fewer than the calls that may be open at once, so that a large gang leaves room for the others.
 _PODS_AT_ONCE = 24
+# Time for the watch to show a choice of volumes, which would otherwise be made again.
+_VOLUME_PAUSE_S = 0.3
 
 
-class BindRefused(Exception):
-    """The API server will not let a pod onto its node."""
+class EvictionRefused(Exception):
+    """A disruption budget forbids it."""
 
 
 class Writer:
     def __init__(self, api: Api, cluster: Cluster) -> None:
         self._api = api
         self._cluster = cluster
-        # Binds that were sent and never answered, by workload and pod.
-        self._in_doubt: dict[str, dict[str, Binding]] = {}
+        self._binder = Binder(api, cluster.pods)
 
     def in_doubt(self, uid: str) -> bool:
-        """Whether a pod may be on a node that the copy does not show. Nothing can be planned until `settle`."""
-        return uid in self._in_doubt
+        return uid in self._binder.in_doubt
 
     async def settle(self, uid: str) -> None:
-        await _each(list(self._in_doubt[uid].values()), self._read_back)
+        await _each(list(self._binder.in_doubt[uid].values()), self._binder.read_back)
 
-    async def carry_out(self, owner: Owner, action: Action) -> None:
-        kind = KINDS[owner.subject.kind]
+    async def carry_out(self, action: Action) -> None:
         match action:
             case Resume():
-                self._take_owner(owner, await kind.resume(self._api, owner, action.attempt))
+                await _each(action.parts, partial(self._switch, {marks.ATTEMPT: str(action.attempt)}, False))
             case Warn():
                 await _each(action.pods, partial(self._warn, action.leave_at))
-            case Suspend():
-                await _each(action.victims, self._mark_preempted)
-                self._take_owner(owner, await kind.suspend(self._api, owner, action))
+            case Remove():
+                await self._remove(action)
             case Bind():
-                await _each(action.bindings, self._bind)
+                await _each(action.bindings, partial(self._binder.bind, action.annotations))
+            case ChooseVolumes():
+                await _each(action.choices, self._choose)
+                await asyncio.sleep(_VOLUME_PAUSE_S)
 
-    def _take_owner(self, owner: Owner, item: Json) -> None:
-        current = self._cluster.owners.get(owner.subject.uid)
+    async def _switch(self, annotations: Json, suspend: bool, part: Part) -> None:
+        subject, kind = part.subject, KINDS[part.subject.kind]
+        # With the UID in it, the patch fails on a newer object of the same name.
+        patch = {"metadata": {"uid": subject.uid, "annotations": annotations}, "spec": {"suspend": suspend}}
+        item = await self._api.patch(kind.resource.path(subject.namespace, subject.name), patch)
+        current = self._cluster.parts.by_key.get(part.key)
         # The watch may have brought this same write, and later news with it.
         if current and not current.deleted and item["metadata"]["generation"] > current.generation:
-            self._cluster.put_owner(KINDS[owner.subject.kind], item)
+            PartStore(self._cluster, kind).put(item)
+
+    async def _remove(self, action: Remove) -> None:
+        """Suspending asks no budget, so what it uses is counted here until the budget's status says so too."""
+        if disruptions.forbidding(self._cluster.around, action.disruptions):
+            return
+        self._spend(action.disruptions, +1)
+        try:
+            # Only an eviction can be refused, so those go first.
+            await _each(action.evicted, self._evict)
+            await _each(action.marked, self._mark_preempted)
+            annotations = {marks.ATTEMPT: None, marks.CANCELLED: "true" if action.for_good else None}
+            await _each(action.suspended, partial(self._switch, annotations, True))
+        except BaseException:
+            self._refund(action.disruptions)
+            raise
+
+    def _spend(self, counts: dict[str, int], sign: int) -> None:
+        budgets = self._cluster.around.budgets
+        for key, count in counts.items():
+            namespace, name = key.split("/")
+            if budget := find(budgets, namespace, name):
+                budgets[namespace][name] = replace(budget, spent=max(0, budget.spent + sign * count))
+
+    def _refund(self, counts: dict[str, int]) -> None:
+        self._spend(counts, -1)
+
+    async def _unless_gone(self, pod: Pod, write: Awaitable[object]) -> None:
+        try:
+            await write
+        except ApiError as error:
+            if error.passing or await read_again(self._api, pod):
+                raise
+
+    async def _evict(self, pod: Pod) -> None:
+        body = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": pod.name}}
+        body["deleteOptions"] = {"preconditions": {"uid": pod.uid}}
+        try:
+            # The server asks for a long pause after a budget's refusal, in which admission could plan again.
+            path = f"{PODS.path(pod.namespace, pod.name)}/eviction"
+            await self._unless_gone(pod, self._api.call_raw("POST", path, body, tries=1))
+        except ApiError as error:
+            refused = error.status in (HTTPStatus.TOO_MANY_REQUESTS, HTTPStatus.INTERNAL_SERVER_ERROR)
+            if refused and "disruptionbudget" in str(error).lower().replace(" ", ""):
+                raise EvictionRefused(f"Pod {pod.name} may not be evicted: {error}") from error
+            raise
+        self._cluster.pods.foresee(pod.uid, terminating=True)
 
     async def _warn(self, leave_at: str, pod: Pod) -> None:
         patch = {"metadata": {"uid": pod.uid, "annotations": {marks.LEAVE_AT: leave_at}}}
-        try:
-            await self._api.patch(PODS.path(pod.namespace, pod.name), patch)
-        except ApiError as error:
-            if error.passing or await self._read(pod):
-                raise
-        self._cluster.pods.warned(pod.uid, leave_at)
+        await self._unless_gone(pod, self._api.patch(PODS.path(pod.namespace, pod.name), patch))
+        self._cluster.pods.foresee(pod.uid, leave_at=leave_at)
 
     async def _mark_preempted(self, pod: Pod) -> None:
         condition = {"type": marks.PREEMPTED, "status": "True", "reason": "StoppedByMoorage"}
         patch = {"metadata": {"uid": pod.uid}, "status": {"conditions": [condition]}}
-        try:
-            await self._api.patch(f"{PODS.path(pod.namespace, pod.name)}/status", patch, STRATEGIC_PATCH)
-        except ApiError as error:
-            if error.passing or await self._read(pod):
-                raise
+        path = f"{PODS.path(pod.namespace, pod.name)}/status"
+        await self._unless_gone(pod, self._api.patch(path, patch, STRATEGIC_PATCH))
 
-    async def _bind(self, binding: Binding) -> None:
-        pod = binding.pod
-        self._in_doubt.setdefault(pod.member.owner, {})[pod.uid] = binding
-        try:
-            await self._send(binding)
-        except ApiError as error:
-            if error.passing:
-                raise
-            # A conflict may be our own bind, repeated after a lost reply, or the pod's deletion.
-            actual = await self._read_back(binding)
-            if actual and not (actual.node or actual.terminating or actual.exited):
-                raise BindRefused(f"pod {pod.name} could not be bound to {binding.node}: {error}") from error
+    async def _choose(self, choice: VolumeChoice) -> None:
+        """The volume controller, or the class's provisioner, does the rest."""
+        if choice.volume:
+            claim = {"kind": CLAIMS.kind, "namespace": choice.namespace, "name": choice.claim, "uid": choice.claim_uid}
+            meta = {"resourceVersion": choice.version, "annotations": {marks.BOUND_BY_CONTROLLER: "yes"}}
+            path, patch = VOLUMES.path(name=choice.volume), {"metadata": meta, "spec": {"claimRef": claim}}
         else:
-            metrics.BINDS.inc()
-            self._cluster.pods.bound(replace(pod, node=binding.node, seat=binding.seat))
-            self._resolved(pod)
-
-    async def _send(self, binding: Binding) -> None:
-        pod, path = binding.pod, PODS.path(binding.pod.namespace, binding.pod.name)
-        if binding.missing_tolerations:
-            await self._api.patch(path, _toleration_patch(binding), JSON_PATCH)
-        annotations = {
-            marks.WORKLOAD: pod.member.owner,
-            marks.ATTEMPT: str(binding.seat.attempt),
-            marks.RANK: str(binding.seat.rank),
-        }
-        meta = {"name": pod.name, "uid": pod.uid, "annotations": annotations}
-        await self._api.post(f"{path}/binding", {"metadata": meta, "target": {"name": binding.node}})
-
-    async def _read_back(self, binding: Binding) -> Pod | None:
-        actual = await self._read(binding.pod)
-        if actual is None:
-            self._cluster.pods.drop(binding.pod.uid)
-        elif actual.node:
-            self._cluster.pods.bound(actual)
-        self._resolved(binding.pod)
-        return actual
-
-    async def _read(self, pod: Pod) -> Pod | None:
-        try:
-            actual = read_pod(await self._api.get(PODS.path(pod.namespace, pod.name)))
-        except ApiError as error:
-            if error.status != HTTPStatus.NOT_FOUND:
-                raise
-            return None
-        return actual if actual.uid == pod.uid else None
-
-    def _resolved(self, pod: Pod) -> None:
-        del self._in_doubt[pod.member.owner][pod.uid]
-        if not self._in_doubt[pod.member.owner]:
-            del self._in_doubt[pod.member.owner]
-
-
-def _toleration_patch(binding: Binding) -> list[Json]:
-    missing = msgspec.to_builtins(binding.missing_tolerations)
-    same_pod = {"op": "test", "path": "/metadata/uid", "value": binding.pod.uid}
-    if not binding.pod.tolerations:
-        return [same_pod, {"op": "add", "path": "/spec/tolerations", "value": missing}]
-    return [same_pod, *({"op": "add", "path": "/spec/tolerations/-", "value": each} for each in missing)]
+            meta = {"uid": choice.claim_uid, "annotations": {marks.SELECTED_NODE: choice.node}}
+            path, patch = CLAIMS.path(choice.namespace, choice.claim), {"metadata": meta}
+        await self._api.patch(path, patch)
 
 
 async def _each(items: Sequence[T], act: Callable[[T], Awaitable[object]]) -> None:
@@ -149,7 +147,7 @@ async def _each(items: Sequence[T], act: Callable[[T], Awaitable[object]]) -> No
         for item in left:
             try:
                 await act(item)
-            except (ApiError, BindRefused) as failure:
+            except (ApiError, BindRefused, EvictionRefused) as failure:
                 failures.append(failure)
             if failures:
                 return

@@ -22,7 +22,7 @@ def ending(pod: Json, started_s: float, deleted_s: float | None) -> Ending:
     run_s = _annotation(pod, "run-seconds", float, default=math.inf)
     stop_s = _annotation(pod, "stop-seconds", float, default=0)
     by_itself = Ending(started_s + run_s, int(_annotation(pod, "exit-code", int, default=0, most=255)))
-    if deleted_s is None:
+    if deleted_s is None or _annotation(pod, "unkillable", int, default=0, most=1):
         return by_itself
     grace_s = pod["metadata"].get("deletionGracePeriodSeconds", 0)
     stopped = Ending(deleted_s + min(stop_s, grace_s), _TERMINATED if stop_s <= grace_s else _KILLED)

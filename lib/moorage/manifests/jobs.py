@@ -1,14 +1,13 @@
 """Reads Jobs and JobSets."""
 
 from moorage.manifests import keys
-from moorage.manifests.fields import Field, Json, Reading
+from moorage.manifests.fields import Field, Reading
 from moorage.manifests.templates import Template, template_from
 from moorage.manifests.workloads import workload_from
-from moorage.model.errors import MoorageError
 from moorage.model.workload import WorkloadSpec
 
 
-def _gang_size(spec: Field) -> tuple[int, Field]:
+def gang_size(spec: Field) -> tuple[int, Field]:
     """How many of a Job's pods run at once, and the field that decides it."""
     spec["completionMode"].choice("Indexed", "NonIndexed")
     parallelism = spec["parallelism"].integer(1)
@@ -19,18 +18,12 @@ def _gang_size(spec: Field) -> tuple[int, Field]:
 def job_from(root: Field) -> Reading[WorkloadSpec]:
     spec, name = root["spec"].required(), root["metadata"]["name"].text()
     labels = {keys.JOB_NAME: name, keys.LEGACY_JOB_NAME: name}
-    return workload_from(root, "Job", [template_from(spec["template"].required(), "main", *_gang_size(spec), labels)])
-
-
-def read_job(item: Json) -> tuple[WorkloadSpec, tuple[MoorageError, ...]]:
-    """The Job's workload, and a warning for each mark that Moorage does not act on."""
-    reading = job_from(Field(item))
-    return reading.value, reading.warnings
+    return workload_from(root, "Job", [template_from(spec["template"].required(), "main", *gang_size(spec), labels)])
 
 
 def _replicated_job(field: Field, jobset: str) -> Template:
     spec, name = field["template"]["spec"].required(), field["name"].required().text()
-    size, origin = _gang_size(spec)
+    size, origin = gang_size(spec)
     labels = {keys.JOBSET_NAME: jobset, keys.REPLICATED_JOB: name}
     count = size * field["replicas"].integer(1)
     return template_from(spec["template"].required(), name, count, origin, labels, slice_size=size)

@@ -7,6 +7,7 @@ from moorage.manifests import keys
 from moorage.manifests.fields import Field, Reading
 from moorage.manifests.templates import Template, template_from, unsupported_in
 from moorage.manifests.workloads import destination_of, workload_from
+from moorage.model.fleet import PodSet
 from moorage.model.value import fingerprint, replace
 from moorage.model.workload import WorkloadSpec
 
@@ -21,8 +22,9 @@ def group_index(pod: Field) -> Field:
     return meta["labels"][meta["annotations"][keys.GROUP_INDEX_LABEL].text(keys.GROUP_INDEX)]
 
 
-def pod_from(root: Field) -> Reading[WorkloadSpec]:
-    return workload_from(root, "Pod", [template_from(root, "main", 1, root, {})])
+def pod_from(root: Field, kind: str = "Pod") -> Reading[WorkloadSpec]:
+    """With the kind PodGroup, it is read as one member of a group."""
+    return workload_from(root, kind, [template_from(root, "main", 1, root, {})])
 
 
 def _total(pod: Field) -> Field:
@@ -64,21 +66,20 @@ def member_indexes(members: list[Field]) -> tuple[int, ...]:
     return tuple(index for same in _alike(_by_index(members)) for index in same)
 
 
-def _sharing_domains(templates: list[Template]) -> list[Template]:
+def sharing_domains(pod_sets: list[PodSet]) -> list[PodSet]:
     """Puts the pod sets that name the same level in one topology group."""
 
-    def request(template: Template) -> str:
-        topology = template.pod_set.topology
+    def request(pod_set: PodSet) -> str:
+        topology = pod_set.topology
         if topology.group or topology.slices or not (topology.required or topology.preferred):
             return ""
         return f"required:{topology.required}" if topology.required else f"preferred:{topology.preferred}"
 
-    def grouped(template: Template) -> Template:
-        topology = replace(template.pod_set.topology, group=request(template))
-        return with_fields(template, pod_set=replace(template.pod_set, topology=topology))
-
-    askers = Counter(filter(None, map(request, templates)))
-    return [grouped(template) if askers[request(template)] > 1 else template for template in templates]
+    askers = Counter(filter(None, map(request, pod_sets)))
+    return [
+        replace(each, topology=replace(each.topology, group=request(each))) if askers[request(each)] > 1 else each
+        for each in pod_sets
+    ]
 
 
 def pod_group_from(members: list[Field]) -> Reading[WorkloadSpec]:
@@ -88,5 +89,7 @@ def pod_group_from(members: list[Field]) -> Reading[WorkloadSpec]:
         if destination_of([pod]) != destination_of([members[0]]):
             raise pod["metadata"]["labels"].error("names another queue than the group's first pod. Use one queue.")
     members = _by_index(members)
-    templates = _sharing_domains(_pod_sets(members))
+    apart = _pod_sets(members)
+    shared = sharing_domains([each.pod_set for each in apart])
+    templates = [with_fields(each, pod_set=pod_set) for each, pod_set in zip(apart, shared, strict=True)]
     return workload_from(members[0], "PodGroup", templates, name=group_name(members[0]), between=members[1:])

@@ -1,6 +1,7 @@
 """What one pod takes from its node, counted as the kubelet counts it."""
 
 from collections import Counter
+from functools import partial
 
 from moorage.manifests.fields import Field, Json
 from moorage.manifests.quantities import resources
@@ -13,20 +14,24 @@ def _is_sidecar(container: Field) -> bool:
     return container["restartPolicy"].text() == "Always"
 
 
-def _container_requests(container: Field) -> Counter[str]:
+def _container_requests(container: Field, defaults: Resources) -> Counter[str]:
     """A limit stands in for a missing request."""
-    return Counter(resources(container["resources"]["limits"]) | resources(container["resources"]["requests"]))
+    return Counter(
+        defaults | resources(container["resources"]["limits"]) | resources(container["resources"]["requests"])
+    )
 
 
-def requests_from(spec: Field) -> Resources:
+def requests_from(spec: Field, defaults: Resources | None = None) -> Resources:
+    """`defaults` are what a container gets where it has neither a request nor a limit."""
+    size_of = partial(_container_requests, defaults=defaults or {})
     sidecars: Counter[str] = Counter()
     peak: Counter[str] = Counter()
     for container in spec["initContainers"].items():
         if _is_sidecar(container):
-            sidecars += _container_requests(container)
+            sidecars += size_of(container)
         else:
-            peak |= sidecars + _container_requests(container)
-    peak |= sum(map(_container_requests, spec["containers"].required().items()), sidecars)
+            peak |= sidecars + size_of(container)
+    peak |= sum(map(size_of, spec["containers"].required().items()), sidecars)
     # The pod's own request replaces the containers'. Its own limit counts only where they ask for nothing.
     whole = resources(spec["resources"]["limits"]) | dict(peak) | resources(spec["resources"]["requests"])
     return dict(sorted((Counter(whole) + Counter(resources(spec["overhead"]))).items()))
@@ -46,8 +51,8 @@ def ports_from(spec: Field) -> tuple[str, ...]:
     return tuple(sorted(ports - {""}))
 
 
-def pod_requests(spec: Json) -> Resources:
-    return requests_from(Field(spec, steps=("spec",)))
+def pod_requests(spec: Json, defaults: Resources | None = None) -> Resources:
+    return requests_from(Field(spec, steps=("spec",)), defaults)
 
 
 def host_ports(spec: Json) -> tuple[str, ...]:

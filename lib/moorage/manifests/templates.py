@@ -37,8 +37,11 @@ class Template:
         }
 
 
-def _node_affinity(spec: Field) -> tuple[Selector, ...]:
-    required = spec["affinity"]["nodeAffinity"][HARD]
+def node_affinity(spec: Field) -> tuple[Selector, ...]:
+    return affinity_from(spec["affinity"]["nodeAffinity"][HARD])
+
+
+def affinity_from(required: Field) -> tuple[Selector, ...]:
     terms = (
         selectors.requirements(term["matchExpressions"]) + selectors.requirements(term["matchFields"])
         for term in required["nodeSelectorTerms"].items()
@@ -63,18 +66,22 @@ def _repels_itself(term: Field, labels: Mapping[str, str]) -> bool:
     return _repels(term, labels) and not looks_further
 
 
+def self_repelling(spec: Field, labels: Mapping[str, str]) -> list[Field]:
+    return [term for term in _anti_affinity(spec) if _repels_itself(term, labels)]
+
+
 def template_from(
     root: Field, name: str, count: int, count_origin: Field, added_labels: Mapping[str, str], slice_size: int = 0
 ) -> Template:
     spec = root["spec"].required()
     labels = {**added_labels, **root["metadata"]["labels"].texts()}
-    apart = (term["topologyKey"].required().text() for term in _anti_affinity(spec) if _repels_itself(term, labels))
+    apart = (term["topologyKey"].required().text() for term in self_repelling(spec, labels))
     pod_set = PodSet(
         name=name,
         count=count,
         requests=requests_from(spec),
         node_selector=spec["nodeSelector"].texts(),
-        node_affinity=_node_affinity(spec),
+        node_affinity=node_affinity(spec),
         tolerations=selectors.tolerations(spec["tolerations"]),
         topology=topology_from(root["metadata"]["annotations"], slice_size),
         one_per=tuple(dict.fromkeys(apart)),

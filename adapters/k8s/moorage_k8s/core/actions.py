@@ -3,16 +3,24 @@
 from moorage.model.fleet import Toleration
 from moorage.model.value import Value
 from moorage_k8s.core.objects import Pod, Seat
+from moorage_k8s.core.parts import Part
 
 
 class Resume(Value, frozen=True):
+    parts: tuple[Part, ...] = ()
     attempt: int = 0
 
 
-class Suspend(Value, frozen=True):
+class Remove(Value, frozen=True):
+    """Takes a workload's pods away."""
+
     # The pods to mark as preempted first.
-    victims: tuple[Pod, ...] = ()
+    marked: tuple[Pod, ...] = ()
+    evicted: tuple[Pod, ...] = ()
+    suspended: tuple[Part, ...] = ()
     for_good: bool = False
+    # How much of each disruption budget this uses.
+    disruptions: dict[str, int] = {}
 
 
 class Warn(Value, frozen=True):
@@ -29,6 +37,22 @@ class Binding(Value, frozen=True):
 
 class Bind(Value, frozen=True):
     bindings: tuple[Binding, ...] = ()
+    # For every pod, beside those that give its seat.
+    annotations: dict[str, str] = {}
 
 
-Action = Resume | Warn | Suspend | Bind
+class VolumeChoice(Value, frozen=True):
+    namespace: str = ""
+    claim: str = ""
+    claim_uid: str = ""
+    node: str = ""
+    # A volume that exists, at the version that was seen. With none, one is made for the node.
+    volume: str = ""
+    version: str = ""
+
+
+class ChooseVolumes(Value, frozen=True):
+    choices: tuple[VolumeChoice, ...] = ()
+
+
+Action = Resume | Warn | Remove | Bind | ChooseVolumes

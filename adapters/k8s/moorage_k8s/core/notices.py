@@ -1,6 +1,6 @@
 """What a workload's owner is told, as Kubernetes events."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime
 
 from moorage.model.errors import MoorageError
@@ -31,6 +31,10 @@ def invalid(message: str) -> Notice:
     return Notice("Invalid", message, warning=True)
 
 
+def blocked(message: str) -> Notice:
+    return Notice("EvictionBlocked", message, warning=True)
+
+
 def ignored(warnings: Sequence[MoorageError]) -> Notice | None:
     message = " ".join(map(str, warnings))
     if len(message) > MAX_MESSAGE:
@@ -55,13 +59,38 @@ def leave_notice(status: WorkloadStatus) -> Notice | None:
     return Notice("Notice", message, warning=True)
 
 
+def idle_notice(status: WorkloadStatus) -> Notice | None:
+    if not status.idle_evict_at_ms or status.state is not WorkloadState.RUNNING:
+        return None
+    since, until = stamp(status.idle_since_ms), stamp(status.idle_evict_at_ms)
+    return Notice("Idle", f"Its GPUs have been idle since {since}. It is evicted if they still are at {until}.", True)
+
+
+def _repair_notice(before: WorkloadStatus, after: WorkloadStatus) -> Notice | None:
+    if not after.state.holds_nodes or before.assignments == after.assignments:
+        return None
+    pairs = (
+        zip(old.nodes, new.nodes, strict=False) for old, new in zip(before.assignments, after.assignments, strict=False)
+    )
+    nodes = [new for ranks in pairs for old, new in ranks if new and new != old]
+    return (
+        Notice("Repaired", f"Attempt {after.attempt} lost a node, and goes on with {_named(nodes)}.") if nodes else None
+    )
+
+
+def _named(nodes: Iterable[str]) -> str:
+    names = list(dict.fromkeys(filter(None, nodes)))
+    more = f" and {len(names) - _NODES_NAMED} more" if len(names) > _NODES_NAMED else ""
+    return ", ".join(names[:_NODES_NAMED]) + more
+
+
 def move_notice(before: WorkloadStatus, after: WorkloadStatus) -> Notice | None:
     if (before.state, before.attempt) == (after.state, after.attempt):
-        return None
-    if after.state is WorkloadState.ADMITTED:
-        nodes = list(dict.fromkeys(node for each in after.assignments for node in each.nodes if node))
-        more = f" and {len(nodes) - _NODES_NAMED} more" if len(nodes) > _NODES_NAMED else ""
-        where = ", ".join(nodes[:_NODES_NAMED]) + more
+        return _repair_notice(before, after)
+    if before.state is WorkloadState.STOPPING and after.state.holds_nodes and before.attempt == after.attempt:
+        return Notice("Spared", f"Attempt {after.attempt} runs on, as a disruption budget forbids its eviction.")
+    if after.state in (WorkloadState.ADMITTED, WorkloadState.RUNNING) and before.attempt != after.attempt:
+        where = _named(node for each in after.assignments for node in each.nodes)
         return Notice("Admitted", f"Attempt {after.attempt} was admitted by {after.queue}, on {where}.")
     if after.state is WorkloadState.STOPPING:
         why = after.stop or Stop()

@@ -1,11 +1,9 @@
-"""The little that the adapter keeps of each pod, and of the object that owns it, whatever its kind."""
+"""The little that the adapter keeps of each pod."""
 
 from enum import Enum, auto
 
-from moorage.model.fleet import Toleration
+from moorage.model.fleet import PodSet
 from moorage.model.value import Resources, Value
-from moorage.model.workload import WorkloadSpec
-from moorage_k8s.core.notices import Notice
 
 # The index of a pod set, and a rank in it.
 Slot = tuple[int, int]
@@ -28,35 +26,39 @@ class Phase(Enum):
     FAILED = auto()
 
 
-class Member(Value, frozen=True):
-    """A pod's place in its workload."""
-
-    owner: str = ""
-    pod_set: int = 0
-    index: int | None = None
-
-
 class Seat(Value, frozen=True):
     """What Moorage bound a pod as. The pod carries it, so that it outlives the adapter."""
 
     attempt: int = 0
     rank: int = 0
+    pod_set: int = 0
+    workload: str = ""
 
 
 class Pod(Value, frozen=True):
     uid: str = ""
     namespace: str = ""
     name: str = ""
-    member: Member = Member()
-    requests: Resources = {}
-    host_ports: tuple[str, ...] = ()
-    tolerations: tuple[Toleration, ...] = ()
+    # The key of the part that it is queued as, which may be the pod itself, and its index there.
+    home: str = ""
+    index: int | None = None
+    # It is stopped by suspending its Job, and not by an eviction.
+    by_parent: bool = False
+    # Shared by pods that are alike. A bound pod keeps only its requests and ports.
+    needs: PodSet = PodSet()
+    # The names of its volume claims, until it is bound.
+    claims: tuple[str, ...] = ()
+    labels: tuple[tuple[str, str], ...] = ()
     node: str = ""
     seat: Seat | None = None
     phase: Phase = Phase.PENDING
-    # It names Moorage as its scheduler and has no scheduling gate.
+    # It waits for Moorage, and for nobody else.
     bindable: bool = True
+    # kube-scheduler is to bind it. If it has a node, it is only pinned there so far.
+    delegated: bool = False
     terminating: bool = False
+    # When its grace period ends, once the watch has shown it as terminating.
+    killed_at_ms: int = 0
     preempted: bool = False
     # The end of its notice, as it was told.
     leave_at: str = ""
@@ -64,60 +66,26 @@ class Pod(Value, frozen=True):
     exited_at_ms: int = 0
 
     @property
+    def requests(self) -> Resources:
+        return self.needs.requests
+
+    @property
+    def key(self) -> str:
+        """Its workload's uid once it is seated, and until then its home."""
+        return self.seat.workload if self.seat else self.home
+
+    @property
     def exited(self) -> bool:
-        return self.phase in (Phase.SUCCEEDED, Phase.FAILED)
+        return self.phase is Phase.SUCCEEDED or self.phase is Phase.FAILED
 
     @property
     def occupies(self) -> bool:
         """Whether it takes room on a node. A terminating pod does."""
         return bool(self.node) and not self.exited
 
+    @property
+    def waiting(self) -> bool:
+        return not (self.node or self.terminating or self.exited)
+
     def seated_in(self, attempt: int) -> bool:
         return self.seat is not None and self.seat.attempt == attempt
-
-
-class Demand(Value, frozen=True):
-    """What one pod set still needs, by its controller's count."""
-
-    # The most pods that will ever again run at once. None means that no more pods will be made.
-    at_once: int | None = 0
-    # Each pod's index is its rank. Otherwise pods take turns in the ranks that are free.
-    pinned: bool = False
-    # Indexes that will not run again, as inclusive ranges.
-    done: tuple[tuple[int, int], ...] = ()
-
-
-class Outcome(Value, frozen=True):
-    succeeded: bool = False
-    message: str = ""
-    at_ms: int = 0
-
-
-class Owner(Value, frozen=True):
-    """The object behind a workload, such as a Job."""
-
-    subject: Subject = Subject()
-    generation: int = 0
-    # None if the object cannot be read as a workload.
-    spec: WorkloadSpec | None = None
-    # Why it cannot be read, or else which of its marks have no effect.
-    notice: Notice | None = None
-    demands: tuple[Demand, ...] = ()
-    suspended: bool = False
-    # Its controller has seen that it is suspended, and makes no more pods.
-    at_rest: bool = False
-    # The attempt that Moorage resumed it for. Moorage clears it when it suspends the object.
-    attempt: int = 0
-    # A stopped pod counts as a failure unless it is first marked as preempted.
-    judges_exits: bool = False
-    # Moorage ended its workload, and it stays suspended.
-    cancelled: bool = False
-    # When it last saved its work, by its own account.
-    checkpoint_at_ms: int = 0
-    outcome: Outcome | None = None
-    deleted: bool = False
-
-    @property
-    def paused(self) -> bool:
-        """Whether someone other than Moorage suspended it while it ran."""
-        return self.suspended and self.attempt > 0

@@ -1,20 +1,38 @@
-"""Counts against a node the pods that admission does not already count."""
+"""Counts against a node what its pods use and admission does not already count."""
 
 from collections import Counter
 from collections.abc import Iterable, Mapping
 
-from moorage.model.fleet import PODS, Node
+from moorage.model.fleet import PODS, Node, PodSet
 from moorage.model.value import replace
 from moorage.model.workload import Workload
 from moorage_k8s.core.objects import Pod
+from moorage_k8s.core.situation import closure
+
+
+def _counted_as(pod: Pod, node: Node, workloads: Mapping[str, Workload]) -> PodSet | None:
+    seat, workload = pod.seat, workloads.get(pod.key)
+    if not (seat and workload):
+        return None
+    status = workload.status
+    if not status.state.holds_nodes or seat.attempt != status.attempt or seat.pod_set >= len(status.assignments):
+        return None
+    given, pod_set = status.assignments[seat.pod_set], workload.spec.pod_sets[seat.pod_set]
+    if given.nodes[seat.rank : seat.rank + 1] != (node.name,):
+        return None
+    # Its rank is about to be reported lost, which frees the node in admission's count.
+    return None if pod.terminating and closure(node.name, node, pod_set, given) else pod_set
 
 
 def with_unmanaged(node: Node, occupants: Iterable[Pod], workloads: Mapping[str, Workload]) -> Node:
     used: Counter[str] = Counter()
     ports: set[str] = set()
     for pod in occupants:
-        workload = workloads.get(pod.member.owner)
-        if not (workload and workload.status.state.holds_nodes and pod.seated_in(workload.status.attempt)):
+        counted = _counted_as(pod, node, workloads)
+        if counted is None:
             used.update(pod.requests | {PODS: 1})
-            ports.update(pod.host_ports)
-    return replace(node, unmanaged=dict(+used), unmanaged_ports=tuple(sorted(ports)))
+            ports.update(pod.needs.host_ports)
+        elif pod.requests != counted.requests:
+            # It may have been resized where it runs.
+            used += Counter(pod.requests) - Counter(counted.requests)
+    return replace(node, unmanaged=dict(+used), unmanaged_ports=tuple(sorted(ports))) if used else node

@@ -1,108 +1,71 @@
 """batch/v1 Jobs."""
 
 from moorage.manifests import keys
-from moorage.manifests.jobs import read_job
-from moorage.model.errors import MoorageError
+from moorage.manifests.fields import Field, Reading
+from moorage.manifests.jobs import job_from
 from moorage.model.value import replace
 from moorage.model.workload import WorkloadSpec
-from moorage_k8s import marks
-from moorage_k8s.api import Api, Resource
-from moorage_k8s.core.actions import Suspend
-from moorage_k8s.core.notices import ignored, invalid
-from moorage_k8s.core.objects import Demand, Member, Outcome, Owner
-from moorage_k8s.fields import (
-    Json,
-    annotations_of,
-    conditions_of,
-    controller_of,
-    last_checkpoint,
-    number,
-    subject_of,
-    time_ms,
-)
+from moorage_k8s.api import Resource
+from moorage_k8s.core.parts import Demand, Membership, Part, Squad
+from moorage_k8s.fields import Json, controller_of, labels_of, names_a_queue, number, outcome_of, switch_of
+from moorage_k8s.kinds.kind import Kind
+from moorage_k8s.pod_json import Metadata, Owner
 
 JOB_CONTROLLER = "kubernetes.io/job-controller"
+_JOB_INDEX = "jobset.sigs.k8s.io/job-index"
 # The last two come first, while the Job's remaining pods are being removed.
 _ENDINGS = {"Complete": True, "Failed": False, "SuccessCriteriaMet": True, "FailureTarget": False}
 
 
-class JobKind:
+def _jobset_of(job: Json) -> str:
+    controller = controller_of(job)
+    return str(controller["uid"]) if controller.get("kind") == "JobSet" else ""
+
+
+class JobKind(Kind):
     resource = Resource("batch", ("v1",), "jobs", "Job")
 
-    def read(self, item: Json) -> Owner | None:
-        if not _is_queued(item):
+    def is_queued(self, item: Json) -> bool:
+        runs_here = item["spec"].get("managedBy", JOB_CONTROLLER) == JOB_CONTROLLER
+        return runs_here and bool(_jobset_of(item) or names_a_queue(item, item["spec"]["template"]))
+
+    def workload(self, root: Field) -> Reading[WorkloadSpec] | None:
+        return None if _jobset_of(root.value) else job_from(root)
+
+    def templates(self, item: Json) -> list[Json]:
+        return [item["spec"]["template"]]
+
+    def membership(self, root: Field, templates: list[Json]) -> Membership | None:
+        return None if _jobset_of(root.value) else super().membership(root, templates)
+
+    def with_state(self, item: Json, part: Part) -> Part:
+        spec, parent, labels = item["spec"], _jobset_of(item), labels_of(item)
+        squad = Squad("main", 0, size_of(spec), demand_of(spec, item.get("status", {})), {part.key: None})
+        if parent:
+            squad = replace(
+                squad, pod_set=labels.get(keys.REPLICATED_JOB, ""), first=number(labels.get(_JOB_INDEX)) or 0
+            )
+        switch = switch_of(item, judges_exits="podFailurePolicy" in spec)
+        return replace(part, squads=(squad,), parent=parent, switch=switch, outcome=outcome_of(item, _ENDINGS))
+
+    def home_of(self, pod: Metadata, controller: Owner) -> tuple[str, int | None] | None:
+        if (controller.api_version, controller.kind) != ("batch/v1", "Job"):
             return None
-        meta, annotations, conditions = item["metadata"], annotations_of(item), conditions_of(item)
-        checkpoint_at_ms, slips = last_checkpoint(item)
-        try:
-            written, warnings = read_job(item)
-            spec, notice = _with_scheduler_checked(written, item), ignored((*warnings, *slips))
-        except MoorageError as error:
-            spec, notice = None, invalid(str(error))
-        return Owner(
-            subject=subject_of(item),
-            generation=meta.get("generation", 0),
-            spec=spec,
-            notice=notice,
-            demands=(_demand(item["spec"], item.get("status", {})),),
-            suspended=item["spec"].get("suspend", False),
-            at_rest="Suspended" in conditions,
-            attempt=number(annotations.get(marks.ATTEMPT)) or 0,
-            judges_exits="podFailurePolicy" in item["spec"],
-            cancelled=marks.CANCELLED in annotations,
-            checkpoint_at_ms=checkpoint_at_ms,
-            outcome=_outcome(conditions),
-            deleted="deletionTimestamp" in meta,
-        )
-
-    def member(self, pod: Json) -> Member | None:
-        controller = controller_of(pod)
-        if (controller.get("apiVersion"), controller.get("kind")) != ("batch/v1", "Job"):
-            return None
-        return Member(controller["uid"], index=number(annotations_of(pod).get(keys.COMPLETION_INDEX)))
-
-    async def resume(self, api: Api, owner: Owner, attempt: int) -> Json:
-        return await self._patch(api, owner, {marks.ATTEMPT: str(attempt)}, suspend=False)
-
-    async def suspend(self, api: Api, owner: Owner, action: Suspend) -> Json:
-        annotations = {marks.ATTEMPT: None, marks.CANCELLED: "true" if action.for_good else None}
-        return await self._patch(api, owner, annotations, suspend=True)
-
-    async def _patch(self, api: Api, owner: Owner, annotations: Json, *, suspend: bool) -> Json:
-        job = owner.subject
-        # With the UID in it, the patch fails on a newer Job of the same name.
-        patch = {"metadata": {"uid": job.uid, "annotations": annotations}, "spec": {"suspend": suspend}}
-        return await api.patch(self.resource.path(job.namespace, job.name), patch)
+        by_itself = pod.labels.get(keys.MANAGED) == keys.BY_ITSELF
+        return None if by_itself else (controller.uid, number(pod.annotations.get(keys.COMPLETION_INDEX)))
 
 
-def _template_labels(job: Json) -> dict[str, str]:
-    return job["spec"]["template"].get("metadata", {}).get("labels") or {}
-
-
-def _is_queued(job: Json) -> bool:
-    labels = _template_labels(job) | job["metadata"].get("labels", {})
-    return (
-        any(key in labels for key in keys.QUEUE_LABELS)
-        and job["spec"].get("managedBy", JOB_CONTROLLER) == JOB_CONTROLLER
-        and controller_of(job).get("kind") != "JobSet"
-    )
-
-
-def _with_scheduler_checked(spec: WorkloadSpec, job: Json) -> WorkloadSpec:
-    scheduler = job["spec"]["template"]["spec"].get("schedulerName")
-    if scheduler == marks.SCHEDULER or keys.MANAGED in _template_labels(job):
-        return spec
-    # Another scheduler would bind its pods, wherever it liked.
-    unsupported = dict.fromkeys((*spec.unsupported, "spec.template.spec.schedulerName"))
-    return replace(spec, unsupported=tuple(unsupported))
-
-
-def _demand(spec: Json, status: Json) -> Demand:
+def size_of(spec: Json) -> int:
     parallelism, completions = spec.get("parallelism", 1), spec.get("completions")
-    if spec.get("completionMode") == "Indexed":
+    return int(parallelism if completions is None else min(parallelism, completions))
+
+
+def demand_of(spec: Json, status: Json) -> Demand:
+    parallelism, completions = spec.get("parallelism", 1), spec.get("completions")
+    if spec.get("completionMode") == "Indexed" and completions is not None:
         done = _ranges(status.get("completedIndexes")) + _ranges(status.get("failedIndexes"))
-        left = spec["completions"] - sum(last - first + 1 for first, last in done)
-        pinned = spec["completions"] <= parallelism
+        left = completions - sum(last - first + 1 for first, last in done)
+        pinned = completions <= parallelism
         return Demand(min(parallelism, left), pinned, done if pinned else ())
     uncounted = status.get("uncountedTerminatedPods", {}).get("succeeded", ())
     succeeded = status.get("succeeded", 0) + len(uncounted)
@@ -115,10 +78,3 @@ def _ranges(indexes: str | None) -> tuple[tuple[int, int], ...]:
     """Reads a list such as "1,3-5"."""
     spans = (part.split("-") for part in (indexes or "").split(",") if part)
     return tuple((int(span[0]), int(span[-1])) for span in spans)
-
-
-def _outcome(conditions: dict[str, Json]) -> Outcome | None:
-    for name, succeeded in _ENDINGS.items():
-        if ending := conditions.get(name):
-            return Outcome(succeeded, ending.get("message", ""), time_ms(ending.get("lastTransitionTime")))
-    return None

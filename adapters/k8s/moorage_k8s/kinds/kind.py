@@ -1,24 +1,40 @@
 """What the adapter needs to know about a kind of workload."""
 
-from typing import Protocol
+from abc import ABC, abstractmethod
 
-from moorage_k8s.api import Api, Resource
-from moorage_k8s.core.actions import Suspend
-from moorage_k8s.core.objects import Member, Owner
-from moorage_k8s.fields import Json
+from moorage.manifests.fields import Field, Reading
+from moorage.model.workload import WorkloadSpec
+from moorage_k8s.api import Resource
+from moorage_k8s.core.parts import Membership, Part
+from moorage_k8s.fields import Json, group_of_objects
+from moorage_k8s.pod_json import Metadata, Owner
 
 
-class Kind(Protocol):
+class Kind(ABC):
     resource: Resource
 
-    def read(self, item: Json) -> Owner | None:
-        """None if the object is not queued."""
+    def key(self, item: Json) -> str:
+        """What its pods know it by."""
+        return str(item["metadata"]["uid"])
 
-    def member(self, pod: Json) -> Member | None:
-        """None if the pod belongs to no object of this kind."""
+    @abstractmethod
+    def is_queued(self, item: Json) -> bool: ...
 
-    async def resume(self, api: Api, owner: Owner, attempt: int) -> Json:
-        """Lets the object make its pods, and returns it as it then is."""
+    @abstractmethod
+    def workload(self, root: Field) -> Reading[WorkloadSpec] | None:
+        """None if its parent speaks for it."""
 
-    async def suspend(self, api: Api, owner: Owner, action: Suspend) -> Json:
-        """Has the object's pods removed at no cost to its retries, and returns it as it then is."""
+    @abstractmethod
+    def templates(self, item: Json) -> list[Json]:
+        """The pod template of each pod set."""
+
+    def membership(self, root: Field, templates: list[Json]) -> Membership | None:
+        return group_of_objects([root, *map(Field, templates)])
+
+    @abstractmethod
+    def with_state(self, item: Json, part: Part) -> Part:
+        """Adds what changes as it runs: its squads, its switch if it can be suspended, and its outcome."""
+
+    def home_of(self, pod: Metadata, controller: Owner) -> tuple[str, int | None] | None:
+        """The key of the object of this kind that a pod is queued as, and the pod's index there."""
+        return None

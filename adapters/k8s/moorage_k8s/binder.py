@@ -1,0 +1,117 @@
+"""Puts pods on their nodes, and finds out what became of a bind that got no clear answer."""
+
+from http import HTTPStatus
+
+import msgspec
+
+from moorage.model.matching import NODE_NAME_FIELD
+from moorage_k8s import marks, metrics, pod_json
+from moorage_k8s.api import JSON_PATCH, PODS, Api, ApiError
+from moorage_k8s.cluster import Pods
+from moorage_k8s.core.actions import Binding
+from moorage_k8s.core.objects import Pod
+from moorage_k8s.fields import Json
+from moorage_k8s.pods import read_pod
+
+_REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
+
+
+class BindRefused(Exception):
+    """The API server will not let a pod onto its node."""
+
+
+async def read_again(api: Api, pod: Pod) -> Pod | None:
+    """None if the pod is gone, even if another has its name."""
+    try:
+        actual = read_pod(pod_json.decode(await api.call_raw("GET", PODS.path(pod.namespace, pod.name))))
+    except ApiError as error:
+        if error.status != HTTPStatus.NOT_FOUND:
+            raise
+        return None
+    return actual if actual.uid == pod.uid else None
+
+
+class Binder:
+    def __init__(self, api: Api, pods: Pods) -> None:
+        self._api, self._pods = api, pods
+        # Binds that were sent and never answered, by workload and pod. Such a pod may be on a node that the copy
+        # does not show, so nothing can be planned for its workload.
+        self.in_doubt: dict[str, dict[str, Binding]] = {}
+
+    async def bind(self, annotations: dict[str, str], binding: Binding) -> None:
+        pod = binding.pod
+        self.in_doubt.setdefault(binding.seat.workload, {})[pod.uid] = binding
+        try:
+            await (self._pin if pod.delegated else self._send)(binding, _seat_marks(binding) | annotations)
+        except ApiError as error:
+            if error.passing:
+                raise
+            # A conflict may be our own bind, repeated after a lost reply, or the pod's deletion.
+            actual = await self.read_back(binding)
+            if actual and actual.waiting and pod.delegated and error.status == HTTPStatus.CONFLICT:
+                raise
+            if actual and actual.waiting:
+                raise BindRefused(f"pod {pod.name} could not be bound to {binding.node}: {error}") from error
+        else:
+            metrics.BINDS.inc()
+            self._take(binding.node, binding)
+            self._resolved(binding)
+
+    async def read_back(self, binding: Binding) -> Pod | None:
+        actual = await read_again(self._api, binding.pod)
+        if actual is None:
+            self._pods.drop(binding.pod.uid)
+        elif actual.node:
+            self._pods.foresee(actual.uid, node=actual.node, seat=actual.seat)
+        self._resolved(binding)
+        return actual
+
+    def _take(self, node: str, binding: Binding) -> None:
+        self._pods.foresee(binding.pod.uid, node=node, seat=binding.seat)
+
+    def _resolved(self, binding: Binding) -> None:
+        doubts = self.in_doubt[binding.seat.workload]
+        del doubts[binding.pod.uid]
+        if not doubts:
+            del self.in_doubt[binding.seat.workload]
+
+    async def _send(self, binding: Binding, annotations: dict[str, str]) -> None:
+        pod, path = binding.pod, PODS.path(binding.pod.namespace, binding.pod.name)
+        if binding.missing_tolerations:
+            await self._api.patch(path, _toleration_patch(binding), JSON_PATCH)
+        meta = {"name": pod.name, "uid": pod.uid, "annotations": annotations}
+        await self._api.post(f"{path}/binding", {"metadata": meta, "target": {"name": binding.node}})
+
+    async def _pin(self, binding: Binding, annotations: dict[str, str]) -> None:
+        """Leaves kube-scheduler one node to choose, and opens the gate. A gated pod's affinity may only be narrowed."""
+        path = PODS.path(binding.pod.namespace, binding.pod.name)
+        item = await self._api.get(path)
+        spec, only = item["spec"], {"key": NODE_NAME_FIELD, "operator": "In", "values": [binding.node]}
+        if item["metadata"]["uid"] != binding.pod.uid or not spec.get("schedulingGates"):
+            raise ApiError(HTTPStatus.CONFLICT, "the pod is no longer gated.")
+        terms = spec.get("affinity", {}).get("nodeAffinity", {}).get(_REQUIRED, {}).get("nodeSelectorTerms") or [{}]
+        narrowed = [term | {"matchFields": [*term.get("matchFields", ()), only]} for term in terms]
+        meta = {
+            "resourceVersion": item["metadata"]["resourceVersion"],
+            "annotations": annotations | {marks.NODE: binding.node},
+        }
+        change = {
+            "schedulingGates": None,
+            "affinity": {"nodeAffinity": {_REQUIRED: {"nodeSelectorTerms": narrowed}}},
+            "tolerations": [*spec.get("tolerations", ()), *msgspec.to_builtins(binding.missing_tolerations)],
+        }
+        await self._api.patch(path, {"metadata": meta, "spec": change})
+
+
+def _seat_marks(binding: Binding) -> dict[str, str]:
+    seat = binding.seat
+    annotations = {marks.WORKLOAD: seat.workload, marks.ATTEMPT: str(seat.attempt), marks.RANK: str(seat.rank)}
+    return annotations | {marks.POD_SET: str(seat.pod_set)} if seat.pod_set else annotations
+
+
+def _toleration_patch(binding: Binding) -> list[Json]:
+    missing = msgspec.to_builtins(binding.missing_tolerations)
+    same_pod = {"op": "test", "path": "/metadata/uid", "value": binding.pod.uid}
+    if not binding.pod.needs.tolerations:
+        return [same_pod, {"op": "add", "path": "/spec/tolerations", "value": missing}]
+    return [same_pod, *({"op": "add", "path": "/spec/tolerations/-", "value": each} for each in missing)]

@@ -1,0 +1,78 @@
+"""The other objects of a cluster that bear on where a pod may run, and on whether it may be evicted."""
+
+from dataclasses import dataclass, field
+from typing import TypeVar
+
+from moorage.model.fleet import Selector, Toleration
+from moorage.model.value import Resources, Value
+
+T = TypeVar("T")
+# By namespace, which is empty for a cluster-wide kind, and then by name.
+Table = dict[str, dict[str, T]]
+
+
+class RuntimeClass(Value, frozen=True):
+    overhead: Resources = {}
+    node_selector: dict[str, str] = {}
+    tolerations: tuple[Toleration, ...] = ()
+
+
+class Disk(Value, frozen=True):
+    """What a claim asks of a volume, or what a volume offers."""
+
+    storage_class: str = ""
+    size: int = 0
+    access: frozenset[str] = frozenset()
+    mode: str = ""
+
+
+class Claim(Value, frozen=True):
+    uid: str = ""
+    asks: Disk = Disk()
+    selector: Selector = Selector()
+    # Set once it is asked for by name or bound.
+    volume: str = ""
+    bound: bool = False
+    selected_node: str = ""
+    deleted: bool = False
+
+
+class Volume(Value, frozen=True):
+    version: str = ""
+    offers: Disk = Disk()
+    labels: dict[str, str] = {}
+    node_affinity: tuple[Selector, ...] = ()
+    available: bool = False
+    # The namespace and name of the claim that it is kept for.
+    kept_for: tuple[str, str] | None = None
+
+
+class StorageClass(Value, frozen=True):
+    waits_for_consumer: bool = False
+    provisions: bool = False
+    node_affinity: tuple[Selector, ...] = ()
+
+
+class Budget(Value, frozen=True):
+    # None selects no pod.
+    selector: Selector | None = None
+    allowed: int = 0
+    # By the adapter, since the budget's status was last written.
+    spent: int = 0
+
+
+@dataclass(frozen=True, slots=True)
+class Surroundings:
+    # What each LimitRange gives a container that asks for nothing.
+    default_requests: Table[Resources] = field(default_factory=dict)
+    runtime_classes: Table[RuntimeClass] = field(default_factory=dict)
+    claims: Table[Claim] = field(default_factory=dict)
+    volumes: Table[Volume] = field(default_factory=dict)
+    storage_classes: Table[StorageClass] = field(default_factory=dict)
+    budgets: Table[Budget] = field(default_factory=dict)
+    # The least size of each PodGroup, by its API group.
+    gang_sizes: dict[str, Table[int]] = field(default_factory=dict)
+
+
+def find(table: Table[T], namespace: str, name: str) -> T | None:
+    return table[namespace].get(name) if namespace in table else None

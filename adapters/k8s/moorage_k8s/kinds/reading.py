@@ -1,0 +1,112 @@
+"""Reads a queued object of any kind as a part."""
+
+import re
+from collections.abc import Iterator
+from hashlib import blake2b
+
+import msgspec
+
+from moorage.manifests import keys
+from moorage.manifests.fields import Field
+from moorage.manifests.selectors import label_selector
+from moorage.manifests.templates import self_repelling
+from moorage.model.errors import MoorageError
+from moorage.model.fleet import HOSTNAME, PodSet
+from moorage.model.value import fingerprint, replace
+from moorage.model.workload import WorkloadSpec
+from moorage_k8s import marks
+from moorage_k8s.core.notices import ignored, invalid
+from moorage_k8s.core.parts import Part, Template
+from moorage_k8s.fields import Json, annotations_of, labels_of, last_checkpoint, subject_of
+from moorage_k8s.kinds.kind import Kind
+
+_OUR_NOTES = (marks.ATTEMPT, marks.CANCELLED)
+# What a reader of files cannot honour, and the adapter can, as it sees the cluster.
+_HONOURED = re.compile(r".*\.(volumes\[\d+\]\.(persistentVolumeClaim|ephemeral)|schedulingGates\[\d+\])")
+_OF_ONE_JOB = ("job-name", "controller-uid", "jobset-name", "jobset-uid", "job-key")
+_SIZE_FIELDS = ("resources", "restartPolicy")
+_KEPT_SHAPES = 4_096
+_shapes: dict[bytes, tuple[PodSet, ...]] = {}
+
+
+def read_part(kind: Kind, item: Json, before: Part | None) -> Part:
+    """Most changes are to an object's status, and then what it asks for is not read again."""
+    meta, subject = item["metadata"], subject_of(item)
+    notes = {key: value for key, value in annotations_of(item).items() if key not in _OUR_NOTES}
+    digest = hash(msgspec.json.encode((subject.uid, meta.get("labels"), notes, item["spec"] | {"suspend": None})))
+    part = before if before and before.digest == digest else _described(kind, item, Part(subject, kind.key(item)))
+    part = replace(part, digest=digest, generation=meta.get("generation", 0), deleted="deletionTimestamp" in meta)
+    return kind.with_state(item, part)
+
+
+def _described(kind: Kind, item: Json, part: Part) -> Part:
+    root, templates = Field(item), kind.templates(item)
+    checkpoint_at_ms, slips = last_checkpoint(item)
+    try:
+        part = replace(part, membership=kind.membership(root, templates), checkpoint_at_ms=checkpoint_at_ms)
+        reading = kind.workload(root)
+    except MoorageError as error:
+        return replace(part, notice=invalid(str(error)))
+    if reading is None:
+        return part
+    spec = _kept_apart(reading.value, templates)
+    spec = replace(spec, pod_sets=_shared(spec.pod_sets), unsupported=tuple(_unsupported(spec, item, templates)))
+    notice = ignored((*reading.warnings, *slips))
+    return replace(part, spec=spec, notice=notice, templates=tuple(_template(each["spec"]) for each in templates))
+
+
+def _shared(pod_sets: tuple[PodSet, ...]) -> tuple[PodSet, ...]:
+    if len(_shapes) > _KEPT_SHAPES:
+        _shapes.clear()
+    return _shapes.setdefault(fingerprint(pod_sets), pod_sets)
+
+
+def _template(spec: Json) -> Template:
+    claims = (each["persistentVolumeClaim"] for each in spec.get("volumes") or () if each.get("persistentVolumeClaim"))
+    sizes: Json = {field: spec[field] for field in ("resources", "overhead") if field in spec}
+    for field in ("containers", "initContainers"):
+        sizes[field] = [{key: each[key] for key in _SIZE_FIELDS if key in each} for each in spec.get(field) or ()]
+    return Template(tuple(each.get("claimName", "") for each in claims), spec.get("runtimeClassName", ""), sizes)
+
+
+def _tokens(namespace: str, template: Json, is_pod: bool) -> Iterator[str]:
+    """Pods that repel their like by the same rule hold the same token on their node, whatever their workloads."""
+    for term in self_repelling(Field(template["spec"]), labels_of(template)):
+        selector = label_selector(term["labelSelector"])
+        # A template's matchLabelKeys get their values only in its pods.
+        narrow = any(each.key.endswith(_OF_ONE_JOB) for each in selector.requirements) or term["matchLabelKeys"].value
+        if term["topologyKey"].text() == HOSTNAME and (is_pod or not narrow):
+            yield f"Token/{blake2b(fingerprint((namespace, selector)), digest_size=8).hexdigest()}"
+
+
+def _kept_apart(spec: WorkloadSpec, templates: list[Json]) -> WorkloadSpec:
+    pod_sets = (
+        replace(each, host_ports=(*each.host_ports, *_tokens(spec.namespace, template, spec.kind == "Pod")))
+        if each.one_per
+        else each
+        for each, template in zip(spec.pod_sets, templates, strict=True)
+    )
+    return replace(spec, pod_sets=tuple(pod_sets))
+
+
+def _unsupported(spec: WorkloadSpec, item: Json, templates: list[Json]) -> Iterator[str]:
+    is_pod = spec.kind == "Pod"
+    # A policy gives the pods of such a template their scheduler, or their gate.
+    claimed = [keys.MANAGED in labels_of(each) or spec.kind in ("Deployment", "StatefulSet") for each in templates]
+    coscheduled = any(keys.COSCHEDULING_GROUP in labels_of(each) for each in templates)
+    settled = (
+        ["nodeName"] * is_pod + ["resourceClaims"] * all(claimed) + ["schedulerName"] * (coscheduled and all(claimed))
+    )
+    paths = [path for path in spec.unsupported if not (_HONOURED.fullmatch(path) or path.rpartition(".")[2] in settled)]
+    # Another scheduler would bind its pods, wherever it liked.
+    stray = any(
+        not (ours or each["spec"].get("schedulerName") == marks.SCHEDULER)
+        for ours, each in zip(claimed, templates, strict=True)
+    )
+    if stray and not is_pod:
+        paths.append("spec.template.spec.schedulerName")
+    # Placement keeps the pods of one workload apart at any level, and those of two only by node.
+    in_a_gang = any(key in labels_of(item) | annotations_of(item) for key in (keys.GROUP_NAME, keys.COSCHEDULING_GROUP))
+    if is_pod and not in_a_gang and any(key != HOSTNAME for key in spec.pod_sets[0].one_per):
+        paths.append("spec.affinity.podAntiAffinity")
+    return iter(dict.fromkeys(paths))

@@ -1,0 +1,150 @@
+"""Takes what each watch brings into the adapter's copy of the cluster."""
+
+from collections.abc import Iterable
+
+import msgspec
+
+from moorage.manifests.config import config_ref, read_config
+from moorage.manifests.nodes import read_node
+from moorage.model.config import ObjectRef
+from moorage.model.errors import MoorageError
+from moorage.model.fleet import Node
+from moorage.model.value import replace
+from moorage_k8s import definitions, pod_json, surroundings
+from moorage_k8s.api import NODES, PODS, Api, Resource
+from moorage_k8s.cluster import Cluster
+from moorage_k8s.core.notices import ignored, invalid
+from moorage_k8s.fields import Json, full_name, subject_of
+from moorage_k8s.kinds import KINDS
+from moorage_k8s.kinds.kind import Kind
+from moorage_k8s.kinds.pod import PodKind, following
+from moorage_k8s.kinds.reading import read_part
+from moorage_k8s.pods import read_pod
+from moorage_k8s.watches import Freshness, RawWatcher, Store, Watcher
+
+_CONFIG = (
+    Resource("", ("v1",), "namespaces", "Namespace"),
+    Resource("scheduling.k8s.io", ("v1",), "priorityclasses", "PriorityClass"),
+    *definitions.RESOURCES,
+)
+_POD = PodKind()
+
+
+def watchers(api: Api, cluster: Cluster, freshness: Freshness) -> list[RawWatcher]:
+    stores: dict[Resource, Store] = {NODES: NodeStore(cluster), **surroundings.stores(cluster)}
+    stores |= {resource: _ConfigStore(cluster) for resource in _CONFIG}
+    stores |= {kind.resource: PartStore(cluster, kind) for kind in KINDS.values()}
+    others = (Watcher(api, resource, store, freshness) for resource, store in stores.items())
+    return [RawWatcher(api, PODS, PodStore(cluster), freshness), *others]
+
+
+class PodStore:
+    def __init__(self, cluster: Cluster) -> None:
+        self._cluster = cluster
+
+    def stored(self) -> Iterable[str]:
+        return self._cluster.pods.by_uid
+
+    def take(self, raw: msgspec.Raw, api_version: str) -> str:
+        cluster, pod = self._cluster, read_pod(pod_json.decode(raw))
+        if pod.home == pod.uid:
+            item = msgspec.json.decode(raw) | {"apiVersion": api_version, "kind": PODS.kind}
+            # A pod's generation says nothing of its status, so the watch's order is all there is to go by.
+            part = replace(read_part(_POD, item, cluster.parts.by_key.get(pod.uid)), generation=0)
+            cluster.put_part(following(part, cluster.pods.by_uid.get(pod.uid, pod)))
+        cluster.pods.put(pod)
+        return pod.uid
+
+    def drop(self, key: str) -> None:
+        self._cluster.pods.drop(key)
+
+
+class PartStore:
+    def __init__(self, cluster: Cluster, kind: Kind) -> None:
+        self._cluster = cluster
+        self._kind = kind
+
+    def key(self, item: Json) -> str:
+        return self._kind.key(item)
+
+    def stored(self) -> Iterable[str]:
+        kind = self._kind.resource.kind
+        return [key for key, part in self._cluster.parts.by_key.items() if part.subject.kind == kind]
+
+    def put(self, item: Json) -> None:
+        cluster, key = self._cluster, self.key(item)
+        if self._kind.is_queued(item):
+            cluster.put_part(read_part(self._kind, item, cluster.parts.by_key.get(key)))
+        else:
+            cluster.retire(key)
+
+    def drop(self, key: str) -> None:
+        self._cluster.retire(key)
+
+
+class NodeStore:
+    def __init__(self, cluster: Cluster) -> None:
+        self._cluster = cluster
+
+    def key(self, item: Json) -> str:
+        return str(item["metadata"]["name"])
+
+    def stored(self) -> Iterable[str]:
+        return self._cluster.nodes
+
+    def put(self, item: Json) -> None:
+        cluster, subject = self._cluster, subject_of(item)
+        try:
+            node = read_node(item)
+        except MoorageError as error:
+            cluster.events.post(subject, "object", invalid(str(error)))
+            # The node is still there for the pods that it has, and takes no more.
+            node = replace(cluster.nodes.get(subject.name, Node(subject.name)), cordoned=True)
+        cluster.subjects[node.name] = subject
+        if node != cluster.nodes.get(node.name):
+            cluster.nodes[node.name] = node
+            self._changed(node.name)
+
+    def drop(self, key: str) -> None:
+        if self._cluster.nodes.pop(key, None):
+            self._cluster.events.forget(self._cluster.subjects.pop(key))
+            self._changed(key)
+
+    def _changed(self, name: str) -> None:
+        changes = self._cluster.changes
+        changes.node(name)
+        changes.keys |= {pod.key: None for pod in self._cluster.pods.on(name) if pod.key}
+
+
+class _ConfigStore:
+    """One kind of configuration. An edit that makes an object invalid leaves its last valid form in force."""
+
+    def __init__(self, cluster: Cluster) -> None:
+        self._cluster = cluster
+        self._refs: dict[str, ObjectRef] = {}
+
+    def key(self, item: Json) -> str:
+        return full_name(item)
+
+    def stored(self) -> Iterable[str]:
+        return self._refs
+
+    def put(self, item: Json) -> None:
+        cluster, subject = self._cluster, subject_of(item)
+        ref = self._refs[self.key(item)] = config_ref(item)
+        cluster.subjects[ref] = subject
+        try:
+            value, warnings = read_config(item)
+        except MoorageError as error:
+            cluster.events.post(subject, "object", invalid(str(error)))
+            return
+        cluster.events.post(subject, "object", ignored(warnings))
+        if value != cluster.config.get(ref):
+            cluster.config[ref] = value
+            cluster.changes.config_object(ref)
+
+    def drop(self, key: str) -> None:
+        if ref := self._refs.pop(key, None):
+            self._cluster.config.pop(ref, None)
+            self._cluster.events.forget(self._cluster.subjects.pop(ref))
+            self._cluster.changes.config_object(ref)

@@ -1,0 +1,72 @@
+# A leader and two workers, each with a machine's GPUs, in one block.
+apiVersion: v1
+kind: Pod
+metadata:
+  generateName: gpu-leader-head-
+  labels:
+    kueue.x-k8s.io/queue-name: training
+    kueue.x-k8s.io/pod-group-name: gpu-leader
+    kueue.x-k8s.io/pod-group-pod-index: "0"
+  annotations:
+    kueue.x-k8s.io/pod-group-total-count: "3"
+    kueue.x-k8s.io/podset-required-topology: cloud.google.com/gce-topology-block
+spec:
+  restartPolicy: Never
+  containers:
+    - name: main
+      image: busybox:1.37
+      command: [sleep, "60"]
+      resources:
+        requests:
+          cpu: "200"
+          memory: 2800Gi
+        limits:
+          nvidia.com/gpu: 8
+---
+apiVersion: v1
+kind: Pod
+metadata:
+  generateName: gpu-leader-worker-
+  labels:
+    kueue.x-k8s.io/queue-name: training
+    kueue.x-k8s.io/pod-group-name: gpu-leader
+    kueue.x-k8s.io/pod-group-pod-index: "1"
+  annotations:
+    kueue.x-k8s.io/pod-group-total-count: "3"
+    kueue.x-k8s.io/podset-required-topology: cloud.google.com/gce-topology-block
+spec:
+  restartPolicy: Never
+  containers:
+    - name: main
+      image: busybox:1.37
+      command: [sleep, "60"]
+      resources:
+        requests:
+          cpu: "200"
+          memory: 2800Gi
+        limits:
+          nvidia.com/gpu: 8
+---
+apiVersion: v1
+kind: Pod
+metadata:
+  generateName: gpu-leader-worker-
+  labels:
+    kueue.x-k8s.io/queue-name: training
+    kueue.x-k8s.io/pod-group-name: gpu-leader
+    kueue.x-k8s.io/pod-group-pod-index: "2"
+  annotations:
+    kueue.x-k8s.io/pod-group-total-count: "3"
+    kueue.x-k8s.io/podset-required-topology: cloud.google.com/gce-topology-block
+spec:
+  restartPolicy: Never
+  containers:
+    - name: main
+      image: busybox:1.37
+      command: [sleep, "60"]
+      resources:
+        requests:
+          cpu: "200"
+          memory: 2800Gi
+        limits:
+          nvidia.com/gpu: 8
