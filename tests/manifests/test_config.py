@@ -71,8 +71,7 @@ def test_priority_classes_and_namespaces():
 @pytest.mark.parametrize(
     ("manifest", "field"),
     [
-        (cluster_queue(version="v1beta1", admissionChecks=["disk"]), "spec.admissionChecks"),
-        (cluster_queue(admissionChecksStrategy={"admissionChecks": [{"name": "a"}]}), "spec.admissionChecksStrategy"),
+        (kueue("AdmissionCheck", {"controllerName": "example.com/disk"}), "spec.controllerName"),
         (cluster_queue(concurrentAdmissionPolicy={"migration": {}}), "spec.concurrentAdmissionPolicy"),
     ],
 )
@@ -95,8 +94,8 @@ def test_the_defaults_that_kueue_fills_in_give_no_warning():
 
 def test_kueues_other_kinds_and_marks_are_reported_by_name():
     marked = cluster_queue() | {"metadata": {"name": "team", "labels": {f"{K}later": "x", "team": "a"}}}
-    check, mark = read(kueue("AdmissionCheck", {"controllerName": "a"}, name="disk"), marked).warnings
-    assert 'AdmissionCheck "disk": is left out' in str(check)
+    check, mark = read(kueue("MultiKueueConfig", {"clusters": ["a"]}, name="far"), marked).warnings
+    assert 'MultiKueueConfig "far": is left out' in str(check)
     assert mark.field == f"metadata.labels[{K}later]"
 
 

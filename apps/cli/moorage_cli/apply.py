@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from moorage.model.config import ConfigObject, Flavor, Namespace, Route, Settings, Topology
+from moorage.model.config import AdmissionCheck, ConfigObject, Flavor, Namespace, Provisioner, Route, Settings, Topology
 from moorage.model.errors import MoorageError, Reason
 from moorage.model.value import replace
 from moorage_cli import options
@@ -21,6 +21,8 @@ _KINDS: dict[type, str] = {
     Namespace: "Namespace/",
     Route: "Route/",
     Settings: "Settings/",
+    Provisioner: "ProvisioningRequestConfig/",
+    AdmissionCheck: "AdmissionCheck/",
 }
 _SUFFIXES = (".yaml", ".yml", ".json", ".csv", ".tsv")
 

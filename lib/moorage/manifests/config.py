@@ -2,18 +2,20 @@
 
 from collections.abc import Callable
 
-from moorage.manifests import kueue_queues, kueue_shapes, native, selectors, terms
+from moorage.manifests import keys, kueue_checks, kueue_queues, kueue_shapes, native, selectors, terms
 from moorage.manifests.fields import INT32, Field, Json, Reading
 from moorage.manifests.labels import idle_marks
 from moorage.manifests.parts import Parts, Table, plain_name
 from moorage.manifests.shapes import check_shape
 from moorage.model.config import (
     KINDS,
+    AdmissionCheck,
     ConfigObject,
     Flavor,
     Namespace,
     ObjectRef,
     PriorityClass,
+    Provisioner,
     Queue,
     Route,
     Settings,
@@ -22,6 +24,7 @@ from moorage.model.config import (
 from moorage.model.errors import MoorageError
 
 _SHAPES = kueue_shapes.SHAPES | native.SHAPES
+_PROVISIONING_CLASS = f"{keys.MOORAGE}provisioning-class"
 _FLAVOR: Table = {
     "nodeLabels": ("node_labels", Field.texts),
     "nodeTaints": ("node_taints", selectors.taints),
@@ -35,6 +38,11 @@ def _take_topology(parts: Parts) -> None:
     parts.set("levels", tuple(level["nodeLabel"].required().text() for level in levels.items()), levels)
 
 
+def _take_flavor(parts: Parts) -> None:
+    parts.take(parts.root["spec"], _FLAVOR)
+    parts.take(parts.root["metadata"]["annotations"], {_PROVISIONING_CLASS: ("provisioning_class", Field.text)})
+
+
 def _take_priority_class(parts: Parts) -> None:
     value = parts.root["value"].required()
     parts.set("value", value.integer(least=-INT32 - 1), value)
@@ -43,7 +51,9 @@ def _take_priority_class(parts: Parts) -> None:
 
 _READERS: dict[str, tuple[type[ConfigObject], Callable[[Parts], None]]] = {
     "Topology": (Topology, _take_topology),
-    "ResourceFlavor": (Flavor, lambda parts: parts.take(parts.root["spec"], _FLAVOR)),
+    "ResourceFlavor": (Flavor, _take_flavor),
+    "AdmissionCheck": (AdmissionCheck, kueue_checks.take_admission_check),
+    "ProvisioningRequestConfig": (Provisioner, kueue_checks.take_provisioner),
     "Cohort": (Queue, kueue_queues.take_cohort),
     "ClusterQueue": (Queue, kueue_queues.take_cluster_queue),
     "LocalQueue": (Queue, kueue_queues.take_local_queue),
@@ -73,7 +83,7 @@ def config_from(root: Field) -> Reading[ConfigObject]:
         terms.take_from_annotations(parts)
     # Any label of a namespace may be one that a selector looks at.
     elif value_type is not Namespace:
-        parts.warnings += idle_marks(root)
+        parts.warnings += idle_marks(root, annotations=(_PROVISIONING_CLASS,) if value_type is Flavor else ())
     take(parts)
     return parts.build(value_type, _ref(root).name)
 

@@ -29,6 +29,7 @@ Item = ConfigObject | Node | WorkloadSpec
 _KUEUE = ("kueue.x-k8s.io/v1beta1", "kueue.x-k8s.io/v1beta2")
 _KUEUE_WITH_ALPHA = (*_KUEUE, "kueue.x-k8s.io/v1alpha1")
 _KINDS: dict[str, tuple[tuple[str, ...], Callable[[Field], Reading[Item]]]] = {
+    "AdmissionCheck": (_KUEUE, config_from),
     "ClusterQueue": (_KUEUE, config_from),
     "Cohort": (_KUEUE_WITH_ALPHA, config_from),
     "ConfigMap": (("v1",), kueue_settings.config_map_from),
@@ -40,6 +41,7 @@ _KINDS: dict[str, tuple[tuple[str, ...], Callable[[Field], Reading[Item]]]] = {
     "Node": (("v1",), nodes.node_from),
     "Pod": (("v1",), pod_from),
     "PriorityClass": (("scheduling.k8s.io/v1",), config_from),
+    "ProvisioningRequestConfig": (_KUEUE, config_from),
     "Queue": ((native.VERSION,), config_from),
     "ResourceFlavor": (_KUEUE, config_from),
     "Route": ((native.VERSION,), config_from),

@@ -1,6 +1,6 @@
 """Reads Cohorts, ClusterQueues and LocalQueues."""
 
-from moorage.manifests import selectors
+from moorage.manifests import kueue_checks, selectors
 from moorage.manifests.fields import INT32, Field
 from moorage.manifests.parts import Parts, Table, plain_name, word
 from moorage.manifests.quantities import quantity, weight
@@ -96,6 +96,7 @@ def take_cluster_queue(parts: Parts) -> None:
     _take_parent(parts, spec["cohortName"], spec["cohort"])
     _take_quota(parts, spec["resourceGroups"])
     parts.take(spec, _CLUSTER_QUEUE)
+    kueue_checks.take_check_rules(parts)
     parts.take(spec["fairSharing"], _WEIGHT)
     parts.origins["preemption.while_borrowing"] = spec["preemption"]["borrowWithinCohort"]["policy"]
 

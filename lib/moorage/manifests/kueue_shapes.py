@@ -7,13 +7,10 @@ from moorage.manifests.kubernetes_shapes import LABEL_SELECTOR, TAINT, TOLERATIO
 from moorage.manifests.shapes import Shape, Unused, names
 
 NO_BLOCKING = "each gang has its own nodes, so none waits for another to start"
-_NO_CHECKS = "work is admitted without checks"
 _ONE_CLUSTER = "work runs in this cluster alone"
 
 # Kinds of which nothing takes effect, and what happens in their place.
 UNUSED_KINDS = {
-    "AdmissionCheck": _NO_CHECKS,
-    "ProvisioningRequestConfig": "work runs only on nodes that exist",
     "MultiKueueCluster": _ONE_CLUSTER,
     "MultiKueueConfig": _ONE_CLUSTER,
     "Workload": "Moorage reads the Job itself",
@@ -35,19 +32,32 @@ _CLUSTER_QUEUE: Shape = {
         "borrowWithinCohort": names("policy maxPriorityThreshold"),
     },
     "admissionScope": names("admissionMode"),
-    "admissionChecks": Unused([Field.text], _NO_CHECKS),
-    "admissionChecksStrategy": Unused({"admissionChecks": [names("name onFlavors")]}, _NO_CHECKS),
+    "admissionChecks": [Field.text],
+    "admissionChecksStrategy": {"admissionChecks": [names("name onFlavors")]},
     "concurrentAdmissionPolicy": Unused(
         {"migration": {"mode": None, "constraints": names("lastAcceptableFlavorName")}},
         "work stays in the flavor that admitted it",
     ),
 }
 _FLAVOR: Shape = {**names("nodeLabels topologyName"), "nodeTaints": [TAINT], "tolerations": [TOLERATION]}
+_ADMISSION_CHECK: Shape = {
+    "controllerName": None,
+    "parameters": names("apiGroup kind name"),
+    "retryDelayMinutes": Unused(Field.integer, "retryStrategy of the ProvisioningRequestConfig sets the pause", (15,)),
+}
+_PROVISIONER: Shape = {
+    **names("provisioningClassName parameters managedResources"),
+    "retryStrategy": names("backoffLimitCount backoffBaseSeconds backoffMaxSeconds"),
+    "podSetUpdates": {"nodeSelector": [names("key valueFromProvisioningClassDetail")]},
+    "podSetMergePolicy": Unused(Field.text, "each pod set is ordered by itself"),
+}
 
 SHAPES: dict[str, Shape] = {
+    "AdmissionCheck": {**_HEAD, "spec": _ADMISSION_CHECK},
     "ClusterQueue": {**_HEAD, "spec": _CLUSTER_QUEUE},
     "Cohort": {**_HEAD, "spec": {**names("parent parentName"), **_WEIGHTED, "resourceGroups": _RESOURCE_GROUPS}},
     "LocalQueue": {**_HEAD, "spec": names("clusterQueue stopPolicy") | _WEIGHTED},
+    "ProvisioningRequestConfig": {**_HEAD, "spec": _PROVISIONER},
     "ResourceFlavor": {**_HEAD, "spec": _FLAVOR},
     "Topology": {**_HEAD, "spec": {"levels": [names("nodeLabel")]}},
     "WorkloadPriorityClass": _HEAD | names("description value"),

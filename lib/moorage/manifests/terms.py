@@ -28,6 +28,13 @@ def reserve_after_ms(field: Field) -> int | None:
     return NEVER if str(field.value).strip().lower() == "never" else own_duration_ms(field, " Or write never.")
 
 
+def _idle_below(field: Field) -> float:
+    text = str(field.value).strip()
+    if not (found := _BUDGET.fullmatch(text)) or not found[2] or not 0 <= float(found[1]) <= 100:
+        raise field.error(f"{quoted(text)} is not a utilisation. Write a percentage from 0% to 100%, such as 5%.")
+    return float(found[1]) / 100
+
+
 def _count(field: Field) -> int:
     return field.digits() if isinstance(field.value, str) else field.integer()
 
@@ -40,6 +47,9 @@ _TERMS: Table = {
     "restartCost": ("restart_cost_ms", own_duration_ms),
     "unsavedCap": ("unsaved_cap_ms", own_duration_ms),
     "reserveAfter": ("reserve_after_ms", reserve_after_ms),
+    "idleAfter": ("idle_after_ms", own_duration_ms),
+    "idleGrace": ("idle_grace_ms", own_duration_ms),
+    "idleBelow": ("idle_below", _idle_below),
 }
 FIELDS = (*_SHARE, *_TERMS)
 # By field: minRuntime is moorage.dev/min-runtime.

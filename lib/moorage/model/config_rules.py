@@ -5,6 +5,7 @@ import re
 from moorage.model.config import (
     NEVER,
     SETTINGS_NAME,
+    AdmissionCheck,
     Budget,
     BudgetChange,
     ConfigObject,
@@ -12,6 +13,7 @@ from moorage.model.config import (
     Flavor,
     Namespace,
     PriorityClass,
+    Provisioner,
     Queue,
     Quota,
     Reach,
@@ -46,6 +48,9 @@ from moorage.model.validation import (
 
 MAX_ROUTE_QUEUES = 16
 QUEUE_NAME = re.compile(r"(Cohort|ClusterQueue|Queue|LocalQueue/[^/]+)/[^/]+")
+_CLASS_NAME = re.compile(r"[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*")
+# These three are the limits of a ProvisioningRequest.
+_MAX_CLASS_NAME, _MAX_PARAMETERS, _MAX_PARAMETER = 253, 100, 255
 
 
 def _check_queue_name(name: str, field: str) -> None:
@@ -79,6 +84,9 @@ def _check_queue(queue: Queue) -> None:
     check_distinct(covered, "resource_groups")
     _check_policies(queue)
     _check_terms(queue)
+    check_names(tuple(rule.check for rule in queue.checks), "checks")
+    for rule in queue.checks:
+        check_names(rule.flavors, "checks.flavors")
 
 
 def _check_limits(queue: Queue, quota: Quota, field: str) -> None:
@@ -123,7 +131,7 @@ def _check_budget(budget: Budget | None) -> None:
         require(not (budget.percent and budget.weight), "budget", "has a percentage and a weight. Give one.")
 
 
-def _check_durations(value: Settings | Terms, prefix: str) -> None:
+def _check_durations(value: Settings | Terms | Provisioner, prefix: str) -> None:
     for field in value.__struct_fields__:
         if field.endswith("_ms") and (field, getattr(value, field)) != ("reserve_after_ms", NEVER):
             check_duration(getattr(value, field), prefix + field)
@@ -137,10 +145,38 @@ def _check_terms(queue: Queue) -> None:
         require(not queue.resource_groups and queue.kind in ("Queue", "LocalQueue"), "budget", message)
     require(0 <= queue.reserve_gpus <= MAX_TOTAL, "reserve_gpus", "is negative. Give 0 or more.")
     _check_durations(queue.terms, "terms.")
+    require(0 <= (queue.terms.idle_below or 0) <= 1, "terms.idle_below", "is no utilisation. Give 0 to 1.")
     default, cap = queue.terms.min_runtime_ms, queue.terms.max_min_runtime_ms
     if default is not None and cap is not None:
         message = f"{shown_duration(default)} is above the cap of {shown_duration(cap)}. Lower it, or raise the cap."
         require(default <= cap, "terms.min_runtime_ms", message)
+
+
+def _check_class_name(name: str, field: str) -> None:
+    at_most(len(name), _MAX_CLASS_NAME, field, "characters")
+    message = "is no provisioning class. Give a DNS name, such as queued-provisioning.gke.io."
+    require(_CLASS_NAME.fullmatch(name), field, message)
+
+
+def _check_flavor(flavor: Flavor) -> None:
+    check_labels(flavor.node_labels, "node_labels")
+    check_taints(flavor.node_taints, "node_taints")
+    check_tolerations(flavor.tolerations, "tolerations")
+    check_text(flavor.topology, "topology")
+    if flavor.provisioning_class:
+        _check_class_name(flavor.provisioning_class, "provisioning_class")
+
+
+def _check_provisioner(provisioner: Provisioner) -> None:
+    _check_class_name(provisioner.class_name, "class_name")
+    at_most(len(provisioner.parameters), _MAX_PARAMETERS, "parameters", "entries")
+    for name, value in provisioner.parameters.items():
+        check_name(name, "parameters")
+        at_most(len(value), _MAX_PARAMETER, f"parameters[{name}]", "characters")
+    check_names(provisioner.resources, "resources")
+    check_labels(provisioner.node_labels_from, "node_labels_from")
+    require((provisioner.retry_limit or 0) >= 0, "retry_limit", "is negative. Give 0 or more.")
+    _check_durations(provisioner, "")
 
 
 def _check_drain(drain: Drain) -> None:
@@ -212,10 +248,11 @@ def check_config_object(item: ConfigObject) -> None:
                 require(item.levels, "levels", "is empty. List at least one level.")
                 check_levels(item.levels, "levels")
             case Flavor():
-                check_labels(item.node_labels, "node_labels")
-                check_taints(item.node_taints, "node_taints")
-                check_tolerations(item.tolerations, "tolerations")
-                check_text(item.topology, "topology")
+                _check_flavor(item)
+            case Provisioner():
+                _check_provisioner(item)
+            case AdmissionCheck():
+                check_text(item.provisioner, "provisioner")
             case Queue():
                 _check_queue(item)
             case PriorityClass():
