@@ -13,6 +13,8 @@ from moorage.v1.ledger_pb2 import GetUsageRequest, Usage
 
 # Ten minutes, four hours and four days. Each divides the next. A change needs a migration that rebuilds the rollups.
 WIDTHS_MS = (600_000, 14_400_000, 345_600_000)
+# The width of a row of utilisation.
+HOUR_MS = 3_600_000
 GROUPS = ("queue", "submitter", "flavor")
 _MAX_INT64 = 2**63 - 1
 
@@ -40,16 +42,21 @@ SELECT
     CASE WHEN 'queue' = ANY($5::text[]) THEN queue ELSE '' END,
     CASE WHEN 'submitter' = ANY($5) THEN submitter ELSE '' END,
     CASE WHEN 'flavor' = ANY($5) THEN flavor ELSE '' END,
-    sum(gpu_ms)
+    sum(gpu_ms), sum(measured), sum(busy)
 FROM (
-    {_after("$1", "+")}
+    SELECT account, gpu_ms, 0, 0 FROM (
+        {_after("$1", "+")}
+        UNION ALL
+        {_after("$2", "-")}
+        UNION ALL
+        SELECT account, sum(gpus::numeric * greatest(0, $4::bigint - greatest(start_at_ms, $3::bigint))) FROM intervals
+        WHERE end_at_ms = 0 AND gpus > 0 AND start_at_ms < $4 GROUP BY account
+    ) AS held (account, gpu_ms)
     UNION ALL
-    {_after("$2", "-")}
-    UNION ALL
-    SELECT account, sum(gpus::numeric * greatest(0, $4::bigint - greatest(start_at_ms, $3::bigint))) FROM intervals
-    WHERE end_at_ms = 0 AND gpus > 0 AND start_at_ms < $4 GROUP BY account
-) AS parts (account, gpu_ms) JOIN accounts ON id = account
-GROUP BY 1, 2, 3 HAVING sum(gpu_ms) > 0 ORDER BY 1, 2, 3
+    SELECT account, 0, sum(measured_gpu_ms), sum(busy_gpu_ms) FROM utilisation
+    WHERE start_at_ms > $3 - {HOUR_MS} AND start_at_ms < $6::bigint AND $3 < $6 GROUP BY account
+) AS parts (account, gpu_ms, measured, busy) JOIN accounts ON id = account
+GROUP BY 1, 2, 3 HAVING sum(gpu_ms) > 0 OR sum(measured) > 0 ORDER BY 1, 2, 3
 """
 
 
@@ -66,8 +73,15 @@ async def usage(connection: asyncpg.Connection, request: GetUsageRequest, now_ms
     for group in groups:
         require(group in GROUPS, "group_by", f'cannot group by "{group}". Use {", ".join(GROUPS)}.')
     end = request.end_at_ms or max(start, now_ms)
-    rows = await connection.fetch(_USAGE, _steps(start), _steps(end), start, min(end, now_ms), groups)
+    rows = await connection.fetch(_USAGE, _steps(start), _steps(end), start, min(end, now_ms), groups, end)
     return [
-        Usage(queue=queue.decode(), submitter=who.decode(), flavor=flavor.decode(), gpu_ms=min(int(total), _MAX_INT64))
-        for queue, who, flavor, total in rows
+        Usage(
+            queue=queue.decode(),
+            submitter=who.decode(),
+            flavor=flavor.decode(),
+            gpu_ms=min(int(total), _MAX_INT64),
+            measured_gpu_ms=min(int(measured), _MAX_INT64),
+            busy_gpu_ms=min(int(busy), _MAX_INT64),
+        )
+        for queue, who, flavor, total, measured, busy in rows
     ]

@@ -7,11 +7,11 @@ import asyncpg
 
 from moorage.model.errors import MoorageError, Reason
 from moorage.model.validation import check_time, require
-from moorage.v1.ledger_pb2 import CommitRequest, Record
+from moorage.v1.ledger_pb2 import CommitRequest, Record, Utilisation
 from moorage.v1.workload_pb2 import Interval
 from moorage_ledger import objects
 from moorage_ledger.keys import account_id, key_of
-from moorage_ledger.usage import WIDTHS_MS
+from moorage_ledger.usage import HOUR_MS, WIDTHS_MS
 
 _LEAD = "UPDATE leader SET epoch = epoch + 1, holder = $1, since = now(), last_commit = 0 RETURNING epoch"
 
@@ -53,11 +53,19 @@ WITH turn AS (
     SELECT width_ms, at_ms - at_ms % width_ms, account, sum(signed), sum(signed::numeric * at_ms)
     FROM charged,
         LATERAL (VALUES (start_at_ms, -gpus), (end_at_ms, gpus)) AS edge (at_ms, signed),
-        unnest($23::bigint[]) AS width_ms
+        unnest($27::bigint[]) AS width_ms
     WHERE end_at_ms > 0 AND gpus > 0
     GROUP BY 1, 2, 3
     ON CONFLICT (width_ms, start_at_ms, account) DO UPDATE SET
         gpus = rollups.gpus + excluded.gpus, gpus_by_time = rollups.gpus_by_time + excluded.gpus_by_time
+), measured AS (
+    INSERT INTO utilisation (start_at_ms, account, measured_gpu_ms, busy_gpu_ms)
+    SELECT hour, account, sum(measured), sum(busy)
+    FROM turn, unnest($23::bigint[], $24::uuid[], $25::bigint[], $26::bigint[]) AS new (hour, account, measured, busy)
+    GROUP BY 1, 2
+    ON CONFLICT (start_at_ms, account) DO UPDATE SET
+        measured_gpu_ms = utilisation.measured_gpu_ms + excluded.measured_gpu_ms,
+        busy_gpu_ms = utilisation.busy_gpu_ms + excluded.busy_gpu_ms
 )
 SELECT EXISTS (SELECT FROM turn)
 """
@@ -83,16 +91,18 @@ async def commit(connection: asyncpg.Connection, request: CommitRequest) -> bool
 
 
 def _arrays(record: Record) -> list[Sequence[Any]]:
-    """The parameters $3 to $22 of the commit."""
+    """The parameters $3 to $26 of the commit."""
     changes = objects.changes(record)
     intervals = _distinct(record.intervals)
     accounts = {(each.queue, each.submitter, each.flavor) for each in intervals}
+    accounts |= {(each.queue, each.submitter, each.flavor) for each in record.utilisation}
     return [
         *_columns(3, [(*identity, body) for identity, body in changes.items() if body is not None]),
         *_columns(2, [identity for identity, body in changes.items() if body is None]),
         *_columns(3, [(each.at_ms, key_of(each.uid), each.SerializeToString()) for each in record.history]),
         *_columns(4, [(account_id(*names), *(name.encode() for name in names)) for names in accounts]),
         *_columns(8, [_interval_row(each) for each in intervals]),
+        *_columns(4, [_utilisation_row(each) for each in record.utilisation]),
     ]
 
 
@@ -108,6 +118,15 @@ def _distinct(intervals: Sequence[Interval]) -> Collection[Interval]:
         if key not in latest or not latest[key].end_at_ms:
             latest[key] = each
     return latest.values()
+
+
+def _utilisation_row(sample: Utilisation) -> tuple[Any, ...]:
+    check_time(sample.at_ms, "record.utilisation.at_ms")
+    within = 0 <= sample.busy_gpu_ms <= sample.measured_gpu_ms
+    require(within, "record.utilisation.busy_gpu_ms", "is not between 0 and measured_gpu_ms.")
+    # A period that ends on the hour lies in the hour before.
+    hour = max(0, sample.at_ms - 1) // HOUR_MS * HOUR_MS
+    return hour, account_id(sample.queue, sample.submitter, sample.flavor), sample.measured_gpu_ms, sample.busy_gpu_ms
 
 
 def _interval_row(interval: Interval) -> tuple[Any, ...]:
