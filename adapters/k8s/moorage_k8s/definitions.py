@@ -16,11 +16,20 @@ RESOURCES = (
     Resource(_KUEUE, _BETA, "clusterqueues", "ClusterQueue", optional=True),
     LOCAL_QUEUES,
     Resource(_KUEUE, _BETA, "workloadpriorityclasses", "WorkloadPriorityClass", optional=True),
+    Resource(_KUEUE, _BETA, "provisioningrequestconfigs", "ProvisioningRequestConfig", optional=True),
+    Resource(_KUEUE, _BETA, "admissionchecks", "AdmissionCheck", optional=True),
     Resource(_NATIVE, (_NATIVE_VERSION,), "queues", "Queue", optional=True),
     Resource(_NATIVE, (_NATIVE_VERSION,), "routes", "Route", optional=True),
     Resource(_NATIVE, (_NATIVE_VERSION,), "settings", "Settings", optional=True),
 )
 _SHORT_NAMES = {"ResourceFlavor": ["rf"], "ClusterQueue": ["cq"], "LocalQueue": ["lq"]}
+_ACTIVE = {"name": "Active", "type": "string", "jsonPath": '.status.conditions[?(@.type=="Active")].status'}
+_QUEUE_COLUMNS = [
+    _ACTIVE,
+    {"name": "Pending", "type": "integer", "jsonPath": ".status.pendingWorkloads"},
+    {"name": "Admitted", "type": "integer", "jsonPath": ".status.admittedWorkloads"},
+]
+_COLUMNS = dict.fromkeys(("ClusterQueue", "LocalQueue", "Queue"), _QUEUE_COLUMNS) | {"AdmissionCheck": [_ACTIVE]}
 
 
 def definition_name(resource: Resource) -> str:
@@ -36,6 +45,7 @@ def definition(resource: Resource) -> Json:
             "storage": version == resource.versions[0],
             "schema": {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}},
             "subresources": {"status": {}},
+            "additionalPrinterColumns": _COLUMNS.get(resource.kind, []),
         }
         for version in resource.versions
     ]
