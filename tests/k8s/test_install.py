@@ -350,6 +350,19 @@ async def test_installing_removes_the_policies_of_an_earlier_version(cluster):
     assert policy_names(cluster) == wanted
 
 
+@pytest.mark.parametrize(("writer", "outcome"), [("moorage", "updated"), ("kueue", "already there")])
+async def test_installing_updates_only_the_definitions_that_are_still_moorages(cluster, writer, outcome):
+    name = "clusterqueues.kueue.x-k8s.io"
+    spec = get(cluster, "crd", name)["spec"]
+    for version in spec["versions"]:
+        del version["additionalPrinterColumns"]
+    earlier = {"apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition", "spec": spec}
+    earlier["metadata"] = {"name": name, "labels": {"app.kubernetes.io/managed-by": "moorage"}}
+    apply(cluster, earlier, flags=["--server-side", "--force-conflicts", f"--field-manager={writer}"])
+    assert f"CustomResourceDefinition {name}: {outcome}" in await install(cluster.kubeconfig)
+    assert (get(cluster, "crd", name)["spec"] == spec) == (writer == "kueue")
+
+
 async def test_uninstall_frees_new_jobs_and_keeps_the_queues(cluster, monkeypatch):
     apply(cluster, kueue("LocalQueue", "kept", {"clusterQueue": "gpus"}))
     await uninstall(cluster.kubeconfig, True)

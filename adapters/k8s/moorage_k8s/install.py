@@ -94,10 +94,16 @@ def _query(dry_run: bool) -> dict[str, str]:
 async def _define(api: Api, resource: Resource, dry_run: bool) -> str:
     definition = definitions.definition(resource)
     path = _DEFINITIONS.path(name=definition["metadata"]["name"])
-    if await _find(api, path):
-        return _line(definition, "already there", dry_run)
-    await api.patch(path, definition, APPLY_PATCH, **_query(dry_run))
-    return _line(definition, "created", dry_run)
+    before = after = await _find(api, path)
+    if before is None or before["metadata"].get("labels", {}).get(MADE_BY) == "moorage":
+        try:
+            after = await api.patch(path, definition, APPLY_PATCH, **_query(dry_run))
+        except ApiError as error:
+            # Someone has put their own definition over ours, and theirs stays.
+            if before is None or error.status != HTTPStatus.CONFLICT:
+                raise
+    same = before and after and before["spec"] == after["spec"]
+    return _line(definition, "created" if before is None else "already there" if same else "updated", dry_run)
 
 
 async def _local_queue_version(api: Api) -> str:
