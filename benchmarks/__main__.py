@@ -14,6 +14,8 @@ BENCHMARKS = {
     "place-tangled": "benchmarks.placement:tangled",
     "place-giant": "benchmarks.placement:giant_gang",
     "admit-backlog": "benchmarks.admission:backlog",
+    "race-many-jobs": "benchmarks.race:many_jobs",
+    "race-one-job": "benchmarks.race:one_job",
     "replay-venus": "benchmarks.replays:venus",
     "replay-philly-teams": "benchmarks.replays:philly_teams",
     "replay-philly-all": "benchmarks.replays:philly_all",

@@ -191,8 +191,8 @@ class ControlPlane:
             f"--controllers={_CONTROLLERS}",
             "--leader-elect=false",
             "--secure-port=0",
-            "--kube-api-qps=2000",
-            "--kube-api-burst=4000",
+            "--kube-api-qps=5000",
+            "--kube-api-burst=10000",
         ]
         self._children.start("kube-controller-manager", [program("kube-controller-manager"), *flags])
         if self._with_kubelets:

@@ -74,6 +74,8 @@ def _status(pod: Json, phase: str, state: Json, started_s: float, changed_s: flo
                 "ready": ready,
                 "started": ready,
                 "restartCount": 0,
+                # By this the API server knows that the kubelet can resize it.
+                "resources": container.get("resources", {}),
                 "state": state,
             }
             for container in pod["spec"]["containers"]

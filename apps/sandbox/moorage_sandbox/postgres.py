@@ -58,6 +58,9 @@ class Postgres:
     def __exit__(self, *_: object) -> None:
         self._exit.close()
 
+    def process_id(self) -> int:
+        return int(self._pid_file(_PID))
+
     def _advice(self, error: OSError) -> str:
         advice = f"Cannot run Postgres in {self._dir}: {error}."
         if self._account and isinstance(error, PermissionError):

@@ -1,0 +1,206 @@
+"""Moorage against kube-scheduler, each on a fresh control plane, from the first Job created to the last pod bound."""
+
+import asyncio
+import base64
+import gc
+import json
+import ssl
+import subprocess
+import sys
+import tempfile
+import time
+import tracemalloc
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from typing import NamedTuple
+
+import aiohttp
+import psutil
+
+from benchmarks.figures import Figure
+from moorage_k8s.api import PODS, connect
+from moorage_k8s.cluster import Cluster
+from moorage_k8s.events import Events
+from moorage_k8s.install import install
+from moorage_k8s.stores import PodStore
+from moorage_sandbox.children import stopped_with_owner
+from moorage_sandbox.control_plane import ControlPlane
+from moorage_sandbox.nodes import gke_nodes
+from moorage_sandbox.postgres import Postgres
+
+ROOT = Path(__file__).parents[1]
+# Blocks, subblocks in each, and hosts in each of those.
+FLEET = (8, 10, 16)
+CREATES_AT_ONCE = 8
+PATIENCE_S = 600
+# For what starting up has left to do, on either side.
+SETTLE_S = 5
+GPU = "nvidia.com/gpu"
+_METADATA_ONLY = {"Accept": "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1"}
+
+
+class Lap(NamedTuple):
+    seconds: float
+    # By process, with its children.
+    cpu_s: Counter[str]
+
+
+def _job(name: str, pods: int) -> dict:
+    container = {"name": "main", "image": "trainer", "resources": {"limits": {GPU: "1"}}}
+    # GKE gives this toleration to each pod that asks for a GPU.
+    tolerations = [{"key": GPU, "operator": "Exists", "effect": "NoSchedule"}]
+    template = {"spec": {"restartPolicy": "Never", "containers": [container], "tolerations": tolerations}}
+    return {
+        "metadata": {"name": name, "labels": {"kueue.x-k8s.io/queue-name": "training"}},
+        "spec": {"parallelism": pods, "completions": pods, "completionMode": "Indexed", "template": template},
+    }
+
+
+def _session(kubeconfig: Path) -> aiohttp.ClientSession:
+    config = json.loads(kubeconfig.read_text())
+    cluster = config["clusters"][0]["cluster"]
+    trust = ssl.create_default_context(cadata=base64.b64decode(cluster["certificate-authority-data"]).decode())
+    return aiohttp.ClientSession(
+        cluster["server"],
+        connector=aiohttp.TCPConnector(ssl=trust),
+        headers={"Authorization": f"Bearer {config['users'][0]['user']['token']}"},
+        timeout=aiohttp.ClientTimeout(),
+        raise_for_status=True,
+    )
+
+
+def _cpu_s(processes: dict[str, int]) -> Counter[str]:
+    spent: Counter[str] = Counter(benchmark=time.process_time())
+    for name, pid in processes.items():
+        parent = psutil.Process(pid)
+        for process in (parent, *parent.children(recursive=True)):
+            with suppress(psutil.NoSuchProcess):
+                used = process.cpu_times()
+                spent[name] += used.user + used.system + used.children_user + used.children_system
+    return spent
+
+
+async def _until_bound(watch: aiohttp.ClientResponse, pods: int) -> None:
+    left = pods
+    try:
+        async with asyncio.timeout(PATIENCE_S):
+            while left:
+                line = await watch.content.readline()
+                if not line.startswith((b'{"type":"ADDED"', b'{"type":"MODIFIED"')):
+                    raise RuntimeError(f"A pod went, or the watch ended, with {left} pods unbound: {line!r}")
+                left -= line.startswith(b'{"type":"ADDED"')
+    except TimeoutError:
+        raise RuntimeError(f"{left} of {pods} pods are not bound after {PATIENCE_S} s.") from None
+
+
+async def _lap(cluster: ControlPlane, processes: dict[str, int], jobs: int, size: int) -> Lap:
+    bound = {"watch": "true", "fieldSelector": "spec.nodeName!=", "resourceVersion": "0"}
+    async with (
+        _session(cluster.kubeconfig) as session,
+        session.get(PODS.path("default"), params=bound, headers=_METADATA_ONLY) as watch,
+    ):
+
+        async def create(manifests: Iterator[dict]) -> None:
+            for manifest in manifests:
+                async with session.post("/apis/batch/v1/namespaces/default/jobs", json=manifest) as reply:
+                    await reply.read()
+
+        # Once this pod is bound, the scheduler has started and has read the fleet.
+        await create(iter([_job("first", 1)]))
+        await _until_bound(watch, 1)
+        await asyncio.sleep(SETTLE_S)
+        manifests = iter([_job(f"job-{number}", size) for number in range(jobs)])
+        before, began = _cpu_s(processes), time.monotonic()
+        await asyncio.gather(_until_bound(watch, jobs * size), *(create(manifests) for _ in range(CREATES_AT_ONCE)))
+        seconds, cpu_s = time.monotonic() - began, _cpu_s(processes)
+        cpu_s.subtract(before)
+        return Lap(seconds, cpu_s)
+
+
+@contextmanager
+def _moorage(log: Path, *args: str) -> Iterator[tuple[int, dict[str, str]]]:
+    """Gives the process id, and the addresses of the ready line."""
+    command = [Path(sys.executable).with_name("moorage"), *args, "--http=127.0.0.1:0"]
+    with (
+        log.open("w") as errors,
+        subprocess.Popen(command, stdout=subprocess.PIPE, stderr=errors, text=True) as process,
+        stopped_with_owner(process),
+    ):
+        try:
+            if "is ready" not in (ready := process.stdout.readline()):
+                raise RuntimeError(f"moorage {args[0]} did not start.")
+            yield process.pid, dict(word.split("=") for word in ready.split() if "=" in word)
+        except Exception as error:
+            error.add_note(f"{log.name} ends: {log.read_text()[-2000:]}")
+            raise
+        finally:
+            process.terminate()
+
+
+async def _bytes_per_pod(cluster: ControlPlane) -> float:
+    """What the adapter's store keeps of the cluster's pods. A process's size would count Jobs and freed pages too."""
+    async with connect(cluster.kubeconfig) as api:
+        pods = [json.dumps(each).encode() for each in (await api.get(PODS.path()))["items"]]
+        copy = Cluster(Events(api))
+        store = PodStore(copy)
+        tracemalloc.start()
+        for pod in pods:
+            store.take(pod, "v1")
+        gc.collect()
+        kept, _ = tracemalloc.get_traced_memory()
+        tracemalloc.stop()
+        return kept / len(copy.pods.by_uid)
+
+
+def _kube_scheduler_lap(jobs: int, size: int) -> Lap:
+    with tempfile.TemporaryDirectory() as folder, ControlPlane(folder, scheduler=True, kubelets=False) as cluster:
+        cluster.add_nodes(gke_nodes(*FLEET))
+        return asyncio.run(_lap(cluster, cluster.process_ids(), jobs, size))
+
+
+def _moorage_lap(jobs: int, size: int) -> tuple[Lap, float]:
+    with ExitStack() as stack:
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        cluster = stack.enter_context(ControlPlane(folder / "cluster", kubelets=False))
+        cluster.add_nodes(gke_nodes(*FLEET))
+        asyncio.run(install(cluster.kubeconfig))
+        for name in ("topology.yaml", "queues-gpu-only.yaml"):
+            cluster.kubectl("apply", "-f", ROOT / "examples" / "gke" / name)
+        for name in ("namespace.yaml", "rbac.yaml"):
+            cluster.kubectl("apply", "--namespace=moorage-system", "-f", ROOT / "deploy" / name)
+        account = cluster.account_kubeconfig("moorage-system", "moorage-adapter")
+
+        postgres = stack.enter_context(Postgres(folder / "postgres"))
+        up = _moorage(folder / "up.log", "up", f"--database={postgres.url}", "--listen=127.0.0.1:0")
+        services, addresses = stack.enter_context(up)
+        serve = ("serve", "k8s", f"--kubeconfig={account}", f"--admission={addresses['grpc']}")
+        adapter, _ = stack.enter_context(_moorage(folder / "adapter.log", *serve))
+        ours = {"adapter": adapter, "admission, placement, ledger": services, "postgres": postgres.process_id()}
+        lap = asyncio.run(_lap(cluster, cluster.process_ids() | ours, jobs, size))
+        return lap, asyncio.run(_bytes_per_pod(cluster))
+
+
+def _figures(who: str, lap: Lap, pods: int) -> Iterator[Figure]:
+    yield Figure(who, pods / lap.seconds, "pods/s")
+    yield from (Figure(f"  CPU of {name}", seconds, "s") for name, seconds in lap.cpu_s.most_common())
+
+
+def race(jobs: int, size: int, at_least: float) -> Iterator[Figure]:
+    pods = jobs * size
+    theirs = _kube_scheduler_lap(jobs, size)
+    yield from _figures("kube-scheduler alone, no gangs", theirs, pods)
+    ours, bytes_per_pod = _moorage_lap(jobs, size)
+    yield from _figures("Moorage", ours, pods)
+    yield Figure("Moorage's rate over kube-scheduler's", theirs.seconds / ours.seconds, "x", at_least=at_least)
+    yield Figure("the adapter's CPU per pod", ours.cpu_s["adapter"] * 1000 / pods, "ms", at_most=1)
+    yield Figure("the adapter's memory per watched pod", bytes_per_pod / 1024, "KiB", at_most=2)
+
+
+def many_jobs(_: Path | None) -> Iterator[Figure]:
+    return race(jobs=500, size=4, at_least=1.0)
+
+
+def one_job(_: Path | None) -> Iterator[Figure]:
+    return race(jobs=1, size=4_000, at_least=1.3)
