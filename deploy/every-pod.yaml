@@ -29,9 +29,8 @@ spec:
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true
             capabilities: {drop: [ALL]}
-          # /healthz also fails while a peer is away, which no restart would mend.
           livenessProbe:
-            httpGet: {path: /, port: http}
+            httpGet: {path: /livez, port: http}
             timeoutSeconds: 10
             failureThreshold: 6
           readinessProbe:

@@ -70,7 +70,7 @@ rules:
       - workloadpriorityclasses
     verbs: [list, watch]
   - apiGroups: [kueue.x-k8s.io]
-    resources: [admissionchecks/status, clusterqueues/status, cohorts/status, localqueues/status]
+    resources: [admissionchecks/status, clusterqueues/status, localqueues/status]
     verbs: [patch]
   - apiGroups: [moorage.dev]
     resources: [queues, routes, settings]
@@ -104,7 +104,7 @@ rules:
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
     resourceNames: [moorage-adapter]
-    verbs: [get, update, patch]
+    verbs: [get, update]
   # RBAC cannot limit a create to one name.
   - apiGroups: [coordination.k8s.io]
     resources: [leases]

@@ -7,6 +7,7 @@ from contextlib import ExitStack
 from urllib.parse import urlsplit
 
 import pytest
+import yaml
 from prometheus_client.parser import text_string_to_metric_families
 
 from moorage.client import Client
@@ -17,7 +18,7 @@ from moorage_sandbox.nodes import gke_nodes
 from moorage_sandbox.programs import program
 from tests.cli.running import GKE, ROOT, background, fetch, succeed
 from tests.e2e.jobs import create, job, nodes_by_rank, reaches
-from tests.k8s.rights import adapter_kubeconfig
+from tests.k8s.rights import DEPLOY, adapter_kubeconfig
 
 SERVICES = ("admission", "placement", "ledger", "k8s")
 
@@ -63,6 +64,11 @@ def counters(url):
     return {sample.name for family in families for sample in family.samples if sample.value > 0}
 
 
+def probed_paths():
+    (container,) = yaml.safe_load((DEPLOY / "every-pod.yaml").read_text())["spec"]["template"]["spec"]["containers"]
+    return [container[probe]["httpGet"]["path"] for probe in ("livenessProbe", "readinessProbe")]
+
+
 def test_compose_has_no_password_of_its_own(tmp_path):
     done = compose_config(tmp_path, MOORAGE_KUBECONFIG="kubeconfig")
     assert done.returncode != 0
@@ -98,7 +104,7 @@ def test_the_services_run_a_job_as_separate_processes(tmp_path, database_url):
         assert usage["gpu_seconds"] > 0
 
         for name, service in running.items():
-            assert fetch(f"{service.http}/healthz")[0] == 200
+            assert [fetch(service.http + path)[0] for path in ("/healthz", *probed_paths())] == [200] * 3, name
             assert any(metric.startswith(f"moorage_{name}_") for metric in counters(service.http)), name
         for service in running.values():
             service.process.terminate()
