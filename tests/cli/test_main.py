@@ -53,6 +53,14 @@ def test_up_needs_somewhere_for_the_ledger():
     assert "--data" in refusal("up", *ANY_PORTS)
 
 
+@pytest.mark.parametrize("url", ["prometheus:9090", "http://user:secret@127.0.0.1:port", "http://127.0.0.1:1"])
+def test_prometheus_needs_a_url_and_a_cluster(url):
+    message = refusal("up", *ANY_PORTS, "--prometheus", url)
+    assert "--prometheus" in message
+    assert ("--kubeconfig" in message) == url.endswith(":1")
+    assert "secret" not in message
+
+
 def test_a_missing_kubeconfig_is_refused_before_anything_starts(tmp_path):
     missing = tmp_path / "kubeconfig"
     assert str(missing) in refusal("up", *ANY_PORTS, "--data", tmp_path / "data", "--kubeconfig", missing)

@@ -139,6 +139,7 @@ def test_the_python_example_in_the_docs_runs(up, capsys):
 
 
 def test_the_http_address_has_health_metrics_and_a_page_that_names_them(up):
-    assert fetch(f"{up.http}/healthz") == (200, "ok\n")
+    probes = ("/healthz", "/livez", "/readyz")
+    assert [fetch(up.http + route) for route in probes] == [(200, "ok\n")] * 3
     assert "moorage_admission_nodes 100.0" in fetch(f"{up.http}/metrics")[1]
-    assert all(route in fetch(up.http)[1] for route in ("/metrics", "/healthz"))
+    assert all(route in fetch(up.http)[1] for route in ("/metrics", *probes))

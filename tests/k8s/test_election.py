@@ -3,10 +3,13 @@
 import asyncio
 from contextlib import AsyncExitStack, suppress
 
+import aiohttp
 import pytest
 
+from moorage_cli.hosting import host_adapter
 from moorage_k8s.api import connect
 from moorage_k8s.election import LEASE, LEASES, lead
+from moorage_sandbox.host import free_ports
 from tests.k8s.rights import adapter_kubeconfig
 from tests.k8s.system import eventually
 
@@ -84,6 +87,26 @@ async def test_an_adapter_that_can_have_no_lease_leads_with_a_warning(rivals, co
     await rivals.until("forbidden leads")
     await rivals.until("homeless leads")
     assert caplog.text.count("Leading without the Lease") == 2
+
+
+async def test_a_standby_is_alive_and_ready_though_admission_is_away(rivals, control_plane, capsys):
+    await rivals.start("a", LONG_S)
+    await rivals.until("a leads")
+    admission, http = (f"127.0.0.1:{port}" for port in free_ports(2))
+    standby = rivals.tasks["standby"] = asyncio.create_task(host_adapter(control_plane.kubeconfig, admission, http))
+    try:
+        await eventually(lambda: "is ready" in capsys.readouterr().out or standby.done())
+        async with aiohttp.ClientSession(f"http://{http}") as client:
+
+            async def answers(route, status):
+                async with client.get(route) as response:
+                    return response.status == status
+
+            await eventually(lambda: answers("/readyz", 200))
+            assert await answers("/livez", 200)
+            assert await answers("/healthz", 503)
+    finally:
+        await rivals.stop("standby")
 
 
 async def test_work_that_fails_releases_the_lease_and_the_failure_is_raised(rivals, control_plane):

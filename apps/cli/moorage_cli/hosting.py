@@ -37,25 +37,33 @@ def _announce(**addresses: str) -> None:
     print("Moorage is ready:", *(f"{kind}={address}" for kind, address in addresses.items()), flush=True)
 
 
-async def _adapter(kubeconfig: Path | None, admission: str) -> "Adapter":
+async def _adapter(kubeconfig: Path | None, admission: str, prometheus: str) -> "Adapter":
     """Reads the credentials once now, so that bad ones stop the process before it says that it is ready."""
     from moorage_k8s.adapter import Adapter
     from moorage_k8s.api import connect
 
     async with connect(kubeconfig):
-        return Adapter(kubeconfig, admission)
+        return Adapter(kubeconfig, admission, prometheus)
 
 
 async def host_services(
-    services: Callable[[str], Sequence[Service]], listen: str, http: str, kubeconfig: Path | None = None
+    services: Callable[[str], Sequence[Service]],
+    listen: str,
+    http: str,
+    kubeconfig: Path | None = None,
+    prometheus: str = "",
 ) -> None:
     """Runs until cancelled. `services` is given the address at which they can call each other."""
     server = Server(listen)
     own = dialable(server.address)
-    adapter = await _adapter(kubeconfig, own) if kubeconfig else None
+    adapter = await _adapter(kubeconfig, own, prometheus) if kubeconfig else None
     async with channel(own) as connection:
         healthy = partial(_is_serving, connection)
-        async with monitoring(http, healthy) as url, server.serving(*services(own)):
+
+        async def ready() -> bool:
+            return await healthy() and (adapter is None or adapter.ready)
+
+        async with monitoring(http, healthy, ready) as url, server.serving(*services(own)):
             log.info("listening", extra={"grpc": server.address, "http": url})
             while not await healthy():  # noqa: ASYNC110 - health is another party's answer, not an event here
                 await asyncio.sleep(_POLL_S)
@@ -63,8 +71,12 @@ async def host_services(
             await (adapter.run() if adapter else asyncio.Event().wait())
 
 
-async def host_adapter(kubeconfig: Path | None, admission: str, http: str) -> None:
-    adapter = await _adapter(kubeconfig, admission)
-    async with channel(admission) as connection, monitoring(http, partial(_is_serving, connection)) as url:
+async def host_adapter(kubeconfig: Path | None, admission: str, http: str, prometheus: str = "") -> None:
+    adapter = await _adapter(kubeconfig, admission, prometheus)
+
+    async def ready() -> bool:
+        return adapter.ready
+
+    async with channel(admission) as connection, monitoring(http, partial(_is_serving, connection), ready) as url:
         _announce(http=url)
         await adapter.run()

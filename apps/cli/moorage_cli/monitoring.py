@@ -20,28 +20,36 @@ _INDEX = """<!doctype html>
 <ul>
   <li><a href="metrics">/metrics</a>: Prometheus metrics
   <li><a href="healthz">/healthz</a>: 200 when this process can serve, otherwise 503
+  <li><a href="livez">/livez</a>: 200 while this process runs, for a liveness probe
+  <li><a href="readyz">/readyz</a>: 200 or 503, for a readiness probe
 </ul>
 </html>
 """
 
 
-def _routes(healthy: Health) -> web.Application:
+def _probe(check: Health | None) -> Callable[[web.Request], Awaitable[web.Response]]:
+    async def answer(_: web.Request) -> web.Response:
+        passed = check is None or await check()
+        return web.Response(text="ok\n") if passed else web.Response(text="not ready\n", status=503)
+
+    return answer
+
+
+def _routes(healthy: Health, ready: Health) -> web.Application:
     async def index(_: web.Request) -> web.Response:
         return web.Response(text=_INDEX, content_type="text/html")
 
-    async def health(_: web.Request) -> web.Response:
-        return web.Response(text="ok\n") if await healthy() else web.Response(text="not ready\n", status=503)
-
     app = web.Application()
-    app.add_routes([web.get("/", index), web.get("/healthz", health)])
+    app.add_routes([web.get("/", index), web.get("/healthz", _probe(healthy))])
+    app.add_routes([web.get("/livez", _probe(None)), web.get("/readyz", _probe(ready))])
     app.add_routes([web.get("/metrics", make_aiohttp_handler())])
     return app
 
 
 @asynccontextmanager
-async def monitoring(address: str, healthy: Health) -> AsyncIterator[str]:
+async def monitoring(address: str, healthy: Health, ready: Health) -> AsyncIterator[str]:
     """Serves for as long as the block runs, and gives it the URL."""
-    runner = web.AppRunner(_routes(healthy), access_log=None, shutdown_timeout=1)
+    runner = web.AppRunner(_routes(healthy, ready), access_log=None, shutdown_timeout=1)
     await runner.setup()
     try:
         try:

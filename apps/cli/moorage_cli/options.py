@@ -2,6 +2,7 @@
 
 from pathlib import Path
 from typing import Annotated
+from urllib.parse import urlsplit
 
 import typer
 
@@ -19,11 +20,33 @@ Server = Annotated[
 Listen = Annotated[
     str, typer.Option("--listen", metavar="HOST:PORT", help="Where to serve gRPC. Port 0 picks a free one.")
 ]
-Http = Annotated[str, typer.Option("--http", metavar="HOST:PORT", help="Where to serve /metrics and /healthz.")]
+Http = Annotated[str, typer.Option("--http", metavar="HOST:PORT", help="Where to serve /metrics and the probes.")]
 Insecure = Annotated[
     bool, typer.Option("--insecure", help="Allow listening beyond loopback, with no TLS or authentication.")
 ]
+Prometheus = Annotated[
+    str,
+    typer.Option(
+        "--prometheus",
+        envvar="MOORAGE_PROMETHEUS_URL",
+        metavar="URL",
+        help="A Prometheus that has the DCGM exporter's GPU utilisation.",
+    ),
+]
 DATABASE = typer.Option("--database", envvar="MOORAGE_DATABASE_URL", metavar="URL", help="A Postgres URL.")
+
+
+def check_prometheus(url: str) -> None:
+    try:
+        parts = urlsplit(url)
+        valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+        valid = valid and not (parts.query or parts.fragment)
+    except ValueError:
+        valid = False
+    if url and not valid:
+        # The URL is not quoted, as it may hold a password.
+        message = "is not the base URL of a server. Write it like http://prometheus.monitoring:9090."
+        raise MoorageError(Reason.INVALID_FIELD, message, field="--prometheus")
 
 
 def check_kubeconfig(path: Path | None) -> None:

@@ -76,11 +76,13 @@ def serve_k8s(
     admission: Peer = options.ADMISSION,
     http: options.Http = "127.0.0.1:7483",
     insecure: options.Insecure = False,
+    prometheus: options.Prometheus = "",
 ) -> None:
     """Mirror a Kubernetes cluster, and carry decisions out in it."""
     check_listen(http, "--http", insecure=insecure)
     options.check_kubeconfig(kubeconfig)
+    options.check_prometheus(prometheus)
     from moorage_cli.hosting import host_adapter
 
     log_as_json()
-    run_until_stopped(host_adapter(kubeconfig, checked(admission, "--admission"), http))
+    run_until_stopped(host_adapter(kubeconfig, checked(admission, "--admission"), http, prometheus))

@@ -43,15 +43,20 @@ def up(
     kubeconfig: Annotated[Path | None, typer.Option(metavar="FILE", help="Schedule this cluster.")] = None,
     database: Annotated[str | None, options.DATABASE] = None,
     insecure: options.Insecure = False,
+    prometheus: options.Prometheus = "",
 ) -> None:
     """Run every service in one process, on one gRPC address."""
     check_listen(listen, "--listen", insecure=insecure)
     check_listen(http, "--http", insecure=insecure)
     options.check_kubeconfig(kubeconfig)
+    options.check_prometheus(prometheus)
+    if prometheus and not kubeconfig:
+        message = "measures the pods of a cluster. Give --kubeconfig too."
+        raise MoorageError(Reason.INVALID_FIELD, message, field="--prometheus")
     log_as_json()
     interrupt_on_stop()
     with suppress(KeyboardInterrupt), ExitStack() as stack:
         url = database or _private_database(data, stack)
         from moorage_cli.hosting import host_services
 
-        run_until_stopped(host_services(partial(_services, url), listen, http, kubeconfig))
+        run_until_stopped(host_services(partial(_services, url), listen, http, kubeconfig, prometheus))
