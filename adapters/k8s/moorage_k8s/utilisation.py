@@ -19,6 +19,8 @@ from moorage_k8s.core.objects import Phase, Pod
 log = logging.getLogger(__name__)
 
 METRIC = "DCGM_FI_DEV_GPU_UTIL"
+# The metric does not measure MIG instances, for which some exporters report 0 however busy they are.
+_WHOLE_GPUS = f'{METRIC}{{GPU_I_ID=""}}'
 _LABELS = "namespace, pod, exported_namespace, exported_pod, UUID, gpu"
 _TIMEOUT = aiohttp.ClientTimeout(total=30)
 _LOOKS_PER_TURN = 200
@@ -102,7 +104,7 @@ class Utilisation:
 
     async def _read(self, http: aiohttp.ClientSession, at_ms: int, period_ms: int) -> Readings:
         # `and` drops a series that ended within the period, as when its exporter went down.
-        query = f"max by ({_LABELS}) (avg_over_time({METRIC}[{period_ms}ms]) and {METRIC})"
+        query = f"max by ({_LABELS}) (avg_over_time({_WHOLE_GPUS}[{period_ms}ms]) and {METRIC})"
         try:
             async with http.get(self._url, params={"query": query, "time": f"{at_ms / 1000:.3f}"}) as response:
                 if not response.ok:
