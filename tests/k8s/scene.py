@@ -94,6 +94,12 @@ class Scene(System):
         except TimeoutError:
             assert await read() == wanted
 
+    async def until(self, name, check):
+        try:
+            return await super().until(name, check)
+        except TimeoutError:
+            raise AssertionError(await self.status(name)) from None
+
     async def waits(self, name, cause):
         return await self.until(name, lambda status: status.wait and status.wait.cause is cause)
 

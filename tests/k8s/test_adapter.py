@@ -156,7 +156,7 @@ async def test_bad_objects_get_warnings_and_stall_nothing(system):
     unreadable["spec"]["template"]["metadata"]["annotations"] |= levels
     racked = job("racked")
     racked["spec"]["template"]["metadata"]["annotations"]["kueue.x-k8s.io/podset-required-topology"] = "rack"
-    checked = cluster_queue("checked", admissionChecks=["disk"])
+    checked = cluster_queue("checked", concurrentAdmissionPolicy={"migration": {"mode": "TryPreferredFlavors"}})
     good = job("good")
     good["metadata"]["annotations"] = {"kueue.x-k8s.io/job-min-parallelism": "1"}
     bad = cluster_queue("negative", -8), unreadable, job("astray", queue="nowhere"), job("vast", gpus=16)
@@ -166,7 +166,7 @@ async def test_bad_objects_get_warnings_and_stall_nothing(system):
     for name, reason in reasons.items():
         assert (await system.event(name, reason))["type"] == "Warning"
     assert '"rack"' in (await system.event("racked", "Misconfigured"))["message"]
-    assert "spec.admissionChecks" in (await system.event("checked", "Ignored"))["message"]
+    assert "spec.concurrentAdmissionPolicy" in (await system.event("checked", "Ignored"))["message"]
     assert "job-min-parallelism" in (await system.event("good", "Ignored"))["message"]
 
 

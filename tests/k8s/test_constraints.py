@@ -70,7 +70,7 @@ async def test_cordons_taints_slots_and_anti_affinity_hold_a_gang_until_its_flav
     await scene.add_nodes(node("n1", unschedulable=True), node("n2", taints=[taint]), full, "n4")
     await scene.apply(with_pod_spec(job("g", gpus=1), affinity=apart({"job-name": "g"})))
     waiting = await scene.until("g", lambda status: status.wait and status.wait.refusal)
-    for count in ("1 cordoned", "1 with an untolerated taint", "1 out of pod slots"):
+    for count in ("1 node cordoned", "1 node tainted with burn-in", "1 node out of pod slots"):
         assert count in waiting.wait.message
     flavor = queues()[0]["spec"]
     try:
@@ -221,10 +221,9 @@ async def test_the_defaults_of_a_limit_range_are_counted_from_the_first_attempt(
 
 async def test_a_pod_that_outgrows_its_template_is_admitted_again_at_its_real_size(scene):
     await scene.add_nodes("n1", "n2")
-    fields = 'name: "proxy", image: "proxy", restartPolicy: "Always", resources: {"requests": {"cpu": "200"}}'
-    sidecar = f"Object.spec.initContainers{{{fields}}}"
+    sidecar = '{"name": dyn("proxy"), "image": dyn("proxy"), "resources": dyn({"limits": {"cpu": "200"}})}'
     rule = {"apiGroups": [""], "apiVersions": ["v1"], "operations": ["CREATE"], "resources": ["pods"]}
-    injection = f'[JSONPatch{{op: "add", path: "/spec/initContainers", value: [{sidecar}]}}]'
+    injection = f'[JSONPatch{{op: "add", path: "/spec/containers/-", value: {sidecar}}}]'
     policy = {
         "matchConstraints": {"resourceRules": [rule], "objectSelector": {"matchLabels": {"job-name": "grown"}}},
         "reinvocationPolicy": "Never",

@@ -11,7 +11,7 @@ from moorage.model.workload import StopCause, WaitCause
 from moorage.model.workload import WorkloadState as State
 from tests.k8s.jobset_controller import PREFIX, define_jobsets, jobset_controller
 from tests.k8s.objects import apply, cluster_queue, deployment, job, jobset, kueue, labelled, pod
-from tests.k8s.scene import INDEX, RANK, member, named, node, prepare, scene_on, urgent
+from tests.k8s.scene import INDEX, RANK, member, named, node, prepare, scene_on, urgent, with_pod_spec
 from tests.k8s.system import eventually
 
 pytestmark = pytest.mark.slow
@@ -66,7 +66,8 @@ async def test_the_pod_groups_of_the_gke_example_each_run_in_one_block(scene, qu
 async def test_a_jobset_is_ranked_by_job_and_then_index_and_is_preempted_whole(scene):
     await scene.add_nodes("n1", "n2", "n3", "n4")
     async with jobset_controller(scene.cluster):
-        await scene.apply(jobset("set", {"leader": (1, job(pods=1, gpus=0)), "workers": (2, job(pods=2))}))
+        leader = with_pod_spec(job(pods=1, gpus=0), tolerations=[{"operator": "Exists"}])
+        await scene.apply(jobset("set", {"leader": (1, leader), "workers": (2, job(pods=2))}))
         status = await scene.runs("set")
         workers = await scene.bound(f"{PREFIX}replicatedjob-name=workers")
         workers.sort(key=lambda pod: [pod["metadata"]["labels"][key] for key in (f"{PREFIX}job-global-index", INDEX)])

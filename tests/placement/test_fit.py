@@ -148,3 +148,10 @@ def test_out_of_time_for_the_shape_gives_a_plan_with_its_gap():
     plan = ask(nodes, pods(700, 2, preferred=BLOCK), time_limit_ms=1).plan
     assert (len(plan.ranks[0].nodes), plan.optimal) == (700, False)
     assert 0 < plan.gap < 1
+
+
+def test_pods_that_repel_each_other_do_so_on_tainted_nodes_too():
+    tainted = [node(name, taints=(Taint("gpu", "", "NoSchedule"),)) for name in ("n0", "n1")]
+    gang = pods(2, 1, one_per=(HOSTNAME,), tolerations=(Toleration("gpu", "Exists"),))
+    assert ask(tainted[:1], gang).refusal.largest_gang == 1
+    assert nodes_of(ask(tainted, gang)) == ["n0", "n1"]

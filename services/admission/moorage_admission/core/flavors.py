@@ -128,6 +128,18 @@ def _assignment(pod_set: PodSet, taken: list[tuple[_Choice, Flavor]]) -> Assignm
     )
 
 
+def _with_riders(pod_sets: tuple[PodSet, ...], assignments: list[Assignment]) -> Iterator[Assignment]:
+    """A pod set with no flavor, such as a leader without GPUs, may go where those that share its domain go."""
+    for pod_set, own in zip(pod_sets, assignments, strict=True):
+        if own.flavors or not pod_set.topology.group:
+            yield own
+        else:
+            mates = (
+                a for p, a in zip(pod_sets, assignments, strict=True) if p.topology.group == pod_set.topology.group
+            )
+            yield Assignment(tolerations=tuple(dict.fromkeys(chain.from_iterable(each.tolerations for each in mates))))
+
+
 def _order(
     pod_sets: tuple[PodSet, ...], assignments: tuple[Assignment, ...], queue: Queue, catalog: Catalog
 ) -> ProvisioningOrder | None:
@@ -157,10 +169,11 @@ def _order(
 def _option(
     pod_sets: tuple[PodSet, ...], taken: list[tuple[_Choice, Flavor]], queue: Queue, catalog: Catalog
 ) -> Option:
-    assignments = tuple(
+    own = [
         _assignment(pod_set, [(choice, flavor) for choice, flavor in taken if index in choice.members])
         for index, pod_set in enumerate(pod_sets)
-    )
+    ]
+    assignments = tuple(_with_riders(pod_sets, own))
     named = {level for pod_set in pod_sets for level in pod_set.topology.named_levels()}
     topologies = [catalog.levels_of(flavor) for _, flavor in taken if flavor.topology]
     levels = next((each for each in topologies if named.issubset(each)), DEFAULT_LEVELS)

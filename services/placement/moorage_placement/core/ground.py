@@ -10,7 +10,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from moorage.model.fleet import DEFAULT_LEVELS, PodSet
+from moorage.model.fleet import DEFAULT_LEVELS, PodSet, Toleration
 from moorage.model.value import fingerprint
 from moorage_placement.core.arrays import Bools, Ints
 from moorage_placement.core.fleet import Fleet
@@ -111,7 +111,8 @@ class Ground:
     def alone(self, crew: Crew, depth: int, domains: Ints) -> Bools | None:
         """Which of these domains one_per limits to a single pod."""
         tree = self.tree
-        keys = tuple(Rules((key,)) for key in crew.one_per if tree.depth_of.get(key, tree.leaf) <= depth)
+        decided_here = (key for key in crew.one_per if tree.depth_of.get(key, tree.leaf) <= depth)
+        keys = tuple(Rules((key,), tolerations=(Toleration(operator="Exists"),)) for key in decided_here)
         return self._passes(keys, tree.slots[tree.first[depth][domains]]) if keys else None
 
     def _trim(self, crew: Crew, depth: int, domains: Ints, room: Ints) -> Ints:
