@@ -85,7 +85,8 @@ class System:
         return (await self.get("pods", "-l", f"job-name={job}"))["items"]
 
     async def status(self, name):
-        request = admission_pb2.GetWorkloadRequest(workload={"name": name})
+        namespace, _, name = name.rpartition("/")
+        request = admission_pb2.GetWorkloadRequest(workload={"name": name, "namespace": namespace})
         with suppress(grpc.RpcError):
             return wire.decode((await self.admission.GetWorkload(request)).workload, Workload).status
         return Workload().status

@@ -18,7 +18,7 @@ from tests.k8s.system import eventually
 
 pytestmark = pytest.mark.slow
 
-ALWAYS_RETRIED = {"rules": [{"action": "Ignore", "onPodConditions": [{"type": "DisruptionTarget"}]}]}
+ALWAYS_RETRIED = {"rules": [{"action": "Ignore", "onPodConditions": [{"type": "DisruptionTarget", "status": "True"}]}]}
 
 
 @pytest.fixture(scope="module")
@@ -269,7 +269,7 @@ async def test_objects_go_with_no_help_and_keep_the_finalizers_of_others(scene):
     guarded = pod("astray", queue="nowhere")
     guarded["metadata"]["finalizers"] = ["example.com/keep"]
     await scene.apply(*in_lab, guarded, member(pod("half"), "half", 2), job("last", pods=1, queue="doomed", stop_s=1))
-    await scene.runs("in-lab", "last")
+    await scene.runs("lab/in-lab", "last")
     await scene.waits("half", WaitCause.INCOMPLETE)
     await scene.kubectl("annotate", "job", "last", "moorage.dev/hold=true")
     await scene.kubectl("delete", "clusterqueue/doomed", "localqueue/doomed", "pod/half")
@@ -286,7 +286,7 @@ async def test_objects_go_with_no_help_and_keep_the_finalizers_of_others(scene):
     scene.start_adapter()
     await scene.becomes(scene.free_gpus, {"n1": 8, "n2": 8})
     assert await scene.charged() == 0
-    for name in ("half", "astray", "in-lab"):
+    for name in ("half", "astray", "lab/in-lab"):
         await scene.until(name, lambda status: status.state.finished)
 
 

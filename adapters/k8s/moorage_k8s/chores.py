@@ -24,9 +24,6 @@ class Desk(Protocol):
     def subject_of(self, uid: str) -> Subject | None:
         """The first of the objects behind a workload."""
 
-    def queue_object(self, name: str) -> Subject | None:
-        """The object behind a queue, given its full name."""
-
     def observe(self, news: Observation) -> None:
         """Sends the news as it is, even if it was sent before."""
 

@@ -40,6 +40,7 @@ class Events:
         elif key in self._unwritten and self._unwritten[key][0].reason == notice.reason:
             self._unwritten[key] = notice, self._unwritten[key][1]
         elif len(self._unwritten) < _BACKLOG:
+            self._written.setdefault(subject, {})
             repeat_at = written_at + _REPEAT_S if last and last.reason == notice.reason else 0
             self._unwritten[key] = notice, max(time.monotonic() + _SETTLE_S, repeat_at)
         else:
@@ -60,7 +61,8 @@ class Events:
             await asyncio.gather(*(self._write(*each) for each in batch))
 
     async def _write(self, subject: Subject, topic: str, notice: Notice) -> None:
-        self._written.setdefault(subject, {})[topic] = notice, time.monotonic()
+        # Nothing is kept of an object that has been forgotten meanwhile.
+        self._written.get(subject, {})[topic] = notice, time.monotonic()
         stamp = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
         event = {
             "metadata": {"name": f"moorage.{uuid4().hex}"},

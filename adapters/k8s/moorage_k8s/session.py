@@ -8,7 +8,6 @@ from typing import Any
 from uuid import uuid4
 
 from moorage.model.admission import Observation, ObservationKind, Problem
-from moorage.model.config import ObjectRef
 from moorage.model.errors import Reason
 from moorage.model.workload import Workload, WorkloadState
 from moorage.v1 import admission_pb2_grpc
@@ -219,7 +218,8 @@ class Session:
 
     def _tell(self, owner: Owner | None, topic: str, notice: Notice | None) -> None:
         for part in owner.parts[:_MOST_TOLD] if owner else ():
-            if not part.deleted:
+            # A pod that has been deleted may linger.
+            if not part.deleted or (notice and notice.warning):
                 self._cluster.events.post(part.subject, topic, notice)
 
     def _tell_of(self, problems: list[Problem]) -> None:
@@ -251,9 +251,6 @@ class Session:
     def subject_of(self, uid: str) -> Subject | None:
         owner = self._roster.owner(uid)
         return owner.parts[0].subject if owner and owner.parts else None
-
-    def queue_object(self, name: str) -> Subject | None:
-        return self._cluster.subjects.get(ObjectRef("queues", name))
 
     def observe(self, news: Observation) -> None:
         self._mirror.pass_on(news)
