@@ -17,6 +17,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import aiohttp
+import msgspec
 import psutil
 
 from benchmarks.figures import Figure
@@ -82,25 +83,37 @@ def _cpu_s(processes: dict[str, int]) -> Counter[str]:
     return spent
 
 
-async def _until_bound(watch: aiohttp.ClientResponse, pods: int) -> None:
-    left = pods
-    try:
-        async with asyncio.timeout(PATIENCE_S):
-            while left:
-                line = await watch.content.readline()
-                if not line.startswith((b'{"type":"ADDED"', b'{"type":"MODIFIED"')):
-                    raise RuntimeError(f"A pod went, or the watch ended, with {left} pods unbound: {line!r}")
-                left -= line.startswith(b'{"type":"ADDED"')
-    except TimeoutError:
-        raise RuntimeError(f"{left} of {pods} pods are not bound after {PATIENCE_S} s.") from None
+class _Bindings:
+    """Counts the pods that have been bound. The API server closes a watch that falls behind, so it is resumed."""
+
+    def __init__(self, session: aiohttp.ClientSession) -> None:
+        self._session = session
+        self._query = {"watch": "true", "fieldSelector": "spec.nodeName!=", "resourceVersion": "0"}
+        self._count = 0
+
+    async def reach(self, pods: int) -> None:
+        try:
+            async with asyncio.timeout(PATIENCE_S):
+                while self._count < pods:
+                    await self._follow(pods)
+        except TimeoutError:
+            raise RuntimeError(f"{pods - self._count} of {pods} pods are not bound after {PATIENCE_S} s.") from None
+
+    async def _follow(self, pods: int) -> None:
+        async with self._session.get(PODS.path("default"), params=self._query, headers=_METADATA_ONLY) as watch:
+            async for line in watch.content:
+                event = msgspec.json.decode(line)
+                if event["type"] not in ("ADDED", "MODIFIED"):
+                    raise RuntimeError(f"A pod went, or the watch failed: {line!r}")
+                self._query["resourceVersion"] = event["object"]["metadata"]["resourceVersion"]
+                self._count += event["type"] == "ADDED"
+                if self._count == pods:
+                    return
 
 
 async def _lap(cluster: ControlPlane, processes: dict[str, int], jobs: int, size: int) -> Lap:
-    bound = {"watch": "true", "fieldSelector": "spec.nodeName!=", "resourceVersion": "0"}
-    async with (
-        _session(cluster.kubeconfig) as session,
-        session.get(PODS.path("default"), params=bound, headers=_METADATA_ONLY) as watch,
-    ):
+    async with _session(cluster.kubeconfig) as session:
+        bindings = _Bindings(session)
 
         async def create(manifests: Iterator[dict]) -> None:
             for manifest in manifests:
@@ -109,11 +122,11 @@ async def _lap(cluster: ControlPlane, processes: dict[str, int], jobs: int, size
 
         # Once this pod is bound, the scheduler has started and has read the fleet.
         await create(iter([_job("first", 1)]))
-        await _until_bound(watch, 1)
+        await bindings.reach(1)
         await asyncio.sleep(SETTLE_S)
         manifests = iter([_job(f"job-{number}", size) for number in range(jobs)])
         before, began = _cpu_s(processes), time.monotonic()
-        await asyncio.gather(_until_bound(watch, jobs * size), *(create(manifests) for _ in range(CREATES_AT_ONCE)))
+        await asyncio.gather(bindings.reach(1 + jobs * size), *(create(manifests) for _ in range(CREATES_AT_ONCE)))
         seconds, cpu_s = time.monotonic() - began, _cpu_s(processes)
         cpu_s.subtract(before)
         return Lap(seconds, cpu_s)

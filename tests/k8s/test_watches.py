@@ -2,10 +2,9 @@
 
 import asyncio
 import json
-from contextlib import asynccontextmanager
+from contextlib import aclosing, asynccontextmanager
 from types import SimpleNamespace
 
-import aiohttp
 import pytest
 from aiohttp import web
 from aiohttp.test_utils import TestServer as LoopbackServer
@@ -19,6 +18,7 @@ from moorage_k8s.core.actions import Bind, Binding
 from moorage_k8s.core.objects import Seat
 from moorage_k8s.events import Events
 from moorage_k8s.stores import NodeStore, PodStore
+from moorage_k8s.transport import Transport
 from moorage_k8s.watches import Freshness, Watcher
 from moorage_k8s.writes import Writer
 from tests.k8s.system import eventually
@@ -53,9 +53,8 @@ async def scripted(*answers):
 
     app = web.Application()
     app.router.add_route("*", "/{path:.*}", answer)
-    async with LoopbackServer(app, host="127.0.0.1") as server, aiohttp.ClientSession() as session:
-        credentials = SimpleNamespace(host=str(server.make_url("")), tls_server_name=None, auth_settings=dict)
-        yield Api(session, credentials), asked
+    async with LoopbackServer(app, host="127.0.0.1") as server, aclosing(Transport({})) as transport:
+        yield Api(transport, str(server.make_url("")).rstrip("/"), SimpleNamespace(auth_settings=dict)), asked
 
 
 @asynccontextmanager

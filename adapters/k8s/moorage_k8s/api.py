@@ -1,25 +1,25 @@
 """Calls the Kubernetes API server, in raw JSON."""
 
 import asyncio
-import ssl
 import time
 from collections.abc import AsyncGenerator, AsyncIterator, Mapping
-from contextlib import asynccontextmanager
-from functools import partial
+from contextlib import aclosing, asynccontextmanager
+from functools import lru_cache, partial
 from http import HTTPStatus
 from pathlib import Path
 from typing import Any
+from urllib.parse import quote, urlencode
 
-import aiohttp
 import msgspec
 import tenacity
-import yaml
 
-from moorage.model.errors import MoorageError, Reason
 from moorage.model.value import Value
-from moorage_k8s import metrics
+from moorage_k8s import credentials, metrics
 from moorage_k8s.fields import Json
+from moorage_k8s.gathering import Gathering
 from moorage_k8s.marks import FIELD_MANAGER
+from moorage_k8s.transfers import NoAnswer
+from moorage_k8s.transport import Request, Transfer, Transport
 
 JSON = "application/json"
 MERGE_PATCH = "application/merge-patch+json"
@@ -33,7 +33,9 @@ _OWN_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
 NO_ANSWER = 0
 _CALLS_AT_ONCE = 64
 _TRIES = 4
-_CALL_TIMEOUT = aiohttp.ClientTimeout(total=60, sock_connect=5)
+_CALL_S = 60
+# It asks for no compression, which costs the API server more than it saves on a cluster's network.
+_HEADERS = (f"Accept: {JSON}", "User-Agent: moorage", "Expect:")
 _TOKEN_CHECK_S = 10
 _MAX_RETRY_AFTER_S = 10
 _FIRST_PAUSE_S = 0.1
@@ -79,18 +81,18 @@ def _pause(state: tenacity.RetryCallState) -> float:
 
 
 class Api:
-    def __init__(self, session: aiohttp.ClientSession, credentials: Any, namespace: str = NAMESPACE) -> None:
-        self.host: str = credentials.host.rstrip("/")
+    def __init__(self, transport: Transport, host: str, identity: Any, namespace: str = NAMESPACE) -> None:
+        self.host = host
         # The adapter's own.
         self.namespace = namespace
         # How many calls have been made, watches aside.
         self.calls = 0
-        self._session = session
-        self._credentials = credentials
+        self._transport = transport
+        self._identity = identity
         self._turns = asyncio.Semaphore(_CALLS_AT_ONCE)
         self._token_lock = asyncio.Lock()
         self._token_due = 0.0
-        self._token: dict[str, str] = {}
+        self._token: list[str] = []
 
     async def get(self, path: str, **query: str) -> Json:
         return await self.call("GET", path, query=query)
@@ -148,85 +150,91 @@ class Api:
     async def _call_once(
         self, method: str, path: str, data: bytes | None, content_type: str, query: Mapping[str, str] | None
     ) -> bytes:
-        options = {"params": query, "data": data, "timeout": _CALL_TIMEOUT}
-        try:
-            async with self._turns, self._open(method, path, content_type, options) as response:
-                answer = await response.read()
-        except ApiError as error:
-            metrics.REQUESTS.labels(method, error.status).inc()
-            raise
-        metrics.REQUESTS.labels(method, response.status).inc()
-        return answer
+        chunks: list[bytes] = []
+        async with self._turns:
+            request = await self._request(method, path, query, data, content_type, _CALL_S)
+            try:
+                with self._transport.sending(request, chunks.append) as transfer:
+                    status = await _finish(transfer, chunks)
+            except ApiError as error:
+                metrics.REQUESTS.labels(method, error.status).inc()
+                raise
+        metrics.REQUESTS.labels(method, status).inc()
+        return b"".join(chunks)
 
     async def watch(self, path: str, query: Mapping[str, str], limit_s: float) -> AsyncGenerator[list[bytes], None]:
         """Yields the JSON of events as they arrive together. A stream still open after `limit_s` is an error."""
-        options = {"params": query, "timeout": aiohttp.ClientTimeout(total=limit_s)}
-        async with self._open("GET", path, JSON, options) as response:
-            rest = b""
-            async for chunk in response.content.iter_any():
-                *lines, rest = (rest + chunk).split(b"\n")
-                yield lines
+        chunks: list[bytes] = []
+        arrived, gathering, over = asyncio.Event(), Gathering(), False
 
-    @asynccontextmanager
-    async def _open(
-        self, method: str, path: str, content_type: str, options: Json
-    ) -> AsyncIterator[aiohttp.ClientResponse]:
-        headers = {"Content-Type": content_type, **await self._authorization()}
-        options = options | {"server_hostname": self._credentials.tls_server_name}
-        try:
-            async with self._session.request(method, self.host + path, headers=headers, **options) as answer:
-                if not answer.ok:
-                    raise await _refusal(answer)
-                yield answer
-        except (aiohttp.ClientError, TimeoutError) as error:
-            raise ApiError(NO_ANSWER, str(error) or "no answer in time") from error
+        def take(chunk: bytes) -> None:
+            chunks.append(chunk)
+            arrived.set()
 
-    async def _authorization(self) -> dict[str, str]:
+        request = await self._request("GET", path, query, None, JSON, limit_s)
+        with self._transport.sending(request._replace(lasting=True), take) as transfer:
+            transfer.over.add_done_callback(lambda _: arrived.set())
+            while not over:
+                await arrived.wait()
+                arrived.clear()
+                over = transfer.over.done()
+                if transfer.status == HTTPStatus.OK:
+                    *lines, rest = b"".join(chunks).split(b"\n")
+                    chunks[:] = [rest]
+                    yield lines
+                if not over:
+                    await gathering.rest()
+            await _finish(transfer, chunks)
+
+    async def _request(
+        self, method: str, path: str, query: Mapping[str, str] | None, data: bytes | None, kind: str, limit_s: float
+    ) -> Request:
+        if time.monotonic() >= self._token_due:
+            await self._refresh_token()
+        url = self.host + quote(path, safe="/:") + (_query_text(*query.items()) if query else "")
+        return Request(method, url, [*_HEADERS, f"Content-Type: {kind}", *self._token], data, limit_s)
+
+    async def _refresh_token(self) -> None:
         async with self._token_lock:
             if time.monotonic() >= self._token_due:
-                # Refreshing a token may run a credential plugin.
-                settings = await asyncio.to_thread(self._credentials.auth_settings)
-                self._token = {each["key"]: each["value"].strip() for each in settings.values()}
+                # This may run a credential plugin.
+                settings = await asyncio.to_thread(self._identity.auth_settings)
+                self._token = [f"{each['key']}: {each['value'].strip()}" for each in settings.values()]
                 self._token_due = time.monotonic() + _TOKEN_CHECK_S
-        return self._token
 
 
-async def _refusal(response: aiohttp.ClientResponse) -> ApiError:
-    status = await response.json() if response.content_type == JSON else {}
-    wait = response.headers.get("Retry-After", "")
-    message = status.get("message") or f"{response.status} {response.reason}"
-    return ApiError(response.status, message, int(wait) if wait.isdecimal() else 0)
+@lru_cache(maxsize=16)
+def _query_text(*pairs: tuple[str, str]) -> str:
+    return f"?{urlencode(pairs)}"
 
 
-def _load_credentials(kubeconfig: Path | None) -> tuple[Any, ssl.SSLContext]:
-    # The import takes seconds, which commands that never call a cluster should not pay.
-    from kubernetes import client, config
-
-    loaders: Any = config
-    credentials = client.Configuration()
+async def _finish(transfer: Transfer, chunks: list[bytes]) -> int:
     try:
-        if kubeconfig is None:
-            loaders.load_incluster_config(credentials)
-        else:
-            loaders.load_kube_config(str(kubeconfig), client_configuration=credentials, persist_config=False)
-        tls = ssl.create_default_context(cafile=credentials.ssl_ca_cert)
-        if credentials.cert_file:
-            tls.load_cert_chain(credentials.cert_file, credentials.key_file)
-    except (config.ConfigException, OSError, yaml.YAMLError, TypeError, ValueError) as error:
-        message = f"no credentials for a cluster could be read. Give a working --kubeconfig. ({error})"
-        raise MoorageError(Reason.INVALID_FIELD, message, subject=str(kubeconfig or "")) from None
-    if not credentials.verify_ssl:
-        tls.check_hostname, tls.verify_mode = False, ssl.CERT_NONE
-    return credentials, tls
+        await transfer.over
+    except NoAnswer as error:
+        raise ApiError(NO_ANSWER, str(error)) from error
+    if (status := transfer.status) >= HTTPStatus.MULTIPLE_CHOICES:
+        raise ApiError(status, _message_in(b"".join(chunks)) or f"HTTP status {status}", transfer.retry_after_s)
+    return status
+
+
+class _Status(msgspec.Struct):
+    message: str = ""
+
+
+def _message_in(refusal: bytes) -> str:
+    """What stands in front of the API server may answer in anything but JSON."""
+    try:
+        return msgspec.json.decode(refusal, type=_Status).message
+    except msgspec.DecodeError:
+        return ""
 
 
 @asynccontextmanager
 async def connect(kubeconfig: Path | None) -> AsyncIterator[Api]:
     """Uses the given kubeconfig, or with None the pod's own service account, and nothing else."""
-    credentials, tls = await asyncio.to_thread(_load_credentials, kubeconfig)
-    connector = aiohttp.TCPConnector(ssl=tls, limit=0)
-    # Compressing costs the API server more than it saves on a cluster's network.
-    headers = {"Accept": JSON, "Accept-Encoding": "identity", "User-Agent": "moorage"}
-    async with aiohttp.ClientSession(connector=connector, headers=headers, proxy=credentials.proxy) as session:
-        namespace = NAMESPACE if kubeconfig else (await asyncio.to_thread(_OWN_NAMESPACE.read_text)).strip()
-        yield Api(session, credentials, namespace)
+    identity = await asyncio.to_thread(credentials.load, kubeconfig)
+    namespace = NAMESPACE if kubeconfig else (await asyncio.to_thread(_OWN_NAMESPACE.read_text)).strip()
+    host, options = credentials.route(identity)
+    async with aclosing(Transport(options)) as transport:
+        yield Api(transport, host, identity, namespace)

@@ -80,7 +80,7 @@ class Binder:
         if binding.missing_tolerations:
             await self._api.patch(path, _toleration_patch(binding), JSON_PATCH)
         meta = {"name": pod.name, "uid": pod.uid, "annotations": annotations}
-        await self._api.post(f"{path}/binding", {"metadata": meta, "target": {"name": binding.node}})
+        await self._api.call_raw("POST", f"{path}/binding", {"metadata": meta, "target": {"name": binding.node}})
 
     async def _pin(self, binding: Binding, annotations: dict[str, str]) -> None:
         """Leaves kube-scheduler one node to choose, and opens the gate. A gated pod's affinity may only be narrowed."""

@@ -9,8 +9,6 @@ from moorage_k8s.cluster import now_ms
 # A look rereads a gang whole. Resting in proportion lets a large gang's changes gather.
 _REST_PER_WORK = 20
 _CHEAP_S = 0.002
-# Between passes, so that changes that come together share one message and one commit.
-_PASS_S = 0.02
 
 
 class Pacing:
@@ -18,7 +16,6 @@ class Pacing:
         self._wake = wake
         self._resting_until: dict[str, float] = {}
         self._alarms: dict[str, asyncio.TimerHandle] = {}
-        self._passed_at = 0.0
 
     def is_due(self, uid: str) -> bool:
         """If it is not, it is woken when it is."""
@@ -35,10 +32,6 @@ class Pacing:
 
     def hurry(self, uid: str) -> None:
         self._resting_until.pop(uid, None)
-
-    async def rest(self) -> None:
-        await asyncio.sleep(self._passed_at + _PASS_S - time.monotonic())
-        self._passed_at = time.monotonic()
 
     def close(self) -> None:
         for alarm in self._alarms.values():

@@ -28,6 +28,7 @@ from moorage_k8s.core.stopping import spared
 from moorage_k8s.core.surroundings import find
 from moorage_k8s.core.unmanaged import with_unmanaged
 from moorage_k8s.decisions import Decisions
+from moorage_k8s.gathering import Gathering
 from moorage_k8s.mirror import Mirror
 from moorage_k8s.pacing import Pacing
 from moorage_k8s.writes import EvictionRefused, Writer
@@ -88,7 +89,7 @@ class Session:
         self._tell_of(await self._mirror.flush(complete=True))
 
     async def _keep_up(self) -> None:
-        changes = self._changes
+        changes, gathering = self._changes, Gathering()
         while True:
             await changes.any.wait()
             self._cluster.note_concerned()
@@ -101,7 +102,7 @@ class Session:
                     again_at_ms = self._reconcile(uid)
                     self._pacing.looked_at(uid, time.thread_time() - began_s, again_at_ms)
             self._tell_of(await self._mirror.flush())
-            await self._pacing.rest()
+            await gathering.rest()
 
     def _mirror_fleet(self) -> None:
         cluster, changes = self._cluster, self._changes
@@ -141,6 +142,8 @@ class Session:
         for observation in step.observations:
             self._mirror.observe(observation)
         self._tell(now.owner, "obstacle", step.notice or (now.owner.notice if now.owner else None))
+        for subject in now.owner.surplus if now.owner else ():
+            self._cluster.events.post(subject, "wait", notices.SURPLUS)
         if self._tidy(uid, now):
             return 0
         doomed = status.state is WorkloadState.ADMITTED and self._mirror.called_broken(uid, status.attempt)

@@ -1,6 +1,7 @@
 """Hosts services, the Kubernetes adapter or both in this process, and says when they are ready."""
 
 import asyncio
+import gc
 import logging
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -21,6 +22,7 @@ log = logging.getLogger(__name__)
 
 _POLL_S = 0.05
 _HEALTH_TIMEOUT_S = 5
+_COLLECT_AFTER = (20_000, 20, 100)
 
 
 async def _is_serving(connection: grpc.aio.Channel) -> bool:
@@ -33,6 +35,9 @@ async def _is_serving(connection: grpc.aio.Channel) -> bool:
 
 
 def _announce(**addresses: str) -> None:
+    # Nearly all that a service keeps is long-lived and free of cycles, and a full collection of it stalls every call.
+    gc.freeze()
+    gc.set_threshold(*_COLLECT_AFTER)
     log.info("ready", extra=addresses)
     print("Moorage is ready:", *(f"{kind}={address}" for kind, address in addresses.items()), flush=True)
 

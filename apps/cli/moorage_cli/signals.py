@@ -34,6 +34,8 @@ def run_until_stopped(work: Coroutine[Any, Any, None]) -> None:
     """For asyncio code: the first signal cancels the work."""
     import asyncio
 
+    import uvloop
+
     async def supervise() -> None:
         task = asyncio.create_task(work)
         for each in _stop_signals():
@@ -43,6 +45,6 @@ def run_until_stopped(work: Coroutine[Any, Any, None]) -> None:
             task.result()
 
     try:
-        asyncio.run(supervise())
+        uvloop.run(supervise())
     finally:
         ignore_stops()

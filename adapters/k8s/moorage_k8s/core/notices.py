@@ -23,6 +23,9 @@ class Notice(Value, frozen=True):
     warning: bool = False
 
 
+SURPLUS = Notice("Surplus", "Its group has all the pods that it declares. This one runs only if another fails.", True)
+
+
 def stamp(at_ms: int) -> str:
     return datetime.fromtimestamp(at_ms // 1000, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
 

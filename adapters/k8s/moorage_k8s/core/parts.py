@@ -121,6 +121,8 @@ class Owner(Value, frozen=True):
     squads: tuple[Squad, ...] = ()
     outcome: Outcome | None = None
     deleted: bool = False
+    # Pods for which a group of a fixed size has no place.
+    surplus: tuple[Subject, ...] = ()
 
     @property
     def switched(self) -> list[tuple[Part, Switch]]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 
+from moorage.model.value import replace
 from moorage.model.workload import StopCause, Workload, WorkloadState
 from moorage_k8s.core.assembly import alone, label_of, together, with_children
 from moorage_k8s.core.parts import GROUP, POD_GROUP, Group, Owner, Part
@@ -131,7 +132,9 @@ class Roster:
             part = self._parts.by_key.get(uid)
             return alone(with_children(part, self._parts.under(uid))) if part else None
         size = self._size(group)
-        return together(uid, group, self._split(uid, group, size)[0], size, self._workloads.get(uid))
+        members, others = self._split(uid, group, size)
+        surplus = tuple(part.subject for part in others if part.membership and not part.membership.declared_in)
+        return replace(together(uid, group, members, size, self._workloads.get(uid)), surplus=surplus)
 
     def free_extras(self, uid: str) -> list[str]:
         """Once a gang of a least size runs, its other pods are queued one by one. Returns their keys."""

@@ -17,7 +17,7 @@ from moorage.model.workload import WorkloadSpec
 from moorage_k8s import marks
 from moorage_k8s.core.notices import ignored, invalid
 from moorage_k8s.core.parts import Part, Template
-from moorage_k8s.fields import Json, annotations_of, labels_of, last_checkpoint, subject_of
+from moorage_k8s.fields import Json, annotations_of, labels_of, last_checkpoint, subject_of, time_ms
 from moorage_k8s.kinds.kind import Kind
 
 _OUR_NOTES = (marks.ATTEMPT, marks.CANCELLED)
@@ -26,7 +26,12 @@ _HONOURED = re.compile(r".*\.(volumes\[\d+\]\.(persistentVolumeClaim|ephemeral)|
 _OF_ONE_JOB = ("job-name", "controller-uid", "jobset-name", "jobset-uid", "job-key")
 _SIZE_FIELDS = ("resources", "restartPolicy")
 _KEPT_SHAPES = 4_096
+_KEPT_READINGS = 256
+# What differs between Jobs that are otherwise alike.
+_GIVEN_TO_A_JOB = (keys.JOB_NAME, keys.LEGACY_JOB_NAME, "batch.kubernetes.io/controller-uid", "controller-uid")
+_LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 _shapes: dict[bytes, tuple[PodSet, ...]] = {}
+_readings: dict[bytes, Part] = {}
 
 
 def read_part(kind: Kind, item: Json, before: Part | None) -> Part:
@@ -34,9 +39,38 @@ def read_part(kind: Kind, item: Json, before: Part | None) -> Part:
     meta, subject = item["metadata"], subject_of(item)
     notes = {key: value for key, value in annotations_of(item).items() if key not in _OUR_NOTES}
     digest = hash(msgspec.json.encode((subject.uid, meta.get("labels"), notes, item["spec"] | {"suspend": None})))
-    part = before if before and before.digest == digest else _described(kind, item, Part(subject, kind.key(item)))
+    part = before if before and before.digest == digest else _recognised(kind, item, Part(subject, kind.key(item)))
     part = replace(part, digest=digest, generation=meta.get("generation", 0), deleted="deletionTimestamp" in meta)
     return kind.with_state(item, part)
+
+
+def _likeness(item: Json) -> bytes | None:
+    """Equal for Jobs that differ in their identity alone. Only an affinity can make that matter."""
+    template = item["spec"].get("template")
+    if item["kind"] != "Job" or "affinity" in template["spec"] or "ownerReferences" in item["metadata"]:
+        return None
+    labels = [
+        {key: value for key, value in labels_of(each).items() if key not in _GIVEN_TO_A_JOB}
+        for each in (item, template)
+    ]
+    notes = annotations_of(item) | {_LAST_APPLIED: ""}, template.get("metadata", {}).get("annotations")
+    spec = item["spec"] | {"selector": None, "template": template["spec"]}
+    return msgspec.json.encode((item["metadata"]["namespace"], labels, notes, spec))
+
+
+def _recognised(kind: Kind, item: Json, part: Part) -> Part:
+    """The Jobs of a sweep come by the thousand, and share one reading."""
+    likeness = _likeness(item)
+    if likeness and (like := _readings.get(likeness)) and like.spec:
+        subject, created_at_ms = part.subject, time_ms(item["metadata"].get("creationTimestamp"))
+        spec = replace(like.spec, uid=subject.uid, name=subject.name, created_at_ms=created_at_ms)
+        return replace(like, subject=subject, key=part.key, spec=spec)
+    part = _described(kind, item, part)
+    if likeness and not part.notice:
+        if len(_readings) > _KEPT_READINGS:
+            _readings.clear()
+        _readings[likeness] = part
+    return part
 
 
 def _described(kind: Kind, item: Json, part: Part) -> Part:
@@ -107,6 +141,6 @@ def _unsupported(spec: WorkloadSpec, item: Json, templates: list[Json]) -> Itera
         paths.append("spec.template.spec.schedulerName")
     # Placement keeps the pods of one workload apart at any level, and those of two only by node.
     in_a_gang = any(key in labels_of(item) | annotations_of(item) for key in (keys.GROUP_NAME, keys.COSCHEDULING_GROUP))
-    if is_pod and not in_a_gang and any(key != HOSTNAME for key in spec.pod_sets[0].one_per):
+    if is_pod and not (in_a_gang or "schedulingGroup" in item["spec"]) and any(key != HOSTNAME for key in spec.pod_sets[0].one_per):
         paths.append("spec.affinity.podAntiAffinity")
     return iter(dict.fromkeys(paths))

@@ -65,7 +65,7 @@ def asks_for_gpus(pod: str) -> str:
 
 def in_a_gang(pod: str) -> str:
     labelled = (has(pod, LABELS, key) for key in (keys.GROUP_NAME, keys.COSCHEDULING_GROUP))
-    return either([*labelled, f"has(dyn({pod}.spec).schedulingGroup)"])
+    return either([*labelled, has(pod, ANNOTATIONS, keys.GROUP_NAME), f"has(dyn({pod}.spec).schedulingGroup)"])
 
 
 def pointer(holder: str, *rest: str) -> str:

@@ -53,6 +53,8 @@ def _claim(*also: str) -> str:
 def policies(local_queue_version: str) -> list[Policy]:
     not_a_jobs = label_is(keys.MANAGED, "NotIn", keys.BY_PARENT)
     says_claimed = f"{cel.optional('object', LABELS, keys.MANAGED)}.orValue('') == '{keys.BY_ITSELF}'"
+    # Another member may name the queue for it.
+    in_a_group = cel.has("object", LABELS, keys.GROUP)
     needs_a_queue = cel.either([cel.asks_for_gpus("object"), cel.in_a_gang("object")])
     # `install` sees the guard against unqueued pods in force by a dry run, whatever queues its namespace has.
     probe = f"(request.dryRun && object.metadata.?generateName.orValue('') == '{PROBE}')"
@@ -67,7 +69,7 @@ def policies(local_queue_version: str) -> list[Policy]:
         Policy(
             name="default-queue-pods",
             rules=NEW_PODS,
-            selectors=[[not_a_jobs, *NO_QUEUE_LABEL]],
+            selectors=[[not_a_jobs, *NO_QUEUE_LABEL, label_is(keys.GROUP, "DoesNotExist")]],
             spares_kube_system=True,
             default_queue=local_queue_version,
             condition=f"{needs_a_queue} && !{SERVES_A_NODE} && !{probe}",
@@ -78,7 +80,7 @@ def policies(local_queue_version: str) -> list[Policy]:
             rules=NEW_PODS,
             selectors=[[not_a_jobs]],
             spares_kube_system=True,
-            condition=f"({cel.queued('object')} || {says_claimed}) && !{SERVES_A_NODE}",
+            condition=f"({cel.queued('object')} || {says_claimed} || {in_a_group}) && !{SERVES_A_NODE}",
             mutation=_claim(),
         ),
     ]
