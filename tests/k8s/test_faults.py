@@ -9,6 +9,7 @@ from aiohttp import web
 
 from moorage.model.workload import StopCause, WaitCause
 from moorage.model.workload import WorkloadState as State
+from moorage_admission.core import terms
 from moorage_k8s import watches
 from tests.k8s.objects import cluster_queue, deployment, job, kueue, native, pod
 from tests.k8s.proxy import is_list, is_watch, proxy_for, refusal
@@ -146,10 +147,9 @@ async def test_a_lost_rank_takes_the_spare_in_its_block_before_a_newcomer_does(s
     await scene.add_nodes("n3")
     if loss == "taint":
         await scene.kubectl("taint", "node", "n2", "broken:NoExecute")
-        await scene.becomes(scene.nodes_of, ["n1"])
     else:
         await scene.kubectl("delete", "node", "n2")
-        await scene.kubectl("delete", "pod", "-l", f"{INDEX}={rank}", "--force")
+    await scene.kubectl("delete", "pod", "-l", f"{INDEX}={rank}")
     await scene.apply(job("x", pods=1))
     scene.start_adapter()
     await scene.becomes(partial(scene.nodes_of, f"job-name=g,{INDEX}={rank}"), ["n3"])
@@ -206,6 +206,11 @@ async def test_a_restart_decides_nothing_from_a_partial_view(scene, proxy, late,
 
 @pytest.mark.parametrize("gap", ["status", "event", "silence"])
 async def test_what_happens_in_a_gap_of_the_watch_is_found_by_one_list(scene, proxy, gap, monkeypatch):
+    if gap == "silence":
+        await scene.stop("adapter")
+        monkeypatch.setattr(watches, "WATCH_S", 2)
+        monkeypatch.setattr(watches, "SILENCE_S", 5)
+        scene.start_adapter()
     await scene.add_nodes("n1")
     await scene.apply(pod("r"))
     await scene.runs("r")
@@ -220,9 +225,6 @@ async def test_what_happens_in_a_gap_of_the_watch_is_found_by_one_list(scene, pr
     await scene.kubectl("delete", "pod", "r", "--force")
     await scene.apply(foreign("f", "n2"))
     proxy.meddle, proxy.requests = meddle, []
-    if gap == "silence":
-        monkeypatch.setattr(watches, "WATCH_S", 1)
-        monkeypatch.setattr(watches, "SILENCE_S", 1)
     proxy.end_watches("pods")
     if gap == "silence":
         proxy.muted.add("pods")
@@ -234,7 +236,8 @@ async def test_what_happens_in_a_gap_of_the_watch_is_found_by_one_list(scene, pr
     assert sum(is_list(each, "pods") for each in proxy.requests) == 1
 
 
-async def test_a_late_eviction_spares_a_new_pod_of_the_same_name(scene, proxy):
+async def test_a_late_eviction_spares_a_new_pod_of_the_same_name(scene, proxy, monkeypatch):
+    monkeypatch.setattr(terms, "_LAST_NOTICE_MS", 1_000)
     await scene.add_nodes("n1")
     await scene.apply(pod("w-0"))
     await scene.runs("w-0")

@@ -3,13 +3,19 @@
 import msgspec
 import pytest
 
-from moorage_k8s import pod_json
+from moorage_k8s import pod_json, surroundings
+from moorage_k8s.cluster import Cluster
 from moorage_k8s.core.objects import Seat
 from moorage_k8s.core.parts import Demand
+from moorage_k8s.core.roster import Roster
+from moorage_k8s.events import Events
 from moorage_k8s.kinds import KINDS
+from moorage_k8s.kinds.pod import UPSTREAM_GANGS
 from moorage_k8s.kinds.reading import read_part
 from moorage_k8s.pods import read_pod
-from tests.k8s.objects import GPU, job
+from moorage_k8s.stores import PodStore
+from tests.k8s.objects import GPU, job, pod
+from tests.k8s.scene import named, with_pod_spec
 
 
 def read(manifest, **status):
@@ -63,3 +69,33 @@ def test_a_checkpoint_is_a_time_and_a_slip_in_it_only_warns(written, at_ms):
     owner = read(manifest)
     assert (owner.checkpoint_at_ms, owner.notice and owner.notice.reason) == (at_ms, None if at_ms else "Ignored")
     assert owner.spec
+
+
+def test_jobs_that_are_alike_keep_their_own_names_and_an_affinity_is_read_for_each():
+    first, second = read(job("first")), read(job("second"))
+    assert (first.spec.name, second.spec.name, second.subject.name) == ("first", "second", "second")
+    assert read(job("third", gpus=4)).spec.gpus == 8
+    term = {"topologyKey": "zone", "labelSelector": {"matchLabels": {"job-name": "a"}}}
+    affinity = {"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [term]}}
+    itself, other = (read(with_pod_spec(job(name), affinity=affinity)).spec for name in "ab")
+    assert (bool(itself.unsupported), bool(other.unsupported)) == (False, True)
+
+
+def test_the_pods_of_kubernetes_own_pod_group_wait_for_its_least_size():
+    cluster = Cluster(Events(None))
+    roster = Roster(cluster.parts, cluster.around, {}, lambda: "gang")
+
+    def add(name):
+        made = pod(name, schedulerName="moorage", schedulingGroup={"podGroupName": "ring"})
+        made["metadata"]["uid"] = name
+        PodStore(cluster).take(msgspec.json.encode(made), "v1")
+        return roster.owner(roster.resolve(name)).spec
+
+    assert "does not exist" in add("a").awaits
+    gang = named("scheduling.k8s.io/v1alpha2", "PodGroup", "ring", spec={"schedulingPolicy": {"gang": {"minCount": 3}}})
+    gang["metadata"] |= {"namespace": "default", "uid": "g"}
+    surroundings.stores(cluster)[UPSTREAM_GANGS].put(gang)
+    assert "2 of its 3 pods" in add("b").awaits
+    for name in "cd":
+        spec = add(name)
+        assert (spec.name, spec.awaits, spec.pods, spec.unsupported) == ("ring", "", 3, ())

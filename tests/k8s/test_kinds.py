@@ -9,6 +9,7 @@ import yaml
 
 from moorage.model.workload import StopCause, WaitCause
 from moorage.model.workload import WorkloadState as State
+from moorage_admission.core import terms
 from tests.k8s.jobset_controller import PREFIX, define_jobsets, jobset_controller
 from tests.k8s.objects import apply, cluster_queue, deployment, job, jobset, kueue, labelled, pod
 from tests.k8s.scene import INDEX, RANK, member, named, node, prepare, scene_on, urgent, with_pod_spec
@@ -93,7 +94,8 @@ async def test_a_jobset_that_starts_in_order_holds_the_nodes_of_its_later_jobs(s
         await scene.reaches("set", State.RUNNING, attempt=1)
 
 
-async def test_a_bare_pod_waits_its_turn_and_is_evicted_through_the_api(scene):
+async def test_a_bare_pod_waits_its_turn_and_is_evicted_through_the_api(scene, monkeypatch):
+    monkeypatch.setattr(terms, "_LAST_NOTICE_MS", 1_000)
     await scene.add_nodes("n1")
     await scene.apply(pod("first"))
     await scene.runs("first")
@@ -170,6 +172,25 @@ async def test_a_trainer_and_its_deployment_are_admitted_and_evicted_as_one(scen
     await scene.becomes(scene.charged, 16)
     await scene.kubectl("delete", "deployment", "rollout")
     await scene.reaches("rl", State.SUCCEEDED)
+
+
+async def test_members_that_name_no_queue_take_their_groups(scene):
+    await scene.add_nodes("n1", "n2", "n3")
+    together = {"moorage.dev/group": "mixed", "moorage.dev/group-size": "2"}
+    servers = deployment("store", queue=None, kind="StatefulSet")
+    labelled(servers["spec"]["template"], together)
+    await scene.apply(servers, labelled(pod("driver"), together))
+    await scene.becomes(scene.nodes_of, ["n1", "n2", "n3"])
+    assert ((await scene.runs("mixed")).attempt, await scene.charged()) == (1, 24)
+
+
+async def test_a_pod_too_many_for_its_group_is_told_so(scene):
+    await scene.add_nodes("n1", "n2")
+    await scene.apply(member(pod("only"), "single", 1))
+    await scene.runs("single")
+    await scene.apply(member(pod("one-more"), "single", 1))
+    await scene.event("one-more", "Surplus")
+    assert len(await scene.bound()) == 1
 
 
 async def test_an_unlabelled_gpu_pod_takes_its_namespaces_default_queue(scene):

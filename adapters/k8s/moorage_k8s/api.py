@@ -31,7 +31,7 @@ NAMESPACE = "moorage-system"
 _OWN_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
 
 NO_ANSWER = 0
-_CALLS_AT_ONCE = 64
+_CALLS_AT_ONCE = 96
 _TRIES = 4
 _CALL_S = 60
 # It asks for no compression, which costs the API server more than it saves on a cluster's network.

@@ -124,7 +124,10 @@ class Pods:
         if old and old.terminating and not pod.terminating:
             pod = replace(pod, terminating=True)
         if pod != old:
-            self._swap(old, pod if pod.occupies or pod.key else None)
+            # A pod that is bound keeps less of what it asks for, and that alone is no news.
+            same_size = old and old.node and old.requests == pod.requests
+            quiet = bool(old and same_size and replace(old, needs=pod.needs, claims=pod.claims) == pod)
+            self._swap(old, pod if pod.occupies or pod.key else None, quiet=quiet)
         if pod.home == pod.uid and (part := self._cluster.parts.by_key.get(pod.uid)):
             self._cluster.put_part(following(part, pod))
 
@@ -137,7 +140,7 @@ class Pods:
         if old := self.by_uid.get(uid):
             self.put(replace(old, **written))
 
-    def _swap(self, old: Pod | None, new: Pod | None) -> None:
+    def _swap(self, old: Pod | None, new: Pod | None, *, quiet: bool = False) -> None:
         if old:
             del self.by_uid[old.uid]
             _unindex(self._by_key, old.key, old)
@@ -150,7 +153,7 @@ class Pods:
                 self._by_key.setdefault(new.key, {})[new.uid] = new
             if new.occupies:
                 self._by_node.setdefault(new.node, {})[new.uid] = new
-        for pod in filter(None, (old, new)):
+        for pod in () if quiet else filter(None, (old, new)):
             if pod.key:
                 self._changes.key(pod.key)
             if pod.occupies:

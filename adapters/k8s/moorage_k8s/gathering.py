@@ -3,8 +3,9 @@
 import asyncio
 import time
 
-_SHORTEST_S, _LONGEST_S = 0.01, 0.2
+_SHORTEST_S, _LONGEST_S = 0.01, 0.3
 _GROWTH = 1.2
+_CLOSE_S = 0.2
 
 
 class Gathering:
@@ -14,7 +15,7 @@ class Gathering:
 
     async def rest(self) -> None:
         """Call it after each batch. The pause grows for as long as batches follow each other closely."""
-        close = time.monotonic() - self._rested_at < _LONGEST_S
+        close = time.monotonic() - self._rested_at < _CLOSE_S
         self._pause_s = min(self._pause_s * _GROWTH, _LONGEST_S) if close else _SHORTEST_S
         await asyncio.sleep(self._pause_s)
         self._rested_at = time.monotonic()

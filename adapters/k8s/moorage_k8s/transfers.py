@@ -7,8 +7,9 @@ import pycurl
 
 _KEPT_CONNECTIONS = 128
 # Waking for each packet costs more than reading it does.
-_ROUND_S = 0.025
-_MANY = 3
+_ROUND_S = 0.04
+# Rounds begin when so many calls are under way, and go on for a while, as such calls come in waves.
+_MANY, _WAVE_S = 8, 0.5
 _INTEREST = {
     pycurl.POLL_IN: selectors.EVENT_READ,
     pycurl.POLL_OUT: selectors.EVENT_WRITE,
@@ -27,6 +28,7 @@ class Transfers:
         self._futures: dict[pycurl.Curl, asyncio.Future[None]] = {}
         self._timer: asyncio.Handle | None = None
         self._next_round: asyncio.Handle | None = None
+        self._busy_until = 0.0
         # Those that are soon over, unlike a watch.
         self._calls: set[pycurl.Curl] = set()
         self._multi = pycurl.CurlMulti()
@@ -85,6 +87,8 @@ class Transfers:
             self._multi.socket_action(key.fd, 0)
         self._settle()
         if len(self._calls) >= _MANY:
+            self._busy_until = self._loop.time() + _WAVE_S
+        if self._loop.time() < self._busy_until:
             if not self._next_round:
                 self._loop.remove_reader(self._sockets.fileno())
             self._next_round = self._loop.call_later(_ROUND_S, self._round)

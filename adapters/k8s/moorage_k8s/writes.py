@@ -24,7 +24,7 @@ from moorage_k8s.surroundings import CLAIMS, VOLUMES
 T = TypeVar("T")
 
 # Fewer than the calls that may be open at once, so that a large gang leaves room for the others.
-_PODS_AT_ONCE = 48
+_PODS_AT_ONCE = 64
 # Time for the watch to show a choice of volumes, which would otherwise be made again.
 _VOLUME_PAUSE_S = 0.3
 

@@ -115,6 +115,7 @@ class _Collector:
         # What an API server has stored was checked there, and may have fields of a newer Kubernetes.
         if not root["metadata"]["resourceVersion"].given:
             check_shape(root, kubernetes_shapes.SHAPES.get(kind))
+        self._warnings += _unformed_groups(root)
         if kind == "Pod":
             self._add_pod(root)
         else:
@@ -154,6 +155,14 @@ class _Collector:
             warnings=tuple(self._warnings),
             _readings=tuple(self._readings),
         )
+
+
+def _unformed_groups(root: Field) -> list[MoorageError]:
+    holders = (root, root["spec"]["template"]) if root["kind"].text() in ("Job", "JobSet", "Pod") else ()
+    marks = [each["metadata"]["labels"][key] for each in holders for key in (keys.GROUP, keys.COSCHEDULING_GROUP)]
+    marks += (each["spec"]["schedulingGroup"] for each in holders)
+    why = "is ignored: it joins objects only in a cluster. Here this one is a workload by itself."
+    return [mark.warning(why) for mark in marks if mark.given]
 
 
 def _as_new(spec: WorkloadSpec, root: Field) -> WorkloadSpec:

@@ -141,6 +141,10 @@ def _unsupported(spec: WorkloadSpec, item: Json, templates: list[Json]) -> Itera
         paths.append("spec.template.spec.schedulerName")
     # Placement keeps the pods of one workload apart at any level, and those of two only by node.
     in_a_gang = any(key in labels_of(item) | annotations_of(item) for key in (keys.GROUP_NAME, keys.COSCHEDULING_GROUP))
-    if is_pod and not (in_a_gang or "schedulingGroup" in item["spec"]) and any(key != HOSTNAME for key in spec.pod_sets[0].one_per):
+    if (
+        is_pod
+        and not (in_a_gang or "schedulingGroup" in item["spec"])
+        and any(key != HOSTNAME for key in spec.pod_sets[0].one_per)
+    ):
         paths.append("spec.affinity.podAntiAffinity")
     return iter(dict.fromkeys(paths))
