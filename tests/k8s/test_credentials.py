@@ -45,9 +45,7 @@ async def call(tmp_path):
     await server.close()
 
 
-async def test_a_client_certificate_is_shown_and_no_proxy_is_taken_from_the_environment(call, monkeypatch):
-    monkeypatch.setenv("https_proxy", "unknown://127.0.0.1")
-    monkeypatch.delenv("no_proxy", raising=False)
+async def test_a_client_certificate_is_shown(call):
     assert await call("127.0.0.1") == "alice"
 
 

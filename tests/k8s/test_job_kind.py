@@ -77,7 +77,7 @@ def test_jobs_that_are_alike_keep_their_own_names_and_an_affinity_is_read_for_ea
     assert read(job("third", gpus=4)).spec.gpus == 8
     term = {"topologyKey": "zone", "labelSelector": {"matchLabels": {"job-name": "a"}}}
     affinity = {"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [term]}}
-    itself, other = (read(with_pod_spec(job(name), affinity=affinity)).spec for name in "ab")
+    itself, other = (read(with_pod_spec(job(name), affinity=affinity, schedulerName="moorage")).spec for name in "ab")
     assert (bool(itself.unsupported), bool(other.unsupported)) == (False, True)
 
 
@@ -99,3 +99,13 @@ def test_the_pods_of_kubernetes_own_pod_group_wait_for_its_least_size():
     for name in "cd":
         spec = add(name)
         assert (spec.name, spec.awaits, spec.pods, spec.unsupported) == ("ring", "", 3, ())
+
+
+def test_a_pod_that_is_told_to_shrink_keeps_its_room_until_it_has():
+    def cpu(asked, given):
+        container = {"name": "main", "resources": {"requests": {"cpu": asked}}}
+        status = {"containerStatuses": [container | {"resources": {"requests": {"cpu": given}}}]}
+        item = {"spec": {"nodeName": "n", "containers": [container]}, "status": status}
+        return read_pod(pod_json.decode(msgspec.json.encode(item))).requests["cpu"]
+
+    assert [cpu("2", "4"), cpu("2", "2"), cpu("6", "4")] == [4_000, 2_000, 6_000]

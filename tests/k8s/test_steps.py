@@ -284,3 +284,14 @@ def test_only_a_new_checkpoint_of_this_attempt_is_reported(saved_ms, news):
     running = workload(State.RUNNING, checkpoint_at_ms=2_000 if saved_ms > 1_000 else 0)
     told = step(running, owner(checkpoint_at_ms=saved_ms), *map(seated, range(3)), at_ms=5_000).observations
     assert [(each.kind, each.at_ms) for each in told] == [(Seen.CHECKPOINTED, saved_ms)] * news
+
+
+@pytest.mark.parametrize("size", [0, 4, 2_000_000])
+def test_a_job_that_has_become_invalid_and_changed_its_size_is_left_as_it_runs(size):
+    job = owner(spec=None, squads=(Squad("", 0, size, Demand(size, pinned=True), {"u": None}),))
+    assert step(workload(State.RUNNING), job, seated(0), seated(1), waiting(2)) == Step()
+
+
+def test_replicas_that_come_back_after_all_their_ranks_were_given_back_start_the_workload_again():
+    released = frozenset((0, rank) for rank in range(3))
+    assert seen(step(workload(State.RUNNING), owner(Demand(3)), waiting(name="a"), released=released)) == [Seen.BROKEN]

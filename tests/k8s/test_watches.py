@@ -10,12 +10,16 @@ from aiohttp import web
 from aiohttp.test_utils import TestServer as LoopbackServer
 
 from moorage.model.errors import MoorageError, Reason
-from moorage_k8s import watches
+from moorage.model.fleet import Node
+from moorage_k8s import surroundings, watches
 from moorage_k8s.adapter import _until_it_ends
-from moorage_k8s.api import NODES, Api
+from moorage_k8s.api import _CALLS_AT_ONCE, LEASES, NODES, Api, ApiError
+from moorage_k8s.binder import Overtaken
 from moorage_k8s.cluster import Cluster
-from moorage_k8s.core.actions import Bind, Binding
-from moorage_k8s.core.objects import Seat
+from moorage_k8s.core.actions import Bind, Binding, Remove
+from moorage_k8s.core.disruptions import forbidding
+from moorage_k8s.core.notices import Notice
+from moorage_k8s.core.objects import Phase, Pod, Seat, Subject
 from moorage_k8s.events import Events
 from moorage_k8s.stores import NodeStore, PodStore
 from moorage_k8s.transport import Transport
@@ -117,7 +121,68 @@ async def test_a_bind_whose_reply_was_lost_is_found_by_reading_the_pod():
         cluster = Cluster(Events(api))
         PodStore(cluster).take(json.dumps({"metadata": meta, "spec": {"containers": []}}), "v1")
         writer, pods = Writer(api, cluster), cluster.pods.by_uid
-        await writer.carry_out(Bind((Binding(pods["p"], "n", Seat(1, 0, 0, "u")),)))
+        await writer.carry_out(Bind((Binding(pods["p"], "n", Seat(1, 0, 0, "u")),)), lambda: True)
     assert [request.method for request in asked] == ["POST", "POST", "POST", "GET"]
     assert (pods["p"].node, pods["p"].seat) == ("n", Seat(1, 0, 0, "u"))
     assert not writer.in_doubt("u")
+
+
+async def test_a_bind_is_not_repeated_once_its_node_has_changed():
+    busy = web.json_response({}, status=429, headers={"Retry-After": "1"})
+    async with scripted(busy) as (api, asked):
+        cluster = Cluster(Events(api))
+        seen = cluster.nodes["n"] = Node("n")
+        bind = Bind((Binding(Pod("p", "default", "p"), "n", Seat(1, 0, 0, "u"), (), seen),))
+        writing = asyncio.create_task(Writer(api, cluster).carry_out(bind, lambda: True))
+        await eventually(lambda: asked)
+        cluster.nodes["n"] = Node("n", cordoned=True)
+        with pytest.raises(Overtaken):
+            await writing
+    assert len(asked) == 1
+
+
+async def test_a_leader_that_wakes_after_its_lease_writes_nothing_but_the_lease():
+    async with scripted(web.json_response({})) as (api, asked):
+        api.may_write_until = 0
+        with pytest.raises(ApiError, match="lease"):
+            await api.call_raw("POST", "/api/v1/namespaces/default/pods/p/binding", {}, tries=1)
+        await api.call("PUT", LEASES.path("default", "lease"), {})
+    assert [request.method for request in asked] == ["PUT"]
+
+
+async def test_the_lease_waits_behind_no_call_and_cancelled_calls_free_their_turns():
+    answers = [None] * _CALLS_AT_ONCE + [web.json_response({"n": number}) for number in range(2)]
+    async with scripted(*answers) as (api, asked):
+        stuck = [asyncio.create_task(api.get("/stuck")) for _ in range(2 * _CALLS_AT_ONCE)]
+        await eventually(lambda: len(asked) == _CALLS_AT_ONCE)
+        assert await api.get(LEASES.path("default", "lease")) == {"n": 0}
+        for each in stuck:
+            each.cancel()
+        assert await api.get("/next") == {"n": 1}
+
+
+async def test_a_reason_that_still_holds_is_written_again_before_its_event_expires(monkeypatch):
+    monkeypatch.setattr("moorage_k8s.events.REFRESH_S", 1)
+    async with scripted() as (api, _):
+        written, reasons = Events(api), []
+        monkeypatch.setattr(api, "post", lambda _, event: asyncio.sleep(0, reasons.append(event["reason"])))
+        written.post(Subject(name="a"), "wait", Notice("Waiting"))
+        written.post(Subject(name="b"), "Admitted", Notice("Admitted"))
+        task = asyncio.create_task(written.run())
+        await eventually(lambda: len(reasons) == 4)
+        task.cancel()
+    assert sorted(reasons) == ["Admitted", "Waiting", "Waiting", "Waiting"]
+
+
+async def test_a_budget_stays_spent_until_the_pods_of_a_suspended_job_have_been_told_to_go():
+    cluster = Cluster(Events(None))
+    store = next(each for resource, each in surroundings.stores(cluster).items() if resource.group == "policy")
+    item = {"metadata": {"namespace": "default", "name": "b"}, "spec": {}, "status": {"disruptionsAllowed": 1}}
+    store.put(item)
+    cluster.pods.put(Pod("first", node="n", phase=Phase.RUNNING))
+    await Writer(None, cluster).carry_out(Remove(disruptions={"default/b": {"first"}}), lambda: True)
+    store.put(item)
+    assert [forbidding(cluster.around, {"default/b": {uid}}) for uid in ("first", "second")] == ["", "default/b"]
+    cluster.pods.drop("first")
+    store.put(item)
+    assert not forbidding(cluster.around, {"default/b": {"second"}})

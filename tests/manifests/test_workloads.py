@@ -138,6 +138,11 @@ def test_marks_with_no_effect_give_warnings():
     }
 
 
+def test_a_group_that_only_a_cluster_can_form_gives_a_warning():
+    (warning,) = read(job(meta={"labels": {"moorage.dev/group": "rl"}})).warnings
+    assert (warning.field, "only in a cluster" in warning.message) == ("metadata.labels[moorage.dev/group]", True)
+
+
 def test_a_mark_on_any_member_of_a_group_is_reported_once():
     members = [member(index) for index in range(3)]
     for each in members[1:]:

@@ -2,10 +2,11 @@
 
 import asyncio
 import time
-from collections.abc import AsyncGenerator, AsyncIterator, Mapping
-from contextlib import aclosing, asynccontextmanager
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Mapping
+from contextlib import aclosing, asynccontextmanager, nullcontext
 from functools import lru_cache, partial
 from http import HTTPStatus
+from math import inf
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote, urlencode
@@ -59,6 +60,9 @@ class Resource(Value, frozen=True):
 
 PODS = Resource("", ("v1",), "pods", "Pod")
 NODES = Resource("", ("v1",), "nodes", "Node")
+LEASES = Resource("coordination.k8s.io", ("v1",), "leases", "Lease")
+# Renewing the lease waits behind no other call.
+_LEASES_ROOT = f"/apis/{LEASES.group}/"
 
 
 class ApiError(Exception):
@@ -87,6 +91,8 @@ class Api:
         self.namespace = namespace
         # How many calls have been made, watches aside.
         self.calls = 0
+        # On the monotonic clock. A leader that was frozen past it may have a successor.
+        self.may_write_until = inf
         self._transport = transport
         self._identity = identity
         self._turns = asyncio.Semaphore(_CALLS_AT_ONCE)
@@ -126,11 +132,14 @@ class Api:
         query: Mapping[str, str] | None = None,
         *,
         tries: int = _TRIES,
+        check: Callable[[], None] | None = None,
     ) -> bytes:
-        """Makes a call, and a few more while the server is busy. A write must be safe to repeat."""
-        call = partial(
-            self._call_once, method, path, None if body is None else msgspec.json.encode(body), content_type, query
-        )
+        """Makes a call, and a few more while the server is busy. A write must be safe to repeat.
+
+        `check` runs just before each try is sent, and stops the call by raising.
+        """
+        data = None if body is None else msgspec.json.encode(body)
+        call = partial(self._call_once, method, path, data, content_type, query, check)
         self.calls += 1
         try:
             return await call()
@@ -148,11 +157,22 @@ class Api:
         return await retrying(call)
 
     async def _call_once(
-        self, method: str, path: str, data: bytes | None, content_type: str, query: Mapping[str, str] | None
+        self,
+        method: str,
+        path: str,
+        data: bytes | None,
+        content_type: str,
+        query: Mapping[str, str] | None,
+        check: Callable[[], None] | None,
     ) -> bytes:
         chunks: list[bytes] = []
-        async with self._turns:
+        for_lease = path.startswith(_LEASES_ROOT)
+        async with nullcontext() if for_lease else self._turns:
             request = await self._request(method, path, query, data, content_type, _CALL_S)
+            if method != "GET" and not for_lease and time.monotonic() > self.may_write_until:
+                raise ApiError(NO_ANSWER, "this adapter's lease has run out.")
+            if check:
+                check()
             try:
                 with self._transport.sending(request, chunks.append) as transfer:
                     status = await _finish(transfer, chunks)

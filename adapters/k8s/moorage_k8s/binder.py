@@ -1,12 +1,13 @@
 """Puts pods on their nodes, and finds out what became of a bind that got no clear answer."""
 
+from collections.abc import Callable
 from http import HTTPStatus
 
 import msgspec
 
 from moorage.model.matching import NODE_NAME_FIELD
 from moorage_k8s import marks, metrics, pod_json
-from moorage_k8s.api import JSON_PATCH, PODS, Api, ApiError
+from moorage_k8s.api import JSON_PATCH, MERGE_PATCH, PODS, Api, ApiError
 from moorage_k8s.cluster import Pods
 from moorage_k8s.core.actions import Binding
 from moorage_k8s.core.objects import Pod
@@ -18,6 +19,10 @@ _REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 
 class BindRefused(Exception):
     """The API server will not let a pod onto its node."""
+
+
+class Overtaken(Exception):
+    """What a bind was planned by has changed while it waited for its turn."""
 
 
 async def read_again(api: Api, pod: Pod) -> Pod | None:
@@ -38,11 +43,16 @@ class Binder:
         # does not show, so nothing can be planned for its workload.
         self.in_doubt: dict[str, dict[str, Binding]] = {}
 
-    async def bind(self, annotations: dict[str, str], binding: Binding) -> None:
+    async def bind(self, annotations: dict[str, str], stands: Callable[[Binding], bool], binding: Binding) -> None:
+        def check() -> None:
+            if not stands(binding):
+                raise Overtaken
+
+        check()
         pod = binding.pod
         self.in_doubt.setdefault(binding.seat.workload, {})[pod.uid] = binding
         try:
-            await (self._pin if pod.delegated else self._send)(binding, _seat_marks(binding) | annotations)
+            await (self._pin if pod.delegated else self._send)(binding, _seat_marks(binding) | annotations, check)
         except ApiError as error:
             if error.passing:
                 raise
@@ -75,14 +85,15 @@ class Binder:
         if not doubts:
             del self.in_doubt[binding.seat.workload]
 
-    async def _send(self, binding: Binding, annotations: dict[str, str]) -> None:
+    async def _send(self, binding: Binding, annotations: dict[str, str], check: Callable[[], None]) -> None:
         pod, path = binding.pod, PODS.path(binding.pod.namespace, binding.pod.name)
         if binding.missing_tolerations:
             await self._api.patch(path, _toleration_patch(binding), JSON_PATCH)
         meta = {"name": pod.name, "uid": pod.uid, "annotations": annotations}
-        await self._api.call_raw("POST", f"{path}/binding", {"metadata": meta, "target": {"name": binding.node}})
+        body = {"metadata": meta, "target": {"name": binding.node}}
+        await self._api.call_raw("POST", f"{path}/binding", body, check=check)
 
-    async def _pin(self, binding: Binding, annotations: dict[str, str]) -> None:
+    async def _pin(self, binding: Binding, annotations: dict[str, str], check: Callable[[], None]) -> None:
         """Leaves kube-scheduler one node to choose, and opens the gate. A gated pod's affinity may only be narrowed."""
         path = PODS.path(binding.pod.namespace, binding.pod.name)
         item = await self._api.get(path)
@@ -100,7 +111,8 @@ class Binder:
             "affinity": {"nodeAffinity": {_REQUIRED: {"nodeSelectorTerms": narrowed}}},
             "tolerations": [*spec.get("tolerations", ()), *msgspec.to_builtins(binding.missing_tolerations)],
         }
-        await self._api.patch(path, {"metadata": meta, "spec": change})
+        body, query = {"metadata": meta, "spec": change}, {"fieldManager": marks.FIELD_MANAGER}
+        await self._api.call_raw("PATCH", path, body, MERGE_PATCH, query, check=check)
 
 
 def _seat_marks(binding: Binding) -> dict[str, str]:

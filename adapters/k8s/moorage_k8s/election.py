@@ -11,12 +11,11 @@ from http import HTTPStatus
 from uuid import uuid4
 
 from moorage_k8s import metrics
-from moorage_k8s.api import Api, ApiError, Resource
+from moorage_k8s.api import LEASES, Api, ApiError
 from moorage_k8s.fields import Json
 
 log = logging.getLogger(__name__)
 
-LEASES = Resource("coordination.k8s.io", ("v1",), "leases", "Lease")
 LEASE = "moorage-adapter"
 TAKEOVER_S = 10
 # Parts of the takeover time. A leader gives up early enough for its writes in flight to land before another's.
@@ -70,7 +69,7 @@ class _Candidate:
             if not self._warned:
                 log.warning("Leading without the Lease %s, so run only one adapter: %s", self._path, error)
             self._warned = True
-        self._held_until = began + self._takeover_s * _GIVE_UP
+        self._held_until = self._api.may_write_until = began + self._takeover_s * _GIVE_UP
         return True
 
     async def _write(self) -> bool:

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import time
+from collections import OrderedDict
 from datetime import UTC, datetime
 from uuid import uuid4
 
@@ -21,6 +22,8 @@ _BACKLOG = 10_000
 # A wait that is over in a moment is not worth a write.
 _SETTLE_S = 1
 _REPEAT_S = 30
+# The API server keeps an event for an hour, so what still holds on these topics is written again before then.
+_STANDING, REFRESH_S = ("wait", "obstacle", "object"), 45 * 60
 
 
 class Events:
@@ -30,12 +33,17 @@ class Events:
         self._api = api
         self._unwritten: dict[tuple[Subject, str], tuple[Notice, float]] = {}
         self._written: dict[Subject, dict[str, tuple[Notice, float]]] = {}
+        # When to write each again, soonest first.
+        self._standing: OrderedDict[tuple[Subject, str], float] = OrderedDict()
 
     def post(self, subject: Subject, topic: str, notice: Notice | None) -> None:
         """Says how things stand on a topic. None withdraws what has not been written yet."""
         key = subject, topic
         last, written_at = self._written.get(subject, {}).get(topic, (None, 0.0))
-        if notice is None or notice == last:
+        if notice is None:
+            self._unwritten.pop(key, None)
+            self._standing.pop(key, None)
+        elif notice == last and (topic not in _STANDING or key in self._standing):
             self._unwritten.pop(key, None)
         elif key in self._unwritten and self._unwritten[key][0].reason == notice.reason:
             self._unwritten[key] = notice, self._unwritten[key][1]
@@ -47,13 +55,20 @@ class Events:
             metrics.EVENTS_DROPPED.inc()
 
     def forget(self, subject: Subject) -> None:
-        self._written.pop(subject, None)
+        for topic in self._written.pop(subject, ()):
+            self._standing.pop((subject, topic), None)
+
+    def _refresh(self, now: float) -> None:
+        while self._standing and next(iter(self._standing.values())) <= now and len(self._unwritten) < _BACKLOG // 2:
+            (subject, topic), _ = self._standing.popitem(last=False)
+            if written := self._written[subject].get(topic):
+                self._unwritten.setdefault((subject, topic), (written[0], now))
 
     async def run(self) -> None:
         while True:
             calls = self._api.calls
             await asyncio.sleep(0.5)
-            now = time.monotonic()
+            self._refresh(now := time.monotonic())
             rate = _PER_BUSY_SECOND if self._api.calls - calls > _BUSY_CALLS_PER_SECOND // 2 else _PER_SECOND
             due = [key for key, (_, at) in self._unwritten.items() if at <= now]
             due.sort(key=lambda key: not self._unwritten[key][0].warning)
@@ -62,7 +77,11 @@ class Events:
 
     async def _write(self, subject: Subject, topic: str, notice: Notice) -> None:
         # Nothing is kept of an object that has been forgotten meanwhile.
-        self._written.get(subject, {})[topic] = notice, time.monotonic()
+        if subject in self._written:
+            self._written[subject][topic] = notice, time.monotonic()
+            if topic in _STANDING:
+                self._standing[subject, topic] = time.monotonic() + REFRESH_S
+                self._standing.move_to_end((subject, topic))
         stamp = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
         event = {
             "metadata": {"name": f"moorage.{uuid4().hex}"},

@@ -1,7 +1,7 @@
 """One Sync stream: tells admission whatever it has not been told on it yet."""
 
 import asyncio
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import TypeVar
 
 from moorage import wire
@@ -55,6 +55,9 @@ class Mirror:
             self._nodes[name] = node
         else:
             del self._nodes[name]
+
+    def nodes_gone(self, names: Iterable[str]) -> None:
+        self._unsent_nodes |= dict.fromkeys(names)
 
     def budget(self, name: str, allowed: int | None) -> None:
         if allowed == self._budgets.get(name):

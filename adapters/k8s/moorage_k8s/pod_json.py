@@ -3,7 +3,7 @@
 import msgspec
 from msgspec import Raw
 
-_NULL = Raw(b"null")
+NULL = Raw(b"null")
 
 
 class _Json(msgspec.Struct, frozen=True, rename="camel", gc=False):
@@ -29,8 +29,9 @@ class Metadata(_Json, frozen=True):
 
 
 class Container(_Json, frozen=True):
-    resources: Raw = _NULL
-    ports: Raw = _NULL
+    name: str = ""
+    resources: Raw = NULL
+    ports: Raw = NULL
     restart_policy: str | None = None
 
 
@@ -57,11 +58,11 @@ class Spec(_Json, frozen=True):
     containers: tuple[Container, ...] = ()
     init_containers: tuple[Container, ...] = ()
     host_network: bool = False
-    resources: Raw = _NULL
-    overhead: Raw = _NULL
-    node_selector: Raw = _NULL
-    affinity: Raw = _NULL
-    tolerations: Raw = _NULL
+    resources: Raw = NULL
+    overhead: Raw = NULL
+    node_selector: Raw = NULL
+    affinity: Raw = NULL
+    tolerations: Raw = NULL
 
 
 class Condition(_Json, frozen=True):
@@ -78,6 +79,8 @@ class _State(_Json, frozen=True):
 
 
 class ContainerStatus(_Json, frozen=True):
+    name: str = ""
+    resources: Raw = NULL
     state: _State = _State()
 
 

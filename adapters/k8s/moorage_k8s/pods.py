@@ -2,6 +2,7 @@
 
 import logging
 import sys
+from collections import Counter
 from functools import lru_cache
 
 import msgspec
@@ -13,11 +14,12 @@ from moorage.manifests.selectors import tolerations
 from moorage.manifests.templates import node_affinity
 from moorage.model.errors import MoorageError
 from moorage.model.fleet import PodSet
+from moorage.model.value import replace
 from moorage_k8s import marks
 from moorage_k8s.core.objects import Phase, Pod, Seat
 from moorage_k8s.fields import number, time_ms
 from moorage_k8s.kinds import KINDS
-from moorage_k8s.pod_json import Metadata, PodJson, Spec
+from moorage_k8s.pod_json import NULL, Metadata, PodJson, Spec, Status
 
 log = logging.getLogger(__name__)
 
@@ -37,6 +39,8 @@ def read_pod(item: PodJson) -> Pod:
     bindable = gates == [marks.GATE] if spec.resource_claims else ours and not gates
     home, index, by_parent = _home(meta, ours or seat is not None or marks.GATE in gates)
     needs = _NOTHING if exited else _needs(_asked(spec, bound=bool(node) or not home))
+    if needs and not exited and status.container_statuses:
+        needs = _while_resized(needs, spec, status)
     if needs is None:
         log.warning("The size of pod %s/%s cannot be read", meta.namespace, meta.name)
     ends = (each.state.terminated.finished_at for each in status.container_statuses) if exited else ()
@@ -89,6 +93,14 @@ def _claims(item: PodJson) -> tuple[str, ...]:
         for each in item.spec.volumes
         if each.persistent_volume_claim or each.ephemeral
     )
+
+
+def _while_resized(needs: PodSet, spec: Spec, status: Status) -> PodSet:
+    """A pod that is told to shrink keeps its room until its kubelet has shrunk it."""
+    given = {each.name: each.resources for each in status.container_statuses if each.resources != NULL}
+    containers = tuple(replace(each, resources=given.get(each.name, each.resources)) for each in spec.containers)
+    actual = _needs(_asked(replace(spec, containers=containers), True)) if containers != spec.containers else None
+    return replace(needs, requests=dict(Counter(needs.requests) | Counter(actual.requests))) if actual else needs
 
 
 def _asked(spec: Spec, bound: bool) -> bytes:

@@ -80,13 +80,19 @@ class _Orders:
             return None
         found = {(each["metadata"]["namespace"], each["metadata"]["name"]): each for each in listed["items"]}
         wanted = set()
+        # A write that fails in one namespace holds up no other.
+        failures: list[ApiError] = []
         for uid in list(self._orders):
             if (order := self._orders.get(uid)) and (workload := self._desk.workloads.get(uid)):
                 key = workload.spec.namespace, order.name
                 wanted.add(key)
-                await self._follow(workload, order, found.get(key), listed["apiVersion"])
-        await self._remove(REQUESTS, listed, wanted)
-        await self._remove(TEMPLATES, made, wanted)
+                try:
+                    await self._follow(workload, order, found.get(key), listed["apiVersion"])
+                except ApiError as error:
+                    failures.append(error)
+        failures += await self._remove(REQUESTS, listed, wanted) + await self._remove(TEMPLATES, made, wanted)
+        if failures:
+            raise failures[0]
         return listed
 
     async def _list_requests(self) -> Json | None:
@@ -123,8 +129,8 @@ class _Orders:
                     self._tell(order_objects.failure(workload, order, str(error)))
                     return
 
-    async def _remove(self, resource: Resource, listed: Json, wanted: set[tuple[str, str]]) -> None:
-        version = listed["apiVersion"].rpartition("/")[2]
+    async def _remove(self, resource: Resource, listed: Json, wanted: set[tuple[str, str]]) -> list[ApiError]:
+        version, failures = listed["apiVersion"].rpartition("/")[2], []
         for meta in (each["metadata"] for each in listed["items"]):
             if (meta["namespace"], meta["labels"][ORDER]) in wanted or "deletionTimestamp" in meta:
                 continue
@@ -132,7 +138,8 @@ class _Orders:
                 await self._api.call("DELETE", resource.path(meta["namespace"], meta["name"], version=version))
             except ApiError as error:
                 if error.status != HTTPStatus.NOT_FOUND:
-                    raise
+                    failures.append(error)
+        return failures
 
     def _fail_unplaced(self, why: str) -> None:
         for uid, order in list(self._orders.items()):

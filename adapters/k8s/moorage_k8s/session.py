@@ -4,16 +4,17 @@ import asyncio
 import logging
 import time
 from collections.abc import Callable, Coroutine, Mapping, Sequence
+from functools import partial
 from typing import Any
 from uuid import uuid4
 
 from moorage.model.admission import Observation, ObservationKind, Problem
 from moorage.model.errors import Reason
-from moorage.model.workload import Workload, WorkloadState
+from moorage.model.workload import Workload, WorkloadState, WorkloadStatus
 from moorage.v1 import admission_pb2_grpc
 from moorage_k8s import metrics
 from moorage_k8s.api import Api, ApiError
-from moorage_k8s.binder import BindRefused
+from moorage_k8s.binder import BindRefused, Overtaken
 from moorage_k8s.chores import Chore
 from moorage_k8s.cluster import Cluster, now_ms
 from moorage_k8s.core import notices
@@ -83,6 +84,10 @@ class Session:
         changes.config, changes.nodes = set(cluster.config), set(cluster.nodes)
         changes.budgets = {f"{space}/{name}" for space, names in cluster.around.budgets.items() for name in names}
         self._mirror_fleet()
+        # Admission must know that a node is gone before it hears of the ranks that were lost there.
+        holders = (each.status for each in self.workloads.values() if each.status.state.holds_nodes)
+        held = {name for status in holders for each in status.assignments for name in each.nodes}
+        self._mirror.nodes_gone(held - cluster.nodes.keys() - {""})
         for uid in dict.fromkeys((*map(self._roster.resolve, cluster.parts.by_key), *self.workloads)):
             self._reconcile(uid, catching_up=True)
             changes.key(uid)
@@ -132,6 +137,17 @@ class Session:
 
     def _reconcile(self, uid: str, *, catching_up: bool = False) -> int:
         """Returns when to look again, even if nothing changes."""
+        try:
+            return self._look_at(uid, catching_up)
+        except Exception:
+            # One workload that trips the adapter must not stop all the others.
+            log.exception("Left workload %s as it is", uid)
+            if catching_up and (known := self.workloads.get(uid)) and not known.status.state.finished:
+                # Or else admission would take it to have left the cluster.
+                self._mirror.workload(known.status.next_spec or known.spec)
+            return 0
+
+    def _look_at(self, uid: str, catching_up: bool) -> int:
         if self._writer.in_doubt(uid):
             self._begin(uid, 0, self._writer.settle(uid))
             return 0
@@ -149,10 +165,16 @@ class Session:
         doomed = status.state is WorkloadState.ADMITTED and self._mirror.called_broken(uid, status.attempt)
         ended = status.state.holds_nodes and self._mirror.called_ended(uid)
         if step.action and not (catching_up or doomed or ended):
-            self._begin(uid, status.attempt, self._writer.carry_out(step.action))
+            self._begin(uid, status.attempt, self._writer.carry_out(step.action, partial(self._stands, uid, status)))
         for key in self._roster.free_extras(uid):
             self._changes.key(key)
         return step.again_at_ms
+
+    def _stands(self, uid: str, planned: WorkloadStatus) -> bool:
+        """Whether the attempt goes on, on the nodes that it had when a write was planned."""
+        status = self.workloads[uid].status if uid in self.workloads else WorkloadStatus()
+        goes_on = status.state in (WorkloadState.ADMITTED, WorkloadState.RUNNING)
+        return goes_on and (status.attempt, status.repairs) == (planned.attempt, planned.repairs)
 
     def _tidy(self, uid: str, now: Situation) -> bool:
         """Forgets what is no longer needed, and says whether that was everything."""
@@ -176,6 +198,8 @@ class Session:
     async def _write(self, uid: str, attempt: int, write: Coroutine[Any, Any, None]) -> None:
         try:
             await write
+        except Overtaken:
+            pass
         except BindRefused as refusal:
             self.notify(uid, "write", Notice("BindRefused", str(refusal), warning=True))
             await self._report([Observation(uid, attempt, ObservationKind.BROKEN, message=str(refusal)[:300])])

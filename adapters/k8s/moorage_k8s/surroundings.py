@@ -8,10 +8,11 @@ from moorage.manifests.fields import Field
 from moorage.manifests.quantities import exact_quantity, resources
 from moorage.manifests.templates import affinity_from
 from moorage.model.fleet import Requirement, Selector
-from moorage.model.value import Resources
+from moorage.model.value import Resources, replace
 from moorage_k8s import marks
 from moorage_k8s.api import Resource
 from moorage_k8s.cluster import Cluster, Concern
+from moorage_k8s.core import disruptions
 from moorage_k8s.core.affinity import both
 from moorage_k8s.core.parts import Part
 from moorage_k8s.core.surroundings import Budget, Claim, Disk, RuntimeClass, StorageClass, Table, Volume, find
@@ -159,6 +160,16 @@ class _TableStore(Generic[T]):
 
 
 class _BudgetStore(_TableStore[Budget]):
+    def __init__(self, cluster: Cluster) -> None:
+        super().__init__(cluster, cluster.around.budgets, _budget, bool)
+        self._pods = cluster.pods.by_uid
+
+    def _set(self, key: str, new: Budget | None) -> None:
+        """A new status cannot show the going of pods that have yet to be told."""
+        if new and (old := find(self._table, *key.split("/"))):
+            new = replace(new, spent=frozenset(uid for uid in old.spent if disruptions.counts(self._pods.get(uid))))
+        super()._set(key, new)
+
     def _changed(self, key: str, old: Budget | None, new: Budget | None) -> None:
         self._changes.budget(key)
         if (old and old.selector) != (new and new.selector):
@@ -174,6 +185,6 @@ def stores(cluster: Cluster) -> dict[Resource, Store]:
         CLAIMS: _TableStore(cluster, around.claims, _claim, _may_wait_for_a_volume),
         VOLUMES: _TableStore(cluster, around.volumes, _volume, _may_wait_for_a_volume),
         _STORAGE_CLASSES: _TableStore(cluster, around.storage_classes, _storage_class, _may_wait_for_a_volume),
-        _BUDGETS: _BudgetStore(cluster, around.budgets, _budget, bool),
+        _BUDGETS: _BudgetStore(cluster),
         **{each: _TableStore(cluster, table, _least_size, _is_in_a_gang) for each, table in gangs.items()},
     }

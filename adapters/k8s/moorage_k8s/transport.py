@@ -44,7 +44,7 @@ class Transport:
             pycurl.CONNECTTIMEOUT: _CONNECT_S,
             pycurl.NOSIGNAL: True,
             pycurl.PROTOCOLS: pycurl.PROTO_HTTP | pycurl.PROTO_HTTPS,
-            # Or else libcurl would take one from the environment.
+            # The credentials say which, if any.
             pycurl.PROXY: "",
             **options,
         }

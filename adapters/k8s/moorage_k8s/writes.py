@@ -9,10 +9,10 @@ from typing import TypeVar
 from moorage.model.value import replace
 from moorage_k8s import marks
 from moorage_k8s.api import PODS, STRATEGIC_PATCH, Api, ApiError
-from moorage_k8s.binder import Binder, BindRefused, read_again
+from moorage_k8s.binder import Binder, BindRefused, Overtaken, read_again
 from moorage_k8s.cluster import Cluster
 from moorage_k8s.core import disruptions
-from moorage_k8s.core.actions import Action, Bind, ChooseVolumes, Remove, Resume, VolumeChoice, Warn
+from moorage_k8s.core.actions import Action, Bind, Binding, ChooseVolumes, Remove, Resume, VolumeChoice, Warn
 from moorage_k8s.core.objects import Pod
 from moorage_k8s.core.parts import Part
 from moorage_k8s.core.surroundings import find
@@ -45,7 +45,8 @@ class Writer:
     async def settle(self, uid: str) -> None:
         await _each(list(self._binder.in_doubt[uid].values()), self._binder.read_back)
 
-    async def carry_out(self, action: Action) -> None:
+    async def carry_out(self, action: Action, stands: Callable[[], bool]) -> None:
+        """A bind is sent only while `stands` holds and its node is as it was seen."""
         match action:
             case Resume():
                 await _each(action.parts, partial(self._switch, {marks.ATTEMPT: str(action.attempt)}, False))
@@ -54,10 +55,16 @@ class Writer:
             case Remove():
                 await self._remove(action)
             case Bind():
-                await _each(action.bindings, partial(self._binder.bind, action.annotations))
+                await self._bind(action, stands)
             case ChooseVolumes():
                 await _each(action.choices, self._choose)
                 await asyncio.sleep(_VOLUME_PAUSE_S)
+
+    async def _bind(self, action: Bind, stands: Callable[[], bool]) -> None:
+        def holds(binding: Binding) -> bool:
+            return self._cluster.nodes.get(binding.node) is binding.as_seen and stands()
+
+        await _each(action.bindings, partial(self._binder.bind, action.annotations, holds))
 
     async def _switch(self, annotations: Json, suspend: bool, part: Part) -> None:
         subject, kind = part.subject, KINDS[part.subject.kind]
@@ -73,26 +80,25 @@ class Writer:
         """Suspending asks no budget, so what it uses is counted here until the budget's status says so too."""
         if disruptions.forbidding(self._cluster.around, action.disruptions):
             return
-        self._spend(action.disruptions, +1)
+        self._spend(action.disruptions, frozenset.union)
         try:
             # Only an eviction can be refused, so those go first.
             await _each(action.evicted, self._evict)
             await _each(action.marked, self._mark_preempted)
             annotations = {marks.ATTEMPT: None, marks.CANCELLED: "true" if action.for_good else None}
             await _each(action.suspended, partial(self._switch, annotations, True))
-        except BaseException:
-            self._refund(action.disruptions)
+        except (ApiError, EvictionRefused) as error:
+            # A write that got no clear answer may have landed.
+            if not (isinstance(error, ApiError) and error.passing):
+                self._spend(action.disruptions, frozenset.difference)
             raise
 
-    def _spend(self, counts: dict[str, int], sign: int) -> None:
+    def _spend(self, going: dict[str, set[str]], change: Callable[[frozenset[str], set[str]], frozenset[str]]) -> None:
         budgets = self._cluster.around.budgets
-        for key, count in counts.items():
+        for key, uids in going.items():
             namespace, name = key.split("/")
             if budget := find(budgets, namespace, name):
-                budgets[namespace][name] = replace(budget, spent=max(0, budget.spent + sign * count))
-
-    def _refund(self, counts: dict[str, int]) -> None:
-        self._spend(counts, -1)
+                budgets[namespace][name] = replace(budget, spent=change(budget.spent, uids))
 
     async def _unless_gone(self, pod: Pod, write: Awaitable[object]) -> None:
         try:
@@ -147,7 +153,7 @@ async def _each(items: Sequence[T], act: Callable[[T], Awaitable[object]]) -> No
         for item in left:
             try:
                 await act(item)
-            except (ApiError, BindRefused, EvictionRefused) as failure:
+            except (ApiError, BindRefused, EvictionRefused, Overtaken) as failure:
                 failures.append(failure)
             if failures:
                 return

@@ -1,6 +1,6 @@
 """The writes that the adapter can make to a cluster."""
 
-from moorage.model.fleet import Toleration
+from moorage.model.fleet import Node, Toleration
 from moorage.model.value import Value
 from moorage_k8s.core.objects import Pod, Seat
 from moorage_k8s.core.parts import Part
@@ -19,8 +19,8 @@ class Remove(Value, frozen=True):
     evicted: tuple[Pod, ...] = ()
     suspended: tuple[Part, ...] = ()
     for_good: bool = False
-    # How much of each disruption budget this uses.
-    disruptions: dict[str, int] = {}
+    # The uids of the pods that this takes from each disruption budget.
+    disruptions: dict[str, set[str]] = {}
 
 
 class Warn(Value, frozen=True):
@@ -33,6 +33,7 @@ class Binding(Value, frozen=True):
     node: str = ""
     seat: Seat = Seat()
     missing_tolerations: tuple[Toleration, ...] = ()
+    as_seen: Node | None = None
 
 
 class Bind(Value, frozen=True):

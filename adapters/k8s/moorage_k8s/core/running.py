@@ -1,5 +1,6 @@
 """The next step for a workload that is admitted: resume it, bind its pods, and say how whole it is."""
 
+from collections import Counter
 from collections.abc import Iterator
 
 from moorage.model.admission import Observation
@@ -30,7 +31,12 @@ def _broken(now: Situation, why: str) -> Step:
 def is_as_admitted(owner: Owner, workload: Workload) -> bool:
     """Members may have ended, but none may have joined or changed its count."""
     counts = {each.name: each.count for each in workload.spec.pod_sets}
-    return owner.spec is None or all(counts.get(each.name) == each.count for each in owner.spec.pod_sets)
+    if owner.spec is None:
+        sizes: Counter[str] = Counter()
+        for squad in owner.squads:
+            sizes[squad.pod_set] += squad.size
+        return all(counts.get(name) == size for name, size in sizes.items())
+    return all(counts.get(each.name) == each.count for each in owner.spec.pod_sets)
 
 
 def _trouble_with(now: Situation, workload: Workload, pod: Pod) -> str:
@@ -75,6 +81,8 @@ def _run(now: Situation, workload: Workload, owner: Owner, begun: bool) -> Step:
         Seating(now, workload, index, [each for each in owner.squads if each.pod_set == pod_set.name])
         for index, pod_set in enumerate(workload.spec.pod_sets)
     ]
+    if any(each.outgrown for each in seatings):
+        return _broken(now, "it has pods again for ranks that it had given back.")
     news = (*_wholeness(now, seatings), *_rank_news(now, seatings))
     bindings = [each for seating in seatings for each in seating.bindings]
     if any(_is_misfit(now, workload, each) for each in bindings):

@@ -14,7 +14,7 @@ class Seating:
     """How one pod set stands."""
 
     def __init__(self, now: Situation, workload: Workload, index: int, squads: Sequence[Squad]) -> None:
-        self._workload, self._index = workload, index
+        self._workload, self._index, self._nodes = workload, index, now.nodes
         self._pod_set = pod_set = workload.spec.pod_sets[index]
         self._given = given = workload.status.assignments[index]
         self._closure = cache(lambda name: closure(name, now.nodes.get(name), pod_set, given))
@@ -35,6 +35,8 @@ class Seating:
         # How many ranks are still needed, how many of those could get no pod now, and how many have none that runs.
         self.needed = self.empty = self.lacking = 0
         self.gated = False
+        # A squad that gave all its ranks back wants pods again, as a Deployment does that was scaled to zero and back.
+        self.outgrown = False
         self._sort_pods(now)
         for squad, waiting in zip(self._squads, self._waiting, strict=True):
             self._seat(squad, waiting)
@@ -67,6 +69,7 @@ class Seating:
     def _seat(self, squad: Squad, waiting: list[tuple[int | None, Pod]]) -> None:
         nodes, everyone = self._given.nodes, range(squad.first, squad.first + squad.size)
         ranks = [rank for rank in everyone if (nodes[rank] or rank in self._vacant) and rank not in self._released]
+        self.outgrown |= bool(waiting and squad.demand.at_once and not ranks)
         free = [rank for rank in ranks if rank not in self._taken]
         finished = _finished(squad, free, len(ranks) - len(free), len(waiting))
         self.finished += () if squad.restartable else sorted(finished)
@@ -87,7 +90,7 @@ class Seating:
         if arrival and node and rank not in self.lost:
             missing = tuple([each for each in self._given.tolerations if each not in arrival.needs.tolerations])
             seat = Seat(self._workload.status.attempt, rank, self._index, self._workload.spec.uid)
-            self.bindings.append(Binding(arrival, node, seat, missing))
+            self.bindings.append(Binding(arrival, node, seat, missing, self._nodes[node]))
         elif not taken and (arrival or not squad.gradual):
             self.empty += 1
 

@@ -37,7 +37,7 @@ def spec_to_send(now: Situation, misfit: bool = False) -> WorkloadSpec | None:
         owner.spec,
         held=owner.spec.held or owner.paused,
         source=SOURCE,
-        disruption_budgets=disruptions.covered(now.around, now.pods),
+        disruption_budgets={key: len(uids) for key, uids in disruptions.covered(now.around, now.pods).items()},
     )
     running = WorkloadState.ADMITTED <= status.state <= WorkloadState.STOPPING
     if workload and known and running and not misfit and is_as_admitted(owner, workload):

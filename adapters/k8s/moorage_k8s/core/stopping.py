@@ -55,13 +55,13 @@ def removal(now: Situation, owner: Owner) -> Step | None:
     if not switches and not evicted:
         return None
     own_wish = status.stop is not None and status.stop.cause in _OWNERS_WISH
-    counts = disruptions.covered(now.around, evicted if own_wish or not switches else staying)
-    if budget := disruptions.forbidding(now.around, counts):
-        why = f"The disruption budget {budget} does not allow {counts[budget]:,} of its pods to go."
+    going = disruptions.covered(now.around, evicted if own_wish or not switches else staying)
+    if budget := disruptions.forbidding(now.around, going):
+        why = f"The disruption budget {budget} does not allow {len(going[budget]):,} of its pods to go."
         return Step(None, spared(now, why), now.at_ms + _BUDGET_POLL_MS, blocked(why))
     judged = any(each.judges_exits for _, each in switches)
     marked = tuple(pod for pod in now.occupants() if judged and pod.by_parent and not pod.preempted)
-    return Step(Remove(marked, evicted, tuple(part for part, _ in switches), for_good, counts))
+    return Step(Remove(marked, evicted, tuple(part for part, _ in switches), for_good, going))
 
 
 def next_step(now: Situation, owner: Owner) -> Step:

@@ -57,8 +57,8 @@ class Budget(Value, frozen=True):
     # None selects no pod.
     selector: Selector | None = None
     allowed: int = 0
-    # By the adapter, since the budget's status was last written.
-    spent: int = 0
+    # The uids of pods that the adapter is taking away, and that the budget's status still counts.
+    spent: frozenset[str] = frozenset()
 
 
 @dataclass(frozen=True, slots=True)
