@@ -36,3 +36,7 @@ def run(benchmark: str, traces: Path | None) -> bool:
         print(figure, flush=True)
         missed |= figure.missed
     return missed
+
+
+def growth(name: str, small: int, large: int, at_small: float, at_large: float) -> Figure:
+    return Figure(f"growth from {small:,} to {large:,} nodes: {name}", at_large / at_small, "x", large / small)

@@ -6,12 +6,36 @@ from pathlib import Path
 from random import Random
 from typing import NamedTuple
 
-from moorage.model.fleet import BLOCK, GPU, HOST, HOSTNAME, SUBBLOCK, Node, PodSet, Ranks, TopologyRequest
+from moorage.model.config import Config, Flavor, FlavorQuota, Preemption, Queue, Quota, ResourceGroup
+from moorage.model.fleet import (
+    BLOCK,
+    GPU,
+    HOST,
+    HOSTNAME,
+    SUBBLOCK,
+    Node,
+    PodSet,
+    Ranks,
+    Selector,
+    Taint,
+    Toleration,
+    TopologyRequest,
+)
 from moorage.model.placement import Allocation
 
 NOW_MS = 1_800_000_000_000
 MACHINE = {GPU: 8, "cpu": 224_000, "memory": 2944 << 30}
 SUBBLOCK_NODES, BLOCK_NODES = 16, 256
+_POOL = {"cloud.google.com/gke-nodepool": "gpu-pool"}
+_POOL_LABELS = _POOL | {
+    "cloud.google.com/gke-accelerator": "nvidia-h200-141gb",
+    "node.kubernetes.io/instance-type": "a3-ultragpu-8g",
+    "topology.kubernetes.io/zone": "us-central1-b",
+    "kubernetes.io/os": "linux",
+    "kubernetes.io/arch": "amd64",
+}
+FLAVOR = Flavor("gpu", node_labels=_POOL, tolerations=(Toleration(GPU, "Exists", effect="NoSchedule"),))
+_NO_PREEMPTION = Preemption()
 
 
 def nodes(total: int) -> tuple[Node, ...]:
@@ -20,6 +44,34 @@ def nodes(total: int) -> tuple[Node, ...]:
         return {BLOCK: f"b{n // BLOCK_NODES}", SUBBLOCK: f"s{subblock}", HOST: f"h{n}", HOSTNAME: f"n{n}"}
 
     return tuple(Node(f"n{n}", labels(n), allocatable=MACHINE) for n in range(total))
+
+
+def gke_like(total: int) -> tuple[Node, ...]:
+    """With names as long as GKE's, a pool's labels and its taint."""
+
+    def node(plain: Node, n: int) -> Node:
+        name = f"gke-production-gpu-pool-{n // 1000:08x}-{n % 1000:04d}"
+        return Node(
+            name, _POOL_LABELS | plain.labels | {HOSTNAME: name}, (Taint(GPU, "present", "NoSchedule"),), MACHINE
+        )
+
+    return tuple(map(node, nodes(total), count()))
+
+
+def queue(name: str, quota: Quota, cohort: str = "", preemption: Preemption = _NO_PREEMPTION) -> list[Queue]:
+    groups = (ResourceGroup((FlavorQuota(FLAVOR.name, (quota,)),)),)
+    cluster_queue = Queue(f"ClusterQueue/{name}", cohort, groups, Selector(), preemption=preemption)
+    return [cluster_queue, Queue(f"LocalQueue/default/{name}", cluster_queue.name)]
+
+
+def one_queue(total: int, preemption: Preemption) -> Config:
+    return Config.of([FLAVOR, *queue("default", Quota(GPU, total * 8), preemption=preemption)])
+
+
+def teams(number: int, total: int) -> Config:
+    """They share the fleet equally, and borrow from each other."""
+    pairs = (queue(f"team-{team}", Quota(GPU, total * 8 // number), "Cohort/all") for team in range(number))
+    return Config.of([FLAVOR, *(each for pair in pairs for each in pair)])
 
 
 def pod_set(pods: int, gpus: int, topology: TopologyRequest | None = None, cpus_per_gpu: int = 16) -> PodSet:

@@ -5,14 +5,12 @@ import base64
 import gc
 import json
 import ssl
-import subprocess
-import sys
 import tempfile
 import time
 import tracemalloc
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -20,13 +18,13 @@ import aiohttp
 import msgspec
 import psutil
 
+from benchmarks.deployment import moorage
 from benchmarks.figures import Figure
 from moorage_k8s.api import PODS, connect
 from moorage_k8s.cluster import Cluster
 from moorage_k8s.events import Events
 from moorage_k8s.install import install
 from moorage_k8s.stores import PodStore
-from moorage_sandbox.children import stopped_with_owner
 from moorage_sandbox.control_plane import ControlPlane
 from moorage_sandbox.nodes import gke_nodes
 from moorage_sandbox.postgres import Postgres
@@ -132,26 +130,6 @@ async def _lap(cluster: ControlPlane, processes: dict[str, int], jobs: int, size
         return Lap(seconds, cpu_s)
 
 
-@contextmanager
-def _moorage(log: Path, *args: str) -> Iterator[tuple[int, dict[str, str]]]:
-    """Gives the process id, and the addresses of the ready line."""
-    command = [Path(sys.executable).with_name("moorage"), *args, "--http=127.0.0.1:0"]
-    with (
-        log.open("w") as errors,
-        subprocess.Popen(command, stdout=subprocess.PIPE, stderr=errors, text=True) as process,
-        stopped_with_owner(process),
-    ):
-        try:
-            if "is ready" not in (ready := process.stdout.readline()):
-                raise RuntimeError(f"moorage {args[0]} did not start.")
-            yield process.pid, dict(word.split("=") for word in ready.split() if "=" in word)
-        except Exception as error:
-            error.add_note(f"{log.name} ends: {log.read_text()[-2000:]}")
-            raise
-        finally:
-            process.terminate()
-
-
 async def _bytes_per_pod(cluster: ControlPlane) -> float:
     """What the adapter's store keeps of the cluster's pods. A process's size would count Jobs and freed pages too."""
     async with connect(cluster.kubeconfig) as api:
@@ -186,10 +164,10 @@ def _moorage_lap(jobs: int, size: int) -> tuple[Lap, float]:
         account = cluster.account_kubeconfig("moorage-system", "moorage-adapter")
 
         postgres = stack.enter_context(Postgres(folder / "postgres"))
-        up = _moorage(folder / "up.log", "up", f"--database={postgres.url}", "--listen=127.0.0.1:0")
+        up = moorage(folder / "up.log", "up", f"--database={postgres.url}", "--listen=127.0.0.1:0")
         services, addresses = stack.enter_context(up)
         serve = ("serve", "k8s", f"--kubeconfig={account}", f"--admission={addresses['grpc']}")
-        adapter, _ = stack.enter_context(_moorage(folder / "adapter.log", *serve))
+        adapter, _ = stack.enter_context(moorage(folder / "adapter.log", *serve))
         ours = {"adapter": adapter, "admission, placement, ledger": services, "postgres": postgres.process_id()}
         lap = asyncio.run(_lap(cluster, cluster.process_ids() | ours, jobs, size))
         return lap, asyncio.run(_bytes_per_pod(cluster))

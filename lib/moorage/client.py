@@ -30,13 +30,14 @@ _V = TypeVar("_V", bound=Value)
 # A watch is opened again this often, so that it too has a deadline.
 _WATCH_S = 300
 _NO_CONFIG = Config()
+_BACKOFF = tenacity.wait_random_exponential(multiplier=0.05, max=0.5)
 
 
 class Client:
     """Calls the services at one HOST:PORT. Every failure is a `MoorageError`. Threads may share a client.
 
-    Each call, and each page of a list, has `timeout_s` to finish. One that finds the server unavailable is repeated
-    for up to `retry_s`, under the same request id so that it acts once.
+    Each call, and each page of a list, has `timeout_s` to finish. One that finds the server unavailable or overloaded
+    is repeated for up to `retry_s`, under the same request id so that it acts once.
     """
 
     def __init__(self, address: str, *, timeout_s: float = 60, retry_s: float = 3) -> None:
@@ -236,9 +237,9 @@ class Client:
                 raise self._error(failure) from None
 
         retrying = tenacity.Retrying(
-            retry=tenacity.retry_if_exception(_is_outage),
-            wait=tenacity.wait_random_exponential(multiplier=0.05, max=0.5),
-            stop=tenacity.stop_after_delay(patience_s),
+            retry=tenacity.retry_if_exception(lambda error: _is_outage(error) or bool(_asked_pause_s(error))),
+            wait=_pause,
+            stop=tenacity.stop_before_delay(patience_s),
             reraise=True,
         )
         return retrying(attempt)
@@ -253,3 +254,11 @@ def _or_fresh(request_id: str) -> str:
 
 def _is_outage(error: BaseException) -> bool:
     return isinstance(error, MoorageError) and error.reason == Reason.UNAVAILABLE
+
+
+def _asked_pause_s(error: BaseException | None) -> float:
+    return error.retry_after_ms / 1000 if isinstance(error, MoorageError) else 0
+
+
+def _pause(state: tenacity.RetryCallState) -> float:
+    return _asked_pause_s(state.outcome.exception() if state.outcome else None) + _BACKOFF(state)

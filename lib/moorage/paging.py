@@ -1,9 +1,11 @@
 """Page sizes and opaque page tokens, the same for every List call."""
 
 import base64
+from collections.abc import Callable, Iterable
 from typing import TypeVar
 
 import msgspec
+from google.protobuf.message import Message
 
 from moorage.model.errors import MoorageError, Reason
 from moorage.model.validation import require
@@ -14,11 +16,25 @@ MAX_PAGE_SIZE = 5_000
 MAX_PAGE_BYTES = 1 << 20
 
 T = TypeVar("T")
+M = TypeVar("M", bound=Message)
 
 
 def page_size(asked: int) -> int:
     require(asked >= 0, "page_size", f"{asked} is negative. Give 0 for the default.")
     return min(asked or DEFAULT_PAGE_SIZE, MAX_PAGE_SIZE)
+
+
+def page_of(items: Iterable[T], size: int, message_for: Callable[[T], M]) -> tuple[list[M], T | None]:
+    """The first items as messages, and the last of them if more remain."""
+    messages: list[M] = []
+    weight, last = 0, None
+    for item in items:
+        if len(messages) == size or weight > MAX_PAGE_BYTES:
+            return messages, last
+        messages.append(message_for(item))
+        weight += messages[-1].ByteSize()
+        last = item
+    return messages, None
 
 
 def token_for(position: object) -> str:

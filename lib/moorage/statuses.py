@@ -1,5 +1,7 @@
 """Carries a MoorageError across gRPC as a standard rich status, in both directions."""
 
+from datetime import timedelta
+
 import grpc
 from google.protobuf.any_pb2 import Any
 from google.rpc import error_details_pb2, status_pb2
@@ -19,6 +21,7 @@ _CODES: dict[str, grpc.StatusCode] = {
     Reason.NOT_FOUND: grpc.StatusCode.NOT_FOUND,
     Reason.REVISION_EXPIRED: grpc.StatusCode.OUT_OF_RANGE,
     Reason.SUPERSEDED: grpc.StatusCode.ABORTED,
+    Reason.OVERLOADED: grpc.StatusCode.RESOURCE_EXHAUSTED,
     Reason.UNAVAILABLE: grpc.StatusCode.UNAVAILABLE,
     Reason.INTERNAL: grpc.StatusCode.INTERNAL,
 }
@@ -46,6 +49,8 @@ def status_of(error: MoorageError) -> grpc.Status:
     if error.field:
         violation = {"field": parts["field"], "description": parts.get("message", "")}
         details.append(error_details_pb2.BadRequest(field_violations=[violation]))
+    if error.retry_after_ms:
+        details.append(error_details_pb2.RetryInfo(retry_delay=timedelta(milliseconds=error.retry_after_ms)))
     code = _CODES.get(error.reason, grpc.StatusCode.FAILED_PRECONDITION)
     status = status_pb2.Status(code=code.value[0], message=_clipped(str(error)))
     for detail in details:
@@ -60,11 +65,13 @@ def error_of(failure: grpc.RpcError, address: str = "") -> MoorageError:
     for key, content in tuple(failure.trailing_metadata() or ()):  # type: ignore[misc]
         if key != _DETAILS_KEY:  # type: ignore[has-type]
             continue
+        info, retry = error_details_pb2.ErrorInfo(), error_details_pb2.RetryInfo()
         for detail in status_pb2.Status.FromString(content).details:  # type: ignore[has-type]
-            info = error_details_pb2.ErrorInfo()
-            if detail.Unpack(info) and info.domain == DOMAIN:
-                parts = info.metadata
-                return MoorageError(info.reason, parts["message"], field=parts["field"], subject=parts["subject"])
+            _ = detail.Unpack(info) or detail.Unpack(retry)
+        if info.domain == DOMAIN:
+            parts, wait_ms = info.metadata, retry.retry_delay.ToMilliseconds()
+            where = {"field": parts["field"], "subject": parts["subject"]}
+            return MoorageError(info.reason, parts["message"], **where, retry_after_ms=wait_ms)
     code, message = failure.code(), failure.details() or ""
     if address and code in _ADVICE:
         message = _ADVICE[code].format(address)

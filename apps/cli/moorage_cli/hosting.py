@@ -3,6 +3,7 @@
 import asyncio
 import gc
 import logging
+import sys
 from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
@@ -23,6 +24,7 @@ log = logging.getLogger(__name__)
 _POLL_S = 0.05
 _HEALTH_TIMEOUT_S = 5
 _COLLECT_AFTER = (20_000, 20, 100)
+_TURN_S = 0.001
 
 
 async def _is_serving(connection: grpc.aio.Channel) -> bool:
@@ -34,10 +36,15 @@ async def _is_serving(connection: grpc.aio.Channel) -> bool:
     return bool(response.status == health_pb2.HealthCheckResponse.SERVING)
 
 
-def _announce(**addresses: str) -> None:
+def _tune_interpreter() -> None:
     # Nearly all that a service keeps is long-lived and free of cycles, and a full collection of it stalls every call.
     gc.freeze()
     gc.set_threshold(*_COLLECT_AFTER)
+    # A call needs the interpreter many times over, and waits this long each time while a thread is solving.
+    sys.setswitchinterval(_TURN_S)
+
+
+def _announce(**addresses: str) -> None:
     log.info("ready", extra=addresses)
     print("Moorage is ready:", *(f"{kind}={address}" for kind, address in addresses.items()), flush=True)
 
@@ -59,6 +66,7 @@ async def host_services(
     prometheus: str = "",
 ) -> None:
     """Runs until cancelled. `services` is given the address at which they can call each other."""
+    _tune_interpreter()
     server = Server(listen)
     own = dialable(server.address)
     adapter = await _adapter(kubeconfig, own, prometheus) if kubeconfig else None
@@ -78,6 +86,7 @@ async def host_services(
 
 async def host_adapter(kubeconfig: Path | None, admission: str, http: str, prometheus: str = "") -> None:
     adapter = await _adapter(kubeconfig, admission, prometheus)
+    _tune_interpreter()
 
     async def ready() -> bool:
         return adapter.ready

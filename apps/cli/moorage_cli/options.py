@@ -12,6 +12,7 @@ ADMISSION = "127.0.0.1:7400"
 PLACEMENT = "127.0.0.1:7401"
 LEDGER = "127.0.0.1:7402"
 HTTP = "127.0.0.1:7480"
+_LEAST_HISTORY_MS = 3_600_000
 
 Server = Annotated[
     str,
@@ -33,6 +34,10 @@ Prometheus = Annotated[
         help="A Prometheus that has the DCGM exporter's GPU utilisation.",
     ),
 ]
+KeepHistory = Annotated[
+    str | None,
+    typer.Option("--keep-history", metavar="DURATION", help="Delete older history, and keep its sums of GPU time."),
+]
 DATABASE = typer.Option("--database", envvar="MOORAGE_DATABASE_URL", metavar="URL", help="A Postgres URL.")
 
 
@@ -53,3 +58,15 @@ def check_kubeconfig(path: Path | None) -> None:
     if path and not path.is_file():
         message = f"{path} is not a file. Give the path of a kubeconfig."
         raise MoorageError(Reason.INVALID_FIELD, message, field="--kubeconfig")
+
+
+def keep_history_ms(text: str | None) -> int:
+    """0 for ever."""
+    from moorage.manifests.durations import own_duration_ms
+    from moorage_cli.moments import argument
+
+    field = argument("--keep-history", text)
+    keep_ms = own_duration_ms(field)
+    if keep_ms is not None and keep_ms < _LEAST_HISTORY_MS:
+        raise field.error(f"{text} is less than an hour. Write 90 days as 90d, or leave it out to keep everything.")
+    return keep_ms or 0

@@ -61,11 +61,13 @@ def serve_ledger(
     listen: options.Listen = options.LEDGER,
     http: options.Http = "127.0.0.1:7482",
     insecure: options.Insecure = False,
+    keep_history: options.KeepHistory = None,
 ) -> None:
     """Keep state, history and GPU time in Postgres."""
     from moorage_ledger.service import LedgerService
 
-    _serve(lambda: LedgerService(database), listen, http, insecure=insecure)
+    keep_ms = options.keep_history_ms(keep_history)
+    _serve(lambda: LedgerService(database, keep_ms), listen, http, insecure=insecure)
 
 
 @app.command("k8s")

@@ -17,12 +17,16 @@ if TYPE_CHECKING:
     from moorage.serving import Service
 
 
-def _services(database: str, address: str) -> "list[Service]":
+def _services(database: str, keep_history_ms: int, address: str) -> "list[Service]":
     from moorage_admission.service import AdmissionService
     from moorage_ledger.service import LedgerService
     from moorage_placement.service import PlacementService
 
-    return [LedgerService(database), PlacementService(), AdmissionService(placement=address, ledger=address)]
+    return [
+        LedgerService(database, keep_history_ms),
+        PlacementService(),
+        AdmissionService(placement=address, ledger=address),
+    ]
 
 
 def _private_database(data: Path | None, stack: ExitStack) -> str:
@@ -44,6 +48,7 @@ def up(
     database: Annotated[str | None, options.DATABASE] = None,
     insecure: options.Insecure = False,
     prometheus: options.Prometheus = "",
+    keep_history: options.KeepHistory = None,
 ) -> None:
     """Run every service in one process, on one gRPC address."""
     check_listen(listen, "--listen", insecure=insecure)
@@ -53,10 +58,11 @@ def up(
     if prometheus and not kubeconfig:
         message = "measures the pods of a cluster. Give --kubeconfig too."
         raise MoorageError(Reason.INVALID_FIELD, message, field="--prometheus")
+    keep_ms = options.keep_history_ms(keep_history)
     log_as_json()
     interrupt_on_stop()
     with suppress(KeyboardInterrupt), ExitStack() as stack:
         url = database or _private_database(data, stack)
         from moorage_cli.hosting import host_services
 
-        run_until_stopped(host_services(partial(_services, url), listen, http, kubeconfig, prometheus))
+        run_until_stopped(host_services(partial(_services, url, keep_ms), listen, http, kubeconfig, prometheus))

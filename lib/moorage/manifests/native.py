@@ -181,6 +181,8 @@ _SETTINGS: Table = {
     "failuresKeepAge": ("failures_keep_age", Field.flag),
     "stopTimeout": ("stop_timeout_ms", own_duration_ms),
     "keepFinished": ("keep_finished_ms", own_duration_ms),
+    "maxFinished": ("max_finished", lambda field: field.integer(least=1)),
+    "maxWaiting": ("max_waiting", lambda field: field.integer(least=1)),
     "reserveAfter": ("reserve_after_ms", terms.reserve_after_ms),
     "budgetWindow": ("budget_window_ms", own_duration_ms),
     "budgetHalfLife": ("budget_half_life_ms", own_duration_ms),

@@ -37,6 +37,7 @@ class ApplyRequest(Value, frozen=True):
     removed_nodes: tuple[str, ...] = ()
     workloads: tuple[WorkloadSpec, ...] = ()
     dry_run: bool = False
+    max_effects: int = 0
 
 
 class Effect(Value, frozen=True):
@@ -54,6 +55,7 @@ class ApplyResponse(Value, frozen=True):
     uids: tuple[str, ...] = ()
     warnings: tuple[Problem, ...] = ()
     effects: tuple[Effect, ...] = ()
+    more_effects: int = 0
 
 
 class ObservationKind(IntEnum):

@@ -220,6 +220,8 @@ class Settings(Value, frozen=True):
     drain_taints: tuple[str, ...] = ()
     drain_conditions: tuple[str, ...] = ()
     drain_time_labels: tuple[str, ...] = ()
+    max_waiting: int = 0
+    max_finished: int = 0
 
 
 class ObjectRef(Value, frozen=True):

@@ -228,7 +228,8 @@ def _check_settings(settings: Settings) -> None:
     for flavor, weight in settings.gpu_weights.items():
         require(0 < weight <= 1e6, f"gpu_weights[{flavor}]", f"{weight} is no weight. Give a number above 0.")
     require(settings.stop_timeout_ms != 0, "stop_timeout_ms", "is 0. Pods need some time to leave.")
-    require((settings.backoff_limit or 0) >= 0, "backoff_limit", "is negative. Give 0 or more.")
+    for field in ("backoff_limit", "max_waiting", "max_finished"):
+        require((getattr(settings, field) or 0) >= 0, field, "is negative. Give 0 or more.")
     if usage := settings.usage:
         check_duration(usage.half_life_ms, "usage.half_life_ms")
         check_duration(usage.sampling_ms, "usage.sampling_ms")

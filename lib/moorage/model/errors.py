@@ -15,6 +15,7 @@ class Reason(StrEnum):
     REPLICA_OUT_OF_STEP = "REPLICA_OUT_OF_STEP"
     REVISION_EXPIRED = "REVISION_EXPIRED"
     SUPERSEDED = "SUPERSEDED"
+    OVERLOADED = "OVERLOADED"
     UNAVAILABLE = "UNAVAILABLE"
     INTERNAL = "INTERNAL"
     # Only in warnings.
@@ -24,12 +25,15 @@ class Reason(StrEnum):
 class MoorageError(Exception):
     """A refused request. `reason` is one of `Reason`, or a reason that a later server has added."""
 
-    def __init__(self, reason: str, message: str, *, field: str = "", subject: str = "") -> None:
+    def __init__(
+        self, reason: str, message: str, *, field: str = "", subject: str = "", retry_after_ms: int = 0
+    ) -> None:
         super().__init__(message)
         self.reason = reason
         self.message = message
         self.field = field
         self.subject = subject
+        self.retry_after_ms = retry_after_ms
 
     def __str__(self) -> str:
         return ": ".join(part for part in (self.subject, self.field, self.message) if part)

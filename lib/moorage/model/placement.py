@@ -158,8 +158,11 @@ class ProposeRequest(Value, frozen=True):
     requests: tuple[GangRequest, ...] = ()
     now_ms: int = 0
     stop_at_refusal: bool = False
+    in_parts: bool = False
 
 
 class ProposeResponse(Value, frozen=True):
     version: int = 0
     answers: tuple[Answer, ...] = ()
+    part: bytes = b""
+    more: bool = False

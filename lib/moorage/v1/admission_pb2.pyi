@@ -216,9 +216,12 @@ class ApplyRequest(_message.Message):
     REMOVED_NODES_FIELD_NUMBER: _builtins.int
     WORKLOADS_FIELD_NUMBER: _builtins.int
     DRY_RUN_FIELD_NUMBER: _builtins.int
+    MAX_EFFECTS_FIELD_NUMBER: _builtins.int
     request_id: _builtins.str
     dry_run: _builtins.bool
     """Change nothing, and say what would start and stop, given that evicted pods leave at once."""
+    max_effects: _builtins.int
+    """The most effects to return. 0 means all, and 5,000 fit gRPC's default limit."""
     @_builtins.property
     def config(self) -> _config_pb2.Config: ...
     @_builtins.property
@@ -239,10 +242,11 @@ class ApplyRequest(_message.Message):
         removed_nodes: _abc.Iterable[_builtins.str] | None = ...,
         workloads: _abc.Iterable[_workload_pb2.WorkloadSpec] | None = ...,
         dry_run: _builtins.bool = ...,
+        max_effects: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["config", b"config"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["config", b"config", "dry_run", b"dry_run", "nodes", b"nodes", "removed_config", b"removed_config", "removed_nodes", b"removed_nodes", "request_id", b"request_id", "workloads", b"workloads"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["config", b"config", "dry_run", b"dry_run", "max_effects", b"max_effects", "nodes", b"nodes", "removed_config", b"removed_config", "removed_nodes", b"removed_nodes", "request_id", b"request_id", "workloads", b"workloads"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -257,6 +261,9 @@ class ApplyResponse(_message.Message):
     UIDS_FIELD_NUMBER: _builtins.int
     WARNINGS_FIELD_NUMBER: _builtins.int
     EFFECTS_FIELD_NUMBER: _builtins.int
+    MORE_EFFECTS_FIELD_NUMBER: _builtins.int
+    more_effects: _builtins.int
+    """How many more there are than max_effects."""
     @_builtins.property
     def uids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """One per workload, in order."""
@@ -275,10 +282,11 @@ class ApplyResponse(_message.Message):
         uids: _abc.Iterable[_builtins.str] | None = ...,
         warnings: _abc.Iterable[Global___Problem] | None = ...,
         effects: _abc.Iterable[Global___Effect] | None = ...,
+        more_effects: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["effects", b"effects", "uids", b"uids", "warnings", b"warnings"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["effects", b"effects", "more_effects", b"more_effects", "uids", b"uids", "warnings", b"warnings"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

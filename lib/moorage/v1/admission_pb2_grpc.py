@@ -119,7 +119,7 @@ class AdmissionServicer:
 
     def Submit(self, request, context):
         """Queues up to 1,000 workloads, each accepted or refused on its own. Work over quota is accepted, and waits.
-        Submitting a known uid updates that workload.
+        Submitting a known uid updates that workload. Under overload the whole call fails with the reason OVERLOADED.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -213,7 +213,8 @@ class AdmissionServicer:
 
     def Watch(self, request, context):
         """Streams each workload whose revision is above the one given, and then each one that changes. A watcher that
-        is slow or resumes late gets a workload's latest state, and may miss those between.
+        is slow or resumes late gets a workload's latest state, and may miss those between. One that takes over 30
+        seconds to read a response is cut off with the reason UNAVAILABLE, and can resume.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

@@ -39,7 +39,7 @@ class AdmissionStub:
     def __new__(cls, channel: _aio.Channel) -> AdmissionAsyncStub: ...
     Submit: _grpc.UnaryUnaryMultiCallable[_admission_pb2.SubmitRequest, _admission_pb2.SubmitResponse]
     """Queues up to 1,000 workloads, each accepted or refused on its own. Work over quota is accepted, and waits.
-    Submitting a known uid updates that workload.
+    Submitting a known uid updates that workload. Under overload the whole call fails with the reason OVERLOADED.
     """
     Apply: _grpc.UnaryUnaryMultiCallable[_admission_pb2.ApplyRequest, _admission_pb2.ApplyResponse]
     """Changes configuration, nodes and workloads together. If any part is invalid, nothing changes."""
@@ -70,7 +70,8 @@ class AdmissionStub:
     """Lists queues, by name."""
     Watch: _grpc.UnaryStreamMultiCallable[_admission_pb2.WatchRequest, _admission_pb2.WatchResponse]
     """Streams each workload whose revision is above the one given, and then each one that changes. A watcher that
-    is slow or resumes late gets a workload's latest state, and may miss those between.
+    is slow or resumes late gets a workload's latest state, and may miss those between. One that takes over 30
+    seconds to read a response is cut off with the reason UNAVAILABLE, and can resume.
     """
 
 @_typing.type_check_only
@@ -84,7 +85,7 @@ class AdmissionAsyncStub(AdmissionStub):
     def __init__(self, channel: _aio.Channel) -> None: ...
     Submit: _aio.UnaryUnaryMultiCallable[_admission_pb2.SubmitRequest, _admission_pb2.SubmitResponse]  # type: ignore[assignment]
     """Queues up to 1,000 workloads, each accepted or refused on its own. Work over quota is accepted, and waits.
-    Submitting a known uid updates that workload.
+    Submitting a known uid updates that workload. Under overload the whole call fails with the reason OVERLOADED.
     """
     Apply: _aio.UnaryUnaryMultiCallable[_admission_pb2.ApplyRequest, _admission_pb2.ApplyResponse]  # type: ignore[assignment]
     """Changes configuration, nodes and workloads together. If any part is invalid, nothing changes."""
@@ -115,7 +116,8 @@ class AdmissionAsyncStub(AdmissionStub):
     """Lists queues, by name."""
     Watch: _aio.UnaryStreamMultiCallable[_admission_pb2.WatchRequest, _admission_pb2.WatchResponse]  # type: ignore[assignment]
     """Streams each workload whose revision is above the one given, and then each one that changes. A watcher that
-    is slow or resumes late gets a workload's latest state, and may miss those between.
+    is slow or resumes late gets a workload's latest state, and may miss those between. One that takes over 30
+    seconds to read a response is cut off with the reason UNAVAILABLE, and can resume.
     """
 
 class AdmissionServicer(metaclass=_abc_1.ABCMeta):
@@ -132,7 +134,7 @@ class AdmissionServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_admission_pb2.SubmitResponse, _abc.Awaitable[_admission_pb2.SubmitResponse]]:
         """Queues up to 1,000 workloads, each accepted or refused on its own. Work over quota is accepted, and waits.
-        Submitting a known uid updates that workload.
+        Submitting a known uid updates that workload. Under overload the whole call fails with the reason OVERLOADED.
         """
 
     @_abc_1.abstractmethod
@@ -241,7 +243,8 @@ class AdmissionServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_abc.Iterator[_admission_pb2.WatchResponse], _abc.AsyncIterator[_admission_pb2.WatchResponse]]:
         """Streams each workload whose revision is above the one given, and then each one that changes. A watcher that
-        is slow or resumes late gets a workload's latest state, and may miss those between.
+        is slow or resumes late gets a workload's latest state, and may miss those between. One that takes over 30
+        seconds to read a response is cut off with the reason UNAVAILABLE, and can resume.
         """
 
 def add_AdmissionServicer_to_server(servicer: AdmissionServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

@@ -1180,6 +1180,8 @@ class Settings(_message.Message):
     DRAIN_TAINTS_FIELD_NUMBER: _builtins.int
     DRAIN_CONDITIONS_FIELD_NUMBER: _builtins.int
     DRAIN_TIME_LABELS_FIELD_NUMBER: _builtins.int
+    MAX_WAITING_FIELD_NUMBER: _builtins.int
+    MAX_FINISHED_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     """Always "default"."""
     fair_sharing: _builtins.bool
@@ -1206,6 +1208,10 @@ class Settings(_message.Message):
     """Budgets count the GPU time of this long a past. 7 days."""
     budget_half_life_ms: _builtins.int
     """If set, they count all of the past instead, halving in this time."""
+    max_waiting: _builtins.int
+    """With this many workloads waiting, Submit and Apply take no more. 0 means 500,000."""
+    max_finished: _builtins.int
+    """Beyond this many finished workloads, the oldest leave admission before keep_finished_ms is over. 0 means 100,000."""
     @_builtins.property
     def share_rules(self) -> _containers.RepeatedScalarFieldContainer[Global___ShareRule.ValueType]:
         """When a share justifies an eviction, tried in order. The default is both, FINAL first."""
@@ -1250,10 +1256,12 @@ class Settings(_message.Message):
         drain_taints: _abc.Iterable[_builtins.str] | None = ...,
         drain_conditions: _abc.Iterable[_builtins.str] | None = ...,
         drain_time_labels: _abc.Iterable[_builtins.str] | None = ...,
+        max_waiting: _builtins.int = ...,
+        max_finished: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_backoff_base_ms", b"_backoff_base_ms", "_backoff_limit", b"_backoff_limit", "_backoff_max_ms", b"_backoff_max_ms", "_budget_half_life_ms", b"_budget_half_life_ms", "_budget_window_ms", b"_budget_window_ms", "_keep_finished_ms", b"_keep_finished_ms", "_recovery_timeout_ms", b"_recovery_timeout_ms", "_reserve_after_ms", b"_reserve_after_ms", "_start_timeout_ms", b"_start_timeout_ms", "_stop_timeout_ms", b"_stop_timeout_ms", "backoff_base_ms", b"backoff_base_ms", "backoff_limit", b"backoff_limit", "backoff_max_ms", b"backoff_max_ms", "budget_half_life_ms", b"budget_half_life_ms", "budget_window_ms", b"budget_window_ms", "keep_finished_ms", b"keep_finished_ms", "recovery_timeout_ms", b"recovery_timeout_ms", "reserve_after_ms", b"reserve_after_ms", "start_timeout_ms", b"start_timeout_ms", "stop_timeout_ms", b"stop_timeout_ms", "usage", b"usage"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_backoff_base_ms", b"_backoff_base_ms", "_backoff_limit", b"_backoff_limit", "_backoff_max_ms", b"_backoff_max_ms", "_budget_half_life_ms", b"_budget_half_life_ms", "_budget_window_ms", b"_budget_window_ms", "_keep_finished_ms", b"_keep_finished_ms", "_recovery_timeout_ms", b"_recovery_timeout_ms", "_reserve_after_ms", b"_reserve_after_ms", "_start_timeout_ms", b"_start_timeout_ms", "_stop_timeout_ms", b"_stop_timeout_ms", "backoff_base_ms", b"backoff_base_ms", "backoff_limit", b"backoff_limit", "backoff_max_ms", b"backoff_max_ms", "budget_half_life_ms", b"budget_half_life_ms", "budget_window_ms", b"budget_window_ms", "drain_conditions", b"drain_conditions", "drain_taints", b"drain_taints", "drain_time_labels", b"drain_time_labels", "failures_keep_age", b"failures_keep_age", "fair_sharing", b"fair_sharing", "gpu_weights", b"gpu_weights", "keep_finished_ms", b"keep_finished_ms", "name", b"name", "recovery_timeout_ms", b"recovery_timeout_ms", "reserve_after_ms", b"reserve_after_ms", "share_rules", b"share_rules", "start_timeout_ms", b"start_timeout_ms", "stop_timeout_ms", b"stop_timeout_ms", "usage", b"usage"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_backoff_base_ms", b"_backoff_base_ms", "_backoff_limit", b"_backoff_limit", "_backoff_max_ms", b"_backoff_max_ms", "_budget_half_life_ms", b"_budget_half_life_ms", "_budget_window_ms", b"_budget_window_ms", "_keep_finished_ms", b"_keep_finished_ms", "_recovery_timeout_ms", b"_recovery_timeout_ms", "_reserve_after_ms", b"_reserve_after_ms", "_start_timeout_ms", b"_start_timeout_ms", "_stop_timeout_ms", b"_stop_timeout_ms", "backoff_base_ms", b"backoff_base_ms", "backoff_limit", b"backoff_limit", "backoff_max_ms", b"backoff_max_ms", "budget_half_life_ms", b"budget_half_life_ms", "budget_window_ms", b"budget_window_ms", "drain_conditions", b"drain_conditions", "drain_taints", b"drain_taints", "drain_time_labels", b"drain_time_labels", "failures_keep_age", b"failures_keep_age", "fair_sharing", b"fair_sharing", "gpu_weights", b"gpu_weights", "keep_finished_ms", b"keep_finished_ms", "max_finished", b"max_finished", "max_waiting", b"max_waiting", "name", b"name", "recovery_timeout_ms", b"recovery_timeout_ms", "reserve_after_ms", b"reserve_after_ms", "share_rules", b"share_rules", "start_timeout_ms", b"start_timeout_ms", "stop_timeout_ms", b"stop_timeout_ms", "usage", b"usage"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__backoff_base_ms: _TypeAlias = _typing.Literal["backoff_base_ms"]  # noqa: Y015
     _WhichOneofArgType__backoff_base_ms: _TypeAlias = _typing.Literal["_backoff_base_ms", b"_backoff_base_ms"]  # noqa: Y015

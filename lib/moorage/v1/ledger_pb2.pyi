@@ -240,7 +240,7 @@ class HistoryEntry(_message.Message):
     """The full name of the workload's queue."""
     @_builtins.property
     def related(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """The uids of other workloads that had a part in it."""
+        """The uids of other workloads that had a part in it, up to 10,000."""
 
     @_builtins.property
     def ranks(self) -> _containers.RepeatedCompositeFieldContainer[_fleet_pb2.Ranks]:
@@ -366,12 +366,17 @@ class LoadRequest(_message.Message):
 
     DESCRIPTOR: _descriptor.Descriptor
 
+    IN_PARTS_FIELD_NUMBER: _builtins.int
+    in_parts: _builtins.bool
+    """Send a response of more than 3 MiB, which only a giant gang makes, in parts."""
     def __init__(
         self,
+        *,
+        in_parts: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["in_parts", b"in_parts"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -384,16 +389,23 @@ class LoadResponse(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     RECORD_FIELD_NUMBER: _builtins.int
+    PART_FIELD_NUMBER: _builtins.int
+    MORE_FIELD_NUMBER: _builtins.int
+    part: _builtins.bytes
+    """Only with in_parts, and then alone. Join the parts up to the first without `more`, and parse them as this message."""
+    more: _builtins.bool
     @_builtins.property
     def record(self) -> Global___Record: ...
     def __init__(
         self,
         *,
         record: Global___Record | None = ...,
+        part: _builtins.bytes = ...,
+        more: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["record", b"record"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["record", b"record"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["more", b"more", "part", b"part", "record", b"record"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -520,10 +532,16 @@ class GetUsageRequest(_message.Message):
     START_AT_MS_FIELD_NUMBER: _builtins.int
     END_AT_MS_FIELD_NUMBER: _builtins.int
     GROUP_BY_FIELD_NUMBER: _builtins.int
+    PAGE_SIZE_FIELD_NUMBER: _builtins.int
+    PAGE_TOKEN_FIELD_NUMBER: _builtins.int
     start_at_ms: _builtins.int
     """0 means from the beginning."""
     end_at_ms: _builtins.int
     """0 means up to now."""
+    page_size: _builtins.int
+    """0 means all groups in one response. Give end_at_ms too, so that every page covers the same period."""
+    page_token: _builtins.str
+    """The next_page_token of the page before."""
     @_builtins.property
     def group_by(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Any of "queue", "submitter" and "flavor". With none, there is one total."""
@@ -534,10 +552,12 @@ class GetUsageRequest(_message.Message):
         start_at_ms: _builtins.int = ...,
         end_at_ms: _builtins.int = ...,
         group_by: _abc.Iterable[_builtins.str] | None = ...,
+        page_size: _builtins.int = ...,
+        page_token: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["end_at_ms", b"end_at_ms", "group_by", b"group_by", "start_at_ms", b"start_at_ms"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["end_at_ms", b"end_at_ms", "group_by", b"group_by", "page_size", b"page_size", "page_token", b"page_token", "start_at_ms", b"start_at_ms"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -550,6 +570,9 @@ class GetUsageResponse(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     USAGE_FIELD_NUMBER: _builtins.int
+    NEXT_PAGE_TOKEN_FIELD_NUMBER: _builtins.int
+    next_page_token: _builtins.str
+    """Empty on the last page."""
     @_builtins.property
     def usage(self) -> _containers.RepeatedCompositeFieldContainer[Global___Usage]:
         """Sorted by queue, submitter and flavor. Groups that used nothing are left out."""
@@ -558,10 +581,11 @@ class GetUsageResponse(_message.Message):
         self,
         *,
         usage: _abc.Iterable[Global___Usage] | None = ...,
+        next_page_token: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["usage", b"usage"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["next_page_token", b"next_page_token", "usage", b"usage"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

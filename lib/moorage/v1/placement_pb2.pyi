@@ -168,10 +168,13 @@ class ProposeRequest(_message.Message):
     REQUESTS_FIELD_NUMBER: _builtins.int
     NOW_MS_FIELD_NUMBER: _builtins.int
     STOP_AT_REFUSAL_FIELD_NUMBER: _builtins.int
+    IN_PARTS_FIELD_NUMBER: _builtins.int
     now_ms: _builtins.int
     """The caller's time."""
     stop_at_refusal: _builtins.bool
     """Stop at the first request that gets no plan, and answer none after it."""
+    in_parts: _builtins.bool
+    """Send a response of more than 3 MiB in parts, so that it fits gRPC's default limit."""
     @_builtins.property
     def change(self) -> Global___FleetChange: ...
     @_builtins.property
@@ -185,10 +188,11 @@ class ProposeRequest(_message.Message):
         requests: _abc.Iterable[Global___GangRequest] | None = ...,
         now_ms: _builtins.int = ...,
         stop_at_refusal: _builtins.bool = ...,
+        in_parts: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["change", b"change"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["change", b"change", "now_ms", b"now_ms", "requests", b"requests", "stop_at_refusal", b"stop_at_refusal"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["change", b"change", "in_parts", b"in_parts", "now_ms", b"now_ms", "requests", b"requests", "stop_at_refusal", b"stop_at_refusal"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -202,8 +206,13 @@ class ProposeResponse(_message.Message):
 
     VERSION_FIELD_NUMBER: _builtins.int
     ANSWERS_FIELD_NUMBER: _builtins.int
+    PART_FIELD_NUMBER: _builtins.int
+    MORE_FIELD_NUMBER: _builtins.int
     version: _builtins.int
     """The version of the replica that was solved against."""
+    part: _builtins.bytes
+    """Only with in_parts, and then alone. Join the parts up to the first without `more`, and parse them as this message."""
+    more: _builtins.bool
     @_builtins.property
     def answers(self) -> _containers.RepeatedCompositeFieldContainer[Global___Answer]: ...
     def __init__(
@@ -211,10 +220,12 @@ class ProposeResponse(_message.Message):
         *,
         version: _builtins.int = ...,
         answers: _abc.Iterable[Global___Answer] | None = ...,
+        part: _builtins.bytes = ...,
+        more: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["answers", b"answers", "version", b"version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["answers", b"answers", "more", b"more", "part", b"part", "version", b"version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

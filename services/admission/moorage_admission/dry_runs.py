@@ -1,17 +1,19 @@
 """Answers a dry run, on a placement stream of its own and off the event loop."""
 
 import asyncio
+from collections.abc import Awaitable, Callable
 
 import grpc
 
 from moorage.model.admission import ApplyRequest, ApplyResponse
-from moorage.model.errors import MoorageError, Reason
+from moorage.model.ledger import Record
 from moorage.model.placement import ProposeResponse
+from moorage.model.validation import require
+from moorage.model.value import replace
 from moorage.statuses import error_of
 from moorage.v1 import placement_pb2, placement_pb2_grpc
 from moorage.wire import decode, encode
-from moorage_admission.core.rehearsal import Rehearsal, snapshot
-from moorage_admission.core.scheduler import Scheduler
+from moorage_admission.core.rehearsal import Rehearsal
 
 
 class DryRuns:
@@ -20,11 +22,10 @@ class DryRuns:
         # Each holds a copy of the whole state.
         self._one_at_a_time = asyncio.Lock()
 
-    async def run(self, scheduler: Scheduler, request: ApplyRequest, now_ms: int) -> ApplyResponse:
+    async def run(self, copy: Callable[[], Awaitable[Record]], request: ApplyRequest, now_ms: int) -> ApplyResponse:
+        require(request.max_effects >= 0, "max_effects", "is negative. Give 0 for all.")
         async with self._one_at_a_time:
-            if scheduler.stalled:
-                raise MoorageError(Reason.UNAVAILABLE, scheduler.stalled)
-            rehearsal = await asyncio.to_thread(Rehearsal, snapshot(scheduler.state), request, now_ms)
+            rehearsal = await asyncio.to_thread(Rehearsal, await copy(), request, now_ms)
             call = self._stub.Propose()
             try:
                 while rehearsal.proposals and any(proposal.requests for proposal in rehearsal.proposals):
@@ -37,4 +38,6 @@ class DryRuns:
                 raise error_of(failure) from None
             finally:
                 call.cancel()
-            return rehearsal.result()
+            result = await asyncio.to_thread(rehearsal.result)
+            effects = result.effects[: request.max_effects or None]
+            return replace(result, effects=effects, more_effects=len(result.effects) - len(effects))

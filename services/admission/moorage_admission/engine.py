@@ -2,25 +2,48 @@
 
 import asyncio
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import partial
+from typing import Any, NamedTuple, TypeVar
 
 import grpc
 
-from moorage.model.admission import ApplyRequest, ApplyResponse
-from moorage.model.errors import MoorageError
+from moorage.model.admission import ApplyRequest, ApplyResponse, SubmitRequest
+from moorage.model.errors import MoorageError, Reason
 from moorage.model.ledger import Record
+from moorage.model.placement import ProposeResponse
 from moorage.model.value import Value
+from moorage.v1 import ledger_pb2
+from moorage.wire import encode
 from moorage_admission import metrics
+from moorage_admission.core import overload
 from moorage_admission.core.journal import Journal
-from moorage_admission.core.scheduler import Event, Reply, Scheduler
+from moorage_admission.core.rehearsal import snapshot
+from moorage_admission.core.scheduler import Event, Outcome, Scheduler
 from moorage_admission.dry_runs import DryRuns
 from moorage_admission.ledger_link import LedgerLink
 from moorage_admission.placement_link import PlacementLink
 from moorage_admission.published import Published
+from moorage_admission.worker import Worker
+
+T = TypeVar("T")
+
+# How long a commit waits for placement, so that an arrival and its admission are stored once and not twice.
+_ANSWER_WAIT_S = 0.05
+# A record of more objects is encoded off the event loop.
+_SMALL_RECORD = 1_000
 
 
 def _now_ms() -> int:
     return time.time_ns() // 1_000_000
+
+
+class _Task(NamedTuple):
+    event: Event | None = None
+    # Runs after the step, while nothing changes the state.
+    look: Callable[[], object] | None = None
+    done: "asyncio.Future[Any] | None" = None
 
 
 class Engine:
@@ -29,86 +52,155 @@ class Engine:
         self.published = Published(
             (each for record in stored for each in record.workloads), self.scheduler.state.forgotten
         )
+        self._worker = Worker()
         self._ledger = ledger
-        self._placement = PlacementLink(placement, self.post)
+        self._placement = PlacementLink(placement, self._decide)
         self._dry_runs = DryRuns(placement)
+        self._inbox: list[_Task] = []
+        self._has_tasks = asyncio.Event()
+        # Workloads that are on their way to the core, and those of the commit that is under way.
+        self._arriving = self._committing = 0
         self._uncommitted = Journal()
-        self._has_work = asyncio.Event()
+        self._has_changes = asyncio.Event()
+        self._worth_committing = asyncio.Event()
         # Set when all that has been decided so far is in the ledger, and when the next commit will be.
         self._settled = asyncio.Event()
         self._settled.set()
         self._next_commit = asyncio.Event()
         self._timer: asyncio.TimerHandle | None = None
-        self._fault: Exception | None = None
         metrics.follow(self.scheduler.state)
 
+    @property
+    def deciding(self) -> bool:
+        """Whether a long step is changing the state, which only `look` may then read."""
+        return self._worker.busy
+
     async def run(self) -> None:
+        """A fault in a step ends this, as the state may be half changed. A restart resumes from the ledger."""
         try:
             async with asyncio.TaskGroup() as group:
                 group.create_task(self._placement.run())
+                group.create_task(self._step_forever())
                 group.create_task(self._commit_forever())
         except ExceptionGroup as failures:
             raise failures.exceptions[0] from None
         finally:
+            self._worker.close()
             if self._timer:
                 self._timer.cancel()
 
     def post(self, event: Event) -> None:
-        self._step([event])
+        self._add(_Task(event))
 
-    def catch_up(self) -> None:
-        """Brings the core's clock to the present, for a reader of what changes with time alone."""
-        self._step([])
+    def check_room(self, request_id: str, workloads: int) -> None:
+        """Raises if so many more workloads would overload admission."""
+        if workloads and not self.scheduler.receipts.has(request_id):
+            unstored = len(self._uncommitted.workloads) + self._committing
+            overload.check(self.scheduler.state, workloads, self._arriving, unstored)
 
     async def call(self, event: Event) -> Value:
-        [reply] = self._step([event])
-        await self.settled()
-        if isinstance(reply, MoorageError):
-            raise reply
-        assert reply is not None
+        arriving = len(event.workloads) if isinstance(event, SubmitRequest | ApplyRequest) else 0
+        self._arriving += arriving
+        deciding = self._decide(event)
+        deciding.add_done_callback(lambda _: self._arrived(arriving))
+        # A caller that gives up leaves its event in line, where it must still be counted.
+        reply: Value = await self._once_stored(asyncio.shield(deciding))
         return reply
 
+    async def look(self, read: Callable[[], T]) -> T:
+        """Reads the state with the core's clock brought to the present, and answers once all that it saw is stored."""
+        done = asyncio.get_running_loop().create_future()
+        self._add(_Task(None, read, done))
+        seen: T = await self._once_stored(done)
+        return seen
+
     async def rehearse(self, request: ApplyRequest) -> ApplyResponse:
-        return await self._dry_runs.run(self.scheduler, request, _now_ms())
+        def copy() -> Record:
+            if self.scheduler.stalled:
+                raise MoorageError(Reason.UNAVAILABLE, self.scheduler.stalled)
+            return snapshot(self.scheduler.state)
 
-    async def settled(self) -> None:
-        await self._settled.wait()
+        return await self._dry_runs.run(partial(self.look, copy), request, _now_ms())
 
-    def _step(self, events: list[Event]) -> list[Reply]:
-        try:
-            with metrics.STEP_SECONDS.time():
-                outcome = self.scheduler.step(events, _now_ms())
-        except Exception as fault:
-            # The state may be half changed. Stopping before it is committed lets a restart resume from the ledger.
-            self._fault = fault
-            self._has_work.set()
-            raise
+    def _arrived(self, workloads: int) -> None:
+        self._arriving -= workloads
+
+    def _add(self, task: _Task) -> None:
+        self._inbox.append(task)
+        self._has_tasks.set()
+
+    def _decide(self, event: Event) -> "asyncio.Future[Any]":
+        done = asyncio.get_running_loop().create_future()
+        self._add(_Task(event, None, done))
+        return done
+
+    @staticmethod
+    async def _once_stored(done: "asyncio.Future[Any]") -> Any:
+        result, settled = await done
+        await settled.wait()
+        if isinstance(result, Exception):
+            raise result
+        return result
+
+    def _step(self, tasks: list[_Task]) -> tuple[Outcome, list[object]]:
+        with metrics.STEP_SECONDS.time():
+            outcome = self.scheduler.step([task.event for task in tasks if task.event is not None], _now_ms())
+        replies = iter(outcome.replies)
+        return outcome, [_attempt(task.look) if task.look else next(replies) for task in tasks]
+
+    async def _step_forever(self) -> None:
+        """Events that arrive together share a step."""
+        while True:
+            await self._has_tasks.wait()
+            self._has_tasks.clear()
+            tasks, self._inbox = self._inbox, []
+            outcome, results = await self._worker.run(partial(self._step, tasks))
+            self._take(outcome, answered=any(isinstance(task.event, ProposeResponse) for task in tasks))
+            for task, result in zip(tasks, results, strict=True):
+                if task.done and not task.done.cancelled():
+                    task.done.set_result((result, self._settled))
+
+    def _take(self, outcome: Outcome, answered: bool) -> None:
         for proposal in outcome.proposals:
             self._placement.send(proposal)
         if outcome.journal:
             self._uncommitted.extend(outcome.journal)
             self._settled = self._next_commit
-            self._has_work.set()
-        self._wake_at(outcome.wake_at_ms)
-        return outcome.replies
-
-    def _wake_at(self, at_ms: int | None) -> None:
+            self._has_changes.set()
+        if self._has_changes.is_set() and (answered or not any(each.requests for each in outcome.proposals)):
+            self._worth_committing.set()
         if self._timer:
             self._timer.cancel()
-        if at_ms is not None:
-            self._timer = asyncio.get_running_loop().call_later((at_ms + 1 - _now_ms()) / 1000, self._step, [])
+        if outcome.wake_at_ms is not None:
+            wait_s = (outcome.wake_at_ms + 1 - _now_ms()) / 1000
+            self._timer = asyncio.get_running_loop().call_later(wait_s, self._has_tasks.set)
 
     async def _commit_forever(self) -> None:
         """One commit is under way at a time, and all that is decided meanwhile shares the next."""
         while True:
-            await self._has_work.wait()
-            self._has_work.clear()
-            if self._fault:
-                raise self._fault
+            await self._has_changes.wait()
+            with suppress(TimeoutError):
+                async with asyncio.timeout(_ANSWER_WAIT_S):
+                    await self._worth_committing.wait()
+            self._has_changes.clear()
+            self._worth_committing.clear()
             record, committed = self._uncommitted.record(), self._next_commit
             self._uncommitted, self._next_commit = Journal(), asyncio.Event()
+            self._committing = len(record.workloads)
             with metrics.COMMIT_SECONDS.time():
-                await self._ledger.commit(record)
-            self.published.update(record.workloads, record.removed_workloads)
+                encoded = partial(encode, record, ledger_pb2.Record)
+                large = len(record.nodes) + len(record.workloads) > _SMALL_RECORD
+                message = await asyncio.to_thread(encoded) if large else encoded()
+                await self._ledger.commit(message)
+            self._committing = 0
+            self.published.update(record.workloads, record.removed_workloads, message.workloads)
             metrics.count(record)
             committed.set()
+
+
+def _attempt(read: Callable[[], object]) -> object:
+    """A read changes nothing, so its failure is its caller's alone."""
+    try:
+        return read()
+    except Exception as error:
+        return error

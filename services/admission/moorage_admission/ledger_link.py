@@ -9,11 +9,12 @@ from typing import TypeVar
 import grpc
 import tenacity
 
+from moorage import parts
 from moorage.model.errors import Reason
 from moorage.model.ledger import Record
 from moorage.statuses import error_of
 from moorage.v1 import ledger_pb2, ledger_pb2_grpc
-from moorage.wire import decode, encode
+from moorage.wire import decode
 
 log = logging.getLogger(__name__)
 
@@ -35,14 +36,12 @@ class LedgerLink:
         return await self._patiently(self._load)
 
     async def _load(self) -> list[Record]:
-        chunks = self._stub.Load(ledger_pb2.LoadRequest(), timeout=_TIMEOUT_S)
-        return [decode(chunk.record, Record) async for chunk in chunks]
+        chunks = self._stub.Load(ledger_pb2.LoadRequest(in_parts=True), timeout=_TIMEOUT_S)
+        return [decode(chunk.record, Record) async for chunk in parts.joined(chunks)]
 
-    async def commit(self, record: Record) -> None:
+    async def commit(self, record: ledger_pb2.Record) -> None:
         self._sequence += 1
-        request = ledger_pb2.CommitRequest(
-            epoch=self._epoch, sequence=self._sequence, record=encode(record, ledger_pb2.Record)
-        )
+        request = ledger_pb2.CommitRequest(epoch=self._epoch, sequence=self._sequence, record=record)
         await self._patiently(lambda: self._stub.Commit(request, timeout=_TIMEOUT_S))
 
     async def _patiently(self, call: Callable[[], Awaitable[T]]) -> T:

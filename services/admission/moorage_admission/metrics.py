@@ -7,6 +7,7 @@ from moorage_admission.core.state import State
 
 STEP_SECONDS = Histogram("moorage_admission_step_seconds", "Time that the core took over one batch of events.")
 COMMIT_SECONDS = Histogram("moorage_admission_commit_seconds", "Time that one commit to the ledger took.")
+SLOW_WATCHERS = Counter("moorage_admission_slow_watchers", "Watchers that were cut off for not reading.")
 _EVENTS = Counter("moorage_admission_events", "Committed history entries, such as admissions.", ["event"])
 _WAITING = Gauge("moorage_admission_waiting_workloads", "Workloads that are in line for quota or nodes.")
 _ADMITTED = Gauge("moorage_admission_admitted_workloads", "Workloads that hold nodes.")

@@ -2,11 +2,13 @@
 
 import asyncio
 import logging
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 
 import grpc
 
+from moorage import parts
 from moorage.model.placement import ProposeRequest, ProposeResponse
+from moorage.model.value import replace
 from moorage.statuses import error_of
 from moorage.v1 import placement_pb2, placement_pb2_grpc
 from moorage.wire import decode, encode
@@ -20,7 +22,8 @@ _ANSWER_TIMEOUT_S = 120
 
 
 class PlacementLink:
-    def __init__(self, channel: grpc.aio.Channel, post: Callable[[Event], None]) -> None:
+    def __init__(self, channel: grpc.aio.Channel, post: Callable[[Event], Awaitable[object]]) -> None:
+        """What `post` returns is done once the core has taken the event."""
         self._channel = channel
         self._post = post
         self._outbox: asyncio.Queue[ProposeRequest] = asyncio.Queue()
@@ -40,7 +43,8 @@ class PlacementLink:
                 log.warning("the stream to placement broke: %s", error_of(failure))
             except TimeoutError:
                 log.warning("placement did not answer within %d s", _ANSWER_TIMEOUT_S)
-            self._post(Link.PLACEMENT_DOWN)
+            # No proposal that was meant for this stream may reach the next.
+            await self._post(Link.PLACEMENT_DOWN)
             await asyncio.sleep(_RECONNECT_S)
 
     async def _converse(self) -> None:
@@ -48,13 +52,13 @@ class PlacementLink:
 
         async def messages() -> AsyncIterator[placement_pb2.ProposeRequest]:
             while True:
-                yield encode(await outbox.get(), placement_pb2.ProposeRequest)
+                yield encode(replace(await outbox.get(), in_parts=True), placement_pb2.ProposeRequest)
 
         call = placement_pb2_grpc.PlacementStub(self._channel).Propose(messages())
         try:
             async with asyncio.timeout(None) as self._deadline:
                 self._post(Link.PLACEMENT_UP)
-                async for response in call:
+                async for response in parts.joined(call):
                     self._deadline.reschedule(None)
                     self._post(decode(response, ProposeResponse))
         finally:

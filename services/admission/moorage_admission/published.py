@@ -1,11 +1,12 @@
 """The workloads as the ledger has them. Readers and watchers see only these."""
 
 import asyncio
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 from sortedcontainers import SortedDict
 
 from moorage.model.workload import Workload
+from moorage.v1 import workload_pb2
 
 
 class Published:
@@ -16,9 +17,14 @@ class Published:
         # A watcher that has not come this far may have missed the end of a workload that is gone.
         self.forgotten = forgotten
         self._changed = asyncio.Event()
-        self.update(workloads, ())
+        # Those of the last commit as it sent them, by revision. A watcher that keeps up needs no other.
+        self.messages: dict[int, workload_pb2.Workload] = {}
+        self.update(list(workloads), (), ())
 
-    def update(self, workloads: Iterable[Workload], removed: Iterable[str]) -> None:
+    def update(
+        self, workloads: Sequence[Workload], removed: Iterable[str], messages: Iterable[workload_pb2.Workload]
+    ) -> None:
+        self.messages = {each.status.revision: message for each, message in zip(workloads, messages, strict=False)}
         for uid in removed:
             if gone := self.by_uid.pop(uid, None):
                 del self._by_revision[gone.status.revision]

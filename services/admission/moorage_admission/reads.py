@@ -1,7 +1,9 @@
 """Answers the calls that list and watch, in pages that fit gRPC's default message size."""
 
 import asyncio
-from collections.abc import AsyncIterator, Callable, Iterable
+import time
+from bisect import bisect_right
+from collections.abc import AsyncIterator, Callable
 from contextlib import suppress
 from typing import TypeVar
 
@@ -15,6 +17,7 @@ from moorage.model.workload import Workload
 from moorage.v1 import admission_pb2 as pb
 from moorage.v1 import workload_pb2
 from moorage.wire import encode
+from moorage_admission import metrics
 from moorage_admission.core import views
 from moorage_admission.core.explain import explain
 from moorage_admission.core.history import MAX_INLINE_RANKS
@@ -22,42 +25,32 @@ from moorage_admission.core.intake import find
 from moorage_admission.engine import Engine
 
 HEARTBEAT_S = 10
+SLOW_WATCHER_S = 30
 
-T = TypeVar("T")
 M = TypeVar("M", bound=Message)
-
-
-def _page(items: Iterable[T], size: int, message_for: Callable[[T], M]) -> tuple[list[M], T | None]:
-    """The first items as messages, and the last of them if more remain."""
-    messages: list[M] = []
-    weight, last = 0, None
-    for item in items:
-        if len(messages) == size or weight > paging.MAX_PAGE_BYTES:
-            return messages, last
-        messages.append(message_for(item))
-        weight += messages[-1].ByteSize()
-        last = item
-    return messages, None
 
 
 def _start(token: str) -> str:
     return paging.position_in(token, str) if token else ""
 
 
-def _named_page(names: Iterable[str], size: int, token: str, message_for: Callable[[str], M]) -> tuple[list[M], str]:
-    start = _start(token)
-    messages, last = _page(sorted(name for name in names if name > start), paging.page_size(size), message_for)
+def _named_page(names: list[str], size: int, token: str, message_for: Callable[[str], M]) -> tuple[list[M], str]:
+    """`names` are in order."""
+    first, size = bisect_right(names, _start(token)), paging.page_size(size)
+    messages, last = paging.page_of(names[first : first + size + 1], size, message_for)
     return messages, paging.token_for(last) if last else ""
 
 
 class Reads:
     def __init__(self, engine: Engine) -> None:
-        self._scheduler = engine.scheduler
+        self._engine, self._scheduler = engine, engine.scheduler
         self._state = engine.scheduler.state
         self._published = engine.published
 
     def _message(self, workload: Workload) -> workload_pb2.Workload:
-        return encode(views.workload_view(self._scheduler, workload), workload_pb2.Workload)
+        view = views.abridged(workload) if self._engine.deciding else views.workload_view(self._scheduler, workload)
+        encoded = self._published.messages.get(workload.status.revision) if view is workload else None
+        return encode(view, workload_pb2.Workload) if encoded is None else encoded
 
     def _committed(self, ref: WorkloadRef) -> Workload:
         workload = self._published.by_uid.get(find(self._state, ref).spec.uid)
@@ -82,7 +75,7 @@ class Reads:
             and queue in ("", each.spec.queue, each.status.queue)
             and (not states or each.status.state in states)
         )
-        messages, last = _page(matches, paging.page_size(request.page_size), self._message)
+        messages, last = paging.page_of(matches, paging.page_size(request.page_size), self._message)
         token = paging.token_for(last.spec.uid) if last else ""
         return pb.ListWorkloadsResponse(workloads=messages, next_page_token=token, revision=self._published.revision)
 
@@ -99,7 +92,7 @@ class Reads:
 
     def nodes(self, request: pb.ListNodesRequest) -> pb.ListNodesResponse:
         nodes, token = _named_page(
-            self._state.fleet.nodes,
+            self._state.fleet.names_in_order(),
             request.page_size,
             request.page_token,
             lambda name: encode(views.node_view(self._state, name), pb.NodeStatus),
@@ -108,7 +101,7 @@ class Reads:
 
     def queues(self, request: pb.ListQueuesRequest) -> pb.ListQueuesResponse:
         queues, token = _named_page(
-            self._state.tree,
+            sorted(self._state.tree),
             request.page_size,
             request.page_token,
             lambda name: encode(views.queue_view(self._state, name), pb.QueueStatus),
@@ -128,9 +121,14 @@ class Reads:
                     Reason.REVISION_EXPIRED, "has fallen too far behind. Start again from 0.", field="revision"
                 )
             changes = (each for each in published.after(revision) if source in ("", each.spec.source))
-            messages, last = _page(changes, paging.DEFAULT_PAGE_SIZE, self._message)
+            messages, last = paging.page_of(changes, paging.DEFAULT_PAGE_SIZE, self._message)
             revision = last.status.revision if last else published.revision
+            offered_at = time.monotonic()
             yield pb.WatchResponse(workloads=messages, revision=revision, caught_up=last is None)
+            if time.monotonic() - offered_at > SLOW_WATCHER_S:
+                metrics.SLOW_WATCHERS.inc()
+                message = f"this watcher read nothing for {SLOW_WATCHER_S} s. Resume from its last revision."
+                raise MoorageError(Reason.UNAVAILABLE, message)
             with suppress(TimeoutError):
                 async with asyncio.timeout(HEARTBEAT_S):
                     await published.wait_past(revision)

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 from collections.abc import AsyncIterator
+from functools import partial
 from typing import TypeVar
 
 import grpc
@@ -10,10 +11,12 @@ from google.protobuf.message import Message
 
 from moorage.model import admission as model
 from moorage.model.errors import MoorageError, Reason
+from moorage.model.validation import at_most
 from moorage.serving import Context, SetHealth, channel, rpc
 from moorage.v1 import admission_pb2 as pb
 from moorage.v1 import admission_pb2_grpc
 from moorage.wire import decode, encode
+from moorage_admission.core.requests import MAX_SUBMIT
 from moorage_admission.core.scheduler import Event, Link
 from moorage_admission.engine import Engine
 from moorage_admission.ledger_link import LedgerLink
@@ -45,7 +48,7 @@ class AdmissionService(admission_pb2_grpc.AdmissionServicer):
 
         async with channel(self._ledger_address) as to_ledger, channel(self._placement_address) as to_placement:
             ledger = LedgerLink(to_ledger, set_reachable)
-            self._engine = engine = Engine(await ledger.lead(), ledger, to_placement)
+            self._engine = engine = await asyncio.to_thread(Engine, await ledger.lead(), ledger, to_placement)
             state = engine.scheduler.state
             log.info("admission leads, with %d nodes and %d workloads", len(state.fleet.nodes), len(state.workloads))
             await set_reachable(True)
@@ -64,13 +67,18 @@ class AdmissionService(admission_pb2_grpc.AdmissionServicer):
 
     @rpc
     async def Submit(self, request: pb.SubmitRequest, context: Context) -> pb.SubmitResponse:
+        at_most(len(request.workloads), MAX_SUBMIT, "workloads", "workloads in one call")
+        self._leading(writing=True).check_room(request.request_id, len(request.workloads))
         return await self._call(decode(request, model.SubmitRequest), pb.SubmitResponse)
 
     @rpc
     async def Apply(self, request: pb.ApplyRequest, context: Context) -> pb.ApplyResponse:
-        change = decode(request, model.ApplyRequest)
+        large = len(request.nodes) + len(request.workloads) > MAX_SUBMIT
+        read = partial(decode, request, model.ApplyRequest)
+        change = await asyncio.to_thread(read) if large else read()
         if change.dry_run:
             return encode(await self._leading().rehearse(change), pb.ApplyResponse)
+        self._leading(writing=True).check_room(change.request_id, len(change.workloads))
         return await self._call(change, pb.ApplyResponse)
 
     @rpc
@@ -92,10 +100,7 @@ class AdmissionService(admission_pb2_grpc.AdmissionServicer):
     @rpc
     async def Explain(self, request: pb.ExplainRequest, context: Context) -> pb.ExplainResponse:
         engine = self._leading(writing=True)
-        engine.catch_up()
-        response = Reads(engine).explanation(decode(request.workload, model.WorkloadRef))
-        await engine.settled()
-        return response
+        return await engine.look(partial(Reads(engine).explanation, decode(request.workload, model.WorkloadRef)))
 
     @rpc
     async def Sync(self, requests: AsyncIterator[pb.SyncRequest], context: Context) -> AsyncIterator[pb.SyncResponse]:
@@ -135,18 +140,12 @@ class AdmissionService(admission_pb2_grpc.AdmissionServicer):
     @rpc
     async def ListNodes(self, request: pb.ListNodesRequest, context: Context) -> pb.ListNodesResponse:
         engine = self._leading(writing=True)
-        engine.catch_up()
-        response = Reads(engine).nodes(request)
-        await engine.settled()
-        return response
+        return await engine.look(partial(Reads(engine).nodes, request))
 
     @rpc
     async def ListQueues(self, request: pb.ListQueuesRequest, context: Context) -> pb.ListQueuesResponse:
         engine = self._leading(writing=True)
-        engine.catch_up()
-        response = Reads(engine).queues(request)
-        await engine.settled()
-        return response
+        return await engine.look(partial(Reads(engine).queues, request))
 
     @rpc
     async def Watch(self, request: pb.WatchRequest, context: Context) -> AsyncIterator[pb.WatchResponse]:

@@ -17,17 +17,15 @@ log = logging.getLogger(__name__)
 _PROBE_EVERY_S = 0.5
 _ANSWER_TIMEOUT_S = 10
 _STATEMENT_TIMEOUT_S = 100
-_READERS = 4
-_SESSION: dict[str, Any] = {
-    "timeout": _ANSWER_TIMEOUT_S,
-    "target_session_attrs": "read-write",
-    "server_settings": {
-        "application_name": "moorage-ledger",
-        # A plan that was cached while a table was small would scan it once it is large.
-        "plan_cache_mode": "force_custom_plan",
-        "jit": "off",
-        "idle_in_transaction_session_timeout": "120s",
-    },
+_WRITERS, _READERS = 3, 4
+_SETTINGS = {"application_name": "moorage-ledger", "jit": "off", "idle_in_transaction_session_timeout": "120s"}
+_SESSION: dict[str, Any] = {"timeout": _ANSWER_TIMEOUT_S, "target_session_attrs": "read-write"}
+# A plan that was cached while a table was small would scan it once it is large.
+_READING = _SETTINGS | {"plan_cache_mode": "force_custom_plan"}
+# Planning a commit takes longer than making it, so its one plan is kept, and is made to use the indexes.
+_WRITING = _SETTINGS | {
+    "plan_cache_mode": "force_generic_plan",
+    **dict.fromkeys(("enable_seqscan", "enable_hashjoin", "enable_mergejoin"), "off"),
 }
 _OUTAGES = (
     OSError,
@@ -84,15 +82,21 @@ class Database:
 
     async def _connect(self) -> asyncpg.Connection:
         try:
-            return cast(asyncpg.Connection, await asyncpg.connect(self._url, **_SESSION))
+            return cast(asyncpg.Connection, await asyncpg.connect(self._url, server_settings=_SETTINGS, **_SESSION))
         except (ValueError, OverflowError):
             # The library's message can quote the password.
             message = "the database URL is malformed. Write postgresql://USER:PASSWORD@HOST:PORT/DATABASE."
             raise MoorageError(Reason.INVALID_FIELD, message) from None
 
-    async def _pool(self, size: int, stack: AsyncExitStack) -> asyncpg.Pool:
+    async def _pool(self, size: int, settings: dict[str, str], stack: AsyncExitStack) -> asyncpg.Pool:
         pool: asyncpg.Pool = await asyncpg.create_pool(
-            self._url, min_size=0, max_size=size, command_timeout=_STATEMENT_TIMEOUT_S, reset=_keep_session, **_SESSION
+            self._url,
+            min_size=0,
+            max_size=size,
+            command_timeout=_STATEMENT_TIMEOUT_S,
+            reset=_keep_session,
+            server_settings=settings,
+            **_SESSION,
         )
         stack.callback(pool.terminate)
         return pool
@@ -104,7 +108,8 @@ class Database:
             stack.callback(probe.terminate)
             await schema.migrate(probe)
             stack.callback(self._withdraw)
-            self._writers, self._readers = await self._pool(2, stack), await self._pool(_READERS, stack)
+            self._writers = await self._pool(_WRITERS, _WRITING, stack)
+            self._readers = await self._pool(_READERS, _READING, stack)
             if self._reported:
                 log.info("Postgres answers")
             self._has_served, self._reported = True, ""

@@ -1,6 +1,7 @@
 """Reads the state, history and intervals back, in messages that fit gRPC's default size."""
 
 from collections.abc import AsyncIterator, Sequence
+from operator import attrgetter
 from typing import Annotated
 
 import asyncpg
@@ -10,6 +11,7 @@ from moorage import paging
 from moorage.v1 import ledger_pb2 as pb
 from moorage_ledger import objects
 from moorage_ledger.keys import key_of
+from moorage_ledger.usage import GROUPS
 
 _Int32 = Annotated[int, Meta(ge=-(2**31), le=2**31 - 1)]
 _Sequence = Annotated[int, Meta(ge=0, le=2**63 - 1)]
@@ -84,3 +86,15 @@ async def intervals(connection: asyncpg.Connection, request: pb.ListIntervalsReq
     for row in rows:
         response.intervals.add().MergeFromString(row[0])
     return response
+
+
+def usage_page(groups: list[pb.Usage], request: pb.GetUsageRequest) -> pb.GetUsageResponse:
+    if not (request.page_size or request.page_token):
+        return pb.GetUsageResponse(usage=groups)
+    name_of = attrgetter(*GROUPS)
+    if request.page_token:
+        after = paging.position_in(request.page_token, tuple[str, str, str])
+        groups = [each for each in groups if name_of(each) > after]
+    paged = paging.page_of(groups, paging.page_size(request.page_size), lambda each: each)
+    page, last = paged
+    return pb.GetUsageResponse(usage=page, next_page_token=paging.token_for(name_of(last)) if last else "")

@@ -1,16 +1,19 @@
 """The gRPC face of the ledger."""
 
+import asyncio
 import time
 from collections.abc import AsyncIterator
 
 import grpc
 
+from moorage import parts
 from moorage.model.validation import MAX_TEXT, at_most
 from moorage.serving import Context, SetHealth, rpc
 from moorage.v1 import ledger_pb2 as pb
 from moorage.v1 import ledger_pb2_grpc
 from moorage_ledger import metrics, reads, writes
 from moorage_ledger.database import Database
+from moorage_ledger.retention import prune_forever
 from moorage_ledger.usage import usage
 
 
@@ -19,14 +22,21 @@ class LedgerService(ledger_pb2_grpc.LedgerServicer):
 
     name = "moorage.v1.Ledger"
 
-    def __init__(self, url: str) -> None:
+    def __init__(self, url: str, keep_history_ms: int = 0) -> None:
+        """0 keeps the history for ever."""
         self._database = Database(url)
+        self._keep_history_ms = keep_history_ms
 
     def register(self, server: grpc.aio.Server) -> None:
         ledger_pb2_grpc.add_LedgerServicer_to_server(self, server)
 
     async def run(self, set_health: SetHealth) -> None:
-        await self._database.run(set_health)
+        pruning = self._keep_history_ms and asyncio.create_task(prune_forever(self._database, self._keep_history_ms))
+        try:
+            await self._database.run(set_health)
+        finally:
+            if pruning:
+                pruning.cancel()
 
     @rpc
     async def Lead(self, request: pb.LeadRequest, context: Context) -> pb.LeadResponse:
@@ -53,7 +63,9 @@ class LedgerService(ledger_pb2_grpc.LedgerServicer):
             connection.transaction(isolation="repeatable_read", readonly=True),
         ):
             async for record in reads.load(connection):
-                yield pb.LoadResponse(record=record)
+                response = pb.LoadResponse(record=record)
+                for message in parts.split(response) if request.in_parts else (response,):
+                    yield message
 
     @rpc
     async def ListHistory(self, request: pb.ListHistoryRequest, context: Context) -> pb.ListHistoryResponse:
@@ -67,5 +79,8 @@ class LedgerService(ledger_pb2_grpc.LedgerServicer):
 
     @rpc
     async def GetUsage(self, request: pb.GetUsageRequest, context: Context) -> pb.GetUsageResponse:
-        async with self._database.reading() as connection:
-            return pb.GetUsageResponse(usage=await usage(connection, request, time.time_ns() // 1_000_000))
+        async with (
+            self._database.reading() as connection,
+            connection.transaction(isolation="repeatable_read", readonly=True),
+        ):
+            return reads.usage_page(await usage(connection, request, time.time_ns() // 1_000_000), request)

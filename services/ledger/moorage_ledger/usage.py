@@ -73,6 +73,9 @@ async def usage(connection: asyncpg.Connection, request: GetUsageRequest, now_ms
     for group in groups:
         require(group in GROUPS, "group_by", f'cannot group by "{group}". Use {", ".join(GROUPS)}.')
     end = request.end_at_ms or max(start, now_ms)
+    # Where the intervals are gone, only a boundary of the rollups can be summed from.
+    pruned_before_ms = await connection.fetchval("SELECT pruned_before_ms FROM retention")
+    start, end = (at_ms - at_ms % WIDTHS_MS[0] if at_ms < pruned_before_ms else at_ms for at_ms in (start, end))
     rows = await connection.fetch(_USAGE, _steps(start), _steps(end), start, min(end, now_ms), groups, end)
     return [
         Usage(

@@ -1,5 +1,6 @@
 """Takes the lead and stores records, each in one statement."""
 
+import asyncio
 from collections.abc import Collection, Sequence
 from typing import Any
 
@@ -13,6 +14,8 @@ from moorage_ledger import objects
 from moorage_ledger.keys import account_id, key_of
 from moorage_ledger.usage import HOUR_MS, WIDTHS_MS
 
+# A record of more objects is taken apart off the event loop.
+_SMALL_RECORD = 1_000
 _LEAD = "UPDATE leader SET epoch = epoch + 1, holder = $1, since = now(), last_commit = 0 RETURNING epoch"
 
 # Every part joins `turn`, which has a row only if the caller leads and is in step. Its lock on the leader's row
@@ -78,7 +81,10 @@ async def lead(connection: asyncpg.Connection, holder: str) -> int:
 
 async def commit(connection: asyncpg.Connection, request: CommitRequest) -> bool:
     """Whether it stored the record, as opposed to having stored it before."""
-    if await connection.fetchval(_COMMIT, request.epoch, request.sequence, *_arrays(request.record), WIDTHS_MS):
+    record = request.record
+    large = len(record.nodes) + len(record.workloads) > _SMALL_RECORD
+    arrays = await asyncio.to_thread(_arrays, record) if large else _arrays(record)
+    if await connection.fetchval(_COMMIT, request.epoch, request.sequence, *arrays, WIDTHS_MS):
         return True
     [(epoch, holder, last)] = await connection.fetch("SELECT epoch, holder, last_commit FROM leader")
     if epoch != request.epoch or not epoch:
@@ -107,7 +113,7 @@ def _arrays(record: Record) -> list[Sequence[Any]]:
 
 
 def _columns(width: int, rows: Sequence[tuple[Any, ...]]) -> list[Sequence[Any]]:
-    return [[row[index] for row in rows] for index in range(width)]
+    return list(zip(*rows, strict=True)) if rows else [()] * width
 
 
 def _distinct(intervals: Sequence[Interval]) -> Collection[Interval]:

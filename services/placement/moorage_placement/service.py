@@ -11,6 +11,7 @@ from typing import TypeVar
 import grpc
 from prometheus_client import Counter, Histogram
 
+from moorage import parts
 from moorage.model.placement import Answer, PlaceRequest, PlaceResponse, ProposeRequest, ProposeResponse
 from moorage.serving import Context, SetHealth, rpc
 from moorage.v1 import placement_pb2, placement_pb2_grpc
@@ -95,4 +96,5 @@ class PlacementService(placement_pb2_grpc.PlacementServicer):
 
             response = await self._in_thread(self._streams, work)
             if request.requests:
-                yield response
+                for part in parts.split(response) if request.in_parts else (response,):
+                    yield part

@@ -26,9 +26,14 @@ class Fleet:
         self.closed: set[str] = set()
         self.free_gpus = 0
         self.total_gpus = 0
+        self._names_in_order: list[str] | None = None
         self._version = 0
         self._unsent_nodes: dict[str, None] = {}
         self._unsent_allocations: dict[str, None] = {}
+
+    def names_in_order(self) -> list[str]:
+        self._names_in_order = self._names_in_order or sorted(self.nodes)
+        return self._names_in_order
 
     def left(self, node: Node, resource: str) -> int:
         """Below zero where a node is overcommitted."""
@@ -52,6 +57,8 @@ class Fleet:
 
     def set_node(self, name: str, node: Node | None, closed: bool = False) -> None:
         self._count_node(name, -1)
+        if not (node and name in self.nodes):
+            self._names_in_order = None
         if node:
             self.nodes[name] = node
         else:

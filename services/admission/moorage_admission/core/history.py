@@ -37,6 +37,6 @@ def about_workload(
         cause,
         message,
         queue,
-        related,
+        related[:MAX_INLINE_RANKS],
         ranks,
     )

@@ -18,11 +18,12 @@ DEFAULT_NAMESPACE = "default"
 
 def find(state: State, ref: WorkloadRef) -> Workload:
     namespace = ref.namespace or DEFAULT_NAMESPACE
-    uid = ref.uid or state.named.get((namespace, ref.name), [""])[-1]
-    if uid not in state.workloads:
+    # Each of these is one look-up, so that a reader may ask while a step is under way.
+    uid = ref.uid or "".join(state.named.get((namespace, ref.name), ())[-1:])
+    if (workload := state.workloads.get(uid)) is None:
         what = f'the uid "{ref.uid}"' if ref.uid else f'the name "{ref.name}" in namespace "{namespace}"'
         raise MoorageError(Reason.NOT_FOUND, f"no workload has {what}.")
-    return state.workloads[uid]
+    return workload
 
 
 def _same_workload(state: State, spec: WorkloadSpec) -> Workload | None:

@@ -30,6 +30,9 @@ class Receipts:
         self._state = state
         self._kept = OrderedDict((each.request_id, each) for each in sorted(stored, key=lambda each: each.at_ms))
 
+    def has(self, request_id: str) -> bool:
+        return request_id in self._kept
+
     def once(self, request: Retryable, response_type: type[R], act: Callable[[], R]) -> R:
         key = request.request_id
         if not key:

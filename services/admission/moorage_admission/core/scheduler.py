@@ -23,7 +23,7 @@ from moorage.model.errors import MoorageError
 from moorage.model.ledger import Record
 from moorage.model.placement import ProposeRequest, ProposeResponse
 from moorage.model.value import Value
-from moorage_admission.core import claims, moves, requests, reserving, timeouts
+from moorage_admission.core import claims, moves, overload, requests, reserving, timeouts
 from moorage_admission.core.cycle import Cycle
 from moorage_admission.core.journal import Journal
 from moorage_admission.core.mirror import Mirror
@@ -67,7 +67,7 @@ class Scheduler:
     def __init__(self, stored: Sequence[Record], now_ms: int) -> None:
         self.state = State(stored, now_ms)
         self.mirror = Mirror(self.state)
-        self._receipts = Receipts(self.state, (each for record in stored for each in record.receipts))
+        self.receipts = Receipts(self.state, (each for record in stored for each in record.receipts))
         self._cycle = Cycle(self.state)
         self.refusals = self._cycle.refusals
         self._placement_up = False
@@ -86,6 +86,7 @@ class Scheduler:
         if not self.mirror.trusted:
             return Outcome(replies, state.take_journal(), [], None)
         self._attend_to_what_is_due()
+        overload.forget_surplus(state)
         proposals = self._cycle.propose() if self._placement_up else []
         times = (
             state.deadlines.first_at_ms(),
@@ -113,7 +114,7 @@ class Scheduler:
             return error
 
     def _handle(self, event: Event) -> Value | None:
-        state, mirror, once = self.state, self.mirror, self._receipts.once
+        state, mirror, once = self.state, self.mirror, self.receipts.once
         match event:
             case SubmitRequest():
                 return once(event, SubmitResponse, lambda: requests.submit(state, mirror, event))

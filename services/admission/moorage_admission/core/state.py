@@ -1,5 +1,6 @@
 """Everything that admission knows. Each change passes through here, which keeps the totals and the journal in step."""
 
+from collections import OrderedDict
 from collections.abc import Iterable
 
 from moorage.model.config import ConfigObject, Namespace, ObjectRef, ref_of
@@ -45,6 +46,9 @@ class State:
         self.workloads: dict[str, Workload] = {}
         # The uids that have each (namespace, name), oldest first.
         self.named: dict[tuple[str, str], list[str]] = {}
+        # How many are pending, and the finished ones that nobody needs any more, oldest first.
+        self.waiting = 0
+        self.forgettable: OrderedDict[str, None] = OrderedDict()
         self.notes: dict[str, bytes] = {}
         self.tree: dict[str, Branch] = {}
         self.backlog = Backlog(self.read)
@@ -78,6 +82,10 @@ class State:
         for workload in sorted(self.workloads.values(), key=lambda each: each.status.arrival):
             self._name(workload)
             self.claims.follow(workload, self.workloads)
+            self.waiting += workload.status.state is WorkloadState.PENDING
+        forgettable = (each for each in self.workloads.values() if each.status.forget_at_ms)
+        for workload in sorted(forgettable, key=lambda each: each.status.revision):
+            self.forgettable[workload.spec.uid] = None
         self.settle_config()
 
     def _load(self, record: Record) -> None:
@@ -205,17 +213,22 @@ class State:
         if before is None:
             self._name(workload)
         else:
+            self.waiting -= before.status.state is WorkloadState.PENDING
             self._tally(before, -1)
             if bucket := self.backlog.bucket_of(uid):
                 bucket.untold.pop(uid, None)
                 self.backlog.remove(uid)
+        self.waiting += workload.status.state is WorkloadState.PENDING
+        if workload.status.forget_at_ms:
+            self.forgettable[uid] = None
         self._store(self._enter(workload), before)
         self.claims.follow(workload, self.workloads)
 
     def forget(self, workload: Workload) -> None:
         """Drops a finished workload. Its history and usage stay in the ledger."""
         spec = workload.spec
-        del self.workloads[spec.uid]
+        del self.workloads[spec.uid], self.forgettable[spec.uid]
+        self.deadlines.set(spec.uid, None)
         self.journal.workloads[spec.uid] = None
         self.named[spec.namespace, spec.name].remove(spec.uid)
         if not self.named[spec.namespace, spec.name]:

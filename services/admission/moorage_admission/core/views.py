@@ -14,21 +14,32 @@ from moorage_admission.core.windows import Series
 
 
 def workload_view(scheduler: Scheduler, workload: Workload) -> Workload:
-    """A committed workload with its bucket's latest reason, and without ranks that would overflow a message."""
+    """A committed workload with its bucket's latest reason, abridged."""
     status = workload.status
-    if status.reservation and len(status.reservation.nodes) > MAX_INLINE_RANKS:
-        workload = changed(workload, reservation=replace(status.reservation, nodes=(), blockers=()))
     if status.state is WorkloadState.PENDING and (bucket := scheduler.state.backlog.bucket_of(workload.spec.uid)):
         stalled = scheduler.stalled
         ticket = scheduler.state.backlog.ticket_of(workload.spec.uid)
         strict = behind(scheduler.state, bucket.lanes[0].holder, ticket) if len(bucket.lanes) == 1 else None
         wait = Wait(WaitCause.STALLED, stalled) if stalled else strict or bucket.wait
-        return changed(workload, wait=wait or status.wait)
-    if workload.spec.pods > MAX_INLINE_RANKS:
+        if wait and wait != status.wait:
+            workload = changed(workload, wait=wait)
+    return abridged(workload)
+
+
+def abridged(workload: Workload) -> Workload:
+    """Without the lists that would overflow a message. Most workloads are returned as they are."""
+    status, most = workload.status, MAX_INLINE_RANKS
+    if status.reservation and max(len(status.reservation.nodes), len(status.reservation.blockers)) > most:
+        workload = changed(workload, reservation=replace(status.reservation, nodes=(), blockers=()))
+    if status.wait and len(status.wait.workloads) > most:
+        workload = changed(workload, wait=replace(status.wait, workloads=status.wait.workloads[:most]))
+    if workload.spec.pods > most:
         # Every rank of an order is vacant, so there the list says nothing.
         claimed = status.state is WorkloadState.CLAIMED
         brief = (replace(each, nodes=(), vacant=() if claimed else each.vacant) for each in status.assignments)
-        return changed(workload, assignments=tuple(brief))
+        moving_to = (replace(each, nodes=()) for each in status.moving_to)
+        loss = status.loss and replace(status.loss, nodes=status.loss.nodes[:most])
+        return changed(workload, assignments=tuple(brief), moving_to=tuple(moving_to), loss=loss)
     return workload
 
 

@@ -1,0 +1,153 @@
+"""Many small workloads, end to end: how many a second, how soon, and what happens when there are too many."""
+
+import asyncio
+import time
+from collections import Counter
+from collections.abc import Iterator
+from itertools import count
+from pathlib import Path
+from random import Random
+from statistics import median
+
+import grpc
+import uvloop
+
+from benchmarks import fleets
+from benchmarks.deployment import Deployment, deployed
+from benchmarks.figures import Figure, percentile
+from benchmarks.runner import Runner, like, plain_channel, running, spec
+from moorage.model.errors import Reason
+from moorage.statuses import error_of
+from moorage.v1 import admission_pb2 as pb
+from moorage.v1.admission_pb2_grpc import AdmissionStub
+from moorage.v1.workload_pb2 import Workload, WorkloadSpec
+
+NODES, TEAMS = 1_280, 10
+# Pods, and GPUs in each.
+SIZES = [(1, 1), (1, 1), (1, 2), (1, 4), (1, 8), (2, 8)]
+BATCH, IN_FLIGHT = 100, 600
+SUSTAINED_S = 60
+RATE, ARRIVALS, RUN_S = 100, 3_000, 10
+FLOOD_S, FLOODERS = 30, 32
+
+
+def _small_workloads() -> Iterator[WorkloadSpec]:
+    rng = Random(1)
+    models = [spec("", f"team-{team}", fleets.pod_set(*size)) for team in range(TEAMS) for size in SIZES]
+    return (like(rng.choice(models), f"w{number}") for number in count())
+
+
+async def _prepare(runner: Runner) -> None:
+    await runner.register(fleets.teams(TEAMS, NODES), fleets.gke_like(NODES))
+    first = next(_small_workloads())
+    await runner.submit([first])
+    await runner.all_admitted([first])
+
+
+async def _sustained(deployment: Deployment) -> list[int]:
+    """How many had finished after each second. A second watcher stops reading at the start."""
+    address = deployment.addresses["admission"]
+    async with running(address) as runner, plain_channel(address) as other:
+        await _prepare(runner)
+        stuck = AdmissionStub(other).Watch(pb.WatchRequest())
+        await stuck.read()
+
+        def finish(admitted: list[Workload]) -> None:
+            for first in range(0, len(admitted), BATCH):
+                runner.tasks.create_task(runner.finish([each.spec.uid for each in admitted[first : first + BATCH]]))
+
+        runner.on_admitted = finish
+        workloads, submitted, marks = _small_workloads(), 0, [0]
+        began = time.monotonic()
+        while len(marks) <= SUSTAINED_S:
+            await runner.until(lambda so_far=submitted: so_far + BATCH - runner.finished <= IN_FLIGHT)
+            runner.tasks.create_task(runner.submit([next(workloads) for _ in range(BATCH)]))
+            submitted += BATCH
+            marks += [runner.finished] * (int(time.monotonic() - began) + 1 - len(marks))
+        await runner.until(lambda: runner.finished == submitted)
+        stuck.cancel()
+        return marks[: SUSTAINED_S + 1]
+
+
+def sustained(_: Path | None) -> Iterator[Figure]:
+    with deployed() as deployment:
+        marks = uvloop.run(_sustained(deployment))
+        memory = sum(deployment.peak_gib().values())
+    yield Figure(
+        f"submitted, admitted and finished, over {SUSTAINED_S} s", marks[-1] / SUSTAINED_S, "/s", at_least=1_000
+    )
+    yield Figure("  in the slowest 10 s", min(b - a for a, b in zip(marks, marks[10:], strict=False)) / 10, "/s")
+    yield Figure("  memory of all services", memory, "GiB")
+
+
+async def _waits_ms(deployment: Deployment) -> list[float]:
+    """A wait counts from when the workload was due, so a stall cannot hide by delaying the arrivals."""
+    async with running(deployment.addresses["admission"]) as runner:
+        await _prepare(runner)
+        loop, rng, due_at, waits = asyncio.get_running_loop(), Random(1), {}, []
+
+        def note(admitted: list[Workload]) -> None:
+            for uid in (each.spec.uid for each in admitted):
+                waits.append((time.perf_counter() - due_at[uid]) * 1000)
+                ending.append(loop.call_later(RUN_S, lambda uid=uid: runner.tasks.create_task(runner.finish([uid]))))
+
+        runner.on_admitted, ending, at = note, [], time.perf_counter()
+        for _, workload in zip(range(ARRIVALS), _small_workloads(), strict=False):
+            at += rng.expovariate(RATE)
+            await asyncio.sleep(at - time.perf_counter())
+            due_at[workload.uid] = min(at, time.perf_counter())
+            runner.tasks.create_task(runner.submit([workload]))
+        await runner.until(lambda: len(waits) == ARRIVALS)
+        for timer in ending:
+            timer.cancel()
+        return waits
+
+
+def latency(_: Path | None) -> Iterator[Figure]:
+    with deployed() as deployment:
+        waits = uvloop.run(_waits_ms(deployment))
+    yield Figure(f"submit to decision at {RATE} a second: median", median(waits), "ms", 10)
+    yield Figure("  p99", percentile(waits, 0.99), "ms", 50)
+
+
+async def _flood(deployment: Deployment) -> tuple[Counter[str], list[float]]:
+    """Nothing finishes, and the callers heed no retry delay."""
+    async with running(deployment.addresses["admission"]) as runner:
+        await _prepare(runner)
+    answers: Counter[str] = Counter()
+    workloads, memory = _small_workloads(), []
+    # With no uid and a source, each workload of a repeated request is a new one.
+    request = pb.SubmitRequest(workloads=[next(workloads) for _ in range(BATCH)])
+    for each in request.workloads:
+        each.uid = ""
+
+    async def flood(stub: AdmissionStub) -> None:
+        while True:
+            try:
+                await stub.Submit(request)
+                answers["accepted"] += BATCH
+            except grpc.RpcError as failure:
+                error = error_of(failure)
+                assert (failure.code(), error.reason) == (grpc.StatusCode.RESOURCE_EXHAUSTED, Reason.OVERLOADED), error
+                assert error.retry_after_ms
+                answers["full" if "maxWaiting" in error.message else "behind"] += 1
+
+    async with plain_channel(deployment.addresses["admission"]) as channel, asyncio.TaskGroup() as tasks:
+        flooders = [tasks.create_task(flood(AdmissionStub(channel))) for _ in range(FLOODERS)]
+        while not answers["full"]:  # noqa: ASYNC110
+            await asyncio.sleep(0.1)
+        for _ in range(2):
+            await asyncio.sleep(FLOOD_S / 2)
+            memory.append(sum(deployment.peak_gib().values()))
+        for each in flooders:
+            each.cancel()
+    return answers, memory
+
+
+def overload(_: Path | None) -> Iterator[Figure]:
+    with deployed() as deployment:
+        answers, memory = uvloop.run(_flood(deployment))
+    yield Figure("workloads accepted", answers["accepted"])
+    yield Figure("calls refused, with a retry delay", answers["full"] + answers["behind"], at_least=1)
+    yield Figure("memory of all services", memory[-1], "GiB", 4)
+    yield Figure(f"  growth in the last {FLOOD_S // 2} s of the flood", 100 * (memory[1] / memory[0] - 1), "%", 1)
