@@ -33,16 +33,17 @@ FROM (
 """
 _ROLLUPS = """
 WITH narrowest AS (
-    SELECT at_ms - at_ms % ($1::bigint[])[1] AS start_at_ms, account, sum(signed) AS gpus, sum(signed * at_ms) AS by_time
+    SELECT at_ms - at_ms % ($1::bigint[])[1] AS start_at_ms, account, sum(signed) AS gpus, sum(signed * at_ms) AS timed
     FROM intervals, LATERAL (VALUES (start_at_ms, -gpus), (end_at_ms, gpus)) AS edge (at_ms, signed)
     WHERE end_at_ms > 0 GROUP BY 1, 2
 )
 INSERT INTO rollups
-SELECT width_ms, start_at_ms - start_at_ms % width_ms, account, sum(gpus), sum(by_time)
+SELECT width_ms, start_at_ms - start_at_ms % width_ms, account, sum(gpus), sum(timed)
 FROM narrowest, unnest($1) AS width_ms GROUP BY 1, 2, 3 ORDER BY 2
 """
 _SCAN = """
-SELECT sum(gpus * greatest(0, least($2::bigint, coalesce(nullif(end_at_ms, 0), $2)) - greatest($1::bigint, start_at_ms)))
+SELECT
+    sum(gpus * greatest(0, least($2::bigint, coalesce(nullif(end_at_ms, 0), $2)) - greatest($1, start_at_ms)))
 FROM intervals
 """
 

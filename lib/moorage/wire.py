@@ -47,7 +47,8 @@ def _reader(field: FieldDescriptor) -> tuple[str, Callable[[Any], Any] | None]:
     if field.message_type is None:
         return field.name, list if field.is_repeated else None
     if field.message_type.GetOptions().map_entry:
-        return field.name, dict
+        # Faster than dict(), which goes through a view that is written in Python.
+        return field.name, lambda entries: {key: entries[key] for key in entries}
     if field.is_repeated:
         return field.name, lambda messages: [_fields(each) for each in messages]
     return field.name, _fields

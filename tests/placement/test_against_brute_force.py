@@ -16,7 +16,7 @@ from moorage.model.placement import (
     Repair,
 )
 from moorage.model.value import replace
-from moorage_placement.core import victim_search
+from moorage_placement.core import counting, thinning, victim_search
 from moorage_placement.core.replica import Replica
 from tests.placement import brute_force
 from tests.placement.brute_force import Cluster, harm, least_harm, path, victim_sets, within_bounds
@@ -113,6 +113,14 @@ def test_the_starting_plans_for_large_fleets_change_no_optimum(monkeypatch, sets
     for threshold in ("_NODES_WORTH_SEEDS", "_NODES_WORTH_NARROWING", "_FAR"):
         monkeypatch.setattr(victim_search, threshold, 0)
     test_victims_are_the_cheapest_and_forecasts_the_earliest(sets, most_pods, batch=1)
+
+
+@pytest.mark.parametrize("batch", BATCHES)
+def test_the_shortcuts_for_large_fleets_change_no_optimum(monkeypatch, batch):
+    for module in (counting, thinning):
+        monkeypatch.setattr(module, "MANY_NODES", 0)
+    test_without_victims_the_shape_is_the_best(1, 6, 8, batch)
+    test_victims_are_the_cheapest_and_forecasts_the_earliest(1, 4, batch)
 
 
 def as_allocation(name, pod_sets, seating):

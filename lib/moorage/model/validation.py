@@ -93,6 +93,9 @@ def check_distinct(names: Iterable[str], field: str) -> None:
 
 def check_labels(labels: Mapping[str, str], field: str) -> None:
     at_most(len(labels), MAX_ENTRIES, field, "entries")
+    together = "".join((*labels, *labels.values()))
+    if len(together) <= MAX_TEXT and together.isprintable() and "" not in labels:
+        return
     for key, value in labels.items():
         check_name(key, field)
         check_text(value, field)

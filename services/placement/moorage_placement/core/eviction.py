@@ -2,6 +2,7 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -50,11 +51,15 @@ class Evictor:
     def __init__(self, ground: Ground, gang: Gang, request: GangRequest, victims: Candidates, budget: Budget) -> None:
         self.ground, self.gang, self.victims, self.budget = ground, gang, victims, budget
         self.bounds = Bounds(request, victims)
-        self.table = Occupancy(ground, gang.resources, victims)
-        self.left = ground.left(gang.resources, np.arange(len(ground.tree)))
-        # A victim that loses no work still weighs something, so that it is spared where it can be.
-        lost = victims.lost_gpu_seconds
-        self.weights: list[int] = np.maximum(lost * (1 + np.count_nonzero(lost == 0)), 1).tolist()
+        self.weights: list[int] = victims.weights().tolist()
+
+    @cached_property
+    def table(self) -> Occupancy:
+        return Occupancy(self.ground, self.gang.resources, self.victims)
+
+    @cached_property
+    def left(self) -> dict[str, Ints]:
+        return self.ground.left(self.gang.resources, np.arange(len(self.ground.tree)))
 
     def weigh(self, victims: Collection[int]) -> int:
         return sum(self.weights[victim] for victim in victims)

@@ -57,10 +57,13 @@ class FreeGpus:
         if self._mark == log.end:
             return
         changed = log.since(self._mark)
-        if changed is None or len(changed) > max(_ONE_BY_ONE, len(self._tree) // 64):
+        if changed is None or len(changed) > max(_ONE_BY_ONE, len(self._tree) // 4):
             self._start()
             return
         self._mark = log.end
+        if len(changed) > _ONE_BY_ONE:
+            self._update_together(np.fromiter(changed, np.int64, len(changed)))
+            return
         column, usable = self._columns()
         left, position_of, nodes = column.data, self._tree.position_of.data, self._nodes
         exact, parent = self._cells[-1][0], self._cells[-2][1]
@@ -73,6 +76,18 @@ class FreeGpus:
                     self.under[amount].data[parent[position]] += sign
                 for free, above in self._cells:
                     free[above[position]] += change
+
+    def _update_together(self, slots: Ints) -> None:
+        (column, usable), tree = self._columns(), self._tree
+        at = tree.position_of[slots]
+        before, after = self.by_depth[-1][at], column[slots].clip(0, MOST_PER_NODE) * np.asarray(usable)[slots]
+        for free, above in zip(self.by_depth, tree.above, strict=True):
+            np.add.at(free, above[at], after - before)
+        for gpus, sign in ((before.clip(0, MANY), -1), (after.clip(0, MANY), +1)):
+            for amount in np.unique(gpus).tolist():
+                parents = tree.parent[-1][at[gpus == amount]]
+                self._nodes[amount] = self._nodes.get(amount, 0) + sign * len(parents)
+                np.add.at(self.under[amount], parents, sign)
 
     def amounts(self, least: int) -> list[int]:
         """The numbers of free GPUs that some node has, from `least` up."""

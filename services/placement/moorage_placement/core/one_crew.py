@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from moorage.model.fleet import GPU, HOSTNAME
+from moorage_placement.core import thinning
 from moorage_placement.core.arrays import Ints
 from moorage_placement.core.budget import Budget
 from moorage_placement.core.fullest import fill_fullest, tightest_node
@@ -12,7 +13,7 @@ from moorage_placement.core.gang import Crew, Seating
 from moorage_placement.core.ground import Ground
 from moorage_placement.core.packing import Packed, Packer
 from moorage_placement.core.shape import gap, ranked
-from moorage_placement.core.shortcuts import MOST_PODS, in_one_parent
+from moorage_placement.core.shortcuts import MOST_PODS, in_one_parent, likely_nodes
 
 
 class Fit(NamedTuple):
@@ -27,7 +28,8 @@ def small(crew: Crew) -> bool:
 def fullest_fit(ground: Ground, crew: Crew, room: list[Ints]) -> Fit | None:
     """Heeds one one_per key only, for which the greedy order is exact. The caller checks the others."""
     key = tuple(key for key in crew.one_per if key != HOSTNAME)[:1]
-    seats = fill_fullest(ground, crew, (room[-1] > 0).nonzero()[0], room[-1], key)
+    at = None if key or len(ground.tree) < thinning.MANY_NODES else likely_nodes(ground, crew, room)
+    seats = fill_fullest(ground, crew, (room[-1] > 0).nonzero()[0] if at is None else at, room[-1], key)
     return Fit([seats]) if seats else None
 
 

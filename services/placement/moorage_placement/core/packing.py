@@ -12,6 +12,7 @@ from moorage_placement.core.budget import Budget, OutOfTimeError
 from moorage_placement.core.gang import Crew, Seats
 from moorage_placement.core.ground import Ground
 from moorage_placement.core.shape import BITS
+from moorage_placement.core.thinning import thinned
 
 _MS_PER_STEP = 0.0004
 # Below this, looking for alike domains costs more than it saves.
@@ -63,6 +64,9 @@ def _greedy(part: _Part, pods: int, seats: Seats | None) -> int:
     for index, child in enumerate(children):
         if -child[0] >= pods:
             enough = [other for other in children[index:] if -other[0] >= pods]
+            if not child[4]:
+                # A node's price is its own cost.
+                enough = [min(enough, key=itemgetter(1))]
             if len(enough) > 1:
                 prices = [_greedy(other, pods, None) for other in enough]
                 if seats is None:
@@ -175,7 +179,7 @@ class Packer:
     """The ways to seat a crew on given nodes. `at` is in ascending order, and `rooms` is what each node takes."""
 
     def __init__(self, ground: Ground, crew: Crew, at: Ints, rooms: Ints, budget: Budget) -> None:
-        live = rooms.nonzero()[0]
+        live = thinned(ground, crew, at, rooms)
         budget.spend(0.03 + len(live) * _MS_PER_NODE)
         self._count = crew.count
         self._root = _root(ground, crew, at[live], rooms[live])

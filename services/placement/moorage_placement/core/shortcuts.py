@@ -58,6 +58,25 @@ def on_fullest_nodes(ground: Ground, crew: Crew) -> Seats | None:
     return None
 
 
+def likely_nodes(ground: Ground, crew: Crew, room: list[Ints]) -> Ints | None:
+    """Some nodes, among which are the fullest that take a crew of any size. They are found by their parents."""
+    free, tree, wanted = ground.gpus(), ground.tree, crew.count
+    depth, found = tree.leaf - 1, []
+    for gpus in free.amounts(crew.needs.get(GPU, 0)):
+        if gpus == MANY:
+            break
+        parents = ((free.under[gpus] > 0) & (room[depth] > 0)).nonzero()[0]
+        tightest = tightest_first(ground, depth, parents, wanted)[:wanted]
+        at = tree.inside(depth, np.array(tightest, np.int64))
+        found.append(at[(free.by_depth[-1][at] == gpus) & (room[-1][at] > 0)])
+        wanted -= int(room[-1][found[-1]].sum())
+        if wanted <= 0:
+            return np.sort(np.concatenate(found))
+        if len(tightest) < len(parents):
+            break
+    return None
+
+
 def _ideal_seats(first: int, rooms: list[int], gpus: list[int], count: int, ideal: tuple[int, int]) -> Seats | None:
     """The roomiest nodes and the tightest that takes the rest, if that is as good as nodes anywhere could be."""
     order = sorted([(-room, gpus[index], first + index) for index, room in enumerate(rooms) if room])

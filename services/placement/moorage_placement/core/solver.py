@@ -17,6 +17,7 @@ from moorage.model.value import replace
 from moorage_placement.core import victims
 from moorage_placement.core.blocking_caps import blocking_caps
 from moorage_placement.core.budget import Budget, OutOfTimeError
+from moorage_placement.core.counting import by_counting
 from moorage_placement.core.defragment import defragment, moved_to
 from moorage_placement.core.eviction import Clearing, Evictor
 from moorage_placement.core.fit import best_fit
@@ -74,9 +75,13 @@ class _Question:
             return self._plan([], 0.0)
         if not self._has_needs and (fit := self._fit()):
             return self._plan(fit.seating, fit.gap)
-        evictor = self._evictor = self._evictor_at(self._now_ms, ended=False)
-        if not evictor:
+        request = self._request
+        if not (found := victims.Candidates(self._fleet, request, self._now_ms)):
             return None
+        question = self._ground, self._gang, request, found, self._budget
+        if not request.defragment and (counted := by_counting(*question)):
+            return self._plan_with_victims(*counted)
+        evictor = self._evictor = Evictor(*question)
         if self._request.defragment:
             clearing = defragment(evictor)
         elif clearing := cheapest(evictor):
@@ -94,8 +99,8 @@ class _Question:
         ends = ((name, tenant.allocation.ends_at_ms) for name, tenant in self._fleet.tenants.items())
         return {name: at_ms for name, at_ms in ends if at_ms and name != own}
 
-    def _evictor_at(self, at_ms: int, ended: bool) -> Evictor | None:
-        gone = {name for name, end in self._ending().items() if end <= at_ms} if ended else ()
+    def _evictor_at(self, at_ms: int) -> Evictor | None:
+        gone = {name for name, end in self._ending().items() if end <= at_ms}
         found = victims.Candidates(self._fleet, self._request, at_ms, gone)
         return Evictor(self._ground, self._gang, self._request, found, self._budget) if found else None
 
@@ -154,13 +159,13 @@ class _Question:
         moments = sorted({*(at_ms for at_ms in evictable if at_ms > self._now_ms), *ends})
 
         def works(at_ms: int) -> bool:
-            evictor = self._evictor_at(at_ms, ended=True)
+            evictor = self._evictor_at(at_ms)
             return bool(evictor and cheapest(evictor, any_will_do=True))
 
         if not moments or not works(moments[-1]):
             return None
         at_ms = moments[bisect_left(moments, True, hi=len(moments) - 1, key=works)]
-        evictor = self._evictor_at(at_ms, ended=True)
+        evictor = self._evictor_at(at_ms)
         clearing = cheapest(evictor) if evictor else None
         return (
             Forecast(at_ms, self._plan_with_victims(evictor, evictor.polished(clearing)))

@@ -1,8 +1,10 @@
 """The allocations that a request may evict, and what each would free where."""
 
 from collections.abc import Collection
+from copy import copy
 from itertools import compress
 from operator import attrgetter
+from typing import Self
 
 import numpy as np
 
@@ -48,6 +50,20 @@ class Candidates:
         # These go whatever the plan says, so no cap counts them, they need no new place and they go first.
         self.leaving: Bools = leaving[chosen]
         self.tiers[self.leaving] = lowest
+        self.gpus: Ints = gpus[chosen]
+
+    def weights(self) -> Ints:
+        """A victim that loses no work still weighs something, so that it is spared where it can be."""
+        lost = self.lost_gpu_seconds
+        weights: Ints = np.maximum(lost * (1 + np.count_nonzero(lost == 0)), 1)
+        return weights
+
+    def only(self, victims: list[int]) -> Self:
+        some = copy(self)
+        some.ids, some.tenants = [self.ids[each] for each in victims], [self.tenants[each] for each in victims]
+        some.tiers, some.lost_gpu_seconds = self.tiers[victims], self.lost_gpu_seconds[victims]
+        some.leaving, some.gpus = self.leaving[victims], self.gpus[victims]
+        return some
 
     def __len__(self) -> int:
         return len(self.ids)
