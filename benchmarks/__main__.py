@@ -1,6 +1,7 @@
 """Runs every benchmark, or those named, each in a process of its own. Exits with 1 if a target is missed."""
 
 import argparse
+import os
 import sys
 from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
@@ -39,6 +40,8 @@ if not chosen:
 if arguments.traces and not arguments.traces.is_dir():
     parser.error(f"{arguments.traces} is not a folder.")
 
+# Benchmarks start programs while they hold gRPC channels, which those programs never use.
+os.environ["GRPC_ENABLE_FORK_SUPPORT"] = "0"
 missed = False
 for name in chosen:
     print(name, flush=True)

@@ -34,6 +34,11 @@ def moorage(log: Path, *args: str) -> Iterator[tuple[int, dict[str, str]]]:
             process.terminate()
 
 
+def peak_gib(pid: int) -> float:
+    """The most that a process has had in memory since it started."""
+    return int(Path(f"/proc/{pid}/status").read_text().split("VmHWM:")[1].split()[0]) / 2**20
+
+
 class Deployment:
     def __init__(self, stack: ExitStack, folder: Path) -> None:
         self._stack, self._folder = stack, folder
@@ -62,9 +67,7 @@ class Deployment:
         return self._stack.enter_context(Client(self.addresses[name]))
 
     def peak_gib(self) -> dict[str, float]:
-        """The most that each service has had in memory since it started."""
-        statuses = {name: Path(f"/proc/{pid}/status").read_text() for name, pid in self.pids.items()}
-        return {name: int(text.split("VmHWM:")[1].split()[0]) / 2**20 for name, text in statuses.items()}
+        return {name: peak_gib(pid) for name, pid in self.pids.items()}
 
 
 @contextmanager

@@ -1,8 +1,10 @@
 """Runs services on one gRPC address, with health, reflection, errors and call metrics."""
 
 import asyncio
+import gc
 import inspect
 import logging
+import sys
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import asynccontextmanager
@@ -38,6 +40,8 @@ _SERVER_OPTIONS = (
     ("grpc.so_reuseport", 0),
     ("grpc.http2.min_ping_interval_without_data_ms", 5_000),
 )
+_COLLECT_AFTER = (20_000, 20, 100)
+_TURN_S = 0.001
 
 _CALLS = Counter("moorage_rpcs", "Finished gRPC calls.", ["method", "reason"])
 _SECONDS = Histogram("moorage_rpc_seconds", "Time taken by unary gRPC calls.", ["method"])
@@ -56,6 +60,14 @@ class Service(Protocol):
 
     async def run(self, set_health: SetHealth) -> None:
         """Works until cancelled, and says whenever it becomes able or unable to serve."""
+
+
+def tune_interpreter() -> None:
+    # Nearly all that a service keeps is long-lived and free of cycles, and a full collection of it stalls every call.
+    gc.freeze()
+    gc.set_threshold(*_COLLECT_AFTER)
+    # A call needs the interpreter many times over, and waits this long each time while a thread is solving.
+    sys.setswitchinterval(_TURN_S)
 
 
 def channel(address: str) -> grpc.aio.Channel:

@@ -16,7 +16,12 @@ M = TypeVar("M", bound=Message)
 
 
 def encode(value: Value, message_type: type[M]) -> M:
-    return message_of(message_type, **msgspec.to_builtins(value, builtin_types=(bytes,)))
+    return message_of(message_type, **fields_of(value))
+
+
+def fields_of(value: Value) -> dict[str, Any]:
+    fields: dict[str, Any] = msgspec.to_builtins(value, builtin_types=(bytes,))
+    return fields
 
 
 def message_of(message_type: type[M], /, **fields: object) -> M:

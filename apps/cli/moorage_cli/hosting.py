@@ -1,9 +1,7 @@
 """Hosts services, the Kubernetes adapter or both in this process, and says when they are ready."""
 
 import asyncio
-import gc
 import logging
-import sys
 from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
@@ -12,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import grpc
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 
-from moorage.serving import Server, Service, channel
+from moorage.serving import Server, Service, channel, tune_interpreter
 from moorage_cli.addresses import dialable
 from moorage_cli.monitoring import monitoring
 
@@ -23,8 +21,6 @@ log = logging.getLogger(__name__)
 
 _POLL_S = 0.05
 _HEALTH_TIMEOUT_S = 5
-_COLLECT_AFTER = (20_000, 20, 100)
-_TURN_S = 0.001
 
 
 async def _is_serving(connection: grpc.aio.Channel) -> bool:
@@ -34,14 +30,6 @@ async def _is_serving(connection: grpc.aio.Channel) -> bool:
     except grpc.RpcError:
         return False
     return bool(response.status == health_pb2.HealthCheckResponse.SERVING)
-
-
-def _tune_interpreter() -> None:
-    # Nearly all that a service keeps is long-lived and free of cycles, and a full collection of it stalls every call.
-    gc.freeze()
-    gc.set_threshold(*_COLLECT_AFTER)
-    # A call needs the interpreter many times over, and waits this long each time while a thread is solving.
-    sys.setswitchinterval(_TURN_S)
 
 
 def _announce(**addresses: str) -> None:
@@ -66,7 +54,7 @@ async def host_services(
     prometheus: str = "",
 ) -> None:
     """Runs until cancelled. `services` is given the address at which they can call each other."""
-    _tune_interpreter()
+    tune_interpreter()
     server = Server(listen)
     own = dialable(server.address)
     adapter = await _adapter(kubeconfig, own, prometheus) if kubeconfig else None
@@ -86,7 +74,7 @@ async def host_services(
 
 async def host_adapter(kubeconfig: Path | None, admission: str, http: str, prometheus: str = "") -> None:
     adapter = await _adapter(kubeconfig, admission, prometheus)
-    _tune_interpreter()
+    tune_interpreter()
 
     async def ready() -> bool:
         return adapter.ready

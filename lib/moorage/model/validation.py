@@ -2,11 +2,13 @@
 
 import re
 from collections.abc import Iterable, Mapping
+from operator import attrgetter
 
 from moorage.model.admission import DisruptionBudget, Observation, ObservationKind
 from moorage.model.errors import MoorageError, Reason
 from moorage.model.fleet import HOSTNAME, Node, PodSet, Selector, Taint, Toleration
 from moorage.model.matching import INTEGER, OPERATORS
+from moorage.model.value import fingerprint
 from moorage.model.workload import WorkloadSpec
 
 MAX_PODS = 1_000_000
@@ -199,7 +201,26 @@ def _check_pod_set(pod_set: PodSet, field: str, totals: dict[str, int]) -> None:
     _check_topology_request(pod_set, f"{field}.topology")
 
 
+# Most gangs look like an earlier one, and checking one takes a good part of the time that placing it does.
+_valid_shapes: set[bytes] = set()
+_KEPT_SHAPES = _KEPT_SHAPE_BYTES = 4_096
+
+
 def check_pod_sets(pod_sets: tuple[PodSet, ...]) -> None:
+    try:
+        shape = fingerprint(pod_sets)
+    except (OverflowError, UnicodeError):
+        # A number or a text that cannot be encoded is about to be refused by name.
+        shape = b""
+    if shape not in _valid_shapes:
+        _check_new_pod_sets(pod_sets)
+        if len(_valid_shapes) >= _KEPT_SHAPES:
+            _valid_shapes.clear()
+        if 0 < len(shape) < _KEPT_SHAPE_BYTES:
+            _valid_shapes.add(shape)
+
+
+def _check_new_pod_sets(pod_sets: tuple[PodSet, ...]) -> None:
     require(pod_sets, "pod_sets", "is empty. A workload needs at least one pod set.")
     at_most(len(pod_sets), MAX_POD_SETS, "pod_sets", "pod sets")
     at_most(sum(pod_set.count for pod_set in pod_sets), MAX_PODS, "pod_sets", "pods")
@@ -225,14 +246,21 @@ def check_levels_known(pod_sets: tuple[PodSet, ...], levels: tuple[str, ...]) ->
         require(depths == sorted(depths), field, "a slice's level is wider than the level that contains it.")
 
 
+_TEXT_FIELDS = ("uid", "namespace", "queue", "priority_class", "submitter", "source", "kind", "route")
+_texts_of = attrgetter(*_TEXT_FIELDS)
+
+
 def check_workload(spec: WorkloadSpec) -> None:
     with about(spec.uid or spec.name):
         check_name(spec.name, "name")
-        for field in ("uid", "namespace", "queue", "priority_class", "submitter", "source", "kind", "route"):
-            check_text(getattr(spec, field), field)
+        together = "".join(texts := _texts_of(spec))
+        if len(together) > MAX_TEXT or not together.isprintable():
+            for field, text in zip(_TEXT_FIELDS, texts, strict=True):
+                check_text(text, field)
         check_time(spec.created_at_ms, "created_at_ms")
         for field in ("max_exec_ms", "min_runtime_ms", "checkpoint_interval_ms", "grace_ms"):
-            check_duration(getattr(spec, field), field)
+            if ms := getattr(spec, field):
+                check_duration(ms, field)
         check_labels(spec.labels, "labels")
         require(not (spec.route and spec.queue), "route", "cannot go with a queue. Name one or the other.")
         if spec.priority_class:

@@ -54,11 +54,15 @@ class WorkloadState(IntEnum):
 
     @property
     def holds_nodes(self) -> bool:
-        return WorkloadState.CLAIMED <= self <= WorkloadState.STOPPING
+        return self in _HOLDING
 
     @property
     def finished(self) -> bool:
-        return self >= WorkloadState.SUCCEEDED
+        return self >= _FIRST_END
+
+
+_HOLDING = frozenset({WorkloadState.CLAIMED, WorkloadState.ADMITTED, WorkloadState.RUNNING, WorkloadState.STOPPING})
+_FIRST_END = WorkloadState.SUCCEEDED
 
 
 class Assignment(Value, frozen=True):

@@ -26,7 +26,7 @@ if _version_not_supported:
 
 
 class LedgerStub:
-    """Keeps what admission decided. Lead, Commit and Load are for admission, its only writer. Anyone may call the rest.
+    """Keeps what admission decided. Anyone may list and sum. The other calls are for admission, its only writer.
     """
 
     def __init__(self, channel):
@@ -44,6 +44,11 @@ class LedgerStub:
                 '/moorage.v1.Ledger/Commit',
                 request_serializer=moorage_dot_v1_dot_ledger__pb2.CommitRequest.SerializeToString,
                 response_deserializer=moorage_dot_v1_dot_ledger__pb2.CommitResponse.FromString,
+                _registered_method=True)
+        self.StreamCommits = channel.stream_stream(
+                '/moorage.v1.Ledger/StreamCommits',
+                request_serializer=moorage_dot_v1_dot_ledger__pb2.StreamCommitsRequest.SerializeToString,
+                response_deserializer=moorage_dot_v1_dot_ledger__pb2.StreamCommitsResponse.FromString,
                 _registered_method=True)
         self.Load = channel.unary_stream(
                 '/moorage.v1.Ledger/Load',
@@ -68,7 +73,7 @@ class LedgerStub:
 
 
 class LedgerServicer:
-    """Keeps what admission decided. Lead, Commit and Load are for admission, its only writer. Anyone may call the rest.
+    """Keeps what admission decided. Anyone may list and sum. The other calls are for admission, its only writer.
     """
 
     def Lead(self, request, context):
@@ -80,6 +85,13 @@ class LedgerServicer:
 
     def Commit(self, request, context):
         """Stores a record whole or not at all. Fails with the reason STALE_EPOCH if the caller no longer leads.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def StreamCommits(self, request_iterator, context):
+        """As Commit, for one record after another on a stream, which costs less. Each gets one response, in order.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -126,6 +138,11 @@ def add_LedgerServicer_to_server(servicer, server):
                     request_deserializer=moorage_dot_v1_dot_ledger__pb2.CommitRequest.FromString,
                     response_serializer=moorage_dot_v1_dot_ledger__pb2.CommitResponse.SerializeToString,
             ),
+            'StreamCommits': grpc.stream_stream_rpc_method_handler(
+                    servicer.StreamCommits,
+                    request_deserializer=moorage_dot_v1_dot_ledger__pb2.StreamCommitsRequest.FromString,
+                    response_serializer=moorage_dot_v1_dot_ledger__pb2.StreamCommitsResponse.SerializeToString,
+            ),
             'Load': grpc.unary_stream_rpc_method_handler(
                     servicer.Load,
                     request_deserializer=moorage_dot_v1_dot_ledger__pb2.LoadRequest.FromString,
@@ -155,7 +172,7 @@ def add_LedgerServicer_to_server(servicer, server):
 
  # This class is part of an EXPERIMENTAL API.
 class Ledger:
-    """Keeps what admission decided. Lead, Commit and Load are for admission, its only writer. Anyone may call the rest.
+    """Keeps what admission decided. Anyone may list and sum. The other calls are for admission, its only writer.
     """
 
     @staticmethod
@@ -202,6 +219,33 @@ class Ledger:
             '/moorage.v1.Ledger/Commit',
             moorage_dot_v1_dot_ledger__pb2.CommitRequest.SerializeToString,
             moorage_dot_v1_dot_ledger__pb2.CommitResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def StreamCommits(request_iterator,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.stream_stream(
+            request_iterator,
+            target,
+            '/moorage.v1.Ledger/StreamCommits',
+            moorage_dot_v1_dot_ledger__pb2.StreamCommitsRequest.SerializeToString,
+            moorage_dot_v1_dot_ledger__pb2.StreamCommitsResponse.FromString,
             options,
             channel_credentials,
             insecure,

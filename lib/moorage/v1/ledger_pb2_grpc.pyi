@@ -27,7 +27,7 @@ GRPC_GENERATED_VERSION: str
 GRPC_VERSION: str
 
 class LedgerStub:
-    """Keeps what admission decided. Lead, Commit and Load are for admission, its only writer. Anyone may call the rest."""
+    """Keeps what admission decided. Anyone may list and sum. The other calls are for admission, its only writer."""
 
     @_typing.overload
     def __new__(cls, channel: _grpc.Channel) -> _Self: ...
@@ -37,6 +37,8 @@ class LedgerStub:
     """Makes the caller the writer, under a new epoch. Commits under earlier epochs fail from then on."""
     Commit: _grpc.UnaryUnaryMultiCallable[_ledger_pb2.CommitRequest, _ledger_pb2.CommitResponse]
     """Stores a record whole or not at all. Fails with the reason STALE_EPOCH if the caller no longer leads."""
+    StreamCommits: _grpc.StreamStreamMultiCallable[_ledger_pb2.StreamCommitsRequest, _ledger_pb2.StreamCommitsResponse]
+    """As Commit, for one record after another on a stream, which costs less. Each gets one response, in order."""
     Load: _grpc.UnaryStreamMultiCallable[_ledger_pb2.LoadRequest, _ledger_pb2.LoadResponse]
     """Streams the current state from one snapshot, in chunks: configuration first, then nodes, then the rest."""
     ListHistory: _grpc.UnaryUnaryMultiCallable[_ledger_pb2.ListHistoryRequest, _ledger_pb2.ListHistoryResponse]
@@ -48,13 +50,15 @@ class LedgerStub:
 
 @_typing.type_check_only
 class LedgerAsyncStub(LedgerStub):
-    """Keeps what admission decided. Lead, Commit and Load are for admission, its only writer. Anyone may call the rest."""
+    """Keeps what admission decided. Anyone may list and sum. The other calls are for admission, its only writer."""
 
     def __init__(self, channel: _aio.Channel) -> None: ...
     Lead: _aio.UnaryUnaryMultiCallable[_ledger_pb2.LeadRequest, _ledger_pb2.LeadResponse]  # type: ignore[assignment]
     """Makes the caller the writer, under a new epoch. Commits under earlier epochs fail from then on."""
     Commit: _aio.UnaryUnaryMultiCallable[_ledger_pb2.CommitRequest, _ledger_pb2.CommitResponse]  # type: ignore[assignment]
     """Stores a record whole or not at all. Fails with the reason STALE_EPOCH if the caller no longer leads."""
+    StreamCommits: _aio.StreamStreamMultiCallable[_ledger_pb2.StreamCommitsRequest, _ledger_pb2.StreamCommitsResponse]  # type: ignore[assignment]
+    """As Commit, for one record after another on a stream, which costs less. Each gets one response, in order."""
     Load: _aio.UnaryStreamMultiCallable[_ledger_pb2.LoadRequest, _ledger_pb2.LoadResponse]  # type: ignore[assignment]
     """Streams the current state from one snapshot, in chunks: configuration first, then nodes, then the rest."""
     ListHistory: _aio.UnaryUnaryMultiCallable[_ledger_pb2.ListHistoryRequest, _ledger_pb2.ListHistoryResponse]  # type: ignore[assignment]
@@ -65,7 +69,7 @@ class LedgerAsyncStub(LedgerStub):
     """Sums GPU time over a period. Open intervals count up to the present."""
 
 class LedgerServicer(metaclass=_abc_1.ABCMeta):
-    """Keeps what admission decided. Lead, Commit and Load are for admission, its only writer. Anyone may call the rest."""
+    """Keeps what admission decided. Anyone may list and sum. The other calls are for admission, its only writer."""
 
     @_abc_1.abstractmethod
     def Lead(
@@ -82,6 +86,14 @@ class LedgerServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_ledger_pb2.CommitResponse, _abc.Awaitable[_ledger_pb2.CommitResponse]]:
         """Stores a record whole or not at all. Fails with the reason STALE_EPOCH if the caller no longer leads."""
+
+    @_abc_1.abstractmethod
+    def StreamCommits(
+        self,
+        request_iterator: _MaybeAsyncIterator[_ledger_pb2.StreamCommitsRequest],
+        context: _ServicerContext,
+    ) -> _typing.Union[_abc.Iterator[_ledger_pb2.StreamCommitsResponse], _abc.AsyncIterator[_ledger_pb2.StreamCommitsResponse]]:
+        """As Commit, for one record after another on a stream, which costs less. Each gets one response, in order."""
 
     @_abc_1.abstractmethod
     def Load(

@@ -526,7 +526,9 @@ class WorkloadStatus(_message.Message):
 
     @_builtins.property
     def moving_to(self) -> _containers.RepeatedCompositeFieldContainer[Global___Assignment]:
-        """Where it starts again once it has stopped, one per pod set, if it is being moved."""
+        """Where it starts again once it has stopped, one per pod set, if it is being moved. Reads leave out the nodes
+        of more than 10,000 pods.
+        """
 
     @_builtins.property
     def provisioning(self) -> Global___ProvisioningOrder:
@@ -861,7 +863,9 @@ class Wait(_message.Message):
 
     @_builtins.property
     def workloads(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """The uids of the workloads that it waits for, if the cause is BEHIND, VICTIMS_LEAVING or PROVISIONING."""
+        """The uids of the workloads that it waits for, if the cause is BEHIND, VICTIMS_LEAVING or PROVISIONING.
+        Reads give the first 10,000.
+        """
 
     @_builtins.property
     def object(self) -> _config_pb2.ObjectRef:

@@ -9,20 +9,18 @@ from typing import Any, NamedTuple, TypeVar
 
 import grpc
 
-from moorage.model.admission import ApplyRequest, ApplyResponse, SubmitRequest
+from moorage.model.admission import ApplyRequest, ApplyResponse, ReportRequest, SubmitRequest
 from moorage.model.errors import MoorageError, Reason
 from moorage.model.ledger import Record
 from moorage.model.placement import ProposeResponse
 from moorage.model.value import Value
-from moorage.v1 import ledger_pb2
-from moorage.wire import encode
 from moorage_admission import metrics
 from moorage_admission.core import overload
 from moorage_admission.core.journal import Journal
 from moorage_admission.core.rehearsal import snapshot
 from moorage_admission.core.scheduler import Event, Outcome, Scheduler
 from moorage_admission.dry_runs import DryRuns
-from moorage_admission.ledger_link import LedgerLink
+from moorage_admission.ledger_link import LedgerLink, request_for
 from moorage_admission.placement_link import PlacementLink
 from moorage_admission.published import Published
 from moorage_admission.worker import Worker
@@ -33,6 +31,7 @@ T = TypeVar("T")
 _ANSWER_WAIT_S = 0.05
 # A record of more objects is encoded off the event loop.
 _SMALL_RECORD = 1_000
+_FEW_PODS = 200
 
 
 def _now_ms() -> int:
@@ -148,13 +147,29 @@ class Engine:
         replies = iter(outcome.replies)
         return outcome, [_attempt(task.look) if task.look else next(replies) for task in tasks]
 
+    def _are_light(self, tasks: list[_Task]) -> bool:
+        """Whether the step is sure to be about a few pods, so that handing it to a thread would double its cost."""
+        pods, known = 0, self.scheduler.state.workloads
+        for event in (task.event for task in tasks):
+            match event:
+                case SubmitRequest():
+                    pods += len(event.workloads)
+                case ReportRequest():
+                    pods += sum(known[each.uid].spec.pods if each.uid in known else 1 for each in event.observations)
+                case ProposeResponse() if all(each.plan and not each.plan.victims for each in event.answers):
+                    pods += sum(len(ranks.nodes) for each in event.answers if each.plan for ranks in each.plan.ranks)
+                case _:
+                    return False
+        return 0 < pods <= _FEW_PODS
+
     async def _step_forever(self) -> None:
         """Events that arrive together share a step."""
         while True:
             await self._has_tasks.wait()
             self._has_tasks.clear()
             tasks, self._inbox = self._inbox, []
-            outcome, results = await self._worker.run(partial(self._step, tasks))
+            step = partial(self._step, tasks)
+            outcome, results = step() if self._are_light(tasks) else await self._worker.run(step)
             self._take(outcome, answered=any(isinstance(task.event, ProposeResponse) for task in tasks))
             for task, result in zip(tasks, results, strict=True):
                 if task.done and not task.done.cancelled():
@@ -188,12 +203,11 @@ class Engine:
             self._uncommitted, self._next_commit = Journal(), asyncio.Event()
             self._committing = len(record.workloads)
             with metrics.COMMIT_SECONDS.time():
-                encoded = partial(encode, record, ledger_pb2.Record)
                 large = len(record.nodes) + len(record.workloads) > _SMALL_RECORD
-                message = await asyncio.to_thread(encoded) if large else encoded()
+                message = await asyncio.to_thread(request_for, record) if large else request_for(record)
                 await self._ledger.commit(message)
             self._committing = 0
-            self.published.update(record.workloads, record.removed_workloads, message.workloads)
+            self.published.update(record.workloads, record.removed_workloads, message.commit.record.workloads)
             metrics.count(record)
             committed.set()
 

@@ -1,9 +1,11 @@
 """Admission's calls to the ledger, each repeated until the ledger answers."""
 
+import asyncio
 import logging
 import os
 import socket
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from typing import TypeVar
 
 import grpc
@@ -14,12 +16,17 @@ from moorage.model.errors import Reason
 from moorage.model.ledger import Record
 from moorage.statuses import error_of
 from moorage.v1 import ledger_pb2, ledger_pb2_grpc
-from moorage.wire import decode
+from moorage.wire import decode, fields_of, message_of
 
 log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 _TIMEOUT_S = 120
+_Commits = grpc.aio.StreamStreamCall[ledger_pb2.StreamCommitsRequest, ledger_pb2.StreamCommitsResponse]
+
+
+def request_for(record: Record) -> ledger_pb2.StreamCommitsRequest:
+    return message_of(ledger_pb2.StreamCommitsRequest, commit={"record": fields_of(record)})
 
 
 class LedgerLink:
@@ -28,6 +35,7 @@ class LedgerLink:
         self._set_reachable = set_reachable
         self._epoch = 0
         self._sequence = 0
+        self._commits: _Commits | None = None
 
     async def lead(self) -> list[Record]:
         """Becomes the writer, and only then reads the state, so that no earlier leader can add to it."""
@@ -39,10 +47,28 @@ class LedgerLink:
         chunks = self._stub.Load(ledger_pb2.LoadRequest(in_parts=True), timeout=_TIMEOUT_S)
         return [decode(chunk.record, Record) async for chunk in parts.joined(chunks)]
 
-    async def commit(self, record: ledger_pb2.Record) -> None:
+    async def commit(self, request: ledger_pb2.StreamCommitsRequest) -> None:
+        """Numbers the request, and returns once it is stored."""
         self._sequence += 1
-        request = ledger_pb2.CommitRequest(epoch=self._epoch, sequence=self._sequence, record=record)
-        await self._patiently(lambda: self._stub.Commit(request, timeout=_TIMEOUT_S))
+        request.commit.epoch, request.commit.sequence = self._epoch, self._sequence
+        try:
+            await self._send(request)
+        except (grpc.RpcError, TimeoutError):
+            await self._patiently(lambda: self._send(request))
+
+    async def _send(self, request: ledger_pb2.StreamCommitsRequest) -> None:
+        call, self._commits = self._commits or self._stub.StreamCommits(), None
+        try:
+            async with asyncio.timeout(_TIMEOUT_S):
+                # A write to a stream that has ended fails with no cause, which the read then gives.
+                with suppress(asyncio.InvalidStateError):
+                    await call.write(request)
+                if not isinstance(await call.read(), ledger_pb2.StreamCommitsResponse):
+                    raise TimeoutError
+            self._commits = call
+        finally:
+            if self._commits is None:
+                call.cancel()
 
     async def _patiently(self, call: Callable[[], Awaitable[T]]) -> T:
         retrying = tenacity.AsyncRetrying(
@@ -68,4 +94,7 @@ class LedgerLink:
 
 
 def _is_outage(error: BaseException) -> bool:
-    return isinstance(error, grpc.RpcError) and error_of(error).reason == Reason.UNAVAILABLE
+    if not isinstance(error, grpc.RpcError):
+        return isinstance(error, TimeoutError)
+    # An older ledger lacks a call until it has been upgraded too.
+    return error_of(error).reason == Reason.UNAVAILABLE or error.code() is grpc.StatusCode.UNIMPLEMENTED

@@ -1,5 +1,7 @@
 """Admission's Prometheus metrics."""
 
+import collections
+
 from prometheus_client import Counter, Gauge, Histogram
 
 from moorage.model.ledger import Record
@@ -23,5 +25,5 @@ def follow(state: State) -> None:
 
 
 def count(record: Record) -> None:
-    for entry in record.history:
-        _EVENTS.labels(entry.event).inc()
+    for event, times in collections.Counter(entry.event for entry in record.history).items():
+        _EVENTS.labels(event).inc(times)

@@ -8,7 +8,7 @@ from typing import TypeVar
 T = TypeVar("T")
 
 # The event loop stands still for a step this short, which is cheaper than sharing the interpreter with it.
-_SHORT_S = 0.03
+_SHORT_S = 0.1
 
 
 class Worker:

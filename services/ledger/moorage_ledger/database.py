@@ -17,7 +17,7 @@ log = logging.getLogger(__name__)
 _PROBE_EVERY_S = 0.5
 _ANSWER_TIMEOUT_S = 10
 _STATEMENT_TIMEOUT_S = 100
-_WRITERS, _READERS = 3, 4
+_WRITERS, _STREAMS, _READERS = 2, 8, 4
 _SETTINGS = {"application_name": "moorage-ledger", "jit": "off", "idle_in_transaction_session_timeout": "120s"}
 _SESSION: dict[str, Any] = {"timeout": _ANSWER_TIMEOUT_S, "target_session_attrs": "read-write"}
 # A plan that was cached while a table was small would scan it once it is large.
@@ -51,12 +51,16 @@ class Database:
         self._url = url
         # Separate pools, so that slow readers cannot hold up a commit.
         self._writers: asyncpg.Pool | None = None
+        self._streams: asyncpg.Pool | None = None
         self._readers: asyncpg.Pool | None = None
         self._has_served = False
         self._reported = ""
 
     def writing(self) -> AbstractAsyncContextManager[asyncpg.Connection]:
         return _borrowed(self._writers)
+
+    def committing(self) -> AbstractAsyncContextManager[asyncpg.Connection]:
+        return _borrowed(self._streams)
 
     def reading(self) -> AbstractAsyncContextManager[asyncpg.Connection]:
         return _borrowed(self._readers)
@@ -109,6 +113,7 @@ class Database:
             await schema.migrate(probe)
             stack.callback(self._withdraw)
             self._writers = await self._pool(_WRITERS, _WRITING, stack)
+            self._streams = await self._pool(_STREAMS, _WRITING, stack)
             self._readers = await self._pool(_READERS, _READING, stack)
             if self._reported:
                 log.info("Postgres answers")
@@ -120,7 +125,7 @@ class Database:
                 await schema.checked_version(probe, _ANSWER_TIMEOUT_S)
 
     def _withdraw(self) -> None:
-        self._writers = self._readers = None
+        self._writers = self._streams = self._readers = None
         metrics.DATABASE_UP.set(0)
 
 

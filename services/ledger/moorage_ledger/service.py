@@ -17,6 +17,13 @@ from moorage_ledger.retention import prune_forever
 from moorage_ledger.usage import usage
 
 
+def _count(request: pb.CommitRequest, stored: bool) -> None:
+    if stored:
+        metrics.EPOCH.set(request.epoch)
+        metrics.COMMITS.inc()
+        metrics.COMMITTED_BYTES.inc(request.record.ByteSize())
+
+
 class LedgerService(ledger_pb2_grpc.LedgerServicer):
     """Keeps nothing in memory, so any number of replicas can share a database."""
 
@@ -49,12 +56,19 @@ class LedgerService(ledger_pb2_grpc.LedgerServicer):
     @rpc
     async def Commit(self, request: pb.CommitRequest, context: Context) -> pb.CommitResponse:
         async with self._database.writing() as connection:
-            stored = await writes.commit(connection, request)
-        if stored:
-            metrics.EPOCH.set(request.epoch)
-            metrics.COMMITS.inc()
-            metrics.COMMITTED_BYTES.inc(request.record.ByteSize())
+            _count(request, await writes.commit(connection, request))
         return pb.CommitResponse()
+
+    @rpc
+    async def StreamCommits(
+        self, requests: AsyncIterator[pb.StreamCommitsRequest], context: Context
+    ) -> AsyncIterator[pb.StreamCommitsResponse]:
+        """The stream has a connection to itself, so that a leader that hangs keeps no other from writing."""
+        async with self._database.committing() as connection:
+            async for request in requests:
+                stored = await writes.commit(connection, request.commit)
+                yield pb.StreamCommitsResponse()
+                _count(request.commit, stored)
 
     @rpc
     async def Load(self, request: pb.LoadRequest, context: Context) -> AsyncIterator[pb.LoadResponse]:

@@ -21,6 +21,8 @@ from moorage_placement.core.replica import Replica, as_proposal
 T = TypeVar("T")
 
 _THREADS = 32
+# Even building the index of so many nodes anew takes well under a tenth of a second.
+_FEW, _FEW_BYTES, _FEW_NODES = 8, 16_384, 5_000
 _ANSWERS = Counter("moorage_placement_answers", "Answers given, by kind.", ["outcome"])
 _SECONDS = Histogram(
     "moorage_placement_solve_seconds",
@@ -46,6 +48,22 @@ def _solve(replica: Replica, proposal: ProposeRequest, abandoned: Event) -> tupl
             break
         began = time.perf_counter()
     return tuple(answers)
+
+
+def _is_light(request: placement_pb2.ProposeRequest) -> bool:
+    """Whether it asks for so little that handing it to a thread would cost as much as answering it."""
+    change = request.change
+    return (
+        0 < len(request.requests) <= _FEW
+        and not (change.nodes or change.removed_nodes)
+        and request.ByteSize() < _FEW_BYTES
+        and all(
+            len(gang.pod_sets) == 1
+            and gang.pod_sets[0].count <= _FEW
+            and not (gang.victims or gang.forecast or gang.pod_sets[0].one_per)
+            for gang in request.requests
+        )
+    )
 
 
 class PlacementService(placement_pb2_grpc.PlacementServicer):
@@ -94,7 +112,8 @@ class PlacementService(placement_pb2_grpc.PlacementServicer):
                 answers = _solve(replica, decode(message, ProposeRequest), abandoned)
                 return encode(ProposeResponse(replica.version, answers), placement_pb2.ProposeResponse)
 
-            response = await self._in_thread(self._streams, work)
+            quick = _is_light(request) and replica.size <= _FEW_NODES
+            response = work(Event()) if quick else await self._in_thread(self._streams, work)
             if request.requests:
                 for part in parts.split(response) if request.in_parts else (response,):
                     yield part

@@ -1,17 +1,22 @@
 """Admission's view of the nodes, and what placement's replica has yet to hear of it."""
 
 from collections import Counter
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from itertools import islice
 
-from moorage.model.fleet import GPU, PODS, Node
+from moorage.model.fleet import GPU, PODS, Node, Ranks
 from moorage.model.placement import Allocation, FleetChange
 from moorage.model.value import Resources, replace
 from moorage_admission.core.holdings import NOWHERE
 
 CHANGES_PER_MESSAGE = 2_000
 _NOTHING: Resources = {}
+
+
+def pods_by_node(ranks: Ranks) -> Mapping[str, int]:
+    once = dict.fromkeys(ranks.nodes, 1)
+    return once if len(once) == len(ranks.nodes) else Counter(ranks.nodes)
 
 
 class Fleet:
@@ -98,18 +103,24 @@ class Fleet:
 
     def _count(self, allocation: Allocation, sign: int) -> None:
         for pod_set, ranks in zip(allocation.pod_sets, allocation.ranks, strict=True):
-            footprint = pod_set.footprint().items()
-            for name, pods in Counter(filter(None, ranks.nodes)).items():
-                if name == NOWHERE:
+            footprint, gpus = pod_set.footprint().items(), pod_set.requests.get(GPU, 0)
+            for name, pods in pods_by_node(ranks).items():
+                if not name or name == NOWHERE:
                     continue
-                self.free_gpus -= self.usable_gpus(name)
-                used, tenants = self.used.setdefault(name, {}), self.tenants.setdefault(name, set())
+                if name not in self.used:
+                    self.used[name], self.tenants[name] = {}, set()
+                used, node, change = self.used[name], self.nodes.get(name), sign * pods
+                if gpus and node and not (node.cordoned or node.not_ready or name in self.closed):
+                    left = node.allocatable.get(GPU, 0) - node.unmanaged.get(GPU, 0) - used.get(GPU, 0)
+                    self.free_gpus += max(0, left - change * gpus) - max(0, left)
                 for resource, amount in footprint:
-                    used[resource] = used.get(resource, 0) + sign * pods * amount
-                (tenants.add if sign > 0 else tenants.discard)(allocation.id)
-                if not used[PODS]:
+                    used[resource] = used.get(resource, 0) + change * amount
+                if sign > 0:
+                    self.tenants[name].add(allocation.id)
+                elif used[PODS]:
+                    self.tenants[name].discard(allocation.id)
+                else:
                     del self.used[name], self.tenants[name]
-                self.free_gpus += self.usable_gpus(name)
                 if pod_set.host_ports:
                     self._count_ports(name, pod_set.host_ports * pods, sign)
 

@@ -1,6 +1,7 @@
 """What an attempt holds: its quota, its usage intervals and its allocation of nodes."""
 
 from collections.abc import Iterable, Mapping
+from functools import lru_cache
 
 from moorage.model.fleet import GPU, PODS, PodSet, Ranks
 from moorage.model.placement import Allocation
@@ -10,6 +11,7 @@ from moorage_admission.core.tree import Slot
 
 # Where placement is told that a vacant rank is. No node can have this name.
 NOWHERE = "\0"
+_slot = lru_cache(maxsize=1_024)(Slot)
 
 
 def totals(shares: Iterable[tuple[PodSet, int, Mapping[str, str]]]) -> dict[Slot, int]:
@@ -18,7 +20,7 @@ def totals(shares: Iterable[tuple[PodSet, int, Mapping[str, str]]]) -> dict[Slot
     for pod_set, pods, flavors in shares:
         for resource, amount in pod_set.footprint().items():
             if pods and (resource != PODS or PODS in flavors):
-                slot = Slot(flavors.get(resource, ""), resource)
+                slot = _slot(flavors.get(resource, ""), resource)
                 total[slot] = total.get(slot, 0) + pods * amount
     return total
 

@@ -6,6 +6,7 @@ from uuid import UUID
 
 from moorage.model.admission import WorkloadRef
 from moorage.model.errors import MoorageError, Reason
+from moorage.model.fleet import shared
 from moorage.model.validation import about, check_workload, require
 from moorage.model.value import fingerprint, replace
 from moorage.model.workload import StopCause, Workload, WorkloadSpec, WorkloadState, WorkloadStatus
@@ -60,6 +61,10 @@ def check_levels(spec: WorkloadSpec, levels: Collection[str]) -> None:
                 require(level in levels, f"pod_sets[{index}].topology", message)
 
 
+def _new_uid(*facts: object) -> str:
+    return str(UUID(bytes=blake2b(fingerprint(facts), digest_size=16).digest(), version=4))
+
+
 def accept(state: State, spec: WorkloadSpec) -> str:
     known = _same_workload(state, spec)
     if known:
@@ -67,12 +72,12 @@ def accept(state: State, spec: WorkloadSpec) -> str:
         _update(state, known, replace(spec, uid=old.uid, namespace=old.namespace, created_at_ms=old.created_at_ms))
         return old.uid
     arrival = state.revision + 1
-    digest = blake2b(fingerprint((state.now_ms, arrival, _full_name(spec))), digest_size=16).digest()
     spec = replace(
         spec,
-        uid=spec.uid or str(UUID(bytes=digest, version=4)),
+        uid=spec.uid or _new_uid(state.now_ms, arrival, _full_name(spec)),
         namespace=spec.namespace or DEFAULT_NAMESPACE,
         created_at_ms=spec.created_at_ms or state.now_ms,
+        pod_sets=shared(spec.pod_sets),
     )
     workload = Workload(spec, WorkloadStatus(WorkloadState.PENDING, submitted_at_ms=state.now_ms, arrival=arrival))
     state.log(workload, "SUBMITTED")

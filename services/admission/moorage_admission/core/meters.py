@@ -26,7 +26,8 @@ class _Meter(msgspec.Struct, array_like=True):
 
 class Meters:
     def __init__(self, notes: Mapping[str, bytes]) -> None:
-        self._settings: UsageSettings | None = None
+        self.configure(None)
+        self._unstored: set[str] = set()
         self._meters = {
             key.removeprefix(NOTE_PREFIX): msgspec.msgpack.decode(value, type=_Meter)
             for key, value in notes.items()
@@ -37,14 +38,9 @@ class Meters:
 
     def configure(self, settings: UsageSettings | None) -> None:
         self._settings = settings
-
-    @property
-    def _half_life_ms(self) -> int:
-        return (self._settings or DEFAULT_USAGE).half_life_ms
-
-    @property
-    def _sampling_ms(self) -> int:
-        return (self._settings or DEFAULT_USAGE).sampling_ms or _DEFAULT_SAMPLING_MS
+        self._half_life_ms = (settings or DEFAULT_USAGE).half_life_ms
+        self._sampling_ms = (settings or DEFAULT_USAGE).sampling_ms or _DEFAULT_SAMPLING_MS
+        self._entry_gain = self._gain(self._sampling_ms)
 
     @property
     def refresh_ms(self) -> int:
@@ -59,17 +55,22 @@ class Meters:
         gain = self._gain(max(0, now_ms - meter.at_ms))
         return {resource: old + (meter.held.get(resource, 0) - old) * gain for resource, old in meter.average.items()}
 
-    def add(
-        self, queue: str, resources: Resources, sign: int, since_ms: int, now_ms: int, entry: bool = False
-    ) -> bytes:
-        """From some time on, the queue has held this much more or less. Returns the meter, to be stored."""
-        meter = self._meters.setdefault(queue, _Meter())
-        meter.average, meter.at_ms = self._average(meter, now_ms), now_ms
-        gain = sign * self._gain(now_ms - since_ms) + entry * self._gain(self._sampling_ms)
+    def add(self, queue: str, resources: Resources, sign: int, since_ms: int, now_ms: int, entry: bool = False) -> None:
+        """From some time on, the queue has held this much more or less."""
+        meter = self._meters.get(queue) or self._meters.setdefault(queue, _Meter())
+        if meter.at_ms != now_ms or not self._half_life_ms:
+            meter.average, meter.at_ms = self._average(meter, now_ms), now_ms
+        gain = sign * self._gain(now_ms - since_ms) + entry * self._entry_gain
+        average, held = meter.average, meter.held
         for resource, amount in resources.items():
-            meter.average[resource] = max(0.0, meter.average.get(resource, 0.0) + amount * gain)
-            meter.held[resource] = meter.held.get(resource, 0) + sign * amount
-        return msgspec.msgpack.encode(meter)
+            average[resource] = max(0.0, average.get(resource, 0.0) + amount * gain)
+            held[resource] = held.get(resource, 0) + sign * amount
+        self._unstored.add(queue)
+
+    def take_notes(self) -> dict[str, bytes]:
+        """The meters that have changed, to be stored."""
+        changed, self._unstored = sorted(self._unstored), set()
+        return {NOTE_PREFIX + queue: msgspec.msgpack.encode(self._meters[queue]) for queue in changed}
 
     def _weighed(self, resources: Mapping[str, float]) -> float:
         if self._settings is None:
@@ -78,7 +79,7 @@ class Meters:
         return sum(weights.get(r, 1) * (amount / 1000 if r == "cpu" else amount) for r, amount in resources.items())
 
     def entry_penalty(self, resources: Resources) -> float:
-        return self._weighed(resources) * self._gain(self._sampling_ms)
+        return self._weighed(resources) * self._entry_gain
 
     def score(self, branch: Branch, now_ms: int) -> float:
         if not branch.weight:

@@ -1,12 +1,11 @@
 """Checks a plan against the fleet as it is now, with none of the solver's code."""
 
-from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 
-from moorage.model.fleet import Node, PodSet
+from moorage.model.fleet import Node, PodSet, Ranks
 from moorage.model.matching import affinity_allows, ports_clash, unmatched_label, untolerated
 from moorage.model.placement import Allocation, GangRequest, Plan
-from moorage_admission.core.fleet import Fleet
+from moorage_admission.core.fleet import Fleet, pods_by_node
 from moorage_admission.core.holdings import NOWHERE
 
 _Placed = list[tuple[PodSet, list[Node]]]
@@ -79,15 +78,18 @@ def _crowded_domains(pod_set: PodSet, nodes: Sequence[Node | None]) -> Iterator[
 
 
 def _overfilled_nodes(placed: _Placed, fleet: Fleet) -> Iterator[str]:
-    asked: dict[str, Counter[str]] = {}
+    # Most gangs have one pod set, and need no sums.
+    earlier: dict[tuple[str, str], int] = {}
     for pod_set, nodes in placed:
-        pods_on = Counter(node.name for node in nodes)
-        for resource, amount in pod_set.footprint().items():
-            asked.setdefault(resource, Counter()).update({name: n * amount for name, n in pods_on.items()})
-    for resource, by_node in asked.items():
-        for name, amount in by_node.items():
-            if amount > fleet.left(fleet.nodes[name], resource):
-                yield f"{name} has too little {resource} free"
+        footprint = pod_set.footprint().items()
+        for name, pods in pods_by_node(Ranks(tuple([node.name for node in nodes]))).items():
+            node = fleet.nodes[name]
+            for resource, amount in footprint:
+                asked = pods * amount
+                if len(placed) > 1:
+                    asked = earlier[name, resource] = asked + earlier.get((name, resource), 0)
+                if asked > fleet.left(node, resource):
+                    yield f"{name} has too little {resource} free"
 
 
 def _clashing_ports(placed: _Placed, fleet: Fleet) -> Iterator[str]:

@@ -17,13 +17,17 @@ class Shortage(NamedTuple):
     excess: int
 
 
+def _beyond(private: int, before: int, change: int) -> int:
+    return max(0, before + change - private) - max(0, before - private)
+
+
 def reaching(holder: Branch, slot: Slot, amount: int, staying: bool = False) -> Iterator[tuple[Branch, int]]:
     """How much of a change in use reaches each queue on the way up. Private quota absorbs it first."""
     for branch in holder.path:
         private = branch.private.get(slot)
         before = (branch.staying if staying else branch.used).get(slot, 0) if private else 0
         yield branch, amount
-        if private and not (amount := max(0, before + amount - private) - max(0, before - private)):
+        if private and not (amount := _beyond(private, before, amount)):
             return
 
 
@@ -71,9 +75,9 @@ def borrowed(branch: Branch, more: Demand | None = None) -> dict[str, int]:
 
 def share(branch: Branch, more: Demand | None = None) -> float:
     """The largest part that it borrows of what there is to borrow of a resource, divided by its weight."""
-    parts = [amount / (branch.lendable.get(resource) or 1) for resource, amount in borrowed(branch, more).items()]
-    if not parts:
+    if not (amounts := borrowed(branch, more)):
         return 0.0
+    parts = [amount / (branch.lendable.get(resource) or 1) for resource, amount in amounts.items()]
     return max(parts) / branch.weight if branch.weight else inf
 
 
@@ -86,15 +90,20 @@ def top_share(branch: Branch) -> float:
 
 def use(holder: Branch, demand: Demand, sign: int, leaving: bool = False) -> None:
     for slot, asked in demand.items():
-        for branch, amount in reaching(holder, slot, sign * asked):
-            branch.used[slot] = branch.used.get(slot, 0) + amount
-        for branch, amount in () if leaving else reaching(holder, slot, sign * asked, staying=True):
-            branch.staying[slot] = branch.staying.get(slot, 0) + amount
+        used = staying = sign * asked
+        for branch in holder.path:
+            private, before = branch.private.get(slot), branch.used.get(slot, 0)
+            branch.used[slot] = before + used
+            used = _beyond(private, before, used) if private else used
+            if not leaving:
+                before = branch.staying.get(slot, 0)
+                branch.staying[slot] = before + staying
+                staying = _beyond(private, before, staying) if private else staying
     for branch, parent in () if leaving else pairwise(holder.path):
-        before, branch.share[0] = branch.share[0], share(branch)
+        had, branch.share[0] = branch.share[0], share(branch)
         if branch.share[0]:
             parent.borrowers[branch] = None
         else:
             parent.borrowers.pop(branch, None)
-        if parent.top_share is not None and max(before, branch.share[0]) >= parent.top_share:
+        if parent.top_share is not None and max(had, branch.share[0]) >= parent.top_share:
             parent.top_share = None

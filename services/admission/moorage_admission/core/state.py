@@ -21,7 +21,7 @@ from moorage_admission.core.flavors import Option
 from moorage_admission.core.fleet import Fleet
 from moorage_admission.core.holdings import seeks_nodes
 from moorage_admission.core.journal import Journal
-from moorage_admission.core.meters import NOTE_PREFIX, Meters
+from moorage_admission.core.meters import Meters
 from moorage_admission.core.reservations import Reservations
 from moorage_admission.core.terms import Contract
 from moorage_admission.core.tree import Branch, Slot, grow
@@ -61,7 +61,8 @@ class State:
         self.reservations = Reservations()
         # How many attempts outside budgets have a protection or a time limit.
         self.known_ends = 0
-        # Workloads that have stopped in order to move.
+        # Workloads that have a new place kept for them, and those of them that have stopped in order to move.
+        self.moving: set[str] = set()
         self.movers: dict[str, None] = {}
         # Workloads whose vacant ranks can be given nodes.
         self.vacancies: dict[str, None] = {}
@@ -107,6 +108,8 @@ class State:
         return 0
 
     def take_journal(self) -> Journal:
+        for key, meter in self.meters.take_notes().items():
+            self.set_note(key, meter)
         journal, self.journal = self.journal, Journal()
         if journal.workloads:
             journal.note(REVISION_NOTE, b"%d" % self.revision)
@@ -156,7 +159,7 @@ class State:
         return branch.contract if branch else Contract()
 
     def _set_deadline(self, workload: Workload) -> None:
-        leaving = self.drains.leaving(workload.status)
+        leaving = self.drains.leaving(workload.status) if self.drains.nodes else None
         warn_at_ms = max(1, leaving[0] - self.contract_of(workload).notice_for(workload.spec)) if leaving else None
         self.deadlines.set(workload.spec.uid, next_deadline(workload, self.catalog.settings, self.now_ms, warn_at_ms))
 
@@ -242,9 +245,8 @@ class State:
     def meter(self, interval: Interval, sign: int, since_ms: int, entry: bool = False) -> None:
         """An interval has opened or closed."""
         self.journal.charge(interval)
-        stored = self.meters.add(interval.queue, interval.resources, sign, since_ms, self.now_ms, entry)
-        self.set_note(NOTE_PREFIX + interval.queue, stored)
-        if interval.funding in (Funding.FUNDED, Funding.FAST) and interval.gpus:
+        self.meters.add(interval.queue, interval.resources, sign, since_ms, self.now_ms, entry)
+        if interval.funding and interval.funding is not Funding.UNFUNDED and interval.gpus:
             gpus = {interval.flavor: float(sign * interval.gpus)}
             for series in (Series.USED, Series.FAST) if interval.funding is Funding.FAST else (Series.USED,):
                 self.set_note(*self.windows.add(series, interval.queue, gpus, since_ms, self.now_ms))
@@ -303,7 +305,8 @@ class State:
         if workload.status.reservation or workload.spec.uid in self.reservations.by_uid:
             workload = self._reserve(workload)
         self._hold(workload)
-        self._keep_new_place(workload)
+        if workload.status.moving_to or self.moving:
+            self._keep_new_place(workload)
         self._note_vacancies(workload)
         self._tally(workload, +1)
         self._set_deadline(workload)
@@ -330,7 +333,8 @@ class State:
             self.movers[uid] = None
         else:
             self.movers.pop(uid, None)
-        if status.moving_to or accounts.move_id(uid) in self.fleet.allocations:
+        if status.moving_to or uid in self.moving:
+            (self.moving.add if status.moving_to else self.moving.discard)(uid)
             self.fleet.set_allocation(accounts.move_id(uid), accounts.new_place(workload))
             self.risen[Signal.ROOM] = None
 

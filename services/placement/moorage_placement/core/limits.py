@@ -1,10 +1,11 @@
 """The limits and rules that a request to placement must meet."""
 
+from functools import lru_cache
+
 from moorage.model import validation
 from moorage.model.fleet import DEFAULT_LEVELS, PodSet
 from moorage.model.placement import Allocation, GangRequest, VictimSet
 from moorage.model.validation import MAX_TOTAL, about, at_most, check_name, check_resources, check_time, require
-from moorage.model.value import fingerprint
 
 MAX_TIME_LIMIT_MS = 60_000
 MAX_REQUESTS = 10_000
@@ -14,20 +15,14 @@ MAX_NESTING = 32
 _YEAR_MS = 366 * 86_400_000
 
 
-# Most gangs look like an earlier one, and checking one takes a good part of the time that placing it does.
-_valid_shapes: set[bytes] = set()
+_check_levels = lru_cache(maxsize=64)(validation.check_levels)
 
 
 def _check_shape(pod_sets: tuple[PodSet, ...], levels: tuple[str, ...]) -> None:
-    shape = fingerprint((pod_sets, levels))
-    if shape not in _valid_shapes:
-        validation.check_levels(levels, "levels")
-        validation.check_pod_sets(pod_sets)
+    _check_levels(levels, "levels")
+    validation.check_pod_sets(pod_sets)
+    if any(each.topology.named_levels() for each in pod_sets):
         validation.check_levels_known(pod_sets, levels or DEFAULT_LEVELS)
-        if len(_valid_shapes) >= 4_096:
-            _valid_shapes.clear()
-        if len(shape) < 4_096:
-            _valid_shapes.add(shape)
 
 
 def check_allocation(held: Allocation) -> None:

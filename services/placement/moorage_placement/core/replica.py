@@ -31,6 +31,10 @@ class Replica:
         self.version = 0
         self._index = Index(Fleet())
 
+    @property
+    def size(self) -> int:
+        return len(self._index.fleet.names)
+
     def apply(self, change: FleetChange) -> None:
         """A change that is refused changes nothing."""
         if change.version != self.version + 1:
