@@ -177,8 +177,8 @@ class _StandIn:
                 await asyncio.sleep(0)
 
 
-async def _seconds(deployment: Deployment, size: int) -> tuple[float, float]:
-    """Until the JobSet is resumed, and from its first Job's event to its last binding."""
+async def _seconds(deployment: Deployment, size: int) -> float:
+    """From the JobSet being resumed to its last binding."""
     api, freshness = _StandIn(size), Freshness()
     cluster, ready = Cluster(Events(api)), asyncio.Event()
 
@@ -191,7 +191,6 @@ async def _seconds(deployment: Deployment, size: int) -> tuple[float, float]:
         session = Session(api, cluster, Writer(api, cluster), AdmissionStub(channel), [when_in_step])
         tasks.append(asyncio.create_task(session.run()))
         await ready.wait()
-        created = time.perf_counter()
         api.emit("jobsets", [_event(_jobset(size))])
         await api.resumed.wait()
         resumed = time.perf_counter()
@@ -206,7 +205,7 @@ async def _seconds(deployment: Deployment, size: int) -> tuple[float, float]:
                 await task
     names = ("giant-workers-{}-{}".format(*divmod(rank, PODS_PER_JOB)) for rank in range(size))
     assert tuple(map(api.bound.get, names)) == ranks and len(set(ranks)) == size
-    return resumed - created, bound - resumed
+    return bound - resumed
 
 
 def jobset(_: Path | None) -> Iterator[Figure]:
@@ -214,11 +213,10 @@ def jobset(_: Path | None) -> Iterator[Figure]:
     times = {}
     for size in SIZES:
         with deployed() as deployment:
-            to_resume, times[size] = uvloop.run(_seconds(deployment, size))
+            times[size] = uvloop.run(_seconds(deployment, size))
             services = sum(deployment.peak_gib().values())
         full = size == SIZES[-1]
         yield Figure(f"{size:,} pod events to bindings", size / times[size], "pods/s", at_least=2_000 if full else None)
-        yield Figure("  before that, from the JobSet's event until it is resumed", to_resume, "s")
         if full:
             yield Figure("  memory of the adapter", peak_gib(os.getpid()), "GiB")
             yield Figure("  with that of the services", services + peak_gib(os.getpid()), "GiB", 4)

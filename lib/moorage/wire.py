@@ -1,7 +1,7 @@
 """Converts between domain values and the protobuf messages that they mirror field for field."""
 
 from collections.abc import Callable
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any, TypeVar
 
 import msgspec
@@ -9,10 +9,14 @@ from google.protobuf.descriptor import FieldDescriptor
 from google.protobuf.message import Message
 
 from moorage.model.errors import MoorageError, Reason
+from moorage.model.fleet import PodSet
 from moorage.model.value import Value
+from moorage.v1 import fleet_pb2
 
 V = TypeVar("V", bound=Value)
 M = TypeVar("M", bound=Message)
+
+_KEPT_BYTES = 4_096
 
 
 def encode(value: Value, message_type: type[M]) -> M:
@@ -47,6 +51,16 @@ def _fields(message: Message) -> dict[str, Any]:
     return fields
 
 
+def _pod_set(encoded: bytes) -> PodSet:
+    """Most pod sets look like an earlier one, and then share its reading and its memory."""
+    return (_read_pod_set if len(encoded) < _KEPT_BYTES else _read_pod_set.__wrapped__)(encoded)
+
+
+@lru_cache(maxsize=4_096)
+def _read_pod_set(encoded: bytes) -> PodSet:
+    return msgspec.convert(_fields(fleet_pb2.PodSet.FromString(encoded)), PodSet)
+
+
 @cache
 def _reader(field: FieldDescriptor) -> tuple[str, Callable[[Any], Any] | None]:
     if field.message_type is None:
@@ -54,6 +68,8 @@ def _reader(field: FieldDescriptor) -> tuple[str, Callable[[Any], Any] | None]:
     if field.message_type.GetOptions().map_entry:
         # Faster than dict(), which goes through a view that is written in Python.
         return field.name, lambda entries: {key: entries[key] for key in entries}
+    if field.message_type.name == PodSet.__name__ and field.is_repeated:
+        return field.name, lambda messages: [_pod_set(each.SerializeToString()) for each in messages]
     if field.is_repeated:
         return field.name, lambda messages: [_fields(each) for each in messages]
     return field.name, _fields

@@ -1,6 +1,6 @@
 """Nodes, and the pods that ask for them."""
 
-from moorage.model.value import Resources, Value, fingerprint
+from moorage.model.value import Resources, Value
 
 GPU = "nvidia.com/gpu"
 PODS = "pods"
@@ -81,17 +81,6 @@ class PodSet(Value, frozen=True):
         """What one pod takes from its node: its requests above zero, and a pod slot."""
         asked = self.requests if all(self.requests.values()) else {r: n for r, n in self.requests.items() if n}
         return asked | {PODS: 1}
-
-
-_KEPT_SHAPES = 4_096
-_shapes: dict[bytes, tuple[PodSet, ...]] = {}
-
-
-def shared(pod_sets: tuple[PodSet, ...]) -> tuple[PodSet, ...]:
-    """An equal value that many may hold, as most workloads look like an earlier one."""
-    if len(_shapes) > _KEPT_SHAPES:
-        _shapes.clear()
-    return _shapes.setdefault(fingerprint(pod_sets), pod_sets)
 
 
 class Ranks(Value, frozen=True):

@@ -1,6 +1,7 @@
 """The workloads as the ledger has them. Readers and watchers see only these."""
 
 import asyncio
+from bisect import bisect_right
 from collections.abc import Iterable, Iterator, Sequence
 
 from sortedcontainers import SortedDict
@@ -12,7 +13,9 @@ from moorage.v1 import workload_pb2
 class Published:
     def __init__(self, workloads: Iterable[Workload], forgotten: int) -> None:
         self.by_uid: SortedDict[str, Workload] = SortedDict()
-        self._by_revision: SortedDict[int, Workload] = SortedDict()
+        self._by_revision: dict[int, Workload] = {}
+        # In order. Those that have been superseded are swept out now and then.
+        self._revisions: list[int] = []
         self.revision = forgotten
         # A watcher that has not come this far may have missed the end of a workload that is gone.
         self.forgotten = forgotten
@@ -33,13 +36,17 @@ class Published:
             if before := self.by_uid.get(workload.spec.uid):
                 del self._by_revision[before.status.revision]
             self.by_uid[workload.spec.uid] = self._by_revision[workload.status.revision] = workload
-            self.revision = max(self.revision, workload.status.revision)
+        self._revisions += sorted([each.status.revision for each in workloads])
+        self.revision = max([self.revision, *self._revisions[-1:]])
+        if len(self._revisions) > 1_000 + 2 * len(self._by_revision):
+            self._revisions = [each for each in self._revisions if each in self._by_revision]
         self._changed.set()
         self._changed = asyncio.Event()
 
     def after(self, revision: int) -> Iterator[Workload]:
         """In order of revision. A watcher keeps only a number, so a slow one costs no memory."""
-        return (self._by_revision[each] for each in self._by_revision.irange(minimum=revision + 1))
+        places = range(bisect_right(self._revisions, revision), len(self._revisions))
+        return filter(None, map(self._by_revision.get, map(self._revisions.__getitem__, places)))
 
     async def wait_past(self, revision: int) -> None:
         while self.revision <= revision:

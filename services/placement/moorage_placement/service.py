@@ -1,6 +1,7 @@
 """The Placement gRPC service. Solving runs in threads, so a hard request holds up no other and no health check."""
 
 import asyncio
+import collections
 import importlib
 import time
 from collections.abc import AsyncIterator, Callable
@@ -42,11 +43,12 @@ def _solve(replica: Replica, proposal: ProposeRequest, abandoned: Event) -> tupl
     began = time.perf_counter()
     for answer in replica.answers(proposal):
         _SECONDS.observe(time.perf_counter() - began)
-        _ANSWERS.labels(_outcome(answer)).inc()
         answers.append(answer)
         if abandoned.is_set():
             break
         began = time.perf_counter()
+    for outcome, times in collections.Counter(map(_outcome, answers)).items():
+        _ANSWERS.labels(outcome).inc(times)
     return tuple(answers)
 
 

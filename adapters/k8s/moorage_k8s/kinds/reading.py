@@ -11,7 +11,7 @@ from moorage.manifests.fields import Field
 from moorage.manifests.selectors import label_selector
 from moorage.manifests.templates import self_repelling
 from moorage.model.errors import MoorageError
-from moorage.model.fleet import HOSTNAME, shared
+from moorage.model.fleet import HOSTNAME, PodSet
 from moorage.model.value import fingerprint, replace
 from moorage.model.workload import WorkloadSpec
 from moorage_k8s import marks
@@ -25,10 +25,12 @@ _OUR_NOTES = (marks.ATTEMPT, marks.CANCELLED)
 _HONOURED = re.compile(r".*\.(volumes\[\d+\]\.(persistentVolumeClaim|ephemeral)|schedulingGates\[\d+\])")
 _OF_ONE_JOB = ("job-name", "controller-uid", "jobset-name", "jobset-uid", "job-key")
 _SIZE_FIELDS = ("resources", "restartPolicy")
+_KEPT_SHAPES = 4_096
 _KEPT_READINGS = 256
 # What differs between Jobs that are otherwise alike.
 _GIVEN_TO_A_JOB = (keys.JOB_NAME, keys.LEGACY_JOB_NAME, "batch.kubernetes.io/controller-uid", "controller-uid")
 _LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
+_shapes: dict[bytes, tuple[PodSet, ...]] = {}
 _readings: dict[bytes, Part] = {}
 
 
@@ -82,9 +84,15 @@ def _described(kind: Kind, item: Json, part: Part) -> Part:
     if reading is None:
         return part
     spec = _kept_apart(reading.value, templates)
-    spec = replace(spec, pod_sets=shared(spec.pod_sets), unsupported=tuple(_unsupported(spec, item, templates)))
+    spec = replace(spec, pod_sets=_shared(spec.pod_sets), unsupported=tuple(_unsupported(spec, item, templates)))
     notice = ignored((*reading.warnings, *slips))
     return replace(part, spec=spec, notice=notice, templates=tuple(_template(each["spec"]) for each in templates))
+
+
+def _shared(pod_sets: tuple[PodSet, ...]) -> tuple[PodSet, ...]:
+    if len(_shapes) > _KEPT_SHAPES:
+        _shapes.clear()
+    return _shapes.setdefault(fingerprint(pod_sets), pod_sets)
 
 
 def _template(spec: Json) -> Template:

@@ -148,7 +148,7 @@ def charge(uid: str, account: Account, sign: int) -> None:
 
 
 def _flavors(account: Account) -> list[str]:
-    return sorted({slot.flavor for slot in account.held if slot.flavor}) or [""]
+    return sorted({flavor for flavor, _ in account.held if flavor}) or [""]
 
 
 def _budget_groups(workload: Workload, account: Account) -> Iterator[str]:

@@ -6,7 +6,6 @@ from uuid import UUID
 
 from moorage.model.admission import WorkloadRef
 from moorage.model.errors import MoorageError, Reason
-from moorage.model.fleet import shared
 from moorage.model.validation import about, check_workload, require
 from moorage.model.value import fingerprint, replace
 from moorage.model.workload import StopCause, Workload, WorkloadSpec, WorkloadState, WorkloadStatus
@@ -77,7 +76,6 @@ def accept(state: State, spec: WorkloadSpec) -> str:
         uid=spec.uid or _new_uid(state.now_ms, arrival, _full_name(spec)),
         namespace=spec.namespace or DEFAULT_NAMESPACE,
         created_at_ms=spec.created_at_ms or state.now_ms,
-        pod_sets=shared(spec.pod_sets),
     )
     workload = Workload(spec, WorkloadStatus(WorkloadState.PENDING, submitted_at_ms=state.now_ms, arrival=arrival))
     state.log(workload, "SUBMITTED")

@@ -300,7 +300,7 @@ class State:
         """Brings every index up to date with a workload, and returns it as it was filed."""
         if workload.status.state is WorkloadState.PENDING:
             workload = self._file(workload)
-        else:
+        elif self.reservations.resting:
             self.reservations.resting.pop(workload.spec.uid, None)
         if workload.status.reservation or workload.spec.uid in self.reservations.by_uid:
             workload = self._reserve(workload)
