@@ -1,80 +1,12 @@
 import asyncio
-from contextlib import asynccontextmanager
 
-import grpc
 import pytest
 
-from moorage.model.admission import ApplyRequest, SubmitRequest
-from moorage.model.config import Config, Flavor
 from moorage.model.errors import MoorageError
-from moorage.serving import Server, channel
-from moorage.statuses import error_of
 from moorage.v1 import admission_pb2 as pb
-from moorage.v1 import workload_pb2
-from moorage.v1.admission_pb2_grpc import AdmissionStub
-from moorage.wire import encode
-from moorage_admission.service import AdmissionService
 from moorage_ledger.service import LedgerService
-from moorage_placement.service import PlacementService
-from tests.admission.builders import job, nodes, team
-
-
-@asynccontextmanager
-async def running(*services, listen="127.0.0.1:0"):
-    server = Server(listen)
-    async with server.serving(*services):
-        yield server.address
-
-
-@asynccontextmanager
-async def admission(placement, ledger):
-    async with running(AdmissionService(placement, ledger)) as address, channel(address) as link:
-        stub = AdmissionStub(link)
-        while await reason_of(stub.ListQueues(pb.ListQueuesRequest())):  # noqa: ASYNC110
-            await asyncio.sleep(0.02)
-        yield stub
-
-
-async def reason_of(call):
-    try:
-        await call
-    except grpc.RpcError as failure:
-        return error_of(failure).reason
-    return None
-
-
-@pytest.fixture
-async def backend(database_url):
-    ready, done = asyncio.Future(), asyncio.Event()
-
-    async def serve():
-        async with running(PlacementService(), LedgerService(database_url)) as address:
-            ready.set_result(address)
-            await done.wait()
-
-    task = asyncio.create_task(serve())
-    yield await ready
-    done.set()
-    await task
-
-
-def setup(fleet):
-    return encode(ApplyRequest(config=Config.of([Flavor("any"), *team("a")]), nodes=tuple(fleet)), pb.ApplyRequest)
-
-
-def submit(*specs, request_id=""):
-    return encode(SubmitRequest(request_id, specs), pb.SubmitRequest)
-
-
-async def admitted(stub, uid, revision=0):
-    """Watches until the workload is admitted. Returns it, every uid seen on the way, and where to resume."""
-    seen = set()
-    async for response in stub.Watch(pb.WatchRequest(revision=revision)):
-        seen |= {each.spec.uid for each in response.workloads}
-        for each in response.workloads:
-            if each.spec.uid == uid and each.status.state == workload_pb2.WORKLOAD_STATE_ADMITTED:
-                return each, seen, response.revision
-    raise AssertionError("the watch ended")
+from tests.admission.builders import job, nodes
+from tests.admission.served import admission, admitted, reason_of, running, setup, submit
 
 
 async def test_a_restart_resumes_from_the_ledger_and_so_does_a_watch(backend):

@@ -61,6 +61,12 @@ def test_prometheus_needs_a_url_and_a_cluster(url):
     assert "secret" not in message
 
 
+@pytest.mark.parametrize("text", ["90", "0", "5m", "-1d"])
+def test_a_retention_that_looks_like_a_slip_is_refused_before_anything_starts(text, tmp_path):
+    assert "--keep-history" in refusal("up", *ANY_PORTS, "--data", tmp_path / "data", f"--keep-history={text}")
+    assert not list(tmp_path.iterdir())
+
+
 def test_a_missing_kubeconfig_is_refused_before_anything_starts(tmp_path):
     missing = tmp_path / "kubeconfig"
     assert str(missing) in refusal("up", *ANY_PORTS, "--data", tmp_path / "data", "--kubeconfig", missing)

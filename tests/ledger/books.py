@@ -73,13 +73,13 @@ class Books:
 
 
 @asynccontextmanager
-async def ledger(url, healthy=True):
+async def ledger(url, healthy=True, **options):
     """The channel has gRPC's default limits, so an oversized response fails."""
     server, stop = Server("127.0.0.1:0"), asyncio.Event()
     started = asyncio.Event()
 
     async def serve():
-        async with server.serving(LedgerService(url)):
+        async with server.serving(LedgerService(url, **options)):
             started.set()
             await stop.wait()
 

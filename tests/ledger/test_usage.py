@@ -6,6 +6,7 @@ import pytest
 
 from moorage.model.value import replace
 from moorage.model.workload import Interval
+from moorage.v1.ledger_pb2 import GetUsageRequest
 from moorage_ledger.usage import WIDTHS_MS
 from tests.ledger.books import connected, refusal
 
@@ -106,3 +107,10 @@ async def test_a_bad_question_names_its_field(books, asked, field):
 @pytest.mark.parametrize("bad", [run(end=T0 - 1), run(gpus=-1), run(start=-1)])
 async def test_an_impossible_interval_is_refused(books, bad):
     assert (await refusal(books.commit(intervals=(bad,)))).reason == "INVALID_FIELD"
+
+
+async def test_groups_come_in_pages_when_asked(books):
+    await books.commit(intervals=tuple(run(f"{q}{s}", queue=q, submitter=s) for q in "aé" for s in "xyz"))
+    pages = await books.pages(books.stub.GetUsage, GetUsageRequest(group_by=["queue", "submitter"], page_size=4))
+    names = [[each.queue + each.submitter for each in page.usage] for page in pages]
+    assert names == [["ax", "ay", "az", "éx"], ["éy", "éz"]]

@@ -159,6 +159,23 @@ def test_a_call_whose_reply_is_lost_is_repeated_and_acts_once(database_url):
         assert (len(replies), len(client.workloads())) == (2, 1)
 
 
+def test_an_overloaded_server_is_asked_again_after_its_delay_if_there_is_time(database_url):
+    delays_ms = [60_000, 1]
+
+    class Busy(AdmissionService):
+        @rpc
+        async def Submit(self, request, context):
+            if delays_ms:
+                raise MoorageError(Reason.OVERLOADED, "busy.", retry_after_ms=delays_ms.pop(0))
+            return await super().Submit(request, context)
+
+    with hosted(everything(database_url, Busy)) as address, Client(address, retry_s=30) as client:
+        client.wait_until_ready()
+        error = refusal(client.submit, [job("one")])
+        assert (error.reason, error.retry_after_ms, delays_ms) == ("OVERLOADED", 60_000, [1])
+        assert client.submit([job("one")])[0].uid == "one"
+
+
 def test_a_watch_resumes_across_a_restart(database_url):
     with hosted(everything(database_url)) as address:
         client = Client(address)

@@ -160,3 +160,9 @@ def test_a_configuration_and_settings_cannot_go_together():
     error = refusal(read, configuration(), native("Settings", "default"))
     assert 'Settings "default"' in error.subject
     assert "already given at in.yaml:1: Configuration" in error.message
+
+
+def test_the_limits_on_kept_workloads_are_at_least_one():
+    value = settings(native("Settings", "default", maxWaiting=20_000, maxFinished=5))
+    assert (value.max_waiting, value.max_finished) == (20_000, 5)
+    assert refusal(read, native("Settings", "default", maxWaiting=0)).field == "spec.maxWaiting"
