@@ -4,7 +4,8 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 PIP := -m pip --disable-pip-version-check --quiet
-PYTEST := $(BIN)/pytest -n 2 --dist loadfile
+# More workers than cores, as the tests of a cluster mostly wait.
+PYTEST := $(BIN)/pytest -n 4 --dist loadfile
 
 # $(call stubs,DIR) writes the gRPC stubs under DIR.
 stubs = PATH="$$PWD/$(BIN):$$PATH" $(BIN)/python -m grpc_tools.protoc -I protos \

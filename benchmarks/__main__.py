@@ -16,6 +16,7 @@ BENCHMARKS = {
     "place-giant": "benchmarks.placement:giant_gang",
     "admit-backlog": "benchmarks.admission:backlog",
     "scale-phases": "benchmarks.scale:phases",
+    "scale-lone-pods": "benchmarks.scale:lone_pods",
     "scale-adapter": "benchmarks.pod_events:jobset",
     "scale-sustained": "benchmarks.throughput:sustained",
     "scale-latency": "benchmarks.throughput:latency",

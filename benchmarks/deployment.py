@@ -3,6 +3,7 @@
 import subprocess
 import sys
 import tempfile
+import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -12,6 +13,9 @@ import psutil
 from moorage.client import Client
 from moorage_sandbox.children import stopped_with_owner
 from moorage_sandbox.postgres import Postgres
+
+# Placement loads its solver after it has said that it is ready.
+SETTLE_S = 3
 
 
 @contextmanager
@@ -76,4 +80,5 @@ def deployed(*services: str) -> Iterator[Deployment]:
         deployment = Deployment(stack, Path(folder))
         for name in services or ("ledger", "placement", "admission"):
             deployment.start(name)
+        time.sleep(SETTLE_S)
         yield deployment

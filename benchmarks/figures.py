@@ -1,6 +1,6 @@
 """What a benchmark reports."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from pkgutil import resolve_name
 from typing import NamedTuple
@@ -38,5 +38,8 @@ def run(benchmark: str, traces: Path | None) -> bool:
     return missed
 
 
-def growth(name: str, small: int, large: int, at_small: float, at_large: float) -> Figure:
-    return Figure(f"growth from {small:,} to {large:,} nodes: {name}", at_large / at_small, "x", large / small)
+def growth(name: str, by_size: Mapping[int, float]) -> Iterator[Figure]:
+    """How a time or an amount of memory grows with the fleet, which the work grows with."""
+    least, *_, before, most = sorted(by_size)
+    yield Figure(f"{name}: growth from {least:,} to {most:,} nodes", by_size[most] / by_size[least], "x", most / least)
+    yield Figure(f"  from {before:,}", by_size[most] / by_size[before], "x")

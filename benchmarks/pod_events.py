@@ -7,7 +7,7 @@ import time
 from collections import defaultdict
 from collections.abc import AsyncIterator, Iterable, Iterator, Mapping
 from contextlib import suppress
-from itertools import islice, pairwise
+from itertools import islice
 from pathlib import Path
 
 import msgspec
@@ -32,6 +32,7 @@ from moorage_k8s.watches import Freshness
 from moorage_k8s.writes import Writer
 
 PODS_PER_JOB, EVENTS_AT_ONCE, PAGE = 100, 200, 500
+TICK_S = 0.05
 STAMP = "2027-01-01T00:00:00Z"
 QUEUES = """
 resourceflavors: {metadata: {name: gpu}, spec: {nodeLabels: {cloud.google.com/gke-nodepool: gpu-pool}}}
@@ -177,17 +178,24 @@ class _StandIn:
                 await asyncio.sleep(0)
 
 
-async def _seconds(deployment: Deployment, size: int) -> float:
-    """From the JobSet being resumed to its last binding."""
+async def _seconds(deployment: Deployment, size: int) -> tuple[float, float]:
+    """From the JobSet being resumed to its last binding, and the longest that the event loop ever stood still."""
     api, freshness = _StandIn(size), Freshness()
-    cluster, ready = Cluster(Events(api)), asyncio.Event()
+    cluster, ready, stalls = Cluster(Events(api)), asyncio.Event(), []
 
     async def when_in_step(_: object) -> None:
         ready.set()
 
+    async def tick() -> None:
+        while True:
+            began = time.perf_counter()
+            await asyncio.sleep(TICK_S)
+            stalls.append(time.perf_counter() - began - TICK_S)
+
     async with plain_channel(deployment.addresses["admission"]) as channel, asyncio.timeout(PATIENCE_S):
         tasks = [asyncio.create_task(each.run()) for each in stores.watchers(api, cluster, freshness)]
         await freshness.fresh.wait()
+        tasks.append(asyncio.create_task(tick()))
         session = Session(api, cluster, Writer(api, cluster), AdmissionStub(channel), [when_in_step])
         tasks.append(asyncio.create_task(session.run()))
         await ready.wait()
@@ -205,7 +213,7 @@ async def _seconds(deployment: Deployment, size: int) -> float:
                 await task
     names = ("giant-workers-{}-{}".format(*divmod(rank, PODS_PER_JOB)) for rank in range(size))
     assert tuple(map(api.bound.get, names)) == ranks and len(set(ranks)) == size
-    return bound - resumed
+    return bound - resumed, max(stalls)
 
 
 def jobset(_: Path | None) -> Iterator[Figure]:
@@ -213,12 +221,13 @@ def jobset(_: Path | None) -> Iterator[Figure]:
     times = {}
     for size in SIZES:
         with deployed() as deployment:
-            times[size] = uvloop.run(_seconds(deployment, size))
+            times[size], stall_s = uvloop.run(_seconds(deployment, size))
             services = sum(deployment.peak_gib().values())
         full = size == SIZES[-1]
         yield Figure(f"{size:,} pod events to bindings", size / times[size], "pods/s", at_least=2_000 if full else None)
         if full:
+            # With more, the adapter would lose its lease.
+            yield Figure("  longest stall of the adapter", stall_s, "s", 5)
             yield Figure("  memory of the adapter", peak_gib(os.getpid()), "GiB")
             yield Figure("  with that of the services", services + peak_gib(os.getpid()), "GiB", 4)
-    for small, large in pairwise(SIZES):
-        yield growth("pod events", small, large, times[small], times[large])
+    yield from growth("pod events", times)

@@ -17,6 +17,8 @@ V = TypeVar("V", bound=Value)
 M = TypeVar("M", bound=Message)
 
 _KEPT_BYTES = 4_096
+# Every node has the same few keys and mostly the same values, which would otherwise be most of the memory.
+_shared = lru_cache(maxsize=256)(str)
 
 
 def encode(value: Value, message_type: type[M]) -> M:
@@ -66,8 +68,9 @@ def _reader(field: FieldDescriptor) -> tuple[str, Callable[[Any], Any] | None]:
     if field.message_type is None:
         return field.name, list if field.is_repeated else None
     if field.message_type.GetOptions().map_entry:
-        # Faster than dict(), which goes through a view that is written in Python.
-        return field.name, lambda entries: {key: entries[key] for key in entries}
+        if field.message_type.fields_by_name["value"].type == FieldDescriptor.TYPE_STRING:
+            return field.name, lambda entries: {_shared(key): _shared(entries[key]) for key in entries}
+        return field.name, lambda entries: {_shared(key): entries[key] for key in entries}
     if field.message_type.name == PodSet.__name__ and field.is_repeated:
         return field.name, lambda messages: [_pod_set(each.SerializeToString()) for each in messages]
     if field.is_repeated:

@@ -53,3 +53,14 @@ def test_counting_finds_victims_as_cheap_as_the_full_search_does(monkeypatch):
     monkeypatch.setattr(counting, "MANY_NODES", 10**9)
     assert counted == harms()
     assert [tier for tier, _ in counted] == [1, 1, 1, 2]
+
+
+def test_counting_passes_over_a_leaving_victim_whose_nodes_are_claimed(monkeypatch):
+    leaving, *running = fleets.fill(len(NODES), [fleets.Job(1, 8, 3_600)], Random(3))
+    claim = replace(leaving, id="claim", groups=())
+    monkeypatch.delattr(solver, "cheapest")
+    gang = GangRequest((fleets.pod_set(1, 8),), victims=(VictimRule("batch"),))
+    (plan,) = plans([replace(leaving, leaving=True), claim, *running], [gang])
+    (victim,) = plan.victims
+    newest_ms = max(each.saved_at_ms for each in running)
+    assert (plan.optimal, victim.lost_gpu_seconds) == (True, 8 * (300 + (fleets.NOW_MS - newest_ms) // 1000))

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Mapping
+from functools import lru_cache
 from operator import attrgetter
 
 from moorage.model.admission import DisruptionBudget, Observation, ObservationKind
@@ -154,15 +155,21 @@ def check_levels(levels: tuple[str, ...], field: str) -> None:
     require(HOSTNAME not in levels[:-1], field, f"{HOSTNAME} must be the last level.")
 
 
+@lru_cache(maxsize=64)
+def _check_machine(taints: tuple[Taint, ...], allocatable: tuple[tuple[str, int], ...]) -> None:
+    check_taints(taints, "taints")
+    check_resources(dict(allocatable), "allocatable")
+
+
 def check_node(node: Node) -> None:
     with about(node.name):
         check_name(node.name, "name")
         check_labels(node.labels, "labels")
-        check_taints(node.taints, "taints")
-        check_resources(node.allocatable, "allocatable")
-        check_resources(node.unmanaged, "unmanaged", MAX_TOTAL)
-        check_ports(node.unmanaged_ports, "unmanaged_ports")
-        check_names(node.conditions, "conditions")
+        _check_machine(node.taints, tuple(node.allocatable.items()))
+        if node.unmanaged or node.unmanaged_ports or node.conditions:
+            check_resources(node.unmanaged, "unmanaged", MAX_TOTAL)
+            check_ports(node.unmanaged_ports, "unmanaged_ports")
+            check_names(node.conditions, "conditions")
 
 
 def _check_topology_request(pod_set: PodSet, field: str) -> None:

@@ -19,15 +19,30 @@ from moorage_placement.core.lots import Lot, cheapest_lots
 from moorage_placement.core.victims import Candidates
 
 # On a smaller fleet the full search is quick, and it also picks the tightest of the sets that cost the same.
-MANY_NODES = 2_000
+MANY_NODES = 1_000
 _MOST_CELLS = 5_000_000
+
+
+def _unclaimed_gpus(ground: Ground, gang: Gang, victims: Candidates) -> Ints:
+    """A victim that is leaving may have been claimed already, and then its going frees nothing for this gang."""
+    rows, owner = victims.rows(gang.resources)
+    slot, use = rows[:, 0], rows[:, 1 + gang.resources.index(GPU)]
+    left = ground.fleet.left(GPU)
+    on_claimed = (left[slot] < 0).nonzero()[0]
+    slot, use, owner = slot[on_claimed], use[on_claimed], owner[on_claimed]
+    nodes, node = np.unique(slot, return_inverse=True)
+    at_best = left[nodes]
+    np.add.at(at_best, node, use)
+    gpus = victims.gpus.copy()
+    np.subtract.at(gpus, owner, use - at_best[node].clip(0, use))
+    return gpus
 
 
 def _requirements(ground: Ground, gang: Gang, request: GangRequest, victims: Candidates) -> Iterator[tuple[Ints, int]]:
     """No less than what each victim counts for, and how much is wanted."""
     lacking = sum(crew.count * crew.needs.get(GPU, 0) for crew in gang.crews) - int(ground.free()[0][0])
     if lacking > 0:
-        yield victims.gpus, lacking
+        yield _unclaimed_gpus(ground, gang, victims) if victims.leaving.any() else victims.gpus, lacking
     for need in request.needs:
         if 0 < need.at_least < 1 << 30:
             charges = [tenant.allocation.charges.get(need.charge, 0) for tenant in victims.tenants]

@@ -58,6 +58,13 @@ class Candidates:
         weights: Ints = np.maximum(lost * (1 + np.count_nonzero(lost == 0)), 1)
         return weights
 
+    def rows(self, resources: tuple[str, ...]) -> tuple[Ints, Ints]:
+        """The rows of all their tenants, and the victim that each belongs to."""
+        width = len(resources) + 1
+        rows = [tenant.rows(resources) for tenant in self.tenants]
+        lengths = np.fromiter(map(len, rows), np.int64, len(rows)) // (8 * width)
+        return np.frombuffer(b"".join(rows), np.int64).reshape(-1, width), np.arange(len(rows)).repeat(lengths)
+
     def only(self, victims: list[int]) -> Self:
         some = copy(self)
         some.ids, some.tenants = [self.ids[each] for each in victims], [self.tenants[each] for each in victims]
@@ -74,14 +81,11 @@ class Occupancy:
 
     def __init__(self, ground: Ground, resources: tuple[str, ...], victims: Candidates) -> None:
         self.resources = resources
-        width = len(resources) + 1
-        rows = [tenant.rows(resources) for tenant in victims.tenants]
-        lengths = np.fromiter(map(len, rows), np.int64, len(rows))
-        table = np.frombuffer(b"".join(rows), np.int64).reshape(-1, width)
+        table, owner = victims.rows(resources)
         position = ground.tree.position_of[table[:, 0]]
         order = position.argsort(kind="stable")
         self.position: Ints = position[order]
-        self.victim: Ints = np.arange(len(rows)).repeat(lengths // (8 * width))[order]
+        self.victim: Ints = owner[order]
         self.use: Ints = table[order, 1:]
         self._first: Ints = self.position.searchsorted(np.arange(len(ground.tree) + 1))
 
