@@ -42,4 +42,4 @@ def growth(name: str, by_size: Mapping[int, float]) -> Iterator[Figure]:
     """How a time or an amount of memory grows with the fleet, which the work grows with."""
     least, *_, before, most = sorted(by_size)
     yield Figure(f"{name}: growth from {least:,} to {most:,} nodes", by_size[most] / by_size[least], "x", most / least)
-    yield Figure(f"  from {before:,}", by_size[most] / by_size[before], "x")
+    yield Figure(f"  from {before:,}", by_size[most] / by_size[before], "x", most / before)

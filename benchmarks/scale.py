@@ -22,7 +22,7 @@ SIZES = (1_300, 13_000, 130_000)
 CLOSE = TopologyRequest(preferred=BLOCK)
 # Pods in each workload. A larger fleet has more workloads, and not larger ones.
 BATCH, TRAINING, INFERENCE = 50, 650, 260
-PROBE_EVERY_S = 0.1
+PROBE_EVERY_S, PROBE_TARGET_MS = 0.1, 250
 LONE_PODS = 300
 
 
@@ -33,10 +33,11 @@ def _gangs(name: str, pods: int, size: int, priority: int, topology: TopologyReq
 
 @asynccontextmanager
 async def _probing(deployment: Deployment, runner: Runner, slowest: dict[str, float]) -> AsyncIterator[None]:
-    """Notes the slowest answer to a health check of each service, and to a read."""
+    """Notes the slowest answer to a health check of each service, and to reads."""
+    over = asyncio.Event()
 
     async def probe(name: str, ask: Callable[[], Awaitable[object]]) -> None:
-        while True:
+        while not over.is_set():
             began = time.perf_counter()
             await ask()
             slowest[name] = max(slowest.get(name, 0), time.perf_counter() - began)
@@ -47,11 +48,14 @@ async def _probing(deployment: Deployment, runner: Runner, slowest: dict[str, fl
             check = health_pb2_grpc.HealthStub(channel).Check
             await probe(f"health of {name}", lambda: check(health_pb2.HealthCheckRequest()))
 
-    read = probe("a read", lambda: runner.stub.ListWorkloads(pb.ListWorkloadsRequest(page_size=1)))
-    probes = [runner.tasks.create_task(each) for each in (read, *map(probe_health, deployment.addresses))]
+    reads = (
+        probe("a read of workloads", lambda: runner.stub.ListWorkloads(pb.ListWorkloadsRequest(page_size=1))),
+        probe("a read of queues", lambda: runner.stub.ListQueues(pb.ListQueuesRequest())),
+    )
+    probes = [runner.tasks.create_task(each) for each in (*reads, *map(probe_health, deployment.addresses))]
     yield
-    for each in probes:
-        each.cancel()
+    over.set()
+    await asyncio.gather(*probes)
 
 
 async def _timed(*steps: Awaitable[object]) -> float:
@@ -120,8 +124,9 @@ def _figures(size: int, day: dict[str, float]) -> Iterator[Figure]:
     yield Figure("  memory of all services", day["memory"], "GiB", at_full_size(4))
     yield from (Figure(f"    {name}", gib, "GiB") for name, gib in day.items() if name.startswith("memory of"))
     yield Figure("  restart of admission, until it decides", day["restart"], "s", at_full_size(30))
-    probes = (name for name in day if name.startswith(("health", "a read")))
-    yield from (Figure(f"  slowest answer in the phases: {name}", day[name] * 1000, "ms") for name in sorted(probes))
+    for name in sorted(name for name in day if name.startswith(("health", "a read"))):
+        # A read of queues waits while admission checks and stores a plan, and the others do not.
+        yield Figure(f"  slowest answer: {name}", day[name] * 1000, "ms", None if "queues" in name else PROBE_TARGET_MS)
 
 
 def phases(_: Path | None) -> Iterator[Figure]:

@@ -9,6 +9,7 @@ from itertools import count
 from pathlib import Path
 from random import Random
 from statistics import median
+from uuid import uuid4
 
 import grpc
 import uvloop
@@ -137,7 +138,7 @@ async def _flood(deployment: Deployment) -> tuple[Counter[str], list[float]]:
     async def flood(stub: AdmissionStub) -> None:
         while True:
             try:
-                await stub.Submit(request)
+                await stub.Submit(pb.SubmitRequest(request_id=str(uuid4()), workloads=request.workloads))
                 answers["accepted"] += BATCH
             except grpc.RpcError as failure:
                 error = error_of(failure)

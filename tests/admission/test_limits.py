@@ -2,6 +2,7 @@
 
 import asyncio
 import threading
+from types import SimpleNamespace
 
 import grpc
 import pytest
@@ -14,15 +15,16 @@ from moorage.model.config import Config
 from moorage.model.errors import MoorageError
 from moorage.model.placement import FleetChange, GangRequest, ProposeRequest
 from moorage.model.value import replace
-from moorage.model.workload import Assignment, Wait, Workload, WorkloadStatus
+from moorage.model.workload import Assignment, Wait, Workload, WorkloadState, WorkloadStatus
 from moorage.v1 import admission_pb2 as pb
 from moorage.v1 import ledger_pb2, placement_pb2, workload_pb2
 from moorage.v1.ledger_pb2_grpc import LedgerStub
 from moorage.v1.placement_pb2_grpc import PlacementStub
 from moorage.wire import encode
 from moorage_admission import reads
-from moorage_admission.core import overload, requests, views
+from moorage_admission.core import overload, receipts, requests, views
 from moorage_admission.ledger_link import LedgerLink
+from moorage_admission.published import Published
 from tests.admission.builders import job, jobs, nodes, settings, team
 from tests.admission.lab import Lab
 from tests.admission.served import admission, admitted, plain_channel, reason_of, setup, submit
@@ -53,7 +55,11 @@ async def test_a_full_line_refuses_new_work_with_a_retry_delay_until_there_is_ro
         assert await retry_delay_ms(stub.Submit(submit(job("more"), request_id="r2"))) == 5_000
         assert await reason_of(stub.Apply(pb.ApplyRequest(workloads=submit(job("more")).workloads))) == "OVERLOADED"
         assert await stub.Submit(submit(*jobs(3), request_id="r1")) == first
+        assert await reason_of(stub.Submit(submit(*jobs(4, prefix="b")))) == "LIMIT_EXCEEDED"
+        await stub.Submit(submit(job("a2", priority=7)))
         await stub.Cancel(pb.CancelRequest(workload={"uid": "a1"}))
+        assert await reason_of(stub.Submit(submit(job("more")))) == "OVERLOADED"
+        await stub.Report(pb.ReportRequest(observations=[{"uid": "a1", "kind": pb.OBSERVATION_KIND_DELETED}]))
         assert (await stub.Submit(submit(job("more"), request_id="r2"))).submissions[0].uid == "more"
     async with admission(backend, backend) as stub:
         assert await reason_of(stub.Submit(submit(job("after a restart")))) == "OVERLOADED"
@@ -97,10 +103,49 @@ def test_only_pending_work_counts_as_waiting():
     lab = Lab(nodes(1), *team("a"), settings(max_waiting=2))
     lab.submit(*jobs(2), job("held", held=True))
     with pytest.raises(MoorageError, match="2 workloads are waiting"):
-        overload.check(lab.state, 1, 0, 0)
+        overload.check(lab.state, [job("new")], overload.Load())
     lab.finish("a1")
-    overload.check(lab.state, 1, 0, 0)
+    overload.check(lab.state, [job("new")], overload.Load())
     assert lab.state.waiting == 1
+
+
+async def test_responses_that_are_kept_for_retries_are_bounded_too(backend, monkeypatch):
+    monkeypatch.setattr(overload, "MAX_RECEIPT_BYTES", 10_000)
+    async with admission(backend, backend) as stub:
+        await stub.Submit(submit(*jobs(200, size="0x1"), request_id="all invalid"))
+        assert await retry_delay_ms(stub.Submit(submit(job("one"), request_id="next"))) == 5_000
+        monkeypatch.setattr(receipts, "KEPT_MS", -1)
+        assert (await stub.Submit(submit(job("one"), request_id="next"))).submissions[0].uid == "one"
+
+
+@pytest.mark.parametrize("keeping", [{"max_finished": 1}, {"keep_finished_ms": 0}])
+async def test_a_watcher_hears_of_an_end_however_soon_it_is_forgotten(backend, keeping):
+    async with admission(backend, backend) as stub:
+        await stub.Apply(configure(**keeping))
+        await stub.Submit(submit(*jobs(50)))
+        watch = stub.Watch(pb.WatchRequest())
+        await watch.read()
+        ends = [{"uid": each.uid, "kind": pb.OBSERVATION_KIND_SUCCEEDED} for each in jobs(50)]
+        await asyncio.gather(stub.Report(pb.ReportRequest(observations=ends)), stub.ListQueues(pb.ListQueuesRequest()))
+        assert [each.status.state for each in (await watch.read()).workloads] == [WorkloadState.SUCCEEDED] * 50
+
+        async def forgotten():
+            await stub.ListQueues(pb.ListQueuesRequest())
+            return len((await stub.ListWorkloads(pb.ListWorkloadsRequest())).workloads) <= 1
+
+        await eventually(forgotten)
+
+
+async def test_a_watcher_from_nothing_catches_up_while_earlier_ends_are_forgotten():
+    lab = Lab(nodes(1), *team("a"))
+    live = [Workload(job(f"w{number}"), WorkloadStatus(revision=number)) for number in range(1, 602)]
+    published = Published(live, 0)
+    engine = SimpleNamespace(scheduler=lab.scheduler, published=published, deciding=True)
+    watch = reads.Reads(engine).watch(pb.WatchRequest())
+    first = await anext(watch)
+    published.update((), ["w601"], ())
+    second = await anext(watch)
+    assert (len(first.workloads), len(second.workloads), second.caught_up) == (500, 100, True)
 
 
 async def test_a_long_step_holds_up_no_health_check_and_no_read_of_workloads(backend, monkeypatch):
@@ -189,3 +234,10 @@ async def test_a_dry_run_can_keep_its_answer_short(backend):
         await admitted(stub, "first")
         response = await stub.Apply(pb.ApplyRequest(workloads=submit(*jobs(5)).workloads, dry_run=True, max_effects=2))
         assert (len(response.effects), response.more_effects) == (2, 3)
+
+
+def test_the_nodes_that_a_gang_moves_to_can_be_listed():
+    lab, status = Lab(nodes(1), *team("a")), WorkloadStatus(revision=1, attempt=1, moving_to=(Assignment(("n2",)),))
+    lab.submit(job("one"))
+    engine = SimpleNamespace(scheduler=lab.scheduler, published=Published([Workload(job("one"), status)], 0))
+    assert reads.Reads(engine).ranks(pb.ListRanksRequest(uid="one", attempt=1, moving=True)).nodes == ["n2"]

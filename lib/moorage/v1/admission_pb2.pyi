@@ -1020,6 +1020,7 @@ class ListRanksRequest(_message.Message):
     ATTEMPT_FIELD_NUMBER: _builtins.int
     POD_SET_FIELD_NUMBER: _builtins.int
     PAGE_TOKEN_FIELD_NUMBER: _builtins.int
+    MOVING_FIELD_NUMBER: _builtins.int
     uid: _builtins.str
     attempt: _builtins.int
     """Fails with the reason STALE_ATTEMPT unless this is the workload's current attempt."""
@@ -1027,6 +1028,8 @@ class ListRanksRequest(_message.Message):
     """The index of the pod set."""
     page_token: _builtins.str
     """The next_page_token of the page before."""
+    moving: _builtins.bool
+    """List the nodes of WorkloadStatus.moving_to instead."""
     def __init__(
         self,
         *,
@@ -1034,10 +1037,11 @@ class ListRanksRequest(_message.Message):
         attempt: _builtins.int = ...,
         pod_set: _builtins.int = ...,
         page_token: _builtins.str = ...,
+        moving: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "page_token", b"page_token", "pod_set", b"pod_set", "uid", b"uid"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "moving", b"moving", "page_token", b"page_token", "pod_set", b"pod_set", "uid", b"uid"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -526,8 +526,8 @@ class WorkloadStatus(_message.Message):
 
     @_builtins.property
     def moving_to(self) -> _containers.RepeatedCompositeFieldContainer[Global___Assignment]:
-        """Where it starts again once it has stopped, one per pod set, if it is being moved. Reads leave out the nodes
-        of more than 10,000 pods.
+        """Where it starts again once it has stopped, one per pod set, if it is being moved. Reads leave out nodes whose
+        names pass 1 MiB in all, and ListRanks has them.
         """
 
     @_builtins.property

@@ -60,6 +60,7 @@ class Engine:
         # Workloads that are on their way to the core, and those of the commit that is under way.
         self._arriving = self._committing = 0
         self._uncommitted = Journal()
+        self._put_off: set[str] = set()
         self._has_changes = asyncio.Event()
         self._worth_committing = asyncio.Event()
         # Set when all that has been decided so far is in the ledger, and when the next commit will be.
@@ -91,11 +92,13 @@ class Engine:
     def post(self, event: Event) -> None:
         self._add(_Task(event))
 
-    def check_room(self, request_id: str, workloads: int) -> None:
-        """Raises if so many more workloads would overload admission."""
-        if workloads and not self.scheduler.receipts.has(request_id):
+    def check_room(self, request_id: str, workloads: Sequence[overload.Named]) -> None:
+        """Raises if these workloads would overload admission."""
+        receipts = self.scheduler.receipts
+        if workloads and not receipts.has(request_id):
             unstored = len(self._uncommitted.workloads) + self._committing
-            overload.check(self.scheduler.state, workloads, self._arriving, unstored)
+            load = overload.Load(self._arriving, unstored, receipts.lasting_bytes(_now_ms()))
+            overload.check(self.scheduler.state, workloads, load)
 
     async def call(self, event: Event) -> Value:
         arriving = len(event.workloads) if isinstance(event, SubmitRequest | ApplyRequest) else 0
@@ -179,6 +182,7 @@ class Engine:
         for proposal in outcome.proposals:
             self._placement.send(proposal)
         if outcome.journal:
+            self._uncommitted.put_off_removals(outcome.journal, self._put_off)
             self._uncommitted.extend(outcome.journal)
             self._settled = self._next_commit
             self._has_changes.set()
@@ -201,6 +205,9 @@ class Engine:
             self._worth_committing.clear()
             record, committed = self._uncommitted.record(), self._next_commit
             self._uncommitted, self._next_commit = Journal(), asyncio.Event()
+            if self._put_off:
+                self._uncommitted.workloads, self._put_off = dict.fromkeys(self._put_off), set()
+                self._has_changes.set()
             self._committing = len(record.workloads)
             with metrics.COMMIT_SECONDS.time():
                 large = len(record.nodes) + len(record.workloads) > _SMALL_RECORD

@@ -81,10 +81,12 @@ class Reads:
 
     def ranks(self, request: pb.ListRanksRequest) -> pb.ListRanksResponse:
         status = self._committed(WorkloadRef(request.uid)).status
-        if request.attempt != status.attempt or not status.assignments:
+        assignments = (request.moving and status.moving_to) or status.assignments
+        if request.attempt != status.attempt or not assignments:
             raise MoorageError(Reason.STALE_ATTEMPT, "is not an attempt that has nodes.", field="attempt")
-        require(0 <= request.pod_set < len(status.assignments), "pod_set", "is not the index of a pod set.")
-        nodes = status.assignments[request.pod_set].nodes
+        require(0 <= request.pod_set < len(assignments), "pod_set", "is not the index of a pod set.")
+        require(status.moving_to or not request.moving, "moving", "is set, but the workload is not being moved.")
+        nodes = assignments[request.pod_set].nodes
         first = max(0, paging.position_in(request.page_token, int)) if request.page_token else 0
         end = first + MAX_INLINE_RANKS
         token = paging.token_for(end) if end < len(nodes) else ""
@@ -114,9 +116,10 @@ class Reads:
             raise MoorageError(Reason.REVISION_EXPIRED, "is not known here. Start again from 0.", field="revision")
         if 0 < revision < published.forgotten:
             raise MoorageError(Reason.REVISION_EXPIRED, "is too old. Start again from 0.", field="revision")
-        forgotten = published.forgotten
+        # One that starts from nothing cannot miss an end that came before it did.
+        began = revision or published.revision
         while True:
-            if forgotten < published.forgotten > revision:
+            if published.forgotten > max(revision, began):
                 raise MoorageError(
                     Reason.REVISION_EXPIRED, "has fallen too far behind. Start again from 0.", field="revision"
                 )

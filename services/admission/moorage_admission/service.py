@@ -68,7 +68,7 @@ class AdmissionService(admission_pb2_grpc.AdmissionServicer):
     @rpc
     async def Submit(self, request: pb.SubmitRequest, context: Context) -> pb.SubmitResponse:
         at_most(len(request.workloads), MAX_SUBMIT, "workloads", "workloads in one call")
-        self._leading(writing=True).check_room(request.request_id, len(request.workloads))
+        self._leading(writing=True).check_room(request.request_id, request.workloads)
         return await self._call(decode(request, model.SubmitRequest), pb.SubmitResponse)
 
     @rpc
@@ -78,7 +78,7 @@ class AdmissionService(admission_pb2_grpc.AdmissionServicer):
         change = await asyncio.to_thread(read) if large else read()
         if change.dry_run:
             return encode(await self._leading().rehearse(change), pb.ApplyResponse)
-        self._leading(writing=True).check_room(change.request_id, len(change.workloads))
+        self._leading(writing=True).check_room(change.request_id, change.workloads)
         return await self._call(change, pb.ApplyResponse)
 
     @rpc

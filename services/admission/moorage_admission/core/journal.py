@@ -52,6 +52,13 @@ class Journal:
         self.history += later.history
         self.utilisation += later.utilisation
 
+    def put_off_removals(self, later: "Journal", put_off: set[str]) -> None:
+        """Moves to `put_off` the later removals that would hide from watchers an end that is recorded here."""
+        put_off.difference_update(later.workloads if put_off else ())
+        for uid in [uid for uid, workload in later.workloads.items() if not workload and self.workloads.get(uid)]:
+            put_off.add(uid)
+            del later.workloads[uid]
+
     def record(self) -> Record:
         return Record(
             config=Config.of(_kept(self.config)),

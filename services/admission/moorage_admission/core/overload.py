@@ -1,31 +1,66 @@
 """The bounds on how many workloads admission keeps, which bound its memory."""
 
+from collections.abc import Sequence
+from typing import NamedTuple, Protocol
+
 from moorage.model.errors import MoorageError, Reason
+from moorage.model.validation import at_most
+from moorage_admission.core.intake import DEFAULT_NAMESPACE
 from moorage_admission.core.state import State
 
 DEFAULT_MAX_WAITING = 500_000
 DEFAULT_MAX_FINISHED = 100_000
 # Accepted and not yet in the ledger. This is a few seconds of work.
 MAX_UNSTORED = 10_000
+MAX_RECEIPT_BYTES = 512 << 20
 _BEHIND_RETRY_MS, _FULL_RETRY_MS = 500, 5_000
 
 
-def check(state: State, more: int, arriving: int, unstored: int) -> None:
-    """`arriving` workloads have yet to reach the state, and `unstored` ones the ledger."""
-    most = state.catalog.settings.max_waiting or DEFAULT_MAX_WAITING
-    if (waiting := state.waiting + arriving) + more > most:
+class Named(Protocol):
+    """A spec, as a value or still as a message."""
+
+    @property
+    def uid(self) -> str: ...
+    @property
+    def namespace(self) -> str: ...
+    @property
+    def name(self) -> str: ...
+    @property
+    def source(self) -> str: ...
+
+
+class Load(NamedTuple):
+    # Workloads that have yet to reach the state, and those that have yet to reach the ledger.
+    arriving: int = 0
+    unstored: int = 0
+    receipt_bytes: int = 0
+
+
+def _is_new(state: State, spec: Named) -> bool:
+    if spec.uid or spec.source:
+        return spec.uid not in state.workloads
+    return (spec.namespace or DEFAULT_NAMESPACE, spec.name) not in state.named
+
+
+def check(state: State, specs: Sequence[Named], load: Load) -> None:
+    most, waiting = state.catalog.settings.max_waiting or DEFAULT_MAX_WAITING, state.waiting + load.arriving
+    if waiting + len(specs) > most and (new := sum(_is_new(state, each) for each in specs)) and waiting + new > most:
+        at_most(new, most, "workloads", "new workloads")
         message = (
-            f"{waiting:,} workloads are waiting, and {more:,} more would pass the limit of {most:,}. "
+            f"{waiting:,} workloads are waiting, and {new:,} more would pass the limit of {most:,}. "
             "Try again later, or raise the setting maxWaiting."
         )
         raise MoorageError(Reason.OVERLOADED, message, retry_after_ms=_FULL_RETRY_MS)
-    if arriving + unstored >= MAX_UNSTORED:
+    if load.receipt_bytes > MAX_RECEIPT_BYTES:
+        message = "too many responses are being kept for repeated requests. Try again later, in larger batches."
+        raise MoorageError(Reason.OVERLOADED, message, retry_after_ms=_FULL_RETRY_MS)
+    if load.arriving + load.unstored >= MAX_UNSTORED:
         message = "workloads arrive faster than they can be stored. Try again shortly."
         raise MoorageError(Reason.OVERLOADED, message, retry_after_ms=_BEHIND_RETRY_MS)
 
 
 def forget_surplus(state: State) -> None:
-    """Forgets the workloads that finished first, before their time."""
+    """Forgets the workloads that finished first, before their time. An end is recorded before that."""
     most = state.catalog.settings.max_finished or DEFAULT_MAX_FINISHED
-    while len(state.forgettable) > most:
-        state.forget(state.workloads[next(iter(state.forgettable))])
+    while len(state.forgettable) > most and (uid := next(iter(state.forgettable))) not in state.journal.workloads:
+        state.forget(state.workloads[uid])

@@ -16,6 +16,7 @@ from moorage_admission.core.state import State
 KEPT_MS = 3_600_000
 MAX_REQUEST_ID = 128
 _DIGEST_BYTES = 16
+_OVERHEAD_BYTES = 350
 
 R = TypeVar("R", bound=Value)
 
@@ -25,10 +26,20 @@ class Retryable(Protocol):
     def request_id(self) -> str: ...
 
 
+def _size(receipt: Receipt) -> int:
+    return len(receipt.response) + _OVERHEAD_BYTES
+
+
 class Receipts:
     def __init__(self, state: State, stored: Iterable[Receipt]) -> None:
         self._state = state
         self._kept = OrderedDict((each.request_id, each) for each in sorted(stored, key=lambda each: each.at_ms))
+        self._bytes = sum(map(_size, self._kept.values()))
+        self._oldest_at_ms = min((each.at_ms for each in self._kept.values()), default=0)
+
+    def lasting_bytes(self, now_ms: int) -> int:
+        """The memory that they take, or 0 if the next request will free some of it."""
+        return self._bytes if self._oldest_at_ms + KEPT_MS >= now_ms else 0
 
     def has(self, request_id: str) -> bool:
         return request_id in self._kept
@@ -49,9 +60,12 @@ class Receipts:
         response = act()
         receipt = Receipt(key, self._state.now_ms, digest + msgspec.msgpack.encode(response))
         self._kept[key] = self._state.journal.receipts[key] = receipt
+        self._bytes += _size(receipt)
+        self._oldest_at_ms = next(iter(self._kept.values())).at_ms
         return response
 
     def _expire(self) -> None:
         while self._kept and next(iter(self._kept.values())).at_ms + KEPT_MS < self._state.now_ms:
-            key, _ = self._kept.popitem(last=False)
+            key, receipt = self._kept.popitem(last=False)
+            self._bytes -= _size(receipt)
             self._state.journal.receipts[key] = None

@@ -7,7 +7,7 @@ from moorage.model.config import ConfigObject, Namespace, ObjectRef, ref_of
 from moorage.model.fleet import Node
 from moorage.model.ledger import Record
 from moorage.model.value import replace
-from moorage.model.workload import Funding, Interval, Wait, Workload, WorkloadState
+from moorage.model.workload import Funding, Interval, Wait, Workload, WorkloadState, WorkloadStatus
 from moorage_admission.core import accounts, history, quota
 from moorage_admission.core.accounts import Account, ticket_for
 from moorage_admission.core.backlog import Backlog, Bucket, Gauge, Lane, Signal
@@ -37,6 +37,11 @@ def _stored(node: Node | None) -> Node | None:
     return replace(node, unmanaged={}, unmanaged_ports=()) if node else None
 
 
+def _waits(status: WorkloadStatus) -> bool:
+    """For a start, or once it has been ended here, for its source to say that it is gone."""
+    return status.state is WorkloadState.PENDING or (status.state.finished and not status.forget_at_ms)
+
+
 class State:
     def __init__(self, records: Iterable[Record], now_ms: int) -> None:
         self.now_ms = now_ms
@@ -46,7 +51,7 @@ class State:
         self.workloads: dict[str, Workload] = {}
         # The uids that have each (namespace, name), oldest first.
         self.named: dict[tuple[str, str], list[str]] = {}
-        # How many are pending, and the finished ones that nobody needs any more, oldest first.
+        # How many wait, and the finished ones that nobody needs any more, oldest first.
         self.waiting = 0
         self.forgettable: OrderedDict[str, None] = OrderedDict()
         self.notes: dict[str, bytes] = {}
@@ -83,7 +88,7 @@ class State:
         for workload in sorted(self.workloads.values(), key=lambda each: each.status.arrival):
             self._name(workload)
             self.claims.follow(workload, self.workloads)
-            self.waiting += workload.status.state is WorkloadState.PENDING
+            self.waiting += _waits(workload.status)
         forgettable = (each for each in self.workloads.values() if each.status.forget_at_ms)
         for workload in sorted(forgettable, key=lambda each: each.status.revision):
             self.forgettable[workload.spec.uid] = None
@@ -216,12 +221,12 @@ class State:
         if before is None:
             self._name(workload)
         else:
-            self.waiting -= before.status.state is WorkloadState.PENDING
+            self.waiting -= _waits(before.status)
             self._tally(before, -1)
             if bucket := self.backlog.bucket_of(uid):
                 bucket.untold.pop(uid, None)
                 self.backlog.remove(uid)
-        self.waiting += workload.status.state is WorkloadState.PENDING
+        self.waiting += _waits(workload.status)
         if workload.status.forget_at_ms:
             self.forgettable[uid] = None
         self._store(self._enter(workload), before)

@@ -12,6 +12,8 @@ from moorage_admission.core.tree import Branch, Grip
 from moorage_admission.core.verdicts import behind
 from moorage_admission.core.windows import Series
 
+_MOST_MOVING_BYTES = 1 << 20
+
 
 def workload_view(scheduler: Scheduler, workload: Workload) -> Workload:
     """A committed workload with its bucket's latest reason, abridged."""
@@ -37,7 +39,8 @@ def abridged(workload: Workload) -> Workload:
         # Every rank of an order is vacant, so there the list says nothing.
         claimed = status.state is WorkloadState.CLAIMED
         brief = (replace(each, nodes=(), vacant=() if claimed else each.vacant) for each in status.assignments)
-        moving_to = (replace(each, nodes=()) for each in status.moving_to)
+        too_long = sum(len(name) for each in status.moving_to for name in each.nodes) > _MOST_MOVING_BYTES
+        moving_to = (replace(each, nodes=()) if too_long else each for each in status.moving_to)
         loss = status.loss and replace(status.loss, nodes=status.loss.nodes[:most])
         return changed(workload, assignments=tuple(brief), moving_to=tuple(moving_to), loss=loss)
     return workload

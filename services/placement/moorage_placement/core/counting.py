@@ -44,7 +44,8 @@ def _requirements(ground: Ground, gang: Gang, request: GangRequest, victims: Can
     if lacking > 0:
         yield _unclaimed_gpus(ground, gang, victims) if victims.leaving.any() else victims.gpus, lacking
     for need in request.needs:
-        if 0 < need.at_least < 1 << 30:
+        # With subsets, a victim could count twice.
+        if 0 < need.at_least < 1 << 30 and not need.among.subsets:
             charges = [tenant.allocation.charges.get(need.charge, 0) for tenant in victims.tenants]
             yield np.array(charges, np.int64).clip(0, need.at_least), need.at_least
 
