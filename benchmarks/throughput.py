@@ -27,7 +27,7 @@ from moorage.v1.workload_pb2 import Workload, WorkloadSpec
 NODES, TEAMS = 1_280, 10
 # Pods, and GPUs in each.
 SIZES = [(1, 1), (1, 1), (1, 2), (1, 4), (1, 8), (2, 8)]
-BATCH, IN_FLIGHT = 100, 1_000
+BATCH, IN_FLIGHT = 100, 2_000
 SUSTAINED_S = 60
 RATE, ARRIVALS, RUN_S, REPORT_EVERY_S = 100, 3_000, 10, 0.1
 FLOOD_S, FLOODERS = 30, 32

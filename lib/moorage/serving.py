@@ -40,7 +40,7 @@ _SERVER_OPTIONS = (
     ("grpc.so_reuseport", 0),
     ("grpc.http2.min_ping_interval_without_data_ms", 5_000),
 )
-_COLLECT_AFTER = (20_000, 20, 100)
+_COLLECT_AFTER = (50_000, 50, 100)
 _TURN_S = 0.001
 
 _CALLS = Counter("moorage_rpcs", "Finished gRPC calls.", ["method", "reason"])

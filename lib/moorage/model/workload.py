@@ -34,11 +34,11 @@ class WorkloadSpec(Value, frozen=True):
 
     @property
     def pods(self) -> int:
-        return sum(pod_set.count for pod_set in self.pod_sets)
+        return sum([pod_set.count for pod_set in self.pod_sets])
 
     @property
     def gpus(self) -> int:
-        return sum(pod_set.count * pod_set.requests.get(GPU, 0) for pod_set in self.pod_sets)
+        return sum([pod_set.count * pod_set.requests.get(GPU, 0) for pod_set in self.pod_sets])
 
 
 class WorkloadState(IntEnum):

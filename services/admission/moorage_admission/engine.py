@@ -31,7 +31,7 @@ T = TypeVar("T")
 _ANSWER_WAIT_S = 0.05
 # A record of more objects is encoded off the event loop.
 _SMALL_RECORD = 1_000
-_FEW_PODS = 200
+_FEW_PODS = 500
 
 
 def _now_ms() -> int:

@@ -2,6 +2,7 @@
 
 from bisect import bisect_left, insort
 from collections.abc import Iterator, Mapping
+from functools import lru_cache
 from typing import NamedTuple
 
 from moorage.model.fleet import GPU
@@ -30,6 +31,7 @@ def direct_group(holder: Branch) -> str:
     return f"in\t{holder.name}"
 
 
+@lru_cache(maxsize=1_024)
 def charge_key(slot: Slot) -> str:
     return f"{slot.flavor} {slot.resource}"[-MAX_TEXT:]
 
@@ -148,7 +150,12 @@ def charge(uid: str, account: Account, sign: int) -> None:
 
 
 def _flavors(account: Account) -> list[str]:
-    return sorted({flavor for flavor, _ in account.held if flavor}) or [""]
+    return _flavors_of(tuple(account.held))
+
+
+@lru_cache(maxsize=1_024)
+def _flavors_of(slots: tuple[Slot, ...]) -> list[str]:
+    return sorted({slot.flavor for slot in slots if slot.flavor}) or [""]
 
 
 def _budget_groups(workload: Workload, account: Account) -> Iterator[str]:
@@ -165,13 +172,14 @@ def _budget_groups(workload: Workload, account: Account) -> Iterator[str]:
 
 def _groups(workload: Workload, account: Account) -> Iterator[str]:
     holder = account.holder
-    yield from (ANYONE, direct_group(holder), *(branch.name for branch in holder.path))
+    yield from (ANYONE, direct_group(holder), *[branch.name for branch in holder.path])
     for name, _ in account.budgets:
         yield budget_key(name)
     if account.leaving:
         yield LEAVING
     elif not (account.protected and workload.status.state is WorkloadState.CLAIMED):
-        yield from (crowd_group(holder, account.priority, each) for each in _flavors(account))
+        for flavor in _flavors(account):
+            yield crowd_group(holder, account.priority, flavor)
         yield from _budget_groups(workload, account) if account.grip else ()
 
 

@@ -267,7 +267,8 @@ class Backlog:
 
     def next(self) -> Lane | None:
         """The first lane in line among those that are worth trying."""
-        for gate in [gate for gate in self._open if self._read(gate.obstacle.gauge) < gate.obstacle.level]:
+        measured = (gate for gate in self._open if gate.obstacle is not _READY)
+        for gate in [gate for gate in measured if self._read(gate.obstacle.gauge) < gate.obstacle.level]:
             del self._open[gate]
         if not self._open:
             return None

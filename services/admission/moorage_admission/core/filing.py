@@ -1,6 +1,6 @@
 """Finds the bucket in which a waiting workload belongs, or why it belongs in none."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Hashable, Iterator, Mapping
 from typing import NamedTuple
 
 from moorage.model.config import ObjectRef
@@ -73,6 +73,7 @@ class Filer:
     def __init__(self, tree: Mapping[str, Branch], catalog: Catalog, backlog: Backlog) -> None:
         self._tree, self._catalog, self._backlog = tree, catalog, backlog
         self._options: dict[tuple[Branch, bytes], tuple[Option, ...] | Wait] = {}
+        self._known_ways: dict[Hashable, list[_WayIn | Wait]] = {}
 
     def _forbidden(self, namespace: str, branch: Branch) -> Wait | None:
         for each in branch.path:
@@ -110,10 +111,18 @@ class Filer:
         options = self._options[holder, shape]
         return options if isinstance(options, Wait) else (branch, holder, options)
 
+    def _ways_in(self, spec: WorkloadSpec, queues: tuple[str, ...], shape: bytes) -> list[_WayIn | Wait]:
+        key = queues, shape, spec.namespace, spec.min_runtime_ms, bool(spec.queue or spec.route)
+        if key not in self._known_ways:
+            if len(self._known_ways) > _KEPT_SHAPES:
+                self._known_ways.clear()
+            self._known_ways[key] = [self._way_in(spec, name, shape) for name in queues]
+        return self._known_ways[key]
+
     def _bucket(self, workload: Workload, queues: tuple[str, ...], priority: int) -> Bucket | Wait:
         spec, evicted_before = workload.spec, workload.status.preemptions > 0
         shape = fingerprint(spec.pod_sets)
-        ways_in = [self._way_in(spec, name, shape) for name in queues]
+        ways_in = self._ways_in(spec, queues, shape)
         setbacks = workload.status.setbacks
         resting = tuple([each.flavor for each in setbacks if each.retry_at_ms]) if setbacks else ()
         if resting:

@@ -42,7 +42,7 @@ _NO_ATTEMPT: dict[str, Any] = {
 
 
 def changed(workload: Workload, **fields: Any) -> Workload:
-    return replace(workload, status=replace(workload.status, **fields))
+    return Workload(workload.spec, replace(workload.status, **fields))
 
 
 def _move(

@@ -60,10 +60,12 @@ class Meters:
         meter = self._meters.get(queue) or self._meters.setdefault(queue, _Meter())
         if meter.at_ms != now_ms or not self._half_life_ms:
             meter.average, meter.at_ms = self._average(meter, now_ms), now_ms
-        gain = sign * self._gain(now_ms - since_ms) + entry * self._entry_gain
+        late = since_ms != now_ms or not self._half_life_ms
+        gain = (sign * self._gain(now_ms - since_ms) if late else 0) + entry * self._entry_gain
         average, held = meter.average, meter.held
         for resource, amount in resources.items():
-            average[resource] = max(0.0, average.get(resource, 0.0) + amount * gain)
+            if gain or resource not in average:
+                average[resource] = max(0.0, average.get(resource, 0.0) + amount * gain)
             held[resource] = held.get(resource, 0) + sign * amount
         self._unstored.add(queue)
 

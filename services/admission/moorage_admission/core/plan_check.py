@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 
-from moorage.model.fleet import Node, PodSet, Ranks
+from moorage.model.fleet import Node, PodSet, Ranks, Taint
 from moorage.model.matching import affinity_allows, ports_clash, unmatched_label, untolerated
 from moorage.model.placement import Allocation, GangRequest, Plan
 from moorage_admission.core.fleet import Fleet, pods_by_node
@@ -52,22 +52,31 @@ def suits(pod_set: PodSet, node: Node) -> bool:
 
 
 def _flaws(placed: _Placed, whole: _Ranked, levels: tuple[str, ...], fleet: Fleet) -> Iterator[str]:
+    ports = together = False
     for (pod_set, nodes), (_, ranked) in zip(placed, whole, strict=True):
         yield from _unsuitable_nodes(pod_set, nodes)
-        yield from _crowded_domains(pod_set, ranked)
+        if pod_set.one_per:
+            yield from _crowded_domains(pod_set, ranked)
+        ports = ports or bool(pod_set.host_ports)
+        together = together or bool(pod_set.topology.required or pod_set.topology.slices)
     yield from _overfilled_nodes(placed, fleet)
-    yield from _clashing_ports(placed, fleet)
-    yield from _split_domains(whole, levels)
+    if ports:
+        yield from _clashing_ports(placed, fleet)
+    if together:
+        yield from _split_domains(whole, levels)
 
 
 def _unsuitable_nodes(pod_set: PodSet, nodes: Iterable[Node]) -> Iterator[str]:
+    tolerated: tuple[Taint, ...] = ()
     for node in nodes:
         if node.cordoned or node.not_ready:
             yield f"{node.name} takes no new pods"
         if unmatched_label(pod_set.node_selector, node.labels) or not affinity_allows(pod_set.node_affinity, node):
             yield f"the pods do not select {node.name}"
-        if taint := untolerated(node.taints, pod_set.tolerations):
+        if node.taints != tolerated and (taint := untolerated(node.taints, pod_set.tolerations)):
             yield f"the pods do not tolerate {taint.key} on {node.name}"
+        else:
+            tolerated = node.taints
 
 
 def _crowded_domains(pod_set: PodSet, nodes: Sequence[Node | None]) -> Iterator[str]:

@@ -312,7 +312,8 @@ class State:
         self._hold(workload)
         if workload.status.moving_to or self.moving:
             self._keep_new_place(workload)
-        self._note_vacancies(workload)
+        if self.vacancies or workload.status.loss or workload.status.provisioning:
+            self._note_vacancies(workload)
         self._tally(workload, +1)
         self._set_deadline(workload)
         return workload
@@ -347,7 +348,7 @@ class State:
         status = workload.status
         if (status.loss or status.provisioning) and seeks_nodes(status):
             self.vacancies[workload.spec.uid] = None
-        elif self.vacancies:
+        else:
             self.vacancies.pop(workload.spec.uid, None)
 
     def _hold(self, workload: Workload) -> None:

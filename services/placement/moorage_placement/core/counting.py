@@ -25,10 +25,13 @@ _MOST_CELLS = 5_000_000
 
 def _unclaimed_gpus(ground: Ground, gang: Gang, victims: Candidates) -> Ints:
     """A victim that is leaving may have been claimed already, and then its going frees nothing for this gang."""
-    rows, owner = victims.rows(gang.resources)
-    slot, use = rows[:, 0], rows[:, 1 + gang.resources.index(GPU)]
     left = ground.fleet.left(GPU)
-    on_claimed = (left[slot] < 0).nonzero()[0]
+    leaving = [slot for each in victims.leaving.nonzero()[0].tolist() for slot in victims.tenants[each].slots()]
+    claimed = np.sort(np.array(leaving, np.int64).compress(left[leaving] < 0))
+    near = (claimed.searchsorted(victims.span[0]) < claimed.searchsorted(victims.span[1], "right")).nonzero()[0]
+    rows, owner = victims.only(near.tolist()).rows(gang.resources)
+    slot, use, owner = rows[:, 0], rows[:, 1 + gang.resources.index(GPU)], near[owner]
+    on_claimed = np.isin(slot, claimed).nonzero()[0]
     slot, use, owner = slot[on_claimed], use[on_claimed], owner[on_claimed]
     nodes, node = np.unique(slot, return_inverse=True)
     at_best = left[nodes]

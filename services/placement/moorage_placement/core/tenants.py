@@ -15,7 +15,8 @@ from moorage.model.value import Resources
 PORT = "\0"
 # More than any node has. Larger amounts are cut to this, so that sums stay within 64 bits.
 PLENTY = 2 * MAX_QUANTITY
-_TERMS = Struct("6q")
+TERMS = 8
+_TERMS = Struct(f"{TERMS}q")
 
 
 def ports_held(ports: Iterable[str], resource: str) -> int:
@@ -35,7 +36,8 @@ class Tenant:
                 pods[slot] = pods.get(slot, 0) + 1
             self.seats.append((pod_set.footprint(), pod_set.host_ports, pods))
             self.gpus += pod_set.requests.get(GPU, 0) * sum(pods.values())
-        # What its eviction costs, packed so that thousands of these join into one array at once.
+        slots = self.slots()
+        # What its eviction costs and where it lies, packed so that thousands of these join into one array at once.
         self.terms = _TERMS.pack(
             min(self.gpus, 1 << 30),
             allocation.restart_cost_ms or DEFAULT_RESTART_COST_MS,
@@ -43,6 +45,8 @@ class Tenant:
             allocation.unsaved_cap_ms or DEFAULT_UNSAVED_CAP_MS,
             allocation.evictable_at_ms,
             allocation.leaving,
+            min(slots, default=0),
+            max(slots, default=0),
         )
         self._rows_of: tuple[str, ...] = ()
         self._rows = b""

@@ -12,6 +12,7 @@ from moorage.model.placement import GangRequest
 from moorage_placement.core.arrays import Bools, Ints, spans
 from moorage_placement.core.fleet import Fleet
 from moorage_placement.core.ground import Ground
+from moorage_placement.core.tenants import TERMS
 
 _MOST_LOST = 1 << 40
 
@@ -39,7 +40,7 @@ class Candidates:
         tiers = allowed(fleet, request) | dict.fromkeys(ended, lowest)
         ids = sorted(tiers)
         terms = np.frombuffer(b"".join([fleet.tenants[name].terms for name in ids]), np.int64)
-        gpus, restart_ms, saved_at_ms, cap_ms, evictable_at_ms, told_to_go = terms.reshape(-1, 6).T
+        gpus, restart_ms, saved_at_ms, cap_ms, evictable_at_ms, told_to_go, *span = terms.reshape(-1, TERMS).T
         gone = np.array([name in ended for name in ids], bool) if ended else False
         chosen, leaving = (evictable_at_ms <= at_ms) | gone, (told_to_go > 0) | gone
         lost_ms = restart_ms + np.clip(at_ms - saved_at_ms, 0, cap_ms) * (saved_at_ms > 0)
@@ -51,6 +52,8 @@ class Candidates:
         self.leaving: Bools = leaving[chosen]
         self.tiers[self.leaving] = lowest
         self.gpus: Ints = gpus[chosen]
+        # The lowest and the highest slot of each.
+        self.span: list[Ints] = [each[chosen] for each in span]
 
     def weights(self) -> Ints:
         """A victim that loses no work still weighs something, so that it is spared where it can be."""
@@ -70,6 +73,7 @@ class Candidates:
         some.ids, some.tenants = [self.ids[each] for each in victims], [self.tenants[each] for each in victims]
         some.tiers, some.lost_gpu_seconds = self.tiers[victims], self.lost_gpu_seconds[victims]
         some.leaving, some.gpus = self.leaving[victims], self.gpus[victims]
+        some.span = [each[victims] for each in self.span]
         return some
 
     def __len__(self) -> int:
