@@ -295,3 +295,12 @@ def test_a_job_that_has_become_invalid_and_changed_its_size_is_left_as_it_runs(s
 def test_replicas_that_come_back_after_all_their_ranks_were_given_back_start_the_workload_again():
     released = frozenset((0, rank) for rank in range(3))
     assert seen(step(workload(State.RUNNING), owner(Demand(3)), waiting(name="a"), released=released)) == [Seen.BROKEN]
+
+
+@pytest.mark.parametrize(("made", "by_parent", "bound"), [(499, True, 0), (500, True, 500), (500, False, 0)])
+def test_a_very_large_job_is_bound_from_its_first_wave_of_pods_on(made, by_parent, bound):
+    spec = replace(SPEC, pod_sets=(replace(SPEC.pod_sets[0], count=600),))
+    status = replace(workload().status, assignments=(Assignment(("n0",) * 600),))
+    job = owner(spec=spec, squads=(Squad("", 0, 600, Demand(600, pinned=True), {"u": None}),))
+    pods = (waiting(index, by_parent=by_parent) for index in range(made))
+    assert len(binds(step(Workload(spec, status), job, *pods))) == bound

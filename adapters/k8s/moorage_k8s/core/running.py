@@ -18,6 +18,8 @@ from moorage_k8s.core.situation import Situation, Step, closure
 from moorage_k8s.core.stopping import removal
 
 _VOLUME_POLL_MS = 500
+# The Job controller makes this many pods at a time, and pauses between.
+_FIRST_WAVE = 500
 # The autoscaler counts the pods that carry these as using the nodes that it made.
 _CONSUMES = "autoscaling.x-k8s.io/consume-provisioning-request"
 _CONSUMES_CLASS = "autoscaling.x-k8s.io/provisioning-class-name"
@@ -87,9 +89,17 @@ def _run(now: Situation, workload: Workload, owner: Owner, begun: bool) -> Step:
     bindings = [each for seating in seatings for each in seating.bindings]
     if any(_is_misfit(now, workload, each) for each in bindings):
         return Step(observations=news, misfit=True)
-    if not bindings or (not begun and any(each.empty for each in seatings)):
+    if not bindings or not (begun or _may_begin(seatings, bindings)):
         return Step(observations=news, notice=_GATED if any(each.gated for each in seatings) else None)
     return replace(_bind(now, workload, bindings), observations=news)
+
+
+def _may_begin(seatings: list[Seating], bindings: list[Binding]) -> bool:
+    """When every pod is there. Or the Job controller has shown, for each pod set, that it can make the rest."""
+    if not any(each.empty for each in seatings):
+        return True
+    on_their_way = all(not each.gated and (each.bindings or not each.empty) for each in seatings)
+    return on_their_way and len(bindings) >= _FIRST_WAVE and all(each.pod.by_parent for each in bindings)
 
 
 def _bind(now: Situation, workload: Workload, bindings: list[Binding]) -> Step:
