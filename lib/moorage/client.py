@@ -1,7 +1,9 @@
 """A blocking client for Moorage's gRPC services."""
 
+import time
 import uuid
 from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
 from typing import Any, Self, TypeVar
 
 import grpc
@@ -9,16 +11,19 @@ import tenacity
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 
 from moorage import paging
+from moorage.addresses import is_loopback, replicas
+from moorage.channels import target_for
 from moorage.model import admission as model
 from moorage.model.config import Config, ObjectRef
 from moorage.model.errors import MoorageError, Reason
 from moorage.model.fleet import Node
 from moorage.model.ledger import HistoryEntry, Usage
 from moorage.model.placement import Allocation, Answer, GangRequest, PlaceRequest, PlaceResponse
+from moorage.model.validation import require
 from moorage.model.value import Value, replace
 from moorage.model.workload import Interval, Workload, WorkloadSpec, WorkloadState
-from moorage.serving import CHANNEL_OPTIONS
 from moorage.statuses import error_of
+from moorage.tls import authority_at
 from moorage.v1 import admission_pb2 as pb
 from moorage.v1 import admission_pb2_grpc, ledger_pb2, ledger_pb2_grpc, placement_pb2, placement_pb2_grpc
 from moorage.wire import decode, encode, message_of
@@ -34,17 +39,24 @@ _BACKOFF = tenacity.wait_random_exponential(multiplier=0.05, max=0.5)
 
 
 class Client:
-    """Calls the services at one HOST:PORT. Every failure is a `MoorageError`. Threads may share a client.
+    """Calls the services at a HOST:PORT, or at any of several replicas. Threads may share a client.
 
     Each call, and each page of a list, has `timeout_s` to finish. One that finds the server unavailable or overloaded
-    is repeated for up to `retry_s`, under the same request id so that it acts once.
+    is repeated for up to `retry_s`, under the same request id so that it acts once. Every failure is a `MoorageError`.
+
+    With `ca`, the file of the authority that signed the server's certificate, it uses TLS. `token` says who calls.
     """
 
-    def __init__(self, address: str, *, timeout_s: float = 60, retry_s: float = 3) -> None:
+    def __init__(
+        self, address: str, *, timeout_s: float = 60, retry_s: float = 3, token: str = "", ca: str | Path | None = None
+    ) -> None:
         self._address = address
         self._timeout_s = timeout_s
         self._retry_s = retry_s
-        self._channel = grpc.insecure_channel(address, options=CHANNEL_OPTIONS)
+        self._metadata = _bearing(token, "" if ca else address)
+        target, options = target_for(address)
+        trust = grpc.ssl_channel_credentials(authority_at(Path(ca))) if ca else None
+        self._channel = grpc.secure_channel(target, trust, options) if trust else grpc.insecure_channel(target, options)
         self._admission = admission_pb2_grpc.AdmissionStub(self._channel)
         self._ledger = ledger_pb2_grpc.LedgerStub(self._channel)
         self._placement = placement_pb2_grpc.PlacementStub(self._channel)
@@ -146,7 +158,7 @@ class Client:
 
         def opened() -> tuple[Any, pb.WatchResponse]:
             request = message_of(pb.WatchRequest, revision=revision, source=source)
-            stream = self._admission.Watch(request, timeout=_WATCH_S)
+            stream = self._admission.Watch(request, timeout=_WATCH_S, metadata=self._metadata)
             return stream, next(stream)
 
         while True:
@@ -227,25 +239,43 @@ class Client:
             request.page_token = page.next_page_token
 
     def _call(self, method: Callable[..., _T], request: object) -> _T:
-        return self._patiently(lambda: method(request, timeout=self._timeout_s), self._retry_s)
+        return self._patiently(lambda: method(request, timeout=self._timeout_s, metadata=self._metadata), self._retry_s)
 
     def _patiently(self, call: Callable[[], _T], patience_s: float) -> _T:
+        # It takes some seconds to find that a server is frozen, which must leave time to try another.
+        broke_at_s: list[float] = []
+
         def attempt() -> _T:
             try:
                 return call()
             except grpc.RpcError as failure:
+                broke_at_s.append(time.monotonic() if failure.code() is grpc.StatusCode.UNAVAILABLE else 0)
                 raise self._error(failure) from None
+
+        def is_too_late(state: tenacity.RetryCallState) -> bool:
+            since_s = max([state.start_time, *broke_at_s[:1]])
+            return time.monotonic() + state.upcoming_sleep >= since_s + patience_s
 
         retrying = tenacity.Retrying(
             retry=tenacity.retry_if_exception(lambda error: _is_outage(error) or bool(_asked_pause_s(error))),
             wait=_pause,
-            stop=tenacity.stop_before_delay(patience_s),
+            stop=is_too_late,
             reraise=True,
         )
         return retrying(attempt)
 
     def _error(self, failure: grpc.RpcError) -> MoorageError:
         return error_of(failure, self._address)
+
+
+def _bearing(token: str, unencrypted: str) -> tuple[tuple[str, str], ...]:
+    """`unencrypted` is the address, if there is no TLS."""
+    if not (token := token.strip()):
+        return ()
+    require(token.isascii() and token.isprintable(), "token", "has a character that no token has. Copy it again.")
+    exposed = unencrypted and not all(is_loopback(host) for host, _ in replicas(unencrypted))
+    require(not exposed, "token", "would cross the network unencrypted. Give the server's CA, in MOORAGE_CA.")
+    return (("authorization", f"Bearer {token}"),)
 
 
 def _or_fresh(request_id: str) -> str:

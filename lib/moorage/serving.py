@@ -1,54 +1,37 @@
-"""Runs services on one gRPC address, with health, reflection, errors and call metrics."""
+"""Runs services on one gRPC server, with health, reflection and the checks of access."""
 
 import asyncio
 import gc
-import inspect
-import logging
 import sys
-import time
-from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
-from functools import partial, wraps
-from typing import Any, Protocol, TypeVar, cast
+from functools import partial
+from typing import TYPE_CHECKING, Protocol
 
 import grpc
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
-from prometheus_client import Counter, Histogram
 
+from moorage.channels import liveness
+from moorage.gate import Gate
 from moorage.model.errors import MoorageError, Reason
-from moorage.statuses import status_of
+from moorage.tls import Tls
 
-log = logging.getLogger(__name__)
+if TYPE_CHECKING:
+    from moorage.identities import Identities
 
-MAX_MESSAGE_BYTES = 256 << 20
-# The pings let both ends of a long stream notice a peer that vanished without closing it.
 _OPTIONS = (
-    ("grpc.max_receive_message_length", MAX_MESSAGE_BYTES),
-    ("grpc.keepalive_time_ms", 20_000),
-    ("grpc.keepalive_timeout_ms", 20_000),
-    ("grpc.http2.max_pings_without_data", 0),
-)
-CHANNEL_OPTIONS = (
-    *_OPTIONS,
-    ("grpc.initial_reconnect_backoff_ms", 100),
-    ("grpc.max_reconnect_backoff_ms", 1_000),
-    ("grpc.enable_http_proxy", 0),
-)
-_SERVER_OPTIONS = (
-    *_OPTIONS,
+    *liveness(20_000, 60_000),
     ("grpc.so_reuseport", 0),
     ("grpc.http2.min_ping_interval_without_data_ms", 5_000),
 )
 _COLLECT_AFTER = (50_000, 50, 100)
 _TURN_S = 0.001
 
-_CALLS = Counter("moorage_rpcs", "Finished gRPC calls.", ["method", "reason"])
-_SECONDS = Histogram("moorage_rpc_seconds", "Time taken by unary gRPC calls.", ["method"])
 
-Context = grpc.aio.ServicerContext[Any, Any]
-Handler = TypeVar("Handler", bound=Callable[..., Any])
-SetHealth = Callable[[bool], Awaitable[None]]
+class SetHealth(Protocol):
+    async def __call__(self, healthy: bool, dependency: str = "") -> None:
+        """Whether the service can take calls. Or whether it has a `dependency` without which it still takes them."""
 
 
 class Service(Protocol):
@@ -70,78 +53,58 @@ def tune_interpreter() -> None:
     sys.setswitchinterval(_TURN_S)
 
 
-def channel(address: str) -> grpc.aio.Channel:
-    return grpc.aio.insecure_channel(address, options=CHANNEL_OPTIONS)
-
-
-def rpc(handler: Handler) -> Handler:
-    """Wraps a servicer method: counts its calls, and turns what it raises into a rich status."""
-    method = handler.__name__
-
-    async def fail(error: Exception, context: Context) -> None:
-        if not isinstance(error, MoorageError):
-            log.error("%s failed", method, exc_info=error)
-            error = MoorageError(Reason.INTERNAL, "the server failed. Its log has the cause.")
-        _CALLS.labels(method, error.reason).inc()
-        await context.abort_with_status(status_of(error))
-
-    async def unary(servicer: object, request: object, context: Context) -> object:
-        began = time.perf_counter()
-        try:
-            response = await handler(servicer, request, context)
-        except Exception as error:
-            await fail(error, context)
-            raise
-        _SECONDS.labels(method).observe(time.perf_counter() - began)
-        _CALLS.labels(method, "OK").inc()
-        return response
-
-    async def streaming(servicer: object, request: object, context: Context) -> AsyncIterator[object]:
-        responses = handler(servicer, request, context)
-        try:
-            async for response in responses:
-                yield response
-            _CALLS.labels(method, "OK").inc()
-        except Exception as error:
-            await fail(error, context)
-        finally:
-            await responses.aclose()
-
-    wrapper: Callable[..., object] = streaming if inspect.isasyncgenfunction(handler) else unary
-    return cast(Handler, wraps(handler)(wrapper))
-
-
 class _Health:
-    """Reports each service under its own name, and all of them together under the empty name."""
+    """Reports each service under its own name, and all of them and their dependencies under the empty name."""
 
     def __init__(self, names: Sequence[str]) -> None:
         self.servicer = health.aio.HealthServicer()
-        self._healthy = dict.fromkeys(names, False)
+        self.serving = dict.fromkeys(names, False)
+        self.dependencies: dict[str, bool] = {}
 
-    async def set(self, name: str, healthy: bool) -> None:
-        self._healthy[name] = healthy
+    @property
+    def whole(self) -> bool:
+        return all((*self.serving.values(), *self.dependencies.values()))
+
+    async def set(self, name: str, healthy: bool, dependency: str = "") -> None:
+        (self.dependencies if dependency else self.serving)[dependency or name] = healthy
         statuses = health_pb2.HealthCheckResponse
-        for key, serving in ((name, healthy), ("", all(self._healthy.values()))):
+        for key, serving in ((name, self.serving[name]), ("", self.whole)):
             await self.servicer.set(key, statuses.SERVING if serving else statuses.NOT_SERVING)
 
 
 class Server:
     """A gRPC server that binds at once, so that services can be told a port that the system chose."""
 
-    def __init__(self, listen: str) -> None:
-        self._server = grpc.aio.server(options=_SERVER_OPTIONS)
+    def __init__(self, listen: str, tls: Tls | None = None, identities: "Identities | None" = None) -> None:
+        """With no identities, every caller may do everything."""
+        self._server = grpc.aio.server(options=_OPTIONS, interceptors=[Gate(identities)] if identities else None)
+        self._health: _Health | None = None
+        self.address = self.listen(listen, tls.for_server(mutual=False) if tls else None)
+
+    def listen(self, address: str, credentials: grpc.ServerCredentials | None = None) -> str:
+        """Adds an address, and returns it with its port."""
+        server = self._server
         try:
-            port = self._server.add_insecure_port(listen)
+            port = server.add_secure_port(address, credentials) if credentials else server.add_insecure_port(address)
         except RuntimeError:
-            message = f"cannot listen on {listen}. Give a free HOST:PORT of this machine."
+            message = f"cannot listen on {address}. Give a free HOST:PORT of this machine."
             raise MoorageError(Reason.UNAVAILABLE, message) from None
-        self.address = f"{listen.rpartition(':')[0]}:{port}"
+        return f"{address.rpartition(':')[0]}:{port}"
+
+    @property
+    def ready(self) -> bool:
+        """Whether every service takes calls."""
+        return self._health is not None and all(self._health.serving.values())
+
+    @property
+    def healthy(self) -> bool:
+        return self._health is not None and self._health.whole
 
     @asynccontextmanager
     async def serving(self, *services: Service) -> AsyncIterator[None]:
         """Serves for as long as the block runs. A service that fails cancels the block with its error."""
         names = [service.name for service in services]
-        checks = _Health(names)
+        checks = self._health = _Health(names)
         health_pb2_grpc.add_HealthServicer_to_server(checks.servicer, self._server)
         reflection.enable_server_reflection([*names, health.SERVICE_NAME, reflection.SERVICE_NAME], self._server)
         for service in services:
@@ -151,10 +114,16 @@ class Server:
         try:
             async with asyncio.TaskGroup() as group:
                 tasks = [group.create_task(each.run(partial(checks.set, each.name))) for each in services]
-                yield
-                for task in tasks:
-                    task.cancel()
+                try:
+                    yield
+                finally:
+                    # A service may need those before it in order to stop well.
+                    for task in reversed(tasks):
+                        if not task.cancelling():
+                            task.cancel()
+                        await asyncio.wait([task])
         except ExceptionGroup as failures:
             raise failures.exceptions[0] from None
         finally:
+            self._health = None
             await self._server.stop(grace=0.2)

@@ -21,6 +21,8 @@ _CODES: dict[str, grpc.StatusCode] = {
     Reason.NOT_FOUND: grpc.StatusCode.NOT_FOUND,
     Reason.REVISION_EXPIRED: grpc.StatusCode.OUT_OF_RANGE,
     Reason.SUPERSEDED: grpc.StatusCode.ABORTED,
+    Reason.UNAUTHENTICATED: grpc.StatusCode.UNAUTHENTICATED,
+    Reason.FORBIDDEN: grpc.StatusCode.PERMISSION_DENIED,
     Reason.OVERLOADED: grpc.StatusCode.RESOURCE_EXHAUSTED,
     Reason.UNAVAILABLE: grpc.StatusCode.UNAVAILABLE,
     Reason.INTERNAL: grpc.StatusCode.INTERNAL,
@@ -32,7 +34,9 @@ _BARE_REASONS = {
     grpc.StatusCode.RESOURCE_EXHAUSTED: Reason.LIMIT_EXCEEDED,
 }
 _ADVICE = {
-    grpc.StatusCode.UNAVAILABLE: "cannot reach Moorage at {}. Check the address, and that it is running.",
+    grpc.StatusCode.UNAVAILABLE: (
+        "cannot reach Moorage at {}. Check the address, and that it is running. If it has TLS, check MOORAGE_CA too."
+    ),
     grpc.StatusCode.DEADLINE_EXCEEDED: "Moorage at {} did not answer in time. A change may still take effect.",
     grpc.StatusCode.UNIMPLEMENTED: "{} does not serve this call. Use the address of the service that does.",
 }

@@ -1,8 +1,5 @@
 import asyncio
 
-import pytest
-
-from moorage.model.errors import MoorageError
 from moorage.v1 import admission_pb2 as pb
 from moorage_ledger.service import LedgerService
 from tests.admission.builders import job, nodes
@@ -40,23 +37,6 @@ async def test_nobody_hears_of_a_workload_until_the_ledger_has_it(backend, datab
         async with running(LedgerService(database_url), listen=ledger_address.result()):
             one, _, _ = await admitted(stub, "one")
             assert one.status.attempt == 1
-
-
-async def test_a_leader_that_was_replaced_stops_at_its_next_write(backend):
-    async def replaced():
-        async with admission(backend, backend) as old:
-            await asyncio.create_task(lead_and_leave())
-            await old.Submit(submit(job("lost")))
-
-    async def lead_and_leave():
-        async with admission(backend, backend):
-            pass
-
-    with pytest.raises(MoorageError) as stopped:
-        await replaced()
-    assert stopped.value.reason == "STALE_EPOCH"
-    async with admission(backend, backend) as stub:
-        assert not (await stub.ListWorkloads(pb.ListWorkloadsRequest())).workloads
 
 
 async def test_pages_cover_everything_once(backend):

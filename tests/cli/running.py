@@ -21,7 +21,15 @@ ANY_PORTS = ("--listen=127.0.0.1:0", "--http=127.0.0.1:0")
 
 def environment(**extra):
     """Without the developer's own server and database."""
-    own = ("MOORAGE_SERVER", "MOORAGE_LEDGER", "MOORAGE_DATABASE_URL", "PYTHONPATH", "GRPC_VERBOSITY")
+    own = (
+        "MOORAGE_SERVER",
+        "MOORAGE_LEDGER",
+        "MOORAGE_DATABASE_URL",
+        "MOORAGE_TOKEN",
+        "MOORAGE_CA",
+        "PYTHONPATH",
+        "GRPC_VERBOSITY",
+    )
     return {key: value for key, value in os.environ.items() if key not in own} | extra
 
 

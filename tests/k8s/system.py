@@ -7,8 +7,9 @@ from contextlib import suppress
 import grpc
 
 from moorage import wire
+from moorage.channels import channel
 from moorage.model.workload import Workload
-from moorage.serving import Server, channel
+from moorage.serving import Server
 from moorage.v1 import admission_pb2, admission_pb2_grpc
 from moorage_admission.service import AdmissionService
 from moorage_k8s.adapter import Adapter

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 
 import pytest
 
+from moorage.calls import rpc
 from moorage.client import Client
 from moorage.model.admission import Observation, ObservationKind
 from moorage.model.config import Config, Flavor, Sharing, UsageSettings
@@ -15,7 +16,7 @@ from moorage.model.fleet import GPU
 from moorage.model.placement import GangRequest, RefusalCause
 from moorage.model.value import replace
 from moorage.model.workload import WorkloadState
-from moorage.serving import Server, rpc
+from moorage.serving import Server
 from moorage_admission.service import AdmissionService
 from moorage_ledger.service import LedgerService
 from moorage_placement.service import PlacementService

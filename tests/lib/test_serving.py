@@ -9,8 +9,9 @@ from google.rpc import error_details_pb2
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 from grpc_status import rpc_status
 
+from moorage.calls import rpc
 from moorage.model.errors import MoorageError, Reason
-from moorage.serving import Server, rpc
+from moorage.serving import Server
 from moorage.statuses import error_of
 from moorage.v1 import ledger_pb2 as pb
 from moorage.v1 import ledger_pb2_grpc

@@ -29,7 +29,9 @@ def modules_of(package):
 
 def defined(base):
     found = {each for module in modules_of(moorage.model) for each in vars(module).values() if isinstance(each, type)}
-    own = (each for each in found if issubclass(each, base) and each is not base)
+    # Who calls is known from credentials, and never from a message.
+    sent = (each for each in found if each.__module__ != "moorage.model.access")
+    own = (each for each in sent if issubclass(each, base) and each is not base)
     return sorted(own, key=lambda each: each.__name__)
 
 

@@ -7,6 +7,7 @@ import grpc
 import pytest
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 
+from moorage.channels import channel
 from moorage.model.errors import MoorageError, Reason
 from moorage.model.fleet import GPU, SUBBLOCK, PodSet
 from moorage.model.placement import (
@@ -19,7 +20,7 @@ from moorage.model.placement import (
     RefusalCause,
 )
 from moorage.model.value import replace
-from moorage.serving import Server, channel
+from moorage.serving import Server
 from moorage.statuses import error_of
 from moorage.v1 import placement_pb2, placement_pb2_grpc
 from moorage.wire import decode, encode

@@ -2,14 +2,16 @@
 
 import asyncio
 import logging
+import time
 from functools import partial
 from pathlib import Path
 
 import grpc
 
+from moorage.channels import channel
 from moorage.model.errors import MoorageError, Reason
-from moorage.serving import channel
 from moorage.statuses import error_of
+from moorage.tls import Tls
 from moorage.v1 import admission_pb2_grpc
 from moorage_k8s import stores
 from moorage_k8s.api import Api, ApiError, connect
@@ -27,13 +29,21 @@ from moorage_k8s.writes import Writer
 log = logging.getLogger(__name__)
 
 _RETRY_S = 0.5
-# Long enough for an adapter that is being replaced to be shut down before it takes the stream back.
+# Long enough for an adapter that is being replaced to be shut down, where no lease says which of the two leads.
 _SUPERSEDED_S = 30
 
 
 class Adapter:
-    def __init__(self, kubeconfig: Path | None, admission: str, prometheus: str = "", sample_s: float = 60) -> None:
+    def __init__(
+        self,
+        kubeconfig: Path | None,
+        admission: str,
+        prometheus: str = "",
+        sample_s: float = 60,
+        tls: Tls | None = None,
+    ) -> None:
         """With no kubeconfig, it uses the service account of the pod that it runs in."""
+        self._tls = tls
         self._kubeconfig = kubeconfig
         self._admission = admission
         self._chores: list[Chore] = [provision, write_queue_status]
@@ -50,7 +60,7 @@ class Adapter:
 
     async def run(self) -> None:
         """Works until cancelled, through any outage of the API server or of admission."""
-        async with connect(self._kubeconfig) as api, channel(self._admission) as link:
+        async with connect(self._kubeconfig) as api, channel(self._admission, self._tls) as link:
             self._connected = True
             await lead(api, partial(self._work, api, admission_pb2_grpc.AdmissionStub(link)))
 
@@ -67,11 +77,16 @@ class Adapter:
                 last_cause = ""
                 while True:
                     await freshness.fresh.wait()
+                    if time.monotonic() > api.may_write_until:
+                        # A new Sync stream would end that of the adapter that may lead by now.
+                        await asyncio.sleep(_RETRY_S)
+                        continue
                     cause = await _until_it_ends(Session(api, cluster, writer, stub, self._chores), freshness)
                     if str(cause) != last_cause:
                         log.warning("Out of step with admission at %s: %s", self._admission, cause)
                     last_cause = str(cause)
-                    await asyncio.sleep(_SUPERSEDED_S if cause.reason == Reason.SUPERSEDED else _RETRY_S)
+                    disputed = cause.reason == Reason.SUPERSEDED and not api.has_lease
+                    await asyncio.sleep(_SUPERSEDED_S if disputed else _RETRY_S)
         finally:
             self._freshness = None
 

@@ -93,6 +93,7 @@ class Api:
         self.calls = 0
         # On the monotonic clock. A leader that was frozen past it may have a successor.
         self.may_write_until = inf
+        self.has_lease = False
         self._transport = transport
         self._identity = identity
         self._turns = asyncio.Semaphore(_CALLS_AT_ONCE)

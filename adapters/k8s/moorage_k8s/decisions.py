@@ -28,6 +28,12 @@ class Decisions:
         self.caught_up = asyncio.Event()
         self._admission = admission
         self._changed = changed
+        self._revision, self._moved = 0, asyncio.Event()
+
+    async def reach(self, revision: int) -> None:
+        while self._revision < revision:
+            self._moved.clear()
+            await self._moved.wait()
 
     async def follow(self) -> None:
         """Runs until the stream fails."""
@@ -48,6 +54,8 @@ class Decisions:
             before = self.workloads.get(workload.spec.uid)
             self.workloads[workload.spec.uid] = workload
             self._changed(before, workload)
+        self._revision = response.revision
+        self._moved.set()
         if response.caught_up:
             self.caught_up.set()
 

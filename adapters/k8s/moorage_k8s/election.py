@@ -17,7 +17,7 @@ from moorage_k8s.fields import Json
 log = logging.getLogger(__name__)
 
 LEASE = "moorage-adapter"
-TAKEOVER_S = 10
+TAKEOVER_S = 7
 # Parts of the takeover time. A leader gives up early enough for its writes in flight to land before another's.
 _GIVE_UP, _RENEW, _POLL = 0.7, 0.2, 0.05
 _RELEASE_S = 2
@@ -62,6 +62,7 @@ class _Candidate:
         try:
             if not await self._write():
                 return False
+            self._api.has_lease = True
         except ApiError as error:
             # An API server that is starting may refuse for a moment, while the lease that was seen still has a holder.
             if self._seen_version or error.status not in (HTTPStatus.FORBIDDEN, HTTPStatus.NOT_FOUND):

@@ -31,6 +31,8 @@ class Mirror:
     def __init__(self, admission: "admission_pb2_grpc.AdmissionAsyncStub") -> None:
         self._call = admission.Sync()
         self._responses: asyncio.Queue[SyncResponse] = asyncio.Queue()
+        # What admission had decided when it took the view as complete.
+        self.revision = 0
         self._nodes: dict[str, Node] = {}
         self._specs: dict[str, WorkloadSpec] = {}
         self._refused: set[str] = set()
@@ -143,7 +145,9 @@ class Mirror:
         for request in requests:
             async with asyncio.timeout(_ANSWER_S):
                 await self._call.write(wire.encode(replace(request, source=SOURCE), admission_pb2.SyncRequest))
-                problems += (await self._responses.get()).problems
+                response = await self._responses.get()
+            problems += response.problems
+            self.revision = max(self.revision, response.revision)
             metrics.SYNC_MESSAGES.inc()
         return problems
 

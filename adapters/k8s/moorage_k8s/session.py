@@ -92,6 +92,8 @@ class Session:
             self._reconcile(uid, catching_up=True)
             changes.key(uid)
         self._tell_of(await self._mirror.flush(complete=True))
+        # What admission has just been told may have ended the attempts that are known here.
+        await self._decisions.reach(self._mirror.revision)
 
     async def _keep_up(self) -> None:
         changes, gathering = self._changes, Gathering()

@@ -1,42 +1,35 @@
-"""Checks HOST:PORT addresses, and keeps a service on loopback unless it is told otherwise."""
+"""Checks the addresses of flags, and keeps a service on loopback unless it is secured or told otherwise."""
 
-import re
-from ipaddress import ip_address
+import socket
 
+from moorage.addresses import is_loopback, joined, replicas, split
 from moorage.model.errors import MoorageError, Reason
 
-_ADDRESS = re.compile(r"(?:\[(?P<v6>[0-9A-Fa-f:.]+)\]|(?P<name>[A-Za-z0-9._-]+)):(?P<port>[0-9]{1,5})")
-_MAX_PORT = 65_535
+_EVERY_INTERFACE = ("0.0.0.0", "::")
 
 
-def split(address: str, flag: str) -> tuple[str, int]:
-    match = _ADDRESS.fullmatch(address)
-    if not match or int(match["port"]) > _MAX_PORT:
-        message = f'"{address}" is not an address. Write HOST:PORT, such as 127.0.0.1:7400.'
-        raise MoorageError(Reason.INVALID_FIELD, message, field=flag)
-    return match["v6"] or match["name"], int(match["port"])
+def checked(addresses: str, flag: str) -> str:
+    replicas(addresses, flag)
+    return addresses
 
 
-def checked(address: str, flag: str) -> str:
-    split(address, flag)
-    return address
-
-
-def _is_loopback(host: str) -> bool:
-    try:
-        return ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost"
-
-
-def check_listen(address: str, flag: str, *, insecure: bool) -> None:
+def check_listen(address: str, flag: str, *, allowed: bool) -> None:
     host, _ = split(address, flag)
-    if not (insecure or _is_loopback(host)):
+    if not (allowed or is_loopback(host)):
         message = (
-            f"{address} is not a loopback address, and Moorage has no TLS or authentication. "
-            "Listen on 127.0.0.1, or add --insecure on a network that you trust."
+            f"{address} is not a loopback address, so it needs TLS and authentication. Give --tls and --access, "
+            "which `moorage access init` makes, or add --insecure on a network that you trust."
         )
         raise MoorageError(Reason.INVALID_FIELD, message, field=flag)
+
+
+def reachable(address: str) -> str:
+    """How other hosts reach a listener, which may be bound to every interface. Empty if that is not known."""
+    host, port = split(address)
+    try:
+        return joined(socket.gethostbyname(socket.gethostname()), port) if host in _EVERY_INTERFACE else address
+    except OSError:
+        return ""
 
 
 def dialable(address: str) -> str:

@@ -9,7 +9,7 @@ from moorage.model.config import AdmissionCheck, ConfigObject, Flavor, Namespace
 from moorage.model.errors import MoorageError, Reason
 from moorage.model.value import replace
 from moorage_cli import options
-from moorage_cli.addresses import checked
+from moorage_cli.connecting import connect, has_token
 from moorage_cli.effects import print_effects
 from moorage_cli.naming import login_name
 from moorage_cli.terminal import counted, plain, warn
@@ -51,20 +51,19 @@ def apply(
         ),
     ],
     server: options.Server = options.ADMISSION,
-    submitter: Annotated[
-        str | None, typer.Option(metavar="NAME", help="Who is charged. The default is your login name.")
-    ] = None,
+    submitter: Annotated[str | None, typer.Option(metavar="NAME", help="Who is charged. The default is you.")] = None,
     dry_run: Annotated[
         bool, typer.Option("--dry-run", help="Change nothing, and say what would start, be evicted and wait.")
     ] = False,
 ) -> None:
     """Apply queues, nodes and workloads. If any of it is invalid, nothing changes."""
-    from moorage.client import Client
     from moorage.manifests.files import read_files
 
     bundle = read_files(file for path in files for file in files_at(path))
-    workloads = [replace(spec, submitter=submitter or spec.submitter or login_name()) for spec in bundle.workloads]
-    with Client(checked(server, "--server")) as client:
+    # A server that knows the token knows the name too.
+    own_name = "" if has_token() else login_name()
+    workloads = [replace(spec, submitter=submitter or spec.submitter or own_name) for spec in bundle.workloads]
+    with connect(server) as client:
         try:
             response = client.apply(config=bundle.config, nodes=bundle.nodes, workloads=workloads, dry_run=dry_run)
         except MoorageError as error:

@@ -12,7 +12,7 @@ from moorage.model.admission import QueueStatus
 from moorage.model.config import Budget, BudgetChange, Config, ref_of
 from moorage.model.errors import MoorageError, Reason
 from moorage_cli import options, views
-from moorage_cli.addresses import checked
+from moorage_cli.connecting import connect
 from moorage_cli.explain import Output
 from moorage_cli.moments import argument, moment_ms
 from moorage_cli.naming import find_queue, login_name
@@ -106,9 +106,7 @@ def show(
     server: options.Server = options.ADMISSION,
 ) -> None:
     """Show each queue's budget, and the GPU time that it has used and was owed in the window."""
-    from moorage.client import Client
-
-    with Client(checked(server, "--server")) as client:
+    with connect(server) as client:
         queues = client.queues()
     found = budget_tree(queues, find_queue(queues, queue) if queue else None)
     if queue and not found:
@@ -130,12 +128,11 @@ def set_(
     server: options.Server = options.ADMISSION,
 ) -> None:
     """Give a queue a budget, whatever its manifest says."""
-    from moorage.client import Client
     from moorage.manifests.terms import budget
 
     wanted = budget(argument("BUDGET", amount))
     expires_at_ms = moment_ms(argument("--until", until), argument("--for", lasting))
-    with Client(checked(server, "--server")) as client:
+    with connect(server) as client:
         name = find_queue(client.queues(), queue).queue.name
         client.apply(config=Config.of([BudgetChange(name, wanted, expires_at_ms, login_name())]))
     ending = f" until {views.clock(views.time_view(expires_at_ms))}" if expires_at_ms else ""
@@ -145,9 +142,7 @@ def set_(
 @app.command()
 def unset(queue: Named, server: options.Server = options.ADMISSION) -> None:
     """Undo `set`, so that the queue's manifest counts again."""
-    from moorage.client import Client
-
-    with Client(checked(server, "--server")) as client:
+    with connect(server) as client:
         written = find_queue(client.queues(), queue).queue
         client.apply(removed_config=[ref_of(BudgetChange(written.name))])
     print(plain(f"{written.name} has the budget of its manifest: {_amount(_amount_view(written.budget))}"))

@@ -6,7 +6,7 @@ from moorage.model.admission import Observation, ObservationKind
 from moorage.model.errors import MoorageError, Reason
 from moorage.model.workload import WorkloadState
 from moorage_cli import options
-from moorage_cli.addresses import checked
+from moorage_cli.connecting import connect
 from moorage_cli.naming import InNamespace, Named, find, lookup, title
 from moorage_cli.terminal import plain
 
@@ -14,9 +14,7 @@ _DONE = {"hold": "held", "release": "released", "cancel": "cancelled"}
 
 
 def _change(call: Literal["hold", "release", "cancel"], text: str, namespace: str, server: str) -> None:
-    from moorage.client import Client
-
-    with Client(checked(server, "--server")) as client:
+    with connect(server) as client:
         workload = find(client, text, namespace)
         state = workload.status.state
         if state.finished and (call, state) != ("cancel", WorkloadState.CANCELLED):
@@ -46,9 +44,7 @@ def cancel(workload: Named, namespace: InNamespace = "", server: options.Server 
 
 def checkpoint(workload: Named, namespace: InNamespace = "", server: options.Server = options.ADMISSION) -> None:
     """Say that a running workload has just saved its work, so that evicting it would lose less."""
-    from moorage.client import Client
-
-    with Client(checked(server, "--server")) as client:
+    with connect(server) as client:
         found = find(client, workload, namespace)
         status = found.status
         if not status.state.holds_nodes or status.state is WorkloadState.CLAIMED:

@@ -11,7 +11,7 @@ from moorage.model.errors import MoorageError, Reason
 from moorage.model.fleet import BLOCK, DEFAULT_LEVELS, HOST, HOSTNAME, SUBBLOCK, Node
 from moorage.model.value import replace
 from moorage_cli import options, views
-from moorage_cli.addresses import checked
+from moorage_cli.connecting import connect
 from moorage_cli.moments import argument, moment_ms
 from moorage_cli.naming import login_name
 from moorage_cli.terminal import counted, warn
@@ -85,10 +85,8 @@ def drain(
     server: options.Server = options.ADMISSION,
 ) -> None:
     """Empty nodes for maintenance. With no time, they close now and each run leaves as its protection ends."""
-    from moorage.client import Client
-
     at_ms = moment_ms(argument("--at", at), argument("--in", after))
-    with Client(checked(server, "--server")) as client:
+    with connect(server) as client:
         drains = drains_of(nodes or [], domain or [], [each.node for each in client.nodes()])
         client.apply(config=Config.of(replace(each, at_ms=at_ms, by=login_name()) for each in drains))
         covered = _covered(drains, client.nodes())
@@ -98,9 +96,7 @@ def drain(
 
 def undrain(nodes: Nodes = None, domain: Domain = None, server: options.Server = options.ADMISSION) -> None:
     """Undo `drain`, given the same nodes or domain."""
-    from moorage.client import Client
-
-    with Client(checked(server, "--server")) as client:
+    with connect(server) as client:
         drains = drains_of(nodes or [], domain or [], [each.node for each in client.nodes()])
         client.apply(removed_config=map(ref_of, drains))
         covered = _covered(drains, client.nodes())

@@ -9,7 +9,7 @@ import typer
 
 from moorage.model.admission import ExplainResponse, Measure, Standing
 from moorage_cli import options, views
-from moorage_cli.addresses import checked
+from moorage_cli.connecting import connect
 from moorage_cli.naming import InNamespace, Named, find
 from moorage_cli.terminal import counted, plain
 
@@ -132,8 +132,6 @@ def explain(
     server: options.Server = options.ADMISSION,
 ) -> None:
     """Say where a workload stands in line, what blocks it, and what would change that."""
-    from moorage.client import Client
-
-    with Client(checked(server, "--server")) as client:
+    with connect(server) as client:
         explanation = explanation_view(client.explain(find(client, workload, namespace).spec.uid))
     print(json.dumps(explanation, indent=2) if output is Output.JSON else "\n".join(lines_of(explanation)))

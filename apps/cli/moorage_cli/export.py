@@ -9,7 +9,7 @@ import typer
 
 from moorage.model.errors import MoorageError, Reason
 from moorage_cli import options
-from moorage_cli.addresses import checked
+from moorage_cli.connecting import connect
 from moorage_cli.simulate import check_writable
 from moorage_cli.terminal import counted, warn
 
@@ -25,13 +25,12 @@ def export(
     ] = None,
 ) -> None:
     """Write the workloads that have held GPUs as a trace for `moorage simulate`."""
-    from moorage.client import Client
     from moorage_simulator import export as exporting
     from moorage_simulator.trace import write_trace
 
     if trace:
         check_writable(trace, "--trace")
-    with Client(checked(server, "--server")) as admission, Client(checked(ledger or server, "--ledger")) as books:
+    with connect(server) as admission, connect(ledger or server, "--ledger") as books:
         found = exporting.export(books.history(), books.intervals(), admission.workloads(), int(time.time() * 1000))
     if not found.jobs:
         raise MoorageError(Reason.NOT_FOUND, "no workload has held a GPU yet, so there is nothing to export.")

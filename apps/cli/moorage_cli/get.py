@@ -12,7 +12,7 @@ from moorage.model.errors import MoorageError, Reason
 from moorage.model.value import Value
 from moorage.model.workload import Workload
 from moorage_cli import options, views
-from moorage_cli.addresses import checked
+from moorage_cli.connecting import connect
 from moorage_cli.naming import is_named
 from moorage_cli.terminal import print_table
 
@@ -102,15 +102,13 @@ def get(
     ] = None,
 ) -> None:
     """Show workloads, nodes, queues, GPU time or history."""
-    from moorage.client import Client
-
     kind = _plural(kind)
     if namespace and kind not in ("workloads", "history"):
         raise MoorageError(Reason.INVALID_FIELD, f"does not apply to {kind}. Leave it out.", field="--namespace")
     fetch, columns = _KINDS[kind]
     with (
-        Client(checked(server, "--server")) as admission,
-        Client(checked(ledger or server, "--ledger")) as books,
+        connect(server) as admission,
+        connect(ledger or server, "--ledger") as books,
     ):
         found = fetch(Query(admission, books, name, namespace))
     if name and not found:

@@ -2,17 +2,22 @@
 
 import asyncio
 import logging
+import tempfile
 from collections.abc import Callable, Sequence
+from contextlib import AsyncExitStack
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import grpc
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 
-from moorage.serving import Server, Service, channel, tune_interpreter
-from moorage_cli.addresses import dialable
+from moorage.channels import PRIVATE, channel
+from moorage.serving import Server, Service, tune_interpreter
+from moorage.tls import Tls
+from moorage_cli.addresses import dialable, reachable
 from moorage_cli.monitoring import monitoring
+from moorage_cli.security import Security
 
 if TYPE_CHECKING:
     from moorage_k8s.adapter import Adapter
@@ -21,6 +26,17 @@ log = logging.getLogger(__name__)
 
 _POLL_S = 0.05
 _HEALTH_TIMEOUT_S = 5
+_OPEN = Security()
+
+# From the address at which this process calls itself, and the one at which other services call it.
+Services = Callable[[str, str], Sequence[Service]]
+
+
+class Listeners(NamedTuple):
+    grpc: str
+    # Empty for none.
+    peers: str
+    http: str
 
 
 async def _is_serving(connection: grpc.aio.Channel) -> bool:
@@ -37,48 +53,84 @@ def _announce(**addresses: str) -> None:
     print("Moorage is ready:", *(f"{kind}={address}" for kind, address in addresses.items()), flush=True)
 
 
-async def _adapter(kubeconfig: Path | None, admission: str, prometheus: str) -> "Adapter":
+async def _adapter(kubeconfig: Path | None, admission: str, prometheus: str, tls: Tls | None) -> "Adapter":
     """Reads the credentials once now, so that bad ones stop the process before it says that it is ready."""
     from moorage_k8s.adapter import Adapter
     from moorage_k8s.api import connect
 
     async with connect(kubeconfig):
-        return Adapter(kubeconfig, admission, prometheus)
+        return Adapter(kubeconfig, admission, prometheus, tls=tls)
+
+
+async def _review_tokens(secured: Security, kubeconfig: Path | None, stack: AsyncExitStack) -> None:
+    if secured.identities and secured.token_review:
+        from moorage_k8s.api import connect
+        from moorage_k8s.token_review import review
+
+        secured.identities.review = partial(review, await stack.enter_async_context(connect(kubeconfig)))
+
+
+def _own_address(server: Server, stack: AsyncExitStack) -> str:
+    """A socket that no other user can reach, so that services in one process need no credentials for each other."""
+    address = f"{PRIVATE}{stack.enter_context(tempfile.TemporaryDirectory(prefix='moorage-'))}/grpc"
+    server.listen(address)
+    return address
 
 
 async def host_services(
-    services: Callable[[str], Sequence[Service]],
-    listen: str,
-    http: str,
+    services: Services,
+    listeners: Listeners,
+    secured: Security,
     kubeconfig: Path | None = None,
     prometheus: str = "",
+    *,
+    all_in_one: bool = False,
 ) -> None:
-    """Runs until cancelled. `services` is given the address at which they can call each other."""
+    """Runs until cancelled. `all_in_one`, the services call each other, and a kubeconfig adds the adapter."""
     tune_interpreter()
-    server = Server(listen)
-    own = dialable(server.address)
-    adapter = await _adapter(kubeconfig, own, prometheus) if kubeconfig else None
-    async with channel(own) as connection:
-        healthy = partial(_is_serving, connection)
+    tls = secured.tls
+    server = Server(listeners.grpc, tls, secured.identities)
+    addresses = {"grpc": server.address}
+    if tls and listeners.peers:
+        addresses["peers"] = server.listen(listeners.peers, tls.for_server(mutual=True))
+    async with AsyncExitStack() as stack:
+        await _review_tokens(secured, kubeconfig, stack)
+        for_peers = reachable(addresses.get("peers", server.address))
+        own = (
+            ""
+            if not all_in_one
+            else _own_address(server, stack)
+            if tls or secured.identities
+            else dialable(server.address)
+        )
+        adapter = await _adapter(kubeconfig, own, prometheus, None) if kubeconfig and all_in_one else None
+
+        async def healthy() -> bool:
+            return server.healthy
 
         async def ready() -> bool:
-            return await healthy() and (adapter is None or adapter.ready)
+            return server.ready and (adapter is None or adapter.ready)
 
-        async with monitoring(http, healthy, ready) as url, server.serving(*services(own)):
-            log.info("listening", extra={"grpc": server.address, "http": url})
-            while not await healthy():  # noqa: ASYNC110 - health is another party's answer, not an event here
+        addresses["http"] = await stack.enter_async_context(monitoring(listeners.http, healthy, ready, secured))
+        async with server.serving(*services(own, for_peers)):
+            log.info("listening", extra=addresses)
+            while not server.ready:  # noqa: ASYNC110 - only the start waits for this
                 await asyncio.sleep(_POLL_S)
-            _announce(grpc=server.address, http=url)
+            _announce(**addresses)
             await (adapter.run() if adapter else asyncio.Event().wait())
 
 
-async def host_adapter(kubeconfig: Path | None, admission: str, http: str, prometheus: str = "") -> None:
-    adapter = await _adapter(kubeconfig, admission, prometheus)
+async def host_adapter(
+    kubeconfig: Path | None, admission: str, http: str, prometheus: str = "", secured: Security = _OPEN
+) -> None:
+    adapter = await _adapter(kubeconfig, admission, prometheus, secured.tls)
     tune_interpreter()
 
     async def ready() -> bool:
         return adapter.ready
 
-    async with channel(admission) as connection, monitoring(http, partial(_is_serving, connection), ready) as url:
-        _announce(http=url)
+    async with AsyncExitStack() as stack:
+        await _review_tokens(secured, kubeconfig, stack)
+        healthy = partial(_is_serving, await stack.enter_async_context(channel(admission, secured.tls)))
+        _announce(http=await stack.enter_async_context(monitoring(http, healthy, ready, secured)))
         await adapter.run()

@@ -10,7 +10,22 @@ from typing import Annotated
 import typer
 
 from moorage.model.errors import MoorageError, Reason
-from moorage_cli import apply, budget, control, demo, drain, explain, export, get, install, place, serve, simulate, up
+from moorage_cli import (
+    access,
+    apply,
+    budget,
+    control,
+    demo,
+    drain,
+    explain,
+    export,
+    get,
+    install,
+    place,
+    serve,
+    simulate,
+    up,
+)
 from moorage_cli.terminal import plain
 
 BAD_INPUT = (Reason.INVALID_FIELD, Reason.LIMIT_EXCEEDED, Reason.REQUEST_ID_REUSED)
@@ -41,6 +56,7 @@ for command in (
     export.export,
 ):
     app.command()(command)
+app.add_typer(access.app, name="access")
 app.add_typer(budget.app, name="budget")
 app.add_typer(serve.app, name="serve")
 

@@ -1,17 +1,25 @@
 """The HTTP side of a process: its metrics and its health."""
 
+import logging
 import os
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 
 from aiohttp import web
+from aiohttp.http_exceptions import HttpProcessingError
 from prometheus_client.aiohttp import make_aiohttp_handler
 
+from moorage.addresses import joined, split
 from moorage.model.errors import MoorageError, Reason
-from moorage_cli.addresses import split
+from moorage_cli.security import Security
+
+# aiohttp's complaints about a malformed request quote it, and so could quote its token.
+_QUIET = logging.getLogger(f"{__name__}.http")
+_QUIET.addFilter(lambda record: not (record.exc_info and isinstance(record.exc_info[1], HttpProcessingError)))
 
 Health = Callable[[], Awaitable[bool]]
 
+_STATUSES: dict[str, int] = {Reason.UNAUTHENTICATED: 401, Reason.FORBIDDEN: 403}
 _INDEX = """<!doctype html>
 <html lang="en">
 <meta name="viewport" content="width=device-width">
@@ -35,30 +43,41 @@ def _probe(check: Health | None) -> Callable[[web.Request], Awaitable[web.Respon
     return answer
 
 
-def _routes(healthy: Health, ready: Health) -> web.Application:
+def _routes(healthy: Health, ready: Health, secured: Security) -> web.Application:
     async def index(_: web.Request) -> web.Response:
         return web.Response(text=_INDEX, content_type="text/html")
+
+    scrape = make_aiohttp_handler()
+
+    async def metrics(request: web.Request) -> web.StreamResponse:
+        try:
+            if secured.identities:
+                await secured.identities.caller(request.headers.get("Authorization", ""))
+        except MoorageError as error:
+            status = _STATUSES.get(error.reason, 503)
+            return web.Response(text=f"{error}\n", status=status, headers={"WWW-Authenticate": "Bearer"})
+        return await scrape(request)
 
     app = web.Application()
     app.add_routes([web.get("/", index), web.get("/healthz", _probe(healthy))])
     app.add_routes([web.get("/livez", _probe(None)), web.get("/readyz", _probe(ready))])
-    app.add_routes([web.get("/metrics", make_aiohttp_handler())])
+    app.add_routes([web.get("/metrics", metrics)])
     return app
 
 
 @asynccontextmanager
-async def monitoring(address: str, healthy: Health, ready: Health) -> AsyncIterator[str]:
+async def monitoring(address: str, healthy: Health, ready: Health, secured: Security) -> AsyncIterator[str]:
     """Serves for as long as the block runs, and gives it the URL."""
-    runner = web.AppRunner(_routes(healthy, ready), access_log=None, shutdown_timeout=1)
+    runner = web.AppRunner(_routes(healthy, ready, secured), access_log=None, logger=_QUIET, shutdown_timeout=1)
+    tls = secured.tls.for_http if secured.tls else None
     await runner.setup()
     try:
         try:
-            await web.TCPSite(runner, *split(address, "--http")).start()
+            await web.TCPSite(runner, *split(address, "--http"), ssl_context=tls).start()
         except OSError as error:
             cause = os.strerror(error.errno) if error.errno and error.errno > 0 else "unknown host"
             message = f"cannot listen on {address} ({cause}). Give --http a free HOST:PORT of this machine."
             raise MoorageError(Reason.UNAVAILABLE, message) from None
-        host, port = runner.addresses[0][:2]
-        yield f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+        yield f"{'https' if tls else 'http'}://{joined(*runner.addresses[0][:2])}"
     finally:
         await runner.cleanup()

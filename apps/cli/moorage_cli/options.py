@@ -16,15 +16,14 @@ _LEAST_HISTORY_MS = 3_600_000
 
 Server = Annotated[
     str,
-    typer.Option("--server", envvar="MOORAGE_SERVER", metavar="HOST:PORT", help="Moorage's gRPC address."),
+    typer.Option(
+        "--server", envvar="MOORAGE_SERVER", metavar="HOST:PORT", help="Moorage's gRPC address, or several with commas."
+    ),
 ]
 Listen = Annotated[
     str, typer.Option("--listen", metavar="HOST:PORT", help="Where to serve gRPC. Port 0 picks a free one.")
 ]
 Http = Annotated[str, typer.Option("--http", metavar="HOST:PORT", help="Where to serve /metrics and the probes.")]
-Insecure = Annotated[
-    bool, typer.Option("--insecure", help="Allow listening beyond loopback, with no TLS or authentication.")
-]
 Prometheus = Annotated[
     str,
     typer.Option(

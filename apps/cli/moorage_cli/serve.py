@@ -1,58 +1,95 @@
 """`moorage serve`: one service per process."""
 
-from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from moorage_cli import options
-from moorage_cli.addresses import check_listen, checked
+from moorage.addresses import split
+from moorage.model.validation import require
+from moorage_cli import options, security
+from moorage_cli.addresses import checked
 from moorage_cli.logs import log_as_json
+from moorage_cli.security import Security
 from moorage_cli.signals import run_until_stopped
 
 if TYPE_CHECKING:
     from moorage.serving import Service
+    from moorage_cli.hosting import Services
 
 app = typer.Typer(help="Run one service.", no_args_is_help=True)
 
-Peer = Annotated[str, typer.Option(metavar="HOST:PORT", help="That service's gRPC address.")]
+Peer = Annotated[
+    str | None, typer.Option(metavar="HOST:PORT", help="That service's address for peers, or several with commas.")
+]
+Kubeconfig = Annotated[
+    Path | None, typer.Option(metavar="FILE", help="Left out, the pod's own service account is used.")
+]
 
 
-def _serve(service: "Callable[[], Service]", listen: str, http: str, *, insecure: bool) -> None:
-    check_listen(listen, "--listen", insecure=insecure)
-    check_listen(http, "--http", insecure=insecure)
-    from moorage_cli.hosting import host_services
+def _peer(given: str | None, default: str, flag: str, tls: Path | None) -> str:
+    return checked(given, flag) if given is not None else security.peer_address(default) if tls else default
+
+
+def _serve(
+    services: "Services", listen: str, peer_listen: str | None, http: str, secured: Security, kubeconfig: Path | None
+) -> None:
+    options.check_kubeconfig(kubeconfig)
+    require(secured.tls or not secured.identities, "--access", "would shut the other services out. Give --tls too.")
+    require(secured.token_review or not kubeconfig, "--kubeconfig", "is only for --token-review here. Give that too.")
+    peers = security.checked_peer_listen(peer_listen, secured)
+    peers = peers or (security.peer_address(listen) if secured.tls else "")
+    from moorage_cli.hosting import Listeners, host_services
 
     log_as_json()
-    run_until_stopped(host_services(lambda _: [service()], listen, http))
+    run_until_stopped(host_services(services, Listeners(listen, peers, http), secured, kubeconfig))
 
 
 @app.command("admission")
 def serve_admission(
     listen: options.Listen = options.ADMISSION,
     http: options.Http = options.HTTP,
-    placement: Peer = options.PLACEMENT,
-    ledger: Peer = options.LEDGER,
-    insecure: options.Insecure = False,
+    placement: Peer = None,
+    ledger: Peer = None,
+    advertise: Annotated[
+        str | None, typer.Option(metavar="HOST:PORT", help="Where the other replicas reach this one.")
+    ] = None,
+    insecure: security.Insecure = False,
+    tls: security.TlsFolder = None,
+    access: security.AccessFile = None,
+    token_review: security.TokenReview = False,
+    peer_listen: security.PeerListen = None,
+    kubeconfig: Kubeconfig = None,
 ) -> None:
     """Decide who runs next."""
+    secured = security.secured({"--listen": listen, "--http": http}, tls, access, token_review, insecure)
+    peers = _peer(placement, options.PLACEMENT, "--placement", tls), _peer(ledger, options.LEDGER, "--ledger", tls)
+    if advertise is not None:
+        split(advertise, "--advertise")
     from moorage_admission.service import AdmissionService
 
-    placement, ledger = checked(placement, "--placement"), checked(ledger, "--ledger")
-    _serve(lambda: AdmissionService(placement=placement, ledger=ledger), listen, http, insecure=insecure)
+    def services(_: str, for_peers: str) -> "list[Service]":
+        return [AdmissionService(*peers, advertise or for_peers, secured.tls)]
+
+    _serve(services, listen, peer_listen, http, secured, kubeconfig)
 
 
 @app.command("placement")
 def serve_placement(
     listen: options.Listen = options.PLACEMENT,
     http: options.Http = "127.0.0.1:7481",
-    insecure: options.Insecure = False,
+    insecure: security.Insecure = False,
+    tls: security.TlsFolder = None,
+    access: security.AccessFile = None,
+    token_review: security.TokenReview = False,
+    peer_listen: security.PeerListen = None,
+    kubeconfig: Kubeconfig = None,
 ) -> None:
     """Choose nodes for gangs."""
+    secured = security.secured({"--listen": listen, "--http": http}, tls, access, token_review, insecure)
     from moorage_placement.service import PlacementService
 
-    _serve(PlacementService, listen, http, insecure=insecure)
+    _serve(lambda *_: [PlacementService()], listen, peer_listen, http, secured, kubeconfig)
 
 
 @app.command("ledger")
@@ -60,31 +97,39 @@ def serve_ledger(
     database: Annotated[str, options.DATABASE],
     listen: options.Listen = options.LEDGER,
     http: options.Http = "127.0.0.1:7482",
-    insecure: options.Insecure = False,
     keep_history: options.KeepHistory = None,
+    insecure: security.Insecure = False,
+    tls: security.TlsFolder = None,
+    access: security.AccessFile = None,
+    token_review: security.TokenReview = False,
+    peer_listen: security.PeerListen = None,
+    kubeconfig: Kubeconfig = None,
 ) -> None:
     """Keep state, history and GPU time in Postgres."""
+    secured = security.secured({"--listen": listen, "--http": http}, tls, access, token_review, insecure)
     from moorage_ledger.service import LedgerService
 
     keep_ms = options.keep_history_ms(keep_history)
-    _serve(lambda: LedgerService(database, keep_ms), listen, http, insecure=insecure)
+    _serve(lambda *_: [LedgerService(database, keep_ms)], listen, peer_listen, http, secured, kubeconfig)
 
 
 @app.command("k8s")
 def serve_k8s(
-    kubeconfig: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Left out, the pod's own service account is used.")
-    ] = None,
-    admission: Peer = options.ADMISSION,
+    kubeconfig: Kubeconfig = None,
+    admission: Peer = None,
     http: options.Http = "127.0.0.1:7483",
-    insecure: options.Insecure = False,
     prometheus: options.Prometheus = "",
+    insecure: security.Insecure = False,
+    tls: security.TlsFolder = None,
+    access: security.AccessFile = None,
+    token_review: security.TokenReview = False,
 ) -> None:
     """Mirror a Kubernetes cluster, and carry decisions out in it."""
-    check_listen(http, "--http", insecure=insecure)
+    secured = security.secured({"--http": http}, tls, access, token_review, insecure)
     options.check_kubeconfig(kubeconfig)
     options.check_prometheus(prometheus)
+    admission = _peer(admission, options.ADMISSION, "--admission", tls)
     from moorage_cli.hosting import host_adapter
 
     log_as_json()
-    run_until_stopped(host_adapter(kubeconfig, checked(admission, "--admission"), http, prometheus))
+    run_until_stopped(host_adapter(kubeconfig, admission, http, prometheus, secured))

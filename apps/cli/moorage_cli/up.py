@@ -8,16 +8,16 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from moorage.model.errors import MoorageError, Reason
-from moorage_cli import options
-from moorage_cli.addresses import check_listen
+from moorage_cli import options, security
 from moorage_cli.logs import log_as_json
 from moorage_cli.signals import interrupt_on_stop, run_until_stopped
 
 if TYPE_CHECKING:
     from moorage.serving import Service
+    from moorage.tls import Tls
 
 
-def _services(database: str, keep_history_ms: int, address: str) -> "list[Service]":
+def _services(database: str, keep_history_ms: int, tls: "Tls | None", own: str, for_peers: str) -> "list[Service]":
     from moorage_admission.service import AdmissionService
     from moorage_ledger.service import LedgerService
     from moorage_placement.service import PlacementService
@@ -25,7 +25,7 @@ def _services(database: str, keep_history_ms: int, address: str) -> "list[Servic
     return [
         LedgerService(database, keep_history_ms),
         PlacementService(),
-        AdmissionService(placement=address, ledger=address),
+        AdmissionService(own, own, for_peers, tls),
     ]
 
 
@@ -46,13 +46,17 @@ def up(
     http: options.Http = options.HTTP,
     kubeconfig: Annotated[Path | None, typer.Option(metavar="FILE", help="Schedule this cluster.")] = None,
     database: Annotated[str | None, options.DATABASE] = None,
-    insecure: options.Insecure = False,
     prometheus: options.Prometheus = "",
     keep_history: options.KeepHistory = None,
+    insecure: security.Insecure = False,
+    tls: security.TlsFolder = None,
+    access: security.AccessFile = None,
+    token_review: security.TokenReview = False,
+    peer_listen: security.PeerListen = None,
 ) -> None:
     """Run every service in one process, on one gRPC address."""
-    check_listen(listen, "--listen", insecure=insecure)
-    check_listen(http, "--http", insecure=insecure)
+    secured = security.secured({"--listen": listen, "--http": http}, tls, access, token_review, insecure)
+    peers = security.checked_peer_listen(peer_listen, secured)
     options.check_kubeconfig(kubeconfig)
     options.check_prometheus(prometheus)
     if prometheus and not kubeconfig:
@@ -63,6 +67,7 @@ def up(
     interrupt_on_stop()
     with suppress(KeyboardInterrupt), ExitStack() as stack:
         url = database or _private_database(data, stack)
-        from moorage_cli.hosting import host_services
+        from moorage_cli.hosting import Listeners, host_services
 
-        run_until_stopped(host_services(partial(_services, url, keep_ms), listen, http, kubeconfig, prometheus))
+        services, listeners = partial(_services, url, keep_ms, secured.tls), Listeners(listen, peers, http)
+        run_until_stopped(host_services(services, listeners, secured, kubeconfig, prometheus, all_in_one=True))

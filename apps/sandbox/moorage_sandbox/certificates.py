@@ -1,4 +1,4 @@
-"""Makes the throwaway certificates that keep other local users out of the control plane."""
+"""Makes certificates: for the control plane, and for Moorage's own services."""
 
 from collections.abc import Sequence
 from datetime import UTC, datetime, timedelta
@@ -11,28 +11,59 @@ from cryptography.x509.oid import NameOID
 
 from moorage_sandbox.host import LOOPBACK
 
+_UNUSED = (
+    "content_commitment",
+    "key_encipherment",
+    "data_encipherment",
+    "key_agreement",
+    "crl_sign",
+    "encipher_only",
+    "decipher_only",
+)
+
+
+def _host(name: str) -> x509.GeneralName:
+    try:
+        return x509.IPAddress(ip_address(name))
+    except ValueError:
+        return x509.DNSName(name)
+
 
 class Certificate:
-    """With no issuer, a loopback server's certificate that is its own authority; with one, a user's."""
+    """With no issuer, it is its own authority."""
 
-    def __init__(self, name: str, groups: Sequence[str] = (), issuer: "Certificate | None" = None) -> None:
+    def __init__(
+        self,
+        name: str,
+        groups: Sequence[str] = (),
+        issuer: "Certificate | None" = None,
+        hosts: Sequence[str] = (LOOPBACK,),
+        days: int = 365,
+    ) -> None:
         self._key = ec.generate_private_key(ec.SECP256R1())
         organisations = [x509.NameAttribute(NameOID.ORGANIZATION_NAME, group) for group in groups]
         self._subject = x509.Name([*organisations, x509.NameAttribute(NameOID.COMMON_NAME, name)])
         signer = issuer or self
         now = datetime.now(UTC)
-        certificate = (
+        builder = (
             x509.CertificateBuilder()
             .subject_name(self._subject)
             .issuer_name(signer._subject)
             .public_key(self._key.public_key())
             .serial_number(x509.random_serial_number())
             .not_valid_before(now - timedelta(days=1))
-            .not_valid_after(now + timedelta(days=365))
+            .not_valid_after(now + timedelta(days=days))
             .add_extension(x509.BasicConstraints(ca=issuer is None, path_length=None), critical=True)
-            .add_extension(x509.SubjectAlternativeName([x509.IPAddress(ip_address(LOOPBACK))]), critical=False)
-            .sign(signer._key, hashes.SHA256())
+            .add_extension(x509.SubjectKeyIdentifier.from_public_key(self._key.public_key()), critical=False)
+            .add_extension(x509.AuthorityKeyIdentifier.from_issuer_public_key(signer._key.public_key()), critical=False)
+            .add_extension(
+                x509.KeyUsage(**dict.fromkeys(_UNUSED, False), digital_signature=True, key_cert_sign=issuer is None),
+                critical=True,
+            )
         )
+        if hosts:
+            builder = builder.add_extension(x509.SubjectAlternativeName(map(_host, hosts)), critical=False)
+        certificate = builder.sign(signer._key, hashes.SHA256())
         self.pem = certificate.public_bytes(serialization.Encoding.PEM).decode()
         self.key_pem = self._key.private_bytes(
             serialization.Encoding.PEM,

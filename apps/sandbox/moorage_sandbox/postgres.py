@@ -61,6 +61,12 @@ class Postgres:
     def process_id(self) -> int:
         return int(self._pid_file(_PID))
 
+    def crash(self) -> None:
+        """Stops the server with no checkpoint, and returns when one at the same address has recovered."""
+        port, server = int(self._pid_file(_PORT)), psutil.Process(self.process_id())
+        _stop(server, first=1)
+        self._pick_up_or_start(self._exit, port)
+
     def _advice(self, error: OSError) -> str:
         advice = f"Cannot run Postgres in {self._dir}: {error}."
         if self._account and isinstance(error, PermissionError):
@@ -85,7 +91,7 @@ class Postgres:
                 raise failure("Cannot create the database", self._log)
         staging.rename(self._cluster)
 
-    def _pick_up_or_start(self, stack: ExitStack) -> None:
+    def _pick_up_or_start(self, stack: ExitStack, port: int = 0) -> None:
         if survivor := self._survivor():
             stack.callback(_stop, survivor)
             if self._becomes_ready(survivor):
@@ -95,7 +101,7 @@ class Postgres:
             time.sleep(attempt / 2)
             # Postgres would take any process that has reused the old id for a live server.
             (self._cluster / "postmaster.pid").unlink(missing_ok=True)
-            options = ["-h", LOOPBACK, "-p", str(free_ports(1)[0]), "--unix_socket_directories="]
+            options = ["-h", LOOPBACK, "-p", str(port or free_ports(1)[0]), "--unix_socket_directories="]
             child = self._spawn("postgres", self._cluster, [*options, "--fsync=on", self._signature()])
             stack.callback(child.wait)
             server = psutil.Process(child.pid)
@@ -164,9 +170,9 @@ def _is_alive(process: psutil.Process) -> bool:
         return False
 
 
-def _stop(server: psutil.Process) -> None:
+def _stop(server: psutil.Process, first: int = 0) -> None:
     """Postgres's fast shutdown, then its immediate one, then force."""
-    for request in (signal.SIGINT, signal.SIGQUIT, signal.SIGKILL):
+    for request in (signal.SIGINT, signal.SIGQUIT, signal.SIGKILL)[first:]:
         with suppress(psutil.NoSuchProcess):
             server.send_signal(request)
         deadline = time.monotonic() + _STOP_TIMEOUT_S

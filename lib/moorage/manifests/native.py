@@ -183,6 +183,7 @@ _SETTINGS: Table = {
     "keepFinished": ("keep_finished_ms", own_duration_ms),
     "maxFinished": ("max_finished", lambda field: field.integer(least=1)),
     "maxWaiting": ("max_waiting", lambda field: field.integer(least=1)),
+    "maxWaitingPerQueue": ("max_waiting_per_queue", lambda field: field.integer(least=1)),
     "reserveAfter": ("reserve_after_ms", terms.reserve_after_ms),
     "budgetWindow": ("budget_window_ms", own_duration_ms),
     "budgetHalfLife": ("budget_half_life_ms", own_duration_ms),

@@ -1,4 +1,4 @@
-"""Reads a queue's budget and the terms of its runs: from a native spec, or from annotations on Kueue's queues."""
+"""Reads a queue's budget, people and terms: from a native spec, or from annotations on Kueue's queues."""
 
 import re
 from collections.abc import Callable
@@ -39,7 +39,18 @@ def _count(field: Field) -> int:
     return field.digits() if isinstance(field.value, str) else field.integer()
 
 
-_SHARE: Table = {"budget": ("budget", budget), "reserveGpus": ("reserve_gpus", _count)}
+def _people(field: Field) -> tuple[str, ...]:
+    """A list, or names with commas between them, since an annotation can only be text."""
+    names = field.value.split(",") if isinstance(field.value, str) else [each.text() for each in field.items()]
+    return tuple(dict.fromkeys(filter(None, map(str.strip, names))))
+
+
+_SHARE: Table = {
+    "budget": ("budget", budget),
+    "reserveGpus": ("reserve_gpus", _count),
+    "members": ("members", _people),
+    "managers": ("managers", _people),
+}
 _TERMS: Table = {
     "minRuntime": ("min_runtime_ms", own_duration_ms),
     "maxMinRuntime": ("max_min_runtime_ms", own_duration_ms),

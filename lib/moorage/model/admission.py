@@ -3,7 +3,7 @@
 from enum import IntEnum
 
 from moorage.model.config import Budget, BudgetChange, Config, ObjectRef, Queue
-from moorage.model.fleet import Node
+from moorage.model.fleet import Node, Ranks
 from moorage.model.value import Resources, Value
 from moorage.model.workload import Stop, Wait, Workload, WorkloadSpec
 
@@ -74,6 +74,7 @@ class ObservationKind(IntEnum):
     PROVISIONED = 12
     NOT_PROVISIONED = 13
     UTILISATION = 14
+    FOUND = 15
 
 
 class Observation(Value, frozen=True):
@@ -90,6 +91,7 @@ class Observation(Value, frozen=True):
     request: str = ""
     node_labels: dict[str, str] = {}
     unstarted: bool = False
+    found: tuple[Ranks, ...] = ()
 
 
 class ReportRequest(Value, frozen=True):
@@ -178,6 +180,7 @@ class SyncRequest(Value, frozen=True):
 
 class SyncResponse(Value, frozen=True):
     problems: tuple[Problem, ...] = ()
+    revision: int = 0
 
 
 class NodeStatus(Value, frozen=True):

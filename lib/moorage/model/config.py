@@ -143,6 +143,8 @@ class Queue(Value, frozen=True):
     terms: Terms = Terms()
     reserve_gpus: int = 0
     checks: tuple[CheckRule, ...] = ()
+    members: tuple[str, ...] = ()
+    managers: tuple[str, ...] = ()
 
     @property
     def kind(self) -> str:
@@ -222,6 +224,7 @@ class Settings(Value, frozen=True):
     drain_time_labels: tuple[str, ...] = ()
     max_waiting: int = 0
     max_finished: int = 0
+    max_waiting_per_queue: int = 0
 
 
 class ObjectRef(Value, frozen=True):

@@ -84,6 +84,8 @@ def _check_queue(queue: Queue) -> None:
     check_distinct(covered, "resource_groups")
     _check_policies(queue)
     _check_terms(queue)
+    check_names(queue.members, "members")
+    check_names(queue.managers, "managers")
     check_names(tuple(rule.check for rule in queue.checks), "checks")
     for rule in queue.checks:
         check_names(rule.flavors, "checks.flavors")
@@ -228,7 +230,7 @@ def _check_settings(settings: Settings) -> None:
     for flavor, weight in settings.gpu_weights.items():
         require(0 < weight <= 1e6, f"gpu_weights[{flavor}]", f"{weight} is no weight. Give a number above 0.")
     require(settings.stop_timeout_ms != 0, "stop_timeout_ms", "is 0. Pods need some time to leave.")
-    for field in ("backoff_limit", "max_waiting", "max_finished"):
+    for field in ("backoff_limit", "max_waiting", "max_finished", "max_waiting_per_queue"):
         require((getattr(settings, field) or 0) >= 0, field, "is negative. Give 0 or more.")
     if usage := settings.usage:
         check_duration(usage.half_life_ms, "usage.half_life_ms")

@@ -129,6 +129,7 @@ class StopCause(IntEnum):
     NODE_LOST = 12
     IDLE = 13
     NOT_PROVISIONED = 14
+    OUTDATED = 15
 
 
 class Stop(Value, frozen=True):

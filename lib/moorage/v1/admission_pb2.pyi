@@ -59,6 +59,10 @@ class _ObservationKindEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Obser
     """They will not come, or have been taken back."""
     OBSERVATION_KIND_UTILISATION: _ObservationKind.ValueType  # 14
     """How busy its GPUs were. Send it only if every GPU was measured."""
+    OBSERVATION_KIND_FOUND: _ObservationKind.ValueType  # 15
+    """It runs in an attempt, or on nodes, that admission does not know of, as after a restore from a backup. Admission
+    takes the attempt on where it stands, and charges it from now.
+    """
 
 class ObservationKind(_ObservationKind, metaclass=_ObservationKindEnumTypeWrapper):
     """What can be observed. Report an end only when the pods have really exited: their nodes are given away at once."""
@@ -94,6 +98,10 @@ OBSERVATION_KIND_NOT_PROVISIONED: ObservationKind.ValueType  # 13
 """They will not come, or have been taken back."""
 OBSERVATION_KIND_UTILISATION: ObservationKind.ValueType  # 14
 """How busy its GPUs were. Send it only if every GPU was measured."""
+OBSERVATION_KIND_FOUND: ObservationKind.ValueType  # 15
+"""It runs in an attempt, or on nodes, that admission does not know of, as after a restore from a backup. Admission
+takes the attempt on where it stands, and charges it from now.
+"""
 Global___ObservationKind: _TypeAlias = ObservationKind  # noqa: Y015
 
 @_typing.final
@@ -381,6 +389,7 @@ class Observation(_message.Message):
     REQUEST_FIELD_NUMBER: _builtins.int
     NODE_LABELS_FIELD_NUMBER: _builtins.int
     UNSTARTED_FIELD_NUMBER: _builtins.int
+    FOUND_FIELD_NUMBER: _builtins.int
     uid: _builtins.str
     attempt: _builtins.int
     """0 means whichever attempt is current."""
@@ -405,6 +414,10 @@ class Observation(_message.Message):
     def node_labels(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
         """For PROVISIONED: labels that the new nodes have, if the workload must keep to those."""
 
+    @_builtins.property
+    def found(self) -> _containers.RepeatedCompositeFieldContainer[_fleet_pb2.Ranks]:
+        """For FOUND: where its pods run, one per pod set. An empty name is a rank with no pod."""
+
     def __init__(
         self,
         *,
@@ -421,10 +434,11 @@ class Observation(_message.Message):
         request: _builtins.str = ...,
         node_labels: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
         unstarted: _builtins.bool = ...,
+        found: _abc.Iterable[_fleet_pb2.Ranks] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["at_ms", b"at_ms", "attempt", b"attempt", "busy", b"busy", "estimated", b"estimated", "kind", b"kind", "message", b"message", "node_labels", b"node_labels", "period_ms", b"period_ms", "pod_set", b"pod_set", "ranks", b"ranks", "request", b"request", "uid", b"uid", "unstarted", b"unstarted"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["at_ms", b"at_ms", "attempt", b"attempt", "busy", b"busy", "estimated", b"estimated", "found", b"found", "kind", b"kind", "message", b"message", "node_labels", b"node_labels", "period_ms", b"period_ms", "pod_set", b"pod_set", "ranks", b"ranks", "request", b"request", "uid", b"uid", "unstarted", b"unstarted"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -884,16 +898,20 @@ class SyncResponse(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     PROBLEMS_FIELD_NUMBER: _builtins.int
+    REVISION_FIELD_NUMBER: _builtins.int
+    revision: _builtins.int
+    """Only for a request with `complete`. Act on no decision until Watch has reached this revision."""
     @_builtins.property
     def problems(self) -> _containers.RepeatedCompositeFieldContainer[Global___Problem]: ...
     def __init__(
         self,
         *,
         problems: _abc.Iterable[Global___Problem] | None = ...,
+        revision: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["problems", b"problems"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["problems", b"problems", "revision", b"revision"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

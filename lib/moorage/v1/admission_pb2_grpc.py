@@ -30,6 +30,7 @@ class AdmissionStub:
 
     A call that changes something returns once the change is in the ledger. Give it a request_id, any unique text of
     up to 128 characters, and it is safe to retry: for an hour, the same id gets the first response and acts once.
+    Any replica takes any call: a standby passes it on to the leader.
     """
 
     def __init__(self, channel):
@@ -115,6 +116,7 @@ class AdmissionServicer:
 
     A call that changes something returns once the change is in the ledger. Give it a request_id, any unique text of
     up to 128 characters, and it is safe to retry: for an hour, the same id gets the first response and acts once.
+    Any replica takes any call: a standby passes it on to the leader.
     """
 
     def Submit(self, request, context):
@@ -306,6 +308,7 @@ class Admission:
 
     A call that changes something returns once the change is in the ledger. Give it a request_id, any unique text of
     up to 128 characters, and it is safe to retry: for an hour, the same id gets the first response and acts once.
+    Any replica takes any call: a standby passes it on to the leader.
     """
 
     @staticmethod

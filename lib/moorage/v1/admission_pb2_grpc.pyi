@@ -31,6 +31,7 @@ class AdmissionStub:
 
     A call that changes something returns once the change is in the ledger. Give it a request_id, any unique text of
     up to 128 characters, and it is safe to retry: for an hour, the same id gets the first response and acts once.
+    Any replica takes any call: a standby passes it on to the leader.
     """
 
     @_typing.overload
@@ -80,6 +81,7 @@ class AdmissionAsyncStub(AdmissionStub):
 
     A call that changes something returns once the change is in the ledger. Give it a request_id, any unique text of
     up to 128 characters, and it is safe to retry: for an hour, the same id gets the first response and acts once.
+    Any replica takes any call: a standby passes it on to the leader.
     """
 
     def __init__(self, channel: _aio.Channel) -> None: ...
@@ -125,6 +127,7 @@ class AdmissionServicer(metaclass=_abc_1.ABCMeta):
 
     A call that changes something returns once the change is in the ledger. Give it a request_id, any unique text of
     up to 128 characters, and it is safe to retry: for an hour, the same id gets the first response and acts once.
+    Any replica takes any call: a standby passes it on to the leader.
     """
 
     @_abc_1.abstractmethod

@@ -500,6 +500,8 @@ class Queue(_message.Message):
     TERMS_FIELD_NUMBER: _builtins.int
     RESERVE_GPUS_FIELD_NUMBER: _builtins.int
     CHECKS_FIELD_NUMBER: _builtins.int
+    MEMBERS_FIELD_NUMBER: _builtins.int
+    MANAGERS_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     """Starts with its kind, as objects of two kinds may share a name: "Cohort/NAME", "ClusterQueue/NAME",
     "LocalQueue/NAMESPACE/NAME" or "Queue/NAME".
@@ -548,6 +550,14 @@ class Queue(_message.Message):
     def checks(self) -> _containers.RepeatedCompositeFieldContainer[Global___CheckRule]:
         """Only for a queue with quota. A check that does not exist has no effect."""
 
+    @_builtins.property
+    def members(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Who may submit here and below through the API, each as "NAME" or "group:NAME"."""
+
+    @_builtins.property
+    def managers(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Who may also divide the budget below it, and hold or cancel any work there."""
+
     def __init__(
         self,
         *,
@@ -565,10 +575,12 @@ class Queue(_message.Message):
         terms: Global___Terms | None = ...,
         reserve_gpus: _builtins.int = ...,
         checks: _abc.Iterable[Global___CheckRule] | None = ...,
+        members: _abc.Iterable[_builtins.str] | None = ...,
+        managers: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_weight", b"_weight", "budget", b"budget", "fungibility", b"fungibility", "namespace_selector", b"namespace_selector", "preemption", b"preemption", "terms", b"terms", "weight", b"weight"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_weight", b"_weight", "budget", b"budget", "checks", b"checks", "fungibility", b"fungibility", "name", b"name", "namespace_selector", b"namespace_selector", "parent", b"parent", "preemption", b"preemption", "reserve_gpus", b"reserve_gpus", "resource_groups", b"resource_groups", "sharing", b"sharing", "stop_policy", b"stop_policy", "strict_fifo", b"strict_fifo", "terms", b"terms", "weight", b"weight"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_weight", b"_weight", "budget", b"budget", "checks", b"checks", "fungibility", b"fungibility", "managers", b"managers", "members", b"members", "name", b"name", "namespace_selector", b"namespace_selector", "parent", b"parent", "preemption", b"preemption", "reserve_gpus", b"reserve_gpus", "resource_groups", b"resource_groups", "sharing", b"sharing", "stop_policy", b"stop_policy", "strict_fifo", b"strict_fifo", "terms", b"terms", "weight", b"weight"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__weight: _TypeAlias = _typing.Literal["weight"]  # noqa: Y015
     _WhichOneofArgType__weight: _TypeAlias = _typing.Literal["_weight", b"_weight"]  # noqa: Y015
@@ -1182,6 +1194,7 @@ class Settings(_message.Message):
     DRAIN_TIME_LABELS_FIELD_NUMBER: _builtins.int
     MAX_WAITING_FIELD_NUMBER: _builtins.int
     MAX_FINISHED_FIELD_NUMBER: _builtins.int
+    MAX_WAITING_PER_QUEUE_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     """Always "default"."""
     fair_sharing: _builtins.bool
@@ -1212,6 +1225,8 @@ class Settings(_message.Message):
     """With this many workloads waiting, Submit and Apply take no more. 0 means 500,000."""
     max_finished: _builtins.int
     """Beyond this many finished workloads, the oldest leave admission before keep_finished_ms is over. 0 means 100,000."""
+    max_waiting_per_queue: _builtins.int
+    """With this many workloads waiting in one queue, Submit and Apply take no more for it. 0 means 200,000."""
     @_builtins.property
     def share_rules(self) -> _containers.RepeatedScalarFieldContainer[Global___ShareRule.ValueType]:
         """When a share justifies an eviction, tried in order. The default is both, FINAL first."""
@@ -1258,10 +1273,11 @@ class Settings(_message.Message):
         drain_time_labels: _abc.Iterable[_builtins.str] | None = ...,
         max_waiting: _builtins.int = ...,
         max_finished: _builtins.int = ...,
+        max_waiting_per_queue: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_backoff_base_ms", b"_backoff_base_ms", "_backoff_limit", b"_backoff_limit", "_backoff_max_ms", b"_backoff_max_ms", "_budget_half_life_ms", b"_budget_half_life_ms", "_budget_window_ms", b"_budget_window_ms", "_keep_finished_ms", b"_keep_finished_ms", "_recovery_timeout_ms", b"_recovery_timeout_ms", "_reserve_after_ms", b"_reserve_after_ms", "_start_timeout_ms", b"_start_timeout_ms", "_stop_timeout_ms", b"_stop_timeout_ms", "backoff_base_ms", b"backoff_base_ms", "backoff_limit", b"backoff_limit", "backoff_max_ms", b"backoff_max_ms", "budget_half_life_ms", b"budget_half_life_ms", "budget_window_ms", b"budget_window_ms", "keep_finished_ms", b"keep_finished_ms", "recovery_timeout_ms", b"recovery_timeout_ms", "reserve_after_ms", b"reserve_after_ms", "start_timeout_ms", b"start_timeout_ms", "stop_timeout_ms", b"stop_timeout_ms", "usage", b"usage"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_backoff_base_ms", b"_backoff_base_ms", "_backoff_limit", b"_backoff_limit", "_backoff_max_ms", b"_backoff_max_ms", "_budget_half_life_ms", b"_budget_half_life_ms", "_budget_window_ms", b"_budget_window_ms", "_keep_finished_ms", b"_keep_finished_ms", "_recovery_timeout_ms", b"_recovery_timeout_ms", "_reserve_after_ms", b"_reserve_after_ms", "_start_timeout_ms", b"_start_timeout_ms", "_stop_timeout_ms", b"_stop_timeout_ms", "backoff_base_ms", b"backoff_base_ms", "backoff_limit", b"backoff_limit", "backoff_max_ms", b"backoff_max_ms", "budget_half_life_ms", b"budget_half_life_ms", "budget_window_ms", b"budget_window_ms", "drain_conditions", b"drain_conditions", "drain_taints", b"drain_taints", "drain_time_labels", b"drain_time_labels", "failures_keep_age", b"failures_keep_age", "fair_sharing", b"fair_sharing", "gpu_weights", b"gpu_weights", "keep_finished_ms", b"keep_finished_ms", "max_finished", b"max_finished", "max_waiting", b"max_waiting", "name", b"name", "recovery_timeout_ms", b"recovery_timeout_ms", "reserve_after_ms", b"reserve_after_ms", "share_rules", b"share_rules", "start_timeout_ms", b"start_timeout_ms", "stop_timeout_ms", b"stop_timeout_ms", "usage", b"usage"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_backoff_base_ms", b"_backoff_base_ms", "_backoff_limit", b"_backoff_limit", "_backoff_max_ms", b"_backoff_max_ms", "_budget_half_life_ms", b"_budget_half_life_ms", "_budget_window_ms", b"_budget_window_ms", "_keep_finished_ms", b"_keep_finished_ms", "_recovery_timeout_ms", b"_recovery_timeout_ms", "_reserve_after_ms", b"_reserve_after_ms", "_start_timeout_ms", b"_start_timeout_ms", "_stop_timeout_ms", b"_stop_timeout_ms", "backoff_base_ms", b"backoff_base_ms", "backoff_limit", b"backoff_limit", "backoff_max_ms", b"backoff_max_ms", "budget_half_life_ms", b"budget_half_life_ms", "budget_window_ms", b"budget_window_ms", "drain_conditions", b"drain_conditions", "drain_taints", b"drain_taints", "drain_time_labels", b"drain_time_labels", "failures_keep_age", b"failures_keep_age", "fair_sharing", b"fair_sharing", "gpu_weights", b"gpu_weights", "keep_finished_ms", b"keep_finished_ms", "max_finished", b"max_finished", "max_waiting", b"max_waiting", "max_waiting_per_queue", b"max_waiting_per_queue", "name", b"name", "recovery_timeout_ms", b"recovery_timeout_ms", "reserve_after_ms", b"reserve_after_ms", "share_rules", b"share_rules", "start_timeout_ms", b"start_timeout_ms", "stop_timeout_ms", b"stop_timeout_ms", "usage", b"usage"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__backoff_base_ms: _TypeAlias = _typing.Literal["backoff_base_ms"]  # noqa: Y015
     _WhichOneofArgType__backoff_base_ms: _TypeAlias = _typing.Literal["_backoff_base_ms", b"_backoff_base_ms"]  # noqa: Y015

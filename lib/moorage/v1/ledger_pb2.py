@@ -27,7 +27,7 @@ from moorage.v1 import fleet_pb2 as moorage_dot_v1_dot_fleet__pb2
 from moorage.v1 import workload_pb2 as moorage_dot_v1_dot_workload__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x17moorage/v1/ledger.proto\x12\nmoorage.v1\x1a\x17moorage/v1/config.proto\x1a\x16moorage/v1/fleet.proto\x1a\x19moorage/v1/workload.proto\"\xd2\x03\n\x06Record\x12\"\n\x06\x63onfig\x18\x01 \x01(\x0b\x32\x12.moorage.v1.Config\x12-\n\x0eremoved_config\x18\x02 \x03(\x0b\x32\x15.moorage.v1.ObjectRef\x12\x1f\n\x05nodes\x18\x03 \x03(\x0b\x32\x10.moorage.v1.Node\x12\x15\n\rremoved_nodes\x18\x04 \x03(\t\x12\'\n\tworkloads\x18\x05 \x03(\x0b\x32\x14.moorage.v1.Workload\x12\x19\n\x11removed_workloads\x18\x06 \x03(\t\x12)\n\x07history\x18\x07 \x03(\x0b\x32\x18.moorage.v1.HistoryEntry\x12\'\n\tintervals\x18\x08 \x03(\x0b\x32\x14.moorage.v1.Interval\x12%\n\x08receipts\x18\t \x03(\x0b\x32\x13.moorage.v1.Receipt\x12\x18\n\x10removed_receipts\x18\n \x03(\t\x12\x1f\n\x05notes\x18\x0b \x03(\x0b\x32\x10.moorage.v1.Note\x12\x15\n\rremoved_notes\x18\x0c \x03(\t\x12,\n\x0butilisation\x18\r \x03(\x0b\x32\x17.moorage.v1.Utilisation\"\x9a\x01\n\x0bUtilisation\x12\x0b\n\x03uid\x18\x01 \x01(\t\x12\x0f\n\x07\x61ttempt\x18\x02 \x01(\x05\x12\r\n\x05queue\x18\x03 \x01(\t\x12\x11\n\tsubmitter\x18\x04 \x01(\t\x12\x0e\n\x06\x66lavor\x18\x05 \x01(\t\x12\r\n\x05\x61t_ms\x18\x06 \x01(\x03\x12\x17\n\x0fmeasured_gpu_ms\x18\x07 \x01(\x03\x12\x13\n\x0b\x62usy_gpu_ms\x18\x08 \x01(\x03\">\n\x07Receipt\x12\x12\n\nrequest_id\x18\x01 \x01(\t\x12\r\n\x05\x61t_ms\x18\x02 \x01(\x03\x12\x10\n\x08response\x18\x03 \x01(\x0c\"\"\n\x04Note\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x0c\"\xcf\x01\n\x0cHistoryEntry\x12\x10\n\x08sequence\x18\x01 \x01(\x03\x12\r\n\x05\x61t_ms\x18\x02 \x01(\x03\x12\x0b\n\x03uid\x18\x03 \x01(\t\x12\x0f\n\x07subject\x18\x04 \x01(\t\x12\x0f\n\x07\x61ttempt\x18\x05 \x01(\x05\x12\r\n\x05\x65vent\x18\x06 \x01(\t\x12\r\n\x05\x63\x61use\x18\x07 \x01(\t\x12\x0f\n\x07message\x18\x08 \x01(\t\x12\r\n\x05queue\x18\t \x01(\t\x12\x0f\n\x07related\x18\n \x03(\t\x12 \n\x05ranks\x18\x0b \x03(\x0b\x32\x11.moorage.v1.Ranks\"\x1d\n\x0bLeadRequest\x12\x0e\n\x06holder\x18\x01 \x01(\t\"\x1d\n\x0cLeadResponse\x12\r\n\x05\x65poch\x18\x01 \x01(\x03\"T\n\rCommitRequest\x12\r\n\x05\x65poch\x18\x01 \x01(\x03\x12\x10\n\x08sequence\x18\x02 \x01(\x03\x12\"\n\x06record\x18\x03 \x01(\x0b\x32\x12.moorage.v1.Record\"\x10\n\x0e\x43ommitResponse\"A\n\x14StreamCommitsRequest\x12)\n\x06\x63ommit\x18\x01 \x01(\x0b\x32\x19.moorage.v1.CommitRequest\"\x17\n\x15StreamCommitsResponse\"\x1f\n\x0bLoadRequest\x12\x10\n\x08in_parts\x18\x01 \x01(\x08\"N\n\x0cLoadResponse\x12\"\n\x06record\x18\x01 \x01(\x0b\x32\x12.moorage.v1.Record\x12\x0c\n\x04part\x18\x02 \x01(\x0c\x12\x0c\n\x04more\x18\x03 \x01(\x08\"H\n\x12ListHistoryRequest\x12\x0b\n\x03uid\x18\x01 \x01(\t\x12\x11\n\tpage_size\x18\x02 \x01(\x05\x12\x12\n\npage_token\x18\x03 \x01(\t\"Y\n\x13ListHistoryResponse\x12)\n\x07\x65ntries\x18\x01 \x03(\x0b\x32\x18.moorage.v1.HistoryEntry\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"J\n\x14ListIntervalsRequest\x12\x0b\n\x03uid\x18\x01 \x01(\t\x12\x11\n\tpage_size\x18\x02 \x01(\x05\x12\x12\n\npage_token\x18\x03 \x01(\t\"Y\n\x15ListIntervalsResponse\x12\'\n\tintervals\x18\x01 \x03(\x0b\x32\x14.moorage.v1.Interval\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"r\n\x0fGetUsageRequest\x12\x13\n\x0bstart_at_ms\x18\x01 \x01(\x03\x12\x11\n\tend_at_ms\x18\x02 \x01(\x03\x12\x10\n\x08group_by\x18\x03 \x03(\t\x12\x11\n\tpage_size\x18\x04 \x01(\x05\x12\x12\n\npage_token\x18\x05 \x01(\t\"M\n\x10GetUsageResponse\x12 \n\x05usage\x18\x01 \x03(\x0b\x32\x11.moorage.v1.Usage\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"w\n\x05Usage\x12\r\n\x05queue\x18\x01 \x01(\t\x12\x11\n\tsubmitter\x18\x02 \x01(\t\x12\x0e\n\x06\x66lavor\x18\x03 \x01(\t\x12\x0e\n\x06gpu_ms\x18\x04 \x01(\x03\x12\x17\n\x0fmeasured_gpu_ms\x18\x05 \x01(\x03\x12\x13\n\x0b\x62usy_gpu_ms\x18\x06 \x01(\x03\x32\x88\x04\n\x06Ledger\x12\x39\n\x04Lead\x12\x17.moorage.v1.LeadRequest\x1a\x18.moorage.v1.LeadResponse\x12?\n\x06\x43ommit\x12\x19.moorage.v1.CommitRequest\x1a\x1a.moorage.v1.CommitResponse\x12X\n\rStreamCommits\x12 .moorage.v1.StreamCommitsRequest\x1a!.moorage.v1.StreamCommitsResponse(\x01\x30\x01\x12;\n\x04Load\x12\x17.moorage.v1.LoadRequest\x1a\x18.moorage.v1.LoadResponse0\x01\x12N\n\x0bListHistory\x12\x1e.moorage.v1.ListHistoryRequest\x1a\x1f.moorage.v1.ListHistoryResponse\x12T\n\rListIntervals\x12 .moorage.v1.ListIntervalsRequest\x1a!.moorage.v1.ListIntervalsResponse\x12\x45\n\x08GetUsage\x12\x1b.moorage.v1.GetUsageRequest\x1a\x1c.moorage.v1.GetUsageResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x17moorage/v1/ledger.proto\x12\nmoorage.v1\x1a\x17moorage/v1/config.proto\x1a\x16moorage/v1/fleet.proto\x1a\x19moorage/v1/workload.proto\"\xd2\x03\n\x06Record\x12\"\n\x06\x63onfig\x18\x01 \x01(\x0b\x32\x12.moorage.v1.Config\x12-\n\x0eremoved_config\x18\x02 \x03(\x0b\x32\x15.moorage.v1.ObjectRef\x12\x1f\n\x05nodes\x18\x03 \x03(\x0b\x32\x10.moorage.v1.Node\x12\x15\n\rremoved_nodes\x18\x04 \x03(\t\x12\'\n\tworkloads\x18\x05 \x03(\x0b\x32\x14.moorage.v1.Workload\x12\x19\n\x11removed_workloads\x18\x06 \x03(\t\x12)\n\x07history\x18\x07 \x03(\x0b\x32\x18.moorage.v1.HistoryEntry\x12\'\n\tintervals\x18\x08 \x03(\x0b\x32\x14.moorage.v1.Interval\x12%\n\x08receipts\x18\t \x03(\x0b\x32\x13.moorage.v1.Receipt\x12\x18\n\x10removed_receipts\x18\n \x03(\t\x12\x1f\n\x05notes\x18\x0b \x03(\x0b\x32\x10.moorage.v1.Note\x12\x15\n\rremoved_notes\x18\x0c \x03(\t\x12,\n\x0butilisation\x18\r \x03(\x0b\x32\x17.moorage.v1.Utilisation\"\x9a\x01\n\x0bUtilisation\x12\x0b\n\x03uid\x18\x01 \x01(\t\x12\x0f\n\x07\x61ttempt\x18\x02 \x01(\x05\x12\r\n\x05queue\x18\x03 \x01(\t\x12\x11\n\tsubmitter\x18\x04 \x01(\t\x12\x0e\n\x06\x66lavor\x18\x05 \x01(\t\x12\r\n\x05\x61t_ms\x18\x06 \x01(\x03\x12\x17\n\x0fmeasured_gpu_ms\x18\x07 \x01(\x03\x12\x13\n\x0b\x62usy_gpu_ms\x18\x08 \x01(\x03\">\n\x07Receipt\x12\x12\n\nrequest_id\x18\x01 \x01(\t\x12\r\n\x05\x61t_ms\x18\x02 \x01(\x03\x12\x10\n\x08response\x18\x03 \x01(\x0c\"\"\n\x04Note\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x0c\"\xcf\x01\n\x0cHistoryEntry\x12\x10\n\x08sequence\x18\x01 \x01(\x03\x12\r\n\x05\x61t_ms\x18\x02 \x01(\x03\x12\x0b\n\x03uid\x18\x03 \x01(\t\x12\x0f\n\x07subject\x18\x04 \x01(\t\x12\x0f\n\x07\x61ttempt\x18\x05 \x01(\x05\x12\r\n\x05\x65vent\x18\x06 \x01(\t\x12\r\n\x05\x63\x61use\x18\x07 \x01(\t\x12\x0f\n\x07message\x18\x08 \x01(\t\x12\r\n\x05queue\x18\t \x01(\t\x12\x0f\n\x07related\x18\n \x03(\t\x12 \n\x05ranks\x18\x0b \x03(\x0b\x32\x11.moorage.v1.Ranks\"@\n\x0bLeadRequest\x12\x0e\n\x06holder\x18\x01 \x01(\t\x12\x10\n\x08lease_ms\x18\x02 \x01(\x03\x12\x0f\n\x07\x61\x64\x64ress\x18\x03 \x01(\t\"K\n\x0cLeadResponse\x12\r\n\x05\x65poch\x18\x01 \x01(\x03\x12\x14\n\x0cleader_epoch\x18\x02 \x01(\x03\x12\x16\n\x0eleader_address\x18\x03 \x01(\t\"/\n\x0cRenewRequest\x12\r\n\x05\x65poch\x18\x01 \x01(\x03\x12\x10\n\x08lease_ms\x18\x02 \x01(\x03\"\x0f\n\rRenewResponse\"T\n\rCommitRequest\x12\r\n\x05\x65poch\x18\x01 \x01(\x03\x12\x10\n\x08sequence\x18\x02 \x01(\x03\x12\"\n\x06record\x18\x03 \x01(\x0b\x32\x12.moorage.v1.Record\"\x10\n\x0e\x43ommitResponse\"A\n\x14StreamCommitsRequest\x12)\n\x06\x63ommit\x18\x01 \x01(\x0b\x32\x19.moorage.v1.CommitRequest\"\x17\n\x15StreamCommitsResponse\"\x1f\n\x0bLoadRequest\x12\x10\n\x08in_parts\x18\x01 \x01(\x08\"N\n\x0cLoadResponse\x12\"\n\x06record\x18\x01 \x01(\x0b\x32\x12.moorage.v1.Record\x12\x0c\n\x04part\x18\x02 \x01(\x0c\x12\x0c\n\x04more\x18\x03 \x01(\x08\"H\n\x12ListHistoryRequest\x12\x0b\n\x03uid\x18\x01 \x01(\t\x12\x11\n\tpage_size\x18\x02 \x01(\x05\x12\x12\n\npage_token\x18\x03 \x01(\t\"Y\n\x13ListHistoryResponse\x12)\n\x07\x65ntries\x18\x01 \x03(\x0b\x32\x18.moorage.v1.HistoryEntry\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"J\n\x14ListIntervalsRequest\x12\x0b\n\x03uid\x18\x01 \x01(\t\x12\x11\n\tpage_size\x18\x02 \x01(\x05\x12\x12\n\npage_token\x18\x03 \x01(\t\"Y\n\x15ListIntervalsResponse\x12\'\n\tintervals\x18\x01 \x03(\x0b\x32\x14.moorage.v1.Interval\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"r\n\x0fGetUsageRequest\x12\x13\n\x0bstart_at_ms\x18\x01 \x01(\x03\x12\x11\n\tend_at_ms\x18\x02 \x01(\x03\x12\x10\n\x08group_by\x18\x03 \x03(\t\x12\x11\n\tpage_size\x18\x04 \x01(\x05\x12\x12\n\npage_token\x18\x05 \x01(\t\"M\n\x10GetUsageResponse\x12 \n\x05usage\x18\x01 \x03(\x0b\x32\x11.moorage.v1.Usage\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"w\n\x05Usage\x12\r\n\x05queue\x18\x01 \x01(\t\x12\x11\n\tsubmitter\x18\x02 \x01(\t\x12\x0e\n\x06\x66lavor\x18\x03 \x01(\t\x12\x0e\n\x06gpu_ms\x18\x04 \x01(\x03\x12\x17\n\x0fmeasured_gpu_ms\x18\x05 \x01(\x03\x12\x13\n\x0b\x62usy_gpu_ms\x18\x06 \x01(\x03\x32\xc6\x04\n\x06Ledger\x12\x39\n\x04Lead\x12\x17.moorage.v1.LeadRequest\x1a\x18.moorage.v1.LeadResponse\x12<\n\x05Renew\x12\x18.moorage.v1.RenewRequest\x1a\x19.moorage.v1.RenewResponse\x12?\n\x06\x43ommit\x12\x19.moorage.v1.CommitRequest\x1a\x1a.moorage.v1.CommitResponse\x12X\n\rStreamCommits\x12 .moorage.v1.StreamCommitsRequest\x1a!.moorage.v1.StreamCommitsResponse(\x01\x30\x01\x12;\n\x04Load\x12\x17.moorage.v1.LoadRequest\x1a\x18.moorage.v1.LoadResponse0\x01\x12N\n\x0bListHistory\x12\x1e.moorage.v1.ListHistoryRequest\x1a\x1f.moorage.v1.ListHistoryResponse\x12T\n\rListIntervals\x12 .moorage.v1.ListIntervalsRequest\x1a!.moorage.v1.ListIntervalsResponse\x12\x45\n\x08GetUsage\x12\x1b.moorage.v1.GetUsageRequest\x1a\x1c.moorage.v1.GetUsageResponseb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -45,35 +45,39 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_HISTORYENTRY']._serialized_start=842
   _globals['_HISTORYENTRY']._serialized_end=1049
   _globals['_LEADREQUEST']._serialized_start=1051
-  _globals['_LEADREQUEST']._serialized_end=1080
-  _globals['_LEADRESPONSE']._serialized_start=1082
-  _globals['_LEADRESPONSE']._serialized_end=1111
-  _globals['_COMMITREQUEST']._serialized_start=1113
-  _globals['_COMMITREQUEST']._serialized_end=1197
-  _globals['_COMMITRESPONSE']._serialized_start=1199
-  _globals['_COMMITRESPONSE']._serialized_end=1215
-  _globals['_STREAMCOMMITSREQUEST']._serialized_start=1217
-  _globals['_STREAMCOMMITSREQUEST']._serialized_end=1282
-  _globals['_STREAMCOMMITSRESPONSE']._serialized_start=1284
-  _globals['_STREAMCOMMITSRESPONSE']._serialized_end=1307
-  _globals['_LOADREQUEST']._serialized_start=1309
-  _globals['_LOADREQUEST']._serialized_end=1340
-  _globals['_LOADRESPONSE']._serialized_start=1342
-  _globals['_LOADRESPONSE']._serialized_end=1420
-  _globals['_LISTHISTORYREQUEST']._serialized_start=1422
-  _globals['_LISTHISTORYREQUEST']._serialized_end=1494
-  _globals['_LISTHISTORYRESPONSE']._serialized_start=1496
-  _globals['_LISTHISTORYRESPONSE']._serialized_end=1585
-  _globals['_LISTINTERVALSREQUEST']._serialized_start=1587
-  _globals['_LISTINTERVALSREQUEST']._serialized_end=1661
-  _globals['_LISTINTERVALSRESPONSE']._serialized_start=1663
-  _globals['_LISTINTERVALSRESPONSE']._serialized_end=1752
-  _globals['_GETUSAGEREQUEST']._serialized_start=1754
-  _globals['_GETUSAGEREQUEST']._serialized_end=1868
-  _globals['_GETUSAGERESPONSE']._serialized_start=1870
-  _globals['_GETUSAGERESPONSE']._serialized_end=1947
-  _globals['_USAGE']._serialized_start=1949
-  _globals['_USAGE']._serialized_end=2068
-  _globals['_LEDGER']._serialized_start=2071
-  _globals['_LEDGER']._serialized_end=2591
+  _globals['_LEADREQUEST']._serialized_end=1115
+  _globals['_LEADRESPONSE']._serialized_start=1117
+  _globals['_LEADRESPONSE']._serialized_end=1192
+  _globals['_RENEWREQUEST']._serialized_start=1194
+  _globals['_RENEWREQUEST']._serialized_end=1241
+  _globals['_RENEWRESPONSE']._serialized_start=1243
+  _globals['_RENEWRESPONSE']._serialized_end=1258
+  _globals['_COMMITREQUEST']._serialized_start=1260
+  _globals['_COMMITREQUEST']._serialized_end=1344
+  _globals['_COMMITRESPONSE']._serialized_start=1346
+  _globals['_COMMITRESPONSE']._serialized_end=1362
+  _globals['_STREAMCOMMITSREQUEST']._serialized_start=1364
+  _globals['_STREAMCOMMITSREQUEST']._serialized_end=1429
+  _globals['_STREAMCOMMITSRESPONSE']._serialized_start=1431
+  _globals['_STREAMCOMMITSRESPONSE']._serialized_end=1454
+  _globals['_LOADREQUEST']._serialized_start=1456
+  _globals['_LOADREQUEST']._serialized_end=1487
+  _globals['_LOADRESPONSE']._serialized_start=1489
+  _globals['_LOADRESPONSE']._serialized_end=1567
+  _globals['_LISTHISTORYREQUEST']._serialized_start=1569
+  _globals['_LISTHISTORYREQUEST']._serialized_end=1641
+  _globals['_LISTHISTORYRESPONSE']._serialized_start=1643
+  _globals['_LISTHISTORYRESPONSE']._serialized_end=1732
+  _globals['_LISTINTERVALSREQUEST']._serialized_start=1734
+  _globals['_LISTINTERVALSREQUEST']._serialized_end=1808
+  _globals['_LISTINTERVALSRESPONSE']._serialized_start=1810
+  _globals['_LISTINTERVALSRESPONSE']._serialized_end=1899
+  _globals['_GETUSAGEREQUEST']._serialized_start=1901
+  _globals['_GETUSAGEREQUEST']._serialized_end=2015
+  _globals['_GETUSAGERESPONSE']._serialized_start=2017
+  _globals['_GETUSAGERESPONSE']._serialized_end=2094
+  _globals['_USAGE']._serialized_start=2096
+  _globals['_USAGE']._serialized_end=2215
+  _globals['_LEDGER']._serialized_start=2218
+  _globals['_LEDGER']._serialized_end=2800
 # @@protoc_insertion_point(module_scope)

@@ -228,7 +228,7 @@ class HistoryEntry(_message.Message):
     attempt: _builtins.int
     event: _builtins.str
     """The name of the state entered, such as "ADMITTED", or else "SUBMITTED", "WAITING", "HELD", "RELEASED",
-    "STUCK", "RESERVED", "PROMISED", "UNRESERVED", "FUNDED", "UNFUNDED", "CONFIGURED" or "REMOVED".
+    "STUCK", "RESERVED", "PROMISED", "UNRESERVED", "FUNDED", "UNFUNDED", "FOUND", "CONFIGURED" or "REMOVED".
     Later versions may add others.
     """
     cause: _builtins.str
@@ -276,16 +276,24 @@ class LeadRequest(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     HOLDER_FIELD_NUMBER: _builtins.int
+    LEASE_MS_FIELD_NUMBER: _builtins.int
+    ADDRESS_FIELD_NUMBER: _builtins.int
     holder: _builtins.str
-    """Names the caller, for operators."""
+    """Names the caller. A holder may take its own lease back at once, so no two running callers may share a name."""
+    lease_ms: _builtins.int
+    """Lead only if no other holder has a lease, and take one for so long. With 0, lead in any case and take none."""
+    address: _builtins.str
+    """Where other replicas can reach the caller."""
     def __init__(
         self,
         *,
         holder: _builtins.str = ...,
+        lease_ms: _builtins.int = ...,
+        address: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["holder", b"holder"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["address", b"address", "holder", b"holder", "lease_ms", b"lease_ms"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -293,24 +301,74 @@ Global___LeadRequest: _TypeAlias = LeadRequest  # noqa: Y015
 
 @_typing.final
 class LeadResponse(_message.Message):
-    """The caller now leads."""
+    """Who leads."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
     EPOCH_FIELD_NUMBER: _builtins.int
+    LEADER_EPOCH_FIELD_NUMBER: _builtins.int
+    LEADER_ADDRESS_FIELD_NUMBER: _builtins.int
     epoch: _builtins.int
+    """The caller's epoch, or 0 if another holder has the lease."""
+    leader_epoch: _builtins.int
+    """That holder's epoch and address."""
+    leader_address: _builtins.str
     def __init__(
         self,
         *,
         epoch: _builtins.int = ...,
+        leader_epoch: _builtins.int = ...,
+        leader_address: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["epoch", b"epoch"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["epoch", b"epoch", "leader_address", b"leader_address", "leader_epoch", b"leader_epoch"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___LeadResponse: _TypeAlias = LeadResponse  # noqa: Y015
+
+@_typing.final
+class RenewRequest(_message.Message):
+    """Asks to go on leading."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    EPOCH_FIELD_NUMBER: _builtins.int
+    LEASE_MS_FIELD_NUMBER: _builtins.int
+    epoch: _builtins.int
+    lease_ms: _builtins.int
+    """The lease ends this long from now. With 0, another may lead at once."""
+    def __init__(
+        self,
+        *,
+        epoch: _builtins.int = ...,
+        lease_ms: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["epoch", b"epoch", "lease_ms", b"lease_ms"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___RenewRequest: _TypeAlias = RenewRequest  # noqa: Y015
+
+@_typing.final
+class RenewResponse(_message.Message):
+    """The lease is as asked."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    def __init__(
+        self,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___RenewResponse: _TypeAlias = RenewResponse  # noqa: Y015
 
 @_typing.final
 class CommitRequest(_message.Message):

@@ -26,7 +26,7 @@ if _version_not_supported:
 
 
 class LedgerStub:
-    """Keeps what admission decided. Anyone may list and sum. The other calls are for admission, its only writer.
+    """Keeps what admission decided. Any viewer may list and sum. The other calls are for admission, its only writer.
     """
 
     def __init__(self, channel):
@@ -39,6 +39,11 @@ class LedgerStub:
                 '/moorage.v1.Ledger/Lead',
                 request_serializer=moorage_dot_v1_dot_ledger__pb2.LeadRequest.SerializeToString,
                 response_deserializer=moorage_dot_v1_dot_ledger__pb2.LeadResponse.FromString,
+                _registered_method=True)
+        self.Renew = channel.unary_unary(
+                '/moorage.v1.Ledger/Renew',
+                request_serializer=moorage_dot_v1_dot_ledger__pb2.RenewRequest.SerializeToString,
+                response_deserializer=moorage_dot_v1_dot_ledger__pb2.RenewResponse.FromString,
                 _registered_method=True)
         self.Commit = channel.unary_unary(
                 '/moorage.v1.Ledger/Commit',
@@ -73,11 +78,18 @@ class LedgerStub:
 
 
 class LedgerServicer:
-    """Keeps what admission decided. Anyone may list and sum. The other calls are for admission, its only writer.
+    """Keeps what admission decided. Any viewer may list and sum. The other calls are for admission, its only writer.
     """
 
     def Lead(self, request, context):
         """Makes the caller the writer, under a new epoch. Commits under earlier epochs fail from then on.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Renew(self, request, context):
+        """Extends the leader's lease, or gives it up. Fails with the reason STALE_EPOCH if the caller no longer leads.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -133,6 +145,11 @@ def add_LedgerServicer_to_server(servicer, server):
                     request_deserializer=moorage_dot_v1_dot_ledger__pb2.LeadRequest.FromString,
                     response_serializer=moorage_dot_v1_dot_ledger__pb2.LeadResponse.SerializeToString,
             ),
+            'Renew': grpc.unary_unary_rpc_method_handler(
+                    servicer.Renew,
+                    request_deserializer=moorage_dot_v1_dot_ledger__pb2.RenewRequest.FromString,
+                    response_serializer=moorage_dot_v1_dot_ledger__pb2.RenewResponse.SerializeToString,
+            ),
             'Commit': grpc.unary_unary_rpc_method_handler(
                     servicer.Commit,
                     request_deserializer=moorage_dot_v1_dot_ledger__pb2.CommitRequest.FromString,
@@ -172,7 +189,7 @@ def add_LedgerServicer_to_server(servicer, server):
 
  # This class is part of an EXPERIMENTAL API.
 class Ledger:
-    """Keeps what admission decided. Anyone may list and sum. The other calls are for admission, its only writer.
+    """Keeps what admission decided. Any viewer may list and sum. The other calls are for admission, its only writer.
     """
 
     @staticmethod
@@ -192,6 +209,33 @@ class Ledger:
             '/moorage.v1.Ledger/Lead',
             moorage_dot_v1_dot_ledger__pb2.LeadRequest.SerializeToString,
             moorage_dot_v1_dot_ledger__pb2.LeadResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Renew(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/moorage.v1.Ledger/Renew',
+            moorage_dot_v1_dot_ledger__pb2.RenewRequest.SerializeToString,
+            moorage_dot_v1_dot_ledger__pb2.RenewResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -27,7 +27,7 @@ GRPC_GENERATED_VERSION: str
 GRPC_VERSION: str
 
 class LedgerStub:
-    """Keeps what admission decided. Anyone may list and sum. The other calls are for admission, its only writer."""
+    """Keeps what admission decided. Any viewer may list and sum. The other calls are for admission, its only writer."""
 
     @_typing.overload
     def __new__(cls, channel: _grpc.Channel) -> _Self: ...
@@ -35,6 +35,8 @@ class LedgerStub:
     def __new__(cls, channel: _aio.Channel) -> LedgerAsyncStub: ...
     Lead: _grpc.UnaryUnaryMultiCallable[_ledger_pb2.LeadRequest, _ledger_pb2.LeadResponse]
     """Makes the caller the writer, under a new epoch. Commits under earlier epochs fail from then on."""
+    Renew: _grpc.UnaryUnaryMultiCallable[_ledger_pb2.RenewRequest, _ledger_pb2.RenewResponse]
+    """Extends the leader's lease, or gives it up. Fails with the reason STALE_EPOCH if the caller no longer leads."""
     Commit: _grpc.UnaryUnaryMultiCallable[_ledger_pb2.CommitRequest, _ledger_pb2.CommitResponse]
     """Stores a record whole or not at all. Fails with the reason STALE_EPOCH if the caller no longer leads."""
     StreamCommits: _grpc.StreamStreamMultiCallable[_ledger_pb2.StreamCommitsRequest, _ledger_pb2.StreamCommitsResponse]
@@ -50,11 +52,13 @@ class LedgerStub:
 
 @_typing.type_check_only
 class LedgerAsyncStub(LedgerStub):
-    """Keeps what admission decided. Anyone may list and sum. The other calls are for admission, its only writer."""
+    """Keeps what admission decided. Any viewer may list and sum. The other calls are for admission, its only writer."""
 
     def __init__(self, channel: _aio.Channel) -> None: ...
     Lead: _aio.UnaryUnaryMultiCallable[_ledger_pb2.LeadRequest, _ledger_pb2.LeadResponse]  # type: ignore[assignment]
     """Makes the caller the writer, under a new epoch. Commits under earlier epochs fail from then on."""
+    Renew: _aio.UnaryUnaryMultiCallable[_ledger_pb2.RenewRequest, _ledger_pb2.RenewResponse]  # type: ignore[assignment]
+    """Extends the leader's lease, or gives it up. Fails with the reason STALE_EPOCH if the caller no longer leads."""
     Commit: _aio.UnaryUnaryMultiCallable[_ledger_pb2.CommitRequest, _ledger_pb2.CommitResponse]  # type: ignore[assignment]
     """Stores a record whole or not at all. Fails with the reason STALE_EPOCH if the caller no longer leads."""
     StreamCommits: _aio.StreamStreamMultiCallable[_ledger_pb2.StreamCommitsRequest, _ledger_pb2.StreamCommitsResponse]  # type: ignore[assignment]
@@ -69,7 +73,7 @@ class LedgerAsyncStub(LedgerStub):
     """Sums GPU time over a period. Open intervals count up to the present."""
 
 class LedgerServicer(metaclass=_abc_1.ABCMeta):
-    """Keeps what admission decided. Anyone may list and sum. The other calls are for admission, its only writer."""
+    """Keeps what admission decided. Any viewer may list and sum. The other calls are for admission, its only writer."""
 
     @_abc_1.abstractmethod
     def Lead(
@@ -78,6 +82,14 @@ class LedgerServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_ledger_pb2.LeadResponse, _abc.Awaitable[_ledger_pb2.LeadResponse]]:
         """Makes the caller the writer, under a new epoch. Commits under earlier epochs fail from then on."""
+
+    @_abc_1.abstractmethod
+    def Renew(
+        self,
+        request: _ledger_pb2.RenewRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_ledger_pb2.RenewResponse, _abc.Awaitable[_ledger_pb2.RenewResponse]]:
+        """Extends the leader's lease, or gives it up. Fails with the reason STALE_EPOCH if the caller no longer leads."""
 
     @_abc_1.abstractmethod
     def Commit(

@@ -181,6 +181,8 @@ class _StopCauseEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_StopCause.V
     """Its GPUs were idle for too long. It is held until it is released."""
     STOP_CAUSE_NOT_PROVISIONED: _StopCause.ValueType  # 14
     """The nodes that were ordered for it did not come."""
+    STOP_CAUSE_OUTDATED: _StopCause.ValueType  # 15
+    """It had already ended, and a ledger that was restored from a backup did not know."""
 
 class StopCause(_StopCause, metaclass=_StopCauseEnumTypeWrapper):
     """The reasons for ending an attempt."""
@@ -212,6 +214,8 @@ STOP_CAUSE_IDLE: StopCause.ValueType  # 13
 """Its GPUs were idle for too long. It is held until it is released."""
 STOP_CAUSE_NOT_PROVISIONED: StopCause.ValueType  # 14
 """The nodes that were ordered for it did not come."""
+STOP_CAUSE_OUTDATED: StopCause.ValueType  # 15
+"""It had already ended, and a ledger that was restored from a backup did not know."""
 Global___StopCause: _TypeAlias = StopCause  # noqa: Y015
 
 @_typing.final

@@ -15,6 +15,8 @@ from moorage.v1 import placement_pb2, placement_pb2_grpc
 from moorage.wire import decode, encode
 from moorage_admission.core.rehearsal import Rehearsal
 
+_TIMEOUT_S = 300
+
 
 class DryRuns:
     def __init__(self, placement: grpc.aio.Channel) -> None:
@@ -26,7 +28,7 @@ class DryRuns:
         require(request.max_effects >= 0, "max_effects", "is negative. Give 0 for all.")
         async with self._one_at_a_time:
             rehearsal = await asyncio.to_thread(Rehearsal, await copy(), request, now_ms)
-            call = self._stub.Propose()
+            call = self._stub.Propose(timeout=_TIMEOUT_S)
             try:
                 while rehearsal.proposals and any(proposal.requests for proposal in rehearsal.proposals):
                     for proposal in rehearsal.proposals:

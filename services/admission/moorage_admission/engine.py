@@ -9,15 +9,17 @@ from typing import Any, NamedTuple, TypeVar
 
 import grpc
 
+from moorage.model.access import Caller
 from moorage.model.admission import ApplyRequest, ApplyResponse, ReportRequest, SubmitRequest
 from moorage.model.errors import MoorageError, Reason
 from moorage.model.ledger import Record
 from moorage.model.placement import ProposeResponse
 from moorage.model.value import Value
 from moorage_admission import metrics
-from moorage_admission.core import overload
+from moorage_admission.core import overload, rights
 from moorage_admission.core.journal import Journal
 from moorage_admission.core.rehearsal import snapshot
+from moorage_admission.core.rights import Signed
 from moorage_admission.core.scheduler import Event, Outcome, Scheduler
 from moorage_admission.dry_runs import DryRuns
 from moorage_admission.ledger_link import LedgerLink, request_for
@@ -36,6 +38,10 @@ _FEW_PODS = 500
 
 def _now_ms() -> int:
     return time.time_ns() // 1_000_000
+
+
+def _unsigned(event: Event | None) -> Event | None:
+    return event.request if isinstance(event, Signed) else event
 
 
 class _Task(NamedTuple):
@@ -68,7 +74,6 @@ class Engine:
         self._settled.set()
         self._next_commit = asyncio.Event()
         self._timer: asyncio.TimerHandle | None = None
-        metrics.follow(self.scheduler.state)
 
     @property
     def deciding(self) -> bool:
@@ -86,6 +91,7 @@ class Engine:
             raise failures.exceptions[0] from None
         finally:
             self._worker.close()
+            self._ledger.close()
             if self._timer:
                 self._timer.cancel()
 
@@ -101,7 +107,8 @@ class Engine:
             overload.check(self.scheduler.state, workloads, load)
 
     async def call(self, event: Event) -> Value:
-        arriving = len(event.workloads) if isinstance(event, SubmitRequest | ApplyRequest) else 0
+        request = _unsigned(event)
+        arriving = len(request.workloads) if isinstance(request, SubmitRequest | ApplyRequest) else 0
         self._arriving += arriving
         deciding = self._decide(event)
         deciding.add_done_callback(lambda _: self._arrived(arriving))
@@ -116,12 +123,15 @@ class Engine:
         seen: T = await self._once_stored(done)
         return seen
 
-    async def rehearse(self, request: ApplyRequest) -> ApplyResponse:
+    async def rehearse(self, request: ApplyRequest, caller: Caller | None) -> ApplyResponse:
         def copy() -> Record:
+            if caller:
+                rights.check(self.scheduler.state, caller, request)
             if self.scheduler.stalled:
                 raise MoorageError(Reason.UNAVAILABLE, self.scheduler.stalled)
             return snapshot(self.scheduler.state)
 
+        request = rights.stamped(caller, request) if caller else request
         return await self._dry_runs.run(partial(self.look, copy), request, _now_ms())
 
     def _arrived(self, workloads: int) -> None:
@@ -153,7 +163,7 @@ class Engine:
     def _are_light(self, tasks: list[_Task]) -> bool:
         """Whether the step is sure to be about a few pods, so that handing it to a thread would double its cost."""
         pods, known = 0, self.scheduler.state.workloads
-        for event in (task.event for task in tasks):
+        for event in (_unsigned(task.event) for task in tasks):
             match event:
                 case SubmitRequest():
                     pods += len(event.workloads)

@@ -2,8 +2,6 @@
 
 import asyncio
 import logging
-import os
-import socket
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from typing import TypeVar
@@ -30,18 +28,20 @@ def request_for(record: Record) -> ledger_pb2.StreamCommitsRequest:
 
 
 class LedgerLink:
-    def __init__(self, channel: grpc.aio.Channel, set_reachable: Callable[[bool], Awaitable[None]]) -> None:
+    def __init__(self, channel: grpc.aio.Channel, epoch: int, set_reachable: Callable[[bool], Awaitable[None]]) -> None:
         self._stub = ledger_pb2_grpc.LedgerStub(channel)
         self._set_reachable = set_reachable
-        self._epoch = 0
+        self._epoch = epoch
         self._sequence = 0
         self._commits: _Commits | None = None
 
-    async def lead(self) -> list[Record]:
-        """Becomes the writer, and only then reads the state, so that no earlier leader can add to it."""
-        request = ledger_pb2.LeadRequest(holder=f"{socket.gethostname()}/{os.getpid()}")
-        self._epoch = (await self._patiently(lambda: self._stub.Lead(request, timeout=_TIMEOUT_S))).epoch
+    async def load(self) -> list[Record]:
+        """The epoch has begun, so no earlier leader can add to what this reads."""
         return await self._patiently(self._load)
+
+    def close(self) -> None:
+        if self._commits:
+            self._commits.cancel()
 
     async def _load(self) -> list[Record]:
         chunks = self._stub.Load(ledger_pb2.LoadRequest(in_parts=True), timeout=_TIMEOUT_S)
@@ -72,7 +72,7 @@ class LedgerLink:
 
     async def _patiently(self, call: Callable[[], Awaitable[T]]) -> T:
         retrying = tenacity.AsyncRetrying(
-            retry=tenacity.retry_if_exception(_is_outage),
+            retry=tenacity.retry_if_exception(is_outage),
             wait=tenacity.wait_exponential(multiplier=0.05, max=1),
             before_sleep=self._report_outage,
         )
@@ -93,7 +93,7 @@ class LedgerLink:
         await self._set_reachable(False)
 
 
-def _is_outage(error: BaseException) -> bool:
+def is_outage(error: BaseException) -> bool:
     if not isinstance(error, grpc.RpcError):
         return isinstance(error, TimeoutError)
     # An older ledger lacks a call until it has been upgraded too.

@@ -1,6 +1,7 @@
 """Brings a database up to the schema of this release, through the numbered files in migrations/."""
 
 import logging
+from contextlib import suppress
 from functools import cache
 from importlib.resources import files
 
@@ -35,6 +36,10 @@ async def checked_version(connection: asyncpg.Connection, timeout_s: float | Non
 
 async def migrate(connection: asyncpg.Connection) -> None:
     """Applies all that is missing or nothing. Replicas that start together take turns."""
+    # A replica that hangs while it holds the lock must not keep the others from reconnecting.
+    with suppress(asyncpg.UndefinedTableError):
+        if await checked_version(connection) == max(migrations()):
+            return
     async with connection.transaction(isolation="read_committed"):
         await connection.execute("SELECT pg_advisory_xact_lock($1)", _LOCK)
         await connection.execute(_VERSIONS)

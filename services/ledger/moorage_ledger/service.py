@@ -7,11 +7,11 @@ from collections.abc import AsyncIterator
 import grpc
 
 from moorage import parts
-from moorage.model.validation import MAX_TEXT, at_most
-from moorage.serving import Context, SetHealth, rpc
+from moorage.calls import Context, rpc
+from moorage.serving import SetHealth
 from moorage.v1 import ledger_pb2 as pb
 from moorage.v1 import ledger_pb2_grpc
-from moorage_ledger import metrics, reads, writes
+from moorage_ledger import leases, metrics, reads, writes
 from moorage_ledger.database import Database
 from moorage_ledger.retention import prune_forever
 from moorage_ledger.usage import usage
@@ -47,11 +47,16 @@ class LedgerService(ledger_pb2_grpc.LedgerServicer):
 
     @rpc
     async def Lead(self, request: pb.LeadRequest, context: Context) -> pb.LeadResponse:
-        at_most(len(request.holder), MAX_TEXT, "holder", "characters")
         async with self._database.writing() as connection:
-            epoch = await writes.lead(connection, request.holder)
-        metrics.EPOCH.set(epoch)
-        return pb.LeadResponse(epoch=epoch)
+            response = await leases.lead(connection, request)
+        metrics.EPOCH.set(response.epoch or response.leader_epoch)
+        return response
+
+    @rpc
+    async def Renew(self, request: pb.RenewRequest, context: Context) -> pb.RenewResponse:
+        async with self._database.writing() as connection:
+            await leases.renew(connection, request)
+        return pb.RenewResponse()
 
     @rpc
     async def Commit(self, request: pb.CommitRequest, context: Context) -> pb.CommitResponse:

@@ -1,4 +1,4 @@
-"""Takes the lead and stores records, each in one statement."""
+"""Stores records, each in one statement."""
 
 import asyncio
 from collections.abc import Collection, Sequence
@@ -16,7 +16,6 @@ from moorage_ledger.usage import HOUR_MS, WIDTHS_MS
 
 # A record of more objects is taken apart off the event loop.
 _SMALL_RECORD = 1_000
-_LEAD = "UPDATE leader SET epoch = epoch + 1, holder = $1, since = now(), last_commit = 0 RETURNING epoch"
 
 # Every part joins `turn`, which has a row only if the caller leads and is in step. Its lock on the leader's row
 # lasts until the transaction ends, so a new leader sees all of this record or none.
@@ -72,11 +71,6 @@ WITH turn AS (
 )
 SELECT EXISTS (SELECT FROM turn)
 """
-
-
-async def lead(connection: asyncpg.Connection, holder: str) -> int:
-    epoch: int = await connection.fetchval(_LEAD, holder.encode())
-    return epoch
 
 
 async def commit(connection: asyncpg.Connection, request: CommitRequest) -> bool:

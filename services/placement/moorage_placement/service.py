@@ -13,8 +13,9 @@ import grpc
 from prometheus_client import Counter, Histogram
 
 from moorage import parts
+from moorage.calls import Context, rpc
 from moorage.model.placement import Answer, PlaceRequest, PlaceResponse, ProposeRequest, ProposeResponse
-from moorage.serving import Context, SetHealth, rpc
+from moorage.serving import SetHealth
 from moorage.v1 import placement_pb2, placement_pb2_grpc
 from moorage.wire import decode, encode
 from moorage_placement.core.replica import Replica, as_proposal

@@ -9,6 +9,7 @@ from moorage.model.value import replace
 from moorage.model.workload import StopCause, WorkloadSpec, WorkloadState
 from moorage_k8s.core import disruptions, volumes
 from moorage_k8s.core.affinity import both
+from moorage_k8s.core.finding import found
 from moorage_k8s.core.parts import Owner, Template
 from moorage_k8s.core.running import is_as_admitted
 from moorage_k8s.core.situation import Situation
@@ -27,7 +28,7 @@ def spec_to_send(now: Situation, misfit: bool = False) -> WorkloadSpec | None:
         return known if now.awaits_deletion and not now.gone else None
     if owner is None or owner.deleted or owner.outcome:
         return known
-    if owner.cancelled or (not known and any(part.seat for part in owner.parts)):
+    if owner.cancelled or (not known and any(part.seat for part in owner.parts) and not found(now)):
         return None
     if not (owner.spec and owner.spec.pod_sets):
         # An object that has become invalid keeps the run that it has, and gets no new one.

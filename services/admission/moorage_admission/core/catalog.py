@@ -9,6 +9,7 @@ from moorage.model.config import (
     AdmissionCheck,
     Budget,
     BudgetChange,
+    Config,
     ConfigObject,
     Drain,
     Flavor,
@@ -20,6 +21,7 @@ from moorage.model.config import (
     Route,
     Settings,
     Topology,
+    ref_of,
 )
 from moorage.model.errors import MoorageError, Reason
 from moorage.model.fleet import DEFAULT_LEVELS
@@ -55,6 +57,16 @@ class Catalog:
     def objects(self) -> Iterator[ConfigObject]:
         for objects in self._by_kind.values():
             yield from objects.values()
+
+    def after(self, config: Config, removed: Iterable[ObjectRef]) -> "Catalog":
+        """A copy with these changes made."""
+        copy = Catalog()
+        for item in (*self.objects(), *config.objects()):
+            copy.set(ref_of(item), item)
+        for ref in removed:
+            if copy.get(ref):
+                copy.set(ref, None)
+        return copy
 
     def budget_of(self, queue: Queue) -> Budget | None:
         change = self.budget_changes.get(queue.name)

@@ -15,6 +15,8 @@ _OVERDUE_MS = 15 * _MINUTE_MS
 # How long an order may go unanswered, and how long its nodes may then take to join.
 ORDER_MS = 7 * 24 * 60 * _MINUTE_MS
 JOINING_MS = 15 * _MINUTE_MS
+# How long a source has, after an outage, to say that a gang has become whole.
+CATCH_UP_MS = 30_000
 
 
 class Due(Enum):

@@ -7,7 +7,7 @@ from moorage.model.config import ObjectRef
 from moorage.model.matching import selects
 from moorage.model.quantities import shown_duration
 from moorage.model.value import fingerprint
-from moorage.model.workload import Wait, WaitCause, Workload, WorkloadSpec
+from moorage.model.workload import StopCause, Wait, WaitCause, Workload, WorkloadSpec
 from moorage_admission.core.backlog import Backlog, Bucket, Lane
 from moorage_admission.core.catalog import Catalog
 from moorage_admission.core.flavors import Option, options_for
@@ -55,6 +55,13 @@ def above_cap(spec: WorkloadSpec, branch: Branch) -> Wait | None:
     return Wait(WaitCause.NOT_ALLOWED, message, object=ObjectRef("queues", branch.name))
 
 
+def _is_for_people_only(branch: Branch) -> bool:
+    """A cluster's work is let in by its namespace. A queue that names members and no namespace would take anyone's."""
+    queues = [each.queue for each in branch.path]
+    guarded = any(each.kind == "LocalQueue" or each.namespace_selector is not None for each in queues)
+    return not guarded and any(each.members for each in queues)
+
+
 def _without_setbacks(way_in: _WayIn | Wait, workload: Workload) -> _WayIn | Wait:
     """Leaves out the flavors that are backing off after a failed order."""
     if isinstance(way_in, Wait):
@@ -99,6 +106,9 @@ class Filer:
             return misconfigured("queues", name, f"{name} does not exist. {advice}")
         if wait := branch.inactive or self._forbidden(spec.namespace, branch):
             return wait
+        if spec.source and _is_for_people_only(branch):
+            message = f'Namespace "{spec.namespace}" may not use {name}: it has members. List its namespaces too.'
+            return Wait(WaitCause.NOT_ALLOWED, message, object=ObjectRef("queues", name))
         holder = branch.holder
         if holder is None or branch.queue.kind == "Cohort" or (holder.queue.kind != "Queue" and not holder.nominal):
             return misconfigured("queues", name, f"{name} has no quota to admit work with.")
@@ -112,7 +122,7 @@ class Filer:
         return options if isinstance(options, Wait) else (branch, holder, options)
 
     def _ways_in(self, spec: WorkloadSpec, queues: tuple[str, ...], shape: bytes) -> list[_WayIn | Wait]:
-        key = queues, shape, spec.namespace, spec.min_runtime_ms, bool(spec.queue or spec.route)
+        key = queues, shape, spec.namespace, spec.min_runtime_ms, bool(spec.queue or spec.route), bool(spec.source)
         if key not in self._known_ways:
             if len(self._known_ways) > _KEPT_SHAPES:
                 self._known_ways.clear()
@@ -120,7 +130,9 @@ class Filer:
         return self._known_ways[key]
 
     def _bucket(self, workload: Workload, queues: tuple[str, ...], priority: int) -> Bucket | Wait:
-        spec, evicted_before = workload.spec, workload.status.preemptions > 0
+        spec, stop = workload.spec, workload.status.stop
+        lost_claim = bool(spec.route and stop and stop.cause is StopCause.PREEMPTED)
+        evicted_before = workload.status.preemptions > 0 or lost_claim
         shape = fingerprint(spec.pod_sets)
         ways_in = self._ways_in(spec, queues, shape)
         setbacks = workload.status.setbacks
@@ -147,13 +159,16 @@ class Filer:
             bucket.lanes.append(lane)
         return bucket
 
+    def ways_in(self, spec: WorkloadSpec) -> Iterator[_WayIn]:
+        route, shape = itinerary(spec, self._catalog), fingerprint(spec.pod_sets)
+        ways = () if isinstance(route, Wait) else (self._way_in(spec, name, shape) for name in route.queues)
+        return (each for each in ways if not isinstance(each, Wait))
+
     def options_within_quota(self, spec: WorkloadSpec) -> Iterator[Option]:
         """Every choice of flavors, in every queue of its route, for which it could ever have the quota."""
-        route, shape = itinerary(spec, self._catalog), fingerprint(spec.pod_sets)
-        for name in () if isinstance(route, Wait) else route.queues:
-            if not isinstance(way_in := self._way_in(spec, name, shape), Wait):
-                most = way_in[1].potential
-                yield from (each for each in way_in[2] if all(n <= most[slot] for slot, n in each.demand.items()))
+        for _, holder, options in self.ways_in(spec):
+            most = holder.potential
+            yield from (each for each in options if all(n <= most[slot] for slot, n in each.demand.items()))
 
     def first_queue(self, spec: WorkloadSpec) -> str:
         route = itinerary(spec, self._catalog)

@@ -26,7 +26,7 @@ def find(state: State, ref: WorkloadRef) -> Workload:
     return workload
 
 
-def _same_workload(state: State, spec: WorkloadSpec) -> Workload | None:
+def same_workload(state: State, spec: WorkloadSpec) -> Workload | None:
     if spec.uid or spec.source:
         return state.workloads.get(spec.uid)
     namesakes = (state.workloads[uid] for uid in reversed(state.named.get(_full_name(spec), ())))
@@ -40,7 +40,7 @@ def _full_name(spec: WorkloadSpec) -> tuple[str, str]:
 def check(state: State, spec: WorkloadSpec) -> None:
     """Raises unless `accept` can take the spec."""
     check_workload(spec)
-    known = _same_workload(state, spec)
+    known = same_workload(state, spec)
     if known is None:
         return
     with about(spec.uid or spec.name):
@@ -65,7 +65,7 @@ def _new_uid(*facts: object) -> str:
 
 
 def accept(state: State, spec: WorkloadSpec) -> str:
-    known = _same_workload(state, spec)
+    known = same_workload(state, spec)
     if known:
         old = known.spec
         _update(state, known, replace(spec, uid=old.uid, namespace=old.namespace, created_at_ms=old.created_at_ms))

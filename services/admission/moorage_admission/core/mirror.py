@@ -54,6 +54,8 @@ class Mirror:
         self._seen_config: set[ObjectRef] = set()
         self._seen_nodes: set[str] = set()
         self._seen_workloads: set[str] = set()
+        # Attempts that the ledger lacks wait until it is known what else has ended, and so does later news of them.
+        self._found: dict[str, list[Observation]] = {}
 
     @property
     def adapter(self) -> str:
@@ -93,9 +95,9 @@ class Mirror:
         for name in request.removed_nodes:
             state.set_node(name, None)
         problems += problems_in(request.workloads, self._take_workload)
-        problems += problems_in(request.observations, lambda seen: observe(state, seen))
+        problems += problems_in(request.observations, self._take_observation)
         if request.complete and not self._complete:
-            self._sweep()
+            problems += self._sweep()
         return SyncResponse(tuple(problems))
 
     def _take_budget(self, budget: DisruptionBudget) -> None:
@@ -131,7 +133,13 @@ class Mirror:
         intake.check(self._state, spec)
         intake.accept(self._state, spec)
 
-    def _sweep(self) -> None:
+    def _take_observation(self, seen: Observation) -> None:
+        if seen.uid in self._found or (seen.kind is ObservationKind.FOUND and not self._complete):
+            self._found.setdefault(seen.uid, []).append(seen)
+        else:
+            observe(self._state, seen)
+
+    def _sweep(self) -> list[Problem]:
         state, adapter = self._state, self.adapter
         for ref in [ref for ref in map(ref_of, state.catalog.objects()) if ref not in self._seen_config]:
             self._drop_config(ref)
@@ -142,5 +150,7 @@ class Mirror:
             if workload.spec.source == adapter and uid not in self._seen_workloads:
                 message = "It left the cluster while Moorage was not watching."
                 observe(state, Observation(uid, kind=ObservationKind.DELETED, estimated=True, message=message))
+        found = [seen for news in self._found.values() for seen in news]
         self._forget_seen()
         self._complete = True
+        return problems_in(found, self._take_observation)

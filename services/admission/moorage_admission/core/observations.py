@@ -4,7 +4,7 @@ from moorage.model.admission import Observation, ObservationKind
 from moorage.model.errors import MoorageError, Reason
 from moorage.model.validation import MAX_TEXT, about, check_observation, require
 from moorage.model.workload import Stop, StopCause, Workload, WorkloadState
-from moorage_admission.core import idleness, lifecycle, provisioning, repairs, sparing
+from moorage_admission.core import adoption, idleness, lifecycle, provisioning, repairs, sparing
 from moorage_admission.core.state import State
 
 _ENDS = {
@@ -24,6 +24,9 @@ def observe(state: State, seen: Observation) -> None:
         status = workload.status
         if status.state.finished and not status.forget_at_ms and seen.kind in _ENDS:
             state.put(lifecycle.forget_later(state, workload))
+        if seen.kind is ObservationKind.FOUND and not status.state.finished:
+            adoption.adopt(state, workload, seen)
+            return
         # An order is older than its attempt, and is known by its name.
         if status.state.finished or (seen.attempt not in (0, status.attempt) and seen.kind not in _ABOUT_ORDERS):
             return

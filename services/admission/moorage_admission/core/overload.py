@@ -1,14 +1,18 @@
 """The bounds on how many workloads admission keeps, which bound its memory."""
 
+from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple, Protocol
 
 from moorage.model.errors import MoorageError, Reason
 from moorage.model.validation import at_most
+from moorage.model.value import replace
+from moorage.model.workload import WorkloadSpec
 from moorage_admission.core.intake import DEFAULT_NAMESPACE
 from moorage_admission.core.state import State
 
 DEFAULT_MAX_WAITING = 500_000
+DEFAULT_MAX_WAITING_PER_QUEUE = 200_000
 DEFAULT_MAX_FINISHED = 100_000
 # Accepted and not yet in the ledger. This is a few seconds of work.
 MAX_UNSTORED = 10_000
@@ -57,6 +61,22 @@ def check(state: State, specs: Sequence[Named], load: Load) -> None:
     if load.arriving + load.unstored >= MAX_UNSTORED:
         message = "workloads arrive faster than they can be stored. Try again shortly."
         raise MoorageError(Reason.OVERLOADED, message, retry_after_ms=_BEHIND_RETRY_MS)
+
+
+def check_queues(state: State, specs: Sequence[WorkloadSpec]) -> None:
+    """One queue's flood must leave room in the line for the others."""
+    most = state.catalog.settings.max_waiting_per_queue or DEFAULT_MAX_WAITING_PER_QUEUE
+    if state.waiting + len(specs) <= most:
+        return
+    new = (replace(each, namespace=each.namespace or DEFAULT_NAMESPACE) for each in specs if _is_new(state, each))
+    for name, more in Counter(map(state.filer.first_queue, new)).items():
+        at_most(more, most, "workloads", f"new workloads in {name}")
+        if name in state.tree and (waiting := state.tree[name].pending) + more > most:
+            message = (
+                f"{waiting:,} workloads are waiting in {name}, and {more:,} more would pass the limit of {most:,}. "
+                "Try again later, or raise the setting maxWaitingPerQueue."
+            )
+            raise MoorageError(Reason.OVERLOADED, message, retry_after_ms=_FULL_RETRY_MS)
 
 
 def forget_surplus(state: State) -> None:

@@ -257,5 +257,10 @@ def ways_for(state: State, lane: Lane, option: Option) -> Iterator[Way]:
         promised.why = "which was promised its nodes"
         if promised.could_work:
             yield promised
-    if _has_any_right(lane, option):
-        yield from (way for way in _Rights(state, lane, option).ways() if way.could_work)
+    # With a route, it could evict in one queue in order to borrow, lose the loan to its victim from another queue,
+    # and do the same there, for ever.
+    modest = lane.bucket.evicted_before and len(lane.bucket.lanes) > 1
+    for way in _Rights(state, lane, option).ways() if _has_any_right(lane, option) else ():
+        way.modest = way.modest or modest
+        if way.could_work and not (modest and way.borrows):
+            yield way

@@ -15,7 +15,7 @@ _NAMED_NODES = 3
 
 def _named(nodes: tuple[str, ...]) -> str:
     more = len(nodes) - _NAMED_NODES
-    return ", ".join(nodes[:_NAMED_NODES]) + (f" and {more:,} more" if more > 0 else "")
+    return ", ".join(nodes[:_NAMED_NODES]) + (f" and {more:,} more" if more > 0 else "") or "unknown nodes"
 
 
 def _takes_again(state: State, pod_set: PodSet, name: str) -> bool:

@@ -23,8 +23,7 @@ from moorage.model.fleet import DEFAULT_LEVELS
 from moorage.model.validation import about, at_most, check_distinct, check_node, require
 from moorage.model.value import replace
 from moorage.model.workload import StopCause, Wait, WaitCause, Workload, WorkloadSpec, WorkloadState
-from moorage_admission.core import claims, intake, lifecycle
-from moorage_admission.core.catalog import Catalog
+from moorage_admission.core import claims, intake, lifecycle, overload
 from moorage_admission.core.filing import above_cap
 from moorage_admission.core.mirror import Mirror, problem_of, problems_in
 from moorage_admission.core.observations import observe
@@ -66,6 +65,7 @@ def _check_spec(
 
 def submit(state: State, mirror: Mirror, request: SubmitRequest) -> SubmitResponse:
     at_most(len(request.workloads), MAX_SUBMIT, "workloads", "workloads in one call")
+    overload.check_queues(state, request.workloads)
     levels = _known_levels(state)
     submissions = []
     for spec in request.workloads:
@@ -80,12 +80,7 @@ def submit(state: State, mirror: Mirror, request: SubmitRequest) -> SubmitRespon
 
 def _tree_after(state: State, request: ApplyRequest) -> dict[str, Branch]:
     """Refuses budgets that would not add up."""
-    catalog = Catalog()
-    for item in (*state.catalog.objects(), *request.config.objects()):
-        catalog.set(ref_of(item), item)
-    for ref in request.removed_config:
-        if catalog.get(ref):
-            catalog.set(ref, None)
+    catalog = state.catalog.after(request.config, request.removed_config)
     for change in request.config.budget_changes:
         with about(change.name):
             queue = catalog.queues.get(change.name)
@@ -144,6 +139,7 @@ def _warnings(state: State, request: ApplyRequest, uids: tuple[str, ...]) -> tup
 
 def apply(state: State, mirror: Mirror, request: ApplyRequest) -> ApplyResponse:
     _check_apply(state, mirror, request)
+    overload.check_queues(state, request.workloads)
     for item in request.config.objects():
         state.set_config(ref_of(item), item)
     for ref in request.removed_config:

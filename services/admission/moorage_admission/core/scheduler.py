@@ -1,9 +1,10 @@
 """The one entry point to admission's core: events and the time go in, records and effects come out."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from enum import Enum, auto
 from typing import NamedTuple
 
+from moorage.model.access import Caller
 from moorage.model.admission import (
     ApplyRequest,
     ApplyResponse,
@@ -23,11 +24,12 @@ from moorage.model.errors import MoorageError
 from moorage.model.ledger import Record
 from moorage.model.placement import ProposeRequest, ProposeResponse
 from moorage.model.value import Value
-from moorage_admission.core import claims, moves, overload, requests, reserving, timeouts
+from moorage_admission.core import claims, moves, overload, requests, reserving, rights, timeouts
 from moorage_admission.core.cycle import Cycle
 from moorage_admission.core.journal import Journal
 from moorage_admission.core.mirror import Mirror
-from moorage_admission.core.receipts import Receipts
+from moorage_admission.core.receipts import R, Receipts
+from moorage_admission.core.rights import Request, Signed
 from moorage_admission.core.state import State
 
 
@@ -37,19 +39,14 @@ class Link(Enum):
     PLACEMENT_UP = auto()
     PLACEMENT_DOWN = auto()
     ADAPTER_RESET = auto()
+    LEDGER_UP = auto()
+    LEDGER_DOWN = auto()
 
 
-Event = (
-    SubmitRequest
-    | ApplyRequest
-    | ReportRequest
-    | CancelRequest
-    | HoldRequest
-    | ReleaseRequest
-    | SyncRequest
-    | ProposeResponse
-    | Link
-)
+# A step that comes this much after it was due follows a freeze, or a jump of the clock.
+_LATE_MS = 5_000
+
+Event = Request | Signed | SyncRequest | ProposeResponse | Link
 Reply = Value | MoorageError | None
 
 
@@ -71,6 +68,8 @@ class Scheduler:
         self._cycle = Cycle(self.state)
         self.refusals = self._cycle.refusals
         self._placement_up = False
+        self._ledger_up = True
+        self._wake_at_ms: int | None = None
 
     @property
     def stalled(self) -> str:
@@ -82,7 +81,11 @@ class Scheduler:
     def step(self, events: Iterable[Event], now_ms: int) -> Outcome:
         state = self.state
         state.now_ms = max(state.now_ms, now_ms)
+        late = self._wake_at_ms is not None and state.now_ms > self._wake_at_ms + _LATE_MS
+        was_deaf = late or not (self._ledger_up and self.mirror.trusted)
         replies = [self._reply_to(event) for event in events]
+        if was_deaf or not self._ledger_up:
+            state.deaf_until_ms = state.now_ms
         if not self.mirror.trusted:
             return Outcome(replies, state.take_journal(), [], None)
         self._attend_to_what_is_due()
@@ -94,7 +97,8 @@ class Scheduler:
             min(state.drains.timed.values(), default=None),
             self._cycle.wake_at_ms() if self._placement_up else None,
         )
-        return Outcome(replies, state.take_journal(), proposals, min(filter(None, times), default=None))
+        self._wake_at_ms = min(filter(None, times), default=None)
+        return Outcome(replies, state.take_journal(), proposals, self._wake_at_ms)
 
     def _attend_to_what_is_due(self) -> None:
         state = self.state
@@ -114,28 +118,47 @@ class Scheduler:
             return error
 
     def _handle(self, event: Event) -> Value | None:
-        state, mirror, once = self.state, self.mirror, self.receipts.once
         match event:
-            case SubmitRequest():
-                return once(event, SubmitResponse, lambda: requests.submit(state, mirror, event))
-            case ApplyRequest():
-                return once(event, ApplyResponse, lambda: requests.apply(state, mirror, event))
-            case ReportRequest():
-                return once(event, ReportResponse, lambda: requests.report(state, event))
-            case CancelRequest():
-                return once(event, CancelResponse, lambda: requests.cancel(state, event))
-            case HoldRequest():
-                return once(event, HoldResponse, lambda: requests.hold(state, event))
-            case ReleaseRequest():
-                return once(event, ReleaseResponse, lambda: requests.release(state, event))
+            case Signed(caller, request):
+                return self._serve(rights.stamped(caller, request), caller)
             case SyncRequest():
-                return mirror.sync(event)
+                return self.mirror.sync(event)
             case ProposeResponse():
                 # Plans made before the view became partial are dropped, and asked for again.
-                self._cycle.settle(event if mirror.trusted else ProposeResponse())
+                self._cycle.settle(event if self.mirror.trusted else ProposeResponse())
             case Link.ADAPTER_RESET:
-                mirror.reset()
+                self.mirror.reset()
+            case Link.LEDGER_UP | Link.LEDGER_DOWN:
+                self._ledger_up = event is Link.LEDGER_UP
             case Link():
                 self._placement_up = event is Link.PLACEMENT_UP
                 self._cycle.restart()
+            case _:
+                return self._serve(event)
         return None
+
+    def _serve(self, request: Request, caller: Caller | None = None) -> Value:
+        state, mirror = self.state, self.mirror
+
+        def once(response_type: type[R], act: Callable[[], R]) -> R:
+            # Rights are checked only the first time, so that a retry learns what was done even if they have ended.
+            def checked() -> R:
+                if caller:
+                    rights.check(state, caller, request)
+                return act()
+
+            return self.receipts.once(request, response_type, checked)
+
+        match request:
+            case SubmitRequest():
+                return once(SubmitResponse, lambda: requests.submit(state, mirror, request))
+            case ApplyRequest():
+                return once(ApplyResponse, lambda: requests.apply(state, mirror, request))
+            case ReportRequest():
+                return once(ReportResponse, lambda: requests.report(state, request))
+            case CancelRequest():
+                return once(CancelResponse, lambda: requests.cancel(state, request))
+            case HoldRequest():
+                return once(HoldResponse, lambda: requests.hold(state, request))
+            case ReleaseRequest():
+                return once(ReleaseResponse, lambda: requests.release(state, request))

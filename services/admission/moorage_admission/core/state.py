@@ -31,6 +31,10 @@ from moorage_admission.core.windows import Series, Windows
 REVISION_NOTE = "revision"
 # The revision of the latest workload to be forgotten. A watcher that is further back may have missed its end.
 FORGOTTEN_NOTE = "forgotten"
+# When GPU time was last charged. A leader whose clock is behind starts from there, so that no two runs overlap in the
+# account. A time that is much further ahead came from a clock that was wrong.
+_CLOCK_NOTE = "clock"
+_MOST_SKEW_MS = 3_600_000
 
 
 def _stored(node: Node | None) -> Node | None:
@@ -83,6 +87,10 @@ class State:
         for record in records:
             self._load(record)
         self.revision = int(self.notes.get(REVISION_NOTE, b"0"))
+        if now_ms < (charged_at_ms := int(self.notes.get(_CLOCK_NOTE, b"0"))) <= now_ms + _MOST_SKEW_MS:
+            self.now_ms = charged_at_ms
+        # Up to when sources could not report, since admission or the ledger was away.
+        self.deaf_until_ms = self.now_ms
         self.meters = Meters(self.notes)
         self.windows = Windows(self.notes)
         for workload in sorted(self.workloads.values(), key=lambda each: each.status.arrival):
@@ -118,6 +126,8 @@ class State:
         journal, self.journal = self.journal, Journal()
         if journal.workloads:
             journal.note(REVISION_NOTE, b"%d" % self.revision)
+        if journal.intervals:
+            journal.note(_CLOCK_NOTE, b"%d" % self.now_ms)
         return journal
 
     def set_note(self, key: str, value: bytes | None) -> None:

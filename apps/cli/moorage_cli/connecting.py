@@ -1,0 +1,21 @@
+"""Connects a command to a server, as the person whose token is in the environment."""
+
+import os
+from typing import TYPE_CHECKING
+
+from moorage_cli.addresses import checked
+
+if TYPE_CHECKING:
+    from moorage.client import Client
+
+TOKEN, CA = "MOORAGE_TOKEN", "MOORAGE_CA"
+
+
+def has_token() -> bool:
+    return bool(os.environ.get(TOKEN))
+
+
+def connect(addresses: str, flag: str = "--server") -> "Client":
+    from moorage.client import Client
+
+    return Client(checked(addresses, flag), token=os.environ.get(TOKEN, ""), ca=os.environ.get(CA))

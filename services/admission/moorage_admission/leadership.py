@@ -1,0 +1,168 @@
+"""One replica's part: it stands by, leads when the lease comes free, and stands by again if it loses that."""
+
+import asyncio
+import logging
+import time
+from collections.abc import AsyncIterator, Callable
+from contextlib import aclosing
+from functools import partial
+from typing import Any
+from uuid import uuid4
+
+import grpc
+
+from moorage.calls import Context
+from moorage.channels import channel
+from moorage.model.errors import MoorageError, Reason
+from moorage.serving import SetHealth
+from moorage.tls import Tls
+from moorage.v1.ledger_pb2 import LeadResponse
+from moorage_admission import metrics
+from moorage_admission.core.scheduler import Link
+from moorage_admission.engine import Engine
+from moorage_admission.lease import Lease
+from moorage_admission.ledger_link import LedgerLink
+from moorage_admission.relay import Relay, was_relayed
+from moorage_admission.spells import Spell
+
+log = logging.getLogger(__name__)
+
+# How long a standby keeps a call while leaders change.
+_TAKEOVER_S = 15
+_RETRY_S = 0.1
+_DEPOSED = (Reason.STALE_EPOCH, Reason.COMMIT_OUT_OF_STEP)
+
+
+def _waiting() -> MoorageError:
+    return MoorageError(Reason.UNAVAILABLE, "admission is waiting for the ledger. Try again.")
+
+
+async def _follow_placement(link: grpc.aio.Channel, set_health: SetHealth) -> None:
+    while True:
+        state = link.get_state(try_to_connect=True)
+        await set_health(state is grpc.ChannelConnectivity.READY, "placement")
+        await link.wait_for_state_change(state)
+
+
+class Leadership:
+    def __init__(self, placement: str, ledger: str, address: str, tls: Tls | None) -> None:
+        self._placement, self._ledger, self._address, self._tls = placement, ledger, address, tls
+        self._engine: Engine | None = None
+        self._lease: Lease | None = None
+        self._relay: Relay | None = None
+        # That of the last leader known, which may be this replica.
+        self._epoch = 0
+        self._spell = Spell()
+        self._commits_pass = self._writable = False
+
+    def engine(self, writing: bool = False) -> Engine:
+        """Without a certain lease, even an answer that needs no commit could be out of date."""
+        if not (self._engine and self._lease) or (writing and not (self._commits_pass and self._lease.is_certain)):
+            raise _waiting()
+        return self._engine
+
+    async def run(self, set_health: SetHealth) -> None:
+        async with channel(self._ledger, self._tls) as ledger, channel(self._placement, self._tls) as placement:
+            lease = self._lease = Lease(ledger, self._address)
+            following = asyncio.create_task(_follow_placement(placement, set_health))
+            try:
+                while True:
+                    await lease.win(partial(self._stand_by, set_health))
+                    try:
+                        await self._turn_to(lease.epoch)
+                        await self._lead(lease, ledger, placement, set_health)
+                    except MoorageError as error:
+                        if error.reason not in _DEPOSED:
+                            raise
+                        log.warning("admission no longer leads: %s", error)
+                    finally:
+                        await self._turn_to(lease.epoch)
+                        await lease.release()
+            finally:
+                following.cancel()
+                await self._turn_to(0)
+
+    async def _turn_to(self, epoch: int, engine: Engine | None = None, leader: str = "") -> None:
+        relay, spell = self._relay, self._spell
+        self._epoch, self._engine, self._spell = epoch, engine, Spell()
+        self._relay = Relay(leader, self._tls) if leader else None
+        metrics.follow(engine.scheduler.state if engine else None)
+        spell.end()
+        if relay:
+            await relay.close()
+
+    async def _stand_by(self, set_health: SetHealth, heard: LeadResponse | None) -> None:
+        if heard and heard.leader_epoch != self._epoch:
+            leader = heard.leader_address
+            log.info("admission stands by", extra={"leader": leader, "epoch": heard.leader_epoch})
+            await self._turn_to(heard.leader_epoch, leader="" if leader == self._address else leader)
+        await set_health(bool(heard and self._relay))
+
+    async def _lead(
+        self, lease: Lease, to_ledger: grpc.aio.Channel, placement: grpc.aio.Channel, set_health: SetHealth
+    ) -> None:
+        async def review(commits_pass: bool | None = None) -> None:
+            self._commits_pass = self._commits_pass if commits_pass is None else commits_pass
+            writable = bool(self._engine) and self._commits_pass and lease.is_certain
+            if self._engine and writable != self._writable:
+                self._writable = writable
+                self._engine.post(Link.LEDGER_UP if writable else Link.LEDGER_DOWN)
+                await set_health(writable)
+
+        self._writable, ledger = False, LedgerLink(to_ledger, lease.epoch, review)
+
+        async def decide() -> None:
+            engine = await asyncio.to_thread(Engine, await ledger.load(), ledger, placement)
+            state = engine.scheduler.state
+            sizes = len(state.fleet.nodes), len(state.workloads)
+            log.info("admission leads, with %d nodes and %d workloads", *sizes, extra={"epoch": lease.epoch})
+            await self._turn_to(lease.epoch, engine)
+            await review(True)
+            await engine.run()
+
+        # Not a TaskGroup, which drops a cancellation that comes together with a failure.
+        tasks = asyncio.create_task(lease.hold(review)), asyncio.create_task(decide())
+        try:
+            done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            for task in tasks:
+                task.cancel()
+            await asyncio.gather(*tasks, return_exceptions=True)
+        done.pop().result()
+
+    async def answer(self, method: str, here: Callable[[], Any], request: Any, context: Context) -> object:
+        """From this replica if it leads, and otherwise from whichever comes to lead in the next seconds."""
+        give_up_at, error = time.monotonic() + _TAKEOVER_S, _waiting()
+        while self._engine is None:
+            if not self._epoch or time.monotonic() > give_up_at or was_relayed(context):
+                raise error
+            if not getattr(request, "request_id", True):
+                # It may be sent to one leader and then to the next.
+                request.request_id = str(uuid4())
+            try:
+                if self._relay:
+                    async with self._spell.lasting():
+                        return await self._relay.call(method, request, context)
+            except MoorageError as failure:
+                if failure.reason != Reason.UNAVAILABLE:
+                    raise
+                error = MoorageError(Reason.UNAVAILABLE, f"this replica stands by, and its leader fails: {failure}")
+            await asyncio.sleep(_RETRY_S)
+        async with self._spell.lasting():
+            return await here()
+
+    async def stream(
+        self, method: str, here: Callable[[], Any], request: object, context: Context
+    ) -> AsyncIterator[object]:
+        """It ends when the leader changes, and its caller opens another."""
+        spell, relay = self._spell, self._relay
+        if not (self._engine or (relay and not was_relayed(context))):
+            raise _waiting()
+        responses: Any = relay.stream(method, request, context) if relay else here()
+        async with aclosing(responses):
+            while True:
+                async with spell.lasting():
+                    response = await anext(responses, None)
+                if response is None:
+                    return
+                yield response

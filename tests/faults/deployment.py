@@ -1,0 +1,119 @@
+"""Two replicas of every service as processes, with TLS and tokens, on a real Postgres and a real API server."""
+
+import json
+import signal
+import ssl
+import subprocess
+import sys
+import urllib.request
+from contextlib import ExitStack, contextmanager
+
+from moorage.client import Client
+from moorage_sandbox.children import stopped_with_owner
+from moorage_sandbox.control_plane import ControlPlane
+from moorage_sandbox.host import free_ports
+from moorage_sandbox.nodes import gke_nodes
+from moorage_sandbox.postgres import Postgres
+from tests.cli.running import MOORAGE, ROOT, environment, eventually, succeed
+from tests.k8s.rights import adapter_kubeconfig
+
+SERVICES = ("ledger", "placement", "admission", "k8s")
+NODES = 8
+
+
+class Replica:
+    def __init__(self, deployment, service, number):
+        self.service, self.name = service, f"{service}-{number}"
+        self.grpc, self.peers, self.http = (f"127.0.0.1:{port}" for port in free_ports(3))
+        self.log = deployment.folder / f"{self.name}.log"
+        self._deployment, self._running = deployment, ExitStack()
+        self.process = None
+
+    def start(self):
+        command, env = self._deployment.command_of(self)
+        log = self._running.enter_context(self.log.open("a"))
+        self.process = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=log, env=env, cwd=ROOT)
+        self._running.enter_context(stopped_with_owner(self.process))
+
+    def stop(self, how=signal.SIGKILL):
+        if self.process:
+            self.process.send_signal(signal.SIGCONT)
+            self.process.send_signal(how)
+            self.process.wait(timeout=60)
+        self._running.close()
+
+    def fetch(self, path):
+        """None unless it answers 200."""
+        request = urllib.request.Request(f"https://{self.http}{path}")
+        request.add_header("Authorization", f"Bearer {self._deployment.token}")
+        try:
+            with self._deployment.browser.open(request, timeout=10) as response:
+                return response.read().decode()
+        except OSError:
+            return None
+
+    def wait_until_ready(self):
+        eventually(lambda: self.process.poll() is not None or self.fetch("/readyz"), 180)
+        assert self.process.poll() is None, f"{self.name} exited: {self.log.read_text()[-2000:]}"
+
+    @property
+    def leads(self):
+        return f"moorage_{self.service}_leader 1.0" in (self.fetch("/metrics") or "")
+
+    def logged(self):
+        return [json.loads(line) for line in self.log.read_text().splitlines()]
+
+
+class Deployment:
+    def __init__(self, folder, stack, checks_epoch):
+        self.folder, self._stack, self._checks_epoch = folder, stack, checks_epoch
+        self.secrets = folder / "secrets"
+        succeed("access", "init", self.secrets)
+        self.token = (self.secrets / "admin.token").read_text().strip()
+        trust = urllib.request.HTTPSHandler(context=ssl.create_default_context(cafile=self.secrets / "ca.crt"))
+        self.browser = urllib.request.build_opener(urllib.request.ProxyHandler({}), trust)
+        self.postgres = stack.enter_context(Postgres(folder / "postgres"))
+        self.cluster = stack.enter_context(ControlPlane(folder / "kubernetes"))
+        succeed("install", "--kubeconfig", self.cluster.kubeconfig)
+        self.cluster.add_nodes(gke_nodes(1, 2, NODES // 2))
+        self.replicas = {service: [Replica(self, service, number) for number in (1, 2)] for service in SERVICES}
+
+    def everyone(self):
+        return [each for replicas in self.replicas.values() for each in replicas]
+
+    def command_of(self, replica):
+        def peers(service):
+            return f"--{service}={','.join(each.peers for each in self.replicas[service])}"
+
+        listeners = [f"--listen={replica.grpc}", f"--peer-listen={replica.peers}"]
+        flags = {
+            "admission": [*listeners, peers("placement"), peers("ledger")],
+            "k8s": [f"--kubeconfig={adapter_kubeconfig(self.cluster)}", peers("admission")],
+        }.get(replica.service, listeners)
+        broken = replica.service == "ledger" and not self._checks_epoch
+        program = [sys.executable, "-m", "tests.faults.careless_ledger"] if broken else [MOORAGE]
+        secure = [f"--tls={self.secrets}", f"--access={self.secrets / 'access.csv'}", f"--http={replica.http}"]
+        return [*program, "serve", replica.service, *flags, *secure], environment(
+            MOORAGE_DATABASE_URL=self.postgres.url
+        )
+
+    def client(self, service="admission", **options):
+        addresses = ",".join(each.grpc for each in self.replicas[service])
+        options = {"retry_s": 180, "timeout_s": 30, "token": self.token, "ca": self.secrets / "ca.crt"} | options
+        return self._stack.enter_context(Client(addresses, **options))
+
+    def leader(self, service):
+        return eventually(lambda: next((each for each in self.replicas[service] if each.leads), None))
+
+
+@contextmanager
+def deployed(folder, checks_epoch=True):
+    with ExitStack() as stack:
+        deployment = Deployment(folder, stack, checks_epoch)
+        # Each starts before what it needs.
+        for replica in reversed(deployment.everyone()):
+            stack.callback(replica.stop)
+            replica.start()
+        for replica in deployment.everyone():
+            replica.wait_until_ready()
+        yield deployment
