@@ -7,8 +7,23 @@ x-service: &service
   read_only: true
   tmpfs: [/tmp]
   cap_drop: [ALL]
+  # The key and a kubeconfig are readable by their owner alone.
+  user: ${MOORAGE_UID:-1000}
+  volumes:
+    - &secrets
+      type: bind
+      source: ${MOORAGE_SECRETS:?give the folder that `moorage access init` made}
+      target: /etc/moorage/secrets
+      read_only: true
   healthcheck:
-    test: [CMD, python, -c, "import http.client as h; c = h.HTTPConnection('127.0.0.1:7480'); c.request('GET', '/healthz'); exit(c.getresponse().status != 200)"]
+    test:
+      - CMD
+      - python
+      - -c
+      - >-
+        import http.client as h, ssl;
+        c = h.HTTPSConnection('127.0.0.1:7480', context=ssl.create_default_context(cafile='/etc/moorage/secrets/ca.crt'));
+        c.request('GET', '/healthz'); exit(c.getresponse().status != 200)
     interval: 5s
     start_period: 30s
 
@@ -28,7 +43,14 @@ services:
 
   ledger:
     <<: *service
-    command: [serve, ledger, --listen=0.0.0.0:7402, --http=0.0.0.0:7480, --insecure]
+    command:
+      - serve
+      - ledger
+      - --listen=0.0.0.0:7402
+      - --peer-listen=0.0.0.0:7412
+      - --http=0.0.0.0:7480
+      - --tls=/etc/moorage/secrets
+      - --access=/etc/moorage/secrets/access.csv
     environment:
       MOORAGE_DATABASE_URL: postgresql://moorage@postgres:5432/moorage
       # Outside the URL, so that it needs no escaping.
@@ -39,7 +61,14 @@ services:
 
   placement:
     <<: *service
-    command: [serve, placement, --listen=0.0.0.0:7401, --http=0.0.0.0:7480, --insecure]
+    command:
+      - serve
+      - placement
+      - --listen=0.0.0.0:7401
+      - --peer-listen=0.0.0.0:7411
+      - --http=0.0.0.0:7480
+      - --tls=/etc/moorage/secrets
+      - --access=/etc/moorage/secrets/access.csv
     ports: ["127.0.0.1:7481:7480"]
 
   admission:
@@ -48,10 +77,12 @@ services:
       - serve
       - admission
       - --listen=0.0.0.0:7400
+      - --peer-listen=0.0.0.0:7410
       - --http=0.0.0.0:7480
-      - --placement=placement:7401
-      - --ledger=ledger:7402
-      - --insecure
+      - --placement=placement:7411
+      - --ledger=ledger:7412
+      - --tls=/etc/moorage/secrets
+      - --access=/etc/moorage/secrets/access.csv
     ports: ["127.0.0.1:7400:7400", "127.0.0.1:7480:7480"]
     depends_on: [ledger, placement]
 
@@ -61,12 +92,12 @@ services:
       - serve
       - k8s
       - --kubeconfig=/etc/moorage/kubeconfig
-      - --admission=admission:7400
+      - --admission=admission:7410
       - --http=0.0.0.0:7480
-      - --insecure
-    # A kubeconfig is usually readable by its owner alone.
-    user: ${MOORAGE_UID:-1000}
+      - --tls=/etc/moorage/secrets
+      - --access=/etc/moorage/secrets/access.csv
     volumes:
+      - *secrets
       - type: bind
         source: ${MOORAGE_KUBECONFIG:?give the path of the cluster's kubeconfig}
         target: /etc/moorage/kubeconfig

@@ -23,6 +23,8 @@ BENCHMARKS = {
     "scale-overload": "benchmarks.throughput:overload",
     "scale-usage": "benchmarks.usage:week",
     "scale-churn": "benchmarks.churn:churn",
+    "failover": "benchmarks.failover:takeovers",
+    "refusals": "benchmarks.refusals:past_limits",
     "race-many-jobs": "benchmarks.race:many_jobs",
     "race-one-job": "benchmarks.race:one_job",
     "replay-venus": "benchmarks.replays:venus",

@@ -19,8 +19,10 @@ spec:
           args:
             - serve
             - k8s
-            - --admission=moorage-admission:7400
+            - --admission=moorage-admission:7410
             - --http=0.0.0.0:7480
-            - --insecure
+            - --tls=/etc/moorage/tls
+            - --access=/etc/moorage/access/access.csv
+            - --token-review
           resources:
             requests: {cpu: 500m, memory: 512Mi}

@@ -3,9 +3,8 @@ kind: Deployment
 metadata:
   name: moorage-admission
 spec:
-  # Admission has no standby yet, and a second one would take the ledger from the first.
-  replicas: 1
-  strategy: {type: Recreate}
+  # One leads, and the other passes its calls on.
+  replicas: 2
   selector:
     matchLabels:
       app.kubernetes.io/component: admission
@@ -14,17 +13,19 @@ spec:
       labels:
         app.kubernetes.io/component: admission
     spec:
-      automountServiceAccountToken: false
+      serviceAccountName: moorage-service
       containers:
         - name: moorage
           args:
             - serve
             - admission
             - --listen=0.0.0.0:7400
-            - --placement=moorage-placement:7401
-            - --ledger=moorage-ledger:7402
+            - --placement=moorage-placement:7411
+            - --ledger=moorage-ledger:7412
             - --http=0.0.0.0:7480
-            - --insecure
+            - --tls=/etc/moorage/tls
+            - --access=/etc/moorage/access/access.csv
+            - --token-review
           resources:
             requests: {cpu: 1, memory: 1Gi}
 ---
@@ -37,3 +38,4 @@ spec:
     app.kubernetes.io/component: admission
   ports:
     - {name: grpc, port: 7400}
+    - {name: peers, port: 7410}

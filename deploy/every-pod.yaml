@@ -11,6 +11,7 @@ spec:
         runAsNonRoot: true
         runAsUser: 10001
         runAsGroup: 10001
+        fsGroup: 10001
         seccompProfile: {type: RuntimeDefault}
       topologySpreadConstraints:
         - topologyKey: kubernetes.io/hostname
@@ -30,14 +31,18 @@ spec:
             readOnlyRootFilesystem: true
             capabilities: {drop: [ALL]}
           livenessProbe:
-            httpGet: {path: /livez, port: http}
+            httpGet: {path: /livez, port: http, scheme: HTTPS}
             timeoutSeconds: 10
             failureThreshold: 6
           readinessProbe:
-            httpGet: {path: /readyz, port: http}
+            httpGet: {path: /readyz, port: http, scheme: HTTPS}
             periodSeconds: 5
             timeoutSeconds: 5
           volumeMounts:
             - {name: tmp, mountPath: /tmp}
+            - {name: tls, mountPath: /etc/moorage/tls, readOnly: true}
+            - {name: access, mountPath: /etc/moorage/access, readOnly: true}
       volumes:
         - {name: tmp, emptyDir: {}}
+        - {name: tls, secret: {secretName: moorage-tls, defaultMode: 288}}  # 0440
+        - {name: access, secret: {secretName: moorage-access, defaultMode: 288}}

@@ -1,4 +1,4 @@
-# Moorage's services in a cluster. docs/install.md says what an overlay must add: an image and a database.
+# Moorage's services in a cluster. docs/install.md says what an overlay must add: an image and three Secrets.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 namespace: moorage-system

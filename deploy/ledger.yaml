@@ -12,7 +12,7 @@ spec:
       labels:
         app.kubernetes.io/component: ledger
     spec:
-      automountServiceAccountToken: false
+      serviceAccountName: moorage-service
       containers:
         - name: moorage
           args:
@@ -20,7 +20,9 @@ spec:
             - ledger
             - --listen=0.0.0.0:7402
             - --http=0.0.0.0:7480
-            - --insecure
+            - --tls=/etc/moorage/tls
+            - --access=/etc/moorage/access/access.csv
+            - --token-review
           env:
             - name: MOORAGE_DATABASE_URL
               valueFrom:
@@ -37,3 +39,4 @@ spec:
     app.kubernetes.io/component: ledger
   ports:
     - {name: grpc, port: 7402}
+    - {name: peers, port: 7412}

@@ -6,7 +6,7 @@ metadata:
     pod-security.kubernetes.io/enforce: restricted
     pod-security.kubernetes.io/warn: restricted
 ---
-# The gRPC ports have no authentication, so only Moorage's own pods may reach them. Anyone may read the metrics.
+# Only Moorage's own pods may reach the ports for peers. The others need a token.
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
 metadata:
@@ -23,3 +23,4 @@ spec:
               app.kubernetes.io/name: moorage
     - ports:
         - port: http
+        - {port: 7400, endPort: 7402}

@@ -12,7 +12,7 @@ spec:
       labels:
         app.kubernetes.io/component: placement
     spec:
-      automountServiceAccountToken: false
+      serviceAccountName: moorage-service
       containers:
         - name: moorage
           args:
@@ -20,7 +20,9 @@ spec:
             - placement
             - --listen=0.0.0.0:7401
             - --http=0.0.0.0:7480
-            - --insecure
+            - --tls=/etc/moorage/tls
+            - --access=/etc/moorage/access/access.csv
+            - --token-review
           resources:
             requests: {cpu: 1, memory: 512Mi}
 ---
@@ -33,3 +35,4 @@ spec:
     app.kubernetes.io/component: placement
   ports:
     - {name: grpc, port: 7401}
+    - {name: peers, port: 7411}

@@ -1,4 +1,4 @@
-# All that the adapter may do. The other services never call the API server.
+# All that the adapter may do. The other services only ask whose a token is.
 apiVersion: v1
 kind: ServiceAccount
 metadata:
@@ -118,3 +118,27 @@ metadata:
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: moorage-adapter}
 subjects:
   - {kind: ServiceAccount, name: moorage-adapter, namespace: moorage-system}
+---
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: moorage-service
+  namespace: moorage-system
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: moorage-token-review
+rules:
+  - apiGroups: [authentication.k8s.io]
+    resources: [tokenreviews]
+    verbs: [create]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: moorage-token-review
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: moorage-token-review}
+subjects:
+  - {kind: ServiceAccount, name: moorage-adapter, namespace: moorage-system}
+  - {kind: ServiceAccount, name: moorage-service, namespace: moorage-system}

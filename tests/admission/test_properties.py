@@ -130,7 +130,8 @@ def some_event(dice, lab, number):
 
 def pods_of(workload):
     for pod_set, assignment in zip(workload.spec.pod_sets, workload.status.assignments, strict=True):
-        for name in filter(None, assignment.nodes):
+        # A vacant rank has no node, and keeps its quota.
+        for name in (*filter(None, assignment.nodes), *(None for _ in assignment.vacant)):
             yield name, pod_set.footprint(), assignment.flavors
 
 
@@ -189,7 +190,7 @@ def check_totals(state):
     for workload in state.workloads.values():
         for states, counts in taken.items():
             for name, footprint, _ in pods_of(workload) if workload.status.state in states else ():
-                counts.update({(name, resource): amount for resource, amount in footprint.items()})
+                counts.update({(name, resource): amount for resource, amount in footprint.items() if name})
     with_pods, after_evictions, both = taken.values()
     assert both == {
         (name, r): amount for name, used in state.fleet.used.items() for r, amount in used.items() if amount

@@ -3,7 +3,7 @@
 import pytest
 
 from moorage.model.admission import SubmitRequest
-from moorage.model.config import ObjectRef, PriorityClass, Queue, Route, RouteRule, Span, StopPolicy
+from moorage.model.config import ObjectRef, Preemption, PriorityClass, Queue, Reach, Route, RouteRule, Span, StopPolicy
 from moorage.model.fleet import HOSTNAME
 from tests.admission.builders import HIGH, RECLAIM, WITHIN, job, local, nodes, queue_refs, team
 from tests.admission.lab import Lab
@@ -145,3 +145,15 @@ def test_a_missing_route_or_rule_or_queue_is_named():
 def test_a_queue_and_a_route_together_are_refused():
     [submission] = Lab(nodes(1)).send(SubmitRequest(workloads=(job("one", route="r"),))).submissions
     assert (submission.problem.reason, submission.problem.field in ("queue", "route")) == ("INVALID_FIELD", True)
+
+
+def test_routed_work_does_not_evict_in_each_of_its_queues_in_turn_for_ever():
+    rights = Preemption(Reach.LOWER, Reach.ANY)
+    teams = [*team("a", 8, cohort="all", preemption=rights), *team("b", 8, cohort="all", preemption=rights)]
+    lab = Lab(nodes(4), *teams, IN_ORDER)
+    lab.run(job("a1", "1x4"), job("b1", "1x4", "b"))
+    lab.submit(routed("big", "2x8", priority=HIGH))
+    lab.cycles(30)
+    evictions = lab.evictions()
+    lab.cycles(30)
+    assert lab.evictions() == evictions

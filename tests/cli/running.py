@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import ssl
 import subprocess
 import sys
 import time
@@ -59,9 +60,15 @@ def eventually(check, patience_s=60):
     return result
 
 
-def fetch(url):
+def fetch(url, ca=None, token=""):
+    trust = (
+        urllib.request.HTTPSHandler(context=ssl.create_default_context(cafile=ca))
+        if ca
+        else urllib.request.BaseHandler()
+    )
+    request = urllib.request.Request(url, headers={"Authorization": f"Bearer {token}"} if token else {})
     try:
-        with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(url, timeout=30) as response:
+        with urllib.request.build_opener(urllib.request.ProxyHandler({}), trust).open(request, timeout=30) as response:
             return response.status, response.read().decode()
     except urllib.error.HTTPError as error:
         return error.code, error.read().decode()
@@ -92,14 +99,14 @@ class Background:
 
     def ready(self):
         addresses = dict(re.findall(r"(\w+)=(\S+)", self.read_until("is ready")))
-        self.grpc, self.http = addresses.get("grpc"), addresses["http"]
+        self.grpc, self.peers, self.http = addresses.get("grpc"), addresses.get("peers"), addresses["http"]
         return self
 
     def descendants(self):
         return psutil.Process(self.process.pid).children(recursive=True)
 
-    def get(self, kind, *args):
-        return json.loads(succeed("get", kind, *args, "--server", self.grpc, "-o", "json"))[kind]
+    def get(self, kind, *args, **env):
+        return json.loads(succeed("get", kind, *args, "--server", self.grpc, "-o", "json", **env))[kind]
 
 
 @contextmanager

@@ -3,7 +3,9 @@
 import json
 import re
 import subprocess
+import sys
 from contextlib import ExitStack
+from functools import partial
 from urllib.parse import urlsplit
 
 import pytest
@@ -16,6 +18,7 @@ from moorage_sandbox.control_plane import ControlPlane
 from moorage_sandbox.host import free_ports
 from moorage_sandbox.nodes import gke_nodes
 from moorage_sandbox.programs import program
+from tests.access.secured import Secrets
 from tests.cli.running import GKE, ROOT, background, fetch, succeed
 from tests.e2e.jobs import create, job, nodes_by_rank, reaches
 from tests.k8s.rights import DEPLOY, adapter_kubeconfig
@@ -29,7 +32,9 @@ def compose_config(folder, **env):
 
 
 def compose_services(folder, password, kubeconfig):
-    done = compose_config(folder, MOORAGE_POSTGRES_PASSWORD=password, MOORAGE_KUBECONFIG=kubeconfig)
+    done = compose_config(
+        folder, MOORAGE_POSTGRES_PASSWORD=password, MOORAGE_KUBECONFIG=kubeconfig, MOORAGE_SECRETS=folder / "secrets"
+    )
     assert done.returncode == 0, done.stderr
     return json.loads(done.stdout)["services"]
 
@@ -59,8 +64,8 @@ def on_loopback(services, database):
     }
 
 
-def counters(url):
-    families = text_string_to_metric_families(fetch(f"{url}/metrics")[1])
+def counters(text):
+    families = text_string_to_metric_families(text)
     return {sample.name for family in families for sample in family.samples if sample.value > 0}
 
 
@@ -69,10 +74,12 @@ def probed_paths():
     return [container[probe]["httpGet"]["path"] for probe in ("livenessProbe", "readinessProbe")]
 
 
-def test_compose_has_no_password_of_its_own(tmp_path):
-    done = compose_config(tmp_path, MOORAGE_KUBECONFIG="kubeconfig")
+@pytest.mark.parametrize("missing", ["MOORAGE_POSTGRES_PASSWORD", "MOORAGE_SECRETS"])
+def test_compose_has_no_secret_of_its_own(tmp_path, missing):
+    given = dict.fromkeys({"MOORAGE_POSTGRES_PASSWORD", "MOORAGE_SECRETS", "MOORAGE_KUBECONFIG"} - {missing}, "/given")
+    done = compose_config(tmp_path, **given)
     assert done.returncode != 0
-    assert "MOORAGE_POSTGRES_PASSWORD" in done.stderr
+    assert missing in done.stderr
 
 
 def test_compose_publishes_ports_on_loopback_only(tmp_path):
@@ -82,10 +89,13 @@ def test_compose_publishes_ports_on_loopback_only(tmp_path):
 
 @pytest.mark.slow
 def test_the_services_run_a_job_as_separate_processes(tmp_path, database_url):
-    database = urlsplit(database_url)
+    database, secrets = urlsplit(database_url), Secrets(tmp_path / "secrets")
+    get = partial(fetch, ca=secrets.ca, token=secrets.admin)
     with ControlPlane(tmp_path / "kubernetes") as cluster, ExitStack() as stack:
         succeed("install", "--kubeconfig", cluster.kubeconfig)
-        commands = on_loopback(compose_services(tmp_path, database.password, adapter_kubeconfig(cluster)), database)
+        services = compose_services(tmp_path, database.password, adapter_kubeconfig(cluster))
+        commands = on_loopback(services, database)
+        assert "--insecure" not in str(commands)
         running = {
             name: stack.enter_context(background(tmp_path / f"{name}.log", *command, **env))
             for name, (command, env) in commands.items()
@@ -96,16 +106,21 @@ def test_the_services_run_a_job_as_separate_processes(tmp_path, database_url):
         for service in running.values():
             service.ready()
 
-        with Client(running["admission"].grpc) as client:
+        with Client(running["admission"].grpc, token=secrets.admin, ca=secrets.ca) as client:
             reaches(client, name, "SUCCEEDED")
-        history = running["admission"].get("history", name, "--ledger", running["ledger"].grpc)
+        as_admin = secrets.env(running["admission"], secrets.admin)
+        history = running["admission"].get("history", name, "--ledger", running["ledger"].grpc, **as_admin)
         assert [entry["nodes"] for entry in history if entry["event"] == "ADMITTED"] == [nodes_by_rank(cluster, name)]
-        [usage] = running["admission"].get("usage", "--ledger", running["ledger"].grpc)
+        [usage] = running["admission"].get("usage", "--ledger", running["ledger"].grpc, **as_admin)
         assert usage["gpu_seconds"] > 0
 
         for name, service in running.items():
-            assert [fetch(service.http + path)[0] for path in ("/healthz", *probed_paths())] == [200] * 3, name
-            assert any(metric.startswith(f"moorage_{name}_") for metric in counters(service.http)), name
+            assert [get(service.http + path)[0] for path in ("/healthz", *probed_paths())] == [200] * 3, name
+            assert any(
+                metric.startswith(f"moorage_{name}_") for metric in counters(get(f"{service.http}/metrics")[1])
+            ), name
+            check = services[name]["healthcheck"]["test"][-1].replace("127.0.0.1:7480", urlsplit(service.http).netloc)
+            subprocess.run([sys.executable, "-c", check.replace("/etc/moorage", str(tmp_path))], check=True)
         for service in running.values():
             service.process.terminate()
         for name, service in running.items():

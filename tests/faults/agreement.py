@@ -59,8 +59,8 @@ def _check_charges(workloads, history, intervals):
 
 
 def _check_processes(deployment):
-    secrets = [deployment.token, urlsplit(deployment.postgres.url).password]
-    secrets += (deployment.secrets / "tls.key").read_text().splitlines()[1:2]
+    secrets = [deployment.secrets.admin, urlsplit(deployment.postgres.url).password]
+    secrets += (deployment.secrets.folder / "tls.key").read_text().splitlines()[1:2]
     for replica in deployment.everyone():
         assert replica.process.poll() is None, f"{replica.name} exited"
         assert not any(secret in replica.log.read_text() for secret in secrets)

@@ -55,9 +55,7 @@ def strike(deployment, fault, dice, probe):
     replicas = deployment.replicas[service]
     for each in replicas:
         each.wait_until_ready()
-    victim = (
-        deployment.leader(service) if service in ("admission", "k8s") and dice.random() < 0.8 else dice.choice(replicas)
-    )
+    victim = deployment.in_use(service) if dice.random() < 0.9 else dice.choice(replicas)
     if how == "kill":
         victim.stop()
         probe.runs()

@@ -2,10 +2,8 @@
 
 import json
 import signal
-import ssl
 import subprocess
 import sys
-import urllib.request
 from contextlib import ExitStack, contextmanager
 
 from moorage.client import Client
@@ -14,10 +12,12 @@ from moorage_sandbox.control_plane import ControlPlane
 from moorage_sandbox.host import free_ports
 from moorage_sandbox.nodes import gke_nodes
 from moorage_sandbox.postgres import Postgres
-from tests.cli.running import MOORAGE, ROOT, environment, eventually, succeed
+from tests.access.secured import Secrets
+from tests.cli.running import MOORAGE, ROOT, environment, eventually, fetch, succeed
 from tests.k8s.rights import adapter_kubeconfig
 
 SERVICES = ("ledger", "placement", "admission", "k8s")
+WORK_DONE = {"ledger": "moorage_ledger_commits_total", "placement": "moorage_placement_answers_total"}
 NODES = 8
 
 
@@ -44,13 +44,13 @@ class Replica:
 
     def fetch(self, path):
         """None unless it answers 200."""
-        request = urllib.request.Request(f"https://{self.http}{path}")
-        request.add_header("Authorization", f"Bearer {self._deployment.token}")
         try:
-            with self._deployment.browser.open(request, timeout=10) as response:
-                return response.read().decode()
+            status, text = fetch(
+                f"https://{self.http}{path}", self._deployment.secrets.ca, self._deployment.secrets.admin
+            )
         except OSError:
             return None
+        return text if status == 200 else None
 
     def wait_until_ready(self):
         eventually(lambda: self.process.poll() is not None or self.fetch("/readyz"), 180)
@@ -67,11 +67,7 @@ class Replica:
 class Deployment:
     def __init__(self, folder, stack, checks_epoch):
         self.folder, self._stack, self._checks_epoch = folder, stack, checks_epoch
-        self.secrets = folder / "secrets"
-        succeed("access", "init", self.secrets)
-        self.token = (self.secrets / "admin.token").read_text().strip()
-        trust = urllib.request.HTTPSHandler(context=ssl.create_default_context(cafile=self.secrets / "ca.crt"))
-        self.browser = urllib.request.build_opener(urllib.request.ProxyHandler({}), trust)
+        self.secrets = Secrets(folder / "secrets")
         self.postgres = stack.enter_context(Postgres(folder / "postgres"))
         self.cluster = stack.enter_context(ControlPlane(folder / "kubernetes"))
         succeed("install", "--kubeconfig", self.cluster.kubeconfig)
@@ -92,18 +88,29 @@ class Deployment:
         }.get(replica.service, listeners)
         broken = replica.service == "ledger" and not self._checks_epoch
         program = [sys.executable, "-m", "tests.faults.careless_ledger"] if broken else [MOORAGE]
-        secure = [f"--tls={self.secrets}", f"--access={self.secrets / 'access.csv'}", f"--http={replica.http}"]
+        secure = [*self.secrets.flags, f"--http={replica.http}"]
         return [*program, "serve", replica.service, *flags, *secure], environment(
             MOORAGE_DATABASE_URL=self.postgres.url
         )
 
     def client(self, service="admission", **options):
         addresses = ",".join(each.grpc for each in self.replicas[service])
-        options = {"retry_s": 180, "timeout_s": 30, "token": self.token, "ca": self.secrets / "ca.crt"} | options
+        options = {"retry_s": 180, "timeout_s": 30, "token": self.secrets.admin, "ca": self.secrets.ca} | options
         return self._stack.enter_context(Client(addresses, **options))
 
     def leader(self, service):
         return eventually(lambda: next((each for each in self.replicas[service] if each.leads), None))
+
+    def in_use(self, service):
+        """The replica that does the work, under load."""
+        if service not in WORK_DONE:
+            return self.leader(service)
+
+        def work(replica):
+            return [line for line in (replica.fetch("/metrics") or "").splitlines() if WORK_DONE[service] in line]
+
+        before = {each: work(each) for each in self.replicas[service]}
+        return eventually(lambda: next((each for each in before if work(each) != before[each]), None))
 
 
 @contextmanager

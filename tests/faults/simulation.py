@@ -152,7 +152,8 @@ class Simulation:
         if running := [each for each in self.cluster.active if each.pods]:
             victim = self.dice.choice(running)
             self.world.fault("pod loss", victim.spec.name)
-            victim.pods.popitem()
+            rank, _ = victim.pods.popitem()
+            victim.missing = self.dice.choice([victim.missing, rank])
 
     def edit(self):
         self.world.fault("configuration edit")

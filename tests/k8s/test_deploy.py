@@ -1,12 +1,14 @@
 """deploy/, built by kustomize and applied to a real API server. No container runs."""
 
 import subprocess
+from pathlib import Path
 
 import pytest
 import typer.main
 import yaml
 
 from moorage_cli.main import app
+from moorage_cli.security import peer_address
 from moorage_sandbox.programs import program
 from tests.cli.running import eventually
 from tests.k8s.objects import get
@@ -30,29 +32,43 @@ def test_every_pod_meets_the_restricted_security_level(cluster):
     assert (
         get(cluster, "namespace", NAMESPACE)["metadata"]["labels"]["pod-security.kubernetes.io/enforce"] == "restricted"
     )
-    wanted = ["adapter"] * 2 + ["admission"] + ["ledger"] * 2 + ["placement"] * 2
+    wanted = ["adapter"] * 2 + ["admission"] * 2 + ["ledger"] * 2 + ["placement"] * 2
     eventually(lambda: sorted(name.split("-")[1] for name in items(cluster, "pods")) == wanted)
 
 
 def test_the_command_takes_each_containers_arguments_and_they_match_its_service_and_probes(cluster):
     serve = typer.main.get_command(app).commands["serve"]
-    services = {name: each["spec"]["ports"][0]["port"] for name, each in items(cluster, "services").items()}
+    services = {
+        name: {p["name"]: p["port"] for p in each["spec"]["ports"]} for name, each in items(cluster, "services").items()
+    }
     for name, deployment in items(cluster, "deployments").items():
         (container,) = deployment["spec"]["template"]["spec"]["containers"]
         _, command, *flags = container["args"]
         flags += ["--database=postgresql:///moorage"] * (command == "ledger")
         given = serve.commands[command].make_context(command, flags).params
-        assert given["insecure"]
+        pod = deployment["spec"]["template"]["spec"]
+        secrets = {each["name"] for each in pod["volumes"] if "secret" in each}
+        mounts = {each["mountPath"] for each in container["volumeMounts"] if each["name"] in secrets}
+        assert {str(given["tls"]), str(Path(given["access"]).parent)} == mounts
+        assert not given["insecure"]
+        assert may(cluster, "create", "authentication.k8s.io", "tokenreviews", pod["serviceAccountName"])
         assert given["http"] == f"0.0.0.0:{container['ports'][0]['containerPort']}"
-        assert given.get("listen") == (f"0.0.0.0:{services[name]}" if name in services else None)
+        if name in services:
+            listeners = [given["listen"], peer_address(given["listen"])]
+            assert listeners == [f"0.0.0.0:{services[name][port]}" for port in ("grpc", "peers")]
         for peer in given.keys() & {"admission", "placement", "ledger"}:
-            assert given[peer] == f"moorage-{peer}:{services[f'moorage-{peer}']}"
-        assert {container[probe]["httpGet"]["port"] for probe in ("livenessProbe", "readinessProbe")} == {"http"}
+            assert given[peer] == f"moorage-{peer}:{services[f'moorage-{peer}']['peers']}"
+        probes = [container[probe]["httpGet"] for probe in ("livenessProbe", "readinessProbe")]
+        assert {(each["port"], each["scheme"]) for each in probes} == {("http", "HTTPS")}
 
 
-def may(cluster, verb, group, resource, **more):
+def test_it_holds_no_secret(cluster):
+    assert items(cluster, "secrets") == {}
+
+
+def may(cluster, verb, group, resource, account=ACCOUNT, **more):
     asked = {"verb": verb, "group": group, "resource": resource, "namespace": NAMESPACE} | more
-    spec = {"user": f"system:serviceaccount:{NAMESPACE}:{ACCOUNT}", "resourceAttributes": asked}
+    spec = {"user": f"system:serviceaccount:{NAMESPACE}:{account}", "resourceAttributes": asked}
     review = {"apiVersion": "authorization.k8s.io/v1", "kind": "SubjectAccessReview", "spec": spec}
     answer = cluster.kubectl("create", "--validate=false", "-o=yaml", "-f", "-", stdin=yaml.safe_dump(review))
     return yaml.safe_load(answer)["status"]["allowed"]

@@ -1,0 +1,161 @@
+"""Every call of the API, with each role and with none, over real TLS."""
+
+import importlib
+import pkgutil
+
+import grpc
+import pytest
+
+import moorage.v1
+from moorage.client import Client
+from moorage.gate import MAX_SMALL_MESSAGE_BYTES
+from moorage.model.errors import MoorageError
+from moorage.statuses import error_of
+from tests.access.secured import ROLES, Secrets
+from tests.cli.running import eventually, fetch, refusal, succeed
+
+pytestmark = pytest.mark.slow
+
+MODULES = [each.name for each in pkgutil.iter_modules(moorage.v1.__path__) if each.name.endswith("_pb2")]
+FILES = [importlib.import_module(f"moorage.v1.{name}").DESCRIPTOR for name in MODULES]
+CALLS = [call for file in FILES for service in file.services_by_name.values() for call in service.methods]
+# A new call fails here until somebody has said who may make it.
+LEAST_ROLE = {
+    **dict.fromkeys(("Explain", "GetWorkload", "ListWorkloads", "ListRanks", "ListNodes", "ListQueues"), "viewer"),
+    **dict.fromkeys(("Watch", "ListHistory", "ListIntervals", "GetUsage"), "viewer"),
+    **dict.fromkeys(("Submit", "Apply", "Report", "Cancel", "Hold", "Release", "Place"), "member"),
+    **dict.fromkeys(("Sync", "Propose", "Lead", "Renew", "Commit", "StreamCommits", "Load"), "service"),
+}
+# Too long a lease, so that the call is let in and still takes the ledger from nobody.
+HARMLESS = {"Lead": b"\x10\xff\xff\xff\x7f"}
+TEAMS = """
+apiVersion: moorage.dev/v1alpha1
+kind: Queue
+metadata: {name: lab}
+---
+apiVersion: moorage.dev/v1alpha1
+kind: Queue
+metadata: {name: vision}
+spec: {parent: lab, budget: 40%, members: [group:cv], managers: [a-manager]}
+---
+apiVersion: moorage.dev/v1alpha1
+kind: Queue
+metadata: {name: detect}
+spec: {parent: vision, budget: 1}
+"""
+JOB = """
+apiVersion: batch/v1
+kind: Job
+metadata: {name: train, labels: {moorage.dev/queue: detect}}
+spec:
+  template:
+    spec:
+      restartPolicy: Never
+      containers: [{name: main, image: x, resources: {limits: {nvidia.com/gpu: 1}}}]
+"""
+
+
+def outcome(link, call, authorization=None, request=None):
+    """The reason for which the call fails, if it does."""
+    method = link.stream_stream(f"/{call.containing_service.full_name}/{call.name}")
+    metadata = [("authorization", authorization)] if authorization else []
+    responses = method(iter([request or HARMLESS.get(call.name, b"")]), metadata=metadata, timeout=60)
+    try:
+        next(responses, None)
+    except grpc.RpcError as failure:
+        return error_of(failure).reason
+    finally:
+        responses.cancel()
+    return None
+
+
+def named(name):
+    return next(each for each in CALLS if each.name == name)
+
+
+def test_the_command_line_acts_as_the_holder_of_its_token(up, secrets, tmp_path):
+    (tmp_path / "teams.yaml").write_text(TEAMS)
+    (tmp_path / "job.yaml").write_text(JOB)
+    token = secrets.grant("ada", "member", "--group=cv")
+    ada, member, manager = (secrets.env(up, each) for each in (token, *map(secrets.tokens.get, ("member", "manager"))))
+    assert "Ask an admin" in refusal("apply", "-f", tmp_path / "teams.yaml", code=1, **manager)
+    succeed("apply", "-f", tmp_path / "teams.yaml", **secrets.env(up, secrets.admin))
+    for flags in ((), ("--dry-run",)):
+        assert "may not submit to Queue/detect" in refusal(
+            "apply", "-f", tmp_path / "job.yaml", *flags, code=1, **member
+        )
+    succeed("apply", "-f", tmp_path / "job.yaml", "--submitter=bob", **ada)
+    assert '"submitter": "ada"' in succeed("get", "workloads", "-ojson", **member)
+    assert "may not change default/train" in refusal("cancel", "train", code=1, **member)
+    succeed("cancel", "train", **ada)
+    assert "may not change the budget" in refusal("budget", "set", "vision", "90%", code=1, **manager)
+    succeed("budget", "set", "detect", "50%", **manager)
+    assert "by a-manager" in succeed("budget", "show", **member)
+    assert not any(secret in up.log.read_text() for secret in (token, secrets.admin, *secrets.tokens.values()))
+
+
+@pytest.mark.parametrize("call", CALLS, ids=lambda call: call.name)
+def test_a_call_is_open_to_its_roles_and_to_nobody_else(up, secrets, call):
+    least = ROLES.index(LEAST_ROLE[call.name])
+    with secrets.channel(up.grpc) as link:
+        for stranger in (None, "Bearer", "Bearer wrong", secrets.admin, f"Basic {secrets.admin}"):
+            assert outcome(link, call, stranger) == "UNAUTHENTICATED"
+        reasons = [outcome(link, call, f"Bearer {secrets.tokens[role]}") for role in ROLES]
+    assert reasons[:least] == ["FORBIDDEN"] * least
+    assert not {"FORBIDDEN", "UNAUTHENTICATED", "UNAVAILABLE", "INTERNAL"}.intersection(reasons[least:])
+
+
+def test_only_a_certificate_of_the_deployment_makes_a_service_and_only_on_the_port_for_peers(up, secrets, tmp_path):
+    load, viewer = named("Load"), f"Bearer {secrets.tokens['viewer']}"
+    with secrets.channel(up.peers, secrets) as own, secrets.channel(up.grpc, secrets) as public:
+        assert [outcome(own, load), outcome(own, load, viewer)] == [None, "FORBIDDEN"]
+        assert outcome(public, load) == "UNAUTHENTICATED"
+    for certified_by in (None, Secrets(tmp_path)):
+        with secrets.channel(up.peers, certified_by) as link:
+            assert outcome(link, load, f"Bearer {secrets.tokens['service']}") == "UNAVAILABLE"
+
+
+def test_a_client_that_lacks_the_ca_or_a_token_is_told_what_to_set(up, secrets):
+    env = secrets.env(up, secrets.admin)
+    assert "MOORAGE_CA" in refusal("get", "nodes", code=1, **env | {"MOORAGE_CA": ""})
+    assert "MOORAGE_TOKEN" in refusal("get", "nodes", code=1, **env | {"MOORAGE_TOKEN": ""})
+    assert "CA certificate" in refusal("get", "nodes", **env | {"MOORAGE_CA": str(secrets.access)})
+
+
+def test_a_members_request_is_small_and_nonsense_is_refused(up, secrets):
+    # One unknown field, of 4 MiB.
+    large = b"\x7a\x80\x80\x80\x02" + bytes(MAX_SMALL_MESSAGE_BYTES)
+    with secrets.channel(up.grpc) as link:
+        reasons = [outcome(link, named("Submit"), f"Bearer {secrets.tokens[role]}", large) for role in ROLES[1:4]]
+        assert reasons == ["LIMIT_EXCEEDED", "LIMIT_EXCEEDED", None]
+        assert outcome(link, named("Submit"), f"Bearer {secrets.admin}", b"\xff") == "INVALID_FIELD"
+
+
+def test_a_token_that_is_revoked_ends_even_its_open_stream(up, secrets):
+    with Client(up.grpc, token=secrets.grant("leaver", "viewer"), ca=secrets.ca) as client:
+
+        def is_let_in():
+            try:
+                return client.queues() is not None
+            except MoorageError:
+                return False
+
+        eventually(is_let_in)
+        changes = client.watch()
+        next(changes)
+        succeed("access", "revoke", "leaver", "--access", secrets.access)
+        eventually(lambda: not is_let_in())
+        with pytest.raises(MoorageError, match="not known here"):
+            list(changes)
+
+
+def test_metrics_need_a_token_and_the_probes_do_not(up, secrets):
+    def status(path, token=""):
+        return fetch(up.http + path, secrets.ca, token)[0]
+
+    assert up.http.startswith("https://")
+    assert [status(path) for path in ("/livez", "/readyz", "/metrics")] == [200, 200, 401]
+    assert status("/metrics", secrets.tokens["viewer"]) == 200
+    # A header that is too long is refused, and must not be quoted in the log.
+    assert status("/metrics", secrets.admin + "x" * 9_000) == 400
+    assert secrets.admin[:20] not in up.log.read_text()

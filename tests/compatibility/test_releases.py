@@ -1,0 +1,66 @@
+"""What earlier versions stored and served, which this one must open and serve too. Never replace these files."""
+
+import json
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from moorage.client import Client
+from moorage_ledger.schema import migrations
+from moorage_sandbox.programs import program
+from tests.cli.running import ROOT, eventually, moorage_up, succeed
+from tests.compatibility.make_dump import DUMPS
+
+BASELINES = sorted(Path(__file__).with_name("protos").glob("*.binpb"))
+
+
+def breaking(protos, baseline):
+    return subprocess.run([program("buf"), "breaking", protos, "--against", baseline], capture_output=True, text=True)
+
+
+@pytest.mark.parametrize("baseline", BASELINES, ids=lambda path: path.stem)
+def test_the_protos_break_nothing_and_a_changed_field_would_be_noticed(baseline, tmp_path):
+    assert (done := breaking(ROOT / "protos", baseline)).returncode == 0, done.stdout + done.stderr
+    file = shutil.copytree(ROOT / "protos", tmp_path / "protos") / "moorage/v1/admission.proto"
+    file.write_text(file.read_text().replace("string request_id = 1;", "int64 request_id = 1;"))
+    assert "request_id" in breaking(tmp_path / "protos", baseline).stdout
+
+
+def test_the_present_schema_has_a_dump_and_the_protos_a_baseline():
+    assert (DUMPS / f"schema-{max(migrations())}.dump").exists()
+    assert BASELINES
+
+
+def covers(now, then):
+    """Later versions may add fields."""
+    if isinstance(then, dict):
+        return all(covers(now[key], value) for key, value in then.items())
+    if isinstance(then, list):
+        return len(now) == len(then) and all(map(covers, now, then))
+    return now == then
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("dump", sorted(DUMPS.glob("*.dump")), ids=lambda path: path.stem)
+def test_a_stored_database_opens_whole_and_takes_changes(dump, database_url, tmp_path):
+    subprocess.run(
+        [program("pg_restore"), "--exit-on-error", "--no-owner", f"--dbname={database_url}", dump], check=True
+    )
+    then = json.loads(dump.with_suffix(".json").read_text())
+    with moorage_up(tmp_path, "--database", database_url) as up, Client(up.grpc) as client:
+        for kind in ("workloads", "queues"):
+            assert covers(up.get(kind), then[kind]), kind
+        assert covers(up.get("history")[: len(then["history"])], then["history"])
+        nodes = up.get("nodes")
+        assert (len(nodes), sum(bool(each["drain"]) for each in nodes)) == (then["nodes"], 1)
+        assert "60%" in succeed("budget", "show", MOORAGE_SERVER=up.grpc)
+        assert {each.uid for each in client.intervals()} == {
+            each["uid"] for each in then["workloads"] if each["attempt"]
+        }
+
+        [held] = (each["uid"] for each in then["workloads"] if each["held"])
+        for each in then["workloads"]:
+            (client.release if each["uid"] == held else client.cancel)(each["uid"])
+        eventually(lambda: client.workload(held).status.attempt == 2)

@@ -1,0 +1,12 @@
+"""A few faults on real processes. `python -m tests.faults.chaos` runs any number."""
+
+import pytest
+
+from tests.faults import chaos
+
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(600)]
+
+
+def test_the_cluster_the_ledger_and_the_clients_agree_after_faults(tmp_path):
+    faults = ["freeze admission", "kill ledger", "postgres", "freeze k8s", "kill placement", "kube-apiserver"]
+    assert chaos.run(tmp_path, [*faults, "kill admission"])["SUCCEEDED"] > len(faults)
