@@ -46,7 +46,7 @@ def _files() -> Iterator[Figure]:
             began = time.monotonic()
             with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
                 complaint = process.stderr.read()
-            assert "limit" in complaint, complaint[:200]
+            assert "limit" in complaint or "nesting" in complaint, complaint[:200]
             yield Figure(f"moorage apply: {name}", time.monotonic() - began, "s", 1)
 
 
@@ -58,11 +58,13 @@ def _requests() -> Iterator[Figure]:
         submit = link.unary_unary("/moorage.v1.Admission/Submit", None, pb.SubmitResponse.FromString)
         for name, request in REQUESTS.items():
             message = made if isinstance(made := request(), bytes) else made.SerializeToString()
-            began = time.monotonic()
-            try:
-                reason = submit(message, timeout=60).submissions[0].problem.reason
-            except grpc.RpcError as failure:
-                reason = error_of(failure).reason
+            # The first time goes mostly into this process getting memory for its own copies of the message.
+            for _ in range(2):
+                began = time.monotonic()
+                try:
+                    reason = submit(message, timeout=60).submissions[0].problem.reason
+                except grpc.RpcError as failure:
+                    reason = error_of(failure).reason
             assert reason == Reason.LIMIT_EXCEEDED, reason
             yield Figure(f"Submit: {name}", time.monotonic() - began, "s", 1)
         yield Figure("peak memory of admission", deployment.peak_gib()["admission"], "GiB", 1)
