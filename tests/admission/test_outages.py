@@ -35,6 +35,20 @@ def test_a_gang_that_started_during_an_outage_has_time_to_say_so_and_one_that_di
     assert (lab.named("RUNNING"), lab.named("STOPPING")) == (["started"], ["stuck"])
 
 
+def test_a_stream_that_keeps_breaking_puts_a_deadline_off_by_no_more_than_it_was_broken():
+    lab, view = Lab([]), {"nodes": tuple(nodes(1)), "workloads": (job("stuck"),), "complete": True}
+    lab.sync(*team("b"), settings(start_timeout_ms=60_000), **view)
+    for _ in range(6):
+        lab.wait(8)
+        lab.send(Link.ADAPTER_RESET)
+        lab.wait(2)
+        lab.sync(*team("b"), settings(start_timeout_ms=60_000), **view)
+    lab.wait(1)
+    assert lab.named("STOPPING") == []
+    lab.wait(1)
+    assert lab.named("STOPPING") == ["stuck"]
+
+
 def test_a_leader_whose_clock_is_behind_charges_no_second_again():
     lab = Lab(nodes(1), *team("a"))
     lab.run(job("first"))

@@ -27,7 +27,7 @@ class Job:
 class Link:
     def __init__(self, world, term):
         self.term, self.up, self.down = term, Stream(world), Stream(world)
-        self.heard_at_ms, self.synced = world.now_ms, False
+        self.heard_at_ms, self.synced, self.superseded = world.now_ms, False, False
 
 
 class Cluster:
@@ -108,10 +108,10 @@ class Cluster:
             link.up.send(link.term.deliver, link.term.open_sync, link)
             own = [job for job in self.active if job.spec.source == ADAPTER]
             nodes = filter(None, (self.nodes | self.down).values())
-            self._sync(SyncRequest(ADAPTER, nodes=tuple(nodes), workloads=tuple(job.spec for job in own)))
+            view = SyncRequest(ADAPTER, nodes=tuple(nodes), workloads=tuple(job.spec for job in own))
+            self._sync(view, lambda *_: self._sync(SyncRequest(ADAPTER, complete=True)))
             for job in own:
                 self._report(job)
-            self._sync(SyncRequest(ADAPTER, complete=True))
 
     def _sync(self, request, then=lambda response, term: None):
         def reply(response, term):
@@ -125,7 +125,7 @@ class Cluster:
         world, link = self._world, self.link
         if link and link.term.serving:
             link.heard_at_ms = world.now_ms
-        if link and (link.term.over or world.now_ms > link.heard_at_ms + SILENCE_MS):
+        if link and (link.term.over or link.superseded or world.now_ms > link.heard_at_ms + SILENCE_MS):
             self.disconnect()
         if not self.link:
             self._connect()

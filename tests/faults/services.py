@@ -194,6 +194,8 @@ class Term:
             self.step(request, reply=reply)
 
     def open_sync(self, stream):
+        if self._sync_stream:
+            self._sync_stream.superseded = True
         self._sync_stream = stream
         self.step(Link.ADAPTER_RESET)
 

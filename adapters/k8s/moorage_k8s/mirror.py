@@ -140,7 +140,7 @@ class Mirror:
         """Returns once admission has stored all of it, with the parts that it left out."""
         requests = self._take_unsent()
         if complete:
-            requests.append(SyncRequest(complete=True))
+            requests = [*(requests or [SyncRequest()]), SyncRequest(complete=True)]
         problems: list[Problem] = []
         for request in requests:
             async with asyncio.timeout(_ANSWER_S):

@@ -825,6 +825,7 @@ class SyncRequest(_message.Message):
     complete: _builtins.bool
     """This stream has now sent all that the cluster has. Nodes and configuration that came from an earlier stream and
     were not sent again are removed, and so are the source's workloads that were neither sent nor observed.
+    Send it once an earlier message has been answered, so that a stream that opens late cannot pass for the newest.
     """
     @_builtins.property
     def config(self) -> _config_pb2.Config: ...

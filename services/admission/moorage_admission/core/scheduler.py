@@ -26,6 +26,7 @@ from moorage.model.placement import ProposeRequest, ProposeResponse
 from moorage.model.value import Value
 from moorage_admission.core import claims, moves, overload, requests, reserving, rights, timeouts
 from moorage_admission.core.cycle import Cycle
+from moorage_admission.core.deadlines import CATCH_UP_MS
 from moorage_admission.core.journal import Journal
 from moorage_admission.core.mirror import Mirror
 from moorage_admission.core.receipts import R, Receipts
@@ -69,6 +70,7 @@ class Scheduler:
         self.refusals = self._cycle.refusals
         self._placement_up = False
         self._ledger_up = True
+        self._trusted_at_ms = self.state.now_ms
         self._wake_at_ms: int | None = None
 
     @property
@@ -82,10 +84,15 @@ class Scheduler:
         state = self.state
         state.now_ms = max(state.now_ms, now_ms)
         late = self._wake_at_ms is not None and state.now_ms > self._wake_at_ms + _LATE_MS
-        was_deaf = late or not (self._ledger_up and self.mirror.trusted)
+        was_deaf, was_trusted = late or not self._ledger_up, self.mirror.trusted
         replies = [self._reply_to(event) for event in events]
         if was_deaf or not self._ledger_up:
-            state.deaf_until_ms = state.now_ms
+            self._allow_for_outage(CATCH_UP_MS)
+        if was_trusted:
+            self._trusted_at_ms = state.now_ms
+        else:
+            # Only as long as it was away, or a stream that keeps breaking would put deadlines off for ever.
+            self._allow_for_outage(min(state.now_ms - self._trusted_at_ms, CATCH_UP_MS))
         if not self.mirror.trusted:
             return Outcome(replies, state.take_journal(), [], None)
         self._attend_to_what_is_due()
@@ -99,6 +106,11 @@ class Scheduler:
         )
         self._wake_at_ms = min(filter(None, times), default=None)
         return Outcome(replies, state.take_journal(), proposals, self._wake_at_ms)
+
+    def _allow_for_outage(self, catch_up_ms: int) -> None:
+        state = self.state
+        state.deaf_until_ms = state.now_ms
+        state.caught_up_at_ms = max(state.caught_up_at_ms, state.now_ms + catch_up_ms)
 
     def _attend_to_what_is_due(self) -> None:
         state = self.state

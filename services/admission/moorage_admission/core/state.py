@@ -13,7 +13,7 @@ from moorage_admission.core.accounts import Account, ticket_for
 from moorage_admission.core.backlog import Backlog, Bucket, Gauge, Lane, Signal
 from moorage_admission.core.catalog import Catalog
 from moorage_admission.core.claim_index import ClaimIndex
-from moorage_admission.core.deadlines import Deadlines, next_deadline
+from moorage_admission.core.deadlines import CATCH_UP_MS, Deadlines, next_deadline
 from moorage_admission.core.disruptions import Disruptions
 from moorage_admission.core.drains import Drains
 from moorage_admission.core.filing import Filer
@@ -89,8 +89,8 @@ class State:
         self.revision = int(self.notes.get(REVISION_NOTE, b"0"))
         if now_ms < (charged_at_ms := int(self.notes.get(_CLOCK_NOTE, b"0"))) <= now_ms + _MOST_SKEW_MS:
             self.now_ms = charged_at_ms
-        # Up to when sources could not report, since admission or the ledger was away.
-        self.deaf_until_ms = self.now_ms
+        # When sources could last not report or act, and by when they must have made up for it.
+        self.deaf_until_ms, self.caught_up_at_ms = self.now_ms, self.now_ms + CATCH_UP_MS
         self.meters = Meters(self.notes)
         self.windows = Windows(self.notes)
         for workload in sorted(self.workloads.values(), key=lambda each: each.status.arrival):

@@ -27,9 +27,8 @@ def _give_up_on(state: State, workload: Workload) -> None:
 def _time_out(state: State, workload: Workload, due: Due) -> None:
     settings, cause, status = state.catalog.settings, StopCause.NOT_READY, workload.status
     since_ms = status.admitted_at_ms if due is Due.START else status.short_at_ms
-    heard_by_ms = state.deaf_until_ms + deadlines.CATCH_UP_MS
-    if due is not Due.TIME_LIMIT and since_ms < state.deaf_until_ms and state.now_ms < heard_by_ms:
-        state.deadlines.set(workload.spec.uid, (heard_by_ms, due))
+    if due is not Due.TIME_LIMIT and since_ms < state.deaf_until_ms and state.now_ms < state.caught_up_at_ms:
+        state.deadlines.set(workload.spec.uid, (state.caught_up_at_ms, due))
         return
     if due is Due.START:
         message = f"Its pods did not all start within {_seconds(deadlines.start_timeout_ms(settings))}."
