@@ -12,12 +12,13 @@ from grpc_health.v1 import health_pb2, health_pb2_grpc
 
 from moorage import paging
 from moorage.addresses import is_loopback, replicas
-from moorage.channels import target_for
+from moorage.channels import PRIVATE, target_for
 from moorage.model import admission as model
 from moorage.model.config import Config, ObjectRef
 from moorage.model.errors import MoorageError, Reason
 from moorage.model.fleet import Node
-from moorage.model.ledger import HistoryEntry, Usage
+from moorage.model.ledger import HistoryEntry, Sample, Usage
+from moorage.model.overview import GetFleetRequest, GetFleetResponse, SearchWorkloadsRequest, SearchWorkloadsResponse
 from moorage.model.placement import Allocation, Answer, GangRequest, PlaceRequest, PlaceResponse
 from moorage.model.validation import require
 from moorage.model.value import Value, replace
@@ -25,7 +26,7 @@ from moorage.model.workload import Interval, Workload, WorkloadSpec, WorkloadSta
 from moorage.statuses import error_of
 from moorage.tls import authority_at
 from moorage.v1 import admission_pb2 as pb
-from moorage.v1 import admission_pb2_grpc, ledger_pb2, ledger_pb2_grpc, placement_pb2, placement_pb2_grpc
+from moorage.v1 import admission_pb2_grpc, ledger_pb2, ledger_pb2_grpc, overview_pb2, placement_pb2, placement_pb2_grpc
 from moorage.wire import decode, encode, message_of
 
 __all__ = ["Client"]
@@ -34,7 +35,7 @@ _T = TypeVar("_T")
 _V = TypeVar("_V", bound=Value)
 # A watch is opened again this often, so that it too has a deadline.
 _WATCH_S = 300
-_NO_CONFIG = Config()
+_NO_CONFIG, _WHOLE_FLEET = Config(), GetFleetRequest()
 _BACKOFF = tenacity.wait_random_exponential(multiplier=0.05, max=0.5)
 
 
@@ -53,7 +54,7 @@ class Client:
         self._address = address
         self._timeout_s = timeout_s
         self._retry_s = retry_s
-        self._metadata = _bearing(token, "" if ca else address)
+        self._metadata = _bearing(token, "" if ca or address.startswith(PRIVATE) else address)
         target, options = target_for(address)
         trust = grpc.ssl_channel_credentials(authority_at(Path(ca))) if ca else None
         self._channel = grpc.secure_channel(target, trust, options) if trust else grpc.insecure_channel(target, options)
@@ -153,6 +154,19 @@ class Client:
     def queues(self) -> list[model.QueueStatus]:
         return self._list(self._admission.ListQueues, pb.ListQueuesRequest(), "queues", model.QueueStatus)
 
+    def fleet(self, request: GetFleetRequest = _WHOLE_FLEET) -> GetFleetResponse:
+        """What the GPUs are doing and whose they are. It returns one page."""
+        response = self._call(self._admission.GetFleet, encode(request, overview_pb2.GetFleetRequest))
+        return decode(response, GetFleetResponse)
+
+    def search(self, request: SearchWorkloadsRequest) -> SearchWorkloadsResponse:
+        """Workloads in the order in which they would start. It returns one page, and no ranks of large gangs."""
+        response = self._call(self._admission.SearchWorkloads, encode(request, overview_pb2.SearchWorkloadsRequest))
+        return decode(response, SearchWorkloadsResponse)
+
+    def caller(self) -> model.GetCallerResponse:
+        return decode(self._call(self._admission.GetCaller, pb.GetCallerRequest()), model.GetCallerResponse)
+
     def watch(self, revision: int = 0, *, source: str = "") -> Iterator[model.WatchResponse]:
         """Yields changes for ever, and resumes after a break. It gives up after an outage of `timeout_s`."""
 
@@ -190,6 +204,13 @@ class Client:
         groups = [group_by] if isinstance(group_by, str) else list(group_by)
         request = message_of(ledger_pb2.GetUsageRequest, start_at_ms=start_at_ms, end_at_ms=end_at_ms, group_by=groups)
         return [decode(each, Usage) for each in self._call(self._ledger.GetUsage, request).usage]
+
+    def samples(self, *, start_at_ms: int = 0, end_at_ms: int = 0, step_ms: int = 0) -> list[Sample]:
+        """The fleet's figures over a period, summed for each step."""
+        period = message_of(
+            ledger_pb2.ListSamplesRequest, start_at_ms=start_at_ms, end_at_ms=end_at_ms, step_ms=step_ms
+        )
+        return [decode(each, Sample) for each in self._call(self._ledger.ListSamples, period).samples]
 
     def place(
         self,

@@ -24,11 +24,12 @@ MAX_SMALL_MESSAGE_BYTES = 4 << 20
 # None on a server that has no access file.
 CALLER: ContextVar[Caller | None] = ContextVar("caller", default=None)
 
-_OPEN = ("/grpc.health.v1.Health/", "/grpc.reflection.")
+_HEALTH, _REFLECTION = "/grpc.health.v1.Health/", "/grpc.reflection."
 _CALLS_BY_ROLE = {
     Role.VIEWER: {
-        "Admission": "Explain GetWorkload ListWorkloads ListRanks ListNodes ListQueues Watch",
-        "Ledger": "ListHistory ListIntervals GetUsage",
+        "Admission": "Explain GetWorkload ListWorkloads ListRanks ListNodes ListQueues Watch "
+        "GetFleet SearchWorkloads GetCaller",
+        "Ledger": "ListHistory ListIntervals GetUsage ListSamples",
     },
     Role.MEMBER: {"Admission": "Submit Apply Report Cancel Hold Release", "Placement": "Place"},
     Role.SERVICE: {"Admission": "Sync", "Placement": "Propose", "Ledger": "Lead Renew Commit StreamCommits Load"},
@@ -62,16 +63,23 @@ class _Call:
         # A standby passes its caller's token on, so a token counts before a certificate.
         by_certificate = not self._authorization and _is_service(context)
         caller = _SERVICE if by_certificate else await self._identities.caller(self._authorization)
-        least = _LEAST_ROLE.get(self._method)
+        least = Role.VIEWER if self._method.startswith((_HEALTH, _REFLECTION)) else _LEAST_ROLE.get(self._method)
         if least is None or caller.role < least:
             needs = f"needs the role {least.name.lower()}" if least else "is open to no role"
             message = f'{self._name} {needs}, and "{caller.name}" has the role {caller.role.name.lower()}.'
             raise MoorageError(Reason.FORBIDDEN, message)
         return caller
 
-    async def _parsed(self, messages: AsyncIterator[bytes], caller: Caller) -> AsyncIterator[object]:
+    async def _check_again(self, context: Context) -> None:
+        """A stream may outlive its token."""
+        if self._authorization:
+            await self._allowed(context)
+
+    async def _parsed(self, messages: AsyncIterator[bytes], caller: Caller, context: Context) -> AsyncIterator[object]:
         limit = MAX_MESSAGE_BYTES if caller.role >= Role.ADMIN else MAX_SMALL_MESSAGE_BYTES
         async for message in messages:
+            if self._handler.request_streaming:
+                await self._check_again(context)
             at_most(len(message), limit, "request", "bytes")
             try:
                 request = self._handler.request_deserializer(message)
@@ -82,7 +90,7 @@ class _Call:
     async def _request(self, messages: AsyncIterator[bytes], context: Context) -> object:
         caller = await self._allowed(context)
         CALLER.set(caller)
-        requests = self._parsed(messages, caller)
+        requests = self._parsed(messages, caller, context)
         if self._handler.request_streaming:
             return requests
         async for request in requests:
@@ -96,14 +104,20 @@ class _Call:
             await refuse(self._name, error, context)
         return await (self._handler.unary_unary or self._handler.stream_unary)(request, context)
 
+    async def health(self, messages: AsyncIterator[bytes], context: Context) -> object:
+        """A stranger hears of the whole process, as their request could be of any size and is left unread."""
+        try:
+            request = await self._request(messages, context)
+        except MoorageError:
+            request = self._handler.request_deserializer(b"")
+        return await (self._handler.unary_unary or self._handler.unary_stream)(request, context)
+
     async def stream(self, messages: AsyncIterator[bytes], context: Context) -> AsyncIterator[object]:
         serve = self._handler.unary_stream or self._handler.stream_stream
         try:
             async with aclosing(serve(await self._request(messages, context), context)) as responses:
                 async for response in responses:
-                    # A stream may outlive its token.
-                    if self._authorization:
-                        await self._allowed(context)
+                    await self._check_again(context)
                     yield response
         except MoorageError as error:
             await refuse(self._name, error, context)
@@ -117,9 +131,10 @@ class Gate(grpc.aio.ServerInterceptor):
         self, continuation: Callable[[grpc.HandlerCallDetails], Awaitable[Handler]], details: grpc.HandlerCallDetails
     ) -> Handler:
         handler = await continuation(details)
-        if handler is None or details.method.startswith(_OPEN):
+        if handler is None:
             return handler
         call = _Call(self._identities, details, handler)
+        health = call.health if details.method.startswith(_HEALTH) else None
         if handler.response_streaming:
-            return grpc.stream_stream_rpc_method_handler(call.stream, None, handler.response_serializer)
-        return grpc.stream_unary_rpc_method_handler(call.answer, None, handler.response_serializer)
+            return grpc.stream_stream_rpc_method_handler(health or call.stream, None, handler.response_serializer)
+        return grpc.stream_unary_rpc_method_handler(health or call.answer, None, handler.response_serializer)

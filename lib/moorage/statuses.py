@@ -31,6 +31,8 @@ _BARE_REASONS = {
     grpc.StatusCode.UNAVAILABLE: Reason.UNAVAILABLE,
     grpc.StatusCode.DEADLINE_EXCEEDED: Reason.UNAVAILABLE,
     grpc.StatusCode.CANCELLED: Reason.UNAVAILABLE,
+    # A server's own failures carry a reason. This is gRPC's word for a write to a connection that is just breaking.
+    grpc.StatusCode.INTERNAL: Reason.UNAVAILABLE,
     grpc.StatusCode.RESOURCE_EXHAUSTED: Reason.LIMIT_EXCEEDED,
 }
 _ADVICE = {

@@ -2,15 +2,22 @@
 
 import importlib
 import pkgutil
+import queue
 
 import grpc
 import pytest
+from grpc_health.v1.health_pb2 import HealthCheckRequest, HealthCheckResponse
+from grpc_health.v1.health_pb2_grpc import HealthStub
+from grpc_reflection.v1alpha.reflection_pb2 import ServerReflectionRequest
+from grpc_reflection.v1alpha.reflection_pb2_grpc import ServerReflectionStub
 
 import moorage.v1
 from moorage.client import Client
 from moorage.gate import MAX_SMALL_MESSAGE_BYTES
 from moorage.model.errors import MoorageError
 from moorage.statuses import error_of
+from moorage.v1.admission_pb2 import SyncRequest
+from moorage.v1.admission_pb2_grpc import AdmissionStub
 from tests.access.secured import ROLES, Secrets
 from tests.cli.running import eventually, fetch, refusal, succeed
 
@@ -23,6 +30,7 @@ CALLS = [call for file in FILES for service in file.services_by_name.values() fo
 LEAST_ROLE = {
     **dict.fromkeys(("Explain", "GetWorkload", "ListWorkloads", "ListRanks", "ListNodes", "ListQueues"), "viewer"),
     **dict.fromkeys(("Watch", "ListHistory", "ListIntervals", "GetUsage"), "viewer"),
+    **dict.fromkeys(("GetFleet", "SearchWorkloads", "GetCaller", "ListSamples"), "viewer"),
     **dict.fromkeys(("Submit", "Apply", "Report", "Cancel", "Hold", "Release", "Place"), "member"),
     **dict.fromkeys(("Sync", "Propose", "Lead", "Renew", "Commit", "StreamCommits", "Load"), "service"),
 }
@@ -147,6 +155,40 @@ def test_a_token_that_is_revoked_ends_even_its_open_stream(up, secrets):
         eventually(lambda: not is_let_in())
         with pytest.raises(MoorageError, match="not known here"):
             list(changes)
+
+
+def test_a_token_that_is_revoked_writes_nothing_more_on_its_stream(up, secrets):
+    token, messages = secrets.grant("mirror", "service"), queue.Queue()
+    with secrets.channel(up.grpc) as link:
+        eventually(lambda: not outcome(link, named("GetCaller"), f"Bearer {token}"))
+        sync = AdmissionStub(link).Sync(iter(messages.get, None), metadata=[("authorization", f"Bearer {token}")])
+        messages.put(SyncRequest(source="kubernetes"))
+        next(sync)
+        succeed("access", "revoke", "mirror", "--access", secrets.access)
+        eventually(lambda: outcome(link, named("GetCaller"), f"Bearer {token}"))
+        messages.put(SyncRequest(source="kubernetes", config={"queues": [{"name": "Queue/late"}]}))
+        with pytest.raises(grpc.RpcError):
+            next(sync)
+        messages.put(None)
+    assert "Queue/late" not in succeed("get", "queues", **secrets.env(up, secrets.admin))
+
+
+def test_a_stranger_hears_of_health_with_their_request_unread_and_gets_no_reflection(up, secrets):
+    unknown, viewer = HealthCheckRequest(service="none"), [("authorization", f"Bearer {secrets.tokens['viewer']}")]
+    with secrets.channel(up.grpc) as link:
+        health, reflect = HealthStub(link), ServerReflectionStub(link).ServerReflectionInfo
+        assert health.Check(unknown).status == next(health.Watch(unknown)).status == HealthCheckResponse.SERVING
+        with pytest.raises(grpc.RpcError, match="NOT_FOUND"):
+            health.Check(unknown, metadata=viewer)
+        asked = [ServerReflectionRequest(list_services="")]
+        assert next(reflect(iter(asked), metadata=viewer)).list_services_response.service
+        with pytest.raises(grpc.RpcError, match="UNAUTHENTICATED"):
+            next(reflect(iter(asked)))
+
+
+def test_the_port_for_peers_needs_an_access_file_beyond_loopback(secrets):
+    # It has no database either, so that nothing would listen even if the refusal were missing.
+    assert "--peer-listen" in refusal("up", f"--tls={secrets.folder}", "--peer-listen=0.0.0.0:0")
 
 
 def test_metrics_need_a_token_and_the_probes_do_not(up, secrets):

@@ -153,6 +153,35 @@ def test_a_first_budget_cannot_give_a_subtree_a_share_that_it_lacked(rival):
     assert "Queue/own itself" in refused(lab, MAY, budget("below", weight=1))
 
 
+@pytest.mark.parametrize("temporary", ["own", "below"])
+def test_a_manager_cannot_keep_up_a_share_that_was_to_end(temporary):
+    own = replace(budgeted("own"), managers=("may",))
+    lab = Lab(nodes(1), fleet(), own, budgeted("below", parent="own"), budgeted("rival", 1))
+    lab.apply(BudgetChange(f"Queue/{temporary}", Budget(percent=5), lab.now_ms + 3_600_000))
+    assert "no end" in refused(lab, MAY, budget("below", weight=1))
+    lab.apply(BudgetChange("Queue/own", Budget(percent=5)))
+    lab.send(Signed(MAY, budget("below", weight=1)))
+    assert lab.queue("Queue/below").budget.share == pytest.approx(0.05)
+
+
+def test_a_manager_cannot_turn_budgets_on_and_so_protect_borrowed_gpus():
+    lab = Lab(nodes(2), *team("a", 8, cohort="all", managers=("may",)), *team("b", 8, cohort="all"))
+    change = BudgetChange("LocalQueue/default/a", Budget(weight=1))
+    assert "ClusterQueue/a itself" in refused(lab, MAY, ApplyRequest(config=Config.of([change])))
+
+
+def test_a_member_cannot_hide_anothers_job_behind_its_name(lab):
+    lab.submit(work("train", "Queue/speech", source="runner", submitter="bob"))
+    assert "somebody else's" in refused(lab, ADA, SubmitRequest(workloads=(replace(work("train"), uid="mine"),)))
+
+
+def test_a_former_member_cannot_release_work_into_the_queue_and_the_history_says_who_held_it(lab):
+    submits(lab, ADA, work())
+    lab.send(Signed(MAY, HoldRequest(workload=WorkloadRef("w"))))
+    assert [each.message for each in lab.stored.history if each.event == "HELD"] == ["It was put on hold by may."]
+    assert "may not submit" in refused(lab, replace(ADA, groups=()), ReleaseRequest(workload=WorkloadRef("w")))
+
+
 def test_a_retry_learns_what_was_done_even_after_the_right_has_ended(lab):
     first = submits(lab, ADA, work(), request_id="r1")
     lab.apply(budgeted("vision", percent=40))
@@ -166,6 +195,7 @@ def test_an_admin_may_charge_another_and_is_charged_otherwise(lab):
 
 
 def test_a_queue_with_members_takes_a_clusters_work_only_from_namespaces_that_it_lists(lab):
+    lab.apply(fleet(namespace_selector=Selector()))
     lab.submit(work("outsider", source="runner", submitter="ada"))
     assert lab.why("outsider") == "NOT_ALLOWED"
     listed = Selector((Requirement("kubernetes.io/metadata.name", "In", ("default",)),))

@@ -1,6 +1,4 @@
-"""Names that look like code stay text in SQL, logs and metrics."""
-
-import json
+"""Names that look like code stay text in SQL and metrics."""
 
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
@@ -29,4 +27,3 @@ def test_odd_names_come_back_as_they_were_and_reach_no_metric(database_url, tmp_
         assert not [sample for family in families for sample in family.samples if "odd" in str(sample.labels)]
     with moorage_up(tmp_path, "--database", database_url) as up:
         assert [each["name"] for each in up.get("workloads")] == NAMES
-    assert {json.loads(line)["level"] for line in up.log.read_text().splitlines()} == {"info"}

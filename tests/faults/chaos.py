@@ -39,7 +39,8 @@ class Probe:
         manifest["spec"]["template"]["spec"]["containers"][0]["resources"] = {"limits": {"cpu": "1m"}}
         manifest["spec"]["template"]["spec"]["tolerations"] = [{"operator": "Exists"}]
         create(self._cluster, urgent(manifest))
-        eventually(lambda: (status := self._status(name)) and status.state >= WorkloadState.RUNNING, 90)
+        # The Job controller waits up to a minute before it turns to an API server that has restarted often.
+        eventually(lambda: (status := self._status(name)) and status.state >= WorkloadState.RUNNING, 150)
 
     def _status(self, name):
         return getattr(lookup(self._client, name=name), "status", None)

@@ -120,3 +120,9 @@ async def test_a_service_that_fails_stops_the_server_with_its_error():
     with pytest.raises(MoorageError, match="cannot go on"):
         async with connected_to(Doomed(MoorageError(Reason.STALE_EPOCH, "cannot go on"))):
             await asyncio.Event().wait()
+
+
+def test_a_write_to_a_breaking_connection_is_an_outage_and_no_failure_of_the_server():
+    none = grpc.aio.Metadata()
+    failure = grpc.aio.AioRpcError(grpc.StatusCode.INTERNAL, none, none, "Internal error from Core")
+    assert error_of(failure).reason == "UNAVAILABLE"

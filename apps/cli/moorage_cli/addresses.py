@@ -26,10 +26,14 @@ def check_listen(address: str, flag: str, *, allowed: bool) -> None:
 def reachable(address: str) -> str:
     """How other hosts reach a listener, which may be bound to every interface. Empty if that is not known."""
     host, port = split(address)
+    if host not in _EVERY_INTERFACE:
+        return address
     try:
-        return joined(socket.gethostbyname(socket.gethostname()), port) if host in _EVERY_INTERFACE else address
+        found = socket.gethostbyname(name := socket.gethostname())
     except OSError:
         return ""
+    # Many hosts know their own name as a loopback address, which others would take for themselves.
+    return joined(name if is_loopback(found) else found, port)
 
 
 def dialable(address: str) -> str:

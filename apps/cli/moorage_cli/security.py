@@ -36,6 +36,7 @@ class Security:
     tls: "Tls | None" = None
     identities: "Identities | None" = None
     token_review: bool = False
+    insecure: bool = False
 
 
 def secured(
@@ -46,11 +47,11 @@ def secured(
         check_listen(address, flag, allowed=insecure or bool(tls and access))
     require(access or not token_review, "--token-review", "says who calls, but gives no role. Give --access too.")
     if not (tls or access):
-        return Security()
+        return Security(insecure=insecure)
     from moorage.identities import Identities
     from moorage.tls import tls_in
 
-    return Security(tls_in(tls) if tls else None, Identities(access) if access else None, token_review)
+    return Security(tls_in(tls) if tls else None, Identities(access) if access else None, token_review, insecure)
 
 
 def peer_address(address: str) -> str:
@@ -63,5 +64,5 @@ def peer_address(address: str) -> str:
 def checked_peer_listen(address: str | None, secured: Security) -> str:
     if address is not None:
         require(secured.tls, "--peer-listen", "is for mutual TLS. Give --tls too.")
-        split(address, "--peer-listen")
+        check_listen(address, "--peer-listen", allowed=secured.insecure or bool(secured.identities))
     return address or ""

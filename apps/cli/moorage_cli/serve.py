@@ -52,7 +52,8 @@ def serve_admission(
     placement: Peer = None,
     ledger: Peer = None,
     advertise: Annotated[
-        str | None, typer.Option(metavar="HOST:PORT", help="Where the other replicas reach this one.")
+        str | None,
+        typer.Option(metavar="HOST:PORT", help="Where the other replicas reach this one: with TLS, its peer port."),
     ] = None,
     insecure: security.Insecure = False,
     tls: security.TlsFolder = None,
@@ -69,7 +70,7 @@ def serve_admission(
     from moorage_admission.service import AdmissionService
 
     def services(_: str, for_peers: str) -> "list[Service]":
-        return [AdmissionService(*peers, advertise or for_peers, secured.tls)]
+        return [AdmissionService(*peers, advertise or for_peers, secured.tls, for_peers)]
 
     _serve(services, listen, peer_listen, http, secured, kubeconfig)
 

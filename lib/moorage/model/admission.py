@@ -223,3 +223,9 @@ class WatchResponse(Value, frozen=True):
     workloads: tuple[Workload, ...] = ()
     revision: int = 0
     caught_up: bool = False
+
+
+class GetCallerResponse(Value, frozen=True):
+    name: str = ""
+    role: str = ""
+    groups: tuple[str, ...] = ()

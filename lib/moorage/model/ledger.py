@@ -42,6 +42,22 @@ class Utilisation(Value, frozen=True):
     busy_gpu_ms: int = 0
 
 
+class Sample(Value, frozen=True):
+    at_ms: int = 0
+    period_ms: float = 0.0
+    simulated_ms: float = 0.0
+    fleet_gpu_ms: float = 0.0
+    available_gpu_ms: float = 0.0
+    held_gpu_ms: float = 0.0
+    stranded_gpu_ms: float = 0.0
+    waiting_gpu_ms: float = 0.0
+    lost_gpu_ms: float = 0.0
+    measured_gpu_ms: float = 0.0
+    busy_gpu_ms: float = 0.0
+    owed_gpu_ms: float = 0.0
+    delivered_gpu_ms: float = 0.0
+
+
 class Record(Value, frozen=True):
     config: Config = Config()
     removed_config: tuple[ObjectRef, ...] = ()
@@ -56,6 +72,7 @@ class Record(Value, frozen=True):
     notes: tuple[Note, ...] = ()
     removed_notes: tuple[str, ...] = ()
     utilisation: tuple[Utilisation, ...] = ()
+    samples: tuple[Sample, ...] = ()
 
 
 class Usage(Value, frozen=True):
@@ -65,3 +82,4 @@ class Usage(Value, frozen=True):
     gpu_ms: int = 0
     measured_gpu_ms: int = 0
     busy_gpu_ms: int = 0
+    unfunded_gpu_ms: int = 0

@@ -4,6 +4,7 @@ import grpc
 import warnings
 
 from moorage.v1 import admission_pb2 as moorage_dot_v1_dot_admission__pb2
+from moorage.v1 import overview_pb2 as moorage_dot_v1_dot_overview__pb2
 
 GRPC_GENERATED_VERSION = '1.81.1'
 GRPC_VERSION = grpc.__version__
@@ -103,6 +104,21 @@ class AdmissionStub:
                 '/moorage.v1.Admission/ListQueues',
                 request_serializer=moorage_dot_v1_dot_admission__pb2.ListQueuesRequest.SerializeToString,
                 response_deserializer=moorage_dot_v1_dot_admission__pb2.ListQueuesResponse.FromString,
+                _registered_method=True)
+        self.GetFleet = channel.unary_unary(
+                '/moorage.v1.Admission/GetFleet',
+                request_serializer=moorage_dot_v1_dot_overview__pb2.GetFleetRequest.SerializeToString,
+                response_deserializer=moorage_dot_v1_dot_overview__pb2.GetFleetResponse.FromString,
+                _registered_method=True)
+        self.SearchWorkloads = channel.unary_unary(
+                '/moorage.v1.Admission/SearchWorkloads',
+                request_serializer=moorage_dot_v1_dot_overview__pb2.SearchWorkloadsRequest.SerializeToString,
+                response_deserializer=moorage_dot_v1_dot_overview__pb2.SearchWorkloadsResponse.FromString,
+                _registered_method=True)
+        self.GetCaller = channel.unary_unary(
+                '/moorage.v1.Admission/GetCaller',
+                request_serializer=moorage_dot_v1_dot_admission__pb2.GetCallerRequest.SerializeToString,
+                response_deserializer=moorage_dot_v1_dot_admission__pb2.GetCallerResponse.FromString,
                 _registered_method=True)
         self.Watch = channel.unary_stream(
                 '/moorage.v1.Admission/Watch',
@@ -213,6 +229,27 @@ class AdmissionServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def GetFleet(self, request, context):
+        """Says what the GPUs are doing and whose they are, by domain and by node.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def SearchWorkloads(self, request, context):
+        """Lists workloads in the order in which they would start, and sums why they wait.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def GetCaller(self, request, context):
+        """Says who the server takes the caller for.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def Watch(self, request, context):
         """Streams each workload whose revision is above the one given, and then each one that changes. A watcher that
         is slow or resumes late gets a workload's latest state, and may miss those between. One that takes over 30
@@ -289,6 +326,21 @@ def add_AdmissionServicer_to_server(servicer, server):
                     servicer.ListQueues,
                     request_deserializer=moorage_dot_v1_dot_admission__pb2.ListQueuesRequest.FromString,
                     response_serializer=moorage_dot_v1_dot_admission__pb2.ListQueuesResponse.SerializeToString,
+            ),
+            'GetFleet': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetFleet,
+                    request_deserializer=moorage_dot_v1_dot_overview__pb2.GetFleetRequest.FromString,
+                    response_serializer=moorage_dot_v1_dot_overview__pb2.GetFleetResponse.SerializeToString,
+            ),
+            'SearchWorkloads': grpc.unary_unary_rpc_method_handler(
+                    servicer.SearchWorkloads,
+                    request_deserializer=moorage_dot_v1_dot_overview__pb2.SearchWorkloadsRequest.FromString,
+                    response_serializer=moorage_dot_v1_dot_overview__pb2.SearchWorkloadsResponse.SerializeToString,
+            ),
+            'GetCaller': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetCaller,
+                    request_deserializer=moorage_dot_v1_dot_admission__pb2.GetCallerRequest.FromString,
+                    response_serializer=moorage_dot_v1_dot_admission__pb2.GetCallerResponse.SerializeToString,
             ),
             'Watch': grpc.unary_stream_rpc_method_handler(
                     servicer.Watch,
@@ -652,6 +704,87 @@ class Admission:
             '/moorage.v1.Admission/ListQueues',
             moorage_dot_v1_dot_admission__pb2.ListQueuesRequest.SerializeToString,
             moorage_dot_v1_dot_admission__pb2.ListQueuesResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def GetFleet(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/moorage.v1.Admission/GetFleet',
+            moorage_dot_v1_dot_overview__pb2.GetFleetRequest.SerializeToString,
+            moorage_dot_v1_dot_overview__pb2.GetFleetResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def SearchWorkloads(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/moorage.v1.Admission/SearchWorkloads',
+            moorage_dot_v1_dot_overview__pb2.SearchWorkloadsRequest.SerializeToString,
+            moorage_dot_v1_dot_overview__pb2.SearchWorkloadsResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def GetCaller(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/moorage.v1.Admission/GetCaller',
+            moorage_dot_v1_dot_admission__pb2.GetCallerRequest.SerializeToString,
+            moorage_dot_v1_dot_admission__pb2.GetCallerResponse.FromString,
             options,
             channel_credentials,
             insecure,

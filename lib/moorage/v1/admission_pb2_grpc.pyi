@@ -6,6 +6,7 @@ The admission service: who runs next."""
 from collections import abc as _abc
 from grpc import aio as _aio
 from moorage.v1 import admission_pb2 as _admission_pb2
+from moorage.v1 import overview_pb2 as _overview_pb2
 import abc as _abc_1
 import grpc as _grpc
 import sys
@@ -69,6 +70,12 @@ class AdmissionStub:
     """Lists nodes, by name."""
     ListQueues: _grpc.UnaryUnaryMultiCallable[_admission_pb2.ListQueuesRequest, _admission_pb2.ListQueuesResponse]
     """Lists queues, by name."""
+    GetFleet: _grpc.UnaryUnaryMultiCallable[_overview_pb2.GetFleetRequest, _overview_pb2.GetFleetResponse]
+    """Says what the GPUs are doing and whose they are, by domain and by node."""
+    SearchWorkloads: _grpc.UnaryUnaryMultiCallable[_overview_pb2.SearchWorkloadsRequest, _overview_pb2.SearchWorkloadsResponse]
+    """Lists workloads in the order in which they would start, and sums why they wait."""
+    GetCaller: _grpc.UnaryUnaryMultiCallable[_admission_pb2.GetCallerRequest, _admission_pb2.GetCallerResponse]
+    """Says who the server takes the caller for."""
     Watch: _grpc.UnaryStreamMultiCallable[_admission_pb2.WatchRequest, _admission_pb2.WatchResponse]
     """Streams each workload whose revision is above the one given, and then each one that changes. A watcher that
     is slow or resumes late gets a workload's latest state, and may miss those between. One that takes over 30
@@ -116,6 +123,12 @@ class AdmissionAsyncStub(AdmissionStub):
     """Lists nodes, by name."""
     ListQueues: _aio.UnaryUnaryMultiCallable[_admission_pb2.ListQueuesRequest, _admission_pb2.ListQueuesResponse]  # type: ignore[assignment]
     """Lists queues, by name."""
+    GetFleet: _aio.UnaryUnaryMultiCallable[_overview_pb2.GetFleetRequest, _overview_pb2.GetFleetResponse]  # type: ignore[assignment]
+    """Says what the GPUs are doing and whose they are, by domain and by node."""
+    SearchWorkloads: _aio.UnaryUnaryMultiCallable[_overview_pb2.SearchWorkloadsRequest, _overview_pb2.SearchWorkloadsResponse]  # type: ignore[assignment]
+    """Lists workloads in the order in which they would start, and sums why they wait."""
+    GetCaller: _aio.UnaryUnaryMultiCallable[_admission_pb2.GetCallerRequest, _admission_pb2.GetCallerResponse]  # type: ignore[assignment]
+    """Says who the server takes the caller for."""
     Watch: _aio.UnaryStreamMultiCallable[_admission_pb2.WatchRequest, _admission_pb2.WatchResponse]  # type: ignore[assignment]
     """Streams each workload whose revision is above the one given, and then each one that changes. A watcher that
     is slow or resumes late gets a workload's latest state, and may miss those between. One that takes over 30
@@ -238,6 +251,30 @@ class AdmissionServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_admission_pb2.ListQueuesResponse, _abc.Awaitable[_admission_pb2.ListQueuesResponse]]:
         """Lists queues, by name."""
+
+    @_abc_1.abstractmethod
+    def GetFleet(
+        self,
+        request: _overview_pb2.GetFleetRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_overview_pb2.GetFleetResponse, _abc.Awaitable[_overview_pb2.GetFleetResponse]]:
+        """Says what the GPUs are doing and whose they are, by domain and by node."""
+
+    @_abc_1.abstractmethod
+    def SearchWorkloads(
+        self,
+        request: _overview_pb2.SearchWorkloadsRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_overview_pb2.SearchWorkloadsResponse, _abc.Awaitable[_overview_pb2.SearchWorkloadsResponse]]:
+        """Lists workloads in the order in which they would start, and sums why they wait."""
+
+    @_abc_1.abstractmethod
+    def GetCaller(
+        self,
+        request: _admission_pb2.GetCallerRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_admission_pb2.GetCallerResponse, _abc.Awaitable[_admission_pb2.GetCallerResponse]]:
+        """Says who the server takes the caller for."""
 
     @_abc_1.abstractmethod
     def Watch(

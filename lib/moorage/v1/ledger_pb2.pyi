@@ -40,6 +40,7 @@ class Record(_message.Message):
     NOTES_FIELD_NUMBER: _builtins.int
     REMOVED_NOTES_FIELD_NUMBER: _builtins.int
     UTILISATION_FIELD_NUMBER: _builtins.int
+    SAMPLES_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def config(self) -> _config_pb2.Config: ...
     @_builtins.property
@@ -78,6 +79,10 @@ class Record(_message.Message):
     def utilisation(self) -> _containers.RepeatedCompositeFieldContainer[Global___Utilisation]:
         """Each is added to what is stored. Load returns none."""
 
+    @_builtins.property
+    def samples(self) -> _containers.RepeatedCompositeFieldContainer[Global___Sample]:
+        """Load returns none."""
+
     def __init__(
         self,
         *,
@@ -94,14 +99,81 @@ class Record(_message.Message):
         notes: _abc.Iterable[Global___Note] | None = ...,
         removed_notes: _abc.Iterable[_builtins.str] | None = ...,
         utilisation: _abc.Iterable[Global___Utilisation] | None = ...,
+        samples: _abc.Iterable[Global___Sample] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["config", b"config"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["config", b"config", "history", b"history", "intervals", b"intervals", "nodes", b"nodes", "notes", b"notes", "receipts", b"receipts", "removed_config", b"removed_config", "removed_nodes", b"removed_nodes", "removed_notes", b"removed_notes", "removed_receipts", b"removed_receipts", "removed_workloads", b"removed_workloads", "utilisation", b"utilisation", "workloads", b"workloads"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["config", b"config", "history", b"history", "intervals", b"intervals", "nodes", b"nodes", "notes", b"notes", "receipts", b"receipts", "removed_config", b"removed_config", "removed_nodes", b"removed_nodes", "removed_notes", b"removed_notes", "removed_receipts", b"removed_receipts", "removed_workloads", b"removed_workloads", "samples", b"samples", "utilisation", b"utilisation", "workloads", b"workloads"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Record: _TypeAlias = Record  # noqa: Y015
+
+@_typing.final
+class Sample(_message.Message):
+    """The whole fleet over a period. Samples add up, field by field. Divide GPU time by period_ms for the mean GPUs."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    AT_MS_FIELD_NUMBER: _builtins.int
+    PERIOD_MS_FIELD_NUMBER: _builtins.int
+    SIMULATED_MS_FIELD_NUMBER: _builtins.int
+    FLEET_GPU_MS_FIELD_NUMBER: _builtins.int
+    AVAILABLE_GPU_MS_FIELD_NUMBER: _builtins.int
+    HELD_GPU_MS_FIELD_NUMBER: _builtins.int
+    STRANDED_GPU_MS_FIELD_NUMBER: _builtins.int
+    WAITING_GPU_MS_FIELD_NUMBER: _builtins.int
+    LOST_GPU_MS_FIELD_NUMBER: _builtins.int
+    MEASURED_GPU_MS_FIELD_NUMBER: _builtins.int
+    BUSY_GPU_MS_FIELD_NUMBER: _builtins.int
+    OWED_GPU_MS_FIELD_NUMBER: _builtins.int
+    DELIVERED_GPU_MS_FIELD_NUMBER: _builtins.int
+    at_ms: _builtins.int
+    """When the period ended."""
+    period_ms: _builtins.float
+    """The time that was sampled, and the part of it that comes from a simulation."""
+    simulated_ms: _builtins.float
+    fleet_gpu_ms: _builtins.float
+    """All GPUs, and those that were held or could have been."""
+    available_gpu_ms: _builtins.float
+    held_gpu_ms: _builtins.float
+    """By workloads, or by pods that Moorage does not manage."""
+    stranded_gpu_ms: _builtins.float
+    """Free, on nodes of whose GPUs others were held."""
+    waiting_gpu_ms: _builtins.float
+    """Asked for by the workloads that were in line."""
+    lost_gpu_ms: _builtins.float
+    """For each attempt that went back in line, an estimate: its restart cost and its unsaved time."""
+    measured_gpu_ms: _builtins.float
+    """As in Utilisation."""
+    busy_gpu_ms: _builtins.float
+    owed_gpu_ms: _builtins.float
+    """What budgets were owed over the window before, and how much of that they got, each scaled to this period."""
+    delivered_gpu_ms: _builtins.float
+    def __init__(
+        self,
+        *,
+        at_ms: _builtins.int = ...,
+        period_ms: _builtins.float = ...,
+        simulated_ms: _builtins.float = ...,
+        fleet_gpu_ms: _builtins.float = ...,
+        available_gpu_ms: _builtins.float = ...,
+        held_gpu_ms: _builtins.float = ...,
+        stranded_gpu_ms: _builtins.float = ...,
+        waiting_gpu_ms: _builtins.float = ...,
+        lost_gpu_ms: _builtins.float = ...,
+        measured_gpu_ms: _builtins.float = ...,
+        busy_gpu_ms: _builtins.float = ...,
+        owed_gpu_ms: _builtins.float = ...,
+        delivered_gpu_ms: _builtins.float = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["at_ms", b"at_ms", "available_gpu_ms", b"available_gpu_ms", "busy_gpu_ms", b"busy_gpu_ms", "delivered_gpu_ms", b"delivered_gpu_ms", "fleet_gpu_ms", b"fleet_gpu_ms", "held_gpu_ms", b"held_gpu_ms", "lost_gpu_ms", b"lost_gpu_ms", "measured_gpu_ms", b"measured_gpu_ms", "owed_gpu_ms", b"owed_gpu_ms", "period_ms", b"period_ms", "simulated_ms", b"simulated_ms", "stranded_gpu_ms", b"stranded_gpu_ms", "waiting_gpu_ms", b"waiting_gpu_ms"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Sample: _TypeAlias = Sample  # noqa: Y015
 
 @_typing.final
 class Utilisation(_message.Message):
@@ -700,6 +772,7 @@ class Usage(_message.Message):
     GPU_MS_FIELD_NUMBER: _builtins.int
     MEASURED_GPU_MS_FIELD_NUMBER: _builtins.int
     BUSY_GPU_MS_FIELD_NUMBER: _builtins.int
+    UNFUNDED_GPU_MS_FIELD_NUMBER: _builtins.int
     queue: _builtins.str
     submitter: _builtins.str
     flavor: _builtins.str
@@ -710,6 +783,8 @@ class Usage(_message.Message):
     that the period touches.
     """
     busy_gpu_ms: _builtins.int
+    unfunded_gpu_ms: _builtins.int
+    """The part of gpu_ms that ran unfunded."""
     def __init__(
         self,
         *,
@@ -719,11 +794,65 @@ class Usage(_message.Message):
         gpu_ms: _builtins.int = ...,
         measured_gpu_ms: _builtins.int = ...,
         busy_gpu_ms: _builtins.int = ...,
+        unfunded_gpu_ms: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["busy_gpu_ms", b"busy_gpu_ms", "flavor", b"flavor", "gpu_ms", b"gpu_ms", "measured_gpu_ms", b"measured_gpu_ms", "queue", b"queue", "submitter", b"submitter"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["busy_gpu_ms", b"busy_gpu_ms", "flavor", b"flavor", "gpu_ms", b"gpu_ms", "measured_gpu_ms", b"measured_gpu_ms", "queue", b"queue", "submitter", b"submitter", "unfunded_gpu_ms", b"unfunded_gpu_ms"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Usage: _TypeAlias = Usage  # noqa: Y015
+
+@_typing.final
+class ListSamplesRequest(_message.Message):
+    """Asks for the fleet's figures over time."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    START_AT_MS_FIELD_NUMBER: _builtins.int
+    END_AT_MS_FIELD_NUMBER: _builtins.int
+    STEP_MS_FIELD_NUMBER: _builtins.int
+    start_at_ms: _builtins.int
+    end_at_ms: _builtins.int
+    """0 means up to now."""
+    step_ms: _builtins.int
+    """0 means one step for the whole period. There may be up to 5,000."""
+    def __init__(
+        self,
+        *,
+        start_at_ms: _builtins.int = ...,
+        end_at_ms: _builtins.int = ...,
+        step_ms: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["end_at_ms", b"end_at_ms", "start_at_ms", b"start_at_ms", "step_ms", b"step_ms"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ListSamplesRequest: _TypeAlias = ListSamplesRequest  # noqa: Y015
+
+@_typing.final
+class ListSamplesResponse(_message.Message):
+    """The fleet's figures over time."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    SAMPLES_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def samples(self) -> _containers.RepeatedCompositeFieldContainer[Global___Sample]:
+        """One for each step in which samples were taken, oldest first. Its at_ms is the end of the step."""
+
+    def __init__(
+        self,
+        *,
+        samples: _abc.Iterable[Global___Sample] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["samples", b"samples"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ListSamplesResponse: _TypeAlias = ListSamplesResponse  # noqa: Y015

@@ -75,6 +75,11 @@ class LedgerStub:
                 request_serializer=moorage_dot_v1_dot_ledger__pb2.GetUsageRequest.SerializeToString,
                 response_deserializer=moorage_dot_v1_dot_ledger__pb2.GetUsageResponse.FromString,
                 _registered_method=True)
+        self.ListSamples = channel.unary_unary(
+                '/moorage.v1.Ledger/ListSamples',
+                request_serializer=moorage_dot_v1_dot_ledger__pb2.ListSamplesRequest.SerializeToString,
+                response_deserializer=moorage_dot_v1_dot_ledger__pb2.ListSamplesResponse.FromString,
+                _registered_method=True)
 
 
 class LedgerServicer:
@@ -137,6 +142,13 @@ class LedgerServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def ListSamples(self, request, context):
+        """Sums the fleet's samples, step by step over a period.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_LedgerServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -179,6 +191,11 @@ def add_LedgerServicer_to_server(servicer, server):
                     servicer.GetUsage,
                     request_deserializer=moorage_dot_v1_dot_ledger__pb2.GetUsageRequest.FromString,
                     response_serializer=moorage_dot_v1_dot_ledger__pb2.GetUsageResponse.SerializeToString,
+            ),
+            'ListSamples': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListSamples,
+                    request_deserializer=moorage_dot_v1_dot_ledger__pb2.ListSamplesRequest.FromString,
+                    response_serializer=moorage_dot_v1_dot_ledger__pb2.ListSamplesResponse.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -398,6 +415,33 @@ class Ledger:
             '/moorage.v1.Ledger/GetUsage',
             moorage_dot_v1_dot_ledger__pb2.GetUsageRequest.SerializeToString,
             moorage_dot_v1_dot_ledger__pb2.GetUsageResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListSamples(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/moorage.v1.Ledger/ListSamples',
+            moorage_dot_v1_dot_ledger__pb2.ListSamplesRequest.SerializeToString,
+            moorage_dot_v1_dot_ledger__pb2.ListSamplesResponse.FromString,
             options,
             channel_credentials,
             insecure,

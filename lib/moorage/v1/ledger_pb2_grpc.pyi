@@ -49,6 +49,8 @@ class LedgerStub:
     """Lists usage intervals."""
     GetUsage: _grpc.UnaryUnaryMultiCallable[_ledger_pb2.GetUsageRequest, _ledger_pb2.GetUsageResponse]
     """Sums GPU time over a period. Open intervals count up to the present."""
+    ListSamples: _grpc.UnaryUnaryMultiCallable[_ledger_pb2.ListSamplesRequest, _ledger_pb2.ListSamplesResponse]
+    """Sums the fleet's samples, step by step over a period."""
 
 @_typing.type_check_only
 class LedgerAsyncStub(LedgerStub):
@@ -71,6 +73,8 @@ class LedgerAsyncStub(LedgerStub):
     """Lists usage intervals."""
     GetUsage: _aio.UnaryUnaryMultiCallable[_ledger_pb2.GetUsageRequest, _ledger_pb2.GetUsageResponse]  # type: ignore[assignment]
     """Sums GPU time over a period. Open intervals count up to the present."""
+    ListSamples: _aio.UnaryUnaryMultiCallable[_ledger_pb2.ListSamplesRequest, _ledger_pb2.ListSamplesResponse]  # type: ignore[assignment]
+    """Sums the fleet's samples, step by step over a period."""
 
 class LedgerServicer(metaclass=_abc_1.ABCMeta):
     """Keeps what admission decided. Any viewer may list and sum. The other calls are for admission, its only writer."""
@@ -138,5 +142,13 @@ class LedgerServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_ledger_pb2.GetUsageResponse, _abc.Awaitable[_ledger_pb2.GetUsageResponse]]:
         """Sums GPU time over a period. Open intervals count up to the present."""
+
+    @_abc_1.abstractmethod
+    def ListSamples(
+        self,
+        request: _ledger_pb2.ListSamplesRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_ledger_pb2.ListSamplesResponse, _abc.Awaitable[_ledger_pb2.ListSamplesResponse]]:
+        """Sums the fleet's samples, step by step over a period."""
 
 def add_LedgerServicer_to_server(servicer: LedgerServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

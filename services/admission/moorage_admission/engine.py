@@ -21,6 +21,7 @@ from moorage_admission.core.journal import Journal
 from moorage_admission.core.rehearsal import snapshot
 from moorage_admission.core.rights import Signed
 from moorage_admission.core.scheduler import Event, Outcome, Scheduler
+from moorage_admission.core.vitals import TakeSample
 from moorage_admission.dry_runs import DryRuns
 from moorage_admission.ledger_link import LedgerLink, request_for
 from moorage_admission.placement_link import PlacementLink
@@ -34,6 +35,7 @@ _ANSWER_WAIT_S = 0.05
 # A record of more objects is encoded off the event loop.
 _SMALL_RECORD = 1_000
 _FEW_PODS = 500
+_FIRST_SAMPLE_S, _SAMPLE_S = 4, 30
 
 
 def _now_ms() -> int:
@@ -87,6 +89,7 @@ class Engine:
                 group.create_task(self._placement.run())
                 group.create_task(self._step_forever())
                 group.create_task(self._commit_forever())
+                group.create_task(self._sample_forever())
         except ExceptionGroup as failures:
             raise failures.exceptions[0] from None
         finally:
@@ -203,6 +206,14 @@ class Engine:
         if outcome.wake_at_ms is not None:
             wait_s = (outcome.wake_at_ms + 1 - _now_ms()) / 1000
             self._timer = asyncio.get_running_loop().call_later(wait_s, self._has_tasks.set)
+
+    async def _sample_forever(self) -> None:
+        """The first come sooner, so that a new server has something to show."""
+        period_s = _FIRST_SAMPLE_S
+        while True:
+            await asyncio.sleep(period_s)
+            self.post(TakeSample(period_s * 1000))
+            period_s = min(period_s * 2, _SAMPLE_S)
 
     async def _commit_forever(self) -> None:
         """One commit is under way at a time, and all that is decided meanwhile shares the next."""

@@ -45,7 +45,8 @@ async def _follow_placement(link: grpc.aio.Channel, set_health: SetHealth) -> No
 
 
 class Leadership:
-    def __init__(self, placement: str, ledger: str, address: str, tls: Tls | None) -> None:
+    def __init__(self, placement: str, ledger: str, address: str, tls: Tls | None, listener: str) -> None:
+        self._listener = listener
         self._placement, self._ledger, self._address, self._tls = placement, ledger, address, tls
         self._engine: Engine | None = None
         self._lease: Lease | None = None
@@ -63,7 +64,7 @@ class Leadership:
 
     async def run(self, set_health: SetHealth) -> None:
         async with channel(self._ledger, self._tls) as ledger, channel(self._placement, self._tls) as placement:
-            lease = self._lease = Lease(ledger, self._address)
+            lease = self._lease = Lease(ledger, self._address, self._listener)
             following = asyncio.create_task(_follow_placement(placement, set_health))
             try:
                 while True:
@@ -86,7 +87,7 @@ class Leadership:
         relay, spell = self._relay, self._spell
         self._epoch, self._engine, self._spell = epoch, engine, Spell()
         self._relay = Relay(leader, self._tls) if leader else None
-        metrics.follow(engine.scheduler.state if engine else None)
+        metrics.follow(engine.scheduler if engine else None)
         spell.end()
         if relay:
             await relay.close()
@@ -135,6 +136,8 @@ class Leadership:
         give_up_at, error = time.monotonic() + _TAKEOVER_S, _waiting()
         while self._engine is None:
             if not self._epoch or time.monotonic() > give_up_at or was_relayed(context):
+                if self._relay:
+                    log.warning("a call could not be passed on, so check the leader's --advertise: %s", error)
                 raise error
             if not getattr(request, "request_id", True):
                 # It may be sent to one leader and then to the next.

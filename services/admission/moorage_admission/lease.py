@@ -22,10 +22,10 @@ _RELEASE_S = 1
 
 
 class Lease:
-    def __init__(self, ledger: grpc.aio.Channel, address: str) -> None:
+    def __init__(self, ledger: grpc.aio.Channel, address: str, listener: str) -> None:
         self._stub = ledger_pb2_grpc.LedgerStub(ledger)
         # Only one process of a host can listen on an address, so a restart need not wait for its own old lease.
-        holder = f"{socket.gethostname()}/{address or secrets.token_hex(4)}"
+        holder = f"{socket.gethostname()}/{listener or secrets.token_hex(4)}"
         self._request = ledger_pb2.LeadRequest(holder=holder, lease_ms=LEASE_S * 1000, address=address)
         self.epoch = 0
         self._until = 0.0
@@ -56,15 +56,18 @@ class Lease:
     async def hold(self, changed: Callable[[], Awaitable[None]]) -> None:
         """Raises STALE_EPOCH once another leads. `changed` is called whenever `is_certain` may have."""
         request = ledger_pb2.RenewRequest(epoch=self.epoch, lease_ms=LEASE_S * 1000)
+        failures = 0
         while True:
             began, pause_s = time.monotonic(), float(_RENEW_S)
             try:
                 await self._stub.Renew(request, timeout=LEASE_S / 2)
                 await changed()
-                self._until = began + LEASE_S
+                self._until, failures = began + LEASE_S, 0
             except grpc.RpcError as failure:
                 if not is_outage(failure):
                     raise error_of(failure) from None
+                if (failures := failures + 1) == 10:
+                    log.warning("the ledger cannot be reached, so admission's lease is running out")
                 pause_s = _RETRY_S
             await changed()
             await asyncio.sleep(pause_s)

@@ -5,7 +5,7 @@ import collections
 from prometheus_client import Counter, Gauge, Histogram
 
 from moorage.model.ledger import Record
-from moorage_admission.core.state import State
+from moorage_admission.core.scheduler import Scheduler
 
 STEP_SECONDS = Histogram("moorage_admission_step_seconds", "Time that the core took over one batch of events.")
 COMMIT_SECONDS = Histogram("moorage_admission_commit_seconds", "Time that one commit to the ledger took.")
@@ -16,17 +16,30 @@ _WAITING = Gauge("moorage_admission_waiting_workloads", "Workloads that are in l
 _ADMITTED = Gauge("moorage_admission_admitted_workloads", "Workloads that hold nodes.")
 _NODES = Gauge("moorage_admission_nodes", "Nodes in the fleet.")
 _FREE_GPUS = Gauge("moorage_admission_free_gpus", "Free GPUs on nodes that take pods.")
+_STALLED = Gauge("moorage_admission_stalled", "1 while the leader cannot decide, as placement or the adapter is away.")
+_GPUS = Gauge("moorage_admission_gpus", "GPUs at the last sample.", ["kind"])
+_GPU_SECONDS = Counter("moorage_admission_gpu_seconds", "GPU time in the samples.", ["kind"])
+_LEVELS = ("fleet", "available", "held", "stranded", "waiting", "owed", "delivered")
+_AMOUNTS = ("held", "lost", "measured", "busy")
 
 
-def follow(state: State | None) -> None:
-    """A standby has no state."""
+def follow(scheduler: Scheduler | None) -> None:
+    """A standby has no scheduler."""
+    state = scheduler.state if scheduler else None
     _LEADER.set(state is not None)
+    _STALLED.set_function(lambda: bool(scheduler and scheduler.stalled))
     _WAITING.set_function(lambda: len(state.backlog) if state else 0)
     _ADMITTED.set_function(lambda: len(state.fleet.allocations) if state else 0)
     _NODES.set_function(lambda: len(state.fleet.nodes) if state else 0)
     _FREE_GPUS.set_function(lambda: state.fleet.free_gpus if state else 0)
+    _GPUS.clear()
 
 
 def count(record: Record) -> None:
     for event, times in collections.Counter(entry.event for entry in record.history).items():
         _EVENTS.labels(event).inc(times)
+    for sample in record.samples:
+        for kind in _LEVELS:
+            _GPUS.labels(kind).set(getattr(sample, f"{kind}_gpu_ms") / sample.period_ms)
+        for kind in _AMOUNTS:
+            _GPU_SECONDS.labels(kind).inc(getattr(sample, f"{kind}_gpu_ms") / 1000)

@@ -47,7 +47,7 @@ class Reads:
         self._state = engine.scheduler.state
         self._published = engine.published
 
-    def _message(self, workload: Workload) -> workload_pb2.Workload:
+    def message(self, workload: Workload) -> workload_pb2.Workload:
         view = views.abridged(workload) if self._engine.deciding else views.workload_view(self._scheduler, workload)
         encoded = self._published.messages.get(workload.status.revision) if view is workload else None
         return encode(view, workload_pb2.Workload) if encoded is None else encoded
@@ -59,7 +59,7 @@ class Reads:
         return workload
 
     def workload(self, ref: WorkloadRef) -> pb.GetWorkloadResponse:
-        return pb.GetWorkloadResponse(workload=self._message(self._committed(ref)))
+        return pb.GetWorkloadResponse(workload=self.message(self._committed(ref)))
 
     def explanation(self, ref: WorkloadRef) -> pb.ExplainResponse:
         return encode(explain(self._scheduler, find(self._state, ref)), pb.ExplainResponse)
@@ -75,7 +75,7 @@ class Reads:
             and queue in ("", each.spec.queue, each.status.queue)
             and (not states or each.status.state in states)
         )
-        messages, last = paging.page_of(matches, paging.page_size(request.page_size), self._message)
+        messages, last = paging.page_of(matches, paging.page_size(request.page_size), self.message)
         token = paging.token_for(last.spec.uid) if last else ""
         return pb.ListWorkloadsResponse(workloads=messages, next_page_token=token, revision=self._published.revision)
 
@@ -124,7 +124,7 @@ class Reads:
                     Reason.REVISION_EXPIRED, "has fallen too far behind. Start again from 0.", field="revision"
                 )
             changes = (each for each in published.after(revision) if source in ("", each.spec.source))
-            messages, last = paging.page_of(changes, paging.DEFAULT_PAGE_SIZE, self._message)
+            messages, last = paging.page_of(changes, paging.DEFAULT_PAGE_SIZE, self.message)
             revision = last.status.revision if last else published.revision
             offered_at = time.monotonic()
             yield pb.WatchResponse(workloads=messages, revision=revision, caught_up=last is None)

@@ -13,18 +13,21 @@ from google.protobuf.message import Message
 from moorage.calls import Context, Handler, rpc
 from moorage.gate import CALLER
 from moorage.model import admission as model
+from moorage.model.access import Caller, Role
 from moorage.model.errors import MoorageError, Reason
+from moorage.model.overview import GetFleetRequest, SearchWorkloadsRequest
 from moorage.model.validation import at_most
 from moorage.serving import SetHealth
 from moorage.tls import Tls
 from moorage.v1 import admission_pb2 as pb
-from moorage.v1 import admission_pb2_grpc
+from moorage.v1 import admission_pb2_grpc, overview_pb2
 from moorage.wire import decode, encode
 from moorage_admission.core.requests import MAX_SUBMIT
 from moorage_admission.core.rights import Request, Signed
 from moorage_admission.core.scheduler import Link
 from moorage_admission.leadership import Leadership
 from moorage_admission.reads import Reads
+from moorage_admission.surveys import Surveys
 
 M = TypeVar("M", bound=Message)
 
@@ -50,11 +53,14 @@ def led(handler: Handler) -> Handler:
 class AdmissionService(admission_pb2_grpc.AdmissionServicer):
     name = "moorage.v1.Admission"
 
-    def __init__(self, placement: str, ledger: str, address: str = "", tls: Tls | None = None) -> None:
-        """Other replicas reach this one at `address`."""
-        self.leadership = Leadership(placement, ledger, address, tls)
+    def __init__(
+        self, placement: str, ledger: str, address: str = "", tls: Tls | None = None, listener: str = ""
+    ) -> None:
+        """Other replicas reach this one at `address`. Its own `listener` is the same unless it is given."""
+        self.leadership = Leadership(placement, ledger, address, tls, listener or address)
         self._leading = self.leadership.engine
         self._sync_stream: object = None
+        self._surveys = Surveys()
 
     def register(self, server: grpc.aio.Server) -> None:
         admission_pb2_grpc.add_AdmissionServicer_to_server(self, server)
@@ -149,6 +155,21 @@ class AdmissionService(admission_pb2_grpc.AdmissionServicer):
     async def ListQueues(self, request: pb.ListQueuesRequest, context: Context) -> pb.ListQueuesResponse:
         engine = self._leading(writing=True)
         return await engine.look(partial(Reads(engine).queues, request))
+
+    @led
+    async def GetFleet(self, request: overview_pb2.GetFleetRequest, context: Context) -> overview_pb2.GetFleetResponse:
+        return await self._surveys.fleet(self._leading(writing=True), decode(request, GetFleetRequest))
+
+    @led
+    async def SearchWorkloads(
+        self, request: overview_pb2.SearchWorkloadsRequest, context: Context
+    ) -> overview_pb2.SearchWorkloadsResponse:
+        return await self._surveys.search(self._leading(writing=True), decode(request, SearchWorkloadsRequest))
+
+    @rpc
+    async def GetCaller(self, request: pb.GetCallerRequest, context: Context) -> pb.GetCallerResponse:
+        caller = CALLER.get() or Caller("", Role.ADMIN)
+        return pb.GetCallerResponse(name=caller.name, role=caller.role.name.lower(), groups=caller.groups)
 
     @led
     async def Watch(self, request: pb.WatchRequest, context: Context) -> AsyncIterator[pb.WatchResponse]:

@@ -19,5 +19,6 @@ def key_of(text: str) -> bytes:
 
 
 @lru_cache(maxsize=16_384)
-def account_id(queue: str, submitter: str, flavor: str) -> UUID:
-    return UUID(bytes=blake2b(msgspec.msgpack.encode((queue, submitter, flavor)), digest_size=16).digest())
+def account_id(queue: str, submitter: str, flavor: str, unfunded: bool = False) -> UUID:
+    names = (queue, submitter, flavor, True) if unfunded else (queue, submitter, flavor)
+    return UUID(bytes=blake2b(msgspec.msgpack.encode(names), digest_size=16).digest())

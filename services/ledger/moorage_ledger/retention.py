@@ -1,4 +1,4 @@
-"""Deletes old history and old closed intervals, a few at a time. The rollups stay, so GPU time is never lost."""
+"""Deletes old history, samples and closed intervals, a few at a time. The rollups stay, so GPU time is never lost."""
 
 import asyncio
 import logging
@@ -24,7 +24,12 @@ DELETE FROM intervals WHERE ctid = ANY(ARRAY(
     SELECT ctid FROM intervals WHERE end_at_ms > 0 AND {{}} AND end_at_ms < $1 ORDER BY end_at_ms LIMIT {_BATCH}
 ))
 """
-_DELETES = (("history", _HISTORY), *(("intervals", _INTERVALS.format(each)) for each in ("gpus > 0", "gpus = 0")))
+_SAMPLES = f"DELETE FROM samples WHERE at_ms = ANY(ARRAY(SELECT at_ms FROM samples WHERE at_ms < $1 LIMIT {_BATCH}))"
+_DELETES = (
+    ("history", _HISTORY),
+    ("samples", _SAMPLES),
+    *(("intervals", _INTERVALS.format(each)) for each in ("gpus > 0", "gpus = 0")),
+)
 
 
 async def prune(database: Database, before_ms: int) -> None:

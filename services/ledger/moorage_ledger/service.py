@@ -11,7 +11,7 @@ from moorage.calls import Context, rpc
 from moorage.serving import SetHealth
 from moorage.v1 import ledger_pb2 as pb
 from moorage.v1 import ledger_pb2_grpc
-from moorage_ledger import leases, metrics, reads, writes
+from moorage_ledger import leases, metrics, reads, samples, writes
 from moorage_ledger.database import Database
 from moorage_ledger.retention import prune_forever
 from moorage_ledger.usage import usage
@@ -103,3 +103,8 @@ class LedgerService(ledger_pb2_grpc.LedgerServicer):
             connection.transaction(isolation="repeatable_read", readonly=True),
         ):
             return reads.usage_page(await usage(connection, request, time.time_ns() // 1_000_000), request)
+
+    @rpc
+    async def ListSamples(self, request: pb.ListSamplesRequest, context: Context) -> pb.ListSamplesResponse:
+        async with self._database.reading() as connection:
+            return await samples.by_step(connection, request, time.time_ns() // 1_000_000)

@@ -42,7 +42,7 @@ SELECT
     CASE WHEN 'queue' = ANY($5::text[]) THEN queue ELSE '' END,
     CASE WHEN 'submitter' = ANY($5) THEN submitter ELSE '' END,
     CASE WHEN 'flavor' = ANY($5) THEN flavor ELSE '' END,
-    sum(gpu_ms), sum(measured), sum(busy)
+    sum(gpu_ms), sum(measured), sum(busy), sum(gpu_ms * unfunded::integer)
 FROM (
     SELECT account, gpu_ms, 0, 0 FROM (
         {_after("$1", "+")}
@@ -85,6 +85,7 @@ async def usage(connection: asyncpg.Connection, request: GetUsageRequest, now_ms
             gpu_ms=min(int(total), _MAX_INT64),
             measured_gpu_ms=min(int(measured), _MAX_INT64),
             busy_gpu_ms=min(int(busy), _MAX_INT64),
+            unfunded_gpu_ms=min(int(unfunded), _MAX_INT64),
         )
-        for queue, who, flavor, total, measured, busy in rows
+        for queue, who, flavor, total, measured, busy, unfunded in rows
     ]

@@ -5,7 +5,7 @@ from math import inf
 from moorage.model.config import Sharing
 from moorage.model.fleet import GPU
 from moorage_admission.core.state import State
-from moorage_admission.core.tree import Branch
+from moorage_admission.core.tree import Branch, Grip
 from moorage_admission.core.windows import Series
 
 # Of a queue's budget, the part that the fast lane may spend.
@@ -53,6 +53,11 @@ def fast_lane_is_open(state: State, line: Branch) -> bool:
     return used(state, payer, Series.FAST) < FAST_SHARE * payer.fraction * on_budget(state, line.holder)
 
 
+def _hold_at(state: State, series: Series, branch: Branch, gpus: float) -> None:
+    if change := round(round(gpus, 6) - state.windows.held(series, branch.name), 6):
+        state.set_note(*state.windows.add(series, branch.name, {"": change}, state.now_ms, state.now_ms))
+
+
 def record_owed(state: State, holder: Branch) -> None:
     """A queue is owed the lesser of its budget and its demand."""
     if not state.demand_changed:
@@ -60,6 +65,19 @@ def record_owed(state: State, holder: Branch) -> None:
     gpus, weighted = capacity(state, holder), weighted_capacity(state, holder)
     for branch in [each for each in state.demand_changed if each.holder is holder]:
         del state.demand_changed[branch]
-        owed = round(min(branch.fraction * weighted, branch.demand * weighted / (gpus or 1)), 6)
-        if change := round(owed - state.windows.held(Series.OWED, branch.name), 6):
-            state.set_note(*state.windows.add(Series.OWED, branch.name, {"": change}, state.now_ms, state.now_ms))
+        _hold_at(state, Series.OWED, branch, min(branch.fraction * weighted, branch.demand * weighted / (gpus or 1)))
+
+
+def delivered_and_owed(state: State) -> tuple[float, float]:
+    """Over the window, for the budgets that are divided no further. Unfunded time counts, as these calls sample it."""
+    delivered = owed = 0.0
+    for branch in state.tree.values():
+        parent, holder = branch.parent, branch.holder
+        if holder and parent and parent.sharing is Sharing.BUDGET and branch.sharing is not Sharing.BUDGET:
+            weight = weighted_capacity(state, holder) / (capacity(state, holder) or 1)
+            _hold_at(state, Series.UNFUNDED, branch, branch.gripped.get(Grip.UNFUNDED, 0) * weight)
+            due, unfunded = (
+                state.windows.read(each, branch.name, state.now_ms) for each in (Series.OWED, Series.UNFUNDED)
+            )
+            delivered, owed = delivered + min(due, used(state, branch) + unfunded), owed + due
+    return delivered, owed

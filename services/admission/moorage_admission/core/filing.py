@@ -57,9 +57,12 @@ def above_cap(spec: WorkloadSpec, branch: Branch) -> Wait | None:
 
 def _is_for_people_only(branch: Branch) -> bool:
     """A cluster's work is let in by its namespace. A queue that names members and no namespace would take anyone's."""
-    queues = [each.queue for each in branch.path]
-    guarded = any(each.kind == "LocalQueue" or each.namespace_selector is not None for each in queues)
-    return not guarded and any(each.members for each in queues)
+    for queue in (each.queue for each in branch.path):
+        if queue.kind == "LocalQueue" or queue.namespace_selector is not None:
+            return False
+        if queue.members:
+            return True
+    return False
 
 
 def _without_setbacks(way_in: _WayIn | Wait, workload: Workload) -> _WayIn | Wait:

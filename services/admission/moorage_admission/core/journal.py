@@ -5,7 +5,7 @@ from typing import TypeVar
 
 from moorage.model.config import Config, ConfigObject, ObjectRef
 from moorage.model.fleet import Node
-from moorage.model.ledger import HistoryEntry, Note, Receipt, Record, Utilisation
+from moorage.model.ledger import HistoryEntry, Note, Receipt, Record, Sample, Utilisation
 from moorage.model.workload import Interval, Workload
 
 K = TypeVar("K")
@@ -32,6 +32,7 @@ class Journal:
         self.notes: dict[str, Note | None] = {}
         self.history: list[HistoryEntry] = []
         self.utilisation: list[Utilisation] = []
+        self.samples: list[Sample] = []
 
     def __bool__(self) -> bool:
         return any(vars(self).values())
@@ -51,6 +52,7 @@ class Journal:
         self.notes |= later.notes
         self.history += later.history
         self.utilisation += later.utilisation
+        self.samples += later.samples
 
     def put_off_removals(self, later: "Journal", put_off: set[str]) -> None:
         """Moves to `put_off` the later removals that would hide from watchers an end that is recorded here."""
@@ -74,4 +76,5 @@ class Journal:
             notes=_kept(self.notes),
             removed_notes=_removed(self.notes),
             utilisation=tuple(self.utilisation),
+            samples=tuple(self.samples),
         )

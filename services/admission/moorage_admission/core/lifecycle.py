@@ -196,6 +196,16 @@ def _backed_off(state: State, workload: Workload, why: Stop) -> Workload:
     )
 
 
+def _lost_gpu_ms(state: State, workload: Workload, at_ms: int) -> int:
+    """As placement prices an eviction, but no more than the attempt has held."""
+    status, held = workload.status, state.fleet.allocations.get(workload.spec.uid)
+    if not held:
+        return 0
+    unsaved_ms = min(at_ms - held.saved_at_ms, held.unsaved_cap_ms) if held.saved_at_ms else 0
+    lost_ms = min(held.restart_cost_ms + max(0, unsaved_ms), at_ms - status.admitted_at_ms)
+    return max(0, lost_ms) * sum([each.gpus for each in status.usage])
+
+
 def release(state: State, workload: Workload, at_ms: int, estimated: bool = False, unstarted: bool = False) -> None:
     """The pods are gone and the work is not done: back in line, unless it was stopped for good."""
     status, why = workload.status, workload.status.stop
@@ -214,6 +224,7 @@ def release(state: State, workload: Workload, at_ms: int, estimated: bool = Fals
     if 0 < workload.spec.max_exec_ms <= status.executed_ms + executed_ms:
         finish(state, workload, S.FAILED, at_ms, estimated, "It reached its time limit.", known_to_source=False)
         return
+    state.unsampled["lost"] += _lost_gpu_ms(state, workload, at_ms)
     workload = changed(
         replace(_close_usage(state, workload, at_ms, estimated), spec=status.next_spec or workload.spec),
         assignments=(),

@@ -157,10 +157,14 @@ def report(state: State, request: ReportRequest) -> ReportResponse:
     return ReportResponse(tuple(problems_in(request.observations, lambda seen: observe(state, seen))))
 
 
-def cancel(state: State, request: CancelRequest) -> CancelResponse:
+def _done(what: str, by: str) -> str:
+    return f"It was {what} by {by}." if by else f"It was {what}."
+
+
+def cancel(state: State, request: CancelRequest, by: str) -> CancelResponse:
     workload = intake.find(state, request.workload)
     if not workload.status.state.finished:
-        lifecycle.stop(state, workload, StopCause.CANCELLED, "It was cancelled.")
+        lifecycle.stop(state, workload, StopCause.CANCELLED, _done("cancelled", by))
     return CancelResponse(workload.spec.uid)
 
 
@@ -170,18 +174,18 @@ def _unfinished(state: State, request: HoldRequest | ReleaseRequest) -> Workload
     return workload
 
 
-def hold(state: State, request: HoldRequest) -> HoldResponse:
+def hold(state: State, request: HoldRequest, by: str) -> HoldResponse:
     workload = _unfinished(state, request)
     uid = workload.spec.uid
     if not workload.status.held:
-        state.log(workload, "HELD")
+        state.log(workload, "HELD", message=by and _done("put on hold", by))
         state.put(lifecycle.changed(workload, held=True, retry_at_ms=0))
         if workload.status.state is not WorkloadState.PENDING:
-            lifecycle.stop(state, state.workloads[uid], StopCause.HELD, "It was put on hold.")
+            lifecycle.stop(state, state.workloads[uid], StopCause.HELD, _done("put on hold", by))
     return HoldResponse(uid)
 
 
-def release(state: State, request: ReleaseRequest) -> ReleaseResponse:
+def release(state: State, request: ReleaseRequest, by: str) -> ReleaseResponse:
     workload = _unfinished(state, request)
     spec, status = workload.spec, workload.status
     if spec.held and spec.source:
@@ -189,7 +193,7 @@ def release(state: State, request: ReleaseRequest) -> ReleaseResponse:
             Reason.OWNED_BY_SOURCE, f'it is held in "{spec.source}". Lift the hold there.', subject=spec.name
         )
     if spec.held or status.held or status.retry_at_ms or status.setbacks:
-        state.log(workload, "RELEASED")
+        state.log(workload, "RELEASED", message=by and _done("released", by))
         workload = replace(workload, spec=replace(spec, held=False))
         state.put(lifecycle.changed(workload, held=False, held_for="", retry_at_ms=0, failures=0, setbacks=()))
     return ReleaseResponse(spec.uid)

@@ -73,6 +73,14 @@ def _check_spec(state: State, caller: Caller, spec: WorkloadSpec) -> None:
             raise _refusal(caller, f"set {field}, which is for schedulers. Leave it out.")
     if (known := intake.same_workload(state, spec)) and known.spec.submitter != caller.name:
         raise _refusal(caller, f"change {title(known)}, which is somebody else's. Choose another name.")
+    namesakes = state.named.get((spec.namespace or intake.DEFAULT_NAMESPACE, spec.name), ())
+    for other in (state.workloads[uid] for uid in namesakes[-1:]):
+        if other.spec.submitter != caller.name and not other.status.state.finished:
+            raise _refusal(caller, f"use the name {title(other)}, which is somebody else's. Choose another.")
+    _check_membership(state, caller, spec)
+
+
+def _check_membership(state: State, caller: Caller, spec: WorkloadSpec) -> None:
     route = itinerary(replace(spec, namespace=spec.namespace or intake.DEFAULT_NAMESPACE), state.catalog)
     if isinstance(route, Wait):
         raise _refusal(caller, f"submit this. {route.message}")
@@ -91,10 +99,20 @@ def _check_control(state: State, caller: Caller, workload: Workload) -> None:
 
 def _same_outside(tops: Set[Branch], before: dict[str, Branch], after: dict[str, Branch]) -> bool:
     """Whether each of `tops` has the share that it had, and every queue that is not below one is as it was."""
-    return all(
+    return all(old.sliced == after[name].sliced for name, old in before.items()) and all(
         isclose(old.fraction, after[name].fraction) and (old in tops or old.funded == after[name].funded)
         for name, old in before.items()
         if tops.isdisjoint(old.path[1:])
+    )
+
+
+def _has_lasting_share(state: State, top: Branch) -> bool:
+    """Whether a budget at or below it has no end. Otherwise a manager's could keep up a share that was to end."""
+    changes = state.catalog.budget_changes
+    return any(
+        change.budget if (change := changes.get(each.name)) and not change.expires_at_ms else each.queue.budget
+        for each in top.lines()
+        if each is not each.holder
     )
 
 
@@ -107,11 +125,16 @@ def _check_budgets(state: State, caller: Caller, request: ApplyRequest) -> None:
         branch = state.tree.get(ref.name)
         if not (branch and (managed := _managed(caller, branch.path[1:]))):
             raise _refusal(caller, f"change the budget of {ref.name}. A manager of a queue above it may.")
-        tops.add(managed[-1])
+        tops.add(managed[-1] if managed[-1].holder is branch.holder else branch.holder or branch)
     # The first budget in a subtree also gives the subtree itself a share, and the last takes that away.
-    if tops and not _same_outside(tops, state.tree, grow(state.catalog.after(request.config, request.removed_config))):
+    if tops and not (
+        all(_has_lasting_share(state, top) for top in tops)
+        and _same_outside(tops, state.tree, grow(state.catalog.after(request.config, request.removed_config)))
+    ):
         names = " and ".join(sorted(each.name for each in tops))
-        raise _refusal(caller, f"change the share of {names} itself, as this would. Ask an admin to give it a budget.")
+        raise _refusal(
+            caller, f"change the share of {names} itself, as this would. Ask an admin for a budget that has no end."
+        )
 
 
 def check(state: State, caller: Caller, request: Request) -> None:
@@ -132,4 +155,7 @@ def check(state: State, caller: Caller, request: Request) -> None:
                     raise _refusal(caller, "report anything but a checkpoint.")
                 _check_control(state, caller, intake.find(state, WorkloadRef(seen.uid)))
         case _:
-            _check_control(state, caller, intake.find(state, request.workload))
+            workload = intake.find(state, request.workload)
+            _check_control(state, caller, workload)
+            if isinstance(request, ReleaseRequest) and not workload.spec.source:
+                _check_membership(state, caller, workload.spec)

@@ -24,7 +24,7 @@ from moorage.model.errors import MoorageError
 from moorage.model.ledger import Record
 from moorage.model.placement import ProposeRequest, ProposeResponse
 from moorage.model.value import Value
-from moorage_admission.core import claims, moves, overload, requests, reserving, rights, timeouts
+from moorage_admission.core import claims, moves, overload, requests, reserving, rights, timeouts, vitals
 from moorage_admission.core.cycle import Cycle
 from moorage_admission.core.deadlines import CATCH_UP_MS
 from moorage_admission.core.journal import Journal
@@ -47,7 +47,7 @@ class Link(Enum):
 # A step that comes this much after it was due follows a freeze, or a jump of the clock.
 _LATE_MS = 5_000
 
-Event = Request | Signed | SyncRequest | ProposeResponse | Link
+Event = Request | Signed | SyncRequest | ProposeResponse | Link | vitals.TakeSample
 Reply = Value | MoorageError | None
 
 
@@ -138,6 +138,9 @@ class Scheduler:
             case ProposeResponse():
                 # Plans made before the view became partial are dropped, and asked for again.
                 self._cycle.settle(event if self.mirror.trusted else ProposeResponse())
+            case vitals.TakeSample():
+                if self.mirror.trusted and self._ledger_up:
+                    vitals.take(self.state, event)
             case Link.ADAPTER_RESET:
                 self.mirror.reset()
             case Link.LEDGER_UP | Link.LEDGER_DOWN:
@@ -150,7 +153,7 @@ class Scheduler:
         return None
 
     def _serve(self, request: Request, caller: Caller | None = None) -> Value:
-        state, mirror = self.state, self.mirror
+        state, mirror, by = self.state, self.mirror, caller.name if caller else ""
 
         def once(response_type: type[R], act: Callable[[], R]) -> R:
             # Rights are checked only the first time, so that a retry learns what was done even if they have ended.
@@ -169,8 +172,8 @@ class Scheduler:
             case ReportRequest():
                 return once(ReportResponse, lambda: requests.report(state, request))
             case CancelRequest():
-                return once(CancelResponse, lambda: requests.cancel(state, request))
+                return once(CancelResponse, lambda: requests.cancel(state, request, by))
             case HoldRequest():
-                return once(HoldResponse, lambda: requests.hold(state, request))
+                return once(HoldResponse, lambda: requests.hold(state, request, by))
             case ReleaseRequest():
-                return once(ReleaseResponse, lambda: requests.release(state, request))
+                return once(ReleaseResponse, lambda: requests.release(state, request, by))

@@ -1,6 +1,6 @@
 """Everything that admission knows. Each change passes through here, which keeps the totals and the journal in step."""
 
-from collections import OrderedDict
+from collections import Counter, OrderedDict
 from collections.abc import Iterable
 
 from moorage.model.config import ConfigObject, Namespace, ObjectRef, ref_of
@@ -78,6 +78,8 @@ class State:
         self.disruptions = Disruptions()
         # Until when the utilisation of each attempt's GPUs has been reported.
         self.measured_until_ms: dict[str, int] = {}
+        # GPU-milliseconds since the last sample: "lost", "measured" and "busy".
+        self.unsampled = Counter[str]()
         self.demand_changed: dict[Branch, None] = {}
         self.drains = Drains(self.catalog)
         self.config_expires_at_ms: int | None = None
@@ -126,6 +128,8 @@ class State:
         journal, self.journal = self.journal, Journal()
         if journal.workloads:
             journal.note(REVISION_NOTE, b"%d" % self.revision)
+        for each in journal.utilisation:
+            self.unsampled.update(measured=each.measured_gpu_ms, busy=each.busy_gpu_ms)
         if journal.intervals:
             journal.note(_CLOCK_NOTE, b"%d" % self.now_ms)
         return journal

@@ -7,6 +7,7 @@ from math import inf
 from typing import NamedTuple
 
 from moorage.model.config import NEVER, Budget, ObjectRef, Queue, Sharing, StopPolicy
+from moorage.model.shares import parts_of
 from moorage.model.workload import Wait, WaitCause
 from moorage_admission.core.catalog import Catalog
 from moorage_admission.core.terms import Contract, contract
@@ -241,11 +242,7 @@ def _divide(parent: Branch, catalog: Catalog) -> None:
     """Gives each child its fraction. One with no budget of its own but budgets below it has the weight 1."""
     children = [child for child in parent.children if child.holder is parent.holder]
     budgets = [catalog.budget_of(c.queue) or Budget(weight=c.sharing is Sharing.BUDGET) for c in children]
-    percent, weight = sum(each.percent for each in budgets), sum(each.weight for each in budgets)
-    for child, budget in zip(children, budgets, strict=True):
-        part = budget.percent / max(100, percent) + (
-            max(0, 1 - percent / 100) * budget.weight / weight if weight else 0
-        )
+    for child, part in zip(children, parts_of(budgets), strict=True):
         child.fraction = parent.fraction * (part if parent.sharing is Sharing.BUDGET else 1)
 
 

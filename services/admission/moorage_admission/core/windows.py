@@ -18,6 +18,7 @@ class Series(StrEnum):
     USED = "used"
     FAST = "fast"
     OWED = "owed"
+    UNFUNDED = "unfunded"
 
 
 class _Window(msgspec.Struct, array_like=True):

@@ -1,0 +1,105 @@
+"""Puts workloads in the order in which they would start, from a copy of the state that no later step changes."""
+
+from collections import Counter
+from collections.abc import Iterator
+from itertools import chain, groupby
+from operator import itemgetter
+from typing import NamedTuple
+
+from moorage.model.errors import MoorageError, Reason
+from moorage.model.overview import Match, SearchWorkloadsRequest, SearchWorkloadsResponse, Waiting
+from moorage.model.workload import WaitCause, Workload
+from moorage.model.workload import WorkloadState as S
+from moorage_admission.core.scheduler import Scheduler
+from moorage_admission.core.tree import Ticket
+
+
+class _Lane(NamedTuple):
+    # The shares of its holder, the holder's name, and its own queue's standing there.
+    turn: tuple[list[float], str, list[float]]
+    tickets: list[Ticket]
+    is_first_choice: bool
+    cause: WaitCause | None
+
+
+class _Entry(NamedTuple):
+    match: Match
+    cause: WaitCause | None
+
+
+def _outside_the_line(workload: Workload) -> tuple[int, int]:
+    status = workload.status
+    if status.state is S.PENDING:
+        return 0, status.arrival
+    return (2, -status.finished_at_ms) if status.state.finished else (1, -status.admitted_at_ms)
+
+
+def _is_next(entry: _Entry) -> bool:
+    status = entry.match.workload.status
+    return status.state is S.CLAIMED or status.reservation is not None
+
+
+class Lineup:
+    """Making one is quick, and needs the state to stand still. Searching does not."""
+
+    def __init__(self, scheduler: Scheduler, request: SearchWorkloadsRequest) -> None:
+        state, stalled = scheduler.state, WaitCause.STALLED if scheduler.stalled else None
+        if request.queue and request.queue not in state.tree:
+            raise MoorageError(Reason.NOT_FOUND, "no queue has this name.", field="queue")
+        top = state.tree.get(request.queue)
+        self._request, self._text = request, request.text.casefold()
+        self._queues = {name for name, branch in state.tree.items() if top in branch.path}
+        self._on_node = set(state.fleet.tenants.get(request.node, ()))
+        self._workloads = state.workloads.copy()
+        turns = {
+            each: ([cell[0] for cell in each.holder.outer], each.holder.name, [cell[0] for cell in each.inner])
+            for each in state.tree.values()
+            if each.holder
+        }
+        self._lanes = [
+            _Lane(turns[lane.branch], tickets, not lane.number, stalled or (bucket.wait.cause if bucket.wait else None))
+            for bucket in state.backlog.buckets.values()
+            for tickets in [bucket.tickets.copy()]
+            for lane in bucket.lanes
+        ]
+
+    def _in_line(self) -> Iterator[_Entry]:
+        places = Counter[str]()
+        for (_, holder, _), lanes in groupby(sorted(self._lanes, key=itemgetter(0)), itemgetter(0)):
+            tied = [(ticket, lane) for lane in lanes for ticket in lane.tickets]
+            for ticket, lane in sorted(tied, key=itemgetter(0)):
+                places[holder] += 1
+                if lane.is_first_choice:
+                    yield _Entry(Match(self._workloads[ticket.uid], places[holder], holder), lane.cause)
+
+    def _matches(self, entry: _Entry) -> bool:
+        request, spec, status = self._request, entry.match.workload.spec, entry.match.workload.status
+        return (
+            (not request.states or status.state in request.states)
+            and (not request.queue or status.queue in self._queues)
+            and request.submitter in ("", spec.submitter)
+            and (not request.cause or request.cause is entry.cause)
+            and (not request.node or spec.uid in self._on_node)
+            and (request.text in ("", spec.uid) or self._text in f"{spec.namespace}/{spec.name}".casefold())
+        )
+
+    def search(self, skipped: int, size: int) -> SearchWorkloadsResponse:
+        states = self._request.states or tuple(S)
+        line = list(self._in_line()) if S.PENDING in states else []
+        lined_up = {each.match.workload.spec.uid for each in line}
+        rest = (each for uid, each in self._workloads.items() if each.status.state in states and uid not in lined_up)
+        others = (
+            _Entry(Match(each), each.status.wait.cause if each.status.wait else None)
+            for each in sorted(rest, key=_outside_the_line)
+        )
+        found = sorted(filter(self._matches, chain(line, others)), key=_is_next, reverse=True)
+        counts, gpus = Counter[WaitCause | None](), Counter[WaitCause | None]()
+        for match, cause in found:
+            counts[cause] += 1
+            gpus[cause] += match.workload.spec.gpus
+        return SearchWorkloadsResponse(
+            matches=tuple(each.match for each in found[skipped : skipped + size]),
+            total=len(found),
+            gpus=min(gpus.total(), 2**63 - 1),
+            waiting=tuple(Waiting(cause, counts[cause], min(n, 2**63 - 1)) for cause, n in gpus.most_common() if cause),
+        )

@@ -1,0 +1,74 @@
+"""Answers the calls that go over the whole fleet or backlog, beside the scheduler's steps and not between them."""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable
+from functools import partial
+from typing import Any, TypeVar
+
+from moorage import paging
+from moorage.model.overview import GetFleetRequest, SearchWorkloadsRequest
+from moorage.model.value import Value, replace
+from moorage.v1 import overview_pb2 as pb
+from moorage.wire import encode
+from moorage_admission.core.atlas import Atlas
+from moorage_admission.core.lineup import Lineup
+from moorage_admission.engine import Engine
+from moorage_admission.reads import Reads
+
+T = TypeVar("T")
+
+# An answer that took longer than this is given again for some times as long, so that pages that refresh themselves
+# take only a part of the interpreter.
+_COSTLY_S, _KEPT_TIMES = 0.25, 10
+
+
+def _skipped(token: str) -> int:
+    return max(0, paging.position_in(token, int)) if token else 0
+
+
+class Surveys:
+    def __init__(self) -> None:
+        self._one_at_a_time = asyncio.Lock()
+        self._kept: dict[Value, tuple[float, Any]] = {}
+
+    async def _answer(self, request: Value, work: Callable[[], Awaitable[T]]) -> T:
+        async with self._one_at_a_time:
+            began = time.monotonic()
+            self._kept = {key: each for key, each in self._kept.items() if each[0] > began}
+            answer: T = self._kept[request][1] if request in self._kept else await work()
+            if (cost_s := time.monotonic() - began) > _COSTLY_S:
+                self._kept[request] = began + cost_s * _KEPT_TIMES, answer
+            return answer
+
+    async def fleet(self, engine: Engine, request: GetFleetRequest) -> pb.GetFleetResponse:
+        def draw(atlas: Atlas) -> pb.GetFleetResponse:
+            response, skipped = atlas.draw(_skipped(request.page_token))
+            token = paging.token_for(skipped) if skipped else ""
+            return encode(replace(response, next_page_token=token), pb.GetFleetResponse)
+
+        async def work() -> pb.GetFleetResponse:
+            return await asyncio.to_thread(draw, await engine.look(partial(Atlas, engine.scheduler.state, request)))
+
+        return await self._answer(request, work)
+
+    async def search(self, engine: Engine, request: SearchWorkloadsRequest) -> pb.SearchWorkloadsResponse:
+        skipped, size, reads = _skipped(request.page_token), paging.page_size(request.page_size), Reads(engine)
+
+        async def work() -> pb.SearchWorkloadsResponse:
+            lineup = await engine.look(partial(Lineup, engine.scheduler, request))
+            found = await asyncio.to_thread(lineup.search, skipped, size)
+            response = encode(replace(found, matches=()), pb.SearchWorkloadsResponse)
+            matches, _ = paging.page_of(
+                found.matches,
+                size,
+                lambda each: pb.Match(
+                    workload=reads.message(each.workload), place=each.place, quota_queue=each.quota_queue
+                ),
+            )
+            response.matches.extend(matches)
+            if skipped + len(matches) < found.total:
+                response.next_page_token = paging.token_for(skipped + len(matches))
+            return response
+
+        return await self._answer(request, work)
