@@ -1,5 +1,7 @@
 """Real servers for every test that wants one."""
 
+import os
+import signal
 import subprocess
 import uuid
 from urllib.parse import urlsplit
@@ -15,6 +17,8 @@ from moorage_sandbox.programs import program
 def postgres(tmp_path_factory):
     with Postgres(tmp_path_factory.mktemp("postgres")) as server:
         yield server
+        # Nothing is kept, and an orderly stop would first write every test's database to disk.
+        os.kill(server.process_id(), signal.SIGQUIT)
 
 
 @pytest.fixture

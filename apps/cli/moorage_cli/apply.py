@@ -27,19 +27,23 @@ _KINDS: dict[type, str] = {
 _SUFFIXES = (".yaml", ".yml", ".json", ".csv", ".tsv")
 
 
-def files_at(path: Path) -> list[Path]:
+Recursive = Annotated[bool, typer.Option("-R", "--recursive", help="Also read the folders inside a folder.")]
+
+
+def files_at(path: Path, recursive: bool = False) -> list[Path]:
     if str(path) == "-":
         return [Path("/dev/stdin")]
     if not path.is_dir():
         return [path]
-    visible = (each for each in path.iterdir() if each.is_file() and not each.name.startswith("."))
+    found = (each for each in (path.rglob("*") if recursive else path.iterdir()) if each.is_file())
+    visible = (each for each in found if not any(part.startswith(".") for part in each.relative_to(path).parts))
     if files := sorted(each for each in visible if each.suffix.lower() in _SUFFIXES):
         return files
-    message = f"has no {', '.join(_SUFFIXES)} file. Folders inside it are not read."
+    message = f"has no {', '.join(_SUFFIXES)} file." + " Folders inside it are not read." * (not recursive)
     raise MoorageError(Reason.INVALID_FIELD, message, subject=str(path))
 
 
-def _title(item: ConfigObject) -> str:
+def title_of(item: ConfigObject) -> str:
     return _KINDS.get(type(item), "") + item.name
 
 
@@ -50,6 +54,7 @@ def apply(
             "-f", "--filename", metavar="FILE", help="Manifests, a node CSV, a folder of them, or - for stdin."
         ),
     ],
+    recursive: Recursive = False,
     server: options.Server = options.ADMISSION,
     submitter: Annotated[str | None, typer.Option(metavar="NAME", help="Who is charged. The default is you.")] = None,
     dry_run: Annotated[
@@ -59,7 +64,7 @@ def apply(
     """Apply queues, nodes and workloads. If any of it is invalid, nothing changes."""
     from moorage.manifests.files import read_files
 
-    bundle = read_files(file for path in files for file in files_at(path))
+    bundle = read_files(file for path in files for file in files_at(path, recursive))
     # A server that knows the token knows the name too.
     own_name = "" if has_token() else login_name()
     workloads = [replace(spec, submitter=submitter or spec.submitter or own_name) for spec in bundle.workloads]
@@ -78,7 +83,7 @@ def apply(
         warn(str(bundle.locate(flaw)))
     applied = "would be applied" if dry_run else "applied"
     for item in bundle.config.objects():
-        print(plain(f"{_title(item)} {applied}"))
+        print(plain(f"{title_of(item)} {applied}"))
     if bundle.nodes:
         print(f"{counted(len(bundle.nodes), 'node')} {applied}")
     if dry_run:

@@ -1,6 +1,5 @@
 """`moorage budget`: shows the tree of budgets, and changes one without touching its manifest."""
 
-import json
 import sys
 from collections import defaultdict
 from collections.abc import Iterator
@@ -11,17 +10,19 @@ import typer
 from moorage.model.admission import QueueStatus
 from moorage.model.config import Budget, BudgetChange, Config, ref_of
 from moorage.model.errors import MoorageError, Reason
-from moorage_cli import options, views
+from moorage_cli import kinds, options, views
 from moorage_cli.connecting import connect
-from moorage_cli.explain import Output
 from moorage_cli.moments import argument, moment_ms
 from moorage_cli.naming import find_queue, login_name
+from moorage_cli.output import Text, is_for_programs, print_data
 from moorage_cli.terminal import plain, print_table
 
 app = typer.Typer(help="Show or change shares of GPU time.", no_args_is_help=True)
 
 _MS_PER_HOUR = 3_600_000
-Named = Annotated[str, typer.Argument(metavar="QUEUE", help="A queue, with or without its kind.")]
+Named = Annotated[
+    str, typer.Argument(metavar="QUEUE", help="A queue, with or without its kind.", autocompletion=kinds.offer_queues)
+]
 
 
 def _amount_view(budget: Budget | None) -> views.View | None:
@@ -84,7 +85,7 @@ def _change(view: views.View) -> str:
     return f"by {change['by'] or 'somebody'}" + (f" until {views.clock(at)}" if (at := change["expires_at"]) else "")
 
 
-_COLUMNS: views.Columns = {
+COLUMNS: views.Columns = {
     "QUEUE": lambda view: "  " * view["depth"] + plain(view["queue"]),
     "BUDGET": lambda view: _amount(view["budget"]) if view["budget"] or not view["share"] else "",
     "SHARE": lambda view: f"{view['share']:.1%}",
@@ -102,7 +103,7 @@ _COLUMNS: views.Columns = {
 @app.command()
 def show(
     queue: Annotated[str, typer.Argument(metavar="[QUEUE]", help="Only this queue and those below it.")] = "",
-    output: Annotated[Output, typer.Option("-o", "--output")] = Output.TEXT,
+    output: Annotated[Text, typer.Option("-o", "--output")] = Text.TEXT,
     server: options.Server = options.ADMISSION,
 ) -> None:
     """Show each queue's budget, and the GPU time that it has used and was owed in the window."""
@@ -111,10 +112,10 @@ def show(
     found = budget_tree(queues, find_queue(queues, queue) if queue else None)
     if queue and not found:
         raise MoorageError(Reason.NOT_FOUND, f'there are no budgets at or below "{queue}".')
-    if output is Output.JSON:
-        print(json.dumps({"budgets": found}, indent=2))
+    if is_for_programs(output):
+        print_data({"budgets": found}, output)
     elif found:
-        print_table(list(_COLUMNS), ([cell(view) for cell in _COLUMNS.values()] for view in found))
+        print_table(list(COLUMNS), ([cell(view) for cell in COLUMNS.values()] for view in found))
     else:
         print("No budgets found.", file=sys.stderr)
 

@@ -1,7 +1,7 @@
 """Connects a command to a server, as the person whose token is in the environment."""
 
 import os
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from moorage_cli.addresses import checked
 
@@ -15,7 +15,8 @@ def has_token() -> bool:
     return bool(os.environ.get(TOKEN))
 
 
-def connect(addresses: str, flag: str = "--server") -> "Client":
+def connect(addresses: str, flag: str = "--server", *, quick: bool = False) -> "Client":
     from moorage.client import Client
 
-    return Client(checked(addresses, flag), token=os.environ.get(TOKEN, ""), ca=os.environ.get(CA))
+    patience: dict[str, Any] = {"timeout_s": 2, "retry_s": 0} if quick else {}
+    return Client(checked(addresses, flag), token=os.environ.get(TOKEN, ""), ca=os.environ.get(CA), **patience)

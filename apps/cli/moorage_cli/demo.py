@@ -9,7 +9,9 @@ from moorage_cli.signals import interrupt_on_stop
 
 
 def demo(
-    keep: Annotated[bool, typer.Option("--keep", help="Stay up afterwards, until Ctrl-C.")] = False,
+    keep: Annotated[
+        bool, typer.Option("--keep", help="Then keep a busy lab and its console up, until Ctrl-C.")
+    ] = False,
 ) -> None:
     """Run GKE-style Jobs on a local Kubernetes with 100 nodes."""
     interrupt_on_stop()

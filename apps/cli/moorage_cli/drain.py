@@ -8,7 +8,7 @@ from moorage.manifests.fields import quoted
 from moorage.model.admission import NodeStatus
 from moorage.model.config import Config, Drain, ref_of
 from moorage.model.errors import MoorageError, Reason
-from moorage.model.fleet import BLOCK, DEFAULT_LEVELS, HOST, HOSTNAME, SUBBLOCK, Node
+from moorage.model.fleet import DEFAULT_LEVELS, SHORT_LEVELS, Node
 from moorage.model.value import replace
 from moorage_cli import options, views
 from moorage_cli.connecting import connect
@@ -16,12 +16,12 @@ from moorage_cli.moments import argument, moment_ms
 from moorage_cli.naming import login_name
 from moorage_cli.terminal import counted, warn
 
-_LEVELS = {"block": BLOCK, "subblock": SUBBLOCK, "host": HOST, "hostname": HOSTNAME}
-
 Nodes = Annotated[list[str] | None, typer.Argument(metavar="[NODE]...", show_default=False)]
 Domain = Annotated[
     list[str] | None,
-    typer.Option(metavar="LEVEL=VALUE,...", help=f"A domain. LEVEL is one of {', '.join(_LEVELS)}, or a label key."),
+    typer.Option(
+        metavar="LEVEL=VALUE,...", help=f"A domain. LEVEL is one of {', '.join(SHORT_LEVELS)}, or a label key."
+    ),
 ]
 
 
@@ -31,7 +31,7 @@ def _labels(domain: str) -> dict[str, str]:
         level, _, value = (each.strip() for each in part.partition("="))
         if not (level and value):
             raise argument("--domain", part).error(f"{quoted(part)} is not LEVEL=VALUE. Write it like block=b1.")
-        if labels.setdefault(_LEVELS.get(level.lower(), level), value) != value:
+        if labels.setdefault(SHORT_LEVELS.get(level.lower(), level), value) != value:
             raise argument("--domain", part).error(f"has two values for {level}. Give --domain once for each domain.")
     return labels
 
@@ -43,7 +43,7 @@ def _whole_path(domain: str, nodes: list[Node]) -> dict[str, str]:
     if not inside:
         raise MoorageError(Reason.NOT_FOUND, f"no node is in {quoted(domain)}. `moorage get nodes` lists all.")
     depth = max((index for index, level in enumerate(DEFAULT_LEVELS) if level in labels), default=0)
-    for short, level in list(_LEVELS.items())[:depth]:
+    for short, level in list(SHORT_LEVELS.items())[:depth]:
         value, *others = {node.labels.get(level) for node in inside}
         if others:
             message = f"{quoted(domain)} is in {counted(len(others) + 1, short)}. Add {short}=VALUE to say which."

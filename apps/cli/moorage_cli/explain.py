@@ -1,8 +1,6 @@
 """`moorage explain`: a workload's place in line, what decides it, what blocks it, and what would change that."""
 
-import json
 from collections.abc import Iterator
-from enum import StrEnum
 from typing import Annotated
 
 import typer
@@ -11,6 +9,7 @@ from moorage.model.admission import ExplainResponse, Measure, Standing
 from moorage_cli import options, views
 from moorage_cli.connecting import connect
 from moorage_cli.naming import InNamespace, Named, find
+from moorage_cli.output import Text, is_for_programs, print_data
 from moorage_cli.terminal import counted, plain
 
 _LOWER, _HIGHER = "lower goes first", "higher goes first"
@@ -32,11 +31,6 @@ _TIMES = {
     "idle_since": ("Idle", "since"),
 }
 _LABEL_WIDTH = 12
-
-
-class Output(StrEnum):
-    TEXT = "text"
-    JSON = "json"
 
 
 def _measure_view(measure: Measure) -> views.View:
@@ -68,7 +62,7 @@ def explanation_view(response: ExplainResponse) -> views.View:
     }
 
 
-def _labelled(label: str, texts: list[str]) -> Iterator[str]:
+def labelled(label: str, texts: list[str]) -> Iterator[str]:
     for index, text in enumerate(texts):
         yield f"  {'' if index else label + ':':<{_LABEL_WIDTH}} {plain(text)}"
 
@@ -85,12 +79,12 @@ def _standing(standing: views.View) -> Iterator[str]:
     yield plain(f"In {standing['queue']}")
     if standing["place"]:
         place = f"{standing['place']:,} of {standing['waiting']:,} waiting for {standing['quota_queue']}"
-        yield from _labelled("Place", [place])
+        yield from labelled("Place", [place])
     if ahead := standing["ahead"]:
         rest = standing["place"] - 1 - len(ahead)
-        yield from _labelled("Ahead", [", ".join(ahead) + (f" and {rest:,} more" if rest > 0 else "")])
-    yield from _labelled("Ordered by", [_measure(each) for each in standing["measures"]])
-    yield from _labelled("Blocked by", [views.caused(each) for each in standing["blocks"]])
+        yield from labelled("Ahead", [", ".join(ahead) + (f" and {rest:,} more" if rest > 0 else "")])
+    yield from labelled("Ordered by", [_measure(each) for each in standing["measures"]])
+    yield from labelled("Blocked by", [views.caused(each) for each in standing["blocks"]])
 
 
 def lines_of(explanation: views.View) -> Iterator[str]:
@@ -99,23 +93,23 @@ def lines_of(explanation: views.View) -> Iterator[str]:
     size = f"{counted(workload['pods'], 'pod')}, {counted(workload['gpus'], 'GPU')}"
     yield plain(f"Workload/{workload['namespace']}/{workload['name']} is {workload['state']} ({size})")
     if workload["route"]:
-        yield from _labelled("Route", [workload["route"]])
+        yield from labelled("Route", [workload["route"]])
     if workload["full_queue"] and not standings:
-        yield from _labelled("Queue", [workload["full_queue"]])
+        yield from labelled("Queue", [workload["full_queue"]])
     if workload["preemptions"]:
-        yield from _labelled("Evicted", [counted(workload["preemptions"], "time")])
+        yield from labelled("Evicted", [counted(workload["preemptions"], "time")])
     if workload["repairs"]:
-        yield from _labelled("Repaired", [counted(workload["repairs"], "time")])
+        yield from labelled("Repaired", [counted(workload["repairs"], "time")])
     if order := workload["order"]:
-        yield from _labelled("Order", [f"{order['name']} ({order['class']})"])
+        yield from labelled("Order", [f"{order['name']} ({order['class']})"])
     if funding := workload["funding"]:
-        yield from _labelled("Funding", [_FUNDINGS.get(funding, funding)])
+        yield from labelled("Funding", [_FUNDINGS.get(funding, funding)])
     for key, (label, words) in _TIMES.items():
         if workload[key]:
-            yield from _labelled(label, [f"{words} {views.clock(workload[key])}"])
+            yield from labelled(label, [f"{words} {views.clock(workload[key])}"])
     blocks = [block for standing in standings for block in standing["blocks"]]
     if (detail := views.where_or_why(workload)) and workload["wait"] not in blocks:
-        yield from _labelled("Nodes" if runs else "Why", [detail])
+        yield from labelled("Nodes" if runs else "Why", [detail])
     for standing in standings:
         yield ""
         yield from _standing(standing)
@@ -128,10 +122,13 @@ def lines_of(explanation: views.View) -> Iterator[str]:
 def explain(
     workload: Named,
     namespace: InNamespace = "",
-    output: Annotated[Output, typer.Option("-o", "--output")] = Output.TEXT,
+    output: Annotated[Text, typer.Option("-o", "--output")] = Text.TEXT,
     server: options.Server = options.ADMISSION,
 ) -> None:
     """Say where a workload stands in line, what blocks it, and what would change that."""
     with connect(server) as client:
         explanation = explanation_view(client.explain(find(client, workload, namespace).spec.uid))
-    print(json.dumps(explanation, indent=2) if output is Output.JSON else "\n".join(lines_of(explanation)))
+    if is_for_programs(output):
+        print_data(explanation, output)
+    else:
+        print("\n".join(lines_of(explanation)))

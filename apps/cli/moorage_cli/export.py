@@ -19,10 +19,7 @@ def export(
         Path | None, typer.Option(metavar="CSV", help="Write the trace here, not to standard output.")
     ] = None,
     server: options.Server = options.ADMISSION,
-    ledger: Annotated[
-        str | None,
-        typer.Option(envvar="MOORAGE_LEDGER", metavar="HOST:PORT", help="The ledger, if it is not at --server."),
-    ] = None,
+    ledger: options.Ledger = None,
 ) -> None:
     """Write the workloads that have held GPUs as a trace for `moorage simulate`."""
     from moorage_simulator import export as exporting

@@ -1,28 +1,25 @@
-"""`moorage get`: workloads, nodes, queues, GPU time and history, as a table or as JSON."""
+"""`moorage get`: workloads, nodes, queues, GPU time and history, as a table or as data."""
 
-import json
 import sys
 from collections.abc import Callable
-from enum import StrEnum
+from functools import partial
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from moorage.model.errors import MoorageError, Reason
+from moorage.model.overview import SearchWorkloadsRequest
+from moorage.model.validation import require
 from moorage.model.value import Value
-from moorage.model.workload import Workload
-from moorage_cli import options, views
+from moorage.model.workload import Workload, WorkloadState
+from moorage_cli import kinds, options, views, watching
 from moorage_cli.connecting import connect
-from moorage_cli.naming import is_named
+from moorage_cli.naming import is_named, lookup, searched
+from moorage_cli.output import Listing, is_for_programs, print_data
 from moorage_cli.terminal import print_table
 
 if TYPE_CHECKING:
     from moorage.client import Client
-
-
-class Output(StrEnum):
-    TABLE = "table"
-    JSON = "json"
 
 
 class Query(Value, frozen=True):
@@ -30,12 +27,26 @@ class Query(Value, frozen=True):
     ledger: "Client"
     name: str
     namespace: str
+    states: tuple[WorkloadState, ...] = ()
+
+    def matches(self, workload: Workload) -> bool:
+        spec = workload.spec
+        return (
+            self.name in ("", spec.name, spec.uid, f"{spec.namespace}/{spec.name}")
+            and self.namespace in ("", spec.namespace)
+            and (not self.states or workload.status.state in self.states)
+        )
 
 
 def _matching_workloads(query: Query) -> list[Workload]:
-    listed = query.admission.workloads(namespace=query.namespace)
-    matching = (each for each in listed if query.name in ("", each.spec.name, each.spec.uid))
-    return sorted(matching, key=lambda each: each.status.arrival)
+    if query.name:
+        found = searched(query.admission, SearchWorkloadsRequest(text=query.name))
+        listed = list(
+            filter(None, (lookup(query.admission, uid=each.spec.uid) for each in found if query.matches(each)))
+        )
+    else:
+        listed = query.admission.workloads(namespace=query.namespace, states=query.states)
+    return sorted(listed, key=lambda each: each.status.arrival)
 
 
 def _workloads(query: Query) -> list[views.View]:
@@ -75,48 +86,63 @@ _KINDS: dict[str, tuple[Callable[[Query], list[views.View]], views.Columns]] = {
 }
 
 
-def _plural(kind: str) -> str:
-    for spelling in (kind.lower(), f"{kind.lower()}s"):
-        if spelling in _KINDS:
-            return spelling
-    raise MoorageError(Reason.INVALID_FIELD, f'cannot get "{kind}". Use one of {", ".join(_KINDS)}.')
+def _states(text: str) -> tuple[WorkloadState, ...]:
+    known = {each.name.lower(): each for each in WorkloadState if each}
+    words = [each.strip().lower() for each in text.split(",") if each.strip()]
+    for word in words:
+        require(word in known, "--state", f'"{word}" is not a state. Use some of {", ".join(known)}.')
+    return tuple(map(known.__getitem__, words))
+
+
+def _show(kind: str, found: list[views.View], columns: views.Columns, output: Listing) -> None:
+    if is_for_programs(output):
+        print_data({kind: found}, output)
+    elif found:
+        columns = views.columns_in_use(columns, found)
+        print_table(list(columns), ([cell(view) for cell in columns.values()] for view in found))
+    else:
+        print(f"No {kind} found.", file=sys.stderr)
 
 
 def get(
-    kind: Annotated[str, typer.Argument(help=f"One of {', '.join(_KINDS)}.")],
+    kind: Annotated[
+        str, typer.Argument(help=f"One of {', '.join(_KINDS)}.", autocompletion=kinds.offer_kinds(list(_KINDS)))
+    ],
     name: Annotated[
         str,
         typer.Argument(
-            help="Only this one. For usage, a queue; for history, a workload, queue or node.", show_default=False
+            help="Only this one. For usage, a queue; for history, a workload, queue or node.",
+            show_default=False,
+            autocompletion=kinds.offer_names,
         ),
     ] = "",
     namespace: Annotated[
         str,
         typer.Option("-n", "--namespace", metavar="NAME", help="Only this namespace's workloads or history."),
     ] = "",
-    output: Annotated[Output, typer.Option("-o", "--output")] = Output.TABLE,
+    everywhere: Annotated[bool, typer.Option("-A", "--all-namespaces", help="As without -n.")] = False,
+    state: Annotated[str, typer.Option(metavar="STATE,...", help="Only workloads in these states.")] = "",
+    output: Annotated[Listing, typer.Option("-o", "--output")] = Listing.TABLE,
+    watch: Annotated[bool, typer.Option("-w", "--watch", help="Then print each change, until Ctrl-C.")] = False,
     server: options.Server = options.ADMISSION,
-    ledger: Annotated[
-        str | None,
-        typer.Option(envvar="MOORAGE_LEDGER", metavar="HOST:PORT", help="The ledger, if it is not at --server."),
-    ] = None,
+    ledger: options.Ledger = None,
 ) -> None:
     """Show workloads, nodes, queues, GPU time or history."""
-    kind = _plural(kind)
-    if namespace and kind not in ("workloads", "history"):
-        raise MoorageError(Reason.INVALID_FIELD, f"does not apply to {kind}. Leave it out.", field="--namespace")
-    fetch, columns = _KINDS[kind]
-    with (
-        connect(server) as admission,
-        connect(ledger or server, "--ledger") as books,
-    ):
-        found = fetch(Query(admission, books, name, namespace))
+    kind, names = kinds.kind_and_names("get", kind, [name] if name else [], list(_KINDS))
+    require(len(names) < 2, "NAME", "is given twice. Write KIND/NAME or KIND NAME.")
+    name, unfit = "".join(names), f"does not apply to {kind}. Leave it out."
+    require(not namespace or kind in ("workloads", "history"), "--namespace", unfit)
+    require(not state or kind == "workloads", "--state", unfit)
+    require(not watch or kind in kinds.OBJECTS, "--watch", unfit)
+    (fetch, columns), states = _KINDS[kind], _states(state)
+    columns = views.widened(kind, columns) if output is Listing.WIDE else columns
+    with connect(server) as admission, connect(ledger or server, "--ledger") as books:
+        query = Query(admission, books, name, "" if everywhere else namespace, states)
+        if watch:
+            changes = watching.workload_batches(admission, query.matches)
+            batches = changes if kind == "workloads" else watching.polled_batches(partial(fetch, query))
+            watching.follow(batches, columns if output is Listing.WIDE else views.columns_in_use(columns, []), output)
+        found = fetch(query)
     if name and not found:
         raise MoorageError(Reason.NOT_FOUND, f'no {kind} found for "{name}". `moorage get {kind}` lists all.')
-    if output is Output.JSON:
-        print(json.dumps({kind: found}, indent=2))
-    elif found:
-        columns = views.columns_in_use(columns, found)
-        print_table(list(columns), ([cell(view) for cell in columns.values()] for view in found))
-    else:
-        print(f"No {kind} found.", file=sys.stderr)
+    _show(kind, found, columns, output)

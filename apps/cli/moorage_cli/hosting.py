@@ -20,6 +20,7 @@ from moorage_cli.monitoring import monitoring
 from moorage_cli.security import Security
 
 if TYPE_CHECKING:
+    from moorage_console.site import Console
     from moorage_k8s.adapter import Adapter
 
 log = logging.getLogger(__name__)
@@ -60,6 +61,12 @@ async def _adapter(kubeconfig: Path | None, admission: str, prometheus: str, tls
 
     async with connect(kubeconfig):
         return Adapter(kubeconfig, admission, prometheus, tls=tls)
+
+
+def _console(admission: str, ledger: str, ca: Path | None, secured: Security) -> "Console":
+    from moorage_console.site import Console
+
+    return Console(admission, ledger, ca, needs_token=bool(secured.identities), any_host=secured.insecure)
 
 
 async def _review_tokens(secured: Security, kubeconfig: Path | None, stack: AsyncExitStack) -> None:
@@ -111,7 +118,10 @@ async def host_services(
         async def ready() -> bool:
             return server.ready and (adapter is None or adapter.ready)
 
-        addresses["http"] = await stack.enter_async_context(monitoring(listeners.http, healthy, ready, secured))
+        console = _console(own, own, None, secured) if all_in_one else None
+        addresses["http"] = await stack.enter_async_context(
+            monitoring(listeners.http, healthy, ready, secured, console)
+        )
         async with server.serving(*services(own, for_peers)):
             log.info("listening", extra=addresses)
             while not server.ready:  # noqa: ASYNC110 - only the start waits for this
@@ -134,3 +144,21 @@ async def host_adapter(
         healthy = partial(_is_serving, await stack.enter_async_context(channel(admission, secured.tls)))
         _announce(http=await stack.enter_async_context(monitoring(http, healthy, ready, secured)))
         await adapter.run()
+
+
+async def host_console(admission: str, ledger: str, http: str, secured: Security, kubeconfig: Path | None) -> None:
+    """It is ready even while the services are away, so that it can say so."""
+
+    async def ready() -> bool:
+        return True
+
+    async with AsyncExitStack() as stack:
+        await _review_tokens(secured, kubeconfig, stack)
+        links = [await stack.enter_async_context(channel(each, secured.tls)) for each in (admission, ledger)]
+
+        async def healthy() -> bool:
+            return all(await asyncio.gather(*map(_is_serving, links)))
+
+        console = _console(admission, ledger, secured.ca, secured)
+        _announce(http=await stack.enter_async_context(monitoring(http, healthy, ready, secured, console)))
+        await asyncio.Event().wait()

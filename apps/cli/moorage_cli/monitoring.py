@@ -1,9 +1,10 @@
-"""The HTTP side of a process: its metrics and its health."""
+"""The HTTP side of a process: its metrics, its health and any console."""
 
 import logging
 import os
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
+from typing import TYPE_CHECKING
 
 from aiohttp import web
 from aiohttp.http_exceptions import HttpProcessingError
@@ -12,6 +13,9 @@ from prometheus_client.aiohttp import make_aiohttp_handler
 from moorage.addresses import joined, split
 from moorage.model.errors import MoorageError, Reason
 from moorage_cli.security import Security
+
+if TYPE_CHECKING:
+    from moorage_console.site import Console
 
 # aiohttp's complaints about a malformed request quote it, and so could quote its token.
 _QUIET = logging.getLogger(f"{__name__}.http")
@@ -43,7 +47,7 @@ def _probe(check: Health | None) -> Callable[[web.Request], Awaitable[web.Respon
     return answer
 
 
-def _routes(healthy: Health, ready: Health, secured: Security) -> web.Application:
+def _routes(healthy: Health, ready: Health, secured: Security, console: "Console | None") -> web.Application:
     async def index(_: web.Request) -> web.Response:
         return web.Response(text=_INDEX, content_type="text/html")
 
@@ -59,16 +63,24 @@ def _routes(healthy: Health, ready: Health, secured: Security) -> web.Applicatio
         return await scrape(request)
 
     app = web.Application()
-    app.add_routes([web.get("/", index), web.get("/healthz", _probe(healthy))])
+    if console:
+        console.add_to(app)
+    else:
+        app.add_routes([web.get("/", index)])
+    app.add_routes([web.get("/healthz", _probe(healthy))])
     app.add_routes([web.get("/livez", _probe(None)), web.get("/readyz", _probe(ready))])
     app.add_routes([web.get("/metrics", metrics)])
     return app
 
 
 @asynccontextmanager
-async def monitoring(address: str, healthy: Health, ready: Health, secured: Security) -> AsyncIterator[str]:
+async def monitoring(
+    address: str, healthy: Health, ready: Health, secured: Security, console: "Console | None" = None
+) -> AsyncIterator[str]:
     """Serves for as long as the block runs, and gives it the URL."""
-    runner = web.AppRunner(_routes(healthy, ready, secured), access_log=None, logger=_QUIET, shutdown_timeout=1)
+    runner = web.AppRunner(
+        _routes(healthy, ready, secured, console), access_log=None, logger=_QUIET, shutdown_timeout=1
+    )
     tls = secured.tls.for_http if secured.tls else None
     await runner.setup()
     try:

@@ -2,20 +2,26 @@
 
 import getpass
 import os
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from moorage.model.admission import QueueStatus
 from moorage.model.errors import MoorageError, Reason
+from moorage.model.overview import SearchWorkloadsRequest
+from moorage.model.value import replace
 from moorage.model.workload import Workload
+from moorage_cli.kinds import offer_names
 
 if TYPE_CHECKING:
     from moorage.client import Client
 
 _CHOICES_SHOWN = 5
 
-Named = Annotated[str, typer.Argument(metavar="WORKLOAD", help="NAME, NAMESPACE/NAME or a uid.")]
+Named = Annotated[
+    str, typer.Argument(metavar="WORKLOAD", help="NAME, NAMESPACE/NAME or a uid.", autocompletion=offer_names)
+]
 InNamespace = Annotated[
     str, typer.Option("-n", "--namespace", metavar="NAME", help='The namespace of a bare NAME, if not "default".')
 ]
@@ -67,6 +73,15 @@ def lookup(client: "Client", **reading: str) -> Workload | None:
         if error.reason != Reason.NOT_FOUND:
             raise
         return None
+
+
+def searched(client: "Client", request: SearchWorkloadsRequest) -> Iterator[Workload]:
+    while True:
+        page = client.search(request)
+        yield from (each.workload for each in page.matches)
+        if not page.next_page_token:
+            return
+        request = replace(request, page_token=page.next_page_token)
 
 
 def find(client: "Client", text: str, namespace: str) -> Workload:

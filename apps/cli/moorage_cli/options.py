@@ -20,10 +20,18 @@ Server = Annotated[
         "--server", envvar="MOORAGE_SERVER", metavar="HOST:PORT", help="Moorage's gRPC address, or several with commas."
     ),
 ]
+Ledger = Annotated[
+    str | None,
+    typer.Option(
+        "--ledger", envvar="MOORAGE_LEDGER", metavar="HOST:PORT", help="The ledger, if it is not at --server."
+    ),
+]
 Listen = Annotated[
     str, typer.Option("--listen", metavar="HOST:PORT", help="Where to serve gRPC. Port 0 picks a free one.")
 ]
-Http = Annotated[str, typer.Option("--http", metavar="HOST:PORT", help="Where to serve /metrics and the probes.")]
+Http = Annotated[
+    str, typer.Option("--http", metavar="HOST:PORT", help="Where to serve /metrics, the probes and any console.")
+]
 Prometheus = Annotated[
     str,
     typer.Option(

@@ -1,6 +1,5 @@
 """`moorage place`: where a Job would go on the nodes of a file, with no server."""
 
-import json
 import time
 from enum import StrEnum
 from pathlib import Path
@@ -8,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from moorage_cli.get import Output
+from moorage_cli.output import Output, is_for_programs, print_data
 from moorage_cli.terminal import warn
 
 
@@ -56,8 +55,8 @@ def place(
         time_limit_ms=max(1, int(time_limit * 1000)),
     )
     answer = question.ask(gang)
-    if output is Output.JSON:
-        print(json.dumps(report.as_json(question, answer), indent=2))
+    if is_for_programs(output):
+        print_data(report.as_json(question, answer), output)
     else:
         report.show(question, answer)
         if not answer.plan and len(gang.victims) < len(question.gang.victims) and evict is Evict.LOWER:

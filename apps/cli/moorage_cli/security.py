@@ -37,6 +37,7 @@ class Security:
     identities: "Identities | None" = None
     token_review: bool = False
     insecure: bool = False
+    ca: Path | None = None
 
 
 def secured(
@@ -49,9 +50,11 @@ def secured(
     if not (tls or access):
         return Security(insecure=insecure)
     from moorage.identities import Identities
-    from moorage.tls import tls_in
+    from moorage.tls import CA, tls_in
 
-    return Security(tls_in(tls) if tls else None, Identities(access) if access else None, token_review, insecure)
+    return Security(
+        tls_in(tls) if tls else None, Identities(access) if access else None, token_review, insecure, tls and tls / CA
+    )
 
 
 def peer_address(address: str) -> str:

@@ -134,3 +134,24 @@ def serve_k8s(
 
     log_as_json()
     run_until_stopped(host_adapter(kubeconfig, admission, http, prometheus, secured))
+
+
+@app.command("console")
+def serve_console(
+    admission: Annotated[str, typer.Option(metavar="HOST:PORT", help="Its address for clients.")] = options.ADMISSION,
+    ledger: Annotated[str, typer.Option(metavar="HOST:PORT", help="Its address for clients.")] = options.LEDGER,
+    http: options.Http = "127.0.0.1:7484",
+    insecure: security.Insecure = False,
+    tls: security.TlsFolder = None,
+    access: security.AccessFile = None,
+    token_review: security.TokenReview = False,
+    kubeconfig: Kubeconfig = None,
+) -> None:
+    """Serve the web pages, as a client of the API."""
+    secured = security.secured({"--http": http}, tls, access, token_review, insecure)
+    options.check_kubeconfig(kubeconfig)
+    services = checked(admission, "--admission"), checked(ledger, "--ledger")
+    from moorage_cli.hosting import host_console
+
+    log_as_json()
+    run_until_stopped(host_console(*services, http, secured, kubeconfig))

@@ -1,6 +1,5 @@
 """`moorage simulate`: replays a trace through the production scheduler, with no server."""
 
-import json
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -14,7 +13,7 @@ from moorage.model.errors import MoorageError, Reason
 from moorage.model.fleet import Node
 from moorage.model.validation import require
 from moorage_cli.apply import files_at
-from moorage_cli.get import Output
+from moorage_cli.output import Output, print_data
 from moorage_cli.terminal import plain, print_table, warn
 from moorage_simulator.policies import Policy
 
@@ -76,19 +75,35 @@ def _progress_bar(title: str, jobs: int) -> Iterator[Callable[[int], None]]:
         yield lambda done: setattr(task, "completed", done)
 
 
-def _show(reports: Sequence["Report"], output: Output) -> None:
+def _faults(reports: Sequence["Report"]) -> Iterator[str]:
     from moorage_simulator import report
 
     for each in reports:
         prefix = f"{each.title}: " * (len(reports) > 1)
         for sentences in report.faults(each):
-            for sentence in islice(sentences, _FAULTS_SHOWN):
-                warn(prefix + sentence)
+            yield from (prefix + sentence for sentence in islice(sentences, _FAULTS_SHOWN))
             if len(sentences) > _FAULTS_SHOWN:
-                warn(f"{prefix}There are {len(sentences) - _FAULTS_SHOWN:,} more like these.")
-    if output is Output.JSON:
+                yield f"{prefix}There are {len(sentences) - _FAULTS_SHOWN:,} more like these."
+
+
+def _page(trace: Path, reports: Sequence["Report"]) -> str:
+    from moorage_console.report import report as page
+    from moorage_simulator import report, timeline
+
+    edges_ms = timeline.edges_for([each.replay for each in reports])
+    series = [(each.title, timeline.samples_of(each.replay, each.setup, edges_ms)) for each in reports]
+    tables = {"Overall": report.overall_table(reports), "By queue": report.queue_table(reports)}
+    return page(trace.name, series, edges_ms, tables, list(_faults(reports)))
+
+
+def _show(reports: Sequence["Report"], output: Output) -> None:
+    from moorage_simulator import report
+
+    for fault in _faults(reports):
+        warn(fault)
+    if output is not Output.TABLE:
         first, *others = map(report.as_json, reports)
-        print(json.dumps(first | {"against": others[0]} if others else first, indent=2))
+        print_data(first | {"against": others[0]} if others else first, output)
         return
     print_table(*report.overall_table(reports))
     print()
@@ -117,6 +132,9 @@ def simulate(
     ] = None,
     against_policy: Annotated[Policy | None, typer.Option(help="Compare with this policy.")] = None,
     runs: Annotated[Path | None, typer.Option(metavar="CSV", help="Write one row per attempt here.")] = None,
+    page: Annotated[
+        Path | None, typer.Option("--report", metavar="HTML", help="Write one page with the figures and charts here.")
+    ] = None,
     output: Annotated[Output, typer.Option("-o", "--output")] = Output.TABLE,
 ) -> None:
     """Replay a trace on a virtual clock, and show the figures. Compares two configurations if asked."""
@@ -129,8 +147,12 @@ def simulate(
     if against or against_policy:
         sides.append((against_policy or policy, against or files or []))
     fleet = _fleet(nodes)
+    inputs = [trace, Path(nodes), *(files or []), *(against or [])]
+    if page:
+        check_writable(page, "--report", inputs)
+        require(not runs or runs.resolve() != page.resolve(), "--report", "is the file of --runs too. Name another.")
     if runs:
-        check_writable(runs, "--runs", [trace, Path(nodes), *(files or []), *(against or [])])
+        check_writable(runs, "--runs", inputs)
         spaced = next((node.name for node in fleet if " " in node.name), "")
         require(not spaced, "--nodes", f'"{spaced}" has a space, which separates nodes in the runs file. Rename it.')
     jobs, unused = read_trace(trace)
@@ -145,3 +167,5 @@ def simulate(
     if runs:
         with runs.open("w", newline="", encoding="utf-8") as file:
             write_runs(reports[0].replay.runs, file)
+    if page:
+        page.write_text(_page(trace, reports), "utf-8", errors="replace")

@@ -3,8 +3,6 @@
 import sys
 from collections.abc import Iterable, Sequence
 
-from rich.cells import cell_len
-
 NOTHING = "-"
 
 
@@ -23,10 +21,25 @@ def counted(amount: int, noun: str) -> str:
     return f"{amount:,} {noun}{'' if amount == 1 else 's'}"
 
 
-def print_table(header: Sequence[str], rows: Iterable[Sequence[object]], indent: str = "") -> None:
-    """Never wraps or cuts a cell, so that the output can go through grep."""
-    lines = [[plain(str(cell)) or NOTHING for cell in row] for row in (header, *rows)]
-    widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
+def print_rows(rows: Iterable[Sequence[object]], least: Sequence[int] = (), indent: str = "") -> list[int]:
+    """Never wraps or cuts a cell, so that the output can go through grep. Returns the widths of the columns."""
+    lines = [[plain(str(cell)) or NOTHING for cell in row] for row in rows]
+    widths = [max(map(_width, column)) for column in zip(*lines, strict=True)]
+    widths = list(map(max, widths, least or widths))
     for line in lines:
-        cells = (cell + " " * (width - cell_len(cell)) for cell, width in zip(line, widths, strict=True))
+        cells = (cell + " " * (width - _width(cell)) for cell, width in zip(line, widths, strict=True))
         print(indent + "  ".join(cells).rstrip())
+    sys.stdout.flush()
+    return widths
+
+
+def print_table(header: Sequence[str], rows: Iterable[Sequence[object]], indent: str = "") -> None:
+    print_rows((header, *rows), indent=indent)
+
+
+def _width(text: str) -> int:
+    if text.isascii():
+        return len(text)
+    from rich.cells import cell_len
+
+    return cell_len(text)

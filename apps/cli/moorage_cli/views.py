@@ -9,6 +9,7 @@ from typing import Any
 from moorage.model.admission import NodeStatus, QueueStatus, QuotaUsage
 from moorage.model.fleet import BLOCK, GPU, SUBBLOCK
 from moorage.model.ledger import HistoryEntry, Usage
+from moorage.model.quantities import shown
 from moorage.model.workload import Loss, ProvisioningOrder, Stop, Wait, Workload
 
 View = dict[str, Any]
@@ -233,6 +234,7 @@ def usage_view(usage: Usage) -> View:
         "submitter": usage.submitter,
         "flavor": usage.flavor,
         "gpu_seconds": usage.gpu_ms / 1000,
+        "unfunded_gpu_seconds": usage.unfunded_gpu_ms / 1000,
         "measured_gpu_seconds": usage.measured_gpu_ms / 1000,
         "busy_gpu_seconds": usage.busy_gpu_ms / 1000,
     }
@@ -267,3 +269,23 @@ def history_view(entry: HistoryEntry) -> View:
 HISTORY_COLUMNS = _fields("time", "subject", "event", "cause") | {
     "DETAIL": lambda entry: entry["message"] or _where(entry)
 }
+
+
+_WIDE_COLUMNS: dict[str, Columns] = {
+    "workloads": _fields("submitter", "priority", "attempt", "uid")
+    | {"SUBMITTED": lambda workload: clock(workload["submitted_at"])},
+    "nodes": {
+        "FREE_CPU": lambda node: shown(node["free"].get("cpu", 0), "cpu"),
+        "FREE_MEMORY": lambda node: shown(node["free"].get("memory", 0), "memory"),
+        "TAINTS": lambda node: ",".join(taint["key"] for taint in node["taints"]),
+    },
+    "queues": {"FLAVORS": lambda queue: ",".join(dict.fromkeys(quota["flavor"] for quota in queue["quotas"]))},
+    "usage": {"UNFUNDED_GPU_HOURS": lambda usage: f"{usage['unfunded_gpu_seconds'] / _SECONDS_PER_HOUR:.3f}"},
+    "history": _fields("uid", "attempt", "full_queue"),
+}
+
+
+def widened(kind: str, columns: Columns) -> Columns:
+    """The last column stays last, as it can be long."""
+    *first, last = columns.items()
+    return dict([*first, *_WIDE_COLUMNS[kind].items(), last])

@@ -1,7 +1,7 @@
 """The figures of a replay, overall and per queue, from its jobs and runs alone."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from statistics import fmean
 
 import numpy as np
@@ -16,7 +16,7 @@ WEEK_MS = 7 * 86_400_000
 DEBUG_MS = 15 * 60_000
 _HOUR_MS = 3_600_000
 
-_Numbers = NDArray[np.float64]
+Numbers = NDArray[np.float64]
 
 
 class Figures(Value, frozen=True):
@@ -44,23 +44,23 @@ class Summary(Value, frozen=True):
     hero_gpus: int
 
 
-class _Life(Value, frozen=True):
+class Life(Value, frozen=True):
     job: Job
     runs: list[Run]
     # When it finished, or when the replay gave up on it.
     end_ms: int
 
 
-class _Level:
+class Level:
     """GPUs over time: the sum of spans, each with a start, an end and a number of GPUs."""
 
-    def __init__(self, spans: Sequence[tuple[int, int, int]]) -> None:
+    def __init__(self, spans: Sequence[tuple[int, int, int]] | Numbers) -> None:
         self.starts, self.ends, self.gpus = np.array(spans, dtype=np.float64).reshape(-1, 3).T
         self.times, places = np.unique(np.concatenate([self.starts, self.ends]), return_inverse=True)
         # From each of the times to the next.
         self.levels = np.cumsum(np.bincount(places, np.concatenate([self.gpus, -self.gpus])), dtype=np.float64)[:-1]
 
-    def integral(self, rates: _Numbers, until: _Numbers) -> _Numbers:
+    def integral(self, rates: Numbers, until: Numbers) -> Numbers:
         """Up to each given time, of something that has one rate at each level."""
         if not len(self.times):
             return np.zeros_like(until)
@@ -68,12 +68,12 @@ class _Level:
         return np.asarray(np.interp(until, self.times, totals))
 
 
-def _demand(lives: Sequence[_Life]) -> _Level:
-    return _Level([(life.job.submit_ms, life.end_ms, life.job.gpus) for life in lives])
+def demand_of(lives: Sequence[Life]) -> Level:
+    return Level([(life.job.submit_ms, life.end_ms, life.job.gpus) for life in lives])
 
 
-def _held(lives: Sequence[_Life]) -> _Level:
-    return _Level([(run.start_ms, run.end_ms, life.job.gpus) for life in lives for run in life.runs])
+def held_by(lives: Sequence[Life]) -> Level:
+    return Level([(run.start_ms, run.end_ms, life.job.gpus) for life in lives for run in life.runs])
 
 
 def _ratio(part: float, whole: float) -> float | None:
@@ -88,54 +88,59 @@ def _percentile(values: Sequence[int], share: float) -> int:
     return sorted(values)[min(len(values) - 1, int(share * len(values)))]
 
 
-def _wait_ms(life: _Life) -> int:
+def _wait_ms(life: Life) -> int:
     return (life.runs[0].start_ms if life.runs else life.end_ms) - life.job.submit_ms
 
 
-def _lost_gpu_ms(life: _Life) -> int:
+def _lost_gpu_ms(life: Life) -> int:
     return life.job.gpus * sum(min(RESTART_MS, run.end_ms - run.start_ms) for run in life.runs[1:])
+
+
+def stranded_spans(runs: Sequence[Run], sizes: Mapping[str, int]) -> tuple[Numbers, Numbers, Numbers]:
+    """The starts, ends and free GPUs of the spans in which a node was partly used, and some empty spans."""
+    places = {name: place for place, name in enumerate(sizes)}
+    pods = [(places[name], run.start_ms, run.end_ms, run.job.gpus_per_pod) for run in runs for name in run.nodes]
+    nodes, starts, ends, gpus = np.array(pods, dtype=np.int64).reshape(-1, 4).T
+    nodes, times, changes = np.tile(nodes, 2), np.concatenate([starts, ends]), np.concatenate([gpus, -gpus])
+    order = np.lexsort((times, nodes))
+    # Each node ends empty, so one running sum serves them all.
+    used, times = np.cumsum(changes[order]), times[order].astype(np.float64)
+    free = np.where(used > 0, np.array(list(sizes.values()))[nodes[order]] - used, 0)
+    return times[:-1], times[1:], free[:-1]
 
 
 class _Yardstick:
     """What all figures of one replay are measured against."""
 
-    def __init__(self, lives: Sequence[_Life], setup: Setup) -> None:
+    def __init__(self, lives: Sequence[Life], setup: Setup) -> None:
         self._sizes = {node.name: usable_gpus(node) for node in setup.nodes}
         self._fleet_gpus = sum(self._sizes.values())
-        self._demand = _demand(lives)
+        self._demand = demand_of(lives)
         self._last_arrival_ms = max((life.job.submit_ms for life in lives), default=0)
         first_ms, last_ms = self._demand.times[[0, -1]] if lives else (0, 0)
         self._weeks = np.arange(first_ms, last_ms + WEEK_MS, WEEK_MS, dtype=np.float64)
         self.contended_ms = float(self._contended_until(np.array([last_ms], dtype=np.float64))[0])
         self.hero_gpus = _percentile([life.job.gpus for life in lives], 0.99) if lives else 0
 
-    def _contended_until(self, times: _Numbers) -> _Numbers:
+    def _contended_until(self, times: Numbers) -> Numbers:
         contended = (self._demand.levels >= self._fleet_gpus).astype(np.float64)
         return self._demand.integral(contended, np.minimum(times, self._last_arrival_ms))
 
-    def _of_contended_fleet(self, starts: _Numbers, ends: _Numbers, gpus: _Numbers) -> float | None:
+    def _of_contended_fleet(self, starts: Numbers, ends: Numbers, gpus: Numbers) -> float | None:
         gpu_ms = np.sum(gpus * (self._contended_until(ends) - self._contended_until(starts)))
         return _ratio(gpu_ms, self._fleet_gpus * self.contended_ms)
 
     def fragmentation(self, runs: Sequence[Run]) -> float | None:
-        places = {name: place for place, name in enumerate(self._sizes)}
-        pods = [(places[name], run.start_ms, run.end_ms, run.job.gpus_per_pod) for run in runs for name in run.nodes]
-        nodes, starts, ends, gpus = np.array(pods, dtype=np.int64).reshape(-1, 4).T
-        nodes, times, changes = np.tile(nodes, 2), np.concatenate([starts, ends]), np.concatenate([gpus, -gpus])
-        order = np.lexsort((times, nodes))
-        # Each node ends empty, so one running sum serves them all.
-        used, times = np.cumsum(changes[order]), times[order].astype(np.float64)
-        free = np.where(used > 0, np.array(list(self._sizes.values()))[nodes[order]] - used, 0)
-        return self._of_contended_fleet(times[:-1], times[1:], free[:-1])
+        return self._of_contended_fleet(*stranded_spans(runs, self._sizes))
 
-    def delivered_and_owed(self, lives: Sequence[_Life], budget_gpus: float) -> tuple[float, float]:
-        demand, held = _demand(lives), _held(lives)
+    def delivered_and_owed(self, lives: Sequence[Life], budget_gpus: float) -> tuple[float, float]:
+        demand, held = demand_of(lives), held_by(lives)
         owed = np.diff(demand.integral(np.minimum(demand.levels, budget_gpus), self._weeks))
         received = np.diff(held.integral(held.levels, self._weeks))
         return float(np.minimum(received, owed).sum()), float(owed.sum())
 
-    def figures(self, lives: Sequence[_Life], delivered: float, owed: float) -> Figures:
-        held = _held(lives)
+    def figures(self, lives: Sequence[Life], delivered: float, owed: float) -> Figures:
+        held = held_by(lives)
         gpu_ms = float(np.sum(held.gpus * (held.ends - held.starts)))
         heroes = [life for life in lives if life.job.gpus >= self.hero_gpus]
         debug_waits = [_wait_ms(life) for life in lives if life.job.gpus == 1 and life.job.duration_ms <= DEBUG_MS]
@@ -155,21 +160,21 @@ class _Yardstick:
         )
 
 
-def _lives(replay: Replay) -> list[_Life]:
+def lives_of(replay: Replay) -> list[Life]:
     runs: dict[str, list[Run]] = defaultdict(list)
     for run in replay.runs:
         runs[run.job.name].append(run)
-    lives = [_Life(each[0].job, each, each[-1].end_ms) for each in runs.values() if each[-1].finished]
+    lives = [Life(each[0].job, each, each[-1].end_ms) for each in runs.values() if each[-1].finished]
     ends = [*(run.end_ms for run in replay.runs), *(each.job.submit_ms for each in replay.unfinished)]
     end_ms = max(ends, default=0)
-    return lives + [_Life(each.job, runs[each.job.name], end_ms) for each in replay.unfinished]
+    return lives + [Life(each.job, runs[each.job.name], end_ms) for each in replay.unfinished]
 
 
 def summarise(replay: Replay, setup: Setup) -> Summary:
     """Jobs that can never fit count in no figure."""
-    lives = _lives(replay)
+    lives = lives_of(replay)
     yardstick = _Yardstick(lives, setup)
-    by_queue: dict[str, list[_Life]] = {name: [] for name in setup.lines}
+    by_queue: dict[str, list[Life]] = {name: [] for name in setup.lines}
     for life in lives:
         by_queue[life.job.queue].append(life)
     dues = {name: yardstick.delivered_and_owed(each, setup.lines[name].budget_gpus) for name, each in by_queue.items()}

@@ -13,7 +13,7 @@ from moorage.model.admission import (
     WorkloadRef,
 )
 from moorage.model.ledger import HistoryEntry
-from moorage.model.workload import Funding
+from moorage.model.workload import Funding, WorkloadSpec
 from moorage_admission.core.journal import Journal
 from moorage_admission.core.requests import MAX_SUBMIT
 from moorage_admission.core.scheduler import Event
@@ -58,7 +58,7 @@ def _start_of(entry: HistoryEntry, journal: Journal) -> tuple[tuple[str, ...], b
     return placed[0].nodes if placed else (), first.funding in (Funding.FUNDED, Funding.FAST)
 
 
-class _Player:
+class Player:
     def __init__(self, jobs: Sequence[Job], setup: Setup) -> None:
         self._jobs = jobs
         self._now_ms = self._progress_at_ms = jobs[0].submit_ms
@@ -92,8 +92,8 @@ class _Player:
             heappop(ends)
         return _END_OF_TIME
 
-    def _advance(self) -> bool:
-        """Moves the clock to the next event, if there is a point in that."""
+    def _advance(self, limit_ms: int = _END_OF_TIME) -> bool:
+        """Moves the clock to the next event up to the limit, if there is a point in that."""
         wake_at_ms = self._cluster.wake_at_ms
         at_ms = min(self._next_end_ms(), _END_OF_TIME if wake_at_ms is None else wake_at_ms)
         if self._arrived < len(self._jobs):
@@ -104,8 +104,11 @@ class _Player:
             if not any(each.working_from_ms < at_ms for each in self._running.values()):
                 return False
             self._progress_at_ms = at_ms
-        self._now_ms = at_ms
-        return True
+        self._now_ms = min(at_ms, limit_ms)
+        return at_ms <= limit_ms
+
+    def _spec_of(self, job: Job, uid: str) -> WorkloadSpec:
+        return self._cluster.spec_of(job, uid)
 
     def _finishes(self) -> list[Event]:
         seen = []
@@ -121,7 +124,7 @@ class _Player:
         while self._arrived < len(self._jobs) and (job := self._jobs[self._arrived]).submit_ms <= self._now_ms:
             uid = f"{self._arrived:08}"
             self._present[uid], self._left_ms[uid] = job, job.duration_ms
-            specs.append(self._cluster.spec_of(job, uid))
+            specs.append(self._spec_of(job, uid))
             self._arrived += 1
         return [SubmitRequest(workloads=tuple(specs[at : at + MAX_SUBMIT])) for at in range(0, len(specs), MAX_SUBMIT)]
 
@@ -169,5 +172,5 @@ def replay(jobs: Sequence[Job], setup: Setup, on_progress: Callable[[int], None]
     never_fit = [LeftOut(job, why) for job, why in tried if why]
     if not (able := [job for job, why in tried if not why]):
         return Replay([], never_fit=never_fit)
-    played = _Player(able, setup).play(lambda finished: on_progress(finished + len(never_fit)))
+    played = Player(able, setup).play(lambda finished: on_progress(finished + len(never_fit)))
     return Replay(played.runs, played.promises, never_fit, played.unfinished)

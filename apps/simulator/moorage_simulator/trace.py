@@ -11,14 +11,14 @@ from moorage.manifests.fields import INT32, Field, quoted
 from moorage.manifests.files import content_of
 from moorage.manifests.tables import read_table, whole_number
 from moorage.model.errors import MoorageError, Reason
-from moorage.model.fleet import BLOCK, HOST, HOSTNAME, SUBBLOCK
+from moorage.model.fleet import SHORT_LEVELS
 from moorage.model.validation import MAX_DURATION_MS, MAX_PODS
 from moorage.model.value import Value
 from moorage_simulator.cells import as_seconds, as_text, from_text
 
 COLUMNS = ("name", "queue", "submit_s", "duration_s", "pods", "gpus_per_pod")
 OPTIONAL_COLUMNS = ("min_runtime_s", "priority", "topology")
-LEVELS = {"block": BLOCK, "subblock": SUBBLOCK, "host": HOST, "hostname": HOSTNAME}
+LEVELS = SHORT_LEVELS
 MAX_GPUS_PER_POD = 1_000_000
 
 _FRACTION = re.compile(r"[0-9]{0,12}[.,][0-9]{1,30}([eE][+-]?[0-9]{1,2})?")

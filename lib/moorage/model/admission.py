@@ -207,6 +207,8 @@ class BudgetStatus(Value, frozen=True):
     score: float = 0.0
     funded_gpus: int = 0
     unfunded_gpus: int = 0
+    unfunded_gpu_ms: int = 0
+    window_ms: int = 0
 
 
 class QueueStatus(Value, frozen=True):

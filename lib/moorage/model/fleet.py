@@ -11,6 +11,7 @@ SUBBLOCK = "cloud.google.com/gce-topology-subblock"
 HOST = "cloud.google.com/gce-topology-host"
 HOSTNAME = "kubernetes.io/hostname"
 DEFAULT_LEVELS = (BLOCK, SUBBLOCK, HOST, HOSTNAME)
+SHORT_LEVELS = {"block": BLOCK, "subblock": SUBBLOCK, "host": HOST, "hostname": HOSTNAME}
 
 
 class Taint(Value, frozen=True):

@@ -1314,6 +1314,8 @@ class BudgetStatus(_message.Message):
     SCORE_FIELD_NUMBER: _builtins.int
     FUNDED_GPUS_FIELD_NUMBER: _builtins.int
     UNFUNDED_GPUS_FIELD_NUMBER: _builtins.int
+    UNFUNDED_GPU_MS_FIELD_NUMBER: _builtins.int
+    WINDOW_MS_FIELD_NUMBER: _builtins.int
     share: _builtins.float
     """Its part of all the GPU time that the budgets share, from 0 to 1, and that part in GPUs."""
     gpus: _builtins.float
@@ -1325,6 +1327,10 @@ class BudgetStatus(_message.Message):
     """Its use and its running work, divided by its budget. 1 is on budget, and the lowest goes first."""
     funded_gpus: _builtins.int
     unfunded_gpus: _builtins.int
+    unfunded_gpu_ms: _builtins.int
+    """Unfunded GPU time, from samples of it."""
+    window_ms: _builtins.int
+    """The length of the window. With a half-life: what holding one GPU for ever adds up to."""
     @_builtins.property
     def budget(self) -> _config_pb2.Budget:
         """The budget in force, and the change that set it if there is one."""
@@ -1343,10 +1349,12 @@ class BudgetStatus(_message.Message):
         score: _builtins.float = ...,
         funded_gpus: _builtins.int = ...,
         unfunded_gpus: _builtins.int = ...,
+        unfunded_gpu_ms: _builtins.int = ...,
+        window_ms: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["budget", b"budget", "change", b"change"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["budget", b"budget", "change", b"change", "funded_gpus", b"funded_gpus", "gpus", b"gpus", "owed_gpu_ms", b"owed_gpu_ms", "score", b"score", "share", b"share", "unfunded_gpus", b"unfunded_gpus", "used_gpu_ms", b"used_gpu_ms"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["budget", b"budget", "change", b"change", "funded_gpus", b"funded_gpus", "gpus", b"gpus", "owed_gpu_ms", b"owed_gpu_ms", "score", b"score", "share", b"share", "unfunded_gpu_ms", b"unfunded_gpu_ms", "unfunded_gpus", b"unfunded_gpus", "used_gpu_ms", b"used_gpu_ms", "window_ms", b"window_ms"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -11,6 +11,7 @@ from contextlib import suppress
 import grpc
 
 from moorage.statuses import error_of
+from moorage.streams import raise_if_cancelled
 from moorage.v1 import ledger_pb2, ledger_pb2_grpc
 from moorage_admission.ledger_link import is_outage
 
@@ -43,6 +44,7 @@ class Lease:
             try:
                 response, failures = await self._stub.Lead(self._request, timeout=LEASE_S), 0
             except grpc.RpcError as failure:
+                raise_if_cancelled()
                 if not is_outage(failure):
                     raise error_of(failure) from None
                 if (failures := failures + 1) == 10:
@@ -64,6 +66,7 @@ class Lease:
                 await changed()
                 self._until, failures = began + LEASE_S, 0
             except grpc.RpcError as failure:
+                raise_if_cancelled()
                 if not is_outage(failure):
                     raise error_of(failure) from None
                 if (failures := failures + 1) == 10:

@@ -13,6 +13,7 @@ from moorage import parts
 from moorage.model.errors import Reason
 from moorage.model.ledger import Record
 from moorage.statuses import error_of
+from moorage.streams import raise_if_cancelled
 from moorage.v1 import ledger_pb2, ledger_pb2_grpc
 from moorage.wire import decode, fields_of, message_of
 
@@ -78,6 +79,7 @@ class LedgerLink:
         )
 
         async def attempt() -> T:
+            raise_if_cancelled()
             return await call()
 
         try:

@@ -10,6 +10,7 @@ from moorage import parts
 from moorage.model.placement import ProposeRequest, ProposeResponse
 from moorage.model.value import replace
 from moorage.statuses import error_of
+from moorage.streams import feeding, raise_if_cancelled
 from moorage.v1 import placement_pb2, placement_pb2_grpc
 from moorage.wire import decode, encode
 from moorage_admission.core.scheduler import Event, Link
@@ -43,6 +44,7 @@ class PlacementLink:
                 log.warning("the stream to placement broke: %s", error_of(failure))
             except TimeoutError:
                 log.warning("placement did not answer within %d s", _ANSWER_TIMEOUT_S)
+            raise_if_cancelled()
             # No proposal that was meant for this stream may reach the next.
             await self._post(Link.PLACEMENT_DOWN)
             await asyncio.sleep(_RECONNECT_S)
@@ -54,13 +56,13 @@ class PlacementLink:
             while True:
                 yield encode(replace(await outbox.get(), in_parts=True), placement_pb2.ProposeRequest)
 
-        call = placement_pb2_grpc.PlacementStub(self._channel).Propose(messages())
+        call = placement_pb2_grpc.PlacementStub(self._channel).Propose()
         try:
-            async with asyncio.timeout(None) as self._deadline:
-                self._post(Link.PLACEMENT_UP)
-                async for response in parts.joined(call):
-                    self._deadline.reschedule(None)
-                    self._post(decode(response, ProposeResponse))
+            with feeding(call, messages()):
+                async with asyncio.timeout(None) as self._deadline:
+                    self._post(Link.PLACEMENT_UP)
+                    async for response in parts.joined(call):
+                        self._deadline.reschedule(None)
+                        self._post(decode(response, ProposeResponse))
         finally:
             self._deadline = None
-            call.cancel()

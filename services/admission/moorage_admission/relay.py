@@ -1,7 +1,9 @@
 """Passes a standby's calls on to the leader, so that a client may call any replica."""
 
 import asyncio
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterable, AsyncIterator
+from contextlib import nullcontext
+from functools import partial
 from typing import Any
 
 import grpc
@@ -10,6 +12,7 @@ from moorage.calls import Context
 from moorage.channels import channel
 from moorage.gate import AUTHORIZATION
 from moorage.statuses import error_of
+from moorage.streams import feeding
 from moorage.tls import Tls
 from moorage.v1 import admission_pb2_grpc
 
@@ -39,14 +42,16 @@ class Relay:
             raise error_of(failure) from None
 
     async def stream(self, method: str, request: object, context: Context) -> AsyncIterator[object]:
-        call = getattr(self._stub, method)(request, metadata=_metadata(context))
+        start = partial(getattr(self._stub, method), metadata=_metadata(context))
+        call = start() if isinstance(request, AsyncIterable) else start(request)
         # A caller that vanishes cancels this task, possibly while it is suspended outside this generator.
         task = asyncio.current_task()
         assert task is not None
         task.add_done_callback(lambda _: call.cancel())
         try:
-            async for response in call:
-                yield response
+            with feeding(call, request) if isinstance(request, AsyncIterable) else nullcontext():
+                async for response in call:
+                    yield response
         except grpc.RpcError as failure:
             raise error_of(failure) from None
 

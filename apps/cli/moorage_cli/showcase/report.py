@@ -84,4 +84,5 @@ def show_gpu_time(workloads: Sequence[Workload], client: Client) -> None:
         rows.append((workload.spec.name, workload.status.state.name, workload.spec.gpus, f"{gpu_ms / 1000:,.0f}"))
     print_table(("JOB", "STATE", "GPUS", "GPU_SECONDS"), rows, indent="  ")
     for usage in client.usage(group_by=("queue",)):
-        print(f"  Charged to {usage.queue}: {usage.gpu_ms / 1000:,.0f} GPU-seconds")
+        if usage.queue in {each.status.queue for each in workloads}:
+            print(f"  Charged to {usage.queue}: {usage.gpu_ms / 1000:,.0f} GPU-seconds")

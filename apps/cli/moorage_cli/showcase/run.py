@@ -17,6 +17,7 @@ from moorage.client import Client
 from moorage.model.errors import MoorageError, Reason
 from moorage.model.workload import Workload, WorkloadState
 from moorage_cli.showcase import report
+from moorage_cli.showcase.bustle import Bustle
 from moorage_cli.showcase.examples import example_jobs, gke_examples
 from moorage_cli.signals import ignore_stops
 from moorage_k8s.install import install
@@ -29,7 +30,7 @@ BLOCKS, SUBBLOCKS, HOSTS = 2, 5, 10
 # The first Job must still run when the last is created, even on a busy machine, or none would wait.
 RUN_SECONDS = 12
 _PATIENCE_S = 120
-_POLL_S = 0.1
+_POLL_S, _ARRIVAL_S = 0.1, 15
 _ANY_PORT = "127.0.0.1:0"
 _READY = re.compile(r"grpc=(?P<grpc>\S+) http=(?P<http>\S+)")
 
@@ -79,7 +80,7 @@ def _create_jobs(cluster: ControlPlane, client: Client) -> list[str]:
 def _await_workloads(client: Client, names: list[str], *, finished: bool) -> list[Workload]:
     deadline = time.monotonic() + _PATIENCE_S
     while True:
-        known = {each.spec.name: each for each in client.workloads()}
+        known = {each.spec.name: each for each in client.workloads(namespace="default")}
         late = [name for name in names if name not in known or (finished and not known[name].status.state.finished)]
         if not late or (time.monotonic() > deadline and known.keys() >= set(names)):
             return [known[name] for name in names]
@@ -102,11 +103,15 @@ def _run_jobs(cluster: ControlPlane, client: Client) -> None:
 
 
 def _show_way_in(cluster: ControlPlane, grpc: str, http: str) -> None:
-    report.heading("Still running. Ctrl-C stops it. In another terminal:")
-    kubectl = [str(program("kubectl")), "--kubeconfig", str(cluster.kubeconfig)]
-    print(f"  {shlex.join([str(Path(sys.executable).with_name('moorage')), 'get', 'workloads', '--server', grpc])}")
-    print(f"  {shlex.join([*kubectl, 'get', 'pods', '-o', 'wide'])}")
-    print(f"  curl {http}/metrics", flush=True)
+    report.heading(f"Still running, until Ctrl-C. The console is at {http}")
+    print('The week before now, and all work in the namespace "simulated", never really ran. In another terminal:')
+    moorage = [str(Path(sys.executable).with_name("moorage"))]
+    for command in (
+        [*moorage, "get", "workloads", "-n", "default", "--server", grpc],
+        [*moorage, "usage", "--by", "team,gpu", "--server", grpc],
+        [str(program("kubectl")), "--kubeconfig", str(cluster.kubeconfig), "get", "pods", "-o", "wide"],
+    ):
+        print(f"  {shlex.join(command)}", flush=True)
 
 
 def run_showcase(*, keep: bool) -> None:
@@ -116,22 +121,32 @@ def run_showcase(*, keep: bool) -> None:
         cluster = stack.enter_context(ControlPlane(folder / "kubernetes"))
         _step("Installing Moorage's CRDs and admission policies")
         asyncio.run(install(cluster.kubeconfig, False))
+        nodes = gke_nodes(BLOCKS, SUBBLOCKS, HOSTS)
+        if keep:
+            from moorage_cli.showcase.week import store_week
+
+            _step("Simulating a week of a made-up lab, as the ledger's past")
+            store_week(folder / "postgres", nodes, time.time_ns() // 1_000_000)
         _step("Starting Postgres, the ledger, placement, admission and the Kubernetes adapter")
         up = stack.enter_context(_moorage_up(folder, cluster.kubeconfig))
         stack.callback(ignore_stops)
 
         _step(f"Adding {BLOCKS * SUBBLOCKS * HOSTS} nodes of 8 GPUs, GKE's topology and its queues")
-        cluster.add_nodes(gke_nodes(BLOCKS, SUBBLOCKS, HOSTS))
+        cluster.add_nodes(nodes)
         for manifest in ("topology.yaml", "queues.yaml"):
             cluster.kubectl("apply", f"--filename={gke_examples() / manifest}")
         ready = up.stdout and _READY.search(up.stdout.readline())
         if not ready:
             raise _stopped(folder)
-        with Client(ready["grpc"]) as client:
-            _run_jobs(cluster, client)
-
+        client = stack.enter_context(Client(ready["grpc"]))
+        _run_jobs(cluster, client)
         if keep:
+            _step("\nFilling the fleet with the lab's Jobs")
+            bustle = Bustle(cluster, client)
+            bustle.begin()
             with suppress(KeyboardInterrupt):
                 _show_way_in(cluster, ready["grpc"], ready["http"])
-                up.wait()
+                while up.poll() is None:
+                    bustle.go_on()
+                    time.sleep(_ARRIVAL_S)
                 raise _stopped(folder)

@@ -78,6 +78,8 @@ def _budget_view(state: State, branch: Branch, holder: Branch) -> BudgetStatus:
         else 0.0,
         funded_gpus=branch.funded_gpus,
         unfunded_gpus=gripped.get(Grip.UNFUNDED, 0),
+        unfunded_gpu_ms=round(budgets.used(state, branch, Series.UNFUNDED)),
+        window_ms=round(state.windows.span_ms),
     )
 
 

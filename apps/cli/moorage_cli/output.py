@@ -1,0 +1,39 @@
+"""The forms that `-o` chooses between."""
+
+import json
+from enum import StrEnum
+
+
+class Listing(StrEnum):
+    TABLE = "table"
+    WIDE = "wide"
+    JSON = "json"
+    YAML = "yaml"
+
+
+class Output(StrEnum):
+    TABLE = "table"
+    JSON = "json"
+    YAML = "yaml"
+
+
+class Text(StrEnum):
+    TEXT = "text"
+    JSON = "json"
+    YAML = "yaml"
+
+
+def is_for_programs(output: str) -> bool:
+    return output in ("json", "yaml")
+
+
+def print_data(data: object, output: str, *, streaming: bool = False) -> None:
+    """In a stream, each piece of JSON is a line, and each piece of YAML a document."""
+    if output == "json":
+        print(json.dumps(data, indent=None if streaming else 2), flush=streaming)
+        return
+    import yaml
+
+    # By way of JSON, so that it is the same data, with no anchors or tags.
+    text = yaml.dump(json.loads(json.dumps(data)), Dumper=yaml.CSafeDumper, sort_keys=False, explicit_start=streaming)
+    print(text, end="", flush=streaming)

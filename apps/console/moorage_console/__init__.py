@@ -1,0 +1,1 @@
+"""The web pages: a client of the gRPC API that draws on the server."""

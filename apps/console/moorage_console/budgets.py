@@ -1,0 +1,67 @@
+"""The tree of budgets, each against its use, and the quotas of the queues that have no budgets."""
+
+from typing import NamedTuple
+
+from moorage.model.admission import BudgetStatus, QueueStatus
+from moorage.model.fleet import GPU
+from moorage_console.trees import Tree
+from moorage_console.visits import Page, Visit
+
+# The tree is shown as deep as fits in this many rows, and always one level deep.
+_ROWS, _MOST_LEVELS = 80, 30
+
+
+class Row(NamedTuple):
+    depth: int
+    status: QueueStatus
+    budget: BudgetStatus
+    has_children: bool
+    may_divide: bool
+
+    @property
+    def budget_gpu_ms(self) -> float:
+        return self.budget.gpus * self.budget.window_ms
+
+    @property
+    def delivered(self) -> float | None:
+        got, owed = self.budget.used_gpu_ms + self.budget.unfunded_gpu_ms, self.budget.owed_gpu_ms
+        return min(1.0, got / owed) if owed else None
+
+    def width(self, gpu_ms: float) -> str:
+        """As a part of its bar."""
+        whole = max(self.budget_gpu_ms, self.budget.used_gpu_ms + self.budget.unfunded_gpu_ms, 1)
+        return f"{gpu_ms / whole:.1%}"
+
+
+class Quota(NamedTuple):
+    status: QueueStatus
+    nominal: int
+    used: int
+    borrowed: int
+
+
+def _quota(status: QueueStatus) -> Quota:
+    nominal = sum(quota.nominal for _, quota in status.queue.quotas() if quota.resource == GPU)
+    usage = [each for each in status.usage if each.resource == GPU]
+    return Quota(status, nominal, sum(each.used for each in usage), sum(each.borrowed for each in usage))
+
+
+def budgets(visit: Visit) -> Page:
+    tree = Tree(visit.admission.queues())
+    top = tree.find(visit.get("queue")) if visit.get("queue") else None
+    tops, levels = [top] if top else tree.pools(), 1
+    while levels < _MOST_LEVELS and len(list(tree.walk(tops, levels + 1))) <= _ROWS:
+        levels += 1
+    rows = [
+        Row(depth, each, each.budget, bool(tree.sharers(each)), tree.may_divide(visit.caller, each))
+        for depth, each in tree.walk(tops, levels)
+        if each.budget
+    ]
+    shown = [top] if top else tree.by_name.values()
+    values = {
+        "rows": rows,
+        "quotas": [_quota(each) for each in shown if not each.budget and (top or each.queue.resource_groups)],
+        "path": tree.path(top) if top else [],
+        "saved": bool(visit.get("saved")),
+    }
+    return Page("budgets", values)

@@ -1,0 +1,82 @@
+"""The map of the fleet, of one domain or of one node."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
+
+from moorage.model.overview import Domain, GetFleetRequest, GetFleetResponse, SearchWorkloadsRequest
+from moorage_console import colours
+from moorage_console.colours import Slice
+from moorage_console.formats import counted, number
+from moorage_console.visits import Page, Visit, link
+
+# A browser lays this many out at once, and more would be too small to point at.
+MOST_TILES = 1_500
+
+
+class Part(NamedTuple):
+    name: str
+    href: str
+    domain: Domain
+    slices: list[Slice]
+    parts: list["Part"]
+
+    @property
+    def marks(self) -> str:
+        return " reserved" * bool(self.domain.reserved_nodes) + " draining" * bool(self.domain.draining_nodes)
+
+    @property
+    def notes(self) -> list[str]:
+        domain = self.domain
+        marked = {"reserved": domain.reserved_nodes, "draining": domain.draining_nodes}
+        return [
+            word if domain.nodes == 1 else f"{counted(nodes, 'node')} {word}" for word, nodes in marked.items() if nodes
+        ]
+
+    @property
+    def summary(self) -> str:
+        amounts = [f"{each.label} {number(each.gpus)}" for each in self.slices] or ["no GPUs"]
+        return f"{self.name}: {', '.join(amounts + self.notes)}"
+
+    def paint(self, towards: str) -> str:
+        return colours.paint(self.slices, towards)
+
+
+def level_name(label: str) -> str:
+    return label.rpartition("/")[2].removeprefix("gce-topology-")
+
+
+def _name(fleet: GetFleetResponse, path: tuple[str, ...]) -> str:
+    return (path[-1] or f"No {level_name(fleet.levels[len(path) - 1])}") if path else "Fleet"
+
+
+def drawn(fleet: GetFleetResponse, slices: Callable[[Domain], list[Slice]], **kept: str) -> Part:
+    """`kept` are the fields that every link into the map has."""
+
+    def part(domain: Domain, path: tuple[str, ...]) -> Part:
+        is_node = len(path) > len(fleet.levels)
+        href = link("fleet", node=domain.name, **kept) if is_node else link("fleet", path=path, **kept)
+        below = [part(each, (*path, each.name)) for each in domain.parts]
+        return Part(_name(fleet, path), href, domain, slices(domain), below)
+
+    return part(fleet.domain, fleet.path)
+
+
+def fleet(visit: Visit) -> Page:
+    queue, by = visit.get("queue"), "state" if visit.get("by") == "state" else ""
+    request = GetFleetRequest(tuple(visit.all("path")), visit.get("node"), "", queue, MOST_TILES, visit.get("page"))
+    found = visit.admission.fleet(request)
+    slices = colours.by_state if by else partial(colours.by_team, colours=colours.team_colours(found))
+    path, is_node = found.path, len(found.path) > len(found.levels)
+    values = {
+        "map": drawn(found, slices, by=by, queue=queue),
+        "above": [
+            (_name(found, path[:end]), link("fleet", path=path[:end], by=by, queue=queue)) for end in range(len(path))
+        ],
+        "here": partial(link, "fleet", path=path),
+        "by": by,
+        "queue": queue,
+        "next_page": found.next_page_token,
+        "tenants": visit.admission.search(SearchWorkloadsRequest(node=path[-1])).matches if is_node else None,
+    }
+    return Page("fleet", values)

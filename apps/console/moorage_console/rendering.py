@@ -1,0 +1,35 @@
+"""Fills the templates. Every value is escaped, so names stay text."""
+
+from importlib.resources import files
+from typing import Any
+
+import jinja2
+
+from moorage_console import formats
+from moorage_console.visits import link
+
+STATIC = files("moorage_console") / "static"
+
+_templates = jinja2.Environment(
+    loader=jinja2.PackageLoader("moorage_console"),
+    autoescape=True,
+    undefined=jinja2.StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+    auto_reload=False,
+)
+_templates.globals |= {"link": link, "CAUSES": formats.CAUSES}
+_templates.filters |= {
+    name: getattr(formats, name)
+    for name in ("number", "counted", "percent", "hours", "lasting", "clock", "short", "budget_text")
+}
+
+
+def render(template: str, values: dict[str, Any]) -> str:
+    return _templates.get_template(f"{template}.html").render(values)
+
+
+def compile_templates() -> None:
+    """So that no visitor waits for it."""
+    for name in _templates.list_templates():
+        _templates.get_template(name)

@@ -1,0 +1,146 @@
+"""Lets a manager divide a queue's GPU time anew, and shows what that would do before it is saved."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from moorage.manifests.durations import own_duration_ms
+from moorage.manifests.fields import Field
+from moorage.manifests.terms import budget as read_budget
+from moorage.model.admission import ApplyResponse, BudgetStatus, QueueStatus
+from moorage.model.config import Budget, BudgetChange, Config, ref_of
+from moorage.model.errors import MoorageError, Reason
+from moorage.model.shares import parts_of
+from moorage_console.formats import budget_text, short
+from moorage_console.trees import Tree
+from moorage_console.visits import Page, Redirect, Visit, link
+
+_MOST_EFFECTS, _MOST_LEVELS = 100, 30
+
+
+class Share(NamedTuple):
+    status: QueueStatus
+    now: BudgetStatus
+    # What the form showed at first, and what it holds. Only a difference between them is a change.
+    was: str
+    typed: str
+
+    @property
+    def is_changed(self) -> bool:
+        return self.typed != self.was
+
+    @property
+    def budget(self) -> Budget | None:
+        """An emptied field goes back to the manifest."""
+        if not self.is_changed:
+            return self.now.budget
+        return (
+            read_budget(Field(self.typed, lambda _: short(self.status.queue.name)))
+            if self.typed
+            else self.status.queue.budget
+        )
+
+
+class Outcome(NamedTuple):
+    share: Share
+    part: float
+    gpus: float
+    score: float | None
+
+
+class _Form:
+    def __init__(self, visit: Visit) -> None:
+        self._visit, self._tree = visit, Tree(visit.admission.queues())
+        self._parent = self._tree.find(visit.get("queue"))
+        if not self._tree.sharers(self._parent):
+            raise MoorageError(
+                Reason.NOT_FOUND, "This queue has no budgets below it. Choose another on the Budgets page."
+            )
+        if not self._tree.may_divide(visit.caller, self._parent):
+            raise MoorageError(
+                Reason.FORBIDDEN, "Only an admin or a manager of this queue may divide it. Ask one of them."
+            )
+        self.shares = list(self._shares(dict(visit.fields)))
+
+    def _shares(self, sent: dict[str, str]) -> Iterator[Share]:
+        for each in self._tree.sharers(self._parent):
+            assert each.budget
+            was = sent.get(f"was:{each.queue.name}", budget_text(each.budget.budget))
+            yield Share(each, each.budget, was, sent.get(f"budget:{each.queue.name}", was).strip())
+
+    def _implied(self, status: QueueStatus) -> Budget:
+        below = self._tree.walk(self._tree.sharers(status), _MOST_LEVELS)
+        return Budget(weight=any(each.budget and each.budget.budget for _, each in below))
+
+    def outcomes(self) -> list[Outcome]:
+        whole, given = self._parent.budget, [each.budget for each in self.shares]
+        assert whole
+        self.expires_at_ms()
+        if (total := sum(each.percent for each in given if each)) > 100 + 1e-6:
+            raise MoorageError(
+                Reason.INVALID_FIELD, f"The percentages add up to {total:g}%. Lower some, to 100% at most."
+            )
+        budgets = [budget or self._implied(each.status) for budget, each in zip(given, self.shares, strict=True)]
+        parts = parts_of(budgets) if any(given) or any(each.weight for each in budgets) else [1.0] * len(budgets)
+        return [
+            Outcome(each, part, part * whole.gpus, self._score(each.now, part * whole.gpus))
+            for each, part in zip(self.shares, parts, strict=True)
+        ]
+
+    @staticmethod
+    def _score(now: BudgetStatus, gpus: float) -> float | None:
+        if not gpus:
+            return None
+        return now.score * now.gpus / gpus if now.gpus else now.used_gpu_ms / (gpus * now.window_ms)
+
+    def expires_at_ms(self) -> int:
+        lasting_ms = own_duration_ms(Field(self._visit.get("for").strip() or None, lambda _: "Undo after"))
+        return self._visit.now_ms + lasting_ms if lasting_ms else 0
+
+    def apply(self, *, dry_run: bool) -> ApplyResponse:
+        changed, by = (
+            [each for each in self.shares if each.is_changed],
+            self._visit.caller.name or "somebody at the console",
+        )
+        given = [
+            BudgetChange(each.status.queue.name, each.budget, self.expires_at_ms(), by)
+            for each in changed
+            if each.typed
+        ]
+        undone = [ref_of(BudgetChange(each.status.queue.name)) for each in changed if not each.typed]
+        return self._visit.admission.apply(config=Config.of(given), removed_config=undone, dry_run=dry_run)
+
+    def page(self, outcomes: list[Outcome] | None = None, error: MoorageError | None = None) -> Page:
+        values: dict[str, Any] = {
+            "parent": self._parent,
+            "path": self._tree.path(self._parent),
+            "shares": self.shares,
+            "lasting": self._visit.get("for"),
+            "outcomes": outcomes,
+            "error": error,
+        }
+        return Page("shares", values, 200 if error is None else 403 if error.reason == Reason.FORBIDDEN else 400)
+
+
+def form(visit: Visit) -> Page:
+    return _Form(visit).page()
+
+
+def preview_or_save(visit: Visit) -> Page | Redirect:
+    """A refusal keeps what was typed."""
+    sent = _Form(visit)
+    try:
+        if not any(each.is_changed for each in sent.shares):
+            raise MoorageError(Reason.INVALID_FIELD, "Nothing has changed. Type another budget for a queue.")
+        outcomes = sent.outcomes()
+        if not visit.get("save"):
+            return sent.page(outcomes)
+        sent.apply(dry_run=False)
+    except MoorageError as error:
+        return sent.page(error=error)
+    return Redirect(link("budgets", queue=visit.get("queue"), saved="1"))
+
+
+def effects(visit: Visit) -> Page:
+    """Apart from the preview, as a dry run on a large fleet takes a while."""
+    found = _Form(visit).apply(dry_run=True).effects
+    return Page("effects", {"effects": found[:_MOST_EFFECTS], "more": max(0, len(found) - _MOST_EFFECTS)})

@@ -1,0 +1,157 @@
+"""Serves the pages. The console has no rights of its own: it calls the API with each visitor's token."""
+
+import asyncio
+import logging
+import time
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+
+from aiohttp import web
+from prometheus_client import Counter, Histogram
+
+from moorage.channels import PRIVATE
+from moorage.client import Client
+from moorage.model.access import Caller, Role
+from moorage.model.errors import MoorageError, Reason
+from moorage_console import budgets, fleet, guards, line, overview, shares, story
+from moorage_console.rendering import STATIC, compile_templates, render
+from moorage_console.visits import Page, Redirect, Visit, link
+
+log = logging.getLogger(__name__)
+
+_REQUESTS = Counter("moorage_console_requests", "Requests for the console's pages.", ["page", "code"])
+_SECONDS = Histogram("moorage_console_request_seconds", "Time taken by the console's pages.", ["page"])
+
+Draw = Callable[[Visit], Page | Redirect]
+
+COOKIE = "moorage_token"
+_MOST_COOKIE = 4_000
+_THREADS, _TIMEOUT_S = 4, 30
+_PAGES: dict[str, Draw] = {
+    "": overview.overview,
+    "fleet": fleet.fleet,
+    "budgets": budgets.budgets,
+    "shares": shares.form,
+    "queue": line.queue,
+    "workload": story.workload,
+}
+_FORMS: dict[str, Draw] = {"shares": shares.preview_or_save, "effects": shares.effects}
+_STATUSES: dict[str, int] = {
+    Reason.UNAUTHENTICATED: 401,
+    Reason.FORBIDDEN: 403,
+    Reason.NOT_FOUND: 404,
+    Reason.UNAVAILABLE: 503,
+    Reason.INTERNAL: 500,
+}
+
+
+def _token_of(request: web.Request) -> str:
+    scheme, _, token = request.headers.get("Authorization", "").partition(" ")
+    return token if scheme.lower() == "bearer" else request.cookies.get(COOKIE, "")
+
+
+def _back_to(page: str) -> str:
+    return f"./{page}" if page.partition("?")[0] in _PAGES and page.isascii() and page.isprintable() else link("")
+
+
+def _failure(error: MoorageError, back_to: str, had_token: bool, caller: Caller | None) -> Page:
+    status = _STATUSES.get(error.reason, 400)
+    if error.reason == Reason.UNAUTHENTICATED or error.field == "token":
+        unknown = "This token is not known here, or has expired. Ask an admin for a new one." * had_token
+        return Page("sign_in", {"back_to": back_to, "error": error if error.field else unknown}, 401)
+    return Page("failure", {"error": error, "may_sign_out": had_token and caller is None}, status)
+
+
+class Console:
+    def __init__(self, admission: str, ledger: str, ca: Path | None, *, needs_token: bool, any_host: bool) -> None:
+        self._addresses, self._ca = (admission, ledger), ca
+        self._needs_token, self._any_host = needs_token, any_host
+        # Not the loop's own threads, which admission in this process needs in order to answer these.
+        self._threads = ThreadPoolExecutor(_THREADS, "console")
+
+    def add_to(self, app: web.Application) -> None:
+        app.add_routes(web.get(f"/{name}", partial(self._serve, name, draw)) for name, draw in _PAGES.items())
+        app.add_routes(web.post(f"/{name}", partial(self._serve, name, draw)) for name, draw in _FORMS.items())
+        app.add_routes([web.post("/sign-in", self._sign_in), web.static("/static", str(STATIC))])
+        app.cleanup_ctx.append(self._lifetime)
+
+    async def _lifetime(self, _: web.Application) -> AsyncIterator[None]:
+        self._threads.submit(compile_templates)
+        yield
+        self._threads.shutdown(wait=False, cancel_futures=True)
+
+    @contextmanager
+    def _clients(self, token: str) -> Iterator[tuple[Client, Client]]:
+        # On a private socket, a caller with no token at all counts as a service.
+        token = token.strip() or "none" * self._addresses[0].startswith(PRIVATE)
+        connect = partial(Client, timeout_s=_TIMEOUT_S, retry_s=0, token=token, ca=self._ca)
+        with connect(self._addresses[0]) as admission, connect(self._addresses[1]) as ledger:
+            yield admission, ledger
+
+    def _caller(self, admission: Client) -> Caller:
+        found = admission.caller()
+        if self._needs_token and not found.name:
+            raise MoorageError(Reason.FORBIDDEN, "Admission checks no token. Start it with --access, like the console.")
+        return Caller(found.name, Role[found.role.upper()], found.groups)
+
+    def _answer(
+        self, request: web.Request, name: str, draw: Draw, fields: Sequence[tuple[str, str]], token: str
+    ) -> web.Response:
+        caller, now_ms = None, time.time_ns() // 1_000_000
+        try:
+            if not (self._any_host or self._needs_token):
+                guards.check_host(request)
+            if request.method == "POST":
+                guards.check_origin(request)
+            with self._clients(token) as (admission, ledger):
+                caller = self._caller(admission)
+                page = draw(Visit(admission, ledger, caller, fields, now_ms))
+                return _response(page, name, caller, now_ms)
+        except MoorageError as error:
+            back_to = dict(fields).get("back_to", "") if request.method == "POST" else request.raw_path[1:]
+            return _response(_failure(error, back_to, bool(token), caller), name, caller, now_ms)
+        except Exception:
+            log.exception("the console could not draw a page", extra={"page": name})
+            fault = MoorageError(Reason.INTERNAL, "The console failed. Its log has the cause.")
+            return _response(_failure(fault, "", False, caller), name, caller, now_ms)
+
+    async def _serve(self, name: str, draw: Draw, request: web.Request, token: str | None = None) -> web.Response:
+        with _SECONDS.labels(f"/{name}").time():
+            sent = await request.post() if request.method == "POST" else request.query
+            fields = [(key, value) for key, value in sent.items() if isinstance(value, str)]
+            answer = partial(self._answer, request, name, draw, fields, _token_of(request) if token is None else token)
+            response = await asyncio.get_running_loop().run_in_executor(self._threads, answer)
+        _REQUESTS.labels(f"/{name}", response.status).inc()
+        return response
+
+    async def _sign_in(self, request: web.Request) -> web.Response:
+        """With no token, it signs out."""
+        token = str((await request.post()).get("token", "")).strip()
+
+        def welcome(visit: Visit) -> Redirect:
+            if len(token) > _MOST_COOKIE:
+                raise MoorageError(
+                    Reason.INVALID_FIELD, "is too long for a browser to keep. Use another.", field="token"
+                )
+            return Redirect(_back_to(visit.get("back_to")))
+
+        response = await self._serve("sign-in", welcome, request, token)
+        if token and response.status == web.HTTPSeeOther.status_code:
+            response.set_cookie(COOKIE, token, httponly=True, samesite="Lax", secure=request.secure)
+        elif not token and response.status != web.HTTPForbidden.status_code:
+            response = web.Response(status=303, headers={"Location": link(""), **guards.HEADERS})
+            response.del_cookie(COOKIE)
+        return response
+
+
+def _response(page: Page | Redirect, name: str, caller: Caller | None, now_ms: int) -> web.Response:
+    if isinstance(page, Redirect):
+        return web.Response(status=303, headers={"Location": page.to, **guards.HEADERS})
+    text = render(page.template, page.values | {"page": name, "caller": caller, "now": now_ms, "status": page.status})
+    body = text.encode(errors="replace")
+    return web.Response(
+        body=body, status=page.status, content_type="text/html", charset="utf-8", headers=guards.HEADERS
+    )
