@@ -170,3 +170,13 @@ def test_budgets_work_below_a_quota_that_is_smaller_than_the_fleet():
     lab = Lab(nodes(8), fleet(resource_groups=quota(32)), budgeted("a", 3), budgeted("b", 1))
     contended(lab, *endless("a", 6), *endless("b", 6))
     assert (len(lab.admitted()), share_of(lab, "a")) == (4, pytest.approx(0.75, abs=0.025))
+
+
+def test_evicting_in_the_second_flavor_now_goes_before_a_promise_in_the_first():
+    pools = [node(name, labels={"pool": name}) for name in "xy"]
+    root = fleet(resource_groups=(group(x=8, y=8),))
+    lab = Lab(pools, flavor("x"), flavor("y"), root, budgeted("a", 1), budgeted("b", 1))
+    lab.submit(work("a-protected"), work("a-exposed", min_runtime_ms=1_000))
+    lab.wait(4 * 3_600)
+    lab.submit(work("b1"))
+    assert (lab.nodes_of("b1"), lab.state_of("a-exposed")) == (["y"], "PENDING")

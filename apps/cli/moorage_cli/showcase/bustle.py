@@ -17,7 +17,7 @@ from moorage_cli.quick_job import Gang, job_of
 from moorage_cli.showcase.examples import RUN_SECONDS
 from moorage_sandbox.control_plane import ControlPlane
 
-_PATIENCE_S, _POLL_S = 120, 0.5
+_PATIENCE_S, _POLL_S = 60, 0.5
 _MOST_WAITING = 12
 
 

@@ -269,7 +269,10 @@ class Slicer:
     def _start(self, lane: Lane, options: tuple[Option, ...]) -> Errand | None:
         state = self._state
         nodes, barred = self._barred_from(lane, Funding.FUNDED)
-        for option, victims in self._tries(lane, options):
+        tries = list(self._tries(lane, options))
+        # A promise in one flavor would keep it from starting now in the next.
+        at_once = [(option, victims, False) for option, victims in tries if len(tries) > 1]
+        for option, victims, may_wait in (*at_once, *((option, True, True) for option, victims in tries if victims)):
             if not spares_promised_quota(state, lane.branch, option.demand, lane.protection_ms, lane):
                 continue
             rights = (
@@ -278,7 +281,7 @@ class Slicer:
             if victims:
                 self._add_reserved(rights, lane)
             forecast = (
-                victims and bool(rights.rules) and not option.order and reserving.may_promise(state, lane, option)
+                may_wait and bool(rights.rules) and not option.order and reserving.may_promise(state, lane, option)
             )
             gpus = rights.gpus_later if forecast else rights.gpus_now
             if gpus >= option.fleet_gpus:
