@@ -105,5 +105,18 @@ services:
     ports: ["127.0.0.1:7483:7480"]
     depends_on: [admission]
 
+  console:
+    <<: *service
+    command:
+      - serve
+      - console
+      - --admission=admission:7400
+      - --ledger=ledger:7402
+      - --http=0.0.0.0:7480
+      - --tls=/etc/moorage/secrets
+      - --access=/etc/moorage/secrets/access.csv
+    ports: ["127.0.0.1:7484:7480"]
+    depends_on: [admission]
+
 volumes:
   postgres:

@@ -25,6 +25,8 @@ BENCHMARKS = {
     "scale-churn": "benchmarks.churn:churn",
     "failover": "benchmarks.failover:takeovers",
     "refusals": "benchmarks.refusals:past_limits",
+    "console-pages": "benchmarks.console:pages",
+    "console-giant": "benchmarks.console:giant",
     "race-many-jobs": "benchmarks.race:many_jobs",
     "race-one-job": "benchmarks.race:one_job",
     "replay-venus": "benchmarks.replays:venus",

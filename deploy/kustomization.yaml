@@ -11,6 +11,7 @@ resources:
   - rbac.yaml
   - adapter.yaml
   - admission.yaml
+  - console.yaml
   - ledger.yaml
   - placement.yaml
 patches:

@@ -19,11 +19,12 @@ from moorage_sandbox.host import free_ports
 from moorage_sandbox.nodes import gke_nodes
 from moorage_sandbox.programs import program
 from tests.access.secured import Secrets
-from tests.cli.running import GKE, ROOT, background, fetch, succeed
+from tests.cli.running import GKE, ROOT, background, eventually, fetch, succeed
+from tests.e2e import prometheus
 from tests.e2e.jobs import create, job, nodes_by_rank, reaches
 from tests.k8s.rights import DEPLOY, adapter_kubeconfig
 
-SERVICES = ("admission", "placement", "ledger", "k8s")
+SERVICES = ("admission", "placement", "ledger", "k8s", "console")
 
 
 def compose_config(folder, **env):
@@ -88,7 +89,7 @@ def test_compose_publishes_ports_on_loopback_only(tmp_path):
 
 
 @pytest.mark.slow
-def test_the_services_run_a_job_as_separate_processes(tmp_path, database_url):
+def test_the_services_run_a_job_as_separate_processes_and_prometheus_can_answer_every_query(tmp_path, database_url):
     database, secrets = urlsplit(database_url), Secrets(tmp_path / "secrets")
     get = partial(fetch, ca=secrets.ca, token=secrets.admin)
     with ControlPlane(tmp_path / "kubernetes") as cluster, ExitStack() as stack:
@@ -103,8 +104,8 @@ def test_the_services_run_a_job_as_separate_processes(tmp_path, database_url):
         cluster.add_nodes(gke_nodes(1, 2, 2))
         cluster.kubectl("apply", "-f", GKE / "topology.yaml", "-f", GKE / "queues.yaml")
         [name] = create(cluster, job(2, run_seconds=1, required=SUBBLOCK))
-        for service in running.values():
-            service.ready()
+        urls = {name: service.ready().http for name, service in running.items()}
+        monitor = stack.enter_context(prometheus.scraping(tmp_path / "prometheus", urls, secrets))
 
         with Client(running["admission"].grpc, token=secrets.admin, ca=secrets.ca) as client:
             reaches(client, name, "SUCCEEDED")
@@ -114,6 +115,14 @@ def test_the_services_run_a_job_as_separate_processes(tmp_path, database_url):
         [usage] = running["admission"].get("usage", "--ledger", running["ledger"].grpc, **as_admin)
         assert usage["gpu_seconds"] > 0
 
+        assert [name in get(f"{urls['console']}/queue?show=all", token=token)[1] for token in ("", secrets.admin)] == [
+            False,
+            True,
+        ]
+        quick = "submit", "quick", "-q", "training", "--image=busybox", "--kubeconfig", cluster.kubeconfig, "--wait"
+        succeed(*quick, "--", "sleep", "5", **as_admin)
+        assert cluster.kubectl("get", "job", "quick", "-o=jsonpath={..command}") == '["sleep","5"]'
+
         for name, service in running.items():
             assert [get(service.http + path)[0] for path in ("/healthz", *probed_paths())] == [200] * 3, name
             assert any(
@@ -121,6 +130,11 @@ def test_the_services_run_a_job_as_separate_processes(tmp_path, database_url):
             ), name
             check = services[name]["healthcheck"]["test"][-1].replace("127.0.0.1:7480", urlsplit(service.http).netloc)
             subprocess.run([sys.executable, "-c", check.replace("/etc/moorage", str(tmp_path))], check=True)
+        prometheus.check_queries(monitor)
+        prometheus.check_documented(monitor)
+        eventually(lambda: not monitor.active_alerts())
+        running["placement"].process.terminate()
+        eventually(lambda: monitor.active_alerts() == {"MoorageReplicaDown", "MoorageStalled"})
         for service in running.values():
             service.process.terminate()
         for name, service in running.items():

@@ -10,8 +10,9 @@ import venv
 
 import pytest
 
+from moorage.client import Client
 from moorage_cli.showcase.examples import example_jobs
-from tests.cli.running import ROOT, alive, background, eventually
+from tests.cli.running import ROOT, alive, background, eventually, fetch
 
 pytestmark = pytest.mark.slow
 
@@ -35,13 +36,23 @@ def scratch(tmp_path):
     return tmp_path / "scratch"
 
 
-def test_the_demo_runs_from_a_built_wheel_and_leaves_nothing(tmp_path, scratch):
+def test_the_demo_runs_from_a_built_wheel_keeps_a_lively_lab_and_leaves_nothing(tmp_path, scratch):
     command = install_wheel(tmp_path)
-    with background(tmp_path / "demo.log", "demo", command=command, TMPDIR=scratch) as demo:
+    with background(tmp_path / "demo.log", "demo", "--keep", command=command, TMPDIR=scratch) as demo:
         demo.read_until("Waiting for them")
         started = demo.descendants()
         assert {"postgres", "etcd", "kube-apiserver"} <= {each.name() for each in started}
-        report = demo.process.stdout.read()
+        report, way_in = demo.read_until("Jobs completed"), demo.read_until("get pods")
+        console, server = re.search(r"http://\S+", way_in)[0], re.search(r"--server (\S+)", way_in)[1]
+        with Client(server) as client:
+            live, samples = client.workloads(namespace="default"), client.samples()
+            assert any(each.status.preemptions for each in live)
+            assert any(each.status.reservation and each.status.reservation.promised_at_ms for each in live)
+            assert len(client.fleet().domain.teams) == 4
+            assert samples[0].simulated_ms > 6.5 * 86_400_000
+        assert ["simulated history" in fetch(console + path)[1] for path in ("/", "/budgets")] == [True, True]
+        assert fetch(f"{console}/static/console.css")[0] == 200
+        demo.process.send_signal(signal.SIGINT)
         assert demo.process.wait() == 0, demo.log.read_text()
 
     landed, waited, charged = re.split("Which Jobs waited|GPU time in the ledger", report)

@@ -32,7 +32,7 @@ def test_every_pod_meets_the_restricted_security_level(cluster):
     assert (
         get(cluster, "namespace", NAMESPACE)["metadata"]["labels"]["pod-security.kubernetes.io/enforce"] == "restricted"
     )
-    wanted = ["adapter"] * 2 + ["admission"] * 2 + ["ledger"] * 2 + ["placement"] * 2
+    wanted = ["adapter"] * 2 + ["admission"] * 2 + ["console"] * 2 + ["ledger"] * 2 + ["placement"] * 2
     eventually(lambda: sorted(name.split("-")[1] for name in items(cluster, "pods")) == wanted)
 
 
@@ -53,11 +53,16 @@ def test_the_command_takes_each_containers_arguments_and_they_match_its_service_
         assert not given["insecure"]
         assert may(cluster, "create", "authentication.k8s.io", "tokenreviews", pod["serviceAccountName"])
         assert given["http"] == f"0.0.0.0:{container['ports'][0]['containerPort']}"
-        if name in services:
+        if command == "console":
+            assert given["http"] == f"0.0.0.0:{services[name]['http']}"
+        elif name in services:
             listeners = [given["listen"], peer_address(given["listen"])]
             assert listeners == [f"0.0.0.0:{services[name][port]}" for port in ("grpc", "peers")]
         for peer in given.keys() & {"admission", "placement", "ledger"}:
-            assert given[peer] == f"moorage-{peer}:{services[f'moorage-{peer}']['peers']}"
+            assert (
+                given[peer]
+                == f"moorage-{peer}:{services[f'moorage-{peer}']['grpc' if command == 'console' else 'peers']}"
+            )
         probes = [container[probe]["httpGet"] for probe in ("livenessProbe", "readinessProbe")]
         assert {(each["port"], each["scheme"]) for each in probes} == {("http", "HTTPS")}
 

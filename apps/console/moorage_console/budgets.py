@@ -46,6 +46,10 @@ def _quota(status: QueueStatus) -> Quota:
     return Quota(status, nominal, sum(each.used for each in usage), sum(each.borrowed for each in usage))
 
 
+def _is_simulated(visit: Visit, window_ms: int) -> bool:
+    return any(each.simulated_ms for each in visit.ledger.samples(start_at_ms=max(0, visit.now_ms - window_ms)))
+
+
 def budgets(visit: Visit) -> Page:
     tree = Tree(visit.admission.queues())
     top = tree.find(visit.get("queue")) if visit.get("queue") else None
@@ -62,6 +66,7 @@ def budgets(visit: Visit) -> Page:
         "rows": rows,
         "quotas": [_quota(each) for each in shown if not each.budget and (top or each.queue.resource_groups)],
         "path": tree.path(top) if top else [],
+        "simulated": bool(rows) and _is_simulated(visit, rows[0].budget.window_ms),
         "saved": bool(visit.get("saved")),
     }
     return Page("budgets", values)

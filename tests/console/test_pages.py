@@ -1,0 +1,259 @@
+"""Every page in a real browser, against a real server that needs tokens."""
+
+import re
+from urllib.parse import urlencode
+
+import pytest
+from playwright.sync_api import expect, sync_playwright
+
+from moorage.client import Client
+from moorage.model.config import Budget
+from tests.access.secured import Secrets
+from tests.admission.slices import work
+from tests.cli.running import background, eventually, moorage_up, succeed
+from tests.console.browser import QUIET, chromium
+from tests.console.lab import ODD, fill
+from tests.simulator.builders import HEADER
+
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(600)]
+expect.set_options(timeout=60_000)
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=chromium(), args=QUIET)
+
+
+@pytest.fixture(scope="module")
+def up(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("up")
+    secrets = Secrets(folder / "secrets")
+    tokens = {"admin": secrets.admin, "may": secrets.grant("may", "manager"), "vic": secrets.grant("vic", "viewer")}
+    with (
+        moorage_up(folder, "--data", folder, "--access", secrets.access) as up,
+        Client(up.grpc, token=secrets.admin) as client,
+    ):
+        up.tokens, up.client = tokens, client
+        fill(client)
+        yield up
+
+
+@pytest.fixture
+def page(browser):
+    """It fails the test if a script fails, a name runs as one, or anything is fetched from elsewhere."""
+    with browser.new_context(timezone_id="Asia/Tokyo", locale="en-US") as context:
+        page, faults = context.new_page(), []
+        page.on("pageerror", lambda error: faults.append(error))
+        page.on("dialog", lambda dialog: (faults.append(dialog), dialog.dismiss()))
+        page.on("console", lambda message: "Content Security" in message.text and faults.append(message.text))
+        page.on(
+            "request", lambda request: re.match("http://127.0.0.1:|file:|data:", request.url) or faults.append(request)
+        )
+        yield page
+    assert faults == []
+
+
+def sign_in(page, up, who="vic", path="/"):
+    page.goto(up.http + path)
+    page.get_by_label("Token").fill(up.tokens[who])
+    page.get_by_role("button", name="Sign in").click()
+
+
+def row(page, text):
+    return page.get_by_role("row").filter(has_text=text)
+
+
+def budget_of(up, queue):
+    return next(each.budget for each in up.client.queues() if each.queue.name == f"Queue/{queue}")
+
+
+def test_signing_in_leads_to_the_page_that_was_asked_for_and_signing_out_ends_it(page, up):
+    assert page.goto(f"{up.http}/queue?show=running").status == 401
+    page.get_by_label("Token").fill("wrong")
+    page.keyboard.press("Enter")
+    expect(page.get_by_role("alert")).to_contain_text("not known here")
+    page.get_by_label("Token").fill(up.tokens["vic"])
+    page.keyboard.press("Enter")
+    expect(row(page, "default/big")).to_contain_text("funded, protected until")
+    assert page.evaluate("document.cookie") == ""
+    page.get_by_role("button", name="Sign out").click()
+    expect(page.get_by_role("heading", name="Sign in")).to_be_visible()
+    assert up.tokens["vic"] not in up.log.read_text()
+
+
+def test_the_overview_says_where_the_gpus_are_why_work_waits_and_what_has_no_data(page, up):
+    eventually(up.client.samples)
+    sign_in(page, up)
+    expect(row(page, "Held")).to_contain_text("49")
+    expect(row(page, "Cordoned")).to_contain_text("8")
+    expect(page.get_by_role("region", name="Availability")).to_contain_text("86%")
+    expect(page.get_by_role("img", name="Occupancy over time")).to_be_visible()
+    expect(page.get_by_role("region", name="Utilisation")).to_contain_text(re.compile("No data.*--prometheus", re.S))
+    page.get_by_role("link", name="30d").click()
+    page.get_by_role("link", name="No room now").click()
+    expect(page.locator("tbody .lead")).to_have_text(["default/hero", "default/sweep"])
+
+
+def test_the_fleet_marks_nodes_and_drills_down_to_the_work_on_one(page, up):
+    sign_in(page, up, path="/fleet")
+    expect(page.get_by_role("region", name="Legend")).to_contain_text(re.compile(r"speech 32\s+vision 16"))
+    assert page.locator(".tile.reserved").count() == len(up.client.workload("hero").status.reservation.nodes) == 4
+    expect(page.locator(".tile.draining")).to_have_attribute("title", re.compile("^n5: vision 8.*draining"))
+    page.get_by_role("link", name="vision", exact=True).click()
+    expect(page.get_by_role("region", name="Legend")).to_contain_text(re.compile(r"detect 16\s+Others 33"))
+    page.get_by_role("link", name="By state").click()
+    page.get_by_role("link", name="b1", exact=True).click()
+    expect(page.get_by_role("region", name="Legend")).to_contain_text(re.compile(r"Held 16\s+Cordoned 8"))
+    page.get_by_role("link", name="s0", exact=True).click()
+    page.get_by_role("link", name="n5", exact=True).click()
+    expect(page.get_by_role("navigation", name="Path")).to_have_text("Fleet / b1 / s0 /")
+    expect(page.get_by_role("main")).to_contain_text(re.compile("drained by admin.*default/train", re.S))
+
+
+def test_the_queue_has_promises_in_local_time_filters_and_updates_by_itself(page, up):
+    sign_in(page, up, path="/queue")
+    promised_s = up.client.workload("hero").status.reservation.promised_at_ms // 1000 + 9 * 3600
+    expect(row(page, "default/hero")).to_contain_text(
+        re.compile(f"Promised by .*{promised_s // 3600 % 24:02}:{promised_s // 60 % 60:02}")
+    )
+    expect(row(page, "default/sweep")).to_contain_text(re.compile("No room now.*Evicted 1 time", re.S))
+    page.get_by_label("Queue").select_option("Queue/vision")
+    expect(page.locator("tbody .lead")).to_have_text(["default/hero"])
+    up.client.submit([work("late", "1x9", "detect")])
+    expect(row(page, "default/late")).to_contain_text("Never fits")
+    up.client.cancel("late")
+    expect(page.locator("tbody .lead")).to_have_text(["default/hero"])
+    page.get_by_label("Person").fill("bob")
+    page.keyboard.press("Enter")
+    expect(page.get_by_role("heading", name="No workload matches")).to_be_visible()
+
+
+def test_a_workload_tells_who_evicted_it_and_leads_to_that_ones_ranks(page, up):
+    sign_in(page, up)
+    page.get_by_label("Find a workload").fill("SWEEP")
+    page.keyboard.press("Enter")
+    page.get_by_role("link", name="default/sweep").click()
+    expect(page.get_by_role("list", name="Story")).to_contain_text(
+        re.compile("Submitted.*Got its nodes.*Back in line", re.S)
+    )
+    attempts = page.get_by_role("region", name="Attempts")
+    expect(attempts).to_contain_text("which has used less of its budget")
+    attempts.get_by_role("link", name="default/train").click()
+    nodes = up.client.workload("train").status.assignments[0].nodes
+    ranks = [re.compile(rf"{rank}\s+{node}\s+b1\s*s0") for rank, node in enumerate(nodes)]
+    expect(page.get_by_role("region", name="Ranks").locator("tbody tr")).to_have_text(ranks)
+    assert page.goto(f"{up.http}/workload?uid=none").status == 404
+
+
+def test_a_manager_sees_the_effect_of_a_budget_change_before_saving_it(page, up):
+    sign_in(page, up, "may", "/budgets")
+    expect(row(page, "speech")).to_contain_text("30%")
+    expect(page.get_by_role("link", name="Move shares")).to_have_count(1)
+    page.get_by_role("link", name="Move shares in vision").click()
+    for typed, complaint in (("lots", "is not a budget"), ("101%", "above 100%")):
+        page.get_by_label("detect").fill(typed)
+        page.keyboard.press("Enter")
+        expect(page.get_by_role("alert")).to_contain_text(complaint)
+        expect(page.get_by_label("detect")).to_have_value(typed)
+    page.get_by_label("detect").fill("3")
+    page.get_by_label("Undo after").fill("2d")
+    page.keyboard.press("Enter")
+    expect(row(page, "track")).to_contain_text("50% → 25%")
+    expect(page.get_by_role("region", name="Effect")).to_contain_text("No workload would start or stop")
+    page.get_by_label("detect").fill("4")
+    expect(page.get_by_role("button", name="Save")).to_have_count(0)
+    page.keyboard.press("Enter")
+    expect(row(page, "track")).to_contain_text("50% → 20%")
+    assert budget_of(up, "detect").budget == Budget(weight=1)
+
+    page.get_by_role("button", name="Save").click()
+    expect(row(page, "detect")).to_contain_text(re.compile(r"weight 4\s+set by may until"))
+    assert [budget_of(up, name).share for name in ("vision", "track")] == pytest.approx([0.6, 0.12])
+    assert page.goto(f"{up.http}/shares?queue=Queue/lab").status == 403
+
+
+def test_the_preview_names_the_work_that_a_change_would_evict(page, up):
+    up.client.cancel("hero")
+    up.client.submit([work("exposed", "2x8", "track", min_runtime_ms=1)])
+    up.client.cancel("train")
+    eventually(lambda: up.client.workload("exposed").status.attempt and up.client.workload("sweep").status.wait)
+    sign_in(page, up, "admin", "/shares?queue=Queue/lab")
+    page.get_by_label("vision").fill("0%")
+    page.keyboard.press("Enter")
+    effect = page.get_by_role("region", name="Effect")
+    expect(effect).to_contain_text(re.compile(r"Stops\s+default/exposed"))
+    expect(effect).to_contain_text(re.compile(r"Starts\s+default/sweep"))
+    assert up.client.workload("exposed").status.state.holds_nodes
+
+
+def test_another_site_cannot_change_a_budget_through_a_signed_in_browser(page, up):
+    sign_in(page, up, "admin")
+    # Another port of the same host is the same site, so the browser does send the cookie.
+    fields = {"queue": "Queue/lab", "was:Queue/speech": "30%", "budget:Queue/speech": "1%", "save": "1"}
+    inputs = "".join(f'<input name="{name}" value="{value}">' for name, value in fields.items())
+    form = f'<form method="post" action="{up.http}/shares">{inputs}<button>Win</button></form>'
+    page.route("http://127.0.0.1:1024/", lambda route: route.fulfill(content_type="text/html", body=form))
+    page.goto("http://127.0.0.1:1024/")
+    page.get_by_role("button").click()
+    expect(page.get_by_role("alert")).to_contain_text("Another site")
+    assert budget_of(up, "speech").budget == Budget(percent=30)
+
+
+@pytest.mark.parametrize(("width", "scheme"), [(1360, "light"), (380, "dark")])
+def test_names_stay_text_and_no_page_is_wider_than_its_window(page, up, width, scheme):
+    page.set_viewport_size({"width": width, "height": 800})
+    page.emulate_media(color_scheme=scheme)
+    sign_in(page, up, "admin")
+    asked = {"workload": {"uid": ODD}, "fleet": {"node": ODD}, "shares": {"queue": "Queue/lab"}}
+    asked |= {"queue": {"show": "all", "text": ODD}, "budgets": {}}
+    for path in ("fleet", *(f"{name}?{urlencode(query)}" for name, query in asked.items())):
+        assert page.goto(f"{up.http}/{path}").status == 200
+        expect(page.get_by_role("main")).to_contain_text(ODD)
+        assert page.evaluate(
+            "[document.querySelectorAll('main img').length, document.documentElement.scrollWidth]"
+        ) == [0, width]
+
+
+def test_a_console_of_its_own_says_what_to_do_when_all_is_empty_or_away(page, tmp_path, database_url):
+    with (
+        moorage_up(tmp_path, "--database", database_url) as up,
+        background(
+            tmp_path / "log", "serve", "console", "--http=127.0.0.1:0", "--admission", up.grpc, "--ledger", up.grpc
+        ) as console,
+    ):
+        page.goto(console.ready().http)
+        for name, advice in (
+            ("Overview", "--kubeconfig"),
+            ("Fleet", "moorage apply"),
+            ("Budgets", "moorage budget set"),
+            ("Queue", "moorage submit"),
+        ):
+            page.get_by_role("link", name=name, exact=True).click()
+            expect(page.get_by_role("main")).to_contain_text(advice)
+        up.process.terminate()
+        expect(page.get_by_role("status")).to_contain_text("cannot be reached")
+        assert page.reload().status == 503
+        up.process.wait()
+        with moorage_up(tmp_path, "--database", database_url, f"--listen={up.grpc}"):
+            expect(page.get_by_role("heading", name="Nothing is waiting")).to_be_visible()
+
+
+def test_a_simulations_report_is_one_file_with_the_same_charts(page, tmp_path):
+    (tmp_path / "trace.csv").write_text(f"{HEADER}\na,<b>bold</b>,0,3600,1,4\nb,speech,60,3600,1,8\n")
+    succeed(
+        "simulate",
+        "--trace",
+        tmp_path / "trace.csv",
+        "--nodes=1",
+        "--against-policy=fifo",
+        "--report",
+        tmp_path / "r.html",
+    )
+    requests = []
+    page.on("request", lambda request: requests.append(request.url))
+    page.goto((tmp_path / "r.html").as_uri())
+    expect(page.get_by_role("img", name="Occupancy over time").locator(".stroke")).to_have_count(2)
+    expect(page.get_by_role("region", name="Utilisation")).to_contain_text("No data")
+    expect(row(page, "<b>bold</b>")).to_have_count(2)
+    assert requests == [(tmp_path / "r.html").as_uri()]
