@@ -12,9 +12,9 @@ from moorage_admission.core.atlas import Atlas
 from moorage_admission.core.lineup import Lineup
 from moorage_admission.core.scheduler import Link
 from moorage_admission.core.vitals import TakeSample
-from tests.admission.builders import HIGH, WITHIN, job, node, nodes, team
+from tests.admission.builders import HIGH, WITHIN, flavor, group, job, node, nodes, settings, team
 from tests.admission.lab import Lab
-from tests.admission.slices import HOUR, budgeted, lab_of, work
+from tests.admission.slices import HOUR, budgeted, fleet, lab_of, work
 
 
 def mapped(lab, skipped=0, **asked):
@@ -157,3 +157,18 @@ def test_a_reservations_nodes_are_marked_with_their_holder(busy):
 )
 def test_a_filter_keeps_the_order(busy, asked, found):
     assert uids(searched(busy, **asked)) == found
+
+
+def test_a_team_that_never_waited_got_all_that_it_was_owed_whatever_its_gpus_weigh():
+    machines = [node(name, labels={"pool": name}) for name in "xy"]
+    queues = fleet(resource_groups=(group(x=8, y=8),)), budgeted("a", 1), budgeted("none")
+    lab = Lab(machines, flavor("x"), flavor("y"), *queues, settings(gpu_weights={"y": 0.25}))
+    lab.submit(work("a1", "1x4", select={"pool": "y"}), work("n1", "1x4", "none", select={"pool": "y"}))
+    lab.wait(HOUR)
+    funded, unfunded = (lab.queue(f"Queue/{name}").budget for name in ("a", "none"))
+    assert (funded.owed_gpu_ms, funded.used_gpu_ms, unfunded.unfunded_gpu_ms) == (HOUR * 1000,) * 3
+
+
+def test_the_teams_are_the_same_whichever_trees_have_work():
+    lab = Lab(nodes(1), *team("a", cohort="all"), *team("b", cohort="all"), *team("spill"))
+    assert mapped(lab)[0].teams == ("ClusterQueue/a", "ClusterQueue/b", "ClusterQueue/spill")

@@ -9,7 +9,7 @@ import urllib.request
 import pytest
 import yaml
 
-from tests.cli.running import MOORAGE, background, environment, moorage, refusal, succeed
+from tests.cli.running import GKE, MOORAGE, background, environment, moorage, refusal, succeed
 
 pytestmark = pytest.mark.slow
 
@@ -30,14 +30,14 @@ def test_a_quick_gang_is_placed_described_watched_and_deleted(up, env, tmp_path)
     assert "has not finished" in refusal("submit", "quick", "-q", "training", **env)
     described = succeed("describe", "workload", "quick", **env)
     assert all(text in described for text in ("3 x main: 4 cpu, 8 nvidia.com/gpu", "SUBMITTED", placed["nodes"][0]))
-    for thing in (f"node/{placed['nodes'][0]}", "queue/gpu-fleet"):
+    for thing in (f"node/{placed['nodes'][0]}", "ClusterQueue/gpu-fleet"):
         assert " quick " in succeed("describe", thing, **env)
 
-    with background(tmp_path / "log", "get", "workloads", "quick", "--watch", "-ojson", **env) as watch:
+    with background(tmp_path / "log", "get", "workloads", "--state=admitted", "--watch", "-ojson", **env) as watch:
         assert json.loads(watch.read_until("quick"))["state"] == "ADMITTED"
         assert "nothing" in refusal("delete", "workload", "quick", "nothing", code=1, **env)
         assert (
-            succeed("delete", "wl", "quick", "nothing", "--ignore-not-found", **env)
+            succeed("delete", "wl/nothing", "wl/quick", "--ignore-not-found", **env)
             == "Workload/default/quick deleted\n"
         )
         assert json.loads(watch.read_until("quick"))["state"] == "CANCELLED"
@@ -72,6 +72,10 @@ def test_a_folder_tree_is_applied_watched_and_deleted_by_its_files(up, env, tmp_
     succeed("delete", "-f", "-", stdin=QUEUE.format("top"), **env)
     succeed("delete", "queue/deep", **env)
     assert native() == []
+    assert "Queue/deep" in refusal("delete", "-Rf", tmp_path / "tree", code=1, **env)
+    flavor = "apiVersion: kueue.x-k8s.io/v1beta2\nkind: ResourceFlavor\nmetadata: {name: none}"
+    assert succeed("delete", "-f-", stdin=flavor, **env) == "ResourceFlavor/none was not there\n"
+    assert "generateName" in refusal("delete", "-f", GKE / "jobs", "--ignore-not-found", **env)
 
 
 def test_bash_completes_commands_and_the_servers_names(env):

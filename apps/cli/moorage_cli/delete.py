@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, NamedTuple, TypeVar
 
 import typer
 
-from moorage.model.config import ObjectRef, ref_of
+from moorage.model.config import ObjectRef, Queue, ref_of
 from moorage.model.errors import MoorageError, Reason
 from moorage.model.validation import require
 from moorage.model.workload import Workload
@@ -65,11 +65,17 @@ def _named(client: "Client", kind: str, names: Sequence[str], namespace: str, le
 def _in_files(client: "Client", files: Sequence[Path], lenient: bool) -> _Doomed:
     from moorage.manifests.files import read_files
 
-    bundle = read_files(files)
+    bundle, queues = read_files(files), client.queues()
+    for root in bundle.unnamed:
+        raise root.error("has only a generateName, which names no workload. Delete its workloads by their names.")
+    there = {
+        each.queue.name for each in _found(bundle.config.queues, lambda queue: find_queue(queues, queue.name), lenient)
+    }
+    config = [each for each in bundle.config.objects() if not isinstance(each, Queue) or each.name in there]
     return _Doomed(
         _found(bundle.workloads, lambda spec: find(client, spec.name, spec.namespace), lenient),
         _nodes(client, [each.name for each in bundle.nodes], lenient),
-        {title_of(each): ref_of(each) for each in bundle.config.objects()},
+        {title_of(each): ref_of(each) for each in config},
     )
 
 
@@ -93,7 +99,7 @@ def delete(
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Change nothing, and say what would go.")] = False,
     server: options.Server = options.ADMISSION,
 ) -> None:
-    """Cancel workloads, or remove nodes and queues. If any is not found, nothing changes."""
+    """Cancel workloads, or remove nodes and queues. If one of those is not found, nothing changes."""
     require(bool(kind) != bool(files), "KIND", "Give a kind and names, or else -f FILE.")
     if kind:
         kind, names = kinds.kind_and_names("delete", kind, names or [], kinds.OBJECTS)
@@ -108,9 +114,11 @@ def delete(
                 client.cancel(workload.spec.uid)
             print(plain(f"{title(workload)} {'had already ended' if ended else done}"), flush=True)
         _warn_of_orphans(client, doomed)
+        absent = set()
         if (doomed.config or doomed.nodes) and not dry_run:
-            client.apply(removed_config=doomed.config.values(), removed_nodes=doomed.nodes)
-    for name in doomed.config:
-        print(plain(f"{name} {done}"))
+            warnings = client.apply(removed_config=doomed.config.values(), removed_nodes=doomed.nodes).warnings
+            absent = {ObjectRef(each.field, each.subject) for each in warnings}
+    for name, ref in doomed.config.items():
+        print(plain(f"{name} {'was not there' if ref in absent else done}"))
     if doomed.nodes:
         print(f"{counted(len(doomed.nodes), 'node')} {done}")

@@ -14,7 +14,7 @@ from moorage.model.value import Value
 from moorage.model.workload import Workload, WorkloadState
 from moorage_cli import kinds, options, views, watching
 from moorage_cli.connecting import connect
-from moorage_cli.naming import is_named, lookup, searched
+from moorage_cli.naming import is_named, lookup, searched, title
 from moorage_cli.output import Listing, is_for_programs, print_data
 from moorage_cli.terminal import print_table
 
@@ -32,7 +32,7 @@ class Query(Value, frozen=True):
     def matches(self, workload: Workload) -> bool:
         spec = workload.spec
         return (
-            self.name in ("", spec.name, spec.uid, f"{spec.namespace}/{spec.name}")
+            self.name in ("", spec.name, spec.uid, f"{spec.namespace}/{spec.name}", title(workload))
             and self.namespace in ("", spec.namespace)
             and (not self.states or workload.status.state in self.states)
         )
@@ -40,7 +40,7 @@ class Query(Value, frozen=True):
 
 def _matching_workloads(query: Query) -> list[Workload]:
     if query.name:
-        found = searched(query.admission, SearchWorkloadsRequest(text=query.name))
+        found = searched(query.admission, SearchWorkloadsRequest(text=query.name.removeprefix("Workload/")))
         listed = list(
             filter(None, (lookup(query.admission, uid=each.spec.uid) for each in found if query.matches(each)))
         )

@@ -13,6 +13,7 @@ from moorage_cli.connecting import connect
 
 OBJECTS = ("workloads", "nodes", "queues")
 _SHORT = {"wl": "workloads", "no": "nodes", "q": "queues"}
+_QUEUE_KINDS = {"clusterqueues": "ClusterQueue", "localqueues": "LocalQueue", "cohorts": "Cohort"}
 _MOST_OFFERED = 200
 
 
@@ -22,11 +23,23 @@ def plural(word: str, kinds: Sequence[str]) -> str:
     return next((each for each in kinds if each in spellings), "")
 
 
-def kind_and_names(verb: str, first: str, rest: Sequence[str], kinds: Sequence[str]) -> tuple[str, list[str]]:
-    word, _, name = first.partition("/")
+def _kind_and_name(verb: str, text: str, kinds: Sequence[str]) -> tuple[str, str]:
+    word, _, name = text.partition("/")
+    if plural(word, list(_QUEUE_KINDS)):
+        return "queues", f"{word}/{name}" if name and word in _QUEUE_KINDS.values() else name
     if not (kind := plural(word, kinds)):
         raise MoorageError(Reason.INVALID_FIELD, f'cannot {verb} "{word}". Use one of {", ".join(kinds)}.')
-    return kind, [*filter(None, [name]), *rest]
+    return kind, name
+
+
+def kind_and_names(verb: str, first: str, rest: Sequence[str], kinds: Sequence[str]) -> tuple[str, list[str]]:
+    kind, name = _kind_and_name(verb, first, kinds)
+    if not name:
+        return kind, list(rest)
+    others = [_kind_and_name(verb, each, kinds) for each in rest]
+    if not all(each[0] == kind and each[1] for each in others):
+        raise MoorageError(Reason.INVALID_FIELD, f"cannot {verb} several kinds at once. Write each as {kind}/NAME.")
+    return kind, [name, *(each[1] for each in others)]
 
 
 def offer_kinds(kinds: Sequence[str]) -> Callable[[], list[str]]:

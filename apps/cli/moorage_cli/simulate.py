@@ -163,9 +163,9 @@ def simulate(
     for title, setup in setups:
         with _progress_bar(title, len(jobs)) as on_progress:
             reports.append(Report.of(title, setup, replay(jobs, setup, on_progress)))
-    _show(reports, output)
     if runs:
         with runs.open("w", newline="", encoding="utf-8") as file:
             write_runs(reports[0].replay.runs, file)
     if page:
         page.write_text(_page(trace, reports), "utf-8", errors="replace")
+    _show(reports, output)

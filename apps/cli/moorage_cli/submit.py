@@ -147,6 +147,7 @@ def submit(
     from moorage_cli.moments import argument
 
     require(bool(queue) != bool(route), "--queue", "Give this or --route. `moorage get queues` lists all.")
+    require(not (required and preferred), "--prefer", "cannot go with --require. Keep one.")
     require(image or not (command or kubeconfig), "--image", "is missing, so nothing would run. Give one.")
     wait_s = own_duration_ms(argument("--timeout", timeout)) or 0 if timeout else float("inf") if wait else None
     resources = {GPU: str(gpus or ""), "cpu": cpu, "memory": memory}

@@ -100,6 +100,8 @@ def usage(
     statement = Statement(groups, prices, {each.queue.name: each.queue.parent for each in queues}, top)
     for day, each in found:
         statement.add(day, each)
+    for flavor in sorted(set(filter(None, prices)) - {each.flavor for _, each in found}):
+        warn(f'No GPU time of the type "{flavor}" was used in this period, so its price was not.')
     if simulated:
         warn("This period includes simulated history.")
     if is_for_programs(output):

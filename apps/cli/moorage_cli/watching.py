@@ -22,10 +22,15 @@ def workload_batches(client: "Client", matches: Callable[[Workload], bool]) -> B
     # A watch waits out an outage, so a wrong address would otherwise look like an empty fleet for a minute.
     client.caller()
     batch: list[Workload] = []
+    matched: set[str] = set()
     while True:
         try:
             for response in client.watch():
-                batch += filter(matches, response.workloads)
+                for each in response.workloads:
+                    # One that no longer matches is shown once more, so that its leaving is seen.
+                    if matches(each) or each.spec.uid in matched:
+                        batch.append(each)
+                    (matched.add if matches(each) else matched.discard)(each.spec.uid)
                 if response.caught_up:
                     yield [views.workload_view(each) for each in sorted(batch, key=lambda each: each.status.arrival)]
                     batch = []

@@ -64,6 +64,7 @@ def budgets(visit: Visit) -> Page:
     shown = [top] if top else tree.by_name.values()
     values = {
         "rows": rows,
+        "pools": {each.queue.name for each in tree.pools()},
         "quotas": [_quota(each) for each in shown if not each.budget and (top or each.queue.resource_groups)],
         "path": tree.path(top) if top else [],
         "simulated": bool(rows) and _is_simulated(visit, rows[0].budget.window_ms),

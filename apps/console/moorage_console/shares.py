@@ -23,10 +23,12 @@ class Share(NamedTuple):
     # What the form showed at first, and what it holds. Only a difference between them is a change.
     was: str
     typed: str
+    # A temporary budget is given the new end, even if its amount stays.
+    is_retimed: bool
 
     @property
     def is_changed(self) -> bool:
-        return self.typed != self.was
+        return self.typed != self.was or self.is_retimed
 
     @property
     def budget(self) -> Budget | None:
@@ -65,7 +67,8 @@ class _Form:
         for each in self._tree.sharers(self._parent):
             assert each.budget
             was = sent.get(f"was:{each.queue.name}", budget_text(each.budget.budget))
-            yield Share(each, each.budget, was, sent.get(f"budget:{each.queue.name}", was).strip())
+            retimed = bool(each.budget.change and each.budget.change.expires_at_ms and sent.get("for", "").strip())
+            yield Share(each, each.budget, was, sent.get(f"budget:{each.queue.name}", was).strip(), retimed)
 
     def _implied(self, status: QueueStatus) -> Budget:
         below = self._tree.walk(self._tree.sharers(status), _MOST_LEVELS)
@@ -93,13 +96,14 @@ class _Form:
         return now.score * now.gpus / gpus if now.gpus else now.used_gpu_ms / (gpus * now.window_ms)
 
     def expires_at_ms(self) -> int:
-        lasting_ms = own_duration_ms(Field(self._visit.get("for").strip() or None, lambda _: "Undo after"))
+        text = self._visit.get("for").strip().lower()
+        lasting_ms = own_duration_ms(Field(None if text in ("", "never") else text, lambda _: "Undo after"))
         return self._visit.now_ms + lasting_ms if lasting_ms else 0
 
     def apply(self, *, dry_run: bool) -> ApplyResponse:
         changed, by = (
             [each for each in self.shares if each.is_changed],
-            self._visit.caller.name or "somebody at the console",
+            self._visit.caller.name or "a visitor",
         )
         given = [
             BudgetChange(each.status.queue.name, each.budget, self.expires_at_ms(), by)
@@ -115,6 +119,7 @@ class _Form:
             "path": self._tree.path(self._parent),
             "shares": self.shares,
             "lasting": self._visit.get("for"),
+            "expires_at_ms": outcomes and self.expires_at_ms(),
             "outcomes": outcomes,
             "error": error,
         }

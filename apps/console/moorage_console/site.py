@@ -10,6 +10,7 @@ from functools import partial
 from pathlib import Path
 
 from aiohttp import web
+from aiohttp.typedefs import Handler
 from prometheus_client import Counter, Histogram
 
 from moorage.channels import PRIVATE
@@ -53,6 +54,22 @@ def _token_of(request: web.Request) -> str:
     return token if scheme.lower() == "bearer" else request.cookies.get(COOKIE, "")
 
 
+async def _fields_of(request: web.Request) -> list[tuple[str, str]]:
+    try:
+        sent = await request.post() if request.method == "POST" else request.query
+    except (ValueError, LookupError):
+        raise web.HTTPBadRequest(text="The form cannot be read. Send it from the console's own page.\n") from None
+    return [(key, value) for key, value in sent.items() if isinstance(value, str)]
+
+
+@web.middleware
+async def _advising(request: web.Request, handler: Handler) -> web.StreamResponse:
+    try:
+        return await handler(request)
+    except web.HTTPNotFound:
+        raise web.HTTPNotFound(text="There is no such page. The console starts at /\n") from None
+
+
 def _back_to(page: str) -> str:
     return f"./{page}" if page.partition("?")[0] in _PAGES and page.isascii() and page.isprintable() else link("")
 
@@ -76,6 +93,7 @@ class Console:
         app.add_routes(web.get(f"/{name}", partial(self._serve, name, draw)) for name, draw in _PAGES.items())
         app.add_routes(web.post(f"/{name}", partial(self._serve, name, draw)) for name, draw in _FORMS.items())
         app.add_routes([web.post("/sign-in", self._sign_in), web.static("/static", str(STATIC))])
+        app.middlewares.append(_advising)
         app.cleanup_ctx.append(self._lifetime)
 
     async def _lifetime(self, _: web.Application) -> AsyncIterator[None]:
@@ -120,8 +138,7 @@ class Console:
 
     async def _serve(self, name: str, draw: Draw, request: web.Request, token: str | None = None) -> web.Response:
         with _SECONDS.labels(f"/{name}").time():
-            sent = await request.post() if request.method == "POST" else request.query
-            fields = [(key, value) for key, value in sent.items() if isinstance(value, str)]
+            fields = await _fields_of(request)
             answer = partial(self._answer, request, name, draw, fields, _token_of(request) if token is None else token)
             response = await asyncio.get_running_loop().run_in_executor(self._threads, answer)
         _REQUESTS.labels(f"/{name}", response.status).inc()
@@ -129,7 +146,7 @@ class Console:
 
     async def _sign_in(self, request: web.Request) -> web.Response:
         """With no token, it signs out."""
-        token = str((await request.post()).get("token", "")).strip()
+        token = dict(await _fields_of(request)).get("token", "").strip()
 
         def welcome(visit: Visit) -> Redirect:
             if len(token) > _MOST_COOKIE:

@@ -64,6 +64,11 @@ class Bundle:
     warnings: tuple[MoorageError, ...]
     _readings: tuple[Reading[Item], ...]
 
+    @property
+    def unnamed(self) -> list[Field]:
+        """The workloads that have only a `generateName`."""
+        return [each.root for each in self._readings if _is_generated(each.value, each.root)]
+
     def locate(self, error: MoorageError) -> MoorageError:
         """Gives file, line and field to an error whose subject is the name of one of the bundle's values."""
         named = [reading for reading in self._readings if reading.value.name == error.subject]
@@ -165,10 +170,13 @@ def _unformed_groups(root: Field) -> list[MoorageError]:
     return [mark.warning(why) for mark in marks if mark.given]
 
 
+def _is_generated(value: Item, root: Field) -> bool:
+    return isinstance(value, WorkloadSpec) and value.kind != "PodGroup" and not root["metadata"]["name"].value
+
+
 def _as_new(spec: WorkloadSpec, root: Field) -> WorkloadSpec:
     """A workload from a file is known by its name, and `generateName` makes another each time, as in Kubernetes."""
-    generated = spec.kind != "PodGroup" and not root["metadata"]["name"].value
-    return replace(spec, uid="", name=spec.name + secrets.token_hex(4) if generated else spec.name)
+    return replace(spec, uid="", name=spec.name + secrets.token_hex(4) if _is_generated(spec, root) else spec.name)
 
 
 def content_of(path: Path) -> bytes:

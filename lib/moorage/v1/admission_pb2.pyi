@@ -278,7 +278,9 @@ class ApplyResponse(_message.Message):
 
     @_builtins.property
     def warnings(self) -> _containers.RepeatedCompositeFieldContainer[Global___Problem]:
-        """What was stored but cannot work yet, such as a queue whose flavor is missing."""
+        """What was stored but cannot work yet, such as a queue whose flavor is missing. Also, as NOT_FOUND with its kind
+        as the field, each of removed_config that was not there.
+        """
 
     @_builtins.property
     def effects(self) -> _containers.RepeatedCompositeFieldContainer[Global___Effect]:
@@ -1328,7 +1330,7 @@ class BudgetStatus(_message.Message):
     funded_gpus: _builtins.int
     unfunded_gpus: _builtins.int
     unfunded_gpu_ms: _builtins.int
-    """Unfunded GPU time, from samples of it."""
+    """Unfunded GPU time."""
     window_ms: _builtins.int
     """The length of the window. With a half-life: what holding one GPU for ever adds up to."""
     @_builtins.property

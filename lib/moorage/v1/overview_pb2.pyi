@@ -36,7 +36,7 @@ class GetFleetRequest(_message.Message):
     uid: _builtins.str
     """Count only the nodes that this workload holds or has reserved."""
     queue: _builtins.str
-    """The teams are the queues just below this one. Empty means the highest level at which the tree branches."""
+    """The teams are the queues just below this one. Empty means the highest level at which each tree branches."""
     max_parts: _builtins.int
     """The map goes as deep as it can with this many parts at its lowest level, up to 5,000. With 0 it has only totals."""
     page_token: _builtins.str

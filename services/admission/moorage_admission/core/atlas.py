@@ -17,16 +17,22 @@ MAX_PARTS = 5_000
 _WITH_PODS = (WorkloadState.ADMITTED, WorkloadState.RUNNING, WorkloadState.STOPPING)
 
 
+def _forks(branch: Branch) -> list[Branch]:
+    return _forks(branch.children[0]) if len(branch.children) == 1 else branch.children or [branch]
+
+
 def _teams(state: State, queue: str) -> list[Branch]:
     if queue:
         if queue not in state.tree:
             raise MoorageError(Reason.NOT_FOUND, "no queue has this name.", field="queue")
         return state.tree[queue].children or [state.tree[queue]]
     roots = [each for each in state.tree.values() if not each.parent]
-    teams = [each for each in roots if each.admitted or each.pending] or roots
-    while len(teams) == 1 and teams[0].children:
-        teams = teams[0].children
-    return teams
+    # Beside other roots, a ClusterQueue is a team, and its LocalQueues only ways in.
+    return [
+        team
+        for root in roots
+        for team in ([root] if len(roots) > 1 and root.queue.kind == "ClusterQueue" else _forks(root))
+    ]
 
 
 def _kept_nodes(workload: Workload) -> Iterator[str]:

@@ -5,7 +5,7 @@ from math import inf
 from moorage.model.config import Sharing
 from moorage.model.fleet import GPU
 from moorage_admission.core.state import State
-from moorage_admission.core.tree import Branch, Grip
+from moorage_admission.core.tree import Branch
 from moorage_admission.core.windows import Series
 
 # Of a queue's budget, the part that the fast lane may spend.
@@ -59,23 +59,22 @@ def _hold_at(state: State, series: Series, branch: Branch, gpus: float) -> None:
 
 
 def record_owed(state: State, holder: Branch) -> None:
-    """A queue is owed the lesser of its budget and its demand."""
+    """A queue is owed the lesser of its budget and its demand. GPUs that wait have the pool's mean weight."""
     if not state.demand_changed:
         return
     gpus, weighted = capacity(state, holder), weighted_capacity(state, holder)
     for branch in [each for each in state.demand_changed if each.holder is holder]:
         del state.demand_changed[branch]
-        _hold_at(state, Series.OWED, branch, min(branch.fraction * weighted, branch.demand * weighted / (gpus or 1)))
+        demand = branch.weighed_demand + branch.demand * weighted / (gpus or 1)
+        _hold_at(state, Series.OWED, branch, min(branch.fraction * weighted, demand))
+        _hold_at(state, Series.UNFUNDED, branch, branch.weighed_unfunded)
 
 
 def delivered_and_owed(state: State) -> tuple[float, float]:
-    """Over the window, for the budgets that are divided no further. Unfunded time counts, as these calls sample it."""
+    """Over the window, for the budgets that are divided no further. Unfunded time counts as delivered."""
     delivered = owed = 0.0
     for branch in state.tree.values():
-        parent, holder = branch.parent, branch.holder
-        if holder and parent and parent.sharing is Sharing.BUDGET and branch.sharing is not Sharing.BUDGET:
-            weight = weighted_capacity(state, holder) / (capacity(state, holder) or 1)
-            _hold_at(state, Series.UNFUNDED, branch, branch.gripped.get(Grip.UNFUNDED, 0) * weight)
+        if branch.parent and branch.parent.sharing is Sharing.BUDGET and branch.sharing is not Sharing.BUDGET:
             due, unfunded = (
                 state.windows.read(each, branch.name, state.now_ms) for each in (Series.OWED, Series.UNFUNDED)
             )

@@ -140,6 +140,10 @@ def _warnings(state: State, request: ApplyRequest, uids: tuple[str, ...]) -> tup
 def apply(state: State, mirror: Mirror, request: ApplyRequest) -> ApplyResponse:
     _check_apply(state, mirror, request)
     overload.check_queues(state, request.workloads)
+    absent = [ref for ref in request.removed_config if not state.catalog.get(ref)]
+    unneeded = tuple(
+        Problem(Reason.NOT_FOUND.value, ref.name, ref.kind, "was not there to be removed.") for ref in absent
+    )
     for item in request.config.objects():
         state.set_config(ref_of(item), item)
     for ref in request.removed_config:
@@ -150,7 +154,7 @@ def apply(state: State, mirror: Mirror, request: ApplyRequest) -> ApplyResponse:
     for name in request.removed_nodes:
         state.set_node(name, None)
     uids = tuple(intake.accept(state, spec) for spec in request.workloads)
-    return ApplyResponse(uids, _warnings(state, request, uids))
+    return ApplyResponse(uids, _warnings(state, request, uids) + unneeded)
 
 
 def report(state: State, request: ReportRequest) -> ReportResponse:

@@ -405,10 +405,18 @@ class State:
                 else:
                     each.admitted += sign
             if branch.holder and branch.holder.sliced:
-                gpus = 0 if workload.spec.held or workload.status.held else workload.spec.gpus
-                for each in branch.path[: branch.path.index(branch.holder) + 1]:
-                    each.demand += sign * gpus
-                    self.demand_changed[each] = None
+                self._tally_demand(workload, branch.path[: branch.path.index(branch.holder) + 1], sign)
+
+    def _tally_demand(self, workload: Workload, path: tuple[Branch, ...], sign: int) -> None:
+        spec, status = workload.spec, workload.status
+        waiting = 0 if spec.held or status.held or status.usage else spec.gpus
+        held = self.windows.weighed({each.flavor: each.gpus for each in status.usage}) if status.usage else 0
+        unfunded = 0 if status.funding in (Funding.FUNDED, Funding.FAST) else held
+        for each in path:
+            each.demand += sign * waiting
+            each.weighed_demand += sign * held
+            each.weighed_unfunded += sign * unfunded
+            self.demand_changed[each] = None
 
     def _file(self, workload: Workload) -> Workload:
         uid, status = workload.spec.uid, workload.status

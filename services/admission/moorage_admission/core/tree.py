@@ -118,10 +118,11 @@ class Branch:
         self.fraction = 1.0
         self.funded = False
         # Under budgets, for this queue and all below it: GPUs by how firmly they are held, the charge for the funded
-        # ones, and the GPUs that run or wait.
+        # ones, and the GPUs that wait. Then with their flavors' weights, those that run and the unfunded ones among them.
         self.gripped: dict[Grip, int] = {}
         self.running_charge = 0.0
         self.demand = 0
+        self.weighed_demand = self.weighed_unfunded = 0.0
         # The tickets of its own unfunded runs, in order.
         self.unfunded: list[Ticket] = []
 

@@ -78,7 +78,7 @@ def _budget_view(state: State, branch: Branch, holder: Branch) -> BudgetStatus:
         else 0.0,
         funded_gpus=branch.funded_gpus,
         unfunded_gpus=gripped.get(Grip.UNFUNDED, 0),
-        unfunded_gpu_ms=round(budgets.used(state, branch, Series.UNFUNDED)),
+        unfunded_gpu_ms=round(state.windows.read(Series.UNFUNDED, branch.name, state.now_ms)),
         window_ms=round(state.windows.span_ms),
     )
 
