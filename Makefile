@@ -24,6 +24,7 @@ $(INSTALLED): requirements.lock pyproject.toml
 	$(BIN)/python $(PIP) install --no-deps -r requirements.lock
 	$(BIN)/python $(PIP) install --no-index --no-build-isolation -e '.[dev]' \
 		|| { echo "If pyproject.toml has a new dependency, run: make lock" >&2; exit 1; }
+	$(BIN)/python -m compileall -q lib services adapters apps
 	touch $@
 
 demo: install

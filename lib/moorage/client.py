@@ -144,6 +144,7 @@ class Client:
         self, *, namespace: str = "", queue: str = "", states: Iterable[WorkloadState] = ()
     ) -> list[Workload]:
         request = message_of(pb.ListWorkloadsRequest, namespace=namespace, queue=queue, states=list(states))
+        request.page_size = paging.MAX_PAGE_SIZE
         listed = self._list(self._admission.ListWorkloads, request, "workloads", Workload)
         return [self._with_ranks(each) for each in listed]
 

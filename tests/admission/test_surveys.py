@@ -150,6 +150,8 @@ def test_a_reservations_nodes_are_marked_with_their_holder(busy):
     [
         ({"queue": "Queue/a", "states": (WorkloadState.PENDING,)}, ["a2", "a1", "a-held"]),
         ({"queue": "Queue/lab", "text": "T/B"}, ["b1", "b2"]),
+        ({"text": "a", "exact": True}, []),
+        ({"text": "default/a1", "exact": True}, ["a1"]),
         ({"submitter": "ada"}, ["a0"]),
         ({"cause": WaitCause.HELD}, ["a-held"]),
         ({"node": "n1"}, ["a0"]),

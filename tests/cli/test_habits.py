@@ -87,10 +87,18 @@ def test_bash_completes_commands_and_the_servers_names(env):
 
 
 @pytest.mark.parametrize(
-    "headers", [{"Host": "rebound.example"}, {"Origin": "http://other.example"}, {"Origin": "null"}]
+    ("headers", "code"),
+    [
+        ({"Host": "rebound.example"}, 403),
+        ({"Origin": "http://other.example"}, 403),
+        ({"Origin": "null"}, 403),
+        ({"Content-Type": "multipart/form-data"}, 400),
+        ({"Content-Type": "application/x-www-form-urlencoded; charset=zz"}, 400),
+        ({}, 404),
+    ],
 )
-def test_an_open_console_refuses_a_name_or_a_form_of_another_site(up, headers):
+def test_an_open_console_refuses_another_sites_name_or_form_and_one_that_is_broken(up, headers, code):
     request = urllib.request.Request(f"{up.http}/shares", b"queue=none", headers)
     with pytest.raises(urllib.error.HTTPError) as refused:
         urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request, timeout=30)
-    assert refused.value.code == 403
+    assert refused.value.code == code

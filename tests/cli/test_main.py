@@ -17,7 +17,7 @@ def closed_address():
 
 
 def test_starting_the_command_loads_no_heavy_library():
-    script = "import sys, moorage_cli.main; print(*sys.modules)"
+    script = "import sys; from moorage_cli.main import *; app_with(COMMANDS); print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True)
     assert not {"ortools", "kubernetes", "grpc", "aiohttp", "asyncpg"} & set(loaded.stdout.split())
 

@@ -8,7 +8,9 @@ from playwright.sync_api import expect, sync_playwright
 
 from moorage.client import Client
 from moorage.model.config import Budget
+from moorage_console.fleet import MOST_TILES
 from tests.access.secured import Secrets
+from tests.admission.builders import nodes
 from tests.admission.slices import work
 from tests.cli.running import background, eventually, moorage_up, succeed
 from tests.console.browser import QUIET, chromium
@@ -213,6 +215,18 @@ def test_names_stay_text_and_no_page_is_wider_than_its_window(page, up, width, s
         assert page.evaluate(
             "[document.querySelectorAll('main img').length, document.documentElement.scrollWidth]"
         ) == [0, width]
+
+
+def test_a_long_line_and_a_wide_level_come_in_pages(page, up):
+    up.client.apply(nodes=nodes(MOST_TILES + 1, "cpu", gpus=0, block="wide"))
+    up.client.submit(work(f"many-{number}", queue="speech", held=True) for number in range(101))
+    sign_in(page, up, path="/queue?text=many")
+    page.get_by_role("link", name="Next page").click()
+    expect(page.locator("tbody .lead")).to_have_text(["default/many-100"])
+    page.goto(f"{up.http}/fleet?path=wide&path=s1")
+    expect(page.locator(".tile")).to_have_count(MOST_TILES)
+    page.locator("text=Next page").click()
+    expect(page.locator(".domain h3")).to_have_text([f"cpu{MOST_TILES + 1}"])
 
 
 def test_a_console_of_its_own_says_what_to_do_when_all_is_empty_or_away(page, tmp_path, database_url):

@@ -7,7 +7,7 @@ import pytest
 import typer.main
 import yaml
 
-from moorage_cli.main import app
+from moorage_cli.main import app_with
 from moorage_cli.security import peer_address
 from moorage_sandbox.programs import program
 from tests.cli.running import eventually
@@ -37,7 +37,7 @@ def test_every_pod_meets_the_restricted_security_level(cluster):
 
 
 def test_the_command_takes_each_containers_arguments_and_they_match_its_service_and_probes(cluster):
-    serve = typer.main.get_command(app).commands["serve"]
+    serve = typer.main.get_command(app_with(["serve"])).commands["serve"]
     services = {
         name: {p["name"]: p["port"] for p in each["spec"]["ports"]} for name, each in items(cluster, "services").items()
     }

@@ -1,5 +1,6 @@
 """`moorage get`: workloads, nodes, queues, GPU time and history, as a table or as data."""
 
+import gc
 import sys
 from collections.abc import Callable
 from functools import partial
@@ -40,7 +41,7 @@ class Query(Value, frozen=True):
 
 def _matching_workloads(query: Query) -> list[Workload]:
     if query.name:
-        found = searched(query.admission, SearchWorkloadsRequest(text=query.name.removeprefix("Workload/")))
+        found = searched(query.admission, SearchWorkloadsRequest(text=query.name.removeprefix("Workload/"), exact=True))
         listed = list(
             filter(None, (lookup(query.admission, uid=each.spec.uid) for each in found if query.matches(each)))
         )
@@ -134,6 +135,9 @@ def get(
     require(not namespace or kind in ("workloads", "history"), "--namespace", unfit)
     require(not state or kind == "workloads", "--state", unfit)
     require(not watch or kind in kinds.OBJECTS, "--watch", unfit)
+    if not watch:
+        # All that it builds is needed until it exits.
+        gc.disable()
     (fetch, columns), states = _KINDS[kind], _states(state)
     columns = views.widened(kind, columns) if output is Listing.WIDE else columns
     with connect(server) as admission, connect(ledger or server, "--ledger") as books:

@@ -1,74 +1,47 @@
 """Gathers the commands, and turns a failure into one line and an exit code.
 
-Each command imports what is heavy inside its own body, so that `--help` and `get` do not wait for a solver.
+Only the command that is given is imported. It imports what is heavy inside its body, so that its help is quick too.
 """
 
 import os
 import sys
-from typing import Annotated
+from collections.abc import Collection
+from importlib import import_module
+from typing import Annotated, Any
 
 import typer
 
 from moorage.model.errors import MoorageError, Reason
-from moorage_cli import (
-    access,
-    apply,
-    budget,
-    control,
-    delete,
-    demo,
-    describe,
-    drain,
-    explain,
-    export,
-    get,
-    install,
-    kinds,
-    place,
-    serve,
-    simulate,
-    submit,
-    up,
-    usage,
-)
 from moorage_cli.terminal import plain
 
 BAD_INPUT = (Reason.INVALID_FIELD, Reason.LIMIT_EXCEEDED, Reason.REQUEST_ID_REUSED)
-
-app = typer.Typer(
-    help="A scheduler for shared GPU fleets.",
-    no_args_is_help=True,
-    rich_markup_mode=None,
-    pretty_exceptions_enable=False,
-    context_settings={"help_option_names": ["-h", "--help"]},
-)
-for command in (
-    demo.demo,
-    up.up,
-    install.install,
-    install.uninstall,
-    apply.apply,
-    submit.submit,
-    get.get,
-    describe.describe,
-    explain.explain,
-    delete.delete,
-    control.hold,
-    control.release,
-    control.cancel,
-    control.checkpoint,
-    drain.drain,
-    drain.undrain,
-    usage.usage,
-    place.place,
-    simulate.simulate,
-    export.export,
-    kinds.completion,
-):
-    app.command()(command)
-app.add_typer(access.app, name="access")
-app.add_typer(budget.app, name="budget")
-app.add_typer(serve.app, name="serve")
+# Each is a function of its own name in that module, or else the module's group of commands.
+COMMANDS = {
+    "demo": ("demo", "Run the whole system on a local Kubernetes."),
+    "up": ("up", "Run every service and the console in one process."),
+    "serve": ("serve", "Run one service."),
+    "install": ("install", "Prepare a cluster."),
+    "uninstall": ("install", "Take Moorage out of a cluster."),
+    "access": ("access", "Make certificates, tokens and roles."),
+    "apply": ("apply", "Apply queues, nodes and workloads from files."),
+    "submit": ("submit", "Submit a gang without a manifest."),
+    "get": ("get", "Show or watch workloads, nodes, queues or history."),
+    "describe": ("describe", "Show all about a workload, a node or a queue."),
+    "explain": ("explain", "Say why a workload waits."),
+    "delete": ("delete", "Cancel workloads, or remove nodes and queues."),
+    "hold": ("control", "Keep a workload from running."),
+    "release": ("control", "Undo a hold."),
+    "cancel": ("control", "End a workload for good."),
+    "checkpoint": ("control", "Say that a workload has saved its work."),
+    "budget": ("budget", "Show or change shares of GPU time."),
+    "usage": ("usage", "Report GPU time and its cost for a period."),
+    "drain": ("drain", "Empty nodes for maintenance."),
+    "undrain": ("drain", "Undo a drain."),
+    "place": ("place", "Show where a workload would go, with no server."),
+    "simulate": ("simulate", "Replay a trace on a virtual clock."),
+    "export": ("export", "Write the ledger's past as a trace."),
+    "completion": ("kinds", "Print a script that completes commands and names."),
+}
 
 
 def _show_version(asked: bool) -> None:
@@ -79,18 +52,37 @@ def _show_version(asked: bool) -> None:
         raise typer.Exit
 
 
-@app.callback()
 def _options(
     version: Annotated[bool, typer.Option("--version", callback=_show_version, help="Show the version.")] = False,
 ) -> None:
     pass
 
 
+def app_with(wanted: Collection[str]) -> typer.Typer:
+    """The other commands are only listed."""
+    app = typer.Typer(
+        help="A scheduler for shared GPU fleets.",
+        callback=_options,
+        no_args_is_help=True,
+        rich_markup_mode=None,
+        pretty_exceptions_enable=False,
+        context_settings={"help_option_names": ["-h", "--help"]},
+    )
+    for name, (module, summary) in COMMANDS.items():
+        found: dict[str, Any] = vars(import_module(f"moorage_cli.{module}")) if name in wanted else {name: lambda: None}
+        if name in found:
+            app.command(name, short_help=summary)(found[name])
+        else:
+            app.add_typer(found["app"], name=name, short_help=summary)
+    return app
+
+
 def main() -> None:
     # gRPC's C core would write its own lines to stderr, among ours. It reads this when it is imported.
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
+    given = [word for word in sys.argv[1:] if not word.startswith("-")][:1]
     try:
-        app(prog_name="moorage")
+        app_with(COMMANDS if "_MOORAGE_COMPLETE" in os.environ else given)(prog_name="moorage")
     except MoorageError as error:
         print(plain(str(error)), file=sys.stderr)
         sys.exit(2 if error.reason in BAD_INPUT else 1)

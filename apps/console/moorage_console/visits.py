@@ -36,7 +36,7 @@ class Redirect(NamedTuple):
     to: str
 
 
-def link(page: str, **fields: str | Sequence[str]) -> str:
+def link(page: str, /, **fields: str | Sequence[str]) -> str:
     """Relative, so that a proxy may put the console under any path."""
     query = urlencode({key: value for key, value in fields.items() if value}, doseq=True)
     return f"./{page}?{query}" if query else f"./{page}"

@@ -60,6 +60,7 @@ class SearchWorkloadsRequest(Value, frozen=True):
     node: str = ""
     page_size: int = 0
     page_token: str = ""
+    exact: bool = False
 
 
 class Match(Value, frozen=True):

@@ -238,6 +238,7 @@ class SearchWorkloadsRequest(_message.Message):
     NODE_FIELD_NUMBER: _builtins.int
     PAGE_SIZE_FIELD_NUMBER: _builtins.int
     PAGE_TOKEN_FIELD_NUMBER: _builtins.int
+    EXACT_FIELD_NUMBER: _builtins.int
     queue: _builtins.str
     """The full name of a queue. Those below it match too."""
     submitter: _builtins.str
@@ -250,6 +251,8 @@ class SearchWorkloadsRequest(_message.Message):
     """0 means 500. The server may return fewer."""
     page_token: _builtins.str
     """The next_page_token of the page before. Workloads move up between pages, so some can be missed."""
+    exact: _builtins.bool
+    """The text must be the whole name, "NAMESPACE/NAME" or uid, in its own letter case."""
     @_builtins.property
     def states(self) -> _containers.RepeatedScalarFieldContainer[_workload_pb2.WorkloadState.ValueType]: ...
     def __init__(
@@ -263,10 +266,11 @@ class SearchWorkloadsRequest(_message.Message):
         node: _builtins.str = ...,
         page_size: _builtins.int = ...,
         page_token: _builtins.str = ...,
+        exact: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["cause", b"cause", "node", b"node", "page_size", b"page_size", "page_token", b"page_token", "queue", b"queue", "states", b"states", "submitter", b"submitter", "text", b"text"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cause", b"cause", "exact", b"exact", "node", b"node", "page_size", b"page_size", "page_token", b"page_token", "queue", b"queue", "states", b"states", "submitter", b"submitter", "text", b"text"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

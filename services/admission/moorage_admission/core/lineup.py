@@ -1,14 +1,14 @@
 """Puts workloads in the order in which they would start, from a copy of the state that no later step changes."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from itertools import chain, groupby
 from operator import itemgetter
 from typing import NamedTuple
 
 from moorage.model.errors import MoorageError, Reason
 from moorage.model.overview import Match, SearchWorkloadsRequest, SearchWorkloadsResponse, Waiting
-from moorage.model.workload import WaitCause, Workload
+from moorage.model.workload import WaitCause, Workload, WorkloadSpec
 from moorage.model.workload import WorkloadState as S
 from moorage_admission.core.scheduler import Scheduler
 from moorage_admission.core.tree import Ticket
@@ -63,36 +63,41 @@ class Lineup:
             for lane in bucket.lanes
         ]
 
-    def _in_line(self) -> Iterator[_Entry]:
+    def _in_line(self, wanted: Container[str]) -> Iterator[_Entry]:
         places = Counter[str]()
         for (_, holder, _), lanes in groupby(sorted(self._lanes, key=itemgetter(0)), itemgetter(0)):
-            tied = [(ticket, lane) for lane in lanes for ticket in lane.tickets]
-            for ticket, lane in sorted(tied, key=itemgetter(0)):
-                places[holder] += 1
-                if lane.is_first_choice:
-                    yield _Entry(Match(self._workloads[ticket.uid], places[holder], holder), lane.cause)
+            tied = sorted([(ticket, lane) for lane in lanes for ticket in lane.tickets], key=itemgetter(0))
+            for place, (ticket, lane) in enumerate(tied, places[holder] + 1):
+                if lane.is_first_choice and ticket.uid in wanted:
+                    yield _Entry(Match(self._workloads[ticket.uid], place, holder), lane.cause)
+            places[holder] += len(tied)
 
-    def _matches(self, entry: _Entry) -> bool:
-        request, spec, status = self._request, entry.match.workload.spec, entry.match.workload.status
+    def _matches(self, workload: Workload) -> bool:
+        request, spec, status = self._request, workload.spec, workload.status
         return (
             (not request.states or status.state in request.states)
             and (not request.queue or status.queue in self._queues)
             and request.submitter in ("", spec.submitter)
-            and (not request.cause or request.cause is entry.cause)
             and (not request.node or spec.uid in self._on_node)
-            and (request.text in ("", spec.uid) or self._text in f"{spec.namespace}/{spec.name}".casefold())
+            and (request.text in ("", spec.uid) or self._is_named(spec))
         )
 
+    def _is_named(self, spec: WorkloadSpec) -> bool:
+        full = f"{spec.namespace}/{spec.name}"
+        return self._request.text in (spec.name, full) if self._request.exact else self._text in full.casefold()
+
     def search(self, skipped: int, size: int) -> SearchWorkloadsResponse:
-        states = self._request.states or tuple(S)
-        line = list(self._in_line()) if S.PENDING in states else []
-        lined_up = {each.match.workload.spec.uid for each in line}
-        rest = (each for uid, each in self._workloads.items() if each.status.state in states and uid not in lined_up)
+        wanted = {uid: each for uid, each in self._workloads.items() if self._matches(each)}
+        line = list(self._in_line(wanted)) if any(each.status.state is S.PENDING for each in wanted.values()) else []
+        for entry in line:
+            del wanted[entry.match.workload.spec.uid]
         others = (
             _Entry(Match(each), each.status.wait.cause if each.status.wait else None)
-            for each in sorted(rest, key=_outside_the_line)
+            for each in sorted(wanted.values(), key=_outside_the_line)
         )
-        found = sorted(filter(self._matches, chain(line, others)), key=_is_next, reverse=True)
+        asked = self._request.cause
+        found = [each for each in chain(line, others) if not asked or each.cause is asked]
+        found.sort(key=_is_next, reverse=True)
         counts, gpus = Counter[WaitCause | None](), Counter[WaitCause | None]()
         for match, cause in found:
             counts[cause] += 1

@@ -118,7 +118,7 @@ class Branch:
         self.fraction = 1.0
         self.funded = False
         # Under budgets, for this queue and all below it: GPUs by how firmly they are held, the charge for the funded
-        # ones, and the GPUs that wait. Then with their flavors' weights, those that run and the unfunded ones among them.
+        # ones, and the GPUs that wait. Then by their flavors' weights: those that run, and those that run unfunded.
         self.gripped: dict[Grip, int] = {}
         self.running_charge = 0.0
         self.demand = 0
