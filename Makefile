@@ -5,7 +5,7 @@ BIN := .venv/bin
 INSTALLED := .venv/.installed
 PIP := -m pip --disable-pip-version-check --quiet
 # More workers than cores, as the tests of a cluster mostly wait.
-PYTEST := $(BIN)/pytest -n 4 --dist loadfile
+PYTEST := $(BIN)/pytest -n 4 --dist loadfile --no-loadscope-reorder
 
 # $(call stubs,DIR) writes the gRPC stubs under DIR.
 stubs = PATH="$$PWD/$(BIN):$$PATH" $(BIN)/python -m grpc_tools.protoc -I protos \
@@ -14,23 +14,28 @@ stubs = PATH="$$PWD/$(BIN):$$PATH" $(BIN)/python -m grpc_tools.protoc -I protos 
 # Starts a command that needs "$$scratch", a directory that goes when the command ends.
 with_scratch = scratch=$$(mktemp -d) && trap 'rm -rf "$$scratch"' EXIT
 
-.PHONY: install demo test quick lint lint-protos protos lock bench
+.PHONY: install demo test pytest quick lint lint-protos protos lock bench
 
 install: $(INSTALLED)
 
+# Compiling apart from pip uses every core. A file that does not compile is no reason to stop.
 $(INSTALLED): requirements.lock pyproject.toml
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Moorage needs Python 3.11 or later. Name one: make PYTHON=python3.11")'
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
-	$(BIN)/python $(PIP) install --no-deps -r requirements.lock
+	$(BIN)/python $(PIP) install --no-compile --no-deps -r requirements.lock
 	$(BIN)/python $(PIP) install --no-index --no-build-isolation -e '.[dev]' \
 		|| { echo "If pyproject.toml has a new dependency, run: make lock" >&2; exit 1; }
-	$(BIN)/python -m compileall -q lib services adapters apps
+	$(BIN)/python -m compileall -qq -j0 -x '/(tests|pip|mypy|mypyc)/' .venv/lib lib services adapters apps || true
 	touch $@
 
 demo: install
 	$(BIN)/moorage demo
 
-test: lint
+# Side by side, as the linters use only one core.
+test: install
+	$(MAKE) --no-print-directory --jobs=2 --keep-going lint pytest
+
+pytest: install
 	$(PYTEST)
 
 quick: lint

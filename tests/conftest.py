@@ -12,6 +12,15 @@ from moorage_sandbox.control_plane import ControlPlane
 from moorage_sandbox.postgres import Postgres
 from moorage_sandbox.programs import program
 
+# Kubernetes' programs then use more memory and a sixth less CPU.
+os.environ.setdefault("GOGC", "400")
+
+
+def pytest_collection_modifyitems(items):
+    """Files with slow tests go first, so that no worker is left with one at the end."""
+    slow = {each.path for each in items if each.get_closest_marker("slow")}
+    items.sort(key=lambda each: each.path not in slow)
+
 
 @pytest.fixture(scope="session")
 def postgres(tmp_path_factory):

@@ -41,6 +41,7 @@ from moorage.model.value import replace
 from moorage.model.workload import WorkloadState as S
 from tests.admission.builders import job, node
 from tests.admission.lab import Lab
+from tests.effort import TIMES
 
 TEAMS = "abcd"
 FLAVORS = [Flavor(name, {"pool": name}) for name in "xy"]
@@ -214,7 +215,7 @@ def come_to_rest(lab):
     raise AssertionError("evictions never end")
 
 
-@pytest.mark.parametrize("seed", range(24))
+@pytest.mark.parametrize("seed", range(12 * TIMES))
 def test_totals_stay_true_and_evictions_end_when_arrivals_do(seed):
     dice, reserve_after_ms = Random(seed), NEVER if seed % 2 else 5_000
     lab = Lab([some_node(dice, f"n{number}") for number in range(7)], *some_config(dice, reserve_after_ms), audit=False)

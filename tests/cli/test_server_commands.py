@@ -138,8 +138,8 @@ def test_the_python_example_in_the_docs_runs(up, capsys):
     assert [each["state"] for each in up.get("workloads", "example")] == ["SUCCEEDED"]
 
 
-def test_the_http_address_has_health_metrics_and_a_page_that_names_them(up):
+def test_the_http_address_has_health_metrics_and_the_console(up):
     probes = ("/healthz", "/livez", "/readyz")
     assert [fetch(up.http + route) for route in probes] == [(200, "ok\n")] * 3
     assert "moorage_admission_nodes 100.0" in fetch(f"{up.http}/metrics")[1]
-    assert all(route in fetch(up.http)[1] for route in ("/metrics", *probes))
+    assert "800 GPUs on 100 nodes" in fetch(up.http)[1]

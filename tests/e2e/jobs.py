@@ -4,6 +4,7 @@ import json
 
 from moorage_cli.showcase.examples import example_jobs
 from tests.cli.running import eventually
+from tests.k8s.objects import get
 
 RANK = "batch.kubernetes.io/job-completion-index"
 UNTIL_DELETED = 3600
@@ -27,7 +28,7 @@ def create(cluster, *manifests):
 
 
 def items(cluster, *what):
-    return json.loads(cluster.kubectl("get", *what, "-ojson"))["items"]
+    return get(cluster, *what)["items"]
 
 
 def pods_of(cluster, name):

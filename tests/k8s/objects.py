@@ -1,6 +1,8 @@
 """Manifests for the adapter's tests, with defaults filled in."""
 
+import argparse
 import json
+from urllib.parse import urlencode
 
 GPU = "nvidia.com/gpu"
 QUEUE_NAME = "kueue.x-k8s.io/queue-name"
@@ -93,8 +95,28 @@ def apply(cluster, *items, flags=()):
     return cluster.kubectl("apply", "-f", "-", *flags, stdin=json.dumps(listed))
 
 
+_POLLED = {
+    "pod": "/api/v1",
+    "event": "/api/v1",
+    "node": "/api/v1",
+    "job": "/apis/batch/v1",
+    "jobset": "/apis/jobset.x-k8s.io/v1alpha2",
+}
+_GET = argparse.ArgumentParser()
+for words in (["kind"], ["-l", "--selector"], ["--field-selector"], ["-n"]):
+    _GET.add_argument(*words)
+_GET.add_argument("name", nargs="?", default="")
+_GET.add_argument("-A", action="store_true")
+
+
 def get(cluster, *what):
-    return json.loads(cluster.kubectl("get", *what, "-o", "json"))
+    """As `kubectl get`. The kinds that tests poll are read directly, as starting kubectl takes a tenth of a second."""
+    asked, rest = _GET.parse_known_args(what)
+    if rest or (kind := asked.kind.removesuffix("s")) not in _POLLED:
+        return json.loads(cluster.kubectl("get", *what, "-o", "json"))
+    scope = "" if asked.A or kind == "node" else f"/namespaces/{asked.n or 'default'}"
+    query = urlencode({"labelSelector": asked.selector or "", "fieldSelector": asked.field_selector or ""})
+    return json.loads(cluster.read(f"{_POLLED[kind]}{scope}/{kind}s/{asked.name}".rstrip("/") + f"?{query}"))
 
 
 def patch(cluster, kind, name, change, *flags):

@@ -22,6 +22,7 @@ from moorage.model.validation import MAX_DURATION_MS, MAX_QUANTITY
 from moorage.v1 import admission_pb2
 from moorage.wire import decode, encode
 from tests.cli.running import ROOT
+from tests.effort import TIMES
 
 EXAMPLES = [
     item
@@ -98,7 +99,7 @@ def places(value, path=()):
     return [place for key, each in inside for place in ((*path, key), *places(each, (*path, key)))]
 
 
-@settings(thorough, max_examples=1_500)
+@settings(thorough, max_examples=750 * TIMES)
 @given(st.data())
 def test_a_manifest_with_any_field_changed_can_be_sent_or_is_refused_with_its_line(tmp_path, data):
     manifest = copy.deepcopy(data.draw(st.sampled_from(EXAMPLES)))

@@ -1,6 +1,5 @@
 """`moorage get`: workloads, nodes, queues, GPU time and history, as a table or as data."""
 
-import gc
 import sys
 from collections.abc import Callable
 from functools import partial
@@ -135,9 +134,6 @@ def get(
     require(not namespace or kind in ("workloads", "history"), "--namespace", unfit)
     require(not state or kind == "workloads", "--state", unfit)
     require(not watch or kind in kinds.OBJECTS, "--watch", unfit)
-    if not watch:
-        # All that it builds is needed until it exits.
-        gc.disable()
     (fetch, columns), states = _KINDS[kind], _states(state)
     columns = views.widened(kind, columns) if output is Listing.WIDE else columns
     with connect(server) as admission, connect(ledger or server, "--ledger") as books:

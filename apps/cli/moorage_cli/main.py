@@ -3,6 +3,7 @@
 Only the command that is given is imported. It imports what is heavy inside its body, so that its help is quick too.
 """
 
+import gc
 import os
 import sys
 from collections.abc import Collection
@@ -80,6 +81,8 @@ def app_with(wanted: Collection[str]) -> typer.Typer:
 def main() -> None:
     # gRPC's C core would write its own lines to stderr, among ours. It reads this when it is imported.
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
+    # Imports make many objects and no garbage.
+    gc.set_threshold(50_000)
     given = [word for word in sys.argv[1:] if not word.startswith("-")][:1]
     try:
         app_with(COMMANDS if "_MOORAGE_COMPLETE" in os.environ else given)(prog_name="moorage")

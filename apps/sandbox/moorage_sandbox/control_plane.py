@@ -79,6 +79,14 @@ class ControlPlane:
             raise MoorageError(Reason.INVALID_FIELD, done.stderr.strip(), subject="kubectl")
         return done.stdout
 
+    def read(self, path: str) -> bytes:
+        """As `kubectl get --raw`, for a fraction of its cost."""
+        with closing(self._connect()) as connection:
+            status, body = self._call(connection, "GET", path)
+        if status != HTTPStatus.OK:
+            raise MoorageError(Reason.INVALID_FIELD, body.decode(), subject=path)
+        return body
+
     def add_nodes(self, nodes: Iterable[dict[str, Any]]) -> None:
         with closing(self._connect()) as connection:
             for node in nodes:
