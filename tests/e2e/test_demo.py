@@ -36,6 +36,7 @@ def scratch(tmp_path):
     return tmp_path / "scratch"
 
 
+@pytest.mark.timeout(600)
 def test_the_demo_runs_from_a_built_wheel_keeps_a_lively_lab_and_leaves_nothing(tmp_path, scratch):
     command = install_wheel(tmp_path)
     with background(tmp_path / "demo.log", "demo", "--keep", command=command, TMPDIR=scratch) as demo:

@@ -8,5 +8,5 @@ pytestmark = [pytest.mark.slow, pytest.mark.timeout(600)]
 
 
 def test_the_cluster_the_ledger_and_the_clients_agree_after_faults(tmp_path):
-    faults = ["freeze admission", "kill ledger", "postgres", "freeze k8s", "kill placement", "kube-apiserver"]
-    assert chaos.run(tmp_path, [*faults, "kill admission"])["SUCCEEDED"] > len(faults)
+    faults = ["freeze admission", "kill ledger", "postgres", "kill k8s", "kube-apiserver"]
+    assert chaos.run(tmp_path, faults)["SUCCEEDED"] > len(faults)

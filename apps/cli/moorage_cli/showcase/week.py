@@ -30,14 +30,14 @@ _WEEK_H = 7 * 24
 # A queue, a kind of job, how many come in a week, their pods, each pod's GPUs, their most hours, and their level.
 _HABITS = (
     ("pretraining", "pretrain", 9, 24, 8, 40, BLOCK),
-    ("post-training", "finetune", 60, 4, 8, 14, SUBBLOCK),
-    ("evaluation", "evaluate", 60, 1, 4, 4, ""),
+    ("post-training", "finetune", 30, 8, 8, 14, SUBBLOCK),
+    ("evaluation", "evaluate", 20, 2, 8, 4, ""),
     ("video", "diffusion", 40, 8, 8, 18, SUBBLOCK),
-    ("robotics", "policy", 110, 2, 8, 14, SUBBLOCK),
+    ("robotics", "policy", 40, 4, 8, 18, SUBBLOCK),
     # It uses far less than its budget, and so may evict others once the week is over.
     ("science", "folding", 35, 4, 8, 18, ""),
-    ("students", "sweep", 300, 1, 8, 20, ""),
-    ("students", "notebook", 120, 1, 1, 6, ""),
+    ("students", "sweep", 60, 4, 8, 22, ""),
+    ("students", "notebook", 30, 1, 3, 8, ""),
 )
 
 
