@@ -1,6 +1,7 @@
 """`moorage submit`: a gang of equal pods, from flags alone."""
 
 import os
+import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -71,8 +72,6 @@ def _create(job: dict[str, Any], kubeconfig: Path) -> str:
 
 def _once(client: "Client", uid: str, holds: Callable[[Workload], object], patience_s: float) -> Workload | None:
     """The workload as it is once that holds, or at the end of the time."""
-    import time
-
     began = time.monotonic()
     while (
         not ((found := lookup(client, uid=uid)) and holds(found))
@@ -149,7 +148,9 @@ def submit(
     require(bool(queue) != bool(route), "--queue", "Give this or --route. `moorage get queues` lists all.")
     require(not (required and preferred), "--prefer", "cannot go with --require. Keep one.")
     require(image or not (command or kubeconfig), "--image", "is missing, so nothing would run. Give one.")
-    wait_s = own_duration_ms(argument("--timeout", timeout)) or 0 if timeout else float("inf") if wait else None
+    wait_s = float("inf") if wait else None
+    if timeout:
+        wait_s = (own_duration_ms(argument("--timeout", timeout)) or 0) / 1000
     resources = {GPU: str(gpus or ""), "cpu": cpu, "memory": memory}
     terms = priority_class, min_runtime, time_limit, image, command or ()
     gang = quick_job.Gang(name, pods, resources, required, preferred, select or (), *terms)
@@ -173,4 +174,4 @@ def submit(
             warn("It has no image, so it runs nothing and holds its nodes until it is deleted.")
         default = Path(os.environ.get("KUBECONFIG") or "~/.kube/config").expanduser()
         uid = response.uids[0] if response else _create(job, kubeconfig or default)
-        _follow(client, uid, wait_s and wait_s / 1000, output)
+        _follow(client, uid, wait_s, output)

@@ -27,10 +27,13 @@ def workload_batches(client: "Client", matches: Callable[[Workload], bool]) -> B
         try:
             for response in client.watch():
                 for each in response.workloads:
-                    # One that no longer matches is shown once more, so that its leaving is seen.
-                    if matches(each) or each.spec.uid in matched:
+                    if matches(each):
+                        matched.add(each.spec.uid)
                         batch.append(each)
-                    (matched.add if matches(each) else matched.discard)(each.spec.uid)
+                    elif each.spec.uid in matched:
+                        # It is shown once more, so that its leaving is seen.
+                        matched.remove(each.spec.uid)
+                        batch.append(each)
                 if response.caught_up:
                     yield [views.workload_view(each) for each in sorted(batch, key=lambda each: each.status.arrival)]
                     batch = []

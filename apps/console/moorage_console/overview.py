@@ -36,7 +36,7 @@ def overview(visit: Visit) -> Page:
     if period != asked:
         age_ms = visit.now_ms - samples[0].at_ms if samples else 0
         shortest = next((name for name, (length_ms, _) in PERIODS.items() if age_ms < length_ms), period)
-        if shortest != period and PERIODS[shortest] < PERIODS[period]:
+        if PERIODS[shortest] < PERIODS[period]:
             period, (axis, samples) = shortest, _sampled(visit, shortest)
     fleet = visit.admission.fleet().domain
     values = {

@@ -43,7 +43,6 @@ class Share(NamedTuple):
 
 
 class Outcome(NamedTuple):
-    share: Share
     part: float
     gpus: float
     score: float | None
@@ -85,7 +84,7 @@ class _Form:
         budgets = [budget or self._implied(each.status) for budget, each in zip(given, self.shares, strict=True)]
         parts = parts_of(budgets) if any(given) or any(each.weight for each in budgets) else [1.0] * len(budgets)
         return [
-            Outcome(each, part, part * whole.gpus, self._score(each.now, part * whole.gpus))
+            Outcome(part, part * whole.gpus, self._score(each.now, part * whole.gpus))
             for each, part in zip(self.shares, parts, strict=True)
         ]
 
@@ -101,10 +100,8 @@ class _Form:
         return self._visit.now_ms + lasting_ms if lasting_ms else 0
 
     def apply(self, *, dry_run: bool) -> ApplyResponse:
-        changed, by = (
-            [each for each in self.shares if each.is_changed],
-            self._visit.caller.name or "a visitor",
-        )
+        changed = [each for each in self.shares if each.is_changed]
+        by = self._visit.caller.name or "a visitor"
         given = [
             BudgetChange(each.status.queue.name, each.budget, self.expires_at_ms(), by)
             for each in changed

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from moorage.manifests.fields import advice, quoted
 from moorage.model.config import Config
-from moorage.model.fleet import DEFAULT_LEVELS, GPU, Node
+from moorage.model.fleet import DEFAULT_LEVELS, GPU, SHORT_LEVELS, Node
 from moorage.model.matching import unmatched_label
 from moorage.model.quantities import shown_duration
 from moorage.model.validation import require
@@ -13,7 +13,7 @@ from moorage.model.value import Value
 from moorage_simulator import policies
 from moorage_simulator.policies import Policy
 from moorage_simulator.queues import Queues
-from moorage_simulator.trace import LEVELS, Job
+from moorage_simulator.trace import Job
 
 _NO_CONFIG = Config()
 
@@ -61,7 +61,7 @@ def _check_jobs(jobs: Sequence[Job], lines: dict[str, Line], config: Config) -> 
     levels = dict.fromkeys([*DEFAULT_LEVELS, *(level for each in config.topologies for level in each.levels)])
     for job in jobs:
         if job.level and job.level not in levels:
-            choices = [*LEVELS, *(level for level in levels if level not in DEFAULT_LEVELS)]
+            choices = [*SHORT_LEVELS, *(level for level in levels if level not in DEFAULT_LEVELS)]
             raise job.error("topology", f"unknown topology level {quoted(job.level)}. {advice(job.level, choices)}")
         if job.min_runtime_ms and 0 < (cap := lines[job.queue].max_min_runtime_ms) < job.min_runtime_ms:
             asked, most = shown_duration(job.min_runtime_ms), shown_duration(cap)

@@ -18,7 +18,6 @@ from moorage_simulator.cells import as_seconds, as_text, from_text
 
 COLUMNS = ("name", "queue", "submit_s", "duration_s", "pods", "gpus_per_pod")
 OPTIONAL_COLUMNS = ("min_runtime_s", "priority", "topology")
-LEVELS = SHORT_LEVELS
 MAX_GPUS_PER_POD = 1_000_000
 
 _FRACTION = re.compile(r"[0-9]{0,12}[.,][0-9]{1,30}([eE][+-]?[0-9]{1,2})?")
@@ -100,7 +99,7 @@ def _job(row: Field) -> Job:
         gpus_per_pod=_count(row, "gpus_per_pod", MAX_GPUS_PER_POD),
         min_runtime_ms=_ms(row, "min_runtime_s") if "min_runtime_s" in row.value else None,
         priority=_priority(row),
-        level=LEVELS.get(level.lower(), level),
+        level=SHORT_LEVELS.get(level.lower(), level),
         origin=row.where(()) if row.where else "",
     )
 
@@ -127,7 +126,7 @@ def read_trace(path: Path) -> tuple[list[Job], list[str]]:
 
 
 def write_trace(jobs: Iterable[Job], file: TextIO) -> None:
-    short = {key: name for name, key in LEVELS.items()}
+    short = {key: name for name, key in SHORT_LEVELS.items()}
     writer = csv.writer(file, lineterminator="\n")
     writer.writerow(COLUMNS + OPTIONAL_COLUMNS)
     for job in jobs:
