@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 
+from moorage.deciding.journal import Journal
 from moorage.model.admission import (
     ApplyRequest,
     CancelRequest,
@@ -18,9 +19,7 @@ from moorage.model.config import Config, Flavor
 from moorage.model.errors import MoorageError
 from moorage.model.fleet import GPU
 from moorage.model.workload import WorkloadState
-from moorage_admission.core import intake
 from moorage_admission.core.explain import explain
-from moorage_admission.core.journal import Journal
 from moorage_admission.core.rehearsal import Rehearsal, snapshot
 from moorage_admission.core.scheduler import Link, Scheduler
 from moorage_admission.core.views import queue_view, workload_view
@@ -125,7 +124,7 @@ class Lab:
     def explain(self, uid):
         self.step()
         self.settle()
-        return explain(self.scheduler, intake.find(self.state, WorkloadRef(uid)))
+        return explain(self.scheduler, self.state.find(WorkloadRef(uid)))
 
     def dry_run(self, *config, **fields):
         request = ApplyRequest(config=Config.of(config), dry_run=True, **fields)

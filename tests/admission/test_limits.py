@@ -10,6 +10,10 @@ from google.rpc import error_details_pb2, status_pb2
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 
 from moorage import parts
+from moorage.deciding import overload, receipts
+from moorage.leading import listings
+from moorage.leading.ledger_link import LedgerLink
+from moorage.leading.published import Published
 from moorage.model.admission import ApplyRequest
 from moorage.model.config import Config
 from moorage.model.errors import MoorageError
@@ -22,9 +26,7 @@ from moorage.v1.ledger_pb2_grpc import LedgerStub
 from moorage.v1.placement_pb2_grpc import PlacementStub
 from moorage.wire import encode
 from moorage_admission import reads
-from moorage_admission.core import overload, receipts, requests, views
-from moorage_admission.ledger_link import LedgerLink
-from moorage_admission.published import Published
+from moorage_admission.core import requests, views
 from tests.admission.builders import job, jobs, nodes, settings, team
 from tests.admission.lab import Lab
 from tests.admission.served import admission, admitted, plain_channel, reason_of, setup, submit
@@ -170,7 +172,7 @@ async def test_a_long_step_holds_up_no_health_check_and_no_read_of_workloads(bac
 
 
 async def test_a_watcher_that_stops_reading_holds_nothing_up_and_is_cut_off_and_resumes(backend, monkeypatch):
-    monkeypatch.setattr(reads, "SLOW_WATCHER_S", 0.2)
+    monkeypatch.setattr(listings, "SLOW_WATCHER_S", 0.2)
     labels = {f"label-{number}": "x" * 1_000 for number in range(100)}
     async with admission(backend, backend) as stub, plain_channel(stub.address, ("grpc.http2.bdp_probe", 0)) as slow:
         await stub.Apply(setup(nodes(1)))

@@ -2,6 +2,7 @@
 
 import pytest
 
+from moorage.deciding.rights import Signed
 from moorage.model.access import Caller, Role
 from moorage.model.admission import (
     ApplyRequest,
@@ -18,7 +19,6 @@ from moorage.model.config import Budget, BudgetChange, Config, Drain, Queue, Rou
 from moorage.model.errors import MoorageError
 from moorage.model.fleet import Requirement, Selector
 from moorage.model.value import replace
-from moorage_admission.core.rights import Signed
 from tests.admission.builders import job, nodes, settings, team
 from tests.admission.lab import Lab
 from tests.admission.slices import budgeted, fleet

@@ -7,9 +7,9 @@ from datetime import datetime
 
 import pytest
 
+from moorage.deciding.journal import Journal
 from moorage.model.config import Config
 from moorage.model.workload import Funding, Interval
-from moorage_admission.core.journal import Journal
 from moorage_cli.periods import days_of, period_ms
 from moorage_sandbox.postgres import Postgres
 from tests.admission.slices import budgeted, fleet

@@ -4,7 +4,8 @@ import re
 
 import pytest
 
-from moorage_admission.core import deadlines, receipts, state
+from moorage.deciding import receipts
+from moorage_admission.core import deadlines, state
 from moorage_ledger import writes
 from tests.faults.books import InPostgres
 from tests.faults.careless_ledger import without

@@ -7,9 +7,9 @@ from functools import partial
 import pytest
 from aiohttp import web
 
+from moorage.deciding import terms
 from moorage.model.workload import StopCause, WaitCause
 from moorage.model.workload import WorkloadState as State
-from moorage_admission.core import terms
 from moorage_k8s import watches
 from tests.k8s.objects import cluster_queue, deployment, job, kueue, native, pod
 from tests.k8s.proxy import is_list, is_watch, proxy_for, refusal

@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator, Sequence
 
+from moorage.deciding.journal import Journal
 from moorage.model.admission import ApplyRequest, ApplyResponse, SubmitResponse
 from moorage.model.errors import MoorageError, Reason
 from moorage.model.fleet import GPU, PodSet, TopologyRequest
 from moorage.model.workload import WorkloadSpec
-from moorage_admission.core.journal import Journal
 from moorage_admission.core.scheduler import Event, Link, Reply, Scheduler
 from moorage_admission.core.views import workload_view
 from moorage_placement.core.replica import Replica

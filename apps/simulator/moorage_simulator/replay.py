@@ -4,6 +4,8 @@ from collections.abc import Callable, Iterator, Sequence
 from heapq import heappop, heappush
 from typing import NamedTuple
 
+from moorage.deciding.journal import Journal
+from moorage.deciding.overload import MAX_SUBMIT
 from moorage.model.admission import (
     CancelRequest,
     Observation,
@@ -14,8 +16,6 @@ from moorage.model.admission import (
 )
 from moorage.model.ledger import HistoryEntry
 from moorage.model.workload import Funding, WorkloadSpec
-from moorage_admission.core.journal import Journal
-from moorage_admission.core.requests import MAX_SUBMIT
 from moorage_admission.core.scheduler import Event
 from moorage_simulator.cluster import EPOCH_MS, Cluster
 from moorage_simulator.runs import RESTART_MS, LeftOut, Promise, Replay, Run

@@ -3,12 +3,16 @@
 import asyncio
 import time
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
 import grpc
 
+from moorage.deciding import overload, rights
+from moorage.deciding.rights import Signed
+from moorage.leading.commits import Commits
+from moorage.leading.ledger_link import LedgerLink
+from moorage.leading.published import Published
 from moorage.model.access import Caller
 from moorage.model.admission import ApplyRequest, ApplyResponse, ReportRequest, SubmitRequest
 from moorage.model.errors import MoorageError, Reason
@@ -16,24 +20,15 @@ from moorage.model.ledger import Record
 from moorage.model.placement import ProposeResponse
 from moorage.model.value import Value
 from moorage_admission import metrics
-from moorage_admission.core import overload, rights
-from moorage_admission.core.journal import Journal
 from moorage_admission.core.rehearsal import snapshot
-from moorage_admission.core.rights import Signed
-from moorage_admission.core.scheduler import Event, Outcome, Scheduler
+from moorage_admission.core.scheduler import Event, Link, Outcome, Scheduler
 from moorage_admission.core.vitals import TakeSample
 from moorage_admission.dry_runs import DryRuns
-from moorage_admission.ledger_link import LedgerLink, request_for
 from moorage_admission.placement_link import PlacementLink
-from moorage_admission.published import Published
 from moorage_admission.worker import Worker
 
 T = TypeVar("T")
 
-# How long a commit waits for placement, so that an arrival and its admission are stored once and not twice.
-_ANSWER_WAIT_S = 0.05
-# A record of more objects is encoded off the event loop.
-_SMALL_RECORD = 1_000
 _FEW_PODS = 500
 _FIRST_SAMPLE_S, _SAMPLE_S = 4, 30
 
@@ -60,22 +55,20 @@ class Engine:
             (each for record in stored for each in record.workloads), self.scheduler.state.forgotten
         )
         self._worker = Worker()
-        self._ledger = ledger
+        self._commits = Commits(ledger, self.published, metrics.COMMIT_SECONDS, metrics.count)
         self._placement = PlacementLink(placement, self._decide)
         self._dry_runs = DryRuns(placement)
         self._inbox: list[_Task] = []
         self._has_tasks = asyncio.Event()
-        # Workloads that are on their way to the core, and those of the commit that is under way.
-        self._arriving = self._committing = 0
-        self._uncommitted = Journal()
-        self._put_off: set[str] = set()
-        self._has_changes = asyncio.Event()
-        self._worth_committing = asyncio.Event()
-        # Set when all that has been decided so far is in the ledger, and when the next commit will be.
-        self._settled = asyncio.Event()
-        self._settled.set()
-        self._next_commit = asyncio.Event()
+        # Workloads that are on their way to the core.
+        self._arriving = 0
         self._timer: asyncio.TimerHandle | None = None
+
+    def __str__(self) -> str:
+        return f"{len(self.scheduler.state.fleet.nodes)} nodes and {len(self.scheduler.state.workloads)} workloads"
+
+    def set_writable(self, writable: bool) -> None:
+        self.post(Link.LEDGER_UP if writable else Link.LEDGER_DOWN)
 
     @property
     def deciding(self) -> bool:
@@ -88,13 +81,12 @@ class Engine:
             async with asyncio.TaskGroup() as group:
                 group.create_task(self._placement.run())
                 group.create_task(self._step_forever())
-                group.create_task(self._commit_forever())
+                group.create_task(self._commits.run())
                 group.create_task(self._sample_forever())
         except ExceptionGroup as failures:
             raise failures.exceptions[0] from None
         finally:
             self._worker.close()
-            self._ledger.close()
             if self._timer:
                 self._timer.cancel()
 
@@ -105,8 +97,7 @@ class Engine:
         """Raises if these workloads would overload admission."""
         receipts = self.scheduler.receipts
         if workloads and not receipts.has(request_id):
-            unstored = len(self._uncommitted.workloads) + self._committing
-            load = overload.Load(self._arriving, unstored, receipts.lasting_bytes(_now_ms()))
+            load = overload.Load(self._arriving, self._commits.unstored, receipts.lasting_bytes(_now_ms()))
             overload.check(self.scheduler.state, workloads, load)
 
     async def call(self, event: Event) -> Value:
@@ -189,18 +180,12 @@ class Engine:
             self._take(outcome, answered=any(isinstance(task.event, ProposeResponse) for task in tasks))
             for task, result in zip(tasks, results, strict=True):
                 if task.done and not task.done.cancelled():
-                    task.done.set_result((result, self._settled))
+                    task.done.set_result((result, self._commits.settled))
 
     def _take(self, outcome: Outcome, answered: bool) -> None:
         for proposal in outcome.proposals:
             self._placement.send(proposal)
-        if outcome.journal:
-            self._uncommitted.put_off_removals(outcome.journal, self._put_off)
-            self._uncommitted.extend(outcome.journal)
-            self._settled = self._next_commit
-            self._has_changes.set()
-        if self._has_changes.is_set() and (answered or not any(each.requests for each in outcome.proposals)):
-            self._worth_committing.set()
+        self._commits.add(outcome.journal, not answered and any(each.requests for each in outcome.proposals))
         if self._timer:
             self._timer.cancel()
         if outcome.wake_at_ms is not None:
@@ -214,30 +199,6 @@ class Engine:
             await asyncio.sleep(period_s)
             self.post(TakeSample(period_s * 1000))
             period_s = min(period_s * 2, _SAMPLE_S)
-
-    async def _commit_forever(self) -> None:
-        """One commit is under way at a time, and all that is decided meanwhile shares the next."""
-        while True:
-            await self._has_changes.wait()
-            with suppress(TimeoutError):
-                async with asyncio.timeout(_ANSWER_WAIT_S):
-                    await self._worth_committing.wait()
-            self._has_changes.clear()
-            self._worth_committing.clear()
-            record, committed = self._uncommitted.record(), self._next_commit
-            self._uncommitted, self._next_commit = Journal(), asyncio.Event()
-            if self._put_off:
-                self._uncommitted.workloads, self._put_off = dict.fromkeys(self._put_off), set()
-                self._has_changes.set()
-            self._committing = len(record.workloads)
-            with metrics.COMMIT_SECONDS.time():
-                large = len(record.nodes) + len(record.workloads) > _SMALL_RECORD
-                message = await asyncio.to_thread(request_for, record) if large else request_for(record)
-                await self._ledger.commit(message)
-            self._committing = 0
-            self.published.update(record.workloads, record.removed_workloads, message.commit.record.workloads)
-            metrics.count(record)
-            committed.set()
 
 
 def _attempt(read: Callable[[], object]) -> object:

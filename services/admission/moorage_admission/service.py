@@ -1,72 +1,67 @@
 """The gRPC face of admission."""
 
 import asyncio
-import inspect
-from collections.abc import AsyncIterator, Callable
-from contextlib import aclosing
-from functools import partial, wraps
-from typing import Any, TypeVar, cast
+from collections.abc import AsyncIterator
+from functools import partial
+from typing import TypeVar
 
 import grpc
 from google.protobuf.message import Message
 
-from moorage.calls import Context, Handler, rpc
+from moorage.calls import Context
+from moorage.channels import channel
+from moorage.deciding.overload import MAX_SUBMIT
+from moorage.deciding.rights import Request, Signed
 from moorage.gate import CALLER
+from moorage.leading.leadership import Leadership
+from moorage.leading.servicers import LedServicer, led
 from moorage.model import admission as model
-from moorage.model.access import Caller, Role
 from moorage.model.errors import MoorageError, Reason
 from moorage.model.overview import GetFleetRequest, SearchWorkloadsRequest
 from moorage.model.validation import at_most
 from moorage.serving import SetHealth
 from moorage.tls import Tls
 from moorage.v1 import admission_pb2 as pb
-from moorage.v1 import admission_pb2_grpc, overview_pb2
+from moorage.v1 import overview_pb2
 from moorage.wire import decode, encode
-from moorage_admission.core.requests import MAX_SUBMIT
-from moorage_admission.core.rights import Request, Signed
+from moorage_admission import metrics
 from moorage_admission.core.scheduler import Link
-from moorage_admission.leadership import Leadership
+from moorage_admission.engine import Engine
 from moorage_admission.reads import Reads
 from moorage_admission.surveys import Surveys
 
 M = TypeVar("M", bound=Message)
 
 
-def led(handler: Handler) -> Handler:
-    """Makes a servicer method a call that only the leader serves. A standby passes it on."""
-
-    async def unary(service: "AdmissionService", request: object, context: Context) -> object:
-        here = partial(handler, service, request, context)
-        return await service.leadership.answer(handler.__name__, here, request, context)
-
-    async def streaming(service: "AdmissionService", request: object, context: Context) -> AsyncIterator[object]:
-        here = partial(handler, service, request, context)
-        responses: Any = service.leadership.stream(handler.__name__, here, request, context)
-        async with aclosing(responses):
-            async for response in responses:
-                yield response
-
-    wrapper: Callable[..., object] = streaming if inspect.isasyncgenfunction(handler) else unary
-    return rpc(cast(Handler, wraps(handler)(wrapper)))
+async def _follow_placement(link: grpc.aio.Channel, set_health: SetHealth) -> None:
+    while True:
+        state = link.get_state(try_to_connect=True)
+        await set_health(state is grpc.ChannelConnectivity.READY, "placement")
+        await link.wait_for_state_change(state)
 
 
-class AdmissionService(admission_pb2_grpc.AdmissionServicer):
-    name = "moorage.v1.Admission"
+def _follow(engine: Engine | None) -> None:
+    metrics.follow(engine.scheduler if engine else None)
 
+
+class AdmissionService(LedServicer):
     def __init__(
         self, placement: str, ledger: str, address: str = "", tls: Tls | None = None, listener: str = ""
     ) -> None:
         """Other replicas reach this one at `address`. Its own `listener` is the same unless it is given."""
-        self.leadership = Leadership(placement, ledger, address, tls, listener or address)
-        self._leading = self.leadership.engine
+        leadership: Leadership[Engine] = Leadership("admission", ledger, address, tls, listener or address, _follow)
+        self.leadership, self._leading = leadership, leadership.engine
+        self._placement, self._tls = placement, tls
         self._sync_stream: object = None
         self._surveys = Surveys()
 
-    def register(self, server: grpc.aio.Server) -> None:
-        admission_pb2_grpc.add_AdmissionServicer_to_server(self, server)
-
     async def run(self, set_health: SetHealth) -> None:
-        await self.leadership.run(set_health)
+        async with channel(self._placement, self._tls) as placement:
+            following = asyncio.create_task(_follow_placement(placement, set_health))
+            try:
+                await self.leadership.run(set_health, partial(Engine, placement=placement))
+            finally:
+                following.cancel()
 
     async def _call(self, request: Request, response_type: type[M]) -> M:
         event = Signed(caller, request) if (caller := CALLER.get()) else request
@@ -165,11 +160,6 @@ class AdmissionService(admission_pb2_grpc.AdmissionServicer):
         self, request: overview_pb2.SearchWorkloadsRequest, context: Context
     ) -> overview_pb2.SearchWorkloadsResponse:
         return await self._surveys.search(self._leading(writing=True), decode(request, SearchWorkloadsRequest))
-
-    @rpc
-    async def GetCaller(self, request: pb.GetCallerRequest, context: Context) -> pb.GetCallerResponse:
-        caller = CALLER.get() or Caller("", Role.ADMIN)
-        return pb.GetCallerResponse(name=caller.name, role=caller.role.name.lower(), groups=caller.groups)
 
     @led
     async def Watch(self, request: pb.WatchRequest, context: Context) -> AsyncIterator[pb.WatchResponse]:

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from functools import lru_cache
 from typing import NamedTuple
 
+from moorage.deciding.tree import Branch, Crowd, Grip, Slot, Ticket
 from moorage.model.fleet import GPU
 from moorage.model.placement import Allocation
 from moorage.model.validation import MAX_TEXT
@@ -13,7 +14,6 @@ from moorage.model.workload import Funding, Workload, WorkloadState
 from moorage_admission.core import quota
 from moorage_admission.core.disruptions import Covered, budget_key
 from moorage_admission.core.holdings import allocation_of, held_by, under_quota
-from moorage_admission.core.tree import Branch, Crowd, Grip, Slot, Ticket
 from moorage_admission.core.windows import Windows
 
 # An allocation is in the group of each queue above it, under that queue's name, and in some of these.
@@ -108,6 +108,17 @@ def account_of(workload: Workload, tree: Mapping[str, Branch], windows: Windows)
     slice_ms = branch.contract.protection_ms(spec) if status.funding is Funding.FAST else branch.contract.min_runtime_ms
     grip = Grip.PROTECTED if protected else Grip.UNPROTECTED
     return account._replace(grip=grip, charge=windows.weighed(gpus) * slice_ms / 2)
+
+
+def tally_demand(workload: Workload, path: tuple[Branch, ...], sign: int, windows: Windows) -> None:
+    spec, status = workload.spec, workload.status
+    waiting = 0 if spec.held or status.held or status.usage else spec.gpus
+    held = windows.weighed({each.flavor: each.gpus for each in status.usage}) if status.usage else 0
+    unfunded = 0 if status.funding in (Funding.FUNDED, Funding.FAST) else held
+    for each in path:
+        each.demand += sign * waiting
+        each.weighed_demand += sign * held
+        each.weighed_unfunded += sign * unfunded
 
 
 def _charge_budget(account: Account, grip: Grip, sign: int) -> None:

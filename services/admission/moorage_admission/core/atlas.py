@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
 
+from moorage.deciding.tree import Branch
 from moorage.model.errors import MoorageError, Reason
 from moorage.model.fleet import DEFAULT_LEVELS, GPU, HOST, HOSTNAME, Node
 from moorage.model.overview import Census, Domain, GetFleetRequest, GetFleetResponse
@@ -11,7 +12,6 @@ from moorage.model.validation import require
 from moorage.model.workload import Workload, WorkloadState
 from moorage_admission.core import census
 from moorage_admission.core.state import State
-from moorage_admission.core.tree import Branch
 
 MAX_PARTS = 5_000
 _WITH_PODS = (WorkloadState.ADMITTED, WorkloadState.RUNNING, WorkloadState.STOPPING)

@@ -13,10 +13,10 @@ from typing import NamedTuple
 
 from sortedcontainers import SortedDict
 
+from moorage.deciding.tree import Branch, Cell, Heat, Slot, Ticket
 from moorage.model.workload import Wait
 from moorage_admission.core import quota
 from moorage_admission.core.flavors import Option
-from moorage_admission.core.tree import Branch, Cell, Heat, Slot, Ticket
 
 
 class Signal(Enum):

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from moorage.deciding.tree import Branch, Demand, Grip
 from moorage.model.value import replace
 from moorage.model.workload import Funding
 from moorage_admission.core import quota
@@ -10,7 +11,6 @@ from moorage_admission.core.flavors import Option
 from moorage_admission.core.quota import Shortage
 from moorage_admission.core.reservations import Reserved, borrows
 from moorage_admission.core.state import State
-from moorage_admission.core.tree import Branch, Demand, Grip
 
 
 def funding_in_line(lane: Lane) -> Funding:

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from itertools import pairwise
 from math import inf
 
+from moorage.deciding.tree import Branch, Grip
 from moorage.model.config import Sharing
 from moorage.model.fleet import GPU
 from moorage.model.placement import VictimRule
@@ -12,7 +13,6 @@ from moorage_admission.core.accounts import LEAVING, grip_group
 from moorage_admission.core.backlog import Lane
 from moorage_admission.core.flavors import Option
 from moorage_admission.core.state import State
-from moorage_admission.core.tree import Branch, Grip
 
 UNFUNDED_TIER, FUNDED_TIER = 1, 2
 # How far above a head's score, start charge included, a score must be to count as clearly above it.

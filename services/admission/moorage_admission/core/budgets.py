@@ -2,10 +2,10 @@
 
 from math import inf
 
+from moorage.deciding.tree import Branch
 from moorage.model.config import Sharing
 from moorage.model.fleet import GPU
 from moorage_admission.core.state import State
-from moorage_admission.core.tree import Branch
 from moorage_admission.core.windows import Series
 
 # Of a queue's budget, the part that the fast lane may spend.

@@ -2,16 +2,13 @@
 
 from collections.abc import Iterable
 
+from moorage.deciding.books import title
 from moorage.model.placement import Plan
 from moorage.model.workload import Funding, StopCause, Wait, WaitCause, Workload, WorkloadState
 from moorage_admission.core import lifecycle, provisioning
 from moorage_admission.core.backlog import Lane
 from moorage_admission.core.flavors import Option
 from moorage_admission.core.state import State
-
-
-def title(workload: Workload) -> str:
-    return f"{workload.spec.namespace}/{workload.spec.name}"
 
 
 def take(state: State, workload: Workload, lane: Lane, option: Option, plan: Plan, why: str, funding: Funding) -> None:

@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from moorage.deciding.tree import Ticket
 from moorage.model.placement import Answer, GangRequest, Plan, ProposeRequest, ProposeResponse, Refusal, RefusalCause
 from moorage.model.value import replace
 from moorage_admission.core import claims
@@ -15,7 +16,6 @@ from moorage_admission.core.preemption import ways_for
 from moorage_admission.core.second_looks import SecondLooks
 from moorage_admission.core.slicing import Slicer
 from moorage_admission.core.state import State
-from moorage_admission.core.tree import Ticket
 from moorage_admission.core.vacancies import Vacancies
 from moorage_admission.core.verdicts import Attempt, Blocked, Refusals, about_quota, most_hopeful, verdict, wait_for
 from moorage_admission.core.victim_check import flaw_in_start

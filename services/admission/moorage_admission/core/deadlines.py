@@ -48,10 +48,6 @@ def recovery_timeout_ms(settings: Settings) -> int:
     return _or(settings.recovery_timeout_ms, start_timeout_ms(settings))
 
 
-def keep_finished_ms(settings: Settings) -> int:
-    return _or(settings.keep_finished_ms, 24 * 60 * _MINUTE_MS)
-
-
 def backoff_ms(settings: Settings, failures: int) -> int:
     doubled = _or(settings.backoff_base_ms, _MINUTE_MS) << min(failures - 1, 40)
     return min(doubled, _or(settings.backoff_max_ms, 60 * _MINUTE_MS))

@@ -4,11 +4,11 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from moorage.deciding.catalog import Catalog
 from moorage.model.config import Drain
 from moorage.model.fleet import Node
 from moorage.model.validation import MAX_TIME_MS
 from moorage.model.workload import WorkloadStatus
-from moorage_admission.core.catalog import Catalog
 
 _SECONDS = re.compile(r"[0-9]{9,11}")
 

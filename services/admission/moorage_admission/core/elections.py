@@ -6,6 +6,7 @@ from heapq import merge
 from itertools import repeat
 from typing import NamedTuple
 
+from moorage.deciding.tree import Branch, Ticket
 from moorage.model.config import NEVER
 from moorage.model.placement import Answer, Need, VictimSet
 from moorage.model.value import replace
@@ -17,7 +18,6 @@ from moorage_admission.core.flavors import Option
 from moorage_admission.core.preemption import ways_for
 from moorage_admission.core.reservations import borrows
 from moorage_admission.core.state import State
-from moorage_admission.core.tree import Branch, Ticket
 from moorage_admission.core.verdicts import Refusals, can_ever_start
 
 # About fifty times what it takes to look at one queue. A few queues are looked at with no pause at all.

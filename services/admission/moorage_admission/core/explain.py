@@ -4,17 +4,17 @@ from bisect import bisect_left
 from collections.abc import Iterator
 from heapq import nsmallest
 
+from moorage.deciding.books import title
+from moorage.deciding.tree import Branch, Grip, Ticket
 from moorage.model.admission import ExplainResponse, Measure, Standing
 from moorage.model.config import Reach, Sharing
 from moorage.model.quantities import shown
 from moorage.model.workload import Wait, WaitCause, Workload, WorkloadState
 from moorage_admission.core import budgets
 from moorage_admission.core.backlog import Lane
-from moorage_admission.core.claims import title
 from moorage_admission.core.disruptions import budgets_in_the_way
 from moorage_admission.core.scheduler import Scheduler
 from moorage_admission.core.state import State
-from moorage_admission.core.tree import Branch, Grip, Ticket
 from moorage_admission.core.verdicts import Blocked, behind, verdict
 from moorage_admission.core.views import workload_view
 

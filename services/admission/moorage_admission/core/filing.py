@@ -3,16 +3,16 @@
 from collections.abc import Hashable, Iterator, Mapping
 from typing import NamedTuple
 
+from moorage.deciding.catalog import Catalog
+from moorage.deciding.routes import itinerary
+from moorage.deciding.tree import Branch, misconfigured
 from moorage.model.config import ObjectRef
 from moorage.model.matching import selects
 from moorage.model.quantities import shown_duration
 from moorage.model.value import fingerprint
 from moorage.model.workload import StopCause, Wait, WaitCause, Workload, WorkloadSpec
 from moorage_admission.core.backlog import Backlog, Bucket, Lane
-from moorage_admission.core.catalog import Catalog
 from moorage_admission.core.flavors import Option, options_for
-from moorage_admission.core.routes import itinerary
-from moorage_admission.core.tree import Branch, misconfigured
 
 _KEPT_SHAPES = 20_000
 _FAST_LANE_MS = 900_000
@@ -172,10 +172,6 @@ class Filer:
         for _, holder, options in self.ways_in(spec):
             most = holder.potential
             yield from (each for each in options if all(n <= most[slot] for slot, n in each.demand.items()))
-
-    def first_queue(self, spec: WorkloadSpec) -> str:
-        route = itinerary(spec, self._catalog)
-        return "" if isinstance(route, Wait) else route.queues[0]
 
     def priority_of(self, spec: WorkloadSpec) -> int | None:
         route = itinerary(spec, self._catalog)

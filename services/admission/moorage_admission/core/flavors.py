@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 from itertools import chain, islice, product
 
+from moorage.deciding.catalog import Catalog
+from moorage.deciding.tree import Branch, Slot, misconfigured
 from moorage.model.config import Flavor, Provisioner, Queue, ResourceGroup
 from moorage.model.errors import MoorageError
 from moorage.model.fleet import DEFAULT_LEVELS, GPU, PodSet, Toleration
@@ -11,9 +13,7 @@ from moorage.model.placement import GangRequest
 from moorage.model.validation import check_levels_known
 from moorage.model.value import Resources, Value, fingerprint
 from moorage.model.workload import Assignment, ProvisioningOrder, Wait
-from moorage_admission.core.catalog import Catalog
 from moorage_admission.core.holdings import flavored, totals, under_quota
-from moorage_admission.core.tree import Branch, Slot, misconfigured
 
 # Pod sets that mix flavors multiply. Those that agree on one come first, so they are never cut off by the mixes.
 MAX_OPTIONS = 256

@@ -3,11 +3,11 @@
 from collections.abc import Iterable, Mapping
 from functools import lru_cache
 
+from moorage.deciding.tree import Slot
 from moorage.model.fleet import GPU, PODS, PodSet, Ranks
 from moorage.model.placement import Allocation
 from moorage.model.value import Resources, replace
 from moorage.model.workload import Assignment, Interval, Workload, WorkloadState, WorkloadStatus
-from moorage_admission.core.tree import Slot
 
 # Where placement is told that a vacant rank is. No node can have this name.
 NOWHERE = "\0"

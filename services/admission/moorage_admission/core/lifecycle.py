@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from moorage.deciding import overload
+from moorage.deciding.books import changed as changed
 from moorage.model.placement import Plan
 from moorage.model.value import replace
 from moorage.model.workload import Funding, Stop, StopCause, Wait, Workload
@@ -39,10 +41,6 @@ _NO_ATTEMPT: dict[str, Any] = {
     "idle_since_ms": 0,
     "idle_evict_at_ms": 0,
 }
-
-
-def changed(workload: Workload, **fields: Any) -> Workload:
-    return Workload(workload.spec, replace(workload.status, **fields))
 
 
 def _move(
@@ -241,7 +239,7 @@ def release(state: State, workload: Workload, at_ms: int, estimated: bool = Fals
 
 
 def forget_later(state: State, workload: Workload) -> Workload:
-    return changed(workload, forget_at_ms=state.now_ms + deadlines.keep_finished_ms(state.catalog.settings) + 1)
+    return changed(workload, forget_at_ms=overload.forget_at_ms(state))
 
 
 def finish(

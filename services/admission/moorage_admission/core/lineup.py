@@ -6,12 +6,12 @@ from itertools import chain, groupby
 from operator import itemgetter
 from typing import NamedTuple
 
+from moorage.deciding.tree import Ticket
 from moorage.model.errors import MoorageError, Reason
 from moorage.model.overview import Match, SearchWorkloadsRequest, SearchWorkloadsResponse, Waiting
 from moorage.model.workload import WaitCause, Workload, WorkloadSpec
 from moorage.model.workload import WorkloadState as S
 from moorage_admission.core.scheduler import Scheduler
-from moorage_admission.core.tree import Ticket
 
 
 class _Lane(NamedTuple):

@@ -8,10 +8,10 @@ from math import expm1, inf, log
 
 import msgspec
 
+from moorage.deciding.tree import Branch
 from moorage.model.config import UsageSettings
 from moorage.model.fleet import GPU
 from moorage.model.value import Resources
-from moorage_admission.core.tree import Branch
 
 NOTE_PREFIX = "usage/"
 DEFAULT_USAGE = UsageSettings(half_life_ms=7 * 86_400_000)

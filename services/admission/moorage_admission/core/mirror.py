@@ -1,8 +1,6 @@
 """Keeps the state equal to the cluster that an adapter describes."""
 
-from collections.abc import Callable, Iterable
-from typing import TypeVar
-
+from moorage.deciding.problems import problem_of, problems_in
 from moorage.model.admission import DisruptionBudget, Observation, ObservationKind, Problem, SyncRequest, SyncResponse
 from moorage.model.config import ConfigObject, ObjectRef, ref_of
 from moorage.model.config_rules import check_config_object
@@ -15,23 +13,7 @@ from moorage_admission.core import claims, intake, sparing
 from moorage_admission.core.observations import observe
 from moorage_admission.core.state import State
 
-T = TypeVar("T")
 _ADAPTER_NOTE = "adapter"
-
-
-def problem_of(error: MoorageError) -> Problem:
-    return Problem(str(error.reason), error.subject, error.field, error.message)
-
-
-def problems_in(items: Iterable[T], take: Callable[[T], object]) -> list[Problem]:
-    """Takes each item on its own, so that a bad one never stalls the others."""
-    problems = []
-    for item in items:
-        try:
-            take(item)
-        except MoorageError as error:
-            problems.append(problem_of(error))
-    return problems
 
 
 def _owner_note(ref: ObjectRef) -> str:
@@ -130,7 +112,7 @@ class Mirror:
     def _take_workload(self, spec: WorkloadSpec) -> None:
         check_name(spec.uid, "uid")
         spec = replace(spec, source=self.adapter)
-        intake.check(self._state, spec)
+        self._state.check(spec)
         intake.accept(self._state, spec)
 
     def _take_observation(self, seen: Observation) -> None:

@@ -5,6 +5,7 @@ from itertools import pairwise
 from math import ceil, floor, inf
 from typing import NamedTuple
 
+from moorage.deciding.tree import Branch, Slot
 from moorage.model.config import Reach, ShareRule, Sharing
 from moorage.model.fleet import GPU
 from moorage.model.placement import Cap, GangRequest, Need, VictimRule, VictimSet
@@ -16,7 +17,6 @@ from moorage_admission.core.barriers import shortages_for
 from moorage_admission.core.flavors import Option
 from moorage_admission.core.quota import Shortage
 from moorage_admission.core.state import State
-from moorage_admission.core.tree import Branch, Slot
 
 _EPSILON = 1e-9
 

@@ -5,7 +5,7 @@ from itertools import pairwise
 from math import inf
 from typing import NamedTuple
 
-from moorage_admission.core.tree import Branch, Demand, Slot
+from moorage.deciding.tree import Branch, Demand, Slot
 
 
 class Shortage(NamedTuple):

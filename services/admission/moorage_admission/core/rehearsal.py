@@ -4,6 +4,7 @@ from collections.abc import Iterable
 
 import msgspec
 
+from moorage.deciding.books import REVISION_NOTE
 from moorage.model.admission import ApplyRequest, ApplyResponse, Effect, Observation, ObservationKind, ReportRequest
 from moorage.model.config import Config
 from moorage.model.errors import MoorageError
@@ -13,7 +14,7 @@ from moorage.model.value import replace
 from moorage.model.workload import Stop, WorkloadState
 from moorage_admission.core import meters, windows
 from moorage_admission.core.scheduler import Event, Link, Scheduler
-from moorage_admission.core.state import REVISION_NOTE, State
+from moorage_admission.core.state import State
 from moorage_admission.core.views import workload_view
 
 # Disruption budgets are never stored, so only a snapshot has this note.

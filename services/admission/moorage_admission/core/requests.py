@@ -1,5 +1,11 @@
 """Carries out the calls with which clients change things."""
 
+from moorage.deciding import edits, history, overload
+from moorage.deciding.books import DEFAULT_NAMESPACE
+from moorage.deciding.overload import MAX_SUBMIT
+from moorage.deciding.problems import problem_of, problems_in
+from moorage.deciding.routes import itinerary
+from moorage.deciding.tree import Branch, grow, misconfigured
 from moorage.model.admission import (
     ApplyRequest,
     ApplyResponse,
@@ -16,22 +22,18 @@ from moorage.model.admission import (
     SubmitRequest,
     SubmitResponse,
 )
-from moorage.model.config import KINDS, SETTINGS_NAME, Sharing, Topology, ref_of
-from moorage.model.config_rules import check_config_object
+from moorage.model.config import SETTINGS_NAME, Sharing, Topology, ref_of
 from moorage.model.errors import MoorageError, Reason
 from moorage.model.fleet import DEFAULT_LEVELS
 from moorage.model.validation import about, at_most, check_distinct, check_node, require
 from moorage.model.value import replace
-from moorage.model.workload import StopCause, Wait, WaitCause, Workload, WorkloadSpec, WorkloadState
-from moorage_admission.core import claims, intake, lifecycle, overload
+from moorage.model.workload import StopCause, Wait, WaitCause, WorkloadSpec, WorkloadState
+from moorage_admission.core import claims, intake, lifecycle
 from moorage_admission.core.filing import above_cap
-from moorage_admission.core.mirror import Mirror, problem_of, problems_in
+from moorage_admission.core.mirror import Mirror
 from moorage_admission.core.observations import observe
-from moorage_admission.core.routes import itinerary
 from moorage_admission.core.state import State
-from moorage_admission.core.tree import Branch, grow, misconfigured
 
-MAX_SUBMIT = 1_000
 _INTENDED = (WaitCause.VICTIMS_LEAVING, WaitCause.BACKING_OFF, WaitCause.INCOMPLETE, WaitCause.PROVISIONING)
 
 
@@ -48,10 +50,10 @@ def _owned(mirror: Mirror, subject: str) -> MoorageError:
 def _check_spec(
     state: State, mirror: Mirror, spec: WorkloadSpec, levels: dict[str, None], tree: dict[str, Branch]
 ) -> None:
-    intake.check(state, spec)
+    state.check(spec)
     intake.check_levels(spec, levels)
     route = (
-        itinerary(replace(spec, namespace=spec.namespace or intake.DEFAULT_NAMESPACE), state.catalog)
+        itinerary(replace(spec, namespace=spec.namespace or DEFAULT_NAMESPACE), state.catalog)
         if spec.min_runtime_ms
         else None
     )
@@ -78,32 +80,10 @@ def submit(state: State, mirror: Mirror, request: SubmitRequest) -> SubmitRespon
     return SubmitResponse(tuple(submissions))
 
 
-def _tree_after(state: State, request: ApplyRequest) -> dict[str, Branch]:
-    """Refuses budgets that would not add up."""
-    catalog = state.catalog.after(request.config, request.removed_config)
-    for change in request.config.budget_changes:
-        with about(change.name):
-            queue = catalog.queues.get(change.name)
-            require(queue, "name", "no queue has this name.")
-            require(
-                queue and queue.parent and not queue.resource_groups and queue.kind in ("Queue", "LocalQueue"),
-                "name",
-                "only a queue with a parent and no quota of its own can have a budget.",
-            )
-            require(not 0 < change.expires_at_ms <= state.now_ms, "expires_at_ms", "is in the past.")
-    changed = [ref.name for ref in (*map(ref_of, request.config.objects()), *request.removed_config)]
-    for error in catalog.overspent(changed):
-        raise error
-    return grow(catalog) if any(spec.min_runtime_ms for spec in request.workloads) else state.tree
-
-
 def _check_apply(state: State, mirror: Mirror, request: ApplyRequest) -> None:
-    for item in request.config.objects():
-        check_config_object(item)
-        if mirror.owns(ref_of(item)) and item != state.catalog.get(ref_of(item)):
-            raise _owned(mirror, item.name)
-    for ref in request.removed_config:
-        require(ref.kind in KINDS.values(), "removed_config", f"the kinds are {', '.join(KINDS.values())}.")
+    refs = edits.checked_refs(request)
+    changed = (ref_of(item) for item in request.config.objects() if item != state.catalog.get(ref_of(item)))
+    for ref in (*changed, *request.removed_config):
         if mirror.owns(ref):
             raise _owned(mirror, ref.name)
     for node in request.nodes:
@@ -112,13 +92,12 @@ def _check_apply(state: State, mirror: Mirror, request: ApplyRequest) -> None:
     if names and mirror.adapter:
         raise _owned(mirror, names[0])
     check_distinct(names, "nodes")
-    refs = [*map(ref_of, request.config.objects()), *request.removed_config]
-    check_distinct((f"{ref.kind}/{ref.name}" for ref in refs), "config")
-    levels = _known_levels(state, request.config.topologies)
-    tree = _tree_after(state, request) if refs else state.tree
+    levels, tree = _known_levels(state, request.config.topologies), state.tree
+    if refs:
+        catalog = edits.catalog_after(state, request)
+        tree = grow(catalog) if any(spec.min_runtime_ms for spec in request.workloads) else tree
     for spec in request.workloads:
         _check_spec(state, mirror, spec, levels, tree)
-    check_distinct((spec.uid for spec in request.workloads if spec.uid), "workloads")
 
 
 def _warnings(state: State, request: ApplyRequest, uids: tuple[str, ...]) -> tuple[Problem, ...]:
@@ -140,10 +119,7 @@ def _warnings(state: State, request: ApplyRequest, uids: tuple[str, ...]) -> tup
 def apply(state: State, mirror: Mirror, request: ApplyRequest) -> ApplyResponse:
     _check_apply(state, mirror, request)
     overload.check_queues(state, request.workloads)
-    absent = [ref for ref in request.removed_config if not state.catalog.get(ref)]
-    unneeded = tuple(
-        Problem(Reason.NOT_FOUND.value, ref.name, ref.kind, "was not there to be removed.") for ref in absent
-    )
+    unneeded = edits.needless_removals(state, request)
     for item in request.config.objects():
         state.set_config(ref_of(item), item)
     for ref in request.removed_config:
@@ -161,43 +137,33 @@ def report(state: State, request: ReportRequest) -> ReportResponse:
     return ReportResponse(tuple(problems_in(request.observations, lambda seen: observe(state, seen))))
 
 
-def _done(what: str, by: str) -> str:
-    return f"It was {what} by {by}." if by else f"It was {what}."
-
-
 def cancel(state: State, request: CancelRequest, by: str) -> CancelResponse:
-    workload = intake.find(state, request.workload)
+    workload = state.find(request.workload)
     if not workload.status.state.finished:
-        lifecycle.stop(state, workload, StopCause.CANCELLED, _done("cancelled", by))
+        lifecycle.stop(state, workload, StopCause.CANCELLED, history.done("cancelled", by))
     return CancelResponse(workload.spec.uid)
 
 
-def _unfinished(state: State, request: HoldRequest | ReleaseRequest) -> Workload:
-    workload = intake.find(state, request.workload)
-    require(not workload.status.state.finished, "workload", f"{claims.title(workload)} has finished.")
-    return workload
-
-
 def hold(state: State, request: HoldRequest, by: str) -> HoldResponse:
-    workload = _unfinished(state, request)
+    workload = state.find_unfinished(request.workload)
     uid = workload.spec.uid
     if not workload.status.held:
-        state.log(workload, "HELD", message=by and _done("put on hold", by))
+        state.log(workload, "HELD", message=by and history.done("put on hold", by))
         state.put(lifecycle.changed(workload, held=True, retry_at_ms=0))
         if workload.status.state is not WorkloadState.PENDING:
-            lifecycle.stop(state, state.workloads[uid], StopCause.HELD, _done("put on hold", by))
+            lifecycle.stop(state, state.workloads[uid], StopCause.HELD, history.done("put on hold", by))
     return HoldResponse(uid)
 
 
 def release(state: State, request: ReleaseRequest, by: str) -> ReleaseResponse:
-    workload = _unfinished(state, request)
+    workload = state.find_unfinished(request.workload)
     spec, status = workload.spec, workload.status
     if spec.held and spec.source:
         raise MoorageError(
             Reason.OWNED_BY_SOURCE, f'it is held in "{spec.source}". Lift the hold there.', subject=spec.name
         )
     if spec.held or status.held or status.retry_at_ms or status.setbacks:
-        state.log(workload, "RELEASED", message=by and _done("released", by))
+        state.log(workload, "RELEASED", message=by and history.done("released", by))
         workload = replace(workload, spec=replace(spec, held=False))
         state.put(lifecycle.changed(workload, held=False, held_for="", retry_at_ms=0, failures=0, setbacks=()))
     return ReleaseResponse(spec.uid)

@@ -2,6 +2,7 @@
 
 from itertools import chain
 
+from moorage.deciding.tree import Branch, Demand, Slot, Ticket
 from moorage.model.config import NEVER, Reach
 from moorage.model.validation import MAX_DURATION_MS
 from moorage.model.value import replace
@@ -10,7 +11,6 @@ from moorage_admission.core import quota
 from moorage_admission.core.backlog import Bucket, Lane, turn
 from moorage_admission.core.flavors import Option
 from moorage_admission.core.fleet import Fleet
-from moorage_admission.core.tree import Branch, Demand, Slot, Ticket
 
 
 def borrows(holder: Branch, demand: Demand) -> bool:

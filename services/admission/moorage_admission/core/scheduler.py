@@ -4,6 +4,10 @@ from collections.abc import Callable, Iterable, Sequence
 from enum import Enum, auto
 from typing import NamedTuple
 
+from moorage.deciding import overload, rights
+from moorage.deciding.journal import Journal
+from moorage.deciding.receipts import R, Receipts
+from moorage.deciding.rights import Request, Signed
 from moorage.model.access import Caller
 from moorage.model.admission import (
     ApplyRequest,
@@ -24,13 +28,10 @@ from moorage.model.errors import MoorageError
 from moorage.model.ledger import Record
 from moorage.model.placement import ProposeRequest, ProposeResponse
 from moorage.model.value import Value
-from moorage_admission.core import claims, moves, overload, requests, reserving, rights, timeouts, vitals
+from moorage_admission.core import claims, moves, requests, reserving, timeouts, vitals
 from moorage_admission.core.cycle import Cycle
 from moorage_admission.core.deadlines import CATCH_UP_MS
-from moorage_admission.core.journal import Journal
 from moorage_admission.core.mirror import Mirror
-from moorage_admission.core.receipts import R, Receipts
-from moorage_admission.core.rights import Request, Signed
 from moorage_admission.core.state import State
 
 

@@ -7,12 +7,12 @@ look whenever work leaves it. All lanes get one after any change, with a pause t
 from collections.abc import Iterable, Iterator
 from operator import ge
 
+from moorage.deciding.tree import Branch, Demand
 from moorage.model.config import Reach
 from moorage_admission.core.backlog import Lane
 from moorage_admission.core.barriers import fenced
 from moorage_admission.core.preemption import ways_for
 from moorage_admission.core.state import State
-from moorage_admission.core.tree import Branch, Demand
 from moorage_admission.core.verdicts import Refusals, behind
 
 # Each is about fifty times what the look takes, for a lane that quota rules out and for one that goes to placement.

@@ -4,6 +4,7 @@ from collections.abc import Hashable, Iterator
 from functools import partial
 from typing import NamedTuple
 
+from moorage.deciding.tree import Branch, Grip
 from moorage.model.placement import Answer, GangRequest, Need, Refusal, RefusalCause, VictimRule, VictimSet
 from moorage.model.value import replace
 from moorage.model.workload import Funding
@@ -16,7 +17,6 @@ from moorage_admission.core.disruptions import budgets_in_the_way
 from moorage_admission.core.errands import Errand
 from moorage_admission.core.flavors import Option
 from moorage_admission.core.state import State
-from moorage_admission.core.tree import Branch, Grip
 from moorage_admission.core.verdicts import Refusals, can_ever_start, wait_for
 from moorage_admission.core.victim_check import flaw_in_start
 

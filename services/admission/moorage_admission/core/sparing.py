@@ -1,5 +1,6 @@
 """Follows the cluster's disruption budgets, and takes back the evictions that they refuse."""
 
+from moorage.deciding.books import title
 from moorage.model.value import replace
 from moorage.model.workload import StopCause, Workload, WorkloadState
 from moorage_admission.core import claims, lifecycle
@@ -55,7 +56,7 @@ def spare(state: State, workload: Workload, message: str) -> None:
     claimants = list(state.claims.claimants_of.get(workload.spec.uid, ()))
     waits = (state.workloads[uid].status.wait for uid in claimants)
     others = dict.fromkeys(uid for wait in waits if wait for uid in wait.workloads if uid != workload.spec.uid)
-    refusal = f"A disruption budget forbids evicting {claims.title(workload)}."
+    refusal = f"A disruption budget forbids evicting {title(workload)}."
     claims.abandon_those_on(state, workload, refusal)
     workload = lifecycle.changed(workload, spared_until_ms=state.now_ms + SPARED_MS)
     if why.cause in _FOR_ANOTHER:

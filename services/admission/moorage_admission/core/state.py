@@ -1,17 +1,22 @@
 """Everything that admission knows. Each change passes through here, which keeps the totals and the journal in step."""
 
-from collections import Counter, OrderedDict
+from collections import Counter
 from collections.abc import Iterable
 
-from moorage.model.config import ConfigObject, Namespace, ObjectRef, ref_of
+from moorage.deciding import history
+from moorage.deciding.books import Books
+from moorage.deciding.journal import Journal
+from moorage.deciding.routes import first_queue
+from moorage.deciding.terms import Contract
+from moorage.deciding.tree import Branch, Slot, grow
+from moorage.model.config import ConfigObject, Namespace, ObjectRef
 from moorage.model.fleet import Node
 from moorage.model.ledger import Record
 from moorage.model.value import replace
-from moorage.model.workload import Funding, Interval, Wait, Workload, WorkloadState, WorkloadStatus
-from moorage_admission.core import accounts, history, quota
+from moorage.model.workload import Funding, Interval, Wait, Workload, WorkloadState
+from moorage_admission.core import accounts, quota
 from moorage_admission.core.accounts import Account, ticket_for
 from moorage_admission.core.backlog import Backlog, Bucket, Gauge, Lane, Signal
-from moorage_admission.core.catalog import Catalog
 from moorage_admission.core.claim_index import ClaimIndex
 from moorage_admission.core.deadlines import CATCH_UP_MS, Deadlines, next_deadline
 from moorage_admission.core.disruptions import Disruptions
@@ -20,17 +25,11 @@ from moorage_admission.core.filing import Filer
 from moorage_admission.core.flavors import Option
 from moorage_admission.core.fleet import Fleet
 from moorage_admission.core.holdings import seeks_nodes
-from moorage_admission.core.journal import Journal
 from moorage_admission.core.meters import Meters
 from moorage_admission.core.reservations import Reservations
-from moorage_admission.core.terms import Contract
-from moorage_admission.core.tree import Branch, Slot, grow
 from moorage_admission.core.usage_scores import UsageScores
 from moorage_admission.core.windows import Series, Windows
 
-REVISION_NOTE = "revision"
-# The revision of the latest workload to be forgotten. A watcher that is further back may have missed its end.
-FORGOTTEN_NOTE = "forgotten"
 # When GPU time was last charged. A leader whose clock is behind starts from there, so that no two runs overlap in the
 # account. A time that is much further ahead came from a clock that was wrong.
 _CLOCK_NOTE = "clock"
@@ -41,25 +40,10 @@ def _stored(node: Node | None) -> Node | None:
     return replace(node, unmanaged={}, unmanaged_ports=()) if node else None
 
 
-def _waits(status: WorkloadStatus) -> bool:
-    """For a start, or once it has been ended here, for its source to say that it is gone."""
-    return status.state is WorkloadState.PENDING or (status.state.finished and not status.forget_at_ms)
-
-
-class State:
+class State(Books):
     def __init__(self, records: Iterable[Record], now_ms: int) -> None:
-        self.now_ms = now_ms
-        self.journal = Journal()
-        self.catalog = Catalog()
+        super().__init__(now_ms)
         self.fleet = Fleet()
-        self.workloads: dict[str, Workload] = {}
-        # The uids that have each (namespace, name), oldest first.
-        self.named: dict[tuple[str, str], list[str]] = {}
-        # How many wait, and the finished ones that nobody needs any more, oldest first.
-        self.waiting = 0
-        self.forgettable: OrderedDict[str, None] = OrderedDict()
-        self.notes: dict[str, bytes] = {}
-        self.tree: dict[str, Branch] = {}
         self.backlog = Backlog(self.read)
         self.accounts: dict[str, Account] = {}
         self.deadlines = Deadlines()
@@ -88,29 +72,20 @@ class State:
         self._regrow = True
         for record in records:
             self._load(record)
-        self.revision = int(self.notes.get(REVISION_NOTE, b"0"))
         if now_ms < (charged_at_ms := int(self.notes.get(_CLOCK_NOTE, b"0"))) <= now_ms + _MOST_SKEW_MS:
             self.now_ms = charged_at_ms
         # When sources could last not report or act, and by when they must have made up for it.
         self.deaf_until_ms, self.caught_up_at_ms = self.now_ms, self.now_ms + CATCH_UP_MS
         self.meters = Meters(self.notes)
         self.windows = Windows(self.notes)
-        for workload in sorted(self.workloads.values(), key=lambda each: each.status.arrival):
-            self._name(workload)
+        for workload in self._index_loaded():
             self.claims.follow(workload, self.workloads)
-            self.waiting += _waits(workload.status)
-        forgettable = (each for each in self.workloads.values() if each.status.forget_at_ms)
-        for workload in sorted(forgettable, key=lambda each: each.status.revision):
-            self.forgettable[workload.spec.uid] = None
         self.settle_config()
 
     def _load(self, record: Record) -> None:
-        for item in record.config.objects():
-            self.catalog.set(ref_of(item), item)
+        super()._load(record)
         for node in record.nodes:
             self.fleet.set_node(node.name, node)
-        self.workloads |= {workload.spec.uid: workload for workload in record.workloads}
-        self.notes |= {note.key: note.value for note in record.notes}
 
     def read(self, gauge: Gauge) -> int:
         match gauge:
@@ -125,23 +100,12 @@ class State:
     def take_journal(self) -> Journal:
         for key, meter in self.meters.take_notes().items():
             self.set_note(key, meter)
-        journal, self.journal = self.journal, Journal()
-        if journal.workloads:
-            journal.note(REVISION_NOTE, b"%d" % self.revision)
+        journal = super().take_journal()
         for each in journal.utilisation:
             self.unsampled.update(measured=each.measured_gpu_ms, busy=each.busy_gpu_ms)
         if journal.intervals:
             journal.note(_CLOCK_NOTE, b"%d" % self.now_ms)
         return journal
-
-    def set_note(self, key: str, value: bytes | None) -> None:
-        if self.notes.get(key) == value:
-            return
-        if value is None:
-            del self.notes[key]
-        else:
-            self.notes[key] = value
-        self.journal.note(key, value)
 
     def set_node(self, name: str, node: Node | None) -> None:
         before = self.fleet.nodes.get(name)
@@ -232,34 +196,18 @@ class State:
     def put(self, workload: Workload) -> None:
         uid = workload.spec.uid
         before = self.workloads.get(uid)
-        if before is None:
-            self._name(workload)
-        else:
-            self.waiting -= _waits(before.status)
+        if before:
             self._tally(before, -1)
             if bucket := self.backlog.bucket_of(uid):
                 bucket.untold.pop(uid, None)
                 self.backlog.remove(uid)
-        self.waiting += _waits(workload.status)
-        if workload.status.forget_at_ms:
-            self.forgettable[uid] = None
+        self._index(workload, before)
         self._store(self._enter(workload), before)
         self.claims.follow(workload, self.workloads)
 
     def forget(self, workload: Workload) -> None:
-        """Drops a finished workload. Its history and usage stay in the ledger."""
-        spec = workload.spec
-        del self.workloads[spec.uid], self.forgettable[spec.uid]
-        self.deadlines.set(spec.uid, None)
-        self.journal.workloads[spec.uid] = None
-        self.named[spec.namespace, spec.name].remove(spec.uid)
-        if not self.named[spec.namespace, spec.name]:
-            del self.named[spec.namespace, spec.name]
-        self.set_note(FORGOTTEN_NOTE, b"%d" % max(self.forgotten, workload.status.revision))
-
-    @property
-    def forgotten(self) -> int:
-        return int(self.notes.get(FORGOTTEN_NOTE, b"0"))
+        super().forget(workload)
+        self.deadlines.set(workload.spec.uid, None)
 
     def meter(self, interval: Interval, sign: int, since_ms: int, entry: bool = False) -> None:
         """An interval has opened or closed."""
@@ -299,18 +247,13 @@ class State:
     def log(
         self, workload: Workload, event: str, cause: str = "", message: str = "", related: tuple[str, ...] = ()
     ) -> None:
-        queue = workload.status.queue or self.filer.first_queue(workload.spec)
+        queue = workload.status.queue or first_queue(workload.spec, self.catalog)
         self.journal.history.append(
             history.about_workload(self.now_ms, workload, queue, event, cause, message, related)
         )
 
-    def _name(self, workload: Workload) -> None:
-        self.named.setdefault((workload.spec.namespace, workload.spec.name), []).append(workload.spec.uid)
-
     def _store(self, workload: Workload, before: Workload | None) -> None:
-        self.revision += 1
-        workload = replace(workload, status=replace(workload.status, revision=self.revision))
-        self.workloads[workload.spec.uid] = self.journal.workloads[workload.spec.uid] = workload
+        workload = self._stamp(workload)
         wait, waited = workload.status.wait, before.status.wait if before else None
         if wait and workload.status.state is WorkloadState.PENDING and (waited is None or waited.cause != wait.cause):
             self.log(workload, "WAITING", wait.cause.name, wait.message)
@@ -405,18 +348,10 @@ class State:
                 else:
                     each.admitted += sign
             if branch.holder and branch.holder.sliced:
-                self._tally_demand(workload, branch.path[: branch.path.index(branch.holder) + 1], sign)
-
-    def _tally_demand(self, workload: Workload, path: tuple[Branch, ...], sign: int) -> None:
-        spec, status = workload.spec, workload.status
-        waiting = 0 if spec.held or status.held or status.usage else spec.gpus
-        held = self.windows.weighed({each.flavor: each.gpus for each in status.usage}) if status.usage else 0
-        unfunded = 0 if status.funding in (Funding.FUNDED, Funding.FAST) else held
-        for each in path:
-            each.demand += sign * waiting
-            each.weighed_demand += sign * held
-            each.weighed_unfunded += sign * unfunded
-            self.demand_changed[each] = None
+                path = branch.path[: branch.path.index(branch.holder) + 1]
+                accounts.tally_demand(workload, path, sign, self.windows)
+                for each in path:
+                    self.demand_changed[each] = None
 
     def _file(self, workload: Workload) -> Workload:
         uid, status = workload.spec.uid, workload.status

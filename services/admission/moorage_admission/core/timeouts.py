@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+from moorage.deciding.books import title
 from moorage.model.config import ref_of
 from moorage.model.quantities import shown_duration
 from moorage.model.value import replace
@@ -21,7 +22,7 @@ def _give_up_on(state: State, workload: Workload) -> None:
     message = "Its pods have not left. They keep their nodes, and no longer count against its quota."
     state.log(workload, "STUCK", why.cause.name, message)
     state.put(lifecycle.changed(workload, stop=replace(why, stuck=True), moving_to=()))
-    claims.abandon_those_on(state, workload, f"The pods of {claims.title(workload)} did not leave.")
+    claims.abandon_those_on(state, workload, f"The pods of {title(workload)} did not leave.")
 
 
 def _time_out(state: State, workload: Workload, due: Due) -> None:

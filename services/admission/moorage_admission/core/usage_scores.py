@@ -2,11 +2,11 @@
 
 from collections.abc import Mapping
 
+from moorage.deciding.tree import Branch
 from moorage.model.config import Sharing
 from moorage.model.value import Resources
 from moorage_admission.core.backlog import Backlog
 from moorage_admission.core.meters import Meters
-from moorage_admission.core.tree import Branch
 
 
 class UsageScores:

@@ -1,5 +1,6 @@
 """Decides what to ask placement for a lane's first workload, or what the lane must wait for."""
 
+from moorage.deciding.tree import Branch, Slot, Ticket
 from moorage.model.placement import Refusal, RefusalCause
 from moorage.model.quantities import shown
 from moorage.model.value import Value, replace
@@ -13,7 +14,6 @@ from moorage_admission.core.preemption import Way, ways_for
 from moorage_admission.core.quota import Shortage
 from moorage_admission.core.reservations import Reserved
 from moorage_admission.core.state import State
-from moorage_admission.core.tree import Branch, Slot, Ticket
 
 # A gang that used up the solver's time would stall every cycle if it were tried at each change.
 SOLVER_RETRY_MS = 30_000

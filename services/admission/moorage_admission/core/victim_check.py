@@ -1,12 +1,12 @@
 """Checks a plan's victims and quota against the rights of the moment, with none of the solver's code."""
 
+from moorage.deciding.tree import Branch, Demand
 from moorage.model.placement import Allocation, Cap, GangRequest, Plan
 from moorage_admission.core import quota
 from moorage_admission.core.flavors import QUOTA_ONLY
 from moorage_admission.core.holdings import under_quota
 from moorage_admission.core.plan_check import flaw_in
 from moorage_admission.core.state import State
-from moorage_admission.core.tree import Branch, Demand
 
 
 def _exceeds(cap: Cap, members: dict[str, list[Allocation]]) -> bool:

@@ -1,14 +1,14 @@
 """Describes the state to readers."""
 
+from moorage.deciding.history import MAX_INLINE_RANKS
+from moorage.deciding.tree import Branch, Grip
 from moorage.model.admission import BudgetStatus, NodeStatus, QueueStatus, QuotaUsage
 from moorage.model.value import replace
 from moorage.model.workload import Wait, WaitCause, Workload, WorkloadState
 from moorage_admission.core import budgets
-from moorage_admission.core.history import MAX_INLINE_RANKS
 from moorage_admission.core.lifecycle import changed
 from moorage_admission.core.scheduler import Scheduler
 from moorage_admission.core.state import State
-from moorage_admission.core.tree import Branch, Grip
 from moorage_admission.core.verdicts import behind
 from moorage_admission.core.windows import Series
 

@@ -7,11 +7,11 @@ from typing import Protocol, TypeVar
 
 import msgspec
 
+from moorage.deciding.books import Books
 from moorage.model.errors import MoorageError, Reason
 from moorage.model.ledger import Receipt
 from moorage.model.validation import at_most, check_text
 from moorage.model.value import Value, fingerprint
-from moorage_admission.core.state import State
 
 KEPT_MS = 3_600_000
 MAX_REQUEST_ID = 128
@@ -31,8 +31,8 @@ def _size(receipt: Receipt) -> int:
 
 
 class Receipts:
-    def __init__(self, state: State, stored: Iterable[Receipt]) -> None:
-        self._state = state
+    def __init__(self, books: Books, stored: Iterable[Receipt]) -> None:
+        self._books = books
         self._kept = OrderedDict((each.request_id, each) for each in sorted(stored, key=lambda each: each.at_ms))
         self._bytes = sum(map(_size, self._kept.values()))
         self._oldest_at_ms = min((each.at_ms for each in self._kept.values()), default=0)
@@ -58,14 +58,14 @@ class Receipts:
                 raise MoorageError(Reason.REQUEST_ID_REUSED, message, field="request_id")
             return msgspec.msgpack.decode(receipt.response[_DIGEST_BYTES:], type=response_type)
         response = act()
-        receipt = Receipt(key, self._state.now_ms, digest + msgspec.msgpack.encode(response))
-        self._kept[key] = self._state.journal.receipts[key] = receipt
+        receipt = Receipt(key, self._books.now_ms, digest + msgspec.msgpack.encode(response))
+        self._kept[key] = self._books.journal.receipts[key] = receipt
         self._bytes += _size(receipt)
         self._oldest_at_ms = next(iter(self._kept.values())).at_ms
         return response
 
     def _expire(self) -> None:
-        while self._kept and next(iter(self._kept.values())).at_ms + KEPT_MS < self._state.now_ms:
+        while self._kept and next(iter(self._kept.values())).at_ms + KEPT_MS < self._books.now_ms:
             key, receipt = self._kept.popitem(last=False)
             self._bytes -= _size(receipt)
-            self._state.journal.receipts[key] = None
+            self._books.journal.receipts[key] = None

@@ -2,11 +2,11 @@
 
 from typing import NamedTuple
 
+from moorage.deciding.catalog import Catalog
+from moorage.deciding.tree import misconfigured
 from moorage.model.config import RouteRule, Span
 from moorage.model.fleet import HOSTNAME
 from moorage.model.workload import Wait, WorkloadSpec
-from moorage_admission.core.catalog import Catalog
-from moorage_admission.core.tree import misconfigured
 
 DEFAULT_LOCAL_QUEUE = "default"
 
@@ -49,3 +49,8 @@ def itinerary(spec: WorkloadSpec, catalog: Catalog) -> Itinerary | Wait:
         return misconfigured("routes", route.name, message)
     queues = tuple(dict.fromkeys(_full_name(queue, spec.namespace) for queue in rule.queues))
     return Itinerary(queues, rule.priority_class or spec.priority_class)
+
+
+def first_queue(spec: WorkloadSpec, catalog: Catalog) -> str:
+    route = itinerary(spec, catalog)
+    return "" if isinstance(route, Wait) else route.queues[0]

@@ -40,3 +40,7 @@ def about_workload(
         related[:MAX_INLINE_RANKS],
         ranks,
     )
+
+
+def done(what: str, by: str) -> str:
+    return f"It was {what} by {by}." if by else f"It was {what}."

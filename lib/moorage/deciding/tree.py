@@ -6,11 +6,11 @@ from itertools import pairwise
 from math import inf
 from typing import NamedTuple
 
+from moorage.deciding.catalog import Catalog
+from moorage.deciding.terms import Contract, contract
 from moorage.model.config import NEVER, Budget, ObjectRef, Queue, Sharing, StopPolicy
 from moorage.model.shares import parts_of
 from moorage.model.workload import Wait, WaitCause
-from moorage_admission.core.catalog import Catalog
-from moorage_admission.core.terms import Contract, contract
 
 MAX_DEPTH = 30
 

@@ -4,6 +4,9 @@ from collections.abc import Iterable, Set
 from math import isclose
 from typing import NamedTuple, TypeVar
 
+from moorage.deciding.books import DEFAULT_NAMESPACE, Books, title
+from moorage.deciding.routes import itinerary
+from moorage.deciding.tree import Branch, grow
 from moorage.model.access import Caller, Role
 from moorage.model.admission import (
     ApplyRequest,
@@ -20,11 +23,6 @@ from moorage.model.errors import MoorageError, Reason
 from moorage.model.validation import about
 from moorage.model.value import replace
 from moorage.model.workload import Wait, Workload, WorkloadSpec
-from moorage_admission.core import intake
-from moorage_admission.core.claims import title
-from moorage_admission.core.routes import itinerary
-from moorage_admission.core.state import State
-from moorage_admission.core.tree import Branch, grow
 
 Request = SubmitRequest | ApplyRequest | ReportRequest | CancelRequest | HoldRequest | ReleaseRequest
 R = TypeVar("R", bound=Request)
@@ -67,32 +65,32 @@ def _managed(caller: Caller, path: Iterable[Branch]) -> list[Branch]:
     return [each for each in path if caller.role is Role.MANAGER and caller.is_among(each.queue.managers)]
 
 
-def _check_spec(state: State, caller: Caller, spec: WorkloadSpec) -> None:
+def _check_spec(books: Books, caller: Caller, spec: WorkloadSpec) -> None:
     for field in _FOR_SCHEDULERS:
         if getattr(spec, field):
             raise _refusal(caller, f"set {field}, which is for schedulers. Leave it out.")
-    if (known := intake.same_workload(state, spec)) and known.spec.submitter != caller.name:
+    if (known := books.same_workload(spec)) and known.spec.submitter != caller.name:
         raise _refusal(caller, f"change {title(known)}, which is somebody else's. Choose another name.")
-    namesakes = state.named.get((spec.namespace or intake.DEFAULT_NAMESPACE, spec.name), ())
-    for other in (state.workloads[uid] for uid in namesakes[-1:]):
+    namesakes = books.named.get((spec.namespace or DEFAULT_NAMESPACE, spec.name), ())
+    for other in (books.workloads[uid] for uid in namesakes[-1:]):
         if other.spec.submitter != caller.name and not other.status.state.finished:
             raise _refusal(caller, f"use the name {title(other)}, which is somebody else's. Choose another.")
-    _check_membership(state, caller, spec)
+    _check_membership(books, caller, spec)
 
 
-def _check_membership(state: State, caller: Caller, spec: WorkloadSpec) -> None:
-    route = itinerary(replace(spec, namespace=spec.namespace or intake.DEFAULT_NAMESPACE), state.catalog)
+def _check_membership(books: Books, caller: Caller, spec: WorkloadSpec) -> None:
+    route = itinerary(replace(spec, namespace=spec.namespace or DEFAULT_NAMESPACE), books.catalog)
     if isinstance(route, Wait):
         raise _refusal(caller, f"submit this. {route.message}")
     for name in route.queues:
-        if name not in state.tree:
+        if name not in books.tree:
             raise _refusal(caller, f"submit to {name}, which does not exist. `moorage get queues` lists all.")
-        if not any(caller.is_among(each.queue.members + each.queue.managers) for each in state.tree[name].path):
+        if not any(caller.is_among(each.queue.members + each.queue.managers) for each in books.tree[name].path):
             raise _refusal(caller, f"submit to {name}. Ask an admin to add you to its members.")
 
 
-def _check_control(state: State, caller: Caller, workload: Workload) -> None:
-    branch = state.tree.get(workload.status.queue)
+def _check_control(books: Books, caller: Caller, workload: Workload) -> None:
+    branch = books.tree.get(workload.status.queue)
     if workload.spec.submitter != caller.name and not (branch and _managed(caller, branch.path)):
         raise _refusal(caller, f"change {title(workload)}. Its submitter and its queue's managers may.")
 
@@ -106,9 +104,9 @@ def _same_outside(tops: Set[Branch], before: dict[str, Branch], after: dict[str,
     )
 
 
-def _has_lasting_share(state: State, top: Branch) -> bool:
+def _has_lasting_share(books: Books, top: Branch) -> bool:
     """Whether a budget at or below it has no end. Otherwise a manager's could keep up a share that was to end."""
-    changes = state.catalog.budget_changes
+    changes = books.catalog.budget_changes
     return any(
         change.budget if (change := changes.get(each.name)) and not change.expires_at_ms else each.queue.budget
         for each in top.lines()
@@ -116,20 +114,20 @@ def _has_lasting_share(state: State, top: Branch) -> bool:
     )
 
 
-def _check_budgets(state: State, caller: Caller, request: ApplyRequest) -> None:
+def _check_budgets(books: Books, caller: Caller, request: ApplyRequest) -> None:
     refs = [*map(ref_of, request.config.objects()), *request.removed_config]
     if request.nodes or request.removed_nodes or any(ref.kind != KINDS[BudgetChange] for ref in refs):
         raise _refusal(caller, "change queues, nodes or settings. Ask an admin.")
     tops = set()
     for ref in refs:
-        branch = state.tree.get(ref.name)
+        branch = books.tree.get(ref.name)
         if not (branch and (managed := _managed(caller, branch.path[1:]))):
             raise _refusal(caller, f"change the budget of {ref.name}. A manager of a queue above it may.")
         tops.add(managed[-1] if managed[-1].holder is branch.holder else branch.holder or branch)
     # The first budget in a subtree also gives the subtree itself a share, and the last takes that away.
     if tops and not (
-        all(_has_lasting_share(state, top) for top in tops)
-        and _same_outside(tops, state.tree, grow(state.catalog.after(request.config, request.removed_config)))
+        all(_has_lasting_share(books, top) for top in tops)
+        and _same_outside(tops, books.tree, grow(books.catalog.after(request.config, request.removed_config)))
     ):
         names = " and ".join(sorted(each.name for each in tops))
         raise _refusal(
@@ -137,25 +135,25 @@ def _check_budgets(state: State, caller: Caller, request: ApplyRequest) -> None:
         )
 
 
-def check(state: State, caller: Caller, request: Request) -> None:
+def check(books: Books, caller: Caller, request: Request) -> None:
     """Refuses the whole request if any part of it is not the caller's to ask for."""
     if caller.role >= Role.ADMIN:
         return
     if isinstance(request, ApplyRequest):
-        _check_budgets(state, caller, request)
+        _check_budgets(books, caller, request)
     match request:
         case SubmitRequest() | ApplyRequest():
             for spec in request.workloads:
                 with about(spec.uid or spec.name):
-                    _check_spec(state, caller, spec)
+                    _check_spec(books, caller, spec)
         case ReportRequest():
             for seen in request.observations:
                 # Any other could end a charge while the pods run on.
                 if seen.kind is not ObservationKind.CHECKPOINTED:
                     raise _refusal(caller, "report anything but a checkpoint.")
-                _check_control(state, caller, intake.find(state, WorkloadRef(seen.uid)))
+                _check_control(books, caller, books.find(WorkloadRef(seen.uid)))
         case _:
-            workload = intake.find(state, request.workload)
-            _check_control(state, caller, workload)
+            workload = books.find(request.workload)
+            _check_control(books, caller, workload)
             if isinstance(request, ReleaseRequest) and not workload.spec.source:
-                _check_membership(state, caller, workload.spec)
+                _check_membership(books, caller, workload.spec)

@@ -9,7 +9,7 @@ from moorage.model.errors import MoorageError, Reason
 
 class SpellEnded(MoorageError):
     def __init__(self) -> None:
-        super().__init__(Reason.UNAVAILABLE, "admission's leader has changed. Try again.")
+        super().__init__(Reason.UNAVAILABLE, "the leader has changed. Try again.")
 
 
 class Spell:

@@ -1,4 +1,4 @@
-"""Admission's calls to the ledger, each repeated until the ledger answers."""
+"""A leader's calls to the ledger, each repeated until the ledger answers."""
 
 import asyncio
 import logging

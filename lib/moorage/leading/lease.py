@@ -10,10 +10,10 @@ from contextlib import suppress
 
 import grpc
 
+from moorage.leading.ledger_link import is_outage
 from moorage.statuses import error_of
 from moorage.streams import raise_if_cancelled
 from moorage.v1 import ledger_pb2, ledger_pb2_grpc
-from moorage_admission.ledger_link import is_outage
 
 log = logging.getLogger(__name__)
 
@@ -48,7 +48,7 @@ class Lease:
                 if not is_outage(failure):
                     raise error_of(failure) from None
                 if (failures := failures + 1) == 10:
-                    log.warning("the ledger cannot be reached, and admission keeps trying")
+                    log.warning("the ledger cannot be reached, and this service keeps trying")
             if response and response.epoch:
                 self.epoch, self._until = response.epoch, began + LEASE_S
                 return
@@ -70,7 +70,7 @@ class Lease:
                 if not is_outage(failure):
                     raise error_of(failure) from None
                 if (failures := failures + 1) == 10:
-                    log.warning("the ledger cannot be reached, so admission's lease is running out")
+                    log.warning("the ledger cannot be reached, so this leader's lease is running out")
                 pause_s = _RETRY_S
             await changed()
             await asyncio.sleep(pause_s)

@@ -6,24 +6,22 @@ import time
 from collections.abc import AsyncIterator, Callable
 from contextlib import aclosing
 from functools import partial
-from typing import Any
+from typing import Any, Generic, Protocol, TypeVar
 from uuid import uuid4
 
 import grpc
 
 from moorage.calls import Context
 from moorage.channels import channel
+from moorage.leading.lease import Lease
+from moorage.leading.ledger_link import LedgerLink
+from moorage.leading.relay import Relay, was_relayed
+from moorage.leading.spells import Spell
 from moorage.model.errors import MoorageError, Reason
+from moorage.model.ledger import Record
 from moorage.serving import SetHealth
 from moorage.tls import Tls
 from moorage.v1.ledger_pb2 import LeadResponse
-from moorage_admission import metrics
-from moorage_admission.core.scheduler import Link
-from moorage_admission.engine import Engine
-from moorage_admission.lease import Lease
-from moorage_admission.ledger_link import LedgerLink
-from moorage_admission.relay import Relay, was_relayed
-from moorage_admission.spells import Spell
 
 log = logging.getLogger(__name__)
 
@@ -33,22 +31,27 @@ _RETRY_S = 0.1
 _DEPOSED = (Reason.STALE_EPOCH, Reason.COMMIT_OUT_OF_STEP)
 
 
-def _waiting() -> MoorageError:
-    return MoorageError(Reason.UNAVAILABLE, "admission is waiting for the ledger. Try again.")
+class Engine(Protocol):
+    """What a replica runs while it leads."""
+
+    async def run(self) -> None: ...
+
+    def set_writable(self, writable: bool) -> None: ...
 
 
-async def _follow_placement(link: grpc.aio.Channel, set_health: SetHealth) -> None:
-    while True:
-        state = link.get_state(try_to_connect=True)
-        await set_health(state is grpc.ChannelConnectivity.READY, "placement")
-        await link.wait_for_state_change(state)
+E = TypeVar("E", bound=Engine)
+# Makes an engine of what the ledger has stored. It may take long, and runs on a thread of its own.
+Start = Callable[[list[Record], LedgerLink], E]
 
 
-class Leadership:
-    def __init__(self, placement: str, ledger: str, address: str, tls: Tls | None, listener: str) -> None:
-        self._listener = listener
-        self._placement, self._ledger, self._address, self._tls = placement, ledger, address, tls
-        self._engine: Engine | None = None
+class Leadership(Generic[E]):
+    def __init__(
+        self, name: str, ledger: str, address: str, tls: Tls | None, listener: str, follow: Callable[[E | None], None]
+    ) -> None:
+        """`follow` hears of each engine, and of its end."""
+        self._name, self._listener, self._follow = name, listener, follow
+        self._ledger, self._address, self._tls = ledger, address, tls
+        self._engine: E | None = None
         self._lease: Lease | None = None
         self._relay: Relay | None = None
         # That of the last leader known, which may be this replica.
@@ -56,38 +59,39 @@ class Leadership:
         self._spell = Spell()
         self._commits_pass = self._writable = False
 
-    def engine(self, writing: bool = False) -> Engine:
+    def _waiting(self) -> MoorageError:
+        return MoorageError(Reason.UNAVAILABLE, f"{self._name} is waiting for the ledger. Try again.")
+
+    def engine(self, writing: bool = False) -> E:
         """Without a certain lease, even an answer that needs no commit could be out of date."""
         if not (self._engine and self._lease) or (writing and not (self._commits_pass and self._lease.is_certain)):
-            raise _waiting()
+            raise self._waiting()
         return self._engine
 
-    async def run(self, set_health: SetHealth) -> None:
-        async with channel(self._ledger, self._tls) as ledger, channel(self._placement, self._tls) as placement:
+    async def run(self, set_health: SetHealth, start: Start[E]) -> None:
+        async with channel(self._ledger, self._tls) as ledger:
             lease = self._lease = Lease(ledger, self._address, self._listener)
-            following = asyncio.create_task(_follow_placement(placement, set_health))
             try:
                 while True:
                     await lease.win(partial(self._stand_by, set_health))
                     try:
                         await self._turn_to(lease.epoch)
-                        await self._lead(lease, ledger, placement, set_health)
+                        await self._lead(lease, ledger, start, set_health)
                     except MoorageError as error:
                         if error.reason not in _DEPOSED:
                             raise
-                        log.warning("admission no longer leads: %s", error)
+                        log.warning("%s no longer leads: %s", self._name, error)
                     finally:
                         await self._turn_to(lease.epoch)
                         await lease.release()
             finally:
-                following.cancel()
                 await self._turn_to(0)
 
-    async def _turn_to(self, epoch: int, engine: Engine | None = None, leader: str = "") -> None:
+    async def _turn_to(self, epoch: int, engine: E | None = None, leader: str = "") -> None:
         relay, spell = self._relay, self._spell
         self._epoch, self._engine, self._spell = epoch, engine, Spell()
         self._relay = Relay(leader, self._tls) if leader else None
-        metrics.follow(engine.scheduler if engine else None)
+        self._follow(engine)
         spell.end()
         if relay:
             await relay.close()
@@ -95,28 +99,24 @@ class Leadership:
     async def _stand_by(self, set_health: SetHealth, heard: LeadResponse | None) -> None:
         if heard and heard.leader_epoch != self._epoch:
             leader = heard.leader_address
-            log.info("admission stands by", extra={"leader": leader, "epoch": heard.leader_epoch})
+            log.info("%s stands by", self._name, extra={"leader": leader, "epoch": heard.leader_epoch})
             await self._turn_to(heard.leader_epoch, leader="" if leader == self._address else leader)
         await set_health(bool(heard and self._relay))
 
-    async def _lead(
-        self, lease: Lease, to_ledger: grpc.aio.Channel, placement: grpc.aio.Channel, set_health: SetHealth
-    ) -> None:
+    async def _lead(self, lease: Lease, to_ledger: grpc.aio.Channel, start: Start[E], set_health: SetHealth) -> None:
         async def review(commits_pass: bool | None = None) -> None:
             self._commits_pass = self._commits_pass if commits_pass is None else commits_pass
             writable = bool(self._engine) and self._commits_pass and lease.is_certain
             if self._engine and writable != self._writable:
                 self._writable = writable
-                self._engine.post(Link.LEDGER_UP if writable else Link.LEDGER_DOWN)
+                self._engine.set_writable(writable)
                 await set_health(writable)
 
         self._writable, ledger = False, LedgerLink(to_ledger, lease.epoch, review)
 
         async def decide() -> None:
-            engine = await asyncio.to_thread(Engine, await ledger.load(), ledger, placement)
-            state = engine.scheduler.state
-            sizes = len(state.fleet.nodes), len(state.workloads)
-            log.info("admission leads, with %d nodes and %d workloads", *sizes, extra={"epoch": lease.epoch})
+            engine = await asyncio.to_thread(start, await ledger.load(), ledger)
+            log.info("%s leads, with %s", self._name, engine, extra={"epoch": lease.epoch})
             await self._turn_to(lease.epoch, engine)
             await review(True)
             await engine.run()
@@ -133,7 +133,7 @@ class Leadership:
 
     async def answer(self, method: str, here: Callable[[], Any], request: Any, context: Context) -> object:
         """From this replica if it leads, and otherwise from whichever comes to lead in the next seconds."""
-        give_up_at, error = time.monotonic() + _TAKEOVER_S, _waiting()
+        give_up_at, error = time.monotonic() + _TAKEOVER_S, self._waiting()
         while self._engine is None:
             if not self._epoch or time.monotonic() > give_up_at or was_relayed(context):
                 if self._relay:
@@ -160,7 +160,7 @@ class Leadership:
         """It ends when the leader changes, and its caller opens another."""
         spell, relay = self._spell, self._relay
         if not (self._engine or (relay and not was_relayed(context))):
-            raise _waiting()
+            raise self._waiting()
         responses: Any = relay.stream(method, request, context) if relay else here()
         async with aclosing(responses):
             while True:
