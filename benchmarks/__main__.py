@@ -25,6 +25,8 @@ BENCHMARKS = {
     "scale-churn": "benchmarks.churn:churn",
     "failover": "benchmarks.failover:takeovers",
     "refusals": "benchmarks.refusals:past_limits",
+    "hub-dispatch": "benchmarks.federation:dispatch",
+    "hub-philly-teams": "benchmarks.federation:philly_teams",
     "console-pages": "benchmarks.console:pages",
     "console-giant": "benchmarks.console:giant",
     "race-many-jobs": "benchmarks.race:many_jobs",

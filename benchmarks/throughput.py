@@ -33,7 +33,7 @@ RATE, ARRIVALS, RUN_S, REPORT_EVERY_S = 100, 3_000, 10, 0.1
 FLOOD_S, FLOODERS = 30, 32
 
 
-def _small_workloads() -> Iterator[WorkloadSpec]:
+def small_workloads() -> Iterator[WorkloadSpec]:
     rng = Random(1)
     models = [spec("", f"team-{team}", fleets.pod_set(*size)) for team in range(TEAMS) for size in SIZES]
     return (like(rng.choice(models), f"w{number}") for number in count())
@@ -41,7 +41,7 @@ def _small_workloads() -> Iterator[WorkloadSpec]:
 
 async def _prepare(runner: Runner) -> None:
     await runner.register(fleets.teams(TEAMS, NODES), fleets.gke_like(NODES))
-    first = next(_small_workloads())
+    first = next(small_workloads())
     await runner.submit([first])
     await runner.all_admitted([first])
 
@@ -59,7 +59,7 @@ async def _sustained(deployment: Deployment) -> list[int]:
                 runner.tasks.create_task(runner.finish([each.spec.uid for each in admitted[first : first + BATCH]]))
 
         runner.on_admitted = finish
-        workloads, submitted, marks = _small_workloads(), 0, [0]
+        workloads, submitted, marks = small_workloads(), 0, [0]
         began = time.monotonic()
         while len(marks) <= SUSTAINED_S:
             await runner.until(lambda so_far=submitted: so_far + BATCH - runner.finished <= IN_FLIGHT)
@@ -104,7 +104,7 @@ async def _waits_ms(deployment: Deployment, gap_s: Callable[[], float]) -> list[
 
         runner.tasks.create_task(finish_in_time())
         runner.on_admitted, at = note, time.perf_counter()
-        for _, workload in zip(range(ARRIVALS), _small_workloads(), strict=False):
+        for _, workload in zip(range(ARRIVALS), small_workloads(), strict=False):
             at += gap_s()
             await asyncio.sleep(at - time.perf_counter())
             sent_at[workload.uid] = time.perf_counter()
@@ -129,7 +129,7 @@ async def _flood(deployment: Deployment) -> tuple[Counter[str], list[float]]:
     async with running(deployment.addresses["admission"]) as runner:
         await _prepare(runner)
     answers: Counter[str] = Counter()
-    workloads, memory = _small_workloads(), []
+    workloads, memory = small_workloads(), []
     # With no uid and a source, each workload of a repeated request is a new one.
     request = pb.SubmitRequest(workloads=[next(workloads) for _ in range(BATCH)])
     for each in request.workloads:

@@ -2,15 +2,12 @@
 
 import os
 import signal
-import subprocess
 import uuid
-from urllib.parse import urlsplit
 
 import pytest
 
 from moorage_sandbox.control_plane import ControlPlane
 from moorage_sandbox.postgres import Postgres
-from moorage_sandbox.programs import program
 
 # Kubernetes' programs then use more memory and a sixth less CPU.
 os.environ.setdefault("GOGC", "400")
@@ -33,16 +30,7 @@ def postgres(tmp_path_factory):
 @pytest.fixture
 def database_url(postgres):
     """A fresh, empty database."""
-    name = f"test_{uuid.uuid4().hex}"
-    address = urlsplit(postgres.url)
-    # psql rather than asyncpg, so that tests with and without an event loop can both ask for this.
-    psql = [program("psql"), "-Xq", "-h", address.hostname, "-p", str(address.port), "-U", address.username]
-    subprocess.run(
-        [*psql, "-d", "postgres", "-c", f"CREATE DATABASE {name}"],
-        env={"PGPASSWORD": address.password},
-        check=True,
-    )
-    return address._replace(path=f"/{name}").geturl()
+    return postgres.new_database(f"test_{uuid.uuid4().hex}")
 
 
 @pytest.fixture(scope="module")

@@ -16,6 +16,7 @@ from moorage.channels import PRIVATE, target_for
 from moorage.model import admission as model
 from moorage.model.config import Config, ObjectRef
 from moorage.model.errors import MoorageError, Reason
+from moorage.model.federation import ClusterStatus
 from moorage.model.fleet import Node
 from moorage.model.ledger import HistoryEntry, Sample, Usage
 from moorage.model.overview import GetFleetRequest, GetFleetResponse, SearchWorkloadsRequest, SearchWorkloadsResponse
@@ -26,7 +27,15 @@ from moorage.model.workload import Interval, Workload, WorkloadSpec, WorkloadSta
 from moorage.statuses import error_of
 from moorage.tls import authority_at
 from moorage.v1 import admission_pb2 as pb
-from moorage.v1 import admission_pb2_grpc, ledger_pb2, ledger_pb2_grpc, overview_pb2, placement_pb2, placement_pb2_grpc
+from moorage.v1 import (
+    admission_pb2_grpc,
+    federation_pb2,
+    ledger_pb2,
+    ledger_pb2_grpc,
+    overview_pb2,
+    placement_pb2,
+    placement_pb2_grpc,
+)
 from moorage.wire import decode, encode, message_of
 
 __all__ = ["Client"]
@@ -168,6 +177,16 @@ class Client:
     def caller(self) -> model.GetCallerResponse:
         return decode(self._call(self._admission.GetCaller, pb.GetCallerRequest()), model.GetCallerResponse)
 
+    def clusters(self) -> list[ClusterStatus]:
+        """A hub's members. A single cluster has none."""
+        listed = self._call(self._admission.ListClusters, federation_pb2.ListClustersRequest())
+        return [decode(each, ClusterStatus) for each in listed.clusters]
+
+    def declare_lost(self, cluster: str, *, request_id: str = "") -> int:
+        """Gives up on a hub's member that is out of reach. Returns how many workloads it had."""
+        request = message_of(federation_pb2.DeclareLostRequest, request_id=_or_fresh(request_id), cluster=cluster)
+        return int(self._call(self._admission.DeclareLost, request).workloads)
+
     def watch(self, revision: int = 0, *, source: str = "") -> Iterator[model.WatchResponse]:
         """Yields changes for ever, and resumes after a break. It gives up after an outage of `timeout_s`."""
 
@@ -201,7 +220,7 @@ class Client:
         return self._list(self._ledger.ListIntervals, request, "intervals", Interval)
 
     def usage(self, *, start_at_ms: int = 0, end_at_ms: int = 0, group_by: Iterable[str] = ()) -> list[Usage]:
-        """GPU time over a period, by any of "queue", "submitter" and "flavor"."""
+        """GPU time over a period, by any of "queue", "submitter", "flavor" and "cluster"."""
         groups = [group_by] if isinstance(group_by, str) else list(group_by)
         request = message_of(ledger_pb2.GetUsageRequest, start_at_ms=start_at_ms, end_at_ms=end_at_ms, group_by=groups)
         return [decode(each, Usage) for each in self._call(self._ledger.GetUsage, request).usage]

@@ -28,11 +28,16 @@ _HEALTH, _REFLECTION = "/grpc.health.v1.Health/", "/grpc.reflection."
 _CALLS_BY_ROLE = {
     Role.VIEWER: {
         "Admission": "Explain GetWorkload ListWorkloads ListRanks ListNodes ListQueues Watch "
-        "GetFleet SearchWorkloads GetCaller",
+        "GetFleet SearchWorkloads GetCaller ListClusters",
         "Ledger": "ListHistory ListIntervals GetUsage ListSamples",
     },
     Role.MEMBER: {"Admission": "Submit Apply Report Cancel Hold Release", "Placement": "Place"},
-    Role.SERVICE: {"Admission": "Sync", "Placement": "Propose", "Ledger": "Lead Renew Commit StreamCommits Load"},
+    Role.ADMIN: {"Admission": "DeclareLost"},
+    Role.SERVICE: {
+        "Admission": "Sync Federate Recount",
+        "Placement": "Propose",
+        "Ledger": "Lead Renew Commit StreamCommits Load",
+    },
 }
 # A call that is not listed is closed to everyone.
 _LEAST_ROLE = {

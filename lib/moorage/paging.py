@@ -47,3 +47,8 @@ def position_in(token: str, position_type: type[T]) -> T:
     except (ValueError, msgspec.MsgspecError):
         message = "is not a token that this call returned. Leave it empty to start again."
         raise MoorageError(Reason.INVALID_FIELD, message, field="page_token") from None
+
+
+def skipped(token: str) -> int:
+    """For a list that is paged by counting."""
+    return max(0, position_in(token, int)) if token else 0

@@ -36,6 +36,7 @@ class Lab:
         self.placements = 0
         self.asked = []
         self.audit = audit
+        self.for_hub = None
         self.restart()
         self.apply(Flavor("any"), *(config or team("a")), nodes=nodes)
 
@@ -54,7 +55,7 @@ class Lab:
         """One step. Placement's answers are kept back until `settle`."""
         outcome = self.scheduler.step(events, self.now_ms)
         self.stored.extend(outcome.journal)
-        self.wake_at_ms = outcome.wake_at_ms
+        self.wake_at_ms, self.for_hub = outcome.wake_at_ms, outcome.for_hub or self.for_hub
         for proposal in outcome.proposals:
             response = self.replica.propose(proposal)
             self.placements += len(response.answers)

@@ -6,15 +6,12 @@ import time
 from functools import partial
 from pathlib import Path
 
-import grpc
-
 from moorage.channels import channel
-from moorage.model.errors import MoorageError, Reason
-from moorage.statuses import error_of
+from moorage.model.errors import Reason
 from moorage.tls import Tls
 from moorage.v1 import admission_pb2_grpc
 from moorage_k8s import stores
-from moorage_k8s.api import Api, ApiError, connect
+from moorage_k8s.api import Api, connect
 from moorage_k8s.chores import Chore
 from moorage_k8s.cluster import Cluster
 from moorage_k8s.election import lead
@@ -22,6 +19,7 @@ from moorage_k8s.events import Events
 from moorage_k8s.provisioning import provision
 from moorage_k8s.queue_status import write_queue_status
 from moorage_k8s.session import Session
+from moorage_k8s.spells import until_it_ends
 from moorage_k8s.utilisation import Utilisation
 from moorage_k8s.watches import Freshness
 from moorage_k8s.writes import Writer
@@ -81,7 +79,7 @@ class Adapter:
                         # A new Sync stream would end that of the adapter that may lead by now.
                         await asyncio.sleep(_RETRY_S)
                         continue
-                    cause = await _until_it_ends(Session(api, cluster, writer, stub, self._chores), freshness)
+                    cause = await until_it_ends(Session(api, cluster, writer, stub, self._chores).run(), freshness)
                     if str(cause) != last_cause:
                         log.warning("Out of step with admission at %s: %s", self._admission, cause)
                     last_cause = str(cause)
@@ -89,34 +87,3 @@ class Adapter:
                     await asyncio.sleep(_SUPERSEDED_S if disputed else _RETRY_S)
         finally:
             self._freshness = None
-
-
-async def _until_it_ends(session: Session, freshness: Freshness) -> MoorageError:
-    """Runs a session for as long as the view of the cluster is current, and returns why it ended."""
-    cause = MoorageError(Reason.UNAVAILABLE, "the view of the cluster is out of date.")
-    # Not a TaskGroup, which drops a cancellation that comes together with a failure. The adapter would never stop.
-    work, stale = asyncio.create_task(session.run()), asyncio.create_task(freshness.stale.wait())
-    try:
-        await asyncio.wait((work, stale), return_when=asyncio.FIRST_COMPLETED)
-    finally:
-        work.cancel()
-        stale.cancel()
-        await asyncio.gather(work, stale, return_exceptions=True)
-    try:
-        if not work.cancelled():
-            work.result()
-    # A write to a call that has already ended raises InvalidStateError.
-    except* (grpc.RpcError, MoorageError, ApiError, TimeoutError, asyncio.InvalidStateError) as failures:
-        cause = _first_cause(failures)
-    return cause
-
-
-def _first_cause(failure: BaseException) -> MoorageError:
-    match failure:
-        case BaseExceptionGroup():
-            return _first_cause(failure.exceptions[0])
-        case grpc.RpcError():
-            return error_of(failure)
-        case MoorageError():
-            return failure
-    return MoorageError(Reason.UNAVAILABLE, str(failure) or "admission did not answer in time.")

@@ -23,11 +23,12 @@ class Decisions:
         self,
         admission: "admission_pb2_grpc.AdmissionAsyncStub",
         changed: Callable[[Workload | None, Workload], None],
+        source: str = SOURCE,
     ) -> None:
         self.workloads: dict[str, Workload] = {}
         self.caught_up = asyncio.Event()
         self._admission = admission
-        self._changed = changed
+        self._changed, self._source = changed, source
         self._revision, self._moved = 0, asyncio.Event()
 
     async def reach(self, revision: int) -> None:
@@ -37,7 +38,7 @@ class Decisions:
 
     async def follow(self) -> None:
         """Runs until the stream fails."""
-        call = self._admission.Watch(admission_pb2.WatchRequest(source=SOURCE))
+        call = self._admission.Watch(admission_pb2.WatchRequest(source=self._source))
         try:
             while True:
                 async with asyncio.timeout(_SILENCE_S):
@@ -50,7 +51,7 @@ class Decisions:
 
     async def _take(self, response: WatchResponse) -> None:
         for brief in response.workloads:
-            workload = await self._with_ranks(brief)
+            workload = await self._with_ranks(brief) if self._source == SOURCE else brief
             before = self.workloads.get(workload.spec.uid)
             self.workloads[workload.spec.uid] = workload
             self._changed(before, workload)

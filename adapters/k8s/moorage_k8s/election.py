@@ -24,10 +24,10 @@ _RELEASE_S = 2
 
 
 class _Candidate:
-    def __init__(self, api: Api, takeover_s: int) -> None:
-        self._api, self._takeover_s = api, takeover_s
+    def __init__(self, api: Api, takeover_s: int, lease: str) -> None:
+        self._api, self._takeover_s, self._lease = api, takeover_s, lease
         self._name = f"{socket.gethostname()}_{uuid4().hex[:8]}"
-        self._path = LEASES.path(api.namespace, LEASE)
+        self._path = LEASES.path(api.namespace, lease)
         # Clocks differ, so a lease's age counts from when this process first saw its present version.
         self._seen_version, self._seen_at = "", 0.0
         self._warned = False
@@ -79,7 +79,7 @@ class _Candidate:
         except ApiError as error:
             if error.status != HTTPStatus.NOT_FOUND:
                 raise
-            new = {"metadata": {"name": LEASE}, "spec": self._spec({})}
+            new = {"metadata": {"name": self._lease}, "spec": self._spec({})}
             self._see(await self._api.post(LEASES.path(self._api.namespace), new))
             return True
         self._see(lease)
@@ -102,9 +102,9 @@ class _Candidate:
         return spec
 
 
-async def lead(api: Api, work: Callable[[], Awaitable[None]], takeover_s: int = TAKEOVER_S) -> None:
+async def lead(api: Api, work: Callable[[], Awaitable[None]], takeover_s: int = TAKEOVER_S, lease: str = LEASE) -> None:
     """Runs the work anew each time that this process wins the lease, until the work ends or this is cancelled."""
-    candidate = _Candidate(api, takeover_s)
+    candidate = _Candidate(api, takeover_s, lease)
     try:
         while True:
             await candidate.win()

@@ -16,6 +16,9 @@ NODE = "moorage.dev/node"
 CANCELLED = "moorage.dev/cancelled"
 # An annotation on a pod that has notice: when it will be told to go.
 LEAVE_AT = "moorage.dev/leave-at"
+# An annotation on a hub's Job: the member that has its copy. One on the copy: the pods that failed in earlier copies.
+CLUSTER = "moorage.dev/cluster"
+FAILED_BEFORE = "moorage.dev/failed-before"
 # A pod condition.
 PREEMPTED = "moorage.dev/Preempted"
 # Kubernetes' own annotations, by which a scheduler picks a claim's node or its volume.

@@ -21,7 +21,7 @@ from moorage_cli.terminal import plain
 app = typer.Typer(help="Make certificates, tokens and roles.", no_args_is_help=True)
 
 ACCESS_FILE = "access.csv"
-_SERVICES = ("admission", "placement", "ledger", "console")
+_SERVICES = ("admission", "placement", "ledger", "console", "hub", "member-a", "member-b")
 # As compose.yaml, deploy/ and a forwarded port call them.
 _HOSTS = (
     "localhost",

@@ -12,7 +12,7 @@ from moorage.model.validation import require
 from moorage.model.workload import WorkloadState
 from moorage_cli import budget, explain, kinds, options, views
 from moorage_cli.connecting import connect
-from moorage_cli.naming import InNamespace, find, find_queue, lookup, title
+from moorage_cli.naming import InNamespace, find, find_queue, lookup, names_of_node, title
 from moorage_cli.terminal import plain, print_table
 
 if TYPE_CHECKING:
@@ -58,9 +58,11 @@ def _workload(admission: "Client", ledger: "Client", name: str, namespace: str) 
 
 
 def _node(admission: "Client", _: "Client", name: str, __: str) -> None:
-    status = next((each for each in admission.nodes() if each.node.name == name), None)
-    if status is None:
+    found = [each for each in admission.nodes() if name in names_of_node(each)]
+    if not found:
         raise MoorageError(Reason.NOT_FOUND, f'there is no node "{name}". `moorage get nodes` lists all.')
+    status, name = found[0], names_of_node(found[0])[-1]
+    require(not found[1:], "NAME", f"is a node of several clusters. Write it as {name}.")
     node, view = status.node, views.node_view(status)
     kept_for = admission.fleet(GetFleetRequest(node=name)).domain.reserved_for
     holder = lookup(admission, uid=kept_for) if kept_for else None

@@ -35,8 +35,12 @@ def print_effects(effects: Sequence[Effect]) -> None:
     if effects:
         names = {each.uid: _name(each) for each in effects}
         ordered = sorted(effects, key=lambda each: _ORDER.index(_verb(each)))
-        rows = ((_verb(each), _name(each), each.queue, each.gpus, _detail(each, names)) for each in ordered)
-        print_table(("WOULD", "WORKLOAD", "QUEUE", "GPUS", "DETAIL"), rows)
+        at_hub = any(each.cluster for each in effects)
+        rows = (
+            (_verb(each), _name(each), *[each.cluster] * at_hub, each.queue, each.gpus, _detail(each, names))
+            for each in ordered
+        )
+        print_table(("WOULD", "WORKLOAD", *["CLUSTER"] * at_hub, "QUEUE", "GPUS", "DETAIL"), rows)
     else:
         print("No workload would start or stop.")
     print("This was a dry run: nothing changed.")

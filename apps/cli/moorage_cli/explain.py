@@ -89,11 +89,11 @@ def _standing(standing: views.View) -> Iterator[str]:
 
 def lines_of(explanation: views.View) -> Iterator[str]:
     workload, standings = explanation["workload"], explanation["standings"]
-    runs = workload["state"] in ("ADMITTED", "RUNNING")
+    runs = views.shown_state(workload) in ("ADMITTED", "RUNNING")
     size = f"{counted(workload['pods'], 'pod')}, {counted(workload['gpus'], 'GPU')}"
-    yield plain(f"Workload/{workload['namespace']}/{workload['name']} is {workload['state']} ({size})")
-    if workload["route"]:
-        yield from labelled("Route", [workload["route"]])
+    yield plain(f"Workload/{workload['namespace']}/{workload['name']} is {views.shown_state(workload)} ({size})")
+    for key in filter(workload.get, ("cluster", "route")):
+        yield from labelled(key.capitalize(), [workload[key]])
     if workload["full_queue"] and not standings:
         yield from labelled("Queue", [workload["full_queue"]])
     if workload["preemptions"]:

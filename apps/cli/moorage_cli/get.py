@@ -14,7 +14,7 @@ from moorage.model.value import Value
 from moorage.model.workload import Workload, WorkloadState
 from moorage_cli import kinds, options, views, watching
 from moorage_cli.connecting import connect
-from moorage_cli.naming import is_named, lookup, searched, title
+from moorage_cli.naming import is_named, lookup, names_of_node, searched, title
 from moorage_cli.output import Listing, is_for_programs, print_data
 from moorage_cli.terminal import print_table
 
@@ -54,7 +54,7 @@ def _workloads(query: Query) -> list[views.View]:
 
 
 def _nodes(query: Query) -> list[views.View]:
-    return [views.node_view(each) for each in query.admission.nodes() if query.name in ("", each.node.name)]
+    return [views.node_view(each) for each in query.admission.nodes() if query.name in ("", *names_of_node(each))]
 
 
 def _queues(query: Query) -> list[views.View]:
@@ -62,8 +62,12 @@ def _queues(query: Query) -> list[views.View]:
 
 
 def _usage(query: Query) -> list[views.View]:
-    groups = query.ledger.usage(group_by=("queue", "submitter", "flavor"))
+    groups = query.ledger.usage(group_by=("queue", "submitter", "flavor", "cluster"))
     return [views.usage_view(each) for each in groups if is_named(each.queue, query.name)]
+
+
+def _clusters(query: Query) -> list[views.View]:
+    return [views.cluster_view(each) for each in query.admission.clusters() if query.name in ("", each.name)]
 
 
 def _history(query: Query) -> list[views.View]:
@@ -83,6 +87,7 @@ _KINDS: dict[str, tuple[Callable[[Query], list[views.View]], views.Columns]] = {
     "queues": (_queues, views.QUEUE_COLUMNS),
     "usage": (_usage, views.USAGE_COLUMNS),
     "history": (_history, views.HISTORY_COLUMNS),
+    "clusters": (_clusters, views.CLUSTER_COLUMNS),
 }
 
 
@@ -127,7 +132,7 @@ def get(
     server: options.Server = options.ADMISSION,
     ledger: options.Ledger = None,
 ) -> None:
-    """Show workloads, nodes, queues, GPU time or history."""
+    """Show workloads, nodes, queues, GPU time, history or a hub's clusters."""
     kind, names = kinds.kind_and_names("get", kind, [name] if name else [], list(_KINDS))
     require(len(names) < 2, "NAME", "is given twice. Write KIND/NAME or KIND NAME.")
     name, unfit = "".join(names), f"does not apply to {kind}. Leave it out."
@@ -141,7 +146,12 @@ def get(
         if watch:
             changes = watching.workload_batches(admission, query.matches)
             batches = changes if kind == "workloads" else watching.polled_batches(partial(fetch, query))
-            watching.follow(batches, columns if output is Listing.WIDE else views.columns_in_use(columns, []), output)
+            kept = ("CLUSTER",) if admission.clusters() else ()
+            watching.follow(
+                batches,
+                views.columns_in_use(columns, [], (*kept, *(views.SOMETIMES if output is Listing.WIDE else ()))),
+                output,
+            )
         found = fetch(query)
     if name and not found:
         raise MoorageError(Reason.NOT_FOUND, f'no {kind} found for "{name}". `moorage get {kind}` lists all.')

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import tempfile
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AsyncExitStack
 from functools import partial
 from pathlib import Path
@@ -22,12 +22,12 @@ from moorage_cli.security import Security
 if TYPE_CHECKING:
     from moorage_console.site import Console
     from moorage_k8s.adapter import Adapter
+    from moorage_k8s.courier.courier import Courier
 
 log = logging.getLogger(__name__)
 
 _POLL_S = 0.05
 _HEALTH_TIMEOUT_S = 5
-_OPEN = Security()
 
 # From the address at which this process calls itself, and the one at which other services call it.
 Services = Callable[[str, str], Sequence[Service]]
@@ -38,6 +38,17 @@ class Listeners(NamedTuple):
     # Empty for none.
     peers: str
     http: str
+
+
+class Adapting(NamedTuple):
+    """What to do in a Kubernetes cluster."""
+
+    prometheus: str = ""
+    # With any of these, it is the management cluster of a hub, and its Jobs are copied to them.
+    members: Mapping[str, Path] = {}
+
+
+_PLAIN, _OPEN = Adapting(), Security()
 
 
 async def _is_serving(connection: grpc.aio.Channel) -> bool:
@@ -54,13 +65,18 @@ def _announce(**addresses: str) -> None:
     print("Moorage is ready:", *(f"{kind}={address}" for kind, address in addresses.items()), flush=True)
 
 
-async def _adapter(kubeconfig: Path | None, admission: str, prometheus: str, tls: Tls | None) -> "Adapter":
+async def _adapter(kubeconfig: Path | None, admission: str, role: Adapting, tls: Tls | None) -> "Adapter | Courier":
     """Reads the credentials once now, so that bad ones stop the process before it says that it is ready."""
     from moorage_k8s.adapter import Adapter
     from moorage_k8s.api import connect
+    from moorage_k8s.courier.courier import Courier
 
-    async with connect(kubeconfig):
-        return Adapter(kubeconfig, admission, prometheus, tls=tls)
+    for each in (kubeconfig, *role.members.values()):
+        async with connect(each):
+            pass
+    if role.members:
+        return Courier(kubeconfig, admission, role.members, tls)
+    return Adapter(kubeconfig, admission, role.prometheus, tls=tls)
 
 
 def _console(admission: str, ledger: str, ca: Path | None, secured: Security) -> "Console":
@@ -89,11 +105,11 @@ async def host_services(
     listeners: Listeners,
     secured: Security,
     kubeconfig: Path | None = None,
-    prometheus: str = "",
+    role: Adapting | None = None,
     *,
     all_in_one: bool = False,
 ) -> None:
-    """Runs until cancelled. `all_in_one`, the services call each other, and a kubeconfig adds the adapter."""
+    """Runs until cancelled. `all_in_one`, the services call each other, and a `role` adds the adapter."""
     tune_interpreter()
     tls = secured.tls
     server = Server(listeners.grpc, tls, secured.identities)
@@ -110,7 +126,7 @@ async def host_services(
             if tls or secured.identities
             else dialable(server.address)
         )
-        adapter = await _adapter(kubeconfig, own, prometheus, None) if kubeconfig and all_in_one else None
+        adapter = await _adapter(kubeconfig, own, role, None) if role else None
 
         async def healthy() -> bool:
             return server.healthy
@@ -131,9 +147,9 @@ async def host_services(
 
 
 async def host_adapter(
-    kubeconfig: Path | None, admission: str, http: str, prometheus: str = "", secured: Security = _OPEN
+    kubeconfig: Path | None, admission: str, http: str, role: Adapting = _PLAIN, secured: Security = _OPEN
 ) -> None:
-    adapter = await _adapter(kubeconfig, admission, prometheus, secured.tls)
+    adapter = await _adapter(kubeconfig, admission, role, secured.tls)
     tune_interpreter()
 
     async def ready() -> bool:

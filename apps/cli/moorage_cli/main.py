@@ -38,6 +38,7 @@ COMMANDS = {
     "usage": ("usage", "Report GPU time and its cost for a period."),
     "drain": ("drain", "Empty nodes for maintenance."),
     "undrain": ("drain", "Undo a drain."),
+    "declare-lost": ("clusters", "Give up on a member of a hub."),
     "place": ("place", "Show where a workload would go, with no server."),
     "simulate": ("simulate", "Replay a trace on a virtual clock."),
     "export": ("export", "Write the ledger's past as a trace."),
@@ -70,9 +71,10 @@ def app_with(wanted: Collection[str]) -> typer.Typer:
         context_settings={"help_option_names": ["-h", "--help"]},
     )
     for name, (module, summary) in COMMANDS.items():
-        found: dict[str, Any] = vars(import_module(f"moorage_cli.{module}")) if name in wanted else {name: lambda: None}
-        if name in found:
-            app.command(name, short_help=summary)(found[name])
+        own = name.replace("-", "_")
+        found: dict[str, Any] = vars(import_module(f"moorage_cli.{module}")) if name in wanted else {own: lambda: None}
+        if own in found:
+            app.command(name, short_help=summary)(found[own])
         else:
             app.add_typer(found["app"], name=name, short_help=summary)
     return app

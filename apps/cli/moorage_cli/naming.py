@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from moorage.model.admission import QueueStatus
+from moorage.model.admission import NodeStatus, QueueStatus
 from moorage.model.errors import MoorageError, Reason
 from moorage.model.overview import SearchWorkloadsRequest
 from moorage.model.value import replace
@@ -50,6 +50,11 @@ def find_queue(queues: list[QueueStatus], text: str) -> QueueStatus:
         message = f'"{text}" could mean {len(found):,} queues, such as {names}. Give the full name.'
         raise MoorageError(Reason.INVALID_FIELD, message, field="QUEUE")
     return found[0]
+
+
+def names_of_node(status: NodeStatus) -> tuple[str, ...]:
+    """The last is its full name, which at a hub starts with its cluster."""
+    return (status.node.name, f"{status.cluster}/{status.node.name}") if status.cluster else (status.node.name,)
 
 
 def title(workload: Workload) -> str:

@@ -9,6 +9,7 @@ from moorage.manifests.durations import own_duration_ms
 from moorage.manifests.fields import Field, Json, Reading
 from moorage.manifests.jobs import job_from
 from moorage.model.errors import MoorageError
+from moorage.model.federation import COPIED
 from moorage.model.fleet import GPU, SHORT_LEVELS
 from moorage.model.validation import require
 from moorage.model.workload import WorkloadSpec
@@ -25,6 +26,8 @@ _FLAGS = {
     keys.PREFERRED: "--prefer",
     keys.MIN_RUNTIME: "--min-runtime",
     "nodeSelector": "--select",
+    keys.CLUSTERS: "--cluster",
+    keys.EXCLUDE_CLUSTERS: "--exclude-cluster",
     "metadata.name": "NAME",
 }
 
@@ -43,6 +46,8 @@ class Gang:
     time_limit: str | None
     image: str
     command: Sequence[str]
+    clusters: Sequence[str] = ()
+    excluded_clusters: Sequence[str] = ()
 
 
 def _given(**entries: object) -> Json:
@@ -55,7 +60,7 @@ def _selector(gang: Gang) -> dict[str, str]:
     return {key: value for key, _, value in pairs}
 
 
-def job_of(gang: Gang, namespace: str, queue: tuple[str, str]) -> Json:
+def job_of(gang: Gang, namespace: str, queue: tuple[str, str], *, at_hub: bool = False) -> Json:
     """`queue` is the key and value of the label that queues it."""
     limit_ms = own_duration_ms(argument("--time-limit", gang.time_limit))
     labels = {
@@ -69,11 +74,13 @@ def job_of(gang: Gang, namespace: str, queue: tuple[str, str]) -> Json:
     limits = _given(**gang.resources)
     container = _given(name="main", image=gang.image, command=list(gang.command), resources={"limits": limits})
     pod = _given(restartPolicy="Never", nodeSelector=_selector(gang), containers=[container])
+    notes = _given(**{keys.CLUSTERS: ",".join(gang.clusters), keys.EXCLUDE_CLUSTERS: ",".join(gang.excluded_clusters)})
     return {
         "apiVersion": "batch/v1",
         "kind": "Job",
-        "metadata": {"name": gang.name, "namespace": namespace, "labels": _given(**labels)},
+        "metadata": {"name": gang.name, "namespace": namespace, "labels": _given(**labels)} | _given(annotations=notes),
         "spec": {
+            **_given(managedBy=COPIED * at_hub),
             "parallelism": gang.pods,
             "completions": gang.pods,
             "completionMode": "Indexed",

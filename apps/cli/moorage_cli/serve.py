@@ -7,7 +7,7 @@ import typer
 
 from moorage.addresses import split
 from moorage.model.validation import require
-from moorage_cli import options, security
+from moorage_cli import members, options, security
 from moorage_cli.addresses import checked
 from moorage_cli.logs import log_as_json
 from moorage_cli.security import Security
@@ -21,6 +21,10 @@ app = typer.Typer(help="Run one service.", no_args_is_help=True)
 
 Peer = Annotated[
     str | None, typer.Option(metavar="HOST:PORT", help="That service's address for peers, or several with commas.")
+]
+Advertise = Annotated[
+    str | None,
+    typer.Option(metavar="HOST:PORT", help="Where the other replicas reach this one: with TLS, its peer port."),
 ]
 Kubeconfig = Annotated[
     Path | None, typer.Option(metavar="FILE", help="Left out, the pod's own service account is used.")
@@ -51,10 +55,7 @@ def serve_admission(
     http: options.Http = options.HTTP,
     placement: Peer = None,
     ledger: Peer = None,
-    advertise: Annotated[
-        str | None,
-        typer.Option(metavar="HOST:PORT", help="Where the other replicas reach this one: with TLS, its peer port."),
-    ] = None,
+    advertise: Advertise = None,
     insecure: security.Insecure = False,
     tls: security.TlsFolder = None,
     access: security.AccessFile = None,
@@ -71,6 +72,35 @@ def serve_admission(
 
     def services(_: str, for_peers: str) -> "list[Service]":
         return [AdmissionService(*peers, advertise or for_peers, secured.tls, for_peers)]
+
+    _serve(services, listen, peer_listen, http, secured, kubeconfig)
+
+
+@app.command("hub")
+def serve_hub(
+    member: members.Members = None,
+    listen: options.Listen = options.ADMISSION,
+    http: options.Http = options.HTTP,
+    ledger: Peer = None,
+    advertise: Advertise = None,
+    insecure: security.Insecure = False,
+    tls: security.TlsFolder = None,
+    access: security.AccessFile = None,
+    token_review: security.TokenReview = False,
+    peer_listen: security.PeerListen = None,
+    kubeconfig: Kubeconfig = None,
+) -> None:
+    """Be one front door for several clusters. It needs a ledger of its own."""
+    addresses = members.addresses_of(member)
+    require(addresses, "--member", "is missing. Give one for each cluster, as NAME=HOST:PORT.")
+    secured = security.secured({"--listen": listen, "--http": http}, tls, access, token_review, insecure)
+    books = _peer(ledger, options.LEDGER, "--ledger", tls)
+    if advertise is not None:
+        split(advertise, "--advertise")
+    from moorage_hub.service import HubService
+
+    def services(_: str, for_peers: str) -> "list[Service]":
+        return [HubService(addresses, books, advertise or for_peers, secured.tls, for_peers)]
 
     _serve(services, listen, peer_listen, http, secured, kubeconfig)
 
@@ -124,16 +154,19 @@ def serve_k8s(
     tls: security.TlsFolder = None,
     access: security.AccessFile = None,
     token_review: security.TokenReview = False,
+    member_kubeconfig: members.MemberKubeconfigs = None,
 ) -> None:
-    """Mirror a Kubernetes cluster, and carry decisions out in it."""
+    """Mirror a Kubernetes cluster, and carry decisions out in it. Or copy its Jobs to the members of a hub."""
+    copies_to = members.kubeconfigs_of(member_kubeconfig)
+    require(not (copies_to and prometheus), "--prometheus", "measures the pods of one cluster. Give it to the members.")
     secured = security.secured({"--http": http}, tls, access, token_review, insecure)
     options.check_kubeconfig(kubeconfig)
     options.check_prometheus(prometheus)
     admission = _peer(admission, options.ADMISSION, "--admission", tls)
-    from moorage_cli.hosting import host_adapter
+    from moorage_cli.hosting import Adapting, host_adapter
 
     log_as_json()
-    run_until_stopped(host_adapter(kubeconfig, admission, http, prometheus, secured))
+    run_until_stopped(host_adapter(kubeconfig, admission, http, Adapting(prometheus, copies_to), secured))
 
 
 @app.command("console")

@@ -12,6 +12,7 @@ import typer
 from moorage.model.errors import MoorageError, Reason
 from moorage.model.fleet import Node
 from moorage.model.validation import require
+from moorage.model.value import replace
 from moorage_cli.apply import files_at
 from moorage_cli.output import Output, print_data
 from moorage_cli.terminal import plain, print_table, warn
@@ -131,6 +132,9 @@ def simulate(
         list[Path] | None, typer.Option(metavar="CONFIG", help="Compare with these files in place of -f. Repeatable.")
     ] = None,
     against_policy: Annotated[Policy | None, typer.Option(help="Compare with this policy.")] = None,
+    clusters: Annotated[
+        int, typer.Option(min=1, metavar="N", help="Divide the nodes into so many clusters, under a hub.")
+    ] = 1,
     runs: Annotated[Path | None, typer.Option(metavar="CSV", help="Write one row per attempt here.")] = None,
     page: Annotated[
         Path | None, typer.Option("--report", metavar="HTML", help="Write one page with the figures and charts here.")
@@ -158,7 +162,7 @@ def simulate(
     jobs, unused = read_trace(trace)
     if unused:
         warn(f"{trace}: these columns are not used: {', '.join(unused)}.")
-    setups = [(_title(*side), _setup(jobs, fleet, *side)) for side in sides]
+    setups = [(_title(*side), replace(_setup(jobs, fleet, *side), clusters=clusters)) for side in sides]
     reports = []
     for title, setup in setups:
         with _progress_bar(title, len(jobs)) as on_progress:

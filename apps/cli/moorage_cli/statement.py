@@ -9,7 +9,7 @@ from moorage.manifests.fields import advice, quoted
 from moorage.model.ledger import Usage
 from moorage.model.validation import require
 
-GROUPS = ("day", "team", "queue", "person", "gpu")
+GROUPS = ("day", "team", "queue", "person", "gpu", "cluster")
 _OTHER_WORDS = {
     "submitter": "person",
     "user": "person",
@@ -82,6 +82,7 @@ class Statement:
         # A LocalQueue is a way into its team's ClusterQueue, and not a team.
         team = path[-1] if not self._top and path[-1].startswith("ClusterQueue/") else path[-2:][0]
         names = {"day": day, "team": team, "queue": usage.queue, "person": usage.submitter, "gpu": usage.flavor}
+        names["cluster"] = usage.cluster
         hours = [
             ms / _MS_PER_HOUR for ms in (usage.gpu_ms - usage.unfunded_gpu_ms, usage.unfunded_gpu_ms, usage.gpu_ms)
         ]

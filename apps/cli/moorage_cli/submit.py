@@ -103,7 +103,8 @@ def _follow(client: "Client", uid: str, wait_s: float | None, output: Text) -> N
     else:
         promise = f" It is promised a start by {views.clock(at)}." if (at := view["promised_start"]) else ""
         print(plain(f"{title(found)} submitted as {uid}"))
-        print(plain(f"{view['state']}: {views.where_or_why(view)}{promise}"))
+        place = f" in {view['cluster']}" if view["cluster"] else ""
+        print(plain(f"{view['state']}{place}: {views.where_or_why(view)}{promise}"))
     if wait_s is not None and not found.status.attempt:
         raise MoorageError(
             Reason.UNAVAILABLE, f"has not started. `moorage explain {uid}` says why.", subject=title(found)
@@ -127,6 +128,8 @@ def submit(
     priority_class: Annotated[str, typer.Option(metavar="NAME", help="A WorkloadPriorityClass.")] = "",
     min_runtime: Annotated[str | None, typer.Option(metavar="DURATION", help="It is safe for so long.")] = None,
     time_limit: Annotated[str | None, typer.Option(metavar="DURATION", help="It fails after running so long.")] = None,
+    cluster: Annotated[list[str] | None, typer.Option(metavar="NAME", help="At a hub: only in these members.")] = None,
+    exclude_cluster: Annotated[list[str] | None, typer.Option(metavar="NAME", help="At a hub: not in these.")] = None,
     namespace: Annotated[str, typer.Option("-n", "--namespace", metavar="NAME")] = "",
     image: Annotated[str, typer.Option(metavar="NAME", help="Run this image, as a Job in Kubernetes.")] = "",
     kubeconfig: Annotated[
@@ -152,10 +155,13 @@ def submit(
     if timeout:
         wait_s = (own_duration_ms(argument("--timeout", timeout)) or 0) / 1000
     resources = {GPU: str(gpus or ""), "cpu": cpu, "memory": memory}
-    terms = priority_class, min_runtime, time_limit, image, command or ()
+    terms = priority_class, min_runtime, time_limit, image, command or (), cluster or (), exclude_cluster or ()
     gang = quick_job.Gang(name, pods, resources, required, preferred, select or (), *terms)
     with connect(server) as client:
-        job = quick_job.job_of(gang, *_way_in(client, queue, route, namespace))
+        members = [each.name for each in client.clusters()] if image or cluster or exclude_cluster else []
+        for flag, names in (("--cluster", gang.clusters), ("--exclude-cluster", gang.excluded_clusters)):
+            require(members or not names, flag, "is for a hub, and this is a single cluster. Leave it out.")
+        job = quick_job.job_of(gang, *_way_in(client, queue, route, namespace), at_hub=bool(members))
         reading = quick_job.read(job)
         spec = replace(reading.value, submitter="" if has_token() else login_name())
         if dry_run and is_for_programs(output):

@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from moorage.model.errors import MoorageError, Reason
-from moorage_cli import options, security
+from moorage.model.validation import require
+from moorage_cli import members, options, security
 from moorage_cli.logs import log_as_json
 from moorage_cli.signals import interrupt_on_stop, run_until_stopped
 
@@ -29,6 +30,15 @@ def _services(database: str, keep_history_ms: int, tls: "Tls | None", own: str, 
     ]
 
 
+def _hub(
+    database: str, keep_history_ms: int, tls: "Tls | None", addresses: dict[str, str], own: str, for_peers: str
+) -> "list[Service]":
+    from moorage_hub.service import HubService
+    from moorage_ledger.service import LedgerService
+
+    return [LedgerService(database, keep_history_ms), HubService(addresses, own, for_peers, tls)]
+
+
 def _private_database(data: Path | None, stack: ExitStack) -> str:
     if data is None:
         message = "nowhere to keep the ledger. Give --data DIR for a private Postgres, or --database URL."
@@ -44,7 +54,9 @@ def up(
     data: Annotated[Path | None, typer.Option(metavar="DIR", help="Keeps a private Postgres here.")] = None,
     listen: options.Listen = options.ADMISSION,
     http: options.Http = options.HTTP,
-    kubeconfig: Annotated[Path | None, typer.Option(metavar="FILE", help="Schedule this cluster.")] = None,
+    kubeconfig: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Schedule this cluster. For a hub: take Jobs from it.")
+    ] = None,
     database: Annotated[str | None, options.DATABASE] = None,
     prometheus: options.Prometheus = "",
     keep_history: options.KeepHistory = None,
@@ -53,8 +65,19 @@ def up(
     access: security.AccessFile = None,
     token_review: security.TokenReview = False,
     peer_listen: security.PeerListen = None,
+    member: members.Members = None,
+    member_kubeconfig: members.MemberKubeconfigs = None,
 ) -> None:
-    """Run every service in one process, on one gRPC address."""
+    """Run every service in one process, on one gRPC address. With --member, run a hub over those clusters."""
+    addresses = members.addresses_of(member)
+    copies_to = members.kubeconfigs_of(member_kubeconfig, addresses)
+    require(kubeconfig or not copies_to, "--member-kubeconfig", "needs the cluster of the Jobs. Give --kubeconfig too.")
+    if addresses:
+        reviews_only = token_review or not kubeconfig
+        require(
+            copies_to or reviews_only, "--kubeconfig", "leaves a hub nowhere to run Jobs. Give --member-kubeconfig."
+        )
+        require(not prometheus, "--prometheus", "measures the pods of one cluster. Give it to the members.")
     secured = security.secured({"--listen": listen, "--http": http}, tls, access, token_review, insecure)
     peers = security.checked_peer_listen(peer_listen, secured)
     options.check_kubeconfig(kubeconfig)
@@ -67,7 +90,11 @@ def up(
     interrupt_on_stop()
     with suppress(KeyboardInterrupt), ExitStack() as stack:
         url = database or _private_database(data, stack)
-        from moorage_cli.hosting import Listeners, host_services
+        from moorage_cli.hosting import Adapting, Listeners, host_services
 
-        services, listeners = partial(_services, url, keep_ms, secured.tls), Listeners(listen, peers, http)
-        run_until_stopped(host_services(services, listeners, secured, kubeconfig, prometheus, all_in_one=True))
+        settings = url, keep_ms, secured.tls
+        services = partial(_hub, *settings, addresses) if addresses else partial(_services, *settings)
+        role = Adapting(prometheus, copies_to) if kubeconfig and (copies_to or not addresses) else None
+        run_until_stopped(
+            host_services(services, Listeners(listen, peers, http), secured, kubeconfig, role, all_in_one=True)
+        )

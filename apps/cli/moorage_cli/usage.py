@@ -56,7 +56,7 @@ def _print(statement: "Statement", output: Output) -> None:
 def usage(
     by: Annotated[
         list[str] | None,
-        typer.Option(metavar="GROUP,...", help="Any of team, queue, person, gpu and day. [default: queue]"),
+        typer.Option(metavar="GROUP,...", help="Any of team, queue, person, gpu, day and cluster. [default: queue]"),
     ] = None,
     since: Annotated[str, typer.Option(metavar="WHEN", help="A date, a time, or a duration back from the end.")] = "7d",
     until: Annotated[
@@ -87,11 +87,12 @@ def usage(
     groups, prices = groups_from(by or ["queue"]), prices_from(price or [])
     start_ms, end_ms = period_ms(since, until)
     spans = days_of(start_ms, end_ms) if "day" in groups else [("", start_ms, end_ms)]
+    columns = ["queue", "submitter", "flavor", *["cluster"] * ("cluster" in groups)]
     with connect(server) as admission, connect(ledger or server, "--ledger") as books:
         found = [
             (day, each)
             for day, first_ms, last_ms in spans
-            for each in books.usage(start_at_ms=first_ms, end_at_ms=last_ms, group_by=("queue", "submitter", "flavor"))
+            for each in books.usage(start_at_ms=first_ms, end_at_ms=last_ms, group_by=columns)
             if each.gpu_ms and person in (None, each.submitter)
         ]
         simulated = any(each.simulated_ms for each in books.samples(start_at_ms=start_ms, end_at_ms=end_ms))

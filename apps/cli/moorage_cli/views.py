@@ -1,12 +1,13 @@
 """What `get` shows of each kind: the JSON that scripts rely on, and the table's columns drawn from it."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from datetime import UTC, datetime
 from operator import itemgetter
 from typing import Any
 
 from moorage.model.admission import NodeStatus, QueueStatus, QuotaUsage
+from moorage.model.federation import ClusterStatus
 from moorage.model.fleet import BLOCK, GPU, SUBBLOCK
 from moorage.model.ledger import HistoryEntry, Usage
 from moorage.model.quantities import shown
@@ -17,7 +18,7 @@ Columns = dict[str, Callable[[View], object]]
 
 _SECONDS_PER_HOUR = 3_600
 _NODES_SHOWN = 2
-_ONLY_IF_USED = ("FUNDING", "PROTECTED_UNTIL", "PROMISED_START", "EMPTY_AT", "DRAIN", "BUSY")
+SOMETIMES = ("FUNDING", "PROTECTED_UNTIL", "PROMISED_START", "EMPTY_AT", "DRAIN", "BUSY")
 
 
 def time_view(at_ms: int) -> str | None:
@@ -31,8 +32,9 @@ def clock(time: str | None) -> str:
     return f"{time.partition('.')[0]}Z" if time else ""
 
 
-def columns_in_use(columns: Columns, found: list[View]) -> Columns:
-    return {title: cell for title, cell in columns.items() if title not in _ONLY_IF_USED or any(map(cell, found))}
+def columns_in_use(columns: Columns, found: list[View], kept: Container[str] = ()) -> Columns:
+    optional = [title for title in ("CLUSTER", *SOMETIMES) if title not in kept]
+    return {title: cell for title, cell in columns.items() if title not in optional or any(map(cell, found))}
 
 
 def figure(value: float) -> float | None:
@@ -84,6 +86,8 @@ def workload_view(workload: Workload) -> View:
         "route": spec.route,
         "full_queue": status.queue,
         "state": status.state.name,
+        "cluster": status.cluster or None,
+        "unreachable_since": time_view(status.unreachable_since_ms),
         "submitter": spec.submitter,
         "priority": status.priority,
         "pods": spec.pods,
@@ -131,7 +135,13 @@ def _trouble(workload: View) -> str:
     return f" ({'; '.join(notes)})" if notes else ""
 
 
+def shown_state(workload: View) -> str:
+    return "UNREACHABLE" if workload["unreachable_since"] else str(workload["state"])
+
+
 def where_or_why(workload: View) -> str:
+    if since := workload["unreachable_since"]:
+        return f"It was {workload['state']} when {workload['cluster']} went out of reach, at {clock(since)}."
     if wait := workload["wait"]:
         return caused(wait)
     if stop := workload["stop"]:
@@ -147,11 +157,14 @@ def _fields(*names: str) -> Columns:
     return {name.upper(): itemgetter(name) for name in names}
 
 
+_CLUSTER: Columns = {"CLUSTER": lambda view: view["cluster"] or ""}
 WORKLOAD_COLUMNS: Columns = {
     **_fields("namespace", "name"),
     # A workload that gave a route has no queue of its own.
     "QUEUE": lambda workload: workload["queue"] or workload["full_queue"],
-    **_fields("state", "pods", "gpus", "preemptions"),
+    **_CLUSTER,
+    "STATE": shown_state,
+    **_fields("pods", "gpus", "preemptions"),
     "FUNDING": lambda workload: (workload["funding"] or "").lower(),
     "PROTECTED_UNTIL": lambda workload: clock(workload["protected_until"]),
     "PROMISED_START": lambda workload: clock(workload["promised_start"]),
@@ -163,6 +176,7 @@ def node_view(status: NodeStatus) -> View:
     node = status.node
     return {
         "name": node.name,
+        "cluster": status.cluster or None,
         "ready": not node.not_ready,
         "cordoned": node.cordoned,
         "drain": status.drain or None,
@@ -178,6 +192,7 @@ def node_view(status: NodeStatus) -> View:
 
 NODE_COLUMNS: Columns = {
     **_fields("name"),
+    **_CLUSTER,
     "STATUS": lambda node: ("Ready" if node["ready"] else "NotReady") + ",Cordoned" * node["cordoned"],
     "BLOCK": lambda node: node["labels"].get(BLOCK, ""),
     "SUBBLOCK": lambda node: node["labels"].get(SUBBLOCK, ""),
@@ -233,6 +248,7 @@ def usage_view(usage: Usage) -> View:
         "queue": usage.queue,
         "submitter": usage.submitter,
         "flavor": usage.flavor,
+        "cluster": usage.cluster or None,
         "gpu_seconds": usage.gpu_ms / 1000,
         "unfunded_gpu_seconds": usage.unfunded_gpu_ms / 1000,
         "measured_gpu_seconds": usage.measured_gpu_ms / 1000,
@@ -247,6 +263,7 @@ def _busy(usage: View) -> str:
 
 USAGE_COLUMNS: Columns = {
     **_fields("queue", "submitter", "flavor"),
+    **_CLUSTER,
     "GPU_HOURS": lambda usage: f"{usage['gpu_seconds'] / _SECONDS_PER_HOUR:.3f}",
     "BUSY": _busy,
 }
@@ -262,12 +279,37 @@ def history_view(entry: HistoryEntry) -> View:
         "cause": entry.cause,
         "message": entry.message,
         "full_queue": entry.queue,
+        "cluster": entry.cluster or None,
         "nodes": [node for ranks in entry.ranks for node in ranks.nodes],
     }
 
 
-HISTORY_COLUMNS = _fields("time", "subject", "event", "cause") | {
-    "DETAIL": lambda entry: entry["message"] or _where(entry)
+HISTORY_COLUMNS: Columns = {
+    **_fields("time", "subject"),
+    **_CLUSTER,
+    **_fields("event", "cause"),
+    "DETAIL": lambda entry: entry["message"] or _where(entry),
+}
+
+
+def cluster_view(status: ClusterStatus) -> View:
+    return {
+        "name": status.name,
+        "address": status.address or None,
+        "state": "Lost" if status.lost else "Unreachable" if status.unreachable_since_ms else "Ready",
+        "unreachable_since": time_view(status.unreachable_since_ms),
+        "nodes": status.nodes,
+        "gpus": status.gpus,
+        "free_gpus": status.free_gpus,
+        "pending": status.pending,
+        "admitted": status.admitted,
+        "problems": list(filter(None, (status.trouble, *status.complaints))),
+    }
+
+
+CLUSTER_COLUMNS: Columns = {
+    **_fields("name", "state", "nodes", "gpus", "free_gpus", "pending", "admitted"),
+    "DETAIL": lambda cluster: " ".join(cluster["problems"]),
 }
 
 
@@ -281,6 +323,7 @@ _WIDE_COLUMNS: dict[str, Columns] = {
     },
     "queues": {"FLAVORS": lambda queue: ",".join(dict.fromkeys(quota["flavor"] for quota in queue["quotas"]))},
     "usage": {"UNFUNDED_GPU_HOURS": lambda usage: f"{usage['unfunded_gpu_seconds'] / _SECONDS_PER_HOUR:.3f}"},
+    "clusters": {"ADDRESS": lambda cluster: cluster["address"] or ""},
     "history": _fields("uid", "attempt", "full_queue"),
 }
 

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
+from moorage.model.federation import CLUSTER_LEVEL
 from moorage.model.overview import Domain, GetFleetRequest, GetFleetResponse, SearchWorkloadsRequest
 from moorage_console import colours
 from moorage_console.colours import Slice
@@ -50,12 +51,17 @@ def _name(fleet: GetFleetResponse, path: tuple[str, ...]) -> str:
     return (path[-1] or f"No {level_name(fleet.levels[len(path) - 1])}") if path else "Fleet"
 
 
+def _node(fleet: GetFleetResponse, path: tuple[str, ...]) -> str:
+    """At a hub, nodes of two clusters may share a name."""
+    return f"{path[0]}/{path[-1]}" if fleet.levels[:1] == (CLUSTER_LEVEL,) else path[-1]
+
+
 def drawn(fleet: GetFleetResponse, slices: Callable[[Domain], list[Slice]], **kept: str) -> Part:
     """`kept` are the fields that every link into the map has."""
 
     def part(domain: Domain, path: tuple[str, ...]) -> Part:
         is_node = len(path) > len(fleet.levels)
-        href = link("fleet", node=domain.name, **kept) if is_node else link("fleet", path=path, **kept)
+        href = link("fleet", node=_node(fleet, path), **kept) if is_node else link("fleet", path=path, **kept)
         below = [part(each, (*path, each.name)) for each in domain.parts]
         return Part(_name(fleet, path), href, domain, slices(domain), below)
 
@@ -77,6 +83,6 @@ def fleet(visit: Visit) -> Page:
         "by": by,
         "queue": queue,
         "next_page": found.next_page_token,
-        "tenants": visit.admission.search(SearchWorkloadsRequest(node=path[-1])).matches if is_node else None,
+        "tenants": visit.admission.search(SearchWorkloadsRequest(node=_node(found, path))).matches if is_node else None,
     }
     return Page("fleet", values)

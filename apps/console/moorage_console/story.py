@@ -17,7 +17,7 @@ from moorage_console.fleet import MOST_TILES, drawn, level_name
 from moorage_console.visits import Page, Visit
 
 _MOST_ENTRIES, _MOST_ATTEMPTS, _MOST_ROWS, _MOST_NAMED = 200, 50, 500, 30
-_ENDS = ("STOPPING", "PENDING", "SUCCEEDED", "FAILED", "CANCELLED")
+_ENDS = ("STOPPING", "PENDING", "SUCCEEDED", "FAILED", "CANCELLED", "LOST")
 _EVENTS = {
     "CLAIMED": "Claimed nodes",
     "ADMITTED": "Got its nodes",
@@ -42,6 +42,7 @@ class Attempt(NamedTuple):
     nodes: list[str]
     # The first entry that tells of its end.
     ending: HistoryEntry | None
+    cluster: str = ""
 
 
 class Ranks(NamedTuple):
@@ -73,7 +74,8 @@ def attempts_of(history: Sequence[HistoryEntry], intervals: Sequence[Interval], 
         end_ms = max(each.end_at_ms for each in own) if all(each.end_at_ms for each in own) else 0
         nodes = list(dict.fromkeys(name for ranks in placed.get(number, ()) for name in ranks.nodes if name))
         start_ms = min(each.start_at_ms for each in own)
-        return Attempt(number, start_ms, end_ms, gpu_ms[0], gpu_ms[1], nodes, endings.get(number) if end_ms else None)
+        ending = endings.get(number) if end_ms else None
+        return Attempt(number, start_ms, end_ms, gpu_ms[0], gpu_ms[1], nodes, ending, own[0].cluster)
 
     return [attempt(*each) for each in sorted(parts.items())]
 

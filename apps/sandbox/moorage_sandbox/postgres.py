@@ -11,6 +11,7 @@ import time
 from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Self
+from urllib.parse import urlsplit
 
 import psutil
 
@@ -57,6 +58,21 @@ class Postgres:
 
     def __exit__(self, *_: object) -> None:
         self._exit.close()
+
+    def new_database(self, name: str) -> str:
+        """Returns the URL of an empty one."""
+        address = urlsplit(self.url)
+        command = [
+            str(program("psql")),
+            "-Xq",
+            "-vON_ERROR_STOP=1",
+            f"-vname={name}",
+            f"-h{LOOPBACK}",
+            f"-p{address.port}",
+        ]
+        script, env = 'CREATE DATABASE :"name"', {"PGPASSWORD": address.password or ""}
+        subprocess.run([*command, "-Umoorage", "postgres"], input=script, text=True, env=env, check=True)
+        return address._replace(path=f"/{name}").geturl()
 
     def process_id(self) -> int:
         return int(self._pid_file(_PID))

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from moorage.deciding.journal import Journal
 from moorage.model.admission import ApplyRequest, ApplyResponse, SubmitResponse
 from moorage.model.errors import MoorageError, Reason
+from moorage.model.federation import FederateResponse
 from moorage.model.fleet import GPU, PodSet, TopologyRequest
 from moorage.model.workload import WorkloadSpec
 from moorage_admission.core.scheduler import Event, Link, Reply, Scheduler
@@ -17,7 +18,7 @@ from moorage_simulator.trace import Job
 EPOCH_MS = 20_000 * 86_400_000
 
 
-def _raise_refusal(reply: Reply) -> None:
+def raise_refusal(reply: Reply) -> None:
     if isinstance(reply, MoorageError):
         raise reply
     for submission in reply.submissions if isinstance(reply, SubmitResponse) else ():
@@ -31,9 +32,12 @@ class Cluster:
         self._scheduler, self._replica = Scheduler([], EPOCH_MS + now_ms), Replica()
         self._pod_sets: dict[tuple[int, int, str], tuple[PodSet]] = {}
         self.wake_at_ms: int | None = None
+        # Its last answer to a hub, and whether anything has happened since.
+        self.for_hub: FederateResponse | None = None
+        self.has_news = False
         request = ApplyRequest(config=setup.config, nodes=setup.nodes)
         [reply] = self._scheduler.step([request], EPOCH_MS + now_ms).replies
-        _raise_refusal(reply)
+        raise_refusal(reply)
         assert isinstance(reply, ApplyResponse)
         self.warnings = [f"{each.subject}: {each.message}" for each in reply.warnings]
         list(self.decide([Link.PLACEMENT_UP], now_ms, 1_000))
@@ -60,10 +64,12 @@ class Cluster:
     def decide(self, events: Sequence[Event], now_ms: int, most_steps: int) -> Iterator[Journal]:
         """The journal of each step, until nothing more follows from the events at this moment."""
         for _ in range(most_steps):
-            replies, journal, proposals, wake_at_ms = self._scheduler.step(events, EPOCH_MS + now_ms)
+            replies, journal, proposals, wake_at_ms, for_hub = self._scheduler.step(events, EPOCH_MS + now_ms)
             for reply in replies:
                 if reply is not None:
-                    _raise_refusal(reply)
+                    raise_refusal(reply)
+            self.for_hub = for_hub or self.for_hub
+            self.has_news = not for_hub and (self.has_news or bool(journal.workloads))
             yield journal
             events = []
             for proposal in proposals:

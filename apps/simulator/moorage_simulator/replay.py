@@ -18,6 +18,7 @@ from moorage.model.ledger import HistoryEntry
 from moorage.model.workload import Funding, WorkloadSpec
 from moorage_admission.core.scheduler import Event
 from moorage_simulator.cluster import EPOCH_MS, Cluster
+from moorage_simulator.federation import Federation
 from moorage_simulator.runs import RESTART_MS, LeftOut, Promise, Replay, Run
 from moorage_simulator.setups import Setup
 from moorage_simulator.trace import Job
@@ -36,9 +37,13 @@ class _Running(NamedTuple):
     funded: bool
 
 
+def _scheduler(setup: Setup, now_ms: int) -> Cluster | Federation:
+    return Federation(setup, now_ms) if setup.clusters > 1 else Cluster(setup, now_ms)
+
+
 def _obstacles(jobs: Sequence[Job], setup: Setup) -> Iterator[str | None]:
     """For each job, why it cannot start even with the fleet to itself. One job of each kind is tried."""
-    cluster = Cluster(setup, 0)
+    cluster = _scheduler(setup, 0)
     known: dict[tuple[str, int, int, str], str | None] = {}
     for job in jobs:
         kind = job.queue, job.pods, job.gpus_per_pod, job.level
@@ -62,7 +67,7 @@ class Player:
     def __init__(self, jobs: Sequence[Job], setup: Setup) -> None:
         self._jobs = jobs
         self._now_ms = self._progress_at_ms = jobs[0].submit_ms
-        self._cluster = Cluster(setup, self._now_ms)
+        self._cluster = _scheduler(setup, self._now_ms)
         self._arrived = 0
         # By uid, which is the job's place in the trace. The first two hold the jobs that have arrived and not finished.
         self._present: dict[str, Job] = {}

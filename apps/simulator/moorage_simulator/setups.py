@@ -38,6 +38,8 @@ class Setup(Value, frozen=True):
     lines: dict[str, Line]
     uses_priorities: bool = True
     warnings: tuple[str, ...] = ()
+    # With more than one, the nodes are divided among them in order, under a hub.
+    clusters: int = 1
 
 
 def usable_gpus(node: Node) -> int:

@@ -150,6 +150,13 @@ class Books:
                 raise MoorageError(Reason.OWNED_BY_SOURCE, message, field="source")
             require(full_name(known.spec) == full_name(spec), "uid", f"already belongs to {title(known)}.")
 
+    def check_from_client(self, spec: WorkloadSpec) -> None:
+        self.check(spec)
+        with about(spec.uid or spec.name):
+            require(not spec.origin, "origin", "is set by a hub alone. Leave it out, and its annotation too.")
+            if (known := self.same_workload(spec)) and known.spec.origin:
+                raise MoorageError(Reason.OWNED_BY_SOURCE, "this workload is the hub's. Change it there.")
+
     def completed(self, spec: WorkloadSpec) -> tuple[WorkloadSpec, Workload | None]:
         """The spec with all that a submitter may leave out, and the workload that it changes."""
         if known := self.same_workload(spec):

@@ -39,6 +39,7 @@ def about_workload(
         queue,
         related[:MAX_INLINE_RANKS],
         ranks,
+        origin=spec.origin,
     )
 
 

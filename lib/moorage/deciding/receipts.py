@@ -7,7 +7,9 @@ from typing import Protocol, TypeVar
 
 import msgspec
 
+from moorage.deciding import rights
 from moorage.deciding.books import Books
+from moorage.model.access import Caller
 from moorage.model.errors import MoorageError, Reason
 from moorage.model.ledger import Receipt
 from moorage.model.validation import at_most, check_text
@@ -63,6 +65,18 @@ class Receipts:
         self._bytes += _size(receipt)
         self._oldest_at_ms = next(iter(self._kept.values())).at_ms
         return response
+
+    def once_if_allowed(
+        self, caller: Caller | None, request: rights.Request, response_type: type[R], act: Callable[[], R]
+    ) -> R:
+        """Rights are checked only the first time, so that a retry learns what was done even if they have ended."""
+
+        def checked() -> R:
+            if caller:
+                rights.check(self._books, caller, request)
+            return act()
+
+        return self.once(request, response_type, checked)
 
     def _expire(self) -> None:
         while self._kept and next(iter(self._kept.values())).at_ms + KEPT_MS < self._books.now_ms:

@@ -30,7 +30,7 @@ def request_for(record: Record) -> ledger_pb2.StreamCommitsRequest:
 
 class LedgerLink:
     def __init__(self, channel: grpc.aio.Channel, epoch: int, set_reachable: Callable[[bool], Awaitable[None]]) -> None:
-        self._stub = ledger_pb2_grpc.LedgerStub(channel)
+        self.stub = ledger_pb2_grpc.LedgerStub(channel)
         self._set_reachable = set_reachable
         self._epoch = epoch
         self._sequence = 0
@@ -45,7 +45,7 @@ class LedgerLink:
             self._commits.cancel()
 
     async def _load(self) -> list[Record]:
-        chunks = self._stub.Load(ledger_pb2.LoadRequest(in_parts=True), timeout=_TIMEOUT_S)
+        chunks = self.stub.Load(ledger_pb2.LoadRequest(in_parts=True), timeout=_TIMEOUT_S)
         return [decode(chunk.record, Record) async for chunk in parts.joined(chunks)]
 
     async def commit(self, request: ledger_pb2.StreamCommitsRequest) -> None:
@@ -58,7 +58,7 @@ class LedgerLink:
             await self._patiently(lambda: self._send(request))
 
     async def _send(self, request: ledger_pb2.StreamCommitsRequest) -> None:
-        call, self._commits = self._commits or self._stub.StreamCommits(), None
+        call, self._commits = self._commits or self.stub.StreamCommits(), None
         try:
             async with asyncio.timeout(_TIMEOUT_S):
                 # A write to a stream that has ended fails with no cause, which the read then gives.

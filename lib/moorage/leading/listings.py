@@ -12,12 +12,15 @@ from prometheus_client import Counter
 
 from moorage import paging
 from moorage.deciding.books import Books
+from moorage.deciding.search import Search
 from moorage.leading.published import Published
 from moorage.model.admission import WorkloadRef
 from moorage.model.errors import MoorageError, Reason
+from moorage.model.overview import Match, SearchWorkloadsRequest
+from moorage.model.value import replace
 from moorage.model.workload import Workload
 from moorage.v1 import admission_pb2 as pb
-from moorage.v1 import workload_pb2
+from moorage.v1 import overview_pb2, workload_pb2
 from moorage.wire import encode
 
 HEARTBEAT_S = 10
@@ -72,6 +75,20 @@ class Listings:
         messages, last = paging.page_of(matches, paging.page_size(request.page_size), self.message)
         token = paging.token_for(last.spec.uid) if last else ""
         return pb.ListWorkloadsResponse(workloads=messages, next_page_token=token, revision=self._published.revision)
+
+    async def found(self, search: Search, request: SearchWorkloadsRequest) -> overview_pb2.SearchWorkloadsResponse:
+        def match(each: Match) -> overview_pb2.Match:
+            return overview_pb2.Match(
+                workload=self.message(each.workload), place=each.place, quota_queue=each.quota_queue
+            )
+
+        skipped, size = paging.skipped(request.page_token), paging.page_size(request.page_size)
+        found = await asyncio.to_thread(search.search, skipped, size)
+        response = encode(replace(found, matches=()), overview_pb2.SearchWorkloadsResponse)
+        response.matches.extend(paging.page_of(found.matches, size, match)[0])
+        if skipped + len(response.matches) < found.total:
+            response.next_page_token = paging.token_for(skipped + len(response.matches))
+        return response
 
     async def watch(self, request: pb.WatchRequest) -> AsyncIterator[pb.WatchResponse]:
         published, revision, source = self._published, request.revision, request.source

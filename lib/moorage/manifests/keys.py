@@ -25,6 +25,11 @@ HOLD = "moorage.dev/hold"
 MIN_RUNTIME = "moorage.dev/min-runtime"
 CHECKPOINT_INTERVAL = "moorage.dev/checkpoint-interval"
 LAST_CHECKPOINT = "moorage.dev/last-checkpoint"
+# Annotations for a hub, each a list of members.
+CLUSTERS = "moorage.dev/clusters"
+EXCLUDE_CLUSTERS = "moorage.dev/exclude-clusters"
+# On the copy of a hub's Job: "UID/VISIT".
+ORIGIN = "moorage.dev/origin"
 GATED_BY = f"{KUEUE}admission-gated-by"
 
 POD_SET = f"{KUEUE}podset-"

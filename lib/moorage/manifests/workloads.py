@@ -1,5 +1,6 @@
 """Makes a workload of an object's pod sets, and reads what every kind says alike: queue, priority, limit and hold."""
 
+import re
 from collections.abc import Iterable, Iterator
 
 from moorage.manifests import keys
@@ -9,12 +10,13 @@ from moorage.manifests.labels import idle_marks, route_label
 from moorage.manifests.templates import Template, unsupported_in
 from moorage.model.errors import MoorageError
 from moorage.model.validation import MAX_DURATION_MS, check_workload
-from moorage.model.workload import WorkloadSpec
+from moorage.model.workload import Origin, WorkloadSpec
 
 _LABELS = (*keys.QUEUE_LABELS, keys.PRIORITY_CLASS, keys.MAX_EXEC, keys.SPEND, keys.PREEMPTIBLE, keys.PRIORITY)
-_ANNOTATIONS = (keys.GATED_BY, keys.HOLD)
+_ANNOTATIONS = (keys.GATED_BY, keys.HOLD, keys.CLUSTERS, keys.EXCLUDE_CLUSTERS)
 _GROUP_LABELS = (keys.GROUP_NAME, keys.GROUP_INDEX)
 _GROUP_ANNOTATIONS = (keys.GROUP_NAME, keys.GROUP_COUNT, keys.GROUP_INDEX_LABEL)
+_ORIGIN = re.compile(r"(.+)/([0-9]{1,9})")
 _DEFAULT_GRACE_S = 30
 # No controller would make their pods again.
 _ONCE = ("Pod", "PodGroup")
@@ -88,6 +90,20 @@ def _warnings(kind: str, holders: list[Field], templates: list[Template]) -> tup
     return tuple(found.values())
 
 
+def _clusters(holders: list[Field], key: str) -> Field:
+    marks = [holder["metadata"]["annotations"][key] for holder in holders]
+    return next((each for each in marks if each.given), marks[0])
+
+
+def _names_in(field: Field) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(re.findall(r"[^\s,;]+", field.text().lower())))
+
+
+def origin_from(text: str) -> Origin | None:
+    found = _ORIGIN.fullmatch(text)
+    return Origin(found[1], int(found[2])) if found else None
+
+
 def _name(meta: Field) -> Field:
     return meta["generateName"] if meta["generateName"].value and not meta["name"].value else meta["name"]
 
@@ -101,6 +117,7 @@ def workload_from(
     queue, route = destination_of(holders)
     max_exec = _label(holders, keys.MAX_EXEC)
     min_runtime = _duration_mark(holders, keys.MIN_RUNTIME)
+    clusters, excluded = _clusters(holders, keys.CLUSTERS), _clusters(holders, keys.EXCLUDE_CLUSTERS)
     spec = WorkloadSpec(
         uid=meta["uid"].text(),
         name=name.required().text(),
@@ -121,9 +138,12 @@ def workload_from(
         checkpoint_interval_ms=duration_or_seconds_ms(_duration_mark(holders, keys.CHECKPOINT_INTERVAL)) or 0,
         grace_ms=max(map(_grace_ms, templates)),
         once=kind in _ONCE,
+        clusters=_names_in(clusters),
+        excluded_clusters=_names_in(excluded),
+        origin=origin_from(meta["annotations"][keys.ORIGIN].text()),
     )
     origins = {"name": name, "namespace": meta["namespace"], "pod_sets": templates[0].count_origin}
-    origins["min_runtime_ms"] = min_runtime
+    origins |= {"min_runtime_ms": min_runtime, "clusters": clusters, "excluded_clusters": excluded}
     for index, template in enumerate(templates):
         origins |= {f"pod_sets[{index}].{field}": origin for field, origin in template.origins().items()}
     reading = Reading(spec, root, origins, _warnings(kind, holders, templates))

@@ -49,6 +49,7 @@ class Effect(Value, frozen=True):
     stop: Stop | None = None
     starts: bool = False
     wait: Wait | None = None
+    cluster: str = ""
 
 
 class ApplyResponse(Value, frozen=True):
@@ -188,6 +189,7 @@ class NodeStatus(Value, frozen=True):
     free: Resources = {}
     drain: str = ""
     empty_at_ms: int = 0
+    cluster: str = ""
 
 
 class QuotaUsage(Value, frozen=True):

@@ -200,6 +200,7 @@ class UsageSettings(Value, frozen=True):
 
 
 SETTINGS_NAME = "default"
+DEFAULT_WINDOW_MS = 7 * 86_400_000
 
 
 class Settings(Value, frozen=True):

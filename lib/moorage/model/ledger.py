@@ -3,7 +3,7 @@
 from moorage.model.config import Config, ObjectRef
 from moorage.model.fleet import Node, Ranks
 from moorage.model.value import Value
-from moorage.model.workload import Interval, Workload
+from moorage.model.workload import Interval, Origin, Workload
 
 
 class Receipt(Value, frozen=True):
@@ -29,6 +29,8 @@ class HistoryEntry(Value, frozen=True):
     queue: str = ""
     related: tuple[str, ...] = ()
     ranks: tuple[Ranks, ...] = ()
+    cluster: str = ""
+    origin: Origin | None = None
 
 
 class Utilisation(Value, frozen=True):
@@ -83,3 +85,4 @@ class Usage(Value, frozen=True):
     measured_gpu_ms: int = 0
     busy_gpu_ms: int = 0
     unfunded_gpu_ms: int = 0
+    cluster: str = ""

@@ -276,6 +276,10 @@ def check_workload(spec: WorkloadSpec) -> None:
         for path in spec.unsupported:
             check_text(path, "unsupported")
         check_text(spec.awaits, "awaits")
+        if spec.clusters or spec.excluded_clusters or spec.origin:
+            check_names(spec.clusters, "clusters")
+            check_names(spec.excluded_clusters, "excluded_clusters")
+            check_text(spec.origin.uid if spec.origin else "", "origin")
         if spec.disruption_budgets:
             at_most(len(spec.disruption_budgets), MAX_DISRUPTION_BUDGETS, "disruption_budgets", "budgets")
             at_most(max(map(len, spec.disruption_budgets)), MAX_BUDGET_NAME, "disruption_budgets", "characters")

@@ -8,6 +8,11 @@ from moorage.model.placement import Refusal
 from moorage.model.value import Resources, Value
 
 
+class Origin(Value, frozen=True):
+    uid: str = ""
+    visit: int = 0
+
+
 class WorkloadSpec(Value, frozen=True):
     uid: str = ""
     name: str = ""
@@ -31,6 +36,9 @@ class WorkloadSpec(Value, frozen=True):
     once: bool = False
     awaits: str = ""
     disruption_budgets: Resources = {}
+    clusters: tuple[str, ...] = ()
+    excluded_clusters: tuple[str, ...] = ()
+    origin: Origin | None = None
 
     @property
     def pods(self) -> int:
@@ -130,6 +138,7 @@ class StopCause(IntEnum):
     IDLE = 13
     NOT_PROVISIONED = 14
     OUTDATED = 15
+    CLUSTER_LOST = 16
 
 
 class Stop(Value, frozen=True):
@@ -172,6 +181,8 @@ class Interval(Value, frozen=True):
     end_at_ms: int = 0
     estimated: bool = False
     funding: Funding = Funding.UNSPECIFIED
+    cluster: str = ""
+    origin: Origin | None = None
 
 
 class ProvisioningOrder(Value, frozen=True):
@@ -193,6 +204,24 @@ class Setback(Value, frozen=True):
     failures: int = 0
     retry_at_ms: int = 0
     exhausted: bool = False
+
+
+class Wish(IntEnum):
+    UNSPECIFIED = 0
+    HOLD = 1
+    RELEASE = 2
+    CANCEL = 3
+    WITHDRAW = 4
+
+
+class Dispatch(Value, frozen=True):
+    visit: int = 0
+    wish: Wish = Wish.UNSPECIFIED
+    edition: int = 0
+    confirmed: int = 0
+    uid: str = ""
+    moves: int = 0
+    moved_at_ms: int = 0
 
 
 class WorkloadStatus(Value, frozen=True):
@@ -235,6 +264,9 @@ class WorkloadStatus(Value, frozen=True):
     spared_until_ms: int = 0
     setbacks: tuple[Setback, ...] = ()
     held_for: str = ""
+    cluster: str = ""
+    unreachable_since_ms: int = 0
+    dispatch: Dispatch | None = None
 
 
 class Workload(Value, frozen=True):

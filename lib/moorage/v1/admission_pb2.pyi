@@ -316,6 +316,7 @@ class Effect(_message.Message):
     STOP_FIELD_NUMBER: _builtins.int
     STARTS_FIELD_NUMBER: _builtins.int
     WAIT_FIELD_NUMBER: _builtins.int
+    CLUSTER_FIELD_NUMBER: _builtins.int
     uid: _builtins.str
     namespace: _builtins.str
     name: _builtins.str
@@ -324,6 +325,8 @@ class Effect(_message.Message):
     gpus: _builtins.int
     starts: _builtins.bool
     """It would get nodes. With `stop` set, that is after it has stopped."""
+    cluster: _builtins.str
+    """At a hub: the member in which this would happen."""
     @_builtins.property
     def stop(self) -> _workload_pb2.Stop:
         """Why its attempt would end. Not set if it would not."""
@@ -343,10 +346,11 @@ class Effect(_message.Message):
         stop: _workload_pb2.Stop | None = ...,
         starts: _builtins.bool = ...,
         wait: _workload_pb2.Wait | None = ...,
+        cluster: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["stop", b"stop", "wait", b"wait"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["gpus", b"gpus", "name", b"name", "namespace", b"namespace", "queue", b"queue", "starts", b"starts", "stop", b"stop", "uid", b"uid", "wait", b"wait"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cluster", b"cluster", "gpus", b"gpus", "name", b"name", "namespace", b"namespace", "queue", b"queue", "starts", b"starts", "stop", b"stop", "uid", b"uid", "wait", b"wait"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -1176,10 +1180,13 @@ class NodeStatus(_message.Message):
     FREE_FIELD_NUMBER: _builtins.int
     DRAIN_FIELD_NUMBER: _builtins.int
     EMPTY_AT_MS_FIELD_NUMBER: _builtins.int
+    CLUSTER_FIELD_NUMBER: _builtins.int
     drain: _builtins.str
     """Why it is being drained. Empty if it is not."""
     empty_at_ms: _builtins.int
     """When it will be empty of workloads, if it is being drained. The present, once it is."""
+    cluster: _builtins.str
+    """At a hub: the member that it is in."""
     @_builtins.property
     def node(self) -> _fleet_pb2.Node: ...
     @_builtins.property
@@ -1193,10 +1200,11 @@ class NodeStatus(_message.Message):
         free: _abc.Mapping[_builtins.str, _builtins.int] | None = ...,
         drain: _builtins.str = ...,
         empty_at_ms: _builtins.int = ...,
+        cluster: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["node", b"node"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["drain", b"drain", "empty_at_ms", b"empty_at_ms", "free", b"free", "node", b"node"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cluster", b"cluster", "drain", b"drain", "empty_at_ms", b"empty_at_ms", "free", b"free", "node", b"node"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -4,6 +4,7 @@ import grpc
 import warnings
 
 from moorage.v1 import admission_pb2 as moorage_dot_v1_dot_admission__pb2
+from moorage.v1 import federation_pb2 as moorage_dot_v1_dot_federation__pb2
 from moorage.v1 import overview_pb2 as moorage_dot_v1_dot_overview__pb2
 
 GRPC_GENERATED_VERSION = '1.81.1'
@@ -32,6 +33,8 @@ class AdmissionStub:
     A call that changes something returns once the change is in the ledger. Give it a request_id, any unique text of
     up to 128 characters, and it is safe to retry: for an hour, the same id gets the first response and acts once.
     Any replica takes any call: a standby passes it on to the leader.
+
+    A hub serves this too, for all of its members. It refuses Sync, Federate and Recount.
     """
 
     def __init__(self, channel):
@@ -125,6 +128,26 @@ class AdmissionStub:
                 request_serializer=moorage_dot_v1_dot_admission__pb2.WatchRequest.SerializeToString,
                 response_deserializer=moorage_dot_v1_dot_admission__pb2.WatchResponse.FromString,
                 _registered_method=True)
+        self.ListClusters = channel.unary_unary(
+                '/moorage.v1.Admission/ListClusters',
+                request_serializer=moorage_dot_v1_dot_federation__pb2.ListClustersRequest.SerializeToString,
+                response_deserializer=moorage_dot_v1_dot_federation__pb2.ListClustersResponse.FromString,
+                _registered_method=True)
+        self.DeclareLost = channel.unary_unary(
+                '/moorage.v1.Admission/DeclareLost',
+                request_serializer=moorage_dot_v1_dot_federation__pb2.DeclareLostRequest.SerializeToString,
+                response_deserializer=moorage_dot_v1_dot_federation__pb2.DeclareLostResponse.FromString,
+                _registered_method=True)
+        self.Federate = channel.stream_stream(
+                '/moorage.v1.Admission/Federate',
+                request_serializer=moorage_dot_v1_dot_federation__pb2.FederateRequest.SerializeToString,
+                response_deserializer=moorage_dot_v1_dot_federation__pb2.FederateResponse.FromString,
+                _registered_method=True)
+        self.Recount = channel.unary_unary(
+                '/moorage.v1.Admission/Recount',
+                request_serializer=moorage_dot_v1_dot_federation__pb2.RecountRequest.SerializeToString,
+                response_deserializer=moorage_dot_v1_dot_federation__pb2.RecountResponse.FromString,
+                _registered_method=True)
 
 
 class AdmissionServicer:
@@ -133,6 +156,8 @@ class AdmissionServicer:
     A call that changes something returns once the change is in the ledger. Give it a request_id, any unique text of
     up to 128 characters, and it is safe to retry: for an hour, the same id gets the first response and acts once.
     Any replica takes any call: a standby passes it on to the leader.
+
+    A hub serves this too, for all of its members. It refuses Sync, Federate and Recount.
     """
 
     def Submit(self, request, context):
@@ -259,6 +284,34 @@ class AdmissionServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def ListClusters(self, request, context):
+        """Lists a hub's members. A single cluster has none.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def DeclareLost(self, request, context):
+        """Gives up on a member that is out of reach, so that its work starts in the others. Only for a hub.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Federate(self, request_iterator, context):
+        """Makes this cluster a member, for a hub. Send a request only once the one before has had its answer.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Recount(self, request, context):
+        """Reads on in this cluster's history and GPU time, for a hub.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_AdmissionServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -347,6 +400,26 @@ def add_AdmissionServicer_to_server(servicer, server):
                     request_deserializer=moorage_dot_v1_dot_admission__pb2.WatchRequest.FromString,
                     response_serializer=moorage_dot_v1_dot_admission__pb2.WatchResponse.SerializeToString,
             ),
+            'ListClusters': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListClusters,
+                    request_deserializer=moorage_dot_v1_dot_federation__pb2.ListClustersRequest.FromString,
+                    response_serializer=moorage_dot_v1_dot_federation__pb2.ListClustersResponse.SerializeToString,
+            ),
+            'DeclareLost': grpc.unary_unary_rpc_method_handler(
+                    servicer.DeclareLost,
+                    request_deserializer=moorage_dot_v1_dot_federation__pb2.DeclareLostRequest.FromString,
+                    response_serializer=moorage_dot_v1_dot_federation__pb2.DeclareLostResponse.SerializeToString,
+            ),
+            'Federate': grpc.stream_stream_rpc_method_handler(
+                    servicer.Federate,
+                    request_deserializer=moorage_dot_v1_dot_federation__pb2.FederateRequest.FromString,
+                    response_serializer=moorage_dot_v1_dot_federation__pb2.FederateResponse.SerializeToString,
+            ),
+            'Recount': grpc.unary_unary_rpc_method_handler(
+                    servicer.Recount,
+                    request_deserializer=moorage_dot_v1_dot_federation__pb2.RecountRequest.FromString,
+                    response_serializer=moorage_dot_v1_dot_federation__pb2.RecountResponse.SerializeToString,
+            ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
             'moorage.v1.Admission', rpc_method_handlers)
@@ -361,6 +434,8 @@ class Admission:
     A call that changes something returns once the change is in the ledger. Give it a request_id, any unique text of
     up to 128 characters, and it is safe to retry: for an hour, the same id gets the first response and acts once.
     Any replica takes any call: a standby passes it on to the leader.
+
+    A hub serves this too, for all of its members. It refuses Sync, Federate and Recount.
     """
 
     @staticmethod
@@ -812,6 +887,114 @@ class Admission:
             '/moorage.v1.Admission/Watch',
             moorage_dot_v1_dot_admission__pb2.WatchRequest.SerializeToString,
             moorage_dot_v1_dot_admission__pb2.WatchResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListClusters(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/moorage.v1.Admission/ListClusters',
+            moorage_dot_v1_dot_federation__pb2.ListClustersRequest.SerializeToString,
+            moorage_dot_v1_dot_federation__pb2.ListClustersResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def DeclareLost(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/moorage.v1.Admission/DeclareLost',
+            moorage_dot_v1_dot_federation__pb2.DeclareLostRequest.SerializeToString,
+            moorage_dot_v1_dot_federation__pb2.DeclareLostResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Federate(request_iterator,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.stream_stream(
+            request_iterator,
+            target,
+            '/moorage.v1.Admission/Federate',
+            moorage_dot_v1_dot_federation__pb2.FederateRequest.SerializeToString,
+            moorage_dot_v1_dot_federation__pb2.FederateResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Recount(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/moorage.v1.Admission/Recount',
+            moorage_dot_v1_dot_federation__pb2.RecountRequest.SerializeToString,
+            moorage_dot_v1_dot_federation__pb2.RecountResponse.FromString,
             options,
             channel_credentials,
             insecure,

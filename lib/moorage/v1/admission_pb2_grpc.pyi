@@ -6,6 +6,7 @@ The admission service: who runs next."""
 from collections import abc as _abc
 from grpc import aio as _aio
 from moorage.v1 import admission_pb2 as _admission_pb2
+from moorage.v1 import federation_pb2 as _federation_pb2
 from moorage.v1 import overview_pb2 as _overview_pb2
 import abc as _abc_1
 import grpc as _grpc
@@ -33,6 +34,8 @@ class AdmissionStub:
     A call that changes something returns once the change is in the ledger. Give it a request_id, any unique text of
     up to 128 characters, and it is safe to retry: for an hour, the same id gets the first response and acts once.
     Any replica takes any call: a standby passes it on to the leader.
+
+    A hub serves this too, for all of its members. It refuses Sync, Federate and Recount.
     """
 
     @_typing.overload
@@ -81,6 +84,14 @@ class AdmissionStub:
     is slow or resumes late gets a workload's latest state, and may miss those between. One that takes over 30
     seconds to read a response is cut off with the reason UNAVAILABLE, and can resume.
     """
+    ListClusters: _grpc.UnaryUnaryMultiCallable[_federation_pb2.ListClustersRequest, _federation_pb2.ListClustersResponse]
+    """Lists a hub's members. A single cluster has none."""
+    DeclareLost: _grpc.UnaryUnaryMultiCallable[_federation_pb2.DeclareLostRequest, _federation_pb2.DeclareLostResponse]
+    """Gives up on a member that is out of reach, so that its work starts in the others. Only for a hub."""
+    Federate: _grpc.StreamStreamMultiCallable[_federation_pb2.FederateRequest, _federation_pb2.FederateResponse]
+    """Makes this cluster a member, for a hub. Send a request only once the one before has had its answer."""
+    Recount: _grpc.UnaryUnaryMultiCallable[_federation_pb2.RecountRequest, _federation_pb2.RecountResponse]
+    """Reads on in this cluster's history and GPU time, for a hub."""
 
 @_typing.type_check_only
 class AdmissionAsyncStub(AdmissionStub):
@@ -89,6 +100,8 @@ class AdmissionAsyncStub(AdmissionStub):
     A call that changes something returns once the change is in the ledger. Give it a request_id, any unique text of
     up to 128 characters, and it is safe to retry: for an hour, the same id gets the first response and acts once.
     Any replica takes any call: a standby passes it on to the leader.
+
+    A hub serves this too, for all of its members. It refuses Sync, Federate and Recount.
     """
 
     def __init__(self, channel: _aio.Channel) -> None: ...
@@ -134,6 +147,14 @@ class AdmissionAsyncStub(AdmissionStub):
     is slow or resumes late gets a workload's latest state, and may miss those between. One that takes over 30
     seconds to read a response is cut off with the reason UNAVAILABLE, and can resume.
     """
+    ListClusters: _aio.UnaryUnaryMultiCallable[_federation_pb2.ListClustersRequest, _federation_pb2.ListClustersResponse]  # type: ignore[assignment]
+    """Lists a hub's members. A single cluster has none."""
+    DeclareLost: _aio.UnaryUnaryMultiCallable[_federation_pb2.DeclareLostRequest, _federation_pb2.DeclareLostResponse]  # type: ignore[assignment]
+    """Gives up on a member that is out of reach, so that its work starts in the others. Only for a hub."""
+    Federate: _aio.StreamStreamMultiCallable[_federation_pb2.FederateRequest, _federation_pb2.FederateResponse]  # type: ignore[assignment]
+    """Makes this cluster a member, for a hub. Send a request only once the one before has had its answer."""
+    Recount: _aio.UnaryUnaryMultiCallable[_federation_pb2.RecountRequest, _federation_pb2.RecountResponse]  # type: ignore[assignment]
+    """Reads on in this cluster's history and GPU time, for a hub."""
 
 class AdmissionServicer(metaclass=_abc_1.ABCMeta):
     """Queues workloads, and admits each one whole when it has both quota and nodes.
@@ -141,6 +162,8 @@ class AdmissionServicer(metaclass=_abc_1.ABCMeta):
     A call that changes something returns once the change is in the ledger. Give it a request_id, any unique text of
     up to 128 characters, and it is safe to retry: for an hour, the same id gets the first response and acts once.
     Any replica takes any call: a standby passes it on to the leader.
+
+    A hub serves this too, for all of its members. It refuses Sync, Federate and Recount.
     """
 
     @_abc_1.abstractmethod
@@ -286,5 +309,37 @@ class AdmissionServicer(metaclass=_abc_1.ABCMeta):
         is slow or resumes late gets a workload's latest state, and may miss those between. One that takes over 30
         seconds to read a response is cut off with the reason UNAVAILABLE, and can resume.
         """
+
+    @_abc_1.abstractmethod
+    def ListClusters(
+        self,
+        request: _federation_pb2.ListClustersRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_federation_pb2.ListClustersResponse, _abc.Awaitable[_federation_pb2.ListClustersResponse]]:
+        """Lists a hub's members. A single cluster has none."""
+
+    @_abc_1.abstractmethod
+    def DeclareLost(
+        self,
+        request: _federation_pb2.DeclareLostRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_federation_pb2.DeclareLostResponse, _abc.Awaitable[_federation_pb2.DeclareLostResponse]]:
+        """Gives up on a member that is out of reach, so that its work starts in the others. Only for a hub."""
+
+    @_abc_1.abstractmethod
+    def Federate(
+        self,
+        request_iterator: _MaybeAsyncIterator[_federation_pb2.FederateRequest],
+        context: _ServicerContext,
+    ) -> _typing.Union[_abc.Iterator[_federation_pb2.FederateResponse], _abc.AsyncIterator[_federation_pb2.FederateResponse]]:
+        """Makes this cluster a member, for a hub. Send a request only once the one before has had its answer."""
+
+    @_abc_1.abstractmethod
+    def Recount(
+        self,
+        request: _federation_pb2.RecountRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_federation_pb2.RecountResponse, _abc.Awaitable[_federation_pb2.RecountResponse]]:
+        """Reads on in this cluster's history and GPU time, for a hub."""
 
 def add_AdmissionServicer_to_server(servicer: AdmissionServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

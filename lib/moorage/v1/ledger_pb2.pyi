@@ -290,6 +290,8 @@ class HistoryEntry(_message.Message):
     QUEUE_FIELD_NUMBER: _builtins.int
     RELATED_FIELD_NUMBER: _builtins.int
     RANKS_FIELD_NUMBER: _builtins.int
+    CLUSTER_FIELD_NUMBER: _builtins.int
+    ORIGIN_FIELD_NUMBER: _builtins.int
     sequence: _builtins.int
     """The entry's place in the history. The ledger sets it."""
     at_ms: _builtins.int
@@ -300,8 +302,8 @@ class HistoryEntry(_message.Message):
     attempt: _builtins.int
     event: _builtins.str
     """The name of the state entered, such as "ADMITTED", or else "SUBMITTED", "WAITING", "HELD", "RELEASED",
-    "STUCK", "RESERVED", "PROMISED", "UNRESERVED", "FUNDED", "UNFUNDED", "FOUND", "CONFIGURED" or "REMOVED".
-    Later versions may add others.
+    "STUCK", "RESERVED", "PROMISED", "UNRESERVED", "FUNDED", "UNFUNDED", "FOUND", "CONFIGURED", "REMOVED",
+    "DISPATCHED", "WITHDRAWN", "CANCELLING", "UNREACHABLE" or "LOST". Later versions may add others.
     """
     cause: _builtins.str
     """The name of a WaitCause or StopCause without its prefix, such as "OVER_QUOTA", where there is one.
@@ -310,6 +312,8 @@ class HistoryEntry(_message.Message):
     message: _builtins.str
     queue: _builtins.str
     """The full name of the workload's queue."""
+    cluster: _builtins.str
+    """As in Interval."""
     @_builtins.property
     def related(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """The uids of other workloads that had a part in it, up to 10,000."""
@@ -318,6 +322,8 @@ class HistoryEntry(_message.Message):
     def ranks(self) -> _containers.RepeatedCompositeFieldContainer[_fleet_pb2.Ranks]:
         """Where the attempt was placed, one per pod set. Left out for more than 10,000 pods."""
 
+    @_builtins.property
+    def origin(self) -> _workload_pb2.Origin: ...
     def __init__(
         self,
         *,
@@ -332,10 +338,12 @@ class HistoryEntry(_message.Message):
         queue: _builtins.str = ...,
         related: _abc.Iterable[_builtins.str] | None = ...,
         ranks: _abc.Iterable[_fleet_pb2.Ranks] | None = ...,
+        cluster: _builtins.str = ...,
+        origin: _workload_pb2.Origin | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["origin", b"origin"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["at_ms", b"at_ms", "attempt", b"attempt", "cause", b"cause", "event", b"event", "message", b"message", "queue", b"queue", "ranks", b"ranks", "related", b"related", "sequence", b"sequence", "subject", b"subject", "uid", b"uid"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["at_ms", b"at_ms", "attempt", b"attempt", "cause", b"cause", "cluster", b"cluster", "event", b"event", "message", b"message", "origin", b"origin", "queue", b"queue", "ranks", b"ranks", "related", b"related", "sequence", b"sequence", "subject", b"subject", "uid", b"uid"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -589,22 +597,30 @@ class ListHistoryRequest(_message.Message):
     UID_FIELD_NUMBER: _builtins.int
     PAGE_SIZE_FIELD_NUMBER: _builtins.int
     PAGE_TOKEN_FIELD_NUMBER: _builtins.int
+    AFTER_SEQUENCE_FIELD_NUMBER: _builtins.int
+    WITH_INTERVALS_FIELD_NUMBER: _builtins.int
     uid: _builtins.str
     """Only this workload's entries."""
     page_size: _builtins.int
     """0 means 500. The server may return fewer."""
     page_token: _builtins.str
     """The next_page_token of the page before."""
+    after_sequence: _builtins.int
+    """In place of a page token: only the entries after this one."""
+    with_intervals: _builtins.bool
+    """Also return the intervals of the attempts that the page tells of. The response may then pass 4 MiB."""
     def __init__(
         self,
         *,
         uid: _builtins.str = ...,
         page_size: _builtins.int = ...,
         page_token: _builtins.str = ...,
+        after_sequence: _builtins.int = ...,
+        with_intervals: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["page_size", b"page_size", "page_token", b"page_token", "uid", b"uid"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["after_sequence", b"after_sequence", "page_size", b"page_size", "page_token", b"page_token", "uid", b"uid", "with_intervals", b"with_intervals"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -618,19 +634,27 @@ class ListHistoryResponse(_message.Message):
 
     ENTRIES_FIELD_NUMBER: _builtins.int
     NEXT_PAGE_TOKEN_FIELD_NUMBER: _builtins.int
+    INTERVALS_FIELD_NUMBER: _builtins.int
+    SEQUENCE_FIELD_NUMBER: _builtins.int
     next_page_token: _builtins.str
     """Empty on the last page."""
+    sequence: _builtins.int
+    """With with_intervals: the after_sequence to ask for next. It goes back if the ledger was restored."""
     @_builtins.property
     def entries(self) -> _containers.RepeatedCompositeFieldContainer[Global___HistoryEntry]: ...
+    @_builtins.property
+    def intervals(self) -> _containers.RepeatedCompositeFieldContainer[_workload_pb2.Interval]: ...
     def __init__(
         self,
         *,
         entries: _abc.Iterable[Global___HistoryEntry] | None = ...,
         next_page_token: _builtins.str = ...,
+        intervals: _abc.Iterable[_workload_pb2.Interval] | None = ...,
+        sequence: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["entries", b"entries", "next_page_token", b"next_page_token"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["entries", b"entries", "intervals", b"intervals", "next_page_token", b"next_page_token", "sequence", b"sequence"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -645,22 +669,26 @@ class ListIntervalsRequest(_message.Message):
     UID_FIELD_NUMBER: _builtins.int
     PAGE_SIZE_FIELD_NUMBER: _builtins.int
     PAGE_TOKEN_FIELD_NUMBER: _builtins.int
+    OPEN_IN_CLUSTER_FIELD_NUMBER: _builtins.int
     uid: _builtins.str
     """Only this workload's intervals."""
     page_size: _builtins.int
     """0 means 500. The server may return fewer."""
     page_token: _builtins.str
     """The next_page_token of the page before."""
+    open_in_cluster: _builtins.str
+    """In place of a uid: only the intervals that are open in this member of a hub."""
     def __init__(
         self,
         *,
         uid: _builtins.str = ...,
         page_size: _builtins.int = ...,
         page_token: _builtins.str = ...,
+        open_in_cluster: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["page_size", b"page_size", "page_token", b"page_token", "uid", b"uid"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["open_in_cluster", b"open_in_cluster", "page_size", b"page_size", "page_token", b"page_token", "uid", b"uid"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -713,7 +741,7 @@ class GetUsageRequest(_message.Message):
     """The next_page_token of the page before."""
     @_builtins.property
     def group_by(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """Any of "queue", "submitter" and "flavor". With none, there is one total."""
+        """Any of "queue", "submitter", "flavor" and "cluster". With none, there is one total."""
 
     def __init__(
         self,
@@ -744,7 +772,7 @@ class GetUsageResponse(_message.Message):
     """Empty on the last page."""
     @_builtins.property
     def usage(self) -> _containers.RepeatedCompositeFieldContainer[Global___Usage]:
-        """Sorted by queue, submitter and flavor. Groups that used nothing are left out."""
+        """Sorted by queue, submitter, flavor and cluster. Groups that used nothing are left out."""
 
     def __init__(
         self,
@@ -773,6 +801,7 @@ class Usage(_message.Message):
     MEASURED_GPU_MS_FIELD_NUMBER: _builtins.int
     BUSY_GPU_MS_FIELD_NUMBER: _builtins.int
     UNFUNDED_GPU_MS_FIELD_NUMBER: _builtins.int
+    CLUSTER_FIELD_NUMBER: _builtins.int
     queue: _builtins.str
     submitter: _builtins.str
     flavor: _builtins.str
@@ -785,6 +814,7 @@ class Usage(_message.Message):
     busy_gpu_ms: _builtins.int
     unfunded_gpu_ms: _builtins.int
     """The part of gpu_ms that ran unfunded."""
+    cluster: _builtins.str
     def __init__(
         self,
         *,
@@ -795,10 +825,11 @@ class Usage(_message.Message):
         measured_gpu_ms: _builtins.int = ...,
         busy_gpu_ms: _builtins.int = ...,
         unfunded_gpu_ms: _builtins.int = ...,
+        cluster: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["busy_gpu_ms", b"busy_gpu_ms", "flavor", b"flavor", "gpu_ms", b"gpu_ms", "measured_gpu_ms", b"measured_gpu_ms", "queue", b"queue", "submitter", b"submitter", "unfunded_gpu_ms", b"unfunded_gpu_ms"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["busy_gpu_ms", b"busy_gpu_ms", "cluster", b"cluster", "flavor", b"flavor", "gpu_ms", b"gpu_ms", "measured_gpu_ms", b"measured_gpu_ms", "queue", b"queue", "submitter", b"submitter", "unfunded_gpu_ms", b"unfunded_gpu_ms"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

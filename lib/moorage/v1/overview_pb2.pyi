@@ -32,7 +32,7 @@ class GetFleetRequest(_message.Message):
     MAX_PARTS_FIELD_NUMBER: _builtins.int
     PAGE_TOKEN_FIELD_NUMBER: _builtins.int
     node: _builtins.str
-    """Show this node, in place of a path."""
+    """Show this node, in place of a path. At a hub, the widest level is the cluster, and a node is "CLUSTER/NAME"."""
     uid: _builtins.str
     """Count only the nodes that this workload holds or has reserved."""
     queue: _builtins.str
@@ -246,7 +246,7 @@ class SearchWorkloadsRequest(_message.Message):
     """Part of "NAMESPACE/NAME" in any letter case, or a whole uid."""
     cause: _workload_pb2.WaitCause.ValueType
     node: _builtins.str
-    """Only those that hold this node."""
+    """Only those that hold this node, which at a hub may be "CLUSTER/NAME"."""
     page_size: _builtins.int
     """0 means 500. The server may return fewer."""
     page_token: _builtins.str

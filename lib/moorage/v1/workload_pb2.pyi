@@ -22,6 +22,32 @@ else:
 
 DESCRIPTOR: _descriptor.FileDescriptor
 
+class _Wish:
+    ValueType = _typing.NewType("ValueType", _builtins.int)
+    V: _TypeAlias = ValueType  # noqa: Y015
+
+class _WishEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Wish.ValueType], _builtins.type):
+    DESCRIPTOR: _descriptor.EnumDescriptor
+    WISH_UNSPECIFIED: _Wish.ValueType  # 0
+    """Run it in its turn."""
+    WISH_HOLD: _Wish.ValueType  # 1
+    WISH_RELEASE: _Wish.ValueType  # 2
+    WISH_CANCEL: _Wish.ValueType  # 3
+    WISH_WITHDRAW: _Wish.ValueType  # 4
+    """Give it back, unless it holds nodes."""
+
+class Wish(_Wish, metaclass=_WishEnumTypeWrapper):
+    """What a member is to do with a hub's workload."""
+
+WISH_UNSPECIFIED: Wish.ValueType  # 0
+"""Run it in its turn."""
+WISH_HOLD: Wish.ValueType  # 1
+WISH_RELEASE: Wish.ValueType  # 2
+WISH_CANCEL: Wish.ValueType  # 3
+WISH_WITHDRAW: Wish.ValueType  # 4
+"""Give it back, unless it holds nodes."""
+Global___Wish: _TypeAlias = Wish  # noqa: Y015
+
 class _Funding:
     ValueType = _typing.NewType("ValueType", _builtins.int)
     V: _TypeAlias = ValueType  # noqa: Y015
@@ -183,6 +209,8 @@ class _StopCauseEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_StopCause.V
     """The nodes that were ordered for it did not come."""
     STOP_CAUSE_OUTDATED: _StopCause.ValueType  # 15
     """It had already ended, and a ledger that was restored from a backup did not know."""
+    STOP_CAUSE_CLUSTER_LOST: _StopCause.ValueType  # 16
+    """An admin declared its cluster lost. It keeps its age, and starts in another."""
 
 class StopCause(_StopCause, metaclass=_StopCauseEnumTypeWrapper):
     """The reasons for ending an attempt."""
@@ -216,6 +244,8 @@ STOP_CAUSE_NOT_PROVISIONED: StopCause.ValueType  # 14
 """The nodes that were ordered for it did not come."""
 STOP_CAUSE_OUTDATED: StopCause.ValueType  # 15
 """It had already ended, and a ledger that was restored from a backup did not know."""
+STOP_CAUSE_CLUSTER_LOST: StopCause.ValueType  # 16
+"""An admin declared its cluster lost. It keeps its age, and starts in another."""
 Global___StopCause: _TypeAlias = StopCause  # noqa: Y015
 
 @_typing.final
@@ -312,6 +342,9 @@ class WorkloadSpec(_message.Message):
     ONCE_FIELD_NUMBER: _builtins.int
     AWAITS_FIELD_NUMBER: _builtins.int
     DISRUPTION_BUDGETS_FIELD_NUMBER: _builtins.int
+    CLUSTERS_FIELD_NUMBER: _builtins.int
+    EXCLUDED_CLUSTERS_FIELD_NUMBER: _builtins.int
+    ORIGIN_FIELD_NUMBER: _builtins.int
     uid: _builtins.str
     """The workload's identity in its cluster. Left empty, it is that of the unfinished workload with the same
     namespace and name and no source, or else a new one.
@@ -367,6 +400,16 @@ class WorkloadSpec(_message.Message):
     def disruption_budgets(self) -> _containers.ScalarMap[_builtins.str, _builtins.int]:
         """How many of its pods each DisruptionBudget covers."""
 
+    @_builtins.property
+    def clusters(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """For a hub: the only members that may run it. Empty means all. A single cluster ignores both lists."""
+
+    @_builtins.property
+    def excluded_clusters(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    @_builtins.property
+    def origin(self) -> Global___Origin:
+        """Set in a member, on what its hub has sent. No client may set it."""
+
     def __init__(
         self,
         *,
@@ -392,16 +435,87 @@ class WorkloadSpec(_message.Message):
         once: _builtins.bool = ...,
         awaits: _builtins.str = ...,
         disruption_budgets: _abc.Mapping[_builtins.str, _builtins.int] | None = ...,
+        clusters: _abc.Iterable[_builtins.str] | None = ...,
+        excluded_clusters: _abc.Iterable[_builtins.str] | None = ...,
+        origin: Global___Origin | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_min_runtime_ms", b"_min_runtime_ms", "min_runtime_ms", b"min_runtime_ms"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_min_runtime_ms", b"_min_runtime_ms", "min_runtime_ms", b"min_runtime_ms", "origin", b"origin"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_min_runtime_ms", b"_min_runtime_ms", "awaits", b"awaits", "checkpoint_interval_ms", b"checkpoint_interval_ms", "created_at_ms", b"created_at_ms", "disruption_budgets", b"disruption_budgets", "grace_ms", b"grace_ms", "held", b"held", "kind", b"kind", "labels", b"labels", "max_exec_ms", b"max_exec_ms", "min_runtime_ms", b"min_runtime_ms", "name", b"name", "namespace", b"namespace", "once", b"once", "pod_sets", b"pod_sets", "priority", b"priority", "priority_class", b"priority_class", "queue", b"queue", "route", b"route", "source", b"source", "submitter", b"submitter", "uid", b"uid", "unsupported", b"unsupported"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_min_runtime_ms", b"_min_runtime_ms", "awaits", b"awaits", "checkpoint_interval_ms", b"checkpoint_interval_ms", "clusters", b"clusters", "created_at_ms", b"created_at_ms", "disruption_budgets", b"disruption_budgets", "excluded_clusters", b"excluded_clusters", "grace_ms", b"grace_ms", "held", b"held", "kind", b"kind", "labels", b"labels", "max_exec_ms", b"max_exec_ms", "min_runtime_ms", b"min_runtime_ms", "name", b"name", "namespace", b"namespace", "once", b"once", "origin", b"origin", "pod_sets", b"pod_sets", "priority", b"priority", "priority_class", b"priority_class", "queue", b"queue", "route", b"route", "source", b"source", "submitter", b"submitter", "uid", b"uid", "unsupported", b"unsupported"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__min_runtime_ms: _TypeAlias = _typing.Literal["min_runtime_ms"]  # noqa: Y015
     _WhichOneofArgType__min_runtime_ms: _TypeAlias = _typing.Literal["_min_runtime_ms", b"_min_runtime_ms"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType__min_runtime_ms) -> _WhichOneofReturnType__min_runtime_ms | None: ...
 
 Global___WorkloadSpec: _TypeAlias = WorkloadSpec  # noqa: Y015
+
+@_typing.final
+class Origin(_message.Message):
+    """One stay of a hub's workload in one member."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    UID_FIELD_NUMBER: _builtins.int
+    VISIT_FIELD_NUMBER: _builtins.int
+    uid: _builtins.str
+    """Its uid at the hub."""
+    visit: _builtins.int
+    """Rises each time that the hub gives it to a member."""
+    def __init__(
+        self,
+        *,
+        uid: _builtins.str = ...,
+        visit: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["uid", b"uid", "visit", b"visit"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Origin: _TypeAlias = Origin  # noqa: Y015
+
+@_typing.final
+class Dispatch(_message.Message):
+    """What a hub has asked of the member that has a workload."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    VISIT_FIELD_NUMBER: _builtins.int
+    WISH_FIELD_NUMBER: _builtins.int
+    EDITION_FIELD_NUMBER: _builtins.int
+    CONFIRMED_FIELD_NUMBER: _builtins.int
+    UID_FIELD_NUMBER: _builtins.int
+    MOVES_FIELD_NUMBER: _builtins.int
+    MOVED_AT_MS_FIELD_NUMBER: _builtins.int
+    visit: _builtins.int
+    wish: Global___Wish.ValueType
+    edition: _builtins.int
+    """Rises with each change that the member must hear of. `confirmed` is the last one that it has stored."""
+    confirmed: _builtins.int
+    uid: _builtins.str
+    """Its uid in the member. Empty until it has arrived there."""
+    moves: _builtins.int
+    """How many times it has been withdrawn since its last start, and when that last was."""
+    moved_at_ms: _builtins.int
+    def __init__(
+        self,
+        *,
+        visit: _builtins.int = ...,
+        wish: Global___Wish.ValueType = ...,
+        edition: _builtins.int = ...,
+        confirmed: _builtins.int = ...,
+        uid: _builtins.str = ...,
+        moves: _builtins.int = ...,
+        moved_at_ms: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["confirmed", b"confirmed", "edition", b"edition", "moved_at_ms", b"moved_at_ms", "moves", b"moves", "uid", b"uid", "visit", b"visit", "wish", b"wish"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Dispatch: _TypeAlias = Dispatch  # noqa: Y015
 
 @_typing.final
 class WorkloadStatus(_message.Message):
@@ -448,6 +562,9 @@ class WorkloadStatus(_message.Message):
     SPARED_UNTIL_MS_FIELD_NUMBER: _builtins.int
     SETBACKS_FIELD_NUMBER: _builtins.int
     HELD_FOR_FIELD_NUMBER: _builtins.int
+    CLUSTER_FIELD_NUMBER: _builtins.int
+    UNREACHABLE_SINCE_MS_FIELD_NUMBER: _builtins.int
+    DISPATCH_FIELD_NUMBER: _builtins.int
     state: Global___WorkloadState.ValueType
     revision: _builtins.int
     """Rises with each change to any workload. Watch resumes from it."""
@@ -500,6 +617,10 @@ class WorkloadStatus(_message.Message):
     """A disruption budget refused its eviction. It is no victim before this time, unless one of its budgets changes."""
     held_for: _builtins.str
     """If admission itself held it for a failed order or idle GPUs: why, as a sentence."""
+    cluster: _builtins.str
+    """In a federation: the member that has it. Empty while the hub itself does."""
+    unreachable_since_ms: _builtins.int
+    """At a hub: since when that member has been out of reach. The rest is then what was last heard."""
     @_builtins.property
     def wait(self) -> Global___Wait:
         """Why it has not started."""
@@ -546,6 +667,10 @@ class WorkloadStatus(_message.Message):
     def setbacks(self) -> _containers.RepeatedCompositeFieldContainer[Global___Setback]:
         """The flavors in which its orders have failed since it was last admitted."""
 
+    @_builtins.property
+    def dispatch(self) -> Global___Dispatch:
+        """Set at a hub."""
+
     def __init__(
         self,
         *,
@@ -588,10 +713,13 @@ class WorkloadStatus(_message.Message):
         spared_until_ms: _builtins.int = ...,
         setbacks: _abc.Iterable[Global___Setback] | None = ...,
         held_for: _builtins.str = ...,
+        cluster: _builtins.str = ...,
+        unreachable_since_ms: _builtins.int = ...,
+        dispatch: Global___Dispatch | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["loss", b"loss", "next_spec", b"next_spec", "provisioning", b"provisioning", "reservation", b"reservation", "stop", b"stop", "wait", b"wait"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["dispatch", b"dispatch", "loss", b"loss", "next_spec", b"next_spec", "provisioning", b"provisioning", "reservation", b"reservation", "stop", b"stop", "wait", b"wait"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["admitted_at_ms", b"admitted_at_ms", "arrival", b"arrival", "assignments", b"assignments", "attempt", b"attempt", "checkpoint_at_ms", b"checkpoint_at_ms", "executed_ms", b"executed_ms", "failures", b"failures", "finished_at_ms", b"finished_at_ms", "forget_at_ms", b"forget_at_ms", "funding", b"funding", "held", b"held", "held_for", b"held_for", "idle_evict_at_ms", b"idle_evict_at_ms", "idle_since_ms", b"idle_since_ms", "levels", b"levels", "loss", b"loss", "moving_to", b"moving_to", "next_spec", b"next_spec", "orders", b"orders", "preemptions", b"preemptions", "priority", b"priority", "protected_until_ms", b"protected_until_ms", "provisioning", b"provisioning", "queue", b"queue", "quota_queue", b"quota_queue", "repairs", b"repairs", "requeued_at_ms", b"requeued_at_ms", "reservation", b"reservation", "retry_at_ms", b"retry_at_ms", "revision", b"revision", "setbacks", b"setbacks", "short_at_ms", b"short_at_ms", "spared_until_ms", b"spared_until_ms", "started_at_ms", b"started_at_ms", "state", b"state", "stop", b"stop", "submitted_at_ms", b"submitted_at_ms", "usage", b"usage", "wait", b"wait"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["admitted_at_ms", b"admitted_at_ms", "arrival", b"arrival", "assignments", b"assignments", "attempt", b"attempt", "checkpoint_at_ms", b"checkpoint_at_ms", "cluster", b"cluster", "dispatch", b"dispatch", "executed_ms", b"executed_ms", "failures", b"failures", "finished_at_ms", b"finished_at_ms", "forget_at_ms", b"forget_at_ms", "funding", b"funding", "held", b"held", "held_for", b"held_for", "idle_evict_at_ms", b"idle_evict_at_ms", "idle_since_ms", b"idle_since_ms", "levels", b"levels", "loss", b"loss", "moving_to", b"moving_to", "next_spec", b"next_spec", "orders", b"orders", "preemptions", b"preemptions", "priority", b"priority", "protected_until_ms", b"protected_until_ms", "provisioning", b"provisioning", "queue", b"queue", "quota_queue", b"quota_queue", "repairs", b"repairs", "requeued_at_ms", b"requeued_at_ms", "reservation", b"reservation", "retry_at_ms", b"retry_at_ms", "revision", b"revision", "setbacks", b"setbacks", "short_at_ms", b"short_at_ms", "spared_until_ms", b"spared_until_ms", "started_at_ms", b"started_at_ms", "state", b"state", "stop", b"stop", "submitted_at_ms", b"submitted_at_ms", "unreachable_since_ms", b"unreachable_since_ms", "usage", b"usage", "wait", b"wait"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -1008,6 +1136,8 @@ class Interval(_message.Message):
     END_AT_MS_FIELD_NUMBER: _builtins.int
     ESTIMATED_FIELD_NUMBER: _builtins.int
     FUNDING_FIELD_NUMBER: _builtins.int
+    CLUSTER_FIELD_NUMBER: _builtins.int
+    ORIGIN_FIELD_NUMBER: _builtins.int
     uid: _builtins.str
     """uid, attempt and part are the key, so writing an interval twice charges it once."""
     attempt: _builtins.int
@@ -1024,9 +1154,15 @@ class Interval(_message.Message):
     estimated: _builtins.bool
     """The end was not seen, and is the best time that the cluster still showed."""
     funding: Global___Funding.ValueType
+    cluster: _builtins.str
+    """In a hub's ledger: the member that it ran in."""
     @_builtins.property
     def resources(self) -> _containers.ScalarMap[_builtins.str, _builtins.int]:
         """Everything held, GPUs included."""
+
+    @_builtins.property
+    def origin(self) -> Global___Origin:
+        """In a member's ledger: as in WorkloadSpec."""
 
     def __init__(
         self,
@@ -1043,10 +1179,12 @@ class Interval(_message.Message):
         end_at_ms: _builtins.int = ...,
         estimated: _builtins.bool = ...,
         funding: Global___Funding.ValueType = ...,
+        cluster: _builtins.str = ...,
+        origin: Global___Origin | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["origin", b"origin"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "end_at_ms", b"end_at_ms", "estimated", b"estimated", "flavor", b"flavor", "funding", b"funding", "gpus", b"gpus", "part", b"part", "queue", b"queue", "resources", b"resources", "start_at_ms", b"start_at_ms", "submitter", b"submitter", "uid", b"uid"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "cluster", b"cluster", "end_at_ms", b"end_at_ms", "estimated", b"estimated", "flavor", b"flavor", "funding", b"funding", "gpus", b"gpus", "origin", b"origin", "part", b"part", "queue", b"queue", "resources", b"resources", "start_at_ms", b"start_at_ms", "submitter", b"submitter", "uid", b"uid"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -13,9 +13,11 @@ from moorage.deciding.rights import Signed
 from moorage.leading.commits import Commits
 from moorage.leading.ledger_link import LedgerLink
 from moorage.leading.published import Published
+from moorage.leading.sampling import sample_forever
 from moorage.model.access import Caller
 from moorage.model.admission import ApplyRequest, ApplyResponse, ReportRequest, SubmitRequest
 from moorage.model.errors import MoorageError, Reason
+from moorage.model.federation import FederateRequest, FederateResponse
 from moorage.model.ledger import Record
 from moorage.model.placement import ProposeResponse
 from moorage.model.value import Value
@@ -30,7 +32,6 @@ from moorage_admission.worker import Worker
 T = TypeVar("T")
 
 _FEW_PODS = 500
-_FIRST_SAMPLE_S, _SAMPLE_S = 4, 30
 
 
 def _now_ms() -> int:
@@ -46,6 +47,8 @@ class _Task(NamedTuple):
     # Runs after the step, while nothing changes the state.
     look: Callable[[], object] | None = None
     done: "asyncio.Future[Any] | None" = None
+    # For a FederateRequest that the core takes.
+    answer: "asyncio.Future[Any] | None" = None
 
 
 class Engine:
@@ -55,6 +58,7 @@ class Engine:
             (each for record in stored for each in record.workloads), self.scheduler.state.forgotten
         )
         self._worker = Worker()
+        self.ledger = ledger.stub
         self._commits = Commits(ledger, self.published, metrics.COMMIT_SECONDS, metrics.count)
         self._placement = PlacementLink(placement, self._decide)
         self._dry_runs = DryRuns(placement)
@@ -62,6 +66,7 @@ class Engine:
         self._has_tasks = asyncio.Event()
         # Workloads that are on their way to the core.
         self._arriving = 0
+        self._for_hub: asyncio.Future[Any] | None = None
         self._timer: asyncio.TimerHandle | None = None
 
     def __str__(self) -> str:
@@ -82,7 +87,7 @@ class Engine:
                 group.create_task(self._placement.run())
                 group.create_task(self._step_forever())
                 group.create_task(self._commits.run())
-                group.create_task(self._sample_forever())
+                group.create_task(sample_forever(lambda period_ms: self.post(TakeSample(period_ms))))
         except ExceptionGroup as failures:
             raise failures.exceptions[0] from None
         finally:
@@ -110,6 +115,14 @@ class Engine:
         reply: Value = await self._once_stored(asyncio.shield(deciding))
         return reply
 
+    async def federate(self, request: FederateRequest) -> FederateResponse:
+        answer: asyncio.Future[Any] = asyncio.get_running_loop().create_future()
+        refusal, settled = await self._decide(request, answer)
+        if refusal:
+            answer.set_result((refusal, settled))
+        response: FederateResponse = await self._once_stored(answer)
+        return response
+
     async def look(self, read: Callable[[], T]) -> T:
         """Reads the state with the core's clock brought to the present, and answers once all that it saw is stored."""
         done = asyncio.get_running_loop().create_future()
@@ -135,9 +148,9 @@ class Engine:
         self._inbox.append(task)
         self._has_tasks.set()
 
-    def _decide(self, event: Event) -> "asyncio.Future[Any]":
+    def _decide(self, event: Event, answer: "asyncio.Future[Any] | None" = None) -> "asyncio.Future[Any]":
         done = asyncio.get_running_loop().create_future()
-        self._add(_Task(event, None, done))
+        self._add(_Task(event, None, done, answer))
         return done
 
     @staticmethod
@@ -161,6 +174,8 @@ class Engine:
             match event:
                 case SubmitRequest():
                     pods += len(event.workloads)
+                case FederateRequest(config=None, elsewhere=None):
+                    pods += 1 + len(event.dropped) + len(event.stays) + len(event.questions) + len(event.candidates)
                 case ReportRequest():
                     pods += sum(known[each.uid].spec.pods if each.uid in known else 1 for each in event.observations)
                 case ProposeResponse() if all(each.plan and not each.plan.victims for each in event.answers):
@@ -181,6 +196,16 @@ class Engine:
             for task, result in zip(tasks, results, strict=True):
                 if task.done and not task.done.cancelled():
                     task.done.set_result((result, self._commits.settled))
+                if task.answer and result is None:
+                    self._hub_waits(task.answer)
+            if outcome.for_hub and self._for_hub and not self._for_hub.done():
+                self._for_hub.set_result((outcome.for_hub, self._commits.settled))
+
+    def _hub_waits(self, answer: "asyncio.Future[Any]") -> None:
+        if self._for_hub and not self._for_hub.done():
+            ended = MoorageError(Reason.SUPERSEDED, "a newer Federate request has come.")
+            self._for_hub.set_result((ended, self._commits.settled))
+        self._for_hub = answer
 
     def _take(self, outcome: Outcome, answered: bool) -> None:
         for proposal in outcome.proposals:
@@ -191,14 +216,6 @@ class Engine:
         if outcome.wake_at_ms is not None:
             wait_s = (outcome.wake_at_ms + 1 - _now_ms()) / 1000
             self._timer = asyncio.get_running_loop().call_later(wait_s, self._has_tasks.set)
-
-    async def _sample_forever(self) -> None:
-        """The first come sooner, so that a new server has something to show."""
-        period_s = _FIRST_SAMPLE_S
-        while True:
-            await asyncio.sleep(period_s)
-            self.post(TakeSample(period_s * 1000))
-            period_s = min(period_s * 2, _SAMPLE_S)
 
 
 def _attempt(read: Callable[[], object]) -> object:

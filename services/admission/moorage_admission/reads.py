@@ -11,6 +11,7 @@ from moorage.v1 import admission_pb2 as pb
 from moorage.wire import encode
 from moorage_admission import metrics
 from moorage_admission.core import views
+from moorage_admission.core.abridging import abridged
 from moorage_admission.core.explain import explain
 from moorage_admission.engine import Engine
 
@@ -22,7 +23,7 @@ class Reads(Listings):
         super().__init__(self._state, engine.published, metrics.SLOW_WATCHERS)
 
     def _view(self, workload: Workload) -> Workload:
-        return views.abridged(workload) if self._engine.deciding else views.workload_view(self._scheduler, workload)
+        return abridged(workload) if self._engine.deciding else views.workload_view(self._scheduler, workload)
 
     def explanation(self, ref: WorkloadRef) -> pb.ExplainResponse:
         return encode(explain(self._scheduler, self._state.find(ref)), pb.ExplainResponse)
@@ -35,7 +36,7 @@ class Reads(Listings):
         require(0 <= request.pod_set < len(assignments), "pod_set", "is not the index of a pod set.")
         require(status.moving_to or not request.moving, "moving", "is set, but the workload is not being moved.")
         nodes = assignments[request.pod_set].nodes
-        first = max(0, paging.position_in(request.page_token, int)) if request.page_token else 0
+        first = paging.skipped(request.page_token)
         end = first + MAX_INLINE_RANKS
         token = paging.token_for(end) if end < len(nodes) else ""
         return pb.ListRanksResponse(nodes=nodes[first:end], next_page_token=token)

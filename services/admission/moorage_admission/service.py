@@ -8,7 +8,7 @@ from typing import TypeVar
 import grpc
 from google.protobuf.message import Message
 
-from moorage.calls import Context
+from moorage.calls import Context, rpc
 from moorage.channels import channel
 from moorage.deciding.overload import MAX_SUBMIT
 from moorage.deciding.rights import Request, Signed
@@ -22,9 +22,9 @@ from moorage.model.validation import at_most
 from moorage.serving import SetHealth
 from moorage.tls import Tls
 from moorage.v1 import admission_pb2 as pb
-from moorage.v1 import overview_pb2
+from moorage.v1 import federation_pb2, overview_pb2
 from moorage.wire import decode, encode
-from moorage_admission import metrics
+from moorage_admission import hub_link, metrics
 from moorage_admission.core.scheduler import Link
 from moorage_admission.engine import Engine
 from moorage_admission.reads import Reads
@@ -165,3 +165,26 @@ class AdmissionService(LedServicer):
     async def Watch(self, request: pb.WatchRequest, context: Context) -> AsyncIterator[pb.WatchResponse]:
         async for response in Reads(self._leading()).watch(request):
             yield response
+
+    @led
+    async def Federate(
+        self, requests: AsyncIterator[federation_pb2.FederateRequest], context: Context
+    ) -> AsyncIterator[federation_pb2.FederateResponse]:
+        async for response in hub_link.converse(self._leading(writing=True), requests):
+            yield response
+
+    @led
+    async def Recount(self, request: federation_pb2.RecountRequest, context: Context) -> federation_pb2.RecountResponse:
+        return await hub_link.recount(self._leading(), request)
+
+    @rpc
+    async def ListClusters(
+        self, request: federation_pb2.ListClustersRequest, context: Context
+    ) -> federation_pb2.ListClustersResponse:
+        return federation_pb2.ListClustersResponse()
+
+    @rpc
+    async def DeclareLost(
+        self, request: federation_pb2.DeclareLostRequest, context: Context
+    ) -> federation_pb2.DeclareLostResponse:
+        raise MoorageError(Reason.INVALID_FIELD, "this is a single cluster, which has no members. Call its hub.")

@@ -23,10 +23,6 @@ T = TypeVar("T")
 _COSTLY_S, _KEPT_TIMES = 0.25, 10
 
 
-def _skipped(token: str) -> int:
-    return max(0, paging.position_in(token, int)) if token else 0
-
-
 class Surveys:
     def __init__(self) -> None:
         self._one_at_a_time = asyncio.Lock()
@@ -43,7 +39,7 @@ class Surveys:
 
     async def fleet(self, engine: Engine, request: GetFleetRequest) -> pb.GetFleetResponse:
         def draw(atlas: Atlas) -> pb.GetFleetResponse:
-            response, skipped = atlas.draw(_skipped(request.page_token))
+            response, skipped = atlas.draw(paging.skipped(request.page_token))
             token = paging.token_for(skipped) if skipped else ""
             return encode(replace(response, next_page_token=token), pb.GetFleetResponse)
 
@@ -53,22 +49,7 @@ class Surveys:
         return await self._answer(request, work)
 
     async def search(self, engine: Engine, request: SearchWorkloadsRequest) -> pb.SearchWorkloadsResponse:
-        skipped, size, reads = _skipped(request.page_token), paging.page_size(request.page_size), Reads(engine)
-
         async def work() -> pb.SearchWorkloadsResponse:
-            lineup = await engine.look(partial(Lineup, engine.scheduler, request))
-            found = await asyncio.to_thread(lineup.search, skipped, size)
-            response = encode(replace(found, matches=()), pb.SearchWorkloadsResponse)
-            matches, _ = paging.page_of(
-                found.matches,
-                size,
-                lambda each: pb.Match(
-                    workload=reads.message(each.workload), place=each.place, quota_queue=each.quota_queue
-                ),
-            )
-            response.matches.extend(matches)
-            if skipped + len(matches) < found.total:
-                response.next_page_token = paging.token_for(skipped + len(matches))
-            return response
+            return await Reads(engine).found(await engine.look(partial(Lineup, engine.scheduler, request)), request)
 
         return await self._answer(request, work)

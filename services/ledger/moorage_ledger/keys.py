@@ -19,6 +19,7 @@ def key_of(text: str) -> bytes:
 
 
 @lru_cache(maxsize=16_384)
-def account_id(queue: str, submitter: str, flavor: str, unfunded: bool = False) -> UUID:
-    names = (queue, submitter, flavor, True) if unfunded else (queue, submitter, flavor)
+def account_id(queue: str, submitter: str, flavor: str, unfunded: bool = False, cluster: str = "") -> UUID:
+    """Later parts count only where they are set, so that an account keeps the id that it was stored under."""
+    names = (queue, submitter, flavor, *((unfunded, cluster) if cluster else (True,) if unfunded else ()))
     return UUID(bytes=blake2b(msgspec.msgpack.encode(names), digest_size=16).digest())

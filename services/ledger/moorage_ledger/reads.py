@@ -15,6 +15,12 @@ from moorage_ledger.usage import GROUPS
 
 _Int32 = Annotated[int, Meta(ge=-(2**31), le=2**31 - 1)]
 _Sequence = Annotated[int, Meta(ge=0, le=2**63 - 1)]
+# A condition with a place for its parameter's number, and that parameter.
+_Filter = tuple[str, bytes] | tuple[()]
+_OPEN_IN_CLUSTER = "end_at_ms = 0 AND account IN (SELECT id FROM accounts WHERE cluster = ${})"
+_OF_ATTEMPTS = """
+SELECT body FROM intervals JOIN unnest($1::bytea[], $2::integer[]) AS told (uid, attempt) USING (uid, attempt)
+"""
 # A field's tag and length.
 _FRAMING_BYTES = 8
 # One index look-up per kind, where DISTINCT would read every row.
@@ -47,14 +53,18 @@ async def load(connection: asyncpg.Connection) -> AsyncIterator[pb.Record]:
         yield objects.record_of(kind, bodies)
 
 
+def _of_workload(uid: str) -> _Filter:
+    return ("uid = ${}", key_of(uid)) if uid else ()
+
+
 async def _page(
-    connection: asyncpg.Connection, table: str, order: str, after: Sequence[object], uid: str, asked: int
+    connection: asyncpg.Connection, table: str, order: str, after: Sequence[object], only: _Filter, asked: int
 ) -> tuple[list[asyncpg.Record], bool]:
     """Rows of a body and then the `order` columns, and whether more follow. Postgres sends no body past the page."""
     size = paging.page_size(asked)
-    arguments = [*after, *([key_of(uid)] if uid else [])]
+    arguments = [*after, *only[1:]]
     position = ", ".join(f"${number + 1}" for number in range(len(after)))
-    matches = f"({order}) > ({position})" + (f" AND uid = ${len(arguments)}" if uid else "")
+    matches = f"({order}) > ({position})" + (f" AND {only[0].format(len(arguments))}" if only else "")
     query = f"""
         SELECT
             CASE WHEN sum(length(body)) OVER (ORDER BY {order}) - length(body) <= {paging.MAX_PAGE_BYTES} THEN body END,
@@ -68,20 +78,29 @@ async def _page(
 
 
 async def history(connection: asyncpg.Connection, request: pb.ListHistoryRequest) -> pb.ListHistoryResponse:
-    after = paging.position_in(request.page_token, tuple[_Sequence]) if request.page_token else (0,)
-    rows, more = await _page(connection, "history", "sequence", after, request.uid, request.page_size)
+    after = paging.position_in(request.page_token, tuple[_Sequence]) if request.page_token else ()
+    after = after or (request.after_sequence,)
+    rows, more = await _page(connection, "history", "sequence", after, _of_workload(request.uid), request.page_size)
     response = pb.ListHistoryResponse(next_page_token=paging.token_for(rows[-1][1:]) if more else "")
     for body, sequence in rows:
         entry = response.entries.add()
         entry.MergeFromString(body)
         entry.sequence = sequence
+    if request.with_intervals:
+        told = {(key_of(each.uid), each.attempt) for each in response.entries if each.attempt}
+        for (body,) in await connection.fetch(_OF_ATTEMPTS, *zip(*told, strict=True)) if told else ():
+            response.intervals.add().MergeFromString(body)
+        last = rows[-1][1] if rows else await connection.fetchval("SELECT least(last_entry, $1) FROM leader", *after)
+        response.sequence = last
     return response
 
 
 async def intervals(connection: asyncpg.Connection, request: pb.ListIntervalsRequest) -> pb.ListIntervalsResponse:
     token = request.page_token
     after = paging.position_in(token, tuple[bytes, _Int32, _Int32]) if token else (b"", -(2**31), -(2**31))
-    rows, more = await _page(connection, "intervals", "uid, attempt, part", after, request.uid, request.page_size)
+    cluster = request.open_in_cluster
+    only = (_OPEN_IN_CLUSTER, cluster.encode()) if cluster else _of_workload(request.uid)
+    rows, more = await _page(connection, "intervals", "uid, attempt, part", after, only, request.page_size)
     response = pb.ListIntervalsResponse(next_page_token=paging.token_for(rows[-1][1:]) if more else "")
     for row in rows:
         response.intervals.add().MergeFromString(row[0])
@@ -93,7 +112,7 @@ def usage_page(groups: list[pb.Usage], request: pb.GetUsageRequest) -> pb.GetUsa
         return pb.GetUsageResponse(usage=groups)
     name_of = attrgetter(*GROUPS)
     if request.page_token:
-        after = paging.position_in(request.page_token, tuple[str, str, str])
+        after = paging.position_in(request.page_token, tuple[str, ...])
         groups = [each for each in groups if name_of(each) > after]
     paged = paging.page_of(groups, paging.page_size(request.page_size), lambda each: each)
     page, last = paged

@@ -15,7 +15,7 @@ from moorage.v1.ledger_pb2 import GetUsageRequest, Usage
 WIDTHS_MS = (600_000, 14_400_000, 345_600_000)
 # The width of a row of utilisation.
 HOUR_MS = 3_600_000
-GROUPS = ("queue", "submitter", "flavor")
+GROUPS = ("queue", "submitter", "flavor", "cluster")
 _MAX_INT64 = 2**63 - 1
 
 
@@ -42,6 +42,7 @@ SELECT
     CASE WHEN 'queue' = ANY($5::text[]) THEN queue ELSE '' END,
     CASE WHEN 'submitter' = ANY($5) THEN submitter ELSE '' END,
     CASE WHEN 'flavor' = ANY($5) THEN flavor ELSE '' END,
+    CASE WHEN 'cluster' = ANY($5) THEN cluster ELSE '' END,
     sum(gpu_ms), sum(measured), sum(busy), sum(gpu_ms * unfunded::integer)
 FROM (
     SELECT account, gpu_ms, 0, 0 FROM (
@@ -56,7 +57,7 @@ FROM (
     SELECT account, 0, sum(measured_gpu_ms), sum(busy_gpu_ms) FROM utilisation
     WHERE start_at_ms > $3 - {HOUR_MS} AND start_at_ms < $6::bigint AND $3 < $6 GROUP BY account
 ) AS parts (account, gpu_ms, measured, busy) JOIN accounts ON id = account
-GROUP BY 1, 2, 3 HAVING sum(gpu_ms) > 0 OR sum(measured) > 0 ORDER BY 1, 2, 3
+GROUP BY 1, 2, 3, 4 HAVING sum(gpu_ms) > 0 OR sum(measured) > 0 ORDER BY 1, 2, 3, 4
 """
 
 
@@ -82,10 +83,11 @@ async def usage(connection: asyncpg.Connection, request: GetUsageRequest, now_ms
             queue=queue.decode(),
             submitter=who.decode(),
             flavor=flavor.decode(),
+            cluster=cluster.decode(),
             gpu_ms=min(int(total), _MAX_INT64),
             measured_gpu_ms=min(int(measured), _MAX_INT64),
             busy_gpu_ms=min(int(busy), _MAX_INT64),
             unfunded_gpu_ms=min(int(unfunded), _MAX_INT64),
         )
-        for queue, who, flavor, total, measured, busy, unfunded in rows
+        for queue, who, flavor, cluster, total, measured, busy, unfunded in rows
     ]

@@ -36,14 +36,15 @@ WITH turn AS (
     SELECT entries_before + place, at_ms, uid, body
     FROM turn, unnest($8::bigint[], $9::bytea[], $10::bytea[]) WITH ORDINALITY AS new (at_ms, uid, body, place)
 ), named AS (
-    INSERT INTO accounts (id, queue, submitter, flavor, unfunded)
-    SELECT new.* FROM turn, unnest($11::uuid[], $12::bytea[], $13::bytea[], $14::bytea[], $15::boolean[]) AS new
+    INSERT INTO accounts (id, queue, submitter, flavor, unfunded, cluster)
+    SELECT new.*
+    FROM turn, unnest($11::uuid[], $12::bytea[], $13::bytea[], $14::bytea[], $15::boolean[], $16::bytea[]) AS new
     ON CONFLICT DO NOTHING
 ), charged AS (
     INSERT INTO intervals (uid, attempt, part, account, gpus, start_at_ms, end_at_ms, body)
     SELECT new.* FROM turn, unnest(
-        $16::bytea[], $17::integer[], $18::integer[], $19::uuid[],
-        $20::bigint[], $21::bigint[], $22::bigint[], $23::bytea[]
+        $17::bytea[], $18::integer[], $19::integer[], $20::uuid[],
+        $21::bigint[], $22::bigint[], $23::bigint[], $24::bytea[]
     ) AS new
     ON CONFLICT (uid, attempt, part) DO UPDATE SET
         account = excluded.account, gpus = excluded.gpus, body = excluded.body,
@@ -55,7 +56,7 @@ WITH turn AS (
     SELECT width_ms, at_ms - at_ms % width_ms, account, sum(signed), sum(signed::numeric * at_ms)
     FROM charged,
         LATERAL (VALUES (start_at_ms, -gpus), (end_at_ms, gpus)) AS edge (at_ms, signed),
-        unnest($30::bigint[]) AS width_ms
+        unnest($31::bigint[]) AS width_ms
     WHERE end_at_ms > 0 AND gpus > 0
     GROUP BY 1, 2, 3
     ON CONFLICT (width_ms, start_at_ms, account) DO UPDATE SET
@@ -63,14 +64,14 @@ WITH turn AS (
 ), measured AS (
     INSERT INTO utilisation (start_at_ms, account, measured_gpu_ms, busy_gpu_ms)
     SELECT hour, account, sum(measured), sum(busy)
-    FROM turn, unnest($24::bigint[], $25::uuid[], $26::bigint[], $27::bigint[]) AS new (hour, account, measured, busy)
+    FROM turn, unnest($25::bigint[], $26::uuid[], $27::bigint[], $28::bigint[]) AS new (hour, account, measured, busy)
     GROUP BY 1, 2
     ON CONFLICT (start_at_ms, account) DO UPDATE SET
         measured_gpu_ms = utilisation.measured_gpu_ms + excluded.measured_gpu_ms,
         busy_gpu_ms = utilisation.busy_gpu_ms + excluded.busy_gpu_ms
 ), sampled AS (
     INSERT INTO samples (at_ms, figures)
-    SELECT at_ms, figures::float8[] FROM turn, unnest($28::bigint[], $29::text[]) AS new (at_ms, figures)
+    SELECT at_ms, figures::float8[] FROM turn, unnest($29::bigint[], $30::text[]) AS new (at_ms, figures)
     ON CONFLICT DO NOTHING
 )
 SELECT EXISTS (SELECT FROM turn)
@@ -95,24 +96,29 @@ async def commit(connection: asyncpg.Connection, request: CommitRequest) -> bool
 
 
 def _arrays(record: Record) -> list[Sequence[Any]]:
-    """The parameters $3 to $29 of the commit."""
+    """The parameters $3 to $30 of the commit."""
     changes = objects.changes(record)
     intervals = _distinct(record.intervals)
     accounts = set(map(_account_of, intervals))
-    accounts |= {(each.queue, each.submitter, each.flavor, False) for each in record.utilisation}
+    accounts |= {(each.queue, each.submitter, each.flavor, False, "") for each in record.utilisation}
     return [
         *_columns(3, [(*identity, body) for identity, body in changes.items() if body is not None]),
         *_columns(2, [identity for identity, body in changes.items() if body is None]),
         *_columns(3, [(each.at_ms, key_of(each.uid), each.SerializeToString()) for each in record.history]),
-        *_columns(5, [(account_id(*each), *(name.encode() for name in each[:3]), each[3]) for each in accounts]),
+        *_columns(6, [_account_row(*each) for each in accounts]),
         *_columns(8, [_interval_row(each) for each in intervals]),
         *_columns(4, [_utilisation_row(each) for each in record.utilisation]),
         *_columns(2, [samples.row_of(each) for each in record.samples]),
     ]
 
 
-def _account_of(interval: Interval) -> tuple[str, str, str, bool]:
-    return interval.queue, interval.submitter, interval.flavor, interval.funding == FUNDING_UNFUNDED
+def _account_of(interval: Interval) -> tuple[str, str, str, bool, str]:
+    return interval.queue, interval.submitter, interval.flavor, interval.funding == FUNDING_UNFUNDED, interval.cluster
+
+
+def _account_row(queue: str, submitter: str, flavor: str, unfunded: bool, cluster: str) -> tuple[Any, ...]:
+    key = account_id(queue, submitter, flavor, unfunded, cluster)
+    return key, queue.encode(), submitter.encode(), flavor.encode(), unfunded, cluster.encode()
 
 
 def _columns(width: int, rows: Sequence[tuple[Any, ...]]) -> list[Sequence[Any]]:

@@ -28,8 +28,8 @@ _SIZE_FIELDS = ("resources", "restartPolicy")
 _KEPT_SHAPES = 4_096
 _KEPT_READINGS = 256
 # What differs between Jobs that are otherwise alike.
-_GIVEN_TO_A_JOB = (keys.JOB_NAME, keys.LEGACY_JOB_NAME, "batch.kubernetes.io/controller-uid", "controller-uid")
-_LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
+GIVEN_TO_A_JOB = (keys.JOB_NAME, keys.LEGACY_JOB_NAME, "batch.kubernetes.io/controller-uid", "controller-uid")
+LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 _shapes: dict[bytes, tuple[PodSet, ...]] = {}
 _readings: dict[bytes, Part] = {}
 
@@ -50,10 +50,9 @@ def _likeness(item: Json) -> bytes | None:
     if item["kind"] != "Job" or "affinity" in template["spec"] or "ownerReferences" in item["metadata"]:
         return None
     labels = [
-        {key: value for key, value in labels_of(each).items() if key not in _GIVEN_TO_A_JOB}
-        for each in (item, template)
+        {key: value for key, value in labels_of(each).items() if key not in GIVEN_TO_A_JOB} for each in (item, template)
     ]
-    notes = annotations_of(item) | {_LAST_APPLIED: ""}, template.get("metadata", {}).get("annotations")
+    notes = annotations_of(item) | {LAST_APPLIED: ""}, template.get("metadata", {}).get("annotations")
     spec = item["spec"] | {"selector": None, "template": template["spec"]}
     return msgspec.json.encode((item["metadata"]["namespace"], labels, notes, spec))
 

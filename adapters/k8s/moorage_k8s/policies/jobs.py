@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from moorage.manifests import keys
+from moorage.model.federation import COPIED
 from moorage_k8s import marks
 from moorage_k8s.policies import cel
 from moorage_k8s.policies.cel import ANNOTATIONS, LABELS
@@ -18,6 +19,7 @@ _CONDITION = json.dumps({"type": marks.PREEMPTED, "status": "True"})
 _IGNORE_PREEMPTED = f"{{'action': dyn('Ignore'), 'onPodConditions': dyn([{_CONDITION}])}}"
 _BY_PARENT = f"'{keys.BY_PARENT}'"
 _SUSPENDED_BEFORE = "oldObject.spec.?suspend.orValue(false)"
+_FROM_CRON = f"{cel.has('object', ANNOTATIONS, keys.SUBMITTER)} && {cel.from_controller('batch', 'CronJob')}"
 # `kubectl apply` sends `suspend: true` again whenever the file has it, with no wish to stop the Job.
 _SAME_FILE_APPLIED = (
     f"{cel.FIELD_MANAGER} == 'kubectl-client-side-apply' && oldObject.metadata.?annotations"
@@ -125,11 +127,10 @@ _JOBSET = _Kind(
 
 
 def _claim(kind: _Kind, *also: str) -> str:
-    from_cron = f"{cel.has('object', ANNOTATIONS, keys.SUBMITTER)} && {cel.from_controller('batch', 'CronJob')}"
     return cel.joined(
         *also,
         cel.opened("object", ANNOTATIONS),
-        cel.when(f"!({from_cron})", cel.stamp("object")),
+        cel.when(f"!({_FROM_CRON})", cel.stamp("object")),
         cel.without_annotations(marks.ATTEMPT, marks.CANCELLED),
         kind.prepare(CREATE),
         cel.add("'/spec/suspend'", "true"),
@@ -191,5 +192,20 @@ def _policies_for(kind: _Kind, local_queue_version: str) -> list[Policy]:
     ]
 
 
+# A hub's Job is claimed where its copy runs. Only its submitter is known here alone.
+_HUBS_JOBS = [
+    Policy(
+        name=f"hub-{name}",
+        rules=[rule("batch", ["jobs"], operation)],
+        condition=f"object.spec.?managedBy.orValue('') == '{COPIED}'",
+        mutation=cel.joined(cel.opened("object", ANNOTATIONS), stamp),
+    )
+    for name, operation, stamp in (
+        ("job-updates", UPDATE, cel.stamp("object", keep="true")),
+        ("jobs", CREATE, cel.when(f"!({_FROM_CRON})", cel.stamp("object"))),
+    )
+]
+
+
 def policies(local_queue_version: str) -> list[Policy]:
-    return [policy for kind in (_JOBSET, _JOB) for policy in _policies_for(kind, local_queue_version)]
+    return [*_HUBS_JOBS, *(policy for kind in (_JOBSET, _JOB) for policy in _policies_for(kind, local_queue_version))]

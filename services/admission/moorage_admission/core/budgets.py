@@ -1,9 +1,11 @@
 """Each queue's score: the GPU time that it has used, against its budget."""
 
+from collections.abc import Mapping
 from math import inf
 
 from moorage.deciding.tree import Branch
 from moorage.model.config import Sharing
+from moorage.model.federation import Tally
 from moorage.model.fleet import GPU
 from moorage_admission.core.state import State
 from moorage_admission.core.windows import Series
@@ -27,19 +29,49 @@ def used(state: State, branch: Branch, series: Series = Series.USED) -> float:
     return sum([state.windows.read(series, line.name, state.now_ms) for line in branch.lines()])
 
 
-def _rescore(state: State, branch: Branch) -> float:
+def _rescore(state: State, branch: Branch, elsewhere: Mapping[str, float], left: float) -> float:
     total = state.windows.read(Series.USED, branch.name, state.now_ms)
     for child in branch.children:
         if child.holder is branch.holder:
-            total += _rescore(state, child)
-    branch.score[0] = (total + branch.running_charge) / branch.fraction if branch.fraction else inf
+            total += _rescore(state, child, elsewhere, left)
+    charged = total + branch.running_charge + elsewhere.get(branch.name, 0) * left
+    branch.score[0] = charged / branch.fraction if branch.fraction else inf
     return total
 
 
 def rescore(state: State, holder: Branch) -> None:
     """Scores are in GPU-milliseconds of the whole pool, so any two can be compared."""
-    _rescore(state, holder)
+    _rescore(state, holder, state.elsewhere.tally.gpu_ms, _left_elsewhere(state))
     state.backlog.reorder(holder)
+
+
+def _left_elsewhere(state: State) -> float:
+    return state.elsewhere.left(state.now_ms, state.windows.span_ms)
+
+
+def _charged_here(state: State, branch: Branch) -> float:
+    return used(state, branch) + branch.running_charge
+
+
+def shown_score(state: State, branch: Branch, holder: Branch) -> float:
+    """1 is on budget, over all the clusters of a federation."""
+    away, left = state.elsewhere.tally, _left_elsewhere(state)
+    charged = _charged_here(state, branch) + away.gpu_ms.get(branch.name, 0) * left
+    due = on_budget(state, holder) + away.gpus.get(holder.name, 0) * left * state.windows.span_ms
+    return charged / branch.fraction / due if branch.fraction else inf
+
+
+def tally(state: State) -> Tally:
+    holders = [each for each in state.tree.values() if each.sliced]
+    return Tally(
+        {
+            line.name: charged
+            for holder in holders
+            for line in holder.lines()
+            if (charged := _charged_here(state, line))
+        },
+        {holder.name: weighted_capacity(state, holder) for holder in holders},
+    )
 
 
 def on_budget(state: State, holder: Branch) -> float:

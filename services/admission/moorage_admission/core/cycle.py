@@ -1,5 +1,6 @@
 """The scheduling cycle: propose a batch to placement, then settle its answers against the state of that moment."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 from moorage.deciding.tree import Ticket
@@ -27,6 +28,9 @@ class _Ask(NamedTuple):
     lane: Lane
     ticket: Ticket
     attempt: Attempt
+
+
+_Question = tuple[list[_Ask] | Errand, tuple[GangRequest, ...]]
 
 
 class Cycle:
@@ -59,12 +63,15 @@ class Cycle:
         )
         return min((at_ms for at_ms in times if at_ms and at_ms > self._state.now_ms), default=None)
 
-    def propose(self) -> list[ProposeRequest]:
+    def propose(self, aside: Callable[[bool], Errand | None]) -> list[ProposeRequest]:
+        """`aside` may have a question of its own: ahead of the cycle's, and with True once the cycle has none."""
         if self._in_flight:
             return []
         state = self._state
         state.scores.refresh(state.now_ms)
-        work, gangs = self._next_question()
+        work, gangs = self._as_question(aside(False)) or self._next_question()
+        if not work:
+            work, gangs = self._as_question(aside(True)) or ([], ())
         if not work and state.fleet.unsent < CHANGES_PER_MESSAGE:
             return []
         self._in_flight, self._asked_at_changes = work, state.changes
@@ -72,9 +79,12 @@ class Cycle:
         last = earlier.pop() if earlier else None
         return [*map(ProposeRequest, earlier), ProposeRequest(last, gangs, state.now_ms, stop_at_refusal=True)]
 
+    def _as_question(self, errand: Errand | None) -> _Question | None:
+        return (errand, self._requests(errand)) if errand else None
+
     def _requests(self, work: list[_Ask] | Errand) -> tuple[GangRequest, ...]:
         if isinstance(work, Errand):
-            return (self._within_budgets(work.request) if work.may_evict else work.request,)
+            return (self._within_budgets(work.request) if work.may_evict else work.request, *work.others)
         attempts = (ask.attempt for ask in work)
         return tuple([self._within_budgets(each.way.request()) if each.way else each.option.gang for each in attempts])
 
@@ -82,7 +92,7 @@ class Cycle:
         caps = self._state.disruptions.caps() if request.victims else ()
         return replace(request, caps=request.caps + caps) if caps else request
 
-    def _next_question(self) -> tuple[list[_Ask] | Errand, tuple[GangRequest, ...]]:
+    def _next_question(self) -> _Question:
         """Vacant ranks go first. An order that needs no victims is no question for placement, and is made here."""
         while True:
             work = self._vacancies.next_errand() or self._next_work() or self._vacancies.next_errand() or []

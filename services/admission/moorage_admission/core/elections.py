@@ -8,10 +8,9 @@ from typing import NamedTuple
 
 from moorage.deciding.tree import Branch, Ticket
 from moorage.model.config import NEVER
-from moorage.model.placement import Answer, Need, VictimSet
+from moorage.model.placement import Answer
 from moorage.model.value import replace
 from moorage_admission.core import quota, reserving
-from moorage_admission.core.accounts import charge_key
 from moorage_admission.core.backlog import Lane
 from moorage_admission.core.errands import Errand
 from moorage_admission.core.flavors import Option
@@ -159,9 +158,7 @@ class Elections:
             self._forecast_at_ms.clear()
         self._forecast_at_ms[uid] = state.now_ms + _FORECAST_EVERY_MS
         way = next(ways_for(state, lane, option), None)
-        shortages = quota.shortages(lane.holder, option.demand)
-        needs = tuple(Need(charge_key(each.slot), each.excess, VictimSet((each.branch.name,))) for each in shortages)
-        request = way.request() if way else replace(option.gang, needs=needs)
+        request = way.request() if way else replace(option.gang, needs=reserving.quota_needs(lane, option))
         request = replace(request, held_nodes=reserving.others_nodes(state, option), forecast=True)
         return Errand(request, partial(self._promise, lane, uid, option))
 

@@ -12,3 +12,5 @@ class Errand(NamedTuple):
     settle: Callable[[Answer, bool], None]
     # False if its answer evicts nobody, whatever victims it names.
     may_evict: bool = True
+    # Asked after it, each on top of the plans before. Their answers follow its own.
+    others: tuple[GangRequest, ...] = ()

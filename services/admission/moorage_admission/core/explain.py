@@ -39,7 +39,7 @@ _REMEDIES = {
 def _measure(state: State, branch: Branch, parent: Branch) -> Measure:
     def value(each: Branch) -> float:
         if parent.sharing is Sharing.BUDGET and each.holder:
-            return each.score[0] / budgets.on_budget(state, each.holder)
+            return budgets.shown_score(state, each, each.holder)
         return each.share[0] if parent.sharing is Sharing.DOMINANT_SHARE else each.usage[0]
 
     rival = min((each for each in parent.children if each is not branch and each.pending), key=value, default=None)

@@ -11,6 +11,7 @@ from moorage.model.matching import selects
 from moorage.model.quantities import shown_duration
 from moorage.model.value import fingerprint
 from moorage.model.workload import StopCause, Wait, WaitCause, Workload, WorkloadSpec
+from moorage_admission.core.accounts import ticket_for
 from moorage_admission.core.backlog import Backlog, Bucket, Lane
 from moorage_admission.core.flavors import Option, options_for
 
@@ -29,6 +30,8 @@ class Filed(NamedTuple):
 
 def _held_back(workload: Workload) -> Wait | None:
     spec, status = workload.spec, workload.status
+    if spec.origin and not status.cluster:
+        return Wait(WaitCause.INCOMPLETE, "It is a copy of a hub's Job, and the hub has not given it to this cluster.")
     if status.held and status.held_for:
         return Wait(WaitCause.HELD, f"{status.held_for} It is held until `moorage release` puts it back in line.")
     if status.held and status.failures and status.retry_at_ms:
@@ -159,6 +162,19 @@ class Filer:
             lane.protection_ms = branch.contract.protection_ms(spec)
             lane.leaving_ms = branch.contract.leaving_ms(spec)
             lane.fast = small_and_new and branch.funded and lane.protection_ms <= _FAST_LANE_MS
+            bucket.lanes.append(lane)
+        return bucket
+
+    def file_apart(self, workload: Workload) -> Bucket | Wait:
+        """Where it would wait, in a bucket of its own that is in no line."""
+        _, priority, found = self.file(workload)
+        if isinstance(found, Wait):
+            return found
+        bucket = Bucket(found.key, found.evicted_before, found.limit_ms)
+        bucket.tickets.append(ticket_for(workload, priority))
+        for each in found.lanes:
+            lane = Lane(bucket, each.branch, each.holder, each.options)
+            lane.protection_ms, lane.leaving_ms, lane.fast = each.protection_ms, each.leaving_ms, each.fast
             bucket.lanes.append(lane)
         return bucket
 

@@ -59,6 +59,7 @@ def intervals_of(workload: Workload, first_part: int, at_ms: int) -> tuple[Inter
             resources=resources,
             start_at_ms=at_ms,
             funding=status.funding,
+            origin=spec.origin,
         )
         for part, (flavor, resources) in enumerate(sorted(by_flavor.items()), first_part)
     )

@@ -2,15 +2,14 @@
 
 from collections import Counter
 from collections.abc import Container, Iterator
-from itertools import chain, groupby
+from itertools import groupby
 from operator import itemgetter
 from typing import NamedTuple
 
+from moorage.deciding.search import Entry, Search
 from moorage.deciding.tree import Ticket
-from moorage.model.errors import MoorageError, Reason
-from moorage.model.overview import Match, SearchWorkloadsRequest, SearchWorkloadsResponse, Waiting
-from moorage.model.workload import WaitCause, Workload, WorkloadSpec
-from moorage.model.workload import WorkloadState as S
+from moorage.model.overview import Match, SearchWorkloadsRequest
+from moorage.model.workload import WaitCause
 from moorage_admission.core.scheduler import Scheduler
 
 
@@ -22,35 +21,10 @@ class _Lane(NamedTuple):
     cause: WaitCause | None
 
 
-class _Entry(NamedTuple):
-    match: Match
-    cause: WaitCause | None
-
-
-def _outside_the_line(workload: Workload) -> tuple[int, int]:
-    status = workload.status
-    if status.state is S.PENDING:
-        return 0, status.arrival
-    return (2, -status.finished_at_ms) if status.state.finished else (1, -status.admitted_at_ms)
-
-
-def _is_next(entry: _Entry) -> bool:
-    status = entry.match.workload.status
-    return status.state is S.CLAIMED or status.reservation is not None
-
-
-class Lineup:
-    """Making one is quick, and needs the state to stand still. Searching does not."""
-
+class Lineup(Search):
     def __init__(self, scheduler: Scheduler, request: SearchWorkloadsRequest) -> None:
         state, stalled = scheduler.state, WaitCause.STALLED if scheduler.stalled else None
-        if request.queue and request.queue not in state.tree:
-            raise MoorageError(Reason.NOT_FOUND, "no queue has this name.", field="queue")
-        top = state.tree.get(request.queue)
-        self._request, self._text = request, request.text.casefold()
-        self._queues = {name for name, branch in state.tree.items() if top in branch.path}
-        self._on_node = set(state.fleet.tenants.get(request.node, ()))
-        self._workloads = state.workloads.copy()
+        super().__init__(state, request, state.fleet.tenants.get(request.node, ()))
         turns = {
             each: ([cell[0] for cell in each.holder.outer], each.holder.name, [cell[0] for cell in each.inner])
             for each in state.tree.values()
@@ -63,48 +37,11 @@ class Lineup:
             for lane in bucket.lanes
         ]
 
-    def _in_line(self, wanted: Container[str]) -> Iterator[_Entry]:
+    def _in_line(self, wanted: Container[str]) -> Iterator[Entry]:
         places = Counter[str]()
         for (_, holder, _), lanes in groupby(sorted(self._lanes, key=itemgetter(0)), itemgetter(0)):
             tied = sorted([(ticket, lane) for lane in lanes for ticket in lane.tickets], key=itemgetter(0))
             for place, (ticket, lane) in enumerate(tied, places[holder] + 1):
                 if lane.is_first_choice and ticket.uid in wanted:
-                    yield _Entry(Match(self._workloads[ticket.uid], place, holder), lane.cause)
+                    yield Entry(Match(self._workloads[ticket.uid], place, holder), lane.cause)
             places[holder] += len(tied)
-
-    def _matches(self, workload: Workload) -> bool:
-        request, spec, status = self._request, workload.spec, workload.status
-        return (
-            (not request.states or status.state in request.states)
-            and (not request.queue or status.queue in self._queues)
-            and request.submitter in ("", spec.submitter)
-            and (not request.node or spec.uid in self._on_node)
-            and (request.text in ("", spec.uid) or self._is_named(spec))
-        )
-
-    def _is_named(self, spec: WorkloadSpec) -> bool:
-        full = f"{spec.namespace}/{spec.name}"
-        return self._request.text in (spec.name, full) if self._request.exact else self._text in full.casefold()
-
-    def search(self, skipped: int, size: int) -> SearchWorkloadsResponse:
-        wanted = {uid: each for uid, each in self._workloads.items() if self._matches(each)}
-        line = list(self._in_line(wanted)) if any(each.status.state is S.PENDING for each in wanted.values()) else []
-        for entry in line:
-            del wanted[entry.match.workload.spec.uid]
-        others = (
-            _Entry(Match(each), each.status.wait.cause if each.status.wait else None)
-            for each in sorted(wanted.values(), key=_outside_the_line)
-        )
-        asked = self._request.cause
-        found = [each for each in chain(line, others) if not asked or each.cause is asked]
-        found.sort(key=_is_next, reverse=True)
-        counts, gpus = Counter[WaitCause | None](), Counter[WaitCause | None]()
-        for match, cause in found:
-            counts[cause] += 1
-            gpus[cause] += match.workload.spec.gpus
-        return SearchWorkloadsResponse(
-            matches=tuple(each.match for each in found[skipped : skipped + size]),
-            total=len(found),
-            gpus=min(gpus.total(), 2**63 - 1),
-            waiting=tuple(Waiting(cause, counts[cause], min(n, 2**63 - 1)) for cause, n in gpus.most_common() if cause),
-        )

@@ -1,5 +1,8 @@
 """Keeps the state equal to the cluster that an adapter describes."""
 
+from collections.abc import Callable
+from functools import partial
+
 from moorage.deciding.problems import problem_of, problems_in
 from moorage.model.admission import DisruptionBudget, Observation, ObservationKind, Problem, SyncRequest, SyncResponse
 from moorage.model.config import ConfigObject, ObjectRef, ref_of
@@ -23,6 +26,7 @@ def _owner_note(ref: ObjectRef) -> str:
 class Mirror:
     def __init__(self, state: State) -> None:
         self._state = state
+        self.accept: Callable[[WorkloadSpec], object] = partial(intake.accept, state)
         self.reset()
 
     def reset(self) -> None:
@@ -113,7 +117,7 @@ class Mirror:
         check_name(spec.uid, "uid")
         spec = replace(spec, source=self.adapter)
         self._state.check(spec)
-        intake.accept(self._state, spec)
+        self.accept(spec)
 
     def _take_observation(self, seen: Observation) -> None:
         if seen.uid in self._found or (seen.kind is ObservationKind.FOUND and not self._complete):

@@ -14,7 +14,7 @@ from moorage.model.value import replace
 from moorage.model.workload import Stop, WorkloadState
 from moorage_admission.core import meters, windows
 from moorage_admission.core.scheduler import Event, Link, Scheduler
-from moorage_admission.core.state import State
+from moorage_admission.core.state import ELSEWHERE_NOTE, State
 from moorage_admission.core.views import workload_view
 
 # Disruption budgets are never stored, so only a snapshot has this note.
@@ -26,7 +26,7 @@ def snapshot(state: State) -> Record:
     notes = (
         Note(key, value)
         for key, value in state.notes.items()
-        if key.startswith((meters.NOTE_PREFIX, windows.NOTE_PREFIX))
+        if key.startswith((meters.NOTE_PREFIX, windows.NOTE_PREFIX, ELSEWHERE_NOTE))
     )
     return Record(
         config=Config.of(state.catalog.objects()),

@@ -28,7 +28,7 @@ from moorage.model.fleet import DEFAULT_LEVELS
 from moorage.model.validation import about, at_most, check_distinct, check_node, require
 from moorage.model.value import replace
 from moorage.model.workload import StopCause, Wait, WaitCause, WorkloadSpec, WorkloadState
-from moorage_admission.core import claims, intake, lifecycle
+from moorage_admission.core import claims, hub_config, intake, lifecycle
 from moorage_admission.core.filing import above_cap
 from moorage_admission.core.mirror import Mirror
 from moorage_admission.core.observations import observe
@@ -50,7 +50,7 @@ def _owned(mirror: Mirror, subject: str) -> MoorageError:
 def _check_spec(
     state: State, mirror: Mirror, spec: WorkloadSpec, levels: dict[str, None], tree: dict[str, Branch]
 ) -> None:
-    state.check(spec)
+    state.check_from_client(spec)
     intake.check_levels(spec, levels)
     route = (
         itinerary(replace(spec, namespace=spec.namespace or DEFAULT_NAMESPACE), state.catalog)
@@ -86,6 +86,8 @@ def _check_apply(state: State, mirror: Mirror, request: ApplyRequest) -> None:
     for ref in (*changed, *request.removed_config):
         if mirror.owns(ref):
             raise _owned(mirror, ref.name)
+        if hub_config.is_the_hubs(state, ref):
+            raise MoorageError(Reason.OWNED_BY_SOURCE, "the hub has sent this. Change it there.", subject=ref.name)
     for node in request.nodes:
         check_node(node)
     names = [*(node.name for node in request.nodes), *request.removed_nodes]

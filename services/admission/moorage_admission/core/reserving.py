@@ -4,11 +4,11 @@ from functools import partial
 
 from moorage.model.config import NEVER
 from moorage.model.fleet import GPU
-from moorage.model.placement import Answer, Forecast, Plan, VictimRule
+from moorage.model.placement import Answer, Forecast, Need, Plan, VictimRule, VictimSet
 from moorage.model.value import replace
 from moorage.model.workload import Reservation, Workload
-from moorage_admission.core import lifecycle
-from moorage_admission.core.accounts import ANYONE
+from moorage_admission.core import lifecycle, quota
+from moorage_admission.core.accounts import ANYONE, charge_key
 from moorage_admission.core.backlog import Lane
 from moorage_admission.core.errands import Errand
 from moorage_admission.core.flavors import Option
@@ -92,6 +92,11 @@ def others_nodes(state: State, option: Option) -> tuple[str, ...]:
     """The nodes on which no reservation can be made."""
     elsewhere = (each for each in state.reservations.holding_nodes.values() if each.option.pool != option.pool)
     return (*state.drains.timed, *(name for each in elsewhere for name in each.terms.nodes))
+
+
+def quota_needs(lane: Lane, option: Option) -> tuple[Need, ...]:
+    shortages = quota.shortages(lane.holder, option.demand)
+    return tuple(Need(charge_key(each.slot), each.excess, VictimSet((each.branch.name,))) for each in shortages)
 
 
 def hold_errand(state: State, lane: Lane, option: Option) -> Errand:

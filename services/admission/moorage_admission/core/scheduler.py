@@ -5,6 +5,7 @@ from enum import Enum, auto
 from typing import NamedTuple
 
 from moorage.deciding import overload, rights
+from moorage.deciding.books import HUB_NOTE
 from moorage.deciding.journal import Journal
 from moorage.deciding.receipts import R, Receipts
 from moorage.deciding.rights import Request, Signed
@@ -24,13 +25,15 @@ from moorage.model.admission import (
     SubmitResponse,
     SyncRequest,
 )
-from moorage.model.errors import MoorageError
+from moorage.model.errors import MoorageError, Reason
+from moorage.model.federation import FederateRequest, FederateResponse
 from moorage.model.ledger import Record
 from moorage.model.placement import ProposeRequest, ProposeResponse
 from moorage.model.value import Value
 from moorage_admission.core import claims, moves, requests, reserving, timeouts, vitals
 from moorage_admission.core.cycle import Cycle
 from moorage_admission.core.deadlines import CATCH_UP_MS
+from moorage_admission.core.membership import Membership
 from moorage_admission.core.mirror import Mirror
 from moorage_admission.core.state import State
 
@@ -48,7 +51,7 @@ class Link(Enum):
 # A step that comes this much after it was due follows a freeze, or a jump of the clock.
 _LATE_MS = 5_000
 
-Event = Request | Signed | SyncRequest | ProposeResponse | Link | vitals.TakeSample
+Event = Request | Signed | SyncRequest | FederateRequest | ProposeResponse | Link | vitals.TakeSample
 Reply = Value | MoorageError | None
 
 
@@ -60,15 +63,20 @@ class Outcome(NamedTuple):
     proposals: list[ProposeRequest]
     # Step again at this time, even with no event.
     wake_at_ms: int | None
+    # The answer to the last FederateRequest, which can come some steps after it.
+    for_hub: FederateResponse | None = None
 
 
 class Scheduler:
     def __init__(self, stored: Sequence[Record], now_ms: int) -> None:
         self.state = State(stored, now_ms)
+        if HUB_NOTE in self.state.notes:
+            raise MoorageError(Reason.INVALID_FIELD, "this ledger is a hub's. Give the cluster a database of its own.")
         self.mirror = Mirror(self.state)
         self.receipts = Receipts(self.state, (each for record in stored for each in record.receipts))
         self._cycle = Cycle(self.state)
         self.refusals = self._cycle.refusals
+        self._membership = Membership(self.state, self.mirror, self.refusals)
         self._placement_up = False
         self._ledger_up = True
         self._trusted_at_ms = self.state.now_ms
@@ -95,18 +103,23 @@ class Scheduler:
             # Only as long as it was away, or a stream that keeps breaking would put deadlines off for ever.
             self._allow_for_outage(min(state.now_ms - self._trusted_at_ms, CATCH_UP_MS))
         if not self.mirror.trusted:
-            return Outcome(replies, state.take_journal(), [], None)
+            return self._outcome(replies, [], None)
         self._attend_to_what_is_due()
         overload.forget_surplus(state)
-        proposals = self._cycle.propose() if self._placement_up else []
+        proposals = self._cycle.propose(self._membership.next_errand) if self._placement_up else []
         times = (
             state.deadlines.first_at_ms(),
             state.config_expires_at_ms,
+            self._membership.wake_at_ms(),
             min(state.drains.timed.values(), default=None),
             self._cycle.wake_at_ms() if self._placement_up else None,
         )
         self._wake_at_ms = min(filter(None, times), default=None)
-        return Outcome(replies, state.take_journal(), proposals, self._wake_at_ms)
+        return self._outcome(replies, proposals, self._wake_at_ms)
+
+    def _outcome(self, replies: list[Reply], proposals: list[ProposeRequest], wake_at_ms: int | None) -> Outcome:
+        for_hub = self._membership.answer(self.stalled)
+        return Outcome(replies, self.state.take_journal(), proposals, wake_at_ms, for_hub)
 
     def _allow_for_outage(self, catch_up_ms: int) -> None:
         state = self.state
@@ -136,6 +149,8 @@ class Scheduler:
                 return self._serve(rights.stamped(caller, request), caller)
             case SyncRequest():
                 return self.mirror.sync(event)
+            case FederateRequest():
+                return self._membership.hear(event)
             case ProposeResponse():
                 # Plans made before the view became partial are dropped, and asked for again.
                 self._cycle.settle(event if self.mirror.trusted else ProposeResponse())
@@ -157,13 +172,7 @@ class Scheduler:
         state, mirror, by = self.state, self.mirror, caller.name if caller else ""
 
         def once(response_type: type[R], act: Callable[[], R]) -> R:
-            # Rights are checked only the first time, so that a retry learns what was done even if they have ended.
-            def checked() -> R:
-                if caller:
-                    rights.check(state, caller, request)
-                return act()
-
-            return self.receipts.once(request, response_type, checked)
+            return self.receipts.once_if_allowed(caller, request, response_type, act)
 
         match request:
             case SubmitRequest():

@@ -27,6 +27,10 @@ _SHORTEST_LOOK_MS, _LONGEST_LOOK_MS = 250, 1_200_000
 _PROMOTION_DEPTH = 64
 
 
+# A request, and the most GPUs that it could get.
+_Start = tuple[Option, GangRequest, int]
+
+
 class _Refused(NamedTuple):
     """The circumstances in which a request got no plan."""
 
@@ -229,18 +233,28 @@ class Slicer:
             self._state.backlog.wake(lane)
 
     def _start_fast(self, lane: Lane) -> Errand | None:
+        errands = (self._ask(lane, *each, Funding.FAST) for each in self._fast_starts(lane))
+        return next(filter(None, errands), None)
+
+    def _fast_starts(self, lane: Lane) -> Iterator[_Start]:
         if not budgets.fast_lane_is_open(self._state, lane.branch):
-            return None
+            return
         nodes, barred = self._barred_from(lane, Funding.FAST)
         rights = budget_rights.of_fast_lane(self._state, lane, barred)
         for option, victims in self._tries(lane, lane.options):
-            if not spares_promised_quota(self._state, lane.branch, option.demand, lane.protection_ms, lane):
-                continue
-            request = replace(option.gang, held_nodes=nodes, needs=self._needs(option, spare_reserve=False))
-            request = replace(request, victims=rights.victims() if victims else ())
-            if errand := self._ask(lane, option, request, rights.gpus_now, Funding.FAST):
-                return errand
-        return None
+            if spares_promised_quota(self._state, lane.branch, option.demand, lane.protection_ms, lane):
+                request = replace(option.gang, held_nodes=nodes, needs=self._needs(option, spare_reserve=False))
+                yield option, replace(request, victims=rights.victims() if victims else ()), rights.gpus_now
+
+    def requests_of_newcomer(self, lane: Lane, promising: bool) -> list[GangRequest]:
+        """What would be asked for a lane that is in no line yet, if it joined one now."""
+        budgets.rescore(self._state, self._holder)
+        starts = list(self._fast_starts(lane)) if lane.fast else []
+        heads = self._state.backlog.everyone.lines.get(self._holder, {}).get(lane.branch, ((), ()))[1]
+        first = next((head[0] for head in heads if self._can_be_funded(head[2])), None)
+        if lane.branch.funded and self._can_be_funded(lane) and not (first and first < lane.bucket.tickets[0]):
+            starts += self._starts(lane, lane.options, promising)
+        return [request for option, request, gpus in starts if gpus >= option.gpus and not option.order]
 
     def _tries(self, lane: Lane, options: tuple[Option, ...]) -> Iterator[tuple[Option, bool]]:
         """Every flavor without victims, before any with them."""
@@ -267,12 +281,20 @@ class Slicer:
             rights.add_unfunded(self._holder)
 
     def _start(self, lane: Lane, options: tuple[Option, ...]) -> Errand | None:
+        return next(
+            filter(None, (self._ask(lane, *each, Funding.FUNDED) for each in self._starts(lane, options))), None
+        )
+
+    def _starts(self, lane: Lane, options: tuple[Option, ...], promising: bool = True) -> Iterator[_Start]:
         state = self._state
         nodes, barred = self._barred_from(lane, Funding.FUNDED)
         tries = list(self._tries(lane, options))
         # A promise in one flavor would keep it from starting now in the next.
         at_once = [(option, victims, False) for option, victims in tries if len(tries) > 1]
-        for option, victims, may_wait in (*at_once, *((option, True, True) for option, victims in tries if victims)):
+        for option, victims, may_wait in (
+            *at_once,
+            *((option, True, promising) for option, victims in tries if victims),
+        ):
             if not spares_promised_quota(state, lane.branch, option.demand, lane.protection_ms, lane):
                 continue
             rights = (
@@ -290,9 +312,7 @@ class Slicer:
                 request = replace(
                     option.gang, victims=rights.victims(), needs=needs, held_nodes=nodes, forecast=forecast
                 )
-                if errand := self._ask(lane, option, request, gpus, Funding.FUNDED):
-                    return errand
-        return None
+                yield option, request, gpus
 
     def _move_others(self, lane: Lane) -> Errand | None:
         """Where there are GPUs enough but in the wrong places, any run that is not protected may be moved."""

@@ -7,11 +7,12 @@ from moorage.deciding import history
 from moorage.deciding.books import Books
 from moorage.deciding.journal import Journal
 from moorage.deciding.routes import first_queue
+from moorage.deciding.tallies import TallyKeeper
 from moorage.deciding.terms import Contract
 from moorage.deciding.tree import Branch, Slot, grow
 from moorage.model.config import ConfigObject, Namespace, ObjectRef
 from moorage.model.fleet import Node
-from moorage.model.ledger import Record
+from moorage.model.ledger import Record, Sample
 from moorage.model.value import replace
 from moorage.model.workload import Funding, Interval, Wait, Workload, WorkloadState
 from moorage_admission.core import accounts, quota
@@ -30,6 +31,8 @@ from moorage_admission.core.reservations import Reservations
 from moorage_admission.core.usage_scores import UsageScores
 from moorage_admission.core.windows import Series, Windows
 
+# What budgets have been charged in the other clusters of a federation.
+ELSEWHERE_NOTE = "elsewhere"
 # When GPU time was last charged. A leader whose clock is behind starts from there, so that no two runs overlap in the
 # account. A time that is much further ahead came from a clock that was wrong.
 _CLOCK_NOTE = "clock"
@@ -64,6 +67,7 @@ class State(Books):
         self.measured_until_ms: dict[str, int] = {}
         # GPU-milliseconds since the last sample: "lost", "measured" and "busy".
         self.unsampled = Counter[str]()
+        self.last_sample: Sample | None = None
         self.demand_changed: dict[Branch, None] = {}
         self.drains = Drains(self.catalog)
         self.config_expires_at_ms: int | None = None
@@ -78,6 +82,7 @@ class State(Books):
         self.deaf_until_ms, self.caught_up_at_ms = self.now_ms, self.now_ms + CATCH_UP_MS
         self.meters = Meters(self.notes)
         self.windows = Windows(self.notes)
+        self.elsewhere = TallyKeeper(ELSEWHERE_NOTE, self.notes)
         for workload in self._index_loaded():
             self.claims.follow(workload, self.workloads)
         self.settle_config()
@@ -247,6 +252,9 @@ class State(Books):
     def log(
         self, workload: Workload, event: str, cause: str = "", message: str = "", related: tuple[str, ...] = ()
     ) -> None:
+        if workload.spec.origin and not workload.status.cluster:
+            # A copy has no story until the hub has vouched for it.
+            return
         queue = workload.status.queue or first_queue(workload.spec, self.catalog)
         self.journal.history.append(
             history.about_workload(self.now_ms, workload, queue, event, cause, message, related)

@@ -66,6 +66,8 @@ class Refusals:
 
     def __init__(self) -> None:
         self._by_signal: dict[Signal, dict[bytes, Blocked]] = {signal: {} for signal in Signal}
+        # The shapes that are known to fit the empty fleet.
+        self.possible: set[bytes] = set()
 
     def add(self, option: Option, refusal: Refusal, now_ms: int) -> None:
         match refusal.cause:
@@ -89,13 +91,15 @@ class Refusals:
 
     def expire(self, signal: Signal, level: int) -> None:
         known = self._by_signal[signal]
+        if signal is Signal.NODES:
+            self.possible.clear()
         if signal is Signal.CLOCK and known:
             self._by_signal[signal] = {shape: each for shape, each in known.items() if each.obstacles[0].level > level}
         else:
             known.clear()
 
 
-def _over_quota(holder: Branch, shortage: Shortage, needed: int, deferring: bool) -> Blocked:
+def over_quota(holder: Branch, shortage: Shortage, needed: int, deferring: bool) -> Blocked:
     slot = shortage.slot
     available, most = quota.available(holder, slot), holder.potential[slot]
     left, whole = shown(available, slot.resource), shown(holder.nominal[slot], slot.resource)
@@ -118,7 +122,11 @@ def _over_quota(holder: Branch, shortage: Shortage, needed: int, deferring: bool
 
 def behind(state: State, holder: Branch, ticket: Ticket) -> Wait | None:
     """Under strict order, who goes first."""
-    if not holder.queue.strict_fifo or (first := state.backlog.everyone.first_of(holder)[1][0]) == ticket:
+    if not (holder.queue.strict_fifo and holder in state.backlog.everyone.lines):
+        return None
+    first = state.backlog.everyone.first_of(holder)[1][0]
+    # One that is only asked about is in no line.
+    if first == ticket or (ticket < first and not state.backlog.bucket_of(ticket.uid)):
         return None
     if (reserved := state.reservations.by_uid.get(ticket.uid)) and reserved.promised:
         return None
@@ -149,7 +157,7 @@ def _behind_reservation(state: State, reserved: Reserved, what: str) -> Wait:
 def _block(state: State, lane: Lane, option: Option, refusals: Refusals) -> Blocked | None:
     shortages, reserved = shortages_for(state, lane, option)
     if shortages:
-        blocked = _over_quota(lane.holder, shortages[0], option.demand[shortages[0].slot], defers(state, lane, option))
+        blocked = over_quota(lane.holder, shortages[0], option.demand[shortages[0].slot], defers(state, lane, option))
         return replace(blocked, waits=(_behind_reservation(state, reserved, "quota is"),)) if reserved else blocked
     refused = refusals.get(option)
     refusal = refused.waits[0].refusal if refused and option.gang.held_nodes else None

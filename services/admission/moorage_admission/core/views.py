@@ -1,18 +1,15 @@
 """Describes the state to readers."""
 
-from moorage.deciding.history import MAX_INLINE_RANKS
 from moorage.deciding.tree import Branch, Grip
 from moorage.model.admission import BudgetStatus, NodeStatus, QueueStatus, QuotaUsage
-from moorage.model.value import replace
 from moorage.model.workload import Wait, WaitCause, Workload, WorkloadState
 from moorage_admission.core import budgets
+from moorage_admission.core.abridging import abridged
 from moorage_admission.core.lifecycle import changed
 from moorage_admission.core.scheduler import Scheduler
 from moorage_admission.core.state import State
 from moorage_admission.core.verdicts import behind
 from moorage_admission.core.windows import Series
-
-_MOST_MOVING_BYTES = 1 << 20
 
 
 def workload_view(scheduler: Scheduler, workload: Workload) -> Workload:
@@ -26,24 +23,6 @@ def workload_view(scheduler: Scheduler, workload: Workload) -> Workload:
         if wait and wait != status.wait:
             workload = changed(workload, wait=wait)
     return abridged(workload)
-
-
-def abridged(workload: Workload) -> Workload:
-    """Without the lists that would overflow a message. Most workloads are returned as they are."""
-    status, most = workload.status, MAX_INLINE_RANKS
-    if status.reservation and max(len(status.reservation.nodes), len(status.reservation.blockers)) > most:
-        workload = changed(workload, reservation=replace(status.reservation, nodes=(), blockers=()))
-    if status.wait and len(status.wait.workloads) > most:
-        workload = changed(workload, wait=replace(status.wait, workloads=status.wait.workloads[:most]))
-    if workload.spec.pods > most:
-        # Every rank of an order is vacant, so there the list says nothing.
-        claimed = status.state is WorkloadState.CLAIMED
-        brief = (replace(each, nodes=(), vacant=() if claimed else each.vacant) for each in status.assignments)
-        too_long = sum(len(name) for each in status.moving_to for name in each.nodes) > _MOST_MOVING_BYTES
-        moving_to = (replace(each, nodes=()) if too_long else each for each in status.moving_to)
-        loss = status.loss and replace(status.loss, nodes=status.loss.nodes[:most])
-        return changed(workload, assignments=tuple(brief), moving_to=tuple(moving_to), loss=loss)
-    return workload
 
 
 def _gone_at_ms(state: State, uid: str) -> int:
@@ -73,9 +52,7 @@ def _budget_view(state: State, branch: Branch, holder: Branch) -> BudgetStatus:
         gpus=branch.fraction * budgets.weighted_capacity(state, holder),
         used_gpu_ms=round(used),
         owed_gpu_ms=round(state.windows.read(Series.OWED, branch.name, state.now_ms)),
-        score=(used + branch.running_charge) / branch.fraction / budgets.on_budget(state, holder)
-        if branch.fraction
-        else 0.0,
+        score=budgets.shown_score(state, branch, holder) if branch.fraction else 0.0,
         funded_gpus=branch.funded_gpus,
         unfunded_gpus=gripped.get(Grip.UNFUNDED, 0),
         unfunded_gpu_ms=round(state.windows.read(Series.UNFUNDED, branch.name, state.now_ms)),

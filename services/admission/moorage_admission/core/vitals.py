@@ -53,3 +53,4 @@ def take(state: State, asked: TakeSample) -> None:
             delivered_gpu_ms=delivered / state.windows.span_ms * period_ms,
         )
     )
+    state.last_sample = state.journal.samples[-1]

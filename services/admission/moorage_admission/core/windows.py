@@ -6,10 +6,9 @@ from math import expm1, log
 
 import msgspec
 
-from moorage.model.config import Settings
+from moorage.model.config import DEFAULT_WINDOW_MS, Settings
 
 NOTE_PREFIX = "budget/"
-_DEFAULT_WINDOW_MS = 7 * 86_400_000
 # Time leaves the window evenly within each of this many steps.
 _STEPS = 168
 
@@ -44,11 +43,11 @@ class Windows:
         self._read: dict[tuple[Series, str], float] = {}
         self._read_at_ms = 0
         self._settings = Settings()
-        self._window_ms = _DEFAULT_WINDOW_MS
+        self._window_ms = DEFAULT_WINDOW_MS
 
     def configure(self, settings: Settings, now_ms: int) -> None:
         self._settings, self._read = settings, {}
-        self._window_ms = settings.budget_window_ms or _DEFAULT_WINDOW_MS
+        self._window_ms = settings.budget_window_ms or DEFAULT_WINDOW_MS
         for window in self._windows.values():
             self._advance(window, now_ms)
             window.rate = self.weighed(window.gpus)

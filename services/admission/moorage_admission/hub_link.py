@@ -1,0 +1,50 @@
+"""Serves a hub: answers each request of its stream, says when there is news, and reads the ledger for it."""
+
+import asyncio
+from collections.abc import AsyncIterator
+
+import grpc
+
+from moorage.model.federation import FederateRequest
+from moorage.statuses import error_of
+from moorage.v1 import federation_pb2 as pb
+from moorage.v1 import ledger_pb2
+from moorage.wire import decode, encode
+from moorage_admission.engine import Engine
+
+# News that comes within this time of an answer is sent together.
+_GATHER_S = 0.05
+_PAGE, _READ_S = 1_000, 30
+
+
+async def _has_news(engine: Engine, revision: int) -> None:
+    await asyncio.sleep(_GATHER_S)
+    await engine.published.wait_past(revision)
+
+
+async def converse(engine: Engine, requests: AsyncIterator[pb.FederateRequest]) -> AsyncIterator[pb.FederateResponse]:
+    request = await anext(requests, None)
+    while request is not None:
+        response = await engine.federate(decode(request, FederateRequest))
+        revision = engine.published.revision
+        yield encode(response, pb.FederateResponse)
+        reading = asyncio.ensure_future(anext(requests, None))
+        news = asyncio.create_task(_has_news(engine, revision))
+        try:
+            await asyncio.wait((reading, news), return_when=asyncio.FIRST_COMPLETED)
+            if not reading.done():
+                yield pb.FederateResponse(nudge=True)
+            request = await reading
+        finally:
+            reading.cancel()
+            news.cancel()
+
+
+async def recount(engine: Engine, request: pb.RecountRequest) -> pb.RecountResponse:
+    asked = ledger_pb2.ListHistoryRequest(page_size=_PAGE, after_sequence=request.after_sequence, with_intervals=True)
+    try:
+        page = await engine.ledger.ListHistory(asked, timeout=_READ_S)
+    except grpc.RpcError as failure:
+        raise error_of(failure) from None
+    more = bool(page.next_page_token)
+    return pb.RecountResponse(entries=page.entries, intervals=page.intervals, sequence=page.sequence, more=more)

@@ -1,0 +1,1 @@
+"""The hub: one front door and one budget tree for several clusters."""

@@ -1,0 +1,1 @@
+"""What the hub decides, with no I/O and no clock."""

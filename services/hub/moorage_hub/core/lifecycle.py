@@ -1,0 +1,59 @@
+"""The ways in which a workload goes to a member, comes back to the hub, or ends there."""
+
+from moorage.deciding.books import changed
+from moorage.deciding.routes import first_queue
+from moorage.model.federation import Stay
+from moorage.model.value import replace
+from moorage.model.workload import Stop, Wait, WaitCause, Wish, Workload, WorkloadState, WorkloadStatus
+from moorage_hub.core.members import Member
+from moorage_hub.core.state import State, dispatch_of, is_held, redispatched
+
+_HELD = Wait(WaitCause.HELD, "It is held.")
+
+
+def stay_of(workload: Workload) -> Stay:
+    status, dispatch = workload.status, dispatch_of(workload)
+    past = status.attempt, status.preemptions, status.executed_ms
+    return Stay(workload.spec, dispatch.visit, dispatch.wish, dispatch.edition, *past)
+
+
+def give(state: State, workload: Workload, member: Member, why: str) -> None:
+    workload = changed(workload, cluster=member.name, wait=None)
+    state.log(workload, "DISPATCHED", message=f"It goes to {member.name}, {why}.")
+    visit = dispatch_of(workload).visit + 1
+    state.tell_member(redispatched(workload, visit=visit, edition=0, confirmed=0, uid=""), Wish.UNSPECIFIED)
+
+
+def keep(state: State, workload: Workload) -> None:
+    """It waits at the hub, for a release or for the members' offers."""
+    queue = first_queue(workload.spec, state.catalog)
+    state.put(changed(workload, queue=queue, wait=_HELD if is_held(workload) else None))
+
+
+def end(state: State, workload: Workload, to: WorkloadState, message: str) -> None:
+    """For one that no member has."""
+    workload = changed(workload, state=to, finished_at_ms=state.now_ms, wait=None)
+    state.log(workload, to.name, message=message)
+    state.put(workload)
+
+
+def take_back(state: State, workload: Workload, last: WorkloadStatus, stop: Stop | None = None) -> None:
+    """Its member will never start it again. `last` is what it had come to there."""
+    own, dispatch = workload.status, dispatch_of(workload)
+    status = WorkloadStatus(
+        WorkloadState.PENDING,
+        queue=own.queue,
+        priority=last.priority,
+        attempt=last.attempt,
+        submitted_at_ms=own.submitted_at_ms,
+        stop=stop or last.stop,
+        arrival=own.arrival,
+        held=dispatch.wish is Wish.HOLD or (last.held and not workload.spec.held and dispatch.wish is not Wish.RELEASE),
+        preemptions=last.preemptions,
+        executed_ms=last.executed_ms,
+        dispatch=replace(dispatch, wish=Wish.UNSPECIFIED, edition=0, confirmed=0, uid=""),
+    )
+    if dispatch.wish is Wish.CANCEL:
+        end(state, Workload(workload.spec, status), WorkloadState.CANCELLED, "It was cancelled.")
+    else:
+        keep(state, Workload(workload.spec, status))

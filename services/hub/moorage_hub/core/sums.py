@@ -1,0 +1,78 @@
+"""Adds the members' answers up to one."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+
+from msgspec.structs import astuple
+
+from moorage.model.admission import ApplyResponse, BudgetStatus, Effect, QueueStatus, QuotaUsage
+from moorage.model.config import FlavorQuota, Queue, Quota, ResourceGroup
+from moorage.model.overview import Census, Domain
+from moorage.model.value import replace
+from moorage.model.workload import WaitCause
+
+_BUDGET_AMOUNTS = ("gpus", "used_gpu_ms", "owed_gpu_ms", "funded_gpus", "unfunded_gpus", "unfunded_gpu_ms")
+
+
+def domain_of(parts: Sequence[Domain]) -> Domain:
+    return Domain(
+        nodes=sum(each.nodes for each in parts),
+        gpus=Census(*map(sum, zip(*(astuple(each.gpus) for each in parts), strict=True))),
+        teams=dict(sum((Counter(each.teams) for each in parts), Counter[str]())),
+        reserved_nodes=sum(each.reserved_nodes for each in parts),
+        draining_nodes=sum(each.draining_nodes for each in parts),
+    )
+
+
+def _with_all_quota(queues: Sequence[Queue]) -> Queue:
+    """Each member has the quota to itself."""
+    nominal: dict[str, Counter[str]] = {}
+    for flavor, quota in (each for queue in queues for each in queue.quotas()):
+        nominal.setdefault(flavor, Counter())[quota.resource] += quota.nominal
+    flavors = (FlavorQuota(name, tuple(Quota(*each) for each in amounts.items())) for name, amounts in nominal.items())
+    return replace(queues[0], resource_groups=(ResourceGroup(tuple(flavors)),)) if nominal and queues[1:] else queues[0]
+
+
+def _budget_of(budgets: Sequence[BudgetStatus]) -> BudgetStatus | None:
+    """Each member's score already counts the others."""
+    amounts = {name: sum(getattr(each, name) for each in budgets) for name in _BUDGET_AMOUNTS}
+    return replace(budgets[0], score=max(each.score for each in budgets), **amounts) if budgets else None
+
+
+def _queue_of(statuses: Sequence[QueueStatus]) -> QueueStatus:
+    usage: dict[tuple[str, str], QuotaUsage] = {}
+    for each in (each for status in statuses for each in status.usage):
+        before = usage.get((each.flavor, each.resource), QuotaUsage())
+        usage[each.flavor, each.resource] = replace(
+            each, used=before.used + each.used, borrowed=before.borrowed + each.borrowed
+        )
+    return QueueStatus(
+        queue=_with_all_quota([each.queue for each in statuses]),
+        inactive=statuses[0].inactive if all(each.inactive for each in statuses) else "",
+        pending=sum(each.pending for each in statuses),
+        admitted=sum(each.admitted for each in statuses),
+        usage=tuple(usage.values()),
+        share=max(each.share for each in statuses),
+        budget=_budget_of([each.budget for each in statuses if each.budget]),
+    )
+
+
+def queues_of(statuses: Iterable[QueueStatus], own: Mapping[str, Queue]) -> dict[str, QueueStatus]:
+    """By name. The hub's `own` are listed even if no member has them yet."""
+    by_name: dict[str, list[QueueStatus]] = {}
+    for status in statuses:
+        by_name.setdefault(status.queue.name, []).append(status)
+    return {name: QueueStatus(queue) for name, queue in own.items()} | {
+        name: _queue_of(each) for name, each in by_name.items()
+    }
+
+
+def merit(response: ApplyResponse) -> tuple[int, int, int]:
+    """Of one member's dry run. The lowest starts most of the new workloads, stops least, and refuses fewest."""
+    new = [each for each in response.effects if each.uid in response.uids]
+    stopped = sum(each.gpus or 1 for each in response.effects if each.stop)
+    return -sum(each.starts for each in new), stopped, sum(map(_is_hopeless, new))
+
+
+def _is_hopeless(effect: Effect) -> bool:
+    return bool(effect.wait and (effect.wait.cause is WaitCause.NEVER_FITS or not effect.wait.cause.is_transient))

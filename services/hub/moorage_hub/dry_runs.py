@@ -1,0 +1,51 @@
+"""Answers a dry run from the members' own. Each member takes the new workloads that it would start, best first."""
+
+import asyncio
+
+from moorage.deciding import edits
+from moorage.model.admission import ApplyRequest, ApplyResponse, Effect
+from moorage.model.errors import MoorageError, Reason
+from moorage.model.validation import require
+from moorage.model.value import replace
+from moorage.model.workload import WorkloadSpec
+from moorage.v1 import admission_pb2 as pb
+from moorage.wire import decode, encode
+from moorage_hub.core import requests, sums
+from moorage_hub.core.state import State, dispatch_of
+from moorage_hub.member_link import MemberLink
+
+_TIMEOUT_S = 300
+
+
+async def _rehearse(state: State, link: MemberLink, request: ApplyRequest, specs: list[WorkloadSpec]) -> ApplyResponse:
+    member = state.members[link.name]
+    asked = replace(request, workloads=tuple(filter(member.may_run, specs)), request_id="", max_effects=0)
+    response = decode(await link.call("Apply", encode(asked, pb.ApplyRequest), _TIMEOUT_S), ApplyResponse)
+    uids = {dispatch_of(state.workloads[uid]).uid: uid for uid in member.workloads}
+    effects = (replace(each, uid=uids.get(each.uid, each.uid), cluster=link.name) for each in response.effects)
+    return replace(response, effects=tuple(effects))
+
+
+async def run(state: State, links: list[MemberLink], request: ApplyRequest) -> ApplyResponse:
+    require(request.max_effects >= 0, "max_effects", "is negative. Give 0 for all.")
+    requests.check_apply(state, request)
+    if not links:
+        raise MoorageError(Reason.UNAVAILABLE, "no member can be reached, so nothing is known of what would happen.")
+    specs = [state.completed(each) for each in request.workloads]
+    # A change to a workload that a member has takes effect there, and only a new one has a choice.
+    left = [spec for spec, known in specs if not (known and (known.status.cluster or known.status.state.finished))]
+    effects: list[Effect] = []
+    waiting: dict[str, Effect] = {}
+    while links:
+        responses = await asyncio.gather(*(_rehearse(state, each, request, left) for each in links))
+        best = min(responses, key=sums.merit)
+        for response in responses if not left else [best]:
+            effects += (each for each in response.effects if each.starts or each.uid not in response.uids)
+            waiting = {each.uid: each for each in response.effects if each.uid in response.uids} | waiting
+        started = {each.uid for each in best.effects if each.starts}
+        links = [link for link, each in zip(links, responses, strict=True) if left and each is not best]
+        left = [each for each in left if each.uid not in started]
+    effects += (waiting[each.uid] for each in left if each.uid in waiting)
+    shown = tuple(effects[: request.max_effects or None])
+    uids = tuple(spec.uid for spec, _ in specs)
+    return ApplyResponse(uids, edits.needless_removals(state, request), shown, len(effects) - len(shown))
