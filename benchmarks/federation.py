@@ -68,6 +68,11 @@ async def _waits_ms(address: str, prefix: str, rate: float, freeze: psutil.Proce
             runner.tasks.create_task(runner.submit([workload]))
         await asyncio.sleep(RUN_S + 2)
         finishing.cancel()
+                [
+                    round(median(waits.get(u, 9e9) for u in list(sent_at)[i : i + 100]))
+                    for i in range(0, len(sent_at), 100)
+                ]
+            )
         return [waits.get(uid, float("inf")) for uid in sent_at]
 
 

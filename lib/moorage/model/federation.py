@@ -112,6 +112,7 @@ class FederateResponse(Value, frozen=True):
     changes: int = 0
     complaints: tuple[str, ...] = ()
     sample: Sample | None = None
+    revision: int = 0
 
 
 class RecountResponse(Value, frozen=True):

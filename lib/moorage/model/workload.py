@@ -212,6 +212,7 @@ class Wish(IntEnum):
     RELEASE = 2
     CANCEL = 3
     WITHDRAW = 4
+    TRY = 5
 
 
 class Dispatch(Value, frozen=True):

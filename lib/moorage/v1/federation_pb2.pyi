@@ -419,6 +419,7 @@ class FederateResponse(_message.Message):
     CHANGES_FIELD_NUMBER: _builtins.int
     COMPLAINTS_FIELD_NUMBER: _builtins.int
     SAMPLE_FIELD_NUMBER: _builtins.int
+    REVISION_FIELD_NUMBER: _builtins.int
     nudge: _builtins.bool
     """This is no answer: the member has news, and the hub should ask for it."""
     later_term: _builtins.int
@@ -430,6 +431,8 @@ class FederateResponse(_message.Message):
     free_gpus: _builtins.int
     changes: _builtins.int
     """Differs whenever what runs where has changed."""
+    revision: _builtins.int
+    """Differs whenever there may be more to recount."""
     @_builtins.property
     def news(self) -> _containers.RepeatedCompositeFieldContainer[Global___StayNews]:
         """The stays that have changed, which on a new stream is all of them."""
@@ -461,10 +464,11 @@ class FederateResponse(_message.Message):
         changes: _builtins.int = ...,
         complaints: _abc.Iterable[_builtins.str] | None = ...,
         sample: _ledger_pb2.Sample | None = ...,
+        revision: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["sample", b"sample", "tally", b"tally"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["changes", b"changes", "complaints", b"complaints", "free_gpus", b"free_gpus", "gpus", b"gpus", "later_term", b"later_term", "more", b"more", "news", b"news", "nodes", b"nodes", "nudge", b"nudge", "offers", b"offers", "sample", b"sample", "tally", b"tally"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["changes", b"changes", "complaints", b"complaints", "free_gpus", b"free_gpus", "gpus", b"gpus", "later_term", b"later_term", "more", b"more", "news", b"news", "nodes", b"nodes", "nudge", b"nudge", "offers", b"offers", "revision", b"revision", "sample", b"sample", "tally", b"tally"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -35,6 +35,8 @@ class _WishEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Wish.ValueType],
     WISH_CANCEL: _Wish.ValueType  # 3
     WISH_WITHDRAW: _Wish.ValueType  # 4
     """Give it back, unless it holds nodes."""
+    WISH_TRY: _Wish.ValueType  # 5
+    """For a new stay: start it at once with no victims, or else give it back."""
 
 class Wish(_Wish, metaclass=_WishEnumTypeWrapper):
     """What a member is to do with a hub's workload."""
@@ -46,6 +48,8 @@ WISH_RELEASE: Wish.ValueType  # 2
 WISH_CANCEL: Wish.ValueType  # 3
 WISH_WITHDRAW: Wish.ValueType  # 4
 """Give it back, unless it holds nodes."""
+WISH_TRY: Wish.ValueType  # 5
+"""For a new stay: start it at once with no victims, or else give it back."""
 Global___Wish: _TypeAlias = Wish  # noqa: Y015
 
 class _Funding:

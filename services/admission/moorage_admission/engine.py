@@ -210,7 +210,8 @@ class Engine:
     def _take(self, outcome: Outcome, answered: bool) -> None:
         for proposal in outcome.proposals:
             self._placement.send(proposal)
-        self._commits.add(outcome.journal, not answered and any(each.requests for each in outcome.proposals))
+        asks = any(each.requests for each in outcome.proposals)
+        self._commits.add(outcome.journal, asks and (not answered or self.scheduler.membership.is_answering))
         if self._timer:
             self._timer.cancel()
         if outcome.wake_at_ms is not None:

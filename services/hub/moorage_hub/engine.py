@@ -123,13 +123,14 @@ class Engine:
         self._step()
 
     async def _recount_forever(self, link: MemberLink) -> None:
-        member, trouble = self.state.members[link.name], ""
+        member, trouble, recounted = self.state.members[link.name], "", None
         while True:
-            more, cursor = False, accounts.cursor(self.state, member)
+            more, cursor, mark = False, accounts.cursor(self.state, member), (member.stream, member.last.revision)
             try:
-                if member.listed and (page := await link.recount(cursor)).sequence != cursor:
+                if member.listed and mark != recounted:
+                    page = await link.recount(cursor)
                     self._step(Heard(link.name, page))
-                    more, trouble = page.more, ""
+                    more, trouble, recounted = page.more, "", None if page.more else mark
                     await self.stored()
             except MoorageError as error:
                 if str(error) != trouble:

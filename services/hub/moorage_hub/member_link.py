@@ -20,7 +20,7 @@ from moorage_hub.core.hub import Closed, Event, Heard, Opened, Poll
 
 log = logging.getLogger(__name__)
 
-_RECONNECT_S, _POLL_S = 0.5, 1
+_RECONNECT_S, _POLL_S = 0.5, 2
 # It catches a member that hangs with its connection alive. gRPC's pings find a frozen one sooner.
 _SILENCE_S = 60
 _CALL_S = 30

@@ -1,5 +1,6 @@
 """The gRPC face of the hub, which is that of admission."""
 
+import asyncio
 from collections import defaultdict
 from collections.abc import AsyncIterator, Mapping
 from functools import partial
@@ -73,9 +74,11 @@ async def _pass_on(engine: Engine, request: model.ReportRequest) -> list[model.P
             by_member[workload.status.cluster].append(replace(seen, uid=uid))
             uids[uid] = seen.uid
     links, problems = [Surveys(engine).link_to(name) for name in by_member], list[model.Problem]()
-    for link in links:
-        passed = encode(model.ReportRequest(observations=tuple(by_member[link.name])), pb.ReportRequest)
-        problems += decode(await link.call("Report", passed), model.ReportResponse).problems
+    passed = (encode(model.ReportRequest(observations=tuple(each)), pb.ReportRequest) for each in by_member.values())
+    for response in await asyncio.gather(
+        *(link.call("Report", each) for link, each in zip(links, passed, strict=True))
+    ):
+        problems += decode(response, model.ReportResponse).problems
     return [replace(each, subject=uids.get(each.subject, each.subject)) for each in problems]
 
 

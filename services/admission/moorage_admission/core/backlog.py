@@ -45,13 +45,15 @@ class Obstacle(NamedTuple):
 class Bucket:
     """Waiting workloads of the same queues, priority and shape."""
 
-    __slots__ = ("evicted_before", "key", "lanes", "limit_ms", "tickets", "untold", "wait")
+    __slots__ = ("evicted_before", "key", "lanes", "limit_ms", "on_trial", "tickets", "untold", "wait")
 
     def __init__(self, key: Hashable, evicted_before: bool, limit_ms: int) -> None:
         self.key = key
         # The longest that a run can take, or 0 if that is not known.
         self.limit_ms = limit_ms
         self.evicted_before = evicted_before
+        # They start at once or go back to a hub, so they evict and reserve nothing.
+        self.on_trial = False
         self.lanes: list[Lane] = []
         self.tickets: list[Ticket] = []
         self.wait: Wait | None = None

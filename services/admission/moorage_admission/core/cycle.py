@@ -22,6 +22,8 @@ from moorage_admission.core.verdicts import Attempt, Blocked, Refusals, about_qu
 from moorage_admission.core.victim_check import flaw_in_start
 
 MAX_BATCH = 256
+# A batch that ran out of workloads does not shrink the next below this, so that each burst need not start from one.
+_USUAL_BATCH = 16
 
 
 class _Ask(NamedTuple):
@@ -198,7 +200,7 @@ class Cycle:
         if len(asks) == self._batch_size:
             self._batch_size = min(2 * self._batch_size, MAX_BATCH)
         elif asks:
-            self._batch_size = len(asks)
+            self._batch_size = max(len(asks), min(self._batch_size, _USUAL_BATCH))
 
     def _flaw(self, ask: _Ask, plan: Plan) -> str | None:
         state, (lane, _, attempt) = self._state, ask

@@ -75,7 +75,11 @@ class Elections:
 
     def _in_order(self, holder: Branch) -> Iterator[Lane]:
         lines = self._state.backlog.everyone.lines[holder].values()
-        return (head[2] for _, head in merge(*(zip(repeat(standing), heads) for standing, heads in lines)))
+        return (
+            head[2]
+            for _, head in merge(*(zip(repeat(standing), heads) for standing, heads in lines))
+            if not head[2].bucket.on_trial
+        )
 
     def _first_of(self, holder: Branch) -> _Candidate | None:
         """One that has reserved stays the candidate, until one of higher priority has waited long enough too."""

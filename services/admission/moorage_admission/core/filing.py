@@ -1,6 +1,6 @@
 """Finds the bucket in which a waiting workload belongs, or why it belongs in none."""
 
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Container, Hashable, Iterator, Mapping
 from typing import NamedTuple
 
 from moorage.deciding.catalog import Catalog
@@ -83,8 +83,10 @@ def _without_setbacks(way_in: _WayIn | Wait, workload: Workload) -> _WayIn | Wai
 class Filer:
     """Lives as long as one configuration does."""
 
-    def __init__(self, tree: Mapping[str, Branch], catalog: Catalog, backlog: Backlog) -> None:
-        self._tree, self._catalog, self._backlog = tree, catalog, backlog
+    def __init__(
+        self, tree: Mapping[str, Branch], catalog: Catalog, backlog: Backlog, on_trial: Container[str]
+    ) -> None:
+        self._tree, self._catalog, self._backlog, self._on_trial = tree, catalog, backlog, on_trial
         self._options: dict[tuple[Branch, bytes], tuple[Option, ...] | Wait] = {}
         self._known_ways: dict[Hashable, list[_WayIn | Wait]] = {}
 
@@ -151,12 +153,14 @@ class Filer:
         status = workload.status
         limit_ms = max(1, spec.max_exec_ms - status.executed_ms) if spec.max_exec_ms else 0
         small_and_new = not status.attempt and spec.gpus == 1
+        on_trial = spec.uid in self._on_trial
         # One that has reserved has rights that the others lack.
         terms = spec.min_runtime_ms, limit_ms, spec.grace_ms, spec.once, small_and_new, status.reservation and spec.uid
-        key = tuple([branch for branch, _, _ in usable]), priority, evicted_before, shape, terms, resting
+        key = tuple([branch for branch, _, _ in usable]), priority, evicted_before, shape, terms, resting, on_trial
         if key in self._backlog.buckets:
             return self._backlog.buckets[key]
         bucket = Bucket(key, evicted_before, limit_ms)
+        bucket.on_trial = on_trial
         for branch, holder, options in usable:
             lane = Lane(bucket, branch, holder, options)
             lane.protection_ms = branch.contract.protection_ms(spec)

@@ -18,6 +18,7 @@ from moorage_admission.core.mirror import Mirror
 from moorage_admission.core.state import State
 
 _NOTE_PREFIX = "stay/"
+_TO_RUN = (Wish.UNSPECIFIED, Wish.RELEASE, Wish.TRY)
 _MOST_NEWS, _MOST_NEWS_PODS = 1_000, 200_000
 
 
@@ -101,7 +102,7 @@ class Guests:
 
     def _welcome(self, guest: _Guest, stay: Stay) -> None:
         state, spec = self._state, stay.spec
-        if self.obstacle(spec) or spec.held or stay.wish not in (Wish.UNSPECIFIED, Wish.RELEASE):
+        if self.obstacle(spec) or spec.held or stay.wish not in _TO_RUN:
             self._keep(replace(guest, withdrawn=True))
         elif spec.source == COPIED:
             self._keep(guest)
@@ -111,6 +112,8 @@ class Guests:
         else:
             if earlier := state.workloads.get(spec.uid):
                 state.forget(earlier)
+            if stay.wish is Wish.TRY:
+                state.on_trial[spec.uid] = None
             self._lodge(guest, self.as_workload(stay))
 
     def _lodge(self, guest: _Guest, workload: Workload) -> None:
@@ -146,7 +149,7 @@ class Guests:
         state, wish, workload = self._state, guest.stay.wish, self._workload(guest)
         ref = WorkloadRef(guest.uid)
         if not workload:
-            if not guest.uid and wish not in (Wish.UNSPECIFIED, Wish.RELEASE):
+            if not guest.uid and wish not in _TO_RUN:
                 self._keep(replace(guest, withdrawn=True))
         elif wish is Wish.HOLD:
             requests.hold(state, HoldRequest(workload=ref), BY_HUB)
@@ -154,16 +157,24 @@ class Guests:
             requests.release(state, ReleaseRequest(workload=ref), BY_HUB)
         elif wish is Wish.CANCEL:
             lifecycle.stop(state, workload, StopCause.CANCELLED, "It was cancelled at the hub.")
-        elif wish is Wish.WITHDRAW and workload.status.state is S.PENDING and not workload.status.moving_to:
-            self._keep(replace(guest, withdrawn=True, end=abridged(workload).status))
-            state.log(workload, "WITHDRAWN", message="The hub took it back, to start it in another cluster.")
-            self._end_unseen(workload)
+        elif wish is Wish.WITHDRAW:
+            self._give_back(guest, workload, "The hub took it back, to start it in another cluster.")
 
-    def _end_unseen(self, workload: Workload) -> None:
-        """With no cluster, its end is no part of the story of the hub's workload."""
-        state, why = self._state, "The hub took it back."
-        copied = workload.spec.source == self._mirror.adapter
-        lifecycle.finish(state, changed(workload, cluster=""), S.CANCELLED, state.now_ms, False, why, not copied)
+    def _give_back(self, guest: _Guest, workload: Workload, why: str) -> None:
+        state = self._state
+        if workload.status.state is S.PENDING and not workload.status.moving_to:
+            self._keep(replace(guest, withdrawn=True, end=abridged(workload).status))
+            state.log(workload, "WITHDRAWN", message=why)
+            copied = workload.spec.source == self._mirror.adapter
+            # With no cluster, its end is no part of the story of the hub's workload.
+            lifecycle.finish(state, changed(workload, cluster=""), S.CANCELLED, state.now_ms, False, why, not copied)
+
+    def end_trials(self) -> None:
+        tried = [self._guests[uid] for uid in self._state.on_trial if uid in self._guests]
+        self._state.on_trial.clear()
+        for guest in tried:
+            if workload := self._workload(guest):
+                self._give_back(guest, workload, "It could not start here at once.")
 
     def drop(self, origin: Origin) -> None:
         guest = self._guests.get(origin.uid)

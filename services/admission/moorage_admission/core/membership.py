@@ -131,12 +131,21 @@ class Membership:
         self._quoted = errand is None
         return errand
 
-    def answer(self, stalled: str) -> FederateResponse | None:
-        """Call it at the end of each step. `stalled` says why nothing can be decided, if that is so."""
-        state, request = self._state, self._request
+    @property
+    def is_answering(self) -> bool:
+        return self._request is not None
+
+    def follow(self) -> None:
+        """Call it at the end of each step."""
         self._guests.follow()
+
+    def answer(self, stalled: str) -> FederateResponse | None:
+        """`stalled` says why nothing can be decided, if that is so."""
+        state, request = self._state, self._request
         if not (request and (self._quoted or stalled)):
             return None
+        self._guests.end_trials()
+        self._guests.follow()
         self._request = None
         offers = [*self._offers, *(self._quotes.offers if self._quotes else ())]
         if not self._quoted:
@@ -151,6 +160,7 @@ class Membership:
             nodes=len(fleet.nodes),
             gpus=fleet.total_gpus,
             free_gpus=fleet.free_gpus,
+            revision=state.revision,
             changes=-1 if stalled else state.changes,
         )
         if not request.elsewhere:

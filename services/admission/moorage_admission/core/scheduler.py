@@ -76,7 +76,7 @@ class Scheduler:
         self.receipts = Receipts(self.state, (each for record in stored for each in record.receipts))
         self._cycle = Cycle(self.state)
         self.refusals = self._cycle.refusals
-        self._membership = Membership(self.state, self.mirror, self.refusals)
+        self.membership = Membership(self.state, self.mirror, self.refusals)
         self._placement_up = False
         self._ledger_up = True
         self._trusted_at_ms = self.state.now_ms
@@ -106,11 +106,11 @@ class Scheduler:
             return self._outcome(replies, [], None)
         self._attend_to_what_is_due()
         overload.forget_surplus(state)
-        proposals = self._cycle.propose(self._membership.next_errand) if self._placement_up else []
+        proposals = self._cycle.propose(self.membership.next_errand) if self._placement_up else []
         times = (
             state.deadlines.first_at_ms(),
             state.config_expires_at_ms,
-            self._membership.wake_at_ms(),
+            self.membership.wake_at_ms(),
             min(state.drains.timed.values(), default=None),
             self._cycle.wake_at_ms() if self._placement_up else None,
         )
@@ -118,7 +118,12 @@ class Scheduler:
         return self._outcome(replies, proposals, self._wake_at_ms)
 
     def _outcome(self, replies: list[Reply], proposals: list[ProposeRequest], wake_at_ms: int | None) -> Outcome:
-        for_hub = self._membership.answer(self.stalled)
+        revision = self.state.revision
+        for_hub = self.membership.answer(self.stalled)
+        if self.state.revision != revision and not self.stalled:
+            # What went back to the hub may have held others up.
+            proposals += self._cycle.propose(self.membership.next_errand)
+        self.membership.follow()
         return Outcome(replies, self.state.take_journal(), proposals, wake_at_ms, for_hub)
 
     def _allow_for_outage(self, catch_up_ms: int) -> None:
@@ -150,7 +155,7 @@ class Scheduler:
             case SyncRequest():
                 return self.mirror.sync(event)
             case FederateRequest():
-                return self._membership.hear(event)
+                return self.membership.hear(event)
             case ProposeResponse():
                 # Plans made before the view became partial are dropped, and asked for again.
                 self._cycle.settle(event if self.mirror.trusted else ProposeResponse())

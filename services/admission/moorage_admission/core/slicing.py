@@ -104,8 +104,9 @@ class Slicer:
             if lane and not any(each.lane is lane for each in promised):
                 first = [first_in_pool.setdefault(option.pool, lane) is lane for option in lane.options]
                 yield from iter(partial(self._start, lane, lane.options), None)
-                yield from iter(partial(self._move_others, lane), None)
-                yield from iter(partial(self._hold, lane, first), None)
+                if not lane.bucket.on_trial:
+                    yield from iter(partial(self._move_others, lane), None)
+                    yield from iter(partial(self._hold, lane, first), None)
 
     def _turn(self, line: Branch) -> tuple[object, ...]:
         """Equal scores go by age, as priority counts only inside a queue."""
@@ -259,12 +260,12 @@ class Slicer:
     def _tries(self, lane: Lane, options: tuple[Option, ...]) -> Iterator[tuple[Option, bool]]:
         """Every flavor without victims, before any with them."""
         possible = [option for option in options if can_ever_start(lane, option, self._refusals)]
-        for option in possible if len(possible) > 1 else ():
+        for option in possible if len(possible) > 1 or lane.bucket.on_trial else ():
             if option.fleet_gpus <= self._state.fleet.free_gpus and not any(
                 quota.shortages(self._holder, option.demand)
             ):
                 yield option, False
-        for option in possible:
+        for option in () if lane.bucket.on_trial else possible:
             yield option, True
 
     def _add_reserved(self, rights: Rights, lane: Lane) -> None:
@@ -290,7 +291,7 @@ class Slicer:
         nodes, barred = self._barred_from(lane, Funding.FUNDED)
         tries = list(self._tries(lane, options))
         # A promise in one flavor would keep it from starting now in the next.
-        at_once = [(option, victims, False) for option, victims in tries if len(tries) > 1]
+        at_once = [(option, victims, False) for option, victims in tries if len(tries) > 1 or not victims]
         for option, victims, may_wait in (
             *at_once,
             *((option, True, promising) for option, victims in tries if victims),

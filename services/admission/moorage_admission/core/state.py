@@ -67,6 +67,8 @@ class State(Books):
         self.measured_until_ms: dict[str, int] = {}
         # GPU-milliseconds since the last sample: "lost", "measured" and "busy".
         self.unsampled = Counter[str]()
+        # A hub's workloads that go back to it unless they start at once.
+        self.on_trial: dict[str, None] = {}
         self.last_sample: Sample | None = None
         self.demand_changed: dict[Branch, None] = {}
         self.drains = Drains(self.catalog)
@@ -172,7 +174,7 @@ class State(Books):
         self._regrow = False
         self.tree = grow(self.catalog)
         self.backlog = Backlog(self.read)
-        self.filer = Filer(self.tree, self.catalog, self.backlog)
+        self.filer = Filer(self.tree, self.catalog, self.backlog, self.on_trial)
         self.accounts, self.stirred, self.known_ends = {}, {}, 0
         self.reservations.clear()
         self.disruptions.forget_attempts()

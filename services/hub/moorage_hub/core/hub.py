@@ -30,7 +30,7 @@ from moorage_hub.core.moves import Moves
 from moorage_hub.core.state import State
 
 _MOST_STAYS, _MOST_QUESTIONS = 1_000, 128
-_TALLY_MS = 1_000
+_TALLY_MS = 900
 
 
 class Opened(NamedTuple):
@@ -123,14 +123,18 @@ class Hub:
             request = replace(request, config=Config.of(state.catalog.objects()))
         if not (member.polled or request.questions or request.candidates) and only_asks(request):
             return None
-        if state.now_ms >= member.tallied_at_ms + _TALLY_MS:
+        if self._tally_is_due(member):
             member.tallied_at_ms = state.now_ms
             request = replace(request, elsewhere=accounts.elsewhere(state, member))
         member.request = replace(request, fence=self._fences[member.name])
         member.polled, member.asked_at_ms, member.given_when_asked = False, state.now_ms, (member.claims, member.queued)
         return member.request
 
+    def _tally_is_due(self, member: Member) -> bool:
+        return self.state.now_ms >= member.tallied_at_ms + _TALLY_MS
+
     def _wishes(self, member: Member) -> FederateRequest:
+        self._inquiries.begin_trials(member, _MOST_QUESTIONS)
         stays = []
         for uid in list(islice(member.unsent, _MOST_STAYS)):
             del member.unsent[uid]
@@ -141,7 +145,7 @@ class Hub:
         candidates = [] if stays else self._moves.candidates_for(member)
         dropped: list[Origin] = []
         # They are in no hurry, and would make a request that only asks wait for a commit.
-        if stays or len(member.undropped) >= _MOST_STAYS or (member.polled and not (questions or candidates)):
+        if stays or len(member.undropped) >= _MOST_STAYS or (self._tally_is_due(member) and not questions):
             dropped, member.undropped = member.undropped, []
         return FederateRequest(
             dropped=tuple(dropped),
@@ -173,6 +177,7 @@ class Hub:
         else:
             for offer in response.offers:
                 self._inquiries.hear(member, offer)
+        self._inquiries.recount_room(member)
 
     def _reply_to(self, event: Event) -> Reply:
         try:

@@ -1,19 +1,22 @@
 """Asks members what they could do with each workload that needs one, and picks.
 
-No offer beats a start with no victims, so the roomiest member is asked alone, and the others only if it makes none.
+No offer beats a start with no victims, so members with free GPUs are first asked one at a time. The one that last had
+room stays first, which makes larger batches and leaves the others whole. While it keeps having room, it is not
+even asked, but given workloads on trial.
 """
 
-from itertools import islice
 from typing import NamedTuple
 
 from moorage.deciding.books import changed
-from moorage.model.federation import Offer, Prospect
-from moorage.model.workload import Wait, WaitCause, Workload
+from moorage.model.federation import COPIED, Offer, Prospect
+from moorage.model.workload import Wait, WaitCause, Wish, Workload
 from moorage_hub.core import lifecycle
 from moorage_hub.core.members import PATIENCE_MS, PROMPT_MS, Member
 from moorage_hub.core.state import State
 
-_MOST_OPEN = 512
+_MOST_OPEN, _MOST_ALONE = 512, 3
+# A member that froze would keep what it was given, so only one that has just answered gets trials.
+_TRIAL_MS = 100
 _CLAIMING = (Prospect.EVICTS, Prospect.PROMISES)
 _WHY = {
     Prospect.STARTS: "which has room for it",
@@ -45,7 +48,8 @@ class _Inquiry:
     def __init__(self, revision: int) -> None:
         # Of the workload. Any change to it starts a new inquiry.
         self.revision = revision
-        self.first: Member | None = None
+        # Those that have been asked alone.
+        self.tried: list[Member] = []
         self.wide = False
         self.bids: dict[str, _Bid] = {}
 
@@ -68,6 +72,7 @@ class Inquiries:
     def __init__(self, state: State) -> None:
         self._state = state
         self._open: dict[str, _Inquiry] = {}
+        self._favourite: Member | None = None
         self._conditions: list[tuple[bool, ...]] = []
 
     def __bool__(self) -> bool:
@@ -90,11 +95,31 @@ class Inquiries:
         asked = [self._state.workloads[uid] for uid in list(member.questions) if self._current(uid)]
         return sorted(asked, key=lambda each: each.status.arrival)[:most]
 
+    def recount_room(self, member: Member) -> None:
+        """It has just answered."""
+        meant = (self._state.workloads.get(uid) for uid in (*member.questions, *member.unsent))
+        member.spare_gpus = member.last.free_gpus - sum(each.spec.gpus for each in meant if each)
+
+    def begin_trials(self, member: Member, most: int) -> None:
+        """Call it just before a request goes to the member."""
+        state, free_gpus = self._state, member.last.free_gpus
+        if not member.questions or state.now_ms > member.had_room_at_ms + _TRIAL_MS:
+            return
+        free_gpus -= sum(state.workloads[uid].spec.gpus for uid in member.unsent if uid in member.workloads)
+        for workload in self.questions_for(member, most):
+            spec = workload.spec
+            if self._open[spec.uid].wide or workload.status.dispatch or spec.source == COPIED or spec.gpus > free_gpus:
+                return
+            free_gpus -= spec.gpus
+            self._close(spec.uid)
+            lifecycle.give(state, workload, member, _WHY[Prospect.STARTS], Wish.TRY)
+
     def hear(self, member: Member, offer: Offer) -> None:
         if offer.uid not in member.questions or not (inquiry := self._current(offer.uid)):
             return
         del member.questions[offer.uid]
         inquiry.bids[member.name] = _Bid(member, offer, *member.given_when_asked)
+        member.had_room_at_ms = self._state.now_ms * (offer.prospect is Prospect.STARTS)
         if offer.prospect is Prospect.STARTS:
             self._choose(offer.uid, inquiry.bids[member.name])
         else:
@@ -110,24 +135,25 @@ class Inquiries:
             self._conditions = conditions
             for uid in [uid for uid in list(self._open) if self._current(uid)]:
                 self._review(uid)
-        while fresh := [uid for uid in islice(state.unplaced, _MOST_OPEN) if not self._current(uid)]:
-            for uid in fresh:
+        for uid in list(self._open) if not state.unplaced else ():
+            self._close(uid)
+        while state.unasked and len(self._open) < _MOST_OPEN:
+            uid, _ = state.unasked.popitem(last=False)
+            if uid in state.unplaced and not self._current(uid):
                 self._open[uid] = _Inquiry(state.workloads[uid].status.revision)
                 self._review(uid)
-        for uid in list(self._open) if self._open and not state.unplaced else ():
-            self._close(uid)
 
     def _asks_one(self, workload: Workload, inquiry: _Inquiry, eligible: list[Member]) -> bool:
-        """Whether the answer of the roomiest member is worth waiting for."""
-        now_ms, gpus = self._state.now_ms, workload.spec.gpus
+        """Whether there is one member whose answer is worth waiting for."""
+        now_ms, gpus, tried = self._state.now_ms, workload.spec.gpus, inquiry.tried
         prompt = [each for each in eligible if each.listed and not each.is_silent(now_ms, PROMPT_MS)]
-        if inquiry.first is None:
-            roomy = [each for each in prompt if each.last.free_gpus >= gpus]
-            # One that has questions on their way takes more for little.
-            inquiry.first = max(roomy, key=lambda each: (bool(each.questions), each.last.free_gpus), default=None)
-        if inquiry.bids or inquiry.first not in prompt or not inquiry.first:
-            return False
-        inquiry.first.questions[workload.spec.uid] = None
+        if not (tried and tried[-1] in prompt and tried[-1].name not in inquiry.bids):
+            roomy = [each for each in prompt if each.spare_gpus >= gpus and each not in tried]
+            if not roomy or len(tried) == _MOST_ALONE:
+                return False
+            tried.append(max(roomy, key=lambda each: (bool(each.questions), each is self._favourite, each.spare_gpus)))
+            tried[-1].spare_gpus -= gpus
+        tried[-1].questions[workload.spec.uid] = None
         return True
 
     def _review(self, uid: str) -> None:
@@ -155,6 +181,7 @@ class Inquiries:
         member, prospect = bid.member, bid.offer.prospect
         member.claims += prospect in _CLAIMING
         member.queued += prospect is Prospect.WAITS
+        self._favourite = member if prospect is Prospect.STARTS else self._favourite
         self._close(uid)
         lifecycle.give(self._state, self._state.workloads[uid], member, _WHY[prospect])
 
@@ -162,7 +189,7 @@ class Inquiries:
         state, before = self._state, workload.status.wait
         self._close(workload.spec.uid)
         if wait == before:
-            del state.unplaced[workload.spec.uid]
+            state.unplaced.remove(workload.spec.uid)
             return
         if not before or before.cause is not wait.cause:
             state.log(workload, "WAITING", wait.cause.name, wait.message)

@@ -17,11 +17,11 @@ def stay_of(workload: Workload) -> Stay:
     return Stay(workload.spec, dispatch.visit, dispatch.wish, dispatch.edition, *past)
 
 
-def give(state: State, workload: Workload, member: Member, why: str) -> None:
+def give(state: State, workload: Workload, member: Member, why: str, wish: Wish = Wish.UNSPECIFIED) -> None:
     workload = changed(workload, cluster=member.name, wait=None)
     state.log(workload, "DISPATCHED", message=f"It goes to {member.name}, {why}.")
     visit = dispatch_of(workload).visit + 1
-    state.tell_member(redispatched(workload, visit=visit, edition=0, confirmed=0, uid=""), Wish.UNSPECIFIED)
+    state.tell_member(redispatched(workload, visit=visit, edition=0, confirmed=0, uid=""), wish)
 
 
 def keep(state: State, workload: Workload) -> None:

@@ -45,6 +45,10 @@ class Member:
         # knows only of those that it had been given when it was asked.
         self.claims = self.queued = 0
         self.given_when_asked = 0, 0
+        # Its free GPUs when it last answered, less those that have been meant for it since.
+        self.spare_gpus = 0
+        # When it last had room for a workload. 0 if it has had none since.
+        self.had_room_at_ms = 0
 
     def may_run(self, spec: WorkloadSpec) -> bool:
         return self.name not in spec.excluded_clusters and (not spec.clusters or self.name in spec.clusters)

@@ -83,7 +83,7 @@ class Moves:
                 continue
             if not line.cluster:
                 if offer.prospect is not Prospect.REFUSES:
-                    state.unplaced |= {each.uid: None for each in state.lines[line]}
+                    state.ask_about(line)
             # Each offer to evict counts on the same victims.
             elif offer.prospect is Prospect.STARTS or (
                 offer.prospect is Prospect.EVICTS and not (starts or look.awaited)

@@ -9,7 +9,7 @@ from moorage_hub.core.members import Member
 from moorage_hub.core.state import State, dispatch_of
 
 # These are done once. The others stand until they are replaced.
-_PASSING = (Wish.RELEASE, Wish.WITHDRAW, Wish.HOLD)
+_PASSING = (Wish.RELEASE, Wish.WITHDRAW, Wish.HOLD, Wish.TRY)
 
 
 def without_long_lists(status: WorkloadStatus) -> WorkloadStatus:
@@ -47,6 +47,8 @@ def hear(state: State, member: Member, news: StayNews) -> None:
     if not workload or dispatch_of(workload).visit != news.origin.visit:
         member.undropped.append(news.origin)
         return
+    if dispatch_of(workload).wish is Wish.TRY:
+        member.had_room_at_ms = state.now_ms if member.had_room_at_ms and not news.withdrawn else 0
     if news.withdrawn:
         member.undropped.append(news.origin)
         lifecycle.take_back(state, workload, news.status or workload.status)
@@ -72,6 +74,8 @@ def settle_listing(state: State, member: Member) -> None:
         state.log(workload, "WITHDRAWN", message=f"{member.name} does not have it.")
         lifecycle.take_back(state, workload, workload.status)
     member.listed, member.seen, member.trouble, member.shown_unreachable = True, set(), "", False
+    # A stay that it should no longer have is dropped with the next tally, which is then at once.
+    member.tallied_at_ms = 0
     state.ask_again()
 
 

@@ -1,5 +1,6 @@
 """Everything that the hub knows. Each change to a workload passes through here, which keeps the indexes in step."""
 
+from collections import OrderedDict
 from collections.abc import Iterable, Mapping
 from heapq import heappop, heappush
 from typing import Any, NamedTuple
@@ -73,8 +74,9 @@ class State(Books):
         self.begin_term(int(self.notes.get(_TERM_NOTE, b"0")))
         names = sorted({*addresses, *(each.status.cluster for each in self.workloads.values() if _is_away(each))})
         self.members = {name: Member(name, addresses.get(name, ""), self.notes, now_ms) for name in names}
-        # Workloads that need a member, in order.
-        self.unplaced: dict[str, None] = {}
+        # Workloads that need a member, and those of them that nobody has been asked about, in order.
+        self.unplaced: set[str] = set()
+        self.unasked: OrderedDict[str, None] = OrderedDict()
         self.lines: dict[Line, SortedList[Ticket]] = {}
         self._filed: dict[str, tuple[Line, Ticket]] = {}
         # Rises when a workload that has run comes to wait again.
@@ -107,7 +109,15 @@ class State(Books):
     def ask_again(self) -> None:
         """For all that no member would take."""
         for line in [each for each in self.lines if not each.cluster]:
-            self.unplaced |= {ticket.uid: None for ticket in self.lines[line]}
+            self.ask_about(line)
+
+    def ask_about(self, line: Line) -> None:
+        for ticket in self.lines[line]:
+            self._need_member(ticket.uid)
+
+    def _need_member(self, uid: str) -> None:
+        self.unplaced.add(uid)
+        self.unasked[uid] = None
 
     def put(self, workload: Workload) -> None:
         uid = workload.spec.uid
@@ -157,7 +167,7 @@ class State(Books):
         elif status.cluster:
             self.members[status.cluster].workloads[uid] = None
         elif not (status.wait or is_held(workload)):
-            self.unplaced[uid] = None
+            self._need_member(uid)
         if _may_move(workload):
             line = Line(status.cluster, _likeness(spec))
             ticket = Ticket(-status.priority, spec.created_at_ms, status.arrival, uid)
@@ -168,7 +178,7 @@ class State(Books):
 
     def _leave(self, workload: Workload) -> None:
         uid = workload.spec.uid
-        self.unplaced.pop(uid, None)
+        self.unplaced.discard(uid)
         if member := self.members.get(workload.status.cluster):
             member.workloads.pop(uid, None)
         if filed := self._filed.pop(uid, None):
