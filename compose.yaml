@@ -28,7 +28,7 @@ x-service: &service
     start_period: 30s
 
 services:
-  postgres:
+  postgres: &postgres
     image: postgres:17
     restart: unless-stopped
     environment:
@@ -118,5 +118,79 @@ services:
     ports: ["127.0.0.1:7484:7480"]
     depends_on: [admission]
 
+  # A hub with two members, each whole in one container. docs/federation.md says how to start them.
+  hub:
+    <<: *service
+    profiles: [federation]
+    command:
+      - up
+      - --member=a=member-a:7410
+      - --member=b=member-b:7410
+      - --listen=0.0.0.0:7400
+      - --peer-listen=0.0.0.0:7410
+      - --http=0.0.0.0:7480
+      - --tls=/etc/moorage/secrets
+      - --access=/etc/moorage/secrets/access.csv
+    environment:
+      MOORAGE_DATABASE_URL: postgresql://moorage@hub-postgres:5432/moorage
+      PGPASSWORD: *password
+    ports: ["127.0.0.1:7500:7400", "127.0.0.1:7580:7480"]
+    depends_on:
+      hub-postgres: {condition: service_healthy}
+      member-a: {condition: service_started}
+      member-b: {condition: service_started}
+
+  hub-postgres:
+    <<: *postgres
+    profiles: [federation]
+    volumes: ["hub:/var/lib/postgresql/data"]
+
+  member-a:
+    <<: *service
+    profiles: [federation]
+    command:
+      - up
+      - --listen=0.0.0.0:7400
+      - --peer-listen=0.0.0.0:7410
+      - --http=0.0.0.0:7480
+      - --tls=/etc/moorage/secrets
+      - --access=/etc/moorage/secrets/access.csv
+    environment:
+      MOORAGE_DATABASE_URL: postgresql://moorage@member-a-postgres:5432/moorage
+      PGPASSWORD: *password
+    ports: ["127.0.0.1:7501:7400", "127.0.0.1:7581:7480"]
+    depends_on:
+      member-a-postgres: {condition: service_healthy}
+
+  member-a-postgres:
+    <<: *postgres
+    profiles: [federation]
+    volumes: ["member-a:/var/lib/postgresql/data"]
+
+  member-b:
+    <<: *service
+    profiles: [federation]
+    command:
+      - up
+      - --listen=0.0.0.0:7400
+      - --peer-listen=0.0.0.0:7410
+      - --http=0.0.0.0:7480
+      - --tls=/etc/moorage/secrets
+      - --access=/etc/moorage/secrets/access.csv
+    environment:
+      MOORAGE_DATABASE_URL: postgresql://moorage@member-b-postgres:5432/moorage
+      PGPASSWORD: *password
+    ports: ["127.0.0.1:7502:7400", "127.0.0.1:7582:7480"]
+    depends_on:
+      member-b-postgres: {condition: service_healthy}
+
+  member-b-postgres:
+    <<: *postgres
+    profiles: [federation]
+    volumes: ["member-b:/var/lib/postgresql/data"]
+
 volumes:
   postgres:
+  hub:
+  member-a:
+  member-b:

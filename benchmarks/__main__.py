@@ -26,6 +26,7 @@ BENCHMARKS = {
     "failover": "benchmarks.failover:takeovers",
     "refusals": "benchmarks.refusals:past_limits",
     "hub-dispatch": "benchmarks.federation:dispatch",
+    "hub-takeover": "benchmarks.federation:takeover",
     "hub-philly-teams": "benchmarks.federation:philly_teams",
     "console-pages": "benchmarks.console:pages",
     "console-giant": "benchmarks.console:giant",

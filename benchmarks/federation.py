@@ -5,9 +5,10 @@ import signal
 import tempfile
 import time
 from collections import deque
-from collections.abc import Iterator
-from contextlib import ExitStack
-from itertools import islice
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from functools import cache
+from itertools import count, islice
 from pathlib import Path
 from random import Random
 from statistics import median
@@ -23,7 +24,9 @@ from benchmarks.throughput import TEAMS, small_workloads
 from moorage.client import Client
 from moorage.manifests.nodes import uniform_nodes
 from moorage.model.value import replace
+from moorage.model.workload import WorkloadSpec
 from moorage.v1.workload_pb2 import Workload
+from moorage.wire import decode
 from moorage_sandbox.postgres import Postgres
 from moorage_simulator.figures import summarise
 from moorage_simulator.policies import Policy
@@ -32,7 +35,7 @@ from moorage_simulator.runs import Replay
 from moorage_simulator.setups import set_up
 from moorage_simulator.trace import read_trace
 
-MEMBERS, NODES_EACH = 10, 128
+MEMBERS, NODES_EACH, ROUNDS = 10, 128, 3
 RATE, SECONDS, RUN_S, REPORT_EVERY_S = 200, 20, 3, 0.1
 
 
@@ -68,11 +71,6 @@ async def _waits_ms(address: str, prefix: str, rate: float, freeze: psutil.Proce
             runner.tasks.create_task(runner.submit([workload]))
         await asyncio.sleep(RUN_S + 2)
         finishing.cancel()
-                [
-                    round(median(waits.get(u, 9e9) for u in list(sent_at)[i : i + 100]))
-                    for i in range(0, len(sent_at), 100)
-                ]
-            )
         return [waits.get(uid, float("inf")) for uid in sent_at]
 
 
@@ -83,18 +81,42 @@ def _figures(title: str, waits: list[float], alone_ms: float) -> Iterator[Figure
     yield Figure(f"  of {len(waits):,}, not seen admitted", waits.count(float("inf")))
 
 
-def dispatch(_: Path | None) -> Iterator[Figure]:
-    with tempfile.TemporaryDirectory() as name, ExitStack() as stack:
-        folder = Path(name)
-        postgres = stack.enter_context(Postgres(folder / "postgres"))
+@contextmanager
+def _servers() -> Iterator[Callable[..., tuple[int, str]]]:
+    """Gives a way to start `moorage up`, with a process id and an address. Those of one name share a database."""
+    with tempfile.TemporaryDirectory() as folder, ExitStack() as stack:
+        database_of, numbers = cache(stack.enter_context(Postgres(Path(folder) / "postgres")).new_database), count()
 
         def up(name: str, *flags: str) -> tuple[int, str]:
-            database = f"--database={postgres.new_database(name)}"
-            pid, addresses = stack.enter_context(
-                moorage(folder / f"{name}.log", "up", "--listen=127.0.0.1:0", database, *flags)
-            )
+            log, database = Path(folder) / f"{name}-{next(numbers)}.log", f"--database={database_of(name)}"
+            pid, addresses = stack.enter_context(moorage(log, "up", "--listen=127.0.0.1:0", database, *flags))
             return pid, addresses["grpc"]
 
+        yield up
+
+
+def takeover(_: Path | None) -> Iterator[Figure]:
+    """From the kill of the leader until a workload that is submitted just after it is admitted."""
+    with _servers() as up:
+        member, seconds = up("member")[1], []
+        leader, address = up("hub", f"--member=c0={member}")
+        with Client(member) as cluster, Client(address) as hub:
+            cluster.apply(nodes=fleets.gke_like(NODES_EACH))
+            hub.apply(config=fleets.teams(TEAMS, NODES_EACH))
+        for workload in islice(small_workloads(), ROUNDS):
+            standby, address = up("hub", f"--member=c0={member}")
+            with Client(address, retry_s=60) as hub:
+                psutil.Process(leader).kill()
+                began, leader = time.monotonic(), standby
+                hub.submit([decode(workload, WorkloadSpec)])
+                while not hub.workload(workload.uid).status.attempt:
+                    time.sleep(0.05)
+            seconds.append(time.monotonic() - began)
+    yield Figure(f"the hub, SIGKILL: slowest of {ROUNDS}", max(seconds), "s", 10)
+
+
+def dispatch(_: Path | None) -> Iterator[Figure]:
+    with _servers() as up, ExitStack() as stack:
         members = [up(f"c{number}") for number in range(MEMBERS)]
         _, hub = up("hub", *(f"--member=c{number}={address}" for number, (_, address) in enumerate(members)))
         for _, address in members:

@@ -1,7 +1,5 @@
 """Every call of the API, with each role and with none, over real TLS."""
 
-import importlib
-import pkgutil
 import queue
 
 import grpc
@@ -11,46 +9,17 @@ from grpc_health.v1.health_pb2_grpc import HealthStub
 from grpc_reflection.v1alpha.reflection_pb2 import ServerReflectionRequest
 from grpc_reflection.v1alpha.reflection_pb2_grpc import ServerReflectionStub
 
-import moorage.v1
 from moorage.client import Client
 from moorage.gate import MAX_SMALL_MESSAGE_BYTES
 from moorage.model.errors import MoorageError
-from moorage.statuses import error_of
 from moorage.v1.admission_pb2 import SyncRequest
 from moorage.v1.admission_pb2_grpc import AdmissionStub
+from tests.access.calls import CALLS, LEAST_ROLE, TEAMS, outcome
 from tests.access.secured import ROLES, Secrets
 from tests.cli.running import eventually, fetch, refusal, succeed
 
 pytestmark = pytest.mark.slow
 
-MODULES = [each.name for each in pkgutil.iter_modules(moorage.v1.__path__) if each.name.endswith("_pb2")]
-FILES = [importlib.import_module(f"moorage.v1.{name}").DESCRIPTOR for name in MODULES]
-CALLS = [call for file in FILES for service in file.services_by_name.values() for call in service.methods]
-# A new call fails here until somebody has said who may make it.
-LEAST_ROLE = {
-    **dict.fromkeys(("Explain", "GetWorkload", "ListWorkloads", "ListRanks", "ListNodes", "ListQueues"), "viewer"),
-    **dict.fromkeys(("Watch", "ListHistory", "ListIntervals", "GetUsage"), "viewer"),
-    **dict.fromkeys(("GetFleet", "SearchWorkloads", "GetCaller", "ListSamples"), "viewer"),
-    **dict.fromkeys(("Submit", "Apply", "Report", "Cancel", "Hold", "Release", "Place"), "member"),
-    **dict.fromkeys(("Sync", "Propose", "Lead", "Renew", "Commit", "StreamCommits", "Load"), "service"),
-}
-# Too long a lease, so that the call is let in and still takes the ledger from nobody.
-HARMLESS = {"Lead": b"\x10\xff\xff\xff\x7f"}
-TEAMS = """
-apiVersion: moorage.dev/v1alpha1
-kind: Queue
-metadata: {name: lab}
----
-apiVersion: moorage.dev/v1alpha1
-kind: Queue
-metadata: {name: vision}
-spec: {parent: lab, budget: 40%, members: [group:cv], managers: [a-manager]}
----
-apiVersion: moorage.dev/v1alpha1
-kind: Queue
-metadata: {name: detect}
-spec: {parent: vision, budget: 1}
-"""
 JOB = """
 apiVersion: batch/v1
 kind: Job
@@ -61,20 +30,6 @@ spec:
       restartPolicy: Never
       containers: [{name: main, image: x, resources: {limits: {nvidia.com/gpu: 1}}}]
 """
-
-
-def outcome(link, call, authorization=None, request=None):
-    """The reason for which the call fails, if it does."""
-    method = link.stream_stream(f"/{call.containing_service.full_name}/{call.name}")
-    metadata = [("authorization", authorization)] if authorization else []
-    responses = method(iter([request or HARMLESS.get(call.name, b"")]), metadata=metadata, timeout=60)
-    try:
-        next(responses, None)
-    except grpc.RpcError as failure:
-        return error_of(failure).reason
-    finally:
-        responses.cancel()
-    return None
 
 
 def named(name):

@@ -7,6 +7,7 @@ import sys
 from contextlib import ExitStack
 from functools import partial
 from urllib.parse import urlsplit
+from uuid import uuid4
 
 import pytest
 import yaml
@@ -18,8 +19,9 @@ from moorage_sandbox.control_plane import ControlPlane
 from moorage_sandbox.host import free_ports
 from moorage_sandbox.nodes import gke_nodes
 from moorage_sandbox.programs import program
-from tests.access.secured import Secrets
-from tests.cli.running import GKE, ROOT, background, eventually, fetch, succeed
+from tests.access.calls import CALLS, LEAST_ROLE, TEAMS, outcome
+from tests.access.secured import ROLES, Secrets
+from tests.cli.running import GKE, ROOT, background, eventually, fetch, refusal, succeed
 from tests.e2e import prometheus
 from tests.e2e.jobs import create, job, nodes_by_rank, reaches
 from tests.k8s.rights import DEPLOY, adapter_kubeconfig
@@ -28,7 +30,8 @@ SERVICES = ("admission", "placement", "ledger", "k8s", "console")
 
 
 def compose_config(folder, **env):
-    command = [program("docker-compose"), "--env-file=/dev/null", "-f", ROOT / "compose.yaml", "config"]
+    command = [program("docker-compose"), "--env-file=/dev/null", "-f", ROOT / "compose.yaml"]
+    command += ["--profile=federation", "config"]
     return subprocess.run([*command, "--format=json"], capture_output=True, text=True, env={"HOME": folder, **env})
 
 
@@ -40,28 +43,26 @@ def compose_services(folder, password, kubeconfig):
     return json.loads(done.stdout)["services"]
 
 
-def on_loopback(services, database):
+def on_loopback(services, names, databases):
     """Each service's command and environment, with every container's ports and mounts moved to this machine."""
     listeners = [
-        f"{name}:{port}"
-        for name in SERVICES
-        for port in re.findall(r"0\.0\.0\.0:(\d+)", str(services[name]["command"]))
+        f"{name}:{port}" for name in names for port in re.findall(r"0\.0\.0\.0:(\d+)", str(services[name]["command"]))
     ]
     moved = {each: f"127.0.0.1:{port}" for each, port in zip(listeners, free_ports(len(listeners)), strict=True)}
-    moved["postgres:5432/moorage"] = f"{database.hostname}:{database.port}{database.path}"
+    moved |= {f"{name}:5432/moorage": f"{url.hostname}:{url.port}{url.path}" for name, url in databases.items()}
 
     def move(text, name):
         text = text.replace("0.0.0.0", name)
         for volume in services[name].get("volumes", ()):
             text = text.replace(volume["target"], volume["source"])
-        return re.sub(r"[a-z0-9]+:\d+(/\w+)?$", lambda match: moved[match[0]], text)
+        return re.sub(r"[a-z0-9-]+:\d+(/\w+)?$", lambda match: moved[match[0]], text)
 
     return {
         name: (
             [move(word, name) for word in services[name]["command"]],
             {key: move(value, name) for key, value in services[name].get("environment", {}).items()},
         )
-        for name in SERVICES
+        for name in names
     }
 
 
@@ -95,7 +96,7 @@ def test_the_services_run_a_job_as_separate_processes_and_prometheus_can_answer_
     with ControlPlane(tmp_path / "kubernetes") as cluster, ExitStack() as stack:
         succeed("install", "--kubeconfig", cluster.kubeconfig)
         services = compose_services(tmp_path, database.password, adapter_kubeconfig(cluster))
-        commands = on_loopback(services, database)
+        commands = on_loopback(services, SERVICES, {"postgres": database})
         assert "--insecure" not in str(commands)
         running = {
             name: stack.enter_context(background(tmp_path / f"{name}.log", *command, **env))
@@ -140,3 +141,34 @@ def test_the_services_run_a_job_as_separate_processes_and_prometheus_can_answer_
         for name, service in running.items():
             assert service.process.wait() == 0, name
             assert "ready" in [json.loads(line)["message"] for line in service.log.read_text().splitlines()]
+
+
+@pytest.mark.slow
+def test_the_federation_profile_is_secured_and_its_hub_has_the_rules_of_admission(tmp_path, postgres):
+    names, secrets = ("member-a", "member-b", "hub"), Secrets(tmp_path / "secrets")
+    databases = {f"{name}-postgres": urlsplit(postgres.new_database(uuid4().hex)) for name in names}
+    services = compose_services(tmp_path, urlsplit(postgres.url).password, "/dev/null")
+    tokens = {role: secrets.grant(f"a-{role}", role) for role in ROLES}
+    (tmp_path / "teams.yaml").write_text(TEAMS.replace("group:cv", "a-member"))
+    with ExitStack() as stack:
+        commands = on_loopback(services, names, databases).items()
+        started = [
+            stack.enter_context(background(tmp_path / f"{name}.log", *line, **env)) for name, (line, env) in commands
+        ]
+        _, second, hub = (each.ready() for each in started)
+        admin, member, manager = (secrets.env(hub, tokens[role]) for role in ("admin", "member", "manager"))
+        succeed("apply", "-f", GKE / "nodes.csv", **secrets.env(second, secrets.admin))
+        assert "Ask an admin" in refusal("apply", "-f", tmp_path / "teams.yaml", code=1, **manager)
+        succeed("apply", "-f", tmp_path / "teams.yaml", **admin)
+        assert "ADMITTED in b" in succeed("submit", "train", "-q", "detect", "--wait", **member)
+        assert "may not submit to Queue/lab" in refusal("submit", "other", "-q", "lab", code=1, **member)
+        assert "may not change the budget" in refusal("budget", "set", "vision", "90%", code=1, **manager)
+        assert second.get("workloads", **secrets.env(second, secrets.admin))[0]["submitter"] == "a-member"
+        with secrets.channel(hub.grpc) as link:
+            for call in (each for each in CALLS if each.containing_service.name == "Admission"):
+                least = ROLES.index(LEAST_ROLE[call.name])
+                reasons = [
+                    outcome(link, call, bearer) for bearer in (None, *(f"Bearer {tokens[each]}" for each in ROLES))
+                ]
+                assert reasons[: least + 1] == ["UNAUTHENTICATED"] + ["FORBIDDEN"] * least, call.name
+                assert not {"FORBIDDEN", "UNAVAILABLE", "INTERNAL"}.intersection(reasons[least + 1 :]), call.name

@@ -3,12 +3,14 @@
 import pytest
 
 from moorage.model.admission import SubmitRequest
-from moorage.model.config import Terms
+from moorage.model.config import Budget, Queue, Terms
 from moorage.model.errors import MoorageError
 from moorage.model.value import replace
 from moorage.model.workload import Origin
 from tests.admission.builders import HIGH, WITHIN, job, node, nodes, team
 from tests.hub.world import World
+
+BUDGETS = [Queue("Queue/lab"), *(Queue(f"Queue/{name}", "Queue/lab", budget=Budget(weight=1)) for name in "ab")]
 
 
 def only(cluster, *args, **fields):
@@ -199,3 +201,13 @@ def test_a_members_client_cannot_rewrite_the_hubs_workload_or_queue():
 def test_nodes_are_not_applied_at_the_hub():
     with pytest.raises(MoorageError, match="belong to a member"):
         World(c1=1).apply(nodes=tuple(nodes(1)))
+
+
+@pytest.mark.parametrize("config", [team("a", preemption=WITHIN), BUDGETS], ids=["quota", "budgets"])
+def test_a_workload_on_trial_evicts_nothing_and_goes_on_to_a_member_with_room(config):
+    world = World(*config, c1=[node("n1", 8), node("n2", 4), node("n3", 4), node("n4", 4)], c2=1)
+    world.submit(job("low", queue=config[-1].name, min_runtime_ms=0))
+    world.submit(job("p", queue=config[1].name, priority=HIGH))
+    assert (world.where("low"), world.where("p"), world.evictions()) == (("c1", "ADMITTED"), ("c2", "ADMITTED"), {})
+    assert world.members["c1"].events("p")[-1] == "WITHDRAWN"
+    assert not world.members["c1"].state.reservations.by_uid

@@ -23,6 +23,14 @@ def about_to_dispatch():
     return world
 
 
+def about_to_try():
+    world = World(c1=2, c2=1)
+    world.submit(job("first"))
+    world.post(SUBMIT)
+    assert world.status("w").dispatch.wish.name == "TRY"
+    return world
+
+
 def about_to_move():
     world = World(c1=1, c2=1)
     world.submit(job("one", clusters=("c1",)), job("two", clusters=("c2",)))
@@ -52,10 +60,10 @@ FAULTS = {
 
 @pytest.mark.parametrize("late_first", [False, True])
 @pytest.mark.parametrize("fault", FAULTS)
-@pytest.mark.parametrize("scene", [about_to_dispatch, about_to_move])
+@pytest.mark.parametrize("scene", [about_to_dispatch, about_to_try, about_to_move])
 def test_a_fault_at_any_step_neither_loses_nor_doubles_a_workload(scene, fault, late_first):
     steps = steps_of(scene)
-    assert steps > 6
+    assert steps > 3
     for step in range(steps + 1):
         world = scene()
         world.advance(step)
@@ -100,7 +108,7 @@ def test_work_that_starts_at_home_as_it_is_withdrawn_stays_there():
 
 
 def test_a_cancel_at_any_step_is_the_end():
-    for scene in (about_to_dispatch, about_to_move):
+    for scene in (about_to_dispatch, about_to_try, about_to_move):
         for step in range(steps_of(scene) + 1):
             world = scene()
             world.advance(step)

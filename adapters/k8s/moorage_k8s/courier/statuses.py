@@ -32,7 +32,8 @@ def _settled(status: Json, now: str) -> Json:
         if final in conditions:
             missing = [] if precursor in conditions else [conditions[final] | {"type": precursor}]
             status = {key: value for key, value in status.items() if key not in _PODS}
-            status = {"startTime": now} | status | {"conditions": missing + status["conditions"]}
+            others = [each for each in status["conditions"] if each["type"] != final]
+            status = {"startTime": now} | status | {"conditions": [*others, *missing, conditions[final]]}
             if final == "Complete":
                 # The clocks of two clusters differ.
                 status["completionTime"] = max(status.get("completionTime", now), status["startTime"])

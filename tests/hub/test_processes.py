@@ -1,0 +1,193 @@
+"""Two hubs and two members as real processes, used through the command line, the client and the console."""
+
+import json
+import signal
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from types import SimpleNamespace
+from uuid import uuid4
+
+import pytest
+
+from moorage.client import Client
+from moorage.model.admission import Observation, ObservationKind
+from moorage.model.config import Budget, Config, Queue
+from moorage.model.overview import GetFleetRequest
+from tests.admission.builders import job, nodes
+from tests.cli.running import ANY_PORTS, background, eventually, fetch, moorage, refusal, succeed
+
+QUEUES = Config.of(
+    [Queue("Queue/lab"), *(Queue(f"Queue/{name}", "Queue/lab", budget=Budget(weight=1)) for name in "ab")]
+)
+
+
+@pytest.fixture(scope="module")
+def federation(tmp_path_factory, postgres):
+    folder = tmp_path_factory.mktemp("federation")
+    with ExitStack() as stack:
+
+        def up(name, database, *flags):
+            return stack.enter_context(
+                background(folder / f"{name}.log", "up", *ANY_PORTS, "--database", database, *flags)
+            )
+
+        east, west = (
+            each.ready() for each in [up(name, postgres.new_database(uuid4().hex)) for name in ("east", "west")]
+        )
+        flags = postgres.new_database(uuid4().hex), f"--member=east={east.grpc}", f"--member=West={west.grpc}"
+        leader = up("leader", *flags).ready()
+        standby = up("standby", *flags).ready()
+        clients = [stack.enter_context(Client(each.grpc, retry_s=30)) for each in (east, west, standby)]
+        clients[0].apply(nodes=nodes(1))
+        clients[1].apply(nodes=nodes(2))
+        clients[2].apply(config=QUEUES)
+        yield SimpleNamespace(east=east, west=west, leader=leader, hub=standby, members=clients[:2], client=clients[2])
+
+
+@pytest.fixture
+def hub(federation):
+    """The standby, which passes every call on."""
+    yield federation.client
+    for each in federation.client.workloads():
+        federation.client.cancel(each.spec.uid)
+    eventually(lambda: all(each.free_gpus == each.gpus for each in federation.client.clusters()))
+
+
+def of_a(name, size="1x8", **fields):
+    return job(name, size, "Queue/a", source="", **fields)
+
+
+def place_of(hub, uid):
+    status = hub.workload(uid).status
+    return status.cluster, status.state.name
+
+
+@pytest.mark.parametrize(
+    ("flags", "words"),
+    [
+        (["--member=a=127.0.0.1:1", "--member=A=127.0.0.1:2"], '"a" is given twice'),
+        (["--member=a=127.0.0.1:1", "--member=b=127.0.0.1:1"], '"a" and "b" have the same address'),
+        (["--member=127.0.0.1:1"], "NAME=HOST:PORT"),
+        (["--member=a/b=127.0.0.1:1"], "no name for a member"),
+        (["--member=a=nowhere"], "is not an address"),
+        (["--member=a=127.0.0.1:1", "--member-kubeconfig=b=file"], '"b" is no member'),
+    ],
+)
+def test_members_that_are_named_wrongly_are_refused(flags, words):
+    assert words in refusal("up", *flags)
+
+
+@pytest.mark.slow
+def test_the_command_line_shows_the_cluster(federation, hub):
+    env = {"MOORAGE_SERVER": federation.hub.grpc}
+    assert "west" in succeed("submit", "wide", "-q", "a", "--pods=2", "--gpus=8", "--dry-run", **env)
+    assert "ADMITTED in west" in succeed("submit", "wide", "-q", "a", "--pods=2", "--gpus=8", "--wait", **env)
+    assert "PENDING in west" in succeed("submit", "next", "-q", "a", "--exclude-cluster=east", **env)
+    assert '--cluster: "north" is no member. Use one of east, west.' in refusal(
+        "submit", "x", "-q", "a", "--cluster=north", **env
+    )
+    never = moorage("submit", "giant", "-q", "a", "--pods=3", "--gpus=8", "--wait", **env)
+    assert (never.returncode, "could ever run it. east: " in never.stdout, " west: " in never.stdout) == (1, True, True)
+    assert [line.split()[1:5] for line in succeed("get", "workloads", **env).splitlines()[:2]] == [
+        ["NAME", "QUEUE", "CLUSTER", "STATE"],
+        ["wide", "Queue/a", "west", "ADMITTED"],
+    ]
+    assert [(each["cluster"], each["name"]) for each in federation.hub.get("nodes")] == [
+        ("east", "n1"),
+        ("west", "n1"),
+        ("west", "n2"),
+    ]
+    assert [(each["name"], each["free_gpus"], each["pending"]) for each in federation.hub.get("clusters")] == [
+        ("east", 8, 0),
+        ("west", 0, 1),
+    ]
+    assert "1 of 1 waiting" in succeed("explain", "next", **env)
+    assert "wide" in succeed("describe", "node", "west/n1", **env)
+    assert "several clusters" in refusal("describe", "node", "n1", **env)
+    assert "belong to a member" in refusal("drain", "n2", **env)
+    assert "not out of reach" in refusal("declare-lost", "east", **env)
+    succeed("hold", "wide", **env)
+    assert hub.workload(name="wide").status.wait.cause.name == "HELD"
+
+
+@pytest.mark.slow
+def test_reports_and_pages_cover_every_cluster_and_its_own_work(federation, hub):
+    east, _ = federation.members
+    east.submit([job("local", queue="Queue/b", source="")])
+    hub.submit([of_a("remote", "2x8", submitter="ada")])
+    eventually(lambda: {each.uid for each in hub.intervals()} >= {"east/local", "remote"})
+    report = json.loads(succeed("usage", "--by=cluster,queue", "-ojson", MOORAGE_SERVER=federation.hub.grpc))
+    assert {(row["cluster"], row["queue"]) for row in report["usage"]} >= {("east", "Queue/b"), ("west", "Queue/a")}
+    budgets = {each.queue.name: (each.budget.gpus, each.budget.funded_gpus) for each in hub.queues()}
+    assert budgets == {"Queue/lab": (24, 24), "Queue/a": (12, 16), "Queue/b": (12, 8)}
+    assert [(each.name, each.gpus.held) for each in hub.fleet(GetFleetRequest(max_parts=100)).domain.parts] == [
+        ("east", 8),
+        ("west", 16),
+    ]
+    eventually(
+        lambda: any(
+            round(each.fleet_gpu_ms / each.period_ms) == 24
+            for each in hub.samples(start_at_ms=hub.workload("remote").status.submitted_at_ms - 60_000, step_ms=1_000)
+        )
+    )
+    for page, words in {
+        "": "24",
+        "fleet": "node=west%2Fn2",
+        "fleet?path=west": "n2",
+        "fleet?node=west/n1": "remote",
+        "budgets": "lab",
+        "queue?show=running": "<th>Cluster</th>",
+        "workload?uid=remote": "It goes to west",
+        "workload?uid=east/local": "default/local",
+    }.items():
+        status, text = fetch(f"{federation.hub.http}/{page}")
+        assert (status, words in text) == (200, True), page
+    assert (
+        hub.report(
+            [Observation("remote", kind=ObservationKind.SUCCEEDED), Observation("none", kind=ObservationKind.FAILED)]
+        )[0].subject
+        == "none"
+    )
+    eventually(lambda: place_of(hub, "remote") == ("west", "SUCCEEDED"))
+    east.cancel("local")
+
+
+@pytest.mark.slow
+def test_a_frozen_member_holds_up_nobody_and_its_work_waits_for_an_admin(federation, hub):
+    hub.submit([of_a("stuck", excluded_clusters=("west",))])
+    eventually(lambda: place_of(hub, "stuck") == ("east", "ADMITTED"))
+    hub.submit([of_a("stuck")])
+    federation.east.process.send_signal(signal.SIGSTOP)
+    try:
+        hub.submit([of_a("free")])
+        eventually(lambda: place_of(hub, "free") == ("west", "ADMITTED"))
+        eventually(lambda: hub.workload("stuck").status.unreachable_since_ms)
+        env = {"MOORAGE_SERVER": federation.hub.grpc}
+        assert "UNREACHABLE" in succeed("get", "workloads", "stuck", **env)
+        assert "went out of reach" in fetch(f"{federation.hub.http}/workload?uid=stuck")[1]
+        assert [each.cluster for each in hub.nodes()] == ["west", "west"]
+        assert "taken back 1 workload" in succeed("declare-lost", "east", **env)
+        eventually(lambda: place_of(hub, "stuck") == ("west", "ADMITTED"))
+    finally:
+        federation.east.process.send_signal(signal.SIGCONT)
+    eventually(lambda: federation.members[0].workload("stuck").status.state.name == "CANCELLED")
+    assert [
+        (each.cluster, bool(each.end_at_ms), each.estimated)
+        for each in eventually(lambda: hub.intervals("stuck")[1:] and hub.intervals("stuck"))
+    ] == [("east", True, True), ("west", False, False)]
+
+
+@pytest.mark.slow
+def test_the_standby_takes_over_from_a_hub_that_is_killed_while_it_dispatches(federation, hub):
+    uids = [f"w{number:02}" for number in range(24)]
+
+    def submit(uid):
+        if uid == uids[12]:
+            federation.leader.process.kill()
+        hub.submit([of_a(uid, "1x1")])
+
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(submit, uids))
+    eventually(lambda: all(place_of(hub, uid)[1] == "ADMITTED" for uid in uids))
+    starts = [each.uid for member in federation.members for each in member.history() if each.event == "ADMITTED"]
+    assert sorted(each for each in starts if each in uids) == uids
