@@ -12,7 +12,6 @@ from aiohttp.test_utils import TestServer as LoopbackServer
 from moorage.model.errors import MoorageError, Reason
 from moorage.model.fleet import Node
 from moorage_k8s import surroundings, watches
-from moorage_k8s.adapter import _until_it_ends
 from moorage_k8s.api import _CALLS_AT_ONCE, LEASES, NODES, Api, ApiError
 from moorage_k8s.binder import Overtaken
 from moorage_k8s.cluster import Cluster
@@ -21,6 +20,7 @@ from moorage_k8s.core.disruptions import forbidding
 from moorage_k8s.core.notices import Notice
 from moorage_k8s.core.objects import Phase, Pod, Seat, Subject
 from moorage_k8s.events import Events
+from moorage_k8s.spells import until_it_ends
 from moorage_k8s.stores import NodeStore, PodStore
 from moorage_k8s.transport import Transport
 from moorage_k8s.watches import Freshness, Watcher
@@ -105,7 +105,7 @@ async def test_the_adapter_stops_even_if_its_session_fails_at_that_moment():
         finally:
             raise MoorageError(Reason.UNAVAILABLE, "admission is stopping too.")
 
-    task = asyncio.create_task(_until_it_ends(SimpleNamespace(run=run), Freshness()))
+    task = asyncio.create_task(until_it_ends(run(), Freshness()))
     await running.wait()
     task.cancel()
     with pytest.raises(asyncio.CancelledError):
