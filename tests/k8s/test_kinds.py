@@ -111,7 +111,8 @@ async def test_interleaved_pod_groups_bind_only_when_whole_and_the_older_goes_fi
     await scene.add_nodes("n1", "n2", "n3", "n4")
     pods = [member(pod(f"{group}{index}"), group, 3, index) for index in range(3) for group in "gh"]
     await scene.apply(*pods[:4])
-    assert "2 of its 3 pods" in (await scene.waits("g", WaitCause.INCOMPLETE)).wait.message
+    status = await scene.until("g", lambda now: now.wait and "2 of its 3 pods" in now.wait.message)
+    assert status.wait.cause is WaitCause.INCOMPLETE
     await scene.waits("h", WaitCause.INCOMPLETE)
     assert await scene.bound() == []
     await scene.apply(*pods[4:])
