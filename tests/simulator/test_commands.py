@@ -4,6 +4,7 @@ import csv
 import json
 import os
 import pty
+import re
 import subprocess
 from contextlib import suppress
 
@@ -76,6 +77,17 @@ def test_the_same_input_gives_the_same_runs_file(tmp_path):
         succeed("simulate", "--trace", file.name, "--nodes=4", "--runs", tmp_path / seed, PYTHONHASHSEED=seed)
     assert (tmp_path / "1").read_bytes() == (tmp_path / "2").read_bytes()
     assert ",preempted" in (tmp_path / "1").read_text()
+
+
+def test_a_team_uses_several_clusters_and_every_job_finishes(tmp_path):
+    trace, runs = tmp_path / "trace.csv", tmp_path / "runs.csv"
+    trace.write_text("\n".join([HEADER, *(f"j{n},vision,{n},100,2,8" for n in range(4)), "wide,vision,0,100,3,8"]))
+    result = simulated("--trace", trace, "--nodes=4", "--clusters=2", "--runs", runs)
+    rows = list(csv.DictReader(runs.read_text().splitlines()))
+    assert sorted((row["name"], row["outcome"]) for row in rows) == [(f"j{n}", "finished") for n in range(4)]
+    assert {frozenset(re.findall(r"node-(\d)", row["nodes"])) for row in rows} == {frozenset("01"), frozenset("23")}
+    # The fleet has four nodes, but no cluster has three.
+    assert [each["name"] for each in result["never_fit"]] == ["wide"]
 
 
 def test_bad_options_are_refused_and_nothing_is_overwritten(trace, tmp_path):
