@@ -11,6 +11,9 @@ from moorage_sandbox.postgres import Postgres
 
 # Kubernetes' programs then use more memory and a sixth less CPU.
 os.environ.setdefault("GOGC", "400")
+# A shell's `&` ignores Ctrl-C, and the commands that tests interrupt would inherit that. A handler is not inherited.
+if signal.getsignal(signal.SIGINT) == signal.SIG_IGN:
+    signal.signal(signal.SIGINT, lambda *_: None)
 
 
 def pytest_collection_modifyitems(items):
