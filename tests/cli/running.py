@@ -6,13 +6,17 @@ import re
 import ssl
 import subprocess
 import sys
+import tempfile
 import time
 import urllib.error
 import urllib.request
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 
 import psutil
+
+from tests.cli.forks import Fork
 
 ROOT = Path(__file__).parents[2]
 GKE = ROOT / "examples" / "gke"
@@ -34,9 +38,30 @@ def environment(**extra):
     return {key: value for key, value in os.environ.items() if key not in own} | extra
 
 
+def needs_new_interpreter(command, env):
+    """A fork would miss variables that are read at the start. `serve` shows that a service's own imports suffice."""
+    return (
+        "MOORAGE_TEST_NO_FORKS" in os.environ
+        or command[0] != MOORAGE
+        or command[1:2] == ["serve"]
+        or not all(name.startswith("MOORAGE_") for name in env)
+    )
+
+
 def moorage(*args, stdin="", **env):
     command = [MOORAGE, *args]
-    return subprocess.run(command, input=stdin, capture_output=True, text=True, env=environment(**env), timeout=120)
+    if stdin or needs_new_interpreter(command, env):
+        return subprocess.run(command, input=stdin, capture_output=True, text=True, env=environment(**env), timeout=120)
+    with (
+        Path(os.devnull).open() as nothing,
+        tempfile.TemporaryFile("w+") as out,
+        tempfile.TemporaryFile("w+") as err,
+        Fork(command, stdin=nothing, stdout=out, stderr=err, cwd=Path.cwd(), env=environment(**env)) as process,
+    ):
+        code = process.wait(timeout=120)
+        out.seek(0)
+        err.seek(0)
+        return subprocess.CompletedProcess(command, code, out.read(), err.read())
 
 
 def succeed(*args, **env):
@@ -111,18 +136,14 @@ class Background:
 
 @contextmanager
 def background(log, *args, command=MOORAGE, **env):
+    line = [command, *args]
+    # Either way it has a group of its own, which a test can signal as a terminal does.
+    new = partial(subprocess.Popen, stdout=subprocess.PIPE, text=True, process_group=0)
+    start = new if needs_new_interpreter(line, env) else Fork
     with (
+        Path(os.devnull).open() as nothing,
         log.open("a") as stderr,
-        subprocess.Popen(
-            [command, *args],
-            stdout=subprocess.PIPE,
-            stderr=stderr,
-            text=True,
-            cwd=log.parent,
-            env=environment(**env),
-            # A group of its own, which a test can signal as a terminal does.
-            process_group=0,
-        ) as process,
+        start(line, stdin=nothing, stderr=stderr, cwd=log.parent, env=environment(**env)) as process,
     ):
         try:
             yield Background(process, log)
