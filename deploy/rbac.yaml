@@ -79,6 +79,15 @@ rules:
     resources: [queues/status]
     verbs: [patch]
 
+  # To tell whether Kueue is active.
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [mutatingwebhookconfigurations]
+    verbs: [list]
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: [c1f6bfd2.kueue.x-k8s.io]
+    verbs: [get]
+
   # On-demand capacity.
   - apiGroups: [autoscaling.x-k8s.io]
     resources: [provisioningrequests]

@@ -21,6 +21,7 @@ from moorage.model.fleet import Node
 from moorage.model.ledger import HistoryEntry, Sample, Usage
 from moorage.model.overview import GetFleetRequest, GetFleetResponse, SearchWorkloadsRequest, SearchWorkloadsResponse
 from moorage.model.placement import Allocation, Answer, GangRequest, PlaceRequest, PlaceResponse
+from moorage.model.shadow import GetShadowReportResponse
 from moorage.model.validation import require
 from moorage.model.value import Value, replace
 from moorage.model.workload import Interval, Workload, WorkloadSpec, WorkloadState
@@ -35,6 +36,7 @@ from moorage.v1 import (
     overview_pb2,
     placement_pb2,
     placement_pb2_grpc,
+    shadow_pb2,
 )
 from moorage.wire import decode, encode, message_of
 
@@ -168,6 +170,11 @@ class Client:
         """What the GPUs are doing and whose they are. It returns one page."""
         response = self._call(self._admission.GetFleet, encode(request, overview_pb2.GetFleetRequest))
         return decode(response, GetFleetResponse)
+
+    def shadow_report(self) -> GetShadowReportResponse:
+        """Where Kueue's decisions and Moorage's have differed in shadow mode."""
+        response = self._call(self._admission.GetShadowReport, shadow_pb2.GetShadowReportRequest())
+        return decode(response, GetShadowReportResponse)
 
     def search(self, request: SearchWorkloadsRequest) -> SearchWorkloadsResponse:
         """Workloads in the order in which they would start. It returns one page, and no ranks of large gangs."""

@@ -28,7 +28,7 @@ _HEALTH, _REFLECTION = "/grpc.health.v1.Health/", "/grpc.reflection."
 _CALLS_BY_ROLE = {
     Role.VIEWER: {
         "Admission": "Explain GetWorkload ListWorkloads ListRanks ListNodes ListQueues Watch "
-        "GetFleet SearchWorkloads GetCaller ListClusters",
+        "GetFleet SearchWorkloads GetShadowReport GetCaller ListClusters",
         "Ledger": "ListHistory ListIntervals GetUsage ListSamples",
     },
     Role.MEMBER: {"Admission": "Submit Apply Report Cancel Hold Release", "Placement": "Place"},

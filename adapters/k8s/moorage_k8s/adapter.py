@@ -1,13 +1,11 @@
 """The Kubernetes adapter: mirrors a cluster to admission, and carries admission's decisions out."""
 
 import asyncio
-import logging
-import time
 from functools import partial
 from pathlib import Path
 
 from moorage.channels import channel
-from moorage.model.errors import Reason
+from moorage.model.errors import MoorageError
 from moorage.tls import Tls
 from moorage.v1 import admission_pb2_grpc
 from moorage_k8s import stores
@@ -16,19 +14,14 @@ from moorage_k8s.chores import Chore
 from moorage_k8s.cluster import Cluster
 from moorage_k8s.election import lead
 from moorage_k8s.events import Events
+from moorage_k8s.kueue import presence
 from moorage_k8s.provisioning import provision
 from moorage_k8s.queue_status import write_queue_status
 from moorage_k8s.session import Session
-from moorage_k8s.spells import until_it_ends
+from moorage_k8s.spells import again_and_again
 from moorage_k8s.utilisation import Utilisation
 from moorage_k8s.watches import Freshness
 from moorage_k8s.writes import Writer
-
-log = logging.getLogger(__name__)
-
-_RETRY_S = 0.5
-# Long enough for an adapter that is being replaced to be shut down, where no lease says which of the two leads.
-_SUPERSEDED_S = 30
 
 
 class Adapter:
@@ -57,7 +50,7 @@ class Adapter:
         return self._freshness.fresh.is_set() if self._freshness else self._connected
 
     async def run(self) -> None:
-        """Works until cancelled, through any outage of the API server or of admission."""
+        """Works until cancelled, through any outage of the API server or of admission. Raises if Kueue is active."""
         async with connect(self._kubeconfig) as api, channel(self._admission, self._tls) as link:
             self._connected = True
             await lead(api, partial(self._work, api, admission_pb2_grpc.AdmissionStub(link)))
@@ -66,24 +59,20 @@ class Adapter:
         events, freshness = Events(api), Freshness()
         cluster = Cluster(events)
         writer = Writer(api, cluster)
-        self._freshness = freshness
+        self._freshness, clear = freshness, asyncio.Event()
+
+        async def session() -> None:
+            await Session(api, cluster, writer, stub, self._chores).run()
+
         try:
             async with asyncio.TaskGroup() as group:
+                group.create_task(presence.keep_clear(api, clear))
+                await clear.wait()
                 group.create_task(events.run())
                 for watcher in stores.watchers(api, cluster, freshness):
                     group.create_task(watcher.run())
-                last_cause = ""
-                while True:
-                    await freshness.fresh.wait()
-                    if time.monotonic() > api.may_write_until:
-                        # A new Sync stream would end that of the adapter that may lead by now.
-                        await asyncio.sleep(_RETRY_S)
-                        continue
-                    cause = await until_it_ends(Session(api, cluster, writer, stub, self._chores).run(), freshness)
-                    if str(cause) != last_cause:
-                        log.warning("Out of step with admission at %s: %s", self._admission, cause)
-                    last_cause = str(cause)
-                    disputed = cause.reason == Reason.SUPERSEDED and not api.has_lease
-                    await asyncio.sleep(_SUPERSEDED_S if disputed else _RETRY_S)
+                await again_and_again(session, api, freshness, self._admission)
+        except* MoorageError as refusals:
+            raise refusals.exceptions[0] from None
         finally:
             self._freshness = None

@@ -94,6 +94,8 @@ class Api:
         # On the monotonic clock. A leader that was frozen past it may have a successor.
         self.may_write_until = inf
         self.has_lease = False
+        # No write is sent, whatever rights its account has.
+        self.read_only = False
         self._transport = transport
         self._identity = identity
         self._turns = asyncio.Semaphore(_CALLS_AT_ONCE)
@@ -103,6 +105,26 @@ class Api:
 
     async def get(self, path: str, **query: str) -> Json:
         return await self.call("GET", path, query=query)
+
+    async def find(self, path: str, **query: str) -> Json | None:
+        try:
+            return await self.get(path, **query)
+        except ApiError as error:
+            if error.status != HTTPStatus.NOT_FOUND:
+                raise
+            return None
+
+    async def items(self, resource: Resource, namespace: str = "", *, version: str = "", **query: str) -> list[Json]:
+        """Every page of a list. It is empty if the resource is not served."""
+        path, found = resource.path(namespace, version=version), []
+        while page := await self.find(path, limit="500", **query):
+            for item in page["items"]:
+                item["metadata"].pop("managedFields", None)
+                found.append(item | {"apiVersion": page["apiVersion"], "kind": resource.kind})
+            query["continue"] = page["metadata"].get("continue")
+            if not query["continue"]:
+                break
+        return found
 
     async def post(self, path: str, body: Json, **query: str) -> Json:
         return await self.call("POST", path, body, query={"fieldManager": FIELD_MANAGER, **query})
@@ -166,6 +188,8 @@ class Api:
         query: Mapping[str, str] | None,
         check: Callable[[], None] | None,
     ) -> bytes:
+        if self.read_only and method != "GET":
+            raise ApiError(HTTPStatus.FORBIDDEN, f"{method} {path} would change the cluster.")
         chunks: list[bytes] = []
         for_lease = path.startswith(_LEASES_ROOT)
         async with nullcontext() if for_lease else self._turns:

@@ -6,11 +6,12 @@ from http import HTTPStatus
 import msgspec
 
 from moorage.model.matching import NODE_NAME_FIELD
+from moorage.model.value import replace
 from moorage_k8s import marks, metrics, pod_json
 from moorage_k8s.api import JSON_PATCH, MERGE_PATCH, PODS, Api, ApiError
 from moorage_k8s.cluster import Pods
 from moorage_k8s.core.actions import Binding
-from moorage_k8s.core.objects import Pod
+from moorage_k8s.core.objects import Pod, Seat
 from moorage_k8s.fields import Json
 from moorage_k8s.pods import read_pod
 
@@ -52,7 +53,7 @@ class Binder:
         pod = binding.pod
         self.in_doubt.setdefault(binding.seat.workload, {})[pod.uid] = binding
         try:
-            await (self._pin if pod.delegated else self._send)(binding, _seat_marks(binding) | annotations, check)
+            await (self._pin if pod.delegated else self._send)(binding, seat_marks(binding.seat) | annotations, check)
         except ApiError as error:
             if error.passing:
                 raise
@@ -113,10 +114,12 @@ class Binder:
         }
         body, query = {"metadata": meta, "spec": change}, {"fieldManager": marks.FIELD_MANAGER}
         await self._api.call_raw("PATCH", path, body, MERGE_PATCH, query, check=check)
+        if spec["schedulerName"] == marks.SCHEDULER:
+            # It is a new pod of a template in which Kueue had put a gate.
+            await self._send(replace(binding, missing_tolerations=()), annotations, check)
 
 
-def _seat_marks(binding: Binding) -> dict[str, str]:
-    seat = binding.seat
+def seat_marks(seat: Seat) -> dict[str, str]:
     annotations = {marks.WORKLOAD: seat.workload, marks.ATTEMPT: str(seat.attempt), marks.RANK: str(seat.rank)}
     return annotations | {marks.POD_SET: str(seat.pod_set)} if seat.pod_set else annotations
 

@@ -4,6 +4,7 @@ import asyncio
 import time
 from collections.abc import Callable, Iterable
 
+from moorage.model.admission import PastUsage
 from moorage.model.config import ConfigObject, ObjectRef
 from moorage.model.fleet import Node
 from moorage.model.value import replace
@@ -62,6 +63,8 @@ class Cluster:
         self.changes = Changes()
         self.nodes: dict[str, Node] = {}
         self.config: dict[ObjectRef, ConfigObject] = {}
+        # Kueue's fair-sharing history, by queue.
+        self.past_usage: dict[str, PastUsage] = {}
         self.around = Surroundings()
         self.parts = Parts()
         self.pods = Pods(self)

@@ -24,11 +24,13 @@ class Decisions:
         admission: "admission_pb2_grpc.AdmissionAsyncStub",
         changed: Callable[[Workload | None, Workload], None],
         source: str = SOURCE,
+        *,
+        ranks: bool = True,
     ) -> None:
         self.workloads: dict[str, Workload] = {}
         self.caught_up = asyncio.Event()
         self._admission = admission
-        self._changed, self._source = changed, source
+        self._changed, self._source, self._ranks_wanted = changed, source, ranks
         self._revision, self._moved = 0, asyncio.Event()
 
     async def reach(self, revision: int) -> None:
@@ -51,7 +53,7 @@ class Decisions:
 
     async def _take(self, response: WatchResponse) -> None:
         for brief in response.workloads:
-            workload = await self._with_ranks(brief) if self._source == SOURCE else brief
+            workload = await self._with_ranks(brief) if self._ranks_wanted else brief
             before = self.workloads.get(workload.spec.uid)
             self.workloads[workload.spec.uid] = workload
             self._changed(before, workload)

@@ -4,24 +4,27 @@ from moorage.manifests import native
 from moorage_k8s.api import Resource
 from moorage_k8s.fields import Json
 
-_KUEUE = "kueue.x-k8s.io"
+KUEUE = "kueue.x-k8s.io"
 _NATIVE, _NATIVE_VERSION = native.VERSION.split("/")
 _BETA = ("v1beta2", "v1beta1")
 
-LOCAL_QUEUES = Resource(_KUEUE, _BETA, "localqueues", "LocalQueue", optional=True)
+LOCAL_QUEUES = Resource(KUEUE, _BETA, "localqueues", "LocalQueue", optional=True)
+SETTINGS = Resource(_NATIVE, (_NATIVE_VERSION,), "settings", "Settings", optional=True)
 RESOURCES = (
-    Resource(_KUEUE, (*_BETA, "v1alpha1"), "topologies", "Topology", optional=True),
-    Resource(_KUEUE, _BETA, "resourceflavors", "ResourceFlavor", optional=True),
-    Resource(_KUEUE, (*_BETA, "v1alpha1"), "cohorts", "Cohort", optional=True),
-    Resource(_KUEUE, _BETA, "clusterqueues", "ClusterQueue", optional=True),
+    Resource(KUEUE, (*_BETA, "v1alpha1"), "topologies", "Topology", optional=True),
+    Resource(KUEUE, _BETA, "resourceflavors", "ResourceFlavor", optional=True),
+    Resource(KUEUE, (*_BETA, "v1alpha1"), "cohorts", "Cohort", optional=True),
+    Resource(KUEUE, _BETA, "clusterqueues", "ClusterQueue", optional=True),
     LOCAL_QUEUES,
-    Resource(_KUEUE, _BETA, "workloadpriorityclasses", "WorkloadPriorityClass", optional=True),
-    Resource(_KUEUE, _BETA, "provisioningrequestconfigs", "ProvisioningRequestConfig", optional=True),
-    Resource(_KUEUE, _BETA, "admissionchecks", "AdmissionCheck", optional=True),
+    Resource(KUEUE, _BETA, "workloadpriorityclasses", "WorkloadPriorityClass", optional=True),
+    Resource(KUEUE, _BETA, "provisioningrequestconfigs", "ProvisioningRequestConfig", optional=True),
+    Resource(KUEUE, _BETA, "admissionchecks", "AdmissionCheck", optional=True),
     Resource(_NATIVE, (_NATIVE_VERSION,), "queues", "Queue", optional=True),
     Resource(_NATIVE, (_NATIVE_VERSION,), "routes", "Route", optional=True),
-    Resource(_NATIVE, (_NATIVE_VERSION,), "settings", "Settings", optional=True),
+    SETTINGS,
 )
+# Moorage reads these only in shadow mode, and to take a cluster over or hand it back.
+WORKLOADS = Resource(KUEUE, _BETA, "workloads", "Workload", optional=True)
 _SHORT_NAMES = {"ResourceFlavor": ["rf"], "ClusterQueue": ["cq"], "LocalQueue": ["lq"]}
 _ACTIVE = {"name": "Active", "type": "string", "jsonPath": '.status.conditions[?(@.type=="Active")].status'}
 _QUEUE_COLUMNS = [

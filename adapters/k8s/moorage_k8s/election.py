@@ -17,6 +17,8 @@ from moorage_k8s.fields import Json
 log = logging.getLogger(__name__)
 
 LEASE = "moorage-adapter"
+# The holder from `moorage uninstall` until the next install.
+UNINSTALLED = "uninstalled"
 TAKEOVER_S = 7
 # Parts of the takeover time. A leader gives up early enough for its writes in flight to land before another's.
 _GIVE_UP, _RENEW, _POLL = 0.7, 0.2, 0.05
@@ -82,8 +84,10 @@ class _Candidate:
             new = {"metadata": {"name": self._lease}, "spec": self._spec({})}
             self._see(await self._api.post(LEASES.path(self._api.namespace), new))
             return True
-        self._see(lease)
         spec = lease.get("spec", {})
+        if spec.get("holderIdentity") == UNINSTALLED and lease["metadata"]["resourceVersion"] != self._seen_version:
+            log.warning("Moorage was uninstalled from this cluster. This adapter stands by until `moorage install`.")
+        self._see(lease)
         expired = time.monotonic() - self._seen_at >= spec.get("leaseDurationSeconds", self._takeover_s)
         if spec.get("holderIdentity") not in (None, "", self._name) and not expired:
             return False

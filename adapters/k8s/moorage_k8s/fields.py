@@ -88,6 +88,12 @@ def number(text: str | None) -> int | None:
     return int(text) if text and text.isdecimal() and len(text) <= _MAX_DIGITS else None
 
 
+def place_in_line(item: Json) -> int:
+    """When it last joined Kueue's line, or 0. Its owner could write this, so it may only move an object back."""
+    seconds = annotations_of(item).get(marks.QUEUED_AT, "")
+    return int(seconds) * 1000 if _SECONDS.fullmatch(seconds) else 0
+
+
 def last_checkpoint(item: Json) -> tuple[int, tuple[MoorageError, ...]]:
     """Its time, or else 0 and a warning. A slip in this annotation must not stop the work."""
     field = Field(item)["metadata"]["annotations"][keys.LAST_CHECKPOINT]

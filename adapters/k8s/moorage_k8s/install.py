@@ -1,21 +1,23 @@
 """Puts into a cluster what Moorage needs there, and takes it out again."""
 
 import asyncio
-import time
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from http import HTTPStatus
 from pathlib import Path
 
 from moorage.model.errors import MoorageError, Reason
-from moorage_k8s import definitions, marks
-from moorage_k8s.api import APPLY_PATCH, Api, ApiError, Resource, connect
+from moorage_k8s import definitions, election, marks
+from moorage_k8s.api import APPLY_PATCH, LEASES, NAMESPACE, Api, ApiError, Resource, connect
+from moorage_k8s.editing import Editor, path_of, wait_until
 from moorage_k8s.fields import Json, conditions_of
+from moorage_k8s.handback import Handback
+from moorage_k8s.kueue import presence
+from moorage_k8s.kueue.survey import DEFINITIONS, stored_version
 from moorage_k8s.policies import policies
 from moorage_k8s.policies.policy import GROUP, MADE_BY, MUTATING, VALIDATING
 from moorage_k8s.probes import policies_in_force, refuses_unqueued
 
-_DEFINITIONS = Resource("apiextensions.k8s.io", ("v1",), "customresourcedefinitions")
 _POLICY_VERSIONS = ("v1", "v1beta1", "v1alpha1")
 # Bindings first, which is the order to remove them in.
 _PLURALS = {
@@ -24,7 +26,7 @@ _PLURALS = {
     f"{VALIDATING}Binding": "validatingadmissionpolicybindings",
     VALIDATING: "validatingadmissionpolicies",
 }
-_TAKE_EFFECT_S = 60
+_SEE_LOG = "Look in the API server's log for the cause."
 _NO_POLICIES = (
     "This cluster does not serve MutatingAdmissionPolicy, so no policy was installed. On each queued Job, set "
     f"spec.suspend: true and spec.template.spec.schedulerName: {marks.SCHEDULER} yourself. Nothing keeps "
@@ -34,38 +36,37 @@ _NO_POLICIES = (
 
 async def install(kubeconfig: Path | None, dry_run: bool = False, *, refuse_unqueued: bool = False) -> list[str]:
     """Returns lines to print, once all of it is in force."""
-    async with _cluster(kubeconfig) as api:
-        lines = [await _define(api, resource, dry_run) for resource in definitions.RESOURCES]
-        version = await _policy_version(api)
-        if version:
-            items = policies(version, await _local_queue_version(api), refuse_unqueued=refuse_unqueued)
-            lines += [await _apply(api, item, dry_run) for item in items]
-            lines += await _remove_policies(api, version, dry_run, but=items)
-        else:
-            lines.append(_NO_POLICIES)
-        if not dry_run:
-            await _wait(lambda: _established(api), "the CustomResourceDefinitions are not served")
-        if version and not dry_run:
-            await _wait(lambda: _in_force(api, refuse_unqueued), "the admission policies are not in force")
-        return lines
+    lines: list[str] = []
+    async with administering(kubeconfig) as api:
+        editor = Editor(api, dry_run, lines.append)
+        await presence.refuse_if_active(api)
+        await add(editor, refuse_unqueued)
+        await until_in_force(editor, refuse_unqueued)
+        await let_adapters_lead(editor)
+    return lines
 
 
-async def uninstall(kubeconfig: Path | None, dry_run: bool = False) -> list[str]:
-    """Removes the policies. Deleting a definition would delete users' queues, so the definitions stay."""
-    async with _cluster(kubeconfig) as api:
-        lines = []
-        if version := await _policy_version(api):
-            lines = await _remove_policies(api, version, dry_run, but=[])
+async def uninstall(
+    kubeconfig: Path | None, dry_run: bool = False, *, resume: bool = True, tell: Callable[[str], object] = print
+) -> None:
+    """Deleting a definition would delete users' queues, so the definitions stay."""
+    async with administering(kubeconfig) as api:
+        editor = Editor(api, dry_run, tell)
+        handback = await Handback.begin(editor)
+        await _shut_adapters_out(editor)
+        await handback.settle_work()
+        if version := await policy_version(api):
+            await _remove_policies(editor, version, but=[])
         if version and not dry_run:
-            await _wait(lambda: _out_of_force(api), "the admission policies are still in force")
-        return [
-            *lines,
-            "Queue objects, their definitions and running pods stay. Waiting work stays suspended or pending.",
-        ]
+            await wait_until(lambda: _out_of_force(api), f"the admission policies are still in force. {_SEE_LOG}")
+        await handback.free_work(resume=resume)
+        await handback.restore_kueue()
+        await handback.finish()
+        editor.tell("Queue objects, their definitions and running pods stay.")
 
 
 @asynccontextmanager
-async def _cluster(kubeconfig: Path | None) -> AsyncIterator[Api]:
+async def administering(kubeconfig: Path | None) -> AsyncIterator[Api]:
     async with connect(kubeconfig) as api:
         try:
             yield api
@@ -74,13 +75,53 @@ async def _cluster(kubeconfig: Path | None) -> AsyncIterator[Api]:
             raise MoorageError(Reason.UNAVAILABLE, message, subject=api.host) from None
 
 
-async def _find(api: Api, path: str) -> Json | None:
-    try:
-        return await api.get(path)
-    except ApiError as error:
-        if error.status != HTTPStatus.NOT_FOUND:
-            raise
-        return None
+async def add(editor: Editor, refuse_unqueued: bool) -> None:
+    api, dry_run = editor.api, editor.dry_run
+    for resource in definitions.RESOURCES:
+        editor.tell(await _define(api, resource, dry_run))
+    if not (version := await policy_version(api)):
+        editor.tell(_NO_POLICIES)
+        return
+    items = policies(version, await _local_queue_version(api), refuse_unqueued=refuse_unqueued)
+    for item in items:
+        editor.tell(await _apply(api, item, dry_run))
+    await _remove_policies(editor, version, but=items)
+
+
+async def until_in_force(editor: Editor, refuse_unqueued: bool) -> None:
+    api = editor.api
+    if editor.dry_run:
+        return
+    await wait_until(lambda: _established(api), f"the CustomResourceDefinitions are not served. {_SEE_LOG}")
+    if await policy_version(api):
+        await wait_until(
+            lambda: _in_force(api, refuse_unqueued), f"the admission policies are not in force. {_SEE_LOG}"
+        )
+
+
+async def _adapters_leases(api: Api) -> list[Json]:
+    return await api.items(LEASES, fieldSelector=f"metadata.name={election.LEASE}")
+
+
+async def _shut_adapters_out(editor: Editor) -> None:
+    """An adapter that runs, or comes back, would stop the work that is about to be freed."""
+    api, leases = editor.api, await _adapters_leases(editor.api)
+    shut = {"holderIdentity": election.UNINSTALLED, "leaseDurationSeconds": 2**31 - 1}
+    led = any(each["spec"].get("holderIdentity") not in (None, "", election.UNINSTALLED) for each in leases)
+    what = "keeps any adapter from acting until the next install"
+    await editor.edit_all(leases, lambda lease: lease["spec"].update(shut), what)
+    if not leases and await api.find(f"/api/v1/namespaces/{NAMESPACE}"):
+        meta = {"namespace": NAMESPACE, "name": election.LEASE}
+        lease = {"apiVersion": f"{LEASES.group}/v1", "kind": LEASES.kind, "metadata": meta, "spec": shut}
+        await editor.for_each([lease], editor.create, what)
+    if led and not editor.dry_run:
+        await asyncio.sleep(election.TAKEOVER_S)
+
+
+async def let_adapters_lead(editor: Editor) -> None:
+    leases = await _adapters_leases(editor.api)
+    shut = (each for each in leases if each["spec"].get("holderIdentity") == election.UNINSTALLED)
+    await editor.for_each(shut, editor.delete, "")
 
 
 def _line(item: Json, what: str, dry_run: bool) -> str:
@@ -93,8 +134,8 @@ def _query(dry_run: bool) -> dict[str, str]:
 
 async def _define(api: Api, resource: Resource, dry_run: bool) -> str:
     definition = definitions.definition(resource)
-    path = _DEFINITIONS.path(name=definition["metadata"]["name"])
-    before = after = await _find(api, path)
+    path = DEFINITIONS.path(name=definition["metadata"]["name"])
+    before = after = await api.find(path)
     if before is None or before["metadata"].get("labels", {}).get(MADE_BY) == "moorage":
         try:
             after = await api.patch(path, definition, APPLY_PATCH, **_query(dry_run))
@@ -109,47 +150,38 @@ async def _define(api: Api, resource: Resource, dry_run: bool) -> str:
 async def _local_queue_version(api: Api) -> str:
     """The version that is stored, which can be read with no conversion webhook."""
     resource = definitions.LOCAL_QUEUES
-    found = await _find(api, _DEFINITIONS.path(name=definitions.definition_name(resource)))
-    versions = (found or definitions.definition(resource))["spec"]["versions"]
-    return f"{resource.group}/{next(each['name'] for each in versions if each['storage'])}"
+    found = await api.find(DEFINITIONS.path(name=definitions.definition_name(resource)))
+    return f"{resource.group}/{stored_version(found or definitions.definition(resource))}"
 
 
-async def _policy_version(api: Api) -> str | None:
+async def policy_version(api: Api) -> str | None:
     for version in _POLICY_VERSIONS:
-        served = await _find(api, f"/apis/{GROUP}/{version}") or {}
+        served = await api.find(f"/apis/{GROUP}/{version}") or {}
         if any(each["kind"] == MUTATING for each in served.get("resources", ())):
             return version
     return None
 
 
-def _policy_path(item: Json) -> str:
-    return f"/apis/{item['apiVersion']}/{_PLURALS[item['kind']]}/{item['metadata']['name']}"
-
-
 async def _apply(api: Api, item: Json, dry_run: bool) -> str:
-    before = await _find(api, _policy_path(item))
-    after = await api.patch(_policy_path(item), item, APPLY_PATCH, force="true", **_query(dry_run))
+    before = await api.find(path_of(item))
+    after = await api.patch(path_of(item), item, APPLY_PATCH, force="true", **_query(dry_run))
     what = "created" if before is None else "unchanged" if before["spec"] == after["spec"] else "updated"
     return _line(item, what, dry_run)
 
 
-async def _remove_policies(api: Api, mutating_version: str, dry_run: bool, but: list[Json]) -> list[str]:
+async def _remove_policies(editor: Editor, mutating_version: str, but: list[Json]) -> None:
     """Finds them by their label, so that those of any earlier version go too."""
-    kept = set(map(_policy_path, but))
-    lines = []
+    kept = set(map(path_of, but))
     for kind, plural in _PLURALS.items():
-        version = f"{GROUP}/{mutating_version if kind.startswith(MUTATING) else 'v1'}"
-        for found in (await api.get(f"/apis/{version}/{plural}", labelSelector=f"{MADE_BY}=moorage"))["items"]:
-            item = found | {"apiVersion": version, "kind": kind}
-            if item["metadata"]["name"].endswith(".moorage.dev") and _policy_path(item) not in kept:
-                await api.call("DELETE", _policy_path(item), query=_query(dry_run))
-                lines.append(_line(item, "deleted", dry_run))
-    return lines
+        resource = Resource(GROUP, (mutating_version if kind.startswith(MUTATING) else "v1",), plural, kind)
+        for item in await editor.api.items(resource, labelSelector=f"{MADE_BY}=moorage"):
+            if item["metadata"]["name"].endswith(".moorage.dev") and path_of(item) not in kept:
+                await editor.for_each([item], editor.delete, "deleted")
 
 
 async def _established(api: Api) -> bool:
     names = map(definitions.definition_name, definitions.RESOURCES)
-    found = await asyncio.gather(*(api.get(_DEFINITIONS.path(name=name)) for name in names))
+    found = await asyncio.gather(*(api.get(DEFINITIONS.path(name=name)) for name in names))
     return all("Established" in conditions_of(each) for each in found)
 
 
@@ -159,12 +191,3 @@ async def _in_force(api: Api, refuse_unqueued: bool) -> bool:
 
 async def _out_of_force(api: Api) -> bool:
     return not any(await policies_in_force(api)) and not await refuses_unqueued(api)
-
-
-async def _wait(done: Callable[[], Awaitable[bool]], otherwise: str) -> None:
-    deadline = time.monotonic() + _TAKE_EFFECT_S
-    while not await done():
-        if time.monotonic() > deadline:
-            message = f"{otherwise} after {_TAKE_EFFECT_S} s. Look in the API server's log for the cause."
-            raise MoorageError(Reason.UNAVAILABLE, message)
-        await asyncio.sleep(0.2)

@@ -24,3 +24,15 @@ PREEMPTED = "moorage.dev/Preempted"
 # Kubernetes' own annotations, by which a scheduler picks a claim's node or its volume.
 SELECTED_NODE = "volume.kubernetes.io/selected-node"
 BOUND_BY_CONTROLLER = "pv.kubernetes.io/bound-by-controller"
+# Annotations of a takeover. When a waiting object got its place in Kueue's line, in seconds since 1970. The keys that
+# Kueue added to a pod's node selector. What the takeover changed on the object, for `uninstall` to undo.
+QUEUED_AT = "moorage.dev/queued-at"
+ADDED_SELECTORS = "moorage.dev/added-selectors"
+TAKEN_OVER = "moorage.dev/taken-over"
+
+# Kueue's labels: on a pod that it queues by itself, and on every pod and template that it has admitted.
+KUEUE_MANAGED = "kueue.x-k8s.io/managed"
+KUEUE_POD_SET = "kueue.x-k8s.io/podset"
+# A pod cannot be given another gate or scheduler, so one that waits behind these keeps them until it is admitted.
+KUEUE_GATES = ("kueue.x-k8s.io/admission", "kueue.x-k8s.io/topology")
+KUEUE_WORKLOAD = "kueue.x-k8s.io/workload"

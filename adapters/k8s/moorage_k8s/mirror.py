@@ -5,7 +5,15 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import TypeVar
 
 from moorage import wire
-from moorage.model.admission import DisruptionBudget, Observation, ObservationKind, Problem, SyncRequest, SyncResponse
+from moorage.model.admission import (
+    DisruptionBudget,
+    Observation,
+    ObservationKind,
+    PastUsage,
+    Problem,
+    SyncRequest,
+    SyncResponse,
+)
 from moorage.model.config import Config, ConfigObject, ObjectRef
 from moorage.model.errors import MoorageError, Reason
 from moorage.model.fleet import Node
@@ -23,13 +31,13 @@ _ANSWER_S = 60
 # Each of these undoes the other, so it may be news again.
 _OPPOSITES = {ObservationKind.STARTED: ObservationKind.SHORT, ObservationKind.SHORT: ObservationKind.STARTED}
 # These are news whenever they differ from the last of their kind.
-_REPEATING = (ObservationKind.CHECKPOINTED, ObservationKind.SPARED, ObservationKind.RANKS_LOST)
+_REPEATING = (ObservationKind.CHECKPOINTED, ObservationKind.SPARED, ObservationKind.RANKS_LOST, ObservationKind.FOUND)
 _ENDS = frozenset((0, kind) for kind in (ObservationKind.SUCCEEDED, ObservationKind.FAILED, ObservationKind.DELETED))
 
 
 class Mirror:
-    def __init__(self, admission: "admission_pb2_grpc.AdmissionAsyncStub") -> None:
-        self._call = admission.Sync()
+    def __init__(self, admission: "admission_pb2_grpc.AdmissionAsyncStub", source: str = SOURCE) -> None:
+        self._call, self._source = admission.Sync(), source
         self._responses: asyncio.Queue[SyncResponse] = asyncio.Queue()
         # What admission had decided when it took the view as complete.
         self.revision = 0
@@ -136,15 +144,21 @@ class Mirror:
     def close(self) -> None:
         self._call.cancel()
 
-    async def flush(self, *, complete: bool = False) -> list[Problem]:
+    async def flush(self, *more: SyncRequest) -> list[Problem]:
         """Returns once admission has stored all of it, with the parts that it left out."""
-        requests = self._take_unsent()
-        if complete:
-            requests = [*(requests or [SyncRequest()]), SyncRequest(complete=True)]
+        return await self._send([*self._take_unsent(), *more])
+
+    async def complete(self, past_usage: Iterable[PastUsage]) -> list[Problem]:
+        """As `flush`, and says that the view is whole."""
+        last = SyncRequest(complete=True, past_usage=tuple(past_usage))
+        return await self._send([*(self._take_unsent() or [SyncRequest()]), last])
+
+    async def _send(self, requests: list[SyncRequest]) -> list[Problem]:
         problems: list[Problem] = []
         for request in requests:
+            signed = replace(request, source=self._source, shadow=self._source != SOURCE)
             async with asyncio.timeout(_ANSWER_S):
-                await self._call.write(wire.encode(replace(request, source=SOURCE), admission_pb2.SyncRequest))
+                await self._call.write(wire.encode(signed, admission_pb2.SyncRequest))
                 response = await self._responses.get()
             problems += response.problems
             self.revision = max(self.revision, response.revision)

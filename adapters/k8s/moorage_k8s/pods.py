@@ -25,19 +25,23 @@ log = logging.getLogger(__name__)
 
 _PHASES = {"Running": Phase.RUNNING, "Succeeded": Phase.SUCCEEDED, "Failed": Phase.FAILED}
 _NOTHING = PodSet()
+_GATES = frozenset((marks.GATE, *marks.KUEUE_GATES))
 _encode = msgspec.json.Encoder().encode
 
 
 def read_pod(item: PodJson) -> Pod:
     meta, spec, status = item.metadata, item.spec, item.status
     gates = [each.name for each in spec.scheduling_gates]
-    pinned_to = meta.annotations.get(marks.NODE, "") if spec.resource_claims and not gates else ""
+    ours = spec.scheduler_name == marks.SCHEDULER
+    from_kueue = marks.KUEUE_MANAGED in meta.labels or marks.KUEUE_POD_SET in meta.labels
+    # Only kube-scheduler can allocate resource claims, and a pod that Kueue gated cannot be taken from it.
+    may_delegate = bool(spec.resource_claims) or from_kueue
+    behind_our_gates = may_delegate and bool(gates) and _GATES.issuperset(gates)
+    pinned_to = meta.annotations.get(marks.NODE, "") if may_delegate and not (gates or ours) else ""
     node, phase = spec.node_name or pinned_to, _PHASES.get(status.phase, Phase.PENDING)
     seat, exited = _seat(meta.annotations) if node else None, phase is Phase.SUCCEEDED or phase is Phase.FAILED
-    # A pod with resource claims needs kube-scheduler to allocate them.
-    ours = spec.scheduler_name == marks.SCHEDULER
-    bindable = gates == [marks.GATE] if spec.resource_claims else ours and not gates
-    home, index, by_parent = _home(meta, ours or seat is not None or marks.GATE in gates)
+    bindable = behind_our_gates or (ours and not (gates or spec.resource_claims))
+    home, index, by_parent = _home(meta, ours or from_kueue or seat is not None or marks.GATE in gates)
     needs = _NOTHING if exited else _needs(_asked(spec, bound=bool(node) or not home))
     if needs and not exited and status.container_statuses:
         needs = _while_resized(needs, spec, status)
@@ -58,7 +62,8 @@ def read_pod(item: PodJson) -> Pod:
         seat=seat,
         phase=phase,
         bindable=bindable and needs is not None,
-        delegated=bool(spec.resource_claims) and not spec.node_name,
+        delegated=not spec.node_name and bool(spec.resource_claims or behind_our_gates or pinned_to),
+        inherited=bool(spec.node_name) and not seat and (from_kueue or (keys.MANAGED in meta.labels and not ours)),
         terminating=meta.deletion_timestamp is not None,
         killed_at_ms=time_ms(meta.deletion_timestamp),
         preempted=any(each.type == marks.PREEMPTED and each.status == "True" for each in status.conditions),

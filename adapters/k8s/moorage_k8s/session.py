@@ -18,6 +18,9 @@ from moorage_k8s.binder import BindRefused, Overtaken
 from moorage_k8s.chores import Chore
 from moorage_k8s.cluster import Cluster, now_ms
 from moorage_k8s.core import notices
+from moorage_k8s.core.actions import Adopt
+from moorage_k8s.core.finding import found
+from moorage_k8s.core.inheriting import adoption
 from moorage_k8s.core.notices import Notice
 from moorage_k8s.core.objects import Pod, Subject
 from moorage_k8s.core.parts import Owner
@@ -60,6 +63,8 @@ class Session:
         self._listeners: list[Callable[[Workload], None]] = []
         # Workloads with a write under way. Each is looked at again when its write is done.
         self._busy: set[str] = set()
+        # Those whose pods have been given seats, until admission shows that it knows.
+        self._adopting: set[str] = set()
 
     async def run(self) -> None:
         try:
@@ -81,6 +86,10 @@ class Session:
         cluster, changes = self._cluster, self._changes
         for uid in filter(self._writer.in_doubt, list(self.workloads)):
             await self._writer.settle(uid)
+        # Before admission decides anything, so that it gives nobody the quota of work that runs.
+        homes = dict.fromkeys(pod.home for pod in cluster.pods.by_uid.values() if pod.inherited and pod.home)
+        situations = map(self._situation, dict.fromkeys(map(self._roster.resolve, homes)))
+        await self._writer.adopt_all([each for each in map(adoption, situations) if each])
         changes.config, changes.nodes = set(cluster.config), set(cluster.nodes)
         changes.budgets = {f"{space}/{name}" for space, names in cluster.around.budgets.items() for name in names}
         self._mirror_fleet()
@@ -91,7 +100,7 @@ class Session:
         for uid in dict.fromkeys((*map(self._roster.resolve, cluster.parts.by_key), *self.workloads)):
             self._reconcile(uid, catching_up=True)
             changes.key(uid)
-        self._tell_of(await self._mirror.flush(complete=True))
+        self._tell_of(await self._mirror.complete(cluster.past_usage.values()))
         # What admission has just been told may have ended the attempts that are known here.
         await self._decisions.reach(self._mirror.revision)
 
@@ -135,6 +144,7 @@ class Session:
             catching_up=catching_up,
             vacated_at_ms=pods.vacated_at_ms.get(uid, 0),
             at_ms=now_ms(),
+            adopting=uid in self._adopting,
         )
 
     def _reconcile(self, uid: str, *, catching_up: bool = False) -> int:
@@ -155,6 +165,10 @@ class Session:
             return 0
         now = self._situation(uid, catching_up)
         step, status = next_step(now), now.status
+        if isinstance(step.action, Adopt):
+            self._adopting.add(uid)
+        elif now.adopting and not found(now):
+            self._adopting.discard(uid)
         if spec := spec_to_send(now, step.misfit):
             self._mirror.workload(spec)
         for observation in step.observations:

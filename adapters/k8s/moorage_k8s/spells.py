@@ -1,15 +1,44 @@
 """Runs work that needs a current view of a cluster and a stream from admission, and says why it ended."""
 
 import asyncio
-from collections.abc import Coroutine
+import logging
+import time
+from collections.abc import Callable, Coroutine
 from typing import Any
 
 import grpc
 
 from moorage.model.errors import MoorageError, Reason
 from moorage.statuses import error_of
-from moorage_k8s.api import ApiError
+from moorage_k8s.api import Api, ApiError
 from moorage_k8s.watches import Freshness
+
+log = logging.getLogger(__name__)
+
+_RETRY_S = 0.5
+# Long enough for an adapter that is being replaced to be shut down, where no lease says which of the two leads.
+_SUPERSEDED_S = 30
+
+
+async def again_and_again(
+    session: Callable[[], Coroutine[Any, Any, None]], api: Api, freshness: Freshness, admission: str
+) -> None:
+    """Raises only if admission will never take this kind of adapter."""
+    last_cause = ""
+    while True:
+        await freshness.fresh.wait()
+        if time.monotonic() > api.may_write_until:
+            # A new Sync stream would end that of the adapter that may lead by now.
+            await asyncio.sleep(_RETRY_S)
+            continue
+        cause = await until_it_ends(session(), freshness)
+        if cause.field == "shadow":
+            raise cause
+        if str(cause) != last_cause:
+            log.warning("Out of step with admission at %s: %s", admission, cause)
+        last_cause = str(cause)
+        disputed = cause.reason == Reason.SUPERSEDED and not api.has_lease
+        await asyncio.sleep(_SUPERSEDED_S if disputed else _RETRY_S)
 
 
 async def until_it_ends(session: Coroutine[Any, Any, None], freshness: Freshness) -> MoorageError:

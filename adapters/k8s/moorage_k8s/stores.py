@@ -17,12 +17,13 @@ from moorage_k8s.core.notices import ignored, invalid
 from moorage_k8s.fields import Json, full_name, subject_of
 from moorage_k8s.kinds import KINDS
 from moorage_k8s.kinds.kind import Kind
-from moorage_k8s.kinds.pod import PodKind, following
+from moorage_k8s.kinds.pod import PodKind, as_asked, following
 from moorage_k8s.kinds.reading import read_part
+from moorage_k8s.kueue.past_usage import past_usage
 from moorage_k8s.pods import read_pod
 from moorage_k8s.watches import Freshness, RawWatcher, Store, Watcher
 
-_CONFIG = (
+CONFIG = (
     Resource("", ("v1",), "namespaces", "Namespace"),
     Resource("scheduling.k8s.io", ("v1",), "priorityclasses", "PriorityClass"),
     *definitions.RESOURCES,
@@ -32,7 +33,7 @@ _POD = PodKind()
 
 def watchers(api: Api, cluster: Cluster, freshness: Freshness) -> list[RawWatcher]:
     stores: dict[Resource, Store] = {NODES: NodeStore(cluster), **surroundings.stores(cluster)}
-    stores |= {resource: _ConfigStore(cluster) for resource in _CONFIG}
+    stores |= {resource: ConfigStore(cluster) for resource in CONFIG}
     stores |= {kind.resource: PartStore(cluster, kind) for kind in KINDS.values()}
     others = (Watcher(api, resource, store, freshness) for resource, store in stores.items())
     return [RawWatcher(api, PODS, PodStore(cluster), freshness), *others]
@@ -48,7 +49,7 @@ class PodStore:
     def take(self, raw: msgspec.Raw, api_version: str) -> str:
         cluster, pod = self._cluster, read_pod(pod_json.decode(raw))
         if pod.home == pod.uid:
-            item = msgspec.json.decode(raw) | {"apiVersion": api_version, "kind": PODS.kind}
+            item = as_asked(msgspec.json.decode(raw) | {"apiVersion": api_version, "kind": PODS.kind})
             # A pod's generation says nothing of its status, so the watch's order is all there is to go by.
             part = replace(read_part(_POD, item, cluster.parts.by_key.get(pod.uid)), generation=0)
             cluster.put_part(following(part, cluster.pods.by_uid.get(pod.uid, pod)))
@@ -116,7 +117,7 @@ class NodeStore:
         changes.keys |= {pod.key: None for pod in self._cluster.pods.on(name) if pod.key}
 
 
-class _ConfigStore:
+class ConfigStore:
     """One kind of configuration. An edit that makes an object invalid leaves its last valid form in force."""
 
     def __init__(self, cluster: Cluster) -> None:
@@ -133,6 +134,8 @@ class _ConfigStore:
         cluster, subject = self._cluster, subject_of(item)
         ref = self._refs[self.key(item)] = config_ref(item)
         cluster.subjects[ref] = subject
+        if past := past_usage(ref.name, item):
+            cluster.past_usage[ref.name] = past
         try:
             value, warnings = read_config(item)
         except MoorageError as error:
@@ -146,5 +149,6 @@ class _ConfigStore:
     def drop(self, key: str) -> None:
         if ref := self._refs.pop(key, None):
             self._cluster.config.pop(ref, None)
+            self._cluster.past_usage.pop(ref.name, None)
             self._cluster.events.forget(self._cluster.subjects.pop(ref))
             self._cluster.changes.config_object(ref)

@@ -1,6 +1,7 @@
 """Carries actions out on the API server, and takes their results into the adapter's copy at once."""
 
 import asyncio
+import time
 from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
 from http import HTTPStatus
@@ -8,11 +9,11 @@ from typing import TypeVar
 
 from moorage.model.value import replace
 from moorage_k8s import marks
-from moorage_k8s.api import PODS, STRATEGIC_PATCH, Api, ApiError
-from moorage_k8s.binder import Binder, BindRefused, Overtaken, read_again
+from moorage_k8s.api import NO_ANSWER, PODS, STRATEGIC_PATCH, Api, ApiError
+from moorage_k8s.binder import Binder, BindRefused, Overtaken, read_again, seat_marks
 from moorage_k8s.cluster import Cluster
 from moorage_k8s.core import disruptions
-from moorage_k8s.core.actions import Action, Bind, Binding, ChooseVolumes, Remove, Resume, VolumeChoice, Warn
+from moorage_k8s.core.actions import Action, Adopt, Bind, Binding, ChooseVolumes, Remove, Resume, VolumeChoice, Warn
 from moorage_k8s.core.objects import Pod
 from moorage_k8s.core.parts import Part
 from moorage_k8s.core.surroundings import find
@@ -27,6 +28,7 @@ T = TypeVar("T")
 _PODS_AT_ONCE = 64
 # Time for the watch to show a choice of volumes, which would otherwise be made again.
 _VOLUME_PAUSE_S = 0.3
+_WATCH_LAG_S = 30
 
 
 class EvictionRefused(Exception):
@@ -56,6 +58,8 @@ class Writer:
                 await self._remove(action)
             case Bind():
                 await self._bind(action, stands)
+            case Adopt():
+                await self._adopt(action)
             case ChooseVolumes():
                 await _each(action.choices, self._choose)
                 await asyncio.sleep(_VOLUME_PAUSE_S)
@@ -65,6 +69,44 @@ class Writer:
             return self._cluster.nodes.get(binding.node) is binding.as_seen and stands()
 
         await _each(action.bindings, partial(self._binder.bind, action.annotations, holds))
+
+    async def adopt_all(self, adoptions: Sequence[Adopt]) -> None:
+        """One that the API server refuses holds up no other."""
+
+        async def adopt(adoption: Adopt) -> None:
+            try:
+                await self._adopt(adoption)
+            except ApiError as error:
+                if error.passing:
+                    raise
+
+        await _each(adoptions, adopt)
+
+    async def _adopt(self, action: Adopt) -> None:
+        """Owners come first: seated pods under an owner with no attempt would be stopped.
+
+        An annotation changes no generation, so nothing can be taken in ahead of the watch, and this waits for it.
+        """
+
+        async def mark(part: Part) -> None:
+            subject = part.subject
+            patch = {"metadata": {"uid": subject.uid, "annotations": {marks.ATTEMPT: str(action.attempt)}}}
+            await self._api.patch(KINDS[subject.kind].resource.path(subject.namespace, subject.name), patch)
+
+        def is_unmarked(part: Part | None) -> bool:
+            return bool(part and not part.ended and part.switch and part.switch.attempt != action.attempt)
+
+        parts, pods = self._cluster.parts.by_key, self._cluster.pods.by_uid
+        await _each(action.parts, mark)
+        await _while(lambda: any(is_unmarked(parts.get(each.key)) for each in action.parts))
+        for batch in action.seats:
+            await _each(batch, lambda seating: self._annotate(seat_marks(seating[1]), seating[0]))
+        uids = [pod.uid for batch in action.seats for pod, _ in batch]
+        await _while(lambda: any(uid in pods and pods[uid].inherited for uid in uids))
+
+    async def _annotate(self, annotations: dict[str, str], pod: Pod) -> None:
+        patch = {"metadata": {"uid": pod.uid, "annotations": annotations}}
+        await self._unless_gone(pod, self._api.patch(PODS.path(pod.namespace, pod.name), patch))
 
     async def _switch(self, annotations: Json, suspend: bool, part: Part) -> None:
         subject, kind = part.subject, KINDS[part.subject.kind]
@@ -122,8 +164,7 @@ class Writer:
         self._cluster.pods.foresee(pod.uid, terminating=True)
 
     async def _warn(self, leave_at: str, pod: Pod) -> None:
-        patch = {"metadata": {"uid": pod.uid, "annotations": {marks.LEAVE_AT: leave_at}}}
-        await self._unless_gone(pod, self._api.patch(PODS.path(pod.namespace, pod.name), patch))
+        await self._annotate({marks.LEAVE_AT: leave_at}, pod)
         self._cluster.pods.foresee(pod.uid, leave_at=leave_at)
 
     async def _mark_preempted(self, pod: Pod) -> None:
@@ -142,6 +183,14 @@ class Writer:
             meta = {"uid": choice.claim_uid, "annotations": {marks.SELECTED_NODE: choice.node}}
             path, patch = CLAIMS.path(choice.namespace, choice.claim), {"metadata": meta}
         await self._api.patch(path, patch)
+
+
+async def _while(unseen: Callable[[], bool]) -> None:
+    deadline = time.monotonic() + _WATCH_LAG_S
+    while unseen():
+        if time.monotonic() > deadline:
+            raise ApiError(NO_ANSWER, "the watch has not shown a write.")
+        await asyncio.sleep(0.05)
 
 
 async def _each(items: Sequence[T], act: Callable[[T], Awaitable[object]]) -> None:

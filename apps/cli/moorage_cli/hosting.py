@@ -4,10 +4,10 @@ import asyncio
 import logging
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, suppress
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 import grpc
 from grpc_health.v1 import health_pb2, health_pb2_grpc
@@ -21,8 +21,6 @@ from moorage_cli.security import Security
 
 if TYPE_CHECKING:
     from moorage_console.site import Console
-    from moorage_k8s.adapter import Adapter
-    from moorage_k8s.courier.courier import Courier
 
 log = logging.getLogger(__name__)
 
@@ -31,6 +29,13 @@ _HEALTH_TIMEOUT_S = 5
 
 # From the address at which this process calls itself, and the one at which other services call it.
 Services = Callable[[str, str], Sequence[Service]]
+
+
+class _AnyAdapter(Protocol):
+    @property
+    def ready(self) -> bool: ...
+
+    async def run(self) -> None: ...
 
 
 class Listeners(NamedTuple):
@@ -46,6 +51,7 @@ class Adapting(NamedTuple):
     prometheus: str = ""
     # With any of these, it is the management cluster of a hub, and its Jobs are copied to them.
     members: Mapping[str, Path] = {}
+    shadow: bool = False
 
 
 _PLAIN, _OPEN = Adapting(), Security()
@@ -65,17 +71,24 @@ def _announce(**addresses: str) -> None:
     print("Moorage is ready:", *(f"{kind}={address}" for kind, address in addresses.items()), flush=True)
 
 
-async def _adapter(kubeconfig: Path | None, admission: str, role: Adapting, tls: Tls | None) -> "Adapter | Courier":
-    """Reads the credentials once now, so that bad ones stop the process before it says that it is ready."""
+async def _adapter(kubeconfig: Path | None, admission: str, role: Adapting, tls: Tls | None) -> _AnyAdapter:
+    """Bad credentials, or a Kueue that is active, stop the process before it says that it is ready."""
     from moorage_k8s.adapter import Adapter
-    from moorage_k8s.api import connect
+    from moorage_k8s.api import ApiError, connect
     from moorage_k8s.courier.courier import Courier
+    from moorage_k8s.kueue.presence import refuse_if_active
+    from moorage_k8s.shadow.adapter import ShadowAdapter
 
     for each in (kubeconfig, *role.members.values()):
-        async with connect(each):
-            pass
+        # The adapter looks for Kueue again when the API server answers.
+        with suppress(ApiError, TimeoutError):
+            async with connect(each) as api, asyncio.timeout(_HEALTH_TIMEOUT_S):
+                if not (role.members or role.shadow):
+                    await refuse_if_active(api)
     if role.members:
         return Courier(kubeconfig, admission, role.members, tls)
+    if role.shadow:
+        return ShadowAdapter(kubeconfig, admission, tls)
     return Adapter(kubeconfig, admission, role.prometheus, tls=tls)
 
 

@@ -23,6 +23,7 @@ COMMANDS = {
     "serve": ("serve", "Run one service."),
     "install": ("install", "Prepare a cluster."),
     "uninstall": ("install", "Take Moorage out of a cluster."),
+    "shadow": ("shadow", "Report where Kueue and Moorage differ in shadow mode."),
     "access": ("access", "Make certificates, tokens and roles."),
     "apply": ("apply", "Apply queues, nodes and workloads from files."),
     "submit": ("submit", "Submit a gang without a manifest."),

@@ -41,6 +41,7 @@ Prometheus = Annotated[
         help="A Prometheus that has the DCGM exporter's GPU utilisation.",
     ),
 ]
+Shadow = Annotated[bool, typer.Option("--shadow", help="Only follow Kueue and compare. Write nothing to the cluster.")]
 KeepHistory = Annotated[
     str | None,
     typer.Option("--keep-history", metavar="DURATION", help="Delete older history, and keep its sums of GPU time."),
@@ -59,6 +60,11 @@ def check_prometheus(url: str) -> None:
         # The URL is not quoted, as it may hold a password.
         message = "is not the base URL of a server. Write it like http://prometheus.monitoring:9090."
         raise MoorageError(Reason.INVALID_FIELD, message, field="--prometheus")
+
+
+def check_shadow(shadow: bool, others: dict[str, object]) -> None:
+    if shadow and (flag := next((flag for flag, given in others.items() if given), None)):
+        raise MoorageError(Reason.INVALID_FIELD, f"cannot go with {flag}. Leave one out.", field="--shadow")
 
 
 def check_kubeconfig(path: Path | None) -> None:

@@ -155,8 +155,10 @@ def serve_k8s(
     access: security.AccessFile = None,
     token_review: security.TokenReview = False,
     member_kubeconfig: members.MemberKubeconfigs = None,
+    shadow: options.Shadow = False,
 ) -> None:
     """Mirror a Kubernetes cluster, and carry decisions out in it. Or copy its Jobs to the members of a hub."""
+    options.check_shadow(shadow, {"--member-kubeconfig": member_kubeconfig, "--prometheus": prometheus})
     copies_to = members.kubeconfigs_of(member_kubeconfig)
     require(not (copies_to and prometheus), "--prometheus", "measures the pods of one cluster. Give it to the members.")
     secured = security.secured({"--http": http}, tls, access, token_review, insecure)
@@ -166,7 +168,7 @@ def serve_k8s(
     from moorage_cli.hosting import Adapting, host_adapter
 
     log_as_json()
-    run_until_stopped(host_adapter(kubeconfig, admission, http, Adapting(prometheus, copies_to), secured))
+    run_until_stopped(host_adapter(kubeconfig, admission, http, Adapting(prometheus, copies_to, shadow), secured))
 
 
 @app.command("console")

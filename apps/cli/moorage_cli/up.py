@@ -67,8 +67,11 @@ def up(
     peer_listen: security.PeerListen = None,
     member: members.Members = None,
     member_kubeconfig: members.MemberKubeconfigs = None,
+    shadow: options.Shadow = False,
 ) -> None:
     """Run every service in one process, on one gRPC address. With --member, run a hub over those clusters."""
+    require(kubeconfig or not shadow, "--shadow", "follows a cluster. Give --kubeconfig too.")
+    options.check_shadow(shadow, {"--member": member, "--prometheus": prometheus})
     addresses = members.addresses_of(member)
     copies_to = members.kubeconfigs_of(member_kubeconfig, addresses)
     require(kubeconfig or not copies_to, "--member-kubeconfig", "needs the cluster of the Jobs. Give --kubeconfig too.")
@@ -94,7 +97,7 @@ def up(
 
         settings = url, keep_ms, secured.tls
         services = partial(_hub, *settings, addresses) if addresses else partial(_services, *settings)
-        role = Adapting(prometheus, copies_to) if kubeconfig and (copies_to or not addresses) else None
+        role = Adapting(prometheus, copies_to, shadow) if kubeconfig and (copies_to or not addresses) else None
         run_until_stopped(
             host_services(services, Listeners(listen, peers, http), secured, kubeconfig, role, all_in_one=True)
         )

@@ -22,6 +22,7 @@ CAUSES = {
     WaitCause.UNSUPPORTED: "Unsupported constraint",
     WaitCause.NOT_ALLOWED: "Not allowed",
     WaitCause.STALLED: "Scheduler stalled",
+    WaitCause.WOULD_START: "Would start under Moorage",
     WaitCause.BACKING_OFF: "Backing off",
     WaitCause.INCOMPLETE: "Incomplete",
     WaitCause.PROVISIONING: "Nodes on order",

@@ -27,6 +27,9 @@ _EVENTS = {
     "RESERVED": "Nodes reserved",
     "PROMISED": "Start promised",
     "UNRESERVED": "Reservation ended",
+    "COMPARED": "Compared with Kueue",
+    "WOULD_START": "Moorage would start it",
+    "WOULD_STOP": "Moorage would stop it",
     "FUNDED": "Now funded",
     "UNFUNDED": "Now unfunded",
 }

@@ -63,7 +63,7 @@ SHAPES: dict[str, Shape] = {
     "WorkloadPriorityClass": _HEAD | names("description value"),
 }
 
-_OF_THE_PROCESS = names(
+OF_THE_PROCESS = names(
     """clientConnection controller featureGates health internalCertManagement leaderElection metrics namespace
     pprofBindAddress queueVisibility tls visibilityServer webhook"""
 )
@@ -71,7 +71,7 @@ _BY_LABEL = "a Job is queued by its label, or by a LocalQueue named default"
 
 CONFIGURATION: Shape = {
     **names("apiVersion kind metadata"),
-    **dict.fromkeys(_OF_THE_PROCESS, Unused(None, "it sets up Kueue's own process")),
+    **dict.fromkeys(OF_THE_PROCESS, Unused(None, "it sets up Kueue's own process")),
     "fairSharing": names("enable preemptionStrategies"),
     "admissionFairSharing": names("usageHalfLifeTime usageSamplingInterval resourceWeights"),
     "waitForPodsReady": {

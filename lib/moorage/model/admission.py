@@ -4,6 +4,7 @@ from enum import IntEnum
 
 from moorage.model.config import Budget, BudgetChange, Config, ObjectRef, Queue
 from moorage.model.fleet import Node, Ranks
+from moorage.model.shadow import IgnoredSettings
 from moorage.model.value import Resources, Value
 from moorage.model.workload import Stop, Wait, Workload, WorkloadSpec
 
@@ -76,6 +77,7 @@ class ObservationKind(IntEnum):
     NOT_PROVISIONED = 13
     UTILISATION = 14
     FOUND = 15
+    EVICTED = 16
 
 
 class Observation(Value, frozen=True):
@@ -93,6 +95,8 @@ class Observation(Value, frozen=True):
     node_labels: dict[str, str] = {}
     unstarted: bool = False
     found: tuple[Ranks, ...] = ()
+    flavors: tuple[str, ...] = ()
+    by: str = ""
 
 
 class ReportRequest(Value, frozen=True):
@@ -166,6 +170,12 @@ class DisruptionBudget(Value, frozen=True):
     allowed: int = 0
 
 
+class PastUsage(Value, frozen=True):
+    queue: str = ""
+    at_ms: int = 0
+    average: dict[str, float] = {}
+
+
 class SyncRequest(Value, frozen=True):
     source: str = ""
     config: Config = Config()
@@ -177,6 +187,9 @@ class SyncRequest(Value, frozen=True):
     complete: bool = False
     disruption_budgets: tuple[DisruptionBudget, ...] = ()
     removed_disruption_budgets: tuple[str, ...] = ()
+    shadow: bool = False
+    ignored: IgnoredSettings | None = None
+    past_usage: tuple[PastUsage, ...] = ()
 
 
 class SyncResponse(Value, frozen=True):

@@ -10,6 +10,7 @@ from google.protobuf.internal import containers as _containers
 from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
 from moorage.v1 import config_pb2 as _config_pb2
 from moorage.v1 import fleet_pb2 as _fleet_pb2
+from moorage.v1 import shadow_pb2 as _shadow_pb2
 from moorage.v1 import workload_pb2 as _workload_pb2
 import builtins as _builtins
 import sys
@@ -63,6 +64,8 @@ class _ObservationKindEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Obser
     """It runs in an attempt, or on nodes, that admission does not know of, as after a restore from a backup. Admission
     takes the attempt on where it stands, and charges it from now.
     """
+    OBSERVATION_KIND_EVICTED: _ObservationKind.ValueType  # 16
+    """In shadow mode: the other scheduler has preempted it. Send the victims of one preemptor one after the other."""
 
 class ObservationKind(_ObservationKind, metaclass=_ObservationKindEnumTypeWrapper):
     """What can be observed. Report an end only when the pods have really exited: their nodes are given away at once."""
@@ -102,6 +105,8 @@ OBSERVATION_KIND_FOUND: ObservationKind.ValueType  # 15
 """It runs in an attempt, or on nodes, that admission does not know of, as after a restore from a backup. Admission
 takes the attempt on where it stands, and charges it from now.
 """
+OBSERVATION_KIND_EVICTED: ObservationKind.ValueType  # 16
+"""In shadow mode: the other scheduler has preempted it. Send the victims of one preemptor one after the other."""
 Global___ObservationKind: _TypeAlias = ObservationKind  # noqa: Y015
 
 @_typing.final
@@ -396,6 +401,8 @@ class Observation(_message.Message):
     NODE_LABELS_FIELD_NUMBER: _builtins.int
     UNSTARTED_FIELD_NUMBER: _builtins.int
     FOUND_FIELD_NUMBER: _builtins.int
+    FLAVORS_FIELD_NUMBER: _builtins.int
+    BY_FIELD_NUMBER: _builtins.int
     uid: _builtins.str
     attempt: _builtins.int
     """0 means whichever attempt is current."""
@@ -414,6 +421,8 @@ class Observation(_message.Message):
     """For PROVISIONED and NOT_PROVISIONED: the name in WorkloadStatus.provisioning."""
     unstarted: _builtins.bool
     """For STOPPED: none of its pods was ever bound, so even a workload that runs only once goes back in line."""
+    by: _builtins.str
+    """For EVICTED: the uid of the preemptor."""
     @_builtins.property
     def ranks(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]: ...
     @_builtins.property
@@ -423,6 +432,10 @@ class Observation(_message.Message):
     @_builtins.property
     def found(self) -> _containers.RepeatedCompositeFieldContainer[_fleet_pb2.Ranks]:
         """For FOUND: where its pods run, one per pod set. An empty name is a rank with no pod."""
+
+    @_builtins.property
+    def flavors(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """For FOUND: the flavors that it was admitted with. Left out, they are told from its nodes."""
 
     def __init__(
         self,
@@ -441,10 +454,12 @@ class Observation(_message.Message):
         node_labels: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
         unstarted: _builtins.bool = ...,
         found: _abc.Iterable[_fleet_pb2.Ranks] | None = ...,
+        flavors: _abc.Iterable[_builtins.str] | None = ...,
+        by: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["at_ms", b"at_ms", "attempt", b"attempt", "busy", b"busy", "estimated", b"estimated", "found", b"found", "kind", b"kind", "message", b"message", "node_labels", b"node_labels", "period_ms", b"period_ms", "pod_set", b"pod_set", "ranks", b"ranks", "request", b"request", "uid", b"uid", "unstarted", b"unstarted"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["at_ms", b"at_ms", "attempt", b"attempt", "busy", b"busy", "by", b"by", "estimated", b"estimated", "flavors", b"flavors", "found", b"found", "kind", b"kind", "message", b"message", "node_labels", b"node_labels", "period_ms", b"period_ms", "pod_set", b"pod_set", "ranks", b"ranks", "request", b"request", "uid", b"uid", "unstarted", b"unstarted"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -826,12 +841,19 @@ class SyncRequest(_message.Message):
     COMPLETE_FIELD_NUMBER: _builtins.int
     DISRUPTION_BUDGETS_FIELD_NUMBER: _builtins.int
     REMOVED_DISRUPTION_BUDGETS_FIELD_NUMBER: _builtins.int
+    SHADOW_FIELD_NUMBER: _builtins.int
+    IGNORED_FIELD_NUMBER: _builtins.int
+    PAST_USAGE_FIELD_NUMBER: _builtins.int
     source: _builtins.str
     """The adapter's name, the same in every message. Its workloads get it as their source."""
     complete: _builtins.bool
     """This stream has now sent all that the cluster has. Nodes and configuration that came from an earlier stream and
     were not sent again are removed, and so are the source's workloads that were neither sent nor observed.
     Send it once an earlier message has been answered, so that a stream that opens late cannot pass for the newest.
+    """
+    shadow: _builtins.bool
+    """Another scheduler decides. Admission starts and stops nothing, follows FOUND and EVICTED, and compares. It refuses
+    this if the cluster has had an adapter without it. The first message without it, from any source, ends shadow mode.
     """
     @_builtins.property
     def config(self) -> _config_pb2.Config: ...
@@ -851,6 +873,14 @@ class SyncRequest(_message.Message):
 
     @_builtins.property
     def removed_disruption_budgets(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    @_builtins.property
+    def ignored(self) -> _shadow_pb2.IgnoredSettings:
+        """In shadow mode: replaces the list in the report."""
+
+    @_builtins.property
+    def past_usage(self) -> _containers.RepeatedCompositeFieldContainer[Global___PastUsage]:
+        """These take effect last."""
+
     def __init__(
         self,
         *,
@@ -864,14 +894,68 @@ class SyncRequest(_message.Message):
         complete: _builtins.bool = ...,
         disruption_budgets: _abc.Iterable[Global___DisruptionBudget] | None = ...,
         removed_disruption_budgets: _abc.Iterable[_builtins.str] | None = ...,
+        shadow: _builtins.bool = ...,
+        ignored: _shadow_pb2.IgnoredSettings | None = ...,
+        past_usage: _abc.Iterable[Global___PastUsage] | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["config", b"config"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["config", b"config", "ignored", b"ignored"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["complete", b"complete", "config", b"config", "disruption_budgets", b"disruption_budgets", "nodes", b"nodes", "observations", b"observations", "removed_config", b"removed_config", "removed_disruption_budgets", b"removed_disruption_budgets", "removed_nodes", b"removed_nodes", "source", b"source", "workloads", b"workloads"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["complete", b"complete", "config", b"config", "disruption_budgets", b"disruption_budgets", "ignored", b"ignored", "nodes", b"nodes", "observations", b"observations", "past_usage", b"past_usage", "removed_config", b"removed_config", "removed_disruption_budgets", b"removed_disruption_budgets", "removed_nodes", b"removed_nodes", "shadow", b"shadow", "source", b"source", "workloads", b"workloads"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___SyncRequest: _TypeAlias = SyncRequest  # noqa: Y015
+
+@_typing.final
+class PastUsage(_message.Message):
+    """A queue's moving average of usage, as another scheduler kept it. Admission's own is raised to it, where that is lower."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class AverageEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.float
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.float = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    QUEUE_FIELD_NUMBER: _builtins.int
+    AT_MS_FIELD_NUMBER: _builtins.int
+    AVERAGE_FIELD_NUMBER: _builtins.int
+    queue: _builtins.str
+    """The full name of the queue."""
+    at_ms: _builtins.int
+    @_builtins.property
+    def average(self) -> _containers.ScalarMap[_builtins.str, _builtins.float]:
+        """By resource, in the units of a request."""
+
+    def __init__(
+        self,
+        *,
+        queue: _builtins.str = ...,
+        at_ms: _builtins.int = ...,
+        average: _abc.Mapping[_builtins.str, _builtins.float] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["at_ms", b"at_ms", "average", b"average", "queue", b"queue"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___PastUsage: _TypeAlias = PastUsage  # noqa: Y015
 
 @_typing.final
 class DisruptionBudget(_message.Message):

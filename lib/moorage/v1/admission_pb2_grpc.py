@@ -6,6 +6,7 @@ import warnings
 from moorage.v1 import admission_pb2 as moorage_dot_v1_dot_admission__pb2
 from moorage.v1 import federation_pb2 as moorage_dot_v1_dot_federation__pb2
 from moorage.v1 import overview_pb2 as moorage_dot_v1_dot_overview__pb2
+from moorage.v1 import shadow_pb2 as moorage_dot_v1_dot_shadow__pb2
 
 GRPC_GENERATED_VERSION = '1.81.1'
 GRPC_VERSION = grpc.__version__
@@ -117,6 +118,11 @@ class AdmissionStub:
                 '/moorage.v1.Admission/SearchWorkloads',
                 request_serializer=moorage_dot_v1_dot_overview__pb2.SearchWorkloadsRequest.SerializeToString,
                 response_deserializer=moorage_dot_v1_dot_overview__pb2.SearchWorkloadsResponse.FromString,
+                _registered_method=True)
+        self.GetShadowReport = channel.unary_unary(
+                '/moorage.v1.Admission/GetShadowReport',
+                request_serializer=moorage_dot_v1_dot_shadow__pb2.GetShadowReportRequest.SerializeToString,
+                response_deserializer=moorage_dot_v1_dot_shadow__pb2.GetShadowReportResponse.FromString,
                 _registered_method=True)
         self.GetCaller = channel.unary_unary(
                 '/moorage.v1.Admission/GetCaller',
@@ -268,6 +274,13 @@ class AdmissionServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def GetShadowReport(self, request, context):
+        """Says where Kueue's decisions and Moorage's have differed in shadow mode.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def GetCaller(self, request, context):
         """Says who the server takes the caller for.
         """
@@ -389,6 +402,11 @@ def add_AdmissionServicer_to_server(servicer, server):
                     servicer.SearchWorkloads,
                     request_deserializer=moorage_dot_v1_dot_overview__pb2.SearchWorkloadsRequest.FromString,
                     response_serializer=moorage_dot_v1_dot_overview__pb2.SearchWorkloadsResponse.SerializeToString,
+            ),
+            'GetShadowReport': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetShadowReport,
+                    request_deserializer=moorage_dot_v1_dot_shadow__pb2.GetShadowReportRequest.FromString,
+                    response_serializer=moorage_dot_v1_dot_shadow__pb2.GetShadowReportResponse.SerializeToString,
             ),
             'GetCaller': grpc.unary_unary_rpc_method_handler(
                     servicer.GetCaller,
@@ -833,6 +851,33 @@ class Admission:
             '/moorage.v1.Admission/SearchWorkloads',
             moorage_dot_v1_dot_overview__pb2.SearchWorkloadsRequest.SerializeToString,
             moorage_dot_v1_dot_overview__pb2.SearchWorkloadsResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def GetShadowReport(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/moorage.v1.Admission/GetShadowReport',
+            moorage_dot_v1_dot_shadow__pb2.GetShadowReportRequest.SerializeToString,
+            moorage_dot_v1_dot_shadow__pb2.GetShadowReportResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -8,6 +8,7 @@ from grpc import aio as _aio
 from moorage.v1 import admission_pb2 as _admission_pb2
 from moorage.v1 import federation_pb2 as _federation_pb2
 from moorage.v1 import overview_pb2 as _overview_pb2
+from moorage.v1 import shadow_pb2 as _shadow_pb2
 import abc as _abc_1
 import grpc as _grpc
 import sys
@@ -77,6 +78,8 @@ class AdmissionStub:
     """Says what the GPUs are doing and whose they are, by domain and by node."""
     SearchWorkloads: _grpc.UnaryUnaryMultiCallable[_overview_pb2.SearchWorkloadsRequest, _overview_pb2.SearchWorkloadsResponse]
     """Lists workloads in the order in which they would start, and sums why they wait."""
+    GetShadowReport: _grpc.UnaryUnaryMultiCallable[_shadow_pb2.GetShadowReportRequest, _shadow_pb2.GetShadowReportResponse]
+    """Says where Kueue's decisions and Moorage's have differed in shadow mode."""
     GetCaller: _grpc.UnaryUnaryMultiCallable[_admission_pb2.GetCallerRequest, _admission_pb2.GetCallerResponse]
     """Says who the server takes the caller for."""
     Watch: _grpc.UnaryStreamMultiCallable[_admission_pb2.WatchRequest, _admission_pb2.WatchResponse]
@@ -140,6 +143,8 @@ class AdmissionAsyncStub(AdmissionStub):
     """Says what the GPUs are doing and whose they are, by domain and by node."""
     SearchWorkloads: _aio.UnaryUnaryMultiCallable[_overview_pb2.SearchWorkloadsRequest, _overview_pb2.SearchWorkloadsResponse]  # type: ignore[assignment]
     """Lists workloads in the order in which they would start, and sums why they wait."""
+    GetShadowReport: _aio.UnaryUnaryMultiCallable[_shadow_pb2.GetShadowReportRequest, _shadow_pb2.GetShadowReportResponse]  # type: ignore[assignment]
+    """Says where Kueue's decisions and Moorage's have differed in shadow mode."""
     GetCaller: _aio.UnaryUnaryMultiCallable[_admission_pb2.GetCallerRequest, _admission_pb2.GetCallerResponse]  # type: ignore[assignment]
     """Says who the server takes the caller for."""
     Watch: _aio.UnaryStreamMultiCallable[_admission_pb2.WatchRequest, _admission_pb2.WatchResponse]  # type: ignore[assignment]
@@ -290,6 +295,14 @@ class AdmissionServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_overview_pb2.SearchWorkloadsResponse, _abc.Awaitable[_overview_pb2.SearchWorkloadsResponse]]:
         """Lists workloads in the order in which they would start, and sums why they wait."""
+
+    @_abc_1.abstractmethod
+    def GetShadowReport(
+        self,
+        request: _shadow_pb2.GetShadowReportRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_shadow_pb2.GetShadowReportResponse, _abc.Awaitable[_shadow_pb2.GetShadowReportResponse]]:
+        """Says where Kueue's decisions and Moorage's have differed in shadow mode."""
 
     @_abc_1.abstractmethod
     def GetCaller(

@@ -2,10 +2,12 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
+from typing import TypeVar
 
 import grpc
 
 from moorage.model.admission import ApplyRequest, ApplyResponse
+from moorage.model.errors import MoorageError, Reason
 from moorage.model.ledger import Record
 from moorage.model.placement import ProposeResponse
 from moorage.model.validation import require
@@ -14,6 +16,9 @@ from moorage.statuses import error_of
 from moorage.v1 import placement_pb2, placement_pb2_grpc
 from moorage.wire import decode, encode
 from moorage_admission.core.rehearsal import Rehearsal
+
+T = TypeVar("T")
+_Copy = Callable[[], Awaitable[Record]]
 
 _TIMEOUT_S = 300
 
@@ -24,8 +29,13 @@ class DryRuns:
         # Each holds a copy of the whole state.
         self._one_at_a_time = asyncio.Lock()
 
-    async def run(self, copy: Callable[[], Awaitable[Record]], request: ApplyRequest, now_ms: int) -> ApplyResponse:
+    async def run(self, copy: _Copy, request: ApplyRequest, now_ms: int) -> ApplyResponse:
         require(request.max_effects >= 0, "max_effects", "is negative. Give 0 for all.")
+        result = await self.play(copy, request, now_ms, Rehearsal.result)
+        effects = result.effects[: request.max_effects or None]
+        return replace(result, effects=effects, more_effects=len(result.effects) - len(effects))
+
+    async def play(self, copy: _Copy, request: ApplyRequest, now_ms: int, read: Callable[[Rehearsal], T]) -> T:
         async with self._one_at_a_time:
             rehearsal = await asyncio.to_thread(Rehearsal, await copy(), request, now_ms)
             call = self._stub.Propose(timeout=_TIMEOUT_S)
@@ -34,12 +44,11 @@ class DryRuns:
                     for proposal in rehearsal.proposals:
                         await call.write(encode(proposal, placement_pb2.ProposeRequest))
                     response = await call.read()
-                    assert isinstance(response, placement_pb2.ProposeResponse)
+                    if not isinstance(response, placement_pb2.ProposeResponse):
+                        raise MoorageError(Reason.UNAVAILABLE, "placement ended the stream.")
                     await asyncio.to_thread(rehearsal.answer, decode(response, ProposeResponse))
             except grpc.RpcError as failure:
                 raise error_of(failure) from None
             finally:
                 call.cancel()
-            result = await asyncio.to_thread(rehearsal.result)
-            effects = result.effects[: request.max_effects or None]
-            return replace(result, effects=effects, more_effects=len(result.effects) - len(effects))
+            return await asyncio.to_thread(read, rehearsal)

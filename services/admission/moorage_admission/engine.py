@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
@@ -22,7 +23,7 @@ from moorage.model.ledger import Record
 from moorage.model.placement import ProposeResponse
 from moorage.model.value import Value
 from moorage_admission import metrics
-from moorage_admission.core.rehearsal import snapshot
+from moorage_admission.core.rehearsal import Rehearsal, snapshot
 from moorage_admission.core.scheduler import Event, Link, Outcome, Scheduler
 from moorage_admission.core.vitals import TakeSample
 from moorage_admission.dry_runs import DryRuns
@@ -32,6 +33,8 @@ from moorage_admission.worker import Worker
 T = TypeVar("T")
 
 _FEW_PODS = 500
+# In shadow mode. An outlook plays the whole backlog through, so the pause after it grows with its cost.
+_OUTLOOK_S, _REST_PER_OUTLOOK = 2, 10
 
 
 def _now_ms() -> int:
@@ -87,6 +90,7 @@ class Engine:
                 group.create_task(self._placement.run())
                 group.create_task(self._step_forever())
                 group.create_task(self._commits.run())
+                group.create_task(self._look_ahead_forever())
                 group.create_task(sample_forever(lambda period_ms: self.post(TakeSample(period_ms))))
         except ExceptionGroup as failures:
             raise failures.exceptions[0] from None
@@ -140,6 +144,18 @@ class Engine:
 
         request = rights.stamped(caller, request) if caller else request
         return await self._dry_runs.run(partial(self.look, copy), request, _now_ms())
+
+    async def _look_ahead_forever(self) -> None:
+        scheduler, pause_s = self.scheduler, float(_OUTLOOK_S)
+        copy = partial(self.look, partial(snapshot, scheduler.state))
+        while True:
+            await asyncio.sleep(pause_s)
+            began = time.monotonic()
+            if scheduler.state.shadow and not scheduler.stalled:
+                # Placement is away, which `stalled` is about to say.
+                with suppress(MoorageError, asyncio.InvalidStateError):
+                    self.post(await self._dry_runs.play(copy, ApplyRequest(), _now_ms(), Rehearsal.outlook))
+            pause_s = max(_OUTLOOK_S, (time.monotonic() - began) * _REST_PER_OUTLOOK)
 
     def _arrived(self, workloads: int) -> None:
         self._arriving -= workloads

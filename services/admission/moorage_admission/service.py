@@ -22,7 +22,7 @@ from moorage.model.validation import at_most
 from moorage.serving import SetHealth
 from moorage.tls import Tls
 from moorage.v1 import admission_pb2 as pb
-from moorage.v1 import federation_pb2, overview_pb2
+from moorage.v1 import federation_pb2, overview_pb2, shadow_pb2
 from moorage.wire import decode, encode
 from moorage_admission import hub_link, metrics
 from moorage_admission.core.scheduler import Link
@@ -160,6 +160,13 @@ class AdmissionService(LedServicer):
         self, request: overview_pb2.SearchWorkloadsRequest, context: Context
     ) -> overview_pb2.SearchWorkloadsResponse:
         return await self._surveys.search(self._leading(writing=True), decode(request, SearchWorkloadsRequest))
+
+    @led
+    async def GetShadowReport(
+        self, request: shadow_pb2.GetShadowReportRequest, context: Context
+    ) -> shadow_pb2.GetShadowReportResponse:
+        engine = self._leading(writing=True)
+        return encode(await engine.look(engine.scheduler.shadow.findings.report), shadow_pb2.GetShadowReportResponse)
 
     @led
     async def Watch(self, request: pb.WatchRequest, context: Context) -> AsyncIterator[pb.WatchResponse]:

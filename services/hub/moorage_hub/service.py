@@ -27,7 +27,7 @@ from moorage.serving import SetHealth
 from moorage.statuses import error_of
 from moorage.tls import Tls
 from moorage.v1 import admission_pb2 as pb
-from moorage.v1 import federation_pb2, ledger_pb2, overview_pb2
+from moorage.v1 import federation_pb2, ledger_pb2, overview_pb2, shadow_pb2
 from moorage.wire import decode, encode
 from moorage_hub import dry_runs, metrics
 from moorage_hub.core import losses
@@ -204,6 +204,10 @@ class HubService(LedServicer):
     async def Watch(self, request: pb.WatchRequest, context: Context) -> AsyncIterator[pb.WatchResponse]:
         async for response in self._leading().listings.watch(request):
             yield response
+
+    @rpc
+    async def GetShadowReport(self, request: shadow_pb2.GetShadowReportRequest, context: Context) -> NoReturn:
+        raise MoorageError(Reason.INVALID_FIELD, "this is a hub, which has no shadow mode. Call one of its members.")
 
     @rpc
     async def Sync(self, requests: AsyncIterator[pb.SyncRequest], context: Context) -> AsyncIterator[pb.SyncResponse]:

@@ -56,4 +56,13 @@ class ChooseVolumes(Value, frozen=True):
     choices: tuple[VolumeChoice, ...] = ()
 
 
-Action = Resume | Warn | Remove | Bind | ChooseVolumes
+class Adopt(Value, frozen=True):
+    """Marks pods that run already as an attempt of Moorage's."""
+
+    attempt: int = 0
+    parts: tuple[Part, ...] = ()
+    # One batch for each pod set, in order.
+    seats: tuple[tuple[tuple[Pod, Seat], ...], ...] = ()
+
+
+Action = Resume | Warn | Remove | Bind | ChooseVolumes | Adopt

@@ -121,41 +121,50 @@ def _pod_squad(pod_set: PodSet, pods: Sequence[Part], members: Sequence[Part], d
     return Squad(pod_set.name, 0, pod_set.count, demand, homes)
 
 
-def _as_seated(members: Sequence[Part], attempt: int) -> tuple[PodSet, ...]:
-    """The pod sets that an attempt's pods were bound in, or none if one of them has left no pod."""
+def _shapes(roles: dict[str, list[Part]]) -> list[PodSet]:
+    shapes = (reduce(_common, (p.spec.pod_sets[0] for p in pods if p.spec)) for pods in roles.values())
+    return [replace(each, name=name, count=len(roles[name])) for name, each in zip(roles, shapes, strict=True)]
+
+
+def _as_seated(members: Sequence[Part], attempt: int, roles: dict[str, list[Part]]) -> tuple[PodSet, ...]:
+    """The pod sets that an attempt's pods were bound in, with room for those that have no seat yet.
+
+    There are none if one of those pod sets has left no pod.
+    """
     by_number: dict[int, dict[int, PodSet]] = {}
     for part in members:
         if part.seat and part.seat.attempt == attempt and part.spec:
             by_number.setdefault(part.seat.pod_set, {})[part.seat.rank] = part.spec.pod_sets[0]
-    if sorted(by_number) != list(range(len(by_number))):
+    if not by_number or sorted(by_number) != list(range(len(by_number))):
         return ()
-    shapes = [(reduce(_common, ranks.values()), max(ranks) + 1) for _, ranks in sorted(by_number.items())]
-    return tuple(sharing_domains([replace(each, name=_role(each), count=count) for each, count in shapes]))
+    pod_sets, others = [], dict(roles)
+    for _, ranks in sorted(by_number.items()):
+        name = _role(shape := reduce(_common, ranks.values()))
+        pod_sets.append(replace(shape, name=name, count=max(max(ranks) + 1, len(ranks) + len(others.pop(name, ())))))
+    return tuple(sharing_domains(pod_sets + _shapes(others)))
 
 
 def _of_pods(owner: Owner, spec: WorkloadSpec, live: Sequence[Part], known: Workload | None) -> Owner:
     """Once a pod is bound, the pod sets stay as they were admitted, and new pods can only fill their gaps."""
     status = known.status if known else None
     attempt = status.attempt if status and status.state.holds_nodes else -1
-    latest = max((part.seat.attempt for part in live if part.seat), default=0)
-    # Admission does not know the attempt that runs, as after a restore from a backup.
-    found = _as_seated(owner.parts, latest) if latest > (status.attempt if status else 0) else ()
-    attempt = latest if found else attempt
-    seated = [(part, part.seat) for part in owner.parts if part.seat and part.seat.attempt == attempt]
     roles: dict[str, list[Part]] = {}
     names: dict[int, str] = {}
     for part in sorted((each for each in live if not each.seat), key=lambda each: _index(each) or 0):
         assert part.spec
         shape = part.spec.pod_sets[0]
         roles.setdefault(names.get(id(shape)) or names.setdefault(id(shape), _role(shape)), []).append(part)
+    latest = max((part.seat.attempt for part in live if part.seat), default=0)
+    # Admission does not know the attempt that runs, as after a restore or an adoption.
+    found = _as_seated(owner.parts, latest, roles) if latest > (status.attempt if status else 0) else ()
+    attempt = latest if found else attempt
+    seated = [(part, part.seat) for part in owner.parts if part.seat and part.seat.attempt == attempt]
     if found:
         pod_sets = found
     elif known and (seated or not roles):
         pod_sets = known.spec.pod_sets
     else:
-        shapes = (reduce(_common, (p.spec.pod_sets[0] for p in pods if p.spec)) for pods in roles.values())
-        sized = (replace(each, name=name, count=len(roles[name])) for name, each in zip(roles, shapes, strict=True))
-        pod_sets = tuple(sharing_domains(list(sized)))
+        pod_sets = tuple(sharing_domains(_shapes(roles)))
     if len(pod_sets) > 1 and any(key != HOSTNAME for each in pod_sets for key in each.one_per):
         spec = replace(spec, unsupported=(*spec.unsupported, "spec.affinity.podAntiAffinity"))
     squads = []

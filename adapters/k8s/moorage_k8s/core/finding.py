@@ -1,4 +1,4 @@
-"""Finds an attempt that runs although admission does not have it, as after a restore from a backup."""
+"""Finds an attempt that runs although admission does not have it, as after a restore or an adoption."""
 
 from moorage.model.admission import Observation
 from moorage.model.admission import ObservationKind as Seen
@@ -37,7 +37,9 @@ def _is_news(status: WorkloadStatus, attempt: int, seats: dict[Seat, str]) -> bo
 def found(now: Situation) -> tuple[Observation, ...]:
     """FOUND, and then the ranks of that attempt that have finished."""
     owner, status = now.owner, now.status
-    if not (now.catching_up and owner and owner.spec) or owner.deleted or owner.outcome or status.state.finished:
+    if not ((now.catching_up or now.adopting) and owner and owner.spec):
+        return ()
+    if owner.deleted or owner.outcome or status.state.finished:
         return ()
     spec = owner.spec
     attempt, seats = _seats(now, owner, spec)

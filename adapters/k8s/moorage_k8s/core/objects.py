@@ -18,6 +18,10 @@ class Subject(Value, frozen=True):
     name: str = ""
     uid: str = ""
 
+    @property
+    def title(self) -> str:
+        return f"{self.kind} {self.namespace}{'/' * bool(self.namespace)}{self.name}"
+
 
 class Phase(Enum):
     PENDING = auto()
@@ -56,6 +60,8 @@ class Pod(Value, frozen=True):
     bindable: bool = True
     # kube-scheduler is to bind it. If it has a node, it is only pinned there so far.
     delegated: bool = False
+    # Kueue or kube-scheduler started it, and it has no seat yet.
+    inherited: bool = False
     terminating: bool = False
     # When its grace period ends, once the watch has shown it as terminating.
     killed_at_ms: int = 0

@@ -88,7 +88,10 @@ class Roster:
             self._groups.setdefault(part.seat.workload, group)
             return part.seat.workload
         if group not in self._current:
-            self._current[group] = self._new_uid()
+            # An adoption that was cut short has given some members a uid that admission never heard of.
+            seats = (each.seat for each in self._parts.under(group) if each.seat and not each.ended)
+            begun = (seat.workload for seat in seats if seat.workload not in self._workloads)
+            self._current[group] = next((uid for uid in begun if uid not in self._parts.by_key), "") or self._new_uid()
             self._groups[self._current[group]] = group
         return self._current[group]
 

@@ -63,6 +63,8 @@ def next_step(now: Situation, workload: Workload, owner: Owner) -> Step:
     if owner.is_one_pod and seated and not occupants:
         return Step(observations=(now.news(Seen.FAILED, "Its node is gone."),))
     begun = seated or status.state is WorkloadState.RUNNING
+    # One that was leaving when the others were adopted has no seat, and is no reason to stop them.
+    occupants = [pod for pod in occupants if not (pod.inherited and pod.terminating)]
     stranger = next((pod for pod in occupants if not pod.seated_in(status.attempt)), None)
     if unresumed := [(part, switch) for part, switch in owner.switched if switch.attempt != status.attempt]:
         if begun:

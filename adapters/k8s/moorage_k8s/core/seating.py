@@ -73,7 +73,7 @@ class Seating:
         free = [rank for rank in ranks if rank not in self._taken]
         finished = _finished(squad, free, len(ranks) - len(free), len(waiting))
         self.finished += () if squad.restartable else sorted(finished)
-        arrivals = _arrivals(squad.demand, waiting, [rank for rank in free if rank not in finished], everyone)
+        arrivals = arrivals_in(squad.demand, waiting, [rank for rank in free if rank not in finished], everyone)
         for rank in ranks:
             if rank not in finished:
                 self.needed += 1
@@ -104,7 +104,7 @@ def _finished(squad: Squad, free: list[int], running: int, waiting: int) -> set[
     return done.union([rank for rank in free if rank not in done][still_to_come:])
 
 
-def _arrivals(demand: Demand, waiting: list[tuple[int | None, Pod]], free: list[int], ranks: range) -> dict[int, Pod]:
+def arrivals_in(demand: Demand, waiting: list[tuple[int | None, Pod]], free: list[int], ranks: range) -> dict[int, Pod]:
     left = dict.fromkeys(free)
     arrivals: dict[int, Pod] = {}
     others = []

@@ -29,6 +29,8 @@ class Situation:
     # When one of its pods was last seen to leave a node, if the adapter was there to see it.
     vacated_at_ms: int = 0
     at_ms: int = 0
+    # Its pods have just been given seats, of which admission may not know yet.
+    adopting: bool = False
 
     @property
     def status(self) -> WorkloadStatus:

@@ -10,6 +10,7 @@ from moorage.model.workload import StopCause, WorkloadSpec, WorkloadState
 from moorage_k8s.core import disruptions, volumes
 from moorage_k8s.core.affinity import both
 from moorage_k8s.core.finding import found
+from moorage_k8s.core.inheriting import adoption
 from moorage_k8s.core.parts import Owner, Template
 from moorage_k8s.core.running import is_as_admitted
 from moorage_k8s.core.situation import Situation
@@ -17,6 +18,7 @@ from moorage_k8s.core.surroundings import Surroundings, find
 
 SOURCE = "kubernetes"
 UNREADABLE = "spec"
+_BEING_ADOPTED = "It runs already, and is being adopted."
 
 
 def spec_to_send(now: Situation, misfit: bool = False) -> WorkloadSpec | None:
@@ -38,6 +40,7 @@ def spec_to_send(now: Situation, misfit: bool = False) -> WorkloadSpec | None:
         owner.spec,
         held=owner.spec.held or owner.paused,
         source=SOURCE,
+        awaits=_BEING_ADOPTED if adoption(now) else owner.spec.awaits,
         disruption_budgets={key: len(uids) for key, uids in disruptions.covered(now.around, now.pods).items()},
     )
     running = WorkloadState.ADMITTED <= status.state <= WorkloadState.STOPPING

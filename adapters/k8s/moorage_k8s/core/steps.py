@@ -3,7 +3,7 @@
 from moorage.model.admission import Observation, ObservationKind
 from moorage.model.value import replace
 from moorage.model.workload import WorkloadState
-from moorage_k8s.core import finding, running, stopping
+from moorage_k8s.core import finding, inheriting, running, stopping
 from moorage_k8s.core.parts import Owner
 from moorage_k8s.core.situation import Situation, Step
 
@@ -15,6 +15,8 @@ def next_step(now: Situation) -> Step:
     owner, workload = now.owner, now.workload
     if owner is None or owner.deleted or owner.outcome:
         return stopping.last_step(now)
+    if adoption := inheriting.adoption(now):
+        return Step(adoption)
     if news := finding.found(now):
         return Step(observations=news)
     if workload and workload.status.state in (WorkloadState.ADMITTED, WorkloadState.RUNNING):

@@ -50,7 +50,9 @@ class _Round:
 
     def __init__(self, desk: Desk, changed: asyncio.Queue[str]) -> None:
         self._desk, self._changed = desk, changed
-        self._decisions = Decisions(desk.hub, lambda _, workload: changed.put_nowait(workload.spec.uid), COPIED)
+        self._decisions = Decisions(
+            desk.hub, lambda _, workload: changed.put_nowait(workload.spec.uid), COPIED, ranks=False
+        )
         self._errands: dict[str, Errand] = {}
         # The errands that are under way, and whether there has been news for each since it began.
         self._busy: dict[str, bool] = {}

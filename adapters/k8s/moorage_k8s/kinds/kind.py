@@ -35,6 +35,9 @@ class Kind(ABC):
     def with_state(self, item: Json, part: Part) -> Part:
         """Adds what changes as it runs: its squads, its switch if it can be suspended, and its outcome."""
 
+    def has_ended(self, item: Json) -> bool:
+        return self.with_state(item, Part()).outcome is not None
+
     def home_of(self, pod: Metadata, controller: Owner) -> tuple[str, int | None] | None:
         """The key of the object of this kind that a pod is queued as, and the pod's index there."""
         return None

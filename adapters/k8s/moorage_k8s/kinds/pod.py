@@ -9,7 +9,7 @@ from moorage_k8s import marks
 from moorage_k8s.api import PODS, Resource
 from moorage_k8s.core.objects import Phase, Pod
 from moorage_k8s.core.parts import POD_GROUP, Demand, Group, Membership, Outcome, Part, Squad, Template
-from moorage_k8s.fields import Json, controller_of
+from moorage_k8s.fields import Json, annotations_of, controller_of
 from moorage_k8s.kinds.kind import Kind
 
 UPSTREAM_GANGS = Resource("scheduling.k8s.io", ("v1", "v1beta1", "v1alpha3", "v1alpha2"), "podgroups", "PodGroup", True)
@@ -25,7 +25,7 @@ class PodKind(Kind):
     def workload(self, root: Field) -> Reading[WorkloadSpec]:
         reading = pod_from(root, POD_GROUP if group_name(root).given else "Pod")
         gates = (each["name"].text() for each in root["spec"]["schedulingGates"].items())
-        others = ", ".join(name for name in gates if name != marks.GATE)
+        others = ", ".join(name for name in gates if name not in (marks.GATE, *marks.KUEUE_GATES))
         awaits = f"It waits for these scheduling gates to be removed: {others}." if others else ""
         spec = replace(reading.value, kind="Pod", once=not controller_of(root.value), awaits=awaits)
         return Reading(spec, root, reading.origins, reading.warnings)
@@ -58,6 +58,15 @@ class PodKind(Kind):
 
 
 _AS_IT_IS, _ONE = (Template(),), Demand(1)
+
+
+def as_asked(item: Json) -> Json:
+    """A running pod without the node selectors that Kueue gave it, so that it is like the pod that would replace it."""
+    spec, added = item["spec"], annotations_of(item).get(marks.ADDED_SELECTORS, "").split(",")
+    if not (spec.get("nodeName") and spec.get("nodeSelector") and any(added)):
+        return item
+    own = {key: value for key, value in spec["nodeSelector"].items() if key not in added}
+    return item | {"spec": spec | {"nodeSelector": own}}
 
 
 def following(part: Part, pod: Pod) -> Part:

@@ -1,7 +1,7 @@
 """Reads a queued object of any kind as a part."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from hashlib import blake2b
 
 import msgspec
@@ -17,12 +17,16 @@ from moorage.model.workload import WorkloadSpec
 from moorage_k8s import marks
 from moorage_k8s.core.notices import ignored, invalid
 from moorage_k8s.core.parts import Part, Template
-from moorage_k8s.fields import Json, annotations_of, labels_of, last_checkpoint, subject_of, time_ms
+from moorage_k8s.fields import Json, annotations_of, labels_of, last_checkpoint, place_in_line, subject_of, time_ms
 from moorage_k8s.kinds.kind import Kind
 
 _OUR_NOTES = (marks.ATTEMPT, marks.CANCELLED)
 # What a reader of files cannot honour, and the adapter can, as it sees the cluster.
 _HONOURED = re.compile(r".*\.(volumes\[\d+\]\.(persistentVolumeClaim|ephemeral)|schedulingGates\[\d+\])")
+# Marks that no user wrote.
+_KUEUES_OWN = re.compile(
+    r"kueue\.x-k8s\.io/(managed|podset|workload|role-hash|stopping|pod-suspending-parent|(local|cluster)-queue-name)\W*$"
+)
 _OF_ONE_JOB = ("job-name", "controller-uid", "jobset-name", "jobset-uid", "job-key")
 _SIZE_FIELDS = ("resources", "restartPolicy")
 _KEPT_SHAPES = 4_096
@@ -40,6 +44,8 @@ def read_part(kind: Kind, item: Json, before: Part | None) -> Part:
     notes = {key: value for key, value in annotations_of(item).items() if key not in _OUR_NOTES}
     digest = hash(msgspec.json.encode((subject.uid, meta.get("labels"), notes, item["spec"] | {"suspend": None})))
     part = before if before and before.digest == digest else _recognised(kind, item, Part(subject, kind.key(item)))
+    if part.spec and (queued_at_ms := place_in_line(item)) > part.spec.created_at_ms:
+        part = replace(part, spec=replace(part.spec, created_at_ms=queued_at_ms))
     part = replace(part, digest=digest, generation=meta.get("generation", 0), deleted="deletionTimestamp" in meta)
     return kind.with_state(item, part)
 
@@ -84,8 +90,21 @@ def _described(kind: Kind, item: Json, part: Part) -> Part:
         return part
     spec = _kept_apart(reading.value, templates)
     spec = replace(spec, pod_sets=_shared(spec.pod_sets), unsupported=tuple(_unsupported(spec, item, templates)))
-    notice = ignored((*reading.warnings, *slips))
+    notice = ignored((*worth_telling(reading.warnings), *slips))
     return replace(part, spec=spec, notice=notice, templates=tuple(_template(each["spec"]) for each in templates))
+
+
+def worth_telling(warnings: Iterable[MoorageError]) -> list[MoorageError]:
+    return [each for each in warnings if not _KUEUES_OWN.search(each.field)]
+
+
+def is_honoured(path: str) -> bool:
+    return bool(_HONOURED.fullmatch(path))
+
+
+def is_claimed(template: Json) -> bool:
+    """Whether a policy gives its pods their scheduler, or their gate."""
+    return not labels_of(template).keys().isdisjoint((keys.MANAGED, marks.KUEUE_POD_SET))
 
 
 def _shared(pod_sets: tuple[PodSet, ...]) -> tuple[PodSet, ...]:
@@ -124,13 +143,12 @@ def _kept_apart(spec: WorkloadSpec, templates: list[Json]) -> WorkloadSpec:
 
 def _unsupported(spec: WorkloadSpec, item: Json, templates: list[Json]) -> Iterator[str]:
     is_pod = spec.kind == "Pod"
-    # A policy gives the pods of such a template their scheduler, or their gate.
-    claimed = [keys.MANAGED in labels_of(each) or spec.kind in ("Deployment", "StatefulSet") for each in templates]
+    claimed = [is_claimed(each) or spec.kind in ("Deployment", "StatefulSet") for each in templates]
     coscheduled = any(keys.COSCHEDULING_GROUP in labels_of(each) for each in templates)
     settled = (
         ["nodeName"] * is_pod + ["resourceClaims"] * all(claimed) + ["schedulerName"] * (coscheduled and all(claimed))
     )
-    paths = [path for path in spec.unsupported if not (_HONOURED.fullmatch(path) or path.rpartition(".")[2] in settled)]
+    paths = [path for path in spec.unsupported if not (is_honoured(path) or path.rpartition(".")[2] in settled)]
     # Another scheduler would bind its pods, wherever it liked.
     stray = any(
         not (ours or each["spec"].get("schedulerName") == marks.SCHEDULER)

@@ -17,6 +17,9 @@ _NEVER_WARNED = {
 }
 
 
+_GATES = (marks.GATE, *marks.KUEUE_GATES)
+
+
 def _unchanged(field: str, *names: str) -> str:
     now, before = (cel.all_of(holder, field) for holder in ("object", "oldObject"))
     return f"{list(names)}.all(key, {now}[?key] == {before}[?key])"
@@ -39,7 +42,7 @@ _OTHER_KINDS = Policy(
 _POD_UPDATES = Policy(
     name="pod-updates",
     rules=[rule("", ["pods"], UPDATE)],
-    selectors=[[label_is(keys.MANAGED, "Exists")]],
+    selectors=[[label_is(key, "Exists")] for key in (keys.MANAGED, marks.KUEUE_MANAGED, marks.KUEUE_POD_SET)],
     checks=[
         (
             f"{_unchanged(LABELS, keys.MANAGED)} && {_unchanged(ANNOTATIONS, keys.SUBMITTER)}",
@@ -50,8 +53,12 @@ _POD_UPDATES = Policy(
             json.dumps(f"Only Moorage sets {', '.join(pods.ADAPTERS_ANNOTATIONS)}. Leave them as they are."),
         ),
         (
-            f"!{pods.gated('oldObject')} || {pods.gated('object')} || {cel.FROM_ADAPTER}",
-            json.dumps(f"Only Moorage removes the scheduling gate {marks.GATE}, once the pod is admitted."),
+            f"!{pods.gated('oldObject', _GATES)} || {pods.gated('object', _GATES)} || {cel.FROM_ADAPTER}",
+            json.dumps(f"Only Moorage removes the scheduling gate {marks.GATE}, or Kueue's, once the pod is admitted."),
+        ),
+        (
+            f"{_unchanged(LABELS, marks.KUEUE_MANAGED, marks.KUEUE_POD_SET)} || {cel.FROM_ADAPTER}",
+            json.dumps(f"Moorage knows Kueue's pods by {marks.KUEUE_MANAGED} and {marks.KUEUE_POD_SET}. Leave them."),
         ),
     ],
 )

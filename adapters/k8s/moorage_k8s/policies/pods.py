@@ -1,5 +1,7 @@
 """The policies that keep new pods from kube-scheduler until Moorage has chosen their nodes."""
 
+from collections.abc import Sequence
+
 from moorage.manifests import keys
 from moorage_k8s import marks
 from moorage_k8s.policies import cel
@@ -11,13 +13,15 @@ ADAPTERS_ANNOTATIONS = (marks.ATTEMPT, marks.RANK, marks.WORKLOAD, marks.POD_SET
 # A mutation cannot refuse. It gives the managed label this value, which a guard selects, and other pods meet no guard.
 REFUSED = "refused"
 PROBE = "moorage-probe-"
+_OF_A_JOB = cel.owned_by("Job")
+_INHERITED = f"({cel.has('object', LABELS, marks.KUEUE_POD_SET)} && {_OF_A_JOB})"
 SERVES_A_NODE = cel.either(
     [cel.has("object", ANNOTATIONS, "kubernetes.io/config.mirror"), cel.from_controller("apps", "DaemonSet")]
 )
 
 
-def gated(pod: str) -> str:
-    return f"{pod}.spec.?schedulingGates.orValue([]).exists(gate, gate.name == '{marks.GATE}')"
+def gated(pod: str, gates: Sequence[str] = (marks.GATE,)) -> str:
+    return f"{pod}.spec.?schedulingGates.orValue([]).exists(gate, gate.name in {list(gates)})"
 
 
 def _held_back() -> str:
@@ -55,6 +59,7 @@ def policies(local_queue_version: str) -> list[Policy]:
     says_claimed = f"{cel.optional('object', LABELS, keys.MANAGED)}.orValue('') == '{keys.BY_ITSELF}'"
     # Another member may name the queue for it.
     in_a_group = cel.has("object", LABELS, keys.GROUP)
+    queued = cel.either([cel.queued("object"), says_claimed, in_a_group])
     needs_a_queue = cel.either([cel.asks_for_gpus("object"), cel.in_a_gang("object")])
     # `install` sees the guard against unqueued pods in force by a dry run, whatever queues its namespace has.
     probe = f"(request.dryRun && object.metadata.?generateName.orValue('') == '{PROBE}')"
@@ -65,6 +70,14 @@ def policies(local_queue_version: str) -> list[Policy]:
             selectors=[[label_is(keys.MANAGED, "In", keys.BY_PARENT)]],
             mutation=_held_back(),
         ),
+        # The template of a Job that Kueue started can no longer be given Moorage's label.
+        Policy(
+            name="inherited-job-pods",
+            rules=NEW_PODS,
+            selectors=[[label_is(marks.KUEUE_POD_SET, "Exists"), label_is(keys.MANAGED, "DoesNotExist")]],
+            condition=_OF_A_JOB,
+            mutation=cel.joined(cel.put("object", LABELS, keys.MANAGED, f"'{keys.BY_PARENT}'"), _held_back()),
+        ),
         # Policies run in no set order, so the one that gives a queue also claims.
         Policy(
             name="default-queue-pods",
@@ -72,7 +85,7 @@ def policies(local_queue_version: str) -> list[Policy]:
             selectors=[[not_a_jobs, *NO_QUEUE_LABEL, label_is(keys.GROUP, "DoesNotExist")]],
             spares_kube_system=True,
             default_queue=local_queue_version,
-            condition=f"{needs_a_queue} && !{SERVES_A_NODE} && !{probe}",
+            condition=f"{needs_a_queue} && !{SERVES_A_NODE} && !{probe} && !{_INHERITED}",
             mutation=_claim(cel.TAKE_DEFAULT_QUEUE),
         ),
         Policy(
@@ -80,7 +93,7 @@ def policies(local_queue_version: str) -> list[Policy]:
             rules=NEW_PODS,
             selectors=[[not_a_jobs]],
             spares_kube_system=True,
-            condition=f"({cel.queued('object')} || {says_claimed} || {in_a_group}) && !{SERVES_A_NODE}",
+            condition=f"{queued} && !{SERVES_A_NODE} && !{_INHERITED}",
             mutation=_claim(),
         ),
     ]

@@ -1,8 +1,9 @@
-"""Takes on an attempt that runs although the ledger does not have it, as after a restore from a backup."""
+"""Takes on an attempt that runs although the ledger does not have it: one of Kueue's, or after a restore."""
 
 from collections.abc import Sequence
 from contextlib import suppress
 
+from moorage.deciding.tree import Branch
 from moorage.model.admission import Observation
 from moorage.model.errors import MoorageError
 from moorage.model.fleet import DEFAULT_LEVELS, HOSTNAME, Ranks
@@ -29,13 +30,21 @@ def _retire(state: State, workload: Workload) -> None:
     lifecycle.release(state, lifecycle.changed(workload, stop=why), state.now_ms, estimated=True, unstarted=True)
 
 
-def _matches(state: State, option: Option, found: Sequence[Ranks]) -> bool:
+def _matches(state: State, option: Option, seen: Observation) -> bool:
+    if seen.flavors:
+        return all(flavor in seen.flavors for each in option.assignments for flavor in each.flavors.values())
     nodes = state.fleet.nodes
     return all(
         assignment.node_labels.items() <= nodes[name].labels.items()
-        for assignment, ranks in zip(option.assignments, found, strict=True)
+        for assignment, ranks in zip(option.assignments, seen.found, strict=True)
         for name in set(ranks.nodes) & nodes.keys()
     )
+
+
+def way_in(state: State, spec: WorkloadSpec, seen: Observation) -> tuple[Branch, Branch, Option] | None:
+    """Its queue, the one whose quota it uses, and the flavors that it has."""
+    ways = ((branch, holder, each) for branch, holder, options in state.filer.ways_in(spec) for each in options)
+    return next((way for way in ways if _matches(state, way[2], seen)), None)
 
 
 def _levels(state: State, spec: WorkloadSpec) -> tuple[str, ...]:
@@ -51,33 +60,33 @@ def _levels(state: State, spec: WorkloadSpec) -> tuple[str, ...]:
     return own
 
 
-def _in_its_queue(state: State, workload: Workload, found: Sequence[Ranks]) -> Workload:
+def _in_its_queue(state: State, workload: Workload, seen: Observation) -> Workload:
     """With the flavors that its nodes have. If no queue of its own has them, it counts against its nodes alone."""
     spec, status = workload.spec, workload.status
-    for branch, holder, options in state.filer.ways_in(spec):
-        if option := next((each for each in options if _matches(state, each, found)), None):
-            funding = Funding.FUNDED if branch.funded else Funding.UNFUNDED if holder.sliced else Funding.UNSPECIFIED
-            protection_ms = 0 if funding is Funding.UNFUNDED else branch.contract.protection_ms(spec)
-            return lifecycle.changed(
-                workload,
-                assignments=option.assignments,
-                levels=option.gang.levels,
-                queue=branch.name,
-                quota_queue=holder.name,
-                funding=funding,
-                protected_until_ms=protection_ms and state.now_ms + protection_ms,
-            )
+    if way := way_in(state, spec, seen):
+        branch, holder, option = way
+        funding = Funding.FUNDED if branch.funded else Funding.UNFUNDED if holder.sliced else Funding.UNSPECIFIED
+        protection_ms = 0 if funding is Funding.UNFUNDED else branch.contract.protection_ms(spec)
+        return lifecycle.changed(
+            workload,
+            assignments=option.assignments,
+            levels=option.gang.levels,
+            queue=branch.name,
+            quota_queue=holder.name,
+            funding=funding,
+            protected_until_ms=protection_ms and state.now_ms + protection_ms,
+        )
     barred = status.wait and status.wait.cause is WaitCause.NOT_ALLOWED
     return lifecycle.changed(
         workload,
-        assignments=tuple(Assignment() for _ in found),
+        assignments=tuple(Assignment() for _ in seen.found),
         levels=_levels(state, spec),
         queue="" if barred else status.queue,
     )
 
 
 def _begin(state: State, workload: Workload, seen: Observation) -> None:
-    workload = _in_its_queue(state, workload, seen.found)
+    workload = _in_its_queue(state, workload, seen)
     assignments = tuple(
         replace(given, nodes=ranks.nodes, vacant=tuple(rank for rank, name in enumerate(ranks.nodes) if not name))
         for given, ranks in zip(workload.status.assignments, seen.found, strict=True)
@@ -109,7 +118,7 @@ def _follow_repairs(state: State, workload: Workload, found: Sequence[Ranks]) ->
     if tuple(assignments) != status.assignments:
         loss = status.loss if any(each.vacant for each in assignments) else None
         workload = lifecycle.changed(workload, assignments=tuple(assignments), loss=loss, repairs=status.repairs + 1)
-        state.log(workload, "REPAIRED", message="Some ranks were found on other nodes than the ledger had.")
+        state.log(workload, "REPAIRED", message="Some ranks were found on nodes that the ledger did not have.")
         state.put(workload)
 
 
@@ -145,7 +154,7 @@ def adopt(state: State, workload: Workload, seen: Observation) -> None:
             _retire(state, lifecycle.changed(workload, stop=None))
         if (workload := state.workloads[seen.uid]).status.state.finished:
             return
-        state.log(workload, "FOUND", message=_FOUND)
+        state.log(workload, "FOUND", message="Kueue started it." if state.shadow else _FOUND)
         _begin(state, workload, seen)
     elif seen.attempt == status.attempt and status.state in (S.ADMITTED, S.RUNNING):
         _follow_repairs(state, workload, seen.found)

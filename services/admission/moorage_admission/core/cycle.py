@@ -96,6 +96,8 @@ class Cycle:
 
     def _next_question(self) -> _Question:
         """Vacant ranks go first. An order that needs no victims is no question for placement, and is made here."""
+        if self._state.shadow:
+            return [], ()
         while True:
             work = self._vacancies.next_errand() or self._next_work() or self._vacancies.next_errand() or []
             gangs = self._requests(work)

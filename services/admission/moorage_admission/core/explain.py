@@ -28,6 +28,7 @@ _REMEDIES = {
     WaitCause.NEVER_FITS: "Ask for fewer or smaller pods or a wider topology level, or add nodes.",
     WaitCause.SOLVER_OUT_OF_TIME: "It is tried again by itself. Fewer pod sets or constraints make it easier to place.",
     WaitCause.VICTIMS_LEAVING: "Nothing is needed: it starts when the evicted pods are gone.",
+    WaitCause.WOULD_START: "Ask Kueue why it waits: `kubectl describe` its Workload.",
     WaitCause.UNSUPPORTED: "Remove those fields from its pods.",
     WaitCause.NOT_ALLOWED: "Use a queue that its namespace may use, or have that queue's selector changed.",
     WaitCause.BACKING_OFF: "It goes back in line by itself. `moorage release` puts it back at once.",

@@ -55,7 +55,7 @@ def _update(state: State, workload: Workload, spec: WorkloadSpec) -> None:
             workload, next_spec=None, priority=status.priority if priority is None else priority
         )
         workload = replace(workload, spec=spec)
-    if status.state is WorkloadState.STOPPING or not (reshaped or spec.held):
+    if status.state is WorkloadState.STOPPING or state.shadow or not (reshaped or spec.held):
         state.put(workload)
     elif spec.held:
         lifecycle.stop(state, workload, StopCause.HELD, "It was put on hold.")

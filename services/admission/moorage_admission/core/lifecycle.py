@@ -140,6 +140,12 @@ def start(state: State, workload: Workload, at_ms: int) -> None:
 
 def stop(state: State, workload: Workload, cause: StopCause, message: str, by: str = "", at_once: bool = False) -> None:
     """Ends the attempt. Its nodes stay taken through its notice, and until its source says that the pods are gone."""
+    if not state.shadow:
+        follow_stop(state, workload, cause, message, by, at_once)
+
+
+def follow_stop(state: State, workload: Workload, cause: StopCause, message: str, by: str, at_once: bool) -> None:
+    """As `stop`, and in shadow mode too."""
     spec, status = workload.spec, workload.status
     if status.state is S.STOPPING and status.stop:
         if cause in _FINAL:

@@ -9,6 +9,7 @@ from math import expm1, inf, log
 import msgspec
 
 from moorage.deciding.tree import Branch
+from moorage.model.admission import PastUsage
 from moorage.model.config import UsageSettings
 from moorage.model.fleet import GPU
 from moorage.model.value import Resources
@@ -68,6 +69,15 @@ class Meters:
                 average[resource] = max(0.0, average.get(resource, 0.0) + amount * gain)
             held[resource] = held.get(resource, 0) + sign * amount
         self._unstored.add(queue)
+
+    def raise_to(self, past: PastUsage, now_ms: int) -> None:
+        """Takes over another scheduler's average, where that is the higher. Doing so again changes nothing."""
+        meter = self._meters.setdefault(past.queue, _Meter())
+        left = 1 - self._gain(max(0, now_ms - past.at_ms))
+        own = self._average(meter, now_ms)
+        if higher := {each: amount * left for each, amount in past.average.items() if amount * left > own.get(each, 0)}:
+            meter.average, meter.at_ms = own | higher, now_ms
+            self._unstored.add(past.queue)
 
     def take_notes(self) -> dict[str, bytes]:
         """The meters that have changed, to be stored."""

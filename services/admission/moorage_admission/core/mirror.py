@@ -4,16 +4,34 @@ from collections.abc import Callable
 from functools import partial
 
 from moorage.deciding.problems import problem_of, problems_in
-from moorage.model.admission import DisruptionBudget, Observation, ObservationKind, Problem, SyncRequest, SyncResponse
+from moorage.model.admission import (
+    DisruptionBudget,
+    Observation,
+    ObservationKind,
+    PastUsage,
+    Problem,
+    SyncRequest,
+    SyncResponse,
+)
 from moorage.model.config import ConfigObject, ObjectRef, ref_of
 from moorage.model.config_rules import check_config_object
 from moorage.model.errors import MoorageError, Reason
 from moorage.model.fleet import Node
-from moorage.model.validation import check_disruption_budget, check_name, check_node
+from moorage.model.validation import (
+    MAX_TOTAL,
+    about,
+    check_disruption_budget,
+    check_name,
+    check_node,
+    check_observation,
+    check_time,
+    require,
+)
 from moorage.model.value import replace
 from moorage.model.workload import WorkloadSpec
 from moorage_admission.core import claims, intake, sparing
 from moorage_admission.core.observations import observe
+from moorage_admission.core.shadow.following import Shadow
 from moorage_admission.core.state import State
 
 _ADAPTER_NOTE = "adapter"
@@ -26,6 +44,7 @@ def _owner_note(ref: ObjectRef) -> str:
 class Mirror:
     def __init__(self, state: State) -> None:
         self._state = state
+        self.shadow = Shadow(state)
         self.accept: Callable[[WorkloadSpec], object] = partial(intake.accept, state)
         self.reset()
 
@@ -33,6 +52,7 @@ class Mirror:
         """A stream has opened or closed, so the view is partial."""
         for name in list(self._state.disruptions.allowed):
             self._state.disruptions.allow(name, None)
+        self.shadow.catch_up()
         self._complete = False
         self._forget_seen()
 
@@ -57,11 +77,7 @@ class Mirror:
 
     def sync(self, request: SyncRequest) -> SyncResponse:
         state = self._state
-        check_name(request.source, "source")
-        if self.adapter not in ("", request.source):
-            message = f'this cluster is mirrored by "{self.adapter}", and can have only one adapter.'
-            raise MoorageError(Reason.OWNED_BY_SOURCE, message, field="source")
-        state.set_note(_ADAPTER_NOTE, request.source.encode())
+        self._take_source(request)
         if not self._complete:
             self._seen_config.update(map(ref_of, request.config.objects()))
             self._seen_nodes.update(node.name for node in request.nodes)
@@ -84,7 +100,34 @@ class Mirror:
         problems += problems_in(request.observations, self._take_observation)
         if request.complete and not self._complete:
             problems += self._sweep()
+        problems += problems_in(request.past_usage, self._take_past_usage)
+        if request.shadow and request.ignored:
+            self.shadow.findings.set_ignored(request.ignored)
         return SyncResponse(tuple(problems))
+
+    def _take_source(self, request: SyncRequest) -> None:
+        state = self._state
+        check_name(request.source, "source")
+        if request.shadow and not state.shadow:
+            if self.adapter or state.workloads:
+                message = "needs a ledger that has never scheduled. Give shadow mode a new database."
+                raise MoorageError(Reason.INVALID_FIELD, message, field="shadow")
+            self.shadow.begin()
+        elif state.shadow and not request.shadow:
+            self.shadow.end(self.adapter)
+        elif self.adapter not in ("", request.source):
+            message = f'this cluster is mirrored by "{self.adapter}", and can have only one adapter.'
+            raise MoorageError(Reason.OWNED_BY_SOURCE, message, field="source")
+        state.set_note(_ADAPTER_NOTE, request.source.encode())
+
+    def _take_past_usage(self, past: PastUsage) -> None:
+        state = self._state
+        with about(past.queue):
+            check_time(past.at_ms, "at_ms")
+            require(all(0 <= each <= MAX_TOTAL for each in past.average.values()), "average", "is not an amount.")
+        if past.queue in state.tree:
+            state.meters.raise_to(past, state.now_ms)
+            state.scores.rescore(past.queue, state.now_ms)
 
     def _take_budget(self, budget: DisruptionBudget) -> None:
         try:
@@ -122,6 +165,9 @@ class Mirror:
     def _take_observation(self, seen: Observation) -> None:
         if seen.uid in self._found or (seen.kind is ObservationKind.FOUND and not self._complete):
             self._found.setdefault(seen.uid, []).append(seen)
+        elif self._state.shadow and self._complete:
+            check_observation(seen)
+            self.shadow.hear(seen)
         else:
             observe(self._state, seen)
 
@@ -139,4 +185,4 @@ class Mirror:
         found = [seen for news in self._found.values() for seen in news]
         self._forget_seen()
         self._complete = True
-        return problems_in(found, self._take_observation)
+        return problems_in(found, partial(observe, state))

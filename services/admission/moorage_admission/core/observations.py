@@ -37,6 +37,8 @@ def observe(state: State, seen: Observation) -> None:
             lifecycle.finish(state, workload, _ENDS[seen.kind], at_ms, seen.estimated, message)
         elif seen.kind in _ABOUT_ORDERS:
             _observe_order(state, workload, seen, message)
+        elif seen.kind is ObservationKind.EVICTED and state.shadow and status.state.holds_nodes:
+            lifecycle.follow_stop(state, workload, StopCause.PREEMPTED, message, seen.by, at_once=True)
         elif status.state.holds_nodes and status.state is not WorkloadState.CLAIMED:
             _observe_attempt(state, workload, seen, at_ms, message)
 

@@ -14,6 +14,7 @@ from moorage.model.value import replace
 from moorage.model.workload import Stop, WorkloadState
 from moorage_admission.core import meters, windows
 from moorage_admission.core.scheduler import Event, Link, Scheduler
+from moorage_admission.core.shadow.following import WOULD_START, Outlook
 from moorage_admission.core.state import ELSEWHERE_NOTE, State
 from moorage_admission.core.views import workload_view
 
@@ -51,6 +52,7 @@ class Rehearsal:
             state.disruptions.allow(name, pods)
         self._stops: dict[str, Stop] = {}
         self._touched: dict[str, None] = {}
+        self._fitting: dict[str, None] = {}
         self.proposals: list[ProposeRequest] = []
         reply = self._step([Link.PLACEMENT_UP, replace(request, dry_run=False, request_id="")])
         if isinstance(reply, MoorageError):
@@ -69,6 +71,9 @@ class Rehearsal:
                 self._stops.setdefault(uid, workload.status.stop)
             if workload and workload.status.state is WorkloadState.STOPPING and uid in self._stops:
                 leaving.append(Observation(uid, kind=ObservationKind.STOPPED))
+        if not self._stops:
+            admitted = (uid for uid, each in outcome.journal.workloads.items() if each and each.status.usage)
+            self._fitting |= {uid: None for uid in admitted if uid in self._before and not self._before[uid].usage}
         if leaving:
             self._step([ReportRequest(observations=tuple(leaving))])
         return outcome.replies[-1]
@@ -92,3 +97,11 @@ class Rehearsal:
                     Effect(uid, spec.namespace, spec.name, status.queue, spec.gpus, stop, starts, status.wait)
                 )
         return replace(self._response, effects=tuple(effects))
+
+    def outlook(self) -> Outlook:
+        effects, state = self.result().effects, self._scheduler.state
+        waits = {each.uid: WOULD_START for each in effects if each.starts and not each.stop}
+        for bucket in state.backlog.buckets.values():
+            if bucket.tickets and bucket.wait:
+                waits[bucket.tickets[-1].uid] = bucket.wait
+        return Outlook(effects, tuple(self._fitting), waits)

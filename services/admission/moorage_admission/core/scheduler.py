@@ -35,6 +35,7 @@ from moorage_admission.core.cycle import Cycle
 from moorage_admission.core.deadlines import CATCH_UP_MS
 from moorage_admission.core.membership import Membership
 from moorage_admission.core.mirror import Mirror
+from moorage_admission.core.shadow.following import IDLE, Outlook
 from moorage_admission.core.state import State
 
 
@@ -51,7 +52,7 @@ class Link(Enum):
 # A step that comes this much after it was due follows a freeze, or a jump of the clock.
 _LATE_MS = 5_000
 
-Event = Request | Signed | SyncRequest | FederateRequest | ProposeResponse | Link | vitals.TakeSample
+Event = Request | Signed | SyncRequest | FederateRequest | ProposeResponse | Link | vitals.TakeSample | Outlook
 Reply = Value | MoorageError | None
 
 
@@ -73,6 +74,7 @@ class Scheduler:
         if HUB_NOTE in self.state.notes:
             raise MoorageError(Reason.INVALID_FIELD, "this ledger is a hub's. Give the cluster a database of its own.")
         self.mirror = Mirror(self.state)
+        self.shadow = self.mirror.shadow
         self.receipts = Receipts(self.state, (each for record in stored for each in record.receipts))
         self._cycle = Cycle(self.state)
         self.refusals = self._cycle.refusals
@@ -106,7 +108,7 @@ class Scheduler:
             return self._outcome(replies, [], None)
         self._attend_to_what_is_due()
         overload.forget_surplus(state)
-        proposals = self._cycle.propose(self.membership.next_errand) if self._placement_up else []
+        proposals = self._propose()
         times = (
             state.deadlines.first_at_ms(),
             state.config_expires_at_ms,
@@ -117,12 +119,18 @@ class Scheduler:
         self._wake_at_ms = min(filter(None, times), default=None)
         return self._outcome(replies, proposals, self._wake_at_ms)
 
+    def _propose(self) -> list[ProposeRequest]:
+        if not self._placement_up:
+            self.shadow.catch_up()
+            return []
+        return self._cycle.propose(self.shadow.next_errand if self.state.shadow else self.membership.next_errand)
+
     def _outcome(self, replies: list[Reply], proposals: list[ProposeRequest], wake_at_ms: int | None) -> Outcome:
         revision = self.state.revision
-        for_hub = self.membership.answer(self.stalled)
+        for_hub = self.membership.answer(self.stalled or IDLE * self.state.shadow)
         if self.state.revision != revision and not self.stalled:
             # What went back to the hub may have held others up.
-            proposals += self._cycle.propose(self.membership.next_errand)
+            proposals += self._propose()
         self.membership.follow()
         return Outcome(replies, self.state.take_journal(), proposals, wake_at_ms, for_hub)
 
@@ -162,6 +170,8 @@ class Scheduler:
             case vitals.TakeSample():
                 if self.mirror.trusted and self._ledger_up:
                     vitals.take(self.state, event)
+            case Outlook():
+                self.shadow.foresee(event)
             case Link.ADAPTER_RESET:
                 self.mirror.reset()
             case Link.LEDGER_UP | Link.LEDGER_DOWN:
@@ -179,6 +189,8 @@ class Scheduler:
         def once(response_type: type[R], act: Callable[[], R]) -> R:
             return self.receipts.once_if_allowed(caller, request, response_type, act)
 
+        if state.shadow and (not isinstance(request, ApplyRequest) or request.workloads):
+            raise MoorageError(Reason.OWNED_BY_SOURCE, f"{IDLE} Change the work in the cluster.")
         match request:
             case SubmitRequest():
                 return once(SubmitResponse, lambda: requests.submit(state, mirror, request))

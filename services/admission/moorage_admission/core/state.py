@@ -33,6 +33,8 @@ from moorage_admission.core.windows import Series, Windows
 
 # What budgets have been charged in the other clusters of a federation.
 ELSEWHERE_NOTE = "elsewhere"
+# It is there while another scheduler decides.
+SHADOW_NOTE = "shadow"
 # When GPU time was last charged. A leader whose clock is behind starts from there, so that no two runs overlap in the
 # account. A time that is much further ahead came from a clock that was wrong.
 _CLOCK_NOTE = "clock"
@@ -93,6 +95,10 @@ class State(Books):
         super()._load(record)
         for node in record.nodes:
             self.fleet.set_node(node.name, node)
+
+    @property
+    def shadow(self) -> bool:
+        return SHADOW_NOTE in self.notes
 
     def read(self, gauge: Gauge) -> int:
         match gauge:

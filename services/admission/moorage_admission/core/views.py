@@ -7,6 +7,7 @@ from moorage_admission.core import budgets
 from moorage_admission.core.abridging import abridged
 from moorage_admission.core.lifecycle import changed
 from moorage_admission.core.scheduler import Scheduler
+from moorage_admission.core.shadow.following import WOULD_START
 from moorage_admission.core.state import State
 from moorage_admission.core.verdicts import behind
 from moorage_admission.core.windows import Series
@@ -20,6 +21,8 @@ def workload_view(scheduler: Scheduler, workload: Workload) -> Workload:
         ticket = scheduler.state.backlog.ticket_of(workload.spec.uid)
         strict = behind(scheduler.state, bucket.lanes[0].holder, ticket) if len(bucket.lanes) == 1 else None
         wait = Wait(WaitCause.STALLED, stalled) if stalled else strict or bucket.wait
+        if workload.spec.uid in scheduler.shadow.starting and not stalled:
+            wait = WOULD_START
         if wait and wait != status.wait:
             workload = changed(workload, wait=wait)
     return abridged(workload)

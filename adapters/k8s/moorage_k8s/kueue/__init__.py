@@ -1,0 +1,1 @@
+"""Living beside Kueue, taking a cluster over from it, and handing it back."""

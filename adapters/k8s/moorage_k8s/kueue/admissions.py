@@ -1,0 +1,151 @@
+"""Writes running work as the admitted Workload that Kueue needs in order to leave it alone and count it."""
+
+from collections import Counter
+from collections.abc import Mapping
+from contextlib import suppress
+
+from moorage.manifests import keys
+from moorage.manifests.config import read_config
+from moorage.manifests.pods import pod_requests
+from moorage.model.config import ConfigObject, Flavor, PriorityClass, Queue
+from moorage.model.errors import MoorageError
+from moorage.model.fleet import HOSTNAME, PODS
+from moorage.model.quantities import shown
+from moorage_k8s.definitions import KUEUE
+from moorage_k8s.fields import Json, annotations_of, labels_of, number
+from moorage_k8s.kinds.job import size_of
+from moorage_k8s.kueue.edits import ROLE, finalizer_for
+
+_LABELS_OF_ONE_JOB = (keys.JOB_NAME, keys.LEGACY_JOB_NAME, "batch.kubernetes.io/controller-uid", "controller-uid")
+_REQUESTS = {keys.REQUIRED: "required", keys.PREFERRED: "preferred"}
+_WHY = "Moorage handed it back."
+
+
+def _pod_set(name: str, count: int, template: Json) -> Json:
+    labels = {key: value for key, value in labels_of(template).items() if key not in _LABELS_OF_ONE_JOB}
+    annotations = template.get("metadata", {}).get("annotations", {})
+    request: Json = {field: annotations[key] for key, field in _REQUESTS.items() if key in annotations}
+    request = request or ({"unconstrained": True} if annotations.get(keys.UNCONSTRAINED) == "true" else {})
+    template = {"metadata": {"labels": labels, "annotations": annotations}, "spec": template["spec"]}
+    return {"name": name, "count": count, "template": template} | ({"topologyRequest": request} if request else {})
+
+
+def pod_sets_of(owner: Json) -> list[Json]:
+    spec = owner["spec"]
+    if owner["kind"] == "Pod":
+        return [_pod_set("main", 1, owner)]
+    if owner["kind"] == "JobSet":
+        jobs = ((each["name"], each.get("replicas", 1), each["template"]["spec"]) for each in spec["replicatedJobs"])
+        return [_pod_set(name, replicas * size_of(job), job["template"]) for name, replicas, job in jobs]
+    least = number(annotations_of(owner).get(f"{keys.KUEUE}job-min-parallelism"))
+    return [_pod_set("main", size_of(spec), spec["template"]) | ({"minCount": least} if least else {})]
+
+
+def _conditions(workload: Json, stamp: str, **reasons: str) -> list[Json]:
+    common = {"status": "True", "message": _WHY, "lastTransitionTime": stamp}
+    generation = {"observedGeneration": workload["metadata"].get("generation", 1)}
+    return [common | generation | {"type": kind, "reason": reason} for kind, reason in reasons.items()]
+
+
+def evict(stamp: str, workload: Json) -> None:
+    """Kueue then takes its own additions out of the Job, and puts it back in line at once, as after a preemption."""
+    status = workload.get("status", {})
+    others = [each for each in status.get("conditions", ()) if each["type"] != "Evicted" or each["status"] == "True"]
+    if status.get("admission") and all(each["type"] != "Evicted" for each in others):
+        status["conditions"] = others + _conditions(workload, stamp, Evicted="Preempted")
+
+
+class Books:
+    """Kueue's configuration, and the labels of each node."""
+
+    def __init__(self, version: str, config: list[Json], nodes: Mapping[str, Mapping[str, str]]) -> None:
+        self._version, self._nodes = version, nodes
+        self._config: dict[tuple[type, str], ConfigObject] = {}
+        for item in config:
+            with suppress(MoorageError):
+                value = read_config(item)[0]
+                self._config[type(value), value.name] = value
+        topologies = (each for each in config if each["kind"] == "Topology")
+        self._levels = {
+            each["metadata"]["name"]: [n["nodeLabel"] for n in each["spec"]["levels"]] for each in topologies
+        }
+
+    def cluster_queue(self, namespace: str, local_queue: str) -> Queue | None:
+        local = self._config.get((Queue, f"LocalQueue/{namespace}/{local_queue}"))
+        found = self._config.get((Queue, local.parent)) if isinstance(local, Queue) else None
+        return found if isinstance(found, Queue) else None
+
+    def _priority(self, owner: Json, pod_sets: list[Json]) -> Json:
+        names = (each["template"]["spec"].get("priorityClassName") for each in pod_sets)
+        for group, kind, name in (
+            (KUEUE, "WorkloadPriorityClass", labels_of(owner).get(keys.PRIORITY_CLASS)),
+            ("scheduling.k8s.io", "PriorityClass", next(filter(None, names), None)),
+        ):
+            if isinstance(found := self._config.get((PriorityClass, f"{kind}/{name}")), PriorityClass):
+                older = {"priorityClassName": name, "priorityClassSource": f"{group}/{kind.lower()}"}
+                newer = {"priorityClassRef": {"group": group, "kind": kind, "name": name}}
+                return {"priority": found.value} | (older if self._version == "v1beta1" else newer)
+        return {"priority": 0}
+
+    def workload_for(self, owner: Json) -> Json:
+        meta, pod_sets = owner["metadata"], pod_sets_of(owner)
+        reference = {key: owner[key] for key in ("apiVersion", "kind")} | {key: meta[key] for key in ("name", "uid")}
+        head = {
+            "namespace": meta["namespace"],
+            "name": f"{owner['kind'].lower()}-{meta['name'][:200]}-{meta['uid'][:5]}",
+            "labels": {f"{keys.KUEUE}job-uid": meta["uid"]},
+            "ownerReferences": [reference | {"controller": True, "blockOwnerDeletion": True}],
+            "finalizers": [finalizer_for({"kind": "Workload"})],
+        }
+        spec = {"queueName": labels_of(owner)[keys.LOCAL_QUEUE], "podSets": pod_sets} | self._priority(owner, pod_sets)
+        if limit_s := number(labels_of(owner).get(keys.MAX_EXEC)):
+            spec["maximumExecutionTimeSeconds"] = limit_s
+        return {"apiVersion": f"{KUEUE}/{self._version}", "kind": "Workload", "metadata": head, "spec": spec}
+
+    def _flavor(self, names: list[str], nodes: list[str]) -> Flavor:
+        flavors = [each for name in names if isinstance(each := self._config.get((Flavor, name)), Flavor)]
+        labels = [self._nodes[name].items() for name in set(nodes) & self._nodes.keys()]
+        fitting = (each for each in flavors if all(each.node_labels.items() <= theirs for theirs in labels))
+        return next(fitting, Flavor(names[0]))
+
+    def _topology(self, levels: list[str], nodes: list[str]) -> Json:
+        levels = [HOSTNAME] if levels[-1] == HOSTNAME else levels
+        counts = Counter(
+            tuple(self._nodes.get(name, {}).get(level, name) for level in levels) for name in sorted(nodes)
+        )
+        if self._version == "v1beta1":
+            return {"levels": levels, "domains": [{"values": path, "count": pods} for path, pods in counts.items()]}
+        whole = {
+            "domainCount": len(counts),
+            "valuesPerLevel": [{"individual": {"roots": list(values)}} for values in zip(*counts, strict=True)],
+            "podCounts": {"individual": list(counts.values())},
+        }
+        return {"levels": levels, "slices": [whole]}
+
+    def _assignment(self, queue: Queue, pod_set: Json, pods: list[Json]) -> Json:
+        count, nodes = pod_set["count"], [each["spec"]["nodeName"] for each in pods]
+        requests = pod_requests((pods[0] if pods else pod_set["template"])["spec"]) | {PODS: 1}
+        given: Json = {"name": pod_set["name"], "count": count, "flavors": {}, "resourceUsage": {}}
+        # Kueue finds any other pod's room on its node, and would count it twice.
+        by_topology = pods and not annotations_of(pods[0]).keys().isdisjoint(keys.TOPOLOGY)
+        for group in queue.resource_groups:
+            flavor = self._flavor([each.flavor for each in group.flavors], nodes)
+            for resource in requests.keys() & {each.resource for each in group.flavors[0].quotas}:
+                given["flavors"][resource] = flavor.name
+                given["resourceUsage"][resource] = shown(requests[resource] * count, resource)
+                if by_topology and (levels := self._levels.get(flavor.topology)):
+                    given["topologyAssignment"] = self._topology(levels, nodes)
+        return given
+
+    def admit(self, queue: Queue, pods: list[Json], stamp: str, workload: Json) -> None:
+        pod_sets = workload["spec"]["podSets"]
+
+        def members(name: str) -> list[Json]:
+            named = ((each, labels_of(each).get(keys.REPLICATED_JOB), annotations_of(each).get(ROLE)) for each in pods)
+            return [pod for pod, *names in named if name in names or len(pod_sets) == 1]
+
+        assignments = [self._assignment(queue, each, members(each["name"])) for each in pod_sets]
+        workload["status"] = {
+            "admission": {"clusterQueue": queue.name.partition("/")[2], "podSetAssignments": assignments},
+            "conditions": _conditions(workload, stamp, QuotaReserved="QuotaReserved", Admitted="Admitted"),
+        }

@@ -1,0 +1,105 @@
+"""Says what in a cluster a takeover does not understand, and what Moorage would not honour."""
+
+import re
+from collections.abc import Iterator
+from copy import deepcopy
+
+from moorage.manifests import keys
+from moorage.manifests.config import read_config
+from moorage.model.errors import MoorageError
+from moorage_k8s import definitions, marks
+from moorage_k8s.core.parts import Part
+from moorage_k8s.editing import title
+from moorage_k8s.fields import Json, annotations_of, labels_of
+from moorage_k8s.kinds import KINDS
+from moorage_k8s.kinds.pod import PodKind
+from moorage_k8s.kinds.reading import is_claimed, read_part
+from moorage_k8s.kueue import edits, workloads
+from moorage_k8s.kueue.presence import manager_of
+from moorage_k8s.kueue.survey import Survey, has_exited, is_suspended, stored_version, templates_of
+
+# The releases that label every template they admit, and whose gates and finalizers are known.
+_OLDEST, _NEWEST = (0, 12), (0, 19)
+_RELEASE = re.compile(r":v?([0-9]{1,4})\.([0-9]{1,4})\.[0-9]+[^:/@]*(@|$)")
+_VERSIONS = ("v1alpha1", "v1beta1", "v1beta2")
+_READ_KINDS = {each.kind for each in definitions.RESOURCES}
+
+
+def of_installation(found: list[Json], controllers: list[Json]) -> Iterator[str]:
+    for each in controllers:
+        release = _RELEASE.search((manager_of(each) or {}).get("image", ""))
+        if release and not _OLDEST <= (int(release[1]), int(release[2])) <= _NEWEST:
+            known = " to ".join(f"{major}.{minor}" for major, minor in (_OLDEST, _NEWEST))
+            yield f"{title(each)}: runs Kueue {release[1]}.{release[2]}. The takeover knows {known}."
+    for each in found:
+        if (version := stored_version(each)) not in _VERSIONS:
+            yield f"{title(each)}: stores {version}. The takeover knows {', '.join(_VERSIONS)}."
+
+
+def _of_workload(workload: Json) -> Iterator[str]:
+    for kind in {each["kind"] for each in workloads.owners_of(workload)} - set(workloads.UNDERSTOOD):
+        owner = next(each["name"] for each in workloads.owners_of(workload) if each["kind"] == kind)
+        yield f"belongs to the {kind} {owner}, a kind that Moorage does not take over. Let it finish, or delete it."
+    if annotations_of(workload).get(f"{keys.KUEUE}elastic-job") == "true":
+        yield "is a slice of an elastic job. Let the job finish, or delete it."
+
+
+def _of_marks(item: Json) -> Iterator[str]:
+    holders = [item] if item["kind"] == "Pod" else templates_of(item) if item["kind"] in KINDS else []
+    for gate in {gate["name"] for each in holders for gate in each["spec"].get("schedulingGates", ())}:
+        if keys.is_kueues(gate) and gate not in marks.KUEUE_GATES:
+            yield f"has the scheduling gate {gate}, which Moorage does not know."
+    for finalizer in item["metadata"].get("finalizers", ()):
+        if keys.is_kueues(finalizer) and finalizer != edits.finalizer_for(item):
+            yield f"has the finalizer {finalizer}, which Moorage does not know."
+
+
+def _read(item: Json) -> Part:
+    """As it will be once it has been taken over."""
+    if item["kind"] == "Pod":
+        return read_part(PodKind(), item, None)
+    edits.claim_templates(item := deepcopy(item))
+    return read_part(KINDS[item["kind"]], item, None)
+
+
+def _work(found: Survey) -> list[Json]:
+    return [
+        *found.jobs,
+        *(each for each in found.pods if marks.KUEUE_MANAGED in labels_of(each) and not has_exited(each)),
+    ]
+
+
+def _of_work(item: Json) -> Iterator[str]:
+    if not (part := _read(item)).spec:
+        yield f"cannot be read: {part.notice.message if part.notice else ''}"
+    elif item["kind"] != "Pod" and not is_suspended(item) and not all(map(is_claimed, templates_of(item))):
+        yield "names a queue, and runs although Kueue did not admit it. Take its queue label off, or let it finish."
+
+
+def _of_object(item: Json) -> Iterator[str]:
+    if item["kind"] == "Workload" and not workloads.is_finished(item):
+        yield from _of_workload(item)
+    elif item["kind"] == "MultiKueueCluster":
+        yield "sends work to another cluster. Take MultiKueue down first, and use a hub."
+    elif item["kind"] in _READ_KINDS:
+        try:
+            read_config(item)
+        except MoorageError as error:
+            yield f"cannot be read: {error}"
+
+
+def objections(found: Survey) -> list[str]:
+    said = [(each, _of_object(each)) for each in found.objects] + [(each, _of_work(each)) for each in _work(found)]
+    said += [(each, _of_marks(each)) for each in (*found.objects, *_work(found))]
+    return [f"{title(item)}: {line}" for item, lines in said for line in lines]
+
+
+def warnings(found: Survey) -> Iterator[str]:
+    """Only for a cluster with no objections."""
+    for item in found.objects:
+        if item["kind"] in _READ_KINDS:
+            yield from (f"{title(item)}: {each.field} {each.message}" for each in read_config(item)[1])
+    for item in _work(found):
+        if (spec := _read(item).spec) and spec.unsupported:
+            fields = ", ".join(spec.unsupported)
+            yield f"{title(item)}: Moorage cannot honour {fields}, so it may run on, but will not be started."

@@ -1,0 +1,117 @@
+"""What a takeover changes on single objects, and how each change is undone.
+
+An object records what was done to it in the same write, so that nothing is lost to an interruption.
+"""
+
+from collections.abc import Mapping
+
+from moorage.manifests import keys
+from moorage_k8s import marks
+from moorage_k8s.fields import Json, annotations_of, labels_of, time_ms
+from moorage_k8s.kinds.reading import is_claimed
+from moorage_k8s.kueue import workloads
+from moorage_k8s.kueue.survey import has_exited, is_bound, is_suspended, templates_of
+
+_FINALIZER, _LABEL, _HOLD, _QUEUED = "finalizer", "label", "hold", "queued"
+ROLE = f"{keys.KUEUE}role-hash"
+_SEAT = (marks.WORKLOAD, marks.ATTEMPT, marks.RANK, marks.POD_SET, marks.NODE)
+
+
+def finalizer_for(item: Json) -> str:
+    return marks.KUEUE_MANAGED if item["kind"] == "Pod" else f"{keys.KUEUE}resource-in-use"
+
+
+def _annotate(item: Json, key: str, value: str) -> None:
+    item["metadata"].setdefault("annotations", {})[key] = value
+
+
+def _strip(item: Json, *annotations: str) -> None:
+    for key in annotations:
+        annotations_of(item).pop(key, None)
+
+
+def _done(item: Json) -> list[str]:
+    return list(filter(None, annotations_of(item).get(marks.TAKEN_OVER, "").split(",")))
+
+
+def _record(item: Json, what: str) -> None:
+    _annotate(item, marks.TAKEN_OVER, ",".join(dict.fromkeys((*_done(item), what))))
+
+
+def retire_finalizer(item: Json) -> None:
+    if finalizer_for(item) in (finalizers := item["metadata"].get("finalizers", [])):
+        finalizers.remove(finalizer_for(item))
+        _record(item, _FINALIZER)
+
+
+def claim_templates(job: Json) -> None:
+    for template in templates_of(job) if is_suspended(job) else ():
+        if not is_claimed(template):
+            template.setdefault("metadata", {}).setdefault("labels", {})[keys.MANAGED] = keys.BY_PARENT
+            _record(job, _LABEL)
+
+
+def forget_start(job: Json) -> None:
+    """A Job's template can change only while its status has no start time."""
+    if job["kind"] == "Job" and is_suspended(job):
+        job.get("status", {}).pop("startTime", None)
+
+
+def _keep_standing(item: Json, workload: Json | None, failures_keep_age: bool) -> None:
+    if not workload:
+        return
+    at_ms = workloads.queued_at_ms(workload, failures_keep_age)
+    if at_ms > time_ms(item["metadata"]["creationTimestamp"]):
+        _annotate(item, marks.QUEUED_AT, str(at_ms // 1000))
+    if not workloads.is_active(workload) and keys.HOLD not in annotations_of(item):
+        _annotate(item, keys.HOLD, "true")
+        _record(item, _HOLD)
+
+
+def take_job(by_owner: Mapping[str, Json], failures_keep_age: bool, job: Json) -> None:
+    """A running Job is left to the adapter, and one that has been taken over keeps what its owner did since."""
+    if is_suspended(job) and not _done(job):
+        _strip(job, marks.ATTEMPT)
+        claim_templates(job)
+        _keep_standing(job, by_owner.get(job["metadata"]["uid"]), failures_keep_age)
+        _record(job, _QUEUED)
+
+
+def take_pod(by_owner: Mapping[str, Json], failures_keep_age: bool, pod: Json) -> None:
+    workload, fresh = by_owner.get(pod["metadata"]["uid"]), not _done(pod)
+    retire_finalizer(pod)
+    if not (workload and fresh) or has_exited(pod):
+        return
+    if not is_bound(pod):
+        _keep_standing(pod, workload, failures_keep_age)
+    for pod_set in workload["spec"]["podSets"] if workloads.is_group(workload) else ():
+        added = pod["spec"].get("nodeSelector", {}).keys() - pod_set["template"]["spec"].get("nodeSelector", {}).keys()
+        if added and pod_set["name"] == annotations_of(pod).get(ROLE):
+            _annotate(pod, marks.ADDED_SELECTORS, ",".join(sorted(added)))
+
+
+def was_bound_by_moorage(pod: Json) -> bool:
+    return pod["spec"].get("schedulerName") == marks.SCHEDULER or marks.NODE in annotations_of(pod)
+
+
+def give_back(kueue_returns: bool, item: Json) -> None:
+    """A finalizer comes back only with a controller to remove it. A template that has run cannot be changed."""
+    done, meta = _done(item), item["metadata"]
+    ended = "deletionTimestamp" in meta or (item["kind"] == "Pod" and has_exited(item))
+    if _FINALIZER in done and kueue_returns and not ended:
+        meta["finalizers"] = list(dict.fromkeys((*meta.get("finalizers", ()), finalizer_for(item))))
+    for template in templates_of(item) if _LABEL in done and is_suspended(item) else ():
+        labels_of(template).pop(keys.MANAGED, None)
+    _strip(
+        item, marks.TAKEN_OVER, marks.QUEUED_AT, marks.ADDED_SELECTORS, *[keys.HOLD] * (_HOLD in done and kueue_returns)
+    )
+
+
+def unseat(item: Json) -> None:
+    _strip(item, *_SEAT)
+
+
+def lift_gates(gates: tuple[str, ...], holder: Json) -> None:
+    """Of a pod, or of a template."""
+    if present := holder["spec"].get("schedulingGates"):
+        holder["spec"]["schedulingGates"] = [each for each in present if each["name"] not in gates]

@@ -1,0 +1,84 @@
+"""Reads all that a takeover, or its undoing, goes by."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+from moorage_k8s import definitions
+from moorage_k8s.api import PODS, Api, Resource
+from moorage_k8s.fields import Json, controller_of
+from moorage_k8s.kinds import KINDS
+from moorage_k8s.kueue import workloads
+
+DEFINITIONS = Resource("apiextensions.k8s.io", ("v1",), "customresourcedefinitions", "CustomResourceDefinition")
+
+
+def stored_version(definition: Json) -> str:
+    return str(next(each["name"] for each in definition["spec"]["versions"] if each["storage"]))
+
+
+def is_suspended(job: Json) -> bool:
+    return bool(job["spec"].get("suspend"))
+
+
+def templates_of(job: Json) -> list[Json]:
+    return KINDS[job["kind"]].templates(job)
+
+
+def has_exited(pod: Json) -> bool:
+    return pod["status"].get("phase") in ("Succeeded", "Failed") or "deletionTimestamp" in pod["metadata"]
+
+
+def is_bound(pod: Json) -> bool:
+    return bool(pod["spec"].get("nodeName"))
+
+
+@dataclass(frozen=True)
+class Survey:
+    # Those of Kueue's API group, and their objects in the version that is stored.
+    definitions: list[Json]
+    objects: list[Json]
+    # Queued Jobs and JobSets that have not finished. A JobSet's own Jobs are its children.
+    jobs: list[Json]
+    children: list[Json]
+    pods: list[Json]
+
+    def of_kind(self, kind: str) -> list[Json]:
+        return [each for each in self.objects if each["kind"] == kind]
+
+    @cached_property
+    def workloads(self) -> dict[str, Json]:
+        """Those that have not finished, by the uid of each owner."""
+        unfinished = (each for each in self.of_kind("Workload") if not workloads.is_finished(each))
+        return {owner["uid"]: each for each in unfinished for owner in workloads.owners_of(each)}
+
+    @cached_property
+    def pods_of(self) -> dict[str, list[Json]]:
+        """Those that have not exited, by the uid of their Job, or of its JobSet."""
+        parents = {each["metadata"]["uid"]: controller_of(each)["uid"] for each in self.children}
+        owned: dict[str, list[Json]] = {}
+        for pod in self.pods:
+            if (owner := controller_of(pod)).get("kind") == "Job" and not has_exited(pod):
+                owned.setdefault(parents.get(owner["uid"]) or owner["uid"], []).append(pod)
+        return owned
+
+
+async def kueues_definitions(api: Api) -> list[Json]:
+    return [each for each in await api.items(DEFINITIONS) if each["spec"]["group"] == definitions.KUEUE]
+
+
+async def objects_of(api: Api, definition: Json) -> list[Json]:
+    names = definition["spec"]["names"]
+    return await api.items(Resource(definitions.KUEUE, (stored_version(definition),), names["plural"], names["kind"]))
+
+
+async def survey(api: Api) -> Survey:
+    found = await kueues_definitions(api)
+    objects = [item for each in found for item in await objects_of(api, each)]
+    jobs, children = [], []
+    for kind in (KINDS["Job"], KINDS["JobSet"]):
+        for item in filter(kind.is_queued, await api.items(kind.resource)):
+            if item["kind"] == "Job" and controller_of(item).get("kind") == "JobSet":
+                children.append(item)
+            elif not (kind.has_ended(item) or "deletionTimestamp" in item["metadata"]):
+                jobs.append(item)
+    return Survey(found, objects, jobs, children, await api.items(PODS))

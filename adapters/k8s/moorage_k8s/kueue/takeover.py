@@ -1,0 +1,155 @@
+"""Takes a cluster over from Kueue. It stops no pod, and the adapter then adopts those that run.
+
+Each step goes by what it finds, so running it again finishes what was cut short.
+"""
+
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+from moorage.model.config import Settings
+from moorage.model.errors import MoorageError, Reason
+from moorage_k8s import install
+from moorage_k8s.api import Api, ApiError, Resource
+from moorage_k8s.definitions import KUEUE, WORKLOADS, definition_name
+from moorage_k8s.editing import Editor, title, wait_until
+from moorage_k8s.fields import Json, full_name
+from moorage_k8s.kinds.reading import is_claimed
+from moorage_k8s.kueue import checks, conversion, edits, presence, saved
+from moorage_k8s.kueue.settings import settings_object
+from moorage_k8s.kueue.survey import Survey, kueues_definitions, objects_of, stored_version, survey, templates_of
+
+_API_SERVICES = Resource("apiregistration.k8s.io", ("v1",), "apiservices", "APIService")
+
+
+class NotUnderstood(MoorageError):
+    def __init__(self, objections: list[str]) -> None:
+        super().__init__(
+            Reason.INVALID_FIELD, "Nothing was changed. Deal with what is named above, and run this again."
+        )
+        self.objections = objections
+
+
+class _Kueue(NamedTuple):
+    # What its controller answers for, and would hold the API server up once that is gone.
+    served: list[Json]
+    namespaces: list[str]
+    controllers: list[Json]
+    definitions: list[Json]
+    before: saved.Saved
+
+
+async def _find_kueue(api: Api) -> _Kueue:
+    before = await saved.load(api) or saved.Saved()
+    hooks = [
+        *await presence.webhooks(api, presence.MUTATING_WEBHOOKS),
+        *await presence.webhooks(api, presence.VALIDATING_WEBHOOKS),
+    ]
+    views = [each for each in await api.items(_API_SERVICES) if each["spec"].get("group") == f"visibility.{KUEUE}"]
+    namespaces = sorted({*presence.namespaces_of(hooks), *before.namespaces})
+    controllers = await presence.controllers(api, namespaces)
+    return _Kueue(hooks + views, namespaces, controllers, await kueues_definitions(api), before)
+
+
+async def _examine(api: Api, kueue: _Kueue) -> tuple[Settings | None, list[str]]:
+    """Raises unless all is understood. Returns Kueue's configuration, and what of the cluster is not honoured."""
+    if definition_name(WORKLOADS) not in (each["metadata"]["name"] for each in kueue.definitions):
+        raise MoorageError(Reason.INVALID_FIELD, "this cluster has no Kueue. Leave the flag out.", field="--from-kueue")
+    objections = list(checks.of_installation(kueue.definitions, kueue.controllers))
+    if not await install.policy_version(api):
+        objections.append("The API server does not serve MutatingAdmissionPolicy. Turn it on.")
+    if not kueue.controllers and (sign := await presence.activity(api, kueue.namespaces)):
+        objections.append(f"Kueue's controller is in no Deployment that could be scaled down, and {sign}. Stop it.")
+    try:
+        configuration = await presence.configuration(api, kueue.namespaces)
+    except MoorageError as error:
+        raise NotUnderstood([*objections, f"Kueue's ConfigMap cannot be read: {error}"]) from None
+    try:
+        found = None if objections else await survey(api)
+    except ApiError as error:
+        if "conversion webhook" not in str(error):
+            raise
+        raise NotUnderstood([f"Some objects need Kueue's controller to convert them. Start it. ({error})"]) from None
+    if not found or (objections := checks.objections(found)):
+        raise NotUnderstood(objections)
+    if not configuration:
+        return None, [
+            "Kueue's ConfigMap was not found, so none of its settings is carried over.",
+            *checks.warnings(found),
+        ]
+    item, settings, ignored = configuration
+    return settings, [*(f"{title(item)}: {each.field} {each.message}" for each in ignored), *checks.warnings(found)]
+
+
+def _to_save(kueue: _Kueue) -> saved.Saved:
+    """What an earlier run removed is known from the record alone."""
+
+    def whole(item: Json) -> Json:
+        meta = {key: value for key, value in item["metadata"].items() if key in ("name", "labels", "annotations")}
+        return {key: value for key, value in item.items() if key != "status"} | {"metadata": meta}
+
+    before, converted = kueue.before, filter(conversion.has_webhook, kueue.definitions)
+    replicas = {full_name(each): each["spec"]["replicas"] for each in kueue.controllers}
+    return saved.Saved(
+        before.removed | {title(each): whole(each) for each in kueue.served},
+        before.definitions | {each["metadata"]["name"]: conversion.as_it_was(each) for each in converted},
+        before.replicas | {name: count or before.replicas.get(name, 0) for name, count in replicas.items()},
+        kueue.namespaces,
+    )
+
+
+async def _retire_conversion(editor: Editor, definitions: list[Json]) -> None:
+    """Objects that an older release stored are written again first, while the webhook can still convert them."""
+    converted = list(filter(conversion.has_webhook, definitions))
+    for each in converted:
+        if each["status"].get("storedVersions") != [version := stored_version(each)]:
+            await editor.edit_all(await objects_of(editor.api, each), id, f"stored as {version}", always=True)
+    await editor.edit_all(converted, conversion.retire, "needs no conversion webhook")
+
+
+async def _stop_controller(editor: Editor, kueue: _Kueue) -> None:
+    async def stopped() -> bool:
+        return not await presence.activity(editor.api, kueue.namespaces)
+
+    await editor.edit_all(kueue.controllers, lambda each: each["spec"].update(replicas=0), "scaled to 0")
+    if not editor.dry_run:
+        await wait_until(
+            stopped, "Kueue's controller is still active. See that nothing scales it up, and run this again."
+        )
+
+
+async def _take_objects(editor: Editor, found: Survey, settings: Settings | None) -> None:
+    standing = found.workloads, bool(settings and settings.failures_keep_age)
+    unclaimed = (each for each in found.jobs if not all(map(is_claimed, templates_of(each))))
+    await editor.edit_all(unclaimed, edits.forget_start, "", "/status")
+    await editor.edit_all(found.jobs, partial(edits.take_job, *standing), "queued in its place")
+    await editor.edit_all(found.pods, partial(edits.take_pod, *standing), "freed of Kueue's finalizer")
+    await editor.edit_all(found.objects, edits.retire_finalizer, "freed of Kueue's finalizer")
+
+
+async def take_over(
+    kubeconfig: Path | None, dry_run: bool, tell: Callable[[str], object], *, refuse_unqueued: bool = False
+) -> None:
+    """Moorage's policies come before Kueue's webhooks go, so that at no moment does new work start unqueued."""
+    async with install.administering(kubeconfig) as api:
+        editor, kueue = Editor(api, dry_run, tell), await _find_kueue(api)
+        settings, warnings = await _examine(api, kueue)
+        for line in warnings:
+            tell(f"Warning: {line}")
+        await saved.store(editor, _to_save(kueue))
+        await install.add(editor, refuse_unqueued)
+        # The webhooks of a Kueue that is down refuse the dry runs, and all new work with them.
+        with suppress(ApiError):
+            await install.until_in_force(editor, refuse_unqueued)
+        await editor.for_each(kueue.served, editor.delete, "deleted")
+        await _retire_conversion(editor, kueue.definitions)
+        await _stop_controller(editor, kueue)
+        await install.until_in_force(editor, refuse_unqueued)
+        if settings:
+            await editor.for_each([settings_object(settings)], editor.create, "made from Kueue's Configuration")
+        await _take_objects(editor, await survey(api), settings)
+        await install.let_adapters_lead(editor)
+        if not dry_run:
+            tell("Kueue is stopped. Start Moorage without --shadow, and it adopts the running work where it stands.")

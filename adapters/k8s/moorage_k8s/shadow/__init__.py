@@ -1,0 +1,1 @@
+"""Shadow mode: follows what Kueue decides, and writes nothing to the cluster."""

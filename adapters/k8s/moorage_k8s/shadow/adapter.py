@@ -1,0 +1,73 @@
+"""The adapter of shadow mode. It only reads, so it takes no Lease, and one of it is enough."""
+
+import asyncio
+from pathlib import Path
+
+from moorage.channels import channel
+from moorage.model.config import Settings, ref_of
+from moorage.model.errors import MoorageError
+from moorage.tls import Tls
+from moorage.v1 import admission_pb2_grpc
+from moorage_k8s.api import Api, ApiError, connect
+from moorage_k8s.core.objects import Subject
+from moorage_k8s.kueue import presence
+from moorage_k8s.shadow.session import ShadowSession
+from moorage_k8s.shadow.view import View
+from moorage_k8s.spells import again_and_again
+from moorage_k8s.watches import Freshness
+
+_CONFIGURATION = Subject(kind="Configuration", name="of Kueue")
+_CONFIGURATION_S = 30
+
+
+async def _read_configuration(api: Api, view: View) -> bool:
+    """False if the API server is away. A Settings object in the cluster takes the place of Kueue's."""
+    settings: Settings | None = None
+    try:
+        namespaces = presence.namespaces_of(await presence.webhooks(api, presence.MUTATING_WEBHOOKS))
+        found = await presence.configuration(api, namespaces)
+        settings, remarks = (found[1], [*map(str, found[2])]) if found else (None, ["It was not found."])
+    except (ApiError, MoorageError) as error:
+        if isinstance(error, ApiError) and error.passing:
+            return False
+        remarks = [f"None of it is honoured, as it cannot be read: {error}"]
+    cluster = view.cluster
+    view.remarks.set(_CONFIGURATION, remarks)
+    if settings and (ref := ref_of(settings)) not in cluster.subjects and settings != cluster.config.get(ref):
+        cluster.config[ref] = settings
+        cluster.changes.config_object(ref)
+    cluster.changes.any.set()
+    return True
+
+
+class ShadowAdapter:
+    def __init__(self, kubeconfig: Path | None, admission: str, tls: Tls | None = None) -> None:
+        self._kubeconfig, self._admission, self._tls = kubeconfig, admission, tls
+        self._freshness = Freshness()
+
+    @property
+    def ready(self) -> bool:
+        return self._freshness.fresh.is_set()
+
+    async def run(self) -> None:
+        """Works until cancelled. Raises if admission's ledger has scheduled a cluster."""
+        async with connect(self._kubeconfig) as api, channel(self._admission, self._tls) as link:
+            api.read_only = True
+            view, stub = View(api), admission_pb2_grpc.AdmissionStub(link)
+            try:
+                async with asyncio.TaskGroup() as group:
+                    group.create_task(self._follow_configuration(api, view))
+                    for watcher in view.watchers(self._freshness):
+                        group.create_task(watcher.run())
+                    await again_and_again(
+                        lambda: ShadowSession(view, stub).run(), api, self._freshness, self._admission
+                    )
+            except* MoorageError as refusals:
+                raise refusals.exceptions[0] from None
+
+    async def _follow_configuration(self, api: Api, view: View) -> None:
+        self._freshness.set(presence.CONFIG_MAPS, False)
+        while True:
+            if read := await _read_configuration(api, view):
+                self._freshness.set(presence.CONFIG_MAPS, True)
+            await asyncio.sleep(_CONFIGURATION_S if read else 1)

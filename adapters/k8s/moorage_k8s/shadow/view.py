@@ -1,0 +1,152 @@
+"""The copy of a cluster that shadow mode keeps: nodes, pods, configuration and Kueue's Workloads."""
+
+from collections.abc import Iterable, Sequence
+
+import msgspec
+
+from moorage.model.shadow import MAX_IGNORED, IgnoredSetting, IgnoredSettings
+from moorage.model.value import replace
+from moorage_k8s import marks, pod_json
+from moorage_k8s.api import NODES, PODS, Api
+from moorage_k8s.cluster import Cluster, now_ms
+from moorage_k8s.core.notices import MAX_MESSAGE, Notice
+from moorage_k8s.core.objects import Pod, Subject
+from moorage_k8s.definitions import WORKLOADS
+from moorage_k8s.events import Events
+from moorage_k8s.fields import Json
+from moorage_k8s.pods import read_pod
+from moorage_k8s.shadow.records import Eviction, Record, read_record
+from moorage_k8s.stores import CONFIG, ConfigStore, NodeStore, PodStore
+from moorage_k8s.watches import Freshness, RawWatcher, Watcher
+
+
+class Remarks(Events):
+    """Keeps for the report the warnings that would otherwise be written as events."""
+
+    def __init__(self, api: Api) -> None:
+        super().__init__(api)
+        self._said: dict[Subject, Sequence[str]] = {}
+        self._subjects: dict[str, dict[Subject, None]] = {}
+        self.changed = True
+
+    def post(self, subject: Subject, topic: str, notice: Notice | None) -> None:
+        self.set(subject, [notice.message] if notice else [])
+
+    def forget(self, subject: Subject) -> None:
+        self.set(subject, [])
+
+    def set(self, subject: Subject, messages: Sequence[str]) -> None:
+        messages = list(dict.fromkeys(each[:MAX_MESSAGE] for each in messages))
+        if messages == (before := self._said.get(subject, [])):
+            return
+        for message in before:
+            del self._subjects[message][subject]
+            if not self._subjects[message]:
+                del self._subjects[message]
+        for message in messages:
+            self._subjects.setdefault(message, {})[subject] = None
+        self._said[subject], self.changed = messages, True
+        if not messages:
+            del self._said[subject]
+
+    def take(self) -> IgnoredSettings:
+        self.changed = False
+        listed = ((next(iter(each)), message, len(each)) for message, each in self._subjects.items())
+        settings = [IgnoredSetting(first.title, message, count) for first, message, count in listed]
+        return IgnoredSettings(tuple(sorted(settings, key=lambda each: each.subject)[:MAX_IGNORED]))
+
+
+class _PodStore(PodStore):
+    def take(self, raw: msgspec.Raw, api_version: str) -> str:
+        item = pod_json.decode(raw)
+        meta = item.metadata
+        # Kueue names a pod's Workload only with topology-aware scheduling on. The Workload always names its owners.
+        owner = next((each.uid for each in meta.owner_references if each.controller), meta.uid)
+        named = meta.annotations.get(marks.KUEUE_WORKLOAD)
+        home = f"{meta.namespace}/{named}" if named else meta.uid if marks.KUEUE_MANAGED in meta.labels else owner
+        pod_set = (marks.KUEUE_POD_SET, meta.labels.get(marks.KUEUE_POD_SET, ""))
+        self._cluster.pods.put(replace(read_pod(item), home=home, seat=None, labels=(pod_set,)))
+        return meta.uid
+
+
+class View:
+    """It is also the Store of Workloads."""
+
+    def __init__(self, api: Api) -> None:
+        self._api = api
+        self.remarks = Remarks(api)
+        self.cluster = Cluster(self.remarks)
+        self.records: dict[str, Record] = {}
+        self._generations: dict[str, int] = {}
+        self._by_home: dict[str, str] = {}
+        # Preemptions that admission has yet to hear of, and since when. A victim may run again before it does.
+        self.preempted: dict[str, Eviction] = {}
+        self.preempted_at_ms = 0
+        # The admissions that came before those.
+        self.admitted_first: set[str] = set()
+
+    def watchers(self, freshness: Freshness) -> list[RawWatcher]:
+        api, cluster = self._api, self.cluster
+        return [
+            RawWatcher(api, PODS, _PodStore(cluster), freshness),
+            Watcher(api, NODES, NodeStore(cluster), freshness),
+            Watcher(api, WORKLOADS, self, freshness),
+            *(Watcher(api, each, ConfigStore(cluster), freshness) for each in CONFIG),
+        ]
+
+    def resolve(self, key: str) -> str:
+        return self._by_home.get(key, key)
+
+    def pods_of(self, record: Record) -> list[Pod]:
+        return self.cluster.pods.of(record.homes)
+
+    def is_followed(self, pod: Pod) -> bool:
+        record = self.records.get(self.resolve(pod.home))
+        return bool(record and record.spec)
+
+    def key(self, item: Json) -> str:
+        return str(item["metadata"]["uid"])
+
+    def stored(self) -> Iterable[str]:
+        return self.records
+
+    def put(self, item: Json) -> None:
+        uid, generation = self.key(item), item["metadata"].get("generation", 0)
+        old = self.records.get(uid)
+        new = read_record(item, old if self._generations.get(uid) == generation else None)
+        if new.outcome and not old:
+            return
+        self._generations[uid] = generation
+        if old and old.admitted_at_ms and not old.eviction and new.eviction and new.eviction.by:
+            self.preempted[uid] = new.eviction
+            self.preempted_at_ms = self.preempted_at_ms or now_ms()
+        if new.admitted_at_ms and not self.preempted:
+            self.admitted_first.add(uid)
+        elif not new.admitted_at_ms:
+            self.admitted_first.discard(uid)
+        self._swap(old, new)
+
+    def drop(self, key: str) -> None:
+        if old := self.records.get(key):
+            self._swap(old, replace(old, deleted=True))
+
+    def forget(self, uid: str) -> None:
+        self._swap(self.records.pop(uid), None)
+        self.admitted_first.discard(uid)
+        del self._generations[uid]
+
+    def _swap(self, old: Record | None, new: Record | None) -> None:
+        changes, either = self.cluster.changes, new or old
+        assert either
+        uid = either.subject.uid
+        for home in old.homes if old else ():
+            if self._by_home.get(home) == uid:
+                del self._by_home[home]
+        if new:
+            self.records[uid] = new
+            self._by_home |= dict.fromkeys(new.homes, uid)
+            changes.key(uid)
+        if not (old and new and old.homes == new.homes):
+            for pod in self.pods_of(either):
+                changes.node(pod.node)
+        self.remarks.set(either.subject, new.ignored if new else ())

@@ -1,0 +1,39 @@
+# All that the adapter may do in shadow mode. It takes the place of the role in ../rbac.yaml.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: moorage-adapter
+rules:
+  - apiGroups: [""]
+    resources: [namespaces, nodes, pods]
+    verbs: [list, watch]
+  - apiGroups: [scheduling.k8s.io]
+    resources: [priorityclasses]
+    verbs: [list, watch]
+  - apiGroups: [kueue.x-k8s.io]
+    resources:
+      - admissionchecks
+      - clusterqueues
+      - cohorts
+      - localqueues
+      - provisioningrequestconfigs
+      - resourceflavors
+      - topologies
+      - workloadpriorityclasses
+      - workloads
+    verbs: [list, watch]
+  - apiGroups: [moorage.dev]
+    resources: [queues, routes, settings]
+    verbs: [list, watch]
+
+  # To find Kueue's Configuration. Add its ConfigMap's name if that is another.
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [mutatingwebhookconfigurations]
+    verbs: [list]
+  - apiGroups: [apps]
+    resources: [deployments]
+    verbs: [list]
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [kueue-manager-config]
+    verbs: [get]

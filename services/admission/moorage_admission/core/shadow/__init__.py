@@ -1,0 +1,1 @@
+"""Shadow mode: another scheduler decides, and admission follows it and compares."""
