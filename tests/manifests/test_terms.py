@@ -85,7 +85,7 @@ def test_a_term_in_a_label_of_a_queue_gives_a_warning():
 def test_the_settings_of_budgets_and_drains():
     spec = {"reserveAfter": "never", "budgetWindow": "7d", "budgetHalfLife": "12h", "gpuWeights": {"l4": 0.25}}
     signs = {"drainTaints": ["a"], "drainConditions": ["B"], "drainTimeLabels": ["c/d"]}
-    assert read(native("Settings", "default", **spec, **signs)).config.settings == (
+    assert read(native("Settings", "default", **spec, **signs, maxEvictedGpusPerMinute=64)).config.settings == (
         Settings(
             name="default",
             reserve_after_ms=NEVER,
@@ -95,6 +95,7 @@ def test_the_settings_of_budgets_and_drains():
             drain_taints=("a",),
             drain_conditions=("B",),
             drain_time_labels=("c/d",),
+            max_evicted_gpus_per_minute=64,
         ),
     )
 

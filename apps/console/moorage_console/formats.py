@@ -25,6 +25,7 @@ CAUSES = {
     WaitCause.BACKING_OFF: "Backing off",
     WaitCause.INCOMPLETE: "Incomplete",
     WaitCause.PROVISIONING: "Nodes on order",
+    WaitCause.PAUSED: "Held by a brake",
 }
 
 

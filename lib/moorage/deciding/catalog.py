@@ -7,6 +7,7 @@ from moorage.model.config import (
     KINDS,
     SETTINGS_NAME,
     AdmissionCheck,
+    Brake,
     Budget,
     BudgetChange,
     Config,
@@ -42,6 +43,7 @@ class Catalog:
         self.drains: dict[str, Drain] = self._by_kind[KINDS[Drain]]
         self.provisioners: dict[str, Provisioner] = self._by_kind[KINDS[Provisioner]]
         self.admission_checks: dict[str, AdmissionCheck] = self._by_kind[KINDS[AdmissionCheck]]
+        self.brakes: dict[str, Brake] = self._by_kind[KINDS[Brake]]
         self.settings = Settings()
 
     def get(self, ref: ObjectRef) -> ConfigObject | None:

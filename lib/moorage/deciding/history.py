@@ -1,6 +1,6 @@
 """Words the entries of the history."""
 
-from moorage.model.config import BudgetChange, ConfigObject, Drain, ObjectRef
+from moorage.model.config import Brake, BudgetChange, ConfigObject, Drain, ObjectRef
 from moorage.model.fleet import Ranks
 from moorage.model.ledger import HistoryEntry
 from moorage.model.workload import Workload
@@ -13,12 +13,15 @@ def _who_did_what(item: ConfigObject | None) -> str:
         budget = item.budget
         amount = "none" if not budget else f"weight {budget.weight:g}" if budget.weight else f"{budget.percent:g}%"
         return f"{item.by or 'Somebody'} set the budget to {amount}{' for a limited time' * bool(item.expires_at_ms)}."
+    if isinstance(item, Brake):
+        return f"{item.effect} by {item.by or 'somebody'}."
     return f"{item.by or 'Somebody'} asked for the drain." if isinstance(item, Drain) else ""
 
 
-def about_config(at_ms: int, ref: ObjectRef, item: ConfigObject | None) -> HistoryEntry:
+def about_config(at_ms: int, ref: ObjectRef, item: ConfigObject | None, removed_by: str = "") -> HistoryEntry:
     event = "CONFIGURED" if item else "REMOVED"
-    return HistoryEntry(at_ms=at_ms, subject=f"{ref.kind}/{ref.name}", event=event, message=_who_did_what(item))
+    message = done("removed", removed_by) if removed_by else _who_did_what(item)
+    return HistoryEntry(at_ms=at_ms, subject=f"{ref.kind}/{ref.name}", event=event, message=message)
 
 
 def about_workload(

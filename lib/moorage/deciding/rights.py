@@ -53,6 +53,7 @@ def stamped(caller: Caller, request: R) -> R:
             request.config,
             budget_changes=tuple(replace(each, by=caller.name) for each in request.config.budget_changes),
             drains=tuple(replace(each, by=caller.name) for each in request.config.drains),
+            brakes=tuple(replace(each, by=caller.name) for each in request.config.brakes),
         )
     return replace(request, **fields)
 
@@ -117,7 +118,7 @@ def _has_lasting_share(books: Books, top: Branch) -> bool:
 def _check_budgets(books: Books, caller: Caller, request: ApplyRequest) -> None:
     refs = [*map(ref_of, request.config.objects()), *request.removed_config]
     if request.nodes or request.removed_nodes or any(ref.kind != KINDS[BudgetChange] for ref in refs):
-        raise _refusal(caller, "change queues, nodes or settings. Ask an admin.")
+        raise _refusal(caller, "change queues, nodes, brakes or settings. Ask an admin.")
     tops = set()
     for ref in refs:
         branch = books.tree.get(ref.name)

@@ -184,6 +184,7 @@ _SETTINGS: Table = {
     "maxFinished": ("max_finished", lambda field: field.integer(least=1)),
     "maxWaiting": ("max_waiting", lambda field: field.integer(least=1)),
     "maxWaitingPerQueue": ("max_waiting_per_queue", lambda field: field.integer(least=1)),
+    "maxEvictedGpusPerMinute": ("max_evicted_gpus_per_minute", lambda field: field.integer(least=1)),
     "reserveAfter": ("reserve_after_ms", terms.reserve_after_ms),
     "budgetWindow": ("budget_window_ms", own_duration_ms),
     "budgetHalfLife": ("budget_half_life_ms", own_duration_ms),

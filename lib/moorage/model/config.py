@@ -128,6 +128,23 @@ class Drain(Value, frozen=True):
     by: str = ""
 
 
+ADMISSIONS, EVICTIONS, CAP = BRAKE_NAMES = "admissions", "evictions", "cap"
+
+
+class Brake(Value, frozen=True):
+    name: str = ""
+    max_evicted_gpus_per_minute: int = 0
+    by: str = ""
+
+    @property
+    def effect(self) -> str:
+        """A sentence, without its full stop."""
+        if self.name != CAP:
+            return f"{self.name.capitalize()} are paused"
+        gpus = self.max_evicted_gpus_per_minute
+        return f"Evictions are capped at {gpus:,} GPU{'s' * (gpus != 1)} a minute"
+
+
 class Queue(Value, frozen=True):
     name: str = ""
     parent: str = ""
@@ -226,6 +243,7 @@ class Settings(Value, frozen=True):
     max_waiting: int = 0
     max_finished: int = 0
     max_waiting_per_queue: int = 0
+    max_evicted_gpus_per_minute: int = 0
 
 
 class ObjectRef(Value, frozen=True):
@@ -245,6 +263,7 @@ ConfigObject = (
     | Drain
     | Provisioner
     | AdmissionCheck
+    | Brake
 )
 
 KINDS: dict[type[ConfigObject], str] = {
@@ -259,6 +278,7 @@ KINDS: dict[type[ConfigObject], str] = {
     Drain: "drains",
     Provisioner: "provisioners",
     AdmissionCheck: "admission_checks",
+    Brake: "brakes",
 }
 
 
@@ -278,6 +298,7 @@ class Config(Value, frozen=True):
     drains: tuple[Drain, ...] = ()
     provisioners: tuple[Provisioner, ...] = ()
     admission_checks: tuple[AdmissionCheck, ...] = ()
+    brakes: tuple[Brake, ...] = ()
 
     @classmethod
     def of(cls, objects: Iterable[ConfigObject]) -> "Config":

@@ -1,11 +1,16 @@
 """The limits and rules that configuration must meet where it enters."""
 
 import re
+from collections.abc import Callable
+from typing import Any
 
 from moorage.model.config import (
+    BRAKE_NAMES,
+    CAP,
     NEVER,
     SETTINGS_NAME,
     AdmissionCheck,
+    Brake,
     Budget,
     BudgetChange,
     ConfigObject,
@@ -189,6 +194,16 @@ def _check_drain(drain: Drain) -> None:
     check_text(drain.by, "by")
 
 
+def _check_brake(brake: Brake) -> None:
+    require(brake.name in BRAKE_NAMES, "name", f"must be one of {', '.join(BRAKE_NAMES)}.")
+    gpus, field = brake.max_evicted_gpus_per_minute, "max_evicted_gpus_per_minute"
+    if brake.name == CAP:
+        require(gpus > 0, field, "must be 1 or more. To allow none, pause evictions.")
+    else:
+        require(not gpus, field, f'is only for the brake "{CAP}". Leave it out.')
+    check_text(brake.by, "by")
+
+
 def _check_budget_change(change: BudgetChange) -> None:
     _check_queue_name(change.name, "name")
     _check_budget(change.budget)
@@ -230,7 +245,13 @@ def _check_settings(settings: Settings) -> None:
     for flavor, weight in settings.gpu_weights.items():
         require(0 < weight <= 1e6, f"gpu_weights[{flavor}]", f"{weight} is no weight. Give a number above 0.")
     require(settings.stop_timeout_ms != 0, "stop_timeout_ms", "is 0. Pods need some time to leave.")
-    for field in ("backoff_limit", "max_waiting", "max_finished", "max_waiting_per_queue"):
+    for field in (
+        "backoff_limit",
+        "max_waiting",
+        "max_finished",
+        "max_waiting_per_queue",
+        "max_evicted_gpus_per_minute",
+    ):
         require((getattr(settings, field) or 0) >= 0, field, "is negative. Give 0 or more.")
     if usage := settings.usage:
         check_duration(usage.half_life_ms, "usage.half_life_ms")
@@ -243,30 +264,28 @@ def _check_settings(settings: Settings) -> None:
             )
 
 
+def _check_topology(topology: Topology) -> None:
+    require(topology.levels, "levels", "is empty. List at least one level.")
+    check_levels(topology.levels, "levels")
+
+
+_CHECKS: dict[type[ConfigObject], Callable[[Any], object]] = {
+    Topology: _check_topology,
+    Flavor: _check_flavor,
+    Provisioner: _check_provisioner,
+    AdmissionCheck: lambda check: check_text(check.provisioner, "provisioner"),
+    Queue: _check_queue,
+    PriorityClass: lambda each: check_priority_class_name(each.name, "name"),
+    Namespace: lambda namespace: check_labels(namespace.labels, "labels"),
+    Route: _check_route,
+    Settings: _check_settings,
+    BudgetChange: _check_budget_change,
+    Drain: _check_drain,
+    Brake: _check_brake,
+}
+
+
 def check_config_object(item: ConfigObject) -> None:
     with about(item.name):
         check_name(item.name, "name")
-        match item:
-            case Topology():
-                require(item.levels, "levels", "is empty. List at least one level.")
-                check_levels(item.levels, "levels")
-            case Flavor():
-                _check_flavor(item)
-            case Provisioner():
-                _check_provisioner(item)
-            case AdmissionCheck():
-                check_text(item.provisioner, "provisioner")
-            case Queue():
-                _check_queue(item)
-            case PriorityClass():
-                check_priority_class_name(item.name, "name")
-            case Namespace():
-                check_labels(item.labels, "labels")
-            case Route():
-                _check_route(item)
-            case Settings():
-                _check_settings(item)
-            case BudgetChange():
-                _check_budget_change(item)
-            case Drain():
-                _check_drain(item)
+        _CHECKS[type(item)](item)

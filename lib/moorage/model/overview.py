@@ -1,5 +1,6 @@
 """Summaries for people: where the GPUs are, and who is next."""
 
+from moorage.model.config import Brake
 from moorage.model.value import Resources, Value
 from moorage.model.workload import WaitCause, Workload, WorkloadState
 
@@ -49,6 +50,7 @@ class GetFleetResponse(Value, frozen=True):
     domain: Domain = Domain()
     teams: tuple[str, ...] = ()
     next_page_token: str = ""
+    brakes: tuple[Brake, ...] = ()
 
 
 class SearchWorkloadsRequest(Value, frozen=True):

@@ -97,6 +97,7 @@ class WaitCause(IntEnum):
     BACKING_OFF = 12
     INCOMPLETE = 13
     PROVISIONING = 14
+    PAUSED = 15
 
     @property
     def is_transient(self) -> bool:

@@ -161,6 +161,7 @@ class Config(_message.Message):
     DRAINS_FIELD_NUMBER: _builtins.int
     PROVISIONERS_FIELD_NUMBER: _builtins.int
     ADMISSION_CHECKS_FIELD_NUMBER: _builtins.int
+    BRAKES_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def topologies(self) -> _containers.RepeatedCompositeFieldContainer[Global___Topology]: ...
     @_builtins.property
@@ -183,6 +184,8 @@ class Config(_message.Message):
     def provisioners(self) -> _containers.RepeatedCompositeFieldContainer[Global___Provisioner]: ...
     @_builtins.property
     def admission_checks(self) -> _containers.RepeatedCompositeFieldContainer[Global___AdmissionCheck]: ...
+    @_builtins.property
+    def brakes(self) -> _containers.RepeatedCompositeFieldContainer[Global___Brake]: ...
     def __init__(
         self,
         *,
@@ -197,10 +200,11 @@ class Config(_message.Message):
         drains: _abc.Iterable[Global___Drain] | None = ...,
         provisioners: _abc.Iterable[Global___Provisioner] | None = ...,
         admission_checks: _abc.Iterable[Global___AdmissionCheck] | None = ...,
+        brakes: _abc.Iterable[Global___Brake] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["admission_checks", b"admission_checks", "budget_changes", b"budget_changes", "drains", b"drains", "flavors", b"flavors", "namespaces", b"namespaces", "priority_classes", b"priority_classes", "provisioners", b"provisioners", "queues", b"queues", "routes", b"routes", "settings", b"settings", "topologies", b"topologies"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["admission_checks", b"admission_checks", "brakes", b"brakes", "budget_changes", b"budget_changes", "drains", b"drains", "flavors", b"flavors", "namespaces", b"namespaces", "priority_classes", b"priority_classes", "provisioners", b"provisioners", "queues", b"queues", "routes", b"routes", "settings", b"settings", "topologies", b"topologies"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -801,6 +805,36 @@ class Drain(_message.Message):
 Global___Drain: _TypeAlias = Drain  # noqa: Y015
 
 @_typing.final
+class Brake(_message.Message):
+    """Holds back a whole cluster's admissions or evictions, until it is removed. A hub takes none."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: _builtins.int
+    MAX_EVICTED_GPUS_PER_MINUTE_FIELD_NUMBER: _builtins.int
+    BY_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
+    """"admissions" or "evictions" pauses those. "cap" limits evictions."""
+    max_evicted_gpus_per_minute: _builtins.int
+    """Only for "cap". It acts as the field of Settings does, and the lower of the two applies."""
+    by: _builtins.str
+    """Who asked for it, for the history."""
+    def __init__(
+        self,
+        *,
+        name: _builtins.str = ...,
+        max_evicted_gpus_per_minute: _builtins.int = ...,
+        by: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["by", b"by", "max_evicted_gpus_per_minute", b"max_evicted_gpus_per_minute", "name", b"name"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Brake: _TypeAlias = Brake  # noqa: Y015
+
+@_typing.final
 class Preemption(_message.Message):
     """Whom a queue's workloads may evict. Left out, nobody."""
 
@@ -1195,6 +1229,7 @@ class Settings(_message.Message):
     MAX_WAITING_FIELD_NUMBER: _builtins.int
     MAX_FINISHED_FIELD_NUMBER: _builtins.int
     MAX_WAITING_PER_QUEUE_FIELD_NUMBER: _builtins.int
+    MAX_EVICTED_GPUS_PER_MINUTE_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     """Always "default"."""
     fair_sharing: _builtins.bool
@@ -1227,6 +1262,10 @@ class Settings(_message.Message):
     """Beyond this many finished workloads, the oldest leave admission before keep_finished_ms is over. 0 means 100,000."""
     max_waiting_per_queue: _builtins.int
     """With this many workloads waiting in one queue, Submit and Apply take no more for it. 0 means 200,000."""
+    max_evicted_gpus_per_minute: _builtins.int
+    """Evictions beyond this many GPUs in any 60 seconds wait their turn. A larger one goes alone, and uses up as many
+    minutes as it is worth. 0 is no cap.
+    """
     @_builtins.property
     def share_rules(self) -> _containers.RepeatedScalarFieldContainer[Global___ShareRule.ValueType]:
         """When a share justifies an eviction, tried in order. The default is both, FINAL first."""
@@ -1274,10 +1313,11 @@ class Settings(_message.Message):
         max_waiting: _builtins.int = ...,
         max_finished: _builtins.int = ...,
         max_waiting_per_queue: _builtins.int = ...,
+        max_evicted_gpus_per_minute: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_backoff_base_ms", b"_backoff_base_ms", "_backoff_limit", b"_backoff_limit", "_backoff_max_ms", b"_backoff_max_ms", "_budget_half_life_ms", b"_budget_half_life_ms", "_budget_window_ms", b"_budget_window_ms", "_keep_finished_ms", b"_keep_finished_ms", "_recovery_timeout_ms", b"_recovery_timeout_ms", "_reserve_after_ms", b"_reserve_after_ms", "_start_timeout_ms", b"_start_timeout_ms", "_stop_timeout_ms", b"_stop_timeout_ms", "backoff_base_ms", b"backoff_base_ms", "backoff_limit", b"backoff_limit", "backoff_max_ms", b"backoff_max_ms", "budget_half_life_ms", b"budget_half_life_ms", "budget_window_ms", b"budget_window_ms", "keep_finished_ms", b"keep_finished_ms", "recovery_timeout_ms", b"recovery_timeout_ms", "reserve_after_ms", b"reserve_after_ms", "start_timeout_ms", b"start_timeout_ms", "stop_timeout_ms", b"stop_timeout_ms", "usage", b"usage"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_backoff_base_ms", b"_backoff_base_ms", "_backoff_limit", b"_backoff_limit", "_backoff_max_ms", b"_backoff_max_ms", "_budget_half_life_ms", b"_budget_half_life_ms", "_budget_window_ms", b"_budget_window_ms", "_keep_finished_ms", b"_keep_finished_ms", "_recovery_timeout_ms", b"_recovery_timeout_ms", "_reserve_after_ms", b"_reserve_after_ms", "_start_timeout_ms", b"_start_timeout_ms", "_stop_timeout_ms", b"_stop_timeout_ms", "backoff_base_ms", b"backoff_base_ms", "backoff_limit", b"backoff_limit", "backoff_max_ms", b"backoff_max_ms", "budget_half_life_ms", b"budget_half_life_ms", "budget_window_ms", b"budget_window_ms", "drain_conditions", b"drain_conditions", "drain_taints", b"drain_taints", "drain_time_labels", b"drain_time_labels", "failures_keep_age", b"failures_keep_age", "fair_sharing", b"fair_sharing", "gpu_weights", b"gpu_weights", "keep_finished_ms", b"keep_finished_ms", "max_finished", b"max_finished", "max_waiting", b"max_waiting", "max_waiting_per_queue", b"max_waiting_per_queue", "name", b"name", "recovery_timeout_ms", b"recovery_timeout_ms", "reserve_after_ms", b"reserve_after_ms", "share_rules", b"share_rules", "start_timeout_ms", b"start_timeout_ms", "stop_timeout_ms", b"stop_timeout_ms", "usage", b"usage"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_backoff_base_ms", b"_backoff_base_ms", "_backoff_limit", b"_backoff_limit", "_backoff_max_ms", b"_backoff_max_ms", "_budget_half_life_ms", b"_budget_half_life_ms", "_budget_window_ms", b"_budget_window_ms", "_keep_finished_ms", b"_keep_finished_ms", "_recovery_timeout_ms", b"_recovery_timeout_ms", "_reserve_after_ms", b"_reserve_after_ms", "_start_timeout_ms", b"_start_timeout_ms", "_stop_timeout_ms", b"_stop_timeout_ms", "backoff_base_ms", b"backoff_base_ms", "backoff_limit", b"backoff_limit", "backoff_max_ms", b"backoff_max_ms", "budget_half_life_ms", b"budget_half_life_ms", "budget_window_ms", b"budget_window_ms", "drain_conditions", b"drain_conditions", "drain_taints", b"drain_taints", "drain_time_labels", b"drain_time_labels", "failures_keep_age", b"failures_keep_age", "fair_sharing", b"fair_sharing", "gpu_weights", b"gpu_weights", "keep_finished_ms", b"keep_finished_ms", "max_evicted_gpus_per_minute", b"max_evicted_gpus_per_minute", "max_finished", b"max_finished", "max_waiting", b"max_waiting", "max_waiting_per_queue", b"max_waiting_per_queue", "name", b"name", "recovery_timeout_ms", b"recovery_timeout_ms", "reserve_after_ms", b"reserve_after_ms", "share_rules", b"share_rules", "start_timeout_ms", b"start_timeout_ms", "stop_timeout_ms", b"stop_timeout_ms", "usage", b"usage"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__backoff_base_ms: _TypeAlias = _typing.Literal["backoff_base_ms"]  # noqa: Y015
     _WhichOneofArgType__backoff_base_ms: _TypeAlias = _typing.Literal["_backoff_base_ms", b"_backoff_base_ms"]  # noqa: Y015

@@ -22,10 +22,11 @@ _runtime_version.ValidateProtobufRuntimeVersion(
 _sym_db = _symbol_database.Default()
 
 
+from moorage.v1 import config_pb2 as moorage_dot_v1_dot_config__pb2
 from moorage.v1 import workload_pb2 as moorage_dot_v1_dot_workload__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x19moorage/v1/overview.proto\x12\nmoorage.v1\x1a\x19moorage/v1/workload.proto\"p\n\x0fGetFleetRequest\x12\x0c\n\x04path\x18\x01 \x03(\t\x12\x0c\n\x04node\x18\x02 \x01(\t\x12\x0b\n\x03uid\x18\x03 \x01(\t\x12\r\n\x05queue\x18\x04 \x01(\t\x12\x11\n\tmax_parts\x18\x05 \x01(\x05\x12\x12\n\npage_token\x18\x06 \x01(\t\"|\n\x10GetFleetResponse\x12\x0e\n\x06levels\x18\x01 \x03(\t\x12\x0c\n\x04path\x18\x02 \x03(\t\x12\"\n\x06\x64omain\x18\x03 \x01(\x0b\x32\x12.moorage.v1.Domain\x12\r\n\x05teams\x18\x04 \x03(\t\x12\x17\n\x0fnext_page_token\x18\x05 \x01(\t\"\x9b\x02\n\x06\x44omain\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\r\n\x05nodes\x18\x02 \x01(\x05\x12 \n\x04gpus\x18\x03 \x01(\x0b\x32\x12.moorage.v1.Census\x12,\n\x05teams\x18\x04 \x03(\x0b\x32\x1d.moorage.v1.Domain.TeamsEntry\x12\x16\n\x0ereserved_nodes\x18\x05 \x01(\x05\x12\x16\n\x0e\x64raining_nodes\x18\x06 \x01(\x05\x12\x14\n\x0creserved_for\x18\x07 \x01(\t\x12\r\n\x05\x64rain\x18\x08 \x01(\t\x12!\n\x05parts\x18\t \x03(\x0b\x32\x12.moorage.v1.Domain\x1a,\n\nTeamsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x03:\x02\x38\x01\"~\n\x06\x43\x65nsus\x12\x0c\n\x04held\x18\x01 \x01(\x03\x12\x10\n\x08reserved\x18\x02 \x01(\x03\x12\x10\n\x08stranded\x18\x03 \x01(\x03\x12\x0c\n\x04\x66ree\x18\x04 \x01(\x03\x12\x0f\n\x07\x64rained\x18\x05 \x01(\x03\x12\x10\n\x08\x63ordoned\x18\x06 \x01(\x03\x12\x11\n\tnot_ready\x18\x07 \x01(\x03\"\xdd\x01\n\x16SearchWorkloadsRequest\x12)\n\x06states\x18\x01 \x03(\x0e\x32\x19.moorage.v1.WorkloadState\x12\r\n\x05queue\x18\x02 \x01(\t\x12\x11\n\tsubmitter\x18\x03 \x01(\t\x12\x0c\n\x04text\x18\x04 \x01(\t\x12$\n\x05\x63\x61use\x18\x05 \x01(\x0e\x32\x15.moorage.v1.WaitCause\x12\x0c\n\x04node\x18\x06 \x01(\t\x12\x11\n\tpage_size\x18\x07 \x01(\x05\x12\x12\n\npage_token\x18\x08 \x01(\t\x12\r\n\x05\x65xact\x18\t \x01(\x08\"\x99\x01\n\x17SearchWorkloadsResponse\x12\"\n\x07matches\x18\x01 \x03(\x0b\x32\x11.moorage.v1.Match\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\x12\r\n\x05total\x18\x03 \x01(\x05\x12\x0c\n\x04gpus\x18\x04 \x01(\x03\x12$\n\x07waiting\x18\x05 \x03(\x0b\x32\x13.moorage.v1.Waiting\"S\n\x05Match\x12&\n\x08workload\x18\x01 \x01(\x0b\x32\x14.moorage.v1.Workload\x12\r\n\x05place\x18\x02 \x01(\x05\x12\x13\n\x0bquota_queue\x18\x03 \x01(\t\"P\n\x07Waiting\x12$\n\x05\x63\x61use\x18\x01 \x01(\x0e\x32\x15.moorage.v1.WaitCause\x12\x11\n\tworkloads\x18\x02 \x01(\x05\x12\x0c\n\x04gpus\x18\x03 \x01(\x03\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x19moorage/v1/overview.proto\x12\nmoorage.v1\x1a\x17moorage/v1/config.proto\x1a\x19moorage/v1/workload.proto\"p\n\x0fGetFleetRequest\x12\x0c\n\x04path\x18\x01 \x03(\t\x12\x0c\n\x04node\x18\x02 \x01(\t\x12\x0b\n\x03uid\x18\x03 \x01(\t\x12\r\n\x05queue\x18\x04 \x01(\t\x12\x11\n\tmax_parts\x18\x05 \x01(\x05\x12\x12\n\npage_token\x18\x06 \x01(\t\"\x9f\x01\n\x10GetFleetResponse\x12\x0e\n\x06levels\x18\x01 \x03(\t\x12\x0c\n\x04path\x18\x02 \x03(\t\x12\"\n\x06\x64omain\x18\x03 \x01(\x0b\x32\x12.moorage.v1.Domain\x12\r\n\x05teams\x18\x04 \x03(\t\x12\x17\n\x0fnext_page_token\x18\x05 \x01(\t\x12!\n\x06\x62rakes\x18\x06 \x03(\x0b\x32\x11.moorage.v1.Brake\"\x9b\x02\n\x06\x44omain\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\r\n\x05nodes\x18\x02 \x01(\x05\x12 \n\x04gpus\x18\x03 \x01(\x0b\x32\x12.moorage.v1.Census\x12,\n\x05teams\x18\x04 \x03(\x0b\x32\x1d.moorage.v1.Domain.TeamsEntry\x12\x16\n\x0ereserved_nodes\x18\x05 \x01(\x05\x12\x16\n\x0e\x64raining_nodes\x18\x06 \x01(\x05\x12\x14\n\x0creserved_for\x18\x07 \x01(\t\x12\r\n\x05\x64rain\x18\x08 \x01(\t\x12!\n\x05parts\x18\t \x03(\x0b\x32\x12.moorage.v1.Domain\x1a,\n\nTeamsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x03:\x02\x38\x01\"~\n\x06\x43\x65nsus\x12\x0c\n\x04held\x18\x01 \x01(\x03\x12\x10\n\x08reserved\x18\x02 \x01(\x03\x12\x10\n\x08stranded\x18\x03 \x01(\x03\x12\x0c\n\x04\x66ree\x18\x04 \x01(\x03\x12\x0f\n\x07\x64rained\x18\x05 \x01(\x03\x12\x10\n\x08\x63ordoned\x18\x06 \x01(\x03\x12\x11\n\tnot_ready\x18\x07 \x01(\x03\"\xdd\x01\n\x16SearchWorkloadsRequest\x12)\n\x06states\x18\x01 \x03(\x0e\x32\x19.moorage.v1.WorkloadState\x12\r\n\x05queue\x18\x02 \x01(\t\x12\x11\n\tsubmitter\x18\x03 \x01(\t\x12\x0c\n\x04text\x18\x04 \x01(\t\x12$\n\x05\x63\x61use\x18\x05 \x01(\x0e\x32\x15.moorage.v1.WaitCause\x12\x0c\n\x04node\x18\x06 \x01(\t\x12\x11\n\tpage_size\x18\x07 \x01(\x05\x12\x12\n\npage_token\x18\x08 \x01(\t\x12\r\n\x05\x65xact\x18\t \x01(\x08\"\x99\x01\n\x17SearchWorkloadsResponse\x12\"\n\x07matches\x18\x01 \x03(\x0b\x32\x11.moorage.v1.Match\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\x12\r\n\x05total\x18\x03 \x01(\x05\x12\x0c\n\x04gpus\x18\x04 \x01(\x03\x12$\n\x07waiting\x18\x05 \x03(\x0b\x32\x13.moorage.v1.Waiting\"S\n\x05Match\x12&\n\x08workload\x18\x01 \x01(\x0b\x32\x14.moorage.v1.Workload\x12\r\n\x05place\x18\x02 \x01(\x05\x12\x13\n\x0bquota_queue\x18\x03 \x01(\t\"P\n\x07Waiting\x12$\n\x05\x63\x61use\x18\x01 \x01(\x0e\x32\x15.moorage.v1.WaitCause\x12\x11\n\tworkloads\x18\x02 \x01(\x05\x12\x0c\n\x04gpus\x18\x03 \x01(\x03\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -34,22 +35,22 @@ if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
   _globals['_DOMAIN_TEAMSENTRY']._loaded_options = None
   _globals['_DOMAIN_TEAMSENTRY']._serialized_options = b'8\001'
-  _globals['_GETFLEETREQUEST']._serialized_start=68
-  _globals['_GETFLEETREQUEST']._serialized_end=180
-  _globals['_GETFLEETRESPONSE']._serialized_start=182
-  _globals['_GETFLEETRESPONSE']._serialized_end=306
-  _globals['_DOMAIN']._serialized_start=309
-  _globals['_DOMAIN']._serialized_end=592
-  _globals['_DOMAIN_TEAMSENTRY']._serialized_start=548
-  _globals['_DOMAIN_TEAMSENTRY']._serialized_end=592
-  _globals['_CENSUS']._serialized_start=594
-  _globals['_CENSUS']._serialized_end=720
-  _globals['_SEARCHWORKLOADSREQUEST']._serialized_start=723
-  _globals['_SEARCHWORKLOADSREQUEST']._serialized_end=944
-  _globals['_SEARCHWORKLOADSRESPONSE']._serialized_start=947
-  _globals['_SEARCHWORKLOADSRESPONSE']._serialized_end=1100
-  _globals['_MATCH']._serialized_start=1102
-  _globals['_MATCH']._serialized_end=1185
-  _globals['_WAITING']._serialized_start=1187
-  _globals['_WAITING']._serialized_end=1267
+  _globals['_GETFLEETREQUEST']._serialized_start=93
+  _globals['_GETFLEETREQUEST']._serialized_end=205
+  _globals['_GETFLEETRESPONSE']._serialized_start=208
+  _globals['_GETFLEETRESPONSE']._serialized_end=367
+  _globals['_DOMAIN']._serialized_start=370
+  _globals['_DOMAIN']._serialized_end=653
+  _globals['_DOMAIN_TEAMSENTRY']._serialized_start=609
+  _globals['_DOMAIN_TEAMSENTRY']._serialized_end=653
+  _globals['_CENSUS']._serialized_start=655
+  _globals['_CENSUS']._serialized_end=781
+  _globals['_SEARCHWORKLOADSREQUEST']._serialized_start=784
+  _globals['_SEARCHWORKLOADSREQUEST']._serialized_end=1005
+  _globals['_SEARCHWORKLOADSRESPONSE']._serialized_start=1008
+  _globals['_SEARCHWORKLOADSRESPONSE']._serialized_end=1161
+  _globals['_MATCH']._serialized_start=1163
+  _globals['_MATCH']._serialized_end=1246
+  _globals['_WAITING']._serialized_start=1248
+  _globals['_WAITING']._serialized_end=1328
 # @@protoc_insertion_point(module_scope)

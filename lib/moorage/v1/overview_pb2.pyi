@@ -7,6 +7,7 @@ from collections import abc as _abc
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
 from google.protobuf.internal import containers as _containers
+from moorage.v1 import config_pb2 as _config_pb2
 from moorage.v1 import workload_pb2 as _workload_pb2
 import builtins as _builtins
 import sys
@@ -74,6 +75,7 @@ class GetFleetResponse(_message.Message):
     DOMAIN_FIELD_NUMBER: _builtins.int
     TEAMS_FIELD_NUMBER: _builtins.int
     NEXT_PAGE_TOKEN_FIELD_NUMBER: _builtins.int
+    BRAKES_FIELD_NUMBER: _builtins.int
     next_page_token: _builtins.str
     """Set if even the first level has more than max_parts."""
     @_builtins.property
@@ -88,6 +90,10 @@ class GetFleetResponse(_message.Message):
     def teams(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """The full names of the teams, in order."""
 
+    @_builtins.property
+    def brakes(self) -> _containers.RepeatedCompositeFieldContainer[_config_pb2.Brake]:
+        """Those in force, by name. "cap" is the lower of the two caps, and its `by` is empty if that is the one in Settings."""
+
     def __init__(
         self,
         *,
@@ -96,10 +102,11 @@ class GetFleetResponse(_message.Message):
         domain: Global___Domain | None = ...,
         teams: _abc.Iterable[_builtins.str] | None = ...,
         next_page_token: _builtins.str = ...,
+        brakes: _abc.Iterable[_config_pb2.Brake] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["domain", b"domain"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["domain", b"domain", "levels", b"levels", "next_page_token", b"next_page_token", "path", b"path", "teams", b"teams"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["brakes", b"brakes", "domain", b"domain", "levels", b"levels", "next_page_token", b"next_page_token", "path", b"path", "teams", b"teams"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

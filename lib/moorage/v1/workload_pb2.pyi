@@ -147,6 +147,8 @@ class _WaitCauseEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_WaitCause.V
     """See WorkloadSpec.awaits."""
     WAIT_CAUSE_PROVISIONING: _WaitCause.ValueType  # 14
     """It has quota, and nodes are being made for it. See WorkloadStatus.provisioning."""
+    WAIT_CAUSE_PAUSED: _WaitCause.ValueType  # 15
+    """Admissions are paused, or it would evict others and a pause or the cap on evictions holds that back."""
 
 class WaitCause(_WaitCause, metaclass=_WaitCauseEnumTypeWrapper):
     """The kinds of wait."""
@@ -176,6 +178,8 @@ WAIT_CAUSE_INCOMPLETE: WaitCause.ValueType  # 13
 """See WorkloadSpec.awaits."""
 WAIT_CAUSE_PROVISIONING: WaitCause.ValueType  # 14
 """It has quota, and nodes are being made for it. See WorkloadStatus.provisioning."""
+WAIT_CAUSE_PAUSED: WaitCause.ValueType  # 15
+"""Admissions are paused, or it would evict others and a pause or the cap on evictions holds that back."""
 Global___WaitCause: _TypeAlias = WaitCause  # noqa: Y015
 
 class _StopCause:

@@ -4,6 +4,7 @@ import collections
 
 from prometheus_client import Counter, Gauge, Histogram
 
+from moorage.model.config import ADMISSIONS, EVICTIONS
 from moorage.model.ledger import Record
 from moorage_admission.core.scheduler import Scheduler
 
@@ -17,6 +18,8 @@ _ADMITTED = Gauge("moorage_admission_admitted_workloads", "Workloads that hold n
 _NODES = Gauge("moorage_admission_nodes", "Nodes in the fleet.")
 _FREE_GPUS = Gauge("moorage_admission_free_gpus", "Free GPUs on nodes that take pods.")
 _STALLED = Gauge("moorage_admission_stalled", "1 while the leader cannot decide, as placement or the adapter is away.")
+_PAUSED = Gauge("moorage_admission_paused", "1 while admissions, or evictions, are paused.", ["what"])
+_CAP = Gauge("moorage_admission_max_evicted_gpus_per_minute", "The cap on evictions, or 0.")
 _GPUS = Gauge("moorage_admission_gpus", "GPUs at the last sample.", ["kind"])
 _GPU_SECONDS = Counter("moorage_admission_gpu_seconds", "GPU time in the samples.", ["kind"])
 _LEVELS = ("fleet", "available", "held", "stranded", "waiting", "owed", "delivered")
@@ -28,6 +31,9 @@ def follow(scheduler: Scheduler | None) -> None:
     state = scheduler.state if scheduler else None
     _LEADER.set(state is not None)
     _STALLED.set_function(lambda: bool(scheduler and scheduler.stalled))
+    _PAUSED.labels(ADMISSIONS).set_function(lambda: bool(state and state.brakes.admissions_paused))
+    _PAUSED.labels(EVICTIONS).set_function(lambda: bool(state and state.brakes.evictions_paused))
+    _CAP.set_function(lambda: state.brakes.cap if state else 0)
     _WAITING.set_function(lambda: len(state.backlog) if state else 0)
     _ADMITTED.set_function(lambda: len(state.fleet.allocations) if state else 0)
     _NODES.set_function(lambda: len(state.fleet.nodes) if state else 0)

@@ -2,13 +2,13 @@
 
 import asyncio
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Hashable
 from functools import partial
 from typing import Any, TypeVar
 
 from moorage import paging
 from moorage.model.overview import GetFleetRequest, SearchWorkloadsRequest
-from moorage.model.value import Value, replace
+from moorage.model.value import replace
 from moorage.v1 import overview_pb2 as pb
 from moorage.wire import encode
 from moorage_admission.core.atlas import Atlas
@@ -26,9 +26,9 @@ _COSTLY_S, _KEPT_TIMES = 0.25, 10
 class Surveys:
     def __init__(self) -> None:
         self._one_at_a_time = asyncio.Lock()
-        self._kept: dict[Value, tuple[float, Any]] = {}
+        self._kept: dict[Hashable, tuple[float, Any]] = {}
 
-    async def _answer(self, request: Value, work: Callable[[], Awaitable[T]]) -> T:
+    async def _answer(self, request: Hashable, work: Callable[[], Awaitable[T]]) -> T:
         async with self._one_at_a_time:
             began = time.monotonic()
             self._kept = {key: each for key, each in self._kept.items() if each[0] > began}
@@ -46,7 +46,8 @@ class Surveys:
         async def work() -> pb.GetFleetResponse:
             return await asyncio.to_thread(draw, await engine.look(partial(Atlas, engine.scheduler.state, request)))
 
-        return await self._answer(request, work)
+        # Whoever has just set a brake must not be told that it is off.
+        return await self._answer((request, engine.scheduler.state.brakes.in_force), work)
 
     async def search(self, engine: Engine, request: SearchWorkloadsRequest) -> pb.SearchWorkloadsResponse:
         async def work() -> pb.SearchWorkloadsResponse:

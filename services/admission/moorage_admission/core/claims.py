@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from moorage.deciding.books import title
 from moorage.model.placement import Plan
 from moorage.model.workload import Funding, StopCause, Wait, WaitCause, Workload, WorkloadState
-from moorage_admission.core import lifecycle, provisioning
+from moorage_admission.core import evictions, lifecycle, provisioning
 from moorage_admission.core.backlog import Lane
 from moorage_admission.core.flavors import Option
 from moorage_admission.core.state import State
@@ -84,4 +84,4 @@ def reconfigure(state: State) -> None:
         on_hold = any(each.queue.stop_policy for each in branch.path)
         if not account.leaving and (branch.draining or (on_hold and uid in state.claims)):
             message = f"{branch.name} is being drained." if branch.draining else f"{branch.name} was put on hold."
-            lifecycle.stop(state, workload, StopCause.DRAINED, message)
+            evictions.stop(state, workload, StopCause.DRAINED, message)

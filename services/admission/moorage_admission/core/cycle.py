@@ -6,7 +6,7 @@ from typing import NamedTuple
 from moorage.deciding.tree import Ticket
 from moorage.model.placement import Answer, GangRequest, Plan, ProposeRequest, ProposeResponse, Refusal, RefusalCause
 from moorage.model.value import replace
-from moorage_admission.core import claims
+from moorage_admission.core import budgets, claims, evictions
 from moorage_admission.core.backlog import Lane, Signal
 from moorage_admission.core.barriers import fenced, funding_in_line
 from moorage_admission.core.elections import Elections
@@ -109,6 +109,10 @@ class Cycle:
         if state.tree is not self._tree:
             self._tree = state.tree
             self._slicers = [Slicer(state, each, self.refusals) for each in state.tree.values() if each.sliced]
+        if state.brakes.admissions_paused:
+            for holder in (each for each in state.tree.values() if each.sliced):
+                budgets.record_owed(state, holder)
+            return []
         # Those behind a refused gang get their turn before it is tried again, or steady churn would starve them.
         self._open_gates(everything=not self._cut_short)
         for slicer in self._slicers:
@@ -222,6 +226,9 @@ class Cycle:
         refusal = answer.refusal or Refusal(RefusalCause.OUT_OF_TIME)
         if answer.plan:
             flaw = self._flaw(ask, answer.plan)
+            if flaw is None and attempt.way and (held := evictions.hold_plan(state, ticket.uid, answer.plan)):
+                lane.refused[attempt.way.key] = held
+                return False
             if flaw is None:
                 why = attempt.way.why if attempt.way else ""
                 claims.take(

@@ -15,6 +15,7 @@ from moorage_admission.core.backlog import Lane
 from moorage_admission.core.disruptions import budgets_in_the_way
 from moorage_admission.core.scheduler import Scheduler
 from moorage_admission.core.state import State
+from moorage_admission.core.turns import is_due_to_stop
 from moorage_admission.core.verdicts import Blocked, behind, verdict
 from moorage_admission.core.views import workload_view
 
@@ -118,6 +119,13 @@ def _remedies(state: State, workload: Workload, wait: Wait) -> Iterator[str]:
         yield f"Remove the stop policy of {wait.object.name}." if wait.object else _how_to_release(workload)
     elif wait.cause is WaitCause.MISCONFIGURED and wait.object:
         yield f"Create or correct {wait.object.name}."
+    elif wait.cause is WaitCause.PAUSED:
+        paused = state.brakes.admissions_paused or state.brakes.evictions_paused
+        yield (
+            "An admin must run `moorage resume`."
+            if paused
+            else "Nothing is needed: evictions take turns under the cap."
+        )
     elif wait.cause in _REMEDIES:
         yield _REMEDIES[wait.cause]
 
@@ -128,6 +136,8 @@ def _how_to_release(workload: Workload) -> str:
 
 def _exposure(state: State, uid: str) -> Iterator[str]:
     account, status = state.accounts.get(uid), state.workloads[uid].status
+    if state.brakes.on_evictions and is_due_to_stop(state, state.workloads[uid]):
+        yield f"It is due to be stopped, and runs on only because {state.brakes.obstacle}."
     if status.loss:
         yield "It has lost a node, and goes back in line unless that recovers or another takes its place."
     if status.idle_evict_at_ms:
@@ -163,6 +173,8 @@ def explain(scheduler: Scheduler, workload: Workload) -> ExplainResponse:
             if funded
             else "Its queue has no budget, so it starts only on idle GPUs."
         )
+    if view.status.wait and view.status.wait.cause is WaitCause.PAUSED:
+        advice = [*_remedies(state, workload, view.status.wait), *([] if terms else advice)]
     if workload.status.state in (WorkloadState.ADMITTED, WorkloadState.RUNNING):
         advice += _exposure(state, uid)
     return ExplainResponse(view, standings, tuple(dict.fromkeys(advice)))

@@ -4,7 +4,7 @@ from moorage.model.fleet import GPU
 from moorage.model.ledger import Utilisation
 from moorage.model.quantities import shown_duration
 from moorage.model.workload import StopCause, Workload, WorkloadState
-from moorage_admission.core import lifecycle
+from moorage_admission.core import evictions, lifecycle
 from moorage_admission.core.holdings import totals
 from moorage_admission.core.state import State
 
@@ -62,4 +62,4 @@ def _stay_idle(state: State, workload: Workload, until_ms: int) -> None:
         state.put(lifecycle.changed(workload, idle_evict_at_ms=state.now_ms + contract.idle_grace_ms))
     elif until_ms >= status.idle_evict_at_ms:
         message = f"Its GPUs were idle for {idle_for}."
-        lifecycle.stop(state, lifecycle.changed(workload, held=True, held_for=message), StopCause.IDLE, message)
+        evictions.stop(state, lifecycle.changed(workload, held=True, held_for=message), StopCause.IDLE, message)

@@ -24,6 +24,7 @@ class _Lane(NamedTuple):
 class Lineup(Search):
     def __init__(self, scheduler: Scheduler, request: SearchWorkloadsRequest) -> None:
         state, stalled = scheduler.state, WaitCause.STALLED if scheduler.stalled else None
+        stalled = WaitCause.PAUSED if state.brakes.admissions_paused else stalled
         super().__init__(state, request, state.fleet.tenants.get(request.node, ()))
         turns = {
             each: ([cell[0] for cell in each.holder.outer], each.holder.name, [cell[0] for cell in each.inner])

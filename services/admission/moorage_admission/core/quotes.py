@@ -9,8 +9,9 @@ from moorage.model.federation import Offer, Prospect
 from moorage.model.placement import Answer, GangRequest, Plan, Refusal, RefusalCause
 from moorage.model.value import replace
 from moorage.model.workload import Wait, WaitCause, Workload
-from moorage_admission.core import quota, reserving
+from moorage_admission.core import evictions, quota, reserving
 from moorage_admission.core.backlog import Bucket, Lane
+from moorage_admission.core.brakes import ADMISSIONS_PAUSED
 from moorage_admission.core.errands import Errand
 from moorage_admission.core.flavors import Option
 from moorage_admission.core.slicing import Slicer
@@ -84,6 +85,8 @@ class Quotes:
             bucket = self._state.filer.file_apart(workload)
             if isinstance(bucket, Wait):
                 offer = Offer(prospect=Prospect.REFUSES, wait=bucket)
+            elif self._state.brakes.admissions_paused:
+                offer = Offer(prospect=Prospect.REFUSES, wait=ADMISSIONS_PAUSED)
             elif (key := (bucket.key, promising)) in known:
                 offer = known[key]
             elif self._errands >= _MOST_ERRANDS:
@@ -163,6 +166,8 @@ class Quotes:
         for lane in lanes:
             found = yield from (self._under_budgets if lane.holder.sliced else self._under_quota)(lane, promising)
             if isinstance(found, Plan):
+                if evictions.would_hold(self._state, found):
+                    continue
                 tier = max((_tier(self._state, lane, each.id) for each in found.victims), default=0)
                 return Offer("", Prospect.EVICTS, tier, sum(each.lost_gpu_seconds for each in found.victims))
             promised_at_ms = promised_at_ms or found

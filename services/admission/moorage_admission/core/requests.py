@@ -28,7 +28,7 @@ from moorage.model.fleet import DEFAULT_LEVELS
 from moorage.model.validation import about, at_most, check_distinct, check_node, require
 from moorage.model.value import replace
 from moorage.model.workload import StopCause, Wait, WaitCause, WorkloadSpec, WorkloadState
-from moorage_admission.core import claims, hub_config, intake, lifecycle
+from moorage_admission.core import claims, hub_config, intake, lifecycle, sparing
 from moorage_admission.core.filing import above_cap
 from moorage_admission.core.mirror import Mirror
 from moorage_admission.core.observations import observe
@@ -118,15 +118,17 @@ def _warnings(state: State, request: ApplyRequest, uids: tuple[str, ...]) -> tup
     )
 
 
-def apply(state: State, mirror: Mirror, request: ApplyRequest) -> ApplyResponse:
+def apply(state: State, mirror: Mirror, request: ApplyRequest, by: str) -> ApplyResponse:
     _check_apply(state, mirror, request)
     overload.check_queues(state, request.workloads)
     unneeded = edits.needless_removals(state, request)
     for item in request.config.objects():
         state.set_config(ref_of(item), item)
     for ref in request.removed_config:
-        state.set_config(ref, None)
+        state.set_config(ref, None, by)
     claims.reconfigure(state)
+    if request.config.brakes and state.brakes.evictions_paused:
+        sparing.call_off_evictions(state)
     for node in request.nodes:
         state.set_node(node.name, node)
     for name in request.removed_nodes:

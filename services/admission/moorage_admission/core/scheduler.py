@@ -36,6 +36,7 @@ from moorage_admission.core.deadlines import CATCH_UP_MS
 from moorage_admission.core.membership import Membership
 from moorage_admission.core.mirror import Mirror
 from moorage_admission.core.state import State
+from moorage_admission.core.turns import Turns
 
 
 class Link(Enum):
@@ -75,6 +76,7 @@ class Scheduler:
         self.mirror = Mirror(self.state)
         self.receipts = Receipts(self.state, (each for record in stored for each in record.receipts))
         self._cycle = Cycle(self.state)
+        self._turns = Turns(self.state)
         self.refusals = self._cycle.refusals
         self.membership = Membership(self.state, self.mirror, self.refusals)
         self._placement_up = False
@@ -110,6 +112,7 @@ class Scheduler:
         times = (
             state.deadlines.first_at_ms(),
             state.config_expires_at_ms,
+            self._turns.wake_at_ms,
             self.membership.wake_at_ms(),
             min(state.drains.timed.values(), default=None),
             self._cycle.wake_at_ms() if self._placement_up else None,
@@ -135,8 +138,10 @@ class Scheduler:
         state = self.state
         while True:
             timeouts.expire(state)
-            claims.settle(state)
-            moves.settle(state)
+            self._turns.take()
+            if not state.brakes.admissions_paused:
+                claims.settle(state)
+                moves.settle(state)
             reserving.tend(state)
             # A start can be overdue at once, on a node that is about to close.
             if (state.deadlines.first_at_ms() or state.now_ms + 1) > state.now_ms:
@@ -183,7 +188,7 @@ class Scheduler:
             case SubmitRequest():
                 return once(SubmitResponse, lambda: requests.submit(state, mirror, request))
             case ApplyRequest():
-                return once(ApplyResponse, lambda: requests.apply(state, mirror, request))
+                return once(ApplyResponse, lambda: requests.apply(state, mirror, request, by))
             case ReportRequest():
                 return once(ReportResponse, lambda: requests.report(state, request))
             case CancelRequest():

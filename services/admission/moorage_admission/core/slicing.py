@@ -7,8 +7,8 @@ from typing import NamedTuple
 from moorage.deciding.tree import Branch, Grip
 from moorage.model.placement import Answer, GangRequest, Need, Refusal, RefusalCause, VictimRule, VictimSet
 from moorage.model.value import replace
-from moorage.model.workload import Funding
-from moorage_admission.core import budget_rights, budgets, claims, lifecycle, moves, quota, reserving
+from moorage.model.workload import Funding, Wait
+from moorage_admission.core import budget_rights, budgets, claims, evictions, lifecycle, moves, quota, reserving
 from moorage_admission.core.accounts import FUNDED_CHARGE, charge_key, movable_group
 from moorage_admission.core.backlog import Lane
 from moorage_admission.core.barriers import barred_nodes, spares_promised_quota
@@ -40,6 +40,8 @@ class _Refused(NamedTuple):
     changes: int
     victims: tuple[VictimRule, ...]
     loosenings: int
+    # Set if there was a plan, and a brake held it back.
+    held: Wait | None = None
 
     def is_better_than(self, then: "_Refused", gpus_asked: int) -> bool:
         if (self.changes, self.victims) == (then.changes, then.victims):
@@ -182,6 +184,8 @@ class Slicer:
         )
         then = self._refused.get(key)
         if gpus < option.fleet_gpus or (then and not now.is_better_than(then, option.fleet_gpus)):
+            if then and then.held and key not in lane.refused:
+                self._blame_brakes(lane, key, then.held)
             return None
         uid = lane.bucket.tickets[0].uid
         return Errand(request, partial(self._settle, lane, uid, option, request, funding, key, now))
@@ -205,6 +209,10 @@ class Slicer:
         if plan:
             request = replace(request, held_nodes=self._barred_from(lane, funding)[0])
             if flaw_in_start(state, plan, request, self._holder, option.demand) is None:
+                if held := evictions.hold_plan(state, uid, plan):
+                    self._refused[key] = asked._replace(held=held)
+                    self._blame_brakes(lane, key, held)
+                    return
                 self._refused.pop(key, None)
                 lane.refused.clear()
                 moves.announce(state, plan)
@@ -224,6 +232,10 @@ class Slicer:
             self._version = None
         elif refusal and refusal.forecast:
             reserving.promise(state, workload, lane, option, refusal.forecast)
+
+    def _blame_brakes(self, lane: Lane, key: Hashable, held: Wait) -> None:
+        lane.refused[key] = held
+        self._state.backlog.wake(lane)
 
     def _blame_budgets(self, lane: Lane, key: Hashable, refusal: Refusal | None) -> None:
         """A lane gets its reason when it is parked, so it is woken whenever a disruption budget changes that."""

@@ -1,9 +1,9 @@
-"""Follows the cluster's disruption budgets, and takes back the evictions that they refuse."""
+"""Follows the cluster's disruption budgets, and takes back the evictions that they refuse or a pause overtakes."""
 
 from moorage.deciding.books import title
 from moorage.model.value import replace
 from moorage.model.workload import StopCause, Workload, WorkloadState
-from moorage_admission.core import claims, lifecycle
+from moorage_admission.core import claims, evictions, lifecycle
 from moorage_admission.core.state import State
 
 # How long a workload whose eviction was refused is left alone, if its budgets seem no different.
@@ -11,6 +11,8 @@ SPARED_MS = 60_000
 # With less notice left than this, its source may have begun to remove its pods.
 _MARGIN_MS = 5_000
 _FOR_ANOTHER = (StopCause.PREEMPTED, StopCause.MOVED)
+# Not IDLE, which comes with a hold that cannot be told from one that the owner has added since.
+_REVOCABLE = (*_FOR_ANOTHER, StopCause.DRAINED, StopCause.MAINTENANCE)
 
 
 def set_budget(state: State, name: str, allowed: int | None) -> None:
@@ -28,13 +30,23 @@ def _run_on(state: State, workload: Workload, message: str) -> None:
     """What was asked of it while it was stopping applies now."""
     uid = workload.spec.uid
     lifecycle.resume(state, workload, message)
-    workload, account = state.workloads[uid], state.accounts.get(uid)
+    workload = state.workloads[uid]
     if workload.spec.held or workload.status.held:
         lifecycle.stop(state, workload, StopCause.HELD, "It was put on hold.")
     elif workload.status.next_spec:
         lifecycle.stop(state, workload, StopCause.CHANGED, "Its pods or its queue changed.")
-    elif account and account.branch.draining:
-        lifecycle.stop(state, workload, StopCause.DRAINED, f"{account.branch.name} is being drained.")
+    else:
+        evictions.stop_for_drained_queue(state, uid)
+
+
+def call_off_evictions(state: State) -> None:
+    """Those that are still in their notice run on, and the claims on them end."""
+    for uid in list(state.fleet.allocations):
+        workload = state.workloads.get(uid)
+        why = workload.status.stop if workload and workload.status.state is WorkloadState.STOPPING else None
+        if workload and why and why.cause in _REVOCABLE and why.leave_at_ms > state.now_ms + _MARGIN_MS:
+            claims.abandon_those_on(state, workload, "Evictions were paused.")
+            _run_on(state, workload, "Its eviction is called off, as evictions were paused.")
 
 
 def _can_be_called_off(state: State, workload: Workload, claimants: list[str]) -> bool:

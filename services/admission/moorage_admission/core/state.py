@@ -15,11 +15,11 @@ from moorage.model.fleet import Node
 from moorage.model.ledger import Record, Sample
 from moorage.model.value import replace
 from moorage.model.workload import Funding, Interval, Wait, Workload, WorkloadState
-from moorage_admission.core import accounts, quota
+from moorage_admission.core import accounts, brakes, quota
 from moorage_admission.core.accounts import Account, ticket_for
 from moorage_admission.core.backlog import Backlog, Bucket, Gauge, Lane, Signal
 from moorage_admission.core.claim_index import ClaimIndex
-from moorage_admission.core.deadlines import CATCH_UP_MS, Deadlines, next_deadline
+from moorage_admission.core.deadlines import CATCH_UP_MS, Deadlines, Due, next_deadline
 from moorage_admission.core.disruptions import Disruptions
 from moorage_admission.core.drains import Drains
 from moorage_admission.core.filing import Filer
@@ -84,6 +84,7 @@ class State(Books):
         self.deaf_until_ms, self.caught_up_at_ms = self.now_ms, self.now_ms + CATCH_UP_MS
         self.meters = Meters(self.notes)
         self.windows = Windows(self.notes)
+        self.brakes = brakes.Brakes(self.notes)
         self.elsewhere = TallyKeeper(ELSEWHERE_NOTE, self.notes)
         for workload in self._index_loaded():
             self.claims.follow(workload, self.workloads)
@@ -107,6 +108,8 @@ class State(Books):
     def take_journal(self) -> Journal:
         for key, meter in self.meters.take_notes().items():
             self.set_note(key, meter)
+        if self.brakes.unsaved:
+            self.set_note(brakes.NOTE, self.brakes.take_note())
         journal = super().take_journal()
         for each in journal.utilisation:
             self.unsampled.update(measured=each.measured_gpu_ms, busy=each.busy_gpu_ms)
@@ -148,12 +151,15 @@ class State(Books):
         branch = accounts.line_of(workload, self.tree)
         return branch.contract if branch else Contract()
 
-    def _set_deadline(self, workload: Workload) -> None:
+    def deadline_of(self, workload: Workload) -> tuple[int, Due] | None:
         leaving = self.drains.leaving(workload.status) if self.drains.nodes else None
         warn_at_ms = max(1, leaving[0] - self.contract_of(workload).notice_for(workload.spec)) if leaving else None
-        self.deadlines.set(workload.spec.uid, next_deadline(workload, self.catalog.settings, self.now_ms, warn_at_ms))
+        return next_deadline(workload, self.catalog.settings, self.now_ms, warn_at_ms)
 
-    def set_config(self, ref: ObjectRef, item: ConfigObject | None) -> None:
+    def _set_deadline(self, workload: Workload) -> None:
+        self.deadlines.set(workload.spec.uid, self.deadline_of(workload))
+
+    def set_config(self, ref: ObjectRef, item: ConfigObject | None, removed_by: str = "") -> None:
         """Call `settle_config` after a run of these."""
         before = self.catalog.get(ref)
         if item == before:
@@ -165,7 +171,7 @@ class State(Books):
             self._regrow = self._regrow or any(each and each.requirements for each in selectors)
             return
         self._regrow = True
-        self.journal.history.append(history.about_config(self.now_ms, ref, item))
+        self.journal.history.append(history.about_config(self.now_ms, ref, item, removed_by))
 
     def settle_config(self) -> bool:
         """Rebuilds the tree and recounts it from the workloads, so that no edit can leave phantom quota."""
@@ -173,6 +179,7 @@ class State(Books):
             return False
         self._regrow = False
         self.tree = grow(self.catalog)
+        self.brakes.configure(self.catalog, self.now_ms)
         self.backlog = Backlog(self.read)
         self.filer = Filer(self.tree, self.catalog, self.backlog, self.on_trial)
         self.accounts, self.stirred, self.known_ends = {}, {}, 0
@@ -313,7 +320,8 @@ class State(Books):
 
     def _note_vacancies(self, workload: Workload) -> None:
         status = workload.status
-        if (status.loss or status.provisioning) and seeks_nodes(status):
+        paused = self.brakes.admissions_paused and status.state is WorkloadState.CLAIMED
+        if (status.loss or status.provisioning) and seeks_nodes(status) and not paused:
             self.vacancies[workload.spec.uid] = None
         else:
             self.vacancies.pop(workload.spec.uid, None)

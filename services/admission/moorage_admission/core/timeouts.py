@@ -1,13 +1,15 @@
 """Acts on the deadlines that have passed."""
 
 from collections.abc import Callable
+from operator import itemgetter
 
 from moorage.deciding.books import title
 from moorage.model.config import ref_of
 from moorage.model.quantities import shown_duration
 from moorage.model.value import replace
 from moorage.model.workload import Funding, StopCause, Workload
-from moorage_admission.core import claims, deadlines, lifecycle, provisioning, reserving
+from moorage_admission.core import claims, deadlines, evictions, lifecycle, provisioning, reserving
+from moorage_admission.core.brakes import MINUTE_MS
 from moorage_admission.core.deadlines import Due
 from moorage_admission.core.state import State
 
@@ -25,6 +27,14 @@ def _give_up_on(state: State, workload: Workload) -> None:
     claims.abandon_those_on(state, workload, f"The pods of {title(workload)} did not leave.")
 
 
+def _evict(state: State, workload: Workload, cause: StopCause, message: str) -> None:
+    """While a brake holds the stop back, the deadlines that it would hide still pass."""
+    if not evictions.stop(state, workload, cause, message):
+        status = workload.status
+        others = [(status.protected_until_ms, Due.UNPROTECTED), (status.spared_until_ms, Due.UNSPARED)]
+        state.deadlines.set(workload.spec.uid, min(filter(itemgetter(0), others), key=itemgetter(0), default=None))
+
+
 def _time_out(state: State, workload: Workload, due: Due) -> None:
     settings, cause, status = state.catalog.settings, StopCause.NOT_READY, workload.status
     since_ms = status.admitted_at_ms if due is Due.START else status.short_at_ms
@@ -37,14 +47,14 @@ def _time_out(state: State, workload: Workload, due: Due) -> None:
         message = f"It was short of a pod for {_seconds(deadlines.recovery_timeout_ms(settings))}."
     else:
         cause, message = StopCause.TIME_LIMIT, f"It reached its time limit of {_seconds(workload.spec.max_exec_ms)}."
-    lifecycle.stop(state, workload, cause, message)
+    _evict(state, workload, cause, message)
 
 
 def _leave_for_maintenance(state: State, workload: Workload) -> None:
     leaving = state.drains.leaving(workload.status)
     assert leaving
     message = f"Its node {leaving[1]} is {state.drains.nodes[leaving[1]][0].why}."
-    lifecycle.stop(state, workload, StopCause.MAINTENANCE, message)
+    _evict(state, workload, StopCause.MAINTENANCE, message)
 
 
 def _end_protection(state: State, workload: Workload) -> None:
@@ -96,12 +106,21 @@ def _expire_budget_changes(state: State) -> None:
         claims.reconfigure(state)
 
 
+def _is_excused(state: State, workload: Workload, due: Due) -> bool:
+    """A reservation or a provisioned order does not run out because a brake kept it from starting."""
+    order = workload.status.provisioning
+    waits_to_start = due is Due.LAPSE or (due is Due.ORDER and bool(order and order.provisioned_at_ms))
+    return waits_to_start and (state.brakes.was_just_paused(state.now_ms) or workload.spec.uid in state.brakes.line)
+
+
 def expire(state: State) -> None:
     _expire_budget_changes(state)
     state.close_drained_nodes()
     while found := state.deadlines.pop(state.now_ms):
         workload, due = state.workloads[found[0]], found[1]
-        if due in _ACTIONS:
+        if _is_excused(state, workload, due):
+            state.deadlines.set(found[0], (state.now_ms + MINUTE_MS, due))
+        elif due in _ACTIONS:
             _ACTIONS[due](state, workload)
         else:
             _time_out(state, workload, due)

@@ -24,7 +24,14 @@ _CAUSES = {
     RefusalCause.OUT_OF_TIME: WaitCause.SOLVER_OUT_OF_TIME,
     RefusalCause.INVALID: WaitCause.MISCONFIGURED,
 }
-_HOPE = (WaitCause.FULL_NOW, WaitCause.SOLVER_OUT_OF_TIME, WaitCause.BEHIND, WaitCause.OVER_QUOTA, WaitCause.NEVER_FITS)
+_HOPE = (
+    WaitCause.PAUSED,
+    WaitCause.FULL_NOW,
+    WaitCause.SOLVER_OUT_OF_TIME,
+    WaitCause.BEHIND,
+    WaitCause.OVER_QUOTA,
+    WaitCause.NEVER_FITS,
+)
 
 
 class Blocked(Value, frozen=True):
@@ -195,8 +202,10 @@ def verdict(state: State, lane: Lane, refusals: Refusals) -> Attempt | Blocked:
             break
     if seen:
         return min(seen, key=lambda each: each[0])[1]
-    # Where a disruption budget bars the evictions, or they could free the quota but not the nodes, that is the reason.
+    # Where a brake or a disruption budget bars the evictions, or they could free the quota but not the nodes, that is
+    # the reason.
     refused = lane.refused.values()
-    no_room = [w for w in refused if budgets_in_the_way(w.refusal)] or [w for w in refused if _lacks_room(w)]
+    barred = [w for w in refused if w.cause is WaitCause.PAUSED or budgets_in_the_way(w.refusal)]
+    no_room = barred or [w for w in refused if _lacks_room(w)]
     waits = (*no_room[:1], *(wait for block in blocks for wait in block.waits))
     return Blocked(waits, tuple(obstacle for block in blocks for obstacle in block.obstacles))

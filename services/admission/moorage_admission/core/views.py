@@ -5,6 +5,7 @@ from moorage.model.admission import BudgetStatus, NodeStatus, QueueStatus, Quota
 from moorage.model.workload import Wait, WaitCause, Workload, WorkloadState
 from moorage_admission.core import budgets
 from moorage_admission.core.abridging import abridged
+from moorage_admission.core.brakes import ADMISSIONS_PAUSED
 from moorage_admission.core.lifecycle import changed
 from moorage_admission.core.scheduler import Scheduler
 from moorage_admission.core.state import State
@@ -12,10 +13,19 @@ from moorage_admission.core.verdicts import behind
 from moorage_admission.core.windows import Series
 
 
+def _waits_to_start(state: State, workload: Workload) -> bool:
+    uid, status = workload.spec.uid, workload.status
+    if status.state is WorkloadState.CLAIMED:
+        return not status.provisioning or status.provisioning.provisioned_at_ms > 0
+    return status.state is WorkloadState.PENDING and bool(status.moving_to or state.backlog.bucket_of(uid))
+
+
 def workload_view(scheduler: Scheduler, workload: Workload) -> Workload:
     """A committed workload with its bucket's latest reason, abridged."""
     status = workload.status
-    if status.state is WorkloadState.PENDING and (bucket := scheduler.state.backlog.bucket_of(workload.spec.uid)):
+    if scheduler.state.brakes.admissions_paused and _waits_to_start(scheduler.state, workload):
+        workload = changed(workload, wait=ADMISSIONS_PAUSED)
+    elif status.state is WorkloadState.PENDING and (bucket := scheduler.state.backlog.bucket_of(workload.spec.uid)):
         stalled = scheduler.stalled
         ticket = scheduler.state.backlog.ticket_of(workload.spec.uid)
         strict = behind(scheduler.state, bucket.lanes[0].holder, ticket) if len(bucket.lanes) == 1 else None

@@ -62,7 +62,7 @@ def _refusal(eligible: list[Member], bids: dict[str, _Bid]) -> Wait:
     }
     causes = {each.cause for each in waits.values()}
     reasons = " ".join(f"{name}: {wait.message}" for name, wait in waits.items())
-    if passing := causes & {WaitCause.STALLED, WaitCause.HELD, WaitCause.INCOMPLETE}:
+    if passing := causes & {WaitCause.STALLED, WaitCause.HELD, WaitCause.INCOMPLETE, WaitCause.PAUSED}:
         return Wait(min(passing), f"No cluster can take it now. {reasons}")
     cause = WaitCause.NEVER_FITS if causes.intersection(_OF_SIZE) else min(causes, default=WaitCause.MISCONFIGURED)
     return Wait(cause, f"No cluster could ever run it. {reasons or 'None that it names is a member.'}")

@@ -90,6 +90,8 @@ def check_apply(state: State, request: ApplyRequest) -> None:
     refs = edits.checked_refs(request)
     about_nodes = request.nodes or request.removed_nodes or any(each.kind == "drains" for each in refs)
     require(not about_nodes, "nodes", "belong to a member, and this is the hub. Give that member's --server.")
+    about_brakes = any(each.kind == "brakes" for each in refs)
+    require(not about_brakes, "brakes", "belong to a member, and this is the hub. Give each member's --server in turn.")
     if refs:
         edits.catalog_after(state, request)
     for spec in request.workloads:
