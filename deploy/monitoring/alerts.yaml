@@ -30,6 +30,13 @@ groups:
         annotations:
           summary: Admission decides nothing, as placement or the adapter is away.
           description: The console's Queue page says which.
+      - alert: MooragePaused
+        expr: max by (what) (moorage_admission_paused) == 1
+        for: 1h
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.what }} have been paused for an hour."
+          description: The console's Overview says by whom. `moorage resume --dry-run` says what resuming would do.
       - alert: MoorageSlowCommits
         expr: histogram_quantile(0.9, sum by (le) (rate(moorage_admission_commit_seconds_bucket[10m]))) > 1
         for: 15m

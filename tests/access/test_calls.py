@@ -36,6 +36,15 @@ def named(name):
     return next(each for each in CALLS if each.name == name)
 
 
+def test_only_an_admin_pauses_and_resumes_and_does_so_in_the_name_of_the_token(up, secrets):
+    admin, manager = (secrets.env(up, each) for each in (secrets.admin, secrets.tokens["manager"]))
+    assert "Ask an admin" in refusal("pause", code=1, **manager)
+    assert "paused by admin" in succeed("pause", **admin)
+    assert "Ask an admin" in refusal("resume", code=1, **manager)
+    assert "paused" not in succeed("resume", **admin)
+    assert "removed by admin" in succeed("get", "history", **admin)
+
+
 def test_the_command_line_acts_as_the_holder_of_its_token(up, secrets, tmp_path):
     (tmp_path / "teams.yaml").write_text(TEAMS)
     (tmp_path / "job.yaml").write_text(JOB)

@@ -105,6 +105,7 @@ def test_the_command_line_shows_the_cluster(federation, hub):
     assert "wide" in succeed("describe", "node", "west/n1", **env)
     assert "several clusters" in refusal("describe", "node", "n1", **env)
     assert "belong to a member" in refusal("drain", "n2", **env)
+    assert "each member" in refusal("pause", **env)
     assert "not out of reach" in refusal("declare-lost", "east", **env)
     succeed("hold", "wide", **env)
     assert hub.workload(name="wide").status.wait.cause.name == "HELD"

@@ -9,6 +9,7 @@ from moorage.model.config import AdmissionCheck, ConfigObject, Flavor, Namespace
 from moorage.model.errors import MoorageError, Reason
 from moorage.model.value import replace
 from moorage_cli import options
+from moorage_cli.brakes import warn_of_brakes
 from moorage_cli.connecting import connect, has_token
 from moorage_cli.effects import print_effects
 from moorage_cli.naming import login_name
@@ -73,6 +74,8 @@ def apply(
             response = client.apply(config=bundle.config, nodes=bundle.nodes, workloads=workloads, dry_run=dry_run)
         except MoorageError as error:
             raise bundle.locate(error) from None
+        if dry_run:
+            warn_of_brakes(client, "This dry run leaves out what is held back until later.")
 
     for warning in bundle.warnings:
         warn(str(warning))

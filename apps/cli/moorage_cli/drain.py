@@ -11,6 +11,7 @@ from moorage.model.errors import MoorageError, Reason
 from moorage.model.fleet import DEFAULT_LEVELS, SHORT_LEVELS, Node
 from moorage.model.value import replace
 from moorage_cli import options, views
+from moorage_cli.brakes import warn_of_brakes
 from moorage_cli.connecting import connect
 from moorage_cli.moments import argument, moment_ms
 from moorage_cli.naming import login_name
@@ -90,6 +91,7 @@ def drain(
         drains = drains_of(nodes or [], domain or [], [each.node for each in client.nodes()])
         client.apply(config=Config.of(replace(each, at_ms=at_ms, by=login_name()) for each in drains))
         covered = _covered(drains, client.nodes())
+        warn_of_brakes(client, "The work on these nodes may leave, or start elsewhere, later than planned.")
     empty_at = views.time_view(max((each.empty_at_ms for each in covered), default=0))
     print(f"{counted(len(covered), 'node')} draining" + (f", empty by {views.clock(empty_at)}" if empty_at else ""))
 

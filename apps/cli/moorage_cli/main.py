@@ -38,6 +38,8 @@ COMMANDS = {
     "usage": ("usage", "Report GPU time and its cost for a period."),
     "drain": ("drain", "Empty nodes for maintenance."),
     "undrain": ("drain", "Undo a drain."),
+    "pause": ("brakes", "Stop admissions or evictions, or cap evictions."),
+    "resume": ("brakes", "Undo a pause."),
     "declare-lost": ("clusters", "Give up on a member of a hub."),
     "place": ("place", "Show where a workload would go, with no server."),
     "simulate": ("simulate", "Replay a trace on a virtual clock."),

@@ -38,9 +38,11 @@ def overview(visit: Visit) -> Page:
         shortest = next((name for name, (length_ms, _) in PERIODS.items() if age_ms < length_ms), period)
         if PERIODS[shortest] < PERIODS[period]:
             period, (axis, samples) = shortest, _sampled(visit, shortest)
-    fleet = visit.admission.fleet().domain
+    survey = visit.admission.fleet()
+    fleet = survey.domain
     values = {
         "fleet": fleet,
+        "brakes": survey.brakes,
         "states": by_state(fleet),
         "line": visit.admission.search(SearchWorkloadsRequest(WAITING, page_size=1)),
         "periods": PERIODS,
