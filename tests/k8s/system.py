@@ -44,6 +44,7 @@ class System:
         self.start_adapter()
         self._channel = channel(self._address)
         self.admission = admission_pb2_grpc.AdmissionStub(self._channel)
+        await eventually(lambda: self._server.ready)
         return self
 
     async def __aexit__(self, *_):
@@ -52,7 +53,7 @@ class System:
         await self._channel.close()
 
     def start_services(self):
-        server = Server(self._address)
+        server = self._server = Server(self._address)
         self._address = server.address
         self._tasks["services"] = asyncio.create_task(self._serve(server))
 

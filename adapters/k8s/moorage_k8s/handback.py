@@ -3,6 +3,7 @@
 Each step goes by what it finds, so running it again finishes what was cut short.
 """
 
+import asyncio
 from functools import partial
 
 from moorage.manifests import keys
@@ -18,6 +19,7 @@ from moorage_k8s.kueue.survey import DEFINITIONS, Survey, has_exited, is_bound, 
 
 # The Job controller counts a deleted pod as failed only if it has this.
 _TRACKED = "batch.kubernetes.io/job-tracking"
+_TAKE_EFFECT_S = 2
 _MAKE_PODS_AGAIN = ("Job", "ReplicaSet", "StatefulSet")
 
 
@@ -31,23 +33,30 @@ def _lift_kueues_gates(job: Json) -> None:
         edits.lift_gates(marks.KUEUE_GATES, template)
 
 
+def _is_uncounted(pod: Json) -> bool:
+    labels = labels_of(pod)
+    born_here = labels.get(keys.MANAGED) == keys.BY_ITSELF and marks.KUEUE_MANAGED not in labels
+    return born_here and is_bound(pod) and not has_exited(pod)
+
+
 def _untrack(pod: Json) -> None:
     if not is_bound(pod) and _TRACKED in pod["metadata"].get("finalizers", ()):
         pod["metadata"]["finalizers"].remove(_TRACKED)
 
 
 class Handback:
-    def __init__(self, editor: Editor, before: saved.Saved | None, controllers: list[Json]) -> None:
-        self._editor, self._before, self._controllers = editor, before, controllers
-        # Not if its Deployment has been deleted since.
-        self._kueue_returns = bool(controllers or (before and not before.replicas))
+    def __init__(self, editor: Editor, before: saved.Saved | None, kueue: presence.Installation, active: bool) -> None:
+        self._editor, self._before, self._controllers, self._kueue_is_active = editor, before, kueue.controllers, active
+        # Not if its Deployment has been deleted since the takeover.
+        self._kueue_returns = bool(active or kueue.webhooks or kueue.controllers or (before and not before.replicas))
         self._jobs: list[Json] = []
         self._stranded: list[Json] = []
 
     @classmethod
     async def begin(cls, editor: Editor) -> "Handback":
         before = await saved.load(editor.api)
-        return cls(editor, before, await presence.controllers(editor.api, before.namespaces) if before else [])
+        kueue = await presence.installation(editor.api, before.namespaces if before else [])
+        return cls(editor, before, kueue, bool(await presence.activity(editor.api, kueue.namespaces)))
 
     def _is_kueues(self, job: Json) -> bool:
         return self._kueue_returns and keys.LOCAL_QUEUE in labels_of(job)
@@ -56,21 +65,30 @@ class Handback:
         """While the policies still keep new work from starting."""
         editor, found = self._editor, await survey(self._editor.api)
 
+        # An active Kueue has kept its own books, as after a takeover that was cut short.
+        if not self._kueue_is_active:
+            await self._update_kueues_books(found)
+        if self._before:
+            await editor.edit_all(found.objects, conversion.respell, "has the field names of its stored version")
+        everything = (*found.objects, *found.jobs, *found.pods)
+        await editor.edit_all(everything, partial(edits.give_back, self._kueue_returns), "is as the takeover found it")
+        await self._unseat(found)
+        editor.say_of(
+            list(filter(_is_uncounted, found.pods if self._kueue_returns else ())), "runs on outside Kueue's quota"
+        )
+        self._jobs = found.jobs
+
+    async def _update_kueues_books(self, found: Survey) -> None:
         def has_yet_to_start(job: Json) -> bool:
             pods = found.pods_of.get(job["metadata"]["uid"], ())
             return self._is_kueues(job) and not is_suspended(job) and not any(map(is_bound, pods))
 
+        editor = self._editor
         await editor.edit_all(
             filter(has_yet_to_start, found.jobs), partial(_suspend, True), "had yet to start, and waits"
         )
         await editor.edit_all(found.jobs, edits.forget_start, "", "/status")
-        if self._before:
-            await editor.edit_all(found.objects, conversion.respell, "has the field names of its stored version")
         await readmit(editor, found)
-        everything = (*found.objects, *found.jobs, *found.pods)
-        await editor.edit_all(everything, partial(edits.give_back, self._kueue_returns), "is as the takeover found it")
-        await self._unseat(found)
-        self._jobs = found.jobs
 
     async def _unseat(self, found: Survey) -> None:
         """Pods that name Moorage as their scheduler keep their seats, by which it would know them again."""
@@ -120,6 +138,9 @@ class Handback:
             if definition := await editor.api.find(DEFINITIONS.path(name=name)):
                 await editor.edit_all([definition], partial(conversion.restore, was), "has its conversion webhook")
         await editor.for_each(before.removed.values(), editor.create, "put back")
+        if not editor.dry_run:
+            # A pod that is made again before the API server has them in force would pass Kueue by.
+            await asyncio.sleep(_TAKE_EFFECT_S)
         for each in self._controllers:
             count = before.replicas.get(full_name(each), each["spec"]["replicas"])
             await editor.edit_all([each], partial(_scale, count), f"scaled to {count}")

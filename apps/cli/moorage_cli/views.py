@@ -129,7 +129,7 @@ def caused(reason: View) -> str:
 def _trouble(workload: View) -> str:
     notes = []
     if loss := workload["loss"]:
-        notes.append(f"it has lost {_where(loss)}")
+        notes.append(f"it has lost {_where(loss)}" if loss["nodes"] else "some of its ranks have no node")
     if workload["idle_evict_at"]:
         notes.append(f"it is evicted at {clock(workload['idle_evict_at'])} if still idle")
     return f" ({'; '.join(notes)})" if notes else ""

@@ -43,6 +43,7 @@ def overview(visit: Visit) -> Page:
     values = {
         "fleet": fleet,
         "brakes": survey.brakes,
+        "shadow": survey.shadow,
         "states": by_state(fleet),
         "line": visit.admission.search(SearchWorkloadsRequest(WAITING, page_size=1)),
         "periods": PERIODS,

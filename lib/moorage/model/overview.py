@@ -51,6 +51,7 @@ class GetFleetResponse(Value, frozen=True):
     teams: tuple[str, ...] = ()
     next_page_token: str = ""
     brakes: tuple[Brake, ...] = ()
+    shadow: bool = False
 
 
 class SearchWorkloadsRequest(Value, frozen=True):

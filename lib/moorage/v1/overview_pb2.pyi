@@ -76,8 +76,11 @@ class GetFleetResponse(_message.Message):
     TEAMS_FIELD_NUMBER: _builtins.int
     NEXT_PAGE_TOKEN_FIELD_NUMBER: _builtins.int
     BRAKES_FIELD_NUMBER: _builtins.int
+    SHADOW_FIELD_NUMBER: _builtins.int
     next_page_token: _builtins.str
     """Set if even the first level has more than max_parts."""
+    shadow: _builtins.bool
+    """Another scheduler decides, and Moorage only follows it."""
     @_builtins.property
     def levels(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """The label keys of the first Topology by name, or else GKE's, less those of hosts. Nodes lie below the last."""
@@ -103,10 +106,11 @@ class GetFleetResponse(_message.Message):
         teams: _abc.Iterable[_builtins.str] | None = ...,
         next_page_token: _builtins.str = ...,
         brakes: _abc.Iterable[_config_pb2.Brake] | None = ...,
+        shadow: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["domain", b"domain"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["brakes", b"brakes", "domain", b"domain", "levels", b"levels", "next_page_token", b"next_page_token", "path", b"path", "teams", b"teams"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["brakes", b"brakes", "domain", b"domain", "levels", b"levels", "next_page_token", b"next_page_token", "path", b"path", "shadow", b"shadow", "teams", b"teams"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -23,7 +23,7 @@ from moorage.model.ledger import Record
 from moorage.model.placement import ProposeResponse
 from moorage.model.value import Value
 from moorage_admission import metrics
-from moorage_admission.core.rehearsal import Rehearsal, snapshot
+from moorage_admission.core.rehearsal import Rehearsal, snapshot, unbraked
 from moorage_admission.core.scheduler import Event, Link, Outcome, Scheduler
 from moorage_admission.core.vitals import TakeSample
 from moorage_admission.dry_runs import DryRuns
@@ -147,7 +147,7 @@ class Engine:
 
     async def _look_ahead_forever(self) -> None:
         scheduler, pause_s = self.scheduler, float(_OUTLOOK_S)
-        copy = partial(self.look, partial(snapshot, scheduler.state))
+        copy = partial(self.look, partial(unbraked, scheduler.state))
         while True:
             await asyncio.sleep(pause_s)
             began = time.monotonic()

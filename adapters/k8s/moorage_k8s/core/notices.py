@@ -91,7 +91,9 @@ def move_notice(before: WorkloadStatus, after: WorkloadStatus) -> Notice | None:
     if (before.state, before.attempt) == (after.state, after.attempt):
         return _repair_notice(before, after)
     if before.state is WorkloadState.STOPPING and after.state.holds_nodes and before.attempt == after.attempt:
-        return Notice("Spared", f"Attempt {after.attempt} runs on, as a disruption budget forbids its eviction.")
+        return Notice(
+            "Spared", f"Attempt {after.attempt} runs on, as a disruption budget or a pause forbids its eviction."
+        )
     if after.state in (WorkloadState.ADMITTED, WorkloadState.RUNNING) and before.attempt != after.attempt:
         where = _named(node for each in after.assignments for node in each.nodes)
         return Notice("Admitted", f"Attempt {after.attempt} was admitted by {after.queue}, on {where}.")

@@ -5,6 +5,7 @@ import logging
 from contextlib import suppress
 from functools import cache
 from http import HTTPStatus
+from typing import NamedTuple
 
 from moorage.manifests.fields import Field
 from moorage.manifests.kueue_settings import config_map_from
@@ -53,6 +54,19 @@ def manager_of(deployment: Json) -> Json | None:
 async def controllers(api: Api, namespaces: list[str]) -> list[Json]:
     found = [item for each in namespaces for item in await api.items(DEPLOYMENTS, each, labelSelector=_LABELS)]
     return list(filter(manager_of, found))
+
+
+class Installation(NamedTuple):
+    webhooks: list[Json]
+    namespaces: list[str]
+    controllers: list[Json]
+
+
+async def installation(api: Api, namespaces: list[str]) -> Installation:
+    """`namespaces` are those in which it was found before its webhooks were removed."""
+    hooks = [*await webhooks(api, MUTATING_WEBHOOKS), *await webhooks(api, VALIDATING_WEBHOOKS)]
+    namespaces = sorted({*namespaces_of(hooks), *namespaces})
+    return Installation(hooks, namespaces, await controllers(api, namespaces))
 
 
 async def _lease_held(api: Api, namespace: str) -> str:

@@ -79,7 +79,9 @@ class _Readmission:
         if not (is_kept_back(job) or job["metadata"]["uid"] in self._found.workloads):
             return False
         workload = await self._workload(job)
-        changed = await self._editor.edit(workload, partial(_set_active, not is_kept_back(job)))
+        # One that the takeover never reached has no hold to show that it was deactivated.
+        active = not is_kept_back(job) and (workloads.is_active(workload) or marks.TAKEN_OVER in annotations_of(job))
+        changed = await self._editor.edit(workload, partial(_set_active, active))
         return await self._editor.edit(workload, partial(admissions.evict, self._stamp), "/status") or changed
 
     async def running_pods(self, pods: list[Json]) -> bool:

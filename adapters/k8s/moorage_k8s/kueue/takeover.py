@@ -43,13 +43,8 @@ class _Kueue(NamedTuple):
 
 async def _find_kueue(api: Api) -> _Kueue:
     before = await saved.load(api) or saved.Saved()
-    hooks = [
-        *await presence.webhooks(api, presence.MUTATING_WEBHOOKS),
-        *await presence.webhooks(api, presence.VALIDATING_WEBHOOKS),
-    ]
+    hooks, namespaces, controllers = await presence.installation(api, before.namespaces)
     views = [each for each in await api.items(_API_SERVICES) if each["spec"].get("group") == f"visibility.{KUEUE}"]
-    namespaces = sorted({*presence.namespaces_of(hooks), *before.namespaces})
-    controllers = await presence.controllers(api, namespaces)
     return _Kueue(hooks + views, namespaces, controllers, await kueues_definitions(api), before)
 
 

@@ -26,7 +26,11 @@ async def _read_configuration(api: Api, view: View) -> bool:
     try:
         namespaces = presence.namespaces_of(await presence.webhooks(api, presence.MUTATING_WEBHOOKS))
         found = await presence.configuration(api, namespaces)
-        settings, remarks = (found[1], [*map(str, found[2])]) if found else (None, ["It was not found."])
+        settings, remarks = (
+            (found[1], [f"{each.field} {each.message}" for each in found[2]])
+            if found
+            else (None, ["It was not found."])
+        )
     except (ApiError, MoorageError) as error:
         if isinstance(error, ApiError) and error.passing:
             return False

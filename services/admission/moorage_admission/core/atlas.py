@@ -55,7 +55,7 @@ class Atlas:
             set(state.fleet.closed),
             state.drains.nodes.copy(),
         )
-        self._brakes = state.brakes.in_force
+        self._brakes, self._shadow = state.brakes.in_force, state.shadow
         uids = chain(state.fleet.allocations, state.reservations.by_uid, state.movers)
         self._workloads = list(filter(None, map(state.workloads.get, uids)))
         self._teams, chosen = tuple(sorted(each.name for each in teams)), set(teams)
@@ -148,6 +148,5 @@ class Atlas:
         lowest = self._lowest([each for _, each in page], depth + 1) if len(page) == len(first) else depth + 1
         parts = tuple(self._drawn(*each, depth + 1, lowest) for each in page)
         domain = self._summed(path[-1] if path else "", nodes, depth, parts)
-        return GetFleetResponse(self._levels, path, domain, self._teams, brakes=self._brakes), (skipped + most) * (
-            skipped + most < len(first)
-        )
+        response = GetFleetResponse(self._levels, path, domain, self._teams, brakes=self._brakes, shadow=self._shadow)
+        return response, (skipped + most) * (skipped + most < len(first))

@@ -44,7 +44,8 @@ class Brakes:
         self.line: OrderedDict[str, Turn] = OrderedDict()
         self._gpus_in_line = 0
 
-    def configure(self, catalog: Catalog, now_ms: int) -> None:
+    def configure(self, catalog: Catalog, now_ms: int, shadow: bool) -> None:
+        """In shadow mode they are only stored, ready for its end."""
         stored = catalog.brakes
         caps = (Brake(CAP, catalog.settings.max_evicted_gpus_per_minute), stored.get(CAP, Brake()))
         cap = min(
@@ -55,8 +56,10 @@ class Brakes:
         self.in_force = tuple(filter(None, (stored.get(ADMISSIONS), stored.get(EVICTIONS), cap)))
         if self.admissions_paused or self.evictions_paused:
             self._resumed_at_ms = now_ms
-        self.admissions_paused, self.evictions_paused = ADMISSIONS in stored, EVICTIONS in stored
-        self._set_cap(cap.max_evicted_gpus_per_minute if cap else 0, now_ms)
+        self.admissions_paused, self.evictions_paused = (
+            each in stored and not shadow for each in (ADMISSIONS, EVICTIONS)
+        )
+        self._set_cap(cap.max_evicted_gpus_per_minute if cap and not shadow else 0, now_ms)
         self.on_evictions = self.evictions_paused or self.cap > 0
         if not self.on_evictions:
             self.line, self._gpus_in_line = OrderedDict(), 0

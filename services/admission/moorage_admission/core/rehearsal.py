@@ -12,7 +12,7 @@ from moorage.model.ledger import Note, Record
 from moorage.model.placement import ProposeRequest, ProposeResponse
 from moorage.model.value import replace
 from moorage.model.workload import Stop, WorkloadState
-from moorage_admission.core import meters, windows
+from moorage_admission.core import brakes, meters, windows
 from moorage_admission.core.scheduler import Event, Link, Scheduler
 from moorage_admission.core.shadow.following import WOULD_START, Outlook
 from moorage_admission.core.state import ELSEWHERE_NOTE, State
@@ -27,7 +27,7 @@ def snapshot(state: State) -> Record:
     notes = (
         Note(key, value)
         for key, value in state.notes.items()
-        if key.startswith((meters.NOTE_PREFIX, windows.NOTE_PREFIX, ELSEWHERE_NOTE))
+        if key.startswith((meters.NOTE_PREFIX, windows.NOTE_PREFIX, ELSEWHERE_NOTE, brakes.NOTE))
     )
     return Record(
         config=Config.of(state.catalog.objects()),
@@ -39,6 +39,12 @@ def snapshot(state: State) -> Record:
             Note(_BUDGETS_NOTE, msgspec.msgpack.encode(state.disruptions.allowed)),
         ),
     )
+
+
+def unbraked(state: State) -> Record:
+    """For shadow mode, whose outlook is of what brakes would be there to hold back."""
+    record = snapshot(state)
+    return replace(record, config=replace(record.config, brakes=()))
 
 
 class Rehearsal:

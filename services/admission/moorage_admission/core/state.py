@@ -34,7 +34,7 @@ from moorage_admission.core.windows import Series, Windows
 # What budgets have been charged in the other clusters of a federation.
 ELSEWHERE_NOTE = "elsewhere"
 # It is there while another scheduler decides.
-SHADOW_NOTE = "shadow"
+_SHADOW_NOTE = "shadow"
 # When GPU time was last charged. A leader whose clock is behind starts from there, so that no two runs overlap in the
 # account. A time that is much further ahead came from a clock that was wrong.
 _CLOCK_NOTE = "clock"
@@ -99,7 +99,12 @@ class State(Books):
 
     @property
     def shadow(self) -> bool:
-        return SHADOW_NOTE in self.notes
+        return _SHADOW_NOTE in self.notes
+
+    def set_shadow(self, on: bool) -> None:
+        """Call `settle_config` after it."""
+        self.set_note(_SHADOW_NOTE, b"" if on else None)
+        self._regrow = True
 
     def read(self, gauge: Gauge) -> int:
         match gauge:
@@ -185,7 +190,7 @@ class State(Books):
             return False
         self._regrow = False
         self.tree = grow(self.catalog)
-        self.brakes.configure(self.catalog, self.now_ms)
+        self.brakes.configure(self.catalog, self.now_ms, self.shadow)
         self.backlog = Backlog(self.read)
         self.filer = Filer(self.tree, self.catalog, self.backlog, self.on_trial)
         self.accounts, self.stirred, self.known_ends = {}, {}, 0

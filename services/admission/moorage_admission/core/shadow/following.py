@@ -16,7 +16,7 @@ from moorage_admission.core.observations import observe
 from moorage_admission.core.shadow import comparing
 from moorage_admission.core.shadow.comparing import Asking, NoComparison
 from moorage_admission.core.shadow.findings import Findings
-from moorage_admission.core.state import SHADOW_NOTE, State
+from moorage_admission.core.state import State
 
 IDLE = "Moorage is in shadow mode, and Kueue decides."
 WOULD_START = Wait(WaitCause.WOULD_START, "Moorage would start it now. In shadow mode, Kueue decides.")
@@ -53,7 +53,7 @@ class Shadow:
         self._stopping: set[str] = set()
 
     def begin(self) -> None:
-        self._state.set_note(SHADOW_NOTE, b"")
+        self._state.set_shadow(True)
         self.findings.set(since_ms=self._state.now_ms)
 
     def end(self, source: str) -> None:
@@ -64,7 +64,7 @@ class Shadow:
             if not workload.status.state.finished:
                 lifecycle.finish(state, workload, WorkloadState.CANCELLED, state.now_ms, True, "Shadow mode ended.")
             state.put(lifecycle.changed(state.workloads[workload.spec.uid], forget_at_ms=state.now_ms))
-        state.set_note(SHADOW_NOTE, None)
+        state.set_shadow(False)
         self.starting = set()
         self.findings.set(until_ms=state.now_ms)
 
