@@ -1,5 +1,6 @@
 """deploy/, built by kustomize and applied to a real API server. No container runs."""
 
+import shutil
 import subprocess
 from pathlib import Path
 
@@ -94,3 +95,15 @@ def test_the_adapter_binds_and_holds_its_lease_and_cannot_make_or_delete_work_or
         ("patch", "kueue.x-k8s.io", "clusterqueues"),
     ):
         assert not may(cluster, *denied)
+
+
+def test_the_shadow_component_leaves_one_adapter_that_can_only_read(tmp_path):
+    shutil.copytree(DEPLOY, tmp_path / "deploy")
+    (tmp_path / "overlay").mkdir()
+    (tmp_path / "overlay" / "kustomization.yaml").write_text("resources: [../deploy]\ncomponents: [../deploy/shadow]")
+    built = subprocess.run([program("kustomize"), "build", tmp_path / "overlay"], capture_output=True, check=True)
+    own = {each["kind"]: each for each in yaml.safe_load_all(built.stdout) if each["metadata"]["name"] == ACCOUNT}
+    rules = own["ClusterRole"]["rules"] + own["Role"]["rules"]
+    assert {verb for rule in rules for verb in rule["verbs"]} == {"get", "list", "watch"}
+    spec = own["Deployment"]["spec"]
+    assert (spec["replicas"], spec["template"]["spec"]["containers"][0]["args"][-1]) == (1, "--shadow")
