@@ -37,6 +37,13 @@ groups:
         annotations:
           summary: "{{ $labels.what }} have been paused for an hour."
           description: The console's Overview says by whom. `moorage resume --dry-run` says what resuming would do.
+      - alert: MoorageMemberUnreachable
+        expr: max by (cluster) (moorage_hub_member_reachable) == 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "The hub cannot reach {{ $labels.cluster }}, whose work starts nowhere else."
+          description: "`moorage get clusters` says why. If the cluster is gone for good, run `moorage declare-lost`."
       - alert: MoorageSlowCommits
         expr: histogram_quantile(0.9, sum by (le) (rate(moorage_admission_commit_seconds_bucket[10m]))) > 1
         for: 15m

@@ -75,9 +75,9 @@ def check_queries(prometheus):
         eventually(lambda expression=expression: prometheus.query(expression))
     for rule in ALERTS:
         prometheus.query(rule["expr"])
-    # A misspelt name or kind is no error to Prometheus. It only matches nothing.
+    # A misspelt name or kind is no error to Prometheus. It only matches nothing. The hub's tests look for its own.
     for expression in (*PANELS, *(rule["expr"] for rule in ALERTS)):
-        for selector in re.findall(r'moorage_\w+(?:\{kind="\w+"\})?', expression):
+        for selector in re.findall(r'moorage_(?!hub_)\w+(?:\{kind="\w+"\})?', expression):
             assert prometheus.query(selector), selector
     loaded = [rule for group in prometheus.api("rules")["groups"] for rule in group["rules"]]
     assert [(each["name"], each["health"]) for each in loaded] == [(each["alert"], "ok") for each in ALERTS]

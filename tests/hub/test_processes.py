@@ -167,6 +167,8 @@ def test_a_frozen_member_holds_up_nobody_and_its_work_waits_for_an_admin(federat
         assert "UNREACHABLE" in succeed("get", "workloads", "stuck", **env)
         assert "went out of reach" in fetch(f"{federation.hub.http}/workload?uid=stuck")[1]
         assert [each.cluster for each in hub.nodes()] == ["west", "west"]
+        assert [each.free_gpus for each in hub.clusters() if each.name == "east"] == [0]
+        assert 'moorage_hub_member_reachable{cluster="east"} 0.0' in fetch(f"{federation.leader.http}/metrics")[1]
         assert "taken back 1 workload" in succeed("declare-lost", "east", **env)
         eventually(lambda: place_of(hub, "stuck") == ("west", "ADMITTED"))
     finally:

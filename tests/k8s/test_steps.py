@@ -304,3 +304,34 @@ def test_a_very_large_job_is_bound_from_its_first_wave_of_pods_on(made, by_paren
     job = owner(spec=spec, squads=(Squad("", 0, 600, Demand(600, pinned=True), {"u": None}),))
     pods = (waiting(index, by_parent=by_parent) for index in range(made))
     assert len(binds(step(Workload(spec, status), job, *pods))) == bound
+
+
+def inherited(rank, **changes):
+    return replace(seated(rank), seat=None, inherited=True, **changes)
+
+
+def seats(step):
+    return {pod.name: (seat.attempt, seat.rank) for batch in step.action.seats for pod, seat in batch}
+
+
+@pytest.mark.parametrize(
+    ("known", "attempt"), [(None, 1), (workload(State.PENDING, 4), 5), (workload(State.RUNNING), 2)]
+)
+def test_pods_that_another_scheduler_started_get_an_attempt_that_admission_never_had(known, attempt):
+    facts = known, owner(attempt=0), inherited(2), inherited(0)
+    assert seats(step(*facts)) == {"old0": (attempt, 0), "old2": (attempt, 2)}
+    assert spec_to_send(situation(*facts)).awaits
+
+
+def test_a_pod_that_kube_scheduler_binds_late_joins_the_attempt_under_way():
+    assert seats(step(workload(State.RUNNING), owner(), seated(0), seated(1), inherited(2))) == {"old2": (1, 2)}
+
+
+def test_an_adopted_job_is_not_stopped_before_admission_has_heard_of_it():
+    found = step(workload(State.PENDING, 0), owner(), seated(0), seated(1), seated(2), adopting=True)
+    assert (found.action, seen(found)) == (None, [Seen.FOUND])
+
+
+def test_a_pod_that_was_leaving_at_the_adoption_does_not_break_the_gang():
+    pods = seated(0), seated(1), inherited(2, terminating=True)
+    assert seen(step(workload(State.RUNNING), owner(), *pods)) == [Seen.SHORT]

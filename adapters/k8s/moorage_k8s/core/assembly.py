@@ -181,7 +181,9 @@ def together(uid: str, group: Group, members: Sequence[Part], size: int, known: 
     of_pods = group.kind == POD_GROUP
     live = [part for part in members if not part.ended]
     if not live:
-        return _ended(members, size if of_pods else 0)
+        # An adopted group is without the pods that had finished by then.
+        admitted = known.spec.pods if known and known.status.attempt else size
+        return _ended(members, min(size, admitted) if of_pods else 0)
     owner, specs = Owner(tuple(members)), [part.spec for part in live if part.spec]
     if discord := _discord(live, specs):
         return replace(owner, notice=invalid(discord))

@@ -64,7 +64,7 @@ def status_of(state: State, member: Member) -> ClusterStatus:
         lost=_note(member) in state.notes,
         nodes=member.last.nodes,
         gpus=member.last.gpus,
-        free_gpus=member.last.free_gpus,
+        free_gpus=member.last.free_gpus if member.listed else 0,
         pending=pending,
         admitted=len(member.workloads) - pending,
         complaints=member.complaints,
