@@ -85,8 +85,10 @@ def _definition(resource, client, stored):
 
 
 def _webhooks(kind, client):
+    operations = ["CREATE", *["UPDATE"] * (kind == "Validating")]
+
     def hook(name, group, plural):
-        rule = {"apiGroups": [group], "apiVersions": ["*"], "resources": [plural], "operations": ["CREATE", "UPDATE"]}
+        rule = {"apiGroups": [group], "apiVersions": ["*"], "resources": [plural], "operations": operations}
         elsewhere = {"key": "kubernetes.io/metadata.name", "operator": "NotIn", "values": [NAMESPACE]}
         return {
             "name": f"{kind[0].lower()}{name}.kb.io",
@@ -177,7 +179,7 @@ class Kueue:
     def submit(self, manifest, **spec):
         job = self.create(manifest | {"spec": manifest["spec"] | {"suspend": True}})
         owners = [_owner(job) | {"controller": True}]
-        name, template = job["metadata"]["name"], manifest["spec"]["template"]
+        name, template = job["metadata"]["name"], {"spec": job["spec"]["template"]["spec"]}
         return self.workload(f"job-{name}", owners, template, job["spec"]["parallelism"], **spec)
 
     def start(self, name, *nodes):

@@ -7,7 +7,7 @@ from moorage.model.admission import ObservationKind as Seen
 from moorage.model.config import Settings, ShareRule, UsageSettings
 from moorage.model.value import replace
 from moorage_k8s.core.objects import Phase, Pod
-from moorage_k8s.kueue import admissions, conversion
+from moorage_k8s.kueue import admissions, conversion, edits
 from moorage_k8s.kueue.past_usage import past_usage
 from moorage_k8s.kueue.settings import settings_object
 from moorage_k8s.shadow.records import read_record
@@ -123,8 +123,42 @@ def test_running_work_is_admitted_in_the_flavor_and_on_the_nodes_that_it_has(ver
     worker["metadata"]["labels"] = {"jobset.sigs.k8s.io/replicatedjob-name": "workers"}
     worker["metadata"]["annotations"]["kueue.x-k8s.io/podset-required-topology"] = HOSTNAME
     made = books.workload_for(owner)
-    books.admit(books.cluster_queue("default", "team"), [worker, worker], "now", made)
+    books.admit(books.cluster_queue("default", "team"), [2, 1], [worker, worker], "now", made)
     workers, later = made["status"]["admission"]["podSetAssignments"]
     assert (workers["flavors"], workers["resourceUsage"], later["count"]) == ({GPU: "second"}, {GPU: "8"}, 1)
     assert domains in workers["topologyAssignment"]
     assert (made["spec"]["priority"], priority in made["spec"]) == (9, True)
+
+
+def edited(change):
+    owner = job(pods=8)
+    owner["metadata"] |= {"uid": "12345678", "annotations": {"kueue.x-k8s.io/job-min-parallelism": "2"}}
+    change(owner["metadata"], owner["spec"], owner["spec"]["template"]["spec"]["containers"][0])
+    return admissions.Books("v1beta2", [], {}).workload_for(owner)
+
+
+@pytest.mark.parametrize(
+    ("change", "stands"),
+    [
+        (lambda meta, spec, container: spec.update(parallelism=4), True),
+        (lambda meta, spec, container: spec.update(parallelism=9, completions=9), False),
+        (lambda meta, spec, container: meta.update(annotations={}), False),
+        (lambda meta, spec, container: meta["labels"].update({"kueue.x-k8s.io/max-exec-time-seconds": "9"}), False),
+        (lambda meta, spec, container: meta["labels"].update({"kueue.x-k8s.io/queue-name": "other"}), False),
+        (lambda meta, spec, container: container.update(image="newer"), False),
+    ],
+)
+def test_a_workload_is_kept_only_if_kueue_would_match_it_with_its_job(change, stands):
+    assert admissions.stands_for(edited(lambda *_: None), edited(change)) == stands
+
+
+def test_a_variable_that_is_set_twice_is_written_once():
+    env = [{"name": "A", "value": "1"}, {"name": "B"}, {"name": "A", "value": "2"}]
+    made = edited(lambda meta, spec, container: container.update(env=env))
+    assert made["spec"]["podSets"][0]["template"]["spec"]["containers"][0]["env"] == [env[2], env[1]]
+
+
+def test_a_job_that_has_just_finished_keeps_its_start_time():
+    status = {"startTime": "then", "conditions": [{"type": "Complete", "status": "True"}]}
+    edits.forget_start(finished := job(suspend=True) | {"status": status})
+    assert "startTime" in finished["status"]

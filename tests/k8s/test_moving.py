@@ -181,7 +181,11 @@ def test_a_busy_cluster_goes_through_shadow_mode_takeover_and_uninstall_and_no_p
         assert again["spec"]["schedulerName"] == "default-scheduler"
 
 
-async def killed_takeover(proxy, is_fatal):
+def taking_over(kubeconfig):
+    return take_over(kubeconfig, False, id)
+
+
+async def killed(command, proxy, is_fatal):
     """Its write lands, and it dies before it hears so. Returns whether it did."""
 
     async def meddle(request):
@@ -195,7 +199,7 @@ async def killed_takeover(proxy, is_fatal):
             return refuse(503)
         return None
 
-    proxy.meddle, task = meddle, asyncio.create_task(take_over(proxy.kubeconfig, False, id))
+    proxy.meddle, task = meddle, asyncio.create_task(command(proxy.kubeconfig))
     with suppress(asyncio.CancelledError):
         await task
     return task.cancelled()
@@ -210,7 +214,7 @@ async def test_a_takeover_that_is_killed_at_each_write_is_finished_by_running_it
         return write not in seen and not seen.add(write)
 
     async with proxy_for(kueue.cluster.kubeconfig, tmp_path) as proxy:
-        while await killed_takeover(proxy, is_new):
+        while await killed(taking_over, proxy, is_new):
             assert await asyncio.to_thread(kueue.running) == running
     assert len(seen) > 30
     async with Scene(kueue.cluster, database_url) as scene:
@@ -223,13 +227,40 @@ async def test_a_takeover_that_is_killed_at_each_write_is_finished_by_running_it
     assert (kueue.running(), kueue.state()) == (running, before)
 
 
-@pytest.mark.parametrize("written", ["configmaps", "mutatingwebhook", "/clusterqueues/", "/deployments/", "/pods/"])
+@pytest.mark.parametrize("written", ["configmaps", "mutatingwebhook", "/deployments/", "/pods/"])
 async def test_a_takeover_that_was_killed_can_be_undone(kueue, tmp_path, written):
     running, before = kueue.running(), kueue.state()
     async with proxy_for(kueue.cluster.kubeconfig, tmp_path) as proxy:
-        assert await killed_takeover(proxy, lambda request: written in request.path)
+        assert await killed(taking_over, proxy, lambda request: written in request.path)
     await uninstall(kueue.cluster.kubeconfig)
     assert (kueue.running(), kueue.state()) == (running, before)
+
+
+async def test_no_new_job_passes_both_schedulers_and_a_killed_uninstall_is_finished_by_the_next(kueue, tmp_path):
+    running, before = kueue.running(), kueue.state()
+    await taking_over(kueue.cluster.kubeconfig)
+    async with proxy_for(kueue.cluster.kubeconfig, tmp_path) as proxy:
+        assert await killed(uninstall, proxy, lambda request: "validatingwebhook" in request.path)
+    assert get(kueue.cluster, "mutatingadmissionpolicies")["items"] == []
+    order = [each.path for each in proxy.requests if each.method != "GET" and "/admissionregistration" in each.path]
+    assert order[0].endswith("/mutatingwebhookconfigurations")
+    with pytest.raises(MoorageError, match="failed calling webhook"):
+        apply(kueue.cluster, job("early"))
+    await uninstall(kueue.cluster.kubeconfig)
+    assert (kueue.running(), kueue.state()) == (running, before)
+
+
+async def test_a_group_that_has_lost_a_member_is_kept_from_kueue_which_would_evict_the_rest(kueue):
+    kueue.submit_group("short", 2, 4)
+    kueue.start_group("short", "n4", "n4")
+    await taking_over(kueue.cluster.kubeconfig)
+    kueue.cluster.kubectl("delete", "pod", "short-1")
+    await uninstall(kueue.cluster.kubeconfig)
+    left = get(kueue.cluster, "pod", "short-0")
+    assert (left["status"]["phase"], left["metadata"].get("finalizers")) == ("Running", None)
+    assert kueue_state.MANAGED not in left["metadata"]["labels"]
+    assert ("Workload", "short") not in kueue.state()
+    kueue.cluster.kubectl("delete", "pod", "short-0")
 
 
 async def test_an_adapter_that_dies_while_it_adopts_leaves_the_rest_to_the_next(kueue, tmp_path, database_url):

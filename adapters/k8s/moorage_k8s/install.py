@@ -13,6 +13,7 @@ from moorage_k8s.editing import Editor, path_of, wait_until
 from moorage_k8s.fields import Json, conditions_of
 from moorage_k8s.handback import Handback
 from moorage_k8s.kueue import presence
+from moorage_k8s.kueue.restoring import TAKE_EFFECT_S, Restoration
 from moorage_k8s.kueue.survey import DEFINITIONS, stored_version
 from moorage_k8s.policies import policies
 from moorage_k8s.policies.policy import GROUP, MADE_BY, MUTATING, VALIDATING
@@ -52,17 +53,22 @@ async def uninstall(
     """Deleting a definition would delete users' queues, so the definitions stay."""
     async with administering(kubeconfig) as api:
         editor = Editor(api, dry_run, tell)
-        handback = await Handback.begin(editor)
+        kueue = await Restoration.find(editor)
+        handback = Handback(editor, kueue)
         await _shut_adapters_out(editor)
+        await kueue.clear_the_way()
         await handback.settle_work()
+        guarded = await kueue.guard_new_work()
         if version := await policy_version(api):
             await _remove_policies(editor, version, but=[])
-        if version and not dry_run:
+        if guarded and not dry_run:
+            await asyncio.sleep(TAKE_EFFECT_S)
+        elif version and not dry_run:
             await wait_until(lambda: _out_of_force(api), f"the admission policies are still in force. {_SEE_LOG}")
-        await handback.free_work(resume=resume)
-        await handback.restore_kueue()
-        await handback.finish()
-        editor.tell("Queue objects, their definitions and running pods stay.")
+        stranded = await handback.free_work(resume=resume)
+        await kueue.finish()
+        for line in ("Queue objects, their definitions and running pods stay.", *stranded):
+            tell(line)
 
 
 @asynccontextmanager

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Mapping
 from contextlib import suppress
+from copy import deepcopy
 
 from moorage.manifests import keys
 from moorage.manifests.config import read_config
@@ -21,12 +22,21 @@ _REQUESTS = {keys.REQUIRED: "required", keys.PREFERRED: "preferred"}
 _WHY = "Moorage handed it back."
 
 
+def _tidy(spec: Json) -> Json:
+    """A pod may set a variable twice, and a Workload may not."""
+    spec = deepcopy(spec)
+    for container in (*spec["containers"], *spec.get("initContainers", ())):
+        if "env" in container:
+            container["env"] = list({each["name"]: each for each in container["env"]}.values())
+    return spec
+
+
 def _pod_set(name: str, count: int, template: Json) -> Json:
     labels = {key: value for key, value in labels_of(template).items() if key not in _LABELS_OF_ONE_JOB}
     annotations = template.get("metadata", {}).get("annotations", {})
     request: Json = {field: annotations[key] for key, field in _REQUESTS.items() if key in annotations}
     request = request or ({"unconstrained": True} if annotations.get(keys.UNCONSTRAINED) == "true" else {})
-    template = {"metadata": {"labels": labels, "annotations": annotations}, "spec": template["spec"]}
+    template = {"metadata": {"labels": labels, "annotations": annotations}, "spec": _tidy(template["spec"])}
     return {"name": name, "count": count, "template": template} | ({"topologyRequest": request} if request else {})
 
 
@@ -39,6 +49,19 @@ def pod_sets_of(owner: Json) -> list[Json]:
         return [_pod_set(name, replicas * size_of(job), job["template"]) for name, replicas, job in jobs]
     least = number(annotations_of(owner).get(f"{keys.KUEUE}job-min-parallelism"))
     return [_pod_set("main", size_of(spec), spec["template"]) | ({"minCount": least} if least else {})]
+
+
+def stands_for(workload: Json, new: Json) -> bool:
+    """Whether Kueue would match the Workload with the owner that `new` was made from. If not, it stops the owner."""
+
+    def gist(spec: Json) -> object:
+        pods = ((each.get("minCount"), each["template"]["spec"]) for each in spec["podSets"])
+        shapes = [(least, pod["containers"], pod.get("initContainers")) for least, pod in pods]
+        return spec.get("queueName"), spec.get("maximumExecutionTimeSeconds"), shapes
+
+    pairs = zip(workload["spec"]["podSets"], new["spec"]["podSets"], strict=False)
+    sized = all(was.get("minCount", was["count"]) <= now["count"] <= was["count"] for was, now in pairs)
+    return sized and gist(workload["spec"]) == gist(new["spec"])
 
 
 def _conditions(workload: Json, stamp: str, **reasons: str) -> list[Json]:
@@ -122,8 +145,8 @@ class Books:
         }
         return {"levels": levels, "slices": [whole]}
 
-    def _assignment(self, queue: Queue, pod_set: Json, pods: list[Json]) -> Json:
-        count, nodes = pod_set["count"], [each["spec"]["nodeName"] for each in pods]
+    def _assignment(self, queue: Queue, pod_set: Json, count: int, pods: list[Json]) -> Json:
+        nodes = [each["spec"]["nodeName"] for each in pods]
         requests = pod_requests((pods[0] if pods else pod_set["template"])["spec"]) | {PODS: 1}
         given: Json = {"name": pod_set["name"], "count": count, "flavors": {}, "resourceUsage": {}}
         # Kueue finds any other pod's room on its node, and would count it twice.
@@ -137,14 +160,17 @@ class Books:
                     given["topologyAssignment"] = self._topology(levels, nodes)
         return given
 
-    def admit(self, queue: Queue, pods: list[Json], stamp: str, workload: Json) -> None:
+    def admit(self, queue: Queue, counts: list[int], pods: list[Json], stamp: str, workload: Json) -> None:
+        """A Job that was admitted in part has lower `counts` than its Workload."""
         pod_sets = workload["spec"]["podSets"]
 
         def members(name: str) -> list[Json]:
             named = ((each, labels_of(each).get(keys.REPLICATED_JOB), annotations_of(each).get(ROLE)) for each in pods)
             return [pod for pod, *names in named if name in names or len(pod_sets) == 1]
 
-        assignments = [self._assignment(queue, each, members(each["name"])) for each in pod_sets]
+        assignments = [
+            self._assignment(queue, each, n, members(each["name"])) for each, n in zip(pod_sets, counts, strict=True)
+        ]
         workload["status"] = {
             "admission": {"clusterQueue": queue.name.partition("/")[2], "podSetAssignments": assignments},
             "conditions": _conditions(workload, stamp, QuotaReserved="QuotaReserved", Admitted="Admitted"),

@@ -99,7 +99,13 @@ def warnings(found: Survey) -> Iterator[str]:
     for item in found.objects:
         if item["kind"] in _READ_KINDS:
             yield from (f"{title(item)}: {each.field} {each.message}" for each in read_config(item)[1])
+    said: dict[str, list[Json]] = {}
     for item in _work(found):
-        if (spec := _read(item).spec) and spec.unsupported:
-            fields = ", ".join(spec.unsupported)
+        part = _read(item)
+        if part.notice:
+            said.setdefault(part.notice.message, []).append(item)
+        if part.spec and part.spec.unsupported:
+            fields = ", ".join(part.spec.unsupported)
             yield f"{title(item)}: Moorage cannot honour {fields}, so it may run on, but will not be started."
+    for message, (first, *others) in said.items():
+        yield f"{title(first)}{f' and {len(others):,} more' if others else ''}: {message}"

@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from moorage.manifests import keys
 from moorage_k8s import marks
 from moorage_k8s.fields import Json, annotations_of, labels_of, time_ms
+from moorage_k8s.kinds import KINDS
 from moorage_k8s.kinds.reading import is_claimed
 from moorage_k8s.kueue import workloads
 from moorage_k8s.kueue.survey import has_exited, is_bound, is_suspended, templates_of
@@ -53,7 +54,7 @@ def claim_templates(job: Json) -> None:
 
 def forget_start(job: Json) -> None:
     """A Job's template can change only while its status has no start time."""
-    if job["kind"] == "Job" and is_suspended(job):
+    if job["kind"] == "Job" and is_suspended(job) and not KINDS["Job"].has_ended(job):
         job.get("status", {}).pop("startTime", None)
 
 
@@ -97,8 +98,8 @@ def was_bound_by_moorage(pod: Json) -> bool:
 def give_back(kueue_returns: bool, item: Json) -> None:
     """A finalizer comes back only with a controller to remove it. A template that has run cannot be changed."""
     done, meta = _done(item), item["metadata"]
-    ended = "deletionTimestamp" in meta or (item["kind"] == "Pod" and has_exited(item))
-    if _FINALIZER in done and kueue_returns and not ended:
+    disowned = item["kind"] == "Pod" and marks.KUEUE_MANAGED not in labels_of(item)
+    if _FINALIZER in done and kueue_returns and not disowned and "deletionTimestamp" not in meta:
         meta["finalizers"] = list(dict.fromkeys((*meta.get("finalizers", ()), finalizer_for(item))))
     for template in templates_of(item) if _LABEL in done and is_suspended(item) else ():
         labels_of(template).pop(keys.MANAGED, None)

@@ -4,10 +4,12 @@ Kueue stops a running Job or pod that has no admitted Workload, and starts a wai
 """
 
 from functools import partial
+from http import HTTPStatus
 
 from moorage.manifests import keys
+from moorage.model.config import Queue
 from moorage_k8s import marks
-from moorage_k8s.api import NODES, Resource
+from moorage_k8s.api import NODES, ApiError, Resource
 from moorage_k8s.cluster import now_ms
 from moorage_k8s.core.notices import stamp
 from moorage_k8s.definitions import RESOURCES
@@ -31,70 +33,101 @@ def _set_active(active: bool, workload: Json) -> None:
         workload["spec"]["active"] = active
 
 
+def _group_of(pod: Json) -> str:
+    return (labels_of(pod) | annotations_of(pod)).get(keys.GROUP_NAME, "")
+
+
+def _counts(workload: Json) -> list[int]:
+    return [each["count"] for each in workload["spec"]["podSets"]]
+
+
+def _disown(item: Json) -> None:
+    labels_of(item).pop(marks.KUEUE_MANAGED if item["kind"] == "Pod" else keys.LOCAL_QUEUE, None)
+    if item["kind"] == "Pod":
+        edits.lift_gates(marks.KUEUE_GATES, item)
+
+
 class _Readmission:
     def __init__(self, editor: Editor, found: Survey, books: admissions.Books) -> None:
         self._editor, self._found, self._books, self._stamp = editor, found, books, stamp(now_ms())
-        # Running work that Kueue could not admit, and the label by which it would claim it.
-        self.unfit: list[tuple[Json, str]] = []
+        # Kueue's pods that have not failed, by group. One that is in none is its own.
+        self._groups: dict[object, list[Json]] = {}
+        for pod in found.pods:
+            gone = "deletionTimestamp" in pod["metadata"] or pod["status"].get("phase") == "Failed"
+            if marks.KUEUE_MANAGED in labels_of(pod) and not gone:
+                self._groups.setdefault(self._key(pod), []).append(pod)
+        # Running work that Kueue would stop, however it were written down.
+        self.unfit: list[Json] = []
 
-    async def _workload(self, owner: Json) -> Json:
-        """Its own, unless the Job has been resized or moved to another queue since."""
-        editor, new = self._editor, self._books.workload_for(owner)
-        old = self._found.workloads.get(owner["metadata"]["uid"])
+    @staticmethod
+    def _key(pod: Json) -> object:
+        return pod["metadata"]["namespace"], _group_of(pod) or pod["metadata"]["uid"]
 
-        def gist(workload: Json) -> object:
-            spec = workload["spec"]
-            return spec.get("queueName"), [each["count"] for each in spec["podSets"] if "minCount" not in each]
+    def _known(self, owner: Json) -> Json | None:
+        return self._found.workloads.get(owner["metadata"]["uid"])
 
-        if old and gist(old) == gist(new):
-            return old
-        if old:
-            await editor.edit(old, edits.retire_finalizer)
-            await editor.delete(old)
-        await editor.create(new)
-        return new
+    async def _discard(self, workload: Json | None) -> None:
+        if workload:
+            await self._editor.edit(workload, edits.retire_finalizer)
+            await self._editor.delete(workload)
 
-    async def _admit(self, workload: Json, pods: list[Json]) -> bool:
-        conditions = conditions_of(workload)
-        if "Admitted" in conditions and "Evicted" not in conditions and not any(map(edits.was_bound_by_moorage, pods)):
+    async def _admit(self, queue: Queue, workload: Json, counts: list[int], pods: list[Json]) -> bool:
+        """A time limit is started again, as Moorage's began at the adoption and Kueue's may have run out since."""
+        conditions, given = conditions_of(workload), [each.get("count") for each in workloads.assignments_of(workload)]
+        as_kueue_left_it = given == counts and not any(map(edits.was_bound_by_moorage, pods))
+        timed = "maximumExecutionTimeSeconds" in workload["spec"]
+        if as_kueue_left_it and "Admitted" in conditions and "Evicted" not in conditions and not timed:
             return False
-        queue = self._books.cluster_queue(workload["metadata"]["namespace"], workload["spec"]["queueName"])
-        assert queue
         await self._editor.edit(workload, partial(_set_active, True))
-        return await self._editor.edit(workload, partial(self._books.admit, queue, pods, self._stamp), "/status")
+        admit = partial(self._books.admit, queue, counts, list(filter(is_bound, pods)), self._stamp)
+        return await self._editor.edit(workload, admit, "/status")
 
-    def _has_queue(self, owner: Json) -> bool:
-        return bool(
-            self._books.cluster_queue(owner["metadata"]["namespace"], labels_of(owner).get(keys.LOCAL_QUEUE, ""))
-        )
+    async def _admit_alone(self, queue: Queue, owner: Json, pods: list[Json]) -> bool:
+        old, new = self._known(owner), self._books.workload_for(owner)
+        if old and admissions.stands_for(old, new):
+            return await self._admit(queue, old, _counts(new), pods)
+        await self._discard(old)
+        await self._editor.create(new)
+        return await self._admit(queue, new, _counts(new), pods)
 
-    async def running_job(self, job: Json) -> bool:
-        if not self._has_queue(job):
-            self.unfit.append((job, keys.LOCAL_QUEUE))
-            return False
-        pods = list(filter(is_bound, self._found.pods_of.get(job["metadata"]["uid"], ())))
-        return await self._admit(await self._workload(job), pods)
+    def running(self) -> list[Json]:
+        """Jobs, and one pod for each group."""
+        jobs = [each for each in self._found.jobs if keys.LOCAL_QUEUE in labels_of(each) and not is_suspended(each)]
+        runs = ([each for each in pods if is_bound(each) and not has_exited(each)] for pods in self._groups.values())
+        return jobs + [pods[0] for pods in runs if pods]
 
-    async def waiting_job(self, job: Json) -> bool:
-        if not (is_kept_back(job) or job["metadata"]["uid"] in self._found.workloads):
-            return False
-        workload = await self._workload(job)
+    async def keep_running(self, owner: Json) -> bool:
+        is_pod, meta = owner["kind"] == "Pod", owner["metadata"]
+        pods = self._groups[self._key(owner)] if is_pod else self._found.pods_of.get(meta["uid"], [])
+        queue = self._books.cluster_queue(meta["namespace"], labels_of(owner).get(keys.LOCAL_QUEUE, ""))
+        workload = self._known(owner)
+        try:
+            if queue and not (is_pod and _group_of(owner)):
+                return await self._admit_alone(queue, owner, pods)
+            # Kueue waits for a group's missing members, and in the end evicts the rest.
+            if queue and workload and len(pods) >= sum(_counts(workload)):
+                return await self._admit(queue, workload, _counts(workload), pods)
+        except ApiError as error:
+            if error.status != HTTPStatus.UNPROCESSABLE_ENTITY:
+                raise
+        self.unfit += pods if is_pod else [owner]
+        return False
+
+    async def disown(self) -> None:
+        """The labels go first: Kueue stops what it knows and has no Workload for."""
+        await self._editor.edit_all(self.unfit, _disown, "runs on without Kueue's label, as Kueue would stop it")
+        for each in self.unfit:
+            await self._discard(self._known(each))
+
+    async def keep_waiting(self, job: Json) -> bool:
+        if not (workload := self._known(job)):
+            if not is_kept_back(job):
+                return False
+            await self._editor.create(workload := self._books.workload_for(job))
         # One that the takeover never reached has no hold to show that it was deactivated.
         active = not is_kept_back(job) and (workloads.is_active(workload) or marks.TAKEN_OVER in annotations_of(job))
         changed = await self._editor.edit(workload, partial(_set_active, active))
         return await self._editor.edit(workload, partial(admissions.evict, self._stamp), "/status") or changed
-
-    async def running_pods(self, pods: list[Json]) -> bool:
-        """They are one pod, or those of one group."""
-        workload, alone = self._found.workloads.get(pods[0]["metadata"]["uid"]), not _group_of(pods[0])
-        if not (self._has_queue(pods[0]) and (workload or alone)):
-            self.unfit += [(each, marks.KUEUE_MANAGED) for each in pods]
-            return False
-        return await self._admit(workload if workload and not alone else await self._workload(pods[0]), pods)
-
-
-def _group_of(pod: Json) -> str:
-    return (labels_of(pod) | annotations_of(pod)).get(keys.GROUP_NAME, "")
 
 
 async def readmit(editor: Editor, found: Survey) -> None:
@@ -102,28 +135,10 @@ async def readmit(editor: Editor, found: Survey) -> None:
     if not definition:
         return
     nodes = {each["metadata"]["name"]: labels_of(each) for each in await editor.api.items(NODES)}
-    config = [item for each in RESOURCES for item in found.of_kind(each.kind)] + await editor.api.items(
-        _PRIORITY_CLASSES
-    )
+    config = [item for each in RESOURCES for item in found.of_kind(each.kind)]
+    config += await editor.api.items(_PRIORITY_CLASSES)
     work = _Readmission(editor, found, admissions.Books(stored_version(definition), config, nodes))
-    jobs = [each for each in found.jobs if keys.LOCAL_QUEUE in labels_of(each)]
-    groups: dict[object, list[Json]] = {}
-    for pod in found.pods:
-        if marks.KUEUE_MANAGED in labels_of(pod) and is_bound(pod) and not has_exited(pod):
-            groups.setdefault((pod["metadata"]["namespace"], _group_of(pod) or pod["metadata"]["uid"]), []).append(pod)
-    by_first = {pods[0]["metadata"]["uid"]: pods for pods in groups.values()}
-    admitted = "runs on, admitted in Kueue's books"
-    await editor.for_each((each for each in jobs if not is_suspended(each)), work.running_job, admitted)
-    firsts = (pods[0] for pods in by_first.values())
-    await editor.for_each(firsts, lambda first: work.running_pods(by_first[first["metadata"]["uid"]]), admitted)
-    await editor.for_each(
-        filter(is_suspended, jobs), work.waiting_job, "back in Kueue's line, or deactivated if it is held"
-    )
-    for label in (keys.LOCAL_QUEUE, marks.KUEUE_MANAGED):
-        unfit = (item for item, claim in work.unfit if claim == label)
-        drop = partial(_drop_label, label)
-        await editor.edit_all(unfit, drop, f"runs on without the label {label}, as Kueue could not admit it")
-
-
-def _drop_label(label: str, item: Json) -> None:
-    labels_of(item).pop(label, None)
+    await editor.for_each(work.running(), work.keep_running, "runs on, admitted in Kueue's books")
+    await work.disown()
+    waiting = (each for each in found.jobs if keys.LOCAL_QUEUE in labels_of(each) and is_suspended(each))
+    await editor.for_each(waiting, work.keep_waiting, "back in Kueue's line, or deactivated if it is held")

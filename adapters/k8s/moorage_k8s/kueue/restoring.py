@@ -1,0 +1,76 @@
+"""Puts back the parts of Kueue that a takeover removed or changed."""
+
+import asyncio
+from functools import partial
+
+from moorage.model.config import SETTINGS_NAME
+from moorage_k8s import marks
+from moorage_k8s.definitions import SETTINGS
+from moorage_k8s.editing import Editor, title
+from moorage_k8s.fields import Json, annotations_of, full_name
+from moorage_k8s.kueue import conversion, presence, saved
+from moorage_k8s.kueue.survey import DEFINITIONS
+
+# How long API servers are given to see a change of webhooks or policies, where no dry run can show it.
+TAKE_EFFECT_S = 2
+
+
+def _scale(count: int, deployment: Json) -> None:
+    deployment["spec"]["replicas"] = count
+
+
+class Restoration:
+    def __init__(self, editor: Editor, before: saved.Saved | None, kueue: presence.Installation, active: bool) -> None:
+        self._editor, self._before, self._kueue = editor, before, kueue
+        self.was_taken_over, self.is_active = before is not None, active
+        # Not if its Deployment has been deleted since the takeover.
+        self.returns = bool(active or kueue.webhooks or kueue.controllers or (before and not before.replicas))
+        self._removed = before.removed if before and self.returns else {}
+
+    @classmethod
+    async def find(cls, editor: Editor) -> "Restoration":
+        before = await saved.load(editor.api)
+        kueue = await presence.installation(editor.api, before.namespaces if before else [])
+        return cls(editor, before, kueue, bool(await presence.activity(editor.api, kueue.namespaces)))
+
+    async def _pause(self) -> None:
+        await asyncio.sleep(0 if self._editor.dry_run else TAKE_EFFECT_S)
+
+    async def clear_the_way(self) -> None:
+        """Webhooks that an interrupted run put back have no controller yet, and would refuse every write."""
+        stale = [each for each in self._kueue.webhooks if title(each) in self._removed and not self.is_active]
+        if await self._editor.for_each(stale, self._editor.delete, ""):
+            await self._pause()
+
+    async def guard_new_work(self) -> bool:
+        """Until the controller is up, its mutating webhooks refuse new Jobs and pods, but no change to those there."""
+        guards = [each for each in self._removed.values() if each["kind"] == presence.MUTATING_WEBHOOKS.kind]
+        if await self._editor.for_each(guards, self._editor.create, "put back"):
+            await self._pause()
+        return bool(guards)
+
+    async def finish(self) -> None:
+        editor, before = self._editor, self._before
+        if not before:
+            return
+        settings = await editor.api.find(SETTINGS.path(name=SETTINGS_NAME))
+        if settings and marks.TAKEN_OVER in annotations_of(settings) and settings["metadata"]["generation"] == 1:
+            await editor.for_each([settings], editor.delete, "deleted")
+        if self.returns:
+            await self._start(before)
+        else:
+            editor.tell("Kueue's Deployment is gone, so its webhooks and finalizers are not put back.")
+        await saved.discard(editor)
+
+    async def _start(self, before: saved.Saved) -> None:
+        editor = self._editor
+        for name, was in before.definitions.items():
+            if definition := await editor.api.find(DEFINITIONS.path(name=name)):
+                await editor.edit_all([definition], partial(conversion.restore, was), "has its conversion webhook")
+        others = (each for each in self._removed.values() if each["kind"] != presence.MUTATING_WEBHOOKS.kind)
+        await editor.for_each(others, editor.create, "put back")
+        for each in self._kueue.controllers:
+            count = before.replicas.get(full_name(each), each["spec"]["replicas"])
+            await editor.edit_all([each], partial(_scale, count), f"scaled to {count}")
+        if not any(before.replicas.values()):
+            editor.tell("Start Kueue's controller now: until it runs, its webhooks refuse new Jobs and pods.")
