@@ -174,7 +174,7 @@ def test_a_busy_cluster_goes_through_shadow_mode_takeover_and_uninstall_and_no_p
             (status,) = (
                 each[3] for (kind, full), each in after.items() if kind == "Workload" and full.startswith(name)
             )
-            assert [each["type"] for each in status["conditions"]] == ["QuotaReserved", "Admitted"]
+            assert [each["type"] for each in status["conditions"]] == ["QuotaReserved", "Admitted", "PodsReady"]
             assert status["admission"]["podSetAssignments"][0]["resourceUsage"] == {GPU: gpus}
         assert after["ClusterQueue", "older"][1]["cohortName"] == "all"
         (again,) = eventually(lambda: [each for each in kueue.pods("app=serve") if each not in served])

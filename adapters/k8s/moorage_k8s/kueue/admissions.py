@@ -173,5 +173,8 @@ class Books:
         ]
         workload["status"] = {
             "admission": {"clusterQueue": queue.name.partition("/")[2], "podSetAssignments": assignments},
-            "conditions": _conditions(workload, stamp, QuotaReserved="QuotaReserved", Admitted="Admitted"),
+            # Kueue corrects the last if need be. Without it, a Kueue that is slow to start finds its timeout passed.
+            "conditions": _conditions(
+                workload, stamp, QuotaReserved="QuotaReserved", Admitted="Admitted", PodsReady="Started"
+            ),
         }

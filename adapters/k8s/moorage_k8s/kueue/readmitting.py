@@ -72,10 +72,14 @@ class _Readmission:
             await self._editor.delete(workload)
 
     async def _admit(self, queue: Queue, workload: Json, counts: list[int], pods: list[Json]) -> bool:
-        """A time limit is started again, as Moorage's began at the adoption and Kueue's may have run out since."""
+        """Kueue's clocks for a start and for a time limit are started again, as they may have run out meanwhile."""
         conditions, given = conditions_of(workload), [each.get("count") for each in workloads.assignments_of(workload)]
         as_kueue_left_it = given == counts and not any(map(edits.was_bound_by_moorage, pods))
-        timed = "maximumExecutionTimeSeconds" in workload["spec"]
+        unready = any(
+            each["type"] == "PodsReady" and each["status"] != "True"
+            for each in workload.get("status", {}).get("conditions", ())
+        )
+        timed = unready or "maximumExecutionTimeSeconds" in workload["spec"]
         if as_kueue_left_it and "Admitted" in conditions and "Evicted" not in conditions and not timed:
             return False
         await self._editor.edit(workload, partial(_set_active, True))
