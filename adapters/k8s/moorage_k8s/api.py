@@ -60,6 +60,7 @@ class Resource(Value, frozen=True):
 
 PODS = Resource("", ("v1",), "pods", "Pod")
 NODES = Resource("", ("v1",), "nodes", "Node")
+PRIORITY_CLASSES = Resource("scheduling.k8s.io", ("v1",), "priorityclasses", "PriorityClass")
 LEASES = Resource("coordination.k8s.io", ("v1",), "leases", "Lease")
 # Renewing the lease waits behind no other call.
 _LEASES_ROOT = f"/apis/{LEASES.group}/"
@@ -114,9 +115,9 @@ class Api:
                 raise
             return None
 
-    async def items(self, resource: Resource, namespace: str = "", *, version: str = "", **query: str) -> list[Json]:
+    async def items(self, resource: Resource, namespace: str = "", **query: str) -> list[Json]:
         """Every page of a list. It is empty if the resource is not served."""
-        path, found = resource.path(namespace, version=version), []
+        path, found = resource.path(namespace), []
         while page := await self.find(path, limit="500", **query):
             for item in page["items"]:
                 item["metadata"].pop("managedFields", None)

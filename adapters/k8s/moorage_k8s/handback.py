@@ -112,7 +112,7 @@ class Handback:
         pending = [each for each in found.pods if _waits_for_moorage(each) and not has_exited(each)]
         stranded = list(filter(_names_moorage, pending))
         orphaned = resume and self._kueue.was_taken_over and not self._kueue_returns
-        lift = partial(edits.lift_gates, (marks.GATE, *(marks.KUEUE_GATES if orphaned else ())))
+        lift = partial(edits.lift_gates, marks.GATES if orphaned else (marks.GATE,))
         await editor.edit_all((each for each in pending if not _names_moorage(each)), lift, "left to kube-scheduler")
         owned = (each for each in stranded if _is_made_again(each))
         await editor.for_each(owned, self._replace, "was pending, and is deleted for its controller to make again")

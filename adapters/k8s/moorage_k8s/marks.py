@@ -12,6 +12,8 @@ POD_SET = "moorage.dev/pod-set"
 # The scheduling gate of a pod that kube-scheduler binds, and the annotation that names the node it is pinned to.
 GATE = "moorage.dev/admission"
 NODE = "moorage.dev/node"
+# The annotations on a pod that only the adapter may set.
+SEAT = (ATTEMPT, RANK, WORKLOAD, POD_SET, NODE)
 # An annotation, which keeps an owner that Moorage ended from being queued again once admission has forgotten it.
 CANCELLED = "moorage.dev/cancelled"
 # An annotation on a pod that has notice: when it will be told to go.
@@ -35,4 +37,6 @@ KUEUE_MANAGED = "kueue.x-k8s.io/managed"
 KUEUE_POD_SET = "kueue.x-k8s.io/podset"
 # A pod cannot be given another gate or scheduler, so one that waits behind these keeps them until it is admitted.
 KUEUE_GATES = ("kueue.x-k8s.io/admission", "kueue.x-k8s.io/topology")
+# The gates that the adapter lifts when it admits a pod.
+GATES = (GATE, *KUEUE_GATES)
 KUEUE_WORKLOAD = "kueue.x-k8s.io/workload"

@@ -25,7 +25,7 @@ log = logging.getLogger(__name__)
 
 _PHASES = {"Running": Phase.RUNNING, "Succeeded": Phase.SUCCEEDED, "Failed": Phase.FAILED}
 _NOTHING = PodSet()
-_GATES = frozenset((marks.GATE, *marks.KUEUE_GATES))
+_GATES = frozenset(marks.GATES)
 _encode = msgspec.json.Encoder().encode
 
 

@@ -11,7 +11,7 @@ from moorage.model.errors import MoorageError
 from moorage.model.fleet import Node
 from moorage.model.value import replace
 from moorage_k8s import definitions, pod_json, surroundings
-from moorage_k8s.api import NODES, PODS, Api, Resource
+from moorage_k8s.api import NODES, PODS, PRIORITY_CLASSES, Api, Resource
 from moorage_k8s.cluster import Cluster
 from moorage_k8s.core.notices import ignored, invalid
 from moorage_k8s.fields import Json, full_name, subject_of
@@ -25,7 +25,7 @@ from moorage_k8s.watches import Freshness, RawWatcher, Store, Watcher
 
 CONFIG = (
     Resource("", ("v1",), "namespaces", "Namespace"),
-    Resource("scheduling.k8s.io", ("v1",), "priorityclasses", "PriorityClass"),
+    PRIORITY_CLASSES,
     *definitions.RESOURCES,
 )
 _POD = PodKind()

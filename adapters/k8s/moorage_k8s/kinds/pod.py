@@ -25,7 +25,7 @@ class PodKind(Kind):
     def workload(self, root: Field) -> Reading[WorkloadSpec]:
         reading = pod_from(root, POD_GROUP if group_name(root).given else "Pod")
         gates = (each["name"].text() for each in root["spec"]["schedulingGates"].items())
-        others = ", ".join(name for name in gates if name not in (marks.GATE, *marks.KUEUE_GATES))
+        others = ", ".join(name for name in gates if name not in marks.GATES)
         awaits = f"It waits for these scheduling gates to be removed: {others}." if others else ""
         spec = replace(reading.value, kind="Pod", once=not controller_of(root.value), awaits=awaits)
         return Reading(spec, root, reading.origins, reading.warnings)

@@ -15,9 +15,9 @@ from moorage.model.quantities import shown
 from moorage_k8s.definitions import KUEUE
 from moorage_k8s.fields import Json, annotations_of, labels_of, number
 from moorage_k8s.kinds.job import size_of
+from moorage_k8s.kinds.reading import GIVEN_TO_A_JOB
 from moorage_k8s.kueue.edits import ROLE, finalizer_for
 
-_LABELS_OF_ONE_JOB = (keys.JOB_NAME, keys.LEGACY_JOB_NAME, "batch.kubernetes.io/controller-uid", "controller-uid")
 _REQUESTS = {keys.REQUIRED: "required", keys.PREFERRED: "preferred"}
 _WHY = "Moorage handed it back."
 
@@ -32,7 +32,7 @@ def _tidy(spec: Json) -> Json:
 
 
 def _pod_set(name: str, count: int, template: Json) -> Json:
-    labels = {key: value for key, value in labels_of(template).items() if key not in _LABELS_OF_ONE_JOB}
+    labels = {key: value for key, value in labels_of(template).items() if key not in GIVEN_TO_A_JOB}
     annotations = template.get("metadata", {}).get("annotations", {})
     request: Json = {field: annotations[key] for key, field in _REQUESTS.items() if key in annotations}
     request = request or ({"unconstrained": True} if annotations.get(keys.UNCONSTRAINED) == "true" else {})

@@ -15,7 +15,6 @@ from moorage_k8s.kueue.survey import has_exited, is_bound, is_suspended, templat
 
 _FINALIZER, _LABEL, _HOLD, _QUEUED = "finalizer", "label", "hold", "queued"
 ROLE = f"{keys.KUEUE}role-hash"
-_SEAT = (marks.WORKLOAD, marks.ATTEMPT, marks.RANK, marks.POD_SET, marks.NODE)
 
 
 def finalizer_for(item: Json) -> str:
@@ -109,7 +108,7 @@ def give_back(kueue_returns: bool, item: Json) -> None:
 
 
 def unseat(item: Json) -> None:
-    _strip(item, *_SEAT)
+    _strip(item, *marks.SEAT)
 
 
 def lift_gates(gates: tuple[str, ...], holder: Json) -> None:

@@ -9,7 +9,7 @@ from http import HTTPStatus
 from moorage.manifests import keys
 from moorage.model.config import Queue
 from moorage_k8s import marks
-from moorage_k8s.api import NODES, ApiError, Resource
+from moorage_k8s.api import NODES, PRIORITY_CLASSES, ApiError
 from moorage_k8s.cluster import now_ms
 from moorage_k8s.core.notices import stamp
 from moorage_k8s.definitions import RESOURCES
@@ -17,8 +17,6 @@ from moorage_k8s.editing import Editor
 from moorage_k8s.fields import Json, annotations_of, conditions_of, labels_of
 from moorage_k8s.kueue import admissions, edits, workloads
 from moorage_k8s.kueue.survey import Survey, has_exited, is_bound, is_suspended, stored_version
-
-_PRIORITY_CLASSES = Resource("scheduling.k8s.io", ("v1",), "priorityclasses", "PriorityClass")
 
 
 def is_kept_back(job: Json) -> bool:
@@ -140,7 +138,7 @@ async def readmit(editor: Editor, found: Survey) -> None:
         return
     nodes = {each["metadata"]["name"]: labels_of(each) for each in await editor.api.items(NODES)}
     config = [item for each in RESOURCES for item in found.of_kind(each.kind)]
-    config += await editor.api.items(_PRIORITY_CLASSES)
+    config += await editor.api.items(PRIORITY_CLASSES)
     work = _Readmission(editor, found, admissions.Books(stored_version(definition), config, nodes))
     await editor.for_each(work.running(), work.keep_running, "runs on, admitted in Kueue's books")
     await work.disown()

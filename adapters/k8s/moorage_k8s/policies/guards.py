@@ -17,9 +17,6 @@ _NEVER_WARNED = {
 }
 
 
-_GATES = (marks.GATE, *marks.KUEUE_GATES)
-
-
 def _unchanged(field: str, *names: str) -> str:
     now, before = (cel.all_of(holder, field) for holder in ("object", "oldObject"))
     return f"{list(names)}.all(key, {now}[?key] == {before}[?key])"
@@ -49,11 +46,11 @@ _POD_UPDATES = Policy(
             json.dumps(f"{keys.MANAGED} and {keys.SUBMITTER} are fixed when a pod is created. Leave them as they are."),
         ),
         (
-            f"{_unchanged(ANNOTATIONS, *pods.ADAPTERS_ANNOTATIONS)} || {cel.FROM_ADAPTER}",
-            json.dumps(f"Only Moorage sets {', '.join(pods.ADAPTERS_ANNOTATIONS)}. Leave them as they are."),
+            f"{_unchanged(ANNOTATIONS, *marks.SEAT)} || {cel.FROM_ADAPTER}",
+            json.dumps(f"Only Moorage sets {', '.join(marks.SEAT)}. Leave them as they are."),
         ),
         (
-            f"!{pods.gated('oldObject', _GATES)} || {pods.gated('object', _GATES)} || {cel.FROM_ADAPTER}",
+            f"!{pods.gated('oldObject', marks.GATES)} || {pods.gated('object', marks.GATES)} || {cel.FROM_ADAPTER}",
             json.dumps(f"Only Moorage removes the scheduling gate {marks.GATE}, or Kueue's, once the pod is admitted."),
         ),
         (

@@ -9,7 +9,6 @@ from moorage_k8s.policies.cel import ANNOTATIONS, LABELS
 from moorage_k8s.policies.policy import CREATE, NO_QUEUE_LABEL, Policy, label_is, rule
 
 NEW_PODS = (rule("", ["pods"], CREATE),)
-ADAPTERS_ANNOTATIONS = (marks.ATTEMPT, marks.RANK, marks.WORKLOAD, marks.POD_SET, marks.NODE)
 # A mutation cannot refuse. It gives the managed label this value, which a guard selects, and other pods meet no guard.
 REFUSED = "refused"
 PROBE = "moorage-probe-"
@@ -38,9 +37,7 @@ def _held_back() -> str:
         cel.add("'/spec/schedulerName'", f"'{marks.SCHEDULER}'"),
     )
     refused = cel.put("object", LABELS, keys.MANAGED, f"'{REFUSED}'")
-    return cel.when(
-        "has(object.spec.nodeName)", refused, cel.joined(scheduled, cel.without_annotations(*ADAPTERS_ANNOTATIONS))
-    )
+    return cel.when("has(object.spec.nodeName)", refused, cel.joined(scheduled, cel.without_annotations(*marks.SEAT)))
 
 
 def _claim(*also: str) -> str:

@@ -21,7 +21,6 @@ _PREEMPTOR = re.compile(r"\(UID: ([^\s,)]+)")
 
 
 class Eviction(Value, frozen=True):
-    at_ms: int = 0
     message: str = ""
     # The uid of the preemptor's Workload, if it was preempted.
     by: str = ""
@@ -97,7 +96,7 @@ def _eviction(conditions: dict[str, Json]) -> Eviction | None:
         return None
     message = evicted.get("message", "")
     preemptor = _PREEMPTOR.search(message) if evicted.get("reason") == "Preempted" else None
-    return Eviction(time_ms(evicted.get("lastTransitionTime")), message, preemptor[1] if preemptor else "")
+    return Eviction(message, preemptor[1] if preemptor else "")
 
 
 def read_record(item: Json, before: Record | None = None) -> Record:
