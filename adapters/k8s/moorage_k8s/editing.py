@@ -29,6 +29,11 @@ def title(item: Json) -> str:
     return subject_of(item | {"metadata": {"uid": ""} | item["metadata"]}).title
 
 
+def title_of_many(items: list[Json]) -> str:
+    first, *others = items
+    return title(first) + (f" and {len(others):,} more" if others else "")
+
+
 async def wait_until(done: Callable[[], Awaitable[bool]], otherwise: str) -> None:
     deadline = time.monotonic() + _PATIENCE_S
     while not await done():
@@ -49,8 +54,8 @@ class Editor:
     def say_of(self, items: list[Json], what: str) -> None:
         """One line for each kind."""
         for kind in dict.fromkeys(each["kind"] for each in items):
-            first, *others = (each for each in items if each["kind"] == kind)
-            self.say(f"{title(first)}{f' and {len(others):,} more' if others else ''}: {what}")
+            alike = [each for each in items if each["kind"] == kind]
+            self.say(f"{title_of_many(alike)}: {what}")
 
     async def edit(self, item: Json, edit: Edit, part: str = "", *, always: bool = False) -> bool:
         """Returns whether it changed anything. `item` then holds what is stored. `part` is a subresource."""

@@ -53,10 +53,10 @@ def _untrack(pod: Json) -> None:
 
 class Handback:
     def __init__(self, editor: Editor, kueue: Restoration) -> None:
-        self._editor, self._kueue, self._kueue_returns = editor, kueue, kueue.returns
+        self._editor, self._kueue = editor, kueue
 
     def _is_kueues(self, job: Json) -> bool:
-        return self._kueue_returns and keys.LOCAL_QUEUE in labels_of(job)
+        return self._kueue.returns and keys.LOCAL_QUEUE in labels_of(job)
 
     async def settle_work(self) -> None:
         """While the policies still keep new work from starting."""
@@ -67,10 +67,10 @@ class Handback:
         if self._kueue.was_taken_over:
             await editor.edit_all(found.objects, conversion.respell, "has the field names of its stored version")
         everything = (*found.objects, *found.jobs, *found.pods)
-        await editor.edit_all(everything, partial(edits.give_back, self._kueue_returns), "is as the takeover found it")
+        await editor.edit_all(everything, partial(edits.give_back, self._kueue.returns), "is as the takeover found it")
         await self._unseat(found)
         editor.say_of(
-            list(filter(_is_uncounted, found.pods if self._kueue_returns else ())), "runs on outside Kueue's quota"
+            list(filter(_is_uncounted, found.pods if self._kueue.returns else ())), "runs on outside Kueue's quota"
         )
 
     async def _update_kueues_books(self, found: Survey) -> None:
@@ -105,13 +105,13 @@ class Handback:
         editor, found = self._editor, await survey(self._editor.api)
         waiting = [each for each in found.jobs if is_suspended(each) and not self._is_kueues(each)]
         if resume:
-            await editor.edit_all(() if self._kueue_returns else waiting, _lift_kueues_gates, "")
+            await editor.edit_all(() if self._kueue.returns else waiting, _lift_kueues_gates, "")
             free = (each for each in waiting if not is_kept_back(each))
             await editor.edit_all(free, partial(_suspend, False), "resumed, for kube-scheduler to run")
         editor.say_of([each for each in waiting if is_suspended(each)], "stays suspended until you resume it")
         pending = [each for each in found.pods if _waits_for_moorage(each) and not has_exited(each)]
         stranded = list(filter(_names_moorage, pending))
-        orphaned = resume and self._kueue.was_taken_over and not self._kueue_returns
+        orphaned = resume and self._kueue.was_taken_over and not self._kueue.returns
         lift = partial(edits.lift_gates, marks.GATES if orphaned else (marks.GATE,))
         await editor.edit_all((each for each in pending if not _names_moorage(each)), lift, "left to kube-scheduler")
         owned = (each for each in stranded if _is_made_again(each))

@@ -4,7 +4,7 @@ from http import HTTPStatus
 
 from moorage.manifests import keys
 from moorage_k8s import marks
-from moorage_k8s.api import PODS, Api, ApiError, Resource
+from moorage_k8s.api import DEPLOYMENTS, PODS, Api, ApiError, Resource
 from moorage_k8s.fields import Json
 from moorage_k8s.policies import guards
 from moorage_k8s.policies.pods import PROBE, REFUSED
@@ -12,7 +12,6 @@ from moorage_k8s.policies.policy import Policy
 
 _JOBS = Resource("batch", ("v1",), "jobs", "Job")
 _CRON_JOBS = Resource("batch", ("v1",), "cronjobs", "CronJob")
-_DEPLOYMENTS = Resource("apps", ("v1",), "deployments", "Deployment")
 _QUEUED = {keys.QUEUE_LABELS[0]: "moorage-probe"}
 # The pod meets the strictest pod security level, and the quotas that demand a size.
 _LIMITS = {"cpu": "100m", "memory": "128Mi"}
@@ -40,7 +39,7 @@ async def policies_in_force(api: Api) -> list[bool]:
     pods = [await _dry_run(api, PODS, labels, _POD) for labels in ({keys.MANAGED: keys.BY_PARENT}, _QUEUED)]
     job = await _dry_run(api, _JOBS, _QUEUED, _JOB)
     cron = await _dry_run(api, _CRON_JOBS, _QUEUED, {"schedule": "@daily", "jobTemplate": {"spec": _JOB}})
-    deployment = await _dry_run(api, _DEPLOYMENTS, _QUEUED, _DEPLOYMENT)
+    deployment = await _dry_run(api, DEPLOYMENTS, _QUEUED, _DEPLOYMENT)
     templates = (cron["jobTemplate"], deployment["template"])
     return [
         *(pod["schedulerName"] == marks.SCHEDULER for pod in pods),

@@ -6,7 +6,7 @@ from moorage.manifests.templates import template_from
 from moorage.manifests.workloads import workload_from
 from moorage.model.value import replace
 from moorage.model.workload import WorkloadSpec
-from moorage_k8s.api import Resource
+from moorage_k8s.api import DEPLOYMENTS, Resource
 from moorage_k8s.core.parts import Demand, Part, Squad
 from moorage_k8s.fields import Json, labels_of, number
 from moorage_k8s.kinds.kind import Kind
@@ -40,7 +40,7 @@ class _Replicas(Kind):
 
 
 class DeploymentKind(_Replicas):
-    resource = Resource("apps", ("v1",), "deployments", "Deployment")
+    resource = DEPLOYMENTS
 
     def home_of(self, pod: Metadata, controller: Owner) -> tuple[str, int | None] | None:
         suffix = f"-{pod.labels.get('pod-template-hash')}"

@@ -8,7 +8,7 @@ from copy import deepcopy
 from moorage.manifests import keys
 from moorage.manifests.config import read_config
 from moorage.manifests.pods import pod_requests
-from moorage.model.config import ConfigObject, Flavor, PriorityClass, Queue
+from moorage.model.config import ConfigObject, Flavor, PriorityClass, Queue, Topology
 from moorage.model.errors import MoorageError
 from moorage.model.fleet import HOSTNAME, PODS
 from moorage.model.quantities import shown
@@ -88,10 +88,6 @@ class Books:
             with suppress(MoorageError):
                 value = read_config(item)[0]
                 self._config[type(value), value.name] = value
-        topologies = (each for each in config if each["kind"] == "Topology")
-        self._levels = {
-            each["metadata"]["name"]: [n["nodeLabel"] for n in each["spec"]["levels"]] for each in topologies
-        }
 
     def cluster_queue(self, namespace: str, local_queue: str) -> Queue | None:
         local = self._config.get((Queue, f"LocalQueue/{namespace}/{local_queue}"))
@@ -156,8 +152,8 @@ class Books:
             for resource in requests.keys() & {each.resource for each in group.flavors[0].quotas}:
                 given["flavors"][resource] = flavor.name
                 given["resourceUsage"][resource] = shown(requests[resource] * count, resource)
-                if by_topology and (levels := self._levels.get(flavor.topology)):
-                    given["topologyAssignment"] = self._topology(levels, nodes)
+                if by_topology and isinstance(topology := self._config.get((Topology, flavor.topology)), Topology):
+                    given["topologyAssignment"] = self._topology(list(topology.levels), nodes)
         return given
 
     def admit(self, queue: Queue, counts: list[int], pods: list[Json], stamp: str, workload: Json) -> None:

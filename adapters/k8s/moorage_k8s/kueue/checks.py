@@ -9,7 +9,7 @@ from moorage.manifests.config import read_config
 from moorage.model.errors import MoorageError
 from moorage_k8s import definitions, marks
 from moorage_k8s.core.parts import Part
-from moorage_k8s.editing import title
+from moorage_k8s.editing import title, title_of_many
 from moorage_k8s.fields import Json, annotations_of, labels_of
 from moorage_k8s.kinds import KINDS
 from moorage_k8s.kinds.pod import PodKind
@@ -107,5 +107,4 @@ def warnings(found: Survey) -> Iterator[str]:
         if part.spec and part.spec.unsupported:
             fields = ", ".join(part.spec.unsupported)
             yield f"{title(item)}: Moorage cannot honour {fields}, so it may run on, but will not be started."
-    for message, (first, *others) in said.items():
-        yield f"{title(first)}{f' and {len(others):,} more' if others else ''}: {message}"
+    yield from (f"{title_of_many(items)}: {message}" for message, items in said.items())

@@ -12,7 +12,7 @@ from moorage.manifests.kueue_settings import config_map_from
 from moorage.manifests.kueue_shapes import OF_THE_PROCESS
 from moorage.model.config import Settings
 from moorage.model.errors import MoorageError, Reason
-from moorage_k8s.api import LEASES, Api, ApiError, Resource
+from moorage_k8s.api import DEPLOYMENTS, LEASES, Api, ApiError, Resource
 from moorage_k8s.cluster import now_ms
 from moorage_k8s.definitions import KUEUE
 from moorage_k8s.fields import Json, full_name, time_ms
@@ -22,7 +22,6 @@ log = logging.getLogger(__name__)
 
 MUTATING_WEBHOOKS = Resource(GROUP, ("v1",), "mutatingwebhookconfigurations", "MutatingWebhookConfiguration")
 VALIDATING_WEBHOOKS = Resource(GROUP, ("v1",), "validatingwebhookconfigurations", "ValidatingWebhookConfiguration")
-DEPLOYMENTS = Resource("apps", ("v1",), "deployments", "Deployment")
 CONFIG_MAPS = Resource("", ("v1",), "configmaps", "ConfigMap")
 _NAMESPACE, _LEASE, _CONFIG_MAP = "kueue-system", f"c1f6bfd2.{KUEUE}", "kueue-manager-config"
 _LABELS = "app.kubernetes.io/name=kueue"
