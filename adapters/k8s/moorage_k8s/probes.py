@@ -4,13 +4,12 @@ from http import HTTPStatus
 
 from moorage.manifests import keys
 from moorage_k8s import marks
-from moorage_k8s.api import DEPLOYMENTS, PODS, Api, ApiError, Resource
+from moorage_k8s.api import DEPLOYMENTS, JOBS, PODS, Api, ApiError, Resource
 from moorage_k8s.fields import Json
 from moorage_k8s.policies import guards
 from moorage_k8s.policies.pods import PROBE, REFUSED
 from moorage_k8s.policies.policy import Policy
 
-_JOBS = Resource("batch", ("v1",), "jobs", "Job")
 _CRON_JOBS = Resource("batch", ("v1",), "cronjobs", "CronJob")
 _QUEUED = {keys.QUEUE_LABELS[0]: "moorage-probe"}
 # The pod meets the strictest pod security level, and the quotas that demand a size.
@@ -37,7 +36,7 @@ _DEPLOYMENT = {
 async def policies_in_force(api: Api) -> list[bool]:
     """One answer for each of several policies that every installation has."""
     pods = [await _dry_run(api, PODS, labels, _POD) for labels in ({keys.MANAGED: keys.BY_PARENT}, _QUEUED)]
-    job = await _dry_run(api, _JOBS, _QUEUED, _JOB)
+    job = await _dry_run(api, JOBS, _QUEUED, _JOB)
     cron = await _dry_run(api, _CRON_JOBS, _QUEUED, {"schedule": "@daily", "jobTemplate": {"spec": _JOB}})
     deployment = await _dry_run(api, DEPLOYMENTS, _QUEUED, _DEPLOYMENT)
     templates = (cron["jobTemplate"], deployment["template"])

@@ -5,7 +5,7 @@ from moorage.manifests.fields import Field, Reading
 from moorage.manifests.jobs import job_from
 from moorage.model.value import replace
 from moorage.model.workload import WorkloadSpec
-from moorage_k8s.api import Resource
+from moorage_k8s.api import JOBS
 from moorage_k8s.core.parts import Demand, Membership, Part, Squad
 from moorage_k8s.fields import Json, controller_of, labels_of, names_a_queue, number, outcome_of, switch_of
 from moorage_k8s.kinds.kind import Kind
@@ -23,7 +23,7 @@ def _jobset_of(job: Json) -> str:
 
 
 class JobKind(Kind):
-    resource = Resource("batch", ("v1",), "jobs", "Job")
+    resource = JOBS
 
     def is_queued(self, item: Json) -> bool:
         runs_here = item["spec"].get("managedBy", JOB_CONTROLLER) == JOB_CONTROLLER
