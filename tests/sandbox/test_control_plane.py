@@ -14,7 +14,7 @@ from moorage_sandbox.nodes import gke_nodes
 from tests.sandbox.waiting import eventually, is_gone, owner
 
 pytestmark = pytest.mark.slow
-FLEET = gke_nodes(2, 2, 5)
+FLEET = gke_nodes(2, 3, 5)
 UNUSED_NODES = (node["metadata"]["name"] for node in FLEET)
 
 
@@ -88,6 +88,35 @@ def test_a_pod_ends_as_its_annotations_say(cluster, node):
     status = status_in(cluster, "crash", "Failed")
     assert exit_of(status)["exitCode"] == 3
     assert seconds_run(status) >= 1
+
+
+def test_a_node_can_reject_every_pod(cluster, node):
+    cluster.kubectl("annotate", "node", node, "sandbox.moorage.dev/reject=UnexpectedAdmissionError")
+    start(cluster, "refused", node)
+    status = status_in(cluster, "refused", "Failed")
+    assert status["reason"] == "UnexpectedAdmissionError"
+    assert status["message"].startswith("Pod was rejected: ")
+    assert "containerStatuses" not in status
+
+
+def test_a_node_can_fail_every_pod(cluster, node):
+    cluster.kubectl("annotate", "node", node, "sandbox.moorage.dev/exit-code=7")
+    start(cluster, "doomed", node)
+    assert exit_of(status_in(cluster, "doomed", "Failed"))["exitCode"] == 7
+
+
+def test_a_pod_waits_to_start_as_its_annotations_say(cluster, node):
+    def wait_for_reason(reason):
+        path = "{.status.containerStatuses[0].state.waiting.reason}"
+        cluster.kubectl("wait", "pod/slow", f"--for=jsonpath={path}={reason}", "--timeout=90s")
+
+    start(cluster, "slow", node, start_seconds=600)
+    wait_for_reason("ContainerCreating")
+    assert "startTime" in status_in(cluster, "slow", "Pending")
+    cluster.kubectl("annotate", "pod", "slow", "sandbox.moorage.dev/start-error=ImagePullBackOff")
+    wait_for_reason("ImagePullBackOff")
+    cluster.kubectl("annotate", "pod", "slow", "sandbox.moorage.dev/start-error-", "sandbox.moorage.dev/start-seconds-")
+    assert list(status_in(cluster, "slow", "Running")["containerStatuses"][0]["state"]) == ["running"]
 
 
 def test_a_mistyped_annotation_fails_its_pod_with_the_cause(cluster, node):

@@ -34,8 +34,9 @@ class _Pod:
         self._held: Counter[str] = Counter()
         self._changed = asyncio.Event()
         self._deleted_s: float | None = None
+        self._forced_exit_code: int | None = None
         self.update(pod)
-        if pod["status"]["phase"] == "Running":
+        if "startTime" in pod["status"] and not self._is_over():
             self._hold(fit.pod_size(pod["spec"]))
 
     def update(self, pod: Json) -> None:
@@ -78,7 +79,8 @@ class _Pod:
         if self._deleted_s is not None:
             return {"phase": "Failed"}
         size = fit.pod_size(self._pod["spec"])
-        rejection = fit.rejection(size, self._node.used, self._node.allocatable)
+        rejection = pod_script.rejection(self._node.item)
+        rejection = rejection or fit.rejection(size, self._node.used, self._node.allocatable)
         rejection = rejection or rules.rejection(self._pod["spec"], self._node.item, chain(*self._node.ports.values()))
         if not rejection:
             self._hold(size)
@@ -86,21 +88,49 @@ class _Pod:
 
     async def _run(self) -> Json:
         """Returns the pod's last status once it has ended."""
-        if start_time := self._pod["status"].get("startTime"):
-            started_s = datetime.fromisoformat(start_time).timestamp()
-        else:
-            started_s = time.time()
-            await self._api.set_status(self._pod, pod_script.running(self._pod, started_s))
+        start_time = self._pod["status"].get("startTime")
+        admitted_s = datetime.fromisoformat(start_time).timestamp() if start_time else time.time()
+        try:
+            started_s = await self._start(admitted_s)
+            if started_s is None:
+                return {"phase": "Failed"}
+            return pod_script.finished(self._pod, admitted_s, started_s, await self._wait_for_exit(started_s))
+        except ValueError as error:
+            failed = pod_script.finished(self._pod, admitted_s, admitted_s, pod_script.Ending(time.time(), 1))
+            return failed | {"reason": "InvalidAnnotation", "message": str(error)}
+
+    async def _start(self, admitted_s: float) -> float | None:
+        """Returns when the containers started, or None if the pod was deleted first."""
+        if self._pod["status"]["phase"] == "Running":
+            return pod_script.started_s(self._pod)
+        reported = None
         while True:
             await self._node.ready.wait()
-            try:
-                end = pod_script.ending(self._pod, started_s, self._deleted_s)
-            except ValueError as error:
-                failed = pod_script.finished(self._pod, started_s, pod_script.Ending(time.time(), 1))
-                return failed | {"reason": "InvalidAnnotation", "message": str(error)}
+            if self._deleted_s is not None or self._is_over():
+                return None
+            now_s = time.time()
+            reason, until_s = pod_script.start_delay(self._pod, admitted_s)
+            if until_s <= now_s:
+                break
+            if reason != reported:
+                reported = reason
+                await self._api.set_status(self._pod, pod_script.waiting(self._pod, admitted_s, reason))
+            else:
+                await self._next_change(None if math.isinf(until_s) else until_s - now_s)
+        self._forced_exit_code = pod_script.forced_exit_code(self._node.item)
+        if self._forced_exit_code is None:
+            await self._api.set_status(self._pod, pod_script.running(self._pod, admitted_s, now_s))
+        return now_s
+
+    async def _wait_for_exit(self, started_s: float) -> pod_script.Ending:
+        if self._forced_exit_code is not None:
+            return pod_script.Ending(started_s, self._forced_exit_code)
+        while True:
+            await self._node.ready.wait()
+            end = pod_script.ending(self._pod, started_s, self._deleted_s)
             now_s = time.time()
             if end.at_s <= now_s or self._is_over():
-                return pod_script.finished(self._pod, started_s, pod_script.Ending(now_s, end.exit_code))
+                return pod_script.Ending(now_s, end.exit_code)
             await self._next_change(None if math.isinf(end.at_s) else end.at_s - now_s)
 
     async def _next_change(self, within_s: float | None = None) -> None:

@@ -29,8 +29,34 @@ def ending(pod: Json, started_s: float, deleted_s: float | None) -> Ending:
     return min(by_itself, stopped)
 
 
+def start_delay(pod: Json, admitted_s: float) -> tuple[str, float]:
+    """Why the pod's containers wait to start, and until when."""
+    if error := _text(pod, "start-error"):
+        return error, math.inf
+    return "ContainerCreating", admitted_s + _annotation(pod, "start-seconds", float, default=0)
+
+
+def rejection(node: Json) -> Json | None:
+    """The status of any new pod on a node that is set to reject them all."""
+    if reason := _text(node, "reject"):
+        return {"phase": "Failed", "reason": reason, "message": f"Pod was rejected: the node has {_PREFIX}reject"}
+    return None
+
+
+def forced_exit_code(node: Json) -> int | None:
+    """The code with which every pod exits at once, on a node that is set to fail them all."""
+    if _text(node, "exit-code") is None:
+        return None
+    return int(_annotation(node, "exit-code", int, default=0, most=255))
+
+
+def _text(item: Json, name: str) -> str | None:
+    text: str | None = item.get("metadata", {}).get("annotations", {}).get(_PREFIX + name)
+    return text
+
+
 def _annotation(pod: Json, name: str, kind: type[float], default: float, most: int = 10**9) -> float:
-    text = pod["metadata"].get("annotations", {}).get(_PREFIX + name)
+    text = _text(pod, name)
     if text is None:
         return default
     try:
@@ -42,18 +68,29 @@ def _annotation(pod: Json, name: str, kind: type[float], default: float, most: i
     raise ValueError(f"{_PREFIX}{name} is {text!r}. Give {what} from 0 to {most}.")
 
 
-def running(pod: Json, started_s: float) -> Json:
-    return _status(pod, "Running", {"running": {"startedAt": _stamp(started_s)}}, started_s, started_s)
+def waiting(pod: Json, admitted_s: float, reason: str) -> Json:
+    return _status(pod, "Pending", {"waiting": {"reason": reason}}, admitted_s, admitted_s)
 
 
-def finished(pod: Json, started_s: float, end: Ending) -> Json:
+def running(pod: Json, admitted_s: float, started_s: float) -> Json:
+    return _status(pod, "Running", {"running": {"startedAt": _stamp(started_s)}}, admitted_s, started_s)
+
+
+def started_s(pod: Json) -> float:
+    """When the containers of a running pod started."""
+    state = pod["status"].get("containerStatuses", [{}])[0].get("state", {})
+    stamp = state.get("running", {}).get("startedAt") or pod["status"].get("startTime")
+    return datetime.fromisoformat(stamp or pod["metadata"]["creationTimestamp"]).timestamp()
+
+
+def finished(pod: Json, admitted_s: float, started_s: float, end: Ending) -> Json:
     terminated = {
         "exitCode": end.exit_code,
         "reason": "Error" if end.exit_code else "Completed",
         "startedAt": _stamp(started_s),
         "finishedAt": _stamp(end.at_s),
     }
-    return _status(pod, "Failed" if end.exit_code else "Succeeded", {"terminated": terminated}, started_s, end.at_s)
+    return _status(pod, "Failed" if end.exit_code else "Succeeded", {"terminated": terminated}, admitted_s, end.at_s)
 
 
 def _status(pod: Json, phase: str, state: Json, started_s: float, changed_s: float) -> Json:
