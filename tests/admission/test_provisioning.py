@@ -171,16 +171,8 @@ def test_an_admission_check_orders_nodes_for_the_pod_sets_that_ask_for_its_resou
     assert lab.why("gang") == "HELD"
 
 
-@pytest.mark.parametrize(
-    ("config", "rule"),
-    [
-        ((), CheckRule("dws")),
-        ((AdmissionCheck("dws"),), CheckRule("dws")),
-        ((AdmissionCheck("dws", "config"), Provisioner("config", CLASS)), CheckRule("dws", ("other",))),
-    ],
-)
-def test_a_check_that_is_missing_foreign_or_for_another_flavor_has_no_effect(config, rule):
-    lab = checked(*config, rule=rule)
+def test_a_check_for_another_flavor_has_no_effect():
+    lab = checked(AdmissionCheck("dws", "config"), Provisioner("config", CLASS), rule=CheckRule("dws", ("other",)))
     lab.submit(job("gang"))
     assert lab.admitted() == ["gang"]
 

@@ -3,8 +3,9 @@
 from collections.abc import Callable
 from http import HTTPStatus
 
-import msgspec
-
+from moorage.manifests.fields import Field
+from moorage.manifests.selectors import tolerations
+from moorage.model.fleet import Toleration
 from moorage.model.matching import NODE_NAME_FIELD
 from moorage.model.value import replace
 from moorage_k8s import marks, metrics, pod_json
@@ -16,6 +17,11 @@ from moorage_k8s.fields import Json
 from moorage_k8s.pods import read_pod
 
 _REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
+
+# What the API server gives every pod that has no toleration for these taints.
+_DEFAULT_TOLERATIONS = frozenset(
+    Toleration(f"node.kubernetes.io/{state}", "Exists", "", "NoExecute", 300) for state in ("not-ready", "unreachable")
+)
 
 
 class BindRefused(Exception):
@@ -107,10 +113,12 @@ class Binder:
             "resourceVersion": item["metadata"]["resourceVersion"],
             "annotations": annotations | {marks.NODE: binding.node},
         }
+        own = spec.get("tolerations", [])
+        at = _place_for_more(tolerations(Field(own)))
         change = {
             "schedulingGates": None,
             "affinity": {"nodeAffinity": {_REQUIRED: {"nodeSelectorTerms": narrowed}}},
-            "tolerations": [*spec.get("tolerations", ()), *msgspec.to_builtins(binding.missing_tolerations)],
+            "tolerations": [*own[:at], *map(_as_json, binding.missing_tolerations), *own[at:]],
         }
         body, query = {"metadata": meta, "spec": change}, {"fieldManager": marks.FIELD_MANAGER}
         await self._api.call_raw("PATCH", path, body, MERGE_PATCH, query, check=check)
@@ -124,9 +132,20 @@ def seat_marks(seat: Seat) -> dict[str, str]:
     return annotations | {marks.POD_SET: str(seat.pod_set)} if seat.pod_set else annotations
 
 
+def _as_json(toleration: Toleration) -> Json:
+    texts = {name: text for name in ("key", "operator", "value", "effect") if (text := getattr(toleration, name))}
+    return texts if toleration.seconds is None else texts | {"tolerationSeconds": toleration.seconds}
+
+
+def _place_for_more(own: tuple[Toleration, ...]) -> int:
+    """The first toleration that matches a taint says how long the pod stays, so a flavor's go before the defaults."""
+    return next((index for index, each in enumerate(own) if each in _DEFAULT_TOLERATIONS), len(own))
+
+
 def _toleration_patch(binding: Binding) -> list[Json]:
-    missing = msgspec.to_builtins(binding.missing_tolerations)
+    missing = list(map(_as_json, binding.missing_tolerations))
     same_pod = {"op": "test", "path": "/metadata/uid", "value": binding.pod.uid}
     if not binding.pod.needs.tolerations:
         return [same_pod, {"op": "add", "path": "/spec/tolerations", "value": missing}]
-    return [same_pod, *({"op": "add", "path": "/spec/tolerations/-", "value": each} for each in missing)]
+    places = enumerate(missing, _place_for_more(binding.pod.needs.tolerations))
+    return [same_pod, *({"op": "add", "path": f"/spec/tolerations/{at}", "value": each} for at, each in places)]

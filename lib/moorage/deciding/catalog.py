@@ -26,6 +26,7 @@ from moorage.model.config import (
 )
 from moorage.model.errors import MoorageError, Reason
 from moorage.model.fleet import DEFAULT_LEVELS
+from moorage.model.workload import WorkloadSpec
 
 NAMESPACE_NAME_LABEL = "kubernetes.io/metadata.name"
 
@@ -45,6 +46,7 @@ class Catalog:
         self.admission_checks: dict[str, AdmissionCheck] = self._by_kind[KINDS[AdmissionCheck]]
         self.brakes: dict[str, Brake] = self._by_kind[KINDS[Brake]]
         self.settings = Settings()
+        self._classes_that_never_preempt: set[str] = set()
 
     def get(self, ref: ObjectRef) -> ConfigObject | None:
         return self._by_kind.get(ref.kind, {}).get(ref.name)
@@ -55,6 +57,10 @@ class Catalog:
         else:
             self._by_kind[ref.kind][ref.name] = item
         self.settings = self._by_kind[KINDS[Settings]].get(SETTINGS_NAME) or Settings()
+        if isinstance(item, PriorityClass) and item.never_preempts:
+            self._classes_that_never_preempt.add(ref.name)
+        elif ref.kind == KINDS[PriorityClass]:
+            self._classes_that_never_preempt.discard(ref.name)
 
     def objects(self) -> Iterator[ConfigObject]:
         for objects in self._by_kind.values():
@@ -112,3 +118,13 @@ class Catalog:
         if priority:
             return priority
         return min((each.value for each in self.priority_classes.values() if each.global_default), default=0)
+
+    def may_preempt(self, spec: WorkloadSpec, routed_class: str) -> bool:
+        """Any of its classes can forbid it. Pods that name no class have the default one."""
+        if spec.never_preempts or not self._classes_that_never_preempt:
+            return not spec.never_preempts
+        names = [routed_class, spec.priority_class, *spec.pod_priority_classes]
+        defaults = [each for each in self.priority_classes.values() if each.global_default]
+        if defaults and not any(name.startswith("PriorityClass/") for name in names):
+            names.append(min(defaults, key=lambda each: each.value).name)
+        return self._classes_that_never_preempt.isdisjoint(names)

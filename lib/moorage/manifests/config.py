@@ -6,6 +6,7 @@ from moorage.manifests import keys, kueue_checks, kueue_queues, kueue_shapes, na
 from moorage.manifests.fields import INT32, Field, Json, Reading
 from moorage.manifests.labels import idle_marks
 from moorage.manifests.parts import Parts, Table, plain_name
+from moorage.manifests.pods import never_preempts
 from moorage.manifests.shapes import check_shape
 from moorage.model.config import (
     KINDS,
@@ -47,6 +48,7 @@ def _take_priority_class(parts: Parts) -> None:
     value = parts.root["value"].required()
     parts.set("value", value.integer(least=-INT32 - 1), value)
     parts.take(parts.root, {"globalDefault": ("global_default", Field.flag)})
+    parts.take(parts.root, {"preemptionPolicy": ("never_preempts", never_preempts)})
 
 
 _READERS: dict[str, tuple[type[ConfigObject], Callable[[Parts], None]]] = {

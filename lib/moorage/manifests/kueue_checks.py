@@ -26,7 +26,8 @@ def take_admission_check(parts: Parts) -> None:
     spec = parts.root["spec"]
     controller, parameters = spec["controllerName"].required(), spec["parameters"]
     if controller.text() != PROVISIONING_CONTROLLER:
-        parts.warnings.append(controller.warning("is not supported: work is admitted without this check."))
+        parts.warnings.append(controller.warning("is not supported: the work that this check covers waits."))
+        parts.set("controller", controller.text(), controller)
         return
     parameters.required()["apiGroup"].choice(keys.KUEUE.removesuffix("/"))
     parameters["kind"].choice("ProvisioningRequestConfig")

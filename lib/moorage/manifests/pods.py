@@ -51,6 +51,10 @@ def ports_from(spec: Field) -> tuple[str, ...]:
     return tuple(sorted(ports - {""}))
 
 
+def never_preempts(policy: Field) -> bool:
+    return policy.choice("PreemptLowerPriority", "Never") == "Never"
+
+
 def pod_requests(spec: Json, defaults: Resources | None = None) -> Resources:
     return requests_from(Field(spec, steps=("spec",)), defaults)
 

@@ -2,7 +2,7 @@
 
 from moorage.manifests.fields import Field
 from moorage.model.fleet import Requirement, Selector, Taint, Toleration
-from moorage.model.matching import OPERATORS
+from moorage.model.matching import OPERATORS, TOLERATION_OPERATORS
 from moorage.model.validation import EFFECTS
 
 
@@ -28,13 +28,24 @@ def taints(field: Field) -> tuple[Taint, ...]:
     )
 
 
+def _toleration_seconds(toleration: Field) -> int | None:
+    """Only a NoExecute taint evicts, and the API server refuses a pod that gives a time for any other effect."""
+    seconds = toleration["tolerationSeconds"]
+    if not seconds.given:
+        return None
+    if toleration["effect"].text() != "NoExecute":
+        raise seconds.error("needs the effect NoExecute. Set that, or remove it.")
+    return seconds.integer(least=-(2**63), most=2**63 - 1)
+
+
 def tolerations(field: Field) -> tuple[Toleration, ...]:
     return tuple(
         Toleration(
             item["key"].text(),
-            item["operator"].choice("Equal", "Exists"),
+            item["operator"].choice(*TOLERATION_OPERATORS),
             item["value"].text(),
             item["effect"].choice(*EFFECTS),
+            _toleration_seconds(item),
         )
         for item in field.items()
     )

@@ -7,6 +7,7 @@ from moorage.manifests import keys
 from moorage.manifests.durations import duration_or_seconds_ms
 from moorage.manifests.fields import INT32, Field, Reading
 from moorage.manifests.labels import idle_marks, route_label
+from moorage.manifests.pods import never_preempts
 from moorage.manifests.templates import Template, unsupported_in
 from moorage.model.errors import MoorageError
 from moorage.model.validation import MAX_DURATION_MS, check_workload
@@ -62,11 +63,12 @@ def _route_labels(holders: list[Field]) -> dict[str, str]:
     return {key: route_label(key, _label(holders, key)) for key in sorted(found)}
 
 
-def _priority_class(holders: list[Field], templates: list[Template]) -> str:
-    if name := _label(holders, keys.PRIORITY_CLASS).text():
-        return f"WorkloadPriorityClass/{name}"
-    names = (template.root["spec"]["priorityClassName"].text() for template in templates)
-    return next((f"PriorityClass/{name}" for name in names if name), "")
+def _priority_classes(holders: list[Field], templates: list[Template]) -> list[str]:
+    """The first one gives the workload its priority."""
+    own = _label(holders, keys.PRIORITY_CLASS).text()
+    of_pods = dict.fromkeys(template.root["spec"]["priorityClassName"].text() for template in templates)
+    classes = [f"WorkloadPriorityClass/{own}"] if own else []
+    return classes + [f"PriorityClass/{name}" for name in of_pods if name]
 
 
 def _unsupported(holders: list[Field], templates: list[Template]) -> Iterator[Field]:
@@ -118,13 +120,16 @@ def workload_from(
     max_exec = _label(holders, keys.MAX_EXEC)
     min_runtime = _duration_mark(holders, keys.MIN_RUNTIME)
     clusters, excluded = _clusters(holders, keys.CLUSTERS), _clusters(holders, keys.EXCLUDE_CLUSTERS)
+    priority_class, *pod_priority_classes = _priority_classes(holders, templates) or [""]
     spec = WorkloadSpec(
         uid=meta["uid"].text(),
         name=name.required().text(),
         namespace=meta["namespace"].text("default"),
         queue=queue,
         pod_sets=tuple(template.pod_set for template in templates),
-        priority_class=_priority_class(holders, templates),
+        priority_class=priority_class,
+        pod_priority_classes=tuple(pod_priority_classes),
+        never_preempts=any(never_preempts(each.root["spec"]["preemptionPolicy"]) for each in templates),
         priority=templates[0].root["spec"]["priority"].integer(least=-INT32 - 1),
         submitter=meta["annotations"][keys.SUBMITTER].text(),
         created_at_ms=meta["creationTimestamp"].time_ms(),

@@ -36,6 +36,7 @@ class Provisioner(Value, frozen=True):
 class AdmissionCheck(Value, frozen=True):
     name: str = ""
     provisioner: str = ""
+    controller: str = ""
 
 
 class CheckRule(Value, frozen=True):
@@ -177,6 +178,7 @@ class PriorityClass(Value, frozen=True):
     name: str = ""
     value: int = 0
     global_default: bool = False
+    never_preempts: bool = False
 
 
 class Namespace(Value, frozen=True):

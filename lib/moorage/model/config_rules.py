@@ -186,6 +186,12 @@ def _check_provisioner(provisioner: Provisioner) -> None:
     _check_durations(provisioner, "")
 
 
+def _check_admission_check(check: AdmissionCheck) -> None:
+    check_text(check.provisioner, "provisioner")
+    check_text(check.controller, "controller")
+    require(not (check.provisioner and check.controller), "controller", "cannot go with a provisioner. Keep one.")
+
+
 def _check_drain(drain: Drain) -> None:
     require(drain.nodes or drain.labels, "nodes", "is empty. Name nodes, or give labels.")
     check_names(drain.nodes, "nodes", MAX_PODS)
@@ -273,7 +279,7 @@ _CHECKS: dict[type[ConfigObject], Callable[[Any], object]] = {
     Topology: _check_topology,
     Flavor: _check_flavor,
     Provisioner: _check_provisioner,
-    AdmissionCheck: lambda check: check_text(check.provisioner, "provisioner"),
+    AdmissionCheck: _check_admission_check,
     Queue: _check_queue,
     PriorityClass: lambda each: check_priority_class_name(each.name, "name"),
     Namespace: lambda namespace: check_labels(namespace.labels, "labels"),

@@ -25,6 +25,7 @@ class Toleration(Value, frozen=True):
     operator: str = ""
     value: str = ""
     effect: str = ""
+    seconds: int | None = None
 
 
 class Requirement(Value, frozen=True):

@@ -7,7 +7,10 @@ from moorage.model.fleet import Node, Requirement, Selector, Taint, Toleration
 
 NODE_NAME_FIELD = "metadata.name"
 OPERATORS = ("In", "NotIn", "Exists", "DoesNotExist", "Gt", "Lt")
+TOLERATION_OPERATORS = ("Equal", "Exists", "Gt", "Lt")
 INTEGER = re.compile(r"[+-]?[0-9]{1,18}")
+# Taints and tolerations are compared as numbers only if they have no plus sign and no leading zero.
+DECIMAL = re.compile(r"0|-?[1-9][0-9]{0,18}")
 
 
 def holds(requirement: Requirement, value: str | None) -> bool:
@@ -46,11 +49,20 @@ def unmatched_label(wanted: Mapping[str, str], labels: Mapping[str, str]) -> str
     return next((key for key, value in wanted.items() if labels.get(key) != value), None)
 
 
+def _tolerates_value(toleration: Toleration, value: str) -> bool:
+    if toleration.operator not in ("Gt", "Lt"):
+        return toleration.value == value
+    if not (DECIMAL.fullmatch(value) and DECIMAL.fullmatch(toleration.value)):
+        return False
+    bound = int(toleration.value)
+    return int(value) > bound if toleration.operator == "Gt" else int(value) < bound
+
+
 def tolerates(toleration: Toleration, taint: Taint) -> bool:
     return (
         toleration.effect in ("", taint.effect)
         and toleration.key in ("", taint.key)
-        and (toleration.operator == "Exists" or toleration.value == taint.value)
+        and (toleration.operator == "Exists" or _tolerates_value(toleration, taint.value))
     )
 
 

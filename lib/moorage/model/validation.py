@@ -8,7 +8,7 @@ from operator import attrgetter
 from moorage.model.admission import DisruptionBudget, Observation, ObservationKind
 from moorage.model.errors import MoorageError, Reason
 from moorage.model.fleet import HOSTNAME, Node, PodSet, Selector, Taint, Toleration
-from moorage.model.matching import INTEGER, OPERATORS
+from moorage.model.matching import DECIMAL, INTEGER, OPERATORS, TOLERATION_OPERATORS
 from moorage.model.value import fingerprint
 from moorage.model.workload import WorkloadSpec
 
@@ -135,8 +135,10 @@ def check_taints(taints: tuple[Taint, ...], field: str) -> None:
 def check_tolerations(tolerations: tuple[Toleration, ...], field: str) -> None:
     at_most(len(tolerations), MAX_ENTRIES, field, "tolerations")
     for each in tolerations:
-        known = each.operator in ("", "Equal", "Exists")
-        require(known, field, f'"{each.operator}" is no operator. Use Equal or Exists.')
+        known = each.operator in ("", *TOLERATION_OPERATORS)
+        require(known, field, f'"{each.operator}" is no operator. Use one of {", ".join(TOLERATION_OPERATORS)}.')
+        if each.operator in ("Gt", "Lt"):
+            require(DECIMAL.fullmatch(each.value), field, f"{each.operator} takes a whole number, such as 950.")
         require(each.key or each.operator == "Exists", field, "an empty key needs the operator Exists.")
         require(each.effect in ("", *EFFECTS), field, f'"{each.effect}" is no effect.')
 
@@ -272,6 +274,8 @@ def check_workload(spec: WorkloadSpec) -> None:
         require(not (spec.route and spec.queue), "route", "cannot go with a queue. Name one or the other.")
         if spec.priority_class:
             check_priority_class_name(spec.priority_class, "priority_class")
+        if spec.pod_priority_classes:
+            check_names(spec.pod_priority_classes, "pod_priority_classes")
         at_most(len(spec.unsupported), MAX_ENTRIES, "unsupported", "entries")
         for path in spec.unsupported:
             check_text(path, "unsupported")

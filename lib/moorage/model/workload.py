@@ -39,6 +39,8 @@ class WorkloadSpec(Value, frozen=True):
     clusters: tuple[str, ...] = ()
     excluded_clusters: tuple[str, ...] = ()
     origin: Origin | None = None
+    never_preempts: bool = False
+    pod_priority_classes: tuple[str, ...] = ()
 
     @property
     def pods(self) -> int:

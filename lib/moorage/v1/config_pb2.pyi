@@ -440,18 +440,22 @@ class AdmissionCheck(_message.Message):
 
     NAME_FIELD_NUMBER: _builtins.int
     PROVISIONER_FIELD_NUMBER: _builtins.int
+    CONTROLLER_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     provisioner: _builtins.str
-    """The name of a Provisioner. A check with none has no effect."""
+    """The name of a Provisioner. Nothing can pass a check that has none, so the work that it covers waits."""
+    controller: _builtins.str
+    """The controller that answers it, if that is not the one for provisioning."""
     def __init__(
         self,
         *,
         name: _builtins.str = ...,
         provisioner: _builtins.str = ...,
+        controller: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["name", b"name", "provisioner", b"provisioner"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["controller", b"controller", "name", b"name", "provisioner", b"provisioner"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -1001,22 +1005,26 @@ class PriorityClass(_message.Message):
     NAME_FIELD_NUMBER: _builtins.int
     VALUE_FIELD_NUMBER: _builtins.int
     GLOBAL_DEFAULT_FIELD_NUMBER: _builtins.int
+    NEVER_PREEMPTS_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     """"WorkloadPriorityClass/NAME", or "PriorityClass/NAME" for Kubernetes' pod priority classes."""
     value: _builtins.int
     """Higher goes first."""
     global_default: _builtins.bool
     """Applies to workloads that name no class."""
+    never_preempts: _builtins.bool
+    """Work of this class evicts nobody, as with Kubernetes' preemptionPolicy "Never"."""
     def __init__(
         self,
         *,
         name: _builtins.str = ...,
         value: _builtins.int = ...,
         global_default: _builtins.bool = ...,
+        never_preempts: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["global_default", b"global_default", "name", b"name", "value", b"value"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["global_default", b"global_default", "name", b"name", "never_preempts", b"never_preempts", "value", b"value"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

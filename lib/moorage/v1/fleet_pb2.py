@@ -24,7 +24,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x16moorage/v1/fleet.proto\x12\nmoorage.v1\"\xb8\x03\n\x04Node\x12\x0c\n\x04name\x18\x01 \x01(\t\x12,\n\x06labels\x18\x02 \x03(\x0b\x32\x1c.moorage.v1.Node.LabelsEntry\x12!\n\x06taints\x18\x03 \x03(\x0b\x32\x11.moorage.v1.Taint\x12\x36\n\x0b\x61llocatable\x18\x04 \x03(\x0b\x32!.moorage.v1.Node.AllocatableEntry\x12\x10\n\x08\x63ordoned\x18\x05 \x01(\x08\x12\x11\n\tnot_ready\x18\x06 \x01(\x08\x12\x32\n\tunmanaged\x18\x07 \x03(\x0b\x32\x1f.moorage.v1.Node.UnmanagedEntry\x12\x17\n\x0funmanaged_ports\x18\x08 \x03(\t\x12\x12\n\nconditions\x18\t \x03(\t\x1a-\n\x0bLabelsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x1a\x32\n\x10\x41llocatableEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x03:\x02\x38\x01\x1a\x30\n\x0eUnmanagedEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x03:\x02\x38\x01\"3\n\x05Taint\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t\x12\x0e\n\x06\x65\x66\x66\x65\x63t\x18\x03 \x01(\t\"J\n\nToleration\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\x10\n\x08operator\x18\x02 \x01(\t\x12\r\n\x05value\x18\x03 \x01(\t\x12\x0e\n\x06\x65\x66\x66\x65\x63t\x18\x04 \x01(\t\"<\n\x0bRequirement\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\x10\n\x08operator\x18\x02 \x01(\t\x12\x0e\n\x06values\x18\x03 \x03(\t\"9\n\x08Selector\x12-\n\x0crequirements\x18\x01 \x03(\x0b\x32\x17.moorage.v1.Requirement\"\xaa\x03\n\x06PodSet\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\r\n\x05\x63ount\x18\x02 \x01(\x05\x12\x32\n\x08requests\x18\x03 \x03(\x0b\x32 .moorage.v1.PodSet.RequestsEntry\x12;\n\rnode_selector\x18\x04 \x03(\x0b\x32$.moorage.v1.PodSet.NodeSelectorEntry\x12+\n\rnode_affinity\x18\x05 \x03(\x0b\x32\x14.moorage.v1.Selector\x12+\n\x0btolerations\x18\x06 \x03(\x0b\x32\x16.moorage.v1.Toleration\x12-\n\x08topology\x18\x07 \x01(\x0b\x32\x1b.moorage.v1.TopologyRequest\x12\x0f\n\x07one_per\x18\x08 \x03(\t\x12\x12\n\nhost_ports\x18\t \x03(\t\x1a/\n\rRequestsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x03:\x02\x38\x01\x1a\x33\n\x11NodeSelectorEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"h\n\x0fTopologyRequest\x12\x10\n\x08required\x18\x01 \x01(\t\x12\x11\n\tpreferred\x18\x02 \x01(\t\x12!\n\x06slices\x18\x03 \x03(\x0b\x32\x11.moorage.v1.Slice\x12\r\n\x05group\x18\x04 \x01(\t\"$\n\x05Slice\x12\r\n\x05level\x18\x01 \x01(\t\x12\x0c\n\x04size\x18\x02 \x01(\x05\"\x16\n\x05Ranks\x12\r\n\x05nodes\x18\x01 \x03(\tb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x16moorage/v1/fleet.proto\x12\nmoorage.v1\"\xb8\x03\n\x04Node\x12\x0c\n\x04name\x18\x01 \x01(\t\x12,\n\x06labels\x18\x02 \x03(\x0b\x32\x1c.moorage.v1.Node.LabelsEntry\x12!\n\x06taints\x18\x03 \x03(\x0b\x32\x11.moorage.v1.Taint\x12\x36\n\x0b\x61llocatable\x18\x04 \x03(\x0b\x32!.moorage.v1.Node.AllocatableEntry\x12\x10\n\x08\x63ordoned\x18\x05 \x01(\x08\x12\x11\n\tnot_ready\x18\x06 \x01(\x08\x12\x32\n\tunmanaged\x18\x07 \x03(\x0b\x32\x1f.moorage.v1.Node.UnmanagedEntry\x12\x17\n\x0funmanaged_ports\x18\x08 \x03(\t\x12\x12\n\nconditions\x18\t \x03(\t\x1a-\n\x0bLabelsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x1a\x32\n\x10\x41llocatableEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x03:\x02\x38\x01\x1a\x30\n\x0eUnmanagedEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x03:\x02\x38\x01\"3\n\x05Taint\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t\x12\x0e\n\x06\x65\x66\x66\x65\x63t\x18\x03 \x01(\t\"l\n\nToleration\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\x10\n\x08operator\x18\x02 \x01(\t\x12\r\n\x05value\x18\x03 \x01(\t\x12\x0e\n\x06\x65\x66\x66\x65\x63t\x18\x04 \x01(\t\x12\x14\n\x07seconds\x18\x05 \x01(\x03H\x00\x88\x01\x01\x42\n\n\x08_seconds\"<\n\x0bRequirement\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\x10\n\x08operator\x18\x02 \x01(\t\x12\x0e\n\x06values\x18\x03 \x03(\t\"9\n\x08Selector\x12-\n\x0crequirements\x18\x01 \x03(\x0b\x32\x17.moorage.v1.Requirement\"\xaa\x03\n\x06PodSet\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\r\n\x05\x63ount\x18\x02 \x01(\x05\x12\x32\n\x08requests\x18\x03 \x03(\x0b\x32 .moorage.v1.PodSet.RequestsEntry\x12;\n\rnode_selector\x18\x04 \x03(\x0b\x32$.moorage.v1.PodSet.NodeSelectorEntry\x12+\n\rnode_affinity\x18\x05 \x03(\x0b\x32\x14.moorage.v1.Selector\x12+\n\x0btolerations\x18\x06 \x03(\x0b\x32\x16.moorage.v1.Toleration\x12-\n\x08topology\x18\x07 \x01(\x0b\x32\x1b.moorage.v1.TopologyRequest\x12\x0f\n\x07one_per\x18\x08 \x03(\t\x12\x12\n\nhost_ports\x18\t \x03(\t\x1a/\n\rRequestsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x03:\x02\x38\x01\x1a\x33\n\x11NodeSelectorEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"h\n\x0fTopologyRequest\x12\x10\n\x08required\x18\x01 \x01(\t\x12\x11\n\tpreferred\x18\x02 \x01(\t\x12!\n\x06slices\x18\x03 \x03(\x0b\x32\x11.moorage.v1.Slice\x12\r\n\x05group\x18\x04 \x01(\t\"$\n\x05Slice\x12\r\n\x05level\x18\x01 \x01(\t\x12\x0c\n\x04size\x18\x02 \x01(\x05\"\x16\n\x05Ranks\x12\r\n\x05nodes\x18\x01 \x03(\tb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -52,21 +52,21 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_TAINT']._serialized_start=481
   _globals['_TAINT']._serialized_end=532
   _globals['_TOLERATION']._serialized_start=534
-  _globals['_TOLERATION']._serialized_end=608
-  _globals['_REQUIREMENT']._serialized_start=610
-  _globals['_REQUIREMENT']._serialized_end=670
-  _globals['_SELECTOR']._serialized_start=672
-  _globals['_SELECTOR']._serialized_end=729
-  _globals['_PODSET']._serialized_start=732
-  _globals['_PODSET']._serialized_end=1158
-  _globals['_PODSET_REQUESTSENTRY']._serialized_start=1058
-  _globals['_PODSET_REQUESTSENTRY']._serialized_end=1105
-  _globals['_PODSET_NODESELECTORENTRY']._serialized_start=1107
-  _globals['_PODSET_NODESELECTORENTRY']._serialized_end=1158
-  _globals['_TOPOLOGYREQUEST']._serialized_start=1160
-  _globals['_TOPOLOGYREQUEST']._serialized_end=1264
-  _globals['_SLICE']._serialized_start=1266
-  _globals['_SLICE']._serialized_end=1302
-  _globals['_RANKS']._serialized_start=1304
-  _globals['_RANKS']._serialized_end=1326
+  _globals['_TOLERATION']._serialized_end=642
+  _globals['_REQUIREMENT']._serialized_start=644
+  _globals['_REQUIREMENT']._serialized_end=704
+  _globals['_SELECTOR']._serialized_start=706
+  _globals['_SELECTOR']._serialized_end=763
+  _globals['_PODSET']._serialized_start=766
+  _globals['_PODSET']._serialized_end=1192
+  _globals['_PODSET_REQUESTSENTRY']._serialized_start=1092
+  _globals['_PODSET_REQUESTSENTRY']._serialized_end=1139
+  _globals['_PODSET_NODESELECTORENTRY']._serialized_start=1141
+  _globals['_PODSET_NODESELECTORENTRY']._serialized_end=1192
+  _globals['_TOPOLOGYREQUEST']._serialized_start=1194
+  _globals['_TOPOLOGYREQUEST']._serialized_end=1298
+  _globals['_SLICE']._serialized_start=1300
+  _globals['_SLICE']._serialized_end=1336
+  _globals['_RANKS']._serialized_start=1338
+  _globals['_RANKS']._serialized_end=1360
 # @@protoc_insertion_point(module_scope)

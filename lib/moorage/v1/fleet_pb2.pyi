@@ -187,13 +187,16 @@ class Toleration(_message.Message):
     OPERATOR_FIELD_NUMBER: _builtins.int
     VALUE_FIELD_NUMBER: _builtins.int
     EFFECT_FIELD_NUMBER: _builtins.int
+    SECONDS_FIELD_NUMBER: _builtins.int
     key: _builtins.str
     """Empty, with the operator "Exists", matches every taint."""
     operator: _builtins.str
-    """"Exists" or "Equal". Empty means "Equal"."""
+    """"Exists", "Equal", "Gt" or "Lt". Empty means "Equal". "Gt" matches a taint whose value is a greater whole number."""
     value: _builtins.str
     effect: _builtins.str
     """Empty matches every effect."""
+    seconds: _builtins.int
+    """With "NoExecute": for how many seconds a pod stays once its node has the taint. Placement does not use it."""
     def __init__(
         self,
         *,
@@ -201,12 +204,15 @@ class Toleration(_message.Message):
         operator: _builtins.str = ...,
         value: _builtins.str = ...,
         effect: _builtins.str = ...,
+        seconds: _builtins.int | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_seconds", b"_seconds", "seconds", b"seconds"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["effect", b"effect", "key", b"key", "operator", b"operator", "value", b"value"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_seconds", b"_seconds", "effect", b"effect", "key", b"key", "operator", b"operator", "seconds", b"seconds", "value", b"value"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    _WhichOneofReturnType__seconds: _TypeAlias = _typing.Literal["seconds"]  # noqa: Y015
+    _WhichOneofArgType__seconds: _TypeAlias = _typing.Literal["_seconds", b"_seconds"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__seconds) -> _WhichOneofReturnType__seconds | None: ...
 
 Global___Toleration: _TypeAlias = Toleration  # noqa: Y015
 

@@ -357,6 +357,8 @@ class WorkloadSpec(_message.Message):
     CLUSTERS_FIELD_NUMBER: _builtins.int
     EXCLUDED_CLUSTERS_FIELD_NUMBER: _builtins.int
     ORIGIN_FIELD_NUMBER: _builtins.int
+    NEVER_PREEMPTS_FIELD_NUMBER: _builtins.int
+    POD_PRIORITY_CLASSES_FIELD_NUMBER: _builtins.int
     uid: _builtins.str
     """The workload's identity in its cluster. Left empty, it is that of the unfinished workload with the same
     namespace and name and no source, or else a new one.
@@ -398,6 +400,8 @@ class WorkloadSpec(_message.Message):
     """What its source is waiting for, as a sentence, such as the rest of its pods. While it is set the workload does
     not start. It stops no attempt.
     """
+    never_preempts: _builtins.bool
+    """It evicts nobody, whatever its queue and its priority would allow."""
     @_builtins.property
     def pod_sets(self) -> _containers.RepeatedCompositeFieldContainer[_fleet_pb2.PodSet]: ...
     @_builtins.property
@@ -421,6 +425,10 @@ class WorkloadSpec(_message.Message):
     @_builtins.property
     def origin(self) -> Global___Origin:
         """Set in a member, on what its hub has sent. No client may set it."""
+
+    @_builtins.property
+    def pod_priority_classes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The classes that its pods name, other than priority_class. Only whether they may preempt counts."""
 
     def __init__(
         self,
@@ -450,10 +458,12 @@ class WorkloadSpec(_message.Message):
         clusters: _abc.Iterable[_builtins.str] | None = ...,
         excluded_clusters: _abc.Iterable[_builtins.str] | None = ...,
         origin: Global___Origin | None = ...,
+        never_preempts: _builtins.bool = ...,
+        pod_priority_classes: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_min_runtime_ms", b"_min_runtime_ms", "min_runtime_ms", b"min_runtime_ms", "origin", b"origin"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_min_runtime_ms", b"_min_runtime_ms", "awaits", b"awaits", "checkpoint_interval_ms", b"checkpoint_interval_ms", "clusters", b"clusters", "created_at_ms", b"created_at_ms", "disruption_budgets", b"disruption_budgets", "excluded_clusters", b"excluded_clusters", "grace_ms", b"grace_ms", "held", b"held", "kind", b"kind", "labels", b"labels", "max_exec_ms", b"max_exec_ms", "min_runtime_ms", b"min_runtime_ms", "name", b"name", "namespace", b"namespace", "once", b"once", "origin", b"origin", "pod_sets", b"pod_sets", "priority", b"priority", "priority_class", b"priority_class", "queue", b"queue", "route", b"route", "source", b"source", "submitter", b"submitter", "uid", b"uid", "unsupported", b"unsupported"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_min_runtime_ms", b"_min_runtime_ms", "awaits", b"awaits", "checkpoint_interval_ms", b"checkpoint_interval_ms", "clusters", b"clusters", "created_at_ms", b"created_at_ms", "disruption_budgets", b"disruption_budgets", "excluded_clusters", b"excluded_clusters", "grace_ms", b"grace_ms", "held", b"held", "kind", b"kind", "labels", b"labels", "max_exec_ms", b"max_exec_ms", "min_runtime_ms", b"min_runtime_ms", "name", b"name", "namespace", b"namespace", "never_preempts", b"never_preempts", "once", b"once", "origin", b"origin", "pod_priority_classes", b"pod_priority_classes", "pod_sets", b"pod_sets", "priority", b"priority", "priority_class", b"priority_class", "queue", b"queue", "route", b"route", "source", b"source", "submitter", b"submitter", "uid", b"uid", "unsupported", b"unsupported"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__min_runtime_ms: _TypeAlias = _typing.Literal["min_runtime_ms"]  # noqa: Y015
     _WhichOneofArgType__min_runtime_ms: _TypeAlias = _typing.Literal["_min_runtime_ms", b"_min_runtime_ms"]  # noqa: Y015

@@ -55,6 +55,7 @@ def _joint_spec(uid: str, group: Group, specs: Sequence[WorkloadSpec]) -> Worklo
     """The first member to say something speaks for all, and any one can hold them all back."""
     ranked = next((each for each in specs if each.priority_class), specs[0])
     min_runtimes = [each.min_runtime_ms for each in specs if each.min_runtime_ms is not None]
+    classes = dict.fromkeys(name for each in specs for name in (each.priority_class, *each.pod_priority_classes))
     return WorkloadSpec(
         uid=uid,
         name=group.name,
@@ -64,6 +65,8 @@ def _joint_spec(uid: str, group: Group, specs: Sequence[WorkloadSpec]) -> Worklo
         route=next((each.route for each in specs if each.route), ""),
         priority_class=ranked.priority_class,
         priority=ranked.priority,
+        pod_priority_classes=tuple(name for name in classes if name not in ("", ranked.priority_class)),
+        never_preempts=any(each.never_preempts for each in specs),
         submitter=specs[0].submitter,
         created_at_ms=min(each.created_at_ms for each in specs),
         held=any(each.held for each in specs),

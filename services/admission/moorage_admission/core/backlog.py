@@ -45,7 +45,7 @@ class Obstacle(NamedTuple):
 class Bucket:
     """Waiting workloads of the same queues, priority and shape."""
 
-    __slots__ = ("evicted_before", "key", "lanes", "limit_ms", "on_trial", "tickets", "untold", "wait")
+    __slots__ = ("evicted_before", "key", "lanes", "limit_ms", "on_trial", "preempts", "tickets", "untold", "wait")
 
     def __init__(self, key: Hashable, evicted_before: bool, limit_ms: int) -> None:
         self.key = key
@@ -54,6 +54,8 @@ class Bucket:
         self.evicted_before = evicted_before
         # They start at once or go back to a hub, so they evict and reserve nothing.
         self.on_trial = False
+        # False if their preemption policy forbids them to evict or move anyone. They still reserve.
+        self.preempts = True
         self.lanes: list[Lane] = []
         self.tickets: list[Ticket] = []
         self.wait: Wait | None = None

@@ -80,7 +80,7 @@ def _standing(scheduler: Scheduler, lane: Lane, ticket: Ticket) -> Standing:
     return Standing(lane.branch.name, lane.holder.name, place, waiting, names, measures, blocks)
 
 
-def _quota_remedies(state: State, wait: Wait, priority: int) -> Iterator[str]:
+def _quota_remedies(state: State, wait: Wait, workload: Workload) -> Iterator[str]:
     short = wait.shortfall
     assert short
     holder = state.tree[short.queue]
@@ -90,10 +90,12 @@ def _quota_remedies(state: State, wait: Wait, priority: int) -> Iterator[str]:
         yield f'Ask for less, or raise the quota or borrowing limit of {holder.name} in flavor "{short.flavor}".'
         return
     yield f'{missing} more of flavor "{short.flavor}" must come free for {holder.name}, or its quota must rise by that.'
+    if (bucket := state.backlog.bucket_of(workload.spec.uid)) and not bucket.preempts:
+        return
     lent = holder.nominal[slot] - holder.used.get(slot, 0) >= short.needed
     if lent and holder.queue.preemption.reclaim is not Reach.ANY:
         yield f"Its quota is lent out. With reclaimWithinCohort: Any, {holder.name} would take it back."
-    yield from _priority_remedies(holder, priority)
+    yield from _priority_remedies(holder, workload.status.priority)
 
 
 def _priority_remedies(holder: Branch, priority: int) -> Iterator[str]:
@@ -105,9 +107,9 @@ def _priority_remedies(holder: Branch, priority: int) -> Iterator[str]:
 
 
 def _remedies(state: State, workload: Workload, wait: Wait) -> Iterator[str]:
-    refusal, status = wait.refusal, workload.status
+    refusal = wait.refusal
     if wait.cause is WaitCause.OVER_QUOTA and wait.shortfall and wait.shortfall.queue in state.tree:
-        yield from _quota_remedies(state, wait, status.priority)
+        yield from _quota_remedies(state, wait, workload)
     elif names := budgets_in_the_way(refusal):
         yield f"It could evict other work if more pods were allowed to go by {' and '.join(names)}."
     elif wait.cause is WaitCause.FULL_NOW and refusal:
@@ -162,7 +164,9 @@ def explain(scheduler: Scheduler, workload: Workload) -> ExplainResponse:
     waits = [wait for standing in standings for wait in standing.blocks] or filter(None, [view.status.wait])
     advice = [remedy for wait in waits for remedy in _remedies(state, workload, wait)]
     for lane in bucket.lanes if bucket else ():
-        if lane.wait and lane.wait.cause is WaitCause.FULL_NOW:
+        if not lane.bucket.preempts:
+            advice.append("It evicts nobody, because its pods or its priority class have preemptionPolicy: Never.")
+        elif lane.wait and lane.wait.cause is WaitCause.FULL_NOW:
             advice += _priority_remedies(lane.holder, workload.status.priority)
     if terms := workload.status.reservation:
         kept = "Its start is promised, and nothing more is needed."

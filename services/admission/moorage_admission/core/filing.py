@@ -4,7 +4,7 @@ from collections.abc import Container, Hashable, Iterator, Mapping
 from typing import NamedTuple
 
 from moorage.deciding.catalog import Catalog
-from moorage.deciding.routes import itinerary
+from moorage.deciding.routes import Itinerary, itinerary
 from moorage.deciding.tree import Branch, misconfigured
 from moorage.model.config import ObjectRef
 from moorage.model.matching import selects
@@ -137,12 +137,12 @@ class Filer:
             self._known_ways[key] = [self._way_in(spec, name, shape) for name in queues]
         return self._known_ways[key]
 
-    def _bucket(self, workload: Workload, queues: tuple[str, ...], priority: int) -> Bucket | Wait:
+    def _bucket(self, workload: Workload, route: Itinerary, priority: int) -> Bucket | Wait:
         spec, stop = workload.spec, workload.status.stop
         lost_claim = bool(spec.route and stop and stop.cause is StopCause.PREEMPTED)
         evicted_before = workload.status.preemptions > 0 or lost_claim
         shape = fingerprint(spec.pod_sets)
-        ways_in = self._ways_in(spec, queues, shape)
+        ways_in = self._ways_in(spec, route.queues, shape)
         setbacks = workload.status.setbacks
         resting = tuple([each.flavor for each in setbacks if each.retry_at_ms]) if setbacks else ()
         if resting:
@@ -156,11 +156,13 @@ class Filer:
         on_trial = spec.uid in self._on_trial
         # One that has reserved has rights that the others lack.
         terms = spec.min_runtime_ms, limit_ms, spec.grace_ms, spec.once, small_and_new, status.reservation and spec.uid
-        key = tuple([branch for branch, _, _ in usable]), priority, evicted_before, shape, terms, resting, on_trial
+        preempts = self._catalog.may_preempt(spec, route.priority_class)
+        branches = tuple([branch for branch, _, _ in usable])
+        key = branches, priority, evicted_before, shape, terms, resting, on_trial, preempts
         if key in self._backlog.buckets:
             return self._backlog.buckets[key]
         bucket = Bucket(key, evicted_before, limit_ms)
-        bucket.on_trial = on_trial
+        bucket.on_trial, bucket.preempts = on_trial, preempts
         for branch, holder, options in usable:
             lane = Lane(bucket, branch, holder, options)
             lane.protection_ms = branch.contract.protection_ms(spec)
@@ -175,6 +177,7 @@ class Filer:
         if isinstance(found, Wait):
             return found
         bucket = Bucket(found.key, found.evicted_before, found.limit_ms)
+        bucket.preempts = found.preempts
         bucket.tickets.append(ticket_for(workload, priority))
         for each in found.lanes:
             lane = Lane(bucket, each.branch, each.holder, each.options)
@@ -203,7 +206,7 @@ class Filer:
         if isinstance(route, Wait):
             return Filed("", 0, _held_back(workload) or route)
         priority = self._catalog.priority_of(route.priority_class, spec.priority)
-        where = _held_back(workload) or self._bucket(workload, route.queues, priority or 0)
+        where = _held_back(workload) or self._bucket(workload, route, priority or 0)
         if priority is None and isinstance(where, Bucket):
             where = misconfigured("priority_classes", route.priority_class, f"{route.priority_class} does not exist.")
         return Filed(route.queues[0] if isinstance(where, Wait) else where.lanes[0].branch.name, priority or 0, where)

@@ -13,6 +13,7 @@ from moorage.model.placement import GangRequest
 from moorage.model.validation import check_levels_known
 from moorage.model.value import Resources, Value, fingerprint
 from moorage.model.workload import Assignment, ProvisioningOrder, Wait
+from moorage_admission.core.admission_checks import check_blocking_flavor, check_blocking_queue
 from moorage_admission.core.holdings import flavored, totals, under_quota
 
 # Pod sets that mix flavors multiply. Those that agree on one come first, so they are never cut off by the mixes.
@@ -64,6 +65,8 @@ class _NoFlavorError(Exception):
 
 
 def _objection(pod_set: PodSet, flavor: Flavor, queue: Queue, catalog: Catalog) -> str:
+    if queue.checks and (blocked := check_blocking_flavor(queue, flavor.name, catalog)):
+        return blocked.message.removesuffix(".")
     if (check := catalog.check_for(queue, flavor.name)) and check.provisioner not in catalog.provisioners:
         return f'its admission check "{check.name}" uses the provisioner "{check.provisioner}", which does not exist'
     for key, value in flavor.node_labels.items():
@@ -202,6 +205,8 @@ def _option(
 
 def options_for(pod_sets: tuple[PodSet, ...], holder: Branch, catalog: Catalog) -> tuple[Option, ...] | Wait:
     """The options in the queue's order of flavors, or why there is none."""
+    if blocked := check_blocking_queue(holder.queue, catalog):
+        return blocked
     groups = holder.queue.resource_groups
     options, fault = [], ""
     try:

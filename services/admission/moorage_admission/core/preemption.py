@@ -241,7 +241,7 @@ def _has_any_right(lane: Lane, option: Option) -> bool:
 
 def ways_for(state: State, lane: Lane, option: Option) -> Iterator[Way]:
     """The ways that quota alone does not rule out, in the order in which to try them."""
-    if lane.holder.sliced or lane.bucket.on_trial:
+    if lane.holder.sliced or lane.bucket.on_trial or not lane.bucket.preempts:
         return
     reserved = state.reservations.by_uid.get(lane.bucket.tickets[0].uid)
     if reserved and reserved.lane is lane and reserved.is_due(state.now_ms) and not option.order:

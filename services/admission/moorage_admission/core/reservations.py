@@ -48,6 +48,8 @@ class Reserved:
 
     def may_evict(self, holder: Branch, priority: int, is_borrowed: bool) -> bool:
         """Whether its queue's policy lets it evict some work later."""
+        if not self.lane.bucket.preempts:
+            return False
         own, lower = self.lane.holder, priority < -self.ticket.minus_priority
         policy = own.queue.preemption
         if holder is own:
@@ -93,7 +95,9 @@ class Reserved:
             if self.promised:
                 return not self._clear_in_time(lane, protection_ms, now_ms)
             ahead = lane is not None and line is own.branch and lane.bucket.tickets[0] < self.ticket
-            return funding is Funding.FUNDED and line.inner >= own.branch.inner and not ahead
+            # Unfunded work may use held nodes only because the holder can evict it.
+            stays = funding is Funding.FUNDED or not own.bucket.preempts
+            return stays and line.inner >= own.branch.inner and not ahead
         if not lane:
             return True
         ticket = lane.bucket.tickets[0]

@@ -272,12 +272,13 @@ class Slicer:
     def _tries(self, lane: Lane, options: tuple[Option, ...]) -> Iterator[tuple[Option, bool]]:
         """Every flavor without victims, before any with them."""
         possible = [option for option in options if can_ever_start(lane, option, self._refusals)]
-        for option in possible if len(possible) > 1 or lane.bucket.on_trial else ():
+        may_evict = lane.bucket.preempts and not lane.bucket.on_trial
+        for option in possible if len(possible) > 1 or not may_evict else ():
             if option.fleet_gpus <= self._state.fleet.free_gpus and not any(
                 quota.shortages(self._holder, option.demand)
             ):
                 yield option, False
-        for option in () if lane.bucket.on_trial else possible:
+        for option in possible if may_evict else ():
             yield option, True
 
     def _add_reserved(self, rights: Rights, lane: Lane) -> None:
@@ -330,7 +331,7 @@ class Slicer:
     def _move_others(self, lane: Lane) -> Errand | None:
         """Where there are GPUs enough but in the wrong places, any run that is not protected may be moved."""
         state, holder = self._state, self._holder
-        if Grip.UNFUNDED not in holder.gripped and Grip.UNPROTECTED not in holder.gripped:
+        if not lane.bucket.preempts or (Grip.UNFUNDED not in holder.gripped and Grip.UNPROTECTED not in holder.gripped):
             return None
         for option in lane.options:
             if 1 < option.fleet_gpus <= state.fleet.free_gpus and can_ever_start(lane, option, self._refusals):

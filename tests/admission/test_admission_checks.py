@@ -1,0 +1,54 @@
+"""An admission check that nothing here can answer holds the work that it covers."""
+
+import pytest
+
+from moorage.model.config import AdmissionCheck, CheckRule, Provisioner
+from tests.admission.builders import flavor, group, job, node, nodes, team
+from tests.admission.lab import Lab
+
+OUTSIDE = AdmissionCheck("approval", controller="example.com/approver")
+
+
+@pytest.mark.parametrize("size", ["1x8", "1x0"])
+@pytest.mark.parametrize(
+    ("name", "says"), [("approval", '"example.com/approver"'), ("aproval", 'Did you mean "approval"?')]
+)
+def test_work_waits_with_the_check_named_until_the_queue_drops_it(name, says, size):
+    lab = Lab(nodes(1), OUTSIDE, *team("a", checks=(CheckRule(name),)))
+    lab.submit(job("w", size))
+    lab.restart()
+    wait = lab.status("w").wait
+    assert (lab.why("w"), wait.object.name, lab.used("a")) == ("MISCONFIGURED", name, 0)
+    assert f'"{name}"' in wait.message
+    assert says in wait.message
+    lab.apply(*team("a"))
+    assert lab.admitted() == ["w"]
+
+
+def two_flavors(*rules, config=()):
+    fleet = [node(name, labels={"pool": name}) for name in ("guarded", "open")]
+    queues = team("a", groups=[group(guarded=8, open=8)], checks=rules)
+    return Lab(fleet, flavor("guarded"), flavor("open"), OUTSIDE, *config, *queues)
+
+
+@pytest.mark.parametrize("written", ["guarded", "gaurded"])
+def test_a_check_closes_only_its_own_flavor_even_if_that_is_misspelt(written):
+    lab = two_flavors(CheckRule("approval", (written,)))
+    lab.submit(job("anywhere"), job("picky", select={"pool": "guarded"}))
+    assert (lab.admitted(), lab.status("anywhere").assignments[0].nodes) == (["anywhere"], ("open",))
+    assert '"approval"' in lab.status("picky").wait.message
+
+
+def test_a_provisioning_check_does_not_stand_in_for_the_checks_after_it():
+    config = [each for name in "xy" for each in (AdmissionCheck(name, name), Provisioner(name, f"{name}.example.com"))]
+    for second in ("approval", "y"):
+        lab = two_flavors(CheckRule("x"), CheckRule(second, ("guarded", "open")), config=config)
+        lab.submit(job("w"))
+        assert (lab.why("w"), f'"{second}"' in lab.status("w").wait.message) == ("MISCONFIGURED", True)
+
+
+def test_a_new_check_stops_nothing_that_runs():
+    lab = Lab(nodes(1))
+    lab.run(job("w"))
+    lab.apply(OUTSIDE, *team("a", checks=(CheckRule("approval"),)))
+    assert lab.state_of("w") == "RUNNING"
