@@ -2,11 +2,12 @@
 
 from moorage.model.fleet import BLOCK, DEFAULT_LEVELS, GPU, HOST, HOSTNAME, SUBBLOCK, Taint
 from moorage.model.placement import Cap, GangRequest, Need, VictimRule, VictimSet
+from moorage.model.validation import opposed_token
 from moorage.model.value import replace
 from tests.placement.brute_force import Cluster
 from tests.placement.builders import NOW, node, pods, running
 
-PORTS = ("TCP/80", "TCP/80/10.0.0.1", "TCP/80/10.0.0.2", "UDP/80")
+PORTS = ("TCP/80", "TCP/80/10.0.0.1", "TCP/80/10.0.0.2", "UDP/80", "Token/t", "Token/t/a", "Token/t/b")
 
 
 def sometimes(rng, chance, value, otherwise):
@@ -60,6 +61,8 @@ def some_pod_sets(rng, sets, most):
     if sets > 1 and rng.random() < 0.6:
         level = {rng.choice(["required", "preferred"]): rng.choice([BLOCK, SUBBLOCK, HOST])}
         pod_sets[:2] = (replace(each, topology=pods(group="g", **level).topology) for each in pod_sets[:2])
+    if opposed_token(pod_sets):
+        pod_sets = [replace(each, host_ports=("Token/t",)) for each in pod_sets]
     return tuple(pod_sets)
 
 

@@ -5,11 +5,15 @@ from moorage.model.value import Resources, Value
 GPU = "nvidia.com/gpu"
 PODS = "pods"
 DEFAULT_POD_SLOTS = 110
+# With a CSI driver's name after it, the resource that counts that driver's attached volumes.
+ATTACHED_VOLUMES = "attachable-volumes-csi-"
+NO_ATTACH_LIMIT = 1 << 30
 
 BLOCK = "cloud.google.com/gce-topology-block"
 SUBBLOCK = "cloud.google.com/gce-topology-subblock"
 HOST = "cloud.google.com/gce-topology-host"
 HOSTNAME = "kubernetes.io/hostname"
+ZONE = "topology.kubernetes.io/zone"
 DEFAULT_LEVELS = (BLOCK, SUBBLOCK, HOST, HOSTNAME)
 SHORT_LEVELS = {"block": BLOCK, "subblock": SUBBLOCK, "host": HOST, "hostname": HOSTNAME}
 
@@ -50,7 +54,11 @@ class Node(Value, frozen=True):
     conditions: tuple[str, ...] = ()
 
     def capacity(self, resource: str) -> int:
-        return self.allocatable.get(resource, DEFAULT_POD_SLOTS if resource == PODS else 0)
+        if (amount := self.allocatable.get(resource)) is not None:
+            return amount
+        if resource == PODS:
+            return DEFAULT_POD_SLOTS
+        return NO_ATTACH_LIMIT if resource.startswith(ATTACHED_VOLUMES) else 0
 
 
 class Slice(Value, frozen=True):
@@ -68,6 +76,14 @@ class TopologyRequest(Value, frozen=True):
         return [level for level in (self.required, self.preferred, *(s.level for s in self.slices)) if level]
 
 
+class Preference(Value, frozen=True):
+    weight: int = 0
+    nodes: Selector | None = None
+    spread_key: str = ""
+    spread_group: str = ""
+    token: str = ""
+
+
 class PodSet(Value, frozen=True):
     name: str = ""
     count: int = 0
@@ -78,6 +94,7 @@ class PodSet(Value, frozen=True):
     topology: TopologyRequest = TopologyRequest()
     one_per: tuple[str, ...] = ()
     host_ports: tuple[str, ...] = ()
+    preferences: tuple[Preference, ...] = ()
 
     def footprint(self) -> Resources:
         """What one pod takes from its node: its requests above zero, and a pod slot."""

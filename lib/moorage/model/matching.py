@@ -6,6 +6,10 @@ from collections.abc import Iterable, Mapping
 from moorage.model.fleet import Node, Requirement, Selector, Taint, Toleration
 
 NODE_NAME_FIELD = "metadata.name"
+# A host port that starts like this is no real port. It only keeps pods apart.
+TOKEN = "Token/"
+# Pods on one side of a token may share a node with each other, and with no other holder of the token.
+SIDE_A, SIDE_B = "/a", "/b"
 OPERATORS = ("In", "NotIn", "Exists", "DoesNotExist", "Gt", "Lt")
 TOLERATION_OPERATORS = ("Equal", "Exists", "Gt", "Lt")
 INTEGER = re.compile(r"[+-]?[0-9]{1,18}")
@@ -74,6 +78,16 @@ def untolerated(taints: Iterable[Taint], tolerations: tuple[Toleration, ...]) ->
     return None
 
 
+def is_token_side(port: str) -> bool:
+    return port.startswith(TOKEN) and port.count("/") == 2
+
+
+def whole_token(token: str) -> str:
+    return token.rpartition("/")[0] if is_token_side(token) else token
+
+
 def ports_clash(one: str, other: str) -> bool:
     """Whether two host ports cannot share a node. A port with no address holds every address."""
+    if is_token_side(one) and is_token_side(other):
+        return one != other and whole_token(one) == whole_token(other)
     return one == other or one.startswith(other + "/") or other.startswith(one + "/")

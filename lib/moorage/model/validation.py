@@ -7,8 +7,17 @@ from operator import attrgetter
 
 from moorage.model.admission import DisruptionBudget, Observation, ObservationKind
 from moorage.model.errors import MoorageError, Reason
-from moorage.model.fleet import HOSTNAME, Node, PodSet, Selector, Taint, Toleration
-from moorage.model.matching import DECIMAL, INTEGER, OPERATORS, TOLERATION_OPERATORS
+from moorage.model.fleet import HOSTNAME, Node, PodSet, Preference, Selector, Taint, Toleration
+from moorage.model.matching import (
+    DECIMAL,
+    INTEGER,
+    OPERATORS,
+    SIDE_A,
+    SIDE_B,
+    TOLERATION_OPERATORS,
+    is_token_side,
+    whole_token,
+)
 from moorage.model.value import fingerprint
 from moorage.model.workload import WorkloadSpec
 
@@ -18,6 +27,7 @@ MAX_LEVELS = 16
 MAX_SLICE_LEVELS = 3
 MAX_TEXT = 1_024
 MAX_ENTRIES = 1_024
+MAX_PREFERENCE_WEIGHT = 1_000
 MAX_DISRUPTION_BUDGETS = 64
 MAX_BUDGET_NAME = 512
 # One pod's or node's amount: a pebibyte, or a trillion cores.
@@ -29,7 +39,7 @@ MAX_TIME_MS = 32_503_680_000_000
 MAX_DURATION_MS = 100 * 365 * 86_400_000
 
 PRIORITY_CLASS_NAME = re.compile(r"(Workload)?PriorityClass/[^/]+")
-HOST_PORT = re.compile(r"(TCP|UDP|SCTP)/[1-9][0-9]{0,4}(/[0-9a-fA-F.:]+)?|Token/[0-9A-Za-z.-]{1,63}")
+HOST_PORT = re.compile(r"(TCP|UDP|SCTP)/[1-9][0-9]{0,4}(/[0-9a-fA-F.:]+)?|Token/[0-9A-Za-z.-]{1,63}(/[ab])?")
 EFFECTS = ("NoSchedule", "NoExecute", "PreferNoSchedule")
 
 
@@ -191,6 +201,23 @@ def _check_topology_request(pod_set: PodSet, field: str) -> None:
         whole = piece.size
 
 
+def _check_preference(preference: Preference, field: str) -> None:
+    limit = MAX_PREFERENCE_WEIGHT
+    require(abs(preference.weight) <= limit, f"{field}.weight", f"is out of range. Give {-limit:,} to {limit:,}.")
+    forms = preference.nodes is not None, bool(preference.spread_key), bool(preference.token)
+    require(sum(forms) == 1, field, "needs exactly one of nodes, spread_key and token.")
+    check_selector(preference.nodes or Selector(), f"{field}.nodes")
+    check_text(preference.spread_key, f"{field}.spread_key")
+    check_text(preference.spread_group, f"{field}.spread_group")
+    check_ports((preference.token,) if preference.token else (), f"{field}.token")
+
+
+def opposed_token(pod_sets: Iterable[PodSet]) -> str:
+    """A token of which a gang names both sides. Placement cannot keep those apart within one gang."""
+    sides = {port for pod_set in pod_sets for port in pod_set.host_ports if is_token_side(port)}
+    return min((name for name in map(whole_token, sides) if {name + SIDE_A, name + SIDE_B} <= sides), default="")
+
+
 def _check_pod_set(pod_set: PodSet, field: str, totals: dict[str, int]) -> None:
     check_text(pod_set.name, f"{field}.name")
     require(pod_set.count > 0, f"{field}.count", f"is {pod_set.count}. A pod set needs at least one pod.")
@@ -207,6 +234,9 @@ def _check_pod_set(pod_set: PodSet, field: str, totals: dict[str, int]) -> None:
     for key in pod_set.one_per:
         check_name(key, f"{field}.one_per")
     check_ports(pod_set.host_ports, f"{field}.host_ports")
+    at_most(len(pod_set.preferences), MAX_ENTRIES, f"{field}.preferences", "preferences")
+    for index, preference in enumerate(pod_set.preferences):
+        _check_preference(preference, f"{field}.preferences[{index}]")
     _check_topology_request(pod_set, f"{field}.topology")
 
 
@@ -234,6 +264,8 @@ def _check_new_pod_sets(pod_sets: tuple[PodSet, ...]) -> None:
     at_most(len(pod_sets), MAX_POD_SETS, "pod_sets", "pod sets")
     at_most(sum(pod_set.count for pod_set in pod_sets), MAX_PODS, "pod_sets", "pods")
     check_distinct((pod_set.name for pod_set in pod_sets if pod_set.name), "pod_sets")
+    token = opposed_token(pod_sets)
+    require(not token, "pod_sets", f"name both sides of {token}. Give one of them the whole token.")
     groups: dict[str, tuple[str, str]] = {}
     totals: dict[str, int] = {}
     for index, pod_set in enumerate(pod_sets):

@@ -114,7 +114,9 @@ class Node(_message.Message):
     def taints(self) -> _containers.RepeatedCompositeFieldContainer[Global___Taint]: ...
     @_builtins.property
     def allocatable(self) -> _containers.ScalarMap[_builtins.str, _builtins.int]:
-        """What pods may use in all. Without a "pods" entry the node has 110 pod slots."""
+        """What pods may use in all. Without a "pods" entry the node has 110 pod slots.
+        Without an entry for "attachable-volumes-csi-DRIVER", it attaches any number of that driver's volumes.
+        """
 
     @_builtins.property
     def unmanaged(self) -> _containers.ScalarMap[_builtins.str, _builtins.int]:
@@ -161,7 +163,7 @@ class Taint(_message.Message):
     key: _builtins.str
     value: _builtins.str
     effect: _builtins.str
-    """"NoSchedule", "NoExecute" or "PreferNoSchedule". The last one excludes nothing."""
+    """"NoSchedule", "NoExecute" or "PreferNoSchedule". The last one excludes nothing, and is avoided if possible."""
     def __init__(
         self,
         *,
@@ -323,6 +325,7 @@ class PodSet(_message.Message):
     TOPOLOGY_FIELD_NUMBER: _builtins.int
     ONE_PER_FIELD_NUMBER: _builtins.int
     HOST_PORTS_FIELD_NUMBER: _builtins.int
+    PREFERENCES_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     """Unique in the workload. It may be empty."""
     count: _builtins.int
@@ -352,7 +355,13 @@ class PodSet(_message.Message):
     def host_ports(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Ports that each pod holds on its node, as "TCP/8080", or "TCP/8080/10.0.0.1" for one address.
         "Token/NAME" is no port: it only keeps pods that name it on different nodes, whatever their workloads.
+        "Token/NAME/a" and "Token/NAME/b" keep away each other and "Token/NAME", but pods that name the same one may share
+        a node. One gang cannot name both.
         """
+
+    @_builtins.property
+    def preferences(self) -> _containers.RepeatedCompositeFieldContainer[Global___Preference]:
+        """Where the pods would rather be. These never cause a wait, an eviction or a wider span of domains."""
 
     def __init__(
         self,
@@ -366,14 +375,55 @@ class PodSet(_message.Message):
         topology: Global___TopologyRequest | None = ...,
         one_per: _abc.Iterable[_builtins.str] | None = ...,
         host_ports: _abc.Iterable[_builtins.str] | None = ...,
+        preferences: _abc.Iterable[Global___Preference] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["topology", b"topology"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["count", b"count", "host_ports", b"host_ports", "name", b"name", "node_affinity", b"node_affinity", "node_selector", b"node_selector", "one_per", b"one_per", "requests", b"requests", "tolerations", b"tolerations", "topology", b"topology"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["count", b"count", "host_ports", b"host_ports", "name", b"name", "node_affinity", b"node_affinity", "node_selector", b"node_selector", "one_per", b"one_per", "preferences", b"preferences", "requests", b"requests", "tolerations", b"tolerations", "topology", b"topology"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___PodSet: _TypeAlias = PodSet  # noqa: Y015
+
+@_typing.final
+class Preference(_message.Message):
+    """A soft constraint: a penalty on some nodes. Exactly one of nodes, spread_key and token is set."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    WEIGHT_FIELD_NUMBER: _builtins.int
+    NODES_FIELD_NUMBER: _builtins.int
+    SPREAD_KEY_FIELD_NUMBER: _builtins.int
+    SPREAD_GROUP_FIELD_NUMBER: _builtins.int
+    TOKEN_FIELD_NUMBER: _builtins.int
+    weight: _builtins.int
+    """The penalty, from -1,000 to 1,000. A PreferNoSchedule taint that is not tolerated counts 1,000."""
+    spread_key: _builtins.str
+    """A node label key. It falls on a node once for each pod of the group on nodes with the same value."""
+    spread_group: _builtins.str
+    """The group is the pod set itself, and every allocation's pod set that has a preference with this name."""
+    token: _builtins.str
+    """It falls on each node where this token or port is taken. It is written as in PodSet.host_ports."""
+    @_builtins.property
+    def nodes(self) -> Global___Selector:
+        """It falls on each node that does not match."""
+
+    def __init__(
+        self,
+        *,
+        weight: _builtins.int = ...,
+        nodes: Global___Selector | None = ...,
+        spread_key: _builtins.str = ...,
+        spread_group: _builtins.str = ...,
+        token: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["nodes", b"nodes"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["nodes", b"nodes", "spread_group", b"spread_group", "spread_key", b"spread_key", "token", b"token", "weight", b"weight"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Preference: _TypeAlias = Preference  # noqa: Y015
 
 @_typing.final
 class TopologyRequest(_message.Message):

@@ -85,6 +85,6 @@ def by_counting(
             tried.append(chosen)
             evictor, everyone = Evictor(ground, gang, request, victims.only(chosen), budget), set(range(len(chosen)))
             allowed = evictor.bounds.met(everyone) and evictor.bounds.kept(everyone)
-            if allowed and (seating := evictor.seat_without(everyone)):
+            if allowed and (seating := evictor.seat_without(everyone, preferring=True)):
                 return evictor, Clearing(everyone, seating, evictor.weigh(everyone))
     return None

@@ -15,6 +15,7 @@ from moorage_placement.core.cover import Cover, vital_victims
 from moorage_placement.core.fit import best_fit
 from moorage_placement.core.gang import Gang, Seating
 from moorage_placement.core.ground import Ground
+from moorage_placement.core.preferences import preferred
 from moorage_placement.core.together import enough_in_all, possible_domains
 from moorage_placement.core.victims import Candidates, Occupancy
 
@@ -109,18 +110,20 @@ class Evictor:
             return None
         return Clearing(cover.chosen, seating, self.weigh(cover.chosen))
 
-    def seat_without(self, victims: Collection[int]) -> Seating | None:
+    def seat_without(self, victims: Collection[int], *, preferring: bool = False) -> Seating | None:
         """The neatest seating once some victims are gone."""
         with self.ground.fleet.supposing(gone=[self.victims.tenants[victim] for victim in victims]):
             try:
                 fit = best_fit(self.ground, self.gang, self.budget.for_polish())
             except OutOfTimeError:
                 return None
+            if fit and preferring:
+                fit = preferred(self.ground, self.gang, fit, self.budget)
         return fit.seating if fit else None
 
     def polished(self, clearing: Clearing) -> Clearing:
         """The same victims or fewer, with the neatest seating that they allow."""
-        seating = self.seat_without(clearing.victims) or clearing.seating
+        seating = self.seat_without(clearing.victims, preferring=True) or clearing.seating
         if not clearing.gap:
             return Clearing(clearing.victims, seating, clearing.weight)
         among = np.zeros(len(self.victims), bool)

@@ -8,7 +8,7 @@ import numpy as np
 from moorage.model.fleet import Node
 from moorage.model.placement import Allocation
 from moorage_placement.core.arrays import Ints
-from moorage_placement.core.tenants import PLENTY, PORT, Tenant, ports_held
+from moorage_placement.core.tenants import PLENTY, PORT, Tenant, port_capacity, ports_held
 
 _NO_NODE = Node(not_ready=True)
 _MAX_COLUMNS = 64
@@ -35,7 +35,7 @@ class Log:
 
 
 def _capacity(node: Node, resource: str) -> int:
-    return 1 if resource[0] == PORT else node.capacity(resource)
+    return port_capacity(resource) if resource[0] == PORT else node.capacity(resource)
 
 
 def _unmanaged(node: Node, resource: str) -> int:
@@ -52,6 +52,9 @@ class Fleet:
         self.slot_of: dict[str, int] = {}
         self.tenants: dict[str, Tenant] = {}
         self.groups: dict[str, dict[str, Tenant]] = {}
+        self.spread_groups: dict[str, dict[str, Tenant]] = {}
+        # The slots of the nodes that have a PreferNoSchedule taint.
+        self.softly_tainted: set[int] = set()
         self.ready = np.zeros(0, bool)
         # Ready, and not held against the request at hand.
         self.open = np.zeros(0, bool)
@@ -93,6 +96,9 @@ class Fleet:
         self.touched.add((slot,))
         if (node.name, node.labels, node.taints) != (before.name, before.labels, before.taints):
             self.relabelled.add((slot,))
+            self.softly_tainted.discard(slot)
+            if any(taint.effect == "PreferNoSchedule" for taint in node.taints):
+                self.softly_tainted.add(slot)
 
     def remove_node(self, name: str) -> None:
         if self.has(name):
@@ -134,6 +140,8 @@ class Fleet:
         self.tenants[held.id] = tenant
         for group in held.groups:
             self.groups.setdefault(group, {})[held.id] = tenant
+        for group in tenant.spread_groups:
+            self.spread_groups.setdefault(group, {})[held.id] = tenant
         self._count(tenant, -1)
 
     def remove(self, allocation_id: str) -> Tenant | None:
@@ -143,6 +151,10 @@ class Fleet:
                 del self.groups[group][allocation_id]
                 if not self.groups[group]:
                     del self.groups[group]
+            for group in tenant.spread_groups:
+                del self.spread_groups[group][allocation_id]
+                if not self.spread_groups[group]:
+                    del self.spread_groups[group]
             self._count(tenant, +1)
         return tenant
 

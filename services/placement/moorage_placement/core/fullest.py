@@ -41,7 +41,7 @@ def tightest_first(ground: Ground, depth: int, domains: Ints, keep: int) -> list
     return ordered
 
 
-def _newly_stranded(ground: Ground, crew: Crew, at: Ints) -> Ints:
+def newly_stranded(ground: Ground, crew: Crew, at: Ints) -> Ints:
     beside = tuple(resource for resource in _BESIDE_GPUS if resource in crew.needs)
     left, slots = ground.left((GPU, *beside), at), ground.tree.slots[at]
     gpus_before = np.maximum(left[GPU], 0)
@@ -60,7 +60,7 @@ def tightest_node(ground: Ground, crew: Crew, at: Ints) -> int:
     """The best of some nodes that each take the whole crew."""
     best = tightest_first(ground, ground.tree.leaf, at, 1)[0]
     if crew.count == 1 and may_strand(ground, crew, best):
-        stranded = _newly_stranded(ground, crew, at)
+        stranded = newly_stranded(ground, crew, at)
         best = tightest_first(ground, ground.tree.leaf, at[stranded == stranded.min()], 1)[0]
     return best
 

@@ -5,10 +5,11 @@ from dataclasses import dataclass, replace
 from math import gcd
 
 from moorage.model.fleet import GPU, PodSet
+from moorage.model.matching import is_token_side
 from moorage.model.value import Resources, fingerprint
 from moorage_placement.core.arrays import Bools
 from moorage_placement.core.rules import Rules
-from moorage_placement.core.tenants import PORT
+from moorage_placement.core.tenants import PORT, ports_held
 from moorage_placement.core.tree import Tree
 
 # Pods by position, for one crew and for each crew of a gang.
@@ -73,7 +74,13 @@ class Gang:
 
 def _port_needs(own: Sequence[str], all_ports: Iterable[str]) -> Resources:
     """A port on every address also takes that port on each single address that some pod asks for."""
-    return {PORT + port: 1 for port in all_ports if port in own or port.rpartition("/")[0] in own}
+    needs = {}
+    for port in all_ports:
+        if is_token_side(port) and (whole := ports_held(own, PORT + port)):
+            needs[PORT + port] = whole
+        elif port in own or port.rpartition("/")[0] in own:
+            needs[PORT + port] = 1
+    return needs
 
 
 def _crew(index: int, pod_set: PodSet, tree: Tree, all_ports: Iterable[str]) -> Crew:

@@ -74,6 +74,7 @@ class Ground:
         self._lenient: dict[Crew, bool] = {}
         self._gangs: dict[bytes, Gang] = {}
         self._free: FreeGpus | None = None
+        self._label_codes: dict[str, Ints] = {}
 
     def gang(self, pod_sets: tuple[PodSet, ...]) -> Gang:
         return _recent(self._gangs, fingerprint(pod_sets), partial(gang_of, pod_sets, self.tree), _KEPT_GANGS)
@@ -82,6 +83,16 @@ class Ground:
         column = self.fleet.capacity if self.empty else self.fleet.left
         slots = self.tree.slots[at]
         return {resource: column(resource)[slots] for resource in resources}
+
+    def label_codes(self, key: str) -> Ints:
+        """By position, a number that is equal for nodes with the same value of a label. It is 0 without the label."""
+
+        def number() -> Ints:
+            code_of: dict[str | None, int] = {None: 0}
+            codes = [code_of.setdefault(node.labels.get(key), len(code_of)) for node in self.fleet.nodes]
+            return np.array(codes, np.int64)[self.tree.slots]
+
+        return _recent(self._label_codes, key, number, _KEPT_ROLLUPS)
 
     def allows_all(self, crew: Crew) -> bool:
         if crew not in self._lenient:

@@ -5,6 +5,7 @@ from collections import Counter
 import numpy as np
 
 from moorage.model.fleet import PODS
+from moorage.model.matching import TOKEN
 from moorage.model.placement import Exclusion, ExclusionRule, Refusal, RefusalCause
 from moorage.model.quantities import shown
 from moorage_placement.core.arrays import Bools
@@ -66,6 +67,8 @@ def _count(amount: int, noun: str) -> str:
 
 def _phrase(exclusion: Exclusion, crew: Crew) -> str:
     detail = exclusion.detail
+    if exclusion.rule is ExclusionRule.HOST_PORT and detail.startswith(TOKEN):
+        return f"{_count(exclusion.nodes, 'node')} closed by pod anti-affinity or a disk in use ({detail})"
     if exclusion.rule in (ExclusionRule.TOO_SMALL, ExclusionRule.EXHAUSTED):
         if detail == PODS:
             return f"{_count(exclusion.nodes, 'node')} out of pod slots"

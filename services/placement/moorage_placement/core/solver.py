@@ -24,6 +24,7 @@ from moorage_placement.core.fit import best_fit
 from moorage_placement.core.gang import Seating
 from moorage_placement.core.ground import Index
 from moorage_placement.core.one_crew import Fit
+from moorage_placement.core.preferences import preferred
 from moorage_placement.core.ranks import domains_spanned, ranks_of
 from moorage_placement.core.refusals import refusal
 from moorage_placement.core.repair import Repairing
@@ -91,8 +92,9 @@ class _Question:
     def _fit(self) -> Fit | None:
         for gang in self._repairing.nearest_first() if self._repairing else ():
             if fit := best_fit(self._ground, gang, self._budget):
-                return fit
-        return best_fit(self._ground, self._gang, self._budget)
+                return preferred(self._ground, gang, fit, self._budget)
+        fit = best_fit(self._ground, self._gang, self._budget)
+        return fit and preferred(self._ground, self._gang, fit, self._budget)
 
     def _ending(self) -> dict[str, int]:
         own = self._request.repair.allocation if self._request.repair else None
