@@ -12,7 +12,7 @@ metadata:
 rules:
   # What bears on where a pod may run.
   - apiGroups: [""]
-    resources: [nodes, namespaces, limitranges]
+    resources: [nodes, namespaces, limitranges, resourcequotas]
     verbs: [list, watch]
   - apiGroups: [node.k8s.io]
     resources: [runtimeclasses]
@@ -31,6 +31,10 @@ rules:
   - apiGroups: [batch]
     resources: [jobs]
     verbs: [list, watch, patch]
+  # To clear the start time of a Job that ran before Moorage came, so that its template can be claimed.
+  - apiGroups: [batch]
+    resources: [jobs/status]
+    verbs: [patch]
   - apiGroups: [jobset.x-k8s.io]
     resources: [jobsets]
     verbs: [list, watch, patch]
@@ -46,8 +50,12 @@ rules:
     resources: [pods/status]
     verbs: [patch]
   - apiGroups: [""]
-    resources: [pods/binding, pods/eviction, events]
+    resources: [pods/binding, pods/eviction]
     verbs: [create]
+  # Others' warnings say why pods are not created or do not start.
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [create, list, watch]
 
   # Volumes. A patch chooses a node or a volume for a claim that waits for its first consumer.
   - apiGroups: [""]

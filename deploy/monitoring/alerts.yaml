@@ -37,6 +37,19 @@ groups:
         annotations:
           summary: "{{ $labels.what }} have been paused for an hour."
           description: The console's Overview says by whom. `moorage resume --dry-run` says what resuming would do.
+      - alert: MoorageNodesQuarantined
+        expr: max(moorage_admission_quarantined_nodes) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value }} nodes take no work, as too many pods have failed on them."
+          description: "`moorage get nodes` says which, and `describe node` why. Mend or drain them, or run `moorage unquarantine`."
+      - alert: MoorageQuarantineFull
+        expr: max(moorage_admission_quarantined_nodes) >= (max(moorage_admission_max_quarantined_nodes) > 0)
+        for: 15m
+        labels: {severity: critical}
+        annotations:
+          summary: No more nodes may be quarantined, so other broken nodes keep getting work.
+          description: Look for a common cause, such as a new driver. Drain the nodes that are broken, and unquarantine them.
       - alert: MoorageMemberUnreachable
         expr: max by (cluster) (moorage_hub_member_reachable) == 0
         for: 5m

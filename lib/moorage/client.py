@@ -106,6 +106,7 @@ class Client:
         nodes: Iterable[Node] = (),
         removed_nodes: Iterable[str] = (),
         workloads: Iterable[WorkloadSpec] = (),
+        unquarantined_nodes: Iterable[str] = (),
         dry_run: bool = False,
         request_id: str = "",
     ) -> model.ApplyResponse:
@@ -118,6 +119,7 @@ class Client:
             removed_nodes=tuple(removed_nodes),
             workloads=tuple(workloads),
             dry_run=dry_run,
+            unquarantined_nodes=tuple(unquarantined_nodes),
         )
         return decode(self._call(self._admission.Apply, encode(request, pb.ApplyRequest)), model.ApplyResponse)
 

@@ -236,11 +236,13 @@ def recount(lab):
             continue
         for pod_set, assignment in zip(workload.spec.pod_sets, status.assignments, strict=True):
             assert not any(assignment.nodes[rank] for rank in assignment.vacant)
+            for resource in assignment.resized.keys() & assignment.flavors.keys():
+                in_queue[status.quota_queue, assignment.flavors[resource], resource] += assignment.resized[resource]
             for name in (*filter(None, assignment.nodes), *(None for _ in assignment.vacant)):
                 on_node.update({(name, resource): amount for resource, amount in pod_set.footprint().items() if name})
                 stuck = status.state is WorkloadState.STOPPING and status.stop.stuck
                 for resource, flavor in () if stuck else assignment.flavors.items():
-                    in_queue[status.quota_queue, flavor, resource] += pod_set.footprint()[resource]
+                    in_queue[status.quota_queue, flavor, resource] += pod_set.footprint().get(resource, 0)
                 if status.state is not WorkloadState.CLAIMED:
                     open_gpus[uid] += pod_set.requests.get(GPU, 0)
     cached = {(name, r): amount for name, used in state.fleet.used.items() for r, amount in used.items() if amount}
@@ -250,6 +252,7 @@ def recount(lab):
         each
         for each in state.fleet.nodes.values()
         if not (each.cordoned or each.not_ready or state.drains.is_closed(each.name))
+        and each.name not in state.health.quarantined
     )
     free = (each.capacity(GPU) - each.unmanaged.get(GPU, 0) - on_node[each.name, GPU] for each in usable)
     assert state.fleet.free_gpus == sum(max(0, gpus) for gpus in free)

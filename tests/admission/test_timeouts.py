@@ -71,7 +71,7 @@ def test_a_changed_timeout_applies_to_work_that_is_already_starting():
 @pytest.mark.parametrize(
     ("fields", "waits"),
     [
-        ({}, [60, 120, 240, 480, 960, 1_920, 3_600, 3_600]),
+        ({"backoff_limit": 8}, [60, 120, 240, 480, 960, 1_920, 3_600, 3_600]),
         ({"backoff_base_ms": 10_000, "backoff_max_ms": 25_000}, [10, 20, 25]),
     ],
 )
@@ -218,3 +218,43 @@ def test_unfinished_work_is_never_forgotten():
     lab.submit(job("waiting"), job("held", held=True))
     lab.wait(10_000_000)
     assert sorted(lab.state.workloads) == ["held", "running", "waiting"]
+
+
+def test_six_failed_starts_in_a_row_end_in_a_hold_by_default():
+    lab = Lab(nodes(1))
+    lab.submit(job("one"))
+    for _ in range(6):
+        lab.wait(1_000)
+        lab.see("BROKEN", "one", message="its pods cannot be created.")
+        lab.see("STOPPED", "one")
+    lab.wait(86_400)
+    assert (lab.why("one"), lab.status("one").attempt) == ("HELD", 6)
+    assert "cannot be created" in lab.status("one").wait.message
+    lab.release("one")
+    assert lab.admitted() == ["one"]
+
+
+@pytest.mark.parametrize("has_run", [False, True])
+def test_a_start_that_the_node_is_still_at_work_on_is_not_timed_out_by_default(has_run):
+    lab = Lab(nodes(1))
+    lab.submit(job("one"))
+    if has_run:
+        lab.see("STARTED", "one")
+        lab.see("SHORT", "one")
+    for _ in range(24):
+        lab.wait(300)
+        lab.see("STARTING", "one")
+    lab.restart()
+    lab.wait(1_799)
+    assert lab.admitted() == ["one"]
+    lab.wait(1)
+    assert lab.status("one").stop.cause.name == "NOT_READY"
+
+
+def test_a_start_timeout_that_somebody_set_is_kept_to_the_letter():
+    lab = timed(start_timeout_ms=600_000)
+    lab.submit(job("one"))
+    lab.wait(599)
+    lab.see("STARTING", "one")
+    lab.wait(1)
+    assert lab.state_of("one") == "STOPPING"

@@ -116,7 +116,7 @@ def test_an_unlabelled_job_gets_the_default_queue_of_its_own_namespace(cluster):
     assert claimed["metadata"]["labels"][QUEUE_NAME] == "default"
     assert SUBMITTER in claimed["metadata"]["annotations"]
     assert claimed["spec"]["template"]["metadata"]["labels"]["moorage.dev/managed"] == "true"
-    assert [rule["action"] for rule in claimed["spec"]["podFailurePolicy"]["rules"]] == ["Ignore", "FailJob"]
+    assert [rule["action"] for rule in claimed["spec"]["podFailurePolicy"]["rules"]] == ["Ignore", "FailJob", "Ignore"]
     assert created("vision", queue="team")["metadata"]["labels"][QUEUE_NAME] == "team"
     assert not any(created(namespace)["spec"]["suspend"] for namespace in ("default", "kube-system"))
 
@@ -144,7 +144,72 @@ def test_a_second_apply_neither_starts_nor_stops_a_job(cluster, written):
     apply(cluster, manifest)
     assert get(cluster, "job", name)["spec"] == running["spec"]
     assert not running["spec"]["suspend"]
-    assert [rule["action"] for rule in running["spec"]["podFailurePolicy"]["rules"]] == ["Ignore", "FailJob"]
+    assert [rule["action"] for rule in running["spec"]["podFailurePolicy"]["rules"]] == ["Ignore", "FailJob", "Ignore"]
+
+
+SERVER_SIDE = ("--server-side", "--force-conflicts")
+
+
+@pytest.mark.parametrize("make", [job, jobset])
+def test_a_server_side_apply_of_an_unchanged_file_does_not_stop_its_job(cluster, make):
+    manifest, kind = make("gitops", suspend=True), make.__name__
+    apply(cluster, manifest, flags=SERVER_SIDE)
+    resume_as_adapter(cluster, "gitops", kind)
+    running = get(cluster, kind, "gitops")["spec"]
+    for manager in ("kubectl", "kustomize-controller"):
+        apply(cluster, manifest, flags=(*SERVER_SIDE, f"--field-manager={manager}"))
+        assert get(cluster, kind, "gitops")["spec"] == running
+    patch(cluster, kind, "gitops", {"spec": {"suspend": True}}, "--field-manager=helm")
+    assert get(cluster, kind, "gitops")["spec"] == running
+    patch(cluster, kind, "gitops", {"spec": {"suspend": True}})
+    assert get(cluster, kind, "gitops")["spec"]["suspend"]
+
+
+def test_a_server_side_apply_that_adds_suspend_to_the_file_does_stop_its_job(cluster):
+    apply(cluster, job("edited"), flags=SERVER_SIDE)
+    resume_as_adapter(cluster, "edited")
+    apply(cluster, job("edited", suspend=True), flags=SERVER_SIDE)
+    assert get(cluster, "job", "edited")["spec"]["suspend"]
+
+
+def ignored_conditions(spec):
+    rules = spec.get("podFailurePolicy", {}).get("rules", ())
+    return [each["type"].rpartition("/")[2] for rule in rules for each in rule.get("onPodConditions", ())]
+
+
+@pytest.mark.parametrize(
+    ("written", "ignored"),
+    [
+        ({}, ["Preempted", "NodeFault", "DisruptionTarget", "Unreachable"]),
+        (
+            {"podReplacementPolicy": "TerminatingOrFailed"},
+            ["Preempted", "NodeFault", "DisruptionTarget", "Unreachable"],
+        ),
+        ({"podReplacementPolicy": "Failed"}, ["Preempted", "NodeFault", "NodeFault", "DisruptionTarget"]),
+        ({"podFailurePolicy": {"rules": FAIL_ON_ANY_EXIT["rules"] * 19}}, ["Preempted", "NodeFault"]),
+        ({"podFailurePolicy": {"rules": FAIL_ON_ANY_EXIT["rules"] * 20}}, []),
+    ],
+)
+def test_a_jobs_retries_are_kept_from_its_nodes_faults_however_often_it_is_applied(cluster, written, ignored):
+    cluster.kubectl("delete", "jobs,jobsets", "retried", "--ignore-not-found")
+    manifests = job("retried", **written), jobset("retried", {"workers": (1, job(**written))})
+    for flags in ((), (), SERVER_SIDE):
+        apply(cluster, *manifests, flags=flags)
+        [replicated] = get(cluster, "jobset", "retried")["spec"]["replicatedJobs"]
+        specs = get(cluster, "job", "retried")["spec"], replicated["template"]["spec"]
+        assert list(map(ignored_conditions, specs)) == [ignored, ignored]
+
+
+def test_a_job_that_restarts_its_pods_in_place_gets_no_failure_policy(cluster):
+    manifest = job("in-place")
+    manifest["spec"]["template"]["spec"]["restartPolicy"] = "OnFailure"
+    assert "podFailurePolicy" not in admitted(cluster, manifest)["spec"]
+
+
+def test_an_edit_of_a_jobs_own_failure_rules_is_still_refused(cluster):
+    apply(cluster, job("fixed"))
+    with pytest.raises(MoorageError, match="immutable"):
+        apply(cluster, job("fixed", podFailurePolicy=FAIL_ON_ANY_EXIT))
 
 
 def test_a_cronjob_hands_its_queue_and_submitter_to_its_jobs(cluster):
@@ -195,7 +260,7 @@ def test_a_jobset_is_claimed_as_a_job_is_and_a_second_apply_changes_nothing(clus
     assert {SUBMITTER: "ana", "moorage.dev/attempt": "1"}.items() <= again["metadata"]["annotations"].items()
     jobs = [each["template"]["spec"] for each in again["spec"]["replicatedJobs"]]
     assert [each["template"]["metadata"]["labels"] for each in jobs] == [{MANAGED: "true"}] * 2
-    assert [rule["action"] for rule in jobs[1]["podFailurePolicy"]["rules"]] == ["Ignore", "FailJob"]
+    assert [rule["action"] for rule in jobs[1]["podFailurePolicy"]["rules"]] == ["Ignore", "FailJob", "Ignore"]
 
 
 def test_which_jobsets_are_claimed(cluster):

@@ -29,8 +29,8 @@ def read(manifest, **status):
     ("spec", "status", "demand"),
     [
         ({}, {"completedIndexes": "0,2"}, Demand(1, pinned=True, done=((0, 0), (2, 2)))),
-        ({"completions": 7}, {"completedIndexes": "0-3", "failedIndexes": "5"}, Demand(2)),
-        ({"completions": 7, "completionMode": None}, {"succeeded": 4}, Demand(3)),
+        ({"completions": 7}, {"completedIndexes": "0-3", "failedIndexes": "5"}, Demand(2, independent=True)),
+        ({"completions": 7, "completionMode": None}, {"succeeded": 4}, Demand(3, independent=True)),
         ({"completionMode": None}, {"succeeded": 1, "uncountedTerminatedPods": {"succeeded": ["p"]}}, Demand(1)),
         ({"completions": None, "completionMode": None}, {}, Demand(3)),
         ({"completions": None, "completionMode": None}, {"succeeded": 1}, Demand(None)),

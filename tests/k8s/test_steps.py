@@ -17,7 +17,7 @@ from moorage_k8s.core.steps import next_step
 from moorage_k8s.core.unmanaged import with_unmanaged
 
 SPEC = WorkloadSpec(uid="u", name="train", pod_sets=(PodSet(count=3, requests={GPU: 8}),), source="kubernetes")
-NODES = {name: Node(name) for name in ("n0", "n1", "n2")}
+NODES = {name: Node(name, allocatable={GPU: 8}) for name in ("n0", "n1", "n2")}
 INDEXED = Demand(3, pinned=True)
 
 
@@ -303,7 +303,8 @@ def test_a_very_large_job_is_bound_from_its_first_wave_of_pods_on(made, by_paren
     status = replace(workload().status, assignments=(Assignment(("n0",) * 600),))
     job = owner(spec=spec, squads=(Squad("", 0, 600, Demand(600, pinned=True), {"u": None}),))
     pods = (waiting(index, by_parent=by_parent) for index in range(made))
-    assert len(binds(step(Workload(spec, status), job, *pods))) == bound
+    large = {"n0": Node("n0", allocatable={GPU: 4_800, "pods": 600})}
+    assert len(binds(step(Workload(spec, status), job, *pods, nodes=large))) == bound
 
 
 def inherited(rank, **changes):

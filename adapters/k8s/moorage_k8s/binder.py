@@ -58,6 +58,7 @@ class Binder:
         check()
         pod = binding.pod
         self.in_doubt.setdefault(binding.seat.workload, {})[pod.uid] = binding
+        self._pods.assume(pod, binding.node)
         try:
             await (self._pin if pod.delegated else self._send)(binding, seat_marks(binding.seat) | annotations, check)
         except ApiError as error:
@@ -87,6 +88,7 @@ class Binder:
         self._pods.foresee(binding.pod.uid, node=node, seat=binding.seat)
 
     def _resolved(self, binding: Binding) -> None:
+        self._pods.stop_assuming(binding.pod, binding.node)
         doubts = self.in_doubt[binding.seat.workload]
         del doubts[binding.pod.uid]
         if not doubts:

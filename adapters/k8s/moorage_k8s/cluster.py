@@ -10,6 +10,7 @@ from moorage.model.fleet import Node
 from moorage.model.value import replace
 from moorage_k8s.core.objects import Pod, Subject
 from moorage_k8s.core.parts import Part
+from moorage_k8s.core.room import asks_for_more
 from moorage_k8s.core.roster import Parts
 from moorage_k8s.core.surroundings import Surroundings
 from moorage_k8s.events import Events
@@ -33,6 +34,7 @@ class Changes:
         self.nodes: set[str] = set()
         self.config: set[ObjectRef] = set()
         self.budgets: set[str] = set()
+        self.resource_quotas: set[str] = set()
         # A namespace, or the empty name for all, and a test for the parts that a change there may concern.
         self.concerns: set[tuple[str, Concern]] = set()
 
@@ -50,6 +52,10 @@ class Changes:
 
     def budget(self, name: str) -> None:
         self.budgets.add(name)
+        self.any.set()
+
+    def resource_quota(self, name: str) -> None:
+        self.resource_quotas.add(name)
         self.any.set()
 
     def concern(self, namespace: str, test: Concern) -> None:
@@ -103,13 +109,15 @@ class Cluster:
 
 
 class Pods:
-    """Every pod that is on a node or is queued, indexed by node and by key."""
+    """Every pod that is on a node, is nominated for one or is queued, indexed by node and by key."""
 
     def __init__(self, cluster: Cluster) -> None:
         self._cluster, self._changes = cluster, cluster.changes
         self.by_uid: dict[str, Pod] = {}
         self._by_key: dict[str, dict[str, Pod]] = {}
         self._by_node: dict[str, dict[str, Pod]] = {}
+        # By node: the pods whose binds have been sent and not answered.
+        self._assumed: dict[str, dict[str, Pod]] = {}
         # By workload.
         self.vacated_at_ms: dict[str, int] = {}
 
@@ -119,6 +127,16 @@ class Pods:
     def on(self, node: str) -> Iterable[Pod]:
         return self._by_node.get(node, {}).values()
 
+    def expected_on(self, node: str) -> Iterable[Pod]:
+        """With those that are being bound there."""
+        return (self._assumed[node] | self._by_node.get(node, {})).values() if node in self._assumed else self.on(node)
+
+    def assume(self, pod: Pod, node: str) -> None:
+        self._assumed.setdefault(node, {})[pod.uid] = pod
+
+    def stop_assuming(self, pod: Pod, node: str) -> None:
+        _unindex(self._assumed, node, pod)
+
     def put(self, pod: Pod) -> None:
         old = self.by_uid.get(pod.uid)
         # The watch has yet to reach our own bind or eviction, which nothing can undo.
@@ -126,11 +144,13 @@ class Pods:
             pod = replace(pod, node=old.node, seat=old.seat)
         if old and old.terminating and not pod.terminating:
             pod = replace(pod, terminating=True)
+        if old and old.seat and (old.grew or (old.requests != pod.requests and asks_for_more(pod.needs, old.needs))):
+            pod = replace(pod, grew=True)
         if pod != old:
             # A pod that is bound keeps less of what it asks for, and that alone is no news.
             same_size = old and old.node and old.requests == pod.requests
-            quiet = bool(old and same_size and replace(old, needs=pod.needs, claims=pod.claims) == pod)
-            self._swap(old, pod if pod.occupies or pod.key else None, quiet=quiet)
+            quiet = bool(old and same_size and replace(old, needs=pod.needs, claims=pod.claims, created_at_ms=0) == pod)
+            self._swap(old, pod if pod.key or pod.counts_on else None, quiet=quiet)
         if pod.home == pod.uid and (part := self._cluster.parts.by_key.get(pod.uid)):
             self._cluster.put_part(following(part, pod))
 
@@ -147,20 +167,20 @@ class Pods:
         if old:
             del self.by_uid[old.uid]
             _unindex(self._by_key, old.key, old)
-            _unindex(self._by_node, old.node, old)
+            _unindex(self._by_node, old.counts_on, old)
             if old.seat and old.occupies and not (new and new.occupies):
                 self.vacated_at_ms[old.key] = now_ms()
         if new:
             self.by_uid[new.uid] = new
             if new.key:
                 self._by_key.setdefault(new.key, {})[new.uid] = new
-            if new.occupies:
-                self._by_node.setdefault(new.node, {})[new.uid] = new
+            if node := new.counts_on:
+                self._by_node.setdefault(node, {})[new.uid] = new
         for pod in () if quiet else filter(None, (old, new)):
             if pod.key:
                 self._changes.key(pod.key)
-            if pod.occupies:
-                self._changes.node(pod.node)
+            if node := pod.counts_on:
+                self._changes.node(node)
 
 
 def _unindex(index: dict[str, dict[str, Pod]], key: str, pod: Pod) -> None:

@@ -14,7 +14,7 @@ from moorage_k8s.core.objects import Subject
 
 log = logging.getLogger(__name__)
 
-_EVENTS = Resource("", ("v1",), "events", "Event")
+EVENTS = Resource("", ("v1",), "events", "Event")
 _PER_SECOND = 20
 # While other calls come faster than this, the API server is left to them.
 _BUSY_CALLS_PER_SECOND, _PER_BUSY_SECOND = 40, 2
@@ -101,7 +101,7 @@ class Events:
             "count": 1,
         }
         try:
-            await self._api.post(_EVENTS.path(subject.namespace or "default"), event)
+            await self._api.post(EVENTS.path(subject.namespace or "default"), event)
         except ApiError as error:
             metrics.EVENTS_DROPPED.inc()
             log.info("An event on %s %s was not written: %s", subject.kind, subject.name, error)

@@ -60,14 +60,27 @@ def conditions_of(item: Json) -> dict[str, Json]:
     return {each["type"]: each for each in conditions if each.get("status") == "True"}
 
 
-def switch_of(item: Json, judges_exits: bool) -> Switch:
-    annotations = annotations_of(item)
+def _awaits_exits(job_spec: Json) -> bool:
+    return "podFailurePolicy" in job_spec or job_spec.get("podReplacementPolicy") == "Failed"
+
+
+def _may_fail_pods(job_spec: Json) -> bool:
+    first_rules = job_spec.get("podFailurePolicy", {}).get("rules", [])[:1]
+    return any(
+        each.get("type") == marks.UNREACHABLE for rule in first_rules for each in rule.get("onPodConditions") or ()
+    )
+
+
+def switch_of(item: Json, job_specs: list[Json]) -> Switch:
+    annotations, awaiting = annotations_of(item), list(filter(_awaits_exits, job_specs))
     return Switch(
         suspended=bool(item["spec"].get("suspend")),
         at_rest="Suspended" in conditions_of(item),
         attempt=number(annotations.get(marks.ATTEMPT)) or 0,
-        judges_exits=judges_exits,
+        judges_exits=any("podFailurePolicy" in each for each in job_specs),
         cancelled=marks.CANCELLED in annotations,
+        awaits_exits=bool(awaiting),
+        may_fail_pods=bool(awaiting) and all(map(_may_fail_pods, awaiting)),
     )
 
 

@@ -7,7 +7,7 @@ from http import HTTPStatus
 from pathlib import Path
 
 from moorage.model.errors import MoorageError, Reason
-from moorage_k8s import definitions, election, marks
+from moorage_k8s import definitions, device_tolerations, election, marks
 from moorage_k8s.api import APPLY_PATCH, LEASES, NAMESPACE, Api, ApiError, Resource, connect
 from moorage_k8s.editing import Editor, path_of, wait_until
 from moorage_k8s.fields import Json, conditions_of
@@ -67,6 +67,7 @@ async def uninstall(
             await wait_until(lambda: _out_of_force(api), f"the admission policies are still in force. {_SEE_LOG}")
         stranded = await handback.free_work(resume=resume)
         await kueue.finish()
+        await device_tolerations.forget(editor)
         for line in ("Queue objects, their definitions and running pods stay.", *stranded):
             tell(line)
 
@@ -85,6 +86,7 @@ async def add(editor: Editor, refuse_unqueued: bool) -> None:
     api, dry_run = editor.api, editor.dry_run
     for resource in definitions.RESOURCES:
         editor.tell(await _define(api, resource, dry_run))
+    await device_tolerations.note(editor)
     if not (version := await policy_version(api)):
         editor.tell(_NO_POLICIES)
         return

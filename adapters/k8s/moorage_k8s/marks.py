@@ -21,8 +21,21 @@ LEAVE_AT = "moorage.dev/leave-at"
 # An annotation on a hub's Job: the member that has its copy. One on the copy: the pods that failed in earlier copies.
 CLUSTER = "moorage.dev/cluster"
 FAILED_BEFORE = "moorage.dev/failed-before"
-# A pod condition.
+# Pod conditions, which keep a pod's end from counting against its Job: Moorage stopped it, its node rejected it, or
+# the adapter failed it because its node cannot be reached.
 PREEMPTED = "moorage.dev/Preempted"
+NODE_FAULT = "moorage.dev/NodeFault"
+UNREACHABLE = "moorage.dev/Unreachable"
+# The reasons for which a kubelet rejects a pod that another node may well admit, beside "OutOf" and a resource.
+NODE_REJECTIONS = ("UnexpectedAdmissionError", "NodeAffinity", "NodePorts", "TaintToleration", "NodeShutdown")
+# How its message starts, which tells a pod that was rejected as "Evicted" from one that was evicted.
+REJECTION_MESSAGE = "Pod was rejected"
+# An annotation on a Job or JobSet whose manifest did not ask for it to be suspended.
+CREATED_UNSUSPENDED = "status.moorage.dev/created-unsuspended"
+# Under this field manager, the adapter's write is treated as a user's, so that the policies claim the object.
+CLAIMING_FIELD_MANAGER = "moorage-claim"
+# A label on the namespace kube-system: the API server lets pods tolerate the taints of the devices that they ask for.
+DEVICE_TOLERATIONS = "status.moorage.dev/extended-resource-toleration"
 # Kubernetes' own annotations, by which a scheduler picks a claim's node or its volume.
 SELECTED_NODE = "volume.kubernetes.io/selected-node"
 BOUND_BY_CONTROLLER = "pv.kubernetes.io/bound-by-controller"

@@ -7,6 +7,7 @@ from typing import TypeVar
 from moorage import wire
 from moorage.model.admission import (
     DisruptionBudget,
+    NamespaceQuota,
     Observation,
     ObservationKind,
     PastUsage,
@@ -31,7 +32,16 @@ _ANSWER_S = 60
 # Each of these undoes the other, so it may be news again.
 _OPPOSITES = {ObservationKind.STARTED: ObservationKind.SHORT, ObservationKind.SHORT: ObservationKind.STARTED}
 # These are news whenever they differ from the last of their kind.
-_REPEATING = (ObservationKind.CHECKPOINTED, ObservationKind.SPARED, ObservationKind.RANKS_LOST, ObservationKind.FOUND)
+_REPEATING = (
+    ObservationKind.CHECKPOINTED,
+    ObservationKind.SPARED,
+    ObservationKind.RANKS_LOST,
+    ObservationKind.FOUND,
+    ObservationKind.POD_REJECTED,
+    ObservationKind.POD_FAILED,
+    ObservationKind.STARTING,
+    ObservationKind.RESIZED,
+)
 _ENDS = frozenset((0, kind) for kind in (ObservationKind.SUCCEEDED, ObservationKind.FAILED, ObservationKind.DELETED))
 
 
@@ -41,6 +51,8 @@ class Mirror:
         self._responses: asyncio.Queue[SyncResponse] = asyncio.Queue()
         # What admission had decided when it took the view as complete.
         self.revision = 0
+        # By node: why admission has put it in quarantine, until its event is posted.
+        self.quarantined: dict[str, str] = {}
         self._nodes: dict[str, Node] = {}
         self._specs: dict[str, WorkloadSpec] = {}
         self._refused: set[str] = set()
@@ -49,6 +61,8 @@ class Mirror:
         self._latest: dict[str, dict[tuple[ObservationKind, int], Observation]] = {}
         self._budgets: dict[str, int] = {}
         self._unsent_budgets: dict[str, int | None] = {}
+        self._quotas: dict[str, NamespaceQuota] = {}
+        self._unsent_quotas: dict[str, NamespaceQuota | None] = {}
         self._unsent_config: dict[ObjectRef, ConfigObject | None] = {}
         self._unsent_nodes: dict[str, Node | None] = {}
         self._unsent_specs: dict[str, WorkloadSpec] = {}
@@ -77,6 +91,12 @@ class Mirror:
             del self._budgets[name]
         else:
             self._budgets[name] = allowed
+
+    def namespace_quota(self, name: str, quota: NamespaceQuota | None) -> None:
+        if quota != self._quotas.pop(name, None):
+            self._unsent_quotas[name] = quota
+        if quota:
+            self._quotas[name] = quota
 
     def workload(self, spec: WorkloadSpec) -> None:
         # Admission may forget a workload as soon as it has ended, and would take a late change for a new one.
@@ -161,12 +181,14 @@ class Mirror:
                 await self._call.write(wire.encode(signed, admission_pb2.SyncRequest))
                 response = await self._responses.get()
             problems += response.problems
+            self.quarantined |= response.quarantined
             self.revision = max(self.revision, response.revision)
             metrics.SYNC_MESSAGES.inc()
         return problems
 
     def _take_unsent(self) -> list[SyncRequest]:
         config, nodes, budgets = self._unsent_config, self._unsent_nodes, self._unsent_budgets
+        quotas, self._unsent_quotas = self._unsent_quotas, {}
         whole = SyncRequest(
             config=Config.of(filter(None, config.values())),
             removed_config=tuple(ref for ref, value in config.items() if value is None),
@@ -178,8 +200,10 @@ class Mirror:
                 DisruptionBudget(name, left) for name, left in budgets.items() if left is not None
             ),
             removed_disruption_budgets=tuple(name for name, left in budgets.items() if left is None),
+            namespace_quotas=tuple(filter(None, quotas.values())),
+            removed_namespace_quotas=tuple(name for name, quota in quotas.items() if quota is None),
         )
-        size = len(config) + len(nodes) + len(budgets) + len(whole.workloads) + len(whole.observations)
+        size = len(config) + len(nodes) + len(budgets) + len(quotas) + len(whole.workloads) + len(whole.observations)
         self._unsent_config, self._unsent_nodes, self._unsent_budgets = {}, {}, {}
         self._unsent_specs, self._unsent_observations = {}, []
         if size > _CHUNK:
@@ -195,6 +219,8 @@ def _split(whole: SyncRequest) -> Iterator[SyncRequest]:
     yield from (SyncRequest(removed_nodes=part) for part in _chunks(whole.removed_nodes))
     yield from (SyncRequest(disruption_budgets=part) for part in _chunks(whole.disruption_budgets))
     yield from (SyncRequest(removed_disruption_budgets=part) for part in _chunks(whole.removed_disruption_budgets))
+    yield from (SyncRequest(namespace_quotas=part) for part in _chunks(whole.namespace_quotas))
+    yield from (SyncRequest(removed_namespace_quotas=part) for part in _chunks(whole.removed_namespace_quotas))
     yield from (SyncRequest(workloads=part) for part in _chunks(whole.workloads))
     yield from (SyncRequest(observations=part) for part in _chunks(whole.observations))
 

@@ -25,6 +25,7 @@ class Metadata(_Json, frozen=True):
     labels: dict[str, str] = {}
     annotations: dict[str, str] = {}
     owner_references: tuple[Owner, ...] = ()
+    creation_timestamp: str | None = None
     deletion_timestamp: str | None = None
 
 
@@ -68,26 +69,39 @@ class Spec(_Json, frozen=True):
 class Condition(_Json, frozen=True):
     type: str = ""
     status: str = ""
+    reason: str = ""
 
 
-class _Terminated(_Json, frozen=True):
+class Terminated(_Json, frozen=True):
     finished_at: str | None = None
+    exit_code: int = 0
+    reason: str = ""
+
+
+class _Waiting(_Json, frozen=True):
+    reason: str = ""
 
 
 class _State(_Json, frozen=True):
-    terminated: _Terminated = _Terminated()
+    terminated: Terminated = Terminated()
+    waiting: _Waiting = _Waiting()
 
 
 class ContainerStatus(_Json, frozen=True):
     name: str = ""
     resources: Raw = NULL
     state: _State = _State()
+    last_state: _State = _State()
 
 
 class Status(_Json, frozen=True):
     phase: str = ""
+    reason: str = ""
+    message: str = ""
+    nominated_node_name: str = ""
     start_time: str | None = None
     conditions: tuple[Condition, ...] = ()
+    init_container_statuses: tuple[ContainerStatus, ...] = ()
     container_statuses: tuple[ContainerStatus, ...] = ()
 
 

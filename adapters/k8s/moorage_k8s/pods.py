@@ -20,6 +20,7 @@ from moorage_k8s.core.objects import Phase, Pod, Seat
 from moorage_k8s.fields import number, time_ms
 from moorage_k8s.kinds import KINDS
 from moorage_k8s.pod_json import NULL, Metadata, PodJson, Spec, Status
+from moorage_k8s.pod_status import failure_of, start_error_of
 
 log = logging.getLogger(__name__)
 
@@ -70,6 +71,10 @@ def read_pod(item: PodJson) -> Pod:
         leave_at=meta.annotations.get(marks.LEAVE_AT, ""),
         started_at_ms=time_ms(status.start_time),
         exited_at_ms=max(map(time_ms, ends), default=0),
+        created_at_ms=time_ms(meta.creation_timestamp) if by_parent and not node else 0,
+        nominated_node="" if node or ours else status.nominated_node_name,
+        failure=failure_of(item, in_a_job=by_parent) if seat and (status.start_time or exited) else None,
+        start_error=start_error_of(status) if seat and status.start_time and phase is Phase.PENDING else "",
     )
 
 
@@ -101,10 +106,12 @@ def _claims(item: PodJson) -> tuple[str, ...]:
 
 
 def _while_resized(needs: PodSet, spec: Spec, status: Status) -> PodSet:
-    """A pod that is told to shrink keeps its room until its kubelet has shrunk it."""
+    """A pod that is resized takes the larger of its two sizes until that is done, unless it cannot be done."""
     given = {each.name: each.resources for each in status.container_statuses if each.resources != NULL}
     containers = tuple(replace(each, resources=given.get(each.name, each.resources)) for each in spec.containers)
     actual = _needs(_asked(replace(spec, containers=containers), True)) if containers != spec.containers else None
+    if actual and any((each.type, each.reason) == ("PodResizePending", "Infeasible") for each in status.conditions):
+        return replace(needs, requests=actual.requests)
     return replace(needs, requests=dict(Counter(needs.requests) | Counter(actual.requests))) if actual else needs
 
 

@@ -52,6 +52,14 @@ async def refuses_unqueued(api: Api) -> bool:
     return await _refuses(api, guards.UNQUEUED, {}, _GPU_POD)
 
 
+async def adds_device_tolerations(api: Api) -> bool:
+    """Whether the ExtendedResourceToleration plugin is on. No quota or policy knows this device."""
+    device = "moorage.dev/probe"
+    container = _CONTAINER | {"resources": {"limits": _LIMITS | {device: "1"}}}
+    created = await _dry_run(api, PODS, {}, _POD | {"containers": [container]})
+    return any(each.get("key") == device for each in created.get("tolerations", ()))
+
+
 async def _refuses(api: Api, policy: Policy, labels: dict[str, str], spec: Json) -> bool:
     try:
         await _dry_run(api, PODS, labels, spec)

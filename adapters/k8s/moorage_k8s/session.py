@@ -12,15 +12,15 @@ from moorage.model.admission import Observation, ObservationKind, Problem
 from moorage.model.errors import Reason
 from moorage.model.workload import Workload, WorkloadState, WorkloadStatus
 from moorage.v1 import admission_pb2_grpc
-from moorage_k8s import metrics
+from moorage_k8s import complaints, metrics
 from moorage_k8s.api import Api, ApiError
 from moorage_k8s.binder import BindRefused, Overtaken
 from moorage_k8s.chores import Chore
 from moorage_k8s.cluster import Cluster, now_ms
-from moorage_k8s.core import notices
-from moorage_k8s.core.actions import Adopt
+from moorage_k8s.core import notices, resource_quotas
+from moorage_k8s.core.actions import Adopt, ClaimParts
 from moorage_k8s.core.finding import found
-from moorage_k8s.core.inheriting import adoption
+from moorage_k8s.core.inheriting import adoption, with_unclaimed_pods
 from moorage_k8s.core.notices import Notice
 from moorage_k8s.core.objects import Pod, Subject
 from moorage_k8s.core.parts import Owner
@@ -29,7 +29,7 @@ from moorage_k8s.core.situation import Situation
 from moorage_k8s.core.specs import spec_to_send
 from moorage_k8s.core.steps import next_step
 from moorage_k8s.core.stopping import spared
-from moorage_k8s.core.surroundings import find
+from moorage_k8s.core.surroundings import find, full_names
 from moorage_k8s.core.unmanaged import with_unmanaged
 from moorage_k8s.decisions import Decisions
 from moorage_k8s.gathering import Gathering
@@ -65,12 +65,14 @@ class Session:
         self._busy: set[str] = set()
         # Those whose pods have been given seats, until admission shows that it knows.
         self._adopting: set[str] = set()
+        self._claimed_at_ms: dict[str, int] = {}
 
     async def run(self) -> None:
         try:
             async with self._tasks:
                 self._tasks.create_task(self._decisions.follow())
                 self._tasks.create_task(self._mirror.listen())
+                self._tasks.create_task(complaints.follow(self.api, self._cluster))
                 await self._decisions.caught_up.wait()
                 await self._catch_up()
                 metrics.SYNCED.set(1)
@@ -88,10 +90,12 @@ class Session:
             await self._writer.settle(uid)
         # Before admission decides anything, so that it gives nobody the quota of work that runs.
         homes = dict.fromkeys(pod.home for pod in cluster.pods.by_uid.values() if pod.inherited and pod.home)
-        situations = map(self._situation, dict.fromkeys(map(self._roster.resolve, homes)))
+        homes |= {key: None for key, part in cluster.parts.by_key.items() if part.unclaimed}
+        situations = (self._situation(uid, catching_up=True) for uid in dict.fromkeys(map(self._roster.resolve, homes)))
         await self._writer.adopt_all([each for each in map(adoption, situations) if each])
         changes.config, changes.nodes = set(cluster.config), set(cluster.nodes)
-        changes.budgets = {f"{space}/{name}" for space, names in cluster.around.budgets.items() for name in names}
+        changes.budgets = set(full_names(cluster.around.budgets))
+        changes.resource_quotas = set(full_names(cluster.around.resource_quotas))
         self._mirror_fleet()
         # Admission must know that a node is gone before it hears of the ranks that were lost there.
         holders = (each.status for each in self.workloads.values() if each.status.state.holds_nodes)
@@ -130,11 +134,16 @@ class Session:
         for name in changes.budgets:
             budget = find(cluster.around.budgets, *name.split("/"))
             self._mirror.budget(name, budget.allowed if budget else None)
-        changes.config, changes.nodes, changes.budgets = set(), set(), set()
+        for namespace, name in (each.split("/") for each in changes.resource_quotas):
+            quota = resource_quotas.for_admission(
+                namespace, name, find(cluster.around.resource_quotas, namespace, name)
+            )
+            self._mirror.namespace_quota(resource_quotas.name_of(namespace, name), quota)
+        changes.config, changes.nodes, changes.budgets, changes.resource_quotas = set(), set(), set(), set()
 
     def _situation(self, uid: str, catching_up: bool = False) -> Situation:
         workload, owner, pods = self.workloads.get(uid), self._roster.owner(uid), self._cluster.pods
-        return Situation(
+        now = Situation(
             workload=workload,
             owner=owner,
             pods=pods.of(self._roster.homes(uid, owner)),
@@ -145,7 +154,10 @@ class Session:
             vacated_at_ms=pods.vacated_at_ms.get(uid, 0),
             at_ms=now_ms(),
             adopting=uid in self._adopting,
+            pods_on=pods.expected_on,
+            claimed_at_ms=self._claimed_at_ms.get(uid, 0),
         )
+        return with_unclaimed_pods(now)
 
     def _reconcile(self, uid: str, *, catching_up: bool = False) -> int:
         """Returns when to look again, even if nothing changes."""
@@ -173,6 +185,8 @@ class Session:
             self._mirror.workload(spec)
         for observation in step.observations:
             self._mirror.observe(observation)
+            if observation.kind is ObservationKind.POD_REJECTED:
+                self._tell(now.owner, "rejection", Notice("PodRejected", observation.message, warning=True))
         self._tell(now.owner, "obstacle", step.notice or (now.owner.notice if now.owner else None))
         for subject in now.owner.surplus if now.owner else ():
             self._cluster.events.post(subject, "wait", notices.SURPLUS)
@@ -181,6 +195,8 @@ class Session:
         doomed = status.state is WorkloadState.ADMITTED and self._mirror.called_broken(uid, status.attempt)
         ended = status.state.holds_nodes and self._mirror.called_ended(uid)
         if step.action and not (catching_up or doomed or ended):
+            if isinstance(step.action, ClaimParts):
+                self._claimed_at_ms[uid] = now.at_ms
             self._begin(uid, status.attempt, self._writer.carry_out(step.action, partial(self._stands, uid, status)))
         for key in self._roster.free_extras(uid):
             self._changes.key(key)
@@ -201,6 +217,7 @@ class Session:
         if over:
             self._decisions.workloads.pop(uid, None)
             self._cluster.pods.vacated_at_ms.pop(uid, None)
+            self._claimed_at_ms.pop(uid, None)
             self._mirror.forget(uid)
             self._roster.forget(uid)
         return over
@@ -223,7 +240,7 @@ class Session:
             self.notify(uid, "write", notices.blocked(str(refusal)))
             await self._report(spared(self._situation(uid), str(refusal)[:300]))
         except ApiError as error:
-            log.warning("A write for workload %s failed, and will be planned again: %s", uid, error)
+            log.debug("A write for workload %s failed, and will be planned again: %s", uid, error)
             if not error.passing:
                 self.notify(uid, "write", Notice("WriteRefused", str(error), warning=True))
             await asyncio.sleep(max(error.retry_after_s, _RETRY_S))
@@ -266,6 +283,10 @@ class Session:
                 self._cluster.events.post(part.subject, topic, notice)
 
     def _tell_of(self, problems: list[Problem]) -> None:
+        while self._mirror.quarantined:
+            name, why = self._mirror.quarantined.popitem()
+            if node := self._cluster.subjects.get(name):
+                self._cluster.events.post(node, "health", Notice("Quarantined", why, warning=True))
         # An observation may be about a workload that admission has just forgotten.
         problems = [each for each in problems if each.reason != Reason.NOT_FOUND]
         if not problems:

@@ -14,7 +14,7 @@ from moorage_k8s import definitions, pod_json, surroundings
 from moorage_k8s.api import NODES, PODS, PRIORITY_CLASSES, Api, Resource
 from moorage_k8s.cluster import Cluster
 from moorage_k8s.core.notices import ignored, invalid
-from moorage_k8s.fields import Json, full_name, subject_of
+from moorage_k8s.fields import Json, full_name, labels_of, subject_of
 from moorage_k8s.kinds import KINDS
 from moorage_k8s.kinds.kind import Kind
 from moorage_k8s.kinds.pod import PodKind, as_asked, following
@@ -134,6 +134,12 @@ class ConfigStore:
         cluster, subject = self._cluster, subject_of(item)
         ref = self._refs[self.key(item)] = config_ref(item)
         cluster.subjects[ref] = subject
+        if (subject.kind, subject.name) == ("Namespace", "kube-system") and labels_of(
+            item
+        ) != cluster.around.cluster_labels:
+            cluster.around.cluster_labels.clear()
+            cluster.around.cluster_labels.update(labels_of(item))
+            cluster.changes.concern("", bool)
         if past := past_usage(ref.name, item):
             cluster.past_usage[ref.name] = past
         try:

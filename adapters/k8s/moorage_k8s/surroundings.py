@@ -8,14 +8,26 @@ from moorage.manifests.fields import Field
 from moorage.manifests.quantities import exact_quantity, resources
 from moorage.manifests.templates import affinity_from
 from moorage.model.fleet import Requirement, Selector
+from moorage.model.validation import MAX_TOTAL
 from moorage.model.value import Resources, replace
 from moorage_k8s import marks
 from moorage_k8s.api import Resource
 from moorage_k8s.cluster import Cluster, Concern
-from moorage_k8s.core import disruptions
+from moorage_k8s.core import disruptions, resource_quotas
 from moorage_k8s.core.affinity import both
 from moorage_k8s.core.parts import Part
-from moorage_k8s.core.surroundings import Budget, Claim, Disk, RuntimeClass, StorageClass, Table, Volume, find
+from moorage_k8s.core.surroundings import (
+    Budget,
+    Claim,
+    Disk,
+    ResourceQuota,
+    RuntimeClass,
+    StorageClass,
+    Table,
+    Volume,
+    find,
+    full_names,
+)
 from moorage_k8s.fields import Json, full_name
 from moorage_k8s.kinds.pod import COSCHEDULING_GANGS, UPSTREAM_GANGS
 from moorage_k8s.watches import Store
@@ -27,6 +39,7 @@ VOLUMES = Resource("", ("v1",), "persistentvolumes", "PersistentVolume")
 _LIMIT_RANGES = Resource("", ("v1",), "limitranges", "LimitRange")
 _RUNTIME_CLASSES = Resource("node.k8s.io", ("v1",), "runtimeclasses", "RuntimeClass")
 _STORAGE_CLASSES = Resource("storage.k8s.io", ("v1",), "storageclasses", "StorageClass")
+_RESOURCE_QUOTAS = Resource("", ("v1",), "resourcequotas", "ResourceQuota")
 _BUDGETS = Resource("policy", ("v1",), "poddisruptionbudgets", "PodDisruptionBudget")
 
 _OLDER_CLASS = "volume.beta.kubernetes.io/storage-class"
@@ -109,6 +122,21 @@ def _budget(root: Field) -> Budget:
     return Budget(selectors.label_selector(selector) if selector.given else None, allowed)
 
 
+def _resource_quota(root: Field) -> ResourceQuota:
+    def amounts(field: Field) -> Resources:
+        keys = (key for key in field.value or () if resource_quotas.limits_pods(key))
+        units = {key: 1000 if key.rpartition(".")[2] == "cpu" else 1 for key in keys}
+        return {key: min(int(exact_quantity(field[key]) * unit), MAX_TOTAL) for key, unit in units.items()}
+
+    spec = root["spec"]
+    named = (Requirement(each.text(), "Exists") for each in spec["scopes"].items())
+    selected = (
+        Requirement(each["scopeName"].text(), each["operator"].text(), tuple(each["values"].value or ()))
+        for each in spec["scopeSelector"]["matchExpressions"].items()
+    )
+    return ResourceQuota(amounts(spec["hard"]), amounts(root["status"]["used"]), Selector((*named, *selected)))
+
+
 def _least_size(root: Field) -> int:
     spec = root["spec"]
     return max(1, spec["minMember"].integer(), spec["schedulingPolicy"]["gang"]["minCount"].integer())
@@ -135,7 +163,7 @@ class _TableStore(Generic[T]):
         return full_name(item)
 
     def stored(self) -> Iterable[str]:
-        return [f"{namespace}/{name}" for namespace, names in self._table.items() for name in names]
+        return full_names(self._table)
 
     def put(self, item: Json) -> None:
         self._set(self.key(item), self._read(Field(item)))
@@ -176,6 +204,17 @@ class _BudgetStore(_TableStore[Budget]):
             super()._changed(key, old, new)
 
 
+class _ResourceQuotaStore(_TableStore[ResourceQuota]):
+    def __init__(self, cluster: Cluster) -> None:
+        super().__init__(cluster, cluster.around.resource_quotas, _resource_quota, bool)
+
+    def _changed(self, key: str, old: ResourceQuota | None, new: ResourceQuota | None) -> None:
+        """What a workload counts for depends on the quota's keys and scopes, and not on its amounts."""
+        self._changes.resource_quota(key)
+        if not (old and new and (old.hard.keys(), old.scopes) == (new.hard.keys(), new.scopes)):
+            super()._changed(key, old, new)
+
+
 def stores(cluster: Cluster) -> dict[Resource, Store]:
     around = cluster.around
     gangs = {each: around.gang_sizes.setdefault(each.group, {}) for each in (UPSTREAM_GANGS, COSCHEDULING_GANGS)}
@@ -186,5 +225,6 @@ def stores(cluster: Cluster) -> dict[Resource, Store]:
         VOLUMES: _TableStore(cluster, around.volumes, _volume, _may_wait_for_a_volume),
         _STORAGE_CLASSES: _TableStore(cluster, around.storage_classes, _storage_class, _may_wait_for_a_volume),
         _BUDGETS: _BudgetStore(cluster),
+        _RESOURCE_QUOTAS: _ResourceQuotaStore(cluster),
         **{each: _TableStore(cluster, table, _least_size, _is_in_a_gang) for each, table in gangs.items()},
     }

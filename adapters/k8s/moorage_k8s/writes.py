@@ -9,12 +9,24 @@ from typing import TypeVar
 
 from moorage.model.value import replace
 from moorage_k8s import marks
-from moorage_k8s.api import NO_ANSWER, PODS, STRATEGIC_PATCH, Api, ApiError
+from moorage_k8s.api import JOBS, NO_ANSWER, PODS, STRATEGIC_PATCH, Api, ApiError
 from moorage_k8s.binder import Binder, BindRefused, Overtaken, read_again, seat_marks
 from moorage_k8s.cluster import Cluster
-from moorage_k8s.core import disruptions
-from moorage_k8s.core.actions import Action, Adopt, Bind, Binding, ChooseVolumes, Remove, Resume, VolumeChoice, Warn
-from moorage_k8s.core.objects import Pod
+from moorage_k8s.core import disruptions, room
+from moorage_k8s.core.actions import (
+    Action,
+    Adopt,
+    Bind,
+    Binding,
+    ChooseVolumes,
+    ClaimParts,
+    FailPods,
+    Remove,
+    Resume,
+    VolumeChoice,
+    Warn,
+)
+from moorage_k8s.core.objects import Phase, Pod
 from moorage_k8s.core.parts import Part
 from moorage_k8s.core.surroundings import find
 from moorage_k8s.fields import Json
@@ -48,7 +60,7 @@ class Writer:
         await _each(list(self._binder.in_doubt[uid].values()), self._binder.read_back)
 
     async def carry_out(self, action: Action, stands: Callable[[], bool]) -> None:
-        """A bind is sent only while `stands` holds and its node is as it was seen."""
+        """A bind is sent only while `stands` holds, and its node is as it was seen and has room."""
         match action:
             case Resume():
                 await _each(action.parts, partial(self._switch, {marks.ATTEMPT: str(action.attempt)}, False))
@@ -60,13 +72,20 @@ class Writer:
                 await self._bind(action, stands)
             case Adopt():
                 await self._adopt(action)
+            case FailPods():
+                await _each(action.pods, self._fail)
+            case ClaimParts():
+                await _each(action.parts, self._claim)
             case ChooseVolumes():
                 await _each(action.choices, self._choose)
                 await asyncio.sleep(_VOLUME_PAUSE_S)
 
     async def _bind(self, action: Bind, stands: Callable[[], bool]) -> None:
         def holds(binding: Binding) -> bool:
-            return self._cluster.nodes.get(binding.node) is binding.as_seen and stands()
+            node = self._cluster.nodes.get(binding.node)
+            if node is None or node is not binding.as_seen or not stands():
+                return False
+            return not room.shortage(node, binding.pod, self._cluster.pods.expected_on(node.name))
 
         await _each(action.bindings, partial(self._binder.bind, action.annotations, holds))
 
@@ -102,7 +121,7 @@ class Writer:
         for batch in action.seats:
             await _each(batch, lambda seating: self._annotate(seat_marks(seating[1]), seating[0]))
         uids = [pod.uid for batch in action.seats for pod, _ in batch]
-        await _while(lambda: any(uid in pods and pods[uid].inherited for uid in uids))
+        await _while(lambda: any(uid in pods and not pods[uid].seat for uid in uids))
 
     async def _annotate(self, annotations: dict[str, str], pod: Pod) -> None:
         patch = {"metadata": {"uid": pod.uid, "annotations": annotations}}
@@ -169,7 +188,23 @@ class Writer:
 
     async def _mark_preempted(self, pod: Pod) -> None:
         condition = {"type": marks.PREEMPTED, "status": "True", "reason": "StoppedByMoorage"}
-        patch = {"metadata": {"uid": pod.uid}, "status": {"conditions": [condition]}}
+        await self._patch_status(pod, {"conditions": [condition]})
+
+    async def _fail(self, pod: Pod) -> None:
+        condition = {"type": marks.UNREACHABLE, "status": "True", "reason": "FailedByMoorage"}
+        await self._patch_status(pod, {"phase": "Failed", "conditions": [condition]})
+        self._cluster.pods.foresee(pod.uid, phase=Phase.FAILED)
+
+    async def _claim(self, part: Part) -> None:
+        subject, resource = part.subject, KINDS[part.subject.kind].resource
+        path, same_object = resource.path(subject.namespace, subject.name), {"metadata": {"uid": subject.uid}}
+        if resource == JOBS:
+            # A Job's template can change only while the Job has no start time.
+            await self._api.patch(f"{path}/status", same_object | {"status": {"startTime": None}})
+        await self._api.patch(path, same_object, fieldManager=marks.CLAIMING_FIELD_MANAGER)
+
+    async def _patch_status(self, pod: Pod, status: Json) -> None:
+        patch = {"metadata": {"uid": pod.uid}, "status": status}
         path = f"{PODS.path(pod.namespace, pod.name)}/status"
         await self._unless_gone(pod, self._api.patch(path, patch, STRATEGIC_PATCH))
 

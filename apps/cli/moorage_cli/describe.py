@@ -66,8 +66,11 @@ def _node(admission: "Client", _: "Client", name: str, __: str) -> None:
     node, view = status.node, views.node_view(status)
     kept_for = admission.fleet(GetFleetRequest(node=name)).domain.reserved_for
     holder = lookup(admission, uid=kept_for) if kept_for else None
+    until = views.clock(view["quarantined_until"])
     facts = {
         "Drain": [status.drain and f"{status.drain}, and empty at {views.clock(view['empty_at'])}"],
+        "Quarantine": [view["quarantine"], f"Until {until}, or `moorage unquarantine {node.name}`." if until else ""],
+        "Failures": [f"{views.clock(each['at'])} {each['workload']}: {each['message']}" for each in view["failures"]],
         "Reserved": [f"for {title(holder)}" if holder else ""],
         "Free": [
             f"{shown(status.free[key], key)} of {shown(n, key)} {key}" for key, n in sorted(node.allocatable.items())

@@ -39,6 +39,7 @@ COMMANDS = {
     "usage": ("usage", "Report GPU time and its cost for a period."),
     "drain": ("drain", "Empty nodes for maintenance."),
     "undrain": ("drain", "Undo a drain."),
+    "unquarantine": ("quarantine", "Let nodes on which pods failed take work again."),
     "pause": ("brakes", "Stop admissions or evictions, or cap evictions."),
     "resume": ("brakes", "Undo a pause."),
     "declare-lost": ("clusters", "Give up on a member of a hub."),

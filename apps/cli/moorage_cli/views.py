@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 from operator import itemgetter
 from typing import Any
 
-from moorage.model.admission import NodeStatus, QueueStatus, QuotaUsage
+from moorage.model.admission import NodeHealth, NodeStatus, QueueStatus, QuotaUsage
 from moorage.model.federation import ClusterStatus
 from moorage.model.fleet import BLOCK, GPU, SUBBLOCK
 from moorage.model.ledger import HistoryEntry, Usage
@@ -18,7 +18,7 @@ Columns = dict[str, Callable[[View], object]]
 
 _SECONDS_PER_HOUR = 3_600
 _NODES_SHOWN = 2
-SOMETIMES = ("FUNDING", "PROTECTED_UNTIL", "PROMISED_START", "EMPTY_AT", "DRAIN", "BUSY")
+SOMETIMES = ("FUNDING", "PROTECTED_UNTIL", "PROMISED_START", "EMPTY_AT", "DRAIN", "FAILED_PODS", "BUSY")
 
 
 def time_view(at_ms: int) -> str | None:
@@ -173,7 +173,11 @@ WORKLOAD_COLUMNS: Columns = {
 
 
 def node_view(status: NodeStatus) -> View:
-    node = status.node
+    node, health = status.node, status.health or NodeHealth()
+    failures = [
+        {"at": time_view(each.at_ms), "workload": each.workload, "rejected": each.rejected, "message": each.message}
+        for each in health.failures
+    ]
     return {
         "name": node.name,
         "cluster": status.cluster or None,
@@ -181,6 +185,9 @@ def node_view(status: NodeStatus) -> View:
         "cordoned": node.cordoned,
         "drain": status.drain or None,
         "empty_at": time_view(status.empty_at_ms),
+        "quarantine": health.quarantine or None,
+        "quarantined_until": time_view(health.quarantined_until_ms),
+        "failures": failures,
         "gpus": node.capacity(GPU),
         "free_gpus": status.free.get(GPU, 0),
         "allocatable": node.allocatable,
@@ -190,15 +197,21 @@ def node_view(status: NodeStatus) -> View:
     }
 
 
+def _node_status(node: View) -> str:
+    marks = {"Cordoned": node["cordoned"], "Quarantined": node["quarantine"]}
+    return ",".join(["Ready" if node["ready"] else "NotReady", *(word for word, applies in marks.items() if applies)])
+
+
 NODE_COLUMNS: Columns = {
     **_fields("name"),
     **_CLUSTER,
-    "STATUS": lambda node: ("Ready" if node["ready"] else "NotReady") + ",Cordoned" * node["cordoned"],
+    "STATUS": _node_status,
     "BLOCK": lambda node: node["labels"].get(BLOCK, ""),
     "SUBBLOCK": lambda node: node["labels"].get(SUBBLOCK, ""),
     **_fields("gpus", "free_gpus"),
     "EMPTY_AT": lambda node: clock(node["empty_at"]),
     "DRAIN": lambda node: node["drain"] or "",
+    "FAILED_PODS": lambda node: str(len(node["failures"]) or ""),
 }
 
 

@@ -16,6 +16,7 @@ _STATES = {
     "drained": "Drained",
     "cordoned": "Cordoned",
     "not_ready": "Not ready",
+    "quarantined": "Quarantined",
 }
 
 

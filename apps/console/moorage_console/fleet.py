@@ -24,15 +24,21 @@ class Part(NamedTuple):
 
     @property
     def marks(self) -> str:
-        return " reserved" * bool(self.domain.reserved_nodes) + " draining" * bool(self.domain.draining_nodes)
+        return "".join(f" {word}" for word in self._marked_nodes())
+
+    def _marked_nodes(self) -> dict[str, int]:
+        domain = self.domain
+        counts = {
+            "reserved": domain.reserved_nodes,
+            "draining": domain.draining_nodes,
+            "quarantined": domain.quarantined_nodes,
+        }
+        return {word: nodes for word, nodes in counts.items() if nodes}
 
     @property
     def notes(self) -> list[str]:
-        domain = self.domain
-        marked = {"reserved": domain.reserved_nodes, "draining": domain.draining_nodes}
-        return [
-            word if domain.nodes == 1 else f"{counted(nodes, 'node')} {word}" for word, nodes in marked.items() if nodes
-        ]
+        marked = self._marked_nodes().items()
+        return [word if self.domain.nodes == 1 else f"{counted(nodes, 'node')} {word}" for word, nodes in marked]
 
     @property
     def summary(self) -> str:

@@ -32,6 +32,8 @@ _EVENTS = {
     "WOULD_STOP": "Moorage would stop it",
     "FUNDED": "Now funded",
     "UNFUNDED": "Now unfunded",
+    "POD_REJECTED": "A node rejected a pod",
+    "POD_FAILED": "A pod failed",
 }
 
 

@@ -38,7 +38,15 @@ class ControlPlane:
     With `scheduler`, kube-scheduler runs too. Without `kubelets`, bound pods stay Pending.
     """
 
-    def __init__(self, directory: str | Path, *, scheduler: bool = False, kubelets: bool = True) -> None:
+    def __init__(
+        self,
+        directory: str | Path,
+        *,
+        scheduler: bool = False,
+        kubelets: bool = True,
+        admission_plugins: Sequence[str] = (),
+    ) -> None:
+        self._admission_plugins = admission_plugins
         self._with_scheduler = scheduler
         self._with_kubelets = kubelets
         self._dir = Path(directory).absolute()
@@ -187,6 +195,7 @@ class ControlPlane:
             "--service-cluster-ip-range=10.0.0.0/16",
             "--endpoint-reconciler-type=none",
             "--disable-admission-plugins=ServiceAccount,TaintNodesByCondition",
+            f"--enable-admission-plugins={','.join(self._admission_plugins)}",
             "--feature-gates=MutatingAdmissionPolicy=true",
             "--runtime-config=admissionregistration.k8s.io/v1beta1=true",
         ]

@@ -24,6 +24,10 @@ def about_config(at_ms: int, ref: ObjectRef, item: ConfigObject | None, removed_
     return HistoryEntry(at_ms=at_ms, subject=f"{ref.kind}/{ref.name}", event=event, message=message)
 
 
+def about_node(at_ms: int, name: str, event: str, message: str, related: tuple[str, ...] = ()) -> HistoryEntry:
+    return HistoryEntry(at_ms=at_ms, subject=f"nodes/{name}", event=event, message=message, related=related)
+
+
 def about_workload(
     at_ms: int, workload: Workload, queue: str, event: str, cause: str, message: str, related: tuple[str, ...]
 ) -> HistoryEntry:

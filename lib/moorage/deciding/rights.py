@@ -27,8 +27,8 @@ from moorage.model.workload import Wait, Workload, WorkloadSpec
 Request = SubmitRequest | ApplyRequest | ReportRequest | CancelRequest | HoldRequest | ReleaseRequest
 R = TypeVar("R", bound=Request)
 
-# With these, a workload could keep its GPUs after it was told to go.
-_FOR_SCHEDULERS = ("source", "disruption_budgets")
+# With these, a workload could keep its GPUs after it was told to go, grow out of turn, or use up another's quota.
+_FOR_SCHEDULERS = ("source", "disruption_budgets", "injected", "namespace_quotas")
 
 
 class Signed(NamedTuple):
@@ -117,7 +117,8 @@ def _has_lasting_share(books: Books, top: Branch) -> bool:
 
 def _check_budgets(books: Books, caller: Caller, request: ApplyRequest) -> None:
     refs = [*map(ref_of, request.config.objects()), *request.removed_config]
-    if request.nodes or request.removed_nodes or any(ref.kind != KINDS[BudgetChange] for ref in refs):
+    about_nodes = request.nodes or request.removed_nodes or request.unquarantined_nodes
+    if about_nodes or any(ref.kind != KINDS[BudgetChange] for ref in refs):
         raise _refusal(caller, "change queues, nodes, brakes or settings. Ask an admin.")
     tops = set()
     for ref in refs:

@@ -39,6 +39,7 @@ class ApplyRequest(Value, frozen=True):
     workloads: tuple[WorkloadSpec, ...] = ()
     dry_run: bool = False
     max_effects: int = 0
+    unquarantined_nodes: tuple[str, ...] = ()
 
 
 class Effect(Value, frozen=True):
@@ -78,6 +79,10 @@ class ObservationKind(IntEnum):
     UTILISATION = 14
     FOUND = 15
     EVICTED = 16
+    POD_REJECTED = 17
+    POD_FAILED = 18
+    STARTING = 19
+    RESIZED = 20
 
 
 class Observation(Value, frozen=True):
@@ -97,6 +102,9 @@ class Observation(Value, frozen=True):
     found: tuple[Ranks, ...] = ()
     flavors: tuple[str, ...] = ()
     by: str = ""
+    nodes: tuple[str, ...] = ()
+    independent: bool = False
+    resized: Resources = {}
 
 
 class ReportRequest(Value, frozen=True):
@@ -176,6 +184,12 @@ class PastUsage(Value, frozen=True):
     average: dict[str, float] = {}
 
 
+class NamespaceQuota(Value, frozen=True):
+    name: str = ""
+    hard: Resources = {}
+    used: Resources = {}
+
+
 class SyncRequest(Value, frozen=True):
     source: str = ""
     config: Config = Config()
@@ -190,11 +204,30 @@ class SyncRequest(Value, frozen=True):
     shadow: bool = False
     ignored: IgnoredSettings | None = None
     past_usage: tuple[PastUsage, ...] = ()
+    namespace_quotas: tuple[NamespaceQuota, ...] = ()
+    removed_namespace_quotas: tuple[str, ...] = ()
 
 
 class SyncResponse(Value, frozen=True):
     problems: tuple[Problem, ...] = ()
     revision: int = 0
+    quarantined: dict[str, str] = {}
+
+
+class NodeFailure(Value, frozen=True):
+    uid: str = ""
+    workload: str = ""
+    submitter: str = ""
+    at_ms: int = 0
+    rejected: bool = False
+    message: str = ""
+
+
+class NodeHealth(Value, frozen=True):
+    failures: tuple[NodeFailure, ...] = ()
+    quarantined_until_ms: int = 0
+    quarantines: int = 0
+    quarantine: str = ""
 
 
 class NodeStatus(Value, frozen=True):
@@ -203,6 +236,7 @@ class NodeStatus(Value, frozen=True):
     drain: str = ""
     empty_at_ms: int = 0
     cluster: str = ""
+    health: NodeHealth | None = None
 
 
 class QuotaUsage(Value, frozen=True):

@@ -22,6 +22,7 @@ class Census(Value, frozen=True):
     drained: int = 0
     cordoned: int = 0
     not_ready: int = 0
+    quarantined: int = 0
 
     @property
     def available(self) -> int:
@@ -29,7 +30,7 @@ class Census(Value, frozen=True):
 
     @property
     def total(self) -> int:
-        return self.available + self.drained + self.cordoned + self.not_ready
+        return self.available + self.drained + self.cordoned + self.not_ready + self.quarantined
 
 
 class Domain(Value, frozen=True):
@@ -42,6 +43,8 @@ class Domain(Value, frozen=True):
     reserved_for: str = ""
     drain: str = ""
     parts: tuple["Domain", ...] = ()
+    quarantined_nodes: int = 0
+    quarantine: str = ""
 
 
 class GetFleetResponse(Value, frozen=True):

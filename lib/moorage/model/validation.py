@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from functools import lru_cache
 from operator import attrgetter
 
-from moorage.model.admission import DisruptionBudget, Observation, ObservationKind
+from moorage.model.admission import DisruptionBudget, NamespaceQuota, Observation, ObservationKind
 from moorage.model.errors import MoorageError, Reason
 from moorage.model.fleet import HOSTNAME, Node, PodSet, Preference, Selector, Taint, Toleration
 from moorage.model.matching import (
@@ -320,7 +320,28 @@ def check_workload(spec: WorkloadSpec) -> None:
             at_most(len(spec.disruption_budgets), MAX_DISRUPTION_BUDGETS, "disruption_budgets", "budgets")
             at_most(max(map(len, spec.disruption_budgets)), MAX_BUDGET_NAME, "disruption_budgets", "characters")
             check_resources(spec.disruption_budgets, "disruption_budgets", MAX_PODS)
+        if spec.injected or spec.namespace_quotas:
+            _check_what_its_source_adds(spec)
         check_pod_sets(spec.pod_sets)
+
+
+def _check_what_its_source_adds(spec: WorkloadSpec) -> None:
+    at_most(len(spec.injected), MAX_POD_SETS, "injected", "pod sets")
+    for each in spec.injected:
+        check_text(each.name, "injected")
+        check_resources(each.requests, "injected")
+        check_names(each.host_ports, "injected")
+    check_names(tuple(use.name for use in spec.namespace_quotas), "namespace_quotas")
+    check_distinct((use.name for use in spec.namespace_quotas), "namespace_quotas")
+    for use in spec.namespace_quotas:
+        check_resources(use.amounts, "namespace_quotas", MAX_TOTAL)
+
+
+def check_namespace_quota(quota: NamespaceQuota) -> None:
+    with about(quota.name):
+        check_name(quota.name, "name")
+        check_resources(quota.hard, "hard", MAX_TOTAL)
+        check_resources(quota.used, "used", MAX_TOTAL)
 
 
 def check_disruption_budget(budget: DisruptionBudget) -> None:
@@ -340,6 +361,11 @@ def check_observation(seen: Observation) -> None:
     elif seen.kind in (ObservationKind.PROVISIONED, ObservationKind.NOT_PROVISIONED):
         check_name(seen.request, "request")
         check_labels(seen.node_labels, "node_labels")
+    elif seen.kind in (ObservationKind.POD_REJECTED, ObservationKind.POD_FAILED):
+        require(seen.nodes, "nodes", "is empty. Say where the pods failed.")
+        check_names(seen.nodes, "nodes", MAX_PODS)
+    elif seen.kind is ObservationKind.RESIZED:
+        check_resources(seen.resized, "resized")
 
 
 def check_priority_class_name(name: str, field: str) -> None:

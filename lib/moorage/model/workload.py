@@ -13,6 +13,11 @@ class Origin(Value, frozen=True):
     visit: int = 0
 
 
+class NamespaceQuotaUse(Value, frozen=True):
+    name: str = ""
+    amounts: Resources = {}
+
+
 class WorkloadSpec(Value, frozen=True):
     uid: str = ""
     name: str = ""
@@ -41,6 +46,8 @@ class WorkloadSpec(Value, frozen=True):
     origin: Origin | None = None
     never_preempts: bool = False
     pod_priority_classes: tuple[str, ...] = ()
+    injected: tuple[PodSet, ...] = ()
+    namespace_quotas: tuple[NamespaceQuotaUse, ...] = ()
 
     @property
     def pods(self) -> int:
@@ -81,6 +88,7 @@ class Assignment(Value, frozen=True):
     tolerations: tuple[Toleration, ...] = ()
     node_labels: dict[str, str] = {}
     vacant: tuple[int, ...] = ()
+    resized: Resources = {}
 
 
 class WaitCause(IntEnum):
@@ -201,6 +209,16 @@ class ProvisioningOrder(Value, frozen=True):
 class Loss(Value, frozen=True):
     nodes: tuple[str, ...] = ()
     kept_until_ms: int = 0
+    independent: bool = False
+
+
+class FailedNode(Value, frozen=True):
+    node: str = ""
+    failed_at_ms: int = 0
+    failures: int = 0
+    rejected: bool = False
+    avoid_until_ms: int = 0
+    may_return: bool = False
 
 
 class Setback(Value, frozen=True):
@@ -272,6 +290,8 @@ class WorkloadStatus(Value, frozen=True):
     cluster: str = ""
     unreachable_since_ms: int = 0
     dispatch: Dispatch | None = None
+    failed_nodes: tuple[FailedNode, ...] = ()
+    progress_at_ms: int = 0
 
 
 class Workload(Value, frozen=True):

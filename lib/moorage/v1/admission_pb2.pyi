@@ -66,6 +66,18 @@ class _ObservationKindEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Obser
     """
     OBSERVATION_KIND_EVICTED: _ObservationKind.ValueType  # 16
     """In shadow mode: the other scheduler has preempted it. Send the victims of one preemptor one after the other."""
+    OBSERVATION_KIND_POD_REJECTED: _ObservationKind.ValueType  # 17
+    """These nodes refused a pod, through no fault of its own. Bind no pod there until WorkloadStatus.failed_nodes
+    shows this report's at_ms.
+    """
+    OBSERVATION_KIND_POD_FAILED: _ObservationKind.ValueType  # 18
+    """The same for a pod that failed in any other way. Leave out pods that only failed because another did."""
+    OBSERVATION_KIND_STARTING: _ObservationKind.ValueType  # 19
+    """Every pod that it lacks is on its node, which is still at work on it, as when it pulls an image."""
+    OBSERVATION_KIND_RESIZED: _ObservationKind.ValueType  # 20
+    """Running pods have grown beyond what their pod set asks for. If that is beyond its quota too, the attempt is
+    stopped, unless `estimated` says that the growth itself was not seen.
+    """
 
 class ObservationKind(_ObservationKind, metaclass=_ObservationKindEnumTypeWrapper):
     """What can be observed. Report an end only when the pods have really exited: their nodes are given away at once."""
@@ -107,6 +119,18 @@ takes the attempt on where it stands, and charges it from now.
 """
 OBSERVATION_KIND_EVICTED: ObservationKind.ValueType  # 16
 """In shadow mode: the other scheduler has preempted it. Send the victims of one preemptor one after the other."""
+OBSERVATION_KIND_POD_REJECTED: ObservationKind.ValueType  # 17
+"""These nodes refused a pod, through no fault of its own. Bind no pod there until WorkloadStatus.failed_nodes
+shows this report's at_ms.
+"""
+OBSERVATION_KIND_POD_FAILED: ObservationKind.ValueType  # 18
+"""The same for a pod that failed in any other way. Leave out pods that only failed because another did."""
+OBSERVATION_KIND_STARTING: ObservationKind.ValueType  # 19
+"""Every pod that it lacks is on its node, which is still at work on it, as when it pulls an image."""
+OBSERVATION_KIND_RESIZED: ObservationKind.ValueType  # 20
+"""Running pods have grown beyond what their pod set asks for. If that is beyond its quota too, the attempt is
+stopped, unless `estimated` says that the growth itself was not seen.
+"""
 Global___ObservationKind: _TypeAlias = ObservationKind  # noqa: Y015
 
 @_typing.final
@@ -230,6 +254,7 @@ class ApplyRequest(_message.Message):
     WORKLOADS_FIELD_NUMBER: _builtins.int
     DRY_RUN_FIELD_NUMBER: _builtins.int
     MAX_EFFECTS_FIELD_NUMBER: _builtins.int
+    UNQUARANTINED_NODES_FIELD_NUMBER: _builtins.int
     request_id: _builtins.str
     dry_run: _builtins.bool
     """Change nothing, and say what would start and stop, given that evicted pods leave at once."""
@@ -245,6 +270,10 @@ class ApplyRequest(_message.Message):
     def removed_nodes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
     @_builtins.property
     def workloads(self) -> _containers.RepeatedCompositeFieldContainer[_workload_pb2.WorkloadSpec]: ...
+    @_builtins.property
+    def unquarantined_nodes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Nodes to take out of quarantine. Their failures are forgotten."""
+
     def __init__(
         self,
         *,
@@ -256,10 +285,11 @@ class ApplyRequest(_message.Message):
         workloads: _abc.Iterable[_workload_pb2.WorkloadSpec] | None = ...,
         dry_run: _builtins.bool = ...,
         max_effects: _builtins.int = ...,
+        unquarantined_nodes: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["config", b"config"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["config", b"config", "dry_run", b"dry_run", "max_effects", b"max_effects", "nodes", b"nodes", "removed_config", b"removed_config", "removed_nodes", b"removed_nodes", "request_id", b"request_id", "workloads", b"workloads"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["config", b"config", "dry_run", b"dry_run", "max_effects", b"max_effects", "nodes", b"nodes", "removed_config", b"removed_config", "removed_nodes", b"removed_nodes", "request_id", b"request_id", "unquarantined_nodes", b"unquarantined_nodes", "workloads", b"workloads"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -387,6 +417,26 @@ class Observation(_message.Message):
         def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
         def WhichOneof(self, oneof_group: _Never) -> None: ...
 
+    @_typing.final
+    class ResizedEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.int
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.int = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
     UID_FIELD_NUMBER: _builtins.int
     ATTEMPT_FIELD_NUMBER: _builtins.int
     KIND_FIELD_NUMBER: _builtins.int
@@ -403,6 +453,9 @@ class Observation(_message.Message):
     FOUND_FIELD_NUMBER: _builtins.int
     FLAVORS_FIELD_NUMBER: _builtins.int
     BY_FIELD_NUMBER: _builtins.int
+    NODES_FIELD_NUMBER: _builtins.int
+    INDEPENDENT_FIELD_NUMBER: _builtins.int
+    RESIZED_FIELD_NUMBER: _builtins.int
     uid: _builtins.str
     attempt: _builtins.int
     """0 means whichever attempt is current."""
@@ -413,7 +466,7 @@ class Observation(_message.Message):
     """The time is a guess, as the moment itself was not seen."""
     message: _builtins.str
     pod_set: _builtins.int
-    """For RANKS_FINISHED and RANKS_LOST: the index of the pod set, and its ranks."""
+    """For RANKS_FINISHED, RANKS_LOST and RESIZED: the index of the pod set. For the first two: its ranks."""
     busy: _builtins.float
     """For UTILISATION: the mean of its GPUs' utilisation, from 0 to 1, over the `period_ms` that ended at at_ms."""
     period_ms: _builtins.int
@@ -423,6 +476,8 @@ class Observation(_message.Message):
     """For STOPPED: none of its pods was ever bound, so even a workload that runs only once goes back in line."""
     by: _builtins.str
     """For EVICTED: the uid of the preemptor."""
+    independent: _builtins.bool
+    """For RANKS_LOST: as in Loss."""
     @_builtins.property
     def ranks(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]: ...
     @_builtins.property
@@ -436,6 +491,14 @@ class Observation(_message.Message):
     @_builtins.property
     def flavors(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """For FOUND: the flavors that it was admitted with. Left out, they are told from its nodes."""
+
+    @_builtins.property
+    def nodes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """For POD_REJECTED and POD_FAILED: where."""
+
+    @_builtins.property
+    def resized(self) -> _containers.ScalarMap[_builtins.str, _builtins.int]:
+        """For RESIZED: as in Assignment."""
 
     def __init__(
         self,
@@ -456,10 +519,13 @@ class Observation(_message.Message):
         found: _abc.Iterable[_fleet_pb2.Ranks] | None = ...,
         flavors: _abc.Iterable[_builtins.str] | None = ...,
         by: _builtins.str = ...,
+        nodes: _abc.Iterable[_builtins.str] | None = ...,
+        independent: _builtins.bool = ...,
+        resized: _abc.Mapping[_builtins.str, _builtins.int] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["at_ms", b"at_ms", "attempt", b"attempt", "busy", b"busy", "by", b"by", "estimated", b"estimated", "flavors", b"flavors", "found", b"found", "kind", b"kind", "message", b"message", "node_labels", b"node_labels", "period_ms", b"period_ms", "pod_set", b"pod_set", "ranks", b"ranks", "request", b"request", "uid", b"uid", "unstarted", b"unstarted"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["at_ms", b"at_ms", "attempt", b"attempt", "busy", b"busy", "by", b"by", "estimated", b"estimated", "flavors", b"flavors", "found", b"found", "independent", b"independent", "kind", b"kind", "message", b"message", "node_labels", b"node_labels", "nodes", b"nodes", "period_ms", b"period_ms", "pod_set", b"pod_set", "ranks", b"ranks", "request", b"request", "resized", b"resized", "uid", b"uid", "unstarted", b"unstarted"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -844,6 +910,8 @@ class SyncRequest(_message.Message):
     SHADOW_FIELD_NUMBER: _builtins.int
     IGNORED_FIELD_NUMBER: _builtins.int
     PAST_USAGE_FIELD_NUMBER: _builtins.int
+    NAMESPACE_QUOTAS_FIELD_NUMBER: _builtins.int
+    REMOVED_NAMESPACE_QUOTAS_FIELD_NUMBER: _builtins.int
     source: _builtins.str
     """The adapter's name, the same in every message. Its workloads get it as their source."""
     complete: _builtins.bool
@@ -881,6 +949,12 @@ class SyncRequest(_message.Message):
     def past_usage(self) -> _containers.RepeatedCompositeFieldContainer[Global___PastUsage]:
         """These take effect last."""
 
+    @_builtins.property
+    def namespace_quotas(self) -> _containers.RepeatedCompositeFieldContainer[Global___NamespaceQuota]:
+        """These take effect before the workloads. They are never stored, so each stream sends them anew."""
+
+    @_builtins.property
+    def removed_namespace_quotas(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
     def __init__(
         self,
         *,
@@ -897,14 +971,89 @@ class SyncRequest(_message.Message):
         shadow: _builtins.bool = ...,
         ignored: _shadow_pb2.IgnoredSettings | None = ...,
         past_usage: _abc.Iterable[Global___PastUsage] | None = ...,
+        namespace_quotas: _abc.Iterable[Global___NamespaceQuota] | None = ...,
+        removed_namespace_quotas: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["config", b"config", "ignored", b"ignored"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["complete", b"complete", "config", b"config", "disruption_budgets", b"disruption_budgets", "ignored", b"ignored", "nodes", b"nodes", "observations", b"observations", "past_usage", b"past_usage", "removed_config", b"removed_config", "removed_disruption_budgets", b"removed_disruption_budgets", "removed_nodes", b"removed_nodes", "shadow", b"shadow", "source", b"source", "workloads", b"workloads"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["complete", b"complete", "config", b"config", "disruption_budgets", b"disruption_budgets", "ignored", b"ignored", "namespace_quotas", b"namespace_quotas", "nodes", b"nodes", "observations", b"observations", "past_usage", b"past_usage", "removed_config", b"removed_config", "removed_disruption_budgets", b"removed_disruption_budgets", "removed_namespace_quotas", b"removed_namespace_quotas", "removed_nodes", b"removed_nodes", "shadow", b"shadow", "source", b"source", "workloads", b"workloads"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___SyncRequest: _TypeAlias = SyncRequest  # noqa: Y015
+
+@_typing.final
+class NamespaceQuota(_message.Message):
+    """A limit on the pods that can be created, such as a Kubernetes ResourceQuota. Nothing starts, and nobody is evicted,
+    for a workload whose pods it would refuse.
+    """
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class HardEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.int
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.int = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    @_typing.final
+    class UsedEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.int
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.int = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    NAME_FIELD_NUMBER: _builtins.int
+    HARD_FIELD_NUMBER: _builtins.int
+    USED_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
+    @_builtins.property
+    def hard(self) -> _containers.ScalarMap[_builtins.str, _builtins.int]: ...
+    @_builtins.property
+    def used(self) -> _containers.ScalarMap[_builtins.str, _builtins.int]:
+        """By the pods that exist."""
+
+    def __init__(
+        self,
+        *,
+        name: _builtins.str = ...,
+        hard: _abc.Mapping[_builtins.str, _builtins.int] | None = ...,
+        used: _abc.Mapping[_builtins.str, _builtins.int] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["hard", b"hard", "name", b"name", "used", b"used"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___NamespaceQuota: _TypeAlias = NamespaceQuota  # noqa: Y015
 
 @_typing.final
 class PastUsage(_message.Message):
@@ -988,21 +1137,47 @@ class SyncResponse(_message.Message):
 
     DESCRIPTOR: _descriptor.Descriptor
 
+    @_typing.final
+    class QuarantinedEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.str
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.str = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
     PROBLEMS_FIELD_NUMBER: _builtins.int
     REVISION_FIELD_NUMBER: _builtins.int
+    QUARANTINED_FIELD_NUMBER: _builtins.int
     revision: _builtins.int
     """Only for a request with `complete`. Act on no decision until Watch has reached this revision."""
     @_builtins.property
     def problems(self) -> _containers.RepeatedCompositeFieldContainer[Global___Problem]: ...
+    @_builtins.property
+    def quarantined(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
+        """By node: why this request has put it in quarantine."""
+
     def __init__(
         self,
         *,
         problems: _abc.Iterable[Global___Problem] | None = ...,
         revision: _builtins.int = ...,
+        quarantined: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["problems", b"problems", "revision", b"revision"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["problems", b"problems", "quarantined", b"quarantined", "revision", b"revision"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -1265,6 +1440,7 @@ class NodeStatus(_message.Message):
     DRAIN_FIELD_NUMBER: _builtins.int
     EMPTY_AT_MS_FIELD_NUMBER: _builtins.int
     CLUSTER_FIELD_NUMBER: _builtins.int
+    HEALTH_FIELD_NUMBER: _builtins.int
     drain: _builtins.str
     """Why it is being drained. Empty if it is not."""
     empty_at_ms: _builtins.int
@@ -1277,6 +1453,10 @@ class NodeStatus(_message.Message):
     def free(self) -> _containers.ScalarMap[_builtins.str, _builtins.int]:
         """Allocatable less workloads and unmanaged pods, and never below zero."""
 
+    @_builtins.property
+    def health(self) -> Global___NodeHealth:
+        """Set if pods have lately failed on it."""
+
     def __init__(
         self,
         *,
@@ -1285,14 +1465,89 @@ class NodeStatus(_message.Message):
         drain: _builtins.str = ...,
         empty_at_ms: _builtins.int = ...,
         cluster: _builtins.str = ...,
+        health: Global___NodeHealth | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["node", b"node"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["health", b"health", "node", b"node"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["cluster", b"cluster", "drain", b"drain", "empty_at_ms", b"empty_at_ms", "free", b"free", "node", b"node"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cluster", b"cluster", "drain", b"drain", "empty_at_ms", b"empty_at_ms", "free", b"free", "health", b"health", "node", b"node"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___NodeStatus: _TypeAlias = NodeStatus  # noqa: Y015
+
+@_typing.final
+class NodeHealth(_message.Message):
+    """What admission holds against a node."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    FAILURES_FIELD_NUMBER: _builtins.int
+    QUARANTINED_UNTIL_MS_FIELD_NUMBER: _builtins.int
+    QUARANTINES_FIELD_NUMBER: _builtins.int
+    QUARANTINE_FIELD_NUMBER: _builtins.int
+    quarantined_until_ms: _builtins.int
+    """It takes no new pods before this time. 0 if it is not in quarantine."""
+    quarantines: _builtins.int
+    """How many times it has been quarantined since work last succeeded on it."""
+    quarantine: _builtins.str
+    """Why it is in quarantine, as a sentence."""
+    @_builtins.property
+    def failures(self) -> _containers.RepeatedCompositeFieldContainer[Global___NodeFailure]:
+        """The latest, oldest first."""
+
+    def __init__(
+        self,
+        *,
+        failures: _abc.Iterable[Global___NodeFailure] | None = ...,
+        quarantined_until_ms: _builtins.int = ...,
+        quarantines: _builtins.int = ...,
+        quarantine: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["failures", b"failures", "quarantine", b"quarantine", "quarantined_until_ms", b"quarantined_until_ms", "quarantines", b"quarantines"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___NodeHealth: _TypeAlias = NodeHealth  # noqa: Y015
+
+@_typing.final
+class NodeFailure(_message.Message):
+    """A pod that failed on a node."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    UID_FIELD_NUMBER: _builtins.int
+    WORKLOAD_FIELD_NUMBER: _builtins.int
+    SUBMITTER_FIELD_NUMBER: _builtins.int
+    AT_MS_FIELD_NUMBER: _builtins.int
+    REJECTED_FIELD_NUMBER: _builtins.int
+    MESSAGE_FIELD_NUMBER: _builtins.int
+    uid: _builtins.str
+    """Its workload's uid, "NAMESPACE/NAME" and submitter."""
+    workload: _builtins.str
+    submitter: _builtins.str
+    at_ms: _builtins.int
+    rejected: _builtins.bool
+    """The node refused the pod, which never ran."""
+    message: _builtins.str
+    def __init__(
+        self,
+        *,
+        uid: _builtins.str = ...,
+        workload: _builtins.str = ...,
+        submitter: _builtins.str = ...,
+        at_ms: _builtins.int = ...,
+        rejected: _builtins.bool = ...,
+        message: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["at_ms", b"at_ms", "message", b"message", "rejected", b"rejected", "submitter", b"submitter", "uid", b"uid", "workload", b"workload"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___NodeFailure: _TypeAlias = NodeFailure  # noqa: Y015
 
 @_typing.final
 class ListQueuesRequest(_message.Message):

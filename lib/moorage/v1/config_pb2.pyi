@@ -1243,7 +1243,9 @@ class Settings(_message.Message):
     fair_sharing: _builtins.bool
     """Order the children of cohorts by dominant share, and let them evict by it."""
     start_timeout_ms: _builtins.int
-    """An admitted gang that has not started whole by then goes back to its queue. 30 minutes; 0 is never."""
+    """An admitted gang that has not started whole by then goes back to its queue. 0 is never. Left out, it is
+    30 minutes in which no node has been at work on its pods.
+    """
     recovery_timeout_ms: _builtins.int
     """The same for a running gang that is short of a pod. The start timeout; 0 is never."""
     backoff_base_ms: _builtins.int
@@ -1251,7 +1253,7 @@ class Settings(_message.Message):
     backoff_max_ms: _builtins.int
     """One hour."""
     backoff_limit: _builtins.int
-    """After more failures in a row than this, it is held. No limit."""
+    """After more failures in a row than this, it is held. 5."""
     failures_keep_age: _builtins.bool
     """It keeps its age, instead of going to the back of its priority."""
     stop_timeout_ms: _builtins.int

@@ -296,14 +296,15 @@ class HistoryEntry(_message.Message):
     """The entry's place in the history. The ledger sets it."""
     at_ms: _builtins.int
     uid: _builtins.str
-    """The workload concerned. Empty for a change of configuration."""
+    """The workload concerned. Empty for a change of configuration, or of a node's health."""
     subject: _builtins.str
     """"NAMESPACE/NAME" for a workload, and otherwise the kind and name of the object."""
     attempt: _builtins.int
     event: _builtins.str
     """The name of the state entered, such as "ADMITTED", or else "SUBMITTED", "WAITING", "HELD", "RELEASED",
     "STUCK", "RESERVED", "PROMISED", "UNRESERVED", "FUNDED", "UNFUNDED", "FOUND", "CONFIGURED", "REMOVED",
-    "DISPATCHED", "WITHDRAWN", "CANCELLING", "UNREACHABLE" or "LOST". Later versions may add others.
+    "DISPATCHED", "WITHDRAWN", "CANCELLING", "UNREACHABLE", "LOST", "POD_REJECTED", "POD_FAILED", "RESIZED",
+    "QUARANTINED" or "UNQUARANTINED". Later versions may add others.
     """
     cause: _builtins.str
     """The name of a WaitCause or StopCause without its prefix, such as "OVER_QUOTA", where there is one.

@@ -151,6 +151,8 @@ class Domain(_message.Message):
     RESERVED_FOR_FIELD_NUMBER: _builtins.int
     DRAIN_FIELD_NUMBER: _builtins.int
     PARTS_FIELD_NUMBER: _builtins.int
+    QUARANTINED_NODES_FIELD_NUMBER: _builtins.int
+    QUARANTINE_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     """A label value or a node's name. Empty for the fleet, and for the nodes that lack a level's label."""
     nodes: _builtins.int
@@ -161,6 +163,9 @@ class Domain(_message.Message):
     reserved_for: _builtins.str
     """For a node: the uid of the workload that it is kept for, and why it is drained."""
     drain: _builtins.str
+    quarantined_nodes: _builtins.int
+    """Nodes that take no pods because too many have failed there. For a node: why, as a sentence."""
+    quarantine: _builtins.str
     @_builtins.property
     def gpus(self) -> Global___Census: ...
     @_builtins.property
@@ -183,10 +188,12 @@ class Domain(_message.Message):
         reserved_for: _builtins.str = ...,
         drain: _builtins.str = ...,
         parts: _abc.Iterable[Global___Domain] | None = ...,
+        quarantined_nodes: _builtins.int = ...,
+        quarantine: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["gpus", b"gpus"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["drain", b"drain", "draining_nodes", b"draining_nodes", "gpus", b"gpus", "name", b"name", "nodes", b"nodes", "parts", b"parts", "reserved_for", b"reserved_for", "reserved_nodes", b"reserved_nodes", "teams", b"teams"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["drain", b"drain", "draining_nodes", b"draining_nodes", "gpus", b"gpus", "name", b"name", "nodes", b"nodes", "parts", b"parts", "quarantine", b"quarantine", "quarantined_nodes", b"quarantined_nodes", "reserved_for", b"reserved_for", "reserved_nodes", b"reserved_nodes", "teams", b"teams"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -205,6 +212,7 @@ class Census(_message.Message):
     DRAINED_FIELD_NUMBER: _builtins.int
     CORDONED_FIELD_NUMBER: _builtins.int
     NOT_READY_FIELD_NUMBER: _builtins.int
+    QUARANTINED_FIELD_NUMBER: _builtins.int
     held: _builtins.int
     reserved: _builtins.int
     """Free, on a node that is kept for a waiting workload."""
@@ -216,6 +224,7 @@ class Census(_message.Message):
     """Not held, on a node that takes no pods, by the cause."""
     cordoned: _builtins.int
     not_ready: _builtins.int
+    quarantined: _builtins.int
     def __init__(
         self,
         *,
@@ -226,10 +235,11 @@ class Census(_message.Message):
         drained: _builtins.int = ...,
         cordoned: _builtins.int = ...,
         not_ready: _builtins.int = ...,
+        quarantined: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["cordoned", b"cordoned", "drained", b"drained", "free", b"free", "held", b"held", "not_ready", b"not_ready", "reserved", b"reserved", "stranded", b"stranded"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cordoned", b"cordoned", "drained", b"drained", "free", b"free", "held", b"held", "not_ready", b"not_ready", "quarantined", b"quarantined", "reserved", b"reserved", "stranded", b"stranded"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

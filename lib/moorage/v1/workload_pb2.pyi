@@ -359,6 +359,8 @@ class WorkloadSpec(_message.Message):
     ORIGIN_FIELD_NUMBER: _builtins.int
     NEVER_PREEMPTS_FIELD_NUMBER: _builtins.int
     POD_PRIORITY_CLASSES_FIELD_NUMBER: _builtins.int
+    INJECTED_FIELD_NUMBER: _builtins.int
+    NAMESPACE_QUOTAS_FIELD_NUMBER: _builtins.int
     uid: _builtins.str
     """The workload's identity in its cluster. Left empty, it is that of the unfinished workload with the same
     namespace and name and no source, or else a new one.
@@ -430,6 +432,16 @@ class WorkloadSpec(_message.Message):
     def pod_priority_classes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """The classes that its pods name, other than priority_class. Only whether they may preempt counts."""
 
+    @_builtins.property
+    def injected(self) -> _containers.RepeatedCompositeFieldContainer[_fleet_pb2.PodSet]:
+        """What its source has seen added to the pods of each named pod set, such as a sidecar's requests and host ports.
+        `pod_sets` include it. When this changes, an attempt grows where it is if it has the room and the quota.
+        """
+
+    @_builtins.property
+    def namespace_quotas(self) -> _containers.RepeatedCompositeFieldContainer[Global___NamespaceQuotaUse]:
+        """What its pods will count for against each NamespaceQuota, once they are created."""
+
     def __init__(
         self,
         *,
@@ -460,16 +472,65 @@ class WorkloadSpec(_message.Message):
         origin: Global___Origin | None = ...,
         never_preempts: _builtins.bool = ...,
         pod_priority_classes: _abc.Iterable[_builtins.str] | None = ...,
+        injected: _abc.Iterable[_fleet_pb2.PodSet] | None = ...,
+        namespace_quotas: _abc.Iterable[Global___NamespaceQuotaUse] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_min_runtime_ms", b"_min_runtime_ms", "min_runtime_ms", b"min_runtime_ms", "origin", b"origin"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_min_runtime_ms", b"_min_runtime_ms", "awaits", b"awaits", "checkpoint_interval_ms", b"checkpoint_interval_ms", "clusters", b"clusters", "created_at_ms", b"created_at_ms", "disruption_budgets", b"disruption_budgets", "excluded_clusters", b"excluded_clusters", "grace_ms", b"grace_ms", "held", b"held", "kind", b"kind", "labels", b"labels", "max_exec_ms", b"max_exec_ms", "min_runtime_ms", b"min_runtime_ms", "name", b"name", "namespace", b"namespace", "never_preempts", b"never_preempts", "once", b"once", "origin", b"origin", "pod_priority_classes", b"pod_priority_classes", "pod_sets", b"pod_sets", "priority", b"priority", "priority_class", b"priority_class", "queue", b"queue", "route", b"route", "source", b"source", "submitter", b"submitter", "uid", b"uid", "unsupported", b"unsupported"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_min_runtime_ms", b"_min_runtime_ms", "awaits", b"awaits", "checkpoint_interval_ms", b"checkpoint_interval_ms", "clusters", b"clusters", "created_at_ms", b"created_at_ms", "disruption_budgets", b"disruption_budgets", "excluded_clusters", b"excluded_clusters", "grace_ms", b"grace_ms", "held", b"held", "injected", b"injected", "kind", b"kind", "labels", b"labels", "max_exec_ms", b"max_exec_ms", "min_runtime_ms", b"min_runtime_ms", "name", b"name", "namespace", b"namespace", "namespace_quotas", b"namespace_quotas", "never_preempts", b"never_preempts", "once", b"once", "origin", b"origin", "pod_priority_classes", b"pod_priority_classes", "pod_sets", b"pod_sets", "priority", b"priority", "priority_class", b"priority_class", "queue", b"queue", "route", b"route", "source", b"source", "submitter", b"submitter", "uid", b"uid", "unsupported", b"unsupported"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__min_runtime_ms: _TypeAlias = _typing.Literal["min_runtime_ms"]  # noqa: Y015
     _WhichOneofArgType__min_runtime_ms: _TypeAlias = _typing.Literal["_min_runtime_ms", b"_min_runtime_ms"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType__min_runtime_ms) -> _WhichOneofReturnType__min_runtime_ms | None: ...
 
 Global___WorkloadSpec: _TypeAlias = WorkloadSpec  # noqa: Y015
+
+@_typing.final
+class NamespaceQuotaUse(_message.Message):
+    """A workload's part of one NamespaceQuota."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class AmountsEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.int
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.int = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    NAME_FIELD_NUMBER: _builtins.int
+    AMOUNTS_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
+    @_builtins.property
+    def amounts(self) -> _containers.ScalarMap[_builtins.str, _builtins.int]:
+        """By the quota's own keys, such as "requests.cpu"."""
+
+    def __init__(
+        self,
+        *,
+        name: _builtins.str = ...,
+        amounts: _abc.Mapping[_builtins.str, _builtins.int] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["amounts", b"amounts", "name", b"name"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___NamespaceQuotaUse: _TypeAlias = NamespaceQuotaUse  # noqa: Y015
 
 @_typing.final
 class Origin(_message.Message):
@@ -587,6 +648,8 @@ class WorkloadStatus(_message.Message):
     CLUSTER_FIELD_NUMBER: _builtins.int
     UNREACHABLE_SINCE_MS_FIELD_NUMBER: _builtins.int
     DISPATCH_FIELD_NUMBER: _builtins.int
+    FAILED_NODES_FIELD_NUMBER: _builtins.int
+    PROGRESS_AT_MS_FIELD_NUMBER: _builtins.int
     state: Global___WorkloadState.ValueType
     revision: _builtins.int
     """Rises with each change to any workload. Watch resumes from it."""
@@ -643,6 +706,8 @@ class WorkloadStatus(_message.Message):
     """In a federation: the member that has it. Empty while the hub itself does."""
     unreachable_since_ms: _builtins.int
     """At a hub: since when that member has been out of reach. The rest is then what was last heard."""
+    progress_at_ms: _builtins.int
+    """When its source last said that the pods it lacks were being started. The default timeouts count from here."""
     @_builtins.property
     def wait(self) -> Global___Wait:
         """Why it has not started."""
@@ -693,6 +758,10 @@ class WorkloadStatus(_message.Message):
     def dispatch(self) -> Global___Dispatch:
         """Set at a hub."""
 
+    @_builtins.property
+    def failed_nodes(self) -> _containers.RepeatedCompositeFieldContainer[Global___FailedNode]:
+        """The nodes on which its pods have lately failed, and those that it has had to leave for their quarantine."""
+
     def __init__(
         self,
         *,
@@ -738,14 +807,57 @@ class WorkloadStatus(_message.Message):
         cluster: _builtins.str = ...,
         unreachable_since_ms: _builtins.int = ...,
         dispatch: Global___Dispatch | None = ...,
+        failed_nodes: _abc.Iterable[Global___FailedNode] | None = ...,
+        progress_at_ms: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["dispatch", b"dispatch", "loss", b"loss", "next_spec", b"next_spec", "provisioning", b"provisioning", "reservation", b"reservation", "stop", b"stop", "wait", b"wait"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["admitted_at_ms", b"admitted_at_ms", "arrival", b"arrival", "assignments", b"assignments", "attempt", b"attempt", "checkpoint_at_ms", b"checkpoint_at_ms", "cluster", b"cluster", "dispatch", b"dispatch", "executed_ms", b"executed_ms", "failures", b"failures", "finished_at_ms", b"finished_at_ms", "forget_at_ms", b"forget_at_ms", "funding", b"funding", "held", b"held", "held_for", b"held_for", "idle_evict_at_ms", b"idle_evict_at_ms", "idle_since_ms", b"idle_since_ms", "levels", b"levels", "loss", b"loss", "moving_to", b"moving_to", "next_spec", b"next_spec", "orders", b"orders", "preemptions", b"preemptions", "priority", b"priority", "protected_until_ms", b"protected_until_ms", "provisioning", b"provisioning", "queue", b"queue", "quota_queue", b"quota_queue", "repairs", b"repairs", "requeued_at_ms", b"requeued_at_ms", "reservation", b"reservation", "retry_at_ms", b"retry_at_ms", "revision", b"revision", "setbacks", b"setbacks", "short_at_ms", b"short_at_ms", "spared_until_ms", b"spared_until_ms", "started_at_ms", b"started_at_ms", "state", b"state", "stop", b"stop", "submitted_at_ms", b"submitted_at_ms", "unreachable_since_ms", b"unreachable_since_ms", "usage", b"usage", "wait", b"wait"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["admitted_at_ms", b"admitted_at_ms", "arrival", b"arrival", "assignments", b"assignments", "attempt", b"attempt", "checkpoint_at_ms", b"checkpoint_at_ms", "cluster", b"cluster", "dispatch", b"dispatch", "executed_ms", b"executed_ms", "failed_nodes", b"failed_nodes", "failures", b"failures", "finished_at_ms", b"finished_at_ms", "forget_at_ms", b"forget_at_ms", "funding", b"funding", "held", b"held", "held_for", b"held_for", "idle_evict_at_ms", b"idle_evict_at_ms", "idle_since_ms", b"idle_since_ms", "levels", b"levels", "loss", b"loss", "moving_to", b"moving_to", "next_spec", b"next_spec", "orders", b"orders", "preemptions", b"preemptions", "priority", b"priority", "progress_at_ms", b"progress_at_ms", "protected_until_ms", b"protected_until_ms", "provisioning", b"provisioning", "queue", b"queue", "quota_queue", b"quota_queue", "repairs", b"repairs", "requeued_at_ms", b"requeued_at_ms", "reservation", b"reservation", "retry_at_ms", b"retry_at_ms", "revision", b"revision", "setbacks", b"setbacks", "short_at_ms", b"short_at_ms", "spared_until_ms", b"spared_until_ms", "started_at_ms", b"started_at_ms", "state", b"state", "stop", b"stop", "submitted_at_ms", b"submitted_at_ms", "unreachable_since_ms", b"unreachable_since_ms", "usage", b"usage", "wait", b"wait"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___WorkloadStatus: _TypeAlias = WorkloadStatus  # noqa: Y015
+
+@_typing.final
+class FailedNode(_message.Message):
+    """One workload's failures on one node."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NODE_FIELD_NUMBER: _builtins.int
+    FAILED_AT_MS_FIELD_NUMBER: _builtins.int
+    FAILURES_FIELD_NUMBER: _builtins.int
+    REJECTED_FIELD_NUMBER: _builtins.int
+    AVOID_UNTIL_MS_FIELD_NUMBER: _builtins.int
+    MAY_RETURN_FIELD_NUMBER: _builtins.int
+    node: _builtins.str
+    failed_at_ms: _builtins.int
+    """The time of the last one, as its source gave it."""
+    failures: _builtins.int
+    """How many there have been lately."""
+    rejected: _builtins.bool
+    """The node refused the last pod, which never ran."""
+    avoid_until_ms: _builtins.int
+    """Until this time, a rank there that needs a new pod is to be reported lost. 0 once that has passed."""
+    may_return: _builtins.bool
+    """Such a rank comes back to this node if no other has room for it."""
+    def __init__(
+        self,
+        *,
+        node: _builtins.str = ...,
+        failed_at_ms: _builtins.int = ...,
+        failures: _builtins.int = ...,
+        rejected: _builtins.bool = ...,
+        avoid_until_ms: _builtins.int = ...,
+        may_return: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["avoid_until_ms", b"avoid_until_ms", "failed_at_ms", b"failed_at_ms", "failures", b"failures", "may_return", b"may_return", "node", b"node", "rejected", b"rejected"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___FailedNode: _TypeAlias = FailedNode  # noqa: Y015
 
 @_typing.final
 class Loss(_message.Message):
@@ -755,8 +867,11 @@ class Loss(_message.Message):
 
     NODES_FIELD_NUMBER: _builtins.int
     KEPT_UNTIL_MS_FIELD_NUMBER: _builtins.int
+    INDEPENDENT_FIELD_NUMBER: _builtins.int
     kept_until_ms: _builtins.int
     """They were only not ready, so the gang is kept until this time even if no others can be found. Otherwise 0."""
+    independent: _builtins.bool
+    """Its other pods do not need the lost ones, and run on for as long as the ranks are vacant."""
     @_builtins.property
     def nodes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
     def __init__(
@@ -764,10 +879,11 @@ class Loss(_message.Message):
         *,
         nodes: _abc.Iterable[_builtins.str] | None = ...,
         kept_until_ms: _builtins.int = ...,
+        independent: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["kept_until_ms", b"kept_until_ms", "nodes", b"nodes"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["independent", b"independent", "kept_until_ms", b"kept_until_ms", "nodes", b"nodes"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -946,11 +1062,32 @@ class Assignment(_message.Message):
         def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
         def WhichOneof(self, oneof_group: _Never) -> None: ...
 
+    @_typing.final
+    class ResizedEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.int
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.int = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
     NODES_FIELD_NUMBER: _builtins.int
     FLAVORS_FIELD_NUMBER: _builtins.int
     TOLERATIONS_FIELD_NUMBER: _builtins.int
     NODE_LABELS_FIELD_NUMBER: _builtins.int
     VACANT_FIELD_NUMBER: _builtins.int
+    RESIZED_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def nodes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """One node per pod, by rank. An empty name is a rank that is vacant, or has finished and given its node back.
@@ -975,6 +1112,10 @@ class Assignment(_message.Message):
         they are charged like the others.
         """
 
+    @_builtins.property
+    def resized(self) -> _containers.ScalarMap[_builtins.str, _builtins.int]:
+        """What its pods together have grown by since they started. It is charged like the rest."""
+
     def __init__(
         self,
         *,
@@ -983,10 +1124,11 @@ class Assignment(_message.Message):
         tolerations: _abc.Iterable[_fleet_pb2.Toleration] | None = ...,
         node_labels: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
         vacant: _abc.Iterable[_builtins.int] | None = ...,
+        resized: _abc.Mapping[_builtins.str, _builtins.int] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["flavors", b"flavors", "node_labels", b"node_labels", "nodes", b"nodes", "tolerations", b"tolerations", "vacant", b"vacant"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["flavors", b"flavors", "node_labels", b"node_labels", "nodes", b"nodes", "resized", b"resized", "tolerations", b"tolerations", "vacant", b"vacant"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -6,6 +6,7 @@ from prometheus_client import Counter, Gauge, Histogram
 
 from moorage.model.config import ADMISSIONS, EVICTIONS
 from moorage.model.ledger import Record
+from moorage_admission.core.quarantine import most_quarantined
 from moorage_admission.core.scheduler import Scheduler
 
 STEP_SECONDS = Histogram("moorage_admission_step_seconds", "Time that the core took over one batch of events.")
@@ -16,6 +17,8 @@ _LEADER = Gauge("moorage_admission_leader", "1 on the replica that leads.")
 _WAITING = Gauge("moorage_admission_waiting_workloads", "Workloads that are in line for quota or nodes.")
 _ADMITTED = Gauge("moorage_admission_admitted_workloads", "Workloads that hold nodes.")
 _NODES = Gauge("moorage_admission_nodes", "Nodes in the fleet.")
+_QUARANTINED = Gauge("moorage_admission_quarantined_nodes", "Nodes that take no pods because too many failed there.")
+_MOST_QUARANTINED = Gauge("moorage_admission_max_quarantined_nodes", "How many nodes may be in quarantine at once.")
 _FREE_GPUS = Gauge("moorage_admission_free_gpus", "Free GPUs on nodes that take pods.")
 _STALLED = Gauge("moorage_admission_stalled", "1 while the leader cannot decide, as placement or the adapter is away.")
 _PAUSED = Gauge("moorage_admission_paused", "1 while admissions, or evictions, are paused.", ["what"])
@@ -37,6 +40,8 @@ def follow(scheduler: Scheduler | None) -> None:
     _WAITING.set_function(lambda: len(state.backlog) if state else 0)
     _ADMITTED.set_function(lambda: len(state.fleet.allocations) if state else 0)
     _NODES.set_function(lambda: len(state.fleet.nodes) if state else 0)
+    _QUARANTINED.set_function(lambda: len(state.health.quarantined) if state else 0)
+    _MOST_QUARANTINED.set_function(lambda: most_quarantined(state) if state else 0)
     _FREE_GPUS.set_function(lambda: state.fleet.free_gpus if state else 0)
     _GPUS.clear()
 

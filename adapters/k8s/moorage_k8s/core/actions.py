@@ -65,4 +65,16 @@ class Adopt(Value, frozen=True):
     seats: tuple[tuple[tuple[Pod, Seat], ...], ...] = ()
 
 
-Action = Resume | Warn | Remove | Bind | ChooseVolumes | Adopt
+class FailPods(Value, frozen=True):
+    """Marks terminating pods as failed, since their kubelets cannot, so that their Job replaces them."""
+
+    pods: tuple[Pod, ...] = ()
+
+
+class ClaimParts(Value, frozen=True):
+    """Has the admission policies claim suspended objects that are older than they are."""
+
+    parts: tuple[Part, ...] = ()
+
+
+Action = Resume | Warn | Remove | Bind | ChooseVolumes | Adopt | FailPods | ClaimParts

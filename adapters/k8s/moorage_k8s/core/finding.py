@@ -7,6 +7,7 @@ from moorage.model.value import replace
 from moorage.model.workload import Assignment, Workload, WorkloadSpec, WorkloadState, WorkloadStatus
 from moorage_k8s.core.objects import Seat
 from moorage_k8s.core.parts import Owner
+from moorage_k8s.core.room import Room
 from moorage_k8s.core.seating import Seating
 from moorage_k8s.core.situation import Situation
 
@@ -54,6 +55,6 @@ def found(now: Situation) -> tuple[Observation, ...]:
     news = [Observation(spec.uid, attempt, Seen.FOUND, found=tuple(Ranks(each.nodes) for each in given))]
     for index, pod_set in enumerate(spec.pod_sets):
         squads = [each for each in owner.squads if each.pod_set == pod_set.name]
-        if finished := Seating(now, as_found, index, squads).finished:
+        if finished := Seating(now, as_found, index, squads, Room(now.pods_on)).finished:
             news.append(Observation(spec.uid, attempt, Seen.RANKS_FINISHED, pod_set=index, ranks=tuple(finished)))
     return tuple(news)

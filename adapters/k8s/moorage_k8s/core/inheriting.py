@@ -1,13 +1,43 @@
 """Gives seats to the pods that another scheduler started, so that they can be found running like any others."""
 
+import dataclasses
+
+from moorage.model.value import replace
 from moorage.model.workload import WorkloadState
-from moorage_k8s.core.actions import Adopt
+from moorage_k8s.core.actions import Adopt, ClaimParts
 from moorage_k8s.core.objects import Pod, Seat
 from moorage_k8s.core.parts import POD_GROUP, Owner, Squad
 from moorage_k8s.core.seating import arrivals_in
-from moorage_k8s.core.situation import Situation
+from moorage_k8s.core.situation import Situation, Step
 
 _UNDER_WAY = (WorkloadState.ADMITTED, WorkloadState.RUNNING)
+# With no policies in force, a claim does nothing.
+_CLAIM_AGAIN_MS = 60_000
+
+
+def with_unclaimed_pods(now: Situation) -> Situation:
+    """Takes the pods of a Job that ran before Moorage came for inherited, and so its later ones until it is stopped.
+
+    A Job that comes to run unclaimed while Moorage watches has passed the line, and is not adopted.
+    """
+    owner = now.owner
+    if not (owner and any(part.unclaimed for part in owner.parts)):
+        return now
+    found_at_the_start = now.catching_up and now.workload is None
+    if not (found_at_the_start or any(each.attempt for _, each in owner.switched)):
+        return now
+    pods = [replace(pod, inherited=True) if pod.by_parent and pod.node and not pod.seat else pod for pod in now.pods]
+    return dataclasses.replace(now, pods=pods)
+
+
+def claim(now: Situation, owner: Owner) -> Step | None:
+    """Once an unclaimed Job is at rest, its template can change, and its next pods can be Moorage's."""
+    parts = tuple(part for part, each in owner.switched if part.unclaimed and each.suspended and each.at_rest)
+    if not parts or now.status.state is not WorkloadState.PENDING or now.occupants():
+        return None
+    if now.claimed_at_ms and now.at_ms < (again_at_ms := now.claimed_at_ms + _CLAIM_AGAIN_MS):
+        return Step(again_at_ms=again_at_ms)
+    return Step(ClaimParts(parts))
 
 
 def _attempt(now: Situation, running: list[Pod]) -> int:

@@ -39,6 +39,13 @@ class Seat(Value, frozen=True):
     workload: str = ""
 
 
+class Failure(Value, frozen=True):
+    # Its kubelet refused it for a reason of the node's.
+    rejected: bool = False
+    at_ms: int = 0
+    message: str = ""
+
+
 class Pod(Value, frozen=True):
     uid: str = ""
     namespace: str = ""
@@ -70,6 +77,16 @@ class Pod(Value, frozen=True):
     leave_at: str = ""
     started_at_ms: int = 0
     exited_at_ms: int = 0
+    # Kept for a Job's pod until it is bound.
+    created_at_ms: int = 0
+    # Where kube-scheduler is making room for it.
+    nominated_node: str = ""
+    # Also set while it is restarted in place, again and again.
+    failure: Failure | None = None
+    # Why a container of a pending pod cannot start.
+    start_error: str = ""
+    # The adapter has seen it resized upwards.
+    grew: bool = False
 
     @property
     def requests(self) -> Resources:
@@ -88,6 +105,13 @@ class Pod(Value, frozen=True):
     def occupies(self) -> bool:
         """Whether it takes room on a node. A terminating pod does."""
         return bool(self.node) and not self.exited
+
+    @property
+    def counts_on(self) -> str:
+        """The node whose room it takes or is about to take, if any."""
+        if self.exited:
+            return ""
+        return self.node or ("" if self.terminating else self.nominated_node)
 
     @property
     def waiting(self) -> bool:

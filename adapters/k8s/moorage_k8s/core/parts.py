@@ -20,6 +20,8 @@ class Demand(Value, frozen=True):
     pinned: bool = False
     # Indexes that will not run again, as inclusive ranges.
     done: tuple[tuple[int, int], ...] = ()
+    # It has more tasks than run at once, so none of its pods can depend on another.
+    independent: bool = False
 
 
 class Squad(Value, frozen=True):
@@ -44,6 +46,9 @@ class Template(Value, frozen=True):
     runtime_class: str = ""
     # The sizes of its containers, as in a pod's spec. None for a pod, which has its defaults already.
     sizes: dict[str, Any] | None = None
+    # What the scopes of a ResourceQuota go by.
+    priority_class: str = ""
+    has_deadline: bool = False
 
 
 class Switch(Value, frozen=True):
@@ -58,6 +63,10 @@ class Switch(Value, frozen=True):
     judges_exits: bool = False
     # Moorage ended its workload, and it stays suspended.
     cancelled: bool = False
+    # Its controller replaces a terminating pod only once that has exited.
+    awaits_exits: bool = False
+    # That is so only because Moorage gave it a failure policy, and Moorage may therefore fail an unreachable pod.
+    may_fail_pods: bool = False
 
 
 class Group(Value, frozen=True):
@@ -103,6 +112,8 @@ class Part(Value, frozen=True):
     checkpoint_at_ms: int = 0
     outcome: Outcome | None = None
     deleted: bool = False
+    # It is older than the admission policies, so its pods go to another scheduler.
+    unclaimed: bool = False
 
     @property
     def ended(self) -> bool:

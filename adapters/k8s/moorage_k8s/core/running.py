@@ -1,23 +1,25 @@
 """The next step for a workload that is admitted: resume it, bind its pods, and say how whole it is."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
 from moorage.model.admission import Observation
 from moorage.model.admission import ObservationKind as Seen
 from moorage.model.matching import affinity_allows, unmatched_label
 from moorage.model.value import replace
 from moorage.model.workload import Workload, WorkloadState
-from moorage_k8s.core import volumes
+from moorage_k8s.core import failures, slow_starts, unreachable, volumes
 from moorage_k8s.core.actions import Bind, Binding, ChooseVolumes, Resume
 from moorage_k8s.core.notices import Notice
 from moorage_k8s.core.objects import Pod
-from moorage_k8s.core.parts import Owner
+from moorage_k8s.core.parts import Owner, Squad
+from moorage_k8s.core.room import Room, asks_for_more
 from moorage_k8s.core.seating import Seating
 from moorage_k8s.core.situation import Situation, Step, closure
 from moorage_k8s.core.stopping import removal
 
 _VOLUME_POLL_MS = 500
+_LOST_POLL_MS = 1_000
 # The Job controller makes this many pods at a time, and pauses between.
 _FIRST_WAVE = 500
 # The autoscaler counts the pods that carry these as using the nodes that it made.
@@ -54,7 +56,8 @@ def _trouble_with(now: Situation, workload: Workload, pod: Pod) -> str:
     return ""
 
 
-def next_step(now: Situation, workload: Workload, owner: Owner) -> Step:
+def next_step(now: Situation, workload: Workload, owner: Owner, undecided: Collection[str]) -> Step:
+    """No pod is bound to the `undecided` nodes."""
     status = workload.status
     ranks_known = [len(each.nodes) for each in status.assignments] == [each.count for each in workload.spec.pod_sets]
     if owner.paused or not ranks_known or not is_as_admitted(owner, workload):
@@ -75,25 +78,55 @@ def next_step(now: Situation, workload: Workload, owner: Owner) -> Step:
     if stranger:
         return _broken(now, f"pod {stranger.name} runs on {stranger.node} outside this attempt.")
     why = next(filter(None, (_trouble_with(now, workload, pod) for pod in occupants if not pod.terminating)), "")
-    return _broken(now, why) if why else _run(now, workload, owner, begun)
+    if why := why or unreachable.obstacle(now, owner) or failures.restarting_on_a_bad_node(now):
+        return _broken(now, why)
+    return _run(now, workload, owner, begun, undecided)
 
 
-def _run(now: Situation, workload: Workload, owner: Owner, begun: bool) -> Step:
+def _with_fewer_tasks(squad: Squad, awaited: list[Pod], at_ms: int) -> Squad:
+    """A Job counts a pod whose exit it awaits among those that run at once."""
+    absent = sum(pod.home in squad.homes and pod.killed_at_ms <= at_ms for pod in awaited)
+    if not (absent and squad.demand.independent and squad.demand.at_once):
+        return squad
+    return replace(squad, demand=replace(squad.demand, at_once=max(0, squad.demand.at_once - absent)))
+
+
+def _run(now: Situation, workload: Workload, owner: Owner, begun: bool, undecided: Collection[str]) -> Step:
     if not owner.squads and owner.spec is None:
         return Step()
+    room, awaited = Room(now.pods_on), unreachable.awaited(now, owner)
+    squads = [_with_fewer_tasks(each, awaited, now.at_ms) for each in owner.squads] if awaited else owner.squads
     seatings = [
-        Seating(now, workload, index, [each for each in owner.squads if each.pod_set == pod_set.name])
+        Seating(now, workload, index, [each for each in squads if each.pod_set == pod_set.name], room, undecided)
         for index, pod_set in enumerate(workload.spec.pod_sets)
     ]
     if any(each.outgrown for each in seatings):
         return _broken(now, "it has pods again for ranks that it had given back.")
-    news = (*_wholeness(now, seatings), *_rank_news(now, seatings))
+    news = (*_resizes(now, workload), *_wholeness(now, seatings), *_rank_news(now, seatings))
     bindings = [each for seating in seatings for each in seating.bindings]
     if any(_is_misfit(now, workload, each) for each in bindings):
         return Step(observations=news, misfit=True)
     if not bindings or not (begun or _may_begin(seatings, bindings)):
-        return Step(observations=news, notice=_GATED if any(each.gated for each in seatings) else None)
+        step = _while_it_waits(now, owner, seatings)
+        times = (step.again_at_ms, *(pod.killed_at_ms for pod in awaited))
+        again_at_ms = min((at_ms for at_ms in times if at_ms > now.at_ms), default=0)
+        return replace(step, observations=news + step.observations, again_at_ms=again_at_ms)
     return replace(_bind(now, workload, bindings), observations=news)
+
+
+def _while_it_waits(now: Situation, owner: Owner, seatings: list[Seating]) -> Step:
+    """There is nothing to bind."""
+    if any(each.gated for each in seatings):
+        # The pods of an unclaimed Job wait for kube-scheduler instead.
+        return Step() if any(part.unclaimed for part in owner.parts) else Step(notice=_GATED)
+    if any(each.uncreated for each in seatings):
+        return slow_starts.while_pods_are_missing(now, owner)
+    lacking = sum(each.lacking for each in seatings)
+    step = slow_starts.while_pods_start(now, lacking) if lacking else Step()
+    if any(each.lost for each in seatings):
+        # Admission leaves a rank where it is if its node has room again by then, and says nothing.
+        return replace(step, again_at_ms=now.at_ms + _LOST_POLL_MS)
+    return step
 
 
 def _may_begin(seatings: list[Seating], bindings: list[Binding]) -> bool:
@@ -121,17 +154,29 @@ def _is_misfit(now: Situation, workload: Workload, binding: Binding) -> bool:
     """Whether the real pod asks for more than its pod set was admitted with, or may not use its node."""
     pod, node, admitted = binding.pod, now.nodes[binding.node], workload.spec.pod_sets[binding.seat.pod_set]
     needs = pod.needs
-    if needs.requests != admitted.requests and any(
-        amount > admitted.requests.get(resource, 0) for resource, amount in needs.requests.items()
-    ):
-        return True
-    if needs.host_ports and not set(needs.host_ports).issubset(admitted.host_ports):
+    if asks_for_more(needs, admitted):
         return True
     if needs.node_selector and unmatched_label(needs.node_selector, node.labels):
         return True
     reaches = (volumes.reach(now.around, pod.namespace, name) for name in pod.claims)
     affinities = (needs.node_affinity, *reaches) if pod.claims else (needs.node_affinity,)
     return not all(isinstance(each, str) or affinity_allows(each, node) for each in affinities)
+
+
+def _resizes(now: Situation, workload: Workload) -> Iterator[Observation]:
+    """RESIZED, where the pods that run take more than admission charges for."""
+    status, pod_sets = workload.status, workload.spec.pod_sets
+    growth: dict[int, Counter[str]] = {}
+    for pod in now.pods:
+        seat = pod.seat
+        if seat and seat.attempt == status.attempt and seat.pod_set < len(pod_sets):
+            admitted = pod_sets[seat.pod_set].requests
+            if pod.needs.requests != admitted and not pod.exited:
+                growth.setdefault(seat.pod_set, Counter()).update(Counter(pod.requests) - Counter(admitted))
+    for index, given in enumerate(status.assignments):
+        if (resized := dict(growth.get(index, ()))) != given.resized:
+            unseen = not any(pod.grew and not pod.exited for pod in now.pods)
+            yield replace(now.news(Seen.RESIZED), pod_set=index, resized=resized, estimated=unseen)
 
 
 def _wholeness(now: Situation, seatings: list[Seating]) -> Iterator[Observation]:
@@ -153,4 +198,5 @@ def _rank_news(now: Situation, seatings: list[Seating]) -> Iterator[Observation]
             yield replace(now.news(Seen.RANKS_FINISHED), pod_set=index, ranks=tuple(seating.finished))
         if seating.lost:
             why = next(iter(seating.lost.values()))
-            yield replace(now.news(Seen.RANKS_LOST, why), pod_set=index, ranks=tuple(seating.lost))
+            lost = replace(now.news(Seen.RANKS_LOST, why), pod_set=index, ranks=tuple(seating.lost))
+            yield replace(lost, independent=seating.lost_only_tasks)

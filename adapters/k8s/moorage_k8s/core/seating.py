@@ -1,19 +1,31 @@
 """Matches the pods of an attempt to the ranks that it was given."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from functools import cache
 
 from moorage.model.workload import Workload
 from moorage_k8s.core.actions import Binding
 from moorage_k8s.core.objects import Phase, Pod, Seat
 from moorage_k8s.core.parts import Demand, Squad
+from moorage_k8s.core.room import Room, asks_for_more
 from moorage_k8s.core.situation import Situation, closure
 
 
 class Seating:
     """How one pod set stands."""
 
-    def __init__(self, now: Situation, workload: Workload, index: int, squads: Sequence[Squad]) -> None:
+    def __init__(
+        self,
+        now: Situation,
+        workload: Workload,
+        index: int,
+        squads: Sequence[Squad],
+        room: Room,
+        undecided: Collection[str] = (),
+    ) -> None:
+        """`undecided` are the nodes where a pod has just failed, and of which admission has yet to say anything."""
+        self._room, self._undecided = room, undecided
+        self._avoided = {each.node: each for each in workload.status.failed_nodes if each.avoid_until_ms}
         self._workload, self._index, self._nodes = workload, index, now.nodes
         self._pod_set = pod_set = workload.spec.pod_sets[index]
         self._given = given = workload.status.assignments[index]
@@ -35,6 +47,10 @@ class Seating:
         # How many ranks are still needed, how many of those could get no pod now, and how many have none that runs.
         self.needed = self.empty = self.lacking = 0
         self.gated = False
+        # How many of the empty ranks have no pod at all.
+        self.uncreated = 0
+        # No other pod needs those of the lost ranks.
+        self.lost_only_tasks = True
         # A squad that gave all its ranks back wants pods again, as a Deployment does that was scaled to zero and back.
         self.outgrown = False
         self._sort_pods(now)
@@ -71,28 +87,61 @@ class Seating:
         ranks = [rank for rank in everyone if (nodes[rank] or rank in self._vacant) and rank not in self._released]
         self.outgrown |= bool(waiting and squad.demand.at_once and not ranks)
         free = [rank for rank in ranks if rank not in self._taken]
+        # Tasks that have begun take turns on whichever nodes are left, so the ranks without one are given back first.
+        as_tasks = squad.demand.independent and self._tasks_have_begun
+        unusable = (
+            {rank for rank in free if not nodes[rank] or self._why_closed(nodes[rank], bool(waiting))}
+            if as_tasks
+            else set()
+        )
+        free.sort(key=unusable.__contains__)
         finished = _finished(squad, free, len(ranks) - len(free), len(waiting))
         self.finished += () if squad.restartable else sorted(finished)
-        arrivals = arrivals_in(squad.demand, waiting, [rank for rank in free if rank not in finished], everyone)
+        open_ranks = [rank for rank in free if rank not in finished and rank not in unusable]
+        arrivals = arrivals_in(squad.demand, waiting, open_ranks, everyone)
         for rank in ranks:
-            if rank not in finished:
-                self.needed += 1
-                if rank not in self.running:
-                    self._attend_to(squad, rank, arrivals.get(rank))
+            if rank in finished:
+                continue
+            self.needed += 1
+            if rank in unusable:
+                self._lose(rank, nodes[rank] and self._why_closed(nodes[rank], bool(waiting)), as_tasks)
+            elif rank not in self.running:
+                self._attend_to(squad, rank, arrivals.get(rank), as_tasks)
 
-    def _attend_to(self, squad: Squad, rank: int, arrival: Pod | None) -> None:
+    @property
+    def _tasks_have_begun(self) -> bool:
+        return self.has_begun or self._workload.status.started_at_ms > 0
+
+    def _why_closed(self, node: str, has_new_pod: bool) -> str:
+        """A rank that may come back to its node leaves only once it has a new pod, as its Job may fail instead."""
+        avoided = self._avoided.get(node)
+        if avoided and (has_new_pod or not avoided.may_return):
+            return self._closure(node) or f"pods have failed on node {node}."
+        return self._closure(node)
+
+    def _lose(self, rank: int, why: str, is_a_task: bool) -> None:
+        if why:
+            self.lost[rank] = why
+            self.lost_only_tasks &= is_a_task
+
+    def _attend_to(self, squad: Squad, rank: int, arrival: Pod | None, is_a_task: bool) -> None:
         node, taken = self._given.nodes[rank], rank in self._taken
         # A rank whose pod succeeded is not short, or a Job with many brief completions might never be whole.
         self.lacking += rank not in self._succeeded and bool(arrival or taken or not squad.gradual)
         wants_a_pod = arrival or (squad.demand.at_once and rank not in self._succeeded)
-        if node and wants_a_pod and (not taken or rank in self._leaving) and (why := self._closure(node)):
-            self.lost[rank] = why
-        if arrival and node and rank not in self.lost:
+        if node and wants_a_pod and (not taken or rank in self._leaving):
+            self._lose(rank, self._why_closed(node, arrival is not None), is_a_task)
+        may_bind = bool(node) and rank not in self.lost and node not in self._undecided
+        # A pod that is larger than it was admitted as is not bound in any case, and admission must hear of its size.
+        if arrival and may_bind and not asks_for_more(arrival.needs, self._pod_set):
+            self._lose(rank, self._room.take(self._nodes[node], arrival), is_a_task)
+        if arrival and may_bind and rank not in self.lost:
             missing = tuple([each for each in self._given.tolerations if each not in arrival.needs.tolerations])
             seat = Seat(self._workload.status.attempt, rank, self._index, self._workload.spec.uid)
             self.bindings.append(Binding(arrival, node, seat, missing, self._nodes[node]))
         elif not taken and (arrival or not squad.gradual):
             self.empty += 1
+            self.uncreated += arrival is None
 
 
 def _finished(squad: Squad, free: list[int], running: int, waiting: int) -> set[int]:

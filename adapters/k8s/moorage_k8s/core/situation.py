@@ -1,6 +1,6 @@
 """All that is known of one workload at one moment, and what can come of looking at it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from moorage.model.admission import Observation, ObservationKind
@@ -31,6 +31,10 @@ class Situation:
     at_ms: int = 0
     # Its pods have just been given seats, of which admission may not know yet.
     adopting: bool = False
+    # Every pod that takes room on a node or is about to, whosever it is.
+    pods_on: Callable[[str], Iterable[Pod]] = lambda _: ()
+    # When the adapter last asked the policies to claim its objects.
+    claimed_at_ms: int = 0
 
     @property
     def status(self) -> WorkloadStatus:

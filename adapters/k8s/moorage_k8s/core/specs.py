@@ -4,10 +4,11 @@ from collections import Counter
 from collections.abc import Iterable
 
 from moorage.manifests.pods import pod_requests
-from moorage.model.fleet import PodSet
+from moorage.model.fleet import PodSet, Toleration
 from moorage.model.value import replace
 from moorage.model.workload import StopCause, WorkloadSpec, WorkloadState
-from moorage_k8s.core import disruptions, volumes
+from moorage_k8s import marks
+from moorage_k8s.core import disruptions, resource_quotas, unreachable, volumes
 from moorage_k8s.core.affinity import both
 from moorage_k8s.core.finding import found
 from moorage_k8s.core.inheriting import adoption
@@ -40,41 +41,73 @@ def spec_to_send(now: Situation, misfit: bool = False) -> WorkloadSpec | None:
         owner.spec,
         held=owner.spec.held or owner.paused,
         source=SOURCE,
-        awaits=_BEING_ADOPTED if adoption(now) else owner.spec.awaits,
+        awaits=_BEING_ADOPTED if adoption(now) else owner.spec.awaits or unreachable.obstacle(now, owner),
         disruption_budgets={key: len(uids) for key, uids in disruptions.covered(now.around, now.pods).items()},
     )
     running = WorkloadState.ADMITTED <= status.state <= WorkloadState.STOPPING
     if workload and known and running and not misfit and is_as_admitted(owner, workload):
         # A volume that has been bound since, or a default that has changed, is no reason to start again.
-        return replace(spec, pod_sets=known.pod_sets, unsupported=known.unsupported)
-    return _real_spec(now, owner, spec, known)
+        spec = replace(spec, pod_sets=known.pod_sets, injected=known.injected, unsupported=known.unsupported)
+    else:
+        spec = _real_spec(now, owner, spec, known)
+    uses = resource_quotas.uses(now.around, owner, spec)
+    return replace(spec, namespace_quotas=uses) if uses else spec
 
 
 def _real_spec(now: Situation, owner: Owner, spec: WorkloadSpec, known: WorkloadSpec | None) -> WorkloadSpec:
     """Adds what the cluster gives pods beyond their template, as far as it can be foreseen or has been seen."""
-    status, pod_sets, obstacles = now.status, [], [spec.awaits]
-    learned = {each.name: each for each in known.pod_sets} if known else {}
+    status, pod_sets, injected, obstacles = now.status, [], [], [spec.awaits]
+    learned = {each.name: each for each in known.injected} if known else {}
     just_learned = status.stop is not None and status.stop.cause is StopCause.CHANGED
     for pod_set, template in zip(spec.pod_sets, owner.templates, strict=True):
         homes = {home for squad in owner.squads if squad.pod_set == pod_set.name for home in squad.homes}
         waiting = [pod for pod in now.pods if pod.home in homes and pod.waiting]
-        real = _foreseen(now.around, spec.namespace, pod_set, template)
+        foreseen = _foreseen(now.around, spec.namespace, pod_set, template)
         if template.runtime_class and not find(now.around.runtime_classes, "", template.runtime_class):
             obstacles.append(f'Its RuntimeClass "{template.runtime_class}" does not exist.')
-        if template.sizes is not None and (before := learned.get(pod_set.name)):
-            # A Job's pods are gone while it waits, so what they showed is kept here.
-            real = _at_least(
-                real, before if just_learned else PodSet(requests=before.requests, host_ports=before.host_ports)
-            )
+        real = foreseen = _reaching(now.around, spec.namespace, foreseen, template.claims, obstacles)
+        if before := learned.get(pod_set.name):
+            # A Job's pods are gone while it waits, so what they showed is kept.
+            added = before if just_learned else PodSet(requests=before.requests, host_ports=before.host_ports)
+            real = _at_least(real, replace(added, requests=dict(Counter(real.requests) + Counter(added.requests))))
         for needs in {id(pod.needs): pod.needs for pod in waiting}.values():
             real = _at_least(real, needs)
-        for name in dict.fromkeys((*template.claims, *(name for pod in waiting for name in pod.claims))):
-            if isinstance(reach := volumes.reach(now.around, spec.namespace, name), str):
-                obstacles.append(reach)
-            else:
-                real = replace(real, node_affinity=both(real.node_affinity, reach))
+        own_claims = (name for pod in waiting for name in pod.claims if name not in template.claims)
+        real = _reaching(now.around, spec.namespace, real, own_claims, obstacles)
         pod_sets.append(real)
-    return replace(spec, pod_sets=tuple(pod_sets), awaits=next(filter(None, obstacles), ""))
+        if template.sizes is not None and real != foreseen:
+            injected.append(_beyond(real, foreseen))
+    return replace(spec, pod_sets=tuple(pod_sets), injected=tuple(injected), awaits=next(filter(None, obstacles), ""))
+
+
+def _reaching(
+    around: Surroundings, namespace: str, pod_set: PodSet, claims: Iterable[str], obstacles: list[str]
+) -> PodSet:
+    """Keeps the pods to the nodes that reach these volume claims. Adds to `obstacles` where none does yet."""
+    for name in dict.fromkeys(claims):
+        if isinstance(reach := volumes.reach(around, namespace, name), str):
+            obstacles.append(reach)
+        else:
+            pod_set = replace(pod_set, node_affinity=both(pod_set.node_affinity, reach))
+    return pod_set
+
+
+def _beyond(real: PodSet, foreseen: PodSet) -> PodSet:
+    """What was added to the pods, kept apart from their template so that an edit of the template still counts."""
+    return PodSet(
+        name=real.name,
+        requests=dict(Counter(real.requests) - Counter(foreseen.requests)),
+        host_ports=tuple(port for port in real.host_ports if port not in foreseen.host_ports),
+        node_selector=dict(real.node_selector.items() - foreseen.node_selector.items()),
+        node_affinity=real.node_affinity if real.node_affinity != foreseen.node_affinity else (),
+    )
+
+
+def _with_device_tolerations(pod_set: PodSet) -> PodSet:
+    """As the API server's ExtendedResourceToleration plugin adds them."""
+    devices = (name for name in pod_set.requests if "/" in name and "kubernetes.io/" not in name)
+    added = (Toleration(name, "Exists", effect="NoSchedule") for name in devices)
+    return replace(pod_set, tolerations=tuple(dict.fromkeys((*pod_set.tolerations, *added))))
 
 
 def _largest(sizes: Iterable[dict[str, int]]) -> dict[str, int]:
@@ -87,6 +120,8 @@ def _largest(sizes: Iterable[dict[str, int]]) -> dict[str, int]:
 def _foreseen(around: Surroundings, namespace: str, pod_set: PodSet, template: Template) -> PodSet:
     if template.sizes is not None and (ranges := around.default_requests.get(namespace)):
         pod_set = replace(pod_set, requests=pod_requests(template.sizes, _largest(ranges.values())))
+    if template.sizes is not None and marks.DEVICE_TOLERATIONS in around.cluster_labels:
+        pod_set = _with_device_tolerations(pod_set)
     runtime = find(around.runtime_classes, "", template.runtime_class)
     if runtime is None:
         return pod_set

@@ -3,7 +3,7 @@
 from moorage.model.admission import Observation, ObservationKind
 from moorage.model.value import replace
 from moorage.model.workload import WorkloadState
-from moorage_k8s.core import finding, inheriting, running, stopping
+from moorage_k8s.core import failures, finding, inheriting, running, stopping, unreachable
 from moorage_k8s.core.parts import Owner
 from moorage_k8s.core.situation import Situation, Step
 
@@ -12,6 +12,13 @@ _SKEW_MS = 60_000
 
 
 def next_step(now: Situation) -> Step:
+    # Failures go first, as admission takes no news of a workload that has ended.
+    failed = failures.unreported(now)
+    step = _next_step(now, {name for each in failed for name in each.nodes})
+    return replace(step, observations=failed + step.observations) if failed else step
+
+
+def _next_step(now: Situation, undecided: set[str]) -> Step:
     owner, workload = now.owner, now.workload
     if owner is None or owner.deleted or owner.outcome:
         return stopping.last_step(now)
@@ -20,9 +27,11 @@ def next_step(now: Situation) -> Step:
     if news := finding.found(now):
         return Step(observations=news)
     if workload and workload.status.state in (WorkloadState.ADMITTED, WorkloadState.RUNNING):
-        step = running.next_step(now, workload, owner)
+        step = running.next_step(now, workload, owner, undecided)
     else:
-        step = stopping.next_step(now, owner)
+        step = inheriting.claim(now, owner) or stopping.next_step(now, owner)
+    if not step.action and (failing := unreachable.to_fail(now, owner)):
+        step = replace(step, action=failing)
     saved = _checkpoint(now, owner)
     return replace(step, observations=(saved, *step.observations)) if saved else step
 

@@ -61,6 +61,23 @@ class Budget(Value, frozen=True):
     spent: frozenset[str] = frozenset()
 
 
+class ResourceQuota(Value, frozen=True):
+    # Only what limits pods.
+    hard: Resources = {}
+    used: Resources = {}
+    # Each requirement's key is the name of a scope.
+    scopes: Selector = Selector()
+
+
+class Complaint(Value, frozen=True):
+    """A warning event that has been repeated on one object. The times are the adapter's."""
+
+    reason: str = ""
+    message: str = ""
+    first_at_ms: int = 0
+    last_at_ms: int = 0
+
+
 @dataclass(frozen=True, slots=True)
 class Surroundings:
     # What each LimitRange gives a container that asks for nothing.
@@ -70,9 +87,18 @@ class Surroundings:
     volumes: Table[Volume] = field(default_factory=dict)
     storage_classes: Table[StorageClass] = field(default_factory=dict)
     budgets: Table[Budget] = field(default_factory=dict)
+    resource_quotas: Table[ResourceQuota] = field(default_factory=dict)
+    # By a pod's uid, or by the home of the pods that could not be created.
+    complaints: dict[str, Complaint] = field(default_factory=dict)
+    # The labels of kube-system, in which `install` notes what it has found out about the API server.
+    cluster_labels: dict[str, str] = field(default_factory=dict)
     # The least size of each PodGroup, by its API group.
     gang_sizes: dict[str, Table[int]] = field(default_factory=dict)
 
 
 def find(table: Table[T], namespace: str, name: str) -> T | None:
     return table[namespace].get(name) if namespace in table else None
+
+
+def full_names(table: Table[T]) -> list[str]:
+    return [f"{namespace}/{name}" for namespace, names in table.items() for name in names]

@@ -45,7 +45,7 @@ class JobKind(Kind):
             squad = replace(
                 squad, pod_set=labels.get(keys.REPLICATED_JOB, ""), first=number(labels.get(_JOB_INDEX)) or 0
             )
-        switch = switch_of(item, judges_exits="podFailurePolicy" in spec)
+        switch = switch_of(item, [spec])
         return replace(part, squads=(squad,), parent=parent, switch=switch, outcome=outcome_of(item, _ENDINGS))
 
     def home_of(self, pod: Metadata, controller: Owner) -> tuple[str, int | None] | None:
@@ -66,12 +66,12 @@ def demand_of(spec: Json, status: Json) -> Demand:
         done = _ranges(status.get("completedIndexes")) + _ranges(status.get("failedIndexes"))
         left = completions - sum(last - first + 1 for first, last in done)
         pinned = completions <= parallelism
-        return Demand(min(parallelism, left), pinned, done if pinned else ())
+        return Demand(min(parallelism, left), pinned, done if pinned else (), independent=not pinned)
     uncounted = status.get("uncountedTerminatedPods", {}).get("succeeded", ())
     succeeded = status.get("succeeded", 0) + len(uncounted)
     if completions is None:
         return Demand(None if succeeded else parallelism)
-    return Demand(min(parallelism, completions - succeeded))
+    return Demand(min(parallelism, completions - succeeded), independent=completions > parallelism)
 
 
 def _ranges(indexes: str | None) -> tuple[tuple[int, int], ...]:

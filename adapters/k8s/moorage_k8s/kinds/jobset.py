@@ -42,5 +42,5 @@ class JobSetKind(Kind):
             gradual = bool(job.get("dependsOn") or (in_order and number))
             firsts = range(0, size * job.get("replicas", 1), size)
             squads += (Squad(job["name"], first, size, demand, {}, gradual, restartable) for first in firsts)
-        switch = switch_of(item, judges_exits=any("podFailurePolicy" in job["template"]["spec"] for job in jobs))
+        switch = switch_of(item, [job["template"]["spec"] for job in jobs])
         return replace(part, squads=tuple(squads), switch=switch, outcome=outcome_of(item, _ENDINGS))

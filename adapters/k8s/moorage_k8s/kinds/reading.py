@@ -91,6 +91,7 @@ def _described(kind: Kind, item: Json, part: Part) -> Part:
     spec = _kept_apart(reading.value, templates)
     spec = replace(spec, pod_sets=_shared(spec.pod_sets), unsupported=tuple(_unsupported(spec, item, templates)))
     notice = ignored((*worth_telling(reading.warnings), *slips))
+    part = replace(part, unclaimed=_is_unclaimed(spec, templates))
     return replace(part, spec=spec, notice=notice, templates=tuple(_template(each["spec"]) for each in templates))
 
 
@@ -107,6 +108,13 @@ def is_claimed(template: Json) -> bool:
     return not labels_of(template).keys().isdisjoint((keys.MANAGED, marks.KUEUE_POD_SET))
 
 
+def _is_unclaimed(spec: WorkloadSpec, templates: list[Json]) -> bool:
+    """Whether another scheduler would bind its pods, wherever it liked."""
+    if spec.kind in ("Pod", "Deployment", "StatefulSet"):
+        return False
+    return not all(is_claimed(each) or each["spec"].get("schedulerName") == marks.SCHEDULER for each in templates)
+
+
 def _shared(pod_sets: tuple[PodSet, ...]) -> tuple[PodSet, ...]:
     if len(_shapes) > _KEPT_SHAPES:
         _shapes.clear()
@@ -118,7 +126,13 @@ def _template(spec: Json) -> Template:
     sizes: Json = {field: spec[field] for field in ("resources", "overhead") if field in spec}
     for field in ("containers", "initContainers"):
         sizes[field] = [{key: each[key] for key in _SIZE_FIELDS if key in each} for each in spec.get(field) or ()]
-    return Template(tuple(each.get("claimName", "") for each in claims), spec.get("runtimeClassName", ""), sizes)
+    return Template(
+        claims=tuple(each.get("claimName", "") for each in claims),
+        runtime_class=spec.get("runtimeClassName", ""),
+        sizes=sizes,
+        priority_class=spec.get("priorityClassName", ""),
+        has_deadline="activeDeadlineSeconds" in spec,
+    )
 
 
 def _tokens(namespace: str, template: Json, is_pod: bool) -> Iterator[str]:
@@ -149,12 +163,7 @@ def _unsupported(spec: WorkloadSpec, item: Json, templates: list[Json]) -> Itera
         ["nodeName"] * is_pod + ["resourceClaims"] * all(claimed) + ["schedulerName"] * (coscheduled and all(claimed))
     )
     paths = [path for path in spec.unsupported if not (is_honoured(path) or path.rpartition(".")[2] in settled)]
-    # Another scheduler would bind its pods, wherever it liked.
-    stray = any(
-        not (ours or each["spec"].get("schedulerName") == marks.SCHEDULER)
-        for ours, each in zip(claimed, templates, strict=True)
-    )
-    if stray and not is_pod:
+    if _is_unclaimed(spec, templates):
         paths.append("spec.template.spec.schedulerName")
     # Placement keeps the pods of one workload apart at any level, and those of two only by node.
     in_a_gang = any(key in labels_of(item) | annotations_of(item) for key in (keys.GROUP_NAME, keys.COSCHEDULING_GROUP))

@@ -53,8 +53,9 @@ def from_controller(group: str, kind: str) -> str:
     return f"({owned_by(kind)} && {may('update', group, f'{kind.lower()}s', 'finalizers')})"
 
 
+MAY_BIND = may("create", "", "pods", "binding")
 # A cluster's administrators may do all that the adapter may, so its rights alone do not tell it from them.
-FROM_ADAPTER = f"({FIELD_MANAGER} == '{marks.FIELD_MANAGER}' && {may('create', '', 'pods', 'binding')})"
+FROM_ADAPTER = f"({FIELD_MANAGER} == '{marks.FIELD_MANAGER}' && {MAY_BIND})"
 
 
 def asks_for_gpus(pod: str) -> str:

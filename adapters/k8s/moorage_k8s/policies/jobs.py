@@ -1,30 +1,36 @@
 """The policies that keep queued Jobs and JobSets suspended until the adapter resumes them."""
 
-import json
 from collections.abc import Callable
 from dataclasses import dataclass
 
 from moorage.manifests import keys
 from moorage.model.federation import COPIED
 from moorage_k8s import marks
-from moorage_k8s.policies import cel
+from moorage_k8s.policies import cel, retries
 from moorage_k8s.policies.cel import ANNOTATIONS, LABELS
 from moorage_k8s.policies.policy import CREATE, NO_QUEUE_LABEL, UPDATE, Policy, rule
 
 _JOB_CONTROLLER = "kubernetes.io/job-controller"
 _JOBSET_CONTROLLER = "jobset.sigs.k8s.io/jobset-controller"
-# The most rules that a podFailurePolicy may have.
-_MAX_RULES = 20
-_CONDITION = json.dumps({"type": marks.PREEMPTED, "status": "True"})
-_IGNORE_PREEMPTED = f"{{'action': dyn('Ignore'), 'onPodConditions': dyn([{_CONDITION}])}}"
 _BY_PARENT = f"'{keys.BY_PARENT}'"
 _SUSPENDED_BEFORE = "oldObject.spec.?suspend.orValue(false)"
 _FROM_CRON = f"{cel.has('object', ANNOTATIONS, keys.SUBMITTER)} && {cel.from_controller('batch', 'CronJob')}"
-# `kubectl apply` sends `suspend: true` again whenever the file has it, with no wish to stop the Job.
-_SAME_FILE_APPLIED = (
-    f"{cel.FIELD_MANAGER} == 'kubectl-client-side-apply' && oldObject.metadata.?annotations"
-    "[?'kubectl.kubernetes.io/last-applied-configuration'].orValue('').contains('\"suspend\":true')"
+# Tools that apply a file send `suspend: true` again whenever the file has it, with no wish to stop the Job. Some keep
+# the file that they last applied. For the others, the file is taken to say what it said when the Job was created.
+_LAST_APPLIED = cel.optional("oldObject", ANNOTATIONS, "kubectl.kubernetes.io/last-applied-configuration")
+_SERVER_SIDE_APPLY = (
+    f"object.metadata.?managedFields.orValue([]).exists(entry, entry.?manager.orValue('') == {cel.FIELD_MANAGER}"
+    " && entry.?operation.orValue('') == 'Apply')"
 )
+_SAME_FILE_APPLIED = cel.either(
+    [
+        f"{cel.FIELD_MANAGER} in ['kubectl-client-side-apply', 'argocd-controller']"
+        f" && {_LAST_APPLIED}.orValue('').contains('\"suspend\":true')",
+        f"({_SERVER_SIDE_APPLY} || {cel.FIELD_MANAGER} in ['helm', 'kubectl-replace'])"
+        f" && !{cel.has('oldObject', ANNOTATIONS, marks.CREATED_UNSUSPENDED)}",
+    ]
+)
+_CLAIMED_BY_ADAPTER = f"{cel.FIELD_MANAGER} == '{marks.CLAIMING_FIELD_MANAGER}' && {cel.MAY_BIND}"
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,25 +49,16 @@ def _run_by(controller: str) -> str:
     return f"object.spec.?managedBy.orValue('{controller}') == '{controller}'"
 
 
-def _spares_preempted(job: str) -> str:
-    return f"({job}.spec.?podFailurePolicy.?rules[?0].?onPodConditions[?0].?type.orValue('') == '{marks.PREEMPTED}')"
-
-
-def _lacks_rule(job: str) -> str:
-    has_room = f"size({job}.spec.podFailurePolicy.rules) < {_MAX_RULES}"
-    return f"{job}.spec.?podFailurePolicy.?rules.hasValue() && {has_room} && !{_spares_preempted(job)}"
-
-
 def _prepare_job(operation: str) -> str:
     template = "object.spec.template"
     label = cel.joined(cel.opened(template, LABELS), cel.put(template, LABELS, keys.MANAGED, _BY_PARENT))
-    needs_rule = _lacks_rule("object")
-    # A Job's template is fixed once it has run, and its failure policy from the start.
+    edits = retries.on_create("object")
+    # A Job's template is fixed once it has run.
     if operation == UPDATE:
         never_ran = f"{_SUSPENDED_BEFORE} && !oldObject.?status.?startTime.hasValue()"
         label = cel.when(f"{cel.has(cel.old(template), LABELS, keys.MANAGED)} || {never_ran}", label)
-        needs_rule += f" && {_spares_preempted('oldObject')}"
-    return cel.joined(label, cel.when(needs_rule, cel.add("'/spec/podFailurePolicy/rules/0'", _IGNORE_PREEMPTED)))
+        edits = retries.on_update("object", "oldObject")
+    return cel.joined(label, *(cel.when(due, cel.add(f"'/spec{path}'", value)) for due, path, value in edits))
 
 
 def _replicated(jobset: str) -> str:
@@ -77,13 +74,15 @@ def _in_each_job(condition: str, path: str, value: str) -> str:
 
 
 def _prepare_jobset(operation: str) -> str:
-    template, template_open, needs_rule = "job.template.spec.template", "true", _lacks_rule("job.template")
+    template, template_open, edits = "job.template.spec.template", "true", list(retries.on_create("job.template"))
     # A second `kubectl apply` replaces the whole list, and JobSet refuses changes to most of it.
     if operation == UPDATE:
         before = f"{_replicated('oldObject')}.exists(was, was.name == job.name && "
         labelled = cel.has("was.template.?spec.?template", LABELS, keys.MANAGED)
         template_open = f"({_SUSPENDED_BEFORE} || {before}{labelled}))"
-        needs_rule += f" && {before}{_spares_preempted('was.template')})"
+        was = f"{_replicated('oldObject')}.filter(was, was.name == job.name)[0].template"
+        existed = f"{before}has(was.template.spec))"
+        edits = [(f"{existed} && {due}", path, value) for due, path, value in retries.on_update("job.template", was)]
     label = cel.pointer("spec.template", "metadata", LABELS, keys.MANAGED)
     return cel.joined(
         _in_each_job(f"{template_open} && !has({template}.metadata)", "'/template/metadata'", "{}"),
@@ -91,7 +90,7 @@ def _prepare_jobset(operation: str) -> str:
             f"{template_open} && !{template}.?metadata.?labels.hasValue()", "'/template/metadata/labels'", "{}"
         ),
         _in_each_job(template_open, label, _BY_PARENT),
-        _in_each_job(needs_rule, "'/podFailurePolicy/rules/0'", _IGNORE_PREEMPTED),
+        *(_in_each_job(due, f"'{path}'", value) for due, path, value in edits),
     )
 
 
@@ -132,6 +131,9 @@ def _claim(kind: _Kind, *also: str) -> str:
         cel.opened("object", ANNOTATIONS),
         cel.when(f"!({_FROM_CRON})", cel.stamp("object")),
         cel.without_annotations(marks.ATTEMPT, marks.CANCELLED),
+        cel.when(
+            "!object.spec.?suspend.orValue(false)", cel.put("object", ANNOTATIONS, marks.CREATED_UNSUSPENDED, "'true'")
+        ),
         kind.prepare(CREATE),
         cel.add("'/spec/suspend'", "true"),
     )
@@ -159,7 +161,8 @@ def _keep_claimed(kind: _Kind) -> str:
     return cel.joined(
         _keep_queue(kind),
         cel.opened("object", ANNOTATIONS),
-        cel.stamp("object", keep=was_queued),
+        cel.when(f"!({_CLAIMED_BY_ADAPTER})", cel.stamp("object", keep=was_queued)),
+        _keep_if("true", marks.CREATED_UNSUSPENDED),
         _keep_if(f"{was_queued} && !{released}", marks.ATTEMPT),
         _keep_if(was_queued, marks.CANCELLED),
         kind.prepare(UPDATE),

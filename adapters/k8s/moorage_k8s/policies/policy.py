@@ -40,6 +40,8 @@ class Policy:
     mutation: str = ""
     checks: Sequence[tuple[str, str]] = ()
     only_warns: bool = False
+    # A write goes through unchanged if the mutation fails.
+    best_effort: bool = False
     # The apiVersion of LocalQueues, if it applies only in namespaces that have one named `default`.
     default_queue: str = ""
 
@@ -66,7 +68,7 @@ class Policy:
     def _spec(self) -> Json:
         spec: Json = {
             # With Fail, removing the LocalQueue definition would refuse every Job and pod in the cluster.
-            "failurePolicy": "Ignore" if self.default_queue or self.only_warns else "Fail",
+            "failurePolicy": "Ignore" if self.default_queue or self.only_warns or self.best_effort else "Fail",
             "matchConstraints": {"resourceRules": list(self.rules), "excludeResourceRules": list(self.excluded)},
         }
         if self.condition:

@@ -9,6 +9,7 @@ from moorage.model.errors import MoorageError, Reason
 from moorage.model.fleet import DEFAULT_LEVELS, GPU, HOST, HOSTNAME, Node
 from moorage.model.overview import Census, Domain, GetFleetRequest, GetFleetResponse
 from moorage.model.validation import require
+from moorage.model.value import replace
 from moorage.model.workload import Workload, WorkloadState
 from moorage_admission.core import census
 from moorage_admission.core.state import State
@@ -55,6 +56,7 @@ class Atlas:
             set(state.fleet.closed),
             state.drains.nodes.copy(),
         )
+        self._quarantines = {name: state.health.records[name].quarantine for name in state.health.quarantined}
         self._brakes, self._shadow = state.brakes.in_force, state.shadow
         uids = chain(state.fleet.allocations, state.reservations.by_uid, state.movers)
         self._workloads = list(filter(None, map(state.workloads.get, uids)))
@@ -103,20 +105,24 @@ class Atlas:
 
     def _summed(self, name: str, nodes: Sequence[Node], depth: int, parts: tuple[Domain, ...]) -> Domain:
         totals, teams, reserved, draining = census.no_gpus(), Counter[str](), 0, 0
+        quarantined_nodes = 0
         for node in nodes:
             used = 0
             for team, gpus in self._tenants.get(node.name, ()):
                 teams[team] += gpus
                 used += gpus
-            kept = node.name in self._kept
-            if (held := census.count(totals, node, used, node.name in self._closed, kept)) > used:
+            kept, quarantined = node.name in self._kept, node.name in self._quarantines
+            quarantined_nodes += quarantined
+            if (held := census.count(totals, node, used, node.name in self._closed, quarantined, kept)) > used:
                 teams[""] += held - used
             reserved += kept
             draining += node.name in self._drains
         causes = self._drains.get(name) if depth > len(self._levels) else None
         kept_for = self._kept.get(name, "") if depth > len(self._levels) else ""
         why = causes[0].why if causes else ""
-        return Domain(name, len(nodes), Census(*totals), dict(+teams), reserved, draining, kept_for, why, parts)
+        quarantine = self._quarantines.get(name, "") if depth > len(self._levels) else ""
+        domain = Domain(name, len(nodes), Census(*totals), dict(+teams), reserved, draining, kept_for, why, parts)
+        return replace(domain, quarantined_nodes=quarantined_nodes, quarantine=quarantine)
 
     def _split(self, nodes: Sequence[Node], depth: int) -> list[tuple[str, list[Node]]]:
         parts = defaultdict(list)

@@ -45,7 +45,18 @@ class Obstacle(NamedTuple):
 class Bucket:
     """Waiting workloads of the same queues, priority and shape."""
 
-    __slots__ = ("evicted_before", "key", "lanes", "limit_ms", "on_trial", "preempts", "tickets", "untold", "wait")
+    __slots__ = (
+        "evicted_before",
+        "excluded_nodes",
+        "key",
+        "lanes",
+        "limit_ms",
+        "on_trial",
+        "preempts",
+        "tickets",
+        "untold",
+        "wait",
+    )
 
     def __init__(self, key: Hashable, evicted_before: bool, limit_ms: int) -> None:
         self.key = key
@@ -56,6 +67,8 @@ class Bucket:
         self.on_trial = False
         # False if their preemption policy forbids them to evict or move anyone. They still reserve.
         self.preempts = True
+        # Where its workloads' pods have failed. Its lanes' options leave these out.
+        self.excluded_nodes: tuple[str, ...] = ()
         self.lanes: list[Lane] = []
         self.tickets: list[Ticket] = []
         self.wait: Wait | None = None

@@ -227,7 +227,9 @@ class Cycle:
             return False
         refusal = answer.refusal or Refusal(RefusalCause.OUT_OF_TIME)
         if answer.plan:
-            flaw = self._flaw(ask, answer.plan)
+            flaw, victims = self._flaw(ask, answer.plan), [each.id for each in answer.plan.victims]
+            if flaw is None and state.parks_for_namespace_quota(state.workloads[ticket.uid], victims):
+                return False
             if flaw is None and attempt.way and (held := evictions.hold_plan(state, ticket.uid, answer.plan)):
                 lane.refused[attempt.way.key] = held
                 return False

@@ -34,6 +34,8 @@ class Due(Enum):
     ORDER = auto()
     REORDER = auto()
     UNSPARED = auto()
+    AVOIDANCE_OVER = auto()
+    NODE_REVIEW = auto()
 
 
 def _or(given: int | None, default: int) -> int:
@@ -48,6 +50,10 @@ def recovery_timeout_ms(settings: Settings) -> int:
     return _or(settings.recovery_timeout_ms, start_timeout_ms(settings))
 
 
+def backoff_limit(settings: Settings) -> int:
+    return _or(settings.backoff_limit, 5)
+
+
 def backoff_ms(settings: Settings, failures: int) -> int:
     doubled = _or(settings.backoff_base_ms, _MINUTE_MS) << min(failures - 1, 40)
     return min(doubled, _or(settings.backoff_max_ms, 60 * _MINUTE_MS))
@@ -56,11 +62,14 @@ def backoff_ms(settings: Settings, failures: int) -> int:
 def _while_admitted(workload: Workload, settings: Settings) -> list[tuple[int, Due]]:
     spec, status = workload.spec, workload.status
     due = []
+    # A timeout that somebody has set is kept to the letter. The default one waits for nodes that are at work.
+    progress_at_ms = status.progress_at_ms if settings.start_timeout_ms is None else 0
     # Without a source, nobody would report a start.
     if status.state is S.ADMITTED and spec.source and (timeout_ms := start_timeout_ms(settings)):
-        due.append((status.admitted_at_ms + timeout_ms, Due.START))
+        due.append((max(status.admitted_at_ms, progress_at_ms) + timeout_ms, Due.START))
     if status.short_at_ms and (timeout_ms := recovery_timeout_ms(settings)):
-        due.append((status.short_at_ms + timeout_ms, Due.RECOVERY))
+        since_ms = max(status.short_at_ms, progress_at_ms if settings.recovery_timeout_ms is None else 0)
+        due.append((since_ms + timeout_ms, Due.RECOVERY))
     if spec.max_exec_ms:
         due.append((status.admitted_at_ms + spec.max_exec_ms - status.executed_ms, Due.TIME_LIMIT))
     return due
@@ -91,11 +100,13 @@ def next_deadline(
 ) -> tuple[int, Due] | None:
     """`warn_at_ms` is when it must be told to leave a node that is being drained."""
     status, first = workload.status, _of_its_state(workload, settings, now_ms, warn_at_ms)
-    if not (status.spared_until_ms or status.setbacks):
+    if not (status.spared_until_ms or status.setbacks or status.failed_nodes):
         return first
     due = [(status.spared_until_ms, Due.UNSPARED), *([first] if first else ())]
     if status.state is S.PENDING:
         due += [(each.retry_at_ms, Due.REORDER) for each in status.setbacks]
+    if not status.state.finished:
+        due += [(each.avoid_until_ms, Due.AVOIDANCE_OVER) for each in status.failed_nodes]
     return min((each for each in due if each[0]), key=itemgetter(0), default=None)
 
 

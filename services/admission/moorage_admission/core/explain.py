@@ -27,6 +27,7 @@ _GRIPS = {
 }
 _REMEDIES = {
     WaitCause.NEVER_FITS: "Ask for fewer or smaller pods or a wider topology level, or add nodes.",
+    WaitCause.OVER_QUOTA: "It gets in line by itself once that quota has room. Raise it, or ask for less.",
     WaitCause.SOLVER_OUT_OF_TIME: "It is tried again by itself. Fewer pod sets or constraints make it easier to place.",
     WaitCause.VICTIMS_LEAVING: "Nothing is needed: it starts when the evicted pods are gone.",
     WaitCause.WOULD_START: "Ask Kueue why it waits: `kubectl describe` its Workload.",
@@ -141,7 +142,9 @@ def _exposure(state: State, uid: str) -> Iterator[str]:
     account, status = state.accounts.get(uid), state.workloads[uid].status
     if state.brakes.on_evictions and is_due_to_stop(state, state.workloads[uid]):
         yield f"It is due to be stopped, and runs on only because {state.brakes.obstacle}."
-    if status.loss:
+    if status.loss and status.loss.independent:
+        yield "It has lost a node, and runs fewer pods at a time until that recovers or another takes its place."
+    elif status.loss:
         yield "It has lost a node, and goes back in line unless that recovers or another takes its place."
     if status.idle_evict_at_ms:
         yield "Its GPUs are idle. Unless it uses them, it is evicted and held, even within its minimum runtime."

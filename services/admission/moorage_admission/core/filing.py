@@ -11,6 +11,7 @@ from moorage.model.matching import selects
 from moorage.model.quantities import shown_duration
 from moorage.model.value import fingerprint
 from moorage.model.workload import StopCause, Wait, WaitCause, Workload, WorkloadSpec
+from moorage_admission.core import avoidance
 from moorage_admission.core.accounts import ticket_for
 from moorage_admission.core.backlog import Backlog, Bucket, Lane
 from moorage_admission.core.flavors import Option, options_for
@@ -35,7 +36,8 @@ def _held_back(workload: Workload) -> Wait | None:
     if status.held and status.held_for:
         return Wait(WaitCause.HELD, f"{status.held_for} It is held until `moorage release` puts it back in line.")
     if status.held and status.failures and status.retry_at_ms:
-        return Wait(WaitCause.HELD, f"It is held after {status.failures} failed attempts in a row.")
+        last = f" {status.stop.message}" if status.stop else ""
+        return Wait(WaitCause.HELD, f"It is held after {status.failures} failed attempts in a row.{last}")
     if spec.held or status.held:
         return Wait(WaitCause.HELD, "It is held.")
     if spec.awaits:
@@ -158,12 +160,15 @@ class Filer:
         terms = spec.min_runtime_ms, limit_ms, spec.grace_ms, spec.once, small_and_new, status.reservation and spec.uid
         preempts = self._catalog.may_preempt(spec, route.priority_class)
         branches = tuple([branch for branch, _, _ in usable])
-        key = branches, priority, evicted_before, shape, terms, resting, on_trial, preempts
+        excluded = avoidance.excluded(status) if status.failed_nodes else ()
+        key = branches, priority, evicted_before, shape, terms, resting, on_trial, preempts, excluded
         if key in self._backlog.buckets:
             return self._backlog.buckets[key]
         bucket = Bucket(key, evicted_before, limit_ms)
-        bucket.on_trial, bucket.preempts = on_trial, preempts
+        bucket.on_trial, bucket.preempts, bucket.excluded_nodes = on_trial, preempts, excluded
         for branch, holder, options in usable:
+            if excluded:
+                options = tuple(avoidance.without_nodes(each, excluded) for each in options)
             lane = Lane(bucket, branch, holder, options)
             lane.protection_ms = branch.contract.protection_ms(spec)
             lane.leaving_ms = branch.contract.leaving_ms(spec)

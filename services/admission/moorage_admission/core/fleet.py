@@ -5,13 +5,14 @@ from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from itertools import islice
 
-from moorage.model.fleet import GPU, PODS, Node, Ranks
+from moorage.model.fleet import GPU, PODS, Node, Ranks, Taint
 from moorage.model.placement import Allocation, FleetChange
 from moorage.model.value import Resources, replace
 from moorage_admission.core.holdings import NOWHERE
 
 CHANGES_PER_MESSAGE = 2_000
 _NOTHING: Resources = {}
+_SUSPECT = Taint("moorage.dev/suspect", "", "PreferNoSchedule")
 
 
 def pods_by_node(ranks: Ranks) -> Mapping[str, int]:
@@ -27,8 +28,10 @@ class Fleet:
         self.used: dict[str, Resources] = {}
         self.ports: dict[str, list[str]] = {}
         self.tenants: dict[str, set[str]] = {}
-        # Nodes that are being drained and take nothing more.
+        # Nodes that take nothing more, as they are being drained or are in quarantine.
         self.closed: set[str] = set()
+        # Nodes on which pods have failed, and that placement is to use only if no other is as good.
+        self._suspect: set[str] = set()
         self.free_gpus = 0
         self.total_gpus = 0
         self._names_in_order: list[str] | None = None
@@ -60,7 +63,7 @@ class Fleet:
             self.free_gpus += sign * self.usable_gpus(name)
             self.total_gpus += sign * self.nodes[name].capacity(GPU)
 
-    def set_node(self, name: str, node: Node | None, closed: bool = False) -> None:
+    def set_node(self, name: str, node: Node | None, closed: bool = False, suspect: bool = False) -> None:
         self._count_node(name, -1)
         if not (node and name in self.nodes):
             self._names_in_order = None
@@ -69,11 +72,15 @@ class Fleet:
         else:
             del self.nodes[name]
         (self.closed.add if closed else self.closed.discard)(name)
+        (self._suspect.add if suspect else self._suspect.discard)(name)
         self._count_node(name, +1)
         self._unsent_nodes[name] = None
 
     def _as_sent(self, name: str) -> Node:
-        return replace(self.nodes[name], cordoned=True) if name in self.closed else self.nodes[name]
+        node = self.nodes[name]
+        if name in self.closed:
+            return replace(node, cordoned=True)
+        return replace(node, taints=(*node.taints, _SUSPECT)) if name in self._suspect else node
 
     def set_allocation(self, uid: str, allocation: Allocation | None) -> None:
         before = self.allocations.get(uid)

@@ -27,7 +27,12 @@ def totals(shares: Iterable[tuple[PodSet, int, Mapping[str, str]]]) -> dict[Slot
 
 def held_by(workload: Workload) -> dict[Slot, int]:
     pairs = zip(workload.spec.pod_sets, workload.status.assignments, strict=True)
-    return totals((p, len(each.nodes) - each.nodes.count("") + len(each.vacant), each.flavors) for p, each in pairs)
+    held = totals((p, len(each.nodes) - each.nodes.count("") + len(each.vacant), each.flavors) for p, each in pairs)
+    for assignment in workload.status.assignments:
+        for resource, amount in assignment.resized.items():
+            slot = _slot(assignment.flavors.get(resource, ""), resource)
+            held[slot] = held.get(slot, 0) + amount
+    return held
 
 
 def seeks_nodes(status: WorkloadStatus) -> bool:

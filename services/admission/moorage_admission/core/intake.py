@@ -6,7 +6,7 @@ from moorage.deciding.routes import itinerary
 from moorage.model.validation import about, require
 from moorage.model.value import replace
 from moorage.model.workload import StopCause, Workload, WorkloadSpec, WorkloadState
-from moorage_admission.core import lifecycle
+from moorage_admission.core import lifecycle, resizing
 from moorage_admission.core.state import State
 
 
@@ -46,7 +46,10 @@ def _update(state: State, workload: Workload, spec: WorkloadSpec) -> None:
         state.put(replace(workload, spec=spec))
         return
     # The attempt's charges are counted from the spec that was admitted, so that spec stays until the attempt ends.
-    reshaped = (spec.pod_sets, spec.unsupported) != (old.pod_sets, old.unsupported) or _rerouted(state, old, spec)
+    requeued = spec.unsupported != old.unsupported or _rerouted(state, old, spec)
+    reshaped = requeued or spec.pod_sets != old.pod_sets
+    if reshaped and not (requeued or spec.held) and resizing.grow_in_place(state, workload, spec):
+        return
     if reshaped:
         workload = lifecycle.changed(workload, next_spec=spec)
     else:

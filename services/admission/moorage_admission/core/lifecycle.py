@@ -34,6 +34,7 @@ _NO_ATTEMPT: dict[str, Any] = {
     "wait": None,
     "next_spec": None,
     "short_at_ms": 0,
+    "progress_at_ms": 0,
     "protected_until_ms": 0,
     "provisioning": None,
     "loss": None,
@@ -193,7 +194,7 @@ def _backed_off(state: State, workload: Workload, why: Stop) -> Workload:
         workload,
         failures=failures,
         retry_at_ms=state.now_ms + deadlines.backoff_ms(settings, failures),
-        held=status.held or (settings.backoff_limit is not None and failures > settings.backoff_limit),
+        held=status.held or failures > deadlines.backoff_limit(settings),
         requeued_at_ms=status.requeued_at_ms
         if settings.failures_keep_age or why.cause is StopCause.BROKEN
         else why.at_ms,
@@ -272,8 +273,13 @@ def give_back(state: State, workload: Workload, pod_set: int, ranks: set[int], a
     if after == before:
         return
     assignments = (*status.assignments[:pod_set], after, *status.assignments[pod_set + 1 :])
-    at_ms = max([at_ms, *(interval.start_at_ms for interval in status.usage)])
-    next_part = max((interval.part + 1 for interval in status.usage), default=0)
     loss = status.loss if any(each.vacant for each in assignments) else None
-    workload = changed(_close_usage(state, workload, at_ms, estimated=False), assignments=assignments, loss=loss)
-    state.put(_open_usage(state, workload, next_part, at_ms))
+    recharge(state, changed(workload, assignments=assignments, loss=loss), at_ms)
+
+
+def recharge(state: State, workload: Workload, at_ms: int) -> None:
+    """Stores an attempt whose size has changed, and charges its new size from `at_ms` on."""
+    usage = workload.status.usage
+    at_ms = max([at_ms, *(interval.start_at_ms for interval in usage)])
+    next_part = max((interval.part + 1 for interval in usage), default=0)
+    state.put(_open_usage(state, _close_usage(state, workload, at_ms, estimated=False), next_part, at_ms))

@@ -6,6 +6,7 @@ from functools import partial
 from moorage.deciding.problems import problem_of, problems_in
 from moorage.model.admission import (
     DisruptionBudget,
+    NamespaceQuota,
     Observation,
     ObservationKind,
     PastUsage,
@@ -22,6 +23,7 @@ from moorage.model.validation import (
     about,
     check_disruption_budget,
     check_name,
+    check_namespace_quota,
     check_node,
     check_observation,
     check_time,
@@ -29,7 +31,7 @@ from moorage.model.validation import (
 )
 from moorage.model.value import replace
 from moorage.model.workload import WorkloadSpec
-from moorage_admission.core import claims, intake, sparing
+from moorage_admission.core import claims, intake, quarantine, sparing
 from moorage_admission.core.observations import observe
 from moorage_admission.core.shadow.following import Shadow
 from moorage_admission.core.state import State
@@ -52,6 +54,8 @@ class Mirror:
         """A stream has opened or closed, so the view is partial."""
         for name in list(self._state.disruptions.allowed):
             self._state.disruptions.allow(name, None)
+        for name in list(self._state.namespace_quotas.quotas):
+            self._state.namespace_quotas.set(name, None)
         self.shadow.catch_up()
         self._complete = False
         self._forget_seen()
@@ -96,14 +100,23 @@ class Mirror:
         problems += problems_in(request.nodes, self._take_node)
         for name in request.removed_nodes:
             state.set_node(name, None)
+        problems += problems_in(request.namespace_quotas, self._take_namespace_quota)
+        for name in request.removed_namespace_quotas:
+            state.namespace_quotas.set(name, None)
         problems += problems_in(request.workloads, self._take_workload)
+        earlier_entries = len(state.journal.history)
         problems += problems_in(request.observations, self._take_observation)
+        quarantined = {
+            entry.subject.partition("/")[2]: entry.message
+            for entry in state.journal.history[earlier_entries:]
+            if entry.event == quarantine.QUARANTINED
+        }
         if request.complete and not self._complete:
             problems += self._sweep()
         problems += problems_in(request.past_usage, self._take_past_usage)
         if request.shadow and request.ignored:
             self.shadow.findings.set_ignored(request.ignored)
-        return SyncResponse(tuple(problems))
+        return SyncResponse(tuple(problems), quarantined=quarantined)
 
     def _take_source(self, request: SyncRequest) -> None:
         state = self._state
@@ -136,6 +149,10 @@ class Mirror:
             sparing.set_budget(self._state, budget.name, None)
             raise
         sparing.set_budget(self._state, budget.name, budget.allowed)
+
+    def _take_namespace_quota(self, quota: NamespaceQuota) -> None:
+        check_namespace_quota(quota)
+        self._state.namespace_quotas.set(quota.name, quota)
 
     def _take_config(self, item: ConfigObject) -> None:
         check_config_object(item)

@@ -20,7 +20,8 @@ def announce(state: State, plan: Plan) -> None:
         if victim.moved_to:
             workload = state.workloads[victim.id]
             pairs = zip(workload.status.assignments, victim.moved_to, strict=True)
-            state.put(lifecycle.changed(workload, moving_to=tuple(replace(old, nodes=new.nodes) for old, new in pairs)))
+            places = tuple(replace(old, nodes=new.nodes, resized={}) for old, new in pairs)
+            state.put(lifecycle.changed(workload, moving_to=places))
 
 
 def settle(state: State) -> None:

@@ -4,7 +4,17 @@ from moorage.model.admission import Observation, ObservationKind
 from moorage.model.errors import MoorageError, Reason
 from moorage.model.validation import MAX_TEXT, about, check_observation, require
 from moorage.model.workload import Stop, StopCause, Workload, WorkloadState
-from moorage_admission.core import adoption, idleness, lifecycle, provisioning, repairs, sparing
+from moorage_admission.core import (
+    adoption,
+    idleness,
+    lifecycle,
+    pod_failures,
+    provisioning,
+    quarantine,
+    repairs,
+    resizing,
+    sparing,
+)
 from moorage_admission.core.state import State
 
 _ENDS = {
@@ -13,6 +23,12 @@ _ENDS = {
     ObservationKind.DELETED: WorkloadState.CANCELLED,
 }
 _ABOUT_ORDERS = (ObservationKind.PROVISIONED, ObservationKind.NOT_PROVISIONED)
+_ABOUT_PODS = (
+    ObservationKind.POD_REJECTED,
+    ObservationKind.POD_FAILED,
+    ObservationKind.STARTING,
+    ObservationKind.RESIZED,
+)
 
 
 def observe(state: State, seen: Observation) -> None:
@@ -33,6 +49,8 @@ def observe(state: State, seen: Observation) -> None:
         # The source's clock may be coarser than ours, or ahead of it.
         at_ms = max(min(seen.at_ms or state.now_ms, state.now_ms), status.admitted_at_ms)
         message = " ".join(seen.message[:MAX_TEXT].split())
+        if seen.kind is ObservationKind.SUCCEEDED and state.health.records:
+            quarantine.count_success(state, workload)
         if seen.kind in _ENDS:
             lifecycle.finish(state, workload, _ENDS[seen.kind], at_ms, seen.estimated, message)
         elif seen.kind in _ABOUT_ORDERS:
@@ -40,7 +58,7 @@ def observe(state: State, seen: Observation) -> None:
         elif seen.kind is ObservationKind.EVICTED and state.shadow and status.state.holds_nodes:
             lifecycle.follow_stop(state, workload, StopCause.PREEMPTED, message, seen.by, at_once=True)
         elif status.state.holds_nodes and status.state is not WorkloadState.CLAIMED:
-            _observe_attempt(state, workload, seen, at_ms, message)
+            (_observe_pods if seen.kind in _ABOUT_PODS else _observe_attempt)(state, workload, seen, at_ms, message)
 
 
 def _observe_order(state: State, workload: Workload, seen: Observation, message: str) -> None:
@@ -53,11 +71,24 @@ def _observe_order(state: State, workload: Workload, seen: Observation, message:
         provisioning.fail(state, workload, message)
 
 
-def _ranks(workload: Workload, seen: Observation) -> set[int]:
+def _pod_set(workload: Workload, seen: Observation) -> int:
     require(0 <= seen.pod_set < len(workload.status.assignments), "pod_set", "is not the index of a pod set.")
-    count = workload.spec.pod_sets[seen.pod_set].count
+    return seen.pod_set
+
+
+def _ranks(workload: Workload, seen: Observation) -> set[int]:
+    count = workload.spec.pod_sets[_pod_set(workload, seen)].count
     require(all(0 <= rank < count for rank in seen.ranks), "ranks", f"must be from 0 to {count - 1}.")
     return set(seen.ranks)
+
+
+def _observe_pods(state: State, workload: Workload, seen: Observation, at_ms: int, message: str) -> None:
+    if seen.kind is ObservationKind.RESIZED:
+        resizing.charge_resized(state, workload, _pod_set(workload, seen), seen.resized, not seen.estimated)
+    elif seen.kind is not ObservationKind.STARTING:
+        pod_failures.record(state, workload, seen, at_ms, message or "A pod failed.")
+    elif at_ms > workload.status.progress_at_ms:
+        state.put(lifecycle.changed(workload, progress_at_ms=at_ms))
 
 
 def _observe_attempt(state: State, workload: Workload, seen: Observation, at_ms: int, message: str) -> None:
@@ -82,7 +113,7 @@ def _observe_attempt(state: State, workload: Workload, seen: Observation, at_ms:
         case ObservationKind.RANKS_FINISHED:
             lifecycle.give_back(state, workload, seen.pod_set, _ranks(workload, seen), at_ms)
         case ObservationKind.RANKS_LOST if not stopping:
-            repairs.lose(state, workload, seen.pod_set, _ranks(workload, seen))
+            repairs.lose(state, workload, seen.pod_set, _ranks(workload, seen), seen.independent)
         case ObservationKind.SPARED if stopping:
             sparing.spare(state, workload, message)
         case ObservationKind.UTILISATION:

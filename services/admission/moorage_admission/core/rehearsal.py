@@ -5,21 +5,29 @@ from collections.abc import Iterable
 import msgspec
 
 from moorage.deciding.books import REVISION_NOTE
-from moorage.model.admission import ApplyRequest, ApplyResponse, Effect, Observation, ObservationKind, ReportRequest
+from moorage.model.admission import (
+    ApplyRequest,
+    ApplyResponse,
+    Effect,
+    NamespaceQuota,
+    Observation,
+    ObservationKind,
+    ReportRequest,
+)
 from moorage.model.config import Config
 from moorage.model.errors import MoorageError
 from moorage.model.ledger import Note, Record
 from moorage.model.placement import ProposeRequest, ProposeResponse
 from moorage.model.value import replace
 from moorage.model.workload import Stop, WorkloadState
-from moorage_admission.core import brakes, meters, windows
+from moorage_admission.core import brakes, meters, node_health, windows
 from moorage_admission.core.scheduler import Event, Link, Scheduler
 from moorage_admission.core.shadow.following import WOULD_START, Outlook
 from moorage_admission.core.state import ELSEWHERE_NOTE, State
 from moorage_admission.core.views import workload_view
 
-# Disruption budgets are never stored, so only a snapshot has this note.
-_BUDGETS_NOTE = "disruption budgets"
+# Disruption budgets and namespace quotas are never stored, so only a snapshot has these notes.
+_BUDGETS_NOTE, _QUOTAS_NOTE = "disruption budgets", "namespace quotas"
 
 
 def snapshot(state: State) -> Record:
@@ -27,7 +35,9 @@ def snapshot(state: State) -> Record:
     notes = (
         Note(key, value)
         for key, value in state.notes.items()
-        if key.startswith((meters.NOTE_PREFIX, windows.NOTE_PREFIX, ELSEWHERE_NOTE, brakes.NOTE))
+        if key.startswith(
+            (meters.NOTE_PREFIX, windows.NOTE_PREFIX, node_health.NOTE_PREFIX, ELSEWHERE_NOTE, brakes.NOTE)
+        )
     )
     return Record(
         config=Config.of(state.catalog.objects()),
@@ -37,6 +47,7 @@ def snapshot(state: State) -> Record:
             *notes,
             Note(REVISION_NOTE, b"%d" % state.revision),
             Note(_BUDGETS_NOTE, msgspec.msgpack.encode(state.disruptions.allowed)),
+            Note(_QUOTAS_NOTE, msgspec.msgpack.encode(state.namespace_quotas.quotas)),
         ),
     )
 
@@ -56,6 +67,8 @@ class Rehearsal:
         state = self._scheduler.state
         for name, pods in msgspec.msgpack.decode(state.notes[_BUDGETS_NOTE], type=dict[str, int]).items():
             state.disruptions.allow(name, pods)
+        for name, quota in msgspec.msgpack.decode(state.notes[_QUOTAS_NOTE], type=dict[str, NamespaceQuota]).items():
+            state.namespace_quotas.set(name, quota)
         self._stops: dict[str, Stop] = {}
         self._touched: dict[str, None] = {}
         self._fitting: dict[str, None] = {}

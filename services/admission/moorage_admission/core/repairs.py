@@ -1,9 +1,10 @@
 """What becomes of a running gang that loses nodes."""
 
 from moorage.model.fleet import PodSet
+from moorage.model.matching import ports_clash
 from moorage.model.value import replace
 from moorage.model.workload import Loss, StopCause, Workload
-from moorage_admission.core import claims, lifecycle
+from moorage_admission.core import avoidance, claims, lifecycle
 from moorage_admission.core.holdings import flavored
 from moorage_admission.core.plan_check import suits
 from moorage_admission.core.state import State
@@ -22,6 +23,8 @@ def _takes_again(state: State, pod_set: PodSet, name: str) -> bool:
     fleet = state.fleet
     if not (fleet.takes_pods(name) and suits(pod_set, fleet.nodes[name])):
         return False
+    if any(ports_clash(port, other) for port in pod_set.host_ports for other in fleet.nodes[name].unmanaged_ports):
+        return False
     with fleet.without(claims.on_nodes(state, [name])):
         return all(fleet.left(fleet.nodes[name], resource) >= 0 for resource in pod_set.footprint())
 
@@ -31,14 +34,28 @@ def _may_recover(state: State, name: str) -> bool:
     return bool(node and node.not_ready and not node.cordoned and name not in state.fleet.closed)
 
 
-def lose(state: State, workload: Workload, pod_set: int, ranks: set[int]) -> None:
+def _could_return_to(state: State, name: str) -> bool:
+    """Whether a rank that leaves a sound node to look for a better one is sure to get it back."""
+    reserved = (each.terms.nodes for each in state.reservations.holding_nodes.values())
+    return not (name in state.drains.nodes or claims.on_nodes(state, [name]) or any(name in each for each in reserved))
+
+
+def lose(state: State, workload: Workload, pod_set: int, ranks: set[int], independent: bool) -> None:
     """Makes the ranks vacant, except those that have finished or whose nodes can take their pods again."""
     status = workload.status
     before = status.assignments[pod_set]
     pods = flavored(workload.spec.pod_sets[pod_set], before)
     reported = {before.nodes[rank] for rank in ranks} - {""}
-    lost = {name for name in reported if not _takes_again(state, pods, name)}
+    excluded = avoidance.excluded(status)
+    lost = {name for name in reported if name in excluded or not _takes_again(state, pods, name)}
+    doubted = reported.intersection(avoidance.avoided(status)) - lost
+    # Vacant ranks are placed together, so one that may return leaves only while no other waits for a node.
+    lost = lost or {name for name in doubted if not status.loss and _could_return_to(state, name)}
+    if staying := doubted - lost:
+        workload = avoidance.ended(workload, lambda entry: entry.node in staying)
     if not lost:
+        if staying:
+            state.put(workload)
         return
     ranks = {rank for rank in ranks if before.nodes[rank] in lost}
     after = replace(
@@ -46,9 +63,10 @@ def lose(state: State, workload: Workload, pod_set: int, ranks: set[int]) -> Non
         nodes=tuple("" if rank in ranks else name for rank, name in enumerate(before.nodes)),
         vacant=tuple(sorted(ranks.union(before.vacant))),
     )
-    earlier = status.loss or Loss((), state.now_ms + NOT_READY_MS)
+    earlier = status.loss or Loss((), state.now_ms + NOT_READY_MS, independent)
     patient = all(_may_recover(state, name) for name in lost)
-    loss = Loss(tuple(sorted(lost.union(earlier.nodes))), earlier.kept_until_ms if patient else 0)
+    nodes = tuple(sorted(lost.union(earlier.nodes)))
+    loss = Loss(nodes, earlier.kept_until_ms if patient else 0, independent and earlier.independent)
     state.log(workload, "RANKS_LOST", message=f"It lost its pods on {_named(tuple(sorted(lost)))}.")
     assignments = (*status.assignments[:pod_set], after, *status.assignments[pod_set + 1 :])
     state.put(lifecycle.changed(workload, assignments=assignments, loss=loss))
@@ -59,12 +77,15 @@ def repaired(state: State, workload: Workload) -> None:
     status = workload.status
     assert status.loss
     state.log(workload, "REPAIRED", message=f"The ranks that were on {_named(status.loss.nodes)} have nodes again.")
+    workload = avoidance.ended(workload, lambda entry: entry.may_return)
     state.put(lifecycle.changed(workload, loss=None, repairs=status.repairs + 1))
 
 
 def found_no_place(state: State, workload: Workload, why: str) -> None:
     loss = workload.status.loss
     assert loss
+    if loss.independent and any(any(each.nodes) for each in workload.status.assignments):
+        return
     if state.now_ms >= loss.kept_until_ms or any(name not in state.fleet.nodes for name in loss.nodes):
         message = f"It lost {_named(loss.nodes)}, and no other node could take the pods. {why}"
         lifecycle.stop(state, workload, StopCause.NODE_LOST, message)

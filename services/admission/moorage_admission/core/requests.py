@@ -28,7 +28,7 @@ from moorage.model.fleet import DEFAULT_LEVELS
 from moorage.model.validation import about, at_most, check_distinct, check_node, require
 from moorage.model.value import replace
 from moorage.model.workload import StopCause, Wait, WaitCause, WorkloadSpec, WorkloadState
-from moorage_admission.core import claims, hub_config, intake, lifecycle, sparing
+from moorage_admission.core import avoidance, claims, hub_config, intake, lifecycle, quarantine, sparing
 from moorage_admission.core.filing import above_cap
 from moorage_admission.core.mirror import Mirror
 from moorage_admission.core.observations import observe
@@ -94,6 +94,9 @@ def _check_apply(state: State, mirror: Mirror, request: ApplyRequest) -> None:
     if names and mirror.adapter:
         raise _owned(mirror, names[0])
     check_distinct(names, "nodes")
+    for name in request.unquarantined_nodes:
+        if name not in state.fleet.nodes:
+            raise MoorageError(Reason.NOT_FOUND, "no node has this name.", subject=name, field="unquarantined_nodes")
     levels, tree = _known_levels(state, request.config.topologies), state.tree
     if refs:
         catalog = edits.catalog_after(state, request)
@@ -129,6 +132,8 @@ def apply(state: State, mirror: Mirror, request: ApplyRequest, by: str) -> Apply
     claims.reconfigure(state)
     if request.config.brakes and state.brakes.evictions_paused:
         sparing.call_off_evictions(state)
+    for name in request.unquarantined_nodes:
+        quarantine.lift(state, name, by)
     for node in request.nodes:
         state.set_node(node.name, node)
     for name in request.removed_nodes:
@@ -166,8 +171,9 @@ def release(state: State, request: ReleaseRequest, by: str) -> ReleaseResponse:
         raise MoorageError(
             Reason.OWNED_BY_SOURCE, f'it is held in "{spec.source}". Lift the hold there.', subject=spec.name
         )
-    if spec.held or status.held or status.retry_at_ms or status.setbacks:
+    if spec.held or status.held or status.retry_at_ms or status.setbacks or avoidance.excluded(status):
         state.log(workload, "RELEASED", message=by and history.done("released", by))
         workload = replace(workload, spec=replace(spec, held=False))
+        workload = avoidance.ended(workload, lambda entry: entry.node not in state.health.quarantined)
         state.put(lifecycle.changed(workload, held=False, held_for="", retry_at_ms=0, failures=0, setbacks=()))
     return ReleaseResponse(spec.uid)

@@ -56,6 +56,8 @@ def drop(state: State, uid: str, why: str) -> None:
 
 
 def _make(state: State, workload: Workload, lane: Lane, option: Option, terms: Reservation) -> None:
+    if terms.nodes and state.parks_for_namespace_quota(workload, terms.blockers):
+        return
     rivals = [state.reservations.in_pool(option.pool) if terms.nodes else None]
     rivals.append(None if lane.holder.sliced else state.reservations.by_holder.get(lane.holder))
     for uid in dict.fromkeys(each.ticket.uid for each in rivals if each and each.ticket.uid != workload.spec.uid):

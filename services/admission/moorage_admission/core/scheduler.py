@@ -5,7 +5,7 @@ from enum import Enum, auto
 from typing import NamedTuple
 
 from moorage.deciding import overload, rights
-from moorage.deciding.books import HUB_NOTE
+from moorage.deciding.books import HUB_NOTE, changed
 from moorage.deciding.journal import Journal
 from moorage.deciding.receipts import R, Receipts
 from moorage.deciding.rights import Request, Signed
@@ -113,6 +113,7 @@ class Scheduler:
         proposals = self._propose()
         times = (
             state.deadlines.first_at_ms(),
+            state.health.reviews.first_at_ms(),
             state.config_expires_at_ms,
             self._turns.wake_at_ms,
             self.membership.wake_at_ms(),
@@ -151,6 +152,8 @@ class Scheduler:
                 claims.settle(state)
                 moves.settle(state)
             reserving.tend(state)
+            for uid in list(state.namespace_quotas.take_woken()):
+                state.put(changed(state.workloads[uid], wait=None))
             # A start can be overdue at once, on a node that is about to close.
             if (state.deadlines.first_at_ms() or state.now_ms + 1) > state.now_ms:
                 return

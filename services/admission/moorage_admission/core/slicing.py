@@ -209,6 +209,8 @@ class Slicer:
         if plan:
             request = replace(request, held_nodes=self._barred_from(lane, funding)[0])
             if flaw_in_start(state, plan, request, self._holder, option.demand) is None:
+                if state.parks_for_namespace_quota(workload, [each.id for each in plan.victims]):
+                    return
                 if held := evictions.hold_plan(state, uid, plan):
                     self._refused[key] = asked._replace(held=held)
                     self._blame_brakes(lane, key, held)

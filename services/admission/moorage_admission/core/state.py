@@ -1,7 +1,7 @@
 """Everything that admission knows. Each change passes through here, which keeps the totals and the journal in step."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 from moorage.deciding import history
 from moorage.deciding.books import Books
@@ -10,12 +10,13 @@ from moorage.deciding.routes import first_queue
 from moorage.deciding.tallies import TallyKeeper
 from moorage.deciding.terms import Contract
 from moorage.deciding.tree import Branch, Slot, grow
+from moorage.model.admission import NodeHealth
 from moorage.model.config import ConfigObject, Namespace, ObjectRef
 from moorage.model.fleet import Node
 from moorage.model.ledger import Record, Sample
 from moorage.model.value import replace
 from moorage.model.workload import Funding, Interval, Wait, Workload, WorkloadState
-from moorage_admission.core import accounts, brakes, quota
+from moorage_admission.core import accounts, avoidance, brakes, quota
 from moorage_admission.core.accounts import Account, ticket_for
 from moorage_admission.core.backlog import Backlog, Bucket, Gauge, Lane, Signal
 from moorage_admission.core.claim_index import ClaimIndex
@@ -27,6 +28,8 @@ from moorage_admission.core.flavors import Option
 from moorage_admission.core.fleet import Fleet
 from moorage_admission.core.holdings import seeks_nodes
 from moorage_admission.core.meters import Meters
+from moorage_admission.core.namespace_quotas import NamespaceQuotas
+from moorage_admission.core.node_health import NodeHealthTable, is_suspect
 from moorage_admission.core.reservations import Reservations
 from moorage_admission.core.usage_scores import UsageScores
 from moorage_admission.core.windows import Series, Windows
@@ -65,6 +68,7 @@ class State(Books):
         # Workloads whose vacant ranks can be given nodes.
         self.vacancies: dict[str, None] = {}
         self.disruptions = Disruptions()
+        self.namespace_quotas = NamespaceQuotas()
         # Until when the utilisation of each attempt's GPUs has been reported.
         self.measured_until_ms: dict[str, int] = {}
         # GPU-milliseconds since the last sample: "lost", "measured" and "busy".
@@ -88,7 +92,11 @@ class State(Books):
         self.windows = Windows(self.notes)
         self.brakes = brakes.Brakes(self.notes)
         self.elsewhere = TallyKeeper(ELSEWHERE_NOTE, self.notes)
+        self.health = NodeHealthTable(self.notes)
+        for name in self.health.records:
+            self._place_node(name, self.fleet.nodes[name], False)
         for workload in self._index_loaded():
+            self.namespace_quotas.follow(None, workload)
             self.claims.follow(workload, self.workloads)
         self.settle_config()
 
@@ -132,13 +140,24 @@ class State(Books):
         before = self.fleet.nodes.get(name)
         if node == before:
             return
+        if node is None and name in self.health.records:
+            # A machine that joins under the same name is most likely its replacement.
+            self.set_note(*self.health.set(name, None))
         self._place_node(name, node, self.drains.update(name, node, self.now_ms))
         if _stored(node) != _stored(before):
             self.journal.nodes[name] = _stored(node)
             self.risen[Signal.NODES] = None
 
+    def set_health(self, name: str, record: NodeHealth) -> None:
+        was_quarantined = name in self.health.quarantined
+        self.set_note(*self.health.set(name, record))
+        self._place_node(name, self.fleet.nodes[name], False)
+        if was_quarantined != (name in self.health.quarantined):
+            self.risen[Signal.NODES] = None
+
     def _place_node(self, name: str, node: Node | None, drain_changed: bool) -> None:
-        self.fleet.set_node(name, node, self.drains.is_closed(name))
+        closed, record = self.drains.is_closed(name) or name in self.health.quarantined, self.health.records.get(name)
+        self.fleet.set_node(name, node, closed, suspect=record is not None and is_suspect(record))
         self.risen[Signal.ROOM] = None
         self.changes += 1
         if self.reservations.holding_nodes:
@@ -227,8 +246,22 @@ class State(Books):
                 bucket.untold.pop(uid, None)
                 self.backlog.remove(uid)
         self._index(workload, before)
+        if workload.spec.namespace_quotas or (before and before.spec.namespace_quotas):
+            self.namespace_quotas.follow(before, workload)
+        if before and workload.status.loss and workload.status.failed_nodes != before.status.failed_nodes:
+            # Its vacant ranks may have a node more to go to.
+            self.changes += 1
         self._store(self._enter(workload), before)
         self.claims.follow(workload, self.workloads)
+
+    def parks_for_namespace_quota(self, workload: Workload, victims: Collection[str]) -> bool:
+        """Takes a waiting workload out of line if its pods could not be created even with these victims gone."""
+        if not workload.spec.namespace_quotas:
+            return False
+        ticket = self.backlog.ticket_of(workload.spec.uid)
+        if parked := self.namespace_quotas.park_unless_it_fits(workload, ticket, victims):
+            self.put(workload)
+        return parked
 
     def forget(self, workload: Workload) -> None:
         super().forget(workload)
@@ -260,6 +293,8 @@ class State(Books):
 
     def tell(self, bucket: Bucket, wait: Wait) -> None:
         """Gives a bucket its reason. Storing it on every member at each change would cost as much as the backlog."""
+        if bucket.excluded_nodes:
+            wait = avoidance.explained(wait, bucket.excluded_nodes)
         if bucket.wait is None or bucket.wait.cause != wait.cause:
             bucket.untold[bucket.tickets[0].uid] = None
         bucket.wait = wait
@@ -385,6 +420,8 @@ class State(Books):
     def _file(self, workload: Workload) -> Workload:
         uid, status = workload.spec.uid, workload.status
         queue, priority, found = self.filer.file(workload)
+        if workload.spec.namespace_quotas and isinstance(found, Bucket):
+            found = self.namespace_quotas.wait_of(workload, ticket_for(workload, priority)) or found
         if isinstance(found, Wait):
             wait: Wait | None = found
         else:

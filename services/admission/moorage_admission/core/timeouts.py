@@ -8,7 +8,16 @@ from moorage.model.config import ref_of
 from moorage.model.quantities import shown_duration
 from moorage.model.value import replace
 from moorage.model.workload import Funding, StopCause, Workload
-from moorage_admission.core import claims, deadlines, evictions, lifecycle, provisioning, reserving
+from moorage_admission.core import (
+    avoidance,
+    claims,
+    deadlines,
+    evictions,
+    lifecycle,
+    provisioning,
+    quarantine,
+    reserving,
+)
 from moorage_admission.core.brakes import MINUTE_MS
 from moorage_admission.core.deadlines import Due
 from moorage_admission.core.state import State
@@ -83,6 +92,10 @@ def _give_up_order(state: State, workload: Workload) -> None:
     provisioning.fail(state, workload, why)
 
 
+def _end_avoidance(state: State, workload: Workload) -> None:
+    state.put(avoidance.ended(workload, lambda entry: entry.avoid_until_ms <= state.now_ms))
+
+
 _ACTIONS: dict[Due, Callable[[State, Workload], None]] = {
     Due.RETRY: lambda state, workload: state.put(lifecycle.changed(workload, retry_at_ms=0, wait=None)),
     Due.STUCK: _give_up_on,
@@ -93,6 +106,7 @@ _ACTIONS: dict[Due, Callable[[State, Workload], None]] = {
     Due.PROMISE_DUE: State.put,
     Due.LAPSE: _lapse,
     Due.ORDER: _give_up_order,
+    Due.AVOIDANCE_OVER: _end_avoidance,
     Due.REORDER: provisioning.end_backoffs,
     Due.UNSPARED: lambda state, workload: state.put(lifecycle.changed(workload, spared_until_ms=0)),
 }
@@ -116,6 +130,7 @@ def _is_excused(state: State, workload: Workload, due: Due) -> bool:
 def expire(state: State) -> None:
     _expire_budget_changes(state)
     state.close_drained_nodes()
+    quarantine.review_due(state)
     while found := state.deadlines.pop(state.now_ms):
         workload, due = state.workloads[found[0]], found[1]
         if _is_excused(state, workload, due):

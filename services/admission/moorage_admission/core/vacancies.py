@@ -6,7 +6,7 @@ from typing import NamedTuple
 from moorage.model.placement import Allocation, Answer, GangRequest, Plan, Repair
 from moorage.model.value import replace
 from moorage.model.workload import Workload, WorkloadState
-from moorage_admission.core import lifecycle, repairs
+from moorage_admission.core import avoidance, lifecycle, repairs
 from moorage_admission.core.errands import Errand
 from moorage_admission.core.plan_check import flaw_in_repair
 from moorage_admission.core.state import State
@@ -21,15 +21,19 @@ class _Refused(NamedTuple):
 
 
 def _fences(state: State, workload: Workload) -> tuple[tuple[str, ...], tuple[str, ...]]:
-    """The nodes that it had better leave alone, and those of them that it must: promised ones, or soon to close."""
+    """The nodes that it had better leave alone, and those of them that it must: promised, excluded or soon to close."""
     status, reserved = workload.status, state.reservations.holding_nodes.values()
     protected_until_ms = status.protected_until_ms
     if protected_until_ms and status.state is WorkloadState.CLAIMED:
         protected_until_ms += state.now_ms - status.admitted_at_ms
     closing = state.drains.due_by(max(protected_until_ms, state.now_ms + state.contract_of(workload).notice_ms))
     return (
-        (*state.drains.timed, *(name for each in reserved for name in each.terms.nodes)),
-        (*closing, *(name for each in reserved if each.promised for name in each.terms.nodes)),
+        (*avoidance.avoided(status), *state.drains.timed, *(name for each in reserved for name in each.terms.nodes)),
+        (
+            *avoidance.excluded(status),
+            *closing,
+            *(name for each in reserved if each.promised for name in each.terms.nodes),
+        ),
     )
 
 

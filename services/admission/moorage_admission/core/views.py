@@ -2,6 +2,7 @@
 
 from moorage.deciding.tree import Branch, Grip
 from moorage.model.admission import BudgetStatus, NodeStatus, QueueStatus, QuotaUsage
+from moorage.model.value import replace
 from moorage.model.workload import Wait, WaitCause, Workload, WorkloadState
 from moorage_admission.core import budgets
 from moorage_admission.core.abridging import abridged
@@ -50,10 +51,11 @@ def _gone_at_ms(state: State, uid: str) -> int:
 
 def node_view(state: State, name: str) -> NodeStatus:
     node, causes = state.fleet.nodes[name], state.drains.nodes.get(name)
+    view = NodeStatus(node, state.fleet.free(node), health=state.health.records.get(name))
     if not causes:
-        return NodeStatus(node, state.fleet.free(node))
+        return view
     times = (_gone_at_ms(state, uid) for uid in state.fleet.tenants.get(name, ()))
-    return NodeStatus(node, state.fleet.free(node), causes[0].why, max(state.now_ms, causes[0].at_ms, *times))
+    return replace(view, drain=causes[0].why, empty_at_ms=max(state.now_ms, causes[0].at_ms, *times))
 
 
 def _budget_view(state: State, branch: Branch, holder: Branch) -> BudgetStatus:

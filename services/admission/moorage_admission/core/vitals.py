@@ -18,10 +18,10 @@ class TakeSample(Value, frozen=True):
 
 
 def _census(state: State) -> Census:
-    fleet, totals = state.fleet, census.no_gpus()
+    fleet, quarantined, totals = state.fleet, state.health.quarantined, census.no_gpus()
     for name, node in fleet.nodes.items():
         used = fleet.used.get(name)
-        census.count(totals, node, used.get(GPU, 0) if used else 0, name in fleet.closed, False)
+        census.count(totals, node, used.get(GPU, 0) if used else 0, name in fleet.closed, name in quarantined, False)
     return Census(*totals)
 
 

@@ -88,7 +88,8 @@ def submit(state: State, request: SubmitRequest) -> SubmitResponse:
 
 def check_apply(state: State, request: ApplyRequest) -> None:
     refs = edits.checked_refs(request)
-    about_nodes = request.nodes or request.removed_nodes or any(each.kind == "drains" for each in refs)
+    nodes = request.nodes or request.removed_nodes or request.unquarantined_nodes
+    about_nodes = nodes or any(each.kind == "drains" for each in refs)
     require(not about_nodes, "nodes", "belong to a member, and this is the hub. Give that member's --server.")
     about_brakes = any(each.kind == "brakes" for each in refs)
     require(not about_brakes, "brakes", "belong to a member, and this is the hub. Give each member's --server in turn.")

@@ -21,6 +21,7 @@ def domain_of(parts: Sequence[Domain]) -> Domain:
         teams=dict(sum((Counter(each.teams) for each in parts), Counter[str]())),
         reserved_nodes=sum(each.reserved_nodes for each in parts),
         draining_nodes=sum(each.draining_nodes for each in parts),
+        quarantined_nodes=sum(each.quarantined_nodes for each in parts),
     )
 
 
