@@ -76,7 +76,7 @@ def test_a_pod_that_does_not_fit_fails_until_the_node_is_free(cluster, node):
     start(cluster, "first", node)
     cluster.kubectl("wait", "pod/first", "--for=condition=Ready", "--timeout=90s")
     start(cluster, "second", node, gpus=1)
-    assert status_in(cluster, "second", "Failed")["reason"] == "OutOfnvidia.com/gpu"
+    assert status_in(cluster, "second", "Failed")["reason"] == "UnexpectedAdmissionError"
     cluster.kubectl("annotate", "pod", "first", "sandbox.moorage.dev/run-seconds=0")
     assert exit_of(status_in(cluster, "first", "Succeeded"))["exitCode"] == 0
     start(cluster, "third", node)
@@ -141,7 +141,7 @@ def test_a_stopping_pod_holds_its_gpus_until_its_grace_period_ends(cluster, node
     status_in(cluster, "stubborn", "Running")
     cluster.kubectl("delete", "pod", "stubborn", "--wait=false")
     start(cluster, "hasty", node)
-    assert status_in(cluster, "hasty", "Failed")["reason"] == "OutOfnvidia.com/gpu"
+    assert status_in(cluster, "hasty", "Failed")["reason"] == "UnexpectedAdmissionError"
     cluster.kubectl("delete", "pod", "stubborn", "--wait=false", "--grace-period=1")
     assert exit_of(status_in(cluster, "stubborn", "Failed"))["exitCode"] == 137
 
@@ -220,7 +220,7 @@ def test_kubelets_carry_on_after_the_api_server_restarts(cluster, node):
     status_in(cluster, "before", "Running")
     cluster.restart_api_server()
     start(cluster, "after", node)
-    assert status_in(cluster, "after", "Failed")["reason"] == "OutOfnvidia.com/gpu"
+    assert status_in(cluster, "after", "Failed")["reason"] == "UnexpectedAdmissionError"
     cluster.kubectl("delete", "pod", "before", "--timeout=90s")
     assert not cluster.kubectl("get", "pod", "before", "--ignore-not-found")
 

@@ -6,6 +6,8 @@ from collections import Counter
 from fractions import Fraction
 from typing import Any
 
+from moorage_sandbox.pod_status import rejected
+
 _QUANTITY = re.compile(r"(.+?)([KMGTPE]i|[numkMGTPE])?")
 _SCALE = {
     **{suffix: Fraction(1000) ** power for power, suffix in enumerate([*"num", None, *"kMGTPE"], start=-3)},
@@ -42,13 +44,27 @@ def pod_size(spec: dict[str, Any]) -> Counter[str]:
 
 
 def rejection(size: Counter[str], used: Counter[str], allocatable: Counter[str]) -> dict[str, str] | None:
-    """The status of a pod that does not fit."""
-    for resource, amount in size.items():
-        if used[resource] + amount > allocatable[resource]:
-            return {
-                "phase": "Failed",
-                "reason": f"OutOf{resource}",
-                "message": f"Pod was rejected: it asks for {amount} of {resource}, "
-                f"and {used[resource]} of the node's {allocatable[resource]} are in use",
-            }
+    """The status of a pod that does not fit.
+
+    An extended resource is taken to come from a device plugin, whose devices a kubelet allocates before it counts
+    anything else. It ignores one that the node does not list.
+    """
+    short = [
+        resource for resource, amount in size.items() if amount and used[resource] + amount > allocatable[resource]
+    ]
+    for resource in short:
+        if "/" in resource and resource in allocatable:
+            cause = _device_shortage(resource, size[resource], used[resource], allocatable[resource])
+            return rejected("UnexpectedAdmissionError", f"Allocate failed due to {cause}, which is unexpected")
+    for resource in short:
+        if "/" not in resource:
+            counts = f"requested: {size[resource]}, used: {used[resource]}, capacity: {allocatable[resource]}"
+            return rejected(f"OutOf{resource}", f"Node didn't have enough resource: {resource}, {counts}")
     return None
+
+
+def _device_shortage(resource: str, requested: int, used: int, healthy: int) -> str:
+    if not healthy:
+        return f"no healthy devices present; cannot allocate unhealthy devices {resource}"
+    available = max(healthy - used, 0)
+    return f"requested number of devices unavailable for {resource}. Requested: {requested}, Available: {available}"

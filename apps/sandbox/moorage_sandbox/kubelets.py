@@ -12,7 +12,7 @@ from pathlib import Path
 
 import msgspec
 
-from moorage_sandbox import fit, pod_script, rules
+from moorage_sandbox import fit, pod_script, pod_status, rules
 from moorage_sandbox.api_client import ApiClient, Json
 
 
@@ -33,15 +33,16 @@ class _Pod:
         self._node = node
         self._held: Counter[str] = Counter()
         self._changed = asyncio.Event()
-        self._deleted_s: float | None = None
-        self._forced_exit_code: int | None = None
+        self._deleted_s = math.inf
+        start_time = pod["status"].get("startTime")
+        self._admitted_s = datetime.fromisoformat(start_time).timestamp() if start_time else math.inf
         self.update(pod)
-        if "startTime" in pod["status"] and not self._is_over():
+        if (start_time or pod["status"]["phase"] == "Running") and not self._is_over():
             self._hold(fit.pod_size(pod["spec"]))
 
     def update(self, pod: Json) -> None:
         self._pod = pod
-        if self._deleted_s is None and "deletionTimestamp" in pod["metadata"]:
+        if math.isinf(self._deleted_s) and "deletionTimestamp" in pod["metadata"]:
             self._deleted_s = time.time()
         self._changed.set()
 
@@ -50,15 +51,20 @@ class _Pod:
 
     async def live(self) -> None:
         await self._node.ready.wait()
+        self._admitted_s = min(self._admitted_s, time.time())
+        rejection = None
         if not self._is_over():
-            last_status = self._admit() or await self._run()
+            rejection = self._admit()
+            last_status = rejection or await self._run()
             # Before anyone can see that the pod has ended, so that its successor always fits.
             self.release()
             if not self._is_over():
                 await self._api.set_status(self._pod, last_status)
-        while self._deleted_s is None:
+        while math.isinf(self._deleted_s):
             await self._next_change()
         await self._node.ready.wait()
+        if rejection:
+            await self._api.set_status(self._pod, pod_status.never_ran(self._pod, self._admitted_s, time.time()))
         await self._api.remove(self._pod)
 
     def _is_over(self) -> bool:
@@ -73,71 +79,99 @@ class _Pod:
             self._node.ports.pop(self._pod["metadata"]["uid"], None)
 
     def _admit(self) -> Json | None:
-        """Takes room on the node, or returns the status of a pod that never starts."""
-        if self._held:
+        """Takes room on the node, or returns the status of a rejected pod."""
+        if self._held or self._must_stop():
             return None
-        if self._deleted_s is not None:
-            return {"phase": "Failed"}
         size = fit.pod_size(self._pod["spec"])
-        rejection = pod_script.rejection(self._node.item)
-        rejection = rejection or fit.rejection(size, self._node.used, self._node.allocatable)
-        rejection = rejection or rules.rejection(self._pod["spec"], self._node.item, chain(*self._node.ports.values()))
-        if not rejection:
-            self._hold(size)
-        return rejection
+        rejection = (
+            pod_script.rejection(self._node.item)
+            or fit.rejection(size, self._node.used, self._node.allocatable)
+            or rules.rejection(self._pod["spec"], self._node.item, chain(*self._node.ports.values()))
+        )
+        if rejection:
+            return rejection | {"startTime": pod_status.stamp(self._admitted_s)}
+        self._hold(size)
+        return None
+
+    def _told_to_stop_s(self) -> float:
+        return min(self._deleted_s, pod_script.deadline_s(self._pod, self._admitted_s))
+
+    def _must_stop(self) -> bool:
+        return self._told_to_stop_s() <= time.time() or self._is_over()
 
     async def _run(self) -> Json:
         """Returns the pod's last status once it has ended."""
-        start_time = self._pod["status"].get("startTime")
-        admitted_s = datetime.fromisoformat(start_time).timestamp() if start_time else time.time()
         try:
-            started_s = await self._start(admitted_s)
-            if started_s is None:
-                return {"phase": "Failed"}
-            return pod_script.finished(self._pod, admitted_s, started_s, await self._wait_for_exit(started_s))
+            if self._pod["status"]["phase"] == "Running":
+                status = await self._run_containers(pod_status.last_run(self._pod), reported=True)
+            elif await self._prepare():
+                status = await self._run_containers(pod_status.Run(time.time()), reported=False)
+            else:
+                status = pod_status.never_ran(self._pod, self._admitted_s, time.time())
         except ValueError as error:
-            failed = pod_script.finished(self._pod, admitted_s, admitted_s, pod_script.Ending(time.time(), 1))
+            failed = pod_status.finished(self._pod, self._admitted_s, pod_status.Run(self._admitted_s), 1, time.time())
             return failed | {"reason": "InvalidAnnotation", "message": str(error)}
+        if pod_script.deadline_s(self._pod, self._admitted_s) <= min(time.time(), self._deleted_s):
+            message = "Pod was active on the node longer than the specified deadline"
+            return status | {"phase": "Failed", "reason": "DeadlineExceeded", "message": message}
+        return status
 
-    async def _start(self, admitted_s: float) -> float | None:
-        """Returns when the containers started, or None if the pod was deleted first."""
-        if self._pod["status"]["phase"] == "Running":
-            return pod_script.started_s(self._pod)
+    async def _prepare(self) -> bool:
+        """Waits until the containers can start. Returns False if the pod must stop first."""
         reported = None
-        while True:
-            await self._node.ready.wait()
-            if self._deleted_s is not None or self._is_over():
-                return None
+        while not self._must_stop():
             now_s = time.time()
-            reason, until_s = pod_script.start_delay(self._pod, admitted_s)
+            reason, until_s = pod_script.start_delay(self._pod, self._admitted_s, now_s)
             if until_s <= now_s:
-                break
+                return True
             if reason != reported:
                 reported = reason
-                await self._api.set_status(self._pod, pod_script.waiting(self._pod, admitted_s, reason))
+                await self._api.set_status(self._pod, pod_status.waiting(self._pod, self._admitted_s, reason, now_s))
             else:
-                await self._next_change(None if math.isinf(until_s) else until_s - now_s)
-        self._forced_exit_code = pod_script.forced_exit_code(self._node.item)
-        if self._forced_exit_code is None:
-            await self._api.set_status(self._pod, pod_script.running(self._pod, admitted_s, now_s))
-        return now_s
+                await self._next_change(min(until_s, self._told_to_stop_s()))
+        return False
 
-    async def _wait_for_exit(self, started_s: float) -> pod_script.Ending:
-        if self._forced_exit_code is not None:
-            return pod_script.Ending(started_s, self._forced_exit_code)
+    async def _run_containers(self, run: pod_status.Run, *, reported: bool) -> Json:
+        """Runs them again and again, for as long as the restart policy says."""
         while True:
-            await self._node.ready.wait()
-            end = pod_script.ending(self._pod, started_s, self._deleted_s)
-            now_s = time.time()
-            if end.at_s <= now_s or self._is_over():
-                return pod_script.Ending(now_s, end.exit_code)
-            await self._next_change(None if math.isinf(end.at_s) else end.at_s - now_s)
+            exit_code = None if reported else pod_script.forced_exit_code(self._node.item)
+            if exit_code is None:
+                if not reported:
+                    await self._api.set_status(self._pod, pod_status.running(self._pod, self._admitted_s, run))
+                exit_code = await self._wait_for_exit(run)
+            exited_s = time.time()
+            if not await self._wait_to_restart(run, exit_code, exited_s):
+                return pod_status.finished(self._pod, self._admitted_s, run, exit_code, exited_s)
+            last_state = pod_status.terminated(run.started_s, exit_code, exited_s)
+            run, reported = pod_status.Run(time.time(), run.restarts + 1, last_state), False
 
-    async def _next_change(self, within_s: float | None = None) -> None:
+    async def _wait_for_exit(self, run: pod_status.Run) -> int:
+        await self._node.ready.wait()
+        while True:
+            end = pod_script.ending(self._pod, run.started_s, self._told_to_stop_s())
+            if end.at_s <= time.time() or self._is_over():
+                return end.exit_code
+            await self._next_change(end.at_s)
+
+    async def _wait_to_restart(self, run: pod_status.Run, exit_code: int, exited_s: float) -> bool:
+        """Returns False if the containers are not to run again."""
+        delay_s = pod_script.restart_delay_s(self._pod, exit_code, run.restarts)
+        if delay_s is None or self._must_stop():
+            return False
+        if delay_s:
+            status = pod_status.backing_off(self._pod, self._admitted_s, run, exit_code, exited_s)
+            await self._api.set_status(self._pod, status)
+        while time.time() < exited_s + delay_s and not self._must_stop():
+            await self._next_change(min(exited_s + delay_s, self._told_to_stop_s()))
+        return not self._must_stop()
+
+    async def _next_change(self, until_s: float = math.inf) -> None:
+        """Returns when the pod has changed or the time has come, but not while the node is cut off."""
         self._changed.clear()
         with suppress(TimeoutError):
-            async with asyncio.timeout(within_s):
+            async with asyncio.timeout(None if math.isinf(until_s) else until_s - time.time()):
                 await self._changed.wait()
+        await self._node.ready.wait()
 
 
 class _Kubelets:

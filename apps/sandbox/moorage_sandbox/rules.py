@@ -3,6 +3,8 @@
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
+from moorage_sandbox.pod_status import rejected
+
 Json = dict[str, Any]
 
 _EVERY_ADDRESS = "0.0.0.0"
@@ -31,19 +33,19 @@ def host_ports(spec: Json) -> list[Port]:
 def rejection(spec: Json, node: Json, taken: Iterable[Port]) -> dict[str, str] | None:
     """The status of a pod that may not run on the node."""
     if not _selects(spec, node["metadata"]):
-        return _rejected("NodeAffinity", "the node does not match its node selector or affinity")
+        return _rejected("NodeAffinity", "didn't match Pod's node affinity/selector")
     wanted = host_ports(spec)
     if any(port.clashes_with(other) for other in taken for port in wanted):
-        return _rejected("NodePorts", "a host port that it asks for is in use")
+        return _rejected("NodePorts", "didn't have free ports for the requested pod ports")
     # The other effects are the scheduler's to honour. A kubelet does not look at them.
     for taint in node.get("spec", {}).get("taints", ()):
         if taint["effect"] == "NoExecute" and not any(_tolerates(each, taint) for each in spec.get("tolerations", ())):
-            return _rejected("TaintToleration", f"it does not tolerate the taint {taint['key']}")
+            return _rejected("TaintToleration", "had taints that the pod didn't tolerate")
     return None
 
 
 def _rejected(reason: str, why: str) -> dict[str, str]:
-    return {"phase": "Failed", "reason": reason, "message": f"Pod was rejected: {why}"}
+    return rejected(reason, f"Predicate {reason} failed: node(s) {why}")
 
 
 def _selects(spec: Json, node: Json) -> bool:
