@@ -14,7 +14,7 @@ stubs = PATH="$$PWD/$(BIN):$$PATH" $(BIN)/python -m grpc_tools.protoc -I protos 
 # Starts a command that needs "$$scratch", a directory that goes when the command ends.
 with_scratch = scratch=$$(mktemp -d) && trap 'rm -rf "$$scratch"' EXIT
 
-.PHONY: install demo test pytest quick lint lint-protos protos lock bench
+.PHONY: install demo test pytest test-nodes quick lint lint-protos protos lock bench
 
 install: $(INSTALLED)
 
@@ -37,6 +37,10 @@ test: install
 
 pytest: install
 	$(PYTEST)
+
+# Needs root; see docs/development.md. Each worker runs a cluster of its own.
+test-nodes: install
+	$(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder tests/nodes
 
 quick: lint
 	$(PYTEST) -m "not slow"

@@ -15,6 +15,9 @@ os.environ.setdefault("GOGC", "400")
 if signal.getsignal(signal.SIGINT) == signal.SIG_IGN:
     signal.signal(signal.SIGINT, lambda *_: None)
 
+# Tests on real kubelets run only when their folder is named, as `make test-nodes` does.
+collect_ignore = ["nodes"]
+
 
 def pytest_collection_modifyitems(items):
     """Files with slow tests go first, so that no worker is left with one at the end."""

@@ -8,11 +8,11 @@ from contextlib import contextmanager
 import psutil
 
 
-def eventually(condition, within_s=90):
+def eventually(condition, within_s=90, every_s=0.1):
     deadline = time.monotonic() + within_s
     while not (result := condition()):
         assert time.monotonic() < deadline, "it never happened"
-        time.sleep(0.1)
+        time.sleep(every_s)
     return result
 
 

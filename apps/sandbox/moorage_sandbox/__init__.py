@@ -1,1 +1,1 @@
-"""A private Postgres and a local Kubernetes control plane with pretend kubelets."""
+"""A private Postgres and a local Kubernetes control plane with pretend kubelets or real ones."""

@@ -1,23 +1,20 @@
 """Runs a real Kubernetes control plane on loopback, with pretend kubelets."""
 
-import base64
 import json
-import os
 import secrets
-import ssl
-import subprocess
 import sys
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from contextlib import ExitStack, closing, suppress
 from http import HTTPStatus
-from http.client import HTTPException, HTTPSConnection
+from http.client import HTTPException
 from pathlib import Path
-from typing import Any, Self
+from typing import Self
 
-from moorage.model.errors import MoorageError, Reason
+from moorage.model.errors import MoorageError
 from moorage_sandbox.certificates import Certificate
 from moorage_sandbox.children import Children
+from moorage_sandbox.cluster_access import ClusterAccess, Endpoint, encoded
 from moorage_sandbox.host import LOOPBACK, failure, free_ports, sole_use, write_private
 from moorage_sandbox.programs import program
 
@@ -30,12 +27,16 @@ _CONTROLLERS = (
     "namespace,serviceaccount,resourcequota,clusterrole-aggregation,disruption,taint-eviction-controller,"
     "persistentvolume-binder,pvc-protection,pv-protection,ephemeral-volume,resourceclaim-controller"
 )
+_REAL_NODE_CONTROLLERS = "nodelifecycle,endpointslice"
+# A dead node is noticed, and its pods are deleted, sooner than Kubernetes' own 50 s and 300 s.
+_NODE_GRACE_S, _DEAD_NODE_TOLERATION_S = 20, 5
 
 
-class ControlPlane:
+class ControlPlane(ClusterAccess):
     """`with ControlPlane(directory) as cp: cp.kubeconfig`. Objects and logs stay in the directory.
 
     With `scheduler`, kube-scheduler runs too. Without `kubelets`, bound pods stay Pending.
+    `real_nodes_at` is for `RealCluster`: the address, in its private network, at which real kubelets call.
     """
 
     def __init__(
@@ -45,14 +46,16 @@ class ControlPlane:
         scheduler: bool = False,
         kubelets: bool = True,
         admission_plugins: Sequence[str] = (),
+        real_nodes_at: str = "",
     ) -> None:
+        super().__init__(directory)
         self._admission_plugins = admission_plugins
+        self._with_real_nodes = bool(real_nodes_at)
+        self._host = real_nodes_at or LOOPBACK
         self._with_scheduler = scheduler
         self._with_kubelets = kubelets
-        self._dir = Path(directory).absolute()
-        self.kubeconfig = self._dir / "kubeconfig"
         self._token = secrets.token_hex(24)
-        self._authority = Certificate("moorage-sandbox")
+        self._authority = Certificate("moorage-sandbox", hosts=sorted({LOOPBACK, self._host}))
         self._children = Children(self._dir)
         self._exit = ExitStack()
 
@@ -74,34 +77,6 @@ class ControlPlane:
     def __exit__(self, *_: object) -> None:
         self._exit.close()
 
-    def kubectl(self, *args: str | Path, stdin: str | None = None) -> str:
-        """Runs kubectl as the administrator. Returns its output, or raises with its complaint."""
-        done = subprocess.run(
-            [program("kubectl"), f"--kubeconfig={self.kubeconfig}", *args],
-            env=os.environ | {"KUBECACHEDIR": str(self._dir / "kubectl-cache"), "KUBERC": "off"},
-            input=stdin or "",
-            capture_output=True,
-            encoding="utf-8",
-        )
-        if done.returncode:
-            raise MoorageError(Reason.INVALID_FIELD, done.stderr.strip(), subject="kubectl")
-        return done.stdout
-
-    def read(self, path: str) -> bytes:
-        """As `kubectl get --raw`, for a fraction of its cost."""
-        with closing(self._connect()) as connection:
-            status, body = self._call(connection, "GET", path)
-        if status != HTTPStatus.OK:
-            raise MoorageError(Reason.INVALID_FIELD, body.decode(), subject=path)
-        return body
-
-    def add_nodes(self, nodes: Iterable[dict[str, Any]]) -> None:
-        with closing(self._connect()) as connection:
-            for node in nodes:
-                status, answer = self._call(connection, "POST", "/api/v1/nodes", json.dumps(node))
-                if status != HTTPStatus.CREATED:
-                    raise MoorageError(Reason.INVALID_FIELD, json.loads(answer)["message"])
-
     def restart_api_server(self) -> None:
         """Kills the API server, and returns when a new one is ready at the same address."""
         self._children.kill("kube-apiserver")
@@ -111,15 +86,10 @@ class ControlPlane:
         """A kubeconfig for a user who has no rights until a role is bound to them."""
         certificate = Certificate(user, groups, issuer=self._authority)
         credentials = {
-            "client-certificate-data": _base64(certificate.pem),
-            "client-key-data": _base64(certificate.key_pem),
+            "client-certificate-data": encoded(certificate.pem),
+            "client-key-data": encoded(certificate.key_pem),
         }
         return self._write_kubeconfig(self._dir / f"kubeconfig-{secrets.token_hex(4)}", credentials)
-
-    def account_kubeconfig(self, namespace: str, name: str) -> Path:
-        """A kubeconfig such as a pod of that service account has: its token, and its namespace."""
-        token = self.kubectl("create", "token", name, f"--namespace={namespace}", "--duration=24h").strip()
-        return self._write_kubeconfig(self._dir / f"kubeconfig-{secrets.token_hex(4)}", {"token": token}, namespace)
 
     def process_ids(self) -> dict[str, int]:
         return self._children.process_ids()
@@ -130,22 +100,10 @@ class ControlPlane:
             write_private(self._dir / f"{name}.key", certificate.key_pem)
         write_private(self._dir / "tokens.csv", f"{self._token},admin,admin,system:masters\n")
 
-    def _write_kubeconfig(self, path: Path, credentials: dict[str, str], namespace: str | None = None) -> Path:
-        context = {"cluster": "sandbox", "user": "sandbox"} | ({"namespace": namespace} if namespace else {})
-        cluster = {"server": _url(self._api_port), "certificate-authority-data": _base64(self._authority.pem)}
-        config = {
-            "apiVersion": "v1",
-            "kind": "Config",
-            "clusters": [{"name": "sandbox", "cluster": cluster}],
-            "users": [{"name": "sandbox", "user": credentials}],
-            "contexts": [{"name": "sandbox", "context": context}],
-            "current-context": "sandbox",
-        }
-        return write_private(path, json.dumps(config, indent=2))
-
     def _start_storage_and_api(self) -> None:
         for attempts_left in reversed(range(_START_ATTEMPTS)):
             self._api_port, self._etcd_port, peer_port = free_ports(3)
+            self.endpoint = Endpoint(self._host, self._api_port, self._authority.pem, self._token)
             self._start_etcd(peer_port)
             try:
                 self._start_api_server()
@@ -177,8 +135,8 @@ class ControlPlane:
 
     def _start_api_server(self) -> None:
         flags = [
-            f"--bind-address={LOOPBACK}",
-            f"--advertise-address={LOOPBACK}",
+            f"--bind-address={self._host}",
+            f"--advertise-address={self._host}",
             f"--secure-port={self._api_port}",
             f"--etcd-servers={_url(self._etcd_port)}",
             "--etcd-cafile=etcd.crt",
@@ -188,7 +146,7 @@ class ControlPlane:
             "--tls-private-key-file=api.key",
             "--client-ca-file=api.crt",
             "--token-auth-file=tokens.csv",
-            "--authorization-mode=RBAC",
+            f"--authorization-mode={'Node,RBAC' if self._with_real_nodes else 'RBAC'}",
             "--service-account-key-file=api.key",
             "--service-account-signing-key-file=api.key",
             f"--service-account-issuer={_url(self._api_port)}",
@@ -199,6 +157,14 @@ class ControlPlane:
             "--feature-gates=MutatingAdmissionPolicy=true",
             "--runtime-config=admissionregistration.k8s.io/v1beta1=true",
         ]
+        if self._with_real_nodes:
+            flags += [
+                "--kubelet-client-certificate=api.crt",
+                "--kubelet-client-key=api.key",
+                "--kubelet-preferred-address-types=InternalIP",
+                f"--default-not-ready-toleration-seconds={_DEAD_NODE_TOLERATION_S}",
+                f"--default-unreachable-toleration-seconds={_DEAD_NODE_TOLERATION_S}",
+            ]
         self._children.start("kube-apiserver", [program("kube-apiserver"), *flags])
         self._wait_for("kube-apiserver", "/readyz")
 
@@ -211,6 +177,12 @@ class ControlPlane:
             "--kube-api-qps=5000",
             "--kube-api-burst=10000",
         ]
+        if self._with_real_nodes:
+            flags += [
+                f"--controllers={_REAL_NODE_CONTROLLERS}",
+                f"--node-monitor-grace-period={_NODE_GRACE_S}s",
+                "--node-monitor-period=1s",
+            ]
         self._children.start("kube-controller-manager", [program("kube-controller-manager"), *flags])
         if self._with_kubelets:
             self._children.start("kubelets", [sys.executable, "-P", "-m", "moorage_sandbox.kubelets", "kubeconfig"])
@@ -239,20 +211,6 @@ class ControlPlane:
             time.sleep(_POLL_S)
         raise failure(f"{name} is not ready after {_START_TIMEOUT_S} s", self._children.log(name))
 
-    def _connect(self) -> HTTPSConnection:
-        trust = ssl.create_default_context(cadata=self._authority.pem)
-        return HTTPSConnection(LOOPBACK, self._api_port, context=trust, timeout=30)
-
-    def _call(self, connection: HTTPSConnection, method: str, path: str, body: str | None = None) -> tuple[int, bytes]:
-        headers = {"Authorization": f"Bearer {self._token}", "Content-Type": "application/json"}
-        connection.request(method, path, body, headers)
-        response = connection.getresponse()
-        return response.status, response.read()
-
 
 def _url(port: int) -> str:
     return f"https://{LOOPBACK}:{port}"
-
-
-def _base64(text: str) -> str:
-    return base64.b64encode(text.encode()).decode()

@@ -1,4 +1,4 @@
-"""Finds the programs that the sandbox runs, installing conda-forge's builds on first use."""
+"""Finds the programs that the sandbox runs, installing conda-forge's or Debian's builds on first use."""
 
 import os
 import subprocess
@@ -19,8 +19,14 @@ _PACKAGES = {
     "buf=1.66.0": ("buf",),
     "grpcurl=1.9.3": ("grpcurl",),
     "docker-compose=5.5.1": ("docker-compose",),
+    "kubernetes-node=1.34.3": ("kubelet",),
+    "cni-plugins=1.3.0": ("bridge",),
+    "coredns=1.8.4": ("coredns",),
 }
-_PACKAGE_OF = {name: package for package, names in _PACKAGES.items() for name in names}
+# What conda-forge lacks, and the runc that goes with it. Their versions are those of the machine's release.
+_DEBIAN_PACKAGES = {"containerd": ("containerd", "ctr"), "runc": ("runc",), "busybox-static": ("busybox",)}
+_PACKAGE_OF = {name: package for package, names in (_PACKAGES | _DEBIAN_PACKAGES).items() for name in names}
+_NOT_IN_BIN = {"bridge": "lib/cni"}
 _INSTALL_TIMEOUT_S = 1800
 INSTALLED_MARK = ".installed"
 
@@ -43,12 +49,13 @@ def program(name: str) -> Path:
     prefix = cache_dir() / package.replace("=", "-")
     if not (prefix / INSTALLED_MARK).exists():
         _install(package, prefix)
-    return prefix / "bin" / name
+    return prefix / _NOT_IN_BIN.get(name, "bin") / name
 
 
 def _install(package: str, prefix: Path) -> None:
+    installer, source = ("debian", "Debian") if package in _DEBIAN_PACKAGES else ("conda", "conda-forge")
     # In its own process the installer has its own event loop and umask, whatever the caller's are.
-    command = [sys.executable, "-P", "-m", "moorage_sandbox.conda", package, str(prefix)]
+    command = [sys.executable, "-P", "-m", f"moorage_sandbox.{installer}", package, str(prefix)]
     try:
         done = subprocess.run(command, capture_output=True, text=True, umask=0o022, timeout=_INSTALL_TIMEOUT_S)
         cause = " ".join(done.stderr.split()).rstrip(".") or f"exit status {done.returncode}"
@@ -57,7 +64,7 @@ def _install(package: str, prefix: Path) -> None:
     if not (prefix / INSTALLED_MARK).exists():
         raise MoorageError(
             Reason.UNAVAILABLE,
-            f"Cannot install {package} from conda-forge into {prefix.parent}: {cause}. "
+            f"Cannot install {package} from {source} into {prefix.parent}: {cause}. "
             "Check the network, or set MOORAGE_CACHE_DIR to a directory that you can write to.",
         )
 

@@ -1,0 +1,52 @@
+"""Unpacks the executables of one Debian package into a prefix. `programs` runs this as a process.
+
+The package is not installed, so no service starts and the machine's package lists stay as they are.
+"""
+
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from filelock import FileLock
+
+from moorage_sandbox.programs import INSTALLED_MARK
+
+
+def _download(package: str, scratch: Path, lists: Path) -> Path:
+    (lists / "partial").mkdir(parents=True, exist_ok=True)
+    apt = ["apt-get", "-qq", f"-oDir::State::Lists={lists}", f"-oDir::Cache={scratch}"]
+    with FileLock(lists.with_suffix(".lock")):
+        if subprocess.run([*apt, "download", package], cwd=scratch, capture_output=True).returncode:
+            # The lists are absent or stale. An update also fails for a source that has nothing to do with the package.
+            subprocess.run([*apt, "update"], stdout=subprocess.DEVNULL)
+            subprocess.run([*apt, "download", package], cwd=scratch, check=True)
+    [archive] = scratch.glob("*.deb")
+    return archive
+
+
+def install(package: str, prefix: Path) -> None:
+    prefix.parent.mkdir(parents=True, exist_ok=True)
+    with FileLock(prefix.parent / f"{prefix.name}.lock"):
+        if (prefix / INSTALLED_MARK).exists():
+            return
+        if prefix.exists():
+            shutil.rmtree(prefix)
+        (prefix / "bin").mkdir(parents=True)
+        with tempfile.TemporaryDirectory(dir=prefix) as scratch:
+            unpacked = Path(scratch, "unpacked")
+            archive = _download(package, Path(scratch), prefix.parent / "apt-lists")
+            subprocess.run(["dpkg", "--extract", archive, unpacked], check=True)
+            for folder in ("bin", "sbin", "usr/bin", "usr/sbin"):
+                for executable in (unpacked / folder).glob("*"):
+                    if not executable.is_symlink():
+                        executable.rename(prefix / "bin" / executable.name)
+        (prefix / INSTALLED_MARK).touch()
+
+
+if __name__ == "__main__":
+    try:
+        install(sys.argv[1], Path(sys.argv[2]))
+    except (OSError, subprocess.CalledProcessError) as error:
+        sys.exit(str(error))

@@ -1,0 +1,1 @@
+"""A cluster of real kubelets with containerd, in private namespaces of this machine."""
