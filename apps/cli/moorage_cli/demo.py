@@ -10,14 +10,22 @@ from moorage_cli.signals import interrupt_on_stop
 
 def demo(
     keep: Annotated[
-        bool, typer.Option("--keep", help="Then keep a busy lab and its console up, until Ctrl-C.")
+        bool, typer.Option("--keep", help="Then keep the cluster and its console up, until Ctrl-C.")
+    ] = False,
+    real: Annotated[
+        bool, typer.Option("--real", help="Preempt a real training Job on real kubelets. Needs root.")
     ] = False,
 ) -> None:
     """Run GKE-style Jobs on a local Kubernetes with 100 nodes."""
     interrupt_on_stop()
     try:
-        from moorage_cli.showcase.run import run_showcase
+        if real:
+            from moorage_cli.showcase.training import run_training
 
-        run_showcase(keep=keep)
+            run_training(keep=keep)
+        else:
+            from moorage_cli.showcase.run import run_showcase
+
+            run_showcase(keep=keep)
     except KeyboardInterrupt:
         raise typer.Exit(128 + signal.SIGINT) from None

@@ -1,4 +1,4 @@
-"""Finds examples/gke, and gives its Jobs a running time for the pretend kubelets."""
+"""Finds the examples that the demos run, and gives the GKE Jobs a running time for the pretend kubelets."""
 
 from pathlib import Path
 from typing import Any
@@ -10,11 +10,15 @@ import moorage_cli
 RUN_SECONDS = "sandbox.moorage.dev/run-seconds"
 
 
-def gke_examples() -> Path:
+def example_folder(name: str) -> Path:
     """A wheel carries the folder inside this package. A checkout has it at the top."""
     package = Path(moorage_cli.__file__).parent
-    packaged = package / "examples" / "gke"
-    return packaged if packaged.is_dir() else package.parents[2] / "examples" / "gke"
+    packaged = package / "examples" / name
+    return packaged if packaged.is_dir() else package.parents[2] / "examples" / name
+
+
+def gke_examples() -> Path:
+    return example_folder("gke")
 
 
 def example_jobs(run_seconds: int) -> list[dict[str, Any]]:

@@ -1,7 +1,10 @@
 """Tells what became of the demo's Jobs, from the cluster's own pods and the ledger."""
 
+import shlex
+import sys
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import groupby
+from pathlib import Path
 from typing import Any
 
 from rich.console import Console
@@ -11,11 +14,16 @@ from moorage.client import Client
 from moorage.model.fleet import BLOCK, SUBBLOCK
 from moorage.model.workload import Workload
 from moorage_cli.terminal import counted, plain, print_table
+from moorage_sandbox.programs import program
 
 Object = Mapping[str, Any]
 
 _RANK = "batch.kubernetes.io/job-completion-index"
 _JOB = "batch.kubernetes.io/job-name"
+
+
+def step(text: str) -> None:
+    print(text, flush=True)
 
 
 def heading(text: str) -> None:
@@ -86,3 +94,13 @@ def show_gpu_time(workloads: Sequence[Workload], client: Client) -> None:
     for usage in client.usage(group_by=("queue",)):
         if usage.queue in {each.status.queue for each in workloads}:
             print(f"  Charged to {usage.queue}: {usage.gpu_ms / 1000:,.0f} GPU-seconds")
+
+
+def show_commands(kubeconfig: Path, grpc: str) -> None:
+    moorage = [str(Path(sys.executable).with_name("moorage"))]
+    for command in (
+        [*moorage, "get", "workloads", "-n", "default", "--server", grpc],
+        [*moorage, "usage", "--by", "team,gpu", "--server", grpc],
+        [str(program("kubectl")), "--kubeconfig", str(kubeconfig), "get", "pods", "-o", "wide"],
+    ):
+        print(f"  {shlex.join(command)}", flush=True)

@@ -2,14 +2,9 @@
 
 import asyncio
 import json
-import re
-import shlex
-import subprocess
-import sys
 import tempfile
 import time
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any
 
@@ -19,46 +14,18 @@ from moorage.model.workload import Workload, WorkloadState
 from moorage_cli.showcase import report
 from moorage_cli.showcase.bustle import Bustle
 from moorage_cli.showcase.examples import example_jobs, gke_examples
+from moorage_cli.showcase.report import step
+from moorage_cli.showcase.up import moorage_up, stopped, wait_until_ready
 from moorage_cli.signals import ignore_stops
 from moorage_k8s.install import install
-from moorage_sandbox.children import stopped_with_owner
 from moorage_sandbox.control_plane import ControlPlane
 from moorage_sandbox.nodes import gke_nodes
-from moorage_sandbox.programs import program
 
 BLOCKS, SUBBLOCKS, HOSTS = 2, 5, 10
 # The first Job must still run when the last is created, even on a busy machine, or none would wait.
 RUN_SECONDS = 12
 _PATIENCE_S = 120
 _POLL_S, _ARRIVAL_S = 0.1, 15
-_ANY_PORT = "127.0.0.1:0"
-_READY = re.compile(r"grpc=(?P<grpc>\S+) http=(?P<http>\S+)")
-
-
-def _step(text: str) -> None:
-    print(text, flush=True)
-
-
-@contextmanager
-def _moorage_up(folder: Path, kubeconfig: Path) -> Iterator[subprocess.Popen[str]]:
-    command = [sys.executable, "-P", "-m", "moorage_cli", "up", f"--data={folder}", f"--kubeconfig={kubeconfig}"]
-    # The empty URL overrides one in the environment: the demo must never write to a real ledger.
-    command += ["--database=", f"--listen={_ANY_PORT}", f"--http={_ANY_PORT}"]
-    with (
-        (folder / "moorage.log").open("w") as log,
-        subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=log, text=True) as up,
-    ):
-        try:
-            with stopped_with_owner(up):
-                yield up
-        finally:
-            up.terminate()
-            up.wait()
-
-
-def _stopped(folder: Path) -> MoorageError:
-    last_line = (folder / "moorage.log").read_text().strip().rpartition("\n")[2]
-    return MoorageError(Reason.UNAVAILABLE, f"Moorage stopped: {last_line}")
 
 
 def _items(cluster: ControlPlane, kind: str) -> list[dict[str, Any]]:
@@ -72,7 +39,7 @@ def _create_jobs(cluster: ControlPlane, client: Client) -> list[str]:
     for job in example_jobs(RUN_SECONDS):
         created = json.loads(cluster.kubectl("create", "--filename=-", "--output=json", stdin=json.dumps(job)))
         names.append(created["metadata"]["name"])
-        _step(f"  job.batch/{names[-1]} created")
+        step(f"  job.batch/{names[-1]} created")
         _await_workloads(client, names, finished=False)
     return names
 
@@ -90,58 +57,50 @@ def _await_workloads(client: Client, names: list[str], *, finished: bool) -> lis
 
 
 def _run_jobs(cluster: ControlPlane, client: Client) -> None:
-    _step("Creating the Jobs with kubectl")
+    step("Creating the Jobs with kubectl")
     names = _create_jobs(cluster, client)
-    _step(f"Waiting for them to finish; each pod runs for {RUN_SECONDS} s")
+    step(f"Waiting for them to finish; each pod runs for {RUN_SECONDS} s")
     workloads = _await_workloads(client, names, finished=True)
     report.show_ranks(workloads, _items(cluster, "pods"), _items(cluster, "nodes"))
     report.show_waits(workloads, client)
     report.show_gpu_time(workloads, client)
     if unfinished := [each.spec.name for each in workloads if each.status.state is not WorkloadState.SUCCEEDED]:
         raise MoorageError(Reason.INTERNAL, f"{', '.join(unfinished)} did not complete.")
-    _step(f"\nAll {len(workloads)} Jobs completed.")
+    step(f"\nAll {len(workloads)} Jobs completed.")
 
 
 def _show_way_in(cluster: ControlPlane, grpc: str, http: str) -> None:
     report.heading(f"Still running, until Ctrl-C. The console is at {http}")
     print('The week before now, and all work in the namespace "simulated", never really ran. In another terminal:')
-    moorage = [str(Path(sys.executable).with_name("moorage"))]
-    for command in (
-        [*moorage, "get", "workloads", "-n", "default", "--server", grpc],
-        [*moorage, "usage", "--by", "team,gpu", "--server", grpc],
-        [str(program("kubectl")), "--kubeconfig", str(cluster.kubeconfig), "get", "pods", "-o", "wide"],
-    ):
-        print(f"  {shlex.join(command)}", flush=True)
+    report.show_commands(cluster.kubeconfig, grpc)
 
 
 def run_showcase(*, keep: bool) -> None:
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="moorage-demo-")))
-        _step("Starting etcd, kube-apiserver and kube-controller-manager (the first run downloads them)")
+        step("Starting etcd, kube-apiserver and kube-controller-manager (the first run downloads them)")
         cluster = stack.enter_context(ControlPlane(folder / "kubernetes"))
-        _step("Installing Moorage's CRDs and admission policies")
+        step("Installing Moorage's CRDs and admission policies")
         asyncio.run(install(cluster.kubeconfig, False))
         nodes = gke_nodes(BLOCKS, SUBBLOCKS, HOSTS)
         if keep:
             from moorage_cli.showcase.week import store_week
 
-            _step("Simulating a week of a made-up lab, as the ledger's past")
+            step("Simulating a week of a made-up lab, as the ledger's past")
             store_week(folder / "postgres", nodes, time.time_ns() // 1_000_000)
-        _step("Starting Postgres, the ledger, placement, admission and the Kubernetes adapter")
-        up = stack.enter_context(_moorage_up(folder, cluster.kubeconfig))
+        step("Starting Postgres, the ledger, placement, admission and the Kubernetes adapter")
+        up = stack.enter_context(moorage_up(folder, cluster.kubeconfig))
         stack.callback(ignore_stops)
 
-        _step(f"Adding {BLOCKS * SUBBLOCKS * HOSTS} nodes of 8 GPUs, GKE's topology and its queues")
+        step(f"Adding {BLOCKS * SUBBLOCKS * HOSTS} nodes of 8 GPUs, GKE's topology and its queues")
         cluster.add_nodes(nodes)
         for manifest in ("topology.yaml", "queues.yaml"):
             cluster.kubectl("apply", f"--filename={gke_examples() / manifest}")
-        ready = up.stdout and _READY.search(up.stdout.readline())
-        if not ready:
-            raise _stopped(folder)
+        ready = wait_until_ready(up, folder)
         client = stack.enter_context(Client(ready["grpc"]))
         _run_jobs(cluster, client)
         if keep:
-            _step("\nFilling the fleet with the lab's Jobs")
+            step("\nFilling the fleet with the lab's Jobs")
             bustle = Bustle(cluster, client)
             bustle.begin()
             with suppress(KeyboardInterrupt):
@@ -149,4 +108,4 @@ def run_showcase(*, keep: bool) -> None:
                 while up.poll() is None:
                     bustle.go_on()
                     time.sleep(_ARRIVAL_S)
-                raise _stopped(folder)
+                raise stopped(folder)
