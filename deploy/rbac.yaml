@@ -62,7 +62,7 @@ rules:
     resources: [persistentvolumeclaims, persistentvolumes]
     verbs: [list, watch, patch]
   - apiGroups: [storage.k8s.io]
-    resources: [storageclasses]
+    resources: [storageclasses, csidrivers, csinodes, csistoragecapacities]
     verbs: [list, watch]
 
   # Queue objects.

@@ -4,6 +4,7 @@ import pytest
 
 from moorage.model.admission import ApplyRequest, Observation, ObservationKind, ReportRequest, SubmitRequest
 from moorage.model.fleet import BLOCK, Taint
+from moorage.model.value import replace
 from tests.admission.builders import HIGH, WITHIN, job, node, nodes, team
 from tests.admission.lab import Lab
 
@@ -160,3 +161,15 @@ def test_ranks_that_are_lost_one_after_the_other_are_each_repaired():
 def test_a_rank_that_the_gang_does_not_have_is_refused(ranks, fields, at_fault):
     lab, _, _ = gang_on_two_nodes()
     assert [each.field for each in lab.send(lost("gang", *ranks, **fields)).problems] == [at_fault]
+
+
+def test_new_anti_affinity_restarts_nothing_and_moves_only_a_rank_that_it_closes_out():
+    lab = Lab(nodes(3))
+    spec = job("gang", "2x8")
+    lab.run(spec)
+    selected = replace(spec.pod_sets[0], host_ports=("Token/affinity-1/b",))
+    lab.submit(replace(spec, pod_sets=(selected,)))
+    lab.apply(nodes=[node("n2", unmanaged_ports=("Token/affinity-1/a",))])
+    lab.see("RANKS_LOST", "gang", ranks=(0, 1))
+    status = lab.status("gang")
+    assert (status.state.name, status.attempt, status.assignments[0].nodes) == ("RUNNING", 1, ("n1", "n3"))

@@ -7,8 +7,8 @@ import pytest
 from moorage.model.workload import StopCause, WaitCause
 from moorage.model.workload import WorkloadState as State
 from moorage_sandbox.control_plane import ControlPlane
-from tests.k8s.objects import GPU, deployment, job, kueue, pod, queues
-from tests.k8s.scene import HOSTNAME, named, node, prepare, scene_on, with_pod_spec
+from tests.k8s.objects import GPU, deployment, job, kueue, labelled, native, pod, queues
+from tests.k8s.scene import HOSTNAME, named, node, prepare, scene_on, urgent, with_pod_spec
 from tests.k8s.system import eventually
 
 pytestmark = pytest.mark.slow
@@ -27,12 +27,22 @@ def cluster(tmp_path_factory):
 
 @pytest.fixture
 async def scene(cluster, database_url):
-    async with scene_on(cluster, database_url, "limitranges,") as running:
+    async with scene_on(cluster, database_url, "limitranges,csinodes,") as running:
         yield running
 
 
-def apart(labels):
-    return {"podAntiAffinity": {REQUIRED: [{"topologyKey": HOSTNAME, "labelSelector": {"matchLabels": labels}}]}}
+def apart(labels, key=HOSTNAME, **scope):
+    return {"podAntiAffinity": {REQUIRED: [{"topologyKey": key, "labelSelector": {"matchLabels": labels}} | scope]}}
+
+
+def foreign(name, on, **spec):
+    return pod(name, queue=None, nodeName=on, containers=[container()], tolerations=TOLERANT, **spec)
+
+
+def noisy(manifest):
+    template = manifest["spec"].get("template", manifest)
+    template["metadata"].setdefault("labels", {})["app"] = "noisy"
+    return manifest
 
 
 def container(name="main", gpus=0, **requests):
@@ -72,15 +82,19 @@ async def test_cordons_taints_slots_and_anti_affinity_hold_a_gang_until_its_flav
     waiting = await scene.until("g", lambda status: status.wait and status.wait.refusal)
     for count in ("1 node cordoned", "1 node tainted with burn-in", "1 node out of pod slots"):
         assert count in waiting.wait.message
-    flavor = queues()[0]["spec"]
+    flavor, not_ready = queues()[0]["spec"], "node.kubernetes.io/not-ready"
+    patient = {"key": not_ready, "operator": "Exists", "effect": "NoExecute", "tolerationSeconds": 3_600}
     try:
         tolerations = [*flavor["tolerations"], taint | {"operator": "Exists"}]
-        await scene.apply(kueue("ResourceFlavor", "gpu", flavor | {"tolerations": tolerations}))
+        await scene.apply(kueue("ResourceFlavor", "gpu", flavor | {"tolerations": [*tolerations, patient]}))
         await scene.runs("g")
     finally:
         await scene.apply(queues()[0])
     assert await scene.nodes_of() == ["n2", "n4"]
     assert all("burn-in" in [each["key"] for each in one["spec"]["tolerations"]] for one in await scene.bound())
+    # The first that matches decides, and the API server has given the pod one for 300 s.
+    for one in await scene.bound():
+        assert next(each for each in one["spec"]["tolerations"] if each["key"] == not_ready) == patient
 
 
 async def test_selectors_and_affinity_pick_the_node(scene):
@@ -94,8 +108,8 @@ async def test_selectors_and_affinity_pick_the_node(scene):
 async def test_a_host_port_is_used_once_per_node_whoever_uses_it(scene):
     await scene.add_nodes("n1", "n2", "n3")
     ported = [container(gpus=1) | {"ports": [{"containerPort": 80, "hostPort": 8080}]}]
-    foreign = [container() | {"ports": ported[0]["ports"]}]
-    await scene.apply(pod("foreign", queue=None, nodeName="n1", containers=foreign, tolerations=TOLERANT))
+    alike = [container() | {"ports": ported[0]["ports"]}]
+    await scene.apply(pod("foreign", queue=None, nodeName="n1", containers=alike, tolerations=TOLERANT))
     await scene.apply(with_pod_spec(job("g"), containers=ported))
     assert sorted((await scene.runs("g")).assignments[0].nodes) == ["n2", "n3"]
     await scene.apply(pod("late", containers=ported))
@@ -110,6 +124,106 @@ async def test_replicas_that_repel_each_other_get_a_node_each(scene):
     await scene.becomes(scene.nodes_of, ["n1", "n2"])
     (third,) = (each for each in (await scene.get("pods"))["items"] if "nodeName" not in each["spec"])
     await scene.until(third["metadata"]["name"], lambda status: status.wait)
+
+
+async def test_a_running_pods_anti_affinity_closes_its_zone_to_other_namespaces_until_it_is_gone(scene):
+    await scene.add_nodes(zoned("n1", "a"), zoned("n2", "a"), zoned("n3", "b"))
+    shy = foreign("shy", "n1", affinity=apart({"app": "noisy"}, ZONE, namespaceSelector={}))
+    shy["metadata"]["namespace"] = "kube-public"
+    await scene.apply(shy)
+    await scene.apply(noisy(job("first", pods=1)), noisy(pod("second")), pod("quiet"))
+    assert (await scene.runs("quiet", "first")).assignments[0].nodes == ("n3",)
+    assert "anti-affinity" in (await scene.waits("second", WaitCause.FULL_NOW)).wait.message
+    await scene.kubectl("delete", "pod", "shy", "-n", "kube-public", "--wait=false")
+    await scene.runs("second")
+
+
+async def test_a_pod_that_comes_between_admission_and_bind_moves_the_rank(scene):
+    await scene.add_nodes("n1", "n2")
+    await scene.apply(with_pod_spec(noisy(job("late", pods=1)), schedulingGates=[{"name": "example.com/data"}]))
+    assert (await scene.reaches("late", State.ADMITTED)).assignments[0].nodes == ("n1",)
+    await scene.apply(foreign("shy", "n1", affinity=apart({"app": "noisy"})))
+    (gated,) = await eventually(lambda: scene.pods("late"))
+    await scene.patch("pod", gated["metadata"]["name"], {"spec": {"schedulingGates": None}})
+    await scene.reaches("late", State.RUNNING, attempt=1)
+    assert await scene.nodes_of("app=noisy") == ["n2"]
+
+
+async def test_two_queued_workloads_keep_apart_and_the_urgent_one_evicts_the_other(scene):
+    await scene.add_nodes(zoned("n1", "a"), zoned("n2", "a"), zoned("n3", "b"))
+    await scene.stop("adapter")
+    await scene.apply(pod("shy", 1, affinity=apart({"app": "noisy"}, ZONE)), noisy(job("noisy", 1, 1)))
+    scene.start_adapter()
+    await scene.runs("shy", "noisy")
+    assert (await scene.nodes_of())[1] == "n3"
+    (taken,) = await scene.nodes_of("app=noisy")
+    await scene.apply(urgent(pod("urgent", 1, affinity=apart({"app": "noisy"}), nodeSelector={HOSTNAME: taken})))
+    await scene.runs("urgent")
+    assert (await scene.status("noisy")).stop.cause is StopCause.PREEMPTED
+
+
+async def test_a_bare_pod_that_loses_the_race_for_a_zone_waits_and_then_runs(scene):
+    await scene.add_nodes(zoned("n1", "a"), zoned("n2", "a"))
+    await scene.stop("adapter")
+    await scene.apply(*(noisy(pod(name, affinity=apart({"app": "noisy"}, ZONE))) for name in "ab"))
+    scene.start_adapter()
+    (winner,) = (each["metadata"]["name"] for each in await eventually(scene.bound))
+    loser = "b" if winner == "a" else "a"
+    await scene.waits(loser, WaitCause.FULL_NOW)
+    await scene.end_pods("")
+    await scene.runs(loser)
+
+
+async def test_a_servers_replicas_take_a_node_each_and_a_misspelt_label_is_reported(scene):
+    await scene.add_nodes("n1", "n2")
+    rule = {"labels": {"tier": "gold"}, "queues": ["team"]}
+    await scene.apply(native("Route", "tiers", rules=[rule]), deployment("serve", gpus=1))
+    await scene.becomes(scene.nodes_of, ["n1", "n2"])
+    await scene.apply(labelled(job("slip", 1, 1), {"moorage.dev/min-runtme": "60", "moorage.dev/tier": "gold"}))
+    message = (await scene.event("slip", "Ignored"))["message"]
+    assert ('Did you mean "moorage.dev/min-runtime"?' in message, "tier" in message) == (True, False)
+
+
+def csi_claim(name, access="ReadWriteOnce"):
+    common = {"accessModes": [access], "storageClassName": "csi"}
+    source = {"csi": {"driver": "disks.example.com", "volumeHandle": name}, "capacity": {"storage": "1Gi"}}
+    made = claim(name, "csi")
+    made["spec"] |= common | {"volumeName": name}
+    return named("v1", "PersistentVolume", name, spec=common | source), made
+
+
+def mounting(*claims):
+    return [{"name": name, "persistentVolumeClaim": {"claimName": name}} for name in claims]
+
+
+async def test_a_node_attaches_no_more_volumes_than_its_driver_allows(scene):
+    await scene.add_nodes("n1", "n2")
+    drivers = [{"name": "disks.example.com", "nodeID": "id", "allocatable": {"count": 2}}]
+    await scene.apply(*(named("storage.k8s.io/v1", "CSINode", n, spec={"drivers": drivers}) for n in ("n1", "n2")))
+    for volumes_and_then_claims in zip(*map(csi_claim, "uvwxy"), strict=True):
+        await scene.apply(*volumes_and_then_claims)
+    await scene.apply(*(foreign(name, "n1", volumes=mounting("u")) for name in ("reader", "writer")))
+    await scene.apply(pod("two", 1, volumes=mounting("v", "w")), pod("one", 1, volumes=mounting("x")))
+    assert [(await scene.runs(name)).assignments[0].nodes for name in ("two", "one")] == [("n2",), ("n1",)]
+    await scene.apply(pod("more", 1, volumes=mounting("y")))
+    assert "disks.example.com" in (await scene.waits("more", WaitCause.FULL_NOW)).wait.message
+    await scene.kubectl("delete", "pod", "reader", "writer", "--wait=false")
+    await scene.runs("more")
+
+
+async def test_a_read_write_once_pod_claim_serves_one_pod_at_a_time(scene):
+    await scene.add_nodes("n1", "n2")
+    for each in csi_claim("only", "ReadWriteOncePod"):
+        await scene.apply(each)
+    await scene.kubectl("wait", "pvc/only", "--for=jsonpath={.status.phase}=Bound")
+    await scene.apply(*(with_pod_spec(job(name, pods=1), volumes=mounting("only")) for name in "ab"))
+    (winner,) = (each["metadata"]["labels"]["job-name"] for each in await eventually(scene.bound))
+    loser = "b" if winner == "a" else "a"
+    waiting = await scene.waits(loser, WaitCause.INCOMPLETE)
+    assert ("ReadWriteOncePod" in waiting.wait.message, waiting.failures, len(await scene.bound())) == (True, 0, 1)
+    await scene.runs(winner)
+    await scene.end_pods("")
+    await scene.runs(loser)
 
 
 async def test_a_gated_pod_takes_no_quota_until_its_gate_is_removed(scene):
@@ -165,11 +279,11 @@ async def test_a_claim_that_waits_for_its_consumer_gets_a_volume_where_the_pod_g
 
 async def test_foreign_pods_count_once_against_their_node_and_never_against_a_queue(scene):
     await scene.add_nodes(node("n1", allocatable={"cpu": "32"}))
-    foreign = partial(pod, queue=None, nodeName="n1", tolerations=TOLERANT)
+    on_n1 = partial(pod, queue=None, nodeName="n1", tolerations=TOLERANT)
     await scene.apply(
-        foreign("daemon", containers=[container(cpu="2")]),
-        foreign("f", containers=[container(gpus=1, cpu="4")], schedulerName="other"),
-        foreign("done", containers=[container(cpu="8")], run_s=0.1),
+        on_n1("daemon", containers=[container(cpu="2")]),
+        on_n1("f", containers=[container(gpus=1, cpu="4")], schedulerName="other"),
+        on_n1("done", containers=[container(cpu="8")], run_s=0.1),
     )
 
     async def free():

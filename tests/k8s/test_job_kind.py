@@ -78,7 +78,7 @@ def test_jobs_that_are_alike_keep_their_own_names_and_an_affinity_is_read_for_ea
     term = {"topologyKey": "zone", "labelSelector": {"matchLabels": {"job-name": "a"}}}
     affinity = {"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [term]}}
     itself, other = (read(with_pod_spec(job(name), affinity=affinity, schedulerName="moorage")).spec for name in "ab")
-    assert (bool(itself.unsupported), bool(other.unsupported)) == (False, True)
+    assert (itself.pod_sets[0].one_per, other.pod_sets[0].one_per) == (("zone",), ())
 
 
 def test_the_pods_of_kubernetes_own_pod_group_wait_for_its_least_size():

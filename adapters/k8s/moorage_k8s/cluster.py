@@ -3,11 +3,16 @@
 import asyncio
 import time
 from collections.abc import Callable, Iterable
+from functools import partial
 
+from moorage.manifests.labels import labels_used_by
+from moorage.manifests.pod_terms import PodTerm
 from moorage.model.admission import PastUsage
-from moorage.model.config import ConfigObject, ObjectRef
+from moorage.model.config import KINDS, ConfigObject, Namespace, ObjectRef, Route
 from moorage.model.fleet import Node
 from moorage.model.value import replace
+from moorage_k8s.core import attachments, constraints
+from moorage_k8s.core.neighbours import Neighbours
 from moorage_k8s.core.objects import Pod, Subject
 from moorage_k8s.core.parts import Part
 from moorage_k8s.core.room import asks_for_more
@@ -21,6 +26,15 @@ Concern = Callable[[Part], object]
 
 def now_ms() -> int:
     return time.time_ns() // 1_000_000
+
+
+def has_not_started(part: Part) -> bool:
+    return not (part.seat or (part.switch and part.switch.attempt))
+
+
+def may_wait_for_a_volume(part: Part) -> bool:
+    """Outside a Job, the claims are those of pods that exist already."""
+    return has_not_started(part) and (not part.switch or any(each.claims for each in part.templates))
 
 
 class Changes:
@@ -71,7 +85,9 @@ class Cluster:
         self.config: dict[ObjectRef, ConfigObject] = {}
         # Kueue's fair-sharing history, by queue.
         self.past_usage: dict[str, PastUsage] = {}
-        self.around = Surroundings()
+        self.around = Surroundings(neighbours=Neighbours(self.nodes))
+        # By Route, the labels that it goes by.
+        self.route_labels: dict[str, frozenset[str]] = {}
         self.parts = Parts()
         self.pods = Pods(self)
         # Nodes and configuration, by the names that admission knows them by.
@@ -100,7 +116,39 @@ class Cluster:
         self.parts.drop(part.key)
         self.events.forget(part.subject)
 
+    def set_config(self, ref: ObjectRef, value: ConfigObject | None) -> None:
+        if value is None:
+            self.config.pop(ref, None)
+        else:
+            self.config[ref] = value
+        self.changes.config_object(ref)
+        if ref.kind == KINDS[Namespace]:
+            self.around.neighbours.namespace_relabelled(ref.name, value.labels if isinstance(value, Namespace) else {})
+        elif isinstance(value, Route):
+            self.route_labels[ref.name] = labels_used_by(value)
+        elif ref.kind == KINDS[Route]:
+            self.route_labels.pop(ref.name, None)
+
+    def note_neighbours(self) -> None:
+        """Marks the nodes and the parts that other pods' coming and going bears on."""
+        neighbours = self.around.neighbours
+        self.changes.nodes |= neighbours.take_changed_nodes()
+        if terms := frozenset(term for term in neighbours.new_terms if not term.soft):
+            self.changes.concern("", partial(self._is_selected, terms))
+        for namespace, name in neighbours.changed_claims:
+            if attachments.is_for_one_pod(self.around, namespace, name):
+                self.changes.concern(namespace, may_wait_for_a_volume)
+        neighbours.new_terms.clear()
+        neighbours.changed_claims.clear()
+
+    def _is_selected(self, terms: frozenset[PodTerm], part: Part) -> bool:
+        subject, pod = part.subject, self.pods.by_uid.get(part.key)
+        templates = (constraints.template_labels(subject.kind, subject.name, each) for each in part.templates)
+        selecting = partial(self.around.neighbours.terms_selecting, subject.namespace)
+        return any(not terms.isdisjoint(selecting(labels)) for labels in ((pod.labels,) if pod else templates))
+
     def note_concerned(self) -> None:
+        self.note_neighbours()
         concerns, self.changes.concerns = self.changes.concerns, set()
         for namespace, test in concerns:
             for part in self.parts.by_key.values():
@@ -133,9 +181,11 @@ class Pods:
 
     def assume(self, pod: Pod, node: str) -> None:
         self._assumed.setdefault(node, {})[pod.uid] = pod
+        self._cluster.around.neighbours.assume(pod, node)
 
     def stop_assuming(self, pod: Pod, node: str) -> None:
         _unindex(self._assumed, node, pod)
+        self._cluster.around.neighbours.stop_assuming(pod.uid)
 
     def put(self, pod: Pod) -> None:
         old = self.by_uid.get(pod.uid)
@@ -149,7 +199,7 @@ class Pods:
         if pod != old:
             # A pod that is bound keeps less of what it asks for, and that alone is no news.
             same_size = old and old.node and old.requests == pod.requests
-            quiet = bool(old and same_size and replace(old, needs=pod.needs, claims=pod.claims, created_at_ms=0) == pod)
+            quiet = bool(old and same_size and replace(old, needs=pod.needs, created_at_ms=0) == pod)
             self._swap(old, pod if pod.key or pod.counts_on else None, quiet=quiet)
         if pod.home == pod.uid and (part := self._cluster.parts.by_key.get(pod.uid)):
             self._cluster.put_part(following(part, pod))
@@ -176,6 +226,8 @@ class Pods:
                 self._by_key.setdefault(new.key, {})[new.uid] = new
             if node := new.counts_on:
                 self._by_node.setdefault(node, {})[new.uid] = new
+        if either := new or old:
+            self._cluster.around.neighbours.follow(either.uid, new)
         for pod in () if quiet else filter(None, (old, new)):
             if pod.key:
                 self._changes.key(pod.key)

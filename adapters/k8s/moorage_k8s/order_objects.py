@@ -1,7 +1,8 @@
 """Writes an order for nodes as the autoscaler's objects, and reads the autoscaler's answer."""
 
+from moorage.manifests.node_features import FEATURE_LABEL
 from moorage.model.admission import Observation, ObservationKind
-from moorage.model.fleet import PODS, PodSet, Selector
+from moorage.model.fleet import ATTACHED_VOLUMES, PODS, PodSet, Selector
 from moorage.model.quantities import shown
 from moorage.model.value import replace
 from moorage.model.workload import Assignment, ProvisioningOrder, Workload, WorkloadState
@@ -42,14 +43,20 @@ def _ports(pod_set: PodSet) -> list[Json]:
     ]
 
 
+def _is_real(resource: str) -> bool:
+    """Whether a container can ask for it."""
+    return resource != PODS and not resource.startswith(ATTACHED_VOLUMES)
+
+
 def _template(order: str, index: int, pod_set: PodSet, assignment: Assignment) -> Json:
     """It has what decides where a pod fits. No pod is ever made from it."""
     labels = {ORDER: order, _POD_SET: str(index)}
-    amounts = {name: shown(amount, name) for name, amount in pod_set.footprint().items() if name != PODS}
+    amounts = {name: shown(amount, name) for name, amount in pod_set.footprint().items() if _is_real(name)}
     resources = {"requests": amounts, "limits": amounts}
+    selector = {key: value for key, value in pod_set.node_selector.items() if not key.startswith(FEATURE_LABEL)}
     spec = {
         "containers": [{"name": "main", "image": "pause", "resources": resources, "ports": _ports(pod_set)}],
-        "nodeSelector": pod_set.node_selector | assignment.node_labels,
+        "nodeSelector": selector | assignment.node_labels,
         "tolerations": [
             {"key": each.key, "operator": each.operator, "value": each.value, "effect": each.effect}
             for each in dict.fromkeys((*pod_set.tolerations, *assignment.tolerations))

@@ -48,6 +48,14 @@ class Volume(_Json, frozen=True):
     name: str = ""
     persistent_volume_claim: ClaimRef | None = None
     ephemeral: Named | None = None
+    aws_elastic_block_store: Raw = NULL
+    gce_persistent_disk: Raw = NULL
+    iscsi: Raw = NULL
+    rbd: Raw = NULL
+
+    @property
+    def is_inline_disk(self) -> bool:
+        return not (self.aws_elastic_block_store is self.gce_persistent_disk is self.iscsi is self.rbd is NULL)
 
 
 class Spec(_Json, frozen=True):
@@ -64,6 +72,7 @@ class Spec(_Json, frozen=True):
     node_selector: Raw = NULL
     affinity: Raw = NULL
     tolerations: Raw = NULL
+    topology_spread_constraints: Raw = NULL
 
 
 class Condition(_Json, frozen=True):

@@ -16,10 +16,11 @@ from moorage.model.errors import MoorageError
 from moorage.model.fleet import PodSet
 from moorage.model.value import replace
 from moorage_k8s import marks
-from moorage_k8s.core.objects import Phase, Pod, Seat
+from moorage_k8s.core.objects import NO_RULES, Labels, Phase, Pod, PodRules, Seat
 from moorage_k8s.fields import number, time_ms
 from moorage_k8s.kinds import KINDS
 from moorage_k8s.pod_json import NULL, Metadata, PodJson, Spec, Status
+from moorage_k8s.pod_rules import rules_from
 from moorage_k8s.pod_status import failure_of, start_error_of
 
 log = logging.getLogger(__name__)
@@ -49,6 +50,7 @@ def read_pod(item: PodJson) -> Pod:
     if needs is None:
         log.warning("The size of pod %s/%s cannot be read", meta.namespace, meta.name)
     ends = (each.state.terminated.finished_at for each in status.container_statuses) if exited else ()
+    labels = () if exited else tuple(map(_shared, meta.labels.items()))
     return Pod(
         uid=meta.uid,
         namespace=sys.intern(meta.namespace),
@@ -57,8 +59,9 @@ def read_pod(item: PodJson) -> Pod:
         index=index,
         by_parent=by_parent,
         needs=needs or _NOTHING,
-        claims=() if node else _claims(item),
-        labels=tuple(map(_shared, meta.labels.items())) if (home or seat) and not exited else (),
+        claims=() if exited else _claims(item),
+        labels=labels,
+        rules=NO_RULES if exited else _rules(item, labels, by_parent),
         node=sys.intern(node),
         seat=seat,
         phase=phase,
@@ -105,6 +108,25 @@ def _claims(item: PodJson) -> tuple[str, ...]:
     )
 
 
+def _rules(item: PodJson, labels: Labels, of_job: bool) -> PodRules:
+    affinity, spread = item.spec.affinity, item.spec.topology_spread_constraints
+    if spread is NULL and (affinity is NULL or b'"podA' not in bytes(affinity)):
+        return NO_RULES
+    asked = _encode({"affinity": affinity, "topologySpreadConstraints": spread})
+    # The labels that it does not name make no difference, and some of them differ between the pods of a gang.
+    named = tuple(label for label in labels if _encode(label[0]) in asked)
+    return _read_rules(asked, item.metadata.namespace, named, of_job)
+
+
+@lru_cache(maxsize=1024)
+def _read_rules(asked: bytes, namespace: str, labels: Labels, of_job: bool) -> PodRules:
+    spec = Field(msgspec.json.decode(asked), steps=("spec",))
+    try:
+        return rules_from(spec, namespace, dict(labels), of_job=of_job, is_pod=True)
+    except MoorageError as error:
+        return PodRules(unsupported=(error.field,))
+
+
 def _while_resized(needs: PodSet, spec: Spec, status: Status) -> PodSet:
     """A pod that is resized takes the larger of its two sizes until that is done, unless it cannot be done."""
     given = {each.name: each.resources for each in status.container_statuses if each.resources != NULL}
@@ -123,6 +145,8 @@ def _asked(spec: Spec, bound: bool) -> bytes:
         "resources": spec.resources,
         "overhead": spec.overhead,
     }
+    if disks := [each for each in spec.volumes if each.is_inline_disk]:
+        fields["volumes"] = disks
     if not bound:
         fields |= {"nodeSelector": spec.node_selector, "affinity": spec.affinity, "tolerations": spec.tolerations}
     return _encode(fields)

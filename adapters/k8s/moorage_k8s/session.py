@@ -8,8 +8,10 @@ from functools import partial
 from typing import Any
 from uuid import uuid4
 
+from moorage.manifests.labels import unused_labels
 from moorage.model.admission import Observation, ObservationKind, Problem
 from moorage.model.errors import Reason
+from moorage.model.fleet import Node
 from moorage.model.workload import Workload, WorkloadState, WorkloadStatus
 from moorage.v1 import admission_pb2_grpc
 from moorage_k8s import complaints, metrics
@@ -17,7 +19,7 @@ from moorage_k8s.api import Api, ApiError
 from moorage_k8s.binder import BindRefused, Overtaken
 from moorage_k8s.chores import Chore
 from moorage_k8s.cluster import Cluster, now_ms
-from moorage_k8s.core import notices, resource_quotas
+from moorage_k8s.core import constraints, notices, resource_quotas
 from moorage_k8s.core.actions import Adopt, ClaimParts
 from moorage_k8s.core.finding import found
 from moorage_k8s.core.inheriting import adoption, with_unclaimed_pods
@@ -30,7 +32,7 @@ from moorage_k8s.core.specs import spec_to_send
 from moorage_k8s.core.steps import next_step
 from moorage_k8s.core.stopping import spared
 from moorage_k8s.core.surroundings import find, full_names
-from moorage_k8s.core.unmanaged import with_unmanaged
+from moorage_k8s.core.unmanaged import counted_on, with_unmanaged
 from moorage_k8s.decisions import Decisions
 from moorage_k8s.gathering import Gathering
 from moorage_k8s.mirror import Mirror
@@ -104,6 +106,7 @@ class Session:
         for uid in dict.fromkeys((*map(self._roster.resolve, cluster.parts.by_key), *self.workloads)):
             self._reconcile(uid, catching_up=True)
             changes.key(uid)
+        self._mirror_fleet()
         self._tell_of(await self._mirror.complete(cluster.past_usage.values()))
         # What admission has just been told may have ended the attempts that are known here.
         await self._decisions.reach(self._mirror.revision)
@@ -121,16 +124,19 @@ class Session:
                     began_s = time.thread_time()
                     again_at_ms = self._reconcile(uid)
                     self._pacing.looked_at(uid, time.thread_time() - began_s, again_at_ms)
+            # A workload's anti-affinity marks nodes, and admission must hear of both together.
+            self._mirror_fleet()
             self._tell_of(await self._mirror.flush())
             await gathering.rest()
 
     def _mirror_fleet(self) -> None:
         cluster, changes = self._cluster, self._changes
+        cluster.note_neighbours()
         for ref in changes.config:
             self._mirror.config(ref, cluster.config.get(ref))
         for name in changes.nodes:
             node = cluster.nodes.get(name)
-            self._mirror.node(name, node and with_unmanaged(node, cluster.pods.on(name), self.workloads))
+            self._mirror.node(name, node and self._as_occupied(node))
         for name in changes.budgets:
             budget = find(cluster.around.budgets, *name.split("/"))
             self._mirror.budget(name, budget.allowed if budget else None)
@@ -140,6 +146,13 @@ class Session:
             )
             self._mirror.namespace_quota(resource_quotas.name_of(namespace, name), quota)
         changes.config, changes.nodes, changes.budgets, changes.resource_quotas = set(), set(), set(), set()
+
+    def _as_occupied(self, node: Node) -> Node:
+        around, pods = self._cluster.around, self._cluster.pods.on(node.name)
+        node = with_unmanaged(node, pods, self.workloads)
+        if around.neighbours.by_token or around.limited_drivers:
+            return constraints.with_neighbours(node, around, counted_on(node, pods, self.workloads))
+        return node
 
     def _situation(self, uid: str, catching_up: bool = False) -> Situation:
         workload, owner, pods = self.workloads.get(uid), self._roster.owner(uid), self._cluster.pods
@@ -176,6 +189,7 @@ class Session:
             self._begin(uid, 0, self._writer.settle(uid))
             return 0
         now = self._situation(uid, catching_up)
+        self._declare_terms(uid, now)
         step, status = next_step(now), now.status
         if isinstance(step.action, Adopt):
             self._adopting.add(uid)
@@ -183,6 +197,7 @@ class Session:
             self._adopting.discard(uid)
         if spec := spec_to_send(now, step.misfit):
             self._mirror.workload(spec)
+            self._tell_of_unused_labels(now.owner, spec.labels)
         for observation in step.observations:
             self._mirror.observe(observation)
             if observation.kind is ObservationKind.POD_REJECTED:
@@ -201,6 +216,17 @@ class Session:
         for key in self._roster.free_extras(uid):
             self._changes.key(key)
         return step.again_at_ms
+
+    def _declare_terms(self, uid: str, now: Situation) -> None:
+        if now.gone or now.status.state.finished:
+            now.around.neighbours.forget(uid)
+        else:
+            now.around.neighbours.declare(uid, constraints.terms_of(now))
+
+    def _tell_of_unused_labels(self, owner: Owner | None, labels: Mapping[str, str]) -> None:
+        if labels:
+            used = frozenset().union(*self._cluster.route_labels.values())
+            self._tell(owner, "labels", notices.unused_labels(unused_labels(labels, used)))
 
     def _stands(self, uid: str, planned: WorkloadStatus) -> bool:
         """Whether the attempt goes on, on the nodes that it had when a write was planned."""
@@ -260,7 +286,8 @@ class Session:
         self._mirror.heard(uid)
         if (old.state, old.attempt, old.assignments) != (new.state, new.attempt, new.assignments):
             self._pacing.hurry(uid)
-        if (old.state.holds_nodes, old.attempt, old.assignments) != (
+        reshaped = before is not None and before.spec.pod_sets != after.spec.pod_sets
+        if reshaped or (old.state.holds_nodes, old.attempt, old.assignments) != (
             new.state.holds_nodes,
             new.attempt,
             new.assignments,

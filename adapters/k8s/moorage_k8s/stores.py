@@ -102,13 +102,16 @@ class NodeStore:
             # The node is still there for the pods that it has, and takes no more.
             node = replace(cluster.nodes.get(subject.name, Node(subject.name)), cordoned=True)
         cluster.subjects[node.name] = subject
-        if node != cluster.nodes.get(node.name):
+        if node != (before := cluster.nodes.get(node.name)):
             cluster.nodes[node.name] = node
+            if before is None or before.labels != node.labels:
+                cluster.around.neighbours.follow_node(cluster.pods.on(node.name))
             self._changed(node.name)
 
     def drop(self, key: str) -> None:
         if self._cluster.nodes.pop(key, None):
             self._cluster.events.forget(self._cluster.subjects.pop(key))
+            self._cluster.around.neighbours.follow_node(self._cluster.pods.on(key))
             self._changed(key)
 
     def _changed(self, name: str) -> None:
@@ -149,12 +152,10 @@ class ConfigStore:
             return
         cluster.events.post(subject, "object", ignored(warnings))
         if value != cluster.config.get(ref):
-            cluster.config[ref] = value
-            cluster.changes.config_object(ref)
+            cluster.set_config(ref, value)
 
     def drop(self, key: str) -> None:
         if ref := self._refs.pop(key, None):
-            self._cluster.config.pop(ref, None)
             self._cluster.past_usage.pop(ref.name, None)
             self._cluster.events.forget(self._cluster.subjects.pop(ref))
-            self._cluster.changes.config_object(ref)
+            self._cluster.set_config(ref, None)

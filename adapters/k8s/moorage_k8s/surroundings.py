@@ -1,27 +1,33 @@
 """Reads and keeps the objects that bear on pods without being workloads: volumes, defaults, budgets and gang sizes."""
 
+from collections import Counter
 from collections.abc import Callable, Iterable
 from typing import Generic, TypeVar
 
 from moorage.manifests import selectors
 from moorage.manifests.fields import Field
+from moorage.manifests.pods import never_preempts
 from moorage.manifests.quantities import exact_quantity, resources
 from moorage.manifests.templates import affinity_from
+from moorage.manifests.topology import constraint_keys
 from moorage.model.fleet import Requirement, Selector
 from moorage.model.validation import MAX_TOTAL
 from moorage.model.value import Resources, replace
 from moorage_k8s import marks
 from moorage_k8s.api import Resource
-from moorage_k8s.cluster import Cluster, Concern
+from moorage_k8s.cluster import Cluster, Concern, has_not_started, may_wait_for_a_volume
 from moorage_k8s.core import disruptions, resource_quotas
 from moorage_k8s.core.affinity import both
 from moorage_k8s.core.parts import Part
 from moorage_k8s.core.surroundings import (
     Budget,
     Claim,
+    CsiDriver,
     Disk,
+    PodGroup,
     ResourceQuota,
     RuntimeClass,
+    StorageCapacity,
     StorageClass,
     Table,
     Volume,
@@ -40,6 +46,9 @@ _LIMIT_RANGES = Resource("", ("v1",), "limitranges", "LimitRange")
 _RUNTIME_CLASSES = Resource("node.k8s.io", ("v1",), "runtimeclasses", "RuntimeClass")
 _STORAGE_CLASSES = Resource("storage.k8s.io", ("v1",), "storageclasses", "StorageClass")
 _RESOURCE_QUOTAS = Resource("", ("v1",), "resourcequotas", "ResourceQuota")
+_CSI_NODES = Resource("storage.k8s.io", ("v1",), "csinodes", "CSINode")
+_CSI_DRIVERS = Resource("storage.k8s.io", ("v1",), "csidrivers", "CSIDriver")
+_CAPACITIES = Resource("storage.k8s.io", ("v1",), "csistoragecapacities", "CSIStorageCapacity")
 _BUDGETS = Resource("policy", ("v1",), "poddisruptionbudgets", "PodDisruptionBudget")
 
 _OLDER_CLASS = "volume.beta.kubernetes.io/storage-class"
@@ -49,6 +58,16 @@ _PLACE_LABELS = {
     for prefix in ("topology.kubernetes.io", "failure-domain.beta.kubernetes.io")
     for place in ("zone", "region")
 }
+# In-tree volumes that a CSI driver now attaches: by a volume's field, the provisioner's name and the driver.
+_MIGRATED = {
+    "awsElasticBlockStore": ("kubernetes.io/aws-ebs", "ebs.csi.aws.com"),
+    "azureDisk": ("kubernetes.io/azure-disk", "disk.csi.azure.com"),
+    "cinder": ("kubernetes.io/cinder", "cinder.csi.openstack.org"),
+    "gcePersistentDisk": ("kubernetes.io/gce-pd", "pd.csi.storage.gke.io"),
+    "portworxVolume": ("kubernetes.io/portworx-volume", "pxd.portworx.com"),
+    "vsphereVolume": ("kubernetes.io/vsphere-volume", "csi.vsphere.vmware.com"),
+}
+_DRIVER_OF_PROVISIONER = dict(_MIGRATED.values())
 
 
 def _default_requests(root: Field) -> Resources:
@@ -89,6 +108,7 @@ def _volume(root: Field) -> Volume:
     )
     by_label = Selector(tuple(dict.fromkeys(places)))
     claim = spec["claimRef"]
+    migrated = next((driver for field, (_, driver) in _MIGRATED.items() if spec[field].given), "")
     return Volume(
         version=meta["resourceVersion"].text(),
         offers=_disk(root, spec["capacity"]["storage"]),
@@ -99,6 +119,8 @@ def _volume(root: Field) -> Volume:
         available=root["status"]["phase"].text() == "Available"
         and not (meta["deletionTimestamp"].given or claim["uid"].given),
         kept_for=(claim["namespace"].text(), claim["name"].text()) if claim.given else None,
+        driver=spec["csi"]["driver"].text(migrated),
+        handle=spec["csi"]["volumeHandle"].text(meta["name"].text()),
     )
 
 
@@ -107,11 +129,28 @@ def _storage_class(root: Field) -> StorageClass:
         rules = field["matchLabelExpressions"].items()
         return Selector(tuple(Requirement(r["key"].text(), "In", tuple(r["values"].value)) for r in rules))
 
+    provisioner = root["provisioner"].text()
     return StorageClass(
         waits_for_consumer=root["volumeBindingMode"].text() == "WaitForFirstConsumer",
-        provisions=root["provisioner"].text() != "kubernetes.io/no-provisioner",
+        provisions=provisioner != "kubernetes.io/no-provisioner",
         node_affinity=tuple(map(term, root["allowedTopologies"].items())),
+        driver=_DRIVER_OF_PROVISIONER.get(provisioner, provisioner),
     )
+
+
+def _attach_limits(root: Field) -> dict[str, int | None]:
+    counts = {each["name"].text(): each["allocatable"]["count"] for each in root["spec"]["drivers"].items()}
+    return {driver: count.integer() if count.given else None for driver, count in counts.items()}
+
+
+def _csi_driver(root: Field) -> CsiDriver:
+    return CsiDriver(root["spec"]["storageCapacity"].flag(), root["spec"]["preventPodSchedulingIfMissing"].flag())
+
+
+def _storage_capacity(root: Field) -> StorageCapacity:
+    largest = root["maximumVolumeSize"] if root["maximumVolumeSize"].given else root["capacity"]
+    nodes = selectors.label_selector(root["nodeTopology"]) if root["nodeTopology"].given else None
+    return StorageCapacity(root["storageClassName"].text(), nodes, int(exact_quantity(largest)) if largest.given else 0)
 
 
 def _budget(root: Field) -> Budget:
@@ -137,18 +176,14 @@ def _resource_quota(root: Field) -> ResourceQuota:
     return ResourceQuota(amounts(spec["hard"]), amounts(root["status"]["used"]), Selector((*named, *selected)))
 
 
-def _least_size(root: Field) -> int:
+def _pod_group(root: Field) -> PodGroup:
     spec = root["spec"]
-    return max(1, spec["minMember"].integer(), spec["schedulingPolicy"]["gang"]["minCount"].integer())
-
-
-def _has_not_started(part: Part) -> bool:
-    return not (part.seat or (part.switch and part.switch.attempt))
-
-
-def _may_wait_for_a_volume(part: Part) -> bool:
-    """Outside a Job, the claims are those of pods that exist already."""
-    return _has_not_started(part) and (not part.switch or any(each.claims for each in part.templates))
+    return PodGroup(
+        least_size=max(1, spec["minMember"].integer(), spec["schedulingPolicy"]["gang"]["minCount"].integer()),
+        levels=constraint_keys(spec["schedulingConstraints"]),
+        never_preempts=never_preempts(spec["preemptionPolicy"]),
+        nested=bool(spec["parentCompositePodGroupName"].value),
+    )
 
 
 def _is_in_a_gang(part: Part) -> bool:
@@ -187,6 +222,46 @@ class _TableStore(Generic[T]):
             self._changes.concern(key.partition("/")[0], self._concern)
 
 
+class _ClaimStore(_TableStore[Claim]):
+    def __init__(self, cluster: Cluster) -> None:
+        super().__init__(cluster, cluster.around.claims, _claim, may_wait_for_a_volume)
+        self._neighbours = cluster.around.neighbours
+
+    def _changed(self, key: str, old: Claim | None, new: Claim | None) -> None:
+        """A pod can be seen on its node before its claim is, which then changes what that node attaches."""
+        super()._changed(key, old, new)
+        for pod in self._neighbours.users_of(*key.split("/")) if old != new else ():
+            self._changes.node(pod.node)
+
+
+class _CsiNodeStore(_TableStore[dict[str, int | None]]):
+    def __init__(self, cluster: Cluster) -> None:
+        super().__init__(cluster, cluster.around.csi_nodes, _attach_limits, may_wait_for_a_volume)
+        self._around = cluster.around
+
+    def _changed(self, key: str, old: dict[str, int | None] | None, new: dict[str, int | None] | None) -> None:
+        if old == new:
+            return
+        limited = self._around.limited_drivers
+        before = set(limited)
+        limited += Counter(driver for driver, most in (new or {}).items() if most is not None)
+        limited -= Counter(driver for driver, most in (old or {}).items() if most is not None)
+        self._changes.node(key.partition("/")[2])
+        drivers = self._around.csi_drivers.get("", {}).values()
+        if before != limited.keys() or any(each.must_be_installed for each in drivers):
+            super()._changed(key, old, new)
+
+
+class _CapacityStore(_TableStore[StorageCapacity]):
+    def __init__(self, cluster: Cluster) -> None:
+        super().__init__(cluster, cluster.around.storage_capacities, _storage_capacity, may_wait_for_a_volume)
+
+    def _changed(self, key: str, old: StorageCapacity | None, new: StorageCapacity | None) -> None:
+        """It is in its driver's namespace, and bears on the claims of all."""
+        if old != new:
+            self._changes.concern("", self._concern)
+
+
 class _BudgetStore(_TableStore[Budget]):
     def __init__(self, cluster: Cluster) -> None:
         super().__init__(cluster, cluster.around.budgets, _budget, bool)
@@ -217,14 +292,17 @@ class _ResourceQuotaStore(_TableStore[ResourceQuota]):
 
 def stores(cluster: Cluster) -> dict[Resource, Store]:
     around = cluster.around
-    gangs = {each: around.gang_sizes.setdefault(each.group, {}) for each in (UPSTREAM_GANGS, COSCHEDULING_GANGS)}
+    gangs = {each: around.pod_groups.setdefault(each.group, {}) for each in (UPSTREAM_GANGS, COSCHEDULING_GANGS)}
     return {
-        _LIMIT_RANGES: _TableStore(cluster, around.default_requests, _default_requests, _has_not_started),
-        _RUNTIME_CLASSES: _TableStore(cluster, around.runtime_classes, _runtime_class, _has_not_started),
-        CLAIMS: _TableStore(cluster, around.claims, _claim, _may_wait_for_a_volume),
-        VOLUMES: _TableStore(cluster, around.volumes, _volume, _may_wait_for_a_volume),
-        _STORAGE_CLASSES: _TableStore(cluster, around.storage_classes, _storage_class, _may_wait_for_a_volume),
+        _LIMIT_RANGES: _TableStore(cluster, around.default_requests, _default_requests, has_not_started),
+        _RUNTIME_CLASSES: _TableStore(cluster, around.runtime_classes, _runtime_class, has_not_started),
+        CLAIMS: _ClaimStore(cluster),
+        _CSI_NODES: _CsiNodeStore(cluster),
+        _CSI_DRIVERS: _TableStore(cluster, around.csi_drivers, _csi_driver, may_wait_for_a_volume),
+        _CAPACITIES: _CapacityStore(cluster),
+        VOLUMES: _TableStore(cluster, around.volumes, _volume, may_wait_for_a_volume),
+        _STORAGE_CLASSES: _TableStore(cluster, around.storage_classes, _storage_class, may_wait_for_a_volume),
         _BUDGETS: _BudgetStore(cluster),
         _RESOURCE_QUOTAS: _ResourceQuotaStore(cluster),
-        **{each: _TableStore(cluster, table, _least_size, _is_in_a_gang) for each, table in gangs.items()},
+        **{each: _TableStore(cluster, table, _pod_group, _is_in_a_gang) for each, table in gangs.items()},
     }

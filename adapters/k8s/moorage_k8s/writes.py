@@ -26,6 +26,7 @@ from moorage_k8s.core.actions import (
     VolumeChoice,
     Warn,
 )
+from moorage_k8s.core.conflicts import conflict
 from moorage_k8s.core.objects import Phase, Pod
 from moorage_k8s.core.parts import Part
 from moorage_k8s.core.surroundings import find
@@ -84,6 +85,8 @@ class Writer:
         def holds(binding: Binding) -> bool:
             node = self._cluster.nodes.get(binding.node)
             if node is None or node is not binding.as_seen or not stands():
+                return False
+            if conflict(self._cluster.around, binding.pod, node):
                 return False
             return not room.shortage(node, binding.pod, self._cluster.pods.expected_on(node.name))
 

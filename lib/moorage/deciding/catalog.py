@@ -5,6 +5,7 @@ from typing import Any
 
 from moorage.model.config import (
     KINDS,
+    NAMESPACE_NAME_LABEL,
     SETTINGS_NAME,
     AdmissionCheck,
     Brake,
@@ -27,8 +28,6 @@ from moorage.model.config import (
 from moorage.model.errors import MoorageError, Reason
 from moorage.model.fleet import DEFAULT_LEVELS
 from moorage.model.workload import WorkloadSpec
-
-NAMESPACE_NAME_LABEL = "kubernetes.io/metadata.name"
 
 
 class Catalog:

@@ -132,6 +132,8 @@ class Reading(Generic[T]):
     # By the start of a domain field's path, such as "pod_sets[0].topology".
     origins: Mapping[str, Field]
     warnings: tuple[MoorageError, ...] = ()
+    # For a workload: the pod spec and the labels of each pod set.
+    pod_templates: tuple[tuple[Field, Mapping[str, str]], ...] = ()
 
     def origin(self, field: str) -> Field | None:
         starts = [start for start in self.origins if field.startswith(start)]

@@ -1,9 +1,10 @@
 """Reads files of manifests and node tables as one bundle of domain values."""
 
 import secrets
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from dataclasses import replace as with_fields
+from itertools import chain
 from pathlib import Path
 
 from moorage.manifests import keys, kubernetes_shapes, kueue_settings, kueue_shapes, native, nodes, running
@@ -11,11 +12,13 @@ from moorage.manifests.config import config_from
 from moorage.manifests.documents import read_objects
 from moorage.manifests.fields import Field, Reading, advice, quoted
 from moorage.manifests.jobs import job_from, jobset_from
+from moorage.manifests.labels import WORKLOAD_LABELS, labels_used_by, likely_spelling, unused_labels
 from moorage.manifests.pod_groups import group_name, member_indexes, pod_from, pod_group_from
 from moorage.manifests.running import RunningPods, allocation_from, controller_of, gang_of
+from moorage.manifests.running_affinity import RunningAffinity
 from moorage.manifests.shapes import check_shape
 from moorage.manifests.tables import read_table
-from moorage.model.config import Config, ConfigObject, Settings
+from moorage.model.config import Config, ConfigObject, Route, Settings
 from moorage.model.errors import MoorageError, Reason
 from moorage.model.fleet import Node
 from moorage.model.placement import Allocation
@@ -148,18 +151,41 @@ class _Collector:
             else:
                 self.add(pod_group_from(members))
                 indexes[self._readings[-1].value.name] = member_indexes(members)
-        gangs = [*self._listed, *(allocation_from(gang, pods) for gang, pods in self._running.items())]
         values = [reading.value for reading in self._readings]
+        config = Config.of(value for value in values if isinstance(value, ConfigObject))
+        fleet = tuple(value for value in values if isinstance(value, Node))
+        affinity = RunningAffinity(chain(*self._running.values()), fleet, config.namespaces)
+        workloads = tuple(
+            affinity.kept_apart(each.value, each.pod_templates)
+            for each in self._readings
+            if isinstance(each.value, WorkloadSpec)
+        )
+        from_pods = (allocation_from(gang, pods, affinity.tokens_of) for gang, pods in self._running.items())
+        gangs = [*self._listed, *from_pods]
         return Bundle(
-            config=Config.of(value for value in values if isinstance(value, ConfigObject)),
-            nodes=tuple(value for value in values if isinstance(value, Node)),
-            workloads=tuple(value for value in values if isinstance(value, WorkloadSpec)),
+            config=config,
+            nodes=fleet,
+            workloads=workloads,
             running=tuple(allocation for allocation, _ in gangs),
             running_pods={allocation.id: pods for allocation, pods in gangs},
             member_indexes=indexes,
-            warnings=tuple(self._warnings),
+            warnings=(*self._warnings, *_unused_labels(self._readings)),
             _readings=tuple(self._readings),
         )
+
+
+def _unused_labels(readings: list[Reading[Item]]) -> Iterator[MoorageError]:
+    """A workload's Route may be stored already. Then only a label that looks misspelt is worth a warning."""
+    routes = {each.value.name: labels_used_by(each.value) for each in readings if isinstance(each.value, Route)}
+    used = frozenset().union(*routes.values())
+    for reading in readings:
+        if isinstance(spec := reading.value, WorkloadSpec):
+            for key, why in unused_labels(spec.labels, used).items():
+                label = reading.origins[f"labels[{key}]"]
+                if not spec.route or spec.route in routes:
+                    yield label.warning(why)
+                elif advice := likely_spelling(key, WORKLOAD_LABELS):
+                    yield label.warning(f'is ignored unless the Route "{spec.route}" uses it.{advice}')
 
 
 def _unformed_groups(root: Field) -> list[MoorageError]:

@@ -1,9 +1,14 @@
 """Reads Jobs and JobSets."""
 
+from dataclasses import replace as with_fields
+
 from moorage.manifests import keys
 from moorage.manifests.fields import Field, Reading
 from moorage.manifests.templates import Template, template_from
+from moorage.manifests.topology import constraint_keys, within_one_domain
 from moorage.manifests.workloads import workload_from
+from moorage.model.fleet import Slice
+from moorage.model.value import replace
 from moorage.model.workload import WorkloadSpec
 
 
@@ -15,10 +20,29 @@ def gang_size(spec: Field) -> tuple[int, Field]:
     return (completions, spec["completions"]) if completions < parallelism else (parallelism, spec["parallelism"])
 
 
+def _constrained(template: Template, job_spec: Field, job_size: int) -> Template:
+    """Keeps each Job's pods in one domain, if it asks for that. The Jobs of one pod set are slices of it."""
+    constraints, pod_set = job_spec["scheduling"]["schedulingConstraints"], template.pod_set
+    if not (levels := constraint_keys(constraints)):
+        return template
+    asked = pod_set.topology
+    if job_size == pod_set.count:
+        topology = within_one_domain(asked, levels)
+    elif len(levels) == 1 and not (asked.slices or asked.group):
+        topology = replace(asked, slices=(Slice(levels[0], job_size),))
+    else:
+        topology = None
+    if topology is None:
+        return with_fields(template, unsupported=(constraints["topology"],))
+    return with_fields(template, pod_set=replace(pod_set, topology=topology))
+
+
 def job_from(root: Field) -> Reading[WorkloadSpec]:
     spec, name = root["spec"].required(), root["metadata"]["name"].text()
     labels = {keys.JOB_NAME: name, keys.LEGACY_JOB_NAME: name}
-    return workload_from(root, "Job", [template_from(spec["template"].required(), "main", *gang_size(spec), labels)])
+    size, origin = gang_size(spec)
+    template = template_from(spec["template"].required(), "main", size, origin, labels)
+    return workload_from(root, "Job", [_constrained(template, spec, size)])
 
 
 def _replicated_job(field: Field, jobset: str) -> Template:
@@ -26,7 +50,8 @@ def _replicated_job(field: Field, jobset: str) -> Template:
     size, origin = gang_size(spec)
     labels = {keys.JOBSET_NAME: jobset, keys.REPLICATED_JOB: name}
     count = size * field["replicas"].integer(1)
-    return template_from(spec["template"].required(), name, count, origin, labels, slice_size=size)
+    template = template_from(spec["template"].required(), name, count, origin, labels, slice_size=size)
+    return _constrained(template, spec, size)
 
 
 def jobset_from(root: Field) -> Reading[WorkloadSpec]:
@@ -36,4 +61,6 @@ def jobset_from(root: Field) -> Reading[WorkloadSpec]:
     if not jobs:
         raise listed.error("has no replicas. A workload needs at least one pod.")
     templates = [_replicated_job(job, root["metadata"]["name"].text()) for job in jobs]
+    if (of_the_set := root["spec"]["scheduling"]).value:
+        templates[0] = with_fields(templates[0], unsupported=(*templates[0].unsupported, of_the_set))
     return workload_from(root, "JobSet", templates, between=[job["template"] for job in jobs])

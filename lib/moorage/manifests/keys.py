@@ -30,6 +30,27 @@ CLUSTERS = "moorage.dev/clusters"
 EXCLUDE_CLUSTERS = "moorage.dev/exclude-clusters"
 # On the copy of a hub's Job: "UID/VISIT".
 ORIGIN = "moorage.dev/origin"
+# What Moorage itself writes on workloads, their pods and queue objects.
+WRITTEN_BY_MOORAGE = tuple(
+    MOORAGE + name
+    for name in (
+        "added-selectors",
+        "attempt",
+        "cancelled",
+        "cluster",
+        "failed-before",
+        "leave-at",
+        "managed",
+        "node",
+        "origin",
+        "pod-set",
+        "queued-at",
+        "rank",
+        "submitter",
+        "taken-over",
+        "workload",
+    )
+)
 GATED_BY = f"{KUEUE}admission-gated-by"
 
 POD_SET = f"{KUEUE}podset-"

@@ -14,15 +14,16 @@ _REQUIREMENTS: Shape = [names("key operator values")]
 LABEL_SELECTOR: dict[str, Shape] = {"matchExpressions": _REQUIREMENTS, "matchLabels": None}
 
 HARD = "requiredDuringSchedulingIgnoredDuringExecution"
-_SOFT = names("preferredDuringSchedulingIgnoredDuringExecution")
+SOFT = "preferredDuringSchedulingIgnoredDuringExecution"
 _POD_TERM = names("matchLabelKeys mismatchLabelKeys namespaces namespaceSelector topologyKey") | {
     "labelSelector": LABEL_SELECTOR
 }
 _NODE_TERM: Shape = {"matchExpressions": _REQUIREMENTS, "matchFields": _REQUIREMENTS}
+_POD_AFFINITY: Shape = {SOFT: [{"weight": None, "podAffinityTerm": _POD_TERM}], HARD: [_POD_TERM]}
 _AFFINITY: Shape = {
-    "nodeAffinity": {**_SOFT, HARD: {"nodeSelectorTerms": [_NODE_TERM]}},
-    "podAffinity": {**_SOFT, HARD: [_POD_TERM]},
-    "podAntiAffinity": {**_SOFT, HARD: [_POD_TERM]},
+    "nodeAffinity": {SOFT: [{"weight": None, "preference": _NODE_TERM}], HARD: {"nodeSelectorTerms": [_NODE_TERM]}},
+    "podAffinity": _POD_AFFINITY,
+    "podAntiAffinity": _POD_AFFINITY,
 }
 _RESOURCES = names("claims limits requests")
 _CONTAINER: Shape = {
@@ -53,9 +54,13 @@ _POD_SPEC: Shape = {
 _JOB_SPEC: Shape = {
     **names(
         """activeDeadlineSeconds backoffLimit backoffLimitPerIndex completionMode completions managedBy
-        manualSelector maxFailedIndexes parallelism podFailurePolicy podReplacementPolicy scheduling selector
+        manualSelector maxFailedIndexes parallelism podFailurePolicy podReplacementPolicy selector
         successPolicy suspend ttlSecondsAfterFinished"""
     ),
+    "scheduling": {
+        **names("disruptionMode resourceClaims schedulingPolicy"),
+        "schedulingConstraints": {"topology": [names("key")]},
+    },
     "template": {"metadata": METADATA, "spec": _POD_SPEC},
 }
 _REPLICATED_JOB: Shape = {

@@ -4,6 +4,7 @@ import re
 
 from moorage.manifests import selectors
 from moorage.manifests.fields import Field, Json, Reading
+from moorage.manifests.node_features import declared_features
 from moorage.manifests.quantities import quantity, resources
 from moorage.manifests.tables import whole_number
 from moorage.model.fleet import BLOCK, GPU, HOST, HOSTNAME, SUBBLOCK, Node
@@ -31,7 +32,7 @@ def node_from(root: Field) -> Reading[Node]:
     holds = {each["type"].text(): each["status"].value in ("True", True) for each in status["conditions"].items()}
     node = Node(
         name=name,
-        labels={HOSTNAME: name} | meta["labels"].texts(),
+        labels={HOSTNAME: name} | meta["labels"].texts() | declared_features(status),
         taints=selectors.taints(spec["taints"]),
         allocatable=resources(room),
         cordoned=spec["unschedulable"].flag(),

@@ -1,6 +1,7 @@
 """Reads the gangs that hold nodes now: from pods that have a node, or from the rows of a table."""
 
 import re
+from collections.abc import Callable
 
 from moorage.manifests import keys
 from moorage.manifests.fields import INT32, Field, advice, quoted
@@ -58,10 +59,13 @@ def _rank(pod: Field) -> tuple[int, ...]:
     return tuple(index.digits() if index.given else 0 for index in indexes)
 
 
-def allocation_from(gang: str, pods: list[Field]) -> tuple[Allocation, RunningPods]:
+def allocation_from(
+    gang: str, pods: list[Field], tokens_of: Callable[[Field], tuple[str, ...]]
+) -> tuple[Allocation, RunningPods]:
     sizes: dict[bytes, tuple[PodSet, list[str]]] = {}
     for pod in sorted(pods, key=_rank):
         size = template_from(pod, "", 1, pod, {}, slice_size=1).pod_set
+        size = replace(size, host_ports=size.host_ports + tokens_of(pod))
         sizes.setdefault(fingerprint(size), (size, []))[1].append(pod["spec"]["nodeName"].text())
     allocation = Allocation(
         id=_name(gang, pods[0]["metadata"]),

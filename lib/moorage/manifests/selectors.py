@@ -16,6 +16,10 @@ def _requirement(field: Field) -> Requirement:
     return Requirement(field["key"].required().text(), operator, tuple(value.text() for value in values.items()))
 
 
+def node_term(term: Field) -> tuple[Requirement, ...]:
+    return requirements(term["matchExpressions"]) + requirements(term["matchFields"])
+
+
 def label_selector(field: Field) -> Selector:
     labels = (Requirement(key, "In", (value,)) for key, value in sorted(field["matchLabels"].texts().items()))
     return Selector((*labels, *requirements(field["matchExpressions"])))

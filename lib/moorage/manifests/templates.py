@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from moorage.manifests import keys, selectors
 from moorage.manifests.fields import Field
 from moorage.manifests.kubernetes_shapes import HARD
+from moorage.manifests.node_features import needed_features
+from moorage.manifests.pod_terms import anti_affinity
 from moorage.manifests.pods import ports_from, requests_from
 from moorage.manifests.topology import topology_from, topology_origins
 from moorage.model.fleet import PodSet, Selector
@@ -23,6 +25,8 @@ class Template:
     # The labels that its pods will have.
     labels: Mapping[str, str]
     count_origin: Field
+    # Hard constraints of the object around it that its pod set does not express.
+    unsupported: tuple[Field, ...] = ()
 
     def origins(self) -> dict[str, Field]:
         spec = self.root["spec"]
@@ -33,6 +37,7 @@ class Template:
             "node_selector": spec["nodeSelector"],
             "node_affinity": spec["affinity"]["nodeAffinity"],
             "one_per": spec["affinity"]["podAntiAffinity"],
+            "preferences": spec["affinity"],
             "tolerations": spec["tolerations"],
         }
 
@@ -42,19 +47,12 @@ def node_affinity(spec: Field) -> tuple[Selector, ...]:
 
 
 def affinity_from(required: Field) -> tuple[Selector, ...]:
-    terms = (
-        selectors.requirements(term["matchExpressions"]) + selectors.requirements(term["matchFields"])
-        for term in required["nodeSelectorTerms"].items()
-    )
+    terms = map(selectors.node_term, required["nodeSelectorTerms"].items())
     # An empty term matches no node in Kubernetes, where an empty Selector would match all.
     affinity = tuple(Selector(term) for term in terms if term)
     if required.given and not affinity:
         raise required.error("has no term with a condition, so it matches no node. Add one, or remove it.")
     return affinity
-
-
-def _anti_affinity(spec: Field) -> list[Field]:
-    return spec["affinity"]["podAntiAffinity"][HARD].items()
 
 
 def _repels(term: Field, labels: Mapping[str, str]) -> bool:
@@ -67,7 +65,7 @@ def _repels_itself(term: Field, labels: Mapping[str, str]) -> bool:
 
 
 def self_repelling(spec: Field, labels: Mapping[str, str]) -> list[Field]:
-    return [term for term in _anti_affinity(spec) if _repels_itself(term, labels)]
+    return [term for term in anti_affinity(spec) if _repels_itself(term, labels)]
 
 
 def template_from(
@@ -80,7 +78,7 @@ def template_from(
         name=name,
         count=count,
         requests=requests_from(spec),
-        node_selector=spec["nodeSelector"].texts(),
+        node_selector=spec["nodeSelector"].texts() | needed_features(spec),
         node_affinity=node_affinity(spec),
         tolerations=selectors.tolerations(spec["tolerations"]),
         topology=topology_from(root["metadata"]["annotations"], slice_size),
@@ -90,17 +88,24 @@ def template_from(
     return Template(pod_set, root, labels, count_origin)
 
 
-def unsupported_in(template: Template, siblings: list[Template]) -> Iterator[Field]:
-    """The hard constraints of a pod set that placement would not see."""
-    spec = template.root["spec"]
-    for term in _anti_affinity(spec):
-        if not _repels_itself(term, template.labels) or any(_repels(term, other.labels) for other in siblings):
-            yield term
-    plain = (spec["affinity"]["podAffinity"][HARD], spec["resourceClaims"], spec["nodeName"])
-    yield from (field for field in plain if field.value)
+def hard_attraction_and_spread(spec: Field) -> Iterator[Field]:
+    """Required pod affinity and DoNotSchedule spreading, which nothing in Moorage honours."""
+    if (affinity := spec["affinity"]["podAffinity"][HARD]).value:
+        yield affinity
     for spread in spec["topologySpreadConstraints"].items():
         if spread["whenUnsatisfiable"].text() != "ScheduleAnyway":
             yield spread
+
+
+def unsupported_in(template: Template, siblings: list[Template]) -> Iterator[Field]:
+    """The hard constraints of a pod set that placement would not see."""
+    spec = template.root["spec"]
+    yield from template.unsupported
+    for term in anti_affinity(spec):
+        if not _repels_itself(term, template.labels) or any(_repels(term, other.labels) for other in siblings):
+            yield term
+    yield from hard_attraction_and_spread(spec)
+    yield from (spec[field] for field in ("resourceClaims", "nodeName") if spec[field].value)
     yield from (gate for gate in spec["schedulingGates"].items() if not gate["name"].text().startswith(keys.KUEUE))
     # A claim can tie a pod to a zone or a node.
     for volume in spec["volumes"].items():

@@ -1,4 +1,4 @@
-"""Reads Kueue's topology annotations."""
+"""Reads Kueue's topology annotations, and Kubernetes' own topology constraints."""
 
 import json
 
@@ -6,6 +6,7 @@ from moorage.manifests import keys
 from moorage.manifests.fields import Field, advice
 from moorage.manifests.shapes import check_shape, names
 from moorage.model.fleet import Slice, TopologyRequest
+from moorage.model.value import replace
 
 
 def _level(field: Field) -> str:
@@ -52,6 +53,18 @@ def topology_from(annotations: Field, default_slice_size: int = 0) -> TopologyRe
         slices=_slices(annotations, default_slice_size),
         group=annotations[keys.POD_SET_GROUP].text(),
     )
+
+
+def constraint_keys(constraints: Field) -> tuple[str, ...]:
+    """Reads the `schedulingConstraints` of a Job or a PodGroup: node labels whose value all its pods must share."""
+    return tuple(dict.fromkeys(each["key"].required().text() for each in constraints["topology"].items()))
+
+
+def within_one_domain(asked: TopologyRequest, levels: tuple[str, ...]) -> TopologyRequest | None:
+    """None if one request cannot say both. A required level spans the fewest domains too, as a preferred one does."""
+    if len(levels) != 1 or asked.required not in ("", levels[0]):
+        return None
+    return replace(asked, required=levels[0], preferred="")
 
 
 def topology_origins(annotations: Field) -> dict[str, Field]:

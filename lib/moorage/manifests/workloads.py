@@ -6,15 +6,18 @@ from collections.abc import Iterable, Iterator
 from moorage.manifests import keys
 from moorage.manifests.durations import duration_or_seconds_ms
 from moorage.manifests.fields import INT32, Field, Reading
-from moorage.manifests.labels import idle_marks, route_label
+from moorage.manifests.labels import WORKLOAD_ANNOTATIONS, WORKLOAD_LABELS, idle_marks, route_label
 from moorage.manifests.pods import never_preempts
+from moorage.manifests.preferences import preferences_from
 from moorage.manifests.templates import Template, unsupported_in
 from moorage.model.errors import MoorageError
+from moorage.model.fleet import PodSet
 from moorage.model.validation import MAX_DURATION_MS, check_workload
+from moorage.model.value import replace
 from moorage.model.workload import Origin, WorkloadSpec
 
-_LABELS = (*keys.QUEUE_LABELS, keys.PRIORITY_CLASS, keys.MAX_EXEC, keys.SPEND, keys.PREEMPTIBLE, keys.PRIORITY)
-_ANNOTATIONS = (keys.GATED_BY, keys.HOLD, keys.CLUSTERS, keys.EXCLUDE_CLUSTERS)
+_LABELS = (*keys.QUEUE_LABELS, keys.PRIORITY_CLASS, keys.MAX_EXEC, *WORKLOAD_LABELS)
+_ANNOTATIONS = (keys.GATED_BY, *WORKLOAD_ANNOTATIONS)
 _GROUP_LABELS = (keys.GROUP_NAME, keys.GROUP_INDEX)
 _GROUP_ANNOTATIONS = (keys.GROUP_NAME, keys.GROUP_COUNT, keys.GROUP_INDEX_LABEL)
 _ORIGIN = re.compile(r"(.+)/([0-9]{1,9})")
@@ -71,6 +74,11 @@ def _priority_classes(holders: list[Field], templates: list[Template]) -> list[s
     return classes + [f"PriorityClass/{name}" for name in of_pods if name]
 
 
+def _with_preferences(template: Template, namespace: str) -> PodSet:
+    preferences = tuple(preferences_from(template.root["spec"], namespace, template.labels))
+    return replace(template.pod_set, preferences=template.pod_set.preferences + preferences)
+
+
 def _unsupported(holders: list[Field], templates: list[Template]) -> Iterator[Field]:
     for template in templates:
         yield from unsupported_in(template, [other for other in templates if other is not template])
@@ -87,7 +95,7 @@ def _warnings(kind: str, holders: list[Field], templates: list[Template]) -> tup
     found: dict[str, MoorageError] = {}
     for holder in holders:
         of_pods = grouped or any(holder is template.root for template in templates)
-        for warning in idle_marks(holder, labels, annotations + (keys.TOPOLOGY if of_pods else ())):
+        for warning in idle_marks(holder, labels, annotations + (keys.TOPOLOGY if of_pods else ()), routed=True):
             found.setdefault(warning.field, warning)
     return tuple(found.values())
 
@@ -126,7 +134,7 @@ def workload_from(
         name=name.required().text(),
         namespace=meta["namespace"].text("default"),
         queue=queue,
-        pod_sets=tuple(template.pod_set for template in templates),
+        pod_sets=tuple(_with_preferences(template, meta["namespace"].text("default")) for template in templates),
         priority_class=priority_class,
         pod_priority_classes=tuple(pod_priority_classes),
         never_preempts=any(never_preempts(each.root["spec"]["preemptionPolicy"]) for each in templates),
@@ -149,9 +157,11 @@ def workload_from(
     )
     origins = {"name": name, "namespace": meta["namespace"], "pod_sets": templates[0].count_origin}
     origins |= {"min_runtime_ms": min_runtime, "clusters": clusters, "excluded_clusters": excluded}
+    origins |= {f"labels[{key}]": _label(holders, key) for key in spec.labels}
     for index, template in enumerate(templates):
         origins |= {f"pod_sets[{index}].{field}": origin for field, origin in template.origins().items()}
-    reading = Reading(spec, root, origins, _warnings(kind, holders, templates))
+    pod_templates = tuple((each.root["spec"], each.labels) for each in templates)
+    reading = Reading(spec, root, origins, _warnings(kind, holders, templates), pod_templates)
     with reading.locating():
         check_workload(spec)
     return reading

@@ -181,6 +181,9 @@ class PriorityClass(Value, frozen=True):
     never_preempts: bool = False
 
 
+NAMESPACE_NAME_LABEL = "kubernetes.io/metadata.name"
+
+
 class Namespace(Value, frozen=True):
     name: str = ""
     labels: dict[str, str] = {}

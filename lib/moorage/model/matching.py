@@ -8,6 +8,8 @@ from moorage.model.fleet import Node, Requirement, Selector, Taint, Toleration
 NODE_NAME_FIELD = "metadata.name"
 # A host port that starts like this is no real port. It only keeps pods apart.
 TOKEN = "Token/"
+# These stand for pod anti-affinity. They come and go with other pods, so a change in them restarts nothing.
+AFFINITY_TOKEN = f"{TOKEN}affinity-"
 # Pods on one side of a token may share a node with each other, and with no other holder of the token.
 SIDE_A, SIDE_B = "/a", "/b"
 OPERATORS = ("In", "NotIn", "Exists", "DoesNotExist", "Gt", "Lt")

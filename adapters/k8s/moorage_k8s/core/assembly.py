@@ -6,7 +6,7 @@ from functools import reduce
 from hashlib import blake2b
 
 from moorage.manifests.pod_groups import sharing_domains
-from moorage.model.fleet import HOSTNAME, PodSet
+from moorage.model.fleet import PodSet
 from moorage.model.value import fingerprint, replace
 from moorage.model.workload import Workload, WorkloadSpec
 from moorage_k8s.core.notices import invalid
@@ -103,7 +103,8 @@ def _of_objects(owner: Owner, spec: WorkloadSpec, live: Sequence[Part]) -> Owner
 
 def _role(pod_set: PodSet) -> str:
     """Equal for pods that can take each other's place. Tolerations are left out, as Moorage adds to them."""
-    return f"pods-{blake2b(fingerprint(replace(pod_set, tolerations=())), digest_size=4).hexdigest()}"
+    hard_rules = replace(pod_set, tolerations=(), preferences=())
+    return f"pods-{blake2b(fingerprint(hard_rules), digest_size=4).hexdigest()}"
 
 
 def _common(one: PodSet, other: PodSet) -> PodSet:
@@ -168,8 +169,6 @@ def _of_pods(owner: Owner, spec: WorkloadSpec, live: Sequence[Part], known: Work
         pod_sets = known.spec.pod_sets
     else:
         pod_sets = tuple(sharing_domains(_shapes(roles)))
-    if len(pod_sets) > 1 and any(key != HOSTNAME for each in pod_sets for key in each.one_per):
-        spec = replace(spec, unsupported=(*spec.unsupported, "spec.affinity.podAntiAffinity"))
     squads = []
     for number, pod_set in enumerate(pod_sets):
         here = [(part, seat) for part, seat in seated if seat.pod_set == number]

@@ -1,6 +1,6 @@
 """What a workload's owner is told, as Kubernetes events."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import UTC, datetime
 
 from moorage.model.errors import MoorageError
@@ -43,6 +43,11 @@ def ignored(warnings: Sequence[MoorageError]) -> Notice | None:
     if len(message) > MAX_MESSAGE:
         message = f"These {len(warnings)} are ignored: {', '.join(each.field for each in warnings)}."
     return Notice("Ignored", message, warning=True) if warnings else None
+
+
+def unused_labels(causes: Mapping[str, str]) -> Notice | None:
+    message = " ".join(f"The label {key} {why}" for key, why in causes.items())
+    return Notice("Ignored", message[:MAX_MESSAGE], warning=True) if causes else None
 
 
 def wait_notice(status: WorkloadStatus) -> Notice | None:

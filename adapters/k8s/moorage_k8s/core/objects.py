@@ -2,11 +2,13 @@
 
 from enum import Enum, auto
 
+from moorage.manifests.pod_terms import PodTerm
 from moorage.model.fleet import PodSet
 from moorage.model.value import Resources, Value
 
 # The index of a pod set, and a rank in it.
 Slot = tuple[int, int]
+Labels = tuple[tuple[str, str], ...]
 
 
 class Subject(Value, frozen=True):
@@ -46,6 +48,20 @@ class Failure(Value, frozen=True):
     message: str = ""
 
 
+class PodRules(Value, frozen=True):
+    """What a pod, or a template of pods, asks about the other pods around it."""
+
+    # Its required anti-affinity, and its preferences about pods of other kinds.
+    terms: tuple[PodTerm, ...] = ()
+    # The topology keys of anti-affinity within its own Job. That needs no token, so it is not among the terms.
+    one_per: tuple[str, ...] = ()
+    # The paths of the constraints that cannot be honoured.
+    unsupported: tuple[str, ...] = ()
+
+
+NO_RULES = PodRules()
+
+
 class Pod(Value, frozen=True):
     uid: str = ""
     namespace: str = ""
@@ -57,9 +73,10 @@ class Pod(Value, frozen=True):
     by_parent: bool = False
     # Shared by pods that are alike. A bound pod keeps only its requests and ports.
     needs: PodSet = PodSet()
-    # The names of its volume claims, until it is bound.
+    # The names of its volume claims.
     claims: tuple[str, ...] = ()
-    labels: tuple[tuple[str, str], ...] = ()
+    labels: Labels = ()
+    rules: PodRules = NO_RULES
     node: str = ""
     seat: Seat | None = None
     phase: Phase = Phase.PENDING

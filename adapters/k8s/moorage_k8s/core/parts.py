@@ -5,7 +5,7 @@ from typing import Any
 from moorage.model.value import Value
 from moorage.model.workload import WorkloadSpec
 from moorage_k8s.core.notices import Notice
-from moorage_k8s.core.objects import Seat, Subject
+from moorage_k8s.core.objects import NO_RULES, Labels, PodRules, Seat, Subject
 
 # The kinds of workload that are made of several objects: pods alone, or objects of any kinds.
 POD_GROUP, GROUP = "PodGroup", "Group"
@@ -49,6 +49,9 @@ class Template(Value, frozen=True):
     # What the scopes of a ResourceQuota go by.
     priority_class: str = ""
     has_deadline: bool = False
+    # Without the labels that name a Job, as Jobs that are alike share their templates.
+    labels: Labels = ()
+    rules: PodRules = NO_RULES
 
 
 class Switch(Value, frozen=True):

@@ -98,8 +98,8 @@ class Roster:
     def _size(self, group: Group) -> int:
         for part in self._parts.under(group):
             if (member := part.membership) and not part.deleted:
-                least = find(self._around.gang_sizes.get(member.declared_in, {}), group.namespace, group.name)
-                if size := member.size or least:
+                declared = find(self._around.pod_groups.get(member.declared_in, {}), group.namespace, group.name)
+                if size := member.size or (declared.least_size if declared else 0):
                     return size
         return 0
 

@@ -8,7 +8,7 @@ from moorage.model.admission import ObservationKind as Seen
 from moorage.model.matching import affinity_allows, unmatched_label
 from moorage.model.value import replace
 from moorage.model.workload import Workload, WorkloadState
-from moorage_k8s.core import failures, slow_starts, unreachable, volumes
+from moorage_k8s.core import conflicts, failures, slow_starts, unreachable, volumes
 from moorage_k8s.core.actions import Bind, Binding, ChooseVolumes, Resume
 from moorage_k8s.core.notices import Notice
 from moorage_k8s.core.objects import Pod
@@ -105,6 +105,8 @@ def _run(now: Situation, workload: Workload, owner: Owner, begun: bool, undecide
     news = (*_resizes(now, workload), *_wholeness(now, seatings), *_rank_news(now, seatings))
     bindings = [each for seating in seatings for each in seating.bindings]
     if any(_is_misfit(now, workload, each) for each in bindings):
+        return Step(observations=news, misfit=True)
+    if bindings and conflicts.needs_new_admission(now.around, workload, bindings):
         return Step(observations=news, misfit=True)
     if not bindings or not (begun or _may_begin(seatings, bindings)):
         step = _while_it_waits(now, owner, seatings)

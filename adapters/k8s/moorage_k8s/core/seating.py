@@ -5,6 +5,7 @@ from functools import cache
 
 from moorage.model.workload import Workload
 from moorage_k8s.core.actions import Binding
+from moorage_k8s.core.conflicts import why_to_move
 from moorage_k8s.core.objects import Phase, Pod, Seat
 from moorage_k8s.core.parts import Demand, Squad
 from moorage_k8s.core.room import Room, asks_for_more
@@ -30,6 +31,7 @@ class Seating:
         self._pod_set = pod_set = workload.spec.pod_sets[index]
         self._given = given = workload.status.assignments[index]
         self._closure = cache(lambda name: closure(name, now.nodes.get(name), pod_set, given))
+        self._around = now.around
         self._vacant = set(given.vacant)
         self._released = {rank for pod_set, rank in now.released if pod_set == index}
         self._squads = squads or (Squad(size=pod_set.count),)
@@ -134,7 +136,8 @@ class Seating:
         may_bind = bool(node) and rank not in self.lost and node not in self._undecided
         # A pod that is larger than it was admitted as is not bound in any case, and admission must hear of its size.
         if arrival and may_bind and not asks_for_more(arrival.needs, self._pod_set):
-            self._lose(rank, self._room.take(self._nodes[node], arrival), is_a_task)
+            why = why_to_move(self._around, arrival, self._nodes[node], self._pod_set)
+            self._lose(rank, why or self._room.take(self._nodes[node], arrival), is_a_task)
         if arrival and may_bind and rank not in self.lost:
             missing = tuple([each for each in self._given.tolerations if each not in arrival.needs.tolerations])
             seat = Seat(self._workload.status.attempt, rank, self._index, self._workload.spec.uid)

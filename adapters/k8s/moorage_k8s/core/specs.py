@@ -8,7 +8,7 @@ from moorage.model.fleet import PodSet, Toleration
 from moorage.model.value import replace
 from moorage.model.workload import StopCause, WorkloadSpec, WorkloadState
 from moorage_k8s import marks
-from moorage_k8s.core import disruptions, resource_quotas, unreachable, volumes
+from moorage_k8s.core import constraints, disruptions, resource_quotas, unreachable, volumes
 from moorage_k8s.core.affinity import both
 from moorage_k8s.core.finding import found
 from moorage_k8s.core.inheriting import adoption
@@ -48,8 +48,11 @@ def spec_to_send(now: Situation, misfit: bool = False) -> WorkloadSpec | None:
     if workload and known and running and not misfit and is_as_admitted(owner, workload):
         # A volume that has been bound since, or a default that has changed, is no reason to start again.
         spec = replace(spec, pod_sets=known.pod_sets, injected=known.injected, unsupported=known.unsupported)
+        spec = constraints.with_anti_affinity(now, owner, spec, known, running=True)
     else:
-        spec = _real_spec(now, owner, spec, known)
+        spec = constraints.with_volume_limits(now, owner, _real_spec(now, owner, spec, known), known)
+        spec = constraints.with_pod_group(now.around, owner, spec)
+        spec = constraints.with_anti_affinity(now, owner, spec, known, running=False)
     uses = resource_quotas.uses(now.around, owner, spec)
     return replace(spec, namespace_quotas=uses) if uses else spec
 

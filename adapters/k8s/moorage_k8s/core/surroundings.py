@@ -1,10 +1,12 @@
 """The other objects of a cluster that bear on where a pod may run, and on whether it may be evicted."""
 
+from collections import Counter
 from dataclasses import dataclass, field
 from typing import TypeVar
 
 from moorage.model.fleet import Selector, Toleration
 from moorage.model.value import Resources, Value
+from moorage_k8s.core.neighbours import Neighbours
 
 T = TypeVar("T")
 # By namespace, which is empty for a cluster-wide kind, and then by name.
@@ -45,12 +47,39 @@ class Volume(Value, frozen=True):
     available: bool = False
     # The namespace and name of the claim that it is kept for.
     kept_for: tuple[str, str] | None = None
+    # The CSI driver that attaches it, if any, and what that calls it.
+    driver: str = ""
+    handle: str = ""
 
 
 class StorageClass(Value, frozen=True):
     waits_for_consumer: bool = False
     provisions: bool = False
     node_affinity: tuple[Selector, ...] = ()
+    driver: str = ""
+
+
+class CsiDriver(Value, frozen=True):
+    # It publishes where it has room for new volumes.
+    reports_capacity: bool = False
+    # Its volumes may be used only on nodes where it is installed.
+    must_be_installed: bool = False
+
+
+class StorageCapacity(Value, frozen=True):
+    storage_class: str = ""
+    # None selects no node.
+    nodes: Selector | None = None
+    largest_volume: int = 0
+
+
+class PodGroup(Value, frozen=True):
+    least_size: int = 1
+    # The node labels whose value all its pods must share.
+    levels: tuple[str, ...] = ()
+    never_preempts: bool = False
+    # It is a part of a CompositePodGroup, which may have constraints of its own.
+    nested: bool = False
 
 
 class Budget(Value, frozen=True):
@@ -92,8 +121,15 @@ class Surroundings:
     complaints: dict[str, Complaint] = field(default_factory=dict)
     # The labels of kube-system, in which `install` notes what it has found out about the API server.
     cluster_labels: dict[str, str] = field(default_factory=dict)
-    # The least size of each PodGroup, by its API group.
-    gang_sizes: dict[str, Table[int]] = field(default_factory=dict)
+    # For each node: its CSI drivers, each with the most volumes that it attaches there, or None for any number.
+    csi_nodes: Table[dict[str, int | None]] = field(default_factory=dict)
+    # By CSI driver: how many nodes have a limit for it.
+    limited_drivers: Counter[str] = field(default_factory=Counter)
+    csi_drivers: Table[CsiDriver] = field(default_factory=dict)
+    storage_capacities: Table[StorageCapacity] = field(default_factory=dict)
+    # By API group.
+    pod_groups: dict[str, Table[PodGroup]] = field(default_factory=dict)
+    neighbours: Neighbours = field(default_factory=Neighbours)
 
 
 def find(table: Table[T], namespace: str, name: str) -> T | None:

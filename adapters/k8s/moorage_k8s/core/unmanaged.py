@@ -24,6 +24,11 @@ def _counted_as(pod: Pod, node: Node, workloads: Mapping[str, Workload]) -> PodS
     return None if pod.terminating and closure(node.name, node, pod_set, given) else pod_set
 
 
+def counted_on(node: Node, occupants: Iterable[Pod], workloads: Mapping[str, Workload]) -> dict[str, PodSet]:
+    """By uid, the pod set as which admission counts each of a node's pods."""
+    return {pod.uid: pod_set for pod in occupants if (pod_set := _counted_as(pod, node, workloads))}
+
+
 def with_unmanaged(node: Node, occupants: Iterable[Pod], workloads: Mapping[str, Workload]) -> Node:
     used: Counter[str] = Counter()
     ports: set[str] = set()

@@ -3,6 +3,7 @@
 from moorage.manifests import keys
 from moorage.manifests.fields import Field, Reading
 from moorage.manifests.pod_groups import group_index, group_name, pod_from
+from moorage.manifests.preferences import default_spread
 from moorage.model.value import replace
 from moorage.model.workload import WorkloadSpec
 from moorage_k8s import marks
@@ -14,6 +15,7 @@ from moorage_k8s.kinds.kind import Kind
 
 UPSTREAM_GANGS = Resource("scheduling.k8s.io", ("v1", "v1beta1", "v1alpha3", "v1alpha2"), "podgroups", "PodGroup", True)
 COSCHEDULING_GANGS = Resource("scheduling.x-k8s.io", ("v1alpha1",), "podgroups", "PodGroup", True)
+_REPLICATORS = ("ReplicaSet", "ReplicationController", "StatefulSet")
 
 
 class PodKind(Kind):
@@ -27,7 +29,11 @@ class PodKind(Kind):
         gates = (each["name"].text() for each in root["spec"]["schedulingGates"].items())
         others = ", ".join(name for name in gates if name not in marks.GATES)
         awaits = f"It waits for these scheduling gates to be removed: {others}." if others else ""
-        spec = replace(reading.value, kind="Pod", once=not controller_of(root.value), awaits=awaits)
+        controller, (pod_set,) = controller_of(root.value), reading.value.pod_sets
+        if controller.get("kind") in _REPLICATORS:
+            spread = default_spread(root["spec"], controller["uid"])
+            pod_set = replace(pod_set, preferences=pod_set.preferences + spread)
+        spec = replace(reading.value, kind="Pod", pod_sets=(pod_set,), once=not controller, awaits=awaits)
         return Reading(spec, root, reading.origins, reading.warnings)
 
     def templates(self, item: Json) -> list[Json]:

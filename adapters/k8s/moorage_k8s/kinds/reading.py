@@ -2,16 +2,13 @@
 
 import re
 from collections.abc import Iterable, Iterator
-from hashlib import blake2b
 
 import msgspec
 
 from moorage.manifests import keys
 from moorage.manifests.fields import Field
-from moorage.manifests.selectors import label_selector
-from moorage.manifests.templates import self_repelling
 from moorage.model.errors import MoorageError
-from moorage.model.fleet import HOSTNAME, PodSet
+from moorage.model.fleet import PodSet
 from moorage.model.value import fingerprint, replace
 from moorage.model.workload import WorkloadSpec
 from moorage_k8s import marks
@@ -19,15 +16,17 @@ from moorage_k8s.core.notices import ignored, invalid
 from moorage_k8s.core.parts import Part, Template
 from moorage_k8s.fields import Json, annotations_of, labels_of, last_checkpoint, place_in_line, subject_of, time_ms
 from moorage_k8s.kinds.kind import Kind
+from moorage_k8s.pod_rules import rules_from
 
 _OUR_NOTES = (marks.ATTEMPT, marks.CANCELLED)
 # What a reader of files cannot honour, and the adapter can, as it sees the cluster.
-_HONOURED = re.compile(r".*\.(volumes\[\d+\]\.(persistentVolumeClaim|ephemeral)|schedulingGates\[\d+\])")
+_HONOURED = re.compile(
+    r".*\.(volumes\[\d+\]\.(persistentVolumeClaim|ephemeral)|(schedulingGates|podAntiAffinity\.\w+)\[\d+\])"
+)
 # Marks that no user wrote.
 _KUEUES_OWN = re.compile(
     r"kueue\.x-k8s\.io/(managed|podset|workload|role-hash|stopping|pod-suspending-parent|(local|cluster)-queue-name)\W*$"
 )
-_OF_ONE_JOB = ("job-name", "controller-uid", "jobset-name", "jobset-uid", "job-key")
 _SIZE_FIELDS = ("resources", "restartPolicy")
 _KEPT_SHAPES = 4_096
 _KEPT_READINGS = 256
@@ -51,9 +50,11 @@ def read_part(kind: Kind, item: Json, before: Part | None) -> Part:
 
 
 def _likeness(item: Json) -> bytes | None:
-    """Equal for Jobs that differ in their identity alone. Only an affinity can make that matter."""
+    """Equal for Jobs that differ in their identity alone. Only a rule about other pods can make that matter."""
     template = item["spec"].get("template")
     if item["kind"] != "Job" or "affinity" in template["spec"] or "ownerReferences" in item["metadata"]:
+        return None
+    if "topologySpreadConstraints" in template["spec"]:
         return None
     labels = [
         {key: value for key, value in labels_of(each).items() if key not in GIVEN_TO_A_JOB} for each in (item, template)
@@ -84,15 +85,16 @@ def _described(kind: Kind, item: Json, part: Part) -> Part:
     try:
         part = replace(part, membership=kind.membership(root, templates), checkpoint_at_ms=checkpoint_at_ms)
         reading = kind.workload(root)
+        read = tuple(_templates(reading.value, templates)) if reading else ()
     except MoorageError as error:
         return replace(part, notice=invalid(str(error)))
     if reading is None:
         return part
-    spec = _kept_apart(reading.value, templates)
+    spec = reading.value
     spec = replace(spec, pod_sets=_shared(spec.pod_sets), unsupported=tuple(_unsupported(spec, item, templates)))
     notice = ignored((*worth_telling(reading.warnings), *slips))
     part = replace(part, unclaimed=_is_unclaimed(spec, templates))
-    return replace(part, spec=spec, notice=notice, templates=tuple(_template(each["spec"]) for each in templates))
+    return replace(part, spec=spec, notice=notice, templates=read)
 
 
 def worth_telling(warnings: Iterable[MoorageError]) -> list[MoorageError]:
@@ -135,24 +137,13 @@ def _template(spec: Json) -> Template:
     )
 
 
-def _tokens(namespace: str, template: Json, is_pod: bool) -> Iterator[str]:
-    """Pods that repel their like by the same rule hold the same token on their node, whatever their workloads."""
-    for term in self_repelling(Field(template["spec"]), labels_of(template)):
-        selector = label_selector(term["labelSelector"])
-        # A template's matchLabelKeys get their values only in its pods.
-        narrow = any(each.key.endswith(_OF_ONE_JOB) for each in selector.requirements) or term["matchLabelKeys"].value
-        if term["topologyKey"].text() == HOSTNAME and (is_pod or not narrow):
-            yield f"Token/{blake2b(fingerprint((namespace, selector)), digest_size=8).hexdigest()}"
-
-
-def _kept_apart(spec: WorkloadSpec, templates: list[Json]) -> WorkloadSpec:
-    pod_sets = (
-        replace(each, host_ports=(*each.host_ports, *_tokens(spec.namespace, template, spec.kind == "Pod")))
-        if each.one_per
-        else each
-        for each, template in zip(spec.pod_sets, templates, strict=True)
-    )
-    return replace(spec, pod_sets=tuple(pod_sets))
+def _templates(spec: WorkloadSpec, templates: list[Json]) -> Iterator[Template]:
+    for pod_set, template in zip(spec.pod_sets, templates, strict=True):
+        given = {keys.JOBSET_NAME: spec.name, keys.REPLICATED_JOB: pod_set.name} if spec.kind == "JobSet" else {}
+        labels = given | labels_of(template)
+        rules = rules_from(Field(template["spec"]), spec.namespace, labels, of_job=spec.kind == "Job", is_pod=False)
+        shared = tuple(label for label in labels.items() if label[0] not in GIVEN_TO_A_JOB)
+        yield replace(_template(template["spec"]), labels=shared, rules=rules)
 
 
 def _unsupported(spec: WorkloadSpec, item: Json, templates: list[Json]) -> Iterator[str]:
@@ -165,12 +156,4 @@ def _unsupported(spec: WorkloadSpec, item: Json, templates: list[Json]) -> Itera
     paths = [path for path in spec.unsupported if not (is_honoured(path) or path.rpartition(".")[2] in settled)]
     if _is_unclaimed(spec, templates):
         paths.append("spec.template.spec.schedulerName")
-    # Placement keeps the pods of one workload apart at any level, and those of two only by node.
-    in_a_gang = any(key in labels_of(item) | annotations_of(item) for key in (keys.GROUP_NAME, keys.COSCHEDULING_GROUP))
-    if (
-        is_pod
-        and not (in_a_gang or "schedulingGroup" in item["spec"])
-        and any(key != HOSTNAME for key in spec.pod_sets[0].one_per)
-    ):
-        paths.append("spec.affinity.podAntiAffinity")
     return iter(dict.fromkeys(paths))

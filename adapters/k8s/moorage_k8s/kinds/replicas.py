@@ -1,7 +1,10 @@
 """Deployments and StatefulSets that are members of a group. The pods of any other are queued one at a time."""
 
+from dataclasses import replace as with_fields
+
 from moorage.manifests import keys
 from moorage.manifests.fields import Field, Reading
+from moorage.manifests.preferences import default_spread
 from moorage.manifests.templates import template_from
 from moorage.manifests.workloads import workload_from
 from moorage.model.value import replace
@@ -26,7 +29,8 @@ class _Replicas(Kind):
     def workload(self, root: Field) -> Reading[WorkloadSpec]:
         replicas = root["spec"]["replicas"]
         template = template_from(root["spec"]["template"], "main", max(1, replicas.integer(1)), replicas, {})
-        return workload_from(root, self.resource.kind, [template])
+        pod_set = replace(template.pod_set, preferences=default_spread(template.root["spec"], ""))
+        return workload_from(root, self.resource.kind, [with_fields(template, pod_set=pod_set)])
 
     def templates(self, item: Json) -> list[Json]:
         return [item["spec"]["template"]]

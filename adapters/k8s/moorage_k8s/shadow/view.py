@@ -10,7 +10,7 @@ from moorage_k8s import marks, pod_json
 from moorage_k8s.api import NODES, PODS, Api
 from moorage_k8s.cluster import Cluster, now_ms
 from moorage_k8s.core.notices import MAX_MESSAGE, Notice
-from moorage_k8s.core.objects import Pod, Subject
+from moorage_k8s.core.objects import NO_RULES, Pod, Subject
 from moorage_k8s.definitions import WORKLOADS
 from moorage_k8s.events import Events
 from moorage_k8s.fields import Json
@@ -65,7 +65,9 @@ class _PodStore(PodStore):
         named = meta.annotations.get(marks.KUEUE_WORKLOAD)
         home = f"{meta.namespace}/{named}" if named else meta.uid if marks.KUEUE_MANAGED in meta.labels else owner
         pod_set = (marks.KUEUE_POD_SET, meta.labels.get(marks.KUEUE_POD_SET, ""))
-        self._cluster.pods.put(replace(read_pod(item), home=home, seat=None, labels=(pod_set,)))
+        self._cluster.pods.put(
+            replace(read_pod(item), home=home, seat=None, labels=(pod_set,), claims=(), rules=NO_RULES)
+        )
         return meta.uid
 
 

@@ -3,6 +3,8 @@
 from collections.abc import Collection
 
 from moorage.deciding.routes import itinerary
+from moorage.model.fleet import PodSet
+from moorage.model.matching import AFFINITY_TOKEN
 from moorage.model.validation import about, require
 from moorage.model.value import replace
 from moorage.model.workload import StopCause, Workload, WorkloadSpec, WorkloadState
@@ -36,10 +38,20 @@ def _rerouted(state: State, old: WorkloadSpec, spec: WorkloadSpec) -> bool:
     return spec.labels != old.labels and itinerary(spec, state.catalog) != itinerary(old, state.catalog)
 
 
+def _without_affinity_tokens(spec: WorkloadSpec) -> list[PodSet]:
+    return [
+        replace(each, host_ports=tuple(port for port in each.host_ports if not port.startswith(AFFINITY_TOKEN)))
+        for each in spec.pod_sets
+    ]
+
+
 def _update(state: State, workload: Workload, spec: WorkloadSpec) -> None:
     old, status = workload.spec, workload.status
     if status.state.finished or spec == (status.next_spec or old):
         return
+    if spec.pod_sets != old.pod_sets and _without_affinity_tokens(spec) == _without_affinity_tokens(old):
+        # Another pod's anti-affinity has come or gone, which must cost this workload neither its run nor its promise.
+        old = replace(old, pod_sets=spec.pod_sets)
     if status.state is WorkloadState.PENDING:
         if (spec.pod_sets, spec.queue) != (old.pod_sets, old.queue):
             workload = lifecycle.changed(workload, reservation=None, moving_to=())

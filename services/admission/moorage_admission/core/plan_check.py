@@ -1,5 +1,6 @@
 """Checks a plan against the fleet as it is now, with none of the solver's code."""
 
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 
 from moorage.model.fleet import Node, PodSet, Ranks, Taint
@@ -49,6 +50,12 @@ def flaw_in_repair(plan: Plan, held: Allocation, held_nodes: Iterable[str], flee
 
 def suits(pod_set: PodSet, node: Node) -> bool:
     return not any(_unsuitable_nodes(pod_set, [node]))
+
+
+def ports_taken_by_others(pod_set: PodSet, node: Node, fleet: Fleet) -> bool:
+    """For a pod that the fleet counts on this node already."""
+    others = Counter(fleet.ports.get(node.name, ())) - Counter(pod_set.host_ports)
+    return any(ports_clash(port, other) for port in pod_set.host_ports for other in (*node.unmanaged_ports, *others))
 
 
 def _flaws(placed: _Placed, whole: _Ranked, levels: tuple[str, ...], fleet: Fleet) -> Iterator[str]:

@@ -1,12 +1,11 @@
 """What becomes of a running gang that loses nodes."""
 
 from moorage.model.fleet import PodSet
-from moorage.model.matching import ports_clash
 from moorage.model.value import replace
 from moorage.model.workload import Loss, StopCause, Workload
 from moorage_admission.core import avoidance, claims, lifecycle
 from moorage_admission.core.holdings import flavored
-from moorage_admission.core.plan_check import suits
+from moorage_admission.core.plan_check import ports_taken_by_others, suits
 from moorage_admission.core.state import State
 
 # How long a gang with no spare node waits for nodes that are only not ready.
@@ -23,9 +22,9 @@ def _takes_again(state: State, pod_set: PodSet, name: str) -> bool:
     fleet = state.fleet
     if not (fleet.takes_pods(name) and suits(pod_set, fleet.nodes[name])):
         return False
-    if any(ports_clash(port, other) for port in pod_set.host_ports for other in fleet.nodes[name].unmanaged_ports):
-        return False
     with fleet.without(claims.on_nodes(state, [name])):
+        if ports_taken_by_others(pod_set, fleet.nodes[name], fleet):
+            return False
         return all(fleet.left(fleet.nodes[name], resource) >= 0 for resource in pod_set.footprint())
 
 
