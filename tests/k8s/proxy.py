@@ -25,7 +25,7 @@ def is_watch(request, plural):
 
 class Proxy:
     def __init__(self, session):
-        self._session = session
+        self.session = session
         self.kubeconfig = None
         self.requests = []
         # Given a request, it may wait, and may return an answer in place of the server's.
@@ -44,7 +44,7 @@ class Proxy:
 
     async def forward(self, request):
         headers = {key: request.headers[key] for key in ("Authorization", "Content-Type", "Accept")}
-        return await self._session.request(request.method, request.rel_url, headers=headers, data=await request.read())
+        return await self.session.request(request.method, request.rel_url, headers=headers, data=await request.read())
 
     async def answer(self, request):
         self.requests.append(request)

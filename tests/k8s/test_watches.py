@@ -3,7 +3,6 @@
 import asyncio
 import json
 from contextlib import aclosing, asynccontextmanager
-from types import SimpleNamespace
 
 import pytest
 from aiohttp import web
@@ -19,7 +18,9 @@ from moorage_k8s.core.actions import Bind, Binding, Remove
 from moorage_k8s.core.disruptions import forbidding
 from moorage_k8s.core.notices import Notice
 from moorage_k8s.core.objects import Phase, Pod, Seat, Subject
+from moorage_k8s.credentials import Credentials, Rotating
 from moorage_k8s.events import Events
+from moorage_k8s.failures import Failures
 from moorage_k8s.spells import until_it_ends
 from moorage_k8s.stores import NodeStore, PodStore
 from moorage_k8s.transport import Transport
@@ -41,8 +42,8 @@ def events(*pairs):
     return web.Response(text="".join(json.dumps({"type": kind, "object": item}) + "\n" for kind, item in pairs))
 
 
-def refusal(code):
-    return web.json_response({"message": "no"}, status=code)
+def refusal(code, message="no"):
+    return web.json_response({"message": message}, status=code)
 
 
 @asynccontextmanager
@@ -57,8 +58,9 @@ async def scripted(*answers):
 
     app = web.Application()
     app.router.add_route("*", "/{path:.*}", answer)
-    async with LoopbackServer(app, host="127.0.0.1") as server, aclosing(Transport({})) as transport:
-        yield Api(transport, str(server.make_url("")).rstrip("/"), SimpleNamespace(auth_settings=dict)), asked
+    async with LoopbackServer(app, host="127.0.0.1") as server, aclosing(Transport()) as transport:
+        anonymous = Credentials(str(server.make_url("")).rstrip("/"), (), {})
+        yield Api(transport, anonymous.host, Rotating(anonymous, lambda _: anonymous)), asked
 
 
 @asynccontextmanager
@@ -71,11 +73,15 @@ async def watching(api):
         task.cancel()
 
 
-@pytest.mark.parametrize("gap", ["status", "event", "silence", "server error"])
+@pytest.mark.parametrize("gap", ["status", "event", "silence", "restored server"])
 async def test_after_a_gap_the_view_is_stale_until_it_is_listed_again(gap, monkeypatch):
     monkeypatch.setattr(watches, "WATCH_S", 0)
     monkeypatch.setattr(watches, "SILENCE_S", 0.5)
-    gaps = {"status": refusal(410), "event": events(("ERROR", {"code": 410})), "server error": refusal(500)}
+    gaps = {
+        "status": refusal(410),
+        "event": events(("ERROR", {"code": 410})),
+        "restored server": refusal(504, "Timeout: Too large resource version: 9, current: 1"),
+    }
     script = listing("old", "kept"), gaps.get(gap), listing("kept", "new")
     async with scripted(*script) as (api, _), watching(api) as (cluster, freshness):
         await freshness.fresh.wait()
@@ -83,6 +89,71 @@ async def test_after_a_gap_the_view_is_stale_until_it_is_listed_again(gap, monke
         assert set(cluster.nodes) == {"old", "kept"}
         await freshness.fresh.wait()
         assert set(cluster.nodes) == {"kept", "new"}
+
+
+@pytest.mark.parametrize("code", [429, 500, 503])
+@pytest.mark.parametrize("in_the_stream", [False, True])
+async def test_a_refused_watch_resumes_after_the_pause_asked_for_and_is_stale_until_it_has_caught_up(
+    code, in_the_stream, monkeypatch
+):
+    pauses, sleep = [], asyncio.sleep
+    monkeypatch.setattr(asyncio, "sleep", lambda seconds: pauses.append(seconds) or sleep(min(seconds, 0.01)))
+    added, busy = ("ADDED", node("b", "5")), {"code": code, "details": {"retryAfterSeconds": 25}}
+    refused = web.json_response(busy, status=code, headers={"Retry-After": "25"})
+    failing = [events(added, ("ERROR", busy))] if in_the_stream else [events(added), refused]
+    rest = asyncio.Event()
+
+    async def backlog():
+        yield events(("ADDED", node("c", "6"))).body
+        await rest.wait()
+        yield events(("DELETED", node("a", "7")), ("BOOKMARK", node("", "8"))).body
+        await asyncio.Future()
+
+    script = listing("a"), *failing, web.Response(body=backlog())
+    async with scripted(*script) as (api, asked), watching(api) as (cluster, freshness):
+        await eventually(lambda: "c" in cluster.nodes)
+        assert freshness.stale.is_set()
+        rest.set()
+        await freshness.fresh.wait()
+        assert set(cluster.nodes) == {"b", "c"}
+        assert ["watch" in each.query for each in asked].count(False) == 1
+        assert asked[-1].query["resourceVersion"] == "5"
+        assert 25 in pauses
+
+
+def test_a_failure_is_logged_once_a_minute_and_lasts_until_a_success_or_until_it_is_not_tried(caplog):
+    now = 0
+    failures = Failures(lambda: now)
+    for now in range(130):
+        for operation in ("list pods", "list nodes"):
+            failures.failed(operation, "busy", 429)
+        assert bool(failures.lasting) == (now >= 3)
+    assert [each.levelname for each in caplog.records] == ["WARNING"] * 3
+    assert "since the last such line: 119" in caplog.messages[-1]
+    failures.succeeded("list pods")
+    assert failures.lasting == ["list nodes"]
+    now += 15
+    assert failures.lasting == []
+
+
+@pytest.mark.parametrize(
+    ("subresource", "answer", "lasting"),
+    [
+        ("binding", (403, 'User "a" cannot create resource "pods/binding"'), ["POST pods/binding"]),
+        ("binding", (503, "away"), ["POST pods/binding"]),
+        ("binding", (401, "Unauthorized"), ["call the API server"]),
+        ("binding", (403, "admission webhook denied the request"), []),
+        ("eviction", (429, "it would violate the pod's disruption budget"), []),
+    ],
+)
+async def test_a_refusal_of_one_object_is_no_failure_of_the_adapter(subresource, answer, lasting, monkeypatch):
+    monkeypatch.setattr("moorage_k8s.failures.LASTING_S", 0)
+    async with scripted(refusal(*answer), web.json_response({})) as (api, _):
+        with pytest.raises(ApiError):
+            await api.call_raw("POST", f"/api/v1/namespaces/default/pods/a/{subresource}", {}, tries=1)
+        assert api.failures.lasting == lasting
+        await api.post(f"/api/v1/namespaces/other/pods/b/{subresource}", {})
+        assert api.failures.lasting == []
 
 
 async def test_a_closed_watch_resumes_where_it_was_and_heartbeats_change_nothing():

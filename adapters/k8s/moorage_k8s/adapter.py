@@ -10,7 +10,7 @@ from moorage.tls import Tls
 from moorage.v1 import admission_pb2_grpc
 from moorage_k8s import stores
 from moorage_k8s.api import Api, connect
-from moorage_k8s.chores import Chore
+from moorage_k8s.chores import Chore, Desk
 from moorage_k8s.cluster import Cluster
 from moorage_k8s.election import lead
 from moorage_k8s.events import Events
@@ -18,7 +18,7 @@ from moorage_k8s.kueue import presence
 from moorage_k8s.provisioning import provision
 from moorage_k8s.queue_status import write_queue_status
 from moorage_k8s.session import Session
-from moorage_k8s.spells import again_and_again
+from moorage_k8s.spells import again_and_again, syncing_with
 from moorage_k8s.utilisation import Utilisation
 from moorage_k8s.watches import Freshness
 from moorage_k8s.writes import Writer
@@ -37,29 +37,37 @@ class Adapter:
         self._tls = tls
         self._kubeconfig = kubeconfig
         self._admission = admission
-        self._chores: list[Chore] = [provision, write_queue_status]
+        self._chores: list[Chore] = [self._note_sync, provision, write_queue_status]
         if prometheus:
             self._chores.append(Utilisation(prometheus, sample_s))
-        self._connected = False
-        # Only the leader watches.
-        self._freshness: Freshness | None = None
+        self._api: Api | None = None
+        self._synced = False
 
     @property
     def ready(self) -> bool:
-        """Whether it stands by, or else has a current view of the cluster."""
-        return self._freshness.fresh.is_set() if self._freshness else self._connected
+        """Whether it stands by, or else is in step with the cluster and admission, and no call keeps failing."""
+        api = self._api
+        return api is not None and (api.stands_by or self._synced) and not api.failures.lasting
+
+    async def _note_sync(self, desk: Desk) -> None:
+        desk.api.failures.succeeded(syncing_with(self._admission))
+        self._synced = True
+        try:
+            await asyncio.Future()
+        finally:
+            self._synced = False
 
     async def run(self) -> None:
         """Works until cancelled, through any outage of the API server or of admission. Raises if Kueue is active."""
         async with connect(self._kubeconfig) as api, channel(self._admission, self._tls) as link:
-            self._connected = True
+            self._api = api
             await lead(api, partial(self._work, api, admission_pb2_grpc.AdmissionStub(link)))
 
     async def _work(self, api: Api, stub: "admission_pb2_grpc.AdmissionAsyncStub") -> None:
         events, freshness = Events(api), Freshness()
         cluster = Cluster(events)
         writer = Writer(api, cluster)
-        self._freshness, clear = freshness, asyncio.Event()
+        clear = asyncio.Event()
 
         async def session() -> None:
             await Session(api, cluster, writer, stub, self._chores).run()
@@ -74,5 +82,3 @@ class Adapter:
                 await again_and_again(session, api, freshness, self._admission)
         except* MoorageError as refusals:
             raise refusals.exceptions[0] from None
-        finally:
-            self._freshness = None

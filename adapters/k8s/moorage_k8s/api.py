@@ -1,6 +1,7 @@
 """Calls the Kubernetes API server, in raw JSON."""
 
 import asyncio
+import re
 import time
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Mapping
 from contextlib import aclosing, asynccontextmanager, nullcontext
@@ -8,7 +9,6 @@ from functools import lru_cache, partial
 from http import HTTPStatus
 from math import inf
 from pathlib import Path
-from typing import Any
 from urllib.parse import quote, urlencode
 
 import msgspec
@@ -16,6 +16,7 @@ import tenacity
 
 from moorage.model.value import Value
 from moorage_k8s import credentials, metrics
+from moorage_k8s.failures import Failures
 from moorage_k8s.fields import Json
 from moorage_k8s.gathering import Gathering
 from moorage_k8s.marks import FIELD_MANAGER
@@ -37,9 +38,13 @@ _TRIES = 4
 _CALL_S = 60
 # It asks for no compression, which costs the API server more than it saves on a cluster's network.
 _HEADERS = (f"Accept: {JSON}", "User-Agent: moorage", "Expect:")
-_TOKEN_CHECK_S = 10
-_MAX_RETRY_AFTER_S = 10
+_MAX_RETRY_AFTER_S = 60
+# A call that is retried keeps its workload waiting, so it pauses no longer than this.
+_MAX_PAUSE_S = 10
 _FIRST_PAUSE_S = 0.1
+# The operation that fails, whatever the call, when the server gives no answer or does not know who calls.
+_ANY_CALL = "call the API server"
+_NOT_AUTHORIZED = re.compile(r'User ".*" cannot \w+ resource')
 _BACKOFF = tenacity.wait_exponential(multiplier=2 * _FIRST_PAUSE_S) + tenacity.wait_random(0, 0.1)
 
 
@@ -72,13 +77,36 @@ class ApiError(Exception):
     def __init__(self, status: int, message: str, retry_after_s: int = 0) -> None:
         super().__init__(message)
         self.status = status
-        self.retry_after_s = min(retry_after_s, _MAX_RETRY_AFTER_S)
+        self.asked_pause_s = min(retry_after_s, _MAX_RETRY_AFTER_S)
+        self.retry_after_s = min(retry_after_s, _MAX_PAUSE_S)
 
     @property
     def passing(self) -> bool:
         """Whether the same call may work later."""
         busy = (NO_ANSWER, HTTPStatus.UNAUTHORIZED, HTTPStatus.REQUEST_TIMEOUT, HTTPStatus.TOO_MANY_REQUESTS)
         return self.status in busy or self.status >= HTTPStatus.INTERNAL_SERVER_ERROR
+
+    @property
+    def lacks_a_right(self) -> bool:
+        """As opposed to a refusal of one object, by a quota or a policy."""
+        return self.status == HTTPStatus.FORBIDDEN and bool(_NOT_AUTHORIZED.search(str(self)))
+
+
+def _operation(method: str, path: str) -> str:
+    """Such as "POST pods/binding"."""
+    parts = path.split("/")[3 if path.startswith("/api/") else 4 :]
+    if len(parts) > 2 and parts[0] == "namespaces":
+        del parts[:2]
+    return f"{method} {'/'.join(parts[::2])}"
+
+
+def _is_trouble(method: str, path: str, error: ApiError) -> bool:
+    """Whether the adapter cannot do its work while this goes on. A reader decides for itself what it can do without."""
+    if error.lacks_a_right:
+        return method != "GET" and not path.startswith(_LEASES_ROOT)
+    # A disruption budget refuses an eviction with 429 or 500.
+    by_budget = path.endswith("/eviction") and "disruptionbudget" in str(error).lower().replace(" ", "")
+    return error.passing and not by_budget
 
 
 def _pause(state: tenacity.RetryCallState) -> float:
@@ -88,7 +116,9 @@ def _pause(state: tenacity.RetryCallState) -> float:
 
 
 class Api:
-    def __init__(self, transport: Transport, host: str, identity: Any, namespace: str = NAMESPACE) -> None:
+    def __init__(
+        self, transport: Transport, host: str, identity: credentials.Rotating, namespace: str = NAMESPACE
+    ) -> None:
         self.host = host
         # The adapter's own.
         self.namespace = namespace
@@ -97,14 +127,14 @@ class Api:
         # On the monotonic clock. A leader that was frozen past it may have a successor.
         self.may_write_until = inf
         self.has_lease = False
+        # The lease was another's when it was last read.
+        self.stands_by = False
         # No write is sent, whatever rights its account has.
         self.read_only = False
+        self.failures = Failures()
         self._transport = transport
         self._identity = identity
         self._turns = asyncio.Semaphore(_CALLS_AT_ONCE)
-        self._token_lock = asyncio.Lock()
-        self._token_due = 0.0
-        self._token: list[str] = []
 
     async def get(self, path: str, **query: str) -> Json:
         return await self.call("GET", path, query=query)
@@ -206,9 +236,33 @@ class Api:
                     status = await _finish(transfer, chunks)
             except ApiError as error:
                 metrics.REQUESTS.labels(method, error.status).inc()
+                if _is_trouble(method, path, error):
+                    self.report(_operation(method, path), error)
+                else:
+                    self._note_answer(method, path)
                 raise
         metrics.REQUESTS.labels(method, status).inc()
+        self._note_answer(method, path)
         return b"".join(chunks)
+
+    def report(self, operation: str, error: ApiError) -> None:
+        """Logs a failure that the caller will retry, and counts it against the adapter's readiness."""
+        message = str(error)
+        if error.status in (NO_ANSWER, HTTPStatus.UNAUTHORIZED):
+            operation = _ANY_CALL
+        if error.status == HTTPStatus.UNAUTHORIZED:
+            self._identity.refused()
+            message += ". The credentials are wrong or have expired. Renew them, and they are read again."
+        elif error.lacks_a_right:
+            message += ". Give the adapter the rights of deploy/rbac.yaml."
+        answer = f"answered {error.status}" if error.status else "gave no answer"
+        cause = operation if error.lacks_a_right else error.status
+        self.failures.failed(operation, f"{self.host} {answer}: {message}", cause)
+
+    def _note_answer(self, method: str, path: str) -> None:
+        if self.failures.any:
+            self.failures.succeeded(_ANY_CALL)
+            self.failures.succeeded(_operation(method, path))
 
     async def watch(self, path: str, query: Mapping[str, str], limit_s: float) -> AsyncGenerator[list[bytes], None]:
         """Yields the JSON of events as they arrive together. A stream still open after `limit_s` is an error."""
@@ -237,18 +291,10 @@ class Api:
     async def _request(
         self, method: str, path: str, query: Mapping[str, str] | None, data: bytes | None, kind: str, limit_s: float
     ) -> Request:
-        if time.monotonic() >= self._token_due:
-            await self._refresh_token()
+        identity = await self._identity.current()
         url = self.host + quote(path, safe="/:") + (_query_text(*query.items()) if query else "")
-        return Request(method, url, [*_HEADERS, f"Content-Type: {kind}", *self._token], data, limit_s)
-
-    async def _refresh_token(self) -> None:
-        async with self._token_lock:
-            if time.monotonic() >= self._token_due:
-                # This may run a credential plugin.
-                settings = await asyncio.to_thread(self._identity.auth_settings)
-                self._token = [f"{each['key']}: {each['value'].strip()}" for each in settings.values()]
-                self._token_due = time.monotonic() + _TOKEN_CHECK_S
+        headers = [*_HEADERS, f"Content-Type: {kind}", *identity.headers]
+        return Request(method, url, headers, data, limit_s, identity.options)
 
 
 @lru_cache(maxsize=16)
@@ -281,8 +327,8 @@ def _message_in(refusal: bytes) -> str:
 @asynccontextmanager
 async def connect(kubeconfig: Path | None) -> AsyncIterator[Api]:
     """Uses the given kubeconfig, or with None the pod's own service account, and nothing else."""
-    identity = await asyncio.to_thread(credentials.load, kubeconfig)
+    source = credentials.Source(kubeconfig)
+    first = await asyncio.to_thread(source.read)
     namespace = NAMESPACE if kubeconfig else (await asyncio.to_thread(_OWN_NAMESPACE.read_text)).strip()
-    host, options = credentials.route(identity)
-    async with aclosing(Transport(options)) as transport:
-        yield Api(transport, host, identity, namespace)
+    async with aclosing(Transport()) as transport:
+        yield Api(transport, first.host, credentials.Rotating(first, source.read), namespace)

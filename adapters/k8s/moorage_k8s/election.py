@@ -4,14 +4,14 @@ import asyncio
 import logging
 import socket
 import time
-from collections.abc import Awaitable, Callable
-from contextlib import suppress
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from http import HTTPStatus
 from uuid import uuid4
 
 from moorage_k8s import metrics
-from moorage_k8s.api import LEASES, Api, ApiError
+from moorage_k8s.api import LEASES, NO_ANSWER, Api, ApiError
 from moorage_k8s.fields import Json
 
 log = logging.getLogger(__name__)
@@ -23,6 +23,7 @@ TAKEOVER_S = 7
 # Parts of the takeover time. A leader gives up early enough for its writes in flight to land before another's.
 _GIVE_UP, _RENEW, _POLL = 0.7, 0.2, 0.05
 _RELEASE_S = 2
+_CLAIMING = "read or renew the Lease"
 
 
 class _Candidate:
@@ -37,7 +38,7 @@ class _Candidate:
 
     async def win(self) -> None:
         while True:
-            with suppress(ApiError, TimeoutError):
+            with self._reporting():
                 async with asyncio.timeout(self._takeover_s * _GIVE_UP):
                     if await self._claim():
                         return
@@ -46,11 +47,24 @@ class _Candidate:
     async def hold(self) -> None:
         """Returns once the lease is another's, or might soon be."""
         while (left_s := self._held_until - time.monotonic()) > 0:
-            with suppress(ApiError, TimeoutError):
+            with self._reporting():
                 async with asyncio.timeout(left_s):
                     await asyncio.sleep(min(self._takeover_s * _RENEW, left_s / 2))
                     if not await self._claim():
                         return
+
+    @contextmanager
+    def _reporting(self) -> Iterator[None]:
+        try:
+            yield
+        except TimeoutError:
+            self._api.report(_CLAIMING, ApiError(NO_ANSWER, "a call for the Lease timed out."))
+        except ApiError as error:
+            # In a conflict, another adapter was first.
+            if error.status != HTTPStatus.CONFLICT:
+                self._api.report(_CLAIMING, error)
+        else:
+            self._api.failures.succeeded(_CLAIMING)
 
     async def release(self) -> None:
         with suppress(ApiError, TimeoutError):
@@ -63,6 +77,7 @@ class _Candidate:
         began = time.monotonic()
         try:
             if not await self._write():
+                self._api.stands_by = True
                 return False
             self._api.has_lease = True
         except ApiError as error:
@@ -72,6 +87,7 @@ class _Candidate:
             if not self._warned:
                 log.warning("Leading without the Lease %s, so run only one adapter: %s", self._path, error)
             self._warned = True
+        self._api.stands_by = False
         self._held_until = self._api.may_write_until = began + self._takeover_s * _GIVE_UP
         return True
 

@@ -7,7 +7,7 @@ from http import HTTPStatus
 from pathlib import Path
 
 from moorage.model.errors import MoorageError, Reason
-from moorage_k8s import definitions, device_tolerations, election, marks
+from moorage_k8s import definitions, device_tolerations, election, flow_control, marks
 from moorage_k8s.api import APPLY_PATCH, LEASES, NAMESPACE, Api, ApiError, Resource, connect
 from moorage_k8s.editing import Editor, path_of, wait_until
 from moorage_k8s.fields import Json, conditions_of
@@ -68,6 +68,7 @@ async def uninstall(
         stranded = await handback.free_work(resume=resume)
         await kueue.finish()
         await device_tolerations.forget(editor)
+        await _remove_flow_control(editor)
         for line in ("Queue objects, their definitions and running pods stay.", *stranded):
             tell(line)
 
@@ -87,6 +88,7 @@ async def add(editor: Editor, refuse_unqueued: bool) -> None:
     for resource in definitions.RESOURCES:
         editor.tell(await _define(api, resource, dry_run))
     await device_tolerations.note(editor)
+    await _add_flow_control(editor)
     if not (version := await policy_version(api)):
         editor.tell(_NO_POLICIES)
         return
@@ -94,6 +96,28 @@ async def add(editor: Editor, refuse_unqueued: bool) -> None:
     for item in items:
         editor.tell(await _apply(api, item, dry_run))
     await _remove_policies(editor, version, but=items)
+
+
+async def _add_flow_control(editor: Editor) -> None:
+    try:
+        namespaces = [NAMESPACE, *(each["metadata"]["namespace"] for each in await _adapters_leases(editor.api))]
+        for item in flow_control.manifests(namespaces):
+            editor.tell(await _apply(editor.api, item, editor.dry_run))
+    except ApiError as error:
+        if error.status not in (HTTPStatus.FORBIDDEN, HTTPStatus.NOT_FOUND):
+            raise
+        editor.tell(f"Warning: no FlowSchema was added, so on a busy API server an adapter may lose its Lease: {error}")
+
+
+async def _remove_flow_control(editor: Editor) -> None:
+    for resource in (flow_control.SCHEMAS, flow_control.LEVELS):
+        try:
+            item = await editor.api.find(resource.path(name=flow_control.NAME))
+            await editor.for_each([item] if item else [], editor.delete, "deleted")
+        except ApiError as error:
+            if error.status != HTTPStatus.FORBIDDEN:
+                raise
+            editor.tell(f"Warning: any {resource.kind} {flow_control.NAME} stays: {error}")
 
 
 async def until_in_force(editor: Editor, refuse_unqueued: bool) -> None:

@@ -1,23 +1,22 @@
 """Keeps one ProvisioningRequest for each order of admission's, and none besides."""
 
 import asyncio
-import logging
-from contextlib import aclosing, suppress
+from contextlib import aclosing
 from http import HTTPStatus
 
 from moorage.model.admission import Observation
 from moorage.model.workload import ProvisioningOrder, Workload, WorkloadState
 from moorage_k8s import metrics, order_objects
-from moorage_k8s.api import ApiError, Resource
+from moorage_k8s.api import NO_ANSWER, ApiError, Resource
 from moorage_k8s.chores import Desk
 from moorage_k8s.fields import Json
 from moorage_k8s.order_objects import ORDER
-
-log = logging.getLogger(__name__)
+from moorage_k8s.watches import can_resume
 
 REQUESTS = Resource("autoscaling.x-k8s.io", ("v1", "v1beta1"), "provisioningrequests", "ProvisioningRequest", True)
 TEMPLATES = Resource("", ("v1",), "podtemplates", "PodTemplate")
 _NOT_SERVED = "This cluster does not serve ProvisioningRequests. Turn them on in its autoscaler."
+_FOLLOWING = "follow ProvisioningRequests"
 _WATCH_S = 20
 _REST_S = 0.25
 _RETRY_S = 2
@@ -56,9 +55,10 @@ class _Orders:
             try:
                 listed = await self._pass()
             except ApiError as error:
-                log.warning("Cannot follow ProvisioningRequests, and will try again: %s", error)
+                self._api.report(_FOLLOWING, error)
                 await asyncio.sleep(max(error.retry_after_s, _RETRY_S))
                 continue
+            self._api.failures.succeeded(_FOLLOWING)
             await (self._any_change(listed) if listed and self._orders else self._changed.wait())
             await asyncio.sleep(_REST_S)
 
@@ -163,9 +163,18 @@ class _Orders:
             await asyncio.gather(*waits, return_exceptions=True)
 
     async def _request_changed(self, listed: Json) -> None:
-        """Any event, and any end of the watch, is a reason to list again."""
+        """Any event, and any end of the watch but a busy server's refusal, is a reason to list again."""
         path = REQUESTS.path(version=listed["apiVersion"].rpartition("/")[2])
         query = {"watch": "true", "labelSelector": ORDER, "resourceVersion": listed["metadata"]["resourceVersion"]}
-        with suppress(ApiError):
-            async with aclosing(self._api.watch(path, query, _WATCH_S)) as stream:
-                await anext(stream, None)
+        while True:
+            try:
+                async with aclosing(self._api.watch(path, query, _WATCH_S)) as stream:
+                    await anext(stream, None)
+                return
+            except ApiError as error:
+                # A quiet watch runs into its time limit.
+                if error.status not in (NO_ANSWER, HTTPStatus.GONE):
+                    self._api.report(f"watch {REQUESTS.plural}", error)
+                    await asyncio.sleep(max(error.asked_pause_s, _RETRY_S))
+                if not can_resume(error):
+                    return

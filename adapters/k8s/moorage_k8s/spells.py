@@ -1,7 +1,6 @@
 """Runs work that needs a current view of a cluster and a stream from admission, and says why it ended."""
 
 import asyncio
-import logging
 import time
 from collections.abc import Callable, Coroutine
 from typing import Any
@@ -13,18 +12,20 @@ from moorage.statuses import error_of
 from moorage_k8s.api import Api, ApiError
 from moorage_k8s.watches import Freshness
 
-log = logging.getLogger(__name__)
-
 _RETRY_S = 0.5
 # Long enough for an adapter that is being replaced to be shut down, where no lease says which of the two leads.
 _SUPERSEDED_S = 30
+
+
+def syncing_with(admission: str) -> str:
+    """The name of the operation, for `Failures`."""
+    return f"keep in step with admission at {admission}"
 
 
 async def again_and_again(
     session: Callable[[], Coroutine[Any, Any, None]], api: Api, freshness: Freshness, admission: str
 ) -> None:
     """Raises only if admission will never take this kind of adapter."""
-    last_cause = ""
     while True:
         await freshness.fresh.wait()
         if time.monotonic() > api.may_write_until:
@@ -34,11 +35,15 @@ async def again_and_again(
         cause = await until_it_ends(session(), freshness)
         if cause.field == "shadow":
             raise cause
-        if str(cause) != last_cause:
-            log.warning("Out of step with admission at %s: %s", admission, cause)
-        last_cause = str(cause)
+        report_end(api, cause, syncing_with(admission), freshness)
         disputed = cause.reason == Reason.SUPERSEDED and not api.has_lease
         await asyncio.sleep(_SUPERSEDED_S if disputed else _RETRY_S)
+
+
+def report_end(api: Api, cause: MoorageError, operation: str, freshness: Freshness) -> None:
+    """A watch that has failed reports that itself."""
+    if freshness.fresh.is_set():
+        api.failures.failed(operation, str(cause), (operation, cause.reason))
 
 
 async def until_it_ends(session: Coroutine[Any, Any, None], freshness: Freshness) -> MoorageError:

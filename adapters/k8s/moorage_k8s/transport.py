@@ -10,6 +10,15 @@ import pycurl
 from moorage_k8s.transfers import Transfers
 
 _CONNECT_S = 5
+_OPTIONS = {
+    # A stream of its own for each call costs the API server less, and no call waits behind a watch.
+    pycurl.HTTP_VERSION: pycurl.CURL_HTTP_VERSION_1_1,
+    pycurl.CONNECTTIMEOUT: _CONNECT_S,
+    pycurl.NOSIGNAL: True,
+    pycurl.PROTOCOLS: pycurl.PROTO_HTTP | pycurl.PROTO_HTTPS,
+    # The credentials say which, if any.
+    pycurl.PROXY: "",
+}
 
 
 class Request(NamedTuple):
@@ -18,6 +27,8 @@ class Request(NamedTuple):
     headers: list[str]
     body: bytes | None
     limit_s: float
+    # libcurl's, by which it reaches the server and proves who calls.
+    options: Mapping[int, Any]
     lasting: bool = False
 
 
@@ -36,18 +47,9 @@ class Transfer(NamedTuple):
 
 
 class Transport:
-    def __init__(self, options: Mapping[int, Any]) -> None:
-        """`options` are libcurl's, for every request."""
-        self._options = {
-            # A stream of its own for each call costs the API server less, and no call waits behind a watch.
-            pycurl.HTTP_VERSION: pycurl.CURL_HTTP_VERSION_1_1,
-            pycurl.CONNECTTIMEOUT: _CONNECT_S,
-            pycurl.NOSIGNAL: True,
-            pycurl.PROTOCOLS: pycurl.PROTO_HTTP | pycurl.PROTO_HTTPS,
-            # The credentials say which, if any.
-            pycurl.PROXY: "",
-            **options,
-        }
+    def __init__(self) -> None:
+        # Those that the idle handles were made with.
+        self._options: Mapping[int, Any] = {}
         self._transfers = Transfers()
         self._idle: list[pycurl.Curl] = []
 
@@ -57,6 +59,8 @@ class Transport:
     @contextmanager
     def sending(self, request: Request, take: Callable[[bytes], None]) -> Iterator[Transfer]:
         """`take` gets the body of the answer as it comes. The request ends with the block, at the latest."""
+        if request.options != self._options:
+            self._options, self._idle = request.options, []
         handle = self._idle.pop() if self._idle else self._new_handle()
         if request.body is None:
             handle.setopt(pycurl.HTTPGET, True)
@@ -73,11 +77,11 @@ class Transport:
         finally:
             self._transfers.abandon(handle)
             # Looking at a failure keeps asyncio from logging it.
-            if not (over.cancelled() or over.exception()):
+            if not (over.cancelled() or over.exception()) and request.options == self._options:
                 self._idle.append(handle)
 
     def _new_handle(self) -> pycurl.Curl:
         handle = pycurl.Curl()
-        for option, value in self._options.items():
+        for option, value in {**_OPTIONS, **self._options}.items():
             handle.setopt(option, value)
         return handle

@@ -1,4 +1,4 @@
-"""Keeps a copy of one resource current: list, then watch, and list again after any gap."""
+"""Keeps a copy of one resource current: list, then watch, and list again only if the watch cannot resume."""
 
 import asyncio
 import logging
@@ -21,6 +21,12 @@ WATCH_S = 20
 SILENCE_S = 10
 _PAGE = "500"
 _RETRY_S = 0.5
+_REFUSED_RETRY_S = 2
+# The server queues a bookmark 2 s before a watch ends, behind all earlier events. So a watch this short soon shows
+# that it has caught up.
+_CATCH_UP_S = 3
+# A server error that lasts this long may be about the version that the watch resumes from.
+_RESUME_FOR_S = 60
 _ABSENT_POLL_S = 2
 
 
@@ -81,6 +87,14 @@ class Freshness:
         other.clear()
 
 
+def can_resume(error: ApiError) -> bool:
+    """Whether a watch that failed so may go on from its last version.
+
+    A server that gave no answer, or has not reached that version, may have been restored from a backup.
+    """
+    return error.passing and error.status != NO_ANSWER and "too large resource version" not in str(error).lower()
+
+
 class RawWatcher:
     def __init__(self, api: Api, resource: Resource, store: RawStore, freshness: Freshness) -> None:
         self._api = api
@@ -88,22 +102,33 @@ class RawWatcher:
         self._store = store
         self._freshness = freshness
         self._api_version = ""
+        # The resource version up to which the store has every change.
+        self._version = ""
+        self._listing, self._watching = f"list {resource.plural}", f"watch {resource.plural}"
         freshness.set(resource, False)
 
     async def run(self) -> None:
-        failures = 0
         while True:
+            operation = self._listing
             try:
                 listed = await self._list()
+                self._api.failures.succeeded(operation)
                 self._freshness.set(self._resource, True)
-                failures = 0
+                operation = self._watching
                 await (self._follow(*listed) if listed else asyncio.sleep(_ABSENT_POLL_S))
-            except (ApiError, msgspec.DecodeError) as error:
-                self._freshness.set(self._resource, False)
-                if failures % 20 == 0:
-                    log.warning("Cannot follow %s, and will list them again: %s", self._resource.plural, error)
-                failures += 1
-                await asyncio.sleep(max(error.retry_after_s if isinstance(error, ApiError) else 0, _RETRY_S))
+            except msgspec.DecodeError as error:
+                await self._pause_after(operation, ApiError(NO_ANSWER, f"its answer cannot be read: {error}"))
+            except ApiError as error:
+                await self._pause_after(operation, error)
+
+    async def _pause_after(self, operation: str, error: ApiError) -> None:
+        self._freshness.set(self._resource, False)
+        expired = error.status == HTTPStatus.GONE
+        if expired:
+            log.info("Listing %s again: %s", self._resource.plural, error)
+        else:
+            self._api.report(operation, error)
+        await asyncio.sleep(max(error.asked_pause_s, _RETRY_S if error.passing or expired else _REFUSED_RETRY_S))
 
     async def _list(self) -> tuple[str, str] | None:
         """Returns the path and the resource version to watch, or None if the resource is not installed."""
@@ -135,23 +160,50 @@ class RawWatcher:
             query["continue"] = page.metadata.more
 
     async def _follow(self, path: str, version: str) -> None:
-        query = {"watch": "true", "allowWatchBookmarks": "true", "timeoutSeconds": str(WATCH_S)}
+        """Raises when the resource must be listed again."""
+        self._version, failing_since = version, None
         while True:
-            began, last = time.monotonic(), None
-            stream = self._api.watch(path, query | {"resourceVersion": version}, WATCH_S + SILENCE_S)
+            began = time.monotonic()
+            try:
+                await self._watch_once(path, WATCH_S if failing_since is None else _CATCH_UP_S)
+            except ApiError as error:
+                failing_since = failing_since or time.monotonic()
+                hopeless = time.monotonic() - failing_since > _RESUME_FOR_S
+                if not can_resume(error) or (hopeless and error.status >= HTTPStatus.INTERNAL_SERVER_ERROR):
+                    raise
+                await self._pause_after(self._watching, error)
+            else:
+                failing_since = None
+                # A server that closes every watch at once must not be called in a tight loop.
+                await asyncio.sleep(began + _RETRY_S - time.monotonic())
+
+    async def _watch_once(self, path: str, length_s: int) -> None:
+        query = {"watch": "true", "allowWatchBookmarks": "true", "timeoutSeconds": str(length_s)}
+        stream = self._api.watch(path, query | {"resourceVersion": self._version}, length_s + SILENCE_S)
+        last = None
+        try:
             async with aclosing(stream):
                 async for lines in stream:
-                    for line in lines:
-                        self._take(last := _event(line))
-            version = _object(last.object).metadata.version if last else version
-            # A server that closes every watch at once must not be called in a tight loop.
-            await asyncio.sleep(began + _RETRY_S - time.monotonic())
+                    for event in map(_event, lines):
+                        self._take(event)
+                        last = event
+        finally:
+            if last:
+                self._version = _object(last.object).metadata.version
+        self._caught_up()
+
+    def _caught_up(self) -> None:
+        self._api.failures.succeeded(self._watching)
+        self._freshness.set(self._resource, True)
 
     def _take(self, event: _Event) -> None:
         if event.type == "ERROR":
             status = msgspec.json.decode(event.object)
-            raise ApiError(status.get("code", NO_ANSWER), status.get("message", "the watch failed"))
-        if event.type != "BOOKMARK":
+            pause_s = (status.get("details") or {}).get("retryAfterSeconds", 0)
+            raise ApiError(status.get("code", NO_ANSWER), status.get("message", "the watch failed"), pause_s)
+        if event.type == "BOOKMARK":
+            self._caught_up()
+        else:
             # A deletion carries the object's last state, which may be news too.
             key = self._put(event.object)
             if event.type == "DELETED":

@@ -24,7 +24,7 @@ from moorage_k8s.decisions import Decisions
 from moorage_k8s.election import lead
 from moorage_k8s.events import Events
 from moorage_k8s.fields import Json
-from moorage_k8s.spells import until_it_ends
+from moorage_k8s.spells import report_end, until_it_ends
 from moorage_k8s.watches import Freshness, Watcher
 
 log = logging.getLogger(__name__)
@@ -102,7 +102,9 @@ class _Round:
         try:
             return await errand.look(self._decisions.workloads.get(uid))
         except ApiError as error:
-            log.warning("A write for the hub's Job %s failed, and will be tried again: %s", uid, error)
+            # The call has reported those that are about more than this Job.
+            if not (error.passing or error.lacks_a_right):
+                log.warning("A write for the hub's Job %s failed, and will be tried again: %s", uid, error)
         except grpc.RpcError as failure:
             if (refusal := error_of(failure)).reason != Reason.NOT_FOUND:
                 log.warning("The hub did not take a change to the Job %s, and will be asked again: %s", uid, refusal)
@@ -118,7 +120,12 @@ class _Round:
 class Courier:
     def __init__(self, kubeconfig: Path | None, hub: str, members: Mapping[str, Path], tls: Tls | None = None) -> None:
         self._kubeconfig, self._hub, self._members, self._tls = kubeconfig, hub, members, tls
-        self.ready = False
+        self._home: Api | None = None
+
+    @property
+    def ready(self) -> bool:
+        """Whether no call to the management cluster or the hub keeps failing. A member may be away."""
+        return self._home is not None and not self._home.failures.lasting
 
     async def run(self) -> None:
         """Works until cancelled, through any outage of an API server or of the hub."""
@@ -126,14 +133,14 @@ class Courier:
             home = await stack.enter_async_context(connect(self._kubeconfig))
             members = {name: await stack.enter_async_context(connect(file)) for name, file in self._members.items()}
             hub = admission_pb2_grpc.AdmissionStub(await stack.enter_async_context(channel(self._hub, self._tls)))
-            self.ready = True
+            self._home = home
             await lead(home, partial(self._work, home, members, hub), lease=LEASE)
 
     async def _work(self, api: Api, apis: Mapping[str, Api], hub: "admission_pb2_grpc.AdmissionAsyncStub") -> None:
         changed: asyncio.Queue[str] = asyncio.Queue()
         home = Site(api, Shelf(_as_job, changed.put_nowait), Freshness())
         members = {name: Site(each, Shelf(_as_copy, changed.put_nowait), Freshness()) for name, each in apis.items()}
-        desk, last_cause = Desk(home, members, hub, Events(api)), ""
+        desk = Desk(home, members, hub, Events(api))
         async with asyncio.TaskGroup() as group:
             group.create_task(desk.events.run())
             for site in (home, *members.values()):
@@ -143,9 +150,8 @@ class Courier:
                     await asyncio.gather(*(each.freshness.fresh.wait() for each in members.values()))
             while True:
                 await home.freshness.fresh.wait()
-                cause = str(await until_it_ends(_Round(desk, changed).run(), home.freshness))
-                if cause != last_cause:
-                    log.warning("Out of step with the hub at %s: %s", self._hub, last_cause := cause)
+                cause = await until_it_ends(_Round(desk, changed).run(), home.freshness)
+                report_end(api, cause, f"keep in step with the hub at {self._hub}", home.freshness)
                 await asyncio.sleep(_RETRY_S)
                 # The next round looks at every Job in any case.
                 while not changed.empty():
