@@ -4,8 +4,10 @@ import asyncio
 import os
 import pwd
 import shutil
+import signal
 import stat
 import subprocess
+import sys
 import tempfile
 from pathlib import Path
 from urllib.parse import urlsplit
@@ -17,6 +19,7 @@ import pytest
 from moorage.model.errors import MoorageError
 from moorage_sandbox.postgres import Postgres
 from moorage_sandbox.programs import cache_dir, program
+from tests.cli.running import moorage, moorage_up
 from tests.sandbox.waiting import eventually, is_gone, owner
 
 OWNER = """
@@ -105,6 +108,71 @@ def test_a_copy_of_a_live_directory_leaves_the_original_server_alone(tmp_path):
         with Postgres(tmp_path / "copy") as copy:
             assert copy.url != original.url
         assert ask(original.url, "SELECT 1") == 1
+
+
+def test_a_copy_that_does_not_keep_its_owner_opens(tmp_path):
+    with Postgres(tmp_path / "original") as original:
+        ask(original.url, "CREATE TABLE kept AS SELECT 7 AS n")
+    subprocess.run(["cp", "-r", tmp_path / "original", tmp_path / "copy"], check=True)
+    with Postgres(tmp_path / "copy") as copy:
+        assert ask(copy.url, "SELECT n FROM kept") == 7
+
+
+def test_the_files_of_another_user_are_left_alone_and_named_with_the_remedy(tmp_path, monkeypatch):
+    (tmp_path / "pgdata").mkdir()
+    if os.geteuid() == 0:
+        os.chown(tmp_path / "pgdata", pwd.getpwnam("daemon").pw_uid, -1)
+    else:
+        # Only root can give files away, so here it is Postgres that is someone else.
+        monkeypatch.setattr("moorage_sandbox.postgres._unprivileged_account", lambda: pwd.getpwnam("nobody"))
+    theirs = (tmp_path / "pgdata").owner()
+    with pytest.raises(MoorageError) as refused, Postgres(tmp_path):
+        pass
+    assert f"belongs to the user {theirs}," in str(refused.value)
+    assert f"chown -R nobody {tmp_path / 'pgdata'}" in str(refused.value)
+    assert (tmp_path / "pgdata").owner() == theirs
+
+
+def test_an_ordinary_user_is_told_that_a_folder_is_roots():
+    uid = os.geteuid() or pwd.getpwnam("nobody").pw_uid
+    with tempfile.TemporaryDirectory() as roots:
+        # Only root can make a folder of root's.
+        folder = "/usr" if os.geteuid() else roots
+        done = subprocess.run([sys.executable, "-c", OWNER, folder, str(uid)], capture_output=True, text=True, input="")
+    assert f"{folder} belongs to the user root," in done.stderr
+
+
+def test_up_starts_its_postgres_again_and_exits_with_the_cause_if_it_cannot(tmp_path):
+    directory = tmp_path / "data" / "postgres"
+    with moorage_up(tmp_path, "--data", tmp_path / "data") as up:
+        first = server_in(directory)
+        first.kill()
+        eventually(lambda: "Postgres answers" in up.log.read_text())
+        assert "The private Postgres has stopped" in up.log.read_text()
+        eventually(lambda: moorage("pause", "--server", up.grpc).returncode == 0)
+        second = server_in(directory)
+        assert second.pid != first.pid
+
+        (directory / "pgdata").rename(directory / "moved")
+        second.kill()
+        assert up.process.wait(timeout=60) == 1
+        assert "Cannot run Postgres in" in up.log.read_text().splitlines()[-1]
+
+
+def test_a_server_that_keeps_stopping_is_given_up(tmp_path, monkeypatch):
+    monkeypatch.setattr("moorage_sandbox.postgres._MAX_RESTARTS", 1)
+    with Postgres(tmp_path) as server:
+
+        def stop():
+            os.kill(server.process_id(), signal.SIGQUIT)
+            eventually(lambda: server.has_stopped)
+
+        stop()
+        server.restart()
+        assert ask(server.url, "SELECT 1") == 1
+        stop()
+        with pytest.raises(MoorageError, match="has stopped 2 times"):
+            server.restart()
 
 
 def test_it_runs_as_an_ordinary_user(monkeypatch):

@@ -1,9 +1,11 @@
 """`moorage up`: every service in one process."""
 
+import logging
+from collections.abc import Coroutine
 from contextlib import ExitStack, suppress
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -16,6 +18,11 @@ from moorage_cli.signals import interrupt_on_stop, run_until_stopped
 if TYPE_CHECKING:
     from moorage.serving import Service
     from moorage.tls import Tls
+    from moorage_sandbox.postgres import Postgres
+
+log = logging.getLogger(__name__)
+
+_CHECK_POSTGRES_S = 0.5
 
 
 def _services(database: str, keep_history_ms: int, tls: "Tls | None", own: str, for_peers: str) -> "list[Service]":
@@ -39,7 +46,7 @@ def _hub(
     return [LedgerService(database, keep_history_ms), HubService(addresses, own, for_peers, tls)]
 
 
-def _private_database(data: Path | None, stack: ExitStack) -> str:
+def _private_database(data: Path | None, stack: ExitStack) -> "Postgres":
     if data is None:
         message = "nowhere to keep the ledger. Give --data DIR for a private Postgres, or --database URL."
         raise MoorageError(Reason.INVALID_FIELD, message)
@@ -47,7 +54,23 @@ def _private_database(data: Path | None, stack: ExitStack) -> str:
         raise MoorageError(Reason.INVALID_FIELD, f"{data} is a file. Give a folder.", field="--data")
     from moorage_sandbox.postgres import Postgres
 
-    return stack.enter_context(Postgres(data.resolve() / "postgres")).url
+    return stack.enter_context(Postgres(data.resolve() / "postgres"))
+
+
+async def _with_restarts_of(postgres: "Postgres", hosting: Coroutine[Any, Any, None]) -> None:
+    """Ends when the services do, or with the reason why Postgres cannot be kept running."""
+    import asyncio
+
+    services = asyncio.create_task(hosting)
+    try:
+        while not (await asyncio.wait([services], timeout=_CHECK_POSTGRES_S))[0]:
+            if postgres.has_stopped:
+                log.warning("The private Postgres has stopped, and is being started again.")
+                await asyncio.to_thread(postgres.restart)
+    finally:
+        services.cancel()
+        await asyncio.wait([services])
+    services.result()
 
 
 def up(
@@ -92,12 +115,12 @@ def up(
     log_as_json()
     interrupt_on_stop()
     with suppress(KeyboardInterrupt), ExitStack() as stack:
-        url = database or _private_database(data, stack)
+        postgres = None if database else _private_database(data, stack)
+        url = postgres.url if postgres else str(database)
         from moorage_cli.hosting import Adapting, Listeners, host_services
 
         settings = url, keep_ms, secured.tls
         services = partial(_hub, *settings, addresses) if addresses else partial(_services, *settings)
         role = Adapting(prometheus, copies_to, shadow) if kubeconfig and (copies_to or not addresses) else None
-        run_until_stopped(
-            host_services(services, Listeners(listen, peers, http), secured, kubeconfig, role, all_in_one=True)
-        )
+        hosting = host_services(services, Listeners(listen, peers, http), secured, kubeconfig, role, all_in_one=True)
+        run_until_stopped(_with_restarts_of(postgres, hosting) if postgres else hosting)

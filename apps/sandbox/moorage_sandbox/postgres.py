@@ -3,11 +3,13 @@
 import os
 import pwd
 import secrets
+import shlex
 import shutil
 import signal
 import subprocess
 import tempfile
 import time
+from collections.abc import Iterator
 from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Self
@@ -22,6 +24,7 @@ from moorage_sandbox.programs import program
 _START_TIMEOUT_S = 300
 _STOP_TIMEOUT_S = 60
 _START_ATTEMPTS = 5
+_MAX_RESTARTS, _RESTART_WINDOW_S = 5, 60
 _POLL_S = 0.02
 # Lines of postmaster.pid.
 _PID, _PORT, _STATUS = 0, 3, 7
@@ -33,6 +36,8 @@ class Postgres:
     """`with Postgres(directory) as pg: pg.url`. The data stays in the directory; the port varies."""
 
     url: str
+    _port: int
+    _server: psutil.Process
 
     def __init__(self, data_dir: str | Path) -> None:
         self._dir = Path(data_dir).absolute()
@@ -41,18 +46,22 @@ class Postgres:
         self._log = self._dir / "postgres.log"
         self._account = _unprivileged_account()
         self._exit = ExitStack()
+        self._restarted_at: list[float] = []
 
     def __enter__(self) -> Self:
         with ExitStack() as stack:
+            _check_reach(self._dir)
             stack.enter_context(sole_use(self._dir))
             try:
                 if not self._cluster.exists():
                     self._create_cluster()
+                self._own_cluster()
                 password = self._password.read_text().strip()
                 self._pick_up_or_start(stack)
             except OSError as error:
                 raise MoorageError(Reason.UNAVAILABLE, self._advice(error)) from None
-            self.url = f"postgresql://moorage:{password}@{LOOPBACK}:{self._pid_file(_PORT)}/postgres"
+            self._port = int(self._pid_file(_PORT))
+            self.url = f"postgresql://moorage:{password}@{LOOPBACK}:{self._port}/postgres"
             self._exit = stack.pop_all()
         return self
 
@@ -79,9 +88,35 @@ class Postgres:
 
     def crash(self) -> None:
         """Stops the server with no checkpoint, and returns when one at the same address has recovered."""
-        port, server = int(self._pid_file(_PORT)), psutil.Process(self.process_id())
-        _stop(server, first=1)
-        self._pick_up_or_start(self._exit, port)
+        _stop(self._server, first=1)
+        self._pick_up_or_start(self._exit, self._port)
+
+    @property
+    def has_stopped(self) -> bool:
+        return not _is_alive(self._server)
+
+    def restart(self) -> None:
+        """Starts a server that has stopped, at the same address. Raises if it will not start, or keeps stopping."""
+        now = time.monotonic()
+        self._restarted_at = [*(at for at in self._restarted_at if now - at < _RESTART_WINDOW_S), now]
+        if len(self._restarted_at) > _MAX_RESTARTS:
+            raise failure(f"Postgres has stopped {len(self._restarted_at)} times in {_RESTART_WINDOW_S} s", self._log)
+        try:
+            self._pick_up_or_start(self._exit, self._port)
+        except OSError as error:
+            raise MoorageError(Reason.UNAVAILABLE, self._advice(error)) from None
+
+    def _own_cluster(self) -> None:
+        """Postgres must own its files. Root takes over a copy that root made, and nobody else's."""
+        uid = self._account.pw_uid if self._account else os.geteuid()
+        owners = {path: owner for path, owner in _owners(self._cluster) if owner != uid}
+        if self._account and self._cluster in owners and not any(owners.values()):
+            # The folder comes last: until then it keeps the account out, and shows that this is unfinished.
+            for path in reversed(owners):
+                os.chown(path, uid, self._account.pw_gid, follow_symlinks=False)
+        elif owners:
+            path = max(owners, key=lambda each: bool(owners[each]))
+            raise _foreign(path, owners[path], self._cluster if self._account else self._dir, uid)
 
     def _advice(self, error: OSError) -> str:
         advice = f"Cannot run Postgres in {self._dir}: {error}."
@@ -109,6 +144,7 @@ class Postgres:
 
     def _pick_up_or_start(self, stack: ExitStack, port: int = 0) -> None:
         if survivor := self._survivor():
+            self._server = survivor
             stack.callback(_stop, survivor)
             if self._becomes_ready(survivor):
                 return
@@ -120,7 +156,7 @@ class Postgres:
             options = ["-h", LOOPBACK, "-p", str(port or free_ports(1)[0]), "--unix_socket_directories="]
             child = self._spawn("postgres", self._cluster, [*options, "--fsync=on", self._signature()])
             stack.callback(child.wait)
-            server = psutil.Process(child.pid)
+            server = self._server = psutil.Process(child.pid)
             stack.callback(_stop, server)
             if self._becomes_ready(server):
                 return
@@ -177,6 +213,42 @@ class Postgres:
 def _unprivileged_account() -> pwd.struct_passwd | None:
     """Whom Postgres runs as, if it would refuse to run as the present user."""
     return pwd.getpwnam("nobody") if os.geteuid() == 0 else None
+
+
+def _owners(folder: Path) -> Iterator[tuple[Path, int]]:
+    """The folder, and then all that is in it, each with its owner's id."""
+    yield folder, folder.stat().st_uid
+    for parent, folders, files in os.walk(folder):
+        for path in (Path(parent, name) for name in (*folders, *files)):
+            # A server that has outlived its owner still deletes files.
+            with suppress(FileNotFoundError):
+                if not path.is_symlink():
+                    yield path, path.lstat().st_uid
+
+
+def _check_reach(directory: Path) -> None:
+    for path in (directory.parent, directory, directory / "owner.lock", directory / "postgres.password"):
+        needed = os.X_OK if path == directory.parent else os.R_OK | os.W_OK
+        # Unlike Path.exists, this does not raise inside a folder that is closed.
+        if os.path.lexists(path) and not os.access(path, needed) and (owner := path.lstat().st_uid) != os.geteuid():
+            raise _foreign(path, owner, path if path == directory.parent else directory, os.geteuid())
+
+
+def _user_name(uid: int) -> str:
+    try:
+        return pwd.getpwuid(uid).pw_name
+    except KeyError:
+        return str(uid)
+
+
+def _foreign(path: Path, owner: int, folder: Path, uid: int) -> MoorageError:
+    theirs, ours = _user_name(owner), _user_name(uid)
+    message = (
+        f"{path} belongs to the user {theirs}, and Postgres runs as {ours}. "
+        f"If it is Moorage's data, run `chown -R {ours} {shlex.quote(str(folder))}` as root. "
+        "Otherwise choose another directory."
+    )
+    return MoorageError(Reason.UNAVAILABLE, message)
 
 
 def _is_alive(process: psutil.Process) -> bool:

@@ -18,15 +18,25 @@ _PROBE_EVERY_S = 0.5
 _ANSWER_TIMEOUT_S = 10
 _STATEMENT_TIMEOUT_S = 100
 _WRITERS, _STREAMS, _READERS = 2, 8, 4
-_SETTINGS = {"application_name": "moorage-ledger", "jit": "off", "idle_in_transaction_session_timeout": "120s"}
+# A pooler such as PgBouncer refuses any startup parameter that it does not track, and it tracks this one.
+_NAMED = {"application_name": "moorage-ledger"}
 _SESSION: dict[str, Any] = {"timeout": _ANSWER_TIMEOUT_S, "target_session_attrs": "read-write"}
-# A plan that was cached while a table was small would scan it once it is large.
-_READING = _SETTINGS | {"plan_cache_mode": "force_custom_plan"}
+# A pooler may give each transaction another server connection, so nothing can be left on one: no setting, and no
+# prepared statement. Each statement is then planned for its own parameters.
+_POOLED: dict[str, Any] = {"server_settings": _NAMED, "statement_cache_size": 0}
+_READING: dict[str, Any] = {"server_settings": _NAMED}
 # Planning a commit takes longer than making it, so its one plan is kept, and is made to use the indexes.
-_WRITING = _SETTINGS | {
-    "plan_cache_mode": "force_generic_plan",
-    **dict.fromkeys(("enable_seqscan", "enable_hashjoin", "enable_mergejoin"), "off"),
+_WRITING: dict[str, Any] = {
+    "server_settings": {
+        **_NAMED,
+        "plan_cache_mode": "force_generic_plan",
+        **dict.fromkeys(("jit", "enable_seqscan", "enable_hashjoin", "enable_mergejoin"), "off"),
+    }
 }
+# A plan that was cached while a table was small would scan it once it is large.
+_FOR_ONE_READ = f"{schema.LIMIT_IDLE_TIME}; SET LOCAL jit = off; SET LOCAL plan_cache_mode = force_custom_plan"
+# PgBouncer gives these mistakes the code of a broken connection.
+_REFUSED_BY_POOLER = ("authentication failed", "no such database", "no such user", "unsupported startup parameter")
 _OUTAGES = (
     OSError,
     asyncpg.InterfaceError,
@@ -46,6 +56,12 @@ async def _keep_session(_: object) -> None:
     """No call changes a session's settings, so the pool's reset would only cost a round trip."""
 
 
+async def _is_pooled(connection: asyncpg.Connection) -> bool:
+    """A pooler greets a client with a process id of its own making."""
+    backend: int = await connection.fetchval("SELECT pg_backend_pid()", timeout=_ANSWER_TIMEOUT_S)
+    return backend != connection.get_server_pid()
+
+
 class Database:
     def __init__(self, url: str) -> None:
         self._url = url
@@ -62,8 +78,15 @@ class Database:
     def committing(self) -> AbstractAsyncContextManager[asyncpg.Connection]:
         return _borrowed(self._streams)
 
-    def reading(self) -> AbstractAsyncContextManager[asyncpg.Connection]:
-        return _borrowed(self._readers)
+    @asynccontextmanager
+    async def reading(self) -> AsyncIterator[asyncpg.Connection]:
+        """In a transaction with one snapshot. A write is one statement, and is in none."""
+        async with (
+            _borrowed(self._readers) as connection,
+            connection.transaction(isolation="repeatable_read", readonly=True),
+        ):
+            await connection.execute(_FOR_ONE_READ)
+            yield connection
 
     async def run(self, set_health: SetHealth) -> None:
         """Reconnects for ever. Only a mistake that waiting cannot mend ends it, such as a wrong password at start."""
@@ -78,6 +101,7 @@ class Database:
     def _judge(self, error: Exception) -> None:
         cause = str(error) or type(error).__name__
         refused = isinstance(error, asyncpg.InvalidAuthorizationSpecificationError) or not isinstance(error, _OUTAGES)
+        refused = refused or any(words in cause for words in _REFUSED_BY_POOLER)
         if refused and not self._has_served:
             raise MoorageError(Reason.UNAVAILABLE, f"Postgres refused the ledger: {cause}. Check the database URL.")
         if cause != self._reported:
@@ -86,20 +110,20 @@ class Database:
 
     async def _connect(self) -> asyncpg.Connection:
         try:
-            return cast(asyncpg.Connection, await asyncpg.connect(self._url, server_settings=_SETTINGS, **_SESSION))
+            return cast(asyncpg.Connection, await asyncpg.connect(self._url, **_POOLED, **_SESSION))
         except (ValueError, OverflowError):
             # The library's message can quote the password.
             message = "the database URL is malformed. Write postgresql://USER:PASSWORD@HOST:PORT/DATABASE."
             raise MoorageError(Reason.INVALID_FIELD, message) from None
 
-    async def _pool(self, size: int, settings: dict[str, str], stack: AsyncExitStack) -> asyncpg.Pool:
+    async def _pool(self, size: int, options: dict[str, Any], stack: AsyncExitStack) -> asyncpg.Pool:
         pool: asyncpg.Pool = await asyncpg.create_pool(
             self._url,
             min_size=0,
             max_size=size,
             command_timeout=_STATEMENT_TIMEOUT_S,
             reset=_keep_session,
-            server_settings=settings,
+            **options,
             **_SESSION,
         )
         stack.callback(pool.terminate)
@@ -112,9 +136,10 @@ class Database:
             stack.callback(probe.terminate)
             await schema.migrate(probe)
             stack.callback(self._withdraw)
-            self._writers = await self._pool(_WRITERS, _WRITING, stack)
-            self._streams = await self._pool(_STREAMS, _WRITING, stack)
-            self._readers = await self._pool(_READERS, _READING, stack)
+            writing, reading = (_POOLED, _POOLED) if await _is_pooled(probe) else (_WRITING, _READING)
+            self._writers = await self._pool(_WRITERS, writing, stack)
+            self._streams = await self._pool(_STREAMS, writing, stack)
+            self._readers = await self._pool(_READERS, reading, stack)
             if self._reported:
                 log.info("Postgres answers")
             self._has_served, self._reported = True, ""

@@ -34,6 +34,15 @@ SELECT kind FROM kinds WHERE kind IS NOT NULL
 """
 
 
+async def _bodies(connection: asyncpg.Connection, kind: str) -> AsyncIterator[bytes]:
+    """The library's own cursor would leave a prepared statement on a connection that a pooler gives to others."""
+    await connection.execute("DECLARE bodies NO SCROLL CURSOR FOR SELECT body FROM objects WHERE kind = $1 ORDER BY key", kind)
+    while rows := await connection.fetch("FETCH 1000 FROM bodies"):
+        for (body,) in rows:
+            yield body
+    await connection.execute("CLOSE bodies")
+
+
 async def load(connection: asyncpg.Connection) -> AsyncIterator[pb.Record]:
     """The caller holds a transaction with one snapshot. An object that is larger than a chunk goes alone."""
     stored = {kind for (kind,) in await connection.fetch(_STORED_KINDS)}
@@ -42,9 +51,7 @@ async def load(connection: asyncpg.Connection) -> AsyncIterator[pb.Record]:
     for kind in (each for each in objects.KINDS if each in stored):
         bodies: list[bytes] = []
         weight = 0
-        async for (body,) in connection.cursor(
-            "SELECT body FROM objects WHERE kind = $1 ORDER BY key", kind, prefetch=1_000
-        ):
+        async for body in _bodies(connection, kind):
             if bodies and weight + len(body) > paging.MAX_PAGE_BYTES:
                 yield objects.record_of(kind, bodies)
                 bodies, weight = [], 0

@@ -12,6 +12,8 @@ from moorage.model.errors import MoorageError, Reason
 log = logging.getLogger(__name__)
 
 _LOCK = int.from_bytes(b"moorage")
+# Every transaction starts with this, so that a replica that freezes in one does not hold its locks for ever.
+LIMIT_IDLE_TIME = "SET LOCAL idle_in_transaction_session_timeout = '120s'"
 _VERSIONS = """
 CREATE TABLE IF NOT EXISTS schema_versions (version integer PRIMARY KEY, applied_at timestamptz NOT NULL DEFAULT now())
 """
@@ -41,6 +43,7 @@ async def migrate(connection: asyncpg.Connection) -> None:
         if await checked_version(connection) == max(migrations()):
             return
     async with connection.transaction(isolation="read_committed"):
+        await connection.execute(LIMIT_IDLE_TIME)
         await connection.execute("SELECT pg_advisory_xact_lock($1)", _LOCK)
         await connection.execute(_VERSIONS)
         current = await checked_version(connection)

@@ -77,10 +77,7 @@ class LedgerService(ledger_pb2_grpc.LedgerServicer):
 
     @rpc
     async def Load(self, request: pb.LoadRequest, context: Context) -> AsyncIterator[pb.LoadResponse]:
-        async with (
-            self._database.reading() as connection,
-            connection.transaction(isolation="repeatable_read", readonly=True),
-        ):
+        async with self._database.reading() as connection:
             async for record in reads.load(connection):
                 response = pb.LoadResponse(record=record)
                 for message in parts.split(response) if request.in_parts else (response,):
@@ -98,10 +95,7 @@ class LedgerService(ledger_pb2_grpc.LedgerServicer):
 
     @rpc
     async def GetUsage(self, request: pb.GetUsageRequest, context: Context) -> pb.GetUsageResponse:
-        async with (
-            self._database.reading() as connection,
-            connection.transaction(isolation="repeatable_read", readonly=True),
-        ):
+        async with self._database.reading() as connection:
             return reads.usage_page(await usage(connection, request, time.time_ns() // 1_000_000), request)
 
     @rpc
