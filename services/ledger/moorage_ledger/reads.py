@@ -36,7 +36,9 @@ SELECT kind FROM kinds WHERE kind IS NOT NULL
 
 async def _bodies(connection: asyncpg.Connection, kind: str) -> AsyncIterator[bytes]:
     """The library's own cursor would leave a prepared statement on a connection that a pooler gives to others."""
-    await connection.execute("DECLARE bodies NO SCROLL CURSOR FOR SELECT body FROM objects WHERE kind = $1 ORDER BY key", kind)
+    await connection.execute(
+        "DECLARE bodies NO SCROLL CURSOR FOR SELECT body FROM objects WHERE kind = $1 ORDER BY key", kind
+    )
     while rows := await connection.fetch("FETCH 1000 FROM bodies"):
         for (body,) in rows:
             yield body
