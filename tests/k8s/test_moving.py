@@ -22,6 +22,7 @@ from tests.k8s.proxy import refusal as refuse
 from tests.k8s.rights import DEPLOY, adapter_kubeconfig
 from tests.k8s.scene import Scene, node
 from tests.k8s.system import eventually as soon
+from tests.k8s.test_leaving import hold, labelled_as_held
 
 pytestmark = pytest.mark.slow
 
@@ -261,6 +262,33 @@ async def test_a_group_that_has_lost_a_member_is_kept_from_kueue_which_would_evi
     assert kueue_state.MANAGED not in left["metadata"]["labels"]
     assert ("Workload", "short") not in kueue.state()
     kueue.cluster.kubectl("delete", "pod", "short-0")
+
+
+async def test_work_that_admission_holds_goes_back_deactivated_and_running_work_orders_no_nodes(tmp_path, database_url):
+    with ControlPlane(tmp_path / "cluster", scheduler=True) as cluster, kueue_in(cluster, tmp_path) as kueue:
+        cluster.add_nodes([node("n1")])
+        kueue.submit(job("known", 2))
+        for name in ("gated", "free"):
+            kueue.submit_group(name, 2, 8)
+        await taking_over(cluster.kubeconfig)
+        apply(cluster, job("new", 2), job("waits", 2), job("runs", 1))
+        async with Scene(cluster, database_url) as scene:
+            await scene.runs("runs")
+            await hold(scene, "known", "new", "gated")
+            await scene.becomes(lambda: labelled_as_held(scene), {"known", "new", "gated-0", "gated-1"})
+        checks = {"admissionChecks": [{"name": "flex"}, {"name": "elsewhere", "onFlavors": ["other"]}]}
+        patch(cluster, "clusterqueue", "gpus", {"spec": {"admissionChecksStrategy": checks}})
+        # The second run finds Kueue active.
+        for _ in range(2):
+            await uninstall(cluster.kubeconfig)
+            workloads = {
+                each["metadata"]["ownerReferences"][0]["name"]: each for each in get(cluster, "workloads")["items"]
+            }
+            active = {name: each["spec"].get("active", True) for name, each in workloads.items()}
+            assert active == {"known": False, "new": False, "gated-0": False, "free-0": True, "runs": True}
+            patch(cluster, "workload", "job-known", {"spec": {"active": True}})
+        passed = workloads["runs"]["status"]["admissionChecks"]
+        assert [(each["name"], each["state"]) for each in passed] == [("flex", "Ready")]
 
 
 async def test_an_adapter_that_dies_while_it_adopts_leaves_the_rest_to_the_next(kueue, tmp_path, database_url):

@@ -7,10 +7,10 @@ import pytest
 from moorage.model.fleet import HOSTNAME, PodSet, Requirement, Selector
 from moorage.model.workload import Assignment, ProvisioningOrder, WaitCause, Workload, WorkloadSpec, WorkloadStatus
 from moorage.model.workload import WorkloadState as State
-from moorage_k8s import order_objects
-from moorage_k8s.install import install
+from moorage_k8s import marks, order_objects
+from moorage_k8s.install import install, uninstall
 from tests.k8s.autoscaler import DETAIL, LABEL, Autoscaler, define
-from tests.k8s.objects import GPU, apply, cluster_queue, get, job, kueue, queues
+from tests.k8s.objects import GPU, apply, cluster_queue, get, job, kueue, pod, queues
 from tests.k8s.system import System, eventually
 
 pytestmark = pytest.mark.slow
@@ -170,3 +170,35 @@ async def test_a_cluster_with_no_autoscaler_fails_the_order_and_says_why(system)
         assert "does not serve" in (await system.until("train", lambda now: now.held)).held_for
     finally:
         await asyncio.to_thread(define, system.cluster)
+
+
+async def test_uninstall_withdraws_every_order_but_those_whose_nodes_have_work(system):
+    autoscaler = Autoscaler(system)
+    await system.apply(job("runs"))
+    await autoscaler.provide(used := await autoscaler.next_request())
+    await system.reaches("runs", State.RUNNING)
+    await system.apply(job("waits"))
+    pending = await autoscaler.next_request()
+    await system.stop("adapter")
+    claims_it = pod("impostor", 0, queue=None, nodeName="elsewhere")
+    claims_it["metadata"]["annotations"][marks.CONSUMES] = pending["metadata"]["name"]
+    await system.apply(
+        claims_it,
+        {"apiVersion": "v1", "kind": "PodTemplate", "metadata": {"name": "not-ours"}}
+        | {"template": job()["spec"]["template"]},
+    )
+
+    async def names():
+        return {each["metadata"]["name"] for each in (await system.get("podtemplates,provisioningrequests"))["items"]}
+
+    try:
+        before = await names()
+        await uninstall(system.cluster.kubeconfig, dry_run=True)
+        assert await names() == before
+        await uninstall(system.cluster.kubeconfig, resume=False)
+        assert await names() == {"not-ours", used["metadata"]["name"], f"{used['metadata']['name']}-0"}
+        [request] = await autoscaler.requests()
+        assert [(each["kind"], each["name"]) for each in request["metadata"]["ownerReferences"]] == [("Job", "runs")]
+        assert [each["status"]["phase"] for each in await system.pods("runs")] == ["Running"] * 2
+    finally:
+        await install(system.cluster.kubeconfig)

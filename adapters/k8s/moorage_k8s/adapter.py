@@ -14,6 +14,7 @@ from moorage_k8s.chores import Chore, Desk
 from moorage_k8s.cluster import Cluster
 from moorage_k8s.election import lead
 from moorage_k8s.events import Events
+from moorage_k8s.hold_labels import HoldLabels
 from moorage_k8s.kueue import presence
 from moorage_k8s.provisioning import provision
 from moorage_k8s.queue_status import write_queue_status
@@ -67,10 +68,10 @@ class Adapter:
         events, freshness = Events(api), Freshness()
         cluster = Cluster(events)
         writer = Writer(api, cluster)
-        clear = asyncio.Event()
+        chores, clear = [*self._chores, HoldLabels(cluster)], asyncio.Event()
 
         async def session() -> None:
-            await Session(api, cluster, writer, stub, self._chores).run()
+            await Session(api, cluster, writer, stub, chores).run()
 
         try:
             async with asyncio.TaskGroup() as group:

@@ -1,4 +1,4 @@
-"""Leaves a cluster's work to Kueue, or to kube-scheduler. It stops no pod that has a node.
+"""Leaves a cluster's work to Kueue, or to kube-scheduler. It stops no pod that has a node, and starts no held work.
 
 Each step goes by what it finds, so running it again finishes what was cut short.
 """
@@ -8,9 +8,10 @@ from functools import partial
 from moorage.manifests import keys
 from moorage_k8s import marks
 from moorage_k8s.editing import Editor, title
-from moorage_k8s.fields import Json, controller_of, labels_of
+from moorage_k8s.fields import Json, annotations_of, controller_of, labels_of
+from moorage_k8s.held_work import HeldWork, find_held_work
 from moorage_k8s.kueue import conversion, edits
-from moorage_k8s.kueue.readmitting import is_kept_back, readmit
+from moorage_k8s.kueue.readmitting import readmit
 from moorage_k8s.kueue.restoring import Restoration
 from moorage_k8s.kueue.survey import Survey, has_exited, is_bound, is_suspended, survey, templates_of
 
@@ -51,6 +52,11 @@ def _untrack(pod: Json) -> None:
         pod["metadata"]["finalizers"].remove(_TRACKED)
 
 
+def _withdraw_notice(pod: Json) -> None:
+    if not has_exited(pod):
+        annotations_of(pod).pop(marks.LEAVE_AT, None)
+
+
 class Handback:
     def __init__(self, editor: Editor, kueue: Restoration) -> None:
         self._editor, self._kueue = editor, kueue
@@ -61,29 +67,34 @@ class Handback:
     async def settle_work(self) -> None:
         """While the policies still keep new work from starting."""
         editor, found = self._editor, await survey(self._editor.api)
-        # An active Kueue has kept its own books, as after a takeover that was cut short.
+        holds = await find_held_work(editor.api, found)
+        await self._suspend_unstarted(found, holds)
+        # An active Kueue has kept its own books, as after a takeover that was cut short, but knows of no hold.
         if not self._kueue.is_active:
-            await self._update_kueues_books(found)
+            await editor.edit_all(found.jobs, edits.forget_start, "", "/status")
+        await readmit(editor, found, holds, only_holds=self._kueue.is_active)
         if self._kueue.was_taken_over:
             await editor.edit_all(found.objects, conversion.respell, "has the field names of its stored version")
         everything = (*found.objects, *found.jobs, *found.pods)
         await editor.edit_all(everything, partial(edits.give_back, self._kueue.returns), "is as the takeover found it")
         await self._unseat(found)
+        warned = (each for each in found.pods if marks.LEAVE_AT in annotations_of(each))
+        await editor.edit_all(warned, _withdraw_notice, "had notice, and runs on")
         editor.say_of(
             list(filter(_is_uncounted, found.pods if self._kueue.returns else ())), "runs on outside Kueue's quota"
         )
 
-    async def _update_kueues_books(self, found: Survey) -> None:
-        def has_yet_to_start(job: Json) -> bool:
-            pods = found.pods_of.get(job["metadata"]["uid"], ())
-            return self._is_kueues(job) and not is_suspended(job) and bool(pods) and all(map(_waits_for_moorage, pods))
+    async def _suspend_unstarted(self, found: Survey, holds: HeldWork) -> None:
+        """Jobs that were resumed and have no pod on a node, if they are held or go back to Kueue's line."""
 
-        editor = self._editor
-        await editor.edit_all(
-            filter(has_yet_to_start, found.jobs), partial(_suspend, True), "had yet to start, and waits"
-        )
-        await editor.edit_all(found.jobs, edits.forget_start, "", "/status")
-        await readmit(editor, found)
+        def must_wait(job: Json) -> bool:
+            pods = found.pods_of.get(job["metadata"]["uid"], ())
+            if is_suspended(job) or not all(map(_waits_for_moorage, pods)):
+                return False
+            return holds.is_held(job) or (self._is_kueues(job) and not self._kueue.is_active and bool(pods))
+
+        unstarted = filter(must_wait, found.jobs)
+        await self._editor.edit_all(unstarted, partial(_suspend, True), "had yet to start, and waits")
 
     async def _unseat(self, found: Survey) -> None:
         """Pods that name Moorage as their scheduler keep their seats, by which it would know them again."""
@@ -103,13 +114,20 @@ class Handback:
     async def free_work(self, *, resume: bool) -> list[str]:
         """Once the policies are gone. Returns a line for each object that must be created again."""
         editor, found = self._editor, await survey(self._editor.api)
+        holds = await find_held_work(editor.api, found)
         waiting = [each for each in found.jobs if is_suspended(each) and not self._is_kueues(each)]
         if resume:
             await editor.edit_all(() if self._kueue.returns else waiting, _lift_kueues_gates, "")
-            free = (each for each in waiting if not is_kept_back(each))
+            free = (each for each in waiting if not holds.must_not_start(each))
             await editor.edit_all(free, partial(_suspend, False), "resumed, for kube-scheduler to run")
         editor.say_of([each for each in waiting if is_suspended(each)], "stays suspended until you resume it")
         pending = [each for each in found.pods if _waits_for_moorage(each) and not has_exited(each)]
+        # A Job that runs on needs all of its pods, whether it is held or not.
+        running = (each["metadata"]["uid"] for each in found.jobs if not is_suspended(each))
+        needed = {pod["metadata"]["uid"] for uid in running for pod in found.pods_of.get(uid, ())}
+        kept = {each["metadata"]["uid"] for each in filter(holds.must_not_start, pending)} - needed
+        editor.say_of([each for each in pending if each["metadata"]["uid"] in kept], "is held, and stays pending")
+        pending = [each for each in pending if each["metadata"]["uid"] not in kept]
         stranded = list(filter(_names_moorage, pending))
         orphaned = resume and self._kueue.was_taken_over and not self._kueue.returns
         lift = partial(edits.lift_gates, marks.GATES if orphaned else (marks.GATE,))

@@ -15,7 +15,9 @@ from moorage_k8s.handback import Handback
 from moorage_k8s.kueue import presence
 from moorage_k8s.kueue.restoring import TAKE_EFFECT_S, Restoration
 from moorage_k8s.kueue.survey import DEFINITIONS, stored_version
+from moorage_k8s.order_cleanup import withdraw_orders
 from moorage_k8s.policies import policies
+from moorage_k8s.policies.holds import HELD_LABEL
 from moorage_k8s.policies.policy import GROUP, MADE_BY, MUTATING, VALIDATING
 from moorage_k8s.probes import policies_in_force, refuses_unqueued
 
@@ -57,6 +59,7 @@ async def uninstall(
         handback = Handback(editor, kueue)
         await _shut_adapters_out(editor)
         await kueue.clear_the_way()
+        await withdraw_orders(editor)
         await handback.settle_work()
         guarded = await kueue.guard_new_work()
         if version := await policy_version(api):
@@ -92,7 +95,8 @@ async def add(editor: Editor, refuse_unqueued: bool) -> None:
     if not (version := await policy_version(api)):
         editor.tell(_NO_POLICIES)
         return
-    items = policies(version, await _local_queue_version(api), refuse_unqueued=refuse_unqueued)
+    items = HELD_LABEL.manifests(version)
+    items += policies(version, await _local_queue_version(api), refuse_unqueued=refuse_unqueued)
     for item in items:
         editor.tell(await _apply(api, item, dry_run))
     await _remove_policies(editor, version, but=items)

@@ -16,6 +16,9 @@ NODE = "moorage.dev/node"
 SEAT = (ATTEMPT, RANK, WORKLOAD, POD_SET, NODE)
 # An annotation, which keeps an owner that Moorage ended from being queued again once admission has forgotten it.
 CANCELLED = "moorage.dev/cancelled"
+# A label on the Jobs, JobSets and waiting pods of a workload that admission holds, and on the waiting pods of one that
+# it has ended. With the prefix of the others it would be a label that routes go by, and so a change to the workload.
+HELD = "status.moorage.dev/held"
 # An annotation on a pod that has notice: when it will be told to go.
 LEAVE_AT = "moorage.dev/leave-at"
 # An annotation on a hub's Job: the member that has its copy. One on the copy: the pods that failed in earlier copies.
@@ -39,6 +42,8 @@ DEVICE_TOLERATIONS = "status.moorage.dev/extended-resource-toleration"
 # Kubernetes' own annotations, by which a scheduler picks a claim's node or its volume.
 SELECTED_NODE = "volume.kubernetes.io/selected-node"
 BOUND_BY_CONTROLLER = "pv.kubernetes.io/bound-by-controller"
+# The autoscaler's annotation, which names the ProvisioningRequest whose nodes a pod uses.
+CONSUMES = "autoscaling.x-k8s.io/consume-provisioning-request"
 # Annotations of a takeover. When a waiting object got its place in Kueue's line, in seconds since 1970. The keys that
 # Kueue added to a pod's node selector. What the takeover changed on the object, for `uninstall` to undo.
 QUEUED_AT = "moorage.dev/queued-at"

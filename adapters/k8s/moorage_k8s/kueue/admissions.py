@@ -174,3 +174,9 @@ class Books:
                 workload, stamp, QuotaReserved="QuotaReserved", Admitted="Admitted", PodsReady="Started"
             ),
         }
+        # For a provisioning check that is not ready, Kueue would order the nodes a second time.
+        flavors = {flavor for each in assignments for flavor in each["flavors"].values()}
+        checks = {each.check for each in queue.checks if not each.flavors or flavors.intersection(each.flavors)}
+        if checks:
+            passed = {"state": "Ready", "message": _WHY, "lastTransitionTime": stamp}
+            workload["status"]["admissionChecks"] = [passed | {"name": name} for name in sorted(checks)]

@@ -15,15 +15,9 @@ from moorage_k8s.core.notices import stamp
 from moorage_k8s.definitions import RESOURCES
 from moorage_k8s.editing import Editor
 from moorage_k8s.fields import Json, annotations_of, conditions_of, labels_of
+from moorage_k8s.held_work import HeldWork
 from moorage_k8s.kueue import admissions, edits, workloads
 from moorage_k8s.kueue.survey import Survey, has_exited, is_bound, is_suspended, stored_version
-
-
-def is_kept_back(job: Json) -> bool:
-    """Held, cancelled, or suspended by its owner while it ran."""
-    notes = annotations_of(job)
-    held = notes.get(keys.HOLD, "false").lower() != "false"
-    return held or marks.CANCELLED in notes or (is_suspended(job) and marks.ATTEMPT in notes)
 
 
 def _set_active(active: bool, workload: Json) -> None:
@@ -39,14 +33,19 @@ def _counts(workload: Json) -> list[int]:
     return [each["count"] for each in workload["spec"]["podSets"]]
 
 
-def _disown(item: Json) -> None:
+def _hide(item: Json) -> None:
     labels_of(item).pop(marks.KUEUE_MANAGED if item["kind"] == "Pod" else keys.LOCAL_QUEUE, None)
-    if item["kind"] == "Pod":
+
+
+def _disown(holds: HeldWork, item: Json) -> None:
+    _hide(item)
+    if item["kind"] == "Pod" and not holds.is_held(item):
         edits.lift_gates(marks.KUEUE_GATES, item)
 
 
 class _Readmission:
-    def __init__(self, editor: Editor, found: Survey, books: admissions.Books) -> None:
+    def __init__(self, editor: Editor, found: Survey, books: admissions.Books, holds: HeldWork) -> None:
+        self._holds = holds
         self._editor, self._found, self._books, self._stamp = editor, found, books, stamp(now_ms())
         # Kueue's pods that have not failed, by group. One that is in none is its own.
         self._groups: dict[object, list[Json]] = {}
@@ -117,30 +116,49 @@ class _Readmission:
 
     async def disown(self) -> None:
         """The labels go first: Kueue stops what it knows and has no Workload for."""
-        await self._editor.edit_all(self.unfit, _disown, "runs on without Kueue's label, as Kueue would stop it")
+        disown = partial(_disown, self._holds)
+        await self._editor.edit_all(self.unfit, disown, "runs on without Kueue's label, as Kueue would stop it")
         for each in self.unfit:
             await self._discard(self._known(each))
 
-    async def keep_waiting(self, job: Json) -> bool:
-        if not (workload := self._known(job)):
-            if not is_kept_back(job):
-                return False
-            await self._editor.create(workload := self._books.workload_for(job))
+    def waiting(self) -> list[Json]:
+        """Jobs, and one pod for each group."""
+        jobs = [each for each in self._found.jobs if keys.LOCAL_QUEUE in labels_of(each) and is_suspended(each)]
+        return jobs + [pods[0] for pods in self._groups.values() if not any(map(is_bound, pods))]
+
+    async def keep_waiting(self, owner: Json) -> bool:
+        is_held, is_pod = self._holds.is_held(owner), owner["kind"] == "Pod"
+        if not (workload := self._known(owner)):
+            return is_held and await self._hold_unknown(owner)
         # One that the takeover never reached has no hold to show that it was deactivated.
-        active = not is_kept_back(job) and (workloads.is_active(workload) or marks.TAKEN_OVER in annotations_of(job))
+        active = not is_held and (workloads.is_active(workload) or marks.TAKEN_OVER in annotations_of(owner))
         changed = await self._editor.edit(workload, partial(_set_active, active))
+        if is_pod:
+            return changed
         return await self._editor.edit(workload, partial(admissions.evict, self._stamp), "/status") or changed
 
+    async def _hold_unknown(self, owner: Json) -> bool:
+        """Kueue would make it a Workload that is active."""
+        if owner["kind"] == "Pod":
+            what = "is held, and loses Kueue's label so that Kueue does not start it"
+            await self._editor.edit_all(self._groups[self._key(owner)], _hide, what)
+            return False
+        workload = self._books.workload_for(owner)
+        _set_active(False, workload)
+        return await self._editor.create(workload)
 
-async def readmit(editor: Editor, found: Survey) -> None:
+
+async def readmit(editor: Editor, found: Survey, holds: HeldWork, *, only_holds: bool) -> None:
     definition = next((each for each in found.definitions if each["spec"]["names"]["kind"] == "Workload"), None)
     if not definition:
         return
     nodes = {each["metadata"]["name"]: labels_of(each) for each in await editor.api.items(NODES)}
     config = [item for each in RESOURCES for item in found.of_kind(each.kind)]
     config += await editor.api.items(PRIORITY_CLASSES)
-    work = _Readmission(editor, found, admissions.Books(stored_version(definition), config, nodes))
+    work = _Readmission(editor, found, admissions.Books(stored_version(definition), config, nodes), holds)
+    if only_holds:
+        await editor.for_each(filter(holds.is_held, work.waiting()), work.keep_waiting, "is held, and is deactivated")
+        return
     await editor.for_each(work.running(), work.keep_running, "runs on, admitted in Kueue's books")
     await work.disown()
-    waiting = (each for each in found.jobs if keys.LOCAL_QUEUE in labels_of(each) and is_suspended(each))
-    await editor.for_each(waiting, work.keep_waiting, "back in Kueue's line, or deactivated if it is held")
+    await editor.for_each(work.waiting(), work.keep_waiting, "back in Kueue's line, or deactivated if it is held")
