@@ -7,7 +7,19 @@ from moorage.v1 import admission_pb2
 from moorage_k8s.install import uninstall
 from moorage_k8s.marks import HELD
 from tests.k8s.jobset_controller import define_jobsets
-from tests.k8s.objects import QUEUE_NAME, apply, deployment, get, job, jobset, kueue, labelled, patch, pod
+from tests.k8s.objects import (
+    QUEUE_NAME,
+    apply,
+    cluster_queue,
+    deployment,
+    get,
+    job,
+    jobset,
+    kueue,
+    labelled,
+    patch,
+    pod,
+)
 from tests.k8s.scene import Scene, member, prepare, scene_on
 from tests.k8s.system import eventually
 
@@ -73,8 +85,9 @@ async def test_only_admission_puts_the_label_on_and_takes_it_off(cluster, databa
 
 
 async def test_uninstall_starts_no_held_work_of_any_kind(cluster, database_url):
-    stopped = {"stopPolicy": "Hold"}
-    apply(cluster, kueue("LocalQueue", "stopped", {"clusterQueue": "gpus"} | stopped))
+    for name, spec in (("stopped", {"stopPolicy": "Hold"}), ("checked", {"admissionChecks": ["approval"]})):
+        apply(cluster, cluster_queue(name, **spec), kueue("LocalQueue", name, {"clusterQueue": name}))
+    apply(cluster, kueue("AdmissionCheck", "approval", {"controllerName": "example.com/approval"}))
     by_admission = [job("held"), jobset("set"), job("released"), job("resumed", 1), gated(pod("gated"))]
     by_admission += [gated(pod("cancelled")), in_group(job("a"), "pair"), in_group(deployment("b", 1), "pair")]
     by_admission += [deployment("replica", 1)]
@@ -83,6 +96,7 @@ async def test_uninstall_starts_no_held_work_of_any_kind(cluster, database_url):
     by_annotation += [annotated(member(gated(pod("ring-0")), "ring", 2), HOLD), member(gated(pod("ring-1")), "ring", 2)]
     otherwise = [job("in-stopped-queue", queue="stopped"), annotated(job("copy"), "moorage.dev/origin", "uid/1")]
     otherwise += [annotated(job("behind-a-gate"), "kueue.x-k8s.io/admission-gated-by", "example.com/data")]
+    otherwise += [job("unchecked", queue="checked")]
     free = [job("waits"), jobset("free-set"), gated(pod("free-pod")), deployment("serve", 1)]
 
     def pods():

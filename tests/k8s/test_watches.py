@@ -23,6 +23,7 @@ from moorage_k8s.events import Events
 from moorage_k8s.failures import Failures
 from moorage_k8s.spells import until_it_ends
 from moorage_k8s.stores import NodeStore, PodStore
+from moorage_k8s.token_review import review
 from moorage_k8s.transport import Transport
 from moorage_k8s.watches import Freshness, Watcher
 from moorage_k8s.writes import Writer
@@ -154,6 +155,14 @@ async def test_a_refusal_of_one_object_is_no_failure_of_the_adapter(subresource,
         assert api.failures.lasting == lasting
         await api.post(f"/api/v1/namespaces/other/pods/b/{subresource}", {})
         assert api.failures.lasting == []
+
+
+async def test_a_refusal_that_quotes_a_token_under_review_is_not_logged(caplog):
+    async with scripted(*(refusal(502, "token: secret") for _ in range(4))) as (api, _):
+        with pytest.raises(MoorageError):
+            await review(api, "secret")
+    assert "answered 502" in caplog.text
+    assert "secret" not in caplog.text
 
 
 async def test_a_closed_watch_resumes_where_it_was_and_heartbeats_change_nothing():

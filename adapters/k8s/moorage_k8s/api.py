@@ -237,7 +237,9 @@ class Api:
             except ApiError as error:
                 metrics.REQUESTS.labels(method, error.status).inc()
                 if _is_trouble(method, path, error):
-                    self.report(_operation(method, path), error)
+                    # A proxy's refusal may quote the request, and that of a review holds a token.
+                    secret = error.status != NO_ANSWER and path.endswith("/tokenreviews")
+                    self.report(_operation(method, path), ApiError(error.status, "a refusal") if secret else error)
                 else:
                     self._note_answer(method, path)
                 raise

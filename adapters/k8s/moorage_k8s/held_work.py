@@ -1,6 +1,6 @@
 """Finds the work that `uninstall` must not start, from the cluster's objects alone."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -8,7 +8,7 @@ from moorage.manifests import keys
 from moorage.manifests.config import read_config
 from moorage.manifests.fields import Field
 from moorage.manifests.workloads import destination_of
-from moorage.model.config import Queue
+from moorage.model.config import AdmissionCheck, ConfigObject, Queue
 from moorage.model.errors import MoorageError
 from moorage_k8s import definitions, marks
 from moorage_k8s.api import Api
@@ -28,7 +28,7 @@ class HeldWork:
     """The uids of Jobs, JobSets and pods. A pod goes with its Job, and a group with any one of its members."""
 
     held: frozenset[str]
-    # In a stopped queue, or behind an admission gate. Kueue keeps these back by itself, and kube-scheduler does not.
+    # In a closed queue, or behind an admission gate. Kueue keeps these back by itself, and kube-scheduler does not.
     blocked: frozenset[str]
 
     def is_held(self, item: Json) -> bool:
@@ -47,16 +47,13 @@ def _is_held(item: Json) -> bool:
     return by_annotation or by_admission or by_others
 
 
-def _is_blocked(item: Json, queues: Mapping[str, Queue]) -> bool:
+def _is_blocked(item: Json, closed_queues: set[str]) -> bool:
     holders, name = [item, *_KINDS[item["kind"]].templates(item)], ""
     with suppress(MoorageError):
         name, _ = destination_of(list(map(Field, holders)))
     name = name if "/" in name else f"LocalQueue/{item['metadata']['namespace']}/{name}"
-    ancestors: dict[str, Queue] = {}
-    while name in queues and name not in ancestors:
-        ancestors[name], name = queues[name], queues[name].parent
     gated = any((each.get("metadata") or {}).get("annotations", {}).get(keys.GATED_BY) for each in holders)
-    return gated or any(each.stop_policy for each in ancestors.values())
+    return gated or name in closed_queues
 
 
 def _group_of(item: Json) -> Group | None:
@@ -67,18 +64,23 @@ def _group_of(item: Json) -> Group | None:
     return None
 
 
-def _queues_in(items: Iterable[Json]) -> dict[str, Queue]:
-    queues = {}
+def _closed_queues(items: Iterable[Json]) -> set[str]:
+    """Those that are stopped or have a check that another controller must answer, and all below them."""
+    config: list[ConfigObject] = []
     for item in items:
         with suppress(MoorageError):
-            if isinstance(queue := read_config(item)[0], Queue):
-                queues[queue.name] = queue
-    return queues
+            config.append(read_config(item)[0])
+    queues = [each for each in config if isinstance(each, Queue)]
+    provisioning = {each.name for each in config if isinstance(each, AdmissionCheck) and each.provisioner}
+    closed = {each.name for each in queues if each.stop_policy or {rule.check for rule in each.checks} - provisioning}
+    while below := {each.name for each in queues if each.parent in closed} - closed:
+        closed |= below
+    return closed
 
 
 async def find_held_work(api: Api, found: Survey) -> HeldWork:
     configuration = [item for each in definitions.RESOURCES for item in found.of_kind(each.kind)]
-    queues = _queues_in([*configuration, *await api.items(_NATIVE_QUEUES)])
+    closed_queues = _closed_queues([*configuration, *await api.items(_NATIVE_QUEUES)])
     of_jobs = {pod["metadata"]["uid"] for job in found.jobs for pod in found.pods_of.get(job["metadata"]["uid"], ())}
     pods = (pod for pod in found.pods if not has_exited(pod) and (keys.MANAGED in labels_of(pod) or not is_bound(pod)))
     members = [*found.jobs, *(pod for pod in pods if pod["metadata"]["uid"] not in of_jobs)]
@@ -92,4 +94,4 @@ async def find_held_work(api: Api, found: Survey) -> HeldWork:
         uids |= {uid for uid, group in groups.items() if group in their_groups}
         return frozenset(uids | {pod["metadata"]["uid"] for uid in uids for pod in found.pods_of.get(uid, ())})
 
-    return HeldWork(spreading_from(_is_held), spreading_from(lambda each: _is_blocked(each, queues)))
+    return HeldWork(spreading_from(_is_held), spreading_from(lambda each: _is_blocked(each, closed_queues)))

@@ -30,6 +30,7 @@ from moorage_k8s.watches import Freshness, Watcher
 log = logging.getLogger(__name__)
 
 LEASE = "moorage-hub"
+_TELLING = "pass a change on to the hub"
 _RETRY_S = 1
 # Errands that wait for one slow member must leave room for the others.
 _AT_ONCE_PER_MEMBER = 16
@@ -107,7 +108,7 @@ class _Round:
                 log.warning("A write for the hub's Job %s failed, and will be tried again: %s", uid, error)
         except grpc.RpcError as failure:
             if (refusal := error_of(failure)).reason != Reason.NOT_FOUND:
-                log.warning("The hub did not take a change to the Job %s, and will be asked again: %s", uid, refusal)
+                self._desk.home.api.failures.failed(_TELLING, f"Job {uid}: {refusal}", (_TELLING, refusal.reason))
                 return max(_RETRY_S, refusal.retry_after_ms / 1000)
             self._decisions.workloads.pop(uid, None)
         except Exception:
