@@ -201,7 +201,8 @@ async def test_a_bind_whose_reply_was_lost_is_found_by_reading_the_pod():
         cluster = Cluster(Events(api))
         PodStore(cluster).take(json.dumps({"metadata": meta, "spec": {"containers": []}}), "v1")
         writer, pods = Writer(api, cluster), cluster.pods.by_uid
-        await writer.carry_out(Bind((Binding(pods["p"], "n", Seat(1, 0, 0, "u")),)), lambda: True)
+        seen = cluster.nodes["n"] = Node("n", allocatable={"pods": 1})
+        await writer.carry_out(Bind((Binding(pods["p"], "n", Seat(1, 0, 0, "u"), (), seen),)), lambda: True)
     assert [request.method for request in asked] == ["POST", "POST", "POST", "GET"]
     assert (pods["p"].node, pods["p"].seat) == ("n", Seat(1, 0, 0, "u"))
     assert not writer.in_doubt("u")
