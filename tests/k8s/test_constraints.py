@@ -184,12 +184,20 @@ async def test_a_servers_replicas_take_a_node_each_and_a_misspelt_label_is_repor
     assert ('Did you mean "moorage.dev/min-runtime"?' in message, "tier" in message) == (True, False)
 
 
-def csi_claim(name, access="ReadWriteOnce"):
+def csi_claim(name, access):
     common = {"accessModes": [access], "storageClassName": "csi"}
     source = {"csi": {"driver": "disks.example.com", "volumeHandle": name}, "capacity": {"storage": "1Gi"}}
     made = claim(name, "csi")
-    made["spec"] |= common | {"volumeName": name}
+    made["spec"] |= common
     return named("v1", "PersistentVolume", name, spec=common | source), made
+
+
+async def add_csi_claims(scene, names, access="ReadWriteOnce"):
+    """A claim that comes before its volume is available waits 15 s for the controller's next pass."""
+    volumes, claims = zip(*(csi_claim(name, access) for name in names), strict=True)
+    for kind, items, phase in (("pv", volumes, "Available"), ("pvc", claims, "Bound")):
+        await scene.apply(*items)
+        await scene.kubectl("wait", kind, *names, f"--for=jsonpath={{.status.phase}}={phase}")
 
 
 def mounting(*claims):
@@ -200,8 +208,7 @@ async def test_a_node_attaches_no_more_volumes_than_its_driver_allows(scene):
     await scene.add_nodes("n1", "n2")
     drivers = [{"name": "disks.example.com", "nodeID": "id", "allocatable": {"count": 2}}]
     await scene.apply(*(named("storage.k8s.io/v1", "CSINode", n, spec={"drivers": drivers}) for n in ("n1", "n2")))
-    for volumes_and_then_claims in zip(*map(csi_claim, "uvwxy"), strict=True):
-        await scene.apply(*volumes_and_then_claims)
+    await add_csi_claims(scene, "uvwxy")
     await scene.apply(*(foreign(name, "n1", volumes=mounting("u")) for name in ("reader", "writer")))
     await scene.apply(pod("two", 1, volumes=mounting("v", "w")), pod("one", 1, volumes=mounting("x")))
     assert [(await scene.runs(name)).assignments[0].nodes for name in ("two", "one")] == [("n2",), ("n1",)]
@@ -213,9 +220,7 @@ async def test_a_node_attaches_no_more_volumes_than_its_driver_allows(scene):
 
 async def test_a_read_write_once_pod_claim_serves_one_pod_at_a_time(scene):
     await scene.add_nodes("n1", "n2")
-    for each in csi_claim("only", "ReadWriteOncePod"):
-        await scene.apply(each)
-    await scene.kubectl("wait", "pvc/only", "--for=jsonpath={.status.phase}=Bound")
+    await add_csi_claims(scene, ["only"], "ReadWriteOncePod")
     await scene.apply(*(with_pod_spec(job(name, pods=1), volumes=mounting("only")) for name in "ab"))
     (winner,) = (each["metadata"]["labels"]["job-name"] for each in await eventually(scene.bound))
     loser = "b" if winner == "a" else "a"
