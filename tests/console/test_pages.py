@@ -7,12 +7,14 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from moorage.client import Client
-from moorage.model.config import Budget
+from moorage.model.admission import Observation, ObservationKind
+from moorage.model.config import Budget, Config, Flavor
+from moorage.model.fleet import HOSTNAME
 from moorage_console.fleet import MOST_TILES
 from tests.access.secured import Secrets
-from tests.admission.builders import nodes
+from tests.admission.builders import jobs, nodes, team
 from tests.admission.slices import work
-from tests.cli.running import background, eventually, moorage_up, succeed
+from tests.cli.running import background, eventually, moorage_up, refusal, succeed
 from tests.console.browser import QUIET, chromium
 from tests.console.lab import ODD, fill
 from tests.simulator.builders import HEADER
@@ -251,6 +253,35 @@ def test_a_console_of_its_own_says_what_to_do_when_all_is_empty_or_away(page, tm
         up.process.wait()
         with moorage_up(tmp_path, "--database", database_url, f"--listen={up.grpc}"):
             expect(page.get_by_role("heading", name="Nothing is waiting")).to_be_visible()
+
+
+def test_a_quarantine_shows_in_the_console_the_commands_and_the_metrics_until_it_is_lifted(
+    page, tmp_path, database_url
+):
+    with moorage_up(tmp_path, "--database", database_url) as up, Client(up.grpc) as client:
+
+        def run(*args):
+            return succeed(*args, "--server", up.grpc)
+
+        client.apply(config=Config.of([Flavor("any"), *team("a")]), nodes=nodes(2))
+        uids = [each.uid for each in client.submit(jobs(3, size="1x1", select={HOSTNAME: "n1"}))]
+        eventually(lambda: all(client.workload(uid).status.attempt for uid in uids))
+        client.report(Observation(uid, kind=ObservationKind.POD_REJECTED, nodes=("n1",), message=ODD) for uid in uids)
+        assert re.search(r"n1 +Ready,Quarantined .* 3\n", run("get", "nodes"))
+        assert re.search(
+            r"3 pods of 3 workloads.*moorage unquarantine n1.*default/a1", run("describe", "node", "n1"), re.S
+        )
+        assert "QUARANTINED" in run("get", "history", "n1")
+        assert "moorage_admission_quarantined_nodes 1.0" in page.request.get(f"{up.http}/metrics").text()
+        page.goto(f"{up.http}/fleet?by=state")
+        expect(page.get_by_role("region", name="Legend")).to_contain_text(
+            re.compile(r"Quarantined 5\s+In quarantine 1")
+        )
+        page.locator(".tile.quarantined").click()
+        expect(page.get_by_role("main")).to_contain_text(re.compile(f"It is in quarantine.*{re.escape(ODD)}", re.S))
+        assert 'there is no node "n9"' in refusal("unquarantine", "n1", "n9", "--server", up.grpc, code=1)
+        assert run("unquarantine", "n1", "n2") == "Node/n1 is out of quarantine\nNode/n2 was not in quarantine\n"
+        assert "Quarantined" not in run("get", "nodes")
 
 
 def test_a_simulations_report_is_one_file_with_the_same_charts(page, tmp_path):

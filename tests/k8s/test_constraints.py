@@ -338,7 +338,7 @@ async def test_the_defaults_of_a_limit_range_are_counted_from_the_first_attempt(
     assert await scene.nodes_of() == ["n1", "n2"]
 
 
-async def test_a_pod_that_outgrows_its_template_is_admitted_again_at_its_real_size(scene):
+async def test_a_pod_that_outgrows_its_template_grows_where_it_is_or_else_is_admitted_again(scene):
     await scene.add_nodes("n1", "n2")
     sidecar = '{"name": dyn("proxy"), "image": dyn("proxy"), "resources": dyn({"limits": {"cpu": "200"}})}'
     rule = {"apiGroups": [""], "apiVersions": ["v1"], "operations": ["CREATE"], "resources": ["pods"]}
@@ -359,6 +359,9 @@ async def test_a_pod_that_outgrows_its_template_is_admitted_again_at_its_real_si
     status = await scene.reaches("grown", State.RUNNING, attempt=2)
     # By their GPUs alone, both pods would share a node.
     assert (status.stop.cause, await scene.nodes_of()) == (StopCause.CHANGED, ["n1", "n2"])
+    await scene.kubectl("delete", "job", "grown", "--cascade=foreground")
+    await scene.apply(job("grown", gpus=8))
+    assert (await scene.reaches("grown", State.RUNNING, attempt=1)).stop is None
 
 
 async def test_pods_with_resource_claims_are_pinned_and_left_to_kube_scheduler(scene):

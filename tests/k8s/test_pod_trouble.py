@@ -9,11 +9,13 @@ from moorage.model.fleet import GPU, Node, PodSet, Requirement, Selector
 from moorage.model.value import replace
 from moorage.model.workload import FailedNode, NamespaceQuotaUse
 from moorage.model.workload import WorkloadState as State
-from moorage_k8s import pod_json
+from moorage_k8s import complaints, pod_json
+from moorage_k8s.cluster import Cluster
 from moorage_k8s.core.objects import Failure, Phase, Pod
 from moorage_k8s.core.parts import Demand, Outcome, Template
 from moorage_k8s.core.specs import spec_to_send
 from moorage_k8s.core.surroundings import Complaint, ResourceQuota, Surroundings
+from moorage_k8s.events import Events
 from moorage_k8s.pod_status import failure_of
 from tests.k8s.test_steps import NODES, SPEC, binds, owner, seated, seen, situation, step, suspended, waiting, workload
 
@@ -149,6 +151,15 @@ def test_a_gang_whose_pods_are_refused_is_given_up_after_half_a_minute_unless_it
     assert seen(step(workload(), owner(), waiting(0), around=around, at_ms=31_000)) == [Seen.BROKEN]
     assert seen(step(workload(), owner(), waiting(0, created_at_ms=25_000), around=around, at_ms=31_000)) == []
     assert seen(step(RUNNING, owner(), seated(0), seated(1), around=around, at_ms=31_000)) == [Seen.SHORT]
+
+
+@pytest.mark.parametrize(("namespace", "counts"), [("vision", True), ("speech", False)])
+def test_an_event_counts_only_in_the_namespace_of_the_pod_that_it_names(namespace, counts):
+    cluster = Cluster(Events(None))
+    cluster.pods.put(pulling(0, namespace="vision"))
+    event = {"metadata": {"namespace": namespace}, "reason": "FailedMount", "involvedObject": {"uid": "old0"}}
+    complaints.take(cluster, event)
+    assert ("old0" in cluster.around.complaints) is counts
 
 
 def with_template(gpus):

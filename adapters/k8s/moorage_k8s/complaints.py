@@ -21,29 +21,29 @@ _KEPT_MS = 2 * 3_600_000
 _MESSAGE_CHARACTERS = 500
 
 
-def _key(about: Json) -> str:
-    """A Deployment's pods are created by its ReplicaSet, whose name is its own and a hash."""
+def _home(about: Json, namespace: str) -> str:
+    """The key of the object whose pods these are. A ReplicaSet's name is its Deployment's and a hash."""
+    name = about.get("name", "")
     if about.get("kind") == "ReplicaSet":
-        return f"Deployment/{about.get('namespace')}/{about.get('name', '').rpartition('-')[0]}"
-    return str(about.get("uid", ""))
+        return f"Deployment/{namespace}/{name.rpartition('-')[0]}"
+    return f"StatefulSet/{namespace}/{name}" if about.get("kind") == "StatefulSet" else str(about.get("uid", ""))
 
 
 def take(cluster: Cluster, event: Json) -> None:
-    reason, about, complaints = event.get("reason"), event.get("involvedObject", {}), cluster.around.complaints
-    key = _key(about)
-    if reason in START_BLOCKED and (pod := cluster.pods.by_uid.get(key)):
-        concerned = pod.key
-    elif reason in CREATION_REFUSED:
-        stateful_set = f"StatefulSet/{about.get('namespace')}/{about.get('name')}"
-        concerned = stateful_set if about.get("kind") == "StatefulSet" else key
-        concerned = concerned if concerned in cluster.parts.by_key else ""
+    """Whoever may write an event can name any uid in it, so it counts only within its own namespace."""
+    reason, about, namespace = event.get("reason"), event.get("involvedObject", {}), event["metadata"]["namespace"]
+    pod, part = cluster.pods.by_uid.get(about.get("uid", "")), cluster.parts.by_key.get(_home(about, namespace))
+    if reason in START_BLOCKED and pod and pod.key and pod.namespace == namespace:
+        key, concerned = pod.uid, pod.key
+    elif reason in CREATION_REFUSED and part and part.subject.namespace == namespace:
+        key = concerned = part.key
     else:
         return
-    if concerned:
-        before, at_ms = complaints.get(key), now_ms()
-        first_at_ms = before.first_at_ms if before and before.reason == reason else at_ms
-        complaints[key] = Complaint(reason, event.get("message", "")[:_MESSAGE_CHARACTERS], first_at_ms, at_ms)
-        cluster.changes.key(concerned)
+    before, at_ms = cluster.around.complaints.get(key), now_ms()
+    first_at_ms = before.first_at_ms if before and before.reason == reason else at_ms
+    message = event.get("message", "")[:_MESSAGE_CHARACTERS]
+    cluster.around.complaints[key] = Complaint(reason, message, first_at_ms, at_ms)
+    cluster.changes.key(concerned)
 
 
 async def _watch(api: Api, cluster: Cluster) -> None:

@@ -25,7 +25,7 @@ _PROGRESS_EVERY_MS = 5 * 60_000
 
 def while_pods_are_missing(now: Situation, owner: Owner) -> Step:
     """A gang that has started keeps running, as the cause may pass before its recovery timeout."""
-    keys = (*(part.subject.uid for part in owner.parts), *(home for squad in owner.squads for home in squad.homes))
+    keys = (*(part.key for part in owner.parts), *(home for squad in owner.squads for home in squad.homes))
     complaints = filter(None, map(now.around.complaints.get, keys)) if now.around.complaints else ()
     refusal = next((each for each in complaints if each.reason in CREATION_REFUSED), None)
     if refusal is None:
