@@ -121,7 +121,8 @@ async def test_interleaved_pod_groups_bind_only_when_whole_and_the_older_goes_fi
 
     await scene.end_pods("kueue.x-k8s.io/pod-group-pod-index=1,kueue.x-k8s.io/pod-group-name=g", "Failed")
     await scene.apply(member(pod("g1-again"), "g", 3, 1))
-    await scene.becomes(partial(scene.nodes_of, "kueue.x-k8s.io/pod-group-name=g"), sorted(status.assignments[0].nodes))
+    others = sorted({"n1", "n2", "n3", "n4"} - {status.assignments[0].nodes[1]})
+    await scene.becomes(partial(scene.nodes_of, "kueue.x-k8s.io/pod-group-name=g"), others)
     await scene.end_pods("kueue.x-k8s.io/pod-group-name=g")
     await scene.reaches("g", State.SUCCEEDED, attempt=1)
     await scene.runs("h")
@@ -233,14 +234,14 @@ async def test_a_job_with_fewer_completions_than_parallelism_is_that_small(scene
     assert await scene.free_gpus() == {"n1": 6}
 
 
-async def test_a_failed_rank_is_replaced_alone_after_another_has_succeeded(scene):
+async def test_a_failed_rank_is_replaced_alone_on_the_node_of_one_that_has_succeeded(scene):
     await scene.add_nodes("n1", "n2", "n3")
     await scene.apply(job("ranks", pods=3, backoffLimit=3, backoffLimitPerIndex=1))
     nodes = (await scene.runs("ranks")).assignments[0].nodes
     await scene.end_pods(f"{INDEX}=0")
     await scene.becomes(scene.charged, 16)
     await scene.end_pods(f"{INDEX}=1", "Failed")
-    await scene.becomes(partial(scene.nodes_of, f"{INDEX}=1"), [nodes[1]])
+    await scene.becomes(partial(scene.nodes_of, f"{INDEX}=1"), [nodes[0]])
     assert ((await scene.status("ranks")).attempt, await scene.charged(), len(await scene.pods("ranks"))) == (1, 16, 4)
 
 

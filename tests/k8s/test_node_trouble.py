@@ -32,9 +32,17 @@ def cluster(tmp_path_factory):
 
 
 @pytest.fixture
-async def scene(cluster, database_url):
+async def scene_as_installed(cluster, database_url):
+    """For the first test, which has the older Job and its nodes."""
     async with scene_on(cluster, database_url, "resourcequotas,limitranges,") as running:
         yield running
+
+
+@pytest.fixture
+async def scene(scene_as_installed):
+    if (await scene_as_installed.get("nodes"))["items"]:
+        await scene_as_installed.kubectl("delete", "jobs,pods,nodes", "--all", "--force", "--grace-period=0")
+    return scene_as_installed
 
 
 def rejecting(name):
@@ -51,7 +59,8 @@ async def failed_pods(scene):
     return [each for each in (await scene.get("pods"))["items"] if each["status"]["phase"] == "Failed"]
 
 
-async def test_a_job_that_ran_before_the_install_is_adopted_and_runs_again_after_an_eviction(scene):
+async def test_a_job_that_ran_before_the_install_is_adopted_and_runs_again_after_an_eviction(scene_as_installed):
+    scene = scene_as_installed
     before = await placed(scene, "older")
     await scene.reaches("older", State.RUNNING, attempt=1)
     assert (await placed(scene, "older"), await scene.charged()) == (before, 16)
