@@ -48,15 +48,16 @@ class ShadowAdapter:
     def __init__(self, kubeconfig: Path | None, admission: str, tls: Tls | None = None) -> None:
         self._kubeconfig, self._admission, self._tls = kubeconfig, admission, tls
         self._freshness = Freshness()
+        self._api: Api | None = None
 
     @property
     def ready(self) -> bool:
-        return self._freshness.fresh.is_set()
+        return self._freshness.fresh.is_set() and self._api is not None and not self._api.failures.lasting
 
     async def run(self) -> None:
         """Works until cancelled. Raises if admission's ledger has scheduled a cluster."""
         async with connect(self._kubeconfig) as api, channel(self._admission, self._tls) as link:
-            api.read_only = True
+            self._api, api.read_only = api, True
             view, stub = View(api), admission_pb2_grpc.AdmissionStub(link)
             try:
                 async with asyncio.TaskGroup() as group:
