@@ -53,6 +53,47 @@ def test_work_in_the_same_namespace_is_evicted_if_that_frees_the_quota():
     assert lab.victims() == ["low"]
 
 
+def test_the_victim_is_one_that_frees_the_quota_even_if_another_is_cheaper():
+    lab = cluster(2)
+    start(lab, limited("own", priority=1), job("other"))
+    set_quota(lab, 8, used=8)
+    lab.sync(workloads=(limited("high", priority=HIGH),))
+    assert lab.victims() == ["own"]
+
+
+def test_a_gang_is_not_starved_by_small_work_that_keeps_the_quota_in_use():
+    lab = cluster(8)
+    start(lab, limited("first"), limited("second"))
+    set_quota(lab, 16, used=16)
+    lab.sync(workloads=(limited("gang", "2x8"), limited("later")))
+    lab.wait(600)
+    for uid, used in (("first", 8), ("second", 0)):
+        lab.finish(uid)
+        set_quota(lab, 16, used)
+    assert lab.admitted() == ["gang"]
+
+
+def test_a_starting_gang_counts_once_when_its_pods_exist():
+    lab = cluster(2)
+    lab.sync(workloads=(limited("pulling"),))
+    set_quota(lab, 16, used=8)
+    created = replace(job("pulling"), namespace_quotas=(NamespaceQuotaUse(NAME, {KEY: 8}, created=True),))
+    lab.sync(workloads=(limited("second"),))
+    assert lab.admitted() == ["pulling"]
+    lab.sync(workloads=(created,))
+    assert lab.admitted() == ["pulling", "second"]
+
+
+def test_held_work_does_not_keep_the_next_from_its_turn():
+    lab = cluster(4)
+    set_quota(lab, 8, used=8)
+    lab.sync(workloads=tuple(map(limited, "abc")))
+    lab.hold("a")
+    lab.hold("b")
+    set_quota(lab, 8)
+    assert lab.admitted() == ["c"]
+
+
 def test_work_in_other_namespaces_is_not_evicted_while_its_own_fills_the_quota():
     lab = cluster(2)
     start(lab, limited("own", priority=HIGH), job("other"))

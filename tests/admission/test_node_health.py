@@ -164,10 +164,47 @@ def test_a_node_that_crashes_the_part_of_a_sweep_that_it_gets_is_quarantined():
     assert (pods_spent_on(lab, "n1", crash_for_good), quarantined(lab)) == (3, ["n1"])
 
 
-def test_a_person_who_tries_a_broken_program_again_and_again_quarantines_nothing():
+def test_a_person_who_tries_a_broken_program_again_and_again_closes_the_node_to_nobody_else():
     lab, idle = with_one_idle_node()
-    lab.submit(*jobs(8, submitter="bo"))
-    assert (pods_spent_on(lab, idle, crash_for_good), quarantined(lab)) == (8, [])
+    lab.submit(*jobs(8, submitter="ana"))
+    assert (pods_spent_on(lab, idle, crash_for_good), quarantined(lab)) == (3, [])
+    lab.restart()
+    assert f"keeps off {idle}" in lab.status("a4").wait.message
+    lab.run(job("other", submitter="cy"))
+    lab.cancel("other")
+    lab.obey()
+    lab.wait(600)
+    assert lab.nodes_of("a4") == [idle]
+
+
+def test_broken_nodes_do_not_excuse_each_other():
+    lab = Lab(nodes(20))
+    lab.submit(*jobs(60, submitter="ana"))
+    lab.obey()
+    crash_for_good(lab, next(uid for uid in lab.admitted() if lab.nodes_of(uid) == ["n9"]))
+    assert [pods_spent_on(lab, name, crash_for_good) for name in ("n1", "n2")] == [3, 3]
+    assert quarantined(lab) == ["n1", "n2"]
+
+
+def test_crashing_on_purpose_does_not_keep_a_preemptor_off_ones_node():
+    lab = Lab(nodes(2), *team("a", preemption=WITHIN))
+    lab.run(job("mine", "1x7", submitter="eve"), job("firm", submitter="bo", priority=HIGH))
+    for number, name in enumerate(["eve", "eves-robot", "eves-other-robot"]):
+        lab.run(job(f"crash{number}", "1x1", submitter=name))
+        crash_for_good(lab, f"crash{number}")
+    lab.submit(job("urgent", submitter="bo", priority=HIGH))
+    assert lab.victims() == ["mine"]
+
+
+def test_a_gang_with_no_spare_waits_out_one_rejection_and_not_two():
+    lab = Lab(nodes(2))
+    lab.run(job("gang", "2x8"))
+    before = lab.nodes_of("gang")
+    fail(lab, "gang")
+    lab.wait(120)
+    assert (lab.state_of("gang"), lab.nodes_of("gang")) == ("RUNNING", before)
+    fail(lab, "gang")
+    assert lab.status("gang").stop.cause.name == "NODE_LOST"
 
 
 def test_a_broken_sweep_quarantines_nothing():

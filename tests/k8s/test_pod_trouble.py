@@ -16,7 +16,7 @@ from moorage_k8s.core.parts import Demand, Outcome, Template
 from moorage_k8s.core.specs import spec_to_send
 from moorage_k8s.core.surroundings import Complaint, ResourceQuota, Surroundings
 from moorage_k8s.events import Events
-from moorage_k8s.pod_status import failure_of
+from moorage_k8s.pod_status import failure_of, start_error_of
 from tests.k8s.test_steps import NODES, SPEC, binds, owner, seated, seen, situation, step, suspended, waiting, workload
 
 MINUTE_MS = 60_000
@@ -88,6 +88,27 @@ def test_a_pod_that_restarts_in_place_on_a_bad_node_ends_its_attempt():
     pods = seated(0), seated(1, failure=Failure(False, 9_000, "It broke.")), seated(2)
     assert seen(step(knowing(FailedNode("n1", 9_000, avoid_until_ms=1, may_return=True)), owner(), *pods)) == []
     assert seen(step(knowing(FailedNode("n1", 9_000, avoid_until_ms=1)), owner(), *pods)) == [Seen.BROKEN]
+
+
+def test_ranks_that_all_restart_in_place_are_reported_together():
+    pods = (seated(rank, failure=Failure(False, 9_000 + 1_000 * rank, "It broke.")) for rank in range(3))
+    assert [each.nodes for each in news(step(RUNNING, owner(), *pods), Seen.POD_FAILED)] == [("n0", "n1", "n2")]
+
+
+def test_an_independent_task_does_not_crash_because_another_did():
+    tasks, pod = owner(Demand(3, independent=True)), failed(0, 12_000, started_at_ms=2_000)
+    assert news(step(knowing(FailedNode("n1", 9_000)), tasks, pod), Seen.POD_FAILED)
+
+
+def test_an_init_container_that_keeps_failing_is_no_progress_even_while_it_runs():
+    running_again = {"state": {"running": {}}, "lastState": {"terminated": {"exitCode": 1}}}
+    assert start_error_of(pod_json.decode(json.dumps({"status": {"initContainerStatuses": [running_again]}})).status)
+
+
+def test_an_old_refusal_counts_only_after_an_attempt_that_failed():
+    around = complaining("u", "FailedCreate", 100, 900)
+    assert seen(step(workload(), owner(), around=around, at_ms=31_000)) == []
+    assert seen(step(workload(failures=1), owner(), around=around, at_ms=31_000)) == [Seen.BROKEN]
 
 
 def ended(code, reason="Error"):

@@ -104,7 +104,7 @@ class Events:
             await self._api.post(EVENTS.path(subject.namespace or "default"), event)
         except ApiError as error:
             metrics.EVENTS_DROPPED.inc()
-            log.info("An event on %s %s was not written: %s", subject.kind, subject.name, error)
+            log.debug("An event on %s %s was not written: %s", subject.kind, subject.name, error)
             if error.passing:
                 self._written.get(subject, {}).pop(topic, None)
                 self._unwritten.setdefault((subject, topic), (notice, time.monotonic() + _SETTLE_S))

@@ -17,7 +17,6 @@ from moorage_k8s.kueue.restoring import TAKE_EFFECT_S, Restoration
 from moorage_k8s.kueue.survey import DEFINITIONS, stored_version
 from moorage_k8s.order_cleanup import withdraw_orders
 from moorage_k8s.policies import policies
-from moorage_k8s.policies.holds import HELD_LABEL
 from moorage_k8s.policies.policy import GROUP, MADE_BY, MUTATING, VALIDATING
 from moorage_k8s.probes import policies_in_force, refuses_unqueued
 
@@ -95,8 +94,7 @@ async def add(editor: Editor, refuse_unqueued: bool) -> None:
     if not (version := await policy_version(api)):
         editor.tell(_NO_POLICIES)
         return
-    items = HELD_LABEL.manifests(version)
-    items += policies(version, await _local_queue_version(api), refuse_unqueued=refuse_unqueued)
+    items = policies(version, await _local_queue_version(api), refuse_unqueued=refuse_unqueued)
     for item in items:
         editor.tell(await _apply(api, item, dry_run))
     await _remove_policies(editor, version, but=items)

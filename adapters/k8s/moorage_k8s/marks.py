@@ -33,8 +33,8 @@ UNREACHABLE = "moorage.dev/Unreachable"
 NODE_REJECTIONS = ("UnexpectedAdmissionError", "NodeAffinity", "NodePorts", "TaintToleration", "NodeShutdown")
 # How its message starts, which tells a pod that was rejected as "Evicted" from one that was evicted.
 REJECTION_MESSAGE = "Pod was rejected"
-# An annotation on a Job or JobSet whose manifest did not ask for it to be suspended.
-CREATED_UNSUSPENDED = "status.moorage.dev/created-unsuspended"
+# An annotation on a Job or JobSet whose manifest asked for it to be suspended from the start.
+CREATED_SUSPENDED = "status.moorage.dev/created-suspended"
 # Under this field manager, the adapter's write is treated as a user's, so that the policies claim the object.
 CLAIMING_FIELD_MANAGER = "moorage-claim"
 # A label on the namespace kube-system: the API server lets pods tolerate the taints of the devices that they ask for.
@@ -44,6 +44,7 @@ SELECTED_NODE = "volume.kubernetes.io/selected-node"
 BOUND_BY_CONTROLLER = "pv.kubernetes.io/bound-by-controller"
 # The autoscaler's annotation, which names the ProvisioningRequest whose nodes a pod uses.
 CONSUMES = "autoscaling.x-k8s.io/consume-provisioning-request"
+CONSUMES_CLASS = "autoscaling.x-k8s.io/provisioning-class-name"
 # Annotations of a takeover. When a waiting object got its place in Kueue's line, in seconds since 1970. The keys that
 # Kueue added to a pod's node selector. What the takeover changed on the object, for `uninstall` to undo.
 QUEUED_AT = "moorage.dev/queued-at"

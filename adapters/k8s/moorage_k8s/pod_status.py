@@ -52,5 +52,8 @@ def failure_of(item: PodJson, *, in_a_job: bool) -> Failure | None:
 
 def start_error_of(status: Status) -> str:
     """Such as ImagePullBackOff."""
+    for each in status.init_container_statuses:
+        if each.last_state.terminated.exit_code and not each.state.terminated.finished_at:
+            return _CRASH_LOOP
     reasons = (each.state.waiting.reason for each in status.init_container_statuses + status.container_statuses)
     return next((reason for reason in reasons if reason not in _AT_WORK), "")

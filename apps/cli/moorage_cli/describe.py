@@ -70,6 +70,7 @@ def _node(admission: "Client", _: "Client", name: str, __: str) -> None:
     facts = {
         "Drain": [status.drain and f"{status.drain}, and empty at {views.clock(view['empty_at'])}"],
         "Quarantine": [view["quarantine"], f"Until {until}, or `moorage unquarantine {node.name}`." if until else ""],
+        "Closed to": [f"{who}, until {views.clock(at)}" for who, at in view["closed_until"].items()],
         "Failures": [f"{views.clock(each['at'])} {each['workload']}: {each['message']}" for each in view["failures"]],
         "Reserved": [f"for {title(holder)}" if holder else ""],
         "Free": [

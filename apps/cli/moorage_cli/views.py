@@ -187,6 +187,7 @@ def node_view(status: NodeStatus) -> View:
         "empty_at": time_view(status.empty_at_ms),
         "quarantine": health.quarantine or None,
         "quarantined_until": time_view(health.quarantined_until_ms),
+        "closed_until": {who: time_view(at_ms) for who, at_ms in health.closed_until_ms.items()},
         "failures": failures,
         "gpus": node.capacity(GPU),
         "free_gpus": status.free.get(GPU, 0),

@@ -228,6 +228,7 @@ class NodeHealth(Value, frozen=True):
     quarantined_until_ms: int = 0
     quarantines: int = 0
     quarantine: str = ""
+    closed_until_ms: Resources = {}
 
 
 class NodeStatus(Value, frozen=True):

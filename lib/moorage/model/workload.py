@@ -16,6 +16,7 @@ class Origin(Value, frozen=True):
 class NamespaceQuotaUse(Value, frozen=True):
     name: str = ""
     amounts: Resources = {}
+    created: bool = False
 
 
 class WorkloadSpec(Value, frozen=True):

@@ -1481,10 +1481,31 @@ class NodeHealth(_message.Message):
 
     DESCRIPTOR: _descriptor.Descriptor
 
+    @_typing.final
+    class ClosedUntilMsEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.int
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.int = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
     FAILURES_FIELD_NUMBER: _builtins.int
     QUARANTINED_UNTIL_MS_FIELD_NUMBER: _builtins.int
     QUARANTINES_FIELD_NUMBER: _builtins.int
     QUARANTINE_FIELD_NUMBER: _builtins.int
+    CLOSED_UNTIL_MS_FIELD_NUMBER: _builtins.int
     quarantined_until_ms: _builtins.int
     """It takes no new pods before this time. 0 if it is not in quarantine."""
     quarantines: _builtins.int
@@ -1495,6 +1516,10 @@ class NodeHealth(_message.Message):
     def failures(self) -> _containers.RepeatedCompositeFieldContainer[Global___NodeFailure]:
         """The latest, oldest first."""
 
+    @_builtins.property
+    def closed_until_ms(self) -> _containers.ScalarMap[_builtins.str, _builtins.int]:
+        """By submitter: until when it takes none of their new work, which keeps crashing on it."""
+
     def __init__(
         self,
         *,
@@ -1502,10 +1527,11 @@ class NodeHealth(_message.Message):
         quarantined_until_ms: _builtins.int = ...,
         quarantines: _builtins.int = ...,
         quarantine: _builtins.str = ...,
+        closed_until_ms: _abc.Mapping[_builtins.str, _builtins.int] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["failures", b"failures", "quarantine", b"quarantine", "quarantined_until_ms", b"quarantined_until_ms", "quarantines", b"quarantines"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["closed_until_ms", b"closed_until_ms", "failures", b"failures", "quarantine", b"quarantine", "quarantined_until_ms", b"quarantined_until_ms", "quarantines", b"quarantines"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -304,7 +304,7 @@ class HistoryEntry(_message.Message):
     """The name of the state entered, such as "ADMITTED", or else "SUBMITTED", "WAITING", "HELD", "RELEASED",
     "STUCK", "RESERVED", "PROMISED", "UNRESERVED", "FUNDED", "UNFUNDED", "FOUND", "CONFIGURED", "REMOVED",
     "DISPATCHED", "WITHDRAWN", "CANCELLING", "UNREACHABLE", "LOST", "POD_REJECTED", "POD_FAILED", "RESIZED",
-    "QUARANTINED" or "UNQUARANTINED". Later versions may add others.
+    "AVOIDED", "QUARANTINED" or "UNQUARANTINED". Later versions may add others.
     """
     cause: _builtins.str
     """The name of a WaitCause or StopCause without its prefix, such as "OVER_QUOTA", where there is one.

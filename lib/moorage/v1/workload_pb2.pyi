@@ -513,7 +513,10 @@ class NamespaceQuotaUse(_message.Message):
 
     NAME_FIELD_NUMBER: _builtins.int
     AMOUNTS_FIELD_NUMBER: _builtins.int
+    CREATED_FIELD_NUMBER: _builtins.int
     name: _builtins.str
+    created: _builtins.bool
+    """The attempt's pods exist, so the quota counts them as used."""
     @_builtins.property
     def amounts(self) -> _containers.ScalarMap[_builtins.str, _builtins.int]:
         """By the quota's own keys, such as "requests.cpu"."""
@@ -523,10 +526,11 @@ class NamespaceQuotaUse(_message.Message):
         *,
         name: _builtins.str = ...,
         amounts: _abc.Mapping[_builtins.str, _builtins.int] | None = ...,
+        created: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["amounts", b"amounts", "name", b"name"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["amounts", b"amounts", "created", b"created", "name", b"name"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -17,6 +17,8 @@ _UNDER_WAY = (WorkloadState.ADMITTED, WorkloadState.RUNNING)
 def _crashes_to_report(now: Situation, crashes: list[tuple[Pod, Failure]]) -> list[tuple[Pod, Failure]]:
     """Only the first crashes point to a node. Pods that ran beside an earlier failure are taken to have followed it."""
     last = max(now.status.failed_nodes, key=lambda each: each.failed_at_ms, default=None)
+    squads = now.owner.squads if now.owner else ()
+    tasks = {home for squad in squads if squad.demand.independent for home in squad.homes}
     succeeded_at_ms: dict[str, int] = {}
     for pod in now.pods:
         if pod.phase is Phase.SUCCEEDED:
@@ -28,12 +30,15 @@ def _crashes_to_report(now: Situation, crashes: list[tuple[Pod, Failure]]) -> li
         if last is None:
             return True
         restarted_there = not pod.exited and pod.node == last.node
-        ran_beside_it = pod.started_at_ms <= last.failed_at_ms and not restarted_there
+        ran_beside_it = pod.started_at_ms <= last.failed_at_ms and not (restarted_there or pod.home in tasks)
         return failure.at_ms > last.failed_at_ms + (_PEERS_FAIL_WITHIN_MS if ran_beside_it else 0)
 
     news = [each for each in crashes if is_news(*each)]
     first_at_ms = min((failure.at_ms for _, failure in news), default=0)
-    return [(pod, failure) for pod, failure in news if failure.at_ms == first_at_ms]
+    first = [(pod, failure) for pod, failure in news if failure.at_ms == first_at_ms]
+    # Pods that restart in place on several nodes are reported together, so that none of those nodes is blamed.
+    looping = [(pod, failure) for pod, failure in crashes if not pod.exited and failure.at_ms != first_at_ms]
+    return first + looping if first else []
 
 
 def unreported(now: Situation) -> tuple[Observation, ...]:

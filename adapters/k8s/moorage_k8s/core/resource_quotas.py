@@ -58,7 +58,7 @@ def _one_pod(key: str, pod_set: PodSet, template: Template) -> int:
     return pod_set.requests.get(key.removeprefix("requests."), 0)
 
 
-def uses(around: Surroundings, owner: Owner, spec: WorkloadSpec) -> tuple[NamespaceQuotaUse, ...]:
+def uses(around: Surroundings, owner: Owner, spec: WorkloadSpec, created: bool) -> tuple[NamespaceQuotaUse, ...]:
     """Only of the pods that are created once it is admitted. All others have passed the quotas already."""
     quotas = around.resource_quotas.get(spec.namespace)
     if not (quotas and owner.spec and owner.switched):
@@ -77,5 +77,5 @@ def uses(around: Surroundings, owner: Owner, spec: WorkloadSpec) -> tuple[Namesp
             if all(_is_in_scope(scope, pod_set, template) for scope in quota.scopes.requirements):
                 amounts.update({key: pods[pod_set.name] * _one_pod(key, pod_set, template) for key in quota.hard})
         if +amounts:
-            found.append(NamespaceQuotaUse(name_of(spec.namespace, name), dict(+amounts)))
+            found.append(NamespaceQuotaUse(name_of(spec.namespace, name), dict(+amounts), created))
     return tuple(found)

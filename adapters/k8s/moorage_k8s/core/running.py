@@ -8,6 +8,7 @@ from moorage.model.admission import ObservationKind as Seen
 from moorage.model.matching import affinity_allows, unmatched_label
 from moorage.model.value import replace
 from moorage.model.workload import Workload, WorkloadState
+from moorage_k8s import marks
 from moorage_k8s.core import conflicts, failures, slow_starts, unreachable, volumes
 from moorage_k8s.core.actions import Bind, Binding, ChooseVolumes, Resume
 from moorage_k8s.core.notices import Notice
@@ -22,9 +23,6 @@ _VOLUME_POLL_MS = 500
 _LOST_POLL_MS = 1_000
 # The Job controller makes this many pods at a time, and pauses between.
 _FIRST_WAVE = 500
-# The autoscaler counts the pods that carry these as using the nodes that it made.
-_CONSUMES = "autoscaling.x-k8s.io/consume-provisioning-request"
-_CONSUMES_CLASS = "autoscaling.x-k8s.io/provisioning-class-name"
 _GATED = Notice("Waiting", "It is admitted, and waits for the scheduling gates of its pods to be removed.")
 
 
@@ -148,7 +146,7 @@ def _bind(now: Situation, workload: Workload, bindings: list[Binding]) -> Step:
         action = ChooseVolumes(tuple(chosen)) if chosen else None
         return Step(action, again_at_ms=now.at_ms + _VOLUME_POLL_MS, notice=notice)
     order = workload.status.provisioning
-    consuming = {_CONSUMES: order.name, _CONSUMES_CLASS: order.provisioner.class_name} if order else {}
+    consuming = {marks.CONSUMES: order.name, marks.CONSUMES_CLASS: order.provisioner.class_name} if order else {}
     return Step(Bind(tuple(bindings), consuming))
 
 

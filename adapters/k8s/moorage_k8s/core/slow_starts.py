@@ -28,7 +28,8 @@ def while_pods_are_missing(now: Situation, owner: Owner) -> Step:
     keys = (*(part.key for part in owner.parts), *(home for squad in owner.squads for home in squad.homes))
     complaints = filter(None, map(now.around.complaints.get, keys)) if now.around.complaints else ()
     refusal = next((each for each in complaints if each.reason in CREATION_REFUSED), None)
-    if refusal is None:
+    # Kubernetes soon stops repeating an event, so an older one still counts after an attempt that failed.
+    if refusal is None or not (refusal.last_at_ms >= now.status.admitted_at_ms or now.status.failures):
         return Step()
     message = f"its pods cannot be created. {refusal.message}"
     notice = Notice("CreationRefused", f"It is admitted, but {message}", warning=True)

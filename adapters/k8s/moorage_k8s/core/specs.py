@@ -53,8 +53,11 @@ def spec_to_send(now: Situation, misfit: bool = False) -> WorkloadSpec | None:
         spec = constraints.with_volume_limits(now, owner, _real_spec(now, owner, spec, known), known)
         spec = constraints.with_pod_group(now.around, owner, spec)
         spec = constraints.with_anti_affinity(now, owner, spec, known, running=False)
-    uses = resource_quotas.uses(now.around, owner, spec)
-    return replace(spec, namespace_quotas=uses) if uses else spec
+    if spec.namespace not in now.around.resource_quotas:
+        return spec
+    # A gang is bound only once its pods exist.
+    created = running and any(pod.seated_in(status.attempt) for pod in now.pods)
+    return replace(spec, namespace_quotas=resource_quotas.uses(now.around, owner, spec, created))
 
 
 def _real_spec(now: Situation, owner: Owner, spec: WorkloadSpec, known: WorkloadSpec | None) -> WorkloadSpec:

@@ -1,13 +1,14 @@
 """The admission policies that claim queued work, so that no webhook has to stay alive."""
 
 from moorage_k8s.fields import Json
-from moorage_k8s.policies import guards, jobs, pods, retries, templates
+from moorage_k8s.policies import guards, holds, jobs, pods, retries, templates
 
 
 def policies(version: str, local_queue_version: str, *, refuse_unqueued: bool = False) -> list[Json]:
     """Each policy, followed by the bindings that put it in force."""
     # A dry run cannot show them all in force, so each sort ends with one that it can show.
     chosen = [
+        holds.HELD_LABEL,
         retries.REJECTED_PODS,
         *pods.policies(local_queue_version),
         *jobs.policies(local_queue_version),

@@ -27,7 +27,7 @@ _SAME_FILE_APPLIED = cel.either(
         f"{cel.FIELD_MANAGER} in ['kubectl-client-side-apply', 'argocd-controller']"
         f" && {_LAST_APPLIED}.orValue('').contains('\"suspend\":true')",
         f"({_SERVER_SIDE_APPLY} || {cel.FIELD_MANAGER} in ['helm', 'kubectl-replace'])"
-        f" && !{cel.has('oldObject', ANNOTATIONS, marks.CREATED_UNSUSPENDED)}",
+        f" && {cel.has('oldObject', ANNOTATIONS, marks.CREATED_SUSPENDED)}",
     ]
 )
 _CLAIMED_BY_ADAPTER = f"{cel.FIELD_MANAGER} == '{marks.CLAIMING_FIELD_MANAGER}' && {cel.MAY_BIND}"
@@ -132,7 +132,7 @@ def _claim(kind: _Kind, *also: str) -> str:
         cel.when(f"!({_FROM_CRON})", cel.stamp("object")),
         cel.without_annotations(marks.ATTEMPT, marks.CANCELLED),
         cel.when(
-            "!object.spec.?suspend.orValue(false)", cel.put("object", ANNOTATIONS, marks.CREATED_UNSUSPENDED, "'true'")
+            "object.spec.?suspend.orValue(false)", cel.put("object", ANNOTATIONS, marks.CREATED_SUSPENDED, "'true'")
         ),
         kind.prepare(CREATE),
         cel.add("'/spec/suspend'", "true"),
@@ -162,7 +162,7 @@ def _keep_claimed(kind: _Kind) -> str:
         _keep_queue(kind),
         cel.opened("object", ANNOTATIONS),
         cel.when(f"!({_CLAIMED_BY_ADAPTER})", cel.stamp("object", keep=was_queued)),
-        _keep_if("true", marks.CREATED_UNSUSPENDED),
+        _keep_if("true", marks.CREATED_SUSPENDED),
         _keep_if(f"{was_queued} && !{released}", marks.ATTEMPT),
         _keep_if(was_queued, marks.CANCELLED),
         kind.prepare(UPDATE),

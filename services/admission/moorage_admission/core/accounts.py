@@ -14,6 +14,7 @@ from moorage.model.workload import Funding, Workload, WorkloadState
 from moorage_admission.core import quota
 from moorage_admission.core.disruptions import Covered, budget_key
 from moorage_admission.core.holdings import allocation_of, held_by, under_quota
+from moorage_admission.core.namespace_quotas import holders_group, use_charge
 from moorage_admission.core.windows import Windows
 
 # An allocation is in the group of each queue above it, under that queue's name, and in some of these.
@@ -186,6 +187,8 @@ def _groups(workload: Workload, account: Account) -> Iterator[str]:
     yield from (ANYONE, direct_group(holder), *[branch.name for branch in holder.path])
     for name, _ in account.budgets:
         yield budget_key(name)
+    for use in workload.spec.namespace_quotas:
+        yield holders_group(use.name)
     if account.leaving:
         yield LEAVING
     elif not (account.protected and workload.status.state is WorkloadState.CLAIMED):
@@ -202,6 +205,8 @@ def described(workload: Workload, account: Account | None) -> Allocation:
     charges = {charge_key(slot): amount for slot, amount in account.held.items() if slot.flavor}
     for name, pods in account.budgets:
         charges[budget_key(name)] = pods
+    for use in spec.namespace_quotas:
+        charges |= {use_charge(use.name, key): amount for key, amount in use.amounts.items()}
     if account.grip in (Grip.PROTECTED, Grip.UNPROTECTED):
         charges[FUNDED_CHARGE] = account.gpus
     # Work under budgets checkpoints on notice, unless it says how it checkpoints instead.

@@ -5,10 +5,17 @@ from collections.abc import Iterable
 from moorage.deciding.books import title
 from moorage.model.placement import Plan
 from moorage.model.workload import Funding, StopCause, Wait, WaitCause, Workload, WorkloadState
-from moorage_admission.core import evictions, lifecycle, provisioning
+from moorage_admission.core import evictions, lifecycle, pod_failures, provisioning
 from moorage_admission.core.backlog import Lane
 from moorage_admission.core.flavors import Option
 from moorage_admission.core.state import State
+
+
+def is_turned_back(state: State, workload: Workload, option: Option, plan: Plan) -> bool:
+    """Checks a sound plan against what is known of this one workload. If it fails, the workload is filed again."""
+    if state.parks_for_namespace_quota(workload, [each.id for each in plan.victims]):
+        return True
+    return not option.order and pod_failures.keeps_off_closed_nodes(state, workload, option.gang, plan)
 
 
 def take(state: State, workload: Workload, lane: Lane, option: Option, plan: Plan, why: str, funding: Funding) -> None:

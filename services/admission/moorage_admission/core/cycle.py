@@ -87,8 +87,13 @@ class Cycle:
     def _requests(self, work: list[_Ask] | Errand) -> tuple[GangRequest, ...]:
         if isinstance(work, Errand):
             return (self._within_budgets(work.request) if work.may_evict else work.request, *work.others)
-        attempts = (ask.attempt for ask in work)
-        return tuple([self._within_budgets(each.way.request()) if each.way else each.option.gang for each in attempts])
+        return tuple(map(self._request_for, work))
+
+    def _request_for(self, ask: _Ask) -> GangRequest:
+        state, way = self._state, ask.attempt.way
+        if way is None:
+            return ask.attempt.option.gang
+        return self._within_budgets(state.namespace_quotas.freeing_room(state.workloads[ask.ticket.uid], way.request()))
 
     def _within_budgets(self, request: GangRequest) -> GangRequest:
         caps = self._state.disruptions.caps() if request.victims else ()
@@ -227,8 +232,8 @@ class Cycle:
             return False
         refusal = answer.refusal or Refusal(RefusalCause.OUT_OF_TIME)
         if answer.plan:
-            flaw, victims = self._flaw(ask, answer.plan), [each.id for each in answer.plan.victims]
-            if flaw is None and state.parks_for_namespace_quota(state.workloads[ticket.uid], victims):
+            flaw = self._flaw(ask, answer.plan)
+            if flaw is None and claims.is_turned_back(state, state.workloads[ticket.uid], attempt.option, answer.plan):
                 return False
             if flaw is None and attempt.way and (held := evictions.hold_plan(state, ticket.uid, answer.plan)):
                 lane.refused[attempt.way.key] = held
@@ -245,7 +250,9 @@ class Cycle:
             if state_moved:
                 return False
             refusal = Refusal(RefusalCause.OUT_OF_TIME, f"Placement's plan was not used, because {flaw}.")
-        if attempt.way and attempt.option.order:
+        if attempt.way and (short := state.namespace_quotas.shortfall(state.workloads[ticket.uid])):
+            refusal = replace(refusal, message=short.message)
+        elif attempt.way and attempt.option.order:
             refusal = about_quota(refusal)
         if attempt.way and refusal.cause is not RefusalCause.NEVER_FITS:
             lane.refused[attempt.way.key] = wait_for(refusal)

@@ -159,9 +159,10 @@ class Filer:
         # One that has reserved has rights that the others lack.
         terms = spec.min_runtime_ms, limit_ms, spec.grace_ms, spec.once, small_and_new, status.reservation and spec.uid
         preempts = self._catalog.may_preempt(spec, route.priority_class)
+        limits = fingerprint(spec.namespace_quotas) if spec.namespace_quotas else b""
         branches = tuple([branch for branch, _, _ in usable])
         excluded = avoidance.excluded(status) if status.failed_nodes else ()
-        key = branches, priority, evicted_before, shape, terms, resting, on_trial, preempts, excluded
+        key = branches, priority, evicted_before, shape, terms, resting, on_trial, preempts, excluded, limits
         if key in self._backlog.buckets:
             return self._backlog.buckets[key]
         bucket = Bucket(key, evicted_before, limit_ms)

@@ -5,11 +5,16 @@ from collections.abc import Mapping, Set
 import msgspec
 
 from moorage.model.admission import NodeHealth
+from moorage.model.workload import WorkloadSpec
 from moorage_admission.core.deadlines import Deadlines, Due
 
 NOTE_PREFIX = "health/"
 # How long a failure counts against its node.
 FAILURE_WINDOW_MS = 3_600_000
+
+
+def submitter_of(spec: WorkloadSpec) -> str:
+    return spec.submitter or spec.namespace
 
 
 def is_suspect(record: NodeHealth) -> bool:
@@ -21,14 +26,15 @@ def is_suspect(record: NodeHealth) -> bool:
 def _next_review_ms(record: NodeHealth) -> int:
     if record.quarantined_until_ms:
         return record.quarantined_until_ms
-    return min((each.at_ms + FAILURE_WINDOW_MS for each in record.failures), default=0)
+    expiries = (each.at_ms + FAILURE_WINDOW_MS for each in record.failures)
+    return min((*expiries, *record.closed_until_ms.values()), default=0)
 
 
 class NodeHealthTable:
     def __init__(self, notes: Mapping[str, bytes]) -> None:
         self.records: dict[str, NodeHealth] = {}
         self.quarantined: set[str] = set()
-        # When each node's quarantine ends, or its oldest failure stops counting.
+        # When each node's quarantine or closure ends, or its oldest failure stops counting.
         self.reviews = Deadlines()
         # The nodes that each submitter's pods have crashed on. Rejections are left out.
         self._crash_sites: dict[str, set[str]] = {}
@@ -38,6 +44,11 @@ class NodeHealthTable:
 
     def nodes_with_crashes_of(self, submitter: str) -> Set[str]:
         return self._crash_sites.get(submitter, frozenset())
+
+    def closed_to(self, submitter: str) -> dict[str, int]:
+        """The nodes that take none of a submitter's new work, and until when."""
+        times = ((name, self.records[name].closed_until_ms) for name in sorted(self.nodes_with_crashes_of(submitter)))
+        return {name: until_ms[submitter] for name, until_ms in times if submitter in until_ms}
 
     def set(self, name: str, record: NodeHealth | None) -> tuple[str, bytes | None]:
         """Returns the note that stores it."""

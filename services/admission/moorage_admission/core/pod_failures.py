@@ -4,10 +4,12 @@ from collections.abc import Sequence
 
 from moorage.model.admission import Observation, ObservationKind
 from moorage.model.fleet import GPU, Node, PodSet
+from moorage.model.placement import GangRequest, Plan
 from moorage.model.value import replace
 from moorage.model.workload import FailedNode, StopCause, Workload, WorkloadState
 from moorage_admission.core import lifecycle, quarantine
 from moorage_admission.core.holdings import flavored
+from moorage_admission.core.node_health import submitter_of
 from moorage_admission.core.plan_check import suits
 from moorage_admission.core.state import State
 
@@ -42,6 +44,29 @@ def _could_run_without(state: State, pod_set: PodSet, name: str) -> bool:
             if pods >= pod_set.count:
                 return True
     return False
+
+
+def keeps_off_closed_nodes(state: State, workload: Workload, gang: GangRequest, plan: Plan) -> bool:
+    """Files a waiting workload again if its plan uses a node that is closed to its submitter. Says whether it did.
+
+    Telling each workload only now spares a write for all of a submitter's backlog whenever a node closes.
+    """
+    closed = state.health.closed_to(submitter_of(workload.spec))
+    if not closed:
+        return False
+    entries = {each.node: each for each in workload.status.failed_nodes}
+    pairs = zip(gang.pod_sets, plan.ranks, strict=False)
+    used = {
+        name
+        for pods, ranks in pairs
+        for name in closed.keys() & set(ranks.nodes)
+        if _could_run_without(state, pods, name)
+    }
+    for name in sorted(used):
+        entries[name] = replace(entries.get(name, FailedNode(name)), avoid_until_ms=closed[name], may_return=False)
+    if used:
+        state.put(lifecycle.changed(workload, failed_nodes=tuple(entries.values())))
+    return bool(used)
 
 
 def _after_crash(state: State, workload: Workload, entry: FailedNode, other_sites: int) -> FailedNode:

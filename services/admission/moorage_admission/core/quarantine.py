@@ -1,10 +1,11 @@
 """Decides when pods' failures are their node's fault, and closes such a node to new pods for a while.
 
-A rejection is the node's own doing. A crash is more often the workload's, so crashes count only while nothing points
-to their submitter. The limit on the quarantined part of the fleet bounds the harm of any mistake.
+A rejection is the node's own doing. A crash is more often the workload's, so where crashes may be one submitter's
+fault, the node is closed to that submitter alone. The limit on the quarantined part of the fleet bounds
+the harm of any mistake.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, islice
 
 from moorage.deciding import history
@@ -15,13 +16,14 @@ from moorage.model.quantities import shown_duration
 from moorage.model.value import replace
 from moorage.model.workload import FailedNode, Workload, WorkloadSpec, WorkloadState
 from moorage_admission.core import lifecycle
-from moorage_admission.core.node_health import FAILURE_WINDOW_MS
+from moorage_admission.core.node_health import FAILURE_WINDOW_MS, submitter_of
 from moorage_admission.core.state import State
 
 QUARANTINED, UNQUARANTINED = "QUARANTINED", "UNQUARANTINED"
 _PODS_TO_QUARANTINE, _WORKLOADS_TO_QUARANTINE = 3, 2
 # The first quarantine's length doubles with each later one, until work succeeds on the node.
 _FIRST_MS, _LONGEST_MS = 30 * 60_000, 24 * 3_600_000
+_CLOSURE_MS = 10 * 60_000
 _ONE_NODE_IN = 10
 _KEPT_FAILURES = 10
 _MESSAGE_CHARACTERS = 300
@@ -34,10 +36,6 @@ def most_quarantined(state: State) -> int:
     return max(1, nodes // _ONE_NODE_IN) if nodes > 1 else 0
 
 
-def _submitter(spec: WorkloadSpec) -> str:
-    return spec.submitter or spec.namespace
-
-
 def _nodes_of(workload: Workload) -> set[str]:
     return {name for each in workload.status.assignments for name in each.nodes if name}
 
@@ -46,20 +44,32 @@ def _like_work(state: State, spec: WorkloadSpec) -> Iterator[Workload]:
     newest = (reversed(state.fleet.allocations), reversed(state.forgettable))
     for uid in chain.from_iterable(islice(each, _COMPARED_WORKLOADS) for each in newest):
         other = state.workloads.get(uid)
-        if other and _submitter(other.spec) == _submitter(spec) and other.spec.pod_sets == spec.pod_sets:
+        if other and submitter_of(other.spec) == submitter_of(spec) and other.spec.pod_sets == spec.pod_sets:
             yield other
 
 
-def _like_work_is_fine_elsewhere(state: State, name: str, failed: WorkloadSpec) -> bool:
+def _like_work_is_fine_elsewhere(state: State, failed: WorkloadSpec) -> bool:
     """Tells a broken node from a broken sweep, and from a person who tries the same broken program again and again."""
-    if state.health.nodes_with_crashes_of(_submitter(failed)) != {name}:
-        return False
+    crash_sites, fine = state.health.nodes_with_crashes_of(submitter_of(failed)), set[str]()
     for other in _like_work(state, failed):
         status = other.status
-        succeeded = status.state is WorkloadState.SUCCEEDED and status.finished_at_ms > state.now_ms - FAILURE_WINDOW_MS
-        if (succeeded or status.state is WorkloadState.RUNNING) and name not in _nodes_of(other):
-            return True
-    return False
+        recent = status.finished_at_ms > state.now_ms - FAILURE_WINDOW_MS
+        if status.state is WorkloadState.RUNNING or (status.state is WorkloadState.SUCCEEDED and recent):
+            fine |= _nodes_of(other)
+    return len(fine - crash_sites) >= len(crash_sites)
+
+
+def _disinterested(state: State, name: str, failures: Sequence[NodeFailure]) -> list[NodeFailure]:
+    """Leaves out the crashes of those with other work on the node, whom a quarantine would shield from preemptors."""
+    failed = {each.uid for each in failures}
+    tenants = filter(None, map(state.workloads.get, state.fleet.tenants.get(name, set()) - failed))
+    running = [each.spec for each in tenants if each.status.state is WorkloadState.RUNNING and each.spec.gpus]
+    submitters, namespaces = set(map(submitter_of, running)), {each.namespace for each in running}
+    return [
+        each
+        for each in failures
+        if each.rejected or not (each.submitter in submitters or each.workload.partition("/")[0] in namespaces)
+    ]
 
 
 def _are_enough(failures: Iterable[NodeFailure]) -> bool:
@@ -71,12 +81,13 @@ def _is_at_fault(state: State, name: str, record: NodeHealth) -> bool:
     rejections = [each for each in record.failures if each.rejected]
     if _are_enough(rejections) or (rejections and record.quarantines):
         return True
-    if not _are_enough(record.failures):
+    failures = _disinterested(state, name, record.failures)
+    if not _are_enough(failures):
         return False
-    if rejections or len({each.submitter for each in record.failures}) > 1:
+    if rejections or len({each.submitter for each in failures}) > 1:
         return True
-    last = state.workloads.get(record.failures[-1].uid)
-    return last is not None and _like_work_is_fine_elsewhere(state, name, last.spec)
+    last = state.workloads.get(failures[-1].uid)
+    return last is not None and _like_work_is_fine_elsewhere(state, last.spec)
 
 
 def _set_avoidance(state: State, name: str, uids: Iterable[str], until_ms: int) -> None:
@@ -118,23 +129,39 @@ def _reconsider(state: State, name: str, failures: tuple[NodeFailure, ...]) -> N
         state.set_health(name, replace(before, failures=failures))
 
 
+def _close_to(state: State, name: str, submitter: str) -> None:
+    record = state.health.records[name]
+    crashes = [each for each in record.failures if each.submitter == submitter and not each.rejected]
+    closed = state.health.closed_to(submitter)
+    if _are_enough(crashes) and name not in closed and len(closed) < most_quarantined(state):
+        until_ms = record.closed_until_ms | {submitter: state.now_ms + _CLOSURE_MS}
+        state.set_health(name, replace(record, closed_until_ms=until_ms))
+        message = (
+            f"It takes no new work of {submitter} for {shown_duration(_CLOSURE_MS)}, as that keeps crashing on it."
+        )
+        state.journal.history.append(history.about_node(state.now_ms, name, "AVOIDED", message))
+
+
 def count_failure(state: State, name: str, workload: Workload, rejected: bool, at_ms: int, message: str) -> None:
     if name not in state.fleet.nodes or at_ms <= state.now_ms - FAILURE_WINDOW_MS:
         return
-    submitter, before = _submitter(workload.spec), state.health.records.get(name, NodeHealth())
+    submitter, before = submitter_of(workload.spec), state.health.records.get(name, NodeHealth())
     failure = NodeFailure(workload.spec.uid, title(workload), submitter, at_ms, rejected, message[:_MESSAGE_CHARACTERS])
-    earlier_sites = state.health.nodes_with_crashes_of(submitter)
-    only_other_site = min(earlier_sites) if len(earlier_sites) == 1 and name not in earlier_sites else ""
+    earlier_sites = set(state.health.nodes_with_crashes_of(submitter))
     record = replace(before, failures=(*before.failures, failure)[-_KEPT_FAILURES:])
     state.set_health(name, record)
     event = "POD_REJECTED" if rejected else "POD_FAILED"
     told = f"{failure.workload}: {failure.message}"
     state.journal.history.append(history.about_node(state.now_ms, name, event, told, (failure.uid,)))
-    if only_other_site and not rejected:
-        _reconsider(state, only_other_site, state.health.records[only_other_site].failures)
+    for other in () if rejected or name in earlier_sites else sorted(earlier_sites & state.health.quarantined):
+        _reconsider(state, other, state.health.records[other].failures)
+    if record.quarantined_until_ms:
+        return
     has_room = len(state.health.quarantined) < most_quarantined(state)
-    if has_room and not record.quarantined_until_ms and _is_at_fault(state, name, record):
+    if has_room and _is_at_fault(state, name, record):
         _begin(state, name, record)
+    else:
+        _close_to(state, name, submitter)
 
 
 def discount_crashes(state: State, uid: str, names: Iterable[str]) -> None:
@@ -173,4 +200,5 @@ def review_due(state: State) -> None:
             _end(state, name, NodeHealth(quarantines=record.quarantines), "Its quarantine is over.")
         else:
             recent = tuple(each for each in record.failures if each.at_ms > state.now_ms - FAILURE_WINDOW_MS)
-            state.set_health(name, replace(record, failures=recent))
+            closed = {who: until_ms for who, until_ms in record.closed_until_ms.items() if until_ms > state.now_ms}
+            state.set_health(name, replace(record, failures=recent, closed_until_ms=closed))

@@ -10,6 +10,8 @@ from moorage_admission.core.state import State
 
 # How long a gang with no spare node waits for nodes that are only not ready.
 NOT_READY_MS = 300_000
+# Time to ask for a node again once it is no longer avoided.
+_RETRY_MS = 5_000
 _NAMED_NODES = 3
 
 
@@ -28,9 +30,18 @@ def _takes_again(state: State, pod_set: PodSet, name: str) -> bool:
         return all(fleet.left(fleet.nodes[name], resource) >= 0 for resource in pod_set.footprint())
 
 
-def _may_recover(state: State, name: str) -> bool:
-    node = state.fleet.nodes.get(name)
-    return bool(node and node.not_ready and not node.cordoned and name not in state.fleet.closed)
+def _worth_waiting_until_ms(state: State, workload: Workload, name: str, most_ms: int) -> int:
+    """Until when a gang with no spare waits for a node to come back, or 0 if it does not."""
+    node, status = state.fleet.nodes.get(name), workload.status
+    if node is None or node.cordoned or name in state.fleet.closed:
+        return 0
+    if node.not_ready:
+        return most_ms
+    # A first rejection is often over in a minute, which is cheaper than to give up other ranks or ordered nodes.
+    entry = next((each for each in status.failed_nodes if each.node == name), None)
+    if entry and entry.rejected and entry.failures == 1 and (workload.spec.pods > 1 or status.provisioning):
+        return min(most_ms, entry.avoid_until_ms + _RETRY_MS)
+    return 0
 
 
 def _could_return_to(state: State, name: str) -> bool:
@@ -63,9 +74,9 @@ def lose(state: State, workload: Workload, pod_set: int, ranks: set[int], indepe
         vacant=tuple(sorted(ranks.union(before.vacant))),
     )
     earlier = status.loss or Loss((), state.now_ms + NOT_READY_MS, independent)
-    patient = all(_may_recover(state, name) for name in lost)
+    kept_until_ms = min(_worth_waiting_until_ms(state, workload, name, earlier.kept_until_ms) for name in lost)
     nodes = tuple(sorted(lost.union(earlier.nodes)))
-    loss = Loss(nodes, earlier.kept_until_ms if patient else 0, independent and earlier.independent)
+    loss = Loss(nodes, kept_until_ms, independent and earlier.independent)
     state.log(workload, "RANKS_LOST", message=f"It lost its pods on {_named(tuple(sorted(lost)))}.")
     assignments = (*status.assignments[:pod_set], after, *status.assignments[pod_set + 1 :])
     state.put(lifecycle.changed(workload, assignments=assignments, loss=loss))

@@ -152,7 +152,7 @@ class Scheduler:
                 claims.settle(state)
                 moves.settle(state)
             reserving.tend(state)
-            for uid in list(state.namespace_quotas.take_woken()):
+            for uid in state.namespace_quotas.take_woken(state.now_ms):
                 state.put(changed(state.workloads[uid], wait=None))
             # A start can be overdue at once, on a node that is about to close.
             if (state.deadlines.first_at_ms() or state.now_ms + 1) > state.now_ms:

@@ -188,6 +188,8 @@ class Slicer:
                 self._blame_brakes(lane, key, then.held)
             return None
         uid = lane.bucket.tickets[0].uid
+        if request.victims and not request.defragment:
+            request = state.namespace_quotas.freeing_room(state.workloads[uid], request)
         return Errand(request, partial(self._settle, lane, uid, option, request, funding, key, now))
 
     def _settle(
@@ -209,7 +211,7 @@ class Slicer:
         if plan:
             request = replace(request, held_nodes=self._barred_from(lane, funding)[0])
             if flaw_in_start(state, plan, request, self._holder, option.demand) is None:
-                if state.parks_for_namespace_quota(workload, [each.id for each in plan.victims]):
+                if claims.is_turned_back(state, workload, option, plan):
                     return
                 if held := evictions.hold_plan(state, uid, plan):
                     self._refused[key] = asked._replace(held=held)

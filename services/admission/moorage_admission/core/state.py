@@ -259,7 +259,7 @@ class State(Books):
         if not workload.spec.namespace_quotas:
             return False
         ticket = self.backlog.ticket_of(workload.spec.uid)
-        if parked := self.namespace_quotas.park_unless_it_fits(workload, ticket, victims):
+        if parked := self.namespace_quotas.park_unless_it_fits(workload, ticket, victims, self.now_ms):
             self.put(workload)
         return parked
 
