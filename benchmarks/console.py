@@ -18,15 +18,15 @@ from benchmarks import fleets
 from benchmarks.deployment import SETTLE_S, moorage
 from benchmarks.figures import Figure
 from moorage.client import Client
-from moorage.deciding.journal import Journal
 from moorage.model.config import Budget, Config, Queue
 from moorage.model.fleet import GPU, PodSet
 from moorage.model.ledger import Sample
 from moorage.model.overview import SearchWorkloadsRequest
 from moorage.model.workload import WorkloadSpec, WorkloadState
+from moorage.store.journal import Journal
 from moorage_sandbox.postgres import Postgres
-from tests.console.browser import QUIET, chromium
 from tests.faults.books import InPostgres
+from tests.support.browser import QUIET, chromium
 
 TEAMS, PEOPLE, WORKLOADS, TIMES = 10, 15, 10_000, 7
 _FORM = {"queue": "Queue/lab", "was:Queue/t0": "1", "budget:Queue/t0": "3"}

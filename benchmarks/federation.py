@@ -25,8 +25,8 @@ from moorage.client import Client
 from moorage.manifests.nodes import uniform_nodes
 from moorage.model.value import replace
 from moorage.model.workload import WorkloadSpec
+from moorage.rpc.wire import decode
 from moorage.v1.workload_pb2 import Workload
-from moorage.wire import decode
 from moorage_sandbox.postgres import Postgres
 from moorage_simulator.figures import summarise
 from moorage_simulator.policies import Policy

@@ -21,7 +21,7 @@ from benchmarks.runner import PATIENCE_S, plain_channel
 from benchmarks.scale import SIZES
 from moorage.manifests import keys
 from moorage.model.fleet import BLOCK, GPU, Node
-from moorage.serving import tune_interpreter
+from moorage.rpc.serving import tune_interpreter
 from moorage.v1.admission_pb2_grpc import AdmissionStub
 from moorage_k8s import stores
 from moorage_k8s.api import ApiError

@@ -12,10 +12,10 @@ import grpc
 
 from benchmarks.deployment import deployed
 from benchmarks.figures import Figure
-from moorage.channels import MAX_MESSAGE_BYTES
 from moorage.manifests.files import MAX_FILE_MIB
 from moorage.model.errors import Reason
-from moorage.statuses import error_of
+from moorage.rpc.channels import MAX_MESSAGE_BYTES
+from moorage.rpc.statuses import error_of
 from moorage.v1 import admission_pb2 as pb
 
 _NODE = "apiVersion: v1\nkind: Node\nmetadata:\n  name: {}\n  labels: {{{}}}\n"

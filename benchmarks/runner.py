@@ -10,11 +10,11 @@ import grpc
 from moorage.model.admission import ApplyRequest
 from moorage.model.config import Config
 from moorage.model.fleet import Node, PodSet
+from moorage.rpc.wire import encode
 from moorage.v1 import admission_pb2 as pb
 from moorage.v1 import fleet_pb2, workload_pb2
 from moorage.v1.admission_pb2_grpc import AdmissionStub
 from moorage.v1.workload_pb2 import WORKLOAD_STATE_ADMITTED, WORKLOAD_STATE_STOPPING, Workload, WorkloadSpec
-from moorage.wire import encode
 
 PATIENCE_S = 600
 _NODES_PER_CALL = 2_000

@@ -19,7 +19,7 @@ from benchmarks.deployment import Deployment, deployed
 from benchmarks.figures import Figure, percentile
 from benchmarks.runner import Runner, like, plain_channel, running, spec
 from moorage.model.errors import Reason
-from moorage.statuses import error_of
+from moorage.rpc.statuses import error_of
 from moorage.v1 import admission_pb2 as pb
 from moorage.v1.admission_pb2_grpc import AdmissionStub
 from moorage.v1.workload_pb2 import Workload, WorkloadSpec

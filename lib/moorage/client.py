@@ -10,9 +10,6 @@ import grpc
 import tenacity
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 
-from moorage import paging
-from moorage.addresses import is_loopback, replicas
-from moorage.channels import PRIVATE, target_for
 from moorage.model import admission as model
 from moorage.model.config import Config, ObjectRef
 from moorage.model.errors import MoorageError, Reason
@@ -25,8 +22,12 @@ from moorage.model.shadow import GetShadowReportResponse
 from moorage.model.validation import require
 from moorage.model.value import Value, replace
 from moorage.model.workload import Interval, Workload, WorkloadSpec, WorkloadState
-from moorage.statuses import error_of
-from moorage.tls import authority_at
+from moorage.rpc import paging
+from moorage.rpc.addresses import is_loopback, replicas
+from moorage.rpc.channels import PRIVATE, target_for
+from moorage.rpc.statuses import error_of
+from moorage.rpc.tls import authority_at
+from moorage.rpc.wire import decode, encode, message_of
 from moorage.v1 import admission_pb2 as pb
 from moorage.v1 import (
     admission_pb2_grpc,
@@ -38,7 +39,6 @@ from moorage.v1 import (
     placement_pb2_grpc,
     shadow_pb2,
 )
-from moorage.wire import decode, encode, message_of
 
 __all__ = ["Client"]
 

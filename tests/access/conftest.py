@@ -2,8 +2,8 @@
 
 import pytest
 
-from tests.access.secured import ROLES, Secrets
-from tests.cli.running import moorage_up
+from tests.support.commands import moorage_up
+from tests.support.secrets import ROLES, Secrets
 
 
 @pytest.fixture(scope="module")

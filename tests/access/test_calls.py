@@ -10,13 +10,13 @@ from grpc_reflection.v1alpha.reflection_pb2 import ServerReflectionRequest
 from grpc_reflection.v1alpha.reflection_pb2_grpc import ServerReflectionStub
 
 from moorage.client import Client
-from moorage.gate import MAX_SMALL_MESSAGE_BYTES
 from moorage.model.errors import MoorageError
+from moorage.rpc.auth import MAX_SMALL_MESSAGE_BYTES
 from moorage.v1.admission_pb2 import SyncRequest
 from moorage.v1.admission_pb2_grpc import AdmissionStub
-from tests.access.calls import CALLS, LEAST_ROLE, TEAMS, outcome
-from tests.access.secured import ROLES, Secrets
-from tests.cli.running import eventually, fetch, refusal, succeed
+from tests.support.calls import CALLS, LEAST_ROLE, TEAMS, outcome
+from tests.support.commands import eventually, fetch, refusal, succeed
+from tests.support.secrets import ROLES, Secrets
 
 pytestmark = pytest.mark.slow
 

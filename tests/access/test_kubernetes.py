@@ -5,10 +5,10 @@ import asyncio
 import pytest
 
 from moorage.model.workload import WaitCause
-from tests.cli.running import ANY_PORTS, background, refusal, succeed
-from tests.k8s.objects import QUEUE_NAME, cluster_queue, job, kueue, labelled, native, pod
-from tests.k8s.rights import NAMESPACE, adapter_kubeconfig
-from tests.k8s.scene import prepare, scene_on
+from tests.support.adapter_rights import NAMESPACE, adapter_kubeconfig
+from tests.support.commands import ANY_PORTS, background, refusal, succeed
+from tests.support.k8s_objects import QUEUE_NAME, cluster_queue, job, kueue, labelled, native, pod
+from tests.support.scene import prepare, scene_on
 
 pytestmark = pytest.mark.slow
 

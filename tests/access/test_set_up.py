@@ -2,16 +2,16 @@
 
 import pytest
 
-from moorage import identities
 from moorage.client import Client
-from moorage.identities import Identities, digest_of
-from moorage.manifests.grants import read_grants
+from moorage.manifests.configuration.grants import read_grants
 from moorage.model.access import Caller, Grant, Role
 from moorage.model.errors import MoorageError
-from moorage.tls import tls_in
+from moorage.rpc import identities
+from moorage.rpc.identities import Identities, digest_of
+from moorage.rpc.tls import tls_in
 from moorage_sandbox.certificates import Certificate
-from tests.access.secured import Secrets
-from tests.cli.running import refusal
+from tests.support.commands import refusal
+from tests.support.secrets import Secrets
 
 SECRET = "s3cret-of-ada"
 HASH = digest_of(SECRET)

@@ -7,14 +7,14 @@ import grpc
 
 from moorage.model.admission import ApplyRequest, SubmitRequest
 from moorage.model.config import Config, Flavor
-from moorage.serving import Server
-from moorage.statuses import error_of
+from moorage.rpc.serving import Server
+from moorage.rpc.statuses import error_of
+from moorage.rpc.wire import encode
 from moorage.v1 import admission_pb2 as pb
 from moorage.v1 import workload_pb2
 from moorage.v1.admission_pb2_grpc import AdmissionStub
-from moorage.wire import encode
 from moorage_admission.service import AdmissionService
-from tests.admission.builders import team
+from tests.support.builders import team
 
 
 def plain_channel(address, *options):

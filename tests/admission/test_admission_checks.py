@@ -3,8 +3,8 @@
 import pytest
 
 from moorage.model.config import AdmissionCheck, CheckRule, Provisioner
-from tests.admission.builders import flavor, group, job, node, nodes, team
-from tests.admission.lab import Lab
+from tests.support.builders import flavor, group, job, node, nodes, team
+from tests.support.lab import Lab
 
 OUTSIDE = AdmissionCheck("approval", controller="example.com/approver")
 

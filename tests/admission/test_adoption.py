@@ -5,9 +5,9 @@ import pytest
 from moorage.model.admission import Observation, ReportRequest
 from moorage.model.admission import ObservationKind as Seen
 from moorage.model.fleet import Ranks, Requirement, Selector
-from tests.admission.builders import flavor, group, job, node, nodes, team
-from tests.admission.lab import Lab
-from tests.admission.slices import funding, lab_of, work
+from tests.support.budget_builders import funding, lab_of, work
+from tests.support.builders import flavor, group, job, node, nodes, team
+from tests.support.lab import Lab
 
 
 def found(uid, attempt, *names):

@@ -4,8 +4,8 @@ import pytest
 
 from moorage.model.config import Flavor, ObjectRef, Preemption, Queue, Reach, Route, RouteRule
 from moorage.model.errors import MoorageError
-from tests.admission.builders import WITHIN, cohort, group, job, jobs, nodes, queue_refs, quota, settings, team
-from tests.admission.lab import Lab
+from tests.support.builders import WITHIN, cohort, group, job, jobs, nodes, queue_refs, quota, settings, team
+from tests.support.lab import Lab
 
 
 @pytest.mark.parametrize("length", [1, 2, 5])

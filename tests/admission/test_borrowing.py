@@ -5,8 +5,8 @@ import random
 import pytest
 
 from moorage.model.config import Queue
-from tests.admission.builders import HIGH, cohort, flavor, group, job, jobs, node, nodes, queue_refs, quota, team
-from tests.admission.lab import Lab
+from tests.support.builders import HIGH, cohort, flavor, group, job, jobs, node, nodes, queue_refs, quota, team
+from tests.support.lab import Lab
 
 
 def test_queues_without_a_cohort_neither_borrow_nor_lend():

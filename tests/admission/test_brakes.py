@@ -4,17 +4,17 @@ from random import Random
 
 import pytest
 
-from moorage.deciding.rights import Signed
 from moorage.model.access import Caller, Role
 from moorage.model.admission import ApplyRequest, SubmitRequest
 from moorage.model.config import NEVER, Brake, Config, Drain, Fungibility, StopPolicy, Terms, ref_of
 from moorage.model.errors import MoorageError, Reason
 from moorage.model.fleet import Ranks
+from moorage.store.authorization import Signed
 from tests.admission import test_random_troubles as troubles
-from tests.admission.builders import HIGH, WITHIN, flavor, group, job, jobs, node, nodes, settings, team
-from tests.admission.lab import Lab
-from tests.admission.slices import HOUR, budgeted, funding, lab_of, work
-from tests.effort import TIMES
+from tests.support.budget_builders import HOUR, budgeted, funding, lab_of, work
+from tests.support.builders import HIGH, WITHIN, flavor, group, job, jobs, node, nodes, settings, team
+from tests.support.effort import TIMES
+from tests.support.lab import Lab
 
 ADMISSIONS, EVICTIONS = Brake("admissions"), Brake("evictions")
 DRAINED = team("a", stop_policy=StopPolicy.DRAIN)

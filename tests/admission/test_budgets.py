@@ -6,9 +6,9 @@ from moorage.model.admission import SubmitRequest
 from moorage.model.config import Budget, BudgetChange, Queue, Terms
 from moorage.model.errors import MoorageError
 from moorage.model.value import replace
-from tests.admission.builders import flavor, group, node, nodes, quota, settings
-from tests.admission.lab import Lab
-from tests.admission.slices import HOUR, budgeted, fleet, funding, gpu_hours, lab_of, share_of, work
+from tests.support.budget_builders import HOUR, budgeted, fleet, funding, gpu_hours, lab_of, share_of, work
+from tests.support.builders import flavor, group, node, nodes, quota, settings
+from tests.support.lab import Lab
 
 WEEK = 168 * HOUR
 

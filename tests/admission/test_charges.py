@@ -6,8 +6,8 @@ from moorage.model.admission import Observation, ObservationKind, ReportRequest,
 from moorage.model.fleet import GPU, Node, PodSet
 from moorage.model.value import replace
 from moorage_admission.core.scheduler import Link
-from tests.admission.builders import HIGH, WITHIN, job, nodes, settings, team
-from tests.admission.lab import Lab
+from tests.support.builders import HIGH, WITHIN, job, nodes, settings, team
+from tests.support.lab import Lab
 
 W, X = job("w", "2x8", submitter="ada"), job("x", "2x8", submitter="ada")
 

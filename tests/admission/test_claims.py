@@ -4,8 +4,8 @@ import pytest
 
 from moorage.model.admission import SubmitRequest
 from moorage.model.fleet import HOSTNAME
-from tests.admission.builders import HIGH, RECLAIM, WITHIN, job, node, nodes, settings, team
-from tests.admission.lab import Lab
+from tests.support.builders import HIGH, RECLAIM, WITHIN, job, node, nodes, settings, team
+from tests.support.lab import Lab
 
 
 @pytest.fixture

@@ -5,10 +5,10 @@ from moorage.model.admission import Observation as Seen
 from moorage.model.admission import ObservationKind as Kind
 from moorage.model.fleet import GPU, HOSTNAME, SUBBLOCK, PodSet, Ranks, Slice, Taint, TopologyRequest
 from moorage.model.placement import Answer, GangRequest, Plan, ProposeResponse
-from moorage_admission.core.plan_check import flaw_in
+from moorage_admission.core.checks.plan_check import flaw_in
 from moorage_admission.core.scheduler import Link
-from tests.admission.builders import job, node, nodes, team
-from tests.admission.lab import Lab
+from tests.support.builders import job, node, nodes, team
+from tests.support.lab import Lab
 
 
 def test_a_plan_for_a_node_that_was_cordoned_meanwhile_is_made_again():

@@ -5,9 +5,9 @@ import pytest
 from moorage.model.admission import DisruptionBudget, SyncRequest
 from moorage.model.config import Terms
 from moorage_admission.core.scheduler import Link
-from tests.admission.builders import HIGH, WITHIN, job, node, nodes, team
-from tests.admission.lab import Lab
-from tests.admission.slices import HOUR, budgeted, fleet, work
+from tests.support.budget_builders import HOUR, budgeted, fleet, work
+from tests.support.builders import HIGH, WITHIN, job, node, nodes, team
+from tests.support.lab import Lab
 
 WEB = "default/web"
 

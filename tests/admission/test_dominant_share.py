@@ -6,8 +6,8 @@ import pytest
 
 from moorage.model.config import FlavorQuota, Preemption, Queue, Quota, Reach, ResourceGroup, ShareRule, Sharing
 from moorage.model.fleet import GPU
-from tests.admission.builders import HIGH, RECLAIM, cohort, job, jobs, nodes, settings, team
-from tests.admission.lab import Lab
+from tests.support.builders import HIGH, RECLAIM, cohort, job, jobs, nodes, settings, team
+from tests.support.lab import Lab
 
 FAIR = settings(fair_sharing=True)
 FINAL, INITIAL = ShareRule.FINAL, ShareRule.INITIAL

@@ -4,10 +4,10 @@ import pytest
 
 from moorage.model.config import Drain, ObjectRef
 from moorage.model.fleet import SUBBLOCK, Taint
-from moorage_admission.core.views import node_view
-from tests.admission.builders import job, node, nodes, settings, team
-from tests.admission.lab import Lab
-from tests.admission.slices import HOUR, budgeted, funding, lab_of, seconds, work
+from moorage_admission.core.queries.views import node_view
+from tests.support.budget_builders import HOUR, budgeted, funding, lab_of, seconds, work
+from tests.support.builders import job, node, nodes, settings, team
+from tests.support.lab import Lab
 
 
 def test_work_leaves_a_drained_node_as_its_protection_ends():

@@ -7,7 +7,7 @@ from moorage.model.config import Route, RouteRule, Sharing, StopPolicy, UsageSet
 from moorage.model.errors import MoorageError
 from moorage.model.fleet import GPU
 from moorage.model.workload import Shortfall
-from tests.admission.builders import (
+from tests.support.builders import (
     HIGH,
     RECLAIM,
     WITHIN,
@@ -22,7 +22,7 @@ from tests.admission.builders import (
     settings,
     team,
 )
-from tests.admission.lab import Lab
+from tests.support.lab import Lab
 
 
 def standing(lab, uid):

@@ -4,8 +4,8 @@ import pytest
 
 from moorage.model.config import Flavor, FlavorQuota, Fungibility, Quota, ResourceGroup
 from moorage.model.fleet import GPU
-from tests.admission.builders import HIGH, WITHIN, flavor, group, job, node, nodes, team
-from tests.admission.lab import Lab
+from tests.support.builders import HIGH, WITHIN, flavor, group, job, node, nodes, team
+from tests.support.lab import Lab
 
 DEFAULT = Fungibility()
 LOOK_ON = Fungibility(look_past_borrowing=True)

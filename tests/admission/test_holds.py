@@ -4,8 +4,8 @@ import pytest
 
 from moorage.model.config import StopPolicy
 from moorage.model.errors import MoorageError
-from tests.admission.builders import HIGH, WITHIN, cohort, job, local, nodes, team
-from tests.admission.lab import Lab
+from tests.support.builders import HIGH, WITHIN, cohort, job, local, nodes, team
+from tests.support.lab import Lab
 
 LEVELS = {
     "local queue": lambda policy: local("a", stop_policy=policy),

@@ -3,8 +3,8 @@
 import pytest
 
 from moorage.model.config import Terms
-from tests.admission.builders import job, nodes, team
-from tests.admission.lab import Lab
+from tests.support.builders import job, nodes, team
+from tests.support.lab import Lab
 
 
 def measure(lab, minutes, busy=0.0, uid="run"):

@@ -1,8 +1,8 @@
 import pytest
 
 from moorage.model.admission import Observation, ObservationKind, ReportRequest, SubmitRequest
-from tests.admission.builders import HIGH, WITHIN, job, nodes, team
-from tests.admission.lab import Lab
+from tests.support.builders import HIGH, WITHIN, job, nodes, team
+from tests.support.lab import Lab
 
 AWAITED = "It has 2 of its 3 pods."
 

@@ -3,8 +3,8 @@ import pytest
 from moorage.model.admission import ApplyRequest, SubmitRequest
 from moorage.model.errors import MoorageError
 from moorage.model.value import replace
-from tests.admission.builders import job, node, nodes, team
-from tests.admission.lab import START_MS, Lab
+from tests.support.builders import job, node, nodes, team
+from tests.support.lab import START_MS, Lab
 
 
 def test_nodes_are_free_when_the_pods_are_gone_not_when_they_were_told_to_go():

@@ -9,28 +9,29 @@ import pytest
 from google.rpc import error_details_pb2, status_pb2
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 
-from moorage import parts
-from moorage.deciding import overload, receipts
-from moorage.leading import listings
-from moorage.leading.ledger_link import LedgerLink
-from moorage.leading.published import Published
+from moorage.leadership import listings
+from moorage.leadership.ledger_link import LedgerLink
+from moorage.leadership.read_cache import Published
 from moorage.model.admission import ApplyRequest
 from moorage.model.config import Config
 from moorage.model.errors import MoorageError
 from moorage.model.placement import FleetChange, GangRequest, ProposeRequest
 from moorage.model.value import replace
 from moorage.model.workload import Assignment, Wait, Workload, WorkloadState, WorkloadStatus
+from moorage.rpc import chunks
+from moorage.rpc.wire import encode
+from moorage.store import idempotency, overload
 from moorage.v1 import admission_pb2 as pb
 from moorage.v1 import ledger_pb2, placement_pb2, workload_pb2
 from moorage.v1.ledger_pb2_grpc import LedgerStub
 from moorage.v1.placement_pb2_grpc import PlacementStub
-from moorage.wire import encode
 from moorage_admission import reads
-from moorage_admission.core import requests, views
-from tests.admission.builders import job, jobs, nodes, settings, team
-from tests.admission.lab import Lab
+from moorage_admission.core.events import requests
+from moorage_admission.core.queries import views
 from tests.admission.served import admission, admitted, plain_channel, reason_of, setup, submit
-from tests.k8s.system import eventually
+from tests.support.builders import job, jobs, nodes, settings, team
+from tests.support.lab import Lab
+from tests.support.system import eventually
 
 LONG = "n" * 240
 
@@ -116,7 +117,7 @@ async def test_responses_that_are_kept_for_retries_are_bounded_too(backend, monk
     async with admission(backend, backend) as stub:
         await stub.Submit(submit(*jobs(200, size="0x1"), request_id="all invalid"))
         assert await retry_delay_ms(stub.Submit(submit(job("one"), request_id="next"))) == 5_000
-        monkeypatch.setattr(receipts, "KEPT_MS", -1)
+        monkeypatch.setattr(idempotency, "KEPT_MS", -1)
         assert (await stub.Submit(submit(job("one"), request_id="next"))).submissions[0].uid == "one"
 
 
@@ -204,8 +205,8 @@ async def test_a_gang_whose_ranks_pass_the_default_limit_is_decided_read_and_loa
         explained = await stub.Explain(pb.ExplainRequest(workload={"uid": "giant"}))
         assert (len(page.nodes), explained.workload.status.attempt) == (10_000, 1)
         assert (await LedgerStub(link).ListHistory(ledger_pb2.ListHistoryRequest())).entries[-1].event == "ADMITTED"
-        chunks = parts.joined(LedgerStub(link).Load(ledger_pb2.LoadRequest(in_parts=True)))
-        (stored,) = [each async for chunk in chunks for each in chunk.record.workloads]
+        stream = chunks.joined(LedgerStub(link).Load(ledger_pb2.LoadRequest(in_parts=True)))
+        (stored,) = [each async for chunk in stream for each in chunk.record.workloads]
         assert (len(stored.status.assignments[0].nodes), stored.ByteSize() > 4 << 20) == (20_000, True)
 
 
@@ -218,7 +219,7 @@ async def test_a_plan_that_passes_the_default_limit_comes_in_parts(backend):
             return PlacementStub(link).Propose([encode(value, placement_pb2.ProposeRequest)])
 
         assert await reason_of(propose(request).read()) == "LIMIT_EXCEEDED"
-        (response,) = [each async for each in parts.joined(propose(replace(request, in_parts=True)))]
+        (response,) = [each async for each in chunks.joined(propose(replace(request, in_parts=True)))]
         assert (response.version, len(response.answers[0].plan.ranks[0].nodes)) == (1, 20_000)
 
 

@@ -5,8 +5,8 @@ from moorage.model.config import Config
 from moorage.model.errors import MoorageError
 from moorage.model.fleet import GPU
 from moorage_admission.core.scheduler import Link
-from tests.admission.builders import job, node, team
-from tests.admission.lab import Lab
+from tests.support.builders import job, node, team
+from tests.support.lab import Lab
 
 
 def sync(lab, *config, **fields):

@@ -6,8 +6,8 @@ from moorage.model.admission import NamespaceQuota, Observation, ObservationKind
 from moorage.model.config import Budget, Queue
 from moorage.model.value import replace
 from moorage.model.workload import NamespaceQuotaUse
-from tests.admission.builders import HIGH, WITHIN, job, nodes, team
-from tests.admission.lab import Lab
+from tests.support.builders import HIGH, WITHIN, job, nodes, team
+from tests.support.lab import Lab
 
 NAME, KEY = "ResourceQuota vision/gpus", "requests.nvidia.com/gpu"
 

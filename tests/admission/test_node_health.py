@@ -2,15 +2,15 @@
 
 import pytest
 
-from moorage.deciding.rights import Signed
 from moorage.model.access import Caller, Role
 from moorage.model.admission import ApplyRequest, Observation, ObservationKind
 from moorage.model.errors import MoorageError
 from moorage.model.overview import GetFleetRequest
-from moorage_admission.core.atlas import Atlas
-from moorage_admission.core.views import node_view
-from tests.admission.builders import HIGH, WITHIN, job, jobs, node, nodes, team
-from tests.admission.lab import Lab
+from moorage.store.authorization import Signed
+from moorage_admission.core.queries.fleet_map import Atlas
+from moorage_admission.core.queries.views import node_view
+from tests.support.builders import HIGH, WITHIN, job, jobs, node, nodes, team
+from tests.support.lab import Lab
 
 
 def fail(lab, uid, kind="POD_REJECTED", rank=0, independent=False):

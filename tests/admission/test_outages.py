@@ -3,8 +3,8 @@
 import pytest
 
 from moorage_admission.core.scheduler import Link
-from tests.admission.builders import job, nodes, settings, team
-from tests.admission.lab import Lab
+from tests.support.builders import job, nodes, settings, team
+from tests.support.lab import Lab
 
 
 def restart(lab):

@@ -3,8 +3,8 @@
 import pytest
 
 from moorage.model.config import Preemption, PriorityClass, Reach
-from tests.admission.builders import HIGH, RECLAIM, WITHIN, cohort, job, jobs, node, nodes, team
-from tests.admission.lab import Lab
+from tests.support.builders import HIGH, RECLAIM, WITHIN, cohort, job, jobs, node, nodes, team
+from tests.support.lab import Lab
 
 BOTH = Preemption(Reach.LOWER, Reach.ANY)
 

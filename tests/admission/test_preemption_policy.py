@@ -3,9 +3,9 @@
 import pytest
 
 from moorage.model.config import PriorityClass
-from tests.admission.builders import HIGH, RECLAIM, WITHIN, job, nodes, team
-from tests.admission.lab import Lab
-from tests.admission.slices import HOUR, budgeted, funding, lab_of, work
+from tests.support.budget_builders import HOUR, budgeted, funding, lab_of, work
+from tests.support.builders import HIGH, RECLAIM, WITHIN, job, nodes, team
+from tests.support.lab import Lab
 
 POLITE = PriorityClass("PriorityClass/polite", HIGH, never_preempts=True)
 URGENT = PriorityClass("WorkloadPriorityClass/urgent", HIGH)

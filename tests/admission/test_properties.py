@@ -39,9 +39,9 @@ from moorage.model.config import (
 from moorage.model.fleet import GPU, SUBBLOCK, Selector
 from moorage.model.value import replace
 from moorage.model.workload import WorkloadState as S
-from tests.admission.builders import job, node
-from tests.admission.lab import Lab
-from tests.effort import TIMES
+from tests.support.builders import job, node
+from tests.support.effort import TIMES
+from tests.support.lab import Lab
 
 TEAMS = "abcd"
 FLAVORS = [Flavor(name, {"pool": name}) for name in "xy"]

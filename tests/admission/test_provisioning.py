@@ -7,9 +7,9 @@ import pytest
 from moorage.model.config import AdmissionCheck, CheckRule, Provisioner
 from moorage.model.fleet import GPU, PodSet
 from moorage.model.value import replace
-from tests.admission.builders import HIGH, WITHIN, flavor, group, job, node, nodes, team
-from tests.admission.lab import Lab
-from tests.admission.slices import HOUR, budgeted, fleet, funding, work
+from tests.support.budget_builders import HOUR, budgeted, fleet, funding, work
+from tests.support.builders import HIGH, WITHIN, flavor, group, job, node, nodes, team
+from tests.support.lab import Lab
 
 CLASS = "queued-provisioning.gke.io"
 FLEX = flavor("flex", provisioning_class=CLASS)

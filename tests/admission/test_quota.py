@@ -2,8 +2,8 @@ from moorage.model.config import FlavorQuota, Namespace, ObjectRef, PriorityClas
 from moorage.model.fleet import GPU, SUBBLOCK, PodSet, Requirement, Selector, Taint, Toleration
 from moorage.model.value import replace
 from moorage.model.workload import Shortfall
-from tests.admission.builders import flavor, group, job, node, nodes, team
-from tests.admission.lab import Lab
+from tests.support.builders import flavor, group, job, node, nodes, team
+from tests.support.lab import Lab
 
 
 def two_pools(**nominal):

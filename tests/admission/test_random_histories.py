@@ -8,8 +8,8 @@ from moorage.model.admission import ApplyRequest, CancelRequest, Observation, Re
 from moorage.model.admission import ObservationKind as Kind
 from moorage.model.config import NEVER, Config, ObjectRef, Settings
 from moorage.model.fleet import GPU, SUBBLOCK
-from tests.admission.builders import flavor, group, job, node, team
-from tests.admission.lab import Lab
+from tests.support.builders import flavor, group, job, node, team
+from tests.support.lab import Lab
 
 NO_RESERVATIONS = Settings("default", reserve_after_ms=NEVER)
 

@@ -11,9 +11,9 @@ from moorage.model.admission import ObservationKind as Kind
 from moorage.model.config import NEVER, Queue, Terms
 from moorage.model.fleet import SUBBLOCK
 from moorage.model.workload import WorkloadState as S
-from tests.admission.builders import WITHIN, flavor, group, job, node, settings, team
-from tests.admission.lab import Lab
-from tests.admission.slices import budgeted
+from tests.support.budget_builders import budgeted
+from tests.support.builders import WITHIN, flavor, group, job, node, settings, team
+from tests.support.lab import Lab
 
 SEEDS = range(12)
 BUDGETS = ("web", "db")

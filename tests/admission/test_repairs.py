@@ -5,8 +5,8 @@ import pytest
 from moorage.model.admission import ApplyRequest, Observation, ObservationKind, ReportRequest, SubmitRequest
 from moorage.model.fleet import BLOCK, Taint
 from moorage.model.value import replace
-from tests.admission.builders import HIGH, WITHIN, job, node, nodes, team
-from tests.admission.lab import Lab
+from tests.support.builders import HIGH, WITHIN, job, node, nodes, team
+from tests.support.lab import Lab
 
 EVICTING = (Taint("broken", "", "NoExecute"),)
 

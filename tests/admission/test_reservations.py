@@ -2,9 +2,9 @@
 
 from moorage.model.admission import SyncRequest
 from moorage.model.config import NEVER, Terms
-from tests.admission.builders import RECLAIM, WITHIN, job, jobs, local, nodes, settings, team
-from tests.admission.lab import Lab
-from tests.admission.slices import HOUR, seconds
+from tests.support.budget_builders import HOUR, seconds
+from tests.support.builders import RECLAIM, WITHIN, job, jobs, local, nodes, settings, team
+from tests.support.lab import Lab
 
 
 def stream_of_small_jobs(reserve_after_ms, nominal=1_000):

@@ -5,8 +5,8 @@ import pytest
 from moorage.model.config import FlavorQuota, Quota, ResourceGroup
 from moorage.model.fleet import GPU, PodSet
 from moorage.model.value import replace
-from tests.admission.builders import job, nodes, team
-from tests.admission.lab import Lab
+from tests.support.builders import job, nodes, team
+from tests.support.lab import Lab
 
 
 def lab_with(cpu_quota=10_000, node_cpu=10_000):

@@ -2,7 +2,6 @@
 
 import pytest
 
-from moorage.deciding.rights import Signed
 from moorage.model.access import Caller, Role
 from moorage.model.admission import (
     ApplyRequest,
@@ -19,9 +18,10 @@ from moorage.model.config import Budget, BudgetChange, Config, Drain, Queue, Rou
 from moorage.model.errors import MoorageError
 from moorage.model.fleet import Requirement, Selector
 from moorage.model.value import replace
-from tests.admission.builders import job, nodes, settings, team
-from tests.admission.lab import Lab
-from tests.admission.slices import budgeted, fleet
+from moorage.store.authorization import Signed
+from tests.support.budget_builders import budgeted, fleet
+from tests.support.builders import job, nodes, settings, team
+from tests.support.lab import Lab
 
 ADA, BOB = Caller("ada", Role.MEMBER, ("cv",)), Caller("bob", Role.MEMBER)
 MAY = Caller("may", Role.MANAGER)

@@ -5,8 +5,8 @@ import pytest
 from moorage.model.admission import SubmitRequest
 from moorage.model.config import ObjectRef, Preemption, PriorityClass, Queue, Reach, Route, RouteRule, Span, StopPolicy
 from moorage.model.fleet import HOSTNAME
-from tests.admission.builders import HIGH, RECLAIM, WITHIN, job, local, nodes, queue_refs, team
-from tests.admission.lab import Lab
+from tests.support.builders import HIGH, RECLAIM, WITHIN, job, local, nodes, queue_refs, team
+from tests.support.lab import Lab
 
 SPEND = "moorage.dev/spend"
 IN_ORDER = Route("r", (RouteRule(queues=("a", "b")),))

@@ -2,8 +2,8 @@ import asyncio
 
 from moorage.v1 import admission_pb2 as pb
 from moorage_ledger.service import LedgerService
-from tests.admission.builders import job, nodes
 from tests.admission.served import admission, admitted, reason_of, running, setup, submit
+from tests.support.builders import job, nodes
 
 
 async def test_a_restart_resumes_from_the_ledger_and_so_does_a_watch(backend):

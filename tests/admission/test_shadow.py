@@ -7,11 +7,11 @@ from moorage.model.config import EVICTIONS, Brake, Config, Sharing, StopPolicy, 
 from moorage.model.errors import MoorageError
 from moorage.model.fleet import BLOCK, GPU, Ranks
 from moorage.model.shadow import Spread
-from moorage_admission.core.rehearsal import Rehearsal, unbraked
+from moorage_admission.core.queries.dry_run import Rehearsal, unbraked
 from moorage_admission.core.scheduler import Link
 from moorage_placement.core.replica import Replica
-from tests.admission.builders import HIGH, WITHIN, flavor, group, job, node, nodes, settings, team
-from tests.admission.lab import Lab
+from tests.support.builders import HIGH, WITHIN, flavor, group, job, node, nodes, settings, team
+from tests.support.lab import Lab
 
 
 def tell(lab, *observations, **fields):

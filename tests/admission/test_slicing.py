@@ -6,9 +6,9 @@ import pytest
 
 from moorage.model.config import Drain
 from moorage.model.workload import Funding
-from tests.admission.builders import node, nodes, quota
-from tests.admission.lab import Lab
-from tests.admission.slices import HOUR, budgeted, fleet, funding, lab_of, seconds, work
+from tests.support.budget_builders import HOUR, budgeted, fleet, funding, lab_of, seconds, work
+from tests.support.builders import node, nodes, quota
+from tests.support.lab import Lab
 
 DEBUG = {"min_runtime_ms": 900_000}
 

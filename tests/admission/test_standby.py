@@ -5,7 +5,7 @@ from contextlib import asynccontextmanager, suppress
 
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 
-from moorage.serving import Server
+from moorage.rpc.serving import Server
 from moorage.v1 import admission_pb2 as pb
 from moorage.v1 import ledger_pb2
 from moorage.v1.admission_pb2_grpc import AdmissionStub
@@ -13,9 +13,9 @@ from moorage.v1.ledger_pb2_grpc import LedgerStub
 from moorage_admission.service import AdmissionService
 from moorage_placement.service import PlacementService
 from moorage_sandbox.host import free_ports
-from tests.admission.builders import job, nodes
 from tests.admission.served import admitted, plain_channel, reason_of, running, setup, submit
-from tests.k8s.system import eventually
+from tests.support.builders import job, nodes
+from tests.support.system import eventually
 
 
 @asynccontextmanager

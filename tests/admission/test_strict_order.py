@@ -4,8 +4,8 @@ import pytest
 
 from moorage.model.fleet import GPU
 from moorage.model.placement import ExclusionRule
-from tests.admission.builders import HIGH, WITHIN, flavor, group, job, jobs, local, node, nodes, team
-from tests.admission.lab import Lab
+from tests.support.builders import HIGH, WITHIN, flavor, group, job, jobs, local, node, nodes, team
+from tests.support.lab import Lab
 
 
 def long_line(**fields):

@@ -8,13 +8,13 @@ from moorage.model.errors import MoorageError
 from moorage.model.fleet import GPU, Node
 from moorage.model.overview import Census, GetFleetRequest, SearchWorkloadsRequest
 from moorage.model.workload import WaitCause, WorkloadState
-from moorage_admission.core.atlas import Atlas
-from moorage_admission.core.lineup import Lineup
+from moorage_admission.core.events.samples import TakeSample
+from moorage_admission.core.queries.fleet_map import Atlas
+from moorage_admission.core.queries.positions import Lineup
 from moorage_admission.core.scheduler import Link
-from moorage_admission.core.vitals import TakeSample
-from tests.admission.builders import HIGH, WITHIN, flavor, group, job, node, nodes, settings, team
-from tests.admission.lab import Lab
-from tests.admission.slices import HOUR, budgeted, fleet, lab_of, work
+from tests.support.budget_builders import HOUR, budgeted, fleet, lab_of, work
+from tests.support.builders import HIGH, WITHIN, flavor, group, job, node, nodes, settings, team
+from tests.support.lab import Lab
 
 
 def mapped(lab, skipped=0, **asked):

@@ -2,8 +2,8 @@
 
 import pytest
 
-from tests.admission.builders import HIGH, WITHIN, job, nodes, settings, team
-from tests.admission.lab import Lab
+from tests.support.builders import HIGH, WITHIN, job, nodes, settings, team
+from tests.support.lab import Lab
 
 
 def timed(count=1, **fields):

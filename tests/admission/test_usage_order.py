@@ -6,8 +6,8 @@ import pytest
 
 from moorage.model.config import Queue, Sharing, StopPolicy, UsageSettings
 from moorage.model.fleet import GPU
-from tests.admission.builders import HIGH, WITHIN, job, jobs, local, nodes, queue_refs, settings, team
-from tests.admission.lab import Lab
+from tests.support.builders import HIGH, WITHIN, job, jobs, local, nodes, queue_refs, settings, team
+from tests.support.lab import Lab
 
 HOUR_S = 3_600
 WEEK_S = 168 * HOUR_S

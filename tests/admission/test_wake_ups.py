@@ -5,8 +5,8 @@ import pytest
 from moorage.model.admission import SyncRequest
 from moorage.model.config import Flavor, PriorityClass, Route, RouteRule
 from moorage.model.fleet import GPU, Taint
-from tests.admission.builders import HIGH, RECLAIM, WITHIN, cohort, job, node, nodes, settings, team
-from tests.admission.lab import Lab
+from tests.support.builders import HIGH, RECLAIM, WITHIN, cohort, job, node, nodes, settings, team
+from tests.support.lab import Lab
 
 LENDER = team("b", 8, cohort="c")
 

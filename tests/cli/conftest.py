@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.cli.running import GKE, moorage_up, succeed
+from tests.support.commands import GKE, moorage_up, succeed
 
 
 @pytest.fixture(scope="module")

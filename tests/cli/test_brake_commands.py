@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.cli.running import GKE, eventually, fetch, moorage, succeed
+from tests.support.commands import GKE, eventually, fetch, moorage, succeed
 
 pytestmark = pytest.mark.slow
 

@@ -6,7 +6,7 @@ from datetime import datetime
 
 import pytest
 
-from tests.cli.running import ROOT, eventually, moorage, moorage_up, refusal, succeed
+from tests.support.commands import ROOT, eventually, moorage, moorage_up, refusal, succeed
 
 pytestmark = pytest.mark.slow
 

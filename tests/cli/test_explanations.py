@@ -17,7 +17,7 @@ from moorage.model.workload import (
 )
 from moorage_cli.effects import print_effects
 from moorage_cli.explain import explanation_view, lines_of
-from tests.admission.builders import job
+from tests.support.builders import job
 
 FULL = Wait(WaitCause.FULL_NOW, "All nodes are busy.")
 

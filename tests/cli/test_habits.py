@@ -9,7 +9,7 @@ import urllib.request
 import pytest
 import yaml
 
-from tests.cli.running import GKE, MOORAGE, background, environment, moorage, refusal, succeed
+from tests.support.commands import GKE, MOORAGE, background, environment, moorage, refusal, succeed
 
 pytestmark = pytest.mark.slow
 

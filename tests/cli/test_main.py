@@ -5,7 +5,7 @@ import tomllib
 
 import pytest
 
-from tests.cli.running import ANY_PORTS, ROOT, refusal, succeed
+from tests.support.commands import ANY_PORTS, ROOT, refusal, succeed
 
 
 @pytest.fixture

@@ -8,7 +8,7 @@ import pytest
 import yaml
 
 from moorage.model.fleet import BLOCK, GPU, SUBBLOCK
-from tests.cli.running import ANY_PORTS, ROOT, background, moorage, refusal, succeed
+from tests.support.commands import ANY_PORTS, ROOT, background, moorage, refusal, succeed
 
 EXAMPLE = ROOT / "examples" / "place"
 NODES = f"--nodes={EXAMPLE / 'nodes.csv'}"

@@ -11,8 +11,8 @@ from moorage.client import Client
 from moorage.model.admission import Observation, ObservationKind
 from moorage.model.fleet import BLOCK, GPU, SUBBLOCK
 from moorage_sandbox.programs import program
-from tests.cli.running import ROOT, eventually, fetch, moorage, refusal, succeed
-from tests.e2e.jobs import job
+from tests.support.commands import ROOT, eventually, fetch, moorage, refusal, succeed
+from tests.support.job_manifests import job
 
 pytestmark = pytest.mark.slow
 

@@ -10,9 +10,9 @@ from moorage.model.admission import Observation, ObservationKind
 from moorage.model.config import Config, Flavor
 from moorage.model.value import replace
 from moorage.model.workload import WorkloadState
-from tests.admission.builders import HIGH, RECLAIM, job, local, nodes, team
-from tests.cli.running import eventually, moorage_up, refusal, succeed
-from tests.e2e import jobs
+from tests.support import job_manifests
+from tests.support.builders import HIGH, RECLAIM, job, local, nodes, team
+from tests.support.commands import eventually, moorage_up, refusal, succeed
 
 pytestmark = pytest.mark.slow
 
@@ -50,7 +50,7 @@ def saved(folder, *manifests):
 
 
 def manifest(name, queue, pods=1):
-    return jobs.job(pods) | {"metadata": {"name": name, "labels": {"kueue.x-k8s.io/queue-name": queue}}}
+    return job_manifests.job(pods) | {"metadata": {"name": name, "labels": {"kueue.x-k8s.io/queue-name": queue}}}
 
 
 def test_explain_gives_the_place_the_number_the_block_and_the_remedy(up):

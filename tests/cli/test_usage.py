@@ -7,14 +7,14 @@ from datetime import datetime
 
 import pytest
 
-from moorage.deciding.journal import Journal
 from moorage.model.config import Config
 from moorage.model.workload import Funding, Interval
+from moorage.store.journal import Journal
 from moorage_cli.periods import days_of, period_ms
 from moorage_sandbox.postgres import Postgres
-from tests.admission.slices import budgeted, fleet
-from tests.cli.running import moorage_up, refusal, succeed
 from tests.faults.books import InPostgres
+from tests.support.budget_builders import budgeted, fleet
+from tests.support.commands import moorage_up, refusal, succeed
 
 pytestmark = pytest.mark.slow
 

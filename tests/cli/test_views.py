@@ -5,7 +5,7 @@ from moorage.model.fleet import GPU, Ranks
 from moorage.model.ledger import HistoryEntry, Usage
 from moorage.model.workload import Assignment, Loss, Stop, StopCause, Workload, WorkloadState, WorkloadStatus
 from moorage_cli import views
-from tests.admission.builders import group, team
+from tests.support.builders import group, team
 
 
 def test_the_table_names_only_the_nodes_that_a_workload_still_holds():

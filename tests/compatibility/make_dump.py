@@ -11,7 +11,7 @@ from pathlib import Path
 
 from moorage_sandbox.postgres import Postgres
 from moorage_sandbox.programs import program
-from tests.cli.running import GKE, eventually, moorage_up, succeed
+from tests.support.commands import GKE, eventually, moorage_up, succeed
 
 DUMPS = Path(__file__).with_name("dumps")
 MANIFESTS = """

@@ -10,8 +10,8 @@ import pytest
 from moorage.client import Client
 from moorage_ledger.schema import migrations
 from moorage_sandbox.programs import program
-from tests.cli.running import ROOT, eventually, moorage_up, succeed
 from tests.compatibility.make_dump import DUMPS
+from tests.support.commands import ROOT, eventually, moorage_up, succeed
 
 BASELINES = sorted(Path(__file__).with_name("protos").glob("*.binpb"))
 

@@ -3,9 +3,9 @@
 from moorage.model.config import Config, Drain
 from moorage.model.value import replace
 from moorage.model.workload import WorkloadState
-from tests.admission.builders import node
-from tests.admission.slices import budgeted, fleet, work
-from tests.cli.running import eventually
+from tests.support.budget_builders import budgeted, fleet, work
+from tests.support.builders import node
+from tests.support.commands import eventually
 
 ODD = '"><img src=x onerror=alert(1)>{{7*7}}&amp;'
 

@@ -11,13 +11,13 @@ from moorage.model.admission import Observation, ObservationKind
 from moorage.model.config import Budget, Config, Flavor
 from moorage.model.fleet import HOSTNAME
 from moorage_console.fleet import MOST_TILES
-from tests.access.secured import Secrets
-from tests.admission.builders import jobs, nodes, team
-from tests.admission.slices import work
-from tests.cli.running import background, eventually, moorage_up, refusal, succeed
-from tests.console.browser import QUIET, chromium
 from tests.console.lab import ODD, fill
-from tests.simulator.builders import HEADER
+from tests.support.browser import QUIET, chromium
+from tests.support.budget_builders import work
+from tests.support.builders import jobs, nodes, team
+from tests.support.commands import background, eventually, moorage_up, refusal, succeed
+from tests.support.secrets import Secrets
+from tests.support.traces import HEADER
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(600)]
 expect.set_options(timeout=60_000)

@@ -10,7 +10,7 @@ import yaml
 from moorage_sandbox.children import Children
 from moorage_sandbox.host import free_ports
 from moorage_sandbox.programs import program
-from tests.cli.running import ROOT, eventually, fetch
+from tests.support.commands import ROOT, eventually, fetch
 
 FILES = ROOT / "deploy" / "monitoring"
 RULES = yaml.safe_load((FILES / "alerts.yaml").read_text())

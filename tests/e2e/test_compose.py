@@ -19,12 +19,12 @@ from moorage_sandbox.control_plane import ControlPlane
 from moorage_sandbox.host import free_ports
 from moorage_sandbox.nodes import gke_nodes
 from moorage_sandbox.programs import program
-from tests.access.calls import CALLS, LEAST_ROLE, TEAMS, outcome
-from tests.access.secured import ROLES, Secrets
-from tests.cli.running import GKE, ROOT, background, eventually, fetch, refusal, succeed
 from tests.e2e import prometheus
-from tests.e2e.jobs import create, job, nodes_by_rank, reaches
-from tests.k8s.rights import DEPLOY, adapter_kubeconfig
+from tests.support.adapter_rights import DEPLOY, adapter_kubeconfig
+from tests.support.calls import CALLS, LEAST_ROLE, TEAMS, outcome
+from tests.support.commands import GKE, ROOT, background, eventually, fetch, refusal, succeed
+from tests.support.job_manifests import create, job, nodes_by_rank, reaches
+from tests.support.secrets import ROLES, Secrets
 
 SERVICES = ("admission", "placement", "ledger", "k8s", "console")
 

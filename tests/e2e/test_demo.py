@@ -12,7 +12,7 @@ import pytest
 
 from moorage.client import Client
 from moorage_cli.showcase.examples import example_jobs
-from tests.cli.running import ROOT, alive, background, eventually, fetch
+from tests.support.commands import ROOT, alive, background, eventually, fetch
 
 pytestmark = pytest.mark.slow
 

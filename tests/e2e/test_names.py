@@ -5,8 +5,8 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from moorage.client import Client
 from moorage.model.config import Config, Queue
-from tests.admission.builders import job, nodes
-from tests.cli.running import eventually, fetch, moorage_up
+from tests.support.builders import job, nodes
+from tests.support.commands import eventually, fetch, moorage_up
 
 pytestmark = pytest.mark.slow
 

@@ -5,7 +5,7 @@ import signal
 
 import pytest
 
-from tests.cli.running import ANY_PORTS, GKE, alive, eventually, moorage_up, refusal, succeed
+from tests.support.commands import ANY_PORTS, GKE, alive, eventually, moorage_up, refusal, succeed
 
 pytestmark = pytest.mark.slow
 

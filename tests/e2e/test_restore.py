@@ -8,8 +8,8 @@ import pytest
 from moorage.model.workload import StopCause, WaitCause
 from moorage.model.workload import WorkloadState as State
 from moorage_sandbox.programs import program
-from tests.k8s.objects import job, pod
-from tests.k8s.scene import member, prepare, scene_on, urgent
+from tests.support.k8s_objects import job, pod
+from tests.support.scene import member, prepare, scene_on, urgent
 
 pytestmark = pytest.mark.slow
 

@@ -9,9 +9,19 @@ from moorage.client import Client
 from moorage.model.fleet import BLOCK, DEFAULT_LEVELS, GPU, HOST, HOSTNAME, SUBBLOCK
 from moorage.model.workload import WaitCause
 from moorage_sandbox.nodes import gke_nodes
-from tests.cli.running import GKE, eventually, moorage_up, succeed
-from tests.e2e.jobs import UNTIL_DELETED, create, items, job, nodes_by_rank, planned_nodes, pods_of, reaches, wait_of
-from tests.k8s.rights import adapter_kubeconfig
+from tests.support.adapter_rights import adapter_kubeconfig
+from tests.support.commands import GKE, eventually, moorage_up, succeed
+from tests.support.job_manifests import (
+    UNTIL_DELETED,
+    create,
+    items,
+    job,
+    nodes_by_rank,
+    planned_nodes,
+    pods_of,
+    reaches,
+    wait_of,
+)
 
 pytestmark = pytest.mark.slow
 

@@ -6,7 +6,7 @@ from moorage.client import Client
 from moorage.model.fleet import GPU, PodSet
 from moorage.model.workload import StopCause, WaitCause, WorkloadSpec
 from moorage.model.workload import WorkloadState as State
-from tests.cli.running import ROOT, eventually, moorage_up, succeed
+from tests.support.commands import ROOT, eventually, moorage_up, succeed
 
 pytestmark = pytest.mark.slow
 

@@ -9,10 +9,10 @@ import pytest
 from moorage.client import Client
 from moorage.model.workload import Funding, StopCause
 from moorage_sandbox.nodes import gke_nodes
-from tests.cli.running import eventually, moorage_up, succeed
-from tests.e2e.jobs import items, pods_of, reaches, status_once
-from tests.k8s.objects import GPU, apply, get, job, labelled, native, patch, queues
-from tests.k8s.rights import adapter_kubeconfig
+from tests.support.adapter_rights import adapter_kubeconfig
+from tests.support.commands import eventually, moorage_up, succeed
+from tests.support.job_manifests import items, pods_of, reaches, status_once
+from tests.support.k8s_objects import GPU, apply, get, job, labelled, native, patch, queues
 
 pytestmark = pytest.mark.slow
 

@@ -5,10 +5,10 @@ from urllib.parse import urlsplit
 
 from moorage.model.workload import WorkloadState as S
 from moorage_k8s import marks
-from tests.cli.running import eventually
 from tests.faults import accounts
 from tests.faults.load import SENTINELS
-from tests.k8s.objects import get
+from tests.support.commands import eventually
+from tests.support.k8s_objects import get
 
 JOB_NAME = "batch.kubernetes.io/job-name"
 

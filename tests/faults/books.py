@@ -4,11 +4,11 @@ import asyncio
 
 import asyncpg
 
-from moorage.deciding.journal import Journal
 from moorage.model.errors import MoorageError, Reason
 from moorage.model.ledger import Record
+from moorage.rpc.wire import decode, encode
+from moorage.store.journal import Journal
 from moorage.v1 import ledger_pb2 as pb
-from moorage.wire import decode, encode
 from moorage_ledger import leases, reads, schema, writes
 
 

@@ -16,12 +16,12 @@ from random import Random
 
 from moorage.model.workload import WorkloadState
 from moorage_cli.naming import lookup
-from tests.cli.running import eventually
 from tests.faults import agreement
 from tests.faults.deployment import SERVICES, deployed
 from tests.faults.load import Load, create, prepare
-from tests.k8s import objects
-from tests.k8s.scene import urgent
+from tests.support import k8s_objects
+from tests.support.commands import eventually
+from tests.support.scene import urgent
 
 FAULTS = (*(f"{how} {service}" for how in ("kill", "freeze") for service in SERVICES), "postgres", "kube-apiserver")
 
@@ -35,7 +35,7 @@ class Probe:
 
     def runs(self):
         self.names.append(name := f"probe-{next(self._numbers)}")
-        manifest = objects.job(name, 1, 0, run_s=0.1)
+        manifest = k8s_objects.job(name, 1, 0, run_s=0.1)
         manifest["spec"]["template"]["spec"]["containers"][0]["resources"] = {"limits": {"cpu": "1m"}}
         manifest["spec"]["template"]["spec"]["tolerations"] = [{"operator": "Exists"}]
         create(self._cluster, urgent(manifest))

@@ -12,9 +12,9 @@ from moorage_sandbox.control_plane import ControlPlane
 from moorage_sandbox.host import free_ports
 from moorage_sandbox.nodes import gke_nodes
 from moorage_sandbox.postgres import Postgres
-from tests.access.secured import Secrets
-from tests.cli.running import MOORAGE, ROOT, environment, eventually, fetch, succeed
-from tests.k8s.rights import adapter_kubeconfig
+from tests.support.adapter_rights import adapter_kubeconfig
+from tests.support.commands import MOORAGE, ROOT, environment, eventually, fetch, succeed
+from tests.support.secrets import Secrets
 
 SERVICES = ("ledger", "placement", "admission", "k8s")
 WORK_DONE = {"ledger": "moorage_ledger_commits_total", "placement": "moorage_placement_answers_total"}

@@ -11,10 +11,9 @@ from moorage.model.admission import Observation, ObservationKind
 from moorage.model.errors import MoorageError
 from moorage.model.value import replace
 from moorage.model.workload import WorkloadState
-from tests.admission import builders
-from tests.cli.running import eventually
-from tests.k8s import objects
-from tests.k8s.scene import urgent
+from tests.support import builders, k8s_objects
+from tests.support.commands import eventually
+from tests.support.scene import urgent
 
 # Two Jobs that run throughout, and that nothing may evict.
 SENTINELS = ("sentinel-1", "sentinel-2")
@@ -26,7 +25,7 @@ def create(cluster, *manifests):
 
     def tried():
         try:
-            objects.apply(cluster, *manifests)
+            k8s_objects.apply(cluster, *manifests)
         except MoorageError:
             return False
         return True
@@ -35,12 +34,12 @@ def create(cluster, *manifests):
 
 
 def prepare(deployment):
-    high = objects.kueue("WorkloadPriorityClass", "high", {}) | {"value": 100}
+    high = k8s_objects.kueue("WorkloadPriorityClass", "high", {}) | {"value": 100}
     del high["spec"]
-    preempting = objects.cluster_queue(preemption={"withinClusterQueue": "LowerPriority"})
-    create(deployment.cluster, *objects.queues())
+    preempting = k8s_objects.cluster_queue(preemption={"withinClusterQueue": "LowerPriority"})
+    create(deployment.cluster, *k8s_objects.queues())
     create(deployment.cluster, preempting, high)
-    create(deployment.cluster, *(urgent(objects.job(name, 2, 4, run_s=10**6)) for name in SENTINELS))
+    create(deployment.cluster, *(urgent(k8s_objects.job(name, 2, 4, run_s=10**6)) for name in SENTINELS))
     client = deployment.client()
     eventually(lambda: len(client.workloads(states=[WorkloadState.RUNNING])) == len(SENTINELS))
 
@@ -58,7 +57,7 @@ class Load:
         while not self._stop.wait(1):
             if len(client.workloads(states=[WorkloadState.PENDING])) < MOST_WAITING:
                 name, (pods, gpus) = f"job-{len(self.jobs)}", dice.choice([(1, 8), (2, 4), (2, 8), (3, 8)])
-                manifest = objects.job(name, pods, gpus, run_s=dice.randint(1, 6), stop_s=dice.choice([0, 1]))
+                manifest = k8s_objects.job(name, pods, gpus, run_s=dice.randint(1, 6), stop_s=dice.choice([0, 1]))
                 create(self._deployment.cluster, urgent(manifest) if dice.random() < 0.25 else manifest)
                 self.jobs.append(name)
 

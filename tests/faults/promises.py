@@ -2,13 +2,13 @@
 
 from collections import Counter, defaultdict
 
-from moorage.deciding.journal import Journal
 from moorage.model.admission import ApplyRequest, CancelRequest, HoldRequest, ReleaseRequest, SubmitRequest
 from moorage.model.config import ref_of
 from moorage.model.errors import MoorageError
 from moorage.model.workload import StopCause
 from moorage.model.workload import WorkloadState as S
-from moorage_admission.core.deadlines import CATCH_UP_MS
+from moorage.store.journal import Journal
+from moorage_admission.core.state.deadlines import CATCH_UP_MS
 from tests.faults import accounts
 from tests.faults.world import LATEST_MS
 

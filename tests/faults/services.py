@@ -1,8 +1,8 @@
 """The ledger, and replicas of admission that drive the production core and solver over the simulated network."""
 
-from moorage.deciding.journal import Journal
-from moorage.leading.lease import LEASE_S
+from moorage.leadership.lease import LEASE_S
 from moorage.model.errors import MoorageError
+from moorage.store.journal import Journal
 from moorage_admission.core.scheduler import Link, Scheduler
 from moorage_placement.core.replica import Replica
 from tests.faults.world import SILENCE_MS, Stream

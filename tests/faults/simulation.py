@@ -21,14 +21,14 @@ from moorage.model.admission import (
 from moorage.model.config import NEVER, Config, Flavor, Preemption, Reach, StopPolicy
 from moorage.model.fleet import SUBBLOCK
 from moorage.model.value import replace
-from tests.admission.builders import job, node, queue_refs, settings, team
-from tests.admission.slices import budgeted, fleet
 from tests.faults.books import InMemory
 from tests.faults.clients import Calls, Operator
 from tests.faults.cluster import ADAPTER, RUNNER, Cluster
 from tests.faults.promises import DEADLINE_MS, NODE_GPUS, Promises
 from tests.faults.services import Host, Ledger
 from tests.faults.world import World
+from tests.support.budget_builders import budgeted, fleet
+from tests.support.builders import job, node, queue_refs, settings, team
 
 FAULTY_S, HEALING_S = 120, 3_600
 MOST_SKEW_MS = 1_200_000

@@ -4,8 +4,8 @@ import re
 
 import pytest
 
-from moorage.deciding import receipts
-from moorage_admission.core import deadlines, state
+from moorage.store import idempotency
+from moorage_admission.core.state import deadlines, state
 from moorage_ledger import writes
 from tests.faults.books import InPostgres
 from tests.faults.careless_ledger import without
@@ -47,7 +47,7 @@ def test_the_real_ledger_breaks_a_promise_without_its_epoch_check_and_keeps_it_w
 @pytest.mark.parametrize(
     ("module", "name", "broken", "noticed"),
     [
-        (receipts, "KEPT_MS", 0, "twice"),
+        (idempotency, "KEPT_MS", 0, "twice"),
         (state, "_MOST_SKEW_MS", 0, "charged"),
         (deadlines, "start_timeout_ms", lambda _: 0, "past its deadline|work is left"),
         (deadlines, "recovery_timeout_ms", lambda _: 0, "past its deadline|work is left"),

@@ -1,8 +1,8 @@
 """One tree of budgets over all members."""
 
 from moorage.model.config import Budget, BudgetChange, ObjectRef, Queue, Terms
-from tests.admission.builders import job
 from tests.hub.world import World
+from tests.support.builders import job
 
 HOUR_S = 3_600
 

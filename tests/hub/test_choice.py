@@ -7,8 +7,8 @@ from moorage.model.config import Budget, Queue, Terms
 from moorage.model.errors import MoorageError
 from moorage.model.value import replace
 from moorage.model.workload import Origin
-from tests.admission.builders import HIGH, WITHIN, job, node, nodes, team
 from tests.hub.world import World
+from tests.support.builders import HIGH, WITHIN, job, node, nodes, team
 
 BUDGETS = [Queue("Queue/lab"), *(Queue(f"Queue/{name}", "Queue/lab", budget=Budget(weight=1)) for name in "ab")]
 

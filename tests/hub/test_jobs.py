@@ -15,10 +15,10 @@ from moorage.model.errors import MoorageError
 from moorage_k8s.courier import statuses
 from moorage_k8s.install import install
 from moorage_sandbox.control_plane import ControlPlane
-from tests.cli.running import ANY_PORTS, background, eventually, succeed
-from tests.k8s import objects
-from tests.k8s.rights import DEPLOY, NAMESPACE, adapter_kubeconfig
-from tests.k8s.scene import node
+from tests.support import k8s_objects
+from tests.support.adapter_rights import DEPLOY, NAMESPACE, adapter_kubeconfig
+from tests.support.commands import ANY_PORTS, background, eventually, succeed
+from tests.support.scene import node
 
 pytestmark = pytest.mark.slow
 
@@ -70,7 +70,7 @@ def world(federation):
 
 
 def queued(name, **fields):
-    return objects.labelled(objects.job(name, 1, queue="", **fields), {"moorage.dev/queue": "lab"})
+    return k8s_objects.labelled(k8s_objects.job(name, 1, queue="", **fields), {"moorage.dev/queue": "lab"})
 
 
 def for_hub(name, **fields):
@@ -79,7 +79,7 @@ def for_hub(name, **fields):
 
 def job_in(cluster, name, *flags):
     try:
-        return objects.get(cluster, "job", name, *flags)
+        return k8s_objects.get(cluster, "job", name, *flags)
     except MoorageError:
         return {}
 
@@ -93,16 +93,16 @@ def conditions(cluster, name):
 
 
 def occupy(cluster):
-    objects.apply(cluster, queued("local"))
+    k8s_objects.apply(cluster, queued("local"))
     eventually(lambda: status_in(cluster, "local").get("ready"))
 
 
 def test_a_job_runs_in_the_member_that_has_room_and_its_status_comes_back(world):
     occupy(world.east)
-    objects.apply(world.home, for_hub("train", run_s=2, suspend=True, ttlSecondsAfterFinished=600))
+    k8s_objects.apply(world.home, for_hub("train", run_s=2, suspend=True, ttlSecondsAfterFinished=600))
     eventually(lambda: "Complete" in conditions(world.home, "train"))
     own, copy = job_in(world.home, "train"), job_in(world.west, "train")
-    assert (job_in(world.east, "train"), objects.get(world.home, "pods")["items"]) == ({}, [])
+    assert (job_in(world.east, "train"), k8s_objects.get(world.home, "pods")["items"]) == ({}, [])
     assert not {"managedBy", "ttlSecondsAfterFinished"} & copy["spec"].keys()
     assert own["metadata"]["uid"] not in json.dumps([copy["spec"], copy["metadata"]["labels"]])
     assert (own["metadata"]["annotations"]["moorage.dev/cluster"], own["spec"]["suspend"]) == ("west", False)
@@ -130,21 +130,21 @@ def test_a_waiting_job_moves_is_held_and_released_and_goes_when_it_is_deleted(wo
     eventually(lambda: not job_in(world.east, "train"))
 
     started = status_in(world.home, "train")["startTime"]
-    objects.patch(world.home, "job", "train", {"spec": {"suspend": True}})
+    k8s_objects.patch(world.home, "job", "train", {"spec": {"suspend": True}})
     eventually(
         lambda: "Suspended" in conditions(world.home, "train") and not status_in(world.home, "train").get("active")
     )
-    objects.patch(world.home, "job", "train", {"spec": {"suspend": False}})
+    k8s_objects.patch(world.home, "job", "train", {"spec": {"suspend": False}})
     eventually(lambda: status_in(world.home, "train").get("ready"))
     assert status_in(world.home, "train")["startTime"] == started != status_in(world.west, "train")["startTime"]
 
     world.home.kubectl("delete", "job", "train")
-    eventually(lambda: not job_in(world.west, "train") and not objects.get(world.west, "pods")["items"])
+    eventually(lambda: not job_in(world.west, "train") and not k8s_objects.get(world.west, "pods")["items"])
     eventually(lambda: world.hub.workload(name="train").status.state.name == "CANCELLED")
 
 
 def test_a_job_that_fails_or_is_cancelled_ends_at_home(world):
-    objects.apply(world.home, for_hub("broken", run_s=1, exit_code=1), for_hub("unwanted"))
+    k8s_objects.apply(world.home, for_hub("broken", run_s=1, exit_code=1), for_hub("unwanted"))
     eventually(lambda: status_in(world.home, "unwanted").get("ready"))
     world.hub.cancel(name="unwanted")
     for name in ("broken", "unwanted"):
@@ -161,17 +161,17 @@ def test_a_member_that_cannot_take_the_copy_is_passed_over(world):
         cluster.kubectl("create", "namespace", "vision")
     manifest = for_hub("train")
     manifest["metadata"]["namespace"] = "vision"
-    objects.apply(world.home, manifest)
+    k8s_objects.apply(world.home, manifest)
     eventually(lambda: job_in(world.west, "train", "-n", "vision"))
     [event] = eventually(
-        lambda: objects.get(world.home, "events", "-A", "--field-selector=reason=CopyRefused")["items"]
+        lambda: k8s_objects.get(world.home, "events", "-A", "--field-selector=reason=CopyRefused")["items"]
     )
     assert 'copied to east: namespaces "vision" not found' in event["message"]
 
 
 def test_the_api_server_takes_the_status_of_one_copy_after_that_of_another(world):
     """As after a member is declared lost. It is no hub's Job, so that nothing else writes to it."""
-    objects.apply(world.home, objects.job("twice", queue="", managedBy="example.com/test"))
+    k8s_objects.apply(world.home, k8s_objects.job("twice", queue="", managedBy="example.com/test"))
 
     def write(status):
         change = [{"op": "replace", "path": "/status", "value": status}]

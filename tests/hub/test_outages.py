@@ -2,16 +2,16 @@
 
 import pytest
 
-from moorage.deciding.journal import Journal
 from moorage.model.admission import CancelRequest, SubmitRequest, WorkloadRef
 from moorage.model.errors import MoorageError
 from moorage.model.federation import COPIED, FederateRequest, Fence
 from moorage.model.value import replace
 from moorage.model.workload import Origin
+from moorage.store.journal import Journal
 from moorage_admission.core.scheduler import Scheduler
 from moorage_hub.core.hub import Hub, Poll
-from tests.admission.builders import job, nodes, settings, team
 from tests.hub.world import World
+from tests.support.builders import job, nodes, settings, team
 
 DAY_S = 86_400
 SUBMIT = SubmitRequest("once", (job("w"),))
@@ -86,7 +86,7 @@ def test_a_fault_at_any_step_neither_loses_nor_doubles_a_workload(scene, fault, 
 
 
 def test_the_faults_would_double_a_workload_if_members_took_old_streams(monkeypatch):
-    monkeypatch.setattr("moorage_admission.core.membership.Membership._is_stale", lambda *_: False)
+    monkeypatch.setattr("moorage_admission.core.federation.member.Membership._is_stale", lambda *_: False)
     with pytest.raises(AssertionError, match="'w': 2"):
         world = about_to_dispatch()
         while not any(kind == "deliver" and message.stays for kind, _, message in list(world.steps)[:1]):

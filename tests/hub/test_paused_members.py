@@ -4,8 +4,8 @@ import pytest
 
 from moorage.model.config import Brake, ref_of
 from moorage.model.errors import MoorageError
-from tests.admission.builders import HIGH, WITHIN, job, team
 from tests.hub.world import World
+from tests.support.builders import HIGH, WITHIN, job, team
 
 ADMISSIONS = Brake("admissions")
 

@@ -13,8 +13,8 @@ from moorage.client import Client
 from moorage.model.admission import Observation, ObservationKind
 from moorage.model.config import Budget, Config, Queue
 from moorage.model.overview import GetFleetRequest
-from tests.admission.builders import job, nodes
-from tests.cli.running import ANY_PORTS, background, eventually, fetch, moorage, refusal, succeed
+from tests.support.builders import job, nodes
+from tests.support.commands import ANY_PORTS, background, eventually, fetch, moorage, refusal, succeed
 
 QUEUES = Config.of(
     [Queue("Queue/lab"), *(Queue(f"Queue/{name}", "Queue/lab", budget=Budget(weight=1)) for name in "ab")]

@@ -3,15 +3,15 @@
 from collections import Counter, deque
 from functools import partial
 
-from moorage.deciding.journal import Journal
 from moorage.model.admission import ApplyRequest, CancelRequest, HoldRequest, ReleaseRequest, SubmitRequest, WorkloadRef
 from moorage.model.config import Config, Flavor
 from moorage.model.errors import MoorageError
 from moorage.model.federation import DeclareLostRequest, RecountResponse
+from moorage.store.journal import Journal
 from moorage_hub.core import accounts
 from moorage_hub.core.hub import Closed, Heard, Hub, Lose, Opened, Poll, only_asks
-from tests.admission.builders import nodes, team
-from tests.admission.lab import START_MS, Lab
+from tests.support.builders import nodes, team
+from tests.support.lab import START_MS, Lab
 
 
 class World:

@@ -7,8 +7,8 @@ import math
 from moorage_k8s.definitions import definition
 from moorage_k8s.provisioning import REQUESTS
 from moorage_sandbox.nodes import gke_nodes
-from tests.k8s import objects
-from tests.k8s.system import eventually
+from tests.support import k8s_objects
+from tests.support.system import eventually
 
 # The label that new nodes get, and the detail of the answer that gives its value.
 LABEL, DETAIL = "example.com/request", "RequestKey"
@@ -35,7 +35,7 @@ def define(cluster):
     made["spec"]["scope"] = "Namespaced"
     for version in made["spec"]["versions"]:
         version["schema"] = {"openAPIV3Schema": schema}
-    objects.apply(cluster, made)
+    k8s_objects.apply(cluster, made)
     cluster.kubectl("wait", "--for=condition=Established", f"crd/{made['metadata']['name']}")
 
 
@@ -66,7 +66,7 @@ class Autoscaler:
         """Makes just enough nodes, with the labels that the templates select. Returns their names."""
         name, nodes = request["metadata"]["name"], []
         for count, spec in await self.pod_sets(request):
-            gpus = int(spec["containers"][0]["resources"]["requests"][objects.GPU])
+            gpus = int(spec["containers"][0]["resources"]["requests"][k8s_objects.GPU])
             for node in gke_nodes(1, 1, math.ceil(count / (8 // gpus))):
                 node["metadata"]["name"] = f"{name}-node-{len(nodes)}"
                 own = {LABEL: name, "kubernetes.io/hostname": node["metadata"]["name"]}

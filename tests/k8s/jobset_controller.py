@@ -15,9 +15,9 @@ from contextlib import asynccontextmanager, suppress
 import aiohttp
 
 from moorage.model.errors import MoorageError
-from tests.k8s import objects
-from tests.k8s.objects import apply
-from tests.sandbox.waiting import eventually
+from tests.support import k8s_objects
+from tests.support.k8s_objects import apply
+from tests.support.waiting import eventually
 
 VERSION = "jobset.x-k8s.io/v1alpha2"
 PREFIX = "jobset.sigs.k8s.io/"
@@ -65,7 +65,7 @@ def define_jobsets(cluster):
 
 def accepts_jobsets(cluster):
     with suppress(MoorageError):
-        return apply(cluster, objects.jobset("probe"), flags=["--dry-run=server"])
+        return apply(cluster, k8s_objects.jobset("probe"), flags=["--dry-run=server"])
 
 
 @asynccontextmanager

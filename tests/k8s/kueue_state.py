@@ -13,10 +13,10 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from moorage_k8s import definitions
 from moorage_sandbox.certificates import Certificate
-from tests.cli.running import eventually
-from tests.k8s import objects
-from tests.k8s.objects import GPU, get
-from tests.k8s.scene import HOSTNAME
+from tests.support import k8s_objects
+from tests.support.commands import eventually
+from tests.support.k8s_objects import GPU, get
+from tests.support.scene import HOSTNAME
 
 KUEUE = "kueue.x-k8s.io"
 NAMESPACE, CONTROLLER = "kueue-system", "kueue-controller-manager"
@@ -145,13 +145,13 @@ class Kueue:
         # This queue stays stored as an older release wrote it.
         scope = {"admissionMode": "UsageBasedAdmissionFairSharing"}
         rules = {"preemption": {"withinClusterQueue": "LowerPriority"}, "admissionScope": scope}
-        flavor, _, local = objects.queues()
-        queues = [flavor, objects.cluster_queue(cohort="all", **rules)]
+        flavor, _, local = k8s_objects.queues()
+        queues = [flavor, k8s_objects.cluster_queue(cohort="all", **rules)]
         for each in queues:
             each["metadata"]["finalizers"] = [IN_USE]
         self.create(*queues, local)
         upgraded = _definition(next(each for each in kinds if each.kind == "ClusterQueue"), client, "v1beta2")
-        objects.patch(cluster, "crd", upgraded["metadata"]["name"], {"spec": upgraded["spec"]})
+        k8s_objects.patch(cluster, "crd", upgraded["metadata"]["name"], {"spec": upgraded["spec"]})
         self.create(_webhooks("Mutating", client), _webhooks("Validating", client))
 
     def create(self, *items):
@@ -160,12 +160,12 @@ class Kueue:
         return json.loads(made) if len(items) == 1 else None
 
     def scale(self, replicas):
-        objects.patch(self.cluster, "deployment", CONTROLLER, {"spec": {"replicas": replicas}}, "-n", NAMESPACE)
+        k8s_objects.patch(self.cluster, "deployment", CONTROLLER, {"spec": {"replicas": replicas}}, "-n", NAMESPACE)
 
     def workload(self, name, owners, template, count, pod_set="main", annotations=None, **spec):
         meta = {"name": name, "ownerReferences": owners, "finalizers": [IN_USE], "annotations": annotations or {}}
         pod_sets = [{"name": pod_set, "count": count, "template": template}]
-        made = objects.kueue("Workload", name, {"queueName": "team", "podSets": pod_sets} | spec, "v1beta2")
+        made = k8s_objects.kueue("Workload", name, {"queueName": "team", "podSets": pod_sets} | spec, "v1beta2")
         return self.create(made | {"metadata": meta})
 
     def set_status(self, name, *conditions, admitted=False):
@@ -174,7 +174,7 @@ class Kueue:
         admission = {"clusterQueue": "gpus", "podSetAssignments": [given]} if admitted else None
         held = [_condition("QuotaReserved"), _condition("Admitted")] * admitted
         status = {"admission": admission, "conditions": [*held, *conditions]}
-        objects.patch(self.cluster, "workload", name, {"status": status}, "--subresource=status")
+        k8s_objects.patch(self.cluster, "workload", name, {"status": status}, "--subresource=status")
 
     def submit(self, manifest, **spec):
         job = self.create(manifest | {"spec": manifest["spec"] | {"suspend": True}})
@@ -187,14 +187,14 @@ class Kueue:
         self.set_status(f"job-{name}", admitted=True)
         meta = {"labels": {POD_SET: "main"}, "annotations": {f"{KUEUE}/workload": f"job-{name}"}}
         template = {"metadata": meta, "spec": {"tolerations": TOLERATIONS, "schedulingGates": GATES[1:]}}
-        objects.patch(self.cluster, "job", name, {"spec": {"suspend": False, "template": template}})
+        k8s_objects.patch(self.cluster, "job", name, {"spec": {"suspend": False, "template": template}})
         pods = eventually(lambda: len(found := self.pods(f"job-name={name}")) >= len(nodes) and found)
         self._let_through(pods, nodes)
 
     def submit_group(self, name, size, gpus):
         pods = []
         for index in range(size):
-            pod = objects.pod(f"{name}-{index}", gpus, schedulingGates=GATES)
+            pod = k8s_objects.pod(f"{name}-{index}", gpus, schedulingGates=GATES)
             marks = {MANAGED: "true", f"{KUEUE}/pod-group-name": name, f"{KUEUE}/pod-group-pod-index": str(index)}
             pod["metadata"]["labels"] |= marks
             pod["metadata"]["annotations"] |= {
@@ -203,7 +203,7 @@ class Kueue:
             }
             pod["metadata"]["finalizers"] = [MANAGED]
             pods.append(self.create(pod))
-        template = {"spec": objects.pod(gpus=gpus)["spec"]}
+        template = {"spec": k8s_objects.pod(gpus=gpus)["spec"]}
         self.workload(name, list(map(_owner, pods)), template, size, "f00d", {f"{KUEUE}/is-group-workload": "true"})
 
     def start_group(self, name, *nodes):
@@ -216,7 +216,7 @@ class Kueue:
                 {each.get("key"): each for each in (*pod["spec"].get("tolerations", ()), *TOLERATIONS)}.values()
             )
             spec = {"nodeSelector": {HOSTNAME: node}, "schedulingGates": None, "tolerations": tolerations}
-            objects.patch(self.cluster, "pod", pod["metadata"]["name"], {"spec": spec})
+            k8s_objects.patch(self.cluster, "pod", pod["metadata"]["name"], {"spec": spec})
         names = {pod["metadata"]["name"] for pod in pods[: len(nodes)]}
         eventually(lambda: names <= {name for name, _ in self.running()})
 
@@ -229,7 +229,7 @@ class Kueue:
         listed = json.dumps({"apiVersion": "v1", "kind": "List", "items": list(given.values())})
         self.cluster.kubectl("replace", "--subresource=status", "-f", "-", stdin=listed)
         for name in names:
-            objects.patch(self.cluster, "job", name, {"spec": {"suspend": True}})
+            k8s_objects.patch(self.cluster, "job", name, {"spec": {"suspend": True}})
             eventually(lambda name=name: not self.pods(f"job-name={name}"))
             self.set_status(f"job-{name}", eviction)
 

@@ -10,8 +10,8 @@ from moorage.model.workload import WorkloadState as State
 from moorage.v1 import admission_pb2
 from moorage_k8s.install import install
 from moorage_sandbox.nodes import gke_nodes
-from tests.k8s.objects import GPU, apply, cluster_queue, job, kueue, labelled, native, queues
-from tests.k8s.system import System, eventually
+from tests.support.k8s_objects import GPU, apply, cluster_queue, job, kueue, labelled, native, queues
+from tests.support.system import System, eventually
 
 pytestmark = pytest.mark.slow
 

@@ -7,9 +7,9 @@ import pytest
 from moorage.model.workload import StopCause, WaitCause
 from moorage.model.workload import WorkloadState as State
 from moorage_sandbox.control_plane import ControlPlane
-from tests.k8s.objects import GPU, deployment, job, kueue, labelled, native, pod, queues
-from tests.k8s.scene import HOSTNAME, named, node, prepare, scene_on, urgent, with_pod_spec
-from tests.k8s.system import eventually
+from tests.support.k8s_objects import GPU, deployment, job, kueue, labelled, native, pod, queues
+from tests.support.scene import HOSTNAME, named, node, prepare, scene_on, urgent, with_pod_spec
+from tests.support.system import eventually
 
 pytestmark = pytest.mark.slow
 

@@ -12,7 +12,7 @@ from aiohttp.test_utils import TestServer as LoopbackServer
 from moorage_k8s import credentials
 from moorage_k8s.api import ApiError, connect
 from moorage_sandbox.certificates import Certificate
-from tests.k8s.system import eventually
+from tests.support.system import eventually
 
 
 class Server:

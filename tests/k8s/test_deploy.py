@@ -11,9 +11,9 @@ import yaml
 from moorage_cli.main import app_with
 from moorage_cli.security import peer_address
 from moorage_sandbox.programs import program
-from tests.cli.running import eventually
-from tests.k8s.objects import get
-from tests.k8s.rights import ACCOUNT, DEPLOY, NAMESPACE
+from tests.support.adapter_rights import ACCOUNT, DEPLOY, NAMESPACE
+from tests.support.commands import eventually
+from tests.support.k8s_objects import get
 
 pytestmark = pytest.mark.slow
 

@@ -10,8 +10,8 @@ from moorage_cli.hosting import host_adapter
 from moorage_k8s.api import connect
 from moorage_k8s.election import LEASE, LEASES, lead
 from moorage_sandbox.host import free_ports
-from tests.k8s.rights import adapter_kubeconfig
-from tests.k8s.system import eventually
+from tests.support.adapter_rights import adapter_kubeconfig
+from tests.support.system import eventually
 
 pytestmark = pytest.mark.slow
 

@@ -7,15 +7,15 @@ from functools import partial
 import pytest
 from aiohttp import web
 
-from moorage.deciding import terms
 from moorage.model.workload import StopCause, WaitCause
 from moorage.model.workload import WorkloadState as State
+from moorage.store import terms
 from moorage_k8s import watches
-from tests.k8s.objects import cluster_queue, deployment, job, kueue, native, pod
 from tests.k8s.proxy import is_list, is_watch, proxy_for, refusal
-from tests.k8s.rights import adapter_kubeconfig
-from tests.k8s.scene import BLOCK, INDEX, member, named, node, prepare, scene_on, urgent
-from tests.k8s.system import eventually
+from tests.support.adapter_rights import adapter_kubeconfig
+from tests.support.k8s_objects import cluster_queue, deployment, job, kueue, native, pod
+from tests.support.scene import BLOCK, INDEX, member, named, node, prepare, scene_on, urgent
+from tests.support.system import eventually
 
 pytestmark = pytest.mark.slow
 

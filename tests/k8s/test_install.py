@@ -11,9 +11,9 @@ from moorage.model.errors import MoorageError
 from moorage_k8s import install as installer
 from moorage_k8s.install import install, uninstall
 from moorage_sandbox.programs import program
-from tests.cli.running import eventually
 from tests.k8s.jobset_controller import define_jobsets
-from tests.k8s.objects import GPU, QUEUE_NAME, apply, deployment, get, job, jobset, kueue, labelled, patch, pod
+from tests.support.commands import eventually
+from tests.support.k8s_objects import GPU, QUEUE_NAME, apply, deployment, get, job, jobset, kueue, labelled, patch, pod
 
 pytestmark = pytest.mark.slow
 

@@ -14,8 +14,8 @@ from moorage_k8s.kinds.pod import UPSTREAM_GANGS
 from moorage_k8s.kinds.reading import read_part
 from moorage_k8s.pods import read_pod
 from moorage_k8s.stores import PodStore
-from tests.k8s.objects import GPU, job, pod
-from tests.k8s.scene import named, with_pod_spec
+from tests.support.k8s_objects import GPU, job, pod
+from tests.support.scene import named, with_pod_spec
 
 
 def read(manifest, **status):

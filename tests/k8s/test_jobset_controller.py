@@ -6,7 +6,7 @@ import pytest
 
 from moorage_sandbox.nodes import gke_nodes
 from tests.k8s.jobset_controller import PREFIX, jobset_controller
-from tests.k8s.objects import apply, get, job, jobset, patch
+from tests.support.k8s_objects import apply, get, job, jobset, patch
 
 pytestmark = pytest.mark.slow
 

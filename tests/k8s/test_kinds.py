@@ -7,13 +7,13 @@ from pathlib import Path
 import pytest
 import yaml
 
-from moorage.deciding import terms
 from moorage.model.workload import StopCause, WaitCause
 from moorage.model.workload import WorkloadState as State
+from moorage.store import terms
 from tests.k8s.jobset_controller import PREFIX, define_jobsets, jobset_controller
-from tests.k8s.objects import apply, cluster_queue, deployment, job, jobset, kueue, labelled, pod
-from tests.k8s.scene import INDEX, RANK, member, named, node, prepare, scene_on, urgent, with_pod_spec
-from tests.k8s.system import eventually
+from tests.support.k8s_objects import apply, cluster_queue, deployment, job, jobset, kueue, labelled, pod
+from tests.support.scene import INDEX, RANK, member, named, node, prepare, scene_on, urgent, with_pod_spec
+from tests.support.system import eventually
 
 pytestmark = pytest.mark.slow
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from moorage.manifests.config import read_config
+from moorage.manifests.configuration.config import read_config
 from moorage.model.admission import ObservationKind as Seen
 from moorage.model.config import Settings, ShareRule, UsageSettings
 from moorage.model.value import replace
@@ -12,8 +12,8 @@ from moorage_k8s.kueue.past_usage import past_usage
 from moorage_k8s.kueue.settings import settings_object
 from moorage_k8s.shadow.records import read_record
 from moorage_k8s.shadow.runs import Run
-from tests.k8s.objects import GPU, cluster_queue, job, jobset, kueue, pod, queues
-from tests.k8s.scene import HOSTNAME, urgent
+from tests.support.k8s_objects import GPU, cluster_queue, job, jobset, kueue, pod, queues
+from tests.support.scene import HOSTNAME, urgent
 
 
 def workload(count=2, kind="Job", admitted_at="2026-01-01T00:00:00Z", **status):

@@ -7,7 +7,7 @@ from moorage.v1 import admission_pb2
 from moorage_k8s.install import uninstall
 from moorage_k8s.marks import HELD
 from tests.k8s.jobset_controller import define_jobsets
-from tests.k8s.objects import (
+from tests.support.k8s_objects import (
     QUEUE_NAME,
     apply,
     cluster_queue,
@@ -20,8 +20,8 @@ from tests.k8s.objects import (
     patch,
     pod,
 )
-from tests.k8s.scene import Scene, member, prepare, scene_on
-from tests.k8s.system import eventually
+from tests.support.scene import Scene, member, prepare, scene_on
+from tests.support.system import eventually
 
 pytestmark = pytest.mark.slow
 

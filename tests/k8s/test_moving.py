@@ -13,16 +13,17 @@ from moorage.model.workload import WorkloadState as State
 from moorage_k8s.install import install, uninstall
 from moorage_k8s.kueue.takeover import NotUnderstood, take_over
 from moorage_sandbox.control_plane import ControlPlane
-from tests.cli.running import ANY_PORTS, eventually, fetch, moorage, moorage_up, refusal, succeed
-from tests.k8s import kueue_state, objects
+from tests.k8s import kueue_state
 from tests.k8s.kueue_state import CONTROLLER, KUEUE, NAMESPACE, kueue_in
-from tests.k8s.objects import GPU, apply, deployment, get, job, patch, pod
 from tests.k8s.proxy import proxy_for
 from tests.k8s.proxy import refusal as refuse
-from tests.k8s.rights import DEPLOY, adapter_kubeconfig
-from tests.k8s.scene import Scene, node
-from tests.k8s.system import eventually as soon
 from tests.k8s.test_leaving import hold, labelled_as_held
+from tests.support import k8s_objects
+from tests.support.adapter_rights import DEPLOY, adapter_kubeconfig
+from tests.support.commands import ANY_PORTS, eventually, fetch, moorage, moorage_up, refusal, succeed
+from tests.support.k8s_objects import GPU, apply, deployment, get, job, patch, pod
+from tests.support.scene import Scene, node
+from tests.support.system import eventually as soon
 
 pytestmark = pytest.mark.slow
 
@@ -148,7 +149,7 @@ def test_a_busy_cluster_goes_through_shadow_mode_takeover_and_uninstall_and_no_p
         assert f"{KUEUE}/" not in json.dumps([marks["finalizers"] for marks, *_ in kueue.state().values()])
         for version in ("v1beta1", "v1beta2"):
             assert "all" in get(cluster, f"clusterqueues.{version}.{KUEUE}", "gpus")["spec"].values()
-        apply(cluster, objects.cluster_queue("older", 0, cohort="all"))
+        apply(cluster, k8s_objects.cluster_queue("older", 0, cohort="all"))
 
         with moorage_up(tmp_path, *ledger, *adapter) as up:
             eventually(lambda: states(up).get("train") == "RUNNING")

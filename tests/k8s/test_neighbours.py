@@ -22,8 +22,8 @@ from moorage_k8s.core.unmanaged import with_unmanaged
 from moorage_k8s.events import Events
 from moorage_k8s.kinds import KINDS
 from moorage_k8s.stores import ConfigStore, NodeStore, PartStore, PodStore
-from tests.k8s.objects import job, jobset, labelled, pod
-from tests.k8s.scene import member, named, node, with_pod_spec
+from tests.support.k8s_objects import job, jobset, labelled, pod
+from tests.support.scene import member, named, node, with_pod_spec
 
 REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 STORAGE = "storage.k8s.io/v1"

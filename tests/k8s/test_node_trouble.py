@@ -11,9 +11,9 @@ from moorage.v1 import admission_pb2
 from moorage_k8s.core import slow_starts
 from moorage_k8s.install import install
 from moorage_sandbox.control_plane import ControlPlane
-from tests.k8s.objects import GPU, apply, cluster_queue, get, job, kueue, pod
-from tests.k8s.scene import named, node, prepare, scene_on, urgent, with_pod_spec
-from tests.k8s.system import eventually
+from tests.support.k8s_objects import GPU, apply, cluster_queue, get, job, kueue, pod
+from tests.support.scene import named, node, prepare, scene_on, urgent, with_pod_spec
+from tests.support.system import eventually
 
 pytestmark = pytest.mark.slow
 

@@ -10,8 +10,8 @@ from moorage.model.workload import WorkloadState as State
 from moorage_k8s import marks, order_objects
 from moorage_k8s.install import install, uninstall
 from tests.k8s.autoscaler import DETAIL, LABEL, Autoscaler, define
-from tests.k8s.objects import GPU, apply, cluster_queue, get, job, kueue, pod, queues
-from tests.k8s.system import System, eventually
+from tests.support.k8s_objects import GPU, apply, cluster_queue, get, job, kueue, pod, queues
+from tests.support.system import System, eventually
 
 pytestmark = pytest.mark.slow
 

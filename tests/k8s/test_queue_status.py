@@ -6,8 +6,8 @@ import pytest
 
 from moorage_k8s.install import install
 from moorage_sandbox.nodes import gke_nodes
-from tests.k8s.objects import GPU, cluster_queue, job, kueue, native, queues
-from tests.k8s.system import System, eventually
+from tests.support.k8s_objects import GPU, cluster_queue, job, kueue, native, queues
+from tests.support.system import System, eventually
 
 pytestmark = pytest.mark.slow
 

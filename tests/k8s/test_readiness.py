@@ -7,18 +7,18 @@ from contextlib import asynccontextmanager, suppress
 import pytest
 from aiohttp import web
 
-from moorage.serving import Server
+from moorage.rpc.serving import Server
 from moorage_k8s import flow_control
 from moorage_k8s.adapter import Adapter
 from moorage_k8s.api import LEASES
 from moorage_k8s.election import LEASE
 from moorage_k8s.install import uninstall
 from moorage_sandbox.host import free_ports
-from tests.k8s.objects import get, job
 from tests.k8s.proxy import is_list, is_watch, proxy_for
-from tests.k8s.rights import NAMESPACE, adapter_kubeconfig
-from tests.k8s.scene import prepare, scene_on
-from tests.k8s.system import eventually
+from tests.support.adapter_rights import NAMESPACE, adapter_kubeconfig
+from tests.support.k8s_objects import get, job
+from tests.support.scene import prepare, scene_on
+from tests.support.system import eventually
 
 pytestmark = pytest.mark.slow
 

@@ -17,8 +17,8 @@ from moorage_sandbox.children import Children
 from moorage_sandbox.host import free_ports
 from moorage_sandbox.nodes import gke_nodes
 from moorage_sandbox.programs import program
-from tests.k8s.objects import apply, job, kueue, queues
-from tests.k8s.system import System, eventually
+from tests.support.k8s_objects import apply, job, kueue, queues
+from tests.support.system import System, eventually
 
 pytestmark = pytest.mark.slow
 

@@ -27,7 +27,7 @@ from moorage_k8s.token_review import review
 from moorage_k8s.transport import Transport
 from moorage_k8s.watches import Freshness, Watcher
 from moorage_k8s.writes import Writer
-from tests.k8s.system import eventually
+from tests.support.system import eventually
 
 
 def node(name, version="1"):

@@ -9,11 +9,11 @@ from grpc_health.v1 import health_pb2, health_pb2_grpc
 
 from moorage.model.ledger import HistoryEntry, Record
 from moorage.model.workload import Interval
-from moorage.serving import Server
-from moorage.statuses import error_of
+from moorage.rpc.serving import Server
+from moorage.rpc.statuses import error_of
+from moorage.rpc.wire import decode, encode
 from moorage.v1 import ledger_pb2 as pb
 from moorage.v1.ledger_pb2_grpc import LedgerStub
-from moorage.wire import decode, encode
 from moorage_ledger.service import LedgerService
 
 

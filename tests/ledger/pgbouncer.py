@@ -12,7 +12,7 @@ from filelock import FileLock
 
 from moorage_sandbox.host import LOOPBACK, free_ports
 from moorage_sandbox.programs import INSTALLED_MARK, cache_dir
-from tests.cli.running import eventually
+from tests.support.commands import eventually
 
 
 def _unpack(prefix):

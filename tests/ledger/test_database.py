@@ -7,7 +7,7 @@ from prometheus_client import REGISTRY
 
 from moorage.model.errors import MoorageError
 from moorage.model.fleet import Node
-from moorage.serving import Server
+from moorage.rpc.serving import Server
 from moorage_ledger import database, schema
 from moorage_ledger.service import LedgerService
 from tests.ledger.books import connected, ledger, refusal

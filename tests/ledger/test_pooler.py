@@ -10,10 +10,10 @@ from moorage.model.ledger import HistoryEntry
 from moorage.model.workload import Interval
 from moorage_ledger.database import Database
 from moorage_ledger.retention import prune
-from tests.k8s.system import eventually
 from tests.ledger.books import connected, ledger, refusal
 from tests.ledger.pgbouncer import pgbouncer
 from tests.ledger.test_database import Wire, failure_to_start
+from tests.support.system import eventually
 
 # The second gives each transaction another of a few server connections.
 MODES = {"session": {}, "transaction": {"pool_mode": "transaction", "default_pool_size": 3, "server_round_robin": 1}}

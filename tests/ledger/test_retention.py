@@ -8,8 +8,8 @@ from moorage.model.workload import Interval
 from moorage.v1 import ledger_pb2 as pb
 from moorage_ledger import retention
 from moorage_ledger.usage import WIDTHS_MS
-from tests.k8s.system import eventually
 from tests.ledger.books import ledger
+from tests.support.system import eventually
 
 HOUR, DAY, STEP = 3_600_000, 86_400_000, WIDTHS_MS[0]
 NOW = time.time_ns() // 1_000_000 // STEP * STEP

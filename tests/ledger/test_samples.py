@@ -4,8 +4,8 @@ import pytest
 
 from moorage.model.ledger import Sample
 from moorage.model.workload import Funding, Interval
+from moorage.rpc.wire import decode
 from moorage.v1 import ledger_pb2 as pb
-from moorage.wire import decode
 from tests.ledger.books import refusal
 
 

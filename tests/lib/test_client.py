@@ -7,7 +7,6 @@ from contextlib import contextmanager
 
 import pytest
 
-from moorage.calls import rpc
 from moorage.client import Client
 from moorage.model.admission import Observation, ObservationKind
 from moorage.model.config import Config, Flavor, Sharing, UsageSettings
@@ -16,12 +15,13 @@ from moorage.model.fleet import GPU
 from moorage.model.placement import GangRequest, RefusalCause
 from moorage.model.value import replace
 from moorage.model.workload import WorkloadState
-from moorage.serving import Server
+from moorage.rpc.calls import rpc
+from moorage.rpc.serving import Server
 from moorage_admission.service import AdmissionService
 from moorage_ledger.service import LedgerService
 from moorage_placement.service import PlacementService
-from tests.admission.builders import job, nodes, settings, team
-from tests.cli.running import eventually
+from tests.support.builders import job, nodes, settings, team
+from tests.support.commands import eventually
 
 CONFIG = Config.of([Flavor("any"), *team("a")])
 

@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from moorage.model.errors import MoorageError
-from moorage.paging import page_size, position_in, token_for
+from moorage.rpc.paging import page_size, position_in, token_for
 
 
 def test_a_page_size_has_a_default_and_a_cap():

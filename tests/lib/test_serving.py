@@ -9,10 +9,10 @@ from google.rpc import error_details_pb2
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 from grpc_status import rpc_status
 
-from moorage.calls import rpc
 from moorage.model.errors import MoorageError, Reason
-from moorage.serving import Server
-from moorage.statuses import error_of
+from moorage.rpc.calls import rpc
+from moorage.rpc.serving import Server
+from moorage.rpc.statuses import error_of
 from moorage.v1 import ledger_pb2 as pb
 from moorage.v1 import ledger_pb2_grpc
 

@@ -17,8 +17,8 @@ from moorage.model.config import Queue
 from moorage.model.errors import MoorageError
 from moorage.model.fleet import Node, PodSet, Selector
 from moorage.model.value import Value
+from moorage.rpc.wire import decode, encode
 from moorage.v1 import admission_pb2, config_pb2, fleet_pb2
-from moorage.wire import decode, encode
 
 
 def modules_of(package):

@@ -2,7 +2,7 @@
 
 import pytest
 
-from moorage.manifests.config import config_ref, read_config
+from moorage.manifests.configuration.config import config_ref, read_config
 from moorage.manifests.files import read_files
 from moorage.model.config import (
     Flavor,

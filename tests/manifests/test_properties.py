@@ -10,19 +10,19 @@ import yaml
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from moorage.manifests.documents import read_objects
-from moorage.manifests.durations import duration_ms, own_duration_ms
-from moorage.manifests.fields import Field
 from moorage.manifests.files import read_files
-from moorage.manifests.quantities import quantity
+from moorage.manifests.parsing.documents import read_objects
+from moorage.manifests.parsing.durations import duration_ms, own_duration_ms
+from moorage.manifests.parsing.fields import Field
+from moorage.manifests.parsing.quantities import quantity
 from moorage.model.admission import ApplyRequest
 from moorage.model.errors import MoorageError
 from moorage.model.quantities import shown
 from moorage.model.validation import MAX_DURATION_MS, MAX_QUANTITY
+from moorage.rpc.wire import decode, encode
 from moorage.v1 import admission_pb2
-from moorage.wire import decode, encode
-from tests.cli.running import ROOT
-from tests.effort import TIMES
+from tests.support.commands import ROOT
+from tests.support.effort import TIMES
 
 EXAMPLES = [
     item

@@ -2,7 +2,7 @@
 
 import json
 
-from tests.sandbox.waiting import eventually
+from tests.support.waiting import eventually
 
 GPU = "nvidia.com/gpu"
 PODS = "/api/v1/namespaces/default/pods"

@@ -6,9 +6,9 @@ from contextlib import contextmanager
 
 from moorage.client import Client
 from moorage_sandbox.programs import program
-from tests.cli.running import ROOT, moorage_up, succeed
-from tests.k8s.rights import adapter_kubeconfig
 from tests.nodes.pods import PODS, template
+from tests.support.adapter_rights import adapter_kubeconfig
+from tests.support.commands import ROOT, moorage_up, succeed
 
 TRAINING = ROOT / "examples" / "training"
 

@@ -4,8 +4,8 @@ import re
 
 import pytest
 
-from tests.cli.running import alive, background
 from tests.e2e.test_demo import install_wheel
+from tests.support.commands import alive, background
 
 
 @pytest.mark.timeout(600)

@@ -7,7 +7,7 @@ import pytest
 
 from moorage.model.errors import MoorageError
 from tests.nodes.pods import create_pod, status_in, status_once
-from tests.sandbox.waiting import eventually, is_gone, owner
+from tests.support.waiting import eventually, is_gone, owner
 
 # A kubelet sets the first six when it starts, and a CNI plugin the last.
 SYSCTLS = (

@@ -8,7 +8,7 @@ import pytest
 from moorage_sandbox.control_plane import ControlPlane
 from moorage_sandbox.real.cluster import RealCluster
 from tests.nodes.pods import GPU, PODS, container, create_pod, status_in, status_once
-from tests.sandbox.waiting import eventually
+from tests.support.waiting import eventually
 
 NODE = "node-0"
 KEEP = ["example.com/keep"]

@@ -5,10 +5,10 @@ from datetime import datetime
 
 import pytest
 
-from tests.e2e.jobs import create, items
 from tests.nodes.pods import GPU
 from tests.nodes.scheduling import job, moorage_on, recording_pods
-from tests.sandbox.waiting import eventually
+from tests.support.job_manifests import create, items
+from tests.support.waiting import eventually
 
 PATIENCE_S = 300
 SLOW_EXIT_S = 6

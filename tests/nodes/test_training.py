@@ -6,9 +6,9 @@ import re
 import pytest
 import yaml
 
-from tests.e2e.jobs import RANK, create, pods_of
 from tests.nodes.scheduling import TRAINING, moorage_on, recording_pods
-from tests.sandbox.waiting import eventually
+from tests.support.job_manifests import RANK, create, pods_of
+from tests.support.waiting import eventually
 
 PATIENCE_S = 240
 

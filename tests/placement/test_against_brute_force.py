@@ -18,11 +18,11 @@ from moorage.model.placement import (
 from moorage.model.value import replace
 from moorage_placement.core import counting, thinning, victim_search
 from moorage_placement.core.replica import Replica
-from tests.effort import TIMES
 from tests.placement import brute_force
 from tests.placement.brute_force import Cluster, harm, least_harm, path, victim_sets, within_bounds
 from tests.placement.builders import NOW, answers, ask
 from tests.placement.random_cases import some_allocations, some_nodes, some_pod_sets, with_victims
+from tests.support.effort import TIMES
 
 BATCHES = range(2 * TIMES)
 

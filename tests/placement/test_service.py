@@ -7,7 +7,6 @@ import grpc
 import pytest
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 
-from moorage.channels import channel
 from moorage.model.errors import MoorageError, Reason
 from moorage.model.fleet import GPU, SUBBLOCK, PodSet
 from moorage.model.placement import (
@@ -20,10 +19,11 @@ from moorage.model.placement import (
     RefusalCause,
 )
 from moorage.model.value import replace
-from moorage.serving import Server
-from moorage.statuses import error_of
+from moorage.rpc.channels import channel
+from moorage.rpc.serving import Server
+from moorage.rpc.statuses import error_of
+from moorage.rpc.wire import decode, encode
 from moorage.v1 import placement_pb2, placement_pb2_grpc
-from moorage.wire import decode, encode
 from moorage_placement.core.replica import Replica
 from moorage_placement.service import PlacementService
 from tests.placement.builders import LOW, NOW, answers, ask, grid, node, nodes_of, pods, running

@@ -11,7 +11,7 @@ import pytest
 from moorage.model.errors import MoorageError
 from moorage_sandbox.control_plane import ControlPlane
 from moorage_sandbox.nodes import gke_nodes
-from tests.sandbox.waiting import eventually, is_gone, owner
+from tests.support.waiting import eventually, is_gone, owner
 
 pytestmark = pytest.mark.slow
 FLEET = gke_nodes(2, 3, 5)

@@ -19,8 +19,8 @@ import pytest
 from moorage.model.errors import MoorageError
 from moorage_sandbox.postgres import Postgres
 from moorage_sandbox.programs import cache_dir, program
-from tests.cli.running import moorage, moorage_up
-from tests.sandbox.waiting import eventually, is_gone, owner
+from tests.support.commands import moorage, moorage_up
+from tests.support.waiting import eventually, is_gone, owner
 
 OWNER = """
 import os, sys

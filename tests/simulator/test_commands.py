@@ -18,8 +18,8 @@ from moorage.model.config import Config, Queue
 from moorage.model.fleet import GPU, PodSet
 from moorage.model.workload import WorkloadSpec
 from moorage_simulator.trace import write_trace
-from tests.cli.running import MOORAGE, ROOT, environment, eventually, moorage, moorage_up, refusal, succeed
-from tests.simulator.builders import HEADER, busy_days
+from tests.support.commands import MOORAGE, ROOT, environment, eventually, moorage, moorage_up, refusal, succeed
+from tests.support.traces import HEADER, busy_days
 
 TIERED = ROOT / "examples" / "tiered"
 

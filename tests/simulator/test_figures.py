@@ -4,7 +4,7 @@ from pytest import approx
 
 from moorage_simulator.report import Report
 from moorage_simulator.runs import LeftOut, Promise, Replay, Run
-from tests.simulator.builders import HOUR, job, setup_for
+from tests.support.traces import HOUR, job, setup_for
 
 WEEK = 7 * 24 * HOUR
 

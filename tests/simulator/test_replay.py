@@ -18,7 +18,7 @@ from moorage.model.config import (
     Terms,
 )
 from moorage.model.fleet import GPU, SUBBLOCK
-from tests.simulator.builders import HOUR, busy_days, job, played, spans
+from tests.support.traces import HOUR, busy_days, job, played, spans
 
 POLICIES = ["budgets", "fifo", "strict"]
 QUOTA = (ResourceGroup((FlavorQuota("any", (Quota(GPU, 8),)),)),)

@@ -5,8 +5,8 @@ import pytest
 from moorage.manifests.files import read_files
 from moorage.model.config import Budget, Queue, Settings, Terms
 from moorage.model.errors import MoorageError
-from tests.cli.running import ROOT
-from tests.simulator.builders import HOUR, job, setup_for
+from tests.support.commands import ROOT
+from tests.support.traces import HOUR, job, setup_for
 
 TIERED = list(read_files(sorted((ROOT / "examples/tiered/queues").iterdir())).config.objects())
 TREE = [

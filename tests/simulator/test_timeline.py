@@ -1,7 +1,7 @@
 from pytest import approx
 
 from moorage_simulator.timeline import edges_for, samples_of
-from tests.simulator.builders import busy_days, job, played
+from tests.support.traces import busy_days, job, played
 
 
 def totals(report):

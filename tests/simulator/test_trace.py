@@ -9,7 +9,7 @@ from moorage.model.fleet import BLOCK
 from moorage.model.value import replace
 from moorage_simulator.runs import Run, write_runs
 from moorage_simulator.trace import Job, read_trace, write_trace
-from tests.simulator.builders import HEADER, job
+from tests.support.traces import HEADER, job
 
 CLEAN = f"""{HEADER},min_runtime_s,priority,topology
 j2,vision,0,7200,2,8,,-5,block

@@ -4,9 +4,9 @@ import asyncio
 from functools import partial
 from pathlib import Path
 
-from moorage.channels import channel
 from moorage.model.errors import MoorageError
-from moorage.tls import Tls
+from moorage.rpc.channels import channel
+from moorage.rpc.tls import Tls
 from moorage.v1 import admission_pb2_grpc
 from moorage_k8s import stores
 from moorage_k8s.api import Api, connect

@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from http import HTTPStatus
 
-from moorage.manifests.fields import Field
-from moorage.manifests.selectors import tolerations
+from moorage.manifests.parsing.fields import Field
+from moorage.manifests.parsing.selectors import tolerations
 from moorage.model.fleet import Toleration
 from moorage.model.matching import NODE_NAME_FIELD
 from moorage.model.value import replace

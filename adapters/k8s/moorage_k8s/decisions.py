@@ -5,12 +5,12 @@ from collections.abc import Callable
 
 import grpc
 
-from moorage import wire
 from moorage.model.admission import WatchResponse
 from moorage.model.errors import MoorageError, Reason
 from moorage.model.value import replace
 from moorage.model.workload import Workload
-from moorage.statuses import error_of
+from moorage.rpc import wire
+from moorage.rpc.statuses import error_of
 from moorage.v1 import admission_pb2, admission_pb2_grpc
 from moorage_k8s.core.specs import SOURCE
 

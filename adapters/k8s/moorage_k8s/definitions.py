@@ -1,6 +1,6 @@
 """Kueue's and Moorage's kinds of configuration, and minimal definitions of them for clusters that have none."""
 
-from moorage.manifests import native
+from moorage.manifests.configuration import native
 from moorage_k8s.api import Resource
 from moorage_k8s.fields import Json
 

@@ -5,7 +5,7 @@ from datetime import datetime
 from typing import Any
 
 from moorage.manifests import keys
-from moorage.manifests.fields import Field
+from moorage.manifests.parsing.fields import Field
 from moorage.model.errors import MoorageError
 from moorage_k8s import marks
 from moorage_k8s.core.objects import Subject

@@ -5,8 +5,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from moorage.manifests import keys
-from moorage.manifests.config import read_config
-from moorage.manifests.fields import Field
+from moorage.manifests.configuration.config import read_config
+from moorage.manifests.parsing.fields import Field
 from moorage.manifests.workloads import destination_of
 from moorage.model.config import AdmissionCheck, ConfigObject, Queue
 from moorage.model.errors import MoorageError

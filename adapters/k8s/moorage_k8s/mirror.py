@@ -4,7 +4,6 @@ import asyncio
 from collections.abc import Iterable, Iterator, Sequence
 from typing import TypeVar
 
-from moorage import wire
 from moorage.model.admission import (
     DisruptionBudget,
     NamespaceQuota,
@@ -20,6 +19,7 @@ from moorage.model.errors import MoorageError, Reason
 from moorage.model.fleet import Node
 from moorage.model.value import replace
 from moorage.model.workload import WorkloadSpec
+from moorage.rpc import wire
 from moorage.v1 import admission_pb2, admission_pb2_grpc
 from moorage_k8s import metrics
 from moorage_k8s.core.objects import Slot

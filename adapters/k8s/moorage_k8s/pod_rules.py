@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from moorage.manifests.fields import Field
+from moorage.manifests.parsing.fields import Field
 from moorage.manifests.pod_terms import anti_affinity, is_known_from, pod_term
 from moorage.manifests.preferences import soft_terms
 from moorage.manifests.templates import hard_attraction_and_spread

@@ -8,9 +8,9 @@ from functools import lru_cache
 import msgspec
 
 from moorage.manifests import keys
-from moorage.manifests.fields import Field
+from moorage.manifests.parsing.fields import Field
+from moorage.manifests.parsing.selectors import tolerations
 from moorage.manifests.pods import ports_from, requests_from
-from moorage.manifests.selectors import tolerations
 from moorage.manifests.templates import node_affinity
 from moorage.model.errors import MoorageError
 from moorage.model.fleet import PodSet

@@ -9,12 +9,12 @@ from http import HTTPStatus
 
 import grpc
 
-from moorage import wire
-from moorage.manifests.config import config_ref, read_config
+from moorage.manifests.configuration.config import config_ref, read_config
 from moorage.model.admission import QueueStatus
 from moorage.model.config import AdmissionCheck, ConfigObject
 from moorage.model.errors import MoorageError
 from moorage.model.quantities import shown
+from moorage.rpc import wire
 from moorage.v1 import admission_pb2
 from moorage_k8s import definitions
 from moorage_k8s.api import ApiError, Resource

@@ -8,7 +8,7 @@ from typing import Any
 import grpc
 
 from moorage.model.errors import MoorageError, Reason
-from moorage.statuses import error_of
+from moorage.rpc.statuses import error_of
 from moorage_k8s.api import Api, ApiError
 from moorage_k8s.watches import Freshness
 

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 import msgspec
 
-from moorage.manifests.config import config_ref, read_config
+from moorage.manifests.configuration.config import config_ref, read_config
 from moorage.manifests.nodes import read_node
 from moorage.model.config import ObjectRef
 from moorage.model.errors import MoorageError

@@ -4,10 +4,10 @@ from collections import Counter
 from collections.abc import Callable, Iterable
 from typing import Generic, TypeVar
 
-from moorage.manifests import selectors
-from moorage.manifests.fields import Field
+from moorage.manifests.parsing import selectors
+from moorage.manifests.parsing.fields import Field
+from moorage.manifests.parsing.quantities import exact_quantity, resources
 from moorage.manifests.pods import never_preempts
-from moorage.manifests.quantities import exact_quantity, resources
 from moorage.manifests.templates import affinity_from
 from moorage.manifests.topology import constraint_keys
 from moorage.model.fleet import Requirement, Selector

@@ -11,7 +11,7 @@ from typing import Annotated
 
 import typer
 
-from moorage.manifests.fields import Field
+from moorage.manifests.parsing.fields import Field
 from moorage.model.access import GROUP, Grant, Role
 from moorage.model.errors import MoorageError, Reason
 from moorage.model.validation import require
@@ -41,22 +41,22 @@ File = Annotated[Path, typer.Option("--access", metavar="FILE", help="The access
 
 
 def _new_token(grant: Grant) -> tuple[str, Grant]:
-    from moorage.identities import digest_of
+    from moorage.rpc.identities import digest_of
 
     token = secrets.token_hex(32)
     return token, Grant(grant.subject, grant.role, grant.groups, digest_of(token))
 
 
 def _read(path: Path) -> tuple[Grant, ...]:
+    from moorage.manifests.configuration.grants import read_grants
     from moorage.manifests.files import content_of
-    from moorage.manifests.grants import read_grants
 
     return read_grants(content_of(path), str(path))
 
 
 def _write(path: Path, grants: list[Grant]) -> None:
     """In place and in one write, since a container may have mounted this very file."""
-    from moorage.manifests.grants import COLUMNS
+    from moorage.manifests.configuration.grants import COLUMNS
 
     text = io.StringIO()
     rows = ((each.subject, each.role.name.lower(), " ".join(each.groups), each.token_sha256) for each in grants)
@@ -72,7 +72,7 @@ def init(
     ] = None,
 ) -> None:
     """Make a private CA, the services' certificate, an access file and an admin's token."""
-    from moorage import tls
+    from moorage.rpc import tls
     from moorage_sandbox.certificates import Certificate
     from moorage_sandbox.host import write_private
 
@@ -103,7 +103,7 @@ def grant(
     no_token: Annotated[bool, typer.Option("--no-token", help="Kubernetes knows this person's token.")] = False,
 ) -> None:
     """Give a role in place of any earlier one. A person also gets a new token, which is printed once."""
-    from moorage.manifests.grants import grant_from, role_from
+    from moorage.manifests.configuration.grants import grant_from, role_from
 
     tokenless = no_token or name.startswith(GROUP)
     require(not (group and tokenless), "--group", "goes only with a token.")

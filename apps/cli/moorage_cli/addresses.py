@@ -2,8 +2,8 @@
 
 import socket
 
-from moorage.addresses import is_loopback, joined, replicas, split
 from moorage.model.errors import MoorageError, Reason
+from moorage.rpc.addresses import is_loopback, joined, replicas, split
 
 _EVERY_INTERFACE = ("0.0.0.0", "::")
 

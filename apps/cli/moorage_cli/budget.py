@@ -129,7 +129,7 @@ def set_(
     server: options.Server = options.ADMISSION,
 ) -> None:
     """Give a queue a budget, whatever its manifest says."""
-    from moorage.manifests.terms import budget
+    from moorage.manifests.configuration.terms import budget
 
     wanted = budget(argument("BUDGET", amount))
     expires_at_ms = moment_ms(argument("--until", until), argument("--for", lasting))

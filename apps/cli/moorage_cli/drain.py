@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from moorage.manifests.fields import quoted
+from moorage.manifests.parsing.fields import quoted
 from moorage.model.admission import NodeStatus
 from moorage.model.config import Config, Drain, ref_of
 from moorage.model.errors import MoorageError, Reason

@@ -12,9 +12,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 import grpc
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 
-from moorage.channels import PRIVATE, channel
-from moorage.serving import Server, Service, tune_interpreter
-from moorage.tls import Tls
+from moorage.rpc.channels import PRIVATE, channel
+from moorage.rpc.serving import Server, Service, tune_interpreter
+from moorage.rpc.tls import Tls
 from moorage_cli.addresses import dialable, reachable
 from moorage_cli.monitoring import monitoring
 from moorage_cli.security import Security

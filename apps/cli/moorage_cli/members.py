@@ -7,8 +7,8 @@ from typing import Annotated
 
 import typer
 
-from moorage.addresses import replicas
 from moorage.model.validation import at_most, require
+from moorage.rpc.addresses import replicas
 
 MAX_MEMBERS = 256
 _NAME = re.compile(r"[a-z0-9]([a-z0-9.-]{0,61}[a-z0-9])?")

@@ -3,8 +3,8 @@
 import time
 from datetime import datetime
 
-from moorage.manifests.durations import own_duration_ms
-from moorage.manifests.fields import Field, quoted
+from moorage.manifests.parsing.durations import own_duration_ms
+from moorage.manifests.parsing.fields import Field, quoted
 from moorage.model.validation import MAX_TIME_MS
 
 

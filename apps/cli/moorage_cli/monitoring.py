@@ -10,8 +10,8 @@ from aiohttp import web
 from aiohttp.http_exceptions import HttpProcessingError
 from prometheus_client.aiohttp import make_aiohttp_handler
 
-from moorage.addresses import joined, split
 from moorage.model.errors import MoorageError, Reason
+from moorage.rpc.addresses import joined, split
 from moorage_cli.security import Security
 
 if TYPE_CHECKING:

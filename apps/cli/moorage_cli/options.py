@@ -75,7 +75,7 @@ def check_kubeconfig(path: Path | None) -> None:
 
 def keep_history_ms(text: str | None) -> int:
     """0 for ever."""
-    from moorage.manifests.durations import own_duration_ms
+    from moorage.manifests.parsing.durations import own_duration_ms
     from moorage_cli.moments import argument
 
     field = argument("--keep-history", text)

@@ -4,8 +4,8 @@ import re
 import time
 from datetime import date, datetime, timedelta
 
-from moorage.manifests.durations import own_duration_ms
-from moorage.manifests.fields import quoted
+from moorage.manifests.parsing.durations import own_duration_ms
+from moorage.manifests.parsing.fields import quoted
 from moorage.model.errors import MoorageError, Reason
 from moorage.model.validation import MAX_TIME_MS, at_most, require
 from moorage_cli.moments import argument

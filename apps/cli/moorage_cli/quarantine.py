@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from moorage.manifests.fields import quoted
+from moorage.manifests.parsing.fields import quoted
 from moorage.model.errors import MoorageError, Reason
 from moorage_cli import options
 from moorage_cli.connecting import connect

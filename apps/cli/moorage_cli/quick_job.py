@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from math import ceil
 
 from moorage.manifests import keys
-from moorage.manifests.durations import own_duration_ms
-from moorage.manifests.fields import Field, Json, Reading
 from moorage.manifests.jobs import job_from
+from moorage.manifests.parsing.durations import own_duration_ms
+from moorage.manifests.parsing.fields import Field, Json, Reading
 from moorage.model.errors import MoorageError
 from moorage.model.federation import COPIED
 from moorage.model.fleet import GPU, SHORT_LEVELS

@@ -6,13 +6,13 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from moorage.addresses import MAX_PORT, joined, split
 from moorage.model.validation import require
+from moorage.rpc.addresses import MAX_PORT, joined, split
 from moorage_cli.addresses import check_listen
 
 if TYPE_CHECKING:
-    from moorage.identities import Identities
-    from moorage.tls import Tls
+    from moorage.rpc.identities import Identities
+    from moorage.rpc.tls import Tls
 
 _PEER_PORT_OFFSET = 10
 
@@ -49,8 +49,8 @@ def secured(
     require(access or not token_review, "--token-review", "says who calls, but gives no role. Give --access too.")
     if not (tls or access):
         return Security(insecure=insecure)
-    from moorage.identities import Identities
-    from moorage.tls import CA, tls_in
+    from moorage.rpc.identities import Identities
+    from moorage.rpc.tls import CA, tls_in
 
     return Security(
         tls_in(tls) if tls else None, Identities(access) if access else None, token_review, insecure, tls and tls / CA

@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from moorage.addresses import split
 from moorage.model.validation import require
+from moorage.rpc.addresses import split
 from moorage_cli import members, options, security
 from moorage_cli.addresses import checked
 from moorage_cli.logs import log_as_json
@@ -14,7 +14,7 @@ from moorage_cli.security import Security
 from moorage_cli.signals import run_until_stopped
 
 if TYPE_CHECKING:
-    from moorage.serving import Service
+    from moorage.rpc.serving import Service
     from moorage_cli.hosting import Services
 
 app = typer.Typer(help="Run one service.", no_args_is_help=True)

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from moorage.manifests.fields import advice, quoted
+from moorage.manifests.parsing.fields import advice, quoted
 from moorage.model.ledger import Usage
 from moorage.model.validation import require
 

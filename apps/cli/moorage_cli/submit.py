@@ -144,7 +144,7 @@ def submit(
     server: options.Server = options.ADMISSION,
 ) -> None:
     """Submit a gang of equal pods. Without --image it only holds nodes, until it is deleted."""
-    from moorage.manifests.durations import own_duration_ms
+    from moorage.manifests.parsing.durations import own_duration_ms
     from moorage_cli import quick_job
     from moorage_cli.moments import argument
 

@@ -16,8 +16,8 @@ from moorage_cli.logs import log_as_json
 from moorage_cli.signals import interrupt_on_stop, run_until_stopped
 
 if TYPE_CHECKING:
-    from moorage.serving import Service
-    from moorage.tls import Tls
+    from moorage.rpc.serving import Service
+    from moorage.rpc.tls import Tls
     from moorage_sandbox.postgres import Postgres
 
 log = logging.getLogger(__name__)

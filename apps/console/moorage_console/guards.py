@@ -4,8 +4,8 @@ from urllib.parse import urlsplit
 
 from aiohttp import web
 
-from moorage.addresses import is_loopback
 from moorage.model.errors import MoorageError, Reason
+from moorage.rpc.addresses import is_loopback
 
 HEADERS = {
     # Bars and tiles carry their sizes and colours as styles.

@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from moorage.manifests.durations import own_duration_ms
-from moorage.manifests.fields import Field
-from moorage.manifests.terms import budget as read_budget
+from moorage.manifests.configuration.terms import budget as read_budget
+from moorage.manifests.parsing.durations import own_duration_ms
+from moorage.manifests.parsing.fields import Field
 from moorage.model.admission import ApplyResponse, BudgetStatus, QueueStatus
 from moorage.model.config import Budget, BudgetChange, Config, ref_of
 from moorage.model.errors import MoorageError, Reason

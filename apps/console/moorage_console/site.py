@@ -13,10 +13,10 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 from prometheus_client import Counter, Histogram
 
-from moorage.channels import PRIVATE
 from moorage.client import Client
 from moorage.model.access import Caller, Role
 from moorage.model.errors import MoorageError, Reason
+from moorage.rpc.channels import PRIVATE
 from moorage_console import budgets, fleet, guards, line, overview, shares, story
 from moorage_console.rendering import STATIC, compile_templates, render
 from moorage_console.visits import Page, Redirect, Visit, link

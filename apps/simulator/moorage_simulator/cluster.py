@@ -2,14 +2,14 @@
 
 from collections.abc import Iterator, Sequence
 
-from moorage.deciding.journal import Journal
 from moorage.model.admission import ApplyRequest, ApplyResponse, SubmitResponse
 from moorage.model.errors import MoorageError, Reason
 from moorage.model.federation import FederateResponse
 from moorage.model.fleet import GPU, PodSet, TopologyRequest
 from moorage.model.workload import WorkloadSpec
+from moorage.store.journal import Journal
+from moorage_admission.core.queries.views import workload_view
 from moorage_admission.core.scheduler import Event, Link, Reply, Scheduler
-from moorage_admission.core.views import workload_view
 from moorage_placement.core.replica import Replica
 from moorage_simulator.setups import Setup
 from moorage_simulator.trace import Job

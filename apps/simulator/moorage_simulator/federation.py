@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator, Sequence
 
-from moorage.deciding.journal import Journal
 from moorage.model.admission import ApplyRequest, CancelRequest, ReportRequest, SubmitRequest
 from moorage.model.config import Config
 from moorage.model.errors import MoorageError, Reason
 from moorage.model.validation import require
 from moorage.model.value import replace
 from moorage.model.workload import WorkloadSpec
+from moorage.store.journal import Journal
 from moorage_admission.core.scheduler import Event
 from moorage_hub.core import hub
 from moorage_simulator.cluster import EPOCH_MS, Cluster, raise_refusal

@@ -5,7 +5,7 @@ Shares and terms are worked out here and not asked of admission, since a replay 
 
 from collections import defaultdict
 
-from moorage.manifests.fields import advice, quoted
+from moorage.manifests.parsing.fields import advice, quoted
 from moorage.model.config import Config, Queue
 from moorage.model.fleet import GPU
 from moorage_simulator.trace import Job

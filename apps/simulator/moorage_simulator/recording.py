@@ -2,13 +2,13 @@
 
 from collections.abc import Sequence
 
-from moorage.deciding.journal import Journal
 from moorage.model.admission import CancelRequest, WorkloadRef
 from moorage.model.ledger import Record
 from moorage.model.value import replace
 from moorage.model.workload import WorkloadSpec
+from moorage.store.journal import Journal
+from moorage_admission.core.events.samples import TakeSample
 from moorage_admission.core.scheduler import Event
-from moorage_admission.core.vitals import TakeSample
 from moorage_simulator.replay import Player
 from moorage_simulator.setups import Setup
 from moorage_simulator.trace import Job

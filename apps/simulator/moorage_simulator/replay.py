@@ -4,8 +4,6 @@ from collections.abc import Callable, Iterator, Sequence
 from heapq import heappop, heappush
 from typing import NamedTuple
 
-from moorage.deciding.journal import Journal
-from moorage.deciding.overload import MAX_SUBMIT
 from moorage.model.admission import (
     CancelRequest,
     Observation,
@@ -16,6 +14,8 @@ from moorage.model.admission import (
 )
 from moorage.model.ledger import HistoryEntry
 from moorage.model.workload import Funding, WorkloadSpec
+from moorage.store.journal import Journal
+from moorage.store.overload import MAX_SUBMIT
 from moorage_admission.core.scheduler import Event
 from moorage_simulator.cluster import EPOCH_MS, Cluster
 from moorage_simulator.federation import Federation

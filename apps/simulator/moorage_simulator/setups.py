@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from moorage.manifests.fields import advice, quoted
+from moorage.manifests.parsing.fields import advice, quoted
 from moorage.model.config import Config
 from moorage.model.fleet import DEFAULT_LEVELS, GPU, SHORT_LEVELS, Node
 from moorage.model.matching import unmatched_label

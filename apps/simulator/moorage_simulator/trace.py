@@ -7,9 +7,9 @@ from decimal import Decimal
 from pathlib import Path
 from typing import TextIO
 
-from moorage.manifests.fields import INT32, Field, quoted
 from moorage.manifests.files import content_of
-from moorage.manifests.tables import read_table, whole_number
+from moorage.manifests.parsing.fields import INT32, Field, quoted
+from moorage.manifests.parsing.tables import read_table, whole_number
 from moorage.model.errors import MoorageError, Reason
 from moorage.model.fleet import SHORT_LEVELS
 from moorage.model.validation import MAX_DURATION_MS, MAX_PODS

@@ -7,17 +7,18 @@ from dataclasses import replace as with_fields
 from itertools import chain
 from pathlib import Path
 
-from moorage.manifests import keys, kubernetes_shapes, kueue_settings, kueue_shapes, native, nodes, running
-from moorage.manifests.config import config_from
-from moorage.manifests.documents import read_objects
-from moorage.manifests.fields import Field, Reading, advice, quoted
+from moorage.manifests import keys, kubernetes_shapes, nodes, running
+from moorage.manifests.configuration import kueue_settings, kueue_shapes, native
+from moorage.manifests.configuration.config import config_from
 from moorage.manifests.jobs import job_from, jobset_from
 from moorage.manifests.labels import WORKLOAD_LABELS, labels_used_by, likely_spelling, unused_labels
+from moorage.manifests.parsing.documents import read_objects
+from moorage.manifests.parsing.fields import Field, Reading, advice, quoted
+from moorage.manifests.parsing.shapes import check_shape
+from moorage.manifests.parsing.tables import read_table
 from moorage.manifests.pod_groups import group_name, member_indexes, pod_from, pod_group_from
 from moorage.manifests.running import RunningPods, allocation_from, controller_of, gang_of
 from moorage.manifests.running_affinity import RunningAffinity
-from moorage.manifests.shapes import check_shape
-from moorage.manifests.tables import read_table
 from moorage.model.config import Config, ConfigObject, Route, Settings
 from moorage.model.errors import MoorageError, Reason
 from moorage.model.fleet import Node

@@ -3,7 +3,7 @@
 from dataclasses import replace as with_fields
 
 from moorage.manifests import keys
-from moorage.manifests.fields import Field, Reading
+from moorage.manifests.parsing.fields import Field, Reading
 from moorage.manifests.templates import Template, template_from
 from moorage.manifests.topology import constraint_keys, within_one_domain
 from moorage.manifests.workloads import workload_from

@@ -1,6 +1,6 @@
 """The fields of Kubernetes' own kinds, as deep as they bear on scheduling."""
 
-from moorage.manifests.shapes import Shape, names
+from moorage.manifests.parsing.shapes import Shape, names
 
 METADATA = names(
     """annotations creationTimestamp deletionGracePeriodSeconds deletionTimestamp finalizers generateName generation

@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable, Iterator
 from difflib import get_close_matches
 
 from moorage.manifests import keys
-from moorage.manifests.fields import Field
+from moorage.manifests.parsing.fields import Field
 from moorage.model.config import Route
 from moorage.model.errors import MoorageError
 from moorage.model.federation import COPIED

@@ -1,6 +1,6 @@
 """The features that a kubelet must declare before a pod that uses them may be bound to its node."""
 
-from moorage.manifests.fields import Field
+from moorage.manifests.parsing.fields import Field
 
 # A node that declares a feature is read as if it had this label, with the feature's name after it.
 FEATURE_LABEL = "declared-features.moorage.dev/"

@@ -2,11 +2,11 @@
 
 import re
 
-from moorage.manifests import selectors
-from moorage.manifests.fields import Field, Json, Reading
 from moorage.manifests.node_features import declared_features
-from moorage.manifests.quantities import quantity, resources
-from moorage.manifests.tables import whole_number
+from moorage.manifests.parsing import selectors
+from moorage.manifests.parsing.fields import Field, Json, Reading
+from moorage.manifests.parsing.quantities import quantity, resources
+from moorage.manifests.parsing.tables import whole_number
 from moorage.model.fleet import BLOCK, GPU, HOST, HOSTNAME, SUBBLOCK, Node
 from moorage.model.validation import MAX_QUANTITY, check_node
 

@@ -4,7 +4,7 @@ from collections import Counter
 from dataclasses import replace as with_fields
 
 from moorage.manifests import keys
-from moorage.manifests.fields import Field, Reading
+from moorage.manifests.parsing.fields import Field, Reading
 from moorage.manifests.templates import Template, template_from, unsupported_in
 from moorage.manifests.workloads import destination_of, workload_from
 from moorage.model.fleet import PodSet

@@ -4,9 +4,9 @@ from collections.abc import Mapping
 from functools import lru_cache
 from hashlib import blake2b
 
-from moorage.manifests import selectors
-from moorage.manifests.fields import Field
 from moorage.manifests.kubernetes_shapes import HARD
+from moorage.manifests.parsing import selectors
+from moorage.manifests.parsing.fields import Field
 from moorage.model.fleet import Requirement, Selector
 from moorage.model.matching import AFFINITY_TOKEN, selects
 from moorage.model.value import Value, fingerprint

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from functools import partial
 from hashlib import blake2b
 
-from moorage.manifests.fields import Field, Json
-from moorage.manifests.quantities import resources
+from moorage.manifests.parsing.fields import Field, Json
+from moorage.manifests.parsing.quantities import resources
 from moorage.model.matching import SIDE_A, TOKEN
 from moorage.model.value import Resources, fingerprint
 

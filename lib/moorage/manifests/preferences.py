@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator, Mapping
 
-from moorage.manifests import selectors
-from moorage.manifests.fields import Field
 from moorage.manifests.kubernetes_shapes import SOFT
+from moorage.manifests.parsing import selectors
+from moorage.manifests.parsing.fields import Field
 from moorage.manifests.pod_terms import PodTerm, is_known_from, pod_term
 from moorage.model.fleet import HOSTNAME, ZONE, Preference, Selector
 from moorage.model.matching import SIDE_A, selects

@@ -4,9 +4,9 @@ import re
 from collections.abc import Callable
 
 from moorage.manifests import keys
-from moorage.manifests.fields import INT32, Field, advice, quoted
+from moorage.manifests.parsing.fields import INT32, Field, advice, quoted
+from moorage.manifests.parsing.tables import whole_number
 from moorage.manifests.pod_groups import group_index, group_name
-from moorage.manifests.tables import whole_number
 from moorage.manifests.templates import template_from
 from moorage.model.errors import MoorageError
 from moorage.model.fleet import BLOCK, GPU, HOST, HOSTNAME, SUBBLOCK, PodSet, Ranks, TopologyRequest

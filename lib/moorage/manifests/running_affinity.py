@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from moorage.manifests.fields import Field
+from moorage.manifests.parsing.fields import Field
 from moorage.manifests.pod_terms import PodTerm, anti_affinity, pod_term
 from moorage.model.config import NAMESPACE_NAME_LABEL, Namespace
 from moorage.model.fleet import HOSTNAME, Node, PodSet, Requirement, Selector

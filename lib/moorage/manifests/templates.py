@@ -3,10 +3,11 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
-from moorage.manifests import keys, selectors
-from moorage.manifests.fields import Field
+from moorage.manifests import keys
 from moorage.manifests.kubernetes_shapes import HARD
 from moorage.manifests.node_features import needed_features
+from moorage.manifests.parsing import selectors
+from moorage.manifests.parsing.fields import Field
 from moorage.manifests.pod_terms import anti_affinity
 from moorage.manifests.pods import ports_from, requests_from
 from moorage.manifests.topology import topology_from, topology_origins

@@ -3,8 +3,8 @@
 import json
 
 from moorage.manifests import keys
-from moorage.manifests.fields import Field, advice
-from moorage.manifests.shapes import check_shape, names
+from moorage.manifests.parsing.fields import Field, advice
+from moorage.manifests.parsing.shapes import check_shape, names
 from moorage.model.fleet import Slice, TopologyRequest
 from moorage.model.value import replace
 

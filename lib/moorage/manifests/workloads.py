@@ -4,9 +4,9 @@ import re
 from collections.abc import Iterable, Iterator
 
 from moorage.manifests import keys
-from moorage.manifests.durations import duration_or_seconds_ms
-from moorage.manifests.fields import INT32, Field, Reading
 from moorage.manifests.labels import WORKLOAD_ANNOTATIONS, WORKLOAD_LABELS, idle_marks, route_label
+from moorage.manifests.parsing.durations import duration_or_seconds_ms
+from moorage.manifests.parsing.fields import INT32, Field, Reading
 from moorage.manifests.pods import never_preempts
 from moorage.manifests.preferences import preferences_from
 from moorage.manifests.templates import Template, unsupported_in

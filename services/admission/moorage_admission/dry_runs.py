@@ -12,10 +12,10 @@ from moorage.model.ledger import Record
 from moorage.model.placement import ProposeResponse
 from moorage.model.validation import require
 from moorage.model.value import replace
-from moorage.statuses import error_of
+from moorage.rpc.statuses import error_of
+from moorage.rpc.wire import decode, encode
 from moorage.v1 import placement_pb2, placement_pb2_grpc
-from moorage.wire import decode, encode
-from moorage_admission.core.rehearsal import Rehearsal
+from moorage_admission.core.queries.dry_run import Rehearsal
 
 T = TypeVar("T")
 _Copy = Callable[[], Awaitable[Record]]

@@ -9,12 +9,10 @@ from typing import Any, NamedTuple, TypeVar
 
 import grpc
 
-from moorage.deciding import overload, rights
-from moorage.deciding.rights import Signed
-from moorage.leading.commits import Commits
-from moorage.leading.ledger_link import LedgerLink
-from moorage.leading.published import Published
-from moorage.leading.sampling import sample_forever
+from moorage.leadership.commits import Commits
+from moorage.leadership.ledger_link import LedgerLink
+from moorage.leadership.read_cache import Published
+from moorage.leadership.sampling import sample_forever
 from moorage.model.access import Caller
 from moorage.model.admission import ApplyRequest, ApplyResponse, ReportRequest, SubmitRequest
 from moorage.model.errors import MoorageError, Reason
@@ -22,10 +20,12 @@ from moorage.model.federation import FederateRequest, FederateResponse
 from moorage.model.ledger import Record
 from moorage.model.placement import ProposeResponse
 from moorage.model.value import Value
+from moorage.store import authorization, overload
+from moorage.store.authorization import Signed
 from moorage_admission import metrics
-from moorage_admission.core.rehearsal import Rehearsal, snapshot, unbraked
+from moorage_admission.core.events.samples import TakeSample
+from moorage_admission.core.queries.dry_run import Rehearsal, snapshot, unbraked
 from moorage_admission.core.scheduler import Event, Link, Outcome, Scheduler
-from moorage_admission.core.vitals import TakeSample
 from moorage_admission.dry_runs import DryRuns
 from moorage_admission.placement_link import PlacementLink
 from moorage_admission.worker import Worker
@@ -137,12 +137,12 @@ class Engine:
     async def rehearse(self, request: ApplyRequest, caller: Caller | None) -> ApplyResponse:
         def copy() -> Record:
             if caller:
-                rights.check(self.scheduler.state, caller, request)
+                authorization.check(self.scheduler.state, caller, request)
             if self.scheduler.stalled:
                 raise MoorageError(Reason.UNAVAILABLE, self.scheduler.stalled)
             return snapshot(self.scheduler.state)
 
-        request = rights.stamped(caller, request) if caller else request
+        request = authorization.stamped(caller, request) if caller else request
         return await self._dry_runs.run(partial(self.look, copy), request, _now_ms())
 
     async def _look_ahead_forever(self) -> None:

@@ -6,10 +6,10 @@ from collections.abc import AsyncIterator
 import grpc
 
 from moorage.model.federation import FederateRequest
-from moorage.statuses import error_of
+from moorage.rpc.statuses import error_of
+from moorage.rpc.wire import decode, encode
 from moorage.v1 import federation_pb2 as pb
 from moorage.v1 import ledger_pb2
-from moorage.wire import decode, encode
 from moorage_admission.engine import Engine
 
 # News that comes within this time of an answer is sent together.

@@ -6,8 +6,8 @@ from prometheus_client import Counter, Gauge, Histogram
 
 from moorage.model.config import ADMISSIONS, EVICTIONS
 from moorage.model.ledger import Record
-from moorage_admission.core.quarantine import most_quarantined
 from moorage_admission.core.scheduler import Scheduler
+from moorage_admission.core.workloads.quarantine import most_quarantined
 
 STEP_SECONDS = Histogram("moorage_admission_step_seconds", "Time that the core took over one batch of events.")
 COMMIT_SECONDS = Histogram("moorage_admission_commit_seconds", "Time that one commit to the ledger took.")

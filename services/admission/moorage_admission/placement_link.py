@@ -6,13 +6,13 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 
 import grpc
 
-from moorage import parts
 from moorage.model.placement import ProposeRequest, ProposeResponse
 from moorage.model.value import replace
-from moorage.statuses import error_of
-from moorage.streams import feeding, raise_if_cancelled
+from moorage.rpc import chunks
+from moorage.rpc.statuses import error_of
+from moorage.rpc.streams import feeding, raise_if_cancelled
+from moorage.rpc.wire import decode, encode
 from moorage.v1 import placement_pb2, placement_pb2_grpc
-from moorage.wire import decode, encode
 from moorage_admission.core.scheduler import Event, Link
 
 log = logging.getLogger(__name__)
@@ -61,7 +61,7 @@ class PlacementLink:
             with feeding(call, messages()):
                 async with asyncio.timeout(None) as self._deadline:
                     self._post(Link.PLACEMENT_UP)
-                    async for response in parts.joined(call):
+                    async for response in chunks.joined(call):
                         self._deadline.reschedule(None)
                         self._post(decode(response, ProposeResponse))
         finally:

@@ -1,18 +1,18 @@
 """Answers the calls that read one cluster's workloads, nodes and queues."""
 
-from moorage import paging
-from moorage.deciding.history import MAX_INLINE_RANKS
-from moorage.leading.listings import Listings, named_page
+from moorage.leadership.listings import Listings, named_page
 from moorage.model.admission import WorkloadRef
 from moorage.model.errors import MoorageError, Reason
 from moorage.model.validation import require
 from moorage.model.workload import Workload
+from moorage.rpc import paging
+from moorage.rpc.wire import encode
+from moorage.store.history import MAX_INLINE_RANKS
 from moorage.v1 import admission_pb2 as pb
-from moorage.wire import encode
 from moorage_admission import metrics
-from moorage_admission.core import views
-from moorage_admission.core.abridging import abridged
-from moorage_admission.core.explain import explain
+from moorage_admission.core.federation.truncation import abridged
+from moorage_admission.core.queries import views
+from moorage_admission.core.queries.explain import explain
 from moorage_admission.engine import Engine
 
 

@@ -8,27 +8,27 @@ from typing import TypeVar
 import grpc
 from google.protobuf.message import Message
 
-from moorage.calls import Context, rpc
-from moorage.channels import channel
-from moorage.deciding.overload import MAX_SUBMIT
-from moorage.deciding.rights import Request, Signed
-from moorage.gate import CALLER
-from moorage.leading.leadership import Leadership
-from moorage.leading.servicers import LedServicer, led
+from moorage.leadership.election import Leadership
+from moorage.leadership.servicers import LedServicer, led
 from moorage.model import admission as model
 from moorage.model.errors import MoorageError, Reason
 from moorage.model.overview import GetFleetRequest, SearchWorkloadsRequest
 from moorage.model.validation import at_most
-from moorage.serving import SetHealth
-from moorage.tls import Tls
+from moorage.rpc.auth import CALLER
+from moorage.rpc.calls import Context, rpc
+from moorage.rpc.channels import channel
+from moorage.rpc.serving import SetHealth
+from moorage.rpc.tls import Tls
+from moorage.rpc.wire import decode, encode
+from moorage.store.authorization import Request, Signed
+from moorage.store.overload import MAX_SUBMIT
 from moorage.v1 import admission_pb2 as pb
 from moorage.v1 import federation_pb2, overview_pb2, shadow_pb2
-from moorage.wire import decode, encode
 from moorage_admission import hub_link, metrics
 from moorage_admission.core.scheduler import Link
 from moorage_admission.engine import Engine
 from moorage_admission.reads import Reads
-from moorage_admission.surveys import Surveys
+from moorage_admission.slow_queries import Surveys
 
 M = TypeVar("M", bound=Message)
 

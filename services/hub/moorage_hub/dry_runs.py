@@ -2,14 +2,14 @@
 
 import asyncio
 
-from moorage.deciding import edits
 from moorage.model.admission import ApplyRequest, ApplyResponse, Effect
 from moorage.model.errors import MoorageError, Reason
 from moorage.model.validation import require
 from moorage.model.value import replace
 from moorage.model.workload import WorkloadSpec
+from moorage.rpc.wire import decode, encode
+from moorage.store import edits
 from moorage.v1 import admission_pb2 as pb
-from moorage.wire import decode, encode
 from moorage_hub.core import requests, sums
 from moorage_hub.core.state import State, dispatch_of
 from moorage_hub.member_link import MemberLink

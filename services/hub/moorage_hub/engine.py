@@ -7,16 +7,16 @@ import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
-from moorage.deciding import overload
-from moorage.leading.commits import Commits
-from moorage.leading.ledger_link import LedgerLink
-from moorage.leading.listings import Listings
-from moorage.leading.published import Published
-from moorage.leading.sampling import sample_forever
+from moorage.leadership.commits import Commits
+from moorage.leadership.ledger_link import LedgerLink
+from moorage.leadership.listings import Listings
+from moorage.leadership.read_cache import Published
+from moorage.leadership.sampling import sample_forever
 from moorage.model.errors import MoorageError
 from moorage.model.ledger import Record
 from moorage.model.value import Value
-from moorage.tls import Tls
+from moorage.rpc.tls import Tls
+from moorage.store import overload
 from moorage_hub import metrics
 from moorage_hub.core import accounts
 from moorage_hub.core.hub import Event, Heard, Hub, Reply, TakeSample, only_asks

@@ -7,15 +7,15 @@ from typing import Any
 
 import grpc
 
-from moorage.channels import channel
 from moorage.model.errors import MoorageError, Reason
 from moorage.model.federation import FederateRequest, FederateResponse, RecountResponse
-from moorage.statuses import error_of
-from moorage.streams import feeding, raise_if_cancelled
-from moorage.tls import Tls
+from moorage.rpc.channels import channel
+from moorage.rpc.statuses import error_of
+from moorage.rpc.streams import feeding, raise_if_cancelled
+from moorage.rpc.tls import Tls
+from moorage.rpc.wire import decode, encode
 from moorage.v1 import admission_pb2_grpc
 from moorage.v1 import federation_pb2 as pb
-from moorage.wire import decode, encode
 from moorage_hub.core.hub import Closed, Event, Heard, Opened, Poll
 
 log = logging.getLogger(__name__)

@@ -9,13 +9,8 @@ from typing import Any, NoReturn, TypeVar
 import grpc
 from google.protobuf.message import Message
 
-from moorage.calls import Context, rpc
-from moorage.deciding import rights
-from moorage.deciding.overload import MAX_SUBMIT
-from moorage.deciding.rights import Request, Signed
-from moorage.gate import CALLER
-from moorage.leading.leadership import Leadership
-from moorage.leading.servicers import LedServicer, led
+from moorage.leadership.election import Leadership
+from moorage.leadership.servicers import LedServicer, led
 from moorage.model import admission as model
 from moorage.model.errors import MoorageError, Reason
 from moorage.model.federation import DeclareLostRequest
@@ -23,12 +18,17 @@ from moorage.model.overview import GetFleetRequest, SearchWorkloadsRequest
 from moorage.model.validation import at_most
 from moorage.model.value import replace
 from moorage.model.workload import Interval
-from moorage.serving import SetHealth
-from moorage.statuses import error_of
-from moorage.tls import Tls
+from moorage.rpc.auth import CALLER
+from moorage.rpc.calls import Context, rpc
+from moorage.rpc.serving import SetHealth
+from moorage.rpc.statuses import error_of
+from moorage.rpc.tls import Tls
+from moorage.rpc.wire import decode, encode
+from moorage.store import authorization
+from moorage.store.authorization import Request, Signed
+from moorage.store.overload import MAX_SUBMIT
 from moorage.v1 import admission_pb2 as pb
 from moorage.v1 import federation_pb2, ledger_pb2, overview_pb2, shadow_pb2
-from moorage.wire import decode, encode
 from moorage_hub import dry_runs, metrics
 from moorage_hub.core import losses
 from moorage_hub.core.hub import Lose
@@ -104,7 +104,7 @@ class HubService(LedServicer):
 
     def _check_rights(self, request: Request) -> None:
         if caller := CALLER.get():
-            rights.check(self._leading(writing=True).state, caller, request)
+            authorization.check(self._leading(writing=True).state, caller, request)
 
     @property
     def _surveys(self) -> Surveys:
@@ -122,7 +122,7 @@ class HubService(LedServicer):
         if not change.dry_run:
             engine.check_room(change.request_id, change.workloads)
             return encode(await self._call(change), pb.ApplyResponse)
-        change = rights.stamped(caller, change) if (caller := CALLER.get()) else change
+        change = authorization.stamped(caller, change) if (caller := CALLER.get()) else change
         self._check_rights(change)
         return encode(await dry_runs.run(engine.state, self._surveys.reachable(), change), pb.ApplyResponse)
 

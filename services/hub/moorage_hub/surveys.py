@@ -5,18 +5,18 @@ from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from typing import TypeVar
 
-from moorage import paging
-from moorage.deciding.search import Search
-from moorage.leading.listings import named_page
+from moorage.leadership.listings import named_page
 from moorage.model.admission import ExplainResponse, QueueStatus, WorkloadRef
 from moorage.model.errors import MoorageError, Reason
 from moorage.model.federation import CLUSTER_LEVEL
 from moorage.model.overview import Domain, GetFleetRequest, GetFleetResponse, SearchWorkloadsRequest
 from moorage.model.value import replace
 from moorage.model.workload import Workload
+from moorage.rpc import paging
+from moorage.rpc.wire import decode, encode
+from moorage.store.search import Search
 from moorage.v1 import admission_pb2 as pb
 from moorage.v1 import overview_pb2
-from moorage.wire import decode, encode
 from moorage_hub.core import sums
 from moorage_hub.core.members import PATIENCE_MS
 from moorage_hub.core.state import dispatch_of

@@ -9,7 +9,7 @@ from typing import Any, cast
 import asyncpg
 
 from moorage.model.errors import MoorageError, Reason
-from moorage.serving import SetHealth
+from moorage.rpc.serving import SetHealth
 from moorage_ledger import metrics, schema
 
 log = logging.getLogger(__name__)

@@ -7,7 +7,7 @@ from typing import Annotated
 import asyncpg
 from msgspec import Meta
 
-from moorage import paging
+from moorage.rpc import paging
 from moorage.v1 import ledger_pb2 as pb
 from moorage_ledger import objects
 from moorage_ledger.keys import key_of

@@ -6,9 +6,9 @@ from collections.abc import AsyncIterator
 
 import grpc
 
-from moorage import parts
-from moorage.calls import Context, rpc
-from moorage.serving import SetHealth
+from moorage.rpc import chunks
+from moorage.rpc.calls import Context, rpc
+from moorage.rpc.serving import SetHealth
 from moorage.v1 import ledger_pb2 as pb
 from moorage.v1 import ledger_pb2_grpc
 from moorage_ledger import leases, metrics, reads, samples, writes
@@ -80,7 +80,7 @@ class LedgerService(ledger_pb2_grpc.LedgerServicer):
         async with self._database.reading() as connection:
             async for record in reads.load(connection):
                 response = pb.LoadResponse(record=record)
-                for message in parts.split(response) if request.in_parts else (response,):
+                for message in chunks.split(response) if request.in_parts else (response,):
                     yield message
 
     @rpc

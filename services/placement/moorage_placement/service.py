@@ -12,12 +12,12 @@ from typing import TypeVar
 import grpc
 from prometheus_client import Counter, Histogram
 
-from moorage import parts
-from moorage.calls import Context, rpc
 from moorage.model.placement import Answer, PlaceRequest, PlaceResponse, ProposeRequest, ProposeResponse
-from moorage.serving import SetHealth
+from moorage.rpc import chunks
+from moorage.rpc.calls import Context, rpc
+from moorage.rpc.serving import SetHealth
+from moorage.rpc.wire import decode, encode
 from moorage.v1 import placement_pb2, placement_pb2_grpc
-from moorage.wire import decode, encode
 from moorage_placement.core.replica import Replica, as_proposal
 
 T = TypeVar("T")
@@ -118,5 +118,5 @@ class PlacementService(placement_pb2_grpc.PlacementServicer):
             quick = _is_light(request) and replica.size <= _FEW_NODES
             response = work(Event()) if quick else await self._in_thread(self._streams, work)
             if request.requests:
-                for part in parts.split(response) if request.in_parts else (response,):
+                for part in chunks.split(response) if request.in_parts else (response,):
                     yield part

@@ -10,11 +10,11 @@ from pathlib import Path
 
 import grpc
 
-from moorage.channels import channel
 from moorage.model.errors import Reason
 from moorage.model.federation import COPIED
-from moorage.statuses import error_of
-from moorage.tls import Tls
+from moorage.rpc.channels import channel
+from moorage.rpc.statuses import error_of
+from moorage.rpc.tls import Tls
 from moorage.v1 import admission_pb2_grpc
 from moorage_k8s.api import Api, ApiError, connect
 from moorage_k8s.courier.copies import origin_of

@@ -10,12 +10,12 @@ from datetime import UTC, datetime
 from http import HTTPStatus
 from typing import NamedTuple
 
-from moorage import wire
 from moorage.manifests import keys
 from moorage.model.admission import SubmitRequest
 from moorage.model.federation import COPIED
 from moorage.model.value import replace
 from moorage.model.workload import Dispatch, StopCause, Wish, Workload, WorkloadSpec, WorkloadState
+from moorage.rpc import wire
 from moorage.v1 import admission_pb2, admission_pb2_grpc
 from moorage_k8s import marks
 from moorage_k8s.api import NO_ANSWER, Api, ApiError

@@ -1,8 +1,8 @@
 """batch/v1 Jobs."""
 
 from moorage.manifests import keys
-from moorage.manifests.fields import Field, Reading
 from moorage.manifests.jobs import job_from
+from moorage.manifests.parsing.fields import Field, Reading
 from moorage.model.value import replace
 from moorage.model.workload import WorkloadSpec
 from moorage_k8s.api import JOBS

@@ -1,7 +1,7 @@
 """JobSets. Each replicated Job is a pod set, and each of its Jobs a squad."""
 
-from moorage.manifests.fields import Field, Reading
 from moorage.manifests.jobs import jobset_from
+from moorage.manifests.parsing.fields import Field, Reading
 from moorage.model.value import replace
 from moorage.model.workload import WorkloadSpec
 from moorage_k8s.api import Resource

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 
-from moorage.manifests.fields import Field, Reading
+from moorage.manifests.parsing.fields import Field, Reading
 from moorage.model.workload import WorkloadSpec
 from moorage_k8s.api import Resource
 from moorage_k8s.core.parts import Membership, Part

@@ -1,7 +1,7 @@
 """Pods that are queued on their own account: each by itself, or as a member of a gang."""
 
 from moorage.manifests import keys
-from moorage.manifests.fields import Field, Reading
+from moorage.manifests.parsing.fields import Field, Reading
 from moorage.manifests.pod_groups import group_index, group_name, pod_from
 from moorage.manifests.preferences import default_spread
 from moorage.model.value import replace

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 import msgspec
 
 from moorage.manifests import keys
-from moorage.manifests.fields import Field
+from moorage.manifests.parsing.fields import Field
 from moorage.model.errors import MoorageError
 from moorage.model.fleet import PodSet
 from moorage.model.value import fingerprint, replace

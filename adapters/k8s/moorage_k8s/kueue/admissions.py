@@ -6,7 +6,7 @@ from contextlib import suppress
 from copy import deepcopy
 
 from moorage.manifests import keys
-from moorage.manifests.config import read_config
+from moorage.manifests.configuration.config import read_config
 from moorage.manifests.pods import pod_requests
 from moorage.model.config import ConfigObject, Flavor, PriorityClass, Queue, Topology
 from moorage.model.errors import MoorageError

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from copy import deepcopy
 
 from moorage.manifests import keys
-from moorage.manifests.config import read_config
+from moorage.manifests.configuration.config import read_config
 from moorage.model.errors import MoorageError
 from moorage_k8s import definitions, marks
 from moorage_k8s.core.parts import Part

@@ -1,7 +1,7 @@
 """Reads the history that Kueue's admission fair sharing keeps in a LocalQueue's status."""
 
-from moorage.manifests.fields import Field
-from moorage.manifests.quantities import exact_quantity
+from moorage.manifests.parsing.fields import Field
+from moorage.manifests.parsing.quantities import exact_quantity
 from moorage.model.admission import PastUsage
 from moorage.model.errors import MoorageError
 from moorage_k8s.fields import Json

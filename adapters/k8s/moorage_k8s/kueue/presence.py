@@ -7,9 +7,9 @@ from functools import cache
 from http import HTTPStatus
 from typing import NamedTuple
 
-from moorage.manifests.fields import Field
-from moorage.manifests.kueue_settings import config_map_from
-from moorage.manifests.kueue_shapes import OF_THE_PROCESS
+from moorage.manifests.configuration.kueue_settings import config_map_from
+from moorage.manifests.configuration.kueue_shapes import OF_THE_PROCESS
+from moorage.manifests.parsing.fields import Field
 from moorage.model.config import Settings
 from moorage.model.errors import MoorageError, Reason
 from moorage_k8s.api import DEPLOYMENTS, LEASES, Api, ApiError, Resource

@@ -1,6 +1,6 @@
 """Writes what Kueue's Configuration comes to as a Settings object, which the adapter watches."""
 
-from moorage.manifests import native
+from moorage.manifests.configuration import native
 from moorage.model.config import SETTINGS_NAME, Settings, ShareRule
 from moorage_k8s import marks
 from moorage_k8s.fields import Json

@@ -3,10 +3,10 @@
 import asyncio
 from pathlib import Path
 
-from moorage.channels import channel
 from moorage.model.config import Settings, ref_of
 from moorage.model.errors import MoorageError
-from moorage.tls import Tls
+from moorage.rpc.channels import channel
+from moorage.rpc.tls import Tls
 from moorage.v1 import admission_pb2_grpc
 from moorage_k8s.api import Api, ApiError, connect
 from moorage_k8s.core.objects import Subject

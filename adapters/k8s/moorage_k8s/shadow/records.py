@@ -3,7 +3,7 @@
 import re
 
 from moorage.manifests import keys
-from moorage.manifests.fields import Field
+from moorage.manifests.parsing.fields import Field
 from moorage.manifests.pod_groups import sharing_domains
 from moorage.manifests.templates import Template, template_from
 from moorage.manifests.workloads import workload_from

@@ -9,14 +9,14 @@ from typing import Any
 
 import asyncpg
 
-from moorage.manifests.fields import Field
 from moorage.manifests.files import read_files
 from moorage.manifests.nodes import node_from
+from moorage.manifests.parsing.fields import Field
 from moorage.model.fleet import BLOCK, SUBBLOCK
 from moorage.model.ledger import Record
 from moorage.model.value import replace
+from moorage.rpc.wire import encode
 from moorage.v1 import ledger_pb2
-from moorage.wire import encode
 from moorage_ledger import leases, schema, writes
 from moorage_sandbox.postgres import Postgres
 from moorage_simulator.cluster import EPOCH_MS

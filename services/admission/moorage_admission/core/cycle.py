@@ -3,23 +3,32 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from moorage.deciding.tree import Ticket
 from moorage.model.placement import Answer, GangRequest, Plan, ProposeRequest, ProposeResponse, Refusal, RefusalCause
 from moorage.model.value import replace
-from moorage_admission.core import budgets, claims, evictions
-from moorage_admission.core.backlog import Lane, Signal
-from moorage_admission.core.barriers import fenced, funding_in_line
-from moorage_admission.core.elections import Elections
-from moorage_admission.core.errands import Errand
-from moorage_admission.core.flavors import QUOTA_ONLY
-from moorage_admission.core.fleet import CHANGES_PER_MESSAGE
-from moorage_admission.core.preemption import ways_for
-from moorage_admission.core.second_looks import SecondLooks
-from moorage_admission.core.slicing import Slicer
-from moorage_admission.core.state import State
-from moorage_admission.core.vacancies import Vacancies
-from moorage_admission.core.verdicts import Attempt, Blocked, Refusals, about_quota, most_hopeful, verdict, wait_for
-from moorage_admission.core.victim_check import flaw_in_start
+from moorage.store.queue_tree import Ticket
+from moorage_admission.core.checks.victim_check import flaw_in_start
+from moorage_admission.core.cluster.fleet import CHANGES_PER_MESSAGE
+from moorage_admission.core.planning.exclusions import fenced, funding_in_line
+from moorage_admission.core.planning.nominate import (
+    Attempt,
+    Blocked,
+    Refusals,
+    about_quota,
+    most_hopeful,
+    verdict,
+    wait_for,
+)
+from moorage_admission.core.planning.placement_request import Errand
+from moorage_admission.core.planning.unplaced_ranks import Vacancies
+from moorage_admission.core.policy.budget import budget_scores
+from moorage_admission.core.policy.budget.starts import Slicer
+from moorage_admission.core.policy.quota.preemption import ways_for
+from moorage_admission.core.policy.quota.preemption_retry import SecondLooks
+from moorage_admission.core.policy.quota.reservation_choice import Elections
+from moorage_admission.core.queue.backlog import Lane, Signal
+from moorage_admission.core.queue.flavors import QUOTA_ONLY
+from moorage_admission.core.state.state import State
+from moorage_admission.core.workloads import evictions, starting
 
 MAX_BATCH = 256
 # A batch that ran out of workloads does not shrink the next below this, so that each burst need not start from one.
@@ -118,7 +127,7 @@ class Cycle:
             self._slicers = [Slicer(state, each, self.refusals) for each in state.tree.values() if each.sliced]
         if state.brakes.admissions_paused:
             for holder in (each for each in state.tree.values() if each.sliced):
-                budgets.record_owed(state, holder)
+                budget_scores.record_owed(state, holder)
             return []
         # Those behind a refused gang get their turn before it is tried again, or steady churn would starve them.
         self._open_gates(everything=not self._cut_short)
@@ -233,14 +242,16 @@ class Cycle:
         refusal = answer.refusal or Refusal(RefusalCause.OUT_OF_TIME)
         if answer.plan:
             flaw = self._flaw(ask, answer.plan)
-            if flaw is None and claims.is_turned_back(state, state.workloads[ticket.uid], attempt.option, answer.plan):
+            if flaw is None and starting.is_turned_back(
+                state, state.workloads[ticket.uid], attempt.option, answer.plan
+            ):
                 return False
             if flaw is None and attempt.way and (held := evictions.hold_plan(state, ticket.uid, answer.plan)):
                 lane.refused[attempt.way.key] = held
                 return False
             if flaw is None:
                 why = attempt.way.why if attempt.way else ""
-                claims.take(
+                starting.take(
                     state, state.workloads[ticket.uid], lane, attempt.option, answer.plan, why, funding_in_line(lane)
                 )
                 lane.bucket.wait = None

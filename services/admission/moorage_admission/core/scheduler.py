@@ -4,11 +4,6 @@ from collections.abc import Callable, Iterable, Sequence
 from enum import Enum, auto
 from typing import NamedTuple
 
-from moorage.deciding import overload, rights
-from moorage.deciding.books import HUB_NOTE, changed
-from moorage.deciding.journal import Journal
-from moorage.deciding.receipts import R, Receipts
-from moorage.deciding.rights import Request, Signed
 from moorage.model.access import Caller
 from moorage.model.admission import (
     ApplyRequest,
@@ -30,14 +25,21 @@ from moorage.model.federation import FederateRequest, FederateResponse
 from moorage.model.ledger import Record
 from moorage.model.placement import ProposeRequest, ProposeResponse
 from moorage.model.value import Value
-from moorage_admission.core import claims, moves, requests, reserving, timeouts, vitals
+from moorage.store import authorization, overload
+from moorage.store.authorization import Request, Signed
+from moorage.store.idempotency import R, Receipts
+from moorage.store.journal import Journal
+from moorage.store.store import HUB_NOTE, changed
 from moorage_admission.core.cycle import Cycle
-from moorage_admission.core.deadlines import CATCH_UP_MS
-from moorage_admission.core.membership import Membership
-from moorage_admission.core.mirror import Mirror
-from moorage_admission.core.shadow.following import IDLE, Outlook
-from moorage_admission.core.state import State
-from moorage_admission.core.turns import Turns
+from moorage_admission.core.events import requests, samples, timeouts
+from moorage_admission.core.events.cluster_sync import Mirror
+from moorage_admission.core.federation.member import Membership
+from moorage_admission.core.planning import reserving
+from moorage_admission.core.shadow.follow import IDLE, Outlook
+from moorage_admission.core.state.deadlines import CATCH_UP_MS
+from moorage_admission.core.state.state import State
+from moorage_admission.core.workloads import migration, starting
+from moorage_admission.core.workloads.deferred_evictions import Turns
 
 
 class Link(Enum):
@@ -53,7 +55,7 @@ class Link(Enum):
 # A step that comes this much after it was due follows a freeze, or a jump of the clock.
 _LATE_MS = 5_000
 
-Event = Request | Signed | SyncRequest | FederateRequest | ProposeResponse | Link | vitals.TakeSample | Outlook
+Event = Request | Signed | SyncRequest | FederateRequest | ProposeResponse | Link | samples.TakeSample | Outlook
 Reply = Value | MoorageError | None
 
 
@@ -149,8 +151,8 @@ class Scheduler:
             timeouts.expire(state)
             self._turns.take()
             if not state.brakes.admissions_paused:
-                claims.settle(state)
-                moves.settle(state)
+                starting.settle(state)
+                migration.settle(state)
             reserving.tend(state)
             for uid in state.namespace_quotas.take_woken(state.now_ms):
                 state.put(changed(state.workloads[uid], wait=None))
@@ -167,7 +169,7 @@ class Scheduler:
     def _handle(self, event: Event) -> Value | None:
         match event:
             case Signed(caller, request):
-                return self._serve(rights.stamped(caller, request), caller)
+                return self._serve(authorization.stamped(caller, request), caller)
             case SyncRequest():
                 return self.mirror.sync(event)
             case FederateRequest():
@@ -175,9 +177,9 @@ class Scheduler:
             case ProposeResponse():
                 # Plans made before the view became partial are dropped, and asked for again.
                 self._cycle.settle(event if self.mirror.trusted else ProposeResponse())
-            case vitals.TakeSample():
+            case samples.TakeSample():
                 if self.mirror.trusted and self._ledger_up:
-                    vitals.take(self.state, event)
+                    samples.take(self.state, event)
             case Outlook():
                 self.shadow.foresee(event)
             case Link.ADAPTER_RESET:

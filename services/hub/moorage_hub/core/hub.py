@@ -4,10 +4,6 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import islice
 from typing import NamedTuple
 
-from moorage.deciding import rights
-from moorage.deciding.journal import Journal
-from moorage.deciding.receipts import R, Receipts
-from moorage.deciding.rights import Request, Signed
 from moorage.model import admission as api
 from moorage.model.access import Caller
 from moorage.model.config import Config
@@ -23,6 +19,10 @@ from moorage.model.federation import (
 from moorage.model.ledger import Record
 from moorage.model.value import Value, replace
 from moorage.model.workload import Interval, Origin
+from moorage.store import authorization
+from moorage.store.authorization import Request, Signed
+from moorage.store.idempotency import R, Receipts
+from moorage.store.journal import Journal
 from moorage_hub.core import accounts, lifecycle, losses, news, requests
 from moorage_hub.core.inquiries import Inquiries
 from moorage_hub.core.members import CUT_OFF_MS, Member
@@ -189,7 +189,7 @@ class Hub:
         state, members = self.state, self.state.members
         match event:
             case Signed(caller, request):
-                return self._serve(rights.stamped(caller, request), caller)
+                return self._serve(authorization.stamped(caller, request), caller)
             case Lose():
                 return self.receipts.once(event.request, DeclareLostResponse, lambda: losses.declare(state, *event))
             case Opened(name):

@@ -7,9 +7,9 @@ even asked, but given workloads on trial.
 
 from typing import NamedTuple
 
-from moorage.deciding.books import changed
 from moorage.model.federation import COPIED, Offer, Prospect
 from moorage.model.workload import Wait, WaitCause, Wish, Workload
+from moorage.store.store import changed
 from moorage_hub.core import lifecycle
 from moorage_hub.core.members import PATIENCE_MS, PROMPT_MS, Member
 from moorage_hub.core.state import State

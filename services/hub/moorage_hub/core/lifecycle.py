@@ -1,10 +1,10 @@
 """The ways in which a workload goes to a member, comes back to the hub, or ends there."""
 
-from moorage.deciding.books import changed
-from moorage.deciding.routes import first_queue
 from moorage.model.federation import Stay
 from moorage.model.value import replace
 from moorage.model.workload import Stop, Wait, WaitCause, Wish, Workload, WorkloadState, WorkloadStatus
+from moorage.store.routes import first_queue
+from moorage.store.store import changed
 from moorage_hub.core.members import Member
 from moorage_hub.core.state import State, dispatch_of, is_held, redispatched
 

@@ -2,10 +2,10 @@
 
 from collections.abc import Mapping
 
-from moorage.deciding.tallies import TallyKeeper
 from moorage.model.federation import FederateRequest, FederateResponse
 from moorage.model.ledger import Sample
 from moorage.model.workload import Origin, WorkloadSpec
+from moorage.store.remote_usage import TallyKeeper
 
 # A member that has not answered in this time is not asked first, and after the second it is not waited for.
 PROMPT_MS, PATIENCE_MS = 100, 3_000

@@ -3,9 +3,9 @@
 from collections.abc import Iterator, Sequence
 from itertools import islice
 
-from moorage.deciding.tree import Ticket
 from moorage.model.federation import Offer, Prospect
 from moorage.model.workload import Wish, Workload
+from moorage.store.queue_tree import Ticket
 from moorage_hub.core.members import PATIENCE_MS, Member
 from moorage_hub.core.state import Line, State, dispatch_of, redispatched
 

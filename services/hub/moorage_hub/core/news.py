@@ -1,9 +1,9 @@
 """Takes in what a member says of its stays."""
 
-from moorage.deciding.books import changed
 from moorage.model.federation import StayNews
 from moorage.model.value import replace
 from moorage.model.workload import Wish, Workload, WorkloadState, WorkloadStatus
+from moorage.store.store import changed
 from moorage_hub.core import lifecycle
 from moorage_hub.core.members import Member
 from moorage_hub.core.state import State, dispatch_of

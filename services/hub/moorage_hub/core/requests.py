@@ -1,8 +1,5 @@
 """Carries out the calls with which clients change things at the hub."""
 
-from moorage.deciding import edits, history, overload
-from moorage.deciding.books import changed
-from moorage.deciding.problems import problem_of, problems_in
 from moorage.model.admission import (
     ApplyRequest,
     ApplyResponse,
@@ -26,6 +23,9 @@ from moorage.model.errors import MoorageError, Reason
 from moorage.model.validation import about, at_most, check_observation, require
 from moorage.model.value import replace
 from moorage.model.workload import Wish, Workload, WorkloadSpec, WorkloadState
+from moorage.store import edits, history, overload
+from moorage.store.problems import problem_of, problems_in
+from moorage.store.store import changed
 from moorage_hub.core import lifecycle
 from moorage_hub.core.members import Member
 from moorage_hub.core.state import State, dispatch_of

@@ -7,10 +7,6 @@ from typing import Any, NamedTuple
 
 from sortedcontainers import SortedList
 
-from moorage.deciding import history, overload
-from moorage.deciding.books import HUB_NOTE, Books, changed, new_uid
-from moorage.deciding.routes import first_queue
-from moorage.deciding.tree import Ticket, grow
 from moorage.model.config import ConfigObject, ObjectRef, ref_of
 from moorage.model.errors import MoorageError, Reason
 from moorage.model.federation import COPIED
@@ -18,6 +14,10 @@ from moorage.model.ledger import Record
 from moorage.model.value import fingerprint, replace
 from moorage.model.workload import Dispatch, WaitCause, Wish, Workload, WorkloadSpec
 from moorage.model.workload import WorkloadState as S
+from moorage.store import history, overload
+from moorage.store.queue_tree import Ticket, grow
+from moorage.store.routes import first_queue
+from moorage.store.store import HUB_NOTE, Books, changed, new_uid
 from moorage_hub.core.members import Member
 
 _TERM_NOTE = "term"

@@ -16,7 +16,7 @@ from moorage.model.shadow import (
     Spread,
 )
 from moorage.model.value import replace
-from moorage_admission.core.state import State
+from moorage_admission.core.state.state import State
 
 T = TypeVar("T")
 

@@ -1,0 +1,117 @@
+"""Answers the calls that list and watch workloads, in pages that fit gRPC's default message size."""
+
+import asyncio
+import time
+from bisect import bisect_right
+from collections.abc import AsyncIterator, Callable
+from contextlib import suppress
+from typing import TypeVar
+
+from google.protobuf.message import Message
+from prometheus_client import Counter
+
+from moorage.leadership.read_cache import Published
+from moorage.model.admission import WorkloadRef
+from moorage.model.errors import MoorageError, Reason
+from moorage.model.overview import Match, SearchWorkloadsRequest
+from moorage.model.value import replace
+from moorage.model.workload import Workload
+from moorage.rpc import paging
+from moorage.rpc.wire import encode
+from moorage.store.search import Search
+from moorage.store.store import Books
+from moorage.v1 import admission_pb2 as pb
+from moorage.v1 import overview_pb2, workload_pb2
+
+HEARTBEAT_S = 10
+SLOW_WATCHER_S = 30
+
+M = TypeVar("M", bound=Message)
+
+
+def _start(token: str) -> str:
+    return paging.position_in(token, str) if token else ""
+
+
+def named_page(names: list[str], size: int, token: str, message_for: Callable[[str], M]) -> tuple[list[M], str]:
+    """`names` are in order."""
+    first, size = bisect_right(names, _start(token)), paging.page_size(size)
+    messages, last = paging.page_of(names[first : first + size + 1], size, message_for)
+    return messages, paging.token_for(last) if last else ""
+
+
+class Listings:
+    def __init__(self, books: Books, published: Published, slow_watchers: Counter) -> None:
+        self._books, self._published, self._slow_watchers = books, published, slow_watchers
+
+    def _view(self, workload: Workload) -> Workload:
+        return workload
+
+    def message(self, workload: Workload) -> workload_pb2.Workload:
+        view = self._view(workload)
+        encoded = self._published.messages.get(workload.status.revision) if view is workload else None
+        return encode(view, workload_pb2.Workload) if encoded is None else encoded
+
+    def _committed(self, ref: WorkloadRef) -> Workload:
+        workload = self._published.by_uid.get(self._books.find(ref).spec.uid)
+        if workload is None:
+            raise MoorageError(Reason.NOT_FOUND, "the workload is not stored yet.")
+        return workload
+
+    def workload(self, ref: WorkloadRef) -> pb.GetWorkloadResponse:
+        return pb.GetWorkloadResponse(workload=self.message(self._committed(ref)))
+
+    def workloads(self, request: pb.ListWorkloadsRequest) -> pb.ListWorkloadsResponse:
+        by_uid, namespace, queue = self._published.by_uid, request.namespace, request.queue
+        states = set(map(int, request.states))
+        candidates = (by_uid[uid] for uid in by_uid.irange(_start(request.page_token), inclusive=(False, True)))
+        matches = (
+            each
+            for each in candidates
+            if namespace in ("", each.spec.namespace)
+            and queue in ("", each.spec.queue, each.status.queue)
+            and (not states or each.status.state in states)
+        )
+        messages, last = paging.page_of(matches, paging.page_size(request.page_size), self.message)
+        token = paging.token_for(last.spec.uid) if last else ""
+        return pb.ListWorkloadsResponse(workloads=messages, next_page_token=token, revision=self._published.revision)
+
+    async def found(self, search: Search, request: SearchWorkloadsRequest) -> overview_pb2.SearchWorkloadsResponse:
+        def match(each: Match) -> overview_pb2.Match:
+            return overview_pb2.Match(
+                workload=self.message(each.workload), place=each.place, quota_queue=each.quota_queue
+            )
+
+        skipped, size = paging.skipped(request.page_token), paging.page_size(request.page_size)
+        found = await asyncio.to_thread(search.search, skipped, size)
+        response = encode(replace(found, matches=()), overview_pb2.SearchWorkloadsResponse)
+        response.matches.extend(paging.page_of(found.matches, size, match)[0])
+        if skipped + len(response.matches) < found.total:
+            response.next_page_token = paging.token_for(skipped + len(response.matches))
+        return response
+
+    async def watch(self, request: pb.WatchRequest) -> AsyncIterator[pb.WatchResponse]:
+        published, revision, source = self._published, request.revision, request.source
+        if not 0 <= revision <= published.revision:
+            raise MoorageError(Reason.REVISION_EXPIRED, "is not known here. Start again from 0.", field="revision")
+        if 0 < revision < published.forgotten:
+            raise MoorageError(Reason.REVISION_EXPIRED, "is too old. Start again from 0.", field="revision")
+        # One that starts from nothing cannot miss an end that came before it did.
+        began = revision or published.revision
+        while True:
+            if published.forgotten > max(revision, began):
+                raise MoorageError(
+                    Reason.REVISION_EXPIRED, "has fallen too far behind. Start again from 0.", field="revision"
+                )
+            changes = (each for each in published.after(revision) if source in ("", each.spec.source))
+            messages, last = paging.page_of(changes, paging.DEFAULT_PAGE_SIZE, self.message)
+            revision = last.status.revision if last else published.revision
+            offered_at = time.monotonic()
+            yield pb.WatchResponse(workloads=messages, revision=revision, caught_up=last is None)
+            if time.monotonic() - offered_at > SLOW_WATCHER_S:
+                self._slow_watchers.inc()
+                message = f"this watcher read nothing for {SLOW_WATCHER_S} s. Resume from its last revision."
+                raise MoorageError(Reason.UNAVAILABLE, message)
+            with suppress(TimeoutError):
+                async with asyncio.timeout(HEARTBEAT_S):
+                    await published.wait_past(revision)

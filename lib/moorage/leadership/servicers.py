@@ -1,0 +1,47 @@
+"""What admission and the hub serve alike."""
+
+import inspect
+from collections.abc import AsyncIterator, Callable
+from contextlib import aclosing
+from functools import partial, wraps
+from typing import Any, cast
+
+import grpc
+
+from moorage.leadership.election import Leadership
+from moorage.model.access import Caller, Role
+from moorage.rpc.auth import CALLER
+from moorage.rpc.calls import Context, Handler, rpc
+from moorage.v1 import admission_pb2 as pb
+from moorage.v1 import admission_pb2_grpc
+
+
+class LedServicer(admission_pb2_grpc.AdmissionServicer):
+    name = "moorage.v1.Admission"
+    leadership: Leadership[Any]
+
+    def register(self, server: grpc.aio.Server) -> None:
+        admission_pb2_grpc.add_AdmissionServicer_to_server(self, server)
+
+    @rpc
+    async def GetCaller(self, request: pb.GetCallerRequest, context: Context) -> pb.GetCallerResponse:
+        caller = CALLER.get() or Caller("", Role.ADMIN)
+        return pb.GetCallerResponse(name=caller.name, role=caller.role.name.lower(), groups=caller.groups)
+
+
+def led(handler: Handler) -> Handler:
+    """Makes a servicer method a call that only the leader serves. A standby passes it on."""
+
+    async def unary(service: LedServicer, request: object, context: Context) -> object:
+        here = partial(handler, service, request, context)
+        return await service.leadership.answer(handler.__name__, here, request, context)
+
+    async def streaming(service: LedServicer, request: object, context: Context) -> AsyncIterator[object]:
+        here = partial(handler, service, request, context)
+        responses: Any = service.leadership.stream(handler.__name__, here, request, context)
+        async with aclosing(responses):
+            async for response in responses:
+                yield response
+
+    wrapper: Callable[..., object] = streaming if inspect.isasyncgenfunction(handler) else unary
+    return rpc(cast(Handler, wraps(handler)(wrapper)))

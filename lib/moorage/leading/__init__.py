@@ -1,1 +1,0 @@
-"""What makes one of several replicas the only writer of a ledger. It is no public API."""

@@ -1,0 +1,103 @@
+"""Reads an object of any kind that configures a cluster."""
+
+from collections.abc import Callable
+
+from moorage.manifests import keys
+from moorage.manifests.configuration import kueue_checks, kueue_queues, kueue_shapes, native, terms
+from moorage.manifests.configuration.parts import Parts, Table, plain_name
+from moorage.manifests.labels import idle_marks
+from moorage.manifests.parsing import selectors
+from moorage.manifests.parsing.fields import INT32, Field, Json, Reading
+from moorage.manifests.parsing.shapes import check_shape
+from moorage.manifests.pods import never_preempts
+from moorage.model.config import (
+    KINDS,
+    AdmissionCheck,
+    ConfigObject,
+    Flavor,
+    Namespace,
+    ObjectRef,
+    PriorityClass,
+    Provisioner,
+    Queue,
+    Route,
+    Settings,
+    Topology,
+)
+from moorage.model.errors import MoorageError
+
+_SHAPES = kueue_shapes.SHAPES | native.SHAPES
+_PROVISIONING_CLASS = f"{keys.MOORAGE}provisioning-class"
+_FLAVOR: Table = {
+    "nodeLabels": ("node_labels", Field.texts),
+    "nodeTaints": ("node_taints", selectors.taints),
+    "tolerations": ("tolerations", selectors.tolerations),
+    "topologyName": ("topology", Field.text),
+}
+
+
+def _take_topology(parts: Parts) -> None:
+    levels = parts.root["spec"]["levels"].required()
+    parts.set("levels", tuple(level["nodeLabel"].required().text() for level in levels.items()), levels)
+
+
+def _take_flavor(parts: Parts) -> None:
+    parts.take(parts.root["spec"], _FLAVOR)
+    parts.take(parts.root["metadata"]["annotations"], {_PROVISIONING_CLASS: ("provisioning_class", Field.text)})
+
+
+def _take_priority_class(parts: Parts) -> None:
+    value = parts.root["value"].required()
+    parts.set("value", value.integer(least=-INT32 - 1), value)
+    parts.take(parts.root, {"globalDefault": ("global_default", Field.flag)})
+    parts.take(parts.root, {"preemptionPolicy": ("never_preempts", never_preempts)})
+
+
+_READERS: dict[str, tuple[type[ConfigObject], Callable[[Parts], None]]] = {
+    "Topology": (Topology, _take_topology),
+    "ResourceFlavor": (Flavor, _take_flavor),
+    "AdmissionCheck": (AdmissionCheck, kueue_checks.take_admission_check),
+    "ProvisioningRequestConfig": (Provisioner, kueue_checks.take_provisioner),
+    "Cohort": (Queue, kueue_queues.take_cohort),
+    "ClusterQueue": (Queue, kueue_queues.take_cluster_queue),
+    "LocalQueue": (Queue, kueue_queues.take_local_queue),
+    "WorkloadPriorityClass": (PriorityClass, _take_priority_class),
+    "PriorityClass": (PriorityClass, _take_priority_class),
+    "Namespace": (Namespace, lambda parts: parts.take(parts.root["metadata"], {"labels": ("labels", Field.texts)})),
+    "Queue": (Queue, native.take_queue),
+    "Route": (Route, native.take_route),
+    "Settings": (Settings, native.take_settings),
+}
+
+
+def _ref(root: Field) -> ObjectRef:
+    kind, meta = root["kind"].text(), root["metadata"]
+    value_type, name = _READERS[kind][0], plain_name(meta["name"])
+    if kind == "LocalQueue":
+        name = f"{plain_name(meta['namespace'], 'default')}/{name}"
+    return ObjectRef(KINDS[value_type], f"{kind}/{name}" if value_type in (Queue, PriorityClass) else name)
+
+
+def config_from(root: Field) -> Reading[ConfigObject]:
+    kind = root["kind"].text()
+    value_type, take = _READERS[kind]
+    parts = Parts(root, check_shape(root, _SHAPES.get(kind)))
+    if value_type is Queue and kind != "Queue":
+        parts.warnings += idle_marks(root, annotations=terms.ANNOTATIONS.values())
+        terms.take_from_annotations(parts)
+    # Any label of a namespace may be one that a selector looks at.
+    elif value_type is not Namespace:
+        parts.warnings += idle_marks(root, annotations=(_PROVISIONING_CLASS,) if value_type is Flavor else ())
+    take(parts)
+    return parts.build(value_type, _ref(root).name)
+
+
+def config_ref(item: Json) -> ObjectRef:
+    """What admission calls the object, which is known even if its spec is invalid."""
+    return _ref(Field(item))
+
+
+def read_config(item: Json) -> tuple[ConfigObject, tuple[MoorageError, ...]]:
+    """The object's value, and a warning for each setting that Moorage does not act on."""
+    reading = config_from(Field(item))
+    return reading.value, reading.warnings

@@ -1,0 +1,1 @@
+"""Serving and calling gRPC: channels, TLS, authentication, errors, paging and conversion."""

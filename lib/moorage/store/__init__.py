@@ -1,0 +1,1 @@
+"""What admission and the hub both keep and decide: workloads, configuration, the queue tree and rights. No I/O."""

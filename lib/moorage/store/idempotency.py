@@ -1,0 +1,85 @@
+"""Makes a repeated request act once, by keeping its response for a while."""
+
+from collections import OrderedDict
+from collections.abc import Callable, Iterable
+from hashlib import blake2b
+from typing import Protocol, TypeVar
+
+import msgspec
+
+from moorage.model.access import Caller
+from moorage.model.errors import MoorageError, Reason
+from moorage.model.ledger import Receipt
+from moorage.model.validation import at_most, check_text
+from moorage.model.value import Value, fingerprint
+from moorage.store import authorization
+from moorage.store.store import Books
+
+KEPT_MS = 3_600_000
+MAX_REQUEST_ID = 128
+_DIGEST_BYTES = 16
+_OVERHEAD_BYTES = 350
+
+R = TypeVar("R", bound=Value)
+
+
+class Retryable(Protocol):
+    @property
+    def request_id(self) -> str: ...
+
+
+def _size(receipt: Receipt) -> int:
+    return len(receipt.response) + _OVERHEAD_BYTES
+
+
+class Receipts:
+    def __init__(self, books: Books, stored: Iterable[Receipt]) -> None:
+        self._books = books
+        self._kept = OrderedDict((each.request_id, each) for each in sorted(stored, key=lambda each: each.at_ms))
+        self._bytes = sum(map(_size, self._kept.values()))
+        self._oldest_at_ms = min((each.at_ms for each in self._kept.values()), default=0)
+
+    def lasting_bytes(self, now_ms: int) -> int:
+        """The memory that they take, or 0 if the next request will free some of it."""
+        return self._bytes if self._oldest_at_ms + KEPT_MS >= now_ms else 0
+
+    def has(self, request_id: str) -> bool:
+        return request_id in self._kept
+
+    def once(self, request: Retryable, response_type: type[R], act: Callable[[], R]) -> R:
+        key = request.request_id
+        if not key:
+            return act()
+        at_most(len(key), MAX_REQUEST_ID, "request_id", "characters")
+        check_text(key, "request_id")
+        self._expire()
+        digest = blake2b(fingerprint((response_type.__name__, request)), digest_size=_DIGEST_BYTES).digest()
+        if receipt := self._kept.get(key):
+            if not receipt.response.startswith(digest):
+                message = "was already used for a different request. Give each request its own."
+                raise MoorageError(Reason.REQUEST_ID_REUSED, message, field="request_id")
+            return msgspec.msgpack.decode(receipt.response[_DIGEST_BYTES:], type=response_type)
+        response = act()
+        receipt = Receipt(key, self._books.now_ms, digest + msgspec.msgpack.encode(response))
+        self._kept[key] = self._books.journal.receipts[key] = receipt
+        self._bytes += _size(receipt)
+        self._oldest_at_ms = next(iter(self._kept.values())).at_ms
+        return response
+
+    def once_if_allowed(
+        self, caller: Caller | None, request: authorization.Request, response_type: type[R], act: Callable[[], R]
+    ) -> R:
+        """Rights are checked only the first time, so that a retry learns what was done even if they have ended."""
+
+        def checked() -> R:
+            if caller:
+                authorization.check(self._books, caller, request)
+            return act()
+
+        return self.once(request, response_type, checked)
+
+    def _expire(self) -> None:
+        while self._kept and next(iter(self._kept.values())).at_ms + KEPT_MS < self._books.now_ms:
+            key, receipt = self._kept.popitem(last=False)
+            self._bytes -= _size(receipt)
+            self._books.journal.receipts[key] = None

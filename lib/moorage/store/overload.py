@@ -1,0 +1,94 @@
+"""The bounds on how many workloads are kept, which bound the memory."""
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import NamedTuple, Protocol
+
+from moorage.model.errors import MoorageError, Reason
+from moorage.model.validation import at_most
+from moorage.model.value import replace
+from moorage.model.workload import WorkloadSpec
+from moorage.store.routes import first_queue
+from moorage.store.store import DEFAULT_NAMESPACE, Books
+
+MAX_SUBMIT = 1_000
+DEFAULT_MAX_WAITING = 500_000
+DEFAULT_MAX_WAITING_PER_QUEUE = 200_000
+DEFAULT_MAX_FINISHED = 100_000
+# Accepted and not yet in the ledger. This is a few seconds of work.
+MAX_UNSTORED = 10_000
+MAX_RECEIPT_BYTES = 512 << 20
+_KEEP_FINISHED_MS = 86_400_000
+_BEHIND_RETRY_MS, _FULL_RETRY_MS = 500, 5_000
+
+
+class Named(Protocol):
+    """A spec, as a value or still as a message."""
+
+    @property
+    def uid(self) -> str: ...
+    @property
+    def namespace(self) -> str: ...
+    @property
+    def name(self) -> str: ...
+    @property
+    def source(self) -> str: ...
+
+
+class Load(NamedTuple):
+    # Workloads that have yet to reach the core, and those that have yet to reach the ledger.
+    arriving: int = 0
+    unstored: int = 0
+    receipt_bytes: int = 0
+
+
+def _is_new(books: Books, spec: Named) -> bool:
+    if spec.uid or spec.source:
+        return spec.uid not in books.workloads
+    return (spec.namespace or DEFAULT_NAMESPACE, spec.name) not in books.named
+
+
+def check(books: Books, specs: Sequence[Named], load: Load) -> None:
+    most, waiting = books.catalog.settings.max_waiting or DEFAULT_MAX_WAITING, books.waiting + load.arriving
+    if waiting + len(specs) > most and (new := sum(_is_new(books, each) for each in specs)) and waiting + new > most:
+        at_most(new, most, "workloads", "new workloads")
+        message = (
+            f"{waiting:,} workloads are waiting, and {new:,} more would pass the limit of {most:,}. "
+            "Try again later, or raise the setting maxWaiting."
+        )
+        raise MoorageError(Reason.OVERLOADED, message, retry_after_ms=_FULL_RETRY_MS)
+    if load.receipt_bytes > MAX_RECEIPT_BYTES:
+        message = "too many responses are being kept for repeated requests. Try again later, in larger batches."
+        raise MoorageError(Reason.OVERLOADED, message, retry_after_ms=_FULL_RETRY_MS)
+    if load.arriving + load.unstored >= MAX_UNSTORED:
+        message = "workloads arrive faster than they can be stored. Try again shortly."
+        raise MoorageError(Reason.OVERLOADED, message, retry_after_ms=_BEHIND_RETRY_MS)
+
+
+def check_queues(books: Books, specs: Sequence[WorkloadSpec]) -> None:
+    """One queue's flood must leave room in the line for the others."""
+    most = books.catalog.settings.max_waiting_per_queue or DEFAULT_MAX_WAITING_PER_QUEUE
+    if books.waiting + len(specs) <= most:
+        return
+    new = (replace(each, namespace=each.namespace or DEFAULT_NAMESPACE) for each in specs if _is_new(books, each))
+    for name, more in Counter(first_queue(each, books.catalog) for each in new).items():
+        at_most(more, most, "workloads", f"new workloads in {name}")
+        if name in books.tree and (waiting := books.tree[name].pending) + more > most:
+            message = (
+                f"{waiting:,} workloads are waiting in {name}, and {more:,} more would pass the limit of {most:,}. "
+                "Try again later, or raise the setting maxWaitingPerQueue."
+            )
+            raise MoorageError(Reason.OVERLOADED, message, retry_after_ms=_FULL_RETRY_MS)
+
+
+def forget_surplus(books: Books) -> None:
+    """Forgets the workloads that finished first, before their time. An end is recorded before that."""
+    most = books.catalog.settings.max_finished or DEFAULT_MAX_FINISHED
+    while len(books.forgettable) > most and (uid := next(iter(books.forgettable))) not in books.journal.workloads:
+        books.forget(books.workloads[uid])
+
+
+def forget_at_ms(books: Books) -> int:
+    """For a workload that finishes now."""
+    keep_ms = books.catalog.settings.keep_finished_ms
+    return books.now_ms + (_KEEP_FINISHED_MS if keep_ms is None else keep_ms) + 1

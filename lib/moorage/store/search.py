@@ -1,0 +1,83 @@
+"""Finds workloads and puts them in order, from a copy of the books that no later step changes."""
+
+from collections import Counter
+from collections.abc import Container, Iterable, Iterator
+from itertools import chain
+from typing import NamedTuple
+
+from moorage.model.errors import MoorageError, Reason
+from moorage.model.overview import Match, SearchWorkloadsRequest, SearchWorkloadsResponse, Waiting
+from moorage.model.workload import WaitCause, Workload, WorkloadSpec
+from moorage.model.workload import WorkloadState as S
+from moorage.store.store import Books
+
+
+class Entry(NamedTuple):
+    match: Match
+    cause: WaitCause | None
+
+
+def _outside_the_line(workload: Workload) -> tuple[int, int]:
+    status = workload.status
+    if status.state is S.PENDING:
+        return 0, status.arrival
+    return (2, -status.finished_at_ms) if status.state.finished else (1, -status.admitted_at_ms)
+
+
+def _is_next(entry: Entry) -> bool:
+    status = entry.match.workload.status
+    return status.state is S.CLAIMED or status.reservation is not None
+
+
+class Search:
+    """Making one is quick, and needs the books to stand still. Searching does not."""
+
+    def __init__(self, books: Books, request: SearchWorkloadsRequest, on_node: Iterable[str]) -> None:
+        if request.queue and request.queue not in books.tree:
+            raise MoorageError(Reason.NOT_FOUND, "no queue has this name.", field="queue")
+        top = books.tree.get(request.queue)
+        self._request, self._text = request, request.text.casefold()
+        self._queues = {name for name, branch in books.tree.items() if top in branch.path}
+        self._on_node = set(on_node)
+        self._workloads = books.workloads.copy()
+
+    def _in_line(self, wanted: Container[str]) -> Iterator[Entry]:
+        """Those whose place is known."""
+        return iter(())
+
+    def _matches(self, workload: Workload) -> bool:
+        request, spec, status = self._request, workload.spec, workload.status
+        return (
+            (not request.states or status.state in request.states)
+            and (not request.queue or status.queue in self._queues)
+            and request.submitter in ("", spec.submitter)
+            and (not request.node or spec.uid in self._on_node)
+            and (request.text in ("", spec.uid) or self._is_named(spec))
+        )
+
+    def _is_named(self, spec: WorkloadSpec) -> bool:
+        full = f"{spec.namespace}/{spec.name}"
+        return self._request.text in (spec.name, full) if self._request.exact else self._text in full.casefold()
+
+    def search(self, skipped: int, size: int) -> SearchWorkloadsResponse:
+        wanted = {uid: each for uid, each in self._workloads.items() if self._matches(each)}
+        line = list(self._in_line(wanted)) if any(each.status.state is S.PENDING for each in wanted.values()) else []
+        for entry in line:
+            del wanted[entry.match.workload.spec.uid]
+        others = (
+            Entry(Match(each), each.status.wait.cause if each.status.wait else None)
+            for each in sorted(wanted.values(), key=_outside_the_line)
+        )
+        asked = self._request.cause
+        found = [each for each in chain(line, others) if not asked or each.cause is asked]
+        found.sort(key=_is_next, reverse=True)
+        counts, gpus = Counter[WaitCause | None](), Counter[WaitCause | None]()
+        for match, cause in found:
+            counts[cause] += 1
+            gpus[cause] += match.workload.spec.gpus
+        return SearchWorkloadsResponse(
+            matches=tuple(each.match for each in found[skipped : skipped + size]),
+            total=len(found),
+            gpus=min(gpus.total(), 2**63 - 1),
+            waiting=tuple(Waiting(cause, counts[cause], min(n, 2**63 - 1)) for cause, n in gpus.most_common() if cause),
+        )

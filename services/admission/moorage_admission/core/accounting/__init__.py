@@ -1,0 +1,1 @@
+"""What each queue uses and has used, and the arithmetic of quota."""

@@ -1,0 +1,1 @@
+"""Checks placement's plans again, with none of the solver's code."""

@@ -1,0 +1,58 @@
+"""Checks a plan's victims and quota against the rights of the moment, with none of the solver's code."""
+
+from moorage.model.placement import Allocation, Cap, GangRequest, Plan
+from moorage.store.queue_tree import Branch, Demand
+from moorage_admission.core.accounting import quota
+from moorage_admission.core.checks.plan_check import flaw_in
+from moorage_admission.core.cluster.allocations import under_quota
+from moorage_admission.core.queue.flavors import QUOTA_ONLY
+from moorage_admission.core.state.state import State
+
+
+def _exceeds(cap: Cap, members: dict[str, list[Allocation]]) -> bool:
+    counted = {each.id: each for group in cap.groups for each in members.get(group, ()) if not each.leaving}
+    taken = sorted(each.charges.get(cap.charge, 0) for each in counted.values())
+    return sum(taken) > cap.at_most and not (cap.last_may_cross and sum(taken[:-1]) < cap.at_most)
+
+
+def _forbidden_victim(plan: Plan, request: GangRequest, state: State) -> str | None:
+    allowed = {rule.group for rule in request.victims}
+    members: dict[str, list[Allocation]] = {}
+    for victim in plan.victims:
+        held = state.fleet.allocations.get(victim.id)
+        if held is None or victim.id not in state.accounts or allowed.isdisjoint((held.id, *held.groups)):
+            return f"it may not evict {victim.id}"
+        if held.evictable_at_ms > state.now_ms:
+            return f"{victim.id} is protected"
+        for group in (held.id, *held.groups):
+            members.setdefault(group, []).append(held)
+    staying = (account for victim in plan.victims if not (account := state.accounts[victim.id]).leaving)
+    if budget := state.disruptions.broken_by(account.budgets for account in staying):
+        return f"its victims exceed {budget}"
+    return next((f"its victims exceed {cap.name}" for cap in request.caps if _exceeds(cap, members)), None)
+
+
+def _lacks_quota(state: State, plan: Plan, holder: Branch, demand: Demand, modest: bool) -> bool:
+    accounts = [state.accounts[victim.id] for victim in plan.victims]
+    for account in accounts:
+        quota.use(account.holder, under_quota(account.held), -1, account.leaving)
+    short = any(quota.shortages(holder, demand)) or (modest and quota.height(holder, demand) > 0)
+    for account in accounts:
+        quota.use(account.holder, under_quota(account.held), +1, account.leaving)
+    return short
+
+
+def flaw_in_start(
+    state: State, plan: Plan, request: GangRequest, holder: Branch, demand: Demand, modest: bool = False
+) -> str | None:
+    """With `modest`, the holder must end up within its own quota."""
+    if plan.victims and (flaw := _forbidden_victim(plan, request, state)):
+        return flaw
+    if _lacks_quota(state, plan, holder, demand, modest):
+        return "it is over quota"
+    if request.pod_sets is QUOTA_ONLY:
+        return None
+    if not plan.victims:
+        return flaw_in(plan, request, state.fleet)
+    with state.fleet.without([victim.id for victim in plan.victims]):
+        return flaw_in(plan, request, state.fleet)

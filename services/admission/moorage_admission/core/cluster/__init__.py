@@ -1,0 +1,1 @@
+"""The nodes and what is allocated on them, with drains and disruption budgets."""

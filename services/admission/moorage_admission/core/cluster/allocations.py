@@ -1,0 +1,98 @@
+"""What an attempt holds: its quota, its usage intervals and its allocation of nodes."""
+
+from collections.abc import Iterable, Mapping
+from functools import lru_cache
+
+from moorage.model.fleet import GPU, PODS, PodSet, Ranks
+from moorage.model.placement import Allocation
+from moorage.model.value import Resources, replace
+from moorage.model.workload import Assignment, Interval, Workload, WorkloadState, WorkloadStatus
+from moorage.store.queue_tree import Slot
+
+# Where placement is told that a vacant rank is. No node can have this name.
+NOWHERE = "\0"
+_slot = lru_cache(maxsize=1_024)(Slot)
+
+
+def totals(shares: Iterable[tuple[PodSet, int, Mapping[str, str]]]) -> dict[Slot, int]:
+    """Sums (pod set, pods, flavor by resource). What no quota covers has the empty flavor."""
+    total: dict[Slot, int] = {}
+    for pod_set, pods, flavors in shares:
+        for resource, amount in pod_set.footprint().items():
+            if pods and (resource != PODS or PODS in flavors):
+                slot = _slot(flavors.get(resource, ""), resource)
+                total[slot] = total.get(slot, 0) + pods * amount
+    return total
+
+
+def held_by(workload: Workload) -> dict[Slot, int]:
+    pairs = zip(workload.spec.pod_sets, workload.status.assignments, strict=True)
+    held = totals((p, len(each.nodes) - each.nodes.count("") + len(each.vacant), each.flavors) for p, each in pairs)
+    for assignment in workload.status.assignments:
+        for resource, amount in assignment.resized.items():
+            slot = _slot(assignment.flavors.get(resource, ""), resource)
+            held[slot] = held.get(slot, 0) + amount
+    return held
+
+
+def seeks_nodes(status: WorkloadStatus) -> bool:
+    """Whether it has vacant ranks for which to look for nodes."""
+    if status.state is WorkloadState.CLAIMED:
+        return bool(status.provisioning and status.provisioning.provisioned_at_ms)
+    return status.loss is not None and status.state in (WorkloadState.ADMITTED, WorkloadState.RUNNING)
+
+
+def under_quota(total: Mapping[Slot, int]) -> dict[Slot, int]:
+    return {slot: amount for slot, amount in total.items() if slot.flavor}
+
+
+def intervals_of(workload: Workload, first_part: int, at_ms: int) -> tuple[Interval, ...]:
+    """One open interval for each flavor that the workload holds now."""
+    by_flavor: dict[str, Resources] = {}
+    for slot, amount in held_by(workload).items():
+        by_flavor.setdefault(slot.flavor, {})[slot.resource] = amount
+    spec, status = workload.spec, workload.status
+    return tuple(
+        Interval(
+            uid=spec.uid,
+            attempt=status.attempt,
+            part=part,
+            queue=status.queue,
+            submitter=spec.submitter,
+            flavor=flavor,
+            gpus=resources.get(GPU, 0),
+            resources=resources,
+            start_at_ms=at_ms,
+            funding=status.funding,
+            origin=spec.origin,
+        )
+        for part, (flavor, resources) in enumerate(sorted(by_flavor.items()), first_part)
+    )
+
+
+def flavored(pod_set: PodSet, assignment: Assignment) -> PodSet:
+    """The pod set as placement must see it, kept to its flavors' nodes and with their tolerations."""
+    if not assignment.node_labels and not assignment.tolerations:
+        return pod_set
+    return replace(
+        pod_set,
+        node_selector=pod_set.node_selector | assignment.node_labels,
+        tolerations=pod_set.tolerations + assignment.tolerations,
+    )
+
+
+def _ranks(assignment: Assignment) -> Ranks:
+    if not assignment.vacant:
+        return Ranks(assignment.nodes)
+    vacant = set(assignment.vacant)
+    return Ranks(tuple(NOWHERE if rank in vacant else name for rank, name in enumerate(assignment.nodes)))
+
+
+def allocation_of(workload: Workload) -> Allocation:
+    status = workload.status
+    return Allocation(
+        id=workload.spec.uid,
+        pod_sets=tuple(map(flavored, workload.spec.pod_sets, status.assignments)),
+        ranks=tuple(map(_ranks, status.assignments)),
+        levels=status.levels,
+    )

@@ -1,0 +1,78 @@
+"""Which nodes are being emptied for maintenance, and by when."""
+
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from moorage.model.config import Drain
+from moorage.model.fleet import Node
+from moorage.model.validation import MAX_TIME_MS
+from moorage.model.workload import WorkloadStatus
+from moorage.store.catalog import Catalog
+
+_SECONDS = re.compile(r"[0-9]{9,11}")
+
+
+class Draining(NamedTuple):
+    # 0 is now, with each run leaving as its protection ends.
+    at_ms: int
+    why: str
+
+
+class Drains:
+    def __init__(self, catalog: Catalog) -> None:
+        self._catalog = catalog
+        self._by_name: dict[str, list[str]] = {}
+        self._by_label: list[Drain] = []
+        # Every cause that applies to each node.
+        self.nodes: dict[str, tuple[Draining, ...]] = {}
+        # The nodes that still take work, with the time at which they close.
+        self.timed: dict[str, int] = {}
+
+    def configure(self) -> bool:
+        """Says whether any node can be affected."""
+        self._by_name = {}
+        for drain in self._catalog.drains.values():
+            for name in drain.nodes:
+                self._by_name.setdefault(name, []).append(drain.name)
+        settings = self._catalog.settings
+        signs = settings.drain_taints + settings.drain_conditions + settings.drain_time_labels
+        self._by_label = [drain for drain in self._catalog.drains.values() if drain.labels]
+        return bool(self.nodes or self._catalog.drains or signs)
+
+    def _causes(self, node: Node) -> Iterator[Draining]:
+        settings, drains = self._catalog.settings, self._catalog.drains
+        named = [drains[name] for name in self._by_name.get(node.name, ())]
+        for drain in (*named, *(each for each in self._by_label if each.labels.items() <= node.labels.items())):
+            yield Draining(drain.at_ms, f"drained by {drain.by}" if drain.by else "drained")
+        yield from (Draining(0, f"tainted {taint.key}") for taint in node.taints if taint.key in settings.drain_taints)
+        yield from (
+            Draining(0, f"in condition {each}") for each in node.conditions if each in settings.drain_conditions
+        )
+        for key in settings.drain_time_labels:
+            if _SECONDS.fullmatch(value := node.labels.get(key, "")):
+                yield Draining(min(int(value) * 1000, MAX_TIME_MS), f"labelled {key}")
+
+    def update(self, name: str, node: Node | None, now_ms: int) -> bool:
+        """Says whether anything changed."""
+        before, was_timed = self.nodes.pop(name, ()), self.timed.pop(name, None)
+        causes = tuple(sorted(self._causes(node))) if node else ()
+        if causes:
+            self.nodes[name] = causes
+            if causes[0].at_ms > now_ms:
+                self.timed[name] = causes[0].at_ms
+        return (causes, self.timed.get(name)) != (before, was_timed)
+
+    def is_closed(self, name: str) -> bool:
+        return name in self.nodes and name not in self.timed
+
+    def due_by(self, at_ms: int) -> tuple[str, ...]:
+        return tuple([name for name, due_ms in self.timed.items() if due_ms < at_ms]) if self.timed else ()
+
+    def leaving(self, status: WorkloadStatus) -> tuple[int, str] | None:
+        """When a run must be off a node that is being drained, and that node. A set time overrides protection."""
+        if not (self.nodes and status.state.holds_nodes):
+            return None
+        names = (name for each in status.assignments for name in each.nodes)
+        causes = ((name, cause) for name in names for cause in self.nodes.get(name, ()))
+        return min(((cause.at_ms or status.protected_until_ms or 1, name) for name, cause in causes), default=None)

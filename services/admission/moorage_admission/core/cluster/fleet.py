@@ -1,0 +1,169 @@
+"""Admission's view of the nodes, and what placement's replica has yet to hear of it."""
+
+from collections import Counter
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager
+from itertools import islice
+
+from moorage.model.fleet import GPU, PODS, Node, Ranks, Taint
+from moorage.model.placement import Allocation, FleetChange
+from moorage.model.value import Resources, replace
+from moorage_admission.core.cluster.allocations import NOWHERE
+
+CHANGES_PER_MESSAGE = 2_000
+_NOTHING: Resources = {}
+_SUSPECT = Taint("moorage.dev/suspect", "", "PreferNoSchedule")
+
+
+def pods_by_node(ranks: Ranks) -> Mapping[str, int]:
+    once = dict.fromkeys(ranks.nodes, 1)
+    return once if len(once) == len(ranks.nodes) else Counter(ranks.nodes)
+
+
+class Fleet:
+    def __init__(self) -> None:
+        self.nodes: dict[str, Node] = {}
+        self.allocations: dict[str, Allocation] = {}
+        # By node name. A node that has left stays here for as long as an allocation names it.
+        self.used: dict[str, Resources] = {}
+        self.ports: dict[str, list[str]] = {}
+        self.tenants: dict[str, set[str]] = {}
+        # Nodes that take nothing more, as they are being drained or are in quarantine.
+        self.closed: set[str] = set()
+        # Nodes on which pods have failed, and that placement is to use only if no other is as good.
+        self._suspect: set[str] = set()
+        self.free_gpus = 0
+        self.total_gpus = 0
+        self._names_in_order: list[str] | None = None
+        self._version = 0
+        self._unsent_nodes: dict[str, None] = {}
+        self._unsent_allocations: dict[str, None] = {}
+
+    def names_in_order(self) -> list[str]:
+        self._names_in_order = self._names_in_order or sorted(self.nodes)
+        return self._names_in_order
+
+    def left(self, node: Node, resource: str) -> int:
+        """Below zero where a node is overcommitted."""
+        used = self.used.get(node.name, _NOTHING).get(resource, 0)
+        return node.capacity(resource) - node.unmanaged.get(resource, 0) - used
+
+    def free(self, node: Node) -> Resources:
+        return {resource: max(0, self.left(node, resource)) for resource in (*node.allocatable, PODS)}
+
+    def takes_pods(self, name: str) -> bool:
+        node = self.nodes.get(name)
+        return node is not None and not (node.cordoned or node.not_ready or name in self.closed)
+
+    def usable_gpus(self, name: str) -> int:
+        return max(0, self.left(self.nodes[name], GPU)) if self.takes_pods(name) else 0
+
+    def _count_node(self, name: str, sign: int) -> None:
+        if self.takes_pods(name):
+            self.free_gpus += sign * self.usable_gpus(name)
+            self.total_gpus += sign * self.nodes[name].capacity(GPU)
+
+    def set_node(self, name: str, node: Node | None, closed: bool = False, suspect: bool = False) -> None:
+        self._count_node(name, -1)
+        if not (node and name in self.nodes):
+            self._names_in_order = None
+        if node:
+            self.nodes[name] = node
+        else:
+            del self.nodes[name]
+        (self.closed.add if closed else self.closed.discard)(name)
+        (self._suspect.add if suspect else self._suspect.discard)(name)
+        self._count_node(name, +1)
+        self._unsent_nodes[name] = None
+
+    def _as_sent(self, name: str) -> Node:
+        node = self.nodes[name]
+        if name in self.closed:
+            return replace(node, cordoned=True)
+        return replace(node, taints=(*node.taints, _SUSPECT)) if name in self._suspect else node
+
+    def set_allocation(self, uid: str, allocation: Allocation | None) -> None:
+        before = self.allocations.get(uid)
+        if allocation == before:
+            return
+        if not (before and allocation and (before.ranks, before.pod_sets) == (allocation.ranks, allocation.pod_sets)):
+            if before:
+                self._count(before, -1)
+            if allocation:
+                self._count(allocation, +1)
+        if allocation:
+            self.allocations[uid] = allocation
+        else:
+            del self.allocations[uid]
+        self._unsent_allocations[uid] = None
+
+    @contextmanager
+    def without(self, uids: Collection[str]) -> Iterator[None]:
+        """Inside the block, the nodes are as if these allocations had left."""
+        for uid in uids:
+            self._count(self.allocations[uid], -1)
+        try:
+            yield
+        finally:
+            for uid in uids:
+                self._count(self.allocations[uid], +1)
+
+    def _count(self, allocation: Allocation, sign: int) -> None:
+        for pod_set, ranks in zip(allocation.pod_sets, allocation.ranks, strict=True):
+            footprint, gpus = pod_set.footprint().items(), pod_set.requests.get(GPU, 0)
+            for name, pods in pods_by_node(ranks).items():
+                if not name or name == NOWHERE:
+                    continue
+                if name not in self.used:
+                    self.used[name], self.tenants[name] = {}, set()
+                used, node, change = self.used[name], self.nodes.get(name), sign * pods
+                if gpus and node and not (node.cordoned or node.not_ready or name in self.closed):
+                    left = node.allocatable.get(GPU, 0) - node.unmanaged.get(GPU, 0) - used.get(GPU, 0)
+                    self.free_gpus += max(0, left - change * gpus) - max(0, left)
+                for resource, amount in footprint:
+                    used[resource] = used.get(resource, 0) + change * amount
+                if sign > 0:
+                    self.tenants[name].add(allocation.id)
+                elif used[PODS]:
+                    self.tenants[name].discard(allocation.id)
+                else:
+                    del self.used[name], self.tenants[name]
+                if pod_set.host_ports:
+                    self._count_ports(name, pod_set.host_ports * pods, sign)
+
+    def _count_ports(self, name: str, ports: tuple[str, ...], sign: int) -> None:
+        held = self.ports.setdefault(name, [])
+        if sign > 0:
+            held += ports
+            return
+        for port in ports:
+            held.remove(port)
+        if not held:
+            del self.ports[name]
+
+    @property
+    def unsent(self) -> int:
+        return len(self._unsent_nodes) + len(self._unsent_allocations)
+
+    def forget_replica(self) -> None:
+        self._version = 0
+        self._unsent_nodes = dict.fromkeys(self.nodes)
+        self._unsent_allocations = dict.fromkeys(self.allocations)
+
+    def take_changes(self) -> Iterator[FleetChange]:
+        """Brings the replica up to date, in messages of bounded size."""
+        names, uids = iter(self._unsent_nodes), iter(self._unsent_allocations)
+        self._unsent_nodes, self._unsent_allocations = {}, {}
+        while True:
+            some_names = list(islice(names, CHANGES_PER_MESSAGE))
+            some_uids = list(islice(uids, CHANGES_PER_MESSAGE - len(some_names)))
+            if not some_names and not some_uids:
+                return
+            self._version += 1
+            yield FleetChange(
+                version=self._version,
+                nodes=tuple(self._as_sent(name) for name in some_names if name in self.nodes),
+                removed_nodes=tuple(name for name in some_names if name not in self.nodes),
+                allocations=tuple(self.allocations[uid] for uid in some_uids if uid in self.allocations),
+                removed_allocations=tuple(uid for uid in some_uids if uid not in self.allocations),
+            )

@@ -1,0 +1,44 @@
+"""Keeps the configuration that a hub has sent in force."""
+
+from moorage.model.config import BudgetChange, Config, ObjectRef, ref_of
+from moorage.model.config_rules import check_config_object
+from moorage.model.errors import MoorageError
+from moorage_admission.core.events.cluster_sync import Mirror
+from moorage_admission.core.state.state import State
+from moorage_admission.core.workloads import starting
+
+_NOTE_PREFIX = "federated/"
+
+
+def _note(ref: ObjectRef) -> str:
+    return f"{_NOTE_PREFIX}{ref.kind}/{ref.name}"
+
+
+def is_the_hubs(state: State, ref: ObjectRef) -> bool:
+    return _note(ref) in state.notes
+
+
+def follow(state: State, mirror: Mirror, config: Config) -> tuple[str, ...]:
+    """Returns what it does not follow. An object of the Kubernetes cluster goes before the hub's of the same name."""
+    complaints, wanted = [], set()
+    for item in config.objects():
+        ref = ref_of(item)
+        try:
+            check_config_object(item)
+        except MoorageError as error:
+            complaints.append(str(error))
+            continue
+        if mirror.owns(ref):
+            if item != state.catalog.get(ref):
+                complaints.append(f'It has its own "{ref.name}" in {mirror.adapter}. Delete that to use the hub\'s.')
+        elif not (isinstance(item, BudgetChange) and 0 < item.expires_at_ms <= state.now_ms):
+            wanted.add(ref)
+            state.set_config(ref, item)
+            state.set_note(_note(ref), b"")
+    for key in [key for key in state.notes if key.startswith(_NOTE_PREFIX)]:
+        if (ref := ObjectRef(*key.removeprefix(_NOTE_PREFIX).split("/", 1))) not in wanted:
+            state.set_note(key, None)
+            if not mirror.owns(ref):
+                state.set_config(ref, None)
+    starting.reconfigure(state)
+    return tuple(complaints)

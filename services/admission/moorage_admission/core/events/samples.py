@@ -1,0 +1,59 @@
+"""Samples the figures of the whole fleet."""
+
+from collections import Counter
+
+from moorage.model.fleet import GPU
+from moorage.model.ledger import Sample
+from moorage.model.overview import Census
+from moorage.model.value import Value
+from moorage_admission.core.events import gpu_states
+from moorage_admission.core.policy.budget import budget_scores
+from moorage_admission.core.state.state import State
+
+
+class TakeSample(Value, frozen=True):
+    """The event that asks for one. What it sees stands for the `period_ms` before."""
+
+    period_ms: int
+    simulated: bool = False
+
+
+def _census(state: State) -> Census:
+    fleet, quarantined, totals = state.fleet, state.health.quarantined, gpu_states.no_gpus()
+    for name, node in fleet.nodes.items():
+        used = fleet.used.get(name)
+        gpu_states.count(
+            totals, node, used.get(GPU, 0) if used else 0, name in fleet.closed, name in quarantined, False
+        )
+    return Census(*totals)
+
+
+def _waiting_gpus(state: State) -> int:
+    lines = (bucket.tickets for bucket in state.backlog.buckets.values())
+    return sum([len(tickets) * state.workloads[tickets[0].uid].spec.gpus for tickets in lines])
+
+
+def take(state: State, asked: TakeSample) -> None:
+    if not state.fleet.nodes:
+        return
+    gpus, period_ms = _census(state), float(asked.period_ms)
+    delivered, owed = budget_scores.delivered_and_owed(state)
+    since, state.unsampled = state.unsampled, Counter()
+    state.journal.samples.append(
+        Sample(
+            at_ms=state.now_ms,
+            period_ms=period_ms,
+            simulated_ms=period_ms * asked.simulated,
+            fleet_gpu_ms=gpus.total * period_ms,
+            available_gpu_ms=gpus.available * period_ms,
+            held_gpu_ms=gpus.held * period_ms,
+            stranded_gpu_ms=gpus.stranded * period_ms,
+            waiting_gpu_ms=_waiting_gpus(state) * period_ms,
+            lost_gpu_ms=float(since["lost"]),
+            measured_gpu_ms=float(since["measured"]),
+            busy_gpu_ms=float(since["busy"]),
+            owed_gpu_ms=owed / state.windows.span_ms * period_ms,
+            delivered_gpu_ms=delivered / state.windows.span_ms * period_ms,
+        )
+    )
+    state.last_sample = state.journal.samples[-1]

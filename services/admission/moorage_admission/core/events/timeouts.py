@@ -1,0 +1,135 @@
+"""Acts on the deadlines that have passed."""
+
+from collections.abc import Callable
+from operator import itemgetter
+
+from moorage.model.config import ref_of
+from moorage.model.quantities import shown_duration
+from moorage.model.value import replace
+from moorage.model.workload import Funding, StopCause, Workload
+from moorage.store.store import title
+from moorage_admission.core.planning import reserving
+from moorage_admission.core.queue import avoidance
+from moorage_admission.core.state import deadlines
+from moorage_admission.core.state.brakes import MINUTE_MS
+from moorage_admission.core.state.deadlines import Due
+from moorage_admission.core.state.state import State
+from moorage_admission.core.workloads import evictions, lifecycle, provisioning, quarantine, starting
+
+
+def _seconds(ms: int) -> str:
+    return f"{ms / 1000:g} s"
+
+
+def _give_up_on(state: State, workload: Workload) -> None:
+    why = workload.status.stop
+    assert why
+    message = "Its pods have not left. They keep their nodes, and no longer count against its quota."
+    state.log(workload, "STUCK", why.cause.name, message)
+    state.put(lifecycle.changed(workload, stop=replace(why, stuck=True), moving_to=()))
+    starting.abandon_those_on(state, workload, f"The pods of {title(workload)} did not leave.")
+
+
+def _evict(state: State, workload: Workload, cause: StopCause, message: str) -> None:
+    """While a brake holds the stop back, the deadlines that it would hide still pass."""
+    if not evictions.stop(state, workload, cause, message):
+        status = workload.status
+        others = [(status.protected_until_ms, Due.UNPROTECTED), (status.spared_until_ms, Due.UNSPARED)]
+        state.deadlines.set(workload.spec.uid, min(filter(itemgetter(0), others), key=itemgetter(0), default=None))
+
+
+def _time_out(state: State, workload: Workload, due: Due) -> None:
+    settings, cause, status = state.catalog.settings, StopCause.NOT_READY, workload.status
+    since_ms = status.admitted_at_ms if due is Due.START else status.short_at_ms
+    if due is not Due.TIME_LIMIT and since_ms < state.deaf_until_ms and state.now_ms < state.caught_up_at_ms:
+        state.deadlines.set(workload.spec.uid, (state.caught_up_at_ms, due))
+        return
+    if due is Due.START:
+        message = f"Its pods did not all start within {_seconds(deadlines.start_timeout_ms(settings))}."
+    elif due is Due.RECOVERY:
+        message = f"It was short of a pod for {_seconds(deadlines.recovery_timeout_ms(settings))}."
+    else:
+        cause, message = StopCause.TIME_LIMIT, f"It reached its time limit of {_seconds(workload.spec.max_exec_ms)}."
+    _evict(state, workload, cause, message)
+
+
+def _leave_for_maintenance(state: State, workload: Workload) -> None:
+    leaving = state.drains.leaving(workload.status)
+    assert leaving
+    message = f"Its node {leaving[1]} is {state.drains.nodes[leaving[1]][0].why}."
+    _evict(state, workload, StopCause.MAINTENANCE, message)
+
+
+def _end_protection(state: State, workload: Workload) -> None:
+    if workload.status.funding is Funding.FAST:
+        lifecycle.fund(state, workload, Funding.UNFUNDED, 0)
+    else:
+        state.put(lifecycle.changed(workload, protected_until_ms=0))
+
+
+def _lapse(state: State, workload: Workload) -> None:
+    terms = workload.status.reservation
+    promised = bool(terms and terms.promised_at_ms)
+    reserving.drop(
+        state, workload.spec.uid, "Its promise could not be kept." if promised else "No blocker left for 8 hours."
+    )
+    if not promised:
+        state.reservations.resting[workload.spec.uid] = state.now_ms + deadlines.HOLD_MS
+
+
+def _give_up_order(state: State, workload: Workload) -> None:
+    order = workload.status.provisioning
+    if order and order.provisioned_at_ms:
+        why = f"It was provisioned, but for {shown_duration(deadlines.JOINING_MS)} no nodes had room for all its pods."
+    else:
+        why = f"It had no answer for {shown_duration(deadlines.ORDER_MS)}."
+    provisioning.fail(state, workload, why)
+
+
+def _end_avoidance(state: State, workload: Workload) -> None:
+    state.put(avoidance.ended(workload, lambda entry: entry.avoid_until_ms <= state.now_ms))
+
+
+_ACTIONS: dict[Due, Callable[[State, Workload], None]] = {
+    Due.RETRY: lambda state, workload: state.put(lifecycle.changed(workload, retry_at_ms=0, wait=None)),
+    Due.STUCK: _give_up_on,
+    Due.FORGET: State.forget,
+    Due.UNPROTECTED: _end_protection,
+    Due.MAINTENANCE: _leave_for_maintenance,
+    Due.NOTICE_OVER: lambda state, workload: lifecycle.release(state, workload, state.now_ms),
+    Due.PROMISE_DUE: State.put,
+    Due.LAPSE: _lapse,
+    Due.ORDER: _give_up_order,
+    Due.AVOIDANCE_OVER: _end_avoidance,
+    Due.REORDER: provisioning.end_backoffs,
+    Due.UNSPARED: lambda state, workload: state.put(lifecycle.changed(workload, spared_until_ms=0)),
+}
+
+
+def _expire_budget_changes(state: State) -> None:
+    if state.config_expires_at_ms and state.config_expires_at_ms <= state.now_ms:
+        for change in list(state.catalog.budget_changes.values()):
+            if 0 < change.expires_at_ms <= state.now_ms:
+                state.set_config(ref_of(change), None)
+        starting.reconfigure(state)
+
+
+def _is_excused(state: State, workload: Workload, due: Due) -> bool:
+    """A reservation or a provisioned order does not run out because a brake kept it from starting."""
+    order = workload.status.provisioning
+    waits_to_start = due is Due.LAPSE or (due is Due.ORDER and bool(order and order.provisioned_at_ms))
+    return waits_to_start and (state.brakes.was_just_paused(state.now_ms) or workload.spec.uid in state.brakes.line)
+
+
+def expire(state: State) -> None:
+    _expire_budget_changes(state)
+    state.close_drained_nodes()
+    quarantine.review_due(state)
+    while found := state.deadlines.pop(state.now_ms):
+        workload, due = state.workloads[found[0]], found[1]
+        if _is_excused(state, workload, due):
+            state.deadlines.set(found[0], (state.now_ms + MINUTE_MS, due))
+        elif due in _ACTIONS:
+            _ACTIONS[due](state, workload)
+        else:
+            _time_out(state, workload, due)

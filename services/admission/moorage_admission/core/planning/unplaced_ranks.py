@@ -1,0 +1,135 @@
+"""Finds nodes for vacant ranks: those that lost theirs, and whole gangs whose nodes have been provisioned."""
+
+from functools import partial
+from typing import NamedTuple
+
+from moorage.model.placement import Allocation, Answer, GangRequest, Plan, Repair
+from moorage.model.value import replace
+from moorage.model.workload import Workload, WorkloadState
+from moorage_admission.core.checks.plan_check import flaw_in_repair
+from moorage_admission.core.planning.placement_request import Errand
+from moorage_admission.core.queue import avoidance
+from moorage_admission.core.state.state import State
+from moorage_admission.core.workloads import lifecycle, repairs
+
+# How often to ask again when events overtake a refusal, before it is taken as it is.
+_PATIENCE = 3
+
+
+class _Refused(NamedTuple):
+    changes: int
+    at_ms: int
+
+
+def _fences(state: State, workload: Workload) -> tuple[tuple[str, ...], tuple[str, ...]]:
+    """The nodes that it had better leave alone, and those of them that it must: promised, excluded or soon to close."""
+    status, reserved = workload.status, state.reservations.holding_nodes.values()
+    protected_until_ms = status.protected_until_ms
+    if protected_until_ms and status.state is WorkloadState.CLAIMED:
+        protected_until_ms += state.now_ms - status.admitted_at_ms
+    closing = state.drains.due_by(max(protected_until_ms, state.now_ms + state.contract_of(workload).notice_ms))
+    return (
+        (*avoidance.avoided(status), *state.drains.timed, *(name for each in reserved for name in each.terms.nodes)),
+        (
+            *avoidance.excluded(status),
+            *closing,
+            *(name for each in reserved if each.promised for name in each.terms.nodes),
+        ),
+    )
+
+
+def _fill(state: State, workload: Workload, plan: Plan) -> None:
+    """Placement also moves ranks whose nodes have left the fleet, but those stay until their pods are reported lost."""
+    assignments = []
+    for assignment, ranks in zip(workload.status.assignments, plan.ranks, strict=True):
+        nodes = list(assignment.nodes)
+        for rank in assignment.vacant:
+            nodes[rank] = ranks.nodes[rank]
+        assignments.append(replace(assignment, nodes=tuple(nodes), vacant=()))
+    workload = lifecycle.changed(workload, assignments=tuple(assignments))
+    (lifecycle.admit if workload.status.state is WorkloadState.CLAIMED else repairs.repaired)(state, workload)
+
+
+class Vacancies:
+    def __init__(self, state: State) -> None:
+        self._state = state
+        self._refused: dict[str, _Refused] = {}
+        # How many answers each has had that came to nothing, and those that will take any node they may.
+        self._tries: dict[str, int] = {}
+        self._needy: set[str] = set()
+        # Refused since other work last had a turn. Under steady churn they would otherwise be all that is asked.
+        self._had_turn: set[str] = set()
+
+    def _kept_until_ms(self, uid: str) -> int:
+        loss = self._state.workloads[uid].status.loss
+        return loss.kept_until_ms if loss else 0
+
+    def wake_at_ms(self) -> int | None:
+        now_ms = self._state.now_ms
+        return min(
+            (at_ms for uid in self._state.vacancies if (at_ms := self._kept_until_ms(uid)) > now_ms), default=None
+        )
+
+    def has_new(self) -> bool:
+        state = self._state
+        return any(uid not in self._tries and not state.claims.waits_for_victims(uid) for uid in state.vacancies)
+
+    def _worth_asking(self, uid: str) -> bool:
+        state, refused = self._state, self._refused.get(uid)
+        if uid in self._had_turn or state.claims.waits_for_victims(uid):
+            return False
+        return (
+            not refused or refused.changes != state.changes or refused.at_ms < self._kept_until_ms(uid) <= state.now_ms
+        )
+
+    def _forget(self, uid: str) -> None:
+        del self._tries[uid]
+        self._refused.pop(uid, None)
+        self._needy.discard(uid)
+
+    def next_errand(self) -> Errand | None:
+        """Running gangs before provisioned ones, and then by priority."""
+        state = self._state
+        if not (state.vacancies or self._tries):
+            return None
+        for uid in [uid for uid in self._tries if uid not in state.vacancies]:
+            self._forget(uid)
+        waiting = (state.workloads[uid] for uid in state.vacancies if self._worth_asking(uid))
+        workload = min(waiting, key=lambda each: (not each.status.loss, -each.status.priority), default=None)
+        if workload is None:
+            self._had_turn.clear()
+            return None
+        uid = workload.spec.uid
+        held, fence = state.fleet.allocations[uid], _fences(state, workload)[uid in self._needy]
+        request = (
+            GangRequest(repair=Repair(uid), held_nodes=fence)
+            if workload.status.loss
+            else GangRequest(held.pod_sets, held.levels, held_nodes=fence)
+        )
+        return Errand(request, partial(self._settle, held, fence), may_evict=False)
+
+    def _settle(self, asked: Allocation, fence: tuple[str, ...], answer: Answer, state_moved: bool) -> None:
+        state, uid = self._state, asked.id
+        held = state.fleet.allocations.get(uid)
+        if uid not in state.vacancies or not held or (held.pod_sets, held.ranks) != (asked.pod_sets, asked.ranks):
+            return
+        workload = state.workloads[uid]
+        tries = self._tries[uid] = self._tries.get(uid, 0) + 1
+        barred = _fences(state, workload)[1]
+        flaw = flaw_in_repair(answer.plan, held, barred, state.fleet) if answer.plan else None
+        if answer.plan and not flaw:
+            self._forget(uid)
+            _fill(state, workload, answer.plan)
+        elif state_moved and (answer.plan or tries <= _PATIENCE):
+            if tries > _PATIENCE:
+                self._had_turn.add(uid)
+        elif uid not in self._needy and not set(fence).issubset(barred):
+            self._needy.add(uid)
+        else:
+            self._needy.discard(uid)
+            self._had_turn.add(uid)
+            if not state_moved:
+                self._refused[uid] = _Refused(state.changes, state.now_ms)
+            why = answer.refusal.message if answer.refusal else f"Placement's plan was not used, because {flaw}."
+            if workload.status.loss:
+                repairs.found_no_place(state, workload, why)

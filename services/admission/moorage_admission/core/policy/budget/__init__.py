@@ -1,0 +1,1 @@
+"""The policy of GPU-time budgets: funded starts, time slicing and promises."""

@@ -1,0 +1,1 @@
+"""The policy of quota: borrowing, reclaim, priorities and fair sharing."""

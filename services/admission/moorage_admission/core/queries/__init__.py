@@ -1,0 +1,1 @@
+"""Answers reads. Nothing here changes the state."""

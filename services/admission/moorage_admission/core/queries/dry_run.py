@@ -1,0 +1,127 @@
+"""Plays a change through on a copy of the state, to say what it would start and stop."""
+
+from collections.abc import Iterable
+
+import msgspec
+
+from moorage.model.admission import (
+    ApplyRequest,
+    ApplyResponse,
+    Effect,
+    NamespaceQuota,
+    Observation,
+    ObservationKind,
+    ReportRequest,
+)
+from moorage.model.config import Config
+from moorage.model.errors import MoorageError
+from moorage.model.ledger import Note, Record
+from moorage.model.placement import ProposeRequest, ProposeResponse
+from moorage.model.value import replace
+from moorage.model.workload import Stop, WorkloadState
+from moorage.store.store import REVISION_NOTE
+from moorage_admission.core.accounting import decayed_usage, usage_windows
+from moorage_admission.core.queries.views import workload_view
+from moorage_admission.core.scheduler import Event, Link, Scheduler
+from moorage_admission.core.shadow.follow import WOULD_START, Outlook
+from moorage_admission.core.state import brakes, node_health
+from moorage_admission.core.state.state import ELSEWHERE_NOTE, State
+
+# Disruption budgets and namespace quotas are never stored, so only a snapshot has these notes.
+_BUDGETS_NOTE, _QUOTAS_NOTE = "disruption budgets", "namespace quotas"
+
+
+def snapshot(state: State) -> Record:
+    """Leaves out the adapter's ownership, so that a change can be tried before it is made in the cluster."""
+    notes = (
+        Note(key, value)
+        for key, value in state.notes.items()
+        if key.startswith(
+            (decayed_usage.NOTE_PREFIX, usage_windows.NOTE_PREFIX, node_health.NOTE_PREFIX, ELSEWHERE_NOTE, brakes.NOTE)
+        )
+    )
+    return Record(
+        config=Config.of(state.catalog.objects()),
+        nodes=tuple(state.fleet.nodes.values()),
+        workloads=tuple(state.workloads.values()),
+        notes=(
+            *notes,
+            Note(REVISION_NOTE, b"%d" % state.revision),
+            Note(_BUDGETS_NOTE, msgspec.msgpack.encode(state.disruptions.allowed)),
+            Note(_QUOTAS_NOTE, msgspec.msgpack.encode(state.namespace_quotas.quotas)),
+        ),
+    )
+
+
+def unbraked(state: State) -> Record:
+    """For shadow mode, whose outlook is of what brakes would be there to hold back."""
+    record = snapshot(state)
+    return replace(record, config=replace(record.config, brakes=()))
+
+
+class Rehearsal:
+    """Send `proposals` on a new placement stream and pass on each response, until there are none."""
+
+    def __init__(self, before: Record, request: ApplyRequest, now_ms: int) -> None:
+        self._before = {each.spec.uid: each.status for each in before.workloads}
+        self._scheduler, self._now_ms = Scheduler([before], now_ms), now_ms
+        state = self._scheduler.state
+        for name, pods in msgspec.msgpack.decode(state.notes[_BUDGETS_NOTE], type=dict[str, int]).items():
+            state.disruptions.allow(name, pods)
+        for name, quota in msgspec.msgpack.decode(state.notes[_QUOTAS_NOTE], type=dict[str, NamespaceQuota]).items():
+            state.namespace_quotas.set(name, quota)
+        self._stops: dict[str, Stop] = {}
+        self._touched: dict[str, None] = {}
+        self._fitting: dict[str, None] = {}
+        self.proposals: list[ProposeRequest] = []
+        reply = self._step([Link.PLACEMENT_UP, replace(request, dry_run=False, request_id="")])
+        if isinstance(reply, MoorageError):
+            raise reply
+        assert isinstance(reply, ApplyResponse)
+        self._response = reply
+
+    def _step(self, events: Iterable[Event]) -> object:
+        outcome = self._scheduler.step(events, self._now_ms)
+        self.proposals += outcome.proposals
+        leaving = []
+        for uid, workload in outcome.journal.workloads.items():
+            self._touched[uid] = None
+            before = self._before.get(uid)
+            if workload and before and workload.status.stop and workload.status.stop != before.stop:
+                self._stops.setdefault(uid, workload.status.stop)
+            if workload and workload.status.state is WorkloadState.STOPPING and uid in self._stops:
+                leaving.append(Observation(uid, kind=ObservationKind.STOPPED))
+        if not self._stops:
+            admitted = (uid for uid, each in outcome.journal.workloads.items() if each and each.status.usage)
+            self._fitting |= {uid: None for uid in admitted if uid in self._before and not self._before[uid].usage}
+        if leaving:
+            self._step([ReportRequest(observations=tuple(leaving))])
+        return outcome.replies[-1]
+
+    def answer(self, response: ProposeResponse) -> None:
+        self.proposals = []
+        self._step([response])
+
+    def result(self) -> ApplyResponse:
+        effects, workloads = [], self._scheduler.state.workloads
+        for uid in self._touched | dict.fromkeys(self._response.uids):
+            if uid not in workloads:
+                continue
+            spec, status = workloads[uid].spec, workload_view(self._scheduler, workloads[uid]).status
+            before, stop = self._before.get(uid), self._stops.get(uid)
+            starts = status.state.holds_nodes and bool(stop or not (before and before.state.holds_nodes))
+            orders = starts and status.state is WorkloadState.CLAIMED and status.provisioning is not None
+            starts = starts and not orders
+            if starts or stop or orders or (uid in self._response.uids and status.wait):
+                effects.append(
+                    Effect(uid, spec.namespace, spec.name, status.queue, spec.gpus, stop, starts, status.wait)
+                )
+        return replace(self._response, effects=tuple(effects))
+
+    def outlook(self) -> Outlook:
+        effects, state = self.result().effects, self._scheduler.state
+        waits = {each.uid: WOULD_START for each in effects if each.starts and not each.stop}
+        for bucket in state.backlog.buckets.values():
+            if bucket.tickets and bucket.wait:
+                waits[bucket.tickets[-1].uid] = bucket.wait
+        return Outlook(effects, tuple(self._fitting), waits)

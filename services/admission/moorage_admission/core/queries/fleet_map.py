@@ -1,0 +1,158 @@
+"""Maps the fleet by domain and by team, from a copy of the state that no later step changes."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain
+
+from moorage.model.errors import MoorageError, Reason
+from moorage.model.fleet import DEFAULT_LEVELS, GPU, HOST, HOSTNAME, Node
+from moorage.model.overview import Census, Domain, GetFleetRequest, GetFleetResponse
+from moorage.model.validation import require
+from moorage.model.value import replace
+from moorage.model.workload import Workload, WorkloadState
+from moorage.store.queue_tree import Branch
+from moorage_admission.core.events import gpu_states
+from moorage_admission.core.state.state import State
+
+MAX_PARTS = 5_000
+_WITH_PODS = (WorkloadState.ADMITTED, WorkloadState.RUNNING, WorkloadState.STOPPING)
+
+
+def _forks(branch: Branch) -> list[Branch]:
+    return _forks(branch.children[0]) if len(branch.children) == 1 else branch.children or [branch]
+
+
+def _teams(state: State, queue: str) -> list[Branch]:
+    if queue:
+        if queue not in state.tree:
+            raise MoorageError(Reason.NOT_FOUND, "no queue has this name.", field="queue")
+        return state.tree[queue].children or [state.tree[queue]]
+    roots = [each for each in state.tree.values() if not each.parent]
+    # Beside other roots, a ClusterQueue is a team, and its LocalQueues only ways in.
+    return [
+        team
+        for root in roots
+        for team in ([root] if len(roots) > 1 and root.queue.kind == "ClusterQueue" else _forks(root))
+    ]
+
+
+def _kept_nodes(workload: Workload) -> Iterator[str]:
+    status = workload.status
+    claimed = status.assignments if status.state is WorkloadState.CLAIMED else ()
+    yield from status.reservation.nodes if status.reservation else ()
+    yield from chain.from_iterable(each.nodes for each in (*claimed, *status.moving_to))
+
+
+class Atlas:
+    """Making one is quick, and needs the state to stand still. Drawing does not."""
+
+    def __init__(self, state: State, request: GetFleetRequest) -> None:
+        require(0 <= request.max_parts <= MAX_PARTS, "max_parts", f"must be from 0 to {MAX_PARTS:,}.")
+        topologies, teams = state.catalog.topologies, _teams(state, request.queue)
+        levels = topologies[min(topologies)].levels if topologies else DEFAULT_LEVELS
+        self._request, self._levels = request, tuple(each for each in levels if each not in (HOST, HOSTNAME))
+        self._nodes, self._closed, self._drains = (
+            state.fleet.nodes.copy(),
+            set(state.fleet.closed),
+            state.drains.nodes.copy(),
+        )
+        self._quarantines = {name: state.health.records[name].quarantine for name in state.health.quarantined}
+        self._brakes, self._shadow = state.brakes.in_force, state.shadow
+        uids = chain(state.fleet.allocations, state.reservations.by_uid, state.movers)
+        self._workloads = list(filter(None, map(state.workloads.get, uids)))
+        self._teams, chosen = tuple(sorted(each.name for each in teams)), set(teams)
+        self._team_of = {
+            name: team.name for name, branch in state.tree.items() for team in chosen.intersection(branch.path)
+        }
+        self._tenants: dict[str, list[tuple[str, int]]] = defaultdict(list)
+        self._kept: dict[str, str] = {}
+
+    def _place(self, node: Node, depth: int) -> str:
+        return node.labels.get(self._levels[depth], "") if depth < len(self._levels) else node.name
+
+    def _path(self) -> tuple[str, ...]:
+        request, most = self._request, len(self._levels) + 1
+        require(len(request.path) <= most, "path", f"has more than the fleet's {most} levels.")
+        if not request.node:
+            return request.path
+        if request.node not in self._nodes:
+            raise MoorageError(Reason.NOT_FOUND, "no node has this name.", field="node")
+        return tuple(self._place(self._nodes[request.node], depth) for depth in range(most))
+
+    def _chosen(self, path: Sequence[str]) -> list[Node]:
+        nodes: Iterable[Node] = self._nodes.values()
+        if uid := self._request.uid:
+            own = [each for each in self._workloads if each.spec.uid == uid]
+            held = {name for each in own for assignment in each.status.assignments for name in assignment.nodes}
+            nodes = filter(None, map(self._nodes.get, held.union(*map(_kept_nodes, own))))
+        for depth, name in enumerate(path):
+            nodes = [node for node in nodes if self._place(node, depth) == name]
+        if path and not nodes:
+            raise MoorageError(Reason.NOT_FOUND, "no node lies in this domain.", field="path")
+        return list(nodes)
+
+    def _seat_workloads(self) -> None:
+        for workload in self._workloads:
+            spec, status = workload.spec, workload.status
+            if status.state in _WITH_PODS:
+                team = self._team_of.get(status.queue, "")
+                for pod_set, assignment in zip(spec.pod_sets, status.assignments, strict=True):
+                    tenant = team, pod_set.requests.get(GPU, 0)
+                    for name in assignment.nodes:
+                        self._tenants[name].append(tenant)
+            if status.state not in _WITH_PODS or status.moving_to:
+                self._kept |= dict.fromkeys(_kept_nodes(workload), spec.uid)
+
+    def _summed(self, name: str, nodes: Sequence[Node], depth: int, parts: tuple[Domain, ...]) -> Domain:
+        totals, teams, reserved, draining = gpu_states.no_gpus(), Counter[str](), 0, 0
+        quarantined_nodes = 0
+        for node in nodes:
+            used = 0
+            for team, gpus in self._tenants.get(node.name, ()):
+                teams[team] += gpus
+                used += gpus
+            kept, quarantined = node.name in self._kept, node.name in self._quarantines
+            quarantined_nodes += quarantined
+            if (held := gpu_states.count(totals, node, used, node.name in self._closed, quarantined, kept)) > used:
+                teams[""] += held - used
+            reserved += kept
+            draining += node.name in self._drains
+        causes = self._drains.get(name) if depth > len(self._levels) else None
+        kept_for = self._kept.get(name, "") if depth > len(self._levels) else ""
+        why = causes[0].why if causes else ""
+        quarantine = self._quarantines.get(name, "") if depth > len(self._levels) else ""
+        domain = Domain(name, len(nodes), Census(*totals), dict(+teams), reserved, draining, kept_for, why, parts)
+        return replace(domain, quarantined_nodes=quarantined_nodes, quarantine=quarantine)
+
+    def _split(self, nodes: Sequence[Node], depth: int) -> list[tuple[str, list[Node]]]:
+        parts = defaultdict(list)
+        for node in nodes:
+            parts[self._place(node, depth)].append(node)
+        # Shorter names go first, so that b2 comes before b10.
+        return sorted(parts.items(), key=lambda each: (len(each[0]), each[0]))
+
+    def _lowest(self, groups: list[list[Node]], depth: int) -> int:
+        """The depth of the last level whose parts are few enough. `groups` are the parts at `depth`."""
+        while depth <= len(self._levels):
+            groups = [part for each in groups for _, part in self._split(each, depth)]
+            if len(groups) > self._request.max_parts:
+                break
+            depth += 1
+        return depth
+
+    def _drawn(self, name: str, nodes: Sequence[Node], depth: int, lowest: int) -> Domain:
+        parts = self._split(nodes, depth) if depth < lowest else ()
+        return self._summed(name, nodes, depth, tuple(self._drawn(*each, depth + 1, lowest) for each in parts))
+
+    def draw(self, skipped: int) -> tuple[GetFleetResponse, int]:
+        """Also returns how many parts the next page skips, or 0 if there is none."""
+        path, most = self._path(), self._request.max_parts
+        nodes, depth = self._chosen(path), len(path)
+        self._seat_workloads()
+        first = self._split(nodes, depth) if most and depth <= len(self._levels) else []
+        page = first[skipped : skipped + most]
+        lowest = self._lowest([each for _, each in page], depth + 1) if len(page) == len(first) else depth + 1
+        parts = tuple(self._drawn(*each, depth + 1, lowest) for each in page)
+        domain = self._summed(path[-1] if path else "", nodes, depth, parts)
+        response = GetFleetResponse(self._levels, path, domain, self._teams, brakes=self._brakes, shadow=self._shadow)
+        return response, (skipped + most) * (skipped + most < len(first))

@@ -1,0 +1,1 @@
+"""The waiting workloads: their order, their choices of flavors, and what wakes them."""

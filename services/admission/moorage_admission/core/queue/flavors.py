@@ -1,0 +1,222 @@
+"""Lists the ways in which a gang could take its resources from a queue's flavors."""
+
+from collections.abc import Iterator
+from itertools import chain, islice, product
+
+from moorage.model.config import Flavor, Provisioner, Queue, ResourceGroup
+from moorage.model.errors import MoorageError
+from moorage.model.fleet import DEFAULT_LEVELS, GPU, PodSet, Toleration
+from moorage.model.matching import untolerated
+from moorage.model.placement import GangRequest
+from moorage.model.validation import check_levels_known
+from moorage.model.value import Resources, Value, fingerprint
+from moorage.model.workload import Assignment, ProvisioningOrder, Wait
+from moorage.store.catalog import Catalog
+from moorage.store.queue_tree import Branch, Slot, misconfigured
+from moorage_admission.core.cluster.allocations import flavored, totals, under_quota
+from moorage_admission.core.queue.admission_checks import check_blocking_flavor, check_blocking_queue
+
+# Pod sets that mix flavors multiply. Those that agree on one come first, so they are never cut off by the mixes.
+MAX_OPTIONS = 256
+# Stands in for a gang whose nodes are yet to be made. It fits anywhere, so placement picks victims for quota alone.
+QUOTA_ONLY = (PodSet("quota", 1, tolerations=(Toleration(operator="Exists"),)),)
+
+
+class Option(Value, frozen=True):
+    """One choice of flavors, with all that follows from it."""
+
+    # Complete but for their nodes.
+    assignments: tuple[Assignment, ...]
+    demand: dict[Slot, int]
+    gang: GangRequest
+    # Equal for gangs that placement cannot tell apart, whichever queue they are in.
+    shape: bytes
+    gpus: int
+    resources: Resources
+    gpus_by_flavor: dict[str, float]
+    # Equal for options whose flavors select the same nodes.
+    pool: bytes
+    # Tells apart the sets of nodes that the gang may be barred from.
+    fence: bytes = b""
+    # What to order, if its nodes are made on demand. Complete but for its name and times.
+    order: ProvisioningOrder | None = None
+
+    @property
+    def fleet_gpus(self) -> int:
+        """The GPUs that it needs on the nodes that are there now."""
+        return 0 if self.order else self.gpus
+
+    @property
+    def fenced_shape(self) -> bytes:
+        return self.shape + self.fence if self.fence else self.shape
+
+
+class _Choice(Value, frozen=True):
+    """Pod sets that take one resource group from one flavor, and the flavors that suit them all."""
+
+    members: tuple[int, ...]
+    group: int
+    resources: frozenset[str]
+    flavors: tuple[Flavor, ...]
+
+
+class _NoFlavorError(Exception):
+    pass
+
+
+def _objection(pod_set: PodSet, flavor: Flavor, queue: Queue, catalog: Catalog) -> str:
+    if queue.checks and (blocked := check_blocking_flavor(queue, flavor.name, catalog)):
+        return blocked.message.removesuffix(".")
+    if (check := catalog.check_for(queue, flavor.name)) and check.provisioner not in catalog.provisioners:
+        return f'its admission check "{check.name}" uses the provisioner "{check.provisioner}", which does not exist'
+    for key, value in flavor.node_labels.items():
+        if pod_set.node_selector.get(key, value) != value:
+            return f"its nodes have {key}={value}, and the pods select {pod_set.node_selector[key]}"
+    if taint := untolerated(flavor.node_taints, pod_set.tolerations + flavor.tolerations):
+        return f"the pods do not tolerate its taint {taint.key}"
+    levels = catalog.levels_of(flavor)
+    unknown = [level for level in pod_set.topology.named_levels() if level not in levels]
+    return f'its topology has no level "{unknown[0]}", only {", ".join(levels)}' if unknown else ""
+
+
+def _choices(pod_sets: tuple[PodSet, ...], queue: Queue, catalog: Catalog) -> Iterator[_Choice]:
+    teams: dict[str | int, list[int]] = {}
+    for index, pod_set in enumerate(pod_sets):
+        teams.setdefault(pod_set.topology.group or index, []).append(index)
+    for team, (number, group) in product(teams.values(), enumerate(queue.resource_groups)):
+        resources = frozenset(quota.resource for quota in group.flavors[0].quotas)
+        members = tuple(index for index in team if resources & pod_sets[index].footprint().keys())
+        if not members:
+            continue
+        flavors = [catalog.flavors[each.flavor] for each in group.flavors]
+        objections = {
+            flavor.name: next(filter(None, (_objection(pod_sets[i], flavor, queue, catalog) for i in members)), "")
+            for flavor in flavors
+        }
+        suitable = tuple(flavor for flavor in flavors if not objections[flavor.name])
+        if not suitable:
+            raise _NoFlavorError("; ".join(f'"{name}": {why}' for name, why in objections.items()) + ".")
+        yield _Choice(members, number, resources, suitable)
+
+
+def _picks(choices: list[_Choice], groups: tuple[ResourceGroup, ...]) -> Iterator[tuple[Flavor, ...]]:
+    """One flavor per choice: first with all pod sets agreeing as far as they can, then every mix."""
+    used = sorted({choice.group for choice in choices})
+    agreed = (
+        tuple(
+            next((f for f in choice.flavors if f.name == wanted[used.index(choice.group)].flavor), choice.flavors[0])
+            for choice in choices
+        )
+        for wanted in product(*(groups[number].flavors for number in used))
+    )
+    mixed = product(*(choice.flavors for choice in choices))
+    seen = set()
+    for pick in chain(islice(agreed, MAX_OPTIONS), islice(mixed, MAX_OPTIONS)):
+        names = tuple(flavor.name for flavor in pick)
+        if names not in seen:
+            seen.add(names)
+            yield pick
+
+
+def _assignment(pod_set: PodSet, taken: list[tuple[_Choice, Flavor]]) -> Assignment:
+    labels: dict[str, str] = {}
+    for _, flavor in taken:
+        if any(labels.setdefault(key, value) != value for key, value in flavor.node_labels.items()):
+            raise _NoFlavorError("the flavors of its resource groups select different nodes.")
+    tolerations = (each for _, flavor in taken for each in flavor.tolerations)
+    return Assignment(
+        flavors={r: flavor.name for choice, flavor in taken for r in pod_set.footprint() if r in choice.resources},
+        tolerations=tuple(dict.fromkeys(tolerations)),
+        node_labels=labels,
+    )
+
+
+def _with_riders(pod_sets: tuple[PodSet, ...], assignments: list[Assignment]) -> Iterator[Assignment]:
+    """A pod set with no flavor, such as a leader without GPUs, may go where those that share its domain go."""
+    for pod_set, own in zip(pod_sets, assignments, strict=True):
+        if own.flavors or not pod_set.topology.group:
+            yield own
+        else:
+            mates = (
+                a for p, a in zip(pod_sets, assignments, strict=True) if p.topology.group == pod_set.topology.group
+            )
+            yield Assignment(tolerations=tuple(dict.fromkeys(chain.from_iterable(each.tolerations for each in mates))))
+
+
+def _order(
+    pod_sets: tuple[PodSet, ...], assignments: tuple[Assignment, ...], queue: Queue, catalog: Catalog
+) -> ProvisioningOrder | None:
+    """Nodes are ordered for a pod set that asks for the provisioner's resources, unless all its flavors have nodes."""
+    names = dict.fromkeys(name for each in assignments for name in each.flavors.values())
+    on_demand: dict[str, Provisioner] = {
+        name: found for name in names if (found := catalog.provisioner_for(queue, catalog.flavors[name]))
+    }
+    orders = []
+    for flavor, provisioner in on_demand.items():
+        indexes = [
+            index
+            for index, (pod_set, each) in enumerate(zip(pod_sets, assignments, strict=True))
+            if (not each.flavors or flavor in each.flavors.values())
+            and (not provisioner.resources or any(map(pod_set.requests.get, provisioner.resources)))
+        ]
+        if indexes:
+            orders.append((flavor, provisioner, indexes))
+    if not orders:
+        return None
+    flavors, provisioners, ordered = zip(*orders, strict=True)
+    if len({fingerprint((each.class_name, each.parameters)) for each in provisioners}) > 1:
+        raise _NoFlavorError(f"its flavors {' and '.join(flavors)} are provisioned in different ways.")
+    return ProvisioningOrder("", provisioners[0], tuple(sorted(set(chain(*ordered)))), flavors=flavors)
+
+
+def _option(
+    pod_sets: tuple[PodSet, ...], taken: list[tuple[_Choice, Flavor]], queue: Queue, catalog: Catalog
+) -> Option:
+    own = [
+        _assignment(pod_set, [(choice, flavor) for choice, flavor in taken if index in choice.members])
+        for index, pod_set in enumerate(pod_sets)
+    ]
+    assignments = tuple(_with_riders(pod_sets, own))
+    named = {level for pod_set in pod_sets for level in pod_set.topology.named_levels()}
+    topologies = [catalog.levels_of(flavor) for _, flavor in taken if flavor.topology]
+    levels = next((each for each in topologies if named.issubset(each)), DEFAULT_LEVELS)
+    try:
+        check_levels_known(pod_sets, levels)
+    except MoorageError as error:
+        raise _NoFlavorError(error.message) from None
+    gang = GangRequest(tuple(map(flavored, pod_sets, assignments)), levels)
+    total = totals((p, p.count, each.flavors) for p, each in zip(pod_sets, assignments, strict=True))
+    resources: Resources = {}
+    for slot, amount in total.items():
+        resources[slot.resource] = resources.get(slot.resource, 0) + amount
+    order = _order(pod_sets, assignments, queue, catalog)
+    return Option(
+        assignments,
+        under_quota(total),
+        GangRequest(QUOTA_ONLY, levels) if order else gang,
+        fingerprint((gang, order) if order else gang),
+        resources.get(GPU, 0),
+        resources,
+        {slot.flavor: amount for slot, amount in total.items() if slot.resource == GPU},
+        fingerprint(sorted({fingerprint(each.node_labels) for each in assignments})),
+        order=order,
+    )
+
+
+def options_for(pod_sets: tuple[PodSet, ...], holder: Branch, catalog: Catalog) -> tuple[Option, ...] | Wait:
+    """The options in the queue's order of flavors, or why there is none."""
+    if blocked := check_blocking_queue(holder.queue, catalog):
+        return blocked
+    groups = holder.queue.resource_groups
+    options, fault = [], ""
+    try:
+        choices = list(_choices(pod_sets, holder.queue, catalog))
+    except _NoFlavorError as error:
+        fault = str(error)
+    else:
+        for pick in _picks(choices, groups):
+            try:
+                options.append(_option(pod_sets, list(zip(choices, pick, strict=True)), holder.queue, catalog))
+            except _NoFlavorError as error:
+                fault = str(error)
+    return tuple(options) or misconfigured("queues", holder.name, f"No flavor of {holder.name} suits it: {fault}")

@@ -1,0 +1,1 @@
+"""Everything that admission knows, and the indexes over it."""

@@ -1,0 +1,129 @@
+"""Which brakes are on, what the cap has let through of late, and which evictions wait for it."""
+
+from collections import OrderedDict
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import msgspec
+
+from moorage.model.config import ADMISSIONS, CAP, EVICTIONS, Brake
+from moorage.model.workload import Wait, WaitCause
+from moorage.store.catalog import Catalog
+from moorage_admission.core.queue.backlog import Bucket
+
+NOTE = "evicted"
+MINUTE_MS = 60_000
+ADMISSIONS_PAUSED = Wait(WaitCause.PAUSED, "Admissions are paused.")
+
+
+class Turn(NamedTuple):
+    """An eviction that is held back. It is filed under the run to be stopped, or the workload that would evict."""
+
+    # The attempt to be stopped, or 0 for a plan.
+    attempt: int
+    gpus: int
+    # For a plan, where it was refused. Those behind it there were refused with it.
+    bucket: Bucket | None = None
+    # Once the cap has room for it, that room is kept for it until then.
+    called_until_ms: int = 0
+
+
+class Brakes:
+    def __init__(self, notes: Mapping[str, bytes]) -> None:
+        self.in_force: tuple[Brake, ...] = ()
+        self.admissions_paused = self.evictions_paused = False
+        # Whether a pause or the cap applies to evictions.
+        self.on_evictions = False
+        self._resumed_at_ms = 0
+        # GPUs by the time at which they stop counting against the cap.
+        self.cap, self._spent = (
+            msgspec.msgpack.decode(notes[NOTE], type=tuple[int, dict[int, int]]) if NOTE in notes else (0, {})
+        )
+        self.unsaved = False
+        # Oldest first. It is not stored, as every eviction in it falls due again after a restart.
+        self.line: OrderedDict[str, Turn] = OrderedDict()
+        self._gpus_in_line = 0
+
+    def configure(self, catalog: Catalog, now_ms: int, shadow: bool) -> None:
+        """In shadow mode they are only stored, ready for its end."""
+        stored = catalog.brakes
+        caps = (Brake(CAP, catalog.settings.max_evicted_gpus_per_minute), stored.get(CAP, Brake()))
+        cap = min(
+            (each for each in caps if each.max_evicted_gpus_per_minute),
+            key=lambda each: each.max_evicted_gpus_per_minute,
+            default=None,
+        )
+        self.in_force = tuple(filter(None, (stored.get(ADMISSIONS), stored.get(EVICTIONS), cap)))
+        if self.admissions_paused or self.evictions_paused:
+            self._resumed_at_ms = now_ms
+        self.admissions_paused, self.evictions_paused = (
+            each in stored and not shadow for each in (ADMISSIONS, EVICTIONS)
+        )
+        self._set_cap(cap.max_evicted_gpus_per_minute if cap and not shadow else 0, now_ms)
+        self.on_evictions = self.evictions_paused or self.cap > 0
+        if not self.on_evictions:
+            self.line, self._gpus_in_line = OrderedDict(), 0
+
+    def _set_cap(self, cap: int, now_ms: int) -> None:
+        """The minutes that a large eviction was worth under one cap mean nothing under another."""
+        if cap != self.cap:
+            spent, self._spent = self._spent if cap else {}, {}
+            for until_ms, gpus in spent.items():
+                self._count(min(until_ms, now_ms + MINUTE_MS), gpus)
+            self.cap, self.unsaved = cap, True
+
+    def _count(self, until_ms: int, gpus: int) -> None:
+        # Whole seconds keep the note small.
+        until_ms += -until_ms % 1000
+        self._spent[until_ms] = self._spent.get(until_ms, 0) + gpus
+
+    def take_note(self) -> bytes | None:
+        self.unsaved = False
+        return msgspec.msgpack.encode((self.cap, self._spent)) if self._spent else None
+
+    def was_just_paused(self, now_ms: int) -> bool:
+        return self.admissions_paused or self.evictions_paused or now_ms < self._resumed_at_ms + MINUTE_MS
+
+    def eases_at_ms(self, now_ms: int) -> int | None:
+        return min((until_ms for until_ms in self._spent if until_ms > now_ms), default=None)
+
+    def has_room(self, gpus: int, ahead: int, now_ms: int) -> bool:
+        """An eviction that is larger than the cap needs the whole of it."""
+        taken = ahead + sum([each for until_ms, each in self._spent.items() if until_ms > now_ms])
+        return taken + min(gpus, self.cap) <= self.cap
+
+    def lets_go(self, uid: str, attempt: int, gpus: int, now_ms: int) -> bool:
+        """Nothing passes an eviction that waits, or small ones would keep a large one waiting for ever."""
+        if self.evictions_paused or not (self.cap and gpus):
+            return not self.evictions_paused
+        turn = self.line.get(uid)
+        if turn and turn.attempt == attempt:
+            return turn.called_until_ms > 0 and gpus <= turn.gpus and self.has_room(gpus, 0, now_ms)
+        return self.has_room(gpus, self._gpus_in_line, now_ms)
+
+    def let_go(self, uid: str, gpus: int, now_ms: int) -> None:
+        self.leave(uid)
+        if self.cap and gpus:
+            self._spent = {until_ms: each for until_ms, each in self._spent.items() if until_ms > now_ms}
+            self._count(now_ms + max(MINUTE_MS, MINUTE_MS * gpus // self.cap), min(gpus, self.cap))
+            self.unsaved = True
+
+    def hold(self, uid: str, turn: Turn) -> bool:
+        """Says whether it is new in line."""
+        before = self.line.get(uid)
+        if before and before.attempt != turn.attempt:
+            self.leave(uid)
+            before = None
+        self.line[uid] = turn
+        self._gpus_in_line += turn.gpus - (before.gpus if before else 0)
+        return before is None
+
+    def leave(self, uid: str) -> None:
+        if turn := self.line.pop(uid, None):
+            self._gpus_in_line -= turn.gpus
+
+    @property
+    def obstacle(self) -> str:
+        """What holds evictions back, as the end of a sentence."""
+        effect = next(each.effect for each in self.in_force if each.name != ADMISSIONS)
+        return effect[0].lower() + effect[1:]

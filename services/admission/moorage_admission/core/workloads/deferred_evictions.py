@@ -1,0 +1,95 @@
+"""Calls up the evictions that the cap has held back, oldest first, as it has room for them.
+
+A call only has the question put again to the code that raised it, so what is no longer due does not happen.
+"""
+
+from moorage.model.workload import Workload
+from moorage_admission.core.state.brakes import Turn
+from moorage_admission.core.state.state import State
+from moorage_admission.core.workloads import evictions
+
+# How long room is kept for a plan to be made again, and for the next sample of idle GPUs.
+_CALL_MS, _IDLE_CALL_MS = 10_000, 90_000
+
+
+def is_due_to_stop(state: State, workload: Workload) -> bool:
+    status, account = workload.status, state.accounts.get(workload.spec.uid)
+    if status.state not in evictions.RUNS:
+        return False
+    deadline = state.deadline_of(workload)
+    return bool(
+        (account and account.branch.draining)
+        or (deadline and deadline[0] <= state.now_ms)
+        or 0 < status.idle_evict_at_ms <= state.now_ms
+    )
+
+
+class Turns:
+    def __init__(self, state: State) -> None:
+        self._state = state
+        self._drains_unseen = state.brakes.on_evictions
+        self.wake_at_ms: int | None = None
+
+    def _stands(self, uid: str, turn: Turn) -> bool:
+        state = self._state
+        if 0 < turn.called_until_ms <= state.now_ms:
+            return False
+        if not turn.attempt:
+            return state.backlog.bucket_of(uid) is not None
+        workload = state.workloads.get(uid)
+        return bool(workload and workload.status.attempt == turn.attempt and is_due_to_stop(state, workload))
+
+    def _ask_again(self, uid: str, turn: Turn) -> None:
+        state, backlog = self._state, self._state.backlog
+        if turn.attempt:
+            if uid in state.workloads:
+                state.deadlines.set(uid, state.deadline_of(state.workloads[uid]))
+            return
+        state.changes += 1
+        state.disruptions.loosenings += 1
+        for bucket in (turn.bucket, backlog.bucket_of(uid)):
+            for lane in bucket.lanes if bucket and backlog.buckets.get(bucket.key) is bucket else ():
+                lane.refused.clear()
+                backlog.wake(lane)
+
+    def _call(self, uid: str, turn: Turn) -> None:
+        state = self._state
+        patience_ms = _IDLE_CALL_MS if state.workloads[uid].status.idle_evict_at_ms else _CALL_MS
+        state.brakes.line[uid] = turn._replace(called_until_ms=state.now_ms + patience_ms)
+        self._ask_again(uid, turn)
+        evictions.stop_for_drained_queue(state, uid)
+
+    def _front(self) -> list[tuple[str, Turn]]:
+        """Those for which the cap has room. It drops the ones among them that no longer stand."""
+        state, brakes = self._state, self._state.brakes
+        front, gone, ahead = [], [], 0
+        for uid, turn in brakes.line.items():
+            if not self._stands(uid, turn):
+                gone.append((uid, turn))
+            elif brakes.has_room(turn.gpus, ahead, state.now_ms):
+                front.append((uid, turn))
+                ahead += turn.gpus
+            else:
+                break
+        for uid, turn in gone:
+            brakes.leave(uid)
+            self._ask_again(uid, turn)
+        return front
+
+    def take(self) -> None:
+        state, brakes = self._state, self._state.brakes
+        if self._drains_unseen:
+            # Unlike a deadline, a queue's drain is acted on only when the configuration changes.
+            self._drains_unseen = False
+            for uid in list(state.accounts):
+                evictions.stop_for_drained_queue(state, uid)
+        self.wake_at_ms = None
+        if not brakes.line or brakes.evictions_paused:
+            return
+        front = self._front()
+        for uid, turn in front:
+            if not turn.called_until_ms:
+                self._call(uid, turn)
+        if brakes.line:
+            calls = (brakes.line[uid].called_until_ms for uid, _ in front if uid in brakes.line)
+            self.wake_at_ms = min(filter(None, (brakes.eases_at_ms(state.now_ms), *calls)), default=None)

@@ -1,0 +1,64 @@
+"""The gate through which every stop passes that Moorage makes of its own accord."""
+
+from moorage.model.placement import Plan
+from moorage.model.workload import StopCause, Wait, WaitCause, Workload, WorkloadState
+from moorage_admission.core.state.brakes import Turn
+from moorage_admission.core.state.state import State
+from moorage_admission.core.workloads import lifecycle
+
+RUNS = (WorkloadState.ADMITTED, WorkloadState.RUNNING)
+
+
+def _gpus(workload: Workload) -> int:
+    return sum([each.gpus for each in workload.status.usage])
+
+
+def permit(state: State, workload: Workload, cause: StopCause, message: str) -> bool:
+    """Counts the stop against the cap, or else puts it in line."""
+    brakes, uid, status = state.brakes, workload.spec.uid, workload.status
+    if not (brakes.on_evictions and status.state in RUNS):
+        return True
+    if brakes.lets_go(uid, status.attempt, _gpus(workload), state.now_ms):
+        brakes.let_go(uid, _gpus(workload), state.now_ms)
+        return True
+    if brakes.hold(uid, Turn(status.attempt, _gpus(workload))):
+        state.log(workload, "DEFERRED", cause.name, f"{message} It runs on for now, as {brakes.obstacle}.")
+    return False
+
+
+def stop(state: State, workload: Workload, cause: StopCause, message: str) -> bool:
+    """Says whether it did."""
+    if permitted := permit(state, workload, cause, message):
+        lifecycle.stop(state, workload, cause, message)
+    return permitted
+
+
+def stop_for_drained_queue(state: State, uid: str) -> None:
+    if (account := state.accounts.get(uid)) and not account.leaving and account.branch.draining:
+        stop(state, state.workloads[uid], StopCause.DRAINED, f"{account.branch.name} is being drained.")
+
+
+def _gpus_of_victims(state: State, plan: Plan) -> int | None:
+    """None if it stops no run. A claim is none, and neither is what leaves anyway."""
+    victims = filter(None, (state.workloads.get(each.id) for each in plan.victims))
+    gpus = [_gpus(each) for each in victims if each.status.state in RUNS]
+    return sum(gpus) if gpus else None
+
+
+def would_hold(state: State, plan: Plan) -> bool:
+    gpus = _gpus_of_victims(state, plan) if state.brakes.on_evictions else None
+    return gpus is not None and not state.brakes.lets_go("", 0, gpus, state.now_ms)
+
+
+def hold_plan(state: State, uid: str, plan: Plan) -> Wait | None:
+    """Why the plan must wait. With None its victims have been counted against the cap, so carry it out."""
+    brakes = state.brakes
+    gpus = _gpus_of_victims(state, plan) if brakes.on_evictions else None
+    if gpus is None:
+        return None
+    if brakes.lets_go(uid, 0, gpus, state.now_ms):
+        brakes.let_go(uid, gpus, state.now_ms)
+        return None
+    if not brakes.evictions_paused:
+        brakes.hold(uid, Turn(0, gpus, state.backlog.bucket_of(uid)))
+    return Wait(WaitCause.PAUSED, f"It would evict other work, and {brakes.obstacle}.")

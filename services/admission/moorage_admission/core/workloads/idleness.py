@@ -1,0 +1,65 @@
+"""Records how busy an attempt's GPUs were, and warns and then evicts one that leaves them idle."""
+
+from moorage.model.fleet import GPU
+from moorage.model.ledger import Utilisation
+from moorage.model.quantities import shown_duration
+from moorage.model.workload import StopCause, Workload, WorkloadState
+from moorage_admission.core.cluster.allocations import totals
+from moorage_admission.core.state.state import State
+from moorage_admission.core.workloads import evictions, lifecycle
+
+# Two periods with no more than this between them count as one stretch.
+GAP_MS = 15_000
+
+
+def _gpus_on_nodes(workload: Workload) -> dict[str, int]:
+    pairs = zip(workload.spec.pod_sets, workload.status.assignments, strict=True)
+    held = totals((pod_set, len(each.nodes) - each.nodes.count(""), each.flavors) for pod_set, each in pairs)
+    return {slot.flavor: amount for slot, amount in held.items() if slot.resource == GPU}
+
+
+def measure(state: State, workload: Workload, busy: float, from_ms: int, to_ms: int) -> None:
+    spec, status = workload.spec, workload.status
+    before_ms = state.measured_until_ms.get(spec.uid, 0)
+    from_ms, gpus = max(from_ms, status.admitted_at_ms, before_ms), _gpus_on_nodes(workload)
+    if to_ms <= from_ms or not gpus:
+        return
+    state.measured_until_ms[spec.uid] = to_ms
+    for flavor, count in gpus.items():
+        gpu_ms = count * (to_ms - from_ms)
+        state.journal.utilisation.append(
+            Utilisation(
+                spec.uid, status.attempt, status.queue, spec.submitter, flavor, to_ms, gpu_ms, round(gpu_ms * busy)
+            )
+        )
+    if status.state is WorkloadState.STOPPING:
+        return
+    contract = state.contract_of(workload)
+    if not contract.idle_after_ms or busy >= contract.idle_below:
+        _reset(state, workload, 0)
+        return
+    if not status.idle_since_ms or from_ms - before_ms > GAP_MS:
+        _reset(state, workload, from_ms)
+    _stay_idle(state, state.workloads[spec.uid], to_ms)
+
+
+def _reset(state: State, workload: Workload, idle_since_ms: int) -> None:
+    if workload.status.idle_evict_at_ms:
+        state.log(workload, "NOT_IDLE", message="Its GPUs are no longer known to have been idle, so it may stay.")
+    if workload.status.idle_since_ms != idle_since_ms:
+        state.put(lifecycle.changed(workload, idle_since_ms=idle_since_ms, idle_evict_at_ms=0))
+
+
+def _stay_idle(state: State, workload: Workload, until_ms: int) -> None:
+    status, contract = workload.status, state.contract_of(workload)
+    idle_ms = until_ms - status.idle_since_ms
+    if idle_ms < contract.idle_after_ms:
+        return
+    idle_for = shown_duration(idle_ms - idle_ms % 1000 or idle_ms)
+    if not status.idle_evict_at_ms:
+        then = f"It is evicted if they stay idle for {shown_duration(contract.idle_grace_ms)} more."
+        state.log(workload, "IDLE", message=f"Its GPUs have been idle for {idle_for}. {then}")
+        state.put(lifecycle.changed(workload, idle_evict_at_ms=state.now_ms + contract.idle_grace_ms))
+    elif until_ms >= status.idle_evict_at_ms:
+        message = f"Its GPUs were idle for {idle_for}."
+        evictions.stop(state, lifecycle.changed(workload, held=True, held_for=message), StopCause.IDLE, message)

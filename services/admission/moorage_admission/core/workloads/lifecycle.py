@@ -1,0 +1,285 @@
+"""The legal moves of a workload, and what each one does to its account."""
+
+from typing import Any
+
+from moorage.model.placement import Plan
+from moorage.model.value import replace
+from moorage.model.workload import Funding, Stop, StopCause, Wait, Workload
+from moorage.model.workload import WorkloadState as S
+from moorage.store import overload
+from moorage.store.store import changed as changed
+from moorage_admission.core.cluster.allocations import intervals_of
+from moorage_admission.core.queue.backlog import Lane
+from moorage_admission.core.queue.flavors import Option
+from moorage_admission.core.state import deadlines
+from moorage_admission.core.state.state import State
+
+_ENDS = frozenset({S.SUCCEEDED, S.FAILED, S.CANCELLED})
+MOVES: dict[S, frozenset[S]] = {
+    S.PENDING: _ENDS | {S.CLAIMED, S.ADMITTED},
+    S.CLAIMED: _ENDS | {S.ADMITTED, S.PENDING},
+    S.ADMITTED: _ENDS | {S.RUNNING, S.STOPPING, S.PENDING},
+    S.RUNNING: _ENDS | {S.STOPPING, S.PENDING},
+    S.STOPPING: _ENDS | {S.PENDING, S.ADMITTED, S.RUNNING},
+}
+# The stops after which a workload does not go back in line, and those that count as its own failure.
+_FINAL = {StopCause.CANCELLED: S.CANCELLED, StopCause.TIME_LIMIT: S.FAILED}
+# The stops of a gang that could have run on, of which it gets notice.
+_EVICTIONS = (StopCause.PREEMPTED, StopCause.MAINTENANCE, StopCause.MOVED, StopCause.DRAINED, StopCause.IDLE)
+# The stops that are the end of a workload that runs only once.
+_SPENDING = (*_EVICTIONS, StopCause.NODE_LOST)
+_FAILURES = (StopCause.BROKEN, StopCause.NOT_READY)
+# What holds only while an attempt lasts, as it is without one.
+_NO_ATTEMPT: dict[str, Any] = {
+    "wait": None,
+    "next_spec": None,
+    "short_at_ms": 0,
+    "progress_at_ms": 0,
+    "protected_until_ms": 0,
+    "provisioning": None,
+    "loss": None,
+    "spared_until_ms": 0,
+    "idle_since_ms": 0,
+    "idle_evict_at_ms": 0,
+}
+
+
+def _move(
+    state: State, workload: Workload, to: S, cause: str = "", message: str = "", related: tuple[str, ...] = ()
+) -> None:
+    at = workload.status.state
+    if to not in MOVES.get(at, ()):
+        raise AssertionError(f"{workload.spec.uid} may not move from {at.name} to {to.name}")
+    workload = changed(workload, state=to)
+    state.log(workload, to.name, cause, message, related)
+    state.put(workload)
+
+
+def _open_usage(state: State, workload: Workload, first_part: int, at_ms: int) -> Workload:
+    usage = intervals_of(workload, first_part, at_ms)
+    for interval in usage:
+        state.meter(interval, +1, at_ms, entry=not first_part)
+    return changed(workload, usage=usage)
+
+
+def _close_usage(state: State, workload: Workload, at_ms: int, estimated: bool) -> Workload:
+    for interval in workload.status.usage:
+        end_at_ms = max(at_ms, interval.start_at_ms)
+        state.meter(replace(interval, end_at_ms=end_at_ms, estimated=estimated), -1, end_at_ms)
+    return changed(workload, usage=())
+
+
+def _protected_until(state: State, funding: Funding, protection_ms: int) -> int:
+    if funding is Funding.FAST:
+        return state.now_ms + max(1, protection_ms)
+    return state.now_ms + protection_ms if protection_ms and funding is not Funding.UNFUNDED else 0
+
+
+def assigned(state: State, workload: Workload, lane: Lane, option: Option, plan: Plan, funding: Funding) -> Workload:
+    """The workload with a plan's nodes, or with none if they are to be ordered, ready to be claimed or admitted."""
+    pairs = () if option.order else zip(option.assignments, plan.ranks, strict=True)
+    terms = workload.status.reservation
+    # Nobody may take a protected claim, so a promised one counts as protected even with no minimum runtime.
+    at_least_ms = state.now_ms if terms and terms.promised_at_ms else 0
+    return changed(
+        workload,
+        assignments=tuple(replace(assignment, nodes=ranks.nodes) for assignment, ranks in pairs) or option.assignments,
+        levels=option.gang.levels,
+        queue=lane.branch.name,
+        quota_queue=lane.holder.name,
+        admitted_at_ms=state.now_ms,
+        funding=funding,
+        protected_until_ms=max(at_least_ms, _protected_until(state, funding, lane.protection_ms)),
+        reservation=None,
+    )
+
+
+def claim(state: State, workload: Workload, wait: Wait) -> None:
+    _move(state, changed(workload, wait=wait), S.CLAIMED, wait.cause.name, wait.message, wait.workloads)
+
+
+def admit(state: State, workload: Workload, victims: tuple[str, ...] = ()) -> None:
+    status = workload.status
+    # Protection counts from here, and not from a claim.
+    protection_ms = status.protected_until_ms - status.admitted_at_ms
+    until_ms = state.now_ms + protection_ms if protection_ms > 0 else 0
+    workload = changed(
+        workload,
+        attempt=status.attempt + 1,
+        admitted_at_ms=state.now_ms,
+        wait=None,
+        protected_until_ms=until_ms,
+        repairs=0,
+        setbacks=(),
+    )
+    _move(
+        state,
+        _open_usage(state, workload, 0, state.now_ms),
+        S.ADMITTED,
+        status.funding.name if status.funding else "",
+        related=victims,
+    )
+
+
+def fund(state: State, workload: Workload, funding: Funding, protection_ms: int) -> None:
+    """Changes how a run is paid for, where it stands."""
+    next_part = max((interval.part + 1 for interval in workload.status.usage), default=0)
+    workload = _close_usage(state, workload, state.now_ms, estimated=False)
+    workload = changed(workload, funding=funding, protected_until_ms=_protected_until(state, funding, protection_ms))
+    state.log(workload, funding.name)
+    claimed = workload.status.state is S.CLAIMED
+    state.put(
+        changed(workload, admitted_at_ms=state.now_ms)
+        if claimed
+        else _open_usage(state, workload, next_part, state.now_ms)
+    )
+
+
+def start(state: State, workload: Workload, at_ms: int) -> None:
+    _move(state, changed(workload, started_at_ms=at_ms), S.RUNNING)
+
+
+def stop(state: State, workload: Workload, cause: StopCause, message: str, by: str = "", at_once: bool = False) -> None:
+    """Ends the attempt. Its nodes stay taken through its notice, and until its source says that the pods are gone."""
+    if not state.shadow:
+        follow_stop(state, workload, cause, message, by, at_once)
+
+
+def follow_stop(state: State, workload: Workload, cause: StopCause, message: str, by: str, at_once: bool) -> None:
+    """As `stop`, and in shadow mode too."""
+    spec, status = workload.spec, workload.status
+    if status.state is S.STOPPING and status.stop:
+        if cause in _FINAL:
+            state.put(changed(workload, stop=replace(status.stop, cause=cause, message=message, by="", leave_at_ms=0)))
+        return
+    has_pods = status.state in (S.ADMITTED, S.RUNNING)
+    warned = has_pods and cause in _EVICTIONS and (spec.once or not at_once)
+    notice_ms = state.contract_of(workload).notice_for(spec) if warned else 0
+    why = Stop(cause, message, state.now_ms, by, leave_at_ms=state.now_ms + notice_ms if notice_ms else 0)
+    workload = changed(workload, stop=why, preemptions=status.preemptions + (has_pods and cause is StopCause.PREEMPTED))
+    if has_pods and (spec.source or notice_ms):
+        _move(state, workload, S.STOPPING, cause.name, message, (by,) if by else ())
+    else:
+        release(state, workload, state.now_ms)
+
+
+def resume(state: State, workload: Workload, message: str) -> None:
+    """Takes back a stop that has touched no pod."""
+    status, why = workload.status, workload.status.stop
+    assert why and status.state is S.STOPPING
+    state.log(workload, "SPARED", why.cause.name, message, (why.by,) if why.by else ())
+    state.put(
+        changed(
+            workload,
+            state=S.RUNNING if status.started_at_ms else S.ADMITTED,
+            stop=None,
+            moving_to=(),
+            preemptions=status.preemptions - (why.cause is StopCause.PREEMPTED),
+        )
+    )
+
+
+def _forgiven(state: State, workload: Workload, why: Stop) -> Workload:
+    """Failures count as in a row unless an attempt between them ran well for longer than the next pause."""
+    status = workload.status
+    ran_ms = (status.short_at_ms or why.at_ms) - status.started_at_ms if status.started_at_ms else 0
+    ran_well = ran_ms > deadlines.backoff_ms(state.catalog.settings, status.failures + 1)
+    return changed(workload, failures=0) if ran_well else workload
+
+
+def _backed_off(state: State, workload: Workload, why: Stop) -> Workload:
+    status, settings = workload.status, state.catalog.settings
+    failures = status.failures + 1
+    return changed(
+        workload,
+        failures=failures,
+        retry_at_ms=state.now_ms + deadlines.backoff_ms(settings, failures),
+        held=status.held or failures > deadlines.backoff_limit(settings),
+        requeued_at_ms=status.requeued_at_ms
+        if settings.failures_keep_age or why.cause is StopCause.BROKEN
+        else why.at_ms,
+    )
+
+
+def _lost_gpu_ms(state: State, workload: Workload, at_ms: int) -> int:
+    """As placement prices an eviction, but no more than the attempt has held."""
+    status, held = workload.status, state.fleet.allocations.get(workload.spec.uid)
+    if not held:
+        return 0
+    unsaved_ms = min(at_ms - held.saved_at_ms, held.unsaved_cap_ms) if held.saved_at_ms else 0
+    lost_ms = min(held.restart_cost_ms + max(0, unsaved_ms), at_ms - status.admitted_at_ms)
+    return max(0, lost_ms) * sum([each.gpus for each in status.usage])
+
+
+def release(state: State, workload: Workload, at_ms: int, estimated: bool = False, unstarted: bool = False) -> None:
+    """The pods are gone and the work is not done: back in line, unless it was stopped for good."""
+    status, why = workload.status, workload.status.stop
+    assert why is not None
+    spent = workload.spec.once and why.cause in _SPENDING and not (unstarted or status.state is S.CLAIMED)
+    if why.cause in _FINAL or spent:
+        finish(state, workload, _FINAL.get(why.cause, S.FAILED), at_ms, estimated, why.message, known_to_source=False)
+        return
+    workload = _forgiven(state, workload, why)
+    if why.cause in _FAILURES:
+        workload = _backed_off(state, workload, why)
+    moving = why.cause is StopCause.MOVED and not status.next_spec
+    executed_ms = (
+        0 if status.state is S.CLAIMED else max(0, min(why.leave_at_ms or why.at_ms, at_ms) - status.admitted_at_ms)
+    )
+    if 0 < workload.spec.max_exec_ms <= status.executed_ms + executed_ms:
+        finish(state, workload, S.FAILED, at_ms, estimated, "It reached its time limit.", known_to_source=False)
+        return
+    state.unsampled["lost"] += _lost_gpu_ms(state, workload, at_ms)
+    workload = changed(
+        replace(_close_usage(state, workload, at_ms, estimated), spec=status.next_spec or workload.spec),
+        assignments=(),
+        levels=status.levels if moving else (),
+        moving_to=status.moving_to if moving else (),
+        funding=Funding.UNSPECIFIED,
+        quota_queue="",
+        admitted_at_ms=0,
+        started_at_ms=0,
+        executed_ms=status.executed_ms + executed_ms,
+        **_NO_ATTEMPT,
+    )
+    _move(state, workload, S.PENDING, why.cause.name, why.message, (why.by,) if why.by else ())
+
+
+def forget_later(state: State, workload: Workload) -> Workload:
+    return changed(workload, forget_at_ms=overload.forget_at_ms(state))
+
+
+def finish(
+    state: State, workload: Workload, to: S, at_ms: int, estimated: bool, message: str, known_to_source: bool = True
+) -> None:
+    """One that its source still has waiting is kept, or the source would submit it anew."""
+    workload = _close_usage(state, workload, at_ms, estimated)
+    if known_to_source or not workload.spec.source:
+        workload = forget_later(state, workload)
+    if workload.status.state is S.CLAIMED:
+        workload = changed(workload, assignments=(), admitted_at_ms=0)
+    _move(state, changed(workload, finished_at_ms=at_ms, moving_to=(), **_NO_ATTEMPT), to, message=message)
+
+
+def give_back(state: State, workload: Workload, pod_set: int, ranks: set[int], at_ms: int) -> None:
+    """Frees the nodes and quota of ranks that have finished, and charges less from then on."""
+    status = workload.status
+    before = status.assignments[pod_set]
+    after = replace(
+        before,
+        nodes=tuple("" if rank in ranks else name for rank, name in enumerate(before.nodes)),
+        vacant=tuple(rank for rank in before.vacant if rank not in ranks),
+    )
+    if after == before:
+        return
+    assignments = (*status.assignments[:pod_set], after, *status.assignments[pod_set + 1 :])
+    loss = status.loss if any(each.vacant for each in assignments) else None
+    recharge(state, changed(workload, assignments=assignments, loss=loss), at_ms)
+
+
+def recharge(state: State, workload: Workload, at_ms: int) -> None:
+    """Stores an attempt whose size has changed, and charges its new size from `at_ms` on."""
+    usage = workload.status.usage
+    at_ms = max([at_ms, *(interval.start_at_ms for interval in usage)])
+    next_part = max((interval.part + 1 for interval in usage), default=0)
+    state.put(_open_usage(state, _close_usage(state, workload, at_ms, estimated=False), next_part, at_ms))

@@ -1,0 +1,49 @@
+"""Starts the victims of a defragmentation again in the places that its plan found for them."""
+
+from moorage.model.fleet import Ranks
+from moorage.model.placement import GangRequest, Plan
+from moorage.model.value import replace
+from moorage.model.workload import Funding, WorkloadState
+from moorage_admission.core.accounting import quota
+from moorage_admission.core.accounting.accounts import move_id
+from moorage_admission.core.checks.plan_check import flaw_in
+from moorage_admission.core.cluster.allocations import flavored, held_by, under_quota
+from moorage_admission.core.state.state import State
+from moorage_admission.core.workloads import lifecycle
+
+# A move that takes the solver long is not worth holding up the queue for.
+TIME_LIMIT_MS = 100
+
+
+def announce(state: State, plan: Plan) -> None:
+    """Keeps each victim's new place for it from now on."""
+    for victim in plan.victims:
+        if victim.moved_to:
+            workload = state.workloads[victim.id]
+            pairs = zip(workload.status.assignments, victim.moved_to, strict=True)
+            places = tuple(replace(old, nodes=new.nodes, resized={}) for old, new in pairs)
+            state.put(lifecycle.changed(workload, moving_to=places))
+
+
+def settle(state: State) -> None:
+    """A run that has stopped starts in its new place, waits for others to leave that, or goes back in line."""
+    for uid in list(state.movers):
+        workload = state.workloads[uid]
+        status, line = workload.status, state.tree.get(workload.status.queue)
+        moved = lifecycle.changed(workload, assignments=status.moving_to, moving_to=())
+        plan = Plan(tuple(Ranks(each.nodes) for each in status.moving_to))
+        gang = GangRequest(tuple(map(flavored, workload.spec.pod_sets, status.moving_to)), status.levels)
+        with state.fleet.without([move_id(uid)]):
+            flaw = flaw_in(plan, gang, state.fleet)
+        kept_back = status.held or workload.spec.held or workload.spec.awaits
+        holder = line.holder if line and not line.inactive and not kept_back else None
+        if holder and not flaw and not any(quota.shortages(holder, under_quota(held_by(moved)))):
+            # It is a new run, and is promoted like any other when its turn comes.
+            lifecycle.admit(state, lifecycle.changed(moved, quota_queue=holder.name, funding=Funding.UNFUNDED))
+            continue
+        neighbours = {
+            other for ranks in plan.ranks for name in ranks.nodes for other in state.fleet.tenants.get(name, ())
+        }
+        leaving = (state.workloads[other].status for other in neighbours if other in state.accounts)
+        if not (holder and any(each.state is WorkloadState.STOPPING for each in leaving)):
+            state.put(lifecycle.changed(workload, moving_to=(), levels=(), wait=None))

@@ -1,0 +1,99 @@
+"""Orders nodes for a workload that has quota in a provisioned flavor, and follows the order to its end."""
+
+import re
+from hashlib import blake2b
+
+from moorage.model.config import Provisioner
+from moorage.model.validation import MAX_ENTRIES, at_most
+from moorage.model.value import fingerprint, replace
+from moorage.model.workload import ProvisioningOrder, Setback, StopCause, Wait, WaitCause, Workload, WorkloadState
+from moorage_admission.core.cluster.allocations import flavored
+from moorage_admission.core.state.state import State
+from moorage_admission.core.workloads import lifecycle
+
+_RETRY_LIMIT, _BACKOFF_BASE_MS, _BACKOFF_MAX_MS = 3, 60_000, 1_800_000
+
+
+def _order_name(workload: Workload, number: int) -> str:
+    spec = workload.spec
+    stem = re.sub(r"[^a-z0-9]+", "-", spec.name.lower())[:39].strip("-") or "order"
+    digest = blake2b(fingerprint((spec.uid, workload.status.submitted_at_ms)), digest_size=6).hexdigest()
+    return f"{stem}-{digest}-{number}"
+
+
+def order(state: State, workload: Workload, wanted: ProvisioningOrder, leaving: tuple[str, ...]) -> None:
+    """The workload has its flavors already. Its victims, if any, leave while the nodes are made."""
+    status = workload.status
+    made = replace(wanted, name=_order_name(workload, status.orders + 1), ordered_at_ms=state.now_ms)
+    assignments = tuple(
+        replace(each, nodes=("",) * pod_set.count, vacant=tuple(range(pod_set.count)))
+        for pod_set, each in zip(workload.spec.pod_sets, status.assignments, strict=True)
+    )
+    message = (
+        f"It has quota, and waits for nodes of {' and '.join(made.flavors)} to be made under the order {made.name}."
+    )
+    workload = lifecycle.changed(workload, assignments=assignments, provisioning=made, orders=status.orders + 1)
+    lifecycle.claim(state, workload, Wait(WaitCause.PROVISIONING, message, workloads=leaving))
+
+
+def provisioned(state: State, workload: Workload, labels: dict[str, str]) -> None:
+    status, made = workload.status, workload.status.provisioning
+    assert made
+    if status.state is not WorkloadState.CLAIMED or made.provisioned_at_ms:
+        return
+    assignments = list(status.assignments)
+    for index in made.pod_sets:
+        selector = flavored(workload.spec.pod_sets[index], assignments[index]).node_selector
+        at_most(len(selector | labels), MAX_ENTRIES, "node_labels", "entries, with those that its pods select,")
+        if key := next((key for key, value in labels.items() if selector.get(key, value) != value), None):
+            fail(state, workload, f"The new nodes have {key}={labels[key]}, and its pods select {selector[key]}.")
+            return
+        assignments[index] = replace(assignments[index], node_labels=assignments[index].node_labels | labels)
+    message = f"The order {made.name} is provisioned. It starts when nodes with room for all its pods have joined."
+    state.log(workload, "PROVISIONED", message=message)
+    state.put(
+        lifecycle.changed(
+            workload,
+            assignments=tuple(assignments),
+            provisioning=replace(made, provisioned_at_ms=state.now_ms),
+            wait=replace(status.wait or Wait(WaitCause.PROVISIONING), message=message),
+        )
+    )
+
+
+def _worse(state: State, before: Setback, provisioner: Provisioner) -> Setback:
+    base_ms = _BACKOFF_BASE_MS if provisioner.backoff_base_ms is None else provisioner.backoff_base_ms
+    most_ms = _BACKOFF_MAX_MS if provisioner.backoff_max_ms is None else provisioner.backoff_max_ms
+    limit = _RETRY_LIMIT if provisioner.retry_limit is None else provisioner.retry_limit
+    pause_ms = min(base_ms << min(before.failures, 40), most_ms)
+    return Setback(before.flavor, before.failures + 1, state.now_ms + pause_ms, before.failures >= limit)
+
+
+def fail(state: State, workload: Workload, why: str) -> None:
+    """The nodes will not come, or have been taken back."""
+    status, made = workload.status, workload.status.provisioning
+    assert made
+    if status.state is not WorkloadState.CLAIMED:
+        lifecycle.stop(
+            state, workload, StopCause.NODE_LOST, f"The nodes of the order {made.name} were taken back. {why}".strip()
+        )
+        return
+    setbacks = {each.flavor: each for each in status.setbacks}
+    for flavor in made.flavors:
+        setbacks[flavor] = _worse(state, setbacks.get(flavor, Setback(flavor)), made.provisioner)
+    workload = lifecycle.changed(workload, setbacks=tuple(setbacks.values()))
+    message = f"The order {made.name} failed. {why}".strip()
+    spent = {flavor for flavor, each in setbacks.items() if each.exhausted}
+    options = state.filer.options_within_quota(workload.spec)
+    if spent.intersection(made.flavors) and all(
+        each.order and spent.intersection(each.order.flavors) for each in options
+    ):
+        failures = sum(each.failures for each in setbacks.values())
+        held_for = f"It has no flavor left to try, after {failures} failed {'order' if failures == 1 else 'orders'}."
+        workload = lifecycle.changed(workload, held=True, held_for=f"{held_for} {message}")
+    lifecycle.stop(state, workload, StopCause.NOT_PROVISIONED, message)
+
+
+def end_backoffs(state: State, workload: Workload) -> None:
+    setbacks = (replace(s, retry_at_ms=0) if s.retry_at_ms <= state.now_ms else s for s in workload.status.setbacks)
+    state.put(lifecycle.changed(workload, setbacks=tuple(setbacks)))

@@ -1,0 +1,94 @@
+"""Evicts a plan's victims, and keeps their nodes for the preemptor until it can start."""
+
+from collections.abc import Iterable
+
+from moorage.model.placement import Plan
+from moorage.model.workload import Funding, StopCause, Wait, WaitCause, Workload, WorkloadState
+from moorage.store.store import title
+from moorage_admission.core.queue.backlog import Lane
+from moorage_admission.core.queue.flavors import Option
+from moorage_admission.core.state.state import State
+from moorage_admission.core.workloads import evictions, lifecycle, pod_failures, provisioning
+
+
+def is_turned_back(state: State, workload: Workload, option: Option, plan: Plan) -> bool:
+    """Checks a sound plan against what is known of this one workload. If it fails, the workload is filed again."""
+    if state.parks_for_namespace_quota(workload, [each.id for each in plan.victims]):
+        return True
+    return not option.order and pod_failures.keeps_off_closed_nodes(state, workload, option.gang, plan)
+
+
+def take(state: State, workload: Workload, lane: Lane, option: Option, plan: Plan, why: str, funding: Funding) -> None:
+    """Gives the workload the plan's nodes: at once, or as a claim if victims have yet to leave them."""
+    uid = workload.spec.uid
+    for victim in (state.workloads[each.id] for each in plan.victims):
+        if victim.status.state is not WorkloadState.STOPPING:
+            cause, verb = (StopCause.MOVED, "moved") if victim.status.moving_to else (StopCause.PREEMPTED, "evicted")
+            message = f"It was {verb} for {title(workload)} of {lane.branch.name}, {why}."
+            at_once = funding is Funding.FAST and victim.status.funding is Funding.UNFUNDED
+            lifecycle.stop(state, victim, cause, message, uid, at_once)
+    victims = tuple(each.id for each in plan.victims)
+    leaving = tuple(each for each in victims if state.workloads[each].status.state.holds_nodes)
+    workload = lifecycle.assigned(state, workload, lane, option, plan, funding)
+    if option.order:
+        provisioning.order(state, workload, option.order, leaving)
+        return
+    if not leaving:
+        lifecycle.admit(state, workload, victims)
+        return
+    names = ", ".join(title(state.workloads[each]) for each in leaving[:3])
+    more = f" and {len(leaving) - 3:,} more" if len(leaving) > 3 else ""
+    wait = Wait(
+        WaitCause.VICTIMS_LEAVING, f"Its nodes are claimed. It waits for {names}{more} to leave.", workloads=leaving
+    )
+    lifecycle.claim(state, workload, wait)
+
+
+def on_nodes(state: State, names: Iterable[str]) -> set[str]:
+    return {uid for name in names for uid in state.fleet.tenants.get(name, ()) if uid in state.claims}
+
+
+def _trouble(state: State, workload: Workload) -> str | None:
+    """What has become of the claimed nodes since, if anything. Other claims on them take no room yet."""
+    fleet = state.fleet
+    names = {name for each in workload.status.assignments for name in each.nodes}
+    with fleet.without(on_nodes(state, names) - {workload.spec.uid}):
+        for pod_set, assignment in zip(workload.spec.pod_sets, workload.status.assignments, strict=True):
+            resources = pod_set.footprint()
+            for name in dict.fromkeys(assignment.nodes):
+                node = fleet.nodes.get(name)
+                if node is None or not fleet.takes_pods(name):
+                    return f"{name} takes no new pods."
+                if any(fleet.left(node, resource) < 0 for resource in resources):
+                    return f"{name} no longer has room for it."
+    return None
+
+
+def settle(state: State) -> None:
+    """Admits the claims whose victims have all gone."""
+    while state.claims.ripe:
+        workload = state.workloads[next(iter(state.claims.ripe))]
+        if workload.status.provisioning:
+            # It has yet to be given nodes.
+            del state.claims.ripe[workload.spec.uid]
+        elif trouble := _trouble(state, workload):
+            lifecycle.stop(state, workload, StopCause.CLAIM_LOST, trouble)
+        else:
+            lifecycle.admit(state, workload)
+
+
+def abandon_those_on(state: State, victim: Workload, why: str) -> None:
+    for uid in list(state.claims.claimants_of.get(victim.spec.uid, ())):
+        lifecycle.stop(state, state.workloads[uid], StopCause.CLAIM_LOST, why)
+
+
+def reconfigure(state: State) -> None:
+    """Puts changed configuration into effect. A queue on hold gives up its claims, and one that drains everything."""
+    if not state.settle_config() or not any(queue.stop_policy for queue in state.catalog.queues.values()):
+        return
+    for uid, account in list(state.accounts.items()):
+        workload, branch = state.workloads[uid], account.branch
+        on_hold = any(each.queue.stop_policy for each in branch.path)
+        if not account.leaving and (branch.draining or (on_hold and uid in state.claims)):
+            message = f"{branch.name} is being drained." if branch.draining else f"{branch.name} was put on hold."
+            evictions.stop(state, workload, StopCause.DRAINED, message)
