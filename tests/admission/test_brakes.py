@@ -369,12 +369,12 @@ class Watched(Lab):
 
 @pytest.mark.parametrize("seed", range(6 * TIMES))
 def test_the_brakes_hold_through_random_troubles_and_nothing_is_stranded(seed):
-    dice, sliced = Random(seed), seed % 3 == 2
-    lab = Watched([], *troubles.some_config(dice, sliced), cap(Watched.CAP))
+    dice, has_budgets = Random(seed), seed % 3 == 2
+    lab = Watched([], *troubles.some_config(dice, has_budgets), cap(Watched.CAP))
     lab.sync(nodes=tuple(troubles.host(number) for number in range(8)), complete=True)
     for number in range(120):
         lab.now_ms += 5_000
-        lab.step(troubles.some_event(dice, lab, number, sliced))
+        lab.step(troubles.some_event(dice, lab, number, has_budgets))
         if dice.random() < 0.25:
             item = dice.choice([ADMISSIONS, EVICTIONS, Drain("d", ("n0", "n1", "n2"))])
             change = {"config": Config.of([item])} if dice.random() < 0.4 else {"removed_config": (ref_of(item),)}

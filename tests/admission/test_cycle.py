@@ -5,7 +5,7 @@ from moorage.model.admission import Observation as Seen
 from moorage.model.admission import ObservationKind as Kind
 from moorage.model.fleet import GPU, HOSTNAME, SUBBLOCK, PodSet, Ranks, Slice, Taint, TopologyRequest
 from moorage.model.placement import Answer, GangRequest, Plan, ProposeResponse
-from moorage_admission.core.checks.plan_check import flaw_in
+from moorage_admission.core.checks.plan_check import violation_in
 from moorage_admission.core.scheduler import Link
 from tests.support.builders import job, node, nodes, team
 from tests.support.lab import Lab
@@ -95,4 +95,4 @@ def test_the_check_finds_each_broken_rule(fields, names, flaw):
         ]
     )
     gang = GangRequest((PodSet(count=2, **fields),), tuple(node("n1").labels))
-    assert flaw in flaw_in(Plan((Ranks(tuple(names.split())),)), gang, lab.state.fleet)
+    assert flaw in violation_in(Plan((Ranks(tuple(names.split())),)), gang, lab.state.fleet)

@@ -226,7 +226,7 @@ async def test_a_plan_that_passes_the_default_limit_comes_in_parts(backend):
 def test_no_list_of_a_workload_makes_it_too_large_to_read():
     many = tuple(f"{LONG}{number}" for number in range(20_000))
     status = WorkloadStatus(wait=Wait(workloads=many), assignments=(Assignment(many),), moving_to=(Assignment(many),))
-    view = views.abridged(Workload(job("giant", "20000x1"), status))
+    view = views.truncated(Workload(job("giant", "20000x1"), status))
     assert encode(view, workload_pb2.Workload).ByteSize() < 3 << 20
 
 

@@ -7,7 +7,7 @@ from moorage.model.admission import ApplyRequest, Observation, ObservationKind
 from moorage.model.errors import MoorageError
 from moorage.model.overview import GetFleetRequest
 from moorage.store.authorization import Signed
-from moorage_admission.core.queries.fleet_map import Atlas
+from moorage_admission.core.queries.fleet_map import FleetMap
 from moorage_admission.core.queries.views import node_view
 from tests.support.builders import HIGH, WITHIN, job, jobs, node, nodes, team
 from tests.support.lab import Lab
@@ -147,7 +147,7 @@ def test_a_node_that_rejects_every_pod_costs_three_and_no_job():
     lab.wait(1_700)
     assert (lab.named("PENDING"), quarantined(lab)) == ([f"a{n}" for n in range(1, 9)], [bad])
     assert "3 pods of 3 workloads" in node_view(lab.state, bad).health.quarantine
-    domain = Atlas(lab.state, GetFleetRequest()).draw(0)[0].domain
+    domain = FleetMap(lab.state, GetFleetRequest()).draw(0)[0].domain
     assert (domain.quarantined_nodes, domain.gpus.quarantined, domain.gpus.available) == (1, 8, 24)
 
 

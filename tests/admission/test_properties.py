@@ -140,7 +140,7 @@ class Books:
     """Quota and use worked out from the configuration and the workloads alone."""
 
     def __init__(self, state, counted):
-        self.queues = {name: branch.queue for name, branch in state.tree.items()}
+        self.queues = {name: branch.config for name, branch in state.tree.items()}
         self.idle = {name for name, branch in state.tree.items() if branch.inactive}
         self.direct = Counter()
         for name in ("own", "children", "quota", "private", "used"):
@@ -183,7 +183,7 @@ STAYING = {S.CLAIMED, S.ADMITTED, S.RUNNING}
 def check_totals(state):
     everything, staying = Books(state, WITH_PODS | STAYING), Books(state, STAYING)
     for name, branch in state.tree.items():
-        for slot in SLOTS if branch.queue.kind != "LocalQueue" else ():
+        for slot in SLOTS if branch.config.kind != "LocalQueue" else ():
             assert branch.quota.get(slot, 0) == everything.quota(name, slot)
             assert branch.used.get(slot, 0) == everything.used(name, slot)
             assert branch.staying.get(slot, 0) == staying.used(name, slot)

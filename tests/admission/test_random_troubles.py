@@ -19,10 +19,10 @@ SEEDS = range(12)
 BUDGETS = ("web", "db")
 
 
-def some_config(dice, sliced):
+def some_config(dice, has_budgets):
     idle = {"idle_after_ms": 20_000, "idle_grace_ms": 0, "notice_ms": dice.choice([0, 30_000])}
     groups = (group(own=32, flex=16) if dice.random() < 0.7 else group(flex=16, own=32),)
-    if sliced:
+    if has_budgets:
         root = Queue("Queue/lab", resource_groups=groups, terms=Terms(min_runtime_ms=120_000, **idle))
         queues = [root, budgeted("a", 1), budgeted("b", 1)]
     else:
@@ -35,8 +35,8 @@ def host(number, **fields):
     return node(f"n{number}", 8, "b1", f"s{number % 2}", {"pool": "own" if number < 5 else "flex"}, **fields)
 
 
-def some_job(dice, name, sliced):
-    size, queue = dice.choice(["1x4", "1x8", "2x4", "2x8", "3x2"]), "Queue/" * sliced + dice.choice("ab")
+def some_job(dice, name, has_budgets):
+    size, queue = dice.choice(["1x4", "1x8", "2x4", "2x8", "3x2"]), "Queue/" * has_budgets + dice.choice("ab")
     covered = {dice.choice(BUDGETS): int(size[0])} if dice.random() < 0.4 else {}
     level = dice.choice(["", "", SUBBLOCK])
     return job(name, size, queue, level, source="kubernetes", priority=dice.randrange(3), disruption_budgets=covered)
@@ -65,12 +65,12 @@ def some_loss(dice, lab, number):
     return sync(nodes=(host(number, not_ready=True),), observations=reports)
 
 
-def some_event(dice, lab, number, sliced):
+def some_event(dice, lab, number, has_budgets):
     orders = {uid: each.status.provisioning for uid, each in lab.state.workloads.items() if each.status.provisioning}
     ordering = dice.choice([*orders] or [""])
     answered = {"uids": [ordering] if ordering else [], "request": orders[ordering].name if ordering else ""}
     events = {
-        8: [sync(workloads=(some_job(dice, f"w{number}", sliced),))],
+        8: [sync(workloads=(some_job(dice, f"w{number}", has_budgets),))],
         5: [
             seen(dice, Kind.STOPPED, lab.named("STOPPING")),
             seen(dice, Kind.PROVISIONED, **answered),
@@ -117,7 +117,7 @@ def check(lab, victims_before):
     leaving = pods_evicted(lab)
     for uid in set(lab.victims()) - victims_before:
         for name in lab.state.workloads[uid].spec.disruption_budgets:
-            assert leaving[name] <= lab.state.disruptions.allowed.get(name, 0)
+            assert leaving[name] <= lab.state.disruption_budgets.allowed.get(name, 0)
 
 
 def step(lab, *events):
@@ -130,7 +130,7 @@ def restart(lab):
     known = sync(
         nodes=tuple(lab.state.fleet.nodes.values()),
         workloads=tuple(each.spec for each in lab.state.workloads.values()),
-        disruption_budgets=tuple(DisruptionBudget(*each) for each in lab.state.disruptions.allowed.items()),
+        disruption_budgets=tuple(DisruptionBudget(*each) for each in lab.state.disruption_budgets.allowed.items()),
         complete=True,
     )
     lab.restart()
@@ -139,12 +139,12 @@ def restart(lab):
 
 @cache
 def history(seed):
-    dice, sliced = Random(seed), seed % 3 == 2
-    lab = Lab([], *some_config(dice, sliced))
+    dice, has_budgets = Random(seed), seed % 3 == 2
+    lab = Lab([], *some_config(dice, has_budgets))
     lab.sync(nodes=tuple(host(number) for number in range(8)), complete=True)
     for number in range(160):
         lab.now_ms += 5_000
-        step(lab, some_event(dice, lab, number, sliced))
+        step(lab, some_event(dice, lab, number, has_budgets))
         while lab.answers and dice.random() < 0.85:
             step(lab, lab.answers.pop())
         if number % 20 == 19:

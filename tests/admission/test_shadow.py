@@ -7,7 +7,7 @@ from moorage.model.config import EVICTIONS, Brake, Config, Sharing, StopPolicy, 
 from moorage.model.errors import MoorageError
 from moorage.model.fleet import BLOCK, GPU, Ranks
 from moorage.model.shadow import Spread
-from moorage_admission.core.queries.dry_run import Rehearsal, unbraked
+from moorage_admission.core.queries.dry_run import DryRun, without_brakes
 from moorage_admission.core.scheduler import Link
 from moorage_placement.core.replica import Replica
 from tests.support.builders import HIGH, WITHIN, flavor, group, job, node, nodes, settings, team
@@ -39,7 +39,7 @@ def evict(lab, preemptor, *victims, stopped=False):
 
 
 def look_ahead(lab):
-    rehearsal, replica = Rehearsal(unbraked(lab.state), ApplyRequest(), lab.now_ms), Replica()
+    rehearsal, replica = DryRun(without_brakes(lab.state), ApplyRequest(), lab.now_ms), Replica()
     while any(proposal.requests for proposal in rehearsal.proposals):
         rehearsal.answer([replica.propose(proposal) for proposal in rehearsal.proposals][-1])
     lab.send(rehearsal.outlook())
@@ -146,5 +146,5 @@ def test_past_usage_decays_and_is_not_added_twice():
     past = PastUsage("LocalQueue/default/a", lab.now_ms - 3_600_000, {GPU: 100})
     for _ in range(2):
         lab.sync(past_usage=(past,), complete=True)
-        assert lab.state.meters.score(lab.state.tree[past.queue], lab.now_ms) == pytest.approx(50)
+        assert lab.state.decayed_usage.score(lab.state.tree[past.queue], lab.now_ms) == pytest.approx(50)
     assert lab.sync(past_usage=(PastUsage(past.queue, 0, {GPU: float("nan")}),)).problems

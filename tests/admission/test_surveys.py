@@ -9,8 +9,8 @@ from moorage.model.fleet import GPU, Node
 from moorage.model.overview import Census, GetFleetRequest, SearchWorkloadsRequest
 from moorage.model.workload import WaitCause, WorkloadState
 from moorage_admission.core.events.samples import TakeSample
-from moorage_admission.core.queries.fleet_map import Atlas
-from moorage_admission.core.queries.positions import Lineup
+from moorage_admission.core.queries.fleet_map import FleetMap
+from moorage_admission.core.queries.positions import QueuePositions
 from moorage_admission.core.scheduler import Link
 from tests.support.budget_builders import HOUR, budgeted, fleet, lab_of, work
 from tests.support.builders import HIGH, WITHIN, flavor, group, job, node, nodes, settings, team
@@ -18,7 +18,7 @@ from tests.support.lab import Lab
 
 
 def mapped(lab, skipped=0, **asked):
-    return Atlas(lab.state, GetFleetRequest(**asked)).draw(skipped)
+    return FleetMap(lab.state, GetFleetRequest(**asked)).draw(skipped)
 
 
 def names(domain):
@@ -26,7 +26,7 @@ def names(domain):
 
 
 def searched(lab, **asked):
-    return Lineup(lab.scheduler, SearchWorkloadsRequest(**asked)).search(0, 100)
+    return QueuePositions(lab.scheduler, SearchWorkloadsRequest(**asked)).search(0, 100)
 
 
 def uids(found):

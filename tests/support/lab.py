@@ -19,7 +19,7 @@ from moorage.model.errors import MoorageError
 from moorage.model.fleet import GPU
 from moorage.model.workload import WorkloadState
 from moorage.store.journal import Journal
-from moorage_admission.core.queries.dry_run import Rehearsal, snapshot
+from moorage_admission.core.queries.dry_run import DryRun, snapshot
 from moorage_admission.core.queries.explain import explain
 from moorage_admission.core.queries.views import queue_view, workload_view
 from moorage_admission.core.scheduler import Link, Scheduler
@@ -129,7 +129,7 @@ class Lab:
 
     def dry_run(self, *config, **fields):
         request = ApplyRequest(config=Config.of(config), dry_run=True, **fields)
-        rehearsal, replica = Rehearsal(snapshot(self.state), request, self.now_ms), Replica()
+        rehearsal, replica = DryRun(snapshot(self.state), request, self.now_ms), Replica()
         while any(proposal.requests for proposal in rehearsal.proposals):
             rehearsal.answer([replica.propose(proposal) for proposal in rehearsal.proposals][-1])
         return rehearsal.result().effects
@@ -216,7 +216,7 @@ def recount_queues(tree, in_queue):
         for above in tree[name].path if name in tree else ():
             below[above.name][flavor, resource] += amount
     for name, branch in tree.items():
-        if branch.holder is branch:
+        if branch.quota_queue is branch:
             assert {slot: amount for slot, amount in branch.held.items() if amount} == below[name]
 
 
@@ -228,7 +228,7 @@ def recount(lab):
     for uid, workload in state.workloads.items():
         status = workload.status
         assert (uid in state.fleet.allocations) == status.state.holds_nodes
-        assert status.state is WorkloadState.PENDING or not state.backlog.bucket_of(uid)
+        assert status.state is WorkloadState.PENDING or not state.backlog.class_of(uid)
         for pod_set, place in zip(workload.spec.pod_sets, status.moving_to, strict=False):
             for name in place.nodes:
                 on_node.update({(name, resource): amount for resource, amount in pod_set.footprint().items()})

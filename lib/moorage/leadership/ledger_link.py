@@ -11,6 +11,7 @@ import tenacity
 
 from moorage.model.errors import Reason
 from moorage.model.ledger import Record
+from moorage.rpc import chunks
 from moorage.rpc.statuses import error_of
 from moorage.rpc.streams import raise_if_cancelled
 from moorage.rpc.wire import decode, fields_of, message_of

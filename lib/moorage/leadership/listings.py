@@ -19,7 +19,7 @@ from moorage.model.workload import Workload
 from moorage.rpc import paging
 from moorage.rpc.wire import encode
 from moorage.store.search import Search
-from moorage.store.store import Books
+from moorage.store.store import Store
 from moorage.v1 import admission_pb2 as pb
 from moorage.v1 import overview_pb2, workload_pb2
 
@@ -41,7 +41,7 @@ def named_page(names: list[str], size: int, token: str, message_for: Callable[[s
 
 
 class Listings:
-    def __init__(self, books: Books, published: Published, slow_watchers: Counter) -> None:
+    def __init__(self, books: Store, published: Published, slow_watchers: Counter) -> None:
         self._books, self._published, self._slow_watchers = books, published, slow_watchers
 
     def _view(self, workload: Workload) -> Workload:

@@ -20,9 +20,9 @@ from moorage.model.errors import MoorageError, Reason
 from moorage.model.validation import about
 from moorage.model.value import replace
 from moorage.model.workload import Wait, Workload, WorkloadSpec
-from moorage.store.queue_tree import Branch, grow
+from moorage.store.queue_tree import QueueNode, build_tree
 from moorage.store.routes import itinerary
-from moorage.store.store import DEFAULT_NAMESPACE, Books, title
+from moorage.store.store import DEFAULT_NAMESPACE, Store, title
 
 Request = SubmitRequest | ApplyRequest | ReportRequest | CancelRequest | HoldRequest | ReleaseRequest
 R = TypeVar("R", bound=Request)
@@ -62,74 +62,74 @@ def _refusal(caller: Caller, what: str) -> MoorageError:
     return MoorageError(Reason.FORBIDDEN, f'"{caller.name}" may not {what}')
 
 
-def _managed(caller: Caller, path: Iterable[Branch]) -> list[Branch]:
-    return [each for each in path if caller.role is Role.MANAGER and caller.is_among(each.queue.managers)]
+def _managed(caller: Caller, path: Iterable[QueueNode]) -> list[QueueNode]:
+    return [each for each in path if caller.role is Role.MANAGER and caller.is_among(each.config.managers)]
 
 
-def _check_spec(books: Books, caller: Caller, spec: WorkloadSpec) -> None:
+def _check_spec(store: Store, caller: Caller, spec: WorkloadSpec) -> None:
     for field in _FOR_SCHEDULERS:
         if getattr(spec, field):
             raise _refusal(caller, f"set {field}, which is for schedulers. Leave it out.")
-    if (known := books.same_workload(spec)) and known.spec.submitter != caller.name:
+    if (known := store.same_workload(spec)) and known.spec.submitter != caller.name:
         raise _refusal(caller, f"change {title(known)}, which is somebody else's. Choose another name.")
-    namesakes = books.named.get((spec.namespace or DEFAULT_NAMESPACE, spec.name), ())
-    for other in (books.workloads[uid] for uid in namesakes[-1:]):
+    namesakes = store.named.get((spec.namespace or DEFAULT_NAMESPACE, spec.name), ())
+    for other in (store.workloads[uid] for uid in namesakes[-1:]):
         if other.spec.submitter != caller.name and not other.status.state.finished:
             raise _refusal(caller, f"use the name {title(other)}, which is somebody else's. Choose another.")
-    _check_membership(books, caller, spec)
+    _check_membership(store, caller, spec)
 
 
-def _check_membership(books: Books, caller: Caller, spec: WorkloadSpec) -> None:
-    route = itinerary(replace(spec, namespace=spec.namespace or DEFAULT_NAMESPACE), books.catalog)
+def _check_membership(store: Store, caller: Caller, spec: WorkloadSpec) -> None:
+    route = itinerary(replace(spec, namespace=spec.namespace or DEFAULT_NAMESPACE), store.catalog)
     if isinstance(route, Wait):
         raise _refusal(caller, f"submit this. {route.message}")
     for name in route.queues:
-        if name not in books.tree:
+        if name not in store.tree:
             raise _refusal(caller, f"submit to {name}, which does not exist. `moorage get queues` lists all.")
-        if not any(caller.is_among(each.queue.members + each.queue.managers) for each in books.tree[name].path):
+        if not any(caller.is_among(each.config.members + each.config.managers) for each in store.tree[name].path):
             raise _refusal(caller, f"submit to {name}. Ask an admin to add you to its members.")
 
 
-def _check_control(books: Books, caller: Caller, workload: Workload) -> None:
-    branch = books.tree.get(workload.status.queue)
-    if workload.spec.submitter != caller.name and not (branch and _managed(caller, branch.path)):
+def _check_control(store: Store, caller: Caller, workload: Workload) -> None:
+    queue = store.tree.get(workload.status.queue)
+    if workload.spec.submitter != caller.name and not (queue and _managed(caller, queue.path)):
         raise _refusal(caller, f"change {title(workload)}. Its submitter and its queue's managers may.")
 
 
-def _same_outside(tops: Set[Branch], before: dict[str, Branch], after: dict[str, Branch]) -> bool:
+def _same_outside(tops: Set[QueueNode], before: dict[str, QueueNode], after: dict[str, QueueNode]) -> bool:
     """Whether each of `tops` has the share that it had, and every queue that is not below one is as it was."""
-    return all(old.sliced == after[name].sliced for name, old in before.items()) and all(
+    return all(old.has_budgets == after[name].has_budgets for name, old in before.items()) and all(
         isclose(old.fraction, after[name].fraction) and (old in tops or old.funded == after[name].funded)
         for name, old in before.items()
         if tops.isdisjoint(old.path[1:])
     )
 
 
-def _has_lasting_share(books: Books, top: Branch) -> bool:
+def _has_lasting_share(store: Store, top: QueueNode) -> bool:
     """Whether a budget at or below it has no end. Otherwise a manager's could keep up a share that was to end."""
-    changes = books.catalog.budget_changes
+    changes = store.catalog.budget_changes
     return any(
-        change.budget if (change := changes.get(each.name)) and not change.expires_at_ms else each.queue.budget
-        for each in top.lines()
-        if each is not each.holder
+        change.budget if (change := changes.get(each.name)) and not change.expires_at_ms else each.config.budget
+        for each in top.subtree()
+        if each is not each.quota_queue
     )
 
 
-def _check_budgets(books: Books, caller: Caller, request: ApplyRequest) -> None:
+def _check_budgets(store: Store, caller: Caller, request: ApplyRequest) -> None:
     refs = [*map(ref_of, request.config.objects()), *request.removed_config]
     about_nodes = request.nodes or request.removed_nodes or request.unquarantined_nodes
     if about_nodes or any(ref.kind != KINDS[BudgetChange] for ref in refs):
         raise _refusal(caller, "change queues, nodes, brakes or settings. Ask an admin.")
     tops = set()
     for ref in refs:
-        branch = books.tree.get(ref.name)
-        if not (branch and (managed := _managed(caller, branch.path[1:]))):
+        queue = store.tree.get(ref.name)
+        if not (queue and (managed := _managed(caller, queue.path[1:]))):
             raise _refusal(caller, f"change the budget of {ref.name}. A manager of a queue above it may.")
-        tops.add(managed[-1] if managed[-1].holder is branch.holder else branch.holder or branch)
+        tops.add(managed[-1] if managed[-1].quota_queue is queue.quota_queue else queue.quota_queue or queue)
     # The first budget in a subtree also gives the subtree itself a share, and the last takes that away.
     if tops and not (
-        all(_has_lasting_share(books, top) for top in tops)
-        and _same_outside(tops, books.tree, grow(books.catalog.after(request.config, request.removed_config)))
+        all(_has_lasting_share(store, top) for top in tops)
+        and _same_outside(tops, store.tree, build_tree(store.catalog.after(request.config, request.removed_config)))
     ):
         names = " and ".join(sorted(each.name for each in tops))
         raise _refusal(
@@ -137,25 +137,25 @@ def _check_budgets(books: Books, caller: Caller, request: ApplyRequest) -> None:
         )
 
 
-def check(books: Books, caller: Caller, request: Request) -> None:
+def check(store: Store, caller: Caller, request: Request) -> None:
     """Refuses the whole request if any part of it is not the caller's to ask for."""
     if caller.role >= Role.ADMIN:
         return
     if isinstance(request, ApplyRequest):
-        _check_budgets(books, caller, request)
+        _check_budgets(store, caller, request)
     match request:
         case SubmitRequest() | ApplyRequest():
             for spec in request.workloads:
                 with about(spec.uid or spec.name):
-                    _check_spec(books, caller, spec)
+                    _check_spec(store, caller, spec)
         case ReportRequest():
             for seen in request.observations:
                 # Any other could end a charge while the pods run on.
                 if seen.kind is not ObservationKind.CHECKPOINTED:
                     raise _refusal(caller, "report anything but a checkpoint.")
-                _check_control(books, caller, books.find(WorkloadRef(seen.uid)))
+                _check_control(store, caller, store.find(WorkloadRef(seen.uid)))
         case _:
-            workload = books.find(request.workload)
-            _check_control(books, caller, workload)
+            workload = store.find(request.workload)
+            _check_control(store, caller, workload)
             if isinstance(request, ReleaseRequest) and not workload.spec.source:
-                _check_membership(books, caller, workload.spec)
+                _check_membership(store, caller, workload.spec)

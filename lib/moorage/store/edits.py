@@ -6,7 +6,7 @@ from moorage.model.config_rules import check_config_object
 from moorage.model.errors import Reason
 from moorage.model.validation import about, check_distinct, require
 from moorage.store.catalog import Catalog
-from moorage.store.store import Books
+from moorage.store.store import Store
 
 
 def checked_refs(request: ApplyRequest) -> list[ObjectRef]:
@@ -21,9 +21,9 @@ def checked_refs(request: ApplyRequest) -> list[ObjectRef]:
     return refs
 
 
-def catalog_after(books: Books, request: ApplyRequest) -> Catalog:
+def catalog_after(store: Store, request: ApplyRequest) -> Catalog:
     """Refuses budgets that would not add up."""
-    catalog = books.catalog.after(request.config, request.removed_config)
+    catalog = store.catalog.after(request.config, request.removed_config)
     for change in request.config.budget_changes:
         with about(change.name):
             queue = catalog.queues.get(change.name)
@@ -33,13 +33,13 @@ def catalog_after(books: Books, request: ApplyRequest) -> Catalog:
                 "name",
                 "only a queue with a parent and no quota of its own can have a budget.",
             )
-            require(not 0 < change.expires_at_ms <= books.now_ms, "expires_at_ms", "is in the past.")
+            require(not 0 < change.expires_at_ms <= store.now_ms, "expires_at_ms", "is in the past.")
     changed = [ref.name for ref in (*map(ref_of, request.config.objects()), *request.removed_config)]
     for error in catalog.overspent(changed):
         raise error
     return catalog
 
 
-def needless_removals(books: Books, request: ApplyRequest) -> tuple[Problem, ...]:
-    absent = (ref for ref in request.removed_config if not books.catalog.get(ref))
+def needless_removals(store: Store, request: ApplyRequest) -> tuple[Problem, ...]:
+    absent = (ref for ref in request.removed_config if not store.catalog.get(ref))
     return tuple(Problem(Reason.NOT_FOUND.value, ref.name, ref.kind, "was not there to be removed.") for ref in absent)

@@ -13,7 +13,7 @@ from moorage.model.ledger import Receipt
 from moorage.model.validation import at_most, check_text
 from moorage.model.value import Value, fingerprint
 from moorage.store import authorization
-from moorage.store.store import Books
+from moorage.store.store import Store
 
 KEPT_MS = 3_600_000
 MAX_REQUEST_ID = 128
@@ -32,9 +32,9 @@ def _size(receipt: Receipt) -> int:
     return len(receipt.response) + _OVERHEAD_BYTES
 
 
-class Receipts:
-    def __init__(self, books: Books, stored: Iterable[Receipt]) -> None:
-        self._books = books
+class IdempotencyRecords:
+    def __init__(self, store: Store, stored: Iterable[Receipt]) -> None:
+        self._books = store
         self._kept = OrderedDict((each.request_id, each) for each in sorted(stored, key=lambda each: each.at_ms))
         self._bytes = sum(map(_size, self._kept.values()))
         self._oldest_at_ms = min((each.at_ms for each in self._kept.values()), default=0)

@@ -9,7 +9,7 @@ from moorage.model.validation import at_most
 from moorage.model.value import replace
 from moorage.model.workload import WorkloadSpec
 from moorage.store.routes import first_queue
-from moorage.store.store import DEFAULT_NAMESPACE, Books
+from moorage.store.store import DEFAULT_NAMESPACE, Store
 
 MAX_SUBMIT = 1_000
 DEFAULT_MAX_WAITING = 500_000
@@ -42,15 +42,15 @@ class Load(NamedTuple):
     receipt_bytes: int = 0
 
 
-def _is_new(books: Books, spec: Named) -> bool:
+def _is_new(store: Store, spec: Named) -> bool:
     if spec.uid or spec.source:
-        return spec.uid not in books.workloads
-    return (spec.namespace or DEFAULT_NAMESPACE, spec.name) not in books.named
+        return spec.uid not in store.workloads
+    return (spec.namespace or DEFAULT_NAMESPACE, spec.name) not in store.named
 
 
-def check(books: Books, specs: Sequence[Named], load: Load) -> None:
-    most, waiting = books.catalog.settings.max_waiting or DEFAULT_MAX_WAITING, books.waiting + load.arriving
-    if waiting + len(specs) > most and (new := sum(_is_new(books, each) for each in specs)) and waiting + new > most:
+def check(store: Store, specs: Sequence[Named], load: Load) -> None:
+    most, waiting = store.catalog.settings.max_waiting or DEFAULT_MAX_WAITING, store.waiting + load.arriving
+    if waiting + len(specs) > most and (new := sum(_is_new(store, each) for each in specs)) and waiting + new > most:
         at_most(new, most, "workloads", "new workloads")
         message = (
             f"{waiting:,} workloads are waiting, and {new:,} more would pass the limit of {most:,}. "
@@ -65,15 +65,15 @@ def check(books: Books, specs: Sequence[Named], load: Load) -> None:
         raise MoorageError(Reason.OVERLOADED, message, retry_after_ms=_BEHIND_RETRY_MS)
 
 
-def check_queues(books: Books, specs: Sequence[WorkloadSpec]) -> None:
+def check_queues(store: Store, specs: Sequence[WorkloadSpec]) -> None:
     """One queue's flood must leave room in the line for the others."""
-    most = books.catalog.settings.max_waiting_per_queue or DEFAULT_MAX_WAITING_PER_QUEUE
-    if books.waiting + len(specs) <= most:
+    most = store.catalog.settings.max_waiting_per_queue or DEFAULT_MAX_WAITING_PER_QUEUE
+    if store.waiting + len(specs) <= most:
         return
-    new = (replace(each, namespace=each.namespace or DEFAULT_NAMESPACE) for each in specs if _is_new(books, each))
-    for name, more in Counter(first_queue(each, books.catalog) for each in new).items():
+    new = (replace(each, namespace=each.namespace or DEFAULT_NAMESPACE) for each in specs if _is_new(store, each))
+    for name, more in Counter(first_queue(each, store.catalog) for each in new).items():
         at_most(more, most, "workloads", f"new workloads in {name}")
-        if name in books.tree and (waiting := books.tree[name].pending) + more > most:
+        if name in store.tree and (waiting := store.tree[name].pending) + more > most:
             message = (
                 f"{waiting:,} workloads are waiting in {name}, and {more:,} more would pass the limit of {most:,}. "
                 "Try again later, or raise the setting maxWaitingPerQueue."
@@ -81,14 +81,14 @@ def check_queues(books: Books, specs: Sequence[WorkloadSpec]) -> None:
             raise MoorageError(Reason.OVERLOADED, message, retry_after_ms=_FULL_RETRY_MS)
 
 
-def forget_surplus(books: Books) -> None:
+def forget_surplus(store: Store) -> None:
     """Forgets the workloads that finished first, before their time. An end is recorded before that."""
-    most = books.catalog.settings.max_finished or DEFAULT_MAX_FINISHED
-    while len(books.forgettable) > most and (uid := next(iter(books.forgettable))) not in books.journal.workloads:
-        books.forget(books.workloads[uid])
+    most = store.catalog.settings.max_finished or DEFAULT_MAX_FINISHED
+    while len(store.forgettable) > most and (uid := next(iter(store.forgettable))) not in store.journal.workloads:
+        store.forget(store.workloads[uid])
 
 
-def forget_at_ms(books: Books) -> int:
+def forget_at_ms(store: Store) -> int:
     """For a workload that finishes now."""
-    keep_ms = books.catalog.settings.keep_finished_ms
-    return books.now_ms + (_KEEP_FINISHED_MS if keep_ms is None else keep_ms) + 1
+    keep_ms = store.catalog.settings.keep_finished_ms
+    return store.now_ms + (_KEEP_FINISHED_MS if keep_ms is None else keep_ms) + 1

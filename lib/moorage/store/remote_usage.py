@@ -9,7 +9,7 @@ from moorage.model.federation import Tally
 _STORE_EVERY_MS = 60_000
 
 
-class TallyKeeper:
+class RemoteUsage:
     def __init__(self, key: str, notes: Mapping[str, bytes]) -> None:
         self.key = key
         stored = msgspec.msgpack.decode(notes[key], type=tuple[Tally, int]) if key in notes else (Tally(), 0)

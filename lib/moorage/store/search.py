@@ -9,7 +9,7 @@ from moorage.model.errors import MoorageError, Reason
 from moorage.model.overview import Match, SearchWorkloadsRequest, SearchWorkloadsResponse, Waiting
 from moorage.model.workload import WaitCause, Workload, WorkloadSpec
 from moorage.model.workload import WorkloadState as S
-from moorage.store.store import Books
+from moorage.store.store import Store
 
 
 class Entry(NamedTuple):
@@ -32,14 +32,14 @@ def _is_next(entry: Entry) -> bool:
 class Search:
     """Making one is quick, and needs the books to stand still. Searching does not."""
 
-    def __init__(self, books: Books, request: SearchWorkloadsRequest, on_node: Iterable[str]) -> None:
-        if request.queue and request.queue not in books.tree:
+    def __init__(self, store: Store, request: SearchWorkloadsRequest, on_node: Iterable[str]) -> None:
+        if request.queue and request.queue not in store.tree:
             raise MoorageError(Reason.NOT_FOUND, "no queue has this name.", field="queue")
-        top = books.tree.get(request.queue)
+        top = store.tree.get(request.queue)
         self._request, self._text = request, request.text.casefold()
-        self._queues = {name for name, branch in books.tree.items() if top in branch.path}
+        self._queues = {name for name, queue in store.tree.items() if top in queue.path}
         self._on_node = set(on_node)
-        self._workloads = books.workloads.copy()
+        self._workloads = store.workloads.copy()
 
     def _in_line(self, wanted: Container[str]) -> Iterator[Entry]:
         """Those whose place is known."""

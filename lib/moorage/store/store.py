@@ -14,7 +14,7 @@ from moorage.model.value import fingerprint, replace
 from moorage.model.workload import Workload, WorkloadSpec, WorkloadState, WorkloadStatus
 from moorage.store.catalog import Catalog
 from moorage.store.journal import Journal
-from moorage.store.queue_tree import Branch
+from moorage.store.queue_tree import QueueNode
 
 DEFAULT_NAMESPACE = "default"
 REVISION_NOTE = "revision"
@@ -41,12 +41,12 @@ def _waits(status: WorkloadStatus) -> bool:
     return status.state is WorkloadState.PENDING or (status.state.finished and not status.forget_at_ms)
 
 
-class Books:
+class Store:
     def __init__(self, now_ms: int) -> None:
         self.now_ms = now_ms
         self.journal = Journal()
         self.catalog = Catalog()
-        self.tree: dict[str, Branch] = {}
+        self.tree: dict[str, QueueNode] = {}
         self.workloads: dict[str, Workload] = {}
         # The uids that have each (namespace, name), oldest first.
         self.named: dict[tuple[str, str], list[str]] = {}

@@ -15,7 +15,7 @@ _LAST_NOTICE_MS = 30_000
 _SLICE_MS = 8 * 60 * _MINUTE_MS
 
 
-class Contract(NamedTuple):
+class RunTerms(NamedTuple):
     min_runtime_ms: int = 0
     max_min_runtime_ms: int = 0
     notice_ms: int = 0
@@ -36,7 +36,7 @@ class Contract(NamedTuple):
         return self.notice_for(spec) + (spec.grace_ms if spec.source else 0)
 
 
-def contract(chain: Sequence[Terms], settings: Settings, budgeted: bool) -> Contract:
+def run_terms(chain: Sequence[Terms], settings: Settings, budgeted: bool) -> RunTerms:
     """`chain` goes from a queue up to its root."""
 
     def given(field: str, default: N) -> N:
@@ -46,7 +46,7 @@ def contract(chain: Sequence[Terms], settings: Settings, budgeted: bool) -> Cont
     min_runtime_ms = given("min_runtime_ms", default_ms)
     cap_ms = given("max_min_runtime_ms", max(min_runtime_ms, default_ms))
     patience_ms = 10 * _MINUTE_MS if settings.reserve_after_ms is None else settings.reserve_after_ms
-    return Contract(
+    return RunTerms(
         min(min_runtime_ms, cap_ms),
         cap_ms,
         given("notice_ms", _MINUTE_MS if budgeted else 0),

@@ -15,7 +15,7 @@ from moorage.model.value import replace
 from moorage.rpc.statuses import error_of
 from moorage.rpc.wire import decode, encode
 from moorage.v1 import placement_pb2, placement_pb2_grpc
-from moorage_admission.core.queries.dry_run import Rehearsal
+from moorage_admission.core.queries.dry_run import DryRun
 
 T = TypeVar("T")
 _Copy = Callable[[], Awaitable[Record]]
@@ -31,13 +31,13 @@ class DryRuns:
 
     async def run(self, copy: _Copy, request: ApplyRequest, now_ms: int) -> ApplyResponse:
         require(request.max_effects >= 0, "max_effects", "is negative. Give 0 for all.")
-        result = await self.play(copy, request, now_ms, Rehearsal.result)
+        result = await self.play(copy, request, now_ms, DryRun.result)
         effects = result.effects[: request.max_effects or None]
         return replace(result, effects=effects, more_effects=len(result.effects) - len(effects))
 
-    async def play(self, copy: _Copy, request: ApplyRequest, now_ms: int, read: Callable[[Rehearsal], T]) -> T:
+    async def play(self, copy: _Copy, request: ApplyRequest, now_ms: int, read: Callable[[DryRun], T]) -> T:
         async with self._one_at_a_time:
-            rehearsal = await asyncio.to_thread(Rehearsal, await copy(), request, now_ms)
+            rehearsal = await asyncio.to_thread(DryRun, await copy(), request, now_ms)
             call = self._stub.Propose(timeout=_TIMEOUT_S)
             try:
                 while rehearsal.proposals and any(proposal.requests for proposal in rehearsal.proposals):

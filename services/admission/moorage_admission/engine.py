@@ -24,7 +24,7 @@ from moorage.store import authorization, overload
 from moorage.store.authorization import Signed
 from moorage_admission import metrics
 from moorage_admission.core.events.samples import TakeSample
-from moorage_admission.core.queries.dry_run import Rehearsal, snapshot, unbraked
+from moorage_admission.core.queries.dry_run import DryRun, snapshot, without_brakes
 from moorage_admission.core.scheduler import Event, Link, Outcome, Scheduler
 from moorage_admission.dry_runs import DryRuns
 from moorage_admission.placement_link import PlacementLink
@@ -147,14 +147,14 @@ class Engine:
 
     async def _look_ahead_forever(self) -> None:
         scheduler, pause_s = self.scheduler, float(_OUTLOOK_S)
-        copy = partial(self.look, partial(unbraked, scheduler.state))
+        copy = partial(self.look, partial(without_brakes, scheduler.state))
         while True:
             await asyncio.sleep(pause_s)
             began = time.monotonic()
             if scheduler.state.shadow and not scheduler.stalled:
                 # Placement is away, which `stalled` is about to say.
                 with suppress(MoorageError, asyncio.InvalidStateError):
-                    self.post(await self._dry_runs.play(copy, ApplyRequest(), _now_ms(), Rehearsal.outlook))
+                    self.post(await self._dry_runs.play(copy, ApplyRequest(), _now_ms(), DryRun.outlook))
             pause_s = max(_OUTLOOK_S, (time.monotonic() - began) * _REST_PER_OUTLOOK)
 
     def _arrived(self, workloads: int) -> None:

@@ -10,7 +10,7 @@ from moorage.rpc.wire import encode
 from moorage.store.history import MAX_INLINE_RANKS
 from moorage.v1 import admission_pb2 as pb
 from moorage_admission import metrics
-from moorage_admission.core.federation.truncation import abridged
+from moorage_admission.core.federation.truncation import truncated
 from moorage_admission.core.queries import views
 from moorage_admission.core.queries.explain import explain
 from moorage_admission.engine import Engine
@@ -23,7 +23,7 @@ class Reads(Listings):
         super().__init__(self._state, engine.published, metrics.SLOW_WATCHERS)
 
     def _view(self, workload: Workload) -> Workload:
-        return abridged(workload) if self._engine.deciding else views.workload_view(self._scheduler, workload)
+        return truncated(workload) if self._engine.deciding else views.workload_view(self._scheduler, workload)
 
     def explanation(self, ref: WorkloadRef) -> pb.ExplainResponse:
         return encode(explain(self._scheduler, self._state.find(ref)), pb.ExplainResponse)

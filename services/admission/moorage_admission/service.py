@@ -28,7 +28,7 @@ from moorage_admission import hub_link, metrics
 from moorage_admission.core.scheduler import Link
 from moorage_admission.engine import Engine
 from moorage_admission.reads import Reads
-from moorage_admission.slow_queries import Surveys
+from moorage_admission.slow_queries import SlowQueries
 
 M = TypeVar("M", bound=Message)
 
@@ -53,7 +53,7 @@ class AdmissionService(LedServicer):
         self.leadership, self._leading = leadership, leadership.engine
         self._placement, self._tls = placement, tls
         self._sync_stream: object = None
-        self._surveys = Surveys()
+        self._surveys = SlowQueries()
 
     async def run(self, set_health: SetHealth) -> None:
         async with channel(self._placement, self._tls) as placement:

@@ -11,8 +11,8 @@ from moorage.model.value import replace
 from moorage.rpc import paging
 from moorage.rpc.wire import encode
 from moorage.v1 import overview_pb2 as pb
-from moorage_admission.core.queries.fleet_map import Atlas
-from moorage_admission.core.queries.positions import Lineup
+from moorage_admission.core.queries.fleet_map import FleetMap
+from moorage_admission.core.queries.positions import QueuePositions
 from moorage_admission.engine import Engine
 from moorage_admission.reads import Reads
 
@@ -23,7 +23,7 @@ T = TypeVar("T")
 _COSTLY_S, _KEPT_TIMES = 0.25, 10
 
 
-class Surveys:
+class SlowQueries:
     def __init__(self) -> None:
         self._one_at_a_time = asyncio.Lock()
         self._kept: dict[Hashable, tuple[float, Any]] = {}
@@ -38,19 +38,21 @@ class Surveys:
             return answer
 
     async def fleet(self, engine: Engine, request: GetFleetRequest) -> pb.GetFleetResponse:
-        def draw(atlas: Atlas) -> pb.GetFleetResponse:
+        def draw(atlas: FleetMap) -> pb.GetFleetResponse:
             response, skipped = atlas.draw(paging.skipped(request.page_token))
             token = paging.token_for(skipped) if skipped else ""
             return encode(replace(response, next_page_token=token), pb.GetFleetResponse)
 
         async def work() -> pb.GetFleetResponse:
-            return await asyncio.to_thread(draw, await engine.look(partial(Atlas, engine.scheduler.state, request)))
+            return await asyncio.to_thread(draw, await engine.look(partial(FleetMap, engine.scheduler.state, request)))
 
         # Whoever has just set a brake must not be told that it is off.
         return await self._answer((request, engine.scheduler.state.brakes.in_force), work)
 
     async def search(self, engine: Engine, request: SearchWorkloadsRequest) -> pb.SearchWorkloadsResponse:
         async def work() -> pb.SearchWorkloadsResponse:
-            return await Reads(engine).found(await engine.look(partial(Lineup, engine.scheduler, request)), request)
+            return await Reads(engine).found(
+                await engine.look(partial(QueuePositions, engine.scheduler, request)), request
+            )
 
         return await self._answer(request, work)

@@ -146,7 +146,7 @@ class Surveys:
                 # A member's reasons are fresher than those that it stores.
                 wait = told.workload.status.wait if told.workload.status.state is status.state else status.wait
                 moves = ("It moves to another cluster as soon as one could start it.",) * bool(
-                    self._state.line_of(workload.spec.uid)
+                    self._state.queue_of(workload.spec.uid)
                 )
                 return replace(
                     told, workload=replace(workload, status=replace(status, wait=wait)), advice=told.advice + moves

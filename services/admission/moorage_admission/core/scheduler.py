@@ -27,19 +27,19 @@ from moorage.model.placement import ProposeRequest, ProposeResponse
 from moorage.model.value import Value
 from moorage.store import authorization, overload
 from moorage.store.authorization import Request, Signed
-from moorage.store.idempotency import R, Receipts
+from moorage.store.idempotency import IdempotencyRecords, R
 from moorage.store.journal import Journal
 from moorage.store.store import HUB_NOTE, changed
 from moorage_admission.core.cycle import Cycle
 from moorage_admission.core.events import requests, samples, timeouts
-from moorage_admission.core.events.cluster_sync import Mirror
+from moorage_admission.core.events.cluster_sync import ClusterSync
 from moorage_admission.core.federation.member import Membership
 from moorage_admission.core.planning import reserving
-from moorage_admission.core.shadow.follow import IDLE, Outlook
+from moorage_admission.core.shadow.follow import IDLE, ShadowForecast
 from moorage_admission.core.state.deadlines import CATCH_UP_MS
 from moorage_admission.core.state.state import State
 from moorage_admission.core.workloads import migration, starting
-from moorage_admission.core.workloads.deferred_evictions import Turns
+from moorage_admission.core.workloads.deferred_evictions import DeferredEvictions
 
 
 class Link(Enum):
@@ -55,7 +55,7 @@ class Link(Enum):
 # A step that comes this much after it was due follows a freeze, or a jump of the clock.
 _LATE_MS = 5_000
 
-Event = Request | Signed | SyncRequest | FederateRequest | ProposeResponse | Link | samples.TakeSample | Outlook
+Event = Request | Signed | SyncRequest | FederateRequest | ProposeResponse | Link | samples.TakeSample | ShadowForecast
 Reply = Value | MoorageError | None
 
 
@@ -76,13 +76,13 @@ class Scheduler:
         self.state = State(stored, now_ms)
         if HUB_NOTE in self.state.notes:
             raise MoorageError(Reason.INVALID_FIELD, "this ledger is a hub's. Give the cluster a database of its own.")
-        self.mirror = Mirror(self.state)
-        self.shadow = self.mirror.shadow
-        self.receipts = Receipts(self.state, (each for record in stored for each in record.receipts))
+        self.cluster_sync = ClusterSync(self.state)
+        self.shadow = self.cluster_sync.shadow
+        self.receipts = IdempotencyRecords(self.state, (each for record in stored for each in record.receipts))
         self._cycle = Cycle(self.state)
-        self._turns = Turns(self.state)
+        self._turns = DeferredEvictions(self.state)
         self.refusals = self._cycle.refusals
-        self.membership = Membership(self.state, self.mirror, self.refusals)
+        self.membership = Membership(self.state, self.cluster_sync, self.refusals)
         self._placement_up = False
         self._ledger_up = True
         self._trusted_at_ms = self.state.now_ms
@@ -91,24 +91,26 @@ class Scheduler:
     @property
     def stalled(self) -> str:
         """Why nothing can be decided, or empty."""
-        if not self.mirror.trusted:
-            return f'Nothing is admitted until the "{self.mirror.adapter}" adapter has a full view of the cluster.'
+        if not self.cluster_sync.trusted:
+            return (
+                f'Nothing is admitted until the "{self.cluster_sync.adapter}" adapter has a full view of the cluster.'
+            )
         return "" if self._placement_up else "Nothing is admitted until the placement service can be reached."
 
     def step(self, events: Iterable[Event], now_ms: int) -> Outcome:
         state = self.state
         state.now_ms = max(state.now_ms, now_ms)
         late = self._wake_at_ms is not None and state.now_ms > self._wake_at_ms + _LATE_MS
-        was_deaf, was_trusted = late or not self._ledger_up, self.mirror.trusted
+        in_outage, was_trusted = late or not self._ledger_up, self.cluster_sync.trusted
         replies = [self._reply_to(event) for event in events]
-        if was_deaf or not self._ledger_up:
+        if in_outage or not self._ledger_up:
             self._allow_for_outage(CATCH_UP_MS)
         if was_trusted:
             self._trusted_at_ms = state.now_ms
         else:
             # Only as long as it was away, or a stream that keeps breaking would put deadlines off for ever.
             self._allow_for_outage(min(state.now_ms - self._trusted_at_ms, CATCH_UP_MS))
-        if not self.mirror.trusted:
+        if not self.cluster_sync.trusted:
             return self._outcome(replies, [], None)
         self._attend_to_what_is_due()
         overload.forget_surplus(state)
@@ -129,7 +131,7 @@ class Scheduler:
         if not self._placement_up:
             self.shadow.catch_up()
             return []
-        return self._cycle.propose(self.shadow.next_errand if self.state.shadow else self.membership.next_errand)
+        return self._cycle.propose(self.shadow.next_request if self.state.shadow else self.membership.next_request)
 
     def _outcome(self, replies: list[Reply], proposals: list[ProposeRequest], wake_at_ms: int | None) -> Outcome:
         revision = self.state.revision
@@ -142,7 +144,7 @@ class Scheduler:
 
     def _allow_for_outage(self, catch_up_ms: int) -> None:
         state = self.state
-        state.deaf_until_ms = state.now_ms
+        state.outage_until_ms = state.now_ms
         state.caught_up_at_ms = max(state.caught_up_at_ms, state.now_ms + catch_up_ms)
 
     def _attend_to_what_is_due(self) -> None:
@@ -171,19 +173,19 @@ class Scheduler:
             case Signed(caller, request):
                 return self._serve(authorization.stamped(caller, request), caller)
             case SyncRequest():
-                return self.mirror.sync(event)
+                return self.cluster_sync.sync(event)
             case FederateRequest():
                 return self.membership.hear(event)
             case ProposeResponse():
                 # Plans made before the view became partial are dropped, and asked for again.
-                self._cycle.settle(event if self.mirror.trusted else ProposeResponse())
+                self._cycle.settle(event if self.cluster_sync.trusted else ProposeResponse())
             case samples.TakeSample():
-                if self.mirror.trusted and self._ledger_up:
+                if self.cluster_sync.trusted and self._ledger_up:
                     samples.take(self.state, event)
-            case Outlook():
+            case ShadowForecast():
                 self.shadow.foresee(event)
             case Link.ADAPTER_RESET:
-                self.mirror.reset()
+                self.cluster_sync.reset()
             case Link.LEDGER_UP | Link.LEDGER_DOWN:
                 self._ledger_up = event is Link.LEDGER_UP
             case Link():
@@ -194,7 +196,7 @@ class Scheduler:
         return None
 
     def _serve(self, request: Request, caller: Caller | None = None) -> Value:
-        state, mirror, by = self.state, self.mirror, caller.name if caller else ""
+        state, cluster_sync, by = self.state, self.cluster_sync, caller.name if caller else ""
 
         def once(response_type: type[R], act: Callable[[], R]) -> R:
             return self.receipts.once_if_allowed(caller, request, response_type, act)
@@ -203,9 +205,9 @@ class Scheduler:
             raise MoorageError(Reason.OWNED_BY_SOURCE, f"{IDLE} Change the work in the cluster.")
         match request:
             case SubmitRequest():
-                return once(SubmitResponse, lambda: requests.submit(state, mirror, request))
+                return once(SubmitResponse, lambda: requests.submit(state, cluster_sync, request))
             case ApplyRequest():
-                return once(ApplyResponse, lambda: requests.apply(state, mirror, request, by))
+                return once(ApplyResponse, lambda: requests.apply(state, cluster_sync, request, by))
             case ReportRequest():
                 return once(ReportResponse, lambda: requests.report(state, request))
             case CancelRequest():

@@ -21,7 +21,7 @@ from moorage.model.value import Value, replace
 from moorage.model.workload import Interval, Origin
 from moorage.store import authorization
 from moorage.store.authorization import Request, Signed
-from moorage.store.idempotency import R, Receipts
+from moorage.store.idempotency import IdempotencyRecords, R
 from moorage.store.journal import Journal
 from moorage_hub.core import accounts, lifecycle, losses, news, requests
 from moorage_hub.core.inquiries import Inquiries
@@ -87,9 +87,9 @@ class Hub:
     def __init__(self, stored: Sequence[Record], addresses: Mapping[str, str], now_ms: int, seed: str = "") -> None:
         """`seed` tells a new hub from any other that begins at the same moment."""
         self.state = State(stored, addresses, now_ms, seed)
-        self.receipts = Receipts(self.state, (each for record in stored for each in record.receipts))
+        self.receipts = IdempotencyRecords(self.state, (each for record in stored for each in record.receipts))
         self._inquiries, self._moves = Inquiries(self.state), Moves(self.state)
-        self._fences: dict[str, Fence] = {}
+        self._exclusions: dict[str, Fence] = {}
 
     def step(self, events: Iterable[Event], now_ms: int) -> Outcome:
         state = self.state
@@ -114,8 +114,8 @@ class Hub:
         if member.request or not member.connected:
             return None
         request = self._wishes(member) if member.listed else FederateRequest()
-        if member.name not in self._fences:
-            self._fences[member.name] = Fence(state.identity, state.term, member.stream)
+        if member.name not in self._exclusions:
+            self._exclusions[member.name] = Fence(state.identity, state.term, member.stream)
             names = tuple(each.name for each in state.members.values() if each.address)
             request = replace(request, name=member.name, names=names)
         if member.config_edition != state.config_edition:
@@ -126,7 +126,7 @@ class Hub:
         if self._tally_is_due(member):
             member.tallied_at_ms = state.now_ms
             request = replace(request, elsewhere=accounts.elsewhere(state, member))
-        member.request = replace(request, fence=self._fences[member.name])
+        member.request = replace(request, fence=self._exclusions[member.name])
         member.polled, member.asked_at_ms, member.given_when_asked = False, state.now_ms, (member.claims, member.queued)
         return member.request
 
@@ -194,7 +194,7 @@ class Hub:
                 return self.receipts.once(event.request, DeclareLostResponse, lambda: losses.declare(state, *event))
             case Opened(name):
                 members[name].begin_stream()
-                self._fences.pop(name, None)
+                self._exclusions.pop(name, None)
             case Closed(name, trouble):
                 members[name].end_stream(trouble)
             case Poll(name):

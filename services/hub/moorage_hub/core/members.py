@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from moorage.model.federation import FederateRequest, FederateResponse
 from moorage.model.ledger import Sample
 from moorage.model.workload import Origin, WorkloadSpec
-from moorage.store.remote_usage import TallyKeeper
+from moorage.store.remote_usage import RemoteUsage
 
 # A member that has not answered in this time is not asked first, and after the second it is not waited for.
 PROMPT_MS, PATIENCE_MS = 100, 3_000
@@ -16,7 +16,7 @@ CUT_OFF_MS = 5_000
 class Member:
     def __init__(self, name: str, address: str, notes: Mapping[str, bytes], now_ms: int) -> None:
         self.name, self.address = name, address
-        self.tally = TallyKeeper(f"tally/{name}", notes)
+        self.tally = RemoteUsage(f"tally/{name}", notes)
         # The uids of its unfinished workloads.
         self.workloads: dict[str, None] = {}
         # Its last answer, and what comes only with some.

@@ -5,7 +5,7 @@ from itertools import islice
 
 from moorage.model.federation import Offer, Prospect
 from moorage.model.workload import Wish, Workload
-from moorage.store.queue_tree import Ticket
+from moorage.store.queue_tree import OrderKey
 from moorage_hub.core.members import PATIENCE_MS, Member
 from moorage_hub.core.state import Line, State, dispatch_of, redispatched
 
@@ -52,7 +52,7 @@ class Moves:
         changed = look.seen != (member.last.changes, state.requeues)
         return look.at_ms + _LOOK_MS if changed and member.listed and state.lines else None
 
-    def _heads(self, member: Member, line: Line) -> Iterator[Ticket]:
+    def _heads(self, member: Member, line: Line) -> Iterator[OrderKey]:
         state, tickets = self._state, self._state.lines[line]
         home, spec = state.members.get(line.cluster), state.workloads[tickets[0].uid].spec
         if home is member or not member.may_run(spec) or (home and home.is_silent(state.now_ms, PATIENCE_MS)):
@@ -79,7 +79,7 @@ class Moves:
         state, look = self._state, self._looks[member.name]
         starts = any(each.prospect is Prospect.STARTS for each in offers)
         for offer in offers:
-            if not (line := state.line_of(offer.uid)):
+            if not (line := state.queue_of(offer.uid)):
                 continue
             if not line.cluster:
                 if offer.prospect is not Prospect.REFUSES:

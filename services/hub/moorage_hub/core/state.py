@@ -15,9 +15,9 @@ from moorage.model.value import fingerprint, replace
 from moorage.model.workload import Dispatch, WaitCause, Wish, Workload, WorkloadSpec
 from moorage.model.workload import WorkloadState as S
 from moorage.store import history, overload
-from moorage.store.queue_tree import Ticket, grow
+from moorage.store.queue_tree import OrderKey, build_tree
 from moorage.store.routes import first_queue
-from moorage.store.store import HUB_NOTE, Books, changed, new_uid
+from moorage.store.store import HUB_NOTE, Store, changed, new_uid
 from moorage_hub.core.members import Member
 
 _TERM_NOTE = "term"
@@ -59,7 +59,7 @@ def _may_move(workload: Workload) -> bool:
     return not ran_there and dispatch.edition == dispatch.confirmed and dispatch.wish is Wish.UNSPECIFIED
 
 
-class State(Books):
+class State(Store):
     def __init__(self, records: Iterable[Record], addresses: Mapping[str, str], now_ms: int, seed: str) -> None:
         super().__init__(now_ms)
         has_nodes = False
@@ -77,8 +77,8 @@ class State(Books):
         # Workloads that need a member, and those of them that nobody has been asked about, in order.
         self.unplaced: set[str] = set()
         self.unasked: OrderedDict[str, None] = OrderedDict()
-        self.lines: dict[Line, SortedList[Ticket]] = {}
-        self._filed: dict[str, tuple[Line, Ticket]] = {}
+        self.lines: dict[Line, SortedList[OrderKey]] = {}
+        self._filed: dict[str, tuple[Line, OrderKey]] = {}
         # Rises when a workload that has run comes to wait again.
         self.requeues = 0
         self.config_edition = 0
@@ -100,7 +100,7 @@ class State(Books):
             self.journal.history.append(history.about_config(self.now_ms, ref, item))
 
     def settle_config(self) -> None:
-        self.tree = grow(self.catalog)
+        self.tree = build_tree(self.catalog)
         self.config_edition += 1
         for workload in self.workloads.values():
             self._tally(workload, +1)
@@ -170,7 +170,7 @@ class State(Books):
             self._need_member(uid)
         if _may_move(workload):
             line = Line(status.cluster, _likeness(spec))
-            ticket = Ticket(-status.priority, spec.created_at_ms, status.arrival, uid)
+            ticket = OrderKey(-status.priority, spec.created_at_ms, status.arrival, uid)
             self._filed[uid] = line, ticket
             if line not in self.lines:
                 self.lines[line] = SortedList()
@@ -186,7 +186,7 @@ class State(Books):
             if not self.lines[filed[0]]:
                 del self.lines[filed[0]]
 
-    def line_of(self, uid: str) -> Line | None:
+    def queue_of(self, uid: str) -> Line | None:
         """None unless it could move."""
         return self._filed[uid][0] if uid in self._filed else None
 

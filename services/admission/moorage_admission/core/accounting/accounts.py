@@ -10,10 +10,10 @@ from moorage.model.placement import Allocation
 from moorage.model.validation import MAX_TEXT
 from moorage.model.value import replace
 from moorage.model.workload import Funding, Workload, WorkloadState
-from moorage.store.queue_tree import Branch, Crowd, Grip, Slot, Ticket
+from moorage.store.queue_tree import FlavorResource, OrderKey, Preemptibility, PriorityGroup, QueueNode
 from moorage_admission.core.accounting import quota
 from moorage_admission.core.accounting.namespace_quotas import holders_group, use_charge
-from moorage_admission.core.accounting.usage_windows import Windows
+from moorage_admission.core.accounting.usage_windows import UsageWindows
 from moorage_admission.core.cluster.allocations import allocation_of, held_by, under_quota
 from moorage_admission.core.cluster.disruption_budgets import Covered, budget_key
 
@@ -24,26 +24,26 @@ FUNDED_CHARGE = "funded"
 _YEAR_MS = 365 * 86_400_000
 
 
-def crowd_group(holder: Branch, priority: int, flavor: str) -> str:
-    return f"{priority}\t{flavor}\t{holder.name}"
+def priority_group_name(quota_queue: QueueNode, priority: int, flavor: str) -> str:
+    return f"{priority}\t{flavor}\t{quota_queue.name}"
 
 
-def direct_group(holder: Branch) -> str:
-    return f"in\t{holder.name}"
+def direct_group(quota_queue: QueueNode) -> str:
+    return f"in\t{quota_queue.name}"
 
 
 @lru_cache(maxsize=1_024)
-def charge_key(slot: Slot) -> str:
-    return f"{slot.flavor} {slot.resource}"[-MAX_TEXT:]
+def charge_key(flavor_resource: FlavorResource) -> str:
+    return f"{flavor_resource.flavor} {flavor_resource.resource}"[-MAX_TEXT:]
 
 
-def grip_group(branch: Branch, funded: bool, single: bool, direct: bool = False) -> str:
+def budget_group_name(queue: QueueNode, funded: bool, single: bool, direct: bool = False) -> str:
     """Runs under budgets, in a queue alone or below it too, and all of them or only those of one pod."""
-    return f"{'f' if funded else 'u'}{'1' * single}{'=' * direct}\t{branch.name}"
+    return f"{'f' if funded else 'u'}{'1' * single}{'=' * direct}\t{queue.name}"
 
 
-def movable_group(holder: Branch, funded: bool) -> str:
-    return f"m{'f' if funded else 'u'}\t{holder.name}"
+def movable_group(quota_queue: QueueNode, funded: bool) -> str:
+    return f"m{'f' if funded else 'u'}\t{quota_queue.name}"
 
 
 def move_id(uid: str) -> str:
@@ -51,18 +51,18 @@ def move_id(uid: str) -> str:
     return f"move/{uid[5 - MAX_TEXT :]}"
 
 
-def ticket_for(workload: Workload, priority: int) -> Ticket:
+def order_key_for(workload: Workload, priority: int) -> OrderKey:
     spec, status = workload.spec, workload.status
-    return Ticket(-priority, status.requeued_at_ms or spec.created_at_ms, status.arrival, spec.uid)
+    return OrderKey(-priority, status.requeued_at_ms or spec.created_at_ms, status.arrival, spec.uid)
 
 
 class Account(NamedTuple):
     """What one attempt is charged, and where."""
 
-    branch: Branch
-    holder: Branch
+    queue: QueueNode
+    quota_queue: QueueNode
     # Includes what no quota covers.
-    held: dict[Slot, int]
+    held: dict[FlavorResource, int]
     priority: int
     leaving: bool
     gpus: int
@@ -70,48 +70,52 @@ class Account(NamedTuple):
     # Whether it is known when its nodes can be had.
     timed: bool
     # Under budgets: how firmly it holds its GPUs, its place in line if it is unfunded, and its running charge.
-    grip: Grip | None = None
-    ticket: Ticket | None = None
+    preemptibility: Preemptibility | None = None
+    order_key: OrderKey | None = None
     charge: float = 0.0
     # Its pods under disruption budgets, and whether one of those has just refused its eviction.
     budgets: Covered = ()
     spared: bool = False
 
 
-def line_of(workload: Workload, tree: Mapping[str, Branch]) -> Branch | None:
+def queue_of(workload: Workload, tree: Mapping[str, QueueNode]) -> QueueNode | None:
     """An attempt stays charged to the quota that admitted it, even if its own queue is moved or deleted."""
     status = workload.status
-    branch = tree.get(status.queue)
-    if not status.state.holds_nodes or (branch and branch.holder and branch.holder.name == status.quota_queue):
-        return branch
-    return tree.get(status.quota_queue, branch)
+    queue = tree.get(status.queue)
+    if not status.state.holds_nodes or (queue and queue.quota_queue and queue.quota_queue.name == status.quota_queue):
+        return queue
+    return tree.get(status.quota_queue, queue)
 
 
-def account_of(workload: Workload, tree: Mapping[str, Branch], windows: Windows) -> Account | None:
+def account_of(workload: Workload, tree: Mapping[str, QueueNode], windows: UsageWindows) -> Account | None:
     spec, status = workload.spec, workload.status
     leaving = status.state is WorkloadState.STOPPING
     if not status.state.holds_nodes or (leaving and status.stop and status.stop.stuck):
         return None
-    branch = line_of(workload, tree)
-    if branch is None:
+    queue = queue_of(workload, tree)
+    if queue is None:
         return None
-    holder, held, protected = branch.holder or branch, held_by(workload), status.protected_until_ms > 0
-    gpus = {slot.flavor: amount for slot, amount in held.items() if slot.resource == GPU}
-    timed = not holder.sliced and (protected or spec.max_exec_ms > 0)
-    account = Account(branch, holder, held, status.priority, leaving, sum(gpus.values()), protected, timed)
+    quota_queue, held, protected = queue.quota_queue or queue, held_by(workload), status.protected_until_ms > 0
+    gpus = {
+        flavor_resource.flavor: amount for flavor_resource, amount in held.items() if flavor_resource.resource == GPU
+    }
+    timed = not quota_queue.has_budgets and (protected or spec.max_exec_ms > 0)
+    account = Account(queue, quota_queue, held, status.priority, leaving, sum(gpus.values()), protected, timed)
     if (spec.disruption_budgets or status.spared_until_ms) and status.state is not WorkloadState.CLAIMED:
         covered = tuple(each for each in sorted(spec.disruption_budgets.items()) if each[1])
         account = account._replace(budgets=covered, spared=status.spared_until_ms > 0)
-    if not holder.sliced or leaving:
-        return account._replace(grip=Grip.LEAVING) if holder.sliced else account
+    if not quota_queue.has_budgets or leaving:
+        return account._replace(preemptibility=Preemptibility.LEAVING) if quota_queue.has_budgets else account
     if status.funding not in (Funding.FUNDED, Funding.FAST) and not protected:
-        return account._replace(grip=Grip.UNFUNDED, ticket=ticket_for(workload, status.priority))
-    slice_ms = branch.contract.protection_ms(spec) if status.funding is Funding.FAST else branch.contract.min_runtime_ms
-    grip = Grip.PROTECTED if protected else Grip.UNPROTECTED
-    return account._replace(grip=grip, charge=windows.weighed(gpus) * slice_ms / 2)
+        return account._replace(
+            preemptibility=Preemptibility.UNFUNDED, order_key=order_key_for(workload, status.priority)
+        )
+    slice_ms = queue.run_terms.protection_ms(spec) if status.funding is Funding.FAST else queue.run_terms.min_runtime_ms
+    preemptibility = Preemptibility.PROTECTED if protected else Preemptibility.UNPROTECTED
+    return account._replace(preemptibility=preemptibility, charge=windows.weighed(gpus) * slice_ms / 2)
 
 
-def tally_demand(workload: Workload, path: tuple[Branch, ...], sign: int, windows: Windows) -> None:
+def tally_demand(workload: Workload, path: tuple[QueueNode, ...], sign: int, windows: UsageWindows) -> None:
     spec, status = workload.spec, workload.status
     waiting = 0 if spec.held or status.held or status.usage else spec.gpus
     held = windows.weighed({each.flavor: each.gpus for each in status.usage}) if status.usage else 0
@@ -122,43 +126,47 @@ def tally_demand(workload: Workload, path: tuple[Branch, ...], sign: int, window
         each.weighed_unfunded += sign * unfunded
 
 
-def _charge_budget(account: Account, grip: Grip, sign: int) -> None:
-    for branch in account.branch.path:
+def _charge_budget(account: Account, preemptibility: Preemptibility, sign: int) -> None:
+    for queue in account.queue.path:
         # A run with no GPU counts as one, so that a grip is listed for as long as any run has it.
-        gpus = branch.gripped[grip] = branch.gripped.get(grip, 0) + sign * (account.gpus or 1)
+        gpus = queue.gpus_by_preemptibility[preemptibility] = queue.gpus_by_preemptibility.get(
+            preemptibility, 0
+        ) + sign * (account.gpus or 1)
         if not gpus:
-            del branch.gripped[grip]
-        branch.running_charge = max(0.0, branch.running_charge + sign * account.charge)
-    if account.ticket and sign > 0:
-        insort(account.branch.unfunded, account.ticket)
-    elif account.ticket:
-        del account.branch.unfunded[bisect_left(account.branch.unfunded, account.ticket)]
+            del queue.gpus_by_preemptibility[preemptibility]
+        queue.running_charge = max(0.0, queue.running_charge + sign * account.charge)
+    if account.order_key and sign > 0:
+        insort(account.queue.unfunded, account.order_key)
+    elif account.order_key:
+        del account.queue.unfunded[bisect_left(account.queue.unfunded, account.order_key)]
 
 
 def charge(uid: str, account: Account, sign: int) -> None:
     demand = under_quota(account.held)
-    quota.use(account.holder, demand, sign, account.leaving)
-    for branch in account.branch.path:
-        for slot, amount in demand.items():
-            branch.held[slot] = branch.held.get(slot, 0) + sign * amount
-    if account.grip:
-        _charge_budget(account, account.grip, sign)
+    quota.use(account.quota_queue, demand, sign, account.leaving)
+    for queue in account.queue.path:
+        for flavor_resource, amount in demand.items():
+            queue.held[flavor_resource] = queue.held.get(flavor_resource, 0) + sign * amount
+    if account.preemptibility:
+        _charge_budget(account, account.preemptibility, sign)
     if account.leaving:
         return
-    for branch in account.holder.path:
-        count = branch.priorities[account.priority] = branch.priorities.get(account.priority, 0) + sign
+    for queue in account.quota_queue.path:
+        count = queue.priorities[account.priority] = queue.priorities.get(account.priority, 0) + sign
         if not count:
-            del branch.priorities[account.priority]
-    crowds = account.holder.crowds
+            del queue.priorities[account.priority]
+    priority_groups = account.quota_queue.priority_groups
     for flavor in _flavors(account):
-        crowd = crowds.get((account.priority, flavor)) or crowds.setdefault((account.priority, flavor), Crowd())
-        for slot, amount in demand.items():
-            if slot.flavor == flavor:
-                crowd.held[slot] = crowd.held.get(slot, 0) + sign * amount
+        group = priority_groups.get((account.priority, flavor)) or priority_groups.setdefault(
+            (account.priority, flavor), PriorityGroup()
+        )
+        for flavor_resource, amount in demand.items():
+            if flavor_resource.flavor == flavor:
+                group.held[flavor_resource] = group.held.get(flavor_resource, 0) + sign * amount
         if sign > 0:
-            crowd.members[uid] = None
-        elif crowd.members.pop(uid) or not crowd.members:
-            del crowds[account.priority, flavor]
+            group.members[uid] = None
+        elif group.members.pop(uid) or not group.members:
+            del priority_groups[account.priority, flavor]
 
 
 def _flavors(account: Account) -> list[str]:
@@ -166,25 +174,25 @@ def _flavors(account: Account) -> list[str]:
 
 
 @lru_cache(maxsize=1_024)
-def _flavors_of(slots: tuple[Slot, ...]) -> list[str]:
-    return sorted({slot.flavor for slot in slots if slot.flavor}) or [""]
+def _flavors_of(flavor_resources: tuple[FlavorResource, ...]) -> list[str]:
+    return sorted({flavor_resource.flavor for flavor_resource in flavor_resources if flavor_resource.flavor}) or [""]
 
 
 def _budget_groups(workload: Workload, account: Account) -> Iterator[str]:
-    spec, status, funded = workload.spec, workload.status, account.grip is not Grip.UNFUNDED
-    yield grip_group(account.branch, funded, False, direct=True)
-    for branch in account.branch.path:
-        yield grip_group(branch, funded, False)
+    spec, status, funded = workload.spec, workload.status, account.preemptibility is not Preemptibility.UNFUNDED
+    yield budget_group_name(account.queue, funded, False, direct=True)
+    for queue in account.queue.path:
+        yield budget_group_name(queue, funded, False)
         if spec.pods == 1:
-            yield grip_group(branch, funded, True)
+            yield budget_group_name(queue, funded, True)
     whole = all("" not in each.nodes for each in status.assignments)
     if whole and not (spec.once or status.provisioning) and status.state is not WorkloadState.CLAIMED:
-        yield movable_group(account.holder, funded)
+        yield movable_group(account.quota_queue, funded)
 
 
 def _groups(workload: Workload, account: Account) -> Iterator[str]:
-    holder = account.holder
-    yield from (ANYONE, direct_group(holder), *[branch.name for branch in holder.path])
+    quota_queue = account.quota_queue
+    yield from (ANYONE, direct_group(quota_queue), *[queue.name for queue in quota_queue.path])
     for name, _ in account.budgets:
         yield budget_key(name)
     for use in workload.spec.namespace_quotas:
@@ -193,24 +201,28 @@ def _groups(workload: Workload, account: Account) -> Iterator[str]:
         yield LEAVING
     elif not (account.protected and workload.status.state is WorkloadState.CLAIMED):
         for flavor in _flavors(account):
-            yield crowd_group(holder, account.priority, flavor)
-        yield from _budget_groups(workload, account) if account.grip else ()
+            yield priority_group_name(quota_queue, account.priority, flavor)
+        yield from _budget_groups(workload, account) if account.preemptibility else ()
 
 
 def described(workload: Workload, account: Account | None) -> Allocation:
     allocation, spec, status = allocation_of(workload), workload.spec, workload.status
     if account is None:
         return allocation
-    contract, claimed = account.branch.contract, status.state is WorkloadState.CLAIMED
-    charges = {charge_key(slot): amount for slot, amount in account.held.items() if slot.flavor}
+    run_terms, claimed = account.queue.run_terms, status.state is WorkloadState.CLAIMED
+    charges = {
+        charge_key(flavor_resource): amount
+        for flavor_resource, amount in account.held.items()
+        if flavor_resource.flavor
+    }
     for name, pods in account.budgets:
         charges[budget_key(name)] = pods
     for use in spec.namespace_quotas:
         charges |= {use_charge(use.name, key): amount for key, amount in use.amounts.items()}
-    if account.grip in (Grip.PROTECTED, Grip.UNPROTECTED):
+    if account.preemptibility in (Preemptibility.PROTECTED, Preemptibility.UNPROTECTED):
         charges[FUNDED_CHARGE] = account.gpus
     # Work under budgets checkpoints on notice, unless it says how it checkpoints instead.
-    unsaved = not claimed and (not account.grip or status.checkpoint_at_ms or spec.checkpoint_interval_ms)
+    unsaved = not claimed and (not account.preemptibility or status.checkpoint_at_ms or spec.checkpoint_interval_ms)
     return replace(
         allocation,
         groups=tuple(_groups(workload, account)),
@@ -220,9 +232,9 @@ def described(workload: Workload, account: Account | None) -> Allocation:
         if spec.max_exec_ms and not claimed
         else 0,
         # A claim has done no work yet.
-        restart_cost_ms=1 if claimed else min(contract.restart_cost_ms, _YEAR_MS),
+        restart_cost_ms=1 if claimed else min(run_terms.restart_cost_ms, _YEAR_MS),
         saved_at_ms=max(status.admitted_at_ms, status.checkpoint_at_ms) if unsaved else 0,
-        unsaved_cap_ms=min(contract.unsaved_cap_ms, _YEAR_MS, spec.checkpoint_interval_ms or _YEAR_MS),
+        unsaved_cap_ms=min(run_terms.unsaved_cap_ms, _YEAR_MS, spec.checkpoint_interval_ms or _YEAR_MS),
         leaving=account.leaving,
     )
 

@@ -12,7 +12,7 @@ from moorage.model.admission import PastUsage
 from moorage.model.config import UsageSettings
 from moorage.model.fleet import GPU
 from moorage.model.value import Resources
-from moorage.store.queue_tree import Branch
+from moorage.store.queue_tree import QueueNode
 
 NOTE_PREFIX = "usage/"
 DEFAULT_USAGE = UsageSettings(half_life_ms=7 * 86_400_000)
@@ -25,17 +25,17 @@ class _Meter(msgspec.Struct, array_like=True):
     held: Resources = {}
 
 
-class Meters:
+class DecayedUsage:
     def __init__(self, notes: Mapping[str, bytes]) -> None:
         self.configure(None)
         self._unstored: set[str] = set()
-        self._meters = {
+        self._decayed_usage = {
             key.removeprefix(NOTE_PREFIX): msgspec.msgpack.decode(value, type=_Meter)
             for key, value in notes.items()
             if key.startswith(NOTE_PREFIX)
         }
         # Admissions that are only pencilled in, by queue.
-        self.pencilled: dict[str, float] = {}
+        self.assumed: dict[str, float] = {}
 
     def configure(self, settings: UsageSettings | None) -> None:
         self._settings = settings
@@ -58,7 +58,7 @@ class Meters:
 
     def add(self, queue: str, resources: Resources, sign: int, since_ms: int, now_ms: int, entry: bool = False) -> None:
         """From some time on, the queue has held this much more or less."""
-        meter = self._meters.get(queue) or self._meters.setdefault(queue, _Meter())
+        meter = self._decayed_usage.get(queue) or self._decayed_usage.setdefault(queue, _Meter())
         if meter.at_ms != now_ms or not self._half_life_ms:
             meter.average, meter.at_ms = self._average(meter, now_ms), now_ms
         late = since_ms != now_ms or not self._half_life_ms
@@ -72,7 +72,7 @@ class Meters:
 
     def raise_to(self, past: PastUsage, now_ms: int) -> None:
         """Takes over another scheduler's average, where that is the higher. Doing so again changes nothing."""
-        meter = self._meters.setdefault(past.queue, _Meter())
+        meter = self._decayed_usage.setdefault(past.queue, _Meter())
         left = 1 - self._gain(max(0, now_ms - past.at_ms))
         own = self._average(meter, now_ms)
         if higher := {each: amount * left for each, amount in past.average.items() if amount * left > own.get(each, 0)}:
@@ -82,7 +82,7 @@ class Meters:
     def take_notes(self) -> dict[str, bytes]:
         """The meters that have changed, to be stored."""
         changed, self._unstored = sorted(self._unstored), set()
-        return {NOTE_PREFIX + queue: msgspec.msgpack.encode(self._meters[queue]) for queue in changed}
+        return {NOTE_PREFIX + queue: msgspec.msgpack.encode(self._decayed_usage[queue]) for queue in changed}
 
     def _weighed(self, resources: Mapping[str, float]) -> float:
         if self._settings is None:
@@ -93,9 +93,9 @@ class Meters:
     def entry_penalty(self, resources: Resources) -> float:
         return self._weighed(resources) * self._entry_gain
 
-    def score(self, branch: Branch, now_ms: int) -> float:
-        if not branch.weight:
+    def score(self, queue: QueueNode, now_ms: int) -> float:
+        if not queue.weight:
             return inf
-        meters = (self._meters[line.name] for line in branch.lines() if line.name in self._meters)
-        pencilled = sum(self.pencilled.get(line.name, 0) for line in branch.lines())
-        return (pencilled + sum(self._weighed(self._average(meter, now_ms)) for meter in meters)) / branch.weight
+        decayed_usage = (self._decayed_usage[line.name] for line in queue.subtree() if line.name in self._decayed_usage)
+        assumed = sum(self.assumed.get(line.name, 0) for line in queue.subtree())
+        return (assumed + sum(self._weighed(self._average(meter, now_ms)) for meter in decayed_usage)) / queue.weight

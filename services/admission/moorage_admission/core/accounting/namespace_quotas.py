@@ -17,7 +17,7 @@ from moorage.model.quantities import shown
 from moorage.model.validation import MAX_TEXT
 from moorage.model.value import Resources, fingerprint, replace
 from moorage.model.workload import NamespaceQuotaUse, Wait, WaitCause, Workload, WorkloadState
-from moorage.store.queue_tree import Ticket
+from moorage.store.queue_tree import OrderKey
 
 # In these states, a quota's `used` may not have all of the workload's pods yet.
 _STARTING = (WorkloadState.CLAIMED, WorkloadState.ADMITTED)
@@ -43,7 +43,7 @@ class _Parked(NamedTuple):
     quota: str
     # Equal for workloads that would start in the same places, so that only the first few of each need to be woken.
     likeness: Hashable
-    ticket: Ticket
+    ticket: OrderKey
     amounts: Resources
     wait: Wait
 
@@ -55,7 +55,7 @@ class _Account:
         self.holders: dict[str, _Holder] = {}
         self.held: Counter[str] = Counter()
         self.starting: Counter[str] = Counter()
-        self.parked: dict[Hashable, SortedList[Ticket]] = {}
+        self.parked: dict[Hashable, SortedList[OrderKey]] = {}
 
     def count(self, holder: _Holder, sign: int) -> None:
         for key, amount in holder.amounts.items():
@@ -117,7 +117,7 @@ class NamespaceQuotas:
     def _left_if_all_were_evicted(self, quota: NamespaceQuota, key: str) -> int:
         return quota.hard[key] - self._used_by_others[quota.name][key]
 
-    def _kept_from(self, quota: NamespaceQuota, ticket: Ticket, now_ms: int) -> Resources:
+    def _kept_from(self, quota: NamespaceQuota, ticket: OrderKey, now_ms: int) -> Resources:
         """What the first parked workload needs, if it is ahead of this one. Small work would otherwise starve it."""
         account = self._accounts.get(quota.name) or _Account()
         for first in sorted(line[0] for line in account.parked.values() if line[0] < ticket):
@@ -146,14 +146,14 @@ class NamespaceQuotas:
         )
         return replace(request, needs=request.needs + needs) if needs else request
 
-    def _park(self, workload: Workload, ticket: Ticket, use: NamespaceQuotaUse, wait: Wait) -> Wait:
+    def _park(self, workload: Workload, ticket: OrderKey, use: NamespaceQuotaUse, wait: Wait) -> Wait:
         spec = workload.spec
         likeness = spec.queue, spec.route, fingerprint((spec.pod_sets, use.amounts))
         self._parked[spec.uid] = _Parked(use.name, likeness, ticket, use.amounts, wait)
         self._accounts.setdefault(use.name, _Account()).parked.setdefault(likeness, SortedList()).add(ticket)
         return wait
 
-    def wait_of(self, workload: Workload, ticket: Ticket) -> Wait | None:
+    def wait_of(self, workload: Workload, ticket: OrderKey) -> Wait | None:
         """Why a workload that is being filed stays out of line."""
         if parked := self._parked.get(workload.spec.uid):
             return parked.wait
@@ -162,7 +162,7 @@ class NamespaceQuotas:
                 return self._park(workload, ticket, use, _wait(quota, key, use.amounts[key], left))
         return None
 
-    def park_unless_it_fits(self, workload: Workload, ticket: Ticket, victims: Collection[str], now_ms: int) -> bool:
+    def park_unless_it_fits(self, workload: Workload, ticket: OrderKey, victims: Collection[str], now_ms: int) -> bool:
         """Says whether it did. The workload must then be filed again."""
         for use, quota, key in self._limits(workload):
             left = self._left(quota, key, victims) - self._kept_from(quota, ticket, now_ms).get(key, 0)
@@ -178,7 +178,7 @@ class NamespaceQuotas:
         if not lines[parked.likeness]:
             del lines[parked.likeness]
 
-    def _first_that_fit(self, name: str, line: "SortedList[Ticket]", now_ms: int) -> list[Ticket]:
+    def _first_that_fit(self, name: str, line: "SortedList[OrderKey]", now_ms: int) -> list[OrderKey]:
         quota, amounts = self.quotas.get(name) or NamespaceQuota(), self._parked[line[0].uid].amounts
         kept = self._kept_from(quota, line[0], now_ms)
         limited = ((key, amount) for key, amount in amounts.items() if amount and key in quota.hard)
@@ -187,7 +187,7 @@ class NamespaceQuotas:
 
     def take_woken(self, now_ms: int) -> list[str]:
         """The parked workloads that there is room for now. Each must be filed again."""
-        changed, self._changed, woken = self._changed, {}, list[Ticket]()
+        changed, self._changed, woken = self._changed, {}, list[OrderKey]()
         for name, new_limits in changed.items():
             account = self._accounts.get(name)
             for line in account.parked.values() if account else ():

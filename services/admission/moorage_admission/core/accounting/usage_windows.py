@@ -32,7 +32,7 @@ class _Window(msgspec.Struct, array_like=True):
     rate: float = 0.0
 
 
-class Windows:
+class UsageWindows:
     def __init__(self, notes: Mapping[str, bytes]) -> None:
         self._windows = {
             key: msgspec.msgpack.decode(value, type=_Window)

@@ -14,7 +14,7 @@ _Placed = list[tuple[PodSet, list[Node]]]
 _Ranked = Sequence[tuple[PodSet, Sequence[Node | None]]]
 
 
-def flaw_in(plan: Plan, gang: GangRequest, fleet: Fleet) -> str | None:
+def violation_in(plan: Plan, gang: GangRequest, fleet: Fleet) -> str | None:
     """The first hard rule that the plan breaks."""
     if [len(ranks.nodes) for ranks in plan.ranks] != [pod_set.count for pod_set in gang.pod_sets]:
         return "it does not give every pod one node"
@@ -28,10 +28,10 @@ def flaw_in(plan: Plan, gang: GangRequest, fleet: Fleet) -> str | None:
     barred = fleet.closed.union(gang.held_nodes) if gang.held_nodes else fleet.closed
     if barred and any(name in barred for ranks in plan.ranks for name in ranks.nodes):
         return "it uses a node that is reserved or being drained"
-    return next(_flaws(placed, placed, gang.levels, fleet), None)
+    return next(_violations(placed, placed, gang.levels, fleet), None)
 
 
-def flaw_in_repair(plan: Plan, held: Allocation, held_nodes: Iterable[str], fleet: Fleet) -> str | None:
+def violation_in_repair(plan: Plan, held: Allocation, held_nodes: Iterable[str], fleet: Fleet) -> str | None:
     """The first hard rule that the plan's nodes for the vacant ranks break, beside the ranks that stay."""
     if [len(ranks.nodes) for ranks in plan.ranks] != [pod_set.count for pod_set in held.pod_sets]:
         return "it does not give every pod one node"
@@ -45,7 +45,7 @@ def flaw_in_repair(plan: Plan, held: Allocation, held_nodes: Iterable[str], flee
             return "it uses a node that is gone, reserved or being drained"
         added.append((pod_set, [fleet.nodes[name] for name in names]))
         whole.append((pod_set, [fleet.nodes.get(new if old == NOWHERE else old) for old, new in pairs]))
-    return next(_flaws(added, whole, held.levels, fleet), None)
+    return next(_violations(added, whole, held.levels, fleet), None)
 
 
 def suits(pod_set: PodSet, node: Node) -> bool:
@@ -58,7 +58,7 @@ def ports_taken_by_others(pod_set: PodSet, node: Node, fleet: Fleet) -> bool:
     return any(ports_clash(port, other) for port in pod_set.host_ports for other in (*node.unmanaged_ports, *others))
 
 
-def _flaws(placed: _Placed, whole: _Ranked, levels: tuple[str, ...], fleet: Fleet) -> Iterator[str]:
+def _violations(placed: _Placed, whole: _Ranked, levels: tuple[str, ...], fleet: Fleet) -> Iterator[str]:
     ports = together = False
     for (pod_set, nodes), (_, ranked) in zip(placed, whole, strict=True):
         yield from _unsuitable_nodes(pod_set, nodes)

@@ -1,9 +1,9 @@
 """Checks a plan's victims and quota against the rights of the moment, with none of the solver's code."""
 
 from moorage.model.placement import Allocation, Cap, GangRequest, Plan
-from moorage.store.queue_tree import Branch, Demand
+from moorage.store.queue_tree import Demand, QueueNode
 from moorage_admission.core.accounting import quota
-from moorage_admission.core.checks.plan_check import flaw_in
+from moorage_admission.core.checks.plan_check import violation_in
 from moorage_admission.core.cluster.allocations import under_quota
 from moorage_admission.core.queue.flavors import QUOTA_ONLY
 from moorage_admission.core.state.state import State
@@ -27,32 +27,37 @@ def _forbidden_victim(plan: Plan, request: GangRequest, state: State) -> str | N
         for group in (held.id, *held.groups):
             members.setdefault(group, []).append(held)
     staying = (account for victim in plan.victims if not (account := state.accounts[victim.id]).leaving)
-    if budget := state.disruptions.broken_by(account.budgets for account in staying):
+    if budget := state.disruption_budgets.broken_by(account.budgets for account in staying):
         return f"its victims exceed {budget}"
     return next((f"its victims exceed {cap.name}" for cap in request.caps if _exceeds(cap, members)), None)
 
 
-def _lacks_quota(state: State, plan: Plan, holder: Branch, demand: Demand, modest: bool) -> bool:
+def _lacks_quota(state: State, plan: Plan, quota_queue: QueueNode, demand: Demand, within_own_quota: bool) -> bool:
     accounts = [state.accounts[victim.id] for victim in plan.victims]
     for account in accounts:
-        quota.use(account.holder, under_quota(account.held), -1, account.leaving)
-    short = any(quota.shortages(holder, demand)) or (modest and quota.height(holder, demand) > 0)
+        quota.use(account.quota_queue, under_quota(account.held), -1, account.leaving)
+    short = any(quota.shortages(quota_queue, demand)) or (within_own_quota and quota.height(quota_queue, demand) > 0)
     for account in accounts:
-        quota.use(account.holder, under_quota(account.held), +1, account.leaving)
+        quota.use(account.quota_queue, under_quota(account.held), +1, account.leaving)
     return short
 
 
-def flaw_in_start(
-    state: State, plan: Plan, request: GangRequest, holder: Branch, demand: Demand, modest: bool = False
+def violation_in_start(
+    state: State,
+    plan: Plan,
+    request: GangRequest,
+    quota_queue: QueueNode,
+    demand: Demand,
+    within_own_quota: bool = False,
 ) -> str | None:
-    """With `modest`, the holder must end up within its own quota."""
-    if plan.victims and (flaw := _forbidden_victim(plan, request, state)):
-        return flaw
-    if _lacks_quota(state, plan, holder, demand, modest):
+    """With `within_own_quota`, the holder must end up within its own quota."""
+    if plan.victims and (violation := _forbidden_victim(plan, request, state)):
+        return violation
+    if _lacks_quota(state, plan, quota_queue, demand, within_own_quota):
         return "it is over quota"
     if request.pod_sets is QUOTA_ONLY:
         return None
     if not plan.victims:
-        return flaw_in(plan, request, state.fleet)
+        return violation_in(plan, request, state.fleet)
     with state.fleet.without([victim.id for victim in plan.victims]):
-        return flaw_in(plan, request, state.fleet)
+        return violation_in(plan, request, state.fleet)

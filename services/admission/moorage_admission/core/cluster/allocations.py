@@ -7,31 +7,31 @@ from moorage.model.fleet import GPU, PODS, PodSet, Ranks
 from moorage.model.placement import Allocation
 from moorage.model.value import Resources, replace
 from moorage.model.workload import Assignment, Interval, Workload, WorkloadState, WorkloadStatus
-from moorage.store.queue_tree import Slot
+from moorage.store.queue_tree import FlavorResource
 
 # Where placement is told that a vacant rank is. No node can have this name.
 NOWHERE = "\0"
-_slot = lru_cache(maxsize=1_024)(Slot)
+_flavor_resource = lru_cache(maxsize=1_024)(FlavorResource)
 
 
-def totals(shares: Iterable[tuple[PodSet, int, Mapping[str, str]]]) -> dict[Slot, int]:
+def totals(shares: Iterable[tuple[PodSet, int, Mapping[str, str]]]) -> dict[FlavorResource, int]:
     """Sums (pod set, pods, flavor by resource). What no quota covers has the empty flavor."""
-    total: dict[Slot, int] = {}
+    total: dict[FlavorResource, int] = {}
     for pod_set, pods, flavors in shares:
         for resource, amount in pod_set.footprint().items():
             if pods and (resource != PODS or PODS in flavors):
-                slot = _slot(flavors.get(resource, ""), resource)
-                total[slot] = total.get(slot, 0) + pods * amount
+                flavor_resource = _flavor_resource(flavors.get(resource, ""), resource)
+                total[flavor_resource] = total.get(flavor_resource, 0) + pods * amount
     return total
 
 
-def held_by(workload: Workload) -> dict[Slot, int]:
+def held_by(workload: Workload) -> dict[FlavorResource, int]:
     pairs = zip(workload.spec.pod_sets, workload.status.assignments, strict=True)
     held = totals((p, len(each.nodes) - each.nodes.count("") + len(each.vacant), each.flavors) for p, each in pairs)
     for assignment in workload.status.assignments:
         for resource, amount in assignment.resized.items():
-            slot = _slot(assignment.flavors.get(resource, ""), resource)
-            held[slot] = held.get(slot, 0) + amount
+            flavor_resource = _flavor_resource(assignment.flavors.get(resource, ""), resource)
+            held[flavor_resource] = held.get(flavor_resource, 0) + amount
     return held
 
 
@@ -42,15 +42,15 @@ def seeks_nodes(status: WorkloadStatus) -> bool:
     return status.loss is not None and status.state in (WorkloadState.ADMITTED, WorkloadState.RUNNING)
 
 
-def under_quota(total: Mapping[Slot, int]) -> dict[Slot, int]:
-    return {slot: amount for slot, amount in total.items() if slot.flavor}
+def under_quota(total: Mapping[FlavorResource, int]) -> dict[FlavorResource, int]:
+    return {flavor_resource: amount for flavor_resource, amount in total.items() if flavor_resource.flavor}
 
 
 def intervals_of(workload: Workload, first_part: int, at_ms: int) -> tuple[Interval, ...]:
     """One open interval for each flavor that the workload holds now."""
     by_flavor: dict[str, Resources] = {}
-    for slot, amount in held_by(workload).items():
-        by_flavor.setdefault(slot.flavor, {})[slot.resource] = amount
+    for flavor_resource, amount in held_by(workload).items():
+        by_flavor.setdefault(flavor_resource.flavor, {})[flavor_resource.resource] = amount
     spec, status = workload.spec, workload.status
     return tuple(
         Interval(

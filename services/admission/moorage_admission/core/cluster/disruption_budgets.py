@@ -23,7 +23,7 @@ def budgets_in_the_way(refusal: Refusal | None) -> list[str]:
     return [each.removeprefix(_CAP_NAME) for each in refusal.caps if each.startswith(_CAP_NAME)] if refusal else []
 
 
-class Disruptions:
+class DisruptionBudgets:
     def __init__(self) -> None:
         # As the adapter last said. A budget that is not here allows nothing. Only `allow` changes it.
         self.allowed: dict[str, int] = {}

@@ -27,7 +27,7 @@ class Fleet:
         # By node name. A node that has left stays here for as long as an allocation names it.
         self.used: dict[str, Resources] = {}
         self.ports: dict[str, list[str]] = {}
-        self.tenants: dict[str, set[str]] = {}
+        self.allocations_on: dict[str, set[str]] = {}
         # Nodes that take nothing more, as they are being drained or are in quarantine.
         self.closed: set[str] = set()
         # Nodes on which pods have failed, and that placement is to use only if no other is as good.
@@ -115,7 +115,7 @@ class Fleet:
                 if not name or name == NOWHERE:
                     continue
                 if name not in self.used:
-                    self.used[name], self.tenants[name] = {}, set()
+                    self.used[name], self.allocations_on[name] = {}, set()
                 used, node, change = self.used[name], self.nodes.get(name), sign * pods
                 if gpus and node and not (node.cordoned or node.not_ready or name in self.closed):
                     left = node.allocatable.get(GPU, 0) - node.unmanaged.get(GPU, 0) - used.get(GPU, 0)
@@ -123,11 +123,11 @@ class Fleet:
                 for resource, amount in footprint:
                     used[resource] = used.get(resource, 0) + change * amount
                 if sign > 0:
-                    self.tenants[name].add(allocation.id)
+                    self.allocations_on[name].add(allocation.id)
                 elif used[PODS]:
-                    self.tenants[name].discard(allocation.id)
+                    self.allocations_on[name].discard(allocation.id)
                 else:
-                    del self.used[name], self.tenants[name]
+                    del self.used[name], self.allocations_on[name]
                 if pod_set.host_ports:
                     self._count_ports(name, pod_set.host_ports * pods, sign)
 

@@ -43,7 +43,7 @@ def _owner_note(ref: ObjectRef) -> str:
     return f"mirrored/{ref.kind}/{ref.name}"
 
 
-class Mirror:
+class ClusterSync:
     def __init__(self, state: State) -> None:
         self._state = state
         self.shadow = Shadow(state)
@@ -52,8 +52,8 @@ class Mirror:
 
     def reset(self) -> None:
         """A stream has opened or closed, so the view is partial."""
-        for name in list(self._state.disruptions.allowed):
-            self._state.disruptions.allow(name, None)
+        for name in list(self._state.disruption_budgets.allowed):
+            self._state.disruption_budgets.allow(name, None)
         for name in list(self._state.namespace_quotas.quotas):
             self._state.namespace_quotas.set(name, None)
         self.shadow.catch_up()
@@ -139,7 +139,7 @@ class Mirror:
             check_time(past.at_ms, "at_ms")
             require(all(0 <= each <= MAX_TOTAL for each in past.average.values()), "average", "is not an amount.")
         if past.queue in state.tree:
-            state.meters.raise_to(past, state.now_ms)
+            state.decayed_usage.raise_to(past, state.now_ms)
             state.scores.rescore(past.queue, state.now_ms)
 
     def _take_budget(self, budget: DisruptionBudget) -> None:

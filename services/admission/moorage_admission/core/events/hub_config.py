@@ -3,7 +3,7 @@
 from moorage.model.config import BudgetChange, Config, ObjectRef, ref_of
 from moorage.model.config_rules import check_config_object
 from moorage.model.errors import MoorageError
-from moorage_admission.core.events.cluster_sync import Mirror
+from moorage_admission.core.events.cluster_sync import ClusterSync
 from moorage_admission.core.state.state import State
 from moorage_admission.core.workloads import starting
 
@@ -18,7 +18,7 @@ def is_the_hubs(state: State, ref: ObjectRef) -> bool:
     return _note(ref) in state.notes
 
 
-def follow(state: State, mirror: Mirror, config: Config) -> tuple[str, ...]:
+def follow(state: State, cluster_sync: ClusterSync, config: Config) -> tuple[str, ...]:
     """Returns what it does not follow. An object of the Kubernetes cluster goes before the hub's of the same name."""
     complaints, wanted = [], set()
     for item in config.objects():
@@ -28,9 +28,11 @@ def follow(state: State, mirror: Mirror, config: Config) -> tuple[str, ...]:
         except MoorageError as error:
             complaints.append(str(error))
             continue
-        if mirror.owns(ref):
+        if cluster_sync.owns(ref):
             if item != state.catalog.get(ref):
-                complaints.append(f'It has its own "{ref.name}" in {mirror.adapter}. Delete that to use the hub\'s.')
+                complaints.append(
+                    f'It has its own "{ref.name}" in {cluster_sync.adapter}. Delete that to use the hub\'s.'
+                )
         elif not (isinstance(item, BudgetChange) and 0 < item.expires_at_ms <= state.now_ms):
             wanted.add(ref)
             state.set_config(ref, item)
@@ -38,7 +40,7 @@ def follow(state: State, mirror: Mirror, config: Config) -> tuple[str, ...]:
     for key in [key for key in state.notes if key.startswith(_NOTE_PREFIX)]:
         if (ref := ObjectRef(*key.removeprefix(_NOTE_PREFIX).split("/", 1))) not in wanted:
             state.set_note(key, None)
-            if not mirror.owns(ref):
+            if not cluster_sync.owns(ref):
                 state.set_config(ref, None)
     starting.reconfigure(state)
     return tuple(complaints)

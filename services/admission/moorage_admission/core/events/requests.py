@@ -25,11 +25,11 @@ from moorage.model.workload import StopCause, Wait, WaitCause, WorkloadSpec, Wor
 from moorage.store import edits, history, overload
 from moorage.store.overload import MAX_SUBMIT
 from moorage.store.problems import problem_of, problems_in
-from moorage.store.queue_tree import Branch, grow, misconfigured
+from moorage.store.queue_tree import QueueNode, build_tree, misconfigured
 from moorage.store.routes import itinerary
 from moorage.store.store import DEFAULT_NAMESPACE
 from moorage_admission.core.events import hub_config
-from moorage_admission.core.events.cluster_sync import Mirror
+from moorage_admission.core.events.cluster_sync import ClusterSync
 from moorage_admission.core.queue import avoidance
 from moorage_admission.core.queue.enqueue import above_cap
 from moorage_admission.core.state.state import State
@@ -44,13 +44,13 @@ def _known_levels(state: State, added: tuple[Topology, ...] = ()) -> dict[str, N
     return dict.fromkeys([*(level for each in topologies.values() for level in each.levels), *DEFAULT_LEVELS])
 
 
-def _owned(mirror: Mirror, subject: str) -> MoorageError:
-    message = f'the cluster is mirrored from "{mirror.adapter}", which owns this. Change it there.'
+def _owned(cluster_sync: ClusterSync, subject: str) -> MoorageError:
+    message = f'the cluster is mirrored from "{cluster_sync.adapter}", which owns this. Change it there.'
     return MoorageError(Reason.OWNED_BY_SOURCE, message, subject=subject)
 
 
 def _check_spec(
-    state: State, mirror: Mirror, spec: WorkloadSpec, levels: dict[str, None], tree: dict[str, Branch]
+    state: State, cluster_sync: ClusterSync, spec: WorkloadSpec, levels: dict[str, None], tree: dict[str, QueueNode]
 ) -> None:
     state.check_from_client(spec)
     submission.check_levels(spec, levels)
@@ -63,18 +63,18 @@ def _check_spec(
         faults = [above_cap(spec, tree[name]) for name in route.queues if name in tree]
         with about(spec.uid or spec.name):
             require(not (faults and all(faults)), "min_runtime_ms", faults[0].message if faults and faults[0] else "")
-    if spec.source and spec.source == mirror.adapter:
-        raise _owned(mirror, spec.uid or spec.name)
+    if spec.source and spec.source == cluster_sync.adapter:
+        raise _owned(cluster_sync, spec.uid or spec.name)
 
 
-def submit(state: State, mirror: Mirror, request: SubmitRequest) -> SubmitResponse:
+def submit(state: State, cluster_sync: ClusterSync, request: SubmitRequest) -> SubmitResponse:
     at_most(len(request.workloads), MAX_SUBMIT, "workloads", "workloads in one call")
     overload.check_queues(state, request.workloads)
     levels = _known_levels(state)
     submissions = []
     for spec in request.workloads:
         try:
-            _check_spec(state, mirror, spec, levels, state.tree)
+            _check_spec(state, cluster_sync, spec, levels, state.tree)
         except MoorageError as error:
             submissions.append(Submission(problem=problem_of(error)))
         else:
@@ -82,19 +82,19 @@ def submit(state: State, mirror: Mirror, request: SubmitRequest) -> SubmitRespon
     return SubmitResponse(tuple(submissions))
 
 
-def _check_apply(state: State, mirror: Mirror, request: ApplyRequest) -> None:
+def _check_apply(state: State, cluster_sync: ClusterSync, request: ApplyRequest) -> None:
     refs = edits.checked_refs(request)
     changed = (ref_of(item) for item in request.config.objects() if item != state.catalog.get(ref_of(item)))
     for ref in (*changed, *request.removed_config):
-        if mirror.owns(ref):
-            raise _owned(mirror, ref.name)
+        if cluster_sync.owns(ref):
+            raise _owned(cluster_sync, ref.name)
         if hub_config.is_the_hubs(state, ref):
             raise MoorageError(Reason.OWNED_BY_SOURCE, "the hub has sent this. Change it there.", subject=ref.name)
     for node in request.nodes:
         check_node(node)
     names = [*(node.name for node in request.nodes), *request.removed_nodes]
-    if names and mirror.adapter:
-        raise _owned(mirror, names[0])
+    if names and cluster_sync.adapter:
+        raise _owned(cluster_sync, names[0])
     check_distinct(names, "nodes")
     for name in request.unquarantined_nodes:
         if name not in state.fleet.nodes:
@@ -102,9 +102,9 @@ def _check_apply(state: State, mirror: Mirror, request: ApplyRequest) -> None:
     levels, tree = _known_levels(state, request.config.topologies), state.tree
     if refs:
         catalog = edits.catalog_after(state, request)
-        tree = grow(catalog) if any(spec.min_runtime_ms for spec in request.workloads) else tree
+        tree = build_tree(catalog) if any(spec.min_runtime_ms for spec in request.workloads) else tree
     for spec in request.workloads:
-        _check_spec(state, mirror, spec, levels, tree)
+        _check_spec(state, cluster_sync, spec, levels, tree)
 
 
 def _warnings(state: State, request: ApplyRequest, uids: tuple[str, ...]) -> tuple[Problem, ...]:
@@ -114,7 +114,7 @@ def _warnings(state: State, request: ApplyRequest, uids: tuple[str, ...]) -> tup
             message = "Order by usage is off until the settings have admissionFairSharing. Apply those too."
             waits[queue.name] = waits[queue.name] or misconfigured("settings", SETTINGS_NAME, message)
     for spec, uid in zip(request.workloads, uids, strict=True):
-        if not state.backlog.bucket_of(uid) and not spec.held:
+        if not state.backlog.class_of(uid) and not spec.held:
             waits[spec.uid or spec.name] = state.workloads[uid].status.wait
     return tuple(
         Problem(Reason.INACTIVE.value, name, message=wait.message)
@@ -123,8 +123,8 @@ def _warnings(state: State, request: ApplyRequest, uids: tuple[str, ...]) -> tup
     )
 
 
-def apply(state: State, mirror: Mirror, request: ApplyRequest, by: str) -> ApplyResponse:
-    _check_apply(state, mirror, request)
+def apply(state: State, cluster_sync: ClusterSync, request: ApplyRequest, by: str) -> ApplyResponse:
+    _check_apply(state, cluster_sync, request)
     overload.check_queues(state, request.workloads)
     unneeded = edits.needless_removals(state, request)
     for item in request.config.objects():

@@ -29,8 +29,8 @@ def _census(state: State) -> Census:
 
 
 def _waiting_gpus(state: State) -> int:
-    lines = (bucket.tickets for bucket in state.backlog.buckets.values())
-    return sum([len(tickets) * state.workloads[tickets[0].uid].spec.gpus for tickets in lines])
+    lines = (equivalents.members for equivalents in state.backlog.classes.values())
+    return sum([len(members) * state.workloads[members[0].uid].spec.gpus for members in lines])
 
 
 def take(state: State, asked: TakeSample) -> None:

@@ -41,7 +41,7 @@ def _evict(state: State, workload: Workload, cause: StopCause, message: str) -> 
 def _time_out(state: State, workload: Workload, due: Due) -> None:
     settings, cause, status = state.catalog.settings, StopCause.NOT_READY, workload.status
     since_ms = status.admitted_at_ms if due is Due.START else status.short_at_ms
-    if due is not Due.TIME_LIMIT and since_ms < state.deaf_until_ms and state.now_ms < state.caught_up_at_ms:
+    if due is not Due.TIME_LIMIT and since_ms < state.outage_until_ms and state.now_ms < state.caught_up_at_ms:
         state.deadlines.set(workload.spec.uid, (state.caught_up_at_ms, due))
         return
     if due is Due.START:
@@ -74,7 +74,7 @@ def _lapse(state: State, workload: Workload) -> None:
         state, workload.spec.uid, "Its promise could not be kept." if promised else "No blocker left for 8 hours."
     )
     if not promised:
-        state.reservations.resting[workload.spec.uid] = state.now_ms + deadlines.HOLD_MS
+        state.reservations.cooldown_until_ms[workload.spec.uid] = state.now_ms + deadlines.UNTIMED_RESERVATION_MS
 
 
 def _give_up_order(state: State, workload: Workload) -> None:

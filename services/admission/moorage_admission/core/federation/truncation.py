@@ -8,7 +8,7 @@ from moorage.store.store import changed
 _MOST_MOVING_BYTES = 1 << 20
 
 
-def abridged(workload: Workload) -> Workload:
+def truncated(workload: Workload) -> Workload:
     """Most workloads are returned as they are."""
     status, most = workload.status, MAX_INLINE_RANKS
     if status.reservation and max(len(status.reservation.nodes), len(status.reservation.blockers)) > most:

@@ -4,132 +4,147 @@ from collections.abc import Iterator
 
 from moorage.model.value import replace
 from moorage.model.workload import Funding
-from moorage.store.queue_tree import Branch, Demand, Grip
+from moorage.store.queue_tree import Demand, Preemptibility, QueueNode
 from moorage_admission.core.accounting import quota
 from moorage_admission.core.accounting.quota import Shortage
-from moorage_admission.core.queue.backlog import Lane
-from moorage_admission.core.queue.flavors import Option
-from moorage_admission.core.state.reservations import Reserved, borrows
+from moorage_admission.core.queue.backlog import QueueEntry
+from moorage_admission.core.queue.flavors import FlavorOption
+from moorage_admission.core.state.reservations import ActiveReservation, borrows
 from moorage_admission.core.state.state import State
 
 
-def funding_in_line(lane: Lane) -> Funding:
+def funding_of_plain_start(entry: QueueEntry) -> Funding:
     """How a workload starts when it simply fits."""
-    return Funding.UNFUNDED if lane.holder.sliced else Funding.UNSPECIFIED
+    return Funding.UNFUNDED if entry.quota_queue.has_budgets else Funding.UNSPECIFIED
 
 
-def _protection_ms(lane: Lane) -> int:
-    return 0 if lane.holder.sliced else lane.protection_ms
+def _protection_ms(entry: QueueEntry) -> int:
+    return 0 if entry.quota_queue.has_budgets else entry.protection_ms
 
 
-def _closing_too_soon(state: State, line: Branch, protection_ms: int, lane: Lane | None) -> tuple[str, ...]:
+def _closing_too_soon(state: State, leaf: QueueNode, protection_ms: int, entry: QueueEntry | None) -> tuple[str, ...]:
     """Protection starts only once the run's own victims have left."""
-    claim_ms = lane.leaving_ms if lane and protection_ms else 0
-    return state.drains.due_by(state.now_ms + max(claim_ms + protection_ms, line.contract.notice_ms))
+    claim_ms = entry.leaving_ms if entry and protection_ms else 0
+    return state.drains.due_by(state.now_ms + max(claim_ms + protection_ms, leaf.run_terms.notice_ms))
 
 
-def barred_nodes(
+def excluded_nodes(
     state: State,
-    line: Branch,
+    leaf: QueueNode,
     protection_ms: int,
     funding: Funding,
-    lane: Lane | None = None,
+    entry: QueueEntry | None = None,
     demand: Demand | None = None,
 ) -> tuple[str, ...]:
-    nodes = _closing_too_soon(state, line, protection_ms, lane)
+    nodes = _closing_too_soon(state, leaf, protection_ms, entry)
     for reserved in state.reservations.holding_nodes.values():
-        if reserved.binds(line, protection_ms, funding, lane, state.now_ms, demand):
+        if reserved.binds(leaf, protection_ms, funding, entry, state.now_ms, demand):
             nodes += reserved.terms.nodes
     return nodes
 
 
-def _takes_back_its_own(state: State, lane: Lane, option: Option) -> bool:
+def _takes_back_its_own(state: State, entry: QueueEntry, option: FlavorOption) -> bool:
     """A queue within its quota goes before a reservation for borrowed quota, if it cannot go elsewhere."""
-    holder = lane.holder
+    quota_queue = entry.quota_queue
     return (
         bool(option.demand)
-        and not borrows(holder, option.demand)
+        and not borrows(quota_queue, option.demand)
         and any(
-            each.lane.holder is not holder
-            and each.lane.holder.path[-1] is holder.path[-1]
-            and borrows(each.lane.holder, each.option.demand)
+            each.entry.quota_queue is not quota_queue
+            and each.entry.quota_queue.path[-1] is quota_queue.path[-1]
+            and borrows(each.entry.quota_queue, each.option.demand)
             for each in state.reservations.holding_nodes.values()
         )
     )
 
 
-def fenced(state: State, lane: Lane, option: Option) -> Iterator[Option]:
+def with_exclusions(state: State, entry: QueueEntry, option: FlavorOption) -> Iterator[FlavorOption]:
     """The option with the nodes that it may not use, and then with fewer of them if it has a right to that."""
     if option.order or not (state.reservations.holding_nodes or state.drains.timed):
         yield option
         return
-    protection_ms = _protection_ms(lane)
-    nodes = barred_nodes(state, lane.branch, protection_ms, funding_in_line(lane), lane, option.demand)
-    draining = _closing_too_soon(state, lane.branch, protection_ms, lane)
-    for barred in (nodes, draining) if nodes != draining and _takes_back_its_own(state, lane, option) else (nodes,):
+    protection_ms = _protection_ms(entry)
+    nodes = excluded_nodes(state, entry.queue, protection_ms, funding_of_plain_start(entry), entry, option.demand)
+    draining = _closing_too_soon(state, entry.queue, protection_ms, entry)
+    for barred in (nodes, draining) if nodes != draining and _takes_back_its_own(state, entry, option) else (nodes,):
         tag = b"%d %d" % (len(barred), hash(barred))
-        yield replace(option, gang=replace(option.gang, held_nodes=barred), fence=tag) if barred else option
+        yield replace(option, gang=replace(option.gang, held_nodes=barred), exclusion=tag) if barred else option
 
 
-def _binds(state: State, reserved: Reserved, lane: Lane, option: Option) -> bool:
-    return reserved.binds(lane.branch, _protection_ms(lane), funding_in_line(lane), lane, state.now_ms, option.demand)
+def _binds(state: State, reserved: ActiveReservation, entry: QueueEntry, option: FlavorOption) -> bool:
+    return reserved.binds(
+        entry.queue, _protection_ms(entry), funding_of_plain_start(entry), entry, state.now_ms, option.demand
+    )
 
 
-def defers(state: State, lane: Lane, option: Option) -> bool:
+def defers(state: State, entry: QueueEntry, option: FlavorOption) -> bool:
     """Whether it leaves alone what the queues above keep for a reservation."""
-    holder = lane.holder
+    quota_queue = entry.quota_queue
     if (
-        not holder.parent
-        or not borrows(holder, option.demand)
-        or lane.bucket.tickets[0].uid in state.reservations.by_uid
+        not quota_queue.parent
+        or not borrows(quota_queue, option.demand)
+        or entry.equivalents.members[0].uid in state.reservations.by_uid
     ):
         return False
     rivals = (
-        each for each in state.reservations.keeping_quota.values() if each.lane.holder.path[-1] is holder.path[-1]
+        each
+        for each in state.reservations.keeping_quota.values()
+        if each.entry.quota_queue.path[-1] is quota_queue.path[-1]
     )
-    return all(each.lane.holder is not holder and _binds(state, each, lane, option) for each in rivals)
+    return all(each.entry.quota_queue is not quota_queue and _binds(state, each, entry, option) for each in rivals)
 
 
-def shortages_for(state: State, lane: Lane, option: Option) -> tuple[list[Shortage], Reserved | None]:
+def shortages_for(
+    state: State, entry: QueueEntry, option: FlavorOption
+) -> tuple[list[Shortage], ActiveReservation | None]:
     """What it is short of, and the reservation to blame if it would otherwise fit."""
-    holder, demand = lane.holder, option.demand
-    plain = list(quota.shortages(holder, demand))
-    own = state.reservations.by_holder.get(holder)
-    if own and not holder.sliced and _binds(state, own, lane, option):
-        both = {slot: amount + own.option.demand.get(slot, 0) for slot, amount in demand.items()}
-        short, reserved = list(quota.shortages(holder, both)), own
-    elif state.reservations.keeping_quota and defers(state, lane, option):
-        short = list(quota.shortages(holder, demand, deferring=True))
+    quota_queue, demand = entry.quota_queue, option.demand
+    plain = list(quota.shortages(quota_queue, demand))
+    own = state.reservations.by_quota_queue.get(quota_queue)
+    if own and not quota_queue.has_budgets and _binds(state, own, entry, option):
+        both = {
+            flavor_resource: amount + own.option.demand.get(flavor_resource, 0)
+            for flavor_resource, amount in demand.items()
+        }
+        short, reserved = list(quota.shortages(quota_queue, both)), own
+    elif state.reservations.keeping_quota and defers(state, entry, option):
+        short = list(quota.shortages(quota_queue, demand, deferring=True))
         reserved = next(iter(state.reservations.keeping_quota.values()))
     else:
         return plain, None
     # By evicting, it need free only what it takes itself, and not what the reservation still lacks.
     least = {each[:2]: each.excess for each in plain}
-    short = [each._replace(excess=max(least.get(each[:2], 0), min(each.excess, demand[each.slot]))) for each in short]
+    short = [
+        each._replace(excess=max(least.get(each[:2], 0), min(each.excess, demand[each.flavor_resource])))
+        for each in short
+    ]
     return short, reserved if short and not plain else None
 
 
 def spares_promised_quota(
-    state: State, line: Branch, demand: Demand, protection_ms: int, lane: Lane | None = None
+    state: State, leaf: QueueNode, demand: Demand, protection_ms: int, entry: QueueEntry | None = None
 ) -> bool:
     """Whether a promise could still be kept if this much more quota were protected."""
-    holder = line.holder
-    for reserved in state.reservations.holding_nodes.values() if holder and holder.nominal else ():
+    quota_queue = leaf.quota_queue
+    for reserved in state.reservations.holding_nodes.values() if quota_queue and quota_queue.nominal else ():
         if (
             reserved.promised
-            and reserved.lane.holder is holder
-            and reserved.binds(line, protection_ms, Funding.FUNDED, lane, state.now_ms)
+            and reserved.entry.quota_queue is quota_queue
+            and reserved.binds(leaf, protection_ms, Funding.FUNDED, entry, state.now_ms)
         ):
             going = reserved.in_the_way(state.fleet)
             firm = [
                 a
                 for uid, a in state.accounts.items()
-                if a.holder is holder and uid not in going and a.grip in (Grip.PROTECTED, Grip.UNPROTECTED)
+                if a.quota_queue is quota_queue
+                and uid not in going
+                and a.preemptibility in (Preemptibility.PROTECTED, Preemptibility.UNPROTECTED)
             ]
-            for slot, promised in reserved.option.demand.items():
+            for flavor_resource, promised in reserved.option.demand.items():
                 if (
-                    slot in demand
-                    and promised + demand[slot] + sum(each.held.get(slot, 0) for each in firm) > holder.potential[slot]
+                    flavor_resource in demand
+                    and promised + demand[flavor_resource] + sum(each.held.get(flavor_resource, 0) for each in firm)
+                    > quota_queue.potential[flavor_resource]
                 ):
                     return False
     return True

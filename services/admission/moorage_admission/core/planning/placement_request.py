@@ -6,7 +6,7 @@ from typing import NamedTuple
 from moorage.model.placement import Answer, GangRequest
 
 
-class Errand(NamedTuple):
+class PlacementRequest(NamedTuple):
     request: GangRequest
     # Takes the answer, and whether the state has changed since the question.
     settle: Callable[[Answer, bool], None]

@@ -6,8 +6,8 @@ from typing import NamedTuple
 from moorage.model.placement import Allocation, Answer, GangRequest, Plan, Repair
 from moorage.model.value import replace
 from moorage.model.workload import Workload, WorkloadState
-from moorage_admission.core.checks.plan_check import flaw_in_repair
-from moorage_admission.core.planning.placement_request import Errand
+from moorage_admission.core.checks.plan_check import violation_in_repair
+from moorage_admission.core.planning.placement_request import PlacementRequest
 from moorage_admission.core.queue import avoidance
 from moorage_admission.core.state.state import State
 from moorage_admission.core.workloads import lifecycle, repairs
@@ -21,13 +21,13 @@ class _Refused(NamedTuple):
     at_ms: int
 
 
-def _fences(state: State, workload: Workload) -> tuple[tuple[str, ...], tuple[str, ...]]:
+def _exclusions(state: State, workload: Workload) -> tuple[tuple[str, ...], tuple[str, ...]]:
     """The nodes that it had better leave alone, and those of them that it must: promised, excluded or soon to close."""
     status, reserved = workload.status, state.reservations.holding_nodes.values()
     protected_until_ms = status.protected_until_ms
     if protected_until_ms and status.state is WorkloadState.CLAIMED:
         protected_until_ms += state.now_ms - status.admitted_at_ms
-    closing = state.drains.due_by(max(protected_until_ms, state.now_ms + state.contract_of(workload).notice_ms))
+    closing = state.drains.due_by(max(protected_until_ms, state.now_ms + state.terms_of(workload).notice_ms))
     return (
         (*avoidance.avoided(status), *state.drains.timed, *(name for each in reserved for name in each.terms.nodes)),
         (
@@ -50,7 +50,7 @@ def _fill(state: State, workload: Workload, plan: Plan) -> None:
     (lifecycle.admit if workload.status.state is WorkloadState.CLAIMED else repairs.repaired)(state, workload)
 
 
-class Vacancies:
+class UnplacedRanks:
     def __init__(self, state: State) -> None:
         self._state = state
         self._refused: dict[str, _Refused] = {}
@@ -87,7 +87,7 @@ class Vacancies:
         self._refused.pop(uid, None)
         self._needy.discard(uid)
 
-    def next_errand(self) -> Errand | None:
+    def next_request(self) -> PlacementRequest | None:
         """Running gangs before provisioned ones, and then by priority."""
         state = self._state
         if not (state.vacancies or self._tries):
@@ -100,36 +100,36 @@ class Vacancies:
             self._had_turn.clear()
             return None
         uid = workload.spec.uid
-        held, fence = state.fleet.allocations[uid], _fences(state, workload)[uid in self._needy]
+        held, exclusion = state.fleet.allocations[uid], _exclusions(state, workload)[uid in self._needy]
         request = (
-            GangRequest(repair=Repair(uid), held_nodes=fence)
+            GangRequest(repair=Repair(uid), held_nodes=exclusion)
             if workload.status.loss
-            else GangRequest(held.pod_sets, held.levels, held_nodes=fence)
+            else GangRequest(held.pod_sets, held.levels, held_nodes=exclusion)
         )
-        return Errand(request, partial(self._settle, held, fence), may_evict=False)
+        return PlacementRequest(request, partial(self._settle, held, exclusion), may_evict=False)
 
-    def _settle(self, asked: Allocation, fence: tuple[str, ...], answer: Answer, state_moved: bool) -> None:
+    def _settle(self, asked: Allocation, exclusion: tuple[str, ...], answer: Answer, state_moved: bool) -> None:
         state, uid = self._state, asked.id
         held = state.fleet.allocations.get(uid)
         if uid not in state.vacancies or not held or (held.pod_sets, held.ranks) != (asked.pod_sets, asked.ranks):
             return
         workload = state.workloads[uid]
         tries = self._tries[uid] = self._tries.get(uid, 0) + 1
-        barred = _fences(state, workload)[1]
-        flaw = flaw_in_repair(answer.plan, held, barred, state.fleet) if answer.plan else None
-        if answer.plan and not flaw:
+        barred = _exclusions(state, workload)[1]
+        violation = violation_in_repair(answer.plan, held, barred, state.fleet) if answer.plan else None
+        if answer.plan and not violation:
             self._forget(uid)
             _fill(state, workload, answer.plan)
         elif state_moved and (answer.plan or tries <= _PATIENCE):
             if tries > _PATIENCE:
                 self._had_turn.add(uid)
-        elif uid not in self._needy and not set(fence).issubset(barred):
+        elif uid not in self._needy and not set(exclusion).issubset(barred):
             self._needy.add(uid)
         else:
             self._needy.discard(uid)
             self._had_turn.add(uid)
             if not state_moved:
                 self._refused[uid] = _Refused(state.changes, state.now_ms)
-            why = answer.refusal.message if answer.refusal else f"Placement's plan was not used, because {flaw}."
+            why = answer.refusal.message if answer.refusal else f"Placement's plan was not used, because {violation}."
             if workload.status.loss:
                 repairs.found_no_place(state, workload, why)

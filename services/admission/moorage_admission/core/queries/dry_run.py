@@ -23,7 +23,7 @@ from moorage.store.store import REVISION_NOTE
 from moorage_admission.core.accounting import decayed_usage, usage_windows
 from moorage_admission.core.queries.views import workload_view
 from moorage_admission.core.scheduler import Event, Link, Scheduler
-from moorage_admission.core.shadow.follow import WOULD_START, Outlook
+from moorage_admission.core.shadow.follow import WOULD_START, ShadowForecast
 from moorage_admission.core.state import brakes, node_health
 from moorage_admission.core.state.state import ELSEWHERE_NOTE, State
 
@@ -47,19 +47,19 @@ def snapshot(state: State) -> Record:
         notes=(
             *notes,
             Note(REVISION_NOTE, b"%d" % state.revision),
-            Note(_BUDGETS_NOTE, msgspec.msgpack.encode(state.disruptions.allowed)),
+            Note(_BUDGETS_NOTE, msgspec.msgpack.encode(state.disruption_budgets.allowed)),
             Note(_QUOTAS_NOTE, msgspec.msgpack.encode(state.namespace_quotas.quotas)),
         ),
     )
 
 
-def unbraked(state: State) -> Record:
+def without_brakes(state: State) -> Record:
     """For shadow mode, whose outlook is of what brakes would be there to hold back."""
     record = snapshot(state)
     return replace(record, config=replace(record.config, brakes=()))
 
 
-class Rehearsal:
+class DryRun:
     """Send `proposals` on a new placement stream and pass on each response, until there are none."""
 
     def __init__(self, before: Record, request: ApplyRequest, now_ms: int) -> None:
@@ -67,7 +67,7 @@ class Rehearsal:
         self._scheduler, self._now_ms = Scheduler([before], now_ms), now_ms
         state = self._scheduler.state
         for name, pods in msgspec.msgpack.decode(state.notes[_BUDGETS_NOTE], type=dict[str, int]).items():
-            state.disruptions.allow(name, pods)
+            state.disruption_budgets.allow(name, pods)
         for name, quota in msgspec.msgpack.decode(state.notes[_QUOTAS_NOTE], type=dict[str, NamespaceQuota]).items():
             state.namespace_quotas.set(name, quota)
         self._stops: dict[str, Stop] = {}
@@ -118,10 +118,10 @@ class Rehearsal:
                 )
         return replace(self._response, effects=tuple(effects))
 
-    def outlook(self) -> Outlook:
+    def outlook(self) -> ShadowForecast:
         effects, state = self.result().effects, self._scheduler.state
         waits = {each.uid: WOULD_START for each in effects if each.starts and not each.stop}
-        for bucket in state.backlog.buckets.values():
-            if bucket.tickets and bucket.wait:
-                waits[bucket.tickets[-1].uid] = bucket.wait
-        return Outlook(effects, tuple(self._fitting), waits)
+        for equivalents in state.backlog.classes.values():
+            if equivalents.members and equivalents.wait:
+                waits[equivalents.members[-1].uid] = equivalents.wait
+        return ShadowForecast(effects, tuple(self._fitting), waits)

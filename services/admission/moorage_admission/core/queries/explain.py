@@ -8,22 +8,26 @@ from moorage.model.admission import ExplainResponse, Measure, Standing
 from moorage.model.config import Reach, Sharing
 from moorage.model.quantities import shown
 from moorage.model.workload import Wait, WaitCause, Workload, WorkloadState
-from moorage.store.queue_tree import Branch, Grip, Ticket
+from moorage.store.queue_tree import OrderKey, Preemptibility, QueueNode
 from moorage.store.store import title
 from moorage_admission.core.cluster.disruption_budgets import budgets_in_the_way
-from moorage_admission.core.planning.nominate import Blocked, behind, verdict
+from moorage_admission.core.planning.nominate import Inadmissible, behind, nominate
 from moorage_admission.core.policy.budget import budget_scores
 from moorage_admission.core.queries.views import workload_view
-from moorage_admission.core.queue.backlog import Lane
+from moorage_admission.core.queue.backlog import QueueEntry
 from moorage_admission.core.scheduler import Scheduler
 from moorage_admission.core.state.state import State
 from moorage_admission.core.workloads.deferred_evictions import is_due_to_stop
 
 _NAMED_AHEAD = 5
-_GRIPS = {
-    Grip.UNFUNDED: "It runs unfunded, and may be evicted at any moment. It is promoted when it is first in its queue.",
-    Grip.UNPROTECTED: "Its minimum runtime is over, so a queue that has used clearly less of its budget may evict it.",
-    Grip.PROTECTED: "Nothing evicts it until its minimum runtime is over.",
+_PREEMPTIBILITY_ADVICE = {
+    Preemptibility.UNFUNDED: (
+        "It runs unfunded, and may be evicted at any moment. It is promoted when it is first in its queue."
+    ),
+    Preemptibility.UNPROTECTED: (
+        "Its minimum runtime is over, so a queue that has used clearly less of its budget may evict it."
+    ),
+    Preemptibility.PROTECTED: "Nothing evicts it until its minimum runtime is over.",
 }
 _REMEDIES = {
     WaitCause.NEVER_FITS: "Ask for fewer or smaller pods or a wider topology level, or add nodes.",
@@ -39,72 +43,75 @@ _REMEDIES = {
 }
 
 
-def _measure(state: State, branch: Branch, parent: Branch) -> Measure:
-    def value(each: Branch) -> float:
-        if parent.sharing is Sharing.BUDGET and each.holder:
-            return budget_scores.shown_score(state, each, each.holder)
+def _measure(state: State, queue: QueueNode, parent: QueueNode) -> Measure:
+    def value(each: QueueNode) -> float:
+        if parent.sharing is Sharing.BUDGET and each.quota_queue:
+            return budget_scores.shown_score(state, each, each.quota_queue)
         return each.share[0] if parent.sharing is Sharing.DOMINANT_SHARE else each.usage[0]
 
-    rival = min((each for each in parent.children if each is not branch and each.pending), key=value, default=None)
+    rival = min((each for each in parent.children if each is not queue and each.pending), key=value, default=None)
     return Measure(
-        parent.sharing.name, branch.name, value(branch), rival.name if rival else "", value(rival) if rival else 0.0
+        parent.sharing.name, queue.name, value(queue), rival.name if rival else "", value(rival) if rival else 0.0
     )
 
 
-def _measures(state: State, lane: Lane, ticket: Ticket, first: Ticket | None) -> Iterator[Measure]:
-    for branch in reversed(lane.branch.path):
-        parent, above_holder = branch.parent, branch in lane.holder.path
+def _measures(state: State, entry: QueueEntry, order_key: OrderKey, first: OrderKey | None) -> Iterator[Measure]:
+    for queue in reversed(entry.queue.path):
+        parent, above_holder = queue.parent, queue in entry.quota_queue.path
         if parent and parent.sharing in (
             (Sharing.DOMINANT_SHARE,) if above_holder else (Sharing.USAGE, Sharing.BUDGET)
         ):
-            yield _measure(state, branch, parent)
+            yield _measure(state, queue, parent)
     rival = (title(state.workloads[first.uid]), -first.minus_priority) if first else ("", 0)
-    yield Measure("PRIORITY", "", -ticket.minus_priority, *rival)
+    yield Measure("PRIORITY", "", -order_key.minus_priority, *rival)
 
 
-def _standing(scheduler: Scheduler, lane: Lane, ticket: Ticket) -> Standing:
+def _standing(scheduler: Scheduler, entry: QueueEntry, order_key: OrderKey) -> Standing:
     state = scheduler.state
     place, waiting, ahead = 1, 0, []
-    for other in state.backlog.lanes_of(lane.holder):
-        tickets, standing = other.bucket.tickets, other.branch.inner
-        if other.bucket is lane.bucket and other is not lane:
+    for other in state.backlog.entries_of(entry.quota_queue):
+        members, standing = other.equivalents.members, other.queue.local_order
+        if other.equivalents is entry.equivalents and other is not entry:
             continue
-        tied = standing == lane.branch.inner
-        count = bisect_left(tickets, ticket) if tied else len(tickets) * (standing < lane.branch.inner)
-        place, waiting = place + count, waiting + len(tickets)
-        ahead += [(standing, each) for each in tickets[: min(count, _NAMED_AHEAD)]]
+        tied = standing == entry.queue.local_order
+        count = bisect_left(members, order_key) if tied else len(members) * (standing < entry.queue.local_order)
+        place, waiting = place + count, waiting + len(members)
+        ahead += [(standing, each) for each in members[: min(count, _NAMED_AHEAD)]]
     first = [each for _, each in nsmallest(_NAMED_AHEAD, ahead)]
-    strict, outcome = behind(state, lane.holder, ticket), verdict(state, lane, scheduler.refusals)
-    blocks = (strict,) if strict else outcome.waits if isinstance(outcome, Blocked) else ()
+    strict, outcome = behind(state, entry.quota_queue, order_key), nominate(state, entry, scheduler.refusals)
+    blocks = (strict,) if strict else outcome.waits if isinstance(outcome, Inadmissible) else ()
     names = tuple(title(state.workloads[each.uid]) for each in first)
-    measures = tuple(_measures(state, lane, ticket, first[0] if first else None))
-    return Standing(lane.branch.name, lane.holder.name, place, waiting, names, measures, blocks)
+    measures = tuple(_measures(state, entry, order_key, first[0] if first else None))
+    return Standing(entry.queue.name, entry.quota_queue.name, place, waiting, names, measures, blocks)
 
 
 def _quota_remedies(state: State, wait: Wait, workload: Workload) -> Iterator[str]:
     short = wait.shortfall
     assert short
-    holder = state.tree[short.queue]
+    quota_queue = state.tree[short.queue]
     missing = f"{shown(short.needed - short.available, short.resource)} {short.resource}"
-    slot = next(slot for slot in holder.nominal if slot == (short.flavor, short.resource))
-    if short.needed > holder.potential[slot]:
-        yield f'Ask for less, or raise the quota or borrowing limit of {holder.name} in flavor "{short.flavor}".'
+    flavor_resource = next(
+        flavor_resource for flavor_resource in quota_queue.nominal if flavor_resource == (short.flavor, short.resource)
+    )
+    if short.needed > quota_queue.potential[flavor_resource]:
+        yield f'Ask for less, or raise the quota or borrowing limit of {quota_queue.name} in flavor "{short.flavor}".'
         return
-    yield f'{missing} more of flavor "{short.flavor}" must come free for {holder.name}, or its quota must rise by that.'
-    if (bucket := state.backlog.bucket_of(workload.spec.uid)) and not bucket.preempts:
+    name = quota_queue.name
+    yield f'{missing} more of flavor "{short.flavor}" must come free for {name}, or its quota must rise by that.'
+    if (equivalents := state.backlog.class_of(workload.spec.uid)) and not equivalents.preempts:
         return
-    lent = holder.nominal[slot] - holder.used.get(slot, 0) >= short.needed
-    if lent and holder.queue.preemption.reclaim is not Reach.ANY:
-        yield f"Its quota is lent out. With reclaimWithinCohort: Any, {holder.name} would take it back."
-    yield from _priority_remedies(holder, workload.status.priority)
+    lent = quota_queue.nominal[flavor_resource] - quota_queue.used.get(flavor_resource, 0) >= short.needed
+    if lent and quota_queue.config.preemption.reclaim is not Reach.ANY:
+        yield f"Its quota is lent out. With reclaimWithinCohort: Any, {quota_queue.name} would take it back."
+    yield from _priority_remedies(quota_queue, workload.status.priority)
 
 
-def _priority_remedies(holder: Branch, priority: int) -> Iterator[str]:
-    lowest = min((each for each, _ in holder.crowds), default=None)
-    if lowest is not None and holder.queue.preemption.within and lowest >= priority:
-        yield f"With a priority above {lowest}, it could evict work in {holder.name}."
-    elif lowest is not None and not holder.queue.preemption.within and lowest < priority:
-        yield f"Work of lower priority is running, but {holder.name} does not allow evictions within the queue."
+def _priority_remedies(quota_queue: QueueNode, priority: int) -> Iterator[str]:
+    lowest = min((each for each, _ in quota_queue.priority_groups), default=None)
+    if lowest is not None and quota_queue.config.preemption.within and lowest >= priority:
+        yield f"With a priority above {lowest}, it could evict work in {quota_queue.name}."
+    elif lowest is not None and not quota_queue.config.preemption.within and lowest < priority:
+        yield f"Work of lower priority is running, but {quota_queue.name} does not allow evictions within the queue."
 
 
 def _remedies(state: State, workload: Workload, wait: Wait) -> Iterator[str]:
@@ -148,34 +155,36 @@ def _exposure(state: State, uid: str) -> Iterator[str]:
         yield "It has lost a node, and goes back in line unless that recovers or another takes its place."
     if status.idle_evict_at_ms:
         yield "Its GPUs are idle. Unless it uses them, it is evicted and held, even within its minimum runtime."
-    if account and account.grip:
-        yield _GRIPS[account.grip]
+    if account and account.preemptibility:
+        yield _PREEMPTIBILITY_ADVICE[account.preemptibility]
         return
-    if account and account.holder.queue.preemption.within:
-        yield f"Work in {account.holder.name} with a priority above {account.priority} may evict it."
-    if account and account.holder.share[0]:
-        yield f"{account.holder.name} is borrowing, so a queue that takes back its quota or its share may evict it."
+    if account and account.quota_queue.config.preemption.within:
+        yield f"Work in {account.quota_queue.name} with a priority above {account.priority} may evict it."
+    if account and account.quota_queue.share[0]:
+        name = account.quota_queue.name
+        yield f"{name} is borrowing, so a queue that takes back its quota or its share may evict it."
 
 
 def explain(scheduler: Scheduler, workload: Workload) -> ExplainResponse:
     state, uid = scheduler.state, workload.spec.uid
     view = workload_view(scheduler, workload)
-    bucket = state.backlog.bucket_of(uid)
+    equivalents = state.backlog.class_of(uid)
     standings = tuple(
-        _standing(scheduler, lane, state.backlog.ticket_of(uid)) for lane in (bucket.lanes if bucket else ())
+        _standing(scheduler, entry, state.backlog.order_key_of(uid))
+        for entry in (equivalents.entries if equivalents else ())
     )
     waits = [wait for standing in standings for wait in standing.blocks] or filter(None, [view.status.wait])
     advice = [remedy for wait in waits for remedy in _remedies(state, workload, wait)]
-    for lane in bucket.lanes if bucket else ():
-        if not lane.bucket.preempts:
+    for entry in equivalents.entries if equivalents else ():
+        if not entry.equivalents.preempts:
             advice.append("It evicts nobody, because its pods or its priority class have preemptionPolicy: Never.")
-        elif lane.wait and lane.wait.cause is WaitCause.FULL_NOW:
-            advice += _priority_remedies(lane.holder, workload.status.priority)
+        elif entry.wait and entry.wait.cause is WaitCause.FULL_NOW:
+            advice += _priority_remedies(entry.quota_queue, workload.status.priority)
     if terms := workload.status.reservation:
         kept = "Its start is promised, and nothing more is needed."
         advice = [kept] if terms.promised_at_ms else [*advice, "What it needs is reserved for it as that comes free."]
-    elif bucket and any(lane.holder.sliced for lane in bucket.lanes):
-        funded = any(lane.branch.funded for lane in bucket.lanes)
+    elif equivalents and any(entry.quota_queue.has_budgets for entry in equivalents.entries):
+        funded = any(entry.queue.funded for entry in equivalents.entries)
         advice.append(
             "It starts sooner as its queue's use falls, or if its budget is raised."
             if funded

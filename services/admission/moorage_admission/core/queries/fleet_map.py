@@ -10,7 +10,7 @@ from moorage.model.overview import Census, Domain, GetFleetRequest, GetFleetResp
 from moorage.model.validation import require
 from moorage.model.value import replace
 from moorage.model.workload import Workload, WorkloadState
-from moorage.store.queue_tree import Branch
+from moorage.store.queue_tree import QueueNode
 from moorage_admission.core.events import gpu_states
 from moorage_admission.core.state.state import State
 
@@ -18,11 +18,11 @@ MAX_PARTS = 5_000
 _WITH_PODS = (WorkloadState.ADMITTED, WorkloadState.RUNNING, WorkloadState.STOPPING)
 
 
-def _forks(branch: Branch) -> list[Branch]:
-    return _forks(branch.children[0]) if len(branch.children) == 1 else branch.children or [branch]
+def _forks(queue: QueueNode) -> list[QueueNode]:
+    return _forks(queue.children[0]) if len(queue.children) == 1 else queue.children or [queue]
 
 
-def _teams(state: State, queue: str) -> list[Branch]:
+def _teams(state: State, queue: str) -> list[QueueNode]:
     if queue:
         if queue not in state.tree:
             raise MoorageError(Reason.NOT_FOUND, "no queue has this name.", field="queue")
@@ -32,7 +32,7 @@ def _teams(state: State, queue: str) -> list[Branch]:
     return [
         team
         for root in roots
-        for team in ([root] if len(roots) > 1 and root.queue.kind == "ClusterQueue" else _forks(root))
+        for team in ([root] if len(roots) > 1 and root.config.kind == "ClusterQueue" else _forks(root))
     ]
 
 
@@ -43,7 +43,7 @@ def _kept_nodes(workload: Workload) -> Iterator[str]:
     yield from chain.from_iterable(each.nodes for each in (*claimed, *status.moving_to))
 
 
-class Atlas:
+class FleetMap:
     """Making one is quick, and needs the state to stand still. Drawing does not."""
 
     def __init__(self, state: State, request: GetFleetRequest) -> None:
@@ -62,9 +62,9 @@ class Atlas:
         self._workloads = list(filter(None, map(state.workloads.get, uids)))
         self._teams, chosen = tuple(sorted(each.name for each in teams)), set(teams)
         self._team_of = {
-            name: team.name for name, branch in state.tree.items() for team in chosen.intersection(branch.path)
+            name: team.name for name, queue in state.tree.items() for team in chosen.intersection(queue.path)
         }
-        self._tenants: dict[str, list[tuple[str, int]]] = defaultdict(list)
+        self._allocations_on: dict[str, list[tuple[str, int]]] = defaultdict(list)
         self._kept: dict[str, str] = {}
 
     def _place(self, node: Node, depth: int) -> str:
@@ -99,7 +99,7 @@ class Atlas:
                 for pod_set, assignment in zip(spec.pod_sets, status.assignments, strict=True):
                     tenant = team, pod_set.requests.get(GPU, 0)
                     for name in assignment.nodes:
-                        self._tenants[name].append(tenant)
+                        self._allocations_on[name].append(tenant)
             if status.state not in _WITH_PODS or status.moving_to:
                 self._kept |= dict.fromkeys(_kept_nodes(workload), spec.uid)
 
@@ -108,7 +108,7 @@ class Atlas:
         quarantined_nodes = 0
         for node in nodes:
             used = 0
-            for team, gpus in self._tenants.get(node.name, ()):
+            for team, gpus in self._allocations_on.get(node.name, ()):
                 teams[team] += gpus
                 used += gpus
             kept, quarantined = node.name in self._kept, node.name in self._quarantines

@@ -8,41 +8,50 @@ from typing import NamedTuple
 
 from moorage.model.overview import Match, SearchWorkloadsRequest
 from moorage.model.workload import WaitCause
-from moorage.store.queue_tree import Ticket
+from moorage.store.queue_tree import OrderKey
 from moorage.store.search import Entry, Search
 from moorage_admission.core.scheduler import Scheduler
 
 
-class _Lane(NamedTuple):
+class _Entry(NamedTuple):
     # The shares of its holder, the holder's name, and its own queue's standing there.
     turn: tuple[list[float], str, list[float]]
-    tickets: list[Ticket]
+    members: list[OrderKey]
     is_first_choice: bool
     cause: WaitCause | None
 
 
-class Lineup(Search):
+class QueuePositions(Search):
     def __init__(self, scheduler: Scheduler, request: SearchWorkloadsRequest) -> None:
         state, stalled = scheduler.state, WaitCause.STALLED if scheduler.stalled else None
         stalled = WaitCause.PAUSED if state.brakes.admissions_paused else stalled
-        super().__init__(state, request, state.fleet.tenants.get(request.node, ()))
+        super().__init__(state, request, state.fleet.allocations_on.get(request.node, ()))
         turns = {
-            each: ([cell[0] for cell in each.holder.outer], each.holder.name, [cell[0] for cell in each.inner])
+            each: (
+                [cell[0] for cell in each.quota_queue.cohort_order],
+                each.quota_queue.name,
+                [cell[0] for cell in each.local_order],
+            )
             for each in state.tree.values()
-            if each.holder
+            if each.quota_queue
         }
-        self._lanes = [
-            _Lane(turns[lane.branch], tickets, not lane.number, stalled or (bucket.wait.cause if bucket.wait else None))
-            for bucket in state.backlog.buckets.values()
-            for tickets in [bucket.tickets.copy()]
-            for lane in bucket.lanes
+        self._entries = [
+            _Entry(
+                turns[entry.queue],
+                members,
+                not entry.number,
+                stalled or (equivalents.wait.cause if equivalents.wait else None),
+            )
+            for equivalents in state.backlog.classes.values()
+            for members in [equivalents.members.copy()]
+            for entry in equivalents.entries
         ]
 
     def _in_line(self, wanted: Container[str]) -> Iterator[Entry]:
         places = Counter[str]()
-        for (_, holder, _), lanes in groupby(sorted(self._lanes, key=itemgetter(0)), itemgetter(0)):
-            tied = sorted([(ticket, lane) for lane in lanes for ticket in lane.tickets], key=itemgetter(0))
-            for place, (ticket, lane) in enumerate(tied, places[holder] + 1):
-                if lane.is_first_choice and ticket.uid in wanted:
-                    yield Entry(Match(self._workloads[ticket.uid], place, holder), lane.cause)
-            places[holder] += len(tied)
+        for (_, quota_queue, _), entries in groupby(sorted(self._entries, key=itemgetter(0)), itemgetter(0)):
+            tied = sorted([(order_key, entry) for entry in entries for order_key in entry.members], key=itemgetter(0))
+            for place, (order_key, entry) in enumerate(tied, places[quota_queue] + 1):
+                if entry.is_first_choice and order_key.uid in wanted:
+                    yield Entry(Match(self._workloads[order_key.uid], place, quota_queue), entry.cause)
+            places[quota_queue] += len(tied)

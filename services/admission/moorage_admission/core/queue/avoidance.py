@@ -6,7 +6,7 @@ from moorage.model.fleet import PodSet, Requirement, Selector
 from moorage.model.matching import NODE_NAME_FIELD
 from moorage.model.value import fingerprint, replace
 from moorage.model.workload import FailedNode, Wait, WaitCause, Workload, WorkloadStatus
-from moorage_admission.core.queue.flavors import Option
+from moorage_admission.core.queue.flavors import FlavorOption
 
 # Well within what a selector may list.
 _MOST_EXCLUDED = 256
@@ -38,7 +38,7 @@ def _off(pod_set: PodSet, nodes: tuple[str, ...]) -> PodSet:
     return replace(pod_set, node_affinity=tuple(Selector((*each.requirements, elsewhere)) for each in terms))
 
 
-def without_nodes(option: Option, nodes: tuple[str, ...]) -> Option:
+def without_nodes(option: FlavorOption, nodes: tuple[str, ...]) -> FlavorOption:
     """As a node affinity, the exclusion holds alike for a start, its victims and a reservation."""
     if option.order:
         return option

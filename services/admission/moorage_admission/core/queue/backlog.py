@@ -14,12 +14,12 @@ from typing import NamedTuple
 from sortedcontainers import SortedDict
 
 from moorage.model.workload import Wait
-from moorage.store.queue_tree import Branch, Cell, Heat, Slot, Ticket
+from moorage.store.queue_tree import FlavorResource, OrderKey, QueueNode, SharedKey, TournamentGroup
 from moorage_admission.core.accounting import quota
-from moorage_admission.core.queue.flavors import Option
+from moorage_admission.core.queue.flavors import FlavorOption
 
 
-class Signal(Enum):
+class FleetEvent(Enum):
     # Always open: the gate of lanes that have not been tried.
     READY = auto()
     # Rises when anything leaves a node. Its level is the fleet's free GPUs.
@@ -31,30 +31,30 @@ class Signal(Enum):
 
 # A queue and a slot read as minus the queue's use of it, and with True also less what is kept for reservations.
 # A queue alone rises when the first in its line changes.
-Gauge = Signal | tuple[Branch, Slot, bool] | Branch
+RequeueEvent = FleetEvent | tuple[QueueNode, FlavorResource, bool] | QueueNode
 
 
-class Obstacle(NamedTuple):
+class QueueingHint(NamedTuple):
     """Names a gate. The tag keeps apart lanes that need the same level but may still get different answers."""
 
-    gauge: Gauge
+    event: RequeueEvent
     level: int = 0
     tag: bytes = b""
 
 
-class Bucket:
+class EquivalenceClass:
     """Waiting workloads of the same queues, priority and shape."""
 
     __slots__ = (
+        "entries",
         "evicted_before",
         "excluded_nodes",
         "key",
-        "lanes",
         "limit_ms",
+        "members",
         "on_trial",
         "preempts",
-        "tickets",
-        "untold",
+        "unexplained",
         "wait",
     )
 
@@ -69,268 +69,286 @@ class Bucket:
         self.preempts = True
         # Where its workloads' pods have failed. Its lanes' options leave these out.
         self.excluded_nodes: tuple[str, ...] = ()
-        self.lanes: list[Lane] = []
-        self.tickets: list[Ticket] = []
+        self.entries: list[QueueEntry] = []
+        self.members: list[OrderKey] = []
         self.wait: Wait | None = None
         # Members whose stored status gives no reason yet.
-        self.untold: dict[str, None] = {}
+        self.unexplained: dict[str, None] = {}
 
 
-class Lane:
+class QueueEntry:
     """A bucket in one of its queues."""
 
     __slots__ = (
-        "branch",
-        "bucket",
+        "equivalents",
         "fast",
-        "gates",
-        "holder",
         "leaving_ms",
         "number",
         "options",
         "protection_ms",
+        "queue",
+        "quota_queue",
         "refused",
         "wait",
+        "wait_lists",
     )
 
-    def __init__(self, bucket: Bucket, branch: Branch, holder: Branch, options: tuple[Option, ...]) -> None:
-        self.bucket = bucket
-        self.number = len(bucket.lanes)
-        self.branch = branch
-        self.holder = holder
+    def __init__(
+        self, equivalents: EquivalenceClass, queue: QueueNode, quota_queue: QueueNode, options: tuple[FlavorOption, ...]
+    ) -> None:
+        self.equivalents = equivalents
+        self.number = len(equivalents.entries)
+        self.queue = queue
+        self.quota_queue = quota_queue
         self.options = options
         # How long a run is protected, how long it takes to leave, and whether it may use the fast lane.
         self.protection_ms = 0
         self.leaving_ms = 0
         self.fast = False
-        self.gates: tuple[Gate, ...] = ()
+        self.wait_lists: tuple[WaitList, ...] = ()
         self.wait: Wait | None = None
         # The ways of evicting in which placement found no room, with its reasons.
         self.refused: dict[Hashable, Wait] = {}
 
     def head(self) -> "Head":
-        return self.bucket.tickets[0], self.number, self
+        return self.equivalents.members[0], self.number, self
 
 
-Head = tuple[Ticket, int, Lane]
-_Front = tuple[list[Cell], int, Head]
+Head = tuple[OrderKey, int, QueueEntry]
+_Front = tuple[list[SharedKey], int, Head]
 
 
-def turn(holder: Branch, steps: int) -> tuple[list[Cell], int]:
+def turn(quota_queue: QueueNode, steps: int) -> tuple[list[SharedKey], int]:
     """A holder's shares, and the height in the tree of its lender, if it must go this many steps up to borrow."""
     if not steps:
-        return holder.outer, 0
-    path, shares = holder.path, holder.outer
-    for branch in path[:steps]:
+        return quota_queue.cohort_order, 0
+    path, shares = quota_queue.path, quota_queue.cohort_order
+    for queue in path[:steps]:
         # With no weight, the first thing that it borrows makes its share infinite.
-        if not branch.weight:
-            shares = [[inf] if cell is branch.share else cell for cell in shares]
+        if not queue.weight:
+            shares = [[inf] if cell is queue.share else cell for cell in shares]
     return shares, path[steps].height if steps < len(path) else path[-1].height + 1
 
 
-class Gate:
-    __slots__ = ("_best", "_fronts", "lines", "obstacle", "stale")
+class WaitList:
+    __slots__ = ("_best", "_fronts", "hint", "lines", "stale")
 
-    def __init__(self, obstacle: Obstacle) -> None:
-        self.obstacle = obstacle
+    def __init__(self, hint: QueueingHint) -> None:
+        self.hint = hint
         # By holder and queue: the queue's standing, and the heads of its lanes that wait here, in order.
-        self.lines: dict[Branch, dict[Branch, tuple[list[Cell], list[Head]]]] = {}
+        self.lines: dict[QueueNode, dict[QueueNode, tuple[list[SharedKey], list[Head]]]] = {}
         # By heat: each holder's first, and the best of those. Only a heat that has changed is run again.
-        self._fronts: dict[Heat, dict[Branch, _Front]] = {}
-        self._best: dict[Heat, _Front] = {}
-        self.stale: dict[Branch, None] = {}
+        self._fronts: dict[TournamentGroup, dict[QueueNode, _Front]] = {}
+        self._best: dict[TournamentGroup, _Front] = {}
+        self.stale: dict[QueueNode, None] = {}
 
-    def add(self, lane: Lane) -> None:
-        lines = self.lines.setdefault(lane.holder, {})
-        insort(lines.setdefault(lane.branch, (lane.branch.inner, []))[1], lane.head())
-        self.stale[lane.holder] = None
+    def add(self, entry: QueueEntry) -> None:
+        lines = self.lines.setdefault(entry.quota_queue, {})
+        insort(lines.setdefault(entry.queue, (entry.queue.local_order, []))[1], entry.head())
+        self.stale[entry.quota_queue] = None
 
-    def remove(self, lane: Lane, head: Head) -> None:
-        lines = self.lines[lane.holder]
-        heads = lines[lane.branch][1]
+    def remove(self, entry: QueueEntry, head: Head) -> None:
+        lines = self.lines[entry.quota_queue]
+        heads = lines[entry.queue][1]
         del heads[bisect_left(heads, head)]
-        self.stale[lane.holder] = None
+        self.stale[entry.quota_queue] = None
         if not heads:
-            del lines[lane.branch]
+            del lines[entry.queue]
         if not lines:
-            del self.lines[lane.holder]
+            del self.lines[entry.quota_queue]
 
-    def first_of(self, holder: Branch) -> tuple[list[Cell], Head]:
-        standing, heads = min(self.lines[holder].values())
+    def first_of(self, quota_queue: QueueNode) -> tuple[list[SharedKey], Head]:
+        standing, heads = min(self.lines[quota_queue].values())
         return standing, heads[0]
 
     def front(self) -> _Front:
         """Holders go by their shares from the root down, then by how far they must borrow, then by their first."""
-        for holder in self.stale:
-            fronts = self._fronts.setdefault(holder.heat, {})
-            if holder in self.lines:
-                head = self.first_of(holder)[1]
-                steps = min([quota.height(holder, each.demand) for each in head[2].options]) if holder.parent else 0
-                fronts[holder] = *turn(holder, steps), head
+        for quota_queue in self.stale:
+            fronts = self._fronts.setdefault(quota_queue.tournament_group, {})
+            if quota_queue in self.lines:
+                head = self.first_of(quota_queue)[1]
+                steps = (
+                    min([quota.height(quota_queue, each.demand) for each in head[2].options])
+                    if quota_queue.parent
+                    else 0
+                )
+                fronts[quota_queue] = *turn(quota_queue, steps), head
             else:
-                fronts.pop(holder, None)
-        for heat in {holder.heat for holder in self.stale}:
-            if self._fronts[heat]:
-                self._best[heat] = min(self._fronts[heat].values())
+                fronts.pop(quota_queue, None)
+        for tournament_group in {quota_queue.tournament_group for quota_queue in self.stale}:
+            if self._fronts[tournament_group]:
+                self._best[tournament_group] = min(self._fronts[tournament_group].values())
             else:
-                self._best.pop(heat, None)
+                self._best.pop(tournament_group, None)
         self.stale = {}
         return min(self._best.values())
 
 
-_READY = Obstacle(Signal.READY)
+_READY = QueueingHint(FleetEvent.READY)
 
 
 class Backlog:
-    def __init__(self, read: Callable[[Gauge], int]) -> None:
+    def __init__(self, read: Callable[[RequeueEvent], int]) -> None:
         self._read = read
-        self.buckets: dict[Hashable, Bucket] = {}
+        self.classes: dict[Hashable, EquivalenceClass] = {}
         # Every lane waits here too. It never opens.
-        self.everyone = Gate(_READY)
+        self.everyone = WaitList(_READY)
         # By holder: parked lanes that may evict, and so can be helped by more than their gates show.
-        self.hopeful: dict[Branch, dict[Lane, None]] = {}
-        self.fast: dict[Branch, dict[Lane, None]] = {}
+        self.may_preempt: dict[QueueNode, dict[QueueEntry, None]] = {}
+        self.fast: dict[QueueNode, dict[QueueEntry, None]] = {}
         # How many workloads of each priority wait.
         self.priorities: dict[int, int] = {}
-        self._filed: dict[str, tuple[Bucket, Ticket]] = {}
-        self._gates: dict[Gauge, SortedDict[tuple[int, bytes], Gate]] = {}
-        self._gates_of: dict[Branch, dict[Gate, None]] = {}
-        self._open: dict[Gate, None] = {}
+        self._filed: dict[str, tuple[EquivalenceClass, OrderKey]] = {}
+        self._wait_lists: dict[RequeueEvent, SortedDict[tuple[int, bytes], WaitList]] = {}
+        self._wait_lists_of: dict[QueueNode, dict[WaitList, None]] = {}
+        self._open: dict[WaitList, None] = {}
 
     def __len__(self) -> int:
         return len(self._filed)
 
-    def bucket_of(self, uid: str) -> Bucket | None:
+    def class_of(self, uid: str) -> EquivalenceClass | None:
         filed = self._filed.get(uid)
         return filed[0] if filed else None
 
-    def ticket_of(self, uid: str) -> Ticket:
+    def order_key_of(self, uid: str) -> OrderKey:
         return self._filed[uid][1]
 
-    def lanes_of(self, holder: Branch) -> Iterator[Lane]:
-        return (head[2] for _, heads in self.everyone.lines.get(holder, {}).values() for head in heads)
+    def entries_of(self, quota_queue: QueueNode) -> Iterator[QueueEntry]:
+        return (head[2] for _, heads in self.everyone.lines.get(quota_queue, {}).values() for head in heads)
 
-    def add(self, bucket: Bucket, ticket: Ticket) -> None:
-        self._filed[ticket.uid] = bucket, ticket
-        self.priorities[-ticket.minus_priority] = self.priorities.get(-ticket.minus_priority, 0) + 1
-        before = bucket.tickets[0] if bucket.tickets else None
-        insort(bucket.tickets, ticket)
+    def add(self, equivalents: EquivalenceClass, order_key: OrderKey) -> None:
+        self._filed[order_key.uid] = equivalents, order_key
+        self.priorities[-order_key.minus_priority] = self.priorities.get(-order_key.minus_priority, 0) + 1
+        before = equivalents.members[0] if equivalents.members else None
+        insort(equivalents.members, order_key)
         if before is None:
-            self.buckets[bucket.key] = bucket
-            for lane in bucket.lanes:
-                self.everyone.add(lane)
-                if lane.fast:
-                    self.fast.setdefault(lane.holder, {})[lane] = None
-                self._join(lane, [_READY])
-        elif ticket < before:
-            self._change_head(bucket, before)
+            self.classes[equivalents.key] = equivalents
+            for entry in equivalents.entries:
+                self.everyone.add(entry)
+                if entry.fast:
+                    self.fast.setdefault(entry.quota_queue, {})[entry] = None
+                self._join(entry, [_READY])
+        elif order_key < before:
+            self._change_head(equivalents, before)
 
     def remove(self, uid: str) -> None:
-        bucket, ticket = self._filed.pop(uid)
-        self.priorities[-ticket.minus_priority] -= 1
-        if not self.priorities[-ticket.minus_priority]:
-            del self.priorities[-ticket.minus_priority]
-        if len(bucket.tickets) == 1:
-            for lane in bucket.lanes:
-                if lane.fast:
-                    del self.fast[lane.holder][lane]
-                self._leave(lane)
-                self.everyone.remove(lane, lane.head())
-                self._first_changed(lane.holder)
-            del self.buckets[bucket.key]
-        place = bisect_left(bucket.tickets, ticket)
-        del bucket.tickets[place]
-        if place == 0 and bucket.tickets:
-            self._change_head(bucket, ticket)
+        equivalents, order_key = self._filed.pop(uid)
+        self.priorities[-order_key.minus_priority] -= 1
+        if not self.priorities[-order_key.minus_priority]:
+            del self.priorities[-order_key.minus_priority]
+        if len(equivalents.members) == 1:
+            for entry in equivalents.entries:
+                if entry.fast:
+                    del self.fast[entry.quota_queue][entry]
+                self._leave(entry)
+                self.everyone.remove(entry, entry.head())
+                self._first_changed(entry.quota_queue)
+            del self.classes[equivalents.key]
+        place = bisect_left(equivalents.members, order_key)
+        del equivalents.members[place]
+        if place == 0 and equivalents.members:
+            self._change_head(equivalents, order_key)
 
-    def park(self, lane: Lane, obstacles: Iterable[Obstacle]) -> None:
+    def park(self, entry: QueueEntry, hints: Iterable[QueueingHint]) -> None:
         """Sets the lane aside until one of the obstacles clears. Others at the same gates would fare no better."""
-        self._leave(lane)
-        self._join(lane, obstacles)
-        for gate in lane.gates:
-            self._open.pop(gate, None)
-        preemption = lane.holder.queue.preemption
-        if (preemption.within or preemption.reclaim) and not lane.holder.sliced:
-            self.hopeful.setdefault(lane.holder, {})[lane] = None
+        self._leave(entry)
+        self._join(entry, hints)
+        for wait_list in entry.wait_lists:
+            self._open.pop(wait_list, None)
+        preemption = entry.quota_queue.config.preemption
+        if (preemption.within or preemption.reclaim) and not entry.quota_queue.has_budgets:
+            self.may_preempt.setdefault(entry.quota_queue, {})[entry] = None
 
-    def wake(self, lane: Lane) -> None:
-        self._leave(lane)
-        self._join(lane, [_READY])
+    def wake(self, entry: QueueEntry) -> None:
+        self._leave(entry)
+        self._join(entry, [_READY])
 
-    def is_open(self, lane: Lane) -> bool:
-        return any(gate in self._open for gate in lane.gates)
+    def is_open(self, entry: QueueEntry) -> bool:
+        return any(wait_list in self._open for wait_list in entry.wait_lists)
 
-    def ask_again(self, bucket: Bucket) -> None:
-        for lane in bucket.lanes:
-            if lane.gates[0].obstacle is not _READY:
-                self.wake(lane)
+    def ask_again(self, equivalents: EquivalenceClass) -> None:
+        for entry in equivalents.entries:
+            if entry.wait_lists[0].hint is not _READY:
+                self.wake(entry)
 
-    def rose(self, gauge: Gauge) -> None:
-        if gates := self._gates.get(gauge):
-            for key in gates.irange(maximum=(self._read(gauge) + 1, b""), inclusive=(True, False)):
-                self._open[gates[key]] = None
+    def rose(self, event: RequeueEvent) -> None:
+        if wait_lists := self._wait_lists.get(event):
+            for key in wait_lists.irange(maximum=(self._read(event) + 1, b""), inclusive=(True, False)):
+                self._open[wait_lists[key]] = None
 
-    def reorder(self, holder: Branch) -> None:
+    def reorder(self, quota_queue: QueueNode) -> None:
         """The holder's use of quota has changed, or the standing of a queue in it."""
-        for branch in holder.path:
-            for gate in self._gates_of.get(branch, ()):
-                gate.stale[branch] = None
-        self._first_changed(holder)
+        for queue in quota_queue.path:
+            for wait_list in self._wait_lists_of.get(queue, ()):
+                wait_list.stale[queue] = None
+        self._first_changed(quota_queue)
 
-    def lowest_level(self, gauge: Gauge) -> int | None:
+    def lowest_level(self, event: RequeueEvent) -> int | None:
         """The level at which the first of the gauge's shut gates opens."""
-        gates = self._gates.get(gauge)
-        return next((level for (level, _), gate in gates.items() if gate not in self._open), None) if gates else None
+        wait_lists = self._wait_lists.get(event)
+        return (
+            next((level for (level, _), wait_list in wait_lists.items() if wait_list not in self._open), None)
+            if wait_lists
+            else None
+        )
 
-    def next(self) -> Lane | None:
+    def next(self) -> QueueEntry | None:
         """The first lane in line among those that are worth trying."""
-        measured = (gate for gate in self._open if gate.obstacle is not _READY)
-        for gate in [gate for gate in measured if self._read(gate.obstacle.gauge) < gate.obstacle.level]:
-            del self._open[gate]
+        measured = (wait_list for wait_list in self._open if wait_list.hint is not _READY)
+        for wait_list in [
+            wait_list for wait_list in measured if self._read(wait_list.hint.event) < wait_list.hint.level
+        ]:
+            del self._open[wait_list]
         if not self._open:
             return None
-        lane = min([gate.front() for gate in self._open])[2][2]
+        entry = min([wait_list.front() for wait_list in self._open])[2][2]
         if len(self._open) > 1:
             # Inside a queue its own order holds, whichever of its lanes won it the turn.
-            lane = min([gate.first_of(lane.holder) for gate in self._open if lane.holder in gate.lines])[1][2]
-        return lane
+            entry = min(
+                [
+                    wait_list.first_of(entry.quota_queue)
+                    for wait_list in self._open
+                    if entry.quota_queue in wait_list.lines
+                ]
+            )[1][2]
+        return entry
 
-    def _first_changed(self, holder: Branch) -> None:
-        if holder.queue.strict_fifo:
-            self.rose(holder)
+    def _first_changed(self, quota_queue: QueueNode) -> None:
+        if quota_queue.config.strict_fifo:
+            self.rose(quota_queue)
 
-    def _change_head(self, bucket: Bucket, before: Ticket) -> None:
-        for lane in bucket.lanes:
-            for gate in (self.everyone, *lane.gates):
-                gate.remove(lane, (before, lane.number, lane))
-                gate.add(lane)
-            self._first_changed(lane.holder)
+    def _change_head(self, equivalents: EquivalenceClass, before: OrderKey) -> None:
+        for entry in equivalents.entries:
+            for wait_list in (self.everyone, *entry.wait_lists):
+                wait_list.remove(entry, (before, entry.number, entry))
+                wait_list.add(entry)
+            self._first_changed(entry.quota_queue)
 
-    def _join(self, lane: Lane, obstacles: Iterable[Obstacle]) -> None:
-        lane.gates = tuple([self._gate(obstacle) for obstacle in dict.fromkeys(obstacles)])
-        for gate in lane.gates:
-            gate.add(lane)
-            self._gates_of.setdefault(lane.holder, {})[gate] = None
+    def _join(self, entry: QueueEntry, hints: Iterable[QueueingHint]) -> None:
+        entry.wait_lists = tuple([self._wait_list(hint) for hint in dict.fromkeys(hints)])
+        for wait_list in entry.wait_lists:
+            wait_list.add(entry)
+            self._wait_lists_of.setdefault(entry.quota_queue, {})[wait_list] = None
 
-    def _gate(self, obstacle: Obstacle) -> Gate:
-        if obstacle.gauge not in self._gates:
-            self._gates[obstacle.gauge] = SortedDict()
-        gates = self._gates[obstacle.gauge]
-        key = obstacle.level, obstacle.tag
-        if key not in gates:
-            gates[key] = Gate(obstacle)
-        if obstacle is _READY:
-            self._open[gates[key]] = None
-        return gates[key]
+    def _wait_list(self, hint: QueueingHint) -> WaitList:
+        if hint.event not in self._wait_lists:
+            self._wait_lists[hint.event] = SortedDict()
+        wait_lists = self._wait_lists[hint.event]
+        key = hint.level, hint.tag
+        if key not in wait_lists:
+            wait_lists[key] = WaitList(hint)
+        if hint is _READY:
+            self._open[wait_lists[key]] = None
+        return wait_lists[key]
 
-    def _leave(self, lane: Lane) -> None:
-        for gate in lane.gates:
-            gate.remove(lane, lane.head())
-            if lane.holder not in gate.lines:
-                del self._gates_of[lane.holder][gate]
-            if not gate.lines:
-                del self._gates[gate.obstacle.gauge][gate.obstacle.level, gate.obstacle.tag]
-                self._open.pop(gate, None)
-        lane.gates = ()
-        if lane.holder in self.hopeful:
-            self.hopeful[lane.holder].pop(lane, None)
+    def _leave(self, entry: QueueEntry) -> None:
+        for wait_list in entry.wait_lists:
+            wait_list.remove(entry, entry.head())
+            if entry.quota_queue not in wait_list.lines:
+                del self._wait_lists_of[entry.quota_queue][wait_list]
+            if not wait_list.lines:
+                del self._wait_lists[wait_list.hint.event][wait_list.hint.level, wait_list.hint.tag]
+                self._open.pop(wait_list, None)
+        entry.wait_lists = ()
+        if entry.quota_queue in self.may_preempt:
+            self.may_preempt[entry.quota_queue].pop(entry, None)

@@ -9,24 +9,24 @@ from moorage.model.quantities import shown_duration
 from moorage.model.value import fingerprint
 from moorage.model.workload import StopCause, Wait, WaitCause, Workload, WorkloadSpec
 from moorage.store.catalog import Catalog
-from moorage.store.queue_tree import Branch, misconfigured
+from moorage.store.queue_tree import QueueNode, misconfigured
 from moorage.store.routes import Itinerary, itinerary
-from moorage_admission.core.accounting.accounts import ticket_for
+from moorage_admission.core.accounting.accounts import order_key_for
 from moorage_admission.core.queue import avoidance
-from moorage_admission.core.queue.backlog import Backlog, Bucket, Lane
-from moorage_admission.core.queue.flavors import Option, options_for
+from moorage_admission.core.queue.backlog import Backlog, EquivalenceClass, QueueEntry
+from moorage_admission.core.queue.flavors import FlavorOption, flavor_options
 
 _KEPT_SHAPES = 20_000
 _FAST_LANE_MS = 900_000
 
 # A queue, the one whose quota it uses, and the choices of flavors there.
-_WayIn = tuple[Branch, Branch, tuple[Option, ...]]
+_Candidacy = tuple[QueueNode, QueueNode, tuple[FlavorOption, ...]]
 
 
-class Filed(NamedTuple):
+class Classification(NamedTuple):
     queue: str
     priority: int
-    where: Bucket | Wait
+    where: EquivalenceClass | Wait
 
 
 def _held_back(workload: Workload) -> Wait | None:
@@ -51,50 +51,52 @@ def _held_back(workload: Workload) -> Wait | None:
     return None
 
 
-def above_cap(spec: WorkloadSpec, branch: Branch) -> Wait | None:
-    asked_ms, cap_ms = spec.min_runtime_ms or 0, branch.contract.max_min_runtime_ms
+def above_cap(spec: WorkloadSpec, queue: QueueNode) -> Wait | None:
+    asked_ms, cap_ms = spec.min_runtime_ms or 0, queue.run_terms.max_min_runtime_ms
     if asked_ms <= cap_ms or not cap_ms:
         return None
     asked, cap = shown_duration(asked_ms), shown_duration(cap_ms)
-    message = f"A minimum runtime of {asked} is above the cap of {cap} in {branch.name}. Ask for less."
-    return Wait(WaitCause.NOT_ALLOWED, message, object=ObjectRef("queues", branch.name))
+    message = f"A minimum runtime of {asked} is above the cap of {cap} in {queue.name}. Ask for less."
+    return Wait(WaitCause.NOT_ALLOWED, message, object=ObjectRef("queues", queue.name))
 
 
-def _is_for_people_only(branch: Branch) -> bool:
+def _is_for_people_only(queue: QueueNode) -> bool:
     """A cluster's work is let in by its namespace. A queue that names members and no namespace would take anyone's."""
-    for queue in (each.queue for each in branch.path):
-        if queue.kind == "LocalQueue" or queue.namespace_selector is not None:
+    for config in (each.config for each in queue.path):
+        if config.kind == "LocalQueue" or config.namespace_selector is not None:
             return False
-        if queue.members:
+        if config.members:
             return True
     return False
 
 
-def _without_setbacks(way_in: _WayIn | Wait, workload: Workload) -> _WayIn | Wait:
+def _without_setbacks(candidacy: _Candidacy | Wait, workload: Workload) -> _Candidacy | Wait:
     """Leaves out the flavors that are backing off after a failed order."""
-    if isinstance(way_in, Wait):
-        return way_in
-    (branch, holder, options), status = way_in, workload.status
-    resting = [each.flavor for each in status.setbacks if each.retry_at_ms]
-    if usable := tuple(each for each in options if not (each.order and set(each.order.flavors).intersection(resting))):
-        return branch, holder, usable
-    message = f"It is backing off before it orders nodes of {' or '.join(resting)} again."
+    if isinstance(candidacy, Wait):
+        return candidacy
+    (queue, quota_queue, options), status = candidacy, workload.status
+    cooldown_until_ms = [each.flavor for each in status.setbacks if each.retry_at_ms]
+    if usable := tuple(
+        each for each in options if not (each.order and set(each.order.flavors).intersection(cooldown_until_ms))
+    ):
+        return queue, quota_queue, usable
+    message = f"It is backing off before it orders nodes of {' or '.join(cooldown_until_ms)} again."
     return Wait(WaitCause.BACKING_OFF, f"{message} {status.stop.message}" if status.stop else message)
 
 
-class Filer:
+class Classifier:
     """Lives as long as one configuration does."""
 
     def __init__(
-        self, tree: Mapping[str, Branch], catalog: Catalog, backlog: Backlog, on_trial: Container[str]
+        self, tree: Mapping[str, QueueNode], catalog: Catalog, backlog: Backlog, on_trial: Container[str]
     ) -> None:
         self._tree, self._catalog, self._backlog, self._on_trial = tree, catalog, backlog, on_trial
-        self._options: dict[tuple[Branch, bytes], tuple[Option, ...] | Wait] = {}
-        self._known_ways: dict[Hashable, list[_WayIn | Wait]] = {}
+        self._options: dict[tuple[QueueNode, bytes], tuple[FlavorOption, ...] | Wait] = {}
+        self._known_candidacies: dict[Hashable, list[_Candidacy | Wait]] = {}
 
-    def _forbidden(self, namespace: str, branch: Branch) -> Wait | None:
-        for each in branch.path:
-            selector, kind = each.queue.namespace_selector, each.queue.kind
+    def _forbidden(self, namespace: str, queue: QueueNode) -> Wait | None:
+        for each in queue.path:
+            selector, kind = each.config.namespace_selector, each.config.kind
             if kind == "LocalQueue" and each.name.split("/")[1] != namespace:
                 why = "it belongs to another namespace."
             elif selector is None and kind == "ClusterQueue":
@@ -109,49 +111,53 @@ class Filer:
             return Wait(WaitCause.NOT_ALLOWED, message, object=ObjectRef("queues", each.name))
         return None
 
-    def _way_in(self, spec: WorkloadSpec, name: str, shape: bytes) -> _WayIn | Wait:
-        branch = self._tree.get(name)
-        if branch is None:
+    def _candidacy(self, spec: WorkloadSpec, name: str, shape: bytes) -> _Candidacy | Wait:
+        queue = self._tree.get(name)
+        if queue is None:
             advice = "Create it." if spec.queue or spec.route else "Create it, or name a queue."
             return misconfigured("queues", name, f"{name} does not exist. {advice}")
-        if wait := branch.inactive or self._forbidden(spec.namespace, branch):
+        if wait := queue.inactive or self._forbidden(spec.namespace, queue):
             return wait
-        if spec.source and _is_for_people_only(branch):
+        if spec.source and _is_for_people_only(queue):
             message = f'Namespace "{spec.namespace}" may not use {name}: it has members. List its namespaces too.'
             return Wait(WaitCause.NOT_ALLOWED, message, object=ObjectRef("queues", name))
-        holder = branch.holder
-        if holder is None or branch.queue.kind == "Cohort" or (holder.queue.kind != "Queue" and not holder.nominal):
+        quota_queue = queue.quota_queue
+        if (
+            quota_queue is None
+            or queue.config.kind == "Cohort"
+            or (quota_queue.config.kind != "Queue" and not quota_queue.nominal)
+        ):
             return misconfigured("queues", name, f"{name} has no quota to admit work with.")
-        if wait := above_cap(spec, branch):
+        if wait := above_cap(spec, queue):
             return wait
-        if (holder, shape) not in self._options:
+        if (quota_queue, shape) not in self._options:
             if len(self._options) > _KEPT_SHAPES:
                 self._options.clear()
-            self._options[holder, shape] = options_for(spec.pod_sets, holder, self._catalog)
-        options = self._options[holder, shape]
-        return options if isinstance(options, Wait) else (branch, holder, options)
+            self._options[quota_queue, shape] = flavor_options(spec.pod_sets, quota_queue, self._catalog)
+        options = self._options[quota_queue, shape]
+        return options if isinstance(options, Wait) else (queue, quota_queue, options)
 
-    def _ways_in(self, spec: WorkloadSpec, queues: tuple[str, ...], shape: bytes) -> list[_WayIn | Wait]:
+    def _candidacies(self, spec: WorkloadSpec, queues: tuple[str, ...], shape: bytes) -> list[_Candidacy | Wait]:
         key = queues, shape, spec.namespace, spec.min_runtime_ms, bool(spec.queue or spec.route), bool(spec.source)
-        if key not in self._known_ways:
-            if len(self._known_ways) > _KEPT_SHAPES:
-                self._known_ways.clear()
-            self._known_ways[key] = [self._way_in(spec, name, shape) for name in queues]
-        return self._known_ways[key]
+        if key not in self._known_candidacies:
+            if len(self._known_candidacies) > _KEPT_SHAPES:
+                self._known_candidacies.clear()
+            self._known_candidacies[key] = [self._candidacy(spec, name, shape) for name in queues]
+        return self._known_candidacies[key]
 
-    def _bucket(self, workload: Workload, route: Itinerary, priority: int) -> Bucket | Wait:
+    def _bucket(self, workload: Workload, route: Itinerary, priority: int) -> EquivalenceClass | Wait:
         spec, stop = workload.spec, workload.status.stop
         lost_claim = bool(spec.route and stop and stop.cause is StopCause.PREEMPTED)
         evicted_before = workload.status.preemptions > 0 or lost_claim
         shape = fingerprint(spec.pod_sets)
-        ways_in = self._ways_in(spec, route.queues, shape)
+        candidacies = self._candidacies(spec, route.queues, shape)
         setbacks = workload.status.setbacks
-        resting = tuple([each.flavor for each in setbacks if each.retry_at_ms]) if setbacks else ()
-        if resting:
-            ways_in = [_without_setbacks(each, workload) for each in ways_in]
-        usable = [each for each in ways_in if not isinstance(each, Wait)]
+        cooldown_until_ms = tuple([each.flavor for each in setbacks if each.retry_at_ms]) if setbacks else ()
+        if cooldown_until_ms:
+            candidacies = [_without_setbacks(each, workload) for each in candidacies]
+        usable = [each for each in candidacies if not isinstance(each, Wait)]
         if not usable:
-            return next(each for each in ways_in if isinstance(each, Wait))
+            return next(each for each in candidacies if isinstance(each, Wait))
         status = workload.status
         limit_ms = max(1, spec.max_exec_ms - status.executed_ms) if spec.max_exec_ms else 0
         small_and_new = not status.attempt and spec.gpus == 1
@@ -160,59 +166,65 @@ class Filer:
         terms = spec.min_runtime_ms, limit_ms, spec.grace_ms, spec.once, small_and_new, status.reservation and spec.uid
         preempts = self._catalog.may_preempt(spec, route.priority_class)
         limits = fingerprint(spec.namespace_quotas) if spec.namespace_quotas else b""
-        branches = tuple([branch for branch, _, _ in usable])
+        branches = tuple([queue for queue, _, _ in usable])
         excluded = avoidance.excluded(status) if status.failed_nodes else ()
-        key = branches, priority, evicted_before, shape, terms, resting, on_trial, preempts, excluded, limits
-        if key in self._backlog.buckets:
-            return self._backlog.buckets[key]
-        bucket = Bucket(key, evicted_before, limit_ms)
-        bucket.on_trial, bucket.preempts, bucket.excluded_nodes = on_trial, preempts, excluded
-        for branch, holder, options in usable:
+        key = branches, priority, evicted_before, shape, terms, cooldown_until_ms, on_trial, preempts, excluded, limits
+        if key in self._backlog.classes:
+            return self._backlog.classes[key]
+        equivalents = EquivalenceClass(key, evicted_before, limit_ms)
+        equivalents.on_trial, equivalents.preempts, equivalents.excluded_nodes = on_trial, preempts, excluded
+        for queue, quota_queue, options in usable:
             if excluded:
                 options = tuple(avoidance.without_nodes(each, excluded) for each in options)
-            lane = Lane(bucket, branch, holder, options)
-            lane.protection_ms = branch.contract.protection_ms(spec)
-            lane.leaving_ms = branch.contract.leaving_ms(spec)
-            lane.fast = small_and_new and branch.funded and lane.protection_ms <= _FAST_LANE_MS
-            bucket.lanes.append(lane)
-        return bucket
+            entry = QueueEntry(equivalents, queue, quota_queue, options)
+            entry.protection_ms = queue.run_terms.protection_ms(spec)
+            entry.leaving_ms = queue.run_terms.leaving_ms(spec)
+            entry.fast = small_and_new and queue.funded and entry.protection_ms <= _FAST_LANE_MS
+            equivalents.entries.append(entry)
+        return equivalents
 
-    def file_apart(self, workload: Workload) -> Bucket | Wait:
+    def classify_apart(self, workload: Workload) -> EquivalenceClass | Wait:
         """Where it would wait, in a bucket of its own that is in no line."""
         _, priority, found = self.file(workload)
         if isinstance(found, Wait):
             return found
-        bucket = Bucket(found.key, found.evicted_before, found.limit_ms)
-        bucket.preempts = found.preempts
-        bucket.tickets.append(ticket_for(workload, priority))
-        for each in found.lanes:
-            lane = Lane(bucket, each.branch, each.holder, each.options)
-            lane.protection_ms, lane.leaving_ms, lane.fast = each.protection_ms, each.leaving_ms, each.fast
-            bucket.lanes.append(lane)
-        return bucket
+        equivalents = EquivalenceClass(found.key, found.evicted_before, found.limit_ms)
+        equivalents.preempts = found.preempts
+        equivalents.members.append(order_key_for(workload, priority))
+        for each in found.entries:
+            entry = QueueEntry(equivalents, each.queue, each.quota_queue, each.options)
+            entry.protection_ms, entry.leaving_ms, entry.fast = each.protection_ms, each.leaving_ms, each.fast
+            equivalents.entries.append(entry)
+        return equivalents
 
-    def ways_in(self, spec: WorkloadSpec) -> Iterator[_WayIn]:
+    def candidacies(self, spec: WorkloadSpec) -> Iterator[_Candidacy]:
         route, shape = itinerary(spec, self._catalog), fingerprint(spec.pod_sets)
-        ways = () if isinstance(route, Wait) else (self._way_in(spec, name, shape) for name in route.queues)
-        return (each for each in ways if not isinstance(each, Wait))
+        strategies = () if isinstance(route, Wait) else (self._candidacy(spec, name, shape) for name in route.queues)
+        return (each for each in strategies if not isinstance(each, Wait))
 
-    def options_within_quota(self, spec: WorkloadSpec) -> Iterator[Option]:
+    def options_within_quota(self, spec: WorkloadSpec) -> Iterator[FlavorOption]:
         """Every choice of flavors, in every queue of its route, for which it could ever have the quota."""
-        for _, holder, options in self.ways_in(spec):
-            most = holder.potential
-            yield from (each for each in options if all(n <= most[slot] for slot, n in each.demand.items()))
+        for _, quota_queue, options in self.candidacies(spec):
+            most = quota_queue.potential
+            yield from (
+                each
+                for each in options
+                if all(n <= most[flavor_resource] for flavor_resource, n in each.demand.items())
+            )
 
     def priority_of(self, spec: WorkloadSpec) -> int | None:
         route = itinerary(spec, self._catalog)
         return None if isinstance(route, Wait) else self._catalog.priority_of(route.priority_class, spec.priority)
 
-    def file(self, workload: Workload) -> Filed:
+    def file(self, workload: Workload) -> Classification:
         spec = workload.spec
         route = itinerary(spec, self._catalog)
         if isinstance(route, Wait):
-            return Filed("", 0, _held_back(workload) or route)
+            return Classification("", 0, _held_back(workload) or route)
         priority = self._catalog.priority_of(route.priority_class, spec.priority)
         where = _held_back(workload) or self._bucket(workload, route, priority or 0)
-        if priority is None and isinstance(where, Bucket):
+        if priority is None and isinstance(where, EquivalenceClass):
             where = misconfigured("priority_classes", route.priority_class, f"{route.priority_class} does not exist.")
-        return Filed(route.queues[0] if isinstance(where, Wait) else where.lanes[0].branch.name, priority or 0, where)
+        return Classification(
+            route.queues[0] if isinstance(where, Wait) else where.entries[0].queue.name, priority or 0, where
+        )

@@ -12,7 +12,7 @@ from moorage.model.validation import check_levels_known
 from moorage.model.value import Resources, Value, fingerprint
 from moorage.model.workload import Assignment, ProvisioningOrder, Wait
 from moorage.store.catalog import Catalog
-from moorage.store.queue_tree import Branch, Slot, misconfigured
+from moorage.store.queue_tree import FlavorResource, QueueNode, misconfigured
 from moorage_admission.core.cluster.allocations import flavored, totals, under_quota
 from moorage_admission.core.queue.admission_checks import check_blocking_flavor, check_blocking_queue
 
@@ -22,12 +22,12 @@ MAX_OPTIONS = 256
 QUOTA_ONLY = (PodSet("quota", 1, tolerations=(Toleration(operator="Exists"),)),)
 
 
-class Option(Value, frozen=True):
+class FlavorOption(Value, frozen=True):
     """One choice of flavors, with all that follows from it."""
 
     # Complete but for their nodes.
     assignments: tuple[Assignment, ...]
-    demand: dict[Slot, int]
+    demand: dict[FlavorResource, int]
     gang: GangRequest
     # Equal for gangs that placement cannot tell apart, whichever queue they are in.
     shape: bytes
@@ -37,7 +37,7 @@ class Option(Value, frozen=True):
     # Equal for options whose flavors select the same nodes.
     pool: bytes
     # Tells apart the sets of nodes that the gang may be barred from.
-    fence: bytes = b""
+    exclusion: bytes = b""
     # What to order, if its nodes are made on demand. Complete but for its name and times.
     order: ProvisioningOrder | None = None
 
@@ -47,8 +47,8 @@ class Option(Value, frozen=True):
         return 0 if self.order else self.gpus
 
     @property
-    def fenced_shape(self) -> bytes:
-        return self.shape + self.fence if self.fence else self.shape
+    def shape_with_exclusions(self) -> bytes:
+        return self.shape + self.exclusion if self.exclusion else self.shape
 
 
 class _Choice(Value, frozen=True):
@@ -171,7 +171,7 @@ def _order(
 
 def _option(
     pod_sets: tuple[PodSet, ...], taken: list[tuple[_Choice, Flavor]], queue: Queue, catalog: Catalog
-) -> Option:
+) -> FlavorOption:
     own = [
         _assignment(pod_set, [(choice, flavor) for choice, flavor in taken if index in choice.members])
         for index, pod_set in enumerate(pod_sets)
@@ -187,36 +187,44 @@ def _option(
     gang = GangRequest(tuple(map(flavored, pod_sets, assignments)), levels)
     total = totals((p, p.count, each.flavors) for p, each in zip(pod_sets, assignments, strict=True))
     resources: Resources = {}
-    for slot, amount in total.items():
-        resources[slot.resource] = resources.get(slot.resource, 0) + amount
+    for flavor_resource, amount in total.items():
+        resources[flavor_resource.resource] = resources.get(flavor_resource.resource, 0) + amount
     order = _order(pod_sets, assignments, queue, catalog)
-    return Option(
+    return FlavorOption(
         assignments,
         under_quota(total),
         GangRequest(QUOTA_ONLY, levels) if order else gang,
         fingerprint((gang, order) if order else gang),
         resources.get(GPU, 0),
         resources,
-        {slot.flavor: amount for slot, amount in total.items() if slot.resource == GPU},
+        {
+            flavor_resource.flavor: amount
+            for flavor_resource, amount in total.items()
+            if flavor_resource.resource == GPU
+        },
         fingerprint(sorted({fingerprint(each.node_labels) for each in assignments})),
         order=order,
     )
 
 
-def options_for(pod_sets: tuple[PodSet, ...], holder: Branch, catalog: Catalog) -> tuple[Option, ...] | Wait:
+def flavor_options(
+    pod_sets: tuple[PodSet, ...], quota_queue: QueueNode, catalog: Catalog
+) -> tuple[FlavorOption, ...] | Wait:
     """The options in the queue's order of flavors, or why there is none."""
-    if blocked := check_blocking_queue(holder.queue, catalog):
+    if blocked := check_blocking_queue(quota_queue.config, catalog):
         return blocked
-    groups = holder.queue.resource_groups
+    groups = quota_queue.config.resource_groups
     options, fault = [], ""
     try:
-        choices = list(_choices(pod_sets, holder.queue, catalog))
+        choices = list(_choices(pod_sets, quota_queue.config, catalog))
     except _NoFlavorError as error:
         fault = str(error)
     else:
         for pick in _picks(choices, groups):
             try:
-                options.append(_option(pod_sets, list(zip(choices, pick, strict=True)), holder.queue, catalog))
+                options.append(_option(pod_sets, list(zip(choices, pick, strict=True)), quota_queue.config, catalog))
             except _NoFlavorError as error:
                 fault = str(error)
-    return tuple(options) or misconfigured("queues", holder.name, f"No flavor of {holder.name} suits it: {fault}")
+    return tuple(options) or misconfigured(
+        "queues", quota_queue.name, f"No flavor of {quota_queue.name} suits it: {fault}"
+    )

@@ -9,15 +9,15 @@ from moorage.model.placement import Answer, GangRequest, Plan, Refusal, RefusalC
 from moorage.model.shadow import ComparedGang, ComparedPreemption, Spread
 from moorage.model.workload import Wait, Workload, WorkloadState
 from moorage.store.store import title
-from moorage_admission.core.planning.nominate import Attempt, Refusals, most_hopeful, verdict, wait_for
-from moorage_admission.core.planning.placement_request import Errand
-from moorage_admission.core.policy.budget.starts import Slicer
-from moorage_admission.core.queue.backlog import Lane
+from moorage_admission.core.planning.nominate import Nomination, RefusalCache, nearest_to_start, nominate, wait_for
+from moorage_admission.core.planning.placement_request import PlacementRequest
+from moorage_admission.core.policy.budget.starts import BudgetStarts
+from moorage_admission.core.queue.backlog import QueueEntry
 from moorage_admission.core.state.state import State
 from moorage_admission.core.workloads import adoption
 
 T = TypeVar("T")
-Asking = Generator[Errand, None, T]
+Asking = Generator[PlacementRequest, None, T]
 
 
 class NoComparison(Exception):
@@ -27,29 +27,33 @@ class NoComparison(Exception):
 def _ask(state: State, request: GangRequest) -> Asking[Answer]:
     answers: list[Answer] = []
     tree = state.tree
-    yield Errand(request, lambda answer, _: answers.append(answer), may_evict=False)
+    yield PlacementRequest(request, lambda answer, _: answers.append(answer), may_evict=False)
     if not answers or state.tree is not tree:
         raise NoComparison
     return answers[0]
 
 
-def _plan_in(state: State, lane: Lane) -> Asking[Plan | Wait]:
-    refusals = Refusals()
-    while isinstance(outcome := verdict(state, lane, refusals), Attempt):
+def _plan_in(state: State, entry: QueueEntry) -> Asking[Plan | Wait]:
+    refusals = RefusalCache()
+    while isinstance(outcome := nominate(state, entry, refusals), Nomination):
         if outcome.option.order:
             raise NoComparison
-        answer = yield from _ask(state, outcome.way.request() if outcome.way else outcome.option.gang)
+        answer = yield from _ask(state, outcome.strategy.request() if outcome.strategy else outcome.option.gang)
         if answer.plan:
             return answer.plan
         refusal = answer.refusal or Refusal(RefusalCause.OUT_OF_TIME)
-        if outcome.way:
-            lane.refused[outcome.way.key] = wait_for(refusal)
+        if outcome.strategy:
+            entry.refused[outcome.strategy.key] = wait_for(refusal)
         else:
             refusals.add(outcome.option, refusal, state.now_ms)
-    for request in Slicer(state, lane.holder, refusals).requests_of_newcomer(lane, False) if lane.holder.sliced else ():
+    for request in (
+        BudgetStarts(state, entry.quota_queue, refusals).requests_for_newcomer(entry, False)
+        if entry.quota_queue.has_budgets
+        else ()
+    ):
         if request.victims and (plan := (yield from _ask(state, request)).plan):
             return plan
-    return most_hopeful(state, outcome.waits)
+    return nearest_to_start(state, outcome.waits)
 
 
 def _staying_gpus(state: State, uids: Iterable[str]) -> int:
@@ -58,8 +62,8 @@ def _staying_gpus(state: State, uids: Iterable[str]) -> int:
 
 
 def preemption(state: State, preemptor: Workload, victims: Sequence[str]) -> Asking[ComparedPreemption]:
-    bucket = state.filer.file_apart(preemptor)
-    plan = bucket if isinstance(bucket, Wait) else (yield from _plan_in(state, bucket.lanes[0]))
+    equivalents = state.classifier.classify_apart(preemptor)
+    plan = equivalents if isinstance(equivalents, Wait) else (yield from _plan_in(state, equivalents.entries[0]))
     facts = state.now_ms, title(preemptor), _staying_gpus(state, victims)
     if isinstance(plan, Wait):
         return ComparedPreemption(*facts, refusal=plan.message)
@@ -76,10 +80,10 @@ def _domains(state: State, ranks: Sequence[Ranks], levels: Sequence[str]) -> lis
 
 def gang(state: State, workload: Workload, seen: Observation) -> Asking[ComparedGang]:
     """In the flavors that it was really given."""
-    way_in = adoption.way_in(state, workload.spec, seen)
-    if not way_in or way_in[2].order:
+    candidacy = adoption.candidacy(state, workload.spec, seen)
+    if not candidacy or candidacy[2].order:
         raise NoComparison
-    request = way_in[2].gang
+    request = candidacy[2].gang
     if not (plan := (yield from _ask(state, request)).plan):
         raise NoComparison
     levels = request.levels

@@ -10,7 +10,7 @@ from moorage.model.shadow import ForeseenStop, MissedStart
 from moorage.model.value import Value
 from moorage.model.workload import Wait, WaitCause, Workload, WorkloadState
 from moorage.store.store import title
-from moorage_admission.core.planning.placement_request import Errand
+from moorage_admission.core.planning.placement_request import PlacementRequest
 from moorage_admission.core.shadow import compare
 from moorage_admission.core.shadow.compare import Asking, NoComparison
 from moorage_admission.core.shadow.findings import Findings
@@ -24,7 +24,7 @@ WOULD_START = Wait(WaitCause.WOULD_START, "Moorage would start it now. In shadow
 PATIENCE_MS = 5_000
 
 
-class Outlook(Value, frozen=True):
+class ShadowForecast(Value, frozen=True):
     """What would happen if Moorage decided now."""
 
     effects: tuple[Effect, ...] = ()
@@ -76,10 +76,10 @@ class Shadow:
         self._work = self._take_all()
         self._take(len(self._news))
 
-    def next_errand(self, _idle: bool) -> Errand | None:
-        if not (errand := next(self._work, None)):
+    def next_request(self, _idle: bool) -> PlacementRequest | None:
+        if not (asked := next(self._work, None)):
             self._work = self._take_all()
-        return errand
+        return asked
 
     def _take(self, count: int) -> None:
         for _ in range(count):
@@ -116,16 +116,16 @@ class Shadow:
                 message = f"It spans {spread.spanned:,} of {spread.level}. Moorage would have used {spread.needed:,}."
                 state.log(workload, "COMPARED", message=message)
 
-    def foresee(self, outlook: Outlook) -> None:
+    def foresee(self, outlook: ShadowForecast) -> None:
         state = self._state
         if not state.shadow:
             return
         effects = [each for each in outlook.effects if each.uid in state.workloads]
         self.starting = {each.uid for each in effects if each.starts and not each.stop}
         for uid, wait in outlook.waits.items():
-            if bucket := state.backlog.bucket_of(uid):
-                state.tell(bucket, wait)
-        self._count_missed([uid for uid in outlook.fitting if state.backlog.bucket_of(uid)])
+            if equivalents := state.backlog.class_of(uid):
+                state.tell(equivalents, wait)
+        self._count_missed([uid for uid in outlook.fitting if state.backlog.class_of(uid)])
         stops = {each.uid: each.stop for each in effects if each.stop and state.workloads[each.uid].status.usage}
         for uid in [uid for uid in stops if uid not in self._stopping]:
             state.log(state.workloads[uid], "WOULD_STOP", stops[uid].cause.name, stops[uid].message)

@@ -9,21 +9,21 @@ import msgspec
 from moorage.model.config import ADMISSIONS, CAP, EVICTIONS, Brake
 from moorage.model.workload import Wait, WaitCause
 from moorage.store.catalog import Catalog
-from moorage_admission.core.queue.backlog import Bucket
+from moorage_admission.core.queue.backlog import EquivalenceClass
 
 NOTE = "evicted"
 MINUTE_MS = 60_000
 ADMISSIONS_PAUSED = Wait(WaitCause.PAUSED, "Admissions are paused.")
 
 
-class Turn(NamedTuple):
+class DeferredEviction(NamedTuple):
     """An eviction that is held back. It is filed under the run to be stopped, or the workload that would evict."""
 
     # The attempt to be stopped, or 0 for a plan.
     attempt: int
     gpus: int
     # For a plan, where it was refused. Those behind it there were refused with it.
-    bucket: Bucket | None = None
+    equivalents: EquivalenceClass | None = None
     # Once the cap has room for it, that room is kept for it until then.
     called_until_ms: int = 0
 
@@ -41,7 +41,7 @@ class Brakes:
         )
         self.unsaved = False
         # Oldest first. It is not stored, as every eviction in it falls due again after a restart.
-        self.line: OrderedDict[str, Turn] = OrderedDict()
+        self.line: OrderedDict[str, DeferredEviction] = OrderedDict()
         self._gpus_in_line = 0
 
     def configure(self, catalog: Catalog, now_ms: int, shadow: bool) -> None:
@@ -108,7 +108,7 @@ class Brakes:
             self._count(now_ms + max(MINUTE_MS, MINUTE_MS * gpus // self.cap), min(gpus, self.cap))
             self.unsaved = True
 
-    def hold(self, uid: str, turn: Turn) -> bool:
+    def hold(self, uid: str, turn: DeferredEviction) -> bool:
         """Says whether it is new in line."""
         before = self.line.get(uid)
         if before and before.attempt != turn.attempt:

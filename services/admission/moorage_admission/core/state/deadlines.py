@@ -10,7 +10,7 @@ from moorage.model.workload import WorkloadState as S
 
 _MINUTE_MS = 60_000
 # A hold ends after this long in which no blocker left, and a promise this long after it should have been kept.
-HOLD_MS = 8 * 60 * _MINUTE_MS
+UNTIMED_RESERVATION_MS = 8 * 60 * _MINUTE_MS
 _OVERDUE_MS = 15 * _MINUTE_MS
 # How long an order may go unanswered, and how long its nodes may then take to join.
 ORDER_MS = 7 * 24 * 60 * _MINUTE_MS
@@ -80,7 +80,7 @@ def _while_waiting(workload: Workload, now_ms: int) -> tuple[int, Due] | None:
     if not (terms := status.reservation):
         return (status.retry_at_ms, Due.RETRY) if status.retry_at_ms and not status.held else None
     if not terms.promised_at_ms:
-        return terms.progress_at_ms + HOLD_MS, Due.LAPSE
+        return terms.progress_at_ms + UNTIMED_RESERVATION_MS, Due.LAPSE
     return (
         (terms.evict_at_ms, Due.PROMISE_DUE)
         if now_ms < terms.evict_at_ms

@@ -19,12 +19,12 @@ def _still_leaving(claimant: Workload, workloads: Mapping[str, Workload]) -> Ite
             yield uid
 
 
-class ClaimIndex:
+class Nominations:
     def __init__(self) -> None:
         self._victims_of: dict[str, set[str]] = {}
         self.claimants_of: dict[str, dict[str, None]] = {}
         # The claims that wait for nobody.
-        self.ripe: dict[str, None] = {}
+        self.unblocked: dict[str, None] = {}
 
     def __contains__(self, uid: str) -> bool:
         return uid in self._victims_of
@@ -35,7 +35,7 @@ class ClaimIndex:
     def follow(self, workload: Workload, workloads: Mapping[str, Workload]) -> None:
         uid, state = workload.spec.uid, workload.status.state
         if state is not WorkloadState.CLAIMED:
-            self.ripe.pop(uid, None)
+            self.unblocked.pop(uid, None)
             for victim in self._victims_of.pop(uid, ()):
                 del self.claimants_of[victim][uid]
         elif uid not in self._victims_of:
@@ -43,8 +43,8 @@ class ClaimIndex:
             for victim in self._victims_of[uid]:
                 self.claimants_of.setdefault(victim, {})[uid] = None
             if not self._victims_of[uid]:
-                self.ripe[uid] = None
+                self.unblocked[uid] = None
         for claimant in () if state.holds_nodes else self.claimants_of.pop(uid, ()):
             self._victims_of[claimant].remove(uid)
             if not self._victims_of[claimant]:
-                self.ripe[claimant] = None
+                self.unblocked[claimant] = None

@@ -11,29 +11,29 @@ from moorage.model.value import replace
 from moorage.model.workload import Funding, Interval, Wait, Workload, WorkloadState
 from moorage.store import history
 from moorage.store.journal import Journal
-from moorage.store.queue_tree import Branch, Slot, grow
-from moorage.store.remote_usage import TallyKeeper
+from moorage.store.queue_tree import FlavorResource, QueueNode, build_tree
+from moorage.store.remote_usage import RemoteUsage
 from moorage.store.routes import first_queue
-from moorage.store.store import Books
-from moorage.store.terms import Contract
+from moorage.store.store import Store
+from moorage.store.terms import RunTerms
 from moorage_admission.core.accounting import accounts, quota
-from moorage_admission.core.accounting.accounts import Account, ticket_for
-from moorage_admission.core.accounting.decayed_usage import Meters
+from moorage_admission.core.accounting.accounts import Account, order_key_for
+from moorage_admission.core.accounting.decayed_usage import DecayedUsage
 from moorage_admission.core.accounting.namespace_quotas import NamespaceQuotas
-from moorage_admission.core.accounting.usage_windows import Series, Windows
+from moorage_admission.core.accounting.usage_windows import Series, UsageWindows
 from moorage_admission.core.cluster.allocations import seeks_nodes
-from moorage_admission.core.cluster.disruption_budgets import Disruptions
+from moorage_admission.core.cluster.disruption_budgets import DisruptionBudgets
 from moorage_admission.core.cluster.drains import Drains
 from moorage_admission.core.cluster.fleet import Fleet
 from moorage_admission.core.queue import avoidance
-from moorage_admission.core.queue.backlog import Backlog, Bucket, Gauge, Lane, Signal
-from moorage_admission.core.queue.enqueue import Filer
-from moorage_admission.core.queue.flavors import Option
-from moorage_admission.core.queue.usage_order import UsageScores
+from moorage_admission.core.queue.backlog import Backlog, EquivalenceClass, FleetEvent, QueueEntry, RequeueEvent
+from moorage_admission.core.queue.enqueue import Classifier
+from moorage_admission.core.queue.flavors import FlavorOption
+from moorage_admission.core.queue.usage_order import UsageOrder
 from moorage_admission.core.state import brakes
 from moorage_admission.core.state.deadlines import CATCH_UP_MS, Deadlines, Due, next_deadline
 from moorage_admission.core.state.node_health import NodeHealthTable, is_suspect
-from moorage_admission.core.state.nominations import ClaimIndex
+from moorage_admission.core.state.nominations import Nominations
 from moorage_admission.core.state.reservations import Reservations
 
 # What budgets have been charged in the other clusters of a federation.
@@ -50,17 +50,17 @@ def _stored(node: Node | None) -> Node | None:
     return replace(node, unmanaged={}, unmanaged_ports=()) if node else None
 
 
-class State(Books):
+class State(Store):
     def __init__(self, records: Iterable[Record], now_ms: int) -> None:
         super().__init__(now_ms)
         self.fleet = Fleet()
         self.backlog = Backlog(self.read)
         self.accounts: dict[str, Account] = {}
         self.deadlines = Deadlines()
-        self.claims = ClaimIndex()
+        self.claims = Nominations()
         # Since the cycle last looked: the gauges that have risen, and the holders whose work has changed.
-        self.risen: dict[Gauge, None] = {}
-        self.stirred: dict[Branch, None] = {}
+        self.risen: dict[RequeueEvent, None] = {}
+        self.stirred: dict[QueueNode, None] = {}
         self.reservations = Reservations()
         # How many attempts outside budgets have a protection or a time limit.
         self.known_ends = 0
@@ -69,7 +69,7 @@ class State(Books):
         self.movers: dict[str, None] = {}
         # Workloads whose vacant ranks can be given nodes.
         self.vacancies: dict[str, None] = {}
-        self.disruptions = Disruptions()
+        self.disruption_budgets = DisruptionBudgets()
         self.namespace_quotas = NamespaceQuotas()
         # Until when the utilisation of each attempt's GPUs has been reported.
         self.measured_until_ms: dict[str, int] = {}
@@ -78,7 +78,7 @@ class State(Books):
         # A hub's workloads that go back to it unless they start at once.
         self.on_trial: dict[str, None] = {}
         self.last_sample: Sample | None = None
-        self.demand_changed: dict[Branch, None] = {}
+        self.demand_changed: dict[QueueNode, None] = {}
         self.drains = Drains(self.catalog)
         self.config_expires_at_ms: int | None = None
         # Counts the changes to what runs where.
@@ -89,11 +89,11 @@ class State(Books):
         if now_ms < (charged_at_ms := int(self.notes.get(_CLOCK_NOTE, b"0"))) <= now_ms + _MOST_SKEW_MS:
             self.now_ms = charged_at_ms
         # When sources could last not report or act, and by when they must have made up for it.
-        self.deaf_until_ms, self.caught_up_at_ms = self.now_ms, self.now_ms + CATCH_UP_MS
-        self.meters = Meters(self.notes)
-        self.windows = Windows(self.notes)
+        self.outage_until_ms, self.caught_up_at_ms = self.now_ms, self.now_ms + CATCH_UP_MS
+        self.decayed_usage = DecayedUsage(self.notes)
+        self.windows = UsageWindows(self.notes)
         self.brakes = brakes.Brakes(self.notes)
-        self.elsewhere = TallyKeeper(ELSEWHERE_NOTE, self.notes)
+        self.elsewhere = RemoteUsage(ELSEWHERE_NOTE, self.notes)
         self.health = NodeHealthTable(self.notes)
         for name in self.health.records:
             self._place_node(name, self.fleet.nodes[name], False)
@@ -116,18 +116,18 @@ class State(Books):
         self.set_note(_SHADOW_NOTE, b"" if on else None)
         self._regrow = True
 
-    def read(self, gauge: Gauge) -> int:
-        match gauge:
-            case Signal.ROOM:
+    def read(self, event: RequeueEvent) -> int:
+        match event:
+            case FleetEvent.ROOM:
                 return self.fleet.free_gpus
-            case Signal.CLOCK:
+            case FleetEvent.CLOCK:
                 return self.now_ms
-            case (branch, slot, deferring):
-                return -branch.used.get(slot, 0) - (branch.kept.get(slot, 0) if deferring else 0)
+            case (queue, flavor_resource, deferring):
+                return -queue.used.get(flavor_resource, 0) - (queue.kept.get(flavor_resource, 0) if deferring else 0)
         return 0
 
     def take_journal(self) -> Journal:
-        for key, meter in self.meters.take_notes().items():
+        for key, meter in self.decayed_usage.take_notes().items():
             self.set_note(key, meter)
         if self.brakes.unsaved:
             self.set_note(brakes.NOTE, self.brakes.take_note())
@@ -148,26 +148,26 @@ class State(Books):
         self._place_node(name, node, self.drains.update(name, node, self.now_ms))
         if _stored(node) != _stored(before):
             self.journal.nodes[name] = _stored(node)
-            self.risen[Signal.NODES] = None
+            self.risen[FleetEvent.NODES] = None
 
     def set_health(self, name: str, record: NodeHealth) -> None:
         was_quarantined = name in self.health.quarantined
         self.set_note(*self.health.set(name, record))
         self._place_node(name, self.fleet.nodes[name], False)
         if was_quarantined != (name in self.health.quarantined):
-            self.risen[Signal.NODES] = None
+            self.risen[FleetEvent.NODES] = None
 
     def _place_node(self, name: str, node: Node | None, drain_changed: bool) -> None:
         closed, record = self.drains.is_closed(name) or name in self.health.quarantined, self.health.records.get(name)
         self.fleet.set_node(name, node, closed, suspect=record is not None and is_suspect(record))
-        self.risen[Signal.ROOM] = None
+        self.risen[FleetEvent.ROOM] = None
         self.changes += 1
         if self.reservations.holding_nodes:
             closes_at_ms = self.drains.timed.get(name) if drain_changed else None
             self.reservations.follow_node(name, self.fleet.takes_pods(name), closes_at_ms)
         if drain_changed:
-            self.risen[Signal.NODES] = None
-            for uid in self.fleet.tenants.get(name, ()):
+            self.risen[FleetEvent.NODES] = None
+            for uid in self.fleet.allocations_on.get(name, ()):
                 if uid in self.workloads:
                     self._set_deadline(self.workloads[uid])
 
@@ -179,13 +179,13 @@ class State(Books):
     def close_drained_nodes(self) -> None:
         self._update_drains(self.drains.due_by(self.now_ms + 1))
 
-    def contract_of(self, workload: Workload) -> Contract:
-        branch = accounts.line_of(workload, self.tree)
-        return branch.contract if branch else Contract()
+    def terms_of(self, workload: Workload) -> RunTerms:
+        queue = accounts.queue_of(workload, self.tree)
+        return queue.run_terms if queue else RunTerms()
 
     def deadline_of(self, workload: Workload) -> tuple[int, Due] | None:
         leaving = self.drains.leaving(workload.status) if self.drains.nodes else None
-        warn_at_ms = max(1, leaving[0] - self.contract_of(workload).notice_for(workload.spec)) if leaving else None
+        warn_at_ms = max(1, leaving[0] - self.terms_of(workload).notice_for(workload.spec)) if leaving else None
         return next_deadline(workload, self.catalog.settings, self.now_ms, warn_at_ms)
 
     def _set_deadline(self, workload: Workload) -> None:
@@ -210,26 +210,28 @@ class State(Books):
         if not self._regrow:
             return False
         self._regrow = False
-        self.tree = grow(self.catalog)
+        self.tree = build_tree(self.catalog)
         self.brakes.configure(self.catalog, self.now_ms, self.shadow)
         self.backlog = Backlog(self.read)
-        self.filer = Filer(self.tree, self.catalog, self.backlog, self.on_trial)
+        self.classifier = Classifier(self.tree, self.catalog, self.backlog, self.on_trial)
         self.accounts, self.stirred, self.known_ends = {}, {}, 0
         self.reservations.clear()
-        self.disruptions.forget_attempts()
+        self.disruption_budgets.forget_attempts()
         self.changes += 1
-        self.risen[Signal.ROOM] = None
+        self.risen[FleetEvent.ROOM] = None
         self.windows.configure(self.catalog.settings, self.now_ms)
-        self.demand_changed = dict.fromkeys(each for each in self.tree.values() if each.holder and each.holder.sliced)
+        self.demand_changed = dict.fromkeys(
+            each for each in self.tree.values() if each.quota_queue and each.quota_queue.has_budgets
+        )
         self.config_expires_at_ms = min(
             filter(None, (each.expires_at_ms for each in self.catalog.budget_changes.values())), default=None
         )
-        self.meters.configure(self.catalog.settings.usage)
-        self.scores = UsageScores(self.tree, self.meters, self.backlog)
+        self.decayed_usage.configure(self.catalog.settings.usage)
+        self.scores = UsageOrder(self.tree, self.decayed_usage, self.backlog)
         for workload in list(self.workloads.values()):
             current = workload
             if workload.status.state.holds_nodes:
-                priority = self.filer.priority_of(workload.spec)
+                priority = self.classifier.priority_of(workload.spec)
                 if priority is not None and priority != workload.status.priority:
                     current = replace(workload, status=replace(workload.status, priority=priority))
             current = self._enter(current)
@@ -244,8 +246,8 @@ class State(Books):
         before = self.workloads.get(uid)
         if before:
             self._tally(before, -1)
-            if bucket := self.backlog.bucket_of(uid):
-                bucket.untold.pop(uid, None)
+            if equivalents := self.backlog.class_of(uid):
+                equivalents.unexplained.pop(uid, None)
                 self.backlog.remove(uid)
         self._index(workload, before)
         if workload.spec.namespace_quotas or (before and before.spec.namespace_quotas):
@@ -260,8 +262,8 @@ class State(Books):
         """Takes a waiting workload out of line if its pods could not be created even with these victims gone."""
         if not workload.spec.namespace_quotas:
             return False
-        ticket = self.backlog.ticket_of(workload.spec.uid)
-        if parked := self.namespace_quotas.park_unless_it_fits(workload, ticket, victims, self.now_ms):
+        order_key = self.backlog.order_key_of(workload.spec.uid)
+        if parked := self.namespace_quotas.park_unless_it_fits(workload, order_key, victims, self.now_ms):
             self.put(workload)
         return parked
 
@@ -272,39 +274,39 @@ class State(Books):
     def meter(self, interval: Interval, sign: int, since_ms: int, entry: bool = False) -> None:
         """An interval has opened or closed."""
         self.journal.charge(interval)
-        self.meters.add(interval.queue, interval.resources, sign, since_ms, self.now_ms, entry)
+        self.decayed_usage.add(interval.queue, interval.resources, sign, since_ms, self.now_ms, entry)
         if interval.funding and interval.funding is not Funding.UNFUNDED and interval.gpus:
             gpus = {interval.flavor: float(sign * interval.gpus)}
             for series in (Series.USED, Series.FAST) if interval.funding is Funding.FAST else (Series.USED,):
                 self.set_note(*self.windows.add(series, interval.queue, gpus, since_ms, self.now_ms))
         self.scores.rescore(interval.queue, self.now_ms)
 
-    def pencil(self, lane: Lane, option: Option, sign: int) -> None:
+    def assume(self, entry: QueueEntry, option: FlavorOption, sign: int) -> None:
         """Charges, or takes back, an admission that is only proposed."""
-        quota.use(lane.holder, option.demand, sign)
-        self.scores.pencil(lane.branch, option.resources, sign, self.now_ms)
-        self.backlog.reorder(lane.holder)
+        quota.use(entry.quota_queue, option.demand, sign)
+        self.scores.assume(entry.queue, option.resources, sign, self.now_ms)
+        self.backlog.reorder(entry.quota_queue)
         if sign < 0:
-            self._freed(lane.holder, option.demand)
+            self._freed(entry.quota_queue, option.demand)
 
-    def _freed(self, holder: Branch, slots: Iterable[Slot]) -> None:
-        for branch in holder.path:
-            for slot in slots:
-                if slot in branch.quota:
-                    self.risen[branch, slot, False] = self.risen[branch, slot, True] = None
+    def _freed(self, quota_queue: QueueNode, flavor_resources: Iterable[FlavorResource]) -> None:
+        for queue in quota_queue.path:
+            for flavor_resource in flavor_resources:
+                if flavor_resource in queue.quota:
+                    self.risen[queue, flavor_resource, False] = self.risen[queue, flavor_resource, True] = None
 
-    def tell(self, bucket: Bucket, wait: Wait) -> None:
+    def tell(self, equivalents: EquivalenceClass, wait: Wait) -> None:
         """Gives a bucket its reason. Storing it on every member at each change would cost as much as the backlog."""
-        if bucket.excluded_nodes:
-            wait = avoidance.explained(wait, bucket.excluded_nodes)
-        if bucket.wait is None or bucket.wait.cause != wait.cause:
-            bucket.untold[bucket.tickets[0].uid] = None
-        bucket.wait = wait
-        for uid in bucket.untold:
+        if equivalents.excluded_nodes:
+            wait = avoidance.explained(wait, equivalents.excluded_nodes)
+        if equivalents.wait is None or equivalents.wait.cause != wait.cause:
+            equivalents.unexplained[equivalents.members[0].uid] = None
+        equivalents.wait = wait
+        for uid in equivalents.unexplained:
             workload = self.workloads[uid]
             if workload.status.wait != wait:
                 self._store(replace(workload, status=replace(workload.status, wait=wait)), workload)
-        bucket.untold = {}
+        equivalents.unexplained = {}
 
     def log(
         self, workload: Workload, event: str, cause: str = "", message: str = "", related: tuple[str, ...] = ()
@@ -327,8 +329,8 @@ class State(Books):
         """Brings every index up to date with a workload, and returns it as it was filed."""
         if workload.status.state is WorkloadState.PENDING:
             workload = self._file(workload)
-        elif self.reservations.resting:
-            self.reservations.resting.pop(workload.spec.uid, None)
+        elif self.reservations.cooldown_until_ms:
+            self.reservations.cooldown_until_ms.pop(workload.spec.uid, None)
         if workload.status.reservation or workload.spec.uid in self.reservations.by_uid:
             workload = self._reserve(workload)
         self._hold(workload)
@@ -343,15 +345,15 @@ class State(Books):
     def _reserve(self, workload: Workload) -> Workload:
         uid, status = workload.spec.uid, workload.status
         before = self.reservations.by_uid.get(uid)
-        terms = self.reservations.refile(uid, status.reservation, self.backlog.bucket_of(uid), self.fleet)
+        terms = self.reservations.refile(uid, status.reservation, self.backlog.class_of(uid), self.fleet)
         if terms is not status.reservation:
             workload = replace(workload, status=replace(status, reservation=terms))
         self.changes += 1
         if before:
-            self.risen[Signal.ROOM] = None
-            self._freed(before.lane.holder, before.option.demand)
-        if before and uid not in self.reservations.by_uid and not before.lane.holder.sliced:
-            for other in [each for each in self.backlog.lanes_of(before.lane.holder) if each.gates]:
+            self.risen[FleetEvent.ROOM] = None
+            self._freed(before.entry.quota_queue, before.option.demand)
+        if before and uid not in self.reservations.by_uid and not before.entry.quota_queue.has_budgets:
+            for other in [each for each in self.backlog.entries_of(before.entry.quota_queue) if each.wait_lists]:
                 self.backlog.wake(other)
         return workload
 
@@ -364,7 +366,7 @@ class State(Books):
         if status.moving_to or uid in self.moving:
             (self.moving.add if status.moving_to else self.moving.discard)(uid)
             self.fleet.set_allocation(accounts.move_id(uid), accounts.new_place(workload))
-            self.risen[Signal.ROOM] = None
+            self.risen[FleetEvent.ROOM] = None
 
     def _note_vacancies(self, workload: Workload) -> None:
         status = workload.status
@@ -389,49 +391,49 @@ class State(Books):
                     accounts.charge(uid, each, sign)
                     self.known_ends += sign * each.timed
                     if each.budgets or each.spared:
-                        self.disruptions.count(uid, each.budgets, each.leaving, each.spared, sign)
-                    self.backlog.reorder(each.holder)
+                        self.disruption_budgets.count(uid, each.budgets, each.leaving, each.spared, sign)
+                    self.backlog.reorder(each.quota_queue)
             if before:
-                self.stirred[before.holder] = None
-                self._freed(before.holder, before.held)
+                self.stirred[before.quota_queue] = None
+                self._freed(before.quota_queue, before.held)
         allocation = accounts.described(workload, account) if holds else None
         self.fleet.set_allocation(uid, allocation)
         if not holds:
             self.measured_until_ms.pop(uid, None)
         if held and not (allocation and allocation.ranks == held.ranks):
-            self.risen[Signal.ROOM] = None
+            self.risen[FleetEvent.ROOM] = None
             self.changes += 1
             if self.reservations.by_uid and not allocation:
                 names = [name for each in held.ranks for name in each.nodes]
-                self.reservations.vacated[uid] = before.holder if before else None, names
+                self.reservations.vacated[uid] = before.quota_queue if before else None, names
 
     def _tally(self, workload: Workload, sign: int) -> None:
         state = workload.status.state
-        if not state.finished and (branch := accounts.line_of(workload, self.tree)):
-            for each in branch.path:
+        if not state.finished and (queue := accounts.queue_of(workload, self.tree)):
+            for each in queue.path:
                 if state is WorkloadState.PENDING:
                     each.pending += sign
                 else:
                     each.admitted += sign
-            if branch.holder and branch.holder.sliced:
-                path = branch.path[: branch.path.index(branch.holder) + 1]
+            if queue.quota_queue and queue.quota_queue.has_budgets:
+                path = queue.path[: queue.path.index(queue.quota_queue) + 1]
                 accounts.tally_demand(workload, path, sign, self.windows)
                 for each in path:
                     self.demand_changed[each] = None
 
     def _file(self, workload: Workload) -> Workload:
         uid, status = workload.spec.uid, workload.status
-        queue, priority, found = self.filer.file(workload)
-        if workload.spec.namespace_quotas and isinstance(found, Bucket):
-            found = self.namespace_quotas.wait_of(workload, ticket_for(workload, priority)) or found
+        queue, priority, found = self.classifier.file(workload)
+        if workload.spec.namespace_quotas and isinstance(found, EquivalenceClass):
+            found = self.namespace_quotas.wait_of(workload, order_key_for(workload, priority)) or found
         if isinstance(found, Wait):
             wait: Wait | None = found
         else:
-            self.backlog.add(found, ticket_for(workload, priority))
-            if found.tickets[0].uid == uid and len(found.tickets) > 1:
-                self.stirred |= dict.fromkeys(lane.holder for lane in found.lanes)
+            self.backlog.add(found, order_key_for(workload, priority))
+            if found.members[0].uid == uid and len(found.members) > 1:
+                self.stirred |= dict.fromkeys(entry.quota_queue for entry in found.entries)
             wait = found.wait or (status.wait if status.wait and status.wait.cause.is_transient else None)
             if wait is None:
-                found.untold[uid] = None
+                found.unexplained[uid] = None
                 self.backlog.ask_again(found)
         return replace(workload, status=replace(status, queue=queue, priority=priority, wait=wait))

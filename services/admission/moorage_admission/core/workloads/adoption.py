@@ -10,8 +10,8 @@ from moorage.model.validation import check_levels, check_levels_known, check_tex
 from moorage.model.value import replace
 from moorage.model.workload import Assignment, Funding, Loss, Stop, StopCause, WaitCause, Workload, WorkloadSpec
 from moorage.model.workload import WorkloadState as S
-from moorage.store.queue_tree import Branch
-from moorage_admission.core.queue.flavors import Option
+from moorage.store.queue_tree import QueueNode
+from moorage_admission.core.queue.flavors import FlavorOption
 from moorage_admission.core.state.state import State
 from moorage_admission.core.workloads import lifecycle
 from moorage_admission.core.workloads.repairs import NOT_READY_MS
@@ -30,7 +30,7 @@ def _retire(state: State, workload: Workload) -> None:
     lifecycle.release(state, lifecycle.changed(workload, stop=why), state.now_ms, estimated=True, unstarted=True)
 
 
-def _matches(state: State, option: Option, seen: Observation) -> bool:
+def _matches(state: State, option: FlavorOption, seen: Observation) -> bool:
     if seen.flavors:
         return all(flavor in seen.flavors for each in option.assignments for flavor in each.flavors.values())
     nodes = state.fleet.nodes
@@ -41,10 +41,14 @@ def _matches(state: State, option: Option, seen: Observation) -> bool:
     )
 
 
-def way_in(state: State, spec: WorkloadSpec, seen: Observation) -> tuple[Branch, Branch, Option] | None:
+def candidacy(state: State, spec: WorkloadSpec, seen: Observation) -> tuple[QueueNode, QueueNode, FlavorOption] | None:
     """Its queue, the one whose quota it uses, and the flavors that it has."""
-    ways = ((branch, holder, each) for branch, holder, options in state.filer.ways_in(spec) for each in options)
-    return next((way for way in ways if _matches(state, way[2], seen)), None)
+    strategies = (
+        (queue, quota_queue, each)
+        for queue, quota_queue, options in state.classifier.candidacies(spec)
+        for each in options
+    )
+    return next((strategy for strategy in strategies if _matches(state, strategy[2], seen)), None)
 
 
 def _levels(state: State, spec: WorkloadSpec) -> tuple[str, ...]:
@@ -63,16 +67,18 @@ def _levels(state: State, spec: WorkloadSpec) -> tuple[str, ...]:
 def _in_its_queue(state: State, workload: Workload, seen: Observation) -> Workload:
     """With the flavors that its nodes have. If no queue of its own has them, it counts against its nodes alone."""
     spec, status = workload.spec, workload.status
-    if way := way_in(state, spec, seen):
-        branch, holder, option = way
-        funding = Funding.FUNDED if branch.funded else Funding.UNFUNDED if holder.sliced else Funding.UNSPECIFIED
-        protection_ms = 0 if funding is Funding.UNFUNDED else branch.contract.protection_ms(spec)
+    if strategy := candidacy(state, spec, seen):
+        queue, quota_queue, option = strategy
+        funding = (
+            Funding.FUNDED if queue.funded else Funding.UNFUNDED if quota_queue.has_budgets else Funding.UNSPECIFIED
+        )
+        protection_ms = 0 if funding is Funding.UNFUNDED else queue.run_terms.protection_ms(spec)
         return lifecycle.changed(
             workload,
             assignments=option.assignments,
             levels=option.gang.levels,
-            queue=branch.name,
-            quota_queue=holder.name,
+            queue=queue.name,
+            quota_queue=quota_queue.name,
             funding=funding,
             protected_until_ms=protection_ms and state.now_ms + protection_ms,
         )
@@ -127,11 +133,13 @@ def _make_room(state: State, uid: str) -> None:
     fleet, workload = state.fleet, state.workloads[uid]
     for pod_set, assignment in zip(workload.spec.pod_sets, workload.status.assignments, strict=False):
         for name in sorted(set(assignment.nodes) & fleet.nodes.keys()):
-            tenants = [state.workloads[each] for each in sorted(fleet.tenants[name]) if each in state.workloads]
-            there = {each.spec.uid for each in tenants if each.status.state is not S.CLAIMED}
-            suspects = (each for each in tenants if each.spec.uid != uid and each.spec.uid in there)
+            allocations_on = [
+                state.workloads[each] for each in sorted(fleet.allocations_on[name]) if each in state.workloads
+            ]
+            there = {each.spec.uid for each in allocations_on if each.status.state is not S.CLAIMED}
+            suspects = (each for each in allocations_on if each.spec.uid != uid and each.spec.uid in there)
             for other in sorted(suspects, key=lambda each: each.status.state is not S.STOPPING):
-                with fleet.without(fleet.tenants[name] - there):
+                with fleet.without(fleet.allocations_on[name] - there):
                     fits = all(fleet.used[name][r] <= fleet.nodes[name].capacity(r) for r in pod_set.footprint())
                 if not fits and not (other.status.state is S.RUNNING and other.spec.source):
                     _retire(state, other)

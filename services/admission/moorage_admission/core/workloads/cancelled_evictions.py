@@ -17,11 +17,11 @@ _REVOCABLE = (*_FOR_ANOTHER, StopCause.DRAINED, StopCause.MAINTENANCE)
 
 def set_budget(state: State, name: str, allowed: int | None) -> None:
     """None removes it."""
-    disruptions = state.disruptions
-    if not disruptions.allow(name, allowed):
+    disruption_budgets = state.disruption_budgets
+    if not disruption_budgets.allow(name, allowed):
         return
-    state.changes += disruptions.covers(name)
-    for workload in [state.workloads[uid] for uid in disruptions.spared]:
+    state.changes += disruption_budgets.covers(name)
+    for workload in [state.workloads[uid] for uid in disruption_budgets.spared]:
         if name in workload.spec.disruption_budgets:
             state.put(lifecycle.changed(workload, spared_until_ms=0))
 

@@ -4,7 +4,7 @@ A call only has the question put again to the code that raised it, so what is no
 """
 
 from moorage.model.workload import Workload
-from moorage_admission.core.state.brakes import Turn
+from moorage_admission.core.state.brakes import DeferredEviction
 from moorage_admission.core.state.state import State
 from moorage_admission.core.workloads import evictions
 
@@ -18,48 +18,50 @@ def is_due_to_stop(state: State, workload: Workload) -> bool:
         return False
     deadline = state.deadline_of(workload)
     return bool(
-        (account and account.branch.draining)
+        (account and account.queue.draining)
         or (deadline and deadline[0] <= state.now_ms)
         or 0 < status.idle_evict_at_ms <= state.now_ms
     )
 
 
-class Turns:
+class DeferredEvictions:
     def __init__(self, state: State) -> None:
         self._state = state
         self._drains_unseen = state.brakes.on_evictions
         self.wake_at_ms: int | None = None
 
-    def _stands(self, uid: str, turn: Turn) -> bool:
+    def _stands(self, uid: str, turn: DeferredEviction) -> bool:
         state = self._state
         if 0 < turn.called_until_ms <= state.now_ms:
             return False
         if not turn.attempt:
-            return state.backlog.bucket_of(uid) is not None
+            return state.backlog.class_of(uid) is not None
         workload = state.workloads.get(uid)
         return bool(workload and workload.status.attempt == turn.attempt and is_due_to_stop(state, workload))
 
-    def _ask_again(self, uid: str, turn: Turn) -> None:
+    def _ask_again(self, uid: str, turn: DeferredEviction) -> None:
         state, backlog = self._state, self._state.backlog
         if turn.attempt:
             if uid in state.workloads:
                 state.deadlines.set(uid, state.deadline_of(state.workloads[uid]))
             return
         state.changes += 1
-        state.disruptions.loosenings += 1
-        for bucket in (turn.bucket, backlog.bucket_of(uid)):
-            for lane in bucket.lanes if bucket and backlog.buckets.get(bucket.key) is bucket else ():
-                lane.refused.clear()
-                backlog.wake(lane)
+        state.disruption_budgets.loosenings += 1
+        for equivalents in (turn.equivalents, backlog.class_of(uid)):
+            for entry in (
+                equivalents.entries if equivalents and backlog.classes.get(equivalents.key) is equivalents else ()
+            ):
+                entry.refused.clear()
+                backlog.wake(entry)
 
-    def _call(self, uid: str, turn: Turn) -> None:
+    def _call(self, uid: str, turn: DeferredEviction) -> None:
         state = self._state
         patience_ms = _IDLE_CALL_MS if state.workloads[uid].status.idle_evict_at_ms else _CALL_MS
         state.brakes.line[uid] = turn._replace(called_until_ms=state.now_ms + patience_ms)
         self._ask_again(uid, turn)
         evictions.stop_for_drained_queue(state, uid)
 
-    def _front(self) -> list[tuple[str, Turn]]:
+    def _front(self) -> list[tuple[str, DeferredEviction]]:
         """Those for which the cap has room. It drops the ones among them that no longer stand."""
         state, brakes = self._state, self._state.brakes
         front, gone, ahead = [], [], 0

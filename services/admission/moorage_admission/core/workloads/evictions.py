@@ -2,7 +2,7 @@
 
 from moorage.model.placement import Plan
 from moorage.model.workload import StopCause, Wait, WaitCause, Workload, WorkloadState
-from moorage_admission.core.state.brakes import Turn
+from moorage_admission.core.state.brakes import DeferredEviction
 from moorage_admission.core.state.state import State
 from moorage_admission.core.workloads import lifecycle
 
@@ -21,7 +21,7 @@ def permit(state: State, workload: Workload, cause: StopCause, message: str) -> 
     if brakes.lets_go(uid, status.attempt, _gpus(workload), state.now_ms):
         brakes.let_go(uid, _gpus(workload), state.now_ms)
         return True
-    if brakes.hold(uid, Turn(status.attempt, _gpus(workload))):
+    if brakes.hold(uid, DeferredEviction(status.attempt, _gpus(workload))):
         state.log(workload, "DEFERRED", cause.name, f"{message} It runs on for now, as {brakes.obstacle}.")
     return False
 
@@ -34,8 +34,8 @@ def stop(state: State, workload: Workload, cause: StopCause, message: str) -> bo
 
 
 def stop_for_drained_queue(state: State, uid: str) -> None:
-    if (account := state.accounts.get(uid)) and not account.leaving and account.branch.draining:
-        stop(state, state.workloads[uid], StopCause.DRAINED, f"{account.branch.name} is being drained.")
+    if (account := state.accounts.get(uid)) and not account.leaving and account.queue.draining:
+        stop(state, state.workloads[uid], StopCause.DRAINED, f"{account.queue.name} is being drained.")
 
 
 def _gpus_of_victims(state: State, plan: Plan) -> int | None:
@@ -45,12 +45,12 @@ def _gpus_of_victims(state: State, plan: Plan) -> int | None:
     return sum(gpus) if gpus else None
 
 
-def would_hold(state: State, plan: Plan) -> bool:
+def would_defer(state: State, plan: Plan) -> bool:
     gpus = _gpus_of_victims(state, plan) if state.brakes.on_evictions else None
     return gpus is not None and not state.brakes.lets_go("", 0, gpus, state.now_ms)
 
 
-def hold_plan(state: State, uid: str, plan: Plan) -> Wait | None:
+def defer_plan(state: State, uid: str, plan: Plan) -> Wait | None:
     """Why the plan must wait. With None its victims have been counted against the cap, so carry it out."""
     brakes = state.brakes
     gpus = _gpus_of_victims(state, plan) if brakes.on_evictions else None
@@ -60,5 +60,5 @@ def hold_plan(state: State, uid: str, plan: Plan) -> Wait | None:
         brakes.let_go(uid, gpus, state.now_ms)
         return None
     if not brakes.evictions_paused:
-        brakes.hold(uid, Turn(0, gpus, state.backlog.bucket_of(uid)))
+        brakes.hold(uid, DeferredEviction(0, gpus, state.backlog.class_of(uid)))
     return Wait(WaitCause.PAUSED, f"It would evict other work, and {brakes.obstacle}.")

@@ -15,7 +15,9 @@ GAP_MS = 15_000
 def _gpus_on_nodes(workload: Workload) -> dict[str, int]:
     pairs = zip(workload.spec.pod_sets, workload.status.assignments, strict=True)
     held = totals((pod_set, len(each.nodes) - each.nodes.count(""), each.flavors) for pod_set, each in pairs)
-    return {slot.flavor: amount for slot, amount in held.items() if slot.resource == GPU}
+    return {
+        flavor_resource.flavor: amount for flavor_resource, amount in held.items() if flavor_resource.resource == GPU
+    }
 
 
 def measure(state: State, workload: Workload, busy: float, from_ms: int, to_ms: int) -> None:
@@ -34,8 +36,8 @@ def measure(state: State, workload: Workload, busy: float, from_ms: int, to_ms: 
         )
     if status.state is WorkloadState.STOPPING:
         return
-    contract = state.contract_of(workload)
-    if not contract.idle_after_ms or busy >= contract.idle_below:
+    run_terms = state.terms_of(workload)
+    if not run_terms.idle_after_ms or busy >= run_terms.idle_below:
         _reset(state, workload, 0)
         return
     if not status.idle_since_ms or from_ms - before_ms > GAP_MS:
@@ -51,15 +53,15 @@ def _reset(state: State, workload: Workload, idle_since_ms: int) -> None:
 
 
 def _stay_idle(state: State, workload: Workload, until_ms: int) -> None:
-    status, contract = workload.status, state.contract_of(workload)
+    status, run_terms = workload.status, state.terms_of(workload)
     idle_ms = until_ms - status.idle_since_ms
-    if idle_ms < contract.idle_after_ms:
+    if idle_ms < run_terms.idle_after_ms:
         return
     idle_for = shown_duration(idle_ms - idle_ms % 1000 or idle_ms)
     if not status.idle_evict_at_ms:
-        then = f"It is evicted if they stay idle for {shown_duration(contract.idle_grace_ms)} more."
+        then = f"It is evicted if they stay idle for {shown_duration(run_terms.idle_grace_ms)} more."
         state.log(workload, "IDLE", message=f"Its GPUs have been idle for {idle_for}. {then}")
-        state.put(lifecycle.changed(workload, idle_evict_at_ms=state.now_ms + contract.idle_grace_ms))
+        state.put(lifecycle.changed(workload, idle_evict_at_ms=state.now_ms + run_terms.idle_grace_ms))
     elif until_ms >= status.idle_evict_at_ms:
         message = f"Its GPUs were idle for {idle_for}."
         evictions.stop(state, lifecycle.changed(workload, held=True, held_for=message), StopCause.IDLE, message)

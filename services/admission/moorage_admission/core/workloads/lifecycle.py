@@ -9,8 +9,8 @@ from moorage.model.workload import WorkloadState as S
 from moorage.store import overload
 from moorage.store.store import changed as changed
 from moorage_admission.core.cluster.allocations import intervals_of
-from moorage_admission.core.queue.backlog import Lane
-from moorage_admission.core.queue.flavors import Option
+from moorage_admission.core.queue.backlog import QueueEntry
+from moorage_admission.core.queue.flavors import FlavorOption
 from moorage_admission.core.state import deadlines
 from moorage_admission.core.state.state import State
 
@@ -75,7 +75,9 @@ def _protected_until(state: State, funding: Funding, protection_ms: int) -> int:
     return state.now_ms + protection_ms if protection_ms and funding is not Funding.UNFUNDED else 0
 
 
-def assigned(state: State, workload: Workload, lane: Lane, option: Option, plan: Plan, funding: Funding) -> Workload:
+def assigned(
+    state: State, workload: Workload, entry: QueueEntry, option: FlavorOption, plan: Plan, funding: Funding
+) -> Workload:
     """The workload with a plan's nodes, or with none if they are to be ordered, ready to be claimed or admitted."""
     pairs = () if option.order else zip(option.assignments, plan.ranks, strict=True)
     terms = workload.status.reservation
@@ -85,11 +87,11 @@ def assigned(state: State, workload: Workload, lane: Lane, option: Option, plan:
         workload,
         assignments=tuple(replace(assignment, nodes=ranks.nodes) for assignment, ranks in pairs) or option.assignments,
         levels=option.gang.levels,
-        queue=lane.branch.name,
-        quota_queue=lane.holder.name,
+        queue=entry.queue.name,
+        quota_queue=entry.quota_queue.name,
         admitted_at_ms=state.now_ms,
         funding=funding,
-        protected_until_ms=max(at_least_ms, _protected_until(state, funding, lane.protection_ms)),
+        protected_until_ms=max(at_least_ms, _protected_until(state, funding, entry.protection_ms)),
         reservation=None,
     )
 
@@ -154,7 +156,7 @@ def follow_stop(state: State, workload: Workload, cause: StopCause, message: str
         return
     has_pods = status.state in (S.ADMITTED, S.RUNNING)
     warned = has_pods and cause in _EVICTIONS and (spec.once or not at_once)
-    notice_ms = state.contract_of(workload).notice_for(spec) if warned else 0
+    notice_ms = state.terms_of(workload).notice_for(spec) if warned else 0
     why = Stop(cause, message, state.now_ms, by, leave_at_ms=state.now_ms + notice_ms if notice_ms else 0)
     workload = changed(workload, stop=why, preemptions=status.preemptions + (has_pods and cause is StopCause.PREEMPTED))
     if has_pods and (spec.source or notice_ms):

@@ -6,7 +6,7 @@ from moorage.model.value import replace
 from moorage.model.workload import Funding, WorkloadState
 from moorage_admission.core.accounting import quota
 from moorage_admission.core.accounting.accounts import move_id
-from moorage_admission.core.checks.plan_check import flaw_in
+from moorage_admission.core.checks.plan_check import violation_in
 from moorage_admission.core.cluster.allocations import flavored, held_by, under_quota
 from moorage_admission.core.state.state import State
 from moorage_admission.core.workloads import lifecycle
@@ -29,21 +29,21 @@ def settle(state: State) -> None:
     """A run that has stopped starts in its new place, waits for others to leave that, or goes back in line."""
     for uid in list(state.movers):
         workload = state.workloads[uid]
-        status, line = workload.status, state.tree.get(workload.status.queue)
+        status, leaf = workload.status, state.tree.get(workload.status.queue)
         moved = lifecycle.changed(workload, assignments=status.moving_to, moving_to=())
         plan = Plan(tuple(Ranks(each.nodes) for each in status.moving_to))
         gang = GangRequest(tuple(map(flavored, workload.spec.pod_sets, status.moving_to)), status.levels)
         with state.fleet.without([move_id(uid)]):
-            flaw = flaw_in(plan, gang, state.fleet)
+            violation = violation_in(plan, gang, state.fleet)
         kept_back = status.held or workload.spec.held or workload.spec.awaits
-        holder = line.holder if line and not line.inactive and not kept_back else None
-        if holder and not flaw and not any(quota.shortages(holder, under_quota(held_by(moved)))):
+        quota_queue = leaf.quota_queue if leaf and not leaf.inactive and not kept_back else None
+        if quota_queue and not violation and not any(quota.shortages(quota_queue, under_quota(held_by(moved)))):
             # It is a new run, and is promoted like any other when its turn comes.
-            lifecycle.admit(state, lifecycle.changed(moved, quota_queue=holder.name, funding=Funding.UNFUNDED))
+            lifecycle.admit(state, lifecycle.changed(moved, quota_queue=quota_queue.name, funding=Funding.UNFUNDED))
             continue
         neighbours = {
-            other for ranks in plan.ranks for name in ranks.nodes for other in state.fleet.tenants.get(name, ())
+            other for ranks in plan.ranks for name in ranks.nodes for other in state.fleet.allocations_on.get(name, ())
         }
         leaving = (state.workloads[other].status for other in neighbours if other in state.accounts)
-        if not (holder and any(each.state is WorkloadState.STOPPING for each in leaving)):
+        if not (quota_queue and any(each.state is WorkloadState.STOPPING for each in leaving)):
             state.put(lifecycle.changed(workload, moving_to=(), levels=(), wait=None))

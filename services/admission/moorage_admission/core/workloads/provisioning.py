@@ -84,7 +84,7 @@ def fail(state: State, workload: Workload, why: str) -> None:
     workload = lifecycle.changed(workload, setbacks=tuple(setbacks.values()))
     message = f"The order {made.name} failed. {why}".strip()
     spent = {flavor for flavor, each in setbacks.items() if each.exhausted}
-    options = state.filer.options_within_quota(workload.spec)
+    options = state.classifier.options_within_quota(workload.spec)
     if spent.intersection(made.flavors) and all(
         each.order and spent.intersection(each.order.flavors) for each in options
     ):

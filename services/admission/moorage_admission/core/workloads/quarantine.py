@@ -62,8 +62,8 @@ def _like_work_is_fine_elsewhere(state: State, failed: WorkloadSpec) -> bool:
 def _disinterested(state: State, name: str, failures: Sequence[NodeFailure]) -> list[NodeFailure]:
     """Leaves out the crashes of those with other work on the node, whom a quarantine would shield from preemptors."""
     failed = {each.uid for each in failures}
-    tenants = filter(None, map(state.workloads.get, state.fleet.tenants.get(name, set()) - failed))
-    running = [each.spec for each in tenants if each.status.state is WorkloadState.RUNNING and each.spec.gpus]
+    allocations_on = filter(None, map(state.workloads.get, state.fleet.allocations_on.get(name, set()) - failed))
+    running = [each.spec for each in allocations_on if each.status.state is WorkloadState.RUNNING and each.spec.gpus]
     submitters, namespaces = set(map(submitter_of, running)), {each.namespace for each in running}
     return [
         each
@@ -108,7 +108,7 @@ def _begin(state: State, name: str, record: NodeHealth) -> None:
     state.set_health(name, NodeHealth(failures, until_ms, record.quarantines + 1, why))
     message = f"It takes no new pods for {shown_duration(length_ms)}. {why}"
     state.journal.history.append(history.about_node(state.now_ms, name, QUARANTINED, message, uids))
-    _set_avoidance(state, name, state.fleet.tenants.get(name, ()), until_ms)
+    _set_avoidance(state, name, state.fleet.allocations_on.get(name, ()), until_ms)
 
 
 def _end(state: State, name: str, record: NodeHealth, message: str) -> None:
@@ -116,7 +116,7 @@ def _end(state: State, name: str, record: NodeHealth, message: str) -> None:
     before = state.health.records[name]
     state.set_health(name, record)
     state.journal.history.append(history.about_node(state.now_ms, name, UNQUARANTINED, message))
-    _set_avoidance(state, name, (*state.fleet.tenants.get(name, ()), *(each.uid for each in before.failures)), 0)
+    _set_avoidance(state, name, (*state.fleet.allocations_on.get(name, ()), *(each.uid for each in before.failures)), 0)
 
 
 def _reconsider(state: State, name: str, failures: tuple[NodeFailure, ...]) -> None:

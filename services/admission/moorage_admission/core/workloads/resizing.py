@@ -6,7 +6,7 @@ from moorage.model.quantities import shown
 from moorage.model.value import Resources, replace
 from moorage.model.workload import Assignment, StopCause, Workload, WorkloadSpec, WorkloadState
 from moorage_admission.core.accounting import quota
-from moorage_admission.core.checks.plan_check import flaw_in
+from moorage_admission.core.checks.plan_check import violation_in
 from moorage_admission.core.cluster.allocations import flavored, held_by, under_quota
 from moorage_admission.core.state.state import State
 from moorage_admission.core.workloads import evictions, lifecycle
@@ -21,8 +21,8 @@ def _with_flavors_for(state: State, workload: Workload, pod_sets: tuple[PodSet, 
         in_flavor = all(new.node_labels.items() <= node.labels.items() for node in nodes)
         return in_flavor and old.flavors.items() <= new.flavors.items()
 
-    for branch, _, options in state.filer.ways_in(replace(workload.spec, pod_sets=pod_sets)):
-        for option in options if branch.name == status.queue else ():
+    for queue, _, options in state.classifier.candidacies(replace(workload.spec, pod_sets=pod_sets)):
+        for option in options if queue.name == status.queue else ():
             pairs = list(zip(status.assignments, option.assignments, strict=True))
             if all(keeps(old, new) for old, new in pairs):
                 assignments = tuple(replace(old, flavors=new.flavors) for old, new in pairs)
@@ -35,8 +35,12 @@ def _has_quota(state: State, before: Workload, after: Workload) -> bool:
     if account is None:
         return True
     had = under_quota(held_by(before))
-    more = {slot: n - had.get(slot, 0) for slot, n in under_quota(held_by(after)).items() if n > had.get(slot, 0)}
-    return not any(quota.shortages(account.holder, more))
+    more = {
+        flavor_resource: n - had.get(flavor_resource, 0)
+        for flavor_resource, n in under_quota(held_by(after)).items()
+        if n > had.get(flavor_resource, 0)
+    }
+    return not any(quota.shortages(account.quota_queue, more))
 
 
 def _has_room(state: State, workload: Workload) -> bool:
@@ -47,7 +51,9 @@ def _has_room(state: State, workload: Workload) -> bool:
         pod_sets.append(replace(flavored(pod_set, assignment), count=len(nodes), topology=TopologyRequest()))
         ranks.append(Ranks(nodes))
     with state.fleet.without([workload.spec.uid]):
-        return flaw_in(Plan(tuple(ranks)), GangRequest(tuple(pod_sets), workload.status.levels), state.fleet) is None
+        return (
+            violation_in(Plan(tuple(ranks)), GangRequest(tuple(pod_sets), workload.status.levels), state.fleet) is None
+        )
 
 
 def _outline(spec: WorkloadSpec) -> list[tuple[str, int, TopologyRequest]]:

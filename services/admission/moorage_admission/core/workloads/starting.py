@@ -5,31 +5,33 @@ from collections.abc import Iterable
 from moorage.model.placement import Plan
 from moorage.model.workload import Funding, StopCause, Wait, WaitCause, Workload, WorkloadState
 from moorage.store.store import title
-from moorage_admission.core.queue.backlog import Lane
-from moorage_admission.core.queue.flavors import Option
+from moorage_admission.core.queue.backlog import QueueEntry
+from moorage_admission.core.queue.flavors import FlavorOption
 from moorage_admission.core.state.state import State
 from moorage_admission.core.workloads import evictions, lifecycle, pod_failures, provisioning
 
 
-def is_turned_back(state: State, workload: Workload, option: Option, plan: Plan) -> bool:
+def is_turned_back(state: State, workload: Workload, option: FlavorOption, plan: Plan) -> bool:
     """Checks a sound plan against what is known of this one workload. If it fails, the workload is filed again."""
     if state.parks_for_namespace_quota(workload, [each.id for each in plan.victims]):
         return True
     return not option.order and pod_failures.keeps_off_closed_nodes(state, workload, option.gang, plan)
 
 
-def take(state: State, workload: Workload, lane: Lane, option: Option, plan: Plan, why: str, funding: Funding) -> None:
+def take(
+    state: State, workload: Workload, entry: QueueEntry, option: FlavorOption, plan: Plan, why: str, funding: Funding
+) -> None:
     """Gives the workload the plan's nodes: at once, or as a claim if victims have yet to leave them."""
     uid = workload.spec.uid
     for victim in (state.workloads[each.id] for each in plan.victims):
         if victim.status.state is not WorkloadState.STOPPING:
             cause, verb = (StopCause.MOVED, "moved") if victim.status.moving_to else (StopCause.PREEMPTED, "evicted")
-            message = f"It was {verb} for {title(workload)} of {lane.branch.name}, {why}."
+            message = f"It was {verb} for {title(workload)} of {entry.queue.name}, {why}."
             at_once = funding is Funding.FAST and victim.status.funding is Funding.UNFUNDED
             lifecycle.stop(state, victim, cause, message, uid, at_once)
     victims = tuple(each.id for each in plan.victims)
     leaving = tuple(each for each in victims if state.workloads[each].status.state.holds_nodes)
-    workload = lifecycle.assigned(state, workload, lane, option, plan, funding)
+    workload = lifecycle.assigned(state, workload, entry, option, plan, funding)
     if option.order:
         provisioning.order(state, workload, option.order, leaving)
         return
@@ -45,7 +47,7 @@ def take(state: State, workload: Workload, lane: Lane, option: Option, plan: Pla
 
 
 def on_nodes(state: State, names: Iterable[str]) -> set[str]:
-    return {uid for name in names for uid in state.fleet.tenants.get(name, ()) if uid in state.claims}
+    return {uid for name in names for uid in state.fleet.allocations_on.get(name, ()) if uid in state.claims}
 
 
 def _trouble(state: State, workload: Workload) -> str | None:
@@ -66,11 +68,11 @@ def _trouble(state: State, workload: Workload) -> str | None:
 
 def settle(state: State) -> None:
     """Admits the claims whose victims have all gone."""
-    while state.claims.ripe:
-        workload = state.workloads[next(iter(state.claims.ripe))]
+    while state.claims.unblocked:
+        workload = state.workloads[next(iter(state.claims.unblocked))]
         if workload.status.provisioning:
             # It has yet to be given nodes.
-            del state.claims.ripe[workload.spec.uid]
+            del state.claims.unblocked[workload.spec.uid]
         elif trouble := _trouble(state, workload):
             lifecycle.stop(state, workload, StopCause.CLAIM_LOST, trouble)
         else:
@@ -84,11 +86,11 @@ def abandon_those_on(state: State, victim: Workload, why: str) -> None:
 
 def reconfigure(state: State) -> None:
     """Puts changed configuration into effect. A queue on hold gives up its claims, and one that drains everything."""
-    if not state.settle_config() or not any(queue.stop_policy for queue in state.catalog.queues.values()):
+    if not state.settle_config() or not any(each.stop_policy for each in state.catalog.queues.values()):
         return
     for uid, account in list(state.accounts.items()):
-        workload, branch = state.workloads[uid], account.branch
-        on_hold = any(each.queue.stop_policy for each in branch.path)
-        if not account.leaving and (branch.draining or (on_hold and uid in state.claims)):
-            message = f"{branch.name} is being drained." if branch.draining else f"{branch.name} was put on hold."
+        workload, queue = state.workloads[uid], account.queue
+        on_hold = any(each.config.stop_policy for each in queue.path)
+        if not account.leaving and (queue.draining or (on_hold and uid in state.claims)):
+            message = f"{queue.name} is being drained." if queue.draining else f"{queue.name} was put on hold."
             evictions.stop(state, workload, StopCause.DRAINED, message)

@@ -65,7 +65,7 @@ def _update(state: State, workload: Workload, spec: WorkloadSpec) -> None:
     if reshaped:
         workload = lifecycle.changed(workload, next_spec=spec)
     else:
-        priority = state.filer.priority_of(spec)
+        priority = state.classifier.priority_of(spec)
         workload = lifecycle.changed(
             workload, next_spec=None, priority=status.priority if priority is None else priority
         )

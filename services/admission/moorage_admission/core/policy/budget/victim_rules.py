@@ -8,10 +8,10 @@ from math import inf
 from moorage.model.config import Sharing
 from moorage.model.fleet import GPU
 from moorage.model.placement import VictimRule
-from moorage.store.queue_tree import Branch, Grip
-from moorage_admission.core.accounting.accounts import LEAVING, grip_group
-from moorage_admission.core.queue.backlog import Lane
-from moorage_admission.core.queue.flavors import Option
+from moorage.store.queue_tree import Preemptibility, QueueNode
+from moorage_admission.core.accounting.accounts import LEAVING, budget_group_name
+from moorage_admission.core.queue.backlog import QueueEntry
+from moorage_admission.core.queue.flavors import FlavorOption
 from moorage_admission.core.state.state import State
 
 UNFUNDED_TIER, FUNDED_TIER = 1, 2
@@ -19,93 +19,100 @@ UNFUNDED_TIER, FUNDED_TIER = 1, 2
 MARGIN = 1.05
 
 
-class Barred:
+class ExcludedCapacity:
     """What lies on the nodes that a start may not use, and so does it no good."""
 
     def __init__(self, state: State, nodes: tuple[str, ...]) -> None:
         fleet = state.fleet
         self.free = sum([fleet.usable_gpus(name) for name in nodes])
-        self.gpus: dict[tuple[Branch, Grip], int] = {}
+        self.gpus: dict[tuple[QueueNode, Preemptibility], int] = {}
         on = set(nodes)
-        for uid in {uid for name in nodes for uid in fleet.tenants.get(name, ())}:
+        for uid in {uid for name in nodes for uid in fleet.allocations_on.get(name, ())}:
             account, held = state.accounts.get(uid), fleet.allocations[uid]
-            if account and account.grip:
+            if account and account.preemptibility:
                 pairs = zip(held.pod_sets, held.ranks, strict=True)
                 gpus = sum(each.requests.get(GPU, 0) * sum(map(on.__contains__, ranks.nodes)) for each, ranks in pairs)
-                for branch in account.branch.path:
-                    self.gpus[branch, account.grip] = self.gpus.get((branch, account.grip), 0) + gpus
+                for queue in account.queue.path:
+                    self.gpus[queue, account.preemptibility] = self.gpus.get((queue, account.preemptibility), 0) + gpus
 
 
-class Rights:
+class VictimRules:
     """Victim rules, and no fewer than the GPUs that they could free: now, and once all protection has ended."""
 
-    def __init__(self, state: State, holder: Branch, barred: Barred) -> None:
+    def __init__(self, state: State, quota_queue: QueueNode, barred: ExcludedCapacity) -> None:
         self._state, self._barred = state, barred
         self.rules: list[VictimRule] = []
-        self.gpus_now = self.gpus_later = state.fleet.free_gpus - barred.free + holder.gripped.get(Grip.LEAVING, 0)
+        self.gpus_now = self.gpus_later = (
+            state.fleet.free_gpus - barred.free + quota_queue.gpus_by_preemptibility.get(Preemptibility.LEAVING, 0)
+        )
 
-    def _count(self, branch: Branch, grip: Grip) -> int:
-        gpus = branch.gripped.get(grip, 0) - self._barred.gpus.get((branch, grip), 0)
+    def _count(self, queue: QueueNode, preemptibility: Preemptibility) -> int:
+        gpus = queue.gpus_by_preemptibility.get(preemptibility, 0) - self._barred.gpus.get((queue, preemptibility), 0)
         self.gpus_later += gpus
-        self.gpus_now += 0 if grip is Grip.PROTECTED else gpus
+        self.gpus_now += 0 if preemptibility is Preemptibility.PROTECTED else gpus
         return gpus
 
-    def add_unfunded(self, branch: Branch, single: bool = False, direct: bool = False) -> None:
-        if Grip.UNFUNDED in branch.gripped:
-            self._count(branch, Grip.UNFUNDED)
-            self.rules.append(VictimRule(grip_group(branch, False, single, direct), UNFUNDED_TIER))
+    def add_unfunded(self, queue: QueueNode, single: bool = False, direct: bool = False) -> None:
+        if Preemptibility.UNFUNDED in queue.gpus_by_preemptibility:
+            self._count(queue, Preemptibility.UNFUNDED)
+            self.rules.append(VictimRule(budget_group_name(queue, False, single, direct), UNFUNDED_TIER))
 
-    def add_funded(self, branch: Branch, single: bool = False) -> None:
-        if Grip.UNPROTECTED in branch.gripped or Grip.PROTECTED in branch.gripped:
-            self._count(branch, Grip.UNPROTECTED)
-            self._count(branch, Grip.PROTECTED)
-            self.rules.append(VictimRule(grip_group(branch, True, single), FUNDED_TIER))
+    def add_funded(self, queue: QueueNode, single: bool = False) -> None:
+        if (
+            Preemptibility.UNPROTECTED in queue.gpus_by_preemptibility
+            or Preemptibility.PROTECTED in queue.gpus_by_preemptibility
+        ):
+            self._count(queue, Preemptibility.UNPROTECTED)
+            self._count(queue, Preemptibility.PROTECTED)
+            self.rules.append(VictimRule(budget_group_name(queue, True, single), FUNDED_TIER))
 
     def add_one(self, uid: str) -> None:
         if (account := self._state.accounts.get(uid)) and not account.leaving:
             self.gpus_now += account.gpus
             self.gpus_later += account.gpus
-            self.rules.append(VictimRule(uid, UNFUNDED_TIER if account.grip is Grip.UNFUNDED else FUNDED_TIER))
+            self.rules.append(
+                VictimRule(uid, UNFUNDED_TIER if account.preemptibility is Preemptibility.UNFUNDED else FUNDED_TIER)
+            )
 
     def victims(self) -> tuple[VictimRule, ...]:
         return (VictimRule(LEAVING), *self.rules) if self.rules else ()
 
 
-def _levels(line: Branch) -> Iterator[tuple[Branch, Branch]]:
+def _levels(leaf: QueueNode) -> Iterator[tuple[QueueNode, QueueNode]]:
     """Each queue on the line's path that has a budget, with its parent."""
-    return ((child, parent) for child, parent in pairwise(line.path) if parent.sharing is Sharing.BUDGET)
+    return ((child, parent) for child, parent in pairwise(leaf.path) if parent.sharing is Sharing.BUDGET)
 
 
-def of_head(state: State, lane: Lane, option: Option, barred: Barred) -> Rights:
-    line, rights = lane.branch, Rights(state, lane.holder, barred)
-    older = bisect_right(line.unfunded, lane.bucket.tickets[0])
-    if line.unfunded and not older:
-        rights.add_unfunded(line, direct=True)
-    for ticket in line.unfunded[older:] if older else ():
-        rights.add_one(ticket.uid)
-    start_charge = state.windows.weighed(option.gpus_by_flavor) * line.contract.min_runtime_ms / 2
-    for mine, parent in _levels(line):
+def of_head(state: State, entry: QueueEntry, option: FlavorOption, barred: ExcludedCapacity) -> VictimRules:
+    leaf, rights = entry.queue, VictimRules(state, entry.quota_queue, barred)
+    older = bisect_right(leaf.unfunded, entry.equivalents.members[0])
+    if leaf.unfunded and not older:
+        rights.add_unfunded(leaf, direct=True)
+    for order_key in leaf.unfunded[older:] if older else ():
+        rights.add_one(order_key.uid)
+    start_charge = state.windows.weighed(option.gpus_by_flavor) * leaf.run_terms.min_runtime_ms / 2
+    for mine, parent in _levels(leaf):
         score = mine.score[0]
         clearly_above = (score + start_charge / mine.fraction) * MARGIN if mine.fraction else inf
         if parent.unfunded:
             rights.add_unfunded(parent, direct=True)
         for rival in parent.children:
-            if rival.gripped and rival.score[0] > score and rival.holder is lane.holder:
+            if rival.gpus_by_preemptibility and rival.score[0] > score and rival.quota_queue is entry.quota_queue:
                 rights.add_unfunded(rival)
                 if rival.score[0] > clearly_above:
                     rights.add_funded(rival)
     return rights
 
 
-def of_fast_lane(state: State, lane: Lane, barred: Barred) -> Rights:
-    holder, rights = lane.holder, Rights(state, lane.holder, barred)
-    rights.add_unfunded(holder, single=True)
-    rights.add_funded(lane.branch, single=True)
-    for mine, parent in _levels(lane.branch):
+def of_fast_lane(state: State, entry: QueueEntry, barred: ExcludedCapacity) -> VictimRules:
+    quota_queue, rights = entry.quota_queue, VictimRules(state, entry.quota_queue, barred)
+    rights.add_unfunded(quota_queue, single=True)
+    rights.add_funded(entry.queue, single=True)
+    for mine, parent in _levels(entry.queue):
         for rival in parent.children:
-            if rival.gripped and rival.score[0] > mine.score[0] and rival.holder is holder:
+            if rival.gpus_by_preemptibility and rival.score[0] > mine.score[0] and rival.quota_queue is quota_queue:
                 rights.add_funded(rival, single=True)
-    if holder.queue.reserve_gpus and Grip.UNFUNDED in holder.gripped:
+    if quota_queue.config.reserve_gpus and Preemptibility.UNFUNDED in quota_queue.gpus_by_preemptibility:
         # The reserve is there for this lane, so a wide run that fills it must give way, if last.
-        rights.rules.append(VictimRule(grip_group(holder, False, False), FUNDED_TIER + 1))
+        rights.rules.append(VictimRule(budget_group_name(quota_queue, False, False), FUNDED_TIER + 1))
     return rights

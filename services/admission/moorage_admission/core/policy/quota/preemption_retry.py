@@ -8,11 +8,11 @@ from collections.abc import Iterable, Iterator
 from operator import ge
 
 from moorage.model.config import Reach
-from moorage.store.queue_tree import Branch, Demand
-from moorage_admission.core.planning.exclusions import fenced
-from moorage_admission.core.planning.nominate import Refusals, behind
-from moorage_admission.core.policy.quota.preemption import ways_for
-from moorage_admission.core.queue.backlog import Lane
+from moorage.store.queue_tree import Demand, QueueNode
+from moorage_admission.core.planning.exclusions import with_exclusions
+from moorage_admission.core.planning.nominate import RefusalCache, behind
+from moorage_admission.core.policy.quota.preemption import preemption_strategies
+from moorage_admission.core.queue.backlog import QueueEntry
 from moorage_admission.core.state.state import State
 
 # Each is about fifty times what the look takes, for a lane that quota rules out and for one that goes to placement.
@@ -22,8 +22,8 @@ _PAUSE_MS_PER_SOLVE = 50
 _FREE_MS = 400
 
 
-def _most_rights_first(lane: Lane) -> tuple[int, int]:
-    return lane.bucket.tickets[0].minus_priority, lane.options[0].gpus
+def _most_rights_first(entry: QueueEntry) -> tuple[int, int]:
+    return entry.equivalents.members[0].minus_priority, entry.options[0].gpus
 
 
 def _asks_as_much(demand: Demand, others: list[Demand]) -> bool:
@@ -33,8 +33,8 @@ def _asks_as_much(demand: Demand, others: list[Demand]) -> bool:
     return False
 
 
-class SecondLooks:
-    def __init__(self, state: State, refusals: Refusals) -> None:
+class PreemptionRetry:
+    def __init__(self, state: State, refusals: RefusalCache) -> None:
         self._state, self._refusals = state, refusals
         self._changes = 0
         self._not_before_ms = 0
@@ -42,44 +42,51 @@ class SecondLooks:
     @property
     def due_at_ms(self) -> int | None:
         state = self._state
-        return self._not_before_ms if state.changes != self._changes and state.backlog.hopeful else None
+        return self._not_before_ms if state.changes != self._changes and state.backlog.may_preempt else None
 
-    def _able(self, holder: Branch) -> Iterator[Lane]:
+    def _able(self, quota_queue: QueueNode) -> Iterator[QueueEntry]:
         """Where quota rules out every eviction, it does so for a lower priority and a larger demand too."""
         state, hopeless = self._state, list[Demand]()
-        goes_by_age = holder.queue.preemption.within is Reach.LOWER_OR_NEWER
-        for lane in sorted(state.backlog.hopeful.get(holder, ()), key=_most_rights_first):
-            for plain in lane.options:
+        goes_by_age = quota_queue.config.preemption.within is Reach.LOWER_OR_NEWER
+        for entry in sorted(state.backlog.may_preempt.get(quota_queue, ()), key=_most_rights_first):
+            for plain in entry.options:
                 if _asks_as_much(plain.demand, hopeless):
                     continue
-                ways = [(way, option) for option in fenced(state, lane, plain) for way in ways_for(state, lane, option)]
-                if not (ways or goes_by_age or lane.bucket.evicted_before):
+                strategies = [
+                    (strategy, option)
+                    for option in with_exclusions(state, entry, plain)
+                    for strategy in preemption_strategies(state, entry, option)
+                ]
+                if not (strategies or goes_by_age or entry.equivalents.evicted_before):
                     hopeless.append(plain.demand)
-                if any(way.key not in lane.refused and self._refusals.allows_eviction(option) for way, option in ways):
-                    yield lane
+                if any(
+                    strategy.key not in entry.refused and self._refusals.allows_eviction(option)
+                    for strategy, option in strategies
+                ):
+                    yield entry
                     break
 
-    def _wake(self, holders: Iterable[Branch]) -> int:
+    def _wake(self, quota_queues: Iterable[QueueNode]) -> int:
         state = self._state
         able = [
-            lane
-            for holder in holders
-            for lane in self._able(holder)
-            if not behind(state, holder, lane.bucket.tickets[0])
+            entry
+            for quota_queue in quota_queues
+            for entry in self._able(quota_queue)
+            if not behind(state, quota_queue, entry.equivalents.members[0])
         ]
-        for lane in able:
-            state.backlog.wake(lane)
+        for entry in able:
+            state.backlog.wake(entry)
         return len(able)
 
     def take(self) -> None:
         state = self._state
-        hopeful, stirred, state.stirred = state.backlog.hopeful, state.stirred, {}
+        may_preempt, stirred, state.stirred = state.backlog.may_preempt, state.stirred, {}
         if self.due_at_ms is None or state.now_ms < self._not_before_ms:
             self._wake(stirred)
             return
         self._changes = state.changes
-        lanes = [lane for lanes in hopeful.values() for lane in lanes]
-        for lane in lanes:
-            lane.refused.clear()
-        pause_ms = len(lanes) * _PAUSE_MS_PER_LANE + self._wake(hopeful) * _PAUSE_MS_PER_SOLVE
+        entries = [entry for entries in may_preempt.values() for entry in entries]
+        for entry in entries:
+            entry.refused.clear()
+        pause_ms = len(entries) * _PAUSE_MS_PER_LANE + self._wake(may_preempt) * _PAUSE_MS_PER_SOLVE
         self._not_before_ms = state.now_ms + max(0, pause_ms - _FREE_MS)

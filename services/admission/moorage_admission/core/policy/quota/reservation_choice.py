@@ -9,14 +9,14 @@ from typing import NamedTuple
 from moorage.model.config import NEVER
 from moorage.model.placement import Answer
 from moorage.model.value import replace
-from moorage.store.queue_tree import Branch, Ticket
+from moorage.store.queue_tree import OrderKey, QueueNode
 from moorage_admission.core.accounting import quota
 from moorage_admission.core.planning import reserving
-from moorage_admission.core.planning.nominate import Refusals, can_ever_start
-from moorage_admission.core.planning.placement_request import Errand
-from moorage_admission.core.policy.quota.preemption import ways_for
-from moorage_admission.core.queue.backlog import Lane
-from moorage_admission.core.queue.flavors import Option
+from moorage_admission.core.planning.nominate import RefusalCache, can_ever_start
+from moorage_admission.core.planning.placement_request import PlacementRequest
+from moorage_admission.core.policy.quota.preemption import preemption_strategies
+from moorage_admission.core.queue.backlog import QueueEntry
+from moorage_admission.core.queue.flavors import FlavorOption
 from moorage_admission.core.state.reservations import borrows
 from moorage_admission.core.state.state import State
 
@@ -29,27 +29,27 @@ _FORECAST_EVERY_MS = 600_000
 class _Candidate(NamedTuple):
     # It has not waited long enough to bind any but lower priorities.
     young: bool
-    ticket: Ticket
-    lane: Lane
-    option: Option
+    order_key: OrderKey
+    entry: QueueEntry
+    option: FlavorOption
     # It is short of its own queue's quota, which holding nodes would not help.
     self_limited: bool
 
     @property
     def claim(self) -> tuple[bool, bool, int]:
-        return _claim(self.young, self.lane, self.option, self.ticket)
+        return _claim(self.young, self.entry, self.option, self.order_key)
 
     def turn(self) -> tuple[object, ...]:
-        return self.claim[:2], self.lane.holder.outer, self.ticket
+        return self.claim[:2], self.entry.quota_queue.cohort_order, self.order_key
 
 
-def _claim(young: bool, lane: Lane, option: Option, ticket: Ticket) -> tuple[bool, bool, int]:
+def _claim(young: bool, entry: QueueEntry, option: FlavorOption, order_key: OrderKey) -> tuple[bool, bool, int]:
     """The lower is the stronger. A borrower's hold would come to nothing while owners keep taking their quota back."""
-    return young, borrows(lane.holder, option.demand), ticket.minus_priority
+    return young, borrows(entry.quota_queue, option.demand), order_key.minus_priority
 
 
-class Elections:
-    def __init__(self, state: State, refusals: Refusals) -> None:
+class ReservationChoice:
+    def __init__(self, state: State, refusals: RefusalCache) -> None:
         self._state, self._refusals = state, refusals
         self._revision = -1
         self._lowest_priority = 0
@@ -67,62 +67,67 @@ class Elections:
         """Whether work of a lower priority than any before is about to be tried."""
         return min(self._state.backlog.priorities, default=self._lowest_priority) < self._lowest_priority
 
-    def is_first(self, lane: Lane) -> bool:
-        holder = lane.holder
-        return holder.reserves and not holder.sliced and self._state.backlog.everyone.first_of(holder)[1][2] is lane
+    def is_first(self, entry: QueueEntry) -> bool:
+        quota_queue = entry.quota_queue
+        return (
+            quota_queue.reserves
+            and not quota_queue.has_budgets
+            and self._state.backlog.everyone.first_of(quota_queue)[1][2] is entry
+        )
 
     def _later(self, at_ms: int) -> None:
         self._ripens_at_ms = min(at_ms, self._ripens_at_ms or at_ms)
 
-    def _in_order(self, holder: Branch) -> Iterator[Lane]:
-        lines = self._state.backlog.everyone.lines[holder].values()
+    def _in_order(self, quota_queue: QueueNode) -> Iterator[QueueEntry]:
+        lines = self._state.backlog.everyone.lines[quota_queue].values()
         return (
             head[2]
             for _, head in merge(*(zip(repeat(standing), heads) for standing, heads in lines))
-            if not head[2].bucket.on_trial
+            if not head[2].equivalents.on_trial
         )
 
-    def _first_of(self, holder: Branch) -> _Candidate | None:
+    def _first_of(self, quota_queue: QueueNode) -> _Candidate | None:
         """One that has reserved stays the candidate, until one of higher priority has waited long enough too."""
         state = self._state
-        own = state.reservations.by_holder.get(holder)
-        for lane in (own.lane,) if own and own.promised else self._in_order(holder):
-            ticket, after_ms = lane.bucket.tickets[0], lane.branch.contract.reserve_after_ms
+        own = state.reservations.by_quota_queue.get(quota_queue)
+        for entry in (own.entry,) if own and own.promised else self._in_order(quota_queue):
+            order_key, after_ms = entry.equivalents.members[0], entry.queue.run_terms.reserve_after_ms
             if own and state.now_ms >= own.aged_at_ms:
                 outranks = (
-                    ticket.minus_priority < own.ticket.minus_priority and state.now_ms >= ticket.queued_at_ms + after_ms
+                    order_key.minus_priority < own.order_key.minus_priority
+                    and state.now_ms >= order_key.queued_at_ms + after_ms
                 )
-                lane, ticket = (lane, ticket) if outranks else (own.lane, own.ticket)
-            option = next((each for each in lane.options if can_ever_start(lane, each, self._refusals)), None)
-            elsewhere = ticket.uid in state.reservations.by_uid and not (own and own.lane is lane)
-            if (option is None or elsewhere or after_ms == NEVER) and not holder.queue.strict_fifo:
+                entry, order_key = (entry, order_key) if outranks else (own.entry, own.order_key)
+            option = next((each for each in entry.options if can_ever_start(entry, each, self._refusals)), None)
+            elsewhere = order_key.uid in state.reservations.by_uid and not (own and own.entry is entry)
+            if (option is None or elsewhere or after_ms == NEVER) and not quota_queue.config.strict_fifo:
                 continue
             if option is None or elsewhere or after_ms == NEVER:
                 return None
-            if lane.wait is None or self._state.backlog.is_open(lane):
+            if entry.wait is None or self._state.backlog.is_open(entry):
                 # It has yet to be tried, and may simply start.
                 return None
-            young = state.now_ms < ticket.queued_at_ms + after_ms
+            young = state.now_ms < order_key.queued_at_ms + after_ms
             if young:
-                self._later(ticket.queued_at_ms + after_ms)
-            self_limited = any(each.branch is holder for each in quota.shortages(holder, option.demand))
-            return _Candidate(young, ticket, lane, option, self_limited)
+                self._later(order_key.queued_at_ms + after_ms)
+            self_limited = any(each.queue is quota_queue for each in quota.shortages(quota_queue, option.demand))
+            return _Candidate(young, order_key, entry, option, self_limited)
         return None
 
-    def next_errand(self) -> Errand | None:
+    def next_request(self) -> PlacementRequest | None:
         state = self._state
         due_at_ms = self.wake_at_ms()
         if due_at_ms is None or state.now_ms < due_at_ms:
             return None
         self._ripens_at_ms = None
-        holders = [each for each in state.backlog.everyone.lines if each.reserves and not each.sliced]
-        candidates = sorted(filter(None, map(self._first_of, holders)), key=_Candidate.turn)
-        self._not_before_ms = state.now_ms + max(0, len(holders) * _PAUSE_MS_PER_QUEUE - _FREE_MS)
-        errand = None
+        quota_queues = [each for each in state.backlog.everyone.lines if each.reserves and not each.has_budgets]
+        candidates = sorted(filter(None, map(self._first_of, quota_queues)), key=_Candidate.turn)
+        self._not_before_ms = state.now_ms + max(0, len(quota_queues) * _PAUSE_MS_PER_QUEUE - _FREE_MS)
+        asked = None
         for candidate in candidates:
-            errand = self._serve(candidate, may_ask=errand is None) or errand
-        if errand:
-            return errand
+            asked = self._serve(candidate, may_ask=asked is None) or asked
+        if asked:
+            return asked
         self._revision = state.revision
         self._lowest_priority = min(state.backlog.priorities, default=0)
         return None
@@ -130,46 +135,48 @@ class Elections:
     def _pool_is_taken(self, candidate: _Candidate) -> bool:
         state = self._state
         standing = state.reservations.in_pool(candidate.option.pool)
-        if not standing or standing.ticket.uid == candidate.ticket.uid:
+        if not standing or standing.order_key.uid == candidate.order_key.uid:
             return False
         young = state.now_ms < standing.aged_at_ms
-        return standing.promised or _claim(young, standing.lane, standing.option, standing.ticket) <= candidate.claim
+        return (
+            standing.promised or _claim(young, standing.entry, standing.option, standing.order_key) <= candidate.claim
+        )
 
-    def _serve(self, candidate: _Candidate, may_ask: bool) -> Errand | None:
-        state, (young, ticket, lane, option, self_limited) = self._state, candidate
-        standing = state.reservations.by_uid.get(ticket.uid)
-        if standing and (standing.promised or standing.lane is not lane):
+    def _serve(self, candidate: _Candidate, may_ask: bool) -> PlacementRequest | None:
+        state, (young, order_key, entry, option, self_limited) = self._state, candidate
+        standing = state.reservations.by_uid.get(order_key.uid)
+        if standing and (standing.promised or standing.entry is not entry):
             return None
-        if not lane.bucket.tickets or (young and min(state.backlog.priorities) >= -ticket.minus_priority):
+        if not entry.equivalents.members or (young and min(state.backlog.priorities) >= -order_key.minus_priority):
             return None
         taken = self._pool_is_taken(candidate)
         if standing and not (young or taken or self_limited):
             state.reservations.keep_from_borrowers(standing)
         may_forecast = may_ask and state.known_ends and not (taken or option.order)
-        if may_forecast and self._forecast_at_ms.get(ticket.uid, 0) <= state.now_ms:
-            return self._forecast_errand(lane, option)
-        if (rest_ms := state.reservations.resting.get(ticket.uid, 0)) > state.now_ms:
+        if may_forecast and self._forecast_at_ms.get(order_key.uid, 0) <= state.now_ms:
+            return self._forecast_request(entry, option)
+        if (rest_ms := state.reservations.cooldown_until_ms.get(order_key.uid, 0)) > state.now_ms:
             self._later(rest_ms)
         elif not (self_limited or option.order or taken or (standing and standing.terms.nodes)):
-            return reserving.hold_errand(state, lane, option) if may_ask else None
+            return reserving.untimed_reservation_request(state, entry, option) if may_ask else None
         elif (self_limited or (option.order and not taken)) and not standing:
-            reserving.keep_quota(state, lane, option)
+            reserving.keep_quota(state, entry, option)
         return None
 
-    def _forecast_errand(self, lane: Lane, option: Option) -> Errand:
+    def _forecast_request(self, entry: QueueEntry, option: FlavorOption) -> PlacementRequest:
         """Asks when it would fit, if the time limits run out and it evicts whom it may."""
-        state, uid = self._state, lane.bucket.tickets[0].uid
+        state, uid = self._state, entry.equivalents.members[0].uid
         if len(self._forecast_at_ms) > 10_000:
             self._forecast_at_ms.clear()
         self._forecast_at_ms[uid] = state.now_ms + _FORECAST_EVERY_MS
-        way = next(ways_for(state, lane, option), None)
-        request = way.request() if way else replace(option.gang, needs=reserving.quota_needs(lane, option))
+        strategy = next(preemption_strategies(state, entry, option), None)
+        request = strategy.request() if strategy else replace(option.gang, needs=reserving.quota_needs(entry, option))
         request = replace(request, held_nodes=reserving.others_nodes(state, option), forecast=True)
-        return Errand(request, partial(self._promise, lane, uid, option))
+        return PlacementRequest(request, partial(self._promise, entry, uid, option))
 
-    def _promise(self, lane: Lane, uid: str, option: Option, answer: Answer, state_moved: bool) -> None:
+    def _promise(self, entry: QueueEntry, uid: str, option: FlavorOption, answer: Answer, state_moved: bool) -> None:
         state = self._state
         if state_moved:
             self._forecast_at_ms[uid] = state.now_ms + 1_000
-        elif answer.refusal and answer.refusal.forecast and state.backlog.bucket_of(uid) is lane.bucket:
-            reserving.promise(state, state.workloads[uid], lane, option, answer.refusal.forecast)
+        elif answer.refusal and answer.refusal.forecast and state.backlog.class_of(uid) is entry.equivalents:
+            reserving.promise(state, state.workloads[uid], entry, option, answer.refusal.forecast)
