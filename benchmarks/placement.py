@@ -66,7 +66,7 @@ def _lost_gpu_hours(victims: list[Allocation]) -> float:
 
 
 def victims(traces: Path | None) -> Iterator[Figure]:
-    importlib.import_module("moorage_placement.core.victim_model")
+    importlib.import_module("moorage_placement.core.preemption.victim_model")
     nodes = fleets.nodes(1_280)
     domains = {
         IN_SUBBLOCK: {node.name: (node.labels[BLOCK], node.labels[SUBBLOCK]) for node in nodes},
@@ -100,7 +100,7 @@ def victims(traces: Path | None) -> Iterator[Figure]:
 
 
 def tangled(_: Path | None) -> Iterator[Figure]:
-    importlib.import_module("moorage_placement.core.victim_model")
+    importlib.import_module("moorage_placement.core.preemption.victim_model")
     running = {each.id: each for each in fleets.tangle(1_280, Random(1))}
     replica = Replica()
     replica.apply(FleetChange(1, fleets.nodes(1_280), allocations=tuple(running.values())))

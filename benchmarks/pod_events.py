@@ -23,13 +23,13 @@ from moorage.manifests import keys
 from moorage.model.fleet import BLOCK, GPU, Node
 from moorage.rpc.serving import tune_interpreter
 from moorage.v1.admission_pb2_grpc import AdmissionStub
-from moorage_k8s import stores
-from moorage_k8s.api import ApiError
-from moorage_k8s.cluster import Cluster
-from moorage_k8s.events import Events
-from moorage_k8s.session import Session
-from moorage_k8s.watches import Freshness
-from moorage_k8s.writes import Writer
+from moorage_k8s.cache import stores
+from moorage_k8s.cache.cluster import Cluster
+from moorage_k8s.client.api import ApiError
+from moorage_k8s.client.events import Events
+from moorage_k8s.client.informer import Freshness
+from moorage_k8s.reconciler.session import Session
+from moorage_k8s.reconciler.writes import Writer
 
 PODS_PER_JOB, EVENTS_AT_ONCE, PAGE = 100, 200, 500
 TICK_S = 0.05

@@ -20,11 +20,11 @@ import psutil
 
 from benchmarks.deployment import moorage
 from benchmarks.figures import Figure
-from moorage_k8s.api import PODS, connect
-from moorage_k8s.cluster import Cluster
-from moorage_k8s.events import Events
-from moorage_k8s.install import install
-from moorage_k8s.stores import PodStore
+from moorage_k8s.cache.cluster import Cluster
+from moorage_k8s.cache.stores import PodStore
+from moorage_k8s.client.api import PODS, connect
+from moorage_k8s.client.events import Events
+from moorage_k8s.install.install import install
 from moorage_sandbox.control_plane import ControlPlane
 from moorage_sandbox.nodes import gke_nodes
 from moorage_sandbox.postgres import Postgres

@@ -1,7 +1,7 @@
 import pytest
 
 from moorage.model.errors import MoorageError
-from moorage_cli.addresses import check_listen, dialable
+from moorage_cli.common.addresses import check_listen, dialable
 
 
 @pytest.mark.parametrize("address", ["127.0.0.1:0", "127.8.0.1:7400", "localhost:7400", "[::1]:65535"])

@@ -1,6 +1,6 @@
 from moorage.model.fleet import PodSet
 from moorage.model.workload import Workload, WorkloadSpec
-from moorage_cli.showcase.report import show_ranks
+from moorage_cli.demos.report import show_ranks
 from moorage_sandbox.nodes import gke_nodes
 
 

@@ -4,8 +4,8 @@ import pytest
 
 from moorage.model.errors import MoorageError
 from moorage.model.fleet import BLOCK, SUBBLOCK, Node
-from moorage_cli.drain import drains_of
-from moorage_cli.moments import argument, moment_ms
+from moorage_cli.common.moments import argument, moment_ms
+from moorage_cli.fleet.drain import drains_of
 
 NODES = [Node(f"{b}{s}", {BLOCK: b, SUBBLOCK: s}) for b, s in (("b1", "s1"), ("b2", "s1"), ("b2", "s2"))]
 

@@ -15,8 +15,8 @@ from moorage.model.workload import (
     WorkloadState,
     WorkloadStatus,
 )
-from moorage_cli.effects import print_effects
-from moorage_cli.explain import explanation_view, lines_of
+from moorage_cli.workloads.effects import print_effects
+from moorage_cli.workloads.explain import explanation_view, lines_of
 from tests.support.builders import job
 
 FULL = Wait(WaitCause.FULL_NOW, "All nodes are busy.")

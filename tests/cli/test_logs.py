@@ -1,7 +1,7 @@
 import json
 import logging
 
-from moorage_cli.logs import JsonLines
+from moorage_cli.servers.logs import JsonLines
 
 
 def test_an_event_with_a_traceback_is_still_one_line():

@@ -1,4 +1,4 @@
-from moorage_cli.terminal import plain, print_table
+from moorage_cli.common.terminal import plain, print_table
 
 
 def test_control_characters_are_spelled_out_on_one_line():

@@ -10,7 +10,7 @@ import pytest
 from moorage.model.config import Config
 from moorage.model.workload import Funding, Interval
 from moorage.store.journal import Journal
-from moorage_cli.periods import days_of, period_ms
+from moorage_cli.reports.periods import days_of, period_ms
 from moorage_sandbox.postgres import Postgres
 from tests.faults.books import InPostgres
 from tests.support.budget_builders import budgeted, fleet

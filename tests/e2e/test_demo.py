@@ -11,7 +11,7 @@ import venv
 import pytest
 
 from moorage.client import Client
-from moorage_cli.showcase.examples import example_jobs
+from moorage_cli.demos.examples import example_jobs
 from tests.support.commands import ROOT, alive, background, eventually, fetch
 
 pytestmark = pytest.mark.slow

@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from urllib.parse import urlsplit
 
 from moorage.model.workload import WorkloadState as S
-from moorage_k8s import marks
+from moorage_k8s.core import label_names
 from tests.faults import accounts
 from tests.faults.load import SENTINELS
 from tests.support.commands import eventually
@@ -42,7 +42,7 @@ def _check_cluster(cluster, load, workloads, history):
     placed = {(each.uid, each.attempt): each.ranks[0].nodes for each in history if each.event == "ADMITTED"}
     for pod in get(cluster, "pods")["items"]:
         seat = pod["metadata"]["annotations"]
-        node = placed[seat[marks.WORKLOAD], int(seat[marks.ATTEMPT])][int(seat[marks.RANK])]
+        node = placed[seat[label_names.WORKLOAD], int(seat[label_names.ATTEMPT])][int(seat[label_names.RANK])]
         assert pod["spec"]["nodeName"] == node, f"{pod['metadata']['name']} is not where the ledger has it"
     stops = {(each.subject, each.cause) for each in history if each.event == "STOPPING" and each.cause != "PREEMPTED"}
     assert not stops, f"stopped for no other workload: {stops}"

@@ -15,7 +15,7 @@ from pathlib import Path
 from random import Random
 
 from moorage.model.workload import WorkloadState
-from moorage_cli.naming import lookup
+from moorage_cli.common.naming import lookup
 from tests.faults import agreement
 from tests.faults.deployment import SERVICES, deployed
 from tests.faults.load import Load, create, prepare

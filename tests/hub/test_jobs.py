@@ -12,8 +12,8 @@ import pytest
 from moorage.client import Client
 from moorage.model.config import Config, Queue
 from moorage.model.errors import MoorageError
-from moorage_k8s.courier import statuses
-from moorage_k8s.install import install
+from moorage_k8s.install.install import install
+from moorage_k8s.multicluster import statuses
 from moorage_sandbox.control_plane import ControlPlane
 from tests.support import k8s_objects
 from tests.support.adapter_rights import DEPLOY, NAMESPACE, adapter_kubeconfig

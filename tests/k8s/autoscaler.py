@@ -4,8 +4,8 @@ import asyncio
 import json
 import math
 
-from moorage_k8s.definitions import definition
-from moorage_k8s.provisioning import REQUESTS
+from moorage_k8s.cache.definitions import definition
+from moorage_k8s.controllers.provisioning import REQUESTS
 from moorage_sandbox.nodes import gke_nodes
 from tests.support import k8s_objects
 from tests.support.system import eventually

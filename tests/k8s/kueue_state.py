@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from copy import deepcopy
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
-from moorage_k8s import definitions
+from moorage_k8s.cache import definitions
 from moorage_sandbox.certificates import Certificate
 from tests.support import k8s_objects
 from tests.support.commands import eventually

@@ -8,7 +8,7 @@ import pytest
 from moorage.model.workload import StopCause, WaitCause
 from moorage.model.workload import WorkloadState as State
 from moorage.v1 import admission_pb2
-from moorage_k8s.install import install
+from moorage_k8s.install.install import install
 from moorage_sandbox.nodes import gke_nodes
 from tests.support.k8s_objects import GPU, apply, cluster_queue, job, kueue, labelled, native, queues
 from tests.support.system import System, eventually

@@ -9,8 +9,8 @@ import pytest
 from aiohttp import web
 from aiohttp.test_utils import TestServer as LoopbackServer
 
-from moorage_k8s import credentials
-from moorage_k8s.api import ApiError, connect
+from moorage_k8s.client import credentials
+from moorage_k8s.client.api import ApiError, connect
 from moorage_sandbox.certificates import Certificate
 from tests.support.system import eventually
 

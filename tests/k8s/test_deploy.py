@@ -9,7 +9,7 @@ import typer.main
 import yaml
 
 from moorage_cli.main import app_with
-from moorage_cli.security import peer_address
+from moorage_cli.servers.security import peer_address
 from moorage_sandbox.programs import program
 from tests.support.adapter_rights import ACCOUNT, DEPLOY, NAMESPACE
 from tests.support.commands import eventually

@@ -6,9 +6,9 @@ from contextlib import AsyncExitStack, suppress
 import aiohttp
 import pytest
 
-from moorage_cli.hosting import host_adapter
-from moorage_k8s.api import connect
-from moorage_k8s.election import LEASE, LEASES, lead
+from moorage_cli.servers.hosting import host_adapter
+from moorage_k8s.client.api import connect
+from moorage_k8s.client.leader_election import LEASE, LEASES, lead
 from moorage_sandbox.host import free_ports
 from tests.support.adapter_rights import adapter_kubeconfig
 from tests.support.system import eventually

@@ -10,7 +10,7 @@ from aiohttp import web
 from moorage.model.workload import StopCause, WaitCause
 from moorage.model.workload import WorkloadState as State
 from moorage.store import terms
-from moorage_k8s import watches
+from moorage_k8s.client import informer
 from tests.k8s.proxy import is_list, is_watch, proxy_for, refusal
 from tests.support.adapter_rights import adapter_kubeconfig
 from tests.support.k8s_objects import cluster_queue, deployment, job, kueue, native, pod
@@ -208,8 +208,8 @@ async def test_a_restart_decides_nothing_from_a_partial_view(scene, proxy, late,
 async def test_what_happens_in_a_gap_of_the_watch_is_found_by_one_list(scene, proxy, gap, monkeypatch):
     if gap == "silence":
         await scene.stop("adapter")
-        monkeypatch.setattr(watches, "WATCH_S", 2)
-        monkeypatch.setattr(watches, "SILENCE_S", 5)
+        monkeypatch.setattr(informer, "WATCH_S", 2)
+        monkeypatch.setattr(informer, "SILENCE_S", 5)
         scene.start_adapter()
     await scene.add_nodes("n1")
     await scene.apply(pod("r"))

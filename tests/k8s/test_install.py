@@ -8,8 +8,8 @@ import time
 import pytest
 
 from moorage.model.errors import MoorageError
-from moorage_k8s import install as installer
-from moorage_k8s.install import install, uninstall
+from moorage_k8s.install import install as installer
+from moorage_k8s.install.install import install, uninstall
 from moorage_sandbox.programs import program
 from tests.k8s.jobset_controller import define_jobsets
 from tests.support.commands import eventually

@@ -3,17 +3,17 @@
 import msgspec
 import pytest
 
-from moorage_k8s import pod_json, surroundings
-from moorage_k8s.cluster import Cluster
-from moorage_k8s.core.objects import Seat
-from moorage_k8s.core.parts import Demand
-from moorage_k8s.core.roster import Roster
-from moorage_k8s.events import Events
-from moorage_k8s.kinds import KINDS
-from moorage_k8s.kinds.pod import UPSTREAM_GANGS
-from moorage_k8s.kinds.reading import read_part
-from moorage_k8s.pods import read_pod
-from moorage_k8s.stores import PodStore
+from moorage_k8s.cache import related
+from moorage_k8s.cache.cluster import Cluster
+from moorage_k8s.cache.pods import read_pod
+from moorage_k8s.cache.stores import PodStore
+from moorage_k8s.client.events import Events
+from moorage_k8s.core.model.job_objects import Demand
+from moorage_k8s.core.model.objects import Seat
+from moorage_k8s.core.workloads.owner_index import Roster
+from moorage_k8s.integrations import KINDS, pod_json
+from moorage_k8s.integrations.pod import UPSTREAM_GANGS
+from moorage_k8s.integrations.reading import read_part
 from tests.support.k8s_objects import GPU, job, pod
 from tests.support.scene import named, with_pod_spec
 
@@ -94,7 +94,7 @@ def test_the_pods_of_kubernetes_own_pod_group_wait_for_its_least_size():
     assert "does not exist" in add("a").awaits
     gang = named("scheduling.k8s.io/v1alpha2", "PodGroup", "ring", spec={"schedulingPolicy": {"gang": {"minCount": 3}}})
     gang["metadata"] |= {"namespace": "default", "uid": "g"}
-    surroundings.stores(cluster)[UPSTREAM_GANGS].put(gang)
+    related.stores(cluster)[UPSTREAM_GANGS].put(gang)
     assert "2 of its 3 pods" in add("b").awaits
     for name in "cd":
         spec = add(name)

@@ -6,9 +6,9 @@ from moorage.manifests.configuration.config import read_config
 from moorage.model.admission import ObservationKind as Seen
 from moorage.model.config import Settings, ShareRule, UsageSettings
 from moorage.model.value import replace
-from moorage_k8s.core.objects import Phase, Pod
+from moorage_k8s.cache.past_usage import past_usage
+from moorage_k8s.core.model.objects import Phase, Pod
 from moorage_k8s.kueue import admissions, conversion, edits
-from moorage_k8s.kueue.past_usage import past_usage
 from moorage_k8s.kueue.settings import settings_object
 from moorage_k8s.shadow.records import read_record
 from moorage_k8s.shadow.runs import Run

@@ -10,7 +10,7 @@ import yaml
 
 from moorage.model.errors import MoorageError
 from moorage.model.workload import WorkloadState as State
-from moorage_k8s.install import install, uninstall
+from moorage_k8s.install.install import install, uninstall
 from moorage_k8s.kueue.takeover import NotUnderstood, take_over
 from moorage_sandbox.control_plane import ControlPlane
 from tests.k8s import kueue_state

@@ -10,18 +10,19 @@ from moorage.model.matching import affinity_allows, ports_clash
 from moorage.model.validation import check_node, check_workload
 from moorage.model.workload import Assignment, Workload, WorkloadStatus
 from moorage.model.workload import WorkloadState as State
-from moorage_k8s import marks, surroundings
-from moorage_k8s.cluster import Cluster
-from moorage_k8s.core import constraints
-from moorage_k8s.core.conflicts import conflict
-from moorage_k8s.core.roster import Roster
-from moorage_k8s.core.situation import Situation
-from moorage_k8s.core.specs import spec_to_send
-from moorage_k8s.core.steps import next_step
-from moorage_k8s.core.unmanaged import with_unmanaged
-from moorage_k8s.events import Events
-from moorage_k8s.kinds import KINDS
-from moorage_k8s.stores import ConfigStore, NodeStore, PartStore, PodStore
+from moorage_k8s.cache import related
+from moorage_k8s.cache.cluster import Cluster
+from moorage_k8s.cache.stores import ConfigStore, NodeStore, PartStore, PodStore
+from moorage_k8s.client.events import Events
+from moorage_k8s.core import label_names
+from moorage_k8s.core.model.unmanaged import with_unmanaged
+from moorage_k8s.core.reconcile.conflicts import conflict
+from moorage_k8s.core.reconcile.inputs import Situation
+from moorage_k8s.core.reconcile.steps import next_step
+from moorage_k8s.core.workloads import constraints
+from moorage_k8s.core.workloads.owner_index import Roster
+from moorage_k8s.core.workloads.specs import spec_to_send
+from moorage_k8s.integrations import KINDS
 from tests.support.k8s_objects import job, jobset, labelled, pod
 from tests.support.scene import member, named, node, with_pod_spec
 
@@ -38,7 +39,7 @@ class Copy:
         self.around, self.workloads = cluster.around, {}
         self._roster = Roster(cluster.parts, cluster.around, self.workloads, lambda: "gang")
         self._stores = {
-            each.kind: store for each, store in surroundings.stores(cluster).items() if "x-k8s" not in each.group
+            each.kind: store for each, store in related.stores(cluster).items() if "x-k8s" not in each.group
         }
         self._stores |= {name: PartStore(cluster, kind) for name, kind in KINDS.items()}
         self._stores |= {"Node": NodeStore(cluster), "Namespace": ConfigStore(cluster)}
@@ -99,7 +100,7 @@ def on_n1(name="other", namespace="default", labels=None, **spec):
 def queued_job(name="train", pods=1, labels=None, **spec):
     made = with_pod_spec(job(name, pods, 1), schedulerName="moorage", **spec)
     made["spec"]["template"]["metadata"]["labels"] = labels or {}
-    made["metadata"]["annotations"] = {marks.ATTEMPT: "1"}
+    made["metadata"]["annotations"] = {label_names.ATTEMPT: "1"}
     return made
 
 
@@ -294,7 +295,7 @@ def test_a_new_volume_goes_where_its_driver_reports_room():
     assert "CSIStorageCapacity" in copy.spec("p").awaits
     copy.put(capacity("a", "1Ti", maximumVolumeSize="9Gi"), capacity("b", "10Gi"))
     assert (copy.spec("p").awaits, copy.open_to("p")) == ("", ["n3"])
-    copy.put(claim("c", annotations={marks.SELECTED_NODE: "n3"}), capacity("b", "0"))
+    copy.put(claim("c", annotations={label_names.SELECTED_NODE: "n3"}), capacity("b", "0"))
     assert copy.spec("p").awaits == ""
 
 
@@ -356,5 +357,7 @@ def test_what_a_pod_group_asks_beyond_that_holds_it(spec, field):
 
 
 def test_no_mark_that_the_adapter_writes_is_reported_as_unknown():
-    written = {each for each in vars(marks).values() if isinstance(each, str) and each.startswith(keys.MOORAGE)}
-    assert written - {marks.GATE, marks.PREEMPTED, marks.NODE_FAULT, marks.UNREACHABLE} <= set(keys.WRITTEN_BY_MOORAGE)
+    written = {each for each in vars(label_names).values() if isinstance(each, str) and each.startswith(keys.MOORAGE)}
+    assert written - {label_names.GATE, label_names.PREEMPTED, label_names.NODE_FAULT, label_names.UNREACHABLE} <= set(
+        keys.WRITTEN_BY_MOORAGE
+    )

@@ -8,8 +8,8 @@ import pytest
 from moorage.model.workload import StopCause, WaitCause
 from moorage.model.workload import WorkloadState as State
 from moorage.v1 import admission_pb2
-from moorage_k8s.core import slow_starts
-from moorage_k8s.install import install
+from moorage_k8s.core.reconcile import slow_starts
+from moorage_k8s.install.install import install
 from moorage_sandbox.control_plane import ControlPlane
 from tests.support.k8s_objects import GPU, apply, cluster_queue, get, job, kueue, pod
 from tests.support.scene import named, node, prepare, scene_on, urgent, with_pod_spec

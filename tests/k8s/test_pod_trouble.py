@@ -9,14 +9,15 @@ from moorage.model.fleet import GPU, Node, PodSet, Requirement, Selector
 from moorage.model.value import replace
 from moorage.model.workload import FailedNode, NamespaceQuotaUse
 from moorage.model.workload import WorkloadState as State
-from moorage_k8s import complaints, pod_json
-from moorage_k8s.cluster import Cluster
-from moorage_k8s.core.objects import Failure, Phase, Pod
-from moorage_k8s.core.parts import Demand, Outcome, Template
-from moorage_k8s.core.specs import spec_to_send
-from moorage_k8s.core.surroundings import Complaint, ResourceQuota, Surroundings
-from moorage_k8s.events import Events
-from moorage_k8s.pod_status import failure_of, start_error_of
+from moorage_k8s.cache import warning_events
+from moorage_k8s.cache.cluster import Cluster
+from moorage_k8s.client.events import Events
+from moorage_k8s.core.model.job_objects import Demand, Outcome, Template
+from moorage_k8s.core.model.objects import Failure, Phase, Pod
+from moorage_k8s.core.model.related_objects import Complaint, ResourceQuota, Surroundings
+from moorage_k8s.core.workloads.specs import spec_to_send
+from moorage_k8s.integrations import pod_json
+from moorage_k8s.integrations.pod_status import failure_of, start_error_of
 from tests.k8s.test_steps import NODES, SPEC, binds, owner, seated, seen, situation, step, suspended, waiting, workload
 
 MINUTE_MS = 60_000
@@ -179,7 +180,7 @@ def test_an_event_counts_only_in_the_namespace_of_the_pod_that_it_names(namespac
     cluster = Cluster(Events(None))
     cluster.pods.put(pulling(0, namespace="vision"))
     event = {"metadata": {"namespace": namespace}, "reason": "FailedMount", "involvedObject": {"uid": "old0"}}
-    complaints.take(cluster, event)
+    warning_events.take(cluster, event)
     assert ("old0" in cluster.around.complaints) is counts
 
 

@@ -7,8 +7,9 @@ import pytest
 from moorage.model.fleet import HOSTNAME, PodSet, Requirement, Selector
 from moorage.model.workload import Assignment, ProvisioningOrder, WaitCause, Workload, WorkloadSpec, WorkloadStatus
 from moorage.model.workload import WorkloadState as State
-from moorage_k8s import marks, order_objects
-from moorage_k8s.install import install, uninstall
+from moorage_k8s.controllers import provisioning_requests
+from moorage_k8s.core import label_names
+from moorage_k8s.install.install import install, uninstall
 from tests.k8s.autoscaler import DETAIL, LABEL, Autoscaler, define
 from tests.support.k8s_objects import GPU, apply, cluster_queue, get, job, kueue, pod, queues
 from tests.support.system import System, eventually
@@ -142,7 +143,7 @@ def test_a_booking_that_expires_under_a_running_gang_is_no_news():
     request = {
         "status": {"conditions": [{"type": kind, "status": "True"} for kind in ("Provisioned", "BookingExpired")]}
     }
-    assert order_objects.answer(Workload(status=WorkloadStatus(State.RUNNING)), order, request) is None
+    assert provisioning_requests.answer(Workload(status=WorkloadStatus(State.RUNNING)), order, request) is None
 
 
 def test_the_api_server_takes_a_template_with_every_constraint(cluster):
@@ -155,7 +156,7 @@ def test_the_api_server_takes_a_template_with_every_constraint(cluster):
         host_ports=("TCP/80", "UDP/53/10.0.0.1", "Token/a"),
     )
     workload = Workload(WorkloadSpec(pod_sets=(pod_set,)), WorkloadStatus(assignments=(Assignment(),)))
-    [template] = order_objects.templates(workload, ProvisioningOrder("order", pod_sets=(0,)))
+    [template] = provisioning_requests.templates(workload, ProvisioningOrder("order", pod_sets=(0,)))
     apply(cluster, template | {"apiVersion": "v1", "kind": "PodTemplate"})
     spec = get(cluster, "podtemplate", "order-0")["template"]["spec"]
     assert spec["containers"][0]["resources"]["requests"] == {"cpu": "1500m", "memory": "1Gi", GPU: "8"}
@@ -181,7 +182,7 @@ async def test_uninstall_withdraws_every_order_but_those_whose_nodes_have_work(s
     pending = await autoscaler.next_request()
     await system.stop("adapter")
     claims_it = pod("impostor", 0, queue=None, nodeName="elsewhere")
-    claims_it["metadata"]["annotations"][marks.CONSUMES] = pending["metadata"]["name"]
+    claims_it["metadata"]["annotations"][label_names.CONSUMES] = pending["metadata"]["name"]
     await system.apply(
         claims_it,
         {"apiVersion": "v1", "kind": "PodTemplate", "metadata": {"name": "not-ours"}}

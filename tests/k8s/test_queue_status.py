@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from moorage_k8s.install import install
+from moorage_k8s.install.install import install
 from moorage_sandbox.nodes import gke_nodes
 from tests.support.k8s_objects import GPU, cluster_queue, job, kueue, native, queues
 from tests.support.system import System, eventually

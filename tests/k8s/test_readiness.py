@@ -8,11 +8,11 @@ import pytest
 from aiohttp import web
 
 from moorage.rpc.serving import Server
-from moorage_k8s import flow_control
 from moorage_k8s.adapter import Adapter
-from moorage_k8s.api import LEASES
-from moorage_k8s.election import LEASE
-from moorage_k8s.install import uninstall
+from moorage_k8s.client.api import LEASES
+from moorage_k8s.client.leader_election import LEASE
+from moorage_k8s.install import flow_control
+from moorage_k8s.install.install import uninstall
 from moorage_sandbox.host import free_ports
 from tests.k8s.proxy import is_list, is_watch, proxy_for
 from tests.support.adapter_rights import NAMESPACE, adapter_kubeconfig

@@ -7,14 +7,14 @@ from moorage.model.fleet import GPU, Node, PodSet, Taint, Toleration
 from moorage.model.value import replace
 from moorage.model.workload import Assignment, Stop, StopCause, Workload, WorkloadSpec, WorkloadStatus
 from moorage.model.workload import WorkloadState as State
-from moorage_k8s.core.actions import Remove, Resume, Warn
-from moorage_k8s.core.assembly import alone
-from moorage_k8s.core.objects import Phase, Pod, Seat, Subject
-from moorage_k8s.core.parts import Demand, Outcome, Part, Squad, Switch, Template
-from moorage_k8s.core.situation import Situation, Step
-from moorage_k8s.core.specs import spec_to_send
-from moorage_k8s.core.steps import next_step
-from moorage_k8s.core.unmanaged import with_unmanaged
+from moorage_k8s.core.model.job_objects import Demand, Outcome, Part, Squad, Switch, Template
+from moorage_k8s.core.model.objects import Phase, Pod, Seat, Subject
+from moorage_k8s.core.model.unmanaged import with_unmanaged
+from moorage_k8s.core.reconcile.actions import Remove, Resume, Warn
+from moorage_k8s.core.reconcile.inputs import Situation, Step
+from moorage_k8s.core.reconcile.steps import next_step
+from moorage_k8s.core.workloads.assembly import alone
+from moorage_k8s.core.workloads.specs import spec_to_send
 
 SPEC = WorkloadSpec(uid="u", name="train", pod_sets=(PodSet(count=3, requests={GPU: 8}),), source="kubernetes")
 NODES = {name: Node(name, allocatable={GPU: 8}) for name in ("n0", "n1", "n2")}

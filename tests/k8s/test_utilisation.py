@@ -11,8 +11,8 @@ from prometheus_client import REGISTRY
 from moorage.model.workload import StopCause
 from moorage.model.workload import WorkloadState as State
 from moorage.v1 import ledger_pb2, ledger_pb2_grpc
-from moorage_k8s.install import install
-from moorage_k8s.utilisation import METRIC
+from moorage_k8s.controllers.utilisation import METRIC
+from moorage_k8s.install.install import install
 from moorage_sandbox.children import Children
 from moorage_sandbox.host import free_ports
 from moorage_sandbox.nodes import gke_nodes

@@ -10,23 +10,24 @@ from aiohttp.test_utils import TestServer as LoopbackServer
 
 from moorage.model.errors import MoorageError, Reason
 from moorage.model.fleet import Node
-from moorage_k8s import surroundings, watches
-from moorage_k8s.api import _CALLS_AT_ONCE, LEASES, NODES, Api, ApiError
-from moorage_k8s.binder import Overtaken
-from moorage_k8s.cluster import Cluster
-from moorage_k8s.core.actions import Bind, Binding, Remove
-from moorage_k8s.core.disruptions import forbidding
-from moorage_k8s.core.notices import Notice
-from moorage_k8s.core.objects import Phase, Pod, Seat, Subject
-from moorage_k8s.credentials import Credentials, Rotating
-from moorage_k8s.events import Events
-from moorage_k8s.failures import Failures
-from moorage_k8s.spells import until_it_ends
-from moorage_k8s.stores import NodeStore, PodStore
-from moorage_k8s.token_review import review
-from moorage_k8s.transport import Transport
-from moorage_k8s.watches import Freshness, Watcher
-from moorage_k8s.writes import Writer
+from moorage_k8s.cache import related
+from moorage_k8s.cache.cluster import Cluster
+from moorage_k8s.cache.stores import NodeStore, PodStore
+from moorage_k8s.client import informer
+from moorage_k8s.client.api import _CALLS_AT_ONCE, LEASES, NODES, Api, ApiError
+from moorage_k8s.client.credentials import Credentials, Rotating
+from moorage_k8s.client.events import Events
+from moorage_k8s.client.failure_log import Failures
+from moorage_k8s.client.informer import Freshness, Watcher
+from moorage_k8s.client.token_review import review
+from moorage_k8s.client.transport import Transport
+from moorage_k8s.core.model.objects import Phase, Pod, Seat, Subject
+from moorage_k8s.core.reconcile.actions import Bind, Binding, Remove
+from moorage_k8s.core.reconcile.owner_events import Notice
+from moorage_k8s.core.workloads.disruptions import forbidding
+from moorage_k8s.reconciler.binder import Overtaken
+from moorage_k8s.reconciler.restart import until_it_ends
+from moorage_k8s.reconciler.writes import Writer
 from tests.support.system import eventually
 
 
@@ -76,8 +77,8 @@ async def watching(api):
 
 @pytest.mark.parametrize("gap", ["status", "event", "silence", "restored server"])
 async def test_after_a_gap_the_view_is_stale_until_it_is_listed_again(gap, monkeypatch):
-    monkeypatch.setattr(watches, "WATCH_S", 0)
-    monkeypatch.setattr(watches, "SILENCE_S", 0.5)
+    monkeypatch.setattr(informer, "WATCH_S", 0)
+    monkeypatch.setattr(informer, "SILENCE_S", 0.5)
     gaps = {
         "status": refusal(410),
         "event": events(("ERROR", {"code": 410})),
@@ -148,7 +149,7 @@ def test_a_failure_is_logged_once_a_minute_and_lasts_until_a_success_or_until_it
     ],
 )
 async def test_a_refusal_of_one_object_is_no_failure_of_the_adapter(subresource, answer, lasting, monkeypatch):
-    monkeypatch.setattr("moorage_k8s.failures.LASTING_S", 0)
+    monkeypatch.setattr("moorage_k8s.client.failure_log.LASTING_S", 0)
     async with scripted(refusal(*answer), web.json_response({})) as (api, _):
         with pytest.raises(ApiError):
             await api.call_raw("POST", f"/api/v1/namespaces/default/pods/a/{subresource}", {}, tries=1)
@@ -243,7 +244,7 @@ async def test_the_lease_waits_behind_no_call_and_cancelled_calls_free_their_tur
 
 
 async def test_a_reason_that_still_holds_is_written_again_before_its_event_expires(monkeypatch):
-    monkeypatch.setattr("moorage_k8s.events.REFRESH_S", 1)
+    monkeypatch.setattr("moorage_k8s.client.events.REFRESH_S", 1)
     async with scripted() as (api, _):
         written, reasons = Events(api), []
         monkeypatch.setattr(api, "post", lambda _, event: asyncio.sleep(0, reasons.append(event["reason"])))
@@ -257,7 +258,7 @@ async def test_a_reason_that_still_holds_is_written_again_before_its_event_expir
 
 async def test_a_budget_stays_spent_until_the_pods_of_a_suspended_job_have_been_told_to_go():
     cluster = Cluster(Events(None))
-    store = next(each for resource, each in surroundings.stores(cluster).items() if resource.group == "policy")
+    store = next(each for resource, each in related.stores(cluster).items() if resource.group == "policy")
     item = {"metadata": {"namespace": "default", "name": "b"}, "spec": {}, "status": {"disruptionsAllowed": 1}}
     store.put(item)
     cluster.pods.put(Pod("first", node="n", phase=Phase.RUNNING))

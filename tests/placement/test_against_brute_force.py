@@ -16,7 +16,8 @@ from moorage.model.placement import (
     Repair,
 )
 from moorage.model.value import replace
-from moorage_placement.core import counting, thinning, victim_search
+from moorage_placement.core.fit import pruning
+from moorage_placement.core.preemption import capacity_only, victim_search
 from moorage_placement.core.replica import Replica
 from tests.placement import brute_force
 from tests.placement.brute_force import Cluster, harm, least_harm, path, victim_sets, within_bounds
@@ -118,7 +119,7 @@ def test_the_starting_plans_for_large_fleets_change_no_optimum(monkeypatch, sets
 
 @pytest.mark.parametrize("batch", BATCHES)
 def test_the_shortcuts_for_large_fleets_change_no_optimum(monkeypatch, batch):
-    for module in (counting, thinning):
+    for module in (capacity_only, pruning):
         monkeypatch.setattr(module, "MANY_NODES", 0)
     test_without_victims_the_shape_is_the_best(1, 6, 8, batch)
     test_victims_are_the_cheapest_and_forecasts_the_earliest(1, 4, batch)

@@ -6,9 +6,9 @@ import pytest
 
 from moorage.model.fleet import BLOCK
 from moorage.model.placement import Cap, Need, RefusalCause, VictimRule, VictimSet
-from moorage_placement.core import victim_model
-from moorage_placement.core.bounds import Ceiling, Pool
-from moorage_placement.core.eviction import Evictor
+from moorage_placement.core.preemption import victim_model
+from moorage_placement.core.preemption.problem import Evictor
+from moorage_placement.core.preemption.victim_constraints import Ceiling, Pool
 from tests.placement.builders import LOW, NOW, ask, grid, pods, running, victims_of
 
 

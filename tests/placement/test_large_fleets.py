@@ -8,7 +8,10 @@ from benchmarks import fleets
 from moorage.model.fleet import BLOCK, SUBBLOCK, TopologyRequest
 from moorage.model.placement import FleetChange, GangRequest, ProposeRequest, VictimRule
 from moorage.model.value import replace
-from moorage_placement.core import counting, free, solver, thinning
+from moorage_placement.core import solver
+from moorage_placement.core.fit import pruning
+from moorage_placement.core.index import free_gpus
+from moorage_placement.core.preemption import capacity_only
 from moorage_placement.core.replica import Replica
 
 NODES = fleets.nodes(2_560)
@@ -31,8 +34,8 @@ def test_gangs_get_the_same_nodes_with_and_without_thinning(busy, monkeypatch):
     shapes = (fleets.pod_set(rng.randint(17, 110), rng.choice([2, 8]), each) for each in TOPOLOGIES * 3)
     gangs = [GangRequest((each,), time_limit_ms=60_000) for each in shapes]
     quick = plans(running, gangs)
-    monkeypatch.setattr(thinning, "MANY_NODES", 10**9)
-    monkeypatch.setattr(free, "_ONE_BY_ONE", 10**9)
+    monkeypatch.setattr(pruning, "MANY_NODES", 10**9)
+    monkeypatch.setattr(free_gpus, "_ONE_BY_ONE", 10**9)
     assert all(quick) and quick == plans(running, gangs)
 
 
@@ -50,7 +53,7 @@ def test_counting_finds_victims_as_cheap_as_the_full_search_does(monkeypatch):
     with monkeypatch.context() as patch:
         patch.delattr(solver, "cheapest")
         counted = harms()
-    monkeypatch.setattr(counting, "MANY_NODES", 10**9)
+    monkeypatch.setattr(capacity_only, "MANY_NODES", 10**9)
     assert counted == harms()
     assert [tier for tier, _ in counted] == [1, 1, 1, 2]
 

@@ -7,7 +7,6 @@ import atexit
 import gc
 import json
 import os
-import pkgutil
 import select
 import signal
 import socket
@@ -21,9 +20,9 @@ OTHERS = ("moorage_console.site", "moorage_k8s.adapter", "moorage_sandbox.postgr
 
 
 def preload():
-    commands = [each.name for each in pkgutil.iter_modules(import_module("moorage_cli").__path__)]
+    commands = {f"moorage_cli.{module}" for module, _ in import_module("moorage_cli.main").COMMANDS.values()}
     for name in (
-        *(f"moorage_cli.{each}" for each in commands if each != "__main__"),
+        *commands,
         *(f"{each}.service" for each in SERVICES),
         *OTHERS,
     ):

@@ -2,7 +2,7 @@
 
 import json
 
-from moorage_cli.showcase.examples import example_jobs
+from moorage_cli.demos.examples import example_jobs
 from tests.support.commands import eventually
 from tests.support.k8s_objects import get
 

@@ -8,7 +8,7 @@ from moorage.model.workload import Interval
 from moorage.model.workload import WorkloadState as State
 from moorage.rpc import wire
 from moorage.v1 import admission_pb2, ledger_pb2, ledger_pb2_grpc
-from moorage_k8s.install import install
+from moorage_k8s.install.install import install
 from moorage_sandbox.nodes import gke_nodes
 from tests.support.k8s_objects import GPU, apply, cluster_queue, kueue, labelled, queues
 from tests.support.system import System, eventually

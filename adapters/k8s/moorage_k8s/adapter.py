@@ -8,21 +8,21 @@ from moorage.model.errors import MoorageError
 from moorage.rpc.channels import channel
 from moorage.rpc.tls import Tls
 from moorage.v1 import admission_pb2_grpc
-from moorage_k8s import stores
-from moorage_k8s.api import Api, connect
-from moorage_k8s.chores import Chore, Desk
-from moorage_k8s.cluster import Cluster
-from moorage_k8s.election import lead
-from moorage_k8s.events import Events
-from moorage_k8s.hold_labels import HoldLabels
+from moorage_k8s.cache import stores
+from moorage_k8s.cache.cluster import Cluster
+from moorage_k8s.client.api import Api, connect
+from moorage_k8s.client.events import Events
+from moorage_k8s.client.informer import Freshness
+from moorage_k8s.client.leader_election import lead
+from moorage_k8s.controllers.hold_labels import HoldLabels
+from moorage_k8s.controllers.provisioning import provision
+from moorage_k8s.controllers.queue_status import write_queue_status
+from moorage_k8s.controllers.utilisation import Utilisation
 from moorage_k8s.kueue import presence
-from moorage_k8s.provisioning import provision
-from moorage_k8s.queue_status import write_queue_status
-from moorage_k8s.session import Session
-from moorage_k8s.spells import again_and_again, syncing_with
-from moorage_k8s.utilisation import Utilisation
-from moorage_k8s.watches import Freshness
-from moorage_k8s.writes import Writer
+from moorage_k8s.reconciler.context import Chore, Desk
+from moorage_k8s.reconciler.restart import again_and_again, syncing_with
+from moorage_k8s.reconciler.session import Session
+from moorage_k8s.reconciler.writes import Writer
 
 
 class Adapter:

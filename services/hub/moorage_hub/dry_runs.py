@@ -10,7 +10,7 @@ from moorage.model.workload import WorkloadSpec
 from moorage.rpc.wire import decode, encode
 from moorage.store import edits
 from moorage.v1 import admission_pb2 as pb
-from moorage_hub.core import requests, sums
+from moorage_hub.core import aggregate, requests
 from moorage_hub.core.state import State, dispatch_of
 from moorage_hub.member_link import MemberLink
 
@@ -38,7 +38,7 @@ async def run(state: State, links: list[MemberLink], request: ApplyRequest) -> A
     waiting: dict[str, Effect] = {}
     while links:
         responses = await asyncio.gather(*(_rehearse(state, each, request, left) for each in links))
-        best = min(responses, key=sums.merit)
+        best = min(responses, key=aggregate.merit)
         for response in responses if not left else [best]:
             effects += (each for each in response.effects if each.starts or each.uid not in response.uids)
             waiting = {each.uid: each for each in response.effects if each.uid in response.uids} | waiting

@@ -34,7 +34,7 @@ from moorage_hub.core import losses
 from moorage_hub.core.hub import Lose
 from moorage_hub.core.state import dispatch_of
 from moorage_hub.engine import Engine
-from moorage_hub.surveys import Surveys
+from moorage_hub.member_queries import Surveys
 
 M = TypeVar("M", bound=Message)
 

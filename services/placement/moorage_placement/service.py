@@ -83,7 +83,7 @@ class PlacementService(placement_pb2_grpc.PlacementServicer):
     async def run(self, set_health: SetHealth) -> None:
         await set_health(True)
         # Loaded ahead, so that the first gang that needs CP-SAT does not wait for it.
-        await asyncio.to_thread(importlib.import_module, "moorage_placement.core.victim_model")
+        await asyncio.to_thread(importlib.import_module, "moorage_placement.core.preemption.victim_model")
         await asyncio.Future()
 
     @staticmethod

@@ -12,10 +12,10 @@ from moorage.model.config import ConfigObject, Flavor, PriorityClass, Queue, Top
 from moorage.model.errors import MoorageError
 from moorage.model.fleet import HOSTNAME, PODS
 from moorage.model.quantities import shown
-from moorage_k8s.definitions import KUEUE
-from moorage_k8s.fields import Json, annotations_of, labels_of, number
-from moorage_k8s.kinds.job import size_of
-from moorage_k8s.kinds.reading import GIVEN_TO_A_JOB
+from moorage_k8s.cache.definitions import KUEUE
+from moorage_k8s.client.metadata import Json, annotations_of, labels_of, number
+from moorage_k8s.integrations.job import size_of
+from moorage_k8s.integrations.reading import GIVEN_TO_A_JOB
 from moorage_k8s.kueue.edits import ROLE, finalizer_for
 
 _REQUESTS = {keys.REQUIRED: "required", keys.PREFERRED: "preferred"}

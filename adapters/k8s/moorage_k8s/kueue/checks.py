@@ -7,13 +7,14 @@ from copy import deepcopy
 from moorage.manifests import keys
 from moorage.manifests.configuration.config import read_config
 from moorage.model.errors import MoorageError
-from moorage_k8s import definitions, marks
-from moorage_k8s.core.parts import Part
-from moorage_k8s.editing import title, title_of_many
-from moorage_k8s.fields import Json, annotations_of, labels_of
-from moorage_k8s.kinds import KINDS
-from moorage_k8s.kinds.pod import PodKind
-from moorage_k8s.kinds.reading import is_claimed, read_part
+from moorage_k8s.cache import definitions
+from moorage_k8s.client.metadata import Json, annotations_of, labels_of
+from moorage_k8s.core import label_names
+from moorage_k8s.core.model.job_objects import Part
+from moorage_k8s.install.editing import title, title_of_many
+from moorage_k8s.integrations import KINDS
+from moorage_k8s.integrations.pod import PodKind
+from moorage_k8s.integrations.reading import is_claimed, read_part
 from moorage_k8s.kueue import edits, workloads
 from moorage_k8s.kueue.presence import manager_of
 from moorage_k8s.kueue.survey import Survey, has_exited, is_suspended, stored_version, templates_of
@@ -47,7 +48,7 @@ def _of_workload(workload: Json) -> Iterator[str]:
 def _of_marks(item: Json) -> Iterator[str]:
     holders = [item] if item["kind"] == "Pod" else templates_of(item) if item["kind"] in KINDS else []
     for gate in {gate["name"] for each in holders for gate in each["spec"].get("schedulingGates", ())}:
-        if keys.is_kueues(gate) and gate not in marks.KUEUE_GATES:
+        if keys.is_kueues(gate) and gate not in label_names.KUEUE_GATES:
             yield f"has the scheduling gate {gate}, which Moorage does not know."
     for finalizer in item["metadata"].get("finalizers", ()):
         if keys.is_kueues(finalizer) and finalizer != edits.finalizer_for(item):
@@ -65,7 +66,7 @@ def _read(item: Json) -> Part:
 def _work(found: Survey) -> list[Json]:
     return [
         *found.jobs,
-        *(each for each in found.pods if marks.KUEUE_MANAGED in labels_of(each) and not has_exited(each)),
+        *(each for each in found.pods if label_names.KUEUE_MANAGED in labels_of(each) and not has_exited(each)),
     ]
 
 

@@ -4,7 +4,7 @@ With no conversion an object keeps the field names that it was written with, in 
 server would drop those that a version's schema lacks, so each schema is opened. Moorage reads both sets of names.
 """
 
-from moorage_k8s.fields import Json
+from moorage_k8s.client.metadata import Json
 
 _OPEN = "x-kubernetes-preserve-unknown-fields"
 _NEWER_WORDS = {"Borrow": "MayStopSearch", "Preempt": "MayStopSearch"}

@@ -6,10 +6,10 @@ An object records what was done to it in the same write, so that nothing is lost
 from collections.abc import Mapping
 
 from moorage.manifests import keys
-from moorage_k8s import marks
-from moorage_k8s.fields import Json, annotations_of, labels_of, time_ms
-from moorage_k8s.kinds import KINDS
-from moorage_k8s.kinds.reading import is_claimed
+from moorage_k8s.client.metadata import Json, annotations_of, labels_of, time_ms
+from moorage_k8s.core import label_names
+from moorage_k8s.integrations import KINDS
+from moorage_k8s.integrations.reading import is_claimed
 from moorage_k8s.kueue import workloads
 from moorage_k8s.kueue.survey import has_exited, is_bound, is_suspended, templates_of
 
@@ -18,7 +18,7 @@ ROLE = f"{keys.KUEUE}role-hash"
 
 
 def finalizer_for(item: Json) -> str:
-    return marks.KUEUE_MANAGED if item["kind"] == "Pod" else f"{keys.KUEUE}resource-in-use"
+    return label_names.KUEUE_MANAGED if item["kind"] == "Pod" else f"{keys.KUEUE}resource-in-use"
 
 
 def _annotate(item: Json, key: str, value: str) -> None:
@@ -31,11 +31,11 @@ def _strip(item: Json, *annotations: str) -> None:
 
 
 def _done(item: Json) -> list[str]:
-    return list(filter(None, annotations_of(item).get(marks.TAKEN_OVER, "").split(",")))
+    return list(filter(None, annotations_of(item).get(label_names.TAKEN_OVER, "").split(",")))
 
 
 def _record(item: Json, what: str) -> None:
-    _annotate(item, marks.TAKEN_OVER, ",".join(dict.fromkeys((*_done(item), what))))
+    _annotate(item, label_names.TAKEN_OVER, ",".join(dict.fromkeys((*_done(item), what))))
 
 
 def retire_finalizer(item: Json) -> None:
@@ -62,7 +62,7 @@ def _keep_standing(item: Json, workload: Json | None, failures_keep_age: bool) -
         return
     at_ms = workloads.queued_at_ms(workload, failures_keep_age)
     if at_ms > time_ms(item["metadata"]["creationTimestamp"]):
-        _annotate(item, marks.QUEUED_AT, str(at_ms // 1000))
+        _annotate(item, label_names.QUEUED_AT, str(at_ms // 1000))
     if not workloads.is_active(workload) and keys.HOLD not in annotations_of(item):
         _annotate(item, keys.HOLD, "true")
         _record(item, _HOLD)
@@ -71,7 +71,7 @@ def _keep_standing(item: Json, workload: Json | None, failures_keep_age: bool) -
 def take_job(by_owner: Mapping[str, Json], failures_keep_age: bool, job: Json) -> None:
     """A running Job is left to the adapter, and one that has been taken over keeps what its owner did since."""
     if is_suspended(job) and not _done(job):
-        _strip(job, marks.ATTEMPT)
+        _strip(job, label_names.ATTEMPT)
         claim_templates(job)
         _keep_standing(job, by_owner.get(job["metadata"]["uid"]), failures_keep_age)
         _record(job, _QUEUED)
@@ -87,28 +87,32 @@ def take_pod(by_owner: Mapping[str, Json], failures_keep_age: bool, pod: Json) -
     for pod_set in workload["spec"]["podSets"] if workloads.is_group(workload) else ():
         added = pod["spec"].get("nodeSelector", {}).keys() - pod_set["template"]["spec"].get("nodeSelector", {}).keys()
         if added and pod_set["name"] == annotations_of(pod).get(ROLE):
-            _annotate(pod, marks.ADDED_SELECTORS, ",".join(sorted(added)))
+            _annotate(pod, label_names.ADDED_SELECTORS, ",".join(sorted(added)))
 
 
 def was_bound_by_moorage(pod: Json) -> bool:
-    return pod["spec"].get("schedulerName") == marks.SCHEDULER or marks.NODE in annotations_of(pod)
+    return pod["spec"].get("schedulerName") == label_names.SCHEDULER or label_names.NODE in annotations_of(pod)
 
 
 def give_back(kueue_returns: bool, item: Json) -> None:
     """A finalizer comes back only with a controller to remove it. A template that has run cannot be changed."""
     done, meta = _done(item), item["metadata"]
-    disowned = item["kind"] == "Pod" and marks.KUEUE_MANAGED not in labels_of(item)
+    disowned = item["kind"] == "Pod" and label_names.KUEUE_MANAGED not in labels_of(item)
     if _FINALIZER in done and kueue_returns and not disowned and "deletionTimestamp" not in meta:
         meta["finalizers"] = list(dict.fromkeys((*meta.get("finalizers", ()), finalizer_for(item))))
     for template in templates_of(item) if _LABEL in done and is_suspended(item) else ():
         labels_of(template).pop(keys.MANAGED, None)
     _strip(
-        item, marks.TAKEN_OVER, marks.QUEUED_AT, marks.ADDED_SELECTORS, *[keys.HOLD] * (_HOLD in done and kueue_returns)
+        item,
+        label_names.TAKEN_OVER,
+        label_names.QUEUED_AT,
+        label_names.ADDED_SELECTORS,
+        *[keys.HOLD] * (_HOLD in done and kueue_returns),
     )
 
 
 def unseat(item: Json) -> None:
-    _strip(item, *marks.SEAT)
+    _strip(item, *label_names.SEAT)
 
 
 def lift_gates(gates: tuple[str, ...], holder: Json) -> None:

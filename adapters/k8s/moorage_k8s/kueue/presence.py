@@ -12,11 +12,11 @@ from moorage.manifests.configuration.kueue_shapes import OF_THE_PROCESS
 from moorage.manifests.parsing.fields import Field
 from moorage.model.config import Settings
 from moorage.model.errors import MoorageError, Reason
-from moorage_k8s.api import DEPLOYMENTS, LEASES, Api, ApiError, Resource
-from moorage_k8s.cluster import now_ms
-from moorage_k8s.definitions import KUEUE
-from moorage_k8s.fields import Json, full_name, time_ms
-from moorage_k8s.policies.policy import GROUP
+from moorage_k8s.cache.cluster import now_ms
+from moorage_k8s.cache.definitions import KUEUE
+from moorage_k8s.client.api import DEPLOYMENTS, LEASES, Api, ApiError, Resource
+from moorage_k8s.client.metadata import Json, full_name, time_ms
+from moorage_k8s.install.policies.policy import GROUP
 
 log = logging.getLogger(__name__)
 

@@ -8,15 +8,15 @@ from http import HTTPStatus
 
 from moorage.manifests import keys
 from moorage.model.config import Queue
-from moorage_k8s import marks
-from moorage_k8s.api import NODES, PRIORITY_CLASSES, ApiError
-from moorage_k8s.cluster import now_ms
-from moorage_k8s.core.notices import stamp
-from moorage_k8s.definitions import RESOURCES
-from moorage_k8s.editing import Editor
-from moorage_k8s.fields import Json, annotations_of, conditions_of, labels_of
-from moorage_k8s.held_work import HeldWork
+from moorage_k8s.cache.cluster import now_ms
+from moorage_k8s.cache.definitions import RESOURCES
+from moorage_k8s.client.api import NODES, PRIORITY_CLASSES, ApiError
+from moorage_k8s.client.metadata import Json, annotations_of, conditions_of, labels_of
+from moorage_k8s.core import label_names
+from moorage_k8s.core.reconcile.owner_events import stamp
+from moorage_k8s.install.editing import Editor
 from moorage_k8s.kueue import admissions, edits, workloads
+from moorage_k8s.kueue.held_work import HeldWork
 from moorage_k8s.kueue.survey import Survey, has_exited, is_bound, is_suspended, stored_version
 
 
@@ -34,13 +34,13 @@ def _counts(workload: Json) -> list[int]:
 
 
 def _hide(item: Json) -> None:
-    labels_of(item).pop(marks.KUEUE_MANAGED if item["kind"] == "Pod" else keys.LOCAL_QUEUE, None)
+    labels_of(item).pop(label_names.KUEUE_MANAGED if item["kind"] == "Pod" else keys.LOCAL_QUEUE, None)
 
 
 def _disown(holds: HeldWork, item: Json) -> None:
     _hide(item)
     if item["kind"] == "Pod" and not holds.is_held(item):
-        edits.lift_gates(marks.KUEUE_GATES, item)
+        edits.lift_gates(label_names.KUEUE_GATES, item)
 
 
 class _Readmission:
@@ -51,7 +51,7 @@ class _Readmission:
         self._groups: dict[object, list[Json]] = {}
         for pod in found.pods:
             gone = "deletionTimestamp" in pod["metadata"] or pod["status"].get("phase") == "Failed"
-            if marks.KUEUE_MANAGED in labels_of(pod) and not gone:
+            if label_names.KUEUE_MANAGED in labels_of(pod) and not gone:
                 self._groups.setdefault(self._key(pod), []).append(pod)
         # Running work that Kueue would stop, however it were written down.
         self.unfit: list[Json] = []
@@ -131,7 +131,7 @@ class _Readmission:
         if not (workload := self._known(owner)):
             return is_held and await self._hold_unknown(owner)
         # One that the takeover never reached has no hold to show that it was deactivated.
-        active = not is_held and (workloads.is_active(workload) or marks.TAKEN_OVER in annotations_of(owner))
+        active = not is_held and (workloads.is_active(workload) or label_names.TAKEN_OVER in annotations_of(owner))
         changed = await self._editor.edit(workload, partial(_set_active, active))
         if is_pod:
             return changed

@@ -4,10 +4,10 @@ import asyncio
 from functools import partial
 
 from moorage.model.config import SETTINGS_NAME
-from moorage_k8s import marks
-from moorage_k8s.definitions import SETTINGS
-from moorage_k8s.editing import Editor, title
-from moorage_k8s.fields import Json, annotations_of, full_name
+from moorage_k8s.cache.definitions import SETTINGS
+from moorage_k8s.client.metadata import Json, annotations_of, full_name
+from moorage_k8s.core import label_names
+from moorage_k8s.install.editing import Editor, title
 from moorage_k8s.kueue import conversion, presence, saved
 from moorage_k8s.kueue.survey import DEFINITIONS
 
@@ -54,7 +54,7 @@ class Restoration:
         if not before:
             return
         settings = await editor.api.find(SETTINGS.path(name=SETTINGS_NAME))
-        if settings and marks.TAKEN_OVER in annotations_of(settings) and settings["metadata"]["generation"] == 1:
+        if settings and label_names.TAKEN_OVER in annotations_of(settings) and settings["metadata"]["generation"] == 1:
             await editor.for_each([settings], editor.delete, "deleted")
         if self.returns:
             await self._start(before)

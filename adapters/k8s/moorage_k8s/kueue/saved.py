@@ -3,11 +3,11 @@
 import msgspec
 
 from moorage.model.errors import MoorageError, Reason
-from moorage_k8s.api import NAMESPACE, Api
-from moorage_k8s.editing import Editor
-from moorage_k8s.fields import Json
+from moorage_k8s.client.api import NAMESPACE, Api
+from moorage_k8s.client.metadata import Json
+from moorage_k8s.install.editing import Editor
+from moorage_k8s.install.policies.policy import MADE_BY
 from moorage_k8s.kueue.presence import CONFIG_MAPS
-from moorage_k8s.policies.policy import MADE_BY
 
 NAME, _KEY = "moorage-takeover", "saved.json"
 _PATH = CONFIG_MAPS.path(NAMESPACE, NAME)

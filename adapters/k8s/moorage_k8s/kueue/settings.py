@@ -2,8 +2,8 @@
 
 from moorage.manifests.configuration import native
 from moorage.model.config import SETTINGS_NAME, Settings, ShareRule
-from moorage_k8s import marks
-from moorage_k8s.fields import Json
+from moorage_k8s.client.metadata import Json
+from moorage_k8s.core import label_names
 
 _RULES = {ShareRule.FINAL: "LessThanOrEqualToFinalShare", ShareRule.INITIAL: "LessThanInitialShare"}
 
@@ -33,6 +33,6 @@ def settings_object(settings: Settings) -> Json:
     return {
         "apiVersion": native.VERSION,
         "kind": "Settings",
-        "metadata": {"name": SETTINGS_NAME, "annotations": {marks.TAKEN_OVER: "created"}},
+        "metadata": {"name": SETTINGS_NAME, "annotations": {label_names.TAKEN_OVER: "created"}},
         "spec": {key: value for key, value in spec.items() if value is not None},
     }

@@ -3,10 +3,10 @@
 from dataclasses import dataclass
 from functools import cached_property
 
-from moorage_k8s import definitions
-from moorage_k8s.api import PODS, Api, Resource
-from moorage_k8s.fields import Json, controller_of
-from moorage_k8s.kinds import KINDS
+from moorage_k8s.cache import definitions
+from moorage_k8s.client.api import PODS, Api, Resource
+from moorage_k8s.client.metadata import Json, controller_of
+from moorage_k8s.integrations import KINDS
 from moorage_k8s.kueue import workloads
 
 DEFINITIONS = Resource("apiextensions.k8s.io", ("v1",), "customresourcedefinitions", "CustomResourceDefinition")

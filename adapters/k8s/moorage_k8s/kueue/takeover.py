@@ -11,12 +11,12 @@ from typing import NamedTuple
 
 from moorage.model.config import Settings
 from moorage.model.errors import MoorageError, Reason
-from moorage_k8s import install
-from moorage_k8s.api import Api, ApiError, Resource
-from moorage_k8s.definitions import KUEUE, WORKLOADS, definition_name
-from moorage_k8s.editing import Editor, title, wait_until
-from moorage_k8s.fields import Json, full_name
-from moorage_k8s.kinds.reading import is_claimed
+from moorage_k8s.cache.definitions import KUEUE, WORKLOADS, definition_name
+from moorage_k8s.client.api import Api, ApiError, Resource
+from moorage_k8s.client.metadata import Json, full_name
+from moorage_k8s.install import install
+from moorage_k8s.install.editing import Editor, title, wait_until
+from moorage_k8s.integrations.reading import is_claimed
 from moorage_k8s.kueue import checks, conversion, edits, presence, saved
 from moorage_k8s.kueue.settings import settings_object
 from moorage_k8s.kueue.survey import Survey, kueues_definitions, objects_of, stored_version, survey, templates_of

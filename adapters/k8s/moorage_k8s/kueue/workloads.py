@@ -1,7 +1,7 @@
 """Reads what Kueue's Workload objects say, in either version."""
 
 from moorage.manifests import keys
-from moorage_k8s.fields import Json, annotations_of, conditions_of, time_ms
+from moorage_k8s.client.metadata import Json, annotations_of, conditions_of, time_ms
 
 # The kinds of owner whose work Moorage runs.
 UNDERSTOOD = ("Job", "JobSet", "Pod")

@@ -8,13 +8,13 @@ from moorage.model.errors import MoorageError
 from moorage.rpc.channels import channel
 from moorage.rpc.tls import Tls
 from moorage.v1 import admission_pb2_grpc
-from moorage_k8s.api import Api, ApiError, connect
-from moorage_k8s.core.objects import Subject
+from moorage_k8s.client.api import Api, ApiError, connect
+from moorage_k8s.client.informer import Freshness
+from moorage_k8s.core.model.objects import Subject
 from moorage_k8s.kueue import presence
+from moorage_k8s.reconciler.restart import again_and_again
 from moorage_k8s.shadow.session import ShadowSession
 from moorage_k8s.shadow.view import View
-from moorage_k8s.spells import again_and_again
-from moorage_k8s.watches import Freshness
 
 _CONFIGURATION = Subject(kind="Configuration", name="of Kueue")
 _CONFIGURATION_S = 30

@@ -10,10 +10,10 @@ from moorage.manifests.workloads import workload_from
 from moorage.model.errors import MoorageError
 from moorage.model.value import Value, replace
 from moorage.model.workload import WorkloadSpec
-from moorage_k8s.core.objects import Subject
-from moorage_k8s.core.parts import POD_GROUP, Outcome
-from moorage_k8s.fields import Json, conditions_of, full_name, subject_of, time_ms
-from moorage_k8s.kinds.reading import is_honoured, worth_telling
+from moorage_k8s.client.metadata import Json, conditions_of, full_name, subject_of, time_ms
+from moorage_k8s.core.model.job_objects import POD_GROUP, Outcome
+from moorage_k8s.core.model.objects import Subject
+from moorage_k8s.integrations.reading import is_honoured, worth_telling
 from moorage_k8s.kueue import workloads
 
 SOURCE = "kueue"

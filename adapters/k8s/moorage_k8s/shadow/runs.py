@@ -8,7 +8,7 @@ from moorage.model.admission import ObservationKind as Seen
 from moorage.model.fleet import Ranks
 from moorage.model.value import replace
 from moorage.model.workload import Workload, WorkloadSpec, WorkloadState
-from moorage_k8s.core.objects import Phase, Pod
+from moorage_k8s.core.model.objects import Phase, Pod
 from moorage_k8s.shadow.records import Record
 
 # Pods that have yet to be bound hold quota after the first of these. A gang is told of in part only after the second,

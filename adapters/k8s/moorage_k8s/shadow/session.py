@@ -8,12 +8,12 @@ from moorage.model.admission import ObservationKind, Problem, SyncRequest
 from moorage.model.value import replace
 from moorage.v1 import admission_pb2_grpc
 from moorage_k8s import metrics
-from moorage_k8s.cluster import now_ms
-from moorage_k8s.core.unmanaged import with_unmanaged
-from moorage_k8s.decisions import Decisions
-from moorage_k8s.gathering import Gathering
-from moorage_k8s.mirror import Mirror
-from moorage_k8s.pacing import Pacing
+from moorage_k8s.cache.cluster import now_ms
+from moorage_k8s.client.debounce import Gathering
+from moorage_k8s.core.model.unmanaged import with_unmanaged
+from moorage_k8s.reconciler.decisions import Decisions
+from moorage_k8s.reconciler.sync import Mirror
+from moorage_k8s.reconciler.workqueue import Pacing
 from moorage_k8s.shadow.records import SOURCE, Record
 from moorage_k8s.shadow.runs import Run
 from moorage_k8s.shadow.view import View

@@ -6,18 +6,19 @@ import msgspec
 
 from moorage.model.shadow import MAX_IGNORED, IgnoredSetting, IgnoredSettings
 from moorage.model.value import replace
-from moorage_k8s import marks, pod_json
-from moorage_k8s.api import NODES, PODS, Api
-from moorage_k8s.cluster import Cluster, now_ms
-from moorage_k8s.core.notices import MAX_MESSAGE, Notice
-from moorage_k8s.core.objects import NO_RULES, Pod, Subject
-from moorage_k8s.definitions import WORKLOADS
-from moorage_k8s.events import Events
-from moorage_k8s.fields import Json
-from moorage_k8s.pods import read_pod
+from moorage_k8s.cache.cluster import Cluster, now_ms
+from moorage_k8s.cache.definitions import WORKLOADS
+from moorage_k8s.cache.pods import read_pod
+from moorage_k8s.cache.stores import CONFIG, ConfigStore, NodeStore, PodStore
+from moorage_k8s.client.api import NODES, PODS, Api
+from moorage_k8s.client.events import Events
+from moorage_k8s.client.informer import Freshness, RawWatcher, Watcher
+from moorage_k8s.client.metadata import Json
+from moorage_k8s.core import label_names
+from moorage_k8s.core.model.objects import NO_RULES, Pod, Subject
+from moorage_k8s.core.reconcile.owner_events import MAX_MESSAGE, Notice
+from moorage_k8s.integrations import pod_json
 from moorage_k8s.shadow.records import Eviction, Record, read_record
-from moorage_k8s.stores import CONFIG, ConfigStore, NodeStore, PodStore
-from moorage_k8s.watches import Freshness, RawWatcher, Watcher
 
 
 class Remarks(Events):
@@ -62,9 +63,9 @@ class _PodStore(PodStore):
         meta = item.metadata
         # Kueue names a pod's Workload only with topology-aware scheduling on. The Workload always names its owners.
         owner = next((each.uid for each in meta.owner_references if each.controller), meta.uid)
-        named = meta.annotations.get(marks.KUEUE_WORKLOAD)
-        home = f"{meta.namespace}/{named}" if named else meta.uid if marks.KUEUE_MANAGED in meta.labels else owner
-        pod_set = (marks.KUEUE_POD_SET, meta.labels.get(marks.KUEUE_POD_SET, ""))
+        named = meta.annotations.get(label_names.KUEUE_WORKLOAD)
+        home = f"{meta.namespace}/{named}" if named else meta.uid if label_names.KUEUE_MANAGED in meta.labels else owner
+        pod_set = (label_names.KUEUE_POD_SET, meta.labels.get(label_names.KUEUE_POD_SET, ""))
         self._cluster.pods.put(
             replace(read_pod(item), home=home, seat=None, labels=(pod_set,), claims=(), rules=NO_RULES)
         )

@@ -23,10 +23,10 @@ from moorage.store import authorization
 from moorage.store.authorization import Request, Signed
 from moorage.store.idempotency import IdempotencyRecords, R
 from moorage.store.journal import Journal
-from moorage_hub.core import accounts, lifecycle, losses, news, requests
-from moorage_hub.core.inquiries import Inquiries
+from moorage_hub.core import accounts, lifecycle, losses, reports, requests
 from moorage_hub.core.members import CUT_OFF_MS, Member
-from moorage_hub.core.moves import Moves
+from moorage_hub.core.offers import Inquiries
+from moorage_hub.core.rebalance import Moves
 from moorage_hub.core.state import State
 
 _MOST_STAYS, _MOST_QUESTIONS = 1_000, 128
@@ -99,7 +99,7 @@ class Hub:
         members = state.members.values()
         for member in members:
             if not (member.listed or member.shown_unreachable) and member.is_silent(now_ms, CUT_OFF_MS):
-                news.show_unreachable(state, member)
+                reports.show_unreachable(state, member)
         self._inquiries.advance()
         asked = {each.name: request for each in members if (request := self._request_for(each))}
         times = [state.next_expiry_ms(), *(self._moves.due_at_ms(each) for each in members if not each.request)]
@@ -168,9 +168,9 @@ class Hub:
             accounts.take_tally(state, member, response.tally)
             member.sample, member.complaints = response.sample, response.complaints
         for each in response.news:
-            news.hear(state, member, each)
+            reports.hear(state, member, each)
         if not (member.listed or response.more):
-            news.settle_listing(state, member)
+            reports.settle_listing(state, member)
             losses.has_returned(state, member)
         if request.candidates:
             self._moves.hear(member, response.offers)

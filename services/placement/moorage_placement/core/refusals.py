@@ -8,11 +8,11 @@ from moorage.model.fleet import PODS
 from moorage.model.matching import TOKEN
 from moorage.model.placement import Exclusion, ExclusionRule, Refusal, RefusalCause
 from moorage.model.quantities import shown
-from moorage_placement.core.arrays import Bools
-from moorage_placement.core.gang import Crew, Gang
-from moorage_placement.core.ground import Ground
-from moorage_placement.core.rules import Objection
-from moorage_placement.core.tenants import PORT
+from moorage_placement.core.index.allocations import PORT
+from moorage_placement.core.index.arrays import Bools
+from moorage_placement.core.index.filters import Objection
+from moorage_placement.core.index.gang import Crew, Gang
+from moorage_placement.core.index.view import Ground
 
 _PHRASES = {
     ExclusionRule.NOT_READY: "not ready",

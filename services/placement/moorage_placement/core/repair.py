@@ -7,10 +7,10 @@ import numpy as np
 
 from moorage.model.fleet import Ranks
 from moorage.model.placement import Allocation
-from moorage_placement.core.arrays import Bools
-from moorage_placement.core.gang import Crew, Gang, Seating, gang_of
-from moorage_placement.core.ground import Ground
-from moorage_placement.core.in_turn import marks
+from moorage_placement.core.fit.sequential import marks
+from moorage_placement.core.index.arrays import Bools
+from moorage_placement.core.index.gang import Crew, Gang, Seating, gang_of
+from moorage_placement.core.index.view import Ground
 
 _LOST, _FINISHED = -1, -2
 # The depth and domain that some ranks must stay in, and the depth from which their slices are wholly lost.

@@ -19,11 +19,11 @@ from moorage.model.placement import (
 )
 from moorage.model.validation import at_most, check_distinct, check_node, check_time
 from moorage.model.value import replace
-from moorage_placement.core.fleet import Fleet
-from moorage_placement.core.ground import Index
-from moorage_placement.core.limits import MAX_REQUESTS, check_allocation, check_request
-from moorage_placement.core.shared_caps import SharedCaps
+from moorage_placement.core.batch_caps import SharedCaps
+from moorage_placement.core.index.fleet import Fleet
+from moorage_placement.core.index.view import Index
 from moorage_placement.core.solver import answer
+from moorage_placement.core.validation import MAX_REQUESTS, check_allocation, check_request
 
 
 class Replica:

@@ -14,21 +14,21 @@ from moorage.model.placement import (
 )
 from moorage.model.validation import require
 from moorage.model.value import replace
-from moorage_placement.core import victims
-from moorage_placement.core.blocking_caps import blocking_caps
-from moorage_placement.core.budget import Budget, OutOfTimeError
-from moorage_placement.core.counting import by_counting
-from moorage_placement.core.defragment import defragment, moved_to
-from moorage_placement.core.eviction import Clearing, Evictor
-from moorage_placement.core.fit import best_fit
-from moorage_placement.core.gang import Seating
-from moorage_placement.core.ground import Index
-from moorage_placement.core.one_crew import Fit
-from moorage_placement.core.preferences import preferred
-from moorage_placement.core.ranks import domains_spanned, ranks_of
+from moorage_placement.core.fit.fit import best_fit
+from moorage_placement.core.fit.preferences import preferred
+from moorage_placement.core.fit.ranks import domains_spanned, ranks_of
+from moorage_placement.core.fit.single_set import Fit
+from moorage_placement.core.index.gang import Seating
+from moorage_placement.core.index.view import Index
+from moorage_placement.core.index.work_limit import Budget, OutOfTimeError
+from moorage_placement.core.preemption import candidates
+from moorage_placement.core.preemption.blocking_caps import blocking_caps
+from moorage_placement.core.preemption.capacity_only import by_counting
+from moorage_placement.core.preemption.defragment import defragment, moved_to
+from moorage_placement.core.preemption.problem import Clearing, Evictor
+from moorage_placement.core.preemption.tiers import cheapest
 from moorage_placement.core.refusals import refusal
 from moorage_placement.core.repair import Repairing
-from moorage_placement.core.tiers import cheapest
 
 _OUT_OF_TIME = "The solver found no plan within its time limit. The gang may still fit: raise time_limit_ms."
 _NO_TIME_TO_FORECAST = "The forecast ran out of time. The gang may still fit later: raise time_limit_ms."
@@ -77,7 +77,7 @@ class _Question:
         if not self._has_needs and (fit := self._fit()):
             return self._plan(fit.seating, fit.gap)
         request = self._request
-        if not (found := victims.Candidates(self._fleet, request, self._now_ms)):
+        if not (found := candidates.Candidates(self._fleet, request, self._now_ms)):
             return None
         question = self._ground, self._gang, request, found, self._budget
         if not request.defragment and (counted := by_counting(*question)):
@@ -103,7 +103,7 @@ class _Question:
 
     def _evictor_at(self, at_ms: int) -> Evictor | None:
         gone = {name for name, end in self._ending().items() if end <= at_ms}
-        found = victims.Candidates(self._fleet, self._request, at_ms, gone)
+        found = candidates.Candidates(self._fleet, self._request, at_ms, gone)
         return Evictor(self._ground, self._gang, self._request, found, self._budget) if found else None
 
     def _plan(self, seating: Seating, gap: float) -> Plan:
@@ -156,7 +156,9 @@ class _Question:
     def _forecast(self) -> Forecast | None:
         """Time only adds victims, so the first moment that works can be found by bisection."""
         tenants = self._fleet.tenants
-        evictable = (tenants[name].allocation.evictable_at_ms for name in victims.allowed(self._fleet, self._request))
+        evictable = (
+            tenants[name].allocation.evictable_at_ms for name in candidates.allowed(self._fleet, self._request)
+        )
         ends = (max(at_ms, self._now_ms) for at_ms in self._ending().values())
         moments = sorted({*(at_ms for at_ms in evictable if at_ms > self._now_ms), *ends})
 

@@ -1,0 +1,1 @@
+"""The adapter's copy of the cluster, filled by informers."""

@@ -1,0 +1,171 @@
+"""Cuts a pod down to what the adapter keeps."""
+
+import logging
+import sys
+from collections import Counter
+from functools import lru_cache
+
+import msgspec
+
+from moorage.manifests import keys
+from moorage.manifests.parsing.fields import Field
+from moorage.manifests.parsing.selectors import tolerations
+from moorage.manifests.pods import ports_from, requests_from
+from moorage.manifests.templates import node_affinity
+from moorage.model.errors import MoorageError
+from moorage.model.fleet import PodSet
+from moorage.model.value import replace
+from moorage_k8s.client.metadata import number, time_ms
+from moorage_k8s.core import label_names
+from moorage_k8s.core.model.objects import NO_RULES, Labels, Phase, Pod, PodRules, Seat
+from moorage_k8s.integrations import KINDS
+from moorage_k8s.integrations.pod_json import NULL, Metadata, PodJson, Spec, Status
+from moorage_k8s.integrations.pod_rules import rules_from
+from moorage_k8s.integrations.pod_status import failure_of, start_error_of
+
+log = logging.getLogger(__name__)
+
+_PHASES = {"Running": Phase.RUNNING, "Succeeded": Phase.SUCCEEDED, "Failed": Phase.FAILED}
+_NOTHING = PodSet()
+_GATES = frozenset(label_names.GATES)
+_encode = msgspec.json.Encoder().encode
+
+
+def read_pod(item: PodJson) -> Pod:
+    meta, spec, status = item.metadata, item.spec, item.status
+    gates = [each.name for each in spec.scheduling_gates]
+    ours = spec.scheduler_name == label_names.SCHEDULER
+    from_kueue = label_names.KUEUE_MANAGED in meta.labels or label_names.KUEUE_POD_SET in meta.labels
+    # Only kube-scheduler can allocate resource claims, and a pod that Kueue gated cannot be taken from it.
+    may_delegate = bool(spec.resource_claims) or from_kueue
+    behind_our_gates = may_delegate and bool(gates) and _GATES.issuperset(gates)
+    pinned_to = meta.annotations.get(label_names.NODE, "") if may_delegate and not (gates or ours) else ""
+    node, phase = spec.node_name or pinned_to, _PHASES.get(status.phase, Phase.PENDING)
+    seat, exited = _seat(meta.annotations) if node else None, phase is Phase.SUCCEEDED or phase is Phase.FAILED
+    bindable = behind_our_gates or (ours and not (gates or spec.resource_claims))
+    home, index, by_parent = _home(meta, ours or from_kueue or seat is not None or label_names.GATE in gates)
+    needs = _NOTHING if exited else _needs(_asked(spec, bound=bool(node) or not home))
+    if needs and not exited and status.container_statuses:
+        needs = _while_resized(needs, spec, status)
+    if needs is None:
+        log.warning("The size of pod %s/%s cannot be read", meta.namespace, meta.name)
+    ends = (each.state.terminated.finished_at for each in status.container_statuses) if exited else ()
+    labels = () if exited else tuple(map(_shared, meta.labels.items()))
+    return Pod(
+        uid=meta.uid,
+        namespace=sys.intern(meta.namespace),
+        name=meta.name,
+        home=sys.intern(home),
+        index=index,
+        by_parent=by_parent,
+        needs=needs or _NOTHING,
+        claims=() if exited else _claims(item),
+        labels=labels,
+        rules=NO_RULES if exited else _rules(item, labels, by_parent),
+        node=sys.intern(node),
+        seat=seat,
+        phase=phase,
+        bindable=bindable and needs is not None,
+        delegated=not spec.node_name and bool(spec.resource_claims or behind_our_gates or pinned_to),
+        inherited=bool(spec.node_name) and not seat and (from_kueue or (keys.MANAGED in meta.labels and not ours)),
+        terminating=meta.deletion_timestamp is not None,
+        killed_at_ms=time_ms(meta.deletion_timestamp),
+        preempted=any(each.type == label_names.PREEMPTED and each.status == "True" for each in status.conditions),
+        leave_at=meta.annotations.get(label_names.LEAVE_AT, ""),
+        started_at_ms=time_ms(status.start_time),
+        exited_at_ms=max(map(time_ms, ends), default=0),
+        created_at_ms=time_ms(meta.creation_timestamp) if by_parent and not node else 0,
+        nominated_node="" if node or ours else status.nominated_node_name,
+        failure=failure_of(item, in_a_job=by_parent) if seat and (status.start_time or exited) else None,
+        start_error=start_error_of(status) if seat and status.start_time and phase is Phase.PENDING else "",
+    )
+
+
+def _home(meta: Metadata, ours: bool) -> tuple[str, int | None, bool]:
+    for controller in meta.owner_references:
+        for kind in KINDS.values() if controller.controller else ():
+            if found := kind.home_of(meta, controller):
+                return *found, controller.kind == "Job"
+    managed = meta.labels.get(keys.MANAGED)
+    queued = managed == keys.BY_ITSELF or (not managed and any(key in meta.labels for key in keys.QUEUE_LABELS))
+    # A pod that its Job has orphaned has no home. Its seat still ties it to its workload.
+    orphan = label_names.RANK in meta.annotations and keys.JOB_NAME in meta.labels and not managed
+    return meta.uid if ours and queued and not orphan else "", None, False
+
+
+def _seat(annotations: dict[str, str]) -> Seat | None:
+    attempt, rank = number(annotations.get(label_names.ATTEMPT)), number(annotations.get(label_names.RANK))
+    if attempt is None or rank is None or label_names.WORKLOAD not in annotations:
+        return None
+    return Seat(
+        attempt, rank, number(annotations.get(label_names.POD_SET)) or 0, sys.intern(annotations[label_names.WORKLOAD])
+    )
+
+
+def _claims(item: PodJson) -> tuple[str, ...]:
+    return tuple(
+        each.persistent_volume_claim.claim_name if each.persistent_volume_claim else f"{item.metadata.name}-{each.name}"
+        for each in item.spec.volumes
+        if each.persistent_volume_claim or each.ephemeral
+    )
+
+
+def _rules(item: PodJson, labels: Labels, of_job: bool) -> PodRules:
+    affinity, spread = item.spec.affinity, item.spec.topology_spread_constraints
+    if spread is NULL and (affinity is NULL or b'"podA' not in bytes(affinity)):
+        return NO_RULES
+    asked = _encode({"affinity": affinity, "topologySpreadConstraints": spread})
+    # The labels that it does not name make no difference, and some of them differ between the pods of a gang.
+    named = tuple(label for label in labels if _encode(label[0]) in asked)
+    return _read_rules(asked, item.metadata.namespace, named, of_job)
+
+
+@lru_cache(maxsize=1024)
+def _read_rules(asked: bytes, namespace: str, labels: Labels, of_job: bool) -> PodRules:
+    spec = Field(msgspec.json.decode(asked), steps=("spec",))
+    try:
+        return rules_from(spec, namespace, dict(labels), of_job=of_job, is_pod=True)
+    except MoorageError as error:
+        return PodRules(unsupported=(error.field,))
+
+
+def _while_resized(needs: PodSet, spec: Spec, status: Status) -> PodSet:
+    """A pod that is resized takes the larger of its two sizes until that is done, unless it cannot be done."""
+    given = {each.name: each.resources for each in status.container_statuses if each.resources != NULL}
+    containers = tuple(replace(each, resources=given.get(each.name, each.resources)) for each in spec.containers)
+    actual = _needs(_asked(replace(spec, containers=containers), True)) if containers != spec.containers else None
+    if actual and any((each.type, each.reason) == ("PodResizePending", "Infeasible") for each in status.conditions):
+        return replace(needs, requests=actual.requests)
+    return replace(needs, requests=dict(Counter(needs.requests) | Counter(actual.requests))) if actual else needs
+
+
+def _asked(spec: Spec, bound: bool) -> bytes:
+    fields = {
+        "containers": spec.containers,
+        "initContainers": spec.init_containers,
+        "hostNetwork": spec.host_network,
+        "resources": spec.resources,
+        "overhead": spec.overhead,
+    }
+    if disks := [each for each in spec.volumes if each.is_inline_disk]:
+        fields["volumes"] = disks
+    if not bound:
+        fields |= {"nodeSelector": spec.node_selector, "affinity": spec.affinity, "tolerations": spec.tolerations}
+    return _encode(fields)
+
+
+# Most pods are alike, so these two let them share one reading and one copy.
+@lru_cache(maxsize=1024)
+def _needs(asked: bytes) -> PodSet | None:
+    spec = Field(msgspec.json.decode(asked))
+    try:
+        size = PodSet(requests=requests_from(spec), host_ports=ports_from(spec))
+        where = spec["nodeSelector"].texts(), node_affinity(spec), tolerations(spec["tolerations"])
+    except MoorageError:
+        return None
+    return PodSet("", 0, size.requests, *where, host_ports=size.host_ports)
+
+
+@lru_cache(maxsize=4096)
+def _shared(label: tuple[str, str]) -> tuple[str, str]:
+    return sys.intern(label[0]), label[1]

@@ -1,0 +1,161 @@
+"""Takes what each watch brings into the adapter's copy of the cluster."""
+
+from collections.abc import Iterable
+
+import msgspec
+
+from moorage.manifests.configuration.config import config_ref, read_config
+from moorage.manifests.nodes import read_node
+from moorage.model.config import ObjectRef
+from moorage.model.errors import MoorageError
+from moorage.model.fleet import Node
+from moorage.model.value import replace
+from moorage_k8s.cache import definitions, related
+from moorage_k8s.cache.cluster import Cluster
+from moorage_k8s.cache.past_usage import past_usage
+from moorage_k8s.cache.pods import read_pod
+from moorage_k8s.client.api import NODES, PODS, PRIORITY_CLASSES, Api, Resource
+from moorage_k8s.client.informer import Freshness, RawWatcher, Store, Watcher
+from moorage_k8s.client.metadata import Json, full_name, labels_of, subject_of
+from moorage_k8s.core.reconcile.owner_events import ignored, invalid
+from moorage_k8s.integrations import KINDS, pod_json
+from moorage_k8s.integrations.integration import Kind
+from moorage_k8s.integrations.pod import PodKind, as_asked, following
+from moorage_k8s.integrations.reading import read_part
+
+CONFIG = (
+    Resource("", ("v1",), "namespaces", "Namespace"),
+    PRIORITY_CLASSES,
+    *definitions.RESOURCES,
+)
+_POD = PodKind()
+
+
+def watchers(api: Api, cluster: Cluster, freshness: Freshness) -> list[RawWatcher]:
+    stores: dict[Resource, Store] = {NODES: NodeStore(cluster), **related.stores(cluster)}
+    stores |= {resource: ConfigStore(cluster) for resource in CONFIG}
+    stores |= {kind.resource: PartStore(cluster, kind) for kind in KINDS.values()}
+    others = (Watcher(api, resource, store, freshness) for resource, store in stores.items())
+    return [RawWatcher(api, PODS, PodStore(cluster), freshness), *others]
+
+
+class PodStore:
+    def __init__(self, cluster: Cluster) -> None:
+        self._cluster = cluster
+
+    def stored(self) -> Iterable[str]:
+        return self._cluster.pods.by_uid
+
+    def take(self, raw: msgspec.Raw, api_version: str) -> str:
+        cluster, pod = self._cluster, read_pod(pod_json.decode(raw))
+        if pod.home == pod.uid:
+            item = as_asked(msgspec.json.decode(raw) | {"apiVersion": api_version, "kind": PODS.kind})
+            # A pod's generation says nothing of its status, so the watch's order is all there is to go by.
+            part = replace(read_part(_POD, item, cluster.parts.by_key.get(pod.uid)), generation=0)
+            cluster.put_part(following(part, cluster.pods.by_uid.get(pod.uid, pod)))
+        cluster.pods.put(pod)
+        return pod.uid
+
+    def drop(self, key: str) -> None:
+        self._cluster.pods.drop(key)
+
+
+class PartStore:
+    def __init__(self, cluster: Cluster, kind: Kind) -> None:
+        self._cluster = cluster
+        self._kind = kind
+
+    def key(self, item: Json) -> str:
+        return self._kind.key(item)
+
+    def stored(self) -> Iterable[str]:
+        kind = self._kind.resource.kind
+        return [key for key, part in self._cluster.parts.by_key.items() if part.subject.kind == kind]
+
+    def put(self, item: Json) -> None:
+        cluster, key = self._cluster, self.key(item)
+        if self._kind.is_queued(item):
+            cluster.put_part(read_part(self._kind, item, cluster.parts.by_key.get(key)))
+        else:
+            cluster.retire(key)
+
+    def drop(self, key: str) -> None:
+        self._cluster.retire(key)
+
+
+class NodeStore:
+    def __init__(self, cluster: Cluster) -> None:
+        self._cluster = cluster
+
+    def key(self, item: Json) -> str:
+        return str(item["metadata"]["name"])
+
+    def stored(self) -> Iterable[str]:
+        return self._cluster.nodes
+
+    def put(self, item: Json) -> None:
+        cluster, subject = self._cluster, subject_of(item)
+        try:
+            node = read_node(item)
+        except MoorageError as error:
+            cluster.events.post(subject, "object", invalid(str(error)))
+            # The node is still there for the pods that it has, and takes no more.
+            node = replace(cluster.nodes.get(subject.name, Node(subject.name)), cordoned=True)
+        cluster.subjects[node.name] = subject
+        if node != (before := cluster.nodes.get(node.name)):
+            cluster.nodes[node.name] = node
+            if before is None or before.labels != node.labels:
+                cluster.around.neighbours.follow_node(cluster.pods.on(node.name))
+            self._changed(node.name)
+
+    def drop(self, key: str) -> None:
+        if self._cluster.nodes.pop(key, None):
+            self._cluster.events.forget(self._cluster.subjects.pop(key))
+            self._cluster.around.neighbours.follow_node(self._cluster.pods.on(key))
+            self._changed(key)
+
+    def _changed(self, name: str) -> None:
+        changes = self._cluster.changes
+        changes.node(name)
+        changes.keys |= {pod.key: None for pod in self._cluster.pods.on(name) if pod.key}
+
+
+class ConfigStore:
+    """One kind of configuration. An edit that makes an object invalid leaves its last valid form in force."""
+
+    def __init__(self, cluster: Cluster) -> None:
+        self._cluster = cluster
+        self._refs: dict[str, ObjectRef] = {}
+
+    def key(self, item: Json) -> str:
+        return full_name(item)
+
+    def stored(self) -> Iterable[str]:
+        return self._refs
+
+    def put(self, item: Json) -> None:
+        cluster, subject = self._cluster, subject_of(item)
+        ref = self._refs[self.key(item)] = config_ref(item)
+        cluster.subjects[ref] = subject
+        if (subject.kind, subject.name) == ("Namespace", "kube-system") and labels_of(
+            item
+        ) != cluster.around.cluster_labels:
+            cluster.around.cluster_labels.clear()
+            cluster.around.cluster_labels.update(labels_of(item))
+            cluster.changes.concern("", bool)
+        if past := past_usage(ref.name, item):
+            cluster.past_usage[ref.name] = past
+        try:
+            value, warnings = read_config(item)
+        except MoorageError as error:
+            cluster.events.post(subject, "object", invalid(str(error)))
+            return
+        cluster.events.post(subject, "object", ignored(warnings))
+        if value != cluster.config.get(ref):
+            cluster.set_config(ref, value)
+
+    def drop(self, key: str) -> None:
+        if ref := self._refs.pop(key, None):
+            self._cluster.past_usage.pop(ref.name, None)
+            self._cluster.events.forget(self._cluster.subjects.pop(ref))
+            self._cluster.set_config(ref, None)

@@ -1,0 +1,75 @@
+"""Follows the warning events that say why pods are not created or do not start. No status of theirs says so."""
+
+import asyncio
+import logging
+from contextlib import aclosing
+
+import msgspec
+
+from moorage_k8s.cache.cluster import Cluster, now_ms
+from moorage_k8s.client.api import Api, ApiError
+from moorage_k8s.client.events import EVENTS
+from moorage_k8s.client.metadata import Json
+from moorage_k8s.core.model.related_objects import Complaint
+from moorage_k8s.core.reconcile.slow_starts import CREATION_REFUSED, START_BLOCKED
+
+log = logging.getLogger(__name__)
+
+_WATCH_S, _RETRY_S = 300, 5
+# Kubernetes drops most events about an object that has had many, so an old one may be all there is to go by.
+_KEPT_MS = 2 * 3_600_000
+_MESSAGE_CHARACTERS = 500
+
+
+def _home(about: Json, namespace: str) -> str:
+    """The key of the object whose pods these are. A ReplicaSet's name is its Deployment's and a hash."""
+    name = about.get("name", "")
+    if about.get("kind") == "ReplicaSet":
+        return f"Deployment/{namespace}/{name.rpartition('-')[0]}"
+    return f"StatefulSet/{namespace}/{name}" if about.get("kind") == "StatefulSet" else str(about.get("uid", ""))
+
+
+def take(cluster: Cluster, event: Json) -> None:
+    """Whoever may write an event can name any uid in it, so it counts only within its own namespace."""
+    reason, about, namespace = event.get("reason"), event.get("involvedObject", {}), event["metadata"]["namespace"]
+    pod, part = cluster.pods.by_uid.get(about.get("uid", "")), cluster.parts.by_key.get(_home(about, namespace))
+    if reason in START_BLOCKED and pod and pod.key and pod.namespace == namespace:
+        key, concerned = pod.uid, pod.key
+    elif reason in CREATION_REFUSED and part and part.subject.namespace == namespace:
+        key = concerned = part.key
+    else:
+        return
+    before, at_ms = cluster.around.complaints.get(key), now_ms()
+    first_at_ms = before.first_at_ms if before and before.reason == reason else at_ms
+    message = event.get("message", "")[:_MESSAGE_CHARACTERS]
+    cluster.around.complaints[key] = Complaint(reason, message, first_at_ms, at_ms)
+    cluster.changes.key(concerned)
+
+
+async def _watch(api: Api, cluster: Cluster) -> None:
+    """From the present on. Listing every event would be dear, and what still holds is said again."""
+    version = (await api.get(EVENTS.path(), limit="1"))["metadata"]["resourceVersion"]
+    query = {
+        "watch": "true",
+        "fieldSelector": "type=Warning",
+        "resourceVersion": version,
+        "timeoutSeconds": str(_WATCH_S),
+    }
+    async with aclosing(api.watch(EVENTS.path(), query, _WATCH_S + _RETRY_S)) as batches:
+        async for lines in batches:
+            for change in map(msgspec.json.decode, lines):
+                if change["type"] in ("ADDED", "MODIFIED"):
+                    take(cluster, change["object"])
+
+
+async def follow(api: Api, cluster: Cluster) -> None:
+    """Runs until cancelled. Scheduling does not depend on it, so a failure only makes it try again."""
+    complaints = cluster.around.complaints
+    while True:
+        try:
+            await _watch(api, cluster)
+        except ApiError as error:
+            log.debug("Warning events cannot be watched: %s", error)
+        for key in [key for key, each in complaints.items() if each.last_at_ms < now_ms() - _KEPT_MS]:
+            del complaints[key]
+        await asyncio.sleep(_RETRY_S)

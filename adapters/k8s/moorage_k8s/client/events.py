@@ -1,0 +1,110 @@
+"""Writes Kubernetes events, at a rate that leaves the API server to the binds."""
+
+import asyncio
+import logging
+import time
+from collections import OrderedDict
+from datetime import UTC, datetime
+from uuid import uuid4
+
+from moorage_k8s import metrics
+from moorage_k8s.client.api import Api, ApiError, Resource
+from moorage_k8s.core.model.objects import Subject
+from moorage_k8s.core.reconcile.owner_events import MAX_MESSAGE, Notice
+
+log = logging.getLogger(__name__)
+
+EVENTS = Resource("", ("v1",), "events", "Event")
+_PER_SECOND = 20
+# While other calls come faster than this, the API server is left to them.
+_BUSY_CALLS_PER_SECOND, _PER_BUSY_SECOND = 40, 2
+_BACKLOG = 10_000
+# A wait that is over in a moment is not worth a write.
+_SETTLE_S = 1
+_REPEAT_S = 30
+# The API server keeps an event for an hour, so what still holds on these topics is written again before then.
+_STANDING, REFRESH_S = ("wait", "obstacle", "object"), 45 * 60
+
+
+class Events:
+    """Holds the latest unwritten notice for each object and topic. Warnings go first."""
+
+    def __init__(self, api: Api) -> None:
+        self._api = api
+        self._unwritten: dict[tuple[Subject, str], tuple[Notice, float]] = {}
+        self._written: dict[Subject, dict[str, tuple[Notice, float]]] = {}
+        # When to write each again, soonest first.
+        self._standing: OrderedDict[tuple[Subject, str], float] = OrderedDict()
+
+    def post(self, subject: Subject, topic: str, notice: Notice | None) -> None:
+        """Says how things stand on a topic. None withdraws what has not been written yet."""
+        key = subject, topic
+        last, written_at = self._written.get(subject, {}).get(topic, (None, 0.0))
+        if notice is None:
+            self._unwritten.pop(key, None)
+            self._standing.pop(key, None)
+        elif notice == last and (topic not in _STANDING or key in self._standing):
+            self._unwritten.pop(key, None)
+        elif key in self._unwritten and self._unwritten[key][0].reason == notice.reason:
+            self._unwritten[key] = notice, self._unwritten[key][1]
+        elif len(self._unwritten) < _BACKLOG:
+            self._written.setdefault(subject, {})
+            repeat_at = written_at + _REPEAT_S if last and last.reason == notice.reason else 0
+            self._unwritten[key] = notice, max(time.monotonic() + _SETTLE_S, repeat_at)
+        else:
+            metrics.EVENTS_DROPPED.inc()
+
+    def forget(self, subject: Subject) -> None:
+        for topic in self._written.pop(subject, ()):
+            self._standing.pop((subject, topic), None)
+
+    def _refresh(self, now: float) -> None:
+        while self._standing and next(iter(self._standing.values())) <= now and len(self._unwritten) < _BACKLOG // 2:
+            (subject, topic), _ = self._standing.popitem(last=False)
+            if written := self._written[subject].get(topic):
+                self._unwritten.setdefault((subject, topic), (written[0], now))
+
+    async def run(self) -> None:
+        while True:
+            calls = self._api.calls
+            await asyncio.sleep(0.5)
+            self._refresh(now := time.monotonic())
+            rate = _PER_BUSY_SECOND if self._api.calls - calls > _BUSY_CALLS_PER_SECOND // 2 else _PER_SECOND
+            due = [key for key, (_, at) in self._unwritten.items() if at <= now]
+            due.sort(key=lambda key: not self._unwritten[key][0].warning)
+            batch = [(*key, self._unwritten.pop(key)[0]) for key in due[: rate // 2]]
+            await asyncio.gather(*(self._write(*each) for each in batch))
+
+    async def _write(self, subject: Subject, topic: str, notice: Notice) -> None:
+        # Nothing is kept of an object that has been forgotten meanwhile.
+        if subject in self._written:
+            self._written[subject][topic] = notice, time.monotonic()
+            if topic in _STANDING:
+                self._standing[subject, topic] = time.monotonic() + REFRESH_S
+                self._standing.move_to_end((subject, topic))
+        stamp = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+        event = {
+            "metadata": {"name": f"moorage.{uuid4().hex}"},
+            "involvedObject": {
+                "apiVersion": subject.api_version,
+                "kind": subject.kind,
+                "namespace": subject.namespace,
+                "name": subject.name,
+                "uid": subject.uid,
+            },
+            "type": "Warning" if notice.warning else "Normal",
+            "reason": notice.reason,
+            "message": notice.message[:MAX_MESSAGE],
+            "source": {"component": "moorage"},
+            "firstTimestamp": stamp,
+            "lastTimestamp": stamp,
+            "count": 1,
+        }
+        try:
+            await self._api.post(EVENTS.path(subject.namespace or "default"), event)
+        except ApiError as error:
+            metrics.EVENTS_DROPPED.inc()
+            log.debug("An event on %s %s was not written: %s", subject.kind, subject.name, error)
+            if error.passing:
+                self._written.get(subject, {}).pop(topic, None)
+                self._unwritten.setdefault((subject, topic), (notice, time.monotonic() + _SETTLE_S))

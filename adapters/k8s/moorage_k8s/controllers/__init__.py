@@ -1,0 +1,1 @@
+"""Loops that run beside the reconciler, one for each other object that the adapter writes."""

@@ -1,0 +1,124 @@
+"""Labels the objects whose workloads admission holds, so that `uninstall` knows them with every service down."""
+
+import asyncio
+import logging
+from collections.abc import Iterator
+from contextlib import suppress
+from http import HTTPStatus
+
+from moorage.model.workload import Workload
+from moorage_k8s.cache.cluster import Cluster
+from moorage_k8s.client.api import PODS, ApiError
+from moorage_k8s.client.metadata import Json, subject_of
+from moorage_k8s.core import label_names
+from moorage_k8s.core.model.job_objects import GROUP, POD_GROUP, Group
+from moorage_k8s.core.model.objects import Pod, Subject
+from moorage_k8s.integrations import KINDS
+from moorage_k8s.integrations.reading import read_part
+from moorage_k8s.reconciler.context import Desk
+
+log = logging.getLogger(__name__)
+
+_SUSPENDABLE = (KINDS["Job"].resource, KINDS["JobSet"].resource)
+_RESOURCES = {each.kind: each for each in (*_SUSPENDABLE, PODS)}
+# A group can gain a member, and an object can be edited, with no news from admission.
+_RECHECK_S = 2
+_WRITES_AT_ONCE = 16
+# A pod's labels are kept whole, so its digest need only say whether it has this one.
+_UNKNOWN, _POD_WITH_LABEL, _POD_WITHOUT = 0, 1, 2
+_GONE = (HTTPStatus.NOT_FOUND, HTTPStatus.CONFLICT)
+
+
+def _must_not_start(workload: Workload) -> bool:
+    """It is held, or admission has ended it and its objects are still there."""
+    status = workload.status
+    return not status.forget_at_ms if status.state.finished else status.held
+
+
+def _subject(pod: Pod) -> Subject:
+    return Subject("v1", PODS.kind, pod.namespace, pod.name, pod.uid)
+
+
+def _digest_of(item: Json) -> int:
+    """Of an object that has the label."""
+    return _POD_WITH_LABEL if item["kind"] == PODS.kind else read_part(KINDS[item["kind"]], item, None).digest
+
+
+def _has_label(pod: Pod) -> bool:
+    return (label_names.HELD, "true") in pod.labels
+
+
+class HoldLabels:
+    """A chore. The label only reports: no decision of admission's depends on it."""
+
+    def __init__(self, cluster: Cluster) -> None:
+        self._cluster = cluster
+        # The objects that have the label, each with its digest when it was last known to have it.
+        self._labelled: dict[Subject, int] = {}
+        self._has_listed = False
+
+    async def __call__(self, desk: Desk) -> None:
+        held = {uid for uid, workload in desk.workloads.items() if _must_not_start(workload)}
+        changed = asyncio.Event()
+
+        def hear(workload: Workload) -> None:
+            if _must_not_start(workload) != (workload.spec.uid in held):
+                held.symmetric_difference_update({workload.spec.uid})
+                changed.set()
+
+        desk.on_decision(hear)
+        while True:
+            changed.clear()
+            held -= {uid for uid in held if uid not in desk.workloads}
+            # The call has reported its failure, and the next pass tries again.
+            with suppress(ApiError):
+                await self._reconcile(desk, held)
+            with suppress(TimeoutError):
+                async with asyncio.timeout(_RECHECK_S):
+                    await changed.wait()
+
+    async def _reconcile(self, desk: Desk, held: set[str]) -> None:
+        if not self._has_listed:
+            self._labelled, self._has_listed = await self._find_labelled(desk), True
+        workloads = filter(None, map(desk.workloads.get, held))
+        wanted = {subject: digest for each in workloads for subject, digest in self._objects_of(desk, each)}
+        # Where no policy guards the label, an edit may have removed it.
+        due = [subject for subject, digest in wanted.items() if self._labelled.get(subject) != digest]
+        due += self._labelled.keys() - wanted.keys()
+        for start in range(0, len(due), _WRITES_AT_ONCE):
+            batch = due[start : start + _WRITES_AT_ONCE]
+            await asyncio.gather(*(self._write(desk, each, wanted.get(each)) for each in batch))
+
+    def _objects_of(self, desk: Desk, workload: Workload) -> Iterator[tuple[Subject, int]]:
+        """Its Jobs and JobSets, and the waiting pods that have neither. An ended Job has a mark of its own."""
+        spec, parts = workload.spec, self._cluster.parts
+        members = parts.under(Group(spec.kind, spec.namespace, spec.name)) if spec.kind == GROUP else ()
+        for part in (parts.by_key.get(spec.uid), *members):
+            if part and part.switch and not part.ended and not workload.status.state.finished:
+                yield part.subject, part.digest
+        for pod in desk.pods_of(spec.uid) if spec.kind in (PODS.kind, POD_GROUP, GROUP) else ():
+            if pod.waiting and not pod.by_parent:
+                yield _subject(pod), _POD_WITH_LABEL if _has_label(pod) else _POD_WITHOUT
+
+    async def _find_labelled(self, desk: Desk) -> dict[Subject, int]:
+        listed = [item for each in _SUSPENDABLE for item in await desk.api.items(each, labelSelector=label_names.HELD)]
+        pods = map(_subject, filter(_has_label, self._cluster.pods.by_uid.values()))
+        return {subject_of(each): _digest_of(each) for each in listed} | dict.fromkeys(pods, _POD_WITH_LABEL)
+
+    async def _write(self, desk: Desk, subject: Subject, digest: int | None) -> None:
+        """With no digest, it takes the label off."""
+        # A write that is cut short may have landed.
+        self._labelled[subject] = _UNKNOWN
+        patch = {"metadata": {"uid": subject.uid, "labels": {label_names.HELD: None if digest is None else "true"}}}
+        try:
+            item = await desk.api.patch(_RESOURCES[subject.kind].path(subject.namespace, subject.name), patch)
+            digest = None if digest is None else _digest_of(item)
+        except ApiError as error:
+            if error.passing or error.lacks_a_right:
+                return
+            if error.status not in _GONE:
+                log.warning("The label %s of %s could not be changed: %s", label_names.HELD, subject.title, error)
+        if digest is None:
+            del self._labelled[subject]
+        else:
+            self._labelled[subject] = digest

@@ -1,0 +1,181 @@
+"""Keeps one ProvisioningRequest for each order of admission's, and none besides."""
+
+import asyncio
+from contextlib import aclosing
+from http import HTTPStatus
+
+from moorage.model.admission import Observation
+from moorage.model.workload import ProvisioningOrder, Workload, WorkloadState
+from moorage_k8s import metrics
+from moorage_k8s.client.api import NO_ANSWER, ApiError, Resource
+from moorage_k8s.client.informer import can_resume
+from moorage_k8s.client.metadata import Json
+from moorage_k8s.controllers import provisioning_requests
+from moorage_k8s.controllers.provisioning_requests import ORDER
+from moorage_k8s.reconciler.context import Desk
+
+REQUESTS = Resource("autoscaling.x-k8s.io", ("v1", "v1beta1"), "provisioningrequests", "ProvisioningRequest", True)
+TEMPLATES = Resource("", ("v1",), "podtemplates", "PodTemplate")
+_NOT_SERVED = "This cluster does not serve ProvisioningRequests. Turn them on in its autoscaler."
+_FOLLOWING = "follow ProvisioningRequests"
+_WATCH_S = 20
+_REST_S = 0.25
+_RETRY_S = 2
+
+
+async def provision(desk: Desk) -> None:
+    await _Orders(desk).run()
+
+
+class _Orders:
+    def __init__(self, desk: Desk) -> None:
+        self._desk, self._api = desk, desk.api
+        self._changed = asyncio.Event()
+        # By workload.
+        self._orders: dict[str, ProvisioningOrder] = {}
+        self._told: dict[str, Observation] = {}
+        for workload in desk.workloads.values():
+            self._hear(workload)
+        desk.on_decision(self._hear)
+
+    def _hear(self, workload: Workload) -> None:
+        uid, status = workload.spec.uid, workload.status
+        order = status.provisioning if status.state.holds_nodes else None
+        if order != self._orders.get(uid):
+            self._told.pop(uid, None)
+            self._changed.set()
+            if order:
+                self._orders[uid] = order
+            else:
+                del self._orders[uid]
+
+    async def run(self) -> None:
+        """The first pass also removes what an earlier adapter left behind."""
+        while True:
+            self._changed.clear()
+            try:
+                listed = await self._pass()
+            except ApiError as error:
+                self._api.report(_FOLLOWING, error)
+                await asyncio.sleep(max(error.retry_after_s, _RETRY_S))
+                continue
+            self._api.failures.succeeded(_FOLLOWING)
+            await (self._any_change(listed) if listed and self._orders else self._changed.wait())
+            await asyncio.sleep(_REST_S)
+
+    async def _pass(self) -> Json | None:
+        """Returns the list of requests that it went by, if there is one."""
+        try:
+            listed = await self._list_requests()
+            made = await self._api.get(TEMPLATES.path(), labelSelector=ORDER) if listed else {}
+        except ApiError as error:
+            if error.status != HTTPStatus.FORBIDDEN:
+                raise
+            self._fail_unplaced(str(error))
+            # The refusal may pass, and those that have their nodes must still hear if they are taken back.
+            if self._orders:
+                raise
+            return None
+        if listed is None:
+            self._fail_unplaced(_NOT_SERVED)
+            return None
+        found = {(each["metadata"]["namespace"], each["metadata"]["name"]): each for each in listed["items"]}
+        wanted = set()
+        # A write that fails in one namespace holds up no other.
+        failures: list[ApiError] = []
+        for uid in list(self._orders):
+            if (order := self._orders.get(uid)) and (workload := self._desk.workloads.get(uid)):
+                key = workload.spec.namespace, order.name
+                wanted.add(key)
+                try:
+                    await self._follow(workload, order, found.get(key), listed["apiVersion"])
+                except ApiError as error:
+                    failures.append(error)
+        failures += await self._remove(REQUESTS, listed, wanted) + await self._remove(TEMPLATES, made, wanted)
+        if failures:
+            raise failures[0]
+        return listed
+
+    async def _list_requests(self) -> Json | None:
+        for version in REQUESTS.versions:
+            try:
+                return await self._api.get(REQUESTS.path(version=version), labelSelector=ORDER)
+            except ApiError as error:
+                if error.status != HTTPStatus.NOT_FOUND:
+                    raise
+        return None
+
+    async def _follow(self, workload: Workload, order: ProvisioningOrder, item: Json | None, api_version: str) -> None:
+        if item:
+            self._tell(provisioning_requests.answer(workload, order, item))
+        elif workload.status.state is not WorkloadState.CLAIMED or workload.spec.uid in self._told:
+            return
+        elif order.provisioned_at_ms:
+            self._tell(provisioning_requests.failure(workload, order, "Its ProvisioningRequest was deleted."))
+        else:
+            await self._place(workload, order, api_version)
+
+    async def _place(self, workload: Workload, order: ProvisioningOrder, api_version: str) -> None:
+        namespace = workload.spec.namespace
+        writes = [(TEMPLATES.path(namespace), each) for each in provisioning_requests.templates(workload, order)]
+        path = REQUESTS.path(namespace, version=api_version.rpartition("/")[2])
+        for where, body in (*writes, (path, provisioning_requests.request(workload, order, api_version))):
+            try:
+                await self._api.post(where, body)
+            except ApiError as error:
+                if error.passing:
+                    raise
+                # The name is this order's alone, so a conflict is with an earlier try of this very write.
+                if error.status != HTTPStatus.CONFLICT:
+                    self._tell(provisioning_requests.failure(workload, order, str(error)))
+                    return
+
+    async def _remove(self, resource: Resource, listed: Json, wanted: set[tuple[str, str]]) -> list[ApiError]:
+        version, failures = listed["apiVersion"].rpartition("/")[2], []
+        for meta in (each["metadata"] for each in listed["items"]):
+            if (meta["namespace"], meta["labels"][ORDER]) in wanted or "deletionTimestamp" in meta:
+                continue
+            try:
+                await self._api.call("DELETE", resource.path(meta["namespace"], meta["name"], version=version))
+            except ApiError as error:
+                if error.status != HTTPStatus.NOT_FOUND:
+                    failures.append(error)
+        return failures
+
+    def _fail_unplaced(self, why: str) -> None:
+        for uid, order in list(self._orders.items()):
+            if not order.provisioned_at_ms and (workload := self._desk.workloads.get(uid)):
+                self._tell(provisioning_requests.failure(workload, order, why))
+
+    def _tell(self, news: Observation | None) -> None:
+        order = self._orders.get(news.uid) if news else None
+        if news and order and order.name == news.request and news != self._told.get(news.uid):
+            self._told[news.uid] = news
+            metrics.ORDERS.labels(news.kind.name.lower()).inc()
+            self._desk.observe(news)
+
+    async def _any_change(self, listed: Json) -> None:
+        waits = asyncio.create_task(self._changed.wait()), asyncio.create_task(self._request_changed(listed))
+        try:
+            await asyncio.wait(waits, return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            for each in waits:
+                each.cancel()
+            await asyncio.gather(*waits, return_exceptions=True)
+
+    async def _request_changed(self, listed: Json) -> None:
+        """Any event, and any end of the watch but a busy server's refusal, is a reason to list again."""
+        path = REQUESTS.path(version=listed["apiVersion"].rpartition("/")[2])
+        query = {"watch": "true", "labelSelector": ORDER, "resourceVersion": listed["metadata"]["resourceVersion"]}
+        while True:
+            try:
+                async with aclosing(self._api.watch(path, query, _WATCH_S)) as stream:
+                    await anext(stream, None)
+                return
+            except ApiError as error:
+                # A quiet watch runs into its time limit.
+                if error.status not in (NO_ANSWER, HTTPStatus.GONE):
+                    self._api.report(f"watch {REQUESTS.plural}", error)
+                    await asyncio.sleep(max(error.asked_pause_s, _RETRY_S))
+                if not can_resume(error):
+                    return

@@ -1,0 +1,156 @@
+"""What the adapter keeps of each queued object, whatever its kind. One or several such parts make a workload."""
+
+from typing import Any
+
+from moorage.model.value import Value
+from moorage.model.workload import WorkloadSpec
+from moorage_k8s.core.model.objects import NO_RULES, Labels, PodRules, Seat, Subject
+from moorage_k8s.core.reconcile.owner_events import Notice
+
+# The kinds of workload that are made of several objects: pods alone, or objects of any kinds.
+POD_GROUP, GROUP = "PodGroup", "Group"
+
+
+class Demand(Value, frozen=True):
+    """What a squad still needs, by its controller's count."""
+
+    # The most pods that will ever again run at once. None means that no more pods will be made.
+    at_once: int | None = 0
+    # Each pod's index is its rank. Otherwise pods take turns in the ranks that are free.
+    pinned: bool = False
+    # Indexes that will not run again, as inclusive ranges.
+    done: tuple[tuple[int, int], ...] = ()
+    # It has more tasks than run at once, so none of its pods can depend on another.
+    independent: bool = False
+
+
+class Squad(Value, frozen=True):
+    """Consecutive ranks of one pod set that one controller fills, such as a Job of a JobSet."""
+
+    pod_set: str = ""
+    first: int = 0
+    size: int = 0
+    demand: Demand = Demand()
+    # The homes of its pods. A number takes the place of the pod's own index.
+    homes: dict[str, int | None] = {}
+    # Its pods are made only once others run, so the gang does not wait for them.
+    gradual: bool = False
+    # It may be started over, so it keeps the ranks that have finished.
+    restartable: bool = False
+
+
+class Template(Value, frozen=True):
+    """What a pod set's pods will take from other objects."""
+
+    claims: tuple[str, ...] = ()
+    runtime_class: str = ""
+    # The sizes of its containers, as in a pod's spec. None for a pod, which has its defaults already.
+    sizes: dict[str, Any] | None = None
+    # What the scopes of a ResourceQuota go by.
+    priority_class: str = ""
+    has_deadline: bool = False
+    # Without the labels that name a Job, as Jobs that are alike share their templates.
+    labels: Labels = ()
+    rules: PodRules = NO_RULES
+
+
+class Switch(Value, frozen=True):
+    """The state of an object that can be suspended."""
+
+    suspended: bool = False
+    # Its controller has seen that it is suspended, and makes no more pods.
+    at_rest: bool = False
+    # The attempt that Moorage resumed it for. Moorage clears it when it suspends the object.
+    attempt: int = 0
+    # A stopped pod counts as a failure unless it is first marked as preempted.
+    judges_exits: bool = False
+    # Moorage ended its workload, and it stays suspended.
+    cancelled: bool = False
+    # Its controller replaces a terminating pod only once that has exited.
+    awaits_exits: bool = False
+    # That is so only because Moorage gave it a failure policy, and Moorage may therefore fail an unreachable pod.
+    may_fail_pods: bool = False
+
+
+class Group(Value, frozen=True):
+    kind: str = ""
+    namespace: str = ""
+    name: str = ""
+
+
+class Membership(Value, frozen=True):
+    group: Group = Group()
+    # How many objects the group has, or else the API group of the PodGroup that gives its least size.
+    size: int = 0
+    declared_in: str = ""
+    index: int | None = None
+
+
+class Outcome(Value, frozen=True):
+    succeeded: bool = False
+    message: str = ""
+    at_ms: int = 0
+
+
+class Part(Value, frozen=True):
+    subject: Subject = Subject()
+    # What its pods know it by: its uid, unless they cannot tell that.
+    key: str = ""
+    generation: int = 0
+    # Changes whenever `spec`, `notice`, `templates` or `membership` may have, as those are slow to read.
+    digest: int = 0
+    # None if the object cannot be read as a workload, or if its parent speaks for it.
+    spec: WorkloadSpec | None = None
+    # Why it cannot be read, or else which of its marks have no effect.
+    notice: Notice | None = None
+    templates: tuple[Template, ...] = ()
+    membership: Membership | None = None
+    squads: tuple[Squad, ...] = ()
+    switch: Switch | None = None
+    # The uid of the part that made it. Its squad's `first` then counts squads, not ranks.
+    parent: str = ""
+    # For a pod.
+    seat: Seat | None = None
+    # When it last saved its work, by its own account.
+    checkpoint_at_ms: int = 0
+    outcome: Outcome | None = None
+    deleted: bool = False
+    # It is older than the admission policies, so its pods go to another scheduler.
+    unclaimed: bool = False
+
+    @property
+    def ended(self) -> bool:
+        return self.deleted or self.outcome is not None
+
+
+class Owner(Value, frozen=True):
+    """All that stands behind one workload."""
+
+    parts: tuple[Part, ...] = ()
+    spec: WorkloadSpec | None = None
+    # Why it has no spec, where no single part is at fault.
+    notice: Notice | None = None
+    # One per pod set.
+    templates: tuple[Template, ...] = ()
+    squads: tuple[Squad, ...] = ()
+    outcome: Outcome | None = None
+    deleted: bool = False
+    # Pods for which a group of a fixed size has no place.
+    surplus: tuple[Subject, ...] = ()
+
+    @property
+    def switched(self) -> list[tuple[Part, Switch]]:
+        return [(part, part.switch) for part in self.parts if part.switch and not part.ended]
+
+    @property
+    def paused(self) -> bool:
+        """Whether someone other than Moorage suspended it while it ran."""
+        return any(switch.suspended and switch.attempt for _, switch in self.switched)
+
+    @property
+    def cancelled(self) -> bool:
+        return any(switch.cancelled for _, switch in self.switched)
+
+    @property
+    def is_one_pod(self) -> bool:
+        return self.spec is not None and self.spec.kind == "Pod"

@@ -1,0 +1,43 @@
+"""Counts against a node what its pods use and admission does not already count."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping
+
+from moorage.model.fleet import PODS, Node, PodSet
+from moorage.model.value import replace
+from moorage.model.workload import Workload
+from moorage_k8s.core.model.objects import Pod
+from moorage_k8s.core.reconcile.inputs import closure
+
+
+def _counted_as(pod: Pod, node: Node, workloads: Mapping[str, Workload]) -> PodSet | None:
+    seat, workload = pod.seat, workloads.get(pod.key)
+    if not (seat and workload):
+        return None
+    status = workload.status
+    if not status.state.holds_nodes or seat.attempt != status.attempt or seat.pod_set >= len(status.assignments):
+        return None
+    given, pod_set = status.assignments[seat.pod_set], workload.spec.pod_sets[seat.pod_set]
+    if given.nodes[seat.rank : seat.rank + 1] != (node.name,):
+        return None
+    # Its rank is about to be reported lost, which frees the node in admission's count.
+    return None if pod.terminating and closure(node.name, node, pod_set, given) else pod_set
+
+
+def counted_on(node: Node, occupants: Iterable[Pod], workloads: Mapping[str, Workload]) -> dict[str, PodSet]:
+    """By uid, the pod set as which admission counts each of a node's pods."""
+    return {pod.uid: pod_set for pod in occupants if (pod_set := _counted_as(pod, node, workloads))}
+
+
+def with_unmanaged(node: Node, occupants: Iterable[Pod], workloads: Mapping[str, Workload]) -> Node:
+    used: Counter[str] = Counter()
+    ports: set[str] = set()
+    for pod in occupants:
+        counted = _counted_as(pod, node, workloads)
+        if counted is None:
+            used.update(pod.requests | {PODS: 1})
+            ports.update(pod.needs.host_ports)
+        elif pod.requests != counted.requests:
+            # It may have been resized where it runs.
+            used += Counter(pod.requests) - Counter(counted.requests)
+    return replace(node, unmanaged=dict(+used), unmanaged_ports=tuple(sorted(ports))) if used else node

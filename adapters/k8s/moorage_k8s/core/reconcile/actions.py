@@ -1,0 +1,80 @@
+"""The writes that the adapter can make to a cluster."""
+
+from moorage.model.fleet import Node, Toleration
+from moorage.model.value import Value
+from moorage_k8s.core.model.job_objects import Part
+from moorage_k8s.core.model.objects import Pod, Seat
+
+
+class Resume(Value, frozen=True):
+    parts: tuple[Part, ...] = ()
+    attempt: int = 0
+
+
+class Remove(Value, frozen=True):
+    """Takes a workload's pods away."""
+
+    # The pods to mark as preempted first.
+    marked: tuple[Pod, ...] = ()
+    evicted: tuple[Pod, ...] = ()
+    suspended: tuple[Part, ...] = ()
+    for_good: bool = False
+    # The uids of the pods that this takes from each disruption budget.
+    disruptions: dict[str, set[str]] = {}
+
+
+class Warn(Value, frozen=True):
+    pods: tuple[Pod, ...] = ()
+    leave_at: str = ""
+
+
+class Binding(Value, frozen=True):
+    pod: Pod = Pod()
+    node: str = ""
+    seat: Seat = Seat()
+    missing_tolerations: tuple[Toleration, ...] = ()
+    as_seen: Node | None = None
+
+
+class Bind(Value, frozen=True):
+    bindings: tuple[Binding, ...] = ()
+    # For every pod, beside those that give its seat.
+    annotations: dict[str, str] = {}
+
+
+class VolumeChoice(Value, frozen=True):
+    namespace: str = ""
+    claim: str = ""
+    claim_uid: str = ""
+    node: str = ""
+    # A volume that exists, at the version that was seen. With none, one is made for the node.
+    volume: str = ""
+    version: str = ""
+
+
+class ChooseVolumes(Value, frozen=True):
+    choices: tuple[VolumeChoice, ...] = ()
+
+
+class Adopt(Value, frozen=True):
+    """Marks pods that run already as an attempt of Moorage's."""
+
+    attempt: int = 0
+    parts: tuple[Part, ...] = ()
+    # One batch for each pod set, in order.
+    seats: tuple[tuple[tuple[Pod, Seat], ...], ...] = ()
+
+
+class FailPods(Value, frozen=True):
+    """Marks terminating pods as failed, since their kubelets cannot, so that their Job replaces them."""
+
+    pods: tuple[Pod, ...] = ()
+
+
+class ClaimParts(Value, frozen=True):
+    """Has the admission policies claim suspended objects that are older than they are."""
+
+    parts: tuple[Part, ...] = ()
+
+
+Action = Resume | Warn | Remove | Bind | ChooseVolumes | Adopt | FailPods | ClaimParts

@@ -1,0 +1,39 @@
+"""Deals with a Job's terminating pods on nodes that cannot be reached, where no kubelet will report their exit.
+
+A Job that has a podFailurePolicy replaces a pod only once it has exited. If the policy is its owner's, so is the wish
+never to have two pods of one index, and the Job waits. If Moorage added the policy, it fails the pod.
+"""
+
+from moorage_k8s.core.model.job_objects import Owner
+from moorage_k8s.core.model.objects import Pod
+from moorage_k8s.core.reconcile.actions import FailPods
+from moorage_k8s.core.reconcile.inputs import Situation
+
+
+def _unreachable_pods(now: Situation, owner: Owner, *, may_fail: bool) -> list[Pod]:
+    if not any(each.awaits_exits and each.may_fail_pods == may_fail for _, each in owner.switched):
+        return []
+    return [pod for pod in now.pods if pod.terminating and pod.by_parent and pod.occupies and not now.is_there(pod)]
+
+
+def to_fail(now: Situation, owner: Owner) -> FailPods | None:
+    pods = _unreachable_pods(now, owner, may_fail=True)
+    return FailPods(tuple(pods)) if pods else None
+
+
+def awaited(now: Situation, owner: Owner) -> list[Pod]:
+    """Those that get no replacement for now. Kubernetes itself soon fails the pods of a deleted node."""
+    return [pod for pod in _unreachable_pods(now, owner, may_fail=False) if pod.node in now.nodes]
+
+
+def obstacle(now: Situation, owner: Owner) -> str:
+    """Why the workload cannot be whole. Independent tasks need only some of their pods."""
+    overdue = [pod for pod in awaited(now, owner) if pod.killed_at_ms <= now.at_ms]
+    for squad in owner.squads if overdue else ():
+        pods = [pod for pod in overdue if pod.home in squad.homes]
+        if pods and (not squad.demand.independent or len(pods) >= (squad.demand.at_once or 0)):
+            return (
+                f"Pod {pods[0].name} is terminating on {pods[0].node}, which is not ready, and its Job replaces a pod "
+                "only once it has exited. Delete the node, or taint it node.kubernetes.io/out-of-service."
+            )
+    return ""

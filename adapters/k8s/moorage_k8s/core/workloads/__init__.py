@@ -1,0 +1,1 @@
+"""Assembles job objects into the workloads that admission is told of."""

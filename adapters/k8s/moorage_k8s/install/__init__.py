@@ -1,0 +1,1 @@
+"""Puts what Moorage needs into a cluster."""

@@ -1,0 +1,18 @@
+"""The admission policies that claim queued work, so that no webhook has to stay alive."""
+
+from moorage_k8s.client.metadata import Json
+from moorage_k8s.install.policies import guards, holds, jobs, pods, retries, templates
+
+
+def policies(version: str, local_queue_version: str, *, refuse_unqueued: bool = False) -> list[Json]:
+    """Each policy, followed by the bindings that put it in force."""
+    # A dry run cannot show them all in force, so each sort ends with one that it can show.
+    chosen = [
+        holds.HELD_LABEL,
+        retries.REJECTED_PODS,
+        *pods.policies(local_queue_version),
+        *jobs.policies(local_queue_version),
+        *templates.policies(),
+        *guards.policies(refuse_unqueued=refuse_unqueued),
+    ]
+    return [item for policy in chosen for item in policy.manifests(version)]

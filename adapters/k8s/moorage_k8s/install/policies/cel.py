@@ -1,0 +1,129 @@
+"""Writes the CEL that the policies share.
+
+A holder is an expression for something with metadata, such as `object.spec.template`. A patch is an expression for a
+list of JSONPatch operations. All the patches of a policy see the object as it came, so a map is opened once, first.
+"""
+
+from collections.abc import Iterable
+
+from moorage.manifests import keys
+from moorage_k8s.core import label_names
+
+LABELS, ANNOTATIONS = "labels", "annotations"
+USER = "request.userInfo.username"
+FIELD_MANAGER = "(has(request.options.fieldManager) ? request.options.fieldManager : '')"
+_GPUS = ["nvidia.com/gpu", "amd.com/gpu"]
+
+
+def either(tests: Iterable[str]) -> str:
+    return f"({' || '.join(tests)})"
+
+
+def old(holder: str) -> str:
+    return holder.replace("object", "oldObject", 1)
+
+
+def all_of(holder: str, field: str) -> str:
+    return f"{holder}.?metadata.?{field}.orValue({{}})"
+
+
+def optional(holder: str, field: str, key: str) -> str:
+    return f"{holder}.?metadata.?{field}[?'{key}']"
+
+
+def has(holder: str, field: str, key: str) -> str:
+    return f"{optional(holder, field, key)}.hasValue()"
+
+
+def queued(*holders: str) -> str:
+    return either(has(holder, LABELS, key) for holder in holders for key in keys.QUEUE_LABELS)
+
+
+def may(verb: str, group: str, resource: str, subresource: str) -> str:
+    target = f"authorizer.group('{group}').resource('{resource}').subresource('{subresource}')"
+    return f"{target}.namespace(request.namespace).check('{verb}').allowed()"
+
+
+def owned_by(kind: str) -> str:
+    return f"object.metadata.?ownerReferences.orValue([]).exists(owner, owner.kind == '{kind}')"
+
+
+def from_controller(group: str, kind: str) -> str:
+    """Anyone can write an owner reference. Only controllers and administrators may update the owner's finalizers."""
+    return f"({owned_by(kind)} && {may('update', group, f'{kind.lower()}s', 'finalizers')})"
+
+
+MAY_BIND = may("create", "", "pods", "binding")
+# A cluster's administrators may do all that the adapter may, so its rights alone do not tell it from them.
+FROM_ADAPTER = f"({FIELD_MANAGER} == '{label_names.FIELD_MANAGER}' && {MAY_BIND})"
+
+
+def asks_for_gpus(pod: str) -> str:
+    # Kubernetes refuses a request for a device that has no equal limit.
+    asks = f"{_GPUS}.exists(gpu, each.?resources.?limits[?gpu].orValue('0') != '0')"
+    return f"({pod}.spec.?containers.orValue([]) + {pod}.spec.?initContainers.orValue([])).exists(each, {asks})"
+
+
+def in_a_gang(pod: str) -> str:
+    labelled = (has(pod, LABELS, key) for key in (keys.GROUP_NAME, keys.COSCHEDULING_GROUP))
+    return either([*labelled, has(pod, ANNOTATIONS, keys.GROUP_NAME), f"has(dyn({pod}.spec).schedulingGroup)"])
+
+
+def pointer(holder: str, *rest: str) -> str:
+    """An expression for the JSON pointer to something inside a holder."""
+    escaped = (part.replace("/", "~1") for part in rest)
+    return "'/" + "/".join((*holder.split(".")[1:], *escaped)) + "'"
+
+
+def operation(path: str, value: str | None = None) -> str:
+    """Sets the value, or with none removes what is there."""
+    if value is None:
+        return f"JSONPatch{{op: 'remove', path: {path}}}"
+    return f"JSONPatch{{op: 'add', path: {path}, value: {value}}}"
+
+
+def add(path: str, value: str) -> str:
+    return f"[{operation(path, value)}]"
+
+
+def when(condition: str, patch: str, otherwise: str = "[]") -> str:
+    return f"(({condition}) ? {patch} : {otherwise})"
+
+
+def joined(*patches: str) -> str:
+    return f"({' + '.join(patches)})"
+
+
+def opened(holder: str, *fields: str) -> str:
+    """Makes the maps that labels or annotations go in, where they are missing."""
+    maps = [
+        when(f"!{holder}.?metadata.?{field}.hasValue()", add(pointer(holder, "metadata", field), "{}"))
+        for field in fields
+    ]
+    if holder != "object":
+        maps.insert(0, when(f"!has({holder}.metadata)", add(pointer(holder, "metadata"), "{}")))
+    return joined(*maps)
+
+
+def put(holder: str, field: str, key: str, value: str) -> str:
+    return add(pointer(holder, "metadata", field, key), value)
+
+
+def for_each_key(found: str, holder: str, field: str, value: str | None = None) -> str:
+    """Sets each `key` of a list to the value, or with none removes it."""
+    path = f"{pointer(holder, 'metadata', field, '')} + jsonpatch.escapeKey(key)"
+    return f"{found}.map(key, {operation(path, value)})"
+
+
+def without_annotations(*names: str) -> str:
+    found = f"{all_of('object', ANNOTATIONS)}.filter(key, key in {list(names)})"
+    return for_each_key(found, "object", ANNOTATIONS)
+
+
+def stamp(holder: str, keep: str = "") -> str:
+    """Names the requesting user as the submitter, or where `keep` holds, whoever was named before."""
+    before = f"{optional(old(holder), ANNOTATIONS, keys.SUBMITTER)}.orValue({USER})"
+    return put(holder, ANNOTATIONS, keys.SUBMITTER, when(keep, before, USER) if keep else USER)
+
+
+TAKE_DEFAULT_QUEUE = put("object", LABELS, keys.LOCAL_QUEUE, "params.metadata.name")

@@ -1,0 +1,98 @@
+"""The policies that refuse a way around the queues, or warn of a queue label that does nothing."""
+
+import json
+
+from moorage.manifests import keys
+from moorage_k8s.core import label_names
+from moorage_k8s.install.policies import cel, pods
+from moorage_k8s.install.policies.cel import ANNOTATIONS, LABELS
+from moorage_k8s.install.policies.policy import CREATE, UPDATE, Policy, label_is, rule
+
+# Kinds that are queued, and kinds whose labels are copied from something else.
+_NEVER_WARNED = {
+    "": ["pods", "podtemplates", "endpoints", "persistentvolumeclaims"],
+    "batch": ["jobs", "cronjobs"],
+    "apps": ["deployments", "statefulsets", "replicasets", "controllerrevisions"],
+    "jobset.x-k8s.io": ["jobsets"],
+}
+
+
+def _unchanged(field: str, *names: str) -> str:
+    now, before = (cel.all_of(holder, field) for holder in ("object", "oldObject"))
+    return f"{list(names)}.all(key, {now}[?key] == {before}[?key])"
+
+
+_OTHER_KINDS = Policy(
+    name="other-kinds",
+    rules=[rule("*", ["*"], CREATE, UPDATE)],
+    excluded=[rule(group, plurals, "*") for group, plurals in _NEVER_WARNED.items()],
+    selectors=[[label_is(key, "Exists")] for key in keys.QUEUE_LABELS],
+    only_warns=True,
+    checks=[
+        (
+            f"!{cel.queued('object')} || has(object.metadata.ownerReferences)",
+            "'Moorage does not queue a ' + request.kind.kind + ', so a queue label on it has no effect by itself. "
+            "If it makes Jobs or pods, see that they get the label.'",
+        )
+    ],
+)
+_POD_UPDATES = Policy(
+    name="pod-updates",
+    rules=[rule("", ["pods"], UPDATE)],
+    selectors=[
+        [label_is(key, "Exists")] for key in (keys.MANAGED, label_names.KUEUE_MANAGED, label_names.KUEUE_POD_SET)
+    ],
+    checks=[
+        (
+            f"{_unchanged(LABELS, keys.MANAGED)} && {_unchanged(ANNOTATIONS, keys.SUBMITTER)}",
+            json.dumps(f"{keys.MANAGED} and {keys.SUBMITTER} are fixed when a pod is created. Leave them as they are."),
+        ),
+        (
+            f"{_unchanged(ANNOTATIONS, *label_names.SEAT)} || {cel.FROM_ADAPTER}",
+            json.dumps(f"Only Moorage sets {', '.join(label_names.SEAT)}. Leave them as they are."),
+        ),
+        (
+            f"!{pods.gated('oldObject', label_names.GATES)} "
+            f"|| {pods.gated('object', label_names.GATES)} || {cel.FROM_ADAPTER}",
+            json.dumps(
+                f"Only Moorage removes the scheduling gate {label_names.GATE}, or Kueue's, once the pod is admitted."
+            ),
+        ),
+        (
+            f"{_unchanged(LABELS, label_names.KUEUE_MANAGED, label_names.KUEUE_POD_SET)} || {cel.FROM_ADAPTER}",
+            json.dumps(
+                f"Moorage knows Kueue's pods by {label_names.KUEUE_MANAGED} and {label_names.KUEUE_POD_SET}. "
+                "Leave them."
+            ),
+        ),
+    ],
+)
+NODE_NAME = Policy(
+    name="node-name",
+    rules=pods.NEW_PODS,
+    selectors=[[label_is(keys.MANAGED, "In", pods.REFUSED)]],
+    checks=[
+        (
+            "false",
+            "'A queued pod cannot set spec.nodeName, which would start it without admission. "
+            "To ask for one node, use a nodeSelector on kubernetes.io/hostname.'",
+        )
+    ],
+)
+UNQUEUED = Policy(
+    name="unqueued",
+    rules=pods.NEW_PODS,
+    selectors=[[label_is(keys.MANAGED, "NotIn", keys.BY_PARENT, keys.BY_ITSELF, pods.REFUSED)]],
+    spares_kube_system=True,
+    checks=[
+        (
+            f"!{cel.asks_for_gpus('object')} || {pods.SERVES_A_NODE}",
+            f"'A pod that asks for GPUs needs a queue. Label it, or what makes it, with {keys.LOCAL_QUEUE}, "
+            "or ask for a LocalQueue named default in the namespace ' + request.namespace + '.'",
+        )
+    ],
+)
+
+
+def policies(*, refuse_unqueued: bool) -> list[Policy]:
+    return [_OTHER_KINDS, _POD_UPDATES, NODE_NAME, *([UNQUEUED] if refuse_unqueued else [])]

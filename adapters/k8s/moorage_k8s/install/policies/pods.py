@@ -1,0 +1,98 @@
+"""The policies that keep new pods from kube-scheduler until Moorage has chosen their nodes."""
+
+from collections.abc import Sequence
+
+from moorage.manifests import keys
+from moorage_k8s.core import label_names
+from moorage_k8s.install.policies import cel
+from moorage_k8s.install.policies.cel import ANNOTATIONS, LABELS
+from moorage_k8s.install.policies.policy import CREATE, NO_QUEUE_LABEL, Policy, label_is, rule
+
+NEW_PODS = (rule("", ["pods"], CREATE),)
+# A mutation cannot refuse. It gives the managed label this value, which a guard selects, and other pods meet no guard.
+REFUSED = "refused"
+PROBE = "moorage-probe-"
+_OF_A_JOB = cel.owned_by("Job")
+_INHERITED = f"({cel.has('object', LABELS, label_names.KUEUE_POD_SET)} && {_OF_A_JOB})"
+SERVES_A_NODE = cel.either(
+    [cel.has("object", ANNOTATIONS, "kubernetes.io/config.mirror"), cel.from_controller("apps", "DaemonSet")]
+)
+
+
+def gated(pod: str, gates: Sequence[str] = (label_names.GATE,)) -> str:
+    return f"{pod}.spec.?schedulingGates.orValue([]).exists(gate, gate.name in {list(gates)})"
+
+
+def _held_back() -> str:
+    gate = f"{{'name': '{label_names.GATE}'}}"
+    add_gate = cel.when(
+        "has(object.spec.schedulingGates)",
+        cel.when(f"!{gated('object')}", cel.add("'/spec/schedulingGates/-'", gate)),
+        cel.add("'/spec/schedulingGates'", f"[{gate}]"),
+    )
+    # Only kube-scheduler can allocate the devices of a resource claim.
+    scheduled = cel.when(
+        "has(object.spec.resourceClaims)",
+        cel.joined(cel.add("'/spec/schedulerName'", "'default-scheduler'"), add_gate),
+        cel.add("'/spec/schedulerName'", f"'{label_names.SCHEDULER}'"),
+    )
+    refused = cel.put("object", LABELS, keys.MANAGED, f"'{REFUSED}'")
+    return cel.when(
+        "has(object.spec.nodeName)", refused, cel.joined(scheduled, cel.without_annotations(*label_names.SEAT))
+    )
+
+
+def _claim(*also: str) -> str:
+    controller = cel.either(cel.from_controller("apps", kind) for kind in ("ReplicaSet", "StatefulSet"))
+    return cel.joined(
+        cel.opened("object", LABELS, ANNOTATIONS),
+        *also,
+        cel.put("object", LABELS, keys.MANAGED, f"'{keys.BY_ITSELF}'"),
+        cel.when(f"!({cel.has('object', ANNOTATIONS, keys.SUBMITTER)} && {controller})", cel.stamp("object")),
+        _held_back(),
+    )
+
+
+def policies(local_queue_version: str) -> list[Policy]:
+    not_a_jobs = label_is(keys.MANAGED, "NotIn", keys.BY_PARENT)
+    says_claimed = f"{cel.optional('object', LABELS, keys.MANAGED)}.orValue('') == '{keys.BY_ITSELF}'"
+    # Another member may name the queue for it.
+    in_a_group = cel.has("object", LABELS, keys.GROUP)
+    queued = cel.either([cel.queued("object"), says_claimed, in_a_group])
+    needs_a_queue = cel.either([cel.asks_for_gpus("object"), cel.in_a_gang("object")])
+    # `install` sees the guard against unqueued pods in force by a dry run, whatever queues its namespace has.
+    probe = f"(request.dryRun && object.metadata.?generateName.orValue('') == '{PROBE}')"
+    return [
+        Policy(
+            name="job-pods",
+            rules=NEW_PODS,
+            selectors=[[label_is(keys.MANAGED, "In", keys.BY_PARENT)]],
+            mutation=_held_back(),
+        ),
+        # The template of a Job that Kueue started can no longer be given Moorage's label.
+        Policy(
+            name="inherited-job-pods",
+            rules=NEW_PODS,
+            selectors=[[label_is(label_names.KUEUE_POD_SET, "Exists"), label_is(keys.MANAGED, "DoesNotExist")]],
+            condition=_OF_A_JOB,
+            mutation=cel.joined(cel.put("object", LABELS, keys.MANAGED, f"'{keys.BY_PARENT}'"), _held_back()),
+        ),
+        # Policies run in no set order, so the one that gives a queue also claims.
+        Policy(
+            name="default-queue-pods",
+            rules=NEW_PODS,
+            selectors=[[not_a_jobs, *NO_QUEUE_LABEL, label_is(keys.GROUP, "DoesNotExist")]],
+            spares_kube_system=True,
+            default_queue=local_queue_version,
+            condition=f"{needs_a_queue} && !{SERVES_A_NODE} && !{probe} && !{_INHERITED}",
+            mutation=_claim(cel.TAKE_DEFAULT_QUEUE),
+        ),
+        Policy(
+            name="queued-pods",
+            rules=NEW_PODS,
+            selectors=[[not_a_jobs]],
+            spares_kube_system=True,
+            condition=f"{queued} && !{SERVES_A_NODE} && !{_INHERITED}",
+            mutation=_claim(),
+        ),
+    ]

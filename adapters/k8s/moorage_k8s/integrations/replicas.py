@@ -1,0 +1,62 @@
+"""Deployments and StatefulSets that are members of a group. The pods of any other are queued one at a time."""
+
+from dataclasses import replace as with_fields
+
+from moorage.manifests import keys
+from moorage.manifests.parsing.fields import Field, Reading
+from moorage.manifests.preferences import default_spread
+from moorage.manifests.templates import template_from
+from moorage.manifests.workloads import workload_from
+from moorage.model.value import replace
+from moorage.model.workload import WorkloadSpec
+from moorage_k8s.client.api import DEPLOYMENTS, Resource
+from moorage_k8s.client.metadata import Json, labels_of, number
+from moorage_k8s.core.model.job_objects import Demand, Part, Squad
+from moorage_k8s.integrations.integration import Kind
+from moorage_k8s.integrations.pod_json import Metadata, Owner
+
+
+class _Replicas(Kind):
+    def _key(self, namespace: str, name: str) -> str:
+        return f"{self.resource.kind}/{namespace}/{name}"
+
+    def key(self, item: Json) -> str:
+        return self._key(item["metadata"]["namespace"], item["metadata"]["name"])
+
+    def is_queued(self, item: Json) -> bool:
+        return keys.GROUP in labels_of(item["spec"]["template"])
+
+    def workload(self, root: Field) -> Reading[WorkloadSpec]:
+        replicas = root["spec"]["replicas"]
+        template = template_from(root["spec"]["template"], "main", max(1, replicas.integer(1)), replicas, {})
+        pod_set = replace(template.pod_set, preferences=default_spread(template.root["spec"], ""))
+        return workload_from(root, self.resource.kind, [with_fields(template, pod_set=pod_set)])
+
+    def templates(self, item: Json) -> list[Json]:
+        return [item["spec"]["template"]]
+
+    def with_state(self, item: Json, part: Part) -> Part:
+        replicas = item["spec"].get("replicas", 1)
+        if not replicas and part.spec:
+            return replace(part, spec=replace(part.spec, pod_sets=()), templates=(), squads=())
+        gradual = item["spec"].get("podManagementPolicy") == "OrderedReady"
+        return replace(part, squads=(Squad("main", 0, replicas, Demand(replicas), {part.key: None}, gradual),))
+
+
+class DeploymentKind(_Replicas):
+    resource = DEPLOYMENTS
+
+    def home_of(self, pod: Metadata, controller: Owner) -> tuple[str, int | None] | None:
+        suffix = f"-{pod.labels.get('pod-template-hash')}"
+        if controller.kind != "ReplicaSet" or keys.GROUP not in pod.labels or not controller.name.endswith(suffix):
+            return None
+        return self._key(pod.namespace, controller.name.removesuffix(suffix)), None
+
+
+class StatefulSetKind(_Replicas):
+    resource = Resource("apps", ("v1",), "statefulsets", "StatefulSet")
+
+    def home_of(self, pod: Metadata, controller: Owner) -> tuple[str, int | None] | None:
+        if (controller.api_version, controller.kind) != ("apps/v1", "StatefulSet") or keys.GROUP not in pod.labels:
+            return None
+        return self._key(pod.namespace, controller.name), number(pod.name.rpartition("-")[2])

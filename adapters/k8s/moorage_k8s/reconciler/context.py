@@ -1,0 +1,38 @@
+"""What work that runs beside the scheduling of pods may use of a session."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Protocol
+
+from moorage.model.admission import Observation
+from moorage.model.workload import Workload
+from moorage.v1 import admission_pb2_grpc
+from moorage_k8s.client.api import Api
+from moorage_k8s.core.model.objects import Pod, Subject
+from moorage_k8s.core.reconcile.owner_events import Notice
+
+
+class Desk(Protocol):
+    api: Api
+    admission: "admission_pb2_grpc.AdmissionAsyncStub"
+
+    @property
+    def workloads(self) -> Mapping[str, Workload]:
+        """This cluster's workloads, by uid, as admission last described them."""
+
+    def pods_of(self, uid: str) -> Sequence[Pod]: ...
+
+    def subject_of(self, uid: str) -> Subject | None:
+        """The first of the objects behind a workload."""
+
+    def observe(self, news: Observation) -> None:
+        """Sends the news as it is, even if it was sent before."""
+
+    def notify(self, uid: str, topic: str, notice: Notice | None) -> None: ...
+
+    def on_decision(self, callback: Callable[[Workload], None]) -> None:
+        """Has the callback told of each later change to a workload."""
+
+
+class Chore(Protocol):
+    async def __call__(self, desk: Desk) -> None:
+        """Works until cancelled. It is started anew each time that the view of the cluster is whole again."""

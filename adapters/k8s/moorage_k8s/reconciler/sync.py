@@ -1,0 +1,229 @@
+"""One Sync stream: tells admission whatever it has not been told on it yet."""
+
+import asyncio
+from collections.abc import Iterable, Iterator, Sequence
+from typing import TypeVar
+
+from moorage.model.admission import (
+    DisruptionBudget,
+    NamespaceQuota,
+    Observation,
+    ObservationKind,
+    PastUsage,
+    Problem,
+    SyncRequest,
+    SyncResponse,
+)
+from moorage.model.config import Config, ConfigObject, ObjectRef
+from moorage.model.errors import MoorageError, Reason
+from moorage.model.fleet import Node
+from moorage.model.value import replace
+from moorage.model.workload import WorkloadSpec
+from moorage.rpc import wire
+from moorage.v1 import admission_pb2, admission_pb2_grpc
+from moorage_k8s import metrics
+from moorage_k8s.core.model.objects import Slot
+from moorage_k8s.core.workloads.specs import SOURCE
+
+T = TypeVar("T")
+
+_CHUNK = 500
+_ANSWER_S = 60
+# Each of these undoes the other, so it may be news again.
+_OPPOSITES = {ObservationKind.STARTED: ObservationKind.SHORT, ObservationKind.SHORT: ObservationKind.STARTED}
+# These are news whenever they differ from the last of their kind.
+_REPEATING = (
+    ObservationKind.CHECKPOINTED,
+    ObservationKind.SPARED,
+    ObservationKind.RANKS_LOST,
+    ObservationKind.FOUND,
+    ObservationKind.POD_REJECTED,
+    ObservationKind.POD_FAILED,
+    ObservationKind.STARTING,
+    ObservationKind.RESIZED,
+)
+_ENDS = frozenset((0, kind) for kind in (ObservationKind.SUCCEEDED, ObservationKind.FAILED, ObservationKind.DELETED))
+
+
+class Mirror:
+    def __init__(self, admission: "admission_pb2_grpc.AdmissionAsyncStub", source: str = SOURCE) -> None:
+        self._call, self._source = admission.Sync(), source
+        self._responses: asyncio.Queue[SyncResponse] = asyncio.Queue()
+        # What admission had decided when it took the view as complete.
+        self.revision = 0
+        # By node: why admission has put it in quarantine, until its event is posted.
+        self.quarantined: dict[str, str] = {}
+        self._nodes: dict[str, Node] = {}
+        self._specs: dict[str, WorkloadSpec] = {}
+        self._refused: set[str] = set()
+        self._observed: dict[str, set[tuple[int, ObservationKind]]] = {}
+        self._released: dict[str, tuple[int, frozenset[Slot]]] = {}
+        self._latest: dict[str, dict[tuple[ObservationKind, int], Observation]] = {}
+        self._budgets: dict[str, int] = {}
+        self._unsent_budgets: dict[str, int | None] = {}
+        self._quotas: dict[str, NamespaceQuota] = {}
+        self._unsent_quotas: dict[str, NamespaceQuota | None] = {}
+        self._unsent_config: dict[ObjectRef, ConfigObject | None] = {}
+        self._unsent_nodes: dict[str, Node | None] = {}
+        self._unsent_specs: dict[str, WorkloadSpec] = {}
+        self._unsent_observations: list[Observation] = []
+
+    def config(self, ref: ObjectRef, value: ConfigObject | None) -> None:
+        self._unsent_config[ref] = value
+
+    def node(self, name: str, node: Node | None) -> None:
+        if node == self._nodes.get(name):
+            return
+        self._unsent_nodes[name] = node
+        if node:
+            self._nodes[name] = node
+        else:
+            del self._nodes[name]
+
+    def nodes_gone(self, names: Iterable[str]) -> None:
+        self._unsent_nodes |= dict.fromkeys(names)
+
+    def budget(self, name: str, allowed: int | None) -> None:
+        if allowed == self._budgets.get(name):
+            return
+        self._unsent_budgets[name] = allowed
+        if allowed is None:
+            del self._budgets[name]
+        else:
+            self._budgets[name] = allowed
+
+    def namespace_quota(self, name: str, quota: NamespaceQuota | None) -> None:
+        if quota != self._quotas.pop(name, None):
+            self._unsent_quotas[name] = quota
+        if quota:
+            self._quotas[name] = quota
+
+    def workload(self, spec: WorkloadSpec) -> None:
+        # Admission may forget a workload as soon as it has ended, and would take a late change for a new one.
+        if spec != self._specs.get(spec.uid) and not self.called_ended(spec.uid):
+            self._specs[spec.uid] = self._unsent_specs[spec.uid] = spec
+            self._refused.discard(spec.uid)
+
+    def observe(self, news: Observation) -> None:
+        observed = self._observed.setdefault(news.uid, set())
+        if news.kind is ObservationKind.RANKS_FINISHED:
+            slots = self.released(news.uid, news.attempt) | {(news.pod_set, rank) for rank in news.ranks}
+            self._released[news.uid] = news.attempt, slots
+        elif news.kind in _REPEATING:
+            latest = self._latest.setdefault(news.uid, {})
+            if news == latest.get((news.kind, news.pod_set)):
+                return
+            latest[news.kind, news.pod_set] = news
+        elif (news.attempt, news.kind) in observed:
+            return
+        observed.discard((news.attempt, _OPPOSITES.get(news.kind)))
+        observed.add((news.attempt, news.kind))
+        self.pass_on(news)
+
+    def pass_on(self, news: Observation) -> None:
+        self._unsent_observations.append(news)
+
+    def heard(self, uid: str) -> None:
+        """After a decision, the same ranks may be lost again."""
+        if latest := self._latest.get(uid):
+            self._latest[uid] = {key: each for key, each in latest.items() if key[0] is not ObservationKind.RANKS_LOST}
+
+    def refused(self, uid: str) -> None:
+        if uid in self._specs:
+            self._refused.add(uid)
+
+    def has_sent(self, uid: str) -> bool:
+        """Whether admission has, or is about to have, this workload."""
+        return uid in self._specs and uid not in self._refused
+
+    def called_ended(self, uid: str) -> bool:
+        return not _ENDS.isdisjoint(self._observed.get(uid, ()))
+
+    def released(self, uid: str, attempt: int) -> frozenset[Slot]:
+        """The ranks of an attempt that have been reported as finished."""
+        of_attempt, slots = self._released.get(uid, (0, frozenset()))
+        return slots if of_attempt == attempt else frozenset()
+
+    def called_broken(self, uid: str, attempt: int) -> bool:
+        return (attempt, ObservationKind.BROKEN) in self._observed.get(uid, ())
+
+    def forget(self, uid: str) -> None:
+        for record in (self._specs, self._observed, self._released, self._latest):
+            record.pop(uid, None)
+        self._refused.discard(uid)
+
+    async def listen(self) -> None:
+        """Runs until the stream fails, so that its end is noticed even while there is nothing to send."""
+        try:
+            while isinstance(message := await self._call.read(), admission_pb2.SyncResponse):
+                self._responses.put_nowait(wire.decode(message, SyncResponse))
+            raise MoorageError(Reason.UNAVAILABLE, "admission ended the stream.")
+        finally:
+            self.close()
+
+    def close(self) -> None:
+        self._call.cancel()
+
+    async def flush(self, *more: SyncRequest) -> list[Problem]:
+        """Returns once admission has stored all of it, with the parts that it left out."""
+        return await self._send([*self._take_unsent(), *more])
+
+    async def complete(self, past_usage: Iterable[PastUsage]) -> list[Problem]:
+        """As `flush`, and says that the view is whole."""
+        last = SyncRequest(complete=True, past_usage=tuple(past_usage))
+        return await self._send([*(self._take_unsent() or [SyncRequest()]), last])
+
+    async def _send(self, requests: list[SyncRequest]) -> list[Problem]:
+        problems: list[Problem] = []
+        for request in requests:
+            signed = replace(request, source=self._source, shadow=self._source != SOURCE)
+            async with asyncio.timeout(_ANSWER_S):
+                await self._call.write(wire.encode(signed, admission_pb2.SyncRequest))
+                response = await self._responses.get()
+            problems += response.problems
+            self.quarantined |= response.quarantined
+            self.revision = max(self.revision, response.revision)
+            metrics.SYNC_MESSAGES.inc()
+        return problems
+
+    def _take_unsent(self) -> list[SyncRequest]:
+        config, nodes, budgets = self._unsent_config, self._unsent_nodes, self._unsent_budgets
+        quotas, self._unsent_quotas = self._unsent_quotas, {}
+        whole = SyncRequest(
+            config=Config.of(filter(None, config.values())),
+            removed_config=tuple(ref for ref, value in config.items() if value is None),
+            nodes=tuple(filter(None, nodes.values())),
+            removed_nodes=tuple(name for name, node in nodes.items() if node is None),
+            workloads=tuple(sorted(self._unsent_specs.values(), key=lambda spec: spec.created_at_ms)),
+            observations=tuple(self._unsent_observations),
+            disruption_budgets=tuple(
+                DisruptionBudget(name, left) for name, left in budgets.items() if left is not None
+            ),
+            removed_disruption_budgets=tuple(name for name, left in budgets.items() if left is None),
+            namespace_quotas=tuple(filter(None, quotas.values())),
+            removed_namespace_quotas=tuple(name for name, quota in quotas.items() if quota is None),
+        )
+        size = len(config) + len(nodes) + len(budgets) + len(quotas) + len(whole.workloads) + len(whole.observations)
+        self._unsent_config, self._unsent_nodes, self._unsent_budgets = {}, {}, {}
+        self._unsent_specs, self._unsent_observations = {}, []
+        if size > _CHUNK:
+            return list(_split(whole))
+        return [whole] if size else []
+
+
+def _split(whole: SyncRequest) -> Iterator[SyncRequest]:
+    """Keeps the order of the fields, so that a node is known to be in use before a workload gives it up."""
+    yield from (SyncRequest(config=Config.of(part)) for part in _chunks(list(whole.config.objects())))
+    yield from (SyncRequest(removed_config=part) for part in _chunks(whole.removed_config))
+    yield from (SyncRequest(nodes=part) for part in _chunks(whole.nodes))
+    yield from (SyncRequest(removed_nodes=part) for part in _chunks(whole.removed_nodes))
+    yield from (SyncRequest(disruption_budgets=part) for part in _chunks(whole.disruption_budgets))
+    yield from (SyncRequest(removed_disruption_budgets=part) for part in _chunks(whole.removed_disruption_budgets))
+    yield from (SyncRequest(namespace_quotas=part) for part in _chunks(whole.namespace_quotas))
+    yield from (SyncRequest(removed_namespace_quotas=part) for part in _chunks(whole.removed_namespace_quotas))
+    yield from (SyncRequest(workloads=part) for part in _chunks(whole.workloads))
+    yield from (SyncRequest(observations=part) for part in _chunks(whole.observations))
+
+
+def _chunks(items: Sequence[T]) -> Iterator[tuple[T, ...]]:
+    return (tuple(items[start : start + _CHUNK]) for start in range(0, len(items), _CHUNK))

@@ -1,0 +1,253 @@
+"""Carries actions out on the API server, and takes their results into the adapter's copy at once."""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable, Sequence
+from functools import partial
+from http import HTTPStatus
+from typing import TypeVar
+
+from moorage.model.value import replace
+from moorage_k8s.cache.cluster import Cluster
+from moorage_k8s.cache.related import CLAIMS, VOLUMES
+from moorage_k8s.cache.stores import PartStore
+from moorage_k8s.client.api import JOBS, NO_ANSWER, PODS, STRATEGIC_PATCH, Api, ApiError
+from moorage_k8s.client.metadata import Json
+from moorage_k8s.core import label_names
+from moorage_k8s.core.model.job_objects import Part
+from moorage_k8s.core.model.objects import Phase, Pod
+from moorage_k8s.core.model.related_objects import find
+from moorage_k8s.core.reconcile import room
+from moorage_k8s.core.reconcile.actions import (
+    Action,
+    Adopt,
+    Bind,
+    Binding,
+    ChooseVolumes,
+    ClaimParts,
+    FailPods,
+    Remove,
+    Resume,
+    VolumeChoice,
+    Warn,
+)
+from moorage_k8s.core.reconcile.conflicts import conflict
+from moorage_k8s.core.workloads import disruptions
+from moorage_k8s.integrations import KINDS
+from moorage_k8s.reconciler.binder import Binder, BindRefused, Overtaken, read_again, seat_marks
+
+T = TypeVar("T")
+
+# Fewer than the calls that may be open at once, so that a large gang leaves room for the others.
+_PODS_AT_ONCE = 64
+# Time for the watch to show a choice of volumes, which would otherwise be made again.
+_VOLUME_PAUSE_S = 0.3
+_WATCH_LAG_S = 30
+
+
+class EvictionRefused(Exception):
+    """A disruption budget forbids it."""
+
+
+class Writer:
+    def __init__(self, api: Api, cluster: Cluster) -> None:
+        self._api = api
+        self._cluster = cluster
+        self._binder = Binder(api, cluster.pods)
+
+    def in_doubt(self, uid: str) -> bool:
+        return uid in self._binder.in_doubt
+
+    async def settle(self, uid: str) -> None:
+        await _each(list(self._binder.in_doubt[uid].values()), self._binder.read_back)
+
+    async def carry_out(self, action: Action, stands: Callable[[], bool]) -> None:
+        """A bind is sent only while `stands` holds, and its node is as it was seen and has room."""
+        match action:
+            case Resume():
+                await _each(action.parts, partial(self._switch, {label_names.ATTEMPT: str(action.attempt)}, False))
+            case Warn():
+                await _each(action.pods, partial(self._warn, action.leave_at))
+            case Remove():
+                await self._remove(action)
+            case Bind():
+                await self._bind(action, stands)
+            case Adopt():
+                await self._adopt(action)
+            case FailPods():
+                await _each(action.pods, self._fail)
+            case ClaimParts():
+                await _each(action.parts, self._claim)
+            case ChooseVolumes():
+                await _each(action.choices, self._choose)
+                await asyncio.sleep(_VOLUME_PAUSE_S)
+
+    async def _bind(self, action: Bind, stands: Callable[[], bool]) -> None:
+        def holds(binding: Binding) -> bool:
+            node = self._cluster.nodes.get(binding.node)
+            if node is None or node is not binding.as_seen or not stands():
+                return False
+            if conflict(self._cluster.around, binding.pod, node):
+                return False
+            return not room.shortage(node, binding.pod, self._cluster.pods.expected_on(node.name))
+
+        await _each(action.bindings, partial(self._binder.bind, action.annotations, holds))
+
+    async def adopt_all(self, adoptions: Sequence[Adopt]) -> None:
+        """One that the API server refuses holds up no other."""
+
+        async def adopt(adoption: Adopt) -> None:
+            try:
+                await self._adopt(adoption)
+            except ApiError as error:
+                if error.passing:
+                    raise
+
+        await _each(adoptions, adopt)
+
+    async def _adopt(self, action: Adopt) -> None:
+        """Owners come first: seated pods under an owner with no attempt would be stopped.
+
+        An annotation changes no generation, so nothing can be taken in ahead of the watch, and this waits for it.
+        """
+
+        async def mark(part: Part) -> None:
+            subject = part.subject
+            patch = {"metadata": {"uid": subject.uid, "annotations": {label_names.ATTEMPT: str(action.attempt)}}}
+            await self._api.patch(KINDS[subject.kind].resource.path(subject.namespace, subject.name), patch)
+
+        def is_unmarked(part: Part | None) -> bool:
+            return bool(part and not part.ended and part.switch and part.switch.attempt != action.attempt)
+
+        parts, pods = self._cluster.parts.by_key, self._cluster.pods.by_uid
+        await _each(action.parts, mark)
+        await _while(lambda: any(is_unmarked(parts.get(each.key)) for each in action.parts))
+        for batch in action.seats:
+            await _each(batch, lambda seating: self._annotate(seat_marks(seating[1]), seating[0]))
+        uids = [pod.uid for batch in action.seats for pod, _ in batch]
+        await _while(lambda: any(uid in pods and not pods[uid].seat for uid in uids))
+
+    async def _annotate(self, annotations: dict[str, str], pod: Pod) -> None:
+        patch = {"metadata": {"uid": pod.uid, "annotations": annotations}}
+        await self._unless_gone(pod, self._api.patch(PODS.path(pod.namespace, pod.name), patch))
+
+    async def _switch(self, annotations: Json, suspend: bool, part: Part) -> None:
+        subject, kind = part.subject, KINDS[part.subject.kind]
+        # With the UID in it, the patch fails on a newer object of the same name.
+        patch = {"metadata": {"uid": subject.uid, "annotations": annotations}, "spec": {"suspend": suspend}}
+        item = await self._api.patch(kind.resource.path(subject.namespace, subject.name), patch)
+        current = self._cluster.parts.by_key.get(part.key)
+        # The watch may have brought this same write, and later news with it.
+        if current and not current.deleted and item["metadata"]["generation"] > current.generation:
+            PartStore(self._cluster, kind).put(item)
+
+    async def _remove(self, action: Remove) -> None:
+        """Suspending asks no budget, so what it uses is counted here until the budget's status says so too."""
+        if disruptions.forbidding(self._cluster.around, action.disruptions):
+            return
+        self._spend(action.disruptions, frozenset.union)
+        try:
+            # Only an eviction can be refused, so those go first.
+            await _each(action.evicted, self._evict)
+            await _each(action.marked, self._mark_preempted)
+            annotations = {label_names.ATTEMPT: None, label_names.CANCELLED: "true" if action.for_good else None}
+            await _each(action.suspended, partial(self._switch, annotations, True))
+        except (ApiError, EvictionRefused) as error:
+            # A write that got no clear answer may have landed.
+            if not (isinstance(error, ApiError) and error.passing):
+                self._spend(action.disruptions, frozenset.difference)
+            raise
+
+    def _spend(self, going: dict[str, set[str]], change: Callable[[frozenset[str], set[str]], frozenset[str]]) -> None:
+        budgets = self._cluster.around.budgets
+        for key, uids in going.items():
+            namespace, name = key.split("/")
+            if budget := find(budgets, namespace, name):
+                budgets[namespace][name] = replace(budget, spent=change(budget.spent, uids))
+
+    async def _unless_gone(self, pod: Pod, write: Awaitable[object]) -> None:
+        try:
+            await write
+        except ApiError as error:
+            if error.passing or await read_again(self._api, pod):
+                raise
+
+    async def _evict(self, pod: Pod) -> None:
+        body = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": pod.name}}
+        body["deleteOptions"] = {"preconditions": {"uid": pod.uid}}
+        try:
+            # The server asks for a long pause after a budget's refusal, in which admission could plan again.
+            path = f"{PODS.path(pod.namespace, pod.name)}/eviction"
+            await self._unless_gone(pod, self._api.call_raw("POST", path, body, tries=1))
+        except ApiError as error:
+            refused = error.status in (HTTPStatus.TOO_MANY_REQUESTS, HTTPStatus.INTERNAL_SERVER_ERROR)
+            if refused and "disruptionbudget" in str(error).lower().replace(" ", ""):
+                raise EvictionRefused(f"Pod {pod.name} may not be evicted: {error}") from error
+            raise
+        self._cluster.pods.foresee(pod.uid, terminating=True)
+
+    async def _warn(self, leave_at: str, pod: Pod) -> None:
+        await self._annotate({label_names.LEAVE_AT: leave_at}, pod)
+        self._cluster.pods.foresee(pod.uid, leave_at=leave_at)
+
+    async def _mark_preempted(self, pod: Pod) -> None:
+        condition = {"type": label_names.PREEMPTED, "status": "True", "reason": "StoppedByMoorage"}
+        await self._patch_status(pod, {"conditions": [condition]})
+
+    async def _fail(self, pod: Pod) -> None:
+        condition = {"type": label_names.UNREACHABLE, "status": "True", "reason": "FailedByMoorage"}
+        await self._patch_status(pod, {"phase": "Failed", "conditions": [condition]})
+        self._cluster.pods.foresee(pod.uid, phase=Phase.FAILED)
+
+    async def _claim(self, part: Part) -> None:
+        subject, resource = part.subject, KINDS[part.subject.kind].resource
+        path, same_object = resource.path(subject.namespace, subject.name), {"metadata": {"uid": subject.uid}}
+        if resource == JOBS:
+            # A Job's template can change only while the Job has no start time.
+            await self._api.patch(f"{path}/status", same_object | {"status": {"startTime": None}})
+        await self._api.patch(path, same_object, fieldManager=label_names.CLAIMING_FIELD_MANAGER)
+
+    async def _patch_status(self, pod: Pod, status: Json) -> None:
+        patch = {"metadata": {"uid": pod.uid}, "status": status}
+        path = f"{PODS.path(pod.namespace, pod.name)}/status"
+        await self._unless_gone(pod, self._api.patch(path, patch, STRATEGIC_PATCH))
+
+    async def _choose(self, choice: VolumeChoice) -> None:
+        """The volume controller, or the class's provisioner, does the rest."""
+        if choice.volume:
+            claim = {"kind": CLAIMS.kind, "namespace": choice.namespace, "name": choice.claim, "uid": choice.claim_uid}
+            meta = {"resourceVersion": choice.version, "annotations": {label_names.BOUND_BY_CONTROLLER: "yes"}}
+            path, patch = VOLUMES.path(name=choice.volume), {"metadata": meta, "spec": {"claimRef": claim}}
+        else:
+            meta = {"uid": choice.claim_uid, "annotations": {label_names.SELECTED_NODE: choice.node}}
+            path, patch = CLAIMS.path(choice.namespace, choice.claim), {"metadata": meta}
+        await self._api.patch(path, patch)
+
+
+async def _while(unseen: Callable[[], bool]) -> None:
+    deadline = time.monotonic() + _WATCH_LAG_S
+    while unseen():
+        if time.monotonic() > deadline:
+            raise ApiError(NO_ANSWER, "the watch has not shown a write.")
+        await asyncio.sleep(0.05)
+
+
+async def _each(items: Sequence[T], act: Callable[[T], Awaitable[object]]) -> None:
+    """Acts on a few items at a time. After a failure it starts no more, and lets those under way finish."""
+    left = iter(items)
+    failures: list[Exception] = []
+
+    async def work() -> None:
+        for item in left:
+            try:
+                await act(item)
+            except (ApiError, BindRefused, EvictionRefused, Overtaken) as failure:
+                failures.append(failure)
+            if failures:
+                return
+
+    async with asyncio.TaskGroup() as group:
+        for _ in range(min(len(items), _PODS_AT_ONCE)):
+            group.create_task(work())
+    if failures:
+        raise failures[0]

@@ -1,0 +1,85 @@
+"""Options that several commands share, and their default addresses."""
+
+from pathlib import Path
+from typing import Annotated
+from urllib.parse import urlsplit
+
+import typer
+
+from moorage.model.errors import MoorageError, Reason
+
+ADMISSION = "127.0.0.1:7400"
+PLACEMENT = "127.0.0.1:7401"
+LEDGER = "127.0.0.1:7402"
+HTTP = "127.0.0.1:7480"
+_LEAST_HISTORY_MS = 3_600_000
+
+Server = Annotated[
+    str,
+    typer.Option(
+        "--server", envvar="MOORAGE_SERVER", metavar="HOST:PORT", help="Moorage's gRPC address, or several with commas."
+    ),
+]
+Ledger = Annotated[
+    str | None,
+    typer.Option(
+        "--ledger", envvar="MOORAGE_LEDGER", metavar="HOST:PORT", help="The ledger, if it is not at --server."
+    ),
+]
+Listen = Annotated[
+    str, typer.Option("--listen", metavar="HOST:PORT", help="Where to serve gRPC. Port 0 picks a free one.")
+]
+Http = Annotated[
+    str, typer.Option("--http", metavar="HOST:PORT", help="Where to serve /metrics, the probes and any console.")
+]
+Prometheus = Annotated[
+    str,
+    typer.Option(
+        "--prometheus",
+        envvar="MOORAGE_PROMETHEUS_URL",
+        metavar="URL",
+        help="A Prometheus that has the DCGM exporter's GPU utilisation.",
+    ),
+]
+Shadow = Annotated[bool, typer.Option("--shadow", help="Only follow Kueue and compare. Write nothing to the cluster.")]
+KeepHistory = Annotated[
+    str | None,
+    typer.Option("--keep-history", metavar="DURATION", help="Delete older history, and keep its sums of GPU time."),
+]
+DATABASE = typer.Option("--database", envvar="MOORAGE_DATABASE_URL", metavar="URL", help="A Postgres URL.")
+
+
+def check_prometheus(url: str) -> None:
+    try:
+        parts = urlsplit(url)
+        valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+        valid = valid and not (parts.query or parts.fragment)
+    except ValueError:
+        valid = False
+    if url and not valid:
+        # The URL is not quoted, as it may hold a password.
+        message = "is not the base URL of a server. Write it like http://prometheus.monitoring:9090."
+        raise MoorageError(Reason.INVALID_FIELD, message, field="--prometheus")
+
+
+def check_shadow(shadow: bool, others: dict[str, object]) -> None:
+    if shadow and (flag := next((flag for flag, given in others.items() if given), None)):
+        raise MoorageError(Reason.INVALID_FIELD, f"cannot go with {flag}. Leave one out.", field="--shadow")
+
+
+def check_kubeconfig(path: Path | None) -> None:
+    if path and not path.is_file():
+        message = f"{path} is not a file. Give the path of a kubeconfig."
+        raise MoorageError(Reason.INVALID_FIELD, message, field="--kubeconfig")
+
+
+def keep_history_ms(text: str | None) -> int:
+    """0 for ever."""
+    from moorage.manifests.parsing.durations import own_duration_ms
+    from moorage_cli.common.moments import argument
+
+    field = argument("--keep-history", text)
+    keep_ms = own_duration_ms(field)
+    if keep_ms is not None and keep_ms < _LEAST_HISTORY_MS:
+        raise field.error(f"{text} is less than an hour. Write 90 days as 90d, or leave it out to keep everything.")
+    return keep_ms or 0

@@ -1,0 +1,90 @@
+"""Keeps the lab busy with real Jobs on the pretend nodes, some of which evict others or wait for a promised start."""
+
+import json
+import time
+from collections.abc import Callable, Sequence
+from itertools import count
+from random import Random
+from typing import Any, NamedTuple
+
+from moorage.client import Client
+from moorage.manifests import keys
+from moorage.model.config import Config, Drain
+from moorage.model.errors import MoorageError, Reason
+from moorage.model.fleet import GPU, SUBBLOCK
+from moorage.model.workload import Workload, WorkloadState
+from moorage_cli.demos.examples import RUN_SECONDS
+from moorage_cli.workloads.quick_job import Gang, job_of
+from moorage_sandbox.control_plane import ControlPlane
+
+_PATIENCE_S, _POLL_S = 60, 0.5
+_MOST_WAITING = 12
+
+
+class _Kind(NamedTuple):
+    queue: str
+    name: str
+    pods: int
+    gpus: int
+    minutes: int
+    min_runtime: str
+    level: str = ""
+
+
+_PRETRAIN = _Kind("pretraining", "pretrain", 24, 8, 600, "8h", "block")
+_DIFFUSION = _Kind("video", "diffusion", 8, 8, 120, "90m", "subblock")
+_FINETUNE = _Kind("post-training", "finetune", 4, 8, 60, "45m", "subblock")
+_FOLDING = _Kind("science", "folding", 4, 8, 90, "1h")
+_CLIMATE = _Kind("science", "climate", 24, 8, 300, "4h", "block")
+_POLICY = _Kind("robotics", "policy", 2, 8, 10, "5m", "subblock")
+_NOTEBOOK = _Kind("students", "notebook", 1, 3, 6, "5m")
+# With next to no minimum runtime, these are the ones that get evicted.
+_SWEEP = _Kind("students", "sweep", 2, 8, 30, "1s")
+_EVALUATE = _Kind("evaluation", "evaluate", 2, 8, 3, "2m")
+_FIRST = [_PRETRAIN, *[_DIFFUSION] * 2, *[_FINETUNE] * 3, *[_FOLDING] * 4, *[_POLICY] * 4, *[_NOTEBOOK] * 3]
+_LATER = [_POLICY, _NOTEBOOK, _EVALUATE, _EVALUATE, _SWEEP]
+
+
+class Bustle:
+    def __init__(self, cluster: ControlPlane, client: Client) -> None:
+        self._cluster, self._client = cluster, client
+        self._numbers, self._dice = count(1), Random(0)
+
+    def _job(self, kind: _Kind) -> dict[str, Any]:
+        name, resources = f"{kind.name}-{next(self._numbers)}", {GPU: str(kind.gpus)}
+        gang = Gang(name, kind.pods, resources, kind.level, "", (), "", kind.min_runtime, None, "busybox:1.37", ())
+        job = job_of(gang, "default", (keys.QUEUE, kind.queue))
+        job["spec"]["ttlSecondsAfterFinished"] = 600
+        annotations = job["spec"]["template"].setdefault("metadata", {}).setdefault("annotations", {})
+        annotations[RUN_SECONDS] = str(kind.minutes * 60)
+        return job
+
+    def _create(self, kinds: Sequence[_Kind]) -> set[str]:
+        jobs = [self._job(each) for each in kinds]
+        self._cluster.kubectl(
+            "create", "--filename=-", stdin=json.dumps({"apiVersion": "v1", "kind": "List", "items": jobs})
+        )
+        return {each["metadata"]["name"] for each in jobs}
+
+    def _until(self, names: set[str], holds: Callable[[Workload], object]) -> None:
+        deadline = time.monotonic() + _PATIENCE_S
+        while late := names - {each.spec.name for each in self._client.workloads(namespace="default") if holds(each)}:
+            if time.monotonic() > deadline:
+                raise MoorageError(Reason.INTERNAL, f"{', '.join(sorted(late))} did not do what the demo expects.")
+            time.sleep(_POLL_S)
+
+    def begin(self) -> None:
+        self._cluster.kubectl("cordon", "b1-s4-h9-n0")
+        self._until(self._create(_FIRST), lambda each: each.status.attempt)
+        sweeps = self._create([_SWEEP] * (self._client.fleet().domain.gpus.free // 16 + 2))
+        self._until(sweeps, lambda each: each.status.wait or each.status.state is WorkloadState.RUNNING)
+        self._until(self._create([_FOLDING]), lambda each: each.status.attempt)
+        self._until(self._create([_CLIMATE]), lambda each: each.status.reservation)
+        self._create([_FINETUNE, _DIFFUSION, _EVALUATE])
+        tomorrow_ms = time.time_ns() // 1_000_000 + 86_400_000
+        drain = Drain(f"domain/{SUBBLOCK}=b1-s4", labels={SUBBLOCK: "b1-s4"}, at_ms=tomorrow_ms, by="the demo")
+        self._client.apply(config=Config.of([drain]))
+
+    def go_on(self) -> None:
+        if len(self._client.workloads(states=[WorkloadState.PENDING])) < _MOST_WAITING:
+            self._create([self._dice.choice(_LATER)])

@@ -1,0 +1,65 @@
+"""`moorage place`: where a Job would go on the nodes of a file, with no server."""
+
+import time
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from moorage_cli.common.output import Output, is_for_programs, print_data
+from moorage_cli.common.terminal import warn
+
+
+class Evict(StrEnum):
+    NONE = "none"
+    LOWER = "lower"
+    ANY = "any"
+
+
+def place(
+    nodes: Annotated[
+        str,
+        typer.Option(metavar="FILE|N", help="A node CSV, Node manifests, or a number of nodes with 8 GPUs each."),
+    ],
+    files: Annotated[
+        list[Path],
+        typer.Option("-f", "--filename", metavar="FILE", help="One workload, and any Topology or flavor. Repeatable."),
+    ],
+    running: Annotated[
+        list[Path] | None,
+        typer.Option(metavar="FILE", help="What runs now: Pods that have a node, or a CSV. Repeatable."),
+    ] = None,
+    evict: Annotated[
+        Evict, typer.Option(help="Which running workloads may be victims: by default, those of lower priority.")
+    ] = Evict.LOWER,
+    defragment: Annotated[
+        bool, typer.Option("--defragment", help="Move victims to other nodes instead of stopping them.")
+    ] = False,
+    time_limit: Annotated[float, typer.Option(metavar="SECONDS", min=0.001, max=60, help="For the solver.")] = 2,
+    output: Annotated[Output, typer.Option("-o", "--output")] = Output.TABLE,
+) -> None:
+    """Show where a workload would go, and at whose cost. Exits with 1 if it does not fit."""
+    from moorage.model.value import replace
+    from moorage_cli.offline import placement_report
+    from moorage_cli.offline.question import read_question
+
+    question = read_question(nodes, files, running or [], int(time.time() * 1000))
+    for warning in question.warnings:
+        warn(warning)
+    below = {Evict.NONE: -(2**31), Evict.LOWER: question.priority, Evict.ANY: 2**31}[evict]
+    gang = replace(
+        question.gang,
+        victims=tuple(rule for rule in question.gang.victims if rule.tier < below),
+        defragment=defragment,
+        time_limit_ms=max(1, int(time_limit * 1000)),
+    )
+    answer = question.ask(gang)
+    if is_for_programs(output):
+        print_data(placement_report.as_json(question, answer), output)
+    else:
+        placement_report.show(question, answer)
+        if not answer.plan and len(gang.victims) < len(question.gang.victims) and evict is Evict.LOWER:
+            print("Only workloads of lower priority were considered as victims. --evict any considers all.")
+    if not answer.plan:
+        raise typer.Exit(1)

@@ -1,0 +1,175 @@
+"""`moorage simulate`: replays a trace through the production scheduler, with no server."""
+
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from itertools import islice
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from moorage.model.errors import MoorageError, Reason
+from moorage.model.fleet import Node
+from moorage.model.validation import require
+from moorage.model.value import replace
+from moorage_cli.common.output import Output, print_data
+from moorage_cli.common.terminal import plain, print_table, warn
+from moorage_cli.workloads.apply import files_at
+from moorage_simulator.policies import Policy
+
+if TYPE_CHECKING:
+    from moorage_simulator.report import Report
+    from moorage_simulator.setups import Setup
+    from moorage_simulator.trace import Job
+
+_FAULTS_SHOWN = 5
+
+
+def _fleet(nodes: str) -> tuple[Node, ...]:
+    from moorage.manifests.files import read_files
+    from moorage.manifests.nodes import uniform_nodes
+
+    counted = nodes.lstrip("-").isdigit()
+    return uniform_nodes(nodes, "--nodes") if counted else read_files([Path(nodes)]).nodes
+
+
+def _setup(jobs: Sequence["Job"], fleet: Sequence[Node], policy: Policy, paths: Sequence[Path]) -> "Setup":
+    from moorage.manifests.files import read_files
+    from moorage_simulator.cluster import Cluster
+    from moorage_simulator.setups import set_up
+
+    bundle = read_files(file for path in paths for file in files_at(path))
+    setup = set_up(jobs, fleet, policy, bundle.config)
+    try:
+        inactive = Cluster(setup, 0).warnings
+    except MoorageError as error:
+        raise bundle.locate(error) from None
+    if bundle.nodes or bundle.workloads:
+        warn("The nodes and workloads in the configuration's files are not used. --nodes and --trace give those.")
+    for warning in (*map(str, bundle.warnings), *setup.warnings, *inactive):
+        warn(warning)
+    return setup
+
+
+def check_writable(path: Path, option: str, inputs: Sequence[Path] = ()) -> None:
+    """Before the work is done, and without touching the file."""
+    require(not path.is_dir(), option, f"{path} is a folder. Name a file.")
+    require(path.parent.is_dir(), option, f"the folder {path.parent} does not exist. Create it.")
+    if path.exists() and any(each.exists() and path.samefile(each) for each in inputs):
+        raise MoorageError(Reason.INVALID_FIELD, f"{path} is also an input. Name another file.", field=option)
+
+
+@contextmanager
+def _progress_bar(title: str, jobs: int) -> Iterator[Callable[[int], None]]:
+    if not sys.stderr.isatty():
+        yield lambda _: None
+        return
+    from rich.console import Console
+    from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
+
+    columns = TextColumn("{task.description}", markup=False), BarColumn(), MofNCompleteColumn(), TimeElapsedColumn()
+    with Progress(*columns, console=Console(stderr=True), transient=True, refresh_per_second=2) as bar:
+        bar.add_task(f"{plain(title)}: jobs finished", total=jobs)
+        [task] = bar.tasks
+        # Progress.update takes a lock and keeps samples, which is too much for every event.
+        yield lambda done: setattr(task, "completed", done)
+
+
+def _faults(reports: Sequence["Report"]) -> Iterator[str]:
+    from moorage_simulator import report
+
+    for each in reports:
+        prefix = f"{each.title}: " * (len(reports) > 1)
+        for sentences in report.faults(each):
+            yield from (prefix + sentence for sentence in islice(sentences, _FAULTS_SHOWN))
+            if len(sentences) > _FAULTS_SHOWN:
+                yield f"{prefix}There are {len(sentences) - _FAULTS_SHOWN:,} more like these."
+
+
+def _page(trace: Path, reports: Sequence["Report"]) -> str:
+    from moorage_console.report import report as page
+    from moorage_simulator import report, timeline
+
+    edges_ms = timeline.edges_for([each.replay for each in reports])
+    series = [(each.title, timeline.samples_of(each.replay, each.setup, edges_ms)) for each in reports]
+    tables = {"Overall": report.overall_table(reports), "By queue": report.queue_table(reports)}
+    return page(trace.name, series, edges_ms, tables, list(_faults(reports)))
+
+
+def _show(reports: Sequence["Report"], output: Output) -> None:
+    from moorage_simulator import report
+
+    for fault in _faults(reports):
+        warn(fault)
+    if output is not Output.TABLE:
+        first, *others = map(report.as_json, reports)
+        print_data(first | {"against": others[0]} if others else first, output)
+        return
+    print_table(*report.overall_table(reports))
+    print()
+    print_table(*report.queue_table(reports))
+
+
+def _title(policy: Policy, paths: Sequence[Path]) -> str:
+    files = " ".join(map(str, paths))
+    return files if files and policy is Policy.BUDGETS else f"{policy} {files}".strip()
+
+
+def simulate(
+    trace: Annotated[Path, typer.Option(metavar="CSV", help="The jobs: name,queue,submit_s,duration_s,pods,...")],
+    nodes: Annotated[
+        str, typer.Option(metavar="N|FILE", help="A number of nodes with 8 GPUs each, a node CSV, or Node manifests.")
+    ],
+    policy: Annotated[
+        Policy, typer.Option(help="budgets: equal budgets, or the files as written. The others go by arrival.")
+    ] = Policy.BUDGETS,
+    files: Annotated[
+        list[Path] | None,
+        typer.Option("-f", "--filename", metavar="CONFIG", help="Queues and settings, or a folder. Repeatable."),
+    ] = None,
+    against: Annotated[
+        list[Path] | None, typer.Option(metavar="CONFIG", help="Compare with these files in place of -f. Repeatable.")
+    ] = None,
+    against_policy: Annotated[Policy | None, typer.Option(help="Compare with this policy.")] = None,
+    clusters: Annotated[
+        int, typer.Option(min=1, metavar="N", help="Divide the nodes into so many clusters, under a hub.")
+    ] = 1,
+    runs: Annotated[Path | None, typer.Option(metavar="CSV", help="Write one row per attempt here.")] = None,
+    page: Annotated[
+        Path | None, typer.Option("--report", metavar="HTML", help="Write one page with the figures and charts here.")
+    ] = None,
+    output: Annotated[Output, typer.Option("-o", "--output")] = Output.TABLE,
+) -> None:
+    """Replay a trace on a virtual clock, and show the figures. Compares two configurations if asked."""
+    from moorage_simulator.replay import replay
+    from moorage_simulator.report import Report
+    from moorage_simulator.runs import write_runs
+    from moorage_simulator.trace import read_trace
+
+    sides = [(policy, files or [])]
+    if against or against_policy:
+        sides.append((against_policy or policy, against or files or []))
+    fleet = _fleet(nodes)
+    inputs = [trace, Path(nodes), *(files or []), *(against or [])]
+    if page:
+        check_writable(page, "--report", inputs)
+        require(not runs or runs.resolve() != page.resolve(), "--report", "is the file of --runs too. Name another.")
+    if runs:
+        check_writable(runs, "--runs", inputs)
+        spaced = next((node.name for node in fleet if " " in node.name), "")
+        require(not spaced, "--nodes", f'"{spaced}" has a space, which separates nodes in the runs file. Rename it.')
+    jobs, unused = read_trace(trace)
+    if unused:
+        warn(f"{trace}: these columns are not used: {', '.join(unused)}.")
+    setups = [(_title(*side), replace(_setup(jobs, fleet, *side), clusters=clusters)) for side in sides]
+    reports = []
+    for title, setup in setups:
+        with _progress_bar(title, len(jobs)) as on_progress:
+            reports.append(Report.of(title, setup, replay(jobs, setup, on_progress)))
+    if runs:
+        with runs.open("w", newline="", encoding="utf-8") as file:
+            write_runs(reports[0].replay.runs, file)
+    if page:
+        page.write_text(_page(trace, reports), "utf-8", errors="replace")
+    _show(reports, output)

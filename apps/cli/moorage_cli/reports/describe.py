@@ -1,0 +1,137 @@
+"""`moorage describe`: all that is known of a workload, a node or a queue, for a person."""
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from moorage.model.errors import MoorageError, Reason
+from moorage.model.overview import GetFleetRequest, Match, SearchWorkloadsRequest
+from moorage.model.quantities import shown
+from moorage.model.validation import require
+from moorage.model.workload import WorkloadState
+from moorage_cli.common import kinds, options
+from moorage_cli.common.connecting import connect
+from moorage_cli.common.naming import InNamespace, find, find_queue, lookup, names_of_node, title
+from moorage_cli.common.terminal import plain, print_table
+from moorage_cli.fleet import budget
+from moorage_cli.reports import views
+from moorage_cli.workloads import explain
+
+if TYPE_CHECKING:
+    from moorage.client import Client
+
+_MOST_WORKLOADS = 20
+_UNFINISHED = tuple(each for each in WorkloadState if each and not each.finished)
+
+
+def _facts(heading: str, facts: dict[str, Iterable[str]]) -> None:
+    if heading:
+        print(plain(heading))
+    for label, texts in facts.items():
+        for line in explain.labelled(label, list(filter(None, texts))):
+            print(line)
+
+
+def _table(heading: str, columns: views.Columns, found: list[views.View]) -> None:
+    if found:
+        print(f"\n{heading}")
+        columns = views.columns_in_use(columns, found)
+        print_table(list(columns), ([cell(view) for cell in columns.values()] for view in found), indent="  ")
+
+
+def _workloads(heading: str, matches: Sequence[Match]) -> None:
+    _table(heading, views.WORKLOAD_COLUMNS, [views.workload_view(each.workload) for each in matches])
+
+
+def _workload(admission: "Client", ledger: "Client", name: str, namespace: str) -> None:
+    explained = admission.explain(find(admission, name, namespace).spec.uid)
+    spec, view = explained.workload.spec, explain.explanation_view(explained)
+    history = [views.history_view(each) for each in ledger.history(spec.uid)]
+    first, *rest = explain.lines_of(view)
+    submitted = views.clock(view["workload"]["submitted_at"]) + (f" by {spec.submitter}" if spec.submitter else "")
+    pods = (
+        f"{each.count:,} x {each.name or 'pod'}: "
+        + ", ".join(f"{shown(n, key)} {key}" for key, n in sorted(each.requests.items()))
+        for each in spec.pod_sets
+    )
+    _facts(first, {"Uid": [spec.uid], "Submitted": [submitted], "Pods": pods})
+    print("\n".join(rest))
+    _table("History", {key: cell for key, cell in views.HISTORY_COLUMNS.items() if key != "SUBJECT"}, history)
+
+
+def _node(admission: "Client", _: "Client", name: str, __: str) -> None:
+    found = [each for each in admission.nodes() if name in names_of_node(each)]
+    if not found:
+        raise MoorageError(Reason.NOT_FOUND, f'there is no node "{name}". `moorage get nodes` lists all.')
+    status, name = found[0], names_of_node(found[0])[-1]
+    require(not found[1:], "NAME", f"is a node of several clusters. Write it as {name}.")
+    node, view = status.node, views.node_view(status)
+    kept_for = admission.fleet(GetFleetRequest(node=name)).domain.reserved_for
+    holder = lookup(admission, uid=kept_for) if kept_for else None
+    until = views.clock(view["quarantined_until"])
+    facts = {
+        "Drain": [status.drain and f"{status.drain}, and empty at {views.clock(view['empty_at'])}"],
+        "Quarantine": [view["quarantine"], f"Until {until}, or `moorage unquarantine {node.name}`." if until else ""],
+        "Closed to": [f"{who}, until {views.clock(at)}" for who, at in view["closed_until"].items()],
+        "Failures": [f"{views.clock(each['at'])} {each['workload']}: {each['message']}" for each in view["failures"]],
+        "Reserved": [f"for {title(holder)}" if holder else ""],
+        "Free": [
+            f"{shown(status.free[key], key)} of {shown(n, key)} {key}" for key, n in sorted(node.allocatable.items())
+        ],
+        "Labels": [f"{key}={value}" for key, value in sorted(node.labels.items())],
+        "Taints": [f"{each.key}={each.value}:{each.effect}" for each in node.taints],
+    }
+    _facts(f"Node/{name} is {views.NODE_COLUMNS['STATUS'](view)}", dict(facts))
+    _workloads("Workloads", admission.search(SearchWorkloadsRequest(node=name)).matches)
+
+
+def _queue(admission: "Client", _: "Client", name: str, __: str) -> None:
+    queues = admission.queues()
+    status = find_queue(queues, name)
+    queue, view = status.queue, views.queue_view(status)
+    quotas = [
+        f"{shown(each['used'], key)} of {shown(each['nominal'], key)} {key} in {each['flavor']}"
+        for each in view["quotas"]
+        for key in [each["resource"]]
+    ]
+    facts = {
+        "Parent": [queue.parent],
+        "Inactive": [status.inactive],
+        "Workloads": [f"{status.admitted:,} admitted, {status.pending:,} pending"],
+        "Quota": quotas,
+        "Members": [", ".join(queue.members)],
+        "Managers": [", ".join(queue.managers)],
+    }
+    _facts(queue.name, dict(facts))
+    _table("Budgets", budget.COLUMNS, [each for each in budget.budget_tree(queues, status) if each["depth"] < 2])
+    found = admission.search(SearchWorkloadsRequest(_UNFINISHED, queue.name, page_size=_MOST_WORKLOADS))
+    _workloads(
+        f"The first {len(found.matches)} of {found.total:,} workloads" if found.next_page_token else "Workloads",
+        found.matches,
+    )
+
+
+_KINDS: dict[str, Callable[["Client", "Client", str, str], None]] = {
+    "workloads": _workload,
+    "nodes": _node,
+    "queues": _queue,
+}
+
+
+def describe(
+    kind: Annotated[
+        str, typer.Argument(help="workload, node or queue.", autocompletion=kinds.offer_kinds(kinds.OBJECTS))
+    ],
+    names: Annotated[list[str] | None, typer.Argument(metavar="NAME...", autocompletion=kinds.offer_names)] = None,
+    namespace: InNamespace = "",
+    server: options.Server = options.ADMISSION,
+    ledger: options.Ledger = None,
+) -> None:
+    """Show all that is known of a workload, a node or a queue."""
+    kind, names = kinds.kind_and_names("describe", kind, names or [], kinds.OBJECTS)
+    require(names, "NAME", f"is missing. `moorage get {kind}` lists all.")
+    with connect(server) as admission, connect(ledger or server, "--ledger") as books:
+        for number, name in enumerate(names):
+            print("\n" * bool(number), end="")
+            _KINDS[kind](admission, books, name, namespace)

@@ -1,0 +1,159 @@
+"""`moorage get`: workloads, nodes, queues, GPU time and history, as a table or as data."""
+
+import sys
+from collections.abc import Callable
+from functools import partial
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from moorage.model.errors import MoorageError, Reason
+from moorage.model.overview import SearchWorkloadsRequest
+from moorage.model.validation import require
+from moorage.model.value import Value
+from moorage.model.workload import Workload, WorkloadState
+from moorage_cli.common import kinds, options
+from moorage_cli.common.connecting import connect
+from moorage_cli.common.naming import is_named, lookup, names_of_node, searched, title
+from moorage_cli.common.output import Listing, is_for_programs, print_data
+from moorage_cli.common.terminal import print_table
+from moorage_cli.reports import views, watching
+
+if TYPE_CHECKING:
+    from moorage.client import Client
+
+
+class Query(Value, frozen=True):
+    admission: "Client"
+    ledger: "Client"
+    name: str
+    namespace: str
+    states: tuple[WorkloadState, ...] = ()
+
+    def matches(self, workload: Workload) -> bool:
+        spec = workload.spec
+        return (
+            self.name in ("", spec.name, spec.uid, f"{spec.namespace}/{spec.name}", title(workload))
+            and self.namespace in ("", spec.namespace)
+            and (not self.states or workload.status.state in self.states)
+        )
+
+
+def _matching_workloads(query: Query) -> list[Workload]:
+    if query.name:
+        found = searched(query.admission, SearchWorkloadsRequest(text=query.name.removeprefix("Workload/"), exact=True))
+        listed = list(
+            filter(None, (lookup(query.admission, uid=each.spec.uid) for each in found if query.matches(each)))
+        )
+    else:
+        listed = query.admission.workloads(namespace=query.namespace, states=query.states)
+    return sorted(listed, key=lambda each: each.status.arrival)
+
+
+def _workloads(query: Query) -> list[views.View]:
+    return [views.workload_view(each) for each in _matching_workloads(query)]
+
+
+def _nodes(query: Query) -> list[views.View]:
+    return [views.node_view(each) for each in query.admission.nodes() if query.name in ("", *names_of_node(each))]
+
+
+def _queues(query: Query) -> list[views.View]:
+    return [views.queue_view(each) for each in query.admission.queues() if is_named(each.queue.name, query.name)]
+
+
+def _usage(query: Query) -> list[views.View]:
+    groups = query.ledger.usage(group_by=("queue", "submitter", "flavor", "cluster"))
+    return [views.usage_view(each) for each in groups if is_named(each.queue, query.name)]
+
+
+def _clusters(query: Query) -> list[views.View]:
+    return [views.cluster_view(each) for each in query.admission.clusters() if query.name in ("", each.name)]
+
+
+def _history(query: Query) -> list[views.View]:
+    if not (query.name or query.namespace):
+        return [views.history_view(entry) for entry in query.ledger.history()]
+    # The ledger remembers a workload for longer than admission does, so an unknown name may still be a uid.
+    uids = [each.spec.uid for each in _matching_workloads(query)] or [query.name]
+    entries = [entry for uid in uids if uid for entry in query.ledger.history(uid=uid)]
+    if not (entries or query.namespace):
+        entries = [entry for entry in query.ledger.history() if not entry.uid and is_named(entry.subject, query.name)]
+    return [views.history_view(entry) for entry in sorted(entries, key=lambda entry: entry.sequence)]
+
+
+_KINDS: dict[str, tuple[Callable[[Query], list[views.View]], views.Columns]] = {
+    "workloads": (_workloads, views.WORKLOAD_COLUMNS),
+    "nodes": (_nodes, views.NODE_COLUMNS),
+    "queues": (_queues, views.QUEUE_COLUMNS),
+    "usage": (_usage, views.USAGE_COLUMNS),
+    "history": (_history, views.HISTORY_COLUMNS),
+    "clusters": (_clusters, views.CLUSTER_COLUMNS),
+}
+
+
+def _states(text: str) -> tuple[WorkloadState, ...]:
+    known = {each.name.lower(): each for each in WorkloadState if each}
+    words = [each.strip().lower() for each in text.split(",") if each.strip()]
+    for word in words:
+        require(word in known, "--state", f'"{word}" is not a state. Use some of {", ".join(known)}.')
+    return tuple(map(known.__getitem__, words))
+
+
+def _show(kind: str, found: list[views.View], columns: views.Columns, output: Listing) -> None:
+    if is_for_programs(output):
+        print_data({kind: found}, output)
+    elif found:
+        columns = views.columns_in_use(columns, found)
+        print_table(list(columns), ([cell(view) for cell in columns.values()] for view in found))
+    else:
+        print(f"No {kind} found.", file=sys.stderr)
+
+
+def get(
+    kind: Annotated[
+        str, typer.Argument(help=f"One of {', '.join(_KINDS)}.", autocompletion=kinds.offer_kinds(list(_KINDS)))
+    ],
+    name: Annotated[
+        str,
+        typer.Argument(
+            help="Only this one. For usage, a queue; for history, a workload, queue or node.",
+            show_default=False,
+            autocompletion=kinds.offer_names,
+        ),
+    ] = "",
+    namespace: Annotated[
+        str,
+        typer.Option("-n", "--namespace", metavar="NAME", help="Only this namespace's workloads or history."),
+    ] = "",
+    everywhere: Annotated[bool, typer.Option("-A", "--all-namespaces", help="As without -n.")] = False,
+    state: Annotated[str, typer.Option(metavar="STATE,...", help="Only workloads in these states.")] = "",
+    output: Annotated[Listing, typer.Option("-o", "--output")] = Listing.TABLE,
+    watch: Annotated[bool, typer.Option("-w", "--watch", help="Then print each change, until Ctrl-C.")] = False,
+    server: options.Server = options.ADMISSION,
+    ledger: options.Ledger = None,
+) -> None:
+    """Show workloads, nodes, queues, GPU time, history or a hub's clusters."""
+    kind, names = kinds.kind_and_names("get", kind, [name] if name else [], list(_KINDS))
+    require(len(names) < 2, "NAME", "is given twice. Write KIND/NAME or KIND NAME.")
+    name, unfit = "".join(names), f"does not apply to {kind}. Leave it out."
+    require(not namespace or kind in ("workloads", "history"), "--namespace", unfit)
+    require(not state or kind == "workloads", "--state", unfit)
+    require(not watch or kind in kinds.OBJECTS, "--watch", unfit)
+    (fetch, columns), states = _KINDS[kind], _states(state)
+    columns = views.widened(kind, columns) if output is Listing.WIDE else columns
+    with connect(server) as admission, connect(ledger or server, "--ledger") as books:
+        query = Query(admission, books, name, "" if everywhere else namespace, states)
+        if watch:
+            changes = watching.workload_batches(admission, query.matches)
+            batches = changes if kind == "workloads" else watching.polled_batches(partial(fetch, query))
+            kept = ("CLUSTER",) if admission.clusters() else ()
+            watching.follow(
+                batches,
+                views.columns_in_use(columns, [], (*kept, *(views.SOMETIMES if output is Listing.WIDE else ()))),
+                output,
+            )
+        found = fetch(query)
+    if name and not found:
+        raise MoorageError(Reason.NOT_FOUND, f'no {kind} found for "{name}". `moorage get {kind}` lists all.')
+    _show(kind, found, columns, output)

@@ -1,0 +1,1 @@
+"""Commands that install, secure and run the services."""

@@ -1,0 +1,55 @@
+"""`moorage install` and `moorage uninstall`: Moorage's objects in a Kubernetes cluster."""
+
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from moorage_cli.common.options import check_kubeconfig
+from moorage_cli.common.terminal import plain
+
+Kubeconfig = Annotated[Path, typer.Option(metavar="FILE", help="The cluster to change.")]
+DryRun = Annotated[bool, typer.Option("--dry-run", help="Say what would change, and change nothing.")]
+RefuseUnqueued = Annotated[bool, typer.Option("--refuse-unqueued", help="Refuse GPU pods that have no queue.")]
+FromKueue = Annotated[bool, typer.Option("--from-kueue", help="Stop Kueue, and take its queues and work over.")]
+KeepSuspended = Annotated[bool, typer.Option("--keep-suspended", help="Resume no Job, even if no Kueue will.")]
+
+
+def _print(line: str) -> None:
+    print(plain(line), flush=True)
+
+
+def install(
+    kubeconfig: Kubeconfig,
+    dry_run: DryRun = False,
+    refuse_unqueued: RefuseUnqueued = False,
+    from_kueue: FromKueue = False,
+) -> None:
+    """Add the missing CRDs and the admission policies to a cluster."""
+    check_kubeconfig(kubeconfig)
+    import asyncio
+
+    import moorage_k8s.install.install as cluster
+    from moorage_k8s.kueue.takeover import NotUnderstood, take_over
+
+    if not from_kueue:
+        for line in asyncio.run(cluster.install(kubeconfig, dry_run, refuse_unqueued=refuse_unqueued)):
+            _print(line)
+        return
+    try:
+        asyncio.run(take_over(kubeconfig, dry_run, _print, refuse_unqueued=refuse_unqueued))
+    except NotUnderstood as refusal:
+        for line in refusal.objections:
+            print(plain(line), file=sys.stderr)
+        raise
+
+
+def uninstall(kubeconfig: Kubeconfig, dry_run: DryRun = False, keep_suspended: KeepSuspended = False) -> None:
+    """Take Moorage out of a cluster, and hand the work to Kueue or kube-scheduler. No running pod stops."""
+    check_kubeconfig(kubeconfig)
+    import asyncio
+
+    import moorage_k8s.install.install as cluster
+
+    asyncio.run(cluster.uninstall(kubeconfig, dry_run, resume=not keep_suspended, tell=_print))

@@ -1,0 +1,1 @@
+"""Commands that submit, change and explain workloads."""

@@ -1,0 +1,96 @@
+"""`moorage apply`: queues, nodes and workloads from files, all or nothing."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from moorage.model.config import AdmissionCheck, ConfigObject, Flavor, Namespace, Provisioner, Route, Settings, Topology
+from moorage.model.errors import MoorageError, Reason
+from moorage.model.value import replace
+from moorage_cli.common import options
+from moorage_cli.common.connecting import connect, has_token
+from moorage_cli.common.naming import login_name
+from moorage_cli.common.terminal import counted, plain, warn
+from moorage_cli.fleet.brakes import warn_of_brakes
+from moorage_cli.workloads.effects import print_effects
+
+# Queues and priority classes carry their kind in their names.
+_KINDS: dict[type, str] = {
+    Topology: "Topology/",
+    Flavor: "ResourceFlavor/",
+    Namespace: "Namespace/",
+    Route: "Route/",
+    Settings: "Settings/",
+    Provisioner: "ProvisioningRequestConfig/",
+    AdmissionCheck: "AdmissionCheck/",
+}
+_SUFFIXES = (".yaml", ".yml", ".json", ".csv", ".tsv")
+
+
+Recursive = Annotated[bool, typer.Option("-R", "--recursive", help="Also read the folders inside a folder.")]
+
+
+def files_at(path: Path, recursive: bool = False) -> list[Path]:
+    if str(path) == "-":
+        return [Path("/dev/stdin")]
+    if not path.is_dir():
+        return [path]
+    found = (each for each in (path.rglob("*") if recursive else path.iterdir()) if each.is_file())
+    visible = (each for each in found if not any(part.startswith(".") for part in each.relative_to(path).parts))
+    if files := sorted(each for each in visible if each.suffix.lower() in _SUFFIXES):
+        return files
+    message = f"has no {', '.join(_SUFFIXES)} file." + " Folders inside it are not read." * (not recursive)
+    raise MoorageError(Reason.INVALID_FIELD, message, subject=str(path))
+
+
+def title_of(item: ConfigObject) -> str:
+    return _KINDS.get(type(item), "") + item.name
+
+
+def apply(
+    files: Annotated[
+        list[Path],
+        typer.Option(
+            "-f", "--filename", metavar="FILE", help="Manifests, a node CSV, a folder of them, or - for stdin."
+        ),
+    ],
+    recursive: Recursive = False,
+    server: options.Server = options.ADMISSION,
+    submitter: Annotated[str | None, typer.Option(metavar="NAME", help="Who is charged. The default is you.")] = None,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Change nothing, and say what would start, be evicted and wait.")
+    ] = False,
+) -> None:
+    """Apply queues, nodes and workloads. If any of it is invalid, nothing changes."""
+    from moorage.manifests.files import read_files
+
+    bundle = read_files(file for path in files for file in files_at(path, recursive))
+    # A server that knows the token knows the name too.
+    own_name = "" if has_token() else login_name()
+    workloads = [replace(spec, submitter=submitter or spec.submitter or own_name) for spec in bundle.workloads]
+    with connect(server) as client:
+        try:
+            response = client.apply(config=bundle.config, nodes=bundle.nodes, workloads=workloads, dry_run=dry_run)
+        except MoorageError as error:
+            raise bundle.locate(error) from None
+        if dry_run:
+            warn_of_brakes(client, "This dry run leaves out what is held back until later.")
+
+    for warning in bundle.warnings:
+        warn(str(warning))
+    if bundle.running:
+        warn("Pods that already have a node are left out. `moorage place` takes them into account.")
+    for problem in response.warnings:
+        flaw = MoorageError(problem.reason, problem.message, field=problem.field, subject=problem.subject)
+        warn(str(bundle.locate(flaw)))
+    applied = "would be applied" if dry_run else "applied"
+    for item in bundle.config.objects():
+        print(plain(f"{title_of(item)} {applied}"))
+    if bundle.nodes:
+        print(f"{counted(len(bundle.nodes), 'node')} {applied}")
+    if dry_run:
+        print_effects(response.effects)
+        return
+    for spec, uid in zip(workloads, response.uids, strict=True):
+        print(plain(f"Workload/{spec.namespace or 'default'}/{spec.name} submitted as {uid}"))

@@ -1,0 +1,55 @@
+"""`moorage hold`, `release`, `cancel` and `checkpoint`: each changes one workload, and says what came of it."""
+
+from typing import Literal
+
+from moorage.model.admission import Observation, ObservationKind
+from moorage.model.errors import MoorageError, Reason
+from moorage.model.workload import WorkloadState
+from moorage_cli.common import options
+from moorage_cli.common.connecting import connect
+from moorage_cli.common.naming import InNamespace, Named, find, lookup, title
+from moorage_cli.common.terminal import plain
+
+_DONE = {"hold": "held", "release": "released", "cancel": "cancelled"}
+
+
+def _change(call: Literal["hold", "release", "cancel"], text: str, namespace: str, server: str) -> None:
+    with connect(server) as client:
+        workload = find(client, text, namespace)
+        state = workload.status.state
+        if state.finished and (call, state) != ("cancel", WorkloadState.CANCELLED):
+            message = f"has finished as {state.name}, so it cannot be {_DONE[call]}."
+            raise MoorageError(Reason.INVALID_FIELD, message, subject=title(workload))
+        getattr(client, call)(workload.spec.uid)
+        # With no retention, a cancelled workload may be gone already.
+        after = lookup(client, uid=workload.spec.uid)
+    leaving = after is not None and after.status.state is WorkloadState.STOPPING
+    print(plain(f"{title(workload)} {_DONE[call]}" + "; it keeps its nodes until its pods are gone" * leaving))
+
+
+def hold(workload: Named, namespace: InNamespace = "", server: options.Server = options.ADMISSION) -> None:
+    """Keep a workload from starting, and stop it if it runs. It keeps its place in line."""
+    _change("hold", workload, namespace, server)
+
+
+def release(workload: Named, namespace: InNamespace = "", server: options.Server = options.ADMISSION) -> None:
+    """Undo a hold, and end any backoff."""
+    _change("release", workload, namespace, server)
+
+
+def cancel(workload: Named, namespace: InNamespace = "", server: options.Server = options.ADMISSION) -> None:
+    """End a workload for good."""
+    _change("cancel", workload, namespace, server)
+
+
+def checkpoint(workload: Named, namespace: InNamespace = "", server: options.Server = options.ADMISSION) -> None:
+    """Say that a running workload has just saved its work, so that evicting it would lose less."""
+    with connect(server) as client:
+        found = find(client, workload, namespace)
+        status = found.status
+        if not status.state.holds_nodes or status.state is WorkloadState.CLAIMED:
+            message = f"is {status.state.name}, so it has no run to save."
+            raise MoorageError(Reason.INVALID_FIELD, message, subject=title(found))
+        for problem in client.report([Observation(found.spec.uid, status.attempt, ObservationKind.CHECKPOINTED)]):
+            raise MoorageError(problem.reason, problem.message, subject=title(found))
+    print(plain(f"{title(found)} checkpointed"))

@@ -1,0 +1,184 @@
+"""`moorage submit`: a gang of equal pods, from flags alone."""
+
+import os
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from moorage.model.config import Queue
+from moorage.model.errors import MoorageError, Reason
+from moorage.model.fleet import GPU
+from moorage.model.validation import require
+from moorage.model.value import replace
+from moorage.model.workload import WaitCause, Workload, WorkloadState
+from moorage_cli.common import kinds, options
+from moorage_cli.common.connecting import connect, has_token
+from moorage_cli.common.naming import find_queue, login_name, lookup, title
+from moorage_cli.common.output import Text, is_for_programs, print_data
+from moorage_cli.common.terminal import plain, warn
+from moorage_cli.reports import views
+from moorage_cli.workloads.effects import print_effects
+
+if TYPE_CHECKING:
+    from moorage.client import Client
+
+_POLL_S, _FIRST_WORD_S = 0.1, 5
+# No amount of waiting ends these.
+_HOPELESS = (WaitCause.NEVER_FITS, WaitCause.MISCONFIGURED, WaitCause.UNSUPPORTED, WaitCause.NOT_ALLOWED)
+
+
+def _queue(client: "Client", text: str, namespace: str) -> Queue:
+    usable = [
+        each
+        for each in client.queues()
+        if each.queue.kind == "Queue" or each.queue.name.startswith(f"LocalQueue/{namespace}{'/' * bool(namespace)}")
+    ]
+    return find_queue(usable, text).queue
+
+
+def _way_in(client: "Client", queue: str, route: str, namespace: str) -> tuple[str, tuple[str, str]]:
+    """The namespace, and the label that leads to the queue."""
+    from moorage.manifests import keys
+
+    if route:
+        return namespace or "default", (keys.ROUTE, route)
+    kind, _, name = _queue(client, queue, namespace).name.partition("/")
+    if kind == "Queue":
+        return namespace or "default", (keys.QUEUE, name)
+    namespace, _, name = name.partition("/")
+    return namespace, (keys.LOCAL_QUEUE, name)
+
+
+def _create(job: dict[str, Any], kubeconfig: Path) -> str:
+    import asyncio
+
+    from moorage_k8s.client.api import ApiError
+    from moorage_k8s.client.api import connect as cluster
+
+    async def create() -> str:
+        async with cluster(kubeconfig) as api:
+            made = await api.post(f"/apis/batch/v1/namespaces/{job['metadata']['namespace']}/jobs", job)
+            return str(made["metadata"]["uid"])
+
+    options.check_kubeconfig(kubeconfig)
+    try:
+        return asyncio.run(create())
+    except ApiError as error:
+        reason = Reason.INVALID_FIELD if error.status in (400, 404, 409, 422) else Reason.UNAVAILABLE
+        raise MoorageError(reason, f"Kubernetes did not take the Job: {error}") from None
+
+
+def _once(client: "Client", uid: str, holds: Callable[[Workload], object], patience_s: float) -> Workload | None:
+    """The workload as it is once that holds, or at the end of the time."""
+    began = time.monotonic()
+    while (
+        not ((found := lookup(client, uid=uid)) and holds(found))
+        and (waited_s := time.monotonic() - began) < patience_s
+    ):
+        time.sleep(min(2, max(_POLL_S, waited_s / 10)))
+    return found
+
+
+def _has_started(workload: Workload) -> bool:
+    return workload.status.state >= WorkloadState.ADMITTED
+
+
+def _is_settled(workload: Workload) -> bool:
+    return _has_started(workload) or bool(workload.status.wait and workload.status.wait.cause in _HOPELESS)
+
+
+def _follow(client: "Client", uid: str, wait_s: float | None, output: Text) -> None:
+    found = _once(client, uid, lambda each: each.status.wait or _has_started(each), _FIRST_WORD_S)
+    if found and wait_s is not None:
+        found = _once(client, uid, _is_settled, wait_s)
+    if not found:
+        raise MoorageError(
+            Reason.NOT_FOUND, f"the Job {uid} exists, but has not reached Moorage. Is it this cluster's?"
+        )
+    view = views.workload_view(found)
+    if is_for_programs(output):
+        print_data({"workloads": [view]}, output)
+    else:
+        promise = f" It is promised a start by {views.clock(at)}." if (at := view["promised_start"]) else ""
+        print(plain(f"{title(found)} submitted as {uid}"))
+        place = f" in {view['cluster']}" if view["cluster"] else ""
+        print(plain(f"{view['state']}{place}: {views.where_or_why(view)}{promise}"))
+    if wait_s is not None and not found.status.attempt:
+        raise MoorageError(
+            Reason.UNAVAILABLE, f"has not started. `moorage explain {uid}` says why.", subject=title(found)
+        )
+
+
+def submit(
+    name: Annotated[str, typer.Argument(metavar="NAME")],
+    command: Annotated[list[str] | None, typer.Argument(metavar="[-- COMMAND...]", help="Needs --image.")] = None,
+    queue: Annotated[str, typer.Option("-q", "--queue", metavar="QUEUE", autocompletion=kinds.offer_queues)] = "",
+    route: Annotated[str, typer.Option(metavar="NAME", help="In place of --queue.")] = "",
+    pods: Annotated[int, typer.Option(min=1, metavar="N")] = 1,
+    gpus: Annotated[int, typer.Option(min=0, metavar="N", help="For each pod.")] = 1,
+    cpu: Annotated[str | None, typer.Option(metavar="AMOUNT", help="For each pod, such as 8 or 500m.")] = None,
+    memory: Annotated[str | None, typer.Option(metavar="AMOUNT", help="For each pod, such as 64Gi.")] = None,
+    required: Annotated[
+        str, typer.Option("--require", metavar="LEVEL", help="One block, subblock or other domain.")
+    ] = "",
+    preferred: Annotated[str, typer.Option("--prefer", metavar="LEVEL", help="As few domains as can be had.")] = "",
+    select: Annotated[list[str] | None, typer.Option(metavar="KEY=VALUE", help="A label that the nodes have.")] = None,
+    priority_class: Annotated[str, typer.Option(metavar="NAME", help="A WorkloadPriorityClass.")] = "",
+    min_runtime: Annotated[str | None, typer.Option(metavar="DURATION", help="It is safe for so long.")] = None,
+    time_limit: Annotated[str | None, typer.Option(metavar="DURATION", help="It fails after running so long.")] = None,
+    cluster: Annotated[list[str] | None, typer.Option(metavar="NAME", help="At a hub: only in these members.")] = None,
+    exclude_cluster: Annotated[list[str] | None, typer.Option(metavar="NAME", help="At a hub: not in these.")] = None,
+    namespace: Annotated[str, typer.Option("-n", "--namespace", metavar="NAME")] = "",
+    image: Annotated[str, typer.Option(metavar="NAME", help="Run this image, as a Job in Kubernetes.")] = "",
+    kubeconfig: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="For --image. The default is kubectl's.")
+    ] = None,
+    wait: Annotated[
+        bool, typer.Option("--wait", help="Return once it has nodes. Exit with 1 if it cannot get any.")
+    ] = False,
+    timeout: Annotated[str | None, typer.Option(metavar="DURATION", help="Wait no longer than this.")] = None,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Say what would happen. With -o, print the Job.")] = False,
+    output: Annotated[Text, typer.Option("-o", "--output")] = Text.TEXT,
+    server: options.Server = options.ADMISSION,
+) -> None:
+    """Submit a gang of equal pods. Without --image it only holds nodes, until it is deleted."""
+    from moorage.manifests.parsing.durations import own_duration_ms
+    from moorage_cli.common.moments import argument
+    from moorage_cli.workloads import quick_job
+
+    require(bool(queue) != bool(route), "--queue", "Give this or --route. `moorage get queues` lists all.")
+    require(not (required and preferred), "--prefer", "cannot go with --require. Keep one.")
+    require(image or not (command or kubeconfig), "--image", "is missing, so nothing would run. Give one.")
+    wait_s = float("inf") if wait else None
+    if timeout:
+        wait_s = (own_duration_ms(argument("--timeout", timeout)) or 0) / 1000
+    resources = {GPU: str(gpus or ""), "cpu": cpu, "memory": memory}
+    terms = priority_class, min_runtime, time_limit, image, command or (), cluster or (), exclude_cluster or ()
+    gang = quick_job.Gang(name, pods, resources, required, preferred, select or (), *terms)
+    with connect(server) as client:
+        members = [each.name for each in client.clusters()] if image or cluster or exclude_cluster else []
+        for flag, names in (("--cluster", gang.clusters), ("--exclude-cluster", gang.excluded_clusters)):
+            require(members or not names, flag, "is for a hub, and this is a single cluster. Leave it out.")
+        job = quick_job.job_of(gang, *_way_in(client, queue, route, namespace), at_hub=bool(members))
+        reading = quick_job.read(job)
+        spec = replace(reading.value, submitter="" if has_token() else login_name())
+        if dry_run and is_for_programs(output):
+            print_data(job, output)
+            return
+        if (same := lookup(client, name=name, namespace=spec.namespace)) and not same.status.state.finished:
+            raise MoorageError(Reason.INVALID_FIELD, "has not finished. Choose another name.", subject=title(same))
+        try:
+            response = None if image and not dry_run else client.apply(workloads=[spec], dry_run=dry_run)
+        except MoorageError as error:
+            raise quick_job.in_flags(reading.locate(error)) from None
+        if response and dry_run:
+            print_effects(response.effects)
+            return
+        if response:
+            warn("It has no image, so it runs nothing and holds its nodes until it is deleted.")
+        default = Path(os.environ.get("KUBECONFIG") or "~/.kube/config").expanduser()
+        uid = response.uids[0] if response else _create(job, kubeconfig or default)
+        _follow(client, uid, wait_s, output)

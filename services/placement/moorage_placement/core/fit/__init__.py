@@ -1,0 +1,1 @@
+"""Chooses nodes for a gang from what is free."""

@@ -1,0 +1,1 @@
+"""The fleet as arrays, with the indexes that make a search quick."""

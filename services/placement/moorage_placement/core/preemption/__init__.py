@@ -1,0 +1,1 @@
+"""Chooses victims: the least lost work that makes room for a gang."""

@@ -1,0 +1,113 @@
+"""The allocations that a request may evict, and what each would free where."""
+
+from collections.abc import Collection
+from copy import copy
+from itertools import compress
+from operator import attrgetter
+from typing import Self
+
+import numpy as np
+
+from moorage.model.placement import GangRequest
+from moorage_placement.core.index.allocations import TERMS
+from moorage_placement.core.index.arrays import Bools, Ints, spans
+from moorage_placement.core.index.fleet import Fleet
+from moorage_placement.core.index.view import Ground
+
+_MOST_LOST = 1 << 40
+
+
+def allowed(fleet: Fleet, request: GangRequest) -> dict[str, int]:
+    """The tier of each allocation that the request names, evictable yet or not."""
+    tiers: dict[str, int] = {}
+    for rule in sorted(request.victims, key=attrgetter("tier"), reverse=True):
+        tiers.update(dict.fromkeys(fleet.groups.get(rule.group, ()), rule.tier))
+        if rule.group in fleet.tenants:
+            tiers[rule.group] = rule.tier
+    if request.repair:
+        tiers.pop(request.repair.allocation, None)
+    return tiers
+
+
+class Candidates:
+    """Those evictable at a time, and those that have ended by then. A victim is an index into these lists.
+
+    They are sorted by id, so that the order of the input changes nothing.
+    """
+
+    def __init__(self, fleet: Fleet, request: GangRequest, at_ms: int, ended: Collection[str] = ()) -> None:
+        lowest = min((rule.tier for rule in request.victims), default=0)
+        tiers = allowed(fleet, request) | dict.fromkeys(ended, lowest)
+        ids = sorted(tiers)
+        terms = np.frombuffer(b"".join([fleet.tenants[name].terms for name in ids]), np.int64)
+        gpus, restart_ms, saved_at_ms, cap_ms, evictable_at_ms, told_to_go, *span = terms.reshape(-1, TERMS).T
+        gone = np.array([name in ended for name in ids], bool) if ended else False
+        chosen, leaving = (evictable_at_ms <= at_ms) | gone, (told_to_go > 0) | gone
+        lost_ms = restart_ms + np.clip(at_ms - saved_at_ms, 0, cap_ms) * (saved_at_ms > 0)
+        self.ids = list(compress(ids, chosen.tolist()))
+        self.tenants = list(map(fleet.tenants.__getitem__, self.ids))
+        self.tiers: Ints = np.fromiter(map(tiers.__getitem__, self.ids), np.int64, len(self.ids))
+        self.lost_gpu_seconds: Ints = np.minimum(gpus * -(-lost_ms // 1000) * ~leaving, _MOST_LOST)[chosen]
+        # These go whatever the plan says, so no cap counts them, they need no new place and they go first.
+        self.leaving: Bools = leaving[chosen]
+        self.tiers[self.leaving] = lowest
+        self.gpus: Ints = gpus[chosen]
+        # The lowest and the highest slot of each.
+        self.span: list[Ints] = [each[chosen] for each in span]
+
+    def weights(self) -> Ints:
+        """A victim that loses no work still weighs something, so that it is spared where it can be."""
+        lost = self.lost_gpu_seconds
+        weights: Ints = np.maximum(lost * (1 + np.count_nonzero(lost == 0)), 1)
+        return weights
+
+    def rows(self, resources: tuple[str, ...]) -> tuple[Ints, Ints]:
+        """The rows of all their tenants, and the victim that each belongs to."""
+        width = len(resources) + 1
+        rows = [tenant.rows(resources) for tenant in self.tenants]
+        lengths = np.fromiter(map(len, rows), np.int64, len(rows)) // (8 * width)
+        return np.frombuffer(b"".join(rows), np.int64).reshape(-1, width), np.arange(len(rows)).repeat(lengths)
+
+    def only(self, victims: list[int]) -> Self:
+        some = copy(self)
+        some.ids, some.tenants = [self.ids[each] for each in victims], [self.tenants[each] for each in victims]
+        some.tiers, some.lost_gpu_seconds = self.tiers[victims], self.lost_gpu_seconds[victims]
+        some.leaving, some.gpus = self.leaving[victims], self.gpus[victims]
+        some.span = [each[victims] for each in self.span]
+        return some
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+
+class Occupancy:
+    """One row per candidate and node, in the order of positions."""
+
+    def __init__(self, ground: Ground, resources: tuple[str, ...], victims: Candidates) -> None:
+        self.resources = resources
+        table, owner = victims.rows(resources)
+        position = ground.tree.position_of[table[:, 0]]
+        order = position.argsort(kind="stable")
+        self.position: Ints = position[order]
+        self.victim: Ints = owner[order]
+        self.use: Ints = table[order, 1:]
+        self._first: Ints = self.position.searchsorted(np.arange(len(ground.tree) + 1))
+
+    def rows_at(self, at: Ints, among: Bools) -> Ints:
+        rows = spans(self._first[at], self._first[at + 1] - self._first[at])
+        return rows.compress(among[self.victim[rows]])
+
+    def freed(self, rows: Ints) -> Ints:
+        """By position and resource."""
+        freed = np.zeros((len(self.resources), len(self._first) - 1), np.int64)
+        for column, total in enumerate(freed):
+            np.add.at(total, self.position[rows], self.use[rows, column])
+        return freed.T
+
+    def on_nodes(self, rows: Ints) -> dict[int, list[tuple[int, list[int]]]]:
+        """By position: pairs of a victim and its use of each resource."""
+        found: dict[int, list[tuple[int, list[int]]]] = {}
+        columns = (self.position[rows].tolist(), self.victim[rows].tolist(), self.use[rows].tolist())
+        for position, victim, use in zip(*columns, strict=True):
+            found.setdefault(position, []).append((victim, use))
+        return found
