@@ -125,14 +125,14 @@ def fill(total: int, jobs: list[Job], rng: Random) -> list[Allocation]:
     return allocations
 
 
-def tangle(total: int, rng: Random) -> list[Allocation]:
+def overlapping_jobs(total: int, rng: Random) -> list[Allocation]:
     """A full fleet of jobs with four pods of 2 GPUs, so that each node is shared and each job spans nodes."""
-    seats = [f"n{n}" for n in sorted(list(range(total)) * 4, key=lambda n: n + rng.gauss(0, SUBBLOCK_NODES / 2))]
+    pod_nodes = [f"n{n}" for n in sorted(list(range(total)) * 4, key=lambda n: n + rng.gauss(0, SUBBLOCK_NODES / 2))]
     return [
         Allocation(
             f"job{n}",
             (pod_set(4, 2),),
-            (Ranks(tuple(seats[n * 4 : n * 4 + 4])),),
+            (Ranks(tuple(pod_nodes[n * 4 : n * 4 + 4])),),
             groups=("batch",),
             saved_at_ms=NOW_MS - 1000 * rng.randint(0, 3600),
         )

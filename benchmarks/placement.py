@@ -18,7 +18,7 @@ from moorage.model.placement import Allocation, Answer, FleetChange, GangRequest
 from moorage_placement.core.replica import Replica
 
 ANYWHERE, IN_BLOCK, IN_SUBBLOCK = TopologyRequest(), TopologyRequest(BLOCK), TopologyRequest(SUBBLOCK)
-CLOSE = TopologyRequest(preferred=SUBBLOCK)
+PREFER_SUBBLOCK = TopologyRequest(preferred=SUBBLOCK)
 
 
 def _timed(replica: Replica, gang: GangRequest) -> tuple[Answer, float]:
@@ -42,7 +42,7 @@ def _churn(total: int, jobs: list[Job], sizes: list[int], rng: Random) -> Iterat
             used -= fleets.gpus_of(ended[-1])
         running += starting
         replica.apply(FleetChange(replica.version + 1, (), (), starting, tuple(each.id for each in ended[first:])))
-        topology = rng.choice([ANYWHERE, CLOSE, IN_BLOCK, IN_SUBBLOCK])
+        topology = rng.choice([ANYWHERE, PREFER_SUBBLOCK, IN_BLOCK, IN_SUBBLOCK])
         pod_set = fleets.pod_set(rng.randint(1, 8), rng.choice(sizes), topology, rng.choice([8, 16, 24]))
         yield _timed(replica, GangRequest((pod_set,)))
 
@@ -71,7 +71,7 @@ def victims(traces: Path | None) -> Iterator[Figure]:
     domains = {
         IN_SUBBLOCK: {node.name: (node.labels[BLOCK], node.labels[SUBBLOCK]) for node in nodes},
         IN_BLOCK: {node.name: node.labels[BLOCK] for node in nodes},
-        CLOSE: {node.name: "" for node in nodes},
+        PREFER_SUBBLOCK: {node.name: "" for node in nodes},
     }
     for name, jobs in fleets.job_mixes(traces).items():
         rng, times, proved = Random(1), [], 0
@@ -83,7 +83,9 @@ def victims(traces: Path | None) -> Iterator[Figure]:
             replica.apply(FleetChange(1, nodes, allocations=tuple(running.values())))
             for _ in range(20):
                 wanted = rng.randint(1, 64)
-                topology = rng.choice([IN_BLOCK, CLOSE, IN_SUBBLOCK if wanted <= fleets.SUBBLOCK_NODES else IN_BLOCK])
+                topology = rng.choice(
+                    [IN_BLOCK, PREFER_SUBBLOCK, IN_SUBBLOCK if wanted <= fleets.SUBBLOCK_NODES else IN_BLOCK]
+                )
                 answer, ms = _timed(
                     replica, GangRequest((fleets.pod_set(wanted, 8, topology),), victims=(VictimRule("batch"),))
                 )
@@ -101,7 +103,7 @@ def victims(traces: Path | None) -> Iterator[Figure]:
 
 def tangled(_: Path | None) -> Iterator[Figure]:
     importlib.import_module("moorage_placement.core.preemption.victim_model")
-    running = {each.id: each for each in fleets.tangle(1_280, Random(1))}
+    running = {each.id: each for each in fleets.overlapping_jobs(1_280, Random(1))}
     replica = Replica()
     replica.apply(FleetChange(1, fleets.nodes(1_280), allocations=tuple(running.values())))
     for wanted, (kind, topology) in product(
@@ -122,7 +124,7 @@ def giant_gang(_: Path | None) -> Iterator[Figure]:
         replica, began = Replica(), time.perf_counter()
         replica.apply(FleetChange(1, nodes))
         yield Figure("checking and storing 130,000 nodes", time.perf_counter() - began, "s")
-        answer, ms = _timed(replica, GangRequest((fleets.pod_set(pods, 8, CLOSE),)))
+        answer, ms = _timed(replica, GangRequest((fleets.pod_set(pods, 8, PREFER_SUBBLOCK),)))
         assert answer.plan and len(set(answer.plan.ranks[0].nodes)) == pods
         yield Figure(
             f"one gang of {pods:,} pods, building the index included", ms / 1000, "s", 2 if pods == 130_000 else None

@@ -33,9 +33,9 @@ def set_allows(pod_set, nodes):
     ) and (not pod_set.topology.required or in_one_domain(nodes, pod_set.topology.required))
 
 
-def groups_hold(pod_sets, seating):
+def groups_hold(pod_sets, assignment):
     together = {}
-    for pod_set, nodes in zip(pod_sets, seating, strict=True):
+    for pod_set, nodes in zip(pod_sets, assignment, strict=True):
         if pod_set.topology.group and pod_set.topology.required:
             together.setdefault((pod_set.topology.group, pod_set.topology.required), []).extend(nodes)
     return all(in_one_domain(nodes, level) for (_, level), nodes in together.items())
@@ -48,8 +48,8 @@ class Cluster:
         self.allocations = {each.id: each for each in allocations}
         self.used = Counter({(node.name, r): amount for node in nodes for r, amount in node.unmanaged.items()})
         self.ports = {node.name: list(node.unmanaged_ports) for node in nodes}
-        for held in allocations:
-            for pod_set, ranks in zip(held.pod_sets, held.ranks, strict=True):
+        for allocation in allocations:
+            for pod_set, ranks in zip(allocation.pod_sets, allocation.ranks, strict=True):
                 for name in ranks.nodes:
                     self.used.update({(name, resource): amount for resource, amount in pod_set.footprint().items()})
                     self.ports.setdefault(name, []).extend(pod_set.host_ports)
@@ -57,26 +57,26 @@ class Cluster:
     def without(self, victims, plus=()):
         return Cluster(self.nodes, [*(each for name, each in self.allocations.items() if name not in victims), *plus])
 
-    def seating(self, ranks):
+    def assignment(self, ranks):
         return [[self.by_name[name] for name in each.nodes] for each in ranks]
 
-    def has_room(self, pod_sets, seating):
+    def has_room(self, pod_sets, assignment):
         asked, ports = Counter(), {}
-        for pod_set, nodes in zip(pod_sets, seating, strict=True):
+        for pod_set, nodes in zip(pod_sets, assignment, strict=True):
             for node in nodes:
                 asked.update({(node.name, resource): amount for resource, amount in pod_set.footprint().items()})
-                held = ports.setdefault(node.name, self.ports[node.name].copy())
-                if any(ports_clash(port, other) for port in pod_set.host_ports for other in held):
+                allocation = ports.setdefault(node.name, self.ports[node.name].copy())
+                if any(ports_clash(port, other) for port in pod_set.host_ports for other in allocation):
                     return False
-                held += pod_set.host_ports
+                allocation += pod_set.host_ports
         return all(n + self.used[name, r] <= self.by_name[name].capacity(r) for (name, r), n in asked.items())
 
-    def allows(self, pod_sets, seating):
-        whole = [len(nodes) for nodes in seating] == [pod_set.count for pod_set in pod_sets]
-        rules = all(map(set_allows, pod_sets, seating)) and groups_hold(pod_sets, seating)
-        return whole and rules and self.has_room(pod_sets, seating)
+    def allows(self, pod_sets, assignment):
+        whole = [len(nodes) for nodes in assignment] == [pod_set.count for pod_set in pod_sets]
+        rules = all(map(set_allows, pod_sets, assignment)) and groups_hold(pod_sets, assignment)
+        return whole and rules and self.has_room(pod_sets, assignment)
 
-    def seatings(self, pod_sets):
+    def assignments(self, pod_sets):
         """Pods in the order of their nodes keep slices whole if any order does."""
         options = [
             [
@@ -89,14 +89,14 @@ class Cluster:
         return (each for each in product(*options) if groups_hold(pod_sets, each) and self.has_room(pod_sets, each))
 
     def fits(self, pod_sets):
-        return next(self.seatings(pod_sets), None) is not None
+        return next(self.assignments(pod_sets), None) is not None
 
     def free(self, node):
         return 0 if node.cordoned else max(0, node.capacity(GPU) - self.used[node.name, GPU])
 
-    def shape(self, pod_sets, seating):
+    def topology_cost(self, pod_sets, assignment):
         """The objectives that count where there are no victims, in order."""
-        pods = [node for nodes in seating for node in nodes]
+        pods = [node for nodes in assignment for node in nodes]
         if not any(pod_set.topology.named_levels() for pod_set in pod_sets):
             return [sum(map(self.free, pods))]
         used = {level: {path(node, level) for node in pods} for level in DEFAULT_LEVELS}
@@ -104,14 +104,18 @@ class Cluster:
         return [*map(len, used.values()), *reversed(free)]
 
 
-def lost_work(held, now_ms):
-    gpus = sum(pod_set.count * pod_set.requests.get(GPU, 0) for pod_set in held.pod_sets)
-    unsaved_ms = min(now_ms - held.saved_at_ms, held.unsaved_cap_ms or 3_600_000) if held.saved_at_ms else 0
-    return 0 if held.leaving else gpus * ((held.restart_cost_ms or 300_000) + unsaved_ms) // 1000
+def lost_work(allocation, now_ms):
+    gpus = sum(pod_set.count * pod_set.requests.get(GPU, 0) for pod_set in allocation.pod_sets)
+    unsaved_ms = (
+        min(now_ms - allocation.saved_at_ms, allocation.unsaved_cap_ms or 3_600_000) if allocation.saved_at_ms else 0
+    )
+    return 0 if allocation.leaving else gpus * ((allocation.restart_cost_ms or 300_000) + unsaved_ms) // 1000
 
 
 def _charges(victims, groups, charge):
-    return [held.charges.get(charge, 0) for held in victims if {held.id, *held.groups} & set(groups)]
+    return [
+        allocation.charges.get(charge, 0) for allocation in victims if {allocation.id, *allocation.groups} & set(groups)
+    ]
 
 
 def _freed(victims, among, charge):
@@ -119,35 +123,41 @@ def _freed(victims, among, charge):
     return min(total, among.counts_up_to or total)
 
 
-def within_bounds(request, victims):
+def meets_constraints(request, victims):
     for cap in request.caps:
-        taken = sorted(_charges([held for held in victims if not held.leaving], cap.groups, cap.charge))
+        taken = sorted(
+            _charges([allocation for allocation in victims if not allocation.leaving], cap.groups, cap.charge)
+        )
         if sum(taken) > cap.at_most and not (cap.last_may_cross and sum(taken[:-1]) < cap.at_most):
             return False
     return all(_freed(victims, need.among, need.charge) >= need.at_least for need in request.needs)
 
 
-def tier_of(request, held):
-    own = min((rule.tier for rule in request.victims if rule.group in (held.id, *held.groups)), default=None)
-    return min(rule.tier for rule in request.victims) if held.leaving and own is not None else own
+def tier_of(request, allocation):
+    own = min(
+        (rule.tier for rule in request.victims if rule.group in (allocation.id, *allocation.groups)), default=None
+    )
+    return min(rule.tier for rule in request.victims) if allocation.leaving and own is not None else own
 
 
 def harm(request, victims, now_ms):
     """The objectives that count where there are victims, in order."""
-    tiers = [tier_of(request, held) for held in victims]
-    return bool(victims), max(tiers, default=0), sum(lost_work(held, now_ms) for held in victims)
+    tiers = [tier_of(request, allocation) for allocation in victims]
+    return bool(victims), max(tiers, default=0), sum(lost_work(allocation, now_ms) for allocation in victims)
 
 
 def victim_sets(cluster, request, now_ms):
-    """Every set within the bounds, least harm first."""
-    named = [held for held in cluster.allocations.values() if tier_of(request, held) is not None]
-    allowed = [held for held in named if held.evictable_at_ms <= now_ms]
+    """Every set within the needs and caps, least harm first."""
+    named = [allocation for allocation in cluster.allocations.values() if tier_of(request, allocation) is not None]
+    allowed = [allocation for allocation in named if allocation.evictable_at_ms <= now_ms]
     sets = [some for size in range(len(allowed) + 1) for some in combinations(allowed, size)]
-    return sorted((some for some in sets if within_bounds(request, some)), key=lambda some: harm(request, some, now_ms))
+    return sorted(
+        (some for some in sets if meets_constraints(request, some)), key=lambda some: harm(request, some, now_ms)
+    )
 
 
 def least_harm(cluster, request, now_ms):
     for victims in victim_sets(cluster, request, now_ms):
-        if cluster.without({held.id for held in victims}).fits(request.pod_sets):
+        if cluster.without({allocation.id for allocation in victims}).fits(request.pod_sets):
             return harm(request, victims, now_ms)
     return None

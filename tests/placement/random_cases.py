@@ -70,7 +70,7 @@ def some_allocations(rng, nodes, tries):
     allocations = []
     for index in range(tries):
         gpus = rng.choice([0, 1, 2, 4, 4, 8, 8])
-        held = running(
+        allocation = running(
             f"job{index}",
             " ".join(rng.choice(nodes).name for _ in range(rng.choice([1, 1, 2, 3]))),
             gpus,
@@ -81,18 +81,18 @@ def some_allocations(rng, nodes, tries):
             evictable_at_ms=sometimes(rng, 0.15, NOW + rng.randint(1, 4) * 1000, 0),
             leaving=rng.random() < 0.07,
         )
-        held = replace(held, charges={"gpu": gpus * held.pod_sets[0].count, "jobs": 1})
+        allocation = replace(allocation, charges={"gpu": gpus * allocation.pod_sets[0].count, "jobs": 1})
         cluster = Cluster(nodes, allocations)
         # Now and then a node holds more than it has, as after the loss of a GPU.
-        if cluster.has_room(held.pod_sets, cluster.seating(held.ranks)) or rng.random() < 0.03:
-            allocations.append(held)
+        if cluster.has_room(allocation.pod_sets, cluster.assignment(allocation.ranks)) or rng.random() < 0.03:
+            allocations.append(allocation)
     return allocations[:7]
 
 
-def with_victims(rng, pod_sets, bounded=True):
+def with_victims(rng, pod_sets, with_needs=True):
     rules = tuple(VictimRule(group, rng.choice([0, 0, 1, 2])) for group in "abc")
     nested = VictimSet(("a",), (VictimSet(("b", "c"), (), rng.choice([0, 2, 8])),))
     need = Need("gpu", rng.randint(1, 10), rng.choice([nested, VictimSet(("a", "b"))]))
     cap = rng.choice([Cap("gpu", rng.randint(0, 10), ("b", "c"), rng.random() < 0.5), Cap("jobs", 1, ("a", "b"))])
-    needs = sometimes(rng, 0.3 * bounded, (need,), ())
+    needs = sometimes(rng, 0.3 * with_needs, (need,), ())
     return GangRequest(pod_sets, victims=rules, needs=needs, caps=sometimes(rng, 0.3, (cap,), ()), time_limit_ms=60_000)

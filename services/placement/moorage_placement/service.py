@@ -6,6 +6,7 @@ import importlib
 import time
 from collections.abc import AsyncIterator, Callable
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from threading import Event
 from typing import TypeVar
 
@@ -23,7 +24,7 @@ from moorage_placement.core.replica import Replica, as_proposal
 T = TypeVar("T")
 
 _THREADS = 32
-# Even building the index of so many nodes anew takes well under a tenth of a second.
+# Limits for answering on the event loop. Even indexing so many nodes anew takes well under a tenth of a second.
 _FEW, _FEW_BYTES, _FEW_NODES = 8, 16_384, 5_000
 _ANSWERS = Counter("moorage_placement_answers", "Answers given, by kind.", ["outcome"])
 _SECONDS = Histogram(
@@ -39,18 +40,23 @@ def _outcome(answer: Answer) -> str:
     return "optimal" if answer.plan and answer.plan.optimal else "feasible"
 
 
-def _solve(replica: Replica, proposal: ProposeRequest, abandoned: Event) -> tuple[Answer, ...]:
+def _solve(replica: Replica, proposal: ProposeRequest, stop: Event) -> tuple[Answer, ...]:
     answers = []
     began = time.perf_counter()
     for answer in replica.answers(proposal):
         _SECONDS.observe(time.perf_counter() - began)
         answers.append(answer)
-        if abandoned.is_set():
+        if stop.is_set():
             break
         began = time.perf_counter()
     for outcome, times in collections.Counter(map(_outcome, answers)).items():
         _ANSWERS.labels(outcome).inc(times)
     return tuple(answers)
+
+
+def _propose(replica: Replica, request: placement_pb2.ProposeRequest, stop: Event) -> placement_pb2.ProposeResponse:
+    answers = _solve(replica, decode(request, ProposeRequest), stop)
+    return encode(ProposeResponse(replica.version, answers), placement_pb2.ProposeResponse)
 
 
 def _is_light(request: placement_pb2.ProposeRequest) -> bool:
@@ -88,16 +94,16 @@ class PlacementService(placement_pb2_grpc.PlacementServicer):
 
     @staticmethod
     async def _in_thread(pool: ThreadPoolExecutor, work: Callable[[Event], T]) -> T:
-        abandoned = Event()
+        stop = Event()
         try:
-            return await asyncio.get_running_loop().run_in_executor(pool, work, abandoned)
+            return await asyncio.get_running_loop().run_in_executor(pool, work, stop)
         finally:
-            abandoned.set()
+            stop.set()
 
     @rpc
     async def Place(self, request: placement_pb2.PlaceRequest, context: Context) -> placement_pb2.PlaceResponse:
-        def work(abandoned: Event) -> placement_pb2.PlaceResponse:
-            answers = _solve(Replica(), as_proposal(decode(request, PlaceRequest)), abandoned)
+        def work(stop: Event) -> placement_pb2.PlaceResponse:
+            answers = _solve(Replica(), as_proposal(decode(request, PlaceRequest)), stop)
             return encode(PlaceResponse(answers), placement_pb2.PlaceResponse)
 
         return await self._in_thread(self._calls, work)
@@ -108,13 +114,7 @@ class PlacementService(placement_pb2_grpc.PlacementServicer):
     ) -> AsyncIterator[placement_pb2.ProposeResponse]:
         replica = Replica()
         async for request in requests:
-
-            def work(
-                abandoned: Event, message: placement_pb2.ProposeRequest = request
-            ) -> placement_pb2.ProposeResponse:
-                answers = _solve(replica, decode(message, ProposeRequest), abandoned)
-                return encode(ProposeResponse(replica.version, answers), placement_pb2.ProposeResponse)
-
+            work = partial(_propose, replica, request)
             quick = _is_light(request) and replica.size <= _FEW_NODES
             response = work(Event()) if quick else await self._in_thread(self._streams, work)
             if request.requests:

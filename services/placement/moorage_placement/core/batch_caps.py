@@ -7,22 +7,22 @@ from moorage.model.placement import Allocation, GangRequest
 from moorage.model.value import replace
 
 
-class SharedCaps:
+class BatchCaps:
     def __init__(self) -> None:
         self._used: Counter[tuple[str, str]] = Counter()
 
     def count(self, request: GangRequest, victims: Iterable[Allocation]) -> None:
         members: dict[str, list[Allocation]] = {}
-        for held in victims if request.caps else ():
-            for group in () if held.leaving else (held.id, *held.groups):
-                members.setdefault(group, []).append(held)
+        for victim in victims if request.caps else ():
+            for group in () if victim.leaving else (victim.id, *victim.groups):
+                members.setdefault(group, []).append(victim)
         # A victim counts once, even if the request has several caps of one name.
         taken = {
-            (cap.name, cap.charge, held.id): held.charges.get(cap.charge, 0)
+            (cap.name, cap.charge, victim.id): victim.charges.get(cap.charge, 0)
             for cap in request.caps
             if cap.name
             for group in cap.groups
-            for held in members.get(group, ())
+            for victim in members.get(group, ())
         }
         for (name, charge, _), amount in taken.items():
             self._used[name, charge] += amount

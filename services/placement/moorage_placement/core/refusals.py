@@ -10,9 +10,9 @@ from moorage.model.placement import Exclusion, ExclusionRule, Refusal, RefusalCa
 from moorage.model.quantities import shown
 from moorage_placement.core.index.allocations import PORT
 from moorage_placement.core.index.arrays import Bools
-from moorage_placement.core.index.filters import Objection
-from moorage_placement.core.index.gang import Crew, Gang
-from moorage_placement.core.index.view import Ground
+from moorage_placement.core.index.filters import Rejection
+from moorage_placement.core.index.gang import Gang, PodSetInfo
+from moorage_placement.core.index.view import View
 
 _PHRASES = {
     ExclusionRule.NOT_READY: "not ready",
@@ -29,31 +29,31 @@ _PHRASES = {
 }
 
 
-def _exclusions(ground: Ground, crew: Crew) -> tuple[Exclusion, ...]:
-    fleet, size = ground.fleet, len(ground.tree)
-    counts: Counter[Objection] = Counter()
+def _exclusions(view: View, pod_set: PodSetInfo) -> tuple[Exclusion, ...]:
+    fleet, size = view.fleet, len(view.tree)
+    counts: Counter[Rejection] = Counter()
     remaining = fleet.ready[:size].copy()
     for node in map(fleet.nodes.__getitem__, (~remaining).nonzero()[0].tolist()):
         if node.name:
             counts[ExclusionRule.NOT_READY if node.not_ready else ExclusionRule.CORDONED, ""] += 1
-    sieve = ground.index.sieve(crew.rules[0])
-    if len(sieve.number_of) > 1:
-        tally = np.bincount(sieve.verdicts[remaining], minlength=len(sieve.number_of)).tolist()
-        counts.update({objection: tally[number] for objection, number in sieve.number_of.items() if objection})
-        remaining &= sieve.verdicts == 0
+    node_filter = view.cache.node_filter(pod_set.rules[0])
+    if len(node_filter.code_of) > 1:
+        by_code = np.bincount(node_filter.codes[remaining], minlength=len(node_filter.code_of)).tolist()
+        counts.update({rejection: by_code[number] for rejection, number in node_filter.code_of.items() if rejection})
+        remaining &= node_filter.codes == 0
 
     def exclude(rule: ExclusionRule, detail: str, failing: Bools) -> None:
         failing = failing & remaining
         counts[rule, detail] += int(np.count_nonzero(failing))
         remaining[failing] = False
 
-    if crew.fence is not None:
-        exclude(ExclusionRule.OUTSIDE_DOMAIN, "", ~crew.fence[ground.tree.position_of])
+    if pod_set.mask is not None:
+        exclude(ExclusionRule.OUTSIDE_DOMAIN, "", ~pod_set.mask[view.tree.position_of])
     # GPUs are the likeliest cause and the one that a person looks for, so extended resources come first.
-    needs = sorted(crew.needs.items(), key=lambda need: (need[0][0] == PORT, "/" not in need[0], need[0]))
+    needs = sorted(pod_set.needs.items(), key=lambda need: (need[0][0] == PORT, "/" not in need[0], need[0]))
     for resource, amount in needs:
         exclude(ExclusionRule.TOO_SMALL, resource, fleet.capacity(resource)[:size] < amount)
-    if not ground.empty:
+    if not view.empty:
         exclude(ExclusionRule.HELD, "", ~fleet.open[:size])
         for resource, amount in needs:
             rule = ExclusionRule.HOST_PORT if resource[0] == PORT else ExclusionRule.EXHAUSTED
@@ -65,60 +65,60 @@ def _count(amount: int, noun: str) -> str:
     return f"{amount:,} {noun}{'' if amount == 1 else 's'}"
 
 
-def _phrase(exclusion: Exclusion, crew: Crew) -> str:
+def _phrase(exclusion: Exclusion, pod_set: PodSetInfo) -> str:
     detail = exclusion.detail
     if exclusion.rule is ExclusionRule.HOST_PORT and detail.startswith(TOKEN):
         return f"{_count(exclusion.nodes, 'node')} closed by pod anti-affinity or a disk in use ({detail})"
     if exclusion.rule in (ExclusionRule.TOO_SMALL, ExclusionRule.EXHAUSTED):
         if detail == PODS:
             return f"{_count(exclusion.nodes, 'node')} out of pod slots"
-        detail = f"{shown(crew.needs[detail], detail)} {detail}"
+        detail = f"{shown(pod_set.needs[detail], detail)} {detail}"
     return f"{_count(exclusion.nodes, 'node')} {_PHRASES[exclusion.rule].format(detail)}"
 
 
-def _largest(ground: Ground, crew: Crew) -> tuple[int, int]:
-    """The most pods of the crew that fit, and a position in the domain that takes them."""
-    room = ground.room(crew)[crew.required]
+def _largest(view: View, pod_set: PodSetInfo) -> tuple[int, int]:
+    """The most pods of the pod set that fit, and a position in the domain that takes them."""
+    room = view.room(pod_set)[pod_set.required]
     domain = int(room.argmax())
     largest = int(room[domain])
-    if crew.one_per and largest:
-        tree = ground.tree
-        at = tree.inside(crew.required, np.array([domain]))
-        labels = [tree.node(each).labels for each in at[ground.room(crew)[-1][at] > 0].tolist()]
-        for key in crew.one_per:
+    if pod_set.one_per and largest:
+        tree = view.tree
+        at = tree.positions_in(pod_set.required, np.array([domain]))
+        labels = [tree.node(each).labels for each in at[view.room(pod_set)[-1][at] > 0].tolist()]
+        for key in pod_set.one_per:
             if all(key in each for each in labels):
                 largest = min(largest, len({each[key] for each in labels}))
-    return largest, int(ground.tree.first[crew.required][domain])
+    return largest, int(view.tree.starts[pod_set.required][domain])
 
 
-def _shortfall(gang: Gang, crew: Crew, largest: int, closest: tuple[str, ...], never: bool) -> str:
+def _shortfall(gang: Gang, pod_set: PodSetInfo, largest: int, closest: tuple[str, ...], never: bool) -> str:
     when = "even when the fleet is empty" if never else "now"
-    if largest >= crew.count:
-        if len(gang.crews) > 1:
+    if largest >= pod_set.count:
+        if len(gang.pod_sets) > 1:
             return f"Each pod set fits alone, but they do not fit together {when}."
-        return f"Too few nodes with room differ in {' and '.join(crew.one_per)} {when}."
-    asks = f'Pod set "{crew.pod_set.name}" needs' if len(gang.crews) > 1 else "It needs"
-    if not largest and not crew.sliced:
-        return f"{asks} {_count(crew.count, 'pod')}, and no node has room for one {when}."
-    slices = " in whole slices" if crew.sliced else ""
+        return f"Too few nodes with room differ in {' and '.join(pod_set.one_per)} {when}."
+    asks = f'Pod set "{pod_set.spec.name}" needs' if len(gang.pod_sets) > 1 else "It needs"
+    if not largest and not pod_set.sliced:
+        return f"{asks} {_count(pod_set.count, 'pod')}, and no node has room for one {when}."
+    slices = " in whole slices" if pod_set.sliced else ""
     if closest:
-        level = crew.pod_set.topology.required
+        level = pod_set.spec.topology.required
         best = f"the roomiest, {'/'.join(closest)}, takes {largest:,}{slices}"
-        return f"{asks} {_count(crew.count, 'pod')} in one {level}, and {best} {when}."
-    return f"{asks} {_count(crew.count, 'pod')}, and there is room for {largest:,}{slices} {when}."
+        return f"{asks} {_count(pod_set.count, 'pod')} in one {level}, and {best} {when}."
+    return f"{asks} {_count(pod_set.count, 'pod')}, and there is room for {largest:,}{slices} {when}."
 
 
-def refusal(ground: Ground, gang: Gang, remark: str = "") -> Refusal:
-    """On an empty ground, it says why the gang can never fit."""
-    figures = {crew: _largest(ground, crew) for crew in gang.crews}
-    crew = min(gang.crews, key=lambda each: figures[each][0] / each.count)
-    largest, position = figures[crew]
-    required = crew.pod_set.topology.required
-    closest = ground.tree.path(position, required) if required and largest else ()
-    excluded = _exclusions(ground, crew)
-    sentences = [_shortfall(gang, crew, largest, closest, ground.empty), remark]
+def refusal(view: View, gang: Gang, remark: str = "") -> Refusal:
+    """On an empty view, it says why the gang can never fit."""
+    figures = {pod_set: _largest(view, pod_set) for pod_set in gang.pod_sets}
+    pod_set = min(gang.pod_sets, key=lambda each: figures[each][0] / each.count)
+    largest, position = figures[pod_set]
+    required = pod_set.spec.topology.required
+    closest = view.tree.path(position, required) if required and largest else ()
+    excluded = _exclusions(view, pod_set)
+    sentences = [_shortfall(gang, pod_set, largest, closest, view.empty), remark]
     if excluded:
-        sentences.append(f"Excluded: {', '.join(_phrase(exclusion, crew) for exclusion in excluded)}.")
-    cause = RefusalCause.NEVER_FITS if ground.empty else RefusalCause.FULL_NOW
+        sentences.append(f"Excluded: {', '.join(_phrase(exclusion, pod_set) for exclusion in excluded)}.")
+    cause = RefusalCause.NEVER_FITS if view.empty else RefusalCause.FULL_NOW
     message = " ".join(filter(None, sentences))
-    return Refusal(cause, message, crew.pod_set.name, crew.count, min(largest, crew.count), closest, excluded)
+    return Refusal(cause, message, pod_set.spec.name, pod_set.count, min(largest, pod_set.count), closest, excluded)

@@ -19,9 +19,9 @@ from moorage.model.placement import (
 )
 from moorage.model.validation import at_most, check_distinct, check_node, check_time
 from moorage.model.value import replace
-from moorage_placement.core.batch_caps import SharedCaps
+from moorage_placement.core.batch_caps import BatchCaps
 from moorage_placement.core.index.fleet import Fleet
-from moorage_placement.core.index.view import Index
+from moorage_placement.core.index.view import ViewCache
 from moorage_placement.core.solver import answer
 from moorage_placement.core.validation import MAX_REQUESTS, check_allocation, check_request
 
@@ -29,11 +29,11 @@ from moorage_placement.core.validation import MAX_REQUESTS, check_allocation, ch
 class Replica:
     def __init__(self) -> None:
         self.version = 0
-        self._index = Index(Fleet())
+        self._cache = ViewCache(Fleet())
 
     @property
     def size(self) -> int:
-        return len(self._index.fleet.names)
+        return len(self._cache.fleet.names)
 
     def apply(self, change: FleetChange) -> None:
         """A change that is refused changes nothing."""
@@ -46,15 +46,15 @@ class Replica:
             check_allocation(allocation)
         self.version = change.version
         self._store(change)
-        fleet = self._index.fleet
+        fleet = self._cache.fleet
         if fleet.departures > max(1_000, len(fleet.names) // 2):
-            # Nodes that have left keep their slots until the fleet is built anew.
-            self._index = Index(Fleet())
-            allocations = tuple(tenant.allocation for tenant in fleet.tenants.values())
+            # Nodes that have left keep their ids until the fleet is built anew.
+            self._cache = ViewCache(Fleet())
+            allocations = tuple(allocation.spec for allocation in fleet.allocations.values())
             self._store(FleetChange(nodes=tuple(node for node in fleet.nodes if node.name), allocations=allocations))
 
     def _store(self, change: FleetChange) -> None:
-        fleet = self._index.fleet
+        fleet = self._cache.fleet
         for name in change.removed_nodes:
             fleet.remove_node(name)
         for node in change.nodes:
@@ -62,7 +62,7 @@ class Replica:
         for name in change.removed_allocations:
             fleet.remove(name)
         for allocation in change.allocations:
-            fleet.add(fleet.tenant(allocation))
+            fleet.add(fleet.resolve(allocation))
 
     def propose(self, request: ProposeRequest) -> ProposeResponse:
         return ProposeResponse(answers=tuple(self.answers(request)), version=self.version)
@@ -73,39 +73,39 @@ class Replica:
         check_time(request.now_ms, "now_ms")
         if request.change:
             self.apply(request.change)
-        caps = SharedCaps()
+        caps = BatchCaps()
         with ExitStack() as plans:
             for number, gang in enumerate(request.requests, 1):
                 result = self._answer(gang, request.now_ms, caps)
                 yield result
                 if result.plan and number < len(request.requests):
-                    tenants = self._index.fleet.tenants
-                    caps.count(gang, (tenants[victim.id].allocation for victim in result.plan.victims))
-                    self._suppose(plans, f"\0plan {number}", gang, result.plan)
+                    allocations = self._cache.fleet.allocations
+                    caps.count(gang, (allocations[victim.id].spec for victim in result.plan.victims))
+                    self._assume(plans, f"\0plan {number}", gang, result.plan)
                 elif request.stop_at_refusal:
                     return
 
-    def _answer(self, request: GangRequest, now_ms: int, caps: SharedCaps) -> Answer:
+    def _answer(self, request: GangRequest, now_ms: int, caps: BatchCaps) -> Answer:
         try:
             check_request(request)
-            return answer(self._index, caps.narrowed(request), now_ms)
+            return answer(self._cache, caps.narrowed(request), now_ms)
         except MoorageError as error:
             return Answer(refusal=Refusal(RefusalCause.INVALID, str(error)))
 
-    def _suppose(self, plans: ExitStack, name: str, request: GangRequest, plan: Plan) -> None:
-        fleet = self._index.fleet
-        gone = [fleet.tenants[victim.id] for victim in plan.victims]
-        come = [
-            Allocation(f"{name} {victim.id}", tenant.allocation.pod_sets, victim.moved_to)
-            for victim, tenant in zip(plan.victims, gone, strict=True)
+    def _assume(self, plans: ExitStack, name: str, request: GangRequest, plan: Plan) -> None:
+        fleet = self._cache.fleet
+        removed = [fleet.allocations[victim.id] for victim in plan.victims]
+        added = [
+            Allocation(f"{name} {victim.id}", allocation.spec.pod_sets, victim.moved_to)
+            for victim, allocation in zip(plan.victims, removed, strict=True)
             if victim.moved_to
         ]
         if request.repair:
-            gone.append(fleet.tenants[request.repair.allocation])
-            come.append(replace(gone[-1].allocation, ranks=plan.ranks))
+            removed.append(fleet.allocations[request.repair.allocation])
+            added.append(replace(removed[-1].spec, ranks=plan.ranks))
         else:
-            come.append(Allocation(name, request.pod_sets, plan.ranks))
-        plans.enter_context(fleet.supposing(gone, map(fleet.tenant, come)))
+            added.append(Allocation(name, request.pod_sets, plan.ranks))
+        plans.enter_context(fleet.assuming(removed, list(map(fleet.resolve, added))))
 
 
 def as_proposal(request: PlaceRequest) -> ProposeRequest:

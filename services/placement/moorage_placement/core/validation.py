@@ -10,7 +10,7 @@ from moorage.model.validation import MAX_TOTAL, about, at_most, check_name, chec
 MAX_TIME_LIMIT_MS = 60_000
 MAX_REQUESTS = 10_000
 MAX_RULES = 1_000_000
-MAX_BOUNDS = 10_000
+MAX_NEEDS_AND_CAPS = 10_000
 MAX_NESTING = 32
 _YEAR_MS = 366 * 86_400_000
 
@@ -18,25 +18,25 @@ _YEAR_MS = 366 * 86_400_000
 _check_levels = lru_cache(maxsize=64)(validation.check_levels)
 
 
-def _check_shape(pod_sets: tuple[PodSet, ...], levels: tuple[str, ...]) -> None:
+def _check_pod_sets(pod_sets: tuple[PodSet, ...], levels: tuple[str, ...]) -> None:
     _check_levels(levels, "levels")
     validation.check_pod_sets(pod_sets)
     if any(each.topology.named_levels() for each in pod_sets):
         validation.check_levels_known(pod_sets, levels or DEFAULT_LEVELS)
 
 
-def check_allocation(held: Allocation) -> None:
-    with about(held.id):
-        check_name(held.id, "id")
-        _check_shape(held.pod_sets, held.levels)
-        whole = [len(ranks.nodes) for ranks in held.ranks] == [pod_set.count for pod_set in held.pod_sets]
+def check_allocation(allocation: Allocation) -> None:
+    with about(allocation.id):
+        check_name(allocation.id, "id")
+        _check_pod_sets(allocation.pod_sets, allocation.levels)
+        whole = [len(ranks.nodes) for ranks in allocation.ranks] == [pod_set.count for pod_set in allocation.pod_sets]
         require(whole, "ranks", "must have one entry per pod set, each with one name per pod.")
-        at_most(len(held.groups), validation.MAX_ENTRIES, "groups", "groups")
-        check_resources(held.charges, "charges", MAX_TOTAL)
+        at_most(len(allocation.groups), validation.MAX_ENTRIES, "groups", "groups")
+        check_resources(allocation.charges, "charges", MAX_TOTAL)
         for field in ("evictable_at_ms", "ends_at_ms", "saved_at_ms"):
-            check_time(getattr(held, field), field)
+            check_time(getattr(allocation, field), field)
         for field in ("restart_cost_ms", "unsaved_cap_ms"):
-            require(0 <= getattr(held, field) <= _YEAR_MS, field, "must be between 0 and a year.")
+            require(0 <= getattr(allocation, field) <= _YEAR_MS, field, "must be between 0 and a year.")
 
 
 def _check_victim_set(among: VictimSet, depth: int) -> None:
@@ -54,11 +54,11 @@ def check_request(request: GangRequest) -> None:
     if request.repair:
         require(not (request.pod_sets or request.levels), "repair", "takes the allocation's pod_sets and levels.")
     else:
-        _check_shape(request.pod_sets, request.levels)
+        _check_pod_sets(request.pod_sets, request.levels)
     require(request.time_limit_ms >= 0, "time_limit_ms", "is negative. Give 0 for the default.")
     at_most(request.time_limit_ms, MAX_TIME_LIMIT_MS, "time_limit_ms", "milliseconds")
     at_most(len(request.victims), MAX_RULES, "victims", "rules")
-    at_most(len(request.needs) + len(request.caps), MAX_BOUNDS, "needs", "needs and caps")
+    at_most(len(request.needs) + len(request.caps), MAX_NEEDS_AND_CAPS, "needs", "needs and caps")
     require(
         not (request.defragment and (request.needs or request.repair)), "defragment", "cannot go with needs or repair."
     )

@@ -1,7 +1,7 @@
-"""The CP-SAT variables and constraints that seat gangs on nodes.
+"""The CP-SAT variables and constraints that assign gangs to nodes.
 
 A variable says how many pods a node *could* take, and the constraints ask for enough room, not for an exact count.
-That lets alike nodes share a variable. The packer then seats the pods within the room that the solver found.
+That lets equivalent nodes share a variable. The packer then assigns the pods within the room that the solver found.
 """
 
 from collections.abc import Iterable, Mapping, Sequence
@@ -12,20 +12,24 @@ from ortools.sat.python.cp_model import CpModel, CpSolver, IntVar, LinearExpr
 
 from moorage_placement.core.fit.cpsat import Expression
 from moorage_placement.core.fit.packing import Packer
-from moorage_placement.core.fit.sequential import marks
+from moorage_placement.core.fit.sequential import one_per_values
 from moorage_placement.core.index.arrays import Ints
-from moorage_placement.core.index.gang import Crew, Gang, Seating
-from moorage_placement.core.index.view import Ground, Left
-from moorage_placement.core.index.work_limit import Budget
+from moorage_placement.core.index.gang import Assignment, Gang, PodSetInfo
+from moorage_placement.core.index.view import Left, View
+from moorage_placement.core.index.work_limit import WorkLimit
 
-# By slot: pairs of a victim and its use of each resource.
+# By node id: pairs of a victim and its use of each resource.
 Occupants = Mapping[int, Sequence[tuple[int, Sequence[int]]]]
+# By victim: whether it is evicted.
+Evicted = Mapping[int, IntVar]
+# By position: a key that is equal for interchangeable nodes. With None, no two nodes are.
+NodeKeys = Mapping[int, object] | None
 
 
-class Site(NamedTuple):
+class GangScope(NamedTuple):
     """Where a gang may go, with what would be left there if every victim went."""
 
-    ground: Ground
+    view: View
     gang: Gang
     at: Ints
     left: Left
@@ -33,76 +37,71 @@ class Site(NamedTuple):
     victim: int | None = None
 
 
-class _Bunch(NamedTuple):
-    """Nodes that are alike, and how many pods of one crew each of them takes."""
+class _NodeClass(NamedTuple):
+    """An equivalence class of nodes, and how many pods of one pod set each of them takes."""
 
     positions: list[int]
     pods: IntVar
     most: int
 
 
-class Placed:
-    """One gang's variables."""
+class GangVars:
+    """One gang's variables and constraints. `present` is 1, or a variable that says whether it needs a place."""
 
-    def __init__(self, model: CpModel, site: Site, present: Expression, looks: Mapping[int, object] | None) -> None:
-        self.site = site
-        self.bunches = [_bunches(model, site, crew, looks) for crew in site.gang.crews]
-        self.homes: dict[str | int, dict[int, IntVar]] = {}
-        pairs = list(zip(site.gang.crews, self.bunches, strict=True))
-        for crew, bunches in pairs:
-            room = _room_in_whole_slices(model, site.ground, crew, bunches)
-            if crew.group not in self.homes:
-                self.homes[crew.group] = _one_domain(model, room, present)
-            for domain, chosen in self.homes[crew.group].items():
-                model.add(room.get(domain, 0) >= crew.count * chosen)
-        _one_pod_per_value(model, site.ground, pairs)
+    def __init__(self, model: CpModel, scope: GangScope, present: Expression, keys: NodeKeys) -> None:
+        self.scope = scope
+        self.classes = [_node_classes(model, scope, pod_set, keys) for pod_set in scope.gang.pod_sets]
+        self.group_domains: dict[str | int, dict[int, IntVar]] = {}
+        pairs = list(zip(scope.gang.pod_sets, self.classes, strict=True))
+        for pod_set, classes in pairs:
+            room = _usable_room(model, scope.view, pod_set, classes)
+            if pod_set.group not in self.group_domains:
+                self.group_domains[pod_set.group] = _one_domain(model, room, present)
+            for domain, chosen in self.group_domains[pod_set.group].items():
+                model.add(room.get(domain, 0) >= pod_set.count * chosen)
+        _one_pod_per_value(model, scope.view, pairs)
 
-    def seating(self, solver: CpSolver, budget: Budget) -> Seating:
-        ground, seating = self.site.ground, []
-        for crew, bunches in zip(self.site.gang.crews, self.bunches, strict=True):
-            home = next(domain for domain, chosen in self.homes[crew.group].items() if solver.value(chosen))
-            rooms = {
-                position: pods
-                for bunch in bunches
-                if (pods := solver.value(bunch.pods))
-                for position in bunch.positions
-            }
+    def assignment(self, solver: CpSolver, work: WorkLimit) -> Assignment:
+        view, assignment = self.scope.view, []
+        for pod_set, classes in zip(self.scope.gang.pod_sets, self.classes, strict=True):
+            domain = next(each for each, chosen in self.group_domains[pod_set.group].items() if solver.value(chosen))
+            rooms = {position: pods for c in classes if (pods := solver.value(c.pods)) for position in c.positions}
             at = np.array(sorted(rooms))
-            at = at[ground.tree.above[crew.required][at] == home]
-            packed = Packer(ground, crew, at, np.array([rooms[position] for position in at.tolist()]), budget).greedy()
+            at = at[view.tree.domain_of[pod_set.required][at] == domain]
+            packed = Packer(view, pod_set, at, np.array([rooms[position] for position in at.tolist()]), work).greedy()
             assert packed
-            seating.append(packed.seats)
-        return seating
+            assignment.append(packed.counts)
+        return assignment
 
 
-def _bunches(model: CpModel, site: Site, crew: Crew, looks: Mapping[int, object] | None) -> list[_Bunch]:
-    rooms = np.minimum(site.ground.on_nodes(crew, site.at, site.left), crew.count)
-    at, rooms = site.at[rooms > 0], rooms[rooms > 0]
-    narrowest = max(depth for depth, unit in enumerate(crew.units) if unit > 1 or depth == crew.required)
-    domains = site.ground.tree.above[narrowest][at].tolist()
+def _node_classes(model: CpModel, scope: GangScope, pod_set: PodSetInfo, keys: NodeKeys) -> list[_NodeClass]:
+    rooms = np.minimum(scope.view.room_on_nodes(pod_set, scope.at, scope.left), pod_set.count)
+    at, rooms = scope.at[rooms > 0], rooms[rooms > 0]
+    narrowest = max(depth for depth, unit in enumerate(pod_set.units) if unit > 1 or depth == pod_set.required)
+    domains = scope.view.tree.domain_of[narrowest][at].tolist()
     alike: dict[tuple[int, int, object], list[int]] = {}
     for position, most, domain in zip(at.tolist(), rooms.tolist(), domains, strict=True):
-        alike.setdefault((most, domain, looks[position] if looks else position), []).append(position)
-    return [_Bunch(positions, model.new_int_var(0, most, ""), most) for (most, _, _), positions in alike.items()]
+        alike.setdefault((most, domain, keys[position] if keys else position), []).append(position)
+    return [_NodeClass(positions, model.new_int_var(0, most, ""), most) for (most, _, _), positions in alike.items()]
 
 
-def _room_in_whole_slices(model: CpModel, ground: Ground, crew: Crew, bunches: list[_Bunch]) -> dict[int, Expression]:
-    """The pods that each domain of the required depth takes."""
-    terms: list[tuple[int, Expression]] = [(b.positions[0], b.pods * len(b.positions)) for b in bunches]
+def _usable_room(model: CpModel, view: View, pod_set: PodSetInfo, classes: list[_NodeClass]) -> dict[int, Expression]:
+    """The pods that each domain of the required depth takes, in whole slices."""
+    terms: list[tuple[int, Expression]] = [(c.positions[0], c.pods * len(c.positions)) for c in classes]
     room: dict[int, Expression] = {}
-    for depth in range(ground.tree.leaf, crew.required - 1, -1):
-        unit = crew.units[depth]
-        if unit == 1 and depth > crew.required:
+    for depth in range(view.tree.leaf, pod_set.required - 1, -1):
+        unit = pod_set.units[depth]
+        if unit == 1 and depth > pod_set.required:
             continue
-        families: dict[int, list[tuple[int, Expression]]] = {}
-        for domain, term in zip(ground.tree.above[depth][[p for p, _ in terms]].tolist(), terms, strict=True):
-            families.setdefault(domain, []).append(term)
-        room = {domain: LinearExpr.sum([term for _, term in family]) for domain, family in families.items()}
+        by_domain: dict[int, list[tuple[int, Expression]]] = {}
+        for domain, term in zip(view.tree.domain_of[depth][[p for p, _ in terms]].tolist(), terms, strict=True):
+            by_domain.setdefault(domain, []).append(term)
+        room = {domain: LinearExpr.sum([term for _, term in members]) for domain, members in by_domain.items()}
         for domain in room if unit > 1 else ():
-            slices = model.new_int_var(0, crew.count // unit, "")
+            slices = model.new_int_var(0, pod_set.count // unit, "")
             model.add(slices * unit <= room[domain])
             room[domain] = slices * unit
-        terms = [(families[domain][0][0], pods) for domain, pods in room.items()]
+        terms = [(by_domain[domain][0][0], pods) for domain, pods in room.items()]
     return room
 
 
@@ -112,34 +111,34 @@ def _one_domain(model: CpModel, domains: Iterable[int], present: Expression) -> 
     return chosen
 
 
-def _one_pod_per_value(model: CpModel, ground: Ground, crews: Iterable[tuple[Crew, list[_Bunch]]]) -> None:
+def _one_pod_per_value(model: CpModel, view: View, pod_sets: Iterable[tuple[PodSetInfo, list[_NodeClass]]]) -> None:
     sharing: dict[object, list[IntVar]] = {}
-    for crew, bunches in crews:
-        for bunch in bunches if crew.one_per else ():
-            for mark in marks(ground, crew, bunch.positions[0]):
-                sharing.setdefault(mark, []).append(bunch.pods)
+    for pod_set, classes in pod_sets:
+        for node_class in classes if pod_set.one_per else ():
+            for value in one_per_values(view, pod_set, node_class.positions[0]):
+                sharing.setdefault(value, []).append(node_class.pods)
     for pods in sharing.values():
         if len(pods) > 1:
             model.add(LinearExpr.sum(pods) <= 1)
 
 
 def _within_capacity(
-    model: CpModel, asks: Sequence[tuple[_Bunch, int]], left: int, freeing: Sequence[tuple[IntVar, int]]
+    model: CpModel, demands: Sequence[tuple[_NodeClass, int]], left: int, freeing: Sequence[tuple[IntVar, int]]
 ) -> None:
     """One resource of one node. `left` is below zero on an overcommitted node, which may also stay unused."""
-    most = sum(bunch.most * amount for bunch, amount in asks)
+    most = sum(node_class.most * amount for node_class, amount in demands)
     if most <= left:
         return
-    if len(asks) == 1:
-        bunch, amount = asks[0]
+    if len(demands) == 1:
+        node_class, amount = demands[0]
         at_best = left + sum(use for _, use in freeing)
-        vital = [(evicted, use) for evicted, use in freeing if at_best - use < amount]
+        essential = [(evicted, use) for evicted, use in freeing if at_best - use < amount]
         # These bind the linear relaxation far more tightly than the sum below, and often replace it.
-        for evicted, _ in vital:
-            model.add(bunch.pods <= bunch.most * evicted)
-        if left + sum(use for _, use in vital) >= most:
+        for evicted, _ in essential:
+            model.add(node_class.pods <= node_class.most * evicted)
+        if left + sum(use for _, use in essential) >= most:
             return
-    asked = LinearExpr.weighted_sum([bunch.pods for bunch, _ in asks], [amount for _, amount in asks])
+    asked = LinearExpr.weighted_sum([node_class.pods for node_class, _ in demands], [amount for _, amount in demands])
     freed = LinearExpr.weighted_sum([evicted for evicted, _ in freeing], [min(use, most - left) for _, use in freeing])
     if left >= 0:
         model.add(asked <= left + freed)
@@ -149,24 +148,21 @@ def _within_capacity(
     model.add(asked <= left * used + freed)
 
 
-def share_nodes(
-    model: CpModel,
-    gangs: Sequence[Placed],
-    resources: Sequence[str],
-    occupants: Occupants,
-    evicted: Mapping[int, IntVar],
+def add_node_capacities(
+    model: CpModel, gangs: Sequence[GangVars], resources: Sequence[str], occupants: Occupants, evicted: Evicted
 ) -> None:
-    on_node: dict[int, list[tuple[_Bunch, Crew]]] = {}
-    for placed in gangs:
-        slots = placed.site.ground.tree.slots
-        for crew, bunches in zip(placed.site.gang.crews, placed.bunches, strict=True):
-            for bunch in bunches:
-                on_node.setdefault(int(slots[bunch.positions[0]]), []).append((bunch, crew))
-    ground = gangs[0].site.ground
-    lefts = ground.left(tuple(resources), ground.tree.position_of[list(on_node)])
+    """Keeps the pods of all these gangs within what each node has left, plus what its evicted victims free."""
+    on_node: dict[int, list[tuple[_NodeClass, PodSetInfo]]] = {}
+    for variables in gangs:
+        node_ids = variables.scope.view.tree.node_ids
+        for pod_set, classes in zip(variables.scope.gang.pod_sets, variables.classes, strict=True):
+            for node_class in classes:
+                on_node.setdefault(int(node_ids[node_class.positions[0]]), []).append((node_class, pod_set))
+    view = gangs[0].scope.view
+    lefts = view.left(tuple(resources), view.tree.position_of[list(on_node)])
     for column, (resource, amounts) in enumerate(lefts.items()):
-        for (slot, takers), left in zip(on_node.items(), amounts.tolist(), strict=True):
-            asks = [(bunch, crew.needs[resource]) for bunch, crew in takers if resource in crew.needs]
-            if asks and sum(bunch.most * amount for bunch, amount in asks) > left:
-                freeing = [(evicted[victim], use[column]) for victim, use in occupants.get(slot, ()) if use[column]]
-                _within_capacity(model, asks, left, freeing)
+        for (node_id, users), left in zip(on_node.items(), amounts.tolist(), strict=True):
+            demands = [(nodes, pod_set.needs[resource]) for nodes, pod_set in users if resource in pod_set.needs]
+            if demands and sum(node_class.most * amount for node_class, amount in demands) > left:
+                freeing = [(evicted[victim], use[column]) for victim, use in occupants.get(node_id, ()) if use[column]]
+                _within_capacity(model, demands, left, freeing)

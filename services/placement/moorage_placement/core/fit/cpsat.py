@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from ortools.sat.python import cp_model
 
-from moorage_placement.core.index.work_limit import Budget
+from moorage_placement.core.index.work_limit import WorkLimit
 
 Expression = cp_model.LinearExpr | int
 
@@ -20,11 +20,11 @@ class Outcome(NamedTuple):
     solver: cp_model.CpSolver | None
     proved: bool
     # No solution has a lower first objective.
-    floor: int = 0
+    bound: int = 0
 
 
 def _merged(objectives: Sequence[tuple[Expression, int]]) -> list[Expression]:
-    """Weighs neighbouring objectives into one while the numbers stay small."""
+    """Combines neighbouring objectives into one weighted sum while it stays small, to save solves."""
     merged: list[Expression] = []
     span = _WIDEST_OBJECTIVE
     for expression, most in objectives:
@@ -37,12 +37,12 @@ def _merged(objectives: Sequence[tuple[Expression, int]]) -> list[Expression]:
     return merged
 
 
-def _solver(budget: Budget) -> cp_model.CpSolver:
+def _solver(work: WorkLimit) -> cp_model.CpSolver:
     solver = cp_model.CpSolver()
     settings = solver.parameters
     settings.num_workers = 1
     settings.random_seed = 1
-    settings.max_deterministic_time = budget.left_ms / _MS_PER_DETERMINISTIC_SECOND
+    settings.max_deterministic_time = work.left_ms / _MS_PER_DETERMINISTIC_SECOND
     settings.linearization_level = 2
     settings.cp_model_probing_level = 0
     settings.symmetry_level = 0
@@ -50,16 +50,16 @@ def _solver(budget: Budget) -> cp_model.CpSolver:
     return solver
 
 
-def minimise(model: cp_model.CpModel, objectives: Sequence[tuple[Expression, int]], budget: Budget) -> Outcome:
+def minimise(model: cp_model.CpModel, objectives: Sequence[tuple[Expression, int]], work: WorkLimit) -> Outcome:
     """Each objective comes with the most that it can be."""
     best = None
     for objective in _merged(objectives):
-        if not budget.spend(_MS_PER_SOLVE):
+        if not work.spend(_MS_PER_SOLVE):
             return Outcome(best, False)
         model.minimize(objective)
-        solver = _solver(budget)
+        solver = _solver(work)
         status = solver.solve(model)
-        budget.spend(solver.deterministic_time * _MS_PER_DETERMINISTIC_SECOND)
+        work.spend(solver.deterministic_time * _MS_PER_DETERMINISTIC_SECOND)
         if status == cp_model.INFEASIBLE:
             return Outcome(None, True)
         if status != cp_model.OPTIMAL:

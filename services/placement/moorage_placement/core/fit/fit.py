@@ -1,30 +1,27 @@
-"""The best seating of a gang on what is free."""
+"""The best assignment of a gang on what is free."""
 
-from moorage_placement.core.fit.joint import Together
-from moorage_placement.core.fit.sequential import crowded
-from moorage_placement.core.fit.single_set import Fit, closest_fit, fullest_fit, small
+from moorage_placement.core.fit.joint import JointSearch
+from moorage_placement.core.fit.sequential import breaks_one_per
+from moorage_placement.core.fit.single_set import Fit, closest_fit, fullest_fit, is_small
 from moorage_placement.core.fit.small_gangs import on_fullest_nodes, on_one_node
 from moorage_placement.core.index.gang import Gang
-from moorage_placement.core.index.view import Ground
-from moorage_placement.core.index.work_limit import Budget
+from moorage_placement.core.index.view import View
+from moorage_placement.core.index.work_limit import WorkLimit
 
 
-def best_fit(ground: Ground, gang: Gang, budget: Budget) -> Fit | None:
+def best_fit(view: View, gang: Gang, work: WorkLimit) -> Fit | None:
     """None is a proof that the gang does not fit."""
-    if len(gang.crews) == 1:
-        crew = gang.crews[0]
-        if small(crew) and (
-            seats := (on_one_node if gang.close or crew.count == 1 else on_fullest_nodes)(ground, crew)
-        ):
-            return Fit([seats])
-        room = ground.room(crew)
-        if room[0][0] < crew.count:
+    if len(gang.pod_sets) == 1:
+        pod_set = gang.pod_sets[0]
+        packs = gang.wants_topology or pod_set.count == 1
+        if is_small(pod_set) and (counts := (on_one_node if packs else on_fullest_nodes)(view, pod_set)):
+            return Fit([counts])
+        room = view.room(pod_set)
+        if room[0][0] < pod_set.count:
             return None
-        fit = (
-            closest_fit(ground, crew, room, budget)
-            if gang.close or crew.count == 1
-            else fullest_fit(ground, crew, room)
-        )
-        if not crew.one_per or (fit and not crowded(ground, crew, fit.seating[0])) or (not fit and gang.close):
+        fit = closest_fit(view, pod_set, room, work) if packs else fullest_fit(view, pod_set, room)
+        if not pod_set.one_per or (not fit and gang.wants_topology):
             return fit
-    return Together(ground, gang, budget).search()
+        if fit and not breaks_one_per(view, pod_set, fit.assignment[0]):
+            return fit
+    return JointSearch(view, gang, work).search()

@@ -1,4 +1,4 @@
-"""Exact answers for small gangs, from a look at the few places that could be best. None means "search properly"."""
+"""Exact shortcuts for small gangs, which try the few places that could be best. None means: do the full search."""
 
 from collections.abc import Iterator
 from itertools import islice
@@ -9,65 +9,65 @@ from moorage.model.fleet import GPU
 from moorage_placement.core.fit.best_fit import may_strand, tightest_first
 from moorage_placement.core.index.arrays import Ints
 from moorage_placement.core.index.free_gpus import MANY
-from moorage_placement.core.index.gang import Crew, Seats
-from moorage_placement.core.index.view import Ground
+from moorage_placement.core.index.gang import PodCounts, PodSetInfo
+from moorage_placement.core.index.view import View
 
 MOST_PODS = 16
-_LOOKS = 24
+_MAX_TRIES = 24
 
 
-def _fullest_nodes(ground: Ground, crew: Crew, least_gpus: int, keep: int) -> Iterator[int | None]:
-    """Allowed nodes in the order of their tightness, for as long as that order is known."""
-    free, depth = ground.gpus(), ground.tree.leaf - 1
-    bounds = ground.tree.first[depth].data
+def _fullest_nodes(view: View, pod_set: PodSetInfo, least_gpus: int, keep: int) -> Iterator[int | None]:
+    """Allowed nodes, fullest first. A final None says that the order of the others is not known."""
+    free, depth = view.gpus(), view.tree.leaf - 1
+    starts = view.tree.starts[depth].data
     for gpus in free.amounts(least_gpus):
         if gpus == MANY:
             break
-        parents = (free.under[gpus] > 0).nonzero()[0]
-        if not ground.allows_all(crew):
-            parents = parents[ground.room(crew)[depth][parents] > 0]
-        tightest = tightest_first(ground, depth, parents, keep)
+        parents = (free.nodes_under[gpus] > 0).nonzero()[0]
+        if not view.allows_all(pod_set):
+            parents = parents[view.room(pod_set)[depth][parents] > 0]
+        tightest = tightest_first(view, depth, parents, keep)
         for parent in tightest:
-            at = (free.by_depth[-1][bounds[parent] : bounds[parent + 1]] == gpus).nonzero()[0] + bounds[parent]
-            yield from ground.allowed(crew, at)[:_LOOKS].tolist()
+            at = (free.by_depth[-1][starts[parent] : starts[parent + 1]] == gpus).nonzero()[0] + starts[parent]
+            yield from view.allowed(pod_set, at)[:_MAX_TRIES].tolist()
         if len(tightest) < len(parents):
             break
     yield None
 
 
-def on_one_node(ground: Ground, crew: Crew) -> Seats | None:
-    for position in islice(_fullest_nodes(ground, crew, crew.count * crew.needs.get(GPU, 0), 1), _LOOKS):
+def on_one_node(view: View, pod_set: PodSetInfo) -> PodCounts | None:
+    for position in islice(_fullest_nodes(view, pod_set, pod_set.count * pod_set.needs.get(GPU, 0), 1), _MAX_TRIES):
         if position is None:
             break
-        if ground.on_node(crew, position) >= crew.count:
-            return None if crew.count == 1 and may_strand(ground, crew, position) else {position: crew.count}
+        if view.room_on_node(pod_set, position) >= pod_set.count:
+            return None if pod_set.count == 1 and may_strand(view, pod_set, position) else {position: pod_set.count}
     return None
 
 
-def on_fullest_nodes(ground: Ground, crew: Crew) -> Seats | None:
-    seats: Seats = {}
-    wanted = crew.count
-    for position in islice(_fullest_nodes(ground, crew, crew.needs.get(GPU, 0), wanted), _LOOKS):
+def on_fullest_nodes(view: View, pod_set: PodSetInfo) -> PodCounts | None:
+    counts: PodCounts = {}
+    wanted = pod_set.count
+    for position in islice(_fullest_nodes(view, pod_set, pod_set.needs.get(GPU, 0), wanted), _MAX_TRIES):
         if position is None:
             break
-        if pods := min(wanted, ground.on_node(crew, position)):
-            seats[position] = pods
+        if pods := min(wanted, view.room_on_node(pod_set, position)):
+            counts[position] = pods
             wanted -= pods
         if not wanted:
-            return seats
+            return counts
     return None
 
 
-def likely_nodes(ground: Ground, crew: Crew, room: list[Ints]) -> Ints | None:
-    """Some nodes, among which are the fullest that take a crew of any size. They are found by their parents."""
-    free, tree, wanted = ground.gpus(), ground.tree, crew.count
+def likely_nodes(view: View, pod_set: PodSetInfo, room: list[Ints]) -> Ints | None:
+    """A short list of nodes that includes the fullest that take the pod set, found through their parents' counts."""
+    free, tree, wanted = view.gpus(), view.tree, pod_set.count
     depth, found = tree.leaf - 1, []
-    for gpus in free.amounts(crew.needs.get(GPU, 0)):
+    for gpus in free.amounts(pod_set.needs.get(GPU, 0)):
         if gpus == MANY:
             break
-        parents = ((free.under[gpus] > 0) & (room[depth] > 0)).nonzero()[0]
-        tightest = tightest_first(ground, depth, parents, wanted)[:wanted]
-        at = tree.inside(depth, np.array(tightest, np.int64))
+        parents = ((free.nodes_under[gpus] > 0) & (room[depth] > 0)).nonzero()[0]
+        tightest = tightest_first(view, depth, parents, wanted)[:wanted]
+        at = tree.positions_in(depth, np.array(tightest, np.int64))
         found.append(at[(free.by_depth[-1][at] == gpus) & (room[-1][at] > 0)])
         wanted -= int(room[-1][found[-1]].sum())
         if wanted <= 0:
@@ -77,46 +77,40 @@ def likely_nodes(ground: Ground, crew: Crew, room: list[Ints]) -> Ints | None:
     return None
 
 
-def _ideal_seats(first: int, rooms: list[int], gpus: list[int], count: int, ideal: tuple[int, int]) -> Seats | None:
+def _try_ideal(first: int, rooms: list[int], gpus: list[int], count: int, ideal: tuple[int, int]) -> PodCounts | None:
     """The roomiest nodes and the tightest that takes the rest, if that is as good as nodes anywhere could be."""
     order = sorted([(-room, gpus[index], first + index) for index, room in enumerate(rooms) if room])
-    seats: Seats = {}
-    free = 0
-    for less, gpus_here, position in order[: ideal[0] - 1]:
-        seats[position] = -less
-        count += less
-        free += gpus_here
-    last = next(
-        (
-            position
-            for less, gpus_here, position in order[ideal[0] - 1 :]
-            if -less >= count and free + gpus_here == ideal[1]
-        ),
-        None,
-    )
-    return None if last is None else seats | {last: count}
+    nodes, free = ideal
+    counts: PodCounts = {}
+    for minus_room, gpus_here, position in order[: nodes - 1]:
+        counts[position] = -minus_room
+        count += minus_room
+        free -= gpus_here
+    for minus_room, gpus_here, position in order[nodes - 1 :]:
+        if -minus_room >= count and gpus_here == free:
+            return counts | {position: count}
+    return None
 
 
-def in_one_parent(ground: Ground, crew: Crew, room: list[Ints], domains: Ints) -> Seats | None:
+def in_one_parent(view: View, pod_set: PodSetInfo, room: list[Ints], domains: Ints) -> PodCounts | None:
     """Among domains whose children are nodes: the tightest, if its nodes are as good as any could be."""
-    free, size, depth = ground.gpus(), crew.needs.get(GPU, 0), ground.tree.leaf - 1
-    ideal = free.ideal(size, crew.count)
+    free, size, depth = view.gpus(), pod_set.needs.get(GPU, 0), view.tree.leaf - 1
+    ideal = free.ideal(size, pod_set.count)
     if not ideal:
         return None
     nodes, gpus = ideal
-    domains = domains[free.by_depth[depth][domains] >= gpus] if gpus > size * crew.count else domains
-    if nodes < crew.count and len(domains) > 1:
-        roomy = sum(free.under[amount] for amount in free.amounts(size * -(-crew.count // nodes)))
+    domains = domains[free.by_depth[depth][domains] >= gpus] if gpus > size * pod_set.count else domains
+    if nodes < pod_set.count and len(domains) > 1:
+        roomy = sum(free.nodes_under[amount] for amount in free.amounts(size * -(-pod_set.count // nodes)))
         domains = domains.compress(np.take(roomy, domains) > 0)
-    bounds = ground.tree.first[depth].data
-    for domain in tightest_first(
-        ground, depth, domains, 1 if nodes == crew.count and len(free.amounts(size)) == 1 else _LOOKS
-    )[:_LOOKS]:
-        inside = slice(bounds[domain], bounds[domain + 1])
+    starts = view.tree.starts[depth].data
+    keep = 1 if nodes == pod_set.count and len(free.amounts(size)) == 1 else _MAX_TRIES
+    for domain in tightest_first(view, depth, domains, keep)[:_MAX_TRIES]:
+        inside = slice(starts[domain], starts[domain + 1])
         rooms, gpus_free = room[-1][inside].tolist(), free.by_depth[-1][inside].tolist()
-        if seats := _ideal_seats(inside.start, rooms, gpus_free, crew.count, ideal):
-            return seats
-        if _could_be_ideal(rooms, gpus_free, crew.count, ideal):
+        if counts := _try_ideal(inside.start, rooms, gpus_free, pod_set.count, ideal):
+            return counts
+        if _could_be_ideal(rooms, gpus_free, pod_set.count, ideal):
             break
     return None
 
@@ -126,10 +120,9 @@ def _could_be_ideal(rooms: list[int], gpus: list[int], count: int, ideal: tuple[
     nodes, free = ideal
     if sum(sorted(rooms, reverse=True)[:nodes]) < count:
         return False
-    reached = {(0, 0, 0)}
+    # Triples of nodes, free GPUs and room that some subset adds up to.
+    sums = {(0, 0, 0)}
     for room, here in zip(rooms, gpus, strict=True):
         if room:
-            reached |= {
-                (n + 1, f + here, min(r + room, count)) for n, f, r in reached if n < nodes and f + here <= free
-            }
-    return (nodes, free, count) in reached
+            sums |= {(n + 1, f + here, min(r + room, count)) for n, f, r in sums if n < nodes and f + here <= free}
+    return (nodes, free, count) in sums

@@ -1,24 +1,24 @@
-"""The CP-SAT model for the neatest seating without victims."""
+"""The CP-SAT model for the assignment with the lowest topology cost, without victims."""
 
 import numpy as np
 from ortools.sat.python.cp_model import CpModel, IntVar, LinearExpr
 
-from moorage_placement.core.fit.assignment_model import Placed, Site, share_nodes
+from moorage_placement.core.fit.assignment_model import GangScope, GangVars, add_node_capacities
 from moorage_placement.core.fit.cpsat import Expression, minimise
 from moorage_placement.core.index.arrays import Ints
-from moorage_placement.core.index.gang import Gang, Seating
-from moorage_placement.core.index.view import Ground, Left
-from moorage_placement.core.index.work_limit import MS_PER_VARIABLE, Budget
+from moorage_placement.core.index.gang import Assignment, Gang
+from moorage_placement.core.index.view import Left, View
+from moorage_placement.core.index.work_limit import MS_PER_VARIABLE, WorkLimit
 
 
-def _domains_used(model: CpModel, placed: Placed) -> list[dict[int, IntVar]]:
+def _domains_used(model: CpModel, variables: GangVars) -> list[dict[int, IntVar]]:
     """Whether the gang uses each domain, from the nodes up."""
-    tree = placed.site.ground.tree
+    tree = variables.scope.view.tree
     used: list[dict[int, IntVar]] = [{}]
-    for bunch in (bunch for bunches in placed.bunches for bunch in bunches):
-        if bunch.positions[0] not in used[0]:
-            used[0][bunch.positions[0]] = model.new_bool_var("")
-        model.add(bunch.pods <= bunch.most * used[0][bunch.positions[0]])
+    for node_class in (node_class for classes in variables.classes for node_class in classes):
+        if node_class.positions[0] not in used[0]:
+            used[0][node_class.positions[0]] = model.new_bool_var("")
+        model.add(node_class.pods <= node_class.most * used[0][node_class.positions[0]])
     for depth in range(tree.leaf, 1, -1):
         parents = tree.parent[depth][list(used[-1])].tolist()
         outer = {parent: model.new_bool_var("") for parent in dict.fromkeys(parents)}
@@ -28,39 +28,40 @@ def _domains_used(model: CpModel, placed: Placed) -> list[dict[int, IntVar]]:
     return used
 
 
-def _enough_domains(model: CpModel, placed: Placed, used: list[dict[int, IntVar]]) -> None:
-    """Implied by the rest. It shows the linear relaxation that one roomy domain is not enough."""
-    ground, relaxed = placed.site.ground, placed.site.gang.relaxed()
-    for room, domains in zip(ground.room(relaxed)[::-1], used, strict=False):
+def _enough_domains(model: CpModel, variables: GangVars, used: list[dict[int, IntVar]]) -> None:
+    """A redundant constraint that tightens the linear relaxation: the domains in use must take every pod."""
+    view, relaxed = variables.scope.view, variables.scope.gang.relaxed()
+    for room, domains in zip(view.room(relaxed)[::-1], used, strict=False):
         rooms = np.minimum(room[list(domains)], relaxed.count).tolist()
         model.add(LinearExpr.weighted_sum(list(domains.values()), rooms) >= relaxed.count)
 
 
-def _fewest_then_tightest(model: CpModel, placed: Placed) -> list[tuple[Expression, int]]:
-    used = _domains_used(model, placed)
-    _enough_domains(model, placed, used)
+def _fewest_then_tightest(model: CpModel, variables: GangVars) -> list[tuple[Expression, int]]:
+    used = _domains_used(model, variables)
+    _enough_domains(model, variables, used)
     objectives: list[tuple[Expression, int]] = [(LinearExpr.sum(list(d.values())), len(d)) for d in reversed(used)]
-    for free, domains in zip(placed.site.ground.free()[::-1], used, strict=False):
+    for free, domains in zip(variables.scope.view.free()[::-1], used, strict=False):
         gpus = free[list(domains)].tolist()
         objectives.append((LinearExpr.weighted_sum(list(domains.values()), gpus), sum(gpus)))
     return objectives
 
 
-def _fullest_nodes(model: CpModel, placed: Placed) -> list[tuple[Expression, int]]:
-    for crew, bunches in zip(placed.site.gang.crews, placed.bunches, strict=True):
-        model.add(LinearExpr.sum([bunch.pods for bunch in bunches]) == crew.count)
-    every = [bunch for bunches in placed.bunches for bunch in bunches]
-    gpus = placed.site.ground.free()[-1][[bunch.positions[0] for bunch in every]].tolist()
-    return [(LinearExpr.weighted_sum([bunch.pods for bunch in every], gpus), 1 << 40)]
+def _fullest_nodes(model: CpModel, variables: GangVars) -> list[tuple[Expression, int]]:
+    for pod_set, classes in zip(variables.scope.gang.pod_sets, variables.classes, strict=True):
+        model.add(LinearExpr.sum([node_class.pods for node_class in classes]) == pod_set.count)
+    every = [node_class for classes in variables.classes for node_class in classes]
+    gpus = variables.scope.view.free()[-1][[node_class.positions[0] for node_class in every]].tolist()
+    return [(LinearExpr.weighted_sum([node_class.pods for node_class in every], gpus), 1 << 40)]
 
 
-def neatest(ground: Ground, gang: Gang, at: Ints, left: Left, budget: Budget) -> tuple[Seating | None, bool]:
-    """The best seating on some nodes without victims, and whether that is proved."""
-    live = np.any([ground.on_nodes(crew, at, left) > 0 for crew in gang.crews], axis=0)
-    if not budget.spend(int(live.sum()) * (len(gang.crews) + 1) * MS_PER_VARIABLE):
+def solve_topology(view: View, gang: Gang, at: Ints, left: Left, work: WorkLimit) -> tuple[Assignment | None, bool]:
+    """The best assignment on some nodes without victims, and whether that is proved."""
+    live = np.any([view.room_on_nodes(pod_set, at, left) > 0 for pod_set in gang.pod_sets], axis=0)
+    if not work.spend(int(live.sum()) * (len(gang.pod_sets) + 1) * MS_PER_VARIABLE):
         return None, False
     model = CpModel()
-    placed = Placed(model, Site(ground, gang, at, left), 1, None)
-    share_nodes(model, [placed], gang.resources, {}, {})
-    outcome = minimise(model, (_fewest_then_tightest if gang.close else _fullest_nodes)(model, placed), budget)
-    return placed.seating(outcome.solver, budget) if outcome.solver else None, outcome.proved
+    variables = GangVars(model, GangScope(view, gang, at, left), 1, None)
+    add_node_capacities(model, [variables], gang.resources, {}, {})
+    objectives = _fewest_then_tightest if gang.wants_topology else _fullest_nodes
+    outcome = minimise(model, objectives(model, variables), work)
+    return variables.assignment(outcome.solver, work) if outcome.solver else None, outcome.proved

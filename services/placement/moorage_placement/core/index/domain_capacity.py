@@ -7,11 +7,11 @@ import numpy as np
 from moorage_placement.core.index.arrays import Ints
 from moorage_placement.core.index.topology import Tree
 
-# From a depth, some of its domains and what their children take in all, to what those domains take.
+# Given a depth, some of its domains and the total room of their children, returns the room of those domains.
 Trim = Callable[[int, Ints, Ints], Ints]
 
 
-class Rollup:
+class DomainCapacity:
     def __init__(self, tree: Tree, on_nodes: Ints, trim: Trim | None = None) -> None:
         self._tree = tree
         self._trim = trim

@@ -8,16 +8,16 @@ from moorage.model.placement import ExclusionRule
 from moorage.model.value import Value
 from moorage_placement.core.index.fleet import Fleet
 
-Objection = tuple[ExclusionRule, str]
+Rejection = tuple[ExclusionRule, str]
 
 
-class Rules(Value, frozen=True):
+class NodeRules(Value, frozen=True):
     labels: tuple[str, ...] = ()
     node_selector: dict[str, str] = {}
     node_affinity: tuple[Selector, ...] = ()
     tolerations: tuple[Toleration, ...] = ()
 
-    def objection(self, node: Node) -> Objection | None:
+    def rejection(self, node: Node) -> Rejection | None:
         if self.node_selector and (key := unmatched_label(self.node_selector, node.labels)):
             return ExclusionRule.NODE_SELECTOR, key
         if self.node_affinity and not affinity_allows(self.node_affinity, node):
@@ -30,29 +30,29 @@ class Rules(Value, frozen=True):
         return None
 
 
-class Sieve:
-    """The verdict of one set of rules on every slot: 0 for allowed, or else an objection's number."""
+class NodeFilter:
+    """The result of one set of rules for each node id: 0 if it passes, or else the code of its rejection."""
 
-    def __init__(self, rules: Rules, fleet: Fleet) -> None:
+    def __init__(self, rules: NodeRules, fleet: Fleet) -> None:
         self._rules = rules
         self._fleet = fleet
-        self._mark = -1
-        self.number_of: dict[Objection | None, int] = {None: 0}
-        self.verdicts = np.zeros(0, np.int32)
+        self._cursor = -1
+        self.code_of: dict[Rejection | None, int] = {None: 0}
+        self.codes = np.zeros(0, np.int32)
 
-    def _verdict(self, node: Node) -> int:
-        objection = self._rules.objection(node)
-        return self.number_of.setdefault(objection, len(self.number_of)) if objection else 0
+    def _code(self, node: Node) -> int:
+        rejection = self._rules.rejection(node)
+        return self.code_of.setdefault(rejection, len(self.code_of)) if rejection else 0
 
     def catch_up(self) -> None:
         log, nodes = self._fleet.relabelled, self._fleet.nodes
-        if self._mark == log.end:
+        if self._cursor == log.end:
             return
-        changed = log.since(self._mark)
+        changed = log.since(self._cursor)
         if changed is None:
-            self.verdicts = np.fromiter(map(self._verdict, nodes), np.int32, len(nodes))
+            self.codes = np.fromiter(map(self._code, nodes), np.int32, len(nodes))
         else:
-            self.verdicts = np.pad(self.verdicts, (0, len(nodes) - len(self.verdicts)))
-            for slot in sorted(changed):
-                self.verdicts[slot] = self._verdict(nodes[slot])
-        self._mark = log.end
+            self.codes = np.pad(self.codes, (0, len(nodes) - len(self.codes)))
+            for node_id in sorted(changed):
+                self.codes[node_id] = self._code(nodes[node_id])
+        self._cursor = log.end

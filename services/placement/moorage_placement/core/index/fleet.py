@@ -1,37 +1,37 @@
-"""The nodes and their tenants, with what is left of each resource as an array. A node's index is its slot."""
+"""The nodes and their allocations, with what is left of each resource as an array by node id."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
 import numpy as np
 
 from moorage.model.fleet import Node
 from moorage.model.placement import Allocation
-from moorage_placement.core.index.allocations import PLENTY, PORT, Tenant, port_capacity, ports_held
+from moorage_placement.core.index.allocations import MAX_AMOUNT, PORT, AllocationInfo, port_capacity, ports_held
 from moorage_placement.core.index.arrays import Ints
 
 _NO_NODE = Node(not_ready=True)
 _MAX_COLUMNS = 64
 
 
-class Log:
-    """The slots that changed, for readers that each remember how far they have read."""
+class ChangeLog:
+    """The ids of the nodes that changed. Each reader keeps a cursor into it."""
 
     def __init__(self) -> None:
         self.end = 0
         self._dropped = 0
-        self._slots: list[int] = []
+        self._node_ids: list[int] = []
 
-    def add(self, slots: Iterable[int]) -> None:
-        if len(self._slots) > 16_384:
-            self._dropped += len(self._slots) - 4_096
-            del self._slots[:-4_096]
-        self._slots += slots
-        self.end = self._dropped + len(self._slots)
+    def add(self, node_ids: Iterable[int]) -> None:
+        if len(self._node_ids) > 16_384:
+            self._dropped += len(self._node_ids) - 4_096
+            del self._node_ids[:-4_096]
+        self._node_ids += node_ids
+        self.end = self._dropped + len(self._node_ids)
 
-    def since(self, mark: int) -> set[int] | None:
+    def since(self, cursor: int) -> set[int] | None:
         """None if the reader is so far behind that it must start again."""
-        return set(self._slots[mark - self._dropped :]) if mark >= self._dropped else None
+        return set(self._node_ids[cursor - self._dropped :]) if cursor >= self._dropped else None
 
 
 def _capacity(node: Node, resource: str) -> int:
@@ -41,7 +41,7 @@ def _capacity(node: Node, resource: str) -> int:
 def _unmanaged(node: Node, resource: str) -> int:
     if resource[0] == PORT:
         return ports_held(node.unmanaged_ports, resource)
-    return min(node.unmanaged.get(resource, 0), PLENTY)
+    return min(node.unmanaged.get(resource, 0), MAX_AMOUNT)
 
 
 class Fleet:
@@ -49,32 +49,33 @@ class Fleet:
         self.names: list[str] = []
         # A node that has left, or that only an allocation names, is a nameless node that is not ready.
         self.nodes: list[Node] = []
-        self.slot_of: dict[str, int] = {}
-        self.tenants: dict[str, Tenant] = {}
-        self.groups: dict[str, dict[str, Tenant]] = {}
-        self.spread_groups: dict[str, dict[str, Tenant]] = {}
-        # The slots of the nodes that have a PreferNoSchedule taint.
+        self.id_of: dict[str, int] = {}
+        self.allocations: dict[str, AllocationInfo] = {}
+        self.groups: dict[str, dict[str, AllocationInfo]] = {}
+        self.spread_groups: dict[str, dict[str, AllocationInfo]] = {}
+        # The ids of the nodes that have a PreferNoSchedule taint.
         self.softly_tainted: set[int] = set()
         self.ready = np.zeros(0, bool)
         # Ready, and not held against the request at hand.
         self.open = np.zeros(0, bool)
-        self.touched = Log()
-        self.relabelled = Log()
+        # `touched` logs every change to a node's room, and `relabelled` those to its name, labels or taints.
+        self.touched = ChangeLog()
+        self.relabelled = ChangeLog()
         self.departures = 0
         # Built for a resource when a gang first asks for it. Below zero where a node is overcommitted.
         self._left: dict[str, Ints] = {}
         self._capacity: dict[str, Ints] = {}
 
-    def _slot(self, name: str) -> int:
-        slot = self.slot_of.get(name)
-        if slot is None:
-            slot = self.slot_of[name] = len(self.names)
+    def _id(self, name: str) -> int:
+        node_id = self.id_of.get(name)
+        if node_id is None:
+            node_id = self.id_of[name] = len(self.names)
             self.names.append(name)
             self.nodes.append(_NO_NODE)
-            self.relabelled.add((slot,))
-            if slot == len(self.ready):
+            self.relabelled.add((node_id,))
+            if node_id == len(self.ready):
                 self._grow()
-        return slot
+        return node_id
 
     def _grow(self) -> None:
         more = (0, max(64, len(self.ready) // 2))
@@ -83,22 +84,22 @@ class Fleet:
         self._capacity.clear()
 
     def has(self, name: str) -> bool:
-        return name in self.slot_of and self.nodes[self.slot_of[name]] is not _NO_NODE
+        return name in self.id_of and self.nodes[self.id_of[name]] is not _NO_NODE
 
     def set_node(self, name: str, node: Node = _NO_NODE) -> None:
-        slot = self._slot(name)
-        before, self.nodes[slot] = self.nodes[slot], node
-        self.ready[slot] = self.open[slot] = not (node.cordoned or node.not_ready)
+        node_id = self._id(name)
+        before, self.nodes[node_id] = self.nodes[node_id], node
+        self.ready[node_id] = self.open[node_id] = not (node.cordoned or node.not_ready)
         for resource, left in self._left.items():
-            capacity = self._capacity[resource][slot] = _capacity(node, resource)
-            left[slot] += capacity - _capacity(before, resource) - _unmanaged(node, resource)
-            left[slot] += _unmanaged(before, resource)
-        self.touched.add((slot,))
+            capacity = self._capacity[resource][node_id] = _capacity(node, resource)
+            left[node_id] += capacity - _capacity(before, resource) - _unmanaged(node, resource)
+            left[node_id] += _unmanaged(before, resource)
+        self.touched.add((node_id,))
         if (node.name, node.labels, node.taints) != (before.name, before.labels, before.taints):
-            self.relabelled.add((slot,))
-            self.softly_tainted.discard(slot)
+            self.relabelled.add((node_id,))
+            self.softly_tainted.discard(node_id)
             if any(taint.effect == "PreferNoSchedule" for taint in node.taints):
-                self.softly_tainted.add(slot)
+                self.softly_tainted.add(node_id)
 
     def remove_node(self, name: str) -> None:
         if self.has(name):
@@ -123,68 +124,64 @@ class Fleet:
         capacity = [node.allocatable.get(resource, default) for node in self.nodes]
         capacity += [default] * (len(self.ready) - len(self.nodes))
         left = capacity.copy()
-        for slot, node in enumerate(self.nodes):
+        for node_id, node in enumerate(self.nodes):
             if node.unmanaged or node.unmanaged_ports:
-                left[slot] -= _unmanaged(node, resource)
-        for tenant in self.tenants.values():
-            for slot, amount in tenant.use(resource):
-                left[slot] -= amount
+                left[node_id] -= _unmanaged(node, resource)
+        for allocation in self.allocations.values():
+            for node_id, amount in allocation.use(resource):
+                left[node_id] -= amount
         self._capacity[resource], self._left[resource] = np.array(capacity, np.int64), np.array(left, np.int64)
 
-    def tenant(self, allocation: Allocation) -> Tenant:
-        return Tenant(allocation, self._slot)
+    def resolve(self, spec: Allocation) -> AllocationInfo:
+        return AllocationInfo(spec, self._id)
 
-    def add(self, tenant: Tenant) -> None:
-        held = tenant.allocation
-        self.remove(held.id)
-        self.tenants[held.id] = tenant
-        for group in held.groups:
-            self.groups.setdefault(group, {})[held.id] = tenant
-        for group in tenant.spread_groups:
-            self.spread_groups.setdefault(group, {})[held.id] = tenant
-        self._count(tenant, -1)
+    def add(self, allocation: AllocationInfo) -> None:
+        spec = allocation.spec
+        self.remove(spec.id)
+        self.allocations[spec.id] = allocation
+        for group in spec.groups:
+            self.groups.setdefault(group, {})[spec.id] = allocation
+        for group in allocation.spread_groups:
+            self.spread_groups.setdefault(group, {})[spec.id] = allocation
+        self._account(allocation, -1)
 
-    def remove(self, allocation_id: str) -> Tenant | None:
-        tenant = self.tenants.pop(allocation_id, None)
-        if tenant:
-            for group in set(tenant.allocation.groups):
+    def remove(self, allocation_id: str) -> None:
+        if allocation := self.allocations.pop(allocation_id, None):
+            for group in set(allocation.spec.groups):
                 del self.groups[group][allocation_id]
                 if not self.groups[group]:
                     del self.groups[group]
-            for group in tenant.spread_groups:
+            for group in allocation.spread_groups:
                 del self.spread_groups[group][allocation_id]
                 if not self.spread_groups[group]:
                     del self.spread_groups[group]
-            self._count(tenant, +1)
-        return tenant
+            self._account(allocation, +1)
 
-    def _count(self, tenant: Tenant, sign: int) -> None:
+    def _account(self, allocation: AllocationInfo, sign: int) -> None:
         for resource, left in self._left.items():
             # Changing one cell through a memoryview takes a third of the time that it takes through numpy.
             cells = left.data
-            for slot, amount in tenant.use(resource):
-                cells[slot] += sign * amount
-        self.touched.add(tenant.slots())
+            for node_id, amount in allocation.use(resource):
+                cells[node_id] += sign * amount
+        self.touched.add(allocation.node_ids())
 
     @contextmanager
-    def supposing(self, gone: Iterable[Tenant] = (), come: Iterable[Tenant] = ()) -> Iterator[None]:
-        """Inside the block, these tenants have gone and come."""
-        changes = [*((tenant, +1) for tenant in gone), *((tenant, -1) for tenant in come)]
-        for tenant, sign in changes:
-            self._swap(tenant, sign)
+    def assuming(self, removed: Sequence[AllocationInfo], added: Sequence[AllocationInfo] = ()) -> Iterator[None]:
+        """Applies these changes for the length of the block."""
+        for allocation in removed:
+            self.remove(allocation.spec.id)
+        for allocation in added:
+            self.add(allocation)
         try:
             yield
         finally:
-            for tenant, sign in reversed(changes):
-                self._swap(tenant, -sign)
-
-    def _swap(self, tenant: Tenant, sign: int) -> None:
-        if sign > 0:
-            self.remove(tenant.allocation.id)
-        else:
-            self.add(tenant)
+            for allocation in reversed(added):
+                self.remove(allocation.spec.id)
+            for allocation in reversed(removed):
+                self.add(allocation)
 
     def hold(self, names: Iterable[str], held: bool) -> None:
-        slots = [self.slot_of[name] for name in names if name in self.slot_of]
-        self.open[slots] = False if held else self.ready[slots]
-        self.touched.add(slots)
+        """Closes some nodes to the request at hand, or opens them again."""
+        node_ids = [self.id_of[name] for name in names if name in self.id_of]
+        self.open[node_ids] = False if held else self.ready[node_ids]
+        self.touched.add(node_ids)

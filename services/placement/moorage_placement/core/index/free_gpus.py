@@ -7,13 +7,14 @@ import numpy as np
 
 from moorage.model.fleet import GPU
 from moorage_placement.core.index.arrays import Ints
-from moorage_placement.core.index.domain_capacity import Rollup
+from moorage_placement.core.index.domain_capacity import DomainCapacity
 from moorage_placement.core.index.fleet import Fleet
 from moorage_placement.core.index.topology import Tree
 
 MOST_PER_NODE = 1 << 20
 # Nodes with this many free GPUs or more are counted together.
 MANY = 127
+# Up to this many changed nodes, a Python loop is quicker than numpy.
 _ONE_BY_ONE = 64
 
 
@@ -27,7 +28,7 @@ def _ideal(amounts: tuple[int, ...], size: int, count: int) -> tuple[int, int]:
 
 
 class FreeGpus:
-    """Counts only nodes that take pods."""
+    """Counts only nodes that are open to pods."""
 
     def __init__(self, fleet: Fleet, tree: Tree, empty: bool) -> None:
         self._fleet, self._tree, self._empty = fleet, tree, empty
@@ -38,56 +39,56 @@ class FreeGpus:
         return (fleet.capacity(GPU), fleet.ready.data) if self._empty else (fleet.left(GPU), fleet.open.data)
 
     def _start(self) -> None:
-        self._mark = self._fleet.touched.end
+        self._cursor = self._fleet.touched.end
         gpus, usable = self._columns()
-        slots = self._tree.slots
-        self.by_depth = Rollup(self._tree, gpus[slots].clip(0, MOST_PER_NODE) * np.asarray(usable)[slots]).room
-        short, tree = self.by_depth[-1].clip(0, MANY), self._tree
+        node_ids = self._tree.node_ids
+        on_nodes = gpus[node_ids].clip(0, MOST_PER_NODE) * np.asarray(usable)[node_ids]
+        self.by_depth = DomainCapacity(self._tree, on_nodes).room
+        clipped, tree = self.by_depth[-1].clip(0, MANY), self._tree
         # By a number of free GPUs: how many nodes have it in all, and under each parent of nodes.
-        self._nodes: dict[int, int] = {n: c for n, c in enumerate(np.bincount(short).tolist()) if c}
+        self._nodes: dict[int, int] = {n: c for n, c in enumerate(np.bincount(clipped).tolist()) if c}
         parents = len(tree.parent[-2])
-        self.under: dict[int, Ints] = defaultdict(lambda: np.zeros(parents, np.int64))
-        self.under.update(
-            {gpus: np.bincount(tree.parent[-1][short == gpus], minlength=parents) for gpus in self._nodes}
-        )
-        self._cells = [(free.data, above.data) for free, above in zip(self.by_depth, self._tree.above, strict=True)]
+        self.nodes_under: dict[int, Ints] = defaultdict(lambda: np.zeros(parents, np.int64))
+        for amount in self._nodes:
+            self.nodes_under[amount] = np.bincount(tree.parent[-1][clipped == amount], minlength=parents)
+        self._cells = [(free.data, domains.data) for free, domains in zip(self.by_depth, tree.domain_of, strict=True)]
 
     def catch_up(self) -> None:
         log = self._fleet.touched
-        if self._mark == log.end:
+        if self._cursor == log.end:
             return
-        changed = log.since(self._mark)
+        changed = log.since(self._cursor)
         if changed is None or len(changed) > max(_ONE_BY_ONE, len(self._tree) // 4):
             self._start()
             return
-        self._mark = log.end
+        self._cursor = log.end
         if len(changed) > _ONE_BY_ONE:
             self._update_together(np.fromiter(changed, np.int64, len(changed)))
             return
         column, usable = self._columns()
         left, position_of, nodes = column.data, self._tree.position_of.data, self._nodes
         exact, parent = self._cells[-1][0], self._cells[-2][1]
-        for slot in changed:
-            position = position_of[slot]
-            gpus = min(left[slot], MOST_PER_NODE) if usable[slot] and left[slot] > 0 else 0
+        for node_id in changed:
+            position = position_of[node_id]
+            gpus = min(left[node_id], MOST_PER_NODE) if usable[node_id] and left[node_id] > 0 else 0
             if change := gpus - exact[position]:
                 for amount, sign in ((min(exact[position], MANY), -1), (min(gpus, MANY), +1)):
                     nodes[amount] = nodes.get(amount, 0) + sign
-                    self.under[amount].data[parent[position]] += sign
-                for free, above in self._cells:
-                    free[above[position]] += change
+                    self.nodes_under[amount].data[parent[position]] += sign
+                for free, domain_of in self._cells:
+                    free[domain_of[position]] += change
 
-    def _update_together(self, slots: Ints) -> None:
+    def _update_together(self, node_ids: Ints) -> None:
         (column, usable), tree = self._columns(), self._tree
-        at = tree.position_of[slots]
-        before, after = self.by_depth[-1][at], column[slots].clip(0, MOST_PER_NODE) * np.asarray(usable)[slots]
-        for free, above in zip(self.by_depth, tree.above, strict=True):
-            np.add.at(free, above[at], after - before)
+        at = tree.position_of[node_ids]
+        before, after = self.by_depth[-1][at], column[node_ids].clip(0, MOST_PER_NODE) * np.asarray(usable)[node_ids]
+        for free, domain_of in zip(self.by_depth, tree.domain_of, strict=True):
+            np.add.at(free, domain_of[at], after - before)
         for gpus, sign in ((before.clip(0, MANY), -1), (after.clip(0, MANY), +1)):
             for amount in np.unique(gpus).tolist():
                 parents = tree.parent[-1][at[gpus == amount]]
                 self._nodes[amount] = self._nodes.get(amount, 0) + sign * len(parents)
-                np.add.at(self.under[amount], parents, sign)
+                np.add.at(self.nodes_under[amount], parents, sign)
 
     def amounts(self, least: int) -> list[int]:
         """The numbers of free GPUs that some node has, from `least` up."""

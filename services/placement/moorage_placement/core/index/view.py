@@ -13,11 +13,11 @@ import numpy as np
 from moorage.model.fleet import DEFAULT_LEVELS, PodSet, Toleration
 from moorage.model.value import fingerprint
 from moorage_placement.core.index.arrays import Bools, Ints
-from moorage_placement.core.index.domain_capacity import Rollup, Trim
-from moorage_placement.core.index.filters import Rules, Sieve
+from moorage_placement.core.index.domain_capacity import DomainCapacity, Trim
+from moorage_placement.core.index.filters import NodeFilter, NodeRules
 from moorage_placement.core.index.fleet import Fleet
 from moorage_placement.core.index.free_gpus import MOST_PER_NODE, FreeGpus
-from moorage_placement.core.index.gang import Crew, Gang, gang_of
+from moorage_placement.core.index.gang import Gang, PodSetInfo, gang_of
 from moorage_placement.core.index.topology import Tree
 
 K = TypeVar("K")
@@ -27,62 +27,62 @@ V = TypeVar("V")
 Left = Mapping[str, Ints]
 
 _KEPT_TREES = 8
-_KEPT_SIEVES = 128
-_KEPT_ROLLUPS = 64
+_KEPT_FILTERS = 128
+_KEPT_CAPACITIES = 64
 _KEPT_GANGS = 1_024
 
 
-def _recent(cache: dict[K, V], key: K, make: Callable[[], V], limit: int) -> V:
+def _lru_get(cache: dict[K, V], key: K, make: Callable[[], V], limit: int) -> V:
     value = cache[key] = cache.pop(key) if key in cache else make()
     if len(cache) > limit:
         del cache[next(iter(cache))]
     return value
 
 
-class _Follower:
-    """A rollup that follows the fleet."""
+class _LiveCapacity:
+    """A DomainCapacity that catches up from the fleet's change log whenever it is read."""
 
     def __init__(self, fleet: Fleet, tree: Tree, on_nodes: Callable[[Ints], Ints], trim: Trim | None) -> None:
         self._fleet, self._tree, self._on_nodes, self._trim = fleet, tree, on_nodes, trim
         self._start()
 
     def _start(self) -> None:
-        self._mark = self._fleet.touched.end
-        self._rollup = Rollup(self._tree, self._on_nodes(np.arange(len(self._tree))), self._trim)
+        self._cursor = self._fleet.touched.end
+        self._capacity = DomainCapacity(self._tree, self._on_nodes(np.arange(len(self._tree))), self._trim)
 
     def room(self) -> list[Ints]:
         log = self._fleet.touched
-        if self._mark != log.end:
-            changed = log.since(self._mark)
+        if self._cursor != log.end:
+            changed = log.since(self._cursor)
             if changed is None:
                 self._start()
             else:
                 positions = self._tree.position_of[np.fromiter(changed, np.int64, len(changed))]
-                self._rollup.update(positions, self._on_nodes(positions))
-                self._mark = log.end
-        return self._rollup.room
+                self._capacity.update(positions, self._on_nodes(positions))
+                self._cursor = log.end
+        return self._capacity.room
 
 
-class Ground:
-    def __init__(self, index: "Index", tree: Tree, empty: bool = False) -> None:
-        self.index = index
-        self.fleet = index.fleet
+class View:
+    def __init__(self, cache: "ViewCache", tree: Tree, empty: bool = False) -> None:
+        self.cache = cache
+        self.fleet = cache.fleet
         self.tree = tree
         # As if every pod had left and no node were held.
         self.empty = empty
-        self._rooms: dict[bytes, _Follower] = {}
-        self._lenient: dict[Crew, bool] = {}
+        self._rooms: dict[bytes, _LiveCapacity] = {}
+        self._allows_all: dict[PodSetInfo, bool] = {}
         self._gangs: dict[bytes, Gang] = {}
         self._free: FreeGpus | None = None
         self._label_codes: dict[str, Ints] = {}
 
-    def gang(self, pod_sets: tuple[PodSet, ...]) -> Gang:
-        return _recent(self._gangs, fingerprint(pod_sets), partial(gang_of, pod_sets, self.tree), _KEPT_GANGS)
+    def gang(self, specs: tuple[PodSet, ...]) -> Gang:
+        return _lru_get(self._gangs, fingerprint(specs), partial(gang_of, specs, self.tree), _KEPT_GANGS)
 
     def left(self, resources: Mapping[str, int] | tuple[str, ...], at: Ints) -> dict[str, Ints]:
         column = self.fleet.capacity if self.empty else self.fleet.left
-        slots = self.tree.slots[at]
-        return {resource: column(resource)[slots] for resource in resources}
+        node_ids = self.tree.node_ids[at]
+        return {resource: column(resource)[node_ids] for resource in resources}
 
     def label_codes(self, key: str) -> Ints:
         """By position, a number that is equal for nodes with the same value of a label. It is 0 without the label."""
@@ -90,76 +90,78 @@ class Ground:
         def number() -> Ints:
             code_of: dict[str | None, int] = {None: 0}
             codes = [code_of.setdefault(node.labels.get(key), len(code_of)) for node in self.fleet.nodes]
-            return np.array(codes, np.int64)[self.tree.slots]
+            return np.array(codes, np.int64)[self.tree.node_ids]
 
-        return _recent(self._label_codes, key, number, _KEPT_ROLLUPS)
+        return _lru_get(self._label_codes, key, number, _KEPT_CAPACITIES)
 
-    def allows_all(self, crew: Crew) -> bool:
-        if crew not in self._lenient:
-            if len(self._lenient) > _KEPT_GANGS:
-                self._lenient.clear()
-            self._lenient[crew] = crew.fence is None and any(
-                len(self.index.sieve(each).number_of) == 1 for each in crew.rules
+    def allows_all(self, pod_set: PodSetInfo) -> bool:
+        if pod_set not in self._allows_all:
+            if len(self._allows_all) > _KEPT_GANGS:
+                self._allows_all.clear()
+            self._allows_all[pod_set] = pod_set.mask is None and any(
+                len(self.cache.node_filter(each).code_of) == 1 for each in pod_set.rules
             )
-        return self._lenient[crew]
+        return self._allows_all[pod_set]
 
-    def allowed(self, crew: Crew, at: Ints) -> Ints:
-        """Those of some positions that the crew's rules allow."""
-        return at if self.allows_all(crew) else at.compress(self._passes(crew.rules, self.tree.slots[at]))
+    def allowed(self, pod_set: PodSetInfo, at: Ints) -> Ints:
+        """Those of some positions that the pod set's rules allow."""
+        return at if self.allows_all(pod_set) else at.compress(self._passes(pod_set.rules, self.tree.node_ids[at]))
 
-    def on_node(self, crew: Crew, position: int) -> int:
-        """How many pods of a plain crew one allowed node takes."""
-        fleet, slot = self.fleet, self.tree.slots.item(position)
-        if not (fleet.ready if self.empty else fleet.open)[slot]:
+    def room_on_node(self, pod_set: PodSetInfo, position: int) -> int:
+        """How many pods one allowed node takes, for a pod set without slices, one_per or a mask."""
+        fleet, node_id = self.fleet, self.tree.node_ids.item(position)
+        if not (fleet.ready if self.empty else fleet.open)[node_id]:
             return 0
         column = fleet.capacity if self.empty else fleet.left
-        return max(0, min([column(resource).item(slot) // amount for resource, amount in crew.needs.items()]))
+        return max(0, min([column(resource).item(node_id) // amount for resource, amount in pod_set.needs.items()]))
 
-    def _passes(self, rules: tuple[Rules, ...], slots: Ints) -> Bools:
-        passes: Bools = self.index.sieve(rules[0]).verdicts[slots] == 0
-        return passes | self._passes(rules[1:], slots) if len(rules) > 1 else passes
+    def _passes(self, rules: tuple[NodeRules, ...], node_ids: Ints) -> Bools:
+        passes: Bools = self.cache.node_filter(rules[0]).codes[node_ids] == 0
+        return passes | self._passes(rules[1:], node_ids) if len(rules) > 1 else passes
 
-    def alone(self, crew: Crew, depth: int, domains: Ints) -> Bools | None:
+    def limited_to_one(self, pod_set: PodSetInfo, depth: int, domains: Ints) -> Bools | None:
         """Which of these domains one_per limits to a single pod."""
         tree = self.tree
-        decided_here = (key for key in crew.one_per if tree.depth_of.get(key, tree.leaf) <= depth)
-        keys = tuple(Rules((key,), tolerations=(Toleration(operator="Exists"),)) for key in decided_here)
-        return self._passes(keys, tree.slots[tree.first[depth][domains]]) if keys else None
+        decided_here = (key for key in pod_set.one_per if tree.depth_of.get(key, tree.leaf) <= depth)
+        keys = tuple(NodeRules((key,), tolerations=(Toleration(operator="Exists"),)) for key in decided_here)
+        return self._passes(keys, tree.node_ids[tree.starts[depth][domains]]) if keys else None
 
-    def _trim(self, crew: Crew, depth: int, domains: Ints, room: Ints) -> Ints:
-        if crew.one_per and (alone := self.alone(crew, depth, domains)) is not None:
+    def _trim(self, pod_set: PodSetInfo, depth: int, domains: Ints, room: Ints) -> Ints:
+        """Cuts the room of some domains to what one_per and whole slices allow."""
+        if pod_set.one_per and (alone := self.limited_to_one(pod_set, depth, domains)) is not None:
             room = np.where(alone, np.minimum(room, 1), room)
-        return room - room % crew.units[depth] if crew.units[depth] > 1 else room
+        return room - room % pod_set.units[depth] if pod_set.units[depth] > 1 else room
 
-    def _trimmer(self, crew: Crew) -> Trim | None:
-        return partial(self._trim, crew) if crew.one_per or crew.sliced else None
+    def _trimmer(self, pod_set: PodSetInfo) -> Trim | None:
+        return partial(self._trim, pod_set) if pod_set.one_per or pod_set.sliced else None
 
-    def on_nodes(self, crew: Crew, at: Ints, left: Left | None = None) -> Ints:
-        """How many of the crew's pods each of these nodes takes."""
-        fleet, slots = self.fleet, self.tree.slots[at]
-        usable = (fleet.ready if self.empty else fleet.open)[slots]
-        if not self.allows_all(crew):
-            usable &= self._passes(crew.rules, slots)
-            if crew.fence is not None:
-                usable &= crew.fence[at]
+    def room_on_nodes(self, pod_set: PodSetInfo, at: Ints, left: Left | None = None) -> Ints:
+        """How many pods each of these nodes takes."""
+        fleet, node_ids = self.fleet, self.tree.node_ids[at]
+        usable = (fleet.ready if self.empty else fleet.open)[node_ids]
+        if not self.allows_all(pod_set):
+            usable &= self._passes(pod_set.rules, node_ids)
+            if pod_set.mask is not None:
+                usable &= pod_set.mask[at]
         room = usable * MOST_PER_NODE
         column = fleet.capacity if self.empty else fleet.left
-        for resource, amount in crew.needs.items():
-            amounts = left[resource] if left else column(resource)[slots]
+        for resource, amount in pod_set.needs.items():
+            amounts = left[resource] if left else column(resource)[node_ids]
             np.minimum(room, amounts // amount if amount > 1 else amounts, out=room)
-        return self._trim(crew, self.tree.leaf, at, np.maximum(room, 0, out=room))
+        return self._trim(pod_set, self.tree.leaf, at, np.maximum(room, 0, out=room))
 
-    def room(self, crew: Crew, left: Left | None = None) -> list[Ints]:
-        """How many of the crew's pods each domain takes, by depth: now, or given what is left at every position."""
-        if left or crew.fence is not None:
-            return Rollup(self.tree, self.on_nodes(crew, np.arange(len(self.tree)), left), self._trimmer(crew)).room
+    def room(self, pod_set: PodSetInfo, left: Left | None = None) -> list[Ints]:
+        """How many pods each domain takes, by depth: now, or given what is left at every position."""
+        if left or pod_set.mask is not None:
+            on_nodes = self.room_on_nodes(pod_set, np.arange(len(self.tree)), left)
+            return DomainCapacity(self.tree, on_nodes, self._trimmer(pod_set)).room
 
-        kind = fingerprint((crew.needs, self.allows_all(crew) or crew.rules, crew.units, crew.one_per))
+        key = fingerprint((pod_set.needs, self.allows_all(pod_set) or pod_set.rules, pod_set.units, pod_set.one_per))
 
-        def follow() -> _Follower:
-            return _Follower(self.fleet, self.tree, partial(self.on_nodes, crew), self._trimmer(crew))
+        def follow() -> _LiveCapacity:
+            return _LiveCapacity(self.fleet, self.tree, partial(self.room_on_nodes, pod_set), self._trimmer(pod_set))
 
-        return _recent(self._rooms, kind, follow, _KEPT_ROLLUPS).room()
+        return _lru_get(self._rooms, key, follow, _KEPT_CAPACITIES).room()
 
     def gpus(self) -> FreeGpus:
         free = self._free = self._free or FreeGpus(self.fleet, self.tree, self.empty)
@@ -171,34 +173,34 @@ class Ground:
         return self.gpus().by_depth
 
 
-class Index:
-    """Keeps the grounds and sieves that recent requests used."""
+class ViewCache:
+    """Keeps the views and node filters that recent requests used."""
 
     def __init__(self, fleet: Fleet) -> None:
         self.fleet = fleet
-        self._mark = fleet.relabelled.end
+        self._cursor = fleet.relabelled.end
         self._trees: dict[tuple[str, ...], Tree] = {}
-        self._grounds: dict[tuple[tuple[str, ...], bool], Ground] = {}
-        self._sieves: dict[bytes, Sieve] = {}
+        self._views: dict[tuple[tuple[str, ...], bool], View] = {}
+        self._filters: dict[bytes, NodeFilter] = {}
 
-    def sieve(self, rules: Rules) -> Sieve:
-        sieve = _recent(self._sieves, fingerprint(rules), partial(Sieve, rules, self.fleet), _KEPT_SIEVES)
-        sieve.catch_up()
-        return sieve
+    def node_filter(self, rules: NodeRules) -> NodeFilter:
+        node_filter = _lru_get(self._filters, fingerprint(rules), partial(NodeFilter, rules, self.fleet), _KEPT_FILTERS)
+        node_filter.catch_up()
+        return node_filter
 
-    def ground(self, levels: tuple[str, ...], empty: bool = False) -> Ground:
-        """The fleet must have at least one slot."""
+    def view(self, levels: tuple[str, ...], empty: bool = False) -> View:
+        """The fleet must know of at least one node."""
         levels, fleet = levels or DEFAULT_LEVELS, self.fleet
-        if self._mark != fleet.relabelled.end:
-            changed = fleet.relabelled.since(self._mark)
+        if self._cursor != fleet.relabelled.end:
+            changed = fleet.relabelled.since(self._cursor)
             self._trees = {
-                key: tree for key, tree in self._trees.items() if changed and all(map(tree.still_places, changed))
+                key: tree for key, tree in self._trees.items() if changed and all(map(tree.is_current, changed))
             }
-            self._grounds.clear()
-            self._mark = fleet.relabelled.end
+            self._views.clear()
+            self._cursor = fleet.relabelled.end
 
-        def make() -> Ground:
-            tree = _recent(self._trees, levels, partial(Tree, levels, fleet.nodes, fleet.names), _KEPT_TREES)
-            return Ground(self, tree, empty)
+        def make() -> View:
+            tree = _lru_get(self._trees, levels, partial(Tree, levels, fleet.nodes, fleet.names), _KEPT_TREES)
+            return View(self, tree, empty)
 
-        return _recent(self._grounds, (levels, empty), make, 2 * _KEPT_TREES)
+        return _lru_get(self._views, (levels, empty), make, 2 * _KEPT_TREES)

@@ -2,15 +2,16 @@
 
 # Building, presolving and loading a model are mostly outside CP-SAT's own count of its work.
 MS_PER_VARIABLE = 0.05
-_POLISH_SHARE = 0.1
+# The share of the limit that may go into a lower topology cost once a plan is in hand. Other gangs are waiting.
+_TIE_BREAK_SHARE = 0.1
 
 
 class OutOfTimeError(Exception):
     """The search ended with neither a plan nor a proof that there is none."""
 
 
-class Budget:
-    def __init__(self, limit_ms: float, parent: "Budget | None" = None) -> None:
+class WorkLimit:
+    def __init__(self, limit_ms: float, parent: "WorkLimit | None" = None) -> None:
         self._limit_ms = limit_ms
         self._left_ms = limit_ms
         self._parent = parent
@@ -24,10 +25,9 @@ class Budget:
         self._left_ms -= ms
         return (self._parent is None or self._parent.spend(ms)) and self._left_ms >= 0
 
-    def for_polish(self) -> "Budget":
-        """What may go into a neater shape once a plan is in hand. Other gangs are waiting meanwhile."""
-        return Budget(self._limit_ms * _POLISH_SHARE, self)
+    def for_tie_breaks(self) -> "WorkLimit":
+        return WorkLimit(self._limit_ms * _TIE_BREAK_SHARE, self)
 
-    def part(self, share: float) -> "Budget":
+    def part(self, share: float) -> "WorkLimit":
         """A share of what is left."""
-        return Budget(self.left_ms * share, self)
+        return WorkLimit(self.left_ms * share, self)

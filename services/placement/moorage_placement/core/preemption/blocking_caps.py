@@ -4,29 +4,29 @@ from collections.abc import Collection
 from copy import copy
 
 from moorage_placement.core.index.work_limit import OutOfTimeError
-from moorage_placement.core.preemption.problem import Evictor
+from moorage_placement.core.preemption.problem import Problem
 from moorage_placement.core.preemption.tiers import cheapest
 
 
-def blocking_caps(evictor: Evictor) -> tuple[str, ...]:
+def blocking_caps(problem: Problem) -> tuple[str, ...]:
     """Caps that must all be lifted to make room. One that there is no time to clear stays in the list."""
-    ceilings = evictor.bounds.ceilings
-    names = list(dict.fromkeys(ceiling.name for ceiling in ceilings))
-    trial = copy(evictor)
-    trial.bounds, trial.budget = copy(evictor.bounds), evictor.budget.for_polish()
+    caps = problem.constraints.caps
+    names = list(dict.fromkeys(cap.name for cap in caps))
+    trial = copy(problem)
+    trial.constraints, trial.work = copy(problem.constraints), problem.work.for_tie_breaks()
 
     def broken_without(lifted: Collection[str]) -> set[str] | None:
         """The caps that some plan breaks once these are lifted. None if there is still no plan."""
-        trial.bounds.ceilings = [ceiling for ceiling in ceilings if ceiling.name not in lifted]
+        trial.constraints.caps = [cap for cap in caps if cap.name not in lifted]
         try:
-            clearing = cheapest(trial, any_will_do=True)
+            plan = cheapest(trial, first_found=True)
         except OutOfTimeError:
             return None
-        return {ceiling.name for ceiling in ceilings if not ceiling.holds(clearing.victims)} if clearing else None
+        return {cap.name for cap in caps if not cap.holds(plan.victims)} if plan else None
 
     blocking = broken_without(set(names)) if len(names) > 1 else None
     if not blocking:
-        return tuple(names) if names and evictor.seat_without(range(len(evictor.victims))) else ()
+        return tuple(names) if names and problem.assign_without(range(len(problem.victims))) else ()
     for name in names:
         if name in blocking and len(blocking) > 1 and trial.charge(4):
             blocking = broken_without(blocking - {name}) or blocking

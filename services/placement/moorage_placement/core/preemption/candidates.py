@@ -9,10 +9,10 @@ from typing import Self
 import numpy as np
 
 from moorage.model.placement import GangRequest
-from moorage_placement.core.index.allocations import TERMS
+from moorage_placement.core.index.allocations import COST_TERMS
 from moorage_placement.core.index.arrays import Bools, Ints, spans
 from moorage_placement.core.index.fleet import Fleet
-from moorage_placement.core.index.view import Ground
+from moorage_placement.core.index.view import View
 
 _MOST_LOST = 1 << 40
 
@@ -22,7 +22,7 @@ def allowed(fleet: Fleet, request: GangRequest) -> dict[str, int]:
     tiers: dict[str, int] = {}
     for rule in sorted(request.victims, key=attrgetter("tier"), reverse=True):
         tiers.update(dict.fromkeys(fleet.groups.get(rule.group, ()), rule.tier))
-        if rule.group in fleet.tenants:
+        if rule.group in fleet.allocations:
             tiers[rule.group] = rule.tier
     if request.repair:
         tiers.pop(request.repair.allocation, None)
@@ -39,41 +39,41 @@ class Candidates:
         lowest = min((rule.tier for rule in request.victims), default=0)
         tiers = allowed(fleet, request) | dict.fromkeys(ended, lowest)
         ids = sorted(tiers)
-        terms = np.frombuffer(b"".join([fleet.tenants[name].terms for name in ids]), np.int64)
-        gpus, restart_ms, saved_at_ms, cap_ms, evictable_at_ms, told_to_go, *span = terms.reshape(-1, TERMS).T
+        terms = np.frombuffer(b"".join([fleet.allocations[name].cost_terms for name in ids]), np.int64)
+        gpus, restart_ms, saved_at_ms, cap_ms, evictable_at_ms, is_leaving, *id_range = terms.reshape(-1, COST_TERMS).T
         gone = np.array([name in ended for name in ids], bool) if ended else False
-        chosen, leaving = (evictable_at_ms <= at_ms) | gone, (told_to_go > 0) | gone
+        chosen, leaving = (evictable_at_ms <= at_ms) | gone, (is_leaving > 0) | gone
         lost_ms = restart_ms + np.clip(at_ms - saved_at_ms, 0, cap_ms) * (saved_at_ms > 0)
         self.ids = list(compress(ids, chosen.tolist()))
-        self.tenants = list(map(fleet.tenants.__getitem__, self.ids))
+        self.allocations = list(map(fleet.allocations.__getitem__, self.ids))
         self.tiers: Ints = np.fromiter(map(tiers.__getitem__, self.ids), np.int64, len(self.ids))
         self.lost_gpu_seconds: Ints = np.minimum(gpus * -(-lost_ms // 1000) * ~leaving, _MOST_LOST)[chosen]
-        # These go whatever the plan says, so no cap counts them, they need no new place and they go first.
+        # Leaving victims go whatever the plan says, so no cap counts them, none is moved and their tier is lowest.
         self.leaving: Bools = leaving[chosen]
         self.tiers[self.leaving] = lowest
         self.gpus: Ints = gpus[chosen]
-        # The lowest and the highest slot of each.
-        self.span: list[Ints] = [each[chosen] for each in span]
+        # The lowest and the highest node id of each.
+        self.id_range: list[Ints] = [each[chosen] for each in id_range]
 
     def weights(self) -> Ints:
-        """A victim that loses no work still weighs something, so that it is spared where it can be."""
+        """Lost work, scaled so that a victim that loses none still weighs 1 and is spared where it can be."""
         lost = self.lost_gpu_seconds
         weights: Ints = np.maximum(lost * (1 + np.count_nonzero(lost == 0)), 1)
         return weights
 
     def rows(self, resources: tuple[str, ...]) -> tuple[Ints, Ints]:
-        """The rows of all their tenants, and the victim that each belongs to."""
+        """The rows of all their allocations, and the victim that each belongs to."""
         width = len(resources) + 1
-        rows = [tenant.rows(resources) for tenant in self.tenants]
+        rows = [allocation.rows(resources) for allocation in self.allocations]
         lengths = np.fromiter(map(len, rows), np.int64, len(rows)) // (8 * width)
         return np.frombuffer(b"".join(rows), np.int64).reshape(-1, width), np.arange(len(rows)).repeat(lengths)
 
     def only(self, victims: list[int]) -> Self:
         some = copy(self)
-        some.ids, some.tenants = [self.ids[each] for each in victims], [self.tenants[each] for each in victims]
+        some.ids, some.allocations = [self.ids[each] for each in victims], [self.allocations[each] for each in victims]
         some.tiers, some.lost_gpu_seconds = self.tiers[victims], self.lost_gpu_seconds[victims]
         some.leaving, some.gpus = self.leaving[victims], self.gpus[victims]
-        some.span = [each[victims] for each in self.span]
+        some.id_range = [each[victims] for each in self.id_range]
         return some
 
     def __len__(self) -> int:
@@ -83,15 +83,15 @@ class Candidates:
 class Occupancy:
     """One row per candidate and node, in the order of positions."""
 
-    def __init__(self, ground: Ground, resources: tuple[str, ...], victims: Candidates) -> None:
+    def __init__(self, view: View, resources: tuple[str, ...], victims: Candidates) -> None:
         self.resources = resources
         table, owner = victims.rows(resources)
-        position = ground.tree.position_of[table[:, 0]]
+        position = view.tree.position_of[table[:, 0]]
         order = position.argsort(kind="stable")
         self.position: Ints = position[order]
         self.victim: Ints = owner[order]
         self.use: Ints = table[order, 1:]
-        self._first: Ints = self.position.searchsorted(np.arange(len(ground.tree) + 1))
+        self._first: Ints = self.position.searchsorted(np.arange(len(view.tree) + 1))
 
     def rows_at(self, at: Ints, among: Bools) -> Ints:
         rows = spans(self._first[at], self._first[at + 1] - self._first[at])

@@ -12,28 +12,28 @@ from moorage.model.fleet import GPU
 from moorage.model.placement import GangRequest
 from moorage_placement.core.index.arrays import Ints
 from moorage_placement.core.index.gang import Gang
-from moorage_placement.core.index.view import Ground
-from moorage_placement.core.index.work_limit import Budget
+from moorage_placement.core.index.view import View
+from moorage_placement.core.index.work_limit import WorkLimit
 from moorage_placement.core.preemption.candidates import Candidates
-from moorage_placement.core.preemption.knapsack import Lot, cheapest_lots
-from moorage_placement.core.preemption.problem import Clearing, Evictor
+from moorage_placement.core.preemption.knapsack import Item, cheapest_items
+from moorage_placement.core.preemption.problem import PreemptionPlan, Problem
 
 # On a smaller fleet the full search is quick, and it also picks the tightest of the sets that cost the same.
 MANY_NODES = 1_000
 _MOST_CELLS = 5_000_000
 
 
-def _unclaimed_gpus(ground: Ground, gang: Gang, victims: Candidates) -> Ints:
-    """A victim that is leaving may have been claimed already, and then its going frees nothing for this gang."""
-    left = ground.fleet.left(GPU)
-    leaving = [slot for each in victims.leaving.nonzero()[0].tolist() for slot in victims.tenants[each].slots()]
+def _unclaimed_gpus(view: View, gang: Gang, victims: Candidates) -> Ints:
+    """The GPUs that each victim frees. Those of a leaving victim do not count where another gang has claimed them."""
+    left = view.fleet.left(GPU)
+    leaving = [node for v in victims.leaving.nonzero()[0].tolist() for node in victims.allocations[v].node_ids()]
     claimed = np.sort(np.array(leaving, np.int64).compress(left[leaving] < 0))
-    near = (claimed.searchsorted(victims.span[0]) < claimed.searchsorted(victims.span[1], "right")).nonzero()[0]
+    near = (claimed.searchsorted(victims.id_range[0]) < claimed.searchsorted(victims.id_range[1], "right")).nonzero()[0]
     rows, owner = victims.only(near.tolist()).rows(gang.resources)
-    slot, use, owner = rows[:, 0], rows[:, 1 + gang.resources.index(GPU)], near[owner]
-    on_claimed = np.isin(slot, claimed).nonzero()[0]
-    slot, use, owner = slot[on_claimed], use[on_claimed], owner[on_claimed]
-    nodes, node = np.unique(slot, return_inverse=True)
+    node_id, use, owner = rows[:, 0], rows[:, 1 + gang.resources.index(GPU)], near[owner]
+    on_claimed = np.isin(node_id, claimed).nonzero()[0]
+    node_id, use, owner = node_id[on_claimed], use[on_claimed], owner[on_claimed]
+    nodes, node = np.unique(node_id, return_inverse=True)
     at_best = left[nodes]
     np.add.at(at_best, node, use)
     gpus = victims.gpus.copy()
@@ -41,15 +41,15 @@ def _unclaimed_gpus(ground: Ground, gang: Gang, victims: Candidates) -> Ints:
     return gpus
 
 
-def _requirements(ground: Ground, gang: Gang, request: GangRequest, victims: Candidates) -> Iterator[tuple[Ints, int]]:
-    """No less than what each victim counts for, and how much is wanted."""
-    lacking = sum(crew.count * crew.needs.get(GPU, 0) for crew in gang.crews) - int(ground.free()[0][0])
+def _requirements(view: View, gang: Gang, request: GangRequest, victims: Candidates) -> Iterator[tuple[Ints, int]]:
+    """For each thing that must be freed: an upper bound on what each victim gives, and the amount wanted."""
+    lacking = sum(pod_set.count * pod_set.needs.get(GPU, 0) for pod_set in gang.pod_sets) - int(view.free()[0][0])
     if lacking > 0:
-        yield _unclaimed_gpus(ground, gang, victims) if victims.leaving.any() else victims.gpus, lacking
+        yield _unclaimed_gpus(view, gang, victims) if victims.leaving.any() else victims.gpus, lacking
     for need in request.needs:
         # With subsets, a victim could count twice.
         if 0 < need.at_least < 1 << 30 and not need.among.subsets:
-            charges = [tenant.allocation.charges.get(need.charge, 0) for tenant in victims.tenants]
+            charges = [allocation.spec.charges.get(need.charge, 0) for allocation in victims.allocations]
             yield np.array(charges, np.int64).clip(0, need.at_least), need.at_least
 
 
@@ -64,18 +64,18 @@ def _cheapest(amounts: Ints, wanted: int, weights: Ints, among: Ints) -> list[in
     if np.count_nonzero(useful) * wanted > _MOST_CELLS:
         return None
     pairs = zip(among[useful].tolist(), sizes[useful].tolist(), strict=True)
-    chosen = cheapest_lots([Lot(int(weights[victim]), [victim], size) for victim, size in pairs], wanted)
-    return sorted(lot.positions[0] for lot in chosen) if chosen else None
+    chosen = cheapest_items([Item(int(weights[victim]), [victim], size) for victim, size in pairs], wanted)
+    return sorted(item.positions[0] for item in chosen) if chosen else None
 
 
-def by_counting(
-    ground: Ground, gang: Gang, request: GangRequest, victims: Candidates, budget: Budget
-) -> tuple[Evictor, Clearing] | None:
-    """None means "search properly". The evictor has the chosen victims alone."""
-    if gang.close or request.repair or len(ground.tree) < MANY_NODES:
+def by_capacity_only(
+    view: View, gang: Gang, request: GangRequest, victims: Candidates, work: WorkLimit
+) -> tuple[Problem, PreemptionPlan] | None:
+    """None means: do the full search. The problem that it returns has only the chosen victims as candidates."""
+    if gang.wants_topology or request.repair or len(view.tree) < MANY_NODES:
         return None
     weights, tried = victims.weights(), []
-    for amounts, wanted in _requirements(ground, gang, request, victims):
+    for amounts, wanted in _requirements(view, gang, request, victims):
         # The tiers below the first that has enough in all cannot work.
         by_tier = ((victims.tiers <= tier).nonzero()[0] for tier in np.unique(victims.tiers))
         among = next((some for some in by_tier if amounts[some].sum() >= wanted), None)
@@ -83,8 +83,8 @@ def by_counting(
             return None
         if (chosen := _cheapest(amounts, wanted, weights, among)) and chosen not in tried:
             tried.append(chosen)
-            evictor, everyone = Evictor(ground, gang, request, victims.only(chosen), budget), set(range(len(chosen)))
-            allowed = evictor.bounds.met(everyone) and evictor.bounds.kept(everyone)
-            if allowed and (seating := evictor.seat_without(everyone, preferring=True)):
-                return evictor, Clearing(everyone, seating, evictor.weigh(everyone))
+            problem, everyone = Problem(view, gang, request, victims.only(chosen), work), set(range(len(chosen)))
+            allowed = problem.constraints.needs_met(everyone) and problem.constraints.caps_hold(everyone)
+            if allowed and (assignment := problem.assign_without(everyone, preferring=True)):
+                return problem, problem.plan(everyone, assignment)
     return None

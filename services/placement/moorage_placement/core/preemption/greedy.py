@@ -3,13 +3,13 @@
 from collections.abc import Mapping, Sequence
 from heapq import heappop, heappush
 
-from moorage_placement.core.index.work_limit import Budget
+from moorage_placement.core.index.work_limit import WorkLimit
 
 _STARTS = 32
 _MS_PER_STEP = 0.001
 
 
-class _Growth:
+class _Greedy:
     def __init__(self, rooms: Mapping[int, int], victims: Mapping[int, list[int]], weights: Sequence[int]) -> None:
         self._rooms, self._victims, self._weights = rooms, victims, weights
         self._nodes: dict[int, list[int]] = {}
@@ -45,21 +45,21 @@ class _Growth:
         return weight, places
 
 
-def grown(
+def greedy_places(
     rooms: Mapping[int, int],
     on_nodes: Mapping[int, Sequence[tuple[int, object]]],
     weights: Sequence[int],
     count: int,
-    budget: Budget,
+    work: WorkLimit,
 ) -> list[int]:
     """The best places from several first nodes, given the pods that each position takes once it is cleared."""
     rooms = {position: min(room, count) for position, room in rooms.items()}
     victims = {position: [victim for victim, _ in on_nodes.get(position, ())] for position in rooms}
-    if sum(rooms.values()) < count or not budget.spend(2 * _MS_PER_STEP * sum(map(len, victims.values()))):
+    if sum(rooms.values()) < count or not work.spend(2 * _MS_PER_STEP * sum(map(len, victims.values()))):
         return []
-    growth, tries = _Growth(rooms, victims, weights), []
-    for _, start in growth.by_price[:_STARTS]:
-        tries.append(growth.grow(start, count))
-        if not budget.spend(growth.steps * _MS_PER_STEP):
+    greedy, tries = _Greedy(rooms, victims, weights), []
+    for _, start in greedy.by_price[:_STARTS]:
+        tries.append(greedy.grow(start, count))
+        if not work.spend(greedy.steps * _MS_PER_STEP):
             break
     return min(tries)[1]

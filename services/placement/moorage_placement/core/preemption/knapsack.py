@@ -1,4 +1,4 @@
-"""An exact shortcut for the commonest eviction: nodes that come free in independent lots, which is a knapsack."""
+"""An exact shortcut for the commonest eviction: groups of nodes that share no victims are items of a knapsack."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -6,13 +6,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from moorage_placement.core.index.arrays import Ints
-from moorage_placement.core.index.gang import Crew
-from moorage_placement.core.index.view import Ground
-from moorage_placement.core.preemption.candidates import Occupancy
+from moorage_placement.core.index.arrays import Bools, Ints
+from moorage_placement.core.preemption.problem import Problem
+
+# By the victims that some nodes need gone: those nodes, as indexes into `at`.
+_ByVictims = dict[tuple[int, ...], list[int]]
 
 
-class Lot(NamedTuple):
+class Item(NamedTuple):
     """Nodes that take no pod until all of some victims are gone, and those victims matter on no other node."""
 
     weight: int
@@ -20,68 +21,67 @@ class Lot(NamedTuple):
     pods: int
 
 
-def _by_vital_victims(
-    ground: Ground, crew: Crew, at: Ints, table: Occupancy, rows: Ints
-) -> tuple[dict[tuple[int, ...], list[int]], list[int], list[int]]:
-    """Indexes into `at` by the victims that they need, then the victims on the other nodes, and each node's room."""
+def _by_essential_victims(problem: Problem, at: Ints, among: Bools) -> tuple[_ByVictims, list[int], list[int]]:
+    """Groups the nodes that only their essential victims block. Also gives the other nodes' victims, and all rooms."""
+    view, pod_set, table = problem.view, problem.gang.pod_sets[0], problem.table
+    rows = table.rows_at(at, among)
     node, use = at.searchsorted(table.position[rows]), table.use[rows]
-    now = np.column_stack(list(ground.left(table.resources, at).values()))
+    now = np.column_stack(list(view.left(table.resources, at).values()))
     at_best = now.copy()
     np.add.at(at_best, node, use)
-    vital = (at_best[node] - use < [crew.needs[resource] for resource in table.resources]).any(axis=1)
-    np.add.at(now, node[vital], use[vital])
+    essential = (at_best[node] - use < [pod_set.needs[resource] for resource in table.resources]).any(axis=1)
+    np.add.at(now, node[essential], use[essential])
     rooms, enough = (
-        ground.on_nodes(crew, at, dict(zip(table.resources, left.T, strict=True))) for left in (at_best, now)
+        view.room_on_nodes(pod_set, at, dict(zip(table.resources, left.T, strict=True))) for left in (at_best, now)
     )
-    plain = np.minimum(rooms, crew.count) == np.minimum(enough, crew.count)
+    plain = np.minimum(rooms, pod_set.count) == np.minimum(enough, pod_set.count)
 
-    victims = table.victim[rows[vital]].tolist()
-    first = node[vital].searchsorted(np.arange(len(at) + 1)).tolist()
-    alike: dict[tuple[int, ...], list[int]] = {}
+    victims = table.victim[rows[essential]].tolist()
+    first = node[essential].searchsorted(np.arange(len(at) + 1)).tolist()
+    alike: _ByVictims = {}
     for index in plain.nonzero()[0].tolist():
         alike.setdefault(tuple(victims[first[index] : first[index + 1]]), []).append(index)
     return alike, table.victim[rows[~plain[node]]].tolist(), rooms.tolist()
 
 
-def split(
-    ground: Ground, crew: Crew, at: Ints, table: Occupancy, rows: Ints, weights: Sequence[int]
-) -> tuple[list[Lot], Ints]:
-    """The lots that a cheapest choice could include, and the positions that are in no lot at all."""
-    alike, elsewhere, rooms = _by_vital_victims(ground, crew, at, table, rows)
+def independent_items(problem: Problem, at: Ints, among: Bools) -> tuple[list[Item], Ints]:
+    """For a gang of one pod set: the items that a cheapest choice could include, and the positions in no item."""
+    pod_set, weights = problem.gang.pod_sets[0], problem.weights
+    alike, elsewhere, rooms = _by_essential_victims(problem, at, among)
     appearances = Counter([*elsewhere, *(victim for victims in alike for victim in victims)])
     shared = {victim for victim, count in appearances.items() if count > 1}
-    tangled = np.ones(len(at), bool)
+    coupled = np.ones(len(at), bool)
     by_size: dict[int, list[tuple[int, list[int]]]] = {}
     alone: list[int] = []
     for victims, indexes in alike.items():
         if shared.isdisjoint(victims):
             alone += indexes
-            pods = min(crew.count, sum([rooms[index] for index in indexes]))
+            pods = min(pod_set.count, sum([rooms[index] for index in indexes]))
             by_size.setdefault(pods, []).append((sum([weights[victim] for victim in victims]), indexes))
-    tangled[alone] = False
+    coupled[alone] = False
     positions = at.tolist()
-    lots = [
-        Lot(weight, [positions[index] for index in indexes], pods)
+    items = [
+        Item(weight, [positions[index] for index in indexes], pods)
         for pods, same in by_size.items()
-        for weight, indexes in sorted(same)[: -(-crew.count // pods)]
+        for weight, indexes in sorted(same)[: -(-pod_set.count // pods)]
     ]
-    return sorted(lots, key=lambda lot: lot.positions[0]), at[tangled]
+    return sorted(items, key=lambda item: item.positions[0]), at[coupled]
 
 
-def cheapest_lots(lots: Sequence[Lot], count: int) -> list[Lot] | None:
+def cheapest_items(items: Sequence[Item], count: int) -> list[Item] | None:
     """The least weight that takes `count` pods. Among equals it leans to early positions, which lie together."""
     least = np.full(count + 1, np.inf)
     least[0] = 0
-    taken = np.zeros((len(lots), count + 1), bool)
-    for lot, better in zip(lots, taken, strict=True):
-        with_lot = np.concatenate((np.zeros(lot.pods), least[: count + 1 - lot.pods])) + lot.weight
-        np.less(with_lot, least, out=better)
-        np.minimum(least, with_lot, out=least)
+    taken = np.zeros((len(items), count + 1), bool)
+    for item, better in zip(items, taken, strict=True):
+        with_item = np.concatenate((np.zeros(item.pods), least[: count + 1 - item.pods])) + item.weight
+        np.less(with_item, least, out=better)
+        np.minimum(least, with_item, out=least)
     if np.isinf(least[count]):
         return None
     chosen = []
-    for lot, better in zip(reversed(lots), taken[::-1], strict=True):
+    for item, better in zip(reversed(items), taken[::-1], strict=True):
         if count > 0 and better[count]:
-            chosen.append(lot)
-            count -= lot.pods
+            chosen.append(item)
+            count -= item.pods
     return chosen

@@ -8,11 +8,11 @@ from moorage.model.placement import Cap, GangRequest, VictimSet
 from moorage_placement.core.preemption.candidates import Candidates
 
 
-class Pool(NamedTuple):
+class NeedPool(NamedTuple):
     """Victims that count towards a need, up to a limit."""
 
     charges: dict[int, int]
-    parts: list["Pool"]
+    parts: list["NeedPool"]
     limit: int
 
     def freed(self, victims: Collection[int]) -> int:
@@ -26,8 +26,8 @@ class Pool(NamedTuple):
             yield from part.all_charges()
 
 
-class Ceiling(NamedTuple):
-    cap: Cap
+class CapConstraint(NamedTuple):
+    spec: Cap
     charges: dict[int, int]
 
     def holds(self, victims: Collection[int]) -> bool:
@@ -36,17 +36,17 @@ class Ceiling(NamedTuple):
         return self.allows(sum(taken), max(taken, default=0))
 
     def allows(self, total: int, largest: int) -> bool:
-        return total <= self.cap.at_most or (self.cap.last_may_cross and total - largest < self.cap.at_most)
+        return total <= self.spec.at_most or (self.spec.last_may_cross and total - largest < self.spec.at_most)
 
     @property
     def name(self) -> str:
-        return self.cap.name or self.cap.charge
+        return self.spec.name or self.spec.charge
 
 
-class Tally:
+class NeedCounter:
     """What each need still lacks, kept up to date as victims are taken and spared."""
 
-    def __init__(self, needs: Sequence[Pool]) -> None:
+    def __init__(self, needs: Sequence[NeedPool]) -> None:
         # The pools by number, the needs themselves first.
         self._pools = list(needs)
         self._parents: list[int | None] = [None] * len(needs)
@@ -79,68 +79,70 @@ class Tally:
             self.lacking -= change
 
 
-class _Allowance:
+class _CapCounter:
     """What the caps still allow, as victims are taken."""
 
-    def __init__(self, ceilings: Sequence[Ceiling]) -> None:
-        self._ceilings = ceilings
-        # For each ceiling: the total taken, and the largest single charge.
-        self._taken = [(0, 0)] * len(ceilings)
-        self._under: dict[int, list[tuple[int, int]]] = {}
-        for number, ceiling in enumerate(ceilings):
-            for victim, amount in ceiling.charges.items():
-                self._under.setdefault(victim, []).append((number, amount))
+    def __init__(self, caps: Sequence[CapConstraint]) -> None:
+        self._caps = caps
+        # For each cap: the total taken, and the largest single charge.
+        self._taken = [(0, 0)] * len(caps)
+        self._caps_of: dict[int, list[tuple[int, int]]] = {}
+        for number, cap in enumerate(caps):
+            for victim, amount in cap.charges.items():
+                self._caps_of.setdefault(victim, []).append((number, amount))
 
     def take(self, victim: int) -> bool:
         """Takes nothing if a cap would break."""
         taken = self._taken
-        after = {n: (taken[n][0] + amount, max(taken[n][1], amount)) for n, amount in self._under.get(victim, ())}
-        if not all(self._ceilings[number].allows(*figures) for number, figures in after.items()):
+        after = {n: (taken[n][0] + amount, max(taken[n][1], amount)) for n, amount in self._caps_of.get(victim, ())}
+        if not all(self._caps[number].allows(*figures) for number, figures in after.items()):
             return False
         for number, figures in after.items():
             taken[number] = figures
         return True
 
 
-class Bounds:
+class VictimConstraints:
     def __init__(self, request: GangRequest, victims: Candidates) -> None:
         self._victims = victims
         self._members: dict[str, list[int]] = {}
-        for index, tenant in enumerate(victims.tenants if request.needs or request.caps else ()):
-            for group in (tenant.allocation.id, *tenant.allocation.groups):
+        for index, allocation in enumerate(victims.allocations if request.needs or request.caps else ()):
+            for group in (allocation.spec.id, *allocation.spec.groups):
                 self._members.setdefault(group, []).append(index)
         # A need is met when its pool frees its limit.
         self.needs = [
-            Pool({}, [self._pool(need.among, need.charge, need.at_least)], need.at_least)
+            NeedPool({}, [self._pool(need.among, need.charge, need.at_least)], need.at_least)
             for need in request.needs
             if need.at_least
         ]
-        ceilings = (
-            Ceiling(cap, {v: n for v, n in self._charges(cap.groups, cap.charge).items() if not victims.leaving[v]})
+        leaving = victims.leaving
+        caps = (
+            CapConstraint(cap, {v: n for v, n in self._charges(cap.groups, cap.charge).items() if not leaving[v]})
             for cap in request.caps
         )
-        self.ceilings = [ceiling for ceiling in ceilings if not ceiling.holds(ceiling.charges)]
+        # A cap that holds even if every candidate goes is dropped.
+        self.caps = [cap for cap in caps if not cap.holds(cap.charges)]
 
     def _charges(self, groups: Iterable[str], charge: str) -> dict[int, int]:
         members = (index for group in groups for index in self._members.get(group, ()))
-        return {v: amount for v in members if (amount := self._victims.tenants[v].allocation.charges.get(charge))}
+        return {v: amount for v in members if (amount := self._victims.allocations[v].spec.charges.get(charge))}
 
-    def _pool(self, among: VictimSet, charge: str, most: int) -> Pool:
+    def _pool(self, among: VictimSet, charge: str, most: int) -> NeedPool:
         limit = min(among.counts_up_to or most, most)
         charges = {victim: min(amount, limit) for victim, amount in self._charges(among.groups, charge).items()}
-        return Pool(charges, [self._pool(subset, charge, limit) for subset in among.subsets], limit)
+        return NeedPool(charges, [self._pool(subset, charge, limit) for subset in among.subsets], limit)
 
-    def met(self, victims: Collection[int]) -> bool:
+    def needs_met(self, victims: Collection[int]) -> bool:
         return all(need.freed(victims) == need.limit for need in self.needs)
 
-    def kept(self, victims: Collection[int]) -> bool:
-        return all(ceiling.holds(victims) for ceiling in self.ceilings)
+    def caps_hold(self, victims: Collection[int]) -> bool:
+        return all(cap.holds(victims) for cap in self.caps)
 
     def forbidden(self) -> set[int]:
         """Victims that break a cap all by themselves."""
-        return {victim for ceiling in self.ceilings for victim in ceiling.charges if not ceiling.holds((victim,))}
+        return {victim for cap in self.caps for victim in cap.charges if not cap.holds((victim,))}
 
-    def _pools(self) -> Iterator[Pool]:
+    def _pools(self) -> Iterator[NeedPool]:
         pending = self.needs.copy()
         while pending:
             pending += (pool := pending.pop()).parts
@@ -148,24 +150,24 @@ class Bounds:
 
     def useful(self, among: Collection[int], weights: Sequence[int]) -> list[int]:
         """Those that can help with a need. Of victims that count alike, only as many of the cheapest as could."""
-        looks: dict[int, list[tuple[int, int]]] = {}
+        signatures: dict[int, list[tuple[int, int]]] = {}
         most: dict[int, int] = {}
         for number, pool in enumerate(self._pools()):
             for victim, amount in pool.charges.items():
                 if victim in among:
-                    looks.setdefault(victim, []).append((number, amount))
+                    signatures.setdefault(victim, []).append((number, amount))
                     most[victim] = max(most.get(victim, 0), -(-pool.limit // amount))
-        for number, ceiling in enumerate(self.ceilings, 1):
-            for victim in looks.keys() & ceiling.charges.keys():
-                looks[victim].append((-number, ceiling.charges[victim]))
+        for number, cap in enumerate(self.caps, 1):
+            for victim in signatures.keys() & cap.charges.keys():
+                signatures[victim].append((-number, cap.charges[victim]))
         alike: dict[tuple[tuple[int, int], ...], list[int]] = {}
-        for victim in sorted(looks, key=lambda victim: (weights[victim], victim)):
-            alike.setdefault(tuple(looks[victim]), []).append(victim)
+        for victim in sorted(signatures, key=lambda victim: (weights[victim], victim)):
+            alike.setdefault(tuple(signatures[victim]), []).append(victim)
         return sorted(victim for same in alike.values() for victim in same[: most[same[0]]])
 
-    def floor(self, among: Collection[int], weights: Sequence[int]) -> int:
+    def lower_bound(self, among: Collection[int], weights: Sequence[int]) -> int:
         """A weight that no set which meets the needs can beat: the least, if victims could be taken in part."""
-        floor = 0
+        bound = 0
         for need in self.needs:
             wanted, weight = need.limit, 0
             for victim, amount in self._by_value(need, among, weights):
@@ -173,11 +175,11 @@ class Bounds:
                 wanted -= amount
                 if wanted <= 0:
                     break
-            floor = max(floor, weight)
-        return floor
+            bound = max(bound, weight)
+        return bound
 
     @staticmethod
-    def _by_value(need: Pool, among: Collection[int], weights: Sequence[int]) -> list[tuple[int, int]]:
+    def _by_value(need: NeedPool, among: Collection[int], weights: Sequence[int]) -> list[tuple[int, int]]:
         amounts: dict[int, int] = {}
         for victim, amount in need.all_charges():
             if victim in among:
@@ -185,28 +187,28 @@ class Bounds:
         return sorted(amounts.items(), key=lambda pair: (weights[pair[0]] / pair[1], pair[0]))
 
     @cached_property
-    def _tally(self) -> Tally:
-        return Tally(self.needs)
+    def _counter(self) -> NeedCounter:
+        return NeedCounter(self.needs)
 
-    def tally(self, victims: Iterable[int]) -> Tally:
+    def counter(self, victims: Iterable[int]) -> NeedCounter:
         """Starts the count again, from these victims."""
-        self._tally.start(victims)
-        return self._tally
+        self._counter.start(victims)
+        return self._counter
 
     def top_up(self, chosen: set[int], among: Collection[int], weights: Sequence[int]) -> None:
         """Adds the victims of best value until the needs are met, as far as the caps allow."""
-        tally, allowance = self.tally(chosen), _Allowance(self.ceilings)
-        if not all(map(allowance.take, chosen)):
+        counter, cap_counter = self.counter(chosen), _CapCounter(self.caps)
+        if not all(map(cap_counter.take, chosen)):
             return
         for number, need in enumerate(self.needs):
-            for victim, _ in self._by_value(need, among, weights) if tally.freed(number) < need.limit else ():
+            for victim, _ in self._by_value(need, among, weights) if counter.freed(number) < need.limit else ():
                 if victim in chosen:
                     continue
-                before = tally.freed(number)
-                tally.count(victim, +1)
-                if tally.freed(number) > before and allowance.take(victim):
+                before = counter.freed(number)
+                counter.count(victim, +1)
+                if counter.freed(number) > before and cap_counter.take(victim):
                     chosen.add(victim)
                 else:
-                    tally.count(victim, -1)
-                if tally.freed(number) == need.limit:
+                    counter.count(victim, -1)
+                if counter.freed(number) == need.limit:
                     break

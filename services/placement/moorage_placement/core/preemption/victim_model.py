@@ -1,18 +1,18 @@
 """The CP-SAT model that chooses nodes and victims together."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
-from ortools.sat.python.cp_model import CpModel, IntVar, LinearExpr
+from ortools.sat.python.cp_model import CpModel, LinearExpr
 
-from moorage_placement.core.fit.assignment_model import Occupants, Placed, Site, share_nodes
+from moorage_placement.core.fit.assignment_model import Evicted, GangScope, GangVars, Occupants, add_node_capacities
 from moorage_placement.core.fit.cpsat import Expression, minimise
-from moorage_placement.core.index.gang import Seating
-from moorage_placement.core.index.work_limit import MS_PER_VARIABLE, Budget
-from moorage_placement.core.preemption.victim_constraints import Bounds, Ceiling, Pool
+from moorage_placement.core.index.gang import Assignment
+from moorage_placement.core.index.work_limit import MS_PER_VARIABLE, WorkLimit
+from moorage_placement.core.preemption.victim_constraints import CapConstraint, NeedPool, VictimConstraints
 
 
-def _freed_by(model: CpModel, pool: Pool, evicted: Mapping[int, IntVar]) -> Expression:
+def _freed_by(model: CpModel, pool: NeedPool, evicted: Evicted) -> Expression:
     own = [evicted[victim] * amount for victim, amount in pool.charges.items() if victim in evicted]
     total = LinearExpr.sum([*own, *(_freed_by(model, part, evicted) for part in pool.parts)])
     counted = model.new_int_var(0, pool.limit, "")
@@ -20,13 +20,14 @@ def _freed_by(model: CpModel, pool: Pool, evicted: Mapping[int, IntVar]) -> Expr
     return counted
 
 
-def _under_ceiling(model: CpModel, ceiling: Ceiling, evicted: Mapping[int, IntVar]) -> None:
-    at_most = ceiling.cap.at_most
-    charges = {victim: min(amount, at_most + 1) for victim, amount in ceiling.charges.items() if victim in evicted}
+def _add_cap(model: CpModel, cap: CapConstraint, evicted: Evicted) -> None:
+    at_most = cap.spec.at_most
+    charges = {victim: min(amount, at_most + 1) for victim, amount in cap.charges.items() if victim in evicted}
     taken = LinearExpr.weighted_sum([evicted[victim] for victim in charges], list(charges.values()))
-    if not (ceiling.cap.last_may_cross and at_most):
+    if not (cap.spec.last_may_cross and at_most):
         model.add(taken <= at_most)
         return
+    # One evicted victim, the last, may cross the cap, so its charge is left out of the sum.
     last = {amount: model.new_bool_var("") for amount in sorted(set(charges.values()))}
     model.add_at_most_one(last.values())
     for amount, crosses in last.items():
@@ -34,59 +35,58 @@ def _under_ceiling(model: CpModel, ceiling: Ceiling, evicted: Mapping[int, IntVa
     model.add(taken - LinearExpr.weighted_sum(list(last.values()), list(last)) <= at_most - 1)
 
 
-class Eviction(NamedTuple):
-    """What to solve for the cheapest victims. With no sites, only the bounds count."""
+class ModelInput(NamedTuple):
+    """With no scopes, the model only looks for the cheapest victims that meet the needs and caps."""
 
-    sites: Sequence[Site]
+    scopes: Sequence[GangScope]
     resources: Sequence[str]
     occupants: Occupants
     victims: Collection[int]
     weights: Sequence[int]
-    bounds: Bounds
+    constraints: VictimConstraints
     # Only a lower weight is of interest.
     below: int | None
 
 
-class Solved(NamedTuple):
+class Solution(NamedTuple):
     victims: set[int] | None
-    # By site. None for a victim that stays.
-    seatings: list[Seating | None]
+    # By scope. None for a victim that stays.
+    assignments: list[Assignment | None]
     proved: bool
-    floor: int
+    bound: int
 
 
-def _looks(problem: Eviction) -> dict[int, object] | None:
-    """Equal for nodes that one crew cannot tell apart. Several crews may have to use alike nodes differently."""
-    if len(problem.sites) != 1 or len(problem.sites[0].gang.crews) != 1 or problem.sites[0].gang.crews[0].one_per:
+def _node_keys(inputs: ModelInput) -> dict[int, object] | None:
+    """Equal for nodes that one pod set cannot tell apart. Several pod sets may need to use such nodes differently."""
+    if len(inputs.scopes) != 1 or len(inputs.scopes[0].gang.pod_sets) != 1 or inputs.scopes[0].gang.pod_sets[0].one_per:
         return None
-    ground, _, at, _, _ = problem.sites[0]
-    lefts = zip(*(amounts.tolist() for amounts in ground.left(tuple(problem.resources), at).values()), strict=True)
+    view, _, at, _, _ = inputs.scopes[0]
+    lefts = zip(*(amounts.tolist() for amounts in view.left(tuple(inputs.resources), at).values()), strict=True)
     return {
-        position: (left, *((victim, *use) for victim, use in problem.occupants.get(slot, ())))
-        for position, slot, left in zip(at.tolist(), ground.tree.slots[at].tolist(), lefts, strict=True)
+        position: (left, *((victim, *use) for victim, use in inputs.occupants.get(node_id, ())))
+        for position, node_id, left in zip(at.tolist(), view.tree.node_ids[at].tolist(), lefts, strict=True)
     }
 
 
-def cheapest(problem: Eviction, budget: Budget) -> Solved:
-    """Chooses nodes and victims together."""
-    size = len(problem.victims) + sum(len(site.at) * len(site.gang.crews) for site in problem.sites)
-    if not budget.spend(size * MS_PER_VARIABLE):
-        return Solved(None, [], False, 0)
-    model, looks = CpModel(), _looks(problem)
-    evicted = {victim: model.new_bool_var("") for victim in sorted(problem.victims)}
-    gangs = [Placed(model, site, 1 if site.victim is None else evicted[site.victim], looks) for site in problem.sites]
+def solve(inputs: ModelInput, work: WorkLimit) -> Solution:
+    size = len(inputs.victims) + sum(len(scope.at) * len(scope.gang.pod_sets) for scope in inputs.scopes)
+    if not work.spend(size * MS_PER_VARIABLE):
+        return Solution(None, [], False, 0)
+    model, keys = CpModel(), _node_keys(inputs)
+    evicted = {victim: model.new_bool_var("") for victim in sorted(inputs.victims)}
+    gangs = [GangVars(model, each, 1 if each.victim is None else evicted[each.victim], keys) for each in inputs.scopes]
     if gangs:
-        share_nodes(model, gangs, problem.resources, problem.occupants, evicted)
-    for need in problem.bounds.needs:
+        add_node_capacities(model, gangs, inputs.resources, inputs.occupants, evicted)
+    for need in inputs.constraints.needs:
         model.add(_freed_by(model, need, evicted) == need.limit)
-    for ceiling in problem.bounds.ceilings:
-        _under_ceiling(model, ceiling, evicted)
-    lost_work = LinearExpr.weighted_sum(list(evicted.values()), [problem.weights[victim] for victim in evicted])
-    if problem.below is not None:
-        model.add(lost_work < problem.below)
-    solver, proved, floor = minimise(model, [(lost_work, 0)], budget)
+    for cap in inputs.constraints.caps:
+        _add_cap(model, cap, evicted)
+    lost_work = LinearExpr.weighted_sum(list(evicted.values()), [inputs.weights[victim] for victim in evicted])
+    if inputs.below is not None:
+        model.add(lost_work < inputs.below)
+    solver, proved, bound = minimise(model, [(lost_work, 0)], work)
     if not solver:
-        return Solved(None, [], proved, floor)
+        return Solution(None, [], proved, bound)
     victims = {victim for victim, variable in evicted.items() if solver.value(variable)}
-    seatings = [g.seating(solver, budget) if g.site.victim in (None, *victims) else None for g in gangs]
-    return Solved(victims, seatings, proved, floor)
+    assignments = [g.assignment(solver, work) if g.scope.victim in (None, *victims) else None for g in gangs]
+    return Solution(victims, assignments, proved, bound)

@@ -9,169 +9,162 @@ import numpy as np
 
 from moorage_placement.core.fit.joint import possible_domains
 from moorage_placement.core.fit.packing import Packer
-from moorage_placement.core.fit.sequential import crowded, in_turn
+from moorage_placement.core.fit.sequential import breaks_one_per, sequential_fit
 from moorage_placement.core.fit.topology_cost import cost_of
 from moorage_placement.core.index.arrays import Ints
-from moorage_placement.core.index.gang import Seating
-from moorage_placement.core.index.work_limit import Budget, OutOfTimeError
-from moorage_placement.core.preemption.greedy import grown
-from moorage_placement.core.preemption.knapsack import cheapest_lots, split
-from moorage_placement.core.preemption.lower_bounds import Prices
-from moorage_placement.core.preemption.problem import Clearing, Evictor, Prospect
+from moorage_placement.core.index.gang import Assignment
+from moorage_placement.core.index.work_limit import OutOfTimeError, WorkLimit
+from moorage_placement.core.preemption.greedy import greedy_places
+from moorage_placement.core.preemption.knapsack import cheapest_items, independent_items
+from moorage_placement.core.preemption.lower_bounds import LowerBounds
+from moorage_placement.core.preemption.problem import FreedFleet, PreemptionPlan, Problem
 
 if TYPE_CHECKING:
-    from moorage_placement.core.preemption.victim_model import Solved
+    from moorage_placement.core.preemption.victim_model import Solution
 
 _GREEDY_DOMAINS = 6
 _NODES_PER_MODEL = 48
 _MOST_KNAPSACK_CELLS = 50_000_000
 # CP-SAT seldom improves much on its start in a model of more nodes than these.
-_NODES_WORTH_SEEDS = 96
+_NODES_WORTH_WARM_START = 96
 _NODES_WORTH_NARROWING = 384
+# A plan that weighs this many times its lower bound is worth those heuristics.
 _FAR = 1.25
 
 
-def cheapest_in(evictor: Evictor, prospect: Prospect, any_will_do: bool = False) -> Clearing | None:
+def cheapest_in(problem: Problem, freed: FreedFleet, first_found: bool = False) -> PreemptionPlan | None:
     """None is a proof that these victims make no room."""
-    return _Search(evictor, prospect, evictor.gang.required, evictor.budget).run(any_will_do)
+    return _Search(problem, freed, problem.gang.required, problem.work).run(first_found)
 
 
 class _Search:
     """Greedy answers and a lower bound per domain first, then CP-SAT on the domains that could still win."""
 
-    def __init__(self, evictor: Evictor, prospect: Prospect, depth: int, budget: Budget) -> None:
-        among, members, after, by_crew, domains = self._prospect = prospect
-        rooms = by_crew[-1][-1]
-        self._evictor, self._among, self._after, self._depth = evictor, among, after, depth
-        self._ground, self._gang, self._budget = evictor.ground, evictor.gang, budget
+    def __init__(self, problem: Problem, freed: FreedFleet, depth: int, work: WorkLimit) -> None:
+        among, members, after, rooms, domains = self._freed = freed
+        self._problem, self._among, self._after, self._depth = problem, among, after, depth
+        self._view, self._gang, self._work = problem.view, problem.gang, work
         self._relaxed = self._gang.relaxed()
-        self._single = len(self._gang.crews) == 1
-        tree, table = self._ground.tree, evictor.table
-        at = tree.inside(depth, domains)
-        at = at[rooms[at] > 0]
-        self._rooms, rows = rooms, evictor.table.rows_at(at, among)
-        weights = np.array(evictor.weights, float)
-        self._prices = Prices(self._relaxed, at, rooms[at], tree.above[depth], evictor.left, table, rows, weights)
-        floors = self._prices.floors(domains)
-        order = floors.argsort(kind="stable")
-        self._ranked: list[tuple[int, int]] = list(zip(floors[order].tolist(), domains[order].tolist(), strict=True))
-        self._need_floor = evictor.bounds.floor(members, evictor.weights)
-        self._best: Clearing | None = None
+        self._single = len(self._gang.pod_sets) == 1
+        # By position, for the relaxed pod set.
+        self._rooms = rooms[-1][-1]
+        at = self._view.tree.positions_in(depth, domains)
+        at = at[self._rooms[at] > 0]
+        self._bounds = LowerBounds(problem, self._relaxed, at, self._rooms[at], depth, among)
+        bounds = self._bounds.by_domain(domains)
+        order = bounds.argsort(kind="stable")
+        self._ranked: list[tuple[int, int]] = list(zip(bounds[order].tolist(), domains[order].tolist(), strict=True))
+        self._need_bound = problem.constraints.lower_bound(members, problem.weights)
+        self._best: PreemptionPlan | None = None
 
-    def _offer(self, clearing: Clearing | None) -> None:
+    def _offer(self, plan: PreemptionPlan | None) -> None:
         best = self._best
-        if not clearing or (best and clearing.weight > best.weight):
+        if not plan or (best and plan.weight > best.weight):
             return
-        ground, gang = self._ground, self._gang
-        if (
-            not best
-            or clearing.weight < best.weight
-            or cost_of(ground, gang, clearing.seating) < cost_of(ground, gang, best.seating)
-        ):
-            self._best = clearing
+        view, gang = self._view, self._gang
+        tied = best if best and plan.weight == best.weight else None
+        if not tied or cost_of(view, gang, plan.assignment) < cost_of(view, gang, tied.assignment):
+            self._best = plan
 
-    def _beaten(self, floor: int) -> bool:
-        return self._best is not None and self._best.weight <= max(floor, self._need_floor)
+    def _cannot_improve(self, bound: int) -> bool:
+        return self._best is not None and self._best.weight <= max(bound, self._need_bound)
 
-    def _far_above(self, floor: int) -> bool:
-        return self._best is None or self._best.weight > _FAR * max(floor, self._need_floor)
+    def _far_above(self, bound: int) -> bool:
+        return self._best is None or self._best.weight > _FAR * max(bound, self._need_bound)
 
-    def _seat_on(self, places: Ints) -> Seating | None:
+    def _assign(self, places: Ints) -> Assignment | None:
         at, rooms = np.unique(places, return_counts=True)
         if not self._single:
-            return self._seat_in_turn(at)
-        crew = self._gang.crews[0]
-        packed = Packer(self._ground, crew, at, rooms, self._budget).greedy()
-        return [packed.seats] if packed and not crowded(self._ground, crew, packed.seats) else None
+            return self._assign_sequential(at)
+        pod_set = self._gang.pod_sets[0]
+        packed = Packer(self._view, pod_set, at, rooms, self._work).greedy()
+        return [packed.counts] if packed and not breaks_one_per(self._view, pod_set, packed.counts) else None
 
-    def _seat_in_turn(self, at: Ints) -> Seating | None:
-        return in_turn(self._ground, self._gang, at, {r: left[at] for r, left in self._after.items()}, self._budget)
+    def _assign_sequential(self, at: Ints) -> Assignment | None:
+        return sequential_fit(self._view, self._gang, at, {r: left[at] for r, left in self._after.items()}, self._work)
 
-    def _seatings(self, domain: int) -> Iterator[Seating | None]:
-        """On the cheapest places, on as many more as the gang's shape needs, and at last on the whole domain."""
+    def _assignments(self, domain: int) -> Iterator[Assignment | None]:
+        """Tries the cheapest places, then twice as many each time, and at last the whole domain."""
         count = self._relaxed.count
-        while len(places := self._prices.cheapest(domain, count)) > count // 2:
-            yield self._seat_on(places)
+        while len(places := self._bounds.cheapest(domain, count)) > count // 2:
+            yield self._assign(places)
             count *= 2
-        yield self._seat_in_turn(self._ground.tree.inside(self._depth, np.array([domain])))
+        yield self._assign_sequential(self._view.tree.positions_in(self._depth, np.array([domain])))
 
     def _try_greedily(self, domain: int) -> None:
-        tied = self._prices.within(domain, 0)
-        first = next(filter(None, self._seatings(domain)), None)
-        for seating in (first, self._seat_on(tied) if len(tied) > self._relaxed.count else None):
-            if seating:
-                self._offer(self._evictor.trimmed(seating, self._among))
+        tied = self._bounds.within(domain, 0)
+        first = next(filter(None, self._assignments(domain)), None)
+        for assignment in (first, self._assign(tied) if len(tied) > self._relaxed.count else None):
+            if assignment:
+                self._offer(self._problem.plan_for(assignment, self._among))
 
-    def _solve(self, at: Ints | None) -> "Solved":
-        """On some nodes, or for the needs alone."""
+    def _solve(self, at: Ints | None) -> "Solution":
+        """Runs CP-SAT on some nodes, or with None on the needs alone."""
         # Importing the solver takes over a second, and the bounds often meet without it.
-        from moorage_placement.core.fit.assignment_model import Site
-        from moorage_placement.core.preemption.victim_model import Eviction, cheapest
+        from moorage_placement.core.fit.assignment_model import GangScope
+        from moorage_placement.core.preemption.victim_model import ModelInput, solve
 
-        evictor, table, tree = self._evictor, self._evictor.table, self._ground.tree
+        problem, table, tree = self._problem, self._problem.table, self._view.tree
         below = self._best.weight if self._best else None
-        among = self._among & (np.array(evictor.weights, float) <= (below or np.inf))
-        sites, occupants, victims = [], {}, set()
+        among = self._among & (np.array(problem.weights, float) <= (below or np.inf))
+        scopes, occupants, victims = [], {}, set()
         if at is not None:
-            rows = evictor.table.rows_at(at, among)
-            occupants = {int(tree.slots[position]): pairs for position, pairs in table.on_nodes(rows).items()}
+            rows = problem.table.rows_at(at, among)
+            occupants = {int(tree.node_ids[position]): pairs for position, pairs in table.on_nodes(rows).items()}
             victims = set(table.victim[rows].tolist())
-            sites = [
-                Site(self._ground, self._gang, at, {r: left[at] for r, left in evictor.left_without(among).items()})
-            ]
-        if evictor.bounds.needs:
-            victims.update(evictor.bounds.useful(set(among.nonzero()[0].tolist()) - victims, evictor.weights))
-        problem = Eviction(sites, table.resources, occupants, victims, evictor.weights, evictor.bounds, below)
-        return cheapest(problem, self._budget)
+            left = {resource: amounts[at] for resource, amounts in problem.left_without(among).items()}
+            scopes = [GangScope(self._view, self._gang, at, left)]
+        if problem.constraints.needs:
+            victims.update(problem.constraints.useful(set(among.nonzero()[0].tolist()) - victims, problem.weights))
+        inputs = ModelInput(scopes, table.resources, occupants, victims, problem.weights, problem.constraints, below)
+        return solve(inputs, self._work)
 
     def _solve_needs(self) -> bool:
-        """Raises the floor to the cheapest way to meet the needs. False if there is no way."""
-        solved = self._solve(None)
-        if solved.victims is not None:
-            weight = self._evictor.weigh(solved.victims)
-            self._need_floor = max(self._need_floor, weight if solved.proved else solved.floor)
-            if seating := self._evictor.seat_without(solved.victims):
-                self._offer(Clearing(solved.victims, seating, weight))
-        elif solved.proved and self._best:
-            self._need_floor = self._best.weight
-        return solved.victims is not None or not solved.proved or self._best is not None
+        """Raises the lower bound to the cheapest way to meet the needs. False if there is no way."""
+        solution = self._solve(None)
+        if solution.victims is not None:
+            weight = sum(self._problem.weights[victim] for victim in solution.victims)
+            self._need_bound = max(self._need_bound, weight if solution.proved else solution.bound)
+            if assignment := self._problem.assign_without(solution.victims):
+                self._offer(PreemptionPlan(solution.victims, assignment, weight))
+        elif solution.proved and self._best:
+            self._need_bound = self._best.weight
+        return solution.victims is not None or not solution.proved or self._best is not None
 
-    def _nodes_worth_a_look(self, floor: int, domain: int) -> Ints:
+    def _promising_nodes(self, bound: int, domain: int) -> Ints:
         if self._single and self._best:
-            return np.unique(self._prices.within(domain, self._best.weight - floor))
-        return self._ground.tree.inside(self._depth, np.array([domain]))
+            return np.unique(self._bounds.within(domain, self._best.weight - bound))
+        return self._view.tree.positions_in(self._depth, np.array([domain]))
 
-    def _unsettled_by_lots(self, at: Ints) -> Ints:
-        """Tries the nodes that come free in independent lots. Returns those that CP-SAT must still look at."""
-        evictor, crew = self._evictor, self._gang.crews[0]
-        if not self._single or crew.sliced or crew.one_per or len(at) * crew.count > _MOST_KNAPSACK_CELLS:
+    def _try_knapsack(self, at: Ints) -> Ints:
+        """Solves the nodes whose victims are independent. Returns those that CP-SAT must still look at."""
+        problem, pod_set = self._problem, self._gang.pod_sets[0]
+        if not self._single or pod_set.sliced or pod_set.one_per or len(at) * pod_set.count > _MOST_KNAPSACK_CELLS:
             return at
         at = at[self._rooms[at] > 0]
-        self._budget.spend(0.3 + len(at) * 0.005)
-        lots, tangled = split(
-            self._ground, crew, at, evictor.table, evictor.table.rows_at(at, self._among), evictor.weights
-        )
-        chosen = cheapest_lots(lots, crew.count)
+        self._work.spend(0.3 + len(at) * 0.005)
+        items, coupled = independent_items(problem, at, self._among)
+        chosen = cheapest_items(items, pod_set.count)
         if chosen:
-            positions = np.array(sorted(position for lot in chosen for position in lot.positions))
-            if seating := self._seat_on(positions.repeat(np.minimum(self._rooms[positions], crew.count))):
-                self._offer(evictor.trimmed(seating, self._among))
-        if not len(tangled) and (not chosen or self._beaten(sum(lot.weight for lot in chosen))):
-            return tangled
-        if evictor.bounds.needs or evictor.bounds.ceilings:
+            positions = np.array(sorted(position for item in chosen for position in item.positions))
+            if assignment := self._assign(positions.repeat(np.minimum(self._rooms[positions], pod_set.count))):
+                self._offer(problem.plan_for(assignment, self._among))
+        if not len(coupled) and (not chosen or self._cannot_improve(sum(item.weight for item in chosen))):
+            return coupled
+        if problem.constraints.needs or problem.constraints.caps:
             return at
-        return np.union1d(tangled, [each for lot in lots for each in lot.positions]).astype(np.int64)
+        return np.union1d(coupled, [each for item in items for each in item.positions]).astype(np.int64)
 
     def _batches(self) -> Iterator[tuple[int, Ints]]:
         """Small domains share a model, since each model has a fixed cost."""
         batch: list[tuple[int, Ints]] = []
         size, limit = 0, _NODES_PER_MODEL
-        for floor, domain in self._ranked:
-            if self._beaten(floor):
+        for bound, domain in self._ranked:
+            if self._cannot_improve(bound):
                 break
-            at = self._unsettled_by_lots(self._nodes_worth_a_look(floor, domain))
-            if len(at) and not self._beaten(floor):
-                batch.append((floor, at))
+            at = self._try_knapsack(self._promising_nodes(bound, domain))
+            if len(at) and not self._cannot_improve(bound):
+                batch.append((bound, at))
                 size += len(at)
             if size >= limit:
                 yield batch[0][0], np.sort(np.concatenate([at for _, at in batch]))
@@ -179,63 +172,59 @@ class _Search:
         if batch:
             yield batch[0][0], np.sort(np.concatenate([at for _, at in batch]))
 
-    def _seed(self, at: Ints) -> None:
-        """Prices mislead where wide victims share nodes, because they count on all of a victim being of use."""
-        evictor, tree, budget = self._evictor, self._ground.tree, self._budget.part(0.25)
+    def _warm_start(self, at: Ints) -> None:
+        """Greedy plans by marginal cost. The lower bounds' prices mislead where wide victims share nodes."""
+        problem, tree, work = self._problem, self._view.tree, self._work.part(0.25)
         at = at[self._rooms[at] > 0]
-        on_nodes = evictor.table.on_nodes(evictor.table.rows_at(at, self._among))
-        above = tree.above[self._depth]
-        for domain in np.unique(above[at]).tolist():
-            inside = at[above[at] == domain]
+        on_nodes = problem.table.on_nodes(problem.table.rows_at(at, self._among))
+        domain_of = tree.domain_of[self._depth]
+        for domain in np.unique(domain_of[at]).tolist():
+            inside = at[domain_of[at] == domain]
             rooms = dict(zip(inside.tolist(), self._rooms[inside].tolist(), strict=True))
-            places = grown(rooms, on_nodes, evictor.weights, self._relaxed.count, budget)
-            if places and (seating := self._seat_on(np.array(places))):
-                self._offer(evictor.trimmed(seating, self._among))
+            places = greedy_places(rooms, on_nodes, problem.weights, self._relaxed.count, work)
+            if places and (assignment := self._assign(np.array(places))):
+                self._offer(problem.plan_for(assignment, self._among))
 
     def _narrow(self) -> None:
         """A plan within one domain of the next level is a plan too, and those models are small enough to solve."""
-        for depth in range(self._depth + 1, self._ground.tree.leaf):
-            domains = possible_domains(self._ground, self._gang, depth, self._prospect.rooms)
-            if len(domains) > 1 and self._evictor.charge(4):
-                inner = _Search(self._evictor, self._prospect._replace(domains=domains), depth, self._budget.part(0.75))
+        for depth in range(self._depth + 1, self._view.tree.leaf):
+            domains = possible_domains(self._view, self._gang, depth, self._freed.rooms)
+            if len(domains) > 1 and self._problem.charge(4):
+                inner = _Search(self._problem, self._freed._replace(domains=domains), depth, self._work.part(0.75))
                 inner._offer(self._best)
                 with suppress(OutOfTimeError):
-                    self._offer(inner.run(any_will_do=False))
+                    self._offer(inner.run(first_found=False))
             if len(domains) != 1:
                 return
 
-    def run(self, any_will_do: bool) -> Clearing | None:
-        for floor, domain in islice(self._ranked, _GREEDY_DOMAINS):
-            if self._best and (any_will_do or floor > self._best.weight):
+    def run(self, first_found: bool) -> PreemptionPlan | None:
+        for bound, domain in islice(self._ranked, _GREEDY_DOMAINS):
+            if self._best and (first_found or bound > self._best.weight):
                 break
             self._try_greedily(domain)
-        if self._best and (any_will_do or self._beaten(self._ranked[0][0])):
+        if self._best and (first_found or self._cannot_improve(self._ranked[0][0])):
             return self._best
-        if self._evictor.bounds.needs and not self._solve_needs():
+        if self._problem.constraints.needs and not self._solve_needs():
             return None
-        for floor, at in self._batches():
-            if len(at) > _NODES_WORTH_SEEDS and self._far_above(floor):
-                self._seed(at)
-                if self._best and any_will_do:
+        for bound, at in self._batches():
+            if len(at) > _NODES_WORTH_WARM_START and self._far_above(bound):
+                self._warm_start(at)
+                if self._best and first_found:
                     break
-            if (
-                len(at) > _NODES_WORTH_NARROWING
-                and len(self._ranked) == 1
-                and self._far_above(floor)
-                and not any_will_do
-            ):
+            is_one_large_domain = len(at) > _NODES_WORTH_NARROWING and len(self._ranked) == 1
+            if is_one_large_domain and self._far_above(bound) and not first_found:
                 self._narrow()
-            solved = self._solve(at)
-            if solved.victims is not None and solved.seatings[0]:
-                self._offer(Clearing(solved.victims, solved.seatings[0], self._evictor.weigh(solved.victims)))
-            if not solved.proved:
-                return self._unproved(floor, solved.floor if len(self._ranked) == 1 else 0)
-            if self._best and any_will_do:
+            solution = self._solve(at)
+            if solution.victims is not None and solution.assignments[0]:
+                self._offer(self._problem.plan(solution.victims, solution.assignments[0]))
+            if not solution.proved:
+                return self._unproved(bound, solution.bound if len(self._ranked) == 1 else 0)
+            if self._best and first_found:
                 break
         return self._best
 
-    def _unproved(self, *floors: int) -> Clearing:
+    def _unproved(self, *bounds: int) -> PreemptionPlan:
         if not self._best:
             raise OutOfTimeError
-        self._best.gap = max(0.0, 1 - max(*floors, self._need_floor) / max(self._best.weight, 1))
+        self._best.gap = max(0.0, 1 - max(*bounds, self._need_bound) / max(self._best.weight, 1))
         return self._best

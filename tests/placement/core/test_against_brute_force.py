@@ -20,7 +20,7 @@ from moorage_placement.core.fit import pruning
 from moorage_placement.core.preemption import capacity_only, victim_search
 from moorage_placement.core.replica import Replica
 from tests.placement import brute_force
-from tests.placement.brute_force import Cluster, harm, least_harm, path, victim_sets, within_bounds
+from tests.placement.brute_force import Cluster, harm, least_harm, meets_constraints, path, victim_sets
 from tests.placement.builders import NOW, answers, ask
 from tests.placement.random_cases import some_allocations, some_nodes, some_pod_sets, with_victims
 from tests.support.effort import TIMES
@@ -39,17 +39,17 @@ def check_refusal(cluster, pod_sets, answer):
     assert answer.refusal.cause == (RefusalCause.FULL_NOW if empty.fits(pod_sets) else RefusalCause.NEVER_FITS)
 
 
-def check_ranks(seating, plan):
-    for nodes, level in product(seating, DEFAULT_LEVELS):
+def check_ranks(assignment, plan):
+    for nodes, level in product(assignment, DEFAULT_LEVELS):
         paths = [path(node, level) for node in nodes]
         assert sum(one != other for one, other in pairwise(paths)) == len(set(paths)) - 1
-    pods = [node for nodes in seating for node in nodes]
+    pods = [node for nodes in assignment for node in nodes]
     assert list(plan.domains) == [len({path(node, level) for node in pods}) for level in DEFAULT_LEVELS]
 
 
 @pytest.mark.parametrize("batch", BATCHES)
 @pytest.mark.parametrize(("sets", "most_pods", "most_nodes"), [(1, 6, 8), (2, 3, 6), (3, 2, 5)])
-def test_without_victims_the_shape_is_the_best(sets, most_pods, most_nodes, batch):
+def test_without_victims_the_topology_cost_is_the_lowest(sets, most_pods, most_nodes, batch):
     placed = 0
     for rng in cases(batch, 100):
         nodes = some_nodes(rng, rng.randint(2, most_nodes))
@@ -59,29 +59,29 @@ def test_without_victims_the_shape_is_the_best(sets, most_pods, most_nodes, batc
             nodes = [replace(node, allocatable=node.allocatable | {"cpu": 10**6}) for node in nodes]
         cluster = Cluster(nodes)
         answer = ask(nodes, *pod_sets, time_limit_ms=60_000)
-        best = min((cluster.shape(pod_sets, each) for each in cluster.seatings(pod_sets)), default=None)
+        best = min((cluster.topology_cost(pod_sets, each) for each in cluster.assignments(pod_sets)), default=None)
         if best is None:
             check_refusal(cluster, pod_sets, answer)
             continue
         placed += 1
-        seating = cluster.seating(answer.plan.ranks)
-        assert cluster.allows(pod_sets, seating)
-        assert (cluster.shape(pod_sets, seating), answer.plan.optimal) == (best, True)
-        check_ranks(seating, answer.plan)
+        assignment = cluster.assignment(answer.plan.ranks)
+        assert cluster.allows(pod_sets, assignment)
+        assert (cluster.topology_cost(pod_sets, assignment), answer.plan.optimal) == (best, True)
+        check_ranks(assignment, answer.plan)
     assert placed > 15
 
 
 def check_victims(cluster, request, plan, now_ms, best):
     victims = [cluster.allocations[victim.id] for victim in plan.victims]
-    names = {held.id for held in victims}
-    assert cluster.without(names).allows(request.pod_sets, cluster.seating(plan.ranks))
-    assert within_bounds(request, victims)
-    assert all(held.evictable_at_ms <= now_ms for held in victims)
+    names = {allocation.id for allocation in victims}
+    assert cluster.without(names).allows(request.pod_sets, cluster.assignment(plan.ranks))
+    assert meets_constraints(request, victims)
+    assert all(allocation.evictable_at_ms <= now_ms for allocation in victims)
     assert (harm(request, victims, now_ms), plan.optimal) == (best, True)
     assert sum(victim.lost_gpu_seconds for victim in plan.victims) == best[2]
     for spared in victims:
-        rest = [held for held in victims if held is not spared]
-        assert not (within_bounds(request, rest) and cluster.without(names - {spared.id}).fits(request.pod_sets))
+        rest = [allocation for allocation in victims if allocation is not spared]
+        assert not (meets_constraints(request, rest) and cluster.without(names - {spared.id}).fits(request.pod_sets))
 
 
 @pytest.mark.parametrize("batch", BATCHES)
@@ -99,7 +99,7 @@ def test_victims_are_the_cheapest_and_forecasts_the_earliest(sets, most_pods, ba
             check_victims(cluster, request, answer.plan, NOW, best)
             continue
         check_refusal(cluster, request.pod_sets, answer)
-        moments = sorted({held.evictable_at_ms for held in allocations} - {0})
+        moments = sorted({allocation.evictable_at_ms for allocation in allocations} - {0})
         earliest = next((at_ms for at_ms in moments if least_harm(cluster, request, at_ms)), None)
         forecast = answer.refusal.forecast
         assert (forecast and forecast.at_ms) == earliest
@@ -111,8 +111,8 @@ def test_victims_are_the_cheapest_and_forecasts_the_earliest(sets, most_pods, ba
 
 
 @pytest.mark.parametrize(("sets", "most_pods"), [(1, 4), (2, 2)])
-def test_the_starting_plans_for_large_fleets_change_no_optimum(monkeypatch, sets, most_pods):
-    for threshold in ("_NODES_WORTH_SEEDS", "_NODES_WORTH_NARROWING", "_FAR"):
+def test_the_warm_starts_for_large_fleets_change_no_optimum(monkeypatch, sets, most_pods):
+    for threshold in ("_NODES_WORTH_WARM_START", "_NODES_WORTH_NARROWING", "_FAR"):
         monkeypatch.setattr(victim_search, threshold, 0)
     test_victims_are_the_cheapest_and_forecasts_the_earliest(sets, most_pods, batch=1)
 
@@ -121,20 +121,20 @@ def test_the_starting_plans_for_large_fleets_change_no_optimum(monkeypatch, sets
 def test_the_shortcuts_for_large_fleets_change_no_optimum(monkeypatch, batch):
     for module in (capacity_only, pruning):
         monkeypatch.setattr(module, "MANY_NODES", 0)
-    test_without_victims_the_shape_is_the_best(1, 6, 8, batch)
+    test_without_victims_the_topology_cost_is_the_lowest(1, 6, 8, batch)
     test_victims_are_the_cheapest_and_forecasts_the_earliest(1, 4, batch)
 
 
-def as_allocation(name, pod_sets, seating):
-    return Allocation(name, pod_sets, tuple(Ranks(tuple(node.name for node in nodes)) for nodes in seating))
+def as_allocation(name, pod_sets, assignment):
+    return Allocation(name, pod_sets, tuple(Ranks(tuple(node.name for node in nodes)) for nodes in assignment))
 
 
 def all_fit(cluster, gangs):
     if not gangs:
         return True
     name = f"moved{len(gangs)}"
-    placings = (as_allocation(name, gangs[0], seating) for seating in cluster.seatings(gangs[0]))
-    return any(all_fit(cluster.without((), [each]), gangs[1:]) for each in placings)
+    placements = (as_allocation(name, gangs[0], assignment) for assignment in cluster.assignments(gangs[0]))
+    return any(all_fit(cluster.without((), [each]), gangs[1:]) for each in placements)
 
 
 @pytest.mark.parametrize("batch", BATCHES)
@@ -143,7 +143,7 @@ def test_defragmentation_is_the_cheapest_that_places_everyone(batch):
     for rng in cases(batch, 150):
         nodes = some_nodes(rng, rng.randint(2, 4), busy=0.1)
         allocations = some_allocations(rng, nodes, 7)[:4]
-        request = replace(with_victims(rng, some_pod_sets(rng, 1, 2), bounded=False), defragment=True)
+        request = replace(with_victims(rng, some_pod_sets(rng, 1, 2), with_needs=False), defragment=True)
         request = replace(
             request, pod_sets=(replace(request.pod_sets[0], requests={"nvidia.com/gpu": rng.choice([4, 8])}),)
         )
@@ -153,8 +153,8 @@ def test_defragmentation_is_the_cheapest_that_places_everyone(batch):
             victims
             for victims in victim_sets(cluster, request, NOW)
             if all_fit(
-                cluster.without({held.id for held in victims}),
-                [request.pod_sets, *(held.pod_sets for held in victims if not held.leaving)],
+                cluster.without({allocation.id for allocation in victims}),
+                [request.pod_sets, *(allocation.pod_sets for allocation in victims if not allocation.leaving)],
             )
         )
         best = next(workable, None)
@@ -163,14 +163,14 @@ def test_defragmentation_is_the_cheapest_that_places_everyone(batch):
             continue
         victims = [cluster.allocations[victim.id] for victim in answer.plan.victims]
         assert (harm(request, victims, NOW), answer.plan.optimal) == (harm(request, best, NOW), True)
-        after = cluster.without({held.id for held in victims})
+        after = cluster.without({allocation.id for allocation in victims})
         moves = [
-            (held.pod_sets, v.moved_to)
-            for held, v in zip(victims, answer.plan.victims, strict=True)
-            if not held.leaving
+            (allocation.pod_sets, v.moved_to)
+            for allocation, v in zip(victims, answer.plan.victims, strict=True)
+            if not allocation.leaving
         ]
         for number, (pod_sets, ranks) in enumerate([(request.pod_sets, answer.plan.ranks), *moves]):
-            assert after.allows(pod_sets, after.seating(ranks))
+            assert after.allows(pod_sets, after.assignment(ranks))
             after = after.without((), [Allocation(f"new{number}", pod_sets, ranks)])
         moved += bool(moves)
     assert moved > 3
@@ -182,23 +182,24 @@ def test_a_repair_is_found_if_one_exists(batch):
     for rng in cases(batch, 300):
         nodes = some_nodes(rng, 7, busy=0.3)
         pod_sets = some_pod_sets(rng, *rng.choice([(1, 4), (1, 4), (2, 2)]))
-        seatings = list(Cluster(nodes).seatings(pod_sets))
-        if not seatings:
+        assignments = list(Cluster(nodes).assignments(pod_sets))
+        if not assignments:
             continue
-        held = as_allocation("job", pod_sets, rng.choice(seatings))
-        names = [name for ranks in held.ranks for name in ranks.nodes]
+        allocation = as_allocation("job", pod_sets, rng.choice(assignments))
+        names = [name for ranks in allocation.ranks for name in ranks.nodes]
         lost = set(rng.sample(names, min(len(names), rng.randint(1, 2))))
         cluster = Cluster([node for node in nodes if node.name not in lost])
         choices = [
-            product(*([cluster.by_name[n]] if n not in lost else cluster.nodes for n in r.nodes)) for r in held.ranks
+            product(*([cluster.by_name[n]] if n not in lost else cluster.nodes for n in r.nodes))
+            for r in allocation.ranks
         ]
-        possible = any(cluster.allows(pod_sets, seating) for seating in product(*choices))
+        possible = any(cluster.allows(pod_sets, assignment) for assignment in product(*choices))
         listed = tuple(sorted(lost)) if rng.random() < 0.5 else ()
-        [answer] = answers(nodes if listed else cluster.nodes, [held], GangRequest(repair=Repair("job", listed)))
+        [answer] = answers(nodes if listed else cluster.nodes, [allocation], GangRequest(repair=Repair("job", listed)))
         assert bool(answer.plan) == possible
         seen[possible] += 1
         if possible:
-            assert cluster.allows(pod_sets, cluster.seating(answer.plan.ranks))
+            assert cluster.allows(pod_sets, cluster.assignment(answer.plan.ranks))
             after = [name for ranks in answer.plan.ranks for name in ranks.nodes]
             assert all(new == old for new, old in zip(after, names, strict=True) if old not in lost)
     assert min(seen[True], seen[False]) > 10
@@ -215,9 +216,9 @@ def test_a_replica_that_followed_changes_answers_like_a_new_one(batch):
         nodes = {name: node for name, node in nodes.items() if name not in removed} | {n.name: n for n in changed}
         ended = [name for name in allocations if rng.random() < 0.15]
         started = some_allocations(rng, some_nodes(rng, 12), 1)
-        started = [replace(held, id=f"job{rng.randint(0, 9)}") for held in started]
-        allocations = {name: held for name, held in allocations.items() if name not in ended}
-        allocations |= {held.id: held for held in started}
+        started = [replace(allocation, id=f"job{rng.randint(0, 9)}") for allocation in started]
+        allocations = {name: allocation for name, allocation in allocations.items() if name not in ended}
+        allocations |= {allocation.id: allocation for allocation in started}
         change = FleetChange(version, tuple(changed), tuple(removed), tuple(started), tuple(ended))
         requests = tuple(with_victims(rng, rng.choice(shapes)) for _ in range(rng.randint(1, 3)))
         followed = replica.propose(ProposeRequest(change, requests, NOW)).answers
@@ -226,9 +227,9 @@ def test_a_replica_that_followed_changes_answers_like_a_new_one(batch):
         assert [bool(answer.plan) for answer in followed[:1]] == [bool(answer.plan) for answer in fresh[:1]]
         if plans := [answer.plan for answer in (followed[0], fresh[0]) if answer.plan]:
             harms = [brute_force.harm(request, [allocations[v.id] for v in plan.victims], NOW) for plan in plans]
-            shapes_of = [cluster.shape(request.pod_sets, cluster.seating(plan.ranks)) for plan in plans]
+            costs = [cluster.topology_cost(request.pod_sets, cluster.assignment(plan.ranks)) for plan in plans]
             assert harms[0] == harms[1]
-            assert harms[0][0] or shapes_of[0] == shapes_of[1]
+            assert harms[0][0] or costs[0] == costs[1]
         elif nodes:
             assert followed[0].refusal.cause == fresh[0].refusal.cause
             assert set(followed[0].refusal.excluded) == set(fresh[0].refusal.excluded)

@@ -26,7 +26,7 @@ def plans(allocations, gangs):
 
 
 @pytest.mark.parametrize("busy", [0, 0.02, 0.5])
-def test_gangs_get_the_same_nodes_with_and_without_thinning(busy, monkeypatch):
+def test_gangs_get_the_same_nodes_with_and_without_pruning(busy, monkeypatch):
     rng = Random(1)
     running = [
         each for each in fleets.fill(len(NODES), fleets.job_mixes(None)["made-up jobs"], rng) if rng.random() < busy
@@ -39,7 +39,7 @@ def test_gangs_get_the_same_nodes_with_and_without_thinning(busy, monkeypatch):
     assert all(quick) and quick == plans(running, gangs)
 
 
-def test_counting_finds_victims_as_cheap_as_the_full_search_does(monkeypatch):
+def test_the_capacity_only_shortcut_finds_victims_as_cheap_as_the_full_search_does(monkeypatch):
     rng = Random(2)
     running = [replace(each, groups=(rng.choice("ab"),)) for each in fleets.fill(len(NODES), WHOLE_NODES, rng)]
     rules = (VictimRule("a", 1), VictimRule("b", 2))
@@ -52,13 +52,13 @@ def test_counting_finds_victims_as_cheap_as_the_full_search_does(monkeypatch):
 
     with monkeypatch.context() as patch:
         patch.delattr(solver, "cheapest")
-        counted = harms()
+        by_shortcut = harms()
     monkeypatch.setattr(capacity_only, "MANY_NODES", 10**9)
-    assert counted == harms()
-    assert [tier for tier, _ in counted] == [1, 1, 1, 2]
+    assert by_shortcut == harms()
+    assert [tier for tier, _ in by_shortcut] == [1, 1, 1, 2]
 
 
-def test_counting_passes_over_a_leaving_victim_whose_nodes_are_claimed(monkeypatch):
+def test_the_capacity_only_shortcut_passes_over_a_leaving_victim_whose_nodes_are_claimed(monkeypatch):
     leaving, *running = fleets.fill(len(NODES), [fleets.Job(1, 8, 3_600)], Random(3))
     claim = replace(leaving, id="claim", groups=())
     monkeypatch.delattr(solver, "cheapest")

@@ -21,10 +21,10 @@ def likes(key, *values, weight=10):
 
 
 def test_the_heavier_preference_wins():
-    wishes = likes(HOSTNAME, "n1"), likes(HOSTNAME, "n2", weight=20)
-    answer = ask(grid(1, 1, 4), pods(preferences=wishes))
+    preferences = likes(HOSTNAME, "n1"), likes(HOSTNAME, "n2", weight=20)
+    answer = ask(grid(1, 1, 4), pods(preferences=preferences))
     assert (nodes_of(answer), answer.plan.optimal) == (["n2"], True)
-    assert nodes_of(ask(grid(1, 1, 4), pods(2, preferences=wishes))) == ["n1", "n2"]
+    assert nodes_of(ask(grid(1, 1, 4), pods(2, preferences=preferences))) == ["n1", "n2"]
 
 
 def test_a_soft_taint_is_avoided_unless_it_is_tolerated_or_nothing_else_is_left():
@@ -62,10 +62,10 @@ def test_a_preference_widens_no_span_and_evicts_nobody():
 
 
 def test_preferences_choose_among_the_nodes_that_victims_free_and_for_a_repair():
-    wishes = (likes(HOSTNAME, "n2"),)
-    answer = ask(grid(1, 1, 3), pods(preferences=wishes), beside=[running("low", "n0 n1 n2")], victims=LOW)
+    preferences = (likes(HOSTNAME, "n2"),)
+    answer = ask(grid(1, 1, 3), pods(preferences=preferences), beside=[running("low", "n0 n1 n2")], victims=LOW)
     assert nodes_of(answer) == ["n2"]
-    gang = running("gang", "n0", pod_fields={"preferences": wishes})
+    gang = running("gang", "n0", pod_fields={"preferences": preferences})
     assert nodes_of(ask(grid(1, 1, 4), beside=[gang], repair=Repair("gang", ("n0",)))) == ["n2"]
 
 
@@ -96,16 +96,16 @@ def test_preferences_break_no_rule_and_optimal_keeps_its_meaning(seed):
     for _ in range(60):
         fleet = some_nodes(rng, 5)
         plain = some_pod_sets(rng, rng.choice([1, 1, 2]), 3)
-        wishes = likes("pool", "b"), Preference(rng.randint(1, 20), spread_key=rng.choice(["zone", HOSTNAME]))
-        before, after = ask(fleet, *plain).plan, ask(fleet, *(replace(p, preferences=wishes) for p in plain)).plan
+        preferences = likes("pool", "b"), Preference(rng.randint(1, 20), spread_key=rng.choice(["zone", HOSTNAME]))
+        before, after = ask(fleet, *plain).plan, ask(fleet, *(replace(p, preferences=preferences) for p in plain)).plan
         assert bool(before) == bool(after)
         if not before:
             continue
         cluster, moved = Cluster(fleet), moved + (before.ranks != after.ranks)
-        assert cluster.allows(plain, cluster.seating(after.ranks))
+        assert cluster.allows(plain, cluster.assignment(after.ranks))
         if any(each.topology.named_levels() for each in plain):
             assert after.domains == before.domains
         if after.optimal:
-            best, got = (cluster.shape(plain, cluster.seating(each.ranks)) for each in (before, after))
+            best, got = (cluster.topology_cost(plain, cluster.assignment(each.ranks)) for each in (before, after))
             assert got == best
     assert moved

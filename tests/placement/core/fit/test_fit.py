@@ -142,7 +142,7 @@ def test_a_large_gang_on_a_ragged_fleet_is_proved(count):
     assert (len(set(plan.ranks[0].nodes)), plan.optimal) == (count, True)
 
 
-def test_out_of_time_for_the_shape_gives_a_plan_with_its_gap():
+def test_out_of_time_for_the_topology_cost_gives_a_plan_with_its_gap():
     rng = Random(1)
     nodes = [replace(each, unmanaged={GPU: rng.randrange(8)}) for each in grid(6, 16, 16)]
     plan = ask(nodes, pods(700, 2, preferred=BLOCK), time_limit_ms=1).plan

@@ -47,9 +47,9 @@ def test_a_repair_may_evict_but_never_the_gang_itself():
 
 def test_finished_ranks_stay_empty_and_the_rest_of_their_slice_stays_together():
     sliced = running("gang", "n0 n1 n2 n3 n4 n5", pod_fields={"slices": [(SUBBLOCK, 3)]})
-    held = replace(sliced, ranks=(Ranks(("n0", "", "n2", "n3", "n4", "n5")),))
+    allocation = replace(sliced, ranks=(Ranks(("n0", "", "n2", "n3", "n4", "n5")),))
     nodes = [*grid(1, 2, 3), node("x1", "b0", "s8"), node("x2", "b0", "s8")]
-    assert nodes_of(repair(nodes, [held], "n0", "n2")) == ["x1", "", "x2", "n3", "n4", "n5"]
+    assert nodes_of(repair(nodes, [allocation], "n0", "n2")) == ["x1", "", "x2", "n3", "n4", "n5"]
 
 
 def test_an_unknown_allocation_is_refused_by_name():

@@ -186,7 +186,7 @@ def test_defragmentation_stops_nothing_for_good():
 
 
 def test_whole_nodes_on_a_large_fleet_cost_what_dynamic_programming_says():
-    """With whole-node victims in one domain, the problem is a knapsack. That checks the bounds at full size."""
+    """With whole-node victims in one domain, the problem is a knapsack. That checks the lower bounds at full size."""
     for seed in range(12):
         rng, beside, best_of_block = Random(seed), [], []
         wanted = rng.randint(1, 64)
