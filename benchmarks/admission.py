@@ -67,7 +67,7 @@ def _times(waiting: int, fair_sharing: bool, rounds: int = 1_000) -> tuple[list[
     on_arrival, on_finish = [], []
     for _ in range(rounds):
         on_arrival.append(cluster.decide(SubmitRequest(workloads=(next(arrivals),))))
-        ended = Observation(rng.choice(list(state.accounts)), kind=ObservationKind.SUCCEEDED)
+        ended = Observation(rng.choice(list(state.usage.accounts)), kind=ObservationKind.SUCCEEDED)
         on_finish.append(cluster.decide(ReportRequest(observations=(ended,))))
     return on_arrival, on_finish
 

@@ -234,7 +234,7 @@ def test_nothing_is_moved_while_evictions_are_paused():
     lab.wait(700)
     lab.apply(EVICTIONS)
     lab.submit(work("a-wide"))
-    assert (stopping(lab), lab.state.moving, lab.why("a-wide")) == (0, set(), "PAUSED")
+    assert (stopping(lab), lab.state.migrations.moving, lab.why("a-wide")) == (0, set(), "PAUSED")
     resume(lab)
     lab.apply(ADMISSIONS)
     [mover] = lab.named("STOPPING")

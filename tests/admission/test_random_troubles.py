@@ -151,7 +151,7 @@ def history(seed):
             lab.settle()
             assert all(lab.status(uid).wait for uid in lab.named("PENDING", "CLAIMED"))
             # A restart forgets every refusal, so it fills whatever vacancy a lost wake-up had stranded.
-            vacant = {uid: lab.nodes_of(uid) for uid in lab.state.vacancies}
+            vacant = {uid: lab.nodes_of(uid) for uid in lab.state.vacancies.uids}
             restart(lab)
             assert all(lab.nodes_of(uid) == names for uid, names in vacant.items() if uid in lab.admitted())
     lab.wait(301)

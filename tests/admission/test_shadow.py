@@ -146,5 +146,5 @@ def test_past_usage_decays_and_is_not_added_twice():
     past = PastUsage("LocalQueue/default/a", lab.now_ms - 3_600_000, {GPU: 100})
     for _ in range(2):
         lab.sync(past_usage=(past,), complete=True)
-        assert lab.state.decayed_usage.score(lab.state.tree[past.queue], lab.now_ms) == pytest.approx(50)
+        assert lab.state.usage.decayed.score(lab.state.tree[past.queue], lab.now_ms) == pytest.approx(50)
     assert lab.sync(past_usage=(PastUsage(past.queue, 0, {GPU: float("nan")}),)).problems

@@ -21,6 +21,7 @@ from moorage.model.admission import (
 from moorage.model.config import NEVER, Config, Flavor, Preemption, Reach, StopPolicy
 from moorage.model.fleet import SUBBLOCK
 from moorage.model.value import replace
+from moorage_admission.core.state.verify import verify
 from tests.faults.books import InMemory
 from tests.faults.clients import Calls, Operator
 from tests.faults.cluster import ADAPTER, RUNNER, Cluster
@@ -179,8 +180,10 @@ class Simulation:
         faults += [self.lose_node, self.lose_pod, self.edit]
         # Each seed leaves some kinds out, so that the others meet more often.
         faults = self.dice.sample(faults, self.dice.randint(2, len(faults)))
-        for _ in range(FAULTY_S * 2):
+        for tick in range(FAULTY_S * 2):
             self.world.run_for(500)
+            if tick % 10 == 0 and (term := self.leader()):
+                verify(term.scheduler.state)
             luck = self.dice.random()
             if luck < 0.06:
                 self.submit()

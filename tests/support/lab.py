@@ -23,6 +23,7 @@ from moorage_admission.core.queries.dry_run import DryRun, snapshot
 from moorage_admission.core.queries.explain import explain
 from moorage_admission.core.queries.views import queue_view, workload_view
 from moorage_admission.core.scheduler import Link, Scheduler
+from moorage_admission.core.state.verify import verify
 from moorage_placement.core.replica import Replica
 from tests.support.builders import team
 
@@ -129,10 +130,10 @@ class Lab:
 
     def dry_run(self, *config, **fields):
         request = ApplyRequest(config=Config.of(config), dry_run=True, **fields)
-        rehearsal, replica = DryRun(snapshot(self.state), request, self.now_ms), Replica()
-        while any(proposal.requests for proposal in rehearsal.proposals):
-            rehearsal.answer([replica.propose(proposal) for proposal in rehearsal.proposals][-1])
-        return rehearsal.result().effects
+        dry_run, replica = DryRun(snapshot(self.state), request, self.now_ms), Replica()
+        while any(proposal.requests for proposal in dry_run.proposals):
+            dry_run.answer([replica.propose(proposal) for proposal in dry_run.proposals][-1])
+        return dry_run.result().effects
 
     def obey(self):
         """Pods leave and start as soon as they are told to, until nothing more is asked of them."""
@@ -199,8 +200,8 @@ class Lab:
         return [name for each in self.status(uid).assignments for name in each.nodes]
 
     def used(self, queue, kind="ClusterQueue"):
-        held = self.state.tree[f"{kind}/{queue}"].held
-        return sum(amount for slot, amount in held.items() if slot.resource == GPU)
+        held = self.state.tree[f"{kind}/{queue}"].usage.held
+        return sum(amount for key, amount in held.items() if key.resource == GPU)
 
     def gpu_seconds(self, uid):
         intervals = (each for each in self.stored.intervals.values() if each.uid == uid)
@@ -215,14 +216,15 @@ def recount_queues(tree, in_queue):
     for (name, flavor, resource), amount in in_queue.items():
         for above in tree[name].path if name in tree else ():
             below[above.name][flavor, resource] += amount
-    for name, branch in tree.items():
-        if branch.quota_queue is branch:
-            assert {slot: amount for slot, amount in branch.held.items() if amount} == below[name]
+    for name, queue in tree.items():
+        if queue.quota_queue is queue:
+            assert {key: amount for key, amount in queue.usage.held.items() if amount} == below[name]
 
 
 def recount(lab):
-    """Checks every cached total, and the stored state, against the workloads alone."""
+    """Checks the stored state, and the main totals with none of admission's own arithmetic."""
     state = lab.state
+    verify(state)
     assert state.workloads == {uid: each for uid, each in lab.stored.workloads.items() if each}
     on_node, in_queue, open_gpus = Counter(), Counter(), Counter()
     for uid, workload in state.workloads.items():

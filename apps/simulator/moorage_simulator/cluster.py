@@ -10,6 +10,7 @@ from moorage.model.workload import WorkloadSpec
 from moorage.store.journal import Journal
 from moorage_admission.core.queries.views import workload_view
 from moorage_admission.core.scheduler import Event, Link, Reply, Scheduler
+from moorage_admission.core.state.verify import verify
 from moorage_placement.core.replica import Replica
 from moorage_simulator.setups import Setup
 from moorage_simulator.trace import Job
@@ -81,6 +82,9 @@ class Cluster:
                 return
         message = f"admission did not come to rest in {most_steps:,} steps, {now_ms / 1000:.0f} s into the trace."
         raise MoorageError(Reason.INTERNAL, message)
+
+    def verify(self) -> None:
+        verify(self._scheduler.state)
 
     def why_waiting(self, uid: str) -> str | None:
         status = workload_view(self._scheduler, self._scheduler.state.workloads[uid]).status

@@ -67,6 +67,10 @@ class Federation:
         message = f"the hub did not come to rest in {most_steps:,} steps, {now_ms / 1000:.0f} s into the trace."
         raise MoorageError(Reason.INTERNAL, message)
 
+    def verify(self) -> None:
+        for member in self._members.values():
+            member.verify()
+
     def why_waiting(self, uid: str) -> str | None:
         status = self._hub.state.workloads[uid].status
         if status.cluster:

@@ -80,11 +80,16 @@ class Player:
         self._promises: list[Promise] = []
 
     def play(self, on_progress: Callable[[int], None]) -> Replay:
+        moments = 0
         while self._advance():
             events = self._finishes() + self._arrivals()
             for journal in self._cluster.decide(events, self._now_ms, 10_000 + 100 * len(self._present)):
                 self._follow(journal)
+            # A recount takes as long as many moments do, so it is made ever more rarely.
+            if (moments := moments + 1).bit_count() == 1:
+                self._cluster.verify()
             on_progress(self._arrived - len(self._present))
+        self._cluster.verify()
         unfinished = [self._give_up(uid, job) for uid, job in self._present.items()]
         return Replay([self._runs[number] for number in range(self._starts)], self._promises, unfinished=unfinished)
 

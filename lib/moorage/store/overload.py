@@ -73,7 +73,7 @@ def check_queues(store: Store, specs: Sequence[WorkloadSpec]) -> None:
     new = (replace(each, namespace=each.namespace or DEFAULT_NAMESPACE) for each in specs if _is_new(store, each))
     for name, more in Counter(first_queue(each, store.catalog) for each in new).items():
         at_most(more, most, "workloads", f"new workloads in {name}")
-        if name in store.tree and (waiting := store.tree[name].pending) + more > most:
+        if name in store.tree and (waiting := store.tree[name].usage.pending) + more > most:
             message = (
                 f"{waiting:,} workloads are waiting in {name}, and {more:,} more would pass the limit of {most:,}. "
                 "Try again later, or raise the setting maxWaitingPerQueue."

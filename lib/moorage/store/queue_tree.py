@@ -1,6 +1,7 @@
 """The queue tree: its shape, and what follows from the configuration alone."""
 
 from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
 from enum import IntEnum
 from itertools import pairwise
 from math import inf
@@ -53,24 +54,59 @@ class Preemptibility(IntEnum):
     PROTECTED = 4
 
 
+@dataclass(slots=True)
 class PriorityGroup:
-    """The workloads of one priority that hold one flavor of a queue's quota, and have not been told to go."""
+    """The workloads of one priority that hold one flavor of a queue's quota, and have not been told to stop."""
 
-    __slots__ = ("held", "members")
+    members: dict[str, None] = field(default_factory=dict)
+    held: dict[FlavorResource, int] = field(default_factory=dict)
+
+
+class QueueUsage:
+    """What runs and waits in a queue. These totals follow from the workloads, and only accounting writes them."""
 
     def __init__(self) -> None:
-        self.members: dict[str, None] = {}
+        # Its own use of quota, and its children's beyond their private quota. `staying` leaves out what is stopping.
+        self.used: dict[FlavorResource, int] = {}
+        self.staying: dict[FlavorResource, int] = {}
+        # What reservations below it keep from queues that borrow.
+        self.reserved: dict[FlavorResource, int] = {}
+        # By priority and flavor.
+        self.priority_groups: dict[tuple[int, str], PriorityGroup] = {}
+        # The children that use more than their quota, and the highest dominant share among them, once it is asked for.
+        self.borrowers: dict[QueueNode, None] = {}
+        self.top_share: float | None = None
+        # Its own unfunded runs, in queue order.
+        self.unfunded: list[OrderKey] = []
+
+        # The rest count this queue and all below it.
         self.held: dict[FlavorResource, int] = {}
+        # How many runs of each priority there are.
+        self.priorities: dict[int, int] = {}
+        self.pending = 0
+        self.admitted = 0
+        # Under budgets alone.
+        self.gpus_by_preemptibility: dict[Preemptibility, int] = {}
+        # What the funded runs add to its score in advance: half a minimum runtime each.
+        self.running_charge = 0.0
+        self.waiting_gpus = 0
+        # Each GPU counts with its flavor's weight.
+        self.weighted_running_gpus = self.weighted_unfunded_gpus = 0.0
+
+    @property
+    def funded_gpus(self) -> int:
+        gpus = self.gpus_by_preemptibility
+        return gpus.get(Preemptibility.PROTECTED, 0) + gpus.get(Preemptibility.UNPROTECTED, 0)
 
 
 class QueueNode:
-    """A queue in its place in the tree."""
+    """A queue in its place in the tree. Only `usage` and the shared sort keys change once the tree is built."""
 
-    def __init__(self, queue: Queue) -> None:
-        self.config = queue
-        self.name = queue.name
-        self.weight = 1.0 if queue.weight is None else queue.weight
-        self.sharing = queue.sharing
+    def __init__(self, config: Queue) -> None:
+        self.config = config
+        self.name = config.name
+        self.weight = 1.0 if config.weight is None else config.weight
+        self.sharing = config.sharing
         # From this queue up to its root.
         self.path: tuple[QueueNode, ...] = (self,)
         self.children: list[QueueNode] = []
@@ -78,58 +114,38 @@ class QueueNode:
         self.height = 0
         # The queue whose quota work submitted here uses.
         self.quota_queue: QueueNode | None = None
+        # Why it admits nothing, if that is so.
         self.inactive: Wait | None = None
         self.draining = False
+        self.run_terms = RunTerms()
 
-        self.nominal = {FlavorResource(flavor, quota.resource): quota.nominal for flavor, quota in queue.quotas()}
-        # Its own quota, and what its children lend.
+        self.nominal = {FlavorResource(flavor, quota.resource): quota.nominal for flavor, quota in config.quotas()}
+        # Its nominal quota, and what its children lend.
         self.quota = self.nominal.copy()
         # The part of that which it does not lend.
         self.private: dict[FlavorResource, int] = {}
-        # The most that it may use. A slot that is not listed is limited only further up.
+        # The most that it may use. What is not listed is limited only further up.
         self.ceiling: dict[FlavorResource, int] = {}
         # The most that it could use if nobody else used anything.
         self.potential: dict[FlavorResource, int] = {}
         # By resource: the most that its parent could ever supply.
         self.lendable: dict[str, int] = {}
+        # Whether no queue below it has private quota.
         self.all_lent = True
 
-        # Its own use of quota, and its children's beyond their private parts. Then the same without what is leaving.
-        self.used: dict[FlavorResource, int] = {}
-        self.staying: dict[FlavorResource, int] = {}
-        self.priority_groups: dict[tuple[int, str], PriorityGroup] = {}
-        # The children that use more than their quota.
-        self.borrowers: dict[QueueNode, None] = {}
-        self.top_share: float | None = None
-        # These count this queue and all below it.
-        self.held: dict[FlavorResource, int] = {}
-        self.priorities: dict[int, int] = {}
-        self.pending = 0
-        self.admitted = 0
-
-        # What reservations below it keep from queues that borrow.
-        self.kept: dict[FlavorResource, int] = {}
-
-        self.run_terms = RunTerms()
-        # For a holder: whether its quota is shared by budget, and whether any of its queues makes reservations.
+        # For a quota queue: whether budgets share its quota, and whether any of its queues makes reservations.
         self.has_budgets = False
         self.reserves = False
-        # Its part of its holder's GPU time, and whether work submitted here may be charged to that.
+        # Its part of its quota queue's GPU time, and whether work submitted here may be charged to that.
         self.fraction = 1.0
         self.funded = False
-        # Under budgets, for this queue and all below it: GPUs by how firmly they are held, the charge for the funded
-        # ones, and the GPUs that wait. Then by their flavors' weights: those that run, and those that run unfunded.
-        self.gpus_by_preemptibility: dict[Preemptibility, int] = {}
-        self.running_charge = 0.0
-        self.demand = 0
-        self.weighed_demand = self.weighed_unfunded = 0.0
-        # The tickets of its own unfunded runs, in order.
-        self.unfunded: list[OrderKey] = []
 
-        self.score: SharedKey = [0.0]
+        self.usage = QueueUsage()
+        # One of these orders it among its siblings, as its parent's `sharing` says.
+        self.budget_score: SharedKey = [0.0]
         self.share: SharedKey = [0.0]
-        self.usage: SharedKey = [0.0]
-        # What orders a holder among holders, from the root down, and a queue among those that share its holder.
+        self.usage_score: SharedKey = [0.0]
+        # From the root down, the keys that order a quota queue in its cohort, and a leaf within its quota queue.
         self.cohort_order: list[SharedKey] = []
         self.local_order: list[SharedKey] = []
         self.tournament_group: TournamentGroup = ("", 0)
@@ -137,12 +153,6 @@ class QueueNode:
     @property
     def parent(self) -> "QueueNode | None":
         return self.path[1] if len(self.path) > 1 else None
-
-    @property
-    def funded_gpus(self) -> int:
-        return self.gpus_by_preemptibility.get(Preemptibility.PROTECTED, 0) + self.gpus_by_preemptibility.get(
-            Preemptibility.UNPROTECTED, 0
-        )
 
     def subtree(self) -> Iterator["QueueNode"]:
         """This queue and those below it that use the same quota."""
@@ -200,7 +210,7 @@ def _sharing(queue: QueueNode, catalog: Catalog) -> Sharing:
 
 
 def _pool_quota(queue: QueueNode) -> None:
-    """Passes what the branch lends to its parent. Its children must have done the same."""
+    """Passes what the queue lends to its parent. Its children must have done the same."""
     parent = queue.parent
     limits = {FlavorResource(flavor, quota.resource): quota for flavor, quota in queue.config.quotas()}
     for flavor_resource, amount in queue.quota.items():
@@ -234,13 +244,13 @@ def _inherit(queue: QueueNode) -> None:
             queue.lendable[flavor_resource.resource] = queue.lendable.get(flavor_resource.resource, 0) + amount
     if parent:
         queue.cohort_order = parent.cohort_order + [queue.share] * (parent.sharing is Sharing.DOMINANT_SHARE)
-    below_holder = [each for each in reversed(queue.path) if each.quota_queue is queue.quota_queue]
-    for above, child in pairwise([*below_holder, queue]):
+    within_quota_queue = [each for each in reversed(queue.path) if each.quota_queue is queue.quota_queue]
+    for above, child in pairwise([*within_quota_queue, queue]):
         if above.sharing is Sharing.USAGE:
-            queue.local_order.append(child.usage)
+            queue.local_order.append(child.usage_score)
         elif above.sharing is Sharing.BUDGET:
             # Work in a queue whose children divide its budget has no part of that budget.
-            queue.local_order.append([inf] if child is above else child.score)
+            queue.local_order.append([inf] if child is above else child.budget_score)
 
 
 def _divide(parent: QueueNode, catalog: Catalog) -> None:

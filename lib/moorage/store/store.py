@@ -2,7 +2,6 @@
 
 from collections import OrderedDict
 from hashlib import blake2b
-from typing import Any
 from uuid import UUID
 
 from moorage.model.admission import WorkloadRef
@@ -26,10 +25,6 @@ HUB_NOTE = "hub"
 
 def title(workload: Workload) -> str:
     return f"{workload.spec.namespace}/{workload.spec.name}"
-
-
-def changed(workload: Workload, **fields: Any) -> Workload:
-    return Workload(workload.spec, replace(workload.status, **fields))
 
 
 def full_name(spec: WorkloadSpec) -> tuple[str, str]:

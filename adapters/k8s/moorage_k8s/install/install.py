@@ -14,6 +14,7 @@ from moorage_k8s.client.metadata import Json, conditions_of
 from moorage_k8s.core import label_names
 from moorage_k8s.install import device_tolerations, flow_control
 from moorage_k8s.install.editing import Editor, path_of, wait_until
+from moorage_k8s.install.policies import policies
 from moorage_k8s.install.policies.policy import GROUP, MADE_BY, MUTATING, VALIDATING
 from moorage_k8s.install.probes import policies_in_force, refuses_unqueued
 from moorage_k8s.kueue import presence
@@ -21,7 +22,6 @@ from moorage_k8s.kueue.handback import Handback
 from moorage_k8s.kueue.order_cleanup import withdraw_orders
 from moorage_k8s.kueue.restoring import TAKE_EFFECT_S, Restoration
 from moorage_k8s.kueue.survey import DEFINITIONS, stored_version
-from moorage_k8s.install.policies import policies
 
 _POLICY_VERSIONS = ("v1", "v1beta1", "v1alpha1")
 # Bindings first, which is the order to remove them in.

@@ -79,13 +79,13 @@ class Cycle:
         if self._in_flight:
             return []
         state = self._state
-        state.scores.refresh(state.now_ms)
+        state.usage_order.refresh(state.now_ms)
         work, gangs = self._as_question(aside(False)) or self._next_question()
         if not work:
             work, gangs = self._as_question(aside(True)) or ([], ())
         if not work and state.fleet.unsent < CHANGES_PER_MESSAGE:
             return []
-        self._in_flight, self._asked_at_changes = work, state.changes
+        self._in_flight, self._asked_at_changes = work, state.fleet.changes
         earlier = list(state.fleet.take_changes())
         last = earlier.pop() if earlier else None
         return [*map(ProposeRequest, earlier), ProposeRequest(last, gangs, state.now_ms, stop_at_refusal=True)]
@@ -152,11 +152,10 @@ class Cycle:
 
     def _requeue(self, everything: bool) -> None:
         state = self._state
-        state.risen[FleetEvent.CLOCK] = None
-        for event in [event for event in state.risen if everything or event is not FleetEvent.ROOM]:
-            del state.risen[event]
+        state.wakeups.add(FleetEvent.CLOCK)
+        for event in state.wakeups.take_events(keep_room=not everything):
             if isinstance(event, FleetEvent):
-                self.refusals.expire(event, state.read(event))
+                self.refusals.expire(event, state.level_of(event))
             state.backlog.rose(event)
         if everything:
             self._preemption_retry.take()
@@ -174,7 +173,7 @@ class Cycle:
         entry.wait = nearest_to_start(self._state, blocked.waits)
         waits = [each.wait for each in entry.equivalents.entries if each.wait]
         if len(waits) == len(entry.equivalents.entries):
-            self._state.tell(entry.equivalents, nearest_to_start(self._state, waits))
+            self._state.set_reason(entry.equivalents, nearest_to_start(self._state, waits))
 
     def _gather(self) -> list[_Ask] | PlacementRequest:
         """The next workloads in line, each with quota left after those before it. The state ends as it began."""
@@ -192,7 +191,7 @@ class Cycle:
                 if self._reservation_choice.is_first(entry) and (asked := self._reservation_choice.next_request()):
                     return asked
                 continue
-            asks.append(_Ask(entry, entry.equivalents.members[0], outcome))
+            asks.append(_Ask(entry, entry.first, outcome))
             if len(asks) == self._batch_size or outcome.strategy or outcome.option.order:
                 break
             assumed.append(asks[-1])
@@ -205,7 +204,7 @@ class Cycle:
 
     def settle(self, response: ProposeResponse) -> None:
         asks, self._in_flight = self._in_flight, []
-        state_moved = self._state.fleet.unsent > 0 or self._state.changes != self._asked_at_changes
+        state_moved = self._state.fleet.unsent > 0 or self._state.fleet.changes != self._asked_at_changes
         # A plan that was made before ranks fell vacant could take the only nodes that they can have.
         if not (self._unplaced_ranks.has_new() and (not isinstance(asks, PlacementRequest) or asks.may_evict)):
             self._settle(asks, response.answers, state_moved)

@@ -29,7 +29,8 @@ from moorage.store import authorization, overload
 from moorage.store.authorization import Request, Signed
 from moorage.store.idempotency import IdempotencyRecords, R
 from moorage.store.journal import Journal
-from moorage.store.store import HUB_NOTE, changed
+from moorage.store.store import HUB_NOTE
+from moorage.store.transitions import changed
 from moorage_admission.core.cycle import Cycle
 from moorage_admission.core.events import requests, samples, timeouts
 from moorage_admission.core.events.cluster_sync import ClusterSync
@@ -104,21 +105,21 @@ class Scheduler:
         in_outage, was_trusted = late or not self._ledger_up, self.cluster_sync.trusted
         replies = [self._reply_to(event) for event in events]
         if in_outage or not self._ledger_up:
-            self._allow_for_outage(CATCH_UP_MS)
+            state.timers.note_outage(state.now_ms, CATCH_UP_MS)
         if was_trusted:
             self._trusted_at_ms = state.now_ms
         else:
             # Only as long as it was away, or a stream that keeps breaking would put deadlines off for ever.
-            self._allow_for_outage(min(state.now_ms - self._trusted_at_ms, CATCH_UP_MS))
+            state.timers.note_outage(state.now_ms, min(state.now_ms - self._trusted_at_ms, CATCH_UP_MS))
         if not self.cluster_sync.trusted:
             return self._outcome(replies, [], None)
         self._attend_to_what_is_due()
         overload.forget_surplus(state)
         proposals = self._propose()
         times = (
-            state.deadlines.first_at_ms(),
+            state.timers.deadlines.first_at_ms(),
             state.health.reviews.first_at_ms(),
-            state.config_expires_at_ms,
+            state.timers.config_expires_at_ms,
             self._turns.wake_at_ms,
             self.membership.wake_at_ms(),
             min(state.drains.timed.values(), default=None),
@@ -142,11 +143,6 @@ class Scheduler:
         self.membership.follow()
         return Outcome(replies, self.state.take_journal(), proposals, wake_at_ms, for_hub)
 
-    def _allow_for_outage(self, catch_up_ms: int) -> None:
-        state = self.state
-        state.outage_until_ms = state.now_ms
-        state.caught_up_at_ms = max(state.caught_up_at_ms, state.now_ms + catch_up_ms)
-
     def _attend_to_what_is_due(self) -> None:
         state = self.state
         while True:
@@ -159,7 +155,7 @@ class Scheduler:
             for uid in state.namespace_quotas.take_woken(state.now_ms):
                 state.put(changed(state.workloads[uid], wait=None))
             # A start can be overdue at once, on a node that is about to close.
-            if (state.deadlines.first_at_ms() or state.now_ms + 1) > state.now_ms:
+            if (state.timers.deadlines.first_at_ms() or state.now_ms + 1) > state.now_ms:
                 return
 
     def _reply_to(self, event: Event) -> Reply:

@@ -4,7 +4,7 @@ from moorage.model.federation import Stay
 from moorage.model.value import replace
 from moorage.model.workload import Stop, Wait, WaitCause, Wish, Workload, WorkloadState, WorkloadStatus
 from moorage.store.routes import first_queue
-from moorage.store.store import changed
+from moorage.store.transitions import changed, moved
 from moorage_hub.core.members import Member
 from moorage_hub.core.state import State, dispatch_of, is_held, redispatched
 
@@ -32,7 +32,7 @@ def keep(state: State, workload: Workload) -> None:
 
 def end(state: State, workload: Workload, to: WorkloadState, message: str) -> None:
     """For one that no member has."""
-    workload = changed(workload, state=to, finished_at_ms=state.now_ms, wait=None)
+    workload = moved(changed(workload, finished_at_ms=state.now_ms, wait=None), to)
     state.log(workload, to.name, message=message)
     state.put(workload)
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from moorage.model.federation import COPIED, Offer, Prospect
 from moorage.model.workload import Wait, WaitCause, Wish, Workload
-from moorage.store.store import changed
+from moorage.store.transitions import changed
 from moorage_hub.core import lifecycle
 from moorage_hub.core.members import PATIENCE_MS, PROMPT_MS, Member
 from moorage_hub.core.state import State

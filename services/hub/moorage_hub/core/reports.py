@@ -3,7 +3,7 @@
 from moorage.model.federation import StayNews
 from moorage.model.value import replace
 from moorage.model.workload import Wish, Workload, WorkloadState, WorkloadStatus
-from moorage.store.store import changed
+from moorage.store.transitions import changed
 from moorage_hub.core import lifecycle
 from moorage_hub.core.members import Member
 from moorage_hub.core.state import State, dispatch_of

@@ -25,7 +25,7 @@ from moorage.model.value import replace
 from moorage.model.workload import Wish, Workload, WorkloadSpec, WorkloadState
 from moorage.store import edits, history, overload
 from moorage.store.problems import problem_of, problems_in
-from moorage.store.store import changed
+from moorage.store.transitions import changed
 from moorage_hub.core import lifecycle
 from moorage_hub.core.members import Member
 from moorage_hub.core.state import State, dispatch_of

@@ -17,7 +17,8 @@ from moorage.model.workload import WorkloadState as S
 from moorage.store import history, overload
 from moorage.store.queue_tree import OrderKey, build_tree
 from moorage.store.routes import first_queue
-from moorage.store.store import HUB_NOTE, Store, changed, new_uid
+from moorage.store.store import HUB_NOTE, Store, new_uid
+from moorage.store.transitions import changed
 from moorage_hub.core.members import Member
 
 _TERM_NOTE = "term"
@@ -158,7 +159,7 @@ class State(Store):
     def _tally(self, workload: Workload, sign: int) -> None:
         if workload.status.state is S.PENDING and (branch := self.tree.get(workload.status.queue)):
             for each in branch.path:
-                each.pending += sign
+                each.usage.pending += sign
 
     def _enter(self, workload: Workload) -> None:
         spec, status, uid = workload.spec, workload.status, workload.spec.uid

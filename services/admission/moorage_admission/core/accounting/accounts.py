@@ -115,30 +115,30 @@ def account_of(workload: Workload, tree: Mapping[str, QueueNode], windows: Usage
     return account._replace(preemptibility=preemptibility, charge=windows.weighed(gpus) * slice_ms / 2)
 
 
-def tally_demand(workload: Workload, path: tuple[QueueNode, ...], sign: int, windows: UsageWindows) -> None:
+def count_demand(workload: Workload, path: tuple[QueueNode, ...], sign: int, windows: UsageWindows) -> None:
     spec, status = workload.spec, workload.status
     waiting = 0 if spec.held or status.held or status.usage else spec.gpus
     held = windows.weighed({each.flavor: each.gpus for each in status.usage}) if status.usage else 0
     unfunded = 0 if status.funding in (Funding.FUNDED, Funding.FAST) else held
     for each in path:
-        each.demand += sign * waiting
-        each.weighed_demand += sign * held
-        each.weighed_unfunded += sign * unfunded
+        each.usage.waiting_gpus += sign * waiting
+        each.usage.weighted_running_gpus += sign * held
+        each.usage.weighted_unfunded_gpus += sign * unfunded
 
 
 def _charge_budget(account: Account, preemptibility: Preemptibility, sign: int) -> None:
     for queue in account.queue.path:
         # A run with no GPU counts as one, so that a grip is listed for as long as any run has it.
-        gpus = queue.gpus_by_preemptibility[preemptibility] = queue.gpus_by_preemptibility.get(
+        gpus = queue.usage.gpus_by_preemptibility[preemptibility] = queue.usage.gpus_by_preemptibility.get(
             preemptibility, 0
         ) + sign * (account.gpus or 1)
         if not gpus:
-            del queue.gpus_by_preemptibility[preemptibility]
-        queue.running_charge = max(0.0, queue.running_charge + sign * account.charge)
+            del queue.usage.gpus_by_preemptibility[preemptibility]
+        queue.usage.running_charge = max(0.0, queue.usage.running_charge + sign * account.charge)
     if account.order_key and sign > 0:
-        insort(account.queue.unfunded, account.order_key)
+        insort(account.queue.usage.unfunded, account.order_key)
     elif account.order_key:
-        del account.queue.unfunded[bisect_left(account.queue.unfunded, account.order_key)]
+        del account.queue.usage.unfunded[bisect_left(account.queue.usage.unfunded, account.order_key)]
 
 
 def charge(uid: str, account: Account, sign: int) -> None:
@@ -146,16 +146,16 @@ def charge(uid: str, account: Account, sign: int) -> None:
     quota.use(account.quota_queue, demand, sign, account.leaving)
     for queue in account.queue.path:
         for flavor_resource, amount in demand.items():
-            queue.held[flavor_resource] = queue.held.get(flavor_resource, 0) + sign * amount
+            queue.usage.held[flavor_resource] = queue.usage.held.get(flavor_resource, 0) + sign * amount
     if account.preemptibility:
         _charge_budget(account, account.preemptibility, sign)
     if account.leaving:
         return
     for queue in account.quota_queue.path:
-        count = queue.priorities[account.priority] = queue.priorities.get(account.priority, 0) + sign
+        count = queue.usage.priorities[account.priority] = queue.usage.priorities.get(account.priority, 0) + sign
         if not count:
-            del queue.priorities[account.priority]
-    priority_groups = account.quota_queue.priority_groups
+            del queue.usage.priorities[account.priority]
+    priority_groups = account.quota_queue.usage.priority_groups
     for flavor in _flavors(account):
         group = priority_groups.get((account.priority, flavor)) or priority_groups.setdefault(
             (account.priority, flavor), PriorityGroup()

@@ -43,7 +43,7 @@ class _Parked(NamedTuple):
     quota: str
     # Equal for workloads that would start in the same places, so that only the first few of each need to be woken.
     likeness: Hashable
-    ticket: OrderKey
+    order_key: OrderKey
     amounts: Resources
     wait: Wait
 
@@ -107,6 +107,9 @@ class NamespaceQuotas:
             account.holders[uid] = _Holder(use.amounts, state in _STARTING and not use.created)
             account.count(account.holders[uid], +1)
 
+    def totals(self) -> dict[str, dict[str, Counter[str]]]:
+        return {name: {"held": each.held, "starting": each.starting} for name, each in self._accounts.items()}
+
     def _left(self, quota: NamespaceQuota, key: str, gone: Collection[str] = ()) -> int:
         account = self._accounts.get(quota.name) or _Account()
         leaving = [account.holders[uid] for uid in gone if uid in account.holders]
@@ -117,10 +120,10 @@ class NamespaceQuotas:
     def _left_if_all_were_evicted(self, quota: NamespaceQuota, key: str) -> int:
         return quota.hard[key] - self._used_by_others[quota.name][key]
 
-    def _kept_from(self, quota: NamespaceQuota, ticket: OrderKey, now_ms: int) -> Resources:
+    def _kept_from(self, quota: NamespaceQuota, order_key: OrderKey, now_ms: int) -> Resources:
         """What the first parked workload needs, if it is ahead of this one. Small work would otherwise starve it."""
         account = self._accounts.get(quota.name) or _Account()
-        for first in sorted(line[0] for line in account.parked.values() if line[0] < ticket):
+        for first in sorted(line[0] for line in account.parked.values() if line[0] < order_key):
             amounts = self._parked[first.uid].amounts
             keys = amounts.keys() & quota.hard.keys()
             could_fit = all(amounts[key] <= self._left_if_all_were_evicted(quota, key) for key in keys)
@@ -146,35 +149,37 @@ class NamespaceQuotas:
         )
         return replace(request, needs=request.needs + needs) if needs else request
 
-    def _park(self, workload: Workload, ticket: OrderKey, use: NamespaceQuotaUse, wait: Wait) -> Wait:
+    def _park(self, workload: Workload, order_key: OrderKey, use: NamespaceQuotaUse, wait: Wait) -> Wait:
         spec = workload.spec
         likeness = spec.queue, spec.route, fingerprint((spec.pod_sets, use.amounts))
-        self._parked[spec.uid] = _Parked(use.name, likeness, ticket, use.amounts, wait)
-        self._accounts.setdefault(use.name, _Account()).parked.setdefault(likeness, SortedList()).add(ticket)
+        self._parked[spec.uid] = _Parked(use.name, likeness, order_key, use.amounts, wait)
+        self._accounts.setdefault(use.name, _Account()).parked.setdefault(likeness, SortedList()).add(order_key)
         return wait
 
-    def wait_of(self, workload: Workload, ticket: OrderKey) -> Wait | None:
+    def wait_of(self, workload: Workload, order_key: OrderKey) -> Wait | None:
         """Why a workload that is being filed stays out of line."""
         if parked := self._parked.get(workload.spec.uid):
             return parked.wait
         for use, quota, key in self._limits(workload):
             if use.amounts[key] > (left := self._left_if_all_were_evicted(quota, key)):
-                return self._park(workload, ticket, use, _wait(quota, key, use.amounts[key], left))
+                return self._park(workload, order_key, use, _wait(quota, key, use.amounts[key], left))
         return None
 
-    def park_unless_it_fits(self, workload: Workload, ticket: OrderKey, victims: Collection[str], now_ms: int) -> bool:
+    def park_unless_it_fits(
+        self, workload: Workload, order_key: OrderKey, victims: Collection[str], now_ms: int
+    ) -> bool:
         """Says whether it did. The workload must then be filed again."""
         for use, quota, key in self._limits(workload):
-            left = self._left(quota, key, victims) - self._kept_from(quota, ticket, now_ms).get(key, 0)
+            left = self._left(quota, key, victims) - self._kept_from(quota, order_key, now_ms).get(key, 0)
             if use.amounts[key] > left:
-                self._park(workload, ticket, use, _wait(quota, key, use.amounts[key], left))
+                self._park(workload, order_key, use, _wait(quota, key, use.amounts[key], left))
                 return True
         return False
 
     def _unpark(self, uid: str) -> None:
         parked = self._parked.pop(uid)
         lines = self._accounts[parked.quota].parked
-        lines[parked.likeness].remove(parked.ticket)
+        lines[parked.likeness].remove(parked.order_key)
         if not lines[parked.likeness]:
             del lines[parked.likeness]
 
@@ -194,6 +199,6 @@ class NamespaceQuotas:
                 woken += line if new_limits else self._first_that_fit(name, line, now_ms)
             if account and not (account.holders or account.parked):
                 del self._accounts[name]
-        for ticket in woken:
-            self._unpark(ticket.uid)
-        return [ticket.uid for ticket in woken]
+        for order_key in woken:
+            self._unpark(order_key.uid)
+        return [order_key.uid for order_key in woken]

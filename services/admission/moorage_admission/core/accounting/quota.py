@@ -1,6 +1,6 @@
 """The arithmetic of borrowing and lending, and of dominant shares."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import pairwise
 from math import inf
 from typing import NamedTuple
@@ -27,7 +27,7 @@ def reaching(
     """How much of a change in use reaches each queue on the way up. Private quota absorbs it first."""
     for queue in quota_queue.path:
         private = queue.private.get(flavor_resource)
-        before = (queue.staying if staying else queue.used).get(flavor_resource, 0) if private else 0
+        before = (queue.usage.staying if staying else queue.usage.used).get(flavor_resource, 0) if private else 0
         yield queue, amount
         if private and not (amount := _beyond(private, before, amount)):
             return
@@ -38,15 +38,17 @@ def shortages(quota_queue: QueueNode, demand: Demand, deferring: bool = False) -
     for flavor_resource, asked in demand.items():
         for queue, amount in reaching(quota_queue, flavor_resource, asked):
             if flavor_resource in queue.ceiling:
-                kept = queue.kept.get(flavor_resource, 0) if deferring else 0
-                if (excess := queue.used.get(flavor_resource, 0) + kept + amount - queue.ceiling[flavor_resource]) > 0:
+                kept = queue.usage.reserved.get(flavor_resource, 0) if deferring else 0
+                if (
+                    excess := queue.usage.used.get(flavor_resource, 0) + kept + amount - queue.ceiling[flavor_resource]
+                ) > 0:
                     yield Shortage(queue, flavor_resource, amount, excess)
 
 
 def available(quota_queue: QueueNode, flavor_resource: FlavorResource) -> int:
     free: int | None = None
     for queue in reversed(quota_queue.path):
-        used, private = queue.used.get(flavor_resource, 0), queue.private.get(flavor_resource, 0)
+        used, private = queue.usage.used.get(flavor_resource, 0), queue.private.get(flavor_resource, 0)
         limits = [] if free is None else [max(0, private - used) + max(0, free)]
         free = min(
             [*limits, queue.ceiling[flavor_resource] - used] if flavor_resource in queue.ceiling else limits, default=0
@@ -60,7 +62,7 @@ def height(quota_queue: QueueNode, demand: Demand) -> int:
     for flavor_resource, asked in demand.items():
         steps = 0
         for queue, amount in reaching(quota_queue, flavor_resource, asked, staying=True):
-            if queue.staying.get(flavor_resource, 0) + amount <= queue.quota.get(flavor_resource, 0):
+            if queue.usage.staying.get(flavor_resource, 0) + amount <= queue.quota.get(flavor_resource, 0):
                 break
             steps += 1
         highest = max(highest, steps)
@@ -70,9 +72,9 @@ def height(quota_queue: QueueNode, demand: Demand) -> int:
 def borrowed(queue: QueueNode, more: Demand | None = None) -> dict[str, int]:
     """By resource, over all flavors."""
     total: dict[str, int] = {}
-    for flavor_resource in queue.staying.keys() | more.keys() if more else queue.staying:
+    for flavor_resource in queue.usage.staying.keys() | more.keys() if more else queue.usage.staying:
         over = (
-            queue.staying.get(flavor_resource, 0)
+            queue.usage.staying.get(flavor_resource, 0)
             + (more.get(flavor_resource, 0) if more else 0)
             - queue.quota.get(flavor_resource, 0)
         )
@@ -91,27 +93,33 @@ def share(queue: QueueNode, more: Demand | None = None) -> float:
 
 def top_share(queue: QueueNode) -> float:
     """The highest share among its children."""
-    if queue.top_share is None:
-        queue.top_share = max([child.share for child in queue.borrowers], default=[0.0])[0]
-    return queue.top_share
+    if queue.usage.top_share is None:
+        queue.usage.top_share = max([child.share for child in queue.usage.borrowers], default=[0.0])[0]
+    return queue.usage.top_share
+
+
+def reserve(amounts: Iterable[tuple[QueueNode, FlavorResource, int]], sign: int) -> None:
+    """Keeps quota from the queues that borrow, or gives it back to them."""
+    for queue, flavor_resource, amount in amounts:
+        queue.usage.reserved[flavor_resource] = queue.usage.reserved.get(flavor_resource, 0) + sign * amount
 
 
 def use(quota_queue: QueueNode, demand: Demand, sign: int, leaving: bool = False) -> None:
     for flavor_resource, asked in demand.items():
         used = staying = sign * asked
         for queue in quota_queue.path:
-            private, before = queue.private.get(flavor_resource), queue.used.get(flavor_resource, 0)
-            queue.used[flavor_resource] = before + used
+            private, before = queue.private.get(flavor_resource), queue.usage.used.get(flavor_resource, 0)
+            queue.usage.used[flavor_resource] = before + used
             used = _beyond(private, before, used) if private else used
             if not leaving:
-                before = queue.staying.get(flavor_resource, 0)
-                queue.staying[flavor_resource] = before + staying
+                before = queue.usage.staying.get(flavor_resource, 0)
+                queue.usage.staying[flavor_resource] = before + staying
                 staying = _beyond(private, before, staying) if private else staying
     for queue, parent in () if leaving else pairwise(quota_queue.path):
         had, queue.share[0] = queue.share[0], share(queue)
         if queue.share[0]:
-            parent.borrowers[queue] = None
+            parent.usage.borrowers[queue] = None
         else:
-            parent.borrowers.pop(queue, None)
-        if parent.top_share is not None and max(had, queue.share[0]) >= parent.top_share:
-            parent.top_share = None
+            parent.usage.borrowers.pop(queue, None)
+        if parent.usage.top_share is not None and max(had, queue.share[0]) >= parent.usage.top_share:
+            parent.usage.top_share = None

@@ -20,20 +20,20 @@ def _forbidden_victim(plan: Plan, request: GangRequest, state: State) -> str | N
     members: dict[str, list[Allocation]] = {}
     for victim in plan.victims:
         held = state.fleet.allocations.get(victim.id)
-        if held is None or victim.id not in state.accounts or allowed.isdisjoint((held.id, *held.groups)):
+        if held is None or victim.id not in state.usage.accounts or allowed.isdisjoint((held.id, *held.groups)):
             return f"it may not evict {victim.id}"
         if held.evictable_at_ms > state.now_ms:
             return f"{victim.id} is protected"
         for group in (held.id, *held.groups):
             members.setdefault(group, []).append(held)
-    staying = (account for victim in plan.victims if not (account := state.accounts[victim.id]).leaving)
+    staying = (account for victim in plan.victims if not (account := state.usage.accounts[victim.id]).leaving)
     if budget := state.disruption_budgets.broken_by(account.budgets for account in staying):
         return f"its victims exceed {budget}"
     return next((f"its victims exceed {cap.name}" for cap in request.caps if _exceeds(cap, members)), None)
 
 
 def _lacks_quota(state: State, plan: Plan, quota_queue: QueueNode, demand: Demand, within_own_quota: bool) -> bool:
-    accounts = [state.accounts[victim.id] for victim in plan.victims]
+    accounts = [state.usage.accounts[victim.id] for victim in plan.victims]
     for account in accounts:
         quota.use(account.quota_queue, under_quota(account.held), -1, account.leaving)
     short = any(quota.shortages(quota_queue, demand)) or (within_own_quota and quota.height(quota_queue, demand) > 0)

@@ -61,6 +61,9 @@ class DisruptionBudgets:
         self._set_cap(name)
         return (pods or 0) != before
 
+    def note_loosening(self) -> None:
+        self.loosenings += 1
+
     def covers(self, name: str) -> bool:
         return name in self._staying
 

@@ -34,10 +34,15 @@ class Fleet:
         self._suspect: set[str] = set()
         self.free_gpus = 0
         self.total_gpus = 0
+        # Rises with each change after which placement could answer a request differently.
+        self.changes = 0
         self._names_in_order: list[str] | None = None
         self._version = 0
         self._unsent_nodes: dict[str, None] = {}
         self._unsent_allocations: dict[str, None] = {}
+
+    def note_change(self) -> None:
+        self.changes += 1
 
     def names_in_order(self) -> list[str]:
         self._names_in_order = self._names_in_order or sorted(self.nodes)

@@ -139,8 +139,8 @@ class ClusterSync:
             check_time(past.at_ms, "at_ms")
             require(all(0 <= each <= MAX_TOTAL for each in past.average.values()), "average", "is not an amount.")
         if past.queue in state.tree:
-            state.decayed_usage.raise_to(past, state.now_ms)
-            state.scores.rescore(past.queue, state.now_ms)
+            state.usage.decayed.raise_to(past, state.now_ms)
+            state.usage_order.rescore(past.queue, state.now_ms)
 
     def _take_budget(self, budget: DisruptionBudget) -> None:
         try:

@@ -28,6 +28,7 @@ from moorage.store.problems import problem_of, problems_in
 from moorage.store.queue_tree import QueueNode, build_tree, misconfigured
 from moorage.store.routes import itinerary
 from moorage.store.store import DEFAULT_NAMESPACE
+from moorage.store.transitions import changed
 from moorage_admission.core.events import hub_config
 from moorage_admission.core.events.cluster_sync import ClusterSync
 from moorage_admission.core.queue import avoidance
@@ -160,7 +161,7 @@ def hold(state: State, request: HoldRequest, by: str) -> HoldResponse:
     uid = workload.spec.uid
     if not workload.status.held:
         state.log(workload, "HELD", message=by and history.done("put on hold", by))
-        state.put(lifecycle.changed(workload, held=True, retry_at_ms=0))
+        state.put(changed(workload, held=True, retry_at_ms=0))
         if workload.status.state is not WorkloadState.PENDING:
             lifecycle.stop(state, state.workloads[uid], StopCause.HELD, history.done("put on hold", by))
     return HoldResponse(uid)
@@ -177,5 +178,5 @@ def release(state: State, request: ReleaseRequest, by: str) -> ReleaseResponse:
         state.log(workload, "RELEASED", message=by and history.done("released", by))
         workload = replace(workload, spec=replace(spec, held=False))
         workload = avoidance.ended(workload, lambda entry: entry.node not in state.health.quarantined)
-        state.put(lifecycle.changed(workload, held=False, held_for="", retry_at_ms=0, failures=0, setbacks=()))
+        state.put(changed(workload, held=False, held_for="", retry_at_ms=0, failures=0, setbacks=()))
     return ReleaseResponse(spec.uid)

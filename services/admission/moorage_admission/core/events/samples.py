@@ -1,7 +1,5 @@
 """Samples the figures of the whole fleet."""
 
-from collections import Counter
-
 from moorage.model.fleet import GPU
 from moorage.model.ledger import Sample
 from moorage.model.overview import Census
@@ -38,7 +36,7 @@ def take(state: State, asked: TakeSample) -> None:
         return
     gpus, period_ms = _census(state), float(asked.period_ms)
     delivered, owed = budget_scores.delivered_and_owed(state)
-    since, state.unsampled = state.unsampled, Counter()
+    since = state.measurements.since_sample
     state.journal.samples.append(
         Sample(
             at_ms=state.now_ms,
@@ -52,8 +50,8 @@ def take(state: State, asked: TakeSample) -> None:
             lost_gpu_ms=float(since["lost"]),
             measured_gpu_ms=float(since["measured"]),
             busy_gpu_ms=float(since["busy"]),
-            owed_gpu_ms=owed / state.windows.span_ms * period_ms,
-            delivered_gpu_ms=delivered / state.windows.span_ms * period_ms,
+            owed_gpu_ms=owed / state.usage.windows.span_ms * period_ms,
+            delivered_gpu_ms=delivered / state.usage.windows.span_ms * period_ms,
         )
     )
-    state.last_sample = state.journal.samples[-1]
+    state.measurements.set_sample(state.journal.samples[-1])

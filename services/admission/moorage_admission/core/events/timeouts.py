@@ -8,6 +8,7 @@ from moorage.model.quantities import shown_duration
 from moorage.model.value import replace
 from moorage.model.workload import Funding, StopCause, Workload
 from moorage.store.store import title
+from moorage.store.transitions import changed
 from moorage_admission.core.planning import reserving
 from moorage_admission.core.queue import avoidance
 from moorage_admission.core.state import deadlines
@@ -26,7 +27,7 @@ def _give_up_on(state: State, workload: Workload) -> None:
     assert why
     message = "Its pods have not left. They keep their nodes, and no longer count against its quota."
     state.log(workload, "STUCK", why.cause.name, message)
-    state.put(lifecycle.changed(workload, stop=replace(why, stuck=True), moving_to=()))
+    state.put(changed(workload, stop=replace(why, stuck=True), moving_to=()))
     starting.abandon_those_on(state, workload, f"The pods of {title(workload)} did not leave.")
 
 
@@ -35,14 +36,16 @@ def _evict(state: State, workload: Workload, cause: StopCause, message: str) -> 
     if not evictions.stop(state, workload, cause, message):
         status = workload.status
         others = [(status.protected_until_ms, Due.UNPROTECTED), (status.spared_until_ms, Due.UNSPARED)]
-        state.deadlines.set(workload.spec.uid, min(filter(itemgetter(0), others), key=itemgetter(0), default=None))
+        state.timers.deadlines.set(
+            workload.spec.uid, min(filter(itemgetter(0), others), key=itemgetter(0), default=None)
+        )
 
 
 def _time_out(state: State, workload: Workload, due: Due) -> None:
     settings, cause, status = state.catalog.settings, StopCause.NOT_READY, workload.status
     since_ms = status.admitted_at_ms if due is Due.START else status.short_at_ms
-    if due is not Due.TIME_LIMIT and since_ms < state.outage_until_ms and state.now_ms < state.caught_up_at_ms:
-        state.deadlines.set(workload.spec.uid, (state.caught_up_at_ms, due))
+    if due is not Due.TIME_LIMIT and state.timers.is_catching_up(since_ms, state.now_ms):
+        state.timers.deadlines.set(workload.spec.uid, (state.timers.caught_up_at_ms, due))
         return
     if due is Due.START:
         message = f"Its pods did not all start within {_seconds(deadlines.start_timeout_ms(settings))}."
@@ -64,7 +67,7 @@ def _end_protection(state: State, workload: Workload) -> None:
     if workload.status.funding is Funding.FAST:
         lifecycle.fund(state, workload, Funding.UNFUNDED, 0)
     else:
-        state.put(lifecycle.changed(workload, protected_until_ms=0))
+        state.put(changed(workload, protected_until_ms=0))
 
 
 def _lapse(state: State, workload: Workload) -> None:
@@ -74,7 +77,7 @@ def _lapse(state: State, workload: Workload) -> None:
         state, workload.spec.uid, "Its promise could not be kept." if promised else "No blocker left for 8 hours."
     )
     if not promised:
-        state.reservations.cooldown_until_ms[workload.spec.uid] = state.now_ms + deadlines.UNTIMED_RESERVATION_MS
+        state.reservations.set_cooldown(workload.spec.uid, state.now_ms + deadlines.UNTIMED_RESERVATION_MS)
 
 
 def _give_up_order(state: State, workload: Workload) -> None:
@@ -91,7 +94,7 @@ def _end_avoidance(state: State, workload: Workload) -> None:
 
 
 _ACTIONS: dict[Due, Callable[[State, Workload], None]] = {
-    Due.RETRY: lambda state, workload: state.put(lifecycle.changed(workload, retry_at_ms=0, wait=None)),
+    Due.RETRY: lambda state, workload: state.put(changed(workload, retry_at_ms=0, wait=None)),
     Due.STUCK: _give_up_on,
     Due.FORGET: State.forget,
     Due.UNPROTECTED: _end_protection,
@@ -102,12 +105,12 @@ _ACTIONS: dict[Due, Callable[[State, Workload], None]] = {
     Due.ORDER: _give_up_order,
     Due.AVOIDANCE_OVER: _end_avoidance,
     Due.REORDER: provisioning.end_backoffs,
-    Due.UNSPARED: lambda state, workload: state.put(lifecycle.changed(workload, spared_until_ms=0)),
+    Due.UNSPARED: lambda state, workload: state.put(changed(workload, spared_until_ms=0)),
 }
 
 
 def _expire_budget_changes(state: State) -> None:
-    if state.config_expires_at_ms and state.config_expires_at_ms <= state.now_ms:
+    if state.timers.config_expires_at_ms and state.timers.config_expires_at_ms <= state.now_ms:
         for change in list(state.catalog.budget_changes.values()):
             if 0 < change.expires_at_ms <= state.now_ms:
                 state.set_config(ref_of(change), None)
@@ -125,10 +128,10 @@ def expire(state: State) -> None:
     _expire_budget_changes(state)
     state.close_drained_nodes()
     quarantine.review_due(state)
-    while found := state.deadlines.pop(state.now_ms):
+    while found := state.timers.deadlines.pop(state.now_ms):
         workload, due = state.workloads[found[0]], found[1]
         if _is_excused(state, workload, due):
-            state.deadlines.set(found[0], (state.now_ms + MINUTE_MS, due))
+            state.timers.deadlines.set(found[0], (state.now_ms + MINUTE_MS, due))
         elif due in _ACTIONS:
             _ACTIONS[due](state, workload)
         else:

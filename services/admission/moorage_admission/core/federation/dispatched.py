@@ -11,7 +11,8 @@ from moorage.model.validation import check_name, check_workload
 from moorage.model.value import Value, replace
 from moorage.model.workload import Origin, StopCause, Wait, WaitCause, Wish, Workload, WorkloadSpec, WorkloadStatus
 from moorage.model.workload import WorkloadState as S
-from moorage.store.store import changed, full_name
+from moorage.store.store import full_name
+from moorage.store.transitions import changed
 from moorage_admission.core.events import requests
 from moorage_admission.core.events.cluster_sync import ClusterSync
 from moorage_admission.core.federation.truncation import truncated
@@ -82,8 +83,8 @@ class DispatchedWorkloads:
         return self._received(self._state.newcomer(replace(stay.spec, origin=Origin(stay.spec.uid, stay.visit))), stay)
 
     def _received(self, workload: Workload, stay: Stay) -> Workload:
-        past = {"attempt": stay.attempt, "preemptions": stay.preemptions, "executed_ms": stay.executed_ms}
-        return changed(workload, cluster=self.cluster, **past)
+        workload = changed(workload, attempt=stay.attempt, preemptions=stay.preemptions, executed_ms=stay.executed_ms)
+        return changed(workload, cluster=self.cluster)
 
     def take(self, stay: Stay) -> None:
         uid, brief = stay.spec.uid, replace(stay, spec=replace(stay.spec, pod_sets=()))

@@ -98,8 +98,8 @@ class Membership:
 
     def _take_tally(self, tally: Tally) -> None:
         state = self._state
-        if note := state.elsewhere.take(tally, state.now_ms):
-            state.set_note(state.elsewhere.key, note)
+        if note := state.usage.remote.take(tally, state.now_ms):
+            state.set_note(state.usage.remote.key, note)
         for quota_queue in (each for each in state.tree.values() if each.has_budgets):
             budget_scores.rescore(state, quota_queue)
 
@@ -162,10 +162,13 @@ class Membership:
             gpus=fleet.total_gpus,
             free_gpus=fleet.free_gpus,
             revision=state.revision,
-            changes=-1 if stalled else state.changes,
+            changes=-1 if stalled else state.fleet.changes,
         )
         if not request.elsewhere:
             return response
         return replace(
-            response, tally=budget_scores.tally(state), complaints=self._complaints, sample=state.last_sample
+            response,
+            tally=budget_scores.tally(state),
+            complaints=self._complaints,
+            sample=state.measurements.last_sample,
         )

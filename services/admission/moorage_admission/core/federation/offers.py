@@ -56,7 +56,7 @@ class _Overlay(RefusalCache):
 
 def _tier(state: State, entry: QueueEntry, uid: str) -> int:
     """Placement's tiers count within one request. These can be compared between clusters."""
-    account = state.accounts.get(uid)
+    account = state.usage.accounts.get(uid)
     if not account or account.leaving:
         return 0
     if account.preemptibility:
@@ -148,7 +148,7 @@ class Offers:
             equivalents = filed
         for entry, option in run:
             quota.use(entry.quota_queue, option.demand, -1)
-        return [(entry.equivalents.members[0].uid, option) for entry, option in run]
+        return [(entry.first.uid, option) for entry, option in run]
 
     def _starters(self, equivalents: EquivalenceClass, number: int) -> _Asking[list[str]]:
         while run := self._run_of_starts(equivalents, number):
@@ -181,7 +181,7 @@ class Offers:
             promised_at_ms = promised_at_ms or found
         leaf = entries[0].queue if entries[0].quota_queue.has_budgets else entries[0].quota_queue
         prospect = Prospect.PROMISES if promised_at_ms else Prospect.WAITS
-        return Offer(prospect=prospect, promised_at_ms=promised_at_ms, waiting=leaf.pending)
+        return Offer(prospect=prospect, promised_at_ms=promised_at_ms, waiting=leaf.usage.pending)
 
     def _could_ever(self, entry: QueueEntry, option: FlavorOption) -> bool:
         return can_ever_start(entry, option, self._refusals)
@@ -230,7 +230,7 @@ class Offers:
                 return answer.plan
             entry.refused[outcome.strategy.key] = wait_for(answer.refusal or _FULL)
         option = next(each for each in entry.options if self._could_ever(entry, each))
-        if not (promising and state.known_ends and self._would_reserve(entry, option)):
+        if not (promising and state.usage.known_ends and self._would_reserve(entry, option)):
             return 0
         request = last or replace(option.gang, needs=reserving.quota_needs(entry, option))
         [answer] = yield from self._ask(
@@ -240,9 +240,9 @@ class Offers:
 
     def _would_reserve(self, entry: QueueEntry, option: FlavorOption) -> bool:
         state = self._state
-        rivals = (each.equivalents.members[0] for each in state.backlog.entries_of(entry.quota_queue))
+        rivals = (each.first for each in state.backlog.entries_of(entry.quota_queue))
         return (
             entry.queue.run_terms.reserve_after_ms != NEVER
             and not (option.order or state.reservations.in_pool(option.pool))
-            and all(entry.equivalents.members[0] < each for each in rivals)
+            and all(entry.first < each for each in rivals)
         )

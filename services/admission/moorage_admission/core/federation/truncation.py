@@ -3,7 +3,7 @@
 from moorage.model.value import replace
 from moorage.model.workload import Workload, WorkloadState
 from moorage.store.history import MAX_INLINE_RANKS
-from moorage.store.store import changed
+from moorage.store.transitions import changed
 
 _MOST_MOVING_BYTES = 1 << 20
 

@@ -83,7 +83,7 @@ def defers(state: State, entry: QueueEntry, option: FlavorOption) -> bool:
     if (
         not quota_queue.parent
         or not borrows(quota_queue, option.demand)
-        or entry.equivalents.members[0].uid in state.reservations.by_uid
+        or entry.first.uid in state.reservations.by_uid
     ):
         return False
     rivals = (
@@ -135,7 +135,7 @@ def spares_promised_quota(
             going = reserved.in_the_way(state.fleet)
             firm = [
                 a
-                for uid, a in state.accounts.items()
+                for uid, a in state.usage.accounts.items()
                 if a.quota_queue is quota_queue
                 and uid not in going
                 and a.preemptibility in (Preemptibility.PROTECTED, Preemptibility.UNPROTECTED)

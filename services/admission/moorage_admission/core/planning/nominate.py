@@ -120,7 +120,7 @@ def over_quota(quota_queue: QueueNode, shortage: Shortage, needed: int, deferrin
     has = f"has {left} of its {whole} left"
     if most > quota_queue.nominal[flavor_resource] or available < quota_queue.nominal[
         flavor_resource
-    ] - quota_queue.used.get(flavor_resource, 0):
+    ] - quota_queue.usage.used.get(flavor_resource, 0):
         has = f"can get {left} now, within its quota of {whole} or by borrowing"
     if needed > most:
         has = f"can never hold more than {shown(most, flavor_resource.resource)}"
@@ -133,7 +133,7 @@ def over_quota(quota_queue: QueueNode, shortage: Shortage, needed: int, deferrin
     ]
     # Less reaches the short queue once a queue below it has more of its private quota free.
     for queue in quota_queue.path[: quota_queue.path.index(shortage.queue)]:
-        if kept := min(queue.private.get(flavor_resource, 0), queue.used.get(flavor_resource, 0)):
+        if kept := min(queue.private.get(flavor_resource, 0), queue.usage.used.get(flavor_resource, 0)):
             hints.append(QueueingHint((queue, flavor_resource, False), 1 - kept))
     shortfall = Shortfall(quota_queue.name, flavor_resource.flavor, flavor_resource.resource, needed, available)
     return Inadmissible((Wait(WaitCause.OVER_QUOTA, message, shortfall=shortfall),), tuple(hints))
@@ -203,7 +203,7 @@ def _block(state: State, entry: QueueEntry, option: FlavorOption, refusals: Refu
 def nominate(state: State, entry: QueueEntry, refusals: RefusalCache) -> Nomination | Inadmissible:
     """Looks through the flavors as the queue's fungibility says, and takes the best that it saw."""
     quota_queue, policy = entry.quota_queue, entry.quota_queue.config.fungibility
-    if wait := behind(state, quota_queue, entry.equivalents.members[0]):
+    if wait := behind(state, quota_queue, entry.first):
         return Inadmissible((wait,), (QueueingHint(quota_queue),))
     blocks: list[Inadmissible] = []
     seen: list[tuple[tuple[bool, bool], Nomination]] = []

@@ -7,6 +7,7 @@ from moorage.model.fleet import GPU
 from moorage.model.placement import Answer, Forecast, Need, Plan, VictimRule, VictimSet
 from moorage.model.value import replace
 from moorage.model.workload import Reservation, Workload
+from moorage.store.transitions import changed
 from moorage_admission.core.accounting import quota
 from moorage_admission.core.accounting.accounts import ANYONE, charge_key
 from moorage_admission.core.checks.plan_check import suits
@@ -15,7 +16,6 @@ from moorage_admission.core.queue.backlog import QueueEntry
 from moorage_admission.core.queue.flavors import FlavorOption
 from moorage_admission.core.state.reservations import ActiveReservation, needed_until_ms
 from moorage_admission.core.state.state import State
-from moorage_admission.core.workloads import lifecycle
 
 # What Kubernetes gives a pod to exit unless it asks for another time.
 _USUAL_GRACE_MS = 30_000
@@ -25,20 +25,20 @@ _COOLDOWN_MS = 600_000
 
 def _waited_enough(state: State, entry: QueueEntry) -> bool:
     after_ms = entry.queue.run_terms.reserve_after_ms
-    return after_ms != NEVER and state.now_ms >= entry.equivalents.members[0].queued_at_ms + after_ms
+    return after_ms != NEVER and state.now_ms >= entry.first.queued_at_ms + after_ms
 
 
 def may_promise(state: State, entry: QueueEntry, option: FlavorOption) -> bool:
     """Under budgets, a promise replaces a mere hold, but nothing replaces a promise."""
     standing = state.reservations.in_pool(option.pool)
-    own = state.reservations.by_uid.get(entry.equivalents.members[0].uid)
+    own = state.reservations.by_uid.get(entry.first.uid)
     if (own and own.promised) or not _waited_enough(state, entry):
         return False
     return not standing or (not standing.promised and standing.entry.quota_queue is entry.quota_queue)
 
 
 def may_reserve_untimed(state: State, entry: QueueEntry, option: FlavorOption) -> bool:
-    uid, standing = entry.equivalents.members[0].uid, state.reservations.in_pool(option.pool)
+    uid, standing = entry.first.uid, state.reservations.in_pool(option.pool)
     if (
         uid in state.reservations.by_uid
         or state.reservations.cooldown_until_ms.get(uid, 0) > state.now_ms
@@ -53,7 +53,7 @@ def may_reserve_untimed(state: State, entry: QueueEntry, option: FlavorOption) -
 def drop(state: State, uid: str, why: str) -> None:
     workload = state.workloads[uid]
     state.log(workload, "UNRESERVED", message=why)
-    state.put(lifecycle.changed(workload, reservation=None))
+    state.put(changed(workload, reservation=None))
 
 
 def _make(state: State, workload: Workload, entry: QueueEntry, option: FlavorOption, terms: Reservation) -> None:
@@ -69,7 +69,7 @@ def _make(state: State, workload: Workload, entry: QueueEntry, option: FlavorOpt
     state.log(
         workload, "PROMISED" if terms.promised_at_ms else "RESERVED", message=message, related=terms.blockers[:100]
     )
-    state.put(lifecycle.changed(workload, reservation=terms))
+    state.put(changed(workload, reservation=terms))
 
 
 def _nodes(plan: Plan) -> tuple[str, ...]:
@@ -86,7 +86,7 @@ def promise(state: State, workload: Workload, entry: QueueEntry, option: FlavorO
 
 
 def keep_quota(state: State, entry: QueueEntry, option: FlavorOption) -> None:
-    _make(state, state.workloads[entry.equivalents.members[0].uid], entry, option, Reservation())
+    _make(state, state.workloads[entry.first.uid], entry, option, Reservation())
 
 
 def others_nodes(state: State, option: FlavorOption) -> tuple[str, ...]:
@@ -111,17 +111,15 @@ def untimed_reservation_request(state: State, entry: QueueEntry, option: FlavorO
         forecast=True,
         time_limit_ms=200,
     )
-    return PlacementRequest(
-        request, partial(_hold, state, entry, entry.equivalents.members[0].uid, option), may_evict=False
-    )
+    return PlacementRequest(request, partial(_hold, state, entry, entry.first.uid, option), may_evict=False)
 
 
 def _hold(state: State, entry: QueueEntry, uid: str, option: FlavorOption, answer: Answer, _state_moved: bool) -> None:
-    if state.backlog.class_of(uid) is not entry.equivalents or entry.equivalents.members[0].uid != uid:
+    if state.backlog.class_of(uid) is not entry.equivalents or entry.first.uid != uid:
         return
     forecast = answer.refusal.forecast if answer.refusal else None
     plan = answer.plan or (forecast.plan if forecast else None)
-    state.reservations.cooldown_until_ms[uid] = state.now_ms + _COOLDOWN_MS
+    state.reservations.set_cooldown(uid, state.now_ms + _COOLDOWN_MS)
     if plan and plan.victims and all(name in state.fleet.nodes for name in _nodes(plan)):
         blockers = tuple(victim.id for victim in plan.victims)
         _make(state, state.workloads[uid], entry, option, Reservation(nodes=_nodes(plan), blockers=blockers))
@@ -133,7 +131,7 @@ def _firm_gpus(state: State, reserved: ActiveReservation, name: str) -> int:
     """What runs on a node and could not be evicted for the reservation."""
     gpus = 0
     for uid in state.fleet.allocations_on.get(name, ()):
-        account = state.accounts.get(uid)
+        account = state.usage.accounts.get(uid)
         is_borrowed = bool(account and account.quota_queue.share[0])
         if (
             not account
@@ -176,8 +174,7 @@ def _with_better_nodes(state: State, reserved: ActiveReservation, vacated: list[
 
 def tend(state: State) -> None:
     """Ends the reservations that have lost a node, and notes the progress of holds."""
-    vacated, state.reservations.vacated = state.reservations.vacated, {}
-    lost, state.reservations.lost_nodes = state.reservations.lost_nodes, set()
+    vacated, lost = state.reservations.take_changes()
     for uid, reserved in list(state.reservations.holding_nodes.items()) if lost else ():
         if not lost.isdisjoint(reserved.terms.nodes):
             drop(state, uid, "One of its nodes was lost.")
@@ -195,4 +192,4 @@ def tend(state: State) -> None:
         )
         if nodes != terms.nodes or blockers != terms.blockers or quota_came:
             terms = replace(terms, nodes=nodes, blockers=blockers, progress_at_ms=state.now_ms)
-            state.put(lifecycle.changed(state.workloads[uid], reservation=terms))
+            state.put(changed(state.workloads[uid], reservation=terms))

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from moorage.model.placement import Allocation, Answer, GangRequest, Plan, Repair
 from moorage.model.value import replace
 from moorage.model.workload import Workload, WorkloadState
+from moorage.store.transitions import changed
 from moorage_admission.core.checks.plan_check import violation_in_repair
 from moorage_admission.core.planning.placement_request import PlacementRequest
 from moorage_admission.core.queue import avoidance
@@ -46,7 +47,7 @@ def _fill(state: State, workload: Workload, plan: Plan) -> None:
         for rank in assignment.vacant:
             nodes[rank] = ranks.nodes[rank]
         assignments.append(replace(assignment, nodes=tuple(nodes), vacant=()))
-    workload = lifecycle.changed(workload, assignments=tuple(assignments))
+    workload = changed(workload, assignments=tuple(assignments))
     (lifecycle.admit if workload.status.state is WorkloadState.CLAIMED else repairs.repaired)(state, workload)
 
 
@@ -67,19 +68,23 @@ class UnplacedRanks:
     def wake_at_ms(self) -> int | None:
         now_ms = self._state.now_ms
         return min(
-            (at_ms for uid in self._state.vacancies if (at_ms := self._kept_until_ms(uid)) > now_ms), default=None
+            (at_ms for uid in self._state.vacancies.uids if (at_ms := self._kept_until_ms(uid)) > now_ms), default=None
         )
 
     def has_new(self) -> bool:
         state = self._state
-        return any(uid not in self._tries and not state.claims.waits_for_victims(uid) for uid in state.vacancies)
+        return any(
+            uid not in self._tries and not state.nominations.waits_for_victims(uid) for uid in state.vacancies.uids
+        )
 
     def _worth_asking(self, uid: str) -> bool:
         state, refused = self._state, self._refused.get(uid)
-        if uid in self._had_turn or state.claims.waits_for_victims(uid):
+        if uid in self._had_turn or state.nominations.waits_for_victims(uid):
             return False
         return (
-            not refused or refused.changes != state.changes or refused.at_ms < self._kept_until_ms(uid) <= state.now_ms
+            not refused
+            or refused.changes != state.fleet.changes
+            or refused.at_ms < self._kept_until_ms(uid) <= state.now_ms
         )
 
     def _forget(self, uid: str) -> None:
@@ -90,11 +95,11 @@ class UnplacedRanks:
     def next_request(self) -> PlacementRequest | None:
         """Running gangs before provisioned ones, and then by priority."""
         state = self._state
-        if not (state.vacancies or self._tries):
+        if not (state.vacancies.uids or self._tries):
             return None
-        for uid in [uid for uid in self._tries if uid not in state.vacancies]:
+        for uid in [uid for uid in self._tries if uid not in state.vacancies.uids]:
             self._forget(uid)
-        waiting = (state.workloads[uid] for uid in state.vacancies if self._worth_asking(uid))
+        waiting = (state.workloads[uid] for uid in state.vacancies.uids if self._worth_asking(uid))
         workload = min(waiting, key=lambda each: (not each.status.loss, -each.status.priority), default=None)
         if workload is None:
             self._had_turn.clear()
@@ -111,7 +116,7 @@ class UnplacedRanks:
     def _settle(self, asked: Allocation, exclusion: tuple[str, ...], answer: Answer, state_moved: bool) -> None:
         state, uid = self._state, asked.id
         held = state.fleet.allocations.get(uid)
-        if uid not in state.vacancies or not held or (held.pod_sets, held.ranks) != (asked.pod_sets, asked.ranks):
+        if uid not in state.vacancies.uids or not held or (held.pod_sets, held.ranks) != (asked.pod_sets, asked.ranks):
             return
         workload = state.workloads[uid]
         tries = self._tries[uid] = self._tries.get(uid, 0) + 1
@@ -129,7 +134,7 @@ class UnplacedRanks:
             self._needy.discard(uid)
             self._had_turn.add(uid)
             if not state_moved:
-                self._refused[uid] = _Refused(state.changes, state.now_ms)
+                self._refused[uid] = _Refused(state.fleet.changes, state.now_ms)
             why = answer.refusal.message if answer.refusal else f"Placement's plan was not used, because {violation}."
             if workload.status.loss:
                 repairs.found_no_place(state, workload, why)

@@ -21,11 +21,12 @@ from moorage.model.value import replace
 from moorage.model.workload import Stop, WorkloadState
 from moorage.store.store import REVISION_NOTE
 from moorage_admission.core.accounting import decayed_usage, usage_windows
+from moorage_admission.core.accounting.usage import REMOTE_USAGE_NOTE
 from moorage_admission.core.queries.views import workload_view
 from moorage_admission.core.scheduler import Event, Link, Scheduler
 from moorage_admission.core.shadow.follow import WOULD_START, ShadowForecast
 from moorage_admission.core.state import brakes, node_health
-from moorage_admission.core.state.state import ELSEWHERE_NOTE, State
+from moorage_admission.core.state.state import State
 
 # Disruption budgets and namespace quotas are never stored, so only a snapshot has these notes.
 _BUDGETS_NOTE, _QUOTAS_NOTE = "disruption budgets", "namespace quotas"
@@ -37,7 +38,13 @@ def snapshot(state: State) -> Record:
         Note(key, value)
         for key, value in state.notes.items()
         if key.startswith(
-            (decayed_usage.NOTE_PREFIX, usage_windows.NOTE_PREFIX, node_health.NOTE_PREFIX, ELSEWHERE_NOTE, brakes.NOTE)
+            (
+                decayed_usage.NOTE_PREFIX,
+                usage_windows.NOTE_PREFIX,
+                node_health.NOTE_PREFIX,
+                REMOTE_USAGE_NOTE,
+                brakes.NOTE,
+            )
         )
     )
     return Record(

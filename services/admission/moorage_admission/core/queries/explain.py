@@ -47,9 +47,9 @@ def _measure(state: State, queue: QueueNode, parent: QueueNode) -> Measure:
     def value(each: QueueNode) -> float:
         if parent.sharing is Sharing.BUDGET and each.quota_queue:
             return budget_scores.shown_score(state, each, each.quota_queue)
-        return each.share[0] if parent.sharing is Sharing.DOMINANT_SHARE else each.usage[0]
+        return each.share[0] if parent.sharing is Sharing.DOMINANT_SHARE else each.usage_score[0]
 
-    rival = min((each for each in parent.children if each is not queue and each.pending), key=value, default=None)
+    rival = min((each for each in parent.children if each is not queue and each.usage.pending), key=value, default=None)
     return Measure(
         parent.sharing.name, queue.name, value(queue), rival.name if rival else "", value(rival) if rival else 0.0
     )
@@ -100,14 +100,14 @@ def _quota_remedies(state: State, wait: Wait, workload: Workload) -> Iterator[st
     yield f'{missing} more of flavor "{short.flavor}" must come free for {name}, or its quota must rise by that.'
     if (equivalents := state.backlog.class_of(workload.spec.uid)) and not equivalents.preempts:
         return
-    lent = quota_queue.nominal[flavor_resource] - quota_queue.used.get(flavor_resource, 0) >= short.needed
+    lent = quota_queue.nominal[flavor_resource] - quota_queue.usage.used.get(flavor_resource, 0) >= short.needed
     if lent and quota_queue.config.preemption.reclaim is not Reach.ANY:
         yield f"Its quota is lent out. With reclaimWithinCohort: Any, {quota_queue.name} would take it back."
     yield from _priority_remedies(quota_queue, workload.status.priority)
 
 
 def _priority_remedies(quota_queue: QueueNode, priority: int) -> Iterator[str]:
-    lowest = min((each for each, _ in quota_queue.priority_groups), default=None)
+    lowest = min((each for each, _ in quota_queue.usage.priority_groups), default=None)
     if lowest is not None and quota_queue.config.preemption.within and lowest >= priority:
         yield f"With a priority above {lowest}, it could evict work in {quota_queue.name}."
     elif lowest is not None and not quota_queue.config.preemption.within and lowest < priority:
@@ -146,7 +146,7 @@ def _how_to_release(workload: Workload) -> str:
 
 
 def _exposure(state: State, uid: str) -> Iterator[str]:
-    account, status = state.accounts.get(uid), state.workloads[uid].status
+    account, status = state.usage.accounts.get(uid), state.workloads[uid].status
     if state.brakes.on_evictions and is_due_to_stop(state, state.workloads[uid]):
         yield f"It is due to be stopped, and runs on only because {state.brakes.obstacle}."
     if status.loss and status.loss.independent:

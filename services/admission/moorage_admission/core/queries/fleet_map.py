@@ -58,7 +58,7 @@ class FleetMap:
         )
         self._quarantines = {name: state.health.records[name].quarantine for name in state.health.quarantined}
         self._brakes, self._shadow = state.brakes.in_force, state.shadow
-        uids = chain(state.fleet.allocations, state.reservations.by_uid, state.movers)
+        uids = chain(state.fleet.allocations, state.reservations.by_uid, state.migrations.stopped)
         self._workloads = list(filter(None, map(state.workloads.get, uids)))
         self._teams, chosen = tuple(sorted(each.name for each in teams)), set(teams)
         self._team_of = {

@@ -4,6 +4,7 @@ from moorage.model.admission import BudgetStatus, NodeStatus, QueueStatus, Quota
 from moorage.model.value import replace
 from moorage.model.workload import Wait, WaitCause, Workload, WorkloadState
 from moorage.store.queue_tree import Preemptibility, QueueNode
+from moorage.store.transitions import changed
 from moorage_admission.core.accounting.usage_windows import Series
 from moorage_admission.core.federation.truncation import truncated
 from moorage_admission.core.planning.nominate import behind
@@ -12,7 +13,6 @@ from moorage_admission.core.scheduler import Scheduler
 from moorage_admission.core.shadow.follow import WOULD_START
 from moorage_admission.core.state.brakes import ADMISSIONS_PAUSED
 from moorage_admission.core.state.state import State
-from moorage_admission.core.workloads.lifecycle import changed
 
 
 def _waits_to_start(state: State, workload: Workload) -> bool:
@@ -63,37 +63,39 @@ def node_view(state: State, name: str) -> NodeStatus:
 
 
 def _budget_view(state: State, queue: QueueNode, quota_queue: QueueNode) -> BudgetStatus:
-    used, gpus_by_preemptibility = budget_scores.used(state, queue), queue.gpus_by_preemptibility
+    used, gpus_by_preemptibility = budget_scores.used(state, queue), queue.usage.gpus_by_preemptibility
     return BudgetStatus(
         budget=state.catalog.budget_of(queue.config),
         change=state.catalog.budget_changes.get(queue.name),
         share=queue.fraction,
         gpus=queue.fraction * budget_scores.weighted_capacity(state, quota_queue),
         used_gpu_ms=round(used),
-        owed_gpu_ms=round(state.windows.read(Series.OWED, queue.name, state.now_ms)),
+        owed_gpu_ms=round(state.usage.windows.read(Series.OWED, queue.name, state.now_ms)),
         score=budget_scores.shown_score(state, queue, quota_queue) if queue.fraction else 0.0,
-        funded_gpus=queue.funded_gpus,
+        funded_gpus=queue.usage.funded_gpus,
         unfunded_gpus=gpus_by_preemptibility.get(Preemptibility.UNFUNDED, 0),
-        unfunded_gpu_ms=round(state.windows.read(Series.UNFUNDED, queue.name, state.now_ms)),
-        window_ms=round(state.windows.span_ms),
+        unfunded_gpu_ms=round(state.usage.windows.read(Series.UNFUNDED, queue.name, state.now_ms)),
+        window_ms=round(state.usage.windows.span_ms),
     )
 
 
 def queue_view(state: State, name: str) -> QueueStatus:
     queue = state.tree[name]
     held = dict.fromkeys(queue.nominal, 0) | {
-        flavor_resource: used for flavor_resource, used in queue.held.items() if used
+        flavor_resource: used for flavor_resource, used in queue.usage.held.items() if used
     }
     return QueueStatus(
         queue=queue.config,
         inactive=queue.inactive.message if queue.inactive else "",
-        pending=queue.pending,
-        admitted=queue.admitted,
+        pending=queue.usage.pending,
+        admitted=queue.usage.admitted,
         usage=tuple(
             QuotaUsage(
                 *flavor_resource,
                 used,
-                max(0, queue.used.get(flavor_resource, 0) - queue.quota.get(flavor_resource, 0)) if queue.parent else 0,
+                max(0, queue.usage.used.get(flavor_resource, 0) - queue.quota.get(flavor_resource, 0))
+                if queue.parent
+                else 0,
             )
             for flavor_resource, used in held.items()
         ),

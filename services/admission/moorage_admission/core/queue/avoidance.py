@@ -6,6 +6,7 @@ from moorage.model.fleet import PodSet, Requirement, Selector
 from moorage.model.matching import NODE_NAME_FIELD
 from moorage.model.value import fingerprint, replace
 from moorage.model.workload import FailedNode, Wait, WaitCause, Workload, WorkloadStatus
+from moorage.store.transitions import changed
 from moorage_admission.core.queue.flavors import FlavorOption
 
 # Well within what a selector may list.
@@ -29,7 +30,7 @@ def ended(workload: Workload, which: Callable[[FailedNode], bool]) -> Workload:
         replace(each, avoid_until_ms=0, may_return=False) if which(each) else each
         for each in workload.status.failed_nodes
     )
-    return replace(workload, status=replace(workload.status, failed_nodes=entries))
+    return changed(workload, failed_nodes=entries)
 
 
 def _off(pod_set: PodSet, nodes: tuple[str, ...]) -> PodSet:

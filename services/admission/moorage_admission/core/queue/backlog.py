@@ -75,6 +75,13 @@ class EquivalenceClass:
         # Members whose stored status gives no reason yet.
         self.unexplained: dict[str, None] = {}
 
+    def set_reason(self, wait: Wait) -> Iterable[str]:
+        """Returns the members that must store it: those with no reason yet, and the first if the cause is new."""
+        if self.wait is None or self.wait.cause != wait.cause:
+            self.unexplained[self.members[0].uid] = None
+        self.wait, uids, self.unexplained = wait, self.unexplained, {}
+        return uids
+
 
 class QueueEntry:
     """A bucket in one of its queues."""
@@ -109,6 +116,11 @@ class QueueEntry:
         self.wait: Wait | None = None
         # The ways of evicting in which placement found no room, with its reasons.
         self.refused: dict[Hashable, Wait] = {}
+
+    @property
+    def first(self) -> OrderKey:
+        """The workload that this entry would start next."""
+        return self.equivalents.members[0]
 
     def head(self) -> "Head":
         return self.equivalents.members[0], self.number, self
@@ -266,7 +278,9 @@ class Backlog:
     def is_open(self, entry: QueueEntry) -> bool:
         return any(wait_list in self._open for wait_list in entry.wait_lists)
 
-    def ask_again(self, equivalents: EquivalenceClass) -> None:
+    def ask_for_reason(self, equivalents: EquivalenceClass, uid: str) -> None:
+        """Has the class tried again, so that this member is given a reason."""
+        equivalents.unexplained[uid] = None
         for entry in equivalents.entries:
             if entry.wait_lists[0].hint is not _READY:
                 self.wake(entry)

@@ -75,12 +75,12 @@ def _without_setbacks(candidacy: _Candidacy | Wait, workload: Workload) -> _Cand
     if isinstance(candidacy, Wait):
         return candidacy
     (queue, quota_queue, options), status = candidacy, workload.status
-    cooldown_until_ms = [each.flavor for each in status.setbacks if each.retry_at_ms]
+    backing_off = [each.flavor for each in status.setbacks if each.retry_at_ms]
     if usable := tuple(
-        each for each in options if not (each.order and set(each.order.flavors).intersection(cooldown_until_ms))
+        each for each in options if not (each.order and set(each.order.flavors).intersection(backing_off))
     ):
         return queue, quota_queue, usable
-    message = f"It is backing off before it orders nodes of {' or '.join(cooldown_until_ms)} again."
+    message = f"It is backing off before it orders nodes of {' or '.join(backing_off)} again."
     return Wait(WaitCause.BACKING_OFF, f"{message} {status.stop.message}" if status.stop else message)
 
 
@@ -145,15 +145,15 @@ class Classifier:
             self._known_candidacies[key] = [self._candidacy(spec, name, shape) for name in queues]
         return self._known_candidacies[key]
 
-    def _bucket(self, workload: Workload, route: Itinerary, priority: int) -> EquivalenceClass | Wait:
+    def _class_for(self, workload: Workload, route: Itinerary, priority: int) -> EquivalenceClass | Wait:
         spec, stop = workload.spec, workload.status.stop
         lost_claim = bool(spec.route and stop and stop.cause is StopCause.PREEMPTED)
         evicted_before = workload.status.preemptions > 0 or lost_claim
         shape = fingerprint(spec.pod_sets)
         candidacies = self._candidacies(spec, route.queues, shape)
         setbacks = workload.status.setbacks
-        cooldown_until_ms = tuple([each.flavor for each in setbacks if each.retry_at_ms]) if setbacks else ()
-        if cooldown_until_ms:
+        backing_off = tuple([each.flavor for each in setbacks if each.retry_at_ms]) if setbacks else ()
+        if backing_off:
             candidacies = [_without_setbacks(each, workload) for each in candidacies]
         usable = [each for each in candidacies if not isinstance(each, Wait)]
         if not usable:
@@ -166,9 +166,9 @@ class Classifier:
         terms = spec.min_runtime_ms, limit_ms, spec.grace_ms, spec.once, small_and_new, status.reservation and spec.uid
         preempts = self._catalog.may_preempt(spec, route.priority_class)
         limits = fingerprint(spec.namespace_quotas) if spec.namespace_quotas else b""
-        branches = tuple([queue for queue, _, _ in usable])
+        queues = tuple([queue for queue, _, _ in usable])
         excluded = avoidance.excluded(status) if status.failed_nodes else ()
-        key = branches, priority, evicted_before, shape, terms, cooldown_until_ms, on_trial, preempts, excluded, limits
+        key = queues, priority, evicted_before, shape, terms, backing_off, on_trial, preempts, excluded, limits
         if key in self._backlog.classes:
             return self._backlog.classes[key]
         equivalents = EquivalenceClass(key, evicted_before, limit_ms)
@@ -185,7 +185,7 @@ class Classifier:
 
     def classify_apart(self, workload: Workload) -> EquivalenceClass | Wait:
         """Where it would wait, in a bucket of its own that is in no line."""
-        _, priority, found = self.file(workload)
+        _, priority, found = self.classify(workload)
         if isinstance(found, Wait):
             return found
         equivalents = EquivalenceClass(found.key, found.evicted_before, found.limit_ms)
@@ -199,8 +199,8 @@ class Classifier:
 
     def candidacies(self, spec: WorkloadSpec) -> Iterator[_Candidacy]:
         route, shape = itinerary(spec, self._catalog), fingerprint(spec.pod_sets)
-        strategies = () if isinstance(route, Wait) else (self._candidacy(spec, name, shape) for name in route.queues)
-        return (each for each in strategies if not isinstance(each, Wait))
+        found = () if isinstance(route, Wait) else (self._candidacy(spec, name, shape) for name in route.queues)
+        return (each for each in found if not isinstance(each, Wait))
 
     def options_within_quota(self, spec: WorkloadSpec) -> Iterator[FlavorOption]:
         """Every choice of flavors, in every queue of its route, for which it could ever have the quota."""
@@ -216,13 +216,13 @@ class Classifier:
         route = itinerary(spec, self._catalog)
         return None if isinstance(route, Wait) else self._catalog.priority_of(route.priority_class, spec.priority)
 
-    def file(self, workload: Workload) -> Classification:
+    def classify(self, workload: Workload) -> Classification:
         spec = workload.spec
         route = itinerary(spec, self._catalog)
         if isinstance(route, Wait):
             return Classification("", 0, _held_back(workload) or route)
         priority = self._catalog.priority_of(route.priority_class, spec.priority)
-        where = _held_back(workload) or self._bucket(workload, route, priority or 0)
+        where = _held_back(workload) or self._class_for(workload, route, priority or 0)
         if priority is None and isinstance(where, EquivalenceClass):
             where = misconfigured("priority_classes", route.priority_class, f"{route.priority_class} does not exist.")
         return Classification(

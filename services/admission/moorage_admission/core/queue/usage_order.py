@@ -22,7 +22,7 @@ class UsageOrder:
         if self._scored and now_ms >= self._scored_at_ms + self._decayed_usage.refresh_ms:
             self._scored_at_ms = now_ms
             for queue in self._scored:
-                queue.usage[0] = self._decayed_usage.score(queue, now_ms)
+                queue.usage_score[0] = self._decayed_usage.score(queue, now_ms)
             for quota_queue in dict.fromkeys(queue.quota_queue for queue in self._scored if queue.quota_queue):
                 self._backlog.reorder(quota_queue)
 
@@ -31,8 +31,8 @@ class UsageOrder:
         if not (leaf and leaf.local_order):
             return
         for queue in leaf.path:
-            if any(cell is queue.usage for cell in leaf.local_order):
-                queue.usage[0] = self._decayed_usage.score(queue, now_ms)
+            if any(cell is queue.usage_score for cell in leaf.local_order):
+                queue.usage_score[0] = self._decayed_usage.score(queue, now_ms)
         if leaf.quota_queue:
             self._backlog.reorder(leaf.quota_queue)
 

@@ -10,6 +10,7 @@ from moorage.model.shadow import ForeseenStop, MissedStart
 from moorage.model.value import Value
 from moorage.model.workload import Wait, WaitCause, Workload, WorkloadState
 from moorage.store.store import title
+from moorage.store.transitions import changed
 from moorage_admission.core.planning.placement_request import PlacementRequest
 from moorage_admission.core.shadow import compare
 from moorage_admission.core.shadow.compare import Asking, NoComparison
@@ -63,7 +64,7 @@ class Shadow:
         for workload in [each for each in state.workloads.values() if each.spec.source == source]:
             if not workload.status.state.finished:
                 lifecycle.finish(state, workload, WorkloadState.CANCELLED, state.now_ms, True, "Shadow mode ended.")
-            state.put(lifecycle.changed(state.workloads[workload.spec.uid], forget_at_ms=state.now_ms))
+            state.put(changed(state.workloads[workload.spec.uid], forget_at_ms=state.now_ms))
         state.set_shadow(False)
         self.starting = set()
         self.findings.set(until_ms=state.now_ms)
@@ -124,7 +125,7 @@ class Shadow:
         self.starting = {each.uid for each in effects if each.starts and not each.stop}
         for uid, wait in outlook.waits.items():
             if equivalents := state.backlog.class_of(uid):
-                state.tell(equivalents, wait)
+                state.set_reason(equivalents, wait)
         self._count_missed([uid for uid in outlook.fitting if state.backlog.class_of(uid)])
         stops = {each.uid: each.stop for each in effects if each.stop and state.workloads[each.uid].status.usage}
         for uid in [uid for uid in stops if uid not in self._stopping]:

@@ -118,6 +118,10 @@ class Brakes:
         self._gpus_in_line += turn.gpus - (before.gpus if before else 0)
         return before is None
 
+    def call(self, uid: str, until_ms: int) -> None:
+        """Keeps room under the cap for a deferred eviction whose turn has come."""
+        self.line[uid] = self.line[uid]._replace(called_until_ms=until_ms)
+
     def leave(self, uid: str) -> None:
         if turn := self.line.pop(uid, None):
             self._gpus_in_line -= turn.gpus

@@ -32,6 +32,9 @@ class Nominations:
     def waits_for_victims(self, uid: str) -> bool:
         return bool(self._victims_of.get(uid))
 
+    def mark_handled(self, uid: str) -> None:
+        del self.unblocked[uid]
+
     def follow(self, workload: Workload, workloads: Mapping[str, Workload]) -> None:
         uid, state = workload.spec.uid, workload.status.state
         if state is not WorkloadState.CLAIMED:

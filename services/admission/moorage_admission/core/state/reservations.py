@@ -3,6 +3,7 @@
 from itertools import chain
 
 from moorage.model.config import NEVER, Reach
+from moorage.model.placement import Allocation
 from moorage.model.validation import MAX_DURATION_MS
 from moorage.model.value import replace
 from moorage.model.workload import Funding, Reservation
@@ -12,10 +13,12 @@ from moorage_admission.core.cluster.fleet import Fleet
 from moorage_admission.core.queue.backlog import EquivalenceClass, QueueEntry, turn
 from moorage_admission.core.queue.flavors import FlavorOption
 
+Vacated = dict[str, tuple[QueueNode | None, list[str]]]
+
 
 def borrows(quota_queue: QueueNode, demand: Demand) -> bool:
     return any(
-        quota_queue.used.get(flavor_resource, 0) + amount > quota_queue.quota[flavor_resource]
+        quota_queue.usage.used.get(flavor_resource, 0) + amount > quota_queue.quota[flavor_resource]
         for flavor_resource, amount in demand.items()
     )
 
@@ -35,7 +38,7 @@ class ActiveReservation:
         self.entry = entry
         self.option: FlavorOption = entry.options[terms.choice]
         self.terms = terms
-        self.order_key = entry.equivalents.members[0]
+        self.order_key = entry.first
         self.promised = terms.promised_at_ms > 0
         # From then on it binds everyone, and not only lower priorities.
         self.aged_at_ms = 0 if self.promised else self.order_key.queued_at_ms + entry.queue.run_terms.reserve_after_ms
@@ -97,13 +100,13 @@ class ActiveReservation:
         if own.quota_queue.has_budgets and leaf.quota_queue is own.quota_queue:
             if self.promised:
                 return not self._clear_in_time(entry, protection_ms, now_ms)
-            ahead = entry is not None and leaf is own.queue and entry.equivalents.members[0] < self.order_key
+            ahead = entry is not None and leaf is own.queue and entry.first < self.order_key
             # Unfunded work may use held nodes only because the holder can evict it.
             stays = funding is Funding.FUNDED or not own.equivalents.preempts
             return stays and leaf.local_order >= own.queue.local_order and not ahead
         if not entry:
             return True
-        order_key = entry.equivalents.members[0]
+        order_key = entry.first
         if not self.promised and self._yields_to(entry, order_key):
             return False
         if now_ms < self.aged_at_ms and order_key.minus_priority <= self.order_key.minus_priority:
@@ -111,7 +114,7 @@ class ActiveReservation:
         if self.promised and self._clear_in_time(entry, entry.equivalents.limit_ms or MAX_DURATION_MS, now_ms):
             return False
         is_borrowed = any(
-            entry.quota_queue.used.get(flavor_resource, 0) >= entry.quota_queue.quota[flavor_resource]
+            entry.quota_queue.usage.used.get(flavor_resource, 0) >= entry.quota_queue.quota[flavor_resource]
             for flavor_resource in demand or ()
         )
         evictable = self.may_evict(entry.quota_queue, -order_key.minus_priority, is_borrowed)
@@ -122,11 +125,11 @@ class Reservations:
     """The standing reservations, and what has happened that bears on them."""
 
     def __init__(self) -> None:
-        # Until when each workload makes no new hold.
+        # Until when each workload makes no new untimed reservation.
         self.cooldown_until_ms: dict[str, int] = {}
-        # Since they were last tended: the quota and nodes that each workload left, and reserved nodes that are lost.
-        self.vacated: dict[str, tuple[QueueNode | None, list[str]]] = {}
-        self.lost_nodes: set[str] = set()
+        # Since the last `take_changes`: the quota queue and nodes that each workload left, and reserved nodes now lost.
+        self._vacated: Vacated = {}
+        self._lost_nodes: set[str] = set()
         self.clear()
 
     def clear(self) -> None:
@@ -136,18 +139,33 @@ class Reservations:
         self.holding_nodes: dict[str, ActiveReservation] = {}
         self.keeping_quota: dict[str, ActiveReservation] = {}
 
+    def set_cooldown(self, uid: str, until_ms: int | None) -> None:
+        if until_ms:
+            self.cooldown_until_ms[uid] = until_ms
+        else:
+            self.cooldown_until_ms.pop(uid, None)
+
+    def note_vacated(self, allocation: Allocation, quota_queue: QueueNode | None) -> None:
+        if self.by_uid:
+            self._vacated[allocation.id] = quota_queue, [name for each in allocation.ranks for name in each.nodes]
+
+    def take_changes(self) -> tuple[Vacated, set[str]]:
+        changes = self._vacated, self._lost_nodes
+        self._vacated, self._lost_nodes = {}, set()
+        return changes
+
     def in_pool(self, pool: bytes) -> ActiveReservation | None:
         standing = chain(self.holding_nodes.values(), self.keeping_quota.values())
         return next((each for each in standing if each.option.pool == pool), None)
 
     def follow_node(self, name: str, takes_pods: bool, closes_at_ms: int | None) -> None:
         if not takes_pods:
-            self.lost_nodes.add(name)
+            self._lost_nodes.add(name)
         elif closes_at_ms:
             for each in self.holding_nodes.values():
                 too_soon = not each.promised or closes_at_ms < needed_until_ms(each.entry, each.terms.promised_at_ms)
                 if too_soon and name in each.terms.nodes:
-                    self.lost_nodes.add(name)
+                    self._lost_nodes.add(name)
 
     def refile(
         self, uid: str, terms: Reservation | None, equivalents: EquivalenceClass | None, fleet: Fleet
@@ -169,7 +187,7 @@ class Reservations:
             return None
         reserved = ActiveReservation(entry, terms)
         self._add(reserved)
-        self.lost_nodes.update(name for name in terms.nodes if not fleet.takes_pods(name))
+        self._lost_nodes.update(name for name in terms.nodes if not fleet.takes_pods(name))
         if reserved.promised or (before and before.kept):
             self.keep_from_borrowers(reserved)
         return terms
@@ -184,8 +202,7 @@ class Reservations:
                 for b, n in quota.reaching(quota_queue, flavor_resource, asked)
             )
             reserved.kept = [each for each in reaching if each[0] is not quota_queue]
-            for queue, flavor_resource, amount in reserved.kept:
-                queue.kept[flavor_resource] = queue.kept.get(flavor_resource, 0) + amount
+            quota.reserve(reserved.kept, +1)
 
     def _remove(self, uid: str) -> ActiveReservation | None:
         reserved = self.by_uid.pop(uid, None)
@@ -194,8 +211,7 @@ class Reservations:
                 del self.by_quota_queue[reserved.entry.quota_queue]
             self.holding_nodes.pop(uid, None)
             self.keeping_quota.pop(uid, None)
-            for queue, flavor_resource, amount in reserved.kept:
-                queue.kept[flavor_resource] -= amount
+            quota.reserve(reserved.kept, -1)
         return reserved
 
     def _add(self, reserved: ActiveReservation) -> None:

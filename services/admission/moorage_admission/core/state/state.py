@@ -1,27 +1,29 @@
-"""Everything that admission knows. Each change passes through here, which keeps the totals and the journal in step."""
+"""Everything that admission knows, as a composition of parts.
 
-from collections import Counter
+Each part writes only its own fields. `put` is the one way to change a workload: it updates the parts in order, and
+journals the change. `verify.py` checks that their totals agree with the workloads.
+"""
+
 from collections.abc import Collection, Iterable
 
 from moorage.model.admission import NodeHealth
 from moorage.model.config import ConfigObject, Namespace, ObjectRef
 from moorage.model.fleet import Node
-from moorage.model.ledger import Record, Sample
+from moorage.model.ledger import Record
 from moorage.model.value import replace
-from moorage.model.workload import Funding, Interval, Wait, Workload, WorkloadState
+from moorage.model.workload import Interval, Wait, Workload, WorkloadState
 from moorage.store import history
 from moorage.store.journal import Journal
-from moorage.store.queue_tree import FlavorResource, QueueNode, build_tree
-from moorage.store.remote_usage import RemoteUsage
+from moorage.store.queue_tree import build_tree
 from moorage.store.routes import first_queue
 from moorage.store.store import Store
 from moorage.store.terms import RunTerms
+from moorage.store.transitions import changed
 from moorage_admission.core.accounting import accounts, quota
 from moorage_admission.core.accounting.accounts import Account, order_key_for
-from moorage_admission.core.accounting.decayed_usage import DecayedUsage
+from moorage_admission.core.accounting.measurements import Measurements
 from moorage_admission.core.accounting.namespace_quotas import NamespaceQuotas
-from moorage_admission.core.accounting.usage_windows import Series, UsageWindows
-from moorage_admission.core.cluster.allocations import seeks_nodes
+from moorage_admission.core.accounting.usage import Usage
 from moorage_admission.core.cluster.disruption_budgets import DisruptionBudgets
 from moorage_admission.core.cluster.drains import Drains
 from moorage_admission.core.cluster.fleet import Fleet
@@ -30,15 +32,16 @@ from moorage_admission.core.queue.backlog import Backlog, EquivalenceClass, Flee
 from moorage_admission.core.queue.enqueue import Classifier
 from moorage_admission.core.queue.flavors import FlavorOption
 from moorage_admission.core.queue.usage_order import UsageOrder
+from moorage_admission.core.queue.wakeups import Wakeups
 from moorage_admission.core.state import brakes
-from moorage_admission.core.state.deadlines import CATCH_UP_MS, Deadlines, Due, next_deadline
+from moorage_admission.core.state.deadlines import Due, next_deadline
+from moorage_admission.core.state.indexes import Migrations, Vacancies
 from moorage_admission.core.state.node_health import NodeHealthTable, is_suspect
 from moorage_admission.core.state.nominations import Nominations
 from moorage_admission.core.state.reservations import Reservations
+from moorage_admission.core.state.timers import Timers
 
-# What budgets have been charged in the other clusters of a federation.
-ELSEWHERE_NOTE = "elsewhere"
-# It is there while another scheduler decides.
+# This note exists while Moorage is in shadow mode.
 _SHADOW_NOTE = "shadow"
 # When GPU time was last charged. A leader whose clock is behind starts from there, so that no two runs overlap in the
 # account. A time that is much further ahead came from a clock that was wrong.
@@ -47,6 +50,7 @@ _MOST_SKEW_MS = 3_600_000
 
 
 def _stored(node: Node | None) -> Node | None:
+    """What other schedulers' pods use changes too often to store, and is reported again after a restart."""
     return replace(node, unmanaged={}, unmanaged_ports=()) if node else None
 
 
@@ -54,52 +58,32 @@ class State(Store):
     def __init__(self, records: Iterable[Record], now_ms: int) -> None:
         super().__init__(now_ms)
         self.fleet = Fleet()
-        self.backlog = Backlog(self.read)
-        self.accounts: dict[str, Account] = {}
-        self.deadlines = Deadlines()
-        self.claims = Nominations()
-        # Since the cycle last looked: the gauges that have risen, and the holders whose work has changed.
-        self.risen: dict[RequeueEvent, None] = {}
-        self.stirred: dict[QueueNode, None] = {}
-        self.reservations = Reservations()
-        # How many attempts outside budgets have a protection or a time limit.
-        self.known_ends = 0
-        # Workloads that have a new place kept for them, and those of them that have stopped in order to move.
-        self.moving: set[str] = set()
-        self.movers: dict[str, None] = {}
-        # Workloads whose vacant ranks can be given nodes.
-        self.vacancies: dict[str, None] = {}
-        self.disruption_budgets = DisruptionBudgets()
-        self.namespace_quotas = NamespaceQuotas()
-        # Until when the utilisation of each attempt's GPUs has been reported.
-        self.measured_until_ms: dict[str, int] = {}
-        # GPU-milliseconds since the last sample: "lost", "measured" and "busy".
-        self.unsampled = Counter[str]()
-        # A hub's workloads that go back to it unless they start at once.
-        self.on_trial: dict[str, None] = {}
-        self.last_sample: Sample | None = None
-        self.demand_changed: dict[QueueNode, None] = {}
-        self.drains = Drains(self.catalog)
-        self.config_expires_at_ms: int | None = None
-        # Counts the changes to what runs where.
-        self.changes = 0
-        self._regrow = True
         for record in records:
             self._load(record)
         if now_ms < (charged_at_ms := int(self.notes.get(_CLOCK_NOTE, b"0"))) <= now_ms + _MOST_SKEW_MS:
             self.now_ms = charged_at_ms
-        # When sources could last not report or act, and by when they must have made up for it.
-        self.outage_until_ms, self.caught_up_at_ms = self.now_ms, self.now_ms + CATCH_UP_MS
-        self.decayed_usage = DecayedUsage(self.notes)
-        self.windows = UsageWindows(self.notes)
-        self.brakes = brakes.Brakes(self.notes)
-        self.elsewhere = RemoteUsage(ELSEWHERE_NOTE, self.notes)
+        self.drains = Drains(self.catalog)
         self.health = NodeHealthTable(self.notes)
+        self.disruption_budgets = DisruptionBudgets()
+        self.usage = Usage(self.notes)
+        self.namespace_quotas = NamespaceQuotas()
+        self.measurements = Measurements()
+        self.wakeups = Wakeups()
+        self.reservations = Reservations()
+        self.nominations = Nominations()
+        self.migrations = Migrations()
+        self.vacancies = Vacancies()
+        self.timers = Timers(self.now_ms)
+        self.brakes = brakes.Brakes(self.notes)
+        # A hub's workloads that go back to it unless they start at once. `federation/dispatched.py` writes it.
+        self.on_trial: dict[str, None] = {}
+        # `settle_config` makes the parts that last as long as one configuration: backlog, classifier and usage_order.
+        self._config_changed = True
         for name in self.health.records:
             self._place_node(name, self.fleet.nodes[name], False)
         for workload in self._index_loaded():
             self.namespace_quotas.follow(None, workload)
-            self.claims.follow(workload, self.workloads)
+            self.nominations.follow(workload, self.workloads)
         self.settle_config()
 
     def _load(self, record: Record) -> None:
@@ -114,26 +98,29 @@ class State(Store):
     def set_shadow(self, on: bool) -> None:
         """Call `settle_config` after it."""
         self.set_note(_SHADOW_NOTE, b"" if on else None)
-        self._regrow = True
+        self._config_changed = True
 
-    def read(self, event: RequeueEvent) -> int:
+    def level_of(self, event: RequeueEvent) -> int:
+        """What a queueing hint's level is compared with. More is always better for the work that waits."""
         match event:
             case FleetEvent.ROOM:
                 return self.fleet.free_gpus
             case FleetEvent.CLOCK:
                 return self.now_ms
             case (queue, flavor_resource, deferring):
-                return -queue.used.get(flavor_resource, 0) - (queue.kept.get(flavor_resource, 0) if deferring else 0)
+                return -queue.usage.used.get(flavor_resource, 0) - (
+                    queue.usage.reserved.get(flavor_resource, 0) if deferring else 0
+                )
         return 0
 
     def take_journal(self) -> Journal:
-        for key, meter in self.decayed_usage.take_notes().items():
+        for key, meter in self.usage.decayed.take_notes().items():
             self.set_note(key, meter)
         if self.brakes.unsaved:
             self.set_note(brakes.NOTE, self.brakes.take_note())
         journal = super().take_journal()
         for each in journal.utilisation:
-            self.unsampled.update(measured=each.measured_gpu_ms, busy=each.busy_gpu_ms)
+            self.measurements.add(measured=each.measured_gpu_ms, busy=each.busy_gpu_ms)
         if journal.intervals:
             journal.note(_CLOCK_NOTE, b"%d" % self.now_ms)
         return journal
@@ -148,25 +135,24 @@ class State(Store):
         self._place_node(name, node, self.drains.update(name, node, self.now_ms))
         if _stored(node) != _stored(before):
             self.journal.nodes[name] = _stored(node)
-            self.risen[FleetEvent.NODES] = None
+            self.wakeups.add(FleetEvent.NODES)
 
     def set_health(self, name: str, record: NodeHealth) -> None:
         was_quarantined = name in self.health.quarantined
         self.set_note(*self.health.set(name, record))
         self._place_node(name, self.fleet.nodes[name], False)
         if was_quarantined != (name in self.health.quarantined):
-            self.risen[FleetEvent.NODES] = None
+            self.wakeups.add(FleetEvent.NODES)
 
     def _place_node(self, name: str, node: Node | None, drain_changed: bool) -> None:
         closed, record = self.drains.is_closed(name) or name in self.health.quarantined, self.health.records.get(name)
         self.fleet.set_node(name, node, closed, suspect=record is not None and is_suspect(record))
-        self.risen[FleetEvent.ROOM] = None
-        self.changes += 1
+        self._note_more_room()
         if self.reservations.holding_nodes:
             closes_at_ms = self.drains.timed.get(name) if drain_changed else None
             self.reservations.follow_node(name, self.fleet.takes_pods(name), closes_at_ms)
         if drain_changed:
-            self.risen[FleetEvent.NODES] = None
+            self.wakeups.add(FleetEvent.NODES)
             for uid in self.fleet.allocations_on.get(name, ()):
                 if uid in self.workloads:
                     self._set_deadline(self.workloads[uid])
@@ -189,7 +175,7 @@ class State(Store):
         return next_deadline(workload, self.catalog.settings, self.now_ms, warn_at_ms)
 
     def _set_deadline(self, workload: Workload) -> None:
-        self.deadlines.set(workload.spec.uid, self.deadline_of(workload))
+        self.timers.deadlines.set(workload.spec.uid, self.deadline_of(workload))
 
     def set_config(self, ref: ObjectRef, item: ConfigObject | None, removed_by: str = "") -> None:
         """Call `settle_config` after a run of these."""
@@ -200,41 +186,35 @@ class State(Store):
         self.journal.config[ref] = item
         if isinstance(item or before, Namespace):
             selectors = (queue.namespace_selector for queue in self.catalog.queues.values())
-            self._regrow = self._regrow or any(each and each.requirements for each in selectors)
+            self._config_changed = self._config_changed or any(each and each.requirements for each in selectors)
             return
-        self._regrow = True
+        self._config_changed = True
         self.journal.history.append(history.about_config(self.now_ms, ref, item, removed_by))
 
     def settle_config(self) -> bool:
         """Rebuilds the tree and recounts it from the workloads, so that no edit can leave phantom quota."""
-        if not self._regrow:
+        if not self._config_changed:
             return False
-        self._regrow = False
+        self._config_changed = False
         self.tree = build_tree(self.catalog)
-        self.brakes.configure(self.catalog, self.now_ms, self.shadow)
-        self.backlog = Backlog(self.read)
+        self.backlog = Backlog(self.level_of)
         self.classifier = Classifier(self.tree, self.catalog, self.backlog, self.on_trial)
-        self.accounts, self.stirred, self.known_ends = {}, {}, 0
+        self.usage.configure(self.catalog.settings, self.now_ms)
+        self.usage.start_count(self.tree)
+        self.usage_order = UsageOrder(self.tree, self.usage.decayed, self.backlog)
+        self.brakes.configure(self.catalog, self.now_ms, self.shadow)
+        self.timers.configure(self.catalog)
         self.reservations.clear()
         self.disruption_budgets.forget_attempts()
-        self.changes += 1
-        self.risen[FleetEvent.ROOM] = None
-        self.windows.configure(self.catalog.settings, self.now_ms)
-        self.demand_changed = dict.fromkeys(
-            each for each in self.tree.values() if each.quota_queue and each.quota_queue.has_budgets
-        )
-        self.config_expires_at_ms = min(
-            filter(None, (each.expires_at_ms for each in self.catalog.budget_changes.values())), default=None
-        )
-        self.decayed_usage.configure(self.catalog.settings.usage)
-        self.scores = UsageOrder(self.tree, self.decayed_usage, self.backlog)
+        self.wakeups.take_changed_queues()
+        self._note_more_room()
         for workload in list(self.workloads.values()):
             current = workload
             if workload.status.state.holds_nodes:
                 priority = self.classifier.priority_of(workload.spec)
                 if priority is not None and priority != workload.status.priority:
-                    current = replace(workload, status=replace(workload.status, priority=priority))
-            current = self._enter(current)
+                    current = changed(workload, priority=priority)
+            current = self._update_parts(current)
             if current != workload:
                 self._store(current, workload)
         if self.drains.configure():
@@ -245,7 +225,7 @@ class State(Store):
         uid = workload.spec.uid
         before = self.workloads.get(uid)
         if before:
-            self._tally(before, -1)
+            self.usage.count_workload(before, -1)
             if equivalents := self.backlog.class_of(uid):
                 equivalents.unexplained.pop(uid, None)
                 self.backlog.remove(uid)
@@ -254,9 +234,9 @@ class State(Store):
             self.namespace_quotas.follow(before, workload)
         if before and workload.status.loss and workload.status.failed_nodes != before.status.failed_nodes:
             # Its vacant ranks may have a node more to go to.
-            self.changes += 1
-        self._store(self._enter(workload), before)
-        self.claims.follow(workload, self.workloads)
+            self.fleet.note_change()
+        self._store(self._update_parts(workload), before)
+        self.nominations.follow(workload, self.workloads)
 
     def parks_for_namespace_quota(self, workload: Workload, victims: Collection[str]) -> bool:
         """Takes a waiting workload out of line if its pods could not be created even with these victims gone."""
@@ -269,50 +249,36 @@ class State(Store):
 
     def forget(self, workload: Workload) -> None:
         super().forget(workload)
-        self.deadlines.set(workload.spec.uid, None)
+        self.timers.deadlines.set(workload.spec.uid, None)
 
-    def meter(self, interval: Interval, sign: int, since_ms: int, entry: bool = False) -> None:
-        """An interval has opened or closed."""
+    def charge(self, interval: Interval, sign: int, since_ms: int, is_admission: bool = False) -> None:
+        """Opens an interval of GPU time with the sign +1, and closes it with -1."""
         self.journal.charge(interval)
-        self.decayed_usage.add(interval.queue, interval.resources, sign, since_ms, self.now_ms, entry)
-        if interval.funding and interval.funding is not Funding.UNFUNDED and interval.gpus:
-            gpus = {interval.flavor: float(sign * interval.gpus)}
-            for series in (Series.USED, Series.FAST) if interval.funding is Funding.FAST else (Series.USED,):
-                self.set_note(*self.windows.add(series, interval.queue, gpus, since_ms, self.now_ms))
-        self.scores.rescore(interval.queue, self.now_ms)
+        for key, note in self.usage.charge(interval, sign, since_ms, self.now_ms, is_admission):
+            self.set_note(key, note)
+        self.usage_order.rescore(interval.queue, self.now_ms)
 
     def assume(self, entry: QueueEntry, option: FlavorOption, sign: int) -> None:
         """Charges, or takes back, an admission that is only proposed."""
         quota.use(entry.quota_queue, option.demand, sign)
-        self.scores.assume(entry.queue, option.resources, sign, self.now_ms)
+        self.usage_order.assume(entry.queue, option.resources, sign, self.now_ms)
         self.backlog.reorder(entry.quota_queue)
         if sign < 0:
-            self._freed(entry.quota_queue, option.demand)
+            self.wakeups.add_freed_quota(entry.quota_queue, option.demand)
 
-    def _freed(self, quota_queue: QueueNode, flavor_resources: Iterable[FlavorResource]) -> None:
-        for queue in quota_queue.path:
-            for flavor_resource in flavor_resources:
-                if flavor_resource in queue.quota:
-                    self.risen[queue, flavor_resource, False] = self.risen[queue, flavor_resource, True] = None
-
-    def tell(self, equivalents: EquivalenceClass, wait: Wait) -> None:
-        """Gives a bucket its reason. Storing it on every member at each change would cost as much as the backlog."""
+    def set_reason(self, equivalents: EquivalenceClass, wait: Wait) -> None:
+        """Says why a class of workloads waits. Only the members that need it store it, however long the backlog."""
         if equivalents.excluded_nodes:
             wait = avoidance.explained(wait, equivalents.excluded_nodes)
-        if equivalents.wait is None or equivalents.wait.cause != wait.cause:
-            equivalents.unexplained[equivalents.members[0].uid] = None
-        equivalents.wait = wait
-        for uid in equivalents.unexplained:
-            workload = self.workloads[uid]
-            if workload.status.wait != wait:
-                self._store(replace(workload, status=replace(workload.status, wait=wait)), workload)
-        equivalents.unexplained = {}
+        for uid in equivalents.set_reason(wait):
+            if (workload := self.workloads[uid]).status.wait != wait:
+                self._store(changed(workload, wait=wait), workload)
 
     def log(
         self, workload: Workload, event: str, cause: str = "", message: str = "", related: tuple[str, ...] = ()
     ) -> None:
         if workload.spec.origin and not workload.status.cluster:
-            # A copy has no story until the hub has vouched for it.
+            # A copy has no history until the hub has vouched for it.
             return
         queue = workload.status.queue or first_queue(workload.spec, self.catalog)
         self.journal.history.append(
@@ -325,115 +291,81 @@ class State(Store):
         if wait and workload.status.state is WorkloadState.PENDING and (waited is None or waited.cause != wait.cause):
             self.log(workload, "WAITING", wait.cause.name, wait.message)
 
-    def _enter(self, workload: Workload) -> Workload:
-        """Brings every index up to date with a workload, and returns it as it was filed."""
+    def _update_parts(self, workload: Workload) -> Workload:
+        """Returns the workload with what the parts have made of it: its queue, priority, reason and reservation."""
+        uid = workload.spec.uid
         if workload.status.state is WorkloadState.PENDING:
-            workload = self._file(workload)
-        elif self.reservations.cooldown_until_ms:
-            self.reservations.cooldown_until_ms.pop(workload.spec.uid, None)
-        if workload.status.reservation or workload.spec.uid in self.reservations.by_uid:
-            workload = self._reserve(workload)
-        self._hold(workload)
-        if workload.status.moving_to or self.moving:
-            self._keep_new_place(workload)
-        if self.vacancies or workload.status.loss or workload.status.provisioning:
-            self._note_vacancies(workload)
-        self._tally(workload, +1)
+            workload = self._enqueue(workload)
+        else:
+            self.reservations.set_cooldown(uid, None)
+        if workload.status.reservation or uid in self.reservations.by_uid:
+            workload = self._update_reservation(workload)
+        if workload.status.state.holds_nodes or uid in self.fleet.allocations:
+            self._update_allocation(workload)
+        if self.migrations.update(workload):
+            self.fleet.set_allocation(accounts.move_id(uid), accounts.new_place(workload))
+            self.wakeups.add(FleetEvent.ROOM)
+        self.vacancies.update(workload, self.brakes.admissions_paused)
+        self.usage.count_workload(workload, +1)
         self._set_deadline(workload)
         return workload
 
-    def _reserve(self, workload: Workload) -> Workload:
+    def _enqueue(self, workload: Workload) -> Workload:
+        """Puts a waiting workload into the backlog, unless something keeps it out."""
+        queue, priority, found = self.classifier.classify(workload)
+        order_key, wait = order_key_for(workload, priority), workload.status.wait
+        if workload.spec.namespace_quotas and isinstance(found, EquivalenceClass):
+            found = self.namespace_quotas.wait_of(workload, order_key) or found
+        if isinstance(found, Wait):
+            return changed(workload, queue=queue, priority=priority, wait=found)
+        self.backlog.add(found, order_key)
+        if found.members[0] is order_key and len(found.members) > 1:
+            for entry in found.entries:
+                self.wakeups.add_changed_queue(entry.quota_queue)
+        wait = found.wait or (wait if wait and wait.cause.is_transient else None)
+        if wait is None:
+            self.backlog.ask_for_reason(found, order_key.uid)
+        return changed(workload, queue=queue, priority=priority, wait=wait)
+
+    def _update_reservation(self, workload: Workload) -> Workload:
         uid, status = workload.spec.uid, workload.status
         before = self.reservations.by_uid.get(uid)
         terms = self.reservations.refile(uid, status.reservation, self.backlog.class_of(uid), self.fleet)
-        if terms is not status.reservation:
-            workload = replace(workload, status=replace(status, reservation=terms))
-        self.changes += 1
+        self.fleet.note_change()
         if before:
-            self.risen[FleetEvent.ROOM] = None
-            self._freed(before.entry.quota_queue, before.option.demand)
-        if before and uid not in self.reservations.by_uid and not before.entry.quota_queue.has_budgets:
-            for other in [each for each in self.backlog.entries_of(before.entry.quota_queue) if each.wait_lists]:
-                self.backlog.wake(other)
-        return workload
+            quota_queue = before.entry.quota_queue
+            self.wakeups.add(FleetEvent.ROOM)
+            self.wakeups.add_freed_quota(quota_queue, before.option.demand)
+            if uid not in self.reservations.by_uid and not quota_queue.has_budgets:
+                for entry in [each for each in self.backlog.entries_of(quota_queue) if each.wait_lists]:
+                    self.backlog.wake(entry)
+        return workload if terms is status.reservation else changed(workload, reservation=terms)
 
-    def _keep_new_place(self, workload: Workload) -> None:
-        uid, status = workload.spec.uid, workload.status
-        if status.moving_to and status.state is WorkloadState.PENDING:
-            self.movers[uid] = None
-        else:
-            self.movers.pop(uid, None)
-        if status.moving_to or uid in self.moving:
-            (self.moving.add if status.moving_to else self.moving.discard)(uid)
-            self.fleet.set_allocation(accounts.move_id(uid), accounts.new_place(workload))
-            self.risen[FleetEvent.ROOM] = None
+    def _update_allocation(self, workload: Workload) -> None:
+        """Charges the quota and takes the nodes of an attempt, or frees them."""
+        uid, holds_nodes = workload.spec.uid, workload.status.state.holds_nodes
+        old_account, account = self.usage.update_account(workload)
+        if account != old_account:
+            self._follow_account(uid, old_account, account)
+        before, after = self.fleet.allocations.get(uid), accounts.described(workload, account) if holds_nodes else None
+        self.fleet.set_allocation(uid, after)
+        if before and not (after and after.ranks == before.ranks):
+            self._note_more_room()
+        if before and not after:
+            self.measurements.set_measured(uid, None)
+            self.reservations.note_vacated(before, old_account.quota_queue if old_account else None)
 
-    def _note_vacancies(self, workload: Workload) -> None:
-        status = workload.status
-        paused = self.brakes.admissions_paused and status.state is WorkloadState.CLAIMED
-        if (status.loss or status.provisioning) and seeks_nodes(status) and not paused:
-            self.vacancies[workload.spec.uid] = None
-        else:
-            self.vacancies.pop(workload.spec.uid, None)
+    def _follow_account(self, uid: str, before: Account | None, after: Account | None) -> None:
+        self.fleet.note_change()
+        for account, sign in ((before, -1), (after, +1)):
+            if account:
+                if account.budgets or account.spared:
+                    self.disruption_budgets.count(uid, account.budgets, account.leaving, account.spared, sign)
+                self.backlog.reorder(account.quota_queue)
+        if before:
+            self.wakeups.add_changed_queue(before.quota_queue)
+            self.wakeups.add_freed_quota(before.quota_queue, before.held)
 
-    def _hold(self, workload: Workload) -> None:
-        uid, holds = workload.spec.uid, workload.status.state.holds_nodes
-        held = self.fleet.allocations.get(uid)
-        if not (holds or held):
-            return
-        before, account = self.accounts.pop(uid, None), accounts.account_of(workload, self.tree, self.windows)
-        if account:
-            self.accounts[uid] = account
-        if account != before:
-            self.changes += 1
-            for each, sign in ((before, -1), (account, +1)):
-                if each:
-                    accounts.charge(uid, each, sign)
-                    self.known_ends += sign * each.timed
-                    if each.budgets or each.spared:
-                        self.disruption_budgets.count(uid, each.budgets, each.leaving, each.spared, sign)
-                    self.backlog.reorder(each.quota_queue)
-            if before:
-                self.stirred[before.quota_queue] = None
-                self._freed(before.quota_queue, before.held)
-        allocation = accounts.described(workload, account) if holds else None
-        self.fleet.set_allocation(uid, allocation)
-        if not holds:
-            self.measured_until_ms.pop(uid, None)
-        if held and not (allocation and allocation.ranks == held.ranks):
-            self.risen[FleetEvent.ROOM] = None
-            self.changes += 1
-            if self.reservations.by_uid and not allocation:
-                names = [name for each in held.ranks for name in each.nodes]
-                self.reservations.vacated[uid] = before.quota_queue if before else None, names
-
-    def _tally(self, workload: Workload, sign: int) -> None:
-        state = workload.status.state
-        if not state.finished and (queue := accounts.queue_of(workload, self.tree)):
-            for each in queue.path:
-                if state is WorkloadState.PENDING:
-                    each.pending += sign
-                else:
-                    each.admitted += sign
-            if queue.quota_queue and queue.quota_queue.has_budgets:
-                path = queue.path[: queue.path.index(queue.quota_queue) + 1]
-                accounts.tally_demand(workload, path, sign, self.windows)
-                for each in path:
-                    self.demand_changed[each] = None
-
-    def _file(self, workload: Workload) -> Workload:
-        uid, status = workload.spec.uid, workload.status
-        queue, priority, found = self.classifier.file(workload)
-        if workload.spec.namespace_quotas and isinstance(found, EquivalenceClass):
-            found = self.namespace_quotas.wait_of(workload, order_key_for(workload, priority)) or found
-        if isinstance(found, Wait):
-            wait: Wait | None = found
-        else:
-            self.backlog.add(found, order_key_for(workload, priority))
-            if found.members[0].uid == uid and len(found.members) > 1:
-                self.stirred |= dict.fromkeys(entry.quota_queue for entry in found.entries)
-            wait = found.wait or (status.wait if status.wait and status.wait.cause.is_transient else None)
-            if wait is None:
-                found.unexplained[uid] = None
-                self.backlog.ask_again(found)
-        return replace(workload, status=replace(status, queue=queue, priority=priority, wait=wait))
+    def _note_more_room(self) -> None:
+        self.wakeups.add(FleetEvent.ROOM)
+        self.fleet.note_change()

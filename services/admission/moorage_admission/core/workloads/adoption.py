@@ -11,6 +11,7 @@ from moorage.model.value import replace
 from moorage.model.workload import Assignment, Funding, Loss, Stop, StopCause, WaitCause, Workload, WorkloadSpec
 from moorage.model.workload import WorkloadState as S
 from moorage.store.queue_tree import QueueNode
+from moorage.store.transitions import changed
 from moorage_admission.core.queue.flavors import FlavorOption
 from moorage_admission.core.state.state import State
 from moorage_admission.core.workloads import lifecycle
@@ -27,7 +28,7 @@ def _retire(state: State, workload: Workload) -> None:
     status = workload.status
     ordered = status.state is S.STOPPING and status.stop and status.stop.cause is not StopCause.BROKEN
     why = status.stop if ordered else Stop(StopCause.OUTDATED, _OUTDATED, status.admitted_at_ms)
-    lifecycle.release(state, lifecycle.changed(workload, stop=why), state.now_ms, estimated=True, unstarted=True)
+    lifecycle.release(state, changed(workload, stop=why), state.now_ms, estimated=True, unstarted=True)
 
 
 def _matches(state: State, option: FlavorOption, seen: Observation) -> bool:
@@ -43,12 +44,12 @@ def _matches(state: State, option: FlavorOption, seen: Observation) -> bool:
 
 def candidacy(state: State, spec: WorkloadSpec, seen: Observation) -> tuple[QueueNode, QueueNode, FlavorOption] | None:
     """Its queue, the one whose quota it uses, and the flavors that it has."""
-    strategies = (
+    candidacies = (
         (queue, quota_queue, each)
         for queue, quota_queue, options in state.classifier.candidacies(spec)
         for each in options
     )
-    return next((strategy for strategy in strategies if _matches(state, strategy[2], seen)), None)
+    return next((each for each in candidacies if _matches(state, each[2], seen)), None)
 
 
 def _levels(state: State, spec: WorkloadSpec) -> tuple[str, ...]:
@@ -67,13 +68,13 @@ def _levels(state: State, spec: WorkloadSpec) -> tuple[str, ...]:
 def _in_its_queue(state: State, workload: Workload, seen: Observation) -> Workload:
     """With the flavors that its nodes have. If no queue of its own has them, it counts against its nodes alone."""
     spec, status = workload.spec, workload.status
-    if strategy := candidacy(state, spec, seen):
-        queue, quota_queue, option = strategy
+    if found := candidacy(state, spec, seen):
+        queue, quota_queue, option = found
         funding = (
             Funding.FUNDED if queue.funded else Funding.UNFUNDED if quota_queue.has_budgets else Funding.UNSPECIFIED
         )
         protection_ms = 0 if funding is Funding.UNFUNDED else queue.run_terms.protection_ms(spec)
-        return lifecycle.changed(
+        return changed(
             workload,
             assignments=option.assignments,
             levels=option.gang.levels,
@@ -83,7 +84,7 @@ def _in_its_queue(state: State, workload: Workload, seen: Observation) -> Worklo
             protected_until_ms=protection_ms and state.now_ms + protection_ms,
         )
     barred = status.wait and status.wait.cause is WaitCause.NOT_ALLOWED
-    return lifecycle.changed(
+    return changed(
         workload,
         assignments=tuple(Assignment() for _ in seen.found),
         levels=_levels(state, spec),
@@ -97,7 +98,7 @@ def _begin(state: State, workload: Workload, seen: Observation) -> None:
         replace(given, nodes=ranks.nodes, vacant=tuple(rank for rank, name in enumerate(ranks.nodes) if not name))
         for given, ranks in zip(workload.status.assignments, seen.found, strict=True)
     )
-    workload = lifecycle.changed(
+    workload = changed(
         workload,
         assignments=assignments,
         attempt=seen.attempt - 1,
@@ -123,7 +124,7 @@ def _follow_repairs(state: State, workload: Workload, found: Sequence[Ranks]) ->
         assignments.append(replace(given, nodes=nodes, vacant=tuple(rank for rank in given.vacant if not nodes[rank])))
     if tuple(assignments) != status.assignments:
         loss = status.loss if any(each.vacant for each in assignments) else None
-        workload = lifecycle.changed(workload, assignments=tuple(assignments), loss=loss, repairs=status.repairs + 1)
+        workload = changed(workload, assignments=tuple(assignments), loss=loss, repairs=status.repairs + 1)
         state.log(workload, "REPAIRED", message="Some ranks were found on nodes that the ledger did not have.")
         state.put(workload)
 
@@ -159,7 +160,7 @@ def adopt(state: State, workload: Workload, seen: Observation) -> None:
         # This may raise, so it comes before any change.
         _levels(state, spec)
         if status.state.holds_nodes:
-            _retire(state, lifecycle.changed(workload, stop=None))
+            _retire(state, changed(workload, stop=None))
         if (workload := state.workloads[seen.uid]).status.state.finished:
             return
         state.log(workload, "FOUND", message="Kueue started it." if state.shadow else _FOUND)

@@ -3,6 +3,7 @@
 from moorage.model.value import replace
 from moorage.model.workload import StopCause, Workload, WorkloadState
 from moorage.store.store import title
+from moorage.store.transitions import changed
 from moorage_admission.core.state.state import State
 from moorage_admission.core.workloads import evictions, lifecycle, starting
 
@@ -20,10 +21,11 @@ def set_budget(state: State, name: str, allowed: int | None) -> None:
     disruption_budgets = state.disruption_budgets
     if not disruption_budgets.allow(name, allowed):
         return
-    state.changes += disruption_budgets.covers(name)
+    if disruption_budgets.covers(name):
+        state.fleet.note_change()
     for workload in [state.workloads[uid] for uid in disruption_budgets.spared]:
         if name in workload.spec.disruption_budgets:
-            state.put(lifecycle.changed(workload, spared_until_ms=0))
+            state.put(changed(workload, spared_until_ms=0))
 
 
 def _run_on(state: State, workload: Workload, message: str) -> None:
@@ -57,7 +59,7 @@ def _can_be_called_off(state: State, workload: Workload, claimants: list[str]) -
         and why.cause in _FOR_ANOTHER
         and why.by in claimants
         and why.leave_at_ms > state.now_ms + _MARGIN_MS
-        and not state.claims.claimants_of.get(workload.spec.uid)
+        and not state.nominations.claimants_of.get(workload.spec.uid)
     )
 
 
@@ -65,16 +67,16 @@ def spare(state: State, workload: Workload, message: str) -> None:
     """Claims on it are planned again. Their other victims run on if they still have notice, and otherwise go."""
     why = workload.status.stop
     assert why
-    claimants = list(state.claims.claimants_of.get(workload.spec.uid, ()))
+    claimants = list(state.nominations.claimants_of.get(workload.spec.uid, ()))
     waits = (state.workloads[uid].status.wait for uid in claimants)
     others = dict.fromkeys(uid for wait in waits if wait for uid in wait.workloads if uid != workload.spec.uid)
     refusal = f"A disruption budget forbids evicting {title(workload)}."
     starting.abandon_those_on(state, workload, refusal)
-    workload = lifecycle.changed(workload, spared_until_ms=state.now_ms + SPARED_MS)
+    workload = changed(workload, spared_until_ms=state.now_ms + SPARED_MS)
     if why.cause in _FOR_ANOTHER:
         _run_on(state, workload, message or "A disruption budget forbids its eviction.")
     else:
-        state.put(lifecycle.changed(workload, stop=replace(why, spared_at_ms=state.now_ms, stuck=False)))
+        state.put(changed(workload, stop=replace(why, spared_at_ms=state.now_ms, stuck=False)))
     for uid in others:
         if uid in state.workloads and _can_be_called_off(state, state.workloads[uid], claimants):
             _run_on(state, state.workloads[uid], f"Its eviction is called off. {refusal}")

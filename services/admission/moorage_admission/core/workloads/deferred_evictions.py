@@ -13,7 +13,7 @@ _CALL_MS, _IDLE_CALL_MS = 10_000, 90_000
 
 
 def is_due_to_stop(state: State, workload: Workload) -> bool:
-    status, account = workload.status, state.accounts.get(workload.spec.uid)
+    status, account = workload.status, state.usage.accounts.get(workload.spec.uid)
     if status.state not in evictions.RUNS:
         return False
     deadline = state.deadline_of(workload)
@@ -43,10 +43,10 @@ class DeferredEvictions:
         state, backlog = self._state, self._state.backlog
         if turn.attempt:
             if uid in state.workloads:
-                state.deadlines.set(uid, state.deadline_of(state.workloads[uid]))
+                state.timers.deadlines.set(uid, state.deadline_of(state.workloads[uid]))
             return
-        state.changes += 1
-        state.disruption_budgets.loosenings += 1
+        state.fleet.note_change()
+        state.disruption_budgets.note_loosening()
         for equivalents in (turn.equivalents, backlog.class_of(uid)):
             for entry in (
                 equivalents.entries if equivalents and backlog.classes.get(equivalents.key) is equivalents else ()
@@ -57,7 +57,7 @@ class DeferredEvictions:
     def _call(self, uid: str, turn: DeferredEviction) -> None:
         state = self._state
         patience_ms = _IDLE_CALL_MS if state.workloads[uid].status.idle_evict_at_ms else _CALL_MS
-        state.brakes.line[uid] = turn._replace(called_until_ms=state.now_ms + patience_ms)
+        state.brakes.call(uid, state.now_ms + patience_ms)
         self._ask_again(uid, turn)
         evictions.stop_for_drained_queue(state, uid)
 
@@ -83,7 +83,7 @@ class DeferredEvictions:
         if self._drains_unseen:
             # Unlike a deadline, a queue's drain is acted on only when the configuration changes.
             self._drains_unseen = False
-            for uid in list(state.accounts):
+            for uid in list(state.usage.accounts):
                 evictions.stop_for_drained_queue(state, uid)
         self.wake_at_ms = None
         if not brakes.line or brakes.evictions_paused:

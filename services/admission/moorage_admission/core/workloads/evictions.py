@@ -34,7 +34,7 @@ def stop(state: State, workload: Workload, cause: StopCause, message: str) -> bo
 
 
 def stop_for_drained_queue(state: State, uid: str) -> None:
-    if (account := state.accounts.get(uid)) and not account.leaving and account.queue.draining:
+    if (account := state.usage.accounts.get(uid)) and not account.leaving and account.queue.draining:
         stop(state, state.workloads[uid], StopCause.DRAINED, f"{account.queue.name} is being drained.")
 
 

@@ -4,9 +4,10 @@ from moorage.model.fleet import GPU
 from moorage.model.ledger import Utilisation
 from moorage.model.quantities import shown_duration
 from moorage.model.workload import StopCause, Workload, WorkloadState
+from moorage.store.transitions import changed
 from moorage_admission.core.cluster.allocations import totals
 from moorage_admission.core.state.state import State
-from moorage_admission.core.workloads import evictions, lifecycle
+from moorage_admission.core.workloads import evictions
 
 # Two periods with no more than this between them count as one stretch.
 GAP_MS = 15_000
@@ -22,11 +23,11 @@ def _gpus_on_nodes(workload: Workload) -> dict[str, int]:
 
 def measure(state: State, workload: Workload, busy: float, from_ms: int, to_ms: int) -> None:
     spec, status = workload.spec, workload.status
-    before_ms = state.measured_until_ms.get(spec.uid, 0)
+    before_ms = state.measurements.measured_until_ms(spec.uid)
     from_ms, gpus = max(from_ms, status.admitted_at_ms, before_ms), _gpus_on_nodes(workload)
     if to_ms <= from_ms or not gpus:
         return
-    state.measured_until_ms[spec.uid] = to_ms
+    state.measurements.set_measured(spec.uid, to_ms)
     for flavor, count in gpus.items():
         gpu_ms = count * (to_ms - from_ms)
         state.journal.utilisation.append(
@@ -49,7 +50,7 @@ def _reset(state: State, workload: Workload, idle_since_ms: int) -> None:
     if workload.status.idle_evict_at_ms:
         state.log(workload, "NOT_IDLE", message="Its GPUs are no longer known to have been idle, so it may stay.")
     if workload.status.idle_since_ms != idle_since_ms:
-        state.put(lifecycle.changed(workload, idle_since_ms=idle_since_ms, idle_evict_at_ms=0))
+        state.put(changed(workload, idle_since_ms=idle_since_ms, idle_evict_at_ms=0))
 
 
 def _stay_idle(state: State, workload: Workload, until_ms: int) -> None:
@@ -61,7 +62,7 @@ def _stay_idle(state: State, workload: Workload, until_ms: int) -> None:
     if not status.idle_evict_at_ms:
         then = f"It is evicted if they stay idle for {shown_duration(run_terms.idle_grace_ms)} more."
         state.log(workload, "IDLE", message=f"Its GPUs have been idle for {idle_for}. {then}")
-        state.put(lifecycle.changed(workload, idle_evict_at_ms=state.now_ms + run_terms.idle_grace_ms))
+        state.put(changed(workload, idle_evict_at_ms=state.now_ms + run_terms.idle_grace_ms))
     elif until_ms >= status.idle_evict_at_ms:
         message = f"Its GPUs were idle for {idle_for}."
-        evictions.stop(state, lifecycle.changed(workload, held=True, held_for=message), StopCause.IDLE, message)
+        evictions.stop(state, changed(workload, held=True, held_for=message), StopCause.IDLE, message)

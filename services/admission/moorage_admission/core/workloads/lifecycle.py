@@ -1,27 +1,17 @@
-"""The legal moves of a workload, and what each one does to its account."""
-
-from typing import Any
+"""Moves a workload from state to state, and opens and closes its intervals of GPU time."""
 
 from moorage.model.placement import Plan
 from moorage.model.value import replace
 from moorage.model.workload import Funding, Stop, StopCause, Wait, Workload
 from moorage.model.workload import WorkloadState as S
 from moorage.store import overload
-from moorage.store.store import changed as changed
+from moorage.store.transitions import StatusFields, changed, moved
 from moorage_admission.core.cluster.allocations import intervals_of
 from moorage_admission.core.queue.backlog import QueueEntry
 from moorage_admission.core.queue.flavors import FlavorOption
 from moorage_admission.core.state import deadlines
 from moorage_admission.core.state.state import State
 
-_ENDS = frozenset({S.SUCCEEDED, S.FAILED, S.CANCELLED})
-MOVES: dict[S, frozenset[S]] = {
-    S.PENDING: _ENDS | {S.CLAIMED, S.ADMITTED},
-    S.CLAIMED: _ENDS | {S.ADMITTED, S.PENDING},
-    S.ADMITTED: _ENDS | {S.RUNNING, S.STOPPING, S.PENDING},
-    S.RUNNING: _ENDS | {S.STOPPING, S.PENDING},
-    S.STOPPING: _ENDS | {S.PENDING, S.ADMITTED, S.RUNNING},
-}
 # The stops after which a workload does not go back in line, and those that count as its own failure.
 _FINAL = {StopCause.CANCELLED: S.CANCELLED, StopCause.TIME_LIMIT: S.FAILED}
 # The stops of a gang that could have run on, of which it gets notice.
@@ -30,7 +20,7 @@ _EVICTIONS = (StopCause.PREEMPTED, StopCause.MAINTENANCE, StopCause.MOVED, StopC
 _SPENDING = (*_EVICTIONS, StopCause.NODE_LOST)
 _FAILURES = (StopCause.BROKEN, StopCause.NOT_READY)
 # What holds only while an attempt lasts, as it is without one.
-_NO_ATTEMPT: dict[str, Any] = {
+_NO_ATTEMPT: StatusFields = {
     "wait": None,
     "next_spec": None,
     "short_at_ms": 0,
@@ -47,10 +37,7 @@ _NO_ATTEMPT: dict[str, Any] = {
 def _move(
     state: State, workload: Workload, to: S, cause: str = "", message: str = "", related: tuple[str, ...] = ()
 ) -> None:
-    at = workload.status.state
-    if to not in MOVES.get(at, ()):
-        raise AssertionError(f"{workload.spec.uid} may not move from {at.name} to {to.name}")
-    workload = changed(workload, state=to)
+    workload = moved(workload, to)
     state.log(workload, to.name, cause, message, related)
     state.put(workload)
 
@@ -58,14 +45,14 @@ def _move(
 def _open_usage(state: State, workload: Workload, first_part: int, at_ms: int) -> Workload:
     usage = intervals_of(workload, first_part, at_ms)
     for interval in usage:
-        state.meter(interval, +1, at_ms, entry=not first_part)
+        state.charge(interval, +1, at_ms, is_admission=not first_part)
     return changed(workload, usage=usage)
 
 
 def _close_usage(state: State, workload: Workload, at_ms: int, estimated: bool) -> Workload:
     for interval in workload.status.usage:
         end_at_ms = max(at_ms, interval.start_at_ms)
-        state.meter(replace(interval, end_at_ms=end_at_ms, estimated=estimated), -1, end_at_ms)
+        state.charge(replace(interval, end_at_ms=end_at_ms, estimated=estimated), -1, end_at_ms)
     return changed(workload, usage=())
 
 
@@ -170,15 +157,9 @@ def resume(state: State, workload: Workload, message: str) -> None:
     status, why = workload.status, workload.status.stop
     assert why and status.state is S.STOPPING
     state.log(workload, "SPARED", why.cause.name, message, (why.by,) if why.by else ())
-    state.put(
-        changed(
-            workload,
-            state=S.RUNNING if status.started_at_ms else S.ADMITTED,
-            stop=None,
-            moving_to=(),
-            preemptions=status.preemptions - (why.cause is StopCause.PREEMPTED),
-        )
-    )
+    preemptions = status.preemptions - (why.cause is StopCause.PREEMPTED)
+    workload = changed(workload, stop=None, moving_to=(), preemptions=preemptions)
+    state.put(moved(workload, S.RUNNING if status.started_at_ms else S.ADMITTED))
 
 
 def _forgiven(state: State, workload: Workload, why: Stop) -> Workload:
@@ -231,7 +212,7 @@ def release(state: State, workload: Workload, at_ms: int, estimated: bool = Fals
     if 0 < workload.spec.max_exec_ms <= status.executed_ms + executed_ms:
         finish(state, workload, S.FAILED, at_ms, estimated, "It reached its time limit.", known_to_source=False)
         return
-    state.unsampled["lost"] += _lost_gpu_ms(state, workload, at_ms)
+    state.measurements.add(lost=_lost_gpu_ms(state, workload, at_ms))
     workload = changed(
         replace(_close_usage(state, workload, at_ms, estimated), spec=status.next_spec or workload.spec),
         assignments=(),
@@ -242,9 +223,8 @@ def release(state: State, workload: Workload, at_ms: int, estimated: bool = Fals
         admitted_at_ms=0,
         started_at_ms=0,
         executed_ms=status.executed_ms + executed_ms,
-        **_NO_ATTEMPT,
     )
-    _move(state, workload, S.PENDING, why.cause.name, why.message, (why.by,) if why.by else ())
+    _move(state, changed(workload, **_NO_ATTEMPT), S.PENDING, why.cause.name, why.message, (why.by,) if why.by else ())
 
 
 def forget_later(state: State, workload: Workload) -> Workload:
@@ -260,7 +240,7 @@ def finish(
         workload = forget_later(state, workload)
     if workload.status.state is S.CLAIMED:
         workload = changed(workload, assignments=(), admitted_at_ms=0)
-    _move(state, changed(workload, finished_at_ms=at_ms, moving_to=(), **_NO_ATTEMPT), to, message=message)
+    _move(state, changed(changed(workload, **_NO_ATTEMPT), finished_at_ms=at_ms, moving_to=()), to, message=message)
 
 
 def give_back(state: State, workload: Workload, pod_set: int, ranks: set[int], at_ms: int) -> None:

@@ -4,6 +4,7 @@ from moorage.model.fleet import Ranks
 from moorage.model.placement import GangRequest, Plan
 from moorage.model.value import replace
 from moorage.model.workload import Funding, WorkloadState
+from moorage.store.transitions import changed
 from moorage_admission.core.accounting import quota
 from moorage_admission.core.accounting.accounts import move_id
 from moorage_admission.core.checks.plan_check import violation_in
@@ -22,15 +23,15 @@ def announce(state: State, plan: Plan) -> None:
             workload = state.workloads[victim.id]
             pairs = zip(workload.status.assignments, victim.moved_to, strict=True)
             places = tuple(replace(old, nodes=new.nodes, resized={}) for old, new in pairs)
-            state.put(lifecycle.changed(workload, moving_to=places))
+            state.put(changed(workload, moving_to=places))
 
 
 def settle(state: State) -> None:
     """A run that has stopped starts in its new place, waits for others to leave that, or goes back in line."""
-    for uid in list(state.movers):
+    for uid in list(state.migrations.stopped):
         workload = state.workloads[uid]
         status, leaf = workload.status, state.tree.get(workload.status.queue)
-        moved = lifecycle.changed(workload, assignments=status.moving_to, moving_to=())
+        moved = changed(workload, assignments=status.moving_to, moving_to=())
         plan = Plan(tuple(Ranks(each.nodes) for each in status.moving_to))
         gang = GangRequest(tuple(map(flavored, workload.spec.pod_sets, status.moving_to)), status.levels)
         with state.fleet.without([move_id(uid)]):
@@ -39,11 +40,11 @@ def settle(state: State) -> None:
         quota_queue = leaf.quota_queue if leaf and not leaf.inactive and not kept_back else None
         if quota_queue and not violation and not any(quota.shortages(quota_queue, under_quota(held_by(moved)))):
             # It is a new run, and is promoted like any other when its turn comes.
-            lifecycle.admit(state, lifecycle.changed(moved, quota_queue=quota_queue.name, funding=Funding.UNFUNDED))
+            lifecycle.admit(state, changed(moved, quota_queue=quota_queue.name, funding=Funding.UNFUNDED))
             continue
         neighbours = {
             other for ranks in plan.ranks for name in ranks.nodes for other in state.fleet.allocations_on.get(name, ())
         }
-        leaving = (state.workloads[other].status for other in neighbours if other in state.accounts)
+        leaving = (state.workloads[other].status for other in neighbours if other in state.usage.accounts)
         if not (quota_queue and any(each.state is WorkloadState.STOPPING for each in leaving)):
-            state.put(lifecycle.changed(workload, moving_to=(), levels=(), wait=None))
+            state.put(changed(workload, moving_to=(), levels=(), wait=None))

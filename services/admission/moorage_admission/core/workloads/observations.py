@@ -4,6 +4,7 @@ from moorage.model.admission import Observation, ObservationKind
 from moorage.model.errors import MoorageError, Reason
 from moorage.model.validation import MAX_TEXT, about, check_observation, require
 from moorage.model.workload import Stop, StopCause, Workload, WorkloadState
+from moorage.store.transitions import changed
 from moorage_admission.core.state.state import State
 from moorage_admission.core.workloads import (
     adoption,
@@ -88,7 +89,7 @@ def _observe_pods(state: State, workload: Workload, seen: Observation, at_ms: in
     elif seen.kind is not ObservationKind.STARTING:
         pod_failures.record(state, workload, seen, at_ms, message or "A pod failed.")
     elif at_ms > workload.status.progress_at_ms:
-        state.put(lifecycle.changed(workload, progress_at_ms=at_ms))
+        state.put(changed(workload, progress_at_ms=at_ms))
 
 
 def _observe_attempt(state: State, workload: Workload, seen: Observation, at_ms: int, message: str) -> None:
@@ -98,17 +99,17 @@ def _observe_attempt(state: State, workload: Workload, seen: Observation, at_ms:
         case ObservationKind.STARTED if status.state is WorkloadState.ADMITTED:
             lifecycle.start(state, workload, at_ms)
         case ObservationKind.STARTED if status.short_at_ms:
-            state.put(lifecycle.changed(workload, short_at_ms=0))
+            state.put(changed(workload, short_at_ms=0))
         case ObservationKind.SHORT if status.state is WorkloadState.RUNNING and not status.short_at_ms:
-            state.put(lifecycle.changed(workload, short_at_ms=at_ms))
+            state.put(changed(workload, short_at_ms=at_ms))
         case ObservationKind.CHECKPOINTED if at_ms > status.checkpoint_at_ms:
-            state.put(lifecycle.changed(workload, checkpoint_at_ms=at_ms))
+            state.put(changed(workload, checkpoint_at_ms=at_ms))
         case ObservationKind.BROKEN if not stopping:
             lifecycle.stop(state, workload, StopCause.BROKEN, message or "Its gang could not be kept whole.")
         case ObservationKind.STOPPED:
             if not stopping:
                 why = Stop(StopCause.BROKEN, message or "Its pods are gone.", at_ms)
-                workload = lifecycle.changed(workload, stop=why)
+                workload = changed(workload, stop=why)
             lifecycle.release(state, workload, at_ms, seen.estimated, seen.unstarted)
         case ObservationKind.RANKS_FINISHED:
             lifecycle.give_back(state, workload, seen.pod_set, _ranks(workload, seen), at_ms)

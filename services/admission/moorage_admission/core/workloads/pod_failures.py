@@ -7,6 +7,7 @@ from moorage.model.fleet import GPU, Node, PodSet
 from moorage.model.placement import GangRequest, Plan
 from moorage.model.value import replace
 from moorage.model.workload import FailedNode, StopCause, Workload, WorkloadState
+from moorage.store.transitions import changed
 from moorage_admission.core.checks.plan_check import suits
 from moorage_admission.core.cluster.allocations import flavored
 from moorage_admission.core.state.node_health import submitter_of
@@ -65,7 +66,7 @@ def keeps_off_closed_nodes(state: State, workload: Workload, gang: GangRequest, 
     for name in sorted(used):
         entries[name] = replace(entries.get(name, FailedNode(name)), avoid_until_ms=closed[name], may_return=False)
     if used:
-        state.put(lifecycle.changed(workload, failed_nodes=tuple(entries.values())))
+        state.put(changed(workload, failed_nodes=tuple(entries.values())))
     return bool(used)
 
 
@@ -120,7 +121,7 @@ def record(state: State, workload: Workload, seen: Observation, at_ms: int, mess
         entries[name] = entry
         counted.append(name)
     state.log(workload, seen.kind.name, message=message)
-    state.put(lifecycle.changed(workload, failed_nodes=_trimmed(list(entries.values()))))
+    state.put(changed(workload, failed_nodes=_trimmed(list(entries.values()))))
     if not rejected and (other_sites or len(names) > 1):
         quarantine.discount_crashes(state, uid, (*other_sites, *names))
         return

@@ -7,6 +7,7 @@ from moorage.model.config import Provisioner
 from moorage.model.validation import MAX_ENTRIES, at_most
 from moorage.model.value import fingerprint, replace
 from moorage.model.workload import ProvisioningOrder, Setback, StopCause, Wait, WaitCause, Workload, WorkloadState
+from moorage.store.transitions import changed
 from moorage_admission.core.cluster.allocations import flavored
 from moorage_admission.core.state.state import State
 from moorage_admission.core.workloads import lifecycle
@@ -32,7 +33,7 @@ def order(state: State, workload: Workload, wanted: ProvisioningOrder, leaving: 
     message = (
         f"It has quota, and waits for nodes of {' and '.join(made.flavors)} to be made under the order {made.name}."
     )
-    workload = lifecycle.changed(workload, assignments=assignments, provisioning=made, orders=status.orders + 1)
+    workload = changed(workload, assignments=assignments, provisioning=made, orders=status.orders + 1)
     lifecycle.claim(state, workload, Wait(WaitCause.PROVISIONING, message, workloads=leaving))
 
 
@@ -52,7 +53,7 @@ def provisioned(state: State, workload: Workload, labels: dict[str, str]) -> Non
     message = f"The order {made.name} is provisioned. It starts when nodes with room for all its pods have joined."
     state.log(workload, "PROVISIONED", message=message)
     state.put(
-        lifecycle.changed(
+        changed(
             workload,
             assignments=tuple(assignments),
             provisioning=replace(made, provisioned_at_ms=state.now_ms),
@@ -81,7 +82,7 @@ def fail(state: State, workload: Workload, why: str) -> None:
     setbacks = {each.flavor: each for each in status.setbacks}
     for flavor in made.flavors:
         setbacks[flavor] = _worse(state, setbacks.get(flavor, Setback(flavor)), made.provisioner)
-    workload = lifecycle.changed(workload, setbacks=tuple(setbacks.values()))
+    workload = changed(workload, setbacks=tuple(setbacks.values()))
     message = f"The order {made.name} failed. {why}".strip()
     spent = {flavor for flavor, each in setbacks.items() if each.exhausted}
     options = state.classifier.options_within_quota(workload.spec)
@@ -90,10 +91,10 @@ def fail(state: State, workload: Workload, why: str) -> None:
     ):
         failures = sum(each.failures for each in setbacks.values())
         held_for = f"It has no flavor left to try, after {failures} failed {'order' if failures == 1 else 'orders'}."
-        workload = lifecycle.changed(workload, held=True, held_for=f"{held_for} {message}")
+        workload = changed(workload, held=True, held_for=f"{held_for} {message}")
     lifecycle.stop(state, workload, StopCause.NOT_PROVISIONED, message)
 
 
 def end_backoffs(state: State, workload: Workload) -> None:
     setbacks = (replace(s, retry_at_ms=0) if s.retry_at_ms <= state.now_ms else s for s in workload.status.setbacks)
-    state.put(lifecycle.changed(workload, setbacks=tuple(setbacks)))
+    state.put(changed(workload, setbacks=tuple(setbacks)))

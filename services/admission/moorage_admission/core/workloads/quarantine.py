@@ -15,9 +15,9 @@ from moorage.model.value import replace
 from moorage.model.workload import FailedNode, Workload, WorkloadSpec, WorkloadState
 from moorage.store import history
 from moorage.store.store import title
+from moorage.store.transitions import changed
 from moorage_admission.core.state.node_health import FAILURE_WINDOW_MS, submitter_of
 from moorage_admission.core.state.state import State
-from moorage_admission.core.workloads import lifecycle
 
 QUARANTINED, UNQUARANTINED = "QUARANTINED", "UNQUARANTINED"
 _PODS_TO_QUARANTINE, _WORKLOADS_TO_QUARANTINE = 3, 2
@@ -95,7 +95,7 @@ def _set_avoidance(state: State, name: str, uids: Iterable[str], until_ms: int) 
         entries = {each.node: each for each in workload.status.failed_nodes}
         if not workload.status.state.finished and (until_ms or name in entries):
             entries[name] = replace(entries.get(name, FailedNode(name)), avoid_until_ms=until_ms, may_return=False)
-            state.put(lifecycle.changed(workload, failed_nodes=tuple(entries.values())))
+            state.put(changed(workload, failed_nodes=tuple(entries.values())))
 
 
 def _begin(state: State, name: str, record: NodeHealth) -> None:

@@ -3,6 +3,7 @@
 from moorage.model.fleet import PodSet
 from moorage.model.value import replace
 from moorage.model.workload import Loss, StopCause, Workload
+from moorage.store.transitions import changed
 from moorage_admission.core.checks.plan_check import ports_taken_by_others, suits
 from moorage_admission.core.cluster.allocations import flavored
 from moorage_admission.core.queue import avoidance
@@ -82,7 +83,7 @@ def lose(state: State, workload: Workload, pod_set: int, ranks: set[int], indepe
     loss = Loss(nodes, kept_until_ms, independent and earlier.independent)
     state.log(workload, "RANKS_LOST", message=f"It lost its pods on {_named(tuple(sorted(lost)))}.")
     assignments = (*status.assignments[:pod_set], after, *status.assignments[pod_set + 1 :])
-    state.put(lifecycle.changed(workload, assignments=assignments, loss=loss))
+    state.put(changed(workload, assignments=assignments, loss=loss))
 
 
 def repaired(state: State, workload: Workload) -> None:
@@ -91,7 +92,7 @@ def repaired(state: State, workload: Workload) -> None:
     assert status.loss
     state.log(workload, "REPAIRED", message=f"The ranks that were on {_named(status.loss.nodes)} have nodes again.")
     workload = avoidance.ended(workload, lambda entry: entry.may_return)
-    state.put(lifecycle.changed(workload, loss=None, repairs=status.repairs + 1))
+    state.put(changed(workload, loss=None, repairs=status.repairs + 1))
 
 
 def found_no_place(state: State, workload: Workload, why: str) -> None:

@@ -5,6 +5,7 @@ from moorage.model.placement import GangRequest, Plan
 from moorage.model.quantities import shown
 from moorage.model.value import Resources, replace
 from moorage.model.workload import Assignment, StopCause, Workload, WorkloadSpec, WorkloadState
+from moorage.store.transitions import changed
 from moorage_admission.core.accounting import quota
 from moorage_admission.core.checks.plan_check import violation_in
 from moorage_admission.core.cluster.allocations import flavored, held_by, under_quota
@@ -26,12 +27,12 @@ def _with_flavors_for(state: State, workload: Workload, pod_sets: tuple[PodSet, 
             pairs = list(zip(status.assignments, option.assignments, strict=True))
             if all(keeps(old, new) for old, new in pairs):
                 assignments = tuple(replace(old, flavors=new.flavors) for old, new in pairs)
-                return lifecycle.changed(workload, assignments=assignments)
+                return changed(workload, assignments=assignments)
     return None
 
 
 def _has_quota(state: State, before: Workload, after: Workload) -> bool:
-    account = state.accounts.get(before.spec.uid)
+    account = state.usage.accounts.get(before.spec.uid)
     if account is None:
         return True
     had = under_quota(held_by(before))
@@ -68,7 +69,7 @@ def grow_in_place(state: State, workload: Workload, spec: WorkloadSpec) -> bool:
     flavored_workload = _with_flavors_for(state, workload, spec.pod_sets)
     if flavored_workload is None:
         return False
-    grown = lifecycle.changed(replace(flavored_workload, spec=spec), next_spec=None)
+    grown = changed(replace(flavored_workload, spec=spec), next_spec=None)
     if not (_has_quota(state, workload, grown) and _has_room(state, grown)):
         return False
     state.log(workload, "RESIZED", message="Its pods are larger than their template, and it has grown where it is.")
@@ -90,7 +91,7 @@ def charge_resized(state: State, workload: Workload, index: int, resized: Resour
     after = _with_flavors_for(state, workload, tuple(pod_sets)) or workload
     assignments = list(after.status.assignments)
     assignments[index] = replace(assignments[index], resized=resized)
-    after = lifecycle.changed(after, assignments=tuple(assignments))
+    after = changed(after, assignments=tuple(assignments))
     allowed = _has_quota(state, workload, after)
     growth = ", ".join(f"{shown(amount, resource)} {resource}" for resource, amount in sorted(resized.items()))
     state.log(workload, "RESIZED", message=f"Its pods have grown by {growth}." if growth else "Its pods have shrunk.")

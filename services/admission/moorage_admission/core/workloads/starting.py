@@ -47,7 +47,7 @@ def take(
 
 
 def on_nodes(state: State, names: Iterable[str]) -> set[str]:
-    return {uid for name in names for uid in state.fleet.allocations_on.get(name, ()) if uid in state.claims}
+    return {uid for name in names for uid in state.fleet.allocations_on.get(name, ()) if uid in state.nominations}
 
 
 def _trouble(state: State, workload: Workload) -> str | None:
@@ -68,11 +68,11 @@ def _trouble(state: State, workload: Workload) -> str | None:
 
 def settle(state: State) -> None:
     """Admits the claims whose victims have all gone."""
-    while state.claims.unblocked:
-        workload = state.workloads[next(iter(state.claims.unblocked))]
+    while state.nominations.unblocked:
+        workload = state.workloads[next(iter(state.nominations.unblocked))]
         if workload.status.provisioning:
             # It has yet to be given nodes.
-            del state.claims.unblocked[workload.spec.uid]
+            state.nominations.mark_handled(workload.spec.uid)
         elif trouble := _trouble(state, workload):
             lifecycle.stop(state, workload, StopCause.CLAIM_LOST, trouble)
         else:
@@ -80,7 +80,7 @@ def settle(state: State) -> None:
 
 
 def abandon_those_on(state: State, victim: Workload, why: str) -> None:
-    for uid in list(state.claims.claimants_of.get(victim.spec.uid, ())):
+    for uid in list(state.nominations.claimants_of.get(victim.spec.uid, ())):
         lifecycle.stop(state, state.workloads[uid], StopCause.CLAIM_LOST, why)
 
 
@@ -88,9 +88,9 @@ def reconfigure(state: State) -> None:
     """Puts changed configuration into effect. A queue on hold gives up its claims, and one that drains everything."""
     if not state.settle_config() or not any(each.stop_policy for each in state.catalog.queues.values()):
         return
-    for uid, account in list(state.accounts.items()):
+    for uid, account in list(state.usage.accounts.items()):
         workload, queue = state.workloads[uid], account.queue
         on_hold = any(each.config.stop_policy for each in queue.path)
-        if not account.leaving and (queue.draining or (on_hold and uid in state.claims)):
+        if not account.leaving and (queue.draining or (on_hold and uid in state.nominations)):
             message = f"{queue.name} is being drained." if queue.draining else f"{queue.name} was put on hold."
             evictions.stop(state, workload, StopCause.DRAINED, message)

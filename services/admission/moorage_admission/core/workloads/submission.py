@@ -8,6 +8,7 @@ from moorage.model.validation import about, require
 from moorage.model.value import replace
 from moorage.model.workload import StopCause, Workload, WorkloadSpec, WorkloadState
 from moorage.store.routes import itinerary
+from moorage.store.transitions import changed
 from moorage_admission.core.state.state import State
 from moorage_admission.core.workloads import lifecycle, resizing
 
@@ -54,7 +55,7 @@ def _update(state: State, workload: Workload, spec: WorkloadSpec) -> None:
         old = replace(old, pod_sets=spec.pod_sets)
     if status.state is WorkloadState.PENDING:
         if (spec.pod_sets, spec.queue) != (old.pod_sets, old.queue):
-            workload = lifecycle.changed(workload, reservation=None, moving_to=())
+            workload = changed(workload, reservation=None, moving_to=())
         state.put(replace(workload, spec=spec))
         return
     # The attempt's charges are counted from the spec that was admitted, so that spec stays until the attempt ends.
@@ -63,12 +64,10 @@ def _update(state: State, workload: Workload, spec: WorkloadSpec) -> None:
     if reshaped and not (requeued or spec.held) and resizing.grow_in_place(state, workload, spec):
         return
     if reshaped:
-        workload = lifecycle.changed(workload, next_spec=spec)
+        workload = changed(workload, next_spec=spec)
     else:
         priority = state.classifier.priority_of(spec)
-        workload = lifecycle.changed(
-            workload, next_spec=None, priority=status.priority if priority is None else priority
-        )
+        workload = changed(workload, next_spec=None, priority=status.priority if priority is None else priority)
         workload = replace(workload, spec=spec)
     if status.state is WorkloadState.STOPPING or state.shadow or not (reshaped or spec.held):
         state.put(workload)

@@ -26,42 +26,42 @@ def weighted_capacity(state: State, quota_queue: QueueNode) -> float:
         for flavor_resource, amount in quota_queue.nominal.items()
         if flavor_resource.resource == GPU and amount
     }
-    return capacity(state, quota_queue) * (state.windows.weighed(quota) / sum(quota.values()) if quota else 1)
+    return capacity(state, quota_queue) * (state.usage.windows.weighed(quota) / sum(quota.values()) if quota else 1)
 
 
 def used(state: State, queue: QueueNode, series: Series = Series.USED) -> float:
-    return sum([state.windows.read(series, leaf.name, state.now_ms) for leaf in queue.subtree()])
+    return sum([state.usage.windows.read(series, leaf.name, state.now_ms) for leaf in queue.subtree()])
 
 
 def _rescore(state: State, queue: QueueNode, elsewhere: Mapping[str, float], left: float) -> float:
-    total = state.windows.read(Series.USED, queue.name, state.now_ms)
+    total = state.usage.windows.read(Series.USED, queue.name, state.now_ms)
     for child in queue.children:
         if child.quota_queue is queue.quota_queue:
             total += _rescore(state, child, elsewhere, left)
-    charged = total + queue.running_charge + elsewhere.get(queue.name, 0) * left
-    queue.score[0] = charged / queue.fraction if queue.fraction else inf
+    charged = total + queue.usage.running_charge + elsewhere.get(queue.name, 0) * left
+    queue.budget_score[0] = charged / queue.fraction if queue.fraction else inf
     return total
 
 
 def rescore(state: State, quota_queue: QueueNode) -> None:
     """Scores are in GPU-milliseconds of the whole pool, so any two can be compared."""
-    _rescore(state, quota_queue, state.elsewhere.tally.gpu_ms, _left_elsewhere(state))
+    _rescore(state, quota_queue, state.usage.remote.tally.gpu_ms, _left_elsewhere(state))
     state.backlog.reorder(quota_queue)
 
 
 def _left_elsewhere(state: State) -> float:
-    return state.elsewhere.left(state.now_ms, state.windows.span_ms)
+    return state.usage.remote.left(state.now_ms, state.usage.windows.span_ms)
 
 
 def _charged_here(state: State, queue: QueueNode) -> float:
-    return used(state, queue) + queue.running_charge
+    return used(state, queue) + queue.usage.running_charge
 
 
 def shown_score(state: State, queue: QueueNode, quota_queue: QueueNode) -> float:
     """1 is on budget, over all the clusters of a federation."""
-    away, left = state.elsewhere.tally, _left_elsewhere(state)
+    away, left = state.usage.remote.tally, _left_elsewhere(state)
     charged = _charged_here(state, queue) + away.gpu_ms.get(queue.name, 0) * left
-    due = on_budget(state, quota_queue) + away.gpus.get(quota_queue.name, 0) * left * state.windows.span_ms
+    due = on_budget(state, quota_queue) + away.gpus.get(quota_queue.name, 0) * left * state.usage.windows.span_ms
     return charged / queue.fraction / due if queue.fraction else inf
 
 
@@ -80,7 +80,7 @@ def tally(state: State) -> Tally:
 
 def on_budget(state: State, quota_queue: QueueNode) -> float:
     """The score of a queue that has used exactly its budget for a whole window."""
-    return max(1.0, weighted_capacity(state, quota_queue) * state.windows.span_ms)
+    return max(1.0, weighted_capacity(state, quota_queue) * state.usage.windows.span_ms)
 
 
 def fast_lane_is_open(state: State, leaf: QueueNode) -> bool:
@@ -90,20 +90,19 @@ def fast_lane_is_open(state: State, leaf: QueueNode) -> bool:
 
 
 def _hold_at(state: State, series: Series, queue: QueueNode, gpus: float) -> None:
-    if change := round(round(gpus, 6) - state.windows.held(series, queue.name), 6):
-        state.set_note(*state.windows.add(series, queue.name, {"": change}, state.now_ms, state.now_ms))
+    if change := round(round(gpus, 6) - state.usage.windows.held(series, queue.name), 6):
+        state.set_note(*state.usage.windows.add(series, queue.name, {"": change}, state.now_ms, state.now_ms))
 
 
 def record_owed(state: State, quota_queue: QueueNode) -> None:
     """A queue is owed the lesser of its budget and its demand. GPUs that wait have the pool's mean weight."""
-    if not state.demand_changed:
+    if not (changed := state.usage.take_changed_demand(quota_queue)):
         return
     gpus, weighted = capacity(state, quota_queue), weighted_capacity(state, quota_queue)
-    for queue in [each for each in state.demand_changed if each.quota_queue is quota_queue]:
-        del state.demand_changed[queue]
-        demand = queue.weighed_demand + queue.demand * weighted / (gpus or 1)
+    for queue in changed:
+        demand = queue.usage.weighted_running_gpus + queue.usage.waiting_gpus * weighted / (gpus or 1)
         _hold_at(state, Series.OWED, queue, min(queue.fraction * weighted, demand))
-        _hold_at(state, Series.UNFUNDED, queue, queue.weighed_unfunded)
+        _hold_at(state, Series.UNFUNDED, queue, queue.usage.weighted_unfunded_gpus)
 
 
 def delivered_and_owed(state: State) -> tuple[float, float]:
@@ -112,7 +111,7 @@ def delivered_and_owed(state: State) -> tuple[float, float]:
     for queue in state.tree.values():
         if queue.parent and queue.parent.sharing is Sharing.BUDGET and queue.sharing is not Sharing.BUDGET:
             due, unfunded = (
-                state.windows.read(each, queue.name, state.now_ms) for each in (Series.OWED, Series.UNFUNDED)
+                state.usage.windows.read(each, queue.name, state.now_ms) for each in (Series.OWED, Series.UNFUNDED)
             )
             delivered, owed = delivered + min(due, used(state, queue) + unfunded), owed + due
     return delivered, owed

@@ -76,7 +76,7 @@ class BudgetStarts:
     def _idle(self) -> bool:
         return (
             self._quota_queue not in self._state.backlog.everyone.lines
-            and Preemptibility.UNFUNDED not in self._quota_queue.gpus_by_preemptibility
+            and Preemptibility.UNFUNDED not in self._quota_queue.usage.gpus_by_preemptibility
         )
 
     def wake_at_ms(self) -> int | None:
@@ -87,7 +87,7 @@ class BudgetStarts:
         budget_scores.record_owed(state, self._quota_queue)
         while not self._idle:
             # After a refusal the pass goes on where it was. After any change it starts again.
-            if self._version != (version := (state.revision, state.changes, self._look)):
+            if self._version != (version := (state.revision, state.fleet.changes, self._look)):
                 self._version, self._pass = version, self._requests()
             asked = next(self._pass, None)
             if asked or state.revision == version[0]:
@@ -108,7 +108,7 @@ class BudgetStarts:
         for fast in sorted(state.backlog.fast.get(quota_queue, ()), key=QueueEntry.head):
             yield from iter(partial(self._start_fast, fast), None)
         waiting, first_in_pool = state.backlog.everyone.lines.get(quota_queue, {}), dict[bytes, QueueEntry]()
-        for leaf in sorted((each for each in self._leaves if each.unfunded or each in waiting), key=self._turn):
+        for leaf in sorted((each for each in self._leaves if each.usage.unfunded or each in waiting), key=self._turn):
             entries = (head[2] for head in waiting[leaf][1]) if leaf in waiting else ()
             entry = next((each for each in entries if self._can_be_funded(each)), None)
             if self._promote(leaf, entry):
@@ -123,12 +123,14 @@ class BudgetStarts:
     def _turn(self, leaf: QueueNode) -> tuple[object, ...]:
         """Equal scores go by age, as priority counts only inside a queue."""
         waiting = self._state.backlog.everyone.lines.get(self._quota_queue, {}).get(leaf)
-        return leaf.local_order, min([*leaf.unfunded[:1], *([waiting[1][0][0]] if waiting else ())])[1:]
+        return leaf.local_order, min([*leaf.usage.unfunded[:1], *([waiting[1][0][0]] if waiting else ())])[1:]
 
     def _room_for_funded(self) -> int:
         quota_queue = self._quota_queue
         return (
-            budget_scores.capacity(self._state, quota_queue) - quota_queue.config.reserve_gpus - quota_queue.funded_gpus
+            budget_scores.capacity(self._state, quota_queue)
+            - quota_queue.config.reserve_gpus
+            - quota_queue.usage.funded_gpus
         )
 
     def _can_be_funded(self, entry: QueueEntry) -> bool:
@@ -141,10 +143,10 @@ class BudgetStarts:
 
     def _promote(self, leaf: QueueNode, head: QueueEntry | None) -> bool:
         state = self._state
-        for order_key in leaf.unfunded[:_PROMOTION_DEPTH]:
-            if head and head.equivalents.members[0] < order_key:
+        for order_key in leaf.usage.unfunded[:_PROMOTION_DEPTH]:
+            if head and head.first < order_key:
                 break
-            workload, account = state.workloads[order_key.uid], state.accounts[order_key.uid]
+            workload, account = state.workloads[order_key.uid], state.usage.accounts[order_key.uid]
             if self._quota_queue.config.reserve_gpus and account.gpus > self._room_for_funded():
                 continue
             protection_ms = leaf.run_terms.protection_ms(workload.spec)
@@ -162,8 +164,8 @@ class BudgetStarts:
     def _excluded_for(self, entry: QueueEntry, funding: Funding) -> tuple[tuple[str, ...], ExcludedCapacity]:
         state = self._state
         nodes = excluded_nodes(state, entry.queue, entry.protection_ms, funding, entry)
-        if self._barred_at != state.changes:
-            self._barred, self._barred_at = {}, state.changes
+        if self._barred_at != state.fleet.changes:
+            self._barred, self._barred_at = {}, state.fleet.changes
         if nodes not in self._barred:
             self._barred[nodes] = ExcludedCapacity(state, nodes)
         return nodes, self._barred[nodes]
@@ -197,14 +199,19 @@ class BudgetStarts:
             len(request.held_nodes),
         )
         now = _Refused(
-            gpus, state.fleet.free_gpus, self._look, state.changes, request.victims, state.disruption_budgets.loosenings
+            gpus,
+            state.fleet.free_gpus,
+            self._look,
+            state.fleet.changes,
+            request.victims,
+            state.disruption_budgets.loosenings,
         )
         then = self._refused.get(key)
         if gpus < option.fleet_gpus or (then and not now.is_better_than(then, option.fleet_gpus)):
             if then and then.held and key not in entry.refused:
                 self._blame_brakes(entry, key, then.held)
             return None
-        uid = entry.equivalents.members[0].uid
+        uid = entry.first.uid
         if request.victims and not request.defragment:
             request = state.namespace_quotas.freeing_room(state.workloads[uid], request)
         return PlacementRequest(request, partial(self._settle, entry, uid, option, request, funding, key, now))
@@ -286,7 +293,7 @@ class BudgetStarts:
         starts = list(self._fast_starts(entry)) if entry.fast else []
         heads = self._state.backlog.everyone.lines.get(self._quota_queue, {}).get(entry.queue, ((), ()))[1]
         first = next((head[0] for head in heads if self._can_be_funded(head[2])), None)
-        if entry.queue.funded and self._can_be_funded(entry) and not (first and first < entry.equivalents.members[0]):
+        if entry.queue.funded and self._can_be_funded(entry) and not (first and first < entry.first):
             starts += self._starts(entry, entry.options, promising)
         return [request for option, request, gpus in starts if gpus >= option.gpus and not option.order]
 
@@ -305,12 +312,14 @@ class BudgetStarts:
     def _add_reserved(self, rights: VictimRules, entry: QueueEntry) -> None:
         """It may evict what runs unfunded on its reserved nodes, and everything there once a promise is due."""
         state = self._state
-        reserved = state.reservations.by_uid.get(entry.equivalents.members[0].uid)
+        reserved = state.reservations.by_uid.get(entry.first.uid)
         if not reserved:
             return
         due = reserved.is_due(state.now_ms)
         for uid in sorted(reserved.in_the_way(state.fleet)):
-            if uid in state.accounts and (due or state.accounts[uid].preemptibility is Preemptibility.UNFUNDED):
+            if uid in state.usage.accounts and (
+                due or state.usage.accounts[uid].preemptibility is Preemptibility.UNFUNDED
+            ):
                 rights.add_one(uid)
         if due and any(quota.shortages(self._quota_queue, reserved.option.demand)):
             rights.add_unfunded(self._quota_queue)
@@ -344,7 +353,7 @@ class BudgetStarts:
             )
             gpus = rights.gpus_later if forecast else rights.gpus_now
             if gpus >= option.fleet_gpus:
-                own = state.reservations.by_uid.get(entry.equivalents.members[0].uid)
+                own = state.reservations.by_uid.get(entry.first.uid)
                 needs = self._needs(option, spare_reserve=not (own and own.is_due(state.now_ms)))
                 request = replace(
                     option.gang, victims=rights.victims(), needs=needs, held_nodes=nodes, forecast=forecast
@@ -355,8 +364,8 @@ class BudgetStarts:
         """Where there are GPUs enough but in the wrong places, any run that is not protected may be moved."""
         state, quota_queue = self._state, self._quota_queue
         if not entry.equivalents.preempts or (
-            Preemptibility.UNFUNDED not in quota_queue.gpus_by_preemptibility
-            and Preemptibility.UNPROTECTED not in quota_queue.gpus_by_preemptibility
+            Preemptibility.UNFUNDED not in quota_queue.usage.gpus_by_preemptibility
+            and Preemptibility.UNPROTECTED not in quota_queue.usage.gpus_by_preemptibility
         ):
             return None
         for option in entry.options:

@@ -28,7 +28,7 @@ class ExcludedCapacity:
         self.gpus: dict[tuple[QueueNode, Preemptibility], int] = {}
         on = set(nodes)
         for uid in {uid for name in nodes for uid in fleet.allocations_on.get(name, ())}:
-            account, held = state.accounts.get(uid), fleet.allocations[uid]
+            account, held = state.usage.accounts.get(uid), fleet.allocations[uid]
             if account and account.preemptibility:
                 pairs = zip(held.pod_sets, held.ranks, strict=True)
                 gpus = sum(each.requests.get(GPU, 0) * sum(map(on.__contains__, ranks.nodes)) for each, ranks in pairs)
@@ -43,31 +43,35 @@ class VictimRules:
         self._state, self._barred = state, barred
         self.rules: list[VictimRule] = []
         self.gpus_now = self.gpus_later = (
-            state.fleet.free_gpus - barred.free + quota_queue.gpus_by_preemptibility.get(Preemptibility.LEAVING, 0)
+            state.fleet.free_gpus
+            - barred.free
+            + quota_queue.usage.gpus_by_preemptibility.get(Preemptibility.LEAVING, 0)
         )
 
     def _count(self, queue: QueueNode, preemptibility: Preemptibility) -> int:
-        gpus = queue.gpus_by_preemptibility.get(preemptibility, 0) - self._barred.gpus.get((queue, preemptibility), 0)
+        gpus = queue.usage.gpus_by_preemptibility.get(preemptibility, 0) - self._barred.gpus.get(
+            (queue, preemptibility), 0
+        )
         self.gpus_later += gpus
         self.gpus_now += 0 if preemptibility is Preemptibility.PROTECTED else gpus
         return gpus
 
     def add_unfunded(self, queue: QueueNode, single: bool = False, direct: bool = False) -> None:
-        if Preemptibility.UNFUNDED in queue.gpus_by_preemptibility:
+        if Preemptibility.UNFUNDED in queue.usage.gpus_by_preemptibility:
             self._count(queue, Preemptibility.UNFUNDED)
             self.rules.append(VictimRule(budget_group_name(queue, False, single, direct), UNFUNDED_TIER))
 
     def add_funded(self, queue: QueueNode, single: bool = False) -> None:
         if (
-            Preemptibility.UNPROTECTED in queue.gpus_by_preemptibility
-            or Preemptibility.PROTECTED in queue.gpus_by_preemptibility
+            Preemptibility.UNPROTECTED in queue.usage.gpus_by_preemptibility
+            or Preemptibility.PROTECTED in queue.usage.gpus_by_preemptibility
         ):
             self._count(queue, Preemptibility.UNPROTECTED)
             self._count(queue, Preemptibility.PROTECTED)
             self.rules.append(VictimRule(budget_group_name(queue, True, single), FUNDED_TIER))
 
     def add_one(self, uid: str) -> None:
-        if (account := self._state.accounts.get(uid)) and not account.leaving:
+        if (account := self._state.usage.accounts.get(uid)) and not account.leaving:
             self.gpus_now += account.gpus
             self.gpus_later += account.gpus
             self.rules.append(
@@ -85,21 +89,25 @@ def _levels(leaf: QueueNode) -> Iterator[tuple[QueueNode, QueueNode]]:
 
 def of_head(state: State, entry: QueueEntry, option: FlavorOption, barred: ExcludedCapacity) -> VictimRules:
     leaf, rights = entry.queue, VictimRules(state, entry.quota_queue, barred)
-    older = bisect_right(leaf.unfunded, entry.equivalents.members[0])
-    if leaf.unfunded and not older:
+    older = bisect_right(leaf.usage.unfunded, entry.first)
+    if leaf.usage.unfunded and not older:
         rights.add_unfunded(leaf, direct=True)
-    for order_key in leaf.unfunded[older:] if older else ():
+    for order_key in leaf.usage.unfunded[older:] if older else ():
         rights.add_one(order_key.uid)
-    start_charge = state.windows.weighed(option.gpus_by_flavor) * leaf.run_terms.min_runtime_ms / 2
+    start_charge = state.usage.windows.weighed(option.gpus_by_flavor) * leaf.run_terms.min_runtime_ms / 2
     for mine, parent in _levels(leaf):
-        score = mine.score[0]
+        score = mine.budget_score[0]
         clearly_above = (score + start_charge / mine.fraction) * MARGIN if mine.fraction else inf
-        if parent.unfunded:
+        if parent.usage.unfunded:
             rights.add_unfunded(parent, direct=True)
         for rival in parent.children:
-            if rival.gpus_by_preemptibility and rival.score[0] > score and rival.quota_queue is entry.quota_queue:
+            if (
+                rival.usage.gpus_by_preemptibility
+                and rival.budget_score[0] > score
+                and rival.quota_queue is entry.quota_queue
+            ):
                 rights.add_unfunded(rival)
-                if rival.score[0] > clearly_above:
+                if rival.budget_score[0] > clearly_above:
                     rights.add_funded(rival)
     return rights
 
@@ -110,9 +118,13 @@ def of_fast_lane(state: State, entry: QueueEntry, barred: ExcludedCapacity) -> V
     rights.add_funded(entry.queue, single=True)
     for mine, parent in _levels(entry.queue):
         for rival in parent.children:
-            if rival.gpus_by_preemptibility and rival.score[0] > mine.score[0] and rival.quota_queue is quota_queue:
+            if (
+                rival.usage.gpus_by_preemptibility
+                and rival.budget_score[0] > mine.budget_score[0]
+                and rival.quota_queue is quota_queue
+            ):
                 rights.add_funded(rival, single=True)
-    if quota_queue.config.reserve_gpus and Preemptibility.UNFUNDED in quota_queue.gpus_by_preemptibility:
+    if quota_queue.config.reserve_gpus and Preemptibility.UNFUNDED in quota_queue.usage.gpus_by_preemptibility:
         # The reserve is there for this lane, so a wide run that fills it must give way, if last.
         rights.rules.append(VictimRule(budget_group_name(quota_queue, False, False), FUNDED_TIER + 1))
     return rights

@@ -59,7 +59,7 @@ class PreemptionStrategy:
 
     def _frees(self, queue: QueueNode, flavor_resource: FlavorResource) -> int:
         """No fewer than the victims could free there."""
-        leaving = queue.used.get(flavor_resource, 0) - queue.staying.get(flavor_resource, 0)
+        leaving = queue.usage.used.get(flavor_resource, 0) - queue.usage.staying.get(flavor_resource, 0)
         return leaving + sum(
             victims.held.get(flavor_resource, 0) for victims in self.victims if queue in victims.quota_queue.path
         )
@@ -67,7 +67,7 @@ class PreemptionStrategy:
     def _above_own_quota(self) -> Iterator[tuple[FlavorResource, int]]:
         for flavor_resource, amount in self.option.demand.items():
             if (
-                excess := self.quota_queue.used.get(flavor_resource, 0)
+                excess := self.quota_queue.usage.used.get(flavor_resource, 0)
                 + amount
                 - self.quota_queue.quota[flavor_resource]
             ) > 0:
@@ -94,7 +94,7 @@ class PreemptionStrategy:
         if queue.all_lent:
             return VictimSet((queue.name,), (), limit)
         spills = (
-            (c, c.used.get(flavor_resource, 0) + reaching.get(c, 0) - c.private.get(flavor_resource, 0))
+            (c, c.usage.used.get(flavor_resource, 0) + reaching.get(c, 0) - c.private.get(flavor_resource, 0))
             for c in queue.children
         )
         subsets = tuple(
@@ -131,15 +131,15 @@ class _VictimPolicy:
         self._state, self._entry, self._option = state, entry, option
         self._quota_queue = entry.quota_queue
         self._policy = entry.quota_queue.config.preemption
-        self._priority = -entry.equivalents.members[0].minus_priority
+        self._priority = -entry.first.minus_priority
         self._flavors = {flavor_resource.flavor for flavor_resource in option.demand} or {""}
         self._shortages = shortages_for(state, entry, option)[0]
         contested = dict.fromkeys(each.flavor_resource for each in self._shortages) or option.demand
         self._contested = sorted(contested, key=lambda flavor_resource: flavor_resource.resource != GPU)
 
     def _own(self) -> list[VictimGroup]:
-        quota_queue, order_key, victims = self._quota_queue, self._entry.equivalents.members[0], []
-        for (priority, flavor), group in quota_queue.priority_groups.items() if self._policy.within else ():
+        quota_queue, order_key, victims = self._quota_queue, self._entry.first, []
+        for (priority, flavor), group in quota_queue.usage.priority_groups.items() if self._policy.within else ():
             if flavor in self._flavors and priority < self._priority:
                 victims.append(
                     VictimGroup(
@@ -151,14 +151,14 @@ class _VictimPolicy:
                     uid for uid in group.members if order_key_for(self._state.workloads[uid], priority) > order_key
                 )
                 victims += (
-                    VictimGroup(True, priority, uid, quota_queue, self._state.accounts[uid].held) for uid in newer
+                    VictimGroup(True, priority, uid, quota_queue, self._state.usage.accounts[uid].held) for uid in newer
                 )
         return victims
 
     def _add_own_work(self, strategy: PreemptionStrategy, quota_queue: QueueNode, below: float) -> None:
         """Work that a queue runs itself, as far as it is above that queue's nominal quota."""
         priority_groups = [
-            (key, group) for key, group in quota_queue.priority_groups.items() if key[1] in self._flavors
+            (key, group) for key, group in quota_queue.usage.priority_groups.items() if key[1] in self._flavors
         ]
         for flavor_resource in self._contested if priority_groups else ():
             over = sum(group.held.get(flavor_resource, 0) for _, group in priority_groups) - quota_queue.nominal.get(
@@ -185,14 +185,16 @@ class _VictimPolicy:
 
     def _add_borrowers(self, strategy: PreemptionStrategy, queue: QueueNode, below: float) -> None:
         """Priorities below a limit, in the part of a subtree that borrows at every level."""
-        flavor_resource = next((s for s in self._contested if queue.staying.get(s, 0) > queue.quota.get(s, 0)), None)
-        if flavor_resource is None or min(queue.priorities, default=inf) >= below:
+        flavor_resource = next(
+            (s for s in self._contested if queue.usage.staying.get(s, 0) > queue.quota.get(s, 0)), None
+        )
+        if flavor_resource is None or min(queue.usage.priorities, default=inf) >= below:
             return
         self._add_own_work(strategy, queue, below)
-        for child in queue.borrowers:
+        for child in queue.usage.borrowers:
             self._add_borrowers(strategy, child, below)
-        if queue.borrowers and queue.quota.get(flavor_resource):
-            over = queue.staying[flavor_resource] - queue.quota[flavor_resource]
+        if queue.usage.borrowers and queue.quota.get(flavor_resource):
+            over = queue.usage.staying[flavor_resource] - queue.quota[flavor_resource]
             strategy.caps.append(
                 Cap(charge_key(flavor_resource), over, (queue.name,), True, f"the quota of {queue.name}")
             )
@@ -204,7 +206,7 @@ class _VictimPolicy:
             keeps = mine * rival.weight * rival.lendable.get(flavor_resource.resource, 0) if rival.weight else 1e-3
             spare = borrowed.get(flavor_resource.resource, 0) - keeps
             at_most = floor(spare + _EPSILON) if rule is ShareRule.FINAL else ceil(spare - _EPSILON)
-            if at_most > 0 and rival.staying.get(flavor_resource, 0) > rival.quota.get(flavor_resource, 0):
+            if at_most > 0 and rival.usage.staying.get(flavor_resource, 0) > rival.quota.get(flavor_resource, 0):
                 name = f"the fair share of {rival.name}"
                 return Cap(charge_key(flavor_resource), at_most, (rival.name,), rule is ShareRule.INITIAL, name)
         return None
@@ -222,7 +224,7 @@ class _VictimPolicy:
         self, strategy: PreemptionStrategy, mine: QueueNode, above: QueueNode, below: float, rule: ShareRule
     ) -> None:
         share = self._share_with(mine)
-        for rival in above.borrowers if share < quota.top_share(above) else ():
+        for rival in above.usage.borrowers if share < quota.top_share(above) else ():
             if rival is not mine and rival.share[0] > share and (cap := self._fair_cap(rival, share, rule)):
                 before = len(strategy.victims)
                 self._add_borrowers(strategy, rival, below)
@@ -240,13 +242,13 @@ class _VictimPolicy:
         for step, (mine, above) in enumerate(pairwise(self._quota_queue.path)):
             entitled = step >= within_quota_from
             if above.sharing is Sharing.DOMINANT_SHARE and not entitled:
-                if min(above.priorities, default=inf) < below:
+                if min(above.usage.priorities, default=inf) < below:
                     self._add_by_share(strategy, mine, above, below, rule)
                 continue
             limit, before = below if entitled else below_borrowing, len(strategy.victims)
-            if min(above.priorities, default=inf) < limit:
+            if min(above.usage.priorities, default=inf) < limit:
                 self._add_own_work(strategy, above, limit)
-                for rival in above.borrowers:
+                for rival in above.usage.borrowers:
                     if rival is not mine:
                         self._add_borrowers(strategy, rival, limit)
             if entitled and len(strategy.victims) > before:
@@ -270,7 +272,7 @@ class _VictimPolicy:
             yield strategy("own")
             return
         under = all(
-            quota_queue.staying.get(flavor_resource, 0) < quota_queue.quota[flavor_resource]
+            quota_queue.usage.staying.get(flavor_resource, 0) < quota_queue.quota[flavor_resource]
             for flavor_resource in self._contested
         )
         if own and under and quota.height(quota_queue, option.demand):
@@ -291,9 +293,11 @@ class _VictimPolicy:
 
 def _has_any_right(entry: QueueEntry, option: FlavorOption) -> bool:
     """A quick test that spares most lanes the search. False means that there is nobody whom it may evict."""
-    quota_queue, priority = entry.quota_queue, -entry.equivalents.members[0].minus_priority
+    quota_queue, priority = entry.quota_queue, -entry.first.minus_priority
     policy = quota_queue.config.preemption
-    if policy.within and min(quota_queue.priorities, default=inf) < priority + (policy.within is Reach.LOWER_OR_NEWER):
+    if policy.within and min(quota_queue.usage.priorities, default=inf) < priority + (
+        policy.within is Reach.LOWER_OR_NEWER
+    ):
         return True
     if not (policy.reclaim and quota_queue.parent):
         return False
@@ -305,9 +309,9 @@ def preemption_strategies(state: State, entry: QueueEntry, option: FlavorOption)
     """The ways that quota alone does not rule out, in the order in which to try them."""
     if entry.quota_queue.has_budgets or entry.equivalents.on_trial or not entry.equivalents.preempts:
         return
-    reserved = state.reservations.by_uid.get(entry.equivalents.members[0].uid)
+    reserved = state.reservations.by_uid.get(entry.first.uid)
     if reserved and reserved.entry is entry and reserved.is_due(state.now_ms) and not option.order:
-        in_the_way = ((uid, state.accounts.get(uid)) for uid in sorted(reserved.in_the_way(state.fleet)))
+        in_the_way = ((uid, state.usage.accounts.get(uid)) for uid in sorted(reserved.in_the_way(state.fleet)))
         victims = [VictimGroup(True, 0, uid, each.quota_queue, each.held) for uid, each in in_the_way if each]
         promised = PreemptionStrategy(
             (option.shape_with_exclusions, "promise"),

@@ -23,7 +23,7 @@ _FREE_MS = 400
 
 
 def _most_rights_first(entry: QueueEntry) -> tuple[int, int]:
-    return entry.equivalents.members[0].minus_priority, entry.options[0].gpus
+    return entry.first.minus_priority, entry.options[0].gpus
 
 
 def _asks_as_much(demand: Demand, others: list[Demand]) -> bool:
@@ -42,7 +42,7 @@ class PreemptionRetry:
     @property
     def due_at_ms(self) -> int | None:
         state = self._state
-        return self._not_before_ms if state.changes != self._changes and state.backlog.may_preempt else None
+        return self._not_before_ms if state.fleet.changes != self._changes and state.backlog.may_preempt else None
 
     def _able(self, quota_queue: QueueNode) -> Iterator[QueueEntry]:
         """Where quota rules out every eviction, it does so for a lower priority and a larger demand too."""
@@ -72,7 +72,7 @@ class PreemptionRetry:
             entry
             for quota_queue in quota_queues
             for entry in self._able(quota_queue)
-            if not behind(state, quota_queue, entry.equivalents.members[0])
+            if not behind(state, quota_queue, entry.first)
         ]
         for entry in able:
             state.backlog.wake(entry)
@@ -80,11 +80,11 @@ class PreemptionRetry:
 
     def take(self) -> None:
         state = self._state
-        may_preempt, stirred, state.stirred = state.backlog.may_preempt, state.stirred, {}
+        may_preempt, changed_queues = state.backlog.may_preempt, state.wakeups.take_changed_queues()
         if self.due_at_ms is None or state.now_ms < self._not_before_ms:
-            self._wake(stirred)
+            self._wake(changed_queues)
             return
-        self._changes = state.changes
+        self._changes = state.fleet.changes
         entries = [entry for entries in may_preempt.values() for entry in entries]
         for entry in entries:
             entry.refused.clear()

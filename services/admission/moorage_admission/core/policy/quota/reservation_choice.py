@@ -91,7 +91,7 @@ class ReservationChoice:
         state = self._state
         own = state.reservations.by_quota_queue.get(quota_queue)
         for entry in (own.entry,) if own and own.promised else self._in_order(quota_queue):
-            order_key, after_ms = entry.equivalents.members[0], entry.queue.run_terms.reserve_after_ms
+            order_key, after_ms = entry.first, entry.queue.run_terms.reserve_after_ms
             if own and state.now_ms >= own.aged_at_ms:
                 outranks = (
                     order_key.minus_priority < own.order_key.minus_priority
@@ -152,7 +152,7 @@ class ReservationChoice:
         taken = self._pool_is_taken(candidate)
         if standing and not (young or taken or self_limited):
             state.reservations.keep_from_borrowers(standing)
-        may_forecast = may_ask and state.known_ends and not (taken or option.order)
+        may_forecast = may_ask and state.usage.known_ends and not (taken or option.order)
         if may_forecast and self._forecast_at_ms.get(order_key.uid, 0) <= state.now_ms:
             return self._forecast_request(entry, option)
         if (rest_ms := state.reservations.cooldown_until_ms.get(order_key.uid, 0)) > state.now_ms:
@@ -165,7 +165,7 @@ class ReservationChoice:
 
     def _forecast_request(self, entry: QueueEntry, option: FlavorOption) -> PlacementRequest:
         """Asks when it would fit, if the time limits run out and it evicts whom it may."""
-        state, uid = self._state, entry.equivalents.members[0].uid
+        state, uid = self._state, entry.first.uid
         if len(self._forecast_at_ms) > 10_000:
             self._forecast_at_ms.clear()
         self._forecast_at_ms[uid] = state.now_ms + _FORECAST_EVERY_MS

@@ -1,0 +1,127 @@
+"""Recounts every cached total from the workloads and nodes alone. It takes time in proportion to both."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping
+from math import isclose
+
+from moorage.model.workload import Funding, WorkloadState
+from moorage.store.queue_tree import QueueNode, build_tree
+from moorage_admission.core.accounting import accounts, quota
+from moorage_admission.core.accounting.namespace_quotas import NamespaceQuotas
+from moorage_admission.core.accounting.usage import Usage
+from moorage_admission.core.accounting.usage_windows import Series
+from moorage_admission.core.cluster.disruption_budgets import DisruptionBudgets
+from moorage_admission.core.cluster.fleet import Fleet
+from moorage_admission.core.state.indexes import Migrations, Vacancies
+from moorage_admission.core.state.state import State
+
+# What a total is called, its cached value, and its recount.
+_Comparisons = Iterator[tuple[str, object, object]]
+
+
+def _plain(value: object) -> object:
+    """Queues as their names, and no counts of zero, which a cache may keep."""
+    if isinstance(value, QueueNode):
+        return value.name
+    if isinstance(value, Mapping):
+        return {_plain(key): plain for key, each in value.items() if (plain := _plain(each)) not in (0, {})}
+    return value
+
+
+def _queues(state: State) -> _Comparisons:
+    tree, usage = build_tree(state.catalog), Usage({})
+    usage.configure(state.catalog.settings, state.now_ms)
+    usage.start_count(tree)
+    for workload in state.workloads.values():
+        usage.update_account(workload)
+        usage.count_workload(workload, +1)
+    for reserved in state.reservations.by_uid.values():
+        quota.reserve(((tree[queue.name], what, amount) for queue, what, amount in reserved.kept), +1)
+    yield "the attempts that are charged", set(state.usage.accounts), set(usage.accounts)
+    yield "the number of known ends", state.usage.known_ends, usage.known_ends
+    for name, queue in state.tree.items():
+        recounted = tree[name]
+        if queue.usage.top_share is not None:
+            quota.top_share(recounted)
+        for field, cached in vars(queue.usage).items():
+            if field == "priority_groups":
+                for part in ("members", "held"):
+                    groups = (
+                        {key: getattr(group, part) for key, group in each.usage.priority_groups.items()}
+                        for each in (queue, recounted)
+                    )
+                    yield f"the priority groups of {name}", next(groups), next(groups)
+            else:
+                yield f"{field} of {name}", cached, getattr(recounted.usage, field)
+        yield f"the share of {name}", queue.share[0], recounted.share[0]
+
+
+def _budgets(state: State) -> _Comparisons:
+    """Each budget must be charged at the rate of its open, funded intervals."""
+    windows, rates = state.usage.windows, defaultdict[tuple[Series, str], float](float)
+    for interval in (each for workload in state.workloads.values() for each in workload.status.usage):
+        gpus = windows.weighed({interval.flavor: interval.gpus})
+        rates[Series.USED, interval.queue] += gpus * (interval.funding in (Funding.FUNDED, Funding.FAST))
+        rates[Series.FAST, interval.queue] += gpus * (interval.funding is Funding.FAST)
+    for name in state.tree:
+        for series in (Series.USED, Series.FAST):
+            yield f"the {series} rate of {name}", windows.held(series, name), rates[series, name]
+
+
+def _fleet(state: State) -> _Comparisons:
+    fleet = Fleet()
+    for name, node in state.fleet.nodes.items():
+        fleet.set_node(name, node, state.drains.is_closed(name) or name in state.health.quarantined)
+    for uid, workload in state.workloads.items():
+        if workload.status.state.holds_nodes:
+            fleet.set_allocation(uid, accounts.described(workload, state.usage.accounts.get(uid)))
+        fleet.set_allocation(accounts.move_id(uid), accounts.new_place(workload))
+    for field in ("allocations", "used", "allocations_on", "closed", "free_gpus", "total_gpus"):
+        yield f"the fleet's {field}", getattr(state.fleet, field), getattr(fleet, field)
+    ports = ({name: sorted(held) for name, held in each.ports.items()} for each in (state.fleet, fleet))
+    yield "the host ports", next(ports), next(ports)
+
+
+def _limits(state: State) -> _Comparisons:
+    disruption_budgets, namespace_quotas = DisruptionBudgets(), NamespaceQuotas()
+    for name, pods in state.disruption_budgets.allowed.items():
+        disruption_budgets.allow(name, pods)
+    for uid, account in state.usage.accounts.items():
+        disruption_budgets.count(uid, account.budgets, account.leaving, account.spared, +1)
+    for workload in state.workloads.values():
+        namespace_quotas.follow(None, workload)
+    yield "the disruption budgets' caps", set(state.disruption_budgets.caps()), set(disruption_budgets.caps())
+    yield "the use of namespace quotas", state.namespace_quotas.totals(), namespace_quotas.totals()
+
+
+def _indexes(state: State) -> _Comparisons:
+    migrations, vacancies, workloads = Migrations(), Vacancies(), state.workloads
+    for workload in workloads.values():
+        migrations.update(workload)
+        vacancies.update(workload, state.brakes.admissions_paused)
+    yield "the migrations", vars(state.migrations), vars(migrations)
+    yield "the vacancies", state.vacancies.uids, vacancies.uids
+    claimed = {uid for uid, each in workloads.items() if each.status.state is WorkloadState.CLAIMED}
+    yield "the nominations", {uid for uid in workloads if uid in state.nominations}, claimed
+    reservations = {uid: each.status.reservation for uid, each in workloads.items() if each.status.reservation}
+    yield "the reservations", {uid: each.terms for uid, each in state.reservations.by_uid.items()}, reservations
+    with_nodes = {uid for uid, each in reservations.items() if each.nodes}
+    yield "the reservations of nodes", set(state.reservations.holding_nodes), with_nodes
+    queued = [workloads[member.uid].status for each in state.backlog.classes.values() for member in each.members]
+    yield "the backlog's length", len(state.backlog), sum(each.state is WorkloadState.PENDING for each in queued)
+    yield "the backlog's priorities", state.backlog.priorities, Counter(each.priority for each in queued)
+
+
+def _agree(cached: object, recounted: object) -> bool:
+    if isinstance(cached, float) and isinstance(recounted, float):
+        # A sum that has been added to and taken from keeps some rounding error.
+        return isclose(cached, recounted, rel_tol=1e-9, abs_tol=1e-3)
+    return _plain(cached) == _plain(recounted)
+
+
+def verify(state: State) -> None:
+    """Raises AssertionError for the first total that is wrong. Call it between steps."""
+    for comparisons in (_queues, _budgets, _fleet, _limits, _indexes):
+        for name, cached, recounted in comparisons(state):
+            if not _agree(cached, recounted):
+                raise AssertionError(f"{name}: {_plain(cached)} is cached, but the recount is {_plain(recounted)}")
