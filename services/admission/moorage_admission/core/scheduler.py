@@ -136,7 +136,7 @@ class Scheduler:
 
     def _outcome(self, replies: list[Reply], proposals: list[ProposeRequest], wake_at_ms: int | None) -> Outcome:
         revision = self.state.revision
-        for_hub = self.membership.answer(self.stalled or IDLE * self.state.shadow)
+        for_hub = self.membership.answer(self.stalled or (IDLE if self.state.shadow else ""))
         if self.state.revision != revision and not self.stalled:
             # What went back to the hub may have held others up.
             proposals += self._propose()

@@ -12,8 +12,8 @@ from moorage_admission.core.events import hub_config
 from moorage_admission.core.events.cluster_sync import ClusterSync
 from moorage_admission.core.federation.dispatched import DispatchedWorkloads
 from moorage_admission.core.federation.offers import Offers
-from moorage_admission.core.planning.nominate import RefusalCache
 from moorage_admission.core.planning.placement_request import PlacementRequest
+from moorage_admission.core.planning.refusal_cache import RefusalCache
 from moorage_admission.core.policy.budget import budget_scores
 from moorage_admission.core.state.state import State
 

@@ -1,45 +1,29 @@
 """Works out what this cluster could do with workloads that it does not have. It changes nothing."""
 
-from collections.abc import Generator, Hashable, Sequence
-from typing import TypeVar
+from collections.abc import Hashable, Sequence
 
-from moorage.model.config import NEVER
 from moorage.model.federation import Offer, Prospect
-from moorage.model.placement import Answer, GangRequest, Plan, Refusal, RefusalCause
+from moorage.model.placement import Answer, Refusal, RefusalCause
 from moorage.model.value import replace
-from moorage.model.workload import Wait, WaitCause, Workload
-from moorage.store.queue_tree import FlavorResource, Preemptibility
+from moorage.model.workload import Reservation, Wait, WaitCause, Workload
+from moorage.store.queue_tree import Preemptibility
 from moorage_admission.core.accounting import quota
-from moorage_admission.core.planning import reserving
-from moorage_admission.core.planning.nominate import (
-    Inadmissible,
-    Nomination,
-    RefusalCache,
-    can_ever_start,
-    nearest_to_start,
-    nominate,
-    over_quota,
-    wait_for,
-)
-from moorage_admission.core.planning.placement_request import PlacementRequest
-from moorage_admission.core.policy.budget.starts import BudgetStarts
+from moorage_admission.core.planning import planner
+from moorage_admission.core.planning.nominate import nominate, over_quota
+from moorage_admission.core.planning.nomination import Inadmissible, Nomination, nearest_to_start
+from moorage_admission.core.planning.placement_request import Interrupted, PlacementRequest, WhatIf, ask
+from moorage_admission.core.planning.refusal_cache import RefusalCache, can_ever_start
+from moorage_admission.core.policy.policies import policy_of
 from moorage_admission.core.queue.backlog import EquivalenceClass, QueueEntry
 from moorage_admission.core.queue.flavors import FlavorOption
 from moorage_admission.core.state.brakes import ADMISSIONS_PAUSED
 from moorage_admission.core.state.state import State
 from moorage_admission.core.workloads import evictions
 
-T = TypeVar("T")
-_Asking = Generator[PlacementRequest, None, T]
-
 # After so many questions to placement the rest go unanswered, so that the hub hears of the first ones soon.
 _MOST_REQUESTS = 16
 _OWN_QUEUE, _LOWEST_PRIORITY = 2**33, -(2**31)
 _FULL = Refusal(RefusalCause.FULL_NOW)
-
-
-class _Interrupted(Exception):
-    """Placement gave no answer, or the configuration has changed."""
 
 
 class _Overlay(RefusalCache):
@@ -67,21 +51,22 @@ def _tier(state: State, entry: QueueEntry, uid: str) -> int:
 class Offers:
     def __init__(self, state: State, refusals: RefusalCache, asked: Sequence[tuple[Workload, bool]]) -> None:
         """With each workload, whether a promise is of interest."""
-        self._state, self._tree, self._asked = state, state.tree, asked
+        self._state, self._asked = state, asked
         self._shared, self._refusals = refusals, _Overlay(refusals)
         self._requests = 0
-        self._state_moved = False
         self._work = self._offer_all()
         self.offers: list[Offer] = []
 
     def next_request(self) -> PlacementRequest | None:
         """None once it is done."""
         try:
-            return next(self._work, None)
-        except _Interrupted:
+            request = next(self._work, None)
+        except Interrupted:
             return None
+        self._requests += 1
+        return request
 
-    def _offer_all(self) -> _Asking[None]:
+    def _offer_all(self) -> WhatIf[None]:
         known: dict[Hashable, Offer] = {}
         for number, (workload, promising) in enumerate(self._asked):
             equivalents = self._state.classifier.classify_apart(workload)
@@ -93,156 +78,93 @@ class Offers:
                 offer = known[key]
             elif self._requests >= _MOST_REQUESTS:
                 return
-            elif starters := (yield from self._starters(equivalents, number)):
+            elif fitting := (yield from self._those_that_fit(equivalents, number)):
                 # Whether the others could start depends on whether these are sent here.
-                self.offers += (Offer(uid, Prospect.STARTS) for uid in starters)
+                self.offers += (Offer(uid, Prospect.STARTS) for uid in fitting)
                 return
             else:
-                offer = known[key] = yield from self._later(equivalents, promising)
+                offer = known[key] = yield from self._offer_for_blocked(workload, equivalents, promising)
             self.offers.append(replace(offer, uid=workload.spec.uid))
 
-    def _ask(self, request: GangRequest, *others: GangRequest) -> _Asking[list[Answer]]:
-        answers: list[Answer] = []
-
-        def settle(answer: Answer, state_moved: bool) -> None:
-            answers.append(answer)
-            self._state_moved = state_moved
-
-        self._requests += 1
-        yield PlacementRequest(request, settle, bool(request.victims), others)
-        if not answers or self._state.tree is not self._tree:
-            raise _Interrupted
+    def _ask_if_they_fit(self, *options: FlavorOption) -> WhatIf[Sequence[Answer]]:
+        answers, state_moved = yield from ask(self._state, *(each.gang for each in options))
+        refusal = answers[0].refusal
+        if not refusal or refusal.cause in (RefusalCause.FULL_NOW, RefusalCause.OUT_OF_TIME):
+            self._shared.possible.add(options[0].shape)
+        if refusal:
+            lasting = refusal.cause is RefusalCause.NEVER_FITS and not state_moved
+            (self._shared if lasting else self._refusals).add(options[0], refusal, self._state.now_ms)
         return answers
 
-    def _learn(self, option: FlavorOption, answer: Answer) -> None:
-        refusal = answer.refusal
-        if not refusal or refusal.cause in (RefusalCause.FULL_NOW, RefusalCause.OUT_OF_TIME):
-            self._shared.possible.add(option.shape)
-        if refusal:
-            lasting = refusal.cause is RefusalCause.NEVER_FITS and not self._state_moved
-            (self._shared if lasting else self._refusals).add(option, refusal, self._state.now_ms)
-
-    def _free_option(self, equivalents: EquivalenceClass, free_gpus: int) -> tuple[QueueEntry, FlavorOption] | None:
+    def _nominate_without_victims(self, equivalents: EquivalenceClass) -> Nomination | None:
         for entry in equivalents.entries:
-            while isinstance(outcome := nominate(self._state, entry, self._refusals), Nomination):
-                if outcome.strategy or outcome.option.order:
+            policy = policy_of(self._state, entry.quota_queue, self._refusals)
+            while isinstance(outcome := nominate(policy, entry), Nomination):
+                if outcome.evicts or outcome.option.order:
                     break
-                if outcome.option.gpus <= free_gpus:
-                    return entry, outcome.option
+                if outcome.option.gpus <= self._state.fleet.free_gpus:
+                    return outcome
                 self._refusals.add(outcome.option, _FULL, self._state.now_ms)
         return None
 
-    def _run_of_starts(self, first: EquivalenceClass, number: int) -> list[tuple[str, FlavorOption]]:
+    def _batch_from(self, equivalents: EquivalenceClass, number: int) -> list[Nomination]:
         """It and those after it, for as long as each has quota and GPUs left."""
-        run: list[tuple[QueueEntry, FlavorOption]] = []
-        free_gpus, equivalents = self._state.fleet.free_gpus, first
-        while (strategy := self._free_option(equivalents, self._state.fleet.free_gpus)) and strategy[
-            1
-        ].gpus <= free_gpus:
-            run.append(strategy)
-            free_gpus -= strategy[1].gpus
-            quota.use(strategy[0].quota_queue, strategy[1].demand, +1)
-            following = self._asked[number + len(run) : number + len(run) + 1]
-            if not following or isinstance(filed := self._state.classifier.classify_apart(following[0][0]), Wait):
+        batch: list[Nomination] = []
+        free_gpus = self._state.fleet.free_gpus
+        while (nomination := self._nominate_without_victims(equivalents)) and nomination.option.gpus <= free_gpus:
+            batch.append(nomination)
+            free_gpus -= nomination.option.gpus
+            quota.use(nomination.entry.quota_queue, nomination.option.demand, +1)
+            if number + len(batch) == len(self._asked):
                 break
-            equivalents = filed
-        for entry, option in run:
-            quota.use(entry.quota_queue, option.demand, -1)
-        return [(entry.first.uid, option) for entry, option in run]
+            following, _ = self._asked[number + len(batch)]
+            if isinstance(found := self._state.classifier.classify_apart(following), Wait):
+                break
+            equivalents = found
+        for nomination in batch:
+            quota.use(nomination.entry.quota_queue, nomination.option.demand, -1)
+        return batch
 
-    def _starters(self, equivalents: EquivalenceClass, number: int) -> _Asking[list[str]]:
-        while run := self._run_of_starts(equivalents, number):
-            answers = yield from self._ask(*(option.gang for _, option in run))
-            self._learn(run[0][1], answers[0])
+    def _those_that_fit(self, equivalents: EquivalenceClass, number: int) -> WhatIf[list[str]]:
+        while batch := self._batch_from(equivalents, number):
+            answers = yield from self._ask_if_they_fit(*(each.option for each in batch))
             if answers[0].plan:
-                return [uid for (uid, _), answer in zip(run, answers, strict=False) if answer.plan]
+                return [each.order_key.uid for each, answer in zip(batch, answers, strict=False) if answer.plan]
         return []
 
-    def _later(self, equivalents: EquivalenceClass, promising: bool) -> _Asking[Offer]:
-        """For one that cannot start with no victims."""
-        for entry, option in [(each, option) for each in equivalents.entries for option in each.options]:
-            if not option.order and option.shape not in self._shared.possible and self._could_ever(entry, option):
-                self._learn(option, (yield from self._ask(option.gang))[0])
-        entries = [
-            entry for entry in equivalents.entries if any(self._could_ever(entry, each) for each in entry.options)
-        ]
+    def _offer_for_blocked(self, workload: Workload, equivalents: EquivalenceClass, promising: bool) -> WhatIf[Offer]:
+        state, refusals = self._state, self._refusals
+        choices = [(entry, option) for entry in equivalents.entries for option in entry.options]
+        for entry, option in choices:
+            if (
+                not option.order
+                and option.shape not in self._shared.possible
+                and can_ever_start(entry, option, refusals)
+            ):
+                yield from self._ask_if_they_fit(option)
+        entries = list({entry: None for entry, option in choices if can_ever_start(entry, option, refusals)})
         if not entries:
-            return Offer(prospect=Prospect.REFUSES, wait=self._why_never(equivalents))
+            waits = [self._why_never(entry, option) for entry, option in choices]
+            return Offer(prospect=Prospect.REFUSES, wait=nearest_to_start(state, waits))
         promised_at_ms = 0
         for entry in entries:
-            found = yield from (self._under_budgets if entry.quota_queue.has_budgets else self._under_quota)(
-                entry, promising
+            decision = yield from planner.plan(
+                policy_of(state, entry.quota_queue, refusals), entry, workload, promising
             )
-            if isinstance(found, Plan):
-                if evictions.would_defer(self._state, found):
-                    continue
-                tier = max((_tier(self._state, entry, each.id) for each in found.victims), default=0)
-                return Offer("", Prospect.EVICTS, tier, sum(each.lost_gpu_seconds for each in found.victims))
-            promised_at_ms = promised_at_ms or found
-        leaf = entries[0].queue if entries[0].quota_queue.has_budgets else entries[0].quota_queue
+            if isinstance(decision, planner.Start) and not evictions.would_defer(state, decision.plan):
+                victims = decision.plan.victims
+                tier = max((_tier(state, entry, each.id) for each in victims), default=0)
+                return Offer("", Prospect.EVICTS, tier, sum(each.lost_gpu_seconds for each in victims))
+            if isinstance(decision, Reservation):
+                promised_at_ms = promised_at_ms or decision.promised_at_ms
+        queue = entries[0].queue if entries[0].quota_queue.has_budgets else entries[0].quota_queue
         prospect = Prospect.PROMISES if promised_at_ms else Prospect.WAITS
-        return Offer(prospect=prospect, promised_at_ms=promised_at_ms, waiting=leaf.usage.pending)
+        return Offer(prospect=prospect, promised_at_ms=promised_at_ms, waiting=queue.usage.pending)
 
-    def _could_ever(self, entry: QueueEntry, option: FlavorOption) -> bool:
-        return can_ever_start(entry, option, self._refusals)
-
-    def _why_never(self, equivalents: EquivalenceClass) -> Wait:
-        def why(entry: QueueEntry, option: FlavorOption) -> Wait:
-            flavor_resource: FlavorResource | None = next(
-                (s for s, n in option.demand.items() if n > entry.quota_queue.potential[s]), None
-            )
-            refused = self._refusals.get(option)
-            if flavor_resource is None and refused:
-                return refused.waits[0]
-            shortage = next(
-                each
-                for each in quota.shortages(entry.quota_queue, option.demand)
-                if each.flavor_resource == flavor_resource
-            )
-            return over_quota(entry.quota_queue, shortage, option.demand[shortage.flavor_resource], False).waits[0]
-
-        return nearest_to_start(
-            self._state, [why(entry, option) for entry in equivalents.entries for option in entry.options]
-        )
-
-    def _promise_in(self, entry: QueueEntry, answer: Answer) -> int:
-        forecast = answer.refusal.forecast if answer.refusal else None
-        return forecast.at_ms + entry.leaving_ms if forecast else 0
-
-    def _under_budgets(self, entry: QueueEntry, promising: bool) -> _Asking[Plan | int]:
-        """A plan with victims, or else the time of a promise, or 0."""
-        for request in BudgetStarts(self._state, entry.quota_queue, self._refusals).requests_for_newcomer(
-            entry, promising
-        ):
-            if request.victims:
-                [answer] = yield from self._ask(request)
-                if found := answer.plan or self._promise_in(entry, answer):
-                    return found
-        return 0
-
-    def _under_quota(self, entry: QueueEntry, promising: bool) -> _Asking[Plan | int]:
-        state, last = self._state, None
-        while isinstance(outcome := nominate(state, entry, self._refusals), Nomination):
-            if not outcome.strategy or outcome.option.order:
-                return 0
-            [answer] = yield from self._ask(last := outcome.strategy.request())
-            if answer.plan:
-                return answer.plan
-            entry.refused[outcome.strategy.key] = wait_for(answer.refusal or _FULL)
-        option = next(each for each in entry.options if self._could_ever(entry, each))
-        if not (promising and state.usage.known_ends and self._would_reserve(entry, option)):
-            return 0
-        request = last or replace(option.gang, needs=reserving.quota_needs(entry, option))
-        [answer] = yield from self._ask(
-            replace(request, held_nodes=reserving.others_nodes(state, option), forecast=True)
-        )
-        return self._promise_in(entry, answer)
-
-    def _would_reserve(self, entry: QueueEntry, option: FlavorOption) -> bool:
-        state = self._state
-        rivals = (each.first for each in state.backlog.entries_of(entry.quota_queue))
-        return (
-            entry.queue.run_terms.reserve_after_ms != NEVER
-            and not (option.order or state.reservations.in_pool(option.pool))
-            and all(entry.first < each for each in rivals)
-        )
+    def _why_never(self, entry: QueueEntry, option: FlavorOption) -> Wait:
+        quota_queue, demand = entry.quota_queue, option.demand
+        too_much = next((what for what, amount in demand.items() if amount > quota_queue.potential[what]), None)
+        if too_much is None and (refused := self._refusals.get(option)):
+            return refused.waits[0]
+        shortage = next(each for each in quota.shortages(quota_queue, demand) if each.flavor_resource == too_much)
+        return over_quota(quota_queue, shortage, demand[shortage.flavor_resource], False).waits[0]

@@ -1,16 +1,43 @@
-"""A question to placement that is asked by itself, with what to do about its answer."""
+"""A question to placement, with what to do about its answer."""
 
-from collections.abc import Callable
-from typing import NamedTuple
+from collections.abc import Callable, Generator, Sequence
+from typing import NamedTuple, TypeVar
 
 from moorage.model.placement import Answer, GangRequest
+from moorage_admission.core.state.state import State
 
 
 class PlacementRequest(NamedTuple):
-    request: GangRequest
-    # Takes the answer, and whether the state has changed since the question.
-    settle: Callable[[Answer, bool], None]
-    # False if its answer evicts nobody, whatever victims it names.
-    may_evict: bool = True
-    # Asked after it, each on top of the plans before. Their answers follow its own.
-    others: tuple[GangRequest, ...] = ()
+    # Each is planned on top of the plans before it. The answers end at the first refusal.
+    gangs: tuple[GangRequest, ...]
+    # Takes the answers, and whether the state has changed since the question.
+    on_answers: Callable[[Sequence[Answer], bool], None]
+    # False if the answer takes no nodes that a lost rank could need, so that it still counts once one is lost.
+    takes_nodes: bool = True
+
+
+def single(gang: GangRequest, on_answer: Callable[[Answer, bool], None], takes_nodes: bool = True) -> PlacementRequest:
+    def on_answers(answers: Sequence[Answer], state_moved: bool) -> None:
+        for answer in answers:
+            on_answer(answer, state_moved)
+
+    return PlacementRequest((gang,), on_answers, takes_nodes)
+
+
+T = TypeVar("T")
+# Work that needs several answers. The cycle sends each request that it yields, and resumes it after the answer.
+WhatIf = Generator[PlacementRequest, None, T]
+
+
+class Interrupted(Exception):
+    """Placement gave no answer, or the configuration has changed."""
+
+
+def ask(state: State, *gangs: GangRequest) -> WhatIf[tuple[Sequence[Answer], bool]]:
+    """The answers, and whether the state has changed meanwhile."""
+    heard: list[tuple[Sequence[Answer], bool]] = []
+    tree = state.tree
+    yield PlacementRequest(gangs, lambda answers, state_moved: heard.append((answers, state_moved)), takes_nodes=False)
+    if not (heard and heard[0][0]) or state.tree is not tree:
+        raise Interrupted
+    return heard[0]

@@ -11,7 +11,7 @@ from moorage.store.transitions import changed
 from moorage_admission.core.accounting import quota
 from moorage_admission.core.accounting.accounts import ANYONE, charge_key
 from moorage_admission.core.checks.plan_check import suits
-from moorage_admission.core.planning.placement_request import PlacementRequest
+from moorage_admission.core.planning.placement_request import PlacementRequest, single
 from moorage_admission.core.queue.backlog import QueueEntry
 from moorage_admission.core.queue.flavors import FlavorOption
 from moorage_admission.core.state.reservations import ActiveReservation, needed_until_ms
@@ -56,7 +56,7 @@ def drop(state: State, uid: str, why: str) -> None:
     state.put(changed(workload, reservation=None))
 
 
-def _make(state: State, workload: Workload, entry: QueueEntry, option: FlavorOption, terms: Reservation) -> None:
+def reserve(state: State, workload: Workload, entry: QueueEntry, option: FlavorOption, terms: Reservation) -> None:
     if terms.nodes and state.parks_for_namespace_quota(workload, terms.blockers):
         return
     rivals = [state.reservations.in_pool(option.pool) if terms.nodes else None]
@@ -76,17 +76,19 @@ def _nodes(plan: Plan) -> tuple[str, ...]:
     return tuple(dict.fromkeys(name for ranks in plan.ranks for name in ranks.nodes))
 
 
-def promise(state: State, workload: Workload, entry: QueueEntry, option: FlavorOption, forecast: Forecast) -> None:
+def promised_terms(state: State, workload: Workload, entry: QueueEntry, forecast: Forecast) -> Reservation | None:
+    """The start that can be promised, which leaves the blockers time to exit. None if a node closes before then."""
     nodes, blockers = _nodes(forecast.plan), tuple(victim.id for victim in forecast.plan.victims)
     usual_ms = entry.queue.run_terms.notice_ms + _USUAL_GRACE_MS * bool(workload.spec.source)
     leaving_ms = (state.terms_of(each).leaving_ms(each.spec) for uid in blockers if (each := state.workloads.get(uid)))
     promised_at_ms = forecast.at_ms + max([usual_ms, *leaving_ms])
     if set(nodes).isdisjoint(state.drains.due_by(needed_until_ms(entry, promised_at_ms))):
-        _make(state, workload, entry, option, Reservation(promised_at_ms, forecast.at_ms, nodes, blockers))
+        return Reservation(promised_at_ms, forecast.at_ms, nodes, blockers)
+    return None
 
 
 def keep_quota(state: State, entry: QueueEntry, option: FlavorOption) -> None:
-    _make(state, state.workloads[entry.first.uid], entry, option, Reservation())
+    reserve(state, state.workloads[entry.first.uid], entry, option, Reservation())
 
 
 def others_nodes(state: State, option: FlavorOption) -> tuple[str, ...]:
@@ -111,10 +113,12 @@ def untimed_reservation_request(state: State, entry: QueueEntry, option: FlavorO
         forecast=True,
         time_limit_ms=200,
     )
-    return PlacementRequest(request, partial(_hold, state, entry, entry.first.uid, option), may_evict=False)
+    return single(request, partial(_reserve_emptiest_nodes, state, entry, entry.first.uid, option), takes_nodes=False)
 
 
-def _hold(state: State, entry: QueueEntry, uid: str, option: FlavorOption, answer: Answer, _state_moved: bool) -> None:
+def _reserve_emptiest_nodes(
+    state: State, entry: QueueEntry, uid: str, option: FlavorOption, answer: Answer, _state_moved: bool
+) -> None:
     if state.backlog.class_of(uid) is not entry.equivalents or entry.first.uid != uid:
         return
     forecast = answer.refusal.forecast if answer.refusal else None
@@ -122,7 +126,7 @@ def _hold(state: State, entry: QueueEntry, uid: str, option: FlavorOption, answe
     state.reservations.set_cooldown(uid, state.now_ms + _COOLDOWN_MS)
     if plan and plan.victims and all(name in state.fleet.nodes for name in _nodes(plan)):
         blockers = tuple(victim.id for victim in plan.victims)
-        _make(state, state.workloads[uid], entry, option, Reservation(nodes=_nodes(plan), blockers=blockers))
+        reserve(state, state.workloads[uid], entry, option, Reservation(nodes=_nodes(plan), blockers=blockers))
     elif plan and not entry.quota_queue.has_budgets and uid not in state.reservations.by_uid:
         keep_quota(state, entry, option)
 

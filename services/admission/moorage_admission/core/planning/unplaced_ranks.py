@@ -8,7 +8,7 @@ from moorage.model.value import replace
 from moorage.model.workload import Workload, WorkloadState
 from moorage.store.transitions import changed
 from moorage_admission.core.checks.plan_check import violation_in_repair
-from moorage_admission.core.planning.placement_request import PlacementRequest
+from moorage_admission.core.planning.placement_request import PlacementRequest, single
 from moorage_admission.core.queue import avoidance
 from moorage_admission.core.state.state import State
 from moorage_admission.core.workloads import lifecycle, repairs
@@ -111,7 +111,7 @@ class UnplacedRanks:
             if workload.status.loss
             else GangRequest(held.pod_sets, held.levels, held_nodes=exclusion)
         )
-        return PlacementRequest(request, partial(self._settle, held, exclusion), may_evict=False)
+        return single(request, partial(self._settle, held, exclusion), takes_nodes=False)
 
     def _settle(self, asked: Allocation, exclusion: tuple[str, ...], answer: Answer, state_moved: bool) -> None:
         state, uid = self._state, asked.id

@@ -11,8 +11,10 @@ from moorage.model.workload import Wait, WaitCause, Workload, WorkloadState
 from moorage.store.queue_tree import OrderKey, Preemptibility, QueueNode
 from moorage.store.store import title
 from moorage_admission.core.cluster.disruption_budgets import budgets_in_the_way
-from moorage_admission.core.planning.nominate import Inadmissible, behind, nominate
+from moorage_admission.core.planning.nominate import behind, nominate
+from moorage_admission.core.planning.nomination import Inadmissible
 from moorage_admission.core.policy.budget import budget_scores
+from moorage_admission.core.policy.policies import policy_of
 from moorage_admission.core.queries.views import workload_view
 from moorage_admission.core.queue.backlog import QueueEntry
 from moorage_admission.core.scheduler import Scheduler
@@ -78,7 +80,10 @@ def _standing(scheduler: Scheduler, entry: QueueEntry, order_key: OrderKey) -> S
         place, waiting = place + count, waiting + len(members)
         ahead += [(standing, each) for each in members[: min(count, _NAMED_AHEAD)]]
     first = [each for _, each in nsmallest(_NAMED_AHEAD, ahead)]
-    strict, outcome = behind(state, entry.quota_queue, order_key), nominate(state, entry, scheduler.refusals)
+    strict, outcome = (
+        behind(state, entry.quota_queue, order_key),
+        nominate(policy_of(state, entry.quota_queue, scheduler.refusals), entry),
+    )
     blocks = (strict,) if strict else outcome.waits if isinstance(outcome, Inadmissible) else ()
     names = tuple(title(state.workloads[each.uid]) for each in first)
     measures = tuple(_measures(state, entry, order_key, first[0] if first else None))

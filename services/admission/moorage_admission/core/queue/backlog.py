@@ -228,6 +228,11 @@ class Backlog:
     def entries_of(self, quota_queue: QueueNode) -> Iterator[QueueEntry]:
         return (head[2] for _, heads in self.everyone.lines.get(quota_queue, {}).values() for head in heads)
 
+    def entries_in(self, leaf: QueueNode) -> Iterator[QueueEntry]:
+        """In queue order."""
+        line = self.everyone.lines.get(leaf.quota_queue or leaf, {}).get(leaf)
+        return (head[2] for head in (line[1] if line else ()))
+
     def add(self, equivalents: EquivalenceClass, order_key: OrderKey) -> None:
         self._filed[order_key.uid] = equivalents, order_key
         self.priorities[-order_key.minus_priority] = self.priorities.get(-order_key.minus_priority, 0) + 1

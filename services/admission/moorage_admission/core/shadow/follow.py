@@ -11,9 +11,9 @@ from moorage.model.value import Value
 from moorage.model.workload import Wait, WaitCause, Workload, WorkloadState
 from moorage.store.store import title
 from moorage.store.transitions import changed
-from moorage_admission.core.planning.placement_request import PlacementRequest
+from moorage_admission.core.planning.placement_request import Interrupted, PlacementRequest, WhatIf
 from moorage_admission.core.shadow import compare
-from moorage_admission.core.shadow.compare import Asking, NoComparison
+from moorage_admission.core.shadow.compare import NoComparison
 from moorage_admission.core.shadow.findings import Findings
 from moorage_admission.core.state.state import State
 from moorage_admission.core.workloads import lifecycle
@@ -88,10 +88,10 @@ class Shadow:
             with suppress(MoorageError):
                 observe(self._state, self._news.popleft())
 
-    def _take_all(self) -> Asking[None]:
+    def _take_all(self) -> WhatIf[None]:
         while self._news:
             batch = self._next_decision()
-            with suppress(NoComparison):
+            with suppress(NoComparison, Interrupted):
                 yield from self._compare(batch)
             self._take(len(batch))
 
@@ -101,7 +101,7 @@ class Shadow:
             return [first]
         return list(takewhile(lambda each: (each.kind, each.by) == (first.kind, first.by), self._news))
 
-    def _compare(self, batch: list[Observation]) -> Asking[None]:
+    def _compare(self, batch: list[Observation]) -> WhatIf[None]:
         state, seen = self._state, batch[0]
         workload = state.workloads.get(seen.by if seen.kind is ObservationKind.EVICTED else seen.uid)
         if workload and seen.kind is ObservationKind.EVICTED and workload.status.state is WorkloadState.PENDING:

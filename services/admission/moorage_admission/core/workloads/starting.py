@@ -1,4 +1,4 @@
-"""Evicts a plan's victims, and keeps their nodes for the preemptor until it can start."""
+"""Admits a workload on its plan's nodes: at once, or after a claim on them while its victims leave."""
 
 from collections.abc import Iterable
 
@@ -8,14 +8,7 @@ from moorage.store.store import title
 from moorage_admission.core.queue.backlog import QueueEntry
 from moorage_admission.core.queue.flavors import FlavorOption
 from moorage_admission.core.state.state import State
-from moorage_admission.core.workloads import evictions, lifecycle, pod_failures, provisioning
-
-
-def is_turned_back(state: State, workload: Workload, option: FlavorOption, plan: Plan) -> bool:
-    """Checks a sound plan against what is known of this one workload. If it fails, the workload is filed again."""
-    if state.parks_for_namespace_quota(workload, [each.id for each in plan.victims]):
-        return True
-    return not option.order and pod_failures.keeps_off_closed_nodes(state, workload, option.gang, plan)
+from moorage_admission.core.workloads import evictions, lifecycle, provisioning
 
 
 def take(

@@ -10,7 +10,8 @@ from operator import ge
 from moorage.model.config import Reach
 from moorage.store.queue_tree import Demand, QueueNode
 from moorage_admission.core.planning.exclusions import with_exclusions
-from moorage_admission.core.planning.nominate import RefusalCache, behind
+from moorage_admission.core.planning.nominate import behind
+from moorage_admission.core.planning.refusal_cache import RefusalCache
 from moorage_admission.core.policy.quota.preemption import preemption_strategies
 from moorage_admission.core.queue.backlog import QueueEntry
 from moorage_admission.core.state.state import State

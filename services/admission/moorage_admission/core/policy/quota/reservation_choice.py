@@ -8,13 +8,13 @@ from typing import NamedTuple
 
 from moorage.model.config import NEVER
 from moorage.model.placement import Answer
-from moorage.model.value import replace
 from moorage.store.queue_tree import OrderKey, QueueNode
 from moorage_admission.core.accounting import quota
-from moorage_admission.core.planning import reserving
-from moorage_admission.core.planning.nominate import RefusalCache, can_ever_start
-from moorage_admission.core.planning.placement_request import PlacementRequest
-from moorage_admission.core.policy.quota.preemption import preemption_strategies
+from moorage_admission.core.planning import planner, reserving
+from moorage_admission.core.planning.nomination import Nomination
+from moorage_admission.core.planning.placement_request import PlacementRequest, single
+from moorage_admission.core.planning.refusal_cache import RefusalCache, can_ever_start
+from moorage_admission.core.policy.quota.quota_policy import QuotaPolicy
 from moorage_admission.core.queue.backlog import QueueEntry
 from moorage_admission.core.queue.flavors import FlavorOption
 from moorage_admission.core.state.reservations import borrows
@@ -51,6 +51,7 @@ def _claim(young: bool, entry: QueueEntry, option: FlavorOption, order_key: Orde
 class ReservationChoice:
     def __init__(self, state: State, refusals: RefusalCache) -> None:
         self._state, self._refusals = state, refusals
+        self._policy = QuotaPolicy(state, refusals)
         self._revision = -1
         self._lowest_priority = 0
         self._not_before_ms = 0
@@ -164,19 +165,18 @@ class ReservationChoice:
         return None
 
     def _forecast_request(self, entry: QueueEntry, option: FlavorOption) -> PlacementRequest:
-        """Asks when it would fit, if the time limits run out and it evicts whom it may."""
-        state, uid = self._state, entry.first.uid
+        state, nomination = self._state, self._policy.forecast(entry, option)
         if len(self._forecast_at_ms) > 10_000:
             self._forecast_at_ms.clear()
-        self._forecast_at_ms[uid] = state.now_ms + _FORECAST_EVERY_MS
-        strategy = next(preemption_strategies(state, entry, option), None)
-        request = strategy.request() if strategy else replace(option.gang, needs=reserving.quota_needs(entry, option))
-        request = replace(request, held_nodes=reserving.others_nodes(state, option), forecast=True)
-        return PlacementRequest(request, partial(self._promise, entry, uid, option))
+        self._forecast_at_ms[entry.first.uid] = state.now_ms + _FORECAST_EVERY_MS
+        request = planner.request_for(state, nomination, state.workloads[entry.first.uid])
+        return single(request, partial(self._promise, nomination))
 
-    def _promise(self, entry: QueueEntry, uid: str, option: FlavorOption, answer: Answer, state_moved: bool) -> None:
-        state = self._state
+    def _promise(self, nomination: Nomination, answer: Answer, state_moved: bool) -> None:
+        state, entry, uid = self._state, nomination.entry, nomination.order_key.uid
         if state_moved:
             self._forecast_at_ms[uid] = state.now_ms + 1_000
-        elif answer.refusal and answer.refusal.forecast and state.backlog.class_of(uid) is entry.equivalents:
-            reserving.promise(state, state.workloads[uid], entry, option, answer.refusal.forecast)
+        elif state.backlog.class_of(uid) is entry.equivalents:
+            decision = planner.decide(self._policy, nomination, state.workloads[uid], answer, state_moved)
+            if isinstance(decision, planner.Refused) and decision.promise:
+                reserving.reserve(state, state.workloads[uid], entry, nomination.option, decision.promise)

@@ -1,0 +1,95 @@
+"""Turns a nomination into a request to placement, and the answer into a decision. It changes no workload.
+
+The cycle takes these steps one at a time, since other entries get their turn between two answers, and `apply.py`
+carries the decision out. A hub's offers and shadow mode take them in a loop, with `plan`, and only read the decision.
+"""
+
+from typing import NamedTuple
+
+from moorage.model.placement import Answer, GangRequest, Plan, Refusal, RefusalCause
+from moorage.model.value import replace
+from moorage.model.workload import Reservation, Wait, WaitCause, Workload
+from moorage_admission.core.checks.victim_check import violation_in_start
+from moorage_admission.core.planning import reserving
+from moorage_admission.core.planning.nominate import nominate
+from moorage_admission.core.planning.nomination import Nomination, nearest_to_start
+from moorage_admission.core.planning.placement_request import WhatIf, ask
+from moorage_admission.core.planning.policy import Policy
+from moorage_admission.core.queue.backlog import QueueEntry
+from moorage_admission.core.state.state import State
+
+NEEDS_ORDER = Wait(WaitCause.PROVISIONING, "Its nodes have yet to be ordered.")
+
+
+class Start(NamedTuple):
+    """Admit it, after evicting the plan's victims if it has any."""
+
+    nomination: Nomination
+    plan: Plan
+
+
+class Refused(NamedTuple):
+    refusal: Refusal
+    # Set if a later start can be promised.
+    promise: Reservation | None = None
+
+
+def request_for(state: State, nomination: Nomination, workload: Workload) -> GangRequest:
+    """Adds the limits on victims that hold under every policy: namespace quotas and disruption budgets."""
+    request = nomination.request
+    if not request.victims:
+        return request
+    if not request.defragment:
+        request = state.namespace_quotas.freeing_room(workload, request)
+    caps = state.disruption_budgets.caps()
+    return replace(request, caps=request.caps + caps) if caps else request
+
+
+def decide(
+    policy: Policy, nomination: Nomination, workload: Workload, answer: Answer, state_moved: bool
+) -> Start | Refused | None:
+    """None if events have overtaken the plan, so that it must be asked for again."""
+    state, entry, option = policy.state, nomination.entry, nomination.option
+    refusal = answer.refusal or Refusal(RefusalCause.OUT_OF_TIME)
+    if answer.plan:
+        now = policy.renew(nomination, answer.plan, state_moved)
+        violation = violation_in_start(
+            state, answer.plan, now.request, entry.quota_queue, option.demand, now.within_own_quota
+        )
+        if violation is None:
+            return Start(nomination, answer.plan)
+        if state_moved:
+            return None
+        refusal = Refusal(RefusalCause.OUT_OF_TIME, f"Placement's plan was not used, because {violation}.")
+    if nomination.evicts and (short := state.namespace_quotas.shortfall(workload)):
+        refusal = replace(refusal, message=short.message)
+    elif nomination.evicts and option.order:
+        # Victims were sought for quota alone, so the refusal says nothing about nodes.
+        refusal = Refusal(RefusalCause.FULL_NOW, refusal.message, asked=1, largest_gang=1, caps=refusal.caps)
+    promise = reserving.promised_terms(state, workload, entry, refusal.forecast) if refusal.forecast else None
+    return Refused(refusal, promise)
+
+
+def _try(policy: Policy, nomination: Nomination, workload: Workload) -> WhatIf[Start | Refused | None]:
+    [answer], state_moved = yield from ask(policy.state, request_for(policy.state, nomination, workload))
+    return decide(policy, nomination, workload, answer, state_moved)
+
+
+def plan(policy: Policy, entry: QueueEntry, workload: Workload, promising: bool) -> WhatIf[Start | Reservation | Wait]:
+    """What would become of a workload if it joined its queue now: a start, a promise, or a reason to wait.
+
+    Refusals are noted in the entry and in the policy's cache, so neither may be the cycle's.
+    """
+    while isinstance(outcome := nominate(policy, entry), Nomination):
+        if outcome.option.order:
+            return NEEDS_ORDER
+        decision = yield from _try(policy, outcome, workload)
+        if isinstance(decision, Start):
+            return decision
+        if decision:
+            policy.refusals.remember(outcome, decision.refusal, policy.state.now_ms)
+    for nomination in policy.further_nominations(entry, promising):
+        decision = yield from _try(policy, nomination, workload)
+        if found := decision.promise if isinstance(decision, Refused) else decision:
+            return found
+    return nearest_to_start(policy.state, outcome.waits)

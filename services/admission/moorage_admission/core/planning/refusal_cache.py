@@ -1,0 +1,66 @@
+"""Remembers what placement has refused, so that it is not asked again until something could help."""
+
+from moorage.model.placement import Refusal, RefusalCause
+from moorage.model.workload import WaitCause
+from moorage_admission.core.planning.nomination import Inadmissible, Nomination, wait_for
+from moorage_admission.core.queue.backlog import FleetEvent, QueueEntry, QueueingHint
+from moorage_admission.core.queue.flavors import FlavorOption
+
+# A gang that used up the solver's time would stall every cycle if it were tried at each change.
+SOLVER_RETRY_MS = 30_000
+
+
+class RefusalCache:
+    """Placement's refusals by shape. Each stands until something changes that could help."""
+
+    def __init__(self) -> None:
+        self._by_event: dict[FleetEvent, dict[bytes, Inadmissible]] = {event: {} for event in FleetEvent}
+        # The shapes that are known to fit the empty fleet.
+        self.possible: set[bytes] = set()
+
+    def add(self, option: FlavorOption, refusal: Refusal, now_ms: int) -> None:
+        match refusal.cause:
+            case RefusalCause.FULL_NOW:
+                event, level = FleetEvent.ROOM, option.gpus
+            case RefusalCause.OUT_OF_TIME:
+                event, level = FleetEvent.CLOCK, now_ms + SOLVER_RETRY_MS
+            case _:
+                event, level = FleetEvent.NODES, 0
+        # What can never fit is the same gang whichever nodes are excluded.
+        shape = option.shape if event is FleetEvent.NODES else option.shape_with_exclusions
+        self._by_event[event][shape] = Inadmissible((wait_for(refusal),), (QueueingHint(event, level, shape),))
+
+    def remember(self, nomination: Nomination, refusal: Refusal, now_ms: int) -> None:
+        """A refusal of victims holds for one entry alone. Any other holds for the shape, in every queue."""
+        if nomination.evicts and refusal.cause is not RefusalCause.NEVER_FITS:
+            nomination.entry.refused[nomination.key] = wait_for(refusal)
+        else:
+            self.add(nomination.option, refusal, now_ms)
+
+    def get(self, option: FlavorOption) -> Inadmissible | None:
+        known, shape = self._by_event, option.shape_with_exclusions
+        return (
+            known[FleetEvent.NODES].get(option.shape)
+            or known[FleetEvent.ROOM].get(shape)
+            or known[FleetEvent.CLOCK].get(shape)
+        )
+
+    def allows_eviction(self, option: FlavorOption) -> bool:
+        refused = self.get(option)
+        return refused is None or refused.waits[0].cause is WaitCause.FULL_NOW
+
+    def expire(self, event: FleetEvent, level: int) -> None:
+        known = self._by_event[event]
+        if event is FleetEvent.NODES:
+            self.possible.clear()
+        if event is FleetEvent.CLOCK and known:
+            self._by_event[event] = {shape: each for shape, each in known.items() if each.hints[0].level > level}
+        else:
+            known.clear()
+
+
+def can_ever_start(entry: QueueEntry, option: FlavorOption, refusals: RefusalCache) -> bool:
+    potential, refused = entry.quota_queue.potential, refusals.get(option)
+    if refused and refused.waits[0].cause in (WaitCause.NEVER_FITS, WaitCause.MISCONFIGURED):
+        return False
+    return all(amount <= potential[flavor_resource] for flavor_resource, amount in option.demand.items())

@@ -1,0 +1,203 @@
+"""Under budgets, whatever fits starts unfunded. Only a funded start evicts, and this says how one could be made."""
+
+from collections.abc import Iterator
+
+from moorage.model.placement import GangRequest, Need, Plan, VictimRule, VictimSet
+from moorage.model.value import replace
+from moorage.model.workload import Funding
+from moorage.store.queue_tree import Preemptibility, QueueNode
+from moorage_admission.core.accounting import quota
+from moorage_admission.core.accounting.accounts import FUNDED_CHARGE, charge_key, movable_group
+from moorage_admission.core.planning import reserving
+from moorage_admission.core.planning.exclusions import excluded_nodes, spares_promised_quota
+from moorage_admission.core.planning.nominate import behind
+from moorage_admission.core.planning.nomination import Nomination
+from moorage_admission.core.planning.policy import Policy
+from moorage_admission.core.planning.refusal_cache import RefusalCache, can_ever_start
+from moorage_admission.core.policy.budget import budget_scores, victim_rules
+from moorage_admission.core.policy.budget.victim_rules import FUNDED_TIER, UNFUNDED_TIER, ExcludedCapacity, VictimRules
+from moorage_admission.core.queue.backlog import QueueEntry
+from moorage_admission.core.queue.flavors import FlavorOption
+from moorage_admission.core.state.state import State
+from moorage_admission.core.workloads import migration
+
+
+def _nomination(
+    entry: QueueEntry, option: FlavorOption, request: GangRequest, funding: Funding, most_gpus: int
+) -> Nomination:
+    if option.order:
+        request = replace(request, held_nodes=())
+    kind = funding, request.forecast, request.defragment, bool(request.victims), len(request.held_nodes)
+    why = "through the fast lane" if funding is Funding.FAST else "which has used less of its budget"
+    return Nomination(
+        entry, entry.first, option, request, funding, (entry.queue, option.shape, kind), why, most_gpus=most_gpus
+    )
+
+
+class BudgetPolicy(Policy):
+    def __init__(self, state: State, refusals: RefusalCache, quota_queue: QueueNode) -> None:
+        super().__init__(state, refusals)
+        self._quota_queue = quota_queue
+        # By the excluded nodes, as of one count of the fleet's changes.
+        self._excluded: dict[tuple[str, ...], ExcludedCapacity] = {}
+        self._excluded_at = -1
+
+    def further_nominations(self, entry: QueueEntry, promising: bool) -> Iterator[Nomination]:
+        budget_scores.rescore(self.state, self._quota_queue)
+        nominations = list(self.fast_starts(entry)) if entry.fast else []
+        first = self.first_that_can_be_funded(entry.queue)
+        if entry.queue.funded and self._can_be_funded(entry) and not (first and first.first < entry.first):
+            nominations += self.funded_starts(entry, entry.options, promising)
+        return (
+            each for each in nominations if each.evicts and each.most_gpus >= each.option.gpus and not each.option.order
+        )
+
+    def renew(self, nomination: Nomination, plan: Plan, state_moved: bool) -> Nomination:
+        entry, funding = nomination.entry, nomination.funding
+        if funding is Funding.UNFUNDED:
+            return super().renew(nomination, plan, state_moved)
+        nodes, excluded = self._excluded_for(entry, funding)
+        victims = nomination.request.victims
+        if state_moved and plan.victims and not nomination.request.defragment:
+            budget_scores.rescore(self.state, self._quota_queue)
+            fast = funding is Funding.FAST
+            rules = (
+                victim_rules.of_fast_lane(self.state, entry, excluded)
+                if fast
+                else self._rules_of_head(entry, nomination.option, excluded)
+            )
+            victims = rules.victims()
+        return nomination._replace(request=replace(nomination.request, held_nodes=nodes, victims=victims))
+
+    def room_for_funded(self) -> int:
+        """The GPUs that more funded work may take without touching the reserve for the fast lane."""
+        quota_queue = self._quota_queue
+        capacity = budget_scores.capacity(self.state, quota_queue)
+        return capacity - quota_queue.config.reserve_gpus - quota_queue.usage.funded_gpus
+
+    def first_that_can_be_funded(self, leaf: QueueNode) -> QueueEntry | None:
+        return next(filter(self._can_be_funded, self.state.backlog.entries_in(leaf)), None)
+
+    def fast_starts(self, entry: QueueEntry) -> Iterator[Nomination]:
+        if not budget_scores.fast_lane_is_open(self.state, entry.queue):
+            return
+        nodes, excluded = self._excluded_for(entry, Funding.FAST)
+        rules = victim_rules.of_fast_lane(self.state, entry, excluded)
+        for option, evicts in self._tries(entry, entry.options):
+            if self._spares_promises(entry, option):
+                needs, victims = self._needs(option, spare_reserve=False), rules.victims() if evicts else ()
+                request = replace(option.gang, held_nodes=nodes, needs=needs, victims=victims)
+                yield _nomination(entry, option, request, Funding.FAST, rules.gpus_now)
+
+    def funded_starts(
+        self, entry: QueueEntry, options: tuple[FlavorOption, ...], promising: bool = True
+    ) -> Iterator[Nomination]:
+        """Every flavor is tried for a start now before any for a promise, which would keep it from the others."""
+        state = self.state
+        nodes, excluded = self._excluded_for(entry, Funding.FUNDED)
+        tries = list(self._tries(entry, options))
+        now = [(option, evicts, False) for option, evicts in tries if len(tries) > 1 or not evicts]
+        now_or_later = [(option, True, promising) for option, evicts in tries if evicts]
+        for option, evicts, may_wait in now + now_or_later:
+            if not self._spares_promises(entry, option):
+                continue
+            rules = (
+                self._rules_of_head(entry, option, excluded)
+                if evicts
+                else VictimRules(state, self._quota_queue, excluded)
+            )
+            forecast = (
+                may_wait and bool(rules.rules) and not option.order and reserving.may_promise(state, entry, option)
+            )
+            gpus = rules.gpus_later if forecast else rules.gpus_now
+            if gpus >= option.fleet_gpus:
+                own = state.reservations.by_uid.get(entry.first.uid)
+                needs = self._needs(option, spare_reserve=not (own and own.is_due(state.now_ms)))
+                request = replace(
+                    option.gang, victims=rules.victims(), needs=needs, held_nodes=nodes, forecast=forecast
+                )
+                yield _nomination(entry, option, request, Funding.FUNDED, gpus)
+
+    def starts_that_move_others(self, entry: QueueEntry) -> Iterator[Nomination]:
+        """Where there are GPUs enough but in the wrong places, any run that is not protected may be moved."""
+        state, quota_queue = self.state, self._quota_queue
+        running = quota_queue.usage.gpus_by_preemptibility
+        if not entry.equivalents.preempts or not (
+            Preemptibility.UNFUNDED in running or Preemptibility.UNPROTECTED in running
+        ):
+            return
+        for option in self._possible(entry, entry.options):
+            if (
+                1 < option.fleet_gpus <= state.fleet.free_gpus
+                and not self._needs(option)
+                and self._spares_promises(entry, option)
+            ):
+                nodes, excluded = self._excluded_for(entry, Funding.FUNDED)
+                rules = (
+                    VictimRule(movable_group(quota_queue, False), UNFUNDED_TIER),
+                    VictimRule(movable_group(quota_queue, True), FUNDED_TIER),
+                )
+                request = replace(
+                    option.gang, victims=rules, held_nodes=nodes, defragment=True, time_limit_ms=migration.TIME_LIMIT_MS
+                )
+                yield _nomination(entry, option, request, Funding.FUNDED, state.fleet.free_gpus - excluded.free)
+
+    def _can_be_funded(self, entry: QueueEntry) -> bool:
+        reserve = self._quota_queue.config.reserve_gpus
+        most = budget_scores.capacity(self.state, self._quota_queue) - reserve
+        return any(
+            can_ever_start(entry, each, self.refusals) and not (reserve and each.fleet_gpus > most)
+            for each in entry.options
+        )
+
+    def _possible(self, entry: QueueEntry, options: tuple[FlavorOption, ...]) -> list[FlavorOption]:
+        if behind(self.state, self._quota_queue, entry.first):
+            return []
+        return [option for option in options if can_ever_start(entry, option, self.refusals)]
+
+    def _tries(self, entry: QueueEntry, options: tuple[FlavorOption, ...]) -> Iterator[tuple[FlavorOption, bool]]:
+        """Each option, with whether it may evict. Every flavor goes without victims before any goes with them."""
+        possible = self._possible(entry, options)
+        may_evict = entry.equivalents.preempts and not entry.equivalents.on_trial
+        for option in possible if len(possible) > 1 or not may_evict else ():
+            has_quota = not any(quota.shortages(self._quota_queue, option.demand))
+            if has_quota and option.fleet_gpus <= self.state.fleet.free_gpus:
+                yield option, False
+        for option in possible if may_evict else ():
+            yield option, True
+
+    def _spares_promises(self, entry: QueueEntry, option: FlavorOption) -> bool:
+        return spares_promised_quota(self.state, entry.queue, option.demand, entry.protection_ms, entry)
+
+    def _excluded_for(self, entry: QueueEntry, funding: Funding) -> tuple[tuple[str, ...], ExcludedCapacity]:
+        state = self.state
+        nodes = excluded_nodes(state, entry.queue, entry.protection_ms, funding, entry)
+        if self._excluded_at != state.fleet.changes:
+            self._excluded, self._excluded_at = {}, state.fleet.changes
+        if nodes not in self._excluded:
+            self._excluded[nodes] = ExcludedCapacity(state, nodes)
+        return nodes, self._excluded[nodes]
+
+    def _needs(self, option: FlavorOption, spare_reserve: bool = True) -> tuple[Need, ...]:
+        """What victims must free besides nodes: quota, and funded GPUs if the fast lane's reserve would be touched."""
+        quota_queue = self._quota_queue
+        anyone = VictimSet((quota_queue.name,))
+        shortages = quota.shortages(quota_queue, option.demand)
+        needs = [Need(charge_key(each.flavor_resource), each.excess, anyone) for each in shortages]
+        spare_reserve = spare_reserve and not option.order
+        if quota_queue.config.reserve_gpus and spare_reserve and (excess := option.gpus - self.room_for_funded()) > 0:
+            needs.append(Need(FUNDED_CHARGE, excess, anyone))
+        return tuple(needs)
+
+    def _rules_of_head(self, entry: QueueEntry, option: FlavorOption, excluded: ExcludedCapacity) -> VictimRules:
+        """It may also evict what runs unfunded on its reserved nodes, and everything there once a promise is due."""
+        state, accounts = self.state, self.state.usage.accounts
+        rules = victim_rules.of_head(state, entry, option, excluded)
+        if reserved := state.reservations.by_uid.get(entry.first.uid):
+            due = reserved.is_due(state.now_ms)
+            for uid in sorted(reserved.in_the_way(state.fleet)):
+                if uid in accounts and (due or accounts[uid].preemptibility is Preemptibility.UNFUNDED):
+                    rules.add_one(uid)
+            if due and any(quota.shortages(self._quota_queue, reserved.option.demand)):
+                rules.add_unfunded(self._quota_queue)
+        return rules

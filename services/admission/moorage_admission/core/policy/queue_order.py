@@ -1,0 +1,109 @@
+"""The pass that admits or preempts in queue order, under every policy. Workloads that simply fit go in batches."""
+
+from collections.abc import Sequence
+from functools import partial
+
+from moorage.model.placement import Answer
+from moorage_admission.core.planning import planner
+from moorage_admission.core.planning.apply import apply_start
+from moorage_admission.core.planning.nominate import nominate
+from moorage_admission.core.planning.nomination import Inadmissible, Nomination, nearest_to_start
+from moorage_admission.core.planning.placement_request import PlacementRequest
+from moorage_admission.core.planning.policy import Policy
+from moorage_admission.core.planning.refusal_cache import RefusalCache
+from moorage_admission.core.policy.policies import policy_of
+from moorage_admission.core.policy.quota.reservation_choice import ReservationChoice
+from moorage_admission.core.queue.backlog import QueueEntry
+from moorage_admission.core.state.state import State
+
+MAX_BATCH = 256
+# A batch that ran out of workloads does not shrink the next below this, so that each burst need not start from one.
+_USUAL_BATCH = 16
+
+
+class QueueOrderPass:
+    def __init__(self, state: State, refusals: RefusalCache, reservation_choice: ReservationChoice) -> None:
+        self._state, self._refusals, self._reservation_choice = state, refusals, reservation_choice
+        # What follows a refusal in a batch is wasted, so batches grow only while they succeed.
+        self._batch_size = 1
+        # Whether the last batch ended at a refusal, so that the entries behind it have yet to get their turn.
+        self.was_refused = False
+
+    def next_request(self) -> PlacementRequest | None:
+        """The next workloads in order, each with quota left after those before it. It parks what cannot start."""
+        state = self._state
+        batch: list[Nomination] = []
+        assumed: list[Nomination] = []
+        while entry := state.backlog.next():
+            entry, outcome = self._nominate_along_route(entry)
+            goes_alone = isinstance(outcome, Inadmissible) or outcome.evicts or outcome.option.order
+            if batch and (goes_alone or entry.number):
+                # It may be short only of the quota that this batch has assumed.
+                break
+            if isinstance(outcome, Inadmissible):
+                self._park(entry, outcome)
+                # Those behind it must not take what it is about to reserve.
+                if self._reservation_choice.is_first(entry) and (request := self._reservation_choice.next_request()):
+                    return request
+                continue
+            batch.append(outcome)
+            if goes_alone or len(batch) == self._batch_size:
+                break
+            assumed.append(outcome)
+            state.backlog.remove(outcome.order_key.uid)
+            state.assume(entry, outcome.option, +1)
+        for nomination in assumed:
+            state.assume(nomination.entry, nomination.option, -1)
+            state.backlog.add(nomination.entry.equivalents, nomination.order_key)
+        gangs = tuple([planner.request_for(state, each, state.workloads[each.order_key.uid]) for each in batch])
+        return PlacementRequest(gangs, partial(self._apply_batch, batch)) if batch else None
+
+    def _policy_of(self, entry: QueueEntry) -> Policy:
+        return policy_of(self._state, entry.quota_queue, self._refusals)
+
+    def _nominate_along_route(self, entry: QueueEntry) -> tuple[QueueEntry, Nomination | Inadmissible]:
+        """A later queue of a route gets the workload only if no earlier one can take it."""
+        for earlier in entry.equivalents.entries[: entry.number]:
+            if isinstance(outcome := nominate(self._policy_of(earlier), earlier), Nomination):
+                return earlier, outcome
+        return entry, nominate(self._policy_of(entry), entry)
+
+    def _park(self, entry: QueueEntry, why: Inadmissible) -> None:
+        state = self._state
+        state.backlog.park(entry, why.hints)
+        entry.wait = nearest_to_start(state, why.waits)
+        waits = [each.wait for each in entry.equivalents.entries if each.wait]
+        if len(waits) == len(entry.equivalents.entries):
+            state.set_reason(entry.equivalents, nearest_to_start(state, waits))
+
+    def _apply_batch(self, batch: list[Nomination], answers: Sequence[Answer], state_moved: bool) -> None:
+        self.was_refused = False
+        for nomination, answer in zip(batch, answers, strict=False):
+            if not self._apply(nomination, answer, state_moved):
+                # Each answer assumed that all before it would be admitted.
+                self._batch_size = 1
+                return
+        if len(batch) == self._batch_size:
+            self._batch_size = min(2 * self._batch_size, MAX_BATCH)
+        else:
+            self._batch_size = max(len(batch), min(self._batch_size, _USUAL_BATCH))
+
+    def _apply(self, nomination: Nomination, answer: Answer, state_moved: bool) -> bool:
+        """Says whether the workload started."""
+        state, entry, uid = self._state, nomination.entry, nomination.order_key.uid
+        if state.backlog.class_of(uid) is not entry.equivalents:
+            return False
+        decision = planner.decide(self._policy_of(entry), nomination, state.workloads[uid], answer, state_moved)
+        if isinstance(decision, planner.Refused):
+            self._refusals.remember(nomination, decision.refusal, state.now_ms)
+            self.was_refused = True
+        if not isinstance(decision, planner.Start):
+            return False
+        started, deferred = apply_start(state, decision)
+        if deferred:
+            entry.refused[nomination.key] = deferred
+        elif started:
+            entry.equivalents.wait = None
+            if entry.equivalents.members and nomination.evicts:
+                state.backlog.wake(entry)
+        return started

@@ -1,0 +1,58 @@
+"""Under quota, a workload may evict as soon as its turn comes, by priority, reclaim or fair sharing."""
+
+from collections.abc import Iterator
+
+from moorage.model.config import NEVER
+from moorage.model.placement import Plan
+from moorage.model.value import replace
+from moorage.model.workload import Funding
+from moorage_admission.core.planning import reserving
+from moorage_admission.core.planning.nomination import Nomination
+from moorage_admission.core.planning.policy import Policy
+from moorage_admission.core.planning.refusal_cache import can_ever_start
+from moorage_admission.core.policy.quota.preemption import preemption_strategies
+from moorage_admission.core.queue.backlog import QueueEntry
+from moorage_admission.core.queue.flavors import FlavorOption
+
+
+class QuotaPolicy(Policy):
+    def next_preemption(self, entry: QueueEntry, option: FlavorOption) -> Nomination | None:
+        for strategy in preemption_strategies(self.state, entry, option):
+            if strategy.key not in entry.refused:
+                request, borrows = strategy.request(), len(entry.options) > 1 and strategy.borrows
+                return Nomination(
+                    entry,
+                    entry.first,
+                    option,
+                    request,
+                    Funding.UNSPECIFIED,
+                    strategy.key,
+                    strategy.why,
+                    borrows=borrows,
+                )
+        return None
+
+    def renew(self, nomination: Nomination, plan: Plan, state_moved: bool) -> Nomination:
+        plain = super().renew(nomination, plan, state_moved)
+        for strategy in preemption_strategies(self.state, nomination.entry, nomination.option) if plan.victims else ():
+            if strategy.key == nomination.key:
+                request = replace(strategy.request(), held_nodes=plain.request.held_nodes)
+                return nomination._replace(request=request, within_own_quota=strategy.within_own_quota)
+        return plain
+
+    def forecast(self, entry: QueueEntry, option: FlavorOption) -> Nomination:
+        """Asks when it would fit, if the time limits run out and it evicts whom it may."""
+        strategy = next(preemption_strategies(self.state, entry, option), None)
+        request = strategy.request() if strategy else replace(option.gang, needs=reserving.quota_needs(entry, option))
+        request = replace(request, held_nodes=reserving.others_nodes(self.state, option), forecast=True)
+        return Nomination(entry, entry.first, option, request, Funding.UNSPECIFIED, strategy and strategy.key)
+
+    def further_nominations(self, entry: QueueEntry, promising: bool) -> Iterator[Nomination]:
+        """A forecast, if it would be first in its queue and no other workload has reserved in its pool of nodes."""
+        state = self.state
+        if not (promising and state.usage.known_ends) or entry.queue.run_terms.reserve_after_ms == NEVER:
+            return
+        option = next((each for each in entry.options if can_ever_start(entry, each, self.refusals)), None)
+        is_first = all(entry.first < other.first for other in state.backlog.entries_of(entry.quota_queue))
+        if option and is_first and not (option.order or state.reservations.in_pool(option.pool)):
+            yield self.forecast(entry, option)
