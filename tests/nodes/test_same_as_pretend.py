@@ -47,8 +47,8 @@ class Scene:
     def see_phase(self, name, phase):
         self.see(name, lambda status: status["phase"] == phase)
 
-    def delete(self, name, *flags):
-        self.cluster.kubectl("delete", "pod", name, "--wait=false", *flags)
+    def delete(self, name):
+        self.cluster.kubectl("delete", "pod", name, "--wait=false")
 
     def see_deleted(self, name):
         """The kubelet's last act is to delete the pod with no grace period."""
@@ -148,11 +148,16 @@ def asks_for_unhealthy_gpus(scene):
 
 
 def holds_its_gpus_until_it_has_exited(scene):
-    slow = scene.start(gpus=2, stop_s=600, terminationGracePeriodSeconds=600)
+    # A container's first process ignores a SIGTERM that it has no handler for.
+    exits_when_told = {"command": ["sh", "-c", "until [ -e /tmp/exit ]; do sleep 0.2; done; sleep 1; exit 143"]}
+    slow = scene.start(gpus=2, stop_s=600, terminationGracePeriodSeconds=600, main=exits_when_told)
     scene.see_phase(slow, "Running")
     scene.delete(slow)
     scene.see_phase(scene.start(gpus=1), "Failed")
-    scene.delete(slow, "--grace-period=1")
+    if scene.is_real:
+        scene.cluster.kubectl("exec", slow, "--", "touch", "/tmp/exit")
+    else:
+        scene.cluster.kubectl("annotate", "--overwrite", "pod", slow, "sandbox.moorage.dev/stop-seconds=0")
     scene.see_phase(slow, "Failed")
     scene.see_phase(scene.start(gpus=2), "Running")
 
