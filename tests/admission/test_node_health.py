@@ -357,3 +357,53 @@ def test_independent_tasks_run_on_without_a_lost_rank_until_the_last_is_lost():
     lab.apply(nodes=nodes(2, cordoned=True))
     lab.see("RANKS_LOST", "tasks", ranks=(0, 1), independent=True)
     assert lab.status("tasks").stop.cause.name == "NODE_LOST"
+
+
+def sent_to(lab, name):
+    return [uid for uid in lab.named("ADMITTED") if name in lab.nodes_of(uid)]
+
+
+def with_one_rejection():
+    """Returns the lab, and the only node with room, which has rejected one pod."""
+    lab = Lab(nodes(4))
+    lab.run(*jobs(3, size="1x8", prefix="busy", submitter="bo"))
+    lab.submit(job("first", "1x1"))
+    return lab, fail(lab, "first")
+
+
+@pytest.mark.parametrize("restart", [False, True])
+def test_a_node_that_has_rejected_a_pod_is_sent_no_more_small_jobs_than_it_takes_to_quarantine_it(restart):
+    lab, bad = with_one_rejection()
+    lab.submit(*jobs(24, size="1x1"))
+    if restart:
+        lab.restart()
+    assert len(sent_to(lab, bad)) == 2
+    assert {lab.why(uid) for uid in lab.named("PENDING")} == {"FULL_NOW"}
+    assert pods_spent_on(lab, bad, fail) == 2
+    assert quarantined(lab) == [bad]
+
+
+def test_a_node_that_rejected_one_pod_fills_up_as_its_pods_start():
+    lab, node_name = with_one_rejection()
+    lab.submit(*jobs(24, size="1x1"))
+    lab.obey()
+    assert lab.state.fleet.usable_gpus(node_name) == 0
+
+
+def test_pods_that_are_slow_to_start_keep_others_off_such_a_node_for_a_minute_only():
+    lab, node_name = with_one_rejection()
+    lab.submit(*jobs(24, size="1x1"))
+    lab.wait(59)
+    assert len(sent_to(lab, node_name)) == 2
+    lab.wait(2)
+    assert len(sent_to(lab, node_name)) == 4
+
+
+def test_after_its_quarantine_a_node_that_is_still_broken_costs_one_pod():
+    lab, bad = in_quarantine()
+    for uid in lab.named("PENDING"):
+        lab.cancel(uid)
+    lab.run(*jobs(3, size="1x1", prefix="filler"))
+    lab.submit(*jobs(24, size="1x1", prefix="small"))
+    lab.wait(30 * 60)
+    assert pods_spent_on(lab, bad, fail) == 1

@@ -5,6 +5,7 @@ from datetime import datetime
 
 import pytest
 
+from tests.cli.running import succeed
 from tests.e2e.jobs import create, items
 from tests.nodes.pods import GPU
 from tests.nodes.scheduling import job, moorage_on, recording_pods
@@ -80,3 +81,28 @@ def test_no_kubelet_rejects_a_pod_in_a_churn_of_200_jobs_with_victims_that_are_s
     assert record.rejections() == {}
     assert sum(pod["status"]["phase"] == "Succeeded" for pod in record.latest()) == 200
     assert sum(seconds >= SLOW_EXIT_S - 1 for seconds in seconds_to_exit(record)) >= 8
+
+
+@pytest.mark.timeout(600)
+def test_a_node_that_fails_every_pod_costs_at_most_three_and_no_job_its_only_try(real_cluster, moorage, record):
+    server, client = moorage
+    broken = real_cluster.node_names[0]
+
+    def pods_sent_to_it():
+        return [pod["metadata"]["name"] for pod in record.latest() if pod["spec"].get("nodeName") == broken]
+
+    def run_jobs(prefix, count, gpus):
+        jobs = (job(f"{prefix}-{number}", gpus=gpus, run_s=2) for number in range(count))
+        wait_until(client, create(real_cluster, *jobs), "SUCCEEDED")
+
+    real_cluster.fail_allocations(broken)
+    run_jobs("beside", 24, gpus=1)
+    assert 1 <= len(pods_sent_to_it()) <= 3
+    assert sorted(record.rejections()) == sorted(pods_sent_to_it())
+    assert [each.node.name for each in client.nodes() if each.health and each.health.quarantined_until_ms] == [broken]
+    assert "quarantined" in succeed("describe", "node", broken, "--server", server).lower()
+
+    real_cluster.restore(broken)
+    succeed("unquarantine", broken, "--server", server)
+    run_jobs("after", 4, gpus=2)
+    assert len(pods_sent_to_it()) > len(record.rejections())

@@ -22,10 +22,11 @@ def _protection_ms(lane: Lane) -> int:
     return 0 if lane.holder.sliced else lane.protection_ms
 
 
-def _closing_too_soon(state: State, line: Branch, protection_ms: int, lane: Lane | None) -> tuple[str, ...]:
+def _closed_or_closing(state: State, line: Branch, protection_ms: int, lane: Lane | None) -> tuple[str, ...]:
     """Protection starts only once the run's own victims have left."""
     claim_ms = lane.leaving_ms if lane and protection_ms else 0
-    return state.drains.due_by(state.now_ms + max(claim_ms + protection_ms, line.contract.notice_ms))
+    closing = state.drains.due_by(state.now_ms + max(claim_ms + protection_ms, line.contract.notice_ms))
+    return (*closing, *state.health.awaited) if lane else closing
 
 
 def barred_nodes(
@@ -36,7 +37,7 @@ def barred_nodes(
     lane: Lane | None = None,
     demand: Demand | None = None,
 ) -> tuple[str, ...]:
-    nodes = _closing_too_soon(state, line, protection_ms, lane)
+    nodes = _closed_or_closing(state, line, protection_ms, lane)
     for reserved in state.reservations.holding_nodes.values():
         if reserved.binds(line, protection_ms, funding, lane, state.now_ms, demand):
             nodes += reserved.terms.nodes
@@ -60,12 +61,12 @@ def _takes_back_its_own(state: State, lane: Lane, option: Option) -> bool:
 
 def fenced(state: State, lane: Lane, option: Option) -> Iterator[Option]:
     """The option with the nodes that it may not use, and then with fewer of them if it has a right to that."""
-    if option.order or not (state.reservations.holding_nodes or state.drains.timed):
+    if option.order or not (state.reservations.holding_nodes or state.drains.timed or state.health.awaited):
         yield option
         return
     protection_ms = _protection_ms(lane)
     nodes = barred_nodes(state, lane.branch, protection_ms, funding_in_line(lane), lane, option.demand)
-    draining = _closing_too_soon(state, lane.branch, protection_ms, lane)
+    draining = _closed_or_closing(state, lane.branch, protection_ms, lane)
     for barred in (nodes, draining) if nodes != draining and _takes_back_its_own(state, lane, option) else (nodes,):
         tag = b"%d %d" % (len(barred), hash(barred))
         yield replace(option, gang=replace(option.gang, held_nodes=barred), fence=tag) if barred else option

@@ -203,8 +203,10 @@ class Cycle:
                 asks.settle(answer, state_moved)
             return
         self._cut_short = False
+        awaited = len(self._state.health.awaited)
         for ask, answer in zip(asks, answers, strict=False):
-            if not self._settle_one(ask, answer, state_moved):
+            # An earlier start of this batch may have been the last that an unproven node takes.
+            if not self._settle_one(ask, answer, state_moved or len(self._state.health.awaited) != awaited):
                 # Each answer assumed that all before it would be admitted.
                 self._batch_size = 1
                 return

@@ -16,11 +16,11 @@ from moorage.model.quantities import shown_duration
 from moorage.model.value import replace
 from moorage.model.workload import FailedNode, Workload, WorkloadSpec, WorkloadState
 from moorage_admission.core import lifecycle
-from moorage_admission.core.node_health import FAILURE_WINDOW_MS, submitter_of
+from moorage_admission.core.node_health import FAILURE_WINDOW_MS, PODS_TO_QUARANTINE, submitter_of
 from moorage_admission.core.state import State
 
 QUARANTINED, UNQUARANTINED = "QUARANTINED", "UNQUARANTINED"
-_PODS_TO_QUARANTINE, _WORKLOADS_TO_QUARANTINE = 3, 2
+_WORKLOADS_TO_QUARANTINE = 2
 # The first quarantine's length doubles with each later one, until work succeeds on the node.
 _FIRST_MS, _LONGEST_MS = 30 * 60_000, 24 * 3_600_000
 _CLOSURE_MS = 10 * 60_000
@@ -74,7 +74,7 @@ def _disinterested(state: State, name: str, failures: Sequence[NodeFailure]) -> 
 
 def _are_enough(failures: Iterable[NodeFailure]) -> bool:
     uids = [each.uid for each in failures]
-    return len(uids) >= _PODS_TO_QUARANTINE and len(set(uids)) >= _WORKLOADS_TO_QUARANTINE
+    return len(uids) >= PODS_TO_QUARANTINE and len(set(uids)) >= _WORKLOADS_TO_QUARANTINE
 
 
 def _is_at_fault(state: State, name: str, record: NodeHealth) -> bool:
@@ -194,6 +194,7 @@ def lift(state: State, name: str, by: str) -> None:
 
 def review_due(state: State) -> None:
     """A node whose quarantine is over is on probation: one more rejection begins a longer one."""
+    state.limit_starts([name for name, until_ms in state.health.awaited.items() if until_ms <= state.now_ms])
     while due := state.health.reviews.pop(state.now_ms):
         name, record = due[0], state.health.records[due[0]]
         if record.quarantined_until_ms:

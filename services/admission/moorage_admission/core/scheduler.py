@@ -114,6 +114,7 @@ class Scheduler:
         times = (
             state.deadlines.first_at_ms(),
             state.health.reviews.first_at_ms(),
+            min(state.health.awaited.values(), default=None),
             state.config_expires_at_ms,
             self._turns.wake_at_ms,
             self.membership.wake_at_ms(),

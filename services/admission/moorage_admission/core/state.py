@@ -99,6 +99,7 @@ class State(Books):
             self.namespace_quotas.follow(None, workload)
             self.claims.follow(workload, self.workloads)
         self.settle_config()
+        self.limit_starts(self.health.unproven)
 
     def _load(self, record: Record) -> None:
         super()._load(record)
@@ -143,6 +144,7 @@ class State(Books):
         if node is None and name in self.health.records:
             # A machine that joins under the same name is most likely its replacement.
             self.set_note(*self.health.set(name, None))
+            self.limit_starts([name])
         self._place_node(name, node, self.drains.update(name, node, self.now_ms))
         if _stored(node) != _stored(before):
             self.journal.nodes[name] = _stored(node)
@@ -152,8 +154,16 @@ class State(Books):
         was_quarantined = name in self.health.quarantined
         self.set_note(*self.health.set(name, record))
         self._place_node(name, self.fleet.nodes[name], False)
+        self.limit_starts([name])
         if was_quarantined != (name in self.health.quarantined):
             self.risen[Signal.NODES] = None
+
+    def limit_starts(self, names: Iterable[str]) -> None:
+        for name in sorted(names):
+            on_node = filter(None, map(self.workloads.get, self.fleet.tenants.get(name, ())))
+            if self.health.limit_starts(name, on_node, self.now_ms):
+                self.risen[Signal.ROOM] = None
+                self.changes += 1
 
     def _place_node(self, name: str, node: Node | None, drain_changed: bool) -> None:
         closed, record = self.drains.is_closed(name) or name in self.health.quarantined, self.health.records.get(name)
@@ -253,6 +263,9 @@ class State(Books):
             self.changes += 1
         self._store(self._enter(workload), before)
         self.claims.follow(workload, self.workloads)
+        if self.health.unproven:
+            assignments = (*workload.status.assignments, *(before.status.assignments if before else ()))
+            self.limit_starts(self.health.unproven.intersection(name for each in assignments for name in each.nodes))
 
     def parks_for_namespace_quota(self, workload: Workload, victims: Collection[str]) -> bool:
         """Takes a waiting workload out of line if its pods could not be created even with these victims gone."""

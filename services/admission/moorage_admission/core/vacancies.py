@@ -27,8 +27,14 @@ def _fences(state: State, workload: Workload) -> tuple[tuple[str, ...], tuple[st
     if protected_until_ms and status.state is WorkloadState.CLAIMED:
         protected_until_ms += state.now_ms - status.admitted_at_ms
     closing = state.drains.due_by(max(protected_until_ms, state.now_ms + state.contract_of(workload).notice_ms))
+    closing += tuple(state.health.awaited)
     return (
-        (*avoidance.avoided(status), *state.drains.timed, *(name for each in reserved for name in each.terms.nodes)),
+        (
+            *avoidance.avoided(status),
+            *state.drains.timed,
+            *state.health.awaited,
+            *(name for each in reserved for name in each.terms.nodes),
+        ),
         (
             *avoidance.excluded(status),
             *closing,
