@@ -119,6 +119,7 @@ class Scheduler:
         times = (
             state.timers.deadlines.first_at_ms(),
             state.health.reviews.first_at_ms(),
+            min(state.health.awaited.values(), default=None),
             state.timers.config_expires_at_ms,
             self._turns.wake_at_ms,
             self.membership.wake_at_ms(),

@@ -78,8 +78,10 @@ class QueueOrderPass:
 
     def _apply_batch(self, batch: list[Nomination], answers: Sequence[Answer], state_moved: bool) -> None:
         self.was_refused = False
+        awaited = len(self._state.health.awaited)
         for nomination, answer in zip(batch, answers, strict=False):
-            if not self._apply(nomination, answer, state_moved):
+            # An earlier start of this batch may have been the last that an unproven node takes.
+            if not self._apply(nomination, answer, state_moved or len(self._state.health.awaited) != awaited):
                 # Each answer assumed that all before it would be admitted.
                 self._batch_size = 1
                 return
