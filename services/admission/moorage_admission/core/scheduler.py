@@ -81,7 +81,7 @@ class Scheduler:
         self.shadow = self.cluster_sync.shadow
         self.receipts = IdempotencyRecords(self.state, (each for record in stored for each in record.receipts))
         self._cycle = Cycle(self.state)
-        self._turns = DeferredEvictions(self.state)
+        self._deferred_evictions = DeferredEvictions(self.state)
         self.refusals = self._cycle.refusals
         self.membership = Membership(self.state, self.cluster_sync, self.refusals)
         self._placement_up = False
@@ -121,7 +121,7 @@ class Scheduler:
             state.health.reviews.first_at_ms(),
             min(state.health.awaited.values(), default=None),
             state.timers.config_expires_at_ms,
-            self._turns.wake_at_ms,
+            self._deferred_evictions.wake_at_ms,
             self.membership.wake_at_ms(),
             min(state.drains.timed.values(), default=None),
             self._cycle.wake_at_ms() if self._placement_up else None,
@@ -148,11 +148,11 @@ class Scheduler:
         state = self.state
         while True:
             timeouts.expire(state)
-            self._turns.take()
+            self._deferred_evictions.take()
             if not state.brakes.admissions_paused:
                 starting.settle(state)
                 migration.settle(state)
-            reserving.tend(state)
+            reserving.follow_changes(state)
             for uid in state.namespace_quotas.take_woken(state.now_ms):
                 state.put(changed(state.workloads[uid], wait=None))
             # A start can be overdue at once, on a node that is about to close.

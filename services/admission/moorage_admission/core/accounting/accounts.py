@@ -110,9 +110,11 @@ def account_of(workload: Workload, tree: Mapping[str, QueueNode], windows: Usage
         return account._replace(
             preemptibility=Preemptibility.UNFUNDED, order_key=order_key_for(workload, status.priority)
         )
-    slice_ms = queue.run_terms.protection_ms(spec) if status.funding is Funding.FAST else queue.run_terms.min_runtime_ms
+    protection_ms = (
+        queue.run_terms.protection_ms(spec) if status.funding is Funding.FAST else queue.run_terms.min_runtime_ms
+    )
     preemptibility = Preemptibility.PROTECTED if protected else Preemptibility.UNPROTECTED
-    return account._replace(preemptibility=preemptibility, charge=windows.weighed(gpus) * slice_ms / 2)
+    return account._replace(preemptibility=preemptibility, charge=windows.weighed(gpus) * protection_ms / 2)
 
 
 def count_demand(workload: Workload, path: tuple[QueueNode, ...], sign: int, windows: UsageWindows) -> None:
@@ -128,7 +130,7 @@ def count_demand(workload: Workload, path: tuple[QueueNode, ...], sign: int, win
 
 def _charge_budget(account: Account, preemptibility: Preemptibility, sign: int) -> None:
     for queue in account.queue.path:
-        # A run with no GPU counts as one, so that a grip is listed for as long as any run has it.
+        # A run with no GPU counts as one, so that its preemptibility is listed for as long as it runs.
         gpus = queue.usage.gpus_by_preemptibility[preemptibility] = queue.usage.gpus_by_preemptibility.get(
             preemptibility, 0
         ) + sign * (account.gpus or 1)

@@ -34,7 +34,7 @@ class DecayedUsage:
             for key, value in notes.items()
             if key.startswith(NOTE_PREFIX)
         }
-        # Admissions that are only pencilled in, by queue.
+        # Admissions that are only assumed, by queue.
         self.assumed: dict[str, float] = {}
 
     def configure(self, settings: UsageSettings | None) -> None:

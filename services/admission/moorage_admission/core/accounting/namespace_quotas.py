@@ -34,7 +34,7 @@ def use_charge(name: str, key: str) -> str:
     return f"{key} of {name}"[:MAX_TEXT]
 
 
-class _Holder(NamedTuple):
+class _Use(NamedTuple):
     amounts: Resources
     starting: bool
 
@@ -42,7 +42,7 @@ class _Holder(NamedTuple):
 class _Parked(NamedTuple):
     quota: str
     # Equal for workloads that would start in the same places, so that only the first few of each need to be woken.
-    likeness: Hashable
+    class_key: Hashable
     order_key: OrderKey
     amounts: Resources
     wait: Wait
@@ -52,15 +52,15 @@ class _Account:
     """One quota's workloads."""
 
     def __init__(self) -> None:
-        self.holders: dict[str, _Holder] = {}
+        self.uses: dict[str, _Use] = {}
         self.held: Counter[str] = Counter()
         self.starting: Counter[str] = Counter()
         self.parked: dict[Hashable, SortedList[OrderKey]] = {}
 
-    def count(self, holder: _Holder, sign: int) -> None:
-        for key, amount in holder.amounts.items():
+    def count(self, held: _Use, sign: int) -> None:
+        for key, amount in held.amounts.items():
             self.held[key] += sign * amount
-            self.starting[key] += sign * amount if holder.starting else 0
+            self.starting[key] += sign * amount if held.starting else 0
 
 
 def _wait(quota: NamespaceQuota, key: str, needed: int, left: int) -> Wait:
@@ -100,19 +100,19 @@ class NamespaceQuotas:
             self._unpark(uid)
         for use in before.spec.namespace_quotas if before else ():
             self._changed.setdefault(use.name, False)
-            if (account := self._accounts.get(use.name)) and (holder := account.holders.pop(uid, None)):
-                account.count(holder, -1)
+            if (account := self._accounts.get(use.name)) and (held := account.uses.pop(uid, None)):
+                account.count(held, -1)
         for use in after.spec.namespace_quotas if state.holds_nodes else ():
             account = self._accounts.setdefault(use.name, _Account())
-            account.holders[uid] = _Holder(use.amounts, state in _STARTING and not use.created)
-            account.count(account.holders[uid], +1)
+            account.uses[uid] = _Use(use.amounts, state in _STARTING and not use.created)
+            account.count(account.uses[uid], +1)
 
     def totals(self) -> dict[str, dict[str, Counter[str]]]:
         return {name: {"held": each.held, "starting": each.starting} for name, each in self._accounts.items()}
 
     def _left(self, quota: NamespaceQuota, key: str, gone: Collection[str] = ()) -> int:
         account = self._accounts.get(quota.name) or _Account()
-        leaving = [account.holders[uid] for uid in gone if uid in account.holders]
+        leaving = [account.uses[uid] for uid in gone if uid in account.uses]
         freed = sum(each.amounts.get(key, 0) for each in leaving)
         starting = account.starting[key] - sum(each.amounts.get(key, 0) for each in leaving if each.starting)
         return quota.hard[key] - max(quota.used.get(key, 0) + starting, account.held[key]) + freed
@@ -151,9 +151,9 @@ class NamespaceQuotas:
 
     def _park(self, workload: Workload, order_key: OrderKey, use: NamespaceQuotaUse, wait: Wait) -> Wait:
         spec = workload.spec
-        likeness = spec.queue, spec.route, fingerprint((spec.pod_sets, use.amounts))
-        self._parked[spec.uid] = _Parked(use.name, likeness, order_key, use.amounts, wait)
-        self._accounts.setdefault(use.name, _Account()).parked.setdefault(likeness, SortedList()).add(order_key)
+        class_key = spec.queue, spec.route, fingerprint((spec.pod_sets, use.amounts))
+        self._parked[spec.uid] = _Parked(use.name, class_key, order_key, use.amounts, wait)
+        self._accounts.setdefault(use.name, _Account()).parked.setdefault(class_key, SortedList()).add(order_key)
         return wait
 
     def wait_of(self, workload: Workload, order_key: OrderKey) -> Wait | None:
@@ -179,9 +179,9 @@ class NamespaceQuotas:
     def _unpark(self, uid: str) -> None:
         parked = self._parked.pop(uid)
         lines = self._accounts[parked.quota].parked
-        lines[parked.likeness].remove(parked.order_key)
-        if not lines[parked.likeness]:
-            del lines[parked.likeness]
+        lines[parked.class_key].remove(parked.order_key)
+        if not lines[parked.class_key]:
+            del lines[parked.class_key]
 
     def _first_that_fit(self, name: str, line: "SortedList[OrderKey]", now_ms: int) -> list[OrderKey]:
         quota, amounts = self.quotas.get(name) or NamespaceQuota(), self._parked[line[0].uid].amounts
@@ -197,7 +197,7 @@ class NamespaceQuotas:
             account = self._accounts.get(name)
             for line in account.parked.values() if account else ():
                 woken += line if new_limits else self._first_that_fit(name, line, now_ms)
-            if account and not (account.holders or account.parked):
+            if account and not (account.uses or account.parked):
                 del self._accounts[name]
         for order_key in woken:
             self._unpark(order_key.uid)

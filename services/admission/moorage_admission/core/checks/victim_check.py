@@ -50,7 +50,7 @@ def violation_in_start(
     demand: Demand,
     within_own_quota: bool = False,
 ) -> str | None:
-    """With `within_own_quota`, the holder must end up within its own quota."""
+    """With `within_own_quota`, the quota queue must end up within its own quota."""
     if plan.victims and (violation := _forbidden_victim(plan, request, state)):
         return violation
     if _lacks_quota(state, plan, quota_queue, demand, within_own_quota):

@@ -67,9 +67,9 @@ def with_exclusions(state: State, entry: QueueEntry, option: FlavorOption) -> It
     protection_ms = _protection_ms(entry)
     nodes = excluded_nodes(state, entry.queue, protection_ms, funding_of_plain_start(entry), entry, option.demand)
     draining = _closed_or_closing(state, entry.queue, protection_ms, entry)
-    for barred in (nodes, draining) if nodes != draining and _takes_back_its_own(state, entry, option) else (nodes,):
-        tag = b"%d %d" % (len(barred), hash(barred))
-        yield replace(option, gang=replace(option.gang, held_nodes=barred), exclusion=tag) if barred else option
+    for excluded in (nodes, draining) if nodes != draining and _takes_back_its_own(state, entry, option) else (nodes,):
+        tag = b"%d %d" % (len(excluded), hash(excluded))
+        yield replace(option, gang=replace(option.gang, held_nodes=excluded), exclusion=tag) if excluded else option
 
 
 def _binds(state: State, reserved: ActiveReservation, entry: QueueEntry, option: FlavorOption) -> bool:

@@ -47,7 +47,7 @@ def behind(state: State, quota_queue: QueueNode, order_key: OrderKey) -> Wait | 
     """Under strict order, who goes first."""
     if not (quota_queue.config.strict_fifo and quota_queue in state.backlog.everyone.lines):
         return None
-    first = state.backlog.everyone.first_of(quota_queue)[1][0]
+    first = state.backlog.everyone.first_of(quota_queue).order_key
     # A workload that is only asked about is not in the backlog.
     if first == order_key or (order_key < first and not state.backlog.class_of(order_key.uid)):
         return None

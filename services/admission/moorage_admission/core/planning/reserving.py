@@ -1,4 +1,4 @@
-"""Makes, tends and ends reservations."""
+"""Makes, updates and ends reservations. A timed one is a promise. An untimed one keeps nodes as they come free."""
 
 from functools import partial
 
@@ -19,7 +19,7 @@ from moorage_admission.core.state.state import State
 
 # What Kubernetes gives a pod to exit unless it asks for another time.
 _USUAL_GRACE_MS = 30_000
-# A hold that came to nothing is not tried again for this long.
+# An untimed reservation that came to nothing is not tried again for this long.
 _COOLDOWN_MS = 600_000
 
 
@@ -29,24 +29,24 @@ def _waited_enough(state: State, entry: QueueEntry) -> bool:
 
 
 def may_promise(state: State, entry: QueueEntry, option: FlavorOption) -> bool:
-    """Under budgets, a promise replaces a mere hold, but nothing replaces a promise."""
-    standing = state.reservations.in_pool(option.pool)
+    """Under budgets, a promise replaces an untimed reservation, but nothing replaces a promise."""
+    existing = state.reservations.in_pool(option.pool)
     own = state.reservations.by_uid.get(entry.first.uid)
     if (own and own.promised) or not _waited_enough(state, entry):
         return False
-    return not standing or (not standing.promised and standing.entry.quota_queue is entry.quota_queue)
+    return not existing or (not existing.promised and existing.entry.quota_queue is entry.quota_queue)
 
 
 def may_reserve_untimed(state: State, entry: QueueEntry, option: FlavorOption) -> bool:
-    uid, standing = entry.first.uid, state.reservations.in_pool(option.pool)
+    uid, existing = entry.first.uid, state.reservations.in_pool(option.pool)
     if (
         uid in state.reservations.by_uid
         or state.reservations.cooldown_until_ms.get(uid, 0) > state.now_ms
         or not _waited_enough(state, entry)
     ):
         return False
-    return not standing or (
-        may_promise(state, entry, option) and state.now_ms > standing.terms.progress_at_ms + _COOLDOWN_MS
+    return not existing or (
+        may_promise(state, entry, option) and state.now_ms > existing.terms.progress_at_ms + _COOLDOWN_MS
     )
 
 
@@ -176,8 +176,8 @@ def _with_better_nodes(state: State, reserved: ActiveReservation, vacated: list[
     return tuple(nodes)
 
 
-def tend(state: State) -> None:
-    """Ends the reservations that have lost a node, and notes the progress of holds."""
+def follow_changes(state: State) -> None:
+    """Ends the reservations that have lost a node, and notes the progress of the untimed ones."""
     vacated, lost = state.reservations.take_changes()
     for uid, reserved in list(state.reservations.holding_nodes.items()) if lost else ():
         if not lost.isdisjoint(reserved.terms.nodes):

@@ -63,7 +63,7 @@ class UnplacedRanks:
         self._refused: dict[str, _Refused] = {}
         # How many answers each has had that came to nothing, and those that will take any node they may.
         self._tries: dict[str, int] = {}
-        self._needy: set[str] = set()
+        self._takes_any_node: set[str] = set()
         # Refused since other work last had a turn. Under steady churn they would otherwise be all that is asked.
         self._had_turn: set[str] = set()
 
@@ -96,7 +96,7 @@ class UnplacedRanks:
     def _forget(self, uid: str) -> None:
         del self._tries[uid]
         self._refused.pop(uid, None)
-        self._needy.discard(uid)
+        self._takes_any_node.discard(uid)
 
     def next_request(self) -> PlacementRequest | None:
         """Running gangs before provisioned ones, and then by priority."""
@@ -111,33 +111,33 @@ class UnplacedRanks:
             self._had_turn.clear()
             return None
         uid = workload.spec.uid
-        held, exclusion = state.fleet.allocations[uid], _exclusions(state, workload)[uid in self._needy]
+        held, excluded = state.fleet.allocations[uid], _exclusions(state, workload)[uid in self._takes_any_node]
         request = (
-            GangRequest(repair=Repair(uid), held_nodes=exclusion)
+            GangRequest(repair=Repair(uid), held_nodes=excluded)
             if workload.status.loss
-            else GangRequest(held.pod_sets, held.levels, held_nodes=exclusion)
+            else GangRequest(held.pod_sets, held.levels, held_nodes=excluded)
         )
-        return single(request, partial(self._settle, held, exclusion), takes_nodes=False)
+        return single(request, partial(self._settle, held, excluded), takes_nodes=False)
 
-    def _settle(self, asked: Allocation, exclusion: tuple[str, ...], answer: Answer, state_moved: bool) -> None:
+    def _settle(self, asked: Allocation, excluded: tuple[str, ...], answer: Answer, state_moved: bool) -> None:
         state, uid = self._state, asked.id
         held = state.fleet.allocations.get(uid)
         if uid not in state.vacancies.uids or not held or (held.pod_sets, held.ranks) != (asked.pod_sets, asked.ranks):
             return
         workload = state.workloads[uid]
         tries = self._tries[uid] = self._tries.get(uid, 0) + 1
-        barred = _exclusions(state, workload)[1]
-        violation = violation_in_repair(answer.plan, held, barred, state.fleet) if answer.plan else None
+        forbidden = _exclusions(state, workload)[1]
+        violation = violation_in_repair(answer.plan, held, forbidden, state.fleet) if answer.plan else None
         if answer.plan and not violation:
             self._forget(uid)
             _fill(state, workload, answer.plan)
         elif state_moved and (answer.plan or tries <= _PATIENCE):
             if tries > _PATIENCE:
                 self._had_turn.add(uid)
-        elif uid not in self._needy and not set(exclusion).issubset(barred):
-            self._needy.add(uid)
+        elif uid not in self._takes_any_node and not set(excluded).issubset(forbidden):
+            self._takes_any_node.add(uid)
         else:
-            self._needy.discard(uid)
+            self._takes_any_node.discard(uid)
             self._had_turn.add(uid)
             if not state_moved:
                 self._refused[uid] = _Refused(state.fleet.changes, state.now_ms)

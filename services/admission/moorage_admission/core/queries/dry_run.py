@@ -61,7 +61,7 @@ def snapshot(state: State) -> Record:
 
 
 def without_brakes(state: State) -> Record:
-    """For shadow mode, whose outlook is of what brakes would be there to hold back."""
+    """For shadow mode, whose forecast must show what brakes would hold back."""
     record = snapshot(state)
     return replace(record, config=replace(record.config, brakes=()))
 

@@ -59,9 +59,9 @@ def _measure(state: State, queue: QueueNode, parent: QueueNode) -> Measure:
 
 def _measures(state: State, entry: QueueEntry, order_key: OrderKey, first: OrderKey | None) -> Iterator[Measure]:
     for queue in reversed(entry.queue.path):
-        parent, above_holder = queue.parent, queue in entry.quota_queue.path
+        parent, above_quota_queue = queue.parent, queue in entry.quota_queue.path
         if parent and parent.sharing in (
-            (Sharing.DOMINANT_SHARE,) if above_holder else (Sharing.USAGE, Sharing.BUDGET)
+            (Sharing.DOMINANT_SHARE,) if above_quota_queue else (Sharing.USAGE, Sharing.BUDGET)
         ):
             yield _measure(state, queue, parent)
     rival = (title(state.workloads[first.uid]), -first.minus_priority) if first else ("", 0)

@@ -97,9 +97,9 @@ class FleetMap:
             if status.state in _WITH_PODS:
                 team = self._team_of.get(status.queue, "")
                 for pod_set, assignment in zip(spec.pod_sets, status.assignments, strict=True):
-                    tenant = team, pod_set.requests.get(GPU, 0)
+                    use = team, pod_set.requests.get(GPU, 0)
                     for name in assignment.nodes:
-                        self._allocations_on[name].append(tenant)
+                        self._allocations_on[name].append(use)
             if status.state not in _WITH_PODS or status.moving_to:
                 self._kept |= dict.fromkeys(_kept_nodes(workload), spec.uid)
 

@@ -14,8 +14,8 @@ from moorage_admission.core.scheduler import Scheduler
 
 
 class _Entry(NamedTuple):
-    # The shares of its holder, the holder's name, and its own queue's standing there.
-    turn: tuple[list[float], str, list[float]]
+    # The shares of its quota queue, that queue's name, and its own queue's scores within it.
+    queue_order: tuple[list[float], str, list[float]]
     members: list[OrderKey]
     is_first_choice: bool
     cause: WaitCause | None
@@ -26,18 +26,18 @@ class QueuePositions(Search):
         state, stalled = scheduler.state, WaitCause.STALLED if scheduler.stalled else None
         stalled = WaitCause.PAUSED if state.brakes.admissions_paused else stalled
         super().__init__(state, request, state.fleet.allocations_on.get(request.node, ()))
-        turns = {
+        queue_orders = {
             each: (
-                [cell[0] for cell in each.quota_queue.cohort_order],
+                [key[0] for key in each.quota_queue.cohort_order],
                 each.quota_queue.name,
-                [cell[0] for cell in each.local_order],
+                [key[0] for key in each.local_order],
             )
             for each in state.tree.values()
             if each.quota_queue
         }
         self._entries = [
             _Entry(
-                turns[entry.queue],
+                queue_orders[entry.queue],
                 members,
                 not entry.number,
                 stalled or (equivalents.wait.cause if equivalents.wait else None),

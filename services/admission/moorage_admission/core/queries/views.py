@@ -23,7 +23,7 @@ def _waits_to_start(state: State, workload: Workload) -> bool:
 
 
 def workload_view(scheduler: Scheduler, workload: Workload) -> Workload:
-    """A committed workload with its bucket's latest reason, abridged."""
+    """A committed workload with its equivalence class's latest reason, and its long lists truncated."""
     status = workload.status
     if scheduler.state.brakes.admissions_paused and _waits_to_start(scheduler.state, workload):
         workload = changed(workload, wait=ADMISSIONS_PAUSED)

@@ -1,8 +1,8 @@
 """Keeps waiting workloads so that finding the next one costs what changed, not what waits.
 
-Workloads that would get the same answer share a bucket, which has a lane in each queue that it may use. A lane that
-cannot start waits at gates. A gate opens when its gauge, such as a queue's free quota, reaches the level that the lane
-needs. Only lanes at open gates are tried.
+Workloads that would get the same answer form an equivalence class, which has a queue entry in each queue that it may
+use. An entry that cannot start is parked on one wait list for each of its queueing hints. A wait list opens when its
+requeue event, such as a queue's free quota, reaches the hint's level. Only entries on open wait lists are tried.
 """
 
 from bisect import bisect_left, insort
@@ -20,7 +20,7 @@ from moorage_admission.core.queue.flavors import FlavorOption
 
 
 class FleetEvent(Enum):
-    # Always open: the gate of lanes that have not been tried.
+    # Always open: for entries that have not been tried.
     READY = auto()
     # Rises when anything leaves a node. Its level is the fleet's free GPUs.
     ROOM = auto()
@@ -29,13 +29,13 @@ class FleetEvent(Enum):
     CLOCK = auto()
 
 
-# A queue and a slot read as minus the queue's use of it, and with True also less what is kept for reservations.
-# A queue alone rises when the first in its line changes.
+# The level of (queue, flavor resource, deferring) is minus the queue's use of it. With `deferring`, what is reserved
+# counts as used. A queue by itself stands for a change of its first workload, under strict order.
 RequeueEvent = FleetEvent | tuple[QueueNode, FlavorResource, bool] | QueueNode
 
 
 class QueueingHint(NamedTuple):
-    """Names a gate. The tag keeps apart lanes that need the same level but may still get different answers."""
+    """Names a wait list. The tag keeps apart entries that need the same level but may get different answers."""
 
     event: RequeueEvent
     level: int = 0
@@ -67,7 +67,7 @@ class EquivalenceClass:
         self.on_trial = False
         # False if their preemption policy forbids them to evict or move anyone. They still reserve.
         self.preempts = True
-        # Where its workloads' pods have failed. Its lanes' options leave these out.
+        # Where its workloads' pods have failed. Its entries' options leave these out.
         self.excluded_nodes: tuple[str, ...] = ()
         self.entries: list[QueueEntry] = []
         self.members: list[OrderKey] = []
@@ -84,7 +84,7 @@ class EquivalenceClass:
 
 
 class QueueEntry:
-    """A bucket in one of its queues."""
+    """An equivalence class in one of its queues."""
 
     __slots__ = (
         "equivalents",
@@ -114,7 +114,7 @@ class QueueEntry:
         self.fast = False
         self.wait_lists: tuple[WaitList, ...] = ()
         self.wait: Wait | None = None
-        # The ways of evicting in which placement found no room, with its reasons.
+        # Why placement refused each of its nominations with victims, by their keys.
         self.refused: dict[Hashable, Wait] = {}
 
     @property
@@ -123,22 +123,37 @@ class QueueEntry:
         return self.equivalents.members[0]
 
     def head(self) -> "Head":
-        return self.equivalents.members[0], self.number, self
+        return Head(self.equivalents.members[0], self.number, self)
 
 
-Head = tuple[OrderKey, int, QueueEntry]
+class Head(NamedTuple):
+    """An entry with its sort key. The number keeps two entries of one class from being compared themselves."""
+
+    order_key: OrderKey
+    number: int
+    entry: QueueEntry
+
+
+class Line(NamedTuple):
+    """One leaf queue's entries on a wait list, in order. Lines sort as their queues do."""
+
+    local_order: list[SharedKey]
+    heads: list[Head]
+
+
+# What orders a quota queue among the others: the two parts of `cohort_rank`, and then its first entry.
 _Front = tuple[list[SharedKey], int, Head]
 
 
-def turn(quota_queue: QueueNode, steps: int) -> tuple[list[SharedKey], int]:
-    """A holder's shares, and the height in the tree of its lender, if it must go this many steps up to borrow."""
+def cohort_rank(quota_queue: QueueNode, steps: int) -> tuple[list[SharedKey], int]:
+    """Its dominant shares, and the height in the tree of its lender, if it must go this many steps up to borrow."""
     if not steps:
         return quota_queue.cohort_order, 0
     path, shares = quota_queue.path, quota_queue.cohort_order
     for queue in path[:steps]:
         # With no weight, the first thing that it borrows makes its share infinite.
         if not queue.weight:
-            shares = [[inf] if cell is queue.share else cell for cell in shares]
+            shares = [[inf] if key is queue.share else key for key in shares]
     return shares, path[steps].height if steps < len(path) else path[-1].height + 1
 
 
@@ -147,21 +162,22 @@ class WaitList:
 
     def __init__(self, hint: QueueingHint) -> None:
         self.hint = hint
-        # By holder and queue: the queue's standing, and the heads of its lanes that wait here, in order.
-        self.lines: dict[QueueNode, dict[QueueNode, tuple[list[SharedKey], list[Head]]]] = {}
-        # By heat: each holder's first, and the best of those. Only a heat that has changed is run again.
+        # By quota queue, and then by leaf queue.
+        self.lines: dict[QueueNode, dict[QueueNode, Line]] = {}
+        # By tournament group: each quota queue's front, and the best of those. Only a stale group is compared again.
         self._fronts: dict[TournamentGroup, dict[QueueNode, _Front]] = {}
         self._best: dict[TournamentGroup, _Front] = {}
         self.stale: dict[QueueNode, None] = {}
 
     def add(self, entry: QueueEntry) -> None:
         lines = self.lines.setdefault(entry.quota_queue, {})
-        insort(lines.setdefault(entry.queue, (entry.queue.local_order, []))[1], entry.head())
+        line = lines.get(entry.queue) or lines.setdefault(entry.queue, Line(entry.queue.local_order, []))
+        insort(line.heads, entry.head())
         self.stale[entry.quota_queue] = None
 
     def remove(self, entry: QueueEntry, head: Head) -> None:
         lines = self.lines[entry.quota_queue]
-        heads = lines[entry.queue][1]
+        heads = lines[entry.queue].heads
         del heads[bisect_left(heads, head)]
         self.stale[entry.quota_queue] = None
         if not heads:
@@ -169,22 +185,24 @@ class WaitList:
         if not lines:
             del self.lines[entry.quota_queue]
 
-    def first_of(self, quota_queue: QueueNode) -> tuple[list[SharedKey], Head]:
-        standing, heads = min(self.lines[quota_queue].values())
-        return standing, heads[0]
+    def first_line_of(self, quota_queue: QueueNode) -> Line:
+        return min(self.lines[quota_queue].values())
+
+    def first_of(self, quota_queue: QueueNode) -> Head:
+        return min(self.lines[quota_queue].values()).heads[0]
 
     def front(self) -> _Front:
-        """Holders go by their shares from the root down, then by how far they must borrow, then by their first."""
+        """Quota queues go by their shares from the root down, by how far they must borrow, and by their first entry."""
         for quota_queue in self.stale:
             fronts = self._fronts.setdefault(quota_queue.tournament_group, {})
             if quota_queue in self.lines:
-                head = self.first_of(quota_queue)[1]
+                head = self.first_of(quota_queue)
                 steps = (
-                    min([quota.height(quota_queue, each.demand) for each in head[2].options])
+                    min([quota.height(quota_queue, each.demand) for each in head.entry.options])
                     if quota_queue.parent
                     else 0
                 )
-                fronts[quota_queue] = *turn(quota_queue, steps), head
+                fronts[quota_queue] = *cohort_rank(quota_queue, steps), head
             else:
                 fronts.pop(quota_queue, None)
         for tournament_group in {quota_queue.tournament_group for quota_queue in self.stale}:
@@ -203,9 +221,9 @@ class Backlog:
     def __init__(self, read: Callable[[RequeueEvent], int]) -> None:
         self._read = read
         self.classes: dict[Hashable, EquivalenceClass] = {}
-        # Every lane waits here too. It never opens.
+        # Every entry waits here too. It never opens.
         self.everyone = WaitList(_READY)
-        # By holder: parked lanes that may evict, and so can be helped by more than their gates show.
+        # By quota queue: parked entries that may evict, and so can be helped by more than their hints show.
         self.may_preempt: dict[QueueNode, dict[QueueEntry, None]] = {}
         self.fast: dict[QueueNode, dict[QueueEntry, None]] = {}
         # How many workloads of each priority wait.
@@ -226,12 +244,12 @@ class Backlog:
         return self._filed[uid][1]
 
     def entries_of(self, quota_queue: QueueNode) -> Iterator[QueueEntry]:
-        return (head[2] for _, heads in self.everyone.lines.get(quota_queue, {}).values() for head in heads)
+        return (head.entry for _, heads in self.everyone.lines.get(quota_queue, {}).values() for head in heads)
 
     def entries_in(self, leaf: QueueNode) -> Iterator[QueueEntry]:
         """In queue order."""
         line = self.everyone.lines.get(leaf.quota_queue or leaf, {}).get(leaf)
-        return (head[2] for head in (line[1] if line else ()))
+        return (head.entry for head in (line.heads if line else ()))
 
     def add(self, equivalents: EquivalenceClass, order_key: OrderKey) -> None:
         self._filed[order_key.uid] = equivalents, order_key
@@ -267,7 +285,7 @@ class Backlog:
             self._change_head(equivalents, order_key)
 
     def park(self, entry: QueueEntry, hints: Iterable[QueueingHint]) -> None:
-        """Sets the lane aside until one of the obstacles clears. Others at the same gates would fare no better."""
+        """Sets the entry aside until one of its hints is met. Others on the same wait lists would fare no better."""
         self._leave(entry)
         self._join(entry, hints)
         for wait_list in entry.wait_lists:
@@ -296,14 +314,14 @@ class Backlog:
                 self._open[wait_lists[key]] = None
 
     def reorder(self, quota_queue: QueueNode) -> None:
-        """The holder's use of quota has changed, or the standing of a queue in it."""
+        """Call it when its use of quota has changed, or the score of a queue in it."""
         for queue in quota_queue.path:
             for wait_list in self._wait_lists_of.get(queue, ()):
                 wait_list.stale[queue] = None
         self._first_changed(quota_queue)
 
     def lowest_level(self, event: RequeueEvent) -> int | None:
-        """The level at which the first of the gauge's shut gates opens."""
+        """The level at which the first of the event's closed wait lists opens."""
         wait_lists = self._wait_lists.get(event)
         return (
             next((level for (level, _), wait_list in wait_lists.items() if wait_list not in self._open), None)
@@ -312,7 +330,7 @@ class Backlog:
         )
 
     def next(self) -> QueueEntry | None:
-        """The first lane in line among those that are worth trying."""
+        """The first entry in queue order among those that are worth trying."""
         measured = (wait_list for wait_list in self._open if wait_list.hint is not _READY)
         for wait_list in [
             wait_list for wait_list in measured if self._read(wait_list.hint.event) < wait_list.hint.level
@@ -320,17 +338,13 @@ class Backlog:
             del self._open[wait_list]
         if not self._open:
             return None
-        entry = min([wait_list.front() for wait_list in self._open])[2][2]
-        if len(self._open) > 1:
-            # Inside a queue its own order holds, whichever of its lanes won it the turn.
-            entry = min(
-                [
-                    wait_list.first_of(entry.quota_queue)
-                    for wait_list in self._open
-                    if entry.quota_queue in wait_list.lines
-                ]
-            )[1][2]
-        return entry
+        *_, head = min([wait_list.front() for wait_list in self._open])
+        if len(self._open) == 1:
+            return head.entry
+        # That chose the quota queue. Inside it, its own order decides between the open wait lists.
+        quota_queue = head.entry.quota_queue
+        first_line = min([each.first_line_of(quota_queue) for each in self._open if quota_queue in each.lines])
+        return first_line.heads[0].entry
 
     def _first_changed(self, quota_queue: QueueNode) -> None:
         if quota_queue.config.strict_fifo:
@@ -339,7 +353,7 @@ class Backlog:
     def _change_head(self, equivalents: EquivalenceClass, before: OrderKey) -> None:
         for entry in equivalents.entries:
             for wait_list in (self.everyone, *entry.wait_lists):
-                wait_list.remove(entry, (before, entry.number, entry))
+                wait_list.remove(entry, Head(before, entry.number, entry))
                 wait_list.add(entry)
             self._first_changed(entry.quota_queue)
 

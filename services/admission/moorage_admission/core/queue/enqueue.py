@@ -1,4 +1,4 @@
-"""Finds the bucket in which a waiting workload belongs, or why it belongs in none."""
+"""Finds the equivalence class in which a waiting workload belongs, or why it belongs in none."""
 
 from collections.abc import Container, Hashable, Iterator, Mapping
 from typing import NamedTuple
@@ -184,7 +184,7 @@ class Classifier:
         return equivalents
 
     def classify_apart(self, workload: Workload) -> EquivalenceClass | Wait:
-        """Where it would wait, in a bucket of its own that is in no line."""
+        """Where it would wait, in an equivalence class of its own that is not in the backlog."""
         _, priority, found = self.classify(workload)
         if isinstance(found, Wait):
             return found

@@ -31,7 +31,7 @@ class UsageOrder:
         if not (leaf and leaf.local_order):
             return
         for queue in leaf.path:
-            if any(cell is queue.usage_score for cell in leaf.local_order):
+            if any(key is queue.usage_score for key in leaf.local_order):
                 queue.usage_score[0] = self._decayed_usage.score(queue, now_ms)
         if leaf.quota_queue:
             self._backlog.reorder(leaf.quota_queue)

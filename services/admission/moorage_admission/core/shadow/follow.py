@@ -31,7 +31,7 @@ class ShadowForecast(Value, frozen=True):
     effects: tuple[Effect, ...] = ()
     # Those that would start before anything is evicted.
     fitting: tuple[str, ...] = ()
-    # Why the last in each bucket would wait.
+    # Why the last in each equivalence class would wait.
     waits: dict[str, Wait] = {}
 
 
@@ -47,7 +47,7 @@ class Shadow:
         self._state = state
         self.findings = Findings(state)
         self.starting: set[str] = set()
-        self._news: deque[Observation] = deque()
+        self._observations: deque[Observation] = deque()
         self._work = self._take_all()
         # Since when each has fitted, and how much of that time has been counted.
         self._fitting: dict[str, tuple[int, int]] = {}
@@ -70,12 +70,12 @@ class Shadow:
         self.findings.set(until_ms=state.now_ms)
 
     def hear(self, seen: Observation) -> None:
-        self._news.append(seen)
+        self._observations.append(seen)
 
     def catch_up(self) -> None:
-        """Takes in all the news, with nothing compared."""
+        """Takes in all observations, with nothing compared."""
         self._work = self._take_all()
-        self._take(len(self._news))
+        self._take(len(self._observations))
 
     def next_request(self, _idle: bool) -> PlacementRequest | None:
         if not (asked := next(self._work, None)):
@@ -86,20 +86,20 @@ class Shadow:
         for _ in range(count):
             # The workload may have been refused, or forgotten meanwhile.
             with suppress(MoorageError):
-                observe(self._state, self._news.popleft())
+                observe(self._state, self._observations.popleft())
 
     def _take_all(self) -> WhatIf[None]:
-        while self._news:
+        while self._observations:
             batch = self._next_decision()
             with suppress(NoComparison, Interrupted):
                 yield from self._compare(batch)
             self._take(len(batch))
 
     def _next_decision(self) -> list[Observation]:
-        first = self._news[0]
+        first = self._observations[0]
         if first.kind is not ObservationKind.EVICTED:
             return [first]
-        return list(takewhile(lambda each: (each.kind, each.by) == (first.kind, first.by), self._news))
+        return list(takewhile(lambda each: (each.kind, each.by) == (first.kind, first.by), self._observations))
 
     def _compare(self, batch: list[Observation]) -> WhatIf[None]:
         state, seen = self._state, batch[0]
@@ -117,16 +117,16 @@ class Shadow:
                 message = f"It spans {spread.spanned:,} of {spread.level}. Moorage would have used {spread.needed:,}."
                 state.log(workload, "COMPARED", message=message)
 
-    def foresee(self, outlook: ShadowForecast) -> None:
+    def foresee(self, forecast: ShadowForecast) -> None:
         state = self._state
         if not state.shadow:
             return
-        effects = [each for each in outlook.effects if each.uid in state.workloads]
+        effects = [each for each in forecast.effects if each.uid in state.workloads]
         self.starting = {each.uid for each in effects if each.starts and not each.stop}
-        for uid, wait in outlook.waits.items():
+        for uid, wait in forecast.waits.items():
             if equivalents := state.backlog.class_of(uid):
                 state.set_reason(equivalents, wait)
-        self._count_missed([uid for uid in outlook.fitting if state.backlog.class_of(uid)])
+        self._count_missed([uid for uid in forecast.fitting if state.backlog.class_of(uid)])
         stops = {each.uid: each.stop for each in effects if each.stop and state.workloads[each.uid].status.usage}
         for uid in [uid for uid in stops if uid not in self._stopping]:
             state.log(state.workloads[uid], "WOULD_STOP", stops[uid].cause.name, stops[uid].message)

@@ -96,9 +96,9 @@ class Brakes:
         """Nothing passes an eviction that waits, or small ones would keep a large one waiting for ever."""
         if self.evictions_paused or not (self.cap and gpus):
             return not self.evictions_paused
-        turn = self.line.get(uid)
-        if turn and turn.attempt == attempt:
-            return turn.called_until_ms > 0 and gpus <= turn.gpus and self.has_room(gpus, 0, now_ms)
+        eviction = self.line.get(uid)
+        if eviction and eviction.attempt == attempt:
+            return eviction.called_until_ms > 0 and gpus <= eviction.gpus and self.has_room(gpus, 0, now_ms)
         return self.has_room(gpus, self._gpus_in_line, now_ms)
 
     def let_go(self, uid: str, gpus: int, now_ms: int) -> None:
@@ -108,14 +108,14 @@ class Brakes:
             self._count(now_ms + max(MINUTE_MS, MINUTE_MS * gpus // self.cap), min(gpus, self.cap))
             self.unsaved = True
 
-    def hold(self, uid: str, turn: DeferredEviction) -> bool:
+    def defer(self, uid: str, eviction: DeferredEviction) -> bool:
         """Says whether it is new in line."""
         before = self.line.get(uid)
-        if before and before.attempt != turn.attempt:
+        if before and before.attempt != eviction.attempt:
             self.leave(uid)
             before = None
-        self.line[uid] = turn
-        self._gpus_in_line += turn.gpus - (before.gpus if before else 0)
+        self.line[uid] = eviction
+        self._gpus_in_line += eviction.gpus - (before.gpus if before else 0)
         return before is None
 
     def call(self, uid: str, until_ms: int) -> None:
@@ -123,8 +123,8 @@ class Brakes:
         self.line[uid] = self.line[uid]._replace(called_until_ms=until_ms)
 
     def leave(self, uid: str) -> None:
-        if turn := self.line.pop(uid, None):
-            self._gpus_in_line -= turn.gpus
+        if eviction := self.line.pop(uid, None):
+            self._gpus_in_line -= eviction.gpus
 
     @property
     def obstacle(self) -> str:

@@ -9,7 +9,7 @@ from moorage.model.workload import Stop, Workload
 from moorage.model.workload import WorkloadState as S
 
 _MINUTE_MS = 60_000
-# A hold ends after this long in which no blocker left, and a promise this long after it should have been kept.
+# An untimed reservation ends after this long in which no blocker left, and a promise this long after its time.
 UNTIMED_RESERVATION_MS = 8 * 60 * _MINUTE_MS
 _OVERDUE_MS = 15 * _MINUTE_MS
 # How long an order may go unanswered, and how long its nodes may then take to join.

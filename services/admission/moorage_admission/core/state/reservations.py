@@ -1,4 +1,4 @@
-"""A standing reservation, and whom it keeps off its nodes and quota."""
+"""A reservation, and whom it keeps off its nodes and quota."""
 
 from itertools import chain
 
@@ -10,7 +10,7 @@ from moorage.model.workload import Funding, Reservation
 from moorage.store.queue_tree import Demand, FlavorResource, OrderKey, QueueNode
 from moorage_admission.core.accounting import quota
 from moorage_admission.core.cluster.fleet import Fleet
-from moorage_admission.core.queue.backlog import EquivalenceClass, QueueEntry, turn
+from moorage_admission.core.queue.backlog import EquivalenceClass, QueueEntry, cohort_rank
 from moorage_admission.core.queue.flavors import FlavorOption
 
 Vacated = dict[str, tuple[QueueNode | None, list[str]]]
@@ -23,9 +23,9 @@ def borrows(quota_queue: QueueNode, demand: Demand) -> bool:
     )
 
 
-def standing_of(entry: QueueEntry, order_key: OrderKey) -> tuple[object, ...]:
+def _place_in_order(entry: QueueEntry, order_key: OrderKey) -> tuple[object, ...]:
     steps = min(quota.height(entry.quota_queue, option.demand) for option in entry.options)
-    return *turn(entry.quota_queue, steps), entry.queue.local_order, order_key
+    return *cohort_rank(entry.quota_queue, steps), entry.queue.local_order, order_key
 
 
 def needed_until_ms(entry: QueueEntry, promised_at_ms: int) -> int:
@@ -76,13 +76,13 @@ class ActiveReservation:
         )
 
     def _yields_to(self, entry: QueueEntry, order_key: OrderKey) -> bool:
-        """A hold is there to stop small work from starving large work, and not to overturn the order."""
+        """An untimed reservation stops small work from starving large work. It does not overturn the order."""
         own = self.entry
         if entry.queue is own.queue:
             return order_key < self.order_key
         if entry.options[0].gpus < self.option.gpus:
             return False
-        return standing_of(entry, order_key) < standing_of(own, self.order_key)
+        return _place_in_order(entry, order_key) < _place_in_order(own, self.order_key)
 
     def binds(
         self,
@@ -101,7 +101,7 @@ class ActiveReservation:
             if self.promised:
                 return not self._clear_in_time(entry, protection_ms, now_ms)
             ahead = entry is not None and leaf is own.queue and entry.first < self.order_key
-            # Unfunded work may use held nodes only because the holder can evict it.
+            # Unfunded work may use reserved nodes only because the reserving workload can evict it.
             stays = funding is Funding.FUNDED or not own.equivalents.preempts
             return stays and leaf.local_order >= own.queue.local_order and not ahead
         if not entry:
@@ -122,7 +122,7 @@ class ActiveReservation:
 
 
 class Reservations:
-    """The standing reservations, and what has happened that bears on them."""
+    """The reservations, and what has happened that bears on them."""
 
     def __init__(self) -> None:
         # Until when each workload makes no new untimed reservation.

@@ -30,52 +30,52 @@ class DeferredEvictions:
         self._drains_unseen = state.brakes.on_evictions
         self.wake_at_ms: int | None = None
 
-    def _stands(self, uid: str, turn: DeferredEviction) -> bool:
+    def _is_still_due(self, uid: str, eviction: DeferredEviction) -> bool:
         state = self._state
-        if 0 < turn.called_until_ms <= state.now_ms:
+        if 0 < eviction.called_until_ms <= state.now_ms:
             return False
-        if not turn.attempt:
+        if not eviction.attempt:
             return state.backlog.class_of(uid) is not None
         workload = state.workloads.get(uid)
-        return bool(workload and workload.status.attempt == turn.attempt and is_due_to_stop(state, workload))
+        return bool(workload and workload.status.attempt == eviction.attempt and is_due_to_stop(state, workload))
 
-    def _ask_again(self, uid: str, turn: DeferredEviction) -> None:
+    def _ask_again(self, uid: str, eviction: DeferredEviction) -> None:
         state, backlog = self._state, self._state.backlog
-        if turn.attempt:
+        if eviction.attempt:
             if uid in state.workloads:
                 state.timers.deadlines.set(uid, state.deadline_of(state.workloads[uid]))
             return
         state.fleet.note_change()
         state.disruption_budgets.note_loosening()
-        for equivalents in (turn.equivalents, backlog.class_of(uid)):
+        for equivalents in (eviction.equivalents, backlog.class_of(uid)):
             for entry in (
                 equivalents.entries if equivalents and backlog.classes.get(equivalents.key) is equivalents else ()
             ):
                 entry.refused.clear()
                 backlog.wake(entry)
 
-    def _call(self, uid: str, turn: DeferredEviction) -> None:
+    def _call(self, uid: str, eviction: DeferredEviction) -> None:
         state = self._state
         patience_ms = _IDLE_CALL_MS if state.workloads[uid].status.idle_evict_at_ms else _CALL_MS
         state.brakes.call(uid, state.now_ms + patience_ms)
-        self._ask_again(uid, turn)
+        self._ask_again(uid, eviction)
         evictions.stop_for_drained_queue(state, uid)
 
     def _front(self) -> list[tuple[str, DeferredEviction]]:
         """Those for which the cap has room. It drops the ones among them that no longer stand."""
         state, brakes = self._state, self._state.brakes
         front, gone, ahead = [], [], 0
-        for uid, turn in brakes.line.items():
-            if not self._stands(uid, turn):
-                gone.append((uid, turn))
-            elif brakes.has_room(turn.gpus, ahead, state.now_ms):
-                front.append((uid, turn))
-                ahead += turn.gpus
+        for uid, eviction in brakes.line.items():
+            if not self._is_still_due(uid, eviction):
+                gone.append((uid, eviction))
+            elif brakes.has_room(eviction.gpus, ahead, state.now_ms):
+                front.append((uid, eviction))
+                ahead += eviction.gpus
             else:
                 break
-        for uid, turn in gone:
+        for uid, eviction in gone:
             brakes.leave(uid)
-            self._ask_again(uid, turn)
+            self._ask_again(uid, eviction)
         return front
 
     def take(self) -> None:
@@ -89,9 +89,9 @@ class DeferredEvictions:
         if not brakes.line or brakes.evictions_paused:
             return
         front = self._front()
-        for uid, turn in front:
-            if not turn.called_until_ms:
-                self._call(uid, turn)
+        for uid, eviction in front:
+            if not eviction.called_until_ms:
+                self._call(uid, eviction)
         if brakes.line:
             calls = (brakes.line[uid].called_until_ms for uid, _ in front if uid in brakes.line)
             self.wake_at_ms = min(filter(None, (brakes.eases_at_ms(state.now_ms), *calls)), default=None)

@@ -1,4 +1,4 @@
-"""The gate through which every stop passes that Moorage makes of its own accord."""
+"""Applies the brakes to every stop that Moorage makes of its own accord."""
 
 from moorage.model.placement import Plan
 from moorage.model.workload import StopCause, Wait, WaitCause, Workload, WorkloadState
@@ -21,7 +21,7 @@ def permit(state: State, workload: Workload, cause: StopCause, message: str) -> 
     if brakes.lets_go(uid, status.attempt, _gpus(workload), state.now_ms):
         brakes.let_go(uid, _gpus(workload), state.now_ms)
         return True
-    if brakes.hold(uid, DeferredEviction(status.attempt, _gpus(workload))):
+    if brakes.defer(uid, DeferredEviction(status.attempt, _gpus(workload))):
         state.log(workload, "DEFERRED", cause.name, f"{message} It runs on for now, as {brakes.obstacle}.")
     return False
 
@@ -60,5 +60,5 @@ def defer_plan(state: State, uid: str, plan: Plan) -> Wait | None:
         brakes.let_go(uid, gpus, state.now_ms)
         return None
     if not brakes.evictions_paused:
-        brakes.hold(uid, DeferredEviction(0, gpus, state.backlog.class_of(uid)))
+        brakes.defer(uid, DeferredEviction(0, gpus, state.backlog.class_of(uid)))
     return Wait(WaitCause.PAUSED, f"It would evict other work, and {brakes.obstacle}.")

@@ -39,17 +39,17 @@ class ExcludedCapacity:
 class VictimRules:
     """Victim rules, and no fewer than the GPUs that they could free: now, and once all protection has ended."""
 
-    def __init__(self, state: State, quota_queue: QueueNode, barred: ExcludedCapacity) -> None:
-        self._state, self._barred = state, barred
+    def __init__(self, state: State, quota_queue: QueueNode, excluded: ExcludedCapacity) -> None:
+        self._state, self._excluded = state, excluded
         self.rules: list[VictimRule] = []
         self.gpus_now = self.gpus_later = (
             state.fleet.free_gpus
-            - barred.free
+            - excluded.free
             + quota_queue.usage.gpus_by_preemptibility.get(Preemptibility.LEAVING, 0)
         )
 
     def _count(self, queue: QueueNode, preemptibility: Preemptibility) -> int:
-        gpus = queue.usage.gpus_by_preemptibility.get(preemptibility, 0) - self._barred.gpus.get(
+        gpus = queue.usage.gpus_by_preemptibility.get(preemptibility, 0) - self._excluded.gpus.get(
             (queue, preemptibility), 0
         )
         self.gpus_later += gpus
@@ -83,39 +83,39 @@ class VictimRules:
 
 
 def _levels(leaf: QueueNode) -> Iterator[tuple[QueueNode, QueueNode]]:
-    """Each queue on the line's path that has a budget, with its parent."""
+    """Each queue on the leaf's path that has a budget, with its parent."""
     return ((child, parent) for child, parent in pairwise(leaf.path) if parent.sharing is Sharing.BUDGET)
 
 
-def of_head(state: State, entry: QueueEntry, option: FlavorOption, barred: ExcludedCapacity) -> VictimRules:
-    leaf, rights = entry.queue, VictimRules(state, entry.quota_queue, barred)
+def of_head(state: State, entry: QueueEntry, option: FlavorOption, excluded: ExcludedCapacity) -> VictimRules:
+    leaf, rules = entry.queue, VictimRules(state, entry.quota_queue, excluded)
     older = bisect_right(leaf.usage.unfunded, entry.first)
     if leaf.usage.unfunded and not older:
-        rights.add_unfunded(leaf, direct=True)
+        rules.add_unfunded(leaf, direct=True)
     for order_key in leaf.usage.unfunded[older:] if older else ():
-        rights.add_one(order_key.uid)
+        rules.add_one(order_key.uid)
     start_charge = state.usage.windows.weighed(option.gpus_by_flavor) * leaf.run_terms.min_runtime_ms / 2
     for mine, parent in _levels(leaf):
         score = mine.budget_score[0]
         clearly_above = (score + start_charge / mine.fraction) * MARGIN if mine.fraction else inf
         if parent.usage.unfunded:
-            rights.add_unfunded(parent, direct=True)
+            rules.add_unfunded(parent, direct=True)
         for rival in parent.children:
             if (
                 rival.usage.gpus_by_preemptibility
                 and rival.budget_score[0] > score
                 and rival.quota_queue is entry.quota_queue
             ):
-                rights.add_unfunded(rival)
+                rules.add_unfunded(rival)
                 if rival.budget_score[0] > clearly_above:
-                    rights.add_funded(rival)
-    return rights
+                    rules.add_funded(rival)
+    return rules
 
 
-def of_fast_lane(state: State, entry: QueueEntry, barred: ExcludedCapacity) -> VictimRules:
-    quota_queue, rights = entry.quota_queue, VictimRules(state, entry.quota_queue, barred)
-    rights.add_unfunded(quota_queue, single=True)
-    rights.add_funded(entry.queue, single=True)
+def of_fast_lane(state: State, entry: QueueEntry, excluded: ExcludedCapacity) -> VictimRules:
+    quota_queue, rules = entry.quota_queue, VictimRules(state, entry.quota_queue, excluded)
+    rules.add_unfunded(quota_queue, single=True)
+    rules.add_funded(entry.queue, single=True)
     for mine, parent in _levels(entry.queue):
         for rival in parent.children:
             if (
@@ -123,8 +123,8 @@ def of_fast_lane(state: State, entry: QueueEntry, barred: ExcludedCapacity) -> V
                 and rival.budget_score[0] > mine.budget_score[0]
                 and rival.quota_queue is quota_queue
             ):
-                rights.add_funded(rival, single=True)
+                rules.add_funded(rival, single=True)
     if quota_queue.config.reserve_gpus and Preemptibility.UNFUNDED in quota_queue.usage.gpus_by_preemptibility:
-        # The reserve is there for this lane, so a wide run that fills it must give way, if last.
-        rights.rules.append(VictimRule(budget_group_name(quota_queue, False, False), FUNDED_TIER + 1))
-    return rights
+        # The reserve is there for the fast lane, so a wide run that fills it may be evicted, as a last resort.
+        rules.rules.append(VictimRule(budget_group_name(quota_queue, False, False), FUNDED_TIER + 1))
+    return rules

@@ -38,7 +38,7 @@ class VictimGroup(NamedTuple):
 
 
 class PreemptionStrategy:
-    """One set of rights under which a lane could make room."""
+    """One set of victim rules under which a queue entry could make room."""
 
     def __init__(
         self,
@@ -276,7 +276,7 @@ class _VictimPolicy:
             for flavor_resource in self._contested
         )
         if own and under and quota.height(quota_queue, option.demand):
-            within_own_quota = strategy("modest")
+            within_own_quota = strategy("within own quota")
             within_own_quota.within_own_quota = True
             if not within_own_quota.borrows:
                 self._add_other_queues(within_own_quota, ShareRule.UNSPECIFIED)
@@ -292,7 +292,7 @@ class _VictimPolicy:
 
 
 def _has_any_right(entry: QueueEntry, option: FlavorOption) -> bool:
-    """A quick test that spares most lanes the search. False means that there is nobody whom it may evict."""
+    """A quick test that spares most entries the search. False means that it may evict nobody."""
     quota_queue, priority = entry.quota_queue, -entry.first.minus_priority
     policy = quota_queue.config.preemption
     if policy.within and min(quota_queue.usage.priorities, default=inf) < priority + (
@@ -306,7 +306,7 @@ def _has_any_right(entry: QueueEntry, option: FlavorOption) -> bool:
 
 
 def preemption_strategies(state: State, entry: QueueEntry, option: FlavorOption) -> Iterator[PreemptionStrategy]:
-    """The ways that quota alone does not rule out, in the order in which to try them."""
+    """The strategies that quota alone does not rule out, in the order in which to try them."""
     if entry.equivalents.on_trial or not entry.equivalents.preempts:
         return
     reserved = state.reservations.by_uid.get(entry.first.uid)

@@ -1,7 +1,7 @@
-"""Wakes parked lanes that could now evict.
+"""Wakes parked queue entries that could now evict.
 
-What makes an eviction possible can happen anywhere in a cohort, so no gate can watch for it. A queue's own lanes get a
-look whenever work leaves it. All lanes get one after any change, with a pause that grows with what looking costs.
+What makes an eviction possible can happen anywhere in a cohort, so no queueing hint can watch for it. A queue's own
+entries are checked whenever work leaves it. All are checked after any change, with a pause that grows with the cost.
 """
 
 from collections.abc import Iterable, Iterator
@@ -16,10 +16,10 @@ from moorage_admission.core.policy.quota.preemption import preemption_strategies
 from moorage_admission.core.queue.backlog import QueueEntry
 from moorage_admission.core.state.state import State
 
-# Each is about fifty times what the look takes, for a lane that quota rules out and for one that goes to placement.
-_PAUSE_MS_PER_LANE = 4
+# Each is about fifty times what a check takes, for an entry that quota rules out and one that goes to placement.
+_PAUSE_MS_PER_ENTRY = 4
 _PAUSE_MS_PER_SOLVE = 50
-# A small backlog is looked at with no pause at all.
+# A small backlog is checked with no pause at all.
 _FREE_MS = 400
 
 
@@ -89,5 +89,5 @@ class PreemptionRetry:
         entries = [entry for entries in may_preempt.values() for entry in entries]
         for entry in entries:
             entry.refused.clear()
-        pause_ms = len(entries) * _PAUSE_MS_PER_LANE + self._wake(may_preempt) * _PAUSE_MS_PER_SOLVE
+        pause_ms = len(entries) * _PAUSE_MS_PER_ENTRY + self._wake(may_preempt) * _PAUSE_MS_PER_SOLVE
         self._not_before_ms = state.now_ms + max(0, pause_ms - _FREE_MS)

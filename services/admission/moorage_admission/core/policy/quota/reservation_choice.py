@@ -36,15 +36,15 @@ class _Candidate(NamedTuple):
     self_limited: bool
 
     @property
-    def claim(self) -> tuple[bool, bool, int]:
-        return _claim(self.young, self.entry, self.option, self.order_key)
+    def strength(self) -> tuple[bool, bool, int]:
+        return _strength(self.young, self.entry, self.option, self.order_key)
 
-    def turn(self) -> tuple[object, ...]:
-        return self.claim[:2], self.entry.quota_queue.cohort_order, self.order_key
+    def order(self) -> tuple[object, ...]:
+        return self.strength[:2], self.entry.quota_queue.cohort_order, self.order_key
 
 
-def _claim(young: bool, entry: QueueEntry, option: FlavorOption, order_key: OrderKey) -> tuple[bool, bool, int]:
-    """The lower is the stronger. A borrower's hold would come to nothing while owners keep taking their quota back."""
+def _strength(young: bool, entry: QueueEntry, option: FlavorOption, order_key: OrderKey) -> tuple[bool, bool, int]:
+    """The lower is the stronger. A borrower's reservation comes to nothing while owners take their quota back."""
     return young, borrows(entry.quota_queue, option.demand), order_key.minus_priority
 
 
@@ -55,13 +55,13 @@ class ReservationChoice:
         self._revision = -1
         self._lowest_priority = 0
         self._not_before_ms = 0
-        self._ripens_at_ms: int | None = None
+        self._next_due_at_ms: int | None = None
         self._forecast_at_ms: dict[str, int] = {}
 
     def wake_at_ms(self) -> int | None:
         if self._state.revision != self._revision and self._state.backlog.everyone.lines:
             return self._not_before_ms
-        return max(self._ripens_at_ms, self._not_before_ms) if self._ripens_at_ms else None
+        return max(self._next_due_at_ms, self._not_before_ms) if self._next_due_at_ms else None
 
     @property
     def has_new_rivals(self) -> bool:
@@ -73,18 +73,18 @@ class ReservationChoice:
         return (
             quota_queue.reserves
             and not quota_queue.has_budgets
-            and self._state.backlog.everyone.first_of(quota_queue)[1][2] is entry
+            and self._state.backlog.everyone.first_of(quota_queue).entry is entry
         )
 
     def _later(self, at_ms: int) -> None:
-        self._ripens_at_ms = min(at_ms, self._ripens_at_ms or at_ms)
+        self._next_due_at_ms = min(at_ms, self._next_due_at_ms or at_ms)
 
     def _in_order(self, quota_queue: QueueNode) -> Iterator[QueueEntry]:
         lines = self._state.backlog.everyone.lines[quota_queue].values()
         return (
-            head[2]
-            for _, head in merge(*(zip(repeat(standing), heads) for standing, heads in lines))
-            if not head[2].equivalents.on_trial
+            head.entry
+            for _, head in merge(*(zip(repeat(existing), heads) for existing, heads in lines))
+            if not head.entry.equivalents.on_trial
         )
 
     def _first_of(self, quota_queue: QueueNode) -> _Candidate | None:
@@ -120,9 +120,9 @@ class ReservationChoice:
         due_at_ms = self.wake_at_ms()
         if due_at_ms is None or state.now_ms < due_at_ms:
             return None
-        self._ripens_at_ms = None
+        self._next_due_at_ms = None
         quota_queues = [each for each in state.backlog.everyone.lines if each.reserves and not each.has_budgets]
-        candidates = sorted(filter(None, map(self._first_of, quota_queues)), key=_Candidate.turn)
+        candidates = sorted(filter(None, map(self._first_of, quota_queues)), key=_Candidate.order)
         self._not_before_ms = state.now_ms + max(0, len(quota_queues) * _PAUSE_MS_PER_QUEUE - _FREE_MS)
         asked = None
         for candidate in candidates:
@@ -135,32 +135,33 @@ class ReservationChoice:
 
     def _pool_is_taken(self, candidate: _Candidate) -> bool:
         state = self._state
-        standing = state.reservations.in_pool(candidate.option.pool)
-        if not standing or standing.order_key.uid == candidate.order_key.uid:
+        existing = state.reservations.in_pool(candidate.option.pool)
+        if not existing or existing.order_key.uid == candidate.order_key.uid:
             return False
-        young = state.now_ms < standing.aged_at_ms
+        young = state.now_ms < existing.aged_at_ms
         return (
-            standing.promised or _claim(young, standing.entry, standing.option, standing.order_key) <= candidate.claim
+            existing.promised
+            or _strength(young, existing.entry, existing.option, existing.order_key) <= candidate.strength
         )
 
     def _serve(self, candidate: _Candidate, may_ask: bool) -> PlacementRequest | None:
         state, (young, order_key, entry, option, self_limited) = self._state, candidate
-        standing = state.reservations.by_uid.get(order_key.uid)
-        if standing and (standing.promised or standing.entry is not entry):
+        existing = state.reservations.by_uid.get(order_key.uid)
+        if existing and (existing.promised or existing.entry is not entry):
             return None
         if not entry.equivalents.members or (young and min(state.backlog.priorities) >= -order_key.minus_priority):
             return None
         taken = self._pool_is_taken(candidate)
-        if standing and not (young or taken or self_limited):
-            state.reservations.keep_from_borrowers(standing)
+        if existing and not (young or taken or self_limited):
+            state.reservations.keep_from_borrowers(existing)
         may_forecast = may_ask and state.usage.known_ends and not (taken or option.order)
         if may_forecast and self._forecast_at_ms.get(order_key.uid, 0) <= state.now_ms:
             return self._forecast_request(entry, option)
-        if (rest_ms := state.reservations.cooldown_until_ms.get(order_key.uid, 0)) > state.now_ms:
-            self._later(rest_ms)
-        elif not (self_limited or option.order or taken or (standing and standing.terms.nodes)):
+        if (cooldown_until_ms := state.reservations.cooldown_until_ms.get(order_key.uid, 0)) > state.now_ms:
+            self._later(cooldown_until_ms)
+        elif not (self_limited or option.order or taken or (existing and existing.terms.nodes)):
             return reserving.untimed_reservation_request(state, entry, option) if may_ask else None
-        elif (self_limited or (option.order and not taken)) and not standing:
+        elif (self_limited or (option.order and not taken)) and not existing:
             reserving.keep_quota(state, entry, option)
         return None
 
