@@ -63,7 +63,13 @@ def test_an_offer_to_evict_evicts_nobody():
 
 @pytest.mark.parametrize(("strict", "started"), [(False, ["a-running", "b-small"]), (True, ["a-running"])])
 def test_strict_order_holds_for_funded_starts(strict, started):
-    lab = Lab(nodes(2), fleet(strict_fifo=strict, resource_groups=quota(16)), budgeted("a", 1), budgeted("b", 1), budgeted("c", 1))
+    lab = Lab(
+        nodes(2),
+        fleet(strict_fifo=strict, resource_groups=quota(16)),
+        budgeted("a", 1),
+        budgeted("b", 1),
+        budgeted("c", 1),
+    )
     lab.submit(work("a-running"))
     lab.submit(work("c-never", "3x8"), work("b-small"))
     assert lab.admitted() == started
