@@ -1,10 +1,10 @@
 import pytest
 
-from tests.ledger.books import ledger
+from tests.ledger.writer import ledger
 
 
 @pytest.fixture
-async def books(database_url):
+async def writer(database_url):
     async with ledger(database_url) as opened:
         await opened.lead()
         yield opened

@@ -10,7 +10,7 @@ from moorage.model.fleet import Node
 from moorage.rpc.serving import Server
 from moorage_ledger import database, schema
 from moorage_ledger.service import LedgerService
-from tests.ledger.books import connected, ledger, refusal
+from tests.ledger.writer import connected, ledger, refusal
 
 
 class Wire:
@@ -99,49 +99,49 @@ async def test_a_mistake_in_the_url_stops_the_start_without_showing_the_password
 async def test_the_ledger_waits_for_a_postgres_that_starts_later(database_url):
     async with Wire(database_url) as wire:
         wire.cut()
-        async with ledger(wire.url, healthy=False) as books:
-            assert (await refusal(books.lead())).reason == "UNAVAILABLE"
+        async with ledger(wire.url, healthy=False) as writer:
+            assert (await refusal(writer.lead())).reason == "UNAVAILABLE"
             wire.connected = True
-            await books.until_health_is(True)
-            await books.lead()
-            assert books.epoch == 1
+            await writer.until_health_is(True)
+            await writer.lead()
+            assert writer.epoch == 1
 
 
 async def test_an_outage_is_unavailable_and_unhealthy_and_heals(database_url):
-    async with Wire(database_url) as wire, ledger(wire.url) as books:
-        await books.lead()
-        await books.commit(nodes=(Node("a"),))
+    async with Wire(database_url) as wire, ledger(wire.url) as writer:
+        await writer.lead()
+        await writer.commit(nodes=(Node("a"),))
         wire.cut()
-        for call in (books.commit(nodes=(Node("b"),)), books.state(), books.history(), books.usage()):
+        for call in (writer.commit(nodes=(Node("b"),)), writer.state(), writer.history(), writer.usage()):
             assert (await refusal(call)).reason == "UNAVAILABLE"
-        await books.until_health_is(False)
+        await writer.until_health_is(False)
         assert REGISTRY.get_sample_value("moorage_ledger_database_up") == 0
         wire.connected = True
-        await books.until_health_is(True)
-        await books.commit(nodes=(Node("b"),))
-        assert (await books.state()).nodes == (Node("a"), Node("b"))
+        await writer.until_health_is(True)
+        await writer.commit(nodes=(Node("b"),))
+        assert (await writer.state()).nodes == (Node("a"), Node("b"))
         assert REGISTRY.get_sample_value("moorage_ledger_database_up") == 1
 
 
 async def test_a_call_does_not_hang_on_a_postgres_that_goes_silent(database_url, monkeypatch):
     monkeypatch.setattr(database, "_ANSWER_TIMEOUT_S", 2)
-    async with Wire(database_url) as wire, ledger(wire.url) as books:
-        await books.lead()
+    async with Wire(database_url) as wire, ledger(wire.url) as writer:
+        await writer.lead()
         wire.flowing.clear()
         async with asyncio.timeout(30):
-            assert (await refusal(books.commit(nodes=(Node("a"),)))).reason == "UNAVAILABLE"
-        await books.until_health_is(False)
+            assert (await refusal(writer.commit(nodes=(Node("a"),)))).reason == "UNAVAILABLE"
+        await writer.until_health_is(False)
         wire.flowing.set()
-        await books.until_health_is(True)
-        await books.commit(nodes=(Node("a"),))
-        assert (await books.state()).nodes == (Node("a"),)
+        await writer.until_health_is(True)
+        await writer.commit(nodes=(Node("a"),))
+        assert (await writer.state()).nodes == (Node("a"),)
 
 
 async def test_a_commit_is_one_round_trip(database_url, monkeypatch):
     monkeypatch.setattr(database, "_PROBE_EVERY_S", 600)
-    async with Wire(database_url) as wire, ledger(wire.url) as books:
-        await books.lead()
-        await books.commit()
+    async with Wire(database_url) as wire, ledger(wire.url) as writer:
+        await writer.lead()
+        await writer.commit()
         before = wire.sent
-        await books.commit(nodes=tuple(Node(f"n{index}") for index in range(20)), removed_notes=("a",))
+        await writer.commit(nodes=tuple(Node(f"n{index}") for index in range(20)), removed_notes=("a",))
         assert wire.sent - before == 1

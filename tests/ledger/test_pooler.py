@@ -10,9 +10,9 @@ from moorage.model.ledger import HistoryEntry
 from moorage.model.workload import Interval
 from moorage_ledger.database import Database
 from moorage_ledger.retention import prune
-from tests.ledger.books import connected, ledger, refusal
 from tests.ledger.pgbouncer import pgbouncer
 from tests.ledger.test_database import Wire, failure_to_start
+from tests.ledger.writer import connected, ledger, refusal
 from tests.support.system import eventually
 
 # The second gives each transaction another of a few server connections.
@@ -73,12 +73,12 @@ async def test_a_mistake_in_the_url_stops_the_start(pooled_url):
 async def test_an_outage_behind_it_is_unavailable_and_heals(database_url, tmp_path):
     async with Wire(database_url) as wire:
         with pgbouncer(wire.url, tmp_path, server_login_retry=0.2) as url:
-            async with ledger(url) as books:
-                await books.lead()
+            async with ledger(url) as writer:
+                await writer.lead()
                 wire.cut()
-                await books.until_health_is(False)
-                assert (await refusal(books.commit(nodes=(Node("a"),)))).reason == "UNAVAILABLE"
+                await writer.until_health_is(False)
+                assert (await refusal(writer.commit(nodes=(Node("a"),)))).reason == "UNAVAILABLE"
                 wire.connected = True
-                await books.until_health_is(True)
-                await books.commit(nodes=(Node("a"),))
-                assert (await books.state()).nodes == (Node("a"),)
+                await writer.until_health_is(True)
+                await writer.commit(nodes=(Node("a"),))
+                assert (await writer.state()).nodes == (Node("a"),)

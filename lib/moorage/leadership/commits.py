@@ -1,4 +1,4 @@
-"""Commits what a core decides, in as few writes as it can, and only then lets anyone hear of it."""
+"""Commits a core's decisions in as few writes as it can, and only then shows them to readers."""
 
 import asyncio
 from collections.abc import Callable
@@ -11,8 +11,8 @@ from moorage.leadership.read_cache import Published
 from moorage.model.ledger import Record
 from moorage.store.journal import Journal
 
-# How long a commit waits for news that is on its way, so that an arrival and its admission are stored once.
-_NEWS_WAIT_S = 0.05
+# How long a commit waits for a placement or an offer that is due, so that an arrival and its start share one write.
+_BATCH_WAIT_S = 0.05
 # A record of more objects is encoded off the event loop.
 _SMALL_RECORD = 1_000
 
@@ -24,25 +24,24 @@ class Commits:
         self._ledger, self._published, self._seconds, self._count = ledger, published, seconds, count
         self._uncommitted = Journal()
         self._committing = 0
-        self._put_off: set[str] = set()
-        self._has_changes, self._worth_committing = asyncio.Event(), asyncio.Event()
-        # Set when all that has been decided so far is in the ledger, and when the next commit will be.
-        self.settled, self._next_commit = asyncio.Event(), asyncio.Event()
-        self.settled.set()
+        self._deferred_removals: set[str] = set()
+        self._has_changes, self._batch_complete = asyncio.Event(), asyncio.Event()
+        # The first is set once all decisions so far are in the ledger, and the second once the next commit is.
+        self.all_committed, self._next_commit = asyncio.Event(), asyncio.Event()
+        self.all_committed.set()
 
     @property
-    def unstored(self) -> int:
-        """The workloads that have yet to reach the ledger."""
+    def uncommitted_workloads(self) -> int:
         return len(self._uncommitted.workloads) + self._committing
 
     def add(self, journal: Journal, more_to_come: bool) -> None:
         if journal:
-            self._uncommitted.put_off_removals(journal, self._put_off)
+            self._uncommitted.defer_removals(journal, self._deferred_removals)
             self._uncommitted.extend(journal)
-            self.settled = self._next_commit
+            self.all_committed = self._next_commit
             self._has_changes.set()
         if self._has_changes.is_set() and not more_to_come:
-            self._worth_committing.set()
+            self._batch_complete.set()
 
     async def run(self) -> None:
         """One commit is under way at a time, and all that is decided meanwhile shares the next."""
@@ -50,19 +49,19 @@ class Commits:
             while True:
                 await self._has_changes.wait()
                 with suppress(TimeoutError):
-                    async with asyncio.timeout(_NEWS_WAIT_S):
-                        await self._worth_committing.wait()
+                    async with asyncio.timeout(_BATCH_WAIT_S):
+                        await self._batch_complete.wait()
                 await self._commit()
         finally:
             self._ledger.close()
 
     async def _commit(self) -> None:
         self._has_changes.clear()
-        self._worth_committing.clear()
+        self._batch_complete.clear()
         record, committed = self._uncommitted.record(), self._next_commit
         self._uncommitted, self._next_commit = Journal(), asyncio.Event()
-        if self._put_off:
-            self._uncommitted.workloads, self._put_off = dict.fromkeys(self._put_off), set()
+        if self._deferred_removals:
+            self._uncommitted.workloads, self._deferred_removals = dict.fromkeys(self._deferred_removals), set()
             self._has_changes.set()
         self._committing = len(record.workloads)
         with self._seconds.time():

@@ -1,4 +1,4 @@
-"""Takes the right to write from the ledger, and keeps it."""
+"""Acquires the leader's lease from the ledger, and renews it."""
 
 import asyncio
 import logging
@@ -33,11 +33,11 @@ class Lease:
 
     @property
     def is_certain(self) -> bool:
-        """It counts from before the request was sent, so it ends here no later than it does in the ledger."""
+        """The lease is timed from before its request was sent, so it ends here no later than in the ledger."""
         return time.monotonic() < self._until
 
-    async def win(self, heard: Callable[[ledger_pb2.LeadResponse | None], Awaitable[None]]) -> None:
-        """Meanwhile `heard` is told who leads, or None while the ledger is away."""
+    async def acquire(self, on_standby: Callable[[ledger_pb2.LeadResponse | None], Awaitable[None]]) -> None:
+        """Waits for the lease. Meanwhile `on_standby` is told who leads, or None while the ledger is unreachable."""
         failures = 0
         while True:
             began, response = time.monotonic(), None
@@ -52,18 +52,18 @@ class Lease:
             if response and response.epoch:
                 self.epoch, self._until = response.epoch, began + LEASE_S
                 return
-            await heard(response)
+            await on_standby(response)
             await asyncio.sleep(_ASK_S if response else _RETRY_S)
 
-    async def hold(self, changed: Callable[[], Awaitable[None]]) -> None:
-        """Raises STALE_EPOCH once another leads. `changed` is called whenever `is_certain` may have."""
+    async def keep_renewing(self, on_change: Callable[[], Awaitable[None]]) -> None:
+        """Raises STALE_EPOCH once another replica leads. Calls `on_change` whenever `is_certain` may have changed."""
         request = ledger_pb2.RenewRequest(epoch=self.epoch, lease_ms=LEASE_S * 1000)
         failures = 0
         while True:
             began, pause_s = time.monotonic(), float(_RENEW_S)
             try:
                 await self._stub.Renew(request, timeout=LEASE_S / 2)
-                await changed()
+                await on_change()
                 self._until, failures = began + LEASE_S, 0
             except grpc.RpcError as failure:
                 raise_if_cancelled()
@@ -72,7 +72,7 @@ class Lease:
                 if (failures := failures + 1) == 10:
                     log.warning("the ledger cannot be reached, so this leader's lease is running out")
                 pause_s = _RETRY_S
-            await changed()
+            await on_change()
             await asyncio.sleep(pause_s)
 
     async def release(self) -> None:

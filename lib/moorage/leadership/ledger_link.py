@@ -38,7 +38,7 @@ class LedgerLink:
 
     async def load(self) -> list[Record]:
         """The epoch has begun, so no earlier leader can add to what this reads."""
-        return await self._patiently(self._load)
+        return await self._with_retries(self._load)
 
     def close(self) -> None:
         if self._commits:
@@ -55,7 +55,7 @@ class LedgerLink:
         try:
             await self._send(request)
         except (grpc.RpcError, TimeoutError):
-            await self._patiently(lambda: self._send(request))
+            await self._with_retries(lambda: self._send(request))
 
     async def _send(self, request: ledger_pb2.StreamCommitsRequest) -> None:
         call, self._commits = self._commits or self.stub.StreamCommits(), None
@@ -71,7 +71,7 @@ class LedgerLink:
             if self._commits is None:
                 call.cancel()
 
-    async def _patiently(self, call: Callable[[], Awaitable[T]]) -> T:
+    async def _with_retries(self, call: Callable[[], Awaitable[T]]) -> T:
         retrying = tenacity.AsyncRetrying(
             retry=tenacity.retry_if_exception(is_outage),
             wait=tenacity.wait_exponential(multiplier=0.05, max=1),

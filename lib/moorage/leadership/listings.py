@@ -41,8 +41,8 @@ def named_page(names: list[str], size: int, token: str, message_for: Callable[[s
 
 
 class Listings:
-    def __init__(self, books: Store, published: Published, slow_watchers: Counter) -> None:
-        self._books, self._published, self._slow_watchers = books, published, slow_watchers
+    def __init__(self, store: Store, published: Published, slow_watchers: Counter) -> None:
+        self._store, self._published, self._slow_watchers = store, published, slow_watchers
 
     def _view(self, workload: Workload) -> Workload:
         return workload
@@ -53,7 +53,7 @@ class Listings:
         return encode(view, workload_pb2.Workload) if encoded is None else encoded
 
     def _committed(self, ref: WorkloadRef) -> Workload:
-        workload = self._published.by_uid.get(self._books.find(ref).spec.uid)
+        workload = self._published.by_uid.get(self._store.find(ref).spec.uid)
         if workload is None:
             raise MoorageError(Reason.NOT_FOUND, "the workload is not stored yet.")
         return workload
@@ -76,11 +76,12 @@ class Listings:
         token = paging.token_for(last.spec.uid) if last else ""
         return pb.ListWorkloadsResponse(workloads=messages, next_page_token=token, revision=self._published.revision)
 
-    async def found(self, search: Search, request: SearchWorkloadsRequest) -> overview_pb2.SearchWorkloadsResponse:
+    async def search_page(
+        self, search: Search, request: SearchWorkloadsRequest
+    ) -> overview_pb2.SearchWorkloadsResponse:
         def match(each: Match) -> overview_pb2.Match:
-            return overview_pb2.Match(
-                workload=self.message(each.workload), place=each.place, quota_queue=each.quota_queue
-            )
+            workload = self.message(each.workload)
+            return overview_pb2.Match(workload=workload, place=each.place, quota_queue=each.quota_queue)
 
         skipped, size = paging.skipped(request.page_token), paging.page_size(request.page_size)
         found = await asyncio.to_thread(search.search, skipped, size)
@@ -96,13 +97,12 @@ class Listings:
             raise MoorageError(Reason.REVISION_EXPIRED, "is not known here. Start again from 0.", field="revision")
         if 0 < revision < published.forgotten:
             raise MoorageError(Reason.REVISION_EXPIRED, "is too old. Start again from 0.", field="revision")
-        # One that starts from nothing cannot miss an end that came before it did.
+        # A watch from revision 0 need not see workloads that were forgotten before it began.
         began = revision or published.revision
         while True:
             if published.forgotten > max(revision, began):
-                raise MoorageError(
-                    Reason.REVISION_EXPIRED, "has fallen too far behind. Start again from 0.", field="revision"
-                )
+                message = "has fallen too far behind. Start again from 0."
+                raise MoorageError(Reason.REVISION_EXPIRED, message, field="revision")
             changes = (each for each in published.after(revision) if source in ("", each.spec.source))
             messages, last = paging.page_of(changes, paging.DEFAULT_PAGE_SIZE, self.message)
             revision = last.status.revision if last else published.revision

@@ -16,20 +16,20 @@ from moorage.rpc.streams import feeding
 from moorage.rpc.tls import Tls
 from moorage.v1 import admission_pb2_grpc
 
-_RELAYED = "moorage-relayed"
+_PROXIED = "moorage-relayed"
 _LONGEST_CALL_S = 600
 
 
-def was_relayed(context: Context) -> bool:
-    return any(key == _RELAYED for key, _ in tuple(context.invocation_metadata() or ()))
+def was_proxied(context: Context) -> bool:
+    return any(key == _PROXIED for key, _ in tuple(context.invocation_metadata() or ()))
 
 
 def _metadata(context: Context) -> tuple[tuple[str, Any], ...]:
     """The leader checks the caller's token itself."""
-    return ((_RELAYED, "1"), *(each for each in tuple(context.invocation_metadata() or ()) if each[0] == AUTHORIZATION))
+    return ((_PROXIED, "1"), *(each for each in tuple(context.invocation_metadata() or ()) if each[0] == AUTHORIZATION))
 
 
-class Relay:
+class LeaderProxy:
     def __init__(self, leader: str, tls: Tls | None) -> None:
         self._channel = channel(leader, tls, replica=True)
         self._stub = admission_pb2_grpc.AdmissionStub(self._channel)
@@ -56,5 +56,5 @@ class Relay:
             raise error_of(failure) from None
 
     async def close(self) -> None:
-        """The calls that are being ended go first. Closing would cancel them with no status."""
+        """The grace lets calls end with their own status. Closing at once would cancel them with none."""
         await self._channel.close(grace=1)

@@ -1,4 +1,4 @@
-"""The workloads as the ledger has them. Readers and watchers see only these."""
+"""A cache of the committed workloads. Readers and watchers see only these, and never an uncommitted decision."""
 
 import asyncio
 from bisect import bisect_right
@@ -14,13 +14,13 @@ class Published:
     def __init__(self, workloads: Iterable[Workload], forgotten: int) -> None:
         self.by_uid: SortedDict[str, Workload] = SortedDict()
         self._by_revision: dict[int, Workload] = {}
-        # In order. Those that have been superseded are swept out now and then.
+        # Sorted. Superseded revisions are removed now and then.
         self._revisions: list[int] = []
         self.revision = forgotten
         # A watcher that has not come this far may have missed the end of a workload that is gone.
         self.forgotten = forgotten
         self._changed = asyncio.Event()
-        # Those of the last commit as it sent them, by revision. A watcher that keeps up needs no other.
+        # The last commit's encoded workloads by revision, so that a watcher that keeps up needs no encoding.
         self.messages: dict[int, workload_pb2.Workload] = {}
         self.update(list(workloads), (), ())
 

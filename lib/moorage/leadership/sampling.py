@@ -7,7 +7,7 @@ _FIRST_S, _LONGEST_S = 4, 30
 
 
 async def sample_forever(take: Callable[[int], object]) -> None:
-    """`take` gets the period in milliseconds. The first come sooner, so that a new server has something to show."""
+    """Calls `take` with each period in milliseconds. Early periods are short, so that a new server soon has figures."""
     period_s = _FIRST_S
     while True:
         await asyncio.sleep(period_s)

@@ -1,4 +1,4 @@
-"""What admission and the hub serve alike."""
+"""The part of the gRPC service that admission and the hub share."""
 
 import inspect
 from collections.abc import AsyncIterator, Callable
@@ -16,7 +16,7 @@ from moorage.v1 import admission_pb2 as pb
 from moorage.v1 import admission_pb2_grpc
 
 
-class LedServicer(admission_pb2_grpc.AdmissionServicer):
+class ReplicatedServicer(admission_pb2_grpc.AdmissionServicer):
     name = "moorage.v1.Admission"
     leadership: Leadership[Any]
 
@@ -29,16 +29,16 @@ class LedServicer(admission_pb2_grpc.AdmissionServicer):
         return pb.GetCallerResponse(name=caller.name, role=caller.role.name.lower(), groups=caller.groups)
 
 
-def led(handler: Handler) -> Handler:
-    """Makes a servicer method a call that only the leader serves. A standby passes it on."""
+def leader_only(handler: Handler) -> Handler:
+    """Marks a servicer method that only the leader serves. A standby proxies the call to it."""
 
-    async def unary(service: LedServicer, request: object, context: Context) -> object:
-        here = partial(handler, service, request, context)
-        return await service.leadership.answer(handler.__name__, here, request, context)
+    async def unary(service: ReplicatedServicer, request: object, context: Context) -> object:
+        serve_locally = partial(handler, service, request, context)
+        return await service.leadership.answer(handler.__name__, serve_locally, request, context)
 
-    async def streaming(service: LedServicer, request: object, context: Context) -> AsyncIterator[object]:
-        here = partial(handler, service, request, context)
-        responses: Any = service.leadership.stream(handler.__name__, here, request, context)
+    async def streaming(service: ReplicatedServicer, request: object, context: Context) -> AsyncIterator[object]:
+        serve_locally = partial(handler, service, request, context)
+        responses: Any = service.leadership.stream(handler.__name__, serve_locally, request, context)
         async with aclosing(responses):
             async for response in responses:
                 yield response

@@ -1,4 +1,4 @@
-"""Ends the calls that were served under one leader, once there is another."""
+"""One leader's term, as a replica sees it. Calls that are under way end with it."""
 
 import asyncio
 from collections.abc import AsyncIterator
@@ -7,20 +7,20 @@ from contextlib import asynccontextmanager
 from moorage.model.errors import MoorageError, Reason
 
 
-class SpellEnded(MoorageError):
+class TermEnded(MoorageError):
     def __init__(self) -> None:
         super().__init__(Reason.UNAVAILABLE, "the leader has changed. Try again.")
 
 
-class Spell:
+class Term:
     def __init__(self) -> None:
         self._over = False
         self._waits: set[asyncio.Timeout] = set()
 
     @asynccontextmanager
-    async def lasting(self) -> AsyncIterator[None]:
+    async def until_ended(self) -> AsyncIterator[None]:
         if self._over:
-            raise SpellEnded
+            raise TermEnded
         wait = asyncio.timeout(None)
         try:
             async with wait:
@@ -28,7 +28,7 @@ class Spell:
                 yield
         except TimeoutError:
             if wait.expired():
-                raise SpellEnded from None
+                raise TermEnded from None
             raise
         finally:
             self._waits.discard(wait)

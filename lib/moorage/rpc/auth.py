@@ -1,4 +1,4 @@
-"""Stands before every call: finds out who makes it, and refuses it unless their role allows it."""
+"""Authenticates every call, and refuses it unless the caller's role allows it."""
 
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import aclosing
@@ -40,7 +40,7 @@ _CALLS_BY_ROLE = {
     },
 }
 # A call that is not listed is closed to everyone.
-_LEAST_ROLE = {
+_MINIMUM_ROLE = {
     f"/moorage.v1.{service}/{call}": role
     for role, services in _CALLS_BY_ROLE.items()
     for service, calls in services.items()
@@ -64,13 +64,13 @@ class _Call:
         self._name = details.method.rpartition("/")[2]
         self._authorization = str(dict(details.invocation_metadata or ()).get(AUTHORIZATION, ""))
 
-    async def _allowed(self, context: Context) -> Caller:
+    async def _authorize(self, context: Context) -> Caller:
         # A standby passes its caller's token on, so a token counts before a certificate.
         by_certificate = not self._authorization and _is_service(context)
         caller = _SERVICE if by_certificate else await self._identities.caller(self._authorization)
-        least = Role.VIEWER if self._method.startswith((_HEALTH, _REFLECTION)) else _LEAST_ROLE.get(self._method)
-        if least is None or caller.role < least:
-            needs = f"needs the role {least.name.lower()}" if least else "is open to no role"
+        minimum = Role.VIEWER if self._method.startswith((_HEALTH, _REFLECTION)) else _MINIMUM_ROLE.get(self._method)
+        if minimum is None or caller.role < minimum:
+            needs = f"needs the role {minimum.name.lower()}" if minimum else "is open to no role"
             message = f'{self._name} {needs}, and "{caller.name}" has the role {caller.role.name.lower()}.'
             raise MoorageError(Reason.FORBIDDEN, message)
         return caller
@@ -78,7 +78,7 @@ class _Call:
     async def _check_again(self, context: Context) -> None:
         """A stream may outlive its token."""
         if self._authorization:
-            await self._allowed(context)
+            await self._authorize(context)
 
     async def _parsed(self, messages: AsyncIterator[bytes], caller: Caller, context: Context) -> AsyncIterator[object]:
         limit = MAX_MESSAGE_BYTES if caller.role >= Role.ADMIN else MAX_SMALL_MESSAGE_BYTES
@@ -93,7 +93,7 @@ class _Call:
             yield request
 
     async def _request(self, messages: AsyncIterator[bytes], context: Context) -> object:
-        caller = await self._allowed(context)
+        caller = await self._authorize(context)
         CALLER.set(caller)
         requests = self._parsed(messages, caller, context)
         if self._handler.request_streaming:
@@ -110,7 +110,7 @@ class _Call:
         return await (self._handler.unary_unary or self._handler.stream_unary)(request, context)
 
     async def health(self, messages: AsyncIterator[bytes], context: Context) -> object:
-        """A stranger hears of the whole process, as their request could be of any size and is left unread."""
+        """An unknown caller gets the whole process's health, as their request could be huge and is left unread."""
         try:
             request = await self._request(messages, context)
         except MoorageError:
@@ -128,7 +128,7 @@ class _Call:
             await refuse(self._name, error, context)
 
 
-class Gate(grpc.aio.ServerInterceptor):
+class AuthInterceptor(grpc.aio.ServerInterceptor):
     def __init__(self, identities: "Identities") -> None:
         self._identities = identities
 

@@ -1,4 +1,4 @@
-"""Finds out whose a bearer token is: from the access file, or else from Kubernetes."""
+"""Maps a bearer token to its caller: by the access file, or else by a Kubernetes TokenReview."""
 
 import logging
 import time
@@ -32,28 +32,28 @@ class Identities:
         self.review: Review | None = None
         self._path, self._content, self._read_at = path, b"", time.monotonic()
         self._reviewed: OrderedDict[str, tuple[float, Person | None]] = OrderedDict()
-        self._fault = ""
-        self._take(content_of(path))
+        self._last_error = ""
+        self._load(content_of(path))
 
-    def _take(self, content: bytes) -> None:
+    def _load(self, content: bytes) -> None:
         grants = read_grants(content, str(self._path))
         self._content = content
-        self._holders = {each.token_sha256: (each.subject, each.groups) for each in grants if each.token_sha256}
+        self._token_owners = {each.token_sha256: (each.subject, each.groups) for each in grants if each.token_sha256}
         self._grants: tuple[Grant, ...] = grants
         self._callers: dict[Person, Caller | None] = {}
 
     def _refresh(self) -> None:
         if time.monotonic() < self._read_at + _REREAD_S:
             return
-        self._read_at, fault = time.monotonic(), ""
+        self._read_at, error_text = time.monotonic(), ""
         try:
             if (content := content_of(self._path)) != self._content:
-                self._take(content)
+                self._load(content)
                 log.info("the access file has changed, and has %d rows", len(self._grants))
         except MoorageError as error:
-            if (fault := str(error)) != self._fault:
-                log.error("the access file cannot be used, so its last good content stays in force: %s", fault)
-        self._fault = fault
+            if (error_text := str(error)) != self._last_error:
+                log.error("the access file cannot be used, so its last good content stays in force: %s", error_text)
+        self._last_error = error_text
 
     async def _reviewed_as(self, token: str, digest: str) -> Person | None:
         if self.review is None:
@@ -72,11 +72,10 @@ class Identities:
             raise MoorageError(Reason.UNAUTHENTICATED, "this server needs a bearer token. Set MOORAGE_TOKEN to yours.")
         self._refresh()
         digest = digest_of(token) if len(token) <= MAX_TOKEN and token.isascii() else ""
-        person = digest and (self._holders.get(digest) or await self._reviewed_as(token, digest))
+        person = digest and (self._token_owners.get(digest) or await self._reviewed_as(token, digest))
         if not person:
-            raise MoorageError(
-                Reason.UNAUTHENTICATED, "the token is not known here, or has expired. Ask for a new one."
-            )
+            message = "the token is not known here, or has expired. Ask for a new one."
+            raise MoorageError(Reason.UNAUTHENTICATED, message)
         if person not in self._callers:
             if len(self._callers) > _MOST_REVIEWS:
                 self._callers.clear()

@@ -27,12 +27,12 @@ def page_size(asked: int) -> int:
 def page_of(items: Iterable[T], size: int, message_for: Callable[[T], M]) -> tuple[list[M], T | None]:
     """The first items as messages, and the last of them if more remain."""
     messages: list[M] = []
-    weight, last = 0, None
+    size_bytes, last = 0, None
     for item in items:
-        if len(messages) == size or weight > MAX_PAGE_BYTES:
+        if len(messages) == size or size_bytes > MAX_PAGE_BYTES:
             return messages, last
         messages.append(message_for(item))
-        weight += messages[-1].ByteSize()
+        size_bytes += messages[-1].ByteSize()
         last = item
     return messages, None
 

@@ -13,7 +13,7 @@ from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 
 from moorage.model.errors import MoorageError, Reason
-from moorage.rpc.auth import Gate
+from moorage.rpc.auth import AuthInterceptor
 from moorage.rpc.channels import liveness
 from moorage.rpc.tls import Tls
 
@@ -26,7 +26,7 @@ _OPTIONS = (
     ("grpc.http2.min_ping_interval_without_data_ms", 5_000),
 )
 _COLLECT_AFTER = (50_000, 50, 100)
-_TURN_S = 0.001
+_SWITCH_INTERVAL_S = 0.001
 
 
 class SetHealth(Protocol):
@@ -50,7 +50,7 @@ def tune_interpreter() -> None:
     gc.freeze()
     gc.set_threshold(*_COLLECT_AFTER)
     # A call needs the interpreter many times over, and waits this long each time while a thread is solving.
-    sys.setswitchinterval(_TURN_S)
+    sys.setswitchinterval(_SWITCH_INTERVAL_S)
 
 
 class _Health:
@@ -77,7 +77,9 @@ class Server:
 
     def __init__(self, listen: str, tls: Tls | None = None, identities: "Identities | None" = None) -> None:
         """With no identities, every caller may do everything."""
-        self._server = grpc.aio.server(options=_OPTIONS, interceptors=[Gate(identities)] if identities else None)
+        self._server = grpc.aio.server(
+            options=_OPTIONS, interceptors=[AuthInterceptor(identities)] if identities else None
+        )
         self._health: _Health | None = None
         self.address = self.listen(listen, tls.for_server(mutual=False) if tls else None)
 

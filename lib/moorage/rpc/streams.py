@@ -20,7 +20,7 @@ async def _write(call: Any, requests: AsyncIterable[object]) -> None:
             await call.write(request)
         await call.done_writing()
     except (grpc.RpcError, asyncio.InvalidStateError):
-        # The read says why.
+        # The reader of the call gets the cause.
         return
     except Exception:
         call.cancel()
@@ -28,7 +28,7 @@ async def _write(call: Any, requests: AsyncIterable[object]) -> None:
 
 @contextmanager
 def feeding(call: Any, requests: AsyncIterable[object]) -> Iterator[None]:
-    """Writes the requests to a call. Given them itself, gRPC waits for the next one even after the call has failed."""
+    """Writes the requests to a call. gRPC's own writer would wait for the next request even after the call failed."""
     writing = asyncio.create_task(_write(call, requests))
     call.add_done_callback(lambda _: writing.cancel())
     try:

@@ -16,9 +16,9 @@ from moorage.v1 import fleet_pb2
 V = TypeVar("V", bound=Value)
 M = TypeVar("M", bound=Message)
 
-_KEPT_BYTES = 4_096
+_MAX_CACHED_BYTES = 4_096
 # Every node has the same few keys and mostly the same values, which would otherwise be most of the memory.
-_shared = lru_cache(maxsize=256)(str)
+_interned = lru_cache(maxsize=256)(str)
 
 
 def encode(value: Value, message_type: type[M]) -> M:
@@ -54,8 +54,8 @@ def _fields(message: Message) -> dict[str, Any]:
 
 
 def _pod_set(encoded: bytes) -> PodSet:
-    """Most pod sets look like an earlier one, and then share its reading and its memory."""
-    return (_read_pod_set if len(encoded) < _KEPT_BYTES else _read_pod_set.__wrapped__)(encoded)
+    """Most pod sets equal an earlier one, so a cache saves both decoding and memory."""
+    return (_read_pod_set if len(encoded) < _MAX_CACHED_BYTES else _read_pod_set.__wrapped__)(encoded)
 
 
 @lru_cache(maxsize=4_096)
@@ -69,8 +69,8 @@ def _reader(field: FieldDescriptor) -> tuple[str, Callable[[Any], Any] | None]:
         return field.name, list if field.is_repeated else None
     if field.message_type.GetOptions().map_entry:
         if field.message_type.fields_by_name["value"].type == FieldDescriptor.TYPE_STRING:
-            return field.name, lambda entries: {_shared(key): _shared(entries[key]) for key in entries}
-        return field.name, lambda entries: {_shared(key): entries[key] for key in entries}
+            return field.name, lambda entries: {_interned(key): _interned(entries[key]) for key in entries}
+        return field.name, lambda entries: {_interned(key): entries[key] for key in entries}
     if field.message_type.name == PodSet.__name__ and field.is_repeated:
         return field.name, lambda messages: [_pod_set(each.SerializeToString()) for each in messages]
     if field.is_repeated:

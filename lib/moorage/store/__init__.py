@@ -1,1 +1,1 @@
-"""What admission and the hub both keep and decide: workloads, configuration, the queue tree and rights. No I/O."""
+"""What admission and the hub share: workloads, configuration, the queue tree and authorization. No I/O."""

@@ -28,7 +28,7 @@ Request = SubmitRequest | ApplyRequest | ReportRequest | CancelRequest | HoldReq
 R = TypeVar("R", bound=Request)
 
 # With these, a workload could keep its GPUs after it was told to go, grow out of turn, or use up another's quota.
-_FOR_SCHEDULERS = ("source", "disruption_budgets", "injected", "namespace_quotas")
+_SCHEDULER_ONLY_FIELDS = ("source", "disruption_budgets", "injected", "namespace_quotas")
 
 
 class Signed(NamedTuple):
@@ -36,18 +36,18 @@ class Signed(NamedTuple):
     request: Request
 
 
-def _as_own(caller: Caller, spec: WorkloadSpec) -> WorkloadSpec:
+def _as_submitted_by(caller: Caller, spec: WorkloadSpec) -> WorkloadSpec:
     if caller.role >= Role.ADMIN:
         return spec if spec.submitter else replace(spec, submitter=caller.name)
-    # An earlier time of creation would pass others in line.
+    # An earlier creation time would jump the queue.
     return replace(spec, submitter=caller.name, created_at_ms=0)
 
 
 def stamped(caller: Caller, request: R) -> R:
-    """The request in the caller's own name, whatever it says."""
+    """The request with the caller as its submitter or author. Only admins and services may name another submitter."""
     if caller.role is Role.SERVICE or not isinstance(request, SubmitRequest | ApplyRequest):
         return request
-    fields: dict[str, object] = {"workloads": tuple(_as_own(caller, spec) for spec in request.workloads)}
+    fields: dict[str, object] = {"workloads": tuple(_as_submitted_by(caller, spec) for spec in request.workloads)}
     if isinstance(request, ApplyRequest):
         fields["config"] = replace(
             request.config,
@@ -67,7 +67,7 @@ def _managed(caller: Caller, path: Iterable[QueueNode]) -> list[QueueNode]:
 
 
 def _check_spec(store: Store, caller: Caller, spec: WorkloadSpec) -> None:
-    for field in _FOR_SCHEDULERS:
+    for field in _SCHEDULER_ONLY_FIELDS:
         if getattr(spec, field):
             raise _refusal(caller, f"set {field}, which is for schedulers. Leave it out.")
     if (known := store.same_workload(spec)) and known.spec.submitter != caller.name:
@@ -96,21 +96,21 @@ def _check_control(store: Store, caller: Caller, workload: Workload) -> None:
         raise _refusal(caller, f"change {title(workload)}. Its submitter and its queue's managers may.")
 
 
-def _same_outside(tops: Set[QueueNode], before: dict[str, QueueNode], after: dict[str, QueueNode]) -> bool:
-    """Whether each of `tops` has the share that it had, and every queue that is not below one is as it was."""
+def _same_outside(managed_roots: Set[QueueNode], before: dict[str, QueueNode], after: dict[str, QueueNode]) -> bool:
+    """Whether each managed root keeps its share, and every queue that is not below one is unchanged."""
     return all(old.has_budgets == after[name].has_budgets for name, old in before.items()) and all(
-        isclose(old.fraction, after[name].fraction) and (old in tops or old.funded == after[name].funded)
+        isclose(old.fraction, after[name].fraction) and (old in managed_roots or old.funded == after[name].funded)
         for name, old in before.items()
-        if tops.isdisjoint(old.path[1:])
+        if managed_roots.isdisjoint(old.path[1:])
     )
 
 
-def _has_lasting_share(store: Store, top: QueueNode) -> bool:
-    """Whether a budget at or below it has no end. Otherwise a manager's could keep up a share that was to end."""
+def _has_lasting_share(store: Store, root: QueueNode) -> bool:
+    """Whether a budget at or below `root` never expires. If none, a manager's could prolong a share that was to end."""
     changes = store.catalog.budget_changes
     return any(
         change.budget if (change := changes.get(each.name)) and not change.expires_at_ms else each.config.budget
-        for each in top.subtree()
+        for each in root.subtree()
         if each is not each.quota_queue
     )
 
@@ -120,21 +120,22 @@ def _check_budgets(store: Store, caller: Caller, request: ApplyRequest) -> None:
     about_nodes = request.nodes or request.removed_nodes or request.unquarantined_nodes
     if about_nodes or any(ref.kind != KINDS[BudgetChange] for ref in refs):
         raise _refusal(caller, "change queues, nodes, brakes or settings. Ask an admin.")
-    tops = set()
+    managed_roots = set()
     for ref in refs:
         queue = store.tree.get(ref.name)
         if not (queue and (managed := _managed(caller, queue.path[1:]))):
             raise _refusal(caller, f"change the budget of {ref.name}. A manager of a queue above it may.")
-        tops.add(managed[-1] if managed[-1].quota_queue is queue.quota_queue else queue.quota_queue or queue)
+        managed_roots.add(managed[-1] if managed[-1].quota_queue is queue.quota_queue else queue.quota_queue or queue)
     # The first budget in a subtree also gives the subtree itself a share, and the last takes that away.
-    if tops and not (
-        all(_has_lasting_share(store, top) for top in tops)
-        and _same_outside(tops, store.tree, build_tree(store.catalog.after(request.config, request.removed_config)))
-    ):
-        names = " and ".join(sorted(each.name for each in tops))
-        raise _refusal(
-            caller, f"change the share of {names} itself, as this would. Ask an admin for a budget that has no end."
+    if managed_roots and not (
+        all(_has_lasting_share(store, root) for root in managed_roots)
+        and _same_outside(
+            managed_roots, store.tree, build_tree(store.catalog.after(request.config, request.removed_config))
         )
+    ):
+        names = " and ".join(sorted(each.name for each in managed_roots))
+        what = f"change the share of {names} itself, as this would. Ask an admin for a budget that has no end."
+        raise _refusal(caller, what)
 
 
 def check(store: Store, caller: Caller, request: Request) -> None:
@@ -149,11 +150,11 @@ def check(store: Store, caller: Caller, request: Request) -> None:
                 with about(spec.uid or spec.name):
                     _check_spec(store, caller, spec)
         case ReportRequest():
-            for seen in request.observations:
+            for observation in request.observations:
                 # Any other could end a charge while the pods run on.
-                if seen.kind is not ObservationKind.CHECKPOINTED:
+                if observation.kind is not ObservationKind.CHECKPOINTED:
                     raise _refusal(caller, "report anything but a checkpoint.")
-                _check_control(store, caller, store.find(WorkloadRef(seen.uid)))
+                _check_control(store, caller, store.find(WorkloadRef(observation.uid)))
         case _:
             workload = store.find(request.workload)
             _check_control(store, caller, workload)

@@ -1,4 +1,4 @@
-"""Words the entries of the history."""
+"""Builds history entries."""
 
 from moorage.model.config import Brake, BudgetChange, ConfigObject, Drain, ObjectRef
 from moorage.model.fleet import Ranks

@@ -28,23 +28,23 @@ class Retryable(Protocol):
     def request_id(self) -> str: ...
 
 
-def _size(receipt: Receipt) -> int:
-    return len(receipt.response) + _OVERHEAD_BYTES
+def _size(record: Receipt) -> int:
+    return len(record.response) + _OVERHEAD_BYTES
 
 
 class IdempotencyRecords:
     def __init__(self, store: Store, stored: Iterable[Receipt]) -> None:
-        self._books = store
-        self._kept = OrderedDict((each.request_id, each) for each in sorted(stored, key=lambda each: each.at_ms))
-        self._bytes = sum(map(_size, self._kept.values()))
-        self._oldest_at_ms = min((each.at_ms for each in self._kept.values()), default=0)
+        self._store = store
+        self._records = OrderedDict((each.request_id, each) for each in sorted(stored, key=lambda each: each.at_ms))
+        self._bytes = sum(map(_size, self._records.values()))
+        self._oldest_at_ms = min((each.at_ms for each in self._records.values()), default=0)
 
     def lasting_bytes(self, now_ms: int) -> int:
-        """The memory that they take, or 0 if the next request will free some of it."""
+        """The memory that the records take, or 0 if the next request will expire some of them."""
         return self._bytes if self._oldest_at_ms + KEPT_MS >= now_ms else 0
 
     def has(self, request_id: str) -> bool:
-        return request_id in self._kept
+        return request_id in self._records
 
     def once(self, request: Retryable, response_type: type[R], act: Callable[[], R]) -> R:
         key = request.request_id
@@ -54,32 +54,32 @@ class IdempotencyRecords:
         check_text(key, "request_id")
         self._expire()
         digest = blake2b(fingerprint((response_type.__name__, request)), digest_size=_DIGEST_BYTES).digest()
-        if receipt := self._kept.get(key):
-            if not receipt.response.startswith(digest):
+        if record := self._records.get(key):
+            if not record.response.startswith(digest):
                 message = "was already used for a different request. Give each request its own."
                 raise MoorageError(Reason.REQUEST_ID_REUSED, message, field="request_id")
-            return msgspec.msgpack.decode(receipt.response[_DIGEST_BYTES:], type=response_type)
+            return msgspec.msgpack.decode(record.response[_DIGEST_BYTES:], type=response_type)
         response = act()
-        receipt = Receipt(key, self._books.now_ms, digest + msgspec.msgpack.encode(response))
-        self._kept[key] = self._books.journal.receipts[key] = receipt
-        self._bytes += _size(receipt)
-        self._oldest_at_ms = next(iter(self._kept.values())).at_ms
+        record = Receipt(key, self._store.now_ms, digest + msgspec.msgpack.encode(response))
+        self._records[key] = self._store.journal.receipts[key] = record
+        self._bytes += _size(record)
+        self._oldest_at_ms = next(iter(self._records.values())).at_ms
         return response
 
     def once_if_allowed(
         self, caller: Caller | None, request: authorization.Request, response_type: type[R], act: Callable[[], R]
     ) -> R:
-        """Rights are checked only the first time, so that a retry learns what was done even if they have ended."""
+        """Authorizes only the first time, so that a retry gets its response even if the caller has lost the right."""
 
         def checked() -> R:
             if caller:
-                authorization.check(self._books, caller, request)
+                authorization.check(self._store, caller, request)
             return act()
 
         return self.once(request, response_type, checked)
 
     def _expire(self) -> None:
-        while self._kept and next(iter(self._kept.values())).at_ms + KEPT_MS < self._books.now_ms:
-            key, receipt = self._kept.popitem(last=False)
-            self._bytes -= _size(receipt)
-            self._books.journal.receipts[key] = None
+        while self._records and next(iter(self._records.values())).at_ms + KEPT_MS < self._store.now_ms:
+            key, record = self._records.popitem(last=False)
+            self._bytes -= _size(record)
+            self._store.journal.receipts[key] = None

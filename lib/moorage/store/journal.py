@@ -54,11 +54,11 @@ class Journal:
         self.utilisation += later.utilisation
         self.samples += later.samples
 
-    def put_off_removals(self, later: "Journal", put_off: set[str]) -> None:
-        """Moves to `put_off` the later removals that would hide from watchers an end that is recorded here."""
-        put_off.difference_update(later.workloads if put_off else ())
+    def defer_removals(self, later: "Journal", deferred: set[str]) -> None:
+        """Moves to `deferred` the removals in `later` that would hide from watchers an end that is recorded here."""
+        deferred.difference_update(later.workloads if deferred else ())
         for uid in [uid for uid, workload in later.workloads.items() if not workload and self.workloads.get(uid)]:
-            put_off.add(uid)
+            deferred.add(uid)
             del later.workloads[uid]
 
     def record(self) -> Record:

@@ -1,4 +1,4 @@
-"""The bounds on how many workloads are kept, which bound the memory."""
+"""Limits on how many workloads are kept, which bound the memory."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -22,7 +22,7 @@ _KEEP_FINISHED_MS = 86_400_000
 _BEHIND_RETRY_MS, _FULL_RETRY_MS = 500, 5_000
 
 
-class Named(Protocol):
+class SpecIdentity(Protocol):
     """A spec, as a value or still as a message."""
 
     @property
@@ -39,25 +39,26 @@ class Load(NamedTuple):
     # Workloads that have yet to reach the core, and those that have yet to reach the ledger.
     arriving: int = 0
     unstored: int = 0
-    receipt_bytes: int = 0
+    idempotency_bytes: int = 0
 
 
-def _is_new(store: Store, spec: Named) -> bool:
+def _is_new(store: Store, spec: SpecIdentity) -> bool:
     if spec.uid or spec.source:
         return spec.uid not in store.workloads
     return (spec.namespace or DEFAULT_NAMESPACE, spec.name) not in store.named
 
 
-def check(store: Store, specs: Sequence[Named], load: Load) -> None:
-    most, waiting = store.catalog.settings.max_waiting or DEFAULT_MAX_WAITING, store.waiting + load.arriving
-    if waiting + len(specs) > most and (new := sum(_is_new(store, each) for each in specs)) and waiting + new > most:
-        at_most(new, most, "workloads", "new workloads")
+def check(store: Store, specs: Sequence[SpecIdentity], load: Load) -> None:
+    limit, waiting = store.catalog.settings.max_waiting or DEFAULT_MAX_WAITING, store.waiting + load.arriving
+    new = sum(_is_new(store, each) for each in specs) if waiting + len(specs) > limit else 0
+    if new and waiting + new > limit:
+        at_most(new, limit, "workloads", "new workloads")
         message = (
-            f"{waiting:,} workloads are waiting, and {new:,} more would pass the limit of {most:,}. "
+            f"{waiting:,} workloads are waiting, and {new:,} more would pass the limit of {limit:,}. "
             "Try again later, or raise the setting maxWaiting."
         )
         raise MoorageError(Reason.OVERLOADED, message, retry_after_ms=_FULL_RETRY_MS)
-    if load.receipt_bytes > MAX_RECEIPT_BYTES:
+    if load.idempotency_bytes > MAX_RECEIPT_BYTES:
         message = "too many responses are being kept for repeated requests. Try again later, in larger batches."
         raise MoorageError(Reason.OVERLOADED, message, retry_after_ms=_FULL_RETRY_MS)
     if load.arriving + load.unstored >= MAX_UNSTORED:
@@ -66,25 +67,25 @@ def check(store: Store, specs: Sequence[Named], load: Load) -> None:
 
 
 def check_queues(store: Store, specs: Sequence[WorkloadSpec]) -> None:
-    """One queue's flood must leave room in the line for the others."""
-    most = store.catalog.settings.max_waiting_per_queue or DEFAULT_MAX_WAITING_PER_QUEUE
-    if store.waiting + len(specs) <= most:
+    """Limits each queue, so that a flood in one leaves room under maxWaiting for the others."""
+    limit = store.catalog.settings.max_waiting_per_queue or DEFAULT_MAX_WAITING_PER_QUEUE
+    if store.waiting + len(specs) <= limit:
         return
     new = (replace(each, namespace=each.namespace or DEFAULT_NAMESPACE) for each in specs if _is_new(store, each))
     for name, more in Counter(first_queue(each, store.catalog) for each in new).items():
-        at_most(more, most, "workloads", f"new workloads in {name}")
-        if name in store.tree and (waiting := store.tree[name].usage.pending) + more > most:
+        at_most(more, limit, "workloads", f"new workloads in {name}")
+        if name in store.tree and (waiting := store.tree[name].usage.pending) + more > limit:
             message = (
-                f"{waiting:,} workloads are waiting in {name}, and {more:,} more would pass the limit of {most:,}. "
+                f"{waiting:,} workloads are waiting in {name}, and {more:,} more would pass the limit of {limit:,}. "
                 "Try again later, or raise the setting maxWaitingPerQueue."
             )
             raise MoorageError(Reason.OVERLOADED, message, retry_after_ms=_FULL_RETRY_MS)
 
 
 def forget_surplus(store: Store) -> None:
-    """Forgets the workloads that finished first, before their time. An end is recorded before that."""
-    most = store.catalog.settings.max_finished or DEFAULT_MAX_FINISHED
-    while len(store.forgettable) > most and (uid := next(iter(store.forgettable))) not in store.journal.workloads:
+    """Forgets the oldest finished workloads beyond maxFinished, but none whose end is still in the journal."""
+    limit = store.catalog.settings.max_finished or DEFAULT_MAX_FINISHED
+    while len(store.forgettable) > limit and (uid := next(iter(store.forgettable))) not in store.journal.workloads:
         store.forget(store.workloads[uid])
 
 

@@ -1,4 +1,4 @@
-"""Keeps what budgets were charged in other clusters, through restarts and silences."""
+"""Keeps the budget usage of other clusters, through restarts and outages."""
 
 from collections.abc import Mapping
 
@@ -10,14 +10,16 @@ _STORE_EVERY_MS = 60_000
 
 
 class RemoteUsage:
-    def __init__(self, key: str, notes: Mapping[str, bytes]) -> None:
+    def __init__(self, key: str, checkpoints: Mapping[str, bytes]) -> None:
         self.key = key
-        stored = msgspec.msgpack.decode(notes[key], type=tuple[Tally, int]) if key in notes else (Tally(), 0)
+        stored = (
+            msgspec.msgpack.decode(checkpoints[key], type=tuple[Tally, int]) if key in checkpoints else (Tally(), 0)
+        )
         self.tally, self._at_ms = stored
         self._stored_at_ms = self._at_ms
 
     def take(self, tally: Tally, now_ms: int) -> bytes | None:
-        """Returns a note to store now and then, as a tally changes all the time."""
+        """Records the usage. It changes all the time, so a checkpoint to store is returned only once a minute."""
         self._at_ms, same, self.tally = now_ms, tally == self.tally, tally
         if now_ms < self._stored_at_ms + _STORE_EVERY_MS or (same and not any(tally.gpu_ms.values())):
             return None
@@ -25,5 +27,5 @@ class RemoteUsage:
         return msgspec.msgpack.encode((tally, now_ms))
 
     def left(self, now_ms: int, window_ms: float) -> float:
-        """The part of it that still counts. With no news, its GPU time leaves the window evenly."""
+        """The fraction of the usage that still counts. With no update, it leaves the window at an even rate."""
         return max(0.0, 1 - max(0, now_ms - self._at_ms) / window_ms)

@@ -21,8 +21,8 @@ def _full_name(queue: str, namespace: str) -> str:
 
 
 def _span(spec: WorkloadSpec) -> Span:
-    homes = {each.topology.group or index for index, each in enumerate(spec.pod_sets)}
-    one_host = len(homes) == 1 and spec.pod_sets[0].topology.required == HOSTNAME
+    groups = {each.topology.group or index for index, each in enumerate(spec.pod_sets)}
+    one_host = len(groups) == 1 and spec.pod_sets[0].topology.required == HOSTNAME
     return Span.SINGLE_NODE if spec.pods == 1 or one_host else Span.MULTI_NODE
 
 

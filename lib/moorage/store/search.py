@@ -1,4 +1,4 @@
-"""Finds workloads and puts them in order, from a copy of the books that no later step changes."""
+"""Finds workloads and orders them, from a copy of the store that no later step changes."""
 
 from collections import Counter
 from collections.abc import Container, Iterable, Iterator
@@ -17,7 +17,7 @@ class Entry(NamedTuple):
     cause: WaitCause | None
 
 
-def _outside_the_line(workload: Workload) -> tuple[int, int]:
+def _order_without_position(workload: Workload) -> tuple[int, int]:
     status = workload.status
     if status.state is S.PENDING:
         return 0, status.arrival
@@ -30,19 +30,19 @@ def _is_next(entry: Entry) -> bool:
 
 
 class Search:
-    """Making one is quick, and needs the books to stand still. Searching does not."""
+    """The constructor is quick, and must run between steps. `search` may then run on another thread."""
 
     def __init__(self, store: Store, request: SearchWorkloadsRequest, on_node: Iterable[str]) -> None:
         if request.queue and request.queue not in store.tree:
             raise MoorageError(Reason.NOT_FOUND, "no queue has this name.", field="queue")
-        top = store.tree.get(request.queue)
+        root = store.tree.get(request.queue)
         self._request, self._text = request, request.text.casefold()
-        self._queues = {name for name, queue in store.tree.items() if top in queue.path}
+        self._queues = {name for name, queue in store.tree.items() if root in queue.path}
         self._on_node = set(on_node)
         self._workloads = store.workloads.copy()
 
     def _in_line(self, wanted: Container[str]) -> Iterator[Entry]:
-        """Those whose place is known."""
+        """The wanted workloads whose queue position is known, in order. Only admission knows any."""
         return iter(())
 
     def _matches(self, workload: Workload) -> bool:
@@ -61,15 +61,17 @@ class Search:
 
     def search(self, skipped: int, size: int) -> SearchWorkloadsResponse:
         wanted = {uid: each for uid, each in self._workloads.items() if self._matches(each)}
-        line = list(self._in_line(wanted)) if any(each.status.state is S.PENDING for each in wanted.values()) else []
-        for entry in line:
+        positioned = (
+            list(self._in_line(wanted)) if any(each.status.state is S.PENDING for each in wanted.values()) else []
+        )
+        for entry in positioned:
             del wanted[entry.match.workload.spec.uid]
         others = (
             Entry(Match(each), each.status.wait.cause if each.status.wait else None)
-            for each in sorted(wanted.values(), key=_outside_the_line)
+            for each in sorted(wanted.values(), key=_order_without_position)
         )
         asked = self._request.cause
-        found = [each for each in chain(line, others) if not asked or each.cause is asked]
+        found = [each for each in chain(positioned, others) if not asked or each.cause is asked]
         found.sort(key=_is_next, reverse=True)
         counts, gpus = Counter[WaitCause | None](), Counter[WaitCause | None]()
         for match, cause in found:

@@ -1,4 +1,4 @@
-"""The terms on which a queue's work runs, once inheritance and defaults are applied."""
+"""A queue's effective policy for running work, once inheritance and defaults are applied."""
 
 from collections.abc import Sequence
 from typing import NamedTuple, TypeVar
@@ -11,8 +11,8 @@ N = TypeVar("N", int, float)
 
 _MINUTE_MS = 60_000
 # What cannot be started again is warned at least this long before it goes.
-_LAST_NOTICE_MS = 30_000
-_SLICE_MS = 8 * 60 * _MINUTE_MS
+_MIN_NOTICE_IF_ONCE_MS = 30_000
+_BUDGET_MIN_RUNTIME_MS = 8 * 60 * _MINUTE_MS
 
 
 class RunTerms(NamedTuple):
@@ -30,7 +30,7 @@ class RunTerms(NamedTuple):
         return self.min_runtime_ms if spec.min_runtime_ms is None else min(spec.min_runtime_ms, self.max_min_runtime_ms)
 
     def notice_for(self, spec: WorkloadSpec) -> int:
-        return max(self.notice_ms, _LAST_NOTICE_MS) if spec.once else self.notice_ms
+        return max(self.notice_ms, _MIN_NOTICE_IF_ONCE_MS) if spec.once else self.notice_ms
 
     def leaving_ms(self, spec: WorkloadSpec) -> int:
         return self.notice_for(spec) + (spec.grace_ms if spec.source else 0)
@@ -39,22 +39,22 @@ class RunTerms(NamedTuple):
 def run_terms(chain: Sequence[Terms], settings: Settings, budgeted: bool) -> RunTerms:
     """`chain` goes from a queue up to its root."""
 
-    def given(field: str, default: N) -> N:
+    def inherited(field: str, default: N) -> N:
         return next((value for terms in chain if (value := getattr(terms, field)) is not None), default)
 
-    default_ms = _SLICE_MS if budgeted else 0
-    min_runtime_ms = given("min_runtime_ms", default_ms)
-    cap_ms = given("max_min_runtime_ms", max(min_runtime_ms, default_ms))
-    patience_ms = 10 * _MINUTE_MS if settings.reserve_after_ms is None else settings.reserve_after_ms
+    default_ms = _BUDGET_MIN_RUNTIME_MS if budgeted else 0
+    min_runtime_ms = inherited("min_runtime_ms", default_ms)
+    cap_ms = inherited("max_min_runtime_ms", max(min_runtime_ms, default_ms))
+    reserve_after_ms = 10 * _MINUTE_MS if settings.reserve_after_ms is None else settings.reserve_after_ms
     return RunTerms(
         min(min_runtime_ms, cap_ms),
         cap_ms,
-        given("notice_ms", _MINUTE_MS if budgeted else 0),
+        inherited("notice_ms", _MINUTE_MS if budgeted else 0),
         # To placement, 0 means its own default.
-        max(1, given("restart_cost_ms", DEFAULT_RESTART_COST_MS)),
-        max(1, given("unsaved_cap_ms", DEFAULT_UNSAVED_CAP_MS)),
-        given("reserve_after_ms", min(0, patience_ms) if budgeted else patience_ms),
-        given("idle_after_ms", 0),
-        given("idle_grace_ms", 10 * _MINUTE_MS),
-        given("idle_below", 0.01),
+        max(1, inherited("restart_cost_ms", DEFAULT_RESTART_COST_MS)),
+        max(1, inherited("unsaved_cap_ms", DEFAULT_UNSAVED_CAP_MS)),
+        inherited("reserve_after_ms", min(0, reserve_after_ms) if budgeted else reserve_after_ms),
+        inherited("idle_after_ms", 0),
+        inherited("idle_grace_ms", 10 * _MINUTE_MS),
+        inherited("idle_below", 0.01),
     )

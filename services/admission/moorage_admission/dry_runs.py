@@ -37,18 +37,18 @@ class DryRuns:
 
     async def play(self, copy: _Copy, request: ApplyRequest, now_ms: int, read: Callable[[DryRun], T]) -> T:
         async with self._one_at_a_time:
-            rehearsal = await asyncio.to_thread(DryRun, await copy(), request, now_ms)
+            dry_run = await asyncio.to_thread(DryRun, await copy(), request, now_ms)
             call = self._stub.Propose(timeout=_TIMEOUT_S)
             try:
-                while rehearsal.proposals and any(proposal.requests for proposal in rehearsal.proposals):
-                    for proposal in rehearsal.proposals:
+                while any(proposal.requests for proposal in dry_run.proposals):
+                    for proposal in dry_run.proposals:
                         await call.write(encode(proposal, placement_pb2.ProposeRequest))
                     response = await call.read()
                     if not isinstance(response, placement_pb2.ProposeResponse):
                         raise MoorageError(Reason.UNAVAILABLE, "placement ended the stream.")
-                    await asyncio.to_thread(rehearsal.answer, decode(response, ProposeResponse))
+                    await asyncio.to_thread(dry_run.answer, decode(response, ProposeResponse))
             except grpc.RpcError as failure:
                 raise error_of(failure) from None
             finally:
                 call.cancel()
-            return await asyncio.to_thread(read, rehearsal)
+            return await asyncio.to_thread(read, dry_run)

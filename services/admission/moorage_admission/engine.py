@@ -1,4 +1,4 @@
-"""Drives the core with the real clock, and commits what it decides before anyone hears of it."""
+"""Drives the core with the real clock, and commits its decisions before anyone is told of them."""
 
 import asyncio
 import time
@@ -33,8 +33,8 @@ from moorage_admission.worker import Worker
 T = TypeVar("T")
 
 _FEW_PODS = 500
-# In shadow mode. An outlook plays the whole backlog through, so the pause after it grows with its cost.
-_OUTLOOK_S, _REST_PER_OUTLOOK = 2, 10
+# Shadow mode's forecast plays the whole backlog through, so the pause after it grows with its cost.
+_FORECAST_EVERY_S, _PAUSE_PER_FORECAST_TIME = 2, 10
 
 
 def _now_ms() -> int:
@@ -48,28 +48,27 @@ def _unsigned(event: Event | None) -> Event | None:
 class _Task(NamedTuple):
     event: Event | None = None
     # Runs after the step, while nothing changes the state.
-    look: Callable[[], object] | None = None
+    read: Callable[[], object] | None = None
     done: "asyncio.Future[Any] | None" = None
-    # For a FederateRequest that the core takes.
+    # For a FederateRequest: its response, which a later step may make.
     answer: "asyncio.Future[Any] | None" = None
 
 
 class Engine:
     def __init__(self, stored: Sequence[Record], ledger: LedgerLink, placement: grpc.aio.Channel) -> None:
         self.scheduler = Scheduler(stored, _now_ms())
-        self.published = Published(
-            (each for record in stored for each in record.workloads), self.scheduler.state.forgotten
-        )
+        workloads = (each for record in stored for each in record.workloads)
+        self.published = Published(workloads, self.scheduler.state.forgotten)
         self._worker = Worker()
         self.ledger = ledger.stub
         self._commits = Commits(ledger, self.published, metrics.COMMIT_SECONDS, metrics.count)
-        self._placement = PlacementLink(placement, self._decide)
+        self._placement = PlacementLink(placement, self._enqueue_event)
         self._dry_runs = DryRuns(placement)
         self._inbox: list[_Task] = []
         self._has_tasks = asyncio.Event()
-        # Workloads that are on their way to the core.
+        # How many submitted workloads are in the inbox.
         self._arriving = 0
-        self._for_hub: asyncio.Future[Any] | None = None
+        self._hub_response: asyncio.Future[Any] | None = None
         self._timer: asyncio.TimerHandle | None = None
 
     def __str__(self) -> str:
@@ -80,7 +79,7 @@ class Engine:
 
     @property
     def deciding(self) -> bool:
-        """Whether a long step is changing the state, which only `look` may then read."""
+        """Whether a long step is changing the state, which only `read_state` may then read."""
         return self._worker.busy
 
     async def run(self) -> None:
@@ -90,7 +89,7 @@ class Engine:
                 group.create_task(self._placement.run())
                 group.create_task(self._step_forever())
                 group.create_task(self._commits.run())
-                group.create_task(self._look_ahead_forever())
+                group.create_task(self._forecast_forever())
                 group.create_task(sample_forever(lambda period_ms: self.post(TakeSample(period_ms))))
         except ExceptionGroup as failures:
             raise failures.exceptions[0] from None
@@ -100,41 +99,42 @@ class Engine:
                 self._timer.cancel()
 
     def post(self, event: Event) -> None:
-        self._add(_Task(event))
+        self._enqueue(_Task(event))
 
-    def check_room(self, request_id: str, workloads: Sequence[overload.Named]) -> None:
-        """Raises if these workloads would overload admission."""
-        receipts = self.scheduler.receipts
-        if workloads and not receipts.has(request_id):
-            load = overload.Load(self._arriving, self._commits.unstored, receipts.lasting_bytes(_now_ms()))
+    def check_overload(self, request_id: str, workloads: Sequence[overload.SpecIdentity]) -> None:
+        idempotency = self.scheduler.receipts
+        if workloads and not idempotency.has(request_id):
+            load = overload.Load(
+                self._arriving, self._commits.uncommitted_workloads, idempotency.lasting_bytes(_now_ms())
+            )
             overload.check(self.scheduler.state, workloads, load)
 
     async def call(self, event: Event) -> Value:
         request = _unsigned(event)
         arriving = len(request.workloads) if isinstance(request, SubmitRequest | ApplyRequest) else 0
         self._arriving += arriving
-        deciding = self._decide(event)
+        deciding = self._enqueue_event(event)
         deciding.add_done_callback(lambda _: self._arrived(arriving))
-        # A caller that gives up leaves its event in line, where it must still be counted.
-        reply: Value = await self._once_stored(asyncio.shield(deciding))
+        # A caller that gives up leaves its event in the inbox, where it must still be counted.
+        reply: Value = await self._once_committed(asyncio.shield(deciding))
         return reply
 
     async def federate(self, request: FederateRequest) -> FederateResponse:
         answer: asyncio.Future[Any] = asyncio.get_running_loop().create_future()
-        refusal, settled = await self._decide(request, answer)
+        refusal, all_committed = await self._enqueue_event(request, answer)
         if refusal:
-            answer.set_result((refusal, settled))
-        response: FederateResponse = await self._once_stored(answer)
+            answer.set_result((refusal, all_committed))
+        response: FederateResponse = await self._once_committed(answer)
         return response
 
-    async def look(self, read: Callable[[], T]) -> T:
+    async def read_state(self, read: Callable[[], T]) -> T:
         """Reads the state with the core's clock brought to the present, and answers once all that it saw is stored."""
         done = asyncio.get_running_loop().create_future()
-        self._add(_Task(None, read, done))
-        seen: T = await self._once_stored(done)
-        return seen
+        self._enqueue(_Task(None, read, done))
+        result: T = await self._once_committed(done)
+        return result
 
-    async def rehearse(self, request: ApplyRequest, caller: Caller | None) -> ApplyResponse:
+    async def dry_run(self, request: ApplyRequest, caller: Caller | None) -> ApplyResponse:
         def copy() -> Record:
             if caller:
                 authorization.check(self.scheduler.state, caller, request)
@@ -143,36 +143,36 @@ class Engine:
             return snapshot(self.scheduler.state)
 
         request = authorization.stamped(caller, request) if caller else request
-        return await self._dry_runs.run(partial(self.look, copy), request, _now_ms())
+        return await self._dry_runs.run(partial(self.read_state, copy), request, _now_ms())
 
-    async def _look_ahead_forever(self) -> None:
-        scheduler, pause_s = self.scheduler, float(_OUTLOOK_S)
-        copy = partial(self.look, partial(without_brakes, scheduler.state))
+    async def _forecast_forever(self) -> None:
+        scheduler, pause_s = self.scheduler, float(_FORECAST_EVERY_S)
+        copy = partial(self.read_state, partial(without_brakes, scheduler.state))
         while True:
             await asyncio.sleep(pause_s)
             began = time.monotonic()
             if scheduler.state.shadow and not scheduler.stalled:
-                # Placement is away, which `stalled` is about to say.
+                # A failure means that placement is unreachable, which `stalled` is about to say.
                 with suppress(MoorageError, asyncio.InvalidStateError):
                     self.post(await self._dry_runs.play(copy, ApplyRequest(), _now_ms(), DryRun.outlook))
-            pause_s = max(_OUTLOOK_S, (time.monotonic() - began) * _REST_PER_OUTLOOK)
+            pause_s = max(_FORECAST_EVERY_S, (time.monotonic() - began) * _PAUSE_PER_FORECAST_TIME)
 
     def _arrived(self, workloads: int) -> None:
         self._arriving -= workloads
 
-    def _add(self, task: _Task) -> None:
+    def _enqueue(self, task: _Task) -> None:
         self._inbox.append(task)
         self._has_tasks.set()
 
-    def _decide(self, event: Event, answer: "asyncio.Future[Any] | None" = None) -> "asyncio.Future[Any]":
+    def _enqueue_event(self, event: Event, answer: "asyncio.Future[Any] | None" = None) -> "asyncio.Future[Any]":
         done = asyncio.get_running_loop().create_future()
-        self._add(_Task(event, None, done, answer))
+        self._enqueue(_Task(event, None, done, answer))
         return done
 
     @staticmethod
-    async def _once_stored(done: "asyncio.Future[Any]") -> Any:
-        result, settled = await done
-        await settled.wait()
+    async def _once_committed(done: "asyncio.Future[Any]") -> Any:
+        result, all_committed = await done
+        await all_committed.wait()
         if isinstance(result, Exception):
             raise result
         return result
@@ -181,7 +181,7 @@ class Engine:
         with metrics.STEP_SECONDS.time():
             outcome = self.scheduler.step([task.event for task in tasks if task.event is not None], _now_ms())
         replies = iter(outcome.replies)
-        return outcome, [_attempt(task.look) if task.look else next(replies) for task in tasks]
+        return outcome, [_result_or_error(task.read) if task.read else next(replies) for task in tasks]
 
     def _are_light(self, tasks: list[_Task]) -> bool:
         """Whether the step is sure to be about a few pods, so that handing it to a thread would double its cost."""
@@ -208,26 +208,28 @@ class Engine:
             tasks, self._inbox = self._inbox, []
             step = partial(self._step, tasks)
             outcome, results = step() if self._are_light(tasks) else await self._worker.run(step)
-            self._take(outcome, answered=any(isinstance(task.event, ProposeResponse) for task in tasks))
+            self._carry_out(outcome, answered=any(isinstance(task.event, ProposeResponse) for task in tasks))
             for task, result in zip(tasks, results, strict=True):
                 if task.done and not task.done.cancelled():
-                    task.done.set_result((result, self._commits.settled))
+                    task.done.set_result((result, self._commits.all_committed))
                 if task.answer and result is None:
-                    self._hub_waits(task.answer)
-            if outcome.for_hub and self._for_hub and not self._for_hub.done():
-                self._for_hub.set_result((outcome.for_hub, self._commits.settled))
+                    self._replace_hub_response(task.answer)
+            if outcome.for_hub and self._hub_response and not self._hub_response.done():
+                self._hub_response.set_result((outcome.for_hub, self._commits.all_committed))
 
-    def _hub_waits(self, answer: "asyncio.Future[Any]") -> None:
-        if self._for_hub and not self._for_hub.done():
+    def _replace_hub_response(self, answer: "asyncio.Future[Any]") -> None:
+        if self._hub_response and not self._hub_response.done():
             ended = MoorageError(Reason.SUPERSEDED, "a newer Federate request has come.")
-            self._for_hub.set_result((ended, self._commits.settled))
-        self._for_hub = answer
+            self._hub_response.set_result((ended, self._commits.all_committed))
+        self._hub_response = answer
 
-    def _take(self, outcome: Outcome, answered: bool) -> None:
+    def _carry_out(self, outcome: Outcome, answered: bool) -> None:
         for proposal in outcome.proposals:
             self._placement.send(proposal)
-        asks = any(each.requests for each in outcome.proposals)
-        self._commits.add(outcome.journal, asks and (not answered or self.scheduler.membership.is_answering))
+        # A commit waits for placement's first answer, or for all of its answers while the hub waits for offers.
+        asks_placement = any(each.requests for each in outcome.proposals)
+        more_to_come = asks_placement and (not answered or self.scheduler.membership.is_answering)
+        self._commits.add(outcome.journal, more_to_come)
         if self._timer:
             self._timer.cancel()
         if outcome.wake_at_ms is not None:
@@ -235,8 +237,8 @@ class Engine:
             self._timer = asyncio.get_running_loop().call_later(wait_s, self._has_tasks.set)
 
 
-def _attempt(read: Callable[[], object]) -> object:
-    """A read changes nothing, so its failure is its caller's alone."""
+def _result_or_error(read: Callable[[], object]) -> object:
+    """A read changes nothing, so its failure goes to its caller and does not stop the engine."""
     try:
         return read()
     except Exception as error:

@@ -1,4 +1,4 @@
-"""Serves a hub: answers each request of its stream, says when there is news, and reads the ledger for it."""
+"""Serves a hub: answers each request of its stream, nudges it when workloads change, and reads history for it."""
 
 import asyncio
 from collections.abc import AsyncIterator
@@ -12,35 +12,37 @@ from moorage.v1 import federation_pb2 as pb
 from moorage.v1 import ledger_pb2
 from moorage_admission.engine import Engine
 
-# News that comes within this time of an answer is sent together.
-_GATHER_S = 0.05
+# Changes that come within this time of an answer share one nudge.
+_DEBOUNCE_S = 0.05
 _PAGE, _READ_S = 1_000, 30
 
 
-async def _has_news(engine: Engine, revision: int) -> None:
-    await asyncio.sleep(_GATHER_S)
+async def _wait_for_change(engine: Engine, revision: int) -> None:
+    await asyncio.sleep(_DEBOUNCE_S)
     await engine.published.wait_past(revision)
 
 
-async def converse(engine: Engine, requests: AsyncIterator[pb.FederateRequest]) -> AsyncIterator[pb.FederateResponse]:
+async def serve_stream(
+    engine: Engine, requests: AsyncIterator[pb.FederateRequest]
+) -> AsyncIterator[pb.FederateResponse]:
     request = await anext(requests, None)
     while request is not None:
         response = await engine.federate(decode(request, FederateRequest))
         revision = engine.published.revision
         yield encode(response, pb.FederateResponse)
         reading = asyncio.ensure_future(anext(requests, None))
-        news = asyncio.create_task(_has_news(engine, revision))
+        change = asyncio.create_task(_wait_for_change(engine, revision))
         try:
-            await asyncio.wait((reading, news), return_when=asyncio.FIRST_COMPLETED)
+            await asyncio.wait((reading, change), return_when=asyncio.FIRST_COMPLETED)
             if not reading.done():
                 yield pb.FederateResponse(nudge=True)
             request = await reading
         finally:
             reading.cancel()
-            news.cancel()
+            change.cancel()
 
 
-async def recount(engine: Engine, request: pb.RecountRequest) -> pb.RecountResponse:
+async def read_history(engine: Engine, request: pb.RecountRequest) -> pb.RecountResponse:
     asked = ledger_pb2.ListHistoryRequest(page_size=_PAGE, after_sequence=request.after_sequence, with_intervals=True)
     try:
         page = await engine.ledger.ListHistory(asked, timeout=_READ_S)

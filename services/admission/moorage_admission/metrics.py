@@ -29,8 +29,8 @@ _LEVELS = ("fleet", "available", "held", "stranded", "waiting", "owed", "deliver
 _AMOUNTS = ("held", "lost", "measured", "busy")
 
 
-def follow(scheduler: Scheduler | None) -> None:
-    """A standby has no scheduler."""
+def export(scheduler: Scheduler | None) -> None:
+    """Points the gauges at the leader's scheduler. A standby passes None."""
     state = scheduler.state if scheduler else None
     _LEADER.set(state is not None)
     _STALLED.set_function(lambda: bool(scheduler and scheduler.stalled))

@@ -18,7 +18,7 @@ from moorage_admission.core.scheduler import Event, Link
 log = logging.getLogger(__name__)
 
 _RECONNECT_S = 0.2
-# Far above any solver limit. It catches a service that is frozen with its connection alive.
+# Far above any solver limit. The timeout catches a service that is frozen with its connection alive.
 _ANSWER_TIMEOUT_S = 120
 
 
@@ -39,7 +39,7 @@ class PlacementLink:
         while True:
             await self._channel.channel_ready()
             try:
-                await self._converse()
+                await self._run_stream()
             except grpc.RpcError as failure:
                 log.warning("the stream to placement broke: %s", error_of(failure))
             except TimeoutError:
@@ -49,7 +49,7 @@ class PlacementLink:
             await self._post(Link.PLACEMENT_DOWN)
             await asyncio.sleep(_RECONNECT_S)
 
-    async def _converse(self) -> None:
+    async def _run_stream(self) -> None:
         outbox = self._outbox = asyncio.Queue()
 
         async def messages() -> AsyncIterator[placement_pb2.ProposeRequest]:

@@ -1,4 +1,4 @@
-"""The gRPC face of admission."""
+"""Admission's gRPC service."""
 
 import asyncio
 from collections.abc import AsyncIterator
@@ -9,7 +9,7 @@ import grpc
 from google.protobuf.message import Message
 
 from moorage.leadership.election import Leadership
-from moorage.leadership.servicers import LedServicer, led
+from moorage.leadership.servicers import ReplicatedServicer, leader_only
 from moorage.model import admission as model
 from moorage.model.errors import MoorageError, Reason
 from moorage.model.overview import GetFleetRequest, SearchWorkloadsRequest
@@ -40,20 +40,22 @@ async def _follow_placement(link: grpc.aio.Channel, set_health: SetHealth) -> No
         await link.wait_for_state_change(state)
 
 
-def _follow(engine: Engine | None) -> None:
-    metrics.follow(engine.scheduler if engine else None)
+def _export_metrics(engine: Engine | None) -> None:
+    metrics.export(engine.scheduler if engine else None)
 
 
-class AdmissionService(LedServicer):
+class AdmissionService(ReplicatedServicer):
     def __init__(
         self, placement: str, ledger: str, address: str = "", tls: Tls | None = None, listener: str = ""
     ) -> None:
         """Other replicas reach this one at `address`. Its own `listener` is the same unless it is given."""
-        leadership: Leadership[Engine] = Leadership("admission", ledger, address, tls, listener or address, _follow)
-        self.leadership, self._leading = leadership, leadership.engine
+        leadership: Leadership[Engine] = Leadership(
+            "admission", ledger, address, tls, listener or address, _export_metrics
+        )
+        self.leadership, self._leader_engine = leadership, leadership.engine
         self._placement, self._tls = placement, tls
         self._sync_stream: object = None
-        self._surveys = SlowQueries()
+        self._slow_queries = SlowQueries()
 
     async def run(self, set_health: SetHealth) -> None:
         async with channel(self._placement, self._tls) as placement:
@@ -65,48 +67,48 @@ class AdmissionService(LedServicer):
 
     async def _call(self, request: Request, response_type: type[M]) -> M:
         event = Signed(caller, request) if (caller := CALLER.get()) else request
-        return encode(await self._leading(writing=True).call(event), response_type)
+        return encode(await self._leader_engine(writing=True).call(event), response_type)
 
-    @led
+    @leader_only
     async def Submit(self, request: pb.SubmitRequest, context: Context) -> pb.SubmitResponse:
         at_most(len(request.workloads), MAX_SUBMIT, "workloads", "workloads in one call")
-        self._leading(writing=True).check_room(request.request_id, request.workloads)
+        self._leader_engine(writing=True).check_overload(request.request_id, request.workloads)
         return await self._call(decode(request, model.SubmitRequest), pb.SubmitResponse)
 
-    @led
+    @leader_only
     async def Apply(self, request: pb.ApplyRequest, context: Context) -> pb.ApplyResponse:
         large = len(request.nodes) + len(request.workloads) > MAX_SUBMIT
         read = partial(decode, request, model.ApplyRequest)
         change = await asyncio.to_thread(read) if large else read()
         if change.dry_run:
-            return encode(await self._leading().rehearse(change, CALLER.get()), pb.ApplyResponse)
-        self._leading(writing=True).check_room(change.request_id, change.workloads)
+            return encode(await self._leader_engine().dry_run(change, CALLER.get()), pb.ApplyResponse)
+        self._leader_engine(writing=True).check_overload(change.request_id, change.workloads)
         return await self._call(change, pb.ApplyResponse)
 
-    @led
+    @leader_only
     async def Report(self, request: pb.ReportRequest, context: Context) -> pb.ReportResponse:
         return await self._call(decode(request, model.ReportRequest), pb.ReportResponse)
 
-    @led
+    @leader_only
     async def Cancel(self, request: pb.CancelRequest, context: Context) -> pb.CancelResponse:
         return await self._call(decode(request, model.CancelRequest), pb.CancelResponse)
 
-    @led
+    @leader_only
     async def Hold(self, request: pb.HoldRequest, context: Context) -> pb.HoldResponse:
         return await self._call(decode(request, model.HoldRequest), pb.HoldResponse)
 
-    @led
+    @leader_only
     async def Release(self, request: pb.ReleaseRequest, context: Context) -> pb.ReleaseResponse:
         return await self._call(decode(request, model.ReleaseRequest), pb.ReleaseResponse)
 
-    @led
+    @leader_only
     async def Explain(self, request: pb.ExplainRequest, context: Context) -> pb.ExplainResponse:
-        engine = self._leading(writing=True)
-        return await engine.look(partial(Reads(engine).explanation, decode(request.workload, model.WorkloadRef)))
+        engine = self._leader_engine(writing=True)
+        return await engine.read_state(partial(Reads(engine).explanation, decode(request.workload, model.WorkloadRef)))
 
-    @led
+    @leader_only
     async def Sync(self, requests: AsyncIterator[pb.SyncRequest], context: Context) -> AsyncIterator[pb.SyncResponse]:
-        engine = self._leading(writing=True)
+        engine = self._leader_engine(writing=True)
         stream = self._sync_stream = object()
 
         def closed(_: object = None) -> None:
@@ -129,60 +131,64 @@ class AdmissionService(LedServicer):
         finally:
             closed()
 
-    @led
+    @leader_only
     async def GetWorkload(self, request: pb.GetWorkloadRequest, context: Context) -> pb.GetWorkloadResponse:
-        return Reads(self._leading()).workload(decode(request.workload, model.WorkloadRef))
+        return Reads(self._leader_engine()).workload(decode(request.workload, model.WorkloadRef))
 
-    @led
+    @leader_only
     async def ListWorkloads(self, request: pb.ListWorkloadsRequest, context: Context) -> pb.ListWorkloadsResponse:
-        return Reads(self._leading()).workloads(request)
+        return Reads(self._leader_engine()).workloads(request)
 
-    @led
+    @leader_only
     async def ListRanks(self, request: pb.ListRanksRequest, context: Context) -> pb.ListRanksResponse:
-        return Reads(self._leading()).ranks(request)
+        return Reads(self._leader_engine()).ranks(request)
 
-    @led
+    @leader_only
     async def ListNodes(self, request: pb.ListNodesRequest, context: Context) -> pb.ListNodesResponse:
-        engine = self._leading(writing=True)
-        return await engine.look(partial(Reads(engine).nodes, request))
+        engine = self._leader_engine(writing=True)
+        return await engine.read_state(partial(Reads(engine).nodes, request))
 
-    @led
+    @leader_only
     async def ListQueues(self, request: pb.ListQueuesRequest, context: Context) -> pb.ListQueuesResponse:
-        engine = self._leading(writing=True)
-        return await engine.look(partial(Reads(engine).queues, request))
+        engine = self._leader_engine(writing=True)
+        return await engine.read_state(partial(Reads(engine).queues, request))
 
-    @led
+    @leader_only
     async def GetFleet(self, request: overview_pb2.GetFleetRequest, context: Context) -> overview_pb2.GetFleetResponse:
-        return await self._surveys.fleet(self._leading(writing=True), decode(request, GetFleetRequest))
+        return await self._slow_queries.fleet(self._leader_engine(writing=True), decode(request, GetFleetRequest))
 
-    @led
+    @leader_only
     async def SearchWorkloads(
         self, request: overview_pb2.SearchWorkloadsRequest, context: Context
     ) -> overview_pb2.SearchWorkloadsResponse:
-        return await self._surveys.search(self._leading(writing=True), decode(request, SearchWorkloadsRequest))
+        return await self._slow_queries.search(
+            self._leader_engine(writing=True), decode(request, SearchWorkloadsRequest)
+        )
 
-    @led
+    @leader_only
     async def GetShadowReport(
         self, request: shadow_pb2.GetShadowReportRequest, context: Context
     ) -> shadow_pb2.GetShadowReportResponse:
-        engine = self._leading(writing=True)
-        return encode(await engine.look(engine.scheduler.shadow.findings.report), shadow_pb2.GetShadowReportResponse)
+        engine = self._leader_engine(writing=True)
+        return encode(
+            await engine.read_state(engine.scheduler.shadow.findings.report), shadow_pb2.GetShadowReportResponse
+        )
 
-    @led
+    @leader_only
     async def Watch(self, request: pb.WatchRequest, context: Context) -> AsyncIterator[pb.WatchResponse]:
-        async for response in Reads(self._leading()).watch(request):
+        async for response in Reads(self._leader_engine()).watch(request):
             yield response
 
-    @led
+    @leader_only
     async def Federate(
         self, requests: AsyncIterator[federation_pb2.FederateRequest], context: Context
     ) -> AsyncIterator[federation_pb2.FederateResponse]:
-        async for response in hub_link.converse(self._leading(writing=True), requests):
+        async for response in hub_link.serve_stream(self._leader_engine(writing=True), requests):
             yield response
 
-    @led
+    @leader_only
     async def Recount(self, request: federation_pb2.RecountRequest, context: Context) -> federation_pb2.RecountResponse:
-        return await hub_link.recount(self._leading(), request)
+        return await hub_link.read_history(self._leader_engine(), request)
 
     @rpc
     async def ListClusters(

@@ -18,41 +18,40 @@ from moorage_admission.reads import Reads
 
 T = TypeVar("T")
 
-# An answer that took longer than this is given again for some times as long, so that pages that refresh themselves
-# take only a part of the interpreter.
-_COSTLY_S, _KEPT_TIMES = 0.25, 10
+# A slow query is cached for ten times as long as it took, so that pages that refresh themselves cannot hog the CPU.
+_SLOW_S, _CACHE_FOR_TIMES_COST = 0.25, 10
 
 
 class SlowQueries:
     def __init__(self) -> None:
         self._one_at_a_time = asyncio.Lock()
-        self._kept: dict[Hashable, tuple[float, Any]] = {}
+        self._cache: dict[Hashable, tuple[float, Any]] = {}
 
     async def _answer(self, request: Hashable, work: Callable[[], Awaitable[T]]) -> T:
         async with self._one_at_a_time:
             began = time.monotonic()
-            self._kept = {key: each for key, each in self._kept.items() if each[0] > began}
-            answer: T = self._kept[request][1] if request in self._kept else await work()
-            if (cost_s := time.monotonic() - began) > _COSTLY_S:
-                self._kept[request] = began + cost_s * _KEPT_TIMES, answer
+            self._cache = {key: each for key, each in self._cache.items() if each[0] > began}
+            answer: T = self._cache[request][1] if request in self._cache else await work()
+            if (cost_s := time.monotonic() - began) > _SLOW_S:
+                self._cache[request] = began + cost_s * _CACHE_FOR_TIMES_COST, answer
             return answer
 
     async def fleet(self, engine: Engine, request: GetFleetRequest) -> pb.GetFleetResponse:
-        def draw(atlas: FleetMap) -> pb.GetFleetResponse:
-            response, skipped = atlas.draw(paging.skipped(request.page_token))
+        def draw(fleet_map: FleetMap) -> pb.GetFleetResponse:
+            response, skipped = fleet_map.draw(paging.skipped(request.page_token))
             token = paging.token_for(skipped) if skipped else ""
             return encode(replace(response, next_page_token=token), pb.GetFleetResponse)
 
         async def work() -> pb.GetFleetResponse:
-            return await asyncio.to_thread(draw, await engine.look(partial(FleetMap, engine.scheduler.state, request)))
+            fleet_map = await engine.read_state(partial(FleetMap, engine.scheduler.state, request))
+            return await asyncio.to_thread(draw, fleet_map)
 
-        # Whoever has just set a brake must not be told that it is off.
+        # The brakes are part of the cache key, so that whoever has just set one is not told that it is off.
         return await self._answer((request, engine.scheduler.state.brakes.in_force), work)
 
     async def search(self, engine: Engine, request: SearchWorkloadsRequest) -> pb.SearchWorkloadsResponse:
         async def work() -> pb.SearchWorkloadsResponse:
-            return await Reads(engine).found(
-                await engine.look(partial(QueuePositions, engine.scheduler, request)), request
-            )
+            positions = await engine.read_state(partial(QueuePositions, engine.scheduler, request))
+            return await Reads(engine).search_page(positions, request)
 
         return await self._answer(request, work)

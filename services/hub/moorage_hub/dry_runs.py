@@ -1,4 +1,4 @@
-"""Answers a dry run from the members' own. Each member takes the new workloads that it would start, best first."""
+"""Answers a dry run from those of the members. Each, best first, takes the new workloads that it would start."""
 
 import asyncio
 
@@ -17,7 +17,7 @@ from moorage_hub.member_link import MemberLink
 _TIMEOUT_S = 300
 
 
-async def _rehearse(state: State, link: MemberLink, request: ApplyRequest, specs: list[WorkloadSpec]) -> ApplyResponse:
+async def _run_in(state: State, link: MemberLink, request: ApplyRequest, specs: list[WorkloadSpec]) -> ApplyResponse:
     member = state.members[link.name]
     asked = replace(request, workloads=tuple(filter(member.may_run, specs)), request_id="", max_effects=0)
     response = decode(await link.call("Apply", encode(asked, pb.ApplyRequest), _TIMEOUT_S), ApplyResponse)
@@ -33,19 +33,19 @@ async def run(state: State, links: list[MemberLink], request: ApplyRequest) -> A
         raise MoorageError(Reason.UNAVAILABLE, "no member can be reached, so nothing is known of what would happen.")
     specs = [state.completed(each) for each in request.workloads]
     # A change to a workload that a member has takes effect there, and only a new one has a choice.
-    left = [spec for spec, known in specs if not (known and (known.status.cluster or known.status.state.finished))]
+    unstarted = [spec for spec, known in specs if not (known and (known.status.cluster or known.status.state.finished))]
     effects: list[Effect] = []
     waiting: dict[str, Effect] = {}
     while links:
-        responses = await asyncio.gather(*(_rehearse(state, each, request, left) for each in links))
-        best = min(responses, key=aggregate.merit)
-        for response in responses if not left else [best]:
+        responses = await asyncio.gather(*(_run_in(state, each, request, unstarted) for each in links))
+        best = min(responses, key=aggregate.dry_run_rank)
+        for response in responses if not unstarted else [best]:
             effects += (each for each in response.effects if each.starts or each.uid not in response.uids)
             waiting = {each.uid: each for each in response.effects if each.uid in response.uids} | waiting
         started = {each.uid for each in best.effects if each.starts}
-        links = [link for link, each in zip(links, responses, strict=True) if left and each is not best]
-        left = [each for each in left if each.uid not in started]
-    effects += (waiting[each.uid] for each in left if each.uid in waiting)
+        links = [link for link, each in zip(links, responses, strict=True) if unstarted and each is not best]
+        unstarted = [each for each in unstarted if each.uid not in started]
+    effects += (waiting[each.uid] for each in unstarted if each.uid in waiting)
     shown = tuple(effects[: request.max_effects or None])
     uids = tuple(spec.uid for spec, _ in specs)
     return ApplyResponse(uids, edits.needless_removals(state, request), shown, len(effects) - len(shown))

@@ -1,4 +1,4 @@
-"""Drives the hub's core with the real clock, and commits what it decides before anyone hears of it."""
+"""Drives the hub's core with the real clock, and commits its decisions before any member or client is told of them."""
 
 import asyncio
 import logging
@@ -18,16 +18,15 @@ from moorage.model.value import Value
 from moorage.rpc.tls import Tls
 from moorage.store import overload
 from moorage_hub import metrics
-from moorage_hub.core import accounts
-from moorage_hub.core.hub import Event, Heard, Hub, Reply, TakeSample, only_asks
+from moorage_hub.core import accounting
+from moorage_hub.core.hub import Event, Heard, Hub, Reply, TakeSample, is_read_only
 from moorage_hub.core.state import dispatch_of
 from moorage_hub.member_link import MemberLink
 
 log = logging.getLogger(__name__)
 
-_RECOUNT_S = 1
-# How long a call that changes a workload waits for its member to have done so.
-_CONFIRM_S = 2
+_REPLICATE_EVERY_S = 1
+_CONFIRM_TIMEOUT_S = 2
 
 
 def _now_ms() -> int:
@@ -52,7 +51,7 @@ class Engine:
         return f"{len(self.links)} members and {len(self.state.workloads)} workloads"
 
     def set_writable(self, writable: bool) -> None:
-        """Nothing is needed, as no member hears of a choice that is not in the ledger."""
+        """The hub needs no pause, as no member is told of a decision that is not in the ledger."""
 
     async def run(self) -> None:
         """A fault in a step ends this, as the state may be half changed. A restart resumes from the ledger."""
@@ -62,7 +61,7 @@ class Engine:
                 group.create_task(sample_forever(lambda period_ms: self._step(TakeSample(period_ms))))
                 for link in self.links.values():
                     group.create_task(link.run())
-                    group.create_task(self._recount_forever(link))
+                    group.create_task(self._replicate_history_forever(link))
                 self._step()
                 raise await self._fault.get()
         except ExceptionGroup as failures:
@@ -72,30 +71,29 @@ class Engine:
                 self._timer.cancel()
 
     def has_answered(self, request_id: str) -> bool:
-        return self._hub.receipts.has(request_id)
+        return self._hub.idempotency.has(request_id)
 
-    def check_room(self, request_id: str, workloads: Sequence[overload.Named]) -> None:
-        receipts = self._hub.receipts
-        if workloads and not receipts.has(request_id):
-            overload.check(
-                self.state, workloads, overload.Load(0, self._commits.unstored, receipts.lasting_bytes(_now_ms()))
-            )
+    def check_overload(self, request_id: str, workloads: Sequence[overload.SpecIdentity]) -> None:
+        idempotency = self._hub.idempotency
+        if workloads and not idempotency.has(request_id):
+            load = overload.Load(0, self._commits.uncommitted_workloads, idempotency.lasting_bytes(_now_ms()))
+            overload.check(self.state, workloads, load)
 
     async def call(self, event: Event) -> Value:
         [reply] = self._step(event)
-        await self.stored()
+        await self.committed()
         if isinstance(reply, MoorageError):
             raise reply
         assert reply is not None
         return reply
 
-    async def stored(self) -> None:
-        await self._commits.settled.wait()
+    async def committed(self) -> None:
+        await self._commits.all_committed.wait()
 
     async def confirmed(self, uid: str) -> None:
-        """Lets the caller's next read show what it asked for, if the member is quick."""
+        """Waits briefly for the member to confirm a change, so that the caller's next read shows it."""
         with suppress(TimeoutError):
-            async with asyncio.timeout(_CONFIRM_S):
+            async with asyncio.timeout(_CONFIRM_TIMEOUT_S):
                 while (workload := self.published.by_uid.get(uid)) and not workload.status.unreachable_since_ms:
                     if dispatch_of(workload).confirmed == dispatch_of(workload).edition:
                         return
@@ -107,10 +105,11 @@ class Engine:
         except Exception as fault:
             self._fault.put_nowait(fault)
             raise
-        # An arrival is stored together with the choice of its member.
-        self._commits.add(journal, more_to_come=bool(self.state.unplaced) and all(map(only_asks, requests.values())))
+        # Delay the commit while offers are awaited, so that an arrival is stored together with its dispatch.
+        awaits_offers = bool(self.state.undispatched) and all(map(is_read_only, requests.values()))
+        self._commits.add(journal, more_to_come=awaits_offers)
         for name, request in requests.items():
-            self.links[name].send(request, None if only_asks(request) else self._commits.settled)
+            self.links[name].send(request, None if is_read_only(request) else self._commits.all_committed)
         if wake_at_ms is not None and (self._wake_at_ms is None or wake_at_ms < self._wake_at_ms):
             if self._timer:
                 self._timer.cancel()
@@ -122,17 +121,17 @@ class Engine:
         self._wake_at_ms = None
         self._step()
 
-    async def _recount_forever(self, link: MemberLink) -> None:
-        member, trouble, recounted = self.state.members[link.name], "", None
+    async def _replicate_history_forever(self, link: MemberLink) -> None:
+        member, trouble, replicated_version = self.state.members[link.name], "", None
         while True:
-            more, cursor, mark = False, accounts.cursor(self.state, member), (member.stream, member.last.revision)
+            more, version = False, (member.stream, member.last_response.revision)
             try:
-                if member.listed and mark != recounted:
-                    page = await link.recount(cursor)
+                if member.in_sync and version != replicated_version:
+                    page = await link.read_history(accounting.cursor(self.state, member))
                     self._step(Heard(link.name, page))
-                    more, trouble, recounted = page.more, "", None if page.more else mark
-                    await self.stored()
+                    more, trouble, replicated_version = page.more, "", None if page.more else version
+                    await self.committed()
             except MoorageError as error:
                 if str(error) != trouble:
                     log.warning("a member's history cannot be read: %s", trouble := str(error))
-            await asyncio.sleep(0 if more else _RECOUNT_S)
+            await asyncio.sleep(0 if more else _REPLICATE_EVERY_S)

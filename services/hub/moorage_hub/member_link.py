@@ -21,7 +21,7 @@ from moorage_hub.core.hub import Closed, Event, Heard, Opened, Poll
 log = logging.getLogger(__name__)
 
 _RECONNECT_S, _POLL_S = 0.5, 2
-# It catches a member that hangs with its connection alive. gRPC's pings find a frozen one sooner.
+# The timeout catches a member that hangs with its connection alive. gRPC's pings find a frozen one sooner.
 _SILENCE_S = 60
 _CALL_S = 30
 
@@ -47,7 +47,7 @@ class MemberLink:
             error.subject = error.subject or self.name
             raise error from None
 
-    async def recount(self, after_sequence: int) -> RecountResponse:
+    async def read_history(self, after_sequence: int) -> RecountResponse:
         return decode(await self.call("Recount", pb.RecountRequest(after_sequence=after_sequence)), RecountResponse)
 
     async def run(self) -> None:
@@ -57,10 +57,10 @@ class MemberLink:
                 # A list of replicas is looked up here, and so again after each failure.
                 async with channel(self._address, self._tls) as link:
                     self._stub = admission_pb2_grpc.AdmissionStub(link)
-                    await self._converse()
+                    await self._run_stream()
                 cause = "it ended the stream."
             except grpc.RpcError as failure:
-                cause = _worded(failure, self._address)
+                cause = _describe_failure(failure, self._address)
             except (MoorageError, TimeoutError) as error:
                 cause = str(error) or f"it did not answer for {_SILENCE_S} s."
             finally:
@@ -85,7 +85,7 @@ class MemberLink:
             await asyncio.sleep(_POLL_S)
             self._post(Poll(self.name))
 
-    async def _converse(self) -> None:
+    async def _run_stream(self) -> None:
         self._outbox = asyncio.Queue()
         call, polling = self._stub.Federate(), asyncio.create_task(self._poll_forever())
         try:
@@ -94,16 +94,15 @@ class MemberLink:
                 async with asyncio.timeout(_SILENCE_S) as silence:
                     async for message in call:
                         silence.reschedule(asyncio.get_running_loop().time() + _SILENCE_S)
-                        self._post(
-                            Poll(self.name) if message.nudge else Heard(self.name, decode(message, FederateResponse))
-                        )
+                        response = None if message.nudge else decode(message, FederateResponse)
+                        self._post(Poll(self.name) if response is None else Heard(self.name, response))
                         if message.later_term:
                             return
         finally:
             polling.cancel()
 
 
-def _worded(failure: grpc.RpcError, address: str) -> str:
+def _describe_failure(failure: grpc.RpcError, address: str) -> str:
     if failure.code() is grpc.StatusCode.UNIMPLEMENTED:
         return f"{address} is no admission service that can be a member. Check the address, or upgrade it."
     error = error_of(failure)

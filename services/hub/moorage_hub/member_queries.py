@@ -1,4 +1,4 @@
-"""Answers the reads that only members can, such as nodes and maps. One that is away is left out."""
+"""Answers the reads that only members can, such as nodes and maps. Unreachable members are left out."""
 
 import asyncio
 from collections.abc import Awaitable, Callable
@@ -15,51 +15,48 @@ from moorage.model.workload import Workload
 from moorage.rpc import paging
 from moorage.rpc.wire import decode, encode
 from moorage.store.search import Search
+from moorage.store.transitions import changed
 from moorage.v1 import admission_pb2 as pb
 from moorage.v1 import overview_pb2
 from moorage_hub.core import aggregate
-from moorage_hub.core.members import PATIENCE_MS
+from moorage_hub.core.members import OFFER_TIMEOUT_MS
 from moorage_hub.core.state import dispatch_of
 from moorage_hub.engine import Engine
 from moorage_hub.member_link import MemberLink
 
 T = TypeVar("T")
-_SURVEY_S = 10
+_QUERY_TIMEOUT_S = 10
 
 
-class Surveys:
+class MemberQueries:
     def __init__(self, engine: Engine) -> None:
         self._engine, self._state = engine, engine.state
 
     def reachable(self) -> list[MemberLink]:
         members, now_ms = self._state.members.values(), self._state.now_ms
         return [
-            self._engine.links[each.name] for each in members if each.listed and not each.is_silent(now_ms, PATIENCE_MS)
+            self._engine.links[each.name]
+            for each in members
+            if each.in_sync and not each.is_silent(now_ms, OFFER_TIMEOUT_MS)
         ]
 
     def link_to(self, name: str) -> MemberLink:
-        link = next((each for each in self.reachable() if each.name == name), None)
-        if link is None:
-            known = name in self._state.members
-            reason, message = (
-                (Reason.UNAVAILABLE, "cannot be reached.") if known else (Reason.NOT_FOUND, "is no member.")
-            )
-            raise MoorageError(reason, message, subject=name)
-        return link
+        if name not in self._state.members:
+            raise MoorageError(Reason.NOT_FOUND, "is no member.", subject=name)
+        if link := next((each for each in self.reachable() if each.name == name), None):
+            return link
+        raise MoorageError(Reason.UNAVAILABLE, "cannot be reached.", subject=name)
 
-    async def _from_each(self, ask: Callable[[MemberLink], Awaitable[T]]) -> dict[str, T]:
-        """Raises only if no member answers well."""
+    async def _from_each(self, ask: Callable[[MemberLink], Awaitable[T]]) -> list[T]:
+        """Leaves out the members that fail. Raises for a bug, or if all fail and not just by being unavailable."""
         links = self.reachable()
         results = await asyncio.gather(*map(ask, links), return_exceptions=True)
         failures = [each for each in results if isinstance(each, BaseException)]
+        all_failed = len(failures) == len(links)
         for failure in failures:
-            if not isinstance(failure, MoorageError) or (
-                len(failures) == len(links) and failure.reason != Reason.UNAVAILABLE
-            ):
+            if not isinstance(failure, MoorageError) or (all_failed and failure.reason != Reason.UNAVAILABLE):
                 raise failure
-        return {
-            link.name: each for link, each in zip(links, results, strict=True) if not isinstance(each, BaseException)
-        }
+        return [each for each in results if not isinstance(each, BaseException)]
 
     async def nodes(self, request: pb.ListNodesRequest) -> pb.ListNodesResponse:
         name, token = paging.position_in(request.page_token, tuple[str, str]) if request.page_token else ("", "")
@@ -71,34 +68,30 @@ class Surveys:
         for node in page.nodes:
             node.cluster = links[0].name
         if page.next_page_token or links[1:]:
-            page.next_page_token = paging.token_for(
-                (links[0 if page.next_page_token else 1].name, page.next_page_token)
-            )
+            next_link = links[0] if page.next_page_token else links[1]
+            page.next_page_token = paging.token_for((next_link.name, page.next_page_token))
         return page
 
     async def queues(self, request: pb.ListQueuesRequest) -> pb.ListQueuesResponse:
         async def all_of(link: MemberLink) -> list[QueueStatus]:
             asked, found = pb.ListQueuesRequest(page_size=paging.MAX_PAGE_SIZE), []
             while True:
-                page = await link.call("ListQueues", asked, _SURVEY_S)
+                page = await link.call("ListQueues", asked, _QUERY_TIMEOUT_S)
                 found += [decode(each, QueueStatus) for each in page.queues]
                 if not page.next_page_token:
                     return found
                 asked.page_token = page.next_page_token
 
         answers = await self._from_each(all_of)
-        by_name = aggregate.queues_of(
-            (each for found in answers.values() for each in found), self._state.catalog.queues
-        )
+        by_name = aggregate.queues_of((each for found in answers for each in found), self._state.catalog.queues)
         queues, token = named_page(
             sorted(by_name), request.page_size, request.page_token, lambda name: encode(by_name[name], pb.QueueStatus)
         )
         return pb.ListQueuesResponse(queues=queues, next_page_token=token)
 
     async def _map_of(self, link: MemberLink, request: GetFleetRequest) -> GetFleetResponse:
-        found = decode(
-            await link.call("GetFleet", encode(request, overview_pb2.GetFleetRequest), _SURVEY_S), GetFleetResponse
-        )
+        response = await link.call("GetFleet", encode(request, overview_pb2.GetFleetRequest), _QUERY_TIMEOUT_S)
+        found = decode(response, GetFleetResponse)
         domain = found.domain if found.path else replace(found.domain, name=link.name)
         return replace(found, levels=(CLUSTER_LEVEL, *found.levels), path=(link.name, *found.path), domain=domain)
 
@@ -110,15 +103,14 @@ class Surveys:
                 return GetFleetResponse((CLUSTER_LEVEL,))
             request = replace(request, uid=dispatch_of(workload).uid)
             if not (request.path or request.node):
-                return _whole(
-                    [await self._map_of(self.link_to(workload.status.cluster), request)], bool(request.max_parts)
-                )
+                member_map = await self._map_of(self.link_to(workload.status.cluster), request)
+                return _merged_map([member_map], bool(request.max_parts))
         if cluster or (request.path and not node):
             inner = replace(request, node=node, path=request.path[1:])
             return await self._map_of(self.link_to(cluster or request.path[0]), inner)
         share = replace(request, max_parts=request.max_parts // max(1, len(self.reachable())), page_token="")
-        maps = list((await self._from_each(lambda link: self._map_of(link, share))).values())
-        return maps[0] if node and maps else _whole(maps, bool(request.max_parts))
+        maps = await self._from_each(lambda link: self._map_of(link, share))
+        return maps[0] if node and maps else _merged_map(maps, bool(request.max_parts))
 
     async def search(self, request: SearchWorkloadsRequest) -> overview_pb2.SearchWorkloadsResponse:
         cluster, _, node = request.node.rpartition("/")
@@ -126,8 +118,8 @@ class Surveys:
         held = ((uid, self._state.workloads[uid].status) for member in members for uid in member.workloads)
         on_node = [uid for uid, status in held if any(node in each.nodes for each in status.assignments)]
         search = Search(self._state, request, on_node)
-        await self._engine.stored()
-        return await self._engine.listings.found(search, request)
+        await self._engine.committed()
+        return await self._engine.listings.search_page(search, request)
 
     async def ranks(self, request: pb.ListRanksRequest) -> pb.ListRanksResponse:
         workload = self._state.find(WorkloadRef(request.uid))
@@ -139,29 +131,29 @@ class Surveys:
 
     async def explanation(self, ref: WorkloadRef) -> ExplainResponse:
         workload = self._state.find(ref)
-        await self._engine.stored()
+        await self._engine.committed()
         status, uid = workload.status, dispatch_of(workload).uid
         if uid and not status.state.finished:
             with suppress(MoorageError):
                 asked = pb.ExplainRequest(workload=pb.WorkloadRef(uid=uid))
-                told = decode(await self.link_to(status.cluster).call("Explain", asked, _SURVEY_S), ExplainResponse)
-                # A member's reasons are fresher than those that it stores.
-                wait = told.workload.status.wait if told.workload.status.state is status.state else status.wait
-                moves = ("It moves to another cluster as soon as one could start it.",) * bool(
-                    self._state.queue_of(workload.spec.uid)
-                )
-                return replace(
-                    told, workload=replace(workload, status=replace(status, wait=wait)), advice=told.advice + moves
-                )
+                response = await self.link_to(status.cluster).call("Explain", asked, _QUERY_TIMEOUT_S)
+                explained = decode(response, ExplainResponse)
+                # The member's explanation is more recent than the wait reason that it last reported.
+                at_member, advice = explained.workload.status, explained.advice
+                wait = at_member.wait if at_member.state is status.state else status.wait
+                if self._state.class_of(workload.spec.uid):
+                    advice += ("It moves to another cluster as soon as one could start it.",)
+                return replace(explained, workload=changed(workload, wait=wait), advice=advice)
         return ExplainResponse(workload, advice=_advice(workload))
 
 
-def _whole(maps: list[GetFleetResponse], with_parts: bool) -> GetFleetResponse:
-    """A member whose first level does not fit its part of the map is shown whole."""
+def _merged_map(maps: list[GetFleetResponse], with_parts: bool) -> GetFleetResponse:
+    """A member whose first level does not fit its part of the map is shown as one domain."""
     parts: list[Domain] = [replace(each.domain, parts=()) if each.next_page_token else each.domain for each in maps]
     levels = max((each.levels for each in maps), key=len, default=(CLUSTER_LEVEL,))
     teams = tuple(sorted({team for each in maps for team in each.teams}))
-    return GetFleetResponse(levels, (), replace(aggregate.domain_of(parts), parts=tuple(parts) * with_parts), teams)
+    whole = replace(aggregate.domain_of(parts), parts=tuple(parts) if with_parts else ())
+    return GetFleetResponse(levels, (), whole, teams)
 
 
 def _advice(workload: Workload) -> tuple[str, ...]:

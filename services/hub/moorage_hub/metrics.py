@@ -15,12 +15,12 @@ _LEADER = Gauge("moorage_hub_leader", "1 on the replica that leads.")
 _REACHABLE = Gauge("moorage_hub_member_reachable", "1 for a member that the leader is in step with.", ["cluster"])
 
 
-def follow(state: State | None) -> None:
-    """A standby has no state."""
+def export(state: State | None) -> None:
+    """Points the gauges at the leader's state. A standby passes None."""
     _LEADER.set(state is not None)
     _REACHABLE.clear()
     for member in state.members.values() if state else ():
-        _REACHABLE.labels(member.name).set_function(partial(getattr, member, "listed"))
+        _REACHABLE.labels(member.name).set_function(partial(getattr, member, "in_sync"))
 
 
 def count(record: Record) -> None:

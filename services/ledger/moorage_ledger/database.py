@@ -19,16 +19,16 @@ _ANSWER_TIMEOUT_S = 10
 _STATEMENT_TIMEOUT_S = 100
 _WRITERS, _STREAMS, _READERS = 2, 8, 4
 # A pooler such as PgBouncer refuses any startup parameter that it does not track, and it tracks this one.
-_NAMED = {"application_name": "moorage-ledger"}
+_APPLICATION_NAME = {"application_name": "moorage-ledger"}
 _SESSION: dict[str, Any] = {"timeout": _ANSWER_TIMEOUT_S, "target_session_attrs": "read-write"}
 # A pooler may give each transaction another server connection, so nothing can be left on one: no setting, and no
 # prepared statement. Each statement is then planned for its own parameters.
-_POOLED: dict[str, Any] = {"server_settings": _NAMED, "statement_cache_size": 0}
-_READING: dict[str, Any] = {"server_settings": _NAMED}
+_POOLED: dict[str, Any] = {"server_settings": _APPLICATION_NAME, "statement_cache_size": 0}
+_READING: dict[str, Any] = {"server_settings": _APPLICATION_NAME}
 # Planning a commit takes longer than making it, so its one plan is kept, and is made to use the indexes.
 _WRITING: dict[str, Any] = {
     "server_settings": {
-        **_NAMED,
+        **_APPLICATION_NAME,
         "plan_cache_mode": "force_generic_plan",
         **dict.fromkeys(("jit", "enable_seqscan", "enable_hashjoin", "enable_mergejoin"), "off"),
     }
@@ -57,7 +57,7 @@ async def _keep_session(_: object) -> None:
 
 
 async def _is_pooled(connection: asyncpg.Connection) -> bool:
-    """A pooler greets a client with a process id of its own making."""
+    """A pooler tells a client a made-up process id, which differs from the backend's."""
     backend: int = await connection.fetchval("SELECT pg_backend_pid()", timeout=_ANSWER_TIMEOUT_S)
     return backend != connection.get_server_pid()
 
@@ -73,32 +73,32 @@ class Database:
         self._reported = ""
 
     def writing(self) -> AbstractAsyncContextManager[asyncpg.Connection]:
-        return _borrowed(self._writers)
+        return _acquired(self._writers)
 
     def committing(self) -> AbstractAsyncContextManager[asyncpg.Connection]:
-        return _borrowed(self._streams)
+        return _acquired(self._streams)
 
     @asynccontextmanager
     async def reading(self) -> AsyncIterator[asyncpg.Connection]:
         """In a transaction with one snapshot. A write is one statement, and is in none."""
         async with (
-            _borrowed(self._readers) as connection,
+            _acquired(self._readers) as connection,
             connection.transaction(isolation="repeatable_read", readonly=True),
         ):
             await connection.execute(_FOR_ONE_READ)
             yield connection
 
     async def run(self, set_health: SetHealth) -> None:
-        """Reconnects for ever. Only a mistake that waiting cannot mend ends it, such as a wrong password at start."""
+        """Reconnects for ever. Only a mistake that waiting cannot fix ends it, such as a wrong password at start."""
         while True:
             try:
                 await self._serve(set_health)
             except (*_OUTAGES, asyncpg.PostgresError) as error:
-                self._judge(error)
+                self._raise_or_log(error)
             await set_health(False)
             await asyncio.sleep(_PROBE_EVERY_S)
 
-    def _judge(self, error: Exception) -> None:
+    def _raise_or_log(self, error: Exception) -> None:
         cause = str(error) or type(error).__name__
         refused = isinstance(error, asyncpg.InvalidAuthorizationSpecificationError) or not isinstance(error, _OUTAGES)
         refused = refused or any(words in cause for words in _REFUSED_BY_POOLER)
@@ -135,7 +135,7 @@ class Database:
             probe = await self._connect()
             stack.callback(probe.terminate)
             await schema.migrate(probe)
-            stack.callback(self._withdraw)
+            stack.callback(self._forget_pools)
             writing, reading = (_POOLED, _POOLED) if await _is_pooled(probe) else (_WRITING, _READING)
             self._writers = await self._pool(_WRITERS, writing, stack)
             self._streams = await self._pool(_STREAMS, writing, stack)
@@ -149,13 +149,13 @@ class Database:
                 await asyncio.sleep(_PROBE_EVERY_S)
                 await schema.checked_version(probe, _ANSWER_TIMEOUT_S)
 
-    def _withdraw(self) -> None:
+    def _forget_pools(self) -> None:
         self._writers = self._streams = self._readers = None
         metrics.DATABASE_UP.set(0)
 
 
 @asynccontextmanager
-async def _borrowed(pool: asyncpg.Pool | None) -> AsyncIterator[asyncpg.Connection]:
+async def _acquired(pool: asyncpg.Pool | None) -> AsyncIterator[asyncpg.Connection]:
     unavailable = MoorageError(Reason.UNAVAILABLE, "the ledger is waiting for Postgres. Try again.")
     if pool is None:
         raise unavailable

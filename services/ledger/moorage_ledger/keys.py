@@ -20,6 +20,6 @@ def key_of(text: str) -> bytes:
 
 @lru_cache(maxsize=16_384)
 def account_id(queue: str, submitter: str, flavor: str, unfunded: bool = False, cluster: str = "") -> UUID:
-    """Later parts count only where they are set, so that an account keeps the id that it was stored under."""
+    """`unfunded` and `cluster` count only where they are set. Stored accounts have these ids, so do not change it."""
     names = (queue, submitter, flavor, *((unfunded, cluster) if cluster else (True,) if unfunded else ()))
     return UUID(bytes=blake2b(msgspec.msgpack.encode(names), digest_size=16).digest())

@@ -1,4 +1,4 @@
-"""Says who may write. Each change is one statement, so that a frozen replica holds no lock."""
+"""Grants and renews the leader's lease. Each change is one statement, so that a frozen replica holds no lock."""
 
 import asyncpg
 

@@ -16,7 +16,7 @@ from moorage_ledger.usage import GROUPS
 _Int32 = Annotated[int, Meta(ge=-(2**31), le=2**31 - 1)]
 _Sequence = Annotated[int, Meta(ge=0, le=2**63 - 1)]
 # A condition with a place for its parameter's number, and that parameter.
-_Filter = tuple[str, bytes] | tuple[()]
+_RowFilter = tuple[str, bytes] | tuple[()]
 _OPEN_IN_CLUSTER = "end_at_ms = 0 AND account IN (SELECT id FROM accounts WHERE cluster = ${})"
 _OF_ATTEMPTS = """
 SELECT body FROM intervals JOIN unnest($1::bytea[], $2::integer[]) AS told (uid, attempt) USING (uid, attempt)
@@ -52,28 +52,28 @@ async def load(connection: asyncpg.Connection) -> AsyncIterator[pb.Record]:
         objects.check_known(kind)
     for kind in (each for each in objects.KINDS if each in stored):
         bodies: list[bytes] = []
-        weight = 0
+        size_bytes = 0
         async for body in _bodies(connection, kind):
-            if bodies and weight + len(body) > paging.MAX_PAGE_BYTES:
+            if bodies and size_bytes + len(body) > paging.MAX_PAGE_BYTES:
                 yield objects.record_of(kind, bodies)
-                bodies, weight = [], 0
+                bodies, size_bytes = [], 0
             bodies.append(body)
-            weight += len(body) + _FRAMING_BYTES
+            size_bytes += len(body) + _FRAMING_BYTES
         yield objects.record_of(kind, bodies)
 
 
-def _of_workload(uid: str) -> _Filter:
+def _of_workload(uid: str) -> _RowFilter:
     return ("uid = ${}", key_of(uid)) if uid else ()
 
 
 async def _page(
-    connection: asyncpg.Connection, table: str, order: str, after: Sequence[object], only: _Filter, asked: int
+    connection: asyncpg.Connection, table: str, order: str, after: Sequence[object], row_filter: _RowFilter, asked: int
 ) -> tuple[list[asyncpg.Record], bool]:
     """Rows of a body and then the `order` columns, and whether more follow. Postgres sends no body past the page."""
     size = paging.page_size(asked)
-    arguments = [*after, *only[1:]]
+    arguments = [*after, *row_filter[1:]]
     position = ", ".join(f"${number + 1}" for number in range(len(after)))
-    matches = f"({order}) > ({position})" + (f" AND {only[0].format(len(arguments))}" if only else "")
+    matches = f"({order}) > ({position})" + (f" AND {row_filter[0].format(len(arguments))}" if row_filter else "")
     query = f"""
         SELECT
             CASE WHEN sum(length(body)) OVER (ORDER BY {order}) - length(body) <= {paging.MAX_PAGE_BYTES} THEN body END,
@@ -96,8 +96,8 @@ async def history(connection: asyncpg.Connection, request: pb.ListHistoryRequest
         entry.MergeFromString(body)
         entry.sequence = sequence
     if request.with_intervals:
-        told = {(key_of(each.uid), each.attempt) for each in response.entries if each.attempt}
-        for (body,) in await connection.fetch(_OF_ATTEMPTS, *zip(*told, strict=True)) if told else ():
+        attempts = {(key_of(each.uid), each.attempt) for each in response.entries if each.attempt}
+        for (body,) in await connection.fetch(_OF_ATTEMPTS, *zip(*attempts, strict=True)) if attempts else ():
             response.intervals.add().MergeFromString(body)
         last = rows[-1][1] if rows else await connection.fetchval("SELECT least(last_entry, $1) FROM leader", *after)
         response.sequence = last
@@ -108,8 +108,8 @@ async def intervals(connection: asyncpg.Connection, request: pb.ListIntervalsReq
     token = request.page_token
     after = paging.position_in(token, tuple[bytes, _Int32, _Int32]) if token else (b"", -(2**31), -(2**31))
     cluster = request.open_in_cluster
-    only = (_OPEN_IN_CLUSTER, cluster.encode()) if cluster else _of_workload(request.uid)
-    rows, more = await _page(connection, "intervals", "uid, attempt, part", after, only, request.page_size)
+    row_filter = (_OPEN_IN_CLUSTER, cluster.encode()) if cluster else _of_workload(request.uid)
+    rows, more = await _page(connection, "intervals", "uid, attempt, part", after, row_filter, request.page_size)
     response = pb.ListIntervalsResponse(next_page_token=paging.token_for(rows[-1][1:]) if more else "")
     for row in rows:
         response.intervals.add().MergeFromString(row[0])

@@ -33,7 +33,7 @@ _DELETES = (
 
 
 async def prune(database: Database, before_ms: int) -> None:
-    # On a boundary of the rollups, and said first, so that no sum relies on a row that is about to go.
+    # The cutoff is on a boundary of the rollups and is stored first, so that no sum relies on a row about to go.
     before_ms -= before_ms % WIDTHS_MS[0]
     async with database.writing() as connection:
         await connection.execute("UPDATE retention SET pruned_before_ms = $1 WHERE pruned_before_ms < $1", before_ms)

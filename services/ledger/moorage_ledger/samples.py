@@ -33,9 +33,8 @@ FROM samples WHERE at_ms > $1::bigint AND at_ms <= $2::bigint AND $3::bigint > 0
 def row_of(sample: Sample) -> tuple[int, str]:
     check_time(sample.at_ms, "record.samples.at_ms")
     figures = [getattr(sample, name) for name in _FIGURES]
-    require(
-        all(isfinite(each) and 0 <= each < 1e30 for each in figures), "record.samples", "has a figure out of range."
-    )
+    in_range = all(isfinite(each) and 0 <= each < 1e30 for each in figures)
+    require(in_range, "record.samples", "has a figure out of range.")
     return sample.at_ms, f"{{{','.join(map(repr, figures))}}}"
 
 
@@ -49,6 +48,5 @@ async def by_step(connection: asyncpg.Connection, request: ListSamplesRequest, n
     step = request.step_ms or max(1, end - start)
     at_most(-((start - end) // step), MAX_STEPS, "step_ms", "steps")
     rows = await connection.fetch(_SUMS, start, end, step)
-    return ListSamplesResponse(
-        samples=[Sample(at_ms=at, **dict(zip(_FIGURES, sums, strict=True))) for at, *sums in rows]
-    )
+    steps = [Sample(at_ms=at, **dict(zip(_FIGURES, sums, strict=True))) for at, *sums in rows]
+    return ListSamplesResponse(samples=steps)

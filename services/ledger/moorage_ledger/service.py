@@ -1,4 +1,4 @@
-"""The gRPC face of the ledger."""
+"""The ledger's gRPC service."""
 
 import asyncio
 import time

@@ -79,7 +79,7 @@ SELECT EXISTS (SELECT FROM turn)
 
 
 async def commit(connection: asyncpg.Connection, request: CommitRequest) -> bool:
-    """Whether it stored the record, as opposed to having stored it before."""
+    """True if it stored the record, and False for a repeat of the last commit."""
     record = request.record
     large = len(record.nodes) + len(record.workloads) > _SMALL_RECORD
     arrays = await asyncio.to_thread(_arrays, record) if large else _arrays(record)

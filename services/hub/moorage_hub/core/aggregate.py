@@ -1,4 +1,4 @@
-"""Adds the members' answers up to one."""
+"""Merges the members' answers to a query into one."""
 
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
@@ -26,7 +26,7 @@ def domain_of(parts: Sequence[Domain]) -> Domain:
 
 
 def _with_all_quota(queues: Sequence[Queue]) -> Queue:
-    """Each member has the quota to itself."""
+    """The queue with its quota summed over the members, as each member has the whole quota to itself."""
     nominal: dict[str, Counter[str]] = {}
     for flavor, quota in (each for queue in queues for each in queue.quotas()):
         nominal.setdefault(flavor, Counter())[quota.resource] += quota.nominal
@@ -35,7 +35,7 @@ def _with_all_quota(queues: Sequence[Queue]) -> Queue:
 
 
 def _budget_of(budgets: Sequence[BudgetStatus]) -> BudgetStatus | None:
-    """Each member's score already counts the others."""
+    """Scores are not summed, as each member's already counts the usage in the others."""
     amounts = {name: sum(getattr(each, name) for each in budgets) for name in _BUDGET_AMOUNTS}
     return replace(budgets[0], score=max(each.score for each in budgets), **amounts) if budgets else None
 
@@ -68,8 +68,8 @@ def queues_of(statuses: Iterable[QueueStatus], own: Mapping[str, Queue]) -> dict
     }
 
 
-def merit(response: ApplyResponse) -> tuple[int, int, int]:
-    """Of one member's dry run. The lowest starts most of the new workloads, stops least, and refuses fewest."""
+def dry_run_rank(response: ApplyResponse) -> tuple[int, int, int]:
+    """Lower is better: the dry run starts more of the new workloads, then stops fewer GPUs, then refuses fewer."""
     new = [each for each in response.effects if each.uid in response.uids]
     stopped = sum(each.gpus or 1 for each in response.effects if each.stop)
     return -sum(each.starts for each in new), stopped, sum(map(_is_hopeless, new))

@@ -23,14 +23,14 @@ from moorage.store import authorization
 from moorage.store.authorization import Request, Signed
 from moorage.store.idempotency import IdempotencyRecords, R
 from moorage.store.journal import Journal
-from moorage_hub.core import accounts, lifecycle, losses, reports, requests
-from moorage_hub.core.members import CUT_OFF_MS, Member
-from moorage_hub.core.offers import Inquiries
-from moorage_hub.core.rebalance import Moves
+from moorage_hub.core import accounting, lifecycle, losses, reports, requests
+from moorage_hub.core.members import UNREACHABLE_AFTER_MS, Member
+from moorage_hub.core.offers import OfferRounds
+from moorage_hub.core.rebalance import Rebalancer
 from moorage_hub.core.state import State
 
-_MOST_STAYS, _MOST_QUESTIONS = 1_000, 128
-_TALLY_MS = 900
+_MAX_STAYS, _MAX_OFFERS_WANTED = 1_000, 128
+_USAGE_EVERY_MS = 900
 
 
 class Opened(NamedTuple):
@@ -45,7 +45,7 @@ class Closed(NamedTuple):
 
 
 class Poll(NamedTuple):
-    """Ask the member for its news."""
+    """Send the member a request even if it is empty, so that it reports what has changed."""
 
     member: str
 
@@ -59,27 +59,27 @@ class TakeSample(NamedTuple):
     period_ms: int
 
 
-class Lose(NamedTuple):
+class DeclareLost(NamedTuple):
     request: DeclareLostRequest
     # The member's open intervals in the hub's ledger.
     still_open: Sequence[Interval]
     by: str = ""
 
 
-Event = Request | Signed | Lose | Opened | Closed | Poll | Heard | TakeSample
+Event = Request | Signed | DeclareLost | Opened | Closed | Poll | Heard | TakeSample
 Reply = Value | MoorageError | None
 
 
 class Outcome(NamedTuple):
-    # One per event. Nobody may hear of them until the journal is committed.
+    # One per event. None may be sent until the journal is committed.
     replies: list[Reply]
     journal: Journal
-    # By member. Each waits for the same commit, unless it only asks.
+    # By member. Each waits for the same commit, unless it is read-only.
     requests: dict[str, FederateRequest]
     wake_at_ms: int | None
 
 
-def only_asks(request: FederateRequest) -> bool:
+def is_read_only(request: FederateRequest) -> bool:
     return not (request.name or request.config or request.dropped or request.stays)
 
 
@@ -87,9 +87,9 @@ class Hub:
     def __init__(self, stored: Sequence[Record], addresses: Mapping[str, str], now_ms: int, seed: str = "") -> None:
         """`seed` tells a new hub from any other that begins at the same moment."""
         self.state = State(stored, addresses, now_ms, seed)
-        self.receipts = IdempotencyRecords(self.state, (each for record in stored for each in record.receipts))
-        self._inquiries, self._moves = Inquiries(self.state), Moves(self.state)
-        self._exclusions: dict[str, Fence] = {}
+        self.idempotency = IdempotencyRecords(self.state, (each for record in stored for each in record.receipts))
+        self._offer_rounds, self._rebalancer = OfferRounds(self.state), Rebalancer(self.state)
+        self._fences: dict[str, Fence] = {}
 
     def step(self, events: Iterable[Event], now_ms: int) -> Outcome:
         state = self.state
@@ -98,55 +98,57 @@ class Hub:
         state.expire()
         members = state.members.values()
         for member in members:
-            if not (member.listed or member.shown_unreachable) and member.is_silent(now_ms, CUT_OFF_MS):
-                reports.show_unreachable(state, member)
-        self._inquiries.advance()
-        asked = {each.name: request for each in members if (request := self._request_for(each))}
-        times = [state.next_expiry_ms(), *(self._moves.due_at_ms(each) for each in members if not each.request)]
-        times += (
-            at_ms for each in members if self._inquiries or not each.listed for at_ms in each.falls_silent_at_ms()
-        )
-        wake_at_ms = min((at_ms for at_ms in times if at_ms and at_ms > now_ms), default=None)
-        return Outcome(replies, state.take_journal(), asked, wake_at_ms)
+            if not (member.in_sync or member.shown_unreachable) and member.is_silent(now_ms, UNREACHABLE_AFTER_MS):
+                reports.mark_unreachable(state, member)
+        self._offer_rounds.advance()
+        to_send = {each.name: request for each in members if (request := self._request_for(each))}
+        wake_times = [state.next_expiry_ms()]
+        wake_times += (self._rebalancer.due_at_ms(each) for each in members if not each.pending_request)
+        awaited = (each for each in members if self._offer_rounds or not each.in_sync)
+        wake_times += (at_ms for each in awaited for at_ms in each.timeouts_at_ms())
+        wake_at_ms = min((at_ms for at_ms in wake_times if at_ms and at_ms > now_ms), default=None)
+        return Outcome(replies, state.take_journal(), to_send, wake_at_ms)
 
     def _request_for(self, member: Member) -> FederateRequest | None:
+        """The next request, if one is needed. A stream's first names the member and carries the configuration."""
         state = self.state
-        if member.request or not member.connected:
+        if member.pending_request or not member.connected:
             return None
-        request = self._wishes(member) if member.listed else FederateRequest()
-        if member.name not in self._exclusions:
-            self._exclusions[member.name] = Fence(state.identity, state.term, member.stream)
+        request = self._next_batch(member) if member.in_sync else FederateRequest()
+        if member.name not in self._fences:
+            self._fences[member.name] = Fence(state.identity, state.term, member.stream)
             names = tuple(each.name for each in state.members.values() if each.address)
             request = replace(request, name=member.name, names=names)
-        if member.config_edition != state.config_edition:
-            member.config_edition, member.tallied_at_ms = state.config_edition, 0
+        if member.config_generation != state.config_generation:
+            member.config_generation, member.usage_sent_at_ms = state.config_generation, 0
             request = replace(request, config=Config.of(state.catalog.objects()))
-        if not (member.polled or request.questions or request.candidates) and only_asks(request):
+        if not (member.poll_due or request.questions or request.candidates) and is_read_only(request):
             return None
-        if self._tally_is_due(member):
-            member.tallied_at_ms = state.now_ms
-            request = replace(request, elsewhere=accounts.elsewhere(state, member))
-        member.request = replace(request, fence=self._exclusions[member.name])
-        member.polled, member.asked_at_ms, member.given_when_asked = False, state.now_ms, (member.claims, member.queued)
-        return member.request
+        if self._usage_is_due(member):
+            member.usage_sent_at_ms = state.now_ms
+            request = replace(request, elsewhere=accounting.usage_elsewhere(state, member))
+        member.pending_request = replace(request, fence=self._fences[member.name])
+        member.poll_due, member.asked_at_ms = False, state.now_ms
+        member.taken_when_asked = member.exclusive_offers_taken, member.wait_offers_taken
+        return member.pending_request
 
-    def _tally_is_due(self, member: Member) -> bool:
-        return self.state.now_ms >= member.tallied_at_ms + _TALLY_MS
+    def _usage_is_due(self, member: Member) -> bool:
+        return self.state.now_ms >= member.usage_sent_at_ms + _USAGE_EVERY_MS
 
-    def _wishes(self, member: Member) -> FederateRequest:
-        self._inquiries.begin_trials(member, _MOST_QUESTIONS)
+    def _next_batch(self, member: Member) -> FederateRequest:
+        self._offer_rounds.dispatch_speculatively(member, _MAX_OFFERS_WANTED)
         stays = []
-        for uid in list(islice(member.unsent, _MOST_STAYS)):
-            del member.unsent[uid]
+        for uid in list(islice(member.stays_to_send, _MAX_STAYS)):
+            del member.stays_to_send[uid]
             if uid in member.workloads:
                 stays.append(lifecycle.stay_of(self.state.workloads[uid]))
-        # An answer must know of all that the member has been given.
-        questions = [] if member.unsent else self._inquiries.questions_for(member, _MOST_QUESTIONS)
-        candidates = [] if stays else self._moves.candidates_for(member)
+        # Offers must allow for all that was dispatched to the member, so they are asked for only once all is sent.
+        questions = [] if member.stays_to_send else self._offer_rounds.to_ask_about(member, _MAX_OFFERS_WANTED)
+        candidates = [] if stays else self._rebalancer.candidates_for(member)
         dropped: list[Origin] = []
-        # They are in no hurry, and would make a request that only asks wait for a commit.
-        if stays or len(member.undropped) >= _MOST_STAYS or (self._tally_is_due(member) and not questions):
-            dropped, member.undropped = member.undropped, []
+        # Drops are not urgent, and would make a read-only request wait for a commit.
+        if stays or len(member.stays_to_drop) >= _MAX_STAYS or (self._usage_is_due(member) and not questions):
+            dropped, member.stays_to_drop = member.stays_to_drop, []
         return FederateRequest(
             dropped=tuple(dropped),
             stays=tuple(stays),
@@ -154,30 +156,31 @@ class Hub:
             candidates=tuple(map(lifecycle.stay_of, candidates)),
         )
 
-    def _hear(self, member: Member, response: FederateResponse) -> None:
-        state, request = self.state, member.request
+    def _on_response(self, member: Member, response: FederateResponse) -> None:
+        state, request = self.state, member.pending_request
         assert request is not None
         if response.later_term:
-            # The ledger was restored from a backup, or else this leader is about to find that it is none.
+            # Either the hub's ledger was restored from a backup, or this leader has been deposed and will find out.
             state.begin_term(response.later_term)
             member.end_stream("It has heard from a later leader of this hub.")
             return
-        member.request, member.heard_at_ms = None, state.now_ms
-        member.last, member.polled = replace(response, news=(), offers=()), member.polled or response.more
+        member.pending_request, member.answered_at_ms = None, state.now_ms
+        member.last_response = replace(response, news=(), offers=())
+        member.poll_due |= response.more
         if response.tally:
-            accounts.take_tally(state, member, response.tally)
+            accounting.record_usage(state, member, response.tally)
             member.sample, member.complaints = response.sample, response.complaints
         for each in response.news:
-            reports.hear(state, member, each)
-        if not (member.listed or response.more):
-            reports.settle_listing(state, member)
+            reports.apply_report(state, member, each)
+        if not (member.in_sync or response.more):
+            reports.finish_sync(state, member)
             losses.has_returned(state, member)
         if request.candidates:
-            self._moves.hear(member, response.offers)
+            self._rebalancer.on_offers(member, response.offers)
         else:
             for offer in response.offers:
-                self._inquiries.hear(member, offer)
-        self._inquiries.recount_room(member)
+                self._offer_rounds.on_offer(member, offer)
+        self._offer_rounds.update_spare_gpus(member)
 
     def _reply_to(self, event: Event) -> Reply:
         try:
@@ -190,21 +193,21 @@ class Hub:
         match event:
             case Signed(caller, request):
                 return self._serve(authorization.stamped(caller, request), caller)
-            case Lose():
-                return self.receipts.once(event.request, DeclareLostResponse, lambda: losses.declare(state, *event))
+            case DeclareLost():
+                return self.idempotency.once(event.request, DeclareLostResponse, lambda: losses.declare(state, *event))
             case Opened(name):
                 members[name].begin_stream()
-                self._exclusions.pop(name, None)
+                self._fences.pop(name, None)
             case Closed(name, trouble):
                 members[name].end_stream(trouble)
             case Poll(name):
-                members[name].polled = True
+                members[name].poll_due = True
             case Heard(name, FederateResponse() as response):
-                self._hear(members[name], response)
+                self._on_response(members[name], response)
             case Heard(name, RecountResponse() as page):
-                accounts.take(state, members[name], page)
+                accounting.copy_history(state, members[name], page)
             case TakeSample(period_ms):
-                accounts.take_sample(state, period_ms)
+                accounting.record_sample(state, period_ms)
             case _:
                 assert not isinstance(event, Heard)
                 return self._serve(event)
@@ -214,7 +217,7 @@ class Hub:
         state, by = self.state, caller.name if caller else ""
 
         def once(response_type: type[R], act: Callable[[], R]) -> R:
-            return self.receipts.once_if_allowed(caller, request, response_type, act)
+            return self.idempotency.once_if_allowed(caller, request, response_type, act)
 
         match request:
             case api.SubmitRequest():

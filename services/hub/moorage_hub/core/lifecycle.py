@@ -6,7 +6,7 @@ from moorage.model.workload import Stop, Wait, WaitCause, Wish, Workload, Worklo
 from moorage.store.routes import first_queue
 from moorage.store.transitions import changed, moved
 from moorage_hub.core.members import Member
-from moorage_hub.core.state import State, dispatch_of, is_held, redispatched
+from moorage_hub.core.state import State, dispatch_of, is_held, with_dispatch
 
 _HELD = Wait(WaitCause.HELD, "It is held.")
 
@@ -17,37 +17,36 @@ def stay_of(workload: Workload) -> Stay:
     return Stay(workload.spec, dispatch.visit, dispatch.wish, dispatch.edition, *past)
 
 
-def give(state: State, workload: Workload, member: Member, why: str, wish: Wish = Wish.UNSPECIFIED) -> None:
+def dispatch_to(state: State, workload: Workload, member: Member, why: str, wish: Wish = Wish.UNSPECIFIED) -> None:
     workload = changed(workload, cluster=member.name, wait=None)
     state.log(workload, "DISPATCHED", message=f"It goes to {member.name}, {why}.")
     visit = dispatch_of(workload).visit + 1
-    state.tell_member(redispatched(workload, visit=visit, edition=0, confirmed=0, uid=""), wish)
+    state.send_to_member(with_dispatch(workload, visit=visit, edition=0, confirmed=0, uid=""), wish)
 
 
-def keep(state: State, workload: Workload) -> None:
-    """It waits at the hub, for a release or for the members' offers."""
+def wait_at_hub(state: State, workload: Workload) -> None:
     queue = first_queue(workload.spec, state.catalog)
     state.put(changed(workload, queue=queue, wait=_HELD if is_held(workload) else None))
 
 
 def end(state: State, workload: Workload, to: WorkloadState, message: str) -> None:
-    """For one that no member has."""
+    """Finishes a workload that no member has."""
     workload = moved(changed(workload, finished_at_ms=state.now_ms, wait=None), to)
     state.log(workload, to.name, message=message)
     state.put(workload)
 
 
 def take_back(state: State, workload: Workload, last: WorkloadStatus, stop: Stop | None = None) -> None:
-    """Its member will never start it again. `last` is what it had come to there."""
-    own, dispatch = workload.status, dispatch_of(workload)
+    """Returns a workload that its member will never start again to the hub. `last` is its last status there."""
+    at_hub, dispatch = workload.status, dispatch_of(workload)
     status = WorkloadStatus(
         WorkloadState.PENDING,
-        queue=own.queue,
+        queue=at_hub.queue,
         priority=last.priority,
         attempt=last.attempt,
-        submitted_at_ms=own.submitted_at_ms,
+        submitted_at_ms=at_hub.submitted_at_ms,
         stop=stop or last.stop,
-        arrival=own.arrival,
+        arrival=at_hub.arrival,
         held=dispatch.wish is Wish.HOLD or (last.held and not workload.spec.held and dispatch.wish is not Wish.RELEASE),
         preemptions=last.preemptions,
         executed_ms=last.executed_ms,
@@ -56,4 +55,4 @@ def take_back(state: State, workload: Workload, last: WorkloadStatus, stop: Stop
     if dispatch.wish is Wish.CANCEL:
         end(state, Workload(workload.spec, status), WorkloadState.CANCELLED, "It was cancelled.")
     else:
-        keep(state, Workload(workload.spec, status))
+        wait_at_hub(state, Workload(workload.spec, status))

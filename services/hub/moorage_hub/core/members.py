@@ -1,4 +1,4 @@
-"""What the hub knows of one member, and what it has yet to tell it."""
+"""What the hub knows of one member, and what it has yet to send to it."""
 
 from collections.abc import Mapping
 
@@ -7,69 +7,67 @@ from moorage.model.ledger import Sample
 from moorage.model.workload import Origin, WorkloadSpec
 from moorage.store.remote_usage import RemoteUsage
 
-# A member that has not answered in this time is not asked first, and after the second it is not waited for.
-PROMPT_MS, PATIENCE_MS = 100, 3_000
-# It is then shown as unreachable.
-CUT_OFF_MS = 5_000
+# A slow member is no longer asked alone. After the timeout, its offer is not waited for.
+SLOW_AFTER_MS, OFFER_TIMEOUT_MS = 100, 3_000
+UNREACHABLE_AFTER_MS = 5_000
 
 
 class Member:
-    def __init__(self, name: str, address: str, notes: Mapping[str, bytes], now_ms: int) -> None:
+    def __init__(self, name: str, address: str, checkpoints: Mapping[str, bytes], now_ms: int) -> None:
         self.name, self.address = name, address
-        self.tally = RemoteUsage(f"tally/{name}", notes)
-        # The uids of its unfinished workloads.
+        self.usage = RemoteUsage(f"tally/{name}", checkpoints)
+        # The uids of the unfinished workloads that were dispatched to it.
         self.workloads: dict[str, None] = {}
-        # Its last answer, and what comes only with some.
-        self.last = FederateResponse()
+        self.last_response = FederateResponse()
         self.sample: Sample | None = None
         self.complaints: tuple[str, ...] = ()
 
         self.stream = 0
         self.connected = False
-        # It has told of all its stays on this stream. Until then these are the ones that it has told of.
-        self.listed = False
-        self.seen: set[str] = set()
-        self.away_since_ms = self.heard_at_ms = now_ms
+        # In sync once it has reported all of its stays on this stream. `reported_uids` collects them until then.
+        self.in_sync = False
+        self.reported_uids: set[str] = set()
+        self.away_since_ms = self.answered_at_ms = now_ms
         self.trouble = "It has not answered yet." if address else "The hub was started without it."
         self.shown_unreachable = False
 
-        # The request that it has yet to answer.
-        self.request: FederateRequest | None = None
-        self.asked_at_ms = self.tallied_at_ms = 0
-        self.polled = False
-        self.config_edition = 0
-        self.unsent: dict[str, None] = {}
-        self.undropped: list[Origin] = []
-        self.questions: dict[str, None] = {}
-        # How many workloads it has been given on an offer to evict or to promise, and how many to wait. An offer
-        # knows only of those that it had been given when it was asked.
-        self.claims = self.queued = 0
-        self.given_when_asked = 0, 0
-        # Its free GPUs when it last answered, less those that have been meant for it since.
+        # One request is in flight at a time.
+        self.pending_request: FederateRequest | None = None
+        self.asked_at_ms = self.usage_sent_at_ms = 0
+        self.poll_due = False
+        self.config_generation = 0
+        self.stays_to_send: dict[str, None] = {}
+        self.stays_to_drop: list[Origin] = []
+        self.offers_wanted: dict[str, None] = {}
+        # How many of its offers the hub has taken: those to evict or to promise, which count on the same victims or
+        # nodes, and those to wait. An offer allows only for the ones taken before it was asked for.
+        self.exclusive_offers_taken = self.wait_offers_taken = 0
+        self.taken_when_asked = 0, 0
+        # Its free GPUs at its last answer, less those of the workloads that it has been asked about or given since.
         self.spare_gpus = 0
-        # When it last had room for a workload. 0 if it has had none since.
+        # When it last offered or made a start with no victims. 0 after any other answer.
         self.had_room_at_ms = 0
 
     def may_run(self, spec: WorkloadSpec) -> bool:
         return self.name not in spec.excluded_clusters and (not spec.clusters or self.name in spec.clusters)
 
     def is_silent(self, now_ms: int, for_ms: int) -> bool:
-        if not self.listed:
+        if not self.in_sync:
             return not self.address or now_ms >= self.away_since_ms + for_ms
-        return self.request is not None and now_ms >= self.asked_at_ms + for_ms
+        return self.pending_request is not None and now_ms >= self.asked_at_ms + for_ms
 
-    def falls_silent_at_ms(self) -> tuple[int, ...]:
-        if not self.listed:
-            return self.away_since_ms + PATIENCE_MS, self.away_since_ms + CUT_OFF_MS
-        return (self.asked_at_ms + PROMPT_MS, self.asked_at_ms + PATIENCE_MS) if self.request else ()
+    def timeouts_at_ms(self) -> tuple[int, ...]:
+        if not self.in_sync:
+            return self.away_since_ms + OFFER_TIMEOUT_MS, self.away_since_ms + UNREACHABLE_AFTER_MS
+        return (self.asked_at_ms + SLOW_AFTER_MS, self.asked_at_ms + OFFER_TIMEOUT_MS) if self.pending_request else ()
 
     def begin_stream(self) -> None:
         self.stream += 1
-        self.connected, self.config_edition, self.tallied_at_ms = True, 0, 0
-        self.seen, self.unsent, self.undropped = set(), {}, []
+        self.connected, self.config_generation, self.usage_sent_at_ms = True, 0, 0
+        self.reported_uids, self.stays_to_send, self.stays_to_drop = set(), {}, []
 
     def end_stream(self, trouble: str) -> None:
-        if self.listed:
-            self.away_since_ms = self.heard_at_ms
-        self.connected = self.listed = False
-        self.request, self.questions, self.trouble = None, {}, trouble
+        if self.in_sync:
+            self.away_since_ms = self.answered_at_ms
+        self.connected = self.in_sync = False
+        self.pending_request, self.offers_wanted, self.trouble = None, {}, trouble

@@ -1,8 +1,8 @@
-"""Asks members what they could do with each workload that needs one, and picks.
+"""Asks members for offers for each workload that needs a cluster, and dispatches it to the best.
 
-No offer beats a start with no victims, so members with free GPUs are first asked one at a time. The one that last had
-room stays first, which makes larger batches and leaves the others whole. While it keeps having room, it is not
-even asked, but given workloads on trial.
+No offer beats a start with no victims, so members with free GPUs are first asked one at a time, and only then all at
+once. The one that last had room stays first, which makes larger batches and keeps the others free for large gangs.
+While it keeps having room, it gets workloads speculatively: it starts each at once, or gives it back.
 """
 
 from typing import NamedTuple
@@ -11,185 +11,190 @@ from moorage.model.federation import COPIED, Offer, Prospect
 from moorage.model.workload import Wait, WaitCause, Wish, Workload
 from moorage.store.transitions import changed
 from moorage_hub.core import lifecycle
-from moorage_hub.core.members import PATIENCE_MS, PROMPT_MS, Member
+from moorage_hub.core.members import OFFER_TIMEOUT_MS, SLOW_AFTER_MS, Member
 from moorage_hub.core.state import State
 
-_MOST_OPEN, _MOST_ALONE = 512, 3
-# A member that froze would keep what it was given, so only one that has just answered gets trials.
-_TRIAL_MS = 100
-_CLAIMING = (Prospect.EVICTS, Prospect.PROMISES)
+_MAX_OPEN_ROUNDS, _MAX_ASKED_ALONE = 512, 3
+# A member that froze would keep its workloads, so only one that had room this recently gets them speculatively.
+_SPECULATE_WITHIN_MS = 100
+_EXCLUSIVE = (Prospect.EVICTS, Prospect.PROMISES)
 _WHY = {
     Prospect.STARTS: "which has room for it",
     Prospect.EVICTS: "which has the cheapest victims",
     Prospect.PROMISES: "which can promise the earliest start",
     Prospect.WAITS: "which has the shortest line for its size",
 }
-_OF_SIZE = (WaitCause.NEVER_FITS, WaitCause.OVER_QUOTA)
+_TOO_LARGE = (WaitCause.NEVER_FITS, WaitCause.OVER_QUOTA)
 
 
-class _Bid(NamedTuple):
+class _ReceivedOffer(NamedTuple):
     member: Member
     offer: Offer
-    # The member's counts when it was asked.
-    claims: int
-    queued: int
+    exclusive_offers_taken: int
+    wait_offers_taken: int
 
     def rank(self) -> tuple[int, int, int, int, float, str]:
         offer, member = self.offer, self.member
-        line = (offer.waiting + member.queued - self.queued + 1) / (member.last.gpus or 1)
-        return offer.prospect, offer.tier, offer.lost_gpu_seconds, offer.promised_at_ms, line, member.name
+        waiting = offer.waiting + member.wait_offers_taken - self.wait_offers_taken + 1
+        backlog = waiting / (member.last_response.gpus or 1)
+        return offer.prospect, offer.tier, offer.lost_gpu_seconds, offer.promised_at_ms, backlog, member.name
 
     @property
-    def is_spent(self) -> bool:
-        return self.offer.prospect in _CLAIMING and self.member.claims != self.claims
+    def is_stale(self) -> bool:
+        return self.offer.prospect in _EXCLUSIVE and self.member.exclusive_offers_taken != self.exclusive_offers_taken
 
 
-class _Inquiry:
+class _Round:
     def __init__(self, revision: int) -> None:
-        # Of the workload. Any change to it starts a new inquiry.
+        # The workload's revision. Any change to the workload starts a new round.
         self.revision = revision
-        # Those that have been asked alone.
-        self.tried: list[Member] = []
-        self.wide = False
-        self.bids: dict[str, _Bid] = {}
+        self.asked_alone: list[Member] = []
+        self.asks_all = False
+        self.offers: dict[str, _ReceivedOffer] = {}
 
 
-def _refusal(eligible: list[Member], bids: dict[str, _Bid]) -> Wait:
+def _refusal(eligible: list[Member], offers: dict[str, _ReceivedOffer]) -> Wait:
     waits = {
-        each.name: (bids[each.name].offer.wait if each.name in bids else None)
+        each.name: (offers[each.name].offer.wait if each.name in offers else None)
         or Wait(WaitCause.STALLED, f"It cannot be reached. {each.trouble}".strip())
         for each in eligible
     }
     causes = {each.cause for each in waits.values()}
     reasons = " ".join(f"{name}: {wait.message}" for name, wait in waits.items())
-    if passing := causes & {WaitCause.STALLED, WaitCause.HELD, WaitCause.INCOMPLETE, WaitCause.PAUSED}:
-        return Wait(min(passing), f"No cluster can take it now. {reasons}")
-    cause = WaitCause.NEVER_FITS if causes.intersection(_OF_SIZE) else min(causes, default=WaitCause.MISCONFIGURED)
+    if transient := causes & {WaitCause.STALLED, WaitCause.HELD, WaitCause.INCOMPLETE, WaitCause.PAUSED}:
+        return Wait(min(transient), f"No cluster can take it now. {reasons}")
+    cause = WaitCause.NEVER_FITS if causes.intersection(_TOO_LARGE) else min(causes, default=WaitCause.MISCONFIGURED)
     return Wait(cause, f"No cluster could ever run it. {reasons or 'None that it names is a member.'}")
 
 
-class Inquiries:
+class OfferRounds:
     def __init__(self, state: State) -> None:
         self._state = state
-        self._open: dict[str, _Inquiry] = {}
-        self._favourite: Member | None = None
-        self._conditions: list[tuple[bool, ...]] = []
+        self._open: dict[str, _Round] = {}
+        self._last_with_room: Member | None = None
+        self._member_states: list[tuple[bool, bool, bool]] = []
 
     def __bool__(self) -> bool:
         return bool(self._open)
 
-    def _current(self, uid: str) -> _Inquiry | None:
-        inquiry, state = self._open.get(uid), self._state
-        if inquiry and not (uid in state.unplaced and state.workloads[uid].status.revision == inquiry.revision):
+    def _current(self, uid: str) -> _Round | None:
+        offer_round, state = self._open.get(uid), self._state
+        revision = state.workloads[uid].status.revision if uid in state.undispatched else None
+        if offer_round and offer_round.revision != revision:
             self._close(uid)
             return None
-        return inquiry
+        return offer_round
 
     def _close(self, uid: str) -> None:
         del self._open[uid]
         for member in self._state.members.values():
-            member.questions.pop(uid, None)
+            member.offers_wanted.pop(uid, None)
 
-    def questions_for(self, member: Member, most: int) -> list[Workload]:
-        """Each stays a question until it has been answered."""
-        asked = [self._state.workloads[uid] for uid in list(member.questions) if self._current(uid)]
-        return sorted(asked, key=lambda each: each.status.arrival)[:most]
+    def to_ask_about(self, member: Member, limit: int) -> list[Workload]:
+        """Each is asked about again until the member has answered."""
+        asked = [self._state.workloads[uid] for uid in list(member.offers_wanted) if self._current(uid)]
+        return sorted(asked, key=lambda each: each.status.arrival)[:limit]
 
-    def recount_room(self, member: Member) -> None:
-        """It has just answered."""
-        meant = (self._state.workloads.get(uid) for uid in (*member.questions, *member.unsent))
-        member.spare_gpus = member.last.free_gpus - sum(each.spec.gpus for each in meant if each)
+    def update_spare_gpus(self, member: Member) -> None:
+        earmarked = (self._state.workloads.get(uid) for uid in (*member.offers_wanted, *member.stays_to_send))
+        member.spare_gpus = member.last_response.free_gpus - sum(each.spec.gpus for each in earmarked if each)
 
-    def begin_trials(self, member: Member, most: int) -> None:
-        """Call it just before a request goes to the member."""
-        state, free_gpus = self._state, member.last.free_gpus
-        if not member.questions or state.now_ms > member.had_room_at_ms + _TRIAL_MS:
+    def dispatch_speculatively(self, member: Member, limit: int) -> None:
+        """Dispatches what the member was about to be asked about. Call it just before a request goes to the member."""
+        state, free_gpus = self._state, member.last_response.free_gpus
+        if not member.offers_wanted or state.now_ms > member.had_room_at_ms + _SPECULATE_WITHIN_MS:
             return
-        free_gpus -= sum(state.workloads[uid].spec.gpus for uid in member.unsent if uid in member.workloads)
-        for workload in self.questions_for(member, most):
+        free_gpus -= sum(state.workloads[uid].spec.gpus for uid in member.stays_to_send if uid in member.workloads)
+        for workload in self.to_ask_about(member, limit):
             spec = workload.spec
-            if self._open[spec.uid].wide or workload.status.dispatch or spec.source == COPIED or spec.gpus > free_gpus:
+            needs_offer = self._open[spec.uid].asks_all or workload.status.dispatch or spec.source == COPIED
+            if needs_offer or spec.gpus > free_gpus:
                 return
             free_gpus -= spec.gpus
             self._close(spec.uid)
-            lifecycle.give(state, workload, member, _WHY[Prospect.STARTS], Wish.TRY)
+            lifecycle.dispatch_to(state, workload, member, _WHY[Prospect.STARTS], Wish.TRY)
 
-    def hear(self, member: Member, offer: Offer) -> None:
-        if offer.uid not in member.questions or not (inquiry := self._current(offer.uid)):
+    def on_offer(self, member: Member, offer: Offer) -> None:
+        if offer.uid not in member.offers_wanted or not (offer_round := self._current(offer.uid)):
             return
-        del member.questions[offer.uid]
-        inquiry.bids[member.name] = _Bid(member, offer, *member.given_when_asked)
-        member.had_room_at_ms = self._state.now_ms * (offer.prospect is Prospect.STARTS)
+        del member.offers_wanted[offer.uid]
+        offer_round.offers[member.name] = _ReceivedOffer(member, offer, *member.taken_when_asked)
+        member.had_room_at_ms = self._state.now_ms if offer.prospect is Prospect.STARTS else 0
         if offer.prospect is Prospect.STARTS:
-            self._choose(offer.uid, inquiry.bids[member.name])
+            self._choose(offer.uid, offer_round.offers[member.name])
         else:
-            self._review(offer.uid)
+            self._advance_round(offer.uid)
 
     def advance(self) -> None:
         state, now_ms = self._state, self._state.now_ms
-        conditions: list[tuple[bool, ...]] = [
-            (each.listed, each.is_silent(now_ms, PROMPT_MS), each.is_silent(now_ms, PATIENCE_MS))
+        member_states = [
+            (each.in_sync, each.is_silent(now_ms, SLOW_AFTER_MS), each.is_silent(now_ms, OFFER_TIMEOUT_MS))
             for each in state.members.values()
         ]
-        if conditions != self._conditions:
-            self._conditions = conditions
+        if member_states != self._member_states:
+            self._member_states = member_states
             for uid in [uid for uid in list(self._open) if self._current(uid)]:
-                self._review(uid)
-        for uid in list(self._open) if not state.unplaced else ():
+                self._advance_round(uid)
+        for uid in list(self._open) if not state.undispatched else ():
             self._close(uid)
-        while state.unasked and len(self._open) < _MOST_OPEN:
-            uid, _ = state.unasked.popitem(last=False)
-            if uid in state.unplaced and not self._current(uid):
-                self._open[uid] = _Inquiry(state.workloads[uid].status.revision)
-                self._review(uid)
+        while state.awaiting_offer_round and len(self._open) < _MAX_OPEN_ROUNDS:
+            uid, _ = state.awaiting_offer_round.popitem(last=False)
+            if uid in state.undispatched and not self._current(uid):
+                self._open[uid] = _Round(state.workloads[uid].status.revision)
+                self._advance_round(uid)
 
-    def _asks_one(self, workload: Workload, inquiry: _Inquiry, eligible: list[Member]) -> bool:
-        """Whether there is one member whose answer is worth waiting for."""
-        now_ms, gpus, tried = self._state.now_ms, workload.spec.gpus, inquiry.tried
-        prompt = [each for each in eligible if each.listed and not each.is_silent(now_ms, PROMPT_MS)]
-        if not (tried and tried[-1] in prompt and tried[-1].name not in inquiry.bids):
-            roomy = [each for each in prompt if each.spare_gpus >= gpus and each not in tried]
-            if not roomy or len(tried) == _MOST_ALONE:
+    def _preference(self, member: Member) -> tuple[bool, bool, int]:
+        return bool(member.offers_wanted), member is self._last_with_room, member.spare_gpus
+
+    def _ask_one_member(self, workload: Workload, offer_round: _Round, eligible: list[Member]) -> bool:
+        """Asks the next member with room, or goes on waiting for the last. False once it is time to ask all."""
+        now_ms, gpus, asked_alone = self._state.now_ms, workload.spec.gpus, offer_round.asked_alone
+        responsive = [each for each in eligible if each.in_sync and not each.is_silent(now_ms, SLOW_AFTER_MS)]
+        answer_due = asked_alone and asked_alone[-1] in responsive and asked_alone[-1].name not in offer_round.offers
+        if not answer_due:
+            with_room = [each for each in responsive if each.spare_gpus >= gpus and each not in asked_alone]
+            if not with_room or len(asked_alone) == _MAX_ASKED_ALONE:
                 return False
-            tried.append(max(roomy, key=lambda each: (bool(each.questions), each is self._favourite, each.spare_gpus)))
-            tried[-1].spare_gpus -= gpus
-        tried[-1].questions[workload.spec.uid] = None
+            asked_alone.append(max(with_room, key=self._preference))
+            asked_alone[-1].spare_gpus -= gpus
+        asked_alone[-1].offers_wanted[workload.spec.uid] = None
         return True
 
-    def _review(self, uid: str) -> None:
-        state, inquiry, workload = self._state, self._open[uid], self._state.workloads[uid]
+    def _advance_round(self, uid: str) -> None:
+        """Asks whoever is still to be asked. Once all have answered or timed out, it takes the best offer."""
+        state, offer_round, workload = self._state, self._open[uid], self._state.workloads[uid]
         eligible = [each for each in state.members.values() if each.may_run(workload.spec)]
-        inquiry.wide = inquiry.wide or not self._asks_one(workload, inquiry, eligible)
-        if not inquiry.wide:
+        offer_round.asks_all = offer_round.asks_all or not self._ask_one_member(workload, offer_round, eligible)
+        if not offer_round.asks_all:
             return
-        bids = inquiry.bids = {name: bid for name, bid in inquiry.bids.items() if bid.member.listed}
-        awaited = [each for each in eligible if each.name not in bids]
-        for member in (each for each in awaited if each.listed):
-            member.questions[uid] = None
-        if not all(each.is_silent(state.now_ms, PATIENCE_MS) for each in awaited):
+        offers = offer_round.offers = {name: each for name, each in offer_round.offers.items() if each.member.in_sync}
+        awaited = [each for each in eligible if each.name not in offers]
+        for member in (each for each in awaited if each.in_sync):
+            member.offers_wanted[uid] = None
+        if not all(each.is_silent(state.now_ms, OFFER_TIMEOUT_MS) for each in awaited):
             return
-        best = min(bids.values(), key=_Bid.rank, default=None)
-        if best and best.is_spent:
-            del bids[best.member.name]
-            self._review(uid)
+        best = min(offers.values(), key=_ReceivedOffer.rank, default=None)
+        if best and best.is_stale:
+            del offers[best.member.name]
+            self._advance_round(uid)
         elif best and best.offer.prospect is not Prospect.REFUSES:
             self._choose(uid, best)
-        elif not any(each.listed for each in awaited):
-            self._set_aside(workload, _refusal(eligible, bids))
+        elif not any(each.in_sync for each in awaited):
+            self._mark_refused(workload, _refusal(eligible, offers))
 
-    def _choose(self, uid: str, bid: _Bid) -> None:
-        member, prospect = bid.member, bid.offer.prospect
-        member.claims += prospect in _CLAIMING
-        member.queued += prospect is Prospect.WAITS
-        self._favourite = member if prospect is Prospect.STARTS else self._favourite
+    def _choose(self, uid: str, received: _ReceivedOffer) -> None:
+        member, prospect = received.member, received.offer.prospect
+        member.exclusive_offers_taken += prospect in _EXCLUSIVE
+        member.wait_offers_taken += prospect is Prospect.WAITS
+        self._last_with_room = member if prospect is Prospect.STARTS else self._last_with_room
         self._close(uid)
-        lifecycle.give(self._state, self._state.workloads[uid], member, _WHY[prospect])
+        lifecycle.dispatch_to(self._state, self._state.workloads[uid], member, _WHY[prospect])
 
-    def _set_aside(self, workload: Workload, wait: Wait) -> None:
+    def _mark_refused(self, workload: Workload, wait: Wait) -> None:
         state, before = self._state, workload.status.wait
         self._close(workload.spec.uid)
         if wait == before:
-            state.unplaced.remove(workload.spec.uid)
+            state.undispatched.remove(workload.spec.uid)
             return
         if not before or before.cause is not wait.cause:
             state.log(workload, "WAITING", wait.cause.name, wait.message)

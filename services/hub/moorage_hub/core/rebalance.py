@@ -6,91 +6,90 @@ from itertools import islice
 from moorage.model.federation import Offer, Prospect
 from moorage.model.workload import Wish, Workload
 from moorage.store.queue_tree import OrderKey
-from moorage_hub.core.members import PATIENCE_MS, Member
-from moorage_hub.core.state import Line, State, dispatch_of, redispatched
+from moorage_hub.core.members import OFFER_TIMEOUT_MS, Member
+from moorage_hub.core.state import EquivalenceClass, State, dispatch_of, with_dispatch
 
-_MOST_CANDIDATES, _MOST_ALIKE = 64, 8
-# A member is asked after a change, but no more often than the first, and with no change as often as the second.
-_LOOK_MS, _IDLE_LOOK_MS = 250, 60_000
-_FIRST_REST_MS, _LONGEST_REST_MS = 1_000, 600_000
+_MAX_CLASSES, _MAX_PER_CLASS = 64, 8
+_SCAN_AFTER_CHANGE_MS, _SCAN_ANYWAY_MS = 250, 60_000
+# After a move that led to no start the next waits 4 s, and each later one four times as long, up to 10 minutes.
+_BASE_COOLDOWN_MS, _MAX_COOLDOWN_MS = 1_000, 600_000
 
 
-class _Look:
-    """The last time that one member was asked."""
+class _Scan:
+    """The progress of asking one member whether it could start work that waits elsewhere."""
 
     def __init__(self) -> None:
         self.at_ms = 0
-        self.seen = -1, -1
-        self.lines_skipped = 0
-        # What was withdrawn for it, and has yet to be given to anyone.
-        self.awaited: list[str] = []
+        self.versions = -1, -1  # The member's `changes` and the hub's `requeues` at the last full scan.
+        self.classes_done = 0
+        # The uids that were withdrawn for this member, and have not been dispatched again.
+        self.withdrawn: list[str] = []
 
 
-def _rests_until_ms(workload: Workload) -> int:
-    """A move that led to no start makes the next one wait, so that two members cannot pass it to and fro."""
+def _cooldown_ends_ms(workload: Workload) -> int:
+    """The cooldown keeps two members from passing a workload to and fro."""
     dispatch = dispatch_of(workload)
-    return dispatch.moved_at_ms + min(_FIRST_REST_MS << 2 * min(dispatch.moves, 10), _LONGEST_REST_MS) * bool(
-        dispatch.moves
-    )
+    cooldown_ms = _BASE_COOLDOWN_MS * 4 ** min(dispatch.moves, 10) if dispatch.moves else 0
+    return dispatch.moved_at_ms + min(cooldown_ms, _MAX_COOLDOWN_MS)
 
 
-class Moves:
+class Rebalancer:
     def __init__(self, state: State) -> None:
         self._state = state
-        self._looks = {name: _Look() for name in state.members}
+        self._scans = {name: _Scan() for name in state.members}
 
-    def _is_on_its_way(self, uid: str) -> bool:
+    def _is_moving(self, uid: str) -> bool:
         state = self._state
         workload = state.workloads.get(uid)
         if not workload or dispatch_of(workload).wish is not Wish.WITHDRAW or workload.status.state.finished:
-            return uid in state.unplaced
-        return not state.members[workload.status.cluster].is_silent(state.now_ms, PATIENCE_MS)
+            return uid in state.undispatched
+        return not state.members[workload.status.cluster].is_silent(state.now_ms, OFFER_TIMEOUT_MS)
 
     def due_at_ms(self, member: Member) -> int | None:
-        """When a change makes it worth asking."""
-        look, state = self._looks[member.name], self._state
-        changed = look.seen != (member.last.changes, state.requeues)
-        return look.at_ms + _LOOK_MS if changed and member.listed and state.lines else None
+        """When to ask the member, if its cluster or the waiting work has changed since its last full scan."""
+        scan, state = self._scans[member.name], self._state
+        changed = scan.versions != (member.last_response.changes, state.requeues)
+        return scan.at_ms + _SCAN_AFTER_CHANGE_MS if changed and member.in_sync and state.movable else None
 
-    def _heads(self, member: Member, line: Line) -> Iterator[OrderKey]:
-        state, tickets = self._state, self._state.lines[line]
-        home, spec = state.members.get(line.cluster), state.workloads[tickets[0].uid].spec
-        if home is member or not member.may_run(spec) or (home and home.is_silent(state.now_ms, PATIENCE_MS)):
+    def _heads(self, member: Member, equivalents: EquivalenceClass) -> Iterator[OrderKey]:
+        state, order_keys = self._state, self._state.movable[equivalents]
+        current, spec = state.members.get(equivalents.cluster), state.workloads[order_keys[0].uid].spec
+        cannot_withdraw = current and current.is_silent(state.now_ms, OFFER_TIMEOUT_MS)
+        if current is member or not member.may_run(spec) or cannot_withdraw:
             return iter(())
-        first = islice(tickets, 2 * _MOST_ALIKE)
-        rested = (each for each in first if _rests_until_ms(state.workloads[each.uid]) <= state.now_ms)
-        room = member.last.free_gpus // (spec.gpus or 1) if home else 1
-        return islice(rested, min(max(1, room), _MOST_ALIKE))
+        first = islice(order_keys, 2 * _MAX_PER_CLASS)
+        cooled_down = (each for each in first if _cooldown_ends_ms(state.workloads[each.uid]) <= state.now_ms)
+        room = member.last_response.free_gpus // (spec.gpus or 1) if current else 1
+        return islice(cooled_down, min(max(1, room), _MAX_PER_CLASS))
 
     def candidates_for(self, member: Member) -> list[Workload]:
-        state, look = self._state, self._looks[member.name]
-        look.awaited = list(filter(self._is_on_its_way, look.awaited))
-        due_at_ms = self.due_at_ms(member) or look.at_ms + _IDLE_LOOK_MS
-        if look.awaited or member.questions or not state.lines or state.now_ms < due_at_ms:
+        state, scan = self._state, self._scans[member.name]
+        scan.withdrawn = list(filter(self._is_moving, scan.withdrawn))
+        due_at_ms = self.due_at_ms(member) or scan.at_ms + _SCAN_ANYWAY_MS
+        if scan.withdrawn or member.offers_wanted or not state.movable or state.now_ms < due_at_ms:
             return []
-        lines = list(islice(state.lines, look.lines_skipped, look.lines_skipped + _MOST_CANDIDATES))
-        look.at_ms, look.lines_skipped = state.now_ms, look.lines_skipped + _MOST_CANDIDATES
-        if look.lines_skipped >= len(state.lines):
-            look.seen, look.lines_skipped = (member.last.changes, state.requeues), 0
-        tickets = sorted(ticket for line in lines for ticket in self._heads(member, line))
-        return [state.workloads[each.uid] for each in tickets]
+        classes = list(islice(state.movable, scan.classes_done, scan.classes_done + _MAX_CLASSES))
+        scan.at_ms, scan.classes_done = state.now_ms, scan.classes_done + _MAX_CLASSES
+        if scan.classes_done >= len(state.movable):
+            scan.versions, scan.classes_done = (member.last_response.changes, state.requeues), 0
+        order_keys = sorted(order_key for each in classes for order_key in self._heads(member, each))
+        return [state.workloads[each.uid] for each in order_keys]
 
-    def hear(self, member: Member, offers: Sequence[Offer]) -> None:
-        state, look = self._state, self._looks[member.name]
+    def on_offers(self, member: Member, offers: Sequence[Offer]) -> None:
+        state, scan = self._state, self._scans[member.name]
         starts = any(each.prospect is Prospect.STARTS for each in offers)
         for offer in offers:
-            if not (line := state.queue_of(offer.uid)):
+            if not (equivalents := state.class_of(offer.uid)):
                 continue
-            if not line.cluster:
+            # Offers to evict all count on the same victims, so only one is acted on, and none beside a plain start.
+            may_evict = not (starts or scan.withdrawn)
+            if not equivalents.cluster:
                 if offer.prospect is not Prospect.REFUSES:
-                    state.ask_about(line)
-            # Each offer to evict counts on the same victims.
-            elif offer.prospect is Prospect.STARTS or (
-                offer.prospect is Prospect.EVICTS and not (starts or look.awaited)
-            ):
+                    state.retry_class(equivalents)
+            elif offer.prospect is Prospect.STARTS or (offer.prospect is Prospect.EVICTS and may_evict):
                 workload = state.workloads[offer.uid]
-                moved = redispatched(workload, moves=dispatch_of(workload).moves + 1, moved_at_ms=state.now_ms)
-                state.tell_member(moved, Wish.WITHDRAW)
-                look.awaited.append(offer.uid)
-        if look.awaited:
-            look.at_ms, look.seen = 0, (-1, -1)
+                moved = with_dispatch(workload, moves=dispatch_of(workload).moves + 1, moved_at_ms=state.now_ms)
+                state.send_to_member(moved, Wish.WITHDRAW)
+                scan.withdrawn.append(offer.uid)
+        if scan.withdrawn:
+            scan.at_ms, scan.versions = 0, (-1, -1)

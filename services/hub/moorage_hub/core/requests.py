@@ -1,23 +1,8 @@
 """Carries out the calls with which clients change things at the hub."""
 
-from moorage.model.admission import (
-    ApplyRequest,
-    ApplyResponse,
-    CancelRequest,
-    CancelResponse,
-    HoldRequest,
-    HoldResponse,
-    Observation,
-    ObservationKind,
-    ReleaseRequest,
-    ReleaseResponse,
-    ReportRequest,
-    ReportResponse,
-    Submission,
-    SubmitRequest,
-    SubmitResponse,
-    WorkloadRef,
-)
+from functools import partial
+
+from moorage.model import admission as api
 from moorage.model.config import ref_of
 from moorage.model.errors import MoorageError, Reason
 from moorage.model.validation import about, at_most, check_observation, require
@@ -31,9 +16,9 @@ from moorage_hub.core.members import Member
 from moorage_hub.core.state import State, dispatch_of
 
 _ENDS = {
-    ObservationKind.SUCCEEDED: WorkloadState.SUCCEEDED,
-    ObservationKind.FAILED: WorkloadState.FAILED,
-    ObservationKind.DELETED: WorkloadState.CANCELLED,
+    api.ObservationKind.SUCCEEDED: WorkloadState.SUCCEEDED,
+    api.ObservationKind.FAILED: WorkloadState.FAILED,
+    api.ObservationKind.DELETED: WorkloadState.CANCELLED,
 }
 
 
@@ -59,7 +44,7 @@ def _accept(state: State, spec: WorkloadSpec) -> str:
     if not known:
         workload = state.newcomer(spec)
         state.log(workload, "SUBMITTED")
-        lifecycle.keep(state, workload)
+        lifecycle.wait_at_hub(state, workload)
     elif spec != known.spec and not known.status.state.finished:
         _change(state, replace(known, spec=spec), dispatch_of(known).wish)
     return spec.uid
@@ -67,12 +52,12 @@ def _accept(state: State, spec: WorkloadSpec) -> str:
 
 def _change(state: State, workload: Workload, wish: Wish) -> None:
     if not workload.status.cluster:
-        lifecycle.keep(state, workload)
+        lifecycle.wait_at_hub(state, workload)
     elif dispatch_of(workload).wish is not Wish.CANCEL:
-        state.tell_member(workload, wish)
+        state.send_to_member(workload, wish)
 
 
-def submit(state: State, request: SubmitRequest) -> SubmitResponse:
+def submit(state: State, request: api.SubmitRequest) -> api.SubmitResponse:
     at_most(len(request.workloads), overload.MAX_SUBMIT, "workloads", "workloads in one call")
     overload.check_queues(state, request.workloads)
     submissions = []
@@ -80,13 +65,13 @@ def submit(state: State, request: SubmitRequest) -> SubmitResponse:
         try:
             _check_spec(state, spec)
         except MoorageError as error:
-            submissions.append(Submission(problem=problem_of(error)))
+            submissions.append(api.Submission(problem=problem_of(error)))
         else:
-            submissions.append(Submission(_accept(state, spec)))
-    return SubmitResponse(tuple(submissions))
+            submissions.append(api.Submission(_accept(state, spec)))
+    return api.SubmitResponse(tuple(submissions))
 
 
-def check_apply(state: State, request: ApplyRequest) -> None:
+def check_apply(state: State, request: api.ApplyRequest) -> None:
     refs = edits.checked_refs(request)
     nodes = request.nodes or request.removed_nodes or request.unquarantined_nodes
     about_nodes = nodes or any(each.kind == "drains" for each in refs)
@@ -100,54 +85,54 @@ def check_apply(state: State, request: ApplyRequest) -> None:
     overload.check_queues(state, request.workloads)
 
 
-def apply(state: State, request: ApplyRequest) -> ApplyResponse:
+def apply(state: State, request: api.ApplyRequest) -> api.ApplyResponse:
     check_apply(state, request)
     warnings = edits.needless_removals(state, request)
     changes = {ref_of(item): item for item in request.config.objects()} | dict.fromkeys(request.removed_config)
     if changes := {ref: item for ref, item in changes.items() if item != state.catalog.get(ref)}:
         for ref, item in changes.items():
             state.set_config(ref, item)
-        state.settle_config()
-    return ApplyResponse(tuple(_accept(state, spec) for spec in request.workloads), warnings)
+        state.rebuild_tree()
+    return api.ApplyResponse(tuple(_accept(state, spec) for spec in request.workloads), warnings)
 
 
-def _observe(state: State, seen: Observation) -> None:
-    with about(seen.uid):
-        check_observation(seen)
-        workload = state.find(WorkloadRef(seen.uid or "?"))
-    if seen.kind in _ENDS and not workload.status.state.finished:
+def _observe(state: State, observation: api.Observation) -> None:
+    with about(observation.uid):
+        check_observation(observation)
+        workload = state.find(api.WorkloadRef(observation.uid or "?"))
+    if observation.kind in _ENDS and not workload.status.state.finished:
         if not workload.status.cluster:
-            lifecycle.end(state, workload, _ENDS[seen.kind], "")
+            lifecycle.end(state, workload, _ENDS[observation.kind], "")
         elif not workload.status.state.holds_nodes:
-            # It may be on its way back, where the member's word would not reach it.
+            # It may be returning to the hub, in which case the member would not apply the observation.
             _change(state, workload, Wish.CANCEL)
 
 
-def report(state: State, request: ReportRequest) -> ReportResponse:
-    """The observations have been passed on to the members. This is for the workloads that none has started."""
-    return ReportResponse(tuple(problems_in(request.observations, lambda seen: _observe(state, seen))))
+def report(state: State, request: api.ReportRequest) -> api.ReportResponse:
+    """Handles the workloads that no member has started. The service has forwarded the observations to the members."""
+    return api.ReportResponse(tuple(problems_in(request.observations, partial(_observe, state))))
 
 
-def cancel(state: State, request: CancelRequest, by: str) -> CancelResponse:
+def cancel(state: State, request: api.CancelRequest, by: str) -> api.CancelResponse:
     workload, message = state.find(request.workload), history.done("cancelled", by)
     if not workload.status.state.finished:
         if not workload.status.cluster:
             lifecycle.end(state, workload, WorkloadState.CANCELLED, message)
         elif dispatch_of(workload).wish is not Wish.CANCEL:
             state.log(workload, "CANCELLING", message=message)
-            state.tell_member(workload, Wish.CANCEL)
-    return CancelResponse(workload.spec.uid)
+            state.send_to_member(workload, Wish.CANCEL)
+    return api.CancelResponse(workload.spec.uid)
 
 
-def hold(state: State, request: HoldRequest, by: str) -> HoldResponse:
+def hold(state: State, request: api.HoldRequest, by: str) -> api.HoldResponse:
     workload = state.find_unfinished(request.workload)
     if not workload.status.held or dispatch_of(workload).wish is Wish.RELEASE:
         state.log(workload, "HELD", message=by and history.done("put on hold", by))
         _change(state, changed(workload, held=True), Wish.HOLD)
-    return HoldResponse(workload.spec.uid)
+    return api.HoldResponse(workload.spec.uid)
 
 
-def release(state: State, request: ReleaseRequest, by: str) -> ReleaseResponse:
+def release(state: State, request: api.ReleaseRequest, by: str) -> api.ReleaseResponse:
     workload = state.find_unfinished(request.workload)
     spec, status = workload.spec, workload.status
     if spec.held and spec.source:
@@ -156,4 +141,4 @@ def release(state: State, request: ReleaseRequest, by: str) -> ReleaseResponse:
     if spec.held or status.held or status.retry_at_ms or status.setbacks:
         state.log(workload, "RELEASED", message=by and history.done("released", by))
         _change(state, changed(Workload(replace(spec, held=False), status), held=False), Wish.RELEASE)
-    return ReleaseResponse(spec.uid)
+    return api.ReleaseResponse(spec.uid)

@@ -21,24 +21,23 @@ from moorage.store.store import HUB_NOTE, Store, new_uid
 from moorage.store.transitions import changed
 from moorage_hub.core.members import Member
 
-_TERM_NOTE = "term"
-# No other cluster would end these waits.
-_OF_ITS_OWN = (WaitCause.BACKING_OFF, WaitCause.VICTIMS_LEAVING)
+_TERM_KEY = "term"
+_WAITS_IN_ANY_CLUSTER = (WaitCause.BACKING_OFF, WaitCause.VICTIMS_LEAVING)
 
 
-class Line(NamedTuple):
-    """Waiting workloads that any member would answer alike."""
+class EquivalenceClass(NamedTuple):
+    """Waiting workloads in one cluster for which any member would make the same offer."""
 
     # Empty for those that no member would take.
     cluster: str
-    likeness: bytes
+    spec_fingerprint: bytes
 
 
 def dispatch_of(workload: Workload) -> Dispatch:
     return workload.status.dispatch or Dispatch()
 
 
-def redispatched(workload: Workload, **fields: Any) -> Workload:
+def with_dispatch(workload: Workload, **fields: Any) -> Workload:
     return changed(workload, dispatch=replace(dispatch_of(workload), **fields))
 
 
@@ -46,14 +45,15 @@ def is_held(workload: Workload) -> bool:
     return workload.spec.held or workload.status.held
 
 
-def _likeness(spec: WorkloadSpec) -> bytes:
-    own = {"uid": "", "name": "", "submitter": "", "created_at_ms": 0, "labels": spec.labels if spec.route else {}}
-    return fingerprint(replace(spec, **own))
+def _spec_fingerprint(spec: WorkloadSpec) -> bytes:
+    ignored = {"uid": "", "name": "", "submitter": "", "created_at_ms": 0, "labels": spec.labels if spec.route else {}}
+    return fingerprint(replace(spec, **ignored))
 
 
 def _may_move(workload: Workload) -> bool:
     spec, status, dispatch = workload.spec, workload.status, dispatch_of(workload)
-    if status.state is not S.PENDING or is_held(workload) or not status.wait or status.wait.cause in _OF_ITS_OWN:
+    waits_for_cluster = status.wait and status.wait.cause not in _WAITS_IN_ANY_CLUSTER
+    if status.state is not S.PENDING or is_held(workload) or not waits_for_cluster:
         return False
     # A Job that has run has its finished pods and its volumes where it is.
     ran_there = spec.source == COPIED and status.cluster and status.stop
@@ -72,69 +72,69 @@ class State(Store):
         self.identity = self.notes.get(HUB_NOTE, b"").decode() or new_uid(seed, now_ms)
         self.set_note(HUB_NOTE, self.identity.encode())
         self.term = 0
-        self.begin_term(int(self.notes.get(_TERM_NOTE, b"0")))
-        names = sorted({*addresses, *(each.status.cluster for each in self.workloads.values() if _is_away(each))})
+        self.begin_term(int(self.notes.get(_TERM_KEY, b"0")))
+        names = sorted({*addresses, *(each.status.cluster for each in self.workloads.values() if _is_dispatched(each))})
         self.members = {name: Member(name, addresses.get(name, ""), self.notes, now_ms) for name in names}
-        # Workloads that need a member, and those of them that nobody has been asked about, in order.
-        self.unplaced: set[str] = set()
-        self.unasked: OrderedDict[str, None] = OrderedDict()
-        self.lines: dict[Line, SortedList[OrderKey]] = {}
-        self._filed: dict[str, tuple[Line, OrderKey]] = {}
+        # The uids that need a member, and in order those of them that have no offer round yet.
+        self.undispatched: set[str] = set()
+        self.awaiting_offer_round: OrderedDict[str, None] = OrderedDict()
+        self.movable: dict[EquivalenceClass, SortedList[OrderKey]] = {}
+        self._class_and_key: dict[str, tuple[EquivalenceClass, OrderKey]] = {}
         # Rises when a workload that has run comes to wait again.
         self.requeues = 0
-        self.config_edition = 0
-        self._forgetting: list[tuple[int, str]] = []
+        self.config_generation = 0
+        self._forget_heap: list[tuple[int, str]] = []
         for workload in self._index_loaded():
-            self._enter(workload)
-        self.settle_config()
+            self._add_to_indexes(workload)
+        self.rebuild_tree()
 
     def begin_term(self, after: int) -> None:
-        """It is committed before any member hears of it, which a leader that has been deposed cannot do."""
+        """A term is committed before any member is told of it, and a deposed leader cannot commit."""
         self.term = max(self.term, after) + 1
-        self.set_note(_TERM_NOTE, b"%d" % self.term)
+        self.set_note(_TERM_KEY, b"%d" % self.term)
 
     def set_config(self, ref: ObjectRef, item: ConfigObject | None) -> None:
-        """Call `settle_config` after a run of these."""
+        """Call `rebuild_tree` after a run of these."""
         if item != self.catalog.get(ref):
             self.catalog.set(ref, item)
             self.journal.config[ref] = item
             self.journal.history.append(history.about_config(self.now_ms, ref, item))
 
-    def settle_config(self) -> None:
+    def rebuild_tree(self) -> None:
         self.tree = build_tree(self.catalog)
-        self.config_edition += 1
+        self.config_generation += 1
         for workload in self.workloads.values():
-            self._tally(workload, +1)
-        self.ask_again()
+            self._count_pending(workload, +1)
+        self.retry_refused()
 
-    def ask_again(self) -> None:
-        """For all that no member would take."""
-        for line in [each for each in self.lines if not each.cluster]:
-            self.ask_about(line)
+    def retry_refused(self) -> None:
+        """Asks for offers again for all that every member has refused."""
+        for equivalents in [each for each in self.movable if not each.cluster]:
+            self.retry_class(equivalents)
 
-    def ask_about(self, line: Line) -> None:
-        for ticket in self.lines[line]:
-            self._need_member(ticket.uid)
+    def retry_class(self, equivalents: EquivalenceClass) -> None:
+        for order_key in self.movable[equivalents]:
+            self._need_member(order_key.uid)
 
     def _need_member(self, uid: str) -> None:
-        self.unplaced.add(uid)
-        self.unasked[uid] = None
+        self.undispatched.add(uid)
+        self.awaiting_offer_round[uid] = None
 
     def put(self, workload: Workload) -> None:
         uid = workload.spec.uid
         if before := self.workloads.get(uid):
-            self._tally(before, -1)
-            self._leave(before)
+            self._count_pending(before, -1)
+            self._remove_from_indexes(before)
             self.requeues += before.status.state.holds_nodes and workload.status.state is S.PENDING
         if workload.status.state.finished and not workload.status.forget_at_ms:
             workload = changed(workload, forget_at_ms=overload.forget_at_ms(self))
         self._index(workload, before)
-        self._enter(workload := self._stamp(workload))
-        self._tally(workload, +1)
+        self._add_to_indexes(workload := self._stamp(workload))
+        self._count_pending(workload, +1)
 
-    def tell_member(self, workload: Workload, wish: Wish) -> None:
-        self.put(redispatched(workload, wish=wish, edition=dispatch_of(workload).edition + 1))
-        self.members[workload.status.cluster].unsent[workload.spec.uid] = None
+    def send_to_member(self, workload: Workload, wish: Wish) -> None:
+        self.put(with_dispatch(workload, wish=wish, edition=dispatch_of(workload).edition + 1))
+        self.members[workload.status.cluster].stays_to_send[workload.spec.uid] = None
 
     def log(self, workload: Workload, event: str, cause: str = "", message: str = "") -> None:
         queue = workload.status.queue or first_queue(workload.spec, self.catalog)
@@ -143,54 +143,55 @@ class State(Store):
 
     def next_expiry_ms(self) -> int | None:
         ends = (each.expires_at_ms for each in self.catalog.budget_changes.values())
-        return min(filter(None, (*ends, *(at_ms for at_ms, _ in self._forgetting[:1]))), default=None)
+        return min(filter(None, (*ends, *(at_ms for at_ms, _ in self._forget_heap[:1]))), default=None)
 
     def expire(self) -> None:
-        while self._forgetting and self._forgetting[0][0] <= self.now_ms:
-            at_ms, uid = heappop(self._forgetting)
+        while self._forget_heap and self._forget_heap[0][0] <= self.now_ms:
+            at_ms, uid = heappop(self._forget_heap)
             if (workload := self.workloads.get(uid)) and workload.status.forget_at_ms == at_ms:
                 self.forget(workload)
         overload.forget_surplus(self)
-        if over := [each for each in self.catalog.budget_changes.values() if 0 < each.expires_at_ms <= self.now_ms]:
-            for change in over:
+        if expired := [each for each in self.catalog.budget_changes.values() if 0 < each.expires_at_ms <= self.now_ms]:
+            for change in expired:
                 self.set_config(ref_of(change), None)
-            self.settle_config()
+            self.rebuild_tree()
 
-    def _tally(self, workload: Workload, sign: int) -> None:
-        if workload.status.state is S.PENDING and (branch := self.tree.get(workload.status.queue)):
-            for each in branch.path:
+    def _count_pending(self, workload: Workload, sign: int) -> None:
+        if workload.status.state is S.PENDING and (queue_node := self.tree.get(workload.status.queue)):
+            for each in queue_node.path:
                 each.usage.pending += sign
 
-    def _enter(self, workload: Workload) -> None:
+    def _add_to_indexes(self, workload: Workload) -> None:
         spec, status, uid = workload.spec, workload.status, workload.spec.uid
         if status.state.finished:
-            heappush(self._forgetting, (status.forget_at_ms, uid))
+            heappush(self._forget_heap, (status.forget_at_ms, uid))
         elif status.cluster:
             self.members[status.cluster].workloads[uid] = None
         elif not (status.wait or is_held(workload)):
             self._need_member(uid)
         if _may_move(workload):
-            line = Line(status.cluster, _likeness(spec))
-            ticket = OrderKey(-status.priority, spec.created_at_ms, status.arrival, uid)
-            self._filed[uid] = line, ticket
-            if line not in self.lines:
-                self.lines[line] = SortedList()
-            self.lines[line].add(ticket)
+            equivalents = EquivalenceClass(status.cluster, _spec_fingerprint(spec))
+            order_key = OrderKey(-status.priority, spec.created_at_ms, status.arrival, uid)
+            self._class_and_key[uid] = equivalents, order_key
+            if equivalents not in self.movable:
+                self.movable[equivalents] = SortedList()
+            self.movable[equivalents].add(order_key)
 
-    def _leave(self, workload: Workload) -> None:
+    def _remove_from_indexes(self, workload: Workload) -> None:
         uid = workload.spec.uid
-        self.unplaced.discard(uid)
+        self.undispatched.discard(uid)
         if member := self.members.get(workload.status.cluster):
             member.workloads.pop(uid, None)
-        if filed := self._filed.pop(uid, None):
-            self.lines[filed[0]].remove(filed[1])
-            if not self.lines[filed[0]]:
-                del self.lines[filed[0]]
+        if uid in self._class_and_key:
+            equivalents, order_key = self._class_and_key.pop(uid)
+            self.movable[equivalents].remove(order_key)
+            if not self.movable[equivalents]:
+                del self.movable[equivalents]
 
-    def queue_of(self, uid: str) -> Line | None:
-        """None unless it could move."""
-        return self._filed[uid][0] if uid in self._filed else None
+    def class_of(self, uid: str) -> EquivalenceClass | None:
+        """None unless the workload waits and may move to another member."""
+        return self._class_and_key[uid][0] if uid in self._class_and_key else None
 
 
-def _is_away(workload: Workload) -> bool:
+def _is_dispatched(workload: Workload) -> bool:
     return bool(workload.status.cluster) and not workload.status.state.finished

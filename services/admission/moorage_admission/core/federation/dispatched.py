@@ -1,4 +1,4 @@
-"""The workloads that a hub has given to this cluster. Each stay is stored until the hub drops it."""
+"""The workloads that a hub has dispatched to this cluster. Each stay is stored until the hub drops it."""
 
 from itertools import islice
 
@@ -19,13 +19,13 @@ from moorage_admission.core.federation.truncation import truncated
 from moorage_admission.core.state.state import State
 from moorage_admission.core.workloads import lifecycle, submission
 
-_NOTE_PREFIX = "stay/"
+_KEY_PREFIX = "stay/"
 _TO_RUN = (Wish.UNSPECIFIED, Wish.RELEASE, Wish.TRY)
-_MOST_NEWS, _MOST_NEWS_PODS = 1_000, 200_000
+_MAX_REPORTS, _MAX_REPORTED_PODS = 1_000, 200_000
 
 
 class _Dispatched(Value, frozen=True):
-    # Its spec has no pod sets.
+    # Stored without the spec's pod sets.
     stay: Stay
     # The workload's uid here, once it has arrived.
     uid: str = ""
@@ -43,28 +43,28 @@ class DispatchedWorkloads:
         self._state, self._cluster_sync = state, cluster_sync
         self.cluster = ""
         self._dispatched = {
-            key.removeprefix(_NOTE_PREFIX): msgspec.msgpack.decode(value, type=_Dispatched)
+            key.removeprefix(_KEY_PREFIX): msgspec.msgpack.decode(value, type=_Dispatched)
             for key, value in state.notes.items()
-            if key.startswith(_NOTE_PREFIX)
+            if key.startswith(_KEY_PREFIX)
         }
-        self._untold: dict[str, None] = {}
-        # When each stay came whose copy has yet to arrive.
-        self.expected: dict[str, int] = {}
+        self._unreported: dict[str, None] = {}
+        # For each Kubernetes Job whose copy the adapter has yet to report: when its stay began.
+        self.awaited_copies: dict[str, int] = {}
 
-    def _keep(self, dispatched: _Dispatched) -> None:
+    def _save(self, dispatched: _Dispatched) -> None:
         uid = dispatched.origin.uid
-        self._dispatched[uid], self._untold[uid] = dispatched, None
-        self._state.set_note(_NOTE_PREFIX + uid, msgspec.msgpack.encode(dispatched))
+        self._dispatched[uid], self._unreported[uid] = dispatched, None
+        self._state.set_note(_KEY_PREFIX + uid, msgspec.msgpack.encode(dispatched))
         if dispatched.uid or dispatched.withdrawn:
-            self.expected.pop(uid, None)
+            self.awaited_copies.pop(uid, None)
 
     def _workload(self, dispatched: _Dispatched) -> Workload | None:
-        """Only while it has not finished."""
+        """Its workload, unless that has yet to arrive or has finished."""
         found = self._state.workloads.get(dispatched.uid)
         return found if found and found.spec.origin == dispatched.origin and not found.status.state.finished else None
 
-    def obstacle(self, spec: WorkloadSpec) -> Wait | None:
-        """Why it cannot be given to this cluster at all."""
+    def refusal(self, spec: WorkloadSpec) -> Wait | None:
+        """Why the workload cannot be dispatched to this cluster at all, if that is so."""
         adapter, known = self._cluster_sync.adapter, self._state.workloads.get(spec.uid)
         try:
             check_name(spec.uid, "uid")
@@ -80,85 +80,84 @@ class DispatchedWorkloads:
         return None
 
     def as_workload(self, stay: Stay) -> Workload:
-        return self._received(self._state.newcomer(replace(stay.spec, origin=Origin(stay.spec.uid, stay.visit))), stay)
+        spec = replace(stay.spec, origin=Origin(stay.spec.uid, stay.visit))
+        return self._with_earlier_runs(self._state.newcomer(spec), stay)
 
-    def _received(self, workload: Workload, stay: Stay) -> Workload:
+    def _with_earlier_runs(self, workload: Workload, stay: Stay) -> Workload:
         workload = changed(workload, attempt=stay.attempt, preemptions=stay.preemptions, executed_ms=stay.executed_ms)
         return changed(workload, cluster=self.cluster)
 
-    def take(self, stay: Stay) -> None:
-        uid, brief = stay.spec.uid, replace(stay, spec=replace(stay.spec, pod_sets=()))
+    def apply_stay(self, stay: Stay) -> None:
+        """Begins a stay if its number (`visit`) is new, or applies a later generation (`edition`) of this one."""
+        uid, stored = stay.spec.uid, replace(stay, spec=replace(stay.spec, pod_sets=()))
         dispatched = self._dispatched.get(uid)
         if not dispatched or dispatched.stay.visit != stay.visit:
             if dispatched:
                 self.drop(dispatched.origin)
-            self._welcome(_Dispatched(brief), stay)
+            self._begin_stay(_Dispatched(stored), stay)
         elif stay.edition > dispatched.stay.edition:
-            if (
-                stay.spec.source == COPIED
-                and stay.spec.held != dispatched.stay.spec.held
-                and stay.wish is not Wish.CANCEL
-            ):
+            hold_changed = stay.spec.held != dispatched.stay.spec.held
+            if stay.spec.source == COPIED and hold_changed and stay.wish is not Wish.CANCEL:
                 # The copy has its spec from its own Job, which knows nothing of a hold.
-                brief = replace(brief, wish=Wish.HOLD if stay.spec.held else Wish.RELEASE)
-            self._keep(replace(dispatched, stay=brief))
+                stored = replace(stored, wish=Wish.HOLD if stay.spec.held else Wish.RELEASE)
+            self._save(replace(dispatched, stay=stored))
             if stay.spec.source != COPIED and (workload := self._workload(dispatched)):
                 submission.accept(self._state, replace(stay.spec, origin=workload.spec.origin))
-        self._grant_wish(self._dispatched[uid])
+        self._apply_wish(self._dispatched[uid])
 
-    def _welcome(self, dispatched: _Dispatched, stay: Stay) -> None:
+    def _begin_stay(self, dispatched: _Dispatched, stay: Stay) -> None:
         state, spec = self._state, stay.spec
-        if self.obstacle(spec) or spec.held or stay.wish not in _TO_RUN:
-            self._keep(replace(dispatched, withdrawn=True))
+        if self.refusal(spec) or spec.held or stay.wish not in _TO_RUN:
+            self._save(replace(dispatched, withdrawn=True))
         elif spec.source == COPIED:
-            self._keep(dispatched)
-            self.expected[spec.uid] = state.now_ms
+            self._save(dispatched)
+            self.awaited_copies[spec.uid] = state.now_ms
             for uid in state.named.get(full_name(spec), ()):
-                self._vouch_for(state.workloads[uid])
+                self._link_copy(state.workloads[uid])
         else:
             if earlier := state.workloads.get(spec.uid):
                 state.forget(earlier)
             if stay.wish is Wish.TRY:
                 state.on_trial[spec.uid] = None
-            self._lodge(dispatched, self.as_workload(stay))
+            self._submit(dispatched, self.as_workload(stay))
 
-    def _lodge(self, dispatched: _Dispatched, workload: Workload) -> None:
-        self._keep(replace(dispatched, uid=workload.spec.uid))
+    def _submit(self, dispatched: _Dispatched, workload: Workload) -> None:
+        self._save(replace(dispatched, uid=workload.spec.uid))
         self._state.log(workload, "SUBMITTED")
         self._state.put(workload)
 
-    def _guest_behind(self, spec: WorkloadSpec) -> _Dispatched | None:
-        """Anyone can write an origin on a Job, but only one Job can have the name that the hub gave."""
+    def _dispatch_of(self, spec: WorkloadSpec) -> _Dispatched | None:
+        """Anyone can write an origin on a Job, so it must also have the name that the hub gave, which is unique."""
         dispatched = self._dispatched.get(spec.origin.uid) if spec.origin else None
         matches = dispatched and dispatched.origin == spec.origin and full_name(dispatched.stay.spec) == full_name(spec)
         return dispatched if matches else None
 
-    def _dressed(self, spec: WorkloadSpec, dispatched: _Dispatched) -> WorkloadSpec:
-        own = dispatched.stay.spec
-        return replace(spec, submitter=own.submitter, created_at_ms=own.created_at_ms)
+    def _with_hub_fields(self, spec: WorkloadSpec, dispatched: _Dispatched) -> WorkloadSpec:
+        at_hub = dispatched.stay.spec
+        return replace(spec, submitter=at_hub.submitter, created_at_ms=at_hub.created_at_ms)
 
-    def _vouch_for(self, copy: Workload) -> None:
-        dispatched = self._guest_behind(copy.spec)
+    def _link_copy(self, copy: Workload) -> None:
+        """Makes the adapter's copy of a hub's Job the workload of its stay. Either may arrive before the other."""
+        dispatched = self._dispatch_of(copy.spec)
         if dispatched and not (dispatched.uid or dispatched.withdrawn) and copy.status.state is S.PENDING:
-            self._lodge(
-                dispatched, self._received(replace(copy, spec=self._dressed(copy.spec, dispatched)), dispatched.stay)
-            )
+            copy = replace(copy, spec=self._with_hub_fields(copy.spec, dispatched))
+            self._submit(dispatched, self._with_earlier_runs(copy, dispatched.stay))
 
     def accept_from_adapter(self, spec: WorkloadSpec) -> None:
         state = self._state
         if (known := state.workloads.get(spec.uid)) and known.spec.origin != spec.origin:
             spec = replace(spec, origin=known.spec.origin)
-        dispatched = self._guest_behind(spec) if spec.origin else None
-        submission.accept(state, self._dressed(spec, dispatched) if dispatched else spec)
+        dispatched = self._dispatch_of(spec) if spec.origin else None
+        submission.accept(state, self._with_hub_fields(spec, dispatched) if dispatched else spec)
         if dispatched:
-            self._vouch_for(state.workloads[spec.uid])
+            self._link_copy(state.workloads[spec.uid])
 
-    def _grant_wish(self, dispatched: _Dispatched) -> None:
+    def _apply_wish(self, dispatched: _Dispatched) -> None:
         state, wish, workload = self._state, dispatched.stay.wish, self._workload(dispatched)
         ref = WorkloadRef(dispatched.uid)
         if not workload:
             if not dispatched.uid and wish not in _TO_RUN:
-                self._keep(replace(dispatched, withdrawn=True))
+                self._save(replace(dispatched, withdrawn=True))
         elif wish is Wish.HOLD:
             requests.hold(state, HoldRequest(workload=ref), BY_HUB)
         elif wish is Wish.RELEASE and not (workload.spec.held and workload.spec.source):
@@ -166,67 +165,66 @@ class DispatchedWorkloads:
         elif wish is Wish.CANCEL:
             lifecycle.stop(state, workload, StopCause.CANCELLED, "It was cancelled at the hub.")
         elif wish is Wish.WITHDRAW:
-            self._give_back(dispatched, workload, "The hub took it back, to start it in another cluster.")
+            self._withdraw(dispatched, workload, "The hub took it back, to start it in another cluster.")
 
-    def _give_back(self, dispatched: _Dispatched, workload: Workload, why: str) -> None:
+    def _withdraw(self, dispatched: _Dispatched, workload: Workload, why: str) -> None:
         state = self._state
         if workload.status.state is S.PENDING and not workload.status.moving_to:
-            self._keep(replace(dispatched, withdrawn=True, end=truncated(workload).status))
+            self._save(replace(dispatched, withdrawn=True, end=truncated(workload).status))
             state.log(workload, "WITHDRAWN", message=why)
             copied = workload.spec.source == self._cluster_sync.adapter
-            # With no cluster, its end is no part of the story of the hub's workload.
+            # Without a cluster, this local end stays out of the history that the hub copies.
             lifecycle.finish(state, changed(workload, cluster=""), S.CANCELLED, state.now_ms, False, why, not copied)
 
-    def end_trials(self) -> None:
-        tried = [self._dispatched[uid] for uid in self._state.on_trial if uid in self._dispatched]
+    def withdraw_unstarted_speculative(self) -> None:
+        speculative = [self._dispatched[uid] for uid in self._state.on_trial if uid in self._dispatched]
         self._state.on_trial.clear()
-        for dispatched in tried:
+        for dispatched in speculative:
             if workload := self._workload(dispatched):
-                self._give_back(dispatched, workload, "It could not start here at once.")
+                self._withdraw(dispatched, workload, "It could not start here at once.")
 
     def drop(self, origin: Origin) -> None:
         dispatched = self._dispatched.get(origin.uid)
         if not dispatched or dispatched.origin != origin:
             return
         del self._dispatched[origin.uid]
-        self._untold.pop(origin.uid, None)
-        self.expected.pop(origin.uid, None)
-        self._state.set_note(_NOTE_PREFIX + origin.uid, None)
+        self._unreported.pop(origin.uid, None)
+        self.awaited_copies.pop(origin.uid, None)
+        self._state.set_note(_KEY_PREFIX + origin.uid, None)
         if workload := self._workload(dispatched):
             lifecycle.stop(self._state, workload, StopCause.CANCELLED, "The hub no longer has it in this cluster.")
         ended = self._state.workloads.get(origin.uid)
         if ended and ended.spec.origin == origin and ended.status.state.finished and not ended.status.forget_at_ms:
-            # Its source speaks through the hub, which has heard of the end.
+            # Its source reports to the hub, which knows of the end, so no confirmation will come here.
             self._state.put(lifecycle.forget_later(self._state, ended))
 
-    def disown(self) -> None:
-        """Another hub has come. The work of the earlier one runs on."""
+    def forget_hub(self) -> None:
+        """Forgets all stays, as another hub has taken over. Their workloads run on."""
         for uid in self._dispatched:
-            self._state.set_note(_NOTE_PREFIX + uid, None)
-        self._dispatched, self._untold, self.expected = {}, {}, {}
+            self._state.set_note(_KEY_PREFIX + uid, None)
+        self._dispatched, self._unreported, self.awaited_copies = {}, {}, {}
 
-    def follow(self) -> None:
-        """Notes what the step has done to guests."""
+    def record_changes(self) -> None:
+        """Marks the stays whose workloads this step has changed, so that the hub is told."""
         for workload in self._state.journal.workloads.values() if self._dispatched else ():
-            dispatched = self._guest_behind(workload.spec) if workload else None
+            dispatched = self._dispatch_of(workload.spec) if workload else None
             if workload and dispatched and dispatched.uid == workload.spec.uid and not dispatched.end:
-                self._untold[dispatched.origin.uid] = None
+                self._unreported[dispatched.origin.uid] = None
                 if workload.status.state.finished:
-                    self._keep(replace(dispatched, end=truncated(workload).status))
+                    self._save(replace(dispatched, end=truncated(workload).status))
 
-    def tell_all_again(self) -> None:
-        self._untold = dict.fromkeys(self._dispatched)
+    def report_all_again(self) -> None:
+        self._unreported = dict.fromkeys(self._dispatched)
 
-    def take_news(self) -> tuple[tuple[StayNews, ...], bool]:
-        """A page of it, and whether there is more."""
-        news, pods = [], 0
-        for uid in list(islice(self._untold, _MOST_NEWS)):
+    def take_reports(self) -> tuple[tuple[StayNews, ...], bool]:
+        """One page of reports, and whether there are more."""
+        reports, pods = [], 0
+        for uid in list(islice(self._unreported, _MAX_REPORTS)):
             dispatched, workload = self._dispatched[uid], self._workload(self._dispatched[uid])
             status = dispatched.end or (truncated(workload).status if workload else None)
-            news.append(
-                StayNews(dispatched.origin, dispatched.stay.edition, dispatched.uid, status, dispatched.withdrawn)
-            )
-            del self._untold[uid]
-            if (pods := pods + (workload.spec.pods if workload else 0)) > _MOST_NEWS_PODS:
+            generation = dispatched.stay.edition
+            reports.append(StayNews(dispatched.origin, generation, dispatched.uid, status, dispatched.withdrawn))
+            del self._unreported[uid]
+            if (pods := pods + (workload.spec.pods if workload else 0)) > _MAX_REPORTED_PODS:
                 break
-        return tuple(news), bool(self._untold)
+        return tuple(reports), bool(self._unreported)

@@ -10,7 +10,7 @@ from moorage.model.workload import Origin
 from moorage.store.journal import Journal
 from moorage_admission.core.scheduler import Scheduler
 from moorage_hub.core.hub import Hub, Poll
-from tests.hub.world import World
+from tests.hub.core.world import World
 from tests.support.builders import job, nodes, settings, team
 
 DAY_S = 86_400

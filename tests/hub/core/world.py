@@ -8,8 +8,8 @@ from moorage.model.config import Config, Flavor
 from moorage.model.errors import MoorageError
 from moorage.model.federation import DeclareLostRequest, RecountResponse
 from moorage.store.journal import Journal
-from moorage_hub.core import accounts
-from moorage_hub.core.hub import Closed, Heard, Hub, Lose, Opened, Poll, only_asks
+from moorage_hub.core import accounting
+from moorage_hub.core.hub import Closed, DeclareLost, Heard, Hub, Opened, Poll, is_read_only
 from tests.support.builders import nodes, team
 from tests.support.lab import START_MS, Lab
 
@@ -67,7 +67,7 @@ class World:
         if journal:
             self.steps.append(("commit", "", journal))
         for name, request in requests.items():
-            (self.steps.appendleft if only_asks(request) else self.steps.append)(("deliver", name, request))
+            (self.steps.appendleft if is_read_only(request) else self.steps.append)(("deliver", name, request))
         return replies
 
     def advance(self, most=10_000):
@@ -95,7 +95,7 @@ class World:
             for member in self.members.values()
             for each in member.state.workloads.values()
             if each.spec.origin and not each.status.state.finished and each.status.cluster
-            if accounts.disowned_note(each.spec.origin) not in self.state.notes
+            if accounting.abandoned_key(each.spec.origin) not in self.state.notes
         )
         assert max(able.values(), default=0) <= 1, able
 
@@ -104,8 +104,8 @@ class World:
         self.post(*(Poll(name) for name in self.members))
         assert not self.advance(), "the hub never comes to rest"
         for name, member in self.members.items():
-            if self.state.members[name].listed:
-                entries = tuple(member.stored.history[accounts.cursor(self.state, self.state.members[name]) :])
+            if self.state.members[name].in_sync:
+                entries = tuple(member.stored.history[accounting.cursor(self.state, self.state.members[name]) :])
                 told = {(each.uid, each.attempt) for each in entries}
                 intervals = tuple(each for each in member.stored.intervals.values() if (each.uid, each.attempt) in told)
                 self.post(Heard(name, RecountResponse(entries, intervals, len(member.stored.history))))
@@ -143,7 +143,7 @@ class World:
 
     def lose(self, name):
         still_open = [each for each in self.stored.intervals.values() if each.cluster == name and not each.end_at_ms]
-        return self.send(Lose(DeclareLostRequest(cluster=name), still_open))
+        return self.send(DeclareLost(DeclareLostRequest(cluster=name), still_open))
 
     def obey(self):
         for member in self.members.values():

@@ -1,7 +1,7 @@
 """One tree of budgets over all members."""
 
 from moorage.model.config import Budget, BudgetChange, ObjectRef, Queue, Terms
-from tests.hub.world import World
+from tests.hub.core.world import World
 from tests.support.builders import job
 
 HOUR_S = 3_600

@@ -7,7 +7,7 @@ from moorage.model.config import Budget, Queue, Terms
 from moorage.model.errors import MoorageError
 from moorage.model.value import replace
 from moorage.model.workload import Origin
-from tests.hub.world import World
+from tests.hub.core.world import World
 from tests.support.builders import HIGH, WITHIN, job, node, nodes, team
 
 BUDGETS = [Queue("Queue/lab"), *(Queue(f"Queue/{name}", "Queue/lab", budget=Budget(weight=1)) for name in "ab")]
@@ -204,7 +204,7 @@ def test_nodes_are_not_applied_at_the_hub():
 
 
 @pytest.mark.parametrize("config", [team("a", preemption=WITHIN), BUDGETS], ids=["quota", "budgets"])
-def test_a_workload_on_trial_evicts_nothing_and_goes_on_to_a_member_with_room(config):
+def test_a_speculative_dispatch_evicts_nothing_and_goes_on_to_a_member_with_room(config):
     world = World(*config, c1=[node("n1", 8), node("n2", 4), node("n3", 4), node("n4", 4)], c2=1)
     world.submit(job("low", queue=config[-1].name, min_runtime_ms=0))
     world.submit(job("p", queue=config[1].name, priority=HIGH))

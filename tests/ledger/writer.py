@@ -17,7 +17,7 @@ from moorage.v1.ledger_pb2_grpc import LedgerStub
 from moorage_ledger.service import LedgerService
 
 
-class Books:
+class Writer:
     def __init__(self, link):
         self.stub = LedgerStub(link)
         self._health = health_pb2_grpc.HealthStub(link)
@@ -87,9 +87,9 @@ async def ledger(url, healthy=True, **options):
     await started.wait()
     try:
         async with grpc.aio.insecure_channel(server.address, options=[("grpc.enable_http_proxy", 0)]) as link:
-            books = Books(link)
-            await books.until_health_is(healthy)
-            yield books
+            writer = Writer(link)
+            await writer.until_health_is(healthy)
+            yield writer
     finally:
         stop.set()
         await task

@@ -4,7 +4,7 @@ import pytest
 
 from moorage.model.config import Brake, ref_of
 from moorage.model.errors import MoorageError
-from tests.hub.world import World
+from tests.hub.core.world import World
 from tests.support.builders import HIGH, WITHIN, job, team
 
 ADMISSIONS = Brake("admissions")
