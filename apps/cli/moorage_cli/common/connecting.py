@@ -18,5 +18,5 @@ def has_token() -> bool:
 def connect(addresses: str, flag: str = "--server", *, quick: bool = False) -> "Client":
     from moorage.client import Client
 
-    patience: dict[str, Any] = {"timeout_s": 2, "retry_s": 0} if quick else {}
-    return Client(checked(addresses, flag), token=os.environ.get(TOKEN, ""), ca=os.environ.get(CA), **patience)
+    timeouts: dict[str, Any] = {"timeout_s": 2, "retry_s": 0} if quick else {}
+    return Client(checked(addresses, flag), token=os.environ.get(TOKEN, ""), ca=os.environ.get(CA), **timeouts)

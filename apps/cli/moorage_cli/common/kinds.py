@@ -14,11 +14,11 @@ from moorage_cli.common.connecting import connect
 OBJECTS = ("workloads", "nodes", "queues")
 _SHORT = {"wl": "workloads", "no": "nodes", "q": "queues"}
 _QUEUE_KINDS = {"clusterqueues": "ClusterQueue", "localqueues": "LocalQueue", "cohorts": "Cohort"}
-_MOST_OFFERED = 200
+_MAX_COMPLETIONS = 200
 
 
 def plural(word: str, kinds: Sequence[str]) -> str:
-    """Empty if it is none of them."""
+    """The one of `kinds` that the word stands for, or empty."""
     spellings = word.lower(), f"{word.lower()}s", _SHORT.get(word.lower())
     return next((each for each in kinds if each in spellings), "")
 
@@ -42,11 +42,11 @@ def kind_and_names(verb: str, first: str, rest: Sequence[str], kinds: Sequence[s
     return kind, [name, *(each[1] for each in others)]
 
 
-def offer_kinds(kinds: Sequence[str]) -> Callable[[], list[str]]:
+def complete_kinds(kinds: Sequence[str]) -> Callable[[], list[str]]:
     return lambda: list(kinds)
 
 
-def _offer(kind: str, server: str | None, start: str) -> list[str]:
+def _completions(kind: str, server: str | None, start: str) -> list[str]:
     from moorage.model.overview import SearchWorkloadsRequest
 
     with (
@@ -54,7 +54,7 @@ def _offer(kind: str, server: str | None, start: str) -> list[str]:
         connect(server or os.environ.get("MOORAGE_SERVER") or options.ADMISSION, quick=True) as client,
     ):
         if kind == "workloads":
-            found = client.search(SearchWorkloadsRequest(text=start, page_size=_MOST_OFFERED)).matches
+            found = client.search(SearchWorkloadsRequest(text=start, page_size=_MAX_COMPLETIONS)).matches
             specs = (each.workload.spec for each in found)
             names = [each.name if each.namespace == "default" else f"{each.namespace}/{each.name}" for each in specs]
         elif kind == "nodes":
@@ -66,14 +66,14 @@ def _offer(kind: str, server: str | None, start: str) -> list[str]:
     return []
 
 
-def offer_names(ctx: typer.Context, incomplete: str) -> list[str]:
+def complete_names(ctx: typer.Context, incomplete: str) -> list[str]:
     """Those of the kind that has been typed, or of workloads if the command takes none."""
     kind = plural(ctx.params.get("kind") or "workloads", OBJECTS)
-    return _offer(kind, ctx.params.get("server"), incomplete) if kind else []
+    return _completions(kind, ctx.params.get("server"), incomplete) if kind else []
 
 
-def offer_queues(ctx: typer.Context, incomplete: str) -> list[str]:
-    return _offer("queues", ctx.params.get("server"), incomplete)
+def complete_queues(ctx: typer.Context, incomplete: str) -> list[str]:
+    return _completions("queues", ctx.params.get("server"), incomplete)
 
 
 def completion(shell: Annotated[str, typer.Argument(metavar="SHELL", help="bash, zsh or fish.")]) -> None:

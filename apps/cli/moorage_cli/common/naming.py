@@ -12,7 +12,7 @@ from moorage.model.errors import MoorageError, Reason
 from moorage.model.overview import SearchWorkloadsRequest
 from moorage.model.value import replace
 from moorage.model.workload import Workload
-from moorage_cli.common.kinds import offer_names
+from moorage_cli.common.kinds import complete_names
 
 if TYPE_CHECKING:
     from moorage.client import Client
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 _CHOICES_SHOWN = 5
 
 Named = Annotated[
-    str, typer.Argument(metavar="WORKLOAD", help="NAME, NAMESPACE/NAME or a uid.", autocompletion=offer_names)
+    str, typer.Argument(metavar="WORKLOAD", help="NAME, NAMESPACE/NAME or a uid.", autocompletion=complete_names)
 ]
 InNamespace = Annotated[
     str, typer.Option("-n", "--namespace", metavar="NAME", help='The namespace of a bare NAME, if not "default".')
@@ -61,19 +61,19 @@ def title(workload: Workload) -> str:
     return f"Workload/{workload.spec.namespace}/{workload.spec.name}"
 
 
-def _readings(text: str, namespace: str) -> list[dict[str, str]]:
+def _interpretations(text: str, namespace: str) -> list[dict[str, str]]:
     """Names and uids may hold a slash, so the text is looked up in each way that it can be read."""
-    readings = [{"namespace": namespace, "name": text}]
+    refs = [{"namespace": namespace, "name": text}]
     for spelling in dict.fromkeys((text, text.removeprefix("Workload/"))):
         before, _, after = spelling.partition("/")
         if before and after:
-            readings.append({"namespace": before, "name": after})
-    return [*readings, {"uid": text}]
+            refs.append({"namespace": before, "name": after})
+    return [*refs, {"uid": text}]
 
 
-def lookup(client: "Client", **reading: str) -> Workload | None:
+def lookup(client: "Client", **ref: str) -> Workload | None:
     try:
-        return client.workload(**reading)
+        return client.workload(**ref)
     except MoorageError as error:
         if error.reason != Reason.NOT_FOUND:
             raise
@@ -92,8 +92,8 @@ def searched(client: "Client", request: SearchWorkloadsRequest) -> Iterator[Work
 def find(client: "Client", text: str, namespace: str) -> Workload:
     if not text:
         raise MoorageError(Reason.INVALID_FIELD, "is empty. Give NAME, NAMESPACE/NAME or a uid.", field="WORKLOAD")
-    for reading in _readings(text, namespace):
-        workload = lookup(client, **reading)
+    for ref in _interpretations(text, namespace):
+        workload = lookup(client, **ref)
         if workload and namespace in ("", workload.spec.namespace):
             return workload
     where = f' in the namespace "{namespace or "default"}"' if namespace or "/" not in text else ""

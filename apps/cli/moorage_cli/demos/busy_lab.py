@@ -17,7 +17,7 @@ from moorage_cli.demos.examples import RUN_SECONDS
 from moorage_cli.workloads.quick_job import Gang, job_of
 from moorage_sandbox.control_plane import ControlPlane
 
-_PATIENCE_S, _POLL_S = 60, 0.5
+_TIMEOUT_S, _POLL_S = 60, 0.5
 _MOST_WAITING = 12
 
 
@@ -45,10 +45,10 @@ _FIRST = [_PRETRAIN, *[_DIFFUSION] * 2, *[_FINETUNE] * 3, *[_FOLDING] * 4, *[_PO
 _LATER = [_POLICY, _NOTEBOOK, _EVALUATE, _EVALUATE, _SWEEP]
 
 
-class Bustle:
+class LabJobs:
     def __init__(self, cluster: ControlPlane, client: Client) -> None:
         self._cluster, self._client = cluster, client
-        self._numbers, self._dice = count(1), Random(0)
+        self._numbers, self._random = count(1), Random(0)
 
     def _job(self, kind: _Kind) -> dict[str, Any]:
         name, resources = f"{kind.name}-{next(self._numbers)}", {GPU: str(kind.gpus)}
@@ -66,25 +66,27 @@ class Bustle:
         )
         return {each["metadata"]["name"] for each in jobs}
 
-    def _until(self, names: set[str], holds: Callable[[Workload], object]) -> None:
-        deadline = time.monotonic() + _PATIENCE_S
-        while late := names - {each.spec.name for each in self._client.workloads(namespace="default") if holds(each)}:
+    def _wait_until(self, names: set[str], condition: Callable[[Workload], object]) -> None:
+        deadline = time.monotonic() + _TIMEOUT_S
+        while late := names - {
+            each.spec.name for each in self._client.workloads(namespace="default") if condition(each)
+        }:
             if time.monotonic() > deadline:
                 raise MoorageError(Reason.INTERNAL, f"{', '.join(sorted(late))} did not do what the demo expects.")
             time.sleep(_POLL_S)
 
-    def begin(self) -> None:
+    def fill_fleet(self) -> None:
         self._cluster.kubectl("cordon", "b1-s4-h9-n0")
-        self._until(self._create(_FIRST), lambda each: each.status.attempt)
+        self._wait_until(self._create(_FIRST), lambda each: each.status.attempt)
         sweeps = self._create([_SWEEP] * (self._client.fleet().domain.gpus.free // 16 + 2))
-        self._until(sweeps, lambda each: each.status.wait or each.status.state is WorkloadState.RUNNING)
-        self._until(self._create([_FOLDING]), lambda each: each.status.attempt)
-        self._until(self._create([_CLIMATE]), lambda each: each.status.reservation)
+        self._wait_until(sweeps, lambda each: each.status.wait or each.status.state is WorkloadState.RUNNING)
+        self._wait_until(self._create([_FOLDING]), lambda each: each.status.attempt)
+        self._wait_until(self._create([_CLIMATE]), lambda each: each.status.reservation)
         self._create([_FINETUNE, _DIFFUSION, _EVALUATE])
         tomorrow_ms = time.time_ns() // 1_000_000 + 86_400_000
         drain = Drain(f"domain/{SUBBLOCK}=b1-s4", labels={SUBBLOCK: "b1-s4"}, at_ms=tomorrow_ms, by="the demo")
         self._client.apply(config=Config.of([drain]))
 
-    def go_on(self) -> None:
+    def add_one(self) -> None:
         if len(self._client.workloads(states=[WorkloadState.PENDING])) < _MOST_WAITING:
-            self._create([self._dice.choice(_LATER)])
+            self._create([self._random.choice(_LATER)])

@@ -24,8 +24,8 @@ def demo(
 
             run_training(keep=keep)
         else:
-            from moorage_cli.demos.run import run_showcase
+            from moorage_cli.demos.run import run_gke_demo
 
-            run_showcase(keep=keep)
+            run_gke_demo(keep=keep)
     except KeyboardInterrupt:
         raise typer.Exit(128 + signal.SIGINT) from None

@@ -13,7 +13,7 @@ from moorage.model.errors import MoorageError, Reason
 from moorage.model.workload import Workload, WorkloadState
 from moorage_cli.common.signals import ignore_stops
 from moorage_cli.demos import report
-from moorage_cli.demos.busy_lab import Bustle
+from moorage_cli.demos.busy_lab import LabJobs
 from moorage_cli.demos.examples import example_jobs, gke_examples
 from moorage_cli.demos.report import step
 from moorage_cli.demos.up_process import moorage_up, stopped, wait_until_ready
@@ -24,7 +24,7 @@ from moorage_sandbox.nodes import gke_nodes
 BLOCKS, SUBBLOCKS, HOSTS = 2, 5, 10
 # The first Job must still run when the last is created, even on a busy machine, or none would wait.
 RUN_SECONDS = 12
-_PATIENCE_S = 120
+_TIMEOUT_S = 120
 _POLL_S, _ARRIVAL_S = 0.1, 15
 
 
@@ -45,7 +45,7 @@ def _create_jobs(cluster: ControlPlane, client: Client) -> list[str]:
 
 
 def _await_workloads(client: Client, names: list[str], *, finished: bool) -> list[Workload]:
-    deadline = time.monotonic() + _PATIENCE_S
+    deadline = time.monotonic() + _TIMEOUT_S
     while True:
         known = {each.spec.name: each for each in client.workloads(namespace="default")}
         late = [name for name in names if name not in known or (finished and not known[name].status.state.finished)]
@@ -69,13 +69,13 @@ def _run_jobs(cluster: ControlPlane, client: Client) -> None:
     step(f"\nAll {len(workloads)} Jobs completed.")
 
 
-def _show_way_in(cluster: ControlPlane, grpc: str, http: str) -> None:
+def _show_addresses(cluster: ControlPlane, grpc: str, http: str) -> None:
     report.heading(f"Still running, until Ctrl-C. The console is at {http}")
     print('The week before now, and all work in the namespace "simulated", never really ran. In another terminal:')
     report.show_commands(cluster.kubeconfig, grpc)
 
 
-def run_showcase(*, keep: bool) -> None:
+def run_gke_demo(*, keep: bool) -> None:
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="moorage-demo-")))
         step("Starting etcd, kube-apiserver and kube-controller-manager (the first run downloads them)")
@@ -101,11 +101,11 @@ def run_showcase(*, keep: bool) -> None:
         _run_jobs(cluster, client)
         if keep:
             step("\nFilling the fleet with the lab's Jobs")
-            bustle = Bustle(cluster, client)
-            bustle.begin()
+            lab_jobs = LabJobs(cluster, client)
+            lab_jobs.fill_fleet()
             with suppress(KeyboardInterrupt):
-                _show_way_in(cluster, ready["grpc"], ready["http"])
+                _show_addresses(cluster, ready["grpc"], ready["http"])
                 while up.poll() is None:
-                    bustle.go_on()
+                    lab_jobs.add_one()
                     time.sleep(_ARRIVAL_S)
                 raise stopped(folder)

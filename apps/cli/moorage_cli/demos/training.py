@@ -22,7 +22,7 @@ from moorage_sandbox.real.cluster import RealCluster
 
 NODES, GPUS_PER_NODE = 4, 2
 _JOB = "train"
-_PATIENCE_S = 300
+_TIMEOUT_S = 300
 _POLL_S = 0.2
 
 
@@ -36,7 +36,7 @@ class _Progress:
         self.states: dict[str, WorkloadState] = {}
 
     def show_until(self, happened: Callable[[], bool], what: str) -> None:
-        deadline = time.monotonic() + _PATIENCE_S
+        deadline = time.monotonic() + _TIMEOUT_S
         while not happened():
             if self.states.get(_JOB) is WorkloadState.FAILED or time.monotonic() > deadline:
                 raise MoorageError(Reason.INTERNAL, f"The training Job did not {what}.")

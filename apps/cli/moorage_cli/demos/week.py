@@ -28,7 +28,7 @@ from moorage_simulator.trace import Job, in_arrival_order
 _HOUR_MS = 3_600_000
 _WEEK_H = 7 * 24
 # A queue, a kind of job, how many come in a week, their pods, each pod's GPUs, their most hours, and their level.
-_HABITS = (
+_JOB_MIX = (
     ("pretraining", "pretrain", 9, 24, 8, 40, BLOCK),
     ("post-training", "finetune", 30, 8, 8, 14, SUBBLOCK),
     ("evaluation", "evaluate", 20, 2, 8, 4, ""),
@@ -42,13 +42,13 @@ _HABITS = (
 
 
 def _jobs(start_ms: int) -> Iterator[Job]:
-    dice = Random(0)
-    for queue, kind, count, pods, gpus, most_h, level in _HABITS:
+    random = Random(0)
+    for queue, kind, count, pods, gpus, most_h, level in _JOB_MIX:
         for number in range(1, count + 1):
             # Most work comes in by day.
-            hour = dice.randrange(7) * 24 + dice.triangular(0, 24)
-            times = start_ms + int(hour * _HOUR_MS), int(dice.uniform(0.15, 1) * most_h * _HOUR_MS)
-            submitter = f"simulated-{queue}-{dice.randint(1, 3)}"
+            hour = random.randrange(7) * 24 + random.triangular(0, 24)
+            times = start_ms + int(hour * _HOUR_MS), int(random.uniform(0.15, 1) * most_h * _HOUR_MS)
+            submitter = f"simulated-{queue}-{random.randint(1, 3)}"
             yield Job(f"{kind}-{number}", queue, *times, pods, gpus, level=level, origin=submitter)
 
 

@@ -22,7 +22,8 @@ app = typer.Typer(help="Show or change shares of GPU time.", no_args_is_help=Tru
 
 _MS_PER_HOUR = 3_600_000
 Named = Annotated[
-    str, typer.Argument(metavar="QUEUE", help="A queue, with or without its kind.", autocompletion=kinds.offer_queues)
+    str,
+    typer.Argument(metavar="QUEUE", help="A queue, with or without its kind.", autocompletion=kinds.complete_queues),
 ]
 
 

@@ -42,24 +42,24 @@ def place(
     """Show where a workload would go, and at whose cost. Exits with 1 if it does not fit."""
     from moorage.model.value import replace
     from moorage_cli.offline import placement_report
-    from moorage_cli.offline.question import read_question
+    from moorage_cli.offline.place_input import read_input
 
-    question = read_question(nodes, files, running or [], int(time.time() * 1000))
-    for warning in question.warnings:
+    place_input = read_input(nodes, files, running or [], int(time.time() * 1000))
+    for warning in place_input.warnings:
         warn(warning)
-    below = {Evict.NONE: -(2**31), Evict.LOWER: question.priority, Evict.ANY: 2**31}[evict]
+    below = {Evict.NONE: -(2**31), Evict.LOWER: place_input.priority, Evict.ANY: 2**31}[evict]
     gang = replace(
-        question.gang,
-        victims=tuple(rule for rule in question.gang.victims if rule.tier < below),
+        place_input.gang,
+        victims=tuple(rule for rule in place_input.gang.victims if rule.tier < below),
         defragment=defragment,
         time_limit_ms=max(1, int(time_limit * 1000)),
     )
-    answer = question.ask(gang)
+    answer = place_input.ask(gang)
     if is_for_programs(output):
-        print_data(placement_report.as_json(question, answer), output)
+        print_data(placement_report.as_json(place_input, answer), output)
     else:
-        placement_report.show(question, answer)
-        if not answer.plan and len(gang.victims) < len(question.gang.victims) and evict is Evict.LOWER:
+        placement_report.show(place_input, answer)
+        if not answer.plan and len(gang.victims) < len(place_input.gang.victims) and evict is Evict.LOWER:
             print("Only workloads of lower priority were considered as victims. --evict any considers all.")
     if not answer.plan:
         raise typer.Exit(1)

@@ -7,7 +7,7 @@ from itertools import groupby
 from moorage.model.fleet import GPU, HOST, HOSTNAME, Node, PodSet, Ranks
 from moorage.model.placement import Allocation, Answer, Plan
 from moorage_cli.common.terminal import counted, plain, print_table
-from moorage_cli.offline.question import Question
+from moorage_cli.offline.place_input import PlaceInput
 
 _MOST_NODES_DRAWN = 16
 _MOST_GPUS_DRAWN = 16
@@ -18,7 +18,7 @@ def _flat(ranks: Iterable[Ranks]) -> list[str]:
     return [name for each in ranks for name in each.nodes]
 
 
-def as_json(question: Question, answer: Answer) -> dict[str, object]:
+def as_json(place_input: PlaceInput, answer: Answer) -> dict[str, object]:
     if refusal := answer.refusal:
         return {
             "placed": False,
@@ -36,14 +36,14 @@ def as_json(question: Question, answer: Answer) -> dict[str, object]:
         }
     plan = answer.plan
     assert plan
-    pod_sets = zip(question.gang.pod_sets, plan.ranks, strict=True)
+    pod_sets = zip(place_input.gang.pod_sets, plan.ranks, strict=True)
     return {
         "placed": True,
-        "nodes": question.nodes_by_rank(plan),
+        "nodes": place_input.nodes_by_rank(plan),
         "optimal": plan.optimal,
         "gap": plan.gap,
         "pod_sets": [{"name": pod_set.name, "nodes": ranks.nodes} for pod_set, ranks in pod_sets],
-        "domains": dict(zip(question.gang.levels, plan.domains, strict=True)),
+        "domains": dict(zip(place_input.gang.levels, plan.domains, strict=True)),
         "victims": [
             {"name": each.id, "lost_gpu_seconds": each.lost_gpu_seconds, "moved_to": _flat(each.moved_to)}
             for each in plan.victims
@@ -70,18 +70,18 @@ def _short(level: str) -> str:
 
 
 class _Drawing:
-    def __init__(self, question: Question, plan: Plan) -> None:
-        self._question, self._plan = question, plan
-        levels = question.gang.levels
+    def __init__(self, place_input: PlaceInput, plan: Plan) -> None:
+        self._question, self._plan = place_input, plan
+        levels = place_input.gang.levels
         self.levels = tuple(level for level in levels if level not in (HOST, HOSTNAME))
         evicted = {victim.id for victim in plan.victims}
 
         def gpus(allocations: Iterable[Allocation]) -> Counter[str]:
             return _gpus_by_node((held.pod_sets, held.ranks) for held in allocations)
 
-        self._own = _gpus_by_node([(question.gang.pod_sets, plan.ranks)])
-        self._staying = gpus(held for held in question.running if held.id not in evicted)
-        self._leaving = gpus(held for held in question.running if held.id in evicted)
+        self._own = _gpus_by_node([(place_input.gang.pod_sets, plan.ranks)])
+        self._staying = gpus(held for held in place_input.running if held.id not in evicted)
+        self._leaving = gpus(held for held in place_input.running if held.id in evicted)
 
     def _cell(self, node: Node) -> str:
         size, own = node.capacity(GPU), self._own[node.name]
@@ -117,17 +117,17 @@ class _Drawing:
             ]
 
 
-def show(question: Question, answer: Answer) -> None:
+def show(place_input: PlaceInput, answer: Answer) -> None:
     if answer.refusal:
-        print(plain(f"{question.name} is not placed. {answer.refusal.message}"))
+        print(plain(f"{place_input.name} is not placed. {answer.refusal.message}"))
     if not (plan := answer.plan):
         return
     spans = ", ".join(
-        counted(count, _short(level)) for level, count in zip(question.gang.levels, plan.domains, strict=True)
+        counted(count, _short(level)) for level, count in zip(place_input.gang.levels, plan.domains, strict=True)
     )
     proof = "Proved optimal." if plan.optimal else f"The best found, within {plan.gap:.1%} of optimal."
-    print(plain(f"{question.name}: {counted(len(_flat(plan.ranks)), 'pod')} in {spans}. {proof}"), end="\n\n")
-    drawing = _Drawing(question, plan)
+    print(plain(f"{place_input.name}: {counted(len(_flat(plan.ranks)), 'pod')} in {spans}. {proof}"), end="\n\n")
+    drawing = _Drawing(place_input, plan)
     print_table([*(_short(level).upper() for level in drawing.levels), "RANKS", "NODES", "GPUS"], drawing.rows())
     print(f"\n{_LEGEND}")
     if plan.victims:

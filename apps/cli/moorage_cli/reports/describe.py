@@ -67,15 +67,15 @@ def _node(admission: "Client", _: "Client", name: str, __: str) -> None:
     status, name = found[0], names_of_node(found[0])[-1]
     require(not found[1:], "NAME", f"is a node of several clusters. Write it as {name}.")
     node, view = status.node, views.node_view(status)
-    kept_for = admission.fleet(GetFleetRequest(node=name)).domain.reserved_for
-    holder = lookup(admission, uid=kept_for) if kept_for else None
+    reserved_for_uid = admission.fleet(GetFleetRequest(node=name)).domain.reserved_for
+    reserver = lookup(admission, uid=reserved_for_uid) if reserved_for_uid else None
     until = views.clock(view["quarantined_until"])
     facts = {
         "Drain": [status.drain and f"{status.drain}, and empty at {views.clock(view['empty_at'])}"],
         "Quarantine": [view["quarantine"], f"Until {until}, or `moorage unquarantine {node.name}`." if until else ""],
         "Closed to": [f"{who}, until {views.clock(at)}" for who, at in view["closed_until"].items()],
         "Failures": [f"{views.clock(each['at'])} {each['workload']}: {each['message']}" for each in view["failures"]],
-        "Reserved": [f"for {title(holder)}" if holder else ""],
+        "Reserved": [f"for {title(reserver)}" if reserver else ""],
         "Free": [
             f"{shown(status.free[key], key)} of {shown(n, key)} {key}" for key, n in sorted(node.allocatable.items())
         ],
@@ -121,9 +121,9 @@ _KINDS: dict[str, Callable[["Client", "Client", str, str], None]] = {
 
 def describe(
     kind: Annotated[
-        str, typer.Argument(help="workload, node or queue.", autocompletion=kinds.offer_kinds(kinds.OBJECTS))
+        str, typer.Argument(help="workload, node or queue.", autocompletion=kinds.complete_kinds(kinds.OBJECTS))
     ],
-    names: Annotated[list[str] | None, typer.Argument(metavar="NAME...", autocompletion=kinds.offer_names)] = None,
+    names: Annotated[list[str] | None, typer.Argument(metavar="NAME...", autocompletion=kinds.complete_names)] = None,
     namespace: InNamespace = "",
     server: options.Server = options.ADMISSION,
     ledger: options.Ledger = None,
@@ -131,7 +131,7 @@ def describe(
     """Show all that is known of a workload, a node or a queue."""
     kind, names = kinds.kind_and_names("describe", kind, names or [], kinds.OBJECTS)
     require(names, "NAME", f"is missing. `moorage get {kind}` lists all.")
-    with connect(server) as admission, connect(ledger or server, "--ledger") as books:
+    with connect(server) as admission, connect(ledger or server, "--ledger") as ledger_client:
         for number, name in enumerate(names):
             print("\n" * bool(number), end="")
-            _KINDS[kind](admission, books, name, namespace)
+            _KINDS[kind](admission, ledger_client, name, namespace)

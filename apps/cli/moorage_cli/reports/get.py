@@ -42,9 +42,8 @@ class Query(Value, frozen=True):
 def _matching_workloads(query: Query) -> list[Workload]:
     if query.name:
         found = searched(query.admission, SearchWorkloadsRequest(text=query.name.removeprefix("Workload/"), exact=True))
-        listed = list(
-            filter(None, (lookup(query.admission, uid=each.spec.uid) for each in found if query.matches(each)))
-        )
+        uids = (each.spec.uid for each in found if query.matches(each))
+        listed = [workload for uid in uids if (workload := lookup(query.admission, uid=uid))]
     else:
         listed = query.admission.workloads(namespace=query.namespace, states=query.states)
     return sorted(listed, key=lambda each: each.status.arrival)
@@ -112,14 +111,14 @@ def _show(kind: str, found: list[views.View], columns: views.Columns, output: Li
 
 def get(
     kind: Annotated[
-        str, typer.Argument(help=f"One of {', '.join(_KINDS)}.", autocompletion=kinds.offer_kinds(list(_KINDS)))
+        str, typer.Argument(help=f"One of {', '.join(_KINDS)}.", autocompletion=kinds.complete_kinds(list(_KINDS)))
     ],
     name: Annotated[
         str,
         typer.Argument(
             help="Only this one. For usage, a queue; for history, a workload, queue or node.",
             show_default=False,
-            autocompletion=kinds.offer_names,
+            autocompletion=kinds.complete_names,
         ),
     ] = "",
     namespace: Annotated[
@@ -142,17 +141,14 @@ def get(
     require(not watch or kind in kinds.OBJECTS, "--watch", unfit)
     (fetch, columns), states = _KINDS[kind], _states(state)
     columns = views.widened(kind, columns) if output is Listing.WIDE else columns
-    with connect(server) as admission, connect(ledger or server, "--ledger") as books:
-        query = Query(admission, books, name, "" if everywhere else namespace, states)
+    with connect(server) as admission, connect(ledger or server, "--ledger") as ledger_client:
+        query = Query(admission, ledger_client, name, "" if everywhere else namespace, states)
         if watch:
             changes = watching.workload_batches(admission, query.matches)
             batches = changes if kind == "workloads" else watching.polled_batches(partial(fetch, query))
-            kept = ("CLUSTER",) if admission.clusters() else ()
-            watching.follow(
-                batches,
-                views.columns_in_use(columns, [], (*kept, *(views.SOMETIMES if output is Listing.WIDE else ()))),
-                output,
-            )
+            at_hub = ("CLUSTER",) if admission.clusters() else ()
+            optional = views.SOMETIMES if output is Listing.WIDE else ()
+            watching.follow(batches, views.columns_in_use(columns, [], (*at_hub, *optional)), output)
         found = fetch(query)
     if name and not found:
         raise MoorageError(Reason.NOT_FOUND, f'no {kind} found for "{name}". `moorage get {kind}` lists all.')

@@ -39,15 +39,10 @@ def prices_from(texts: Iterable[str]) -> Prices:
     prices: dict[str | None, float] = {}
     for text in texts:
         flavor, mark, amount = (each.strip() for each in text.rpartition("="))
-        require(
-            _PRICE.fullmatch(amount), "--price", f"{quoted(amount)} is not a price. Write it like h100=2.50, or 2.50."
-        )
-        key = flavor if mark else None
-        require(
-            prices.setdefault(key, float(amount)) == float(amount),
-            "--price",
-            f"{quoted(text)} is a second price. Keep one.",
-        )
+        is_price = _PRICE.fullmatch(amount)
+        require(is_price, "--price", f"{quoted(amount)} is not a price. Write it like h100=2.50, or 2.50.")
+        first_price = prices.setdefault(flavor if mark else None, float(amount))
+        require(first_price == float(amount), "--price", f"{quoted(text)} is a second price. Keep one.")
     return prices
 
 
@@ -68,24 +63,20 @@ class Statement:
     def _price(self, flavor: str) -> float:
         price = self._prices.get(flavor, self._prices.get(None))
         what = f"the GPU type {quoted(flavor)}" if flavor else "GPUs of no flavor"
-        require(
-            price is not None or not self._prices,
-            "--price",
-            f"there is none for {what}. Add it, or one for all others.",
-        )
+        is_missing = price is None and bool(self._prices)
+        require(not is_missing, "--price", f"there is none for {what}. Add it, or one for all others.")
         return price or 0.0
 
     def add(self, day: str, usage: Usage) -> None:
         path = self._path(usage.queue)
         if self._top not in ("", path[-1]):
             return
-        # A LocalQueue is a way into its team's ClusterQueue, and not a team.
+        # A team is a child of the top queue, or a root ClusterQueue itself, as its LocalQueues are not teams.
         team = path[-1] if not self._top and path[-1].startswith("ClusterQueue/") else path[-2:][0]
         names = {"day": day, "team": team, "queue": usage.queue, "person": usage.submitter, "gpu": usage.flavor}
         names["cluster"] = usage.cluster
-        hours = [
-            ms / _MS_PER_HOUR for ms in (usage.gpu_ms - usage.unfunded_gpu_ms, usage.unfunded_gpu_ms, usage.gpu_ms)
-        ]
+        funded_gpu_ms = usage.gpu_ms - usage.unfunded_gpu_ms
+        hours = [ms / _MS_PER_HOUR for ms in (funded_gpu_ms, usage.unfunded_gpu_ms, usage.gpu_ms)]
         price, sums = self._price(usage.flavor), self._sums[tuple(map(names.__getitem__, self.groups))]
         for key, amount in zip(self.amounts, [*hours, *(each * price for each in hours)], strict=False):
             sums[key] += amount

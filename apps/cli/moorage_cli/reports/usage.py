@@ -70,7 +70,7 @@ def usage(
             "--queue",
             metavar="QUEUE",
             help="Only this one and those below it.",
-            autocompletion=kinds.offer_queues,
+            autocompletion=kinds.complete_queues,
         ),
     ] = "",
     person: Annotated[str | None, typer.Option(metavar="NAME", help="Only this submitter.")] = None,
@@ -89,14 +89,14 @@ def usage(
     start_ms, end_ms = period_ms(since, until)
     spans = days_of(start_ms, end_ms) if "day" in groups else [("", start_ms, end_ms)]
     columns = ["queue", "submitter", "flavor", *["cluster"] * ("cluster" in groups)]
-    with connect(server) as admission, connect(ledger or server, "--ledger") as books:
+    with connect(server) as admission, connect(ledger or server, "--ledger") as ledger_client:
         found = [
             (day, each)
             for day, first_ms, last_ms in spans
-            for each in books.usage(start_at_ms=first_ms, end_at_ms=last_ms, group_by=columns)
+            for each in ledger_client.usage(start_at_ms=first_ms, end_at_ms=last_ms, group_by=columns)
             if each.gpu_ms and person in (None, each.submitter)
         ]
-        simulated = any(each.simulated_ms for each in books.samples(start_at_ms=start_ms, end_at_ms=end_ms))
+        simulated = any(each.simulated_ms for each in ledger_client.samples(start_at_ms=start_ms, end_at_ms=end_ms))
         queues = admission.queues() if queue or "team" in groups else []
     top = _top(queues, queue, {each.queue for _, each in found}) if queue else ""
     statement = Statement(groups, prices, {each.queue.name: each.queue.parent for each in queues}, top)

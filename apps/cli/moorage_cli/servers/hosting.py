@@ -27,7 +27,7 @@ log = logging.getLogger(__name__)
 _POLL_S = 0.05
 _HEALTH_TIMEOUT_S = 5
 
-# From the address at which this process calls itself, and the one at which other services call it.
+# Makes the services, given the address at which this process calls itself and the one at which others call it.
 Services = Callable[[str, str], Sequence[Service]]
 
 
@@ -45,16 +45,14 @@ class Listeners(NamedTuple):
     http: str
 
 
-class Adapting(NamedTuple):
-    """What to do in a Kubernetes cluster."""
-
+class AdapterOptions(NamedTuple):
     prometheus: str = ""
     # With any of these, it is the management cluster of a hub, and its Jobs are copied to them.
     members: Mapping[str, Path] = {}
     shadow: bool = False
 
 
-_PLAIN, _OPEN = Adapting(), Security()
+_DEFAULT_OPTIONS, _UNSECURED = AdapterOptions(), Security()
 
 
 async def _is_serving(connection: grpc.aio.Channel) -> bool:
@@ -71,7 +69,7 @@ def _announce(**addresses: str) -> None:
     print("Moorage is ready:", *(f"{kind}={address}" for kind, address in addresses.items()), flush=True)
 
 
-async def _adapter(kubeconfig: Path | None, admission: str, role: Adapting, tls: Tls | None) -> _AnyAdapter:
+async def _adapter(kubeconfig: Path | None, admission: str, options: AdapterOptions, tls: Tls | None) -> _AnyAdapter:
     """Bad credentials, or a Kueue that is active, stop the process before it says that it is ready."""
     from moorage_k8s.adapter import Adapter
     from moorage_k8s.client.api import ApiError, connect
@@ -79,17 +77,17 @@ async def _adapter(kubeconfig: Path | None, admission: str, role: Adapting, tls:
     from moorage_k8s.multicluster.dispatcher import Courier
     from moorage_k8s.shadow.adapter import ShadowAdapter
 
-    for each in (kubeconfig, *role.members.values()):
+    for each in (kubeconfig, *options.members.values()):
         # The adapter looks for Kueue again when the API server answers.
         with suppress(ApiError, TimeoutError):
             async with connect(each) as api, asyncio.timeout(_HEALTH_TIMEOUT_S):
-                if not (role.members or role.shadow):
+                if not (options.members or options.shadow):
                     await refuse_if_active(api)
-    if role.members:
-        return Courier(kubeconfig, admission, role.members, tls)
-    if role.shadow:
+    if options.members:
+        return Courier(kubeconfig, admission, options.members, tls)
+    if options.shadow:
         return ShadowAdapter(kubeconfig, admission, tls)
-    return Adapter(kubeconfig, admission, role.prometheus, tls=tls)
+    return Adapter(kubeconfig, admission, options.prometheus, tls=tls)
 
 
 def _console(admission: str, ledger: str, ca: Path | None, secured: Security) -> "Console":
@@ -118,11 +116,11 @@ async def host_services(
     listeners: Listeners,
     secured: Security,
     kubeconfig: Path | None = None,
-    role: Adapting | None = None,
+    options: AdapterOptions | None = None,
     *,
     all_in_one: bool = False,
 ) -> None:
-    """Runs until cancelled. `all_in_one`, the services call each other, and a `role` adds the adapter."""
+    """Runs until cancelled. With `all_in_one` the services call each other here, and `options` add the adapter."""
     tune_interpreter()
     tls = secured.tls
     server = Server(listeners.grpc, tls, secured.identities)
@@ -132,14 +130,10 @@ async def host_services(
     async with AsyncExitStack() as stack:
         await _review_tokens(secured, kubeconfig, stack)
         for_peers = reachable(addresses.get("peers", server.address))
-        own = (
-            ""
-            if not all_in_one
-            else _own_address(server, stack)
-            if tls or secured.identities
-            else dialable(server.address)
-        )
-        adapter = await _adapter(kubeconfig, own, role, None) if role else None
+        own = ""
+        if all_in_one:
+            own = _own_address(server, stack) if tls or secured.identities else dialable(server.address)
+        adapter = await _adapter(kubeconfig, own, options, None) if options else None
 
         async def healthy() -> bool:
             return server.healthy
@@ -148,9 +142,8 @@ async def host_services(
             return server.ready and (adapter is None or adapter.ready)
 
         console = _console(own, own, None, secured) if all_in_one else None
-        addresses["http"] = await stack.enter_async_context(
-            monitoring(listeners.http, healthy, ready, secured, console)
-        )
+        http_server = monitoring(listeners.http, healthy, ready, secured, console)
+        addresses["http"] = await stack.enter_async_context(http_server)
         async with server.serving(*services(own, for_peers)):
             log.info("listening", extra=addresses)
             while not server.ready:  # noqa: ASYNC110 - only the start waits for this
@@ -160,9 +153,13 @@ async def host_services(
 
 
 async def host_adapter(
-    kubeconfig: Path | None, admission: str, http: str, role: Adapting = _PLAIN, secured: Security = _OPEN
+    kubeconfig: Path | None,
+    admission: str,
+    http: str,
+    options: AdapterOptions = _DEFAULT_OPTIONS,
+    secured: Security = _UNSECURED,
 ) -> None:
-    adapter = await _adapter(kubeconfig, admission, role, secured.tls)
+    adapter = await _adapter(kubeconfig, admission, options, secured.tls)
     tune_interpreter()
 
     async def ready() -> bool:

@@ -95,13 +95,13 @@ def serve_hub(
     addresses = members.addresses_of(member)
     require(addresses, "--member", "is missing. Give one for each cluster, as NAME=HOST:PORT.")
     secured = security.secured({"--listen": listen, "--http": http}, tls, access, token_review, insecure)
-    books = _peer(ledger, options.LEDGER, "--ledger", tls)
+    ledger_address = _peer(ledger, options.LEDGER, "--ledger", tls)
     if advertise is not None:
         split(advertise, "--advertise")
     from moorage_hub.service import HubService
 
     def services(_: str, for_peers: str) -> "list[Service]":
-        return [HubService(addresses, books, advertise or for_peers, secured.tls, for_peers)]
+        return [HubService(addresses, ledger_address, advertise or for_peers, secured.tls, for_peers)]
 
     _serve(services, listen, peer_listen, http, secured, kubeconfig)
 
@@ -166,10 +166,10 @@ def serve_k8s(
     options.check_kubeconfig(kubeconfig)
     options.check_prometheus(prometheus)
     admission = _peer(admission, options.ADMISSION, "--admission", tls)
-    from moorage_cli.servers.hosting import Adapting, host_adapter
+    from moorage_cli.servers.hosting import AdapterOptions, host_adapter
 
     log_as_json()
-    run_until_stopped(host_adapter(kubeconfig, admission, http, Adapting(prometheus, copies_to, shadow), secured))
+    run_until_stopped(host_adapter(kubeconfig, admission, http, AdapterOptions(prometheus, copies_to, shadow), secured))
 
 
 @app.command("console")

@@ -118,10 +118,14 @@ def up(
     with suppress(KeyboardInterrupt), ExitStack() as stack:
         postgres = None if database else _private_database(data, stack)
         url = postgres.url if postgres else str(database)
-        from moorage_cli.servers.hosting import Adapting, Listeners, host_services
+        from moorage_cli.servers.hosting import AdapterOptions, Listeners, host_services
 
         settings = url, keep_ms, secured.tls
         services = partial(_hub, *settings, addresses) if addresses else partial(_services, *settings)
-        role = Adapting(prometheus, copies_to, shadow) if kubeconfig and (copies_to or not addresses) else None
-        hosting = host_services(services, Listeners(listen, peers, http), secured, kubeconfig, role, all_in_one=True)
+        adapter_options = (
+            AdapterOptions(prometheus, copies_to, shadow) if kubeconfig and (copies_to or not addresses) else None
+        )
+        hosting = host_services(
+            services, Listeners(listen, peers, http), secured, kubeconfig, adapter_options, all_in_one=True
+        )
         run_until_stopped(_with_restarts_of(postgres, hosting) if postgres else hosting)

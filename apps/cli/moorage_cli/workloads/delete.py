@@ -23,7 +23,7 @@ T = TypeVar("T")
 F = TypeVar("F")
 
 
-class _Doomed(NamedTuple):
+class _Targets(NamedTuple):
     workloads: Sequence[Workload] = ()
     nodes: Sequence[str] = ()
     # By their titles.
@@ -52,17 +52,17 @@ def _nodes(client: "Client", names: Sequence[str], lenient: bool) -> list[str]:
     return _found(dict.fromkeys(names), look_up, lenient)
 
 
-def _named(client: "Client", kind: str, names: Sequence[str], namespace: str, lenient: bool) -> _Doomed:
+def _named(client: "Client", kind: str, names: Sequence[str], namespace: str, lenient: bool) -> _Targets:
     if kind == "workloads":
-        return _Doomed(workloads=_found(names, lambda name: find(client, name, namespace), lenient))
+        return _Targets(workloads=_found(names, lambda name: find(client, name, namespace), lenient))
     if kind == "nodes":
-        return _Doomed(nodes=_nodes(client, names, lenient))
+        return _Targets(nodes=_nodes(client, names, lenient))
     queues = client.queues()
     found = _found(names, lambda name: find_queue(queues, name).queue, lenient)
-    return _Doomed(config={each.name: ref_of(each) for each in found})
+    return _Targets(config={each.name: ref_of(each) for each in found})
 
 
-def _in_files(client: "Client", files: Sequence[Path], lenient: bool) -> _Doomed:
+def _in_files(client: "Client", files: Sequence[Path], lenient: bool) -> _Targets:
     from moorage.manifests.files import read_files
 
     bundle, queues = read_files(files), client.queues()
@@ -72,24 +72,24 @@ def _in_files(client: "Client", files: Sequence[Path], lenient: bool) -> _Doomed
         each.queue.name for each in _found(bundle.config.queues, lambda queue: find_queue(queues, queue.name), lenient)
     }
     config = [each for each in bundle.config.objects() if not isinstance(each, Queue) or each.name in there]
-    return _Doomed(
+    return _Targets(
         _found(bundle.workloads, lambda spec: find(client, spec.name, spec.namespace), lenient),
         _nodes(client, [each.name for each in bundle.nodes], lenient),
         {title_of(each): ref_of(each) for each in config},
     )
 
 
-def _warn_of_orphans(client: "Client", doomed: _Doomed) -> None:
-    for status in client.queues() if doomed.config else ():
-        if status.queue.name in doomed.config and (left := status.pending + status.admitted):
+def _warn_of_orphans(client: "Client", targets: _Targets) -> None:
+    for status in client.queues() if targets.config else ():
+        if status.queue.name in targets.config and (left := status.pending + status.admitted):
             warn(f"{status.queue.name} still has {counted(left, 'workload')}. Those that wait cannot start without it.")
 
 
 def delete(
     kind: Annotated[
-        str, typer.Argument(help="workload, node or queue.", autocompletion=kinds.offer_kinds(kinds.OBJECTS))
+        str, typer.Argument(help="workload, node or queue.", autocompletion=kinds.complete_kinds(kinds.OBJECTS))
     ] = "",
-    names: Annotated[list[str] | None, typer.Argument(metavar="[NAME]...", autocompletion=kinds.offer_names)] = None,
+    names: Annotated[list[str] | None, typer.Argument(metavar="[NAME]...", autocompletion=kinds.complete_names)] = None,
     files: Annotated[
         list[Path] | None, typer.Option("-f", "--filename", metavar="FILE", help="All that `apply` would read there.")
     ] = None,
@@ -107,18 +107,18 @@ def delete(
     paths = [file for path in files or () for file in files_at(path, recursive)]
     done = "would be deleted" if dry_run else "deleted"
     with connect(server) as client:
-        doomed = _named(client, kind, names or [], namespace, lenient) if kind else _in_files(client, paths, lenient)
-        for workload in doomed.workloads:
+        targets = _named(client, kind, names or [], namespace, lenient) if kind else _in_files(client, paths, lenient)
+        for workload in targets.workloads:
             ended = workload.status.state.finished
             if not (dry_run or ended):
                 client.cancel(workload.spec.uid)
             print(plain(f"{title(workload)} {'had already ended' if ended else done}"), flush=True)
-        _warn_of_orphans(client, doomed)
+        _warn_of_orphans(client, targets)
         absent = set()
-        if (doomed.config or doomed.nodes) and not dry_run:
-            warnings = client.apply(removed_config=doomed.config.values(), removed_nodes=doomed.nodes).warnings
+        if (targets.config or targets.nodes) and not dry_run:
+            warnings = client.apply(removed_config=targets.config.values(), removed_nodes=targets.nodes).warnings
             absent = {ObjectRef(each.field, each.subject) for each in warnings}
-    for name, ref in doomed.config.items():
+    for name, ref in targets.config.items():
         print(plain(f"{name} {'was not there' if ref in absent else done}"))
-    if doomed.nodes:
-        print(f"{counted(len(doomed.nodes), 'node')} {done}")
+    if targets.nodes:
+        print(f"{counted(len(targets.nodes), 'node')} {done}")

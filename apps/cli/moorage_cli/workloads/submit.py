@@ -25,22 +25,18 @@ from moorage_cli.workloads.effects import print_effects
 if TYPE_CHECKING:
     from moorage.client import Client
 
-_POLL_S, _FIRST_WORD_S = 0.1, 5
-# No amount of waiting ends these.
-_HOPELESS = (WaitCause.NEVER_FITS, WaitCause.MISCONFIGURED, WaitCause.UNSUPPORTED, WaitCause.NOT_ALLOWED)
+_POLL_S, _FIRST_STATUS_S = 0.1, 5
+_PERMANENT_WAITS = (WaitCause.NEVER_FITS, WaitCause.MISCONFIGURED, WaitCause.UNSUPPORTED, WaitCause.NOT_ALLOWED)
 
 
 def _queue(client: "Client", text: str, namespace: str) -> Queue:
-    usable = [
-        each
-        for each in client.queues()
-        if each.queue.kind == "Queue" or each.queue.name.startswith(f"LocalQueue/{namespace}{'/' * bool(namespace)}")
-    ]
+    prefix = f"LocalQueue/{namespace}/" if namespace else "LocalQueue/"
+    usable = [each for each in client.queues() if each.queue.kind == "Queue" or each.queue.name.startswith(prefix)]
     return find_queue(usable, text).queue
 
 
-def _way_in(client: "Client", queue: str, route: str, namespace: str) -> tuple[str, tuple[str, str]]:
-    """The namespace, and the label that leads to the queue."""
+def _namespace_and_label(client: "Client", queue: str, route: str, namespace: str) -> tuple[str, tuple[str, str]]:
+    """The label is the key and value that lead to the queue."""
     from moorage.manifests import keys
 
     if route:
@@ -71,12 +67,12 @@ def _create(job: dict[str, Any], kubeconfig: Path) -> str:
         raise MoorageError(reason, f"Kubernetes did not take the Job: {error}") from None
 
 
-def _once(client: "Client", uid: str, holds: Callable[[Workload], object], patience_s: float) -> Workload | None:
-    """The workload as it is once that holds, or at the end of the time."""
+def _wait_for(client: "Client", uid: str, condition: Callable[[Workload], object], timeout_s: float) -> Workload | None:
+    """The workload once the condition holds, or as it is at the timeout."""
     began = time.monotonic()
     while (
-        not ((found := lookup(client, uid=uid)) and holds(found))
-        and (waited_s := time.monotonic() - began) < patience_s
+        not ((found := lookup(client, uid=uid)) and condition(found))
+        and (waited_s := time.monotonic() - began) < timeout_s
     ):
         time.sleep(min(2, max(_POLL_S, waited_s / 10)))
     return found
@@ -87,17 +83,16 @@ def _has_started(workload: Workload) -> bool:
 
 
 def _is_settled(workload: Workload) -> bool:
-    return _has_started(workload) or bool(workload.status.wait and workload.status.wait.cause in _HOPELESS)
+    return _has_started(workload) or bool(workload.status.wait and workload.status.wait.cause in _PERMANENT_WAITS)
 
 
 def _follow(client: "Client", uid: str, wait_s: float | None, output: Text) -> None:
-    found = _once(client, uid, lambda each: each.status.wait or _has_started(each), _FIRST_WORD_S)
+    found = _wait_for(client, uid, lambda each: each.status.wait or _has_started(each), _FIRST_STATUS_S)
     if found and wait_s is not None:
-        found = _once(client, uid, _is_settled, wait_s)
+        found = _wait_for(client, uid, _is_settled, wait_s)
     if not found:
-        raise MoorageError(
-            Reason.NOT_FOUND, f"the Job {uid} exists, but has not reached Moorage. Is it this cluster's?"
-        )
+        message = f"the Job {uid} exists, but has not reached Moorage. Is it this cluster's?"
+        raise MoorageError(Reason.NOT_FOUND, message)
     view = views.workload_view(found)
     if is_for_programs(output):
         print_data({"workloads": [view]}, output)
@@ -107,15 +102,14 @@ def _follow(client: "Client", uid: str, wait_s: float | None, output: Text) -> N
         place = f" in {view['cluster']}" if view["cluster"] else ""
         print(plain(f"{view['state']}{place}: {views.where_or_why(view)}{promise}"))
     if wait_s is not None and not found.status.attempt:
-        raise MoorageError(
-            Reason.UNAVAILABLE, f"has not started. `moorage explain {uid}` says why.", subject=title(found)
-        )
+        message = f"has not started. `moorage explain {uid}` says why."
+        raise MoorageError(Reason.UNAVAILABLE, message, subject=title(found))
 
 
 def submit(
     name: Annotated[str, typer.Argument(metavar="NAME")],
     command: Annotated[list[str] | None, typer.Argument(metavar="[-- COMMAND...]", help="Needs --image.")] = None,
-    queue: Annotated[str, typer.Option("-q", "--queue", metavar="QUEUE", autocompletion=kinds.offer_queues)] = "",
+    queue: Annotated[str, typer.Option("-q", "--queue", metavar="QUEUE", autocompletion=kinds.complete_queues)] = "",
     route: Annotated[str, typer.Option(metavar="NAME", help="In place of --queue.")] = "",
     pods: Annotated[int, typer.Option(min=1, metavar="N")] = 1,
     gpus: Annotated[int, typer.Option(min=0, metavar="N", help="For each pod.")] = 1,
@@ -162,7 +156,7 @@ def submit(
         members = [each.name for each in client.clusters()] if image or cluster or exclude_cluster else []
         for flag, names in (("--cluster", gang.clusters), ("--exclude-cluster", gang.excluded_clusters)):
             require(members or not names, flag, "is for a hub, and this is a single cluster. Leave it out.")
-        job = quick_job.job_of(gang, *_way_in(client, queue, route, namespace), at_hub=bool(members))
+        job = quick_job.job_of(gang, *_namespace_and_label(client, queue, route, namespace), at_hub=bool(members))
         reading = quick_job.read(job)
         spec = replace(reading.value, submitter="" if has_token() else login_name())
         if dry_run and is_for_programs(output):

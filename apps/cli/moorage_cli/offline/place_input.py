@@ -17,7 +17,7 @@ from moorage_placement.core.replica import place
 
 
 @dataclass(frozen=True, slots=True)
-class Question:
+class PlaceInput:
     name: str
     priority: int
     # Names every running workload as a victim, with its priority as its tier.
@@ -95,14 +95,14 @@ def _warnings(bundle: Bundle, nodes: tuple[Node, ...], spec: WorkloadSpec, known
     yield from map(str, bundle.warnings)
     names = {node.name for node in nodes}
     for held in bundle.running:
-        if strangers := sorted({name for ranks in held.ranks for name in ranks.nodes} - names):
-            yield f"{held.id} runs on {', '.join(strangers[:5])}, which --nodes does not list."
+        if unlisted := sorted({name for ranks in held.ranks for name in ranks.nodes} - names):
+            yield f"{held.id} runs on {', '.join(unlisted[:5])}, which --nodes does not list."
     yield from _overfull(nodes, bundle.running)
     if spec.priority_class and bundle.running and not known_class:
         yield f"{spec.priority_class} is not in the files, so the workload's priority is {spec.priority}."
 
 
-def read_question(nodes: str, files: list[Path], running: list[Path], now_ms: int) -> Question:
+def read_input(nodes: str, files: list[Path], running: list[Path], now_ms: int) -> PlaceInput:
     counted = nodes.isascii() and nodes.isdigit()
     bundle = read_files([*([] if counted else [Path(nodes)]), *files], running, now_ms)
     fleet = uniform_nodes(nodes, "--nodes") if counted else bundle.nodes
@@ -115,7 +115,7 @@ def read_question(nodes: str, files: list[Path], running: list[Path], now_ms: in
         raise (bundle.locate(error) if error.subject else error) from None
     classes = {each.name: each.value for each in bundle.config.priority_classes}
     pods = bundle.running_pods
-    return Question(
+    return PlaceInput(
         spec.name,
         classes.get(spec.priority_class, spec.priority),
         GangRequest(
