@@ -1,4 +1,4 @@
-"""What earlier versions stored and served, which this one must open and serve too. Never replace these files."""
+"""What released versions stored and served, which this one must open and serve too. Never replace these files."""
 
 import json
 import shutil

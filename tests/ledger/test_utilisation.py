@@ -1,11 +1,8 @@
 import pytest
 
-from moorage.model.config import AdmissionCheck, Config, ObjectRef, Provisioner
 from moorage.model.ledger import Utilisation
 from moorage.v1 import ledger_pb2 as pb
-from moorage_ledger import schema
-from moorage_ledger.keys import account_id
-from tests.ledger.writer import connected, ledger, refusal
+from tests.ledger.writer import refusal
 
 HOUR = 3_600_000
 T0 = 472_222 * HOUR
@@ -38,20 +35,3 @@ async def test_a_period_counts_the_hours_that_it_touches(writer):
 async def test_a_bad_sample_stores_nothing(writer, bad):
     assert (await refusal(writer.commit(utilisation=(sample(), bad)))).field.startswith("record.utilisation")
     assert await measured(writer) == []
-
-
-async def test_a_database_of_the_first_schema_keeps_its_usage_and_takes_the_new_records(database_url):
-    account = account_id("a", "ada", "gpu")
-    async with connected(database_url) as connection:
-        await connection.execute(schema.migrations()[1])
-        await connection.execute("CREATE TABLE schema_versions AS SELECT 1 AS version")
-        await connection.execute("INSERT INTO accounts VALUES ($1, 'a', 'ada', 'gpu')", account)
-        await connection.execute("INSERT INTO intervals VALUES ('uid', 1, 0, $1, 8, $2, 0, '')", account, T0)
-    config = Config(provisioners=(Provisioner("flex", "a.io"),), admission_checks=(AdmissionCheck("flex", "flex"),))
-    async with ledger(database_url) as writer:
-        await writer.lead()
-        await writer.commit(utilisation=(sample(),), config=config)
-        assert await measured(writer, T0, T0 + HOUR, ["queue"]) == [("a", 8 * HOUR, 100, 40)]
-        assert (await writer.state()).config == config
-        await writer.commit(removed_config=(ObjectRef("provisioners", "flex"),))
-        assert (await writer.state()).config == Config(admission_checks=config.admission_checks)

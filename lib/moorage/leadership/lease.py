@@ -46,7 +46,7 @@ class Lease:
             except grpc.RpcError as failure:
                 raise_if_cancelled()
                 if not is_outage(failure):
-                    raise error_of(failure) from None
+                    raise error_of(failure, "--ledger") from None
                 if (failures := failures + 1) == 10:
                     log.warning("the ledger cannot be reached, and this service keeps trying")
             if response and response.epoch:

@@ -98,5 +98,4 @@ class LedgerLink:
 def is_outage(error: BaseException) -> bool:
     if not isinstance(error, grpc.RpcError):
         return isinstance(error, TimeoutError)
-    # An older ledger lacks a call until it has been upgraded too.
-    return error_of(error).reason == Reason.UNAVAILABLE or error.code() is grpc.StatusCode.UNIMPLEMENTED
+    return error_of(error).reason == Reason.UNAVAILABLE
