@@ -31,7 +31,8 @@ class Commits:
         self.all_committed.set()
 
     @property
-    def uncommitted_workloads(self) -> int:
+    def backlog_size(self) -> int:
+        """How many changed workloads have yet to reach the ledger."""
         return len(self._uncommitted.workloads) + self._committing
 
     def add(self, journal: Journal, more_to_come: bool) -> None:

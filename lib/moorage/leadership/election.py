@@ -42,19 +42,14 @@ class Engine(Protocol):
 E = TypeVar("E", bound=Engine)
 # Makes an engine of what the ledger has stored. It may take long, and runs on a thread of its own.
 Start = Callable[[list[Record], LedgerLink], E]
+# Gets the engine when this replica starts to lead, and None when it stops.
+OnEngine = Callable[[E | None], None]
 
 
 class Leadership(Generic[E]):
     def __init__(
-        self,
-        name: str,
-        ledger: str,
-        address: str,
-        tls: Tls | None,
-        listener: str,
-        on_engine: Callable[[E | None], None],
+        self, name: str, ledger: str, address: str, tls: Tls | None, listener: str, on_engine: OnEngine[E]
     ) -> None:
-        """`on_engine` is called with the engine when this replica starts to lead, and with None when it stops."""
         self._name, self._listener, self._on_engine = name, listener, on_engine
         self._ledger, self._address, self._tls = ledger, address, tls
         self._engine: E | None = None
@@ -81,19 +76,19 @@ class Leadership(Generic[E]):
                 while True:
                     await lease.acquire(partial(self._stand_by, set_health))
                     try:
-                        await self._begin_term(lease.epoch)
+                        await self._set_leader(lease.epoch)
                         await self._lead(lease, ledger, start, set_health)
                     except MoorageError as error:
                         if error.reason not in _DEPOSED:
                             raise
                         log.warning("%s no longer leads: %s", self._name, error)
                     finally:
-                        await self._begin_term(lease.epoch)
+                        await self._set_leader(lease.epoch)
                         await lease.release()
             finally:
-                await self._begin_term(0)
+                await self._set_leader(0)
 
-    async def _begin_term(self, epoch: int, engine: E | None = None, leader: str = "") -> None:
+    async def _set_leader(self, epoch: int, engine: E | None = None, leader: str = "") -> None:
         proxy, term = self._proxy, self._term
         self._epoch, self._engine, self._term = epoch, engine, Term()
         self._proxy = LeaderProxy(leader, self._tls) if leader else None
@@ -106,7 +101,7 @@ class Leadership(Generic[E]):
         if response and response.leader_epoch != self._epoch:
             leader = response.leader_address
             log.info("%s stands by", self._name, extra={"leader": leader, "epoch": response.leader_epoch})
-            await self._begin_term(response.leader_epoch, leader="" if leader == self._address else leader)
+            await self._set_leader(response.leader_epoch, leader="" if leader == self._address else leader)
         await set_health(bool(response and self._proxy))
 
     async def _lead(self, lease: Lease, to_ledger: grpc.aio.Channel, start: Start[E], set_health: SetHealth) -> None:
@@ -123,7 +118,7 @@ class Leadership(Generic[E]):
         async def run_engine() -> None:
             engine = await asyncio.to_thread(start, await ledger.load(), ledger)
             log.info("%s leads, with %s", self._name, engine, extra={"epoch": lease.epoch})
-            await self._begin_term(lease.epoch, engine)
+            await self._set_leader(lease.epoch, engine)
             await update_writable(True)
             await engine.run()
 

@@ -76,9 +76,7 @@ class Listings:
         token = paging.token_for(last.spec.uid) if last else ""
         return pb.ListWorkloadsResponse(workloads=messages, next_page_token=token, revision=self._published.revision)
 
-    async def search_page(
-        self, search: Search, request: SearchWorkloadsRequest
-    ) -> overview_pb2.SearchWorkloadsResponse:
+    async def search(self, search: Search, request: SearchWorkloadsRequest) -> overview_pb2.SearchWorkloadsResponse:
         def match(each: Match) -> overview_pb2.Match:
             workload = self.message(each.workload)
             return overview_pb2.Match(workload=workload, place=each.place, quota_queue=each.quota_queue)

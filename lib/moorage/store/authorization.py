@@ -96,12 +96,12 @@ def _check_control(store: Store, caller: Caller, workload: Workload) -> None:
         raise _refusal(caller, f"change {title(workload)}. Its submitter and its queue's managers may.")
 
 
-def _same_outside(managed_roots: Set[QueueNode], before: dict[str, QueueNode], after: dict[str, QueueNode]) -> bool:
-    """Whether each managed root keeps its share, and every queue that is not below one is unchanged."""
+def _same_outside(roots: Set[QueueNode], before: dict[str, QueueNode], after: dict[str, QueueNode]) -> bool:
+    """Whether each of the managed `roots` keeps its share, and every queue that is not below one is unchanged."""
     return all(old.has_budgets == after[name].has_budgets for name, old in before.items()) and all(
-        isclose(old.fraction, after[name].fraction) and (old in managed_roots or old.funded == after[name].funded)
+        isclose(old.fraction, after[name].fraction) and (old in roots or old.funded == after[name].funded)
         for name, old in before.items()
-        if managed_roots.isdisjoint(old.path[1:])
+        if roots.isdisjoint(old.path[1:])
     )
 
 
@@ -120,20 +120,18 @@ def _check_budgets(store: Store, caller: Caller, request: ApplyRequest) -> None:
     about_nodes = request.nodes or request.removed_nodes or request.unquarantined_nodes
     if about_nodes or any(ref.kind != KINDS[BudgetChange] for ref in refs):
         raise _refusal(caller, "change queues, nodes, brakes or settings. Ask an admin.")
-    managed_roots = set()
+    roots = set()
     for ref in refs:
         queue = store.tree.get(ref.name)
         if not (queue and (managed := _managed(caller, queue.path[1:]))):
             raise _refusal(caller, f"change the budget of {ref.name}. A manager of a queue above it may.")
-        managed_roots.add(managed[-1] if managed[-1].quota_queue is queue.quota_queue else queue.quota_queue or queue)
+        roots.add(managed[-1] if managed[-1].quota_queue is queue.quota_queue else queue.quota_queue or queue)
     # The first budget in a subtree also gives the subtree itself a share, and the last takes that away.
-    if managed_roots and not (
-        all(_has_lasting_share(store, root) for root in managed_roots)
-        and _same_outside(
-            managed_roots, store.tree, build_tree(store.catalog.after(request.config, request.removed_config))
-        )
+    if roots and not (
+        all(_has_lasting_share(store, root) for root in roots)
+        and _same_outside(roots, store.tree, build_tree(store.catalog.after(request.config, request.removed_config)))
     ):
-        names = " and ".join(sorted(each.name for each in managed_roots))
+        names = " and ".join(sorted(each.name for each in roots))
         what = f"change the share of {names} itself, as this would. Ask an admin for a budget that has no end."
         raise _refusal(caller, what)
 

@@ -12,10 +12,8 @@ _STORE_EVERY_MS = 60_000
 class RemoteUsage:
     def __init__(self, key: str, checkpoints: Mapping[str, bytes]) -> None:
         self.key = key
-        stored = (
-            msgspec.msgpack.decode(checkpoints[key], type=tuple[Tally, int]) if key in checkpoints else (Tally(), 0)
-        )
-        self.tally, self._at_ms = stored
+        stored = checkpoints.get(key)
+        self.tally, self._at_ms = msgspec.msgpack.decode(stored, type=tuple[Tally, int]) if stored else (Tally(), 0)
         self._stored_at_ms = self._at_ms
 
     def take(self, tally: Tally, now_ms: int) -> bytes | None:

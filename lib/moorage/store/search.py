@@ -61,9 +61,8 @@ class Search:
 
     def search(self, skipped: int, size: int) -> SearchWorkloadsResponse:
         wanted = {uid: each for uid, each in self._workloads.items() if self._matches(each)}
-        positioned = (
-            list(self._in_line(wanted)) if any(each.status.state is S.PENDING for each in wanted.values()) else []
-        )
+        any_pending = any(each.status.state is S.PENDING for each in wanted.values())
+        positioned = list(self._in_line(wanted)) if any_pending else []
         for entry in positioned:
             del wanted[entry.match.workload.spec.uid]
         others = (

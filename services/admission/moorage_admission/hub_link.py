@@ -22,9 +22,7 @@ async def _wait_for_change(engine: Engine, revision: int) -> None:
     await engine.published.wait_past(revision)
 
 
-async def serve_stream(
-    engine: Engine, requests: AsyncIterator[pb.FederateRequest]
-) -> AsyncIterator[pb.FederateResponse]:
+async def federate(engine: Engine, requests: AsyncIterator[pb.FederateRequest]) -> AsyncIterator[pb.FederateResponse]:
     request = await anext(requests, None)
     while request is not None:
         response = await engine.federate(decode(request, FederateRequest))

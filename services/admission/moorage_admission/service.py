@@ -40,7 +40,7 @@ async def _follow_placement(link: grpc.aio.Channel, set_health: SetHealth) -> No
         await link.wait_for_state_change(state)
 
 
-def _export_metrics(engine: Engine | None) -> None:
+def _export(engine: Engine | None) -> None:
     metrics.export(engine.scheduler if engine else None)
 
 
@@ -49,10 +49,8 @@ class AdmissionService(ReplicatedServicer):
         self, placement: str, ledger: str, address: str = "", tls: Tls | None = None, listener: str = ""
     ) -> None:
         """Other replicas reach this one at `address`. Its own `listener` is the same unless it is given."""
-        leadership: Leadership[Engine] = Leadership(
-            "admission", ledger, address, tls, listener or address, _export_metrics
-        )
-        self.leadership, self._leader_engine = leadership, leadership.engine
+        leadership: Leadership[Engine] = Leadership("admission", ledger, address, tls, listener or address, _export)
+        self.leadership, self._engine = leadership, leadership.engine
         self._placement, self._tls = placement, tls
         self._sync_stream: object = None
         self._slow_queries = SlowQueries()
@@ -67,12 +65,12 @@ class AdmissionService(ReplicatedServicer):
 
     async def _call(self, request: Request, response_type: type[M]) -> M:
         event = Signed(caller, request) if (caller := CALLER.get()) else request
-        return encode(await self._leader_engine(writing=True).call(event), response_type)
+        return encode(await self._engine(writing=True).call(event), response_type)
 
     @leader_only
     async def Submit(self, request: pb.SubmitRequest, context: Context) -> pb.SubmitResponse:
         at_most(len(request.workloads), MAX_SUBMIT, "workloads", "workloads in one call")
-        self._leader_engine(writing=True).check_overload(request.request_id, request.workloads)
+        self._engine(writing=True).check_overload(request.request_id, request.workloads)
         return await self._call(decode(request, model.SubmitRequest), pb.SubmitResponse)
 
     @leader_only
@@ -81,8 +79,8 @@ class AdmissionService(ReplicatedServicer):
         read = partial(decode, request, model.ApplyRequest)
         change = await asyncio.to_thread(read) if large else read()
         if change.dry_run:
-            return encode(await self._leader_engine().dry_run(change, CALLER.get()), pb.ApplyResponse)
-        self._leader_engine(writing=True).check_overload(change.request_id, change.workloads)
+            return encode(await self._engine().dry_run(change, CALLER.get()), pb.ApplyResponse)
+        self._engine(writing=True).check_overload(change.request_id, change.workloads)
         return await self._call(change, pb.ApplyResponse)
 
     @leader_only
@@ -103,12 +101,12 @@ class AdmissionService(ReplicatedServicer):
 
     @leader_only
     async def Explain(self, request: pb.ExplainRequest, context: Context) -> pb.ExplainResponse:
-        engine = self._leader_engine(writing=True)
+        engine = self._engine(writing=True)
         return await engine.read_state(partial(Reads(engine).explanation, decode(request.workload, model.WorkloadRef)))
 
     @leader_only
     async def Sync(self, requests: AsyncIterator[pb.SyncRequest], context: Context) -> AsyncIterator[pb.SyncResponse]:
-        engine = self._leader_engine(writing=True)
+        engine = self._engine(writing=True)
         stream = self._sync_stream = object()
 
         def closed(_: object = None) -> None:
@@ -133,62 +131,59 @@ class AdmissionService(ReplicatedServicer):
 
     @leader_only
     async def GetWorkload(self, request: pb.GetWorkloadRequest, context: Context) -> pb.GetWorkloadResponse:
-        return Reads(self._leader_engine()).workload(decode(request.workload, model.WorkloadRef))
+        return Reads(self._engine()).workload(decode(request.workload, model.WorkloadRef))
 
     @leader_only
     async def ListWorkloads(self, request: pb.ListWorkloadsRequest, context: Context) -> pb.ListWorkloadsResponse:
-        return Reads(self._leader_engine()).workloads(request)
+        return Reads(self._engine()).workloads(request)
 
     @leader_only
     async def ListRanks(self, request: pb.ListRanksRequest, context: Context) -> pb.ListRanksResponse:
-        return Reads(self._leader_engine()).ranks(request)
+        return Reads(self._engine()).ranks(request)
 
     @leader_only
     async def ListNodes(self, request: pb.ListNodesRequest, context: Context) -> pb.ListNodesResponse:
-        engine = self._leader_engine(writing=True)
+        engine = self._engine(writing=True)
         return await engine.read_state(partial(Reads(engine).nodes, request))
 
     @leader_only
     async def ListQueues(self, request: pb.ListQueuesRequest, context: Context) -> pb.ListQueuesResponse:
-        engine = self._leader_engine(writing=True)
+        engine = self._engine(writing=True)
         return await engine.read_state(partial(Reads(engine).queues, request))
 
     @leader_only
     async def GetFleet(self, request: overview_pb2.GetFleetRequest, context: Context) -> overview_pb2.GetFleetResponse:
-        return await self._slow_queries.fleet(self._leader_engine(writing=True), decode(request, GetFleetRequest))
+        return await self._slow_queries.fleet(self._engine(writing=True), decode(request, GetFleetRequest))
 
     @leader_only
     async def SearchWorkloads(
         self, request: overview_pb2.SearchWorkloadsRequest, context: Context
     ) -> overview_pb2.SearchWorkloadsResponse:
-        return await self._slow_queries.search(
-            self._leader_engine(writing=True), decode(request, SearchWorkloadsRequest)
-        )
+        return await self._slow_queries.search(self._engine(writing=True), decode(request, SearchWorkloadsRequest))
 
     @leader_only
     async def GetShadowReport(
         self, request: shadow_pb2.GetShadowReportRequest, context: Context
     ) -> shadow_pb2.GetShadowReportResponse:
-        engine = self._leader_engine(writing=True)
-        return encode(
-            await engine.read_state(engine.scheduler.shadow.findings.report), shadow_pb2.GetShadowReportResponse
-        )
+        engine = self._engine(writing=True)
+        report = await engine.read_state(engine.scheduler.shadow.findings.report)
+        return encode(report, shadow_pb2.GetShadowReportResponse)
 
     @leader_only
     async def Watch(self, request: pb.WatchRequest, context: Context) -> AsyncIterator[pb.WatchResponse]:
-        async for response in Reads(self._leader_engine()).watch(request):
+        async for response in Reads(self._engine()).watch(request):
             yield response
 
     @leader_only
     async def Federate(
         self, requests: AsyncIterator[federation_pb2.FederateRequest], context: Context
     ) -> AsyncIterator[federation_pb2.FederateResponse]:
-        async for response in hub_link.serve_stream(self._leader_engine(writing=True), requests):
+        async for response in hub_link.federate(self._engine(writing=True), requests):
             yield response
 
     @leader_only
     async def Recount(self, request: federation_pb2.RecountRequest, context: Context) -> federation_pb2.RecountResponse:
-        return await hub_link.read_history(self._leader_engine(), request)
+        return await hub_link.read_history(self._engine(), request)
 
     @rpc
     async def ListClusters(

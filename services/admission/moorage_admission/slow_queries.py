@@ -52,6 +52,6 @@ class SlowQueries:
     async def search(self, engine: Engine, request: SearchWorkloadsRequest) -> pb.SearchWorkloadsResponse:
         async def work() -> pb.SearchWorkloadsResponse:
             positions = await engine.read_state(partial(QueuePositions, engine.scheduler, request))
-            return await Reads(engine).search_page(positions, request)
+            return await Reads(engine).search(positions, request)
 
         return await self._answer(request, work)

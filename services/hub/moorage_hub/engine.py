@@ -76,7 +76,7 @@ class Engine:
     def check_overload(self, request_id: str, workloads: Sequence[overload.SpecIdentity]) -> None:
         idempotency = self._hub.idempotency
         if workloads and not idempotency.has(request_id):
-            load = overload.Load(0, self._commits.uncommitted_workloads, idempotency.lasting_bytes(_now_ms()))
+            load = overload.Load(0, self._commits.backlog_size, idempotency.lasting_bytes(_now_ms()))
             overload.check(self.state, workloads, load)
 
     async def call(self, event: Event) -> Value:

@@ -119,7 +119,7 @@ class MemberQueries:
         on_node = [uid for uid, status in held if any(node in each.nodes for each in status.assignments)]
         search = Search(self._state, request, on_node)
         await self._engine.committed()
-        return await self._engine.listings.search_page(search, request)
+        return await self._engine.listings.search(search, request)
 
     async def ranks(self, request: pb.ListRanksRequest) -> pb.ListRanksResponse:
         workload = self._state.find(WorkloadRef(request.uid))

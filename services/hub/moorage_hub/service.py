@@ -41,7 +41,7 @@ M = TypeVar("M", bound=Message)
 _LEDGER_TIMEOUT_S = 60
 
 
-def _export_metrics(engine: Engine | None) -> None:
+def _export(engine: Engine | None) -> None:
     metrics.export(engine.state if engine else None)
 
 
@@ -85,42 +85,38 @@ class HubService(ReplicatedServicer):
         self, members: Mapping[str, str], ledger: str, address: str = "", tls: Tls | None = None, listener: str = ""
     ) -> None:
         """`members` are the addresses of their admission services, by name. The rest is as for admission."""
-        leadership: Leadership[Engine] = Leadership(
-            "the hub", ledger, address, tls, listener or address, _export_metrics
-        )
-        self.leadership, self._leader_engine = leadership, leadership.engine
+        leadership: Leadership[Engine] = Leadership("the hub", ledger, address, tls, listener or address, _export)
+        self.leadership, self._engine = leadership, leadership.engine
         self._start = partial(Engine, members=members, tls=tls)
 
     async def run(self, set_health: SetHealth) -> None:
         await self.leadership.run(set_health, self._start)
 
     async def _call(self, request: Request) -> Any:
-        return await self._leader_engine(writing=True).call(
-            Signed(caller, request) if (caller := CALLER.get()) else request
-        )
+        return await self._engine(writing=True).call(Signed(caller, request) if (caller := CALLER.get()) else request)
 
     async def _change(self, request: Request, response_type: type[M]) -> M:
         response = await self._call(request)
-        await self._leader_engine().confirmed(response.uid)
+        await self._engine().confirmed(response.uid)
         return encode(response, response_type)
 
     def _authorize(self, request: Request) -> None:
         if caller := CALLER.get():
-            authorization.check(self._leader_engine(writing=True).state, caller, request)
+            authorization.check(self._engine(writing=True).state, caller, request)
 
     @property
     def _queries(self) -> MemberQueries:
-        return MemberQueries(self._leader_engine(writing=True))
+        return MemberQueries(self._engine(writing=True))
 
     @leader_only
     async def Submit(self, request: pb.SubmitRequest, context: Context) -> pb.SubmitResponse:
         at_most(len(request.workloads), MAX_SUBMIT, "workloads", "workloads in one call")
-        self._leader_engine(writing=True).check_overload(request.request_id, request.workloads)
+        self._engine(writing=True).check_overload(request.request_id, request.workloads)
         return encode(await self._call(decode(request, model.SubmitRequest)), pb.SubmitResponse)
 
     @leader_only
     async def Apply(self, request: pb.ApplyRequest, context: Context) -> pb.ApplyResponse:
-        engine, change = self._leader_engine(writing=True), decode(request, model.ApplyRequest)
+        engine, change = self._engine(writing=True), decode(request, model.ApplyRequest)
         if not change.dry_run:
             engine.check_overload(change.request_id, change.workloads)
             return encode(await self._call(change), pb.ApplyResponse)
@@ -130,7 +126,7 @@ class HubService(ReplicatedServicer):
 
     @leader_only
     async def Report(self, request: pb.ReportRequest, context: Context) -> pb.ReportResponse:
-        engine, report, problems = self._leader_engine(writing=True), decode(request, model.ReportRequest), []
+        engine, report, problems = self._engine(writing=True), decode(request, model.ReportRequest), []
         if not engine.has_answered(report.request_id):
             self._authorize(report)
             problems = await _forward_observations(engine, report)
@@ -153,7 +149,7 @@ class HubService(ReplicatedServicer):
     async def DeclareLost(
         self, request: federation_pb2.DeclareLostRequest, context: Context
     ) -> federation_pb2.DeclareLostResponse:
-        engine, caller = self._leader_engine(writing=True), CALLER.get()
+        engine, caller = self._engine(writing=True), CALLER.get()
         still_open = await _open_intervals(engine, request.cluster) if request.cluster else []
         event = DeclareLost(decode(request, DeclareLostRequest), still_open, caller.name if caller else "")
         return encode(await engine.call(event), federation_pb2.DeclareLostResponse)
@@ -162,7 +158,7 @@ class HubService(ReplicatedServicer):
     async def ListClusters(
         self, request: federation_pb2.ListClustersRequest, context: Context
     ) -> federation_pb2.ListClustersResponse:
-        state = self._leader_engine().state
+        state = self._engine().state
         statuses = (losses.status_of(state, each) for each in state.members.values())
         clusters = [encode(each, federation_pb2.ClusterStatus) for each in statuses]
         return federation_pb2.ListClustersResponse(clusters=clusters)
@@ -173,11 +169,11 @@ class HubService(ReplicatedServicer):
 
     @leader_only
     async def GetWorkload(self, request: pb.GetWorkloadRequest, context: Context) -> pb.GetWorkloadResponse:
-        return self._leader_engine().listings.workload(decode(request.workload, model.WorkloadRef))
+        return self._engine().listings.workload(decode(request.workload, model.WorkloadRef))
 
     @leader_only
     async def ListWorkloads(self, request: pb.ListWorkloadsRequest, context: Context) -> pb.ListWorkloadsResponse:
-        return self._leader_engine().listings.workloads(request)
+        return self._engine().listings.workloads(request)
 
     @leader_only
     async def ListRanks(self, request: pb.ListRanksRequest, context: Context) -> pb.ListRanksResponse:
@@ -203,7 +199,7 @@ class HubService(ReplicatedServicer):
 
     @leader_only
     async def Watch(self, request: pb.WatchRequest, context: Context) -> AsyncIterator[pb.WatchResponse]:
-        async for response in self._leader_engine().listings.watch(request):
+        async for response in self._engine().listings.watch(request):
             yield response
 
     @rpc

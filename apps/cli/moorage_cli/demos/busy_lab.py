@@ -66,11 +66,9 @@ class LabJobs:
         )
         return {each["metadata"]["name"] for each in jobs}
 
-    def _wait_until(self, names: set[str], condition: Callable[[Workload], object]) -> None:
+    def _wait_until(self, names: set[str], done: Callable[[Workload], object]) -> None:
         deadline = time.monotonic() + _TIMEOUT_S
-        while late := names - {
-            each.spec.name for each in self._client.workloads(namespace="default") if condition(each)
-        }:
+        while late := names - {each.spec.name for each in self._client.workloads(namespace="default") if done(each)}:
             if time.monotonic() > deadline:
                 raise MoorageError(Reason.INTERNAL, f"{', '.join(sorted(late))} did not do what the demo expects.")
             time.sleep(_POLL_S)

@@ -28,9 +28,8 @@ def export(
     if trace:
         check_writable(trace, "--trace")
     with connect(server) as admission, connect(ledger or server, "--ledger") as ledger_client:
-        found = exporting.export(
-            ledger_client.history(), ledger_client.intervals(), admission.workloads(), int(time.time() * 1000)
-        )
+        history, intervals = ledger_client.history(), ledger_client.intervals()
+        found = exporting.export(history, intervals, admission.workloads(), int(time.time() * 1000))
     if not found.jobs:
         raise MoorageError(Reason.NOT_FOUND, "no workload has held a GPU yet, so there is nothing to export.")
     for count, what in (

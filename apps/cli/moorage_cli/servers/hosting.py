@@ -52,7 +52,7 @@ class AdapterOptions(NamedTuple):
     shadow: bool = False
 
 
-_DEFAULT_OPTIONS, _UNSECURED = AdapterOptions(), Security()
+_DEFAULTS, _UNSECURED = AdapterOptions(), Security()
 
 
 async def _is_serving(connection: grpc.aio.Channel) -> bool:
@@ -156,7 +156,7 @@ async def host_adapter(
     kubeconfig: Path | None,
     admission: str,
     http: str,
-    options: AdapterOptions = _DEFAULT_OPTIONS,
+    options: AdapterOptions = _DEFAULTS,
     secured: Security = _UNSECURED,
 ) -> None:
     adapter = await _adapter(kubeconfig, admission, options, secured.tls)

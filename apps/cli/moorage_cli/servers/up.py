@@ -122,10 +122,7 @@ def up(
 
         settings = url, keep_ms, secured.tls
         services = partial(_hub, *settings, addresses) if addresses else partial(_services, *settings)
-        adapter_options = (
-            AdapterOptions(prometheus, copies_to, shadow) if kubeconfig and (copies_to or not addresses) else None
-        )
-        hosting = host_services(
-            services, Listeners(listen, peers, http), secured, kubeconfig, adapter_options, all_in_one=True
-        )
+        has_adapter = kubeconfig and (copies_to or not addresses)
+        adapter = AdapterOptions(prometheus, copies_to, shadow) if has_adapter else None
+        hosting = host_services(services, Listeners(listen, peers, http), secured, kubeconfig, adapter, all_in_one=True)
         run_until_stopped(_with_restarts_of(postgres, hosting) if postgres else hosting)

@@ -74,14 +74,11 @@ def job_of(gang: Gang, namespace: str, queue: tuple[str, str], *, at_hub: bool =
     limits = _given(**gang.resources)
     container = _given(name="main", image=gang.image, command=list(gang.command), resources={"limits": limits})
     pod = _given(restartPolicy="Never", nodeSelector=_selector(gang), containers=[container])
-    cluster_lists = _given(
-        **{keys.CLUSTERS: ",".join(gang.clusters), keys.EXCLUDE_CLUSTERS: ",".join(gang.excluded_clusters)}
-    )
+    where = _given(**{keys.CLUSTERS: ",".join(gang.clusters), keys.EXCLUDE_CLUSTERS: ",".join(gang.excluded_clusters)})
     return {
         "apiVersion": "batch/v1",
         "kind": "Job",
-        "metadata": {"name": gang.name, "namespace": namespace, "labels": _given(**labels)}
-        | _given(annotations=cluster_lists),
+        "metadata": {"name": gang.name, "namespace": namespace, "labels": _given(**labels)} | _given(annotations=where),
         "spec": {
             **_given(managedBy=COPIED * at_hub),
             "parallelism": gang.pods,
