@@ -11,7 +11,7 @@ from grpc_health.v1 import health_pb2, health_pb2_grpc
 
 from moorage.leadership import listings
 from moorage.leadership.ledger_link import LedgerLink
-from moorage.leadership.read_cache import Published
+from moorage.leadership.read_cache import ReadCache
 from moorage.model.admission import ApplyRequest
 from moorage.model.config import Config
 from moorage.model.errors import MoorageError
@@ -142,11 +142,11 @@ async def test_a_watcher_hears_of_an_end_however_soon_it_is_forgotten(backend, k
 async def test_a_watcher_from_nothing_catches_up_while_earlier_ends_are_forgotten():
     lab = Lab(nodes(1), *team("a"))
     live = [Workload(job(f"w{number}"), WorkloadStatus(revision=number)) for number in range(1, 602)]
-    published = Published(live, 0)
-    engine = SimpleNamespace(scheduler=lab.scheduler, published=published, deciding=True)
+    read_cache = ReadCache(live, 0)
+    engine = SimpleNamespace(scheduler=lab.scheduler, read_cache=read_cache, deciding=True)
     watch = reads.Reads(engine).watch(pb.WatchRequest())
     first = await anext(watch)
-    published.update((), ["w601"], ())
+    read_cache.update((), ["w601"], ())
     second = await anext(watch)
     assert (len(first.workloads), len(second.workloads), second.caught_up) == (500, 100, True)
 
@@ -242,5 +242,5 @@ async def test_a_dry_run_can_keep_its_answer_short(backend):
 def test_the_nodes_that_a_gang_moves_to_can_be_listed():
     lab, status = Lab(nodes(1), *team("a")), WorkloadStatus(revision=1, attempt=1, moving_to=(Assignment(("n2",)),))
     lab.submit(job("one"))
-    engine = SimpleNamespace(scheduler=lab.scheduler, published=Published([Workload(job("one"), status)], 0))
+    engine = SimpleNamespace(scheduler=lab.scheduler, read_cache=ReadCache([Workload(job("one"), status)], 0))
     assert reads.Reads(engine).ranks(pb.ListRanksRequest(uid="one", attempt=1, moving=True)).nodes == ["n2"]

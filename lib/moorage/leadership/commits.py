@@ -7,7 +7,7 @@ from contextlib import suppress
 from prometheus_client import Histogram
 
 from moorage.leadership.ledger_link import LedgerLink, request_for
-from moorage.leadership.read_cache import Published
+from moorage.leadership.read_cache import ReadCache
 from moorage.model.ledger import Record
 from moorage.store.journal import Journal
 
@@ -19,9 +19,9 @@ _SMALL_RECORD = 1_000
 
 class Commits:
     def __init__(
-        self, ledger: LedgerLink, published: Published, seconds: Histogram, count: Callable[[Record], None]
+        self, ledger: LedgerLink, read_cache: ReadCache, seconds: Histogram, count: Callable[[Record], None]
     ) -> None:
-        self._ledger, self._published, self._seconds, self._count = ledger, published, seconds, count
+        self._ledger, self._published, self._seconds, self._count = ledger, read_cache, seconds, count
         self._uncommitted = Journal()
         self._committing = 0
         self._deferred_removals: set[str] = set()

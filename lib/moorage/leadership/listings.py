@@ -10,7 +10,7 @@ from typing import TypeVar
 from google.protobuf.message import Message
 from prometheus_client import Counter
 
-from moorage.leadership.read_cache import Published
+from moorage.leadership.read_cache import ReadCache
 from moorage.model.admission import WorkloadRef
 from moorage.model.errors import MoorageError, Reason
 from moorage.model.overview import Match, SearchWorkloadsRequest
@@ -41,8 +41,8 @@ def named_page(names: list[str], size: int, token: str, message_for: Callable[[s
 
 
 class Listings:
-    def __init__(self, store: Store, published: Published, slow_watchers: Counter) -> None:
-        self._store, self._published, self._slow_watchers = store, published, slow_watchers
+    def __init__(self, store: Store, read_cache: ReadCache, slow_watchers: Counter) -> None:
+        self._store, self._published, self._slow_watchers = store, read_cache, slow_watchers
 
     def _view(self, workload: Workload) -> Workload:
         return workload
@@ -90,20 +90,20 @@ class Listings:
         return response
 
     async def watch(self, request: pb.WatchRequest) -> AsyncIterator[pb.WatchResponse]:
-        published, revision, source = self._published, request.revision, request.source
-        if not 0 <= revision <= published.revision:
+        read_cache, revision, source = self._published, request.revision, request.source
+        if not 0 <= revision <= read_cache.revision:
             raise MoorageError(Reason.REVISION_EXPIRED, "is not known here. Start again from 0.", field="revision")
-        if 0 < revision < published.forgotten:
+        if 0 < revision < read_cache.forgotten:
             raise MoorageError(Reason.REVISION_EXPIRED, "is too old. Start again from 0.", field="revision")
         # A watch from revision 0 need not see workloads that were forgotten before it began.
-        began = revision or published.revision
+        began = revision or read_cache.revision
         while True:
-            if published.forgotten > max(revision, began):
+            if read_cache.forgotten > max(revision, began):
                 message = "has fallen too far behind. Start again from 0."
                 raise MoorageError(Reason.REVISION_EXPIRED, message, field="revision")
-            changes = (each for each in published.after(revision) if source in ("", each.spec.source))
+            changes = (each for each in read_cache.after(revision) if source in ("", each.spec.source))
             messages, last = paging.page_of(changes, paging.DEFAULT_PAGE_SIZE, self.message)
-            revision = last.status.revision if last else published.revision
+            revision = last.status.revision if last else read_cache.revision
             offered_at = time.monotonic()
             yield pb.WatchResponse(workloads=messages, revision=revision, caught_up=last is None)
             if time.monotonic() - offered_at > SLOW_WATCHER_S:
@@ -112,4 +112,4 @@ class Listings:
                 raise MoorageError(Reason.UNAVAILABLE, message)
             with suppress(TimeoutError):
                 async with asyncio.timeout(HEARTBEAT_S):
-                    await published.wait_past(revision)
+                    await read_cache.wait_past(revision)

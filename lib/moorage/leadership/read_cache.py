@@ -10,7 +10,7 @@ from moorage.model.workload import Workload
 from moorage.v1 import workload_pb2
 
 
-class Published:
+class ReadCache:
     def __init__(self, workloads: Iterable[Workload], forgotten: int) -> None:
         self.by_uid: SortedDict[str, Workload] = SortedDict()
         self._by_revision: dict[int, Workload] = {}

@@ -21,7 +21,7 @@ from moorage.model.validation import about
 from moorage.model.value import replace
 from moorage.model.workload import Wait, Workload, WorkloadSpec
 from moorage.store.queue_tree import QueueNode, build_tree
-from moorage.store.routes import itinerary
+from moorage.store.routes import resolve_route
 from moorage.store.store import DEFAULT_NAMESPACE, Store, title
 
 Request = SubmitRequest | ApplyRequest | ReportRequest | CancelRequest | HoldRequest | ReleaseRequest
@@ -80,7 +80,7 @@ def _check_spec(store: Store, caller: Caller, spec: WorkloadSpec) -> None:
 
 
 def _check_membership(store: Store, caller: Caller, spec: WorkloadSpec) -> None:
-    route = itinerary(replace(spec, namespace=spec.namespace or DEFAULT_NAMESPACE), store.catalog)
+    route = resolve_route(replace(spec, namespace=spec.namespace or DEFAULT_NAMESPACE), store.catalog)
     if isinstance(route, Wait):
         raise _refusal(caller, f"submit this. {route.message}")
     for name in route.queues:

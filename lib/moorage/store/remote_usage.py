@@ -10,14 +10,14 @@ _STORE_EVERY_MS = 60_000
 
 
 class RemoteUsage:
-    def __init__(self, key: str, checkpoints: Mapping[str, bytes]) -> None:
+    def __init__(self, key: str, notes: Mapping[str, bytes]) -> None:
         self.key = key
-        stored = checkpoints.get(key)
+        stored = notes.get(key)
         self.tally, self._at_ms = msgspec.msgpack.decode(stored, type=tuple[Tally, int]) if stored else (Tally(), 0)
         self._stored_at_ms = self._at_ms
 
     def take(self, tally: Tally, now_ms: int) -> bytes | None:
-        """Records the usage. It changes all the time, so a checkpoint to store is returned only once a minute."""
+        """Records the usage. It changes all the time, so a note to store is returned only once a minute."""
         self._at_ms, same, self.tally = now_ms, tally == self.tally, tally
         if now_ms < self._stored_at_ms + _STORE_EVERY_MS or (same and not any(tally.gpu_ms.values())):
             return None

@@ -11,7 +11,7 @@ from moorage.store.queue_tree import misconfigured
 DEFAULT_LOCAL_QUEUE = "default"
 
 
-class Itinerary(NamedTuple):
+class ResolvedRoute(NamedTuple):
     queues: tuple[str, ...]
     priority_class: str
 
@@ -34,9 +34,9 @@ def _matches(rule: RouteRule, spec: WorkloadSpec, labels: dict[str, str]) -> boo
     )
 
 
-def itinerary(spec: WorkloadSpec, catalog: Catalog) -> Itinerary | Wait:
+def resolve_route(spec: WorkloadSpec, catalog: Catalog) -> ResolvedRoute | Wait:
     if not spec.route:
-        return Itinerary((_full_name(spec.queue, spec.namespace),), spec.priority_class)
+        return ResolvedRoute((_full_name(spec.queue, spec.namespace),), spec.priority_class)
     route = catalog.routes.get(spec.route)
     if route is None:
         return misconfigured("routes", spec.route, f'The Route "{spec.route}" does not exist. Create it.')
@@ -48,9 +48,9 @@ def itinerary(spec: WorkloadSpec, catalog: Catalog) -> Itinerary | Wait:
         message = f'No rule of the Route "{route.name}" takes {span} work from "{spec.namespace}" with {given}.'
         return misconfigured("routes", route.name, message)
     queues = tuple(dict.fromkeys(_full_name(queue, spec.namespace) for queue in rule.queues))
-    return Itinerary(queues, rule.priority_class or spec.priority_class)
+    return ResolvedRoute(queues, rule.priority_class or spec.priority_class)
 
 
 def first_queue(spec: WorkloadSpec, catalog: Catalog) -> str:
-    route = itinerary(spec, catalog)
+    route = resolve_route(spec, catalog)
     return "" if isinstance(route, Wait) else route.queues[0]

@@ -8,17 +8,16 @@ import grpc
 
 from moorage.model.admission import ApplyRequest, ApplyResponse
 from moorage.model.errors import MoorageError, Reason
-from moorage.model.ledger import Record
 from moorage.model.placement import ProposeResponse
 from moorage.model.validation import require
 from moorage.model.value import replace
 from moorage.rpc.statuses import error_of
 from moorage.rpc.wire import decode, encode
 from moorage.v1 import placement_pb2, placement_pb2_grpc
-from moorage_admission.core.queries.dry_run import DryRun
+from moorage_admission.core.queries.dry_run import DryRun, Snapshot
 
 T = TypeVar("T")
-_Copy = Callable[[], Awaitable[Record]]
+_Copy = Callable[[], Awaitable[Snapshot]]
 
 _TIMEOUT_S = 300
 

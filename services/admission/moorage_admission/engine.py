@@ -11,7 +11,7 @@ import grpc
 
 from moorage.leadership.commits import Commits
 from moorage.leadership.ledger_link import LedgerLink
-from moorage.leadership.read_cache import Published
+from moorage.leadership.read_cache import ReadCache
 from moorage.leadership.sampling import sample_forever
 from moorage.model.access import Caller
 from moorage.model.admission import ApplyRequest, ApplyResponse, ReportRequest, SubmitRequest
@@ -24,7 +24,7 @@ from moorage.store import authorization, overload
 from moorage.store.authorization import Signed
 from moorage_admission import metrics
 from moorage_admission.core.events.samples import TakeSample
-from moorage_admission.core.queries.dry_run import DryRun, snapshot, without_brakes
+from moorage_admission.core.queries.dry_run import DryRun, Snapshot, snapshot, without_brakes
 from moorage_admission.core.scheduler import Event, Link, Outcome, Scheduler
 from moorage_admission.dry_runs import DryRuns
 from moorage_admission.placement_link import PlacementLink
@@ -58,10 +58,10 @@ class Engine:
     def __init__(self, stored: Sequence[Record], ledger: LedgerLink, placement: grpc.aio.Channel) -> None:
         self.scheduler = Scheduler(stored, _now_ms())
         workloads = (each for record in stored for each in record.workloads)
-        self.published = Published(workloads, self.scheduler.state.forgotten)
+        self.read_cache = ReadCache(workloads, self.scheduler.state.forgotten)
         self._worker = Worker()
         self.ledger = ledger.stub
-        self._commits = Commits(ledger, self.published, metrics.COMMIT_SECONDS, metrics.count)
+        self._commits = Commits(ledger, self.read_cache, metrics.COMMIT_SECONDS, metrics.count)
         self._placement = PlacementLink(placement, self._enqueue_event)
         self._dry_runs = DryRuns(placement)
         self._inbox: list[_Task] = []
@@ -133,7 +133,7 @@ class Engine:
         return result
 
     async def dry_run(self, request: ApplyRequest, caller: Caller | None) -> ApplyResponse:
-        def copy() -> Record:
+        def copy() -> Snapshot:
             if caller:
                 authorization.check(self.scheduler.state, caller, request)
             if self.scheduler.stalled:
@@ -152,7 +152,7 @@ class Engine:
             if scheduler.state.shadow and not scheduler.stalled:
                 # A failure means that placement is unreachable, which `stalled` is about to say.
                 with suppress(MoorageError, asyncio.InvalidStateError):
-                    self.post(await self._dry_runs.play(copy, ApplyRequest(), _now_ms(), DryRun.outlook))
+                    self.post(await self._dry_runs.play(copy, ApplyRequest(), _now_ms(), DryRun.forecast))
             pause_s = max(_FORECAST_EVERY_S, (time.monotonic() - began) * _PAUSE_PER_FORECAST_TIME)
 
     def _arrived(self, workloads: int) -> None:

@@ -19,14 +19,14 @@ _PAGE, _READ_S = 1_000, 30
 
 async def _wait_for_change(engine: Engine, revision: int) -> None:
     await asyncio.sleep(_DEBOUNCE_S)
-    await engine.published.wait_past(revision)
+    await engine.read_cache.wait_past(revision)
 
 
 async def federate(engine: Engine, requests: AsyncIterator[pb.FederateRequest]) -> AsyncIterator[pb.FederateResponse]:
     request = await anext(requests, None)
     while request is not None:
         response = await engine.federate(decode(request, FederateRequest))
-        revision = engine.published.revision
+        revision = engine.read_cache.revision
         yield encode(response, pb.FederateResponse)
         reading = asyncio.ensure_future(anext(requests, None))
         change = asyncio.create_task(_wait_for_change(engine, revision))

@@ -20,7 +20,7 @@ class Reads(Listings):
     def __init__(self, engine: Engine) -> None:
         self._engine, self._scheduler = engine, engine.scheduler
         self._state = engine.scheduler.state
-        super().__init__(self._state, engine.published, metrics.SLOW_WATCHERS)
+        super().__init__(self._state, engine.read_cache, metrics.SLOW_WATCHERS)
 
     def _view(self, workload: Workload) -> Workload:
         return truncated(workload) if self._engine.deciding else views.workload_view(self._scheduler, workload)

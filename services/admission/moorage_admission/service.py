@@ -124,7 +124,7 @@ class AdmissionService(ReplicatedServicer):
                 if self._sync_stream is not stream:
                     raise MoorageError(Reason.SUPERSEDED, "a newer Sync stream has opened.")
                 response = encode(await engine.call(decode(request, model.SyncRequest)), pb.SyncResponse)
-                response.revision = engine.published.revision if request.complete else 0
+                response.revision = engine.read_cache.revision if request.complete else 0
                 yield response
         finally:
             closed()

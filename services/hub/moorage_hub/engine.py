@@ -10,7 +10,7 @@ from contextlib import suppress
 from moorage.leadership.commits import Commits
 from moorage.leadership.ledger_link import LedgerLink
 from moorage.leadership.listings import Listings
-from moorage.leadership.read_cache import Published
+from moorage.leadership.read_cache import ReadCache
 from moorage.leadership.sampling import sample_forever
 from moorage.model.errors import MoorageError
 from moorage.model.ledger import Record
@@ -39,10 +39,10 @@ class Engine:
     ) -> None:
         self._hub = Hub(stored, members, _now_ms(), secrets.token_hex())
         self.state, self.ledger = self._hub.state, ledger.stub
-        self.published = Published(self.state.workloads.values(), self.state.forgotten)
-        self.listings = Listings(self.state, self.published, metrics.SLOW_WATCHERS)
+        self.read_cache = ReadCache(self.state.workloads.values(), self.state.forgotten)
+        self.listings = Listings(self.state, self.read_cache, metrics.SLOW_WATCHERS)
         self.links = {name: MemberLink(name, address, tls, self._step) for name, address in members.items()}
-        self._commits = Commits(ledger, self.published, metrics.COMMIT_SECONDS, metrics.count)
+        self._commits = Commits(ledger, self.read_cache, metrics.COMMIT_SECONDS, metrics.count)
         self._timer: asyncio.TimerHandle | None = None
         self._wake_at_ms: int | None = None
         self._fault: asyncio.Queue[Exception] = asyncio.Queue()
@@ -94,10 +94,10 @@ class Engine:
         """Waits briefly for the member to confirm a change, so that the caller's next read shows it."""
         with suppress(TimeoutError):
             async with asyncio.timeout(_CONFIRM_TIMEOUT_S):
-                while (workload := self.published.by_uid.get(uid)) and not workload.status.unreachable_since_ms:
+                while (workload := self.read_cache.by_uid.get(uid)) and not workload.status.unreachable_since_ms:
                     if dispatch_of(workload).confirmed == dispatch_of(workload).edition:
                         return
-                    await self.published.wait_past(self.published.revision)
+                    await self.read_cache.wait_past(self.read_cache.revision)
 
     def _step(self, *events: Event) -> list[Reply]:
         try:

@@ -39,10 +39,10 @@ def evict(lab, preemptor, *victims, stopped=False):
 
 
 def look_ahead(lab):
-    rehearsal, replica = DryRun(without_brakes(lab.state), ApplyRequest(), lab.now_ms), Replica()
-    while any(proposal.requests for proposal in rehearsal.proposals):
-        rehearsal.answer([replica.propose(proposal) for proposal in rehearsal.proposals][-1])
-    lab.send(rehearsal.outlook())
+    dry_run, replica = DryRun(without_brakes(lab.state), ApplyRequest(), lab.now_ms), Replica()
+    while any(proposal.requests for proposal in dry_run.proposals):
+        dry_run.answer([replica.propose(proposal) for proposal in dry_run.proposals][-1])
+    lab.send(dry_run.forecast())
     return report(lab)
 
 

@@ -18,7 +18,7 @@ def _cursor_key(member: Member) -> str:
 
 
 def abandoned_key(origin: Origin) -> str:
-    """The checkpoint that marks a stay which the hub ended itself, when its member was declared lost."""
+    """The note that marks a stay which the hub ended itself, when its member was declared lost."""
     return f"disowned/{origin.visit}/{origin.uid}"
 
 
@@ -52,8 +52,8 @@ def copy_history(state: State, member: Member, page: RecountResponse) -> None:
 
 
 def record_usage(state: State, member: Member, tally: Tally) -> None:
-    if checkpoint := member.usage.take(tally, state.now_ms):
-        state.set_note(member.usage.key, checkpoint)
+    if note := member.usage.take(tally, state.now_ms):
+        state.set_note(member.usage.key, note)
 
 
 def usage_elsewhere(state: State, member: Member) -> Tally:

@@ -13,9 +13,9 @@ UNREACHABLE_AFTER_MS = 5_000
 
 
 class Member:
-    def __init__(self, name: str, address: str, checkpoints: Mapping[str, bytes], now_ms: int) -> None:
+    def __init__(self, name: str, address: str, notes: Mapping[str, bytes], now_ms: int) -> None:
         self.name, self.address = name, address
-        self.usage = RemoteUsage(f"tally/{name}", checkpoints)
+        self.usage = RemoteUsage(f"tally/{name}", notes)
         # The uids of the unfinished workloads that were dispatched to it.
         self.workloads: dict[str, None] = {}
         self.last_response = FederateResponse()

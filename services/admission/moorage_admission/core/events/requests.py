@@ -26,7 +26,7 @@ from moorage.store import edits, history, overload
 from moorage.store.overload import MAX_SUBMIT
 from moorage.store.problems import problem_of, problems_in
 from moorage.store.queue_tree import QueueNode, build_tree, misconfigured
-from moorage.store.routes import itinerary
+from moorage.store.routes import resolve_route
 from moorage.store.store import DEFAULT_NAMESPACE
 from moorage.store.transitions import changed
 from moorage_admission.core.events import hub_config
@@ -56,7 +56,7 @@ def _check_spec(
     state.check_from_client(spec)
     submission.check_levels(spec, levels)
     route = (
-        itinerary(replace(spec, namespace=spec.namespace or DEFAULT_NAMESPACE), state.catalog)
+        resolve_route(replace(spec, namespace=spec.namespace or DEFAULT_NAMESPACE), state.catalog)
         if spec.min_runtime_ms
         else None
     )

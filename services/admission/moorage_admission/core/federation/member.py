@@ -97,8 +97,8 @@ class Membership:
 
     def _record_remote_usage(self, tally: Tally) -> None:
         state = self._state
-        if checkpoint := state.usage.remote.take(tally, state.now_ms):
-            state.set_note(state.usage.remote.key, checkpoint)
+        if note := state.usage.remote.take(tally, state.now_ms):
+            state.set_note(state.usage.remote.key, note)
         for quota_queue in (each for each in state.tree.values() if each.has_budgets):
             budget_scores.rescore(state, quota_queue)
 

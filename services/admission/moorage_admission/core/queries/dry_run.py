@@ -1,8 +1,7 @@
 """Plays a change through on a copy of the state, to say what it would start and stop."""
 
 from collections.abc import Iterable
-
-import msgspec
+from typing import NamedTuple
 
 from moorage.model.admission import (
     ApplyRequest,
@@ -28,54 +27,49 @@ from moorage_admission.core.shadow.follow import WOULD_START, ShadowForecast
 from moorage_admission.core.state import brakes, node_health
 from moorage_admission.core.state.state import State
 
-# Disruption budgets and namespace quotas are never stored, so only a snapshot has these notes.
-_BUDGETS_NOTE, _QUOTAS_NOTE = "disruption budgets", "namespace quotas"
+
+class Snapshot(NamedTuple):
+    record: Record
+    # These two are never stored, so no record has them.
+    disruption_budgets: dict[str, int]
+    namespace_quotas: dict[str, NamespaceQuota]
 
 
-def snapshot(state: State) -> Record:
+def snapshot(state: State) -> Snapshot:
     """Leaves out the adapter's ownership, so that a change can be tried before it is made in the cluster."""
-    notes = (
-        Note(key, value)
-        for key, value in state.notes.items()
-        if key.startswith(
-            (
-                decayed_usage.NOTE_PREFIX,
-                usage_windows.NOTE_PREFIX,
-                node_health.NOTE_PREFIX,
-                REMOTE_USAGE_NOTE,
-                brakes.NOTE,
-            )
-        )
+    kept = (
+        decayed_usage.NOTE_PREFIX,
+        usage_windows.NOTE_PREFIX,
+        node_health.NOTE_PREFIX,
+        REMOTE_USAGE_NOTE,
+        brakes.NOTE,
     )
-    return Record(
+    notes = (Note(key, value) for key, value in state.notes.items() if key.startswith(kept))
+    record = Record(
         config=Config.of(state.catalog.objects()),
         nodes=tuple(state.fleet.nodes.values()),
         workloads=tuple(state.workloads.values()),
-        notes=(
-            *notes,
-            Note(REVISION_NOTE, b"%d" % state.revision),
-            Note(_BUDGETS_NOTE, msgspec.msgpack.encode(state.disruption_budgets.allowed)),
-            Note(_QUOTAS_NOTE, msgspec.msgpack.encode(state.namespace_quotas.quotas)),
-        ),
+        notes=(*notes, Note(REVISION_NOTE, b"%d" % state.revision)),
     )
+    return Snapshot(record, dict(state.disruption_budgets.allowed), dict(state.namespace_quotas.quotas))
 
 
-def without_brakes(state: State) -> Record:
+def without_brakes(state: State) -> Snapshot:
     """For shadow mode, whose forecast must show what brakes would hold back."""
-    record = snapshot(state)
-    return replace(record, config=replace(record.config, brakes=()))
+    whole = snapshot(state)
+    return whole._replace(record=replace(whole.record, config=replace(whole.record.config, brakes=())))
 
 
 class DryRun:
     """Send `proposals` on a new placement stream and pass on each response, until there are none."""
 
-    def __init__(self, before: Record, request: ApplyRequest, now_ms: int) -> None:
-        self._before = {each.spec.uid: each.status for each in before.workloads}
-        self._scheduler, self._now_ms = Scheduler([before], now_ms), now_ms
+    def __init__(self, before: Snapshot, request: ApplyRequest, now_ms: int) -> None:
+        self._before = {each.spec.uid: each.status for each in before.record.workloads}
+        self._scheduler, self._now_ms = Scheduler([before.record], now_ms), now_ms
         state = self._scheduler.state
-        for name, pods in msgspec.msgpack.decode(state.notes[_BUDGETS_NOTE], type=dict[str, int]).items():
+        for name, pods in before.disruption_budgets.items():
             state.disruption_budgets.allow(name, pods)
-        for name, quota in msgspec.msgpack.decode(state.notes[_QUOTAS_NOTE], type=dict[str, NamespaceQuota]).items():
+        for name, quota in before.namespace_quotas.items():
             state.namespace_quotas.set(name, quota)
         self._stops: dict[str, Stop] = {}
         self._touched: dict[str, None] = {}
@@ -125,7 +119,7 @@ class DryRun:
                 )
         return replace(self._response, effects=tuple(effects))
 
-    def outlook(self) -> ShadowForecast:
+    def forecast(self) -> ShadowForecast:
         effects, state = self.result().effects, self._scheduler.state
         waits = {each.uid: WOULD_START for each in effects if each.starts and not each.stop}
         for equivalents in state.backlog.classes.values():

@@ -10,7 +10,7 @@ from moorage.model.value import fingerprint
 from moorage.model.workload import StopCause, Wait, WaitCause, Workload, WorkloadSpec
 from moorage.store.catalog import Catalog
 from moorage.store.queue_tree import QueueNode, misconfigured
-from moorage.store.routes import Itinerary, itinerary
+from moorage.store.routes import ResolvedRoute, resolve_route
 from moorage_admission.core.accounting.accounts import order_key_for
 from moorage_admission.core.queue import avoidance
 from moorage_admission.core.queue.backlog import Backlog, EquivalenceClass, QueueEntry
@@ -145,7 +145,7 @@ class Classifier:
             self._known_candidacies[key] = [self._candidacy(spec, name, shape) for name in queues]
         return self._known_candidacies[key]
 
-    def _class_for(self, workload: Workload, route: Itinerary, priority: int) -> EquivalenceClass | Wait:
+    def _class_for(self, workload: Workload, route: ResolvedRoute, priority: int) -> EquivalenceClass | Wait:
         spec, stop = workload.spec, workload.status.stop
         lost_claim = bool(spec.route and stop and stop.cause is StopCause.PREEMPTED)
         evicted_before = workload.status.preemptions > 0 or lost_claim
@@ -198,7 +198,7 @@ class Classifier:
         return equivalents
 
     def candidacies(self, spec: WorkloadSpec) -> Iterator[_Candidacy]:
-        route, shape = itinerary(spec, self._catalog), fingerprint(spec.pod_sets)
+        route, shape = resolve_route(spec, self._catalog), fingerprint(spec.pod_sets)
         found = () if isinstance(route, Wait) else (self._candidacy(spec, name, shape) for name in route.queues)
         return (each for each in found if not isinstance(each, Wait))
 
@@ -213,12 +213,12 @@ class Classifier:
             )
 
     def priority_of(self, spec: WorkloadSpec) -> int | None:
-        route = itinerary(spec, self._catalog)
+        route = resolve_route(spec, self._catalog)
         return None if isinstance(route, Wait) else self._catalog.priority_of(route.priority_class, spec.priority)
 
     def classify(self, workload: Workload) -> Classification:
         spec = workload.spec
-        route = itinerary(spec, self._catalog)
+        route = resolve_route(spec, self._catalog)
         if isinstance(route, Wait):
             return Classification("", 0, _held_back(workload) or route)
         priority = self._catalog.priority_of(route.priority_class, spec.priority)

@@ -7,7 +7,7 @@ from moorage.model.matching import AFFINITY_TOKEN
 from moorage.model.validation import about, require
 from moorage.model.value import replace
 from moorage.model.workload import StopCause, Workload, WorkloadSpec, WorkloadState
-from moorage.store.routes import itinerary
+from moorage.store.routes import resolve_route
 from moorage.store.transitions import changed
 from moorage_admission.core.state.state import State
 from moorage_admission.core.workloads import lifecycle, resizing
@@ -36,7 +36,7 @@ def accept(state: State, spec: WorkloadSpec) -> str:
 def _rerouted(state: State, old: WorkloadSpec, spec: WorkloadSpec) -> bool:
     if (spec.queue, spec.route) != (old.queue, old.route):
         return True
-    return spec.labels != old.labels and itinerary(spec, state.catalog) != itinerary(old, state.catalog)
+    return spec.labels != old.labels and resolve_route(spec, state.catalog) != resolve_route(old, state.catalog)
 
 
 def _without_affinity_tokens(spec: WorkloadSpec) -> list[PodSet]:
