@@ -5,7 +5,7 @@ import pytest
 from moorage.model.workload import WorkloadState as State
 from moorage.v1 import admission_pb2
 from moorage_k8s.core.label_names import HELD
-from moorage_k8s.install.install import uninstall
+from moorage_k8s.kueue.uninstall import uninstall
 from tests.k8s.jobset_controller import define_jobsets
 from tests.support.k8s_objects import (
     QUEUE_NAME,

@@ -10,8 +10,9 @@ import yaml
 
 from moorage.model.errors import MoorageError
 from moorage.model.workload import WorkloadState as State
-from moorage_k8s.install.install import install, uninstall
+from moorage_k8s.install.install import install
 from moorage_k8s.kueue.takeover import NotUnderstood, take_over
+from moorage_k8s.kueue.uninstall import uninstall
 from moorage_sandbox.control_plane import ControlPlane
 from tests.k8s import kueue_state
 from tests.k8s.kueue_state import CONTROLLER, KUEUE, NAMESPACE, kueue_in

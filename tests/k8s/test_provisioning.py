@@ -9,7 +9,8 @@ from moorage.model.workload import Assignment, ProvisioningOrder, WaitCause, Wor
 from moorage.model.workload import WorkloadState as State
 from moorage_k8s.controllers import provisioning_requests
 from moorage_k8s.core import label_names
-from moorage_k8s.install.install import install, uninstall
+from moorage_k8s.install.install import install
+from moorage_k8s.kueue.uninstall import uninstall
 from tests.k8s.autoscaler import DETAIL, LABEL, Autoscaler, define
 from tests.support.k8s_objects import GPU, apply, cluster_queue, get, job, kueue, pod, queues
 from tests.support.system import System, eventually

@@ -12,7 +12,7 @@ from moorage_k8s.adapter import Adapter
 from moorage_k8s.client.api import LEASES
 from moorage_k8s.client.leader_election import LEASE
 from moorage_k8s.install import flow_control
-from moorage_k8s.install.install import uninstall
+from moorage_k8s.kueue.uninstall import uninstall
 from moorage_sandbox.host import free_ports
 from tests.k8s.proxy import is_list, is_watch, proxy_for
 from tests.support.adapter_rights import NAMESPACE, adapter_kubeconfig

@@ -21,10 +21,9 @@ from moorage_k8s.client.failure_log import Failures
 from moorage_k8s.client.informer import Freshness, Watcher
 from moorage_k8s.client.token_review import review
 from moorage_k8s.client.transport import Transport
-from moorage_k8s.core.model.objects import Phase, Pod, Seat, Subject
+from moorage_k8s.core.model.disruptions import forbidding
+from moorage_k8s.core.model.objects import Notice, Phase, Pod, Seat, Subject
 from moorage_k8s.core.reconcile.actions import Bind, Binding, Remove
-from moorage_k8s.core.reconcile.owner_events import Notice
-from moorage_k8s.core.workloads.disruptions import forbidding
 from moorage_k8s.reconciler.binder import Overtaken
 from moorage_k8s.reconciler.restart import until_it_ends
 from moorage_k8s.reconciler.writes import Writer

@@ -8,6 +8,7 @@ KUEUE = "kueue.x-k8s.io"
 _NATIVE, _NATIVE_VERSION = native.VERSION.split("/")
 _BETA = ("v1beta2", "v1beta1")
 
+DEFINITIONS = Resource("apiextensions.k8s.io", ("v1",), "customresourcedefinitions", "CustomResourceDefinition")
 LOCAL_QUEUES = Resource(KUEUE, _BETA, "localqueues", "LocalQueue", optional=True)
 SETTINGS = Resource(_NATIVE, (_NATIVE_VERSION,), "settings", "Settings", optional=True)
 RESOURCES = (
@@ -71,3 +72,7 @@ def definition(resource: Resource) -> Json:
             "versions": versions,
         },
     }
+
+
+def stored_version(definition: Json) -> str:
+    return str(next(each["name"] for each in definition["spec"]["versions"] if each["storage"]))

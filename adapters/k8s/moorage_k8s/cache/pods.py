@@ -85,7 +85,7 @@ def _home(meta: Metadata, ours: bool) -> tuple[str, int | None, bool]:
     for controller in meta.owner_references:
         for kind in KINDS.values() if controller.controller else ():
             if found := kind.home_of(meta, controller):
-                return *found, controller.kind == "Job"
+                return *found, kind.can_suspend
     managed = meta.labels.get(keys.MANAGED)
     queued = managed == keys.BY_ITSELF or (not managed and any(key in meta.labels for key in keys.QUEUE_LABELS))
     # A pod that its Job has orphaned has no home. Its seat still ties it to its workload.

@@ -18,6 +18,7 @@ from moorage_k8s.client.api import Resource
 from moorage_k8s.client.informer import Store
 from moorage_k8s.client.metadata import Json, full_name
 from moorage_k8s.core import label_names
+from moorage_k8s.core.model import disruptions
 from moorage_k8s.core.model.affinity import both
 from moorage_k8s.core.model.job_objects import Part
 from moorage_k8s.core.model.related_objects import (
@@ -35,7 +36,7 @@ from moorage_k8s.core.model.related_objects import (
     find,
     full_names,
 )
-from moorage_k8s.core.workloads import disruptions, resource_quotas
+from moorage_k8s.core.workloads import resource_quotas
 from moorage_k8s.integrations.pod import COSCHEDULING_GANGS, UPSTREAM_GANGS
 
 T = TypeVar("T")

@@ -20,7 +20,7 @@ from moorage_k8s.client.metadata import Json, full_name, labels_of, subject_of
 from moorage_k8s.core.reconcile.owner_events import ignored, invalid
 from moorage_k8s.integrations import KINDS, pod_json
 from moorage_k8s.integrations.integration import Kind
-from moorage_k8s.integrations.pod import PodKind, as_asked, following
+from moorage_k8s.integrations.pod import POD, as_asked, following
 from moorage_k8s.integrations.reading import read_part
 
 CONFIG = (
@@ -28,7 +28,6 @@ CONFIG = (
     PRIORITY_CLASSES,
     *definitions.RESOURCES,
 )
-_POD = PodKind()
 
 
 def watchers(api: Api, cluster: Cluster, freshness: Freshness) -> list[RawWatcher]:
@@ -51,7 +50,7 @@ class PodStore:
         if pod.home == pod.uid:
             item = as_asked(msgspec.json.decode(raw) | {"apiVersion": api_version, "kind": PODS.kind})
             # A pod's generation says nothing of its status, so the watch's order is all there is to go by.
-            part = replace(read_part(_POD, item, cluster.parts.by_key.get(pod.uid)), generation=0)
+            part = replace(read_part(POD, item, cluster.parts.by_key.get(pod.uid)), generation=0)
             cluster.put_part(following(part, cluster.pods.by_uid.get(pod.uid, pod)))
         cluster.pods.put(pod)
         return pod.uid

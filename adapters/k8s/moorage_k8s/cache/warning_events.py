@@ -12,6 +12,7 @@ from moorage_k8s.client.events import EVENTS
 from moorage_k8s.client.metadata import Json
 from moorage_k8s.core.model.related_objects import Complaint
 from moorage_k8s.core.reconcile.slow_starts import CREATION_REFUSED, START_BLOCKED
+from moorage_k8s.integrations import KINDS
 
 log = logging.getLogger(__name__)
 
@@ -22,11 +23,11 @@ _MESSAGE_CHARACTERS = 500
 
 
 def _home(about: Json, namespace: str) -> str:
-    """The key of the object whose pods these are. A ReplicaSet's name is its Deployment's and a hash."""
-    name = about.get("name", "")
-    if about.get("kind") == "ReplicaSet":
-        return f"Deployment/{namespace}/{name.rpartition('-')[0]}"
-    return f"StatefulSet/{namespace}/{name}" if about.get("kind") == "StatefulSet" else str(about.get("uid", ""))
+    """The key of the queued object behind the controller that an event is about."""
+    owners = (each for each in KINDS.values() if each.pod_owner == about.get("kind"))
+    return next((each.key_of_pod_owner(namespace, about.get("name", "")) for each in owners), "") or about.get(
+        "uid", ""
+    )
 
 
 def take(cluster: Cluster, event: Json) -> None:

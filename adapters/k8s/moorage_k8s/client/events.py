@@ -9,8 +9,8 @@ from uuid import uuid4
 
 from moorage_k8s import metrics
 from moorage_k8s.client.api import Api, ApiError, Resource
-from moorage_k8s.core.model.objects import Subject
-from moorage_k8s.core.reconcile.owner_events import MAX_MESSAGE, Notice
+from moorage_k8s.core.model.objects import Notice, Subject
+from moorage_k8s.core.reconcile.owner_events import MAX_MESSAGE
 
 log = logging.getLogger(__name__)
 

@@ -14,13 +14,12 @@ from moorage_k8s.core import label_names
 from moorage_k8s.core.model.job_objects import GROUP, POD_GROUP, Group
 from moorage_k8s.core.model.objects import Pod, Subject
 from moorage_k8s.integrations import KINDS
+from moorage_k8s.integrations.integration import suspendable
 from moorage_k8s.integrations.reading import read_part
 from moorage_k8s.reconciler.context import Desk
 
 log = logging.getLogger(__name__)
 
-_SUSPENDABLE = (KINDS["Job"].resource, KINDS["JobSet"].resource)
-_RESOURCES = {each.kind: each for each in (*_SUSPENDABLE, PODS)}
 # A group can gain a member, and an object can be edited, with no news from admission.
 _RECHECK_S = 2
 _WRITES_AT_ONCE = 16
@@ -90,7 +89,7 @@ class HoldLabels:
             await asyncio.gather(*(self._write(desk, each, wanted.get(each)) for each in batch))
 
     def _objects_of(self, desk: Desk, workload: Workload) -> Iterator[tuple[Subject, int]]:
-        """Its Jobs and JobSets, and the waiting pods that have neither. An ended Job has a mark of its own."""
+        """Its suspendable objects, and the waiting pods that have none. An ended Job has a mark of its own."""
         spec, parts = workload.spec, self._cluster.parts
         members = parts.under(Group(spec.kind, spec.namespace, spec.name)) if spec.kind == GROUP else ()
         for part in (parts.by_key.get(spec.uid), *members):
@@ -101,7 +100,8 @@ class HoldLabels:
                 yield _subject(pod), _POD_WITH_LABEL if _has_label(pod) else _POD_WITHOUT
 
     async def _find_labelled(self, desk: Desk) -> dict[Subject, int]:
-        listed = [item for each in _SUSPENDABLE for item in await desk.api.items(each, labelSelector=label_names.HELD)]
+        resources = [each.resource for each in suspendable().values()]
+        listed = [item for each in resources for item in await desk.api.items(each, labelSelector=label_names.HELD)]
         pods = map(_subject, filter(_has_label, self._cluster.pods.by_uid.values()))
         return {subject_of(each): _digest_of(each) for each in listed} | dict.fromkeys(pods, _POD_WITH_LABEL)
 
@@ -110,8 +110,9 @@ class HoldLabels:
         # A write that is cut short may have landed.
         self._labelled[subject] = _UNKNOWN
         patch = {"metadata": {"uid": subject.uid, "labels": {label_names.HELD: None if digest is None else "true"}}}
+        resource = PODS if subject.kind == PODS.kind else KINDS[subject.kind].resource
         try:
-            item = await desk.api.patch(_RESOURCES[subject.kind].path(subject.namespace, subject.name), patch)
+            item = await desk.api.patch(resource.path(subject.namespace, subject.name), patch)
             digest = None if digest is None else _digest_of(item)
         except ApiError as error:
             if error.passing or error.lacks_a_right:

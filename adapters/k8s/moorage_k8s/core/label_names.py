@@ -16,8 +16,8 @@ NODE = "moorage.dev/node"
 SEAT = (ATTEMPT, RANK, WORKLOAD, POD_SET, NODE)
 # An annotation, which keeps an owner that Moorage ended from being queued again once admission has forgotten it.
 CANCELLED = "moorage.dev/cancelled"
-# A label on the Jobs, JobSets and waiting pods of a workload that admission holds, and on the waiting pods of one that
-# it has ended. With the prefix of the others it would be a label that routes go by, and so a change to the workload.
+# A label on the suspendable objects and waiting pods of a held workload, and on the waiting pods of one that admission
+# has ended. Its prefix differs because routes match labels of the usual prefix, so one would change the workload.
 HELD = "status.moorage.dev/held"
 # An annotation on a pod that has notice: when it will be told to go.
 LEAVE_AT = "moorage.dev/leave-at"
@@ -33,7 +33,7 @@ UNREACHABLE = "moorage.dev/Unreachable"
 NODE_REJECTIONS = ("UnexpectedAdmissionError", "NodeAffinity", "NodePorts", "TaintToleration", "NodeShutdown")
 # How its message starts, which tells a pod that was rejected as "Evicted" from one that was evicted.
 REJECTION_MESSAGE = "Pod was rejected"
-# An annotation on a Job or JobSet whose manifest asked for it to be suspended from the start.
+# An annotation on an object whose manifest asked for it to be suspended from the start.
 CREATED_SUSPENDED = "status.moorage.dev/created-suspended"
 # Under this field manager, the adapter's write is treated as a user's, so that the policies claim the object.
 CLAIMING_FIELD_MANAGER = "moorage-claim"

@@ -1,58 +1,90 @@
 """batch/v1 Jobs."""
 
+import msgspec
+
 from moorage.manifests import keys
 from moorage.manifests.jobs import job_from
 from moorage.manifests.parsing.fields import Field, Reading
 from moorage.model.value import replace
 from moorage.model.workload import WorkloadSpec
 from moorage_k8s.client.api import JOBS
-from moorage_k8s.client.metadata import Json, controller_of, labels_of, names_a_queue, number, outcome_of, switch_of
+from moorage_k8s.client.metadata import Json, annotations_of, controller_of, labels_of, number
 from moorage_k8s.core.model.job_objects import Demand, Membership, Part, Squad
-from moorage_k8s.integrations.integration import Kind
-from moorage_k8s.integrations.pod_json import Metadata, Owner
+from moorage_k8s.integrations import cel, failure_policy
+from moorage_k8s.integrations.integration import KINDS, Kind, Suspendable, names_a_queue
 
-JOB_CONTROLLER = "kubernetes.io/job-controller"
-_JOB_INDEX = "jobset.sigs.k8s.io/job-index"
-# The last two come first, while the Job's remaining pods are being removed.
-_ENDINGS = {"Complete": True, "Failed": False, "SuccessCriteriaMet": True, "FailureTarget": False}
-
-
-def _jobset_of(job: Json) -> str:
-    controller = controller_of(job)
-    return str(controller["uid"]) if controller.get("kind") == "JobSet" else ""
+# What differs between Jobs that are otherwise alike.
+GIVEN_TO_A_JOB = (keys.JOB_NAME, keys.LEGACY_JOB_NAME, "batch.kubernetes.io/controller-uid", "controller-uid")
+LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 
 
-class JobKind(Kind):
+class JobKind(Suspendable):
     resource = JOBS
+    pod_owner = "Job"
+    managed_by = "kubernetes.io/job-controller"
+    name_labels = (keys.JOB_NAME, keys.LEGACY_JOB_NAME)
+    index_annotation = keys.COMPLETION_INDEX
+    start_time_locks_template = True
+    # The last two are set first, while the Job's remaining pods are being removed.
+    endings = (("Complete", True), ("Failed", False), ("SuccessCriteriaMet", True), ("FailureTarget", False))
+
+    def _is_parent(self, kind: Kind | None) -> bool:
+        return kind is not None and kind is not self and kind.pod_owner == self.pod_owner
+
+    def parent_of(self, item: Json) -> str:
+        controller = controller_of(item)
+        return str(controller["uid"]) if controller and self._is_parent(KINDS.get(controller["kind"])) else ""
 
     def is_queued(self, item: Json) -> bool:
-        runs_here = item["spec"].get("managedBy", JOB_CONTROLLER) == JOB_CONTROLLER
-        return runs_here and bool(_jobset_of(item) or names_a_queue(item, item["spec"]["template"]))
+        return self.runs_here(item) and bool(self.parent_of(item) or names_a_queue(item, item["spec"]["template"]))
+
+    def sweep_key(self, item: Json) -> bytes | None:
+        """A Job's name can matter to a rule about other pods, so a Job that may have one shares nothing."""
+        template = item["spec"]["template"]
+        has_pod_rules = "affinity" in template["spec"] or "topologySpreadConstraints" in template["spec"]
+        if has_pod_rules or "ownerReferences" in item["metadata"]:
+            return None
+        annotations = annotations_of(item) | {LAST_APPLIED: ""}, template.get("metadata", {}).get("annotations")
+        labels = own_labels(item), own_labels(template)
+        spec = item["spec"] | {"selector": None, "template": template["spec"]}
+        return msgspec.json.encode((item["metadata"]["namespace"], labels, annotations, spec))
+
+    def size(self, item: Json) -> int:
+        return size_of(item["spec"])
 
     def workload(self, root: Field) -> Reading[WorkloadSpec] | None:
-        return None if _jobset_of(root.value) else job_from(root)
-
-    def templates(self, item: Json) -> list[Json]:
-        return [item["spec"]["template"]]
+        return None if self.parent_of(root.value) else job_from(root)
 
     def membership(self, root: Field, templates: list[Json]) -> Membership | None:
-        return None if _jobset_of(root.value) else super().membership(root, templates)
+        return None if self.parent_of(root.value) else super().membership(root, templates)
 
     def with_state(self, item: Json, part: Part) -> Part:
-        spec, parent, labels = item["spec"], _jobset_of(item), labels_of(item)
+        spec, parent = item["spec"], self.parent_of(item)
         squad = Squad("main", 0, size_of(spec), demand_of(spec, item.get("status", {})), {part.key: None})
         if parent:
-            squad = replace(
-                squad, pod_set=labels.get(keys.REPLICATED_JOB, ""), first=number(labels.get(_JOB_INDEX)) or 0
-            )
-        switch = switch_of(item, [spec])
-        return replace(part, squads=(squad,), parent=parent, switch=switch, outcome=outcome_of(item, _ENDINGS))
+            owner, labels = KINDS[controller_of(item)["kind"]], labels_of(item)
+            position = number(labels.get(owner.child_index_label)) or 0
+            squad = replace(squad, pod_set=labels.get(owner.pod_set_label, ""), first=position)
+        return replace(
+            part, squads=(squad,), parent=parent, switch=self.switch(item, [spec]), outcome=self.outcome(item)
+        )
 
-    def home_of(self, pod: Metadata, controller: Owner) -> tuple[str, int | None] | None:
-        if (controller.api_version, controller.kind) != ("batch/v1", "Job"):
-            return None
-        by_itself = pod.labels.get(keys.MANAGED) == keys.BY_ITSELF
-        return None if by_itself else (controller.uid, number(pod.annotations.get(keys.COMPLETION_INDEX)))
+    def cel_runs_here(self) -> str:
+        parents = (name for name, each in KINDS.items() if self._is_parent(each))
+        return f"{super().cel_runs_here()} && !{cel.owned_by(*parents)}"
+
+    def cel_prepare(self, *, is_update: bool) -> str:
+        edits = failure_policy.on_update("object", "oldObject") if is_update else failure_policy.on_create("object")
+        patches = (cel.when(due, cel.add(f"'/spec{path}'", value)) for due, path, value in edits)
+        return cel.joined(super().cel_prepare(is_update=is_update), *patches)
+
+
+JOB = JobKind()
+
+
+def own_labels(holder: Json) -> dict[str, str]:
+    """Those of a Job or its template, without the ones that Kubernetes adds."""
+    return {key: value for key, value in labels_of(holder).items() if key not in GIVEN_TO_A_JOB}
 
 
 def size_of(spec: Json) -> int:

@@ -11,7 +11,7 @@ from moorage_k8s.client.metadata import Json, annotations_of, controller_of
 from moorage_k8s.core import label_names
 from moorage_k8s.core.model.job_objects import POD_GROUP, Demand, Group, Membership, Outcome, Part, Squad, Template
 from moorage_k8s.core.model.objects import Phase, Pod
-from moorage_k8s.integrations.integration import Kind
+from moorage_k8s.integrations.integration import KINDS, Kind
 
 UPSTREAM_GANGS = Resource("scheduling.k8s.io", ("v1", "v1beta1", "v1alpha3", "v1alpha2"), "podgroups", "PodGroup", True)
 COSCHEDULING_GANGS = Resource("scheduling.x-k8s.io", ("v1alpha1",), "podgroups", "PodGroup", True)
@@ -35,6 +35,9 @@ class PodKind(Kind):
             pod_set = replace(pod_set, preferences=pod_set.preferences + spread)
         spec = replace(reading.value, kind="Pod", pod_sets=(pod_set,), once=not controller, awaits=awaits)
         return Reading(spec, root, reading.origins, reading.warnings)
+
+    def size(self, item: Json) -> int:
+        return 1
 
     def templates(self, item: Json) -> list[Json]:
         return [item]
@@ -64,6 +67,12 @@ class PodKind(Kind):
 
 
 _AS_IT_IS, _ONE = (Template(),), Demand(1)
+POD = PodKind()
+
+
+def integration_of(item: Json) -> Kind:
+    """A pod's is not in the registry, since pods have an informer of their own."""
+    return POD if item["kind"] == PODS.kind else KINDS[item["kind"]]
 
 
 def as_asked(item: Json) -> Json:

@@ -11,19 +11,12 @@ from moorage.model.errors import MoorageError
 from moorage.model.fleet import PodSet
 from moorage.model.value import fingerprint, replace
 from moorage.model.workload import WorkloadSpec
-from moorage_k8s.client.metadata import (
-    Json,
-    annotations_of,
-    labels_of,
-    last_checkpoint,
-    place_in_line,
-    subject_of,
-    time_ms,
-)
+from moorage_k8s.client.metadata import Json, annotations_of, labels_of, subject_of, time_ms
 from moorage_k8s.core import label_names
 from moorage_k8s.core.model.job_objects import Part, Template
 from moorage_k8s.core.reconcile.owner_events import ignored, invalid
 from moorage_k8s.integrations.integration import Kind
+from moorage_k8s.integrations.job import GIVEN_TO_A_JOB, JOB
 from moorage_k8s.integrations.pod_rules import rules_from
 
 _OUR_NOTES = (label_names.ATTEMPT, label_names.CANCELLED)
@@ -35,12 +28,10 @@ _HONOURED = re.compile(
 _KUEUES_OWN = re.compile(
     r"kueue\.x-k8s\.io/(managed|podset|workload|role-hash|stopping|pod-suspending-parent|(local|cluster)-queue-name)\W*$"
 )
+_SECONDS = re.compile(r"[0-9]{9,11}")
 _SIZE_FIELDS = ("resources", "restartPolicy")
 _KEPT_SHAPES = 4_096
 _KEPT_READINGS = 256
-# What differs between Jobs that are otherwise alike.
-GIVEN_TO_A_JOB = (keys.JOB_NAME, keys.LEGACY_JOB_NAME, "batch.kubernetes.io/controller-uid", "controller-uid")
-LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 _shapes: dict[bytes, tuple[PodSet, ...]] = {}
 _readings: dict[bytes, Part] = {}
 
@@ -49,7 +40,7 @@ def read_part(kind: Kind, item: Json, before: Part | None) -> Part:
     """Most changes are to an object's status, and then what it asks for is not read again."""
     meta, subject = item["metadata"], subject_of(item)
     notes = {key: value for key, value in annotations_of(item).items() if key not in _OUR_NOTES}
-    digest = hash(msgspec.json.encode((subject.uid, meta.get("labels"), notes, item["spec"] | {"suspend": None})))
+    digest = hash(msgspec.json.encode((subject.uid, meta.get("labels"), notes, kind.requested(item))))
     part = before if before and before.digest == digest else _recognised(kind, item, Part(subject, kind.key(item)))
     if part.spec and (queued_at_ms := place_in_line(item)) > part.spec.created_at_ms:
         part = replace(part, spec=replace(part.spec, created_at_ms=queued_at_ms))
@@ -57,24 +48,9 @@ def read_part(kind: Kind, item: Json, before: Part | None) -> Part:
     return kind.with_state(item, part)
 
 
-def _likeness(item: Json) -> bytes | None:
-    """Equal for Jobs that differ in their identity alone. Only a rule about other pods can make that matter."""
-    template = item["spec"].get("template")
-    if item["kind"] != "Job" or "affinity" in template["spec"] or "ownerReferences" in item["metadata"]:
-        return None
-    if "topologySpreadConstraints" in template["spec"]:
-        return None
-    labels = [
-        {key: value for key, value in labels_of(each).items() if key not in GIVEN_TO_A_JOB} for each in (item, template)
-    ]
-    notes = annotations_of(item) | {LAST_APPLIED: ""}, template.get("metadata", {}).get("annotations")
-    spec = item["spec"] | {"selector": None, "template": template["spec"]}
-    return msgspec.json.encode((item["metadata"]["namespace"], labels, notes, spec))
-
-
 def _recognised(kind: Kind, item: Json, part: Part) -> Part:
     """The Jobs of a sweep come by the thousand, and share one reading."""
-    likeness = _likeness(item)
+    likeness = kind.sweep_key(item)
     if likeness and (like := _readings.get(likeness)) and like.spec:
         subject, created_at_ms = part.subject, time_ms(item["metadata"].get("creationTimestamp"))
         spec = replace(like.spec, uid=subject.uid, name=subject.name, created_at_ms=created_at_ms)
@@ -93,15 +69,15 @@ def _described(kind: Kind, item: Json, part: Part) -> Part:
     try:
         part = replace(part, membership=kind.membership(root, templates), checkpoint_at_ms=checkpoint_at_ms)
         reading = kind.workload(root)
-        read = tuple(_templates(reading.value, templates)) if reading else ()
+        read = tuple(_templates(kind, reading.value, templates)) if reading else ()
     except MoorageError as error:
         return replace(part, notice=invalid(str(error)))
     if reading is None:
         return part
     spec = reading.value
-    spec = replace(spec, pod_sets=_shared(spec.pod_sets), unsupported=tuple(_unsupported(spec, item, templates)))
+    spec = replace(spec, pod_sets=_shared(spec.pod_sets), unsupported=tuple(_unsupported(kind, spec, templates)))
     notice = ignored((*worth_telling(reading.warnings), *slips))
-    part = replace(part, unclaimed=_is_unclaimed(spec, templates))
+    part = replace(part, unclaimed=_is_unclaimed(kind, templates))
     return replace(part, spec=spec, notice=notice, templates=read)
 
 
@@ -118,9 +94,9 @@ def is_claimed(template: Json) -> bool:
     return not labels_of(template).keys().isdisjoint((keys.MANAGED, label_names.KUEUE_POD_SET))
 
 
-def _is_unclaimed(spec: WorkloadSpec, templates: list[Json]) -> bool:
+def _is_unclaimed(kind: Kind, templates: list[Json]) -> bool:
     """Whether another scheduler would bind its pods, wherever it liked."""
-    if spec.kind in ("Pod", "Deployment", "StatefulSet"):
+    if not kind.can_suspend:
         return False
     return not all(is_claimed(each) or each["spec"].get("schedulerName") == label_names.SCHEDULER for each in templates)
 
@@ -145,23 +121,45 @@ def _template(spec: Json) -> Template:
     )
 
 
-def _templates(spec: WorkloadSpec, templates: list[Json]) -> Iterator[Template]:
+def _templates(kind: Kind, spec: WorkloadSpec, templates: list[Json]) -> Iterator[Template]:
     for pod_set, template in zip(spec.pod_sets, templates, strict=True):
-        given = {keys.JOBSET_NAME: spec.name, keys.REPLICATED_JOB: pod_set.name} if spec.kind == "JobSet" else {}
+        # A template of a kind with several pod sets lacks the labels that its controller will add.
+        given = (
+            dict.fromkeys(kind.name_labels, spec.name) | {kind.pod_set_label: pod_set.name}
+            if kind.pod_set_label
+            else {}
+        )
         labels = given | labels_of(template)
-        rules = rules_from(Field(template["spec"]), spec.namespace, labels, of_job=spec.kind == "Job", is_pod=False)
+        rules = rules_from(Field(template["spec"]), spec.namespace, labels, of_job=kind is JOB, is_pod=False)
         shared = tuple(label for label in labels.items() if label[0] not in GIVEN_TO_A_JOB)
         yield replace(_template(template["spec"]), labels=shared, rules=rules)
 
 
-def _unsupported(spec: WorkloadSpec, item: Json, templates: list[Json]) -> Iterator[str]:
+def _unsupported(kind: Kind, spec: WorkloadSpec, templates: list[Json]) -> Iterator[str]:
+    """The fields that the file reader cannot honour, less those that the adapter or the policies see to."""
     is_pod = spec.kind == "Pod"
-    claimed = [is_claimed(each) or spec.kind in ("Deployment", "StatefulSet") for each in templates]
-    coscheduled = any(keys.COSCHEDULING_GROUP in labels_of(each) for each in templates)
-    settled = (
-        ["nodeName"] * is_pod + ["resourceClaims"] * all(claimed) + ["schedulerName"] * (coscheduled and all(claimed))
-    )
-    paths = [path for path in spec.unsupported if not (is_honoured(path) or path.rpartition(".")[2] in settled)]
-    if _is_unclaimed(spec, templates):
+    handled = {"nodeName"} if is_pod else set()
+    # The pods of a kind that cannot be suspended meet the policies one by one, when they are created.
+    if not (is_pod or kind.can_suspend) or all(map(is_claimed, templates)):
+        handled.add("resourceClaims")
+        if any(keys.COSCHEDULING_GROUP in labels_of(each) for each in templates):
+            handled.add("schedulerName")
+    paths = [path for path in spec.unsupported if not (is_honoured(path) or path.rpartition(".")[2] in handled)]
+    if _is_unclaimed(kind, templates):
         paths.append("spec.template.spec.schedulerName")
     return iter(dict.fromkeys(paths))
+
+
+def place_in_line(item: Json) -> int:
+    """When it last joined Kueue's line, or 0. Its owner could write this, so it may only move an object back."""
+    seconds = annotations_of(item).get(label_names.QUEUED_AT, "")
+    return int(seconds) * 1000 if _SECONDS.fullmatch(seconds) else 0
+
+
+def last_checkpoint(item: Json) -> tuple[int, tuple[MoorageError, ...]]:
+    """Its time, or else 0 and a warning. A slip in this annotation must not stop the work."""
+    field = Field(item)["metadata"]["annotations"][keys.LAST_CHECKPOINT]
+    try:
+        return (int(field.value) * 1000 if _SECONDS.fullmatch(field.text()) else field.time_ms()), ()
+    except MoorageError:
+        return 0, (field.warning("is ignored. Write it as 2026-01-31T12:00:00Z, or in seconds since 1970."),)

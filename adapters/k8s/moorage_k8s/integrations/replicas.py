@@ -5,7 +5,6 @@ from dataclasses import replace as with_fields
 from moorage.manifests import keys
 from moorage.manifests.parsing.fields import Field, Reading
 from moorage.manifests.preferences import default_spread
-from moorage.manifests.templates import template_from
 from moorage.manifests.workloads import workload_from
 from moorage.model.value import replace
 from moorage.model.workload import WorkloadSpec
@@ -27,16 +26,12 @@ class _Replicas(Kind):
         return keys.GROUP in labels_of(item["spec"]["template"])
 
     def workload(self, root: Field) -> Reading[WorkloadSpec]:
-        replicas = root["spec"]["replicas"]
-        template = template_from(root["spec"]["template"], "main", max(1, replicas.integer(1)), replicas, {})
+        template = self.read_template(root)
         pod_set = replace(template.pod_set, preferences=default_spread(template.root["spec"], ""))
         return workload_from(root, self.resource.kind, [with_fields(template, pod_set=pod_set)])
 
-    def templates(self, item: Json) -> list[Json]:
-        return [item["spec"]["template"]]
-
     def with_state(self, item: Json, part: Part) -> Part:
-        replicas = item["spec"].get("replicas", 1)
+        replicas = self.size(item)
         if not replicas and part.spec:
             return replace(part, spec=replace(part.spec, pod_sets=()), templates=(), squads=())
         gradual = item["spec"].get("podManagementPolicy") == "OrderedReady"
@@ -45,6 +40,11 @@ class _Replicas(Kind):
 
 class DeploymentKind(_Replicas):
     resource = DEPLOYMENTS
+    pod_owner = "ReplicaSet"
+
+    def key_of_pod_owner(self, namespace: str, name: str) -> str:
+        """A ReplicaSet's name is its Deployment's and a hash."""
+        return self._key(namespace, name.rpartition("-")[0])
 
     def home_of(self, pod: Metadata, controller: Owner) -> tuple[str, int | None] | None:
         suffix = f"-{pod.labels.get('pod-template-hash')}"
@@ -55,6 +55,10 @@ class DeploymentKind(_Replicas):
 
 class StatefulSetKind(_Replicas):
     resource = Resource("apps", ("v1",), "statefulsets", "StatefulSet")
+    pod_owner = "StatefulSet"
+
+    def key_of_pod_owner(self, namespace: str, name: str) -> str:
+        return self._key(namespace, name)
 
     def home_of(self, pod: Metadata, controller: Owner) -> tuple[str, int | None] | None:
         if (controller.api_version, controller.kind) != ("apps/v1", "StatefulSet") or keys.GROUP not in pod.labels:

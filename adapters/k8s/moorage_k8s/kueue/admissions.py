@@ -14,8 +14,9 @@ from moorage.model.fleet import HOSTNAME, PODS
 from moorage.model.quantities import shown
 from moorage_k8s.cache.definitions import KUEUE
 from moorage_k8s.client.metadata import Json, annotations_of, labels_of, number
-from moorage_k8s.integrations.job import size_of
-from moorage_k8s.integrations.reading import GIVEN_TO_A_JOB
+from moorage_k8s.integrations import KINDS
+from moorage_k8s.integrations.job import own_labels
+from moorage_k8s.integrations.pod import integration_of
 from moorage_k8s.kueue.edits import ROLE, finalizer_for
 
 _REQUESTS = {keys.REQUIRED: "required", keys.PREFERRED: "preferred"}
@@ -32,7 +33,7 @@ def _tidy(spec: Json) -> Json:
 
 
 def _pod_set(name: str, count: int, template: Json) -> Json:
-    labels = {key: value for key, value in labels_of(template).items() if key not in GIVEN_TO_A_JOB}
+    labels = own_labels(template)
     annotations = template.get("metadata", {}).get("annotations", {})
     request: Json = {field: annotations[key] for key, field in _REQUESTS.items() if key in annotations}
     request = request or ({"unconstrained": True} if annotations.get(keys.UNCONSTRAINED) == "true" else {})
@@ -41,14 +42,9 @@ def _pod_set(name: str, count: int, template: Json) -> Json:
 
 
 def pod_sets_of(owner: Json) -> list[Json]:
-    spec = owner["spec"]
-    if owner["kind"] == "Pod":
-        return [_pod_set("main", 1, owner)]
-    if owner["kind"] == "JobSet":
-        jobs = ((each["name"], each.get("replicas", 1), each["template"]["spec"]) for each in spec["replicatedJobs"])
-        return [_pod_set(name, replicas * size_of(job), job["template"]) for name, replicas, job in jobs]
-    least = number(annotations_of(owner).get(f"{keys.KUEUE}job-min-parallelism"))
-    return [_pod_set("main", size_of(spec), spec["template"]) | ({"minCount": least} if least else {})]
+    # Kueue admits only a Job in part.
+    least = owner["kind"] == "Job" and number(annotations_of(owner).get(f"{keys.KUEUE}job-min-parallelism"))
+    return [_pod_set(*each) | ({"minCount": least} if least else {}) for each in integration_of(owner).pod_sets(owner)]
 
 
 def stands_for(workload: Json, new: Json) -> bool:
@@ -62,6 +58,11 @@ def stands_for(workload: Json, new: Json) -> bool:
     pairs = zip(workload["spec"]["podSets"], new["spec"]["podSets"], strict=False)
     sized = all(was.get("minCount", was["count"]) <= now["count"] <= was["count"] for was, now in pairs)
     return sized and gist(workload["spec"]) == gist(new["spec"])
+
+
+def _is_in_pod_set(pod: Json, name: str) -> bool:
+    labelled = any(labels_of(pod).get(each.pod_set_label) == name for each in KINDS.values())
+    return labelled or annotations_of(pod).get(ROLE) == name
 
 
 def _conditions(workload: Json, stamp: str, **reasons: str) -> list[Json]:
@@ -161,8 +162,7 @@ class Books:
         pod_sets = workload["spec"]["podSets"]
 
         def members(name: str) -> list[Json]:
-            named = ((each, labels_of(each).get(keys.REPLICATED_JOB), annotations_of(each).get(ROLE)) for each in pods)
-            return [pod for pod, *names in named if name in names or len(pod_sets) == 1]
+            return [pod for pod in pods if len(pod_sets) == 1 or _is_in_pod_set(pod, name)]
 
         assignments = [
             self._assignment(queue, each, n, members(each["name"])) for each, n in zip(pod_sets, counts, strict=True)

@@ -8,16 +8,17 @@ from moorage.manifests import keys
 from moorage.manifests.configuration.config import read_config
 from moorage.model.errors import MoorageError
 from moorage_k8s.cache import definitions
+from moorage_k8s.cache.definitions import stored_version
 from moorage_k8s.client.metadata import Json, annotations_of, labels_of
 from moorage_k8s.core import label_names
 from moorage_k8s.core.model.job_objects import Part
 from moorage_k8s.install.editing import title, title_of_many
+from moorage_k8s.install.kueue_check import manager_of
 from moorage_k8s.integrations import KINDS
-from moorage_k8s.integrations.pod import PodKind
+from moorage_k8s.integrations.pod import integration_of
 from moorage_k8s.integrations.reading import is_claimed, read_part
 from moorage_k8s.kueue import edits, workloads
-from moorage_k8s.kueue.presence import manager_of
-from moorage_k8s.kueue.survey import Survey, has_exited, is_suspended, stored_version, templates_of
+from moorage_k8s.kueue.survey import Survey, has_exited, is_suspended, templates_of
 
 # The releases that label every template they admit, and whose gates and finalizers are known.
 _OLDEST, _NEWEST = (0, 12), (0, 19)
@@ -38,7 +39,7 @@ def of_installation(found: list[Json], controllers: list[Json]) -> Iterator[str]
 
 
 def _of_workload(workload: Json) -> Iterator[str]:
-    for kind in {each["kind"] for each in workloads.owners_of(workload)} - set(workloads.UNDERSTOOD):
+    for kind in {each["kind"] for each in workloads.owners_of(workload)} - workloads.understood_kinds():
         owner = next(each["name"] for each in workloads.owners_of(workload) if each["kind"] == kind)
         yield f"belongs to the {kind} {owner}, a kind that Moorage does not take over. Let it finish, or delete it."
     if annotations_of(workload).get(f"{keys.KUEUE}elastic-job") == "true":
@@ -57,10 +58,9 @@ def _of_marks(item: Json) -> Iterator[str]:
 
 def _read(item: Json) -> Part:
     """As it will be once it has been taken over."""
-    if item["kind"] == "Pod":
-        return read_part(PodKind(), item, None)
-    edits.claim_templates(item := deepcopy(item))
-    return read_part(KINDS[item["kind"]], item, None)
+    if item["kind"] != "Pod":
+        edits.claim_templates(item := deepcopy(item))
+    return read_part(integration_of(item), item, None)
 
 
 def _work(found: Survey) -> list[Json]:

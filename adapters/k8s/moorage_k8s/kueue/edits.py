@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from moorage.manifests import keys
 from moorage_k8s.client.metadata import Json, annotations_of, labels_of, time_ms
 from moorage_k8s.core import label_names
-from moorage_k8s.integrations import KINDS
+from moorage_k8s.integrations.integration import suspendable
 from moorage_k8s.integrations.reading import is_claimed
 from moorage_k8s.kueue import workloads
 from moorage_k8s.kueue.survey import has_exited, is_bound, is_suspended, templates_of
@@ -53,7 +53,8 @@ def claim_templates(job: Json) -> None:
 
 def forget_start(job: Json) -> None:
     """A Job's template can change only while its status has no start time."""
-    if job["kind"] == "Job" and is_suspended(job) and not KINDS["Job"].has_ended(job):
+    kind = suspendable()[job["kind"]]
+    if kind.start_time_locks_template and is_suspended(job) and not kind.has_ended(job):
         job.get("status", {}).pop("startTime", None)
 
 

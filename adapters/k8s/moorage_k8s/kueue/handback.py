@@ -9,18 +9,20 @@ from moorage.manifests import keys
 from moorage_k8s.client.metadata import Json, annotations_of, controller_of, labels_of
 from moorage_k8s.core import label_names
 from moorage_k8s.install.editing import Editor, title
+from moorage_k8s.integrations import KINDS
+from moorage_k8s.integrations.integration import suspendable
 from moorage_k8s.kueue import conversion, edits
 from moorage_k8s.kueue.held_work import HeldWork, find_held_work
 from moorage_k8s.kueue.readmitting import readmit
 from moorage_k8s.kueue.restoring import Restoration
-from moorage_k8s.kueue.survey import Survey, has_exited, is_bound, is_suspended, survey, templates_of
+from moorage_k8s.kueue.survey import Survey, has_exited, is_bound, is_of_a_job, is_suspended, survey, templates_of
 
 # The Job controller counts a deleted pod as failed only if it has this.
 _TRACKED = "batch.kubernetes.io/job-tracking"
 
 
 def _suspend(suspend: bool, job: Json) -> None:
-    job["spec"]["suspend"] = suspend
+    job.update(suspendable()[job["kind"]].with_suspend(job, suspend))
     edits.unseat(job)
 
 
@@ -40,7 +42,7 @@ def _names_moorage(holder: Json) -> bool:
 
 
 def _is_made_again(pod: Json) -> bool:
-    return controller_of(pod).get("kind") in ("Job", "ReplicaSet", "StatefulSet")
+    return controller_of(pod).get("kind") in (each.pod_owner for each in KINDS.values())
 
 
 def _waits_for_moorage(pod: Json) -> bool:
@@ -108,7 +110,7 @@ class Handback:
         running = (each for each in found.jobs if not is_suspended(each))
         jobs = [each for each in running if all(map(is_free, found.pods_of.get(each["metadata"]["uid"], ())))]
         pods = [pod for each in jobs for pod in found.pods_of.get(each["metadata"]["uid"], ())]
-        pods += [each for each in found.pods if is_free(each) and controller_of(each).get("kind") != "Job"]
+        pods += [each for each in found.pods if is_free(each) and not is_of_a_job(each)]
         await self._editor.edit_all((*pods, *jobs), edits.unseat, "")
 
     async def free_work(self, *, resume: bool) -> list[str]:

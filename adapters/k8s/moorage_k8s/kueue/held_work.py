@@ -15,18 +15,16 @@ from moorage_k8s.client.api import Api
 from moorage_k8s.client.metadata import Json, annotations_of, labels_of
 from moorage_k8s.core import label_names
 from moorage_k8s.core.model.job_objects import Group
-from moorage_k8s.integrations import KINDS
-from moorage_k8s.integrations.integration import Kind
-from moorage_k8s.integrations.pod import PodKind
+from moorage_k8s.integrations.integration import evictable
+from moorage_k8s.integrations.pod import integration_of
 from moorage_k8s.kueue.survey import Survey, has_exited, is_bound, is_suspended
 
-_KINDS: dict[str, Kind] = {**KINDS, "Pod": PodKind()}
 _NATIVE_QUEUES = next(each for each in definitions.RESOURCES if each.kind == "Queue")
 
 
 @dataclass(frozen=True, slots=True)
 class HeldWork:
-    """The uids of Jobs, JobSets and pods. A pod goes with its Job, and a group with any one of its members."""
+    """The uids of queued objects and of pods. A pod goes with its Job, and a group with any one of its members."""
 
     held: frozenset[str]
     # In a closed queue, or behind an admission gate. Kueue keeps these back by itself, and kube-scheduler does not.
@@ -49,7 +47,7 @@ def _is_held(item: Json) -> bool:
 
 
 def _is_blocked(item: Json, closed_queues: set[str]) -> bool:
-    holders, name = [item, *_KINDS[item["kind"]].templates(item)], ""
+    holders, name = [item, *integration_of(item).templates(item)], ""
     with suppress(MoorageError):
         name, _ = destination_of(list(map(Field, holders)))
     name = name if "/" in name else f"LocalQueue/{item['metadata']['namespace']}/{name}"
@@ -58,7 +56,7 @@ def _is_blocked(item: Json, closed_queues: set[str]) -> bool:
 
 
 def _group_of(item: Json) -> Group | None:
-    kind = _KINDS[item["kind"]]
+    kind = integration_of(item)
     with suppress(MoorageError):
         if membership := kind.membership(Field(item), kind.templates(item)):
             return membership.group
@@ -85,7 +83,7 @@ async def find_held_work(api: Api, found: Survey) -> HeldWork:
     of_jobs = {pod["metadata"]["uid"] for job in found.jobs for pod in found.pods_of.get(job["metadata"]["uid"], ())}
     pods = (pod for pod in found.pods if not has_exited(pod) and (keys.MANAGED in labels_of(pod) or not is_bound(pod)))
     members = [*found.jobs, *(pod for pod in pods if pod["metadata"]["uid"] not in of_jobs)]
-    for kind in (KINDS["Deployment"], KINDS["StatefulSet"]):
+    for kind in evictable():
         members += filter(kind.is_queued, await api.items(kind.resource))
     groups = {each["metadata"]["uid"]: _group_of(each) for each in members}
 

@@ -10,7 +10,7 @@ from moorage_k8s.controllers.provisioning import REQUESTS, TEMPLATES
 from moorage_k8s.controllers.provisioning_requests import ORDER
 from moorage_k8s.core import label_names
 from moorage_k8s.install.editing import Editor
-from moorage_k8s.kueue.survey import is_bound
+from moorage_k8s.kueue.survey import is_bound, is_of_a_job
 
 # A namespace, and the name of an order in it.
 _Order = tuple[str, str]
@@ -27,7 +27,7 @@ def _consumers(pods: Iterable[Json]) -> dict[_Order, list[Json]]:
         notes, meta = annotations_of(pod), pod["metadata"]
         has_a_node = is_bound(pod) or label_names.NODE in notes
         if label_names.CONSUMES in notes and has_a_node and pod["status"].get("phase") not in ("Succeeded", "Failed"):
-            owner = controller_of(pod) if controller_of(pod).get("kind") == "Job" else pod | meta
+            owner = controller_of(pod) if is_of_a_job(pod) else pod | meta
             reference = {key: owner[key] for key in ("apiVersion", "kind", "name", "uid")}
             owners.setdefault((meta["namespace"], notes[label_names.CONSUMES]), {})[owner["uid"]] = reference
     return {order: list(references.values()) for order, references in owners.items()}

@@ -9,7 +9,7 @@ from http import HTTPStatus
 from moorage.manifests import keys
 from moorage.model.config import Queue
 from moorage_k8s.cache.cluster import now_ms
-from moorage_k8s.cache.definitions import RESOURCES
+from moorage_k8s.cache.definitions import RESOURCES, stored_version
 from moorage_k8s.client.api import NODES, PRIORITY_CLASSES, ApiError
 from moorage_k8s.client.metadata import Json, annotations_of, conditions_of, labels_of
 from moorage_k8s.core import label_names
@@ -17,7 +17,7 @@ from moorage_k8s.core.reconcile.owner_events import stamp
 from moorage_k8s.install.editing import Editor
 from moorage_k8s.kueue import admissions, edits, workloads
 from moorage_k8s.kueue.held_work import HeldWork
-from moorage_k8s.kueue.survey import Survey, has_exited, is_bound, is_suspended, stored_version
+from moorage_k8s.kueue.survey import Survey, has_exited, is_bound, is_suspended
 
 
 def _set_active(active: bool, workload: Json) -> None:

@@ -4,12 +4,12 @@ import asyncio
 from functools import partial
 
 from moorage.model.config import SETTINGS_NAME
-from moorage_k8s.cache.definitions import SETTINGS
+from moorage_k8s.cache.definitions import DEFINITIONS, SETTINGS
 from moorage_k8s.client.metadata import Json, annotations_of, full_name
 from moorage_k8s.core import label_names
+from moorage_k8s.install import kueue_check
 from moorage_k8s.install.editing import Editor, title
 from moorage_k8s.kueue import conversion, presence, saved
-from moorage_k8s.kueue.survey import DEFINITIONS
 
 # How long API servers are given to see a change of webhooks or policies, where no dry run can show it.
 TAKE_EFFECT_S = 2
@@ -31,7 +31,7 @@ class Restoration:
     async def find(cls, editor: Editor) -> "Restoration":
         before = await saved.load(editor.api)
         kueue = await presence.installation(editor.api, before.namespaces if before else [])
-        return cls(editor, before, kueue, bool(await presence.activity(editor.api, kueue.namespaces)))
+        return cls(editor, before, kueue, bool(await kueue_check.activity(editor.api, kueue.namespaces)))
 
     async def _pause(self) -> None:
         await asyncio.sleep(0 if self._editor.dry_run else TAKE_EFFECT_S)
@@ -44,7 +44,7 @@ class Restoration:
 
     async def guard_new_work(self) -> bool:
         """Until the controller is up, its mutating webhooks refuse new Jobs and pods, but no change to those there."""
-        guards = [each for each in self._removed.values() if each["kind"] == presence.MUTATING_WEBHOOKS.kind]
+        guards = [each for each in self._removed.values() if each["kind"] == kueue_check.MUTATING_WEBHOOKS.kind]
         if await self._editor.for_each(guards, self._editor.create, "put back"):
             await self._pause()
         return bool(guards)
@@ -67,7 +67,7 @@ class Restoration:
         for name, was in before.definitions.items():
             if definition := await editor.api.find(DEFINITIONS.path(name=name)):
                 await editor.edit_all([definition], partial(conversion.restore, was), "has its conversion webhook")
-        others = (each for each in self._removed.values() if each["kind"] != presence.MUTATING_WEBHOOKS.kind)
+        others = (each for each in self._removed.values() if each["kind"] != kueue_check.MUTATING_WEBHOOKS.kind)
         await editor.for_each(others, editor.create, "put back")
         for each in self._kueue.controllers:
             count = before.replicas.get(full_name(each), each["spec"]["replicas"])

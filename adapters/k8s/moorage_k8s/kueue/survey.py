@@ -4,24 +4,24 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from moorage_k8s.cache import definitions
+from moorage_k8s.cache.definitions import DEFINITIONS, stored_version
 from moorage_k8s.client.api import PODS, Api, Resource
 from moorage_k8s.client.metadata import Json, controller_of
 from moorage_k8s.integrations import KINDS
+from moorage_k8s.integrations.integration import suspendable, suspendable_pod_owners
 from moorage_k8s.kueue import workloads
-
-DEFINITIONS = Resource("apiextensions.k8s.io", ("v1",), "customresourcedefinitions", "CustomResourceDefinition")
-
-
-def stored_version(definition: Json) -> str:
-    return str(next(each["name"] for each in definition["spec"]["versions"] if each["storage"]))
 
 
 def is_suspended(job: Json) -> bool:
-    return bool(job["spec"].get("suspend"))
+    return job["kind"] in KINDS and KINDS[job["kind"]].is_suspended(job)
 
 
 def templates_of(job: Json) -> list[Json]:
     return KINDS[job["kind"]].templates(job)
+
+
+def is_of_a_job(pod: Json) -> bool:
+    return controller_of(pod).get("kind") in suspendable_pod_owners()
 
 
 def has_exited(pod: Json) -> bool:
@@ -37,7 +37,7 @@ class Survey:
     # Those of Kueue's API group, and their objects in the version that is stored.
     definitions: list[Json]
     objects: list[Json]
-    # Queued Jobs and JobSets that have not finished. A JobSet's own Jobs are its children.
+    # Queued objects of the suspendable kinds that have not finished, and the Jobs that such objects created.
     jobs: list[Json]
     children: list[Json]
     pods: list[Json]
@@ -53,12 +53,13 @@ class Survey:
 
     @cached_property
     def pods_of(self) -> dict[str, list[Json]]:
-        """Those that have not exited, by the uid of their Job, or of its JobSet."""
+        """Those that have not exited, by the uid of their Job, or of its parent."""
         parents = {each["metadata"]["uid"]: controller_of(each)["uid"] for each in self.children}
         owned: dict[str, list[Json]] = {}
         for pod in self.pods:
-            if (owner := controller_of(pod)).get("kind") == "Job" and not has_exited(pod):
-                owned.setdefault(parents.get(owner["uid"]) or owner["uid"], []).append(pod)
+            if is_of_a_job(pod) and not has_exited(pod):
+                owner = controller_of(pod)["uid"]
+                owned.setdefault(parents.get(owner, owner), []).append(pod)
         return owned
 
 
@@ -75,9 +76,9 @@ async def survey(api: Api) -> Survey:
     found = await kueues_definitions(api)
     objects = [item for each in found for item in await objects_of(api, each)]
     jobs, children = [], []
-    for kind in (KINDS["Job"], KINDS["JobSet"]):
+    for kind in suspendable().values():
         for item in filter(kind.is_queued, await api.items(kind.resource)):
-            if item["kind"] == "Job" and controller_of(item).get("kind") == "JobSet":
+            if kind.parent_of(item):
                 children.append(item)
             elif not (kind.has_ended(item) or "deletionTimestamp" in item["metadata"]):
                 jobs.append(item)

@@ -2,10 +2,14 @@
 
 from moorage.manifests import keys
 from moorage_k8s.client.metadata import Json, annotations_of, conditions_of, time_ms
+from moorage_k8s.integrations.integration import suspendable
 
-# The kinds of owner whose work Moorage runs.
-UNDERSTOOD = ("Job", "JobSet", "Pod")
 _REQUEUED_BY = ("PodsReadyTimeout", "AdmissionCheck")
+
+
+def understood_kinds() -> set[str]:
+    """The kinds of owner whose work Moorage takes over."""
+    return {"Pod", *suspendable()}
 
 
 def owners_of(workload: Json) -> list[Json]:

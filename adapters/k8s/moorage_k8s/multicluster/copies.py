@@ -3,9 +3,9 @@
 from moorage.manifests import keys
 from moorage.manifests.workloads import origin_from
 from moorage.model.workload import Origin
-from moorage_k8s.client.metadata import Json, annotations_of, labels_of
+from moorage_k8s.client.metadata import Json, annotations_of
 from moorage_k8s.core import label_names
-from moorage_k8s.integrations.reading import GIVEN_TO_A_JOB, LAST_APPLIED
+from moorage_k8s.integrations.job import JOB, LAST_APPLIED, own_labels
 
 # The hub passes a hold on itself.
 _STAY_BEHIND = (LAST_APPLIED, keys.HOLD, keys.ORIGIN, keys.SUBMITTER, label_names.CLUSTER)
@@ -18,15 +18,11 @@ def origin_of(copy: Json) -> Origin | None:
     return origin_from(annotations_of(copy).get(keys.ORIGIN, ""))
 
 
-def _own_labels(holder: Json) -> dict[str, str]:
-    return {key: value for key, value in labels_of(holder).items() if key not in GIVEN_TO_A_JOB}
-
-
 def editable(job: Json) -> Json:
     """The parts of a copy that follow later edits."""
     notes = {key: value for key, value in annotations_of(job).items() if key not in _STAY_BEHIND}
     spec = {key: job["spec"][key] for key in _EDITABLE if key in job["spec"]}
-    return {"metadata": {"labels": _own_labels(job), "annotations": notes}, "spec": spec}
+    return {"metadata": {"labels": own_labels(job), "annotations": notes}, "spec": spec}
 
 
 def copy_of(job: Json, visit: int) -> Json:
@@ -36,13 +32,14 @@ def copy_of(job: Json, visit: int) -> Json:
         label_names.FAILED_BEFORE: str(job.get("status", {}).get("failed", 0)),
     }
     spec = {key: value for key, value in job["spec"].items() if key not in _DROPPED}
-    template = template | {"metadata": template.get("metadata", {}) | {"labels": _own_labels(template)}}
-    return {
+    template = template | {"metadata": template.get("metadata", {}) | {"labels": own_labels(template)}}
+    copy = {
         "apiVersion": "batch/v1",
         "kind": "Job",
         "metadata": {"name": meta["name"], "labels": kept["labels"], "annotations": kept["annotations"] | ours},
-        "spec": spec | {"suspend": True, "template": template},
+        "spec": spec | {"template": template},
     }
+    return JOB.with_suspend(copy, True)
 
 
 def patch_between(old: Json, new: Json) -> Json:

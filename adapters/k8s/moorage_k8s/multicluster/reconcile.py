@@ -23,16 +23,15 @@ from moorage_k8s.client.informer import Freshness
 from moorage_k8s.client.metadata import Json, annotations_of, subject_of
 from moorage_k8s.core import label_names
 from moorage_k8s.core.model.job_objects import Part
-from moorage_k8s.core.model.objects import Subject
+from moorage_k8s.core.model.objects import Notice, Subject
 from moorage_k8s.core.reconcile import owner_events
-from moorage_k8s.core.reconcile.owner_events import Notice
-from moorage_k8s.integrations.job import JobKind
+from moorage_k8s.integrations.job import JOB
 from moorage_k8s.integrations.reading import read_part
 from moorage_k8s.multicluster import copies, statuses
 from moorage_k8s.multicluster.job_cache import Shelf
 from moorage_k8s.multicluster.statuses import Ending
 
-JOBS = JobKind.resource
+JOBS = JOB.resource
 _HUB_S = 30
 # A member that cannot take the copy is passed over for so long, and one that does not answer only after the second.
 _BARRED_S, _PATIENCE_S = 300, 30
@@ -180,12 +179,12 @@ class Errand:
             await self._desk.home.api.patch(f"{_path(job)}/status", {"metadata": {"uid": self._uid}, "status": patch})
 
     def _spec_of(self, job: Json) -> WorkloadSpec | None:
-        part = self._part = read_part(JobKind(), _as_claimed(job), self._part)
+        part = self._part = read_part(JOB, _as_claimed(job), self._part)
         self._tell("object", part.notice)
         if part.spec is None:
             return None
         # As in one cluster, a Job that is created suspended is queued, and one that is suspended later is held.
-        paused = bool(job["spec"].get("suspend")) and label_names.CLUSTER in annotations_of(job)
+        paused = JOB.is_suspended(job) and label_names.CLUSTER in annotations_of(job)
         clusters = part.spec.clusters or tuple(self._desk.members)
         barred = tuple(name for name, until in self._barred_until.items() if until > time.monotonic())
         excluded = part.spec.excluded_clusters
@@ -217,7 +216,7 @@ class Errand:
         if not cluster:
             return _BARRED_S if self._barred_until else None
         if annotations_of(job).get(label_names.CLUSTER) != cluster:
-            resumed = {} if label_names.CLUSTER in annotations_of(job) else {"spec": {"suspend": False}}
+            resumed = {} if label_names.CLUSTER in annotations_of(job) else JOB.with_suspend({}, False)
             patch = {"metadata": {"uid": self._uid, "annotations": {label_names.CLUSTER: cluster}}}
             await self._desk.home.api.patch(_path(job), patch | resumed)
             self._tell("dispatch", Notice("Dispatched", f"Its copy is in {cluster}."))

@@ -7,8 +7,7 @@ from moorage.model.admission import Observation
 from moorage.model.workload import Workload
 from moorage.v1 import admission_pb2_grpc
 from moorage_k8s.client.api import Api
-from moorage_k8s.core.model.objects import Pod, Subject
-from moorage_k8s.core.reconcile.owner_events import Notice
+from moorage_k8s.core.model.objects import Notice, Pod, Subject
 
 
 class Desk(Protocol):

@@ -20,7 +20,7 @@ from moorage_k8s.cache.cluster import Cluster, now_ms
 from moorage_k8s.client.api import Api, ApiError
 from moorage_k8s.client.debounce import Gathering
 from moorage_k8s.core.model.job_objects import Owner
-from moorage_k8s.core.model.objects import Pod, Subject
+from moorage_k8s.core.model.objects import Notice, Pod, Subject
 from moorage_k8s.core.model.related_objects import find, full_names
 from moorage_k8s.core.model.unmanaged import counted_on, with_unmanaged
 from moorage_k8s.core.reconcile import owner_events
@@ -28,7 +28,6 @@ from moorage_k8s.core.reconcile.actions import Adopt, ClaimParts
 from moorage_k8s.core.reconcile.found_attempts import found
 from moorage_k8s.core.reconcile.inheriting import adoption, with_unclaimed_pods
 from moorage_k8s.core.reconcile.inputs import Situation
-from moorage_k8s.core.reconcile.owner_events import Notice
 from moorage_k8s.core.reconcile.steps import next_step
 from moorage_k8s.core.reconcile.stopping import spared
 from moorage_k8s.core.workloads import constraints, resource_quotas

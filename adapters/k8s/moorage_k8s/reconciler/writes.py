@@ -11,12 +11,14 @@ from moorage.model.value import replace
 from moorage_k8s.cache.cluster import Cluster
 from moorage_k8s.cache.related import CLAIMS, VOLUMES
 from moorage_k8s.cache.stores import PartStore
-from moorage_k8s.client.api import JOBS, NO_ANSWER, PODS, STRATEGIC_PATCH, Api, ApiError
+from moorage_k8s.client.api import NO_ANSWER, PODS, STRATEGIC_PATCH, Api, ApiError
 from moorage_k8s.client.metadata import Json
 from moorage_k8s.core import label_names
+from moorage_k8s.core.model import disruptions
 from moorage_k8s.core.model.job_objects import Part
 from moorage_k8s.core.model.objects import Phase, Pod
 from moorage_k8s.core.model.related_objects import find
+from moorage_k8s.core.model.volumes import VolumeChoice
 from moorage_k8s.core.reconcile import room
 from moorage_k8s.core.reconcile.actions import (
     Action,
@@ -28,12 +30,11 @@ from moorage_k8s.core.reconcile.actions import (
     FailPods,
     Remove,
     Resume,
-    VolumeChoice,
     Warn,
 )
 from moorage_k8s.core.reconcile.conflicts import conflict
-from moorage_k8s.core.workloads import disruptions
 from moorage_k8s.integrations import KINDS
+from moorage_k8s.integrations.integration import suspendable
 from moorage_k8s.reconciler.binder import Binder, BindRefused, Overtaken, read_again, seat_marks
 
 T = TypeVar("T")
@@ -132,9 +133,9 @@ class Writer:
         await self._unless_gone(pod, self._api.patch(PODS.path(pod.namespace, pod.name), patch))
 
     async def _switch(self, annotations: Json, suspend: bool, part: Part) -> None:
-        subject, kind = part.subject, KINDS[part.subject.kind]
+        subject, kind = part.subject, suspendable()[part.subject.kind]
         # With the UID in it, the patch fails on a newer object of the same name.
-        patch = {"metadata": {"uid": subject.uid, "annotations": annotations}, "spec": {"suspend": suspend}}
+        patch = kind.with_suspend({"metadata": {"uid": subject.uid, "annotations": annotations}}, suspend)
         item = await self._api.patch(kind.resource.path(subject.namespace, subject.name), patch)
         current = self._cluster.parts.by_key.get(part.key)
         # The watch may have brought this same write, and later news with it.
@@ -200,10 +201,9 @@ class Writer:
         self._cluster.pods.foresee(pod.uid, phase=Phase.FAILED)
 
     async def _claim(self, part: Part) -> None:
-        subject, resource = part.subject, KINDS[part.subject.kind].resource
-        path, same_object = resource.path(subject.namespace, subject.name), {"metadata": {"uid": subject.uid}}
-        if resource == JOBS:
-            # A Job's template can change only while the Job has no start time.
+        subject, kind = part.subject, suspendable()[part.subject.kind]
+        path, same_object = kind.resource.path(subject.namespace, subject.name), {"metadata": {"uid": subject.uid}}
+        if kind.start_time_locks_template:
             await self._api.patch(f"{path}/status", same_object | {"status": {"startTime": None}})
         await self._api.patch(path, same_object, fieldManager=label_names.CLAIMING_FIELD_MANAGER)
 

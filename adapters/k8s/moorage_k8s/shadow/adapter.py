@@ -11,6 +11,7 @@ from moorage.v1 import admission_pb2_grpc
 from moorage_k8s.client.api import Api, ApiError, connect
 from moorage_k8s.client.informer import Freshness
 from moorage_k8s.core.model.objects import Subject
+from moorage_k8s.install import kueue_check
 from moorage_k8s.kueue import presence
 from moorage_k8s.reconciler.restart import again_and_again
 from moorage_k8s.shadow.session import ShadowSession
@@ -24,7 +25,7 @@ async def _read_configuration(api: Api, view: View) -> bool:
     """False if the API server is away. A Settings object in the cluster takes the place of Kueue's."""
     settings: Settings | None = None
     try:
-        namespaces = presence.namespaces_of(await presence.webhooks(api, presence.MUTATING_WEBHOOKS))
+        namespaces = kueue_check.namespaces_of(await kueue_check.webhooks(api, kueue_check.MUTATING_WEBHOOKS))
         found = await presence.configuration(api, namespaces)
         settings, remarks = (
             (found[1], [f"{each.field} {each.message}" for each in found[2]])

@@ -13,6 +13,7 @@ from moorage.model.workload import WorkloadSpec
 from moorage_k8s.client.metadata import Json, conditions_of, full_name, subject_of, time_ms
 from moorage_k8s.core.model.job_objects import POD_GROUP, Outcome
 from moorage_k8s.core.model.objects import Subject
+from moorage_k8s.integrations import KINDS
 from moorage_k8s.integrations.reading import is_honoured, worth_telling
 from moorage_k8s.kueue import workloads
 
@@ -46,7 +47,7 @@ class Record(Value, frozen=True):
 
 def _template(pod_set: Field, owner: str) -> Template:
     count, jobs = pod_set["count"].integer(1), pod_set["topologyRequest"]["subGroupCount"].integer()
-    labels = {keys.JOB_NAME: owner, keys.LEGACY_JOB_NAME: owner, keys.JOBSET_NAME: owner}
+    labels = {key: owner for each in KINDS.values() for key in each.name_labels}
     name = pod_set["name"].text("main")
     return template_from(pod_set["template"], name, count, pod_set["count"], labels, jobs and count // jobs)
 
@@ -64,7 +65,7 @@ def _spec(item: Json) -> tuple[WorkloadSpec, list[str]]:
     read = reading.value
     unsupported = [each for each in read.unsupported if not (is_honoured(each) or each.endswith("resourceClaims"))]
     ignored = [*map(str, worth_telling(reading.warnings)), *(f"Moorage cannot honour {each}." for each in unsupported)]
-    if owner["kind"] not in workloads.UNDERSTOOD:
+    if owner["kind"] not in workloads.understood_kinds():
         ignored.append(f"Moorage does not take over work of the kind {owner['kind']}.")
     if any(each["minCount"].given for each in pod_sets):
         ignored.append("Partial admission is not supported: a gang starts whole or waits.")

@@ -15,8 +15,8 @@ from moorage_k8s.client.events import Events
 from moorage_k8s.client.informer import Freshness, RawWatcher, Watcher
 from moorage_k8s.client.metadata import Json
 from moorage_k8s.core import label_names
-from moorage_k8s.core.model.objects import NO_RULES, Pod, Subject
-from moorage_k8s.core.reconcile.owner_events import MAX_MESSAGE, Notice
+from moorage_k8s.core.model.objects import NO_RULES, Notice, Pod, Subject
+from moorage_k8s.core.reconcile.owner_events import MAX_MESSAGE
 from moorage_k8s.integrations import pod_json
 from moorage_k8s.shadow.records import Eviction, Record, read_record
 

@@ -4,8 +4,7 @@ from typing import Any
 
 from moorage.model.value import Value
 from moorage.model.workload import WorkloadSpec
-from moorage_k8s.core.model.objects import NO_RULES, Labels, PodRules, Seat, Subject
-from moorage_k8s.core.reconcile.owner_events import Notice
+from moorage_k8s.core.model.objects import NO_RULES, Labels, Notice, PodRules, Seat, Subject
 
 # The kinds of workload that are made of several objects: pods alone, or objects of any kinds.
 POD_GROUP, GROUP = "PodGroup", "Group"

@@ -136,3 +136,9 @@ class Pod(Value, frozen=True):
 
     def seated_in(self, attempt: int) -> bool:
         return self.seat is not None and self.seat.attempt == attempt
+
+
+class Notice(Value, frozen=True):
+    reason: str = ""
+    message: str = ""
+    warning: bool = False

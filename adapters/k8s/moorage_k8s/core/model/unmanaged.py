@@ -4,10 +4,10 @@ from collections import Counter
 from collections.abc import Iterable, Mapping
 
 from moorage.model.fleet import PODS, Node, PodSet
+from moorage.model.matching import affinity_allows, unmatched_label, untolerated
 from moorage.model.value import replace
-from moorage.model.workload import Workload
+from moorage.model.workload import Assignment, Workload
 from moorage_k8s.core.model.objects import Pod
-from moorage_k8s.core.reconcile.inputs import closure
 
 
 def _counted_as(pod: Pod, node: Node, workloads: Mapping[str, Workload]) -> PodSet | None:
@@ -41,3 +41,17 @@ def with_unmanaged(node: Node, occupants: Iterable[Pod], workloads: Mapping[str,
             # It may have been resized where it runs.
             used += Counter(pod.requests) - Counter(counted.requests)
     return replace(node, unmanaged=dict(+used), unmanaged_ports=tuple(sorted(ports))) if used else node
+
+
+def closure(name: str, node: Node | None, pod_set: PodSet, given: Assignment) -> str:
+    """What has closed a node to the pods that were placed on it, if anything."""
+    if node is None:
+        return f"node {name} is gone."
+    if node.cordoned or node.not_ready:
+        return f"node {name} is {'cordoned' if node.cordoned else 'not ready'}."
+    if node.taints and (taint := untolerated(node.taints, pod_set.tolerations + given.tolerations)):
+        return f"node {name} has the taint {taint.key}."
+    unselected = unmatched_label(pod_set.node_selector | given.node_labels, node.labels)
+    if unselected or not affinity_allows(pod_set.node_affinity, node):
+        return f"node {name} no longer has the labels that its pods select."
+    return ""

@@ -4,10 +4,20 @@ from collections.abc import Iterable, Iterator
 
 from moorage.model.fleet import Node, Requirement, Selector
 from moorage.model.matching import NODE_NAME_FIELD, affinity_allows, selects
+from moorage.model.value import Value
 from moorage_k8s.core.model.affinity import Affinity, both, either
 from moorage_k8s.core.model.objects import Pod
 from moorage_k8s.core.model.related_objects import Claim, StorageClass, Surroundings, Volume, find
-from moorage_k8s.core.reconcile.actions import VolumeChoice
+
+
+class VolumeChoice(Value, frozen=True):
+    namespace: str = ""
+    claim: str = ""
+    claim_uid: str = ""
+    node: str = ""
+    # A volume that exists, at the version that was seen. With none, one is made for the node.
+    volume: str = ""
+    version: str = ""
 
 
 def _suits(volume: Volume, claim: Claim) -> bool:

@@ -4,6 +4,7 @@ from moorage.model.fleet import Node, Toleration
 from moorage.model.value import Value
 from moorage_k8s.core.model.job_objects import Part
 from moorage_k8s.core.model.objects import Pod, Seat
+from moorage_k8s.core.model.volumes import VolumeChoice
 
 
 class Resume(Value, frozen=True):
@@ -40,16 +41,6 @@ class Bind(Value, frozen=True):
     bindings: tuple[Binding, ...] = ()
     # For every pod, beside those that give its seat.
     annotations: dict[str, str] = {}
-
-
-class VolumeChoice(Value, frozen=True):
-    namespace: str = ""
-    claim: str = ""
-    claim_uid: str = ""
-    node: str = ""
-    # A volume that exists, at the version that was seen. With none, one is made for the node.
-    volume: str = ""
-    version: str = ""
 
 
 class ChooseVolumes(Value, frozen=True):

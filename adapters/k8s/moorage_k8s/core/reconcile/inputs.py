@@ -4,15 +4,13 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from moorage.model.admission import Observation, ObservationKind
-from moorage.model.fleet import Node, PodSet
-from moorage.model.matching import affinity_allows, unmatched_label, untolerated
+from moorage.model.fleet import Node
 from moorage.model.value import Value
-from moorage.model.workload import Assignment, Workload, WorkloadStatus
+from moorage.model.workload import Workload, WorkloadStatus
 from moorage_k8s.core.model.job_objects import Owner
-from moorage_k8s.core.model.objects import Pod, Slot
+from moorage_k8s.core.model.objects import Notice, Pod, Slot
 from moorage_k8s.core.model.related_objects import Surroundings
 from moorage_k8s.core.reconcile.actions import Action
-from moorage_k8s.core.reconcile.owner_events import Notice
 
 
 @dataclass(frozen=True, slots=True)
@@ -72,17 +70,3 @@ class Step(Value, frozen=True):
     notice: Notice | None = None
     # A pod needs more than the workload was admitted with, or other nodes.
     misfit: bool = False
-
-
-def closure(name: str, node: Node | None, pod_set: PodSet, given: Assignment) -> str:
-    """What has closed a node to the pods that were placed on it, if anything."""
-    if node is None:
-        return f"node {name} is gone."
-    if node.cordoned or node.not_ready:
-        return f"node {name} is {'cordoned' if node.cordoned else 'not ready'}."
-    if node.taints and (taint := untolerated(node.taints, pod_set.tolerations + given.tolerations)):
-        return f"node {name} has the taint {taint.key}."
-    unselected = unmatched_label(pod_set.node_selector | given.node_labels, node.labels)
-    if unselected or not affinity_allows(pod_set.node_affinity, node):
-        return f"node {name} no longer has the labels that its pods select."
-    return ""

@@ -1,11 +1,10 @@
 """What a workload's owner is told, as Kubernetes events."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from datetime import UTC, datetime
 
 from moorage.model.errors import MoorageError
-from moorage.model.value import Value
 from moorage.model.workload import Stop, StopCause, WaitCause, WorkloadState, WorkloadStatus
+from moorage_k8s.core.model.objects import Notice
 
 _NEEDS_A_PERSON = {
     WaitCause.MISCONFIGURED: "Misconfigured",
@@ -15,19 +14,23 @@ _NEEDS_A_PERSON = {
 }
 _NODES_NAMED = 4
 MAX_MESSAGE = 1_000
-
-
-class Notice(Value, frozen=True):
-    reason: str = ""
-    message: str = ""
-    warning: bool = False
+_DAYS_FROM_MARCH_OF_YEAR_0, _DAYS_IN_400_YEARS, _DAYS_IN_4_YEARS, _DAYS_IN_5_MONTHS = 719_468, 146_097, 1_461, 153
 
 
 SURPLUS = Notice("Surplus", "Its group has all the pods that it declares. This one runs only if another fails.", True)
 
 
 def stamp(at_ms: int) -> str:
-    return datetime.fromtimestamp(at_ms // 1000, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+    """As RFC 3339, in UTC. The core may not import `datetime`, which can read the clock."""
+    days, seconds = divmod(at_ms // 1000, 86_400)
+    # Years are counted from 1 March, which puts the leap day last. The calendar repeats every 400 of them.
+    century, rest = divmod(4 * (days + _DAYS_FROM_MARCH_OF_YEAR_0) + 3, _DAYS_IN_400_YEARS)
+    year, rest = divmod(rest // 4 * 4 + 3, _DAYS_IN_4_YEARS)
+    month, rest = divmod(rest // 4 * 5 + 2, _DAYS_IN_5_MONTHS)
+    year, month = divmod((century * 100 + year) * 12 + month + 2, 12)
+    return (
+        f"{year:04}-{month + 1:02}-{rest // 5 + 1:02}T{seconds // 3600:02}:{seconds // 60 % 60:02}:{seconds % 60:02}Z"
+    )
 
 
 def invalid(message: str) -> Notice:

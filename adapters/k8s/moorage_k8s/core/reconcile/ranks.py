@@ -6,9 +6,10 @@ from functools import cache
 from moorage.model.workload import Workload
 from moorage_k8s.core.model.job_objects import Demand, Squad
 from moorage_k8s.core.model.objects import Phase, Pod, Seat
+from moorage_k8s.core.model.unmanaged import closure
 from moorage_k8s.core.reconcile.actions import Binding
 from moorage_k8s.core.reconcile.conflicts import why_to_move
-from moorage_k8s.core.reconcile.inputs import Situation, closure
+from moorage_k8s.core.reconcile.inputs import Situation
 from moorage_k8s.core.reconcile.room import Room, asks_for_more
 
 

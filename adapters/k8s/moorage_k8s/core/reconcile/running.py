@@ -11,11 +11,11 @@ from moorage.model.workload import Workload, WorkloadState
 from moorage_k8s.core import label_names
 from moorage_k8s.core.model import volumes
 from moorage_k8s.core.model.job_objects import Owner, Squad
-from moorage_k8s.core.model.objects import Pod
+from moorage_k8s.core.model.objects import Notice, Pod
+from moorage_k8s.core.model.unmanaged import closure
 from moorage_k8s.core.reconcile import conflicts, failures, slow_starts, unreachable
 from moorage_k8s.core.reconcile.actions import Bind, Binding, ChooseVolumes, Resume
-from moorage_k8s.core.reconcile.inputs import Situation, Step, closure
-from moorage_k8s.core.reconcile.owner_events import Notice
+from moorage_k8s.core.reconcile.inputs import Situation, Step
 from moorage_k8s.core.reconcile.ranks import Seating
 from moorage_k8s.core.reconcile.room import Room, asks_for_more
 from moorage_k8s.core.reconcile.stopping import removal

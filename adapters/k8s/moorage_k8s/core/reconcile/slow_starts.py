@@ -4,9 +4,8 @@ from moorage.model.admission import ObservationKind as Seen
 from moorage.model.value import replace
 from moorage.model.workload import WorkloadState
 from moorage_k8s.core.model.job_objects import Owner
-from moorage_k8s.core.model.objects import Phase, Pod
+from moorage_k8s.core.model.objects import Notice, Phase, Pod
 from moorage_k8s.core.reconcile.inputs import Situation, Step
-from moorage_k8s.core.reconcile.owner_events import Notice
 
 # The reasons of the warning events that say why a pod does not exist, and why one does not start.
 CREATION_REFUSED = ("FailedCreate", "JobCreationFailed")

@@ -4,11 +4,11 @@ from moorage.model.admission import Observation
 from moorage.model.admission import ObservationKind as Seen
 from moorage.model.value import replace
 from moorage.model.workload import StopCause, WorkloadState
+from moorage_k8s.core.model import disruptions
 from moorage_k8s.core.model.job_objects import Owner
 from moorage_k8s.core.reconcile.actions import Remove, Warn
 from moorage_k8s.core.reconcile.inputs import Situation, Step
 from moorage_k8s.core.reconcile.owner_events import blocked, stamp
-from moorage_k8s.core.workloads import disruptions
 
 # A Job's owner could suspend it whatever its budget says, so these stops are no disruption.
 _OWNERS_WISH = (StopCause.CANCELLED, StopCause.HELD, StopCause.CHANGED, StopCause.TIME_LIMIT)

@@ -8,7 +8,7 @@ from moorage.model.fleet import PodSet, Toleration
 from moorage.model.value import replace
 from moorage.model.workload import StopCause, WorkloadSpec, WorkloadState
 from moorage_k8s.core import label_names
-from moorage_k8s.core.model import volumes
+from moorage_k8s.core.model import disruptions, volumes
 from moorage_k8s.core.model.affinity import both
 from moorage_k8s.core.model.job_objects import Owner, Template
 from moorage_k8s.core.model.related_objects import Surroundings, find
@@ -17,7 +17,7 @@ from moorage_k8s.core.reconcile.found_attempts import found
 from moorage_k8s.core.reconcile.inheriting import adoption
 from moorage_k8s.core.reconcile.inputs import Situation
 from moorage_k8s.core.reconcile.running import is_as_admitted
-from moorage_k8s.core.workloads import constraints, disruptions, resource_quotas
+from moorage_k8s.core.workloads import constraints, resource_quotas
 
 SOURCE = "kubernetes"
 UNREADABLE = "spec"

@@ -8,7 +8,7 @@ def policies(version: str, local_queue_version: str, *, refuse_unqueued: bool = 
     """Each policy, followed by the bindings that put it in force."""
     # A dry run cannot show them all in force, so each sort ends with one that it can show.
     chosen = [
-        holds.HELD_LABEL,
+        holds.held_label(),
         retries.REJECTED_PODS,
         *pods.policies(local_queue_version),
         *jobs.policies(local_queue_version),

@@ -4,17 +4,37 @@ import json
 
 from moorage.manifests import keys
 from moorage_k8s.core import label_names
-from moorage_k8s.install.policies import cel, pods
-from moorage_k8s.install.policies.cel import ANNOTATIONS, LABELS
+from moorage_k8s.install.policies import pods
 from moorage_k8s.install.policies.policy import CREATE, UPDATE, Policy, label_is, rule
+from moorage_k8s.integrations import KINDS, cel
+from moorage_k8s.integrations.cel import ANNOTATIONS, LABELS
 
-# Kinds that are queued, and kinds whose labels are copied from something else.
+# Kinds that are not integrations, and whose queue label is used or is copied from something else.
 _NEVER_WARNED = {
     "": ["pods", "podtemplates", "endpoints", "persistentvolumeclaims"],
-    "batch": ["jobs", "cronjobs"],
-    "apps": ["deployments", "statefulsets", "replicasets", "controllerrevisions"],
-    "jobset.x-k8s.io": ["jobsets"],
+    "batch": ["cronjobs"],
+    "apps": ["replicasets", "controllerrevisions"],
 }
+
+
+def _other_kinds() -> Policy:
+    never_warned = dict(_NEVER_WARNED)
+    for resource in (each.resource for each in reversed(KINDS.values())):
+        never_warned[resource.group] = [resource.plural, *never_warned.get(resource.group, ())]
+    return Policy(
+        name="other-kinds",
+        rules=[rule("*", ["*"], CREATE, UPDATE)],
+        excluded=[rule(group, plurals, "*") for group, plurals in never_warned.items()],
+        selectors=[[label_is(key, "Exists")] for key in keys.QUEUE_LABELS],
+        only_warns=True,
+        checks=[
+            (
+                f"!{cel.queued('object')} || has(object.metadata.ownerReferences)",
+                "'Moorage does not queue a ' + request.kind.kind + ', so a queue label on it has no effect by itself. "
+                "If it makes Jobs or pods, see that they get the label.'",
+            )
+        ],
+    )
 
 
 def _unchanged(field: str, *names: str) -> str:
@@ -22,20 +42,6 @@ def _unchanged(field: str, *names: str) -> str:
     return f"{list(names)}.all(key, {now}[?key] == {before}[?key])"
 
 
-_OTHER_KINDS = Policy(
-    name="other-kinds",
-    rules=[rule("*", ["*"], CREATE, UPDATE)],
-    excluded=[rule(group, plurals, "*") for group, plurals in _NEVER_WARNED.items()],
-    selectors=[[label_is(key, "Exists")] for key in keys.QUEUE_LABELS],
-    only_warns=True,
-    checks=[
-        (
-            f"!{cel.queued('object')} || has(object.metadata.ownerReferences)",
-            "'Moorage does not queue a ' + request.kind.kind + ', so a queue label on it has no effect by itself. "
-            "If it makes Jobs or pods, see that they get the label.'",
-        )
-    ],
-)
 _POD_UPDATES = Policy(
     name="pod-updates",
     rules=[rule("", ["pods"], UPDATE)],
@@ -95,4 +101,4 @@ UNQUEUED = Policy(
 
 
 def policies(*, refuse_unqueued: bool) -> list[Policy]:
-    return [_OTHER_KINDS, _POD_UPDATES, NODE_NAME, *([UNQUEUED] if refuse_unqueued else [])]
+    return [_other_kinds(), _POD_UPDATES, NODE_NAME, *([UNQUEUED] if refuse_unqueued else [])]

@@ -4,16 +4,15 @@ from collections.abc import Sequence
 
 from moorage.manifests import keys
 from moorage_k8s.core import label_names
-from moorage_k8s.install.policies import cel
-from moorage_k8s.install.policies.cel import ANNOTATIONS, LABELS
 from moorage_k8s.install.policies.policy import CREATE, NO_QUEUE_LABEL, Policy, label_is, rule
+from moorage_k8s.integrations import cel
+from moorage_k8s.integrations.cel import ANNOTATIONS, LABELS
+from moorage_k8s.integrations.integration import evictable, suspendable_pod_owners
 
 NEW_PODS = (rule("", ["pods"], CREATE),)
 # A mutation cannot refuse. It gives the managed label this value, which a guard selects, and other pods meet no guard.
 REFUSED = "refused"
 PROBE = "moorage-probe-"
-_OF_A_JOB = cel.owned_by("Job")
-_INHERITED = f"({cel.has('object', LABELS, label_names.KUEUE_POD_SET)} && {_OF_A_JOB})"
 SERVES_A_NODE = cel.either(
     [cel.has("object", ANNOTATIONS, "kubernetes.io/config.mirror"), cel.from_controller("apps", "DaemonSet")]
 )
@@ -43,7 +42,7 @@ def _held_back() -> str:
 
 
 def _claim(*also: str) -> str:
-    controller = cel.either(cel.from_controller("apps", kind) for kind in ("ReplicaSet", "StatefulSet"))
+    controller = cel.either(cel.from_controller(each.resource.group, each.pod_owner) for each in evictable())
     return cel.joined(
         cel.opened("object", LABELS, ANNOTATIONS),
         *also,
@@ -54,6 +53,8 @@ def _claim(*also: str) -> str:
 
 
 def policies(local_queue_version: str) -> list[Policy]:
+    of_a_job = cel.owned_by(*suspendable_pod_owners())
+    inherited = f"({cel.has('object', LABELS, label_names.KUEUE_POD_SET)} && {of_a_job})"
     not_a_jobs = label_is(keys.MANAGED, "NotIn", keys.BY_PARENT)
     says_claimed = f"{cel.optional('object', LABELS, keys.MANAGED)}.orValue('') == '{keys.BY_ITSELF}'"
     # Another member may name the queue for it.
@@ -74,7 +75,7 @@ def policies(local_queue_version: str) -> list[Policy]:
             name="inherited-job-pods",
             rules=NEW_PODS,
             selectors=[[label_is(label_names.KUEUE_POD_SET, "Exists"), label_is(keys.MANAGED, "DoesNotExist")]],
-            condition=_OF_A_JOB,
+            condition=of_a_job,
             mutation=cel.joined(cel.put("object", LABELS, keys.MANAGED, f"'{keys.BY_PARENT}'"), _held_back()),
         ),
         # Policies run in no set order, so the one that gives a queue also claims.
@@ -84,7 +85,7 @@ def policies(local_queue_version: str) -> list[Policy]:
             selectors=[[not_a_jobs, *NO_QUEUE_LABEL, label_is(keys.GROUP, "DoesNotExist")]],
             spares_kube_system=True,
             default_queue=local_queue_version,
-            condition=f"{needs_a_queue} && !{SERVES_A_NODE} && !{probe} && !{_INHERITED}",
+            condition=f"{needs_a_queue} && !{SERVES_A_NODE} && !{probe} && !{inherited}",
             mutation=_claim(cel.TAKE_DEFAULT_QUEUE),
         ),
         Policy(
@@ -92,7 +93,7 @@ def policies(local_queue_version: str) -> list[Policy]:
             rules=NEW_PODS,
             selectors=[[not_a_jobs]],
             spares_kube_system=True,
-            condition=f"{queued} && !{SERVES_A_NODE} && !{_INHERITED}",
+            condition=f"{queued} && !{SERVES_A_NODE} && !{inherited}",
             mutation=_claim(),
         ),
     ]

@@ -1,9 +1,10 @@
 """The policies that hand an object's queue and submitter down to the template of what it makes."""
 
 from moorage.manifests import keys
-from moorage_k8s.install.policies import cel
-from moorage_k8s.install.policies.cel import ANNOTATIONS, LABELS
 from moorage_k8s.install.policies.policy import CREATE, UPDATE, Policy, rule
+from moorage_k8s.integrations import cel
+from moorage_k8s.integrations.cel import ANNOTATIONS, LABELS
+from moorage_k8s.integrations.integration import evictable
 
 _UPDATE = f"(request.operation == '{UPDATE}')"
 _POD = "object.spec.template"
@@ -37,7 +38,7 @@ def _stamped(holder: str) -> str:
 
 
 def _deployments() -> Policy:
-    """StatefulSets too. A change to the template rolls the pods, so it changes only along with the user's own edit."""
+    """For each kind that cannot be suspended. A new template rolls the pods, so it changes only with a user's edit."""
     # Pods that may take the default queue need a submitter too, and no stamp may pass unchecked.
     concerns_us = cel.either([cel.queued("object", _POD), _stamped(_POD), cel.asks_for_gpus(_POD), cel.in_a_gang(_POD)])
     before = cel.all_of("oldObject", LABELS)
@@ -53,9 +54,12 @@ def _deployments() -> Policy:
         f" && !{_LAST_APPLIED}.orValue('').contains('\"' + key + '\"'))"
     )
     copied = f"{_handed_down('object')}.filter(key, {not_selected_by})"
+    plurals: dict[str, list[str]] = {}
+    for each in evictable():
+        plurals.setdefault(each.resource.group, []).append(each.resource.plural)
     return Policy(
         name="deployments",
-        rules=[rule("apps", ["deployments", "statefulsets"], CREATE, UPDATE)],
+        rules=[rule(group, names, CREATE, UPDATE) for group, names in plurals.items()],
         spares_kube_system=True,
         condition=f"{edited} && ({concerns_us} || {_UPDATE} && {_stamped(cel.old(_POD))})",
         mutation=cel.joined(

@@ -12,6 +12,7 @@ from moorage_k8s.core import label_names
 LABELS, ANNOTATIONS = "labels", "annotations"
 USER = "request.userInfo.username"
 FIELD_MANAGER = "(has(request.options.fieldManager) ? request.options.fieldManager : '')"
+BY_PARENT = f"'{keys.BY_PARENT}'"
 _GPUS = ["nvidia.com/gpu", "amd.com/gpu"]
 
 
@@ -31,6 +32,11 @@ def optional(holder: str, field: str, key: str) -> str:
     return f"{holder}.?metadata.?{field}[?'{key}']"
 
 
+def flag(holder: str, path: tuple[str, ...]) -> str:
+    """A boolean under the holder's spec, which is false if it is missing."""
+    return f"{holder}.{'.?'.join(path)}.orValue(false)"
+
+
 def has(holder: str, field: str, key: str) -> str:
     return f"{optional(holder, field, key)}.hasValue()"
 
@@ -44,8 +50,9 @@ def may(verb: str, group: str, resource: str, subresource: str) -> str:
     return f"{target}.namespace(request.namespace).check('{verb}').allowed()"
 
 
-def owned_by(kind: str) -> str:
-    return f"object.metadata.?ownerReferences.orValue([]).exists(owner, owner.kind == '{kind}')"
+def owned_by(*kinds: str) -> str:
+    test = f"== '{kinds[0]}'" if len(kinds) == 1 else f"in {list(kinds)}"
+    return f"object.metadata.?ownerReferences.orValue([]).exists(owner, owner.kind {test})"
 
 
 def from_controller(group: str, kind: str) -> str:
@@ -84,6 +91,14 @@ def operation(path: str, value: str | None = None) -> str:
 
 def add(path: str, value: str) -> str:
     return f"[{operation(path, value)}]"
+
+
+def set_field(path: tuple[str, ...], value: str) -> str:
+    """Sets a field under the object's spec, and first makes the objects on the way to it that are missing."""
+    parents = [path[:depth] for depth in range(2, len(path))]
+    made = [when(f"!object.{'.?'.join(each)}.hasValue()", add(pointer("object", *each), "{}")) for each in parents]
+    patch = add(pointer("object", *path), value)
+    return joined(*made, patch) if made else patch
 
 
 def when(condition: str, patch: str, otherwise: str = "[]") -> str:

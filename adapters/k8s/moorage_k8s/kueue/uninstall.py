@@ -1,0 +1,73 @@
+"""`moorage uninstall`: takes Moorage out of a cluster, and hands the work to Kueue or kube-scheduler."""
+
+import asyncio
+from collections.abc import Callable
+from http import HTTPStatus
+from pathlib import Path
+
+from moorage_k8s.client import leader_election
+from moorage_k8s.client.api import LEASES, NAMESPACE, Api, ApiError
+from moorage_k8s.install import device_tolerations, flow_control
+from moorage_k8s.install.editing import Editor, wait_until
+from moorage_k8s.install.probes import policies_in_force, refuses_unqueued
+from moorage_k8s.install.steps import SEE_LOG, adapters_leases, administering, policy_version, remove_policies
+from moorage_k8s.kueue.handback import Handback
+from moorage_k8s.kueue.order_cleanup import withdraw_orders
+from moorage_k8s.kueue.restoring import TAKE_EFFECT_S, Restoration
+
+
+async def uninstall(
+    kubeconfig: Path | None, dry_run: bool = False, *, resume: bool = True, tell: Callable[[str], object] = print
+) -> None:
+    """Deleting a definition would delete users' queues, so the definitions stay."""
+    async with administering(kubeconfig) as api:
+        editor = Editor(api, dry_run, tell)
+        kueue = await Restoration.find(editor)
+        handback = Handback(editor, kueue)
+        await _shut_adapters_out(editor)
+        await kueue.clear_the_way()
+        await withdraw_orders(editor)
+        await handback.settle_work()
+        guarded = await kueue.guard_new_work()
+        if version := await policy_version(api):
+            await remove_policies(editor, version, but=[])
+        if guarded and not dry_run:
+            await asyncio.sleep(TAKE_EFFECT_S)
+        elif version and not dry_run:
+            await wait_until(lambda: _out_of_force(api), f"the admission policies are still in force. {SEE_LOG}")
+        stranded = await handback.free_work(resume=resume)
+        await kueue.finish()
+        await device_tolerations.forget(editor)
+        await _remove_flow_control(editor)
+        for line in ("Queue objects, their definitions and running pods stay.", *stranded):
+            tell(line)
+
+
+async def _shut_adapters_out(editor: Editor) -> None:
+    """An adapter that runs, or comes back, would stop the work that is about to be freed."""
+    api, leases = editor.api, await adapters_leases(editor.api)
+    shut = {"holderIdentity": leader_election.UNINSTALLED, "leaseDurationSeconds": 2**31 - 1}
+    led = any(each["spec"].get("holderIdentity") not in (None, "", leader_election.UNINSTALLED) for each in leases)
+    what = "keeps any adapter from acting until the next install"
+    await editor.edit_all(leases, lambda lease: lease["spec"].update(shut), what)
+    if not leases and await api.find(f"/api/v1/namespaces/{NAMESPACE}"):
+        meta = {"namespace": NAMESPACE, "name": leader_election.LEASE}
+        lease = {"apiVersion": f"{LEASES.group}/v1", "kind": LEASES.kind, "metadata": meta, "spec": shut}
+        await editor.for_each([lease], editor.create, what)
+    if led and not editor.dry_run:
+        await asyncio.sleep(leader_election.TAKEOVER_S)
+
+
+async def _remove_flow_control(editor: Editor) -> None:
+    for resource in (flow_control.SCHEMAS, flow_control.LEVELS):
+        try:
+            item = await editor.api.find(resource.path(name=flow_control.NAME))
+            await editor.for_each([item] if item else [], editor.delete, "deleted")
+        except ApiError as error:
+            if error.status != HTTPStatus.FORBIDDEN:
+                raise
+            editor.tell(f"Warning: any {resource.kind} {flow_control.NAME} stays: {error}")
+
+
+async def _out_of_force(api: Api) -> bool:
+    return not any(await policies_in_force(api)) and not await refuses_unqueued(api)
