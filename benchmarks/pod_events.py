@@ -28,7 +28,7 @@ from moorage_k8s.cache.cluster import Cluster
 from moorage_k8s.client.api import ApiError
 from moorage_k8s.client.events import Events
 from moorage_k8s.client.informer import Freshness
-from moorage_k8s.reconciler.session import Session
+from moorage_k8s.reconciler.session import Reconciler
 from moorage_k8s.reconciler.writes import Writer
 
 PODS_PER_JOB, EVENTS_AT_ONCE, PAGE = 100, 200, 500
@@ -193,10 +193,10 @@ async def _seconds(deployment: Deployment, size: int) -> tuple[float, float]:
             stalls.append(time.perf_counter() - began - TICK_S)
 
     async with plain_channel(deployment.addresses["admission"]) as channel, asyncio.timeout(PATIENCE_S):
-        tasks = [asyncio.create_task(each.run()) for each in stores.watchers(api, cluster, freshness)]
+        tasks = [asyncio.create_task(each.run()) for each in stores.informers(api, cluster, freshness)]
         await freshness.fresh.wait()
         tasks.append(asyncio.create_task(tick()))
-        session = Session(api, cluster, Writer(api, cluster), AdmissionStub(channel), [when_in_step])
+        session = Reconciler(api, cluster, Writer(api, cluster), AdmissionStub(channel), [when_in_step])
         tasks.append(asyncio.create_task(session.run()))
         await ready.wait()
         api.emit("jobsets", [_event(_jobset(size))])

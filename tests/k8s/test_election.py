@@ -68,7 +68,7 @@ async def test_a_leader_that_is_cut_off_stops_before_the_next_starts_and_can_lea
     await rivals.start("a")
     await rivals.until("a leads")
     await rivals.start("b")
-    # More looks than fit into one lease, which shows that the leader renews it.
+    # More checks than fit into one lease, which shows that the leader renews it.
     await eventually(lambda: rivals.apis["b"].calls > 25)
     assert rivals.story == ["a leads"]
     api, host = rivals.apis["a"], rivals.apis["a"].host

@@ -245,7 +245,7 @@ def test_a_queue_label_cannot_be_taken_off_to_run_unscheduled(cluster, make):
     assert QUEUE_NAME not in get(cluster, manifest["kind"], "escape")["metadata"]["labels"]
 
 
-def test_a_jobset_is_claimed_as_a_job_is_and_a_second_apply_changes_nothing(cluster):
+def test_a_jobset_is_managed_as_a_job_is_and_a_second_apply_changes_nothing(cluster):
     leader = job(pods=1)
     del leader["spec"]["template"]["metadata"]
     manifest = jobset("set", {"leader": (1, leader), "workers": (2, job(podFailurePolicy=FAIL_ON_ANY_EXIT))})
@@ -264,7 +264,7 @@ def test_a_jobset_is_claimed_as_a_job_is_and_a_second_apply_changes_nothing(clus
     assert [rule["action"] for rule in jobs[1]["podFailurePolicy"]["rules"]] == ["Ignore", "FailJob", "Ignore"]
 
 
-def test_which_jobsets_are_claimed(cluster):
+def test_which_jobsets_are_managed(cluster):
     by_template = job()
     by_template["spec"]["template"]["metadata"]["labels"] = {QUEUE_NAME: "team"}
     assert admitted(cluster, jobset("a", {"workers": (1, by_template)}, queue=None))["spec"]["suspend"]
@@ -274,7 +274,7 @@ def test_which_jobsets_are_claimed(cluster):
         assert "suspend" not in admitted(cluster, manifest)["spec"]
 
 
-def test_a_queued_pod_is_claimed_whatever_it_says_of_itself(cluster):
+def test_a_queued_pod_is_managed_whatever_it_says_of_itself(cluster):
     said = {SUBMITTER: "bo", "moorage.dev/rank": "0", "moorage.dev/attempt": "1"}
     claimed = admitted(
         cluster, inside("default", pod(), annotations=said, ownerReferences=owner("ReplicaSet")), *AS_ANA

@@ -9,11 +9,11 @@ from moorage_k8s.cache.pods import read_pod
 from moorage_k8s.cache.stores import PodStore
 from moorage_k8s.client.events import Events
 from moorage_k8s.core.model.job_objects import Demand
-from moorage_k8s.core.model.objects import Seat
-from moorage_k8s.core.workloads.owner_index import Roster
-from moorage_k8s.integrations import KINDS, pod_json
+from moorage_k8s.core.model.objects import RankAssignment
+from moorage_k8s.core.workloads.owner_index import OwnerIndex
+from moorage_k8s.integrations import INTEGRATIONS, pod_json
 from moorage_k8s.integrations.pod import UPSTREAM_GANGS
-from moorage_k8s.integrations.reading import read_part
+from moorage_k8s.integrations.reading import read_object
 from tests.support.k8s_objects import GPU, job, pod
 from tests.support.scene import named, with_pod_spec
 
@@ -21,8 +21,8 @@ from tests.support.scene import named, with_pod_spec
 def read(manifest, **status):
     manifest["metadata"]["uid"] = "u"
     manifest["spec"] = {field: value for field, value in manifest["spec"].items() if value is not None}
-    item, kind = manifest | {"status": status}, KINDS[manifest["kind"]]
-    return read_part(kind, item, None) if kind.is_queued(item) else None
+    item, kind = manifest | {"status": status}, INTEGRATIONS[manifest["kind"]]
+    return read_object(kind, item, None) if kind.is_queued(item) else None
 
 
 @pytest.mark.parametrize(
@@ -37,7 +37,7 @@ def read(manifest, **status):
     ],
 )
 def test_demand_follows_the_completions_that_are_left(spec, status, demand):
-    assert read(job(pods=3, **spec), **status).squads[0].demand == demand
+    assert read(job(pods=3, **spec), **status).replica_groups[0].demand == demand
 
 
 def test_jobs_that_are_not_queued_here_are_left_alone():
@@ -57,7 +57,7 @@ def test_an_orphaned_pod_still_belongs_to_its_workload():
     meta = {"uid": "p", "namespace": "default", "name": "p", "annotations": annotations}
     item = {"metadata": meta, "spec": job()["spec"]["template"]["spec"] | {"nodeName": "n"}}
     pod = read_pod(pod_json.decode(msgspec.json.encode(item)))
-    assert (pod.key, pod.seat, pod.requests[GPU]) == ("u", Seat(2, 1, 0, "u"), 8)
+    assert (pod.key, pod.assignment, pod.requests[GPU]) == ("u", RankAssignment(2, 1, 0, "u"), 8)
 
 
 @pytest.mark.parametrize(
@@ -67,7 +67,7 @@ def test_a_checkpoint_is_a_time_and_a_slip_in_it_only_warns(written, at_ms):
     manifest = job()
     manifest["metadata"]["annotations"] = {"moorage.dev/last-checkpoint": written}
     owner = read(manifest)
-    assert (owner.checkpoint_at_ms, owner.notice and owner.notice.reason) == (at_ms, None if at_ms else "Ignored")
+    assert (owner.checkpoint_at_ms, owner.event and owner.event.reason) == (at_ms, None if at_ms else "Ignored")
     assert owner.spec
 
 
@@ -83,13 +83,13 @@ def test_jobs_that_are_alike_keep_their_own_names_and_an_affinity_is_read_for_ea
 
 def test_the_pods_of_kubernetes_own_pod_group_wait_for_its_least_size():
     cluster = Cluster(Events(None))
-    roster = Roster(cluster.parts, cluster.around, {}, lambda: "gang")
+    owner_index = OwnerIndex(cluster.objects, cluster.related, {}, lambda: "gang")
 
     def add(name):
         made = pod(name, schedulerName="moorage", schedulingGroup={"podGroupName": "ring"})
         made["metadata"]["uid"] = name
         PodStore(cluster).take(msgspec.json.encode(made), "v1")
-        return roster.owner(roster.resolve(name)).spec
+        return owner_index.owner(owner_index.resolve(name)).spec
 
     assert "does not exist" in add("a").awaits
     gang = named("scheduling.k8s.io/v1alpha2", "PodGroup", "ring", spec={"schedulingPolicy": {"gang": {"minCount": 3}}})

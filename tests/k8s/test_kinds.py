@@ -199,11 +199,11 @@ async def test_an_unlabelled_gpu_pod_takes_its_namespaces_default_queue(scene):
     await scene.add_nodes("n1")
     await scene.apply(kueue("LocalQueue", "default", {"clusterQueue": "gpus"}))
 
-    def is_claimed():
+    def has_managed_label():
         return "moorage" in apply(scene.cluster, pod("stray", queue=None), flags=["--dry-run=server", "-o", "json"])
 
     try:
-        await eventually(is_claimed)
+        await eventually(has_managed_label)
         await scene.apply(pod("stray", queue=None))
         await scene.runs("stray")
         assert await scene.charged() == 8

@@ -11,7 +11,7 @@ from moorage_k8s.core.model.objects import Phase, Pod
 from moorage_k8s.kueue import admissions, conversion, edits
 from moorage_k8s.kueue.settings import settings_object
 from moorage_k8s.shadow.records import read_record
-from moorage_k8s.shadow.runs import Run
+from moorage_k8s.shadow.runs import AttemptTracker
 from tests.support.k8s_objects import GPU, cluster_queue, job, jobset, kueue, pod, queues
 from tests.support.scene import HOSTNAME, urgent
 
@@ -33,41 +33,43 @@ def on(*nodes):
     return [Pod(name, node=name, phase=Phase.RUNNING) for name in nodes]
 
 
-def news(run, record, pods, now_ms=0):
+def observations(run, record, pods, now_ms=0):
     told = [*run.endings(record, pods), *run.progress(record, pods, now_ms, at_once=False)]
     return [(each.kind, each.attempt, *(each.found[0].nodes if each.found else each.ranks)) for each in told]
 
 
 def test_a_gang_holds_quota_after_a_moment_and_nodes_once_it_is_whole():
     record = workload()
-    run = Run(None, record)
-    assert (news(run, record, on("a")), run.again_at_ms) == ([], 3_000)
-    assert news(run, record, on("a"), 3_000) == [(Seen.FOUND, 1, "", "")]
-    assert news(run, record, on("a", "b"), 4_000) == [(Seen.FOUND, 1, "a", "b"), (Seen.STARTED, 1)]
-    assert news(run, record, on("b", "c"), 5_000) == [(Seen.FOUND, 1, "c", "b")]
+    run = AttemptTracker(None, record)
+    assert (observations(run, record, on("a")), run.requeue_at_ms) == ([], 3_000)
+    assert observations(run, record, on("a"), 3_000) == [(Seen.FOUND, 1, "", "")]
+    assert observations(run, record, on("a", "b"), 4_000) == [(Seen.FOUND, 1, "a", "b"), (Seen.STARTED, 1)]
+    assert observations(run, record, on("b", "c"), 5_000) == [(Seen.FOUND, 1, "c", "b")]
 
 
-def test_a_gang_that_never_becomes_whole_is_told_of_in_part():
+def test_a_gang_that_never_becomes_whole_is_reported_in_part():
     record = workload()
-    run = Run(None, record)
-    news(run, record, on("a"))
-    assert news(run, record, on("a"), 30_000) == [(Seen.FOUND, 1, "a", "")]
+    run = AttemptTracker(None, record)
+    observations(run, record, on("a"))
+    assert observations(run, record, on("a"), 30_000) == [(Seen.FOUND, 1, "a", "")]
 
 
 def test_only_pods_that_kueue_counts_as_done_give_their_ranks_back():
-    run = Run(None, workload())
-    news(run, workload(), on("a", "b"))
-    assert news(run, workload(), on("b")) == []
-    assert news(run, workload(reclaimablePods=[{"name": "main", "count": 1}]), on("b")) == [(Seen.RANKS_FINISHED, 1, 0)]
+    run = AttemptTracker(None, workload())
+    observations(run, workload(), on("a", "b"))
+    assert observations(run, workload(), on("b")) == []
+    assert observations(run, workload(reclaimablePods=[{"name": "main", "count": 1}]), on("b")) == [
+        (Seen.RANKS_FINISHED, 1, 0)
+    ]
 
 
 def test_a_run_is_charged_until_its_pods_are_gone_or_it_is_admitted_again():
-    run = Run(None, workload(1))
-    news(run, workload(1), on("a"))
-    assert news(run, workload(1, admitted_at=""), on("a")) == []
+    run = AttemptTracker(None, workload(1))
+    observations(run, workload(1), on("a"))
+    assert observations(run, workload(1, admitted_at=""), on("a")) == []
     again = workload(1, admitted_at="2026-01-02T00:00:00Z")
-    assert news(run, again, on("b")) == [(Seen.STOPPED, 1), (Seen.FOUND, 2, "b"), (Seen.STARTED, 2)]
-    assert news(run, replace(again, deleted=True), []) == [(Seen.DELETED, 0)]
+    assert observations(run, again, on("b")) == [(Seen.STOPPED, 1), (Seen.FOUND, 2, "b"), (Seen.STARTED, 2)]
+    assert observations(run, replace(again, deleted=True), []) == [(Seen.DELETED, 0)]
 
 
 def test_a_kind_that_moorage_does_not_run_is_followed_and_named():
@@ -116,14 +118,14 @@ def test_running_work_is_admitted_in_the_flavor_and_on_the_nodes_that_it_has(ver
         high | {"value": 9},
         kueue("Topology", "t", {"levels": [{"nodeLabel": HOSTNAME}]}),
     ]
-    books = admissions.Books(version, config, {"n1": {"pool": "2", HOSTNAME: "n1"}})
+    kueue_config = admissions.KueueConfig(version, config, {"n1": {"pool": "2", HOSTNAME: "n1"}})
     owner = urgent(jobset(replicated={"workers": (2, job(pods=1, gpus=4)), "later": (1, job(pods=1, gpus=1))}))
     owner["metadata"]["uid"] = "12345678"
     worker = pod(gpus=4, nodeName="n1")
     worker["metadata"]["labels"] = {"jobset.sigs.k8s.io/replicatedjob-name": "workers"}
     worker["metadata"]["annotations"]["kueue.x-k8s.io/podset-required-topology"] = HOSTNAME
-    made = books.workload_for(owner)
-    books.admit(books.cluster_queue("default", "team"), [2, 1], [worker, worker], "now", made)
+    made = kueue_config.workload_for(owner)
+    kueue_config.admit(kueue_config.cluster_queue("default", "team"), [2, 1], [worker, worker], "now", made)
     workers, later = made["status"]["admission"]["podSetAssignments"]
     assert (workers["flavors"], workers["resourceUsage"], later["count"]) == ({GPU: "second"}, {GPU: "8"}, 1)
     assert domains in workers["topologyAssignment"]
@@ -134,7 +136,7 @@ def edited(change):
     owner = job(pods=8)
     owner["metadata"] |= {"uid": "12345678", "annotations": {"kueue.x-k8s.io/job-min-parallelism": "2"}}
     change(owner["metadata"], owner["spec"], owner["spec"]["template"]["spec"]["containers"][0])
-    return admissions.Books("v1beta2", [], {}).workload_for(owner)
+    return admissions.KueueConfig("v1beta2", [], {}).workload_for(owner)
 
 
 @pytest.mark.parametrize(
@@ -148,8 +150,8 @@ def edited(change):
         (lambda meta, spec, container: container.update(image="newer"), False),
     ],
 )
-def test_a_workload_is_kept_only_if_kueue_would_match_it_with_its_job(change, stands):
-    assert admissions.stands_for(edited(lambda *_: None), edited(change)) == stands
+def test_a_workload_is_kept_only_if_kueue_would_match_it_with_its_job(change, is_current):
+    assert admissions.stands_for(edited(lambda *_: None), edited(change)) == is_current
 
 
 def test_a_variable_that_is_set_twice_is_written_once():

@@ -12,17 +12,17 @@ from moorage.model.workload import Assignment, Workload, WorkloadStatus
 from moorage.model.workload import WorkloadState as State
 from moorage_k8s.cache import related
 from moorage_k8s.cache.cluster import Cluster
-from moorage_k8s.cache.stores import ConfigStore, NodeStore, PartStore, PodStore
+from moorage_k8s.cache.stores import ConfigStore, JobObjectStore, NodeStore, PodStore
 from moorage_k8s.client.events import Events
 from moorage_k8s.core import label_names
 from moorage_k8s.core.model.unmanaged import with_unmanaged
 from moorage_k8s.core.reconcile.conflicts import conflict
-from moorage_k8s.core.reconcile.inputs import Situation
-from moorage_k8s.core.reconcile.steps import next_step
+from moorage_k8s.core.reconcile.inputs import ReconcileInput
+from moorage_k8s.core.reconcile.steps import reconcile
 from moorage_k8s.core.workloads import constraints
-from moorage_k8s.core.workloads.owner_index import Roster
+from moorage_k8s.core.workloads.owner_index import OwnerIndex
 from moorage_k8s.core.workloads.specs import spec_to_send
-from moorage_k8s.integrations import KINDS
+from moorage_k8s.integrations import INTEGRATIONS
 from tests.support.k8s_objects import job, jobset, labelled, pod
 from tests.support.scene import member, named, node, with_pod_spec
 
@@ -36,12 +36,12 @@ class Copy:
 
     def __init__(self, *items):
         cluster = self.cluster = Cluster(Events(None))
-        self.around, self.workloads = cluster.around, {}
-        self._roster = Roster(cluster.parts, cluster.around, self.workloads, lambda: "gang")
+        self.related, self.workloads = cluster.related, {}
+        self._owner_index = OwnerIndex(cluster.objects, cluster.related, self.workloads, lambda: "gang")
         self._stores = {
             each.kind: store for each, store in related.stores(cluster).items() if "x-k8s" not in each.group
         }
-        self._stores |= {name: PartStore(cluster, kind) for name, kind in KINDS.items()}
+        self._stores |= {name: JobObjectStore(cluster, kind) for name, kind in INTEGRATIONS.items()}
         self._stores |= {"Node": NodeStore(cluster), "Namespace": ConfigStore(cluster)}
         self.put(*items, *(node(f"n{n}", labels={ZONE: zone}, taints=[]) for n, zone in enumerate("aab", 1)))
 
@@ -54,16 +54,16 @@ class Copy:
             else:
                 self._stores[item["kind"]].put({"apiVersion": "v1"} | item)
 
-    def situation(self, key):
-        uid = self._roster.resolve(key)
-        owner = self._roster.owner(uid)
-        pods = self.cluster.pods.of(self._roster.homes(uid, owner))
-        now = Situation(self.workloads.get(uid), owner, pods, self.cluster.nodes, self.around)
-        self.around.neighbours.declare(uid, constraints.terms_of(now))
-        return now
+    def reconcile_input(self, key):
+        uid = self._owner_index.resolve(key)
+        owner = self._owner_index.owner(uid)
+        pods = self.cluster.pods.of(self._owner_index.controller_keys(uid, owner))
+        inputs = ReconcileInput(self.workloads.get(uid), owner, pods, self.cluster.nodes, self.related)
+        self.related.neighbours.declare(uid, constraints.terms_of(inputs))
+        return inputs
 
-    def spec(self, key, misfit=False):
-        spec = spec_to_send(self.situation(key), misfit)
+    def spec(self, key, spec_mismatch=False):
+        spec = spec_to_send(self.reconcile_input(key), spec_mismatch)
         check_workload(spec)
         return spec
 
@@ -75,7 +75,7 @@ class Copy:
         """The nodes that admission would allow, going by tokens and node affinity."""
         (pod_set,), found = self.spec(key).pod_sets, []
         for name, plain in self.cluster.nodes.items():
-            seen = constraints.with_neighbours(with_unmanaged(plain, self.cluster.pods.on(name), {}), self.around, {})
+            seen = constraints.with_neighbours(with_unmanaged(plain, self.cluster.pods.on(name), {}), self.related, {})
             check_node(seen)
             clash = any(ports_clash(one, other) for one in pod_set.host_ports for other in seen.unmanaged_ports)
             found += [name] if affinity_allows(pod_set.node_affinity, seen) and not clash else []
@@ -83,8 +83,8 @@ class Copy:
 
     def binds_to(self, uid):
         waiting = self.cluster.pods.by_uid[uid]
-        self.situation(uid)
-        return [name for name, each in self.cluster.nodes.items() if not conflict(self.around, waiting, each)]
+        self.reconcile_input(uid)
+        return [name for name, each in self.cluster.nodes.items() if not conflict(self.related, waiting, each)]
 
 
 def repels(labels=NOISY, key=HOSTNAME, **term):
@@ -150,7 +150,7 @@ def test_the_closed_nodes_follow_the_labels_of_pods_nodes_and_namespaces():
     copy = Copy(on_n1(labels=NOISY), pod("p", affinity=by_tier))
     assert copy.open_to("p") == ["n1", "n2", "n3"]
     copy.put(namespace("default", tier="batch"))
-    assert copy.around.neighbours.take_changed_nodes() == {"n1", "n2"}
+    assert copy.related.neighbours.take_changed_nodes() == {"n1", "n2"}
     assert copy.open_to("p") == ["n3"]
     copy.put(node("n1", labels={ZONE: "b"}))
     assert copy.open_to("p") == ["n2"]
@@ -169,18 +169,18 @@ def test_a_pod_counts_while_it_terminates_and_its_term_goes_with_it():
 
 def test_a_bind_that_is_under_way_counts():
     copy = Copy(pod("shy", affinity=repels(key=ZONE)), labelled(pod("p"), NOISY))
-    copy.around.neighbours.assume(copy.cluster.pods.by_uid["shy"], "n1")
+    copy.related.neighbours.assume(copy.cluster.pods.by_uid["shy"], "n1")
     assert copy.binds_to("p") == ["n3"]
-    copy.around.neighbours.stop_assuming("shy")
+    copy.related.neighbours.stop_assuming("shy")
     assert copy.binds_to("p") == ["n1", "n2", "n3"]
 
 
 def test_a_gang_binds_nothing_while_one_of_its_nodes_is_closed():
     copy = Copy(queued_job(pods=2, labels=NOISY), pod_of_job("p0", NOISY), pod_of_job("p1", NOISY))
     copy.admit("train", "n2", "n1")
-    assert len(next_step(copy.situation("train")).action.bindings) == 2
+    assert len(reconcile(copy.reconcile_input("train")).action.bindings) == 2
     copy.put(on_n1(affinity=repels()))
-    step = next_step(copy.situation("train"))
+    step = reconcile(copy.reconcile_input("train"))
     assert (step.action, [(each.kind, each.ranks) for each in step.observations]) == (
         None,
         [(ObservationKind.RANKS_LOST, (1,))],
@@ -192,7 +192,7 @@ def test_anti_affinity_within_a_job_needs_no_token():
     own = {"job-name": "train"}
     copy = Copy(queued_job(pods=2, labels=own, affinity=repels(own)), pod_of_job("p0", own, affinity=repels(own)))
     (pod_set,) = copy.spec("train").pod_sets
-    assert (pod_set.one_per, pod_set.host_ports, copy.around.neighbours.by_token) == ((HOSTNAME,), (), {})
+    assert (pod_set.one_per, pod_set.host_ports, copy.related.neighbours.by_token) == ((HOSTNAME,), (), {})
 
 
 @pytest.mark.parametrize(
@@ -209,9 +209,9 @@ def test_a_rule_that_a_webhook_gives_the_pods_is_remembered_while_the_job_waits(
     copy = Copy(queued_job(pods=2, labels=NOISY))
     copy.admit("train", "n1", "n1")
     copy.put(pod_of_job("p0", NOISY, **injected), pod_of_job("p1", NOISY, **injected))
-    step = next_step(copy.situation("train"))
-    assert (step.action, step.misfit) == (None, True)
-    copy.workloads["train"] = Workload(copy.spec("train", misfit=True), WorkloadStatus(State.PENDING))
+    step = reconcile(copy.reconcile_input("train"))
+    assert (step.action, step.spec_mismatch) == (None, True)
+    copy.workloads["train"] = Workload(copy.spec("train", spec_mismatch=True), WorkloadStatus(State.PENDING))
     for uid in ("p0", "p1"):
         copy.cluster.pods.drop(uid)
     assert learned(copy.spec("train"))
@@ -236,7 +236,7 @@ def test_a_preference_about_other_pods_marks_their_nodes_and_closes_none():
     affinity = {"podAntiAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": [wish]}}
     copy = Copy(on_n1(labels=NOISY), pod("p", affinity=affinity))
     (preference,) = copy.spec("p").pod_sets[0].preferences
-    (token,) = constraints.with_neighbours(copy.cluster.nodes["n1"], copy.around, {}).unmanaged_ports
+    (token,) = constraints.with_neighbours(copy.cluster.nodes["n1"], copy.related, {}).unmanaged_ports
     assert (preference.weight, ports_clash(preference.token, token)) == (7, True)
     assert copy.open_to("p") == copy.binds_to("p") == ["n1", "n2", "n3"]
 
@@ -319,8 +319,8 @@ def test_ephemeral_volumes_beyond_a_nodes_limit_are_counted_in_the_next_admissio
     copy = Copy(*storage(), csi_node("n1", disks=1), queued_job(pods=2, volumes=scratch))
     copy.admit("train", "n1", "n1")
     copy.put(*(each for name in ("p0", "p1") for each in (pod_of_job(name, volumes=scratch), claim(f"{name}-tmp"))))
-    assert next_step(copy.situation("train")).misfit
-    copy.workloads["train"] = Workload(copy.spec("train", misfit=True), WorkloadStatus(State.PENDING))
+    assert reconcile(copy.reconcile_input("train")).spec_mismatch
+    copy.workloads["train"] = Workload(copy.spec("train", spec_mismatch=True), WorkloadStatus(State.PENDING))
     for uid in ("p0", "p1"):
         copy.cluster.pods.drop(uid)
     assert copy.spec("train").pod_sets[0].requests["attachable-volumes-csi-disks"] == 1

@@ -139,7 +139,7 @@ async def test_a_new_adapter_keeps_live_requests_and_removes_orphans(system):
     assert await autoscaler.requests() == [kept]
 
 
-def test_a_booking_that_expires_under_a_running_gang_is_no_news():
+def test_a_booking_that_expires_under_a_running_gang_is_not_reported():
     order = ProvisioningOrder("order", provisioned_at_ms=1)
     request = {
         "status": {"conditions": [{"type": kind, "status": "True"} for kind in ("Provisioned", "BookingExpired")]}

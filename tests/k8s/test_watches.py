@@ -18,14 +18,14 @@ from moorage_k8s.client.api import _CALLS_AT_ONCE, LEASES, NODES, Api, ApiError
 from moorage_k8s.client.credentials import Credentials, Rotating
 from moorage_k8s.client.events import Events
 from moorage_k8s.client.failure_log import Failures
-from moorage_k8s.client.informer import Freshness, Watcher
+from moorage_k8s.client.informer import Freshness, Informer
 from moorage_k8s.client.token_review import review
 from moorage_k8s.client.transport import Transport
 from moorage_k8s.core.model.disruptions import forbidding
-from moorage_k8s.core.model.objects import Notice, Phase, Pod, Seat, Subject
+from moorage_k8s.core.model.objects import EventMessage, Phase, Pod, RankAssignment, Subject
 from moorage_k8s.core.reconcile.actions import Bind, Binding, Remove
-from moorage_k8s.reconciler.binder import Overtaken
-from moorage_k8s.reconciler.restart import until_it_ends
+from moorage_k8s.reconciler.binder import StalePlan
+from moorage_k8s.reconciler.restart import run_until_stale
 from moorage_k8s.reconciler.writes import Writer
 from tests.support.system import eventually
 
@@ -67,7 +67,7 @@ async def scripted(*answers):
 @asynccontextmanager
 async def watching(api):
     cluster, freshness = Cluster(Events(api)), Freshness()
-    task = asyncio.create_task(Watcher(api, NODES, NodeStore(cluster), freshness).run())
+    task = asyncio.create_task(Informer(api, NODES, NodeStore(cluster), freshness).run())
     try:
         yield cluster, freshness
     finally:
@@ -185,7 +185,7 @@ async def test_the_adapter_stops_even_if_its_session_fails_at_that_moment():
         finally:
             raise MoorageError(Reason.UNAVAILABLE, "admission is stopping too.")
 
-    task = asyncio.create_task(until_it_ends(run(), Freshness()))
+    task = asyncio.create_task(run_until_stale(run(), Freshness()))
     await running.wait()
     task.cancel()
     with pytest.raises(asyncio.CancelledError):
@@ -195,16 +195,16 @@ async def test_the_adapter_stops_even_if_its_session_fails_at_that_moment():
 async def test_a_bind_whose_reply_was_lost_is_found_by_reading_the_pod():
     job = {"apiVersion": "batch/v1", "kind": "Job", "uid": "u", "controller": True}
     meta = {"uid": "p", "namespace": "default", "name": "p", "ownerReferences": [job]}
-    seat = {"annotations": {"moorage.dev/attempt": "1", "moorage.dev/rank": "0", "moorage.dev/workload": "u"}}
-    bound = {"metadata": meta | seat, "spec": {"containers": [], "nodeName": "n"}}
+    assignment = {"annotations": {"moorage.dev/attempt": "1", "moorage.dev/rank": "0", "moorage.dev/workload": "u"}}
+    bound = {"metadata": meta | assignment, "spec": {"containers": [], "nodeName": "n"}}
     async with scripted(refusal(429), refusal(504), refusal(409), web.json_response(bound)) as (api, asked):
         cluster = Cluster(Events(api))
         PodStore(cluster).take(json.dumps({"metadata": meta, "spec": {"containers": []}}), "v1")
         writer, pods = Writer(api, cluster), cluster.pods.by_uid
         seen = cluster.nodes["n"] = Node("n", allocatable={"pods": 1})
-        await writer.carry_out(Bind((Binding(pods["p"], "n", Seat(1, 0, 0, "u"), (), seen),)), lambda: True)
+        await writer.execute(Bind((Binding(pods["p"], "n", RankAssignment(1, 0, 0, "u"), (), seen),)), lambda: True)
     assert [request.method for request in asked] == ["POST", "POST", "POST", "GET"]
-    assert (pods["p"].node, pods["p"].seat) == ("n", Seat(1, 0, 0, "u"))
+    assert (pods["p"].node, pods["p"].assignment) == ("n", RankAssignment(1, 0, 0, "u"))
     assert not writer.in_doubt("u")
 
 
@@ -213,11 +213,11 @@ async def test_a_bind_is_not_repeated_once_its_node_has_changed():
     async with scripted(busy) as (api, asked):
         cluster = Cluster(Events(api))
         seen = cluster.nodes["n"] = Node("n")
-        bind = Bind((Binding(Pod("p", "default", "p"), "n", Seat(1, 0, 0, "u"), (), seen),))
-        writing = asyncio.create_task(Writer(api, cluster).carry_out(bind, lambda: True))
+        bind = Bind((Binding(Pod("p", "default", "p"), "n", RankAssignment(1, 0, 0, "u"), (), seen),))
+        writing = asyncio.create_task(Writer(api, cluster).execute(bind, lambda: True))
         await eventually(lambda: asked)
         cluster.nodes["n"] = Node("n", cordoned=True)
-        with pytest.raises(Overtaken):
+        with pytest.raises(StalePlan):
             await writing
     assert len(asked) == 1
 
@@ -247,8 +247,8 @@ async def test_a_reason_that_still_holds_is_written_again_before_its_event_expir
     async with scripted() as (api, _):
         written, reasons = Events(api), []
         monkeypatch.setattr(api, "post", lambda _, event: asyncio.sleep(0, reasons.append(event["reason"])))
-        written.post(Subject(name="a"), "wait", Notice("Waiting"))
-        written.post(Subject(name="b"), "Admitted", Notice("Admitted"))
+        written.post(Subject(name="a"), "wait", EventMessage("Waiting"))
+        written.post(Subject(name="b"), "Admitted", EventMessage("Admitted"))
         task = asyncio.create_task(written.run())
         await eventually(lambda: len(reasons) == 4)
         task.cancel()
@@ -261,9 +261,9 @@ async def test_a_budget_stays_spent_until_the_pods_of_a_suspended_job_have_been_
     item = {"metadata": {"namespace": "default", "name": "b"}, "spec": {}, "status": {"disruptionsAllowed": 1}}
     store.put(item)
     cluster.pods.put(Pod("first", node="n", phase=Phase.RUNNING))
-    await Writer(None, cluster).carry_out(Remove(disruptions={"default/b": {"first"}}), lambda: True)
+    await Writer(None, cluster).execute(Remove(disruptions={"default/b": {"first"}}), lambda: True)
     store.put(item)
-    assert [forbidding(cluster.around, {"default/b": {uid}}) for uid in ("first", "second")] == ["", "default/b"]
+    assert [forbidding(cluster.related, {"default/b": {uid}}) for uid in ("first", "second")] == ["", "default/b"]
     cluster.pods.drop("first")
     store.put(item)
-    assert not forbidding(cluster.around, {"default/b": {"second"}})
+    assert not forbidding(cluster.related, {"default/b": {"second"}})

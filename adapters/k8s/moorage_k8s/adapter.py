@@ -19,9 +19,9 @@ from moorage_k8s.controllers.provisioning import provision
 from moorage_k8s.controllers.queue_status import write_queue_status
 from moorage_k8s.controllers.utilisation import Utilisation
 from moorage_k8s.kueue import presence
-from moorage_k8s.reconciler.context import Chore, Desk
-from moorage_k8s.reconciler.restart import again_and_again, syncing_with
-from moorage_k8s.reconciler.session import Session
+from moorage_k8s.reconciler.context import Controller, ControllerContext
+from moorage_k8s.reconciler.restart import run_with_restarts, syncing_with
+from moorage_k8s.reconciler.session import Reconciler
 from moorage_k8s.reconciler.writes import Writer
 
 
@@ -38,9 +38,9 @@ class Adapter:
         self._tls = tls
         self._kubeconfig = kubeconfig
         self._admission = admission
-        self._chores: list[Chore] = [self._note_sync, provision, write_queue_status]
+        self._controllers: list[Controller] = [self._note_sync, provision, write_queue_status]
         if prometheus:
-            self._chores.append(Utilisation(prometheus, sample_s))
+            self._controllers.append(Utilisation(prometheus, sample_s))
         self._api: Api | None = None
         self._synced = False
 
@@ -50,8 +50,8 @@ class Adapter:
         api = self._api
         return api is not None and (api.stands_by or self._synced) and not api.failures.lasting
 
-    async def _note_sync(self, desk: Desk) -> None:
-        desk.api.failures.succeeded(syncing_with(self._admission))
+    async def _note_sync(self, context: ControllerContext) -> None:
+        context.api.failures.succeeded(syncing_with(self._admission))
         self._synced = True
         try:
             await asyncio.Future()
@@ -68,18 +68,18 @@ class Adapter:
         events, freshness = Events(api), Freshness()
         cluster = Cluster(events)
         writer = Writer(api, cluster)
-        chores, clear = [*self._chores, HoldLabels(cluster)], asyncio.Event()
+        controllers, clear = [*self._controllers, HoldLabels(cluster)], asyncio.Event()
 
-        async def session() -> None:
-            await Session(api, cluster, writer, stub, chores).run()
+        async def run_reconciler() -> None:
+            await Reconciler(api, cluster, writer, stub, controllers).run()
 
         try:
             async with asyncio.TaskGroup() as group:
                 group.create_task(presence.keep_clear(api, clear))
                 await clear.wait()
                 group.create_task(events.run())
-                for watcher in stores.watchers(api, cluster, freshness):
-                    group.create_task(watcher.run())
-                await again_and_again(session, api, freshness, self._admission)
+                for informer in stores.informers(api, cluster, freshness):
+                    group.create_task(informer.run())
+                await run_with_restarts(run_reconciler, api, freshness, self._admission)
         except* MoorageError as refusals:
             raise refusals.exceptions[0] from None

@@ -1,4 +1,4 @@
-"""The adapter's copy of a cluster, and which parts of it have changed."""
+"""The adapter's copy of a cluster, and the dirty sets that say what in it has changed."""
 
 import asyncio
 import time
@@ -13,45 +13,44 @@ from moorage.model.fleet import Node
 from moorage.model.value import replace
 from moorage_k8s.client.events import Events
 from moorage_k8s.core.model import attachments
-from moorage_k8s.core.model.job_objects import Part
+from moorage_k8s.core.model.job_objects import JobObject
 from moorage_k8s.core.model.neighbours import Neighbours
 from moorage_k8s.core.model.objects import Pod, Subject
-from moorage_k8s.core.model.related_objects import Surroundings
+from moorage_k8s.core.model.related_objects import RelatedObjects
 from moorage_k8s.core.reconcile.room import asks_for_more
 from moorage_k8s.core.workloads import constraints
-from moorage_k8s.core.workloads.owner_index import Parts
-from moorage_k8s.integrations.pod import following
+from moorage_k8s.core.workloads.owner_index import JobObjectIndex
+from moorage_k8s.integrations.pod import with_pod_state
 
-Concern = Callable[[Part], object]
+ObjectFilter = Callable[[JobObject], object]
 
 
 def now_ms() -> int:
     return time.time_ns() // 1_000_000
 
 
-def has_not_started(part: Part) -> bool:
-    return not (part.seat or (part.switch and part.switch.attempt))
+def has_not_started(obj: JobObject) -> bool:
+    return not (obj.assignment or (obj.suspend_state and obj.suspend_state.attempt))
 
 
-def may_wait_for_a_volume(part: Part) -> bool:
+def may_wait_for_a_volume(obj: JobObject) -> bool:
     """Outside a Job, the claims are those of pods that exist already."""
-    return has_not_started(part) and (not part.switch or any(each.claims for each in part.templates))
+    return has_not_started(obj) and (not obj.suspend_state or any(each.claims for each in obj.templates))
 
 
 class Changes:
-    """What needs another look."""
+    """What must be reconciled, or sent to admission, again."""
 
     def __init__(self) -> None:
         self.any = asyncio.Event()
-        # The keys of parts and the uids of workloads, in the order in which they changed. For new ones that is the
-        # order of their creation.
+        # Job object keys and workload uids in the order of their changes, which for new ones is that of creation.
         self.keys: dict[str, None] = {}
         self.nodes: set[str] = set()
         self.config: set[ObjectRef] = set()
         self.budgets: set[str] = set()
         self.resource_quotas: set[str] = set()
-        # A namespace, or the empty name for all, and a test for the parts that a change there may concern.
-        self.concerns: set[tuple[str, Concern]] = set()
+        # A namespace, or "" for all, and a filter for the job objects that a change there may affect.
+        self.concerns: set[tuple[str, ObjectFilter]] = set()
 
     def key(self, key: str) -> None:
         self.keys[key] = None
@@ -73,7 +72,7 @@ class Changes:
         self.resource_quotas.add(name)
         self.any.set()
 
-    def concern(self, namespace: str, test: Concern) -> None:
+    def concern(self, namespace: str, test: ObjectFilter) -> None:
         self.concerns.add((namespace, test))
         self.any.set()
 
@@ -86,36 +85,36 @@ class Cluster:
         self.config: dict[ObjectRef, ConfigObject] = {}
         # Kueue's fair-sharing history, by queue.
         self.past_usage: dict[str, PastUsage] = {}
-        self.around = Surroundings(neighbours=Neighbours(self.nodes))
+        self.related = RelatedObjects(neighbours=Neighbours(self.nodes))
         # By Route, the labels that it goes by.
         self.route_labels: dict[str, frozenset[str]] = {}
-        self.parts = Parts()
+        self.objects = JobObjectIndex()
         self.pods = Pods(self)
         # Nodes and configuration, by the names that admission knows them by.
         self.subjects: dict[str | ObjectRef, Subject] = {}
 
-    def put_part(self, new: Part) -> None:
-        old = self.parts.by_key.get(new.key)
+    def put_object(self, new: JobObject) -> None:
+        old = self.objects.by_key.get(new.key)
         # The answer to a write can be ahead of the watch.
         if new == old or (old and old.subject == new.subject and new.generation < old.generation):
             return
         if old and old.membership != new.membership:
             self._group_changed(old)
-        self.parts.put(new)
-        self.events.post(new.subject, "object", None if new.outcome else new.notice)
+        self.objects.put(new)
+        self.events.post(new.subject, "object", None if new.outcome else new.event)
         self.changes.key(new.key)
 
-    def _group_changed(self, part: Part) -> None:
-        for member in self.parts.under(part.membership.group) if part.membership else ():
+    def _group_changed(self, obj: JobObject) -> None:
+        for member in self.objects.under(obj.membership.group) if obj.membership else ():
             self.changes.key(member.key)
 
     def retire(self, key: str) -> None:
-        if part := self.parts.by_key.get(key):
-            self.put_part(replace(part, deleted=True))
+        if obj := self.objects.by_key.get(key):
+            self.put_object(replace(obj, deleted=True))
 
-    def forget(self, part: Part) -> None:
-        self.parts.drop(part.key)
-        self.events.forget(part.subject)
+    def forget(self, obj: JobObject) -> None:
+        self.objects.drop(obj.key)
+        self.events.forget(obj.subject)
 
     def set_config(self, ref: ObjectRef, value: ConfigObject | None) -> None:
         if value is None:
@@ -124,37 +123,37 @@ class Cluster:
             self.config[ref] = value
         self.changes.config_object(ref)
         if ref.kind == KINDS[Namespace]:
-            self.around.neighbours.namespace_relabelled(ref.name, value.labels if isinstance(value, Namespace) else {})
+            self.related.neighbours.namespace_relabelled(ref.name, value.labels if isinstance(value, Namespace) else {})
         elif isinstance(value, Route):
             self.route_labels[ref.name] = labels_used_by(value)
         elif ref.kind == KINDS[Route]:
             self.route_labels.pop(ref.name, None)
 
-    def note_neighbours(self) -> None:
-        """Marks the nodes and the parts that other pods' coming and going bears on."""
-        neighbours = self.around.neighbours
+    def mark_neighbours(self) -> None:
+        """Marks as changed the nodes and job objects that the arrival or exit of other pods affects."""
+        neighbours = self.related.neighbours
         self.changes.nodes |= neighbours.take_changed_nodes()
         if terms := frozenset(term for term in neighbours.new_terms if not term.soft):
             self.changes.concern("", partial(self._is_selected, terms))
         for namespace, name in neighbours.changed_claims:
-            if attachments.is_for_one_pod(self.around, namespace, name):
+            if attachments.is_for_one_pod(self.related, namespace, name):
                 self.changes.concern(namespace, may_wait_for_a_volume)
         neighbours.new_terms.clear()
         neighbours.changed_claims.clear()
 
-    def _is_selected(self, terms: frozenset[PodTerm], part: Part) -> bool:
-        subject, pod = part.subject, self.pods.by_uid.get(part.key)
-        templates = (constraints.template_labels(subject.kind, subject.name, each) for each in part.templates)
-        selecting = partial(self.around.neighbours.terms_selecting, subject.namespace)
+    def _is_selected(self, terms: frozenset[PodTerm], obj: JobObject) -> bool:
+        subject, pod = obj.subject, self.pods.by_uid.get(obj.key)
+        templates = (constraints.template_labels(subject.kind, subject.name, each) for each in obj.templates)
+        selecting = partial(self.related.neighbours.terms_selecting, subject.namespace)
         return any(not terms.isdisjoint(selecting(labels)) for labels in ((pod.labels,) if pod else templates))
 
-    def note_concerned(self) -> None:
-        self.note_neighbours()
+    def mark_affected(self) -> None:
+        self.mark_neighbours()
         concerns, self.changes.concerns = self.changes.concerns, set()
         for namespace, test in concerns:
-            for part in self.parts.by_key.values():
-                if namespace in ("", part.subject.namespace) and not part.ended and test(part):
-                    self.changes.key(part.key)
+            for obj in self.objects.by_key.values():
+                if namespace in ("", obj.subject.namespace) and not obj.ended and test(obj):
+                    self.changes.key(obj.key)
 
 
 class Pods:
@@ -182,34 +181,38 @@ class Pods:
 
     def assume(self, pod: Pod, node: str) -> None:
         self._assumed.setdefault(node, {})[pod.uid] = pod
-        self._cluster.around.neighbours.assume(pod, node)
+        self._cluster.related.neighbours.assume(pod, node)
 
     def stop_assuming(self, pod: Pod, node: str) -> None:
         _unindex(self._assumed, node, pod)
-        self._cluster.around.neighbours.stop_assuming(pod.uid)
+        self._cluster.related.neighbours.stop_assuming(pod.uid)
 
     def put(self, pod: Pod) -> None:
         old = self.by_uid.get(pod.uid)
         # The watch has yet to reach our own bind or eviction, which nothing can undo.
         if old and old.node and not pod.node:
-            pod = replace(pod, node=old.node, seat=old.seat)
+            pod = replace(pod, node=old.node, assignment=old.assignment)
         if old and old.terminating and not pod.terminating:
             pod = replace(pod, terminating=True)
-        if old and old.seat and (old.grew or (old.requests != pod.requests and asks_for_more(pod.needs, old.needs))):
+        if (
+            old
+            and old.assignment
+            and (old.grew or (old.requests != pod.requests and asks_for_more(pod.needs, old.needs)))
+        ):
             pod = replace(pod, grew=True)
         if pod != old:
-            # A pod that is bound keeps less of what it asks for, and that alone is no news.
+            # A bound pod keeps only its requests and ports. Dropping the rest needs no reconcile.
             same_size = old and old.node and old.requests == pod.requests
             quiet = bool(old and same_size and replace(old, needs=pod.needs, created_at_ms=0) == pod)
             self._swap(old, pod if pod.key or pod.counts_on else None, quiet=quiet)
-        if pod.home == pod.uid and (part := self._cluster.parts.by_key.get(pod.uid)):
-            self._cluster.put_part(following(part, pod))
+        if pod.controller_key == pod.uid and (obj := self._cluster.objects.by_key.get(pod.uid)):
+            self._cluster.put_object(with_pod_state(obj, pod))
 
     def drop(self, uid: str) -> None:
         self._swap(self.by_uid.get(uid), None)
         self._cluster.retire(uid)
 
-    def foresee(self, uid: str, **written: object) -> None:
+    def assume_written(self, uid: str, **written: object) -> None:
         """Takes in a write ahead of the watch."""
         if old := self.by_uid.get(uid):
             self.put(replace(old, **written))
@@ -219,7 +222,7 @@ class Pods:
             del self.by_uid[old.uid]
             _unindex(self._by_key, old.key, old)
             _unindex(self._by_node, old.counts_on, old)
-            if old.seat and old.occupies and not (new and new.occupies):
+            if old.assignment and old.occupies and not (new and new.occupies):
                 self.vacated_at_ms[old.key] = now_ms()
         if new:
             self.by_uid[new.uid] = new
@@ -228,7 +231,7 @@ class Pods:
             if node := new.counts_on:
                 self._by_node.setdefault(node, {})[new.uid] = new
         if either := new or old:
-            self._cluster.around.neighbours.follow(either.uid, new)
+            self._cluster.related.neighbours.follow(either.uid, new)
         for pod in () if quiet else filter(None, (old, new)):
             if pod.key:
                 self._changes.key(pod.key)

@@ -17,8 +17,8 @@ from moorage.model.fleet import PodSet
 from moorage.model.value import replace
 from moorage_k8s.client.metadata import number, time_ms
 from moorage_k8s.core import label_names
-from moorage_k8s.core.model.objects import NO_RULES, Labels, Phase, Pod, PodRules, Seat
-from moorage_k8s.integrations import KINDS
+from moorage_k8s.core.model.objects import NO_RULES, Labels, Phase, Pod, PodRules, RankAssignment
+from moorage_k8s.integrations import INTEGRATIONS
 from moorage_k8s.integrations.pod_json import NULL, Metadata, PodJson, Spec, Status
 from moorage_k8s.integrations.pod_rules import rules_from
 from moorage_k8s.integrations.pod_status import failure_of, start_error_of
@@ -41,10 +41,15 @@ def read_pod(item: PodJson) -> Pod:
     behind_our_gates = may_delegate and bool(gates) and _GATES.issuperset(gates)
     pinned_to = meta.annotations.get(label_names.NODE, "") if may_delegate and not (gates or ours) else ""
     node, phase = spec.node_name or pinned_to, _PHASES.get(status.phase, Phase.PENDING)
-    seat, exited = _seat(meta.annotations) if node else None, phase is Phase.SUCCEEDED or phase is Phase.FAILED
+    assignment, exited = (
+        _rank_assignment(meta.annotations) if node else None,
+        phase is Phase.SUCCEEDED or phase is Phase.FAILED,
+    )
     bindable = behind_our_gates or (ours and not (gates or spec.resource_claims))
-    home, index, by_parent = _home(meta, ours or from_kueue or seat is not None or label_names.GATE in gates)
-    needs = _NOTHING if exited else _needs(_asked(spec, bound=bool(node) or not home))
+    controller_key, index, by_parent = _controller_key(
+        meta, ours or from_kueue or assignment is not None or label_names.GATE in gates
+    )
+    needs = _NOTHING if exited else _needs(_asked(spec, bound=bool(node) or not controller_key))
     if needs and not exited and status.container_statuses:
         needs = _while_resized(needs, spec, status)
     if needs is None:
@@ -55,7 +60,7 @@ def read_pod(item: PodJson) -> Pod:
         uid=meta.uid,
         namespace=sys.intern(meta.namespace),
         name=meta.name,
-        home=sys.intern(home),
+        controller_key=sys.intern(controller_key),
         index=index,
         by_parent=by_parent,
         needs=needs or _NOTHING,
@@ -63,11 +68,13 @@ def read_pod(item: PodJson) -> Pod:
         labels=labels,
         rules=NO_RULES if exited else _rules(item, labels, by_parent),
         node=sys.intern(node),
-        seat=seat,
+        assignment=assignment,
         phase=phase,
         bindable=bindable and needs is not None,
         delegated=not spec.node_name and bool(spec.resource_claims or behind_our_gates or pinned_to),
-        inherited=bool(spec.node_name) and not seat and (from_kueue or (keys.MANAGED in meta.labels and not ours)),
+        adoptable=bool(spec.node_name)
+        and not assignment
+        and (from_kueue or (keys.MANAGED in meta.labels and not ours)),
         terminating=meta.deletion_timestamp is not None,
         killed_at_ms=time_ms(meta.deletion_timestamp),
         preempted=any(each.type == label_names.PREEMPTED and each.status == "True" for each in status.conditions),
@@ -76,28 +83,28 @@ def read_pod(item: PodJson) -> Pod:
         exited_at_ms=max(map(time_ms, ends), default=0),
         created_at_ms=time_ms(meta.creation_timestamp) if by_parent and not node else 0,
         nominated_node="" if node or ours else status.nominated_node_name,
-        failure=failure_of(item, in_a_job=by_parent) if seat and (status.start_time or exited) else None,
-        start_error=start_error_of(status) if seat and status.start_time and phase is Phase.PENDING else "",
+        failure=failure_of(item, in_a_job=by_parent) if assignment and (status.start_time or exited) else None,
+        start_error=start_error_of(status) if assignment and status.start_time and phase is Phase.PENDING else "",
     )
 
 
-def _home(meta: Metadata, ours: bool) -> tuple[str, int | None, bool]:
+def _controller_key(meta: Metadata, ours: bool) -> tuple[str, int | None, bool]:
     for controller in meta.owner_references:
-        for kind in KINDS.values() if controller.controller else ():
-            if found := kind.home_of(meta, controller):
+        for kind in INTEGRATIONS.values() if controller.controller else ():
+            if found := kind.controller_key_of(meta, controller):
                 return *found, kind.can_suspend
     managed = meta.labels.get(keys.MANAGED)
     queued = managed == keys.BY_ITSELF or (not managed and any(key in meta.labels for key in keys.QUEUE_LABELS))
-    # A pod that its Job has orphaned has no home. Its seat still ties it to its workload.
+    # A pod that its Job has orphaned has no controller key. Its rank assignment still names its workload.
     orphan = label_names.RANK in meta.annotations and keys.JOB_NAME in meta.labels and not managed
     return meta.uid if ours and queued and not orphan else "", None, False
 
 
-def _seat(annotations: dict[str, str]) -> Seat | None:
+def _rank_assignment(annotations: dict[str, str]) -> RankAssignment | None:
     attempt, rank = number(annotations.get(label_names.ATTEMPT)), number(annotations.get(label_names.RANK))
     if attempt is None or rank is None or label_names.WORKLOAD not in annotations:
         return None
-    return Seat(
+    return RankAssignment(
         attempt, rank, number(annotations.get(label_names.POD_SET)) or 0, sys.intern(annotations[label_names.WORKLOAD])
     )
 

@@ -13,19 +13,18 @@ from moorage.manifests.topology import constraint_keys
 from moorage.model.fleet import Requirement, Selector
 from moorage.model.validation import MAX_TOTAL
 from moorage.model.value import Resources, replace
-from moorage_k8s.cache.cluster import Cluster, Concern, has_not_started, may_wait_for_a_volume
+from moorage_k8s.cache.cluster import Cluster, ObjectFilter, has_not_started, may_wait_for_a_volume
 from moorage_k8s.client.api import Resource
 from moorage_k8s.client.informer import Store
 from moorage_k8s.client.metadata import Json, full_name
 from moorage_k8s.core import label_names
 from moorage_k8s.core.model import disruptions
 from moorage_k8s.core.model.affinity import both
-from moorage_k8s.core.model.job_objects import Part
+from moorage_k8s.core.model.job_objects import JobObject
 from moorage_k8s.core.model.related_objects import (
-    Budget,
-    Claim,
     CsiDriver,
     Disk,
+    PodDisruptionBudget,
     PodGroup,
     ResourceQuota,
     RuntimeClass,
@@ -33,6 +32,7 @@ from moorage_k8s.core.model.related_objects import (
     StorageClass,
     Table,
     Volume,
+    VolumeClaim,
     find,
     full_names,
 )
@@ -89,9 +89,9 @@ def _disk(root: Field, size: Field) -> Disk:
     return Disk(storage_class, int(exact_quantity(size)), access, spec["volumeMode"].text("Filesystem"))
 
 
-def _claim(root: Field) -> Claim:
+def _claim(root: Field) -> VolumeClaim:
     meta, spec = root["metadata"], root["spec"]
-    return Claim(
+    return VolumeClaim(
         uid=meta["uid"].text(),
         asks=_disk(root, spec["resources"]["requests"]["storage"]),
         selector=selectors.label_selector(spec["selector"]),
@@ -154,12 +154,12 @@ def _storage_capacity(root: Field) -> StorageCapacity:
     return StorageCapacity(root["storageClassName"].text(), nodes, int(exact_quantity(largest)) if largest.given else 0)
 
 
-def _budget(root: Field) -> Budget:
+def _budget(root: Field) -> PodDisruptionBudget:
     """As in the Eviction API, a budget whose status is behind its spec allows nothing."""
     status, selector = root["status"], root["spec"]["selector"]
     current = status["observedGeneration"].integer() >= root["metadata"]["generation"].integer()
     allowed = status["disruptionsAllowed"].integer() if current else 0
-    return Budget(selectors.label_selector(selector) if selector.given else None, allowed)
+    return PodDisruptionBudget(selectors.label_selector(selector) if selector.given else None, allowed)
 
 
 def _resource_quota(root: Field) -> ResourceQuota:
@@ -187,12 +187,12 @@ def _pod_group(root: Field) -> PodGroup:
     )
 
 
-def _is_in_a_gang(part: Part) -> bool:
-    return bool(part.membership and part.membership.declared_in)
+def _is_in_a_gang(obj: JobObject) -> bool:
+    return bool(obj.membership and obj.membership.declared_in)
 
 
 class _TableStore(Generic[T]):
-    def __init__(self, cluster: Cluster, table: Table[T], read: Callable[[Field], T], concern: Concern) -> None:
+    def __init__(self, cluster: Cluster, table: Table[T], read: Callable[[Field], T], concern: ObjectFilter) -> None:
         self._changes, self._table, self._read, self._concern = cluster.changes, table, read, concern
 
     def key(self, item: Json) -> str:
@@ -223,12 +223,12 @@ class _TableStore(Generic[T]):
             self._changes.concern(key.partition("/")[0], self._concern)
 
 
-class _ClaimStore(_TableStore[Claim]):
+class _ClaimStore(_TableStore[VolumeClaim]):
     def __init__(self, cluster: Cluster) -> None:
-        super().__init__(cluster, cluster.around.claims, _claim, may_wait_for_a_volume)
-        self._neighbours = cluster.around.neighbours
+        super().__init__(cluster, cluster.related.claims, _claim, may_wait_for_a_volume)
+        self._neighbours = cluster.related.neighbours
 
-    def _changed(self, key: str, old: Claim | None, new: Claim | None) -> None:
+    def _changed(self, key: str, old: VolumeClaim | None, new: VolumeClaim | None) -> None:
         """A pod can be seen on its node before its claim is, which then changes what that node attaches."""
         super()._changed(key, old, new)
         for pod in self._neighbours.users_of(*key.split("/")) if old != new else ():
@@ -237,25 +237,25 @@ class _ClaimStore(_TableStore[Claim]):
 
 class _CsiNodeStore(_TableStore[dict[str, int | None]]):
     def __init__(self, cluster: Cluster) -> None:
-        super().__init__(cluster, cluster.around.csi_nodes, _attach_limits, may_wait_for_a_volume)
-        self._around = cluster.around
+        super().__init__(cluster, cluster.related.csi_nodes, _attach_limits, may_wait_for_a_volume)
+        self._related = cluster.related
 
     def _changed(self, key: str, old: dict[str, int | None] | None, new: dict[str, int | None] | None) -> None:
         if old == new:
             return
-        limited = self._around.limited_drivers
+        limited = self._related.limited_drivers
         before = set(limited)
         limited += Counter(driver for driver, most in (new or {}).items() if most is not None)
         limited -= Counter(driver for driver, most in (old or {}).items() if most is not None)
         self._changes.node(key.partition("/")[2])
-        drivers = self._around.csi_drivers.get("", {}).values()
+        drivers = self._related.csi_drivers.get("", {}).values()
         if before != limited.keys() or any(each.must_be_installed for each in drivers):
             super()._changed(key, old, new)
 
 
 class _CapacityStore(_TableStore[StorageCapacity]):
     def __init__(self, cluster: Cluster) -> None:
-        super().__init__(cluster, cluster.around.storage_capacities, _storage_capacity, may_wait_for_a_volume)
+        super().__init__(cluster, cluster.related.storage_capacities, _storage_capacity, may_wait_for_a_volume)
 
     def _changed(self, key: str, old: StorageCapacity | None, new: StorageCapacity | None) -> None:
         """It is in its driver's namespace, and bears on the claims of all."""
@@ -263,18 +263,18 @@ class _CapacityStore(_TableStore[StorageCapacity]):
             self._changes.concern("", self._concern)
 
 
-class _BudgetStore(_TableStore[Budget]):
+class _BudgetStore(_TableStore[PodDisruptionBudget]):
     def __init__(self, cluster: Cluster) -> None:
-        super().__init__(cluster, cluster.around.budgets, _budget, bool)
+        super().__init__(cluster, cluster.related.budgets, _budget, bool)
         self._pods = cluster.pods.by_uid
 
-    def _set(self, key: str, new: Budget | None) -> None:
+    def _set(self, key: str, new: PodDisruptionBudget | None) -> None:
         """A new status cannot show the going of pods that have yet to be told."""
         if new and (old := find(self._table, *key.split("/"))):
             new = replace(new, spent=frozenset(uid for uid in old.spent if disruptions.counts(self._pods.get(uid))))
         super()._set(key, new)
 
-    def _changed(self, key: str, old: Budget | None, new: Budget | None) -> None:
+    def _changed(self, key: str, old: PodDisruptionBudget | None, new: PodDisruptionBudget | None) -> None:
         self._changes.budget(key)
         if (old and old.selector) != (new and new.selector):
             super()._changed(key, old, new)
@@ -282,7 +282,7 @@ class _BudgetStore(_TableStore[Budget]):
 
 class _ResourceQuotaStore(_TableStore[ResourceQuota]):
     def __init__(self, cluster: Cluster) -> None:
-        super().__init__(cluster, cluster.around.resource_quotas, _resource_quota, bool)
+        super().__init__(cluster, cluster.related.resource_quotas, _resource_quota, bool)
 
     def _changed(self, key: str, old: ResourceQuota | None, new: ResourceQuota | None) -> None:
         """What a workload counts for depends on the quota's keys and scopes, and not on its amounts."""
@@ -292,17 +292,17 @@ class _ResourceQuotaStore(_TableStore[ResourceQuota]):
 
 
 def stores(cluster: Cluster) -> dict[Resource, Store]:
-    around = cluster.around
-    gangs = {each: around.pod_groups.setdefault(each.group, {}) for each in (UPSTREAM_GANGS, COSCHEDULING_GANGS)}
+    related = cluster.related
+    gangs = {each: related.pod_groups.setdefault(each.group, {}) for each in (UPSTREAM_GANGS, COSCHEDULING_GANGS)}
     return {
-        _LIMIT_RANGES: _TableStore(cluster, around.default_requests, _default_requests, has_not_started),
-        _RUNTIME_CLASSES: _TableStore(cluster, around.runtime_classes, _runtime_class, has_not_started),
+        _LIMIT_RANGES: _TableStore(cluster, related.default_requests, _default_requests, has_not_started),
+        _RUNTIME_CLASSES: _TableStore(cluster, related.runtime_classes, _runtime_class, has_not_started),
         CLAIMS: _ClaimStore(cluster),
         _CSI_NODES: _CsiNodeStore(cluster),
-        _CSI_DRIVERS: _TableStore(cluster, around.csi_drivers, _csi_driver, may_wait_for_a_volume),
+        _CSI_DRIVERS: _TableStore(cluster, related.csi_drivers, _csi_driver, may_wait_for_a_volume),
         _CAPACITIES: _CapacityStore(cluster),
-        VOLUMES: _TableStore(cluster, around.volumes, _volume, may_wait_for_a_volume),
-        _STORAGE_CLASSES: _TableStore(cluster, around.storage_classes, _storage_class, may_wait_for_a_volume),
+        VOLUMES: _TableStore(cluster, related.volumes, _volume, may_wait_for_a_volume),
+        _STORAGE_CLASSES: _TableStore(cluster, related.storage_classes, _storage_class, may_wait_for_a_volume),
         _BUDGETS: _BudgetStore(cluster),
         _RESOURCE_QUOTAS: _ResourceQuotaStore(cluster),
         **{each: _TableStore(cluster, table, _pod_group, _is_in_a_gang) for each, table in gangs.items()},

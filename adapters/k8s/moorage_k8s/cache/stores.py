@@ -15,13 +15,13 @@ from moorage_k8s.cache.cluster import Cluster
 from moorage_k8s.cache.past_usage import past_usage
 from moorage_k8s.cache.pods import read_pod
 from moorage_k8s.client.api import NODES, PODS, PRIORITY_CLASSES, Api, Resource
-from moorage_k8s.client.informer import Freshness, RawWatcher, Store, Watcher
+from moorage_k8s.client.informer import Freshness, Informer, RawInformer, Store
 from moorage_k8s.client.metadata import Json, full_name, labels_of, subject_of
 from moorage_k8s.core.reconcile.owner_events import ignored, invalid
-from moorage_k8s.integrations import KINDS, pod_json
-from moorage_k8s.integrations.integration import Kind
-from moorage_k8s.integrations.pod import POD, as_asked, following
-from moorage_k8s.integrations.reading import read_part
+from moorage_k8s.integrations import INTEGRATIONS, pod_json
+from moorage_k8s.integrations.integration import Integration
+from moorage_k8s.integrations.pod import POD, as_asked, with_pod_state
+from moorage_k8s.integrations.reading import read_object
 
 CONFIG = (
     Resource("", ("v1",), "namespaces", "Namespace"),
@@ -30,12 +30,12 @@ CONFIG = (
 )
 
 
-def watchers(api: Api, cluster: Cluster, freshness: Freshness) -> list[RawWatcher]:
+def informers(api: Api, cluster: Cluster, freshness: Freshness) -> list[RawInformer]:
     stores: dict[Resource, Store] = {NODES: NodeStore(cluster), **related.stores(cluster)}
     stores |= {resource: ConfigStore(cluster) for resource in CONFIG}
-    stores |= {kind.resource: PartStore(cluster, kind) for kind in KINDS.values()}
-    others = (Watcher(api, resource, store, freshness) for resource, store in stores.items())
-    return [RawWatcher(api, PODS, PodStore(cluster), freshness), *others]
+    stores |= {integration.resource: JobObjectStore(cluster, integration) for integration in INTEGRATIONS.values()}
+    others = (Informer(api, resource, store, freshness) for resource, store in stores.items())
+    return [RawInformer(api, PODS, PodStore(cluster), freshness), *others]
 
 
 class PodStore:
@@ -47,11 +47,11 @@ class PodStore:
 
     def take(self, raw: msgspec.Raw, api_version: str) -> str:
         cluster, pod = self._cluster, read_pod(pod_json.decode(raw))
-        if pod.home == pod.uid:
+        if pod.controller_key == pod.uid:
             item = as_asked(msgspec.json.decode(raw) | {"apiVersion": api_version, "kind": PODS.kind})
             # A pod's generation says nothing of its status, so the watch's order is all there is to go by.
-            part = replace(read_part(POD, item, cluster.parts.by_key.get(pod.uid)), generation=0)
-            cluster.put_part(following(part, cluster.pods.by_uid.get(pod.uid, pod)))
+            obj = replace(read_object(POD, item, cluster.objects.by_key.get(pod.uid)), generation=0)
+            cluster.put_object(with_pod_state(obj, cluster.pods.by_uid.get(pod.uid, pod)))
         cluster.pods.put(pod)
         return pod.uid
 
@@ -59,22 +59,22 @@ class PodStore:
         self._cluster.pods.drop(key)
 
 
-class PartStore:
-    def __init__(self, cluster: Cluster, kind: Kind) -> None:
+class JobObjectStore:
+    def __init__(self, cluster: Cluster, integration: Integration) -> None:
         self._cluster = cluster
-        self._kind = kind
+        self._integration = integration
 
     def key(self, item: Json) -> str:
-        return self._kind.key(item)
+        return self._integration.key(item)
 
     def stored(self) -> Iterable[str]:
-        kind = self._kind.resource.kind
-        return [key for key, part in self._cluster.parts.by_key.items() if part.subject.kind == kind]
+        integration = self._integration.resource.kind
+        return [key for key, obj in self._cluster.objects.by_key.items() if obj.subject.kind == integration]
 
     def put(self, item: Json) -> None:
         cluster, key = self._cluster, self.key(item)
-        if self._kind.is_queued(item):
-            cluster.put_part(read_part(self._kind, item, cluster.parts.by_key.get(key)))
+        if self._integration.is_queued(item):
+            cluster.put_object(read_object(self._integration, item, cluster.objects.by_key.get(key)))
         else:
             cluster.retire(key)
 
@@ -104,13 +104,13 @@ class NodeStore:
         if node != (before := cluster.nodes.get(node.name)):
             cluster.nodes[node.name] = node
             if before is None or before.labels != node.labels:
-                cluster.around.neighbours.follow_node(cluster.pods.on(node.name))
+                cluster.related.neighbours.follow_node(cluster.pods.on(node.name))
             self._changed(node.name)
 
     def drop(self, key: str) -> None:
         if self._cluster.nodes.pop(key, None):
             self._cluster.events.forget(self._cluster.subjects.pop(key))
-            self._cluster.around.neighbours.follow_node(self._cluster.pods.on(key))
+            self._cluster.related.neighbours.follow_node(self._cluster.pods.on(key))
             self._changed(key)
 
     def _changed(self, name: str) -> None:
@@ -138,9 +138,9 @@ class ConfigStore:
         cluster.subjects[ref] = subject
         if (subject.kind, subject.name) == ("Namespace", "kube-system") and labels_of(
             item
-        ) != cluster.around.cluster_labels:
-            cluster.around.cluster_labels.clear()
-            cluster.around.cluster_labels.update(labels_of(item))
+        ) != cluster.related.cluster_labels:
+            cluster.related.cluster_labels.clear()
+            cluster.related.cluster_labels.update(labels_of(item))
             cluster.changes.concern("", bool)
         if past := past_usage(ref.name, item):
             cluster.past_usage[ref.name] = past

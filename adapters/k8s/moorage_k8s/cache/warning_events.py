@@ -10,9 +10,9 @@ from moorage_k8s.cache.cluster import Cluster, now_ms
 from moorage_k8s.client.api import Api, ApiError
 from moorage_k8s.client.events import EVENTS
 from moorage_k8s.client.metadata import Json
-from moorage_k8s.core.model.related_objects import Complaint
+from moorage_k8s.core.model.related_objects import WarningEvent
 from moorage_k8s.core.reconcile.slow_starts import CREATION_REFUSED, START_BLOCKED
-from moorage_k8s.integrations import KINDS
+from moorage_k8s.integrations import INTEGRATIONS
 
 log = logging.getLogger(__name__)
 
@@ -22,9 +22,9 @@ _KEPT_MS = 2 * 3_600_000
 _MESSAGE_CHARACTERS = 500
 
 
-def _home(about: Json, namespace: str) -> str:
+def _controller_key(about: Json, namespace: str) -> str:
     """The key of the queued object behind the controller that an event is about."""
-    owners = (each for each in KINDS.values() if each.pod_owner == about.get("kind"))
+    owners = (each for each in INTEGRATIONS.values() if each.pod_owner == about.get("kind"))
     return next((each.key_of_pod_owner(namespace, about.get("name", "")) for each in owners), "") or about.get(
         "uid", ""
     )
@@ -33,22 +33,25 @@ def _home(about: Json, namespace: str) -> str:
 def take(cluster: Cluster, event: Json) -> None:
     """Whoever may write an event can name any uid in it, so it counts only within its own namespace."""
     reason, about, namespace = event.get("reason"), event.get("involvedObject", {}), event["metadata"]["namespace"]
-    pod, part = cluster.pods.by_uid.get(about.get("uid", "")), cluster.parts.by_key.get(_home(about, namespace))
+    pod, obj = (
+        cluster.pods.by_uid.get(about.get("uid", "")),
+        cluster.objects.by_key.get(_controller_key(about, namespace)),
+    )
     if reason in START_BLOCKED and pod and pod.key and pod.namespace == namespace:
         key, concerned = pod.uid, pod.key
-    elif reason in CREATION_REFUSED and part and part.subject.namespace == namespace:
-        key = concerned = part.key
+    elif reason in CREATION_REFUSED and obj and obj.subject.namespace == namespace:
+        key = concerned = obj.key
     else:
         return
-    before, at_ms = cluster.around.complaints.get(key), now_ms()
+    before, at_ms = cluster.related.warning_events.get(key), now_ms()
     first_at_ms = before.first_at_ms if before and before.reason == reason else at_ms
     message = event.get("message", "")[:_MESSAGE_CHARACTERS]
-    cluster.around.complaints[key] = Complaint(reason, message, first_at_ms, at_ms)
+    cluster.related.warning_events[key] = WarningEvent(reason, message, first_at_ms, at_ms)
     cluster.changes.key(concerned)
 
 
 async def _watch(api: Api, cluster: Cluster) -> None:
-    """From the present on. Listing every event would be dear, and what still holds is said again."""
+    """Starts at the present. Listing every event would be costly, and a lasting problem is reported again."""
     version = (await api.get(EVENTS.path(), limit="1"))["metadata"]["resourceVersion"]
     query = {
         "watch": "true",
@@ -65,12 +68,12 @@ async def _watch(api: Api, cluster: Cluster) -> None:
 
 async def follow(api: Api, cluster: Cluster) -> None:
     """Runs until cancelled. Scheduling does not depend on it, so a failure only makes it try again."""
-    complaints = cluster.around.complaints
+    warning_events = cluster.related.warning_events
     while True:
         try:
             await _watch(api, cluster)
         except ApiError as error:
             log.debug("Warning events cannot be watched: %s", error)
-        for key in [key for key, each in complaints.items() if each.last_at_ms < now_ms() - _KEPT_MS]:
-            del complaints[key]
+        for key in [key for key, each in warning_events.items() if each.last_at_ms < now_ms() - _KEPT_MS]:
+            del warning_events[key]
         await asyncio.sleep(_RETRY_S)

@@ -17,7 +17,7 @@ import tenacity
 from moorage.model.value import Value
 from moorage_k8s import metrics
 from moorage_k8s.client import credentials
-from moorage_k8s.client.debounce import Gathering
+from moorage_k8s.client.debounce import Debouncer
 from moorage_k8s.client.failure_log import Failures
 from moorage_k8s.client.metadata import Json
 from moorage_k8s.client.transfers import NoAnswer
@@ -82,7 +82,7 @@ class ApiError(Exception):
         self.retry_after_s = min(retry_after_s, _MAX_PAUSE_S)
 
     @property
-    def passing(self) -> bool:
+    def retryable(self) -> bool:
         """Whether the same call may work later."""
         busy = (NO_ANSWER, HTTPStatus.UNAUTHORIZED, HTTPStatus.REQUEST_TIMEOUT, HTTPStatus.TOO_MANY_REQUESTS)
         return self.status in busy or self.status >= HTTPStatus.INTERNAL_SERVER_ERROR
@@ -107,7 +107,7 @@ def _is_trouble(method: str, path: str, error: ApiError) -> bool:
         return method != "GET" and not path.startswith(_LEASES_ROOT)
     # A disruption budget refuses an eviction with 429 or 500.
     by_budget = path.endswith("/eviction") and "disruptionbudget" in str(error).lower().replace(" ", "")
-    return error.passing and not by_budget
+    return error.retryable and not by_budget
 
 
 def _pause(state: tenacity.RetryCallState) -> float:
@@ -201,12 +201,12 @@ class Api:
         try:
             return await call()
         except ApiError as error:
-            if not error.passing or tries == 1:
+            if not error.retryable or tries == 1:
                 raise
             await asyncio.sleep(max(error.retry_after_s, _FIRST_PAUSE_S))
         # Made only now, as it costs a tenth of a whole call.
         retrying = tenacity.AsyncRetrying(
-            retry=tenacity.retry_if_exception(lambda error: isinstance(error, ApiError) and error.passing),
+            retry=tenacity.retry_if_exception(lambda error: isinstance(error, ApiError) and error.retryable),
             wait=_pause,
             stop=tenacity.stop_after_attempt(tries - 1),
             reraise=True,
@@ -270,7 +270,7 @@ class Api:
     async def watch(self, path: str, query: Mapping[str, str], limit_s: float) -> AsyncGenerator[list[bytes], None]:
         """Yields the JSON of events as they arrive together. A stream still open after `limit_s` is an error."""
         chunks: list[bytes] = []
-        arrived, gathering, over = asyncio.Event(), Gathering(), False
+        arrived, debouncer, over = asyncio.Event(), Debouncer(), False
 
         def take(chunk: bytes) -> None:
             chunks.append(chunk)
@@ -288,7 +288,7 @@ class Api:
                     chunks[:] = [rest]
                     yield lines
                 if not over:
-                    await gathering.rest()
+                    await debouncer.pause()
             await _finish(transfer, chunks)
 
     async def _request(

@@ -141,7 +141,7 @@ class Rotating:
         self._read_at = time.monotonic()
         self._reading: asyncio.Task[None] | None = None
         self._refused = False
-        self._complaint = ""
+        self._last_error = ""
 
     def refused(self) -> None:
         self._refused = True
@@ -160,10 +160,10 @@ class Rotating:
             # A file that is being rewritten may be empty for a moment.
             if new.is_anonymous and not self._latest.is_anonymous:
                 raise MoorageError(Reason.INVALID_FIELD, "the kubeconfig now gives neither token nor certificate.")
-            self._latest, self._complaint = new, ""
+            self._latest, self._last_error = new, ""
         except MoorageError as error:
-            if str(error) != self._complaint:
+            if str(error) != self._last_error:
                 log.warning("Going on with the credentials that were read before: %s", error)
-            self._complaint = str(error)
+            self._last_error = str(error)
         finally:
             self._reading, self._read_at, self._refused = None, time.monotonic(), False

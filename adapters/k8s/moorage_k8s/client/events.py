@@ -9,7 +9,7 @@ from uuid import uuid4
 
 from moorage_k8s import metrics
 from moorage_k8s.client.api import Api, ApiError, Resource
-from moorage_k8s.core.model.objects import Notice, Subject
+from moorage_k8s.core.model.objects import EventMessage, Subject
 from moorage_k8s.core.reconcile.owner_events import MAX_MESSAGE
 
 log = logging.getLogger(__name__)
@@ -31,26 +31,26 @@ class Events:
 
     def __init__(self, api: Api) -> None:
         self._api = api
-        self._unwritten: dict[tuple[Subject, str], tuple[Notice, float]] = {}
-        self._written: dict[Subject, dict[str, tuple[Notice, float]]] = {}
+        self._unwritten: dict[tuple[Subject, str], tuple[EventMessage, float]] = {}
+        self._written: dict[Subject, dict[str, tuple[EventMessage, float]]] = {}
         # When to write each again, soonest first.
         self._standing: OrderedDict[tuple[Subject, str], float] = OrderedDict()
 
-    def post(self, subject: Subject, topic: str, notice: Notice | None) -> None:
+    def post(self, subject: Subject, topic: str, message: EventMessage | None) -> None:
         """Says how things stand on a topic. None withdraws what has not been written yet."""
         key = subject, topic
         last, written_at = self._written.get(subject, {}).get(topic, (None, 0.0))
-        if notice is None:
+        if message is None:
             self._unwritten.pop(key, None)
             self._standing.pop(key, None)
-        elif notice == last and (topic not in _STANDING or key in self._standing):
+        elif message == last and (topic not in _STANDING or key in self._standing):
             self._unwritten.pop(key, None)
-        elif key in self._unwritten and self._unwritten[key][0].reason == notice.reason:
-            self._unwritten[key] = notice, self._unwritten[key][1]
+        elif key in self._unwritten and self._unwritten[key][0].reason == message.reason:
+            self._unwritten[key] = message, self._unwritten[key][1]
         elif len(self._unwritten) < _BACKLOG:
             self._written.setdefault(subject, {})
-            repeat_at = written_at + _REPEAT_S if last and last.reason == notice.reason else 0
-            self._unwritten[key] = notice, max(time.monotonic() + _SETTLE_S, repeat_at)
+            repeat_at = written_at + _REPEAT_S if last and last.reason == message.reason else 0
+            self._unwritten[key] = message, max(time.monotonic() + _SETTLE_S, repeat_at)
         else:
             metrics.EVENTS_DROPPED.inc()
 
@@ -75,10 +75,10 @@ class Events:
             batch = [(*key, self._unwritten.pop(key)[0]) for key in due[: rate // 2]]
             await asyncio.gather(*(self._write(*each) for each in batch))
 
-    async def _write(self, subject: Subject, topic: str, notice: Notice) -> None:
+    async def _write(self, subject: Subject, topic: str, message: EventMessage) -> None:
         # Nothing is kept of an object that has been forgotten meanwhile.
         if subject in self._written:
-            self._written[subject][topic] = notice, time.monotonic()
+            self._written[subject][topic] = message, time.monotonic()
             if topic in _STANDING:
                 self._standing[subject, topic] = time.monotonic() + REFRESH_S
                 self._standing.move_to_end((subject, topic))
@@ -92,9 +92,9 @@ class Events:
                 "name": subject.name,
                 "uid": subject.uid,
             },
-            "type": "Warning" if notice.warning else "Normal",
-            "reason": notice.reason,
-            "message": notice.message[:MAX_MESSAGE],
+            "type": "Warning" if message.warning else "Normal",
+            "reason": message.reason,
+            "message": message.message[:MAX_MESSAGE],
             "source": {"component": "moorage"},
             "firstTimestamp": stamp,
             "lastTimestamp": stamp,
@@ -105,6 +105,6 @@ class Events:
         except ApiError as error:
             metrics.EVENTS_DROPPED.inc()
             log.debug("An event on %s %s was not written: %s", subject.kind, subject.name, error)
-            if error.passing:
+            if error.retryable:
                 self._written.get(subject, {}).pop(topic, None)
-                self._unwritten.setdefault((subject, topic), (notice, time.monotonic() + _SETTLE_S))
+                self._unwritten.setdefault((subject, topic), (message, time.monotonic() + _SETTLE_S))

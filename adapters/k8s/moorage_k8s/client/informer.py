@@ -92,10 +92,10 @@ def can_resume(error: ApiError) -> bool:
 
     A server that gave no answer, or has not reached that version, may have been restored from a backup.
     """
-    return error.passing and error.status != NO_ANSWER and "too large resource version" not in str(error).lower()
+    return error.retryable and error.status != NO_ANSWER and "too large resource version" not in str(error).lower()
 
 
-class RawWatcher:
+class RawInformer:
     def __init__(self, api: Api, resource: Resource, store: RawStore, freshness: Freshness) -> None:
         self._api = api
         self._resource = resource
@@ -128,7 +128,7 @@ class RawWatcher:
             log.info("Listing %s again: %s", self._resource.plural, error)
         else:
             self._api.report(operation, error)
-        await asyncio.sleep(max(error.asked_pause_s, _RETRY_S if error.passing or expired else _REFUSED_RETRY_S))
+        await asyncio.sleep(max(error.asked_pause_s, _RETRY_S if error.retryable or expired else _REFUSED_RETRY_S))
 
     async def _list(self) -> tuple[str, str] | None:
         """Returns the path and the resource version to watch, or None if the resource is not installed."""
@@ -204,7 +204,7 @@ class RawWatcher:
         if event.type == "BOOKMARK":
             self._caught_up()
         else:
-            # A deletion carries the object's last state, which may be news too.
+            # A deletion carries the object's last state, which the store may not have seen.
             key = self._put(event.object)
             if event.type == "DELETED":
                 self._store.drop(key)
@@ -238,6 +238,6 @@ class _Decoding:
         self._store.drop(key)
 
 
-class Watcher(RawWatcher):
+class Informer(RawInformer):
     def __init__(self, api: Api, resource: Resource, store: Store, freshness: Freshness) -> None:
         super().__init__(api, resource, _Decoding(store, resource.kind), freshness)

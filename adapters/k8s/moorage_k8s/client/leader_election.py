@@ -20,7 +20,7 @@ LEASE = "moorage-adapter"
 # The holder from `moorage uninstall` until the next install.
 UNINSTALLED = "uninstalled"
 TAKEOVER_S = 7
-# Parts of the takeover time. A leader gives up early enough for its writes in flight to land before another's.
+# Fractions of the takeover time. A leader gives up early enough for its writes in flight to land before another's.
 _GIVE_UP, _RENEW, _POLL = 0.7, 0.2, 0.05
 _RELEASE_S = 2
 _CLAIMING = "read or renew the Lease"

@@ -13,14 +13,14 @@ from moorage_k8s.client.metadata import Json, subject_of
 from moorage_k8s.core import label_names
 from moorage_k8s.core.model.job_objects import GROUP, POD_GROUP, Group
 from moorage_k8s.core.model.objects import Pod, Subject
-from moorage_k8s.integrations import KINDS
+from moorage_k8s.integrations import INTEGRATIONS
 from moorage_k8s.integrations.integration import suspendable
-from moorage_k8s.integrations.reading import read_part
-from moorage_k8s.reconciler.context import Desk
+from moorage_k8s.integrations.reading import read_object
+from moorage_k8s.reconciler.context import ControllerContext
 
 log = logging.getLogger(__name__)
 
-# A group can gain a member, and an object can be edited, with no news from admission.
+# A group can gain a member, and an object can be edited, with no decision from admission.
 _RECHECK_S = 2
 _WRITES_AT_ONCE = 16
 # A pod's labels are kept whole, so its digest need only say whether it has this one.
@@ -40,7 +40,7 @@ def _subject(pod: Pod) -> Subject:
 
 def _digest_of(item: Json) -> int:
     """Of an object that has the label."""
-    return _POD_WITH_LABEL if item["kind"] == PODS.kind else read_part(KINDS[item["kind"]], item, None).digest
+    return _POD_WITH_LABEL if item["kind"] == PODS.kind else read_object(INTEGRATIONS[item["kind"]], item, None).digest
 
 
 def _has_label(pod: Pod) -> bool:
@@ -48,7 +48,7 @@ def _has_label(pod: Pod) -> bool:
 
 
 class HoldLabels:
-    """A chore. The label only reports: no decision of admission's depends on it."""
+    """The label only reports: no decision of admission's depends on it."""
 
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
@@ -56,66 +56,66 @@ class HoldLabels:
         self._labelled: dict[Subject, int] = {}
         self._has_listed = False
 
-    async def __call__(self, desk: Desk) -> None:
-        held = {uid for uid, workload in desk.workloads.items() if _must_not_start(workload)}
+    async def __call__(self, context: ControllerContext) -> None:
+        held = {uid for uid, workload in context.workloads.items() if _must_not_start(workload)}
         changed = asyncio.Event()
 
-        def hear(workload: Workload) -> None:
+        def on_decision(workload: Workload) -> None:
             if _must_not_start(workload) != (workload.spec.uid in held):
                 held.symmetric_difference_update({workload.spec.uid})
                 changed.set()
 
-        desk.on_decision(hear)
+        context.on_decision(on_decision)
         while True:
             changed.clear()
-            held -= {uid for uid in held if uid not in desk.workloads}
+            held -= {uid for uid in held if uid not in context.workloads}
             # The call has reported its failure, and the next pass tries again.
             with suppress(ApiError):
-                await self._reconcile(desk, held)
+                await self._reconcile(context, held)
             with suppress(TimeoutError):
                 async with asyncio.timeout(_RECHECK_S):
                     await changed.wait()
 
-    async def _reconcile(self, desk: Desk, held: set[str]) -> None:
+    async def _reconcile(self, context: ControllerContext, held: set[str]) -> None:
         if not self._has_listed:
-            self._labelled, self._has_listed = await self._find_labelled(desk), True
-        workloads = filter(None, map(desk.workloads.get, held))
-        wanted = {subject: digest for each in workloads for subject, digest in self._objects_of(desk, each)}
+            self._labelled, self._has_listed = await self._find_labelled(context), True
+        workloads = filter(None, map(context.workloads.get, held))
+        wanted = {subject: digest for each in workloads for subject, digest in self._objects_of(context, each)}
         # Where no policy guards the label, an edit may have removed it.
         due = [subject for subject, digest in wanted.items() if self._labelled.get(subject) != digest]
         due += self._labelled.keys() - wanted.keys()
         for start in range(0, len(due), _WRITES_AT_ONCE):
             batch = due[start : start + _WRITES_AT_ONCE]
-            await asyncio.gather(*(self._write(desk, each, wanted.get(each)) for each in batch))
+            await asyncio.gather(*(self._write(context, each, wanted.get(each)) for each in batch))
 
-    def _objects_of(self, desk: Desk, workload: Workload) -> Iterator[tuple[Subject, int]]:
+    def _objects_of(self, context: ControllerContext, workload: Workload) -> Iterator[tuple[Subject, int]]:
         """Its suspendable objects, and the waiting pods that have none. An ended Job has a mark of its own."""
-        spec, parts = workload.spec, self._cluster.parts
-        members = parts.under(Group(spec.kind, spec.namespace, spec.name)) if spec.kind == GROUP else ()
-        for part in (parts.by_key.get(spec.uid), *members):
-            if part and part.switch and not part.ended and not workload.status.state.finished:
-                yield part.subject, part.digest
-        for pod in desk.pods_of(spec.uid) if spec.kind in (PODS.kind, POD_GROUP, GROUP) else ():
+        spec, objects = workload.spec, self._cluster.objects
+        members = objects.under(Group(spec.kind, spec.namespace, spec.name)) if spec.kind == GROUP else ()
+        for obj in (objects.by_key.get(spec.uid), *members):
+            if obj and obj.suspend_state and not obj.ended and not workload.status.state.finished:
+                yield obj.subject, obj.digest
+        for pod in context.pods_of(spec.uid) if spec.kind in (PODS.kind, POD_GROUP, GROUP) else ():
             if pod.waiting and not pod.by_parent:
                 yield _subject(pod), _POD_WITH_LABEL if _has_label(pod) else _POD_WITHOUT
 
-    async def _find_labelled(self, desk: Desk) -> dict[Subject, int]:
+    async def _find_labelled(self, context: ControllerContext) -> dict[Subject, int]:
         resources = [each.resource for each in suspendable().values()]
-        listed = [item for each in resources for item in await desk.api.items(each, labelSelector=label_names.HELD)]
+        listed = [item for each in resources for item in await context.api.items(each, labelSelector=label_names.HELD)]
         pods = map(_subject, filter(_has_label, self._cluster.pods.by_uid.values()))
         return {subject_of(each): _digest_of(each) for each in listed} | dict.fromkeys(pods, _POD_WITH_LABEL)
 
-    async def _write(self, desk: Desk, subject: Subject, digest: int | None) -> None:
+    async def _write(self, context: ControllerContext, subject: Subject, digest: int | None) -> None:
         """With no digest, it takes the label off."""
         # A write that is cut short may have landed.
         self._labelled[subject] = _UNKNOWN
         patch = {"metadata": {"uid": subject.uid, "labels": {label_names.HELD: None if digest is None else "true"}}}
-        resource = PODS if subject.kind == PODS.kind else KINDS[subject.kind].resource
+        resource = PODS if subject.kind == PODS.kind else INTEGRATIONS[subject.kind].resource
         try:
-            item = await desk.api.patch(resource.path(subject.namespace, subject.name), patch)
+            item = await context.api.patch(resource.path(subject.namespace, subject.name), patch)
             digest = None if digest is None else _digest_of(item)
         except ApiError as error:
-            if error.passing or error.lacks_a_right:
+            if error.retryable or error.lacks_a_right:
                 return
             if error.status not in _GONE:
                 log.warning("The label %s of %s could not be changed: %s", label_names.HELD, subject.title, error)

@@ -12,7 +12,7 @@ from moorage_k8s.client.informer import can_resume
 from moorage_k8s.client.metadata import Json
 from moorage_k8s.controllers import provisioning_requests
 from moorage_k8s.controllers.provisioning_requests import ORDER
-from moorage_k8s.reconciler.context import Desk
+from moorage_k8s.reconciler.context import ControllerContext
 
 REQUESTS = Resource("autoscaling.x-k8s.io", ("v1", "v1beta1"), "provisioningrequests", "ProvisioningRequest", True)
 TEMPLATES = Resource("", ("v1",), "podtemplates", "PodTemplate")
@@ -23,26 +23,26 @@ _REST_S = 0.25
 _RETRY_S = 2
 
 
-async def provision(desk: Desk) -> None:
-    await _Orders(desk).run()
+async def provision(context: ControllerContext) -> None:
+    await _Orders(context).run()
 
 
 class _Orders:
-    def __init__(self, desk: Desk) -> None:
-        self._desk, self._api = desk, desk.api
+    def __init__(self, context: ControllerContext) -> None:
+        self._context, self._api = context, context.api
         self._changed = asyncio.Event()
         # By workload.
         self._orders: dict[str, ProvisioningOrder] = {}
-        self._told: dict[str, Observation] = {}
-        for workload in desk.workloads.values():
-            self._hear(workload)
-        desk.on_decision(self._hear)
+        self._reported: dict[str, Observation] = {}
+        for workload in context.workloads.values():
+            self._on_decision(workload)
+        context.on_decision(self._on_decision)
 
-    def _hear(self, workload: Workload) -> None:
+    def _on_decision(self, workload: Workload) -> None:
         uid, status = workload.spec.uid, workload.status
         order = status.provisioning if status.state.holds_nodes else None
         if order != self._orders.get(uid):
-            self._told.pop(uid, None)
+            self._reported.pop(uid, None)
             self._changed.set()
             if order:
                 self._orders[uid] = order
@@ -84,7 +84,7 @@ class _Orders:
         # A write that fails in one namespace holds up no other.
         failures: list[ApiError] = []
         for uid in list(self._orders):
-            if (order := self._orders.get(uid)) and (workload := self._desk.workloads.get(uid)):
+            if (order := self._orders.get(uid)) and (workload := self._context.workloads.get(uid)):
                 key = workload.spec.namespace, order.name
                 wanted.add(key)
                 try:
@@ -107,11 +107,11 @@ class _Orders:
 
     async def _follow(self, workload: Workload, order: ProvisioningOrder, item: Json | None, api_version: str) -> None:
         if item:
-            self._tell(provisioning_requests.answer(workload, order, item))
-        elif workload.status.state is not WorkloadState.CLAIMED or workload.spec.uid in self._told:
+            self._report(provisioning_requests.answer(workload, order, item))
+        elif workload.status.state is not WorkloadState.CLAIMED or workload.spec.uid in self._reported:
             return
         elif order.provisioned_at_ms:
-            self._tell(provisioning_requests.failure(workload, order, "Its ProvisioningRequest was deleted."))
+            self._report(provisioning_requests.failure(workload, order, "Its ProvisioningRequest was deleted."))
         else:
             await self._place(workload, order, api_version)
 
@@ -123,11 +123,11 @@ class _Orders:
             try:
                 await self._api.post(where, body)
             except ApiError as error:
-                if error.passing:
+                if error.retryable:
                     raise
                 # The name is this order's alone, so a conflict is with an earlier try of this very write.
                 if error.status != HTTPStatus.CONFLICT:
-                    self._tell(provisioning_requests.failure(workload, order, str(error)))
+                    self._report(provisioning_requests.failure(workload, order, str(error)))
                     return
 
     async def _remove(self, resource: Resource, listed: Json, wanted: set[tuple[str, str]]) -> list[ApiError]:
@@ -144,15 +144,20 @@ class _Orders:
 
     def _fail_unplaced(self, why: str) -> None:
         for uid, order in list(self._orders.items()):
-            if not order.provisioned_at_ms and (workload := self._desk.workloads.get(uid)):
-                self._tell(provisioning_requests.failure(workload, order, why))
+            if not order.provisioned_at_ms and (workload := self._context.workloads.get(uid)):
+                self._report(provisioning_requests.failure(workload, order, why))
 
-    def _tell(self, news: Observation | None) -> None:
-        order = self._orders.get(news.uid) if news else None
-        if news and order and order.name == news.request and news != self._told.get(news.uid):
-            self._told[news.uid] = news
-            metrics.ORDERS.labels(news.kind.name.lower()).inc()
-            self._desk.observe(news)
+    def _report(self, observation: Observation | None) -> None:
+        order = self._orders.get(observation.uid) if observation else None
+        if (
+            observation
+            and order
+            and order.name == observation.request
+            and observation != self._reported.get(observation.uid)
+        ):
+            self._reported[observation.uid] = observation
+            metrics.ORDERS.labels(observation.kind.name.lower()).inc()
+            self._context.observe(observation)
 
     async def _any_change(self, listed: Json) -> None:
         waits = asyncio.create_task(self._changed.wait()), asyncio.create_task(self._request_changed(listed))

@@ -18,10 +18,10 @@ from moorage.rpc import wire
 from moorage.v1 import admission_pb2
 from moorage_k8s.cache import definitions
 from moorage_k8s.client.api import ApiError, Resource
-from moorage_k8s.client.informer import Freshness, Watcher
+from moorage_k8s.client.informer import Freshness, Informer
 from moorage_k8s.client.metadata import Json
 from moorage_k8s.core.reconcile.owner_events import MAX_MESSAGE, stamp
-from moorage_k8s.reconciler.context import Desk
+from moorage_k8s.reconciler.context import ControllerContext
 
 log = logging.getLogger(__name__)
 
@@ -131,7 +131,7 @@ def _status(entry: _Shown, queues: Mapping[str, QueueStatus], provisioners: set[
     return counts | {"conditions": _conditions(item, active, reason, queue.inactive or "It admits work.")}
 
 
-def _news(stores: Iterable[_Objects], configs: _Objects, queues: Mapping[str, QueueStatus]) -> Iterator[_Write]:
+def _due_writes(stores: Iterable[_Objects], configs: _Objects, queues: Mapping[str, QueueStatus]) -> Iterator[_Write]:
     provisioners = {each.value.name for each in configs.by_uid.values() if each.value}
     for store in stores:
         for entry in store.by_uid.values():
@@ -141,48 +141,48 @@ def _news(stores: Iterable[_Objects], configs: _Objects, queues: Mapping[str, Qu
                 yield store.resource, entry, status
 
 
-async def _queues(desk: Desk) -> dict[str, QueueStatus]:
+async def _queues(context: ControllerContext) -> dict[str, QueueStatus]:
     request = admission_pb2.ListQueuesRequest()
     queues: dict[str, QueueStatus] = {}
     while True:
-        page = await desk.admission.ListQueues(request, timeout=_LIST_TIMEOUT_S)
+        page = await context.admission.ListQueues(request, timeout=_LIST_TIMEOUT_S)
         queues |= {each.queue.name: wire.decode(each, QueueStatus) for each in page.queues}
         if not page.next_page_token:
             return queues
         request.page_token = page.next_page_token
 
 
-async def _write(desk: Desk, resource: Resource, entry: _Shown, status: Json) -> None:
+async def _write(context: ControllerContext, resource: Resource, entry: _Shown, status: Json) -> None:
     meta, version = entry.item["metadata"], entry.item["apiVersion"].rpartition("/")[2]
     path = resource.path(meta.get("namespace", ""), meta["name"], version=version)
     entry.turn_at = time.monotonic()
     try:
-        await desk.api.patch(f"{path}/status", {"metadata": {"uid": meta["uid"]}, "status": status})
+        await context.api.patch(f"{path}/status", {"metadata": {"uid": meta["uid"]}, "status": status})
         entry.written = status
     except ApiError as error:
-        if not error.passing and error.status != HTTPStatus.NOT_FOUND:
+        if not error.retryable and error.status != HTTPStatus.NOT_FOUND:
             log.warning("The status of %s %s was not written: %s", resource.kind, meta["name"], error)
             entry.turn_at += _REFUSED_S
 
 
-async def write_queue_status(desk: Desk) -> None:
+async def write_queue_status(context: ControllerContext) -> None:
     """It has its own view of the objects, which includes their status and those that admission refused."""
     stores = {each.kind: _Objects(each) for each in definitions.RESOURCES if each.kind in _KINDS}
     freshness = Freshness()
     async with asyncio.TaskGroup() as group:
         for store in stores.values():
-            group.create_task(Watcher(desk.api, store.resource, store, freshness).run())
+            group.create_task(Informer(context.api, store.resource, store, freshness).run())
         configs, pause_s = stores.pop("ProvisioningRequestConfig"), float(_PASS_S)
         while True:
             await asyncio.sleep(pause_s)
             await freshness.fresh.wait()
             began = time.monotonic()
             try:
-                queues = await _queues(desk)
+                queues = await _queues(context)
             except grpc.RpcError as error:
                 log.info("The queues were not listed: %s", error)
                 continue
-            due = [each for each in _news(stores.values(), configs, queues) if each[1].turn_at <= began]
+            due = [each for each in _due_writes(stores.values(), configs, queues) if each[1].turn_at <= began]
             pause_s = max(_PASS_S, (time.monotonic() - began) * _REST_PER_LISTING)
             for write in sorted(due, key=lambda each: each[1].turn_at)[:_WRITES_PER_PASS]:
-                await _write(desk, *write)
+                await _write(context, *write)

@@ -14,7 +14,7 @@ from moorage.model.fleet import GPU
 from moorage.model.workload import Workload
 from moorage_k8s import metrics
 from moorage_k8s.core.model.objects import Phase, Pod
-from moorage_k8s.reconciler.context import Desk
+from moorage_k8s.reconciler.context import ControllerContext
 
 log = logging.getLogger(__name__)
 
@@ -23,7 +23,7 @@ METRIC = "DCGM_FI_DEV_GPU_UTIL"
 _WHOLE_GPUS = f'{METRIC}{{GPU_I_ID=""}}'
 _LABELS = "namespace, pod, exported_namespace, exported_pod, UUID, gpu"
 _TIMEOUT = aiohttp.ClientTimeout(total=30)
-_LOOKS_PER_TURN = 200
+_WORKLOADS_PER_TURN = 200
 
 # By a pod's namespace and name: how busy each of its GPUs was, from 0 to 1.
 Readings = Mapping[tuple[str, str], Mapping[str, float]]
@@ -60,7 +60,7 @@ def _busy(workload: Workload, pods: Iterable[Pod], readings: Readings, since_ms:
     status = workload.status
     values: list[float] = []
     for pod in pods:
-        if pod.seated_in(status.attempt) and pod.phase is Phase.RUNNING and (asked := pod.requests.get(GPU, 0)):
+        if pod.assigned_in(status.attempt) and pod.phase is Phase.RUNNING and (asked := pod.requests.get(GPU, 0)):
             gpus = readings.get((pod.namespace, pod.name), {})
             # Readings from before a pod's start are of an earlier pod with its name.
             if len(gpus) < asked or pod.started_at_ms > since_ms:
@@ -75,30 +75,30 @@ class Utilisation:
     def __init__(self, url: str, every_s: float) -> None:
         self._url = f"{url.rstrip('/')}/api/v1/query"
         self._every_ms = round(every_s * 1000)
-        # These outlast a session, so that sessions that are shorter than a period still take samples.
+        # These outlast a restart of the reconciler, so that samples are taken even if it restarts within each period.
         self._sampled_at_ms = 0
         self._failing = False
 
-    async def __call__(self, desk: Desk) -> None:
+    async def __call__(self, context: ControllerContext) -> None:
         async with aiohttp.ClientSession(timeout=_TIMEOUT) as http:
             while True:
                 await asyncio.sleep(min(self._every_ms, self._sampled_at_ms + self._every_ms - _now_ms()) / 1000)
                 at_ms = _now_ms()
                 since_last_ms, self._sampled_at_ms = at_ms - self._sampled_at_ms, at_ms
                 period_ms = since_last_ms if 0 < since_last_ms < 2 * self._every_ms else self._every_ms
-                metrics.MEASURED.set(await self._sample(desk, http, at_ms, period_ms))
+                metrics.MEASURED.set(await self._sample(context, http, at_ms, period_ms))
 
-    async def _sample(self, desk: Desk, http: aiohttp.ClientSession, at_ms: int, period_ms: int) -> int:
-        running = [each for each in desk.workloads.values() if each.status.state.holds_nodes and each.spec.gpus]
+    async def _sample(self, context: ControllerContext, http: aiohttp.ClientSession, at_ms: int, period_ms: int) -> int:
+        running = [each for each in context.workloads.values() if each.status.state.holds_nodes and each.spec.gpus]
         readings = await self._read(http, at_ms, period_ms) if running else {}
         measured = 0
         for count, workload in enumerate(running if readings else (), start=1):
             uid, attempt = workload.spec.uid, workload.status.attempt
-            if (busy := _busy(workload, desk.pods_of(uid), readings, at_ms - period_ms)) is not None:
+            if (busy := _busy(workload, context.pods_of(uid), readings, at_ms - period_ms)) is not None:
                 kind = ObservationKind.UTILISATION
-                desk.observe(Observation(uid, attempt, kind, at_ms=at_ms, busy=busy, period_ms=period_ms))
+                context.observe(Observation(uid, attempt, kind, at_ms=at_ms, busy=busy, period_ms=period_ms))
                 measured += 1
-            if count % _LOOKS_PER_TURN == 0:
+            if count % _WORKLOADS_PER_TURN == 0:
                 await asyncio.sleep(0)
         return measured
 

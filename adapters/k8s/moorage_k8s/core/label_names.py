@@ -13,7 +13,7 @@ POD_SET = "moorage.dev/pod-set"
 GATE = "moorage.dev/admission"
 NODE = "moorage.dev/node"
 # The annotations on a pod that only the adapter may set.
-SEAT = (ATTEMPT, RANK, WORKLOAD, POD_SET, NODE)
+RANK_ANNOTATIONS = (ATTEMPT, RANK, WORKLOAD, POD_SET, NODE)
 # An annotation, which keeps an owner that Moorage ended from being queued again once admission has forgotten it.
 CANCELLED = "moorage.dev/cancelled"
 # A label on the suspendable objects and waiting pods of a held workload, and on the waiting pods of one that admission
@@ -35,8 +35,8 @@ NODE_REJECTIONS = ("UnexpectedAdmissionError", "NodeAffinity", "NodePorts", "Tai
 REJECTION_MESSAGE = "Pod was rejected"
 # An annotation on an object whose manifest asked for it to be suspended from the start.
 CREATED_SUSPENDED = "status.moorage.dev/created-suspended"
-# Under this field manager, the adapter's write is treated as a user's, so that the policies claim the object.
-CLAIMING_FIELD_MANAGER = "moorage-claim"
+# Under this field manager, the policies treat the adapter's write as a user's, and so label the object's templates.
+REAPPLYING_FIELD_MANAGER = "moorage-claim"
 # A label on the namespace kube-system: the API server lets pods tolerate the taints of the devices that they ask for.
 DEVICE_TOLERATIONS = "status.moorage.dev/extended-resource-toleration"
 # Kubernetes' own annotations, by which a scheduler picks a claim's node or its volume.

@@ -23,7 +23,7 @@ async def note(editor: Editor) -> None:
         found = await adds_device_tolerations(editor.api)
         await _set_label(editor, found, f"notes that ExtendedResourceToleration is {'on' if found else 'off'}")
     except ApiError as error:
-        if error.passing:
+        if error.retryable:
             raise
         editor.tell(f"Warning: GPU pods or their flavors must name the taints that they tolerate, since: {error}")
 

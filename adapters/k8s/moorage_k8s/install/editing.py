@@ -49,7 +49,7 @@ class Editor:
         self.api, self.dry_run, self.tell = api, dry_run, tell
 
     def say(self, line: str) -> None:
-        self.tell(line + " (dry run)" * self.dry_run)
+        self.tell(f"{line} (dry run)" if self.dry_run else line)
 
     def say_of(self, items: list[Json], what: str) -> None:
         """One line for each kind."""
@@ -57,8 +57,8 @@ class Editor:
             alike = [each for each in items if each["kind"] == kind]
             self.say(f"{title_of_many(alike)}: {what}")
 
-    async def edit(self, item: Json, edit: Edit, part: str = "", *, always: bool = False) -> bool:
-        """Returns whether it changed anything. `item` then holds what is stored. `part` is a subresource."""
+    async def edit(self, item: Json, edit: Edit, subresource: str = "", *, always: bool = False) -> bool:
+        """Returns whether it changed anything. `item` then holds what is stored. `subresource` is a subresource."""
         path, uid = path_of(item), item["metadata"]["uid"]
         while True:
             new = deepcopy(item)
@@ -67,7 +67,7 @@ class Editor:
                 return False
             try:
                 if not self.dry_run:
-                    new = await self.api.call("PUT", path + part, new, query={"fieldManager": FIELD_MANAGER})
+                    new = await self.api.call("PUT", path + subresource, new, query={"fieldManager": FIELD_MANAGER})
                 _become(item, new)
                 return True
             except ApiError as error:
@@ -78,9 +78,9 @@ class Editor:
             _become(item, current)
 
     async def edit_all(
-        self, items: Iterable[Json], edit: Edit, what: str, part: str = "", *, always: bool = False
+        self, items: Iterable[Json], edit: Edit, what: str, subresource: str = "", *, always: bool = False
     ) -> list[Json]:
-        return await self.for_each(items, lambda item: self.edit(item, edit, part, always=always), what)
+        return await self.for_each(items, lambda item: self.edit(item, edit, subresource, always=always), what)
 
     async def for_each(self, items: Iterable[Json], act: Callable[[Json], Awaitable[bool]], what: str) -> list[Json]:
         """Returns those of which `act` was true, and says `what` of them."""

@@ -12,15 +12,24 @@ from moorage.model.workload import WorkloadSpec
 from moorage_k8s.client.api import Resource
 from moorage_k8s.client.metadata import Json, annotations_of, conditions_of, labels_of, number, time_ms
 from moorage_k8s.core import label_names
-from moorage_k8s.core.model.job_objects import GROUP, Demand, Group, Membership, Outcome, Part, Squad, Switch
+from moorage_k8s.core.model.job_objects import (
+    GROUP,
+    Demand,
+    Group,
+    GroupMembership,
+    JobObject,
+    Outcome,
+    ReplicaGroup,
+    SuspendState,
+)
 from moorage_k8s.integrations import cel, failure_policy
-from moorage_k8s.integrations.pod_json import Metadata, Owner
+from moorage_k8s.integrations.pod_json import Metadata, OwnerReference
 
 # By kind. The package's `__init__` fills it.
-KINDS: dict[str, "Kind"] = {}
+INTEGRATIONS: dict[str, "Integration"] = {}
 
 
-class Kind:
+class Integration:
     """The defaults suit a kind with one pod template and a count. Its pods are stopped by evicting them."""
 
     resource: Resource
@@ -75,27 +84,27 @@ class Kind:
         return template_from(template, "main", max(1, size.integer(1)), size, {})
 
     def workload(self, root: Field) -> Reading[WorkloadSpec] | None:
-        """None if it is queued as a part of its parent."""
+        """None if it is queued through its parent."""
         return workload_from(root, self.resource.kind, [self.read_template(root)])
 
-    def membership(self, root: Field, templates: list[Json]) -> Membership | None:
+    def membership(self, root: Field, templates: list[Json]) -> GroupMembership | None:
         metas = [each["metadata"] for each in (root, *map(Field, templates))]
         name = next(filter(None, (meta["labels"][keys.GROUP].text() for meta in metas)), "")
         if not name:
             return None
         sizes = (meta[where][keys.GROUP_SIZE] for meta in metas for where in ("labels", "annotations"))
         size = next((each.digits(least=1) for each in sizes if each.given), 0)
-        return Membership(Group(GROUP, metas[0]["namespace"].text(), name), size)
+        return GroupMembership(Group(GROUP, metas[0]["namespace"].text(), name), size)
 
-    def with_state(self, item: Json, part: Part) -> Part:
+    def with_state(self, item: Json, obj: JobObject) -> JobObject:
         """Adds what changes as it runs: its ranks, whether it is suspended, and how it ended."""
         size = self.size(item)
-        return replace(part, squads=(Squad("main", 0, size, Demand(size), {part.key: None}),))
+        return replace(obj, replica_groups=(ReplicaGroup("main", 0, size, Demand(size), {obj.key: None}),))
 
     def has_ended(self, item: Json) -> bool:
-        return self.with_state(item, Part()).outcome is not None
+        return self.with_state(item, JobObject()).outcome is not None
 
-    def home_of(self, pod: Metadata, controller: Owner) -> tuple[str, int | None] | None:
+    def controller_key_of(self, pod: Metadata, controller: OwnerReference) -> tuple[str, int | None] | None:
         """The key of the object of this kind that a pod is queued under, and the pod's index there."""
         return None
 
@@ -104,7 +113,7 @@ class Kind:
         return ""
 
 
-class Suspendable(Kind):
+class SuspendableIntegration(Integration):
     """A kind that has no pods until the adapter resumes it, and that is stopped by suspending it."""
 
     can_suspend = True
@@ -147,14 +156,14 @@ class Suspendable(Kind):
         """The uid of the queued object that created it. Only that one is a workload."""
         return ""
 
-    def switch(self, item: Json, job_specs: list[Json]) -> Switch:
+    def suspend_state(self, item: Json, job_specs: list[Json]) -> SuspendState:
         """`job_specs` are those of the batch/v1 Jobs that run its pods, if any do."""
         annotations, awaiting = annotations_of(item), list(filter(failure_policy.awaits_exits, job_specs))
-        return Switch(
+        return SuspendState(
             suspended=self.is_suspended(item),
-            at_rest=self.suspended_condition in conditions_of(item),
+            suspend_observed=self.suspended_condition in conditions_of(item),
             attempt=number(annotations.get(label_names.ATTEMPT)) or 0,
-            judges_exits=any("podFailurePolicy" in each for each in job_specs),
+            has_failure_policy=any("podFailurePolicy" in each for each in job_specs),
             cancelled=label_names.CANCELLED in annotations,
             awaits_exits=bool(awaiting),
             may_fail_pods=bool(awaiting) and all(map(failure_policy.may_fail_pods, awaiting)),
@@ -167,10 +176,12 @@ class Suspendable(Kind):
                 return Outcome(succeeded, ending.get("message", ""), time_ms(ending.get("lastTransitionTime")))
         return None
 
-    def with_state(self, item: Json, part: Part) -> Part:
-        return replace(super().with_state(item, part), switch=self.switch(item, []), outcome=self.outcome(item))
+    def with_state(self, item: Json, obj: JobObject) -> JobObject:
+        return replace(
+            super().with_state(item, obj), suspend_state=self.suspend_state(item, []), outcome=self.outcome(item)
+        )
 
-    def home_of(self, pod: Metadata, controller: Owner) -> tuple[str, int | None] | None:
+    def controller_key_of(self, pod: Metadata, controller: OwnerReference) -> tuple[str, int | None] | None:
         if controller.kind != self.resource.kind or controller.api_version not in self._api_versions:
             return None
         by_itself = pod.labels.get(keys.MANAGED) == keys.BY_ITSELF
@@ -208,17 +219,17 @@ class Suspendable(Kind):
         return cel.when(f"{cel.has(cel.old(template), cel.LABELS, keys.MANAGED)} || {editable}", label)
 
 
-def suspendable() -> dict[str, Suspendable]:
-    return {name: each for name, each in KINDS.items() if isinstance(each, Suspendable)}
+def suspendable() -> dict[str, SuspendableIntegration]:
+    return {name: each for name, each in INTEGRATIONS.items() if isinstance(each, SuspendableIntegration)}
 
 
-def evictable() -> list[Kind]:
-    return [each for each in KINDS.values() if not each.can_suspend]
+def evictable() -> list[Integration]:
+    return [each for each in INTEGRATIONS.values() if not each.can_suspend]
 
 
 def suspendable_pod_owners() -> list[str]:
     """The kinds of controller whose pods are stopped by suspending it, or its parent."""
-    return list(dict.fromkeys(each.pod_owner for each in KINDS.values() if each.can_suspend))
+    return list(dict.fromkeys(each.pod_owner for each in INTEGRATIONS.values() if each.can_suspend))
 
 
 def names_a_queue(*holders: Json) -> bool:

@@ -9,16 +9,16 @@ from moorage.model.value import replace
 from moorage.model.workload import WorkloadSpec
 from moorage_k8s.client.api import JOBS
 from moorage_k8s.client.metadata import Json, annotations_of, controller_of, labels_of, number
-from moorage_k8s.core.model.job_objects import Demand, Membership, Part, Squad
+from moorage_k8s.core.model.job_objects import Demand, GroupMembership, JobObject, ReplicaGroup
 from moorage_k8s.integrations import cel, failure_policy
-from moorage_k8s.integrations.integration import KINDS, Kind, Suspendable, names_a_queue
+from moorage_k8s.integrations.integration import INTEGRATIONS, Integration, SuspendableIntegration, names_a_queue
 
 # What differs between Jobs that are otherwise alike.
 GIVEN_TO_A_JOB = (keys.JOB_NAME, keys.LEGACY_JOB_NAME, "batch.kubernetes.io/controller-uid", "controller-uid")
 LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 
 
-class JobKind(Suspendable):
+class JobIntegration(SuspendableIntegration):
     resource = JOBS
     pod_owner = "Job"
     managed_by = "kubernetes.io/job-controller"
@@ -28,12 +28,12 @@ class JobKind(Suspendable):
     # The last two are set first, while the Job's remaining pods are being removed.
     endings = (("Complete", True), ("Failed", False), ("SuccessCriteriaMet", True), ("FailureTarget", False))
 
-    def _is_parent(self, kind: Kind | None) -> bool:
+    def _is_parent(self, kind: Integration | None) -> bool:
         return kind is not None and kind is not self and kind.pod_owner == self.pod_owner
 
     def parent_of(self, item: Json) -> str:
         controller = controller_of(item)
-        return str(controller["uid"]) if controller and self._is_parent(KINDS.get(controller["kind"])) else ""
+        return str(controller["uid"]) if controller and self._is_parent(INTEGRATIONS.get(controller["kind"])) else ""
 
     def is_queued(self, item: Json) -> bool:
         return self.runs_here(item) and bool(self.parent_of(item) or names_a_queue(item, item["spec"]["template"]))
@@ -55,22 +55,26 @@ class JobKind(Suspendable):
     def workload(self, root: Field) -> Reading[WorkloadSpec] | None:
         return None if self.parent_of(root.value) else job_from(root)
 
-    def membership(self, root: Field, templates: list[Json]) -> Membership | None:
+    def membership(self, root: Field, templates: list[Json]) -> GroupMembership | None:
         return None if self.parent_of(root.value) else super().membership(root, templates)
 
-    def with_state(self, item: Json, part: Part) -> Part:
+    def with_state(self, item: Json, obj: JobObject) -> JobObject:
         spec, parent = item["spec"], self.parent_of(item)
-        squad = Squad("main", 0, size_of(spec), demand_of(spec, item.get("status", {})), {part.key: None})
+        replica_group = ReplicaGroup("main", 0, size_of(spec), demand_of(spec, item.get("status", {})), {obj.key: None})
         if parent:
-            owner, labels = KINDS[controller_of(item)["kind"]], labels_of(item)
+            owner, labels = INTEGRATIONS[controller_of(item)["kind"]], labels_of(item)
             position = number(labels.get(owner.child_index_label)) or 0
-            squad = replace(squad, pod_set=labels.get(owner.pod_set_label, ""), first=position)
+            replica_group = replace(replica_group, pod_set=labels.get(owner.pod_set_label, ""), first=position)
         return replace(
-            part, squads=(squad,), parent=parent, switch=self.switch(item, [spec]), outcome=self.outcome(item)
+            obj,
+            replica_groups=(replica_group,),
+            parent=parent,
+            suspend_state=self.suspend_state(item, [spec]),
+            outcome=self.outcome(item),
         )
 
     def cel_runs_here(self) -> str:
-        parents = (name for name, each in KINDS.items() if self._is_parent(each))
+        parents = (name for name, each in INTEGRATIONS.items() if self._is_parent(each))
         return f"{super().cel_runs_here()} && !{cel.owned_by(*parents)}"
 
     def cel_prepare(self, *, is_update: bool) -> str:
@@ -79,7 +83,7 @@ class JobKind(Suspendable):
         return cel.joined(super().cel_prepare(is_update=is_update), *patches)
 
 
-JOB = JobKind()
+JOB = JobIntegration()
 
 
 def own_labels(holder: Json) -> dict[str, str]:
@@ -108,5 +112,5 @@ def demand_of(spec: Json, status: Json) -> Demand:
 
 def _ranges(indexes: str | None) -> tuple[tuple[int, int], ...]:
     """Reads a list such as "1,3-5"."""
-    spans = (part.split("-") for part in (indexes or "").split(",") if part)
+    spans = (obj.split("-") for obj in (indexes or "").split(",") if obj)
     return tuple((int(span[0]), int(span[-1])) for span in spans)

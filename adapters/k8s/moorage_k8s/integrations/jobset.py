@@ -1,4 +1,4 @@
-"""JobSets. Each replicated Job is a pod set, and each of its Jobs a squad."""
+"""JobSets. Each replicated Job is a pod set, and each of its Jobs a replica group."""
 
 from moorage.manifests import keys
 from moorage.manifests.jobs import jobset_from
@@ -7,19 +7,19 @@ from moorage.model.value import replace
 from moorage.model.workload import WorkloadSpec
 from moorage_k8s.client.api import Resource
 from moorage_k8s.client.metadata import Json
-from moorage_k8s.core.model.job_objects import Part, Squad
+from moorage_k8s.core.model.job_objects import JobObject, ReplicaGroup
 from moorage_k8s.integrations import cel, failure_policy
 from moorage_k8s.integrations.cel import LABELS
-from moorage_k8s.integrations.integration import Suspendable, names_a_queue
+from moorage_k8s.integrations.integration import SuspendableIntegration, names_a_queue
 from moorage_k8s.integrations.job import demand_of, size_of
-from moorage_k8s.integrations.pod_json import Metadata, Owner
+from moorage_k8s.integrations.pod_json import Metadata, OwnerReference
 
 
 def _replicated(jobset: Json) -> list[Json]:
     return [each for each in jobset["spec"].get("replicatedJobs", ()) if each.get("replicas", 1)]
 
 
-class JobSetKind(Suspendable):
+class JobSetIntegration(SuspendableIntegration):
     resource = Resource("jobset.x-k8s.io", ("v1alpha2",), "jobsets", "JobSet", optional=True)
     pod_owner = "Job"
     managed_by = "jobset.sigs.k8s.io/jobset-controller"
@@ -44,20 +44,24 @@ class JobSetKind(Suspendable):
         )
         return [(name, replicas * size_of(job), job["template"]) for name, replicas, job in jobs]
 
-    def with_state(self, item: Json, part: Part) -> Part:
+    def with_state(self, item: Json, obj: JobObject) -> JobObject:
         spec, jobs = item["spec"], _replicated(item)
         in_order = spec.get("startupPolicy", {}).get("startupPolicyOrder") == "InOrder"
         restartable = any(spec.get("failurePolicy", {}).get(field) for field in ("maxRestarts", "rules"))
-        squads: list[Squad] = []
-        for number, job in enumerate(jobs if part.spec else ()):
+        replica_groups: list[ReplicaGroup] = []
+        for number, job in enumerate(jobs if obj.spec else ()):
             size, demand = size_of(job["template"]["spec"]), demand_of(job["template"]["spec"], {})
             gradual = bool(job.get("dependsOn") or (in_order and number))
             firsts = range(0, size * job.get("replicas", 1), size)
-            squads += (Squad(job["name"], first, size, demand, {}, gradual, restartable) for first in firsts)
-        switch = self.switch(item, [job["template"]["spec"] for job in jobs])
-        return replace(part, squads=tuple(squads), switch=switch, outcome=self.outcome(item))
+            replica_groups += (
+                ReplicaGroup(job["name"], first, size, demand, {}, gradual, restartable) for first in firsts
+            )
+        suspend_state = self.suspend_state(item, [job["template"]["spec"] for job in jobs])
+        return replace(
+            obj, replica_groups=tuple(replica_groups), suspend_state=suspend_state, outcome=self.outcome(item)
+        )
 
-    def home_of(self, pod: Metadata, controller: Owner) -> None:
+    def controller_key_of(self, pod: Metadata, controller: OwnerReference) -> None:
         """Its pods are found under its Jobs."""
 
     def cel_runs_here(self) -> str:

@@ -9,16 +9,25 @@ from moorage.model.workload import WorkloadSpec
 from moorage_k8s.client.api import PODS, Resource
 from moorage_k8s.client.metadata import Json, annotations_of, controller_of
 from moorage_k8s.core import label_names
-from moorage_k8s.core.model.job_objects import POD_GROUP, Demand, Group, Membership, Outcome, Part, Squad, Template
+from moorage_k8s.core.model.job_objects import (
+    POD_GROUP,
+    Demand,
+    Group,
+    GroupMembership,
+    JobObject,
+    Outcome,
+    ReplicaGroup,
+    Template,
+)
 from moorage_k8s.core.model.objects import Phase, Pod
-from moorage_k8s.integrations.integration import KINDS, Kind
+from moorage_k8s.integrations.integration import INTEGRATIONS, Integration
 
 UPSTREAM_GANGS = Resource("scheduling.k8s.io", ("v1", "v1beta1", "v1alpha3", "v1alpha2"), "podgroups", "PodGroup", True)
 COSCHEDULING_GANGS = Resource("scheduling.x-k8s.io", ("v1alpha1",), "podgroups", "PodGroup", True)
 _REPLICATORS = ("ReplicaSet", "ReplicationController", "StatefulSet")
 
 
-class PodKind(Kind):
+class PodIntegration(Integration):
     resource = PODS
 
     def is_queued(self, item: Json) -> bool:
@@ -42,7 +51,7 @@ class PodKind(Kind):
     def templates(self, item: Json) -> list[Json]:
         return [item]
 
-    def membership(self, root: Field, templates: list[Json]) -> Membership | None:
+    def membership(self, root: Field, templates: list[Json]) -> GroupMembership | None:
         meta = root["metadata"]
 
         def gang(name: Field) -> Group:
@@ -52,27 +61,27 @@ class PodKind(Kind):
             return wider
         if group_name(root).given:
             size, index = meta["annotations"][keys.GROUP_COUNT].digits(least=1), group_index(root)
-            return Membership(gang(group_name(root)), size, index=index.digits() if index.given else None)
+            return GroupMembership(gang(group_name(root)), size, index=index.digits() if index.given else None)
         for declared_in, name in (
             (UPSTREAM_GANGS.group, root["spec"]["schedulingGroup"]["podGroupName"]),
             (COSCHEDULING_GANGS.group, meta["labels"][keys.COSCHEDULING_GROUP]),
         ):
             if name.text():
-                return Membership(gang(name), declared_in=declared_in)
+                return GroupMembership(gang(name), declared_in=declared_in)
         return None
 
-    def with_state(self, item: Json, part: Part) -> Part:
+    def with_state(self, item: Json, obj: JobObject) -> JobObject:
         # The pod's own size includes its defaults and overhead, and its claims are read from the pod.
-        return replace(part, templates=_AS_IT_IS, squads=(Squad("main", 0, 1, _ONE, {part.key: None}),))
+        return replace(obj, templates=_AS_IT_IS, replica_groups=(ReplicaGroup("main", 0, 1, _ONE, {obj.key: None}),))
 
 
 _AS_IT_IS, _ONE = (Template(),), Demand(1)
-POD = PodKind()
+POD = PodIntegration()
 
 
-def integration_of(item: Json) -> Kind:
+def integration_of(item: Json) -> Integration:
     """A pod's is not in the registry, since pods have an informer of their own."""
-    return POD if item["kind"] == PODS.kind else KINDS[item["kind"]]
+    return POD if item["kind"] == PODS.kind else INTEGRATIONS[item["kind"]]
 
 
 def as_asked(item: Json) -> Json:
@@ -84,10 +93,10 @@ def as_asked(item: Json) -> Json:
     return item | {"spec": spec | {"nodeSelector": own}}
 
 
-def following(part: Part, pod: Pod) -> Part:
+def with_pod_state(obj: JobObject, pod: Pod) -> JobObject:
     """A pod that exits once it has been told to go has not finished its work."""
-    outcome = part.outcome
+    outcome = obj.outcome
     if pod.exited and not (outcome or pod.terminating):
         succeeded = pod.phase is Phase.SUCCEEDED
         outcome = Outcome(succeeded, "" if succeeded else f"Pod {pod.name} failed.", pod.exited_at_ms)
-    return replace(part, seat=pod.seat, outcome=outcome, deleted=pod.terminating)
+    return replace(obj, assignment=pod.assignment, outcome=outcome, deleted=pod.terminating)

@@ -10,7 +10,7 @@ class _Json(msgspec.Struct, frozen=True, rename="camel", gc=False):
     pass
 
 
-class Owner(_Json, frozen=True):
+class OwnerReference(_Json, frozen=True):
     api_version: str = ""
     kind: str = ""
     name: str = ""
@@ -24,7 +24,7 @@ class Metadata(_Json, frozen=True):
     name: str = ""
     labels: dict[str, str] = {}
     annotations: dict[str, str] = {}
-    owner_references: tuple[Owner, ...] = ()
+    owner_references: tuple[OwnerReference, ...] = ()
     creation_timestamp: str | None = None
     deletion_timestamp: str | None = None
 

@@ -1,4 +1,4 @@
-"""Reads a queued object of any kind as a part."""
+"""Reads a queued object of any kind as a `JobObject`."""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -13,18 +13,18 @@ from moorage.model.value import fingerprint, replace
 from moorage.model.workload import WorkloadSpec
 from moorage_k8s.client.metadata import Json, annotations_of, labels_of, subject_of, time_ms
 from moorage_k8s.core import label_names
-from moorage_k8s.core.model.job_objects import Part, Template
+from moorage_k8s.core.model.job_objects import JobObject, Template
 from moorage_k8s.core.reconcile.owner_events import ignored, invalid
-from moorage_k8s.integrations.integration import Kind
+from moorage_k8s.integrations.integration import Integration
 from moorage_k8s.integrations.job import GIVEN_TO_A_JOB, JOB
 from moorage_k8s.integrations.pod_rules import rules_from
 
-_OUR_NOTES = (label_names.ATTEMPT, label_names.CANCELLED)
+_OUR_ANNOTATIONS = (label_names.ATTEMPT, label_names.CANCELLED)
 # What a reader of files cannot honour, and the adapter can, as it sees the cluster.
 _HONOURED = re.compile(
     r".*\.(volumes\[\d+\]\.(persistentVolumeClaim|ephemeral)|(schedulingGates|podAntiAffinity\.\w+)\[\d+\])"
 )
-# Marks that no user wrote.
+# Labels and annotations that Kueue wrote, not the user.
 _KUEUES_OWN = re.compile(
     r"kueue\.x-k8s\.io/(managed|podset|workload|role-hash|stopping|pod-suspending-parent|(local|cluster)-queue-name)\W*$"
 )
@@ -33,55 +33,59 @@ _SIZE_FIELDS = ("resources", "restartPolicy")
 _KEPT_SHAPES = 4_096
 _KEPT_READINGS = 256
 _shapes: dict[bytes, tuple[PodSet, ...]] = {}
-_readings: dict[bytes, Part] = {}
+_readings: dict[bytes, JobObject] = {}
 
 
-def read_part(kind: Kind, item: Json, before: Part | None) -> Part:
+def read_object(integration: Integration, item: Json, before: JobObject | None) -> JobObject:
     """Most changes are to an object's status, and then what it asks for is not read again."""
     meta, subject = item["metadata"], subject_of(item)
-    notes = {key: value for key, value in annotations_of(item).items() if key not in _OUR_NOTES}
-    digest = hash(msgspec.json.encode((subject.uid, meta.get("labels"), notes, kind.requested(item))))
-    part = before if before and before.digest == digest else _recognised(kind, item, Part(subject, kind.key(item)))
-    if part.spec and (queued_at_ms := place_in_line(item)) > part.spec.created_at_ms:
-        part = replace(part, spec=replace(part.spec, created_at_ms=queued_at_ms))
-    part = replace(part, digest=digest, generation=meta.get("generation", 0), deleted="deletionTimestamp" in meta)
-    return kind.with_state(item, part)
+    annotations = {key: value for key, value in annotations_of(item).items() if key not in _OUR_ANNOTATIONS}
+    digest = hash(msgspec.json.encode((subject.uid, meta.get("labels"), annotations, integration.requested(item))))
+    obj = (
+        before
+        if before and before.digest == digest
+        else _read_cached(integration, item, JobObject(subject, integration.key(item)))
+    )
+    if obj.spec and (queued_at_ms := queued_at(item)) > obj.spec.created_at_ms:
+        obj = replace(obj, spec=replace(obj.spec, created_at_ms=queued_at_ms))
+    obj = replace(obj, digest=digest, generation=meta.get("generation", 0), deleted="deletionTimestamp" in meta)
+    return integration.with_state(item, obj)
 
 
-def _recognised(kind: Kind, item: Json, part: Part) -> Part:
+def _read_cached(integration: Integration, item: Json, obj: JobObject) -> JobObject:
     """The Jobs of a sweep come by the thousand, and share one reading."""
-    likeness = kind.sweep_key(item)
-    if likeness and (like := _readings.get(likeness)) and like.spec:
-        subject, created_at_ms = part.subject, time_ms(item["metadata"].get("creationTimestamp"))
+    sweep_key = integration.sweep_key(item)
+    if sweep_key and (like := _readings.get(sweep_key)) and like.spec:
+        subject, created_at_ms = obj.subject, time_ms(item["metadata"].get("creationTimestamp"))
         spec = replace(like.spec, uid=subject.uid, name=subject.name, created_at_ms=created_at_ms)
-        return replace(like, subject=subject, key=part.key, spec=spec)
-    part = _described(kind, item, part)
-    if likeness and not part.notice:
+        return replace(like, subject=subject, key=obj.key, spec=spec)
+    obj = _read_spec(integration, item, obj)
+    if sweep_key and not obj.event:
         if len(_readings) > _KEPT_READINGS:
             _readings.clear()
-        _readings[likeness] = part
-    return part
+        _readings[sweep_key] = obj
+    return obj
 
 
-def _described(kind: Kind, item: Json, part: Part) -> Part:
-    root, templates = Field(item), kind.templates(item)
-    checkpoint_at_ms, slips = last_checkpoint(item)
+def _read_spec(integration: Integration, item: Json, obj: JobObject) -> JobObject:
+    root, templates = Field(item), integration.templates(item)
+    checkpoint_at_ms, checkpoint_warnings = last_checkpoint(item)
     try:
-        part = replace(part, membership=kind.membership(root, templates), checkpoint_at_ms=checkpoint_at_ms)
-        reading = kind.workload(root)
-        read = tuple(_templates(kind, reading.value, templates)) if reading else ()
+        obj = replace(obj, membership=integration.membership(root, templates), checkpoint_at_ms=checkpoint_at_ms)
+        reading = integration.workload(root)
+        read = tuple(_templates(integration, reading.value, templates)) if reading else ()
     except MoorageError as error:
-        return replace(part, notice=invalid(str(error)))
+        return replace(obj, event=invalid(str(error)))
     if reading is None:
-        return part
+        return obj
     spec = reading.value
-    spec = replace(spec, pod_sets=_shared(spec.pod_sets), unsupported=tuple(_unsupported(kind, spec, templates)))
-    notice = ignored((*worth_telling(reading.warnings), *slips))
-    part = replace(part, unclaimed=_is_unclaimed(kind, templates))
-    return replace(part, spec=spec, notice=notice, templates=read)
+    spec = replace(spec, pod_sets=_shared(spec.pod_sets), unsupported=tuple(_unsupported(integration, spec, templates)))
+    event = ignored((*user_warnings(reading.warnings), *checkpoint_warnings))
+    obj = replace(obj, predates_policies=_predates_policies(integration, templates))
+    return replace(obj, spec=spec, event=event, templates=read)
 
 
-def worth_telling(warnings: Iterable[MoorageError]) -> list[MoorageError]:
+def user_warnings(warnings: Iterable[MoorageError]) -> list[MoorageError]:
     return [each for each in warnings if not _KUEUES_OWN.search(each.field)]
 
 
@@ -89,16 +93,18 @@ def is_honoured(path: str) -> bool:
     return bool(_HONOURED.fullmatch(path))
 
 
-def is_claimed(template: Json) -> bool:
-    """Whether a policy gives its pods their scheduler, or their gate."""
+def has_managed_label(template: Json) -> bool:
+    """Whether a policy gives the template's pods Moorage as their scheduler, or its gate."""
     return not labels_of(template).keys().isdisjoint((keys.MANAGED, label_names.KUEUE_POD_SET))
 
 
-def _is_unclaimed(kind: Kind, templates: list[Json]) -> bool:
+def _predates_policies(integration: Integration, templates: list[Json]) -> bool:
     """Whether another scheduler would bind its pods, wherever it liked."""
-    if not kind.can_suspend:
+    if not integration.can_suspend:
         return False
-    return not all(is_claimed(each) or each["spec"].get("schedulerName") == label_names.SCHEDULER for each in templates)
+    return not all(
+        has_managed_label(each) or each["spec"].get("schedulerName") == label_names.SCHEDULER for each in templates
+    )
 
 
 def _shared(pod_sets: tuple[PodSet, ...]) -> tuple[PodSet, ...]:
@@ -121,43 +127,43 @@ def _template(spec: Json) -> Template:
     )
 
 
-def _templates(kind: Kind, spec: WorkloadSpec, templates: list[Json]) -> Iterator[Template]:
+def _templates(integration: Integration, spec: WorkloadSpec, templates: list[Json]) -> Iterator[Template]:
     for pod_set, template in zip(spec.pod_sets, templates, strict=True):
         # A template of a kind with several pod sets lacks the labels that its controller will add.
         given = (
-            dict.fromkeys(kind.name_labels, spec.name) | {kind.pod_set_label: pod_set.name}
-            if kind.pod_set_label
+            dict.fromkeys(integration.name_labels, spec.name) | {integration.pod_set_label: pod_set.name}
+            if integration.pod_set_label
             else {}
         )
         labels = given | labels_of(template)
-        rules = rules_from(Field(template["spec"]), spec.namespace, labels, of_job=kind is JOB, is_pod=False)
+        rules = rules_from(Field(template["spec"]), spec.namespace, labels, of_job=integration is JOB, is_pod=False)
         shared = tuple(label for label in labels.items() if label[0] not in GIVEN_TO_A_JOB)
         yield replace(_template(template["spec"]), labels=shared, rules=rules)
 
 
-def _unsupported(kind: Kind, spec: WorkloadSpec, templates: list[Json]) -> Iterator[str]:
+def _unsupported(integration: Integration, spec: WorkloadSpec, templates: list[Json]) -> Iterator[str]:
     """The fields that the file reader cannot honour, less those that the adapter or the policies see to."""
     is_pod = spec.kind == "Pod"
     handled = {"nodeName"} if is_pod else set()
     # The pods of a kind that cannot be suspended meet the policies one by one, when they are created.
-    if not (is_pod or kind.can_suspend) or all(map(is_claimed, templates)):
+    if not (is_pod or integration.can_suspend) or all(map(has_managed_label, templates)):
         handled.add("resourceClaims")
         if any(keys.COSCHEDULING_GROUP in labels_of(each) for each in templates):
             handled.add("schedulerName")
     paths = [path for path in spec.unsupported if not (is_honoured(path) or path.rpartition(".")[2] in handled)]
-    if _is_unclaimed(kind, templates):
+    if _predates_policies(integration, templates):
         paths.append("spec.template.spec.schedulerName")
     return iter(dict.fromkeys(paths))
 
 
-def place_in_line(item: Json) -> int:
-    """When it last joined Kueue's line, or 0. Its owner could write this, so it may only move an object back."""
+def queued_at(item: Json) -> int:
+    """When it last joined Kueue's queue, in ms, or 0. Its owner could write this, so it may only move an object back."""
     seconds = annotations_of(item).get(label_names.QUEUED_AT, "")
     return int(seconds) * 1000 if _SECONDS.fullmatch(seconds) else 0
 
 
 def last_checkpoint(item: Json) -> tuple[int, tuple[MoorageError, ...]]:
-    """Its time, or else 0 and a warning. A slip in this annotation must not stop the work."""
+    """Its time, or else 0 and a warning. A mistake in this annotation must not stop the work."""
     field = Field(item)["metadata"]["annotations"][keys.LAST_CHECKPOINT]
     try:
         return (int(field.value) * 1000 if _SECONDS.fullmatch(field.text()) else field.time_ms()), ()

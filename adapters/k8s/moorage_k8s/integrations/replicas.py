@@ -10,12 +10,12 @@ from moorage.model.value import replace
 from moorage.model.workload import WorkloadSpec
 from moorage_k8s.client.api import DEPLOYMENTS, Resource
 from moorage_k8s.client.metadata import Json, labels_of, number
-from moorage_k8s.core.model.job_objects import Demand, Part, Squad
-from moorage_k8s.integrations.integration import Kind
-from moorage_k8s.integrations.pod_json import Metadata, Owner
+from moorage_k8s.core.model.job_objects import Demand, JobObject, ReplicaGroup
+from moorage_k8s.integrations.integration import Integration
+from moorage_k8s.integrations.pod_json import Metadata, OwnerReference
 
 
-class _Replicas(Kind):
+class _Replicas(Integration):
     def _key(self, namespace: str, name: str) -> str:
         return f"{self.resource.kind}/{namespace}/{name}"
 
@@ -30,15 +30,17 @@ class _Replicas(Kind):
         pod_set = replace(template.pod_set, preferences=default_spread(template.root["spec"], ""))
         return workload_from(root, self.resource.kind, [with_fields(template, pod_set=pod_set)])
 
-    def with_state(self, item: Json, part: Part) -> Part:
+    def with_state(self, item: Json, obj: JobObject) -> JobObject:
         replicas = self.size(item)
-        if not replicas and part.spec:
-            return replace(part, spec=replace(part.spec, pod_sets=()), templates=(), squads=())
+        if not replicas and obj.spec:
+            return replace(obj, spec=replace(obj.spec, pod_sets=()), templates=(), replica_groups=())
         gradual = item["spec"].get("podManagementPolicy") == "OrderedReady"
-        return replace(part, squads=(Squad("main", 0, replicas, Demand(replicas), {part.key: None}, gradual),))
+        return replace(
+            obj, replica_groups=(ReplicaGroup("main", 0, replicas, Demand(replicas), {obj.key: None}, gradual),)
+        )
 
 
-class DeploymentKind(_Replicas):
+class DeploymentIntegration(_Replicas):
     resource = DEPLOYMENTS
     pod_owner = "ReplicaSet"
 
@@ -46,21 +48,21 @@ class DeploymentKind(_Replicas):
         """A ReplicaSet's name is its Deployment's and a hash."""
         return self._key(namespace, name.rpartition("-")[0])
 
-    def home_of(self, pod: Metadata, controller: Owner) -> tuple[str, int | None] | None:
+    def controller_key_of(self, pod: Metadata, controller: OwnerReference) -> tuple[str, int | None] | None:
         suffix = f"-{pod.labels.get('pod-template-hash')}"
         if controller.kind != "ReplicaSet" or keys.GROUP not in pod.labels or not controller.name.endswith(suffix):
             return None
         return self._key(pod.namespace, controller.name.removesuffix(suffix)), None
 
 
-class StatefulSetKind(_Replicas):
+class StatefulSetIntegration(_Replicas):
     resource = Resource("apps", ("v1",), "statefulsets", "StatefulSet")
     pod_owner = "StatefulSet"
 
     def key_of_pod_owner(self, namespace: str, name: str) -> str:
         return self._key(namespace, name)
 
-    def home_of(self, pod: Metadata, controller: Owner) -> tuple[str, int | None] | None:
+    def controller_key_of(self, pod: Metadata, controller: OwnerReference) -> tuple[str, int | None] | None:
         if (controller.api_version, controller.kind) != ("apps/v1", "StatefulSet") or keys.GROUP not in pod.labels:
             return None
         return self._key(pod.namespace, controller.name), number(pod.name.rpartition("-")[2])

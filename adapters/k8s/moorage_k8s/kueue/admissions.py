@@ -14,7 +14,7 @@ from moorage.model.fleet import HOSTNAME, PODS
 from moorage.model.quantities import shown
 from moorage_k8s.cache.definitions import KUEUE
 from moorage_k8s.client.metadata import Json, annotations_of, labels_of, number
-from moorage_k8s.integrations import KINDS
+from moorage_k8s.integrations import INTEGRATIONS
 from moorage_k8s.integrations.job import own_labels
 from moorage_k8s.integrations.pod import integration_of
 from moorage_k8s.kueue.edits import ROLE, finalizer_for
@@ -23,7 +23,7 @@ _REQUESTS = {keys.REQUIRED: "required", keys.PREFERRED: "preferred"}
 _WHY = "Moorage handed it back."
 
 
-def _tidy(spec: Json) -> Json:
+def _without_duplicate_env(spec: Json) -> Json:
     """A pod may set a variable twice, and a Workload may not."""
     spec = deepcopy(spec)
     for container in (*spec["containers"], *spec.get("initContainers", ())):
@@ -37,7 +37,10 @@ def _pod_set(name: str, count: int, template: Json) -> Json:
     annotations = template.get("metadata", {}).get("annotations", {})
     request: Json = {field: annotations[key] for key, field in _REQUESTS.items() if key in annotations}
     request = request or ({"unconstrained": True} if annotations.get(keys.UNCONSTRAINED) == "true" else {})
-    template = {"metadata": {"labels": labels, "annotations": annotations}, "spec": _tidy(template["spec"])}
+    template = {
+        "metadata": {"labels": labels, "annotations": annotations},
+        "spec": _without_duplicate_env(template["spec"]),
+    }
     return {"name": name, "count": count, "template": template} | ({"topologyRequest": request} if request else {})
 
 
@@ -61,7 +64,7 @@ def stands_for(workload: Json, new: Json) -> bool:
 
 
 def _is_in_pod_set(pod: Json, name: str) -> bool:
-    labelled = any(labels_of(pod).get(each.pod_set_label) == name for each in KINDS.values())
+    labelled = any(labels_of(pod).get(each.pod_set_label) == name for each in INTEGRATIONS.values())
     return labelled or annotations_of(pod).get(ROLE) == name
 
 
@@ -79,7 +82,7 @@ def evict(stamp: str, workload: Json) -> None:
         status["conditions"] = others + _conditions(workload, stamp, Evicted="Preempted")
 
 
-class Books:
+class KueueConfig:
     """Kueue's configuration, and the labels of each node."""
 
     def __init__(self, version: str, config: list[Json], nodes: Mapping[str, Mapping[str, str]]) -> None:

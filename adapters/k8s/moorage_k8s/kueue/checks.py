@@ -11,12 +11,12 @@ from moorage_k8s.cache import definitions
 from moorage_k8s.cache.definitions import stored_version
 from moorage_k8s.client.metadata import Json, annotations_of, labels_of
 from moorage_k8s.core import label_names
-from moorage_k8s.core.model.job_objects import Part
+from moorage_k8s.core.model.job_objects import JobObject
 from moorage_k8s.install.editing import title, title_of_many
 from moorage_k8s.install.kueue_check import manager_of
-from moorage_k8s.integrations import KINDS
+from moorage_k8s.integrations import INTEGRATIONS
 from moorage_k8s.integrations.pod import integration_of
-from moorage_k8s.integrations.reading import is_claimed, read_part
+from moorage_k8s.integrations.reading import has_managed_label, read_object
 from moorage_k8s.kueue import edits, workloads
 from moorage_k8s.kueue.survey import Survey, has_exited, is_suspended, templates_of
 
@@ -47,7 +47,7 @@ def _of_workload(workload: Json) -> Iterator[str]:
 
 
 def _of_marks(item: Json) -> Iterator[str]:
-    holders = [item] if item["kind"] == "Pod" else templates_of(item) if item["kind"] in KINDS else []
+    holders = [item] if item["kind"] == "Pod" else templates_of(item) if item["kind"] in INTEGRATIONS else []
     for gate in {gate["name"] for each in holders for gate in each["spec"].get("schedulingGates", ())}:
         if keys.is_kueues(gate) and gate not in label_names.KUEUE_GATES:
             yield f"has the scheduling gate {gate}, which Moorage does not know."
@@ -56,11 +56,11 @@ def _of_marks(item: Json) -> Iterator[str]:
             yield f"has the finalizer {finalizer}, which Moorage does not know."
 
 
-def _read(item: Json) -> Part:
+def _read(item: Json) -> JobObject:
     """As it will be once it has been taken over."""
     if item["kind"] != "Pod":
-        edits.claim_templates(item := deepcopy(item))
-    return read_part(integration_of(item), item, None)
+        edits.label_templates(item := deepcopy(item))
+    return read_object(integration_of(item), item, None)
 
 
 def _work(found: Survey) -> list[Json]:
@@ -71,9 +71,9 @@ def _work(found: Survey) -> list[Json]:
 
 
 def _of_work(item: Json) -> Iterator[str]:
-    if not (part := _read(item)).spec:
-        yield f"cannot be read: {part.notice.message if part.notice else ''}"
-    elif item["kind"] != "Pod" and not is_suspended(item) and not all(map(is_claimed, templates_of(item))):
+    if not (obj := _read(item)).spec:
+        yield f"cannot be read: {obj.event.message if obj.event else ''}"
+    elif item["kind"] != "Pod" and not is_suspended(item) and not all(map(has_managed_label, templates_of(item))):
         yield "names a queue, and runs although Kueue did not admit it. Take its queue label off, or let it finish."
 
 
@@ -102,10 +102,10 @@ def warnings(found: Survey) -> Iterator[str]:
             yield from (f"{title(item)}: {each.field} {each.message}" for each in read_config(item)[1])
     said: dict[str, list[Json]] = {}
     for item in _work(found):
-        part = _read(item)
-        if part.notice:
-            said.setdefault(part.notice.message, []).append(item)
-        if part.spec and part.spec.unsupported:
-            fields = ", ".join(part.spec.unsupported)
+        obj = _read(item)
+        if obj.event:
+            said.setdefault(obj.event.message, []).append(item)
+        if obj.spec and obj.spec.unsupported:
+            fields = ", ".join(obj.spec.unsupported)
             yield f"{title(item)}: Moorage cannot honour {fields}, so it may run on, but will not be started."
     yield from (f"{title_of_many(items)}: {message}" for message, items in said.items())

@@ -9,7 +9,7 @@ from moorage.manifests import keys
 from moorage_k8s.client.metadata import Json, annotations_of, labels_of, time_ms
 from moorage_k8s.core import label_names
 from moorage_k8s.integrations.integration import suspendable
-from moorage_k8s.integrations.reading import is_claimed
+from moorage_k8s.integrations.reading import has_managed_label
 from moorage_k8s.kueue import workloads
 from moorage_k8s.kueue.survey import has_exited, is_bound, is_suspended, templates_of
 
@@ -44,9 +44,9 @@ def retire_finalizer(item: Json) -> None:
         _record(item, _FINALIZER)
 
 
-def claim_templates(job: Json) -> None:
+def label_templates(job: Json) -> None:
     for template in templates_of(job) if is_suspended(job) else ():
-        if not is_claimed(template):
+        if not has_managed_label(template):
             template.setdefault("metadata", {}).setdefault("labels", {})[keys.MANAGED] = keys.BY_PARENT
             _record(job, _LABEL)
 
@@ -58,7 +58,7 @@ def forget_start(job: Json) -> None:
         job.get("status", {}).pop("startTime", None)
 
 
-def _keep_standing(item: Json, workload: Json | None, failures_keep_age: bool) -> None:
+def _keep_position(item: Json, workload: Json | None, failures_keep_age: bool) -> None:
     if not workload:
         return
     at_ms = workloads.queued_at_ms(workload, failures_keep_age)
@@ -73,8 +73,8 @@ def take_job(by_owner: Mapping[str, Json], failures_keep_age: bool, job: Json) -
     """A running Job is left to the adapter, and one that has been taken over keeps what its owner did since."""
     if is_suspended(job) and not _done(job):
         _strip(job, label_names.ATTEMPT)
-        claim_templates(job)
-        _keep_standing(job, by_owner.get(job["metadata"]["uid"]), failures_keep_age)
+        label_templates(job)
+        _keep_position(job, by_owner.get(job["metadata"]["uid"]), failures_keep_age)
         _record(job, _QUEUED)
 
 
@@ -84,7 +84,7 @@ def take_pod(by_owner: Mapping[str, Json], failures_keep_age: bool, pod: Json) -
     if not (workload and fresh) or has_exited(pod):
         return
     if not is_bound(pod):
-        _keep_standing(pod, workload, failures_keep_age)
+        _keep_position(pod, workload, failures_keep_age)
     for pod_set in workload["spec"]["podSets"] if workloads.is_group(workload) else ():
         added = pod["spec"].get("nodeSelector", {}).keys() - pod_set["template"]["spec"].get("nodeSelector", {}).keys()
         if added and pod_set["name"] == annotations_of(pod).get(ROLE):
@@ -112,8 +112,8 @@ def give_back(kueue_returns: bool, item: Json) -> None:
     )
 
 
-def unseat(item: Json) -> None:
-    _strip(item, *label_names.SEAT)
+def remove_rank_annotations(item: Json) -> None:
+    _strip(item, *label_names.RANK_ANNOTATIONS)
 
 
 def lift_gates(gates: tuple[str, ...], holder: Json) -> None:

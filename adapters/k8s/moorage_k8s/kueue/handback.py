@@ -9,7 +9,7 @@ from moorage.manifests import keys
 from moorage_k8s.client.metadata import Json, annotations_of, controller_of, labels_of
 from moorage_k8s.core import label_names
 from moorage_k8s.install.editing import Editor, title
-from moorage_k8s.integrations import KINDS
+from moorage_k8s.integrations import INTEGRATIONS
 from moorage_k8s.integrations.integration import suspendable
 from moorage_k8s.kueue import conversion, edits
 from moorage_k8s.kueue.held_work import HeldWork, find_held_work
@@ -23,7 +23,7 @@ _TRACKED = "batch.kubernetes.io/job-tracking"
 
 def _suspend(suspend: bool, job: Json) -> None:
     job.update(suspendable()[job["kind"]].with_suspend(job, suspend))
-    edits.unseat(job)
+    edits.remove_rank_annotations(job)
 
 
 def _lift_kueues_gates(job: Json) -> None:
@@ -42,7 +42,7 @@ def _names_moorage(holder: Json) -> bool:
 
 
 def _is_made_again(pod: Json) -> bool:
-    return controller_of(pod).get("kind") in (each.pod_owner for each in KINDS.values())
+    return controller_of(pod).get("kind") in (each.pod_owner for each in INTEGRATIONS.values())
 
 
 def _waits_for_moorage(pod: Json) -> bool:
@@ -71,7 +71,7 @@ class Handback:
         editor, found = self._editor, await survey(self._editor.api)
         holds = await find_held_work(editor.api, found)
         await self._suspend_unstarted(found, holds)
-        # An active Kueue has kept its own books, as after a takeover that was cut short, but knows of no hold.
+        # A Kueue that is active, as after a takeover that was cut short, has current Workloads but knows of no hold.
         if not self._kueue.is_active:
             await editor.edit_all(found.jobs, edits.forget_start, "", "/status")
         await readmit(editor, found, holds, only_holds=self._kueue.is_active)
@@ -79,7 +79,7 @@ class Handback:
             await editor.edit_all(found.objects, conversion.respell, "has the field names of its stored version")
         everything = (*found.objects, *found.jobs, *found.pods)
         await editor.edit_all(everything, partial(edits.give_back, self._kueue.returns), "is as the takeover found it")
-        await self._unseat(found)
+        await self._remove_rank_annotations(found)
         warned = (each for each in found.pods if label_names.LEAVE_AT in annotations_of(each))
         await editor.edit_all(warned, _withdraw_notice, "had notice, and runs on")
         editor.say_of(
@@ -98,8 +98,8 @@ class Handback:
         unstarted = filter(must_wait, found.jobs)
         await self._editor.edit_all(unstarted, partial(_suspend, True), "had yet to start, and waits")
 
-    async def _unseat(self, found: Survey) -> None:
-        """Pods that name Moorage as their scheduler keep their seats, by which it would know them again."""
+    async def _remove_rank_annotations(self, found: Survey) -> None:
+        """Pods that name Moorage as their scheduler keep their ranks, by which it would know them again."""
 
         def is_foreign(pod: Json) -> bool:
             return not labels_of(pod).keys().isdisjoint((label_names.KUEUE_MANAGED, label_names.KUEUE_POD_SET))
@@ -111,7 +111,7 @@ class Handback:
         jobs = [each for each in running if all(map(is_free, found.pods_of.get(each["metadata"]["uid"], ())))]
         pods = [pod for each in jobs for pod in found.pods_of.get(each["metadata"]["uid"], ())]
         pods += [each for each in found.pods if is_free(each) and not is_of_a_job(each)]
-        await self._editor.edit_all((*pods, *jobs), edits.unseat, "")
+        await self._editor.edit_all((*pods, *jobs), edits.remove_rank_annotations, "")
 
     async def free_work(self, *, resume: bool) -> list[str]:
         """Once the policies are gone. Returns a line for each object that must be created again."""

@@ -38,11 +38,11 @@ class HeldWork:
 
 
 def _is_held(item: Json) -> bool:
-    notes = annotations_of(item)
-    by_annotation = notes.get(keys.HOLD, "false").lower() != "false"
-    by_admission = label_names.HELD in labels_of(item) or label_names.CANCELLED in notes
+    annotations = annotations_of(item)
+    by_annotation = annotations.get(keys.HOLD, "false").lower() != "false"
+    by_admission = label_names.HELD in labels_of(item) or label_names.CANCELLED in annotations
     # Its owner suspended it while it ran. Or it is the copy of a hub's Job, which the hub may start elsewhere.
-    by_others = is_suspended(item) and (label_names.ATTEMPT in notes or keys.ORIGIN in notes)
+    by_others = is_suspended(item) and (label_names.ATTEMPT in annotations or keys.ORIGIN in annotations)
     return by_annotation or by_admission or by_others
 
 

@@ -24,12 +24,16 @@ def _consumers(pods: Iterable[Json]) -> dict[_Order, list[Json]]:
     """Owner references to the work that is on each order's nodes. A pod that is terminating may be saving its work."""
     owners: dict[_Order, dict[str, Json]] = {}
     for pod in pods:
-        notes, meta = annotations_of(pod), pod["metadata"]
-        has_a_node = is_bound(pod) or label_names.NODE in notes
-        if label_names.CONSUMES in notes and has_a_node and pod["status"].get("phase") not in ("Succeeded", "Failed"):
+        annotations, meta = annotations_of(pod), pod["metadata"]
+        has_a_node = is_bound(pod) or label_names.NODE in annotations
+        if (
+            label_names.CONSUMES in annotations
+            and has_a_node
+            and pod["status"].get("phase") not in ("Succeeded", "Failed")
+        ):
             owner = controller_of(pod) if is_of_a_job(pod) else pod | meta
             reference = {key: owner[key] for key in ("apiVersion", "kind", "name", "uid")}
-            owners.setdefault((meta["namespace"], notes[label_names.CONSUMES]), {})[owner["uid"]] = reference
+            owners.setdefault((meta["namespace"], annotations[label_names.CONSUMES]), {})[owner["uid"]] = reference
     return {order: list(references.values()) for order, references in owners.items()}
 
 

@@ -18,7 +18,7 @@ from moorage_k8s.install.policies.policy import GROUP
 VALIDATING_WEBHOOKS = Resource(GROUP, ("v1",), "validatingwebhookconfigurations", "ValidatingWebhookConfiguration")
 CONFIG_MAPS = Resource("", ("v1",), "configmaps", "ConfigMap")
 # Every installation has these, and they say nothing of how work is scheduled.
-_BESIDE_THE_POINT = {*OF_THE_PROCESS, "integrations"} - {"featureGates"}
+_NOT_ABOUT_SCHEDULING = {*OF_THE_PROCESS, "integrations"} - {"featureGates"}
 _CONFIG_MAP = "kueue-manager-config"
 _POLL_S = 5
 
@@ -56,5 +56,5 @@ async def configuration(api: Api, namespaces: list[str]) -> tuple[Json, Settings
     for namespace, name in (*mounted, *((each, _CONFIG_MAP) for each in namespaces)):
         if item := await api.find(CONFIG_MAPS.path(namespace, name)):
             reading = config_map_from(Field(item))
-            return item, reading.value, [each for each in reading.warnings if each.field not in _BESIDE_THE_POINT]
+            return item, reading.value, [each for each in reading.warnings if each.field not in _NOT_ABOUT_SCHEDULING]
     return None

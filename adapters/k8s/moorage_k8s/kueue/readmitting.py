@@ -44,16 +44,16 @@ def _disown(holds: HeldWork, item: Json) -> None:
 
 
 class _Readmission:
-    def __init__(self, editor: Editor, found: Survey, books: admissions.Books, holds: HeldWork) -> None:
+    def __init__(self, editor: Editor, found: Survey, kueue_config: admissions.KueueConfig, holds: HeldWork) -> None:
         self._holds = holds
-        self._editor, self._found, self._books, self._stamp = editor, found, books, stamp(now_ms())
+        self._editor, self._found, self._kueue_config, self._stamp = editor, found, kueue_config, stamp(now_ms())
         # Kueue's pods that have not failed, by group. One that is in none is its own.
         self._groups: dict[object, list[Json]] = {}
         for pod in found.pods:
             gone = "deletionTimestamp" in pod["metadata"] or pod["status"].get("phase") == "Failed"
             if label_names.KUEUE_MANAGED in labels_of(pod) and not gone:
                 self._groups.setdefault(self._key(pod), []).append(pod)
-        # Running work that Kueue would stop, however it were written down.
+        # Running work that Kueue would stop, whatever Workload were written for it.
         self.unfit: list[Json] = []
 
     @staticmethod
@@ -80,11 +80,11 @@ class _Readmission:
         if as_kueue_left_it and "Admitted" in conditions and "Evicted" not in conditions and not timed:
             return False
         await self._editor.edit(workload, partial(_set_active, True))
-        admit = partial(self._books.admit, queue, counts, list(filter(is_bound, pods)), self._stamp)
+        admit = partial(self._kueue_config.admit, queue, counts, list(filter(is_bound, pods)), self._stamp)
         return await self._editor.edit(workload, admit, "/status")
 
     async def _admit_alone(self, queue: Queue, owner: Json, pods: list[Json]) -> bool:
-        old, new = self._known(owner), self._books.workload_for(owner)
+        old, new = self._known(owner), self._kueue_config.workload_for(owner)
         if old and admissions.stands_for(old, new):
             return await self._admit(queue, old, _counts(new), pods)
         await self._discard(old)
@@ -100,7 +100,7 @@ class _Readmission:
     async def keep_running(self, owner: Json) -> bool:
         is_pod, meta = owner["kind"] == "Pod", owner["metadata"]
         pods = self._groups[self._key(owner)] if is_pod else self._found.pods_of.get(meta["uid"], [])
-        queue = self._books.cluster_queue(meta["namespace"], labels_of(owner).get(keys.LOCAL_QUEUE, ""))
+        queue = self._kueue_config.cluster_queue(meta["namespace"], labels_of(owner).get(keys.LOCAL_QUEUE, ""))
         workload = self._known(owner)
         try:
             if queue and not (is_pod and _group_of(owner)):
@@ -143,7 +143,7 @@ class _Readmission:
             what = "is held, and loses Kueue's label so that Kueue does not start it"
             await self._editor.edit_all(self._groups[self._key(owner)], _hide, what)
             return False
-        workload = self._books.workload_for(owner)
+        workload = self._kueue_config.workload_for(owner)
         _set_active(False, workload)
         return await self._editor.create(workload)
 
@@ -155,7 +155,7 @@ async def readmit(editor: Editor, found: Survey, holds: HeldWork, *, only_holds:
     nodes = {each["metadata"]["name"]: labels_of(each) for each in await editor.api.items(NODES)}
     config = [item for each in RESOURCES for item in found.of_kind(each.kind)]
     config += await editor.api.items(PRIORITY_CLASSES)
-    work = _Readmission(editor, found, admissions.Books(stored_version(definition), config, nodes), holds)
+    work = _Readmission(editor, found, admissions.KueueConfig(stored_version(definition), config, nodes), holds)
     if only_holds:
         await editor.for_each(filter(holds.is_held, work.waiting()), work.keep_waiting, "is held, and is deactivated")
         return

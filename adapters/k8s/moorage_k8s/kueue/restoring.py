@@ -36,7 +36,7 @@ class Restoration:
     async def _pause(self) -> None:
         await asyncio.sleep(0 if self._editor.dry_run else TAKE_EFFECT_S)
 
-    async def clear_the_way(self) -> None:
+    async def remove_stale_webhooks(self) -> None:
         """Webhooks that an interrupted run put back have no controller yet, and would refuse every write."""
         stale = [each for each in self._kueue.webhooks if title(each) in self._removed and not self.is_active]
         if await self._editor.for_each(stale, self._editor.delete, ""):

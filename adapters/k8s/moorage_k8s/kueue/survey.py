@@ -7,17 +7,17 @@ from moorage_k8s.cache import definitions
 from moorage_k8s.cache.definitions import DEFINITIONS, stored_version
 from moorage_k8s.client.api import PODS, Api, Resource
 from moorage_k8s.client.metadata import Json, controller_of
-from moorage_k8s.integrations import KINDS
+from moorage_k8s.integrations import INTEGRATIONS
 from moorage_k8s.integrations.integration import suspendable, suspendable_pod_owners
 from moorage_k8s.kueue import workloads
 
 
 def is_suspended(job: Json) -> bool:
-    return job["kind"] in KINDS and KINDS[job["kind"]].is_suspended(job)
+    return job["kind"] in INTEGRATIONS and INTEGRATIONS[job["kind"]].is_suspended(job)
 
 
 def templates_of(job: Json) -> list[Json]:
-    return KINDS[job["kind"]].templates(job)
+    return INTEGRATIONS[job["kind"]].templates(job)
 
 
 def is_of_a_job(pod: Json) -> bool:

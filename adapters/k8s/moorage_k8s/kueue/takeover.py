@@ -16,7 +16,7 @@ from moorage_k8s.client.api import Api, ApiError, Resource
 from moorage_k8s.client.metadata import Json, full_name
 from moorage_k8s.install import kueue_check, steps
 from moorage_k8s.install.editing import Editor, title, wait_until
-from moorage_k8s.integrations.reading import is_claimed
+from moorage_k8s.integrations.reading import has_managed_label
 from moorage_k8s.kueue import checks, conversion, edits, presence, saved
 from moorage_k8s.kueue.settings import settings_object
 from moorage_k8s.kueue.survey import Survey, kueues_definitions, objects_of, survey, templates_of
@@ -116,11 +116,11 @@ async def _stop_controller(editor: Editor, kueue: _Kueue) -> None:
 
 
 async def _take_objects(editor: Editor, found: Survey, settings: Settings | None) -> None:
-    standing = found.workloads, bool(settings and settings.failures_keep_age)
-    unclaimed = (each for each in found.jobs if not all(map(is_claimed, templates_of(each))))
-    await editor.edit_all(unclaimed, edits.forget_start, "", "/status")
-    await editor.edit_all(found.jobs, partial(edits.take_job, *standing), "queued in its place")
-    await editor.edit_all(found.pods, partial(edits.take_pod, *standing), "freed of Kueue's finalizer")
+    position = found.workloads, bool(settings and settings.failures_keep_age)
+    unlabelled = (each for each in found.jobs if not all(map(has_managed_label, templates_of(each))))
+    await editor.edit_all(unlabelled, edits.forget_start, "", "/status")
+    await editor.edit_all(found.jobs, partial(edits.take_job, *position), "queued in its place")
+    await editor.edit_all(found.pods, partial(edits.take_pod, *position), "freed of Kueue's finalizer")
     await editor.edit_all(found.objects, edits.retire_finalizer, "freed of Kueue's finalizer")
 
 

@@ -25,7 +25,7 @@ async def uninstall(
         kueue = await Restoration.find(editor)
         handback = Handback(editor, kueue)
         await _shut_adapters_out(editor)
-        await kueue.clear_the_way()
+        await kueue.remove_stale_webhooks()
         await withdraw_orders(editor)
         await handback.settle_work()
         guarded = await kueue.guard_new_work()

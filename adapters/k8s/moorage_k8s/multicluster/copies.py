@@ -8,7 +8,7 @@ from moorage_k8s.core import label_names
 from moorage_k8s.integrations.job import JOB, LAST_APPLIED, own_labels
 
 # The hub passes a hold on itself.
-_STAY_BEHIND = (LAST_APPLIED, keys.HOLD, keys.ORIGIN, keys.SUBMITTER, label_names.CLUSTER)
+_NOT_COPIED = (LAST_APPLIED, keys.HOLD, keys.ORIGIN, keys.SUBMITTER, label_names.CLUSTER)
 # A copy that deleted itself could take its last status with it.
 _DROPPED = ("managedBy", "selector", "manualSelector", "ttlSecondsAfterFinished")
 _EDITABLE = ("parallelism", "completions", "activeDeadlineSeconds", "backoffLimit")
@@ -20,9 +20,9 @@ def origin_of(copy: Json) -> Origin | None:
 
 def editable(job: Json) -> Json:
     """The parts of a copy that follow later edits."""
-    notes = {key: value for key, value in annotations_of(job).items() if key not in _STAY_BEHIND}
+    annotations = {key: value for key, value in annotations_of(job).items() if key not in _NOT_COPIED}
     spec = {key: job["spec"][key] for key in _EDITABLE if key in job["spec"]}
-    return {"metadata": {"labels": own_labels(job), "annotations": notes}, "spec": spec}
+    return {"metadata": {"labels": own_labels(job), "annotations": annotations}, "spec": spec}
 
 
 def copy_of(job: Json, visit: int) -> Json:

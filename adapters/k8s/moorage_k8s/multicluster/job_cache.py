@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 from moorage_k8s.client.metadata import Json
 
 
-class Shelf:
+class JobCache:
     def __init__(self, workload_of: Callable[[Json], str], changed: Callable[[str], None]) -> None:
         """`workload_of` is empty for a Job of no concern."""
         self._workload_of, self._changed = workload_of, changed

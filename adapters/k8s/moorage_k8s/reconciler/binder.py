@@ -14,7 +14,7 @@ from moorage_k8s.cache.pods import read_pod
 from moorage_k8s.client.api import JSON_PATCH, MERGE_PATCH, PODS, Api, ApiError
 from moorage_k8s.client.metadata import Json
 from moorage_k8s.core import label_names
-from moorage_k8s.core.model.objects import Pod, Seat
+from moorage_k8s.core.model.objects import Pod, RankAssignment
 from moorage_k8s.core.reconcile.actions import Binding
 from moorage_k8s.integrations import pod_json
 
@@ -30,8 +30,8 @@ class BindRefused(Exception):
     """The API server will not let a pod onto its node."""
 
 
-class Overtaken(Exception):
-    """What a bind was planned by has changed while it waited for its turn."""
+class StalePlan(Exception):
+    """The attempt or the node has changed since the bind was planned."""
 
 
 async def read_again(api: Api, pod: Pod) -> Pod | None:
@@ -52,19 +52,21 @@ class Binder:
         # does not show, so nothing can be planned for its workload.
         self.in_doubt: dict[str, dict[str, Binding]] = {}
 
-    async def bind(self, annotations: dict[str, str], stands: Callable[[Binding], bool], binding: Binding) -> None:
+    async def bind(self, annotations: dict[str, str], is_current: Callable[[Binding], bool], binding: Binding) -> None:
         def check() -> None:
-            if not stands(binding):
-                raise Overtaken
+            if not is_current(binding):
+                raise StalePlan
 
         check()
         pod = binding.pod
-        self.in_doubt.setdefault(binding.seat.workload, {})[pod.uid] = binding
+        self.in_doubt.setdefault(binding.assignment.workload, {})[pod.uid] = binding
         self._pods.assume(pod, binding.node)
         try:
-            await (self._pin if pod.delegated else self._send)(binding, seat_marks(binding.seat) | annotations, check)
+            await (self._pin if pod.delegated else self._send)(
+                binding, rank_annotations(binding.assignment) | annotations, check
+            )
         except ApiError as error:
-            if error.passing:
+            if error.retryable:
                 raise
             # A conflict may be our own bind, repeated after a lost reply, or the pod's deletion.
             actual = await self.read_back(binding)
@@ -82,19 +84,19 @@ class Binder:
         if actual is None:
             self._pods.drop(binding.pod.uid)
         elif actual.node:
-            self._pods.foresee(actual.uid, node=actual.node, seat=actual.seat)
+            self._pods.assume_written(actual.uid, node=actual.node, assignment=actual.assignment)
         self._resolved(binding)
         return actual
 
     def _take(self, node: str, binding: Binding) -> None:
-        self._pods.foresee(binding.pod.uid, node=node, seat=binding.seat)
+        self._pods.assume_written(binding.pod.uid, node=node, assignment=binding.assignment)
 
     def _resolved(self, binding: Binding) -> None:
         self._pods.stop_assuming(binding.pod, binding.node)
-        doubts = self.in_doubt[binding.seat.workload]
+        doubts = self.in_doubt[binding.assignment.workload]
         del doubts[binding.pod.uid]
         if not doubts:
-            del self.in_doubt[binding.seat.workload]
+            del self.in_doubt[binding.assignment.workload]
 
     async def _send(self, binding: Binding, annotations: dict[str, str], check: Callable[[], None]) -> None:
         pod, path = binding.pod, PODS.path(binding.pod.namespace, binding.pod.name)
@@ -131,13 +133,13 @@ class Binder:
             await self._send(replace(binding, missing_tolerations=()), annotations, check)
 
 
-def seat_marks(seat: Seat) -> dict[str, str]:
+def rank_annotations(assignment: RankAssignment) -> dict[str, str]:
     annotations = {
-        label_names.WORKLOAD: seat.workload,
-        label_names.ATTEMPT: str(seat.attempt),
-        label_names.RANK: str(seat.rank),
+        label_names.WORKLOAD: assignment.workload,
+        label_names.ATTEMPT: str(assignment.attempt),
+        label_names.RANK: str(assignment.rank),
     }
-    return annotations | {label_names.POD_SET: str(seat.pod_set)} if seat.pod_set else annotations
+    return annotations | {label_names.POD_SET: str(assignment.pod_set)} if assignment.pod_set else annotations
 
 
 def _as_json(toleration: Toleration) -> Json:

@@ -1,4 +1,4 @@
-"""What work that runs beside the scheduling of pods may use of a session."""
+"""What a controller that runs beside the reconciler may use of it."""
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import Protocol
@@ -7,10 +7,10 @@ from moorage.model.admission import Observation
 from moorage.model.workload import Workload
 from moorage.v1 import admission_pb2_grpc
 from moorage_k8s.client.api import Api
-from moorage_k8s.core.model.objects import Notice, Pod, Subject
+from moorage_k8s.core.model.objects import EventMessage, Pod, Subject
 
 
-class Desk(Protocol):
+class ControllerContext(Protocol):
     api: Api
     admission: "admission_pb2_grpc.AdmissionAsyncStub"
 
@@ -23,15 +23,15 @@ class Desk(Protocol):
     def subject_of(self, uid: str) -> Subject | None:
         """The first of the objects behind a workload."""
 
-    def observe(self, news: Observation) -> None:
-        """Sends the news as it is, even if it was sent before."""
+    def observe(self, observation: Observation) -> None:
+        """Sends the observation as it is, even if it was sent before."""
 
-    def notify(self, uid: str, topic: str, notice: Notice | None) -> None: ...
+    def notify(self, uid: str, topic: str, event: EventMessage | None) -> None: ...
 
     def on_decision(self, callback: Callable[[Workload], None]) -> None:
         """Has the callback told of each later change to a workload."""
 
 
-class Chore(Protocol):
-    async def __call__(self, desk: Desk) -> None:
+class Controller(Protocol):
+    async def __call__(self, context: ControllerContext) -> None:
         """Works until cancelled. It is started anew each time that the view of the cluster is whole again."""

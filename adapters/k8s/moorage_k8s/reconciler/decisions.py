@@ -14,11 +14,11 @@ from moorage.rpc.statuses import error_of
 from moorage.v1 import admission_pb2, admission_pb2_grpc
 from moorage_k8s.core.workloads.specs import SOURCE
 
-# Admission speaks every 10 seconds even when it has no news.
+# Admission sends a heartbeat every 10 seconds.
 _SILENCE_S = 30
 
 
-class Decisions:
+class WatchClient:
     def __init__(
         self,
         admission: "admission_pb2_grpc.AdmissionAsyncStub",

@@ -22,8 +22,8 @@ def syncing_with(admission: str) -> str:
     return f"keep in step with admission at {admission}"
 
 
-async def again_and_again(
-    session: Callable[[], Coroutine[Any, Any, None]], api: Api, freshness: Freshness, admission: str
+async def run_with_restarts(
+    reconciler: Callable[[], Coroutine[Any, Any, None]], api: Api, freshness: Freshness, admission: str
 ) -> None:
     """Raises only if admission will never take this kind of adapter."""
     while True:
@@ -32,7 +32,7 @@ async def again_and_again(
             # A new Sync stream would end that of the adapter that may lead by now.
             await asyncio.sleep(_RETRY_S)
             continue
-        cause = await until_it_ends(session(), freshness)
+        cause = await run_until_stale(reconciler(), freshness)
         if cause.field == "shadow":
             raise cause
         report_end(api, cause, syncing_with(admission), freshness)
@@ -46,10 +46,10 @@ def report_end(api: Api, cause: MoorageError, operation: str, freshness: Freshne
         api.failures.failed(operation, str(cause), (operation, cause.reason))
 
 
-async def until_it_ends(session: Coroutine[Any, Any, None], freshness: Freshness) -> MoorageError:
+async def run_until_stale(reconciler: Coroutine[Any, Any, None], freshness: Freshness) -> MoorageError:
     cause = MoorageError(Reason.UNAVAILABLE, "the view of the cluster is out of date.")
     # Not a TaskGroup, which drops a cancellation that comes together with a failure. The adapter would never stop.
-    work, stale = asyncio.create_task(session), asyncio.create_task(freshness.stale.wait())
+    work, stale = asyncio.create_task(reconciler), asyncio.create_task(freshness.stale.wait())
     try:
         await asyncio.wait((work, stale), return_when=asyncio.FIRST_COMPLETED)
     finally:

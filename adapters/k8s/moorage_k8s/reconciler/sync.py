@@ -22,16 +22,16 @@ from moorage.model.workload import WorkloadSpec
 from moorage.rpc import wire
 from moorage.v1 import admission_pb2, admission_pb2_grpc
 from moorage_k8s import metrics
-from moorage_k8s.core.model.objects import Slot
+from moorage_k8s.core.model.objects import PodSetRank
 from moorage_k8s.core.workloads.specs import SOURCE
 
 T = TypeVar("T")
 
 _CHUNK = 500
 _ANSWER_S = 60
-# Each of these undoes the other, so it may be news again.
+# Each of these undoes the other, which may then be sent again.
 _OPPOSITES = {ObservationKind.STARTED: ObservationKind.SHORT, ObservationKind.SHORT: ObservationKind.STARTED}
-# These are news whenever they differ from the last of their kind.
+# These are sent whenever they differ from the last of their kind.
 _REPEATING = (
     ObservationKind.CHECKPOINTED,
     ObservationKind.SPARED,
@@ -45,7 +45,7 @@ _REPEATING = (
 _ENDS = frozenset((0, kind) for kind in (ObservationKind.SUCCEEDED, ObservationKind.FAILED, ObservationKind.DELETED))
 
 
-class Mirror:
+class SyncClient:
     def __init__(self, admission: "admission_pb2_grpc.AdmissionAsyncStub", source: str = SOURCE) -> None:
         self._call, self._source = admission.Sync(), source
         self._responses: asyncio.Queue[SyncResponse] = asyncio.Queue()
@@ -57,7 +57,7 @@ class Mirror:
         self._specs: dict[str, WorkloadSpec] = {}
         self._refused: set[str] = set()
         self._observed: dict[str, set[tuple[int, ObservationKind]]] = {}
-        self._released: dict[str, tuple[int, frozenset[Slot]]] = {}
+        self._released: dict[str, tuple[int, frozenset[PodSetRank]]] = {}
         self._latest: dict[str, dict[tuple[ObservationKind, int], Observation]] = {}
         self._budgets: dict[str, int] = {}
         self._unsent_budgets: dict[str, int | None] = {}
@@ -100,30 +100,33 @@ class Mirror:
 
     def workload(self, spec: WorkloadSpec) -> None:
         # Admission may forget a workload as soon as it has ended, and would take a late change for a new one.
-        if spec != self._specs.get(spec.uid) and not self.called_ended(spec.uid):
+        if spec != self._specs.get(spec.uid) and not self.reported_ended(spec.uid):
             self._specs[spec.uid] = self._unsent_specs[spec.uid] = spec
             self._refused.discard(spec.uid)
 
-    def observe(self, news: Observation) -> None:
-        observed = self._observed.setdefault(news.uid, set())
-        if news.kind is ObservationKind.RANKS_FINISHED:
-            slots = self.released(news.uid, news.attempt) | {(news.pod_set, rank) for rank in news.ranks}
-            self._released[news.uid] = news.attempt, slots
-        elif news.kind in _REPEATING:
-            latest = self._latest.setdefault(news.uid, {})
-            if news == latest.get((news.kind, news.pod_set)):
+    def observe(self, observation: Observation) -> None:
+        """Queues an observation, unless this stream has carried it already."""
+        observed = self._observed.setdefault(observation.uid, set())
+        if observation.kind is ObservationKind.RANKS_FINISHED:
+            slots = self.released(observation.uid, observation.attempt) | {
+                (observation.pod_set, rank) for rank in observation.ranks
+            }
+            self._released[observation.uid] = observation.attempt, slots
+        elif observation.kind in _REPEATING:
+            latest = self._latest.setdefault(observation.uid, {})
+            if observation == latest.get((observation.kind, observation.pod_set)):
                 return
-            latest[news.kind, news.pod_set] = news
-        elif (news.attempt, news.kind) in observed:
+            latest[observation.kind, observation.pod_set] = observation
+        elif (observation.attempt, observation.kind) in observed:
             return
-        observed.discard((news.attempt, _OPPOSITES.get(news.kind)))
-        observed.add((news.attempt, news.kind))
-        self.pass_on(news)
+        observed.discard((observation.attempt, _OPPOSITES.get(observation.kind)))
+        observed.add((observation.attempt, observation.kind))
+        self.send(observation)
 
-    def pass_on(self, news: Observation) -> None:
-        self._unsent_observations.append(news)
+    def send(self, observation: Observation) -> None:
+        self._unsent_observations.append(observation)
 
-    def heard(self, uid: str) -> None:
+    def on_decision(self, uid: str) -> None:
         """After a decision, the same ranks may be lost again."""
         if latest := self._latest.get(uid):
             self._latest[uid] = {key: each for key, each in latest.items() if key[0] is not ObservationKind.RANKS_LOST}
@@ -136,15 +139,15 @@ class Mirror:
         """Whether admission has, or is about to have, this workload."""
         return uid in self._specs and uid not in self._refused
 
-    def called_ended(self, uid: str) -> bool:
+    def reported_ended(self, uid: str) -> bool:
         return not _ENDS.isdisjoint(self._observed.get(uid, ()))
 
-    def released(self, uid: str, attempt: int) -> frozenset[Slot]:
+    def released(self, uid: str, attempt: int) -> frozenset[PodSetRank]:
         """The ranks of an attempt that have been reported as finished."""
         of_attempt, slots = self._released.get(uid, (0, frozenset()))
         return slots if of_attempt == attempt else frozenset()
 
-    def called_broken(self, uid: str, attempt: int) -> bool:
+    def reported_broken(self, uid: str, attempt: int) -> bool:
         return (attempt, ObservationKind.BROKEN) in self._observed.get(uid, ())
 
     def forget(self, uid: str) -> None:
@@ -165,7 +168,7 @@ class Mirror:
         self._call.cancel()
 
     async def flush(self, *more: SyncRequest) -> list[Problem]:
-        """Returns once admission has stored all of it, with the parts that it left out."""
+        """Returns once admission has stored all of it, with the problems of what it left out."""
         return await self._send([*self._take_unsent(), *more])
 
     async def complete(self, past_usage: Iterable[PastUsage]) -> list[Problem]:
@@ -213,16 +216,16 @@ class Mirror:
 
 def _split(whole: SyncRequest) -> Iterator[SyncRequest]:
     """Keeps the order of the fields, so that a node is known to be in use before a workload gives it up."""
-    yield from (SyncRequest(config=Config.of(part)) for part in _chunks(list(whole.config.objects())))
-    yield from (SyncRequest(removed_config=part) for part in _chunks(whole.removed_config))
-    yield from (SyncRequest(nodes=part) for part in _chunks(whole.nodes))
-    yield from (SyncRequest(removed_nodes=part) for part in _chunks(whole.removed_nodes))
-    yield from (SyncRequest(disruption_budgets=part) for part in _chunks(whole.disruption_budgets))
-    yield from (SyncRequest(removed_disruption_budgets=part) for part in _chunks(whole.removed_disruption_budgets))
-    yield from (SyncRequest(namespace_quotas=part) for part in _chunks(whole.namespace_quotas))
-    yield from (SyncRequest(removed_namespace_quotas=part) for part in _chunks(whole.removed_namespace_quotas))
-    yield from (SyncRequest(workloads=part) for part in _chunks(whole.workloads))
-    yield from (SyncRequest(observations=part) for part in _chunks(whole.observations))
+    yield from (SyncRequest(config=Config.of(chunk)) for chunk in _chunks(list(whole.config.objects())))
+    yield from (SyncRequest(removed_config=chunk) for chunk in _chunks(whole.removed_config))
+    yield from (SyncRequest(nodes=chunk) for chunk in _chunks(whole.nodes))
+    yield from (SyncRequest(removed_nodes=chunk) for chunk in _chunks(whole.removed_nodes))
+    yield from (SyncRequest(disruption_budgets=chunk) for chunk in _chunks(whole.disruption_budgets))
+    yield from (SyncRequest(removed_disruption_budgets=chunk) for chunk in _chunks(whole.removed_disruption_budgets))
+    yield from (SyncRequest(namespace_quotas=chunk) for chunk in _chunks(whole.namespace_quotas))
+    yield from (SyncRequest(removed_namespace_quotas=chunk) for chunk in _chunks(whole.removed_namespace_quotas))
+    yield from (SyncRequest(workloads=chunk) for chunk in _chunks(whole.workloads))
+    yield from (SyncRequest(observations=chunk) for chunk in _chunks(whole.observations))
 
 
 def _chunks(items: Sequence[T]) -> Iterator[tuple[T, ...]]:

@@ -1,4 +1,4 @@
-"""Decides when each workload is looked at, so that the cost per pod does not grow with the size of its gang."""
+"""Limits how often each workload is reconciled, so that the cost per pod does not grow with the size of its gang."""
 
 import asyncio
 import time
@@ -6,39 +6,39 @@ from collections.abc import Callable
 
 from moorage_k8s.cache.cluster import now_ms
 
-# A look rereads a gang whole. Resting in proportion lets a large gang's changes gather.
-_REST_PER_WORK = 20
+# A reconcile reads the whole gang. A delay in proportion to its cost lets a large gang's changes accumulate.
+_DELAY_PER_CPU_SECOND = 20
 _CHEAP_S = 0.002
 
 
-class Pacing:
+class RateLimiter:
     def __init__(self, wake: Callable[[str], None]) -> None:
         self._wake = wake
-        self._resting_until: dict[str, float] = {}
-        self._alarms: dict[str, asyncio.TimerHandle] = {}
+        self._delayed_until: dict[str, float] = {}
+        self._timers: dict[str, asyncio.TimerHandle] = {}
 
     def is_due(self, uid: str) -> bool:
         """If it is not, it is woken when it is."""
-        left_s = self._resting_until.get(uid, 0) - time.monotonic()
+        left_s = self._delayed_until.get(uid, 0) - time.monotonic()
         if left_s > 0:
-            self._set_alarm(uid, left_s)
+            self._set_timer(uid, left_s)
         return left_s <= 0
 
-    def looked_at(self, uid: str, cost_s: float, again_at_ms: int) -> None:
-        self.hurry(uid)
+    def reconciled(self, uid: str, cost_s: float, requeue_at_ms: int) -> None:
+        self.reset(uid)
         if cost_s > _CHEAP_S:
-            self._resting_until[uid] = time.monotonic() + cost_s * _REST_PER_WORK
-        self._set_alarm(uid, (again_at_ms - now_ms()) / 1000 if again_at_ms else None)
+            self._delayed_until[uid] = time.monotonic() + cost_s * _DELAY_PER_CPU_SECOND
+        self._set_timer(uid, (requeue_at_ms - now_ms()) / 1000 if requeue_at_ms else None)
 
-    def hurry(self, uid: str) -> None:
-        self._resting_until.pop(uid, None)
+    def reset(self, uid: str) -> None:
+        self._delayed_until.pop(uid, None)
 
     def close(self) -> None:
-        for alarm in self._alarms.values():
-            alarm.cancel()
+        for timer in self._timers.values():
+            timer.cancel()
 
-    def _set_alarm(self, uid: str, delay_s: float | None) -> None:
-        if alarm := self._alarms.pop(uid, None):
-            alarm.cancel()
+    def _set_timer(self, uid: str, delay_s: float | None) -> None:
+        if timer := self._timers.pop(uid, None):
+            timer.cancel()
         if delay_s is not None:
-            self._alarms[uid] = asyncio.get_running_loop().call_later(delay_s, self._wake, uid)
+            self._timers[uid] = asyncio.get_running_loop().call_later(delay_s, self._wake, uid)

@@ -10,12 +10,12 @@ from typing import TypeVar
 from moorage.model.value import replace
 from moorage_k8s.cache.cluster import Cluster
 from moorage_k8s.cache.related import CLAIMS, VOLUMES
-from moorage_k8s.cache.stores import PartStore
+from moorage_k8s.cache.stores import JobObjectStore
 from moorage_k8s.client.api import NO_ANSWER, PODS, STRATEGIC_PATCH, Api, ApiError
 from moorage_k8s.client.metadata import Json
 from moorage_k8s.core import label_names
 from moorage_k8s.core.model import disruptions
-from moorage_k8s.core.model.job_objects import Part
+from moorage_k8s.core.model.job_objects import JobObject
 from moorage_k8s.core.model.objects import Phase, Pod
 from moorage_k8s.core.model.related_objects import find
 from moorage_k8s.core.model.volumes import VolumeChoice
@@ -26,16 +26,16 @@ from moorage_k8s.core.reconcile.actions import (
     Bind,
     Binding,
     ChooseVolumes,
-    ClaimParts,
     FailPods,
+    ReapplyPolicies,
     Remove,
     Resume,
     Warn,
 )
 from moorage_k8s.core.reconcile.conflicts import conflict
-from moorage_k8s.integrations import KINDS
+from moorage_k8s.integrations import INTEGRATIONS
 from moorage_k8s.integrations.integration import suspendable
-from moorage_k8s.reconciler.binder import Binder, BindRefused, Overtaken, read_again, seat_marks
+from moorage_k8s.reconciler.binder import Binder, BindRefused, StalePlan, rank_annotations, read_again
 
 T = TypeVar("T")
 
@@ -59,36 +59,38 @@ class Writer:
     def in_doubt(self, uid: str) -> bool:
         return uid in self._binder.in_doubt
 
-    async def settle(self, uid: str) -> None:
+    async def resolve_doubts(self, uid: str) -> None:
         await _each(list(self._binder.in_doubt[uid].values()), self._binder.read_back)
 
-    async def carry_out(self, action: Action, stands: Callable[[], bool]) -> None:
-        """A bind is sent only while `stands` holds, and its node is as it was seen and has room."""
+    async def execute(self, action: Action, is_current: Callable[[], bool]) -> None:
+        """A bind is sent only while `is_current` holds, and its node is as it was seen and has room."""
         match action:
             case Resume():
-                await _each(action.parts, partial(self._switch, {label_names.ATTEMPT: str(action.attempt)}, False))
+                await _each(
+                    action.objects, partial(self._set_suspended, {label_names.ATTEMPT: str(action.attempt)}, False)
+                )
             case Warn():
                 await _each(action.pods, partial(self._warn, action.leave_at))
             case Remove():
                 await self._remove(action)
             case Bind():
-                await self._bind(action, stands)
+                await self._bind(action, is_current)
             case Adopt():
                 await self._adopt(action)
             case FailPods():
                 await _each(action.pods, self._fail)
-            case ClaimParts():
-                await _each(action.parts, self._claim)
+            case ReapplyPolicies():
+                await _each(action.objects, self._reapply_policies)
             case ChooseVolumes():
                 await _each(action.choices, self._choose)
                 await asyncio.sleep(_VOLUME_PAUSE_S)
 
-    async def _bind(self, action: Bind, stands: Callable[[], bool]) -> None:
+    async def _bind(self, action: Bind, is_current: Callable[[], bool]) -> None:
         def holds(binding: Binding) -> bool:
             node = self._cluster.nodes.get(binding.node)
-            if node is None or node is not binding.as_seen or not stands():
+            if node is None or node is not binding.as_seen or not is_current():
                 return False
-            if conflict(self._cluster.around, binding.pod, node):
+            if conflict(self._cluster.related, binding.pod, node):
                 return False
             return not room.shortage(node, binding.pod, self._cluster.pods.expected_on(node.name))
 
@@ -101,50 +103,50 @@ class Writer:
             try:
                 await self._adopt(adoption)
             except ApiError as error:
-                if error.passing:
+                if error.retryable:
                     raise
 
         await _each(adoptions, adopt)
 
     async def _adopt(self, action: Adopt) -> None:
-        """Owners come first: seated pods under an owner with no attempt would be stopped.
+        """Owners come first: pods with a rank under an owner with no attempt would be stopped.
 
         An annotation changes no generation, so nothing can be taken in ahead of the watch, and this waits for it.
         """
 
-        async def mark(part: Part) -> None:
-            subject = part.subject
+        async def mark(obj: JobObject) -> None:
+            subject = obj.subject
             patch = {"metadata": {"uid": subject.uid, "annotations": {label_names.ATTEMPT: str(action.attempt)}}}
-            await self._api.patch(KINDS[subject.kind].resource.path(subject.namespace, subject.name), patch)
+            await self._api.patch(INTEGRATIONS[subject.kind].resource.path(subject.namespace, subject.name), patch)
 
-        def is_unmarked(part: Part | None) -> bool:
-            return bool(part and not part.ended and part.switch and part.switch.attempt != action.attempt)
+        def is_unmarked(obj: JobObject | None) -> bool:
+            return bool(obj and not obj.ended and obj.suspend_state and obj.suspend_state.attempt != action.attempt)
 
-        parts, pods = self._cluster.parts.by_key, self._cluster.pods.by_uid
-        await _each(action.parts, mark)
-        await _while(lambda: any(is_unmarked(parts.get(each.key)) for each in action.parts))
-        for batch in action.seats:
-            await _each(batch, lambda seating: self._annotate(seat_marks(seating[1]), seating[0]))
-        uids = [pod.uid for batch in action.seats for pod, _ in batch]
-        await _while(lambda: any(uid in pods and not pods[uid].seat for uid in uids))
+        objects, pods = self._cluster.objects.by_key, self._cluster.pods.by_uid
+        await _each(action.objects, mark)
+        await _while(lambda: any(is_unmarked(objects.get(each.key)) for each in action.objects))
+        for batch in action.assignments:
+            await _each(batch, lambda pair: self._annotate(rank_annotations(pair[1]), pair[0]))
+        uids = [pod.uid for batch in action.assignments for pod, _ in batch]
+        await _while(lambda: any(uid in pods and not pods[uid].assignment for uid in uids))
 
     async def _annotate(self, annotations: dict[str, str], pod: Pod) -> None:
         patch = {"metadata": {"uid": pod.uid, "annotations": annotations}}
         await self._unless_gone(pod, self._api.patch(PODS.path(pod.namespace, pod.name), patch))
 
-    async def _switch(self, annotations: Json, suspend: bool, part: Part) -> None:
-        subject, kind = part.subject, suspendable()[part.subject.kind]
+    async def _set_suspended(self, annotations: Json, suspend: bool, obj: JobObject) -> None:
+        subject, integration = obj.subject, suspendable()[obj.subject.kind]
         # With the UID in it, the patch fails on a newer object of the same name.
-        patch = kind.with_suspend({"metadata": {"uid": subject.uid, "annotations": annotations}}, suspend)
-        item = await self._api.patch(kind.resource.path(subject.namespace, subject.name), patch)
-        current = self._cluster.parts.by_key.get(part.key)
-        # The watch may have brought this same write, and later news with it.
+        patch = integration.with_suspend({"metadata": {"uid": subject.uid, "annotations": annotations}}, suspend)
+        item = await self._api.patch(integration.resource.path(subject.namespace, subject.name), patch)
+        current = self._cluster.objects.by_key.get(obj.key)
+        # The informer may already have seen this write, and later changes too.
         if current and not current.deleted and item["metadata"]["generation"] > current.generation:
-            PartStore(self._cluster, kind).put(item)
+            JobObjectStore(self._cluster, integration).put(item)
 
     async def _remove(self, action: Remove) -> None:
         """Suspending asks no budget, so what it uses is counted here until the budget's status says so too."""
-        if disruptions.forbidding(self._cluster.around, action.disruptions):
+        if disruptions.forbidding(self._cluster.related, action.disruptions):
             return
         self._spend(action.disruptions, frozenset.union)
         try:
@@ -152,15 +154,15 @@ class Writer:
             await _each(action.evicted, self._evict)
             await _each(action.marked, self._mark_preempted)
             annotations = {label_names.ATTEMPT: None, label_names.CANCELLED: "true" if action.for_good else None}
-            await _each(action.suspended, partial(self._switch, annotations, True))
+            await _each(action.suspended, partial(self._set_suspended, annotations, True))
         except (ApiError, EvictionRefused) as error:
             # A write that got no clear answer may have landed.
-            if not (isinstance(error, ApiError) and error.passing):
+            if not (isinstance(error, ApiError) and error.retryable):
                 self._spend(action.disruptions, frozenset.difference)
             raise
 
     def _spend(self, going: dict[str, set[str]], change: Callable[[frozenset[str], set[str]], frozenset[str]]) -> None:
-        budgets = self._cluster.around.budgets
+        budgets = self._cluster.related.budgets
         for key, uids in going.items():
             namespace, name = key.split("/")
             if budget := find(budgets, namespace, name):
@@ -170,7 +172,7 @@ class Writer:
         try:
             await write
         except ApiError as error:
-            if error.passing or await read_again(self._api, pod):
+            if error.retryable or await read_again(self._api, pod):
                 raise
 
     async def _evict(self, pod: Pod) -> None:
@@ -185,11 +187,11 @@ class Writer:
             if refused and "disruptionbudget" in str(error).lower().replace(" ", ""):
                 raise EvictionRefused(f"Pod {pod.name} may not be evicted: {error}") from error
             raise
-        self._cluster.pods.foresee(pod.uid, terminating=True)
+        self._cluster.pods.assume_written(pod.uid, terminating=True)
 
     async def _warn(self, leave_at: str, pod: Pod) -> None:
         await self._annotate({label_names.LEAVE_AT: leave_at}, pod)
-        self._cluster.pods.foresee(pod.uid, leave_at=leave_at)
+        self._cluster.pods.assume_written(pod.uid, leave_at=leave_at)
 
     async def _mark_preempted(self, pod: Pod) -> None:
         condition = {"type": label_names.PREEMPTED, "status": "True", "reason": "StoppedByMoorage"}
@@ -198,14 +200,17 @@ class Writer:
     async def _fail(self, pod: Pod) -> None:
         condition = {"type": label_names.UNREACHABLE, "status": "True", "reason": "FailedByMoorage"}
         await self._patch_status(pod, {"phase": "Failed", "conditions": [condition]})
-        self._cluster.pods.foresee(pod.uid, phase=Phase.FAILED)
+        self._cluster.pods.assume_written(pod.uid, phase=Phase.FAILED)
 
-    async def _claim(self, part: Part) -> None:
-        subject, kind = part.subject, suspendable()[part.subject.kind]
-        path, same_object = kind.resource.path(subject.namespace, subject.name), {"metadata": {"uid": subject.uid}}
-        if kind.start_time_locks_template:
+    async def _reapply_policies(self, obj: JobObject) -> None:
+        subject, integration = obj.subject, suspendable()[obj.subject.kind]
+        path, same_object = (
+            integration.resource.path(subject.namespace, subject.name),
+            {"metadata": {"uid": subject.uid}},
+        )
+        if integration.start_time_locks_template:
             await self._api.patch(f"{path}/status", same_object | {"status": {"startTime": None}})
-        await self._api.patch(path, same_object, fieldManager=label_names.CLAIMING_FIELD_MANAGER)
+        await self._api.patch(path, same_object, fieldManager=label_names.REAPPLYING_FIELD_MANAGER)
 
     async def _patch_status(self, pod: Pod, status: Json) -> None:
         patch = {"metadata": {"uid": pod.uid}, "status": status}
@@ -241,7 +246,7 @@ async def _each(items: Sequence[T], act: Callable[[T], Awaitable[object]]) -> No
         for item in left:
             try:
                 await act(item)
-            except (ApiError, BindRefused, EvictionRefused, Overtaken) as failure:
+            except (ApiError, BindRefused, EvictionRefused, StalePlan) as failure:
                 failures.append(failure)
             if failures:
                 return

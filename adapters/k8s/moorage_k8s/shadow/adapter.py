@@ -13,8 +13,8 @@ from moorage_k8s.client.informer import Freshness
 from moorage_k8s.core.model.objects import Subject
 from moorage_k8s.install import kueue_check
 from moorage_k8s.kueue import presence
-from moorage_k8s.reconciler.restart import again_and_again
-from moorage_k8s.shadow.session import ShadowSession
+from moorage_k8s.reconciler.restart import run_with_restarts
+from moorage_k8s.shadow.session import ShadowReconciler
 from moorage_k8s.shadow.view import View
 
 _CONFIGURATION = Subject(kind="Configuration", name="of Kueue")
@@ -27,17 +27,17 @@ async def _read_configuration(api: Api, view: View) -> bool:
     try:
         namespaces = kueue_check.namespaces_of(await kueue_check.webhooks(api, kueue_check.MUTATING_WEBHOOKS))
         found = await presence.configuration(api, namespaces)
-        settings, remarks = (
+        settings, warnings = (
             (found[1], [f"{each.field} {each.message}" for each in found[2]])
             if found
             else (None, ["It was not found."])
         )
     except (ApiError, MoorageError) as error:
-        if isinstance(error, ApiError) and error.passing:
+        if isinstance(error, ApiError) and error.retryable:
             return False
-        remarks = [f"None of it is honoured, as it cannot be read: {error}"]
+        warnings = [f"None of it is honoured, as it cannot be read: {error}"]
     cluster = view.cluster
-    view.remarks.set(_CONFIGURATION, remarks)
+    view.warnings.set(_CONFIGURATION, warnings)
     if settings and (ref := ref_of(settings)) not in cluster.subjects and settings != cluster.config.get(ref):
         cluster.config[ref] = settings
         cluster.changes.config_object(ref)
@@ -63,10 +63,10 @@ class ShadowAdapter:
             try:
                 async with asyncio.TaskGroup() as group:
                     group.create_task(self._follow_configuration(api, view))
-                    for watcher in view.watchers(self._freshness):
-                        group.create_task(watcher.run())
-                    await again_and_again(
-                        lambda: ShadowSession(view, stub).run(), api, self._freshness, self._admission
+                    for informer in view.informers(self._freshness):
+                        group.create_task(informer.run())
+                    await run_with_restarts(
+                        lambda: ShadowReconciler(view, stub).run(), api, self._freshness, self._admission
                     )
             except* MoorageError as refusals:
                 raise refusals.exceptions[0] from None

@@ -13,8 +13,8 @@ from moorage.model.workload import WorkloadSpec
 from moorage_k8s.client.metadata import Json, conditions_of, full_name, subject_of, time_ms
 from moorage_k8s.core.model.job_objects import POD_GROUP, Outcome
 from moorage_k8s.core.model.objects import Subject
-from moorage_k8s.integrations import KINDS
-from moorage_k8s.integrations.reading import is_honoured, worth_telling
+from moorage_k8s.integrations import INTEGRATIONS
+from moorage_k8s.integrations.reading import is_honoured, user_warnings
 from moorage_k8s.kueue import workloads
 
 SOURCE = "kueue"
@@ -32,7 +32,7 @@ class Record(Value, frozen=True):
     # None if it cannot be read.
     spec: WorkloadSpec | None = None
     # The keys under which its pods are found.
-    homes: tuple[str, ...] = ()
+    controller_keys: tuple[str, ...] = ()
     # When it was given the quota that it holds, and which flavors of it.
     admitted_at_ms: int = 0
     flavors: tuple[str, ...] = ()
@@ -47,7 +47,7 @@ class Record(Value, frozen=True):
 
 def _template(pod_set: Field, owner: str) -> Template:
     count, jobs = pod_set["count"].integer(1), pod_set["topologyRequest"]["subGroupCount"].integer()
-    labels = {key: owner for each in KINDS.values() for key in each.name_labels}
+    labels = {key: owner for each in INTEGRATIONS.values() for key in each.name_labels}
     name = pod_set["name"].text("main")
     return template_from(pod_set["template"], name, count, pod_set["count"], labels, jobs and count // jobs)
 
@@ -64,7 +64,7 @@ def _spec(item: Json) -> tuple[WorkloadSpec, list[str]]:
     reading = workload_from(root, kind, [_template(each, name) for each in pod_sets])
     read = reading.value
     unsupported = [each for each in read.unsupported if not (is_honoured(each) or each.endswith("resourceClaims"))]
-    ignored = [*map(str, worth_telling(reading.warnings)), *(f"Moorage cannot honour {each}." for each in unsupported)]
+    ignored = [*map(str, user_warnings(reading.warnings)), *(f"Moorage cannot honour {each}." for each in unsupported)]
     if owner["kind"] not in workloads.understood_kinds():
         ignored.append(f"Moorage does not take over work of the kind {owner['kind']}.")
     if any(each["minCount"].given for each in pod_sets):
@@ -111,7 +111,7 @@ def read_record(item: Json, before: Record | None = None) -> Record:
     return Record(
         subject=subject_of(item),
         spec=spec,
-        homes=(full_name(item), *(each["uid"] for each in workloads.owners_of(item))),
+        controller_keys=(full_name(item), *(each["uid"] for each in workloads.owners_of(item))),
         admitted_at_ms=time_ms(reserved["lastTransitionTime"]) if reserved else 0,
         flavors=tuple(sorted({flavor for each in given for flavor in each.get("flavors", {}).values()})),
         spare=_spare(item),

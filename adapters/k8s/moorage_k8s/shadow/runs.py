@@ -11,8 +11,8 @@ from moorage.model.workload import Workload, WorkloadSpec, WorkloadState
 from moorage_k8s.core.model.objects import Phase, Pod
 from moorage_k8s.shadow.records import Record
 
-# Pods that have yet to be bound hold quota after the first of these. A gang is told of in part only after the second,
-# since only a whole one can be compared.
+# An admitted workload whose pods are unbound is charged after the first delay. Only a whole gang can be compared, so
+# one that is bound in part is reported as such only after the second.
 _BINDING_MS, _WHOLE_MS = 3_000, 30_000
 
 
@@ -29,7 +29,7 @@ def _filled(before: Sequence[str], present: Counter[str], closed: set[int]) -> l
     return nodes
 
 
-class Run:
+class AttemptTracker:
     """What admission has been told of a workload's latest attempt."""
 
     def __init__(self, known: Workload | None, record: Record) -> None:
@@ -45,10 +45,10 @@ class Run:
         self._closed = [
             {rank for rank, name in enumerate(each.nodes) if not name} - set(each.vacant) for each in status.assignments
         ]
-        # When to look again, even if nothing changes.
-        self.again_at_ms = 0
+        # When to report again, even if nothing changes.
+        self.requeue_at_ms = 0
 
-    def news(self, kind: Seen, message: str = "") -> Observation:
+    def observation(self, kind: Seen, message: str = "") -> Observation:
         return Observation(self._uid, self._attempt, kind, message=message)
 
     def endings(self, record: Record, pods: Sequence[Pod]) -> Iterator[Observation]:
@@ -60,32 +60,32 @@ class Run:
             yield Observation(self._uid, kind=Seen.DELETED)
         elif self._open and record.admitted_at_ms != self._admitted_at_ms and (record.admitted_at_ms or not occupied):
             self._open = False
-            yield self.news(Seen.STOPPED, record.eviction.message if record.eviction else "Kueue stopped it.")
+            yield self.observation(Seen.STOPPED, record.eviction.message if record.eviction else "Kueue stopped it.")
 
     def progress(self, record: Record, pods: Sequence[Pod], now_ms: int, *, at_once: bool) -> Iterator[Observation]:
         """`at_once` is for an admission that must hold its quota now, whether or not its pods are bound."""
-        spec, self.again_at_ms = record.spec, 0
+        spec, self.requeue_at_ms = record.spec, 0
         if not (spec and record.admitted_at_ms) or record.outcome or record.deleted or (record.eviction and self._open):
             return
         if not self._open and record.admitted_at_ms != self._admitted_at_ms:
             self._admitted_at_ms, self._seen_at_ms = record.admitted_at_ms, now_ms
             self._nodes, self._closed = [[""] * each.count for each in spec.pod_sets], [set() for _ in spec.pod_sets]
         running = [pod for pod in pods if pod.occupies and not pod.terminating]
-        nodes = self._places(spec, running)
+        nodes = self._nodes_by_rank(spec, running)
         spare = [record.spare.get(each.name, 0) for each in spec.pod_sets]
         whole = all(each.count("") <= allowed for each, allowed in zip(nodes, spare, strict=True))
         if not (whole or any(map(any, self._nodes)) or now_ms >= self._seen_at_ms + _WHOLE_MS):
             patient = not (self._open or at_once) and now_ms < self._seen_at_ms + _BINDING_MS
-            self.again_at_ms = self._seen_at_ms + (_BINDING_MS if patient else _WHOLE_MS)
+            self.requeue_at_ms = self._seen_at_ms + (_BINDING_MS if patient else _WHOLE_MS)
             if patient:
                 return
             nodes = self._nodes
         yield from self._place(record, nodes, spare)
         if whole and running and not self._started and all(pod.phase is Phase.RUNNING for pod in running):
             self._started = True
-            yield self.news(Seen.STARTED)
+            yield self.observation(Seen.STARTED)
 
-    def _places(self, spec: WorkloadSpec, running: list[Pod]) -> list[list[str]]:
+    def _nodes_by_rank(self, spec: WorkloadSpec, running: list[Pod]) -> list[list[str]]:
         present = {each.name: Counter[str]() for each in spec.pod_sets}
         for pod in running:
             name = spec.pod_sets[0].name if len(present) == 1 else "".join(value for _, value in pod.labels)
@@ -98,9 +98,11 @@ class Run:
             if not self._open:
                 self._attempt, self._open, self._started = self._attempt + 1, True, False
             self._nodes = nodes
-            yield replace(self.news(Seen.FOUND), found=tuple(Ranks(tuple(n)) for n in nodes), flavors=record.flavors)
+            yield replace(
+                self.observation(Seen.FOUND), found=tuple(Ranks(tuple(n)) for n in nodes), flavors=record.flavors
+            )
         for index, closed in enumerate(self._closed):
             empty = [rank for rank, name in enumerate(nodes[index]) if not name and rank not in closed]
             if finished := empty[: max(0, spare[index] - len(closed))]:
                 closed.update(finished)
-                yield replace(self.news(Seen.RANKS_FINISHED), pod_set=index, ranks=tuple(finished))
+                yield replace(self.observation(Seen.RANKS_FINISHED), pod_set=index, ranks=tuple(finished))

@@ -1,4 +1,4 @@
-"""One spell of telling admission what Kueue does. It lasts while both are in full view."""
+"""The loop that tells admission what Kueue does. It runs while the informers and the Sync stream are healthy."""
 
 import asyncio
 import logging
@@ -9,13 +9,13 @@ from moorage.model.value import replace
 from moorage.v1 import admission_pb2_grpc
 from moorage_k8s import metrics
 from moorage_k8s.cache.cluster import now_ms
-from moorage_k8s.client.debounce import Gathering
+from moorage_k8s.client.debounce import Debouncer
 from moorage_k8s.core.model.unmanaged import with_unmanaged
-from moorage_k8s.reconciler.decisions import Decisions
-from moorage_k8s.reconciler.sync import Mirror
-from moorage_k8s.reconciler.workqueue import Pacing
+from moorage_k8s.reconciler.decisions import WatchClient
+from moorage_k8s.reconciler.sync import SyncClient
+from moorage_k8s.reconciler.workqueue import RateLimiter
 from moorage_k8s.shadow.records import SOURCE, Record
-from moorage_k8s.shadow.runs import Run
+from moorage_k8s.shadow.runs import AttemptTracker
 from moorage_k8s.shadow.view import View
 
 log = logging.getLogger(__name__)
@@ -24,42 +24,42 @@ log = logging.getLogger(__name__)
 _VICTIMS_MS = 1_000
 
 
-class ShadowSession:
+class ShadowReconciler:
     def __init__(self, view: View, admission: "admission_pb2_grpc.AdmissionAsyncStub") -> None:
         self._view, self._cluster, self._changes = view, view.cluster, view.cluster.changes
-        self._decisions = Decisions(admission, lambda *_: None, SOURCE)
-        self._mirror = Mirror(admission, SOURCE)
-        self._pacing = Pacing(self._changes.key)
-        self._runs: dict[str, Run] = {}
+        self._watch = WatchClient(admission, lambda *_: None, SOURCE)
+        self._sync = SyncClient(admission, SOURCE)
+        self._rate_limiter = RateLimiter(self._changes.key)
+        self._trackers: dict[str, AttemptTracker] = {}
 
     async def run(self) -> None:
         try:
             async with asyncio.TaskGroup() as tasks:
-                tasks.create_task(self._mirror.listen())
+                tasks.create_task(self._sync.listen())
                 # Its first answer comes once admission has taken in all that an earlier stream left with it.
-                await self._mirror.flush(SyncRequest())
-                following = tasks.create_task(self._decisions.follow())
-                await self._decisions.caught_up.wait()
+                await self._sync.flush(SyncRequest())
+                following = tasks.create_task(self._watch.follow())
+                await self._watch.caught_up.wait()
                 following.cancel()
                 await self._catch_up()
                 metrics.SYNCED.set(1)
                 await self._keep_up()
         finally:
             metrics.SYNCED.set(0)
-            self._mirror.close()
-            self._pacing.close()
+            self._sync.close()
+            self._rate_limiter.close()
 
     async def _catch_up(self) -> None:
         cluster, changes = self._cluster, self._changes
         changes.config, changes.nodes = set(cluster.config), set(cluster.nodes)
-        self._view.remarks.changed = True
-        self._tell(list(self._view.records), catching_up=True)
-        self._decisions.workloads.clear()
-        self._log(await self._mirror.complete(cluster.past_usage.values()))
+        self._view.warnings.changed = True
+        self._report(list(self._view.records), catching_up=True)
+        self._watch.workloads.clear()
+        self._log(await self._sync.complete(cluster.past_usage.values()))
         changes.any.set()
 
     async def _keep_up(self) -> None:
-        view, changes, gathering = self._view, self._changes, Gathering()
+        view, changes, debouncer = self._view, self._changes, Debouncer()
         while True:
             await changes.any.wait()
             if view.preempted:
@@ -67,66 +67,66 @@ class ShadowSession:
             changes.any.clear()
             keys, changes.keys = changes.keys, {}
             # Every admission that came before a preemption bears on what it is compared with.
-            self._tell(map(view.resolve, (*keys, *(view.admitted_first if view.preempted else ()))))
-            ignored = [SyncRequest(ignored=view.remarks.take())] if view.remarks.changed else []
-            self._log(await self._mirror.flush(*ignored))
-            await gathering.rest()
+            self._report(map(view.resolve, (*keys, *(view.admitted_first if view.preempted else ()))))
+            ignored = [SyncRequest(ignored=view.warnings.take())] if view.warnings.changed else []
+            self._log(await self._sync.flush(*ignored))
+            await debouncer.pause()
 
-    def _tell(self, uids: Iterable[str], *, catching_up: bool = False) -> None:
+    def _report(self, uids: Iterable[str], *, catching_up: bool = False) -> None:
         view = self._view
         records = [view.records[uid] for uid in dict.fromkeys(uids) if uid in view.records]
         for record in records:
-            uid, known = record.subject.uid, self._decisions.workloads.get(record.subject.uid)
+            uid, known = record.subject.uid, self._watch.workloads.get(record.subject.uid)
             if not record.spec or (known and known.status.state.finished):
                 self._forget_if_over(record, ended=True)
                 continue
-            if uid not in self._runs:
-                self._runs[uid] = Run(known, record)
-            self._mirror.workload(record.spec)
-        records = [each for each in records if each.subject.uid in self._runs]
+            if uid not in self._trackers:
+                self._trackers[uid] = AttemptTracker(known, record)
+            self._sync.workload(record.spec)
+        records = [each for each in records if each.subject.uid in self._trackers]
         if view.preempted:
             self._progress([each for each in records if each.subject.uid in view.admitted_first], at_once=True)
-            self._tell_of_victims()
+            self._report_victims()
         for record in records:
             self._end(record)
-        self._progress([each for each in records if each.subject.uid in self._runs], at_once=catching_up)
-        self._mirror_fleet()
+        self._progress([each for each in records if each.subject.uid in self._trackers], at_once=catching_up)
+        self._sync_fleet()
 
-    def _tell_of_victims(self) -> None:
+    def _report_victims(self) -> None:
         view = self._view
         for uid, eviction in sorted(view.preempted.items(), key=lambda each: each[1].by):
-            if run := self._runs.get(uid):
-                self._mirror.pass_on(replace(run.news(ObservationKind.EVICTED, eviction.message), by=eviction.by))
+            if run := self._trackers.get(uid):
+                self._sync.send(replace(run.observation(ObservationKind.EVICTED, eviction.message), by=eviction.by))
         view.preempted, view.preempted_at_ms = {}, 0
 
     def _end(self, record: Record) -> None:
-        for news in self._runs[record.subject.uid].endings(record, self._view.pods_of(record)):
-            self._mirror.pass_on(news)
-            self._forget_if_over(record, ended=not news.attempt)
+        for observation in self._trackers[record.subject.uid].endings(record, self._view.pods_of(record)):
+            self._sync.send(observation)
+            self._forget_if_over(record, ended=not observation.attempt)
 
     def _forget_if_over(self, record: Record, *, ended: bool) -> None:
         if ended and (record.outcome or record.deleted):
-            self._runs.pop(record.subject.uid, None)
-            self._mirror.forget(record.subject.uid)
+            self._trackers.pop(record.subject.uid, None)
+            self._sync.forget(record.subject.uid)
             self._view.forget(record.subject.uid)
 
     def _progress(self, records: list[Record], *, at_once: bool) -> None:
         for record in sorted(records, key=lambda each: each.admitted_at_ms):
-            uid, run = record.subject.uid, self._runs[record.subject.uid]
-            for news in run.progress(record, self._view.pods_of(record), now_ms(), at_once=at_once):
-                self._mirror.pass_on(news)
-            self._pacing.looked_at(uid, 0, run.again_at_ms)
-            if not run.again_at_ms:
+            uid, run = record.subject.uid, self._trackers[record.subject.uid]
+            for observation in run.progress(record, self._view.pods_of(record), now_ms(), at_once=at_once):
+                self._sync.send(observation)
+            self._rate_limiter.reconciled(uid, 0, run.requeue_at_ms)
+            if not run.requeue_at_ms:
                 self._view.admitted_first.discard(uid)
 
-    def _mirror_fleet(self) -> None:
+    def _sync_fleet(self) -> None:
         cluster, changes = self._cluster, self._changes
         for ref in changes.config:
-            self._mirror.config(ref, cluster.config.get(ref))
+            self._sync.config(ref, cluster.config.get(ref))
         for name in changes.nodes:
             node = cluster.nodes.get(name)
             others = (pod for pod in cluster.pods.on(name) if not self._view.is_followed(pod))
-            self._mirror.node(name, node and with_unmanaged(node, others, {}))
+            self._sync.node(name, node and with_unmanaged(node, others, {}))
         changes.config, changes.nodes = set(), set()
 
     @staticmethod

@@ -12,16 +12,16 @@ from moorage_k8s.cache.pods import read_pod
 from moorage_k8s.cache.stores import CONFIG, ConfigStore, NodeStore, PodStore
 from moorage_k8s.client.api import NODES, PODS, Api
 from moorage_k8s.client.events import Events
-from moorage_k8s.client.informer import Freshness, RawWatcher, Watcher
+from moorage_k8s.client.informer import Freshness, Informer, RawInformer
 from moorage_k8s.client.metadata import Json
 from moorage_k8s.core import label_names
-from moorage_k8s.core.model.objects import NO_RULES, Notice, Pod, Subject
+from moorage_k8s.core.model.objects import NO_RULES, EventMessage, Pod, Subject
 from moorage_k8s.core.reconcile.owner_events import MAX_MESSAGE
 from moorage_k8s.integrations import pod_json
 from moorage_k8s.shadow.records import Eviction, Record, read_record
 
 
-class Remarks(Events):
+class WarningCollector(Events):
     """Keeps for the report the warnings that would otherwise be written as events."""
 
     def __init__(self, api: Api) -> None:
@@ -30,8 +30,8 @@ class Remarks(Events):
         self._subjects: dict[str, dict[Subject, None]] = {}
         self.changed = True
 
-    def post(self, subject: Subject, topic: str, notice: Notice | None) -> None:
-        self.set(subject, [notice.message] if notice else [])
+    def post(self, subject: Subject, topic: str, event: EventMessage | None) -> None:
+        self.set(subject, [event.message] if event else [])
 
     def forget(self, subject: Subject) -> None:
         self.set(subject, [])
@@ -64,10 +64,19 @@ class _PodStore(PodStore):
         # Kueue names a pod's Workload only with topology-aware scheduling on. The Workload always names its owners.
         owner = next((each.uid for each in meta.owner_references if each.controller), meta.uid)
         named = meta.annotations.get(label_names.KUEUE_WORKLOAD)
-        home = f"{meta.namespace}/{named}" if named else meta.uid if label_names.KUEUE_MANAGED in meta.labels else owner
+        controller_key = (
+            f"{meta.namespace}/{named}" if named else meta.uid if label_names.KUEUE_MANAGED in meta.labels else owner
+        )
         pod_set = (label_names.KUEUE_POD_SET, meta.labels.get(label_names.KUEUE_POD_SET, ""))
         self._cluster.pods.put(
-            replace(read_pod(item), home=home, seat=None, labels=(pod_set,), claims=(), rules=NO_RULES)
+            replace(
+                read_pod(item),
+                controller_key=controller_key,
+                assignment=None,
+                labels=(pod_set,),
+                claims=(),
+                rules=NO_RULES,
+            )
         )
         return meta.uid
 
@@ -77,34 +86,34 @@ class View:
 
     def __init__(self, api: Api) -> None:
         self._api = api
-        self.remarks = Remarks(api)
-        self.cluster = Cluster(self.remarks)
+        self.warnings = WarningCollector(api)
+        self.cluster = Cluster(self.warnings)
         self.records: dict[str, Record] = {}
         self._generations: dict[str, int] = {}
-        self._by_home: dict[str, str] = {}
+        self._by_controller_key: dict[str, str] = {}
         # Preemptions that admission has yet to hear of, and since when. A victim may run again before it does.
         self.preempted: dict[str, Eviction] = {}
         self.preempted_at_ms = 0
         # The admissions that came before those.
         self.admitted_first: set[str] = set()
 
-    def watchers(self, freshness: Freshness) -> list[RawWatcher]:
+    def informers(self, freshness: Freshness) -> list[RawInformer]:
         api, cluster = self._api, self.cluster
         return [
-            RawWatcher(api, PODS, _PodStore(cluster), freshness),
-            Watcher(api, NODES, NodeStore(cluster), freshness),
-            Watcher(api, WORKLOADS, self, freshness),
-            *(Watcher(api, each, ConfigStore(cluster), freshness) for each in CONFIG),
+            RawInformer(api, PODS, _PodStore(cluster), freshness),
+            Informer(api, NODES, NodeStore(cluster), freshness),
+            Informer(api, WORKLOADS, self, freshness),
+            *(Informer(api, each, ConfigStore(cluster), freshness) for each in CONFIG),
         ]
 
     def resolve(self, key: str) -> str:
-        return self._by_home.get(key, key)
+        return self._by_controller_key.get(key, key)
 
     def pods_of(self, record: Record) -> list[Pod]:
-        return self.cluster.pods.of(record.homes)
+        return self.cluster.pods.of(record.controller_keys)
 
     def is_followed(self, pod: Pod) -> bool:
-        record = self.records.get(self.resolve(pod.home))
+        record = self.records.get(self.resolve(pod.controller_key))
         return bool(record and record.spec)
 
     def key(self, item: Json) -> str:
@@ -142,14 +151,14 @@ class View:
         changes, either = self.cluster.changes, new or old
         assert either
         uid = either.subject.uid
-        for home in old.homes if old else ():
-            if self._by_home.get(home) == uid:
-                del self._by_home[home]
+        for controller_key in old.controller_keys if old else ():
+            if self._by_controller_key.get(controller_key) == uid:
+                del self._by_controller_key[controller_key]
         if new:
             self.records[uid] = new
-            self._by_home |= dict.fromkeys(new.homes, uid)
+            self._by_controller_key |= dict.fromkeys(new.controller_keys, uid)
             changes.key(uid)
-        if not (old and new and old.homes == new.homes):
+        if not (old and new and old.controller_keys == new.controller_keys):
             for pod in self.pods_of(either):
                 changes.node(pod.node)
-        self.remarks.set(either.subject, new.ignored if new else ())
+        self.warnings.set(either.subject, new.ignored if new else ())

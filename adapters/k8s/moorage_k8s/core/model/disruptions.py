@@ -4,14 +4,14 @@ from collections.abc import Iterable
 
 from moorage.model.matching import selects
 from moorage_k8s.core.model.objects import Phase, Pod
-from moorage_k8s.core.model.related_objects import Surroundings, find
+from moorage_k8s.core.model.related_objects import RelatedObjects, find
 
 
-def covered(around: Surroundings, pods: Iterable[Pod]) -> dict[str, set[str]]:
+def covered(related: RelatedObjects, pods: Iterable[Pod]) -> dict[str, set[str]]:
     """The uids of those pods that each budget covers, by NAMESPACE/NAME. A budget protects only pods that run."""
     uids: dict[str, set[str]] = {}
-    for pod in pods if around.budgets else ():
-        if counts(pod) and (budgets := around.budgets.get(pod.namespace)):
+    for pod in pods if related.budgets else ():
+        if counts(pod) and (budgets := related.budgets.get(pod.namespace)):
             labels = dict(pod.labels)
             for name in (name for name, each in budgets.items() if each.selector and selects(each.selector, labels)):
                 uids.setdefault(f"{pod.namespace}/{name}", set()).add(pod.uid)
@@ -22,7 +22,7 @@ def counts(pod: Pod | None) -> bool:
     return pod is not None and pod.phase is Phase.RUNNING and not pod.terminating
 
 
-def forbidding(around: Surroundings, going: dict[str, set[str]]) -> str:
+def forbidding(related: RelatedObjects, going: dict[str, set[str]]) -> str:
     """The first budget that does not allow these pods to go."""
-    budgets = ((key, find(around.budgets, *key.split("/"))) for key in going)
+    budgets = ((key, find(related.budgets, *key.split("/"))) for key in going)
     return next((key for key, budget in budgets if budget and budget.allowed < len(budget.spent | going[key])), "")

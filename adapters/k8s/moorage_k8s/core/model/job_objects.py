@@ -1,17 +1,17 @@
-"""What the adapter keeps of each queued object, whatever its kind. One or several such parts make a workload."""
+"""What the adapter keeps of each queued object, whatever its kind. One or several of them make a workload."""
 
 from typing import Any
 
 from moorage.model.value import Value
 from moorage.model.workload import WorkloadSpec
-from moorage_k8s.core.model.objects import NO_RULES, Labels, Notice, PodRules, Seat, Subject
+from moorage_k8s.core.model.objects import NO_RULES, EventMessage, Labels, PodRules, RankAssignment, Subject
 
 # The kinds of workload that are made of several objects: pods alone, or objects of any kinds.
 POD_GROUP, GROUP = "PodGroup", "Group"
 
 
 class Demand(Value, frozen=True):
-    """What a squad still needs, by its controller's count."""
+    """What a replica group still needs, by its controller's count."""
 
     # The most pods that will ever again run at once. None means that no more pods will be made.
     at_once: int | None = 0
@@ -23,15 +23,15 @@ class Demand(Value, frozen=True):
     independent: bool = False
 
 
-class Squad(Value, frozen=True):
+class ReplicaGroup(Value, frozen=True):
     """Consecutive ranks of one pod set that one controller fills, such as a Job of a JobSet."""
 
     pod_set: str = ""
     first: int = 0
     size: int = 0
     demand: Demand = Demand()
-    # The homes of its pods. A number takes the place of the pod's own index.
-    homes: dict[str, int | None] = {}
+    # The controller keys of its pods. Where a key has a number, that replaces the pod's own index.
+    controller_keys: dict[str, int | None] = {}
     # Its pods are made only once others run, so the gang does not wait for them.
     gradual: bool = False
     # It may be started over, so it keeps the ranks that have finished.
@@ -53,16 +53,16 @@ class Template(Value, frozen=True):
     rules: PodRules = NO_RULES
 
 
-class Switch(Value, frozen=True):
+class SuspendState(Value, frozen=True):
     """The state of an object that can be suspended."""
 
     suspended: bool = False
     # Its controller has seen that it is suspended, and makes no more pods.
-    at_rest: bool = False
+    suspend_observed: bool = False
     # The attempt that Moorage resumed it for. Moorage clears it when it suspends the object.
     attempt: int = 0
     # A stopped pod counts as a failure unless it is first marked as preempted.
-    judges_exits: bool = False
+    has_failure_policy: bool = False
     # Moorage ended its workload, and it stays suspended.
     cancelled: bool = False
     # Its controller replaces a terminating pod only once that has exited.
@@ -77,7 +77,7 @@ class Group(Value, frozen=True):
     name: str = ""
 
 
-class Membership(Value, frozen=True):
+class GroupMembership(Value, frozen=True):
     group: Group = Group()
     # How many objects the group has, or else the API group of the PodGroup that gives its least size.
     size: int = 0
@@ -91,64 +91,66 @@ class Outcome(Value, frozen=True):
     at_ms: int = 0
 
 
-class Part(Value, frozen=True):
+class JobObject(Value, frozen=True):
+    """A queued Kubernetes object: one of an integration's kind, or a pod that is queued by itself."""
+
     subject: Subject = Subject()
     # What its pods know it by: its uid, unless they cannot tell that.
     key: str = ""
     generation: int = 0
-    # Changes whenever `spec`, `notice`, `templates` or `membership` may have, as those are slow to read.
+    # Changes whenever `spec`, `event`, `templates` or `membership` may have, as those are slow to read.
     digest: int = 0
-    # None if the object cannot be read as a workload, or if its parent speaks for it.
+    # None if the object cannot be read as a workload, or if it is queued through its parent.
     spec: WorkloadSpec | None = None
-    # Why it cannot be read, or else which of its marks have no effect.
-    notice: Notice | None = None
+    # Why it cannot be read, or else which of its labels and annotations have no effect.
+    event: EventMessage | None = None
     templates: tuple[Template, ...] = ()
-    membership: Membership | None = None
-    squads: tuple[Squad, ...] = ()
-    switch: Switch | None = None
-    # The uid of the part that made it. Its squad's `first` then counts squads, not ranks.
+    membership: GroupMembership | None = None
+    replica_groups: tuple[ReplicaGroup, ...] = ()
+    suspend_state: SuspendState | None = None
+    # The uid of the queued object that created it. `first` then counts its replica groups, not ranks.
     parent: str = ""
     # For a pod.
-    seat: Seat | None = None
+    assignment: RankAssignment | None = None
     # When it last saved its work, by its own account.
     checkpoint_at_ms: int = 0
     outcome: Outcome | None = None
     deleted: bool = False
     # It is older than the admission policies, so its pods go to another scheduler.
-    unclaimed: bool = False
+    predates_policies: bool = False
 
     @property
     def ended(self) -> bool:
         return self.deleted or self.outcome is not None
 
 
-class Owner(Value, frozen=True):
-    """All that stands behind one workload."""
+class WorkloadOwner(Value, frozen=True):
+    """The job objects behind one workload, and what they add up to."""
 
-    parts: tuple[Part, ...] = ()
+    objects: tuple[JobObject, ...] = ()
     spec: WorkloadSpec | None = None
-    # Why it has no spec, where no single part is at fault.
-    notice: Notice | None = None
+    # Why it has no spec, where no single object is at fault.
+    event: EventMessage | None = None
     # One per pod set.
     templates: tuple[Template, ...] = ()
-    squads: tuple[Squad, ...] = ()
+    replica_groups: tuple[ReplicaGroup, ...] = ()
     outcome: Outcome | None = None
     deleted: bool = False
     # Pods for which a group of a fixed size has no place.
     surplus: tuple[Subject, ...] = ()
 
     @property
-    def switched(self) -> list[tuple[Part, Switch]]:
-        return [(part, part.switch) for part in self.parts if part.switch and not part.ended]
+    def suspendable(self) -> list[tuple[JobObject, SuspendState]]:
+        return [(obj, obj.suspend_state) for obj in self.objects if obj.suspend_state and not obj.ended]
 
     @property
     def paused(self) -> bool:
         """Whether someone other than Moorage suspended it while it ran."""
-        return any(switch.suspended and switch.attempt for _, switch in self.switched)
+        return any(suspend_state.suspended and suspend_state.attempt for _, suspend_state in self.suspendable)
 
     @property
     def cancelled(self) -> bool:
-        return any(switch.cancelled for _, switch in self.switched)
+        return any(suspend_state.cancelled for _, suspend_state in self.suspendable)
 
     @property
     def is_one_pod(self) -> bool:

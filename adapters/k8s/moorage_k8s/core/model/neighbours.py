@@ -61,7 +61,7 @@ class Neighbours:
         self.new_terms: set[PodTerm] = set()
         self.changed_claims: set[ClaimName] = set()
 
-    # What the cluster tells it.
+    # Updates from the cache.
 
     def follow(self, uid: str, pod: Pod | None) -> None:
         """None for a pod that is gone."""
@@ -110,7 +110,7 @@ class Neighbours:
             names.update(name for name, node in self._nodes.items() if (key, node.labels.get(key)) in domains)
         return names
 
-    # What can be asked of it.
+    # Queries.
 
     def selects(self, term: PodTerm, namespace: str, labels: Mapping[str, str]) -> bool:
         return term.selects(labels, namespace, self._namespaces.get(namespace) or {NAMESPACE_NAME_LABEL: namespace})
@@ -128,7 +128,7 @@ class Neighbours:
                 if not all(is_counted(self._placed[uid], token) for uid in uids):
                     yield token
 
-    def repeller(self, pod: Pod, node: Node) -> Pod | None:
+    def conflicting_pod(self, pod: Pod, node: Node) -> Pod | None:
         """A pod that required anti-affinity, its own or the other's, keeps this one away from on this node."""
         if not self._holders:
             return None

@@ -7,7 +7,7 @@ from moorage.model.fleet import PodSet
 from moorage.model.value import Resources, Value
 
 # The index of a pod set, and a rank in it.
-Slot = tuple[int, int]
+PodSetRank = tuple[int, int]
 Labels = tuple[tuple[str, str], ...]
 
 
@@ -32,8 +32,8 @@ class Phase(Enum):
     FAILED = auto()
 
 
-class Seat(Value, frozen=True):
-    """What Moorage bound a pod as. The pod carries it, so that it outlives the adapter."""
+class RankAssignment(Value, frozen=True):
+    """The rank that a pod was bound as. It is in the pod's annotations, so it survives a restart of the adapter."""
 
     attempt: int = 0
     rank: int = 0
@@ -66,8 +66,8 @@ class Pod(Value, frozen=True):
     uid: str = ""
     namespace: str = ""
     name: str = ""
-    # The key of the part that it is queued as, which may be the pod itself, and its index there.
-    home: str = ""
+    # The key of the job object that it is queued under, which may be the pod itself, and its index there.
+    controller_key: str = ""
     index: int | None = None
     # It is stopped by suspending its Job, and not by an eviction.
     by_parent: bool = False
@@ -78,14 +78,14 @@ class Pod(Value, frozen=True):
     labels: Labels = ()
     rules: PodRules = NO_RULES
     node: str = ""
-    seat: Seat | None = None
+    assignment: RankAssignment | None = None
     phase: Phase = Phase.PENDING
     # It waits for Moorage, and for nobody else.
     bindable: bool = True
     # kube-scheduler is to bind it. If it has a node, it is only pinned there so far.
     delegated: bool = False
-    # Kueue or kube-scheduler started it, and it has no seat yet.
-    inherited: bool = False
+    # Kueue or kube-scheduler started it, and it has no rank assignment yet.
+    adoptable: bool = False
     terminating: bool = False
     # When its grace period ends, once the watch has shown it as terminating.
     killed_at_ms: int = 0
@@ -111,8 +111,8 @@ class Pod(Value, frozen=True):
 
     @property
     def key(self) -> str:
-        """Its workload's uid once it is seated, and until then its home."""
-        return self.seat.workload if self.seat else self.home
+        """Its workload's uid once it has a rank, and until then its controller key."""
+        return self.assignment.workload if self.assignment else self.controller_key
 
     @property
     def exited(self) -> bool:
@@ -134,11 +134,13 @@ class Pod(Value, frozen=True):
     def waiting(self) -> bool:
         return not (self.node or self.terminating or self.exited)
 
-    def seated_in(self, attempt: int) -> bool:
-        return self.seat is not None and self.seat.attempt == attempt
+    def assigned_in(self, attempt: int) -> bool:
+        return self.assignment is not None and self.assignment.attempt == attempt
 
 
-class Notice(Value, frozen=True):
+class EventMessage(Value, frozen=True):
+    """What a Kubernetes Event says."""
+
     reason: str = ""
     message: str = ""
     warning: bool = False

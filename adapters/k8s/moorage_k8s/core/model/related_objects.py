@@ -28,7 +28,7 @@ class Disk(Value, frozen=True):
     mode: str = ""
 
 
-class Claim(Value, frozen=True):
+class VolumeClaim(Value, frozen=True):
     uid: str = ""
     asks: Disk = Disk()
     selector: Selector = Selector()
@@ -82,7 +82,7 @@ class PodGroup(Value, frozen=True):
     nested: bool = False
 
 
-class Budget(Value, frozen=True):
+class PodDisruptionBudget(Value, frozen=True):
     # None selects no pod.
     selector: Selector | None = None
     allowed: int = 0
@@ -98,7 +98,7 @@ class ResourceQuota(Value, frozen=True):
     scopes: Selector = Selector()
 
 
-class Complaint(Value, frozen=True):
+class WarningEvent(Value, frozen=True):
     """A warning event that has been repeated on one object. The times are the adapter's."""
 
     reason: str = ""
@@ -108,17 +108,17 @@ class Complaint(Value, frozen=True):
 
 
 @dataclass(frozen=True, slots=True)
-class Surroundings:
+class RelatedObjects:
     # What each LimitRange gives a container that asks for nothing.
     default_requests: Table[Resources] = field(default_factory=dict)
     runtime_classes: Table[RuntimeClass] = field(default_factory=dict)
-    claims: Table[Claim] = field(default_factory=dict)
+    claims: Table[VolumeClaim] = field(default_factory=dict)
     volumes: Table[Volume] = field(default_factory=dict)
     storage_classes: Table[StorageClass] = field(default_factory=dict)
-    budgets: Table[Budget] = field(default_factory=dict)
+    budgets: Table[PodDisruptionBudget] = field(default_factory=dict)
     resource_quotas: Table[ResourceQuota] = field(default_factory=dict)
-    # By a pod's uid, or by the home of the pods that could not be created.
-    complaints: dict[str, Complaint] = field(default_factory=dict)
+    # By a pod's uid, or by the key of the job object whose pods could not be created.
+    warning_events: dict[str, WarningEvent] = field(default_factory=dict)
     # The labels of kube-system, in which `install` notes what it has found out about the API server.
     cluster_labels: dict[str, str] = field(default_factory=dict)
     # For each node: its CSI drivers, each with the most volumes that it attaches there, or None for any number.

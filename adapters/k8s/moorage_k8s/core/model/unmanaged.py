@@ -11,17 +11,21 @@ from moorage_k8s.core.model.objects import Pod
 
 
 def _counted_as(pod: Pod, node: Node, workloads: Mapping[str, Workload]) -> PodSet | None:
-    seat, workload = pod.seat, workloads.get(pod.key)
-    if not (seat and workload):
+    assignment, workload = pod.assignment, workloads.get(pod.key)
+    if not (assignment and workload):
         return None
     status = workload.status
-    if not status.state.holds_nodes or seat.attempt != status.attempt or seat.pod_set >= len(status.assignments):
+    if (
+        not status.state.holds_nodes
+        or assignment.attempt != status.attempt
+        or assignment.pod_set >= len(status.assignments)
+    ):
         return None
-    given, pod_set = status.assignments[seat.pod_set], workload.spec.pod_sets[seat.pod_set]
-    if given.nodes[seat.rank : seat.rank + 1] != (node.name,):
+    given, pod_set = status.assignments[assignment.pod_set], workload.spec.pod_sets[assignment.pod_set]
+    if given.nodes[assignment.rank : assignment.rank + 1] != (node.name,):
         return None
     # Its rank is about to be reported lost, which frees the node in admission's count.
-    return None if pod.terminating and closure(node.name, node, pod_set, given) else pod_set
+    return None if pod.terminating and why_node_closed(node.name, node, pod_set, given) else pod_set
 
 
 def counted_on(node: Node, occupants: Iterable[Pod], workloads: Mapping[str, Workload]) -> dict[str, PodSet]:
@@ -43,8 +47,8 @@ def with_unmanaged(node: Node, occupants: Iterable[Pod], workloads: Mapping[str,
     return replace(node, unmanaged=dict(+used), unmanaged_ports=tuple(sorted(ports))) if used else node
 
 
-def closure(name: str, node: Node | None, pod_set: PodSet, given: Assignment) -> str:
-    """What has closed a node to the pods that were placed on it, if anything."""
+def why_node_closed(name: str, node: Node | None, pod_set: PodSet, given: Assignment) -> str:
+    """Why the pods that were placed on a node may no longer use it, or "" if they may."""
     if node is None:
         return f"node {name} is gone."
     if node.cordoned or node.not_ready:

@@ -2,13 +2,13 @@
 
 from moorage.model.fleet import Node, Toleration
 from moorage.model.value import Value
-from moorage_k8s.core.model.job_objects import Part
-from moorage_k8s.core.model.objects import Pod, Seat
+from moorage_k8s.core.model.job_objects import JobObject
+from moorage_k8s.core.model.objects import Pod, RankAssignment
 from moorage_k8s.core.model.volumes import VolumeChoice
 
 
 class Resume(Value, frozen=True):
-    parts: tuple[Part, ...] = ()
+    objects: tuple[JobObject, ...] = ()
     attempt: int = 0
 
 
@@ -18,7 +18,7 @@ class Remove(Value, frozen=True):
     # The pods to mark as preempted first.
     marked: tuple[Pod, ...] = ()
     evicted: tuple[Pod, ...] = ()
-    suspended: tuple[Part, ...] = ()
+    suspended: tuple[JobObject, ...] = ()
     for_good: bool = False
     # The uids of the pods that this takes from each disruption budget.
     disruptions: dict[str, set[str]] = {}
@@ -32,14 +32,14 @@ class Warn(Value, frozen=True):
 class Binding(Value, frozen=True):
     pod: Pod = Pod()
     node: str = ""
-    seat: Seat = Seat()
+    assignment: RankAssignment = RankAssignment()
     missing_tolerations: tuple[Toleration, ...] = ()
     as_seen: Node | None = None
 
 
 class Bind(Value, frozen=True):
     bindings: tuple[Binding, ...] = ()
-    # For every pod, beside those that give its seat.
+    # For every pod, beside those of its rank assignment.
     annotations: dict[str, str] = {}
 
 
@@ -51,9 +51,9 @@ class Adopt(Value, frozen=True):
     """Marks pods that run already as an attempt of Moorage's."""
 
     attempt: int = 0
-    parts: tuple[Part, ...] = ()
+    objects: tuple[JobObject, ...] = ()
     # One batch for each pod set, in order.
-    seats: tuple[tuple[tuple[Pod, Seat], ...], ...] = ()
+    assignments: tuple[tuple[tuple[Pod, RankAssignment], ...], ...] = ()
 
 
 class FailPods(Value, frozen=True):
@@ -62,10 +62,10 @@ class FailPods(Value, frozen=True):
     pods: tuple[Pod, ...] = ()
 
 
-class ClaimParts(Value, frozen=True):
-    """Has the admission policies claim suspended objects that are older than they are."""
+class ReapplyPolicies(Value, frozen=True):
+    """Sends suspended objects that predate the admission policies through them."""
 
-    parts: tuple[Part, ...] = ()
+    objects: tuple[JobObject, ...] = ()
 
 
-Action = Resume | Warn | Remove | Bind | ChooseVolumes | Adopt | FailPods | ClaimParts
+Action = Resume | Warn | Remove | Bind | ChooseVolumes | Adopt | FailPods | ReapplyPolicies

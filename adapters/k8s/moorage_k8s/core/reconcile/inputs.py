@@ -1,4 +1,4 @@
-"""All that is known of one workload at one moment, and what can come of looking at it."""
+"""The input and the result of reconciling one workload."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -7,32 +7,32 @@ from moorage.model.admission import Observation, ObservationKind
 from moorage.model.fleet import Node
 from moorage.model.value import Value
 from moorage.model.workload import Workload, WorkloadStatus
-from moorage_k8s.core.model.job_objects import Owner
-from moorage_k8s.core.model.objects import Notice, Pod, Slot
-from moorage_k8s.core.model.related_objects import Surroundings
+from moorage_k8s.core.model.job_objects import WorkloadOwner
+from moorage_k8s.core.model.objects import EventMessage, Pod, PodSetRank
+from moorage_k8s.core.model.related_objects import RelatedObjects
 from moorage_k8s.core.reconcile.actions import Action
 
 
 @dataclass(frozen=True, slots=True)
-class Situation:
+class ReconcileInput:
     workload: Workload | None
-    owner: Owner | None
+    owner: WorkloadOwner | None
     pods: Sequence[Pod]
     nodes: Mapping[str, Node]
-    around: Surroundings = field(default_factory=Surroundings)
+    related: RelatedObjects = field(default_factory=RelatedObjects)
     # Ranks already reported as finished, which the workload may not show yet.
-    released: frozenset[Slot] = frozenset()
-    # Admission has been out of touch, so what is seen now may have happened a while ago.
+    released: frozenset[PodSetRank] = frozenset()
+    # This is the first pass after a restart, so what is seen now may have happened a while ago.
     catching_up: bool = False
     # When one of its pods was last seen to leave a node, if the adapter was there to see it.
     vacated_at_ms: int = 0
     at_ms: int = 0
-    # Its pods have just been given seats, of which admission may not know yet.
+    # Its pods have just been adopted, which admission may not know yet.
     adopting: bool = False
-    # Every pod that takes room on a node or is about to, whosever it is.
+    # Every pod that takes room on a node or is about to, of any workload or none.
     pods_on: Callable[[str], Iterable[Pod]] = lambda _: ()
-    # When the adapter last asked the policies to claim its objects.
-    claimed_at_ms: int = 0
+    # When the adapter last had the policies applied to its objects again.
+    reapplied_at_ms: int = 0
 
     @property
     def status(self) -> WorkloadStatus:
@@ -56,17 +56,17 @@ class Situation:
     def occupants(self) -> list[Pod]:
         return [pod for pod in self.pods if self.is_there(pod)]
 
-    def news(self, kind: ObservationKind, message: str = "", at_ms: int = 0) -> Observation:
+    def observation(self, kind: ObservationKind, message: str = "", at_ms: int = 0) -> Observation:
         assert self.workload
         return Observation(self.workload.spec.uid, self.status.attempt, kind, at_ms, message=message)
 
 
-class Step(Value, frozen=True):
+class ReconcileResult(Value, frozen=True):
     action: Action | None = None
     observations: tuple[Observation, ...] = ()
-    # When to look again, even if nothing changes.
-    again_at_ms: int = 0
+    # When to reconcile again, even if nothing changes.
+    requeue_at_ms: int = 0
     # What holds an attempt up, or keeps it from ending.
-    notice: Notice | None = None
+    event: EventMessage | None = None
     # A pod needs more than the workload was admitted with, or other nodes.
-    misfit: bool = False
+    spec_mismatch: bool = False

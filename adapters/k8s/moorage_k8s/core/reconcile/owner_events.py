@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from moorage.model.errors import MoorageError
 from moorage.model.workload import Stop, StopCause, WaitCause, WorkloadState, WorkloadStatus
-from moorage_k8s.core.model.objects import Notice
+from moorage_k8s.core.model.objects import EventMessage
 
 _NEEDS_A_PERSON = {
     WaitCause.MISCONFIGURED: "Misconfigured",
@@ -17,7 +17,9 @@ MAX_MESSAGE = 1_000
 _DAYS_FROM_MARCH_OF_YEAR_0, _DAYS_IN_400_YEARS, _DAYS_IN_4_YEARS, _DAYS_IN_5_MONTHS = 719_468, 146_097, 1_461, 153
 
 
-SURPLUS = Notice("Surplus", "Its group has all the pods that it declares. This one runs only if another fails.", True)
+SURPLUS = EventMessage(
+    "Surplus", "Its group has all the pods that it declares. This one runs only if another fails.", True
+)
 
 
 def stamp(at_ms: int) -> str:
@@ -33,51 +35,55 @@ def stamp(at_ms: int) -> str:
     )
 
 
-def invalid(message: str) -> Notice:
-    return Notice("Invalid", message, warning=True)
+def invalid(message: str) -> EventMessage:
+    return EventMessage("Invalid", message, warning=True)
 
 
-def blocked(message: str) -> Notice:
-    return Notice("EvictionBlocked", message, warning=True)
+def blocked(message: str) -> EventMessage:
+    return EventMessage("EvictionBlocked", message, warning=True)
 
 
-def ignored(warnings: Sequence[MoorageError]) -> Notice | None:
+def ignored(warnings: Sequence[MoorageError]) -> EventMessage | None:
     message = " ".join(map(str, warnings))
     if len(message) > MAX_MESSAGE:
         message = f"These {len(warnings)} are ignored: {', '.join(each.field for each in warnings)}."
-    return Notice("Ignored", message, warning=True) if warnings else None
+    return EventMessage("Ignored", message, warning=True) if warnings else None
 
 
-def unused_labels(causes: Mapping[str, str]) -> Notice | None:
+def unused_labels(causes: Mapping[str, str]) -> EventMessage | None:
     message = " ".join(f"The label {key} {why}" for key, why in causes.items())
-    return Notice("Ignored", message[:MAX_MESSAGE], warning=True) if causes else None
+    return EventMessage("Ignored", message[:MAX_MESSAGE], warning=True) if causes else None
 
 
-def wait_notice(status: WorkloadStatus) -> Notice | None:
+def wait_event(status: WorkloadStatus) -> EventMessage | None:
     if status.state is WorkloadState.STOPPING and status.stop and status.stop.stuck:
-        return Notice("Stuck", "Its pods were told to go, and still hold their nodes. Look at them.", warning=True)
+        return EventMessage(
+            "Stuck", "Its pods were told to go, and still hold their nodes. Look at them.", warning=True
+        )
     if status.wait is None or status.state not in (WorkloadState.PENDING, WorkloadState.CLAIMED):
         return None
     cause, promised_at_ms = status.wait.cause, status.reservation.promised_at_ms if status.reservation else 0
     promise = f"It is promised a start by {stamp(promised_at_ms)}. " if promised_at_ms else ""
-    return Notice(_NEEDS_A_PERSON.get(cause, "Waiting"), promise + status.wait.message, cause in _NEEDS_A_PERSON)
+    return EventMessage(_NEEDS_A_PERSON.get(cause, "Waiting"), promise + status.wait.message, cause in _NEEDS_A_PERSON)
 
 
-def leave_notice(status: WorkloadStatus) -> Notice | None:
+def notice_event(status: WorkloadStatus) -> EventMessage | None:
     if status.state is not WorkloadState.STOPPING or not (status.stop and status.stop.leave_at_ms):
         return None
     message = f"Attempt {status.attempt} has until {stamp(status.stop.leave_at_ms)} to save its work."
-    return Notice("Notice", message, warning=True)
+    return EventMessage("Notice", message, warning=True)
 
 
-def idle_notice(status: WorkloadStatus) -> Notice | None:
+def idle_event(status: WorkloadStatus) -> EventMessage | None:
     if not status.idle_evict_at_ms or status.state is not WorkloadState.RUNNING:
         return None
     since, until = stamp(status.idle_since_ms), stamp(status.idle_evict_at_ms)
-    return Notice("Idle", f"Its GPUs have been idle since {since}. It is evicted if they still are at {until}.", True)
+    return EventMessage(
+        "Idle", f"Its GPUs have been idle since {since}. It is evicted if they still are at {until}.", True
+    )
 
 
-def _repair_notice(before: WorkloadStatus, after: WorkloadStatus) -> Notice | None:
+def _repair_event(before: WorkloadStatus, after: WorkloadStatus) -> EventMessage | None:
     if not after.state.holds_nodes or before.assignments == after.assignments:
         return None
     pairs = (
@@ -85,7 +91,9 @@ def _repair_notice(before: WorkloadStatus, after: WorkloadStatus) -> Notice | No
     )
     nodes = [new for ranks in pairs for old, new in ranks if new and new != old]
     return (
-        Notice("Repaired", f"Attempt {after.attempt} lost a node, and goes on with {_named(nodes)}.") if nodes else None
+        EventMessage("Repaired", f"Attempt {after.attempt} lost a node, and goes on with {_named(nodes)}.")
+        if nodes
+        else None
     )
 
 
@@ -95,23 +103,25 @@ def _named(nodes: Iterable[str]) -> str:
     return ", ".join(names[:_NODES_NAMED]) + more
 
 
-def move_notice(before: WorkloadStatus, after: WorkloadStatus) -> Notice | None:
+def transition_event(before: WorkloadStatus, after: WorkloadStatus) -> EventMessage | None:
     if (before.state, before.attempt) == (after.state, after.attempt):
-        return _repair_notice(before, after)
+        return _repair_event(before, after)
     if before.state is WorkloadState.STOPPING and after.state.holds_nodes and before.attempt == after.attempt:
-        return Notice(
+        return EventMessage(
             "Spared", f"Attempt {after.attempt} runs on, as a disruption budget or a pause forbids its eviction."
         )
     if after.state in (WorkloadState.ADMITTED, WorkloadState.RUNNING) and before.attempt != after.attempt:
         where = _named(node for each in after.assignments for node in each.nodes)
-        return Notice("Admitted", f"Attempt {after.attempt} was admitted by {after.queue}, on {where}.")
+        return EventMessage("Admitted", f"Attempt {after.attempt} was admitted by {after.queue}, on {where}.")
     if after.state is WorkloadState.STOPPING:
         why = after.stop or Stop()
         if why.cause is StopCause.PREEMPTED:
-            return Notice("Preempted", f"Attempt {after.attempt} was preempted by workload {why.by}: {why.message}")
-        return Notice("Stopped", f"Attempt {after.attempt} was stopped: {why.message}")
+            return EventMessage(
+                "Preempted", f"Attempt {after.attempt} was preempted by workload {why.by}: {why.message}"
+            )
+        return EventMessage("Stopped", f"Attempt {after.attempt} was stopped: {why.message}")
     if after.state is WorkloadState.FAILED and after.stop and after.stop.cause is StopCause.TIME_LIMIT:
-        return Notice("TimeLimit", "The workload reached its time limit, and will not run again.", warning=True)
+        return EventMessage("TimeLimit", "The workload reached its time limit, and will not run again.", warning=True)
     if after.state is WorkloadState.CANCELLED:
-        return Notice("Cancelled", "The workload was cancelled, and will not run again.")
+        return EventMessage("Cancelled", "The workload was cancelled, and will not run again.")
     return None

@@ -4,40 +4,44 @@ from collections.abc import Collection, Sequence
 from functools import cache
 
 from moorage.model.workload import Workload
-from moorage_k8s.core.model.job_objects import Demand, Squad
-from moorage_k8s.core.model.objects import Phase, Pod, Seat
-from moorage_k8s.core.model.unmanaged import closure
+from moorage_k8s.core.model.job_objects import Demand, ReplicaGroup
+from moorage_k8s.core.model.objects import Phase, Pod, RankAssignment
+from moorage_k8s.core.model.unmanaged import why_node_closed
 from moorage_k8s.core.reconcile.actions import Binding
 from moorage_k8s.core.reconcile.conflicts import why_to_move
-from moorage_k8s.core.reconcile.inputs import Situation
-from moorage_k8s.core.reconcile.room import Room, asks_for_more
+from moorage_k8s.core.reconcile.inputs import ReconcileInput
+from moorage_k8s.core.reconcile.room import CapacityCheck, asks_for_more
 
 
-class Seating:
-    """How one pod set stands."""
+class RankMatch:
+    """Matches one pod set's pods to its ranks: which to bind, and which ranks have finished, are lost or lack a pod."""
 
     def __init__(
         self,
-        now: Situation,
+        inputs: ReconcileInput,
         workload: Workload,
         index: int,
-        squads: Sequence[Squad],
-        room: Room,
+        replica_groups: Sequence[ReplicaGroup],
+        capacity: CapacityCheck,
         undecided: Collection[str] = (),
     ) -> None:
         """`undecided` are the nodes where a pod has just failed, and of which admission has yet to say anything."""
-        self._room, self._undecided = room, undecided
+        self._capacity, self._undecided = capacity, undecided
         self._avoided = {each.node: each for each in workload.status.failed_nodes if each.avoid_until_ms}
-        self._workload, self._index, self._nodes = workload, index, now.nodes
+        self._workload, self._index, self._nodes = workload, index, inputs.nodes
         self._pod_set = pod_set = workload.spec.pod_sets[index]
         self._given = given = workload.status.assignments[index]
-        self._closure = cache(lambda name: closure(name, now.nodes.get(name), pod_set, given))
-        self._around = now.around
+        self._node_closed = cache(lambda name: why_node_closed(name, inputs.nodes.get(name), pod_set, given))
+        self._related = inputs.related
         self._vacant = set(given.vacant)
-        self._released = {rank for pod_set, rank in now.released if pod_set == index}
-        self._squads = squads or (Squad(size=pod_set.count),)
-        self._homes = {home: (n, hint) for n, squad in enumerate(self._squads) for home, hint in squad.homes.items()}
-        self._waiting: list[list[tuple[int | None, Pod]]] = [[] for _ in self._squads]
+        self._released = {rank for pod_set, rank in inputs.released if pod_set == index}
+        self._replica_groups = replica_groups or (ReplicaGroup(size=pod_set.count),)
+        self._controller_keys = {
+            controller_key: (n, fixed_index)
+            for n, replica_group in enumerate(self._replica_groups)
+            for controller_key, fixed_index in replica_group.controller_keys.items()
+        }
+        self._waiting: list[list[tuple[int | None, Pod]]] = [[] for _ in self._replica_groups]
         # Ranks by what their pods do.
         self._taken: set[int] = set()
         self._leaving: set[int] = set()
@@ -52,56 +56,57 @@ class Seating:
         self.gated = False
         # How many of the empty ranks have no pod at all.
         self.uncreated = 0
-        # No other pod needs those of the lost ranks.
+        # The lost ranks are independent tasks, so the other pods can go on without them.
         self.lost_only_tasks = True
-        # A squad that gave all its ranks back wants pods again, as a Deployment does that was scaled to zero and back.
+        # A replica group that gave all its ranks back wants pods again, like a Deployment scaled to zero and back.
         self.outgrown = False
-        self._sort_pods(now)
-        for squad, waiting in zip(self._squads, self._waiting, strict=True):
-            self._seat(squad, waiting)
+        self._classify_pods(inputs)
+        for replica_group, waiting in zip(self._replica_groups, self._waiting, strict=True):
+            self._match(replica_group, waiting)
 
     @property
     def has_begun(self) -> bool:
         return bool(self.running or self._succeeded)
 
-    def _sort_pods(self, now: Situation) -> None:
+    def _classify_pods(self, inputs: ReconcileInput) -> None:
         attempt, nodes = self._workload.status.attempt, self._given.nodes
-        for pod in now.pods:
-            if (seat := pod.seat) is None:
-                if pod.home in self._homes and pod.waiting:
-                    number, hint = self._homes[pod.home]
+        for pod in inputs.pods:
+            if (assignment := pod.assignment) is None:
+                if pod.controller_key in self._controller_keys and pod.waiting:
+                    number, fixed_index = self._controller_keys[pod.controller_key]
                     if pod.bindable:
-                        self._waiting[number].append((pod.index if hint is None else hint, pod))
+                        self._waiting[number].append((pod.index if fixed_index is None else fixed_index, pod))
                     else:
                         self.gated = True
-            elif seat.attempt != attempt or seat.pod_set != self._index or seat.rank >= len(nodes):
+            elif assignment.attempt != attempt or assignment.pod_set != self._index or assignment.rank >= len(nodes):
                 continue
             elif pod.phase is Phase.SUCCEEDED:
-                self._succeeded.add(seat.rank)
-            elif pod.node == nodes[seat.rank] and now.is_there(pod):
-                self._taken.add(seat.rank)
+                self._succeeded.add(assignment.rank)
+            elif pod.node == nodes[assignment.rank] and inputs.is_there(pod):
+                self._taken.add(assignment.rank)
                 if pod.terminating:
-                    self._leaving.add(seat.rank)
+                    self._leaving.add(assignment.rank)
                 elif pod.phase is Phase.RUNNING:
-                    self.running.add(seat.rank)
+                    self.running.add(assignment.rank)
 
-    def _seat(self, squad: Squad, waiting: list[tuple[int | None, Pod]]) -> None:
-        nodes, everyone = self._given.nodes, range(squad.first, squad.first + squad.size)
+    def _match(self, replica_group: ReplicaGroup, waiting: list[tuple[int | None, Pod]]) -> None:
+        """Gives back the free ranks that the group no longer needs, and hands the others to its waiting pods."""
+        nodes, everyone = self._given.nodes, range(replica_group.first, replica_group.first + replica_group.size)
         ranks = [rank for rank in everyone if (nodes[rank] or rank in self._vacant) and rank not in self._released]
-        self.outgrown |= bool(waiting and squad.demand.at_once and not ranks)
+        self.outgrown |= bool(waiting and replica_group.demand.at_once and not ranks)
         free = [rank for rank in ranks if rank not in self._taken]
         # Tasks that have begun take turns on whichever nodes are left, so the ranks without one are given back first.
-        as_tasks = squad.demand.independent and self._tasks_have_begun
+        as_tasks = replica_group.demand.independent and self._tasks_have_begun
         unusable = (
             {rank for rank in free if not nodes[rank] or self._why_closed(nodes[rank], bool(waiting))}
             if as_tasks
             else set()
         )
         free.sort(key=unusable.__contains__)
-        finished = _finished(squad, free, len(ranks) - len(free), len(waiting))
-        self.finished += () if squad.restartable else sorted(finished)
+        finished = _finished(replica_group, free, len(ranks) - len(free), len(waiting))
+        self.finished += () if replica_group.restartable else sorted(finished)
         open_ranks = [rank for rank in free if rank not in finished and rank not in unusable]
-        arrivals = arrivals_in(squad.demand, waiting, open_ranks, everyone)
+        new_pods = match_to_free_ranks(replica_group.demand, waiting, open_ranks, everyone)
         for rank in ranks:
             if rank in finished:
                 continue
@@ -109,7 +114,7 @@ class Seating:
             if rank in unusable:
                 self._lose(rank, nodes[rank] and self._why_closed(nodes[rank], bool(waiting)), as_tasks)
             elif rank not in self.running:
-                self._attend_to(squad, rank, arrivals.get(rank), as_tasks)
+                self._fill_rank(replica_group, rank, new_pods.get(rank), as_tasks)
 
     @property
     def _tasks_have_begun(self) -> bool:
@@ -119,52 +124,58 @@ class Seating:
         """A rank that may come back to its node leaves only once it has a new pod, as its Job may fail instead."""
         avoided = self._avoided.get(node)
         if avoided and (has_new_pod or not avoided.may_return):
-            return self._closure(node) or f"pods have failed on node {node}."
-        return self._closure(node)
+            return self._node_closed(node) or f"pods have failed on node {node}."
+        return self._node_closed(node)
 
     def _lose(self, rank: int, why: str, is_a_task: bool) -> None:
         if why:
             self.lost[rank] = why
             self.lost_only_tasks &= is_a_task
 
-    def _attend_to(self, squad: Squad, rank: int, arrival: Pod | None, is_a_task: bool) -> None:
+    def _fill_rank(self, replica_group: ReplicaGroup, rank: int, new_pod: Pod | None, is_a_task: bool) -> None:
+        """For a rank with no running pod: plans a bind, or counts the rank as lost or empty."""
         node, taken = self._given.nodes[rank], rank in self._taken
         # A rank whose pod succeeded is not short, or a Job with many brief completions might never be whole.
-        self.lacking += rank not in self._succeeded and bool(arrival or taken or not squad.gradual)
-        wants_a_pod = arrival or (squad.demand.at_once and rank not in self._succeeded)
+        self.lacking += rank not in self._succeeded and bool(new_pod or taken or not replica_group.gradual)
+        wants_a_pod = new_pod or (replica_group.demand.at_once and rank not in self._succeeded)
         if node and wants_a_pod and (not taken or rank in self._leaving):
-            self._lose(rank, self._why_closed(node, arrival is not None), is_a_task)
+            self._lose(rank, self._why_closed(node, new_pod is not None), is_a_task)
         may_bind = bool(node) and rank not in self.lost and node not in self._undecided
         # A pod that is larger than it was admitted as is not bound in any case, and admission must hear of its size.
-        if arrival and may_bind and not asks_for_more(arrival.needs, self._pod_set):
-            why = why_to_move(self._around, arrival, self._nodes[node], self._pod_set)
-            self._lose(rank, why or self._room.take(self._nodes[node], arrival), is_a_task)
-        if arrival and may_bind and rank not in self.lost:
-            missing = tuple([each for each in self._given.tolerations if each not in arrival.needs.tolerations])
-            seat = Seat(self._workload.status.attempt, rank, self._index, self._workload.spec.uid)
-            self.bindings.append(Binding(arrival, node, seat, missing, self._nodes[node]))
-        elif not taken and (arrival or not squad.gradual):
+        if new_pod and may_bind and not asks_for_more(new_pod.needs, self._pod_set):
+            why = why_to_move(self._related, new_pod, self._nodes[node], self._pod_set)
+            self._lose(rank, why or self._capacity.take(self._nodes[node], new_pod), is_a_task)
+        if new_pod and may_bind and rank not in self.lost:
+            missing = tuple([each for each in self._given.tolerations if each not in new_pod.needs.tolerations])
+            assignment = RankAssignment(self._workload.status.attempt, rank, self._index, self._workload.spec.uid)
+            self.bindings.append(Binding(new_pod, node, assignment, missing, self._nodes[node]))
+        elif not taken and (new_pod or not replica_group.gradual):
             self.empty += 1
-            self.uncreated += arrival is None
+            self.uncreated += new_pod is None
 
 
-def _finished(squad: Squad, free: list[int], running: int, waiting: int) -> set[int]:
-    demand = squad.demand
-    done = {squad.first + index for first, last in demand.done for index in range(first, last + 1)}.intersection(free)
+def _finished(replica_group: ReplicaGroup, free: list[int], running: int, waiting: int) -> set[int]:
+    demand = replica_group.demand
+    done = {
+        replica_group.first + index for first, last in demand.done for index in range(first, last + 1)
+    }.intersection(free)
     if demand.pinned:
         return done
     still_to_come = waiting if demand.at_once is None else max(demand.at_once - running, 0)
     return done.union([rank for rank in free if rank not in done][still_to_come:])
 
 
-def arrivals_in(demand: Demand, waiting: list[tuple[int | None, Pod]], free: list[int], ranks: range) -> dict[int, Pod]:
+def match_to_free_ranks(
+    demand: Demand, waiting: list[tuple[int | None, Pod]], free: list[int], ranks: range
+) -> dict[int, Pod]:
+    """A pod takes the rank of its index if that is free. Unless ranks are pinned, other pods take the rest in order."""
     left = dict.fromkeys(free)
-    arrivals: dict[int, Pod] = {}
+    new_pods: dict[int, Pod] = {}
     others = []
     for index, pod in sorted(waiting, key=lambda each: (each[0] or 0, each[1].name)):
         if index is not None and (rank := ranks[index % len(ranks)]) in left:
             del left[rank]
-            arrivals[rank] = pod
+            new_pods[rank] = pod
         elif not demand.pinned:
             others.append(pod)
-    return arrivals | dict(zip(left, others, strict=False))
+    return new_pods | dict(zip(left, others, strict=False))

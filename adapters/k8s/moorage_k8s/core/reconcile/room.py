@@ -29,7 +29,7 @@ def shortage(node: Node, pod: Pod, neighbours: Iterable[Pod]) -> str:
     return ""
 
 
-class Room:
+class CapacityCheck:
     """The nodes as they will be once the binds that are being planned have been made."""
 
     def __init__(self, pods_on: Callable[[str], Iterable[Pod]]) -> None:

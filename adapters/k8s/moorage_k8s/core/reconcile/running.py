@@ -1,4 +1,4 @@
-"""The next step for a workload that is admitted: resume it, bind its pods, and say how whole it is."""
+"""The next step for a workload that is admitted: resume it, bind its pods, and report how many of them run."""
 
 from collections import Counter
 from collections.abc import Collection, Iterator
@@ -10,196 +10,222 @@ from moorage.model.value import replace
 from moorage.model.workload import Workload, WorkloadState
 from moorage_k8s.core import label_names
 from moorage_k8s.core.model import volumes
-from moorage_k8s.core.model.job_objects import Owner, Squad
-from moorage_k8s.core.model.objects import Notice, Pod
-from moorage_k8s.core.model.unmanaged import closure
+from moorage_k8s.core.model.job_objects import ReplicaGroup, WorkloadOwner
+from moorage_k8s.core.model.objects import EventMessage, Pod
+from moorage_k8s.core.model.unmanaged import why_node_closed
 from moorage_k8s.core.reconcile import conflicts, failures, slow_starts, unreachable
 from moorage_k8s.core.reconcile.actions import Bind, Binding, ChooseVolumes, Resume
-from moorage_k8s.core.reconcile.inputs import Situation, Step
-from moorage_k8s.core.reconcile.ranks import Seating
-from moorage_k8s.core.reconcile.room import Room, asks_for_more
+from moorage_k8s.core.reconcile.inputs import ReconcileInput, ReconcileResult
+from moorage_k8s.core.reconcile.ranks import RankMatch
+from moorage_k8s.core.reconcile.room import CapacityCheck, asks_for_more
 from moorage_k8s.core.reconcile.stopping import removal
 
 _VOLUME_POLL_MS = 500
 _LOST_POLL_MS = 1_000
 # The Job controller makes this many pods at a time, and pauses between.
 _FIRST_WAVE = 500
-_GATED = Notice("Waiting", "It is admitted, and waits for the scheduling gates of its pods to be removed.")
+_GATED = EventMessage("Waiting", "It is admitted, and waits for the scheduling gates of its pods to be removed.")
 
 
-def _broken(now: Situation, why: str) -> Step:
-    return Step(observations=(now.news(Seen.BROKEN, why),))
+def _broken(inputs: ReconcileInput, why: str) -> ReconcileResult:
+    return ReconcileResult(observations=(inputs.observation(Seen.BROKEN, why),))
 
 
-def is_as_admitted(owner: Owner, workload: Workload) -> bool:
+def is_as_admitted(owner: WorkloadOwner, workload: Workload) -> bool:
     """Members may have ended, but none may have joined or changed its count."""
     counts = {each.name: each.count for each in workload.spec.pod_sets}
     if owner.spec is None:
         sizes: Counter[str] = Counter()
-        for squad in owner.squads:
-            sizes[squad.pod_set] += squad.size
+        for replica_group in owner.replica_groups:
+            sizes[replica_group.pod_set] += replica_group.size
         return all(counts.get(name) == size for name, size in sizes.items())
     return all(counts.get(each.name) == each.count for each in owner.spec.pod_sets)
 
 
-def _trouble_with(now: Situation, workload: Workload, pod: Pod) -> str:
+def _trouble_with(inputs: ReconcileInput, workload: Workload, pod: Pod) -> str:
     """Why a pod of this attempt cannot stay where it is."""
-    seat, assignments = pod.seat, workload.status.assignments
-    assert seat
-    given = assignments[seat.pod_set] if seat.pod_set < len(assignments) else None
-    if not given or given.nodes[seat.rank : seat.rank + 1] != (pod.node,):
+    assignment, assignments = pod.assignment, workload.status.assignments
+    assert assignment
+    given = assignments[assignment.pod_set] if assignment.pod_set < len(assignments) else None
+    if not given or given.nodes[assignment.rank : assignment.rank + 1] != (pod.node,):
         return f"pod {pod.name} runs on {pod.node}, which is not its rank's node."
     if pod.delegated:
         # It cannot be pinned to another node.
-        return closure(pod.node, now.nodes.get(pod.node), workload.spec.pod_sets[seat.pod_set], given)
+        return why_node_closed(pod.node, inputs.nodes.get(pod.node), workload.spec.pod_sets[assignment.pod_set], given)
     return ""
 
 
-def next_step(now: Situation, workload: Workload, owner: Owner, undecided: Collection[str]) -> Step:
+def reconcile(
+    inputs: ReconcileInput, workload: Workload, owner: WorkloadOwner, undecided: Collection[str]
+) -> ReconcileResult:
     """No pod is bound to the `undecided` nodes."""
     status = workload.status
     ranks_known = [len(each.nodes) for each in status.assignments] == [each.count for each in workload.spec.pod_sets]
     if owner.paused or not ranks_known or not is_as_admitted(owner, workload):
-        return Step()
-    seated, occupants = any(pod.seated_in(status.attempt) for pod in now.pods), now.occupants()
-    if owner.is_one_pod and seated and not occupants:
-        return Step(observations=(now.news(Seen.FAILED, "Its node is gone."),))
-    begun = seated or status.state is WorkloadState.RUNNING
-    # One that was leaving when the others were adopted has no seat, and is no reason to stop them.
-    occupants = [pod for pod in occupants if not (pod.inherited and pod.terminating)]
-    stranger = next((pod for pod in occupants if not pod.seated_in(status.attempt)), None)
-    if unresumed := [(part, switch) for part, switch in owner.switched if switch.attempt != status.attempt]:
+        return ReconcileResult()
+    assigned, occupants = any(pod.assigned_in(status.attempt) for pod in inputs.pods), inputs.occupants()
+    if owner.is_one_pod and assigned and not occupants:
+        return ReconcileResult(observations=(inputs.observation(Seen.FAILED, "Its node is gone."),))
+    begun = assigned or status.state is WorkloadState.RUNNING
+    # A pod that was terminating when the others were adopted has no rank, and is no reason to stop them.
+    occupants = [pod for pod in occupants if not (pod.adoptable and pod.terminating)]
+    stale_pod = next((pod for pod in occupants if not pod.assigned_in(status.attempt)), None)
+    if unresumed := [
+        (obj, suspend_state) for obj, suspend_state in owner.suspendable if suspend_state.attempt != status.attempt
+    ]:
         if begun:
-            return _broken(now, "it was suspended while it ran.")
-        if stranger:
-            return removal(now, owner) or Step()
-        return Step(Resume(tuple(part for part, _ in unresumed), status.attempt))
-    if stranger:
-        return _broken(now, f"pod {stranger.name} runs on {stranger.node} outside this attempt.")
-    why = next(filter(None, (_trouble_with(now, workload, pod) for pod in occupants if not pod.terminating)), "")
-    if why := why or unreachable.obstacle(now, owner) or failures.restarting_on_a_bad_node(now):
-        return _broken(now, why)
-    return _run(now, workload, owner, begun, undecided)
+            return _broken(inputs, "it was suspended while it ran.")
+        if stale_pod:
+            return removal(inputs, owner) or ReconcileResult()
+        return ReconcileResult(Resume(tuple(obj for obj, _ in unresumed), status.attempt))
+    if stale_pod:
+        return _broken(inputs, f"pod {stale_pod.name} runs on {stale_pod.node} outside this attempt.")
+    why = next(filter(None, (_trouble_with(inputs, workload, pod) for pod in occupants if not pod.terminating)), "")
+    if why := why or unreachable.obstacle(inputs, owner) or failures.restarting_on_a_bad_node(inputs):
+        return _broken(inputs, why)
+    return _run(inputs, workload, owner, begun, undecided)
 
 
-def _with_fewer_tasks(squad: Squad, awaited: list[Pod], at_ms: int) -> Squad:
+def _with_fewer_tasks(replica_group: ReplicaGroup, awaited: list[Pod], at_ms: int) -> ReplicaGroup:
     """A Job counts a pod whose exit it awaits among those that run at once."""
-    absent = sum(pod.home in squad.homes and pod.killed_at_ms <= at_ms for pod in awaited)
-    if not (absent and squad.demand.independent and squad.demand.at_once):
-        return squad
-    return replace(squad, demand=replace(squad.demand, at_once=max(0, squad.demand.at_once - absent)))
+    absent = sum(pod.controller_key in replica_group.controller_keys and pod.killed_at_ms <= at_ms for pod in awaited)
+    if not (absent and replica_group.demand.independent and replica_group.demand.at_once):
+        return replica_group
+    return replace(
+        replica_group, demand=replace(replica_group.demand, at_once=max(0, replica_group.demand.at_once - absent))
+    )
 
 
-def _run(now: Situation, workload: Workload, owner: Owner, begun: bool, undecided: Collection[str]) -> Step:
-    if not owner.squads and owner.spec is None:
-        return Step()
-    room, awaited = Room(now.pods_on), unreachable.awaited(now, owner)
-    squads = [_with_fewer_tasks(each, awaited, now.at_ms) for each in owner.squads] if awaited else owner.squads
-    seatings = [
-        Seating(now, workload, index, [each for each in squads if each.pod_set == pod_set.name], room, undecided)
+def _run(
+    inputs: ReconcileInput, workload: Workload, owner: WorkloadOwner, begun: bool, undecided: Collection[str]
+) -> ReconcileResult:
+    """Binds the pods that have a rank, once the gang may begin, and reports how many of its ranks run."""
+    if not owner.replica_groups and owner.spec is None:
+        return ReconcileResult()
+    capacity, awaited = CapacityCheck(inputs.pods_on), unreachable.awaited(inputs, owner)
+    replica_groups = (
+        [_with_fewer_tasks(each, awaited, inputs.at_ms) for each in owner.replica_groups]
+        if awaited
+        else owner.replica_groups
+    )
+    rank_matches = [
+        RankMatch(
+            inputs,
+            workload,
+            index,
+            [each for each in replica_groups if each.pod_set == pod_set.name],
+            capacity,
+            undecided,
+        )
         for index, pod_set in enumerate(workload.spec.pod_sets)
     ]
-    if any(each.outgrown for each in seatings):
-        return _broken(now, "it has pods again for ranks that it had given back.")
-    news = (*_resizes(now, workload), *_wholeness(now, seatings), *_rank_news(now, seatings))
-    bindings = [each for seating in seatings for each in seating.bindings]
-    if any(_is_misfit(now, workload, each) for each in bindings):
-        return Step(observations=news, misfit=True)
-    if bindings and conflicts.needs_new_admission(now.around, workload, bindings):
-        return Step(observations=news, misfit=True)
-    if not bindings or not (begun or _may_begin(seatings, bindings)):
-        step = _while_it_waits(now, owner, seatings)
-        times = (step.again_at_ms, *(pod.killed_at_ms for pod in awaited))
-        again_at_ms = min((at_ms for at_ms in times if at_ms > now.at_ms), default=0)
-        return replace(step, observations=news + step.observations, again_at_ms=again_at_ms)
-    return replace(_bind(now, workload, bindings), observations=news)
+    if any(each.outgrown for each in rank_matches):
+        return _broken(inputs, "it has pods again for ranks that it had given back.")
+    observations = (
+        *_resizes(inputs, workload),
+        *_started_or_short(inputs, rank_matches),
+        *_rank_observations(inputs, rank_matches),
+    )
+    bindings = [each for rank_match in rank_matches for each in rank_match.bindings]
+    if any(_is_mismatch(inputs, workload, each) for each in bindings):
+        return ReconcileResult(observations=observations, spec_mismatch=True)
+    if bindings and conflicts.needs_new_admission(inputs.related, workload, bindings):
+        return ReconcileResult(observations=observations, spec_mismatch=True)
+    if not bindings or not (begun or _may_begin(rank_matches, bindings)):
+        result = _while_it_waits(inputs, owner, rank_matches)
+        times = (result.requeue_at_ms, *(pod.killed_at_ms for pod in awaited))
+        requeue_at_ms = min((at_ms for at_ms in times if at_ms > inputs.at_ms), default=0)
+        return replace(result, observations=observations + result.observations, requeue_at_ms=requeue_at_ms)
+    return replace(_bind(inputs, workload, bindings), observations=observations)
 
 
-def _while_it_waits(now: Situation, owner: Owner, seatings: list[Seating]) -> Step:
+def _while_it_waits(inputs: ReconcileInput, owner: WorkloadOwner, rank_matches: list[RankMatch]) -> ReconcileResult:
     """There is nothing to bind."""
-    if any(each.gated for each in seatings):
-        # The pods of an unclaimed Job wait for kube-scheduler instead.
-        return Step() if any(part.unclaimed for part in owner.parts) else Step(notice=_GATED)
-    if any(each.uncreated for each in seatings):
-        return slow_starts.while_pods_are_missing(now, owner)
-    lacking = sum(each.lacking for each in seatings)
-    step = slow_starts.while_pods_start(now, lacking) if lacking else Step()
-    if any(each.lost for each in seatings):
+    if any(each.gated for each in rank_matches):
+        # The pods of a Job that predates the policies wait for kube-scheduler instead.
+        return (
+            ReconcileResult() if any(obj.predates_policies for obj in owner.objects) else ReconcileResult(event=_GATED)
+        )
+    if any(each.uncreated for each in rank_matches):
+        return slow_starts.while_pods_are_missing(inputs, owner)
+    lacking = sum(each.lacking for each in rank_matches)
+    result = slow_starts.while_pods_start(inputs, lacking) if lacking else ReconcileResult()
+    if any(each.lost for each in rank_matches):
         # Admission leaves a rank where it is if its node has room again by then, and says nothing.
-        return replace(step, again_at_ms=now.at_ms + _LOST_POLL_MS)
-    return step
+        return replace(result, requeue_at_ms=inputs.at_ms + _LOST_POLL_MS)
+    return result
 
 
-def _may_begin(seatings: list[Seating], bindings: list[Binding]) -> bool:
-    """When every pod is there. Or the Job controller has shown, for each pod set, that it can make the rest."""
-    if not any(each.empty for each in seatings):
+def _may_begin(rank_matches: list[RankMatch], bindings: list[Binding]) -> bool:
+    """Binding begins when every pod exists, or when the Job controller has made a full batch and some of each pod set."""
+    if not any(each.empty for each in rank_matches):
         return True
-    on_their_way = all(not each.gated and (each.bindings or not each.empty) for each in seatings)
+    on_their_way = all(not each.gated and (each.bindings or not each.empty) for each in rank_matches)
     return on_their_way and len(bindings) >= _FIRST_WAVE and all(each.pod.by_parent for each in bindings)
 
 
-def _bind(now: Situation, workload: Workload, bindings: list[Binding]) -> Step:
+def _bind(inputs: ReconcileInput, workload: Workload, bindings: list[Binding]) -> ReconcileResult:
     """Volumes come first, so that no pod runs while another may yet need a different node."""
-    consumers = [(each.pod, now.nodes[each.node]) for each in bindings if each.pod.claims]
-    if claim := next((name for pod, _ in consumers for name in volumes.unbound_claims(now.around, pod)), ""):
-        chosen = volumes.choices(now.around, consumers)
-        notice = Notice("Waiting", f'It is admitted, and waits for its volume claim "{claim}" to be bound.')
+    consumers = [(each.pod, inputs.nodes[each.node]) for each in bindings if each.pod.claims]
+    if claim := next((name for pod, _ in consumers for name in volumes.unbound_claims(inputs.related, pod)), ""):
+        chosen = volumes.choices(inputs.related, consumers)
+        event = EventMessage("Waiting", f'It is admitted, and waits for its volume claim "{claim}" to be bound.')
         action = ChooseVolumes(tuple(chosen)) if chosen else None
-        return Step(action, again_at_ms=now.at_ms + _VOLUME_POLL_MS, notice=notice)
+        return ReconcileResult(action, requeue_at_ms=inputs.at_ms + _VOLUME_POLL_MS, event=event)
     order = workload.status.provisioning
     consuming = (
         {label_names.CONSUMES: order.name, label_names.CONSUMES_CLASS: order.provisioner.class_name} if order else {}
     )
-    return Step(Bind(tuple(bindings), consuming))
+    return ReconcileResult(Bind(tuple(bindings), consuming))
 
 
-def _is_misfit(now: Situation, workload: Workload, binding: Binding) -> bool:
+def _is_mismatch(inputs: ReconcileInput, workload: Workload, binding: Binding) -> bool:
     """Whether the real pod asks for more than its pod set was admitted with, or may not use its node."""
-    pod, node, admitted = binding.pod, now.nodes[binding.node], workload.spec.pod_sets[binding.seat.pod_set]
+    pod, node, admitted = binding.pod, inputs.nodes[binding.node], workload.spec.pod_sets[binding.assignment.pod_set]
     needs = pod.needs
     if asks_for_more(needs, admitted):
         return True
     if needs.node_selector and unmatched_label(needs.node_selector, node.labels):
         return True
-    reaches = (volumes.reach(now.around, pod.namespace, name) for name in pod.claims)
+    reaches = (volumes.reach(inputs.related, pod.namespace, name) for name in pod.claims)
     affinities = (needs.node_affinity, *reaches) if pod.claims else (needs.node_affinity,)
     return not all(isinstance(each, str) or affinity_allows(each, node) for each in affinities)
 
 
-def _resizes(now: Situation, workload: Workload) -> Iterator[Observation]:
+def _resizes(inputs: ReconcileInput, workload: Workload) -> Iterator[Observation]:
     """RESIZED, where the pods that run take more than admission charges for."""
     status, pod_sets = workload.status, workload.spec.pod_sets
     growth: dict[int, Counter[str]] = {}
-    for pod in now.pods:
-        seat = pod.seat
-        if seat and seat.attempt == status.attempt and seat.pod_set < len(pod_sets):
-            admitted = pod_sets[seat.pod_set].requests
+    for pod in inputs.pods:
+        assignment = pod.assignment
+        if assignment and assignment.attempt == status.attempt and assignment.pod_set < len(pod_sets):
+            admitted = pod_sets[assignment.pod_set].requests
             if pod.needs.requests != admitted and not pod.exited:
-                growth.setdefault(seat.pod_set, Counter()).update(Counter(pod.requests) - Counter(admitted))
+                growth.setdefault(assignment.pod_set, Counter()).update(Counter(pod.requests) - Counter(admitted))
     for index, given in enumerate(status.assignments):
         if (resized := dict(growth.get(index, ()))) != given.resized:
-            unseen = not any(pod.grew and not pod.exited for pod in now.pods)
-            yield replace(now.news(Seen.RESIZED), pod_set=index, resized=resized, estimated=unseen)
+            unseen = not any(pod.grew and not pod.exited for pod in inputs.pods)
+            yield replace(inputs.observation(Seen.RESIZED), pod_set=index, resized=resized, estimated=unseen)
 
 
-def _wholeness(now: Situation, seatings: list[Seating]) -> Iterator[Observation]:
+def _started_or_short(inputs: ReconcileInput, rank_matches: list[RankMatch]) -> Iterator[Observation]:
     """STARTED or SHORT, where admission believes otherwise."""
-    status, lacking = now.status, sum(each.lacking for each in seatings)
-    believed_whole = status.state is WorkloadState.RUNNING and not status.short_at_ms
-    if lacking and believed_whole:
-        needed = sum(each.needed for each in seatings)
-        yield now.news(Seen.SHORT, f"{lacking:,} of its {needed:,} ranks lack a running pod.")
-    elif not (lacking or believed_whole) and any(each.has_begun for each in seatings):
-        starts = (pod.started_at_ms for pod in now.pods if pod.seated_in(status.attempt))
-        yield now.news(Seen.STARTED, at_ms=max(status.admitted_at_ms, *starts) if now.catching_up else 0)
+    status, lacking = inputs.status, sum(each.lacking for each in rank_matches)
+    believed_started = status.state is WorkloadState.RUNNING and not status.short_at_ms
+    if lacking and believed_started:
+        needed = sum(each.needed for each in rank_matches)
+        yield inputs.observation(Seen.SHORT, f"{lacking:,} of its {needed:,} ranks lack a running pod.")
+    elif not (lacking or believed_started) and any(each.has_begun for each in rank_matches):
+        starts = (pod.started_at_ms for pod in inputs.pods if pod.assigned_in(status.attempt))
+        yield inputs.observation(Seen.STARTED, at_ms=max(status.admitted_at_ms, *starts) if inputs.catching_up else 0)
 
 
-def _rank_news(now: Situation, seatings: list[Seating]) -> Iterator[Observation]:
+def _rank_observations(inputs: ReconcileInput, rank_matches: list[RankMatch]) -> Iterator[Observation]:
     # With no rank left, the owner's outcome is about to say the same and more.
-    for index, seating in enumerate(seatings) if any(each.needed for each in seatings) else ():
-        if seating.finished:
-            yield replace(now.news(Seen.RANKS_FINISHED), pod_set=index, ranks=tuple(seating.finished))
-        if seating.lost:
-            why = next(iter(seating.lost.values()))
-            lost = replace(now.news(Seen.RANKS_LOST, why), pod_set=index, ranks=tuple(seating.lost))
-            yield replace(lost, independent=seating.lost_only_tasks)
+    for index, rank_match in enumerate(rank_matches) if any(each.needed for each in rank_matches) else ():
+        if rank_match.finished:
+            yield replace(inputs.observation(Seen.RANKS_FINISHED), pod_set=index, ranks=tuple(rank_match.finished))
+        if rank_match.lost:
+            why = next(iter(rank_match.lost.values()))
+            lost = replace(inputs.observation(Seen.RANKS_LOST, why), pod_set=index, ranks=tuple(rank_match.lost))
+            yield replace(lost, independent=rank_match.lost_only_tasks)

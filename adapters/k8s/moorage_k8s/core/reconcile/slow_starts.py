@@ -3,9 +3,9 @@
 from moorage.model.admission import ObservationKind as Seen
 from moorage.model.value import replace
 from moorage.model.workload import WorkloadState
-from moorage_k8s.core.model.job_objects import Owner
-from moorage_k8s.core.model.objects import Notice, Phase, Pod
-from moorage_k8s.core.reconcile.inputs import Situation, Step
+from moorage_k8s.core.model.job_objects import WorkloadOwner
+from moorage_k8s.core.model.objects import EventMessage, Phase, Pod
+from moorage_k8s.core.reconcile.inputs import ReconcileInput, ReconcileResult
 
 # The reasons of the warning events that say why a pod does not exist, and why one does not start.
 CREATION_REFUSED = ("FailedCreate", "JobCreationFailed")
@@ -18,68 +18,72 @@ _REFUSED_MS = 30_000
 _RUNTIME_FAILS_MS = 60_000
 _RUNTIME_ERRORS = ("CreateContainerError", "RunContainerError")
 # A kubelet may repeat an event on one pod only every five minutes.
-_COMPLAINT_HOLDS_MS = 11 * 60_000
+_WARNING_HOLDS_MS = 11 * 60_000
 _PROGRESS_EVERY_MS = 5 * 60_000
 
 
-def while_pods_are_missing(now: Situation, owner: Owner) -> Step:
+def while_pods_are_missing(inputs: ReconcileInput, owner: WorkloadOwner) -> ReconcileResult:
     """A gang that has started keeps running, as the cause may pass before its recovery timeout."""
-    keys = (*(part.key for part in owner.parts), *(home for squad in owner.squads for home in squad.homes))
-    complaints = filter(None, map(now.around.complaints.get, keys)) if now.around.complaints else ()
-    refusal = next((each for each in complaints if each.reason in CREATION_REFUSED), None)
+    keys = (
+        *(obj.key for obj in owner.objects),
+        *(controller_key for replica_group in owner.replica_groups for controller_key in replica_group.controller_keys),
+    )
+    warning_events = filter(None, map(inputs.related.warning_events.get, keys)) if inputs.related.warning_events else ()
+    refusal = next((each for each in warning_events if each.reason in CREATION_REFUSED), None)
     # Kubernetes soon stops repeating an event, so an older one still counts after an attempt that failed.
-    if refusal is None or not (refusal.last_at_ms >= now.status.admitted_at_ms or now.status.failures):
-        return Step()
+    if refusal is None or not (refusal.last_at_ms >= inputs.status.admitted_at_ms or inputs.status.failures):
+        return ReconcileResult()
     message = f"its pods cannot be created. {refusal.message}"
-    notice = Notice("CreationRefused", f"It is admitted, but {message}", warning=True)
-    if now.status.state is not WorkloadState.ADMITTED:
-        return Step(notice=notice)
-    give_up_at_ms = max([now.status.admitted_at_ms, *(pod.created_at_ms for pod in now.pods)]) + _REFUSED_MS
-    # Binds show as well as new pods do that the controller gets on.
+    event = EventMessage("CreationRefused", f"It is admitted, but {message}", warning=True)
+    if inputs.status.state is not WorkloadState.ADMITTED:
+        return ReconcileResult(event=event)
+    give_up_at_ms = max([inputs.status.admitted_at_ms, *(pod.created_at_ms for pod in inputs.pods)]) + _REFUSED_MS
+    # Bound pods and no recent refusal show that the controller is making progress.
     binding = (
-        any(pod.seated_in(now.status.attempt) for pod in now.pods) and refusal.last_at_ms < now.at_ms - _REFUSED_MS
+        any(pod.assigned_in(inputs.status.attempt) for pod in inputs.pods)
+        and refusal.last_at_ms < inputs.at_ms - _REFUSED_MS
     )
     if binding:
-        return Step()
-    if now.at_ms < give_up_at_ms:
-        return Step(again_at_ms=give_up_at_ms, notice=notice)
-    return Step(observations=(now.news(Seen.BROKEN, message),), notice=notice)
+        return ReconcileResult()
+    if inputs.at_ms < give_up_at_ms:
+        return ReconcileResult(requeue_at_ms=give_up_at_ms, event=event)
+    return ReconcileResult(observations=(inputs.observation(Seen.BROKEN, message),), event=event)
 
 
-def _runtime_failure(now: Situation, pod: Pod) -> str:
-    complaint = now.around.complaints.get(pod.uid)
-    if complaint and complaint.reason == NO_SANDBOX:
+def _runtime_failure(inputs: ReconcileInput, pod: Pod) -> str:
+    warning = inputs.related.warning_events.get(pod.uid)
+    if warning and warning.reason == NO_SANDBOX:
         lasting = (
-            complaint.last_at_ms >= max(complaint.first_at_ms, now.at_ms - 2 * _RUNTIME_FAILS_MS) + _RUNTIME_FAILS_MS
+            warning.last_at_ms >= max(warning.first_at_ms, inputs.at_ms - 2 * _RUNTIME_FAILS_MS) + _RUNTIME_FAILS_MS
         )
         if lasting:
-            return complaint.message
-    overdue = pod.start_error in _RUNTIME_ERRORS and now.at_ms >= pod.started_at_ms + _RUNTIME_FAILS_MS
+            return warning.message
+    overdue = pod.start_error in _RUNTIME_ERRORS and inputs.at_ms >= pod.started_at_ms + _RUNTIME_FAILS_MS
     return f"{pod.start_error}." if overdue else ""
 
 
-def _is_blocked(now: Situation, pod: Pod) -> bool:
+def _is_blocked(inputs: ReconcileInput, pod: Pod) -> bool:
     """Only its events tell a pod whose volume cannot be mounted from one whose image is being pulled."""
-    complaint, node = now.around.complaints.get(pod.uid), now.nodes.get(pod.node)
-    complained = complaint is not None and complaint.last_at_ms > now.at_ms - _COMPLAINT_HOLDS_MS
-    return bool(pod.start_error) or complained or node is None or node.not_ready
+    warning, node = inputs.related.warning_events.get(pod.uid), inputs.nodes.get(pod.node)
+    warned = warning is not None and warning.last_at_ms > inputs.at_ms - _WARNING_HOLDS_MS
+    return bool(pod.start_error) or warned or node is None or node.not_ready
 
 
-def while_pods_start(now: Situation, lacking: int) -> Step:
+def while_pods_start(inputs: ReconcileInput, lacking: int) -> ReconcileResult:
     """`lacking` is the number of ranks that have no running pod."""
-    status = now.status
-    accepted = (pod for pod in now.pods if pod.started_at_ms and pod.phase is Phase.PENDING and not pod.terminating)
-    starting = [pod for pod in accepted if pod.seated_in(status.attempt)]
+    status = inputs.status
+    accepted = (pod for pod in inputs.pods if pod.started_at_ms and pod.phase is Phase.PENDING and not pod.terminating)
+    starting = [pod for pod in accepted if pod.assigned_in(status.attempt)]
     if not starting:
-        return Step()
+        return ReconcileResult()
     for pod in starting:
-        if why := _runtime_failure(now, pod):
+        if why := _runtime_failure(inputs, pod):
             message = f"pod {pod.name} cannot start on {pod.node}: {why}"
-            failed = replace(now.news(Seen.POD_FAILED, message, pod.started_at_ms), nodes=(pod.node,))
-            return Step(observations=(now.news(Seen.BROKEN, message), failed))
+            failed = replace(inputs.observation(Seen.POD_FAILED, message, pod.started_at_ms), nodes=(pod.node,))
+            return ReconcileResult(observations=(inputs.observation(Seen.BROKEN, message), failed))
     since_ms = max(status.admitted_at_ms, status.short_at_ms, status.progress_at_ms)
-    whole_minute_ms = now.at_ms - now.at_ms % 60_000
-    at_work = len(starting) >= lacking and not any(_is_blocked(now, pod) for pod in starting)
+    whole_minute_ms = inputs.at_ms - inputs.at_ms % 60_000
+    at_work = len(starting) >= lacking and not any(_is_blocked(inputs, pod) for pod in starting)
     due = at_work and whole_minute_ms >= since_ms + _PROGRESS_EVERY_MS
-    progress = (now.news(Seen.STARTING, at_ms=whole_minute_ms),) if due else ()
-    return Step(observations=progress, again_at_ms=now.at_ms + _RUNTIME_FAILS_MS)
+    progress = (inputs.observation(Seen.STARTING, at_ms=whole_minute_ms),) if due else ()
+    return ReconcileResult(observations=progress, requeue_at_ms=inputs.at_ms + _RUNTIME_FAILS_MS)

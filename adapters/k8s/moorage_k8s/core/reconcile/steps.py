@@ -1,45 +1,45 @@
-"""From a workload, its owner and its pods as they are now, to the next write and the news for admission."""
+"""Reconciles one workload: from its decision, its objects and its pods to the next write and what to report."""
 
 from moorage.model.admission import Observation, ObservationKind
 from moorage.model.value import replace
 from moorage.model.workload import WorkloadState
-from moorage_k8s.core.model.job_objects import Owner
-from moorage_k8s.core.reconcile import failures, found_attempts, inheriting, running, stopping, unreachable
-from moorage_k8s.core.reconcile.inputs import Situation, Step
+from moorage_k8s.core.model.job_objects import WorkloadOwner
+from moorage_k8s.core.reconcile import adoption, failures, found_attempts, running, stopping, unreachable
+from moorage_k8s.core.reconcile.inputs import ReconcileInput, ReconcileResult
 
 # How far ahead of ours the clock of a pod may be.
 _SKEW_MS = 60_000
 
 
-def next_step(now: Situation) -> Step:
-    # Failures go first, as admission takes no news of a workload that has ended.
-    failed = failures.unreported(now)
-    step = _next_step(now, {name for each in failed for name in each.nodes})
-    return replace(step, observations=failed + step.observations) if failed else step
+def reconcile(inputs: ReconcileInput) -> ReconcileResult:
+    # Failures go first, as admission ignores observations of a workload that has ended.
+    failed = failures.unreported(inputs)
+    result = _reconcile(inputs, {name for each in failed for name in each.nodes})
+    return replace(result, observations=failed + result.observations) if failed else result
 
 
-def _next_step(now: Situation, undecided: set[str]) -> Step:
-    owner, workload = now.owner, now.workload
+def _reconcile(inputs: ReconcileInput, undecided: set[str]) -> ReconcileResult:
+    owner, workload = inputs.owner, inputs.workload
     if owner is None or owner.deleted or owner.outcome:
-        return stopping.last_step(now)
-    if adoption := inheriting.adoption(now):
-        return Step(adoption)
-    if news := found_attempts.found(now):
-        return Step(observations=news)
+        return stopping.reconcile_ended(inputs)
+    if adopt := adoption.plan_adoption(inputs):
+        return ReconcileResult(adopt)
+    if found := found_attempts.found_attempt(inputs):
+        return ReconcileResult(observations=found)
     if workload and workload.status.state in (WorkloadState.ADMITTED, WorkloadState.RUNNING):
-        step = running.next_step(now, workload, owner, undecided)
+        result = running.reconcile(inputs, workload, owner, undecided)
     else:
-        step = inheriting.claim(now, owner) or stopping.next_step(now, owner)
-    if not step.action and (failing := unreachable.to_fail(now, owner)):
-        step = replace(step, action=failing)
-    saved = _checkpoint(now, owner)
-    return replace(step, observations=(saved, *step.observations)) if saved else step
+        result = adoption.reapply_policies(inputs, owner) or stopping.reconcile(inputs, owner)
+    if not result.action and (failing := unreachable.to_fail(inputs, owner)):
+        result = replace(result, action=failing)
+    saved = _checkpoint(inputs, owner)
+    return replace(result, observations=(saved, *result.observations)) if saved else result
 
 
-def _checkpoint(now: Situation, owner: Owner) -> Observation | None:
-    status, at_ms = now.status, max(part.checkpoint_at_ms for part in owner.parts)
+def _checkpoint(inputs: ReconcileInput, owner: WorkloadOwner) -> Observation | None:
+    status, at_ms = inputs.status, max(obj.checkpoint_at_ms for obj in owner.objects)
     if not status.state.holds_nodes or status.state is WorkloadState.CLAIMED:
         return None
     # One from before this attempt saves none of its work.
-    news = max(status.admitted_at_ms, status.checkpoint_at_ms) < at_ms <= now.at_ms + _SKEW_MS
-    return now.news(ObservationKind.CHECKPOINTED, at_ms=at_ms) if news else None
+    found = max(status.admitted_at_ms, status.checkpoint_at_ms) < at_ms <= inputs.at_ms + _SKEW_MS
+    return inputs.observation(ObservationKind.CHECKPOINTED, at_ms=at_ms) if found else None

@@ -4,34 +4,36 @@ A Job that has a podFailurePolicy replaces a pod only once it has exited. If the
 never to have two pods of one index, and the Job waits. If Moorage added the policy, it fails the pod.
 """
 
-from moorage_k8s.core.model.job_objects import Owner
+from moorage_k8s.core.model.job_objects import WorkloadOwner
 from moorage_k8s.core.model.objects import Pod
 from moorage_k8s.core.reconcile.actions import FailPods
-from moorage_k8s.core.reconcile.inputs import Situation
+from moorage_k8s.core.reconcile.inputs import ReconcileInput
 
 
-def _unreachable_pods(now: Situation, owner: Owner, *, may_fail: bool) -> list[Pod]:
-    if not any(each.awaits_exits and each.may_fail_pods == may_fail for _, each in owner.switched):
+def _unreachable_pods(inputs: ReconcileInput, owner: WorkloadOwner, *, may_fail: bool) -> list[Pod]:
+    if not any(each.awaits_exits and each.may_fail_pods == may_fail for _, each in owner.suspendable):
         return []
-    return [pod for pod in now.pods if pod.terminating and pod.by_parent and pod.occupies and not now.is_there(pod)]
+    return [
+        pod for pod in inputs.pods if pod.terminating and pod.by_parent and pod.occupies and not inputs.is_there(pod)
+    ]
 
 
-def to_fail(now: Situation, owner: Owner) -> FailPods | None:
-    pods = _unreachable_pods(now, owner, may_fail=True)
+def to_fail(inputs: ReconcileInput, owner: WorkloadOwner) -> FailPods | None:
+    pods = _unreachable_pods(inputs, owner, may_fail=True)
     return FailPods(tuple(pods)) if pods else None
 
 
-def awaited(now: Situation, owner: Owner) -> list[Pod]:
+def awaited(inputs: ReconcileInput, owner: WorkloadOwner) -> list[Pod]:
     """Those that get no replacement for now. Kubernetes itself soon fails the pods of a deleted node."""
-    return [pod for pod in _unreachable_pods(now, owner, may_fail=False) if pod.node in now.nodes]
+    return [pod for pod in _unreachable_pods(inputs, owner, may_fail=False) if pod.node in inputs.nodes]
 
 
-def obstacle(now: Situation, owner: Owner) -> str:
+def obstacle(inputs: ReconcileInput, owner: WorkloadOwner) -> str:
     """Why the workload cannot be whole. Independent tasks need only some of their pods."""
-    overdue = [pod for pod in awaited(now, owner) if pod.killed_at_ms <= now.at_ms]
-    for squad in owner.squads if overdue else ():
-        pods = [pod for pod in overdue if pod.home in squad.homes]
-        if pods and (not squad.demand.independent or len(pods) >= (squad.demand.at_once or 0)):
+    overdue = [pod for pod in awaited(inputs, owner) if pod.killed_at_ms <= inputs.at_ms]
+    for replica_group in owner.replica_groups if overdue else ():
+        pods = [pod for pod in overdue if pod.controller_key in replica_group.controller_keys]
+        if pods and (not replica_group.demand.independent or len(pods) >= (replica_group.demand.at_once or 0)):
             return (
                 f"Pod {pods[0].name} is terminating on {pods[0].node}, which is not ready, and its Job replaces a pod "
                 "only once it has exited. Delete the node, or taint it node.kubernetes.io/out-of-service."

@@ -1,4 +1,4 @@
-"""Puts the parts of a workload together."""
+"""Combines the job objects of a workload into one spec and one list of replica groups."""
 
 from bisect import bisect_left
 from collections.abc import Iterable, Sequence
@@ -9,50 +9,72 @@ from moorage.manifests.pod_groups import sharing_domains
 from moorage.model.fleet import PodSet
 from moorage.model.value import fingerprint, replace
 from moorage.model.workload import Workload, WorkloadSpec
-from moorage_k8s.core.model.job_objects import POD_GROUP, Demand, Group, Outcome, Owner, Part, Squad, Template
+from moorage_k8s.core.model.job_objects import (
+    POD_GROUP,
+    Demand,
+    Group,
+    JobObject,
+    Outcome,
+    ReplicaGroup,
+    Template,
+    WorkloadOwner,
+)
 from moorage_k8s.core.reconcile.owner_events import invalid
 
 
-def with_children(part: Part, children: Iterable[Part]) -> Part:
-    """Each child takes over the squad that its parent keeps for it."""
-    live = {(each.pod_set, each.first): child for child in children if not child.deleted for each in child.squads}
-    if not live or not part.switch:
-        return part
+def with_children(obj: JobObject, children: Iterable[JobObject]) -> JobObject:
+    """Each child Job supplies the demand and the pods of the replica group that its parent has for it."""
+    live = {
+        (each.pod_set, each.first): child for child in children if not child.deleted for each in child.replica_groups
+    }
+    if not live or not obj.suspend_state:
+        return obj
 
-    def staffed(squad: Squad) -> Squad:
-        child = live.get((squad.pod_set, squad.first // squad.size))
-        if not child or not child.switch:
-            return squad
-        demand = Demand() if child.outcome and child.outcome.succeeded else child.squads[0].demand
-        return replace(squad, demand=demand, homes={child.key: None}, gradual=squad.gradual and child.switch.suspended)
+    def with_child(replica_group: ReplicaGroup) -> ReplicaGroup:
+        child = live.get((replica_group.pod_set, replica_group.first // replica_group.size))
+        if not child or not child.suspend_state:
+            return replica_group
+        demand = Demand() if child.outcome and child.outcome.succeeded else child.replica_groups[0].demand
+        return replace(
+            replica_group,
+            demand=demand,
+            controller_keys={child.key: None},
+            gradual=replica_group.gradual and child.suspend_state.suspended,
+        )
 
-    at_rest = part.switch.at_rest and all(each.ended or (each.switch and each.switch.at_rest) for each in live.values())
-    return replace(part, squads=tuple(map(staffed, part.squads)), switch=replace(part.switch, at_rest=at_rest))
+    suspend_observed = obj.suspend_state.suspend_observed and all(
+        each.ended or (each.suspend_state and each.suspend_state.suspend_observed) for each in live.values()
+    )
+    return replace(
+        obj,
+        replica_groups=tuple(map(with_child, obj.replica_groups)),
+        suspend_state=replace(obj.suspend_state, suspend_observed=suspend_observed),
+    )
 
 
-def alone(part: Part) -> Owner:
-    return Owner((part,), part.spec, None, part.templates, part.squads, part.outcome, part.deleted)
+def owner_of_one(obj: JobObject) -> WorkloadOwner:
+    return WorkloadOwner((obj,), obj.spec, None, obj.templates, obj.replica_groups, obj.outcome, obj.deleted)
 
 
-def label_of(part: Part) -> str:
+def pod_set_prefix(obj: JobObject) -> str:
     """Starts the names of an object's pod sets in a group. It differs for a new object of the same name."""
-    return f"{part.subject.kind}/{part.subject.name}.{part.subject.uid[:8]}/"
+    return f"{obj.subject.kind}/{obj.subject.name}.{obj.subject.uid[:8]}/"
 
 
-def _ended(members: Sequence[Part], size: int) -> Owner:
-    outcomes = [part.outcome for part in members if part.outcome]
+def _ended(members: Sequence[JobObject], size: int) -> WorkloadOwner:
+    outcomes = [obj.outcome for obj in members if obj.outcome]
     failure = next((each for each in outcomes if not each.succeeded), None)
     if not outcomes:
-        return Owner(tuple(members), deleted=True)
+        return WorkloadOwner(tuple(members), deleted=True)
     successes = sum(each.succeeded for each in outcomes)
     succeeded = successes >= size if size else not failure
     message = "" if succeeded else failure.message if failure else f"Only {successes} of its {size} pods succeeded."
     outcome = Outcome(succeeded, message, max(each.at_ms for each in outcomes))
-    return Owner(tuple(members), outcome=outcome, deleted=all(part.deleted for part in members))
+    return WorkloadOwner(tuple(members), outcome=outcome, deleted=all(obj.deleted for obj in members))
 
 
 def _joint_spec(uid: str, group: Group, specs: Sequence[WorkloadSpec]) -> WorkloadSpec:
-    """The first member to say something speaks for all, and any one can hold them all back."""
+    """The first member that sets a value sets it for the group, and a hold on any member holds them all."""
     ranked = next((each for each in specs if each.priority_class), specs[0])
     min_runtimes = [each.min_runtime_ms for each in specs if each.min_runtime_ms is not None]
     classes = dict.fromkeys(name for each in specs for name in (each.priority_class, *each.pod_priority_classes))
@@ -81,24 +103,28 @@ def _joint_spec(uid: str, group: Group, specs: Sequence[WorkloadSpec]) -> Worklo
     )
 
 
-def _discord(live: Sequence[Part], specs: Sequence[WorkloadSpec]) -> str:
+def _disagreement(live: Sequence[JobObject], specs: Sequence[WorkloadSpec]) -> str:
     if len(specs) < len(live):
-        culprit = next(part.subject for part in live if not part.spec)
+        culprit = next(obj.subject for obj in live if not obj.spec)
         return f"{culprit.kind} {culprit.name} of its group is invalid."
     if len(queues := {each.queue or each.route for each in specs} - {""}) > 1:
         return f"The members of its group name different queues: {', '.join(sorted(queues))}. Use one."
-    if len(sizes := {part.membership.size for part in live if part.membership} - {0}) > 1:
+    if len(sizes := {obj.membership.size for obj in live if obj.membership} - {0}) > 1:
         return f"The members of its group declare different sizes: {', '.join(map(str, sorted(sizes)))}. Use one."
     return ""
 
 
-def _of_objects(owner: Owner, spec: WorkloadSpec, live: Sequence[Part]) -> Owner:
+def _of_objects(owner: WorkloadOwner, spec: WorkloadSpec, live: Sequence[JobObject]) -> WorkloadOwner:
     pod_sets = [
-        replace(each, name=label_of(part) + each.name) for part in live if part.spec for each in part.spec.pod_sets
+        replace(each, name=pod_set_prefix(obj) + each.name) for obj in live if obj.spec for each in obj.spec.pod_sets
     ]
-    squads = (replace(each, pod_set=label_of(part) + each.pod_set) for part in live for each in part.squads)
-    templates = tuple(each for part in live for each in part.templates)
-    return replace(owner, spec=replace(spec, pod_sets=tuple(pod_sets)), templates=templates, squads=tuple(squads))
+    replica_groups = (
+        replace(each, pod_set=pod_set_prefix(obj) + each.pod_set) for obj in live for each in obj.replica_groups
+    )
+    templates = tuple(each for obj in live for each in obj.templates)
+    return replace(
+        owner, spec=replace(spec, pod_sets=tuple(pod_sets)), templates=templates, replica_groups=tuple(replica_groups)
+    )
 
 
 def _role(pod_set: PodSet) -> str:
@@ -112,33 +138,37 @@ def _common(one: PodSet, other: PodSet) -> PodSet:
     return one if same else replace(one, tolerations=tuple(t for t in one.tolerations if t in other.tolerations))
 
 
-def _index(part: Part) -> int | None:
-    return part.membership.index if part.membership else None
+def _index(obj: JobObject) -> int | None:
+    return obj.membership.index if obj.membership else None
 
 
-def _pod_squad(pod_set: PodSet, pods: Sequence[Part], members: Sequence[Part], done: list[int]) -> Squad:
+def _replica_group_of_pods(
+    pod_set: PodSet, pods: Sequence[JobObject], members: Sequence[JobObject], done: list[int]
+) -> ReplicaGroup:
     """A pod's rank is its index, less the lower indexes that other pod sets have."""
-    own = {part.key for part in pods}
-    others = sorted({i for part in members if part.key not in own and (i := _index(part)) is not None})
-    homes = {part.key: None if (i := _index(part)) is None else i - bisect_left(others, i) for part in pods}
+    own = {obj.key for obj in pods}
+    others = sorted({i for obj in members if obj.key not in own and (i := _index(obj)) is not None})
+    controller_keys = {obj.key: None if (i := _index(obj)) is None else i - bisect_left(others, i) for obj in pods}
     demand = Demand(pod_set.count - len(done), done=tuple((rank, rank) for rank in done))
-    return Squad(pod_set.name, 0, pod_set.count, demand, homes)
+    return ReplicaGroup(pod_set.name, 0, pod_set.count, demand, controller_keys)
 
 
-def _shapes(roles: dict[str, list[Part]]) -> list[PodSet]:
+def _shapes(roles: dict[str, list[JobObject]]) -> list[PodSet]:
     shapes = (reduce(_common, (p.spec.pod_sets[0] for p in pods if p.spec)) for pods in roles.values())
     return [replace(each, name=name, count=len(roles[name])) for name, each in zip(roles, shapes, strict=True)]
 
 
-def _as_seated(members: Sequence[Part], attempt: int, roles: dict[str, list[Part]]) -> tuple[PodSet, ...]:
-    """The pod sets that an attempt's pods were bound in, with room for those that have no seat yet.
+def _pod_sets_as_bound(
+    members: Sequence[JobObject], attempt: int, roles: dict[str, list[JobObject]]
+) -> tuple[PodSet, ...]:
+    """The pod sets that an attempt's pods were bound in, with room for those that have no rank yet.
 
     There are none if one of those pod sets has left no pod.
     """
     by_number: dict[int, dict[int, PodSet]] = {}
-    for part in members:
-        if part.seat and part.seat.attempt == attempt and part.spec:
-            by_number.setdefault(part.seat.pod_set, {})[part.seat.rank] = part.spec.pod_sets[0]
+    for obj in members:
+        if obj.assignment and obj.assignment.attempt == attempt and obj.spec:
+            by_number.setdefault(obj.assignment.pod_set, {})[obj.assignment.rank] = obj.spec.pod_sets[0]
     if not by_number or sorted(by_number) != list(range(len(by_number))):
         return ()
     pod_sets, others = [], dict(roles)
@@ -148,49 +178,57 @@ def _as_seated(members: Sequence[Part], attempt: int, roles: dict[str, list[Part
     return tuple(sharing_domains(pod_sets + _shapes(others)))
 
 
-def _of_pods(owner: Owner, spec: WorkloadSpec, live: Sequence[Part], known: Workload | None) -> Owner:
+def _of_pods(
+    owner: WorkloadOwner, spec: WorkloadSpec, live: Sequence[JobObject], known: Workload | None
+) -> WorkloadOwner:
     """Once a pod is bound, the pod sets stay as they were admitted, and new pods can only fill their gaps."""
     status = known.status if known else None
     attempt = status.attempt if status and status.state.holds_nodes else -1
-    roles: dict[str, list[Part]] = {}
+    roles: dict[str, list[JobObject]] = {}
     names: dict[int, str] = {}
-    for part in sorted((each for each in live if not each.seat), key=lambda each: _index(each) or 0):
-        assert part.spec
-        shape = part.spec.pod_sets[0]
-        roles.setdefault(names.get(id(shape)) or names.setdefault(id(shape), _role(shape)), []).append(part)
-    latest = max((part.seat.attempt for part in live if part.seat), default=0)
+    for obj in sorted((each for each in live if not each.assignment), key=lambda each: _index(each) or 0):
+        assert obj.spec
+        shape = obj.spec.pod_sets[0]
+        roles.setdefault(names.get(id(shape)) or names.setdefault(id(shape), _role(shape)), []).append(obj)
+    latest = max((obj.assignment.attempt for obj in live if obj.assignment), default=0)
     # Admission does not know the attempt that runs, as after a restore or an adoption.
-    found = _as_seated(owner.parts, latest, roles) if latest > (status.attempt if status else 0) else ()
+    found = _pod_sets_as_bound(owner.objects, latest, roles) if latest > (status.attempt if status else 0) else ()
     attempt = latest if found else attempt
-    seated = [(part, part.seat) for part in owner.parts if part.seat and part.seat.attempt == attempt]
+    assigned = [(obj, obj.assignment) for obj in owner.objects if obj.assignment and obj.assignment.attempt == attempt]
     if found:
         pod_sets = found
-    elif known and (seated or not roles):
+    elif known and (assigned or not roles):
         pod_sets = known.spec.pod_sets
     else:
         pod_sets = tuple(sharing_domains(_shapes(roles)))
-    squads = []
+    replica_groups = []
     for number, pod_set in enumerate(pod_sets):
-        here = [(part, seat) for part, seat in seated if seat.pod_set == number]
-        done = sorted({seat.rank for part, seat in here if part.outcome and part.outcome.succeeded})
-        squads.append(_pod_squad(pod_set, roles.get(pod_set.name, []) + [p for p, _ in here], owner.parts, done))
+        here = [(obj, assignment) for obj, assignment in assigned if assignment.pod_set == number]
+        done = sorted({assignment.rank for obj, assignment in here if obj.outcome and obj.outcome.succeeded})
+        replica_groups.append(
+            _replica_group_of_pods(pod_set, roles.get(pod_set.name, []) + [p for p, _ in here], owner.objects, done)
+        )
     templates = (Template(),) * len(pod_sets)
-    return replace(owner, spec=replace(spec, pod_sets=pod_sets), templates=templates, squads=tuple(squads))
+    return replace(
+        owner, spec=replace(spec, pod_sets=pod_sets), templates=templates, replica_groups=tuple(replica_groups)
+    )
 
 
-def together(uid: str, group: Group, members: Sequence[Part], size: int, known: Workload | None) -> Owner:
+def owner_of_group(
+    uid: str, group: Group, members: Sequence[JobObject], size: int, known: Workload | None
+) -> WorkloadOwner:
     """`members` are oldest first. A size of 0 is one that nobody has declared yet."""
     of_pods = group.kind == POD_GROUP
-    live = [part for part in members if not part.ended]
+    live = [obj for obj in members if not obj.ended]
     if not live:
         # An adopted group is without the pods that had finished by then.
         admitted = known.spec.pods if known and known.status.attempt else size
         return _ended(members, min(size, admitted) if of_pods else 0)
-    owner, specs = Owner(tuple(members)), [part.spec for part in live if part.spec]
-    if discord := _discord(live, specs):
-        return replace(owner, notice=invalid(discord))
+    owner, specs = WorkloadOwner(tuple(members)), [obj.spec for obj in live if obj.spec]
+    if disagreement := _disagreement(live, specs):
+        return replace(owner, event=invalid(disagreement))
     spec = _joint_spec(uid, group, specs)
-    present = len(live) + sum(bool(part.outcome and part.outcome.succeeded) for part in members)
+    present = len(live) + sum(bool(obj.outcome and obj.outcome.succeeded) for obj in members)
     # Objects that have run together need not all be there to run again, as some may be done and deleted.
     if not size:
         what = f'The PodGroup "{group.name}" does not exist.' if of_pods else "No member declares the group's size."

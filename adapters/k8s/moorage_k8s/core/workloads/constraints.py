@@ -11,11 +11,11 @@ from moorage.model.matching import AFFINITY_TOKEN, SIDE_A, SIDE_B, is_token_side
 from moorage.model.value import Resources, replace
 from moorage.model.workload import WorkloadSpec
 from moorage_k8s.core.model import attachments
-from moorage_k8s.core.model.job_objects import POD_GROUP, Owner, Template
+from moorage_k8s.core.model.job_objects import POD_GROUP, Template, WorkloadOwner
 from moorage_k8s.core.model.neighbours import token_for
 from moorage_k8s.core.model.objects import NO_RULES, Labels, Pod
-from moorage_k8s.core.model.related_objects import Surroundings, find
-from moorage_k8s.core.reconcile.inputs import Situation
+from moorage_k8s.core.model.related_objects import RelatedObjects, find
+from moorage_k8s.core.reconcile.inputs import ReconcileInput
 
 _ANTI_AFFINITY = "spec.affinity.podAntiAffinity between its own pod sets"
 # Starts the path of a constraint that was added to a pod, and that its template does not have.
@@ -25,9 +25,9 @@ _MOST_TOKENS = 512
 _NOTHING = WorkloadSpec()
 
 
-def terms_of(now: Situation) -> set[PodTerm]:
-    rules = {each.rules for each in now.owner.templates if each.rules is not NO_RULES} if now.owner else set()
-    rules.update({id(pod.rules): pod.rules for pod in now.pods}.values())
+def terms_of(inputs: ReconcileInput) -> set[PodTerm]:
+    rules = {each.rules for each in inputs.owner.templates if each.rules is not NO_RULES} if inputs.owner else set()
+    rules.update({id(pod.rules): pod.rules for pod in inputs.pods}.values())
     return {term for each in rules for term in each.terms}
 
 
@@ -35,19 +35,23 @@ def template_labels(kind: str, name: str, template: Template) -> Labels:
     return (*template.labels, (keys.JOB_NAME, name), (keys.LEGACY_JOB_NAME, name)) if kind == "Job" else template.labels
 
 
-def _pods_by_set(now: Situation, owner: Owner) -> dict[str, list[Pod]]:
-    """A Job's template speaks for those of its pods that are bound."""
-    set_of = {home: squad.pod_set for squad in owner.squads for home in squad.homes}
+def _pods_by_set(inputs: ReconcileInput, owner: WorkloadOwner) -> dict[str, list[Pod]]:
+    """Leaves out a Job's bound pods, whose rules are known from its template."""
+    set_of = {
+        controller_key: replica_group.pod_set
+        for replica_group in owner.replica_groups
+        for controller_key in replica_group.controller_keys
+    }
     found: dict[str, list[Pod]] = {}
-    for pod in now.pods:
-        if pod.home in set_of and (pod.waiting or (pod.occupies and not pod.by_parent)):
-            found.setdefault(set_of[pod.home], []).append(pod)
+    for pod in inputs.pods:
+        if pod.controller_key in set_of and (pod.waiting or (pod.occupies and not pod.by_parent)):
+            found.setdefault(set_of[pod.controller_key], []).append(pod)
     return found
 
 
-def _learned(owner: Owner, known: WorkloadSpec | None) -> WorkloadSpec:
+def _learned(owner: WorkloadOwner, known: WorkloadSpec | None) -> WorkloadSpec:
     """A Job's pods are gone while it waits, so what they showed is kept from the spec that admission has."""
-    return known if known and any(part.switch for part in owner.parts) else _NOTHING
+    return known if known and any(obj.suspend_state for obj in owner.objects) else _NOTHING
 
 
 def _attachments_of(pod_set: PodSet) -> Resources:
@@ -55,9 +59,10 @@ def _attachments_of(pod_set: PodSet) -> Resources:
 
 
 def _tokens(
-    around: Surroundings, spec: WorkloadSpec, template: Template, pods: Sequence[Pod], earlier: Iterable[str]
+    related: RelatedObjects, spec: WorkloadSpec, template: Template, pods: Sequence[Pod], earlier: Iterable[str]
 ) -> dict[PodTerm, str]:
-    neighbours, labels = around.neighbours, {pod.labels for pod in pods}
+    """By term: side a if the pods have the term, side b if it selects them, and the whole token if both."""
+    neighbours, labels = related.neighbours, {pod.labels for pod in pods}
     if template.sizes is not None:
         labels.add(template_labels(spec.kind, spec.name, template))
     has = {*template.rules.terms, *(term for pod in pods for term in pod.rules.terms)}
@@ -96,26 +101,26 @@ def _with_tokens(pod_set: PodSet, tokens: Iterable[str]) -> PodSet:
 
 
 def with_anti_affinity(
-    now: Situation, owner: Owner, spec: WorkloadSpec, known: WorkloadSpec | None, *, running: bool
+    inputs: ReconcileInput, owner: WorkloadOwner, spec: WorkloadSpec, known: WorkloadSpec | None, *, running: bool
 ) -> WorkloadSpec:
-    """Of a running workload only the tokens change, which restarts nothing."""
+    """Adds a token for each anti-affinity term that concerns a pod set. A running workload changes in nothing else."""
     learned = _learned(owner, known)
     unsupported = [path for path in learned.unsupported if path.startswith(OF_ITS_PODS)]
     earlier = {each.name: each for each in learned.pod_sets}
     if not (
-        now.around.neighbours.by_token
+        inputs.related.neighbours.by_token
         or unsupported
         or any(each.host_ports for each in spec.pod_sets)
         or any(each.one_per for each in earlier.values())
-        or any(pod.rules is not NO_RULES for pod in now.pods)
+        or any(pod.rules is not NO_RULES for pod in inputs.pods)
     ):
         return spec
     assert owner.spec
     templates = {each.name: template for each, template in zip(owner.spec.pod_sets, owner.templates, strict=True)}
-    pods_of, pod_sets, tokens = _pods_by_set(now, owner), [], []
+    pods_of, pod_sets, tokens = _pods_by_set(inputs, owner), [], []
     for pod_set in spec.pod_sets:
         pods, before = pods_of.get(pod_set.name, ()), earlier.get(pod_set.name, PodSet())
-        tokens.append(_tokens(now.around, spec, templates.get(pod_set.name, Template()), pods, before.host_ports))
+        tokens.append(_tokens(inputs.related, spec, templates.get(pod_set.name, Template()), pods, before.host_ports))
         unsupported += (OF_ITS_PODS + path for pod in pods for path in pod.rules.unsupported if not spec.unsupported)
         apart = [*before.one_per, *(key for pod in pods for key in pod.rules.one_per)]
         apart += sorted(term.key for term, token in tokens[-1].items() if token == term.token)
@@ -138,36 +143,38 @@ def _claims_by_pod(template: Template, count: int, pods: Sequence[Pod]) -> Itera
         yield from [template.claims] * max(0, min(count, 2) - len(waiting))
 
 
-def with_volume_limits(now: Situation, owner: Owner, spec: WorkloadSpec, known: WorkloadSpec | None) -> WorkloadSpec:
+def with_volume_limits(
+    inputs: ReconcileInput, owner: WorkloadOwner, spec: WorkloadSpec, known: WorkloadSpec | None
+) -> WorkloadSpec:
     """Asks for each pod's attachments as a resource, and waits for a ReadWriteOncePod claim that is in use."""
-    earlier = _learned(owner, known).pod_sets if now.around.limited_drivers else ()
+    earlier = _learned(owner, known).pod_sets if inputs.related.limited_drivers else ()
     attached = {each.name: _attachments_of(each) for each in earlier}
-    if not (attached or any(each.claims for each in owner.templates) or any(pod.claims for pod in now.pods)):
+    if not (attached or any(each.claims for each in owner.templates) or any(pod.claims for pod in inputs.pods)):
         return spec
-    around, pods_of, pod_sets = now.around, _pods_by_set(now, owner), []
+    related, pods_of, pod_sets = inputs.related, _pods_by_set(inputs, owner), []
     users = Counter[str]()
     for pod_set, template in zip(spec.pod_sets, owner.templates, strict=True):
         requests = pod_set.requests | attached.get(pod_set.name, {})
         for claims in _claims_by_pod(template, pod_set.count, pods_of.get(pod_set.name, ())):
             users.update(set(claims))
-            for resource, amount in attachments.needed_by(around, spec.namespace, claims).items():
+            for resource, amount in attachments.needed_by(related, spec.namespace, claims).items():
                 requests[resource] = max(amount, requests.get(resource, 0))
         pod_sets.append(replace(pod_set, requests=requests))
-    spec, own = replace(spec, pod_sets=tuple(pod_sets)), {pod.uid for pod in now.pods}
+    spec, own = replace(spec, pod_sets=tuple(pod_sets)), {pod.uid for pod in inputs.pods}
     for name, pods in users.items():
         path = f'the ReadWriteOncePod of its volume claim "{name}"'
-        if pods > 1 and attachments.is_for_one_pod(around, spec.namespace, name):
+        if pods > 1 and attachments.is_for_one_pod(related, spec.namespace, name):
             return replace(spec, unsupported=(*spec.unsupported, f"{path}, which several of its pods use"))
-        if user := attachments.sole_user(around, spec.namespace, name, own):
-            # `awaits` keeps it out of line, and `unsupported` ends an attempt that lost the race for the claim.
+        if user := attachments.sole_user(related, spec.namespace, name, own):
+            # `awaits` keeps it out of the queue, and `unsupported` ends an attempt that lost the race for the claim.
             why = f'Its volume claim "{name}" is ReadWriteOncePod, and pod {user.name} uses it.'
             return replace(spec, awaits=spec.awaits or why, unsupported=(*spec.unsupported, path))
     return spec
 
 
-def with_pod_group(around: Surroundings, owner: Owner, spec: WorkloadSpec) -> WorkloadSpec:
-    member = next((part.membership for part in owner.parts if part.membership and part.membership.declared_in), None)
-    group = member and find(around.pod_groups.get(member.declared_in, {}), member.group.namespace, member.group.name)
+def with_pod_group(related: RelatedObjects, owner: WorkloadOwner, spec: WorkloadSpec) -> WorkloadSpec:
+    member = next((obj.membership for obj in owner.objects if obj.membership and obj.membership.declared_in), None)
+    group = member and find(related.pod_groups.get(member.declared_in, {}), member.group.namespace, member.group.name)
     if not group:
         return spec
     unsupported = ["its PodGroup's spec.parentCompositePodGroupName"] if group.nested else []
@@ -185,7 +192,7 @@ def with_pod_group(around: Surroundings, owner: Owner, spec: WorkloadSpec) -> Wo
     return replace(spec, never_preempts=never_preempts, unsupported=(*spec.unsupported, *unsupported))
 
 
-def with_neighbours(node: Node, around: Surroundings, counted: Mapping[str, PodSet]) -> Node:
+def with_neighbours(node: Node, related: RelatedObjects, counted: Mapping[str, PodSet]) -> Node:
     """Adds a node's attach limits, and the tokens and attachments there that admission does not count.
 
     `counted` has the pod set that admission counts for each pod on the node, by its uid.
@@ -195,10 +202,10 @@ def with_neighbours(node: Node, around: Surroundings, counted: Mapping[str, PodS
         held = counted[pod.uid].host_ports if pod.uid in counted else ()
         return token in held or whole_token(token) in held
 
-    if around.neighbours.by_token and (tokens := sorted(around.neighbours.tokens_on(node, is_counted))):
+    if related.neighbours.by_token and (tokens := sorted(related.neighbours.tokens_on(node, is_counted))):
         node = replace(node, unmanaged_ports=(*node.unmanaged_ports, *tokens[:_MOST_TOKENS]))
-    if around.limited_drivers and (limits := attachments.limits_of(around, node.name)):
-        attached = attachments.attached_to(around, node.name)
+    if related.limited_drivers and (limits := attachments.limits_of(related, node.name)):
+        attached = attachments.attached_to(related, node.name)
         for pod_set in counted.values() if attached else ():
             attached -= Counter(_attachments_of(pod_set))
         node = replace(node, allocatable=node.allocatable | limits, unmanaged=node.unmanaged | attached)

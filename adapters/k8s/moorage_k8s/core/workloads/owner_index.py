@@ -1,32 +1,32 @@
-"""Says which workload each part belongs to, and which parts each workload has."""
+"""Says which workload each job object belongs to, and which job objects each workload has."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 
 from moorage.model.value import replace
 from moorage.model.workload import StopCause, Workload, WorkloadState
-from moorage_k8s.core.model.job_objects import GROUP, POD_GROUP, Group, Owner, Part
-from moorage_k8s.core.model.related_objects import Surroundings, find
-from moorage_k8s.core.workloads.assembly import alone, label_of, together, with_children
+from moorage_k8s.core.model.job_objects import GROUP, POD_GROUP, Group, JobObject, WorkloadOwner
+from moorage_k8s.core.model.related_objects import RelatedObjects, find
+from moorage_k8s.core.workloads.assembly import owner_of_group, owner_of_one, pod_set_prefix, with_children
 
 
-class Parts:
+class JobObjectIndex:
     """Every queued object. One that is deleted stays until admission has heard how it ended."""
 
     def __init__(self) -> None:
-        self.by_key: dict[str, Part] = {}
+        self.by_key: dict[str, JobObject] = {}
         # By the uid of their parent, or by their group.
-        self._under: dict[str | Group, dict[str, Part]] = {}
+        self._under: dict[str | Group, dict[str, JobObject]] = {}
 
-    def under(self, above: str | Group) -> Iterable[Part]:
+    def under(self, above: str | Group) -> Iterable[JobObject]:
         return self._under[above].values() if above in self._under else ()
 
-    def put(self, part: Part) -> None:
-        old = self.by_key.get(part.key)
-        if old and _above(old) != _above(part):
+    def put(self, obj: JobObject) -> None:
+        old = self.by_key.get(obj.key)
+        if old and _above(old) != _above(obj):
             self.drop(old.key)
-        self.by_key[part.key] = part
-        if above := _above(part):
-            self._under.setdefault(above, {})[part.key] = part
+        self.by_key[obj.key] = obj
+        if above := _above(obj):
+            self._under.setdefault(above, {})[obj.key] = obj
 
     def drop(self, key: str) -> None:
         if above := _above(self.by_key.pop(key)):
@@ -35,8 +35,8 @@ class Parts:
                 del self._under[above]
 
 
-def _above(part: Part) -> str | Group:
-    return part.parent or (part.membership.group if part.membership else "")
+def _above(obj: JobObject) -> str | Group:
+    return obj.parent or (obj.membership.group if obj.membership else "")
 
 
 def _keeps_its_members(workload: Workload) -> bool:
@@ -46,20 +46,24 @@ def _keeps_its_members(workload: Workload) -> bool:
     return not status.state.finished or (on_purpose and not status.forget_at_ms)
 
 
-class Roster:
-    """A part is a workload under its own uid, unless it is in a group. A group gets a new uid for each life."""
+class OwnerIndex:
+    """A job object is a workload under its own uid, unless it is in a group. A group gets a new uid each time it forms."""
 
     def __init__(
-        self, parts: Parts, around: Surroundings, workloads: Mapping[str, Workload], new_uid: Callable[[], str]
+        self,
+        objects: JobObjectIndex,
+        related: RelatedObjects,
+        workloads: Mapping[str, Workload],
+        new_uid: Callable[[], str],
     ) -> None:
-        self._parts, self._around, self._workloads, self._new_uid = parts, around, workloads, new_uid
+        self._objects, self._related, self._workloads, self._new_uid = objects, related, workloads, new_uid
         self._current: dict[Group, str] = {}
         self._groups: dict[str, Group] = {}
         # Pods beyond their gang's least size, each of which is a workload of its own.
         self._extras: set[str] = set()
 
-    def hear(self, workload: Workload) -> list[str]:
-        """Takes in a decision. Returns the keys of the parts that it sets free."""
+    def on_decision(self, workload: Workload) -> list[str]:
+        """Returns the keys of the members that outlive a finished group, and now form a new one."""
         spec = workload.spec
         if spec.kind not in (GROUP, POD_GROUP):
             return []
@@ -68,102 +72,104 @@ class Roster:
             self._current[group] = spec.uid
         elif self._current.get(group) == spec.uid:
             del self._current[group]
-            return [part.key for part in self._parts.under(group) if not part.ended]
+            return [obj.key for obj in self._objects.under(group) if not obj.ended]
         return []
 
-    def _is_alone(self, part: Part) -> bool:
-        if not part.membership or part.key in self._workloads or part.key in self._extras:
+    def _is_alone(self, obj: JobObject) -> bool:
+        if not obj.membership or obj.key in self._workloads or obj.key in self._extras:
             return True
-        return part.seat is not None and part.seat.workload == part.key
+        return obj.assignment is not None and obj.assignment.workload == obj.key
 
     def resolve(self, key: str) -> str:
-        """The uid of the workload that a part or a pod's key is about."""
-        part = self._parts.by_key.get(key)
-        if part and part.parent:
-            return self.resolve(part.parent)
-        if not part or not part.membership or self._is_alone(part):
+        """The uid of the workload that a job object's key, or a pod's, belongs to."""
+        obj = self._objects.by_key.get(key)
+        if obj and obj.parent:
+            return self.resolve(obj.parent)
+        if not obj or not obj.membership or self._is_alone(obj):
             return key
-        group = part.membership.group
-        if part.seat:
-            self._groups.setdefault(part.seat.workload, group)
-            return part.seat.workload
+        group = obj.membership.group
+        if obj.assignment:
+            self._groups.setdefault(obj.assignment.workload, group)
+            return obj.assignment.workload
         if group not in self._current:
             # An adoption that was cut short has given some members a uid that admission never heard of.
-            seats = (each.seat for each in self._parts.under(group) if each.seat and not each.ended)
-            begun = (seat.workload for seat in seats if seat.workload not in self._workloads)
-            self._current[group] = next((uid for uid in begun if uid not in self._parts.by_key), "") or self._new_uid()
+            assignments = (each.assignment for each in self._objects.under(group) if each.assignment and not each.ended)
+            begun = (assignment.workload for assignment in assignments if assignment.workload not in self._workloads)
+            self._current[group] = (
+                next((uid for uid in begun if uid not in self._objects.by_key), "") or self._new_uid()
+            )
             self._groups[self._current[group]] = group
         return self._current[group]
 
     def _size(self, group: Group) -> int:
-        for part in self._parts.under(group):
-            if (member := part.membership) and not part.deleted:
-                declared = find(self._around.pod_groups.get(member.declared_in, {}), group.namespace, group.name)
+        for obj in self._objects.under(group):
+            if (member := obj.membership) and not obj.deleted:
+                declared = find(self._related.pod_groups.get(member.declared_in, {}), group.namespace, group.name)
                 if size := member.size or (declared.least_size if declared else 0):
                     return size
         return 0
 
-    def _members(self, uid: str, group: Group) -> Iterator[Part]:
+    def _members(self, uid: str, group: Group) -> Iterator[JobObject]:
         known = self._workloads.get(uid)
         current = self._current.get(group) == uid
-        for part in self._parts.under(group):
-            if part.seat:
-                belongs = part.seat.workload == uid
-            elif part.ended:
+        for obj in self._objects.under(group):
+            if obj.assignment:
+                belongs = obj.assignment.workload == uid
+            elif obj.ended:
                 names = (each.name for each in known.spec.pod_sets) if known and group.kind == GROUP else ()
-                belongs = any(name.startswith(label_of(part)) for name in names)
+                belongs = any(name.startswith(pod_set_prefix(obj)) for name in names)
             else:
-                belongs = current and not self._is_alone(part)
+                belongs = current and not self._is_alone(obj)
             if belongs:
-                yield with_children(part, self._parts.under(part.key))
+                yield with_children(obj, self._objects.under(obj.key))
 
-    def _split(self, uid: str, group: Group, size: int) -> tuple[list[Part], list[Part]]:
+    def _split(self, uid: str, group: Group, size: int) -> tuple[list[JobObject], list[JobObject]]:
         """The members, oldest first, and the pods for which the gang has no place."""
-        members = sorted(self._members(uid, group), key=lambda part: part.spec.created_at_ms if part.spec else 0)
+        members = sorted(self._members(uid, group), key=lambda obj: obj.spec.created_at_ms if obj.spec else 0)
         if group.kind != POD_GROUP or not size:
             return members, []
         placed = sum(
-            bool(part.seat and (part.outcome.succeeded if part.outcome else not part.deleted)) for part in members
+            bool(obj.assignment and (obj.outcome.succeeded if obj.outcome else not obj.deleted)) for obj in members
         )
-        surplus = [part for part in members if not part.seat][max(0, size - placed) :]
-        keys = {part.key for part in surplus}
-        return [part for part in members if part.key not in keys], surplus
+        surplus = [obj for obj in members if not obj.assignment][max(0, size - placed) :]
+        keys = {obj.key for obj in surplus}
+        return [obj for obj in members if obj.key not in keys], surplus
 
-    def owner(self, uid: str) -> Owner | None:
+    def owner(self, uid: str) -> WorkloadOwner | None:
         group = self._groups.get(uid)
         if group is None:
-            part = self._parts.by_key.get(uid)
-            return alone(with_children(part, self._parts.under(uid))) if part else None
+            obj = self._objects.by_key.get(uid)
+            return owner_of_one(with_children(obj, self._objects.under(uid))) if obj else None
         size = self._size(group)
         members, others = self._split(uid, group, size)
-        surplus = tuple(part.subject for part in others if part.membership and not part.membership.declared_in)
-        return replace(together(uid, group, members, size, self._workloads.get(uid)), surplus=surplus)
+        surplus = tuple(obj.subject for obj in others if obj.membership and not obj.membership.declared_in)
+        return replace(owner_of_group(uid, group, members, size, self._workloads.get(uid)), surplus=surplus)
 
-    def free_extras(self, uid: str) -> list[str]:
+    def release_extras(self, uid: str) -> list[str]:
         """Once a gang of a least size runs, its other pods are queued one by one. Returns their keys."""
         group, known = self._groups.get(uid), self._workloads.get(uid)
         if not (group and known and known.status.state is WorkloadState.RUNNING):
             return []
         surplus = self._split(uid, group, self._size(group))[1]
-        keys = [part.key for part in surplus if part.membership and part.membership.declared_in]
+        keys = [obj.key for obj in surplus if obj.membership and obj.membership.declared_in]
         self._extras.update(keys)
         return keys
 
-    def homes(self, uid: str, owner: Owner | None) -> set[str]:
+    def controller_keys(self, uid: str, owner: WorkloadOwner | None) -> set[str]:
         """The keys under which the workload's pods are found."""
-        keys = {uid, *(part.key for part in owner.parts)} if owner else {uid}
-        return keys | {child.key for key in keys for child in self._parts.under(key)}
+        keys = {uid, *(obj.key for obj in owner.objects)} if owner else {uid}
+        return keys | {child.key for key in keys for child in self._objects.under(key)}
 
-    def needless(self, uid: str, *, over: bool) -> list[Part]:
-        """The deleted parts that say nothing more about the workload. Success does, until it is over."""
-        group, own = self._groups.get(uid), self._parts.by_key.get(uid)
-        parts = [each for each in self._parts.under(group) if not self._is_alone(each)] if group else []
-        parts = [each for each in parts if not each.seat or each.seat.workload == uid]
-        keys = (uid, *(each.key for each in parts))
-        children = [child for key in keys for child in self._parts.under(key) if child.deleted]
+    def removable(self, uid: str, *, over: bool) -> list[JobObject]:
+        """The deleted job objects that can be forgotten. One that succeeded counts until the workload is over."""
+        group, own = self._groups.get(uid), self._objects.by_key.get(uid)
+        objects = [each for each in self._objects.under(group) if not self._is_alone(each)] if group else []
+        objects = [each for each in objects if not each.assignment or each.assignment.workload == uid]
+        keys = (uid, *(each.key for each in objects))
+        children = [child for key in keys for child in self._objects.under(key) if child.deleted]
         if over:
-            return children + [each for each in (*parts, own) if each and each.deleted]
-        return children + [each for each in parts if each.deleted and not (each.outcome and each.outcome.succeeded)]
+            return children + [each for each in (*objects, own) if each and each.deleted]
+        return children + [each for each in objects if each.deleted and not (each.outcome and each.outcome.succeeded)]
 
     def forget(self, uid: str) -> None:
         self._extras.discard(uid)

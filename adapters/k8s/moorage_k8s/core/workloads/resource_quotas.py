@@ -9,8 +9,8 @@ from moorage.model.fleet import PodSet, Requirement
 from moorage.model.matching import holds
 from moorage.model.value import Resources
 from moorage.model.workload import NamespaceQuotaUse, WorkloadSpec
-from moorage_k8s.core.model.job_objects import Owner, Template
-from moorage_k8s.core.model.related_objects import ResourceQuota, Surroundings
+from moorage_k8s.core.model.job_objects import Template, WorkloadOwner
+from moorage_k8s.core.model.related_objects import RelatedObjects, ResourceQuota
 
 _POD_COUNTS = ("pods", "count/pods")
 # A quota may limit the requests of these under their bare names too.
@@ -58,16 +58,18 @@ def _one_pod(key: str, pod_set: PodSet, template: Template) -> int:
     return pod_set.requests.get(key.removeprefix("requests."), 0)
 
 
-def uses(around: Surroundings, owner: Owner, spec: WorkloadSpec, created: bool) -> tuple[NamespaceQuotaUse, ...]:
+def uses(
+    related: RelatedObjects, owner: WorkloadOwner, spec: WorkloadSpec, created: bool
+) -> tuple[NamespaceQuotaUse, ...]:
     """Only of the pods that are created once it is admitted. All others have passed the quotas already."""
-    quotas = around.resource_quotas.get(spec.namespace)
-    if not (quotas and owner.spec and owner.switched):
+    quotas = related.resource_quotas.get(spec.namespace)
+    if not (quotas and owner.spec and owner.suspendable):
         return ()
-    created_by_others = {part.key for part in owner.parts if not part.switch}
+    created_by_others = {obj.key for obj in owner.objects if not obj.suspend_state}
     pods: Counter[str] = Counter()
-    for squad in owner.squads:
-        if created_by_others.isdisjoint(squad.homes):
-            pods[squad.pod_set] += squad.demand.at_once or 0
+    for replica_group in owner.replica_groups:
+        if created_by_others.isdisjoint(replica_group.controller_keys):
+            pods[replica_group.pod_set] += replica_group.demand.at_once or 0
     templates = dict(zip((each.name for each in owner.spec.pod_sets), owner.templates, strict=True))
     found = []
     for name, quota in sorted(quotas.items()):

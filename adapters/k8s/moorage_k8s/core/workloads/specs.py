@@ -10,12 +10,12 @@ from moorage.model.workload import StopCause, WorkloadSpec, WorkloadState
 from moorage_k8s.core import label_names
 from moorage_k8s.core.model import disruptions, volumes
 from moorage_k8s.core.model.affinity import both
-from moorage_k8s.core.model.job_objects import Owner, Template
-from moorage_k8s.core.model.related_objects import Surroundings, find
+from moorage_k8s.core.model.job_objects import Template, WorkloadOwner
+from moorage_k8s.core.model.related_objects import RelatedObjects, find
 from moorage_k8s.core.reconcile import unreachable
-from moorage_k8s.core.reconcile.found_attempts import found
-from moorage_k8s.core.reconcile.inheriting import adoption
-from moorage_k8s.core.reconcile.inputs import Situation
+from moorage_k8s.core.reconcile.adoption import plan_adoption
+from moorage_k8s.core.reconcile.found_attempts import found_attempt
+from moorage_k8s.core.reconcile.inputs import ReconcileInput
 from moorage_k8s.core.reconcile.running import is_as_admitted
 from moorage_k8s.core.workloads import constraints, resource_quotas
 
@@ -24,16 +24,16 @@ UNREADABLE = "spec"
 _BEING_ADOPTED = "It runs already, and is being adopted."
 
 
-def spec_to_send(now: Situation, misfit: bool = False) -> WorkloadSpec | None:
-    """None for work that admission may have forgotten, so that admission never takes it for new."""
-    owner, workload, status = now.owner, now.workload, now.status
+def spec_to_send(inputs: ReconcileInput, spec_mismatch: bool = False) -> WorkloadSpec | None:
+    """None for work that admission may have forgotten, so that admission never takes it for a new workload."""
+    owner, workload, status = inputs.owner, inputs.workload, inputs.status
     known = (status.next_spec or workload.spec) if workload else None
     if status.state.finished:
         # Admission keeps a workload that it ended until it hears that the owner is gone.
-        return known if now.awaits_deletion and not now.gone else None
+        return known if inputs.awaits_deletion and not inputs.gone else None
     if owner is None or owner.deleted or owner.outcome:
         return known
-    if owner.cancelled or (not known and any(part.seat for part in owner.parts) and not found(now)):
+    if owner.cancelled or (not known and any(obj.assignment for obj in owner.objects) and not found_attempt(inputs)):
         return None
     if not (owner.spec and owner.spec.pod_sets):
         # An object that has become invalid keeps the run that it has, and gets no new one.
@@ -43,37 +43,44 @@ def spec_to_send(now: Situation, misfit: bool = False) -> WorkloadSpec | None:
         owner.spec,
         held=owner.spec.held or owner.paused,
         source=SOURCE,
-        awaits=_BEING_ADOPTED if adoption(now) else owner.spec.awaits or unreachable.obstacle(now, owner),
-        disruption_budgets={key: len(uids) for key, uids in disruptions.covered(now.around, now.pods).items()},
+        awaits=_BEING_ADOPTED if plan_adoption(inputs) else owner.spec.awaits or unreachable.obstacle(inputs, owner),
+        disruption_budgets={key: len(uids) for key, uids in disruptions.covered(inputs.related, inputs.pods).items()},
     )
     running = WorkloadState.ADMITTED <= status.state <= WorkloadState.STOPPING
-    if workload and known and running and not misfit and is_as_admitted(owner, workload):
+    if workload and known and running and not spec_mismatch and is_as_admitted(owner, workload):
         # A volume that has been bound since, or a default that has changed, is no reason to start again.
         spec = replace(spec, pod_sets=known.pod_sets, injected=known.injected, unsupported=known.unsupported)
-        spec = constraints.with_anti_affinity(now, owner, spec, known, running=True)
+        spec = constraints.with_anti_affinity(inputs, owner, spec, known, running=True)
     else:
-        spec = constraints.with_volume_limits(now, owner, _real_spec(now, owner, spec, known), known)
-        spec = constraints.with_pod_group(now.around, owner, spec)
-        spec = constraints.with_anti_affinity(now, owner, spec, known, running=False)
-    if spec.namespace not in now.around.resource_quotas:
+        spec = constraints.with_volume_limits(inputs, owner, _effective_spec(inputs, owner, spec, known), known)
+        spec = constraints.with_pod_group(inputs.related, owner, spec)
+        spec = constraints.with_anti_affinity(inputs, owner, spec, known, running=False)
+    if spec.namespace not in inputs.related.resource_quotas:
         return spec
     # A gang is bound only once its pods exist.
-    created = running and any(pod.seated_in(status.attempt) for pod in now.pods)
-    return replace(spec, namespace_quotas=resource_quotas.uses(now.around, owner, spec, created))
+    created = running and any(pod.assigned_in(status.attempt) for pod in inputs.pods)
+    return replace(spec, namespace_quotas=resource_quotas.uses(inputs.related, owner, spec, created))
 
 
-def _real_spec(now: Situation, owner: Owner, spec: WorkloadSpec, known: WorkloadSpec | None) -> WorkloadSpec:
+def _effective_spec(
+    inputs: ReconcileInput, owner: WorkloadOwner, spec: WorkloadSpec, known: WorkloadSpec | None
+) -> WorkloadSpec:
     """Adds what the cluster gives pods beyond their template, as far as it can be foreseen or has been seen."""
-    status, pod_sets, injected, obstacles = now.status, [], [], [spec.awaits]
+    status, pod_sets, injected, obstacles = inputs.status, [], [], [spec.awaits]
     learned = {each.name: each for each in known.injected} if known else {}
     just_learned = status.stop is not None and status.stop.cause is StopCause.CHANGED
     for pod_set, template in zip(spec.pod_sets, owner.templates, strict=True):
-        homes = {home for squad in owner.squads if squad.pod_set == pod_set.name for home in squad.homes}
-        waiting = [pod for pod in now.pods if pod.home in homes and pod.waiting]
-        foreseen = _foreseen(now.around, spec.namespace, pod_set, template)
-        if template.runtime_class and not find(now.around.runtime_classes, "", template.runtime_class):
+        controller_keys = {
+            controller_key
+            for replica_group in owner.replica_groups
+            if replica_group.pod_set == pod_set.name
+            for controller_key in replica_group.controller_keys
+        }
+        waiting = [pod for pod in inputs.pods if pod.controller_key in controller_keys and pod.waiting]
+        predicted = _with_cluster_defaults(inputs.related, spec.namespace, pod_set, template)
+        if template.runtime_class and not find(inputs.related.runtime_classes, "", template.runtime_class):
             obstacles.append(f'Its RuntimeClass "{template.runtime_class}" does not exist.')
-        real = foreseen = _reaching(now.around, spec.namespace, foreseen, template.claims, obstacles)
+        real = predicted = _with_volume_affinity(inputs.related, spec.namespace, predicted, template.claims, obstacles)
         if before := learned.get(pod_set.name):
             # A Job's pods are gone while it waits, so what they showed is kept.
             added = before if just_learned else PodSet(requests=before.requests, host_ports=before.host_ports)
@@ -81,33 +88,33 @@ def _real_spec(now: Situation, owner: Owner, spec: WorkloadSpec, known: Workload
         for needs in {id(pod.needs): pod.needs for pod in waiting}.values():
             real = _at_least(real, needs)
         own_claims = (name for pod in waiting for name in pod.claims if name not in template.claims)
-        real = _reaching(now.around, spec.namespace, real, own_claims, obstacles)
+        real = _with_volume_affinity(inputs.related, spec.namespace, real, own_claims, obstacles)
         pod_sets.append(real)
-        if template.sizes is not None and real != foreseen:
-            injected.append(_beyond(real, foreseen))
+        if template.sizes is not None and real != predicted:
+            injected.append(_injected_into(real, predicted))
     return replace(spec, pod_sets=tuple(pod_sets), injected=tuple(injected), awaits=next(filter(None, obstacles), ""))
 
 
-def _reaching(
-    around: Surroundings, namespace: str, pod_set: PodSet, claims: Iterable[str], obstacles: list[str]
+def _with_volume_affinity(
+    related: RelatedObjects, namespace: str, pod_set: PodSet, claims: Iterable[str], obstacles: list[str]
 ) -> PodSet:
     """Keeps the pods to the nodes that reach these volume claims. Adds to `obstacles` where none does yet."""
     for name in dict.fromkeys(claims):
-        if isinstance(reach := volumes.reach(around, namespace, name), str):
+        if isinstance(reach := volumes.reach(related, namespace, name), str):
             obstacles.append(reach)
         else:
             pod_set = replace(pod_set, node_affinity=both(pod_set.node_affinity, reach))
     return pod_set
 
 
-def _beyond(real: PodSet, foreseen: PodSet) -> PodSet:
+def _injected_into(real: PodSet, predicted: PodSet) -> PodSet:
     """What was added to the pods, kept apart from their template so that an edit of the template still counts."""
     return PodSet(
         name=real.name,
-        requests=dict(Counter(real.requests) - Counter(foreseen.requests)),
-        host_ports=tuple(port for port in real.host_ports if port not in foreseen.host_ports),
-        node_selector=dict(real.node_selector.items() - foreseen.node_selector.items()),
-        node_affinity=real.node_affinity if real.node_affinity != foreseen.node_affinity else (),
+        requests=dict(Counter(real.requests) - Counter(predicted.requests)),
+        host_ports=tuple(port for port in real.host_ports if port not in predicted.host_ports),
+        node_selector=dict(real.node_selector.items() - predicted.node_selector.items()),
+        node_affinity=real.node_affinity if real.node_affinity != predicted.node_affinity else (),
     )
 
 
@@ -125,12 +132,12 @@ def _largest(sizes: Iterable[dict[str, int]]) -> dict[str, int]:
     return dict(largest)
 
 
-def _foreseen(around: Surroundings, namespace: str, pod_set: PodSet, template: Template) -> PodSet:
-    if template.sizes is not None and (ranges := around.default_requests.get(namespace)):
+def _with_cluster_defaults(related: RelatedObjects, namespace: str, pod_set: PodSet, template: Template) -> PodSet:
+    if template.sizes is not None and (ranges := related.default_requests.get(namespace)):
         pod_set = replace(pod_set, requests=pod_requests(template.sizes, _largest(ranges.values())))
-    if template.sizes is not None and label_names.DEVICE_TOLERATIONS in around.cluster_labels:
+    if template.sizes is not None and label_names.DEVICE_TOLERATIONS in related.cluster_labels:
         pod_set = _with_device_tolerations(pod_set)
-    runtime = find(around.runtime_classes, "", template.runtime_class)
+    runtime = find(related.runtime_classes, "", template.runtime_class)
     if runtime is None:
         return pod_set
     # A template that has an overhead has that of its class.

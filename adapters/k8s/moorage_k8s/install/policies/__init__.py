@@ -1,4 +1,4 @@
-"""The admission policies that claim queued work, so that no webhook has to stay alive."""
+"""The admission policies that keep queued work from starting, so that no webhook has to stay alive."""
 
 from moorage_k8s.client.metadata import Json
 from moorage_k8s.install.policies import guards, holds, jobs, pods, retries, templates

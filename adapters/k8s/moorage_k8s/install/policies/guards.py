@@ -6,7 +6,7 @@ from moorage.manifests import keys
 from moorage_k8s.core import label_names
 from moorage_k8s.install.policies import pods
 from moorage_k8s.install.policies.policy import CREATE, UPDATE, Policy, label_is, rule
-from moorage_k8s.integrations import KINDS, cel
+from moorage_k8s.integrations import INTEGRATIONS, cel
 from moorage_k8s.integrations.cel import ANNOTATIONS, LABELS
 
 # Kinds that are not integrations, and whose queue label is used or is copied from something else.
@@ -19,7 +19,7 @@ _NEVER_WARNED = {
 
 def _other_kinds() -> Policy:
     never_warned = dict(_NEVER_WARNED)
-    for resource in (each.resource for each in reversed(KINDS.values())):
+    for resource in (each.resource for each in reversed(INTEGRATIONS.values())):
         never_warned[resource.group] = [resource.plural, *never_warned.get(resource.group, ())]
     return Policy(
         name="other-kinds",
@@ -54,8 +54,8 @@ _POD_UPDATES = Policy(
             json.dumps(f"{keys.MANAGED} and {keys.SUBMITTER} are fixed when a pod is created. Leave them as they are."),
         ),
         (
-            f"{_unchanged(ANNOTATIONS, *label_names.SEAT)} || {cel.FROM_ADAPTER}",
-            json.dumps(f"Only Moorage sets {', '.join(label_names.SEAT)}. Leave them as they are."),
+            f"{_unchanged(ANNOTATIONS, *label_names.RANK_ANNOTATIONS)} || {cel.FROM_ADAPTER}",
+            json.dumps(f"Only Moorage sets {', '.join(label_names.RANK_ANNOTATIONS)}. Leave them as they are."),
         ),
         (
             f"!{pods.gated('oldObject', label_names.GATES)} "

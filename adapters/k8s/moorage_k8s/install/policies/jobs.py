@@ -6,7 +6,7 @@ from moorage_k8s.core import label_names
 from moorage_k8s.install.policies.policy import CREATE, NO_QUEUE_LABEL, UPDATE, Policy, rule
 from moorage_k8s.integrations import cel
 from moorage_k8s.integrations.cel import ANNOTATIONS, LABELS
-from moorage_k8s.integrations.integration import Suspendable, suspendable
+from moorage_k8s.integrations.integration import SuspendableIntegration, suspendable
 
 _FROM_CRON = f"{cel.has('object', ANNOTATIONS, keys.SUBMITTER)} && {cel.from_controller('batch', 'CronJob')}"
 # Tools that apply a file send `suspend: true` again whenever the file has it, with no wish to stop the Job. Some keep
@@ -16,32 +16,32 @@ _SERVER_SIDE_APPLY = (
     f"object.metadata.?managedFields.orValue([]).exists(entry, entry.?manager.orValue('') == {cel.FIELD_MANAGER}"
     " && entry.?operation.orValue('') == 'Apply')"
 )
-_CLAIMED_BY_ADAPTER = f"{cel.FIELD_MANAGER} == '{label_names.CLAIMING_FIELD_MANAGER}' && {cel.MAY_BIND}"
+_REAPPLIED_BY_ADAPTER = f"{cel.FIELD_MANAGER} == '{label_names.REAPPLYING_FIELD_MANAGER}' && {cel.MAY_BIND}"
 
 
-def _same_file_applied(kind: Suspendable) -> str:
+def _same_file_applied(integration: SuspendableIntegration) -> str:
     return cel.either(
         [
             f"{cel.FIELD_MANAGER} in ['kubectl-client-side-apply', 'argocd-controller']"
-            f" && {_LAST_APPLIED}.orValue('').contains('\"{kind.suspend_path[-1]}\":true')",
+            f" && {_LAST_APPLIED}.orValue('').contains('\"{integration.suspend_path[-1]}\":true')",
             f"({_SERVER_SIDE_APPLY} || {cel.FIELD_MANAGER} in ['helm', 'kubectl-replace'])"
             f" && {cel.has('oldObject', ANNOTATIONS, label_names.CREATED_SUSPENDED)}",
         ]
     )
 
 
-def _claim(kind: Suspendable, *also: str) -> str:
+def _manage(integration: SuspendableIntegration, *also: str) -> str:
     return cel.joined(
         *also,
         cel.opened("object", ANNOTATIONS),
         cel.when(f"!({_FROM_CRON})", cel.stamp("object")),
         cel.without_annotations(label_names.ATTEMPT, label_names.CANCELLED),
         cel.when(
-            kind.cel_suspended("object"),
+            integration.cel_suspended("object"),
             cel.put("object", ANNOTATIONS, label_names.CREATED_SUSPENDED, "'true'"),
         ),
-        kind.cel_prepare(is_update=False),
-        cel.set_field(kind.suspend_path, "true"),
+        integration.cel_prepare(is_update=False),
+        cel.set_field(integration.suspend_path, "true"),
     )
 
 
@@ -51,43 +51,43 @@ def _keep_if(condition: str, key: str) -> str:
     return cel.when(f"{condition} && {cel.has('oldObject', ANNOTATIONS, key)}", restore, cel.without_annotations(key))
 
 
-def _keep_queue(kind: Suspendable) -> str:
+def _keep_queue(integration: SuspendableIntegration) -> str:
     """An object that would be left with no queue gets back the one that it had."""
-    holding = f"{kind.cel_label_maps('oldObject')}.filter(labels, key in labels)"
+    holding = f"{integration.cel_label_maps('oldObject')}.filter(labels, key in labels)"
     lost = f"{list(keys.QUEUE_LABELS)}.filter(key, size({holding}) > 0)"
     restore = cel.joined(cel.opened("object", LABELS), cel.for_each_key(lost, "object", LABELS, f"{holding}[0][key]"))
-    return cel.when(f"!{kind.cel_queued('object')}", restore)
+    return cel.when(f"!{integration.cel_queued('object')}", restore)
 
 
-def _keep_claimed(kind: Suspendable) -> str:
-    was_queued, was_suspended = kind.cel_queued("oldObject"), kind.cel_suspended("oldObject")
+def _keep_managed(integration: SuspendableIntegration) -> str:
+    was_queued, was_suspended = integration.cel_queued("oldObject"), integration.cel_suspended("oldObject")
     # The owner's "resume" lifts its own pause, and the object then waits for admission like any other.
-    released = f"({was_suspended} && !{kind.cel_suspended('object')})"
-    suspend, resume = (cel.set_field(kind.suspend_path, value) for value in ("true", "false"))
+    released = f"({was_suspended} && !{integration.cel_suspended('object')})"
+    suspend, resume = (cel.set_field(integration.suspend_path, value) for value in ("true", "false"))
     return cel.joined(
-        _keep_queue(kind),
+        _keep_queue(integration),
         cel.opened("object", ANNOTATIONS),
-        cel.when(f"!({_CLAIMED_BY_ADAPTER})", cel.stamp("object", keep=was_queued)),
+        cel.when(f"!({_REAPPLIED_BY_ADAPTER})", cel.stamp("object", keep=was_queued)),
         _keep_if("true", label_names.CREATED_SUSPENDED),
         _keep_if(f"{was_queued} && !{released}", label_names.ATTEMPT),
         _keep_if(was_queued, label_names.CANCELLED),
-        kind.cel_prepare(is_update=True),
-        cel.when(was_suspended, suspend, cel.when(_same_file_applied(kind), resume)),
+        integration.cel_prepare(is_update=True),
+        cel.when(was_suspended, suspend, cel.when(_same_file_applied(integration), resume)),
     )
 
 
-def _policies_for(kind: Suspendable, local_queue_version: str) -> list[Policy]:
-    plural, runs_here = kind.resource.plural, kind.cel_runs_here()
-    created, updated = ([rule(kind.resource.group, [plural], operation)] for operation in (CREATE, UPDATE))
-    queued = kind.cel_queued("object")
+def _policies_for(integration: SuspendableIntegration, local_queue_version: str) -> list[Policy]:
+    plural, runs_here = integration.resource.plural, integration.cel_runs_here()
+    created, updated = ([rule(integration.resource.group, [plural], operation)] for operation in (CREATE, UPDATE))
+    queued = integration.cel_queued("object")
     return [
         Policy(
-            name=f"{kind.resource.kind.lower()}-updates",
+            name=f"{integration.resource.kind.lower()}-updates",
             rules=updated,
-            condition=f"!{cel.FROM_ADAPTER} && {runs_here} && ({queued} || {kind.cel_queued('oldObject')})",
-            mutation=_keep_claimed(kind),
+            condition=f"!{cel.FROM_ADAPTER} && {runs_here} && ({queued} || {integration.cel_queued('oldObject')})",
+            mutation=_keep_managed(integration),
         ),
-        # Policies run in no set order, so the one that gives a queue also claims.
+        # Policies run in no set order, so the one that gives a queue also suspends.
         Policy(
             name=f"default-queue-{plural}",
             rules=created,
@@ -95,14 +95,14 @@ def _policies_for(kind: Suspendable, local_queue_version: str) -> list[Policy]:
             spares_kube_system=True,
             default_queue=local_queue_version,
             condition=f"{runs_here} && !{queued}",
-            mutation=_claim(kind, cel.opened("object", LABELS), cel.TAKE_DEFAULT_QUEUE),
+            mutation=_manage(integration, cel.opened("object", LABELS), cel.TAKE_DEFAULT_QUEUE),
         ),
         # A condition would be tested twice for each queued object, since a change sends it through admission again.
-        Policy(name=f"{plural}", rules=created, mutation=cel.when(f"{runs_here} && {queued}", _claim(kind))),
+        Policy(name=f"{plural}", rules=created, mutation=cel.when(f"{runs_here} && {queued}", _manage(integration))),
     ]
 
 
-# A hub's Job is claimed where its copy runs. Only its submitter is known here alone.
+# A hub's Job is managed where its copy runs. Here only its submitter is recorded.
 _HUBS_JOBS = [
     Policy(
         name=f"hub-{name}",
@@ -118,5 +118,8 @@ _HUBS_JOBS = [
 
 
 def policies(local_queue_version: str) -> list[Policy]:
-    kinds = reversed(suspendable().values())
-    return [*_HUBS_JOBS, *(policy for kind in kinds for policy in _policies_for(kind, local_queue_version))]
+    integrations = reversed(suspendable().values())
+    return [
+        *_HUBS_JOBS,
+        *(policy for integration in integrations for policy in _policies_for(integration, local_queue_version)),
+    ]

@@ -37,11 +37,13 @@ def _held_back() -> str:
     )
     refused = cel.put("object", LABELS, keys.MANAGED, f"'{REFUSED}'")
     return cel.when(
-        "has(object.spec.nodeName)", refused, cel.joined(scheduled, cel.without_annotations(*label_names.SEAT))
+        "has(object.spec.nodeName)",
+        refused,
+        cel.joined(scheduled, cel.without_annotations(*label_names.RANK_ANNOTATIONS)),
     )
 
 
-def _claim(*also: str) -> str:
+def _manage(*also: str) -> str:
     controller = cel.either(cel.from_controller(each.resource.group, each.pod_owner) for each in evictable())
     return cel.joined(
         cel.opened("object", LABELS, ANNOTATIONS),
@@ -56,10 +58,10 @@ def policies(local_queue_version: str) -> list[Policy]:
     of_a_job = cel.owned_by(*suspendable_pod_owners())
     inherited = f"({cel.has('object', LABELS, label_names.KUEUE_POD_SET)} && {of_a_job})"
     not_a_jobs = label_is(keys.MANAGED, "NotIn", keys.BY_PARENT)
-    says_claimed = f"{cel.optional('object', LABELS, keys.MANAGED)}.orValue('') == '{keys.BY_ITSELF}'"
+    says_managed = f"{cel.optional('object', LABELS, keys.MANAGED)}.orValue('') == '{keys.BY_ITSELF}'"
     # Another member may name the queue for it.
     in_a_group = cel.has("object", LABELS, keys.GROUP)
-    queued = cel.either([cel.queued("object"), says_claimed, in_a_group])
+    queued = cel.either([cel.queued("object"), says_managed, in_a_group])
     needs_a_queue = cel.either([cel.asks_for_gpus("object"), cel.in_a_gang("object")])
     # `install` sees the guard against unqueued pods in force by a dry run, whatever queues its namespace has.
     probe = f"(request.dryRun && object.metadata.?generateName.orValue('') == '{PROBE}')"
@@ -78,7 +80,7 @@ def policies(local_queue_version: str) -> list[Policy]:
             condition=of_a_job,
             mutation=cel.joined(cel.put("object", LABELS, keys.MANAGED, f"'{keys.BY_PARENT}'"), _held_back()),
         ),
-        # Policies run in no set order, so the one that gives a queue also claims.
+        # Policies run in no set order, so the one that gives a queue also holds the pod back.
         Policy(
             name="default-queue-pods",
             rules=NEW_PODS,
@@ -86,7 +88,7 @@ def policies(local_queue_version: str) -> list[Policy]:
             spares_kube_system=True,
             default_queue=local_queue_version,
             condition=f"{needs_a_queue} && !{SERVES_A_NODE} && !{probe} && !{inherited}",
-            mutation=_claim(cel.TAKE_DEFAULT_QUEUE),
+            mutation=_manage(cel.TAKE_DEFAULT_QUEUE),
         ),
         Policy(
             name="queued-pods",
@@ -94,6 +96,6 @@ def policies(local_queue_version: str) -> list[Policy]:
             selectors=[[not_a_jobs]],
             spares_kube_system=True,
             condition=f"{queued} && !{SERVES_A_NODE} && !{inherited}",
-            mutation=_claim(),
+            mutation=_manage(),
         ),
     ]
