@@ -194,11 +194,8 @@ class Pods:
             pod = replace(pod, node=old.node, assignment=old.assignment)
         if old and old.terminating and not pod.terminating:
             pod = replace(pod, terminating=True)
-        if (
-            old
-            and old.assignment
-            and (old.grew or (old.requests != pod.requests and asks_for_more(pod.needs, old.needs)))
-        ):
+        bound = old if old and old.assignment else None
+        if bound and (bound.grew or (bound.requests != pod.requests and asks_for_more(pod.needs, bound.needs))):
             pod = replace(pod, grew=True)
         if pod != old:
             # A bound pod keeps only its requests and ports. Dropping the rest needs no reconcile.

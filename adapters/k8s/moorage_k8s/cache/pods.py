@@ -41,14 +41,11 @@ def read_pod(item: PodJson) -> Pod:
     behind_our_gates = may_delegate and bool(gates) and _GATES.issuperset(gates)
     pinned_to = meta.annotations.get(label_names.NODE, "") if may_delegate and not (gates or ours) else ""
     node, phase = spec.node_name or pinned_to, _PHASES.get(status.phase, Phase.PENDING)
-    assignment, exited = (
-        _rank_assignment(meta.annotations) if node else None,
-        phase is Phase.SUCCEEDED or phase is Phase.FAILED,
-    )
+    assignment = _rank_assignment(meta.annotations) if node else None
+    exited = phase is Phase.SUCCEEDED or phase is Phase.FAILED
     bindable = behind_our_gates or (ours and not (gates or spec.resource_claims))
-    controller_key, index, by_parent = _controller_key(
-        meta, ours or from_kueue or assignment is not None or label_names.GATE in gates
-    )
+    managed = ours or from_kueue or assignment is not None or label_names.GATE in gates
+    controller_key, index, by_parent = _controller_key(meta, managed)
     needs = _NOTHING if exited else _needs(_asked(spec, bound=bool(node) or not controller_key))
     if needs and not exited and status.container_statuses:
         needs = _while_resized(needs, spec, status)
@@ -104,9 +101,8 @@ def _rank_assignment(annotations: dict[str, str]) -> RankAssignment | None:
     attempt, rank = number(annotations.get(label_names.ATTEMPT)), number(annotations.get(label_names.RANK))
     if attempt is None or rank is None or label_names.WORKLOAD not in annotations:
         return None
-    return RankAssignment(
-        attempt, rank, number(annotations.get(label_names.POD_SET)) or 0, sys.intern(annotations[label_names.WORKLOAD])
-    )
+    pod_set = number(annotations.get(label_names.POD_SET)) or 0
+    return RankAssignment(attempt, rank, pod_set, sys.intern(annotations[label_names.WORKLOAD]))
 
 
 def _claims(item: PodJson) -> tuple[str, ...]:

@@ -23,11 +23,7 @@ from moorage_k8s.integrations.integration import Integration
 from moorage_k8s.integrations.pod import POD, as_asked, with_pod_state
 from moorage_k8s.integrations.reading import read_object
 
-CONFIG = (
-    Resource("", ("v1",), "namespaces", "Namespace"),
-    PRIORITY_CLASSES,
-    *definitions.RESOURCES,
-)
+CONFIG = (Resource("", ("v1",), "namespaces", "Namespace"), PRIORITY_CLASSES, *definitions.RESOURCES)
 
 
 def informers(api: Api, cluster: Cluster, freshness: Freshness) -> list[RawInformer]:
@@ -136,9 +132,8 @@ class ConfigStore:
         cluster, subject = self._cluster, subject_of(item)
         ref = self._refs[self.key(item)] = config_ref(item)
         cluster.subjects[ref] = subject
-        if (subject.kind, subject.name) == ("Namespace", "kube-system") and labels_of(
-            item
-        ) != cluster.related.cluster_labels:
+        is_kube_system = (subject.kind, subject.name) == ("Namespace", "kube-system")
+        if is_kube_system and labels_of(item) != cluster.related.cluster_labels:
             cluster.related.cluster_labels.clear()
             cluster.related.cluster_labels.update(labels_of(item))
             cluster.changes.concern("", bool)

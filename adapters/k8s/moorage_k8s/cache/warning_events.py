@@ -25,18 +25,15 @@ _MESSAGE_CHARACTERS = 500
 def _controller_key(about: Json, namespace: str) -> str:
     """The key of the queued object behind the controller that an event is about."""
     owners = (each for each in INTEGRATIONS.values() if each.pod_owner == about.get("kind"))
-    return next((each.key_of_pod_owner(namespace, about.get("name", "")) for each in owners), "") or about.get(
-        "uid", ""
-    )
+    keys = (each.key_of_pod_owner(namespace, about.get("name", "")) for each in owners)
+    return next(keys, "") or str(about.get("uid", ""))
 
 
 def take(cluster: Cluster, event: Json) -> None:
     """Whoever may write an event can name any uid in it, so it counts only within its own namespace."""
     reason, about, namespace = event.get("reason"), event.get("involvedObject", {}), event["metadata"]["namespace"]
-    pod, obj = (
-        cluster.pods.by_uid.get(about.get("uid", "")),
-        cluster.objects.by_key.get(_controller_key(about, namespace)),
-    )
+    pod = cluster.pods.by_uid.get(about.get("uid", ""))
+    obj = cluster.objects.by_key.get(_controller_key(about, namespace))
     if reason in START_BLOCKED and pod and pod.key and pod.namespace == namespace:
         key, concerned = pod.uid, pod.key
     elif reason in CREATION_REFUSED and obj and obj.subject.namespace == namespace:

@@ -149,12 +149,8 @@ class _Orders:
 
     def _report(self, observation: Observation | None) -> None:
         order = self._orders.get(observation.uid) if observation else None
-        if (
-            observation
-            and order
-            and order.name == observation.request
-            and observation != self._reported.get(observation.uid)
-        ):
+        answers_the_order = observation and order and order.name == observation.request
+        if observation and answers_the_order and observation != self._reported.get(observation.uid):
             self._reported[observation.uid] = observation
             metrics.ORDERS.labels(observation.kind.name.lower()).inc()
             self._context.observe(observation)

@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import time
 from collections.abc import Iterable, Mapping
 from statistics import fmean
 
@@ -13,6 +12,7 @@ from moorage.model.admission import Observation, ObservationKind
 from moorage.model.fleet import GPU
 from moorage.model.workload import Workload
 from moorage_k8s import metrics
+from moorage_k8s.cache.cluster import now_ms
 from moorage_k8s.core.model.objects import Phase, Pod
 from moorage_k8s.reconciler.context import ControllerContext
 
@@ -82,8 +82,8 @@ class Utilisation:
     async def __call__(self, context: ControllerContext) -> None:
         async with aiohttp.ClientSession(timeout=_TIMEOUT) as http:
             while True:
-                await asyncio.sleep(min(self._every_ms, self._sampled_at_ms + self._every_ms - _now_ms()) / 1000)
-                at_ms = _now_ms()
+                await asyncio.sleep(min(self._every_ms, self._sampled_at_ms + self._every_ms - now_ms()) / 1000)
+                at_ms = now_ms()
                 since_last_ms, self._sampled_at_ms = at_ms - self._sampled_at_ms, at_ms
                 period_ms = since_last_ms if 0 < since_last_ms < 2 * self._every_ms else self._every_ms
                 metrics.MEASURED.set(await self._sample(context, http, at_ms, period_ms))
@@ -118,7 +118,3 @@ class Utilisation:
             return {}
         self._failing = False
         return readings
-
-
-def _now_ms() -> int:
-    return time.time_ns() // 1_000_000

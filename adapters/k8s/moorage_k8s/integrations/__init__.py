@@ -6,6 +6,5 @@ from moorage_k8s.integrations.jobset import JobSetIntegration
 from moorage_k8s.integrations.replicas import DeploymentIntegration, StatefulSetIntegration
 
 # Job stays first: most pods are a Job's, and `install` applies its policies last and then probes them.
-INTEGRATIONS.update(
-    (each.resource.kind, each) for each in (JOB, JobSetIntegration(), DeploymentIntegration(), StatefulSetIntegration())
-)
+for each in (JOB, JobSetIntegration(), DeploymentIntegration(), StatefulSetIntegration()):
+    INTEGRATIONS[each.resource.kind] = each

@@ -177,9 +177,8 @@ class SuspendableIntegration(Integration):
         return None
 
     def with_state(self, item: Json, obj: JobObject) -> JobObject:
-        return replace(
-            super().with_state(item, obj), suspend_state=self.suspend_state(item, []), outcome=self.outcome(item)
-        )
+        state, outcome = self.suspend_state(item, []), self.outcome(item)
+        return replace(super().with_state(item, obj), suspend_state=state, outcome=outcome)
 
     def controller_key_of(self, pod: Metadata, controller: OwnerReference) -> tuple[str, int | None] | None:
         if controller.kind != self.resource.kind or controller.api_version not in self._api_versions:

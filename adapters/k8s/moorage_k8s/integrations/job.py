@@ -60,18 +60,13 @@ class JobIntegration(SuspendableIntegration):
 
     def with_state(self, item: Json, obj: JobObject) -> JobObject:
         spec, parent = item["spec"], self.parent_of(item)
-        replica_group = ReplicaGroup("main", 0, size_of(spec), demand_of(spec, item.get("status", {})), {obj.key: None})
+        group = ReplicaGroup("main", 0, size_of(spec), demand_of(spec, item.get("status", {})), {obj.key: None})
         if parent:
             owner, labels = INTEGRATIONS[controller_of(item)["kind"]], labels_of(item)
             position = number(labels.get(owner.child_index_label)) or 0
-            replica_group = replace(replica_group, pod_set=labels.get(owner.pod_set_label, ""), first=position)
-        return replace(
-            obj,
-            replica_groups=(replica_group,),
-            parent=parent,
-            suspend_state=self.suspend_state(item, [spec]),
-            outcome=self.outcome(item),
-        )
+            group = replace(group, pod_set=labels.get(owner.pod_set_label, ""), first=position)
+        state, outcome = self.suspend_state(item, [spec]), self.outcome(item)
+        return replace(obj, replica_groups=(group,), parent=parent, suspend_state=state, outcome=outcome)
 
     def cel_runs_here(self) -> str:
         parents = (name for name, each in INTEGRATIONS.items() if self._is_parent(each))

@@ -39,27 +39,22 @@ class JobSetIntegration(SuspendableIntegration):
         return [each["template"]["spec"]["template"] for each in _replicated(item)]
 
     def pod_sets(self, item: Json) -> list[tuple[str, int, Json]]:
-        jobs = (
-            (each["name"], each.get("replicas", 1), each["template"]["spec"]) for each in item["spec"]["replicatedJobs"]
-        )
+        listed = item["spec"]["replicatedJobs"]
+        jobs = ((each["name"], each.get("replicas", 1), each["template"]["spec"]) for each in listed)
         return [(name, replicas * size_of(job), job["template"]) for name, replicas, job in jobs]
 
     def with_state(self, item: Json, obj: JobObject) -> JobObject:
         spec, jobs = item["spec"], _replicated(item)
         in_order = spec.get("startupPolicy", {}).get("startupPolicyOrder") == "InOrder"
         restartable = any(spec.get("failurePolicy", {}).get(field) for field in ("maxRestarts", "rules"))
-        replica_groups: list[ReplicaGroup] = []
+        groups: list[ReplicaGroup] = []
         for number, job in enumerate(jobs if obj.spec else ()):
             size, demand = size_of(job["template"]["spec"]), demand_of(job["template"]["spec"], {})
             gradual = bool(job.get("dependsOn") or (in_order and number))
             firsts = range(0, size * job.get("replicas", 1), size)
-            replica_groups += (
-                ReplicaGroup(job["name"], first, size, demand, {}, gradual, restartable) for first in firsts
-            )
-        suspend_state = self.suspend_state(item, [job["template"]["spec"] for job in jobs])
-        return replace(
-            obj, replica_groups=tuple(replica_groups), suspend_state=suspend_state, outcome=self.outcome(item)
-        )
+            groups += (ReplicaGroup(job["name"], first, size, demand, {}, gradual, restartable) for first in firsts)
+        state = self.suspend_state(item, [job["template"]["spec"] for job in jobs])
+        return replace(obj, replica_groups=tuple(groups), suspend_state=state, outcome=self.outcome(item))
 
     def controller_key_of(self, pod: Metadata, controller: OwnerReference) -> None:
         """Its pods are found under its Jobs."""
@@ -75,11 +70,8 @@ class JobSetIntegration(SuspendableIntegration):
         return f"([{cel.all_of(holder, LABELS)}] + {_cel_jobs(holder)}.map(job, {inner}))"
 
     def cel_prepare(self, *, is_update: bool) -> str:
-        template, template_open, edits = (
-            "job.template.spec.template",
-            "true",
-            list(failure_policy.on_create("job.template")),
-        )
+        template, template_open = "job.template.spec.template", "true"
+        edits = list(failure_policy.on_create("job.template"))
         # A second `kubectl apply` replaces the whole list, and JobSet refuses changes to most of it.
         if is_update:
             before = f"{_cel_jobs('oldObject')}.exists(was, was.name == job.name && "
@@ -87,10 +79,8 @@ class JobSetIntegration(SuspendableIntegration):
             template_open = f"({self.cel_suspended('oldObject')} || {before}{labelled}))"
             was = f"{_cel_jobs('oldObject')}.filter(was, was.name == job.name)[0].template"
             existed = f"{before}has(was.template.spec))"
-            edits = [
-                (f"{existed} && {due}", path, value)
-                for due, path, value in failure_policy.on_update("job.template", was)
-            ]
+            restored = failure_policy.on_update("job.template", was)
+            edits = [(f"{existed} && {due}", path, value) for due, path, value in restored]
         label = cel.pointer("spec.template", "metadata", LABELS, keys.MANAGED)
         return cel.joined(
             _in_each_job(f"{template_open} && !has({template}.metadata)", "'/template/metadata'", "{}"),

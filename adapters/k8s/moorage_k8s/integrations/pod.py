@@ -30,9 +30,6 @@ _REPLICATORS = ("ReplicaSet", "ReplicationController", "StatefulSet")
 class PodIntegration(Integration):
     resource = PODS
 
-    def is_queued(self, item: Json) -> bool:
-        return True
-
     def workload(self, root: Field) -> Reading[WorkloadSpec]:
         reading = pod_from(root, POD_GROUP if group_name(root).given else "Pod")
         gates = (each["name"].text() for each in root["spec"]["schedulingGates"].items())

@@ -22,9 +22,8 @@ def _was_rejected(status: Status) -> bool:
 def _crash(item: PodJson, container: str, end: Terminated) -> Failure | None:
     how = f"container {container} exited with code {end.exit_code}"
     message = f"Pod {item.metadata.name} failed on {item.spec.node_name}: {how}."
-    return (
-        None if end.reason in _OWN_LIMITS else Failure(False, time_ms(end.finished_at) or _begun_at_ms(item), message)
-    )
+    at_ms = time_ms(end.finished_at) or _begun_at_ms(item)
+    return None if end.reason in _OWN_LIMITS else Failure(False, at_ms, message)
 
 
 def _begun_at_ms(item: PodJson) -> int:

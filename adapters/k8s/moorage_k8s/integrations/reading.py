@@ -41,11 +41,9 @@ def read_object(integration: Integration, item: Json, before: JobObject | None) 
     meta, subject = item["metadata"], subject_of(item)
     annotations = {key: value for key, value in annotations_of(item).items() if key not in _OUR_ANNOTATIONS}
     digest = hash(msgspec.json.encode((subject.uid, meta.get("labels"), annotations, integration.requested(item))))
-    obj = (
-        before
-        if before and before.digest == digest
-        else _read_cached(integration, item, JobObject(subject, integration.key(item)))
-    )
+    obj = before
+    if obj is None or obj.digest != digest:
+        obj = _read_cached(integration, item, JobObject(subject, integration.key(item)))
     if obj.spec and (queued_at_ms := queued_at(item)) > obj.spec.created_at_ms:
         obj = replace(obj, spec=replace(obj.spec, created_at_ms=queued_at_ms))
     obj = replace(obj, digest=digest, generation=meta.get("generation", 0), deleted="deletionTimestamp" in meta)
@@ -130,11 +128,9 @@ def _template(spec: Json) -> Template:
 def _templates(integration: Integration, spec: WorkloadSpec, templates: list[Json]) -> Iterator[Template]:
     for pod_set, template in zip(spec.pod_sets, templates, strict=True):
         # A template of a kind with several pod sets lacks the labels that its controller will add.
-        given = (
-            dict.fromkeys(integration.name_labels, spec.name) | {integration.pod_set_label: pod_set.name}
-            if integration.pod_set_label
-            else {}
-        )
+        given = {}
+        if integration.pod_set_label:
+            given = dict.fromkeys(integration.name_labels, spec.name) | {integration.pod_set_label: pod_set.name}
         labels = given | labels_of(template)
         rules = rules_from(Field(template["spec"]), spec.namespace, labels, of_job=integration is JOB, is_pod=False)
         shared = tuple(label for label in labels.items() if label[0] not in GIVEN_TO_A_JOB)
@@ -157,7 +153,7 @@ def _unsupported(integration: Integration, spec: WorkloadSpec, templates: list[J
 
 
 def queued_at(item: Json) -> int:
-    """When it last joined Kueue's queue, in ms, or 0. Its owner could write this, so it may only move an object back."""
+    """When it last joined Kueue's queue, or 0. Its owner could write this, so it may only move an object back."""
     seconds = annotations_of(item).get(label_names.QUEUED_AT, "")
     return int(seconds) * 1000 if _SECONDS.fullmatch(seconds) else 0
 

@@ -35,9 +35,8 @@ class _Replicas(Integration):
         if not replicas and obj.spec:
             return replace(obj, spec=replace(obj.spec, pod_sets=()), templates=(), replica_groups=())
         gradual = item["spec"].get("podManagementPolicy") == "OrderedReady"
-        return replace(
-            obj, replica_groups=(ReplicaGroup("main", 0, replicas, Demand(replicas), {obj.key: None}, gradual),)
-        )
+        group = ReplicaGroup("main", 0, replicas, Demand(replicas), {obj.key: None}, gradual)
+        return replace(obj, replica_groups=(group,))
 
 
 class DeploymentIntegration(_Replicas):

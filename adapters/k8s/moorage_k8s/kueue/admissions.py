@@ -37,10 +37,8 @@ def _pod_set(name: str, count: int, template: Json) -> Json:
     annotations = template.get("metadata", {}).get("annotations", {})
     request: Json = {field: annotations[key] for key, field in _REQUESTS.items() if key in annotations}
     request = request or ({"unconstrained": True} if annotations.get(keys.UNCONSTRAINED) == "true" else {})
-    template = {
-        "metadata": {"labels": labels, "annotations": annotations},
-        "spec": _without_duplicate_env(template["spec"]),
-    }
+    spec = _without_duplicate_env(template["spec"])
+    template = {"metadata": {"labels": labels, "annotations": annotations}, "spec": spec}
     return {"name": name, "count": count, "template": template} | ({"topologyRequest": request} if request else {})
 
 

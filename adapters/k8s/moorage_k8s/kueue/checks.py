@@ -64,10 +64,8 @@ def _read(item: Json) -> JobObject:
 
 
 def _work(found: Survey) -> list[Json]:
-    return [
-        *found.jobs,
-        *(each for each in found.pods if label_names.KUEUE_MANAGED in labels_of(each) and not has_exited(each)),
-    ]
+    pods = (each for each in found.pods if label_names.KUEUE_MANAGED in labels_of(each) and not has_exited(each))
+    return [*found.jobs, *pods]
 
 
 def _of_work(item: Json) -> Iterator[str]:

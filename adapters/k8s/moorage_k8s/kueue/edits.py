@@ -103,13 +103,9 @@ def give_back(kueue_returns: bool, item: Json) -> None:
         meta["finalizers"] = list(dict.fromkeys((*meta.get("finalizers", ()), finalizer_for(item))))
     for template in templates_of(item) if _LABEL in done and is_suspended(item) else ():
         labels_of(template).pop(keys.MANAGED, None)
-    _strip(
-        item,
-        label_names.TAKEN_OVER,
-        label_names.QUEUED_AT,
-        label_names.ADDED_SELECTORS,
-        *[keys.HOLD] * (_HOLD in done and kueue_returns),
-    )
+    _strip(item, label_names.TAKEN_OVER, label_names.QUEUED_AT, label_names.ADDED_SELECTORS)
+    if _HOLD in done and kueue_returns:
+        _strip(item, keys.HOLD)
 
 
 def remove_rank_annotations(item: Json) -> None:

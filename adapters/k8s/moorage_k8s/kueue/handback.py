@@ -82,9 +82,8 @@ class Handback:
         await self._remove_rank_annotations(found)
         warned = (each for each in found.pods if label_names.LEAVE_AT in annotations_of(each))
         await editor.edit_all(warned, _withdraw_notice, "had notice, and runs on")
-        editor.say_of(
-            list(filter(_is_uncounted, found.pods if self._kueue.returns else ())), "runs on outside Kueue's quota"
-        )
+        uncounted = list(filter(_is_uncounted, found.pods)) if self._kueue.returns else []
+        editor.say_of(uncounted, "runs on outside Kueue's quota")
 
     async def _suspend_unstarted(self, found: Survey, holds: HeldWork) -> None:
         """Jobs that were resumed and have no pod on a node, if they are held or go back to Kueue's line."""
@@ -137,14 +136,9 @@ class Handback:
         owned = (each for each in stranded if _is_made_again(each))
         await editor.for_each(owned, self._replace, "was pending, and is deleted for its controller to make again")
         fixed = (each for each in found.jobs if any(map(_names_moorage, templates_of(each))))
-        return [
-            *(
-                f"{title(each)} waits for the scheduler moorage. Create it again."
-                for each in stranded
-                if not _is_made_again(each)
-            ),
-            *(f"{title(each)} names the scheduler moorage. Create it again without that." for each in fixed),
-        ]
+        bare = (each for each in stranded if not _is_made_again(each))
+        lines = [f"{title(each)} waits for the scheduler moorage. Create it again." for each in bare]
+        return lines + [f"{title(each)} names the scheduler moorage. Create it again without that." for each in fixed]
 
     async def _replace(self, pod: Json) -> bool:
         """No pod can change its scheduler."""

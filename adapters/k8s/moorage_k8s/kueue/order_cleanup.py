@@ -26,11 +26,8 @@ def _consumers(pods: Iterable[Json]) -> dict[_Order, list[Json]]:
     for pod in pods:
         annotations, meta = annotations_of(pod), pod["metadata"]
         has_a_node = is_bound(pod) or label_names.NODE in annotations
-        if (
-            label_names.CONSUMES in annotations
-            and has_a_node
-            and pod["status"].get("phase") not in ("Succeeded", "Failed")
-        ):
+        finished = pod["status"].get("phase") in ("Succeeded", "Failed")
+        if label_names.CONSUMES in annotations and has_a_node and not finished:
             owner = controller_of(pod) if is_of_a_job(pod) else pod | meta
             reference = {key: owner[key] for key in ("apiVersion", "kind", "name", "uid")}
             owners.setdefault((meta["namespace"], annotations[label_names.CONSUMES]), {})[owner["uid"]] = reference

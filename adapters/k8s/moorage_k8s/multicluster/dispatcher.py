@@ -84,10 +84,8 @@ class _DispatchRun:
             await watched.freshness.stale.wait()
 
     async def _work_on(self, uid: str) -> None:
-        reconciler, workloads = (
-            self._reconcilers.setdefault(uid, JobReconciler(self._context, uid)),
-            self._watch.workloads,
-        )
+        reconciler = self._reconcilers.setdefault(uid, JobReconciler(self._context, uid))
+        workloads = self._watch.workloads
         requeue_s: float | None = None
         while self._busy[uid]:
             async with self._turns[workloads[uid].status.cluster if uid in workloads else ""]:
@@ -113,9 +111,8 @@ class _DispatchRun:
                 log.warning("A write for the hub's Job %s failed, and will be tried again: %s", uid, error)
         except grpc.RpcError as failure:
             if (refusal := error_of(failure)).reason != Reason.NOT_FOUND:
-                self._context.management.api.failures.failed(
-                    _TELLING, f"Job {uid}: {refusal}", (_TELLING, refusal.reason)
-                )
+                failures = self._context.management.api.failures
+                failures.failed(_TELLING, f"Job {uid}: {refusal}", (_TELLING, refusal.reason))
                 return max(_RETRY_S, refusal.retry_after_ms / 1000)
             self._watch.workloads.pop(uid, None)
         except Exception:

@@ -6,7 +6,6 @@ A copy is harmless by itself: its member starts it only while the hub says so.
 import time
 from collections.abc import Mapping
 from contextlib import suppress
-from datetime import UTC, datetime
 from http import HTTPStatus
 from typing import NamedTuple
 
@@ -17,6 +16,7 @@ from moorage.model.value import replace
 from moorage.model.workload import Dispatch, StopCause, Wish, Workload, WorkloadSpec, WorkloadState
 from moorage.rpc import wire
 from moorage.v1 import admission_pb2, admission_pb2_grpc
+from moorage_k8s.cache.cluster import now_ms
 from moorage_k8s.client.api import NO_ANSWER, Api, ApiError
 from moorage_k8s.client.events import Events
 from moorage_k8s.client.informer import Freshness
@@ -59,10 +59,6 @@ def _path(job: Json) -> str:
     return JOBS.path(job["metadata"]["namespace"], job["metadata"]["name"])
 
 
-def _now() -> str:
-    return datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
-
-
 def _as_managed(job: Json) -> Json:
     template = job["spec"]["template"]
     meta = template.get("metadata", {})
@@ -98,14 +94,8 @@ class JobReconciler:
 
     async def reconcile(self, workload: Workload | None) -> float | None:
         """Returns in how many seconds to reconcile again, even if nothing changes."""
-        job = next(
-            (
-                each
-                for each in self._context.management.cache.of(self._uid)
-                if "deletionTimestamp" not in each["metadata"]
-            ),
-            None,
-        )
+        jobs = self._context.management.cache.of(self._uid)
+        job = next((each for each in jobs if "deletionTimestamp" not in each["metadata"]), None)
         copy = await self._delete_stale_copies(job, workload)
         if workload and not workload.status.state.finished and (not job or (statuses.is_ending(job) and not copy)):
             await self._cancel(workload)
@@ -117,11 +107,8 @@ class JobReconciler:
         if statuses.has_finished(job):
             return None
         await self._write_status(job, workload, copy)
-        if (
-            statuses.is_ending(job)
-            or (copy and statuses.is_ending(copy))
-            or (workload and workload.status.state.finished)
-        ):
+        finished = workload is not None and workload.status.state.finished
+        if finished or statuses.is_ending(job) or (copy and statuses.is_ending(copy)):
             return None
         if workload or self._sees_last_copy(job):
             await self._submit(job, workload)
@@ -134,9 +121,8 @@ class JobReconciler:
 
     async def _cancel(self, workload: Workload) -> None:
         if (workload.status.dispatch or Dispatch()).wish is not Wish.CANCEL:
-            await self._context.hub.Cancel(
-                admission_pb2.CancelRequest(workload=admission_pb2.WorkloadRef(uid=self._uid)), timeout=_HUB_S
-            )
+            request = admission_pb2.CancelRequest(workload=admission_pb2.WorkloadRef(uid=self._uid))
+            await self._context.hub.Cancel(request, timeout=_HUB_S)
 
     def _is_current(self, cluster: str, copy: Json, job: Json, workload: Workload | None) -> bool:
         if workload is None:
@@ -169,7 +155,7 @@ class JobReconciler:
                 raise
 
     async def _write_status(self, job: Json, workload: Workload | None, copy: Json | None) -> None:
-        now, old = _now(), job.get("status", {})
+        now, old = owner_events.stamp(now_ms()), job.get("status", {})
         member = self._context.members.get(workload.status.cluster) if workload else None
         if copy and (statuses.is_ending(copy) or not statuses.is_ending(job)):
             new = statuses.mirrored(job, copy, now)
@@ -181,9 +167,8 @@ class JobReconciler:
         if ending and not statuses.has_finished({"status": new}):
             new = statuses.ended({"status": new}, ending, now)
         if patch := copies.patch_between(old, new):
-            await self._context.management.api.patch(
-                f"{_path(job)}/status", {"metadata": {"uid": self._uid}, "status": patch}
-            )
+            body = {"metadata": {"uid": self._uid}, "status": patch}
+            await self._context.management.api.patch(f"{_path(job)}/status", body)
 
     def _spec_of(self, job: Json) -> WorkloadSpec | None:
         obj = self._part = read_object(JOB, _as_managed(job), self._part)
@@ -218,9 +203,7 @@ class JobReconciler:
     async def _keep_copy(self, job: Json, workload: Workload, copy: Json | None) -> float | None:
         status, cluster, dispatch = workload.status, workload.status.cluster, workload.status.dispatch or Dispatch()
         self._post_event("wait", owner_events.wait_event(status))
-        lost_touch = EventMessage(
-            "Unreachable", f"{cluster} is out of reach. The Job starts nowhere else.", warning=True
-        )
+        lost_touch = EventMessage("Unreachable", f"{cluster} is out of reach. The Job starts nowhere else.", True)
         self._post_event("obstacle", lost_touch if status.unreachable_since_ms else None)
         if not cluster:
             return _EXCLUDED_S if self._excluded_until else None
@@ -251,9 +234,7 @@ class JobReconciler:
             )
             if retryable and now < self._failing_since + _PATIENCE_S:
                 return 1
-            self._post_event(
-                "copy", EventMessage("CopyRefused", f"It cannot be copied to {cluster}: {error}", warning=True)
-            )
+            self._post_event("copy", EventMessage("CopyRefused", f"It cannot be copied to {cluster}: {error}", True))
             self._excluded_until[cluster], self._failing_since = now + _EXCLUDED_S, None
             await self._submit(job, None)
             return 5

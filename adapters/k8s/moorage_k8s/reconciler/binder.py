@@ -62,9 +62,8 @@ class Binder:
         self.in_doubt.setdefault(binding.assignment.workload, {})[pod.uid] = binding
         self._pods.assume(pod, binding.node)
         try:
-            await (self._pin if pod.delegated else self._send)(
-                binding, rank_annotations(binding.assignment) | annotations, check
-            )
+            send = self._pin if pod.delegated else self._send
+            await send(binding, rank_annotations(binding.assignment) | annotations, check)
         except ApiError as error:
             if error.retryable:
                 raise

@@ -93,14 +93,12 @@ class Reconciler:
         for uid in filter(self._writer.in_doubt, list(self.workloads)):
             await self._writer.resolve_doubts(uid)
         # Before admission decides anything, so that it gives nobody the quota of work that runs.
-        controller_keys = dict.fromkeys(
-            pod.controller_key for pod in cluster.pods.by_uid.values() if pod.adoptable and pod.controller_key
-        )
-        controller_keys |= {key: None for key, obj in cluster.objects.by_key.items() if obj.predates_policies}
-        all_inputs = (
-            self._input_for(uid, catching_up=True)
-            for uid in dict.fromkeys(map(self._owner_index.resolve, controller_keys))
-        )
+        keys = {
+            pod.controller_key: None for pod in cluster.pods.by_uid.values() if pod.adoptable and pod.controller_key
+        }
+        keys |= {key: None for key, obj in cluster.objects.by_key.items() if obj.predates_policies}
+        uids = dict.fromkeys(map(self._owner_index.resolve, keys))
+        all_inputs = (self._input_for(uid, catching_up=True) for uid in uids)
         await self._writer.adopt_all([each for each in map(plan_adoption, all_inputs) if each])
         changes.config, changes.nodes = set(cluster.config), set(cluster.nodes)
         changes.budgets = set(full_names(cluster.related.budgets))
@@ -148,9 +146,8 @@ class Reconciler:
             budget = find(cluster.related.budgets, *name.split("/"))
             self._sync.budget(name, budget.allowed if budget else None)
         for namespace, name in (each.split("/") for each in changes.resource_quotas):
-            quota = resource_quotas.for_admission(
-                namespace, name, find(cluster.related.resource_quotas, namespace, name)
-            )
+            cached = find(cluster.related.resource_quotas, namespace, name)
+            quota = resource_quotas.for_admission(namespace, name, cached)
             self._sync.namespace_quota(resource_quotas.name_of(namespace, name), quota)
         changes.config, changes.nodes, changes.budgets, changes.resource_quotas = set(), set(), set(), set()
 
@@ -209,9 +206,8 @@ class Reconciler:
         for observation in result.observations:
             self._sync.observe(observation)
             if observation.kind is ObservationKind.POD_REJECTED:
-                self._post_event(
-                    inputs.owner, "rejection", EventMessage("PodRejected", observation.message, warning=True)
-                )
+                rejection = EventMessage("PodRejected", observation.message, warning=True)
+                self._post_event(inputs.owner, "rejection", rejection)
         self._post_event(inputs.owner, "obstacle", result.event or (inputs.owner.event if inputs.owner else None))
         for subject in inputs.owner.surplus if inputs.owner else ():
             self._cluster.events.post(subject, "wait", owner_events.SURPLUS)
@@ -222,9 +218,8 @@ class Reconciler:
         if result.action and not (catching_up or broken or ended):
             if isinstance(result.action, ReapplyPolicies):
                 self._reapplied_at_ms[uid] = inputs.at_ms
-            self._begin(
-                uid, status.attempt, self._writer.execute(result.action, partial(self._plan_is_current, uid, status))
-            )
+            is_current = partial(self._plan_is_current, uid, status)
+            self._begin(uid, status.attempt, self._writer.execute(result.action, is_current))
         for key in self._owner_index.release_extras(uid):
             self._changes.key(key)
         return result.requeue_at_ms
@@ -299,11 +294,8 @@ class Reconciler:
         if (old.state, old.attempt, old.assignments) != (new.state, new.attempt, new.assignments):
             self._rate_limiter.reset(uid)
         reshaped = before is not None and before.spec.pod_sets != after.spec.pod_sets
-        if reshaped or (old.state.holds_nodes, old.attempt, old.assignments) != (
-            new.state.holds_nodes,
-            new.attempt,
-            new.assignments,
-        ):
+        moved = (old.attempt, old.assignments) != (new.attempt, new.assignments)
+        if reshaped or moved or old.state.holds_nodes != new.state.holds_nodes:
             self._changes.nodes |= {pod.node for pod in self._cluster.pods.of([uid]) if pod.occupies}
         owner = self._owner_index.owner(uid)
         self._post_event(owner, "wait", owner_events.wait_event(new))
@@ -330,9 +322,8 @@ class Reconciler:
         problems = [each for each in problems if each.reason != Reason.NOT_FOUND]
         if not problems:
             return
-        subjects = {
-            key if isinstance(key, str) else key.name: subject for key, subject in self._cluster.subjects.items()
-        }
+        known = self._cluster.subjects.items()
+        subjects = {key if isinstance(key, str) else key.name: subject for key, subject in known}
         for problem in problems:
             event = owner_events.invalid(": ".join(filter(None, (problem.field, problem.message))))
             log.warning("Admission left out %s: %s", problem.subject, event.message)

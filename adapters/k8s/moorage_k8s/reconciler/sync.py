@@ -108,9 +108,8 @@ class SyncClient:
         """Queues an observation, unless this stream has carried it already."""
         observed = self._observed.setdefault(observation.uid, set())
         if observation.kind is ObservationKind.RANKS_FINISHED:
-            slots = self.released(observation.uid, observation.attempt) | {
-                (observation.pod_set, rank) for rank in observation.ranks
-            }
+            finished = {(observation.pod_set, rank) for rank in observation.ranks}
+            slots = self.released(observation.uid, observation.attempt) | finished
             self._released[observation.uid] = observation.attempt, slots
         elif observation.kind in _REPEATING:
             latest = self._latest.setdefault(observation.uid, {})

@@ -66,9 +66,8 @@ class Writer:
         """A bind is sent only while `is_current` holds, and its node is as it was seen and has room."""
         match action:
             case Resume():
-                await _each(
-                    action.objects, partial(self._set_suspended, {label_names.ATTEMPT: str(action.attempt)}, False)
-                )
+                resume = partial(self._set_suspended, {label_names.ATTEMPT: str(action.attempt)}, False)
+                await _each(action.objects, resume)
             case Warn():
                 await _each(action.pods, partial(self._warn, action.leave_at))
             case Remove():

@@ -27,11 +27,10 @@ async def _read_configuration(api: Api, view: View) -> bool:
     try:
         namespaces = kueue_check.namespaces_of(await kueue_check.webhooks(api, kueue_check.MUTATING_WEBHOOKS))
         found = await presence.configuration(api, namespaces)
-        settings, warnings = (
-            (found[1], [f"{each.field} {each.message}" for each in found[2]])
-            if found
-            else (None, ["It was not found."])
-        )
+        warnings = ["It was not found."]
+        if found:
+            _, settings, ignored = found
+            warnings = [f"{each.field} {each.message}" for each in ignored]
     except (ApiError, MoorageError) as error:
         if isinstance(error, ApiError) and error.retryable:
             return False

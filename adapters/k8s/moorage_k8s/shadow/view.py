@@ -64,20 +64,10 @@ class _PodStore(PodStore):
         # Kueue names a pod's Workload only with topology-aware scheduling on. The Workload always names its owners.
         owner = next((each.uid for each in meta.owner_references if each.controller), meta.uid)
         named = meta.annotations.get(label_names.KUEUE_WORKLOAD)
-        controller_key = (
-            f"{meta.namespace}/{named}" if named else meta.uid if label_names.KUEUE_MANAGED in meta.labels else owner
-        )
+        key = f"{meta.namespace}/{named}" if named else meta.uid if label_names.KUEUE_MANAGED in meta.labels else owner
         pod_set = (label_names.KUEUE_POD_SET, meta.labels.get(label_names.KUEUE_POD_SET, ""))
-        self._cluster.pods.put(
-            replace(
-                read_pod(item),
-                controller_key=controller_key,
-                assignment=None,
-                labels=(pod_set,),
-                claims=(),
-                rules=NO_RULES,
-            )
-        )
+        pod = replace(read_pod(item), controller_key=key, assignment=None, labels=(pod_set,), claims=(), rules=NO_RULES)
+        self._cluster.pods.put(pod)
         return meta.uid
 
 

@@ -1,5 +1,6 @@
 """What the adapter keeps of each queued object, whatever its kind. One or several of them make a workload."""
 
+from collections.abc import Iterable
 from typing import Any
 
 from moorage.model.value import Value
@@ -24,7 +25,7 @@ class Demand(Value, frozen=True):
 
 
 class ReplicaGroup(Value, frozen=True):
-    """Consecutive ranks of one pod set that one controller fills, such as a Job of a JobSet."""
+    """Consecutive ranks of one pod set that one controller fills, such as one of a parent's Jobs."""
 
     pod_set: str = ""
     first: int = 0
@@ -36,6 +37,10 @@ class ReplicaGroup(Value, frozen=True):
     gradual: bool = False
     # It may be started over, so it keeps the ranks that have finished.
     restartable: bool = False
+
+
+def controller_keys_of(groups: Iterable[ReplicaGroup]) -> set[str]:
+    return {key for group in groups for key in group.controller_keys}
 
 
 class Template(Value, frozen=True):
@@ -142,6 +147,13 @@ class WorkloadOwner(Value, frozen=True):
     @property
     def suspendable(self) -> list[tuple[JobObject, SuspendState]]:
         return [(obj, obj.suspend_state) for obj in self.objects if obj.suspend_state and not obj.ended]
+
+    def groups_of(self, pod_set: str) -> list[ReplicaGroup]:
+        return [each for each in self.replica_groups if each.pod_set == pod_set]
+
+    @property
+    def any_suspended(self) -> bool:
+        return any(state.suspended for _, state in self.suspendable)
 
     @property
     def paused(self) -> bool:

@@ -15,11 +15,8 @@ def _counted_as(pod: Pod, node: Node, workloads: Mapping[str, Workload]) -> PodS
     if not (assignment and workload):
         return None
     status = workload.status
-    if (
-        not status.state.holds_nodes
-        or assignment.attempt != status.attempt
-        or assignment.pod_set >= len(status.assignments)
-    ):
+    in_this_attempt = status.state.holds_nodes and assignment.attempt == status.attempt
+    if not in_this_attempt or assignment.pod_set >= len(status.assignments):
         return None
     given, pod_set = status.assignments[assignment.pod_set], workload.spec.pod_sets[assignment.pod_set]
     if given.nodes[assignment.rank : assignment.rank + 1] != (node.name,):

@@ -114,8 +114,8 @@ def choices(related: RelatedObjects, consumers: Iterable[tuple[Pod, Node]]) -> l
             here = (key for key in volumes.keys() - taken if affinity_allows(volumes[key].node_affinity, node))
             if best := min(here, key=lambda key: (volumes[key].offers.size, key), default=""):
                 chosen[name] = VolumeChoice(pod.namespace, name, claim.uid, node.name, best, volumes[best].version)
-            elif (where := _where_provisioned(related, claim, storage_class)) is not None and affinity_allows(
-                where, node
-            ):
+            elif (allowed := _where_provisioned(related, claim, storage_class)) is None:
+                continue
+            elif affinity_allows(allowed, node):
                 chosen[name] = VolumeChoice(pod.namespace, name, claim.uid, node.name)
     return list(chosen.values())

@@ -4,7 +4,7 @@ import dataclasses
 
 from moorage.model.value import replace
 from moorage.model.workload import WorkloadState
-from moorage_k8s.core.model.job_objects import POD_GROUP, ReplicaGroup, WorkloadOwner
+from moorage_k8s.core.model.job_objects import POD_GROUP, ReplicaGroup, WorkloadOwner, controller_keys_of
 from moorage_k8s.core.model.objects import Pod, RankAssignment
 from moorage_k8s.core.reconcile.actions import Adopt, ReapplyPolicies
 from moorage_k8s.core.reconcile.inputs import ReconcileInput, ReconcileResult
@@ -26,18 +26,14 @@ def with_preexisting_pods(inputs: ReconcileInput) -> ReconcileInput:
     found_at_the_start = inputs.catching_up and inputs.workload is None
     if not (found_at_the_start or any(each.attempt for _, each in owner.suspendable)):
         return inputs
-    pods = [
-        replace(pod, adoptable=True) if pod.by_parent and pod.node and not pod.assignment else pod
-        for pod in inputs.pods
-    ]
+    pods = [replace(p, adoptable=True) if p.by_parent and p.node and not p.assignment else p for p in inputs.pods]
     return dataclasses.replace(inputs, pods=pods)
 
 
 def reapply_policies(inputs: ReconcileInput, owner: WorkloadOwner) -> ReconcileResult | None:
-    """Once a Job that predates the policies is suspended, they can label its template, and Moorage gets its next pods."""
-    objects = tuple(
-        obj for obj, each in owner.suspendable if obj.predates_policies and each.suspended and each.suspend_observed
-    )
+    """Once a Job that predates the policies is suspended, they can label its template, and so hold its next pods."""
+    stopped = (obj for obj, each in owner.suspendable if each.suspended and each.suspend_observed)
+    objects = tuple(obj for obj in stopped if obj.predates_policies)
     if not objects or inputs.status.state is not WorkloadState.PENDING or inputs.occupants():
         return None
     if inputs.reapplied_at_ms and inputs.at_ms < (requeue_at_ms := inputs.reapplied_at_ms + _REAPPLY_EVERY_MS):
@@ -53,32 +49,23 @@ def _attempt(inputs: ReconcileInput, running: list[Pod]) -> int:
     return 0 if begun else status.attempt + 1
 
 
-def _ranks(replica_group: ReplicaGroup, pods: list[Pod]) -> dict[int, Pod]:
-    mine, ranks = (
-        [pod for pod in pods if pod.controller_key in replica_group.controller_keys],
-        range(replica_group.first, replica_group.first + replica_group.size),
-    )
+def _ranks(group: ReplicaGroup, pods: list[Pod]) -> dict[int, Pod]:
+    fixed = group.controller_keys
+    mine, ranks = [pod for pod in pods if pod.controller_key in fixed], range(group.first, group.first + group.size)
     taken = {pod.assignment.rank for pod in mine if pod.assignment}
     indexed = [
-        (pod.index if (fixed_index := replica_group.controller_keys[pod.controller_key]) is None else fixed_index, pod)
-        for pod in mine
-        if pod.adoptable
+        (p.index if fixed[p.controller_key] is None else fixed[p.controller_key], p) for p in mine if p.adoptable
     ]
-    return match_to_free_ranks(replica_group.demand, indexed, [rank for rank in ranks if rank not in taken], ranks)
+    return match_to_free_ranks(group.demand, indexed, [rank for rank in ranks if rank not in taken], ranks)
 
 
 def _pod_sets(owner: WorkloadOwner, running: list[Pod]) -> list[list[ReplicaGroup]]:
     assert owner.spec
-    pod_sets = [
-        [replica_group for replica_group in owner.replica_groups if replica_group.pod_set == each.name]
-        for each in owner.spec.pod_sets
-    ]
+    pod_sets = [owner.groups_of(each.name) for each in owner.spec.pod_sets]
     if owner.spec.kind == POD_GROUP:
         # A group's pod sets are read back from its rank assignments, whose pod set numbers must then have no gap.
         controller_keys = {pod.controller_key for pod in running}
-        pod_sets.sort(
-            key=lambda replica_groups: all(controller_keys.isdisjoint(each.controller_keys) for each in replica_groups)
-        )
+        pod_sets.sort(key=lambda groups: controller_keys.isdisjoint(controller_keys_of(groups)))
     return pod_sets
 
 
@@ -88,15 +75,15 @@ def plan_adoption(inputs: ReconcileInput) -> Adopt | None:
         return None
     running = [pod for pod in inputs.occupants() if not pod.terminating]
     attempt = _attempt(inputs, running)
-    if not attempt or owner.deleted or owner.outcome or any(each.suspended for _, each in owner.suspendable):
+    if not attempt or owner.deleted or owner.outcome or owner.any_suspended:
         return None
     assignments = tuple(
         tuple(
             (pod, RankAssignment(attempt, rank, number, owner.spec.uid))
-            for replica_group in replica_groups
-            for rank, pod in _ranks(replica_group, running).items()
+            for group in groups
+            for rank, pod in _ranks(group, running).items()
         )
-        for number, replica_groups in enumerate(_pod_sets(owner, running))
+        for number, groups in enumerate(_pod_sets(owner, running))
     )
     unmarked = tuple(obj for obj, each in owner.suspendable if each.attempt != attempt)
     return Adopt(attempt, unmarked, assignments) if any(assignments) else None

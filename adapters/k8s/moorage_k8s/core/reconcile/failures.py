@@ -4,6 +4,7 @@ from moorage.model.admission import Observation
 from moorage.model.admission import ObservationKind as Seen
 from moorage.model.value import replace
 from moorage.model.workload import WorkloadState
+from moorage_k8s.core.model.job_objects import controller_keys_of
 from moorage_k8s.core.model.objects import Failure, Phase, Pod
 from moorage_k8s.core.reconcile.inputs import ReconcileInput
 
@@ -18,12 +19,7 @@ def _crashes_to_report(inputs: ReconcileInput, crashes: list[tuple[Pod, Failure]
     """Only the first crashes point to a node. Pods that ran beside an earlier failure are taken to have followed it."""
     last = max(inputs.status.failed_nodes, key=lambda each: each.failed_at_ms, default=None)
     replica_groups = inputs.owner.replica_groups if inputs.owner else ()
-    tasks = {
-        controller_key
-        for replica_group in replica_groups
-        if replica_group.demand.independent
-        for controller_key in replica_group.controller_keys
-    }
+    tasks = controller_keys_of(each for each in replica_groups if each.demand.independent)
     succeeded_at_ms: dict[str, int] = {}
     for pod in inputs.pods:
         if pod.phase is Phase.SUCCEEDED:

@@ -5,7 +5,7 @@ from moorage.model.admission import ObservationKind as Seen
 from moorage.model.fleet import Ranks
 from moorage.model.value import replace
 from moorage.model.workload import Assignment, Workload, WorkloadSpec, WorkloadState, WorkloadStatus
-from moorage_k8s.core.model.job_objects import WorkloadOwner
+from moorage_k8s.core.model.job_objects import WorkloadOwner, controller_keys_of
 from moorage_k8s.core.model.objects import RankAssignment
 from moorage_k8s.core.reconcile.inputs import ReconcileInput
 from moorage_k8s.core.reconcile.ranks import RankMatch
@@ -16,9 +16,7 @@ def _latest_assignments(
     inputs: ReconcileInput, owner: WorkloadOwner, spec: WorkloadSpec
 ) -> tuple[int, dict[RankAssignment, str]]:
     """The latest attempt that has pods, and their nodes. Only the owner's own pods count."""
-    controller_keys = {
-        controller_key for replica_group in owner.replica_groups for controller_key in replica_group.controller_keys
-    }
+    controller_keys = controller_keys_of(owner.replica_groups)
     assignments = {
         assignment: pod.node
         for pod in inputs.occupants()
@@ -60,13 +58,9 @@ def found_attempt(inputs: ReconcileInput) -> tuple[Observation, ...]:
         nodes[assignment.pod_set][assignment.rank] = node
     given = tuple(Assignment(tuple(each), vacant=tuple(n for n, name in enumerate(each) if not name)) for each in nodes)
     as_found = Workload(spec, replace(status, attempt=attempt, assignments=given))
-    observations = [
-        Observation(spec.uid, attempt, Seen.FOUND, found_attempt=tuple(Ranks(each.nodes) for each in given))
-    ]
+    found = [Observation(spec.uid, attempt, Seen.FOUND, found=tuple(Ranks(each.nodes) for each in given))]
     for index, pod_set in enumerate(spec.pod_sets):
-        replica_groups = [each for each in owner.replica_groups if each.pod_set == pod_set.name]
+        replica_groups = owner.groups_of(pod_set.name)
         if finished := RankMatch(inputs, as_found, index, replica_groups, CapacityCheck(inputs.pods_on)).finished:
-            observations.append(
-                Observation(spec.uid, attempt, Seen.RANKS_FINISHED, pod_set=index, ranks=tuple(finished))
-            )
-    return tuple(observations)
+            found.append(Observation(spec.uid, attempt, Seen.RANKS_FINISHED, pod_set=index, ranks=tuple(finished)))
+    return tuple(found)

@@ -30,9 +30,8 @@ def stamp(at_ms: int) -> str:
     year, rest = divmod(rest // 4 * 4 + 3, _DAYS_IN_4_YEARS)
     month, rest = divmod(rest // 4 * 5 + 2, _DAYS_IN_5_MONTHS)
     year, month = divmod((century * 100 + year) * 12 + month + 2, 12)
-    return (
-        f"{year:04}-{month + 1:02}-{rest // 5 + 1:02}T{seconds // 3600:02}:{seconds // 60 % 60:02}:{seconds % 60:02}Z"
-    )
+    hour, minute, second = seconds // 3600, seconds // 60 % 60, seconds % 60
+    return f"{year:04}-{month + 1:02}-{rest // 5 + 1:02}T{hour:02}:{minute:02}:{second:02}Z"
 
 
 def invalid(message: str) -> EventMessage:
@@ -57,9 +56,7 @@ def unused_labels(causes: Mapping[str, str]) -> EventMessage | None:
 
 def wait_event(status: WorkloadStatus) -> EventMessage | None:
     if status.state is WorkloadState.STOPPING and status.stop and status.stop.stuck:
-        return EventMessage(
-            "Stuck", "Its pods were told to go, and still hold their nodes. Look at them.", warning=True
-        )
+        return EventMessage("Stuck", "Its pods were told to go, and still hold their nodes. Look at them.", True)
     if status.wait is None or status.state not in (WorkloadState.PENDING, WorkloadState.CLAIMED):
         return None
     cause, promised_at_ms = status.wait.cause, status.reservation.promised_at_ms if status.reservation else 0
@@ -78,23 +75,17 @@ def idle_event(status: WorkloadStatus) -> EventMessage | None:
     if not status.idle_evict_at_ms or status.state is not WorkloadState.RUNNING:
         return None
     since, until = stamp(status.idle_since_ms), stamp(status.idle_evict_at_ms)
-    return EventMessage(
-        "Idle", f"Its GPUs have been idle since {since}. It is evicted if they still are at {until}.", True
-    )
+    message = f"Its GPUs have been idle since {since}. It is evicted if they still are at {until}."
+    return EventMessage("Idle", message, warning=True)
 
 
 def _repair_event(before: WorkloadStatus, after: WorkloadStatus) -> EventMessage | None:
     if not after.state.holds_nodes or before.assignments == after.assignments:
         return None
-    pairs = (
-        zip(old.nodes, new.nodes, strict=False) for old, new in zip(before.assignments, after.assignments, strict=False)
-    )
-    nodes = [new for ranks in pairs for old, new in ranks if new and new != old]
-    return (
-        EventMessage("Repaired", f"Attempt {after.attempt} lost a node, and goes on with {_named(nodes)}.")
-        if nodes
-        else None
-    )
+    pod_sets = zip(before.assignments, after.assignments, strict=False)
+    nodes = [b for old, new in pod_sets for a, b in zip(old.nodes, new.nodes, strict=False) if b and b != a]
+    message = f"Attempt {after.attempt} lost a node, and goes on with {_named(nodes)}."
+    return EventMessage("Repaired", message) if nodes else None
 
 
 def _named(nodes: Iterable[str]) -> str:
@@ -107,18 +98,16 @@ def transition_event(before: WorkloadStatus, after: WorkloadStatus) -> EventMess
     if (before.state, before.attempt) == (after.state, after.attempt):
         return _repair_event(before, after)
     if before.state is WorkloadState.STOPPING and after.state.holds_nodes and before.attempt == after.attempt:
-        return EventMessage(
-            "Spared", f"Attempt {after.attempt} runs on, as a disruption budget or a pause forbids its eviction."
-        )
+        message = f"Attempt {after.attempt} runs on, as a disruption budget or a pause forbids its eviction."
+        return EventMessage("Spared", message)
     if after.state in (WorkloadState.ADMITTED, WorkloadState.RUNNING) and before.attempt != after.attempt:
         where = _named(node for each in after.assignments for node in each.nodes)
         return EventMessage("Admitted", f"Attempt {after.attempt} was admitted by {after.queue}, on {where}.")
     if after.state is WorkloadState.STOPPING:
         why = after.stop or Stop()
         if why.cause is StopCause.PREEMPTED:
-            return EventMessage(
-                "Preempted", f"Attempt {after.attempt} was preempted by workload {why.by}: {why.message}"
-            )
+            message = f"Attempt {after.attempt} was preempted by workload {why.by}: {why.message}"
+            return EventMessage("Preempted", message)
         return EventMessage("Stopped", f"Attempt {after.attempt} was stopped: {why.message}")
     if after.state is WorkloadState.FAILED and after.stop and after.stop.cause is StopCause.TIME_LIMIT:
         return EventMessage("TimeLimit", "The workload reached its time limit, and will not run again.", warning=True)

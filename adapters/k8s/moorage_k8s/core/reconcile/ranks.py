@@ -36,10 +36,11 @@ class RankMatch:
         self._vacant = set(given.vacant)
         self._released = {rank for pod_set, rank in inputs.released if pod_set == index}
         self._replica_groups = replica_groups or (ReplicaGroup(size=pod_set.count),)
+        # By controller key: the position of its replica group, and the index that it fixes, if any.
         self._controller_keys = {
-            controller_key: (n, fixed_index)
-            for n, replica_group in enumerate(self._replica_groups)
-            for controller_key, fixed_index in replica_group.controller_keys.items()
+            key: (n, index)
+            for n, group in enumerate(self._replica_groups)
+            for key, index in group.controller_keys.items()
         }
         self._waiting: list[list[tuple[int | None, Pod]]] = [[] for _ in self._replica_groups]
         # Ranks by what their pods do.
@@ -61,8 +62,8 @@ class RankMatch:
         # A replica group that gave all its ranks back wants pods again, like a Deployment scaled to zero and back.
         self.outgrown = False
         self._classify_pods(inputs)
-        for replica_group, waiting in zip(self._replica_groups, self._waiting, strict=True):
-            self._match(replica_group, waiting)
+        for group, waiting in zip(self._replica_groups, self._waiting, strict=True):
+            self._match(group, waiting)
 
     @property
     def has_begun(self) -> bool:
@@ -89,24 +90,22 @@ class RankMatch:
                 elif pod.phase is Phase.RUNNING:
                     self.running.add(assignment.rank)
 
-    def _match(self, replica_group: ReplicaGroup, waiting: list[tuple[int | None, Pod]]) -> None:
+    def _match(self, group: ReplicaGroup, waiting: list[tuple[int | None, Pod]]) -> None:
         """Gives back the free ranks that the group no longer needs, and hands the others to its waiting pods."""
-        nodes, everyone = self._given.nodes, range(replica_group.first, replica_group.first + replica_group.size)
+        nodes, everyone = self._given.nodes, range(group.first, group.first + group.size)
         ranks = [rank for rank in everyone if (nodes[rank] or rank in self._vacant) and rank not in self._released]
-        self.outgrown |= bool(waiting and replica_group.demand.at_once and not ranks)
+        self.outgrown |= bool(waiting and group.demand.at_once and not ranks)
         free = [rank for rank in ranks if rank not in self._taken]
         # Tasks that have begun take turns on whichever nodes are left, so the ranks without one are given back first.
-        as_tasks = replica_group.demand.independent and self._tasks_have_begun
-        unusable = (
-            {rank for rank in free if not nodes[rank] or self._why_closed(nodes[rank], bool(waiting))}
-            if as_tasks
-            else set()
-        )
+        as_tasks = group.demand.independent and self._tasks_have_begun
+        unusable: set[int] = set()
+        if as_tasks:
+            unusable = {rank for rank in free if not nodes[rank] or self._why_closed(nodes[rank], bool(waiting))}
         free.sort(key=unusable.__contains__)
-        finished = _finished(replica_group, free, len(ranks) - len(free), len(waiting))
-        self.finished += () if replica_group.restartable else sorted(finished)
+        finished = _finished(group, free, len(ranks) - len(free), len(waiting))
+        self.finished += () if group.restartable else sorted(finished)
         open_ranks = [rank for rank in free if rank not in finished and rank not in unusable]
-        new_pods = match_to_free_ranks(replica_group.demand, waiting, open_ranks, everyone)
+        new_pods = match_to_free_ranks(group.demand, waiting, open_ranks, everyone)
         for rank in ranks:
             if rank in finished:
                 continue
@@ -114,7 +113,7 @@ class RankMatch:
             if rank in unusable:
                 self._lose(rank, nodes[rank] and self._why_closed(nodes[rank], bool(waiting)), as_tasks)
             elif rank not in self.running:
-                self._fill_rank(replica_group, rank, new_pods.get(rank), as_tasks)
+                self._fill_rank(group, rank, new_pods.get(rank), as_tasks)
 
     @property
     def _tasks_have_begun(self) -> bool:
@@ -132,12 +131,12 @@ class RankMatch:
             self.lost[rank] = why
             self.lost_only_tasks &= is_a_task
 
-    def _fill_rank(self, replica_group: ReplicaGroup, rank: int, new_pod: Pod | None, is_a_task: bool) -> None:
+    def _fill_rank(self, group: ReplicaGroup, rank: int, new_pod: Pod | None, is_a_task: bool) -> None:
         """For a rank with no running pod: plans a bind, or counts the rank as lost or empty."""
         node, taken = self._given.nodes[rank], rank in self._taken
         # A rank whose pod succeeded is not short, or a Job with many brief completions might never be whole.
-        self.lacking += rank not in self._succeeded and bool(new_pod or taken or not replica_group.gradual)
-        wants_a_pod = new_pod or (replica_group.demand.at_once and rank not in self._succeeded)
+        self.lacking += rank not in self._succeeded and bool(new_pod or taken or not group.gradual)
+        wants_a_pod = new_pod or (group.demand.at_once and rank not in self._succeeded)
         if node and wants_a_pod and (not taken or rank in self._leaving):
             self._lose(rank, self._why_closed(node, new_pod is not None), is_a_task)
         may_bind = bool(node) and rank not in self.lost and node not in self._undecided
@@ -149,16 +148,14 @@ class RankMatch:
             missing = tuple([each for each in self._given.tolerations if each not in new_pod.needs.tolerations])
             assignment = RankAssignment(self._workload.status.attempt, rank, self._index, self._workload.spec.uid)
             self.bindings.append(Binding(new_pod, node, assignment, missing, self._nodes[node]))
-        elif not taken and (new_pod or not replica_group.gradual):
+        elif not taken and (new_pod or not group.gradual):
             self.empty += 1
             self.uncreated += new_pod is None
 
 
-def _finished(replica_group: ReplicaGroup, free: list[int], running: int, waiting: int) -> set[int]:
-    demand = replica_group.demand
-    done = {
-        replica_group.first + index for first, last in demand.done for index in range(first, last + 1)
-    }.intersection(free)
+def _finished(group: ReplicaGroup, free: list[int], running: int, waiting: int) -> set[int]:
+    demand = group.demand
+    done = {group.first + index for first, last in demand.done for index in range(first, last + 1)}.intersection(free)
     if demand.pinned:
         return done
     still_to_come = waiting if demand.at_once is None else max(demand.at_once - running, 0)

@@ -36,8 +36,8 @@ def is_as_admitted(owner: WorkloadOwner, workload: Workload) -> bool:
     counts = {each.name: each.count for each in workload.spec.pod_sets}
     if owner.spec is None:
         sizes: Counter[str] = Counter()
-        for replica_group in owner.replica_groups:
-            sizes[replica_group.pod_set] += replica_group.size
+        for group in owner.replica_groups:
+            sizes[group.pod_set] += group.size
         return all(counts.get(name) == size for name, size in sizes.items())
     return all(counts.get(each.name) == each.count for each in owner.spec.pod_sets)
 
@@ -70,14 +70,12 @@ def reconcile(
     # A pod that was terminating when the others were adopted has no rank, and is no reason to stop them.
     occupants = [pod for pod in occupants if not (pod.adoptable and pod.terminating)]
     stale_pod = next((pod for pod in occupants if not pod.assigned_in(status.attempt)), None)
-    if unresumed := [
-        (obj, suspend_state) for obj, suspend_state in owner.suspendable if suspend_state.attempt != status.attempt
-    ]:
+    if unresumed := tuple(obj for obj, each in owner.suspendable if each.attempt != status.attempt):
         if begun:
             return _broken(inputs, "it was suspended while it ran.")
         if stale_pod:
             return removal(inputs, owner) or ReconcileResult()
-        return ReconcileResult(Resume(tuple(obj for obj, _ in unresumed), status.attempt))
+        return ReconcileResult(Resume(unresumed, status.attempt))
     if stale_pod:
         return _broken(inputs, f"pod {stale_pod.name} runs on {stale_pod.node} outside this attempt.")
     why = next(filter(None, (_trouble_with(inputs, workload, pod) for pod in occupants if not pod.terminating)), "")
@@ -86,14 +84,12 @@ def reconcile(
     return _run(inputs, workload, owner, begun, undecided)
 
 
-def _with_fewer_tasks(replica_group: ReplicaGroup, awaited: list[Pod], at_ms: int) -> ReplicaGroup:
+def _with_fewer_tasks(group: ReplicaGroup, awaited: list[Pod], at_ms: int) -> ReplicaGroup:
     """A Job counts a pod whose exit it awaits among those that run at once."""
-    absent = sum(pod.controller_key in replica_group.controller_keys and pod.killed_at_ms <= at_ms for pod in awaited)
-    if not (absent and replica_group.demand.independent and replica_group.demand.at_once):
-        return replica_group
-    return replace(
-        replica_group, demand=replace(replica_group.demand, at_once=max(0, replica_group.demand.at_once - absent))
-    )
+    absent = sum(pod.controller_key in group.controller_keys and pod.killed_at_ms <= at_ms for pod in awaited)
+    if not (absent and group.demand.independent and group.demand.at_once):
+        return group
+    return replace(group, demand=replace(group.demand, at_once=max(0, group.demand.at_once - absent)))
 
 
 def _run(
@@ -103,64 +99,53 @@ def _run(
     if not owner.replica_groups and owner.spec is None:
         return ReconcileResult()
     capacity, awaited = CapacityCheck(inputs.pods_on), unreachable.awaited(inputs, owner)
-    replica_groups = (
-        [_with_fewer_tasks(each, awaited, inputs.at_ms) for each in owner.replica_groups]
-        if awaited
-        else owner.replica_groups
-    )
-    rank_matches = [
-        RankMatch(
-            inputs,
-            workload,
-            index,
-            [each for each in replica_groups if each.pod_set == pod_set.name],
-            capacity,
-            undecided,
-        )
+    if awaited:
+        groups = tuple(_with_fewer_tasks(each, awaited, inputs.at_ms) for each in owner.replica_groups)
+        owner = replace(owner, replica_groups=groups)
+    matches = [
+        RankMatch(inputs, workload, index, owner.groups_of(pod_set.name), capacity, undecided)
         for index, pod_set in enumerate(workload.spec.pod_sets)
     ]
-    if any(each.outgrown for each in rank_matches):
+    if any(each.outgrown for each in matches):
         return _broken(inputs, "it has pods again for ranks that it had given back.")
     observations = (
         *_resizes(inputs, workload),
-        *_started_or_short(inputs, rank_matches),
-        *_rank_observations(inputs, rank_matches),
+        *_started_or_short(inputs, matches),
+        *_rank_observations(inputs, matches),
     )
-    bindings = [each for rank_match in rank_matches for each in rank_match.bindings]
+    bindings = [each for match in matches for each in match.bindings]
     if any(_is_mismatch(inputs, workload, each) for each in bindings):
         return ReconcileResult(observations=observations, spec_mismatch=True)
     if bindings and conflicts.needs_new_admission(inputs.related, workload, bindings):
         return ReconcileResult(observations=observations, spec_mismatch=True)
-    if not bindings or not (begun or _may_begin(rank_matches, bindings)):
-        result = _while_it_waits(inputs, owner, rank_matches)
+    if not bindings or not (begun or _may_begin(matches, bindings)):
+        result = _while_it_waits(inputs, owner, matches)
         times = (result.requeue_at_ms, *(pod.killed_at_ms for pod in awaited))
         requeue_at_ms = min((at_ms for at_ms in times if at_ms > inputs.at_ms), default=0)
         return replace(result, observations=observations + result.observations, requeue_at_ms=requeue_at_ms)
     return replace(_bind(inputs, workload, bindings), observations=observations)
 
 
-def _while_it_waits(inputs: ReconcileInput, owner: WorkloadOwner, rank_matches: list[RankMatch]) -> ReconcileResult:
+def _while_it_waits(inputs: ReconcileInput, owner: WorkloadOwner, matches: list[RankMatch]) -> ReconcileResult:
     """There is nothing to bind."""
-    if any(each.gated for each in rank_matches):
+    if any(each.gated for each in matches):
         # The pods of a Job that predates the policies wait for kube-scheduler instead.
-        return (
-            ReconcileResult() if any(obj.predates_policies for obj in owner.objects) else ReconcileResult(event=_GATED)
-        )
-    if any(each.uncreated for each in rank_matches):
+        return ReconcileResult(event=None if any(obj.predates_policies for obj in owner.objects) else _GATED)
+    if any(each.uncreated for each in matches):
         return slow_starts.while_pods_are_missing(inputs, owner)
-    lacking = sum(each.lacking for each in rank_matches)
+    lacking = sum(each.lacking for each in matches)
     result = slow_starts.while_pods_start(inputs, lacking) if lacking else ReconcileResult()
-    if any(each.lost for each in rank_matches):
+    if any(each.lost for each in matches):
         # Admission leaves a rank where it is if its node has room again by then, and says nothing.
         return replace(result, requeue_at_ms=inputs.at_ms + _LOST_POLL_MS)
     return result
 
 
-def _may_begin(rank_matches: list[RankMatch], bindings: list[Binding]) -> bool:
-    """Binding begins when every pod exists, or when the Job controller has made a full batch and some of each pod set."""
-    if not any(each.empty for each in rank_matches):
+def _may_begin(matches: list[RankMatch], bindings: list[Binding]) -> bool:
+    """Binding begins when every pod exists, or once the Job controller has made a full batch with some of each set."""
+    if not any(each.empty for each in matches):
         return True
-    on_their_way = all(not each.gated and (each.bindings or not each.empty) for each in rank_matches)
+    on_their_way = all(not each.gated and (each.bindings or not each.empty) for each in matches)
     return on_their_way and len(bindings) >= _FIRST_WAVE and all(each.pod.by_parent for each in bindings)
 
 
@@ -208,24 +193,24 @@ def _resizes(inputs: ReconcileInput, workload: Workload) -> Iterator[Observation
             yield replace(inputs.observation(Seen.RESIZED), pod_set=index, resized=resized, estimated=unseen)
 
 
-def _started_or_short(inputs: ReconcileInput, rank_matches: list[RankMatch]) -> Iterator[Observation]:
+def _started_or_short(inputs: ReconcileInput, matches: list[RankMatch]) -> Iterator[Observation]:
     """STARTED or SHORT, where admission believes otherwise."""
-    status, lacking = inputs.status, sum(each.lacking for each in rank_matches)
+    status, lacking = inputs.status, sum(each.lacking for each in matches)
     believed_started = status.state is WorkloadState.RUNNING and not status.short_at_ms
     if lacking and believed_started:
-        needed = sum(each.needed for each in rank_matches)
+        needed = sum(each.needed for each in matches)
         yield inputs.observation(Seen.SHORT, f"{lacking:,} of its {needed:,} ranks lack a running pod.")
-    elif not (lacking or believed_started) and any(each.has_begun for each in rank_matches):
+    elif not (lacking or believed_started) and any(each.has_begun for each in matches):
         starts = (pod.started_at_ms for pod in inputs.pods if pod.assigned_in(status.attempt))
         yield inputs.observation(Seen.STARTED, at_ms=max(status.admitted_at_ms, *starts) if inputs.catching_up else 0)
 
 
-def _rank_observations(inputs: ReconcileInput, rank_matches: list[RankMatch]) -> Iterator[Observation]:
+def _rank_observations(inputs: ReconcileInput, matches: list[RankMatch]) -> Iterator[Observation]:
     # With no rank left, the owner's outcome is about to say the same and more.
-    for index, rank_match in enumerate(rank_matches) if any(each.needed for each in rank_matches) else ():
-        if rank_match.finished:
-            yield replace(inputs.observation(Seen.RANKS_FINISHED), pod_set=index, ranks=tuple(rank_match.finished))
-        if rank_match.lost:
-            why = next(iter(rank_match.lost.values()))
-            lost = replace(inputs.observation(Seen.RANKS_LOST, why), pod_set=index, ranks=tuple(rank_match.lost))
-            yield replace(lost, independent=rank_match.lost_only_tasks)
+    for index, match in enumerate(matches) if any(each.needed for each in matches) else ():
+        if match.finished:
+            yield replace(inputs.observation(Seen.RANKS_FINISHED), pod_set=index, ranks=tuple(match.finished))
+        if match.lost:
+            why = next(iter(match.lost.values()))
+            lost = replace(inputs.observation(Seen.RANKS_LOST, why), pod_set=index, ranks=tuple(match.lost))
+            yield replace(lost, independent=match.lost_only_tasks)

@@ -26,7 +26,7 @@ def while_pods_are_missing(inputs: ReconcileInput, owner: WorkloadOwner) -> Reco
     """A gang that has started keeps running, as the cause may pass before its recovery timeout."""
     keys = (
         *(obj.key for obj in owner.objects),
-        *(controller_key for replica_group in owner.replica_groups for controller_key in replica_group.controller_keys),
+        *(key for each in owner.replica_groups for key in each.controller_keys),
     )
     warning_events = filter(None, map(inputs.related.warning_events.get, keys)) if inputs.related.warning_events else ()
     refusal = next((each for each in warning_events if each.reason in CREATION_REFUSED), None)
@@ -39,10 +39,8 @@ def while_pods_are_missing(inputs: ReconcileInput, owner: WorkloadOwner) -> Reco
         return ReconcileResult(event=event)
     give_up_at_ms = max([inputs.status.admitted_at_ms, *(pod.created_at_ms for pod in inputs.pods)]) + _REFUSED_MS
     # Bound pods and no recent refusal show that the controller is making progress.
-    binding = (
-        any(pod.assigned_in(inputs.status.attempt) for pod in inputs.pods)
-        and refusal.last_at_ms < inputs.at_ms - _REFUSED_MS
-    )
+    has_bound_pods = any(pod.assigned_in(inputs.status.attempt) for pod in inputs.pods)
+    binding = has_bound_pods and refusal.last_at_ms < inputs.at_ms - _REFUSED_MS
     if binding:
         return ReconcileResult()
     if inputs.at_ms < give_up_at_ms:
@@ -53,9 +51,8 @@ def while_pods_are_missing(inputs: ReconcileInput, owner: WorkloadOwner) -> Reco
 def _runtime_failure(inputs: ReconcileInput, pod: Pod) -> str:
     warning = inputs.related.warning_events.get(pod.uid)
     if warning and warning.reason == NO_SANDBOX:
-        lasting = (
-            warning.last_at_ms >= max(warning.first_at_ms, inputs.at_ms - 2 * _RUNTIME_FAILS_MS) + _RUNTIME_FAILS_MS
-        )
+        since_ms = max(warning.first_at_ms, inputs.at_ms - 2 * _RUNTIME_FAILS_MS)
+        lasting = warning.last_at_ms >= since_ms + _RUNTIME_FAILS_MS
         if lasting:
             return warning.message
     overdue = pod.start_error in _RUNTIME_ERRORS and inputs.at_ms >= pod.started_at_ms + _RUNTIME_FAILS_MS

@@ -23,11 +23,7 @@ def _give_notice(inputs: ReconcileInput, owner: WorkloadOwner) -> ReconcileResul
     """Tells the pods when they must leave, and waits until then. None once that has passed, or if no pod runs."""
     status = inputs.status
     leave_at_ms = status.stop.leave_at_ms if status.state is WorkloadState.STOPPING and status.stop else 0
-    if (
-        leave_at_ms <= inputs.at_ms
-        or any(each.suspended for _, each in owner.suspendable)
-        or not (pods := inputs.occupants())
-    ):
+    if leave_at_ms <= inputs.at_ms or owner.any_suspended or not (pods := inputs.occupants()):
         return None
     leave_at = stamp(leave_at_ms)
     unaware = tuple(pod for pod in pods if pod.leave_at != leave_at)
@@ -41,7 +37,7 @@ def spared(inputs: ReconcileInput, why: str) -> tuple[Observation, ...]:
         return ()
     if stop.cause not in _FOR_ANOTHER:
         return (inputs.observation(Seen.SPARED, why, inputs.at_ms - inputs.at_ms % _SPARED_EVERY_MS),)
-    suspended = inputs.owner and any(each.suspended for _, each in inputs.owner.suspendable)
+    suspended = inputs.owner and inputs.owner.any_suspended
     touched = suspended or inputs.vacated_at_ms >= stop.at_ms > 0 or any(pod.terminating for pod in inputs.occupants())
     return () if touched else (inputs.observation(Seen.SPARED, why, stop.at_ms),)
 
@@ -78,9 +74,8 @@ def reconcile(inputs: ReconcileInput, owner: WorkloadOwner) -> ReconcileResult:
         return ReconcileResult()
     at_ms, estimated = _time_of_exit(inputs)
     unstarted = not (status.started_at_ms or inputs.vacated_at_ms or any(pod.assignment for pod in inputs.pods))
-    return ReconcileResult(
-        observations=(replace(inputs.observation(Seen.STOPPED, at_ms=at_ms), estimated=estimated, unstarted=unstarted),)
-    )
+    stopped = replace(inputs.observation(Seen.STOPPED, at_ms=at_ms), estimated=estimated, unstarted=unstarted)
+    return ReconcileResult(observations=(stopped,))
 
 
 def reconcile_ended(inputs: ReconcileInput) -> ReconcileResult:
@@ -93,20 +88,17 @@ def reconcile_ended(inputs: ReconcileInput) -> ReconcileResult:
     stopping = status.state is WorkloadState.STOPPING
     if inputs.occupants():
         # Pods that their owner has orphaned can still be evicted.
-        return (
-            (_give_notice(inputs, WorkloadOwner()) or removal(inputs, WorkloadOwner()) or ReconcileResult())
-            if stopping
-            else _lingering(inputs)
-        )
+        if not stopping:
+            return _lingering(inputs)
+        return _give_notice(inputs, WorkloadOwner()) or removal(inputs, WorkloadOwner()) or ReconcileResult()
     kind, message = Seen.DELETED, ""
     if outcome := inputs.owner and inputs.owner.outcome:
         kind, message = Seen.SUCCEEDED if outcome.succeeded else Seen.FAILED, outcome.message
     ended = Observation(workload.spec.uid, 0, kind, *_time_of_exit(inputs), message)
     # What runs only once fails by its eviction, and admission knows why.
     evicted = stopping and workload.spec.once and kind is not Seen.SUCCEEDED
-    return ReconcileResult(
-        observations=(replace(ended, kind=Seen.STOPPED, attempt=status.attempt), ended) if evicted else (ended,)
-    )
+    stopped = (replace(ended, kind=Seen.STOPPED, attempt=status.attempt),) if evicted else ()
+    return ReconcileResult(observations=(*stopped, ended))
 
 
 def _lingering(inputs: ReconcileInput) -> ReconcileResult:

@@ -13,9 +13,8 @@ from moorage_k8s.core.reconcile.inputs import ReconcileInput
 def _unreachable_pods(inputs: ReconcileInput, owner: WorkloadOwner, *, may_fail: bool) -> list[Pod]:
     if not any(each.awaits_exits and each.may_fail_pods == may_fail for _, each in owner.suspendable):
         return []
-    return [
-        pod for pod in inputs.pods if pod.terminating and pod.by_parent and pod.occupies and not inputs.is_there(pod)
-    ]
+    leaving = (pod for pod in inputs.pods if pod.terminating and pod.by_parent and pod.occupies)
+    return [pod for pod in leaving if not inputs.is_there(pod)]
 
 
 def to_fail(inputs: ReconcileInput, owner: WorkloadOwner) -> FailPods | None:
@@ -31,9 +30,9 @@ def awaited(inputs: ReconcileInput, owner: WorkloadOwner) -> list[Pod]:
 def obstacle(inputs: ReconcileInput, owner: WorkloadOwner) -> str:
     """Why the workload cannot be whole. Independent tasks need only some of their pods."""
     overdue = [pod for pod in awaited(inputs, owner) if pod.killed_at_ms <= inputs.at_ms]
-    for replica_group in owner.replica_groups if overdue else ():
-        pods = [pod for pod in overdue if pod.controller_key in replica_group.controller_keys]
-        if pods and (not replica_group.demand.independent or len(pods) >= (replica_group.demand.at_once or 0)):
+    for group in owner.replica_groups if overdue else ():
+        pods = [pod for pod in overdue if pod.controller_key in group.controller_keys]
+        if pods and (not group.demand.independent or len(pods) >= (group.demand.at_once or 0)):
             return (
                 f"Pod {pods[0].name} is terminating on {pods[0].node}, which is not ready, and its Job replaces a pod "
                 "only once it has exited. Delete the node, or taint it node.kubernetes.io/out-of-service."

@@ -24,9 +24,8 @@ from moorage_k8s.core.reconcile.owner_events import invalid
 
 def with_children(obj: JobObject, children: Iterable[JobObject]) -> JobObject:
     """Each child Job supplies the demand and the pods of the replica group that its parent has for it."""
-    live = {
-        (each.pod_set, each.first): child for child in children if not child.deleted for each in child.replica_groups
-    }
+    undeleted = (child for child in children if not child.deleted)
+    live = {(each.pod_set, each.first): child for child in undeleted for each in child.replica_groups}
     if not live or not obj.suspend_state:
         return obj
 
@@ -35,21 +34,12 @@ def with_children(obj: JobObject, children: Iterable[JobObject]) -> JobObject:
         if not child or not child.suspend_state:
             return replica_group
         demand = Demand() if child.outcome and child.outcome.succeeded else child.replica_groups[0].demand
-        return replace(
-            replica_group,
-            demand=demand,
-            controller_keys={child.key: None},
-            gradual=replica_group.gradual and child.suspend_state.suspended,
-        )
+        gradual = replica_group.gradual and child.suspend_state.suspended
+        return replace(replica_group, demand=demand, controller_keys={child.key: None}, gradual=gradual)
 
-    suspend_observed = obj.suspend_state.suspend_observed and all(
-        each.ended or (each.suspend_state and each.suspend_state.suspend_observed) for each in live.values()
-    )
-    return replace(
-        obj,
-        replica_groups=tuple(map(with_child, obj.replica_groups)),
-        suspend_state=replace(obj.suspend_state, suspend_observed=suspend_observed),
-    )
+    stopped = (each.ended or (each.suspend_state and each.suspend_state.suspend_observed) for each in live.values())
+    state = replace(obj.suspend_state, suspend_observed=obj.suspend_state.suspend_observed and all(stopped))
+    return replace(obj, replica_groups=tuple(map(with_child, obj.replica_groups)), suspend_state=state)
 
 
 def owner_of_one(obj: JobObject) -> WorkloadOwner:
@@ -115,16 +105,11 @@ def _disagreement(live: Sequence[JobObject], specs: Sequence[WorkloadSpec]) -> s
 
 
 def _of_objects(owner: WorkloadOwner, spec: WorkloadSpec, live: Sequence[JobObject]) -> WorkloadOwner:
-    pod_sets = [
-        replace(each, name=pod_set_prefix(obj) + each.name) for obj in live if obj.spec for each in obj.spec.pod_sets
-    ]
-    replica_groups = (
-        replace(each, pod_set=pod_set_prefix(obj) + each.pod_set) for obj in live for each in obj.replica_groups
-    )
+    prefixed = [(pod_set_prefix(obj), obj) for obj in live]
+    pod_sets = [replace(p, name=prefix + p.name) for prefix, obj in prefixed if obj.spec for p in obj.spec.pod_sets]
+    groups = (replace(g, pod_set=prefix + g.pod_set) for prefix, obj in prefixed for g in obj.replica_groups)
     templates = tuple(each for obj in live for each in obj.templates)
-    return replace(
-        owner, spec=replace(spec, pod_sets=tuple(pod_sets)), templates=templates, replica_groups=tuple(replica_groups)
-    )
+    return replace(owner, spec=replace(spec, pod_sets=tuple(pod_sets)), templates=templates, replica_groups=(*groups,))
 
 
 def _role(pod_set: PodSet) -> str:
@@ -205,13 +190,11 @@ def _of_pods(
     for number, pod_set in enumerate(pod_sets):
         here = [(obj, assignment) for obj, assignment in assigned if assignment.pod_set == number]
         done = sorted({assignment.rank for obj, assignment in here if obj.outcome and obj.outcome.succeeded})
-        replica_groups.append(
-            _replica_group_of_pods(pod_set, roles.get(pod_set.name, []) + [p for p, _ in here], owner.objects, done)
-        )
+        pods = roles.get(pod_set.name, []) + [obj for obj, _ in here]
+        replica_groups.append(_replica_group_of_pods(pod_set, pods, owner.objects, done))
     templates = (Template(),) * len(pod_sets)
-    return replace(
-        owner, spec=replace(spec, pod_sets=pod_sets), templates=templates, replica_groups=tuple(replica_groups)
-    )
+    spec = replace(spec, pod_sets=pod_sets)
+    return replace(owner, spec=spec, templates=templates, replica_groups=tuple(replica_groups))
 
 
 def owner_of_group(

@@ -37,11 +37,7 @@ def template_labels(kind: str, name: str, template: Template) -> Labels:
 
 def _pods_by_set(inputs: ReconcileInput, owner: WorkloadOwner) -> dict[str, list[Pod]]:
     """Leaves out a Job's bound pods, whose rules are known from its template."""
-    set_of = {
-        controller_key: replica_group.pod_set
-        for replica_group in owner.replica_groups
-        for controller_key in replica_group.controller_keys
-    }
+    set_of = {key: group.pod_set for group in owner.replica_groups for key in group.controller_keys}
     found: dict[str, list[Pod]] = {}
     for pod in inputs.pods:
         if pod.controller_key in set_of and (pod.waiting or (pod.occupies and not pod.by_parent)):

@@ -47,7 +47,7 @@ def _keeps_its_members(workload: Workload) -> bool:
 
 
 class OwnerIndex:
-    """A job object is a workload under its own uid, unless it is in a group. A group gets a new uid each time it forms."""
+    """A job object is a workload under its own uid, unless it is in a group. A group gets a new uid when it forms."""
 
     def __init__(
         self,
@@ -95,9 +95,8 @@ class OwnerIndex:
             # An adoption that was cut short has given some members a uid that admission never heard of.
             assignments = (each.assignment for each in self._objects.under(group) if each.assignment and not each.ended)
             begun = (assignment.workload for assignment in assignments if assignment.workload not in self._workloads)
-            self._current[group] = (
-                next((uid for uid in begun if uid not in self._objects.by_key), "") or self._new_uid()
-            )
+            unfinished_adoption = next((uid for uid in begun if uid not in self._objects.by_key), "")
+            self._current[group] = unfinished_adoption or self._new_uid()
             self._groups[self._current[group]] = group
         return self._current[group]
 
@@ -128,9 +127,8 @@ class OwnerIndex:
         members = sorted(self._members(uid, group), key=lambda obj: obj.spec.created_at_ms if obj.spec else 0)
         if group.kind != POD_GROUP or not size:
             return members, []
-        placed = sum(
-            bool(obj.assignment and (obj.outcome.succeeded if obj.outcome else not obj.deleted)) for obj in members
-        )
+        bound = (obj for obj in members if obj.assignment)
+        placed = sum(obj.outcome.succeeded if obj.outcome else not obj.deleted for obj in bound)
         surplus = [obj for obj in members if not obj.assignment][max(0, size - placed) :]
         keys = {obj.key for obj in surplus}
         return [obj for obj in members if obj.key not in keys], surplus

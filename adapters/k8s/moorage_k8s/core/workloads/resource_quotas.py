@@ -67,9 +67,9 @@ def uses(
         return ()
     created_by_others = {obj.key for obj in owner.objects if not obj.suspend_state}
     pods: Counter[str] = Counter()
-    for replica_group in owner.replica_groups:
-        if created_by_others.isdisjoint(replica_group.controller_keys):
-            pods[replica_group.pod_set] += replica_group.demand.at_once or 0
+    for group in owner.replica_groups:
+        if created_by_others.isdisjoint(group.controller_keys):
+            pods[group.pod_set] += group.demand.at_once or 0
     templates = dict(zip((each.name for each in owner.spec.pod_sets), owner.templates, strict=True))
     found = []
     for name, quota in sorted(quotas.items()):

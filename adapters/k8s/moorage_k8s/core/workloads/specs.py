@@ -10,7 +10,7 @@ from moorage.model.workload import StopCause, WorkloadSpec, WorkloadState
 from moorage_k8s.core import label_names
 from moorage_k8s.core.model import disruptions, volumes
 from moorage_k8s.core.model.affinity import both
-from moorage_k8s.core.model.job_objects import Template, WorkloadOwner
+from moorage_k8s.core.model.job_objects import Template, WorkloadOwner, controller_keys_of
 from moorage_k8s.core.model.related_objects import RelatedObjects, find
 from moorage_k8s.core.reconcile import unreachable
 from moorage_k8s.core.reconcile.adoption import plan_adoption
@@ -70,12 +70,7 @@ def _effective_spec(
     learned = {each.name: each for each in known.injected} if known else {}
     just_learned = status.stop is not None and status.stop.cause is StopCause.CHANGED
     for pod_set, template in zip(spec.pod_sets, owner.templates, strict=True):
-        controller_keys = {
-            controller_key
-            for replica_group in owner.replica_groups
-            if replica_group.pod_set == pod_set.name
-            for controller_key in replica_group.controller_keys
-        }
+        controller_keys = controller_keys_of(owner.groups_of(pod_set.name))
         waiting = [pod for pod in inputs.pods if pod.controller_key in controller_keys and pod.waiting]
         predicted = _with_cluster_defaults(inputs.related, spec.namespace, pod_set, template)
         if template.runtime_class and not find(inputs.related.runtime_classes, "", template.runtime_class):

@@ -1,7 +1,7 @@
 """The admission policies that keep queued work from starting, so that no webhook has to stay alive."""
 
 from moorage_k8s.client.metadata import Json
-from moorage_k8s.install.policies import guards, holds, jobs, pods, retries, templates
+from moorage_k8s.install.policies import guards, holds, jobs, pods, templates
 
 
 def policies(version: str, local_queue_version: str, *, refuse_unqueued: bool = False) -> list[Json]:
@@ -9,7 +9,7 @@ def policies(version: str, local_queue_version: str, *, refuse_unqueued: bool = 
     # A dry run cannot show them all in force, so each sort ends with one that it can show.
     chosen = [
         holds.held_label(),
-        retries.REJECTED_PODS,
+        pods.REJECTED_PODS,
         *pods.policies(local_queue_version),
         *jobs.policies(local_queue_version),
         *templates.policies(),

@@ -119,7 +119,4 @@ _HUBS_JOBS = [
 
 def policies(local_queue_version: str) -> list[Policy]:
     integrations = reversed(suspendable().values())
-    return [
-        *_HUBS_JOBS,
-        *(policy for integration in integrations for policy in _policies_for(integration, local_queue_version)),
-    ]
+    return [*_HUBS_JOBS, *(policy for each in integrations for policy in _policies_for(each, local_queue_version))]

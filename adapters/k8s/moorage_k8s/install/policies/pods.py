@@ -1,10 +1,10 @@
-"""The policies that keep new pods from kube-scheduler until Moorage has chosen their nodes."""
+"""The policies for pods, which above all keep new ones from kube-scheduler until Moorage has chosen their nodes."""
 
 from collections.abc import Sequence
 
 from moorage.manifests import keys
 from moorage_k8s.core import label_names
-from moorage_k8s.install.policies.policy import CREATE, NO_QUEUE_LABEL, Policy, label_is, rule
+from moorage_k8s.install.policies.policy import CREATE, NO_QUEUE_LABEL, UPDATE, Policy, label_is, rule
 from moorage_k8s.integrations import cel
 from moorage_k8s.integrations.cel import ANNOTATIONS, LABELS
 from moorage_k8s.integrations.integration import evictable, suspendable_pod_owners
@@ -36,11 +36,8 @@ def _held_back() -> str:
         cel.add("'/spec/schedulerName'", f"'{label_names.SCHEDULER}'"),
     )
     refused = cel.put("object", LABELS, keys.MANAGED, f"'{REFUSED}'")
-    return cel.when(
-        "has(object.spec.nodeName)",
-        refused,
-        cel.joined(scheduled, cel.without_annotations(*label_names.RANK_ANNOTATIONS)),
-    )
+    unassigned = cel.without_annotations(*label_names.RANK_ANNOTATIONS)
+    return cel.when("has(object.spec.nodeName)", refused, cel.joined(scheduled, unassigned))
 
 
 def _manage(*also: str) -> str:
@@ -99,3 +96,29 @@ def policies(local_queue_version: str) -> list[Policy]:
             mutation=_manage(),
         ),
     ]
+
+
+_REASON = "object.status.?reason.orValue('')"
+_REJECTED = cel.either(
+    [
+        f"{_REASON}.startsWith('OutOf')",
+        f"{_REASON} in {list(label_names.NODE_REJECTIONS)}",
+        f"{_REASON} == 'Evicted' && object.status.?message.orValue('').startsWith('{label_names.REJECTION_MESSAGE}')",
+    ]
+)
+_MARKED = f"object.status.?conditions.orValue([]).exists(each, each.type == '{label_names.NODE_FAULT}')"
+_NODE_FAULT = f"{{'type': '{label_names.NODE_FAULT}', 'status': 'True', 'reason': 'RejectedByKubelet'}}"
+
+# Gives a pod that its kubelet rejected the condition that its Job's failure policy ignores.
+REJECTED_PODS = Policy(
+    name="rejected-pods",
+    rules=[rule("", ["pods/status"], UPDATE)],
+    selectors=[[label_is(keys.MANAGED, "In", keys.BY_PARENT)]],
+    best_effort=True,
+    condition=f"object.status.?phase.orValue('') == 'Failed' && {_REJECTED} && !{_MARKED}",
+    mutation=cel.when(
+        "has(object.status.conditions)",
+        cel.add("'/status/conditions/-'", _NODE_FAULT),
+        cel.add("'/status/conditions'", f"[{_NODE_FAULT}]"),
+    ),
+)

@@ -15,10 +15,10 @@ from moorage_k8s.kueue.takeover import NotUnderstood, take_over
 from moorage_k8s.kueue.uninstall import uninstall
 from moorage_sandbox.control_plane import ControlPlane
 from tests.k8s import kueue_state
+from tests.k8s.kueue.test_uninstall import hold, labelled_as_held
 from tests.k8s.kueue_state import CONTROLLER, KUEUE, NAMESPACE, kueue_in
 from tests.k8s.proxy import proxy_for
 from tests.k8s.proxy import refusal as refuse
-from tests.k8s.test_leaving import hold, labelled_as_held
 from tests.support import k8s_objects
 from tests.support.adapter_rights import DEPLOY, adapter_kubeconfig
 from tests.support.commands import ANY_PORTS, eventually, fetch, moorage, moorage_up, refusal, succeed

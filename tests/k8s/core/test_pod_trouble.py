@@ -18,7 +18,7 @@ from moorage_k8s.core.model.related_objects import RelatedObjects, ResourceQuota
 from moorage_k8s.core.workloads.specs import spec_to_send
 from moorage_k8s.integrations import pod_json
 from moorage_k8s.integrations.pod_status import failure_of, start_error_of
-from tests.k8s.test_steps import (
+from tests.k8s.core.test_steps import (
     NODES,
     SPEC,
     assigned,

@@ -17,7 +17,7 @@ from tests.support.system import eventually
 
 pytestmark = pytest.mark.slow
 
-GKE = Path(__file__).parents[2] / "examples" / "gke"
+GKE = Path(__file__).parents[3] / "examples" / "gke"
 COSCHEDULING = "scheduling.x-k8s.io"
 
 
