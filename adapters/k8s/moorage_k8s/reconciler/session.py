@@ -93,11 +93,9 @@ class Reconciler:
         for uid in filter(self._writer.in_doubt, list(self.workloads)):
             await self._writer.resolve_doubts(uid)
         # Before admission decides anything, so that it gives nobody the quota of work that runs.
-        keys = {
-            pod.controller_key: None for pod in cluster.pods.by_uid.values() if pod.adoptable and pod.controller_key
-        }
-        keys |= {key: None for key, obj in cluster.objects.by_key.items() if obj.predates_policies}
-        uids = dict.fromkeys(map(self._owner_index.resolve, keys))
+        keys = [pod.controller_key for pod in cluster.pods.by_uid.values() if pod.adoptable and pod.controller_key]
+        keys += [key for key, obj in cluster.objects.by_key.items() if obj.predates_policies]
+        uids = dict.fromkeys(map(self._owner_index.resolve, dict.fromkeys(keys)))
         all_inputs = (self._input_for(uid, catching_up=True) for uid in uids)
         await self._writer.adopt_all([each for each in map(plan_adoption, all_inputs) if each])
         changes.config, changes.nodes = set(cluster.config), set(cluster.nodes)

@@ -53,9 +53,8 @@ def _ranks(group: ReplicaGroup, pods: list[Pod]) -> dict[int, Pod]:
     fixed = group.controller_keys
     mine, ranks = [pod for pod in pods if pod.controller_key in fixed], range(group.first, group.first + group.size)
     taken = {pod.assignment.rank for pod in mine if pod.assignment}
-    indexed = [
-        (p.index if fixed[p.controller_key] is None else fixed[p.controller_key], p) for p in mine if p.adoptable
-    ]
+    unranked = ((pod, fixed[pod.controller_key]) for pod in mine if pod.adoptable)
+    indexed = [(pod.index if fixed_index is None else fixed_index, pod) for pod, fixed_index in unranked]
     return match_to_free_ranks(group.demand, indexed, [rank for rank in ranks if rank not in taken], ranks)
 
 

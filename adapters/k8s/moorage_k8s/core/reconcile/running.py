@@ -108,15 +108,10 @@ def _run(
     ]
     if any(each.outgrown for each in matches):
         return _broken(inputs, "it has pods again for ranks that it had given back.")
-    observations = (
-        *_resizes(inputs, workload),
-        *_started_or_short(inputs, matches),
-        *_rank_observations(inputs, matches),
-    )
+    observations = (*_resizes(inputs, workload), *_started_or_short(inputs, matches), *_rank_changes(inputs, matches))
     bindings = [each for match in matches for each in match.bindings]
-    if any(_is_mismatch(inputs, workload, each) for each in bindings):
-        return ReconcileResult(observations=observations, spec_mismatch=True)
-    if bindings and conflicts.needs_new_admission(inputs.related, workload, bindings):
+    mismatch = any(_is_mismatch(inputs, workload, each) for each in bindings)
+    if mismatch or (bindings and conflicts.needs_new_admission(inputs.related, workload, bindings)):
         return ReconcileResult(observations=observations, spec_mismatch=True)
     if not bindings or not (begun or _may_begin(matches, bindings)):
         result = _while_it_waits(inputs, owner, matches)
@@ -205,7 +200,7 @@ def _started_or_short(inputs: ReconcileInput, matches: list[RankMatch]) -> Itera
         yield inputs.observation(Seen.STARTED, at_ms=max(status.admitted_at_ms, *starts) if inputs.catching_up else 0)
 
 
-def _rank_observations(inputs: ReconcileInput, matches: list[RankMatch]) -> Iterator[Observation]:
+def _rank_changes(inputs: ReconcileInput, matches: list[RankMatch]) -> Iterator[Observation]:
     # With no rank left, the owner's outcome is about to say the same and more.
     for index, match in enumerate(matches) if any(each.needed for each in matches) else ():
         if match.finished:

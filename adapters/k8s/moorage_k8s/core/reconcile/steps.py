@@ -41,5 +41,5 @@ def _checkpoint(inputs: ReconcileInput, owner: WorkloadOwner) -> Observation | N
     if not status.state.holds_nodes or status.state is WorkloadState.CLAIMED:
         return None
     # One from before this attempt saves none of its work.
-    found = max(status.admitted_at_ms, status.checkpoint_at_ms) < at_ms <= inputs.at_ms + _SKEW_MS
-    return inputs.observation(ObservationKind.CHECKPOINTED, at_ms=at_ms) if found else None
+    unreported = max(status.admitted_at_ms, status.checkpoint_at_ms) < at_ms <= inputs.at_ms + _SKEW_MS
+    return inputs.observation(ObservationKind.CHECKPOINTED, at_ms=at_ms) if unreported else None
