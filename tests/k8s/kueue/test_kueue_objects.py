@@ -140,7 +140,7 @@ def edited(change):
 
 
 @pytest.mark.parametrize(
-    ("change", "stands"),
+    ("change", "matches"),
     [
         (lambda meta, spec, container: spec.update(parallelism=4), True),
         (lambda meta, spec, container: spec.update(parallelism=9, completions=9), False),
@@ -150,8 +150,8 @@ def edited(change):
         (lambda meta, spec, container: container.update(image="newer"), False),
     ],
 )
-def test_a_workload_is_kept_only_if_kueue_would_match_it_with_its_job(change, is_current):
-    assert admissions.stands_for(edited(lambda *_: None), edited(change)) == is_current
+def test_a_workload_is_kept_only_if_kueue_would_match_it_with_its_job(change, matches):
+    assert admissions.stands_for(edited(lambda *_: None), edited(change)) == matches
 
 
 def test_a_variable_that_is_set_twice_is_written_once():

@@ -42,7 +42,7 @@ def _names_moorage(holder: Json) -> bool:
 
 
 def _is_made_again(pod: Json) -> bool:
-    return controller_of(pod).get("kind") in (each.pod_owner for each in INTEGRATIONS.values())
+    return controller_of(pod).get("kind") in {each.pod_owner for each in INTEGRATIONS.values()}
 
 
 def _waits_for_moorage(pod: Json) -> bool:

@@ -59,7 +59,7 @@ class Survey:
         for pod in self.pods:
             if is_of_a_job(pod) and not has_exited(pod):
                 owner = controller_of(pod)["uid"]
-                owned.setdefault(parents.get(owner, owner), []).append(pod)
+                owned.setdefault(parents.get(owner) or owner, []).append(pod)
         return owned
 
 
