@@ -136,8 +136,8 @@ async def test_a_gang_with_one_bind_refused_is_rolled_back_whole(system):
     await asyncio.sleep(1.5)
     await system.apply(job("barred", pods=3), job("behind", pods=3))
     await system.reaches("behind", State.RUNNING, attempt=1)
-    failing = await system.until("barred", waits(WaitCause.BACKING_OFF))
-    assert (failing.stop.cause, failing.started_at_ms) == (StopCause.BROKEN, 0)
+    barred = await system.until("barred", waits(WaitCause.BACKING_OFF))
+    assert (barred.stop.cause, barred.started_at_ms) == (StopCause.BROKEN, 0)
     assert "not this one" in (await system.event("barred", "BindRefused"))["message"]
 
     await system.kubectl("delete", "validatingadmissionpolicybinding", "bar")
@@ -204,8 +204,8 @@ async def test_restarts_of_admission_and_of_the_api_server_stop_no_pod(system):
 async def test_jobs_made_in_the_same_second_line_up_in_the_order_of_their_making(system):
     names = [f"in-line-{letter}" for letter in "hcfagdbe"]
     await system.apply(*(job(name, gpus=16) for name in names))
-    new_pods = [(await system.reaches(name, State.PENDING)).new_pod for name in names]
-    assert new_pods == sorted(new_pods)
+    arrivals = [(await system.reaches(name, State.PENDING)).arrival for name in names]
+    assert arrivals == sorted(arrivals)
 
 
 async def test_a_preempted_job_hears_who_took_its_place_and_completes_with_no_retry_spent(system):
