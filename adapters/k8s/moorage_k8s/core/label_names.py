@@ -13,11 +13,11 @@ POD_SET = "moorage.dev/pod-set"
 GATE = "moorage.dev/admission"
 NODE = "moorage.dev/node"
 # The annotations on a pod that only the adapter may set.
-SEAT = (ATTEMPT, RANK, WORKLOAD, POD_SET, NODE)
+RANK_ANNOTATIONS = (ATTEMPT, RANK, WORKLOAD, POD_SET, NODE)
 # An annotation, which keeps an owner that Moorage ended from being queued again once admission has forgotten it.
 CANCELLED = "moorage.dev/cancelled"
-# A label on the Jobs, JobSets and waiting pods of a workload that admission holds, and on the waiting pods of one that
-# it has ended. With the prefix of the others it would be a label that routes go by, and so a change to the workload.
+# A label on the suspendable objects and waiting pods of a held workload, and on the waiting pods of one that admission
+# has ended. Its prefix differs because routes match labels of the usual prefix, so one would change the workload.
 HELD = "status.moorage.dev/held"
 # An annotation on a pod that has notice: when it will be told to go.
 LEAVE_AT = "moorage.dev/leave-at"
@@ -33,10 +33,10 @@ UNREACHABLE = "moorage.dev/Unreachable"
 NODE_REJECTIONS = ("UnexpectedAdmissionError", "NodeAffinity", "NodePorts", "TaintToleration", "NodeShutdown")
 # How its message starts, which tells a pod that was rejected as "Evicted" from one that was evicted.
 REJECTION_MESSAGE = "Pod was rejected"
-# An annotation on a Job or JobSet whose manifest asked for it to be suspended from the start.
+# An annotation on an object whose manifest asked for it to be suspended from the start.
 CREATED_SUSPENDED = "status.moorage.dev/created-suspended"
-# Under this field manager, the adapter's write is treated as a user's, so that the policies claim the object.
-CLAIMING_FIELD_MANAGER = "moorage-claim"
+# Under this field manager, the policies treat the adapter's write as a user's, and so label the object's templates.
+REAPPLYING_FIELD_MANAGER = "moorage-claim"
 # A label on the namespace kube-system: the API server lets pods tolerate the taints of the devices that they ask for.
 DEVICE_TOLERATIONS = "status.moorage.dev/extended-resource-toleration"
 # Kubernetes' own annotations, by which a scheduler picks a claim's node or its volume.

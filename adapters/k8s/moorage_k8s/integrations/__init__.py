@@ -1,10 +1,10 @@
-"""The kinds of workload that the adapter runs, one module each."""
+"""The kinds of workload that the adapter runs, one module each, and the readers that they share."""
 
-from moorage_k8s.integrations.integration import Kind
-from moorage_k8s.integrations.job import JobKind
-from moorage_k8s.integrations.jobset import JobSetKind
-from moorage_k8s.integrations.replicas import DeploymentKind, StatefulSetKind
+from moorage_k8s.integrations.integration import INTEGRATIONS as INTEGRATIONS
+from moorage_k8s.integrations.job import JOB
+from moorage_k8s.integrations.jobset import JobSetIntegration
+from moorage_k8s.integrations.replicas import DeploymentIntegration, StatefulSetIntegration
 
-KINDS: dict[str, Kind] = {
-    kind.resource.kind: kind for kind in (JobKind(), JobSetKind(), DeploymentKind(), StatefulSetKind())
-}
+# Job stays first: most pods are a Job's, and `install` applies its policies last and then probes them.
+for each in (JOB, JobSetIntegration(), DeploymentIntegration(), StatefulSetIntegration()):
+    INTEGRATIONS[each.resource.kind] = each

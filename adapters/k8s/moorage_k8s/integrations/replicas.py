@@ -5,18 +5,17 @@ from dataclasses import replace as with_fields
 from moorage.manifests import keys
 from moorage.manifests.parsing.fields import Field, Reading
 from moorage.manifests.preferences import default_spread
-from moorage.manifests.templates import template_from
 from moorage.manifests.workloads import workload_from
 from moorage.model.value import replace
 from moorage.model.workload import WorkloadSpec
 from moorage_k8s.client.api import DEPLOYMENTS, Resource
 from moorage_k8s.client.metadata import Json, labels_of, number
-from moorage_k8s.core.model.job_objects import Demand, Part, Squad
-from moorage_k8s.integrations.integration import Kind
-from moorage_k8s.integrations.pod_json import Metadata, Owner
+from moorage_k8s.core.model.job_objects import Demand, JobObject, ReplicaGroup
+from moorage_k8s.integrations.integration import Integration
+from moorage_k8s.integrations.pod_json import Metadata, OwnerReference
 
 
-class _Replicas(Kind):
+class _Replicas(Integration):
     def _key(self, namespace: str, name: str) -> str:
         return f"{self.resource.kind}/{namespace}/{name}"
 
@@ -27,36 +26,42 @@ class _Replicas(Kind):
         return keys.GROUP in labels_of(item["spec"]["template"])
 
     def workload(self, root: Field) -> Reading[WorkloadSpec]:
-        replicas = root["spec"]["replicas"]
-        template = template_from(root["spec"]["template"], "main", max(1, replicas.integer(1)), replicas, {})
+        template = self.read_template(root)
         pod_set = replace(template.pod_set, preferences=default_spread(template.root["spec"], ""))
         return workload_from(root, self.resource.kind, [with_fields(template, pod_set=pod_set)])
 
-    def templates(self, item: Json) -> list[Json]:
-        return [item["spec"]["template"]]
-
-    def with_state(self, item: Json, part: Part) -> Part:
-        replicas = item["spec"].get("replicas", 1)
-        if not replicas and part.spec:
-            return replace(part, spec=replace(part.spec, pod_sets=()), templates=(), squads=())
+    def with_state(self, item: Json, obj: JobObject) -> JobObject:
+        replicas = self.size(item)
+        if not replicas and obj.spec:
+            return replace(obj, spec=replace(obj.spec, pod_sets=()), templates=(), replica_groups=())
         gradual = item["spec"].get("podManagementPolicy") == "OrderedReady"
-        return replace(part, squads=(Squad("main", 0, replicas, Demand(replicas), {part.key: None}, gradual),))
+        group = ReplicaGroup("main", 0, replicas, Demand(replicas), {obj.key: None}, gradual)
+        return replace(obj, replica_groups=(group,))
 
 
-class DeploymentKind(_Replicas):
+class DeploymentIntegration(_Replicas):
     resource = DEPLOYMENTS
+    pod_owner = "ReplicaSet"
 
-    def home_of(self, pod: Metadata, controller: Owner) -> tuple[str, int | None] | None:
+    def key_of_pod_owner(self, namespace: str, name: str) -> str:
+        """A ReplicaSet's name is its Deployment's and a hash."""
+        return self._key(namespace, name.rpartition("-")[0])
+
+    def controller_key_of(self, pod: Metadata, controller: OwnerReference) -> tuple[str, int | None] | None:
         suffix = f"-{pod.labels.get('pod-template-hash')}"
         if controller.kind != "ReplicaSet" or keys.GROUP not in pod.labels or not controller.name.endswith(suffix):
             return None
         return self._key(pod.namespace, controller.name.removesuffix(suffix)), None
 
 
-class StatefulSetKind(_Replicas):
+class StatefulSetIntegration(_Replicas):
     resource = Resource("apps", ("v1",), "statefulsets", "StatefulSet")
+    pod_owner = "StatefulSet"
 
-    def home_of(self, pod: Metadata, controller: Owner) -> tuple[str, int | None] | None:
+    def key_of_pod_owner(self, namespace: str, name: str) -> str:
+        return self._key(namespace, name)
+
+    def controller_key_of(self, pod: Metadata, controller: OwnerReference) -> tuple[str, int | None] | None:
         if (controller.api_version, controller.kind) != ("apps/v1", "StatefulSet") or keys.GROUP not in pod.labels:
             return None
         return self._key(pod.namespace, controller.name), number(pod.name.rpartition("-")[2])

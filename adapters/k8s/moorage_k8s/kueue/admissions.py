@@ -14,15 +14,16 @@ from moorage.model.fleet import HOSTNAME, PODS
 from moorage.model.quantities import shown
 from moorage_k8s.cache.definitions import KUEUE
 from moorage_k8s.client.metadata import Json, annotations_of, labels_of, number
-from moorage_k8s.integrations.job import size_of
-from moorage_k8s.integrations.reading import GIVEN_TO_A_JOB
+from moorage_k8s.integrations import INTEGRATIONS
+from moorage_k8s.integrations.job import own_labels
+from moorage_k8s.integrations.pod import integration_of
 from moorage_k8s.kueue.edits import ROLE, finalizer_for
 
 _REQUESTS = {keys.REQUIRED: "required", keys.PREFERRED: "preferred"}
 _WHY = "Moorage handed it back."
 
 
-def _tidy(spec: Json) -> Json:
+def _without_duplicate_env(spec: Json) -> Json:
     """A pod may set a variable twice, and a Workload may not."""
     spec = deepcopy(spec)
     for container in (*spec["containers"], *spec.get("initContainers", ())):
@@ -32,23 +33,19 @@ def _tidy(spec: Json) -> Json:
 
 
 def _pod_set(name: str, count: int, template: Json) -> Json:
-    labels = {key: value for key, value in labels_of(template).items() if key not in GIVEN_TO_A_JOB}
+    labels = own_labels(template)
     annotations = template.get("metadata", {}).get("annotations", {})
     request: Json = {field: annotations[key] for key, field in _REQUESTS.items() if key in annotations}
     request = request or ({"unconstrained": True} if annotations.get(keys.UNCONSTRAINED) == "true" else {})
-    template = {"metadata": {"labels": labels, "annotations": annotations}, "spec": _tidy(template["spec"])}
+    spec = _without_duplicate_env(template["spec"])
+    template = {"metadata": {"labels": labels, "annotations": annotations}, "spec": spec}
     return {"name": name, "count": count, "template": template} | ({"topologyRequest": request} if request else {})
 
 
 def pod_sets_of(owner: Json) -> list[Json]:
-    spec = owner["spec"]
-    if owner["kind"] == "Pod":
-        return [_pod_set("main", 1, owner)]
-    if owner["kind"] == "JobSet":
-        jobs = ((each["name"], each.get("replicas", 1), each["template"]["spec"]) for each in spec["replicatedJobs"])
-        return [_pod_set(name, replicas * size_of(job), job["template"]) for name, replicas, job in jobs]
-    least = number(annotations_of(owner).get(f"{keys.KUEUE}job-min-parallelism"))
-    return [_pod_set("main", size_of(spec), spec["template"]) | ({"minCount": least} if least else {})]
+    # Kueue admits only a Job in part.
+    least = owner["kind"] == "Job" and number(annotations_of(owner).get(f"{keys.KUEUE}job-min-parallelism"))
+    return [_pod_set(*each) | ({"minCount": least} if least else {}) for each in integration_of(owner).pod_sets(owner)]
 
 
 def stands_for(workload: Json, new: Json) -> bool:
@@ -62,6 +59,11 @@ def stands_for(workload: Json, new: Json) -> bool:
     pairs = zip(workload["spec"]["podSets"], new["spec"]["podSets"], strict=False)
     sized = all(was.get("minCount", was["count"]) <= now["count"] <= was["count"] for was, now in pairs)
     return sized and gist(workload["spec"]) == gist(new["spec"])
+
+
+def _is_in_pod_set(pod: Json, name: str) -> bool:
+    labelled = any(labels_of(pod).get(each.pod_set_label) == name for each in INTEGRATIONS.values())
+    return labelled or annotations_of(pod).get(ROLE) == name
 
 
 def _conditions(workload: Json, stamp: str, **reasons: str) -> list[Json]:
@@ -78,7 +80,7 @@ def evict(stamp: str, workload: Json) -> None:
         status["conditions"] = others + _conditions(workload, stamp, Evicted="Preempted")
 
 
-class Books:
+class KueueConfig:
     """Kueue's configuration, and the labels of each node."""
 
     def __init__(self, version: str, config: list[Json], nodes: Mapping[str, Mapping[str, str]]) -> None:
@@ -161,8 +163,7 @@ class Books:
         pod_sets = workload["spec"]["podSets"]
 
         def members(name: str) -> list[Json]:
-            named = ((each, labels_of(each).get(keys.REPLICATED_JOB), annotations_of(each).get(ROLE)) for each in pods)
-            return [pod for pod, *names in named if name in names or len(pod_sets) == 1]
+            return [pod for pod in pods if len(pod_sets) == 1 or _is_in_pod_set(pod, name)]
 
         assignments = [
             self._assignment(queue, each, n, members(each["name"])) for each, n in zip(pod_sets, counts, strict=True)

@@ -9,19 +9,21 @@ from moorage.manifests import keys
 from moorage_k8s.client.metadata import Json, annotations_of, controller_of, labels_of
 from moorage_k8s.core import label_names
 from moorage_k8s.install.editing import Editor, title
+from moorage_k8s.integrations import INTEGRATIONS
+from moorage_k8s.integrations.integration import suspendable
 from moorage_k8s.kueue import conversion, edits
 from moorage_k8s.kueue.held_work import HeldWork, find_held_work
 from moorage_k8s.kueue.readmitting import readmit
 from moorage_k8s.kueue.restoring import Restoration
-from moorage_k8s.kueue.survey import Survey, has_exited, is_bound, is_suspended, survey, templates_of
+from moorage_k8s.kueue.survey import Survey, has_exited, is_bound, is_of_a_job, is_suspended, survey, templates_of
 
 # The Job controller counts a deleted pod as failed only if it has this.
 _TRACKED = "batch.kubernetes.io/job-tracking"
 
 
 def _suspend(suspend: bool, job: Json) -> None:
-    job["spec"]["suspend"] = suspend
-    edits.unseat(job)
+    job.update(suspendable()[job["kind"]].with_suspend(job, suspend))
+    edits.remove_rank_annotations(job)
 
 
 def _lift_kueues_gates(job: Json) -> None:
@@ -40,7 +42,7 @@ def _names_moorage(holder: Json) -> bool:
 
 
 def _is_made_again(pod: Json) -> bool:
-    return controller_of(pod).get("kind") in ("Job", "ReplicaSet", "StatefulSet")
+    return controller_of(pod).get("kind") in {each.pod_owner for each in INTEGRATIONS.values()}
 
 
 def _waits_for_moorage(pod: Json) -> bool:
@@ -69,7 +71,7 @@ class Handback:
         editor, found = self._editor, await survey(self._editor.api)
         holds = await find_held_work(editor.api, found)
         await self._suspend_unstarted(found, holds)
-        # An active Kueue has kept its own books, as after a takeover that was cut short, but knows of no hold.
+        # A Kueue that is active, as after a takeover that was cut short, has current Workloads but knows of no hold.
         if not self._kueue.is_active:
             await editor.edit_all(found.jobs, edits.forget_start, "", "/status")
         await readmit(editor, found, holds, only_holds=self._kueue.is_active)
@@ -77,12 +79,11 @@ class Handback:
             await editor.edit_all(found.objects, conversion.respell, "has the field names of its stored version")
         everything = (*found.objects, *found.jobs, *found.pods)
         await editor.edit_all(everything, partial(edits.give_back, self._kueue.returns), "is as the takeover found it")
-        await self._unseat(found)
+        await self._remove_rank_annotations(found)
         warned = (each for each in found.pods if label_names.LEAVE_AT in annotations_of(each))
         await editor.edit_all(warned, _withdraw_notice, "had notice, and runs on")
-        editor.say_of(
-            list(filter(_is_uncounted, found.pods if self._kueue.returns else ())), "runs on outside Kueue's quota"
-        )
+        uncounted = list(filter(_is_uncounted, found.pods)) if self._kueue.returns else []
+        editor.say_of(uncounted, "runs on outside Kueue's quota")
 
     async def _suspend_unstarted(self, found: Survey, holds: HeldWork) -> None:
         """Jobs that were resumed and have no pod on a node, if they are held or go back to Kueue's line."""
@@ -96,8 +97,8 @@ class Handback:
         unstarted = filter(must_wait, found.jobs)
         await self._editor.edit_all(unstarted, partial(_suspend, True), "had yet to start, and waits")
 
-    async def _unseat(self, found: Survey) -> None:
-        """Pods that name Moorage as their scheduler keep their seats, by which it would know them again."""
+    async def _remove_rank_annotations(self, found: Survey) -> None:
+        """Pods that name Moorage as their scheduler keep their ranks, by which it would know them again."""
 
         def is_foreign(pod: Json) -> bool:
             return not labels_of(pod).keys().isdisjoint((label_names.KUEUE_MANAGED, label_names.KUEUE_POD_SET))
@@ -108,8 +109,8 @@ class Handback:
         running = (each for each in found.jobs if not is_suspended(each))
         jobs = [each for each in running if all(map(is_free, found.pods_of.get(each["metadata"]["uid"], ())))]
         pods = [pod for each in jobs for pod in found.pods_of.get(each["metadata"]["uid"], ())]
-        pods += [each for each in found.pods if is_free(each) and controller_of(each).get("kind") != "Job"]
-        await self._editor.edit_all((*pods, *jobs), edits.unseat, "")
+        pods += [each for each in found.pods if is_free(each) and not is_of_a_job(each)]
+        await self._editor.edit_all((*pods, *jobs), edits.remove_rank_annotations, "")
 
     async def free_work(self, *, resume: bool) -> list[str]:
         """Once the policies are gone. Returns a line for each object that must be created again."""
@@ -135,14 +136,9 @@ class Handback:
         owned = (each for each in stranded if _is_made_again(each))
         await editor.for_each(owned, self._replace, "was pending, and is deleted for its controller to make again")
         fixed = (each for each in found.jobs if any(map(_names_moorage, templates_of(each))))
-        return [
-            *(
-                f"{title(each)} waits for the scheduler moorage. Create it again."
-                for each in stranded
-                if not _is_made_again(each)
-            ),
-            *(f"{title(each)} names the scheduler moorage. Create it again without that." for each in fixed),
-        ]
+        bare = (each for each in stranded if not _is_made_again(each))
+        lines = [f"{title(each)} waits for the scheduler moorage. Create it again." for each in bare]
+        return lines + [f"{title(each)} names the scheduler moorage. Create it again without that." for each in fixed]
 
     async def _replace(self, pod: Json) -> bool:
         """No pod can change its scheduler."""

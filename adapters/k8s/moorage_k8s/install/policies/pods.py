@@ -1,19 +1,18 @@
-"""The policies that keep new pods from kube-scheduler until Moorage has chosen their nodes."""
+"""The policies for pods, which above all keep new ones from kube-scheduler until Moorage has chosen their nodes."""
 
 from collections.abc import Sequence
 
 from moorage.manifests import keys
 from moorage_k8s.core import label_names
-from moorage_k8s.install.policies import cel
-from moorage_k8s.install.policies.cel import ANNOTATIONS, LABELS
-from moorage_k8s.install.policies.policy import CREATE, NO_QUEUE_LABEL, Policy, label_is, rule
+from moorage_k8s.install.policies.policy import CREATE, NO_QUEUE_LABEL, UPDATE, Policy, label_is, rule
+from moorage_k8s.integrations import cel
+from moorage_k8s.integrations.cel import ANNOTATIONS, LABELS
+from moorage_k8s.integrations.integration import evictable, suspendable_pod_owners
 
 NEW_PODS = (rule("", ["pods"], CREATE),)
 # A mutation cannot refuse. It gives the managed label this value, which a guard selects, and other pods meet no guard.
 REFUSED = "refused"
 PROBE = "moorage-probe-"
-_OF_A_JOB = cel.owned_by("Job")
-_INHERITED = f"({cel.has('object', LABELS, label_names.KUEUE_POD_SET)} && {_OF_A_JOB})"
 SERVES_A_NODE = cel.either(
     [cel.has("object", ANNOTATIONS, "kubernetes.io/config.mirror"), cel.from_controller("apps", "DaemonSet")]
 )
@@ -37,13 +36,12 @@ def _held_back() -> str:
         cel.add("'/spec/schedulerName'", f"'{label_names.SCHEDULER}'"),
     )
     refused = cel.put("object", LABELS, keys.MANAGED, f"'{REFUSED}'")
-    return cel.when(
-        "has(object.spec.nodeName)", refused, cel.joined(scheduled, cel.without_annotations(*label_names.SEAT))
-    )
+    unassigned = cel.without_annotations(*label_names.RANK_ANNOTATIONS)
+    return cel.when("has(object.spec.nodeName)", refused, cel.joined(scheduled, unassigned))
 
 
-def _claim(*also: str) -> str:
-    controller = cel.either(cel.from_controller("apps", kind) for kind in ("ReplicaSet", "StatefulSet"))
+def _manage(*also: str) -> str:
+    controller = cel.either(cel.from_controller(each.resource.group, each.pod_owner) for each in evictable())
     return cel.joined(
         cel.opened("object", LABELS, ANNOTATIONS),
         *also,
@@ -54,11 +52,13 @@ def _claim(*also: str) -> str:
 
 
 def policies(local_queue_version: str) -> list[Policy]:
+    of_a_job = cel.owned_by(*suspendable_pod_owners())
+    inherited = f"({cel.has('object', LABELS, label_names.KUEUE_POD_SET)} && {of_a_job})"
     not_a_jobs = label_is(keys.MANAGED, "NotIn", keys.BY_PARENT)
-    says_claimed = f"{cel.optional('object', LABELS, keys.MANAGED)}.orValue('') == '{keys.BY_ITSELF}'"
+    says_managed = f"{cel.optional('object', LABELS, keys.MANAGED)}.orValue('') == '{keys.BY_ITSELF}'"
     # Another member may name the queue for it.
     in_a_group = cel.has("object", LABELS, keys.GROUP)
-    queued = cel.either([cel.queued("object"), says_claimed, in_a_group])
+    queued = cel.either([cel.queued("object"), says_managed, in_a_group])
     needs_a_queue = cel.either([cel.asks_for_gpus("object"), cel.in_a_gang("object")])
     # `install` sees the guard against unqueued pods in force by a dry run, whatever queues its namespace has.
     probe = f"(request.dryRun && object.metadata.?generateName.orValue('') == '{PROBE}')"
@@ -74,25 +74,51 @@ def policies(local_queue_version: str) -> list[Policy]:
             name="inherited-job-pods",
             rules=NEW_PODS,
             selectors=[[label_is(label_names.KUEUE_POD_SET, "Exists"), label_is(keys.MANAGED, "DoesNotExist")]],
-            condition=_OF_A_JOB,
+            condition=of_a_job,
             mutation=cel.joined(cel.put("object", LABELS, keys.MANAGED, f"'{keys.BY_PARENT}'"), _held_back()),
         ),
-        # Policies run in no set order, so the one that gives a queue also claims.
+        # Policies run in no set order, so the one that gives a queue also holds the pod back.
         Policy(
             name="default-queue-pods",
             rules=NEW_PODS,
             selectors=[[not_a_jobs, *NO_QUEUE_LABEL, label_is(keys.GROUP, "DoesNotExist")]],
             spares_kube_system=True,
             default_queue=local_queue_version,
-            condition=f"{needs_a_queue} && !{SERVES_A_NODE} && !{probe} && !{_INHERITED}",
-            mutation=_claim(cel.TAKE_DEFAULT_QUEUE),
+            condition=f"{needs_a_queue} && !{SERVES_A_NODE} && !{probe} && !{inherited}",
+            mutation=_manage(cel.TAKE_DEFAULT_QUEUE),
         ),
         Policy(
             name="queued-pods",
             rules=NEW_PODS,
             selectors=[[not_a_jobs]],
             spares_kube_system=True,
-            condition=f"{queued} && !{SERVES_A_NODE} && !{_INHERITED}",
-            mutation=_claim(),
+            condition=f"{queued} && !{SERVES_A_NODE} && !{inherited}",
+            mutation=_manage(),
         ),
     ]
+
+
+_REASON = "object.status.?reason.orValue('')"
+_REJECTED = cel.either(
+    [
+        f"{_REASON}.startsWith('OutOf')",
+        f"{_REASON} in {list(label_names.NODE_REJECTIONS)}",
+        f"{_REASON} == 'Evicted' && object.status.?message.orValue('').startsWith('{label_names.REJECTION_MESSAGE}')",
+    ]
+)
+_MARKED = f"object.status.?conditions.orValue([]).exists(each, each.type == '{label_names.NODE_FAULT}')"
+_NODE_FAULT = f"{{'type': '{label_names.NODE_FAULT}', 'status': 'True', 'reason': 'RejectedByKubelet'}}"
+
+# Gives a pod that its kubelet rejected the condition that its Job's failure policy ignores.
+REJECTED_PODS = Policy(
+    name="rejected-pods",
+    rules=[rule("", ["pods/status"], UPDATE)],
+    selectors=[[label_is(keys.MANAGED, "In", keys.BY_PARENT)]],
+    best_effort=True,
+    condition=f"object.status.?phase.orValue('') == 'Failed' && {_REJECTED} && !{_MARKED}",
+    mutation=cel.when(
+        "has(object.status.conditions)",
+        cel.add("'/status/conditions/-'", _NODE_FAULT),
+        cel.add("'/status/conditions'", f"[{_NODE_FAULT}]"),
+    ),
+)

@@ -8,8 +8,9 @@ import time
 import pytest
 
 from moorage.model.errors import MoorageError
-from moorage_k8s.install import install as installer
-from moorage_k8s.install.install import install, uninstall
+from moorage_k8s.install import steps
+from moorage_k8s.install.install import install
+from moorage_k8s.kueue.uninstall import uninstall
 from moorage_sandbox.programs import program
 from tests.k8s.jobset_controller import define_jobsets
 from tests.support.commands import eventually
@@ -244,7 +245,7 @@ def test_a_queue_label_cannot_be_taken_off_to_run_unscheduled(cluster, make):
     assert QUEUE_NAME not in get(cluster, manifest["kind"], "escape")["metadata"]["labels"]
 
 
-def test_a_jobset_is_claimed_as_a_job_is_and_a_second_apply_changes_nothing(cluster):
+def test_a_jobset_is_managed_as_a_job_is_and_a_second_apply_changes_nothing(cluster):
     leader = job(pods=1)
     del leader["spec"]["template"]["metadata"]
     manifest = jobset("set", {"leader": (1, leader), "workers": (2, job(podFailurePolicy=FAIL_ON_ANY_EXIT))})
@@ -263,7 +264,7 @@ def test_a_jobset_is_claimed_as_a_job_is_and_a_second_apply_changes_nothing(clus
     assert [rule["action"] for rule in jobs[1]["podFailurePolicy"]["rules"]] == ["Ignore", "FailJob", "Ignore"]
 
 
-def test_which_jobsets_are_claimed(cluster):
+def test_which_jobsets_are_managed(cluster):
     by_template = job()
     by_template["spec"]["template"]["metadata"]["labels"] = {QUEUE_NAME: "team"}
     assert admitted(cluster, jobset("a", {"workers": (1, by_template)}, queue=None))["spec"]["suspend"]
@@ -273,7 +274,7 @@ def test_which_jobsets_are_claimed(cluster):
         assert "suspend" not in admitted(cluster, manifest)["spec"]
 
 
-def test_a_queued_pod_is_claimed_whatever_it_says_of_itself(cluster):
+def test_a_queued_pod_is_managed_whatever_it_says_of_itself(cluster):
     said = {SUBMITTER: "bo", "moorage.dev/rank": "0", "moorage.dev/attempt": "1"}
     claimed = admitted(
         cluster, inside("default", pod(), annotations=said, ownerReferences=owner("ReplicaSet")), *AS_ANA
@@ -441,7 +442,7 @@ async def test_uninstall_frees_new_jobs_and_keeps_the_queues(cluster, monkeypatc
     assert (await install(cluster.kubeconfig, True))[-1].endswith("created (dry run)")
     # This server serves the policies in v1beta1 only.
     with monkeypatch.context() as older:
-        older.setattr(installer, "_POLICY_VERSIONS", ("v1", "v1alpha1"))
+        older.setattr(steps, "_POLICY_VERSIONS", ("v1", "v1alpha1"))
         assert "does not serve MutatingAdmissionPolicy" in (await install(cluster.kubeconfig, False))[-1]
     assert get(cluster, "mutatingadmissionpolicies")["items"] == []
 

@@ -7,9 +7,9 @@ import json
 from collections.abc import Iterator
 
 from moorage.manifests import keys
+from moorage_k8s.client.metadata import Json
 from moorage_k8s.core import label_names
-from moorage_k8s.install.policies import cel
-from moorage_k8s.install.policies.policy import UPDATE, Policy, label_is, rule
+from moorage_k8s.integrations import cel
 
 # The most rules that a podFailurePolicy may have.
 _MAX_RULES = 20
@@ -60,26 +60,14 @@ def on_update(job: str, before: str) -> Iterator[Edit]:
     yield f"{had_ours} && has({before}.spec.podReplacementPolicy)", "/podReplacementPolicy", "'Failed'"
 
 
-_REASON = "object.status.?reason.orValue('')"
-_REJECTED = cel.either(
-    [
-        f"{_REASON}.startsWith('OutOf')",
-        f"{_REASON} in {list(label_names.NODE_REJECTIONS)}",
-        f"{_REASON} == 'Evicted' && object.status.?message.orValue('').startsWith('{label_names.REJECTION_MESSAGE}')",
-    ]
-)
-_MARKED = f"object.status.?conditions.orValue([]).exists(each, each.type == '{label_names.NODE_FAULT}')"
-_NODE_FAULT = f"{{'type': '{label_names.NODE_FAULT}', 'status': 'True', 'reason': 'RejectedByKubelet'}}"
+def awaits_exits(job_spec: Json) -> bool:
+    return "podFailurePolicy" in job_spec or job_spec.get("podReplacementPolicy") == "Failed"
 
-REJECTED_PODS = Policy(
-    name="rejected-pods",
-    rules=[rule("", ["pods/status"], UPDATE)],
-    selectors=[[label_is(keys.MANAGED, "In", keys.BY_PARENT)]],
-    best_effort=True,
-    condition=f"object.status.?phase.orValue('') == 'Failed' && {_REJECTED} && !{_MARKED}",
-    mutation=cel.when(
-        "has(object.status.conditions)",
-        cel.add("'/status/conditions/-'", _NODE_FAULT),
-        cel.add("'/status/conditions'", f"[{_NODE_FAULT}]"),
-    ),
-)
+
+def may_fail_pods(job_spec: Json) -> bool:
+    first_rules = job_spec.get("podFailurePolicy", {}).get("rules", [])[:1]
+    return any(
+        each.get("type") == label_names.UNREACHABLE
+        for rule in first_rules
+        for each in rule.get("onPodConditions") or ()
+    )

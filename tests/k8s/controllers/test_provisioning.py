@@ -9,7 +9,8 @@ from moorage.model.workload import Assignment, ProvisioningOrder, WaitCause, Wor
 from moorage.model.workload import WorkloadState as State
 from moorage_k8s.controllers import provisioning_requests
 from moorage_k8s.core import label_names
-from moorage_k8s.install.install import install, uninstall
+from moorage_k8s.install.install import install
+from moorage_k8s.kueue.uninstall import uninstall
 from tests.k8s.autoscaler import DETAIL, LABEL, Autoscaler, define
 from tests.support.k8s_objects import GPU, apply, cluster_queue, get, job, kueue, pod, queues
 from tests.support.system import System, eventually
@@ -138,7 +139,7 @@ async def test_a_new_adapter_keeps_live_requests_and_removes_orphans(system):
     assert await autoscaler.requests() == [kept]
 
 
-def test_a_booking_that_expires_under_a_running_gang_is_no_news():
+def test_a_booking_that_expires_under_a_running_gang_is_not_reported():
     order = ProvisioningOrder("order", provisioned_at_ms=1)
     request = {
         "status": {"conditions": [{"type": kind, "status": "True"} for kind in ("Provisioned", "BookingExpired")]}
