@@ -1,13 +1,12 @@
 """Reads pods that have no node yet: bare ones, and Kueue's pod groups."""
 
-from collections import Counter
 from dataclasses import replace as with_fields
 
 from moorage.manifests import keys
 from moorage.manifests.parsing.fields import Field, Reading
 from moorage.manifests.templates import Template, template_from, unsupported_in
+from moorage.manifests.topology import sharing_domains
 from moorage.manifests.workloads import destination_of, workload_from
-from moorage.model.fleet import PodSet
 from moorage.model.value import fingerprint, replace
 from moorage.model.workload import WorkloadSpec
 
@@ -64,22 +63,6 @@ def _pod_sets(members: list[Field]) -> list[Template]:
 def member_indexes(members: list[Field]) -> tuple[int, ...]:
     """The index in the group of each pod, pod set after pod set."""
     return tuple(index for same in _alike(_by_index(members)) for index in same)
-
-
-def sharing_domains(pod_sets: list[PodSet]) -> list[PodSet]:
-    """Puts the pod sets that name the same level in one topology group."""
-
-    def request(pod_set: PodSet) -> str:
-        topology = pod_set.topology
-        if topology.group or topology.slices or not (topology.required or topology.preferred):
-            return ""
-        return f"required:{topology.required}" if topology.required else f"preferred:{topology.preferred}"
-
-    askers = Counter(filter(None, map(request, pod_sets)))
-    return [
-        replace(each, topology=replace(each.topology, group=request(each))) if askers[request(each)] > 1 else each
-        for each in pod_sets
-    ]
 
 
 def pod_group_from(members: list[Field]) -> Reading[WorkloadSpec]:

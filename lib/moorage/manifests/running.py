@@ -6,6 +6,7 @@ from collections.abc import Callable
 from moorage.manifests import keys
 from moorage.manifests.parsing.fields import INT32, Field, advice, quoted
 from moorage.manifests.parsing.tables import whole_number
+from moorage.manifests.parsing.times import read_time_ms
 from moorage.manifests.pod_groups import group_index, group_name
 from moorage.manifests.templates import template_from
 from moorage.model.errors import MoorageError
@@ -73,7 +74,7 @@ def allocation_from(
         ranks=tuple(Ranks(tuple(nodes)) for _, nodes in sizes.values()),
     )
     priority = max(pod["spec"]["priority"].integer(least=-INT32 - 1) for pod in pods)
-    starts = filter(None, (pod["status"]["startTime"].time_ms() for pod in pods))
+    starts = filter(None, (read_time_ms(pod["status"]["startTime"]) for pod in pods))
     return allocation, RunningPods(priority, min(starts, default=0))
 
 

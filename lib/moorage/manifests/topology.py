@@ -1,11 +1,12 @@
 """Reads Kueue's topology annotations, and Kubernetes' own topology constraints."""
 
 import json
+from collections import Counter
 
 from moorage.manifests import keys
 from moorage.manifests.parsing.fields import Field, advice
 from moorage.manifests.parsing.shapes import check_shape, names
-from moorage.model.fleet import Slice, TopologyRequest
+from moorage.model.fleet import PodSet, Slice, TopologyRequest
 from moorage.model.value import replace
 
 
@@ -80,3 +81,19 @@ def topology_origins(annotations: Field) -> dict[str, Field]:
         "topology.slices": first(keys.SLICES, keys.SLICE_SIZE, keys.SLICE_LEVEL),
         "topology.group": first(keys.POD_SET_GROUP),
     }
+
+
+def sharing_domains(pod_sets: list[PodSet]) -> list[PodSet]:
+    """Puts the pod sets that name the same level in one topology group."""
+
+    def request(pod_set: PodSet) -> str:
+        topology = pod_set.topology
+        if topology.group or topology.slices or not (topology.required or topology.preferred):
+            return ""
+        return f"required:{topology.required}" if topology.required else f"preferred:{topology.preferred}"
+
+    askers = Counter(filter(None, map(request, pod_sets)))
+    return [
+        replace(each, topology=replace(each.topology, group=request(each))) if askers[request(each)] > 1 else each
+        for each in pod_sets
+    ]

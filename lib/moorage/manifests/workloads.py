@@ -7,6 +7,7 @@ from moorage.manifests import keys
 from moorage.manifests.labels import WORKLOAD_ANNOTATIONS, WORKLOAD_LABELS, idle_marks, route_label
 from moorage.manifests.parsing.durations import duration_or_seconds_ms
 from moorage.manifests.parsing.fields import INT32, Field, Reading
+from moorage.manifests.parsing.times import read_time_ms
 from moorage.manifests.pods import never_preempts
 from moorage.manifests.preferences import preferences_from
 from moorage.manifests.templates import Template, unsupported_in
@@ -140,7 +141,7 @@ def workload_from(
         never_preempts=any(never_preempts(each.root["spec"]["preemptionPolicy"]) for each in templates),
         priority=templates[0].root["spec"]["priority"].integer(least=-INT32 - 1),
         submitter=meta["annotations"][keys.SUBMITTER].text(),
-        created_at_ms=meta["creationTimestamp"].time_ms(),
+        created_at_ms=read_time_ms(meta["creationTimestamp"]),
         held=meta["annotations"][keys.HOLD].given and meta["annotations"][keys.HOLD].text().lower() != "false",
         unsupported=tuple(dict.fromkeys(field.path for field in _unsupported(holders, templates))),
         kind=kind,

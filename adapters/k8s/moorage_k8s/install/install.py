@@ -5,7 +5,6 @@ from pathlib import Path
 from moorage_k8s.install.editing import Editor
 from moorage_k8s.install.kueue_check import refuse_if_active
 from moorage_k8s.install.steps import add, administering, let_adapters_lead, until_in_force
-from moorage_k8s.kueue.uninstall import uninstall as uninstall
 
 
 async def install(kubeconfig: Path | None, dry_run: bool = False, *, refuse_unqueued: bool = False) -> list[str]:

@@ -7,6 +7,7 @@ import msgspec
 
 from moorage.manifests import keys
 from moorage.manifests.parsing.fields import Field
+from moorage.manifests.parsing.times import read_time_ms
 from moorage.model.errors import MoorageError
 from moorage.model.fleet import PodSet
 from moorage.model.value import fingerprint, replace
@@ -162,6 +163,6 @@ def last_checkpoint(item: Json) -> tuple[int, tuple[MoorageError, ...]]:
     """Its time, or else 0 and a warning. A mistake in this annotation must not stop the work."""
     field = Field(item)["metadata"]["annotations"][keys.LAST_CHECKPOINT]
     try:
-        return (int(field.value) * 1000 if _SECONDS.fullmatch(field.text()) else field.time_ms()), ()
+        return (int(field.value) * 1000 if _SECONDS.fullmatch(field.text()) else read_time_ms(field)), ()
     except MoorageError:
         return 0, (field.warning("is ignored. Write it as 2026-01-31T12:00:00Z, or in seconds since 1970."),)

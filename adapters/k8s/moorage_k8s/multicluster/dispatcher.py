@@ -122,7 +122,7 @@ class _DispatchRun:
         return _RETRY_S
 
 
-class Courier:
+class Dispatcher:
     def __init__(self, kubeconfig: Path | None, hub: str, members: Mapping[str, Path], tls: Tls | None = None) -> None:
         self._kubeconfig, self._hub, self._members, self._tls = kubeconfig, hub, members, tls
         self._management: Api | None = None

@@ -4,8 +4,8 @@ import re
 
 from moorage.manifests import keys
 from moorage.manifests.parsing.fields import Field
-from moorage.manifests.pod_groups import sharing_domains
 from moorage.manifests.templates import Template, template_from
+from moorage.manifests.topology import sharing_domains
 from moorage.manifests.workloads import workload_from
 from moorage.model.errors import MoorageError
 from moorage.model.value import Value, replace

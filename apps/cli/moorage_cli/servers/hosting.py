@@ -74,7 +74,7 @@ async def _adapter(kubeconfig: Path | None, admission: str, options: AdapterOpti
     from moorage_k8s.adapter import Adapter
     from moorage_k8s.client.api import ApiError, connect
     from moorage_k8s.kueue.presence import refuse_if_active
-    from moorage_k8s.multicluster.dispatcher import Courier
+    from moorage_k8s.multicluster.dispatcher import Dispatcher
     from moorage_k8s.shadow.adapter import ShadowAdapter
 
     for each in (kubeconfig, *options.members.values()):
@@ -84,7 +84,7 @@ async def _adapter(kubeconfig: Path | None, admission: str, options: AdapterOpti
                 if not (options.members or options.shadow):
                     await refuse_if_active(api)
     if options.members:
-        return Courier(kubeconfig, admission, options.members, tls)
+        return Dispatcher(kubeconfig, admission, options.members, tls)
     if options.shadow:
         return ShadowAdapter(kubeconfig, admission, tls)
     return Adapter(kubeconfig, admission, options.prometheus, tls=tls)

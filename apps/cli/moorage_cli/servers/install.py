@@ -50,6 +50,6 @@ def uninstall(kubeconfig: Kubeconfig, dry_run: DryRun = False, keep_suspended: K
     check_kubeconfig(kubeconfig)
     import asyncio
 
-    import moorage_k8s.install.install as cluster
+    import moorage_k8s.kueue.uninstall as cluster
 
     asyncio.run(cluster.uninstall(kubeconfig, dry_run, resume=not keep_suspended, tell=_print))

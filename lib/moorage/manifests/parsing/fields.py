@@ -5,7 +5,6 @@ import re
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
-from datetime import UTC, datetime
 from difflib import get_close_matches
 from typing import Any, Generic, TypeVar
 
@@ -112,15 +111,6 @@ class Field:
         if text and text not in choices:
             raise self.error(f"{quoted(text)} is not allowed. {advice(text, choices)}")
         return text
-
-    def time_ms(self) -> int:
-        if not self.text():
-            return 0
-        try:
-            moment = datetime.fromisoformat(self.value)
-        except ValueError:
-            raise self.error(f"{quoted(self.value)} is not a time. Write it as 2026-01-31T12:00:00Z.") from None
-        return int(moment.replace(tzinfo=moment.tzinfo or UTC).timestamp() * 1000)
 
 
 @dataclass(frozen=True, slots=True)

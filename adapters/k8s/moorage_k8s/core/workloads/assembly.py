@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from functools import reduce
 from hashlib import blake2b
 
-from moorage.manifests.pod_groups import sharing_domains
+from moorage.manifests.topology import sharing_domains
 from moorage.model.fleet import PodSet
 from moorage.model.value import fingerprint, replace
 from moorage.model.workload import Workload, WorkloadSpec
