@@ -3,7 +3,7 @@
 from bisect import bisect_left, insort
 from collections.abc import Iterator, Mapping
 from functools import lru_cache
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from moorage.model.fleet import GPU
 from moorage.model.placement import Allocation
@@ -16,6 +16,8 @@ from moorage_admission.core.accounting.namespace_quotas import holders_group, us
 from moorage_admission.core.accounting.usage_windows import UsageWindows
 from moorage_admission.core.cluster.allocations import allocation_of, held_by, under_quota
 from moorage_admission.core.cluster.disruption_budgets import Covered, budget_key
+
+K = TypeVar("K")
 
 # An allocation is in the group of each queue above it, under that queue's name, and in some of these.
 LEAVING = "leaving"
@@ -77,6 +79,10 @@ class Account(NamedTuple):
     budgets: Covered = ()
     spared: bool = False
 
+    @property
+    def funded(self) -> bool:
+        return self.preemptibility in (Preemptibility.PROTECTED, Preemptibility.UNPROTECTED)
+
 
 def queue_of(workload: Workload, tree: Mapping[str, QueueNode]) -> QueueNode | None:
     """An attempt stays charged to the quota that admitted it, even if its own queue is moved or deleted."""
@@ -128,14 +134,17 @@ def count_demand(workload: Workload, path: tuple[QueueNode, ...], sign: int, win
         each.usage.weighted_unfunded_gpus += sign * unfunded
 
 
+def _count(counts: dict[K, int], key: K, change: int) -> None:
+    """Lists only the keys whose count is not zero."""
+    counts[key] = counts.get(key, 0) + change
+    if not counts[key]:
+        del counts[key]
+
+
 def _charge_budget(account: Account, preemptibility: Preemptibility, sign: int) -> None:
     for queue in account.queue.path:
         # A run with no GPU counts as one, so that its preemptibility is listed for as long as it runs.
-        gpus = queue.usage.gpus_by_preemptibility[preemptibility] = queue.usage.gpus_by_preemptibility.get(
-            preemptibility, 0
-        ) + sign * (account.gpus or 1)
-        if not gpus:
-            del queue.usage.gpus_by_preemptibility[preemptibility]
+        _count(queue.usage.gpus_by_preemptibility, preemptibility, sign * (account.gpus or 1))
         queue.usage.running_charge = max(0.0, queue.usage.running_charge + sign * account.charge)
     if account.order_key and sign > 0:
         insort(account.queue.usage.unfunded, account.order_key)
@@ -154,21 +163,20 @@ def charge(uid: str, account: Account, sign: int) -> None:
     if account.leaving:
         return
     for queue in account.quota_queue.path:
-        count = queue.usage.priorities[account.priority] = queue.usage.priorities.get(account.priority, 0) + sign
-        if not count:
-            del queue.usage.priorities[account.priority]
-    priority_groups = account.quota_queue.usage.priority_groups
+        _count(queue.usage.priorities, account.priority, sign)
+    groups = account.quota_queue.usage.priority_groups
     for flavor in _flavors(account):
-        group = priority_groups.get((account.priority, flavor)) or priority_groups.setdefault(
-            (account.priority, flavor), PriorityGroup()
-        )
+        key = account.priority, flavor
+        group = groups.get(key) or groups.setdefault(key, PriorityGroup())
         for flavor_resource, amount in demand.items():
             if flavor_resource.flavor == flavor:
                 group.held[flavor_resource] = group.held.get(flavor_resource, 0) + sign * amount
         if sign > 0:
             group.members[uid] = None
-        elif group.members.pop(uid) or not group.members:
-            del priority_groups[account.priority, flavor]
+        else:
+            del group.members[uid]
+            if not group.members:
+                del groups[key]
 
 
 def _flavors(account: Account) -> list[str]:
@@ -221,7 +229,7 @@ def described(workload: Workload, account: Account | None) -> Allocation:
         charges[budget_key(name)] = pods
     for use in spec.namespace_quotas:
         charges |= {use_charge(use.name, key): amount for key, amount in use.amounts.items()}
-    if account.preemptibility in (Preemptibility.PROTECTED, Preemptibility.UNPROTECTED):
+    if account.funded:
         charges[FUNDED_CHARGE] = account.gpus
     # Work under budgets checkpoints on notice, unless it says how it checkpoints instead.
     unsaved = not claimed and (not account.preemptibility or status.checkpoint_at_ms or spec.checkpoint_interval_ms)

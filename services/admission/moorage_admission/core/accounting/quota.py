@@ -35,24 +35,21 @@ def reaching(
 
 def shortages(quota_queue: QueueNode, demand: Demand, deferring: bool = False) -> Iterator[Shortage]:
     """With `deferring`, what is kept for reservations counts as used."""
-    for flavor_resource, asked in demand.items():
-        for queue, amount in reaching(quota_queue, flavor_resource, asked):
-            if flavor_resource in queue.ceiling:
-                kept = queue.usage.reserved.get(flavor_resource, 0) if deferring else 0
-                if (
-                    excess := queue.usage.used.get(flavor_resource, 0) + kept + amount - queue.ceiling[flavor_resource]
-                ) > 0:
-                    yield Shortage(queue, flavor_resource, amount, excess)
+    for wanted, asked in demand.items():
+        for queue, amount in reaching(quota_queue, wanted, asked):
+            if wanted in queue.ceiling:
+                reserved = queue.usage.reserved.get(wanted, 0) if deferring else 0
+                if (excess := queue.usage.used.get(wanted, 0) + reserved + amount - queue.ceiling[wanted]) > 0:
+                    yield Shortage(queue, wanted, amount, excess)
 
 
-def available(quota_queue: QueueNode, flavor_resource: FlavorResource) -> int:
+def available(quota_queue: QueueNode, wanted: FlavorResource) -> int:
+    """From the root down: a queue can get its unused private quota and what its parent can get, up to its ceiling."""
     free: int | None = None
     for queue in reversed(quota_queue.path):
-        used, private = queue.usage.used.get(flavor_resource, 0), queue.private.get(flavor_resource, 0)
+        used, private = queue.usage.used.get(wanted, 0), queue.private.get(wanted, 0)
         limits = [] if free is None else [max(0, private - used) + max(0, free)]
-        free = min(
-            [*limits, queue.ceiling[flavor_resource] - used] if flavor_resource in queue.ceiling else limits, default=0
-        )
+        free = min([*limits, queue.ceiling[wanted] - used] if wanted in queue.ceiling else limits, default=0)
     return max(0, free or 0)
 
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from moorage.model.value import replace
 from moorage.model.workload import Funding
-from moorage.store.queue_tree import Demand, Preemptibility, QueueNode
+from moorage.store.queue_tree import Demand, QueueNode
 from moorage_admission.core.accounting import quota
 from moorage_admission.core.accounting.quota import Shortage
 from moorage_admission.core.queue.backlog import QueueEntry
@@ -103,10 +103,7 @@ def shortages_for(
     plain = list(quota.shortages(quota_queue, demand))
     own = state.reservations.by_quota_queue.get(quota_queue)
     if own and not quota_queue.has_budgets and _binds(state, own, entry, option):
-        both = {
-            flavor_resource: amount + own.option.demand.get(flavor_resource, 0)
-            for flavor_resource, amount in demand.items()
-        }
+        both = {wanted: amount + own.option.demand.get(wanted, 0) for wanted, amount in demand.items()}
         short, reserved = list(quota.shortages(quota_queue, both)), own
     elif state.reservations.keeping_quota and defers(state, entry, option):
         short = list(quota.shortages(quota_queue, demand, deferring=True))
@@ -127,25 +124,16 @@ def spares_promised_quota(
 ) -> bool:
     """Whether a promise could still be kept if this much more quota were protected."""
     quota_queue = leaf.quota_queue
-    for reserved in state.reservations.holding_nodes.values() if quota_queue and quota_queue.nominal else ():
-        if (
-            reserved.promised
-            and reserved.entry.quota_queue is quota_queue
-            and reserved.binds(leaf, protection_ms, Funding.FUNDED, entry, state.now_ms)
-        ):
+    if not (quota_queue and quota_queue.nominal):
+        return True
+    for reserved in state.reservations.holding_nodes.values():
+        promised_here = reserved.promised and reserved.entry.quota_queue is quota_queue
+        if promised_here and reserved.binds(leaf, protection_ms, Funding.FUNDED, entry, state.now_ms):
             going = reserved.in_the_way(state.fleet)
-            firm = [
-                a
-                for uid, a in state.usage.accounts.items()
-                if a.quota_queue is quota_queue
-                and uid not in going
-                and a.preemptibility in (Preemptibility.PROTECTED, Preemptibility.UNPROTECTED)
-            ]
-            for flavor_resource, promised in reserved.option.demand.items():
-                if (
-                    flavor_resource in demand
-                    and promised + demand[flavor_resource] + sum(each.held.get(flavor_resource, 0) for each in firm)
-                    > quota_queue.potential[flavor_resource]
-                ):
+            staying = (account for uid, account in state.usage.accounts.items() if uid not in going)
+            funded = [each.held for each in staying if each.quota_queue is quota_queue and each.funded]
+            for wanted in reserved.option.demand.keys() & demand.keys():
+                taken = reserved.option.demand[wanted] + demand[wanted] + sum(each.get(wanted, 0) for each in funded)
+                if taken > quota_queue.potential[wanted]:
                     return False
     return True

@@ -28,7 +28,7 @@ _EPSILON = 1e-9
 
 
 class VictimGroup(NamedTuple):
-    """Workloads that may be evicted. They sort by tier: other queues before one's own, then by priority."""
+    """Workloads that may be evicted."""
 
     own: bool
     priority: int
@@ -36,168 +36,134 @@ class VictimGroup(NamedTuple):
     quota_queue: QueueNode
     held: dict[FlavorResource, int]
 
+    @property
+    def tier_order(self) -> tuple[bool, int]:
+        """Other queues' work goes before one's own, and then the lowest priority."""
+        return self.own, self.priority
+
 
 class PreemptionStrategy:
     """One set of victim rules under which a queue entry could make room."""
 
     def __init__(
-        self,
-        key: Hashable,
-        quota_queue: QueueNode,
-        option: FlavorOption,
-        own: list[VictimGroup],
-        shortages: list[Shortage],
+        self, key: Hashable, queue: QueueNode, option: FlavorOption, own: list[VictimGroup], shortages: list[Shortage]
     ) -> None:
-        self.key = key
-        self.quota_queue, self.option = quota_queue, option
+        self.key, self.quota_queue, self.option, self.shortages = key, queue, option, shortages
         self.victims = own.copy()
         self.caps: list[Cap] = []
-        self.shortages = shortages
         # It must end up within its own quota.
         self.within_own_quota = False
         self.why = "which has a higher priority"
 
-    def _frees(self, queue: QueueNode, flavor_resource: FlavorResource) -> int:
+    def _frees(self, queue: QueueNode, wanted: FlavorResource) -> int:
         """No fewer than the victims could free there."""
-        leaving = queue.usage.used.get(flavor_resource, 0) - queue.usage.staying.get(flavor_resource, 0)
-        return leaving + sum(
-            victims.held.get(flavor_resource, 0) for victims in self.victims if queue in victims.quota_queue.path
-        )
+        leaving = queue.usage.used.get(wanted, 0) - queue.usage.staying.get(wanted, 0)
+        return leaving + sum(each.held.get(wanted, 0) for each in self.victims if queue in each.quota_queue.path)
 
     def _above_own_quota(self) -> Iterator[tuple[FlavorResource, int]]:
-        for flavor_resource, amount in self.option.demand.items():
-            if (
-                excess := self.quota_queue.usage.used.get(flavor_resource, 0)
-                + amount
-                - self.quota_queue.quota[flavor_resource]
-            ) > 0:
-                yield flavor_resource, excess
+        queue = self.quota_queue
+        for wanted, amount in self.option.demand.items():
+            if (excess := queue.usage.used.get(wanted, 0) + amount - queue.quota[wanted]) > 0:
+                yield wanted, excess
 
     @property
     def borrows(self) -> bool:
         """Whether it borrows even with its own victims gone."""
-        return any(
-            excess > self._frees(self.quota_queue, flavor_resource)
-            for flavor_resource, excess in self._above_own_quota()
-        )
+        return any(excess > self._frees(self.quota_queue, wanted) for wanted, excess in self._above_own_quota())
 
     @property
     def could_work(self) -> bool:
-        return bool(self.victims) and all(
-            each.excess <= self._frees(each.queue, each.flavor_resource) for each in self.shortages
-        )
+        enough = (each.excess <= self._frees(each.queue, each.flavor_resource) for each in self.shortages)
+        return bool(self.victims) and all(enough)
 
     def _victim_set(
-        self, queue: QueueNode, flavor_resource: FlavorResource, reaching: dict[QueueNode, int], limit: int = 0
+        self, queue: QueueNode, wanted: FlavorResource, added: dict[QueueNode, int], limit: int = 0
     ) -> VictimSet:
         """What a child frees counts for its parent only down to the child's private quota."""
         if queue.all_lent:
             return VictimSet((queue.name,), (), limit)
-        spills = (
-            (c, c.usage.used.get(flavor_resource, 0) + reaching.get(c, 0) - c.private.get(flavor_resource, 0))
-            for c in queue.children
-        )
-        subsets = tuple(
-            self._victim_set(child, flavor_resource, reaching, spill) for child, spill in spills if spill > 0
-        )
-        return VictimSet((direct_group(queue),), subsets, limit)
+        subsets = []
+        for child in queue.children:
+            beyond_private = child.usage.used.get(wanted, 0) + added.get(child, 0) - child.private.get(wanted, 0)
+            if beyond_private > 0:
+                subsets.append(self._victim_set(child, wanted, added, beyond_private))
+        return VictimSet((direct_group(queue),), tuple(subsets), limit)
+
+    def _need(self, queue: QueueNode, wanted: FlavorResource, excess: int) -> Need:
+        added = dict(quota.reaching(self.quota_queue, wanted, self.option.demand[wanted]))
+        return Need(charge_key(wanted), excess, self._victim_set(queue, wanted, added))
 
     def request(self) -> GangRequest:
-        wanted = [(each.queue, each.flavor_resource, each.excess) for each in self.shortages]
-        wanted += [
-            (self.quota_queue, flavor_resource, excess)
-            for flavor_resource, excess in self._above_own_quota()
-            if self.within_own_quota
-        ]
-        needs = (
-            Need(
-                charge_key(flavor_resource),
-                excess,
-                self._victim_set(
-                    queue,
-                    flavor_resource,
-                    dict(quota.reaching(self.quota_queue, flavor_resource, self.option.demand[flavor_resource])),
-                ),
-            )
-            for queue, flavor_resource, excess in wanted
-        )
-        tiers = {tier: number for number, tier in enumerate(sorted({victims[:2] for victims in self.victims}), 1)}
-        rules = (VictimRule(LEAVING), *(VictimRule(victims.group, tiers[victims[:2]]) for victims in self.victims))
+        needs = [self._need(each.queue, each.flavor_resource, each.excess) for each in self.shortages]
+        if self.within_own_quota:
+            needs += [self._need(self.quota_queue, wanted, excess) for wanted, excess in self._above_own_quota()]
+        tiers = {order: tier for tier, order in enumerate(sorted({each.tier_order for each in self.victims}), 1)}
+        rules = (VictimRule(LEAVING), *(VictimRule(each.group, tiers[each.tier_order]) for each in self.victims))
         return replace(self.option.gang, victims=rules, needs=tuple(needs), caps=tuple(self.caps))
 
 
+def _quota_cap(queue: QueueNode, group: str, wanted: FlavorResource, borrowed: int) -> Cap:
+    """Victims may take a queue down to its quota, and only the last of them below it."""
+    return Cap(charge_key(wanted), borrowed, (group,), True, f"the quota of {queue.name}")
+
+
 class _VictimPolicy:
+    """Applies a queue's preemption settings to the tree. `below` is always a bound on the victims' priority."""
+
     def __init__(self, state: State, entry: QueueEntry, option: FlavorOption) -> None:
         self._state, self._entry, self._option = state, entry, option
         self._quota_queue = entry.quota_queue
         self._policy = entry.quota_queue.config.preemption
         self._priority = -entry.first.minus_priority
-        self._flavors = {flavor_resource.flavor for flavor_resource in option.demand} or {""}
-        self._shortages = shortages_for(state, entry, option)[0]
+        self._flavors = {each.flavor for each in option.demand} or {""}
+        self._shortages, _ = shortages_for(state, entry, option)
+        # What it is short of, or else all that it asks for, with GPUs first.
         contested = dict.fromkeys(each.flavor_resource for each in self._shortages) or option.demand
-        self._contested = sorted(contested, key=lambda flavor_resource: flavor_resource.resource != GPU)
+        self._contested = sorted(contested, key=lambda each: each.resource != GPU)
 
     def _own(self) -> list[VictimGroup]:
-        quota_queue, order_key, victims = self._quota_queue, self._entry.first, []
-        for (priority, flavor), group in quota_queue.usage.priority_groups.items() if self._policy.within else ():
+        state, queue, victims = self._state, self._quota_queue, []
+        for (priority, flavor), group in queue.usage.priority_groups.items() if self._policy.within else ():
             if flavor in self._flavors and priority < self._priority:
-                victims.append(
-                    VictimGroup(
-                        True, priority, priority_group_name(quota_queue, priority, flavor), quota_queue, group.held
-                    )
-                )
+                name = priority_group_name(queue, priority, flavor)
+                victims.append(VictimGroup(True, priority, name, queue, group.held))
             elif flavor in self._flavors and priority == self._priority and self._policy.within is Reach.LOWER_OR_NEWER:
-                newer = (
-                    uid for uid in group.members if order_key_for(self._state.workloads[uid], priority) > order_key
-                )
-                victims += (
-                    VictimGroup(True, priority, uid, quota_queue, self._state.usage.accounts[uid].held) for uid in newer
-                )
+                for uid in group.members:
+                    if order_key_for(state.workloads[uid], priority) > self._entry.first:
+                        victims.append(VictimGroup(True, priority, uid, queue, state.usage.accounts[uid].held))
         return victims
 
-    def _add_own_work(self, strategy: PreemptionStrategy, quota_queue: QueueNode, below: float) -> None:
+    def _add_own_work(self, strategy: PreemptionStrategy, queue: QueueNode, below: float) -> None:
         """Work that a queue runs itself, as far as it is above that queue's nominal quota."""
-        priority_groups = [
-            (key, group) for key, group in quota_queue.usage.priority_groups.items() if key[1] in self._flavors
+        groups = [
+            (priority, flavor, group.held)
+            for (priority, flavor), group in queue.usage.priority_groups.items()
+            if flavor in self._flavors
         ]
-        for flavor_resource in self._contested if priority_groups else ():
-            over = sum(group.held.get(flavor_resource, 0) for _, group in priority_groups) - quota_queue.nominal.get(
-                flavor_resource, 0
-            )
-            if over > 0:
+        for wanted in self._contested if groups else ():
+            borrowed = sum(held.get(wanted, 0) for _, _, held in groups) - queue.nominal.get(wanted, 0)
+            if borrowed > 0:
                 victims = [
-                    VictimGroup(False, key[0], priority_group_name(quota_queue, *key), quota_queue, c.held)
-                    for key, c in priority_groups
-                    if key[0] < below
+                    VictimGroup(False, priority, priority_group_name(queue, priority, flavor), queue, held)
+                    for priority, flavor, held in groups
+                    if priority < below
                 ]
-                if victims and quota_queue.nominal.get(flavor_resource):
-                    strategy.caps.append(
-                        Cap(
-                            charge_key(flavor_resource),
-                            over,
-                            (direct_group(quota_queue),),
-                            True,
-                            f"the quota of {quota_queue.name}",
-                        )
-                    )
+                if victims and queue.nominal.get(wanted):
+                    strategy.caps.append(_quota_cap(queue, direct_group(queue), wanted, borrowed))
                 strategy.victims += victims
                 return
 
     def _add_borrowers(self, strategy: PreemptionStrategy, queue: QueueNode, below: float) -> None:
-        """Priorities below a limit, in the part of a subtree that borrows at every level."""
-        flavor_resource = next(
-            (s for s in self._contested if queue.usage.staying.get(s, 0) > queue.quota.get(s, 0)), None
-        )
-        if flavor_resource is None or min(queue.usage.priorities, default=inf) >= below:
+        """The work in that part of a subtree which borrows at every level."""
+        usage = queue.usage
+        wanted = next((each for each in self._contested if usage.staying.get(each, 0) > queue.quota.get(each, 0)), None)
+        if wanted is None or min(usage.priorities, default=inf) >= below:
             return
         self._add_own_work(strategy, queue, below)
-        for child in queue.usage.borrowers:
+        for child in usage.borrowers:
             self._add_borrowers(strategy, child, below)
-        if queue.usage.borrowers and queue.quota.get(flavor_resource):
-            over = queue.usage.staying[flavor_resource] - queue.quota[flavor_resource]
-            strategy.caps.append(
-                Cap(charge_key(flavor_resource), over, (queue.name,), True, f"the quota of {queue.name}")
-            )
+        if usage.borrowers and queue.quota.get(wanted):
+            strategy.caps.append(_quota_cap(queue, queue.name, wanted, usage.staying[wanted] - queue.quota[wanted]))
 
     def _fair_cap(self, rival: QueueNode, mine: float, rule: ShareRule) -> Cap | None:
         """How much the rival can lose before the rule stops holding."""
@@ -271,17 +237,15 @@ class _VictimPolicy:
         if not (self._policy.reclaim and quota_queue.parent):
             yield strategy("own")
             return
-        under = all(
-            quota_queue.usage.staying.get(flavor_resource, 0) < quota_queue.quota[flavor_resource]
-            for flavor_resource in self._contested
-        )
-        if own and under and quota.height(quota_queue, option.demand):
-            within_own_quota = strategy("within own quota")
-            within_own_quota.within_own_quota = True
-            if not within_own_quota.borrows:
-                self._add_other_queues(within_own_quota, ShareRule.UNSPECIFIED)
-                if len(within_own_quota.victims) > len(own):
-                    yield within_own_quota
+        under_quota = all(quota_queue.usage.staying.get(each, 0) < quota_queue.quota[each] for each in self._contested)
+        if own and under_quota and quota.height(quota_queue, option.demand):
+            # By evicting some of its own work it could fit its quota, and would then have the right to reclaim.
+            reclaiming = strategy("within own quota")
+            reclaiming.within_own_quota = True
+            if not reclaiming.borrows:
+                self._add_other_queues(reclaiming, ShareRule.UNSPECIFIED)
+                if len(reclaiming.victims) > len(own):
+                    yield reclaiming
         seen: list[Cap] | None = None
         for rule in self._rules():
             ordinary = strategy(rule)
@@ -295,9 +259,8 @@ def _has_any_right(entry: QueueEntry, option: FlavorOption) -> bool:
     """A quick test that spares most entries the search. False means that it may evict nobody."""
     quota_queue, priority = entry.quota_queue, -entry.first.minus_priority
     policy = quota_queue.config.preemption
-    if policy.within and min(quota_queue.usage.priorities, default=inf) < priority + (
-        policy.within is Reach.LOWER_OR_NEWER
-    ):
+    below = priority + 1 if policy.within is Reach.LOWER_OR_NEWER else priority
+    if policy.within and min(quota_queue.usage.priorities, default=inf) < below:
         return True
     if not (policy.reclaim and quota_queue.parent):
         return False
