@@ -142,7 +142,7 @@ class Reconciler:
             self._sync.node(name, node and self._as_occupied(node))
         for name in changes.budgets:
             budget = find(cluster.related.budgets, *name.split("/"))
-            self._sync.budget(name, budget.allowed if budget else None)
+            self._sync.disruption_budget(name, budget.allowed if budget else None)
         for namespace, name in (each.split("/") for each in changes.resource_quotas):
             cached = find(cluster.related.resource_quotas, namespace, name)
             quota = resource_quotas.for_admission(namespace, name, cached)

@@ -59,8 +59,8 @@ class SyncClient:
         self._observed: dict[str, set[tuple[int, ObservationKind]]] = {}
         self._released: dict[str, tuple[int, frozenset[PodSetRank]]] = {}
         self._latest: dict[str, dict[tuple[ObservationKind, int], Observation]] = {}
-        self._budgets: dict[str, int] = {}
-        self._unsent_budgets: dict[str, int | None] = {}
+        self._disruptions_allowed: dict[str, int] = {}
+        self._unsent_disruptions: dict[str, int | None] = {}
         self._quotas: dict[str, NamespaceQuota] = {}
         self._unsent_quotas: dict[str, NamespaceQuota | None] = {}
         self._unsent_config: dict[ObjectRef, ConfigObject | None] = {}
@@ -83,14 +83,14 @@ class SyncClient:
     def nodes_gone(self, names: Iterable[str]) -> None:
         self._unsent_nodes |= dict.fromkeys(names)
 
-    def budget(self, name: str, allowed: int | None) -> None:
-        if allowed == self._budgets.get(name):
+    def disruption_budget(self, name: str, allowed: int | None) -> None:
+        if allowed == self._disruptions_allowed.get(name):
             return
-        self._unsent_budgets[name] = allowed
+        self._unsent_disruptions[name] = allowed
         if allowed is None:
-            del self._budgets[name]
+            del self._disruptions_allowed[name]
         else:
-            self._budgets[name] = allowed
+            self._disruptions_allowed[name] = allowed
 
     def namespace_quota(self, name: str, quota: NamespaceQuota | None) -> None:
         if quota != self._quotas.pop(name, None):
@@ -189,7 +189,7 @@ class SyncClient:
         return problems
 
     def _take_unsent(self) -> list[SyncRequest]:
-        config, nodes, budgets = self._unsent_config, self._unsent_nodes, self._unsent_budgets
+        config, nodes, allowed = self._unsent_config, self._unsent_nodes, self._unsent_disruptions
         quotas, self._unsent_quotas = self._unsent_quotas, {}
         whole = SyncRequest(
             config=Config.of(filter(None, config.values())),
@@ -199,14 +199,14 @@ class SyncClient:
             workloads=tuple(sorted(self._unsent_specs.values(), key=lambda spec: spec.created_at_ms)),
             observations=tuple(self._unsent_observations),
             disruption_budgets=tuple(
-                DisruptionBudget(name, left) for name, left in budgets.items() if left is not None
+                DisruptionBudget(name, left) for name, left in allowed.items() if left is not None
             ),
-            removed_disruption_budgets=tuple(name for name, left in budgets.items() if left is None),
+            removed_disruption_budgets=tuple(name for name, left in allowed.items() if left is None),
             namespace_quotas=tuple(filter(None, quotas.values())),
             removed_namespace_quotas=tuple(name for name, quota in quotas.items() if quota is None),
         )
-        size = len(config) + len(nodes) + len(budgets) + len(quotas) + len(whole.workloads) + len(whole.observations)
-        self._unsent_config, self._unsent_nodes, self._unsent_budgets = {}, {}, {}
+        size = len(config) + len(nodes) + len(allowed) + len(quotas) + len(whole.workloads) + len(whole.observations)
+        self._unsent_config, self._unsent_nodes, self._unsent_disruptions = {}, {}, {}
         self._unsent_specs, self._unsent_observations = {}, []
         if size > _CHUNK:
             return list(_split(whole))

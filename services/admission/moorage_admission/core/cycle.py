@@ -4,6 +4,7 @@ One question is under way at a time. Its answer goes back to the pass that asked
 """
 
 from collections.abc import Callable, Iterable
+from typing import Protocol
 
 from moorage.model.placement import Answer, Plan, ProposeRequest, ProposeResponse
 from moorage_admission.core.cluster.fleet import CHANGES_PER_MESSAGE
@@ -20,6 +21,12 @@ from moorage_admission.core.queue.flavors import QUOTA_ONLY
 from moorage_admission.core.state.state import State
 
 Pass = Callable[[], PlacementRequest | None]
+
+
+class WhatIfSource(Protocol):
+    """A hub's offers, or shadow mode's comparisons. They are asked before the cycle's passes, and again after them."""
+
+    def next_request(self, cycle_at_rest: bool) -> PlacementRequest | None: ...
 
 
 def _first_request(passes: Iterable[Pass]) -> PlacementRequest | None:
@@ -110,13 +117,16 @@ class Cycle:
             request.on_answers((Answer(Plan()),), False)
         return None
 
-    def propose(self, what_if: Callable[[bool], PlacementRequest | None]) -> list[ProposeRequest]:
-        """`what_if` gives the questions of a hub or of shadow mode. It is told whether the cycle is at rest."""
+    def propose(self, what_if: WhatIfSource) -> list[ProposeRequest]:
         if self._in_flight:
             return []
         state = self._state
         state.usage_order.refresh(state.now_ms)
-        request = what_if(False) or self._next_request() or what_if(True)
+        request = (
+            what_if.next_request(cycle_at_rest=False)
+            or self._next_request()
+            or what_if.next_request(cycle_at_rest=True)
+        )
         if not request and state.fleet.unsent < CHANGES_PER_MESSAGE:
             return []
         self._in_flight, self._asked_at_changes = request, state.fleet.changes

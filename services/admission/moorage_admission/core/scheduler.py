@@ -133,7 +133,7 @@ class Scheduler:
         if not self._placement_up:
             self.shadow.catch_up()
             return []
-        return self._cycle.propose(self.shadow.next_request if self.state.shadow else self.membership.next_request)
+        return self._cycle.propose(self.shadow if self.state.shadow else self.membership)
 
     def _outcome(self, replies: list[Reply], proposals: list[ProposeRequest], wake_at_ms: int | None) -> Outcome:
         revision = self.state.revision
@@ -156,7 +156,7 @@ class Scheduler:
             for uid in state.namespace_quotas.take_woken(state.now_ms):
                 state.put(changed(state.workloads[uid], wait=None))
             # A start can be overdue at once, on a node that is about to close.
-            if (state.timers.deadlines.first_at_ms() or state.now_ms + 1) > state.now_ms:
+            if not state.timers.deadlines.any_due(state.now_ms):
                 return
 
     def _reply_to(self, event: Event) -> Reply:

@@ -215,7 +215,7 @@ def _groups(workload: Workload, account: Account) -> Iterator[str]:
         yield from _budget_groups(workload, account) if account.preemptibility else ()
 
 
-def described(workload: Workload, account: Account | None) -> Allocation:
+def allocation_with_account(workload: Workload, account: Account | None) -> Allocation:
     allocation, spec, status = allocation_of(workload), workload.spec, workload.status
     if account is None:
         return allocation

@@ -87,9 +87,9 @@ class ClusterSync:
             self._seen_nodes.update(node.name for node in request.nodes)
             self._seen_workloads.update(each.uid for each in request.workloads)
             self._seen_workloads.update(each.uid for each in request.observations)
-        problems = problems_in(request.disruption_budgets, self._take_budget)
+        problems = problems_in(request.disruption_budgets, self._take_disruption_budget)
         for name in request.removed_disruption_budgets:
-            cancelled_evictions.set_budget(state, name, None)
+            cancelled_evictions.set_disruption_budget(state, name, None)
         problems += problems_in(request.config.objects(), self._take_config)
         for ref in request.removed_config:
             self._drop_config(ref)
@@ -142,13 +142,13 @@ class ClusterSync:
             state.usage.decayed.raise_to(past, state.now_ms)
             state.usage_order.rescore(past.queue, state.now_ms)
 
-    def _take_budget(self, budget: DisruptionBudget) -> None:
+    def _take_disruption_budget(self, budget: DisruptionBudget) -> None:
         try:
             check_disruption_budget(budget)
         except MoorageError:
-            cancelled_evictions.set_budget(self._state, budget.name, None)
+            cancelled_evictions.set_disruption_budget(self._state, budget.name, None)
             raise
-        cancelled_evictions.set_budget(self._state, budget.name, budget.allowed)
+        cancelled_evictions.set_disruption_budget(self._state, budget.name, budget.allowed)
 
     def _take_namespace_quota(self, quota: NamespaceQuota) -> None:
         check_namespace_quota(quota)

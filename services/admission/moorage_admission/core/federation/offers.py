@@ -85,6 +85,8 @@ class Offers:
             else:
                 offer = known[key] = yield from self._offer_for_blocked(workload, equivalents, promising)
             self.offers.append(replace(offer, uid=workload.spec.uid))
+            if offer.prospect is Prospect.STARTS:
+                return
 
     def _ask_if_they_fit(self, *options: FlavorOption) -> WhatIf[Sequence[Answer]]:
         answers, state_moved = yield from ask(self._state, *(each.gang for each in options))
@@ -154,7 +156,12 @@ class Offers:
             if isinstance(decision, planner.Start) and not evictions.would_defer(state, decision.plan):
                 victims = decision.plan.victims
                 tier = max((_tier(state, entry, each.id) for each in victims), default=0)
-                return Offer("", Prospect.EVICTS, tier, sum(each.lost_gpu_seconds for each in victims))
+                return Offer(
+                    "",
+                    Prospect.EVICTS if victims else Prospect.STARTS,
+                    tier,
+                    sum(each.lost_gpu_seconds for each in victims),
+                )
             if isinstance(decision, Reservation):
                 promised_at_ms = promised_at_ms or decision.promised_at_ms
         queue = entries[0].queue if entries[0].quota_queue.has_budgets else entries[0].quota_queue

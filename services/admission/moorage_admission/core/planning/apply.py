@@ -18,9 +18,9 @@ def apply_start(state: State, start: Start) -> Applied:
     nomination, plan = start
     workload, option = state.workloads[nomination.order_key.uid], nomination.option
     # These two depend on the one workload and not on its class. Each takes it out of that class if it fails.
-    if state.parks_for_namespace_quota(workload, [each.id for each in plan.victims]):
+    if state.park_if_over_namespace_quota(workload, [each.id for each in plan.victims]):
         return Applied(False)
-    if not option.order and pod_failures.keeps_off_closed_nodes(state, workload, option.gang, plan):
+    if not option.order and pod_failures.requeue_if_on_closed_nodes(state, workload, option.gang, plan):
         return Applied(False)
     if deferred := evictions.defer_plan(state, workload.spec.uid, plan):
         return Applied(False, deferred)

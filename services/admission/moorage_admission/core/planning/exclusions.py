@@ -22,11 +22,10 @@ def _protection_ms(entry: QueueEntry) -> int:
     return 0 if entry.quota_queue.has_budgets else entry.protection_ms
 
 
-def _closed_or_closing(state: State, leaf: QueueNode, protection_ms: int, entry: QueueEntry | None) -> tuple[str, ...]:
+def _closing_too_soon(state: State, leaf: QueueNode, protection_ms: int, entry: QueueEntry | None) -> tuple[str, ...]:
     """Protection starts only once the run's own victims have left."""
     claim_ms = entry.leaving_ms if entry and protection_ms else 0
-    closing = state.drains.due_by(state.now_ms + max(claim_ms + protection_ms, leaf.run_terms.notice_ms))
-    return (*closing, *state.health.awaited) if entry else closing
+    return state.drains.due_by(state.now_ms + max(claim_ms + protection_ms, leaf.run_terms.notice_ms))
 
 
 def excluded_nodes(
@@ -37,7 +36,7 @@ def excluded_nodes(
     entry: QueueEntry | None = None,
     demand: Demand | None = None,
 ) -> tuple[str, ...]:
-    nodes = _closed_or_closing(state, leaf, protection_ms, entry)
+    nodes = _closing_too_soon(state, leaf, protection_ms, entry)
     for reserved in state.reservations.holding_nodes.values():
         if reserved.binds(leaf, protection_ms, funding, entry, state.now_ms, demand):
             nodes += reserved.terms.nodes
@@ -61,12 +60,12 @@ def _takes_back_its_own(state: State, entry: QueueEntry, option: FlavorOption) -
 
 def with_exclusions(state: State, entry: QueueEntry, option: FlavorOption) -> Iterator[FlavorOption]:
     """The option with the nodes that it may not use, and then with fewer of them if it has a right to that."""
-    if option.order or not (state.reservations.holding_nodes or state.drains.timed or state.health.awaited):
+    if option.order or not (state.reservations.holding_nodes or state.drains.timed):
         yield option
         return
     protection_ms = _protection_ms(entry)
     nodes = excluded_nodes(state, entry.queue, protection_ms, funding_of_plain_start(entry), entry, option.demand)
-    draining = _closed_or_closing(state, entry.queue, protection_ms, entry)
+    draining = _closing_too_soon(state, entry.queue, protection_ms, entry)
     for excluded in (nodes, draining) if nodes != draining and _takes_back_its_own(state, entry, option) else (nodes,):
         tag = b"%d %d" % (len(excluded), hash(excluded))
         yield replace(option, gang=replace(option.gang, held_nodes=excluded), exclusion=tag) if excluded else option

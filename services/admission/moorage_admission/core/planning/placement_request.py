@@ -30,7 +30,7 @@ WhatIf = Generator[PlacementRequest, None, T]
 
 
 class Interrupted(Exception):
-    """Placement gave no answer, or the configuration has changed."""
+    """Placement gave no answer that could be used, or the configuration has changed."""
 
 
 def ask(state: State, *gangs: GangRequest) -> WhatIf[tuple[Sequence[Answer], bool]]:

@@ -13,11 +13,13 @@ from moorage_admission.core.checks.victim_check import violation_in_start
 from moorage_admission.core.planning import reserving
 from moorage_admission.core.planning.nominate import nominate
 from moorage_admission.core.planning.nomination import Nomination, nearest_to_start
-from moorage_admission.core.planning.placement_request import WhatIf, ask
+from moorage_admission.core.planning.placement_request import Interrupted, WhatIf, ask
 from moorage_admission.core.planning.policy import Policy
 from moorage_admission.core.queue.backlog import QueueEntry
 from moorage_admission.core.state.state import State
 
+# How often `plan` asks again when events overtake its answers.
+_MOST_RETRIES = 4
 NEEDS_ORDER = Wait(WaitCause.PROVISIONING, "Its nodes have yet to be ordered.")
 
 
@@ -35,14 +37,27 @@ class Refused(NamedTuple):
 
 
 def request_for(state: State, nomination: Nomination, workload: Workload) -> GangRequest:
-    """Adds the limits on victims that hold under every policy: namespace quotas and disruption budgets."""
-    request = nomination.request
+    """Adds the limits that hold under every policy: namespace quotas, disruption budgets and unproven nodes."""
+    request, awaited = nomination.request, state.health.awaited
     if not request.victims:
-        return request
+        # A request that may evict is shown the awaited nodes, or it would take victims while their GPUs are idle.
+        return (
+            replace(request, held_nodes=(*request.held_nodes, *awaited))
+            if awaited and not request.forecast
+            else request
+        )
     if not request.defragment:
         request = state.namespace_quotas.freeing_room(workload, request)
     caps = state.disruption_budgets.caps()
     return replace(request, caps=request.caps + caps) if caps else request
+
+
+def _awaited_node(state: State, nomination: Nomination, plan: Plan) -> str | None:
+    """A node of the plan that takes no more work just now. That holds up no preemption and no reservation."""
+    awaited = state.health.awaited
+    if not awaited or plan.victims or nomination.option.order or nomination.order_key.uid in state.reservations.by_uid:
+        return None
+    return next((name for ranks in plan.ranks for name in ranks.nodes if name in awaited), None)
 
 
 def decide(
@@ -56,10 +71,15 @@ def decide(
         violation = violation_in_start(
             state, answer.plan, now.request, entry.quota_queue, option.demand, now.within_own_quota
         )
-        if violation is None:
+        node = None if violation else _awaited_node(state, nomination, answer.plan)
+        if not (violation or node):
             return Start(nomination, answer.plan)
-        if state_moved:
+        if state_moved or (node and not nomination.evicts):
             return None
+        if node:
+            return Refused(
+                Refusal(RefusalCause.FULL_NOW, f"It waits for {node}, which has rejected pods, to start others.")
+            )
         refusal = Refusal(RefusalCause.OUT_OF_TIME, f"Placement's plan was not used, because {violation}.")
     if nomination.evicts and (short := state.namespace_quotas.shortfall(workload)):
         refusal = replace(refusal, message=short.message)
@@ -80,6 +100,7 @@ def plan(policy: Policy, entry: QueueEntry, workload: Workload, promising: bool)
 
     Refusals are noted in the entry and in the policy's cache, so neither may be the cycle's.
     """
+    overtaken = 0
     while isinstance(outcome := nominate(policy, entry), Nomination):
         if outcome.option.order:
             return NEEDS_ORDER
@@ -88,6 +109,8 @@ def plan(policy: Policy, entry: QueueEntry, workload: Workload, promising: bool)
             return decision
         if decision:
             policy.refusals.remember(outcome, decision.refusal, policy.state.now_ms)
+        elif (overtaken := overtaken + 1) > _MOST_RETRIES:
+            raise Interrupted
     for nomination in policy.further_nominations(entry, promising):
         decision = yield from _try(policy, nomination, workload)
         if found := decision.promise if isinstance(decision, Refused) else decision:

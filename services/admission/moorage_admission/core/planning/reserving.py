@@ -57,7 +57,7 @@ def drop(state: State, uid: str, why: str) -> None:
 
 
 def reserve(state: State, workload: Workload, entry: QueueEntry, option: FlavorOption, terms: Reservation) -> None:
-    if terms.nodes and state.parks_for_namespace_quota(workload, terms.blockers):
+    if terms.nodes and state.park_if_over_namespace_quota(workload, terms.blockers):
         return
     rivals = [state.reservations.in_pool(option.pool) if terms.nodes else None]
     rivals.append(None if entry.quota_queue.has_budgets else state.reservations.by_quota_queue.get(entry.quota_queue))

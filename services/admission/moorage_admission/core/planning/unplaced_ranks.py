@@ -29,7 +29,6 @@ def _exclusions(state: State, workload: Workload) -> tuple[tuple[str, ...], tupl
     if protected_until_ms and status.state is WorkloadState.CLAIMED:
         protected_until_ms += state.now_ms - status.admitted_at_ms
     closing = state.drains.due_by(max(protected_until_ms, state.now_ms + state.terms_of(workload).notice_ms))
-    closing += tuple(state.health.awaited)
     return (
         (
             *avoidance.avoided(status),
@@ -79,13 +78,11 @@ class UnplacedRanks:
 
     def has_new(self) -> bool:
         state = self._state
-        return any(
-            uid not in self._tries and not state.nominations.waits_for_victims(uid) for uid in state.vacancies.uids
-        )
+        return any(uid not in self._tries and not state.claims.waits_for_victims(uid) for uid in state.vacancies.uids)
 
     def _worth_asking(self, uid: str) -> bool:
         state, refused = self._state, self._refused.get(uid)
-        if uid in self._had_turn or state.nominations.waits_for_victims(uid):
+        if uid in self._had_turn or state.claims.waits_for_victims(uid):
             return False
         return (
             not refused

@@ -37,7 +37,7 @@ class QueueOrderPass:
         while entry := state.backlog.next():
             entry, outcome = self._nominate_along_route(entry)
             goes_alone = isinstance(outcome, Inadmissible) or outcome.evicts or outcome.option.order
-            if batch and (goes_alone or entry.number):
+            if batch and (goes_alone or entry.route_index > 0):
                 # It may be short only of the quota that this batch has assumed.
                 break
             if isinstance(outcome, Inadmissible):
@@ -63,7 +63,7 @@ class QueueOrderPass:
 
     def _nominate_along_route(self, entry: QueueEntry) -> tuple[QueueEntry, Nomination | Inadmissible]:
         """A later queue of a route gets the workload only if no earlier one can take it."""
-        for earlier in entry.equivalents.entries[: entry.number]:
+        for earlier in entry.equivalents.entries[: entry.route_index]:
             if isinstance(outcome := nominate(self._policy_of(earlier), earlier), Nomination):
                 return earlier, outcome
         return entry, nominate(self._policy_of(entry), entry)
@@ -78,10 +78,8 @@ class QueueOrderPass:
 
     def _apply_batch(self, batch: list[Nomination], answers: Sequence[Answer], state_moved: bool) -> None:
         self.was_refused = False
-        awaited = len(self._state.health.awaited)
         for nomination, answer in zip(batch, answers, strict=False):
-            # An earlier start of this batch may have been the last that an unproven node takes.
-            if not self._apply(nomination, answer, state_moved or len(self._state.health.awaited) != awaited):
+            if not self._apply(nomination, answer, state_moved):
                 # Each answer assumed that all before it would be admitted.
                 self._batch_size = 1
                 return

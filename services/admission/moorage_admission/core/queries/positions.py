@@ -39,7 +39,7 @@ class QueuePositions(Search):
             _Entry(
                 queue_orders[entry.queue],
                 members,
-                not entry.number,
+                not entry.route_index,
                 stalled or (equivalents.wait.cause if equivalents.wait else None),
             )
             for equivalents in state.backlog.classes.values()

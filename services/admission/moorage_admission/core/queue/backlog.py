@@ -90,12 +90,12 @@ class QueueEntry:
         "equivalents",
         "fast",
         "leaving_ms",
-        "number",
         "options",
         "protection_ms",
         "queue",
         "quota_queue",
         "refused",
+        "route_index",
         "wait",
         "wait_lists",
     )
@@ -104,7 +104,8 @@ class QueueEntry:
         self, equivalents: EquivalenceClass, queue: QueueNode, quota_queue: QueueNode, options: tuple[FlavorOption, ...]
     ) -> None:
         self.equivalents = equivalents
-        self.number = len(equivalents.entries)
+        # Which of its route's queues this is.
+        self.route_index = len(equivalents.entries)
         self.queue = queue
         self.quota_queue = quota_queue
         self.options = options
@@ -123,14 +124,14 @@ class QueueEntry:
         return self.equivalents.members[0]
 
     def head(self) -> "Head":
-        return Head(self.equivalents.members[0], self.number, self)
+        return Head(self.equivalents.members[0], self.route_index, self)
 
 
 class Head(NamedTuple):
-    """An entry with its sort key. The number keeps two entries of one class from being compared themselves."""
+    """An entry with its sort key. The index keeps two entries of one class from being compared themselves."""
 
     order_key: OrderKey
-    number: int
+    route_index: int
     entry: QueueEntry
 
 
@@ -353,7 +354,7 @@ class Backlog:
     def _change_head(self, equivalents: EquivalenceClass, before: OrderKey) -> None:
         for entry in equivalents.entries:
             for wait_list in (self.everyone, *entry.wait_lists):
-                wait_list.remove(entry, Head(before, entry.number, entry))
+                wait_list.remove(entry, Head(before, entry.route_index, entry))
                 wait_list.add(entry)
             self._first_changed(entry.quota_queue)
 

@@ -77,7 +77,7 @@ class Shadow:
         self._work = self._take_all()
         self._take(len(self._observations))
 
-    def next_request(self, _idle: bool) -> PlacementRequest | None:
+    def next_request(self, cycle_at_rest: bool) -> PlacementRequest | None:
         if not (asked := next(self._work, None)):
             self._work = self._take_all()
         return asked

@@ -154,9 +154,11 @@ class Deadlines:
             heappop(heap)
         return heap[0][0] if heap else None
 
+    def any_due(self, now_ms: int) -> bool:
+        return (at_ms := self.first_at_ms()) is not None and at_ms <= now_ms
+
     def pop(self, now_ms: int) -> tuple[str, Due] | None:
-        at_ms = self.first_at_ms()
-        if at_ms is None or at_ms > now_ms:
+        if not self.any_due(now_ms):
             return None
         _, uid = heappop(self._heap)
         return uid, self._due.pop(uid)[1]

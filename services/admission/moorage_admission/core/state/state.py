@@ -34,10 +34,10 @@ from moorage_admission.core.queue.flavors import FlavorOption
 from moorage_admission.core.queue.usage_order import UsageOrder
 from moorage_admission.core.queue.wakeups import Wakeups
 from moorage_admission.core.state import brakes
+from moorage_admission.core.state.claims import Claims
 from moorage_admission.core.state.deadlines import Due, next_deadline
 from moorage_admission.core.state.indexes import Migrations, Vacancies
 from moorage_admission.core.state.node_health import NodeHealthTable, is_suspect
-from moorage_admission.core.state.nominations import Nominations
 from moorage_admission.core.state.reservations import Reservations
 from moorage_admission.core.state.timers import Timers
 
@@ -70,7 +70,7 @@ class State(Store):
         self.measurements = Measurements()
         self.wakeups = Wakeups()
         self.reservations = Reservations()
-        self.nominations = Nominations()
+        self.claims = Claims()
         self.migrations = Migrations()
         self.vacancies = Vacancies()
         self.timers = Timers(self.now_ms)
@@ -83,7 +83,7 @@ class State(Store):
             self._place_node(name, self.fleet.nodes[name], False)
         for workload in self._index_loaded():
             self.namespace_quotas.follow(None, workload)
-            self.nominations.follow(workload, self.workloads)
+            self.claims.follow(workload, self.workloads)
         self.settle_config()
         self.limit_starts(self.health.unproven)
 
@@ -245,12 +245,12 @@ class State(Store):
             # Its vacant ranks may have a node more to go to.
             self.fleet.note_change()
         self._store(self._update_parts(workload), before)
-        self.nominations.follow(workload, self.workloads)
+        self.claims.follow(workload, self.workloads)
         if self.health.unproven:
             assignments = (*workload.status.assignments, *(before.status.assignments if before else ()))
             self.limit_starts(self.health.unproven.intersection(name for each in assignments for name in each.nodes))
 
-    def parks_for_namespace_quota(self, workload: Workload, victims: Collection[str]) -> bool:
+    def park_if_over_namespace_quota(self, workload: Workload, victims: Collection[str]) -> bool:
         """Takes a waiting workload out of line if its pods could not be created even with these victims gone."""
         if not workload.spec.namespace_quotas:
             return False
@@ -359,7 +359,10 @@ class State(Store):
         old_account, account = self.usage.update_account(workload)
         if account != old_account:
             self._follow_account(uid, old_account, account)
-        before, after = self.fleet.allocations.get(uid), accounts.described(workload, account) if holds_nodes else None
+        before, after = (
+            self.fleet.allocations.get(uid),
+            accounts.allocation_with_account(workload, account) if holds_nodes else None,
+        )
         self.fleet.set_allocation(uid, after)
         if before and not (after and after.ranks == before.ranks):
             self._note_more_room()

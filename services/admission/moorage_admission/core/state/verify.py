@@ -74,7 +74,7 @@ def _fleet(state: State) -> _Comparisons:
         fleet.set_node(name, node, state.drains.is_closed(name) or name in state.health.quarantined)
     for uid, workload in state.workloads.items():
         if workload.status.state.holds_nodes:
-            fleet.set_allocation(uid, accounts.described(workload, state.usage.accounts.get(uid)))
+            fleet.set_allocation(uid, accounts.allocation_with_account(workload, state.usage.accounts.get(uid)))
         fleet.set_allocation(accounts.move_id(uid), accounts.new_place(workload))
     for field in ("allocations", "used", "allocations_on", "closed", "free_gpus", "total_gpus"):
         yield f"the fleet's {field}", getattr(state.fleet, field), getattr(fleet, field)
@@ -102,7 +102,7 @@ def _indexes(state: State) -> _Comparisons:
     yield "the migrations", vars(state.migrations), vars(migrations)
     yield "the vacancies", state.vacancies.uids, vacancies.uids
     claimed = {uid for uid, each in workloads.items() if each.status.state is WorkloadState.CLAIMED}
-    yield "the nominations", {uid for uid in workloads if uid in state.nominations}, claimed
+    yield "the claims", {uid for uid in workloads if uid in state.claims}, claimed
     reservations = {uid: each.status.reservation for uid, each in workloads.items() if each.status.reservation}
     yield "the reservations", {uid: each.terms for uid, each in state.reservations.by_uid.items()}, reservations
     with_nodes = {uid for uid, each in reservations.items() if each.nodes}

@@ -16,7 +16,7 @@ _FOR_ANOTHER = (StopCause.PREEMPTED, StopCause.MOVED)
 _REVOCABLE = (*_FOR_ANOTHER, StopCause.DRAINED, StopCause.MAINTENANCE)
 
 
-def set_budget(state: State, name: str, allowed: int | None) -> None:
+def set_disruption_budget(state: State, name: str, allowed: int | None) -> None:
     """None removes it."""
     disruption_budgets = state.disruption_budgets
     if not disruption_budgets.allow(name, allowed):
@@ -59,7 +59,7 @@ def _can_be_called_off(state: State, workload: Workload, claimants: list[str]) -
         and why.cause in _FOR_ANOTHER
         and why.by in claimants
         and why.leave_at_ms > state.now_ms + _MARGIN_MS
-        and not state.nominations.claimants_of.get(workload.spec.uid)
+        and not state.claims.claimants_of.get(workload.spec.uid)
     )
 
 
@@ -67,7 +67,7 @@ def spare(state: State, workload: Workload, message: str) -> None:
     """Claims on it are planned again. Their other victims run on if they still have notice, and otherwise go."""
     why = workload.status.stop
     assert why
-    claimants = list(state.nominations.claimants_of.get(workload.spec.uid, ()))
+    claimants = list(state.claims.claimants_of.get(workload.spec.uid, ()))
     waits = (state.workloads[uid].status.wait for uid in claimants)
     others = dict.fromkeys(uid for wait in waits if wait for uid in wait.workloads if uid != workload.spec.uid)
     refusal = f"A disruption budget forbids evicting {title(workload)}."

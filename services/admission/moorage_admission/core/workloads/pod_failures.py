@@ -47,7 +47,7 @@ def _could_run_without(state: State, pod_set: PodSet, name: str) -> bool:
     return False
 
 
-def keeps_off_closed_nodes(state: State, workload: Workload, gang: GangRequest, plan: Plan) -> bool:
+def requeue_if_on_closed_nodes(state: State, workload: Workload, gang: GangRequest, plan: Plan) -> bool:
     """Files a waiting workload again if its plan uses a node that is closed to its submitter. Says whether it did.
 
     Telling each workload only now spares a write for all of a submitter's backlog whenever a node closes.

@@ -40,7 +40,7 @@ def take(
 
 
 def on_nodes(state: State, names: Iterable[str]) -> set[str]:
-    return {uid for name in names for uid in state.fleet.allocations_on.get(name, ()) if uid in state.nominations}
+    return {uid for name in names for uid in state.fleet.allocations_on.get(name, ()) if uid in state.claims}
 
 
 def _trouble(state: State, workload: Workload) -> str | None:
@@ -61,11 +61,11 @@ def _trouble(state: State, workload: Workload) -> str | None:
 
 def settle(state: State) -> None:
     """Admits the claims whose victims have all gone."""
-    while state.nominations.unblocked:
-        workload = state.workloads[next(iter(state.nominations.unblocked))]
+    while state.claims.unblocked:
+        workload = state.workloads[next(iter(state.claims.unblocked))]
         if workload.status.provisioning:
             # It has yet to be given nodes.
-            state.nominations.mark_handled(workload.spec.uid)
+            state.claims.mark_handled(workload.spec.uid)
         elif trouble := _trouble(state, workload):
             lifecycle.stop(state, workload, StopCause.CLAIM_LOST, trouble)
         else:
@@ -73,7 +73,7 @@ def settle(state: State) -> None:
 
 
 def abandon_those_on(state: State, victim: Workload, why: str) -> None:
-    for uid in list(state.nominations.claimants_of.get(victim.spec.uid, ())):
+    for uid in list(state.claims.claimants_of.get(victim.spec.uid, ())):
         lifecycle.stop(state, state.workloads[uid], StopCause.CLAIM_LOST, why)
 
 
@@ -84,6 +84,6 @@ def reconfigure(state: State) -> None:
     for uid, account in list(state.usage.accounts.items()):
         workload, queue = state.workloads[uid], account.queue
         on_hold = any(each.config.stop_policy for each in queue.path)
-        if not account.leaving and (queue.draining or (on_hold and uid in state.nominations)):
+        if not account.leaving and (queue.draining or (on_hold and uid in state.claims)):
             message = f"{queue.name} is being drained." if queue.draining else f"{queue.name} was put on hold."
             evictions.stop(state, workload, StopCause.DRAINED, message)

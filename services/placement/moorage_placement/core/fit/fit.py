@@ -17,7 +17,8 @@ def best_fit(view: View, gang: Gang, work: WorkLimit) -> Fit | None:
         if is_small(pod_set) and (counts := (on_one_node if packs else on_fullest_nodes)(view, pod_set)):
             return Fit([counts])
         room = view.room(pod_set)
-        if room[0][0] < pod_set.count:
+        room_in_fleet = room[0][0]
+        if room_in_fleet < pod_set.count:
             return None
         fit = closest_fit(view, pod_set, room, work) if packs else fullest_fit(view, pod_set, room)
         if not pod_set.one_per or (not fit and gang.wants_topology):

@@ -19,7 +19,7 @@ def _still_leaving(claimant: Workload, workloads: Mapping[str, Workload]) -> Ite
             yield uid
 
 
-class Nominations:
+class Claims:
     def __init__(self) -> None:
         self._victims_of: dict[str, set[str]] = {}
         self.claimants_of: dict[str, dict[str, None]] = {}
