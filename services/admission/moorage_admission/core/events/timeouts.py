@@ -59,8 +59,9 @@ def _time_out(state: State, workload: Workload, due: Due) -> None:
 def _leave_for_maintenance(state: State, workload: Workload) -> None:
     leaving = state.drains.leaving(workload.status)
     assert leaving
-    message = f"Its node {leaving[1]} is {state.drains.nodes[leaving[1]][0].why}."
-    _evict(state, workload, StopCause.MAINTENANCE, message)
+    _, name = leaving
+    first_cause = state.drains.nodes[name][0]
+    _evict(state, workload, StopCause.MAINTENANCE, f"Its node {name} is {first_cause.why}.")
 
 
 def _end_protection(state: State, workload: Workload) -> None:

@@ -51,9 +51,9 @@ def _domains(state: State, ranks: Sequence[Ranks], levels: Sequence[str]) -> lis
 def gang(state: State, workload: Workload, seen: Observation) -> WhatIf[ComparedGang]:
     """In the flavors that it was really given."""
     candidacy = adoption.candidacy(state, workload.spec, seen)
-    if not candidacy or candidacy[2].order:
+    if not candidacy or candidacy.option.order:
         raise NoComparison
-    request = candidacy[2].gang
+    request = candidacy.option.gang
     [answer], _ = yield from ask(state, request)
     if not (plan := answer.plan):
         raise NoComparison

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
+from typing import NamedTuple
 
 from moorage.model.admission import Observation
 from moorage.model.errors import MoorageError
@@ -23,6 +24,12 @@ _OUTDATED = "Its attempt had ended, and the ledger did not know."
 _MOST_ATTEMPTS = 2**30
 
 
+class Candidacy(NamedTuple):
+    queue: QueueNode
+    quota_queue: QueueNode
+    option: FlavorOption
+
+
 def _retire(state: State, workload: Workload) -> None:
     """Its GPUs have been another's for a while. When it left them is not known, so its time limit is not spent."""
     status = workload.status
@@ -42,14 +49,14 @@ def _matches(state: State, option: FlavorOption, seen: Observation) -> bool:
     )
 
 
-def candidacy(state: State, spec: WorkloadSpec, seen: Observation) -> tuple[QueueNode, QueueNode, FlavorOption] | None:
+def candidacy(state: State, spec: WorkloadSpec, seen: Observation) -> Candidacy | None:
     """Its queue, the one whose quota it uses, and the flavors that it has."""
     candidacies = (
-        (queue, quota_queue, each)
+        Candidacy(queue, quota_queue, each)
         for queue, quota_queue, options in state.classifier.candidacies(spec)
         for each in options
     )
-    return next((each for each in candidacies if _matches(state, each[2], seen)), None)
+    return next((each for each in candidacies if _matches(state, each.option, seen)), None)
 
 
 def _levels(state: State, spec: WorkloadSpec) -> tuple[str, ...]:
