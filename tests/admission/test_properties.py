@@ -136,12 +136,12 @@ def pods_of(workload):
             yield name, pod_set.footprint(), assignment.flavors
 
 
-class Books:
+class Recount:
     """Quota and use worked out from the configuration and the workloads alone."""
 
     def __init__(self, state, counted):
-        self.queues = {name: branch.config for name, branch in state.tree.items()}
-        self.idle = {name for name, branch in state.tree.items() if branch.inactive}
+        self.queues = {name: queue_node.config for name, queue_node in state.tree.items()}
+        self.idle = {name for name, queue_node in state.tree.items() if queue_node.inactive}
         self.direct = Counter()
         for name in ("own", "children", "quota", "private", "used"):
             setattr(self, name, cache(getattr(self, name)))
@@ -150,43 +150,45 @@ class Books:
             for _, footprint, flavors in pods_of(workload) if status.state in counted else ():
                 self.direct.update({(status.quota_queue, (f, r)): footprint[r] for r, f in flavors.items()})
 
-    def own(self, name, slot):
-        return next((q for flavor, q in self.queues[name].quotas() if (flavor, q.resource) == slot), Quota())
+    def own(self, name, flavor_resource):
+        return next((q for flavor, q in self.queues[name].quotas() if (flavor, q.resource) == flavor_resource), Quota())
 
     def children(self, name):
         return [child for child, queue in self.queues.items() if queue.parent == name]
 
-    def quota(self, name, slot):
-        return self.own(name, slot).nominal + sum(
-            self.quota(c, slot) - self.private(c, slot) for c in self.children(name)
+    def quota(self, name, flavor_resource):
+        return self.own(name, flavor_resource).nominal + sum(
+            self.quota(c, flavor_resource) - self.private(c, flavor_resource) for c in self.children(name)
         )
 
-    def private(self, name, slot):
-        limit = 0 if name in self.idle else self.own(name, slot).lending_limit
-        return 0 if limit is None else max(0, self.quota(name, slot) - limit)
+    def private(self, name, flavor_resource):
+        limit = 0 if name in self.idle else self.own(name, flavor_resource).lending_limit
+        return 0 if limit is None else max(0, self.quota(name, flavor_resource) - limit)
 
-    def used(self, name, slot):
-        return self.direct[name, slot] + sum(
-            max(0, self.used(c, slot) - self.private(c, slot)) for c in self.children(name)
+    def used(self, name, flavor_resource):
+        return self.direct[name, flavor_resource] + sum(
+            max(0, self.used(c, flavor_resource) - self.private(c, flavor_resource)) for c in self.children(name)
         )
 
-    def excess(self, name, slot):
-        limit = self.own(name, slot).borrowing_limit if self.queues[name].parent else 0
-        return 0 if limit is None else max(0, self.used(name, slot) - self.quota(name, slot) - limit)
+    def excess(self, name, flavor_resource):
+        limit = self.own(name, flavor_resource).borrowing_limit if self.queues[name].parent else 0
+        return (
+            0 if limit is None else max(0, self.used(name, flavor_resource) - self.quota(name, flavor_resource) - limit)
+        )
 
 
-SLOTS = [(flavor, resource) for flavor in "xy" for resource in (GPU, "cpu")]
+FLAVOR_RESOURCES = [(flavor, resource) for flavor in "xy" for resource in (GPU, "cpu")]
 WITH_PODS = {S.ADMITTED, S.RUNNING, S.STOPPING}
 STAYING = {S.CLAIMED, S.ADMITTED, S.RUNNING}
 
 
 def check_totals(state):
-    everything, staying = Books(state, WITH_PODS | STAYING), Books(state, STAYING)
-    for name, branch in state.tree.items():
-        for slot in SLOTS if branch.config.kind != "LocalQueue" else ():
-            assert branch.quota.get(slot, 0) == everything.quota(name, slot)
-            assert branch.used.get(slot, 0) == everything.used(name, slot)
-            assert branch.staying.get(slot, 0) == staying.used(name, slot)
+    everything, staying = Recount(state, WITH_PODS | STAYING), Recount(state, STAYING)
+    for name, queue_node in state.tree.items():
+        for flavor_resource in FLAVOR_RESOURCES if queue_node.config.kind != "LocalQueue" else ():
+            assert queue_node.quota.get(flavor_resource, 0) == everything.quota(name, flavor_resource)
+            assert queue_node.usage.used.get(flavor_resource, 0) == everything.used(name, flavor_resource)
+            assert queue_node.usage.staying.get(flavor_resource, 0) == staying.used(name, flavor_resource)
     taken = {states: Counter() for states in map(frozenset, (WITH_PODS, STAYING, WITH_PODS | STAYING))}
     for workload in state.workloads.values():
         for states, counts in taken.items():
@@ -197,7 +199,12 @@ def check_totals(state):
         (name, r): amount for name, used in state.fleet.used.items() for r, amount in used.items() if amount
     }
     assert all(gpus <= 8 for counts in (with_pods, after_evictions) for (_, r), gpus in counts.items() if r == GPU)
-    return {(name, slot): staying.excess(name, slot) for name in state.tree for slot in SLOTS if "Local" not in name}
+    return {
+        (name, flavor_resource): staying.excess(name, flavor_resource)
+        for name in state.tree
+        for flavor_resource in FLAVOR_RESOURCES
+        if "Local" not in name
+    }
 
 
 def evictions(lab):

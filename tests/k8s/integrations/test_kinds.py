@@ -95,7 +95,7 @@ async def test_a_jobset_that_starts_in_order_holds_the_nodes_of_its_later_jobs(s
 
 
 async def test_a_bare_pod_waits_its_turn_and_is_evicted_through_the_api(scene, monkeypatch):
-    monkeypatch.setattr(terms, "_LAST_NOTICE_MS", 1_000)
+    monkeypatch.setattr(terms, "_MIN_NOTICE_IF_ONCE_MS", 1_000)
     await scene.add_nodes("n1")
     await scene.apply(pod("first"))
     await scene.runs("first")

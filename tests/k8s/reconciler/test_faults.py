@@ -237,7 +237,7 @@ async def test_what_happens_in_a_gap_of_the_watch_is_found_by_one_list(scene, pr
 
 
 async def test_a_late_eviction_spares_a_new_pod_of_the_same_name(scene, proxy, monkeypatch):
-    monkeypatch.setattr(terms, "_LAST_NOTICE_MS", 1_000)
+    monkeypatch.setattr(terms, "_MIN_NOTICE_IF_ONCE_MS", 1_000)
     await scene.add_nodes("n1")
     await scene.apply(pod("w-0"))
     await scene.runs("w-0")
