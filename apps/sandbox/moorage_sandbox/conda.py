@@ -2,14 +2,12 @@
 
 import asyncio
 import os
-import shutil
 import sys
 from pathlib import Path
 
 import rattler
-from filelock import FileLock
 
-from moorage_sandbox.programs import INSTALLED_MARK
+from moorage_sandbox.programs import install_once
 
 
 async def _download_and_link(package: str, prefix: Path) -> None:
@@ -23,15 +21,7 @@ async def _download_and_link(package: str, prefix: Path) -> None:
 
 
 def install(package: str, prefix: Path) -> None:
-    """Packages have their prefix written into them, so a mark, not a rename, says that one is whole."""
-    prefix.parent.mkdir(parents=True, exist_ok=True)
-    with FileLock(prefix.parent / f"{prefix.name}.lock"):
-        if (prefix / INSTALLED_MARK).exists():
-            return
-        if prefix.exists():
-            shutil.rmtree(prefix)
-        asyncio.run(_download_and_link(package, prefix))
-        (prefix / INSTALLED_MARK).touch()
+    install_once(prefix, lambda: asyncio.run(_download_and_link(package, prefix)))
 
 
 if __name__ == "__main__":

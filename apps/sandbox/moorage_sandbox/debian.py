@@ -3,7 +3,6 @@
 The package is not installed, so no service starts and the machine's package lists stay as they are.
 """
 
-import shutil
 import subprocess
 import sys
 import tempfile
@@ -11,7 +10,7 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from moorage_sandbox.programs import INSTALLED_MARK
+from moorage_sandbox.programs import install_once
 
 
 def _download(package: str, scratch: Path, lists: Path) -> Path:
@@ -26,23 +25,20 @@ def _download(package: str, scratch: Path, lists: Path) -> Path:
     return archive
 
 
+def _unpack(package: str, prefix: Path) -> None:
+    (prefix / "bin").mkdir(parents=True)
+    with tempfile.TemporaryDirectory(dir=prefix) as scratch:
+        unpacked = Path(scratch, "unpacked")
+        archive = _download(package, Path(scratch), prefix.parent / "apt-lists")
+        subprocess.run(["dpkg", "--extract", archive, unpacked], check=True)
+        for folder in ("bin", "sbin", "usr/bin", "usr/sbin"):
+            for executable in (unpacked / folder).glob("*"):
+                if not executable.is_symlink():
+                    executable.rename(prefix / "bin" / executable.name)
+
+
 def install(package: str, prefix: Path) -> None:
-    prefix.parent.mkdir(parents=True, exist_ok=True)
-    with FileLock(prefix.parent / f"{prefix.name}.lock"):
-        if (prefix / INSTALLED_MARK).exists():
-            return
-        if prefix.exists():
-            shutil.rmtree(prefix)
-        (prefix / "bin").mkdir(parents=True)
-        with tempfile.TemporaryDirectory(dir=prefix) as scratch:
-            unpacked = Path(scratch, "unpacked")
-            archive = _download(package, Path(scratch), prefix.parent / "apt-lists")
-            subprocess.run(["dpkg", "--extract", archive, unpacked], check=True)
-            for folder in ("bin", "sbin", "usr/bin", "usr/sbin"):
-                for executable in (unpacked / folder).glob("*"):
-                    if not executable.is_symlink():
-                        executable.rename(prefix / "bin" / executable.name)
-        (prefix / INSTALLED_MARK).touch()
+    install_once(prefix, lambda: _unpack(package, prefix))
 
 
 if __name__ == "__main__":

@@ -1,11 +1,14 @@
 """Finds the programs that the sandbox runs, installing conda-forge's or Debian's builds on first use."""
 
 import os
+import shutil
 import subprocess
 import sys
+from collections.abc import Callable
 from pathlib import Path
 
 import platformdirs
+from filelock import FileLock
 
 from moorage.model.errors import MoorageError, Reason
 
@@ -50,6 +53,18 @@ def program(name: str) -> Path:
     if not (prefix / INSTALLED_MARK).exists():
         _install(package, prefix)
     return prefix / _NOT_IN_BIN.get(name, "bin") / name
+
+
+def install_once(prefix: Path, fill: Callable[[], object]) -> None:
+    """Conda packages have their prefix written into them, so a mark, not a rename, says that one is whole."""
+    prefix.parent.mkdir(parents=True, exist_ok=True)
+    with FileLock(prefix.parent / f"{prefix.name}.lock"):
+        if (prefix / INSTALLED_MARK).exists():
+            return
+        if prefix.exists():
+            shutil.rmtree(prefix)
+        fill()
+        (prefix / INSTALLED_MARK).touch()
 
 
 def _install(package: str, prefix: Path) -> None:
