@@ -35,6 +35,11 @@ def held_by(workload: Workload) -> dict[FlavorResource, int]:
     return held
 
 
+def nodes_of(workload: Workload) -> set[str]:
+    """The nodes of its ranks. A rank that is vacant or has finished has none."""
+    return {name for each in workload.status.assignments for name in each.nodes if name}
+
+
 def seeks_nodes(status: WorkloadStatus) -> bool:
     """Whether it has vacant ranks for which to look for nodes."""
     if status.state is WorkloadState.CLAIMED:

@@ -24,6 +24,7 @@ from moorage_admission.core.accounting.accounts import Account, order_key_for
 from moorage_admission.core.accounting.measurements import Measurements
 from moorage_admission.core.accounting.namespace_quotas import NamespaceQuotas
 from moorage_admission.core.accounting.usage import Usage
+from moorage_admission.core.cluster.allocations import nodes_of
 from moorage_admission.core.cluster.disruption_budgets import DisruptionBudgets
 from moorage_admission.core.cluster.drains import Drains
 from moorage_admission.core.cluster.fleet import Fleet
@@ -247,8 +248,7 @@ class State(Store):
         self._store(self._update_parts(workload), before)
         self.claims.follow(workload, self.workloads)
         if self.health.unproven:
-            assignments = (*workload.status.assignments, *(before.status.assignments if before else ()))
-            self.limit_starts(self.health.unproven.intersection(name for each in assignments for name in each.nodes))
+            self.limit_starts(self.health.unproven & (nodes_of(workload) | nodes_of(before or workload)))
 
     def park_if_over_namespace_quota(self, workload: Workload, victims: Collection[str]) -> bool:
         """Takes a waiting workload out of line if its pods could not be created even with these victims gone."""

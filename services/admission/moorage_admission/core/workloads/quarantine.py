@@ -16,6 +16,7 @@ from moorage.model.workload import FailedNode, Workload, WorkloadSpec, WorkloadS
 from moorage.store import history
 from moorage.store.store import title
 from moorage.store.transitions import changed
+from moorage_admission.core.cluster.allocations import nodes_of
 from moorage_admission.core.state.node_health import FAILURE_WINDOW_MS, PODS_TO_QUARANTINE, submitter_of
 from moorage_admission.core.state.state import State
 
@@ -36,10 +37,6 @@ def most_quarantined(state: State) -> int:
     return max(1, nodes // _ONE_NODE_IN) if nodes > 1 else 0
 
 
-def _nodes_of(workload: Workload) -> set[str]:
-    return {name for each in workload.status.assignments for name in each.nodes if name}
-
-
 def _like_work(state: State, spec: WorkloadSpec) -> Iterator[Workload]:
     newest = (reversed(state.fleet.allocations), reversed(state.forgettable))
     for uid in chain.from_iterable(islice(each, _COMPARED_WORKLOADS) for each in newest):
@@ -55,7 +52,7 @@ def _like_work_is_fine_elsewhere(state: State, failed: WorkloadSpec) -> bool:
         status = other.status
         recent = status.finished_at_ms > state.now_ms - FAILURE_WINDOW_MS
         if status.state is WorkloadState.RUNNING or (status.state is WorkloadState.SUCCEEDED and recent):
-            fine |= _nodes_of(other)
+            fine |= nodes_of(other)
     return len(fine - crash_sites) >= len(crash_sites)
 
 
@@ -175,7 +172,7 @@ def discount_crashes(state: State, uid: str, names: Iterable[str]) -> None:
 
 def count_success(state: State, workload: Workload) -> None:
     """Clears the nodes of a workload that has succeeded, as far as it has put them to the test."""
-    for name in sorted(_nodes_of(workload) & state.health.records.keys()):
+    for name in sorted(nodes_of(workload) & state.health.records.keys()):
         record, has_gpus = state.health.records[name], state.fleet.nodes[name].capacity(GPU) > 0
         if record.quarantined_until_ms or (has_gpus and not workload.spec.gpus):
             continue

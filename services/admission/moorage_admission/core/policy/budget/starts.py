@@ -7,6 +7,7 @@ from typing import NamedTuple
 from moorage.model.placement import Answer, Refusal, RefusalCause, VictimRule
 from moorage.model.workload import Funding, Wait
 from moorage.store.queue_tree import Preemptibility, QueueNode
+from moorage_admission.core.cluster.allocations import nodes_of
 from moorage_admission.core.cluster.disruption_budgets import budgets_in_the_way
 from moorage_admission.core.planning import planner, reserving
 from moorage_admission.core.planning.apply import apply_start
@@ -125,7 +126,7 @@ class BudgetStarts:
             if self._quota_queue.config.reserve_gpus and account.gpus > self._policy.room_for_funded():
                 continue
             protection_ms = leaf.run_terms.protection_ms(workload.spec)
-            nodes = {name for each in workload.status.assignments for name in each.nodes}
+            nodes = nodes_of(workload)
             if (
                 nodes.isdisjoint(excluded_nodes(state, leaf, protection_ms, Funding.FUNDED))
                 and state.fleet.closed.isdisjoint(nodes)
