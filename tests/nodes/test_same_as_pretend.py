@@ -133,7 +133,8 @@ def is_deleted_after_its_rejection(scene):
     pod = scene.start(gpus=3)
     scene.see_phase(pod, "Failed")
     scene.delete(pod)
-    scene.see(pod, lambda status: "containerStatuses" in status)
+    # A real kubelet may first write that the container is being created.
+    scene.see(pod, lambda status: "terminated" in first_state(status))
 
 
 def asks_for_a_resource_that_the_node_does_not_list(scene):
