@@ -9,6 +9,7 @@ from moorage_sandbox.programs import program
 from tests.nodes.pods import PODS, template
 from tests.support.adapter_rights import adapter_kubeconfig
 from tests.support.commands import ROOT, moorage_up, succeed
+from tests.support.waiting import eventually
 
 TRAINING = ROOT / "examples" / "training"
 
@@ -33,6 +34,15 @@ def job(name, *, urgent=False, **pod):
         "metadata": {"name": name, "labels": labels},
         "spec": {"backoffLimit": 0, "template": template(**pod)},
     }
+
+
+def wait_until(client, names, state):
+    def reached():
+        states = {each.spec.name: each.status.state.name for each in client.workloads()}
+        assert "FAILED" not in [states.get(name) for name in names], states
+        return all(states.get(name) == state for name in names)
+
+    eventually(reached, 300, every_s=1)
 
 
 class PodRecord:

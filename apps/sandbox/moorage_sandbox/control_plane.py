@@ -4,12 +4,12 @@ import json
 import secrets
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import ExitStack, closing, suppress
 from http import HTTPStatus
 from http.client import HTTPException
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 from moorage.model.errors import MoorageError
 from moorage_sandbox.certificates import Certificate
@@ -76,6 +76,11 @@ class ControlPlane(ClusterAccess):
 
     def __exit__(self, *_: object) -> None:
         self._exit.close()
+
+    def add_nodes(self, nodes: Iterable[dict[str, Any]]) -> None:
+        """Like a real kubelet, a pretend one names its version on its Node."""
+        registered = {"nodeInfo": {"kubeletVersion": "pretend"}} if self._with_kubelets else {}
+        super().add_nodes(node | {"status": registered | node.get("status", {})} for node in nodes)
 
     def restart_api_server(self) -> None:
         """Kills the API server, and returns when a new one is ready at the same address."""

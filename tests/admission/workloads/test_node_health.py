@@ -6,7 +6,6 @@ from moorage.model.access import Caller, Role
 from moorage.model.admission import ApplyRequest, Observation, ObservationKind
 from moorage.model.errors import MoorageError
 from moorage.model.overview import GetFleetRequest
-from moorage.model.value import replace
 from moorage.store.authorization import Signed
 from moorage_admission.core.queries.fleet_map import FleetMap
 from moorage_admission.core.queries.views import node_view
@@ -358,92 +357,3 @@ def test_independent_tasks_run_on_without_a_lost_rank_until_the_last_is_lost():
     lab.apply(nodes=nodes(2, cordoned=True))
     lab.see("RANKS_LOST", "tasks", ranks=(0, 1), independent=True)
     assert lab.status("tasks").stop.cause.name == "NODE_LOST"
-
-
-def sent_to(lab, name):
-    return [uid for uid in lab.named("ADMITTED") if name in lab.nodes_of(uid)]
-
-
-def with_one_rejection():
-    """Returns the lab, and the only node with room, which has rejected one pod."""
-    lab = Lab(nodes(4))
-    lab.run(*jobs(3, size="1x8", prefix="busy", submitter="bo"))
-    lab.submit(job("first", "1x1"))
-    return lab, fail(lab, "first")
-
-
-@pytest.mark.parametrize("restart", [False, True])
-def test_a_node_that_has_rejected_a_pod_is_sent_no_more_small_jobs_than_it_takes_to_quarantine_it(restart):
-    lab, bad = with_one_rejection()
-    lab.submit(*jobs(24, size="1x1"))
-    if restart:
-        lab.restart()
-    assert len(sent_to(lab, bad)) == 2
-    assert {lab.why(uid) for uid in lab.named("PENDING")} == {"FULL_NOW"}
-    assert pods_spent_on(lab, bad, fail) == 2
-    assert quarantined(lab) == [bad]
-
-
-def test_a_node_that_rejected_one_pod_fills_up_as_its_pods_start():
-    lab, node_name = with_one_rejection()
-    lab.submit(*jobs(24, size="1x1"))
-    lab.obey()
-    assert lab.state.fleet.usable_gpus(node_name) == 0
-
-
-def test_pods_that_are_slow_to_start_keep_others_off_such_a_node_for_a_minute_only():
-    lab, node_name = with_one_rejection()
-    lab.submit(*jobs(24, size="1x1"))
-    lab.wait(59)
-    assert len(sent_to(lab, node_name)) == 2
-    lab.wait(2)
-    assert len(sent_to(lab, node_name)) == 4
-
-
-def test_after_its_quarantine_a_node_that_is_still_broken_costs_one_pod():
-    lab, bad = in_quarantine()
-    for uid in lab.named("PENDING"):
-        lab.cancel(uid)
-    lab.run(*jobs(3, size="1x1", prefix="filler"))
-    lab.submit(*jobs(24, size="1x1", prefix="small"))
-    lab.wait(30 * 60)
-    assert pods_spent_on(lab, bad, fail) == 1
-
-
-def with_a_rejection_on_each(lab, count):
-    lab.submit(job("rejected", f"{count}x8"))
-    lab.see("POD_REJECTED", "rejected", nodes=tuple(lab.nodes_of("rejected")), at_ms=lab.now_ms)
-    lab.cancel("rejected")
-    lab.obey()
-    lab.wait(1)
-    return lab
-
-
-def test_pods_that_never_start_on_such_nodes_keep_no_preemptor_out():
-    lab = with_a_rejection_on_each(Lab(nodes(2), *team("a", preemption=WITHIN)), 2)
-    lab.submit(*jobs(4, size="1x1"))
-    assert len(lab.state.health.awaited) == 2
-    lab.submit(job("urgent", "2x8", priority=HIGH))
-    assert (lab.state_of("urgent"), len(lab.victims())) == ("CLAIMED", 4)
-
-
-def test_nobody_is_evicted_for_work_that_such_a_node_can_soon_take():
-    lab = Lab(nodes(2), *team("a", preemption=WITHIN))
-    lab.run(job("low"))
-    with_a_rejection_on_each(lab, 1)
-    lab.submit(*jobs(3, size="1x1", priority=HIGH))
-    assert (len(lab.named("ADMITTED")), lab.victims()) == (2, [])
-    lab.obey()
-    assert (len(lab.named("RUNNING")), lab.evictions()) == (4, {})
-
-
-def test_a_lost_rank_does_not_wait_for_such_a_node():
-    lab = Lab(nodes(2))
-    lab.run(job("gang", "1x4"))
-    [home] = lab.nodes_of("gang")
-    lab.apply(nodes=[replace(lab.state.fleet.nodes[home], cordoned=True)])
-    with_a_rejection_on_each(lab, 1)
-    lab.submit(*jobs(2, size="1x1"))
-    [spare] = lab.state.health.awaited
-    lab.see("RANKS_LOST", "gang", ranks=(0,))
-    assert lab.nodes_of("gang") == [spare]

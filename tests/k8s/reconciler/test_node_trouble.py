@@ -117,6 +117,19 @@ async def test_a_node_that_rejects_every_pod_costs_three_pods_and_no_retry(scene
     await scene.runs("whole")
 
 
+@pytest.mark.parametrize(("jobs", "pods"), [(8, 1), (4, 2)])
+async def test_an_idle_node_that_is_filled_at_once_rejects_three_pods_at_most(scene, jobs, pods):
+    bad = f"bad-{jobs}x{pods}"
+    await scene.add_nodes(rejecting(bad), node("spare", unschedulable=True))
+    names = [f"job{number}" for number in range(jobs)]
+    await scene.apply(*(job(name, pods=pods, gpus=1, run_s=0.1) for name in names))
+    await scene.event(bad, "Quarantined")
+    await scene.kubectl("uncordon", "spare")
+    for name in names:
+        await scene.reaches(name, State.SUCCEEDED)
+    assert [each["spec"]["nodeName"] for each in await failed_pods(scene)] == [bad] * 3
+
+
 async def test_nobody_is_evicted_for_a_gang_that_its_resource_quota_would_refuse(scene):
     await scene.add_nodes("n1", "n2")
     await scene.apply(named("v1", "ResourceQuota", "gpus", spec={"hard": {f"requests.{GPU}": "8"}}))

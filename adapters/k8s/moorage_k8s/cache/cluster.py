@@ -82,6 +82,7 @@ class Cluster:
         self.events = events
         self.changes = Changes()
         self.nodes: dict[str, Node] = {}
+        self.nodes_with_kubelet: set[str] = set()
         self.config: dict[ObjectRef, ConfigObject] = {}
         # Kueue's fair-sharing history, by queue.
         self.past_usage: dict[str, PastUsage] = {}

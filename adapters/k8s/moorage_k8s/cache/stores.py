@@ -97,6 +97,8 @@ class NodeStore:
             # The node is still there for the pods that it has, and takes no more.
             node = replace(cluster.nodes.get(subject.name, Node(subject.name)), cordoned=True)
         cluster.subjects[node.name] = subject
+        if item.get("status", {}).get("nodeInfo", {}).get("kubeletVersion"):
+            cluster.nodes_with_kubelet.add(node.name)
         if node != (before := cluster.nodes.get(node.name)):
             cluster.nodes[node.name] = node
             if before is None or before.labels != node.labels:
@@ -105,6 +107,7 @@ class NodeStore:
 
     def drop(self, key: str) -> None:
         if self._cluster.nodes.pop(key, None):
+            self._cluster.nodes_with_kubelet.discard(key)
             self._cluster.events.forget(self._cluster.subjects.pop(key))
             self._cluster.related.neighbours.follow_node(self._cluster.pods.on(key))
             self._changed(key)

@@ -12,6 +12,7 @@ from moorage.manifests.labels import unused_labels
 from moorage.model.admission import Observation, ObservationKind, Problem
 from moorage.model.errors import Reason
 from moorage.model.fleet import Node
+from moorage.model.value import replace
 from moorage.model.workload import Workload, WorkloadState, WorkloadStatus
 from moorage.v1 import admission_pb2_grpc
 from moorage_k8s import metrics
@@ -24,10 +25,11 @@ from moorage_k8s.core.model.objects import EventMessage, Pod, Subject
 from moorage_k8s.core.model.related_objects import find, full_names
 from moorage_k8s.core.model.unmanaged import counted_on, with_unmanaged
 from moorage_k8s.core.reconcile import owner_events
-from moorage_k8s.core.reconcile.actions import Adopt, ReapplyPolicies
+from moorage_k8s.core.reconcile.actions import Action, Adopt, Bind, ReapplyPolicies
 from moorage_k8s.core.reconcile.adoption import plan_adoption, with_preexisting_pods
 from moorage_k8s.core.reconcile.found_attempts import found_attempt
 from moorage_k8s.core.reconcile.inputs import ReconcileInput
+from moorage_k8s.core.reconcile.pacing import BindPacer
 from moorage_k8s.core.reconcile.steps import reconcile
 from moorage_k8s.core.reconcile.stopping import spared
 from moorage_k8s.core.workloads import constraints, resource_quotas
@@ -62,6 +64,7 @@ class Reconciler:
         self._owner_index = OwnerIndex(cluster.objects, cluster.related, self.workloads, lambda: str(uuid4()))
         self._sync = SyncClient(admission)
         self._rate_limiter = RateLimiter(cluster.changes.key)
+        self._pacer = BindPacer(cluster.nodes_with_kubelet)
         self._tasks = asyncio.TaskGroup()
         self._listeners: list[Callable[[Workload], None]] = []
         # Workloads with a write under way. Each is reconciled again when its write is done.
@@ -140,6 +143,8 @@ class Reconciler:
         for name in changes.nodes:
             node = cluster.nodes.get(name)
             self._sync.node(name, node and self._as_occupied(node))
+            if node is None:
+                self._pacer.forget_node(name)
         for name in changes.budgets:
             budget = find(cluster.related.budgets, *name.split("/"))
             self._sync.disruption_budget(name, budget.allowed if budget else None)
@@ -209,18 +214,33 @@ class Reconciler:
         self._post_event(inputs.owner, "obstacle", result.event or (inputs.owner.event if inputs.owner else None))
         for subject in inputs.owner.surplus if inputs.owner else ():
             self._cluster.events.post(subject, "wait", owner_events.SURPLUS)
+        undecided = {name for each in result.observations for name in each.nodes}
+        for key in self._pacer.take_answers(uid, self._cluster.pods.by_uid, undecided, inputs.at_ms):
+            self._changes.key(key)
         if self._clean_up(uid, inputs):
             return 0
         broken = status.state is WorkloadState.ADMITTED and self._sync.reported_broken(uid, status.attempt)
         ended = status.state.holds_nodes and self._sync.reported_ended(uid)
+        retry_at_ms = 0
         if result.action and not (catching_up or broken or ended):
-            if isinstance(result.action, ReapplyPolicies):
-                self._reapplied_at_ms[uid] = inputs.at_ms
-            is_current = partial(self._plan_is_current, uid, status)
-            self._begin(uid, status.attempt, self._writer.execute(result.action, is_current))
+            retry_at_ms = self._carry_out(uid, result.action, inputs)
         for key in self._owner_index.release_extras(uid):
             self._changes.key(key)
-        return result.requeue_at_ms
+        return retry_at_ms or result.requeue_at_ms
+
+    def _carry_out(self, uid: str, action: Action, inputs: ReconcileInput) -> int:
+        """Returns when to try again the binds that must wait for a kubelet's answer, or 0."""
+        retry_at_ms = 0
+        if isinstance(action, ReapplyPolicies):
+            self._reapplied_at_ms[uid] = inputs.at_ms
+        elif isinstance(action, Bind):
+            allowed, retry_at_ms = self._pacer.allow(uid, action.bindings, inputs.at_ms)
+            if not allowed:
+                return retry_at_ms
+            action = replace(action, bindings=tuple(allowed))
+        is_current = partial(self._plan_is_current, uid, inputs.status)
+        self._begin(uid, inputs.status.attempt, self._writer.execute(action, is_current))
+        return retry_at_ms
 
     def _declare_terms(self, uid: str, inputs: ReconcileInput) -> None:
         if inputs.gone or inputs.status.state.finished:

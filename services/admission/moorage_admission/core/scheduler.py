@@ -119,7 +119,6 @@ class Scheduler:
         times = (
             state.timers.deadlines.first_at_ms(),
             state.health.reviews.first_at_ms(),
-            min(state.health.awaited.values(), default=None),
             state.timers.config_expires_at_ms,
             self._deferred_evictions.wake_at_ms,
             self.membership.wake_at_ms(),

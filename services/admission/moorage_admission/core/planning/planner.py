@@ -37,27 +37,14 @@ class Refused(NamedTuple):
 
 
 def request_for(state: State, nomination: Nomination, workload: Workload) -> GangRequest:
-    """Adds the limits that hold under every policy: namespace quotas, disruption budgets and unproven nodes."""
-    request, awaited = nomination.request, state.health.awaited
+    """Adds the limits that hold under every policy: namespace quotas and disruption budgets."""
+    request = nomination.request
     if not request.victims:
-        # A request that may evict is shown the awaited nodes, or it would take victims while their GPUs are idle.
-        return (
-            replace(request, held_nodes=(*request.held_nodes, *awaited))
-            if awaited and not request.forecast
-            else request
-        )
+        return request
     if not request.defragment:
         request = state.namespace_quotas.freeing_room(workload, request)
     caps = state.disruption_budgets.caps()
     return replace(request, caps=request.caps + caps) if caps else request
-
-
-def _awaited_node(state: State, nomination: Nomination, plan: Plan) -> str | None:
-    """A node of the plan that takes no more work just now. That holds up no preemption and no reservation."""
-    awaited = state.health.awaited
-    if not awaited or plan.victims or nomination.option.order or nomination.order_key.uid in state.reservations.by_uid:
-        return None
-    return next((name for ranks in plan.ranks for name in ranks.nodes if name in awaited), None)
 
 
 def decide(
@@ -71,15 +58,10 @@ def decide(
         violation = violation_in_start(
             state, answer.plan, now.request, entry.quota_queue, option.demand, now.within_own_quota
         )
-        node = None if violation else _awaited_node(state, nomination, answer.plan)
-        if not (violation or node):
+        if not violation:
             return Start(nomination, answer.plan)
-        if state_moved or (node and not nomination.evicts):
+        if state_moved:
             return None
-        if node:
-            return Refused(
-                Refusal(RefusalCause.FULL_NOW, f"It waits for {node}, which has rejected pods, to start others.")
-            )
         refusal = Refusal(RefusalCause.OUT_OF_TIME, f"Placement's plan was not used, because {violation}.")
     if nomination.evicts and (short := state.namespace_quotas.shortfall(workload)):
         refusal = replace(refusal, message=short.message)

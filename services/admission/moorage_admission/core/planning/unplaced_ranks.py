@@ -33,7 +33,6 @@ def _exclusions(state: State, workload: Workload) -> tuple[tuple[str, ...], tupl
         (
             *avoidance.avoided(status),
             *state.drains.timed,
-            *state.health.awaited,
             *(name for each in reserved for name in each.terms.nodes),
         ),
         (

@@ -1,19 +1,16 @@
 """Keeps the record of each node on which pods have lately failed. `quarantine.py` decides what follows from it."""
 
-from collections.abc import Iterable, Mapping, Set
+from collections.abc import Mapping, Set
 
 import msgspec
 
 from moorage.model.admission import NodeHealth
-from moorage.model.workload import Workload, WorkloadSpec, WorkloadState
+from moorage.model.workload import WorkloadSpec
 from moorage_admission.core.state.deadlines import Deadlines, Due
 
 NOTE_PREFIX = "health/"
 # How long a failure counts against its node.
 FAILURE_WINDOW_MS = 3_600_000
-PODS_TO_QUARANTINE = 3
-# A kubelet that has not rejected a workload's pods this long after its admission is taken to have accepted them.
-_KUBELET_ANSWER_MS = 60_000
 
 
 def submitter_of(spec: WorkloadSpec) -> str:
@@ -37,10 +34,6 @@ class NodeHealthTable:
     def __init__(self, notes: Mapping[str, bytes]) -> None:
         self.records: dict[str, NodeHealth] = {}
         self.quarantined: set[str] = set()
-        # The nodes that have rejected pods or been in quarantine, and on which no work has succeeded since.
-        self.unproven: set[str] = set()
-        # Those of them that take no more work before their kubelet has answered for what it was sent, and until when.
-        self.awaited: dict[str, int] = {}
         # When each node's quarantine or closure ends, or its oldest failure stops counting.
         self.reviews = Deadlines()
         # The nodes that each submitter's pods have crashed on. Rejections are left out.
@@ -57,27 +50,6 @@ class NodeHealthTable:
         times = ((name, self.records[name].closed_until_ms) for name in sorted(self.nodes_with_crashes_of(submitter)))
         return {name: until_ms[submitter] for name, until_ms in times if submitter in until_ms}
 
-    def limit_starts(self, name: str, on_node: Iterable[Workload], now_ms: int) -> bool:
-        """An unproven node is sent only as many workloads at once as it takes to quarantine it.
-
-        Says whether it has thereby opened or closed.
-        """
-        was_awaited = self.awaited.pop(name, None) is not None
-        if name in self.unproven:
-            record = self.records[name]
-            rejections = [each for each in record.failures if each.rejected]
-            most = 1 if record.quarantines else max(1, PODS_TO_QUARANTINE - len(rejections))
-            rejected_at_ms = {each.uid: each.at_ms for each in rejections}
-            unanswered = sorted(
-                each.status.admitted_at_ms
-                for each in on_node
-                if each.status.state is WorkloadState.ADMITTED
-                and each.status.admitted_at_ms > max(now_ms - _KUBELET_ANSWER_MS, rejected_at_ms.get(each.spec.uid, 0))
-            )
-            if len(unanswered) >= most:
-                self.awaited[name] = unanswered[-most] + _KUBELET_ANSWER_MS
-        return was_awaited != (name in self.awaited)
-
     def set(self, name: str, record: NodeHealth | None) -> tuple[str, bytes | None]:
         """Returns the note that stores it."""
         before = self.records.pop(name, NodeHealth())
@@ -86,7 +58,6 @@ class NodeHealthTable:
             if not self._crash_sites[submitter]:
                 del self._crash_sites[submitter]
         self.quarantined.discard(name)
-        self.unproven.discard(name)
         self.reviews.set(name, None)
         if record is None or record == NodeHealth():
             return NOTE_PREFIX + name, None
@@ -96,8 +67,6 @@ class NodeHealthTable:
                 self._crash_sites.setdefault(failure.submitter, set()).add(name)
         if record.quarantined_until_ms:
             self.quarantined.add(name)
-        elif record.quarantines or any(each.rejected for each in record.failures):
-            self.unproven.add(name)
         if at_ms := _next_review_ms(record):
             self.reviews.set(name, (at_ms, Due.NODE_REVIEW))
         return NOTE_PREFIX + name, msgspec.msgpack.encode(record)

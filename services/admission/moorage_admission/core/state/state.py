@@ -24,7 +24,6 @@ from moorage_admission.core.accounting.accounts import Account, order_key_for
 from moorage_admission.core.accounting.measurements import Measurements
 from moorage_admission.core.accounting.namespace_quotas import NamespaceQuotas
 from moorage_admission.core.accounting.usage import Usage
-from moorage_admission.core.cluster.allocations import nodes_of
 from moorage_admission.core.cluster.disruption_budgets import DisruptionBudgets
 from moorage_admission.core.cluster.drains import Drains
 from moorage_admission.core.cluster.fleet import Fleet
@@ -86,7 +85,6 @@ class State(Store):
             self.namespace_quotas.follow(None, workload)
             self.claims.follow(workload, self.workloads)
         self.settle_config()
-        self.limit_starts(self.health.unproven)
 
     def _load(self, record: Record) -> None:
         super()._load(record)
@@ -134,7 +132,6 @@ class State(Store):
         if node is None and name in self.health.records:
             # A machine that joins under the same name is most likely its replacement.
             self.set_note(*self.health.set(name, None))
-            self.limit_starts([name])
         self._place_node(name, node, self.drains.update(name, node, self.now_ms))
         if _stored(node) != _stored(before):
             self.journal.nodes[name] = _stored(node)
@@ -144,15 +141,8 @@ class State(Store):
         was_quarantined = name in self.health.quarantined
         self.set_note(*self.health.set(name, record))
         self._place_node(name, self.fleet.nodes[name], False)
-        self.limit_starts([name])
         if was_quarantined != (name in self.health.quarantined):
             self.wakeups.add(FleetEvent.NODES)
-
-    def limit_starts(self, names: Iterable[str]) -> None:
-        for name in sorted(names):
-            on_node = filter(None, map(self.workloads.get, self.fleet.allocations_on.get(name, ())))
-            if self.health.limit_starts(name, on_node, self.now_ms):
-                self._note_more_room()
 
     def _place_node(self, name: str, node: Node | None, drain_changed: bool) -> None:
         closed, record = self.drains.is_closed(name) or name in self.health.quarantined, self.health.records.get(name)
@@ -247,8 +237,6 @@ class State(Store):
             self.fleet.note_change()
         self._store(self._update_parts(workload), before)
         self.claims.follow(workload, self.workloads)
-        if self.health.unproven:
-            self.limit_starts(self.health.unproven & (nodes_of(workload) | nodes_of(before or workload)))
 
     def park_if_over_namespace_quota(self, workload: Workload, victims: Collection[str]) -> bool:
         """Takes a waiting workload out of line if its pods could not be created even with these victims gone."""

@@ -17,11 +17,11 @@ from moorage.store import history
 from moorage.store.store import title
 from moorage.store.transitions import changed
 from moorage_admission.core.cluster.allocations import nodes_of
-from moorage_admission.core.state.node_health import FAILURE_WINDOW_MS, PODS_TO_QUARANTINE, submitter_of
+from moorage_admission.core.state.node_health import FAILURE_WINDOW_MS, submitter_of
 from moorage_admission.core.state.state import State
 
 QUARANTINED, UNQUARANTINED = "QUARANTINED", "UNQUARANTINED"
-_WORKLOADS_TO_QUARANTINE = 2
+_PODS_TO_QUARANTINE, _WORKLOADS_TO_QUARANTINE = 3, 2
 # The first quarantine's length doubles with each later one, until work succeeds on the node.
 _FIRST_MS, _LONGEST_MS = 30 * 60_000, 24 * 3_600_000
 _CLOSURE_MS = 10 * 60_000
@@ -71,7 +71,7 @@ def _disinterested(state: State, name: str, failures: Sequence[NodeFailure]) -> 
 
 def _are_enough(failures: Iterable[NodeFailure]) -> bool:
     uids = [each.uid for each in failures]
-    return len(uids) >= PODS_TO_QUARANTINE and len(set(uids)) >= _WORKLOADS_TO_QUARANTINE
+    return len(uids) >= _PODS_TO_QUARANTINE and len(set(uids)) >= _WORKLOADS_TO_QUARANTINE
 
 
 def _is_at_fault(state: State, name: str, record: NodeHealth) -> bool:
@@ -191,7 +191,6 @@ def lift(state: State, name: str, by: str) -> None:
 
 def review_due(state: State) -> None:
     """A node whose quarantine is over is on probation: one more rejection begins a longer one."""
-    state.limit_starts([name for name, until_ms in state.health.awaited.items() if until_ms <= state.now_ms])
     while due := state.health.reviews.pop(state.now_ms):
         name, record = due[0], state.health.records[due[0]]
         if record.quarantined_until_ms:
