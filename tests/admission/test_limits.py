@@ -2,7 +2,6 @@
 
 import asyncio
 import threading
-from types import SimpleNamespace
 
 import grpc
 import pytest
@@ -25,8 +24,8 @@ from moorage.v1 import admission_pb2 as pb
 from moorage.v1 import ledger_pb2, placement_pb2, workload_pb2
 from moorage.v1.ledger_pb2_grpc import LedgerStub
 from moorage.v1.placement_pb2_grpc import PlacementStub
-from moorage_admission import reads
-from moorage_admission.core.events import requests
+from moorage_admission import metrics, reads
+from moorage_admission.core.events.requests import ClusterRequests
 from moorage_admission.core.queries import views
 from tests.admission.served import admission, admitted, plain_channel, reason_of, setup, submit
 from tests.support.builders import job, jobs, nodes, settings, team
@@ -106,9 +105,9 @@ def test_only_pending_work_counts_as_waiting():
     lab = Lab(nodes(1), *team("a"), settings(max_waiting=2))
     lab.submit(*jobs(2), job("held", held=True))
     with pytest.raises(MoorageError, match="2 workloads are waiting"):
-        overload.check(lab.state, [job("new")], overload.Load())
+        overload.check(lab.state, [job("new")], arriving=0, unstored=0, idempotency_bytes=0)
     lab.finish("a1")
-    overload.check(lab.state, [job("new")], overload.Load())
+    overload.check(lab.state, [job("new")], arriving=0, unstored=0, idempotency_bytes=0)
     assert lab.state.waiting == 1
 
 
@@ -143,8 +142,7 @@ async def test_a_watcher_from_nothing_catches_up_while_earlier_ends_are_forgotte
     lab = Lab(nodes(1), *team("a"))
     live = [Workload(job(f"w{number}"), WorkloadStatus(revision=number)) for number in range(1, 602)]
     read_cache = ReadCache(live, 0)
-    engine = SimpleNamespace(scheduler=lab.scheduler, read_cache=read_cache, deciding=True)
-    watch = reads.Reads(engine).watch(pb.WatchRequest())
+    watch = listings.Listings(lab.scheduler.state, read_cache, metrics.SLOW_WATCHERS).watch(pb.WatchRequest())
     first = await anext(watch)
     read_cache.update((), ["w601"], ())
     second = await anext(watch)
@@ -152,7 +150,7 @@ async def test_a_watcher_from_nothing_catches_up_while_earlier_ends_are_forgotte
 
 
 async def test_a_long_step_holds_up_no_health_check_and_no_read_of_workloads(backend, monkeypatch):
-    began, go_on, apply = threading.Event(), threading.Event(), requests.apply
+    began, go_on, apply = threading.Event(), threading.Event(), ClusterRequests.apply
 
     def slowly(*arguments):
         began.set()
@@ -161,7 +159,7 @@ async def test_a_long_step_holds_up_no_health_check_and_no_read_of_workloads(bac
 
     async with admission(backend, backend) as stub:
         await stub.Submit(submit(job("one")))
-        monkeypatch.setattr(requests, "apply", slowly)
+        monkeypatch.setattr(ClusterRequests, "apply", slowly)
         applying = stub.Apply(setup(nodes(1)))
         await eventually(began.is_set)
         listing = stub.ListNodes(pb.ListNodesRequest())
@@ -240,7 +238,5 @@ async def test_a_dry_run_can_keep_its_answer_short(backend):
 
 
 def test_the_nodes_that_a_gang_moves_to_can_be_listed():
-    lab, status = Lab(nodes(1), *team("a")), WorkloadStatus(revision=1, attempt=1, moving_to=(Assignment(("n2",)),))
-    lab.submit(job("one"))
-    engine = SimpleNamespace(scheduler=lab.scheduler, read_cache=ReadCache([Workload(job("one"), status)], 0))
-    assert reads.Reads(engine).ranks(pb.ListRanksRequest(uid="one", attempt=1, moving=True)).nodes == ["n2"]
+    status = WorkloadStatus(revision=1, attempt=1, moving_to=(Assignment(("n2",)),))
+    assert reads.ranks(status, pb.ListRanksRequest(uid="one", attempt=1, moving=True)).nodes == ["n2"]

@@ -8,8 +8,9 @@ from moorage.model.federation import FederateResponse
 from moorage.model.fleet import GPU, PodSet, TopologyRequest
 from moorage.model.workload import WorkloadSpec
 from moorage.store.journal import Journal
+from moorage.store.problems import Reply
 from moorage_admission.core.queries.views import workload_view
-from moorage_admission.core.scheduler import Event, Link, Reply, Scheduler
+from moorage_admission.core.scheduler import Event, Link, Scheduler
 from moorage_admission.core.state.verify import verify
 from moorage_placement.core.replica import Replica
 from moorage_simulator.setups import Setup

@@ -6,11 +6,12 @@ import time
 from collections.abc import AsyncIterator, Callable
 from contextlib import aclosing
 from functools import partial
-from typing import Any, Generic, Protocol, TypeVar
+from typing import Any, Generic, TypeVar
 from uuid import uuid4
 
 import grpc
 
+from moorage.leadership.engine import BaseEngine
 from moorage.leadership.lease import Lease
 from moorage.leadership.ledger_link import LedgerLink
 from moorage.leadership.proxy import LeaderProxy, was_proxied
@@ -31,15 +32,7 @@ _RETRY_S = 0.1
 _DEPOSED = (Reason.STALE_EPOCH, Reason.COMMIT_OUT_OF_STEP)
 
 
-class Engine(Protocol):
-    """What a replica runs while it leads."""
-
-    async def run(self) -> None: ...
-
-    def set_writable(self, writable: bool) -> None: ...
-
-
-E = TypeVar("E", bound=Engine)
+E = TypeVar("E", bound=BaseEngine)
 # Makes an engine of what the ledger has stored. It may take long, and runs on a thread of its own.
 Start = Callable[[list[Record], LedgerLink], E]
 # Gets the engine when this replica starts to lead, and None when it stops.
@@ -50,7 +43,7 @@ class Leadership(Generic[E]):
     def __init__(
         self, name: str, ledger: str, address: str, tls: Tls | None, listener: str, on_engine: OnEngine[E]
     ) -> None:
-        self._name, self._listener, self._on_engine = name, listener, on_engine
+        self._name, self._listener, self._on_engine = name, listener or address, on_engine
         self._ledger, self._address, self._tls = ledger, address, tls
         self._engine: E | None = None
         self._lease: Lease | None = None

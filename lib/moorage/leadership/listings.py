@@ -14,7 +14,7 @@ from moorage.leadership.read_cache import ReadCache
 from moorage.model.admission import WorkloadRef
 from moorage.model.errors import MoorageError, Reason
 from moorage.model.overview import Match, SearchWorkloadsRequest
-from moorage.model.value import replace
+from moorage.model.value import Value, replace
 from moorage.model.workload import Workload
 from moorage.rpc import paging
 from moorage.rpc.wire import encode
@@ -33,33 +33,39 @@ def _start(token: str) -> str:
     return paging.position_in(token, str) if token else ""
 
 
-def named_page(names: list[str], size: int, token: str, message_for: Callable[[str], M]) -> tuple[list[M], str]:
+def named_page(
+    names: list[str], request: pb.ListNodesRequest | pb.ListQueuesRequest, view: Callable[[str], Value], kind: type[M]
+) -> tuple[list[M], str]:
     """`names` are in order."""
-    first, size = bisect_right(names, _start(token)), paging.page_size(size)
-    messages, last = paging.page_of(names[first : first + size + 1], size, message_for)
+    first, size = bisect_right(names, _start(request.page_token)), paging.page_size(request.page_size)
+    messages, last = paging.page_of(names[first : first + size + 1], size, lambda name: encode(view(name), kind))
     return messages, paging.token_for(last) if last else ""
 
 
 class Listings:
-    def __init__(self, store: Store, read_cache: ReadCache, slow_watchers: Counter) -> None:
-        self._store, self._published, self._slow_watchers = store, read_cache, slow_watchers
-
-    def _view(self, workload: Workload) -> Workload:
-        return workload
+    def __init__(
+        self,
+        store: Store,
+        read_cache: ReadCache,
+        slow_watchers: Counter,
+        view: Callable[[Workload], Workload] | None = None,
+    ) -> None:
+        """`view` gives a committed workload as readers are to see it."""
+        self._store, self._published, self._slow_watchers, self._view = store, read_cache, slow_watchers, view
 
     def message(self, workload: Workload) -> workload_pb2.Workload:
-        view = self._view(workload)
+        view = self._view(workload) if self._view else workload
         encoded = self._published.messages.get(workload.status.revision) if view is workload else None
         return encode(view, workload_pb2.Workload) if encoded is None else encoded
 
-    def _committed(self, ref: WorkloadRef) -> Workload:
+    def committed(self, ref: WorkloadRef) -> Workload:
         workload = self._published.by_uid.get(self._store.find(ref).spec.uid)
         if workload is None:
             raise MoorageError(Reason.NOT_FOUND, "the workload is not stored yet.")
         return workload
 
     def workload(self, ref: WorkloadRef) -> pb.GetWorkloadResponse:
-        return pb.GetWorkloadResponse(workload=self.message(self._committed(ref)))
+        return pb.GetWorkloadResponse(workload=self.message(self.committed(ref)))
 
     def workloads(self, request: pb.ListWorkloadsRequest) -> pb.ListWorkloadsResponse:
         by_uid, namespace, queue = self._published.by_uid, request.namespace, request.queue

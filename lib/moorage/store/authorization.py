@@ -22,7 +22,7 @@ from moorage.model.value import replace
 from moorage.model.workload import Wait, Workload, WorkloadSpec
 from moorage.store.queue_tree import QueueNode, build_tree
 from moorage.store.routes import resolve_route
-from moorage.store.store import DEFAULT_NAMESPACE, Store, title
+from moorage.store.store import Store, full_name, title
 
 Request = SubmitRequest | ApplyRequest | ReportRequest | CancelRequest | HoldRequest | ReleaseRequest
 R = TypeVar("R", bound=Request)
@@ -43,9 +43,9 @@ def _as_submitted_by(caller: Caller, spec: WorkloadSpec) -> WorkloadSpec:
     return replace(spec, submitter=caller.name, created_at_ms=0)
 
 
-def stamped(caller: Caller, request: R) -> R:
+def stamped(caller: Caller | None, request: R) -> R:
     """The request with the caller as its submitter or author. Only admins and services may name another submitter."""
-    if caller.role is Role.SERVICE or not isinstance(request, SubmitRequest | ApplyRequest):
+    if not caller or caller.role is Role.SERVICE or not isinstance(request, SubmitRequest | ApplyRequest):
         return request
     fields: dict[str, object] = {"workloads": tuple(_as_submitted_by(caller, spec) for spec in request.workloads)}
     if isinstance(request, ApplyRequest):
@@ -72,7 +72,7 @@ def _check_spec(store: Store, caller: Caller, spec: WorkloadSpec) -> None:
             raise _refusal(caller, f"set {field}, which is for schedulers. Leave it out.")
     if (known := store.same_workload(spec)) and known.spec.submitter != caller.name:
         raise _refusal(caller, f"change {title(known)}, which is somebody else's. Choose another name.")
-    namesakes = store.named.get((spec.namespace or DEFAULT_NAMESPACE, spec.name), ())
+    namesakes = store.named.get(full_name(spec), ())
     for other in (store.workloads[uid] for uid in namesakes[-1:]):
         if other.spec.submitter != caller.name and not other.status.state.finished:
             raise _refusal(caller, f"use the name {title(other)}, which is somebody else's. Choose another.")
@@ -80,7 +80,7 @@ def _check_spec(store: Store, caller: Caller, spec: WorkloadSpec) -> None:
 
 
 def _check_membership(store: Store, caller: Caller, spec: WorkloadSpec) -> None:
-    route = resolve_route(replace(spec, namespace=spec.namespace or DEFAULT_NAMESPACE), store.catalog)
+    route = resolve_route(spec, store.catalog)
     if isinstance(route, Wait):
         raise _refusal(caller, f"submit this. {route.message}")
     for name in route.queues:
@@ -136,9 +136,9 @@ def _check_budgets(store: Store, caller: Caller, request: ApplyRequest) -> None:
         raise _refusal(caller, what)
 
 
-def check(store: Store, caller: Caller, request: Request) -> None:
-    """Refuses the whole request if any part of it is not the caller's to ask for."""
-    if caller.role >= Role.ADMIN:
+def check(store: Store, caller: Caller | None, request: Request) -> None:
+    """Refuses the whole request if any part of it is not the caller's to ask for. With no caller, all is allowed."""
+    if not caller or caller.role >= Role.ADMIN:
         return
     if isinstance(request, ApplyRequest):
         _check_budgets(store, caller, request)

@@ -3,16 +3,16 @@
 from collections import OrderedDict
 from collections.abc import Callable, Iterable
 from hashlib import blake2b
-from typing import Protocol, TypeVar
+from typing import TypeVar
 
 import msgspec
 
-from moorage.model.access import Caller
 from moorage.model.errors import MoorageError, Reason
+from moorage.model.federation import DeclareLostRequest
 from moorage.model.ledger import Receipt
 from moorage.model.validation import at_most, check_text
 from moorage.model.value import Value, fingerprint
-from moorage.store import authorization
+from moorage.store.authorization import Request
 from moorage.store.store import Store
 
 KEPT_MS = 3_600_000
@@ -21,11 +21,6 @@ _DIGEST_BYTES = 16
 _OVERHEAD_BYTES = 350
 
 R = TypeVar("R", bound=Value)
-
-
-class Retryable(Protocol):
-    @property
-    def request_id(self) -> str: ...
 
 
 def _size(record: Receipt) -> int:
@@ -46,7 +41,7 @@ class IdempotencyRecords:
     def has(self, request_id: str) -> bool:
         return request_id in self._records
 
-    def once(self, request: Retryable, response_type: type[R], act: Callable[[], R]) -> R:
+    def once(self, request: Request | DeclareLostRequest, response_type: type[R], act: Callable[[], R]) -> R:
         key = request.request_id
         if not key:
             return act()
@@ -65,18 +60,6 @@ class IdempotencyRecords:
         self._bytes += _size(record)
         self._oldest_at_ms = next(iter(self._records.values())).at_ms
         return response
-
-    def once_if_allowed(
-        self, caller: Caller | None, request: authorization.Request, response_type: type[R], act: Callable[[], R]
-    ) -> R:
-        """Authorizes only the first time, so that a retry gets its response even if the caller has lost the right."""
-
-        def checked() -> R:
-            if caller:
-                authorization.check(self._store, caller, request)
-            return act()
-
-        return self.once(request, response_type, checked)
 
     def _expire(self) -> None:
         while self._records and next(iter(self._records.values())).at_ms + KEPT_MS < self._store.now_ms:

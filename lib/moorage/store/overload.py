@@ -2,14 +2,13 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from typing import NamedTuple, Protocol
+from typing import Protocol
 
 from moorage.model.errors import MoorageError, Reason
 from moorage.model.validation import at_most
-from moorage.model.value import replace
 from moorage.model.workload import WorkloadSpec
-from moorage.store.routes import first_queue
-from moorage.store.store import DEFAULT_NAMESPACE, Store
+from moorage.store.routes import DEFAULT_NAMESPACE, first_queue
+from moorage.store.store import Store
 
 MAX_SUBMIT = 1_000
 DEFAULT_MAX_WAITING = 500_000
@@ -35,21 +34,15 @@ class SpecIdentity(Protocol):
     def source(self) -> str: ...
 
 
-class Load(NamedTuple):
-    # Workloads that have yet to reach the core, and those that have yet to reach the ledger.
-    arriving: int = 0
-    unstored: int = 0
-    idempotency_bytes: int = 0
-
-
 def _is_new(store: Store, spec: SpecIdentity) -> bool:
     if spec.uid or spec.source:
         return spec.uid not in store.workloads
     return (spec.namespace or DEFAULT_NAMESPACE, spec.name) not in store.named
 
 
-def check(store: Store, specs: Sequence[SpecIdentity], load: Load) -> None:
-    limit, waiting = store.catalog.settings.max_waiting or DEFAULT_MAX_WAITING, store.waiting + load.arriving
+def check(store: Store, specs: Sequence[SpecIdentity], arriving: int, unstored: int, idempotency_bytes: int) -> None:
+    """`arriving` workloads have yet to reach the core, and `unstored` ones the ledger."""
+    limit, waiting = store.catalog.settings.max_waiting or DEFAULT_MAX_WAITING, store.waiting + arriving
     new = sum(_is_new(store, each) for each in specs) if waiting + len(specs) > limit else 0
     if new and waiting + new > limit:
         at_most(new, limit, "workloads", "new workloads")
@@ -58,10 +51,10 @@ def check(store: Store, specs: Sequence[SpecIdentity], load: Load) -> None:
             "Try again later, or raise the setting maxWaiting."
         )
         raise MoorageError(Reason.OVERLOADED, message, retry_after_ms=_FULL_RETRY_MS)
-    if load.idempotency_bytes > MAX_RECEIPT_BYTES:
+    if idempotency_bytes > MAX_RECEIPT_BYTES:
         message = "too many responses are being kept for repeated requests. Try again later, in larger batches."
         raise MoorageError(Reason.OVERLOADED, message, retry_after_ms=_FULL_RETRY_MS)
-    if load.arriving + load.unstored >= MAX_UNSTORED:
+    if arriving + unstored >= MAX_UNSTORED:
         message = "workloads arrive faster than they can be stored. Try again shortly."
         raise MoorageError(Reason.OVERLOADED, message, retry_after_ms=_BEHIND_RETRY_MS)
 
@@ -71,8 +64,7 @@ def check_queues(store: Store, specs: Sequence[WorkloadSpec]) -> None:
     limit = store.catalog.settings.max_waiting_per_queue or DEFAULT_MAX_WAITING_PER_QUEUE
     if store.waiting + len(specs) <= limit:
         return
-    new = (replace(each, namespace=each.namespace or DEFAULT_NAMESPACE) for each in specs if _is_new(store, each))
-    for name, more in Counter(first_queue(each, store.catalog) for each in new).items():
+    for name, more in Counter(first_queue(each, store.catalog) for each in specs if _is_new(store, each)).items():
         at_most(more, limit, "workloads", f"new workloads in {name}")
         if name in store.tree and (waiting := store.tree[name].usage.pending) + more > limit:
             message = (

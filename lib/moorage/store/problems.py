@@ -1,12 +1,22 @@
-"""Reports what is wrong with parts of a request, while the other parts take effect."""
+"""Reports what is wrong with parts of a request or a step, while the other parts take effect."""
 
 from collections.abc import Callable, Iterable
 from typing import TypeVar
 
 from moorage.model.admission import Problem
 from moorage.model.errors import MoorageError
+from moorage.model.value import Value
 
 T = TypeVar("T")
+Reply = Value | MoorageError | None
+
+
+def reply_to(event: T, handle: Callable[[T], Value | None]) -> Reply:
+    """One event's error is its reply, and the step goes on."""
+    try:
+        return handle(event)
+    except MoorageError as error:
+        return error
 
 
 def problem_of(error: MoorageError) -> Problem:

@@ -4,11 +4,12 @@ from typing import NamedTuple
 
 from moorage.model.config import RouteRule, Span
 from moorage.model.fleet import HOSTNAME
+from moorage.model.value import replace
 from moorage.model.workload import Wait, WorkloadSpec
 from moorage.store.catalog import Catalog
 from moorage.store.queue_tree import misconfigured
 
-DEFAULT_LOCAL_QUEUE = "default"
+DEFAULT_NAMESPACE = DEFAULT_LOCAL_QUEUE = "default"
 
 
 class ResolvedRoute(NamedTuple):
@@ -35,6 +36,8 @@ def _matches(rule: RouteRule, spec: WorkloadSpec, labels: dict[str, str]) -> boo
 
 
 def resolve_route(spec: WorkloadSpec, catalog: Catalog) -> ResolvedRoute | Wait:
+    if not spec.namespace:
+        spec = replace(spec, namespace=DEFAULT_NAMESPACE)
     if not spec.route:
         return ResolvedRoute((_full_name(spec.queue, spec.namespace),), spec.priority_class)
     route = catalog.routes.get(spec.route)

@@ -14,8 +14,8 @@ from moorage.model.workload import Workload, WorkloadSpec, WorkloadState, Worklo
 from moorage.store.catalog import Catalog
 from moorage.store.journal import Journal
 from moorage.store.queue_tree import QueueNode
+from moorage.store.routes import DEFAULT_NAMESPACE
 
-DEFAULT_NAMESPACE = "default"
 REVISION_NOTE = "revision"
 # The revision of the latest workload to be forgotten. A watcher that is further back may have missed its end.
 _FORGOTTEN_NOTE = "forgotten"
@@ -122,11 +122,6 @@ class Store:
             raise MoorageError(Reason.NOT_FOUND, f"no workload has {what}.")
         return workload
 
-    def find_unfinished(self, ref: WorkloadRef) -> Workload:
-        workload = self.find(ref)
-        require(not workload.status.state.finished, "workload", f"{title(workload)} has finished.")
-        return workload
-
     def same_workload(self, spec: WorkloadSpec) -> Workload | None:
         if spec.uid or spec.source:
             return self.workloads.get(spec.uid)
@@ -158,9 +153,8 @@ class Store:
             old = known.spec
             return replace(spec, uid=old.uid, namespace=old.namespace, created_at_ms=old.created_at_ms), known
         uid = spec.uid or new_uid(self.now_ms, self.revision + 1, full_name(spec))
-        return replace(
-            spec, uid=uid, namespace=full_name(spec)[0], created_at_ms=spec.created_at_ms or self.now_ms
-        ), None
+        namespace, created_at_ms = spec.namespace or DEFAULT_NAMESPACE, spec.created_at_ms or self.now_ms
+        return replace(spec, uid=uid, namespace=namespace, created_at_ms=created_at_ms), None
 
     def newcomer(self, spec: WorkloadSpec) -> Workload:
         status = WorkloadStatus(WorkloadState.PENDING, submitted_at_ms=self.now_ms, arrival=self.revision + 1)

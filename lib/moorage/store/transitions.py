@@ -2,6 +2,7 @@
 
 from typing import TypedDict, Unpack
 
+from moorage.model.admission import ObservationKind
 from moorage.model.value import replace
 from moorage.model.workload import (
     Assignment,
@@ -20,7 +21,12 @@ from moorage.model.workload import (
 )
 from moorage.model.workload import WorkloadState as S
 
-_ENDS = frozenset({S.SUCCEEDED, S.FAILED, S.CANCELLED})
+OBSERVED_ENDS = {
+    ObservationKind.SUCCEEDED: S.SUCCEEDED,
+    ObservationKind.FAILED: S.FAILED,
+    ObservationKind.DELETED: S.CANCELLED,
+}
+_ENDS = frozenset(OBSERVED_ENDS.values())
 MOVES: dict[S, frozenset[S]] = {
     S.PENDING: _ENDS | {S.CLAIMED, S.ADMITTED},
     S.CLAIMED: _ENDS | {S.ADMITTED, S.PENDING},

@@ -6,11 +6,9 @@ from typing import TypeVar
 
 import grpc
 
-from moorage.model.admission import ApplyRequest, ApplyResponse
+from moorage.model.admission import ApplyRequest
 from moorage.model.errors import MoorageError, Reason
 from moorage.model.placement import ProposeResponse
-from moorage.model.validation import require
-from moorage.model.value import replace
 from moorage.rpc.statuses import error_of
 from moorage.rpc.wire import decode, encode
 from moorage.v1 import placement_pb2, placement_pb2_grpc
@@ -27,12 +25,6 @@ class DryRuns:
         self._stub = placement_pb2_grpc.PlacementStub(placement)
         # Each holds a copy of the whole state.
         self._one_at_a_time = asyncio.Lock()
-
-    async def run(self, copy: _Copy, request: ApplyRequest, now_ms: int) -> ApplyResponse:
-        require(request.max_effects >= 0, "max_effects", "is negative. Give 0 for all.")
-        result = await self.play(copy, request, now_ms, DryRun.result)
-        effects = result.effects[: request.max_effects or None]
-        return replace(result, effects=effects, more_effects=len(result.effects) - len(effects))
 
     async def play(self, copy: _Copy, request: ApplyRequest, now_ms: int, read: Callable[[DryRun], T]) -> T:
         async with self._one_at_a_time:

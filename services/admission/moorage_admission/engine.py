@@ -3,16 +3,17 @@
 import asyncio
 import time
 from collections.abc import Callable, Sequence
-from contextlib import suppress
+from contextlib import closing, suppress
 from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
 import grpc
 
 from moorage.leadership.commits import Commits
+from moorage.leadership.engine import BaseEngine, Loop, now_ms
 from moorage.leadership.ledger_link import LedgerLink
+from moorage.leadership.listings import Listings
 from moorage.leadership.read_cache import ReadCache
-from moorage.leadership.sampling import sample_forever
 from moorage.model.access import Caller
 from moorage.model.admission import ApplyRequest, ApplyResponse, ReportRequest, SubmitRequest
 from moorage.model.errors import MoorageError, Reason
@@ -20,11 +21,14 @@ from moorage.model.federation import FederateRequest, FederateResponse
 from moorage.model.ledger import Record
 from moorage.model.placement import ProposeResponse
 from moorage.model.value import Value
-from moorage.store import authorization, overload
+from moorage.model.workload import Workload
+from moorage.store import authorization
 from moorage.store.authorization import Signed
 from moorage_admission import metrics
 from moorage_admission.core.events.samples import TakeSample
+from moorage_admission.core.federation.truncation import truncated
 from moorage_admission.core.queries.dry_run import DryRun, Snapshot, snapshot, without_brakes
+from moorage_admission.core.queries.views import workload_view
 from moorage_admission.core.scheduler import Event, Link, Outcome, Scheduler
 from moorage_admission.dry_runs import DryRuns
 from moorage_admission.placement_link import PlacementLink
@@ -35,10 +39,6 @@ T = TypeVar("T")
 _FEW_PODS = 500
 # Shadow mode's forecast plays the whole backlog through, so the pause after it grows with its cost.
 _FORECAST_EVERY_S, _PAUSE_PER_FORECAST_TIME = 2, 10
-
-
-def _now_ms() -> int:
-    return time.time_ns() // 1_000_000
 
 
 def _unsigned(event: Event | None) -> Event | None:
@@ -54,22 +54,21 @@ class _Task(NamedTuple):
     answer: "asyncio.Future[Any] | None" = None
 
 
-class Engine:
+class Engine(BaseEngine):
     def __init__(self, stored: Sequence[Record], ledger: LedgerLink, placement: grpc.aio.Channel) -> None:
-        self.scheduler = Scheduler(stored, _now_ms())
+        self.scheduler = Scheduler(stored, now_ms())
         workloads = (each for record in stored for each in record.workloads)
         self.read_cache = ReadCache(workloads, self.scheduler.state.forgotten)
         self._worker = Worker()
         self.ledger = ledger.stub
-        self._commits = Commits(ledger, self.read_cache, metrics.COMMIT_SECONDS, metrics.count)
+        commits = Commits(ledger, self.read_cache, metrics.COMMIT_SECONDS, metrics.count)
+        listings = Listings(self.scheduler.state, self.read_cache, metrics.SLOW_WATCHERS, self._view)
+        super().__init__(self.scheduler.requests, commits, listings)
         self._placement = PlacementLink(placement, self._enqueue_event)
         self._dry_runs = DryRuns(placement)
         self._inbox: list[_Task] = []
         self._has_tasks = asyncio.Event()
-        # How many submitted workloads are in the inbox.
-        self._arriving = 0
         self._hub_response: asyncio.Future[Any] | None = None
-        self._timer: asyncio.TimerHandle | None = None
 
     def __str__(self) -> str:
         return f"{len(self.scheduler.state.fleet.nodes)} nodes and {len(self.scheduler.state.workloads)} workloads"
@@ -77,35 +76,25 @@ class Engine:
     def set_writable(self, writable: bool) -> None:
         self.post(Link.LEDGER_UP if writable else Link.LEDGER_DOWN)
 
-    @property
-    def deciding(self) -> bool:
-        """Whether a long step is changing the state, which only `read_state` may then read."""
-        return self._worker.busy
+    def _view(self, workload: Workload) -> Workload:
+        """While a long step is changing the state, only `read_state` may read that."""
+        return truncated(workload) if self._worker.busy else workload_view(self.scheduler, workload)
 
     async def run(self) -> None:
-        """A fault in a step ends this, as the state may be half changed. A restart resumes from the ledger."""
-        try:
-            async with asyncio.TaskGroup() as group:
-                group.create_task(self._placement.run())
-                group.create_task(self._step_forever())
-                group.create_task(self._commits.run())
-                group.create_task(self._forecast_forever())
-                group.create_task(sample_forever(lambda period_ms: self.post(TakeSample(period_ms))))
-        except ExceptionGroup as failures:
-            raise failures.exceptions[0] from None
-        finally:
-            self._worker.close()
-            if self._timer:
-                self._timer.cancel()
+        with closing(self._worker):
+            await super().run()
+
+    def _loops(self) -> list[Loop]:
+        return [self._placement.run(), self._step_forever(), self._forecast_forever()]
+
+    def _wake(self) -> None:
+        self._has_tasks.set()
+
+    def _take_sample(self, period_ms: int) -> None:
+        self.post(TakeSample(period_ms))
 
     def post(self, event: Event) -> None:
         self._enqueue(_Task(event))
-
-    def check_overload(self, request_id: str, workloads: Sequence[overload.SpecIdentity]) -> None:
-        idempotency = self.scheduler.receipts
-        if workloads and not idempotency.has(request_id):
-            load = overload.Load(self._arriving, self._commits.backlog_size, idempotency.lasting_bytes(_now_ms()))
-            overload.check(self.scheduler.state, workloads, load)
 
     async def call(self, event: Event) -> Value:
         request = _unsigned(event)
@@ -134,14 +123,12 @@ class Engine:
 
     async def dry_run(self, request: ApplyRequest, caller: Caller | None) -> ApplyResponse:
         def copy() -> Snapshot:
-            if caller:
-                authorization.check(self.scheduler.state, caller, request)
+            authorization.check(self.scheduler.state, caller, request)
             if self.scheduler.stalled:
                 raise MoorageError(Reason.UNAVAILABLE, self.scheduler.stalled)
             return snapshot(self.scheduler.state)
 
-        request = authorization.stamped(caller, request) if caller else request
-        return await self._dry_runs.run(partial(self.read_state, copy), request, _now_ms())
+        return await self._dry_runs.play(partial(self.read_state, copy), request, now_ms(), DryRun.result)
 
     async def _forecast_forever(self) -> None:
         scheduler, pause_s = self.scheduler, float(_FORECAST_EVERY_S)
@@ -152,7 +139,7 @@ class Engine:
             if scheduler.state.shadow and not scheduler.stalled:
                 # A failure means that placement is unreachable, which `stalled` is about to say.
                 with suppress(MoorageError, asyncio.InvalidStateError):
-                    self.post(await self._dry_runs.play(copy, ApplyRequest(), _now_ms(), DryRun.forecast))
+                    self.post(await self._dry_runs.play(copy, ApplyRequest(), now_ms(), DryRun.forecast))
             pause_s = max(_FORECAST_EVERY_S, (time.monotonic() - began) * _PAUSE_PER_FORECAST_TIME)
 
     def _arrived(self, workloads: int) -> None:
@@ -177,7 +164,7 @@ class Engine:
 
     def _step(self, tasks: list[_Task]) -> tuple[Outcome, list[object]]:
         with metrics.STEP_SECONDS.time():
-            outcome = self.scheduler.step([task.event for task in tasks if task.event is not None], _now_ms())
+            outcome = self.scheduler.step([task.event for task in tasks if task.event is not None], now_ms())
         replies = iter(outcome.replies)
         return outcome, [_result_or_error(task.read) if task.read else next(replies) for task in tasks]
 
@@ -228,11 +215,7 @@ class Engine:
         asks_placement = any(each.requests for each in outcome.proposals)
         more_to_come = asks_placement and (not answered or self.scheduler.membership.is_answering)
         self._commits.add(outcome.journal, more_to_come)
-        if self._timer:
-            self._timer.cancel()
-        if outcome.wake_at_ms is not None:
-            wait_s = (outcome.wake_at_ms + 1 - _now_ms()) / 1000
-            self._timer = asyncio.get_running_loop().call_later(wait_s, self._has_tasks.set)
+        self._set_timer(outcome.wake_at_ms)
 
 
 def _result_or_error(read: Callable[[], object]) -> object:

@@ -1,36 +1,31 @@
 """Admission's gRPC service."""
 
 import asyncio
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from functools import partial
 from typing import TypeVar
 
 import grpc
-from google.protobuf.message import Message
 
 from moorage.leadership.election import Leadership
 from moorage.leadership.servicers import ReplicatedServicer, leader_only
 from moorage.model import admission as model
 from moorage.model.errors import MoorageError, Reason
 from moorage.model.overview import GetFleetRequest, SearchWorkloadsRequest
-from moorage.model.validation import at_most
-from moorage.rpc.auth import CALLER
 from moorage.rpc.calls import Context, rpc
 from moorage.rpc.channels import channel
 from moorage.rpc.serving import SetHealth
 from moorage.rpc.tls import Tls
 from moorage.rpc.wire import decode, encode
-from moorage.store.authorization import Request, Signed
-from moorage.store.overload import MAX_SUBMIT
 from moorage.v1 import admission_pb2 as pb
 from moorage.v1 import federation_pb2, overview_pb2, shadow_pb2
-from moorage_admission import hub_link, metrics
-from moorage_admission.core.scheduler import Link
+from moorage_admission import hub_link, metrics, reads
+from moorage_admission.core.scheduler import Link, Scheduler
 from moorage_admission.engine import Engine
-from moorage_admission.reads import Reads
 from moorage_admission.slow_queries import SlowQueries
 
-M = TypeVar("M", bound=Message)
+T = TypeVar("T")
+R = TypeVar("R")
 
 
 async def _follow_placement(link: grpc.aio.Channel, set_health: SetHealth) -> None:
@@ -44,13 +39,12 @@ def _export(engine: Engine | None) -> None:
     metrics.export(engine.scheduler if engine else None)
 
 
-class AdmissionService(ReplicatedServicer):
+class AdmissionService(ReplicatedServicer[Engine]):
     def __init__(
         self, placement: str, ledger: str, address: str = "", tls: Tls | None = None, listener: str = ""
     ) -> None:
         """Other replicas reach this one at `address`. Its own `listener` is the same unless it is given."""
-        leadership: Leadership[Engine] = Leadership("admission", ledger, address, tls, listener or address, _export)
-        self.leadership, self._engine = leadership, leadership.engine
+        super().__init__(Leadership("admission", ledger, address, tls, listener, _export))
         self._placement, self._tls = placement, tls
         self._sync_stream: object = None
         self._slow_queries = SlowQueries()
@@ -63,46 +57,13 @@ class AdmissionService(ReplicatedServicer):
             finally:
                 following.cancel()
 
-    async def _call(self, request: Request, response_type: type[M]) -> M:
-        event = Signed(caller, request) if (caller := CALLER.get()) else request
-        return encode(await self._engine(writing=True).call(event), response_type)
-
-    @leader_only
-    async def Submit(self, request: pb.SubmitRequest, context: Context) -> pb.SubmitResponse:
-        at_most(len(request.workloads), MAX_SUBMIT, "workloads", "workloads in one call")
-        self._engine(writing=True).check_overload(request.request_id, request.workloads)
-        return await self._call(decode(request, model.SubmitRequest), pb.SubmitResponse)
-
-    @leader_only
-    async def Apply(self, request: pb.ApplyRequest, context: Context) -> pb.ApplyResponse:
-        large = len(request.nodes) + len(request.workloads) > MAX_SUBMIT
-        read = partial(decode, request, model.ApplyRequest)
-        change = await asyncio.to_thread(read) if large else read()
-        if change.dry_run:
-            return encode(await self._engine().dry_run(change, CALLER.get()), pb.ApplyResponse)
-        self._engine(writing=True).check_overload(change.request_id, change.workloads)
-        return await self._call(change, pb.ApplyResponse)
-
-    @leader_only
-    async def Report(self, request: pb.ReportRequest, context: Context) -> pb.ReportResponse:
-        return await self._call(decode(request, model.ReportRequest), pb.ReportResponse)
-
-    @leader_only
-    async def Cancel(self, request: pb.CancelRequest, context: Context) -> pb.CancelResponse:
-        return await self._call(decode(request, model.CancelRequest), pb.CancelResponse)
-
-    @leader_only
-    async def Hold(self, request: pb.HoldRequest, context: Context) -> pb.HoldResponse:
-        return await self._call(decode(request, model.HoldRequest), pb.HoldResponse)
-
-    @leader_only
-    async def Release(self, request: pb.ReleaseRequest, context: Context) -> pb.ReleaseResponse:
-        return await self._call(decode(request, model.ReleaseRequest), pb.ReleaseResponse)
+    async def _read(self, read: Callable[[Scheduler, R], T], request: R) -> T:
+        engine = self._engine(writing=True)
+        return await engine.read_state(partial(read, engine.scheduler, request))
 
     @leader_only
     async def Explain(self, request: pb.ExplainRequest, context: Context) -> pb.ExplainResponse:
-        engine = self._engine(writing=True)
-        return await engine.read_state(partial(Reads(engine).explanation, decode(request.workload, model.WorkloadRef)))
+        return await self._read(reads.explanation, decode(request.workload, model.WorkloadRef))
 
     @leader_only
     async def Sync(self, requests: AsyncIterator[pb.SyncRequest], context: Context) -> AsyncIterator[pb.SyncResponse]:
@@ -130,26 +91,16 @@ class AdmissionService(ReplicatedServicer):
             closed()
 
     @leader_only
-    async def GetWorkload(self, request: pb.GetWorkloadRequest, context: Context) -> pb.GetWorkloadResponse:
-        return Reads(self._engine()).workload(decode(request.workload, model.WorkloadRef))
-
-    @leader_only
-    async def ListWorkloads(self, request: pb.ListWorkloadsRequest, context: Context) -> pb.ListWorkloadsResponse:
-        return Reads(self._engine()).workloads(request)
-
-    @leader_only
     async def ListRanks(self, request: pb.ListRanksRequest, context: Context) -> pb.ListRanksResponse:
-        return Reads(self._engine()).ranks(request)
+        return reads.ranks(self._engine().listings.committed(model.WorkloadRef(request.uid)).status, request)
 
     @leader_only
     async def ListNodes(self, request: pb.ListNodesRequest, context: Context) -> pb.ListNodesResponse:
-        engine = self._engine(writing=True)
-        return await engine.read_state(partial(Reads(engine).nodes, request))
+        return await self._read(reads.nodes, request)
 
     @leader_only
     async def ListQueues(self, request: pb.ListQueuesRequest, context: Context) -> pb.ListQueuesResponse:
-        engine = self._engine(writing=True)
-        return await engine.read_state(partial(Reads(engine).queues, request))
+        return await self._read(reads.queues, request)
 
     @leader_only
     async def GetFleet(self, request: overview_pb2.GetFleetRequest, context: Context) -> overview_pb2.GetFleetResponse:
@@ -168,11 +119,6 @@ class AdmissionService(ReplicatedServicer):
         engine = self._engine(writing=True)
         report = await engine.read_state(engine.scheduler.shadow.findings.report)
         return encode(report, shadow_pb2.GetShadowReportResponse)
-
-    @leader_only
-    async def Watch(self, request: pb.WatchRequest, context: Context) -> AsyncIterator[pb.WatchResponse]:
-        async for response in Reads(self._engine()).watch(request):
-            yield response
 
     @leader_only
     async def Federate(

@@ -14,7 +14,6 @@ from moorage.v1 import overview_pb2 as pb
 from moorage_admission.core.queries.fleet_map import FleetMap
 from moorage_admission.core.queries.positions import QueuePositions
 from moorage_admission.engine import Engine
-from moorage_admission.reads import Reads
 
 T = TypeVar("T")
 
@@ -52,6 +51,6 @@ class SlowQueries:
     async def search(self, engine: Engine, request: SearchWorkloadsRequest) -> pb.SearchWorkloadsResponse:
         async def work() -> pb.SearchWorkloadsResponse:
             positions = await engine.read_state(partial(QueuePositions, engine.scheduler, request))
-            return await Reads(engine).search(positions, request)
+            return await engine.listings.search(positions, request)
 
         return await self._answer(request, work)

@@ -4,13 +4,12 @@ import asyncio
 
 from moorage.model.admission import ApplyRequest, ApplyResponse, Effect
 from moorage.model.errors import MoorageError, Reason
-from moorage.model.validation import require
 from moorage.model.value import replace
 from moorage.model.workload import WorkloadSpec
 from moorage.rpc.wire import decode, encode
 from moorage.store import edits
 from moorage.v1 import admission_pb2 as pb
-from moorage_hub.core import aggregate, requests
+from moorage_hub.core import aggregate
 from moorage_hub.core.state import State, dispatch_of
 from moorage_hub.member_link import MemberLink
 
@@ -27,8 +26,6 @@ async def _run_in(state: State, link: MemberLink, request: ApplyRequest, specs: 
 
 
 async def run(state: State, links: list[MemberLink], request: ApplyRequest) -> ApplyResponse:
-    require(request.max_effects >= 0, "max_effects", "is negative. Give 0 for all.")
-    requests.check_apply(state, request)
     if not links:
         raise MoorageError(Reason.UNAVAILABLE, "no member can be reached, so nothing is known of what would happen.")
     specs = [state.completed(each) for each in request.workloads]
@@ -46,6 +43,5 @@ async def run(state: State, links: list[MemberLink], request: ApplyRequest) -> A
         links = [link for link, each in zip(links, responses, strict=True) if unstarted and each is not best]
         unstarted = [each for each in unstarted if each.uid not in started]
     effects += (waiting[each.uid] for each in unstarted if each.uid in waiting)
-    shown = tuple(effects[: request.max_effects or None])
     uids = tuple(spec.uid for spec, _ in specs)
-    return ApplyResponse(uids, edits.needless_removals(state, request), shown, len(effects) - len(shown))
+    return ApplyResponse(uids, edits.needless_removals(state, request), tuple(effects))

@@ -3,23 +3,26 @@
 import asyncio
 import logging
 import secrets
-import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
 from moorage.leadership.commits import Commits
+from moorage.leadership.engine import BaseEngine, Loop, now_ms
 from moorage.leadership.ledger_link import LedgerLink
 from moorage.leadership.listings import Listings
 from moorage.leadership.read_cache import ReadCache
-from moorage.leadership.sampling import sample_forever
+from moorage.model import admission as api
+from moorage.model.access import Caller
 from moorage.model.errors import MoorageError
 from moorage.model.ledger import Record
 from moorage.model.value import Value
 from moorage.rpc.tls import Tls
-from moorage.store import overload
-from moorage_hub import metrics
+from moorage.store import authorization
+from moorage.store.problems import Reply
+from moorage_hub import dry_runs, metrics
 from moorage_hub.core import accounting
-from moorage_hub.core.hub import Event, Heard, Hub, Reply, TakeSample, is_read_only
+from moorage_hub.core.hub import Event, Heard, Hub, TakeSample, is_read_only
+from moorage_hub.core.members import OFFER_TIMEOUT_MS
 from moorage_hub.core.state import dispatch_of
 from moorage_hub.member_link import MemberLink
 
@@ -29,21 +32,16 @@ _REPLICATE_EVERY_S = 1
 _CONFIRM_TIMEOUT_S = 2
 
 
-def _now_ms() -> int:
-    return time.time_ns() // 1_000_000
-
-
-class Engine:
+class Engine(BaseEngine):
     def __init__(
         self, stored: Sequence[Record], ledger: LedgerLink, members: Mapping[str, str], tls: Tls | None
     ) -> None:
-        self._hub = Hub(stored, members, _now_ms(), secrets.token_hex())
+        self._hub = Hub(stored, members, now_ms(), secrets.token_hex())
         self.state, self.ledger = self._hub.state, ledger.stub
         self.read_cache = ReadCache(self.state.workloads.values(), self.state.forgotten)
-        self.listings = Listings(self.state, self.read_cache, metrics.SLOW_WATCHERS)
         self.links = {name: MemberLink(name, address, tls, self._step) for name, address in members.items()}
-        self._commits = Commits(ledger, self.read_cache, metrics.COMMIT_SECONDS, metrics.count)
-        self._timer: asyncio.TimerHandle | None = None
+        commits = Commits(ledger, self.read_cache, metrics.COMMIT_SECONDS, metrics.count)
+        super().__init__(self._hub.requests, commits, Listings(self.state, self.read_cache, metrics.SLOW_WATCHERS))
         self._wake_at_ms: int | None = None
         self._fault: asyncio.Queue[Exception] = asyncio.Queue()
 
@@ -53,44 +51,40 @@ class Engine:
     def set_writable(self, writable: bool) -> None:
         """The hub needs no pause, as no member is told of a decision that is not in the ledger."""
 
-    async def run(self) -> None:
-        """A fault in a step ends this, as the state may be half changed. A restart resumes from the ledger."""
-        try:
-            async with asyncio.TaskGroup() as group:
-                group.create_task(self._commits.run())
-                group.create_task(sample_forever(lambda period_ms: self._step(TakeSample(period_ms))))
-                for link in self.links.values():
-                    group.create_task(link.run())
-                    group.create_task(self._replicate_history_forever(link))
-                self._step()
-                raise await self._fault.get()
-        except ExceptionGroup as failures:
-            raise failures.exceptions[0] from None
-        finally:
-            if self._timer:
-                self._timer.cancel()
+    def _loops(self) -> list[Loop]:
+        streams = [link.run() for link in self.links.values()]
+        return [self._step_and_await_fault(), *streams, *map(self._replicate_history_forever, self.links.values())]
 
-    def has_answered(self, request_id: str) -> bool:
-        return self._hub.idempotency.has(request_id)
+    async def _step_and_await_fault(self) -> None:
+        self._step()
+        raise await self._fault.get()
 
-    def check_overload(self, request_id: str, workloads: Sequence[overload.SpecIdentity]) -> None:
-        idempotency = self._hub.idempotency
-        if workloads and not idempotency.has(request_id):
-            load = overload.Load(0, self._commits.backlog_size, idempotency.lasting_bytes(_now_ms()))
-            overload.check(self.state, workloads, load)
+    def _take_sample(self, period_ms: int) -> None:
+        self._step(TakeSample(period_ms))
+
+    def reachable(self) -> list[MemberLink]:
+        in_sync = (each for each in self.state.members.values() if each.in_sync)
+        return [self.links[each.name] for each in in_sync if not each.is_silent(self.state.now_ms, OFFER_TIMEOUT_MS)]
+
+    async def dry_run(self, request: api.ApplyRequest, caller: Caller | None) -> api.ApplyResponse:
+        authorization.check(self.state, caller, request)
+        self._hub.requests.check_apply(request)
+        return await dry_runs.run(self.state, self.reachable(), request)
 
     async def call(self, event: Event) -> Value:
         [reply] = self._step(event)
         await self.committed()
         if isinstance(reply, MoorageError):
             raise reply
+        if isinstance(reply, api.CancelResponse | api.HoldResponse | api.ReleaseResponse):
+            await self._confirmed(reply.uid)
         assert reply is not None
         return reply
 
     async def committed(self) -> None:
         await self._commits.all_committed.wait()
 
-    async def confirmed(self, uid: str) -> None:
+    async def _confirmed(self, uid: str) -> None:
         """Waits briefly for the member to confirm a change, so that the caller's next read shows it."""
         with suppress(TimeoutError):
             async with asyncio.timeout(_CONFIRM_TIMEOUT_S):
@@ -101,7 +95,7 @@ class Engine:
 
     def _step(self, *events: Event) -> list[Reply]:
         try:
-            replies, journal, requests, wake_at_ms = self._hub.step(events, _now_ms())
+            replies, journal, requests, wake_at_ms = self._hub.step(events, now_ms())
         except Exception as fault:
             self._fault.put_nowait(fault)
             raise
@@ -111,10 +105,8 @@ class Engine:
         for name, request in requests.items():
             self.links[name].send(request, None if is_read_only(request) else self._commits.all_committed)
         if wake_at_ms is not None and (self._wake_at_ms is None or wake_at_ms < self._wake_at_ms):
-            if self._timer:
-                self._timer.cancel()
             self._wake_at_ms = wake_at_ms
-            self._timer = asyncio.get_running_loop().call_later((wake_at_ms + 1 - _now_ms()) / 1000, self._wake)
+            self._set_timer(wake_at_ms)
         return replies
 
     def _wake(self) -> None:

@@ -19,7 +19,6 @@ from moorage.store.transitions import changed
 from moorage.v1 import admission_pb2 as pb
 from moorage.v1 import overview_pb2
 from moorage_hub.core import aggregate
-from moorage_hub.core.members import OFFER_TIMEOUT_MS
 from moorage_hub.core.state import dispatch_of
 from moorage_hub.engine import Engine
 from moorage_hub.member_link import MemberLink
@@ -32,24 +31,16 @@ class MemberQueries:
     def __init__(self, engine: Engine) -> None:
         self._engine, self._state = engine, engine.state
 
-    def reachable(self) -> list[MemberLink]:
-        members, now_ms = self._state.members.values(), self._state.now_ms
-        return [
-            self._engine.links[each.name]
-            for each in members
-            if each.in_sync and not each.is_silent(now_ms, OFFER_TIMEOUT_MS)
-        ]
-
     def link_to(self, name: str) -> MemberLink:
         if name not in self._state.members:
             raise MoorageError(Reason.NOT_FOUND, "is no member.", subject=name)
-        if link := next((each for each in self.reachable() if each.name == name), None):
+        if link := next((each for each in self._engine.reachable() if each.name == name), None):
             return link
         raise MoorageError(Reason.UNAVAILABLE, "cannot be reached.", subject=name)
 
     async def _from_each(self, ask: Callable[[MemberLink], Awaitable[T]]) -> list[T]:
         """Leaves out the members that fail. Raises for a bug, or if all fail and not just by being unavailable."""
-        links = self.reachable()
+        links = self._engine.reachable()
         results = await asyncio.gather(*map(ask, links), return_exceptions=True)
         failures = [each for each in results if isinstance(each, BaseException)]
         all_failed = len(failures) == len(links)
@@ -60,7 +51,7 @@ class MemberQueries:
 
     async def nodes(self, request: pb.ListNodesRequest) -> pb.ListNodesResponse:
         name, token = paging.position_in(request.page_token, tuple[str, str]) if request.page_token else ("", "")
-        links = [each for each in self.reachable() if each.name >= name]
+        links = [each for each in self._engine.reachable() if each.name >= name]
         if not links:
             return pb.ListNodesResponse()
         asked = pb.ListNodesRequest(page_size=request.page_size, page_token=token if links[0].name == name else "")
@@ -84,9 +75,7 @@ class MemberQueries:
 
         answers = await self._from_each(all_of)
         by_name = aggregate.queues_of((each for found in answers for each in found), self._state.catalog.queues)
-        queues, token = named_page(
-            sorted(by_name), request.page_size, request.page_token, lambda name: encode(by_name[name], pb.QueueStatus)
-        )
+        queues, token = named_page(sorted(by_name), request, by_name.__getitem__, pb.QueueStatus)
         return pb.ListQueuesResponse(queues=queues, next_page_token=token)
 
     async def _map_of(self, link: MemberLink, request: GetFleetRequest) -> GetFleetResponse:
@@ -99,7 +88,10 @@ class MemberQueries:
         cluster, _, node = request.node.rpartition("/")
         if request.uid:
             workload = self._state.find(WorkloadRef(request.uid))
-            if workload.status.cluster not in [each.name for each in self.reachable()] or not dispatch_of(workload).uid:
+            if (
+                workload.status.cluster not in [each.name for each in self._engine.reachable()]
+                or not dispatch_of(workload).uid
+            ):
                 return GetFleetResponse((CLUSTER_LEVEL,))
             request = replace(request, uid=dispatch_of(workload).uid)
             if not (request.path or request.node):
@@ -108,7 +100,7 @@ class MemberQueries:
         if cluster or (request.path and not node):
             inner = replace(request, node=node, path=request.path[1:])
             return await self._map_of(self.link_to(cluster or request.path[0]), inner)
-        share = replace(request, max_parts=request.max_parts // max(1, len(self.reachable())), page_token="")
+        share = replace(request, max_parts=request.max_parts // max(1, len(self._engine.reachable())), page_token="")
         maps = await self._from_each(lambda link: self._map_of(link, share))
         return maps[0] if node and maps else _merged_map(maps, bool(request.max_parts))
 

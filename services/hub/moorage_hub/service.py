@@ -4,10 +4,9 @@ import asyncio
 from collections import defaultdict
 from collections.abc import AsyncIterator, Mapping
 from functools import partial
-from typing import Any, NoReturn, TypeVar
+from typing import NoReturn
 
 import grpc
-from google.protobuf.message import Message
 
 from moorage.leadership.election import Leadership
 from moorage.leadership.servicers import ReplicatedServicer, leader_only
@@ -15,7 +14,6 @@ from moorage.model import admission as model
 from moorage.model.errors import MoorageError, Reason
 from moorage.model.federation import DeclareLostRequest
 from moorage.model.overview import GetFleetRequest, SearchWorkloadsRequest
-from moorage.model.validation import at_most
 from moorage.model.value import replace
 from moorage.model.workload import Interval
 from moorage.rpc.auth import CALLER
@@ -25,18 +23,14 @@ from moorage.rpc.statuses import error_of
 from moorage.rpc.tls import Tls
 from moorage.rpc.wire import decode, encode
 from moorage.store import authorization
-from moorage.store.authorization import Request, Signed
-from moorage.store.overload import MAX_SUBMIT
 from moorage.v1 import admission_pb2 as pb
 from moorage.v1 import federation_pb2, ledger_pb2, overview_pb2, shadow_pb2
-from moorage_hub import dry_runs, metrics
+from moorage_hub import metrics
 from moorage_hub.core import losses
 from moorage_hub.core.hub import DeclareLost
 from moorage_hub.core.state import dispatch_of
 from moorage_hub.engine import Engine
 from moorage_hub.member_queries import MemberQueries
-
-M = TypeVar("M", bound=Message)
 
 _LEDGER_TIMEOUT_S = 60
 
@@ -80,70 +74,29 @@ async def _forward_observations(engine: Engine, request: model.ReportRequest) ->
     return [replace(each, subject=uids.get(each.subject, each.subject)) for each in problems]
 
 
-class HubService(ReplicatedServicer):
+class HubService(ReplicatedServicer[Engine]):
     def __init__(
         self, members: Mapping[str, str], ledger: str, address: str = "", tls: Tls | None = None, listener: str = ""
     ) -> None:
         """`members` are the addresses of their admission services, by name. The rest is as for admission."""
-        leadership: Leadership[Engine] = Leadership("the hub", ledger, address, tls, listener or address, _export)
-        self.leadership, self._engine = leadership, leadership.engine
+        super().__init__(Leadership("the hub", ledger, address, tls, listener, _export))
         self._start = partial(Engine, members=members, tls=tls)
 
     async def run(self, set_health: SetHealth) -> None:
         await self.leadership.run(set_health, self._start)
-
-    async def _call(self, request: Request) -> Any:
-        return await self._engine(writing=True).call(Signed(caller, request) if (caller := CALLER.get()) else request)
-
-    async def _change(self, request: Request, response_type: type[M]) -> M:
-        response = await self._call(request)
-        await self._engine().confirmed(response.uid)
-        return encode(response, response_type)
-
-    def _authorize(self, request: Request) -> None:
-        if caller := CALLER.get():
-            authorization.check(self._engine(writing=True).state, caller, request)
 
     @property
     def _queries(self) -> MemberQueries:
         return MemberQueries(self._engine(writing=True))
 
     @leader_only
-    async def Submit(self, request: pb.SubmitRequest, context: Context) -> pb.SubmitResponse:
-        at_most(len(request.workloads), MAX_SUBMIT, "workloads", "workloads in one call")
-        self._engine(writing=True).check_overload(request.request_id, request.workloads)
-        return encode(await self._call(decode(request, model.SubmitRequest)), pb.SubmitResponse)
-
-    @leader_only
-    async def Apply(self, request: pb.ApplyRequest, context: Context) -> pb.ApplyResponse:
-        engine, change = self._engine(writing=True), decode(request, model.ApplyRequest)
-        if not change.dry_run:
-            engine.check_overload(change.request_id, change.workloads)
-            return encode(await self._call(change), pb.ApplyResponse)
-        change = authorization.stamped(caller, change) if (caller := CALLER.get()) else change
-        self._authorize(change)
-        return encode(await dry_runs.run(engine.state, self._queries.reachable(), change), pb.ApplyResponse)
-
-    @leader_only
     async def Report(self, request: pb.ReportRequest, context: Context) -> pb.ReportResponse:
         engine, report, problems = self._engine(writing=True), decode(request, model.ReportRequest), []
-        if not engine.has_answered(report.request_id):
-            self._authorize(report)
+        if not engine.requests.idempotency.has(report.request_id):
+            authorization.check(engine.state, CALLER.get(), report)
             problems = await _forward_observations(engine, report)
-        own = (await self._call(report)).problems
+        own = decode(await self._call(report, pb.ReportResponse), model.ReportResponse).problems
         return encode(model.ReportResponse(tuple(dict.fromkeys([*own, *problems]))), pb.ReportResponse)
-
-    @leader_only
-    async def Cancel(self, request: pb.CancelRequest, context: Context) -> pb.CancelResponse:
-        return await self._change(decode(request, model.CancelRequest), pb.CancelResponse)
-
-    @leader_only
-    async def Hold(self, request: pb.HoldRequest, context: Context) -> pb.HoldResponse:
-        return await self._change(decode(request, model.HoldRequest), pb.HoldResponse)
-
-    @leader_only
-    async def Release(self, request: pb.ReleaseRequest, context: Context) -> pb.ReleaseResponse:
-        return await self._change(decode(request, model.ReleaseRequest), pb.ReleaseResponse)
 
     @leader_only
     async def DeclareLost(
@@ -168,14 +121,6 @@ class HubService(ReplicatedServicer):
         return encode(await self._queries.explanation(decode(request.workload, model.WorkloadRef)), pb.ExplainResponse)
 
     @leader_only
-    async def GetWorkload(self, request: pb.GetWorkloadRequest, context: Context) -> pb.GetWorkloadResponse:
-        return self._engine().listings.workload(decode(request.workload, model.WorkloadRef))
-
-    @leader_only
-    async def ListWorkloads(self, request: pb.ListWorkloadsRequest, context: Context) -> pb.ListWorkloadsResponse:
-        return self._engine().listings.workloads(request)
-
-    @leader_only
     async def ListRanks(self, request: pb.ListRanksRequest, context: Context) -> pb.ListRanksResponse:
         return await self._queries.ranks(request)
 
@@ -196,11 +141,6 @@ class HubService(ReplicatedServicer):
         self, request: overview_pb2.SearchWorkloadsRequest, context: Context
     ) -> overview_pb2.SearchWorkloadsResponse:
         return await self._queries.search(decode(request, SearchWorkloadsRequest))
-
-    @leader_only
-    async def Watch(self, request: pb.WatchRequest, context: Context) -> AsyncIterator[pb.WatchResponse]:
-        async for response in self._engine().listings.watch(request):
-            yield response
 
     @rpc
     async def GetShadowReport(self, request: shadow_pb2.GetShadowReportRequest, context: Context) -> NoReturn:

@@ -1,39 +1,25 @@
 """The one entry point to admission's core: events and the time go in, records and effects come out."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from enum import Enum, auto
 from typing import NamedTuple
 
-from moorage.model.access import Caller
-from moorage.model.admission import (
-    ApplyRequest,
-    ApplyResponse,
-    CancelRequest,
-    CancelResponse,
-    HoldRequest,
-    HoldResponse,
-    ReleaseRequest,
-    ReleaseResponse,
-    ReportRequest,
-    ReportResponse,
-    SubmitRequest,
-    SubmitResponse,
-    SyncRequest,
-)
+from moorage.model.admission import SyncRequest
 from moorage.model.errors import MoorageError, Reason
 from moorage.model.federation import FederateRequest, FederateResponse
 from moorage.model.ledger import Record
 from moorage.model.placement import ProposeRequest, ProposeResponse
 from moorage.model.value import Value
-from moorage.store import authorization, overload
+from moorage.store import overload
 from moorage.store.authorization import Request, Signed
-from moorage.store.idempotency import IdempotencyRecords, R
 from moorage.store.journal import Journal
+from moorage.store.problems import Reply, reply_to
 from moorage.store.store import HUB_NOTE
 from moorage.store.transitions import changed
 from moorage_admission.core.cycle import Cycle
-from moorage_admission.core.events import requests, samples, timeouts
+from moorage_admission.core.events import samples, timeouts
 from moorage_admission.core.events.cluster_sync import ClusterSync
+from moorage_admission.core.events.requests import ClusterRequests
 from moorage_admission.core.federation.member import Membership
 from moorage_admission.core.planning import reserving
 from moorage_admission.core.shadow.follow import IDLE, ShadowForecast
@@ -57,7 +43,6 @@ class Link(Enum):
 _LATE_MS = 5_000
 
 Event = Request | Signed | SyncRequest | FederateRequest | ProposeResponse | Link | samples.TakeSample | ShadowForecast
-Reply = Value | MoorageError | None
 
 
 class Outcome(NamedTuple):
@@ -79,11 +64,11 @@ class Scheduler:
             raise MoorageError(Reason.INVALID_FIELD, "this ledger is a hub's. Give the cluster a database of its own.")
         self.cluster_sync = ClusterSync(self.state)
         self.shadow = self.cluster_sync.shadow
-        self.receipts = IdempotencyRecords(self.state, (each for record in stored for each in record.receipts))
+        self.requests = ClusterRequests(self.state, self.cluster_sync, stored)
         self._cycle = Cycle(self.state)
         self._deferred_evictions = DeferredEvictions(self.state)
         self.refusals = self._cycle.refusals
-        self.membership = Membership(self.state, self.cluster_sync, self.refusals)
+        self.membership = Membership(self.state, self.cluster_sync, self.requests, self.refusals)
         self._placement_up = False
         self._ledger_up = True
         self._trusted_at_ms = self.state.now_ms
@@ -93,9 +78,8 @@ class Scheduler:
     def stalled(self) -> str:
         """Why nothing can be decided, or empty."""
         if not self.cluster_sync.trusted:
-            return (
-                f'Nothing is admitted until the "{self.cluster_sync.adapter}" adapter has a full view of the cluster.'
-            )
+            adapter = self.cluster_sync.adapter
+            return f'Nothing is admitted until the "{adapter}" adapter has a full view of the cluster.'
         return "" if self._placement_up else "Nothing is admitted until the placement service can be reached."
 
     def step(self, events: Iterable[Event], now_ms: int) -> Outcome:
@@ -103,7 +87,7 @@ class Scheduler:
         state.now_ms = max(state.now_ms, now_ms)
         late = self._wake_at_ms is not None and state.now_ms > self._wake_at_ms + _LATE_MS
         in_outage, was_trusted = late or not self._ledger_up, self.cluster_sync.trusted
-        replies = [self._reply_to(event) for event in events]
+        replies = [reply_to(event, self._handle) for event in events]
         if in_outage or not self._ledger_up:
             state.timers.note_outage(state.now_ms, CATCH_UP_MS)
         if was_trusted:
@@ -158,16 +142,8 @@ class Scheduler:
             if not state.timers.deadlines.any_due(state.now_ms):
                 return
 
-    def _reply_to(self, event: Event) -> Reply:
-        try:
-            return self._handle(event)
-        except MoorageError as error:
-            return error
-
     def _handle(self, event: Event) -> Value | None:
         match event:
-            case Signed(caller, request):
-                return self._serve(authorization.stamped(caller, request), caller)
             case SyncRequest():
                 return self.cluster_sync.sync(event)
             case FederateRequest():
@@ -188,27 +164,5 @@ class Scheduler:
                 self._placement_up = event is Link.PLACEMENT_UP
                 self._cycle.restart()
             case _:
-                return self._serve(event)
+                return self.requests.serve(event)
         return None
-
-    def _serve(self, request: Request, caller: Caller | None = None) -> Value:
-        state, cluster_sync, by = self.state, self.cluster_sync, caller.name if caller else ""
-
-        def once(response_type: type[R], act: Callable[[], R]) -> R:
-            return self.receipts.once_if_allowed(caller, request, response_type, act)
-
-        if state.shadow and (not isinstance(request, ApplyRequest) or request.workloads):
-            raise MoorageError(Reason.OWNED_BY_SOURCE, f"{IDLE} Change the work in the cluster.")
-        match request:
-            case SubmitRequest():
-                return once(SubmitResponse, lambda: requests.submit(state, cluster_sync, request))
-            case ApplyRequest():
-                return once(ApplyResponse, lambda: requests.apply(state, cluster_sync, request, by))
-            case ReportRequest():
-                return once(ReportResponse, lambda: requests.report(state, request))
-            case CancelRequest():
-                return once(CancelResponse, lambda: requests.cancel(state, request, by))
-            case HoldRequest():
-                return once(HoldResponse, lambda: requests.hold(state, request, by))
-            case ReleaseRequest():
-                return once(ReleaseResponse, lambda: requests.release(state, request, by))

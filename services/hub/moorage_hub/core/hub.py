@@ -1,13 +1,11 @@
 """The one entry point to the hub's core: events and the time go in, records and requests to members come out."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
 from itertools import islice
 from typing import NamedTuple
 
-from moorage.model import admission as api
-from moorage.model.access import Caller
 from moorage.model.config import Config
-from moorage.model.errors import MoorageError
 from moorage.model.federation import (
     DeclareLostRequest,
     DeclareLostResponse,
@@ -19,14 +17,14 @@ from moorage.model.federation import (
 from moorage.model.ledger import Record
 from moorage.model.value import Value, replace
 from moorage.model.workload import Interval, Origin
-from moorage.store import authorization
 from moorage.store.authorization import Request, Signed
-from moorage.store.idempotency import IdempotencyRecords, R
 from moorage.store.journal import Journal
-from moorage_hub.core import accounting, lifecycle, losses, reports, requests
+from moorage.store.problems import Reply, reply_to
+from moorage_hub.core import accounting, lifecycle, losses, reports
 from moorage_hub.core.members import UNREACHABLE_AFTER_MS, Member
 from moorage_hub.core.offers import OfferRounds
 from moorage_hub.core.rebalance import Rebalancer
+from moorage_hub.core.requests import HubRequests
 from moorage_hub.core.state import State
 
 _MAX_STAYS, _MAX_OFFERS_WANTED = 1_000, 128
@@ -67,7 +65,6 @@ class DeclareLost(NamedTuple):
 
 
 Event = Request | Signed | DeclareLost | Opened | Closed | Poll | Heard | TakeSample
-Reply = Value | MoorageError | None
 
 
 class Outcome(NamedTuple):
@@ -87,14 +84,14 @@ class Hub:
     def __init__(self, stored: Sequence[Record], addresses: Mapping[str, str], now_ms: int, seed: str = "") -> None:
         """`seed` tells a new hub from any other that begins at the same moment."""
         self.state = State(stored, addresses, now_ms, seed)
-        self.idempotency = IdempotencyRecords(self.state, (each for record in stored for each in record.receipts))
+        self.requests = HubRequests(self.state, stored)
         self._offer_rounds, self._rebalancer = OfferRounds(self.state), Rebalancer(self.state)
         self._fences: dict[str, Fence] = {}
 
     def step(self, events: Iterable[Event], now_ms: int) -> Outcome:
         state = self.state
         now_ms = state.now_ms = max(state.now_ms, now_ms)
-        replies = [self._reply_to(event) for event in events]
+        replies = [reply_to(event, self._handle) for event in events]
         state.expire()
         members = state.members.values()
         for member in members:
@@ -182,19 +179,12 @@ class Hub:
                 self._offer_rounds.on_offer(member, offer)
         self._offer_rounds.update_spare_gpus(member)
 
-    def _reply_to(self, event: Event) -> Reply:
-        try:
-            return self._handle(event)
-        except MoorageError as error:
-            return error
-
     def _handle(self, event: Event) -> Value | None:
         state, members = self.state, self.state.members
         match event:
-            case Signed(caller, request):
-                return self._serve(authorization.stamped(caller, request), caller)
             case DeclareLost():
-                return self.idempotency.once(event.request, DeclareLostResponse, lambda: losses.declare(state, *event))
+                declare = partial(losses.declare, state, *event)
+                return self.requests.idempotency.once(event.request, DeclareLostResponse, declare)
             case Opened(name):
                 members[name].begin_stream()
                 self._fences.pop(name, None)
@@ -210,25 +200,5 @@ class Hub:
                 accounting.record_sample(state, period_ms)
             case _:
                 assert not isinstance(event, Heard)
-                return self._serve(event)
+                return self.requests.serve(event)
         return None
-
-    def _serve(self, request: Request, caller: Caller | None = None) -> Value:
-        state, by = self.state, caller.name if caller else ""
-
-        def once(response_type: type[R], act: Callable[[], R]) -> R:
-            return self.idempotency.once_if_allowed(caller, request, response_type, act)
-
-        match request:
-            case api.SubmitRequest():
-                return once(api.SubmitResponse, lambda: requests.submit(state, request))
-            case api.ApplyRequest():
-                return once(api.ApplyResponse, lambda: requests.apply(state, request))
-            case api.ReportRequest():
-                return once(api.ReportResponse, lambda: requests.report(state, request))
-            case api.CancelRequest():
-                return once(api.CancelResponse, lambda: requests.cancel(state, request, by))
-            case api.HoldRequest():
-                return once(api.HoldResponse, lambda: requests.hold(state, request, by))
-            case api.ReleaseRequest():
-                return once(api.ReleaseResponse, lambda: requests.release(state, request, by))

@@ -4,16 +4,15 @@ from itertools import islice
 
 import msgspec
 
-from moorage.model.admission import HoldRequest, ReleaseRequest, WorkloadRef
 from moorage.model.errors import MoorageError, Reason
 from moorage.model.federation import BY_HUB, COPIED, Stay, StayNews
 from moorage.model.validation import check_name, check_workload
 from moorage.model.value import Value, replace
-from moorage.model.workload import Origin, StopCause, Wait, WaitCause, Wish, Workload, WorkloadSpec, WorkloadStatus
+from moorage.model.workload import Origin, Wait, WaitCause, Wish, Workload, WorkloadSpec, WorkloadStatus
 from moorage.model.workload import WorkloadState as S
+from moorage.store.requests import Requests
 from moorage.store.store import full_name
 from moorage.store.transitions import changed
-from moorage_admission.core.events import requests
 from moorage_admission.core.events.cluster_sync import ClusterSync
 from moorage_admission.core.federation.truncation import truncated
 from moorage_admission.core.state.state import State
@@ -39,8 +38,8 @@ class _Dispatched(Value, frozen=True):
 
 
 class DispatchedWorkloads:
-    def __init__(self, state: State, cluster_sync: ClusterSync) -> None:
-        self._state, self._cluster_sync = state, cluster_sync
+    def __init__(self, state: State, cluster_sync: ClusterSync, requests: Requests) -> None:
+        self._state, self._cluster_sync, self._requests = state, cluster_sync, requests
         self.cluster = ""
         self._dispatched = {
             key.removeprefix(_KEY_PREFIX): msgspec.msgpack.decode(value, type=_Dispatched)
@@ -153,17 +152,16 @@ class DispatchedWorkloads:
             self._link_copy(state.workloads[spec.uid])
 
     def _apply_wish(self, dispatched: _Dispatched) -> None:
-        state, wish, workload = self._state, dispatched.stay.wish, self._workload(dispatched)
-        ref = WorkloadRef(dispatched.uid)
+        wish, workload = dispatched.stay.wish, self._workload(dispatched)
         if not workload:
             if not dispatched.uid and wish not in _TO_RUN:
                 self._save(replace(dispatched, withdrawn=True))
         elif wish is Wish.HOLD:
-            requests.hold(state, HoldRequest(workload=ref), BY_HUB)
+            self._requests.hold(workload, BY_HUB)
         elif wish is Wish.RELEASE and not (workload.spec.held and workload.spec.source):
-            requests.release(state, ReleaseRequest(workload=ref), BY_HUB)
+            self._requests.release(workload, BY_HUB)
         elif wish is Wish.CANCEL:
-            lifecycle.stop(state, workload, StopCause.CANCELLED, "It was cancelled at the hub.")
+            self._requests.cancel(workload, "It was cancelled at the hub.")
         elif wish is Wish.WITHDRAW:
             self._withdraw(dispatched, workload, "The hub took it back, to start it in another cluster.")
 
@@ -192,7 +190,7 @@ class DispatchedWorkloads:
         self.awaited_copies.pop(origin.uid, None)
         self._state.set_note(_KEY_PREFIX + origin.uid, None)
         if workload := self._workload(dispatched):
-            lifecycle.stop(self._state, workload, StopCause.CANCELLED, "The hub no longer has it in this cluster.")
+            self._requests.cancel(workload, "The hub no longer has it in this cluster.")
         ended = self._state.workloads.get(origin.uid)
         if ended and ended.spec.origin == origin and ended.status.state.finished and not ended.status.forget_at_ms:
             # Its source reports to the hub, which knows of the end, so no confirmation will come here.

@@ -8,6 +8,7 @@ from moorage.model.federation import FederateRequest, FederateResponse, Fence, O
 from moorage.model.validation import check_name
 from moorage.model.value import replace
 from moorage.model.workload import Wait, WaitCause
+from moorage.store.requests import Requests
 from moorage_admission.core.events import hub_config
 from moorage_admission.core.events.cluster_sync import ClusterSync
 from moorage_admission.core.federation.dispatched import DispatchedWorkloads
@@ -26,9 +27,9 @@ _MAX_YIELDS = 8
 
 
 class Membership:
-    def __init__(self, state: State, cluster_sync: ClusterSync, refusals: RefusalCache) -> None:
+    def __init__(self, state: State, cluster_sync: ClusterSync, requests: Requests, refusals: RefusalCache) -> None:
         self._state, self._cluster_sync, self._refusals = state, cluster_sync, refusals
-        self._dispatched = DispatchedWorkloads(state, cluster_sync)
+        self._dispatched = DispatchedWorkloads(state, cluster_sync, requests)
         cluster_sync.accept = self._dispatched.accept_from_adapter
         stored = state.notes.get(_CHECKPOINT_KEY)
         self._fence, self._dispatched.cluster = (

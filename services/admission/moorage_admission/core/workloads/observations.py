@@ -4,7 +4,7 @@ from moorage.model.admission import Observation, ObservationKind
 from moorage.model.errors import MoorageError, Reason
 from moorage.model.validation import MAX_TEXT, about, check_observation, require
 from moorage.model.workload import Stop, StopCause, Workload, WorkloadState
-from moorage.store.transitions import changed
+from moorage.store.transitions import OBSERVED_ENDS, changed
 from moorage_admission.core.state.state import State
 from moorage_admission.core.workloads import (
     adoption,
@@ -18,11 +18,6 @@ from moorage_admission.core.workloads import (
     resizing,
 )
 
-_ENDS = {
-    ObservationKind.SUCCEEDED: WorkloadState.SUCCEEDED,
-    ObservationKind.FAILED: WorkloadState.FAILED,
-    ObservationKind.DELETED: WorkloadState.CANCELLED,
-}
 _ABOUT_ORDERS = (ObservationKind.PROVISIONED, ObservationKind.NOT_PROVISIONED)
 _ABOUT_PODS = (
     ObservationKind.POD_REJECTED,
@@ -39,7 +34,7 @@ def observe(state: State, seen: Observation) -> None:
         if workload is None:
             raise MoorageError(Reason.NOT_FOUND, "no workload has this uid.", field="uid")
         status = workload.status
-        if status.state.finished and not status.forget_at_ms and seen.kind in _ENDS:
+        if status.state.finished and not status.forget_at_ms and seen.kind in OBSERVED_ENDS:
             state.put(lifecycle.forget_later(state, workload))
         if seen.kind is ObservationKind.FOUND and not status.state.finished:
             adoption.adopt(state, workload, seen)
@@ -52,8 +47,8 @@ def observe(state: State, seen: Observation) -> None:
         message = " ".join(seen.message[:MAX_TEXT].split())
         if seen.kind is ObservationKind.SUCCEEDED and state.health.records:
             quarantine.count_success(state, workload)
-        if seen.kind in _ENDS:
-            lifecycle.finish(state, workload, _ENDS[seen.kind], at_ms, seen.estimated, message)
+        if seen.kind in OBSERVED_ENDS:
+            lifecycle.finish(state, workload, OBSERVED_ENDS[seen.kind], at_ms, seen.estimated, message)
         elif seen.kind in _ABOUT_ORDERS:
             _observe_order(state, workload, seen, message)
         elif seen.kind is ObservationKind.EVICTED and state.shadow and status.state.holds_nodes:

@@ -1,25 +1,13 @@
 """Takes in a workload's spec, new or changed."""
 
-from collections.abc import Collection
-
 from moorage.model.fleet import PodSet
 from moorage.model.matching import AFFINITY_TOKEN
-from moorage.model.validation import about, require
 from moorage.model.value import replace
 from moorage.model.workload import StopCause, Workload, WorkloadSpec, WorkloadState
 from moorage.store.routes import resolve_route
 from moorage.store.transitions import changed
 from moorage_admission.core.state.state import State
 from moorage_admission.core.workloads import lifecycle, resizing
-
-
-def check_levels(spec: WorkloadSpec, levels: Collection[str]) -> None:
-    """A level that no topology has is a typing mistake, which is better refused than left waiting."""
-    with about(spec.uid or spec.name):
-        for index, pod_set in enumerate(spec.pod_sets):
-            for level in pod_set.topology.named_levels():
-                message = f'unknown topology level "{level}". Use one of {", ".join(levels)}.'
-                require(level in levels, f"pod_sets[{index}].topology", message)
 
 
 def accept(state: State, spec: WorkloadSpec) -> str:
