@@ -27,7 +27,7 @@ from moorage_k8s.cache import stores
 from moorage_k8s.cache.cluster import Cluster
 from moorage_k8s.client.api import ApiError
 from moorage_k8s.client.events import Events
-from moorage_k8s.client.informer import Freshness
+from moorage_k8s.client.informer import Freshness, Informer
 from moorage_k8s.reconciler.session import Reconciler
 from moorage_k8s.reconciler.writes import Writer
 
@@ -193,7 +193,8 @@ async def _seconds(deployment: Deployment, size: int) -> tuple[float, float]:
             stalls.append(time.perf_counter() - began - TICK_S)
 
     async with plain_channel(deployment.addresses["admission"]) as channel, asyncio.timeout(PATIENCE_S):
-        tasks = [asyncio.create_task(each.run()) for each in stores.informers(api, cluster, freshness)]
+        informers = [Informer(api, *each, freshness) for each in stores.all_stores(cluster).items()]
+        tasks = [asyncio.create_task(each.run()) for each in informers]
         await freshness.fresh.wait()
         tasks.append(asyncio.create_task(tick()))
         session = Reconciler(api, cluster, Writer(api, cluster), AdmissionStub(channel), [when_in_step])

@@ -4,7 +4,6 @@ import asyncio
 from functools import partial
 from pathlib import Path
 
-from moorage.model.errors import MoorageError
 from moorage.rpc.channels import channel
 from moorage.rpc.tls import Tls
 from moorage.v1 import admission_pb2_grpc
@@ -18,9 +17,9 @@ from moorage_k8s.controllers.hold_labels import HoldLabels
 from moorage_k8s.controllers.provisioning import provision
 from moorage_k8s.controllers.queue_status import write_queue_status
 from moorage_k8s.controllers.utilisation import Utilisation
-from moorage_k8s.kueue import presence
+from moorage_k8s.install import kueue_check
 from moorage_k8s.reconciler.context import Controller, ControllerContext
-from moorage_k8s.reconciler.restart import run_with_restarts, syncing_with
+from moorage_k8s.reconciler.restart import follow_cluster, run_with_restarts, syncing_with
 from moorage_k8s.reconciler.session import Reconciler
 from moorage_k8s.reconciler.writes import Writer
 
@@ -35,9 +34,8 @@ class Adapter:
         tls: Tls | None = None,
     ) -> None:
         """With no kubeconfig, it uses the service account of the pod that it runs in."""
-        self._tls = tls
-        self._kubeconfig = kubeconfig
-        self._admission = admission
+        self._kubeconfig, self._admission, self._tls = kubeconfig, admission, tls
+        self._syncing = syncing_with(admission)
         self._controllers: list[Controller] = [self._note_sync, provision, write_queue_status]
         if prometheus:
             self._controllers.append(Utilisation(prometheus, sample_s))
@@ -51,7 +49,7 @@ class Adapter:
         return api is not None and (api.stands_by or self._synced) and not api.failures.lasting
 
     async def _note_sync(self, context: ControllerContext) -> None:
-        context.api.failures.succeeded(syncing_with(self._admission))
+        context.api.failures.succeeded(self._syncing)
         self._synced = True
         try:
             await asyncio.Future()
@@ -65,21 +63,13 @@ class Adapter:
             await lead(api, partial(self._work, api, admission_pb2_grpc.AdmissionStub(link)))
 
     async def _work(self, api: Api, stub: "admission_pb2_grpc.AdmissionAsyncStub") -> None:
+        await kueue_check.wait_until_clear(api)
         events, freshness = Events(api), Freshness()
         cluster = Cluster(events)
         writer = Writer(api, cluster)
-        controllers, clear = [*self._controllers, HoldLabels(cluster)], asyncio.Event()
-
-        async def run_reconciler() -> None:
-            await Reconciler(api, cluster, writer, stub, controllers).run()
-
-        try:
-            async with asyncio.TaskGroup() as group:
-                group.create_task(presence.keep_clear(api, clear))
-                await clear.wait()
-                group.create_task(events.run())
-                for informer in stores.informers(api, cluster, freshness):
-                    group.create_task(informer.run())
-                await run_with_restarts(run_reconciler, api, freshness, self._admission)
-        except* MoorageError as refusals:
-            raise refusals.exceptions[0] from None
+        controllers: list[Controller] = [*self._controllers, HoldLabels(cluster)]
+        reconciling = run_with_restarts(
+            lambda: Reconciler(api, cluster, writer, stub, controllers).run(), api, freshness, self._syncing
+        )
+        beside = events.run(), kueue_check.keep_clear(api)
+        await follow_cluster(api, stores.all_stores(cluster), freshness, reconciling, *beside)

@@ -8,7 +8,6 @@ import time
 import pytest
 
 from moorage.model.errors import MoorageError
-from moorage_k8s.install import steps
 from moorage_k8s.install.install import install
 from moorage_k8s.kueue.uninstall import uninstall
 from moorage_sandbox.programs import program
@@ -442,7 +441,7 @@ async def test_uninstall_frees_new_jobs_and_keeps_the_queues(cluster, monkeypatc
     assert (await install(cluster.kubeconfig, True))[-1].endswith("created (dry run)")
     # This server serves the policies in v1beta1 only.
     with monkeypatch.context() as older:
-        older.setattr(steps, "_POLICY_VERSIONS", ("v1", "v1alpha1"))
+        older.setattr("moorage_k8s.install.install._POLICY_VERSIONS", ("v1", "v1alpha1"))
         assert "does not serve MutatingAdmissionPolicy" in (await install(cluster.kubeconfig, False))[-1]
     assert get(cluster, "mutatingadmissionpolicies")["items"] == []
 

@@ -6,7 +6,7 @@ from moorage.manifests.configuration.config import read_config
 from moorage.model.admission import ObservationKind as Seen
 from moorage.model.config import Settings, ShareRule, UsageSettings
 from moorage.model.value import replace
-from moorage_k8s.cache.past_usage import past_usage
+from moorage_k8s.cache.stores import past_usage
 from moorage_k8s.core.model.objects import Phase, Pod
 from moorage_k8s.kueue import admissions, conversion, edits
 from moorage_k8s.kueue.settings import settings_object

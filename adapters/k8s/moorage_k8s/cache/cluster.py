@@ -13,6 +13,7 @@ from moorage.model.fleet import Node
 from moorage.model.value import replace
 from moorage_k8s.client.events import Events
 from moorage_k8s.core.model import attachments
+from moorage_k8s.core.model.indexes import unindex
 from moorage_k8s.core.model.job_objects import JobObject
 from moorage_k8s.core.model.neighbours import Neighbours
 from moorage_k8s.core.model.objects import Pod, Subject
@@ -185,7 +186,7 @@ class Pods:
         self._cluster.related.neighbours.assume(pod, node)
 
     def stop_assuming(self, pod: Pod, node: str) -> None:
-        _unindex(self._assumed, node, pod)
+        unindex(self._assumed, node, pod.uid)
         self._cluster.related.neighbours.stop_assuming(pod.uid)
 
     def put(self, pod: Pod) -> None:
@@ -218,8 +219,8 @@ class Pods:
     def _swap(self, old: Pod | None, new: Pod | None, *, quiet: bool = False) -> None:
         if old:
             del self.by_uid[old.uid]
-            _unindex(self._by_key, old.key, old)
-            _unindex(self._by_node, old.counts_on, old)
+            unindex(self._by_key, old.key, old.uid)
+            unindex(self._by_node, old.counts_on, old.uid)
             if old.assignment and old.occupies and not (new and new.occupies):
                 self.vacated_at_ms[old.key] = now_ms()
         if new:
@@ -235,10 +236,3 @@ class Pods:
                 self._changes.key(pod.key)
             if node := pod.counts_on:
                 self._changes.node(node)
-
-
-def _unindex(index: dict[str, dict[str, Pod]], key: str, pod: Pod) -> None:
-    if key in index:
-        index[key].pop(pod.uid, None)
-        if not index[key]:
-            del index[key]

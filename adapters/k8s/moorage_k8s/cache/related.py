@@ -20,6 +20,7 @@ from moorage_k8s.client.metadata import Json, full_name
 from moorage_k8s.core import label_names
 from moorage_k8s.core.model import disruptions
 from moorage_k8s.core.model.affinity import both
+from moorage_k8s.core.model.indexes import unindex
 from moorage_k8s.core.model.job_objects import JobObject
 from moorage_k8s.core.model.related_objects import (
     CsiDriver,
@@ -191,9 +192,10 @@ def _is_in_a_gang(obj: JobObject) -> bool:
     return bool(obj.membership and obj.membership.declared_in)
 
 
-class _TableStore(Generic[T]):
+class _TableStore(Store, Generic[T]):
     def __init__(self, cluster: Cluster, table: Table[T], read: Callable[[Field], T], concern: ObjectFilter) -> None:
-        self._changes, self._table, self._read, self._concern = cluster.changes, table, read, concern
+        self._cluster, self._changes = cluster, cluster.changes
+        self._table, self._read, self._concern = table, read, concern
 
     def key(self, item: Json) -> str:
         return full_name(item)
@@ -212,66 +214,47 @@ class _TableStore(Generic[T]):
         old = find(self._table, namespace, name)
         if new is not None:
             self._table.setdefault(namespace, {})[name] = new
-        elif old is not None:
-            del self._table[namespace][name]
-            if not self._table[namespace]:
-                del self._table[namespace]
-        self._changed(key, old, new)
+        else:
+            unindex(self._table, namespace, name)
+        if old != new:
+            self._changed(key, old, new)
 
     def _changed(self, key: str, old: T | None, new: T | None) -> None:
-        if old != new:
-            self._changes.concern(key.partition("/")[0], self._concern)
+        self._changes.concern(key.partition("/")[0], self._concern)
 
 
 class _ClaimStore(_TableStore[VolumeClaim]):
-    def __init__(self, cluster: Cluster) -> None:
-        super().__init__(cluster, cluster.related.claims, _claim, may_wait_for_a_volume)
-        self._neighbours = cluster.related.neighbours
-
     def _changed(self, key: str, old: VolumeClaim | None, new: VolumeClaim | None) -> None:
         """A pod can be seen on its node before its claim is, which then changes what that node attaches."""
         super()._changed(key, old, new)
-        for pod in self._neighbours.users_of(*key.split("/")) if old != new else ():
+        for pod in self._cluster.related.neighbours.users_of(*key.split("/")):
             self._changes.node(pod.node)
 
 
 class _CsiNodeStore(_TableStore[dict[str, int | None]]):
-    def __init__(self, cluster: Cluster) -> None:
-        super().__init__(cluster, cluster.related.csi_nodes, _attach_limits, may_wait_for_a_volume)
-        self._related = cluster.related
-
     def _changed(self, key: str, old: dict[str, int | None] | None, new: dict[str, int | None] | None) -> None:
-        if old == new:
-            return
-        limited = self._related.limited_drivers
+        limited = self._cluster.related.limited_drivers
         before = set(limited)
         limited += Counter(driver for driver, most in (new or {}).items() if most is not None)
         limited -= Counter(driver for driver, most in (old or {}).items() if most is not None)
         self._changes.node(key.partition("/")[2])
-        drivers = self._related.csi_drivers.get("", {}).values()
+        drivers = self._cluster.related.csi_drivers.get("", {}).values()
         if before != limited.keys() or any(each.must_be_installed for each in drivers):
             super()._changed(key, old, new)
 
 
 class _CapacityStore(_TableStore[StorageCapacity]):
-    def __init__(self, cluster: Cluster) -> None:
-        super().__init__(cluster, cluster.related.storage_capacities, _storage_capacity, may_wait_for_a_volume)
-
     def _changed(self, key: str, old: StorageCapacity | None, new: StorageCapacity | None) -> None:
         """It is in its driver's namespace, and bears on the claims of all."""
-        if old != new:
-            self._changes.concern("", self._concern)
+        self._changes.concern("", self._concern)
 
 
 class _BudgetStore(_TableStore[PodDisruptionBudget]):
-    def __init__(self, cluster: Cluster) -> None:
-        super().__init__(cluster, cluster.related.budgets, _budget, bool)
-        self._pods = cluster.pods.by_uid
-
     def _set(self, key: str, new: PodDisruptionBudget | None) -> None:
         """A new status cannot show the going of pods that have yet to be told."""
         if new and (old := find(self._table, *key.split("/"))):
-            new = replace(new, spent=frozenset(uid for uid in old.spent if disruptions.counts(self._pods.get(uid))))
+            pods = self._cluster.pods.by_uid
+            new = replace(new, spent=frozenset(uid for uid in old.spent if disruptions.counts(pods.get(uid))))
         super()._set(key, new)
 
     def _changed(self, key: str, old: PodDisruptionBudget | None, new: PodDisruptionBudget | None) -> None:
@@ -281,9 +264,6 @@ class _BudgetStore(_TableStore[PodDisruptionBudget]):
 
 
 class _ResourceQuotaStore(_TableStore[ResourceQuota]):
-    def __init__(self, cluster: Cluster) -> None:
-        super().__init__(cluster, cluster.related.resource_quotas, _resource_quota, bool)
-
     def _changed(self, key: str, old: ResourceQuota | None, new: ResourceQuota | None) -> None:
         """What a workload counts for depends on the quota's keys and scopes, and not on its amounts."""
         self._changes.resource_quota(key)
@@ -297,13 +277,13 @@ def stores(cluster: Cluster) -> dict[Resource, Store]:
     return {
         _LIMIT_RANGES: _TableStore(cluster, related.default_requests, _default_requests, has_not_started),
         _RUNTIME_CLASSES: _TableStore(cluster, related.runtime_classes, _runtime_class, has_not_started),
-        CLAIMS: _ClaimStore(cluster),
-        _CSI_NODES: _CsiNodeStore(cluster),
+        CLAIMS: _ClaimStore(cluster, related.claims, _claim, may_wait_for_a_volume),
+        _CSI_NODES: _CsiNodeStore(cluster, related.csi_nodes, _attach_limits, may_wait_for_a_volume),
         _CSI_DRIVERS: _TableStore(cluster, related.csi_drivers, _csi_driver, may_wait_for_a_volume),
-        _CAPACITIES: _CapacityStore(cluster),
+        _CAPACITIES: _CapacityStore(cluster, related.storage_capacities, _storage_capacity, may_wait_for_a_volume),
         VOLUMES: _TableStore(cluster, related.volumes, _volume, may_wait_for_a_volume),
         _STORAGE_CLASSES: _TableStore(cluster, related.storage_classes, _storage_class, may_wait_for_a_volume),
-        _BUDGETS: _BudgetStore(cluster),
-        _RESOURCE_QUOTAS: _ResourceQuotaStore(cluster),
+        _BUDGETS: _BudgetStore(cluster, related.budgets, _budget, bool),
+        _RESOURCE_QUOTAS: _ResourceQuotaStore(cluster, related.resource_quotas, _resource_quota, bool),
         **{each: _TableStore(cluster, table, _pod_group, _is_in_a_gang) for each, table in gangs.items()},
     }

@@ -6,16 +6,19 @@ import msgspec
 
 from moorage.manifests.configuration.config import config_ref, read_config
 from moorage.manifests.nodes import read_node
+from moorage.manifests.parsing.fields import Field
+from moorage.manifests.parsing.quantities import exact_quantity
+from moorage.manifests.parsing.times import read_time_ms
+from moorage.model.admission import PastUsage
 from moorage.model.config import ObjectRef
 from moorage.model.errors import MoorageError
 from moorage.model.fleet import Node
 from moorage.model.value import replace
 from moorage_k8s.cache import definitions, related
 from moorage_k8s.cache.cluster import Cluster
-from moorage_k8s.cache.past_usage import past_usage
 from moorage_k8s.cache.pods import read_pod
-from moorage_k8s.client.api import NODES, PODS, PRIORITY_CLASSES, Api, Resource
-from moorage_k8s.client.informer import Freshness, Informer, RawInformer, Store
+from moorage_k8s.client.api import NODES, PODS, PRIORITY_CLASSES, Resource
+from moorage_k8s.client.informer import RawStore, Store
 from moorage_k8s.client.metadata import Json, full_name, labels_of, subject_of
 from moorage_k8s.core.reconcile.owner_events import ignored, invalid
 from moorage_k8s.integrations import INTEGRATIONS, pod_json
@@ -23,15 +26,17 @@ from moorage_k8s.integrations.integration import Integration
 from moorage_k8s.integrations.pod import POD, as_asked, with_pod_state
 from moorage_k8s.integrations.reading import read_object
 
-CONFIG = (Resource("", ("v1",), "namespaces", "Namespace"), PRIORITY_CLASSES, *definitions.RESOURCES)
+_CONFIG = (Resource("", ("v1",), "namespaces", "Namespace"), PRIORITY_CLASSES, *definitions.RESOURCES)
 
 
-def informers(api: Api, cluster: Cluster, freshness: Freshness) -> list[RawInformer]:
-    stores: dict[Resource, Store] = {NODES: NodeStore(cluster), **related.stores(cluster)}
-    stores |= {resource: ConfigStore(cluster) for resource in CONFIG}
-    stores |= {integration.resource: JobObjectStore(cluster, integration) for integration in INTEGRATIONS.values()}
-    others = (Informer(api, resource, store, freshness) for resource, store in stores.items())
-    return [RawInformer(api, PODS, PodStore(cluster), freshness), *others]
+def fleet_stores(cluster: Cluster) -> dict[Resource, RawStore]:
+    """Those of nodes and configuration, which shadow mode keeps too."""
+    return {NODES: NodeStore(cluster), **{resource: ConfigStore(cluster) for resource in _CONFIG}}
+
+
+def all_stores(cluster: Cluster) -> dict[Resource, RawStore]:
+    objects = {each.resource: JobObjectStore(cluster, each) for each in INTEGRATIONS.values()}
+    return {PODS: PodStore(cluster), **fleet_stores(cluster), **related.stores(cluster), **objects}
 
 
 class PodStore:
@@ -41,10 +46,10 @@ class PodStore:
     def stored(self) -> Iterable[str]:
         return self._cluster.pods.by_uid
 
-    def take(self, raw: msgspec.Raw, api_version: str) -> str:
+    def take(self, raw: msgspec.Raw, api_version: str, kind: str = PODS.kind) -> str:
         cluster, pod = self._cluster, read_pod(pod_json.decode(raw))
         if pod.controller_key == pod.uid:
-            item = as_asked(msgspec.json.decode(raw) | {"apiVersion": api_version, "kind": PODS.kind})
+            item = as_asked(msgspec.json.decode(raw) | {"apiVersion": api_version, "kind": kind})
             # A pod's generation says nothing of its status, so the watch's order is all there is to go by.
             obj = replace(read_object(POD, item, cluster.objects.by_key.get(pod.uid)), generation=0)
             cluster.put_object(with_pod_state(obj, cluster.pods.by_uid.get(pod.uid, pod)))
@@ -55,7 +60,7 @@ class PodStore:
         self._cluster.pods.drop(key)
 
 
-class JobObjectStore:
+class JobObjectStore(Store):
     def __init__(self, cluster: Cluster, integration: Integration) -> None:
         self._cluster = cluster
         self._integration = integration
@@ -78,7 +83,7 @@ class JobObjectStore:
         self._cluster.retire(key)
 
 
-class NodeStore:
+class NodeStore(Store):
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
 
@@ -118,7 +123,7 @@ class NodeStore:
         changes.keys |= {pod.key: None for pod in self._cluster.pods.on(name) if pod.key}
 
 
-class ConfigStore:
+class ConfigStore(Store):
     """One kind of configuration. An edit that makes an object invalid leaves its last valid form in force."""
 
     def __init__(self, cluster: Cluster) -> None:
@@ -156,3 +161,14 @@ class ConfigStore:
             self._cluster.past_usage.pop(ref.name, None)
             self._cluster.events.forget(self._cluster.subjects.pop(ref))
             self._cluster.set_config(ref, None)
+
+
+def past_usage(queue: str, item: Json) -> PastUsage | None:
+    """The history that Kueue's admission fair sharing keeps in a LocalQueue's status, if any can be read."""
+    try:
+        kept = Field(item)["status"]["fairSharing"]["admissionFairSharingStatus"]
+        amounts = kept["consumedResources"].entries().items()
+        average = {name: float(exact_quantity(each) * (1000 if name == "cpu" else 1)) for name, each in amounts}
+        return PastUsage(queue, read_time_ms(kept["lastUpdate"]), average) if any(average.values()) else None
+    except MoorageError:
+        return None

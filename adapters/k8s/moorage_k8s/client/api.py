@@ -1,10 +1,11 @@
 """Calls the Kubernetes API server, in raw JSON."""
 
 import asyncio
+import random
 import re
 import time
-from collections.abc import AsyncGenerator, AsyncIterator, Callable, Mapping
-from contextlib import aclosing, asynccontextmanager, nullcontext
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterator, Mapping
+from contextlib import aclosing, asynccontextmanager, contextmanager, nullcontext
 from functools import lru_cache, partial
 from http import HTTPStatus
 from math import inf
@@ -12,7 +13,6 @@ from pathlib import Path
 from urllib.parse import quote, urlencode
 
 import msgspec
-import tenacity
 
 from moorage.model.value import Value
 from moorage_k8s import metrics
@@ -42,11 +42,10 @@ _HEADERS = (f"Accept: {JSON}", "User-Agent: moorage", "Expect:")
 _MAX_RETRY_AFTER_S = 60
 # A call that is retried keeps its workload waiting, so it pauses no longer than this.
 _MAX_PAUSE_S = 10
-_FIRST_PAUSE_S = 0.1
+_FIRST_PAUSE_S = _JITTER_S = 0.1
 # The operation that fails, whatever the call, when the server gives no answer or does not know who calls.
 _ANY_CALL = "call the API server"
 _NOT_AUTHORIZED = re.compile(r'User ".*" cannot \w+ resource')
-_BACKOFF = tenacity.wait_exponential(multiplier=2 * _FIRST_PAUSE_S) + tenacity.wait_random(0, 0.1)
 
 
 class Resource(Value, frozen=True):
@@ -92,6 +91,22 @@ class ApiError(Exception):
         """As opposed to a refusal of one object, by a quota or a policy."""
         return self.status == HTTPStatus.FORBIDDEN and bool(_NOT_AUTHORIZED.search(str(self)))
 
+    @property
+    def is_by_a_budget(self) -> bool:
+        """A disruption budget refuses an eviction with 429 or 500."""
+        refused = self.status in (HTTPStatus.TOO_MANY_REQUESTS, HTTPStatus.INTERNAL_SERVER_ERROR)
+        return refused and "disruptionbudget" in str(self).lower().replace(" ", "")
+
+
+@contextmanager
+def tolerating(*statuses: HTTPStatus) -> Iterator[None]:
+    """Suppresses an ApiError that has one of these statuses."""
+    try:
+        yield
+    except ApiError as error:
+        if error.status not in statuses:
+            raise
+
 
 def _operation(method: str, path: str) -> str:
     """Such as "POST pods/binding"."""
@@ -105,15 +120,7 @@ def _is_trouble(method: str, path: str, error: ApiError) -> bool:
     """Whether the adapter cannot do its work while this goes on. A reader decides for itself what it can do without."""
     if error.lacks_a_right:
         return method != "GET" and not path.startswith(_LEASES_ROOT)
-    # A disruption budget refuses an eviction with 429 or 500.
-    by_budget = path.endswith("/eviction") and "disruptionbudget" in str(error).lower().replace(" ", "")
-    return error.retryable and not by_budget
-
-
-def _pause(state: tenacity.RetryCallState) -> float:
-    error = state.outcome and state.outcome.exception()
-    asked = error.retry_after_s if isinstance(error, ApiError) else 0
-    return max(asked, _BACKOFF(state))
+    return error.retryable and not (path.endswith("/eviction") and error.is_by_a_budget)
 
 
 class Api:
@@ -138,42 +145,40 @@ class Api:
         self._turns = asyncio.Semaphore(_CALLS_AT_ONCE)
 
     async def get(self, path: str, **query: str) -> Json:
-        return await self.call("GET", path, query=query)
+        return await self.call("GET", path, **query)
 
     async def find(self, path: str, **query: str) -> Json | None:
-        try:
+        with tolerating(HTTPStatus.NOT_FOUND):
             return await self.get(path, **query)
-        except ApiError as error:
-            if error.status != HTTPStatus.NOT_FOUND:
-                raise
-            return None
+        return None
 
     async def items(self, resource: Resource, namespace: str = "", **query: str) -> list[Json]:
-        """Every page of a list. It is empty if the resource is not served."""
-        path, found = resource.path(namespace), []
-        while page := await self.find(path, limit="500", **query):
-            for item in page["items"]:
-                item["metadata"].pop("managedFields", None)
-                found.append(item | {"apiVersion": page["apiVersion"], "kind": resource.kind})
-            query["continue"] = page["metadata"].get("continue")
-            if not query["continue"]:
-                break
+        """Every page of a list, in the first version that is served. It is empty if none is."""
+        found = []
+        for version in resource.versions:
+            while page := await self.find(resource.path(namespace, version=version), limit="500", **query):
+                for item in page["items"]:
+                    item["metadata"].pop("managedFields", None)
+                    found.append(item | {"apiVersion": page["apiVersion"], "kind": resource.kind})
+                query["continue"] = page["metadata"].get("continue")
+                if not query["continue"]:
+                    return found
         return found
 
     async def post(self, path: str, body: Json, **query: str) -> Json:
-        return await self.call("POST", path, body, query={"fieldManager": FIELD_MANAGER, **query})
+        return await self.call("POST", path, body, fieldManager=FIELD_MANAGER, **query)
 
     async def patch(self, path: str, body: object, content_type: str = MERGE_PATCH, **query: str) -> Json:
-        return await self.call("PATCH", path, body, content_type, {"fieldManager": FIELD_MANAGER, **query})
+        return await self.call("PATCH", path, body, content_type, **{"fieldManager": FIELD_MANAGER, **query})
 
-    async def call(
-        self,
-        method: str,
-        path: str,
-        body: object = None,
-        content_type: str = JSON,
-        query: Mapping[str, str] | None = None,
-    ) -> Json:
+    async def delete(self, path: str, **options: object) -> bool:
+        """False if it is gone already, or does not meet the options' preconditions."""
+        with tolerating(HTTPStatus.NOT_FOUND, HTTPStatus.CONFLICT):
+            await self.call("DELETE", path, options or None)
+            return True
+        return False
+
+    async def call(self, method: str, path: str, body: object = None, content_type: str = JSON, **query: str) -> Json:
         try:
             answer: Json = msgspec.json.decode(await self.call_raw(method, path, body, content_type, query))
         except msgspec.DecodeError as error:
@@ -198,20 +203,15 @@ class Api:
         data = None if body is None else msgspec.json.encode(body)
         call = partial(self._call_once, method, path, data, content_type, query, check)
         self.calls += 1
-        try:
-            return await call()
-        except ApiError as error:
-            if not error.retryable or tries == 1:
-                raise
-            await asyncio.sleep(max(error.retry_after_s, _FIRST_PAUSE_S))
-        # Made only now, as it costs a tenth of a whole call.
-        retrying = tenacity.AsyncRetrying(
-            retry=tenacity.retry_if_exception(lambda error: isinstance(error, ApiError) and error.retryable),
-            wait=_pause,
-            stop=tenacity.stop_after_attempt(tries - 1),
-            reraise=True,
-        )
-        return await retrying(call)
+        for retries in range(tries - 1):
+            try:
+                return await call()
+            except ApiError as error:
+                if not error.retryable:
+                    raise
+                backoff_s = _FIRST_PAUSE_S * 2**retries + random.uniform(0, _JITTER_S)
+                await asyncio.sleep(max(error.retry_after_s, backoff_s))
+        return await call()
 
     async def _call_once(
         self,

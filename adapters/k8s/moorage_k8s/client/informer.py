@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import time
+from abc import abstractmethod
 from collections.abc import Iterable
 from contextlib import aclosing
 from http import HTTPStatus
@@ -30,25 +31,34 @@ _RESUME_FOR_S = 60
 _ABSENT_POLL_S = 2
 
 
-class Store(Protocol):
-    def key(self, item: Json) -> str: ...
-
-    def stored(self) -> Iterable[str]: ...
-
-    def put(self, item: Json) -> None: ...
-
-    def drop(self, key: str) -> None: ...
-
-
 class RawStore(Protocol):
-    """A store that reads JSON itself, so that it can skip most of it."""
+    """What an informer fills. One that reads the JSON itself can skip most of it."""
 
     def stored(self) -> Iterable[str]: ...
 
-    def take(self, raw: msgspec.Raw, api_version: str) -> str:
+    def take(self, raw: msgspec.Raw, api_version: str, kind: str) -> str:
         """Returns the object's key."""
 
     def drop(self, key: str) -> None: ...
+
+
+class Store(RawStore):
+    """A store of objects that are decoded whole."""
+
+    def key(self, item: Json) -> str:
+        return str(item["metadata"]["uid"])
+
+    @abstractmethod
+    def put(self, item: Json) -> None: ...
+
+    def take(self, raw: msgspec.Raw, api_version: str, kind: str) -> str:
+        item = msgspec.json.decode(raw) | {"apiVersion": api_version, "kind": kind}
+        try:
+            self.put(item)
+        except Exception:
+            # Its last form that could be read stays.
+            log.exception("Skipped %s %s", kind, item["metadata"].get("name"))
+        return self.key(item)
 
 
 class _Metadata(msgspec.Struct, rename={"version": "resourceVersion", "more": "continue"}):
@@ -95,7 +105,7 @@ def can_resume(error: ApiError) -> bool:
     return error.retryable and error.status != NO_ANSWER and "too large resource version" not in str(error).lower()
 
 
-class RawInformer:
+class Informer:
     def __init__(self, api: Api, resource: Resource, store: RawStore, freshness: Freshness) -> None:
         self._api = api
         self._resource = resource
@@ -211,33 +221,8 @@ class RawInformer:
 
     def _put(self, raw: msgspec.Raw) -> str:
         try:
-            return self._store.take(raw, self._api_version)
+            return self._store.take(raw, self._api_version, self._resource.kind)
         except Exception:
             # One object that trips a reader must not stop the watch of all the others.
             log.exception("Skipped %s %s", self._resource.kind, _object(raw).metadata.name)
             return ""
-
-
-class _Decoding:
-    def __init__(self, store: Store, kind: str) -> None:
-        self._store, self._kind = store, kind
-
-    def stored(self) -> Iterable[str]:
-        return self._store.stored()
-
-    def take(self, raw: msgspec.Raw, api_version: str) -> str:
-        item = msgspec.json.decode(raw) | {"apiVersion": api_version, "kind": self._kind}
-        try:
-            self._store.put(item)
-        except Exception:
-            # Its last form that could be read stays.
-            log.exception("Skipped %s %s", self._kind, item["metadata"].get("name"))
-        return self._store.key(item)
-
-    def drop(self, key: str) -> None:
-        self._store.drop(key)
-
-
-class Informer(RawInformer):
-    def __init__(self, api: Api, resource: Resource, store: Store, freshness: Freshness) -> None:
-        super().__init__(api, resource, _Decoding(store, resource.kind), freshness)

@@ -13,6 +13,7 @@ from uuid import uuid4
 from moorage_k8s import metrics
 from moorage_k8s.client.api import LEASES, NO_ANSWER, Api, ApiError
 from moorage_k8s.client.metadata import Json
+from moorage_k8s.client.tasks import run_until
 
 log = logging.getLogger(__name__)
 
@@ -92,11 +93,7 @@ class _Candidate:
         return True
 
     async def _write(self) -> bool:
-        try:
-            lease = await self._api.get(self._path)
-        except ApiError as error:
-            if error.status != HTTPStatus.NOT_FOUND:
-                raise
+        if not (lease := await self._api.find(self._path)):
             new = {"metadata": {"name": self._lease}, "spec": self._spec({})}
             self._see(await self._api.post(LEASES.path(self._api.namespace), new))
             return True
@@ -129,18 +126,9 @@ async def lead(api: Api, work: Callable[[], Awaitable[None]], takeover_s: int = 
         while True:
             await candidate.win()
             log.info("This adapter leads.")
-            working, holding = asyncio.ensure_future(work()), asyncio.create_task(candidate.hold())
-            metrics.LEADER.set(1)
-            try:
-                await asyncio.wait((working, holding), return_when=asyncio.FIRST_COMPLETED)
-            finally:
-                metrics.LEADER.set(0)
-                working.cancel()
-                holding.cancel()
-                await asyncio.gather(working, holding, return_exceptions=True)
-            if not working.cancelled():
-                return working.result()
-            holding.result()
+            with metrics.LEADER.track_inprogress():
+                if await run_until(work(), candidate.hold()):
+                    return
             log.warning("This adapter could not renew its lease, and stands by.")
     finally:
         await candidate.release()

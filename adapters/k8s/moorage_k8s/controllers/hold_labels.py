@@ -10,6 +10,7 @@ from moorage.model.workload import Workload
 from moorage_k8s.cache.cluster import Cluster
 from moorage_k8s.client.api import PODS, ApiError
 from moorage_k8s.client.metadata import Json, subject_of
+from moorage_k8s.client.tasks import for_each
 from moorage_k8s.core import label_names
 from moorage_k8s.core.model.job_objects import GROUP, POD_GROUP, Group
 from moorage_k8s.core.model.objects import Pod, Subject
@@ -84,9 +85,7 @@ class HoldLabels:
         # Where no policy guards the label, an edit may have removed it.
         due = [subject for subject, digest in wanted.items() if self._labelled.get(subject) != digest]
         due += self._labelled.keys() - wanted.keys()
-        for start in range(0, len(due), _WRITES_AT_ONCE):
-            batch = due[start : start + _WRITES_AT_ONCE]
-            await asyncio.gather(*(self._write(context, each, wanted.get(each)) for each in batch))
+        await for_each(due, lambda subject: self._write(context, subject, wanted.get(subject)), _WRITES_AT_ONCE)
 
     def _objects_of(self, context: ControllerContext, workload: Workload) -> Iterator[tuple[Subject, int]]:
         """Its suspendable objects, and the waiting pods that have none. An ended Job has a mark of its own."""

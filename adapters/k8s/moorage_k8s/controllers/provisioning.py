@@ -10,6 +10,7 @@ from moorage_k8s import metrics
 from moorage_k8s.client.api import NO_ANSWER, ApiError, Resource
 from moorage_k8s.client.informer import can_resume
 from moorage_k8s.client.metadata import Json
+from moorage_k8s.client.tasks import run_until
 from moorage_k8s.controllers import provisioning_requests
 from moorage_k8s.controllers.provisioning_requests import ORDER
 from moorage_k8s.reconciler.context import ControllerContext
@@ -60,7 +61,8 @@ class _Orders:
                 await asyncio.sleep(max(error.retry_after_s, _RETRY_S))
                 continue
             self._api.failures.succeeded(_FOLLOWING)
-            await (self._any_change(listed) if listed and self._orders else self._changed.wait())
+            changed = self._changed.wait()
+            await (run_until(self._request_changed(listed), changed) if listed and self._orders else changed)
             await asyncio.sleep(_REST_S)
 
     async def _pass(self) -> Json | None:
@@ -98,11 +100,8 @@ class _Orders:
 
     async def _list_requests(self) -> Json | None:
         for version in REQUESTS.versions:
-            try:
-                return await self._api.get(REQUESTS.path(version=version), labelSelector=ORDER)
-            except ApiError as error:
-                if error.status != HTTPStatus.NOT_FOUND:
-                    raise
+            if listed := await self._api.find(REQUESTS.path(version=version), labelSelector=ORDER):
+                return listed
         return None
 
     async def _follow(self, workload: Workload, order: ProvisioningOrder, item: Json | None, api_version: str) -> None:
@@ -136,10 +135,9 @@ class _Orders:
             if (meta["namespace"], meta["labels"][ORDER]) in wanted or "deletionTimestamp" in meta:
                 continue
             try:
-                await self._api.call("DELETE", resource.path(meta["namespace"], meta["name"], version=version))
+                await self._api.delete(resource.path(meta["namespace"], meta["name"], version=version))
             except ApiError as error:
-                if error.status != HTTPStatus.NOT_FOUND:
-                    failures.append(error)
+                failures.append(error)
         return failures
 
     def _fail_unplaced(self, why: str) -> None:
@@ -154,15 +152,6 @@ class _Orders:
             self._reported[observation.uid] = observation
             metrics.ORDERS.labels(observation.kind.name.lower()).inc()
             self._context.observe(observation)
-
-    async def _any_change(self, listed: Json) -> None:
-        waits = asyncio.create_task(self._changed.wait()), asyncio.create_task(self._request_changed(listed))
-        try:
-            await asyncio.wait(waits, return_when=asyncio.FIRST_COMPLETED)
-        finally:
-            for each in waits:
-                each.cancel()
-            await asyncio.gather(*waits, return_exceptions=True)
 
     async def _request_changed(self, listed: Json) -> None:
         """Any event, and any end of the watch but a busy server's refusal, is a reason to list again."""

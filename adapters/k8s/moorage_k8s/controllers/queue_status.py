@@ -18,7 +18,7 @@ from moorage.rpc import wire
 from moorage.v1 import admission_pb2
 from moorage_k8s.cache import definitions
 from moorage_k8s.client.api import ApiError, Resource
-from moorage_k8s.client.informer import Freshness, Informer
+from moorage_k8s.client.informer import Freshness, Informer, Store
 from moorage_k8s.client.metadata import Json
 from moorage_k8s.core.reconcile.owner_events import MAX_MESSAGE, stamp
 from moorage_k8s.reconciler.context import ControllerContext
@@ -48,15 +48,12 @@ class _Shown:
 _Write = tuple[Resource, _Shown, Json]
 
 
-class _Objects:
-    """A Store of one kind's objects."""
+class _Objects(Store):
+    """One kind's objects."""
 
     def __init__(self, resource: Resource) -> None:
         self.resource = resource
         self.by_uid: dict[str, _Shown] = {}
-
-    def key(self, item: Json) -> str:
-        return str(item["metadata"]["uid"])
 
     def stored(self) -> Iterable[str]:
         return self.by_uid

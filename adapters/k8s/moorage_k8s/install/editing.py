@@ -2,13 +2,17 @@
 
 import asyncio
 import time
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
+from contextlib import asynccontextmanager
 from copy import deepcopy
 from http import HTTPStatus
+from itertools import compress
+from pathlib import Path
 
 from moorage.model.errors import MoorageError, Reason
-from moorage_k8s.client.api import Api, ApiError
+from moorage_k8s.client.api import Api, ApiError, connect
 from moorage_k8s.client.metadata import Json, subject_of
+from moorage_k8s.client.tasks import for_each
 from moorage_k8s.core.label_names import FIELD_MANAGER
 
 # It changes a copy of an object in place, and may be given a newer copy to do so again.
@@ -34,16 +38,8 @@ def title_of_many(items: list[Json]) -> str:
     return title(first) + (f" and {len(others):,} more" if others else "")
 
 
-async def wait_until(done: Callable[[], Awaitable[bool]], otherwise: str) -> None:
-    deadline = time.monotonic() + _PATIENCE_S
-    while not await done():
-        if time.monotonic() > deadline:
-            raise MoorageError(Reason.UNAVAILABLE, f"after {_PATIENCE_S} s, {otherwise}")
-        await asyncio.sleep(0.2)
-
-
 class Editor:
-    """In a dry run it says what it would do, and sends nothing."""
+    """In a dry run it says what it would do, and neither changes anything nor waits."""
 
     def __init__(self, api: Api, dry_run: bool, tell: Callable[[str], object]) -> None:
         self.api, self.dry_run, self.tell = api, dry_run, tell
@@ -57,8 +53,18 @@ class Editor:
             alike = [each for each in items if each["kind"] == kind]
             self.say(f"{title_of_many(alike)}: {what}")
 
+    async def pause(self, seconds: float) -> None:
+        await asyncio.sleep(0 if self.dry_run else seconds)
+
+    async def wait_until(self, done: Callable[[Api], Awaitable[bool]], otherwise: str) -> None:
+        deadline = time.monotonic() + _PATIENCE_S
+        while not (self.dry_run or await done(self.api)):
+            if time.monotonic() > deadline:
+                raise MoorageError(Reason.UNAVAILABLE, f"after {_PATIENCE_S} s, {otherwise}")
+            await asyncio.sleep(0.2)
+
     async def edit(self, item: Json, edit: Edit, subresource: str = "", *, always: bool = False) -> bool:
-        """Returns whether it changed anything. `item` then holds what is stored. `subresource` is a subresource."""
+        """Returns whether it changed anything. `item` then holds what is stored."""
         path, uid = path_of(item), item["metadata"]["uid"]
         while True:
             new = deepcopy(item)
@@ -67,7 +73,7 @@ class Editor:
                 return False
             try:
                 if not self.dry_run:
-                    new = await self.api.call("PUT", path + subresource, new, query={"fieldManager": FIELD_MANAGER})
+                    new = await self.api.call("PUT", path + subresource, new, fieldManager=FIELD_MANAGER)
                 _become(item, new)
                 return True
             except ApiError as error:
@@ -84,13 +90,8 @@ class Editor:
 
     async def for_each(self, items: Iterable[Json], act: Callable[[Json], Awaitable[bool]], what: str) -> list[Json]:
         """Returns those of which `act` was true, and says `what` of them."""
-        listed, done = list(items), []
-        for start in range(0, len(listed), _AT_ONCE):
-            batch = listed[start : start + _AT_ONCE]
-            for item, result in zip(batch, await asyncio.gather(*map(act, batch), return_exceptions=True), strict=True):
-                if isinstance(result, BaseException):
-                    raise result
-                done += [item] * result
+        listed = list(items)
+        done = list(compress(listed, await for_each(listed, act, _AT_ONCE)))
         self.say_of(done if what else [], what)
         return done
 
@@ -109,14 +110,21 @@ class Editor:
     async def delete(self, item: Json, *conditions: str) -> bool:
         """Only if its uid, and any other of these fields of its metadata, are as they were read."""
         preconditions = {each: item["metadata"][each] for each in ("uid", *conditions)}
+        return self.dry_run or await self.api.delete(path_of(item), preconditions=preconditions)
+
+    async def delete_if_there(self, path: str) -> None:
+        if item := await self.api.find(path):
+            await self.for_each([item], self.delete, "deleted")
+
+
+@asynccontextmanager
+async def administering(kubeconfig: Path | None, dry_run: bool, tell: Callable[[str], object]) -> AsyncIterator[Editor]:
+    async with connect(kubeconfig) as api:
         try:
-            if not self.dry_run:
-                await self.api.call("DELETE", path_of(item), {"preconditions": preconditions})
+            yield Editor(api, dry_run, tell)
         except ApiError as error:
-            if error.status not in (HTTPStatus.CONFLICT, HTTPStatus.NOT_FOUND):
-                raise
-            return False
-        return True
+            message = f"{error}. Check that the cluster is up and that you administer it, then run this again."
+            raise MoorageError(Reason.UNAVAILABLE, message, subject=api.host) from None
 
 
 def _become(item: Json, new: Json) -> None:

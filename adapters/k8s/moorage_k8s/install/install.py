@@ -1,19 +1,147 @@
-"""`moorage install`: puts into a cluster what Moorage needs there."""
+"""`moorage install`: puts into a cluster what Moorage needs there. A takeover and `uninstall` share its steps."""
 
+import asyncio
+from http import HTTPStatus
 from pathlib import Path
 
-from moorage_k8s.install.editing import Editor
+from moorage_k8s.cache import definitions
+from moorage_k8s.cache.definitions import DEFINITIONS, stored_version
+from moorage_k8s.client import leader_election
+from moorage_k8s.client.api import APPLY_PATCH, LEASES, NAMESPACE, Api, ApiError, Resource
+from moorage_k8s.client.metadata import Json, conditions_of
+from moorage_k8s.core import label_names
+from moorage_k8s.install import device_tolerations, flow_control
+from moorage_k8s.install.editing import Editor, administering, path_of
 from moorage_k8s.install.kueue_check import refuse_if_active
-from moorage_k8s.install.steps import add, administering, let_adapters_lead, until_in_force
+from moorage_k8s.install.policies import policies
+from moorage_k8s.install.policies.policy import GROUP, MADE_BY, MUTATING, VALIDATING
+from moorage_k8s.install.probes import policies_in_force, refuses_unqueued
+
+_POLICY_VERSIONS = ("v1", "v1beta1", "v1alpha1")
+# Bindings first, which is the order to remove them in.
+_PLURALS = {
+    f"{MUTATING}Binding": "mutatingadmissionpolicybindings",
+    MUTATING: "mutatingadmissionpolicies",
+    f"{VALIDATING}Binding": "validatingadmissionpolicybindings",
+    VALIDATING: "validatingadmissionpolicies",
+}
+SEE_LOG = "Look in the API server's log for the cause."
+_NO_POLICIES = (
+    "This cluster does not serve MutatingAdmissionPolicy, so no policy was installed. On each queued Job, set "
+    f"spec.suspend: true and spec.template.spec.schedulerName: {label_names.SCHEDULER} yourself. Nothing keeps "
+    "a pod with no queue from taking GPUs."
+)
 
 
 async def install(kubeconfig: Path | None, dry_run: bool = False, *, refuse_unqueued: bool = False) -> list[str]:
     """Returns lines to print, once all of it is in force."""
     lines: list[str] = []
-    async with administering(kubeconfig) as api:
-        editor = Editor(api, dry_run, lines.append)
-        await refuse_if_active(api)
+    async with administering(kubeconfig, dry_run, lines.append) as editor:
+        await refuse_if_active(editor.api)
         await add(editor, refuse_unqueued)
         await until_in_force(editor, refuse_unqueued)
         await let_adapters_lead(editor)
     return lines
+
+
+async def add(editor: Editor, refuse_unqueued: bool) -> None:
+    api = editor.api
+    for resource in definitions.RESOURCES:
+        await _define(editor, resource)
+    await device_tolerations.note(editor)
+    await _add_flow_control(editor)
+    if not (version := await policy_version(api)):
+        editor.tell(_NO_POLICIES)
+        return
+    items = policies(version, await _local_queue_version(api), refuse_unqueued=refuse_unqueued)
+    for item in items:
+        await _apply(editor, item)
+    await remove_policies(editor, version, but=items)
+
+
+async def _add_flow_control(editor: Editor) -> None:
+    try:
+        namespaces = [NAMESPACE, *(each["metadata"]["namespace"] for each in await adapters_leases(editor.api))]
+        for item in flow_control.manifests(namespaces):
+            await _apply(editor, item)
+    except ApiError as error:
+        if error.status not in (HTTPStatus.FORBIDDEN, HTTPStatus.NOT_FOUND):
+            raise
+        editor.tell(f"Warning: no FlowSchema was added, so on a busy API server an adapter may lose its Lease: {error}")
+
+
+async def until_in_force(editor: Editor, refuse_unqueued: bool) -> None:
+    async def in_force(api: Api) -> bool:
+        return all(await policies_in_force(api)) and await refuses_unqueued(api) == refuse_unqueued
+
+    await editor.wait_until(_established, f"the CustomResourceDefinitions are not served. {SEE_LOG}")
+    if await policy_version(editor.api):
+        await editor.wait_until(in_force, f"the admission policies are not in force. {SEE_LOG}")
+
+
+async def adapters_leases(api: Api) -> list[Json]:
+    return await api.items(LEASES, fieldSelector=f"metadata.name={leader_election.LEASE}")
+
+
+async def let_adapters_lead(editor: Editor) -> None:
+    leases = await adapters_leases(editor.api)
+    shut = (each for each in leases if each["spec"].get("holderIdentity") == leader_election.UNINSTALLED)
+    await editor.for_each(shut, editor.delete, "")
+
+
+def _query(dry_run: bool) -> dict[str, str]:
+    return {"dryRun": "All"} if dry_run else {}
+
+
+async def _define(editor: Editor, resource: Resource) -> None:
+    api, definition = editor.api, definitions.definition(resource)
+    path = DEFINITIONS.path(name=definition["metadata"]["name"])
+    before = after = await api.find(path)
+    if before is None or before["metadata"].get("labels", {}).get(MADE_BY) == "moorage":
+        try:
+            after = await api.patch(path, definition, APPLY_PATCH, **_query(editor.dry_run))
+        except ApiError as error:
+            # Someone has put their own definition over ours, and theirs stays.
+            if before is None or error.status != HTTPStatus.CONFLICT:
+                raise
+    same = before and after and before["spec"] == after["spec"]
+    editor.say_of([definition], "created" if before is None else "already there" if same else "updated")
+
+
+async def _local_queue_version(api: Api) -> str:
+    """The version that is stored, which can be read with no conversion webhook."""
+    resource = definitions.LOCAL_QUEUES
+    found = await api.find(DEFINITIONS.path(name=definitions.definition_name(resource)))
+    return f"{resource.group}/{stored_version(found or definitions.definition(resource))}"
+
+
+async def policy_version(api: Api) -> str | None:
+    for version in _POLICY_VERSIONS:
+        served = await api.find(f"/apis/{GROUP}/{version}") or {}
+        if any(each["kind"] == MUTATING for each in served.get("resources", ())):
+            return version
+    return None
+
+
+async def _apply(editor: Editor, item: Json) -> None:
+    before = await editor.api.find(path_of(item))
+    after = await editor.api.patch(path_of(item), item, APPLY_PATCH, force="true", **_query(editor.dry_run))
+    editor.say_of(
+        [item], "created" if before is None else "unchanged" if before["spec"] == after["spec"] else "updated"
+    )
+
+
+async def remove_policies(editor: Editor, mutating_version: str, but: list[Json]) -> None:
+    """Finds them by their label, so that those of any earlier version go too."""
+    kept = set(map(path_of, but))
+    for kind, plural in _PLURALS.items():
+        resource = Resource(GROUP, (mutating_version if kind.startswith(MUTATING) else "v1",), plural, kind)
+        for item in await editor.api.items(resource, labelSelector=f"{MADE_BY}=moorage"):
+            if item["metadata"]["name"].endswith(".moorage.dev") and path_of(item) not in kept:
+                await editor.for_each([item], editor.delete, "deleted")
+
+
+async def _established(api: Api) -> bool:
+    names = map(definitions.definition_name, definitions.RESOURCES)
+    found = await asyncio.gather(*(api.get(DEFINITIONS.path(name=name)) for name in names))
+    return all("Established" in conditions_of(each) for each in found)

@@ -1,6 +1,8 @@
 """Tells whether Kueue's controller is active, in which case Moorage must neither be installed nor schedule."""
 
+import asyncio
 import logging
+from contextlib import suppress
 from functools import cache
 from http import HTTPStatus
 
@@ -15,6 +17,7 @@ log = logging.getLogger(__name__)
 MUTATING_WEBHOOKS = Resource(GROUP, ("v1",), "mutatingwebhookconfigurations", "MutatingWebhookConfiguration")
 _NAMESPACE, _LEASE = "kueue-system", f"c1f6bfd2.{KUEUE}"
 _LABELS = "app.kubernetes.io/name=kueue"
+_POLL_S, _RETRY_S = 5, 0.5
 
 
 def _is_kueues(webhook: Json) -> bool:
@@ -77,3 +80,19 @@ async def refuse_if_active(api: Api) -> None:
             "--shadow, or take the cluster over with `moorage install --from-kueue`."
         )
         raise MoorageError(Reason.OWNED_BY_SOURCE, message)
+
+
+async def wait_until_clear(api: Api) -> None:
+    """Returns once Kueue is known not to be active, and raises if it is."""
+    while True:
+        with suppress(ApiError):
+            return await refuse_if_active(api)
+        await asyncio.sleep(_RETRY_S)
+
+
+async def keep_clear(api: Api) -> None:
+    """Raises when Kueue becomes active."""
+    while True:
+        await asyncio.sleep(_POLL_S)
+        with suppress(ApiError):
+            await refuse_if_active(api)

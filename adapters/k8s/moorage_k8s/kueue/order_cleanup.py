@@ -3,8 +3,7 @@
 from collections.abc import Iterable
 from functools import partial
 
-from moorage.model.value import replace
-from moorage_k8s.client.api import PODS, Api
+from moorage_k8s.client.api import PODS
 from moorage_k8s.client.metadata import Json, annotations_of, conditions_of, controller_of, labels_of
 from moorage_k8s.controllers.provisioning import REQUESTS, TEMPLATES
 from moorage_k8s.controllers.provisioning_requests import ORDER
@@ -38,16 +37,10 @@ def _give_owners(consumers: dict[_Order, list[Json]], item: Json) -> None:
     item["metadata"]["ownerReferences"] = consumers[_order_of(item)]
 
 
-async def _requests(api: Api) -> list[Json]:
-    for version in REQUESTS.versions:
-        if found := await api.items(replace(REQUESTS, versions=(version,)), labelSelector=ORDER):
-            return found
-    return []
-
-
 async def withdraw_orders(editor: Editor) -> None:
     """What stays is given owners, so that Kubernetes deletes it with the work."""
-    requests, templates = await _requests(editor.api), await editor.api.items(TEMPLATES, labelSelector=ORDER)
+    requests = await editor.api.items(REQUESTS, labelSelector=ORDER)
+    templates = await editor.api.items(TEMPLATES, labelSelector=ORDER)
     consumers = _consumers(await editor.api.items(PODS) if requests else ())
     # Anyone can annotate a pod, so only a request that has had its nodes can be in use.
     in_use = {_order_of(each) for each in requests if "Provisioned" in conditions_of(each)} & consumers.keys()

@@ -1,7 +1,5 @@
 """Finds Kueue in a cluster: its webhooks, its controller and its configuration."""
 
-import asyncio
-from contextlib import suppress
 from typing import NamedTuple
 
 from moorage.manifests.configuration.kueue_settings import config_map_from
@@ -9,7 +7,7 @@ from moorage.manifests.configuration.kueue_shapes import OF_THE_PROCESS
 from moorage.manifests.parsing.fields import Field
 from moorage.model.config import Settings
 from moorage.model.errors import MoorageError
-from moorage_k8s.client.api import Api, ApiError, Resource
+from moorage_k8s.client.api import Api, Resource
 from moorage_k8s.client.metadata import Json
 from moorage_k8s.install.kueue_check import MUTATING_WEBHOOKS, controllers, namespaces_of, webhooks
 from moorage_k8s.install.kueue_check import refuse_if_active as refuse_if_active
@@ -20,7 +18,6 @@ CONFIG_MAPS = Resource("", ("v1",), "configmaps", "ConfigMap")
 # Every installation has these, and they say nothing of how work is scheduled.
 _NOT_ABOUT_SCHEDULING = {*OF_THE_PROCESS, "integrations"} - {"featureGates"}
 _CONFIG_MAP = "kueue-manager-config"
-_POLL_S = 5
 
 
 class Installation(NamedTuple):
@@ -34,15 +31,6 @@ async def installation(api: Api, namespaces: list[str]) -> Installation:
     hooks = [*await webhooks(api, MUTATING_WEBHOOKS), *await webhooks(api, VALIDATING_WEBHOOKS)]
     namespaces = sorted({*namespaces_of(hooks), *namespaces})
     return Installation(hooks, namespaces, await controllers(api, namespaces))
-
-
-async def keep_clear(api: Api, clear: asyncio.Event) -> None:
-    """Sets `clear` once Kueue is known not to be active, and raises when it is."""
-    while True:
-        with suppress(ApiError):
-            await refuse_if_active(api)
-            clear.set()
-        await asyncio.sleep(_POLL_S if clear.is_set() else 0.5)
 
 
 async def configuration(api: Api, namespaces: list[str]) -> tuple[Json, Settings, list[MoorageError]] | None:

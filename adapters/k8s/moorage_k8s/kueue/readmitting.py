@@ -10,7 +10,7 @@ from moorage.manifests import keys
 from moorage.model.config import Queue
 from moorage_k8s.cache.cluster import now_ms
 from moorage_k8s.cache.definitions import RESOURCES, stored_version
-from moorage_k8s.client.api import NODES, PRIORITY_CLASSES, ApiError
+from moorage_k8s.client.api import NODES, PRIORITY_CLASSES, tolerating
 from moorage_k8s.client.metadata import Json, annotations_of, conditions_of, labels_of
 from moorage_k8s.core import label_names
 from moorage_k8s.core.reconcile.owner_events import stamp
@@ -102,15 +102,12 @@ class _Readmission:
         pods = self._groups[self._key(owner)] if is_pod else self._found.pods_of.get(meta["uid"], [])
         queue = self._kueue_config.cluster_queue(meta["namespace"], labels_of(owner).get(keys.LOCAL_QUEUE, ""))
         workload = self._known(owner)
-        try:
+        with tolerating(HTTPStatus.UNPROCESSABLE_ENTITY):
             if queue and not (is_pod and _group_of(owner)):
                 return await self._admit_alone(queue, owner, pods)
             # Kueue waits for a group's missing members, and in the end evicts the rest.
             if queue and workload and len(pods) >= sum(_counts(workload)):
                 return await self._admit(queue, workload, _counts(workload), pods)
-        except ApiError as error:
-            if error.status != HTTPStatus.UNPROCESSABLE_ENTITY:
-                raise
         self.unfit += pods if is_pod else [owner]
         return False
 

@@ -1,6 +1,5 @@
 """Puts back the parts of Kueue that a takeover removed or changed."""
 
-import asyncio
 from functools import partial
 
 from moorage.model.config import SETTINGS_NAME
@@ -33,20 +32,17 @@ class Restoration:
         kueue = await presence.installation(editor.api, before.namespaces if before else [])
         return cls(editor, before, kueue, bool(await kueue_check.activity(editor.api, kueue.namespaces)))
 
-    async def _pause(self) -> None:
-        await asyncio.sleep(0 if self._editor.dry_run else TAKE_EFFECT_S)
-
     async def remove_stale_webhooks(self) -> None:
         """Webhooks that an interrupted run put back have no controller yet, and would refuse every write."""
         stale = [each for each in self._kueue.webhooks if title(each) in self._removed and not self.is_active]
         if await self._editor.for_each(stale, self._editor.delete, ""):
-            await self._pause()
+            await self._editor.pause(TAKE_EFFECT_S)
 
     async def guard_new_work(self) -> bool:
         """Until the controller is up, its mutating webhooks refuse new Jobs and pods, but no change to those there."""
         guards = [each for each in self._removed.values() if each["kind"] == kueue_check.MUTATING_WEBHOOKS.kind]
         if await self._editor.for_each(guards, self._editor.create, "put back"):
-            await self._pause()
+            await self._editor.pause(TAKE_EFFECT_S)
         return bool(guards)
 
     async def finish(self) -> None:
@@ -60,7 +56,7 @@ class Restoration:
             await self._start(before)
         else:
             editor.tell("Kueue's Deployment is gone, so its webhooks and finalizers are not put back.")
-        await saved.discard(editor)
+        await editor.delete_if_there(saved.PATH)
 
     async def _start(self, before: saved.Saved) -> None:
         editor = self._editor

@@ -10,7 +10,7 @@ from moorage_k8s.install.policies.policy import MADE_BY
 from moorage_k8s.kueue.presence import CONFIG_MAPS
 
 NAME, _KEY = "moorage-takeover", "saved.json"
-_PATH = CONFIG_MAPS.path(NAMESPACE, NAME)
+PATH = CONFIG_MAPS.path(NAMESPACE, NAME)
 
 
 class Saved(msgspec.Struct):
@@ -24,7 +24,7 @@ class Saved(msgspec.Struct):
 
 
 async def load(api: Api) -> Saved | None:
-    if not (item := await api.find(_PATH)):
+    if not (item := await api.find(PATH)):
         return None
     try:
         return msgspec.json.decode(item.get("data", {}).get(_KEY, ""), type=Saved)
@@ -36,14 +36,9 @@ async def load(api: Api) -> Saved | None:
 async def store(editor: Editor, saved: Saved) -> None:
     data = {_KEY: msgspec.json.encode(saved).decode()}
     await editor.create({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": NAMESPACE}})
-    if item := await editor.api.find(_PATH):
+    if item := await editor.api.find(PATH):
         await editor.edit(item, lambda new: new.update(data=data))
     else:
         meta = {"namespace": NAMESPACE, "name": NAME, "labels": {MADE_BY: "moorage"}}
         await editor.create({"apiVersion": "v1", "kind": "ConfigMap", "metadata": meta, "data": data})
     editor.say(f"ConfigMap {NAMESPACE}/{NAME}: holds what `moorage uninstall` puts back")
-
-
-async def discard(editor: Editor) -> None:
-    if item := await editor.api.find(_PATH):
-        await editor.for_each([item], editor.delete, "deleted")

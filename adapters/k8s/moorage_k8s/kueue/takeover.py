@@ -14,8 +14,8 @@ from moorage.model.errors import MoorageError, Reason
 from moorage_k8s.cache.definitions import KUEUE, WORKLOADS, definition_name, stored_version
 from moorage_k8s.client.api import Api, ApiError, Resource
 from moorage_k8s.client.metadata import Json, full_name
-from moorage_k8s.install import kueue_check, steps
-from moorage_k8s.install.editing import Editor, title, wait_until
+from moorage_k8s.install import install, kueue_check
+from moorage_k8s.install.editing import Editor, administering, title
 from moorage_k8s.integrations.reading import has_managed_label
 from moorage_k8s.kueue import checks, conversion, edits, presence, saved
 from moorage_k8s.kueue.settings import settings_object
@@ -53,7 +53,7 @@ async def _examine(api: Api, kueue: _Kueue) -> tuple[Settings | None, list[str]]
     if definition_name(WORKLOADS) not in (each["metadata"]["name"] for each in kueue.definitions):
         raise MoorageError(Reason.INVALID_FIELD, "this cluster has no Kueue. Leave the flag out.", field="--from-kueue")
     objections = list(checks.of_installation(kueue.definitions, kueue.controllers))
-    if not await steps.policy_version(api):
+    if not await install.policy_version(api):
         objections.append("The API server does not serve MutatingAdmissionPolicy. Turn it on.")
     if not kueue.controllers and (sign := await kueue_check.activity(api, kueue.namespaces)):
         objections.append(f"Kueue's controller is in no Deployment that could be scaled down, and {sign}. Stop it.")
@@ -105,14 +105,12 @@ async def _retire_conversion(editor: Editor, definitions: list[Json]) -> None:
 
 
 async def _stop_controller(editor: Editor, kueue: _Kueue) -> None:
-    async def stopped() -> bool:
-        return not await kueue_check.activity(editor.api, kueue.namespaces)
+    async def stopped(api: Api) -> bool:
+        return not await kueue_check.activity(api, kueue.namespaces)
 
     await editor.edit_all(kueue.controllers, lambda each: each["spec"].update(replicas=0), "scaled to 0")
-    if not editor.dry_run:
-        await wait_until(
-            stopped, "Kueue's controller is still active. See that nothing scales it up, and run this again."
-        )
+    otherwise = "Kueue's controller is still active. See that nothing scales it up, and run this again."
+    await editor.wait_until(stopped, otherwise)
 
 
 async def _take_objects(editor: Editor, found: Survey, settings: Settings | None) -> None:
@@ -128,23 +126,23 @@ async def take_over(
     kubeconfig: Path | None, dry_run: bool, tell: Callable[[str], object], *, refuse_unqueued: bool = False
 ) -> None:
     """Moorage's policies come before Kueue's webhooks go, so that at no moment does new work start unqueued."""
-    async with steps.administering(kubeconfig) as api:
-        editor, kueue = Editor(api, dry_run, tell), await _find_kueue(api)
-        settings, warnings = await _examine(api, kueue)
+    async with administering(kubeconfig, dry_run, tell) as editor:
+        kueue = await _find_kueue(editor.api)
+        settings, warnings = await _examine(editor.api, kueue)
         for line in warnings:
             tell(f"Warning: {line}")
         await saved.store(editor, _to_save(kueue))
-        await steps.add(editor, refuse_unqueued)
+        await install.add(editor, refuse_unqueued)
         # The webhooks of a Kueue that is down refuse the dry runs, and all new work with them.
         with suppress(ApiError):
-            await steps.until_in_force(editor, refuse_unqueued)
+            await install.until_in_force(editor, refuse_unqueued)
         await editor.for_each(kueue.served, editor.delete, "deleted")
         await _retire_conversion(editor, kueue.definitions)
         await _stop_controller(editor, kueue)
-        await steps.until_in_force(editor, refuse_unqueued)
+        await install.until_in_force(editor, refuse_unqueued)
         if settings:
             await editor.for_each([settings_object(settings)], editor.create, "made from Kueue's Configuration")
-        await _take_objects(editor, await survey(api), settings)
-        await steps.let_adapters_lead(editor)
+        await _take_objects(editor, await survey(editor.api), settings)
+        await install.let_adapters_lead(editor)
         if not dry_run:
             tell("Kueue is stopped. Start Moorage without --shadow, and it adopts the running work where it stands.")

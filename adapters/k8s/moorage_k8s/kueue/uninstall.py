@@ -1,6 +1,5 @@
 """`moorage uninstall`: takes Moorage out of a cluster, and hands the work to Kueue or kube-scheduler."""
 
-import asyncio
 from collections.abc import Callable
 from http import HTTPStatus
 from pathlib import Path
@@ -8,9 +7,9 @@ from pathlib import Path
 from moorage_k8s.client import leader_election
 from moorage_k8s.client.api import LEASES, NAMESPACE, Api, ApiError
 from moorage_k8s.install import device_tolerations, flow_control
-from moorage_k8s.install.editing import Editor, wait_until
+from moorage_k8s.install.editing import Editor, administering
+from moorage_k8s.install.install import SEE_LOG, adapters_leases, policy_version, remove_policies
 from moorage_k8s.install.probes import policies_in_force, refuses_unqueued
-from moorage_k8s.install.steps import SEE_LOG, adapters_leases, administering, policy_version, remove_policies
 from moorage_k8s.kueue.handback import Handback
 from moorage_k8s.kueue.order_cleanup import withdraw_orders
 from moorage_k8s.kueue.restoring import TAKE_EFFECT_S, Restoration
@@ -20,8 +19,7 @@ async def uninstall(
     kubeconfig: Path | None, dry_run: bool = False, *, resume: bool = True, tell: Callable[[str], object] = print
 ) -> None:
     """Deleting a definition would delete users' queues, so the definitions stay."""
-    async with administering(kubeconfig) as api:
-        editor = Editor(api, dry_run, tell)
+    async with administering(kubeconfig, dry_run, tell) as editor:
         kueue = await Restoration.find(editor)
         handback = Handback(editor, kueue)
         await _shut_adapters_out(editor)
@@ -29,12 +27,12 @@ async def uninstall(
         await withdraw_orders(editor)
         await handback.settle_work()
         guarded = await kueue.guard_new_work()
-        if version := await policy_version(api):
+        if version := await policy_version(editor.api):
             await remove_policies(editor, version, but=[])
-        if guarded and not dry_run:
-            await asyncio.sleep(TAKE_EFFECT_S)
-        elif version and not dry_run:
-            await wait_until(lambda: _out_of_force(api), f"the admission policies are still in force. {SEE_LOG}")
+        if guarded:
+            await editor.pause(TAKE_EFFECT_S)
+        elif version:
+            await editor.wait_until(_out_of_force, f"the admission policies are still in force. {SEE_LOG}")
         stranded = await handback.free_work(resume=resume)
         await kueue.finish()
         await device_tolerations.forget(editor)
@@ -54,15 +52,14 @@ async def _shut_adapters_out(editor: Editor) -> None:
         meta = {"namespace": NAMESPACE, "name": leader_election.LEASE}
         lease = {"apiVersion": f"{LEASES.group}/v1", "kind": LEASES.kind, "metadata": meta, "spec": shut}
         await editor.for_each([lease], editor.create, what)
-    if led and not editor.dry_run:
-        await asyncio.sleep(leader_election.TAKEOVER_S)
+    if led:
+        await editor.pause(leader_election.TAKEOVER_S)
 
 
 async def _remove_flow_control(editor: Editor) -> None:
     for resource in (flow_control.SCHEMAS, flow_control.LEVELS):
         try:
-            item = await editor.api.find(resource.path(name=flow_control.NAME))
-            await editor.for_each([item] if item else [], editor.delete, "deleted")
+            await editor.delete_if_there(resource.path(name=flow_control.NAME))
         except ApiError as error:
             if error.status != HTTPStatus.FORBIDDEN:
                 raise

@@ -4,7 +4,7 @@ import asyncio
 import logging
 from collections import defaultdict
 from collections.abc import Mapping
-from contextlib import AsyncExitStack, suppress
+from contextlib import AsyncExitStack, closing, suppress
 from functools import partial
 from pathlib import Path
 
@@ -16,16 +16,17 @@ from moorage.rpc.channels import channel
 from moorage.rpc.statuses import error_of
 from moorage.rpc.tls import Tls
 from moorage.v1 import admission_pb2_grpc
-from moorage_k8s.client.api import Api, ApiError, connect
+from moorage_k8s.client.api import JOBS, Api, ApiError, connect
 from moorage_k8s.client.events import Events
 from moorage_k8s.client.informer import Freshness, Informer
 from moorage_k8s.client.leader_election import lead
 from moorage_k8s.client.metadata import Json
 from moorage_k8s.multicluster.copies import origin_of
 from moorage_k8s.multicluster.job_cache import JobCache
-from moorage_k8s.multicluster.reconcile import JOBS, DispatchContext, JobReconciler, WatchedCluster
+from moorage_k8s.multicluster.reconcile import DispatchContext, JobReconciler, WatchedCluster
 from moorage_k8s.reconciler.decisions import WatchClient
-from moorage_k8s.reconciler.restart import report_end, run_until_stale
+from moorage_k8s.reconciler.restart import run_with_restarts
+from moorage_k8s.reconciler.workqueue import Timers
 
 log = logging.getLogger(__name__)
 
@@ -57,11 +58,14 @@ class _DispatchRun:
         self._reconcilers: dict[str, JobReconciler] = {}
         # The Jobs that are being reconciled, and whether each has changed again since that began.
         self._busy: dict[str, bool] = {}
-        self._timers: dict[str, asyncio.TimerHandle] = {}
+        self._timers = Timers(changed.put_nowait)
         self._turns = defaultdict[str, asyncio.Semaphore](partial(asyncio.Semaphore, _AT_ONCE_PER_MEMBER))
 
     async def run(self) -> None:
-        try:
+        # Every Job is about to be reconciled in any case.
+        while not self._changed.empty():
+            self._changed.get_nowait()
+        with closing(self._timers):
             async with asyncio.TaskGroup() as group:
                 group.create_task(self._watch.follow())
                 await self._watch.caught_up.wait()
@@ -72,9 +76,6 @@ class _DispatchRun:
                     if uid not in self._busy:
                         group.create_task(self._work_on(uid))
                     self._busy[uid] = True
-        finally:
-            for timer in self._timers.values():
-                timer.cancel()
 
     async def _requeue_all_when_fresh(self, watched: WatchedCluster) -> None:
         while True:
@@ -92,13 +93,9 @@ class _DispatchRun:
                 self._busy[uid] = False
                 requeue_s = await self._reconcile(uid, reconciler)
         del self._busy[uid]
-        if timer := self._timers.pop(uid, None):
-            timer.cancel()
-        if requeue_s is not None:
-            self._timers[uid] = asyncio.get_running_loop().call_later(requeue_s, self._changed.put_nowait, uid)
-        elif not self._context.management.cache.of(uid) and (
-            uid not in workloads or workloads[uid].status.state.finished
-        ):
+        self._timers.wake_after(uid, requeue_s)
+        is_over = uid not in workloads or workloads[uid].status.state.finished
+        if requeue_s is None and is_over and not self._context.management.cache.of(uid):
             del self._reconcilers[uid]
             workloads.pop(uid, None)
 
@@ -156,11 +153,5 @@ class Dispatcher:
             with suppress(TimeoutError):
                 async with asyncio.timeout(_FIRST_LIST_S):
                     await asyncio.gather(*(each.freshness.fresh.wait() for each in members.values()))
-            while True:
-                await management.freshness.fresh.wait()
-                cause = await run_until_stale(_DispatchRun(context, changed).run(), management.freshness)
-                report_end(api, cause, f"keep in step with the hub at {self._hub}", management.freshness)
-                await asyncio.sleep(_RETRY_S)
-                # The next run reconciles every Job in any case.
-                while not changed.empty():
-                    changed.get_nowait()
+            operation = f"keep in step with the hub at {self._hub}"
+            await run_with_restarts(lambda: _DispatchRun(context, changed).run(), api, management.freshness, operation)

@@ -2,10 +2,12 @@
 
 from collections.abc import Callable, Iterable
 
+from moorage_k8s.client.informer import Store
 from moorage_k8s.client.metadata import Json
+from moorage_k8s.core.model.indexes import unindex
 
 
-class JobCache:
+class JobCache(Store):
     def __init__(self, workload_of: Callable[[Json], str], changed: Callable[[str], None]) -> None:
         """`workload_of` is empty for a Job of no concern."""
         self._workload_of, self._changed = workload_of, changed
@@ -14,9 +16,6 @@ class JobCache:
 
     def of(self, workload: str) -> list[Json]:
         return list(self.jobs.get(workload, {}).values())
-
-    def key(self, item: Json) -> str:
-        return str(item["metadata"]["uid"])
 
     def stored(self) -> Iterable[str]:
         return self._workloads
@@ -31,7 +30,5 @@ class JobCache:
 
     def drop(self, key: str) -> None:
         if workload := self._workloads.pop(key, ""):
-            del self.jobs[workload][key]
-            if not self.jobs[workload]:
-                del self.jobs[workload]
+            unindex(self.jobs, workload, key)
             self._changed(workload)

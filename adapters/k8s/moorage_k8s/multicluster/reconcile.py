@@ -17,7 +17,7 @@ from moorage.model.workload import Dispatch, StopCause, Wish, Workload, Workload
 from moorage.rpc import wire
 from moorage.v1 import admission_pb2, admission_pb2_grpc
 from moorage_k8s.cache.cluster import now_ms
-from moorage_k8s.client.api import NO_ANSWER, Api, ApiError
+from moorage_k8s.client.api import JOBS, NO_ANSWER, Api, ApiError
 from moorage_k8s.client.events import Events
 from moorage_k8s.client.informer import Freshness
 from moorage_k8s.client.metadata import Json, annotations_of, subject_of
@@ -31,7 +31,6 @@ from moorage_k8s.multicluster import copies, statuses
 from moorage_k8s.multicluster.job_cache import JobCache
 from moorage_k8s.multicluster.statuses import Ending
 
-JOBS = JOB.resource
 _HUB_S = 30
 # A member that cannot take the copy is passed over for so long, and one that does not answer only after the second.
 _EXCLUDED_S, _PATIENCE_S = 300, 30
@@ -148,11 +147,7 @@ class JobReconciler:
         management, uid = self._context.management.api, copy["metadata"]["uid"]
         if time.monotonic() > management.may_write_until:
             raise ApiError(NO_ANSWER, "this adapter's lease has run out.")
-        try:
-            await api.call("DELETE", _path(copy), {"propagationPolicy": "Background", "preconditions": {"uid": uid}})
-        except ApiError as error:
-            if error.status not in (HTTPStatus.NOT_FOUND, HTTPStatus.CONFLICT):
-                raise
+        await api.delete(_path(copy), propagationPolicy="Background", preconditions={"uid": uid})
 
     async def _write_status(self, job: Json, workload: Workload | None, copy: Json | None) -> None:
         now, old = owner_events.stamp(now_ms()), job.get("status", {})

@@ -11,9 +11,10 @@ from moorage.model.value import replace
 from moorage_k8s import metrics
 from moorage_k8s.cache.cluster import Pods
 from moorage_k8s.cache.pods import read_pod
-from moorage_k8s.client.api import JSON_PATCH, MERGE_PATCH, PODS, Api, ApiError
+from moorage_k8s.client.api import JSON_PATCH, MERGE_PATCH, PODS, Api, ApiError, tolerating
 from moorage_k8s.client.metadata import Json
 from moorage_k8s.core import label_names
+from moorage_k8s.core.model.indexes import unindex
 from moorage_k8s.core.model.objects import Pod, RankAssignment
 from moorage_k8s.core.reconcile.actions import Binding
 from moorage_k8s.integrations import pod_json
@@ -36,13 +37,10 @@ class StalePlan(Exception):
 
 async def read_again(api: Api, pod: Pod) -> Pod | None:
     """None if the pod is gone, even if another has its name."""
-    try:
+    with tolerating(HTTPStatus.NOT_FOUND):
         actual = read_pod(pod_json.decode(await api.call_raw("GET", PODS.path(pod.namespace, pod.name))))
-    except ApiError as error:
-        if error.status != HTTPStatus.NOT_FOUND:
-            raise
-        return None
-    return actual if actual.uid == pod.uid else None
+        return actual if actual.uid == pod.uid else None
+    return None
 
 
 class Binder:
@@ -75,7 +73,7 @@ class Binder:
                 raise BindRefused(f"pod {pod.name} could not be bound to {binding.node}: {error}") from error
         else:
             metrics.BINDS.inc()
-            self._take(binding.node, binding)
+            self._pods.assume_written(pod.uid, node=binding.node, assignment=binding.assignment)
             self._resolved(binding)
 
     async def read_back(self, binding: Binding) -> Pod | None:
@@ -87,15 +85,9 @@ class Binder:
         self._resolved(binding)
         return actual
 
-    def _take(self, node: str, binding: Binding) -> None:
-        self._pods.assume_written(binding.pod.uid, node=node, assignment=binding.assignment)
-
     def _resolved(self, binding: Binding) -> None:
         self._pods.stop_assuming(binding.pod, binding.node)
-        doubts = self.in_doubt[binding.assignment.workload]
-        del doubts[binding.pod.uid]
-        if not doubts:
-            del self.in_doubt[binding.assignment.workload]
+        unindex(self.in_doubt, binding.assignment.workload, binding.pod.uid)
 
     async def _send(self, binding: Binding, annotations: dict[str, str], check: Callable[[], None]) -> None:
         pod, path = binding.pod, PODS.path(binding.pod.namespace, binding.pod.name)

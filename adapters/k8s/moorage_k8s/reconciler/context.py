@@ -1,13 +1,13 @@
 """What a controller that runs beside the reconciler may use of it."""
 
-from collections.abc import Callable, Mapping, Sequence
-from typing import Protocol
+from collections.abc import Callable, Coroutine, Mapping, Sequence
+from typing import Any, Protocol
 
 from moorage.model.admission import Observation
 from moorage.model.workload import Workload
 from moorage.v1 import admission_pb2_grpc
 from moorage_k8s.client.api import Api
-from moorage_k8s.core.model.objects import EventMessage, Pod, Subject
+from moorage_k8s.core.model.objects import Pod
 
 
 class ControllerContext(Protocol):
@@ -20,18 +20,12 @@ class ControllerContext(Protocol):
 
     def pods_of(self, uid: str) -> Sequence[Pod]: ...
 
-    def subject_of(self, uid: str) -> Subject | None:
-        """The first of the objects behind a workload."""
-
     def observe(self, observation: Observation) -> None:
         """Sends the observation as it is, even if it was sent before."""
-
-    def notify(self, uid: str, topic: str, event: EventMessage | None) -> None: ...
 
     def on_decision(self, callback: Callable[[Workload], None]) -> None:
         """Has the callback told of each later change to a workload."""
 
 
-class Controller(Protocol):
-    async def __call__(self, context: ControllerContext) -> None:
-        """Works until cancelled. It is started anew each time that the view of the cluster is whole again."""
+# Works until cancelled. It is started anew each time that the view of the cluster is whole again.
+Controller = Callable[[ControllerContext], Coroutine[Any, Any, None]]

@@ -2,15 +2,18 @@
 
 import asyncio
 import time
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Coroutine, Mapping
 from typing import Any
 
 import grpc
 
 from moorage.model.errors import MoorageError, Reason
 from moorage.rpc.statuses import error_of
-from moorage_k8s.client.api import Api, ApiError
-from moorage_k8s.client.informer import Freshness
+from moorage_k8s.client.api import Api, ApiError, Resource
+from moorage_k8s.client.informer import Freshness, Informer, RawStore
+from moorage_k8s.client.tasks import run_until
+
+Work = Coroutine[Any, Any, None]
 
 _RETRY_S = 0.5
 # Long enough for an adapter that is being replaced to be shut down, where no lease says which of the two leads.
@@ -22,9 +25,17 @@ def syncing_with(admission: str) -> str:
     return f"keep in step with admission at {admission}"
 
 
-async def run_with_restarts(
-    reconciler: Callable[[], Coroutine[Any, Any, None]], api: Api, freshness: Freshness, admission: str
-) -> None:
+async def follow_cluster(api: Api, stores: Mapping[Resource, RawStore], freshness: Freshness, *work: Work) -> None:
+    """Keeps the stores current beside the work. A MoorageError ends it all, and is raised by itself."""
+    try:
+        async with asyncio.TaskGroup() as group:
+            for each in (*(Informer(api, *pair, freshness).run() for pair in stores.items()), *work):
+                group.create_task(each)
+    except* MoorageError as refusals:
+        raise refusals.exceptions[0] from None
+
+
+async def run_with_restarts(reconciler: Callable[[], Work], api: Api, freshness: Freshness, operation: str) -> None:
     """Raises only if admission will never take this kind of adapter."""
     while True:
         await freshness.fresh.wait()
@@ -35,30 +46,17 @@ async def run_with_restarts(
         cause = await run_until_stale(reconciler(), freshness)
         if cause.field == "shadow":
             raise cause
-        report_end(api, cause, syncing_with(admission), freshness)
+        # A watch that has failed reports that itself.
+        if freshness.fresh.is_set():
+            api.failures.failed(operation, str(cause), (operation, cause.reason))
         disputed = cause.reason == Reason.SUPERSEDED and not api.has_lease
         await asyncio.sleep(_SUPERSEDED_S if disputed else _RETRY_S)
 
 
-def report_end(api: Api, cause: MoorageError, operation: str, freshness: Freshness) -> None:
-    """A watch that has failed reports that itself."""
-    if freshness.fresh.is_set():
-        api.failures.failed(operation, str(cause), (operation, cause.reason))
-
-
-async def run_until_stale(reconciler: Coroutine[Any, Any, None], freshness: Freshness) -> MoorageError:
+async def run_until_stale(reconciler: Work, freshness: Freshness) -> MoorageError:
     cause = MoorageError(Reason.UNAVAILABLE, "the view of the cluster is out of date.")
-    # Not a TaskGroup, which drops a cancellation that comes together with a failure. The adapter would never stop.
-    work, stale = asyncio.create_task(reconciler), asyncio.create_task(freshness.stale.wait())
     try:
-        await asyncio.wait((work, stale), return_when=asyncio.FIRST_COMPLETED)
-    finally:
-        work.cancel()
-        stale.cancel()
-        await asyncio.gather(work, stale, return_exceptions=True)
-    try:
-        if not work.cancelled():
-            work.result()
+        await run_until(reconciler, freshness.stale.wait())
     # A write to a call that has already ended raises InvalidStateError.
     except* (grpc.RpcError, MoorageError, ApiError, TimeoutError, asyncio.InvalidStateError) as failures:
         cause = _first_cause(failures)

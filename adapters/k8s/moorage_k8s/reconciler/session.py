@@ -4,12 +4,13 @@ import asyncio
 import logging
 import time
 from collections.abc import Callable, Coroutine, Mapping, Sequence
+from contextlib import closing
 from functools import partial
 from typing import Any
 from uuid import uuid4
 
 from moorage.manifests.labels import unused_labels
-from moorage.model.admission import Observation, ObservationKind, Problem
+from moorage.model.admission import DisruptionBudget, Observation, ObservationKind, Problem
 from moorage.model.errors import Reason
 from moorage.model.fleet import Node
 from moorage.model.value import replace
@@ -21,7 +22,7 @@ from moorage_k8s.cache.cluster import Cluster, now_ms
 from moorage_k8s.client.api import Api, ApiError
 from moorage_k8s.client.debounce import Debouncer
 from moorage_k8s.core.model.job_objects import WorkloadOwner
-from moorage_k8s.core.model.objects import EventMessage, Pod, Subject
+from moorage_k8s.core.model.objects import EventMessage, Pod
 from moorage_k8s.core.model.related_objects import find, full_names
 from moorage_k8s.core.model.unmanaged import counted_on, with_unmanaged
 from moorage_k8s.core.reconcile import owner_events
@@ -74,21 +75,17 @@ class Reconciler:
         self._reapplied_at_ms: dict[str, int] = {}
 
     async def run(self) -> None:
-        try:
+        with closing(self._sync), closing(self._rate_limiter):
             async with self._tasks:
                 self._tasks.create_task(self._watch.follow())
                 self._tasks.create_task(self._sync.listen())
                 self._tasks.create_task(warning_events.follow(self.api, self._cluster))
                 await self._watch.caught_up.wait()
                 await self._catch_up()
-                metrics.SYNCED.set(1)
                 for controller in self._controllers:
                     self._tasks.create_task(controller(self))
-                await self._keep_up()
-        finally:
-            metrics.SYNCED.set(0)
-            self._sync.close()
-            self._rate_limiter.close()
+                with metrics.SYNCED.track_inprogress():
+                    await self._keep_up()
 
     async def _catch_up(self) -> None:
         """Sends admission the whole cluster. Nothing but adoptions is written until admission has answered."""
@@ -108,7 +105,7 @@ class Reconciler:
         # Admission must know that a node is gone before it hears of the ranks that were lost there.
         holders = (each.status for each in self.workloads.values() if each.status.state.holds_nodes)
         held = {name for status in holders for each in status.assignments for name in each.nodes}
-        self._sync.nodes_gone(held - cluster.nodes.keys() - {""})
+        self._sync.nodes.unsent |= dict.fromkeys(held - cluster.nodes.keys() - {""})
         for uid in dict.fromkeys((*map(self._owner_index.resolve, cluster.objects.by_key), *self.workloads)):
             self._reconcile(uid, catching_up=True)
             changes.key(uid)
@@ -139,19 +136,19 @@ class Reconciler:
         cluster, changes = self._cluster, self._changes
         cluster.mark_neighbours()
         for ref in changes.config:
-            self._sync.config(ref, cluster.config.get(ref))
+            self._sync.config.unsent[ref] = cluster.config.get(ref)
         for name in changes.nodes:
             node = cluster.nodes.get(name)
-            self._sync.node(name, node and self._as_occupied(node))
+            self._sync.nodes.set(name, node and self._as_occupied(node))
             if node is None:
                 self._pacer.forget_node(name)
         for name in changes.budgets:
             budget = find(cluster.related.budgets, *name.split("/"))
-            self._sync.disruption_budget(name, budget.allowed if budget else None)
+            self._sync.disruption_budgets.set(name, DisruptionBudget(name, budget.allowed) if budget else None)
         for namespace, name in (each.split("/") for each in changes.resource_quotas):
             cached = find(cluster.related.resource_quotas, namespace, name)
             quota = resource_quotas.for_admission(namespace, name, cached)
-            self._sync.namespace_quota(resource_quotas.name_of(namespace, name), quota)
+            self._sync.namespace_quotas.set(resource_quotas.name_of(namespace, name), quota)
         changes.config, changes.nodes, changes.budgets, changes.resource_quotas = set(), set(), set(), set()
 
     def _as_occupied(self, node: Node) -> Node:
@@ -285,15 +282,15 @@ class Reconciler:
         except StalePlan:
             pass
         except BindRefused as refusal:
-            self.notify(uid, "write", EventMessage("BindRefused", str(refusal), warning=True))
+            self._notify(uid, "write", EventMessage("BindRefused", str(refusal), warning=True))
             await self._report([Observation(uid, attempt, ObservationKind.BROKEN, message=str(refusal)[:300])])
         except EvictionRefused as refusal:
-            self.notify(uid, "write", owner_events.blocked(str(refusal)))
+            self._notify(uid, "write", owner_events.blocked(str(refusal)))
             await self._report(spared(self._input_for(uid), str(refusal)[:300]))
         except ApiError as error:
             log.debug("A write for workload %s failed, and will be planned again: %s", uid, error)
             if not error.retryable:
-                self.notify(uid, "write", EventMessage("WriteRefused", str(error), warning=True))
+                self._notify(uid, "write", EventMessage("WriteRefused", str(error), warning=True))
             await asyncio.sleep(max(error.retry_after_s, _RETRY_S))
         self._busy.discard(uid)
         self._changes.key(uid)
@@ -325,6 +322,9 @@ class Reconciler:
         for listener in self._listeners:
             listener(after)
 
+    def _notify(self, uid: str, topic: str, event: EventMessage | None) -> None:
+        self._post_event(self._owner_index.owner(uid), topic, event)
+
     def _post_event(self, owner: WorkloadOwner | None, topic: str, event: EventMessage | None) -> None:
         for obj in owner.objects[:_MAX_EVENT_TARGETS] if owner else ():
             # A pod that has been deleted may linger.
@@ -345,7 +345,7 @@ class Reconciler:
         for problem in problems:
             event = owner_events.invalid(": ".join(filter(None, (problem.field, problem.message))))
             log.warning("Admission left out %s: %s", problem.subject, event.message)
-            self.notify(problem.subject, "admission", event)
+            self._notify(problem.subject, "admission", event)
             if problem.subject not in self.workloads:
                 self._sync.refused(problem.subject)
             if subject := subjects.get(problem.subject):
@@ -360,16 +360,9 @@ class Reconciler:
     def pods_of(self, uid: str) -> Sequence[Pod]:
         return self._input_for(uid).pods
 
-    def subject_of(self, uid: str) -> Subject | None:
-        owner = self._owner_index.owner(uid)
-        return owner.objects[0].subject if owner and owner.objects else None
-
     def observe(self, observation: Observation) -> None:
         self._sync.send(observation)
         self._changes.any.set()
-
-    def notify(self, uid: str, topic: str, event: EventMessage | None) -> None:
-        self._post_event(self._owner_index.owner(uid), topic, event)
 
     def on_decision(self, callback: Callable[[Workload], None]) -> None:
         self._listeners.append(callback)

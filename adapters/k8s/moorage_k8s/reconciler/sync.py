@@ -1,8 +1,8 @@
 """One Sync stream: tells admission whatever it has not been told on it yet."""
 
 import asyncio
-from collections.abc import Iterable, Iterator, Sequence
-from typing import TypeVar
+from collections.abc import Iterable
+from typing import Any, Generic, TypeVar
 
 from moorage.model.admission import (
     DisruptionBudget,
@@ -25,7 +25,8 @@ from moorage_k8s import metrics
 from moorage_k8s.core.model.objects import PodSetRank
 from moorage_k8s.core.workloads.specs import SOURCE
 
-T = TypeVar("T")
+K = TypeVar("K")
+V = TypeVar("V")
 
 _CHUNK = 500
 _ANSWER_S = 60
@@ -45,6 +46,26 @@ _REPEATING = (
 _ENDS = frozenset((0, kind) for kind in (ObservationKind.SUCCEEDED, ObservationKind.FAILED, ObservationKind.DELETED))
 
 
+class _Mirror(Generic[K, V]):
+    """What admission is told of one sort of object. None stands for an object's removal."""
+
+    def __init__(self) -> None:
+        self._latest: dict[K, V] = {}
+        self.unsent: dict[K, V | None] = {}
+
+    def set(self, key: K, value: V | None) -> None:
+        """Queues it, unless it is what this stream last said."""
+        if value != self._latest.pop(key, None):
+            self.unsent[key] = value
+        if value is not None:
+            self._latest[key] = value
+
+    def take(self) -> tuple[tuple[V, ...], tuple[K, ...]]:
+        """The objects that have changed, and the keys of those that are gone."""
+        unsent, self.unsent = self.unsent, {}
+        return tuple(filter(None, unsent.values())), tuple(key for key, value in unsent.items() if value is None)
+
+
 class SyncClient:
     def __init__(self, admission: "admission_pb2_grpc.AdmissionAsyncStub", source: str = SOURCE) -> None:
         self._call, self._source = admission.Sync(), source
@@ -53,50 +74,17 @@ class SyncClient:
         self.revision = 0
         # By node: why admission has put it in quarantine, until its event is posted.
         self.quarantined: dict[str, str] = {}
-        self._nodes: dict[str, Node] = {}
+        self.config = _Mirror[ObjectRef, ConfigObject]()
+        self.nodes = _Mirror[str, Node]()
+        self.disruption_budgets = _Mirror[str, DisruptionBudget]()
+        self.namespace_quotas = _Mirror[str, NamespaceQuota]()
         self._specs: dict[str, WorkloadSpec] = {}
         self._refused: set[str] = set()
         self._observed: dict[str, set[tuple[int, ObservationKind]]] = {}
         self._released: dict[str, tuple[int, frozenset[PodSetRank]]] = {}
         self._latest: dict[str, dict[tuple[ObservationKind, int], Observation]] = {}
-        self._disruptions_allowed: dict[str, int] = {}
-        self._unsent_disruptions: dict[str, int | None] = {}
-        self._quotas: dict[str, NamespaceQuota] = {}
-        self._unsent_quotas: dict[str, NamespaceQuota | None] = {}
-        self._unsent_config: dict[ObjectRef, ConfigObject | None] = {}
-        self._unsent_nodes: dict[str, Node | None] = {}
         self._unsent_specs: dict[str, WorkloadSpec] = {}
         self._unsent_observations: list[Observation] = []
-
-    def config(self, ref: ObjectRef, value: ConfigObject | None) -> None:
-        self._unsent_config[ref] = value
-
-    def node(self, name: str, node: Node | None) -> None:
-        if node == self._nodes.get(name):
-            return
-        self._unsent_nodes[name] = node
-        if node:
-            self._nodes[name] = node
-        else:
-            del self._nodes[name]
-
-    def nodes_gone(self, names: Iterable[str]) -> None:
-        self._unsent_nodes |= dict.fromkeys(names)
-
-    def disruption_budget(self, name: str, allowed: int | None) -> None:
-        if allowed == self._disruptions_allowed.get(name):
-            return
-        self._unsent_disruptions[name] = allowed
-        if allowed is None:
-            del self._disruptions_allowed[name]
-        else:
-            self._disruptions_allowed[name] = allowed
-
-    def namespace_quota(self, name: str, quota: NamespaceQuota | None) -> None:
-        if quota != self._quotas.pop(name, None):
-            self._unsent_quotas[name] = quota
-        if quota:
-            self._quotas[name] = quota
 
     def workload(self, spec: WorkloadSpec) -> None:
         # Admission may forget a workload as soon as it has ended, and would take a late change for a new one.
@@ -189,43 +177,21 @@ class SyncClient:
         return problems
 
     def _take_unsent(self) -> list[SyncRequest]:
-        config, nodes, allowed = self._unsent_config, self._unsent_nodes, self._unsent_disruptions
-        quotas, self._unsent_quotas = self._unsent_quotas, {}
-        whole = SyncRequest(
-            config=Config.of(filter(None, config.values())),
-            removed_config=tuple(ref for ref, value in config.items() if value is None),
-            nodes=tuple(filter(None, nodes.values())),
-            removed_nodes=tuple(name for name, node in nodes.items() if node is None),
-            workloads=tuple(sorted(self._unsent_specs.values(), key=lambda spec: spec.created_at_ms)),
-            observations=tuple(self._unsent_observations),
-            disruption_budgets=tuple(
-                DisruptionBudget(name, left) for name, left in allowed.items() if left is not None
-            ),
-            removed_disruption_budgets=tuple(name for name, left in allowed.items() if left is None),
-            namespace_quotas=tuple(filter(None, quotas.values())),
-            removed_namespace_quotas=tuple(name for name, quota in quotas.items() if quota is None),
-        )
-        size = len(config) + len(nodes) + len(allowed) + len(quotas) + len(whole.workloads) + len(whole.observations)
-        self._unsent_config, self._unsent_nodes, self._unsent_disruptions = {}, {}, {}
+        # Chunks keep this order, so that a node is known to be in use before a workload gives it up.
+        fields: dict[str, tuple[Any, ...]] = {}
+        config, removed_config = self.config.take()
+        fields["config"], fields["removed_config"] = tuple(Config.of(config).objects()), removed_config
+        fields["nodes"], fields["removed_nodes"] = self.nodes.take()
+        fields["disruption_budgets"], fields["removed_disruption_budgets"] = self.disruption_budgets.take()
+        fields["namespace_quotas"], fields["removed_namespace_quotas"] = self.namespace_quotas.take()
+        fields["workloads"] = tuple(sorted(self._unsent_specs.values(), key=lambda spec: spec.created_at_ms))
+        fields["observations"] = tuple(self._unsent_observations)
         self._unsent_specs, self._unsent_observations = {}, []
-        if size > _CHUNK:
-            return list(_split(whole))
-        return [whole] if size else []
+        if (size := sum(map(len, fields.values()))) <= _CHUNK:
+            return [_request(**fields)] if size else []
+        chunks = ((name, start) for name, items in fields.items() for start in range(0, len(items), _CHUNK))
+        return [_request(**{name: fields[name][start : start + _CHUNK]}) for name, start in chunks]
 
 
-def _split(whole: SyncRequest) -> Iterator[SyncRequest]:
-    """Keeps the order of the fields, so that a node is known to be in use before a workload gives it up."""
-    yield from (SyncRequest(config=Config.of(chunk)) for chunk in _chunks(list(whole.config.objects())))
-    yield from (SyncRequest(removed_config=chunk) for chunk in _chunks(whole.removed_config))
-    yield from (SyncRequest(nodes=chunk) for chunk in _chunks(whole.nodes))
-    yield from (SyncRequest(removed_nodes=chunk) for chunk in _chunks(whole.removed_nodes))
-    yield from (SyncRequest(disruption_budgets=chunk) for chunk in _chunks(whole.disruption_budgets))
-    yield from (SyncRequest(removed_disruption_budgets=chunk) for chunk in _chunks(whole.removed_disruption_budgets))
-    yield from (SyncRequest(namespace_quotas=chunk) for chunk in _chunks(whole.namespace_quotas))
-    yield from (SyncRequest(removed_namespace_quotas=chunk) for chunk in _chunks(whole.removed_namespace_quotas))
-    yield from (SyncRequest(workloads=chunk) for chunk in _chunks(whole.workloads))
-    yield from (SyncRequest(observations=chunk) for chunk in _chunks(whole.observations))
-
-
-def _chunks(items: Sequence[T]) -> Iterator[tuple[T, ...]]:
-    return (tuple(items[start : start + _CHUNK]) for start in range(0, len(items), _CHUNK))
+def _request(config: Iterable[ConfigObject] = (), **fields: Any) -> SyncRequest:
+    return SyncRequest(config=Config.of(config), **fields)

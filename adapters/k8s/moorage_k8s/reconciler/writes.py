@@ -4,8 +4,6 @@ import asyncio
 import time
 from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
-from http import HTTPStatus
-from typing import TypeVar
 
 from moorage.model.value import replace
 from moorage_k8s.cache.cluster import Cluster
@@ -13,6 +11,7 @@ from moorage_k8s.cache.related import CLAIMS, VOLUMES
 from moorage_k8s.cache.stores import JobObjectStore
 from moorage_k8s.client.api import NO_ANSWER, PODS, STRATEGIC_PATCH, Api, ApiError
 from moorage_k8s.client.metadata import Json
+from moorage_k8s.client.tasks import for_each
 from moorage_k8s.core import label_names
 from moorage_k8s.core.model import disruptions
 from moorage_k8s.core.model.job_objects import JobObject
@@ -35,12 +34,10 @@ from moorage_k8s.core.reconcile.actions import (
 from moorage_k8s.core.reconcile.conflicts import conflict
 from moorage_k8s.integrations import INTEGRATIONS
 from moorage_k8s.integrations.integration import suspendable
-from moorage_k8s.reconciler.binder import Binder, BindRefused, StalePlan, rank_annotations, read_again
-
-T = TypeVar("T")
+from moorage_k8s.reconciler.binder import Binder, rank_annotations, read_again
 
 # Fewer than the calls that may be open at once, so that a large gang leaves room for the others.
-_PODS_AT_ONCE = 64
+_each = partial(for_each, at_once=64)
 # Time for the watch to show a choice of volumes, which would otherwise be made again.
 _VOLUME_PAUSE_S = 0.3
 _WATCH_LAG_S = 30
@@ -113,16 +110,12 @@ class Writer:
         An annotation changes no generation, so nothing can be taken in ahead of the watch, and this waits for it.
         """
 
-        async def mark(obj: JobObject) -> None:
-            subject = obj.subject
-            patch = {"metadata": {"uid": subject.uid, "annotations": {label_names.ATTEMPT: str(action.attempt)}}}
-            await self._api.patch(INTEGRATIONS[subject.kind].resource.path(subject.namespace, subject.name), patch)
-
         def is_unmarked(obj: JobObject | None) -> bool:
             return bool(obj and not obj.ended and obj.suspend_state and obj.suspend_state.attempt != action.attempt)
 
         objects, pods = self._cluster.objects.by_key, self._cluster.pods.by_uid
-        await _each(action.objects, mark)
+        annotations = {label_names.ATTEMPT: str(action.attempt)}
+        await _each(action.objects, lambda obj: self._api.patch(_path(obj), _annotating(obj, annotations)))
         await _while(lambda: any(is_unmarked(objects.get(each.key)) for each in action.objects))
         for batch in action.assignments:
             await _each(batch, lambda pair: self._annotate(rank_annotations(pair[1]), pair[0]))
@@ -134,10 +127,8 @@ class Writer:
         await self._unless_gone(pod, self._api.patch(PODS.path(pod.namespace, pod.name), patch))
 
     async def _set_suspended(self, annotations: Json, suspend: bool, obj: JobObject) -> None:
-        subject, integration = obj.subject, suspendable()[obj.subject.kind]
-        # With the UID in it, the patch fails on a newer object of the same name.
-        patch = integration.with_suspend({"metadata": {"uid": subject.uid, "annotations": annotations}}, suspend)
-        item = await self._api.patch(integration.resource.path(subject.namespace, subject.name), patch)
+        integration = suspendable()[obj.subject.kind]
+        item = await self._api.patch(_path(obj), integration.with_suspend(_annotating(obj, annotations), suspend))
         current = self._cluster.objects.by_key.get(obj.key)
         # The informer may already have seen this write, and later changes too.
         if current and not current.deleted and item["metadata"]["generation"] > current.generation:
@@ -182,8 +173,7 @@ class Writer:
             path = f"{PODS.path(pod.namespace, pod.name)}/eviction"
             await self._unless_gone(pod, self._api.call_raw("POST", path, body, tries=1))
         except ApiError as error:
-            refused = error.status in (HTTPStatus.TOO_MANY_REQUESTS, HTTPStatus.INTERNAL_SERVER_ERROR)
-            if refused and "disruptionbudget" in str(error).lower().replace(" ", ""):
+            if error.is_by_a_budget:
                 raise EvictionRefused(f"Pod {pod.name} may not be evicted: {error}") from error
             raise
         self._cluster.pods.assume_written(pod.uid, terminating=True)
@@ -202,12 +192,8 @@ class Writer:
         self._cluster.pods.assume_written(pod.uid, phase=Phase.FAILED)
 
     async def _reapply_policies(self, obj: JobObject) -> None:
-        subject, integration = obj.subject, suspendable()[obj.subject.kind]
-        path, same_object = (
-            integration.resource.path(subject.namespace, subject.name),
-            {"metadata": {"uid": subject.uid}},
-        )
-        if integration.start_time_locks_template:
+        path, same_object = _path(obj), {"metadata": {"uid": obj.subject.uid}}
+        if suspendable()[obj.subject.kind].start_time_locks_template:
             await self._api.patch(f"{path}/status", same_object | {"status": {"startTime": None}})
         await self._api.patch(path, same_object, fieldManager=label_names.REAPPLYING_FIELD_MANAGER)
 
@@ -228,30 +214,18 @@ class Writer:
         await self._api.patch(path, patch)
 
 
+def _path(obj: JobObject) -> str:
+    return INTEGRATIONS[obj.subject.kind].resource.path(obj.subject.namespace, obj.subject.name)
+
+
+def _annotating(obj: JobObject, annotations: Json) -> Json:
+    """With the UID in it, the patch fails on a newer object of the same name."""
+    return {"metadata": {"uid": obj.subject.uid, "annotations": annotations}}
+
+
 async def _while(unseen: Callable[[], bool]) -> None:
     deadline = time.monotonic() + _WATCH_LAG_S
     while unseen():
         if time.monotonic() > deadline:
             raise ApiError(NO_ANSWER, "the watch has not shown a write.")
         await asyncio.sleep(0.05)
-
-
-async def _each(items: Sequence[T], act: Callable[[T], Awaitable[object]]) -> None:
-    """Acts on a few items at a time. After a failure it starts no more, and lets those under way finish."""
-    left = iter(items)
-    failures: list[Exception] = []
-
-    async def work() -> None:
-        for item in left:
-            try:
-                await act(item)
-            except (ApiError, BindRefused, EvictionRefused, StalePlan) as failure:
-                failures.append(failure)
-            if failures:
-                return
-
-    async with asyncio.TaskGroup() as group:
-        for _ in range(min(len(items), _PODS_AT_ONCE)):
-            group.create_task(work())
-    if failures:
-        raise failures[0]

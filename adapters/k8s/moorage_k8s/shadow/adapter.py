@@ -13,7 +13,7 @@ from moorage_k8s.client.informer import Freshness
 from moorage_k8s.core.model.objects import Subject
 from moorage_k8s.install import kueue_check
 from moorage_k8s.kueue import presence
-from moorage_k8s.reconciler.restart import run_with_restarts
+from moorage_k8s.reconciler.restart import follow_cluster, run_with_restarts, syncing_with
 from moorage_k8s.shadow.session import ShadowReconciler
 from moorage_k8s.shadow.view import View
 
@@ -59,16 +59,9 @@ class ShadowAdapter:
         async with connect(self._kubeconfig) as api, channel(self._admission, self._tls) as link:
             self._api, api.read_only = api, True
             view, stub = View(api), admission_pb2_grpc.AdmissionStub(link)
-            try:
-                async with asyncio.TaskGroup() as group:
-                    group.create_task(self._follow_configuration(api, view))
-                    for informer in view.informers(self._freshness):
-                        group.create_task(informer.run())
-                    await run_with_restarts(
-                        lambda: ShadowReconciler(view, stub).run(), api, self._freshness, self._admission
-                    )
-            except* MoorageError as refusals:
-                raise refusals.exceptions[0] from None
+            freshness, syncing = self._freshness, syncing_with(self._admission)
+            reporting = run_with_restarts(lambda: ShadowReconciler(view, stub).run(), api, freshness, syncing)
+            await follow_cluster(api, view.stores(), freshness, self._follow_configuration(api, view), reporting)
 
     async def _follow_configuration(self, api: Api, view: View) -> None:
         self._freshness.set(presence.CONFIG_MAPS, False)

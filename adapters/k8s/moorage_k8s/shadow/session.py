@@ -3,6 +3,7 @@
 import asyncio
 import logging
 from collections.abc import Iterable
+from contextlib import closing
 
 from moorage.model.admission import ObservationKind, Problem, SyncRequest
 from moorage.model.value import replace
@@ -33,7 +34,7 @@ class ShadowReconciler:
         self._trackers: dict[str, AttemptTracker] = {}
 
     async def run(self) -> None:
-        try:
+        with closing(self._sync), closing(self._rate_limiter):
             async with asyncio.TaskGroup() as tasks:
                 tasks.create_task(self._sync.listen())
                 # Its first answer comes once admission has taken in all that an earlier stream left with it.
@@ -42,12 +43,8 @@ class ShadowReconciler:
                 await self._watch.caught_up.wait()
                 following.cancel()
                 await self._catch_up()
-                metrics.SYNCED.set(1)
-                await self._keep_up()
-        finally:
-            metrics.SYNCED.set(0)
-            self._sync.close()
-            self._rate_limiter.close()
+                with metrics.SYNCED.track_inprogress():
+                    await self._keep_up()
 
     async def _catch_up(self) -> None:
         cluster, changes = self._cluster, self._changes
@@ -122,11 +119,11 @@ class ShadowReconciler:
     def _sync_fleet(self) -> None:
         cluster, changes = self._cluster, self._changes
         for ref in changes.config:
-            self._sync.config(ref, cluster.config.get(ref))
+            self._sync.config.unsent[ref] = cluster.config.get(ref)
         for name in changes.nodes:
             node = cluster.nodes.get(name)
             others = (pod for pod in cluster.pods.on(name) if not self._view.is_followed(pod))
-            self._sync.node(name, node and with_unmanaged(node, others, {}))
+            self._sync.nodes.set(name, node and with_unmanaged(node, others, {}))
         changes.config, changes.nodes = set(), set()
 
     @staticmethod

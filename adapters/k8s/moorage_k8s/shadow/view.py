@@ -9,12 +9,13 @@ from moorage.model.value import replace
 from moorage_k8s.cache.cluster import Cluster, now_ms
 from moorage_k8s.cache.definitions import WORKLOADS
 from moorage_k8s.cache.pods import read_pod
-from moorage_k8s.cache.stores import CONFIG, ConfigStore, NodeStore, PodStore
-from moorage_k8s.client.api import NODES, PODS, Api
+from moorage_k8s.cache.stores import PodStore, fleet_stores
+from moorage_k8s.client.api import PODS, Api, Resource
 from moorage_k8s.client.events import Events
-from moorage_k8s.client.informer import Freshness, Informer, RawInformer
+from moorage_k8s.client.informer import RawStore, Store
 from moorage_k8s.client.metadata import Json
 from moorage_k8s.core import label_names
+from moorage_k8s.core.model.indexes import unindex
 from moorage_k8s.core.model.objects import NO_RULES, EventMessage, Pod, Subject
 from moorage_k8s.core.reconcile.owner_events import MAX_MESSAGE
 from moorage_k8s.integrations import pod_json
@@ -41,9 +42,7 @@ class WarningCollector(Events):
         if messages == (before := self._said.get(subject, [])):
             return
         for message in before:
-            del self._subjects[message][subject]
-            if not self._subjects[message]:
-                del self._subjects[message]
+            unindex(self._subjects, message, subject)
         for message in messages:
             self._subjects.setdefault(message, {})[subject] = None
         self._said[subject], self.changed = messages, True
@@ -58,7 +57,7 @@ class WarningCollector(Events):
 
 
 class _PodStore(PodStore):
-    def take(self, raw: msgspec.Raw, api_version: str) -> str:
+    def take(self, raw: msgspec.Raw, api_version: str, kind: str = PODS.kind) -> str:
         item = pod_json.decode(raw)
         meta = item.metadata
         # Kueue names a pod's Workload only with topology-aware scheduling on. The Workload always names its owners.
@@ -71,11 +70,10 @@ class _PodStore(PodStore):
         return meta.uid
 
 
-class View:
+class View(Store):
     """It is also the Store of Workloads."""
 
     def __init__(self, api: Api) -> None:
-        self._api = api
         self.warnings = WarningCollector(api)
         self.cluster = Cluster(self.warnings)
         self.records: dict[str, Record] = {}
@@ -87,14 +85,8 @@ class View:
         # The admissions that came before those.
         self.admitted_first: set[str] = set()
 
-    def informers(self, freshness: Freshness) -> list[RawInformer]:
-        api, cluster = self._api, self.cluster
-        return [
-            RawInformer(api, PODS, _PodStore(cluster), freshness),
-            Informer(api, NODES, NodeStore(cluster), freshness),
-            Informer(api, WORKLOADS, self, freshness),
-            *(Informer(api, each, ConfigStore(cluster), freshness) for each in CONFIG),
-        ]
+    def stores(self) -> dict[Resource, RawStore]:
+        return {PODS: _PodStore(self.cluster), WORKLOADS: self, **fleet_stores(self.cluster)}
 
     def resolve(self, key: str) -> str:
         return self._by_controller_key.get(key, key)
@@ -105,9 +97,6 @@ class View:
     def is_followed(self, pod: Pod) -> bool:
         record = self.records.get(self.resolve(pod.controller_key))
         return bool(record and record.spec)
-
-    def key(self, item: Json) -> str:
-        return str(item["metadata"]["uid"])
 
     def stored(self) -> Iterable[str]:
         return self.records

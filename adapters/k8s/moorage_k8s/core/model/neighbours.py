@@ -6,17 +6,14 @@ not count there. Until some pod has a term, there is nothing to match.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import TypeVar
 
 from moorage.manifests.pod_terms import PodTerm
 from moorage.model.config import NAMESPACE_NAME_LABEL
 from moorage.model.fleet import HOSTNAME, Node
 from moorage.model.matching import SIDE_A, SIDE_B
 from moorage.model.value import replace
+from moorage_k8s.core.model.indexes import set_member, unindex
 from moorage_k8s.core.model.objects import Labels, Pod
-
-K = TypeVar("K")
-V = TypeVar("V")
 
 # A node label's key and value.
 _Domain = tuple[str, str]
@@ -168,10 +165,10 @@ class Neighbours:
 
     def _count_claims(self, pod: Pod, present: bool) -> None:
         self._changed_nodes.add(pod.node)
-        _set_member(self._claimants_by_node, pod.node, pod.uid, present)
+        set_member(self._claimants_by_node, pod.node, pod.uid, present)
         for name in pod.claims:
             self.changed_claims.add((pod.namespace, name))
-            _set_member(self._claim_users, (pod.namespace, name), pod.uid, present)
+            set_member(self._claim_users, (pod.namespace, name), pod.uid, present)
 
     def _hold(self, term: PodTerm, holder: _Holder) -> None:
         is_new = term not in self._holders
@@ -183,7 +180,7 @@ class Neighbours:
         self._index(term, present=True)
 
     def _release(self, term: PodTerm, holder: _Holder) -> None:
-        _set_member(self._holders, term, holder, False)
+        set_member(self._holders, term, holder, False)
         if term not in self._holders:
             del self.by_token[term.token]
             self.new_terms.discard(term)
@@ -191,7 +188,7 @@ class Neighbours:
 
     def _index(self, term: PodTerm, present: bool) -> None:
         for label in _index_labels(term):
-            _set_member(self._by_label, label, term, present)
+            set_member(self._by_label, label, term, present)
             self._stale_labels.add(label)
 
     def _catch_up(self) -> None:
@@ -223,23 +220,11 @@ class Neighbours:
     def _list(self, uid: str, domain: _Domain, token: str, present: bool) -> None:
         key, value = domain
         tokens = self._domains.setdefault(key, {}).setdefault(value, {})
-        _set_member(tokens, token, uid, present)
+        set_member(tokens, token, uid, present)
         if key == HOSTNAME and value in self._nodes:
             self._changed_nodes.add(value)
         elif len(tokens.get(token, ())) <= 2:
             # Among more pods than these, one more or less changes no node's tokens.
             self._changed_domains.add(domain)
         if not tokens:
-            del self._domains[key][value]
-            if not self._domains[key]:
-                del self._domains[key]
-
-
-def _set_member(sets: dict[K, set[V]], key: K, member: V, present: bool) -> None:
-    """No empty set is kept."""
-    if present:
-        sets.setdefault(key, set()).add(member)
-    elif key in sets:
-        sets[key].discard(member)
-        if not sets[key]:
-            del sets[key]
+            unindex(self._domains, key, value)

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 
 from moorage.model.value import replace
 from moorage.model.workload import StopCause, Workload, WorkloadState
+from moorage_k8s.core.model.indexes import unindex
 from moorage_k8s.core.model.job_objects import GROUP, POD_GROUP, Group, JobObject, WorkloadOwner
 from moorage_k8s.core.model.related_objects import RelatedObjects, find
 from moorage_k8s.core.workloads.assembly import owner_of_group, owner_of_one, pod_set_prefix, with_children
@@ -29,10 +30,7 @@ class JobObjectIndex:
             self._under.setdefault(above, {})[obj.key] = obj
 
     def drop(self, key: str) -> None:
-        if above := _above(self.by_key.pop(key)):
-            del self._under[above][key]
-            if not self._under[above]:
-                del self._under[above]
+        unindex(self._under, _above(self.by_key.pop(key)), key)
 
 
 def _above(obj: JobObject) -> str | Group:
