@@ -2,7 +2,8 @@
 
 import pytest
 
-from moorage.manifests.pods import host_ports, pod_requests
+from moorage.manifests.parsing.fields import Field
+from moorage.manifests.pods import pod_requests, ports_from
 from moorage.model.fleet import GPU
 from tests.manifests.inputs import container, refusal
 
@@ -82,5 +83,5 @@ def test_host_ports_are_those_of_lasting_containers():
     ports = [{"containerPort": 80}, {"containerPort": 53, "hostPort": 53, "protocol": "UDP", "hostIP": "10.0.0.1"}]
     sidecar = container(ports=[{"hostPort": 9000, "hostIP": "0.0.0.0"}], restartPolicy="Always")
     spec = {"containers": [container(ports=ports)], "initContainers": [sidecar, container(ports=[{"hostPort": 1}])]}
-    assert host_ports(spec) == ("TCP/9000", "UDP/53/10.0.0.1")
-    assert host_ports(spec | {"hostNetwork": True}) == ("TCP/80", "TCP/9000", "UDP/53/10.0.0.1")
+    assert ports_from(Field(spec)) == ("TCP/9000", "UDP/53/10.0.0.1")
+    assert ports_from(Field(spec | {"hostNetwork": True})) == ("TCP/80", "TCP/9000", "UDP/53/10.0.0.1")

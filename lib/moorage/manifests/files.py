@@ -8,8 +8,8 @@ from itertools import chain
 from pathlib import Path
 
 from moorage.manifests import keys, kubernetes_shapes, nodes, running
-from moorage.manifests.configuration import kueue_settings, kueue_shapes, native
-from moorage.manifests.configuration.config import config_from
+from moorage.manifests.configuration import kueue_settings, kueue_shapes
+from moorage.manifests.configuration.config import CONFIG_KINDS, config_from
 from moorage.manifests.jobs import job_from, jobset_from
 from moorage.manifests.labels import WORKLOAD_LABELS, labels_used_by, likely_spelling, unused_labels
 from moorage.manifests.parsing.documents import read_objects
@@ -30,28 +30,14 @@ MAX_FILE_MIB = 128
 
 Item = ConfigObject | Node | WorkloadSpec
 
-_KUEUE = ("kueue.x-k8s.io/v1beta1", "kueue.x-k8s.io/v1beta2")
-_KUEUE_WITH_ALPHA = (*_KUEUE, "kueue.x-k8s.io/v1alpha1")
 _KINDS: dict[str, tuple[tuple[str, ...], Callable[[Field], Reading[Item]]]] = {
-    "AdmissionCheck": (_KUEUE, config_from),
-    "ClusterQueue": (_KUEUE, config_from),
-    "Cohort": (_KUEUE_WITH_ALPHA, config_from),
+    **{kind: (versions, config_from) for kind, (versions, _, _) in CONFIG_KINDS.items()},
     "ConfigMap": (("v1",), kueue_settings.config_map_from),
     "Configuration": (kueue_settings.VERSIONS, kueue_settings.configuration_from),
     "Job": (("batch/v1",), job_from),
     "JobSet": (("jobset.x-k8s.io/v1alpha2",), jobset_from),
-    "LocalQueue": (_KUEUE, config_from),
-    "Namespace": (("v1",), config_from),
     "Node": (("v1",), nodes.node_from),
     "Pod": (("v1",), pod_from),
-    "PriorityClass": (("scheduling.k8s.io/v1",), config_from),
-    "ProvisioningRequestConfig": (_KUEUE, config_from),
-    "Queue": ((native.VERSION,), config_from),
-    "ResourceFlavor": (_KUEUE, config_from),
-    "Route": ((native.VERSION,), config_from),
-    "Settings": ((native.VERSION,), config_from),
-    "Topology": (_KUEUE_WITH_ALPHA, config_from),
-    "WorkloadPriorityClass": (_KUEUE, config_from),
 }
 
 
@@ -118,7 +104,7 @@ class _Collector:
             self._warnings.append(root.warning(f"is left out: {kueue_shapes.UNUSED_KINDS[kind]}."))
             return
         if kind not in _KINDS:
-            raise root["kind"].error(f"unknown kind {quoted(kind)}. {advice(kind, _KINDS)}")
+            raise root["kind"].error(f"unknown kind {quoted(kind)}. {advice(kind, sorted(_KINDS))}")
         versions, read = _KINDS[kind]
         root["apiVersion"].required().choice(*versions)
         # What an API server has stored was checked there, and may have fields of a newer Kubernetes.

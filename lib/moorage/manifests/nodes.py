@@ -19,12 +19,6 @@ _TOTAL = re.compile(r"(grand |sub)?totals?:?|sum", re.IGNORECASE)
 _PREFIXED_KEY = re.compile(r"[a-z0-9.-]+/[\w.-]+")
 
 
-def _checked(reading: Reading[Node]) -> Reading[Node]:
-    with reading.locating():
-        check_node(reading.value)
-    return reading
-
-
 def node_from(root: Field) -> Reading[Node]:
     meta, spec, status = root["metadata"], root["spec"], root["status"]
     name = meta["name"].required().text()
@@ -40,7 +34,7 @@ def node_from(root: Field) -> Reading[Node]:
         conditions=tuple(sorted(kind for kind, true in holds.items() if true and kind not in ("", "Ready"))),
     )
     origins = {"name": meta["name"], "labels": meta["labels"], "taints": spec["taints"], "allocatable": room}
-    return _checked(Reading(node, root, origins))
+    return Reading(node, root, origins).checked(check_node)
 
 
 def read_node(item: Json) -> Node:
@@ -61,7 +55,7 @@ def node_from_row(row: Field) -> Reading[Node]:
         raise row["memory"].error(f"{row['memory'].value} is only {room['memory']} bytes. Give a unit, as in 512Gi.")
     labels = {key: text for key, text in (place | others).items() if text}
     node = Node(name, labels, allocatable=room | {GPU: whole_number(row["gpus"], MAX_QUANTITY)})
-    return _checked(Reading(node, row, {}))
+    return Reading(node, row, {}).checked(check_node)
 
 
 def uniform_nodes(count: str, option: str) -> tuple[Node, ...]:

@@ -79,7 +79,3 @@ def never_preempts(policy: Field) -> bool:
 
 def pod_requests(spec: Json, defaults: Resources | None = None) -> Resources:
     return requests_from(Field(spec, steps=("spec",)), defaults)
-
-
-def host_ports(spec: Json) -> tuple[str, ...]:
-    return ports_from(Field(spec, steps=("spec",)))

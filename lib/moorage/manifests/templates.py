@@ -65,16 +65,12 @@ def _repels_itself(term: Field, labels: Mapping[str, str]) -> bool:
     return _repels(term, labels) and not looks_further
 
 
-def self_repelling(spec: Field, labels: Mapping[str, str]) -> list[Field]:
-    return [term for term in anti_affinity(spec) if _repels_itself(term, labels)]
-
-
 def template_from(
     root: Field, name: str, count: int, count_origin: Field, added_labels: Mapping[str, str], slice_size: int = 0
 ) -> Template:
     spec = root["spec"].required()
     labels = {**added_labels, **root["metadata"]["labels"].texts()}
-    apart = (term["topologyKey"].required().text() for term in self_repelling(spec, labels))
+    apart = (term["topologyKey"].required().text() for term in anti_affinity(spec) if _repels_itself(term, labels))
     pod_set = PodSet(
         name=name,
         count=count,

@@ -27,10 +27,10 @@ _DEFAULT_GRACE_S = 30
 _ONCE = ("Pod", "PodGroup")
 
 
-def _label(holders: list[Field], key: str) -> Field:
-    """From the first object or template that has it."""
-    labels = [holder["metadata"]["labels"][key] for holder in holders]
-    return next((label for label in labels if label.given), labels[0])
+def _mark(holders: list[Field], key: str, place: str = "labels") -> Field:
+    """A label or an annotation, from the first object or template that has it."""
+    marks = [holder["metadata"][place][key] for holder in holders]
+    return next((mark for mark in marks if mark.given), marks[0])
 
 
 def _duration_mark(holders: list[Field], key: str) -> Field:
@@ -53,7 +53,7 @@ def _grace_ms(template: Template) -> int:
 
 def destination_of(holders: list[Field]) -> tuple[str, str]:
     """The queue and the route. At most one is named, and the other is empty."""
-    labels = {key: _label(holders, key) for key in keys.QUEUE_LABELS}
+    labels = {key: _mark(holders, key) for key in keys.QUEUE_LABELS}
     named = {key: label.required().text() for key, label in labels.items() if label.given}
     if len(named) > 1:
         first, second, *_ = named
@@ -64,12 +64,12 @@ def destination_of(holders: list[Field]) -> tuple[str, str]:
 
 def _route_labels(holders: list[Field]) -> dict[str, str]:
     found = {key for holder in holders for key in holder["metadata"]["labels"].entries() if keys.is_route_label(key)}
-    return {key: route_label(key, _label(holders, key)) for key in sorted(found)}
+    return {key: route_label(key, _mark(holders, key)) for key in sorted(found)}
 
 
 def _priority_classes(holders: list[Field], templates: list[Template]) -> list[str]:
     """The first one gives the workload its priority."""
-    own = _label(holders, keys.PRIORITY_CLASS).text()
+    own = _mark(holders, keys.PRIORITY_CLASS).text()
     of_pods = dict.fromkeys(template.root["spec"]["priorityClassName"].text() for template in templates)
     classes = [f"WorkloadPriorityClass/{own}"] if own else []
     return classes + [f"PriorityClass/{name}" for name in of_pods if name]
@@ -101,11 +101,6 @@ def _warnings(kind: str, holders: list[Field], templates: list[Template]) -> tup
     return tuple(found.values())
 
 
-def _clusters(holders: list[Field], key: str) -> Field:
-    marks = [holder["metadata"]["annotations"][key] for holder in holders]
-    return next((each for each in marks if each.given), marks[0])
-
-
 def _names_in(field: Field) -> tuple[str, ...]:
     return tuple(dict.fromkeys(re.findall(r"[^\s,;]+", field.text().lower())))
 
@@ -126,9 +121,9 @@ def workload_from(
     meta, holders = root["metadata"], [root, *between, *(template.root for template in templates)]
     name = name or _name(meta)
     queue, route = destination_of(holders)
-    max_exec = _label(holders, keys.MAX_EXEC)
+    max_exec = _mark(holders, keys.MAX_EXEC)
     min_runtime = _duration_mark(holders, keys.MIN_RUNTIME)
-    clusters, excluded = _clusters(holders, keys.CLUSTERS), _clusters(holders, keys.EXCLUDE_CLUSTERS)
+    clusters, excluded = (_mark(holders, key, "annotations") for key in (keys.CLUSTERS, keys.EXCLUDE_CLUSTERS))
     priority_class, *pod_priority_classes = _priority_classes(holders, templates) or [""]
     spec = WorkloadSpec(
         uid=meta["uid"].text(),
@@ -158,11 +153,8 @@ def workload_from(
     )
     origins = {"name": name, "namespace": meta["namespace"], "pod_sets": templates[0].count_origin}
     origins |= {"min_runtime_ms": min_runtime, "clusters": clusters, "excluded_clusters": excluded}
-    origins |= {f"labels[{key}]": _label(holders, key) for key in spec.labels}
+    origins |= {f"labels[{key}]": _mark(holders, key) for key in spec.labels}
     for index, template in enumerate(templates):
         origins |= {f"pod_sets[{index}].{field}": origin for field, origin in template.origins().items()}
     pod_templates = tuple((each.root["spec"], each.labels) for each in templates)
-    reading = Reading(spec, root, origins, _warnings(kind, holders, templates), pod_templates)
-    with reading.locating():
-        check_workload(spec)
-    return reading
+    return Reading(spec, root, origins, _warnings(kind, holders, templates), pod_templates).checked(check_workload)

@@ -118,7 +118,9 @@ def test_running_work_is_admitted_in_the_flavor_and_on_the_nodes_that_it_has(ver
         high | {"value": 9},
         kueue("Topology", "t", {"levels": [{"nodeLabel": HOSTNAME}]}),
     ]
-    kueue_config = admissions.KueueConfig(version, config, {"n1": {"pool": "2", HOSTNAME: "n1"}})
+    kueue_config = admissions.KueueConfig(
+        version, [read_config(each)[0] for each in config], {"n1": {"pool": "2", HOSTNAME: "n1"}}
+    )
     owner = urgent(jobset(replicated={"workers": (2, job(pods=1, gpus=4)), "later": (1, job(pods=1, gpus=1))}))
     owner["metadata"]["uid"] = "12345678"
     worker = pod(gpus=4, nodeName="n1")

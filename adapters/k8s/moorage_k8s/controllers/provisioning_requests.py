@@ -1,5 +1,6 @@
 """Writes an order for nodes as the autoscaler's objects, and reads the autoscaler's answer."""
 
+from moorage.manifests.kubernetes_shapes import HARD
 from moorage.manifests.node_features import FEATURE_LABEL
 from moorage.model.admission import Observation, ObservationKind
 from moorage.model.fleet import ATTACHED_VOLUMES, PODS, PodSet, Selector
@@ -25,13 +26,12 @@ def _node_term(selector: Selector) -> Json:
 
 
 def _affinity(pod_set: PodSet, labels: dict[str, str]) -> Json:
-    required = "requiredDuringSchedulingIgnoredDuringExecution"
     affinity: Json = {}
     if pod_set.node_affinity:
-        affinity["nodeAffinity"] = {required: {"nodeSelectorTerms": list(map(_node_term, pod_set.node_affinity))}}
+        affinity["nodeAffinity"] = {HARD: {"nodeSelectorTerms": list(map(_node_term, pod_set.node_affinity))}}
     if pod_set.one_per:
         terms = [{"topologyKey": key, "labelSelector": {"matchLabels": labels}} for key in pod_set.one_per]
-        affinity["podAntiAffinity"] = {required: terms}
+        affinity["podAntiAffinity"] = {HARD: terms}
     return affinity
 
 

@@ -58,6 +58,10 @@ class Integration:
     def is_suspended(self, item: Json) -> bool:
         return False
 
+    def parent_of(self, item: Json) -> str:
+        """The uid of the queued object that created it. Only that one is a workload."""
+        return ""
+
     def requested(self, item: Json) -> Json:
         """Its spec, without what Moorage writes there."""
         spec: Json = item["spec"]
@@ -83,8 +87,7 @@ class Integration:
         template, size = (reduce(Field.__getitem__, path, root) for path in (self.template_path, self.size_path))
         return template_from(template, "main", max(1, size.integer(1)), size, {})
 
-    def workload(self, root: Field) -> Reading[WorkloadSpec] | None:
-        """None if it is queued through its parent."""
+    def workload(self, root: Field) -> Reading[WorkloadSpec]:
         return workload_from(root, self.resource.kind, [self.read_template(root)])
 
     def membership(self, root: Field, templates: list[Json]) -> GroupMembership | None:
@@ -151,10 +154,6 @@ class SuspendableIntegration(Integration):
 
     def requested(self, item: Json) -> Json:
         return _with_value(item["spec"], self.suspend_path[1:], None)
-
-    def parent_of(self, item: Json) -> str:
-        """The uid of the queued object that created it. Only that one is a workload."""
-        return ""
 
     def suspend_state(self, item: Json, job_specs: list[Json]) -> SuspendState:
         """`job_specs` are those of the batch/v1 Jobs that run its pods, if any do."""

@@ -9,7 +9,7 @@ from moorage.model.value import replace
 from moorage.model.workload import WorkloadSpec
 from moorage_k8s.client.api import JOBS
 from moorage_k8s.client.metadata import Json, annotations_of, controller_of, labels_of, number
-from moorage_k8s.core.model.job_objects import Demand, GroupMembership, JobObject, ReplicaGroup
+from moorage_k8s.core.model.job_objects import Demand, JobObject, ReplicaGroup
 from moorage_k8s.integrations import cel, failure_policy
 from moorage_k8s.integrations.integration import INTEGRATIONS, Integration, SuspendableIntegration, names_a_queue
 
@@ -52,11 +52,8 @@ class JobIntegration(SuspendableIntegration):
     def size(self, item: Json) -> int:
         return size_of(item["spec"])
 
-    def workload(self, root: Field) -> Reading[WorkloadSpec] | None:
-        return None if self.parent_of(root.value) else job_from(root)
-
-    def membership(self, root: Field, templates: list[Json]) -> GroupMembership | None:
-        return None if self.parent_of(root.value) else super().membership(root, templates)
+    def workload(self, root: Field) -> Reading[WorkloadSpec]:
+        return job_from(root)
 
     def with_state(self, item: Json, obj: JobObject) -> JobObject:
         spec, parent = item["spec"], self.parent_of(item)

@@ -29,6 +29,8 @@ _REPLICATORS = ("ReplicaSet", "ReplicationController", "StatefulSet")
 
 class PodIntegration(Integration):
     resource = PODS
+    # A pod is its own template.
+    template_path = ()
 
     def workload(self, root: Field) -> Reading[WorkloadSpec]:
         reading = pod_from(root, POD_GROUP if group_name(root).given else "Pod")
@@ -44,9 +46,6 @@ class PodIntegration(Integration):
 
     def size(self, item: Json) -> int:
         return 1
-
-    def templates(self, item: Json) -> list[Json]:
-        return [item]
 
     def membership(self, root: Field, templates: list[Json]) -> GroupMembership | None:
         meta = root["metadata"]

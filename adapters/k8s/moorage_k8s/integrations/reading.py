@@ -69,14 +69,14 @@ def _read_cached(integration: Integration, item: Json, obj: JobObject) -> JobObj
 def _read_spec(integration: Integration, item: Json, obj: JobObject) -> JobObject:
     root, templates = Field(item), integration.templates(item)
     checkpoint_at_ms, checkpoint_warnings = last_checkpoint(item)
+    if integration.parent_of(item):
+        return replace(obj, checkpoint_at_ms=checkpoint_at_ms)
     try:
         obj = replace(obj, membership=integration.membership(root, templates), checkpoint_at_ms=checkpoint_at_ms)
         reading = integration.workload(root)
-        read = tuple(_templates(integration, reading.value, templates)) if reading else ()
+        read = tuple(_templates(integration, reading.value, templates))
     except MoorageError as error:
         return replace(obj, event=invalid(str(error)))
-    if reading is None:
-        return obj
     spec = reading.value
     spec = replace(spec, pod_sets=_shared(spec.pod_sets), unsupported=tuple(_unsupported(integration, spec, templates)))
     event = ignored((*user_warnings(reading.warnings), *checkpoint_warnings))

@@ -2,14 +2,11 @@
 
 from collections import Counter
 from collections.abc import Mapping
-from contextlib import suppress
 from copy import deepcopy
 
 from moorage.manifests import keys
-from moorage.manifests.configuration.config import read_config
 from moorage.manifests.pods import pod_requests
 from moorage.model.config import ConfigObject, Flavor, PriorityClass, Queue, Topology
-from moorage.model.errors import MoorageError
 from moorage.model.fleet import HOSTNAME, PODS
 from moorage.model.quantities import shown
 from moorage_k8s.cache.definitions import KUEUE
@@ -83,13 +80,9 @@ def evict(stamp: str, workload: Json) -> None:
 class KueueConfig:
     """Kueue's configuration, and the labels of each node."""
 
-    def __init__(self, version: str, config: list[Json], nodes: Mapping[str, Mapping[str, str]]) -> None:
+    def __init__(self, version: str, config: list[ConfigObject], nodes: Mapping[str, Mapping[str, str]]) -> None:
         self._version, self._nodes = version, nodes
-        self._config: dict[tuple[type, str], ConfigObject] = {}
-        for item in config:
-            with suppress(MoorageError):
-                value = read_config(item)[0]
-                self._config[type(value), value.name] = value
+        self._config = {(type(each), each.name): each for each in config}
 
     def cluster_queue(self, namespace: str, local_queue: str) -> Queue | None:
         local = self._config.get((Queue, f"LocalQueue/{namespace}/{local_queue}"))

@@ -1,11 +1,10 @@
 """Finds the work that `uninstall` must not start, from the cluster's objects alone."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 
 from moorage.manifests import keys
-from moorage.manifests.configuration.config import read_config
 from moorage.manifests.parsing.fields import Field
 from moorage.manifests.workloads import destination_of
 from moorage.model.config import AdmissionCheck, ConfigObject, Queue
@@ -63,12 +62,8 @@ def _group_of(item: Json) -> Group | None:
     return None
 
 
-def _closed_queues(items: Iterable[Json]) -> set[str]:
+def _closed_queues(config: list[ConfigObject]) -> set[str]:
     """Those that are stopped or have a check that another controller must answer, and all below them."""
-    config: list[ConfigObject] = []
-    for item in items:
-        with suppress(MoorageError):
-            config.append(read_config(item)[0])
     queues = [each for each in config if isinstance(each, Queue)]
     provisioning = {each.name for each in config if isinstance(each, AdmissionCheck) and each.provisioner}
     closed = {each.name for each in queues if each.stop_policy or {rule.check for rule in each.checks} - provisioning}
@@ -78,8 +73,7 @@ def _closed_queues(items: Iterable[Json]) -> set[str]:
 
 
 async def find_held_work(api: Api, found: Survey) -> HeldWork:
-    configuration = [item for each in definitions.RESOURCES for item in found.of_kind(each.kind)]
-    closed_queues = _closed_queues([*configuration, *await api.items(_NATIVE_QUEUES)])
+    closed_queues = _closed_queues(found.config(await api.items(_NATIVE_QUEUES)))
     of_jobs = {pod["metadata"]["uid"] for job in found.jobs for pod in found.pods_of.get(job["metadata"]["uid"], ())}
     pods = (pod for pod in found.pods if not has_exited(pod) and (keys.MANAGED in labels_of(pod) or not is_bound(pod)))
     members = [*found.jobs, *(pod for pod in pods if pod["metadata"]["uid"] not in of_jobs)]

@@ -9,7 +9,7 @@ from http import HTTPStatus
 from moorage.manifests import keys
 from moorage.model.config import Queue
 from moorage_k8s.cache.cluster import now_ms
-from moorage_k8s.cache.definitions import RESOURCES, stored_version
+from moorage_k8s.cache.definitions import stored_version
 from moorage_k8s.client.api import NODES, PRIORITY_CLASSES, tolerating
 from moorage_k8s.client.metadata import Json, annotations_of, conditions_of, labels_of
 from moorage_k8s.core import label_names
@@ -150,8 +150,7 @@ async def readmit(editor: Editor, found: Survey, holds: HeldWork, *, only_holds:
     if not definition:
         return
     nodes = {each["metadata"]["name"]: labels_of(each) for each in await editor.api.items(NODES)}
-    config = [item for each in RESOURCES for item in found.of_kind(each.kind)]
-    config += await editor.api.items(PRIORITY_CLASSES)
+    config = found.config(await editor.api.items(PRIORITY_CLASSES))
     work = _Readmission(editor, found, admissions.KueueConfig(stored_version(definition), config, nodes), holds)
     if only_holds:
         await editor.for_each(filter(holds.is_held, work.waiting()), work.keep_waiting, "is held, and is deactivated")

@@ -1,8 +1,12 @@
 """Reads all that a takeover, or its undoing, goes by."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 
+from moorage.manifests.configuration.config import read_config
+from moorage.model.config import ConfigObject
+from moorage.model.errors import MoorageError
 from moorage_k8s.cache import definitions
 from moorage_k8s.cache.definitions import DEFINITIONS, stored_version
 from moorage_k8s.client.api import PODS, Api, Resource
@@ -44,6 +48,14 @@ class Survey:
 
     def of_kind(self, kind: str) -> list[Json]:
         return [each for each in self.objects if each["kind"] == kind]
+
+    def config(self, others: list[Json]) -> list[ConfigObject]:
+        """Kueue's configuration and these other objects, less those that cannot be read."""
+        values = []
+        for item in (*(item for each in definitions.RESOURCES for item in self.of_kind(each.kind)), *others):
+            with suppress(MoorageError):
+                values.append(read_config(item)[0])
+        return values
 
     @cached_property
     def workloads(self) -> dict[str, Json]:

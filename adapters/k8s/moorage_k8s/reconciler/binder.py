@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from http import HTTPStatus
 
+from moorage.manifests.kubernetes_shapes import HARD
 from moorage.manifests.parsing.fields import Field
 from moorage.manifests.parsing.selectors import tolerations
 from moorage.model.fleet import Toleration
@@ -18,8 +19,6 @@ from moorage_k8s.core.model.indexes import unindex
 from moorage_k8s.core.model.objects import Pod, RankAssignment
 from moorage_k8s.core.reconcile.actions import Binding
 from moorage_k8s.integrations import pod_json
-
-_REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 
 # What the API server gives every pod that has no toleration for these taints.
 _DEFAULT_TOLERATIONS = frozenset(
@@ -104,7 +103,7 @@ class Binder:
         spec, only = item["spec"], {"key": NODE_NAME_FIELD, "operator": "In", "values": [binding.node]}
         if item["metadata"]["uid"] != binding.pod.uid or not spec.get("schedulingGates"):
             raise ApiError(HTTPStatus.CONFLICT, "the pod is no longer gated.")
-        terms = spec.get("affinity", {}).get("nodeAffinity", {}).get(_REQUIRED, {}).get("nodeSelectorTerms") or [{}]
+        terms = spec.get("affinity", {}).get("nodeAffinity", {}).get(HARD, {}).get("nodeSelectorTerms") or [{}]
         narrowed = [term | {"matchFields": [*term.get("matchFields", ()), only]} for term in terms]
         meta = {
             "resourceVersion": item["metadata"]["resourceVersion"],
@@ -114,7 +113,7 @@ class Binder:
         at = _place_for_more(tolerations(Field(own)))
         change = {
             "schedulingGates": None,
-            "affinity": {"nodeAffinity": {_REQUIRED: {"nodeSelectorTerms": narrowed}}},
+            "affinity": {"nodeAffinity": {HARD: {"nodeSelectorTerms": narrowed}}},
             "tolerations": [*own[:at], *map(_as_json, binding.missing_tolerations), *own[at:]],
         }
         body, query = {"metadata": meta, "spec": change}, {"fieldManager": label_names.FIELD_MANAGER}

@@ -38,8 +38,7 @@ async def _read_configuration(api: Api, view: View) -> bool:
     cluster = view.cluster
     view.warnings.set(_CONFIGURATION, warnings)
     if settings and (ref := ref_of(settings)) not in cluster.subjects and settings != cluster.config.get(ref):
-        cluster.config[ref] = settings
-        cluster.changes.config_object(ref)
+        cluster.set_config(ref, settings)
     cluster.changes.any.set()
     return True
 

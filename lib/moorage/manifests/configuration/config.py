@@ -53,26 +53,33 @@ def _take_priority_class(parts: Parts) -> None:
     parts.take(parts.root, {"preemptionPolicy": ("never_preempts", never_preempts)})
 
 
-_READERS: dict[str, tuple[type[ConfigObject], Callable[[Parts], None]]] = {
-    "Topology": (Topology, _take_topology),
-    "ResourceFlavor": (Flavor, _take_flavor),
-    "AdmissionCheck": (AdmissionCheck, kueue_checks.take_admission_check),
-    "ProvisioningRequestConfig": (Provisioner, kueue_checks.take_provisioner),
-    "Cohort": (Queue, kueue_queues.take_cohort),
-    "ClusterQueue": (Queue, kueue_queues.take_cluster_queue),
-    "LocalQueue": (Queue, kueue_queues.take_local_queue),
-    "WorkloadPriorityClass": (PriorityClass, _take_priority_class),
-    "PriorityClass": (PriorityClass, _take_priority_class),
-    "Namespace": (Namespace, lambda parts: parts.take(parts.root["metadata"], {"labels": ("labels", Field.texts)})),
-    "Queue": (Queue, native.take_queue),
-    "Route": (Route, native.take_route),
-    "Settings": (Settings, native.take_settings),
+def _take_namespace(parts: Parts) -> None:
+    parts.take(parts.root["metadata"], {"labels": ("labels", Field.texts)})
+
+
+_KUEUE, _NATIVE = (f"{keys.KUEUE}v1beta1", f"{keys.KUEUE}v1beta2"), (native.VERSION,)
+_KUEUE_WITH_ALPHA = (*_KUEUE, f"{keys.KUEUE}v1alpha1")
+# By kind: its API versions, the value that it becomes, and its reader.
+CONFIG_KINDS: dict[str, tuple[tuple[str, ...], type[ConfigObject], Callable[[Parts], None]]] = {
+    "Topology": (_KUEUE_WITH_ALPHA, Topology, _take_topology),
+    "ResourceFlavor": (_KUEUE, Flavor, _take_flavor),
+    "AdmissionCheck": (_KUEUE, AdmissionCheck, kueue_checks.take_admission_check),
+    "ProvisioningRequestConfig": (_KUEUE, Provisioner, kueue_checks.take_provisioner),
+    "Cohort": (_KUEUE_WITH_ALPHA, Queue, kueue_queues.take_cohort),
+    "ClusterQueue": (_KUEUE, Queue, kueue_queues.take_cluster_queue),
+    "LocalQueue": (_KUEUE, Queue, kueue_queues.take_local_queue),
+    "WorkloadPriorityClass": (_KUEUE, PriorityClass, _take_priority_class),
+    "PriorityClass": (("scheduling.k8s.io/v1",), PriorityClass, _take_priority_class),
+    "Namespace": (("v1",), Namespace, _take_namespace),
+    "Queue": (_NATIVE, Queue, native.take_queue),
+    "Route": (_NATIVE, Route, native.take_route),
+    "Settings": (_NATIVE, Settings, native.take_settings),
 }
 
 
 def _ref(root: Field) -> ObjectRef:
     kind, meta = root["kind"].text(), root["metadata"]
-    value_type, name = _READERS[kind][0], plain_name(meta["name"])
+    (_, value_type, _), name = CONFIG_KINDS[kind], plain_name(meta["name"])
     if kind == "LocalQueue":
         name = f"{plain_name(meta['namespace'], 'default')}/{name}"
     return ObjectRef(KINDS[value_type], f"{kind}/{name}" if value_type in (Queue, PriorityClass) else name)
@@ -80,7 +87,7 @@ def _ref(root: Field) -> ObjectRef:
 
 def config_from(root: Field) -> Reading[ConfigObject]:
     kind = root["kind"].text()
-    value_type, take = _READERS[kind]
+    _, value_type, take = CONFIG_KINDS[kind]
     parts = Parts(root, check_shape(root, _SHAPES.get(kind)))
     if value_type is Queue and kind != "Queue":
         parts.warnings += idle_marks(root, annotations=terms.ANNOTATIONS.values())

@@ -1,23 +1,20 @@
 """Reads AdmissionChecks, the rules that apply them to a queue, and ProvisioningRequestConfigs."""
 
 from moorage.manifests import keys
+from moorage.manifests.configuration.kueue_settings import BACKOFF
 from moorage.manifests.configuration.parts import Parts, Table, plain_name
-from moorage.manifests.parsing.fields import INT32, Field
+from moorage.manifests.parsing.fields import Field
 from moorage.model.config import CheckRule
 
 PROVISIONING_CONTROLLER = f"{keys.KUEUE}provisioning-request"
-
-
-def _names(field: Field) -> tuple[str, ...]:
-    return tuple(each.required().text() for each in field.items())
 
 
 def take_check_rules(parts: Parts) -> None:
     spec = parts.root["spec"]
     older, newer = spec["admissionChecks"], spec["admissionChecksStrategy"]["admissionChecks"]
     rules = (
-        *(CheckRule(name) for name in _names(older)),
-        *(CheckRule(each["name"].required().text(), _names(each["onFlavors"])) for each in newer.items()),
+        *(CheckRule(name) for name in older.names()),
+        *(CheckRule(each["name"].required().text(), each["onFlavors"].names()) for each in newer.items()),
     )
     parts.set("checks", rules, newer if newer.given else older)
 
@@ -34,10 +31,6 @@ def take_admission_check(parts: Parts) -> None:
     parts.set("provisioner", plain_name(parameters["name"]), parameters["name"])
 
 
-def _seconds_ms(field: Field) -> int:
-    return field.integer(most=INT32) * 1000
-
-
 def _node_labels_from(updates: Field) -> dict[str, str]:
     return {
         each["key"].required().text(): each["valueFromProvisioningClassDetail"].required().text()
@@ -47,14 +40,10 @@ def _node_labels_from(updates: Field) -> dict[str, str]:
 
 _PROVISIONER: Table = {
     "parameters": ("parameters", Field.texts),
-    "managedResources": ("resources", _names),
+    "managedResources": ("resources", Field.names),
     "podSetUpdates": ("node_labels_from", _node_labels_from),
 }
-_RETRIES: Table = {
-    "backoffLimitCount": ("retry_limit", Field.integer),
-    "backoffBaseSeconds": ("backoff_base_ms", _seconds_ms),
-    "backoffMaxSeconds": ("backoff_max_ms", _seconds_ms),
-}
+_RETRIES: Table = {"backoffLimitCount": ("retry_limit", Field.integer), **BACKOFF}
 
 
 def take_provisioner(parts: Parts) -> None:

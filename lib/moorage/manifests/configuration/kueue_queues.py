@@ -22,7 +22,7 @@ def quota_from(parts: Parts, path: str, resource: str, nominal: Field, borrowing
     return Quota(resource, quantity(nominal, resource, MAX_TOTAL), *limits)
 
 
-def _flavor_quota(parts: Parts, path: str, field: Field, covered: list[str]) -> FlavorQuota:
+def _flavor_quota(parts: Parts, path: str, field: Field, covered: tuple[str, ...]) -> FlavorQuota:
     quotas = []
     for index, each in enumerate(field["resources"].required().items()):
         amounts = each["nominalQuota"], each["borrowingLimit"], each["lendingLimit"]
@@ -33,7 +33,7 @@ def _flavor_quota(parts: Parts, path: str, field: Field, covered: list[str]) -> 
 
 
 def _resource_group(parts: Parts, path: str, field: Field) -> ResourceGroup:
-    covered = [each.required().text() for each in field["coveredResources"].required().items()]
+    covered = field["coveredResources"].required().names()
     flavors = enumerate(field["flavors"].required().items())
     return ResourceGroup(tuple(_flavor_quota(parts, f"{path}.flavors[{n}]", each, covered) for n, each in flavors))
 

@@ -36,11 +36,14 @@ def _seconds(field: Field) -> int:
     return field.integer() * 1000
 
 
+BACKOFF: Table = {
+    "backoffBaseSeconds": ("backoff_base_ms", _seconds),
+    "backoffMaxSeconds": ("backoff_max_ms", _seconds),
+}
 _REQUEUING: Table = {
     "timestamp": ("failures_keep_age", word({"Eviction": False, "Creation": True})),
     "backoffLimitCount": ("backoff_limit", Field.integer),
-    "backoffBaseSeconds": ("backoff_base_ms", _seconds),
-    "backoffMaxSeconds": ("backoff_max_ms", _seconds),
+    **BACKOFF,
 }
 
 

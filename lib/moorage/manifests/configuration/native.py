@@ -167,10 +167,6 @@ def _usage(field: Field) -> UsageSettings:
     return usage_settings(field["halfLife"].required(), field["sampling"], field["resourceWeights"])
 
 
-def _texts(field: Field) -> tuple[str, ...]:
-    return tuple(each.required().text() for each in field.items())
-
-
 _SETTINGS: Table = {
     "fairSharing": ("fair_sharing", Field.flag),
     "shareRules": ("share_rules", share_rules),
@@ -191,9 +187,9 @@ _SETTINGS: Table = {
     "budgetWindow": ("budget_window_ms", own_duration_ms),
     "budgetHalfLife": ("budget_half_life_ms", own_duration_ms),
     "gpuWeights": ("gpu_weights", lambda field: {flavor: weight(each) for flavor, each in field.entries().items()}),
-    "drainTaints": ("drain_taints", _texts),
-    "drainConditions": ("drain_conditions", _texts),
-    "drainTimeLabels": ("drain_time_labels", _texts),
+    "drainTaints": ("drain_taints", Field.names),
+    "drainConditions": ("drain_conditions", Field.names),
+    "drainTimeLabels": ("drain_time_labels", Field.names),
 }
 
 

@@ -35,10 +35,7 @@ class Parts:
 
     def build(self, kind: type[C], name: str) -> Reading[C]:
         value: Any = kind(name=name, **self._values)
-        reading: Reading[C] = Reading(value, self.root, self.origins, tuple(self.warnings))
-        with reading.locating():
-            check_config_object(value)
-        return reading
+        return Reading(value, self.root, self.origins, tuple(self.warnings)).checked(check_config_object)
 
 
 def only(mapping: Field, *keys: str) -> Field:

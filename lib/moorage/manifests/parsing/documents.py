@@ -8,17 +8,13 @@ from typing import Any
 
 import yaml
 
-from moorage.manifests.parsing.fields import Field, Json, Steps, quoted
+from moorage.manifests.parsing.fields import Field, Json, Steps, error_at, quoted
 from moorage.model.errors import MoorageError, Reason
 
 MAX_DEPTH = 100
 MAX_ALIASED_VALUES = 1_000_000
 
 Tree = Callable[[], yaml.Node | None]
-
-
-def _error(file: str, line: int, message: str, reason: str = Reason.INVALID_FIELD) -> MoorageError:
-    return MoorageError(reason, message, subject=f"{file}:{line}")
 
 
 class _Loader(yaml.CSafeLoader):
@@ -68,7 +64,7 @@ def _check_size(data: bytes, file: str) -> None:
         if len(opened) > MAX_DEPTH or aliased > MAX_ALIASED_VALUES:
             limits = f"{MAX_DEPTH} levels of nesting or {MAX_ALIASED_VALUES:,} values from aliases"
             line = event.start_mark.line + 1 if event.start_mark else 1
-            raise _error(file, line, f"the file is above the limit of {limits}.", Reason.LIMIT_EXCEEDED)
+            raise error_at(file, line, f"the file is above the limit of {limits}.", Reason.LIMIT_EXCEEDED)
 
 
 def _constant(node: yaml.Node | None) -> Tree:
@@ -88,10 +84,10 @@ def _from_yaml(data: bytes, file: str) -> Iterator[tuple[Any, Tree]]:
         context = f" ({error.context} from line {start.line + 1})" if start and start.line + 1 != line else ""
         tabbed = b"".join(data.splitlines()[line - 1 : line]).lstrip(b" ").startswith(b"\t")
         hint = " Indent with spaces, not tabs." if tabbed else ""
-        raise _error(file, line, f"broken YAML: {error.problem}{context}.{hint}") from None
+        raise error_at(file, line, f"broken YAML: {error.problem}{context}.{hint}") from None
     except yaml.reader.ReaderError as error:
         line = data.count(b"\n", 0, error.position) + 1
-        raise _error(file, line, f"the file is not UTF-8 text: {error.reason}. Save it as UTF-8.") from None
+        raise error_at(file, line, f"the file is not UTF-8 text: {error.reason}. Save it as UTF-8.") from None
 
 
 def _unique(pairs: list[tuple[str, Any]]) -> Json:
@@ -116,11 +112,11 @@ def _from_json(data: bytes, file: str) -> Iterator[tuple[Any, Tree]]:
     try:
         yield json.loads(data, object_pairs_hook=_unique), tree
     except json.JSONDecodeError as error:
-        raise _error(file, error.lineno, f"broken JSON: {error.msg} (column {error.colno}).") from None
+        raise error_at(file, error.lineno, f"broken JSON: {error.msg} (column {error.colno}).") from None
     except (KeyError, ValueError, RecursionError) as error:
         # These come without a line. The YAML parser meets the same fault and has one.
         list(_from_yaml(data, file))
-        raise _error(file, 1, f"broken JSON: {error}.") from None
+        raise error_at(file, 1, f"broken JSON: {error}.") from None
 
 
 def _line(node: yaml.Node | None, steps: Steps) -> int:
@@ -174,4 +170,4 @@ def read_objects(data: bytes, file: str) -> Iterator[Field]:
             empty = False
             yield from _objects(value, file, tree, ())
     if empty:
-        raise _error(file, 1, "the file holds no object.")
+        raise error_at(file, 1, "the file holds no object.")

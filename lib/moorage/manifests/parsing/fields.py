@@ -2,11 +2,10 @@
 
 import json
 import re
-from collections.abc import Callable, Collection, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from difflib import get_close_matches
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, Self, TypeVar
 
 from moorage.model.errors import MoorageError, Reason
 
@@ -30,6 +29,10 @@ def advice(wrong: str, choices: Collection[str]) -> str:
     by_lower = {choice.lower(): choice for choice in choices}
     close = get_close_matches(wrong[: 2 * _SHOWN].lower(), by_lower, n=1)
     return f'Did you mean "{by_lower[close[0]]}"?' if close else f"Use one of {', '.join(choices)}."
+
+
+def error_at(file: str, line: int, message: str, reason: str = Reason.INVALID_FIELD) -> MoorageError:
+    return MoorageError(reason, message, subject=f"{file}:{line}")
 
 
 class Field:
@@ -91,6 +94,10 @@ class Field:
     def texts(self) -> dict[str, str]:
         return {key: entry.text() for key, entry in self.entries().items()}
 
+    def names(self) -> tuple[str, ...]:
+        """A list of texts, none of which is empty."""
+        return tuple(each.required().text() for each in self.items())
+
     def flag(self) -> bool:
         return bool(self._typed(bool, False))
 
@@ -136,9 +143,10 @@ class Reading(Generic[T]):
         located.field = located.field if origin else error.field
         return located
 
-    @contextmanager
-    def locating(self) -> Iterator[None]:
+    def checked(self, check: Callable[[T], object]) -> Self:
+        """The check's error is raised in the terms of the input."""
         try:
-            yield
+            check(self.value)
         except MoorageError as error:
             raise self.locate(error) from None
+        return self

@@ -7,17 +7,13 @@ from collections.abc import Iterator, Sequence
 from decimal import Decimal
 from itertools import islice
 
-from moorage.manifests.parsing.fields import Field, quoted
-from moorage.model.errors import MoorageError, Reason
+from moorage.manifests.parsing.fields import Field, error_at, quoted
+from moorage.model.errors import Reason
 
 _SEPARATORS = ",;\t|"
 _HEADER_WITHIN = 50
 # A spreadsheet may write 8 as 8.0, 8,00 or 8.0E+00. Three decimals could be thousands, so they are refused.
 _NUMBER = re.compile(r"-?[0-9]{1,30}([.,][0-9]{1,2}|([.,][0-9]{1,30})?[eE][+-]?[0-9]{1,2})?")
-
-
-def _error(file: str, line: int, message: str) -> MoorageError:
-    return MoorageError(Reason.INVALID_FIELD, message, subject=f"{file}:{line}")
 
 
 def _records(text: str, separator: str, file: str, *, strict: bool) -> Iterator[tuple[int, list[str]]]:
@@ -31,7 +27,7 @@ def _records(text: str, separator: str, file: str, *, strict: bool) -> Iterator[
                 yield line, cells
             line = reader.line_num + 1
     except csv.Error as error:
-        raise _error(file, line, f"broken CSV: {error}. Check the quotes from this line on.") from None
+        raise error_at(file, line, f"broken CSV: {error}. Check the quotes from this line on.") from None
 
 
 def _plain(title: str) -> str:
@@ -53,7 +49,7 @@ def _header(text: str, file: str, required: Sequence[str]) -> tuple[str, int, li
     best = min(candidates, key=lambda each: (len(missing(each[2])), each[1]), default=(",", 1, []))
     if absent := missing(best[2]):
         what = "there is no header" if len(absent) == len(required) else f"the header lacks {', '.join(absent)}"
-        raise _error(file, best[1], f"{what}. The table needs the columns {','.join(required)}.")
+        raise error_at(file, best[1], f"{what}. The table needs the columns {','.join(required)}.")
     return best
 
 
@@ -61,7 +57,7 @@ def _row(columns: list[str], cells: list[str], file: str, line: int) -> Field:
     for place, cell in enumerate(cells):
         if cell and not (place < len(columns) and columns[place]):
             advice = "Give the column a title, or quote a value that holds the separator."
-            raise _error(file, line, f"{quoted(cell)} is in column {place + 1}, which has no title. {advice}")
+            raise error_at(file, line, f"{quoted(cell)} is in column {place + 1}, which has no title. {advice}")
     values = {column: cell for column, cell in zip(columns, cells, strict=False) if cell}
     return Field(values, lambda _: f"{file}:{line}")
 
@@ -74,14 +70,14 @@ def read_table(
         text = data.decode("utf-8-sig")
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
-        raise _error(file, line, 'the file is not UTF-8 text. Save it as "CSV UTF-8".') from None
+        raise error_at(file, line, 'the file is not UTF-8 text. Save it as "CSV UTF-8".') from None
     separator, header_line, titles = _header(text, file, required)
     known = {_plain(column): column for column in (*required, *optional)}
     columns = [known.get(_plain(title), title) for title in titles]
     seen = set()
     for column in filter(None, columns):
         if column in seen:
-            raise _error(file, header_line, f"the column {quoted(column)} is there twice. Keep one.")
+            raise error_at(file, header_line, f"the column {quoted(column)} is there twice. Keep one.")
         seen.add(column)
     empty = True
     for line, cells in _records(text, separator, file, strict=True):
@@ -90,7 +86,7 @@ def read_table(
             empty = False
             yield _row(columns, cells, file, line)
     if empty and not may_be_empty:
-        raise _error(file, header_line, "the table has no rows below its header.")
+        raise error_at(file, header_line, "the table has no rows below its header.")
 
 
 def whole_number(cell: Field, limit: int) -> int:

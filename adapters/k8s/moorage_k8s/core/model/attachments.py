@@ -28,10 +28,6 @@ def _as_resources(attachments: set[_Attachment]) -> Counter[str]:
     return Counter(ATTACHED_VOLUMES + driver for driver, _ in attachments)
 
 
-def _of_pods(related: RelatedObjects, pods: Iterable[Pod]) -> Counter[str]:
-    return _as_resources(set().union(*(_attachments(related, pod.namespace, pod.claims) for pod in pods)))
-
-
 def needed_by(related: RelatedObjects, namespace: str, claims: Iterable[str]) -> Resources:
     return dict(_as_resources(_attachments(related, namespace, claims)))
 
@@ -43,7 +39,8 @@ def limits_of(related: RelatedObjects, node: str) -> Resources:
 
 def attached_to(related: RelatedObjects, node: str, arriving: Iterable[Pod] = ()) -> Counter[str]:
     """A volume that several pods use is attached once."""
-    return _of_pods(related, (*related.neighbours.pods_with_claims_on(node), *arriving))
+    pods = (*related.neighbours.pods_with_claims_on(node), *arriving)
+    return _as_resources(set().union(*(_attachments(related, pod.namespace, pod.claims) for pod in pods)))
 
 
 def exceeded_by(related: RelatedObjects, node: str, arriving: Collection[Pod]) -> str:

@@ -2,6 +2,8 @@
 
 from collections import Counter
 from collections.abc import Iterable
+from functools import reduce
+from operator import or_
 
 from moorage.manifests.pods import pod_requests
 from moorage.model.fleet import PodSet, Toleration
@@ -120,16 +122,10 @@ def _with_device_tolerations(pod_set: PodSet) -> PodSet:
     return replace(pod_set, tolerations=tuple(dict.fromkeys((*pod_set.tolerations, *added))))
 
 
-def _largest(sizes: Iterable[dict[str, int]]) -> dict[str, int]:
-    largest: Counter[str] = Counter()
-    for each in sizes:
-        largest |= Counter(each)
-    return dict(largest)
-
-
 def _with_cluster_defaults(related: RelatedObjects, namespace: str, pod_set: PodSet, template: Template) -> PodSet:
     if template.sizes is not None and (ranges := related.default_requests.get(namespace)):
-        pod_set = replace(pod_set, requests=pod_requests(template.sizes, _largest(ranges.values())))
+        largest = reduce(or_, map(Counter, ranges.values()), Counter[str]())
+        pod_set = replace(pod_set, requests=pod_requests(template.sizes, dict(largest)))
     if template.sizes is not None and label_names.DEVICE_TOLERATIONS in related.cluster_labels:
         pod_set = _with_device_tolerations(pod_set)
     runtime = find(related.runtime_classes, "", template.runtime_class)

@@ -1,13 +1,15 @@
-"""The policies that refuse a way around the queues, or warn of a queue label that does nothing."""
+"""The policies that close a way around the queues, or warn of a queue label that does nothing."""
 
 import json
 
 from moorage.manifests import keys
+from moorage_k8s.client.api import PODS
 from moorage_k8s.core import label_names
 from moorage_k8s.install.policies import pods
 from moorage_k8s.install.policies.policy import CREATE, UPDATE, Policy, label_is, rule
 from moorage_k8s.integrations import INTEGRATIONS, cel
 from moorage_k8s.integrations.cel import ANNOTATIONS, LABELS
+from moorage_k8s.integrations.integration import suspendable
 
 # Kinds that are not integrations, and whose queue label is used or is copied from something else.
 _NEVER_WARNED = {
@@ -15,9 +17,10 @@ _NEVER_WARNED = {
     "batch": ["cronjobs"],
     "apps": ["replicasets", "controllerrevisions"],
 }
+_WAS_HELD = f"request.operation == '{UPDATE}' && {cel.has('oldObject', LABELS, label_names.HELD)}"
 
 
-def _other_kinds() -> Policy:
+def other_kinds() -> Policy:
     never_warned = dict(_NEVER_WARNED)
     for resource in (each.resource for each in reversed(INTEGRATIONS.values())):
         never_warned[resource.group] = [resource.plural, *never_warned.get(resource.group, ())]
@@ -42,7 +45,7 @@ def _unchanged(field: str, *names: str) -> str:
     return f"{list(names)}.all(key, {now}[?key] == {before}[?key])"
 
 
-_POD_UPDATES = Policy(
+POD_UPDATES = Policy(
     name="pod-updates",
     rules=[rule("", ["pods"], UPDATE)],
     selectors=[
@@ -100,5 +103,20 @@ UNQUEUED = Policy(
 )
 
 
-def policies(*, refuse_unqueued: bool) -> list[Policy]:
-    return [_other_kinds(), _POD_UPDATES, NODE_NAME, *([UNQUEUED] if refuse_unqueued else [])]
+def held_label() -> Policy:
+    """Only the adapter says what is held. It corrects rather than refuses, so that `kubectl replace` still works."""
+    resources = (*(each.resource for each in suspendable().values()), PODS)
+    return Policy(
+        name="held-label",
+        rules=[rule(each.group, [each.plural], CREATE, UPDATE) for each in resources],
+        # A selector matches an update if the object has the label before it or after it.
+        selectors=[[label_is(label_names.HELD, "Exists")]],
+        condition=f"!{cel.FROM_ADAPTER}",
+        mutation=cel.when(
+            _WAS_HELD,
+            cel.joined(cel.opened("object", LABELS), cel.put("object", LABELS, label_names.HELD, "'true'")),
+            cel.for_each_key(
+                f"{cel.all_of('object', LABELS)}.filter(key, key == '{label_names.HELD}')", "object", LABELS
+            ),
+        ),
+    )

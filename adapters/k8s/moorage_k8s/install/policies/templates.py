@@ -18,7 +18,7 @@ def _handed_down(holder: str) -> str:
     return f"{cel.all_of(holder, LABELS)}.filter(key, {ours} || key in {kueues})"
 
 
-def _cron_jobs() -> Policy:
+def cron_jobs() -> Policy:
     job = "object.spec.jobTemplate"
     holders = ("object", job, f"{job}.spec.template")
     return Policy(
@@ -37,7 +37,7 @@ def _stamped(holder: str) -> str:
     return cel.has(holder, ANNOTATIONS, keys.SUBMITTER)
 
 
-def _deployments() -> Policy:
+def deployments() -> Policy:
     """For each kind that cannot be suspended. A new template rolls the pods, so it changes only with a user's edit."""
     # Pods that may take the default queue need a submitter too, and no stamp may pass unchecked.
     concerns_us = cel.either([cel.queued("object", _POD), _stamped(_POD), cel.asks_for_gpus(_POD), cel.in_a_gang(_POD)])
@@ -71,7 +71,7 @@ def _deployments() -> Policy:
     )
 
 
-def _replica_sets() -> Policy:
+def replica_sets() -> Policy:
     """The stamp on a ReplicaSet's pods is believed, so one that a user writes there is corrected."""
     return Policy(
         name="replicasets",
@@ -80,7 +80,3 @@ def _replica_sets() -> Policy:
         condition=f"{_stamped(_POD)} && !{cel.from_controller('apps', 'Deployment')}",
         mutation=cel.stamp(_POD, keep=_UPDATE),
     )
-
-
-def policies() -> list[Policy]:
-    return [_replica_sets(), _cron_jobs(), _deployments()]
