@@ -151,7 +151,8 @@ class Client:
         return replace(response, workload=self._with_ranks(response.workload))
 
     def workload(self, uid: str = "", *, name: str = "", namespace: str = "") -> Workload:
-        return self._with_ranks(self._workload(model.WorkloadRef(uid, namespace, name)))
+        request = pb.GetWorkloadRequest(workload=encode(model.WorkloadRef(uid, namespace, name), pb.WorkloadRef))
+        return self._with_ranks(decode(self._call(self._admission.GetWorkload, request).workload, Workload))
 
     def workloads(
         self, *, namespace: str = "", queue: str = "", states: Iterable[WorkloadState] = ()
@@ -213,7 +214,7 @@ class Client:
                     revision = response.revision
                     message = next(stream)
             except (grpc.RpcError, MoorageError) as failure:
-                error = failure if isinstance(failure, MoorageError) else self._error(failure)
+                error = failure if isinstance(failure, MoorageError) else error_of(failure, self._address)
                 if not _is_outage(error):
                     raise error from None
             finally:
@@ -256,10 +257,6 @@ class Client:
         response = self._call(self._placement.Place, encode(request, placement_pb2.PlaceRequest))
         return decode(response, PlaceResponse).answers
 
-    def _workload(self, ref: model.WorkloadRef) -> Workload:
-        request = pb.GetWorkloadRequest(workload=encode(ref, pb.WorkloadRef))
-        return decode(self._call(self._admission.GetWorkload, request).workload, Workload)
-
     def _with_ranks(self, workload: Workload) -> Workload:
         """Fetches the ranks that a large gang comes without. If its attempt has passed, the present one is read."""
         spec, status = workload.spec, workload.status
@@ -300,7 +297,7 @@ class Client:
                 return call()
             except grpc.RpcError as failure:
                 broke_at_s.append(time.monotonic() if failure.code() is grpc.StatusCode.UNAVAILABLE else 0)
-                raise self._error(failure) from None
+                raise error_of(failure, self._address) from None
 
         def is_too_late(state: tenacity.RetryCallState) -> bool:
             since_s = max([state.start_time, *broke_at_s[:1]])
@@ -313,9 +310,6 @@ class Client:
             reraise=True,
         )
         return retrying(attempt)
-
-    def _error(self, failure: grpc.RpcError) -> MoorageError:
-        return error_of(failure, self._address)
 
 
 def _bearing(token: str, unencrypted: str) -> tuple[tuple[str, str], ...]:

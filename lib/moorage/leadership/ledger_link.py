@@ -12,7 +12,7 @@ import tenacity
 from moorage.model.errors import Reason
 from moorage.model.ledger import Record
 from moorage.rpc import chunks
-from moorage.rpc.statuses import error_of
+from moorage.rpc.statuses import as_moorage_errors, error_of
 from moorage.rpc.streams import raise_if_cancelled
 from moorage.rpc.wire import decode, fields_of, message_of
 from moorage.v1 import ledger_pb2, ledger_pb2_grpc
@@ -82,10 +82,8 @@ class LedgerLink:
             raise_if_cancelled()
             return await call()
 
-        try:
+        with as_moorage_errors():
             response: T = await retrying(attempt)
-        except grpc.RpcError as failure:
-            raise error_of(failure) from None
         await self._set_reachable(True)
         return response
 

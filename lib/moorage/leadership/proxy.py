@@ -6,12 +6,10 @@ from contextlib import nullcontext
 from functools import partial
 from typing import Any
 
-import grpc
-
 from moorage.rpc.auth import AUTHORIZATION
 from moorage.rpc.calls import Context
 from moorage.rpc.channels import channel
-from moorage.rpc.statuses import error_of
+from moorage.rpc.statuses import as_moorage_errors
 from moorage.rpc.streams import feeding
 from moorage.rpc.tls import Tls
 from moorage.v1 import admission_pb2_grpc
@@ -36,10 +34,8 @@ class LeaderProxy:
 
     async def call(self, method: str, request: object, context: Context) -> object:
         timeout_s = min(context.time_remaining() or _LONGEST_CALL_S, _LONGEST_CALL_S)
-        try:
+        with as_moorage_errors():
             return await getattr(self._stub, method)(request, metadata=_metadata(context), timeout=timeout_s)
-        except grpc.RpcError as failure:
-            raise error_of(failure) from None
 
     async def stream(self, method: str, request: object, context: Context) -> AsyncIterator[object]:
         start = partial(getattr(self._stub, method), metadata=_metadata(context))
@@ -48,12 +44,9 @@ class LeaderProxy:
         task = asyncio.current_task()
         assert task is not None
         task.add_done_callback(lambda _: call.cancel())
-        try:
-            with feeding(call, request) if isinstance(request, AsyncIterable) else nullcontext():
-                async for response in call:
-                    yield response
-        except grpc.RpcError as failure:
-            raise error_of(failure) from None
+        with as_moorage_errors(), feeding(call, request) if isinstance(request, AsyncIterable) else nullcontext():
+            async for response in call:
+                yield response
 
     async def close(self) -> None:
         """The grace lets calls end with their own status. Closing at once would cancel them with none."""

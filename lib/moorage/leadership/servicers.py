@@ -2,10 +2,9 @@
 
 import asyncio
 import inspect
-from collections.abc import AsyncIterator, Callable
-from contextlib import aclosing
+from collections.abc import AsyncIterator
 from functools import partial, wraps
-from typing import Any, Generic, TypeVar, cast
+from typing import Generic, TypeVar, cast
 
 import grpc
 from google.protobuf.message import Message
@@ -28,20 +27,15 @@ M = TypeVar("M", bound=Message)
 
 def leader_only(handler: Handler) -> Handler:
     """Marks a servicer method that only the leader serves. A standby proxies the call to it."""
+    route = Leadership.stream if inspect.isasyncgenfunction(handler) else Leadership.answer
 
-    async def unary(service: "ReplicatedServicer[E]", request: object, context: Context) -> object:
-        serve_locally = partial(handler, service, request, context)
-        return await service.leadership.answer(handler.__name__, serve_locally, request, context)
+    @wraps(handler)
+    def routed(service: "ReplicatedServicer[E]", request: object, context: Context) -> object:
+        return route(
+            service.leadership, handler.__name__, partial(handler, service, request, context), request, context
+        )
 
-    async def streaming(service: "ReplicatedServicer[E]", request: object, context: Context) -> AsyncIterator[object]:
-        serve_locally = partial(handler, service, request, context)
-        responses: Any = service.leadership.stream(handler.__name__, serve_locally, request, context)
-        async with aclosing(responses):
-            async for response in responses:
-                yield response
-
-    wrapper: Callable[..., object] = streaming if inspect.isasyncgenfunction(handler) else unary
-    return rpc(cast(Handler, wraps(handler)(wrapper)))
+    return rpc(cast(Handler, routed))
 
 
 class ReplicatedServicer(admission_pb2_grpc.AdmissionServicer, Generic[E]):

@@ -2,7 +2,9 @@
 
 from collections.abc import Iterable, Iterator
 from enum import IntEnum
-from typing import Any
+from typing import Any, get_args
+
+from msgspec.structs import fields
 
 from moorage.model.fleet import Selector, Taint, Toleration
 from moorage.model.value import Value
@@ -168,6 +170,10 @@ class Queue(Value, frozen=True):
     def kind(self) -> str:
         return self.name.partition("/")[0]
 
+    @property
+    def can_have_budget(self) -> bool:
+        return bool(self.parent) and not self.resource_groups and self.kind in ("Queue", "LocalQueue")
+
     def quotas(self) -> Iterator[tuple[str, Quota]]:
         """Each with the name of its flavor."""
         flavors = (flavor for group in self.resource_groups for flavor in group.flavors)
@@ -271,25 +277,6 @@ ConfigObject = (
     | Brake
 )
 
-KINDS: dict[type[ConfigObject], str] = {
-    Topology: "topologies",
-    Flavor: "flavors",
-    Queue: "queues",
-    PriorityClass: "priority_classes",
-    Namespace: "namespaces",
-    Route: "routes",
-    Settings: "settings",
-    BudgetChange: "budget_changes",
-    Drain: "drains",
-    Provisioner: "provisioners",
-    AdmissionCheck: "admission_checks",
-    Brake: "brakes",
-}
-
-
-def ref_of(item: ConfigObject) -> ObjectRef:
-    return ObjectRef(KINDS[type(item)], item.name)
-
 
 class Config(Value, frozen=True):
     topologies: tuple[Topology, ...] = ()
@@ -307,12 +294,19 @@ class Config(Value, frozen=True):
 
     @classmethod
     def of(cls, objects: Iterable[ConfigObject]) -> "Config":
-        by_kind: dict[str, Any] = {}
+        by_kind: dict[str, list[Any]] = {}
         for item in objects:
             by_kind.setdefault(KINDS[type(item)], []).append(item)
-        fields: dict[str, Any] = {kind: tuple(items) for kind, items in by_kind.items()}
-        return cls(**fields)
+        return cls(**{kind: tuple(items) for kind, items in by_kind.items()})
 
     def objects(self) -> Iterator[ConfigObject]:
         for kind in KINDS.values():
             yield from getattr(self, kind)
+
+
+# The field of `Config` that holds each type of object.
+KINDS: dict[type[ConfigObject], str] = {get_args(each.type)[0]: each.name for each in fields(Config)}
+
+
+def ref_of(item: ConfigObject) -> ObjectRef:
+    return ObjectRef(KINDS[type(item)], item.name)

@@ -101,11 +101,8 @@ def _check_limits(queue: Queue, quota: Quota, field: str) -> None:
         if limit is not None:
             require(limit >= 0, f"{field}.{name}", f"{limit} is negative. Give 0 or more.")
             at_most(limit, MAX_TOTAL, f"{field}.{name}", "units")
-            require(
-                queue.parent,
-                f"{field}.{name}",
-                "has no meaning without a cohort or parent. Name one, or remove the limit.",
-            )
+            message = "has no meaning without a cohort or parent. Name one, or remove the limit."
+            require(queue.parent, f"{field}.{name}", message)
     if queue.kind == "ClusterQueue" and (quota.lending_limit or 0) > quota.nominal:
         lent, nominal = (shown(amount, quota.resource) for amount in (quota.lending_limit or 0, quota.nominal))
         message = f"{lent} is above the nominal quota of {nominal}. Lower it, or remove it to lend everything."
@@ -149,7 +146,7 @@ def _check_terms(queue: Queue) -> None:
     if queue.budget:
         require(queue.parent, "budget", "is a share of a parent's GPU time. Name a parent.")
         message = "cannot go with quota. Give the quota to a queue above, whose children then share it by budget."
-        require(not queue.resource_groups and queue.kind in ("Queue", "LocalQueue"), "budget", message)
+        require(queue.can_have_budget, "budget", message)
     require(0 <= queue.reserve_gpus <= MAX_TOTAL, "reserve_gpus", "is negative. Give 0 or more.")
     _check_durations(queue.terms, "terms.")
     require(0 <= (queue.terms.idle_below or 0) <= 1, "terms.idle_below", "is no utilisation. Give 0 to 1.")
@@ -228,9 +225,7 @@ def _check_route(route: Route) -> None:
         check_distinct(rule.queues, f"{field}.queues")
         for name in rule.queues:
             (_check_queue_name if "/" in name else check_name)(name, f"{field}.queues")
-        at_most(len(rule.namespaces), MAX_ENTRIES, f"{field}.namespaces", "namespaces")
-        for name in rule.namespaces:
-            check_name(name, f"{field}.namespaces")
+        check_names(rule.namespaces, f"{field}.namespaces", what="namespaces")
         check_labels(rule.labels, f"{field}.labels")
         if rule.priority_class:
             check_priority_class_name(rule.priority_class, f"{field}.priority_class")
@@ -242,32 +237,23 @@ def _check_settings(settings: Settings) -> None:
     check_distinct((rule.name for rule in settings.share_rules), "share_rules")
     _check_durations(settings, "")
     for field in ("budget_window_ms", "budget_half_life_ms"):
-        require(
-            getattr(settings, field) is None or getattr(settings, field) >= 1_000, field, "must be at least a second."
-        )
+        ms = getattr(settings, field)
+        require(ms is None or ms >= 1_000, field, "must be at least a second.")
     for field in ("drain_taints", "drain_conditions", "drain_time_labels"):
         check_names(getattr(settings, field), field)
     check_names(tuple(settings.gpu_weights), "gpu_weights")
     for flavor, weight in settings.gpu_weights.items():
         require(0 < weight <= 1e6, f"gpu_weights[{flavor}]", f"{weight} is no weight. Give a number above 0.")
     require(settings.stop_timeout_ms != 0, "stop_timeout_ms", "is 0. Pods need some time to leave.")
-    for field in (
-        "backoff_limit",
-        "max_waiting",
-        "max_finished",
-        "max_waiting_per_queue",
-        "max_evicted_gpus_per_minute",
-    ):
+    for field in ("backoff_limit", *(each for each in settings.__struct_fields__ if each.startswith("max_"))):
         require((getattr(settings, field) or 0) >= 0, field, "is negative. Give 0 or more.")
     if usage := settings.usage:
         check_duration(usage.half_life_ms, "usage.half_life_ms")
         check_duration(usage.sampling_ms, "usage.sampling_ms")
-        at_most(len(usage.resource_weights), MAX_ENTRIES, "usage.resource_weights", "resources")
+        check_names(tuple(usage.resource_weights), "usage.resource_weights", what="resources")
         for resource, weight in usage.resource_weights.items():
-            check_name(resource, "usage.resource_weights")
-            require(
-                0 <= weight <= 1e18, f"usage.resource_weights[{resource}]", f"{weight} is no weight. Give 0 or more."
-            )
+            message = f"{weight} is no weight. Give 0 or more."
+            require(0 <= weight <= 1e18, f"usage.resource_weights[{resource}]", message)
 
 
 def _check_topology(topology: Topology) -> None:

@@ -1,4 +1,6 @@
-"""Writes a quantity as a person would in a manifest."""
+"""Writes quantities and lists of names as a person would."""
+
+from collections.abc import Sequence
 
 _BINARY = (("Pi", 2**50), ("Ti", 2**40), ("Gi", 2**30), ("Mi", 2**20))
 
@@ -12,3 +14,7 @@ def shown(amount: int, resource: str) -> str:
 def shown_duration(ms: int) -> str:
     units = (("d", 86_400_000), ("h", 3_600_000), ("m", 60_000))
     return next((f"{ms // unit}{suffix}" for suffix, unit in units if ms and ms % unit == 0), f"{ms / 1000:g}s")
+
+
+def shown_names(names: Sequence[str]) -> str:
+    return ", ".join(names[:3]) + (f" and {len(names) - 3:,} more" if len(names) > 3 else "")

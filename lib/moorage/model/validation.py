@@ -80,8 +80,8 @@ def check_name(name: str, field: str) -> None:
         check_text(name, field)
 
 
-def check_names(names: tuple[str, ...], field: str, limit: int = MAX_ENTRIES) -> None:
-    at_most(len(names), limit, field, "names")
+def check_names(names: tuple[str, ...], field: str, limit: int = MAX_ENTRIES, what: str = "names") -> None:
+    at_most(len(names), limit, field, what)
     for name in names:
         check_name(name, field)
 
@@ -160,9 +160,7 @@ def check_ports(ports: tuple[str, ...], field: str) -> None:
 
 
 def check_levels(levels: tuple[str, ...], field: str) -> None:
-    at_most(len(levels), MAX_LEVELS, field, "levels")
-    for level in levels:
-        check_name(level, field)
+    check_names(levels, field, MAX_LEVELS, "levels")
     check_distinct(levels, field)
     require(HOSTNAME not in levels[:-1], field, f"{HOSTNAME} must be the last level.")
 
@@ -230,9 +228,7 @@ def _check_pod_set(pod_set: PodSet, field: str, totals: dict[str, int]) -> None:
     for term in pod_set.node_affinity:
         check_selector(term, f"{field}.node_affinity")
     check_tolerations(pod_set.tolerations, f"{field}.tolerations")
-    at_most(len(pod_set.one_per), MAX_LEVELS, f"{field}.one_per", "label keys")
-    for key in pod_set.one_per:
-        check_name(key, f"{field}.one_per")
+    check_names(pod_set.one_per, f"{field}.one_per", MAX_LEVELS, "label keys")
     check_ports(pod_set.host_ports, f"{field}.host_ports")
     at_most(len(pod_set.preferences), MAX_ENTRIES, f"{field}.preferences", "preferences")
     for index, preference in enumerate(pod_set.preferences):

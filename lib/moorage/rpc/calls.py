@@ -56,5 +56,5 @@ def rpc(handler: Handler) -> Handler:
         finally:
             await responses.aclose()
 
-    wrapper: Callable[..., object] = streaming if inspect.isasyncgenfunction(handler) else unary
+    wrapper: Callable[..., object] = streaming if inspect.isasyncgenfunction(inspect.unwrap(handler)) else unary
     return cast(Handler, wraps(handler)(wrapper))

@@ -4,12 +4,13 @@ import logging
 import time
 from collections import OrderedDict
 from collections.abc import Awaitable, Callable
+from functools import lru_cache, partial
 from hashlib import sha256
 from pathlib import Path
 
 from moorage.manifests.configuration.grants import read_grants
 from moorage.manifests.files import content_of
-from moorage.model.access import Caller, Grant, caller_for
+from moorage.model.access import Caller, caller_for
 from moorage.model.errors import MoorageError, Reason
 
 log = logging.getLogger(__name__)
@@ -39,8 +40,8 @@ class Identities:
         grants = read_grants(content, str(self._path))
         self._content = content
         self._token_owners = {each.token_sha256: (each.subject, each.groups) for each in grants if each.token_sha256}
-        self._grants: tuple[Grant, ...] = grants
-        self._callers: dict[Person, Caller | None] = {}
+        self._grants = grants
+        self._caller_for = lru_cache(_MOST_REVIEWS)(partial(caller_for, grants=grants))
 
     def _refresh(self) -> None:
         if time.monotonic() < self._read_at + _REREAD_S:
@@ -76,10 +77,6 @@ class Identities:
         if not person:
             message = "the token is not known here, or has expired. Ask for a new one."
             raise MoorageError(Reason.UNAUTHENTICATED, message)
-        if person not in self._callers:
-            if len(self._callers) > _MOST_REVIEWS:
-                self._callers.clear()
-            self._callers[person] = caller_for(*person, self._grants)
-        if caller := self._callers[person]:
+        if caller := self._caller_for(*person):
             return caller
         raise MoorageError(Reason.FORBIDDEN, f'"{person[0]}" has no role here. Ask an admin for one.')

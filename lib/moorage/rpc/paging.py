@@ -1,14 +1,15 @@
 """Page sizes and opaque page tokens, the same for every List call."""
 
 import base64
-from collections.abc import Callable, Iterable
-from typing import TypeVar
+from collections.abc import Awaitable, Callable, Iterable
+from typing import Any, TypeVar
 
 import msgspec
 from google.protobuf.message import Message
 
 from moorage.model.errors import MoorageError, Reason
 from moorage.model.validation import require
+from moorage.rpc.wire import V, decode
 
 DEFAULT_PAGE_SIZE = 500
 MAX_PAGE_SIZE = 5_000
@@ -52,3 +53,14 @@ def position_in(token: str, position_type: type[T]) -> T:
 def skipped(token: str) -> int:
     """For a list that is paged by counting."""
     return max(0, position_in(token, int)) if token else 0
+
+
+async def all_pages(call: Callable[[Any], Awaitable[Any]], request: Any, field: str, value_type: type[V]) -> list[V]:
+    """What a List call has in `field`, over all its pages."""
+    found: list[V] = []
+    while True:
+        page = await call(request)
+        found += (decode(each, value_type) for each in getattr(page, field))
+        if not page.next_page_token:
+            return found
+        request.page_token = page.next_page_token

@@ -1,5 +1,7 @@
 """Carries a MoorageError across gRPC as a standard rich status, in both directions."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from datetime import timedelta
 
 import grpc
@@ -82,3 +84,11 @@ def error_of(failure: grpc.RpcError, address: str = "") -> MoorageError:
     if address and code in _ADVICE:
         message = _ADVICE[code].format(address)
     return MoorageError(_BARE_REASONS.get(code, Reason.INTERNAL), message)
+
+
+@contextmanager
+def as_moorage_errors() -> Iterator[None]:
+    try:
+        yield
+    except grpc.RpcError as failure:
+        raise error_of(failure) from None

@@ -28,11 +28,8 @@ def catalog_after(store: Store, request: ApplyRequest) -> Catalog:
         with about(change.name):
             queue = catalog.queues.get(change.name)
             require(queue, "name", "no queue has this name.")
-            require(
-                queue and queue.parent and not queue.resource_groups and queue.kind in ("Queue", "LocalQueue"),
-                "name",
-                "only a queue with a parent and no quota of its own can have a budget.",
-            )
+            message = "only a queue with a parent and no quota of its own can have a budget."
+            require(queue and queue.can_have_budget, "name", message)
             require(not 0 < change.expires_at_ms <= store.now_ms, "expires_at_ms", "is in the past.")
     changed = [ref.name for ref in (*map(ref_of, request.config.objects()), *request.removed_config)]
     for error in catalog.overspent(changed):

@@ -133,7 +133,7 @@ class QueueNode:
         # Whether no queue below it has private quota.
         self.all_lent = True
 
-        # For a quota queue: whether budgets share its quota, and whether any of its queues makes reservations.
+        # For a quota queue: whether budgets share its quota, or else whether any of its queues makes reservations.
         self.has_budgets = False
         self.reserves = False
         # Its part of its quota queue's GPU time, and whether work submitted here may be charged to that.
@@ -224,9 +224,8 @@ def _pool_quota(queue: QueueNode) -> None:
         lent = 0 if queue.inactive else own.lending_limit if own else None
         if lent is not None and amount > lent:
             queue.private[flavor_resource] = amount - lent
-        parent.quota[flavor_resource] = (
-            parent.quota.get(flavor_resource, 0) + amount - queue.private.get(flavor_resource, 0)
-        )
+        pooled = amount - queue.private.get(flavor_resource, 0)
+        parent.quota[flavor_resource] = parent.quota.get(flavor_resource, 0) + pooled
     if parent:
         parent.all_lent = parent.all_lent and queue.all_lent and not queue.private
         parent.height = max(parent.height, queue.height + 1 if queue.quota else 0)
@@ -266,10 +265,10 @@ def _set_terms(queue: QueueNode, catalog: Catalog) -> None:
     has_budgets = bool(quota_queue and quota_queue.has_budgets)
     queue.run_terms = run_terms([each.config.terms for each in queue.path], catalog.settings, has_budgets)
     queue.funded = has_budgets and queue.fraction > 0 and queue.sharing is not Sharing.BUDGET
-    if quota_queue and queue.run_terms.reserve_after_ms != NEVER:
-        quota_queue.reserves = True
     if has_budgets:
         _divide(queue, catalog)
+    elif quota_queue and queue.run_terms.reserve_after_ms != NEVER:
+        quota_queue.reserves = True
 
 
 def build_tree(catalog: Catalog) -> dict[str, QueueNode]:
@@ -291,18 +290,12 @@ def build_tree(catalog: Catalog) -> dict[str, QueueNode]:
     for queue in reversed(rooted):
         _pool_quota(queue)
         parent, quota_queue = queue.parent, queue.quota_queue
-        if (
-            parent
-            and quota_queue
-            and quota_queue is not queue
-            and (catalog.budget_of(queue.config) or queue.sharing is Sharing.BUDGET)
-        ):
+        by_budget = catalog.budget_of(queue.config) or queue.sharing is Sharing.BUDGET
+        if by_budget and parent and quota_queue and quota_queue is not queue:
             parent.sharing, quota_queue.has_budgets = Sharing.BUDGET, True
     for number, queue in enumerate(rooted):
-        queue.tournament_group = (
-            queue.config.parent,
-            (len(queue.parent.children) if queue.parent else number) // _TOURNAMENT_GROUP_SIZE,
-        )
+        among_siblings = len(queue.parent.children) if queue.parent else number
+        queue.tournament_group = queue.config.parent, among_siblings // _TOURNAMENT_GROUP_SIZE
         if queue.parent:
             queue.parent.children.append(queue)
         _inherit(queue)

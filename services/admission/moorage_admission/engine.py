@@ -35,6 +35,8 @@ from moorage_admission.placement_link import PlacementLink
 from moorage_admission.worker import Worker
 
 T = TypeVar("T")
+# Gives a reply or an error, and the event that is set once all that led to it is committed.
+_Result = asyncio.Future[Any]
 
 _FEW_PODS = 500
 # Shadow mode's forecast plays the whole backlog through, so the pause after it grows with its cost.
@@ -46,12 +48,12 @@ def _unsigned(event: Event | None) -> Event | None:
 
 
 class _Task(NamedTuple):
-    event: Event | None = None
+    event: Event | None
     # Runs after the step, while nothing changes the state.
-    read: Callable[[], object] | None = None
-    done: "asyncio.Future[Any] | None" = None
+    read: Callable[[], object] | None
+    done: _Result
     # For a FederateRequest: its response, which a later step may make.
-    answer: "asyncio.Future[Any] | None" = None
+    answer: _Result | None
 
 
 class Engine(BaseEngine):
@@ -64,11 +66,11 @@ class Engine(BaseEngine):
         commits = Commits(ledger, self.read_cache, metrics.COMMIT_SECONDS, metrics.count)
         listings = Listings(self.scheduler.state, self.read_cache, metrics.SLOW_WATCHERS, self._view)
         super().__init__(self.scheduler.requests, commits, listings)
-        self._placement = PlacementLink(placement, self._enqueue_event)
+        self._placement = PlacementLink(placement, self.post)
         self._dry_runs = DryRuns(placement)
         self._inbox: list[_Task] = []
         self._has_tasks = asyncio.Event()
-        self._hub_response: asyncio.Future[Any] | None = None
+        self._hub_response: _Result | None = None
 
     def __str__(self) -> str:
         return f"{len(self.scheduler.state.fleet.nodes)} nodes and {len(self.scheduler.state.workloads)} workloads"
@@ -93,22 +95,27 @@ class Engine(BaseEngine):
     def _take_sample(self, period_ms: int) -> None:
         self.post(TakeSample(period_ms))
 
-    def post(self, event: Event) -> None:
-        self._enqueue(_Task(event))
+    def post(
+        self, event: Event | None, read: Callable[[], object] | None = None, answer: _Result | None = None
+    ) -> _Result:
+        done = asyncio.get_running_loop().create_future()
+        self._inbox.append(_Task(event, read, done, answer))
+        self._has_tasks.set()
+        return done
 
     async def call(self, event: Event) -> Value:
         request = _unsigned(event)
         arriving = len(request.workloads) if isinstance(request, SubmitRequest | ApplyRequest) else 0
         self._arriving += arriving
-        deciding = self._enqueue_event(event)
+        deciding = self.post(event)
         deciding.add_done_callback(lambda _: self._arrived(arriving))
         # A caller that gives up leaves its event in the inbox, where it must still be counted.
         reply: Value = await self._once_committed(asyncio.shield(deciding))
         return reply
 
     async def federate(self, request: FederateRequest) -> FederateResponse:
-        answer: asyncio.Future[Any] = asyncio.get_running_loop().create_future()
-        refusal, all_committed = await self._enqueue_event(request, answer)
+        answer: _Result = asyncio.get_running_loop().create_future()
+        refusal, all_committed = await self.post(request, answer=answer)
         if refusal:
             answer.set_result((refusal, all_committed))
         response: FederateResponse = await self._once_committed(answer)
@@ -116,9 +123,7 @@ class Engine(BaseEngine):
 
     async def read_state(self, read: Callable[[], T]) -> T:
         """Reads the state with the core's clock brought to the present, and answers once all that it saw is stored."""
-        done = asyncio.get_running_loop().create_future()
-        self._enqueue(_Task(None, read, done))
-        result: T = await self._once_committed(done)
+        result: T = await self._once_committed(self.post(None, read))
         return result
 
     async def dry_run(self, request: ApplyRequest, caller: Caller | None) -> ApplyResponse:
@@ -145,17 +150,8 @@ class Engine(BaseEngine):
     def _arrived(self, workloads: int) -> None:
         self._arriving -= workloads
 
-    def _enqueue(self, task: _Task) -> None:
-        self._inbox.append(task)
-        self._has_tasks.set()
-
-    def _enqueue_event(self, event: Event, answer: "asyncio.Future[Any] | None" = None) -> "asyncio.Future[Any]":
-        done = asyncio.get_running_loop().create_future()
-        self._enqueue(_Task(event, None, done, answer))
-        return done
-
     @staticmethod
-    async def _once_committed(done: "asyncio.Future[Any]") -> Any:
+    async def _once_committed(done: _Result) -> Any:
         result, all_committed = await done
         await all_committed.wait()
         if isinstance(result, Exception):
@@ -195,14 +191,14 @@ class Engine(BaseEngine):
             outcome, results = step() if self._are_light(tasks) else await self._worker.run(step)
             self._carry_out(outcome, answered=any(isinstance(task.event, ProposeResponse) for task in tasks))
             for task, result in zip(tasks, results, strict=True):
-                if task.done and not task.done.cancelled():
+                if not task.done.cancelled():
                     task.done.set_result((result, self._commits.all_committed))
                 if task.answer and result is None:
                     self._replace_hub_response(task.answer)
             if outcome.for_hub and self._hub_response and not self._hub_response.done():
                 self._hub_response.set_result((outcome.for_hub, self._commits.all_committed))
 
-    def _replace_hub_response(self, answer: "asyncio.Future[Any]") -> None:
+    def _replace_hub_response(self, answer: _Result) -> None:
         if self._hub_response and not self._hub_response.done():
             ended = MoorageError(Reason.SUPERSEDED, "a newer Federate request has come.")
             self._hub_response.set_result((ended, self._commits.all_committed))

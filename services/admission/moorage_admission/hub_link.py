@@ -3,10 +3,8 @@
 import asyncio
 from collections.abc import AsyncIterator
 
-import grpc
-
 from moorage.model.federation import FederateRequest
-from moorage.rpc.statuses import error_of
+from moorage.rpc.statuses import as_moorage_errors
 from moorage.rpc.wire import decode, encode
 from moorage.v1 import federation_pb2 as pb
 from moorage.v1 import ledger_pb2
@@ -42,9 +40,7 @@ async def federate(engine: Engine, requests: AsyncIterator[pb.FederateRequest]) 
 
 async def read_history(engine: Engine, request: pb.RecountRequest) -> pb.RecountResponse:
     asked = ledger_pb2.ListHistoryRequest(page_size=_PAGE, after_sequence=request.after_sequence, with_intervals=True)
-    try:
+    with as_moorage_errors():
         page = await engine.ledger.ListHistory(asked, timeout=_READ_S)
-    except grpc.RpcError as failure:
-        raise error_of(failure) from None
     more = bool(page.next_page_token)
     return pb.RecountResponse(entries=page.entries, intervals=page.intervals, sequence=page.sequence, more=more)

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from functools import partial
 from typing import TypeVar
 
 from moorage.leadership.listings import named_page
@@ -65,13 +66,10 @@ class MemberQueries:
 
     async def queues(self, request: pb.ListQueuesRequest) -> pb.ListQueuesResponse:
         async def all_of(link: MemberLink) -> list[QueueStatus]:
-            asked, found = pb.ListQueuesRequest(page_size=paging.MAX_PAGE_SIZE), []
-            while True:
-                page = await link.call("ListQueues", asked, _QUERY_TIMEOUT_S)
-                found += [decode(each, QueueStatus) for each in page.queues]
-                if not page.next_page_token:
-                    return found
-                asked.page_token = page.next_page_token
+            call = partial(link.call, "ListQueues", timeout_s=_QUERY_TIMEOUT_S)
+            return await paging.all_pages(
+                call, pb.ListQueuesRequest(page_size=paging.MAX_PAGE_SIZE), "queues", QueueStatus
+            )
 
         answers = await self._from_each(all_of)
         by_name = aggregate.queues_of((each for found in answers for each in found), self._state.catalog.queues)

@@ -6,8 +6,6 @@ from collections.abc import AsyncIterator, Mapping
 from functools import partial
 from typing import NoReturn
 
-import grpc
-
 from moorage.leadership.election import Leadership
 from moorage.leadership.servicers import ReplicatedServicer, leader_only
 from moorage.model import admission as model
@@ -18,8 +16,9 @@ from moorage.model.value import replace
 from moorage.model.workload import Interval
 from moorage.rpc.auth import CALLER
 from moorage.rpc.calls import Context, rpc
+from moorage.rpc.paging import all_pages
 from moorage.rpc.serving import SetHealth
-from moorage.rpc.statuses import error_of
+from moorage.rpc.statuses import as_moorage_errors
 from moorage.rpc.tls import Tls
 from moorage.rpc.wire import decode, encode
 from moorage.store import authorization
@@ -45,17 +44,10 @@ def _refuse_cluster_call() -> NoReturn:
 
 
 async def _open_intervals(engine: Engine, cluster: str) -> list[Interval]:
-    request, found = ledger_pb2.ListIntervalsRequest(open_in_cluster=cluster), []
+    call = partial(engine.ledger.ListIntervals, timeout=_LEDGER_TIMEOUT_S)
     await engine.committed()
-    try:
-        while True:
-            page = await engine.ledger.ListIntervals(request, timeout=_LEDGER_TIMEOUT_S)
-            found += [decode(each, Interval) for each in page.intervals]
-            if not page.next_page_token:
-                return found
-            request.page_token = page.next_page_token
-    except grpc.RpcError as failure:
-        raise error_of(failure) from None
+    with as_moorage_errors():
+        return await all_pages(call, ledger_pb2.ListIntervalsRequest(open_in_cluster=cluster), "intervals", Interval)
 
 
 async def _forward_observations(engine: Engine, request: model.ReportRequest) -> list[model.Problem]:

@@ -3,9 +3,9 @@
 import pytest
 
 from moorage.model.fleet import GPU
-from moorage.model.workload import WorkloadState, WorkloadStatus
+from moorage.model.workload import Workload, WorkloadState
 from moorage.store.queue_tree import FlavorResource
-from moorage.store.transitions import StatusFields, moved
+from moorage.store.transitions import changed, moved
 from moorage_admission.core.accounting.usage_windows import Series
 from moorage_admission.core.state.verify import verify
 from tests.support.budget_builders import budgeted, fleet
@@ -42,9 +42,9 @@ def test_a_wrong_total_is_named(total):
         verify(lab.state)
 
 
-def test_the_typed_fields_are_those_of_a_status_but_its_state():
-    fields = {name: kind for name, kind in WorkloadStatus.__annotations__.items() if name != "state"}
-    assert StatusFields.__annotations__ == fields
+def test_a_state_cannot_be_changed_past_the_table_of_moves():
+    with pytest.raises(AssertionError, match="moved"):
+        changed(Workload(), state=WorkloadState.RUNNING)
 
 
 def test_a_move_that_the_table_lacks_is_refused():

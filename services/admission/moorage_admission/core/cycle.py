@@ -69,7 +69,7 @@ class Cycle:
         )
 
     def _record_what_budgets_are_owed(self) -> None:
-        for quota_queue in (each for each in self._state.tree.values() if each.has_budgets):
+        for quota_queue in self._state.queues_with_budgets:
             budget_scores.record_owed(self._state, quota_queue)
 
     def _wake_what_could_fit(self) -> None:
@@ -87,9 +87,7 @@ class Cycle:
         state = self._state
         if state.tree is not self._tree:
             self._tree = state.tree
-            self._budget_starts = [
-                BudgetStarts(state, each, self.refusals) for each in state.tree.values() if each.has_budgets
-            ]
+            self._budget_starts = [BudgetStarts(state, each, self.refusals) for each in state.queues_with_budgets]
         return _first_request([each.next_request for each in self._budget_starts])
 
     def _reserve_ahead_of_new_rivals(self) -> PlacementRequest | None:

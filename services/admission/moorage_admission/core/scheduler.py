@@ -124,7 +124,7 @@ class Scheduler:
         if self.state.revision != revision and not self.stalled:
             # What went back to the hub may have held others up.
             proposals += self._propose()
-        self.membership.follow()
+        self.membership.dispatched.record_changes()
         return Outcome(replies, self.state.take_journal(), proposals, wake_at_ms, for_hub)
 
     def _attend_to_what_is_due(self) -> None:

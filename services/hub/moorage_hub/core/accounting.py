@@ -51,11 +51,6 @@ def copy_history(state: State, member: Member, page: RecountResponse) -> None:
     state.set_note(_cursor_key(member), b"%d" % page.sequence)
 
 
-def record_usage(state: State, member: Member, tally: Tally) -> None:
-    if note := member.usage.take(tally, state.now_ms):
-        state.set_note(member.usage.key, note)
-
-
 def usage_elsewhere(state: State, member: Member) -> Tally:
     gpu_ms, gpus = defaultdict[str, float](float), defaultdict[str, float](float)
     window_ms = state.catalog.settings.budget_window_ms or DEFAULT_WINDOW_MS

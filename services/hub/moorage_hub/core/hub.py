@@ -86,7 +86,6 @@ class Hub:
         self.state = State(stored, addresses, now_ms, seed)
         self.requests = HubRequests(self.state, stored)
         self._offer_rounds, self._rebalancer = OfferRounds(self.state), Rebalancer(self.state)
-        self._fences: dict[str, Fence] = {}
 
     def step(self, events: Iterable[Event], now_ms: int) -> Outcome:
         state = self.state
@@ -112,8 +111,8 @@ class Hub:
         if member.pending_request or not member.connected:
             return None
         request = self._next_batch(member) if member.in_sync else FederateRequest()
-        if member.name not in self._fences:
-            self._fences[member.name] = Fence(state.identity, state.term, member.stream)
+        if not member.fence:
+            member.fence = Fence(state.identity, state.term, member.stream)
             names = tuple(each.name for each in state.members.values() if each.address)
             request = replace(request, name=member.name, names=names)
         if member.config_generation != state.config_generation:
@@ -124,7 +123,7 @@ class Hub:
         if self._usage_is_due(member):
             member.usage_sent_at_ms = state.now_ms
             request = replace(request, elsewhere=accounting.usage_elsewhere(state, member))
-        member.pending_request = replace(request, fence=self._fences[member.name])
+        member.pending_request = replace(request, fence=member.fence)
         member.poll_due, member.asked_at_ms = False, state.now_ms
         member.taken_when_asked = member.exclusive_offers_taken, member.wait_offers_taken
         return member.pending_request
@@ -165,7 +164,7 @@ class Hub:
         member.last_response = replace(response, news=(), offers=())
         member.poll_due |= response.more
         if response.tally:
-            accounting.record_usage(state, member, response.tally)
+            member.usage.take(response.tally, state)
             member.sample, member.complaints = response.sample, response.complaints
         for each in response.news:
             reports.apply_report(state, member, each)
@@ -187,7 +186,6 @@ class Hub:
                 return self.requests.idempotency.once(event.request, DeclareLostResponse, declare)
             case Opened(name):
                 members[name].begin_stream()
-                self._fences.pop(name, None)
             case Closed(name, trouble):
                 members[name].end_stream(trouble)
             case Poll(name):

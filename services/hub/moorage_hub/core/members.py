@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from moorage.model.federation import FederateRequest, FederateResponse
+from moorage.model.federation import FederateRequest, FederateResponse, Fence
 from moorage.model.ledger import Sample
 from moorage.model.workload import Origin, WorkloadSpec
 from moorage.store.remote_usage import RemoteUsage
@@ -23,6 +23,7 @@ class Member:
         self.complaints: tuple[str, ...] = ()
 
         self.stream = 0
+        self.fence: Fence | None = None
         self.connected = False
         # In sync once it has reported all of its stays on this stream. `reported_uids` collects them until then.
         self.in_sync = False
@@ -62,7 +63,7 @@ class Member:
         return (self.asked_at_ms + SLOW_AFTER_MS, self.asked_at_ms + OFFER_TIMEOUT_MS) if self.pending_request else ()
 
     def begin_stream(self) -> None:
-        self.stream += 1
+        self.stream, self.fence = self.stream + 1, None
         self.connected, self.config_generation, self.usage_sent_at_ms = True, 0, 0
         self.reported_uids, self.stays_to_send, self.stays_to_drop = set(), {}, []
 

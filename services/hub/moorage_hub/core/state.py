@@ -73,7 +73,8 @@ class State(Store):
         self.set_note(HUB_NOTE, self.identity.encode())
         self.term = 0
         self.begin_term(int(self.notes.get(_TERM_KEY, b"0")))
-        names = sorted({*addresses, *(each.status.cluster for each in self.workloads.values() if _is_dispatched(each))})
+        unfinished = (each.status for each in self.workloads.values() if not each.status.state.finished)
+        names = sorted({*addresses, *(each.cluster for each in unfinished if each.cluster)})
         self.members = {name: Member(name, addresses.get(name, ""), self.notes, now_ms) for name in names}
         # The uids that need a member, and in order those of them that have no offer round yet.
         self.undispatched: set[str] = set()
@@ -95,10 +96,9 @@ class State(Store):
 
     def set_config(self, ref: ObjectRef, item: ConfigObject | None) -> None:
         """Call `rebuild_tree` after a run of these."""
-        if item != self.catalog.get(ref):
-            self.catalog.set(ref, item)
-            self.journal.config[ref] = item
-            self.journal.history.append(history.about_config(self.now_ms, ref, item))
+        self.catalog.set(ref, item)
+        self.journal.config[ref] = item
+        self.journal.history.append(history.about_config(self.now_ms, ref, item))
 
     def rebuild_tree(self) -> None:
         self.tree = build_tree(self.catalog)
@@ -191,7 +191,3 @@ class State(Store):
     def class_of(self, uid: str) -> EquivalenceClass | None:
         """None unless the workload waits and may move to another member."""
         return self._class_and_key[uid][0] if uid in self._class_and_key else None
-
-
-def _is_dispatched(workload: Workload) -> bool:
-    return bool(workload.status.cluster) and not workload.status.state.finished

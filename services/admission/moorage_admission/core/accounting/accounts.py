@@ -5,16 +5,22 @@ from collections.abc import Iterator, Mapping
 from functools import lru_cache
 from typing import NamedTuple, TypeVar
 
-from moorage.model.fleet import GPU
 from moorage.model.placement import Allocation
 from moorage.model.validation import MAX_TEXT
 from moorage.model.value import replace
 from moorage.model.workload import Funding, Workload, WorkloadState
 from moorage.store.queue_tree import FlavorResource, OrderKey, Preemptibility, PriorityGroup, QueueNode
+from moorage.store.transitions import changed
 from moorage_admission.core.accounting import quota
 from moorage_admission.core.accounting.namespace_quotas import holders_group, use_charge
 from moorage_admission.core.accounting.usage_windows import UsageWindows
-from moorage_admission.core.cluster.allocations import allocation_of, held_by, under_quota
+from moorage_admission.core.cluster.allocations import (
+    allocation_of,
+    gpus_by_flavor,
+    held_by,
+    time_limit_at_ms,
+    under_quota,
+)
 from moorage_admission.core.cluster.disruption_budgets import Covered, budget_key
 
 K = TypeVar("K")
@@ -102,23 +108,21 @@ def account_of(workload: Workload, tree: Mapping[str, QueueNode], windows: Usage
     if queue is None:
         return None
     quota_queue, held, protected = queue.quota_queue or queue, held_by(workload), status.protected_until_ms > 0
-    gpus = {
-        flavor_resource.flavor: amount for flavor_resource, amount in held.items() if flavor_resource.resource == GPU
-    }
+    gpus = gpus_by_flavor(held)
     timed = not quota_queue.has_budgets and (protected or spec.max_exec_ms > 0)
     account = Account(queue, quota_queue, held, status.priority, leaving, sum(gpus.values()), protected, timed)
     if (spec.disruption_budgets or status.spared_until_ms) and status.state is not WorkloadState.CLAIMED:
         covered = tuple(each for each in sorted(spec.disruption_budgets.items()) if each[1])
         account = account._replace(budgets=covered, spared=status.spared_until_ms > 0)
-    if not quota_queue.has_budgets or leaving:
-        return account._replace(preemptibility=Preemptibility.LEAVING) if quota_queue.has_budgets else account
+    if not quota_queue.has_budgets:
+        return account
+    if leaving:
+        return account._replace(preemptibility=Preemptibility.LEAVING)
     if status.funding not in (Funding.FUNDED, Funding.FAST) and not protected:
-        return account._replace(
-            preemptibility=Preemptibility.UNFUNDED, order_key=order_key_for(workload, status.priority)
-        )
-    protection_ms = (
-        queue.run_terms.protection_ms(spec) if status.funding is Funding.FAST else queue.run_terms.min_runtime_ms
-    )
+        order_key = order_key_for(workload, status.priority)
+        return account._replace(preemptibility=Preemptibility.UNFUNDED, order_key=order_key)
+    run_terms = queue.run_terms
+    protection_ms = run_terms.protection_ms(spec) if status.funding is Funding.FAST else run_terms.min_runtime_ms
     preemptibility = Preemptibility.PROTECTED if protected else Preemptibility.UNPROTECTED
     return account._replace(preemptibility=preemptibility, charge=windows.weighed(gpus) * protection_ms / 2)
 
@@ -165,7 +169,7 @@ def charge(uid: str, account: Account, sign: int) -> None:
     for queue in account.quota_queue.path:
         _count(queue.usage.priorities, account.priority, sign)
     groups = account.quota_queue.usage.priority_groups
-    for flavor in _flavors(account):
+    for flavor in _flavors_of(tuple(account.held)):
         key = account.priority, flavor
         group = groups.get(key) or groups.setdefault(key, PriorityGroup())
         for flavor_resource, amount in demand.items():
@@ -177,10 +181,6 @@ def charge(uid: str, account: Account, sign: int) -> None:
             del group.members[uid]
             if not group.members:
                 del groups[key]
-
-
-def _flavors(account: Account) -> list[str]:
-    return _flavors_of(tuple(account.held))
 
 
 @lru_cache(maxsize=1_024)
@@ -210,7 +210,7 @@ def _groups(workload: Workload, account: Account) -> Iterator[str]:
     if account.leaving:
         yield LEAVING
     elif not (account.protected and workload.status.state is WorkloadState.CLAIMED):
-        for flavor in _flavors(account):
+        for flavor in _flavors_of(tuple(account.held)):
             yield priority_group_name(quota_queue, account.priority, flavor)
         yield from _budget_groups(workload, account) if account.preemptibility else ()
 
@@ -220,11 +220,7 @@ def allocation_with_account(workload: Workload, account: Account | None) -> Allo
     if account is None:
         return allocation
     run_terms, claimed = account.queue.run_terms, status.state is WorkloadState.CLAIMED
-    charges = {
-        charge_key(flavor_resource): amount
-        for flavor_resource, amount in account.held.items()
-        if flavor_resource.flavor
-    }
+    charges = {charge_key(each): amount for each, amount in account.held.items() if each.flavor}
     for name, pods in account.budgets:
         charges[budget_key(name)] = pods
     for use in spec.namespace_quotas:
@@ -238,9 +234,7 @@ def allocation_with_account(workload: Workload, account: Account | None) -> Allo
         groups=tuple(_groups(workload, account)),
         charges=charges,
         evictable_at_ms=max(status.spared_until_ms, 0 if account.leaving else status.protected_until_ms),
-        ends_at_ms=status.admitted_at_ms + spec.max_exec_ms - status.executed_ms
-        if spec.max_exec_ms and not claimed
-        else 0,
+        ends_at_ms=0 if claimed else time_limit_at_ms(workload),
         # A claim has done no work yet.
         restart_cost_ms=1 if claimed else min(run_terms.restart_cost_ms, _YEAR_MS),
         saved_at_ms=max(status.admitted_at_ms, status.checkpoint_at_ms) if unsaved else 0,
@@ -253,5 +247,5 @@ def new_place(workload: Workload) -> Allocation | None:
     status = workload.status
     if not status.moving_to:
         return None
-    moved = allocation_of(replace(workload, status=replace(status, assignments=status.moving_to)))
+    moved = allocation_of(changed(workload, assignments=status.moving_to))
     return replace(moved, id=move_id(workload.spec.uid))

@@ -53,6 +53,10 @@ def available(quota_queue: QueueNode, wanted: FlavorResource) -> int:
     return max(0, free or 0)
 
 
+def could_ever_hold(quota_queue: QueueNode, demand: Demand) -> bool:
+    return all(amount <= quota_queue.potential[wanted] for wanted, amount in demand.items())
+
+
 def height(quota_queue: QueueNode, demand: Demand) -> int:
     """How far up the tree the demand must go for a queue whose quota holds it. 0 means that it borrows nothing."""
     highest = 0
@@ -69,13 +73,11 @@ def height(quota_queue: QueueNode, demand: Demand) -> int:
 def borrowed(queue: QueueNode, more: Demand | None = None) -> dict[str, int]:
     """By resource, over all flavors."""
     total: dict[str, int] = {}
-    for flavor_resource in queue.usage.staying.keys() | more.keys() if more else queue.usage.staying:
-        over = (
-            queue.usage.staying.get(flavor_resource, 0)
-            + (more.get(flavor_resource, 0) if more else 0)
-            - queue.quota.get(flavor_resource, 0)
-        )
-        if over > 0:
+    staying = queue.usage.staying
+    if more:
+        staying = {each: staying.get(each, 0) + more.get(each, 0) for each in staying.keys() | more.keys()}
+    for flavor_resource, amount in staying.items():
+        if (over := amount - queue.quota.get(flavor_resource, 0)) > 0:
             total[flavor_resource.resource] = total.get(flavor_resource.resource, 0) + over
     return total
 

@@ -8,6 +8,7 @@ from moorage.model.placement import Allocation
 from moorage.model.value import Resources, replace
 from moorage.model.workload import Assignment, Interval, Workload, WorkloadState, WorkloadStatus
 from moorage.store.queue_tree import FlavorResource
+from moorage.store.transitions import changed
 
 # Where placement is told that a vacant rank is. No node can have this name.
 NOWHERE = "\0"
@@ -40,6 +41,12 @@ def nodes_of(workload: Workload) -> set[str]:
     return {name for each in workload.status.assignments for name in each.nodes if name}
 
 
+def time_limit_at_ms(workload: Workload) -> int:
+    """0 if it has no limit."""
+    spec, status = workload.spec, workload.status
+    return spec.max_exec_ms and status.admitted_at_ms + spec.max_exec_ms - status.executed_ms
+
+
 def seeks_nodes(status: WorkloadStatus) -> bool:
     """Whether it has vacant ranks for which to look for nodes."""
     if status.state is WorkloadState.CLAIMED:
@@ -49,6 +56,15 @@ def seeks_nodes(status: WorkloadStatus) -> bool:
 
 def under_quota(total: Mapping[FlavorResource, int]) -> dict[FlavorResource, int]:
     return {flavor_resource: amount for flavor_resource, amount in total.items() if flavor_resource.flavor}
+
+
+def gpus_by_flavor(total: Mapping[FlavorResource, int]) -> dict[str, int]:
+    return {flavor: amount for (flavor, resource), amount in total.items() if resource == GPU}
+
+
+def with_assignment(workload: Workload, pod_set: int, assignment: Assignment) -> Workload:
+    assignments = workload.status.assignments
+    return changed(workload, assignments=(*assignments[:pod_set], assignment, *assignments[pod_set + 1 :]))
 
 
 def intervals_of(workload: Workload, first_part: int, at_ms: int) -> tuple[Interval, ...]:

@@ -36,9 +36,8 @@ def _evict(state: State, workload: Workload, cause: StopCause, message: str) -> 
     if not evictions.stop(state, workload, cause, message):
         status = workload.status
         others = [(status.protected_until_ms, Due.UNPROTECTED), (status.spared_until_ms, Due.UNSPARED)]
-        state.timers.deadlines.set(
-            workload.spec.uid, min(filter(itemgetter(0), others), key=itemgetter(0), default=None)
-        )
+        first = min(filter(itemgetter(0), others), key=itemgetter(0), default=None)
+        state.timers.deadlines.set(workload.spec.uid, first)
 
 
 def _time_out(state: State, workload: Workload, due: Due) -> None:
@@ -73,11 +72,10 @@ def _end_protection(state: State, workload: Workload) -> None:
 
 def _lapse(state: State, workload: Workload) -> None:
     terms = workload.status.reservation
-    promised = bool(terms and terms.promised_at_ms)
-    reserving.drop(
-        state, workload.spec.uid, "Its promise could not be kept." if promised else "No blocker left for 8 hours."
-    )
-    if not promised:
+    if terms and terms.promised_at_ms:
+        reserving.drop(state, workload.spec.uid, "Its promise could not be kept.")
+    else:
+        reserving.drop(state, workload.spec.uid, "No blocker left for 8 hours.")
         state.reservations.set_cooldown(workload.spec.uid, state.now_ms + deadlines.UNTIMED_RESERVATION_MS)
 
 

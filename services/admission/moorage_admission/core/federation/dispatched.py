@@ -117,7 +117,7 @@ class DispatchedWorkloads:
             if earlier := state.workloads.get(spec.uid):
                 state.forget(earlier)
             if stay.wish is Wish.TRY:
-                state.on_trial[spec.uid] = None
+                state.begin_trial(spec.uid)
             self._submit(dispatched, self.as_workload(stay))
 
     def _submit(self, dispatched: _Dispatched, workload: Workload) -> None:
@@ -175,9 +175,7 @@ class DispatchedWorkloads:
             lifecycle.finish(state, changed(workload, cluster=""), S.CANCELLED, state.now_ms, False, why, not copied)
 
     def withdraw_unstarted_speculative(self) -> None:
-        speculative = [self._dispatched[uid] for uid in self._state.on_trial if uid in self._dispatched]
-        self._state.on_trial.clear()
-        for dispatched in speculative:
+        for dispatched in filter(None, map(self._dispatched.get, self._state.end_trials())):
             if workload := self._workload(dispatched):
                 self._withdraw(dispatched, workload, "It could not start here at once.")
 

@@ -4,7 +4,7 @@ import msgspec
 
 from moorage.model.config import Config
 from moorage.model.errors import MoorageError, Reason
-from moorage.model.federation import FederateRequest, FederateResponse, Fence, Offer, Prospect, Tally
+from moorage.model.federation import FederateRequest, FederateResponse, Fence, Offer, Prospect
 from moorage.model.validation import check_name
 from moorage.model.value import replace
 from moorage.model.workload import Wait, WaitCause
@@ -29,10 +29,10 @@ _MAX_YIELDS = 8
 class Membership:
     def __init__(self, state: State, cluster_sync: ClusterSync, requests: Requests, refusals: RefusalCache) -> None:
         self._state, self._cluster_sync, self._refusals = state, cluster_sync, refusals
-        self._dispatched = DispatchedWorkloads(state, cluster_sync, requests)
-        cluster_sync.accept = self._dispatched.accept_from_adapter
+        self.dispatched = DispatchedWorkloads(state, cluster_sync, requests)
+        cluster_sync.accept = self.dispatched.accept_from_adapter
         stored = state.notes.get(_CHECKPOINT_KEY)
-        self._fence, self._dispatched.cluster = (
+        self._fence, self.dispatched.cluster = (
             msgspec.msgpack.decode(stored, type=tuple[Fence, str]) if stored else (Fence(), "")
         )
         self._last_request_at_ms = state.now_ms
@@ -46,7 +46,7 @@ class Membership:
         self._offers_made = False
 
     def _check_new_stream(self, request: FederateRequest) -> None:
-        name, own = request.name, self._dispatched.cluster
+        name, own = request.name, self.dispatched.cluster
         check_name(name, "name")
         check_name(request.fence.hub, "fence.hub")
         if self._fence.hub == request.fence.hub:
@@ -59,10 +59,10 @@ class Membership:
 
     def _open_stream(self, request: FederateRequest) -> None:
         if request.fence.hub != self._fence.hub:
-            self._dispatched.forget_hub()
-        self._fence, self._dispatched.cluster = request.fence, request.name
+            self.dispatched.forget_hub()
+        self._fence, self.dispatched.cluster = request.fence, request.name
         self._state.set_note(_CHECKPOINT_KEY, msgspec.msgpack.encode((request.fence, request.name)))
-        self._dispatched.report_all_again()
+        self.dispatched.report_all_again()
 
     def _is_stale(self, request: FederateRequest) -> bool:
         fence, known = request.fence, self._fence
@@ -81,11 +81,13 @@ class Membership:
         self._last_request_at_ms = state.now_ms
         self._apply_config(request.config)
         if request.elsewhere:
-            self._record_remote_usage(request.elsewhere)
+            state.usage.remote.take(request.elsewhere, state)
+            for quota_queue in state.queues_with_budgets:
+                budget_scores.rescore(state, quota_queue)
         for origin in request.dropped:
-            self._dispatched.drop(origin)
+            self.dispatched.drop(origin)
         for stay in request.stays:
-            self._dispatched.apply_stay(stay)
+            self.dispatched.apply_stay(stay)
         self._request, self._offers, self._offer_round, self._yields, self._offers_made = request, [], None, 0, False
         return None
 
@@ -96,16 +98,9 @@ class Membership:
             self._complaints = hub_config.follow(self._state, self._cluster_sync, self._config)
             self._applied_to_tree = self._state.tree
 
-    def _record_remote_usage(self, tally: Tally) -> None:
-        state = self._state
-        if note := state.usage.remote.take(tally, state.now_ms):
-            state.set_note(state.usage.remote.key, note)
-        for quota_queue in (each for each in state.tree.values() if each.has_budgets):
-            budget_scores.rescore(state, quota_queue)
-
     def wake_at_ms(self) -> int | None:
         """Until when offers wait for the copies of Jobs."""
-        request, awaited_copies = self._request, self._dispatched.awaited_copies
+        request, awaited_copies = self._request, self.dispatched.awaited_copies
         if not (awaited_copies and request and (request.questions or request.candidates)) or self._offer_round:
             return None
         until_ms = next(reversed(awaited_copies.values())) + _COPY_WAIT_MS
@@ -115,10 +110,10 @@ class Membership:
         asked = []
         for stays, may_promise in ((request.questions, True), (request.candidates, False)):
             for stay in stays:
-                if wait := self._dispatched.refusal(stay.spec):
+                if wait := self.dispatched.refusal(stay.spec):
                     self._offers.append(Offer(stay.spec.uid, Prospect.REFUSES, wait=wait))
                 else:
-                    asked.append((self._dispatched.as_workload(stay), may_promise))
+                    asked.append((self.dispatched.as_workload(stay), may_promise))
         return Offers(self._state, self._refusals, asked)
 
     def next_request(self, cycle_at_rest: bool) -> PlacementRequest | None:
@@ -136,23 +131,19 @@ class Membership:
     def is_answering(self) -> bool:
         return self._request is not None
 
-    def follow(self) -> None:
-        """Call it at the end of each step."""
-        self._dispatched.record_changes()
-
     def answer(self, stalled: str) -> FederateResponse | None:
         """`stalled` says why nothing can be decided, if that is so."""
         state, request = self._state, self._request
         if not (request and (self._offers_made or stalled)):
             return None
-        self._dispatched.withdraw_unstarted_speculative()
-        self._dispatched.record_changes()
+        self.dispatched.withdraw_unstarted_speculative()
+        self.dispatched.record_changes()
         self._request = None
         offers = [*self._offers, *(self._offer_round.offers if self._offer_round else ())]
         if not self._offers_made:
             wait = Wait(WaitCause.STALLED, stalled)
             offers = [Offer(each.spec.uid, Prospect.REFUSES, wait=wait) for each in request.questions]
-        reports, more = self._dispatched.take_reports()
+        reports, more = self.dispatched.take_reports()
         fleet = state.fleet
         response = FederateResponse(
             news=reports,

@@ -138,11 +138,8 @@ class Offers:
         state, refusals = self._state, self._refusals
         choices = [(entry, option) for entry in equivalents.entries for option in entry.options]
         for entry, option in choices:
-            if (
-                not option.order
-                and option.shape not in self._shared.possible
-                and can_ever_start(entry, option, refusals)
-            ):
+            untried = not option.order and option.shape not in self._shared.possible
+            if untried and can_ever_start(entry, option, refusals):
                 yield from self._ask_if_they_fit(option)
         entries = list({entry: None for entry, option in choices if can_ever_start(entry, option, refusals)})
         if not entries:
@@ -150,18 +147,13 @@ class Offers:
             return Offer(prospect=Prospect.REFUSES, wait=nearest_to_start(state, waits))
         promised_at_ms = 0
         for entry in entries:
-            decision = yield from planner.plan(
-                policy_of(state, entry.quota_queue, refusals), entry, workload, promising
-            )
+            policy = policy_of(state, entry.quota_queue, refusals)
+            decision = yield from planner.plan(policy, entry, workload, promising)
             if isinstance(decision, planner.Start) and not evictions.would_defer(state, decision.plan):
                 victims = decision.plan.victims
                 tier = max((_tier(state, entry, each.id) for each in victims), default=0)
-                return Offer(
-                    "",
-                    Prospect.EVICTS if victims else Prospect.STARTS,
-                    tier,
-                    sum(each.lost_gpu_seconds for each in victims),
-                )
+                lost = sum(each.lost_gpu_seconds for each in victims)
+                return Offer(prospect=Prospect.EVICTS if victims else Prospect.STARTS, tier=tier, lost_gpu_seconds=lost)
             if isinstance(decision, Reservation):
                 promised_at_ms = promised_at_ms or decision.promised_at_ms
         queue = entries[0].queue if entries[0].quota_queue.has_budgets else entries[0].quota_queue

@@ -43,18 +43,19 @@ def excluded_nodes(
     return nodes
 
 
+def _in_cohort(quota_queue: QueueNode, reservations: dict[str, ActiveReservation]) -> Iterator[ActiveReservation]:
+    return (each for each in reservations.values() if each.entry.quota_queue.path[-1] is quota_queue.path[-1])
+
+
 def _takes_back_its_own(state: State, entry: QueueEntry, option: FlavorOption) -> bool:
     """A queue within its quota goes before a reservation for borrowed quota, if it cannot go elsewhere."""
     quota_queue = entry.quota_queue
-    return (
-        bool(option.demand)
-        and not borrows(quota_queue, option.demand)
-        and any(
-            each.entry.quota_queue is not quota_queue
-            and each.entry.quota_queue.path[-1] is quota_queue.path[-1]
-            and borrows(each.entry.quota_queue, each.option.demand)
-            for each in state.reservations.holding_nodes.values()
-        )
+    if not option.demand or borrows(quota_queue, option.demand):
+        return False
+    rivals = _in_cohort(quota_queue, state.reservations.holding_nodes)
+    return any(
+        each.entry.quota_queue is not quota_queue and borrows(each.entry.quota_queue, each.option.demand)
+        for each in rivals
     )
 
 
@@ -72,25 +73,16 @@ def with_exclusions(state: State, entry: QueueEntry, option: FlavorOption) -> It
 
 
 def _binds(state: State, reserved: ActiveReservation, entry: QueueEntry, option: FlavorOption) -> bool:
-    return reserved.binds(
-        entry.queue, _protection_ms(entry), funding_of_plain_start(entry), entry, state.now_ms, option.demand
-    )
+    funding = funding_of_plain_start(entry)
+    return reserved.binds(entry.queue, _protection_ms(entry), funding, entry, state.now_ms, option.demand)
 
 
 def defers(state: State, entry: QueueEntry, option: FlavorOption) -> bool:
     """Whether it leaves alone what the queues above keep for a reservation."""
     quota_queue = entry.quota_queue
-    if (
-        not quota_queue.parent
-        or not borrows(quota_queue, option.demand)
-        or entry.first.uid in state.reservations.by_uid
-    ):
+    if not (quota_queue.parent and borrows(quota_queue, option.demand)) or entry.first.uid in state.reservations.by_uid:
         return False
-    rivals = (
-        each
-        for each in state.reservations.keeping_quota.values()
-        if each.entry.quota_queue.path[-1] is quota_queue.path[-1]
-    )
+    rivals = _in_cohort(quota_queue, state.reservations.keeping_quota)
     return all(each.entry.quota_queue is not quota_queue and _binds(state, each, entry, option) for each in rivals)
 
 
@@ -101,7 +93,7 @@ def shortages_for(
     quota_queue, demand = entry.quota_queue, option.demand
     plain = list(quota.shortages(quota_queue, demand))
     own = state.reservations.by_quota_queue.get(quota_queue)
-    if own and not quota_queue.has_budgets and _binds(state, own, entry, option):
+    if own and _binds(state, own, entry, option):
         both = {wanted: amount + own.option.demand.get(wanted, 0) for wanted, amount in demand.items()}
         short, reserved = list(quota.shortages(quota_queue, both)), own
     elif state.reservations.keeping_quota and defers(state, entry, option):

@@ -5,6 +5,7 @@ from moorage.model.quantities import shown
 from moorage.model.value import replace
 from moorage.model.workload import Shortfall, Wait, WaitCause
 from moorage.store.queue_tree import OrderKey, QueueNode
+from moorage.store.store import title
 from moorage_admission.core.accounting import quota
 from moorage_admission.core.accounting.quota import Shortage
 from moorage_admission.core.cluster.disruption_budgets import budgets_in_the_way
@@ -21,11 +22,8 @@ from moorage_admission.core.state.state import State
 def over_quota(quota_queue: QueueNode, shortage: Shortage, needed: int, deferring: bool) -> Inadmissible:
     short_queue, wanted = shortage.queue, shortage.flavor_resource
     flavor, resource = wanted
-    available, nominal, most = (
-        quota.available(quota_queue, wanted),
-        quota_queue.nominal[wanted],
-        quota_queue.potential[wanted],
-    )
+    available = quota.available(quota_queue, wanted)
+    nominal, most = quota_queue.nominal[wanted], quota_queue.potential[wanted]
     has = f"has {shown(available, resource)} of its {shown(nominal, resource)} left"
     if most > nominal or available < nominal - quota_queue.usage.used.get(wanted, 0):
         has = (
@@ -53,15 +51,14 @@ def behind(state: State, quota_queue: QueueNode, order_key: OrderKey) -> Wait | 
         return None
     if (reserved := state.reservations.by_uid.get(order_key.uid)) and reserved.promised:
         return None
-    spec = state.workloads[first.uid].spec
-    message = f"It is behind {spec.namespace}/{spec.name}, and {quota_queue.name} keeps strict order."
+    message = f"It is behind {title(state.workloads[first.uid])}, and {quota_queue.name} keeps strict order."
     return Wait(WaitCause.BEHIND, message, workloads=(first.uid,))
 
 
 def _behind_reservation(state: State, reserved: ActiveReservation, what: str) -> Wait:
-    spec = state.workloads[reserved.order_key.uid].spec
-    message = f"It is behind {spec.namespace}/{spec.name}, for which {what} reserved."
-    return Wait(WaitCause.BEHIND, message, workloads=(spec.uid,))
+    uid = reserved.order_key.uid
+    message = f"It is behind {title(state.workloads[uid])}, for which {what} reserved."
+    return Wait(WaitCause.BEHIND, message, workloads=(uid,))
 
 
 def _obstacle(state: State, entry: QueueEntry, option: FlavorOption, refusals: RefusalCache) -> Inadmissible | None:

@@ -34,7 +34,7 @@ class Nomination(NamedTuple):
     option: FlavorOption
     # The gang, with whom it may evict and the nodes that it must leave alone.
     request: GangRequest
-    funding: Funding
+    funding: Funding = Funding.UNSPECIFIED
     # Tells its victim rules from others of the same entry, so that a refusal can be remembered.
     key: Hashable = None
     # Ends the sentence that its victims are told: "It was evicted for NAME of QUEUE, ...".

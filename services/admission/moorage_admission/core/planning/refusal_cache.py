@@ -2,6 +2,7 @@
 
 from moorage.model.placement import Refusal, RefusalCause
 from moorage.model.workload import WaitCause
+from moorage_admission.core.accounting.quota import could_ever_hold
 from moorage_admission.core.planning.nomination import Inadmissible, Nomination, wait_for
 from moorage_admission.core.queue.backlog import FleetEvent, QueueEntry, QueueingHint
 from moorage_admission.core.queue.flavors import FlavorOption
@@ -60,7 +61,7 @@ class RefusalCache:
 
 
 def can_ever_start(entry: QueueEntry, option: FlavorOption, refusals: RefusalCache) -> bool:
-    potential, refused = entry.quota_queue.potential, refusals.get(option)
+    refused = refusals.get(option)
     if refused and refused.waits[0].cause in (WaitCause.NEVER_FITS, WaitCause.MISCONFIGURED):
         return False
-    return all(amount <= potential[flavor_resource] for flavor_resource, amount in option.demand.items())
+    return could_ever_hold(entry.quota_queue, option.demand)

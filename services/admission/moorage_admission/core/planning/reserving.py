@@ -60,15 +60,14 @@ def reserve(state: State, workload: Workload, entry: QueueEntry, option: FlavorO
     if terms.nodes and state.park_if_over_namespace_quota(workload, terms.blockers):
         return
     rivals = [state.reservations.in_pool(option.pool) if terms.nodes else None]
-    rivals.append(None if entry.quota_queue.has_budgets else state.reservations.by_quota_queue.get(entry.quota_queue))
+    rivals.append(state.reservations.by_quota_queue.get(entry.quota_queue))
     for uid in dict.fromkeys(each.order_key.uid for each in rivals if each and each.order_key.uid != workload.spec.uid):
         drop(state, uid, "Another workload is first in line now.")
     choice = next(number for number, each in enumerate(entry.options) if each.assignments == option.assignments)
     terms = replace(terms, queue=entry.queue.name, choice=choice, progress_at_ms=state.now_ms)
     message = f"It keeps its quota and {len(terms.nodes):,} of the nodes." if terms.nodes else "It keeps its quota."
-    state.log(
-        workload, "PROMISED" if terms.promised_at_ms else "RESERVED", message=message, related=terms.blockers[:100]
-    )
+    event = "PROMISED" if terms.promised_at_ms else "RESERVED"
+    state.log(workload, event, message=message, related=terms.blockers[:100])
     state.put(changed(workload, reservation=terms))
 
 
@@ -149,10 +148,8 @@ def _firm_gpus(state: State, reserved: ActiveReservation, name: str) -> int:
 def _with_better_nodes(state: State, reserved: ActiveReservation, vacated: list[str]) -> tuple[str, ...]:
     """A node that comes free in the same domain takes the place of the held node that is furthest from free."""
     fleet, gang, nodes = state.fleet, reserved.option.gang, list(reserved.terms.nodes)
-    pod_set, taken = (
-        gang.pod_sets[0],
-        {name for each in state.reservations.holding_nodes.values() for name in each.terms.nodes},
-    )
+    pod_set = gang.pod_sets[0]
+    taken = {name for each in state.reservations.holding_nodes.values() for name in each.terms.nodes}
     if len(gang.pod_sets) > 1 or pod_set.topology.slices or pod_set.one_per or reserved.entry.quota_queue.has_budgets:
         return reserved.terms.nodes
     required, sample = pod_set.topology.required, fleet.nodes[nodes[0]]
@@ -160,12 +157,9 @@ def _with_better_nodes(state: State, reserved: ActiveReservation, vacated: list[
     firm: dict[str, int] = {}
     for name in vacated:
         node = fleet.nodes.get(name)
-        if (
-            not node
-            or name in taken
-            or name in state.drains.nodes
-            or any(node.labels.get(k) != sample.labels.get(k) for k in levels)
-        ):
+        if not node or name in taken or name in state.drains.nodes:
+            continue
+        if any(node.labels.get(key) != sample.labels.get(key) for key in levels):
             continue
         if node.allocatable == sample.allocatable and suits(pod_set, node) and not _firm_gpus(state, reserved, name):
             firm = firm or {each: _firm_gpus(state, reserved, each) for each in nodes}

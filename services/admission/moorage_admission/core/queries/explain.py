@@ -8,7 +8,7 @@ from moorage.model.admission import ExplainResponse, Measure, Standing
 from moorage.model.config import Reach, Sharing
 from moorage.model.quantities import shown
 from moorage.model.workload import Wait, WaitCause, Workload, WorkloadState
-from moorage.store.queue_tree import OrderKey, Preemptibility, QueueNode
+from moorage.store.queue_tree import FlavorResource, OrderKey, Preemptibility, QueueNode
 from moorage.store.store import title
 from moorage_admission.core.cluster.disruption_budgets import budgets_in_the_way
 from moorage_admission.core.planning.nominate import behind, nominate
@@ -41,6 +41,7 @@ _REMEDIES = {
     WaitCause.NOT_ALLOWED: "Use a queue that its namespace may use, or have that queue's selector changed.",
     WaitCause.BACKING_OFF: "It goes back in line by itself. `moorage release` puts it back at once.",
     WaitCause.INCOMPLETE: "It gets in line by itself once it is complete. Create what it lacks.",
+    WaitCause.PAUSED: "Nothing is needed: evictions take turns under the cap.",
     WaitCause.PROVISIONING: "Nothing is needed: it starts when its nodes are there, or else tries again.",
 }
 
@@ -52,17 +53,14 @@ def _measure(state: State, queue: QueueNode, parent: QueueNode) -> Measure:
         return each.share[0] if parent.sharing is Sharing.DOMINANT_SHARE else each.usage_score[0]
 
     rival = min((each for each in parent.children if each is not queue and each.usage.pending), key=value, default=None)
-    return Measure(
-        parent.sharing.name, queue.name, value(queue), rival.name if rival else "", value(rival) if rival else 0.0
-    )
+    best = (rival.name, value(rival)) if rival else ("", 0.0)
+    return Measure(parent.sharing.name, queue.name, value(queue), *best)
 
 
 def _measures(state: State, entry: QueueEntry, order_key: OrderKey, first: OrderKey | None) -> Iterator[Measure]:
     for queue in reversed(entry.queue.path):
-        parent, above_quota_queue = queue.parent, queue in entry.quota_queue.path
-        if parent and parent.sharing in (
-            (Sharing.DOMINANT_SHARE,) if above_quota_queue else (Sharing.USAGE, Sharing.BUDGET)
-        ):
+        orders = (Sharing.DOMINANT_SHARE,) if queue in entry.quota_queue.path else (Sharing.USAGE, Sharing.BUDGET)
+        if (parent := queue.parent) and parent.sharing in orders:
             yield _measure(state, queue, parent)
     rival = (title(state.workloads[first.uid]), -first.minus_priority) if first else ("", 0)
     yield Measure("PRIORITY", "", -order_key.minus_priority, *rival)
@@ -80,10 +78,8 @@ def _standing(scheduler: Scheduler, entry: QueueEntry, order_key: OrderKey) -> S
         place, waiting = place + count, waiting + len(members)
         ahead += [(standing, each) for each in members[: min(count, _NAMED_AHEAD)]]
     first = [each for _, each in nsmallest(_NAMED_AHEAD, ahead)]
-    strict, outcome = (
-        behind(state, entry.quota_queue, order_key),
-        nominate(policy_of(state, entry.quota_queue, scheduler.refusals), entry),
-    )
+    strict = behind(state, entry.quota_queue, order_key)
+    outcome = nominate(policy_of(state, entry.quota_queue, scheduler.refusals), entry)
     blocks = (strict,) if strict else outcome.waits if isinstance(outcome, Inadmissible) else ()
     names = tuple(title(state.workloads[each.uid]) for each in first)
     measures = tuple(_measures(state, entry, order_key, first[0] if first else None))
@@ -95,9 +91,7 @@ def _quota_remedies(state: State, wait: Wait, workload: Workload) -> Iterator[st
     assert short
     quota_queue = state.tree[short.queue]
     missing = f"{shown(short.needed - short.available, short.resource)} {short.resource}"
-    flavor_resource = next(
-        flavor_resource for flavor_resource in quota_queue.nominal if flavor_resource == (short.flavor, short.resource)
-    )
+    flavor_resource = FlavorResource(short.flavor, short.resource)
     if short.needed > quota_queue.potential[flavor_resource]:
         yield f'Ask for less, or raise the quota or borrowing limit of {quota_queue.name} in flavor "{short.flavor}".'
         return
@@ -135,13 +129,8 @@ def _remedies(state: State, workload: Workload, wait: Wait) -> Iterator[str]:
         yield f"Remove the stop policy of {wait.object.name}." if wait.object else _how_to_release(workload)
     elif wait.cause is WaitCause.MISCONFIGURED and wait.object:
         yield f"Create or correct {wait.object.name}."
-    elif wait.cause is WaitCause.PAUSED:
-        paused = state.brakes.admissions_paused or state.brakes.evictions_paused
-        yield (
-            "An admin must run `moorage resume`."
-            if paused
-            else "Nothing is needed: evictions take turns under the cap."
-        )
+    elif wait.cause is WaitCause.PAUSED and (state.brakes.admissions_paused or state.brakes.evictions_paused):
+        yield "An admin must run `moorage resume`."
     elif wait.cause in _REMEDIES:
         yield _REMEDIES[wait.cause]
 
@@ -174,13 +163,11 @@ def explain(scheduler: Scheduler, workload: Workload) -> ExplainResponse:
     state, uid = scheduler.state, workload.spec.uid
     view = workload_view(scheduler, workload)
     equivalents = state.backlog.class_of(uid)
-    standings = tuple(
-        _standing(scheduler, entry, state.backlog.order_key_of(uid))
-        for entry in (equivalents.entries if equivalents else ())
-    )
+    entries = equivalents.entries if equivalents else []
+    standings = tuple(_standing(scheduler, entry, state.backlog.order_key_of(uid)) for entry in entries)
     waits = [wait for standing in standings for wait in standing.blocks] or filter(None, [view.status.wait])
     advice = [remedy for wait in waits for remedy in _remedies(state, workload, wait)]
-    for entry in equivalents.entries if equivalents else ():
+    for entry in entries:
         if not entry.equivalents.preempts:
             advice.append("It evicts nobody, because its pods or its priority class have preemptionPolicy: Never.")
         elif entry.wait and entry.wait.cause is WaitCause.FULL_NOW:
@@ -188,8 +175,8 @@ def explain(scheduler: Scheduler, workload: Workload) -> ExplainResponse:
     if terms := workload.status.reservation:
         kept = "Its start is promised, and nothing more is needed."
         advice = [kept] if terms.promised_at_ms else [*advice, "What it needs is reserved for it as that comes free."]
-    elif equivalents and any(entry.quota_queue.has_budgets for entry in equivalents.entries):
-        funded = any(entry.queue.funded for entry in equivalents.entries)
+    elif any(entry.quota_queue.has_budgets for entry in entries):
+        funded = any(entry.queue.funded for entry in entries)
         advice.append(
             "It starts sooner as its queue's use falls, or if its budget is raised."
             if funded

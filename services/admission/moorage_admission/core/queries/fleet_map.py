@@ -11,6 +11,7 @@ from moorage.model.validation import require
 from moorage.model.value import replace
 from moorage.model.workload import Workload, WorkloadState
 from moorage.store.queue_tree import QueueNode
+from moorage_admission.core.cluster.allocations import nodes_of
 from moorage_admission.core.events import gpu_states
 from moorage_admission.core.state.state import State
 
@@ -51,11 +52,8 @@ class FleetMap:
         topologies, teams = state.catalog.topologies, _teams(state, request.queue)
         levels = topologies[min(topologies)].levels if topologies else DEFAULT_LEVELS
         self._request, self._levels = request, tuple(each for each in levels if each not in (HOST, HOSTNAME))
-        self._nodes, self._closed, self._drains = (
-            state.fleet.nodes.copy(),
-            set(state.fleet.closed),
-            state.drains.nodes.copy(),
-        )
+        self._nodes, self._drains = state.fleet.nodes.copy(), state.drains.nodes.copy()
+        self._closed = set(state.fleet.closed)
         self._quarantines = {name: state.health.records[name].quarantine for name in state.health.quarantined}
         self._brakes, self._shadow = state.brakes.in_force, state.shadow
         uids = chain(state.fleet.allocations, state.reservations.by_uid, state.migrations.stopped)
@@ -83,8 +81,7 @@ class FleetMap:
         nodes: Iterable[Node] = self._nodes.values()
         if uid := self._request.uid:
             own = [each for each in self._workloads if each.spec.uid == uid]
-            held = {name for each in own for assignment in each.status.assignments for name in assignment.nodes}
-            nodes = filter(None, map(self._nodes.get, held.union(*map(_kept_nodes, own))))
+            nodes = filter(None, map(self._nodes.get, set().union(*map(nodes_of, own), *map(_kept_nodes, own))))
         for depth, name in enumerate(path):
             nodes = [node for node in nodes if self._place(node, depth) == name]
         if path and not nodes:

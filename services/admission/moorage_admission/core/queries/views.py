@@ -24,20 +24,17 @@ def _waits_to_start(state: State, workload: Workload) -> bool:
 
 def workload_view(scheduler: Scheduler, workload: Workload) -> Workload:
     """A committed workload with its equivalence class's latest reason, and its long lists truncated."""
-    status = workload.status
-    if scheduler.state.brakes.admissions_paused and _waits_to_start(scheduler.state, workload):
+    state, uid, status = scheduler.state, workload.spec.uid, workload.status
+    if state.brakes.admissions_paused and _waits_to_start(state, workload):
         workload = changed(workload, wait=ADMISSIONS_PAUSED)
-    elif status.state is WorkloadState.PENDING and (equivalents := scheduler.state.backlog.class_of(workload.spec.uid)):
-        stalled = scheduler.stalled
-        order_key = scheduler.state.backlog.order_key_of(workload.spec.uid)
-        strict = (
-            behind(scheduler.state, equivalents.entries[0].quota_queue, order_key)
-            if len(equivalents.entries) == 1
-            else None
-        )
-        wait = Wait(WaitCause.STALLED, stalled) if stalled else strict or equivalents.wait
-        if workload.spec.uid in scheduler.shadow.starting and not stalled:
+    elif status.state is WorkloadState.PENDING and (equivalents := state.backlog.class_of(uid)):
+        wait = equivalents.wait
+        if scheduler.stalled:
+            wait = Wait(WaitCause.STALLED, scheduler.stalled)
+        elif uid in scheduler.shadow.starting:
             wait = WOULD_START
+        elif len(equivalents.entries) == 1:
+            wait = behind(state, equivalents.entries[0].quota_queue, state.backlog.order_key_of(uid)) or wait
         if wait and wait != status.wait:
             workload = changed(workload, wait=wait)
     return truncated(workload)
@@ -80,27 +77,17 @@ def _budget_view(state: State, queue: QueueNode, quota_queue: QueueNode) -> Budg
 
 
 def queue_view(state: State, name: str) -> QueueStatus:
-    queue = state.tree[name]
-    held = dict.fromkeys(queue.nominal, 0) | {
-        flavor_resource: used for flavor_resource, used in queue.usage.held.items() if used
-    }
+    queue, usage = state.tree[name], []
+    quota_queue, in_use = queue.quota_queue, {each: held for each, held in queue.usage.held.items() if held}
+    for each, held in (dict.fromkeys(queue.nominal, 0) | in_use).items():
+        borrowed = max(0, queue.usage.used.get(each, 0) - queue.quota.get(each, 0)) if queue.parent else 0
+        usage.append(QuotaUsage(each.flavor, each.resource, held, borrowed))
     return QueueStatus(
         queue=queue.config,
         inactive=queue.inactive.message if queue.inactive else "",
         pending=queue.usage.pending,
         admitted=queue.usage.admitted,
-        usage=tuple(
-            QuotaUsage(
-                *flavor_resource,
-                used,
-                max(0, queue.usage.used.get(flavor_resource, 0) - queue.quota.get(flavor_resource, 0))
-                if queue.parent
-                else 0,
-            )
-            for flavor_resource, used in held.items()
-        ),
+        usage=tuple(usage),
         share=queue.share[0],
-        budget=_budget_view(state, queue, queue.quota_queue)
-        if queue.quota_queue and queue.quota_queue.has_budgets
-        else None,
+        budget=_budget_view(state, queue, quota_queue) if quota_queue and quota_queue.has_budgets else None,
     )

@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 from moorage.model.fleet import PodSet, Requirement, Selector
 from moorage.model.matching import NODE_NAME_FIELD
+from moorage.model.quantities import shown_names
 from moorage.model.value import fingerprint, replace
 from moorage.model.workload import FailedNode, Wait, WaitCause, Workload, WorkloadStatus
 from moorage.store.transitions import changed
@@ -11,7 +12,6 @@ from moorage_admission.core.queue.flavors import FlavorOption
 
 # Well within what a selector may list.
 _MOST_EXCLUDED = 256
-_NAMED = 3
 
 
 def avoided(status: WorkloadStatus) -> tuple[str, ...]:
@@ -52,8 +52,7 @@ def explained(wait: Wait, nodes: tuple[str, ...]) -> Wait:
     """Placement takes the exclusion for the pods' own wish, and does not know that it will end."""
     if not wait.refusal:
         return wait
-    more = f" and {len(nodes) - _NAMED:,} more" if len(nodes) > _NAMED else ""
-    message = f"For now it keeps off {', '.join(nodes[:_NAMED])}{more}, where pods have failed."
+    message = f"For now it keeps off {shown_names(nodes)}, where pods have failed."
     if wait.cause is WaitCause.NEVER_FITS:
         return Wait(WaitCause.BACKING_OFF, f"{message} The other nodes cannot run it.")
     return replace(wait, message=f"{wait.message} {message}")

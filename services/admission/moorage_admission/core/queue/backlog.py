@@ -7,6 +7,7 @@ requeue event, such as a queue's free quota, reaches the hint's level. Only entr
 
 from bisect import bisect_left, insort
 from collections.abc import Callable, Hashable, Iterable, Iterator
+from dataclasses import dataclass, field
 from enum import Enum, auto
 from math import inf
 from typing import NamedTuple
@@ -42,38 +43,25 @@ class QueueingHint(NamedTuple):
     tag: bytes = b""
 
 
+@dataclass(slots=True, eq=False, repr=False)
 class EquivalenceClass:
     """Waiting workloads of the same queues, priority and shape."""
 
-    __slots__ = (
-        "entries",
-        "evicted_before",
-        "excluded_nodes",
-        "key",
-        "limit_ms",
-        "members",
-        "on_trial",
-        "preempts",
-        "unexplained",
-        "wait",
-    )
-
-    def __init__(self, key: Hashable, evicted_before: bool, limit_ms: int) -> None:
-        self.key = key
-        # The longest that a run can take, or 0 if that is not known.
-        self.limit_ms = limit_ms
-        self.evicted_before = evicted_before
-        # They start at once or go back to a hub, so they evict and reserve nothing.
-        self.on_trial = False
-        # False if their preemption policy forbids them to evict or move anyone. They still reserve.
-        self.preempts = True
-        # Where its workloads' pods have failed. Its entries' options leave these out.
-        self.excluded_nodes: tuple[str, ...] = ()
-        self.entries: list[QueueEntry] = []
-        self.members: list[OrderKey] = []
-        self.wait: Wait | None = None
-        # Members whose stored status gives no reason yet.
-        self.unexplained: dict[str, None] = {}
+    key: Hashable
+    evicted_before: bool
+    # The longest that a run can take, or 0 if that is not known.
+    limit_ms: int
+    # They start at once or go back to a hub, so they evict and reserve nothing.
+    on_trial: bool
+    # False if their preemption policy forbids them to evict or move anyone. They still reserve.
+    preempts: bool
+    # Where its workloads' pods have failed. Its entries' options leave these out.
+    excluded_nodes: tuple[str, ...]
+    entries: list["QueueEntry"] = field(default_factory=list)
+    members: list[OrderKey] = field(default_factory=list)
+    wait: Wait | None = None
+    # Members whose stored status gives no reason yet.
+    unexplained: dict[str, None] = field(default_factory=dict)
 
     def set_reason(self, wait: Wait) -> Iterable[str]:
         """Returns the members that must store it: those with no reason yet, and the first if the cause is new."""
@@ -83,45 +71,33 @@ class EquivalenceClass:
         return uids
 
 
+@dataclass(slots=True, eq=False, repr=False)
 class QueueEntry:
     """An equivalence class in one of its queues."""
 
-    __slots__ = (
-        "equivalents",
-        "fast",
-        "leaving_ms",
-        "options",
-        "protection_ms",
-        "queue",
-        "quota_queue",
-        "refused",
-        "route_index",
-        "wait",
-        "wait_lists",
-    )
-
-    def __init__(
-        self, equivalents: EquivalenceClass, queue: QueueNode, quota_queue: QueueNode, options: tuple[FlavorOption, ...]
-    ) -> None:
-        self.equivalents = equivalents
-        # Which of its route's queues this is.
-        self.route_index = len(equivalents.entries)
-        self.queue = queue
-        self.quota_queue = quota_queue
-        self.options = options
-        # How long a run is protected, how long it takes to leave, and whether it may use the fast lane.
-        self.protection_ms = 0
-        self.leaving_ms = 0
-        self.fast = False
-        self.wait_lists: tuple[WaitList, ...] = ()
-        self.wait: Wait | None = None
-        # Why placement refused each of its nominations with victims, by their keys.
-        self.refused: dict[Hashable, Wait] = {}
+    equivalents: EquivalenceClass
+    # Which of its route's queues this is.
+    route_index: int
+    queue: QueueNode
+    quota_queue: QueueNode
+    options: tuple[FlavorOption, ...]
+    # How long a run is protected, how long it takes to leave, and whether it may use the fast lane.
+    protection_ms: int
+    leaving_ms: int
+    fast: bool
+    wait_lists: tuple["WaitList", ...] = ()
+    wait: Wait | None = None
+    # Why placement refused each of its nominations with victims, by their keys.
+    refused: dict[Hashable, Wait] = field(default_factory=dict)
 
     @property
     def first(self) -> OrderKey:
         """The workload that this entry would start next."""
         return self.equivalents.members[0]
+
+    def steps_to_borrow(self) -> int:
+        """How far up the tree it must go for quota, in the best of its flavors."""
+        return min([quota.height(self.quota_queue, each.demand) for each in self.options])
 
     def head(self) -> "Head":
         return Head(self.equivalents.members[0], self.route_index, self)
@@ -198,11 +174,7 @@ class WaitList:
             fronts = self._fronts.setdefault(quota_queue.tournament_group, {})
             if quota_queue in self.lines:
                 head = self.first_of(quota_queue)
-                steps = (
-                    min([quota.height(quota_queue, each.demand) for each in head.entry.options])
-                    if quota_queue.parent
-                    else 0
-                )
+                steps = head.entry.steps_to_borrow() if quota_queue.parent else 0
                 fronts[quota_queue] = *cohort_rank(quota_queue, steps), head
             else:
                 fronts.pop(quota_queue, None)
@@ -267,6 +239,12 @@ class Backlog:
         elif order_key < before:
             self._change_head(equivalents, before)
 
+    def discard(self, uid: str) -> None:
+        """Takes a workload out if it is here, and no longer owes it a reason."""
+        if equivalents := self.class_of(uid):
+            equivalents.unexplained.pop(uid, None)
+            self.remove(uid)
+
     def remove(self, uid: str) -> None:
         equivalents, order_key = self._filed.pop(uid)
         self.priorities[-order_key.minus_priority] -= 1
@@ -323,19 +301,13 @@ class Backlog:
 
     def lowest_level(self, event: RequeueEvent) -> int | None:
         """The level at which the first of the event's closed wait lists opens."""
-        wait_lists = self._wait_lists.get(event)
-        return (
-            next((level for (level, _), wait_list in wait_lists.items() if wait_list not in self._open), None)
-            if wait_lists
-            else None
-        )
+        wait_lists = self._wait_lists[event].values() if event in self._wait_lists else ()
+        return next((each.hint.level for each in wait_lists if each not in self._open), None)
 
     def next(self) -> QueueEntry | None:
         """The first entry in queue order among those that are worth trying."""
         measured = (wait_list for wait_list in self._open if wait_list.hint is not _READY)
-        for wait_list in [
-            wait_list for wait_list in measured if self._read(wait_list.hint.event) < wait_list.hint.level
-        ]:
+        for wait_list in [each for each in measured if self._read(each.hint.event) < each.hint.level]:
             del self._open[wait_list]
         if not self._open:
             return None

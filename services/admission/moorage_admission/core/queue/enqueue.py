@@ -7,7 +7,7 @@ from moorage.model.config import ObjectRef
 from moorage.model.matching import selects
 from moorage.model.quantities import shown_duration
 from moorage.model.value import fingerprint
-from moorage.model.workload import StopCause, Wait, WaitCause, Workload, WorkloadSpec
+from moorage.model.workload import Stop, StopCause, Wait, WaitCause, Workload, WorkloadSpec
 from moorage.store.catalog import Catalog
 from moorage.store.queue_tree import QueueNode, misconfigured
 from moorage.store.routes import ResolvedRoute, resolve_route
@@ -70,18 +70,17 @@ def _is_for_people_only(queue: QueueNode) -> bool:
     return False
 
 
-def _without_setbacks(candidacy: _Candidacy | Wait, workload: Workload) -> _Candidacy | Wait:
+def _without_setbacks(
+    candidacy: _Candidacy | Wait, backing_off: tuple[str, ...], stop: Stop | None
+) -> _Candidacy | Wait:
     """Leaves out the flavors that are backing off after a failed order."""
     if isinstance(candidacy, Wait):
         return candidacy
-    (queue, quota_queue, options), status = candidacy, workload.status
-    backing_off = [each.flavor for each in status.setbacks if each.retry_at_ms]
-    if usable := tuple(
-        each for each in options if not (each.order and set(each.order.flavors).intersection(backing_off))
-    ):
+    queue, quota_queue, options = candidacy
+    if usable := tuple(each for each in options if not each.order or set(each.order.flavors).isdisjoint(backing_off)):
         return queue, quota_queue, usable
     message = f"It is backing off before it orders nodes of {' or '.join(backing_off)} again."
-    return Wait(WaitCause.BACKING_OFF, f"{message} {status.stop.message}" if status.stop else message)
+    return Wait(WaitCause.BACKING_OFF, f"{message} {stop.message}" if stop else message)
 
 
 class Classifier:
@@ -145,20 +144,20 @@ class Classifier:
             self._known_candidacies[key] = [self._candidacy(spec, name, shape) for name in queues]
         return self._known_candidacies[key]
 
-    def _class_for(self, workload: Workload, route: ResolvedRoute, priority: int) -> EquivalenceClass | Wait:
-        spec, stop = workload.spec, workload.status.stop
+    def _class_for(
+        self, workload: Workload, route: ResolvedRoute, priority: int, apart: bool
+    ) -> EquivalenceClass | Wait:
+        spec, status, stop = workload.spec, workload.status, workload.status.stop
         lost_claim = bool(spec.route and stop and stop.cause is StopCause.PREEMPTED)
-        evicted_before = workload.status.preemptions > 0 or lost_claim
+        evicted_before = status.preemptions > 0 or lost_claim
         shape = fingerprint(spec.pod_sets)
         candidacies = self._candidacies(spec, route.queues, shape)
-        setbacks = workload.status.setbacks
-        backing_off = tuple([each.flavor for each in setbacks if each.retry_at_ms]) if setbacks else ()
+        backing_off = tuple([each.flavor for each in status.setbacks if each.retry_at_ms]) if status.setbacks else ()
         if backing_off:
-            candidacies = [_without_setbacks(each, workload) for each in candidacies]
+            candidacies = [_without_setbacks(each, backing_off, stop) for each in candidacies]
         usable = [each for each in candidacies if not isinstance(each, Wait)]
         if not usable:
             return next(each for each in candidacies if isinstance(each, Wait))
-        status = workload.status
         limit_ms = max(1, spec.max_exec_ms - status.executed_ms) if spec.max_exec_ms else 0
         small_and_new = not status.attempt and spec.gpus == 1
         on_trial = spec.uid in self._on_trial
@@ -169,62 +168,45 @@ class Classifier:
         queues = tuple([queue for queue, _, _ in usable])
         excluded = avoidance.excluded(status) if status.failed_nodes else ()
         key = queues, priority, evicted_before, shape, terms, backing_off, on_trial, preempts, excluded, limits
-        if key in self._backlog.classes:
+        if not apart and key in self._backlog.classes:
             return self._backlog.classes[key]
-        equivalents = EquivalenceClass(key, evicted_before, limit_ms)
-        equivalents.on_trial, equivalents.preempts, equivalents.excluded_nodes = on_trial, preempts, excluded
-        for queue, quota_queue, options in usable:
+        equivalents = EquivalenceClass(key, evicted_before, limit_ms, on_trial, preempts, excluded)
+        for index, (queue, quota_queue, options) in enumerate(usable):
             if excluded:
                 options = tuple(avoidance.without_nodes(each, excluded) for each in options)
-            entry = QueueEntry(equivalents, queue, quota_queue, options)
-            entry.protection_ms = queue.run_terms.protection_ms(spec)
-            entry.leaving_ms = queue.run_terms.leaving_ms(spec)
-            entry.fast = small_and_new and queue.funded and entry.protection_ms <= _FAST_LANE_MS
+            protection_ms, leaving_ms = queue.run_terms.protection_ms(spec), queue.run_terms.leaving_ms(spec)
+            fast = small_and_new and queue.funded and protection_ms <= _FAST_LANE_MS
+            entry = QueueEntry(equivalents, index, queue, quota_queue, options, protection_ms, leaving_ms, fast)
             equivalents.entries.append(entry)
         return equivalents
 
     def classify_apart(self, workload: Workload) -> EquivalenceClass | Wait:
         """Where it would wait, in an equivalence class of its own that is not in the backlog."""
-        _, priority, found = self.classify(workload)
-        if isinstance(found, Wait):
-            return found
-        equivalents = EquivalenceClass(found.key, found.evicted_before, found.limit_ms)
-        equivalents.preempts = found.preempts
-        equivalents.members.append(order_key_for(workload, priority))
-        for each in found.entries:
-            entry = QueueEntry(equivalents, each.queue, each.quota_queue, each.options)
-            entry.protection_ms, entry.leaving_ms, entry.fast = each.protection_ms, each.leaving_ms, each.fast
-            equivalents.entries.append(entry)
-        return equivalents
+        _, priority, found = self.classify(workload, apart=True)
+        if isinstance(found, EquivalenceClass):
+            found.members.append(order_key_for(workload, priority))
+        return found
 
-    def candidacies(self, spec: WorkloadSpec) -> Iterator[_Candidacy]:
+    def options(self, spec: WorkloadSpec) -> Iterator[tuple[QueueNode, QueueNode, FlavorOption]]:
+        """Every choice of flavors in every queue of its route, after that queue and the one whose quota it uses."""
         route, shape = resolve_route(spec, self._catalog), fingerprint(spec.pod_sets)
-        found = () if isinstance(route, Wait) else (self._candidacy(spec, name, shape) for name in route.queues)
-        return (each for each in found if not isinstance(each, Wait))
-
-    def options_within_quota(self, spec: WorkloadSpec) -> Iterator[FlavorOption]:
-        """Every choice of flavors, in every queue of its route, for which it could ever have the quota."""
-        for _, quota_queue, options in self.candidacies(spec):
-            most = quota_queue.potential
-            yield from (
-                each
-                for each in options
-                if all(n <= most[flavor_resource] for flavor_resource, n in each.demand.items())
-            )
+        for name in () if isinstance(route, Wait) else route.queues:
+            if not isinstance(found := self._candidacy(spec, name, shape), Wait):
+                queue, quota_queue, options = found
+                yield from ((queue, quota_queue, each) for each in options)
 
     def priority_of(self, spec: WorkloadSpec) -> int | None:
         route = resolve_route(spec, self._catalog)
         return None if isinstance(route, Wait) else self._catalog.priority_of(route.priority_class, spec.priority)
 
-    def classify(self, workload: Workload) -> Classification:
+    def classify(self, workload: Workload, apart: bool = False) -> Classification:
         spec = workload.spec
         route = resolve_route(spec, self._catalog)
         if isinstance(route, Wait):
             return Classification("", 0, _held_back(workload) or route)
         priority = self._catalog.priority_of(route.priority_class, spec.priority)
-        where = _held_back(workload) or self._class_for(workload, route, priority or 0)
+        where = _held_back(workload) or self._class_for(workload, route, priority or 0, apart)
         if priority is None and isinstance(where, EquivalenceClass):
             where = misconfigured("priority_classes", route.priority_class, f"{route.priority_class} does not exist.")
-        return Classification(
-            route.queues[0] if isinstance(where, Wait) else where.entries[0].queue.name, priority or 0, where
-        )
+        queue = route.queues[0] if isinstance(where, Wait) else where.entries[0].queue.name
+        return Classification(queue, priority or 0, where)

@@ -13,7 +13,7 @@ from moorage.model.value import Resources, Value, fingerprint
 from moorage.model.workload import Assignment, ProvisioningOrder, Wait
 from moorage.store.catalog import Catalog
 from moorage.store.queue_tree import FlavorResource, QueueNode, misconfigured
-from moorage_admission.core.cluster.allocations import flavored, totals, under_quota
+from moorage_admission.core.cluster.allocations import flavored, gpus_by_flavor, totals, under_quota
 from moorage_admission.core.queue.admission_checks import check_blocking_flavor, check_blocking_queue
 
 # Pod sets that mix flavors multiply. Those that agree on one come first, so they are never cut off by the mixes.
@@ -33,7 +33,7 @@ class FlavorOption(Value, frozen=True):
     shape: bytes
     gpus: int
     resources: Resources
-    gpus_by_flavor: dict[str, float]
+    gpus_by_flavor: dict[str, int]
     # Equal for options whose flavors select the same nodes.
     pool: bytes
     # Tells apart the sets of nodes that the gang may be barred from.
@@ -197,11 +197,7 @@ def _option(
         fingerprint((gang, order) if order else gang),
         resources.get(GPU, 0),
         resources,
-        {
-            flavor_resource.flavor: amount
-            for flavor_resource, amount in total.items()
-            if flavor_resource.resource == GPU
-        },
+        gpus_by_flavor(total),
         fingerprint(sorted({fingerprint(each.node_labels) for each in assignments})),
         order=order,
     )
@@ -213,18 +209,15 @@ def flavor_options(
     """The options in the queue's order of flavors, or why there is none."""
     if blocked := check_blocking_queue(quota_queue.config, catalog):
         return blocked
-    groups = quota_queue.config.resource_groups
-    options, fault = [], ""
+    queue, options, fault = quota_queue.config, [], ""
     try:
-        choices = list(_choices(pod_sets, quota_queue.config, catalog))
+        choices = list(_choices(pod_sets, queue, catalog))
     except _NoFlavorError as error:
         fault = str(error)
     else:
-        for pick in _picks(choices, groups):
+        for pick in _picks(choices, queue.resource_groups):
             try:
-                options.append(_option(pod_sets, list(zip(choices, pick, strict=True)), quota_queue.config, catalog))
+                options.append(_option(pod_sets, list(zip(choices, pick, strict=True)), queue, catalog))
             except _NoFlavorError as error:
                 fault = str(error)
-    return tuple(options) or misconfigured(
-        "queues", quota_queue.name, f"No flavor of {quota_queue.name} suits it: {fault}"
-    )
+    return tuple(options) or misconfigured("queues", queue.name, f"No flavor of {queue.name} suits it: {fault}")

@@ -50,10 +50,10 @@ def _domains(state: State, ranks: Sequence[Ranks], levels: Sequence[str]) -> lis
 
 def gang(state: State, workload: Workload, seen: Observation) -> WhatIf[ComparedGang]:
     """In the flavors that it was really given."""
-    candidacy = adoption.candidacy(state, workload.spec, seen)
-    if not candidacy or candidacy.option.order:
+    _, _, option = adoption.candidacy(state, workload.spec, seen) or (None, None, None)
+    if not option or option.order:
         raise NoComparison
-    request = candidacy.option.gang
+    request = option.gang
     [answer], _ = yield from ask(state, request)
     if not (plan := answer.plan):
         raise NoComparison

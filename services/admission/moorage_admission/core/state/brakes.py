@@ -48,17 +48,13 @@ class Brakes:
         """In shadow mode they are only stored, ready for its end."""
         stored = catalog.brakes
         caps = (Brake(CAP, catalog.settings.max_evicted_gpus_per_minute), stored.get(CAP, Brake()))
-        cap = min(
-            (each for each in caps if each.max_evicted_gpus_per_minute),
-            key=lambda each: each.max_evicted_gpus_per_minute,
-            default=None,
-        )
+        set_caps = [each for each in caps if each.max_evicted_gpus_per_minute]
+        cap = min(set_caps, key=lambda each: each.max_evicted_gpus_per_minute, default=None)
         self.in_force = tuple(filter(None, (stored.get(ADMISSIONS), stored.get(EVICTIONS), cap)))
         if self.admissions_paused or self.evictions_paused:
             self._resumed_at_ms = now_ms
-        self.admissions_paused, self.evictions_paused = (
-            each in stored and not shadow for each in (ADMISSIONS, EVICTIONS)
-        )
+        self.admissions_paused = ADMISSIONS in stored and not shadow
+        self.evictions_paused = EVICTIONS in stored and not shadow
         self._set_cap(cap.max_evicted_gpus_per_minute if cap and not shadow else 0, now_ms)
         self.on_evictions = self.evictions_paused or self.cap > 0
         if not self.on_evictions:

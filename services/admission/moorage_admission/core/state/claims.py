@@ -9,13 +9,9 @@ def _still_leaving(claimant: Workload, workloads: Mapping[str, Workload]) -> Ite
     wait = claimant.status.wait
     for uid in wait.workloads if wait else ():
         status = workloads[uid].status if uid in workloads else None
+        stop = status.stop if status and status.state is WorkloadState.STOPPING else None
         # One that was told to stop later is in another attempt, and has long since left these nodes.
-        if (
-            status
-            and status.state is WorkloadState.STOPPING
-            and status.stop
-            and status.stop.at_ms <= claimant.status.admitted_at_ms
-        ):
+        if stop and stop.at_ms <= claimant.status.admitted_at_ms:
             yield uid
 
 

@@ -7,6 +7,7 @@ from operator import itemgetter
 from moorage.model.config import Settings
 from moorage.model.workload import Stop, Workload
 from moorage.model.workload import WorkloadState as S
+from moorage_admission.core.cluster.allocations import time_limit_at_ms
 
 _MINUTE_MS = 60_000
 # An untimed reservation ends after this long in which no blocker left, and a promise this long after its time.
@@ -71,7 +72,7 @@ def _while_admitted(workload: Workload, settings: Settings) -> list[tuple[int, D
         since_ms = max(status.short_at_ms, progress_at_ms if settings.recovery_timeout_ms is None else 0)
         due.append((since_ms + timeout_ms, Due.RECOVERY))
     if spec.max_exec_ms:
-        due.append((status.admitted_at_ms + spec.max_exec_ms - status.executed_ms, Due.TIME_LIMIT))
+        due.append((time_limit_at_ms(workload), Due.TIME_LIMIT))
     return due
 
 
@@ -81,11 +82,9 @@ def _while_waiting(workload: Workload, now_ms: int) -> tuple[int, Due] | None:
         return (status.retry_at_ms, Due.RETRY) if status.retry_at_ms and not status.held else None
     if not terms.promised_at_ms:
         return terms.progress_at_ms + UNTIMED_RESERVATION_MS, Due.LAPSE
-    return (
-        (terms.evict_at_ms, Due.PROMISE_DUE)
-        if now_ms < terms.evict_at_ms
-        else (terms.promised_at_ms + _OVERDUE_MS, Due.LAPSE)
-    )
+    if now_ms < terms.evict_at_ms:
+        return terms.evict_at_ms, Due.PROMISE_DUE
+    return terms.promised_at_ms + _OVERDUE_MS, Due.LAPSE
 
 
 def _while_stopping(workload: Workload, why: Stop, settings: Settings) -> tuple[int, Due]:
@@ -126,10 +125,8 @@ def _of_its_state(
     if status.state is S.STOPPING and (why := status.stop) and not why.stuck:
         return _while_stopping(workload, why, settings)
     if status.state is S.CLAIMED and (order := status.provisioning):
-        return (
-            order.provisioned_at_ms + JOINING_MS if order.provisioned_at_ms else order.ordered_at_ms + ORDER_MS,
-            Due.ORDER,
-        )
+        at_ms = order.provisioned_at_ms + JOINING_MS if order.provisioned_at_ms else order.ordered_at_ms + ORDER_MS
+        return at_ms, Due.ORDER
     return (status.forget_at_ms, Due.FORGET) if status.forget_at_ms else None
 
 

@@ -18,14 +18,12 @@ Vacated = dict[str, tuple[QueueNode | None, list[str]]]
 
 def borrows(quota_queue: QueueNode, demand: Demand) -> bool:
     return any(
-        quota_queue.usage.used.get(flavor_resource, 0) + amount > quota_queue.quota[flavor_resource]
-        for flavor_resource, amount in demand.items()
+        quota_queue.usage.used.get(each, 0) + amount > quota_queue.quota[each] for each, amount in demand.items()
     )
 
 
 def _place_in_order(entry: QueueEntry, order_key: OrderKey) -> tuple[object, ...]:
-    steps = min(quota.height(entry.quota_queue, option.demand) for option in entry.options)
-    return *cohort_rank(entry.quota_queue, steps), entry.queue.local_order, order_key
+    return *cohort_rank(entry.quota_queue, entry.steps_to_borrow()), entry.queue.local_order, order_key
 
 
 def needed_until_ms(entry: QueueEntry, promised_at_ms: int) -> int:
@@ -113,10 +111,8 @@ class ActiveReservation:
             return False
         if self.promised and self._clear_in_time(entry, entry.equivalents.limit_ms or MAX_DURATION_MS, now_ms):
             return False
-        is_borrowed = any(
-            entry.quota_queue.usage.used.get(flavor_resource, 0) >= entry.quota_queue.quota[flavor_resource]
-            for flavor_resource in demand or ()
-        )
+        used, own_quota = entry.quota_queue.usage.used, entry.quota_queue.quota
+        is_borrowed = any(used.get(each, 0) >= own_quota[each] for each in demand or ())
         evictable = self.may_evict(entry.quota_queue, -order_key.minus_priority, is_borrowed)
         return not (evictable and self._clear_in_time(entry, protection_ms, now_ms))
 
@@ -135,6 +131,7 @@ class Reservations:
     def clear(self) -> None:
         """Each is filed again under a new configuration."""
         self.by_uid: dict[str, ActiveReservation] = {}
+        # Outside budgets, a quota queue has one reservation at most.
         self.by_quota_queue: dict[QueueNode, ActiveReservation] = {}
         self.holding_nodes: dict[str, ActiveReservation] = {}
         self.keeping_quota: dict[str, ActiveReservation] = {}
@@ -172,11 +169,8 @@ class Reservations:
     ) -> Reservation | None:
         """A reservation lasts for as long as the workload is in line for the flavors that it was made for."""
         before = self._remove(uid)
-        entry = (
-            next((each for each in equivalents.entries if each.queue.name == terms.queue), None)
-            if equivalents and terms
-            else None
-        )
+        entries = equivalents.entries if equivalents else ()
+        entry = next((each for each in entries if terms and each.queue.name == terms.queue), None)
         if not (entry and terms and (terms.promised_at_ms or entry.queue.run_terms.reserve_after_ms != NEVER)):
             return None
         if before and before.terms is terms and before.entry.options is not entry.options:
@@ -196,12 +190,9 @@ class Reservations:
         quota_queue = reserved.entry.quota_queue
         if reserved.order_key.uid not in self.keeping_quota and quota_queue.parent:
             self.keeping_quota[reserved.order_key.uid] = reserved
-            reaching = (
-                (b, flavor_resource, n)
-                for flavor_resource, asked in reserved.option.demand.items()
-                for b, n in quota.reaching(quota_queue, flavor_resource, asked)
-            )
-            reserved.kept = [each for each in reaching if each[0] is not quota_queue]
+            for wanted, asked in reserved.option.demand.items():
+                reaching = quota.reaching(quota_queue, wanted, asked)
+                reserved.kept += [(queue, wanted, amount) for queue, amount in reaching if queue is not quota_queue]
             quota.reserve(reserved.kept, +1)
 
     def _remove(self, uid: str) -> ActiveReservation | None:
@@ -215,6 +206,8 @@ class Reservations:
         return reserved
 
     def _add(self, reserved: ActiveReservation) -> None:
-        self.by_uid[reserved.order_key.uid] = self.by_quota_queue[reserved.entry.quota_queue] = reserved
+        self.by_uid[reserved.order_key.uid] = reserved
+        if not reserved.entry.quota_queue.has_budgets:
+            self.by_quota_queue[reserved.entry.quota_queue] = reserved
         if reserved.terms.nodes:
             self.holding_nodes[reserved.order_key.uid] = reserved

@@ -75,8 +75,8 @@ class State(Store):
         self.vacancies = Vacancies()
         self.timers = Timers(self.now_ms)
         self.brakes = brakes.Brakes(self.notes)
-        # A hub's workloads that go back to it unless they start at once. `federation/dispatched.py` writes it.
-        self.on_trial: dict[str, None] = {}
+        # A hub's workloads that go back to it unless they start at once.
+        self._on_trial: dict[str, None] = {}
         # `settle_config` makes the parts that last as long as one configuration: backlog, classifier and usage_order.
         self._config_changed = True
         for name in self.health.records:
@@ -108,9 +108,8 @@ class State(Store):
             case FleetEvent.CLOCK:
                 return self.now_ms
             case (queue, flavor_resource, deferring):
-                return -queue.usage.used.get(flavor_resource, 0) - (
-                    queue.usage.reserved.get(flavor_resource, 0) if deferring else 0
-                )
+                reserved = queue.usage.reserved.get(flavor_resource, 0) if deferring else 0
+                return -queue.usage.used.get(flavor_resource, 0) - reserved
         return 0
 
     def take_journal(self) -> Journal:
@@ -197,8 +196,9 @@ class State(Store):
             return False
         self._config_changed = False
         self.tree = build_tree(self.catalog)
+        self.queues_with_budgets = [each for each in self.tree.values() if each.has_budgets]
         self.backlog = Backlog(self.level_of)
-        self.classifier = Classifier(self.tree, self.catalog, self.backlog, self.on_trial)
+        self.classifier = Classifier(self.tree, self.catalog, self.backlog, self._on_trial)
         self.usage.configure(self.catalog.settings, self.now_ms)
         self.usage.start_count(self.tree)
         self.usage_order = UsageOrder(self.tree, self.usage.decayed, self.backlog)
@@ -226,9 +226,7 @@ class State(Store):
         before = self.workloads.get(uid)
         if before:
             self.usage.count_workload(before, -1)
-            if equivalents := self.backlog.class_of(uid):
-                equivalents.unexplained.pop(uid, None)
-                self.backlog.remove(uid)
+            self.backlog.discard(uid)
         self._index(workload, before)
         if workload.spec.namespace_quotas or (before and before.spec.namespace_quotas):
             self.namespace_quotas.follow(before, workload)
@@ -237,6 +235,14 @@ class State(Store):
             self.fleet.note_change()
         self._store(self._update_parts(workload), before)
         self.claims.follow(workload, self.workloads)
+
+    def begin_trial(self, uid: str) -> None:
+        self._on_trial[uid] = None
+
+    def end_trials(self) -> list[str]:
+        uids = list(self._on_trial)
+        self._on_trial.clear()
+        return uids
 
     def park_if_over_namespace_quota(self, workload: Workload, victims: Collection[str]) -> bool:
         """Takes a waiting workload out of line if its pods could not be created even with these victims gone."""
@@ -281,9 +287,8 @@ class State(Store):
             # A copy has no history until the hub has vouched for it.
             return
         queue = workload.status.queue or first_queue(workload.spec, self.catalog)
-        self.journal.history.append(
-            history.about_workload(self.now_ms, workload, queue, event, cause, message, related)
-        )
+        entry = history.about_workload(self.now_ms, workload, queue, event, cause, message, related)
+        self.journal.history.append(entry)
 
     def _store(self, workload: Workload, before: Workload | None) -> None:
         workload = self._stamp(workload)
@@ -347,10 +352,8 @@ class State(Store):
         old_account, account = self.usage.update_account(workload)
         if account != old_account:
             self._follow_account(uid, old_account, account)
-        before, after = (
-            self.fleet.allocations.get(uid),
-            accounts.allocation_with_account(workload, account) if holds_nodes else None,
-        )
+        before = self.fleet.allocations.get(uid)
+        after = accounts.allocation_with_account(workload, account) if holds_nodes else None
         self.fleet.set_allocation(uid, after)
         if before and not (after and after.ranks == before.ranks):
             self._note_more_room()

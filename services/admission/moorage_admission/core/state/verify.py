@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from math import isclose
 
 from moorage.model.workload import Funding, WorkloadState
-from moorage.store.queue_tree import QueueNode, build_tree
+from moorage.store.queue_tree import PriorityGroup, QueueNode, build_tree
 from moorage_admission.core.accounting import accounts, quota
 from moorage_admission.core.accounting.namespace_quotas import NamespaceQuotas
 from moorage_admission.core.accounting.usage import Usage
@@ -23,6 +23,8 @@ def _plain(value: object) -> object:
     """Queues as their names, and no counts of zero, which a cache may keep."""
     if isinstance(value, QueueNode):
         return value.name
+    if isinstance(value, PriorityGroup):
+        return _plain({"members": value.members, "held": value.held})
     if isinstance(value, Mapping):
         return {_plain(key): plain for key, each in value.items() if (plain := _plain(each)) not in (0, {})}
     return value
@@ -44,15 +46,7 @@ def _queues(state: State) -> _Comparisons:
         if queue.usage.top_share is not None:
             quota.top_share(recounted)
         for field, cached in vars(queue.usage).items():
-            if field == "priority_groups":
-                for part in ("members", "held"):
-                    groups = (
-                        {key: getattr(group, part) for key, group in each.usage.priority_groups.items()}
-                        for each in (queue, recounted)
-                    )
-                    yield f"the priority groups of {name}", next(groups), next(groups)
-            else:
-                yield f"{field} of {name}", cached, getattr(recounted.usage, field)
+            yield f"{field} of {name}", cached, getattr(recounted.usage, field)
         yield f"the share of {name}", queue.share[0], recounted.share[0]
 
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import NamedTuple
 
 from moorage.model.admission import Observation
 from moorage.model.errors import MoorageError
@@ -24,12 +23,6 @@ _OUTDATED = "Its attempt had ended, and the ledger did not know."
 _MOST_ATTEMPTS = 2**30
 
 
-class Candidacy(NamedTuple):
-    queue: QueueNode
-    quota_queue: QueueNode
-    option: FlavorOption
-
-
 def _retire(state: State, workload: Workload) -> None:
     """Its GPUs have been another's for a while. When it left them is not known, so its time limit is not spent."""
     status = workload.status
@@ -49,14 +42,12 @@ def _matches(state: State, option: FlavorOption, seen: Observation) -> bool:
     )
 
 
-def candidacy(state: State, spec: WorkloadSpec, seen: Observation) -> Candidacy | None:
+def candidacy(state: State, spec: WorkloadSpec, seen: Observation) -> tuple[QueueNode, QueueNode, FlavorOption] | None:
     """Its queue, the one whose quota it uses, and the flavors that it has."""
-    candidacies = (
-        Candidacy(queue, quota_queue, each)
-        for queue, quota_queue, options in state.classifier.candidacies(spec)
-        for each in options
+    options = state.classifier.options(spec)
+    return next(
+        ((queue, quota_queue, each) for queue, quota_queue, each in options if _matches(state, each, seen)), None
     )
-    return next((each for each in candidacies if _matches(state, each.option, seen)), None)
 
 
 def _levels(state: State, spec: WorkloadSpec) -> tuple[str, ...]:
@@ -91,12 +82,8 @@ def _in_its_queue(state: State, workload: Workload, seen: Observation) -> Worklo
             protected_until_ms=protection_ms and state.now_ms + protection_ms,
         )
     barred = status.wait and status.wait.cause is WaitCause.NOT_ALLOWED
-    return changed(
-        workload,
-        assignments=tuple(Assignment() for _ in seen.found),
-        levels=_levels(state, spec),
-        queue="" if barred else status.queue,
-    )
+    assignments = tuple(Assignment() for _ in seen.found)
+    return changed(workload, assignments=assignments, levels=_levels(state, spec), queue="" if barred else status.queue)
 
 
 def _begin(state: State, workload: Workload, seen: Observation) -> None:
@@ -141,13 +128,11 @@ def _make_room(state: State, uid: str) -> None:
     fleet, workload = state.fleet, state.workloads[uid]
     for pod_set, assignment in zip(workload.spec.pod_sets, workload.status.assignments, strict=False):
         for name in sorted(set(assignment.nodes) & fleet.nodes.keys()):
-            allocations_on = [
-                state.workloads[each] for each in sorted(fleet.allocations_on[name]) if each in state.workloads
-            ]
-            there = {each.spec.uid for each in allocations_on if each.status.state is not S.CLAIMED}
-            suspects = (each for each in allocations_on if each.spec.uid != uid and each.spec.uid in there)
+            on_node = filter(None, map(state.workloads.get, sorted(fleet.allocations_on[name])))
+            there = {each.spec.uid: each for each in on_node if each.status.state is not S.CLAIMED}
+            suspects = (each for each in there.values() if each.spec.uid != uid)
             for other in sorted(suspects, key=lambda each: each.status.state is not S.STOPPING):
-                with fleet.without(fleet.allocations_on[name] - there):
+                with fleet.without(fleet.allocations_on[name] - there.keys()):
                     fits = all(fleet.used[name][r] <= fleet.nodes[name].capacity(r) for r in pod_set.footprint())
                 if not fits and not (other.status.state is S.RUNNING and other.spec.source):
                     _retire(state, other)
@@ -157,10 +142,8 @@ def adopt(state: State, workload: Workload, seen: Observation) -> None:
     status, later = workload.status, seen.attempt > workload.status.attempt
     spec = (later and status.next_spec) or workload.spec
     require(0 < seen.attempt < _MOST_ATTEMPTS, "attempt", "is not the number of an attempt.")
-    counts = [len(each.nodes) for each in seen.found]
-    require(
-        counts == [each.count for each in spec.pod_sets], "found", "must have a name for each rank of each pod set."
-    )
+    complete = [len(each.nodes) for each in seen.found] == [each.count for each in spec.pod_sets]
+    require(complete, "found", "must have a name for each rank of each pod set.")
     for name in {name for each in seen.found for name in each.nodes}:
         check_text(name, "found")
     if later:

@@ -47,10 +47,9 @@ class DeferredEvictions:
             return
         state.fleet.note_change()
         state.disruption_budgets.note_loosening()
-        for equivalents in (eviction.equivalents, backlog.class_of(uid)):
-            for entry in (
-                equivalents.entries if equivalents and backlog.classes.get(equivalents.key) is equivalents else ()
-            ):
+        classes = filter(None, (eviction.equivalents, backlog.class_of(uid)))
+        for equivalents in (each for each in classes if backlog.classes.get(each.key) is each):
+            for entry in equivalents.entries:
                 entry.refused.clear()
                 backlog.wake(entry)
 

@@ -13,24 +13,17 @@ def _gpus(workload: Workload) -> int:
     return sum([each.gpus for each in workload.status.usage])
 
 
-def permit(state: State, workload: Workload, cause: StopCause, message: str) -> bool:
-    """Counts the stop against the cap, or else puts it in line."""
-    brakes, uid, status = state.brakes, workload.spec.uid, workload.status
-    if not (brakes.on_evictions and status.state in RUNS):
-        return True
-    if brakes.lets_go(uid, status.attempt, _gpus(workload), state.now_ms):
-        brakes.let_go(uid, _gpus(workload), state.now_ms)
-        return True
-    if brakes.defer(uid, DeferredEviction(status.attempt, _gpus(workload))):
-        state.log(workload, "DEFERRED", cause.name, f"{message} It runs on for now, as {brakes.obstacle}.")
-    return False
-
-
 def stop(state: State, workload: Workload, cause: StopCause, message: str) -> bool:
-    """Says whether it did."""
-    if permitted := permit(state, workload, cause, message):
-        lifecycle.stop(state, workload, cause, message)
-    return permitted
+    """Counts the stop against the cap, or else puts it in line. Says whether it stopped the workload."""
+    brakes, uid, status = state.brakes, workload.spec.uid, workload.status
+    if brakes.on_evictions and status.state in RUNS:
+        if not brakes.lets_go(uid, status.attempt, _gpus(workload), state.now_ms):
+            if brakes.defer(uid, DeferredEviction(status.attempt, _gpus(workload))):
+                state.log(workload, "DEFERRED", cause.name, f"{message} It runs on for now, as {brakes.obstacle}.")
+            return False
+        brakes.let_go(uid, _gpus(workload), state.now_ms)
+    lifecycle.stop(state, workload, cause, message)
+    return True
 
 
 def stop_for_drained_queue(state: State, uid: str) -> None:

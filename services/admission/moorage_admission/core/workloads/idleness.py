@@ -1,11 +1,10 @@
 """Records how busy an attempt's GPUs were, and warns and then evicts one that leaves them idle."""
 
-from moorage.model.fleet import GPU
 from moorage.model.ledger import Utilisation
 from moorage.model.quantities import shown_duration
 from moorage.model.workload import StopCause, Workload, WorkloadState
 from moorage.store.transitions import changed
-from moorage_admission.core.cluster.allocations import totals
+from moorage_admission.core.cluster.allocations import gpus_by_flavor, totals
 from moorage_admission.core.state.state import State
 from moorage_admission.core.workloads import evictions
 
@@ -15,10 +14,7 @@ GAP_MS = 15_000
 
 def _gpus_on_nodes(workload: Workload) -> dict[str, int]:
     pairs = zip(workload.spec.pod_sets, workload.status.assignments, strict=True)
-    held = totals((pod_set, len(each.nodes) - each.nodes.count(""), each.flavors) for pod_set, each in pairs)
-    return {
-        flavor_resource.flavor: amount for flavor_resource, amount in held.items() if flavor_resource.resource == GPU
-    }
+    return gpus_by_flavor(totals((pods, len(each.nodes) - each.nodes.count(""), each.flavors) for pods, each in pairs))
 
 
 def measure(state: State, workload: Workload, busy: float, from_ms: int, to_ms: int) -> None:
@@ -30,11 +26,9 @@ def measure(state: State, workload: Workload, busy: float, from_ms: int, to_ms: 
     state.measurements.set_measured(spec.uid, to_ms)
     for flavor, count in gpus.items():
         gpu_ms = count * (to_ms - from_ms)
-        state.journal.utilisation.append(
-            Utilisation(
-                spec.uid, status.attempt, status.queue, spec.submitter, flavor, to_ms, gpu_ms, round(gpu_ms * busy)
-            )
-        )
+        busy_ms = round(gpu_ms * busy)
+        row = Utilisation(spec.uid, status.attempt, status.queue, spec.submitter, flavor, to_ms, gpu_ms, busy_ms)
+        state.journal.utilisation.append(row)
     if status.state is WorkloadState.STOPPING:
         return
     run_terms = state.terms_of(workload)

@@ -5,8 +5,8 @@ from moorage.model.value import replace
 from moorage.model.workload import Funding, Stop, StopCause, Wait, Workload
 from moorage.model.workload import WorkloadState as S
 from moorage.store import overload
-from moorage.store.transitions import StatusFields, changed, moved
-from moorage_admission.core.cluster.allocations import intervals_of
+from moorage.store.transitions import changed, moved
+from moorage_admission.core.cluster.allocations import intervals_of, with_assignment
 from moorage_admission.core.queue.backlog import QueueEntry
 from moorage_admission.core.queue.flavors import FlavorOption
 from moorage_admission.core.state import deadlines
@@ -19,19 +19,23 @@ _EVICTIONS = (StopCause.PREEMPTED, StopCause.MAINTENANCE, StopCause.MOVED, StopC
 # The stops that are the end of a workload that runs only once.
 _SPENDING = (*_EVICTIONS, StopCause.NODE_LOST)
 _FAILURES = (StopCause.BROKEN, StopCause.NOT_READY)
-# What holds only while an attempt lasts, as it is without one.
-_NO_ATTEMPT: StatusFields = {
-    "wait": None,
-    "next_spec": None,
-    "short_at_ms": 0,
-    "progress_at_ms": 0,
-    "protected_until_ms": 0,
-    "provisioning": None,
-    "loss": None,
-    "spared_until_ms": 0,
-    "idle_since_ms": 0,
-    "idle_evict_at_ms": 0,
-}
+
+
+def _without_attempt(workload: Workload) -> Workload:
+    """Clears what holds only while an attempt lasts."""
+    return changed(
+        workload,
+        wait=None,
+        next_spec=None,
+        short_at_ms=0,
+        progress_at_ms=0,
+        protected_until_ms=0,
+        provisioning=None,
+        loss=None,
+        spared_until_ms=0,
+        idle_since_ms=0,
+        idle_evict_at_ms=0,
+    )
 
 
 def _move(
@@ -101,27 +105,18 @@ def admit(state: State, workload: Workload, victims: tuple[str, ...] = ()) -> No
         repairs=0,
         setbacks=(),
     )
-    _move(
-        state,
-        _open_usage(state, workload, 0, state.now_ms),
-        S.ADMITTED,
-        status.funding.name if status.funding else "",
-        related=victims,
-    )
+    cause = status.funding.name if status.funding else ""
+    _move(state, _open_usage(state, workload, 0, state.now_ms), S.ADMITTED, cause, related=victims)
 
 
 def fund(state: State, workload: Workload, funding: Funding, protection_ms: int) -> None:
     """Changes how a run is paid for, where it stands."""
-    next_part = max((interval.part + 1 for interval in workload.status.usage), default=0)
-    workload = _close_usage(state, workload, state.now_ms, estimated=False)
     workload = changed(workload, funding=funding, protected_until_ms=_protected_until(state, funding, protection_ms))
     state.log(workload, funding.name)
-    claimed = workload.status.state is S.CLAIMED
-    state.put(
-        changed(workload, admitted_at_ms=state.now_ms)
-        if claimed
-        else _open_usage(state, workload, next_part, state.now_ms)
-    )
+    if workload.status.state is S.CLAIMED:
+        state.put(changed(workload, admitted_at_ms=state.now_ms))
+    else:
+        recharge(state, workload, state.now_ms)
 
 
 def start(state: State, workload: Workload, at_ms: int) -> None:
@@ -172,15 +167,13 @@ def _forgiven(state: State, workload: Workload, why: Stop) -> Workload:
 
 def _backed_off(state: State, workload: Workload, why: Stop) -> Workload:
     status, settings = workload.status, state.catalog.settings
-    failures = status.failures + 1
+    failures, keeps_age = status.failures + 1, settings.failures_keep_age or why.cause is StopCause.BROKEN
     return changed(
         workload,
         failures=failures,
         retry_at_ms=state.now_ms + deadlines.backoff_ms(settings, failures),
         held=status.held or failures > deadlines.backoff_limit(settings),
-        requeued_at_ms=status.requeued_at_ms
-        if settings.failures_keep_age or why.cause is StopCause.BROKEN
-        else why.at_ms,
+        requeued_at_ms=status.requeued_at_ms if keeps_age else why.at_ms,
     )
 
 
@@ -206,9 +199,8 @@ def release(state: State, workload: Workload, at_ms: int, estimated: bool = Fals
     if why.cause in _FAILURES:
         workload = _backed_off(state, workload, why)
     moving = why.cause is StopCause.MOVED and not status.next_spec
-    executed_ms = (
-        0 if status.state is S.CLAIMED else max(0, min(why.leave_at_ms or why.at_ms, at_ms) - status.admitted_at_ms)
-    )
+    ran_until_ms = min(why.leave_at_ms or why.at_ms, at_ms)
+    executed_ms = 0 if status.state is S.CLAIMED else max(0, ran_until_ms - status.admitted_at_ms)
     if 0 < workload.spec.max_exec_ms <= status.executed_ms + executed_ms:
         finish(state, workload, S.FAILED, at_ms, estimated, "It reached its time limit.", known_to_source=False)
         return
@@ -224,7 +216,7 @@ def release(state: State, workload: Workload, at_ms: int, estimated: bool = Fals
         started_at_ms=0,
         executed_ms=status.executed_ms + executed_ms,
     )
-    _move(state, changed(workload, **_NO_ATTEMPT), S.PENDING, why.cause.name, why.message, (why.by,) if why.by else ())
+    _move(state, _without_attempt(workload), S.PENDING, why.cause.name, why.message, (why.by,) if why.by else ())
 
 
 def forget_later(state: State, workload: Workload) -> Workload:
@@ -240,7 +232,7 @@ def finish(
         workload = forget_later(state, workload)
     if workload.status.state is S.CLAIMED:
         workload = changed(workload, assignments=(), admitted_at_ms=0)
-    _move(state, changed(changed(workload, **_NO_ATTEMPT), finished_at_ms=at_ms, moving_to=()), to, message=message)
+    _move(state, changed(_without_attempt(workload), finished_at_ms=at_ms, moving_to=()), to, message=message)
 
 
 def give_back(state: State, workload: Workload, pod_set: int, ranks: set[int], at_ms: int) -> None:
@@ -254,13 +246,13 @@ def give_back(state: State, workload: Workload, pod_set: int, ranks: set[int], a
     )
     if after == before:
         return
-    assignments = (*status.assignments[:pod_set], after, *status.assignments[pod_set + 1 :])
-    loss = status.loss if any(each.vacant for each in assignments) else None
-    recharge(state, changed(workload, assignments=assignments, loss=loss), at_ms)
+    workload = with_assignment(workload, pod_set, after)
+    loss = status.loss if any(each.vacant for each in workload.status.assignments) else None
+    recharge(state, changed(workload, loss=loss), at_ms)
 
 
 def recharge(state: State, workload: Workload, at_ms: int) -> None:
-    """Stores an attempt whose size has changed, and charges its new size from `at_ms` on."""
+    """Stores an attempt whose size or funding has changed, and charges it anew from `at_ms` on."""
     usage = workload.status.usage
     at_ms = max([at_ms, *(interval.start_at_ms for interval in usage)])
     next_part = max((interval.part + 1 for interval in usage), default=0)

@@ -8,7 +8,7 @@ from moorage.store.transitions import changed
 from moorage_admission.core.accounting import quota
 from moorage_admission.core.accounting.accounts import move_id
 from moorage_admission.core.checks.plan_check import violation_in
-from moorage_admission.core.cluster.allocations import flavored, held_by, under_quota
+from moorage_admission.core.cluster.allocations import flavored, held_by, nodes_of, under_quota
 from moorage_admission.core.state.state import State
 from moorage_admission.core.workloads import lifecycle
 
@@ -42,9 +42,7 @@ def settle(state: State) -> None:
             # It is a new run, and is promoted like any other when its turn comes.
             lifecycle.admit(state, changed(moved, quota_queue=quota_queue.name, funding=Funding.UNFUNDED))
             continue
-        neighbours = {
-            other for ranks in plan.ranks for name in ranks.nodes for other in state.fleet.allocations_on.get(name, ())
-        }
+        neighbours = {other for name in nodes_of(moved) for other in state.fleet.allocations_on.get(name, ())}
         leaving = (state.workloads[other].status for other in neighbours if other in state.usage.accounts)
         if not (quota_queue and any(each.state is WorkloadState.STOPPING for each in leaving)):
             state.put(changed(workload, moving_to=(), levels=(), wait=None))

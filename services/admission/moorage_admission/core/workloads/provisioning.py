@@ -8,6 +8,7 @@ from moorage.model.validation import MAX_ENTRIES, at_most
 from moorage.model.value import fingerprint, replace
 from moorage.model.workload import ProvisioningOrder, Setback, StopCause, Wait, WaitCause, Workload, WorkloadState
 from moorage.store.transitions import changed
+from moorage_admission.core.accounting.quota import could_ever_hold
 from moorage_admission.core.cluster.allocations import flavored
 from moorage_admission.core.state.state import State
 from moorage_admission.core.workloads import lifecycle
@@ -52,14 +53,9 @@ def provisioned(state: State, workload: Workload, labels: dict[str, str]) -> Non
         assignments[index] = replace(assignments[index], node_labels=assignments[index].node_labels | labels)
     message = f"The order {made.name} is provisioned. It starts when nodes with room for all its pods have joined."
     state.log(workload, "PROVISIONED", message=message)
-    state.put(
-        changed(
-            workload,
-            assignments=tuple(assignments),
-            provisioning=replace(made, provisioned_at_ms=state.now_ms),
-            wait=replace(status.wait or Wait(WaitCause.PROVISIONING), message=message),
-        )
-    )
+    made = replace(made, provisioned_at_ms=state.now_ms)
+    wait = replace(status.wait or Wait(WaitCause.PROVISIONING), message=message)
+    state.put(changed(workload, assignments=tuple(assignments), provisioning=made, wait=wait))
 
 
 def _worse(state: State, before: Setback, provisioner: Provisioner) -> Setback:
@@ -75,9 +71,8 @@ def fail(state: State, workload: Workload, why: str) -> None:
     status, made = workload.status, workload.status.provisioning
     assert made
     if status.state is not WorkloadState.CLAIMED:
-        lifecycle.stop(
-            state, workload, StopCause.NODE_LOST, f"The nodes of the order {made.name} were taken back. {why}".strip()
-        )
+        message = f"The nodes of the order {made.name} were taken back. {why}".strip()
+        lifecycle.stop(state, workload, StopCause.NODE_LOST, message)
         return
     setbacks = {each.flavor: each for each in status.setbacks}
     for flavor in made.flavors:
@@ -85,10 +80,9 @@ def fail(state: State, workload: Workload, why: str) -> None:
     workload = changed(workload, setbacks=tuple(setbacks.values()))
     message = f"The order {made.name} failed. {why}".strip()
     spent = {flavor for flavor, each in setbacks.items() if each.exhausted}
-    options = state.classifier.options_within_quota(workload.spec)
-    if spent.intersection(made.flavors) and all(
-        each.order and spent.intersection(each.order.flavors) for each in options
-    ):
+    options = state.classifier.options(workload.spec)
+    orders = (each.order for _, quota_queue, each in options if could_ever_hold(quota_queue, each.demand))
+    if spent.intersection(made.flavors) and all(each and spent.intersection(each.flavors) for each in orders):
         failures = sum(each.failures for each in setbacks.values())
         held_for = f"It has no flavor left to try, after {failures} failed {'order' if failures == 1 else 'orders'}."
         workload = changed(workload, held=True, held_for=f"{held_for} {message}")

@@ -1,11 +1,12 @@
 """What becomes of a running gang that loses nodes."""
 
 from moorage.model.fleet import PodSet
+from moorage.model.quantities import shown_names
 from moorage.model.value import replace
 from moorage.model.workload import Loss, StopCause, Workload
 from moorage.store.transitions import changed
 from moorage_admission.core.checks.plan_check import ports_taken_by_others, suits
-from moorage_admission.core.cluster.allocations import flavored
+from moorage_admission.core.cluster.allocations import flavored, with_assignment
 from moorage_admission.core.queue import avoidance
 from moorage_admission.core.state.state import State
 from moorage_admission.core.workloads import lifecycle, starting
@@ -14,12 +15,10 @@ from moorage_admission.core.workloads import lifecycle, starting
 NOT_READY_MS = 300_000
 # Time to ask for a node again once it is no longer avoided.
 _RETRY_MS = 5_000
-_NAMED_NODES = 3
 
 
-def _named(nodes: tuple[str, ...]) -> str:
-    more = len(nodes) - _NAMED_NODES
-    return ", ".join(nodes[:_NAMED_NODES]) + (f" and {more:,} more" if more > 0 else "") or "unknown nodes"
+def _lost_nodes(loss: Loss) -> str:
+    return shown_names(loss.nodes) or "unknown nodes"
 
 
 def _takes_again(state: State, pod_set: PodSet, name: str) -> bool:
@@ -48,10 +47,8 @@ def _worth_waiting_until_ms(state: State, workload: Workload, name: str, most_ms
 
 def _could_return_to(state: State, name: str) -> bool:
     """Whether a rank that leaves a sound node to look for a better one is sure to get it back."""
-    reserved = (each.terms.nodes for each in state.reservations.holding_nodes.values())
-    return not (
-        name in state.drains.nodes or starting.on_nodes(state, [name]) or any(name in each for each in reserved)
-    )
+    is_reserved = any(name in each.terms.nodes for each in state.reservations.holding_nodes.values())
+    return not (is_reserved or name in state.drains.nodes or starting.on_nodes(state, [name]))
 
 
 def lose(state: State, workload: Workload, pod_set: int, ranks: set[int], independent: bool) -> None:
@@ -81,16 +78,15 @@ def lose(state: State, workload: Workload, pod_set: int, ranks: set[int], indepe
     kept_until_ms = min(_worth_waiting_until_ms(state, workload, name, earlier.kept_until_ms) for name in lost)
     nodes = tuple(sorted(lost.union(earlier.nodes)))
     loss = Loss(nodes, kept_until_ms, independent and earlier.independent)
-    state.log(workload, "RANKS_LOST", message=f"It lost its pods on {_named(tuple(sorted(lost)))}.")
-    assignments = (*status.assignments[:pod_set], after, *status.assignments[pod_set + 1 :])
-    state.put(changed(workload, assignments=assignments, loss=loss))
+    state.log(workload, "RANKS_LOST", message=f"It lost its pods on {shown_names(sorted(lost))}.")
+    state.put(changed(with_assignment(workload, pod_set, after), loss=loss))
 
 
 def repaired(state: State, workload: Workload) -> None:
     """The workload has its new nodes already."""
     status = workload.status
     assert status.loss
-    state.log(workload, "REPAIRED", message=f"The ranks that were on {_named(status.loss.nodes)} have nodes again.")
+    state.log(workload, "REPAIRED", message=f"The ranks that were on {_lost_nodes(status.loss)} have nodes again.")
     workload = avoidance.ended(workload, lambda entry: entry.may_return)
     state.put(changed(workload, loss=None, repairs=status.repairs + 1))
 
@@ -101,5 +97,5 @@ def found_no_place(state: State, workload: Workload, why: str) -> None:
     if loss.independent and any(any(each.nodes) for each in workload.status.assignments):
         return
     if state.now_ms >= loss.kept_until_ms or any(name not in state.fleet.nodes for name in loss.nodes):
-        message = f"It lost {_named(loss.nodes)}, and no other node could take the pods. {why}"
+        message = f"It lost {_lost_nodes(loss)}, and no other node could take the pods. {why}"
         lifecycle.stop(state, workload, StopCause.NODE_LOST, message)

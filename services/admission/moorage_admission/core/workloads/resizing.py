@@ -1,5 +1,7 @@
 """Lets an attempt grow on the nodes that it has: for a sidecar that its pods were given, or a pod's own resize."""
 
+from collections import Counter
+
 from moorage.model.fleet import PodSet, Ranks, TopologyRequest
 from moorage.model.placement import GangRequest, Plan
 from moorage.model.quantities import shown
@@ -8,7 +10,7 @@ from moorage.model.workload import Assignment, StopCause, Workload, WorkloadSpec
 from moorage.store.transitions import changed
 from moorage_admission.core.accounting import quota
 from moorage_admission.core.checks.plan_check import violation_in
-from moorage_admission.core.cluster.allocations import flavored, held_by, under_quota
+from moorage_admission.core.cluster.allocations import flavored, held_by, under_quota, with_assignment
 from moorage_admission.core.state.state import State
 from moorage_admission.core.workloads import evictions, lifecycle
 
@@ -22,12 +24,10 @@ def _with_flavors_for(state: State, workload: Workload, pod_sets: tuple[PodSet, 
         in_flavor = all(new.node_labels.items() <= node.labels.items() for node in nodes)
         return in_flavor and old.flavors.items() <= new.flavors.items()
 
-    for queue, _, options in state.classifier.candidacies(replace(workload.spec, pod_sets=pod_sets)):
-        for option in options if queue.name == status.queue else ():
-            pairs = list(zip(status.assignments, option.assignments, strict=True))
-            if all(keeps(old, new) for old, new in pairs):
-                assignments = tuple(replace(old, flavors=new.flavors) for old, new in pairs)
-                return changed(workload, assignments=assignments)
+    for queue, _, option in state.classifier.options(replace(workload.spec, pod_sets=pod_sets)):
+        pairs = list(zip(status.assignments, option.assignments, strict=True))
+        if queue.name == status.queue and all(keeps(old, new) for old, new in pairs):
+            return changed(workload, assignments=tuple(replace(old, flavors=new.flavors) for old, new in pairs))
     return None
 
 
@@ -35,12 +35,7 @@ def _has_quota(state: State, before: Workload, after: Workload) -> bool:
     account = state.usage.accounts.get(before.spec.uid)
     if account is None:
         return True
-    had = under_quota(held_by(before))
-    more = {
-        flavor_resource: n - had.get(flavor_resource, 0)
-        for flavor_resource, n in under_quota(held_by(after)).items()
-        if n > had.get(flavor_resource, 0)
-    }
+    more = Counter(under_quota(held_by(after))) - Counter(held_by(before))
     return not any(quota.shortages(account.quota_queue, more))
 
 
@@ -51,10 +46,9 @@ def _has_room(state: State, workload: Workload) -> bool:
         # The ranks stay where they are, so their topology needs no second check.
         pod_sets.append(replace(flavored(pod_set, assignment), count=len(nodes), topology=TopologyRequest()))
         ranks.append(Ranks(nodes))
+    gang = GangRequest(tuple(pod_sets), workload.status.levels)
     with state.fleet.without([workload.spec.uid]):
-        return (
-            violation_in(Plan(tuple(ranks)), GangRequest(tuple(pod_sets), workload.status.levels), state.fleet) is None
-        )
+        return violation_in(Plan(tuple(ranks)), gang, state.fleet) is None
 
 
 def _outline(spec: WorkloadSpec) -> list[tuple[str, int, TopologyRequest]]:
@@ -89,9 +83,7 @@ def charge_resized(state: State, workload: Workload, index: int, resized: Resour
     # A pod can gain a resource that its template did not ask for, and that has no flavor yet.
     pod_sets[index] = replace(pod_sets[index], requests=pod_sets[index].requests | resized)
     after = _with_flavors_for(state, workload, tuple(pod_sets)) or workload
-    assignments = list(after.status.assignments)
-    assignments[index] = replace(assignments[index], resized=resized)
-    after = changed(after, assignments=tuple(assignments))
+    after = with_assignment(after, index, replace(after.status.assignments[index], resized=resized))
     allowed = _has_quota(state, workload, after)
     growth = ", ".join(f"{shown(amount, resource)} {resource}" for resource, amount in sorted(resized.items()))
     state.log(workload, "RESIZED", message=f"Its pods have grown by {growth}." if growth else "Its pods have shrunk.")

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 
 from moorage.model.placement import Plan
+from moorage.model.quantities import shown_names
 from moorage.model.workload import Funding, StopCause, Wait, WaitCause, Workload, WorkloadState
 from moorage.store.store import title
 from moorage_admission.core.queue.backlog import QueueEntry
@@ -27,16 +28,12 @@ def take(
     workload = lifecycle.assigned(state, workload, entry, option, plan, funding)
     if option.order:
         provisioning.order(state, workload, option.order, leaving)
-        return
-    if not leaving:
+    elif leaving:
+        names = shown_names([title(state.workloads[each]) for each in leaving])
+        message = f"Its nodes are claimed. It waits for {names} to leave."
+        lifecycle.claim(state, workload, Wait(WaitCause.VICTIMS_LEAVING, message, workloads=leaving))
+    else:
         lifecycle.admit(state, workload, victims)
-        return
-    names = ", ".join(title(state.workloads[each]) for each in leaving[:3])
-    more = f" and {len(leaving) - 3:,} more" if len(leaving) > 3 else ""
-    wait = Wait(
-        WaitCause.VICTIMS_LEAVING, f"Its nodes are claimed. It waits for {names}{more} to leave.", workloads=leaving
-    )
-    lifecycle.claim(state, workload, wait)
 
 
 def on_nodes(state: State, names: Iterable[str]) -> set[str]:

@@ -60,13 +60,10 @@ class BudgetPolicy(Policy):
         victims = nomination.request.victims
         if state_moved and plan.victims and not nomination.request.defragment:
             budget_scores.rescore(self.state, self._quota_queue)
-            fast = funding is Funding.FAST
-            rules = (
-                victim_rules.of_fast_lane(self.state, entry, excluded)
-                if fast
-                else self._rules_of_head(entry, nomination.option, excluded)
-            )
-            victims = rules.victims()
+            if funding is Funding.FAST:
+                victims = victim_rules.of_fast_lane(self.state, entry, excluded).victims()
+            else:
+                victims = self._rules_of_head(entry, nomination.option, excluded).victims()
         return nomination._replace(request=replace(nomination.request, held_nodes=nodes, victims=victims))
 
     def room_for_funded(self) -> int:
@@ -122,16 +119,12 @@ class BudgetPolicy(Policy):
         """Where there are GPUs enough but in the wrong places, any run that is not protected may be moved."""
         state, quota_queue = self.state, self._quota_queue
         running = quota_queue.usage.gpus_by_preemptibility
-        if not entry.equivalents.preempts or not (
-            Preemptibility.UNFUNDED in running or Preemptibility.UNPROTECTED in running
-        ):
+        movable = Preemptibility.UNFUNDED in running or Preemptibility.UNPROTECTED in running
+        if not (entry.equivalents.preempts and movable):
             return
         for option in self._possible(entry, entry.options):
-            if (
-                1 < option.fleet_gpus <= state.fleet.free_gpus
-                and not self._needs(option)
-                and self._spares_promises(entry, option)
-            ):
+            has_gpus = 1 < option.fleet_gpus <= state.fleet.free_gpus
+            if has_gpus and not self._needs(option) and self._spares_promises(entry, option):
                 nodes, excluded = self._excluded_for(entry, Funding.FUNDED)
                 rules = (
                     VictimRule(movable_group(quota_queue, False), UNFUNDED_TIER),

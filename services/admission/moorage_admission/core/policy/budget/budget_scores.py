@@ -5,9 +5,9 @@ from math import inf
 
 from moorage.model.config import Sharing
 from moorage.model.federation import Tally
-from moorage.model.fleet import GPU
 from moorage.store.queue_tree import QueueNode
 from moorage_admission.core.accounting.usage_windows import Series
+from moorage_admission.core.cluster.allocations import gpus_by_flavor
 from moorage_admission.core.state.state import State
 
 # Of a queue's budget, the part that the fast lane may spend.
@@ -16,17 +16,14 @@ FAST_SHARE = 0.05
 
 def capacity(state: State, quota_queue: QueueNode) -> int:
     """The GPUs that the budgets share."""
-    quota = sum([amount for flavor_resource, amount in quota_queue.nominal.items() if flavor_resource.resource == GPU])
+    quota = sum(gpus_by_flavor(quota_queue.nominal).values())
     return min(quota or state.fleet.total_gpus, state.fleet.total_gpus)
 
 
 def weighted_capacity(state: State, quota_queue: QueueNode) -> float:
-    quota = {
-        flavor_resource.flavor: float(amount)
-        for flavor_resource, amount in quota_queue.nominal.items()
-        if flavor_resource.resource == GPU and amount
-    }
-    return capacity(state, quota_queue) * (state.usage.windows.weighed(quota) / sum(quota.values()) if quota else 1)
+    quota = gpus_by_flavor(quota_queue.nominal)
+    mean_weight = state.usage.windows.weighed(quota) / sum(quota.values()) if any(quota.values()) else 1
+    return capacity(state, quota_queue) * mean_weight
 
 
 def used(state: State, queue: QueueNode, series: Series = Series.USED) -> float:
@@ -66,16 +63,9 @@ def shown_score(state: State, queue: QueueNode, quota_queue: QueueNode) -> float
 
 
 def tally(state: State) -> Tally:
-    quota_queues = [each for each in state.tree.values() if each.has_budgets]
-    return Tally(
-        {
-            leaf.name: charged
-            for quota_queue in quota_queues
-            for leaf in quota_queue.subtree()
-            if (charged := _charged_here(state, leaf))
-        },
-        {quota_queue.name: weighted_capacity(state, quota_queue) for quota_queue in quota_queues},
-    )
+    queues = (each for quota_queue in state.queues_with_budgets for each in quota_queue.subtree())
+    gpu_ms = {each.name: charged for each in queues if (charged := _charged_here(state, each))}
+    return Tally(gpu_ms, {each.name: weighted_capacity(state, each) for each in state.queues_with_budgets})
 
 
 def on_budget(state: State, quota_queue: QueueNode) -> float:
@@ -110,8 +100,7 @@ def delivered_and_owed(state: State) -> tuple[float, float]:
     delivered = owed = 0.0
     for queue in state.tree.values():
         if queue.parent and queue.parent.sharing is Sharing.BUDGET and queue.sharing is not Sharing.BUDGET:
-            due, unfunded = (
-                state.usage.windows.read(each, queue.name, state.now_ms) for each in (Series.OWED, Series.UNFUNDED)
-            )
+            due = state.usage.windows.read(Series.OWED, queue.name, state.now_ms)
+            unfunded = state.usage.windows.read(Series.UNFUNDED, queue.name, state.now_ms)
             delivered, owed = delivered + min(due, used(state, queue) + unfunded), owed + due
     return delivered, owed

@@ -42,19 +42,14 @@ class VictimRules:
     def __init__(self, state: State, quota_queue: QueueNode, excluded: ExcludedCapacity) -> None:
         self._state, self._excluded = state, excluded
         self.rules: list[VictimRule] = []
-        self.gpus_now = self.gpus_later = (
-            state.fleet.free_gpus
-            - excluded.free
-            + quota_queue.usage.gpus_by_preemptibility.get(Preemptibility.LEAVING, 0)
-        )
+        leaving = quota_queue.usage.gpus_by_preemptibility.get(Preemptibility.LEAVING, 0)
+        self.gpus_now = self.gpus_later = state.fleet.free_gpus - excluded.free + leaving
 
-    def _count(self, queue: QueueNode, preemptibility: Preemptibility) -> int:
-        gpus = queue.usage.gpus_by_preemptibility.get(preemptibility, 0) - self._excluded.gpus.get(
-            (queue, preemptibility), 0
-        )
+    def _count(self, queue: QueueNode, preemptibility: Preemptibility) -> None:
+        excluded = self._excluded.gpus.get((queue, preemptibility), 0)
+        gpus = queue.usage.gpus_by_preemptibility.get(preemptibility, 0) - excluded
         self.gpus_later += gpus
         self.gpus_now += 0 if preemptibility is Preemptibility.PROTECTED else gpus
-        return gpus
 
     def add_unfunded(self, queue: QueueNode, single: bool = False, direct: bool = False) -> None:
         if Preemptibility.UNFUNDED in queue.usage.gpus_by_preemptibility:
@@ -62,10 +57,7 @@ class VictimRules:
             self.rules.append(VictimRule(budget_group_name(queue, False, single, direct), UNFUNDED_TIER))
 
     def add_funded(self, queue: QueueNode, single: bool = False) -> None:
-        if (
-            Preemptibility.UNPROTECTED in queue.usage.gpus_by_preemptibility
-            or Preemptibility.PROTECTED in queue.usage.gpus_by_preemptibility
-        ):
+        if queue.usage.funded_gpus:
             self._count(queue, Preemptibility.UNPROTECTED)
             self._count(queue, Preemptibility.PROTECTED)
             self.rules.append(VictimRule(budget_group_name(queue, True, single), FUNDED_TIER))
@@ -74,9 +66,8 @@ class VictimRules:
         if (account := self._state.usage.accounts.get(uid)) and not account.leaving:
             self.gpus_now += account.gpus
             self.gpus_later += account.gpus
-            self.rules.append(
-                VictimRule(uid, UNFUNDED_TIER if account.preemptibility is Preemptibility.UNFUNDED else FUNDED_TIER)
-            )
+            tier = UNFUNDED_TIER if account.preemptibility is Preemptibility.UNFUNDED else FUNDED_TIER
+            self.rules.append(VictimRule(uid, tier))
 
     def victims(self) -> tuple[VictimRule, ...]:
         return (VictimRule(LEAVING), *self.rules) if self.rules else ()
@@ -85,6 +76,12 @@ class VictimRules:
 def _levels(leaf: QueueNode) -> Iterator[tuple[QueueNode, QueueNode]]:
     """Each queue on the leaf's path that has a budget, with its parent."""
     return ((child, parent) for child, parent in pairwise(leaf.path) if parent.sharing is Sharing.BUDGET)
+
+
+def _rivals(mine: QueueNode, parent: QueueNode, quota_queue: QueueNode) -> list[QueueNode]:
+    """The siblings that run something and have a higher score."""
+    running = [each for each in parent.children if each.usage.gpus_by_preemptibility]
+    return [each for each in running if each.budget_score[0] > mine.budget_score[0] and each.quota_queue is quota_queue]
 
 
 def of_head(state: State, entry: QueueEntry, option: FlavorOption, excluded: ExcludedCapacity) -> VictimRules:
@@ -100,15 +97,10 @@ def of_head(state: State, entry: QueueEntry, option: FlavorOption, excluded: Exc
         clearly_above = (score + start_charge / mine.fraction) * MARGIN if mine.fraction else inf
         if parent.usage.unfunded:
             rules.add_unfunded(parent, direct=True)
-        for rival in parent.children:
-            if (
-                rival.usage.gpus_by_preemptibility
-                and rival.budget_score[0] > score
-                and rival.quota_queue is entry.quota_queue
-            ):
-                rules.add_unfunded(rival)
-                if rival.budget_score[0] > clearly_above:
-                    rules.add_funded(rival)
+        for rival in _rivals(mine, parent, entry.quota_queue):
+            rules.add_unfunded(rival)
+            if rival.budget_score[0] > clearly_above:
+                rules.add_funded(rival)
     return rules
 
 
@@ -117,13 +109,8 @@ def of_fast_lane(state: State, entry: QueueEntry, excluded: ExcludedCapacity) ->
     rules.add_unfunded(quota_queue, single=True)
     rules.add_funded(entry.queue, single=True)
     for mine, parent in _levels(entry.queue):
-        for rival in parent.children:
-            if (
-                rival.usage.gpus_by_preemptibility
-                and rival.budget_score[0] > mine.budget_score[0]
-                and rival.quota_queue is quota_queue
-            ):
-                rules.add_funded(rival, single=True)
+        for rival in _rivals(mine, parent, quota_queue):
+            rules.add_funded(rival, single=True)
     if quota_queue.config.reserve_gpus and Preemptibility.UNFUNDED in quota_queue.usage.gpus_by_preemptibility:
         # The reserve is there for the fast lane, so a wide run that fills it may be evicted, as a last resort.
         rules.rules.append(VictimRule(budget_group_name(quota_queue, False, False), FUNDED_TIER + 1))

@@ -1,6 +1,7 @@
 """Whom a waiting workload may evict, in which tier and within which bounds. Placement then picks the cheapest."""
 
 from collections.abc import Hashable, Iterator
+from functools import partial
 from itertools import pairwise
 from math import ceil, floor, inf
 from typing import NamedTuple
@@ -48,7 +49,8 @@ class PreemptionStrategy:
     def __init__(
         self, key: Hashable, queue: QueueNode, option: FlavorOption, own: list[VictimGroup], shortages: list[Shortage]
     ) -> None:
-        self.key, self.quota_queue, self.option, self.shortages = key, queue, option, shortages
+        self.key = option.shape_with_exclusions, key
+        self.quota_queue, self.option, self.shortages = queue, option, shortages
         self.victims = own.copy()
         self.caps: list[Cap] = []
         # It must end up within its own quota.
@@ -230,10 +232,7 @@ class _VictimPolicy:
 
     def strategies(self) -> Iterator[PreemptionStrategy]:
         quota_queue, option, own = self._quota_queue, self._option, self._own()
-
-        def strategy(key: Hashable) -> PreemptionStrategy:
-            return PreemptionStrategy((option.shape_with_exclusions, key), quota_queue, option, own, self._shortages)
-
+        strategy = partial(PreemptionStrategy, queue=quota_queue, option=option, own=own, shortages=self._shortages)
         if not (self._policy.reclaim and quota_queue.parent):
             yield strategy("own")
             return
@@ -276,13 +275,8 @@ def preemption_strategies(state: State, entry: QueueEntry, option: FlavorOption)
     if reserved and reserved.entry is entry and reserved.is_due(state.now_ms) and not option.order:
         in_the_way = ((uid, state.usage.accounts.get(uid)) for uid in sorted(reserved.in_the_way(state.fleet)))
         victims = [VictimGroup(True, 0, uid, each.quota_queue, each.held) for uid, each in in_the_way if each]
-        promised = PreemptionStrategy(
-            (option.shape_with_exclusions, "promise"),
-            entry.quota_queue,
-            option,
-            victims,
-            list(quota.shortages(entry.quota_queue, option.demand)),
-        )
+        shortages = list(quota.shortages(entry.quota_queue, option.demand))
+        promised = PreemptionStrategy("promise", entry.quota_queue, option, victims, shortages)
         promised.why = "which was promised its nodes"
         if promised.could_work:
             yield promised

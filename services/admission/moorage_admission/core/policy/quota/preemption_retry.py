@@ -69,12 +69,8 @@ class PreemptionRetry:
 
     def _wake(self, quota_queues: Iterable[QueueNode]) -> int:
         state = self._state
-        able = [
-            entry
-            for quota_queue in quota_queues
-            for entry in self._able(quota_queue)
-            if not behind(state, quota_queue, entry.first)
-        ]
+        entries = (entry for quota_queue in quota_queues for entry in self._able(quota_queue))
+        able = [entry for entry in entries if not behind(state, entry.quota_queue, entry.first)]
         for entry in able:
             state.backlog.wake(entry)
         return len(able)

@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from moorage.model.config import NEVER
 from moorage.model.placement import Plan
 from moorage.model.value import replace
-from moorage.model.workload import Funding
 from moorage_admission.core.planning import reserving
 from moorage_admission.core.planning.nomination import Nomination
 from moorage_admission.core.planning.policy import Policy
@@ -21,14 +20,7 @@ class QuotaPolicy(Policy):
             if strategy.key not in entry.refused:
                 request, borrows = strategy.request(), len(entry.options) > 1 and strategy.borrows
                 return Nomination(
-                    entry,
-                    entry.first,
-                    option,
-                    request,
-                    Funding.UNSPECIFIED,
-                    strategy.key,
-                    strategy.why,
-                    borrows=borrows,
+                    entry, entry.first, option, request, key=strategy.key, why=strategy.why, borrows=borrows
                 )
         return None
 
@@ -40,19 +32,26 @@ class QuotaPolicy(Policy):
                 return nomination._replace(request=request, within_own_quota=strategy.within_own_quota)
         return plain
 
+    def option_to_reserve(self, entry: QueueEntry) -> FlavorOption | None:
+        """None if its queue makes no reservations, or it could never start."""
+        if entry.queue.run_terms.reserve_after_ms == NEVER:
+            return None
+        return next((each for each in entry.options if can_ever_start(entry, each, self.refusals)), None)
+
+    def can_forecast(self, option: FlavorOption) -> bool:
+        return self.state.usage.known_ends > 0 and not option.order
+
     def forecast(self, entry: QueueEntry, option: FlavorOption) -> Nomination:
         """Asks when it would fit, if the time limits run out and it evicts whom it may."""
         strategy = next(preemption_strategies(self.state, entry, option), None)
         request = strategy.request() if strategy else replace(option.gang, needs=reserving.quota_needs(entry, option))
         request = replace(request, held_nodes=reserving.others_nodes(self.state, option), forecast=True)
-        return Nomination(entry, entry.first, option, request, Funding.UNSPECIFIED, strategy and strategy.key)
+        return Nomination(entry, entry.first, option, request, key=strategy and strategy.key)
 
     def further_nominations(self, entry: QueueEntry, promising: bool) -> Iterator[Nomination]:
         """A forecast, if it would be first in its queue and no other workload has reserved in its pool of nodes."""
-        state = self.state
-        if not (promising and state.usage.known_ends) or entry.queue.run_terms.reserve_after_ms == NEVER:
+        state, option = self.state, self.option_to_reserve(entry) if promising else None
+        if not (option and self.can_forecast(option)) or state.reservations.in_pool(option.pool):
             return
-        option = next((each for each in entry.options if can_ever_start(entry, each, self.refusals)), None)
-        is_first = all(entry.first < other.first for other in state.backlog.entries_of(entry.quota_queue))
-        if option and is_first and not (option.order or state.reservations.in_pool(option.pool)):
+        if all(entry.first < other.first for other in state.backlog.entries_of(entry.quota_queue)):
             yield self.forecast(entry, option)

@@ -6,14 +6,13 @@ from heapq import merge
 from itertools import repeat
 from typing import NamedTuple
 
-from moorage.model.config import NEVER
 from moorage.model.placement import Answer
 from moorage.store.queue_tree import OrderKey, QueueNode
 from moorage_admission.core.accounting import quota
 from moorage_admission.core.planning import planner, reserving
 from moorage_admission.core.planning.nomination import Nomination
 from moorage_admission.core.planning.placement_request import PlacementRequest, single
-from moorage_admission.core.planning.refusal_cache import RefusalCache, can_ever_start
+from moorage_admission.core.planning.refusal_cache import RefusalCache
 from moorage_admission.core.policy.quota.quota_policy import QuotaPolicy
 from moorage_admission.core.queue.backlog import QueueEntry
 from moorage_admission.core.queue.flavors import FlavorOption
@@ -50,8 +49,7 @@ def _strength(young: bool, entry: QueueEntry, option: FlavorOption, order_key: O
 
 class ReservationChoice:
     def __init__(self, state: State, refusals: RefusalCache) -> None:
-        self._state, self._refusals = state, refusals
-        self._policy = QuotaPolicy(state, refusals)
+        self._state, self._policy = state, QuotaPolicy(state, refusals)
         self._revision = -1
         self._lowest_priority = 0
         self._not_before_ms = 0
@@ -70,22 +68,15 @@ class ReservationChoice:
 
     def is_first(self, entry: QueueEntry) -> bool:
         quota_queue = entry.quota_queue
-        return (
-            quota_queue.reserves
-            and not quota_queue.has_budgets
-            and self._state.backlog.everyone.first_of(quota_queue).entry is entry
-        )
+        return quota_queue.reserves and self._state.backlog.everyone.first_of(quota_queue).entry is entry
 
     def _later(self, at_ms: int) -> None:
         self._next_due_at_ms = min(at_ms, self._next_due_at_ms or at_ms)
 
     def _in_order(self, quota_queue: QueueNode) -> Iterator[QueueEntry]:
         lines = self._state.backlog.everyone.lines[quota_queue].values()
-        return (
-            head.entry
-            for _, head in merge(*(zip(repeat(existing), heads) for existing, heads in lines))
-            if not head.entry.equivalents.on_trial
-        )
+        in_order = merge(*(zip(repeat(local_order), heads) for local_order, heads in lines))
+        return (head.entry for _, head in in_order if not head.entry.equivalents.on_trial)
 
     def _first_of(self, quota_queue: QueueNode) -> _Candidate | None:
         """One that has reserved stays the candidate, until one of higher priority has waited long enough too."""
@@ -99,12 +90,12 @@ class ReservationChoice:
                     and state.now_ms >= order_key.queued_at_ms + after_ms
                 )
                 entry, order_key = (entry, order_key) if outranks else (own.entry, own.order_key)
-            option = next((each for each in entry.options if can_ever_start(entry, each, self._refusals)), None)
+            option = self._policy.option_to_reserve(entry)
             elsewhere = order_key.uid in state.reservations.by_uid and not (own and own.entry is entry)
-            if (option is None or elsewhere or after_ms == NEVER) and not quota_queue.config.strict_fifo:
+            if option is None or elsewhere:
+                if quota_queue.config.strict_fifo:
+                    return None
                 continue
-            if option is None or elsewhere or after_ms == NEVER:
-                return None
             if entry.wait is None or self._state.backlog.is_open(entry):
                 # It has yet to be tried, and may simply start.
                 return None
@@ -121,7 +112,7 @@ class ReservationChoice:
         if due_at_ms is None or state.now_ms < due_at_ms:
             return None
         self._next_due_at_ms = None
-        quota_queues = [each for each in state.backlog.everyone.lines if each.reserves and not each.has_budgets]
+        quota_queues = [each for each in state.backlog.everyone.lines if each.reserves]
         candidates = sorted(filter(None, map(self._first_of, quota_queues)), key=_Candidate.order)
         self._not_before_ms = state.now_ms + max(0, len(quota_queues) * _PAUSE_MS_PER_QUEUE - _FREE_MS)
         asked = None
@@ -154,7 +145,7 @@ class ReservationChoice:
         taken = self._pool_is_taken(candidate)
         if existing and not (young or taken or self_limited):
             state.reservations.keep_from_borrowers(existing)
-        may_forecast = may_ask and state.usage.known_ends and not (taken or option.order)
+        may_forecast = may_ask and not taken and self._policy.can_forecast(option)
         if may_forecast and self._forecast_at_ms.get(order_key.uid, 0) <= state.now_ms:
             return self._forecast_request(entry, option)
         if (cooldown_until_ms := state.reservations.cooldown_until_ms.get(order_key.uid, 0)) > state.now_ms:
