@@ -15,7 +15,7 @@ from moorage.model.workload import (
     WorkloadState,
     WorkloadStatus,
 )
-from moorage_cli.workloads.effects import print_effects
+from moorage_cli.common.effects import print_effects
 from moorage_cli.workloads.explain import explanation_view, lines_of
 from tests.support.builders import job
 

@@ -1,5 +1,6 @@
-"""Options that several commands share, and their default addresses."""
+"""Options that several commands share: their defaults, and how they are read and checked."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated
 from urllib.parse import urlsplit
@@ -7,12 +8,14 @@ from urllib.parse import urlsplit
 import typer
 
 from moorage.model.errors import MoorageError, Reason
+from moorage.model.validation import require
 
 ADMISSION = "127.0.0.1:7400"
 PLACEMENT = "127.0.0.1:7401"
 LEDGER = "127.0.0.1:7402"
 HTTP = "127.0.0.1:7480"
 _LEAST_HISTORY_MS = 3_600_000
+_SUFFIXES = (".yaml", ".yml", ".json", ".csv", ".tsv")
 
 Server = Annotated[
     str,
@@ -46,6 +49,7 @@ KeepHistory = Annotated[
     str | None,
     typer.Option("--keep-history", metavar="DURATION", help="Delete older history, and keep its sums of GPU time."),
 ]
+Recursive = Annotated[bool, typer.Option("-R", "--recursive", help="Also read the folders inside a folder.")]
 DATABASE = typer.Option("--database", envvar="MOORAGE_DATABASE_URL", metavar="URL", help="A Postgres URL.")
 
 
@@ -83,3 +87,24 @@ def keep_history_ms(text: str | None) -> int:
     if keep_ms is not None and keep_ms < _LEAST_HISTORY_MS:
         raise field.error(f"{text} is less than an hour. Write 90 days as 90d, or leave it out to keep everything.")
     return keep_ms or 0
+
+
+def files_at(path: Path, recursive: bool = False) -> list[Path]:
+    if str(path) == "-":
+        return [Path("/dev/stdin")]
+    if not path.is_dir():
+        return [path]
+    found = (each for each in (path.rglob("*") if recursive else path.iterdir()) if each.is_file())
+    visible = (each for each in found if not any(part.startswith(".") for part in each.relative_to(path).parts))
+    if files := sorted(each for each in visible if each.suffix.lower() in _SUFFIXES):
+        return files
+    message = f"has no {', '.join(_SUFFIXES)} file." + " Folders inside it are not read." * (not recursive)
+    raise MoorageError(Reason.INVALID_FIELD, message, subject=str(path))
+
+
+def check_writable(path: Path, option: str, inputs: Sequence[Path] = ()) -> None:
+    """Before the work is done, and without touching the file."""
+    require(not path.is_dir(), option, f"{path} is a folder. Name a file.")
+    require(path.parent.is_dir(), option, f"the folder {path.parent} does not exist. Create it.")
+    if path.exists() and any(each.exists() and path.samefile(each) for each in inputs):
+        raise MoorageError(Reason.INVALID_FIELD, f"{path} is also an input. Name another file.", field=option)

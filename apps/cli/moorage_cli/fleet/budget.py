@@ -10,13 +10,12 @@ import typer
 from moorage.model.admission import QueueStatus
 from moorage.model.config import Budget, BudgetChange, Config, ref_of
 from moorage.model.errors import MoorageError, Reason
-from moorage_cli.common import kinds, options
+from moorage_cli.common import kinds, options, views
 from moorage_cli.common.connecting import connect
 from moorage_cli.common.moments import argument, moment_ms
 from moorage_cli.common.naming import find_queue, login_name
 from moorage_cli.common.output import Text, is_for_programs, print_data
 from moorage_cli.common.terminal import plain, print_table
-from moorage_cli.reports import views
 
 app = typer.Typer(help="Show or change shares of GPU time.", no_args_is_help=True)
 

@@ -10,13 +10,12 @@ from moorage.model.config import Config, Drain, ref_of
 from moorage.model.errors import MoorageError, Reason
 from moorage.model.fleet import DEFAULT_LEVELS, SHORT_LEVELS, Node
 from moorage.model.value import replace
-from moorage_cli.common import options
+from moorage_cli.common import options, views
 from moorage_cli.common.connecting import connect
 from moorage_cli.common.moments import argument, moment_ms
 from moorage_cli.common.naming import login_name
 from moorage_cli.common.terminal import counted, warn
 from moorage_cli.fleet.brakes import warn_of_brakes
-from moorage_cli.reports import views
 
 Nodes = Annotated[list[str] | None, typer.Argument(metavar="[NODE]...", show_default=False)]
 Domain = Annotated[

@@ -9,13 +9,13 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from moorage.model.errors import MoorageError, Reason
+from moorage.model.errors import MoorageError
 from moorage.model.fleet import Node
 from moorage.model.validation import require
 from moorage.model.value import replace
+from moorage_cli.common.options import check_writable, files_at
 from moorage_cli.common.output import Output, print_data
 from moorage_cli.common.terminal import plain, print_table, warn
-from moorage_cli.workloads.apply import files_at
 from moorage_simulator.policies import Policy
 
 if TYPE_CHECKING:
@@ -50,14 +50,6 @@ def _setup(jobs: Sequence["Job"], fleet: Sequence[Node], policy: Policy, paths: 
     for warning in (*map(str, bundle.warnings), *setup.warnings, *inactive):
         warn(warning)
     return setup
-
-
-def check_writable(path: Path, option: str, inputs: Sequence[Path] = ()) -> None:
-    """Before the work is done, and without touching the file."""
-    require(not path.is_dir(), option, f"{path} is a folder. Name a file.")
-    require(path.parent.is_dir(), option, f"the folder {path.parent} does not exist. Create it.")
-    if path.exists() and any(each.exists() and path.samefile(each) for each in inputs):
-        raise MoorageError(Reason.INVALID_FIELD, f"{path} is also an input. Name another file.", field=option)
 
 
 @contextmanager

@@ -10,12 +10,11 @@ from moorage.model.overview import GetFleetRequest, Match, SearchWorkloadsReques
 from moorage.model.quantities import shown
 from moorage.model.validation import require
 from moorage.model.workload import WorkloadState
-from moorage_cli.common import kinds, options
+from moorage_cli.common import kinds, options, views
 from moorage_cli.common.connecting import connect
 from moorage_cli.common.naming import InNamespace, find, find_queue, lookup, names_of_node, title
 from moorage_cli.common.terminal import plain, print_table
 from moorage_cli.fleet import budget
-from moorage_cli.reports import views
 from moorage_cli.workloads import explain
 
 if TYPE_CHECKING:

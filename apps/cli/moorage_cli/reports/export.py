@@ -11,7 +11,6 @@ from moorage.model.errors import MoorageError, Reason
 from moorage_cli.common import options
 from moorage_cli.common.connecting import connect
 from moorage_cli.common.terminal import counted, warn
-from moorage_cli.offline.simulate import check_writable
 
 
 def export(
@@ -26,7 +25,7 @@ def export(
     from moorage_simulator.trace import write_trace
 
     if trace:
-        check_writable(trace, "--trace")
+        options.check_writable(trace, "--trace")
     with connect(server) as admission, connect(ledger or server, "--ledger") as ledger_client:
         history, intervals = ledger_client.history(), ledger_client.intervals()
         found = exporting.export(history, intervals, admission.workloads(), int(time.time() * 1000))

@@ -12,12 +12,12 @@ from moorage.model.overview import SearchWorkloadsRequest
 from moorage.model.validation import require
 from moorage.model.value import Value
 from moorage.model.workload import Workload, WorkloadState
-from moorage_cli.common import kinds, options
+from moorage_cli.common import kinds, options, views
 from moorage_cli.common.connecting import connect
 from moorage_cli.common.naming import is_named, lookup, names_of_node, searched, title
 from moorage_cli.common.output import Listing, is_for_programs, print_data
 from moorage_cli.common.terminal import print_table
-from moorage_cli.reports import views, watching
+from moorage_cli.reports import watching
 
 if TYPE_CHECKING:
     from moorage.client import Client

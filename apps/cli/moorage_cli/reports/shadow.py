@@ -14,7 +14,7 @@ from moorage_cli.common import options
 from moorage_cli.common.connecting import connect
 from moorage_cli.common.output import Text, is_for_programs, print_data
 from moorage_cli.common.terminal import counted, print_table
-from moorage_cli.reports.views import clock, time_view
+from moorage_cli.common.views import clock, time_view
 
 _SHORT = {label: short for short, label in SHORT_LEVELS.items()}
 

@@ -9,12 +9,11 @@ import typer
 
 from moorage.model.admission import QueueStatus
 from moorage.model.errors import MoorageError, Reason
-from moorage_cli.common import kinds, options
+from moorage_cli.common import kinds, options, views
 from moorage_cli.common.connecting import connect
 from moorage_cli.common.naming import find_queue, is_named
 from moorage_cli.common.output import is_for_programs, print_data
 from moorage_cli.common.terminal import print_table, warn
-from moorage_cli.reports import views
 from moorage_simulator.cells import as_text
 
 if TYPE_CHECKING:

@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING
 
 from moorage.model.errors import MoorageError, Reason
 from moorage.model.workload import Workload
+from moorage_cli.common import views
 from moorage_cli.common.output import is_for_programs, print_data
 from moorage_cli.common.terminal import print_rows
-from moorage_cli.reports import views
 
 if TYPE_CHECKING:
     from moorage.client import Client

@@ -6,14 +6,14 @@ from typing import Annotated
 import typer
 
 from moorage.model.config import AdmissionCheck, ConfigObject, Flavor, Namespace, Provisioner, Route, Settings, Topology
-from moorage.model.errors import MoorageError, Reason
+from moorage.model.errors import MoorageError
 from moorage.model.value import replace
 from moorage_cli.common import options
 from moorage_cli.common.connecting import connect, has_token
+from moorage_cli.common.effects import print_effects
 from moorage_cli.common.naming import login_name
 from moorage_cli.common.terminal import counted, plain, warn
 from moorage_cli.fleet.brakes import warn_of_brakes
-from moorage_cli.workloads.effects import print_effects
 
 # Queues and priority classes carry their kind in their names.
 _KINDS: dict[type, str] = {
@@ -25,23 +25,6 @@ _KINDS: dict[type, str] = {
     Provisioner: "ProvisioningRequestConfig/",
     AdmissionCheck: "AdmissionCheck/",
 }
-_SUFFIXES = (".yaml", ".yml", ".json", ".csv", ".tsv")
-
-
-Recursive = Annotated[bool, typer.Option("-R", "--recursive", help="Also read the folders inside a folder.")]
-
-
-def files_at(path: Path, recursive: bool = False) -> list[Path]:
-    if str(path) == "-":
-        return [Path("/dev/stdin")]
-    if not path.is_dir():
-        return [path]
-    found = (each for each in (path.rglob("*") if recursive else path.iterdir()) if each.is_file())
-    visible = (each for each in found if not any(part.startswith(".") for part in each.relative_to(path).parts))
-    if files := sorted(each for each in visible if each.suffix.lower() in _SUFFIXES):
-        return files
-    message = f"has no {', '.join(_SUFFIXES)} file." + " Folders inside it are not read." * (not recursive)
-    raise MoorageError(Reason.INVALID_FIELD, message, subject=str(path))
 
 
 def title_of(item: ConfigObject) -> str:
@@ -55,7 +38,7 @@ def apply(
             "-f", "--filename", metavar="FILE", help="Manifests, a node CSV, a folder of them, or - for stdin."
         ),
     ],
-    recursive: Recursive = False,
+    recursive: options.Recursive = False,
     server: options.Server = options.ADMISSION,
     submitter: Annotated[str | None, typer.Option(metavar="NAME", help="Who is charged. The default is you.")] = None,
     dry_run: Annotated[
@@ -65,7 +48,7 @@ def apply(
     """Apply queues, nodes and workloads. If any of it is invalid, nothing changes."""
     from moorage.manifests.files import read_files
 
-    bundle = read_files(file for path in files for file in files_at(path, recursive))
+    bundle = read_files(file for path in files for file in options.files_at(path, recursive))
     # A server that knows the token knows the name too.
     own_name = "" if has_token() else login_name()
     workloads = [replace(spec, submitter=submitter or spec.submitter or own_name) for spec in bundle.workloads]

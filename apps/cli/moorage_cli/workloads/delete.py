@@ -14,7 +14,7 @@ from moorage_cli.common import kinds, options
 from moorage_cli.common.connecting import connect
 from moorage_cli.common.naming import InNamespace, find, find_queue, title
 from moorage_cli.common.terminal import counted, plain, warn
-from moorage_cli.workloads.apply import Recursive, files_at, title_of
+from moorage_cli.workloads.apply import title_of
 
 if TYPE_CHECKING:
     from moorage.client import Client
@@ -93,7 +93,7 @@ def delete(
     files: Annotated[
         list[Path] | None, typer.Option("-f", "--filename", metavar="FILE", help="All that `apply` would read there.")
     ] = None,
-    recursive: Recursive = False,
+    recursive: options.Recursive = False,
     namespace: InNamespace = "",
     lenient: Annotated[bool, typer.Option("--ignore-not-found", help="Pass over what is not there.")] = False,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Change nothing, and say what would go.")] = False,
@@ -104,7 +104,7 @@ def delete(
     if kind:
         kind, names = kinds.kind_and_names("delete", kind, names or [], kinds.OBJECTS)
         require(names, "NAME", f"is missing. `moorage get {kind}` lists all.")
-    paths = [file for path in files or () for file in files_at(path, recursive)]
+    paths = [file for path in files or () for file in options.files_at(path, recursive)]
     done = "would be deleted" if dry_run else "deleted"
     with connect(server) as client:
         targets = _named(client, kind, names or [], namespace, lenient) if kind else _in_files(client, paths, lenient)

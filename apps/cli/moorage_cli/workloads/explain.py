@@ -6,12 +6,11 @@ from typing import Annotated
 import typer
 
 from moorage.model.admission import ExplainResponse, Measure, Standing
-from moorage_cli.common import options
+from moorage_cli.common import options, views
 from moorage_cli.common.connecting import connect
 from moorage_cli.common.naming import InNamespace, Named, find
 from moorage_cli.common.output import Text, is_for_programs, print_data
 from moorage_cli.common.terminal import counted, plain
-from moorage_cli.reports import views
 
 _LOWER, _HIGHER = "lower goes first", "higher goes first"
 _MEASURES = {

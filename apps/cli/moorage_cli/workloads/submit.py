@@ -14,13 +14,12 @@ from moorage.model.fleet import GPU
 from moorage.model.validation import require
 from moorage.model.value import replace
 from moorage.model.workload import WaitCause, Workload, WorkloadState
-from moorage_cli.common import kinds, options
+from moorage_cli.common import kinds, options, views
 from moorage_cli.common.connecting import connect, has_token
+from moorage_cli.common.effects import print_effects
 from moorage_cli.common.naming import find_queue, login_name, lookup, title
 from moorage_cli.common.output import Text, is_for_programs, print_data
 from moorage_cli.common.terminal import plain, warn
-from moorage_cli.reports import views
-from moorage_cli.workloads.effects import print_effects
 
 if TYPE_CHECKING:
     from moorage.client import Client

@@ -4,7 +4,7 @@ from moorage.model.admission import QueueStatus, QuotaUsage
 from moorage.model.fleet import GPU, Ranks
 from moorage.model.ledger import HistoryEntry, Usage
 from moorage.model.workload import Assignment, Loss, Stop, StopCause, Workload, WorkloadState, WorkloadStatus
-from moorage_cli.reports import views
+from moorage_cli.common import views
 from tests.support.builders import group, team
 
 

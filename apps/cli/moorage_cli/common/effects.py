@@ -4,8 +4,8 @@ from collections.abc import Mapping, Sequence
 
 from moorage.model.admission import Effect
 from moorage.model.workload import StopCause
+from moorage_cli.common import views
 from moorage_cli.common.terminal import print_table
-from moorage_cli.reports import views
 
 _ORDER = ("start", "evict", "stop", "wait")
 

@@ -1,4 +1,4 @@
-"""What `get` shows of each kind: the JSON that scripts rely on, and the table's columns drawn from it."""
+"""What commands show of each kind: the JSON that scripts rely on, and the table's columns drawn from it."""
 
 import math
 from collections.abc import Callable, Container
