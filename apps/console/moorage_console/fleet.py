@@ -5,6 +5,7 @@ from functools import partial
 from typing import NamedTuple
 
 from moorage.model.federation import CLUSTER_LEVEL
+from moorage.model.fleet import level_name
 from moorage.model.overview import Domain, GetFleetRequest, GetFleetResponse, SearchWorkloadsRequest
 from moorage_console import colours
 from moorage_console.colours import Slice
@@ -47,10 +48,6 @@ class Part(NamedTuple):
 
     def paint(self, towards: str) -> str:
         return colours.paint(self.slices, towards)
-
-
-def level_name(label: str) -> str:
-    return label.rpartition("/")[2].removeprefix("gce-topology-")
 
 
 def _name(fleet: GetFleetResponse, path: tuple[str, ...]) -> str:

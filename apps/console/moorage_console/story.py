@@ -8,12 +8,13 @@ from typing import Any, NamedTuple
 
 from moorage.model.admission import ExplainResponse
 from moorage.model.errors import MoorageError, Reason
+from moorage.model.fleet import level_name
 from moorage.model.ledger import HistoryEntry
 from moorage.model.overview import Domain, GetFleetRequest
 from moorage.model.validation import require
 from moorage.model.workload import Funding, Interval, Workload
 from moorage_console import colours
-from moorage_console.fleet import MOST_TILES, drawn, level_name
+from moorage_console.fleet import MOST_TILES, drawn
 from moorage_console.visits import Page, Visit
 
 _MOST_ENTRIES, _MOST_ATTEMPTS, _MOST_ROWS, _MOST_NAMED = 200, 50, 500, 30

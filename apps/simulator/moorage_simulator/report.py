@@ -11,6 +11,7 @@ from moorage_simulator.runs import LeftOut, Replay, Run
 from moorage_simulator.setups import Setup, usable_gpus
 
 Table = tuple[list[str], list[list[str]]]
+_FAULTS_SHOWN = 5
 
 
 class Report(Value, frozen=True):
@@ -100,7 +101,7 @@ def queue_table(reports: Sequence[Report]) -> Table:
     return ["QUEUE", *["UNDER"] * compared, "BUDGET GPUS", *(_label(field).upper() for field in fields)], rows
 
 
-def faults(report: Report) -> Iterator[list[str]]:
+def _faults_by_kind(report: Report) -> Iterator[list[str]]:
     """A sentence for each thing that went wrong, kind by kind."""
     replay = report.replay
     for what, jobs in (("can never start", replay.never_fit), ("did not finish", replay.unfinished)):
@@ -113,6 +114,15 @@ def faults(report: Report) -> Iterator[list[str]]:
     yield [
         f"{each.job.name} had not started by {each.promised_ms / 1000:.0f} s, as it was promised." for each in broken
     ]
+
+
+def faults(reports: Sequence[Report]) -> Iterator[str]:
+    for report in reports:
+        prefix = f"{report.title}: " if len(reports) > 1 else ""
+        for sentences in _faults_by_kind(report):
+            yield from (prefix + sentence for sentence in sentences[:_FAULTS_SHOWN])
+            if len(sentences) > _FAULTS_SHOWN:
+                yield f"{prefix}There are {len(sentences) - _FAULTS_SHOWN:,} more like these."
 
 
 def _figures_json(figures: Figures) -> dict[str, Any]:

@@ -18,6 +18,11 @@ DEFAULT_LEVELS = (BLOCK, SUBBLOCK, HOST, HOSTNAME)
 SHORT_LEVELS = {"block": BLOCK, "subblock": SUBBLOCK, "host": HOST, "hostname": HOSTNAME}
 
 
+def level_name(label: str) -> str:
+    """What a person calls the topology level that has this label key."""
+    return label.rpartition("/")[2].removeprefix("gce-topology-")
+
+
 class Taint(Value, frozen=True):
     key: str = ""
     value: str = ""

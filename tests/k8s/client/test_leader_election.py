@@ -6,7 +6,8 @@ from contextlib import AsyncExitStack, suppress
 import aiohttp
 import pytest
 
-from moorage_cli.servers.hosting import host_adapter
+from moorage_cli.servers.hosting import AdapterOptions, host_adapter
+from moorage_cli.servers.security import Security
 from moorage_k8s.client.api import connect
 from moorage_k8s.client.leader_election import LEASE, LEASES, lead
 from moorage_sandbox.host import free_ports
@@ -93,7 +94,8 @@ async def test_a_standby_is_alive_and_ready_though_admission_is_away(rivals, con
     await rivals.start("a", LONG_S)
     await rivals.until("a leads")
     admission, http = (f"127.0.0.1:{port}" for port in free_ports(2))
-    standby = rivals.tasks["standby"] = asyncio.create_task(host_adapter(control_plane.kubeconfig, admission, http))
+    hosting = host_adapter(control_plane.kubeconfig, admission, http, AdapterOptions(), Security())
+    standby = rivals.tasks["standby"] = asyncio.create_task(hosting)
     try:
         await eventually(lambda: "is ready" in capsys.readouterr().out or standby.done())
         async with aiohttp.ClientSession(f"http://{http}") as client:

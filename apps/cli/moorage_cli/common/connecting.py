@@ -1,5 +1,6 @@
-"""Connects a command to a server, as the person whose token is in the environment."""
+"""Connects a command to a server, and says who gives it: the owner of the token, or else the login."""
 
+import getpass
 import os
 from typing import TYPE_CHECKING, Any
 
@@ -11,8 +12,17 @@ if TYPE_CHECKING:
 TOKEN, CA = "MOORAGE_TOKEN", "MOORAGE_CA"
 
 
-def has_token() -> bool:
-    return bool(os.environ.get(TOKEN))
+def login_name() -> str:
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError):
+        # A container's user often has a number and no name.
+        return str(os.getuid())
+
+
+def default_submitter() -> str:
+    """Empty with a token, since a server that knows the token knows the name too."""
+    return "" if os.environ.get(TOKEN) else login_name()
 
 
 def connect(addresses: str, flag: str = "--server", *, quick: bool = False) -> "Client":

@@ -1,13 +1,14 @@
 """Reads KIND NAME and KIND/NAME as kubectl does, and completes both in a shell."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import Annotated
 
 import typer
 
 from moorage.model.errors import MoorageError, Reason
+from moorage.model.overview import SearchWorkloadsRequest
 from moorage_cli.common import options
 from moorage_cli.common.connecting import connect
 
@@ -15,6 +16,8 @@ OBJECTS = ("workloads", "nodes", "queues")
 _SHORT = {"wl": "workloads", "no": "nodes", "q": "queues"}
 _QUEUE_KINDS = {"clusterqueues": "ClusterQueue", "localqueues": "LocalQueue", "cohorts": "Cohort"}
 _MAX_COMPLETIONS = 200
+
+Kind = Annotated[str, typer.Argument(help="workload, node or queue.", autocompletion=lambda: OBJECTS)]
 
 
 def plural(word: str, kinds: Sequence[str]) -> str:
@@ -42,13 +45,7 @@ def kind_and_names(verb: str, first: str, rest: Sequence[str], kinds: Sequence[s
     return kind, [name, *(each[1] for each in others)]
 
 
-def complete_kinds(kinds: Sequence[str]) -> Callable[[], list[str]]:
-    return lambda: list(kinds)
-
-
 def _completions(kind: str, server: str | None, start: str) -> list[str]:
-    from moorage.model.overview import SearchWorkloadsRequest
-
     with (
         suppress(MoorageError),
         connect(server or os.environ.get("MOORAGE_SERVER") or options.ADMISSION, quick=True) as client,

@@ -1,15 +1,15 @@
-"""Finds the workload or queue that a command's argument names, and who gives the command."""
+"""Finds the workload or queue that a command's argument names."""
 
-import getpass
-import os
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from moorage.manifests.parsing.fields import quoted
 from moorage.model.admission import NodeStatus, QueueStatus
 from moorage.model.errors import MoorageError, Reason
 from moorage.model.overview import SearchWorkloadsRequest
+from moorage.model.validation import require
 from moorage.model.value import replace
 from moorage.model.workload import Workload
 from moorage_cli.common.kinds import complete_names
@@ -25,14 +25,6 @@ Named = Annotated[
 InNamespace = Annotated[
     str, typer.Option("-n", "--namespace", metavar="NAME", help='The namespace of a bare NAME, if not "default".')
 ]
-
-
-def login_name() -> str:
-    try:
-        return getpass.getuser()
-    except (KeyError, OSError):
-        # A container's user often has a number and no name.
-        return str(os.getuid())
 
 
 def is_named(queue: str, name: str) -> bool:
@@ -55,6 +47,10 @@ def find_queue(queues: list[QueueStatus], text: str) -> QueueStatus:
 def names_of_node(status: NodeStatus) -> tuple[str, ...]:
     """The last is its full name, which at a hub starts with its cluster."""
     return (status.node.name, f"{status.cluster}/{status.node.name}") if status.cluster else (status.node.name,)
+
+
+def no_such_node(name: str) -> MoorageError:
+    return MoorageError(Reason.NOT_FOUND, f"there is no node {quoted(name)}. `moorage get nodes` lists all.")
 
 
 def title(workload: Workload) -> str:
@@ -90,8 +86,7 @@ def searched(client: "Client", request: SearchWorkloadsRequest) -> Iterator[Work
 
 
 def find(client: "Client", text: str, namespace: str) -> Workload:
-    if not text:
-        raise MoorageError(Reason.INVALID_FIELD, "is empty. Give NAME, NAMESPACE/NAME or a uid.", field="WORKLOAD")
+    require(text, "WORKLOAD", "is empty. Give NAME, NAMESPACE/NAME or a uid.")
     for ref in _interpretations(text, namespace):
         workload = lookup(client, **ref)
         if workload and namespace in ("", workload.spec.namespace):

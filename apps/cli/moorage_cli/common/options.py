@@ -60,21 +60,18 @@ def check_prometheus(url: str) -> None:
         valid = valid and not (parts.query or parts.fragment)
     except ValueError:
         valid = False
-    if url and not valid:
-        # The URL is not quoted, as it may hold a password.
-        message = "is not the base URL of a server. Write it like http://prometheus.monitoring:9090."
-        raise MoorageError(Reason.INVALID_FIELD, message, field="--prometheus")
+    # The URL is not quoted, as it may hold a password.
+    message = "is not the base URL of a server. Write it like http://prometheus.monitoring:9090."
+    require(valid or not url, "--prometheus", message)
 
 
 def check_shadow(shadow: bool, others: dict[str, object]) -> None:
-    if shadow and (flag := next((flag for flag, given in others.items() if given), None)):
-        raise MoorageError(Reason.INVALID_FIELD, f"cannot go with {flag}. Leave one out.", field="--shadow")
+    for flag, given in others.items():
+        require(not (shadow and given), "--shadow", f"cannot go with {flag}. Leave one out.")
 
 
 def check_kubeconfig(path: Path | None) -> None:
-    if path and not path.is_file():
-        message = f"{path} is not a file. Give the path of a kubeconfig."
-        raise MoorageError(Reason.INVALID_FIELD, message, field="--kubeconfig")
+    require(not path or path.is_file(), "--kubeconfig", f"{path} is not a file. Give the path of a kubeconfig.")
 
 
 def keep_history_ms(text: str | None) -> int:

@@ -1,26 +1,13 @@
 """The forms that `-o` chooses between."""
 
 import json
-from enum import StrEnum
+from typing import Annotated, Literal
 
+import typer
 
-class Listing(StrEnum):
-    TABLE = "table"
-    WIDE = "wide"
-    JSON = "json"
-    YAML = "yaml"
-
-
-class Output(StrEnum):
-    TABLE = "table"
-    JSON = "json"
-    YAML = "yaml"
-
-
-class Text(StrEnum):
-    TEXT = "text"
-    JSON = "json"
-    YAML = "yaml"
+OUTPUT = typer.Option("-o", "--output")
+Text = Annotated[Literal["text", "json", "yaml"], OUTPUT]
+Table = Annotated[Literal["table", "json", "yaml"], OUTPUT]
 
 
 def is_for_programs(output: str) -> bool:

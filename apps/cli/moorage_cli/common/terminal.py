@@ -17,10 +17,6 @@ def warn(text: str) -> None:
     print(f"Warning: {plain(text)}", file=sys.stderr)
 
 
-def counted(amount: int, noun: str) -> str:
-    return f"{amount:,} {noun}{'' if amount == 1 else 's'}"
-
-
 def print_rows(rows: Iterable[Sequence[object]], least: Sequence[int] = (), indent: str = "") -> list[int]:
     """Never wraps or cuts a cell, so that the output can go through grep. Returns the widths of the columns."""
     lines = [[plain(str(cell)) or NOTHING for cell in row] for row in rows]

@@ -12,6 +12,7 @@ from moorage.model.fleet import BLOCK, GPU, SUBBLOCK
 from moorage.model.ledger import HistoryEntry, Usage
 from moorage.model.quantities import shown
 from moorage.model.workload import Loss, ProvisioningOrder, Stop, Wait, Workload
+from moorage_cli.common.terminal import print_table
 
 View = dict[str, Any]
 Columns = dict[str, Callable[[View], object]]
@@ -35,6 +36,11 @@ def clock(time: str | None) -> str:
 def columns_in_use(columns: Columns, found: list[View], kept: Container[str] = ()) -> Columns:
     optional = [title for title in ("CLUSTER", *SOMETIMES) if title not in kept]
     return {title: cell for title, cell in columns.items() if title not in optional or any(map(cell, found))}
+
+
+def print_views(columns: Columns, found: list[View], indent: str = "") -> None:
+    columns = columns_in_use(columns, found)
+    print_table(list(columns), ([cell(view) for cell in columns.values()] for view in found), indent)
 
 
 def figure(value: float) -> float | None:

@@ -11,9 +11,10 @@ from rich.console import Console
 from rich.text import Text
 
 from moorage.client import Client
-from moorage.model.fleet import BLOCK, SUBBLOCK
+from moorage.model.fleet import BLOCK, SUBBLOCK, level_name
+from moorage.model.quantities import counted
 from moorage.model.workload import Workload
-from moorage_cli.common.terminal import counted, plain, print_table
+from moorage_cli.common.terminal import plain, print_table
 from moorage_sandbox.programs import program
 
 Object = Mapping[str, Any]
@@ -36,7 +37,7 @@ def _span(first: object, last: object, between: str) -> str:
 
 def _request(workload: Workload) -> str:
     topology = workload.spec.pod_sets[0].topology
-    level = (topology.required or topology.preferred).rpartition("/")[2].removeprefix("gce-topology-")
+    level = level_name(topology.required or topology.preferred)
     asked = f"{'requires' if topology.required else 'prefers'} one {level}" if level else "runs anywhere"
     return f"{counted(workload.spec.pods, 'pod')}, {counted(workload.spec.gpus, 'GPU')}, {asked}"
 

@@ -6,9 +6,8 @@ import typer
 
 from moorage.model.config import ADMISSIONS, CAP, EVICTIONS, Brake, Config, ref_of
 from moorage_cli.common import options
-from moorage_cli.common.connecting import connect
+from moorage_cli.common.connecting import connect, login_name
 from moorage_cli.common.effects import print_effects
-from moorage_cli.common.naming import login_name
 from moorage_cli.common.terminal import plain, warn
 
 if TYPE_CHECKING:

@@ -11,11 +11,11 @@ from moorage.model.admission import QueueStatus
 from moorage.model.config import Budget, BudgetChange, Config, ref_of
 from moorage.model.errors import MoorageError, Reason
 from moorage_cli.common import kinds, options, views
-from moorage_cli.common.connecting import connect
+from moorage_cli.common.connecting import connect, login_name
 from moorage_cli.common.moments import argument, moment_ms
-from moorage_cli.common.naming import find_queue, login_name
+from moorage_cli.common.naming import find_queue
 from moorage_cli.common.output import Text, is_for_programs, print_data
-from moorage_cli.common.terminal import plain, print_table
+from moorage_cli.common.terminal import plain
 
 app = typer.Typer(help="Show or change shares of GPU time.", no_args_is_help=True)
 
@@ -104,7 +104,7 @@ COLUMNS: views.Columns = {
 @app.command()
 def show(
     queue: Annotated[str, typer.Argument(metavar="[QUEUE]", help="Only this queue and those below it.")] = "",
-    output: Annotated[Text, typer.Option("-o", "--output")] = Text.TEXT,
+    output: Text = "text",
     server: options.Server = options.ADMISSION,
 ) -> None:
     """Show each queue's budget, and the GPU time that it has used and was owed in the window."""
@@ -116,7 +116,7 @@ def show(
     if is_for_programs(output):
         print_data({"budgets": found}, output)
     elif found:
-        print_table(list(COLUMNS), ([cell(view) for cell in COLUMNS.values()] for view in found))
+        views.print_views(COLUMNS, found)
     else:
         print("No budgets found.", file=sys.stderr)
 

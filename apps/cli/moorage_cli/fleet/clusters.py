@@ -4,9 +4,10 @@ from typing import Annotated
 
 import typer
 
+from moorage.model.quantities import counted
 from moorage_cli.common import options
 from moorage_cli.common.connecting import connect
-from moorage_cli.common.terminal import counted, plain
+from moorage_cli.common.terminal import plain
 
 
 def declare_lost(

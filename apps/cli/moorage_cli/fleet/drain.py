@@ -9,12 +9,14 @@ from moorage.model.admission import NodeStatus
 from moorage.model.config import Config, Drain, ref_of
 from moorage.model.errors import MoorageError, Reason
 from moorage.model.fleet import DEFAULT_LEVELS, SHORT_LEVELS, Node
+from moorage.model.quantities import counted
+from moorage.model.validation import require
 from moorage.model.value import replace
 from moorage_cli.common import options, views
-from moorage_cli.common.connecting import connect
+from moorage_cli.common.connecting import connect, login_name
 from moorage_cli.common.moments import argument, moment_ms
-from moorage_cli.common.naming import login_name
-from moorage_cli.common.terminal import counted, warn
+from moorage_cli.common.naming import no_such_node
+from moorage_cli.common.terminal import warn
 from moorage_cli.fleet.brakes import warn_of_brakes
 
 Nodes = Annotated[list[str] | None, typer.Argument(metavar="[NODE]...", show_default=False)]
@@ -56,12 +58,11 @@ def _whole_path(domain: str, nodes: list[Node]) -> dict[str, str]:
 
 def drains_of(names: list[str], domains: list[str], nodes: list[Node]) -> list[Drain]:
     """Each is named after what it drains, so that `undrain` finds it."""
-    if not (names or domains):
-        raise MoorageError(Reason.INVALID_FIELD, "nothing is named. Give a NODE or --domain.")
+    require(names or domains, "", "nothing is named. Give a NODE or --domain.")
     known = {node.name for node in nodes}
     for name in names:
         if name not in known:
-            raise MoorageError(Reason.NOT_FOUND, f"there is no node {quoted(name)}. `moorage get nodes` lists all.")
+            raise no_such_node(name)
     drains = [Drain(f"node/{name}", nodes=(name,)) for name in names]
     for labels in (_whole_path(domain, nodes) for domain in domains):
         drains.append(Drain("domain/" + ",".join(f"{key}={value}" for key, value in labels.items()), labels=labels))

@@ -4,10 +4,9 @@ from typing import Annotated
 
 import typer
 
-from moorage.manifests.parsing.fields import quoted
-from moorage.model.errors import MoorageError, Reason
 from moorage_cli.common import options
 from moorage_cli.common.connecting import connect
+from moorage_cli.common.naming import no_such_node
 from moorage_cli.common.terminal import plain
 
 
@@ -20,7 +19,7 @@ def unquarantine(
         health = {each.node.name: each.health for each in client.nodes()}
         for name in nodes:
             if name not in health:
-                raise MoorageError(Reason.NOT_FOUND, f"there is no node {quoted(name)}. `moorage get nodes` lists all.")
+                raise no_such_node(name)
         client.apply(unquarantined_nodes=nodes)
     for name in dict.fromkeys(nodes):
         record = health[name]

@@ -1,20 +1,14 @@
 """`moorage place`: where a Job would go on the nodes of a file, with no server."""
 
 import time
-from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
-from moorage_cli.common.output import Output, is_for_programs, print_data
+from moorage.model.value import replace
+from moorage_cli.common.output import Table, is_for_programs, print_data
 from moorage_cli.common.terminal import warn
-
-
-class Evict(StrEnum):
-    NONE = "none"
-    LOWER = "lower"
-    ANY = "any"
 
 
 def place(
@@ -31,23 +25,23 @@ def place(
         typer.Option(metavar="FILE", help="What runs now: Pods that have a node, or a CSV. Repeatable."),
     ] = None,
     evict: Annotated[
-        Evict, typer.Option(help="Which running workloads may be victims: by default, those of lower priority.")
-    ] = Evict.LOWER,
+        Literal["none", "lower", "any"],
+        typer.Option(help="Which running workloads may be victims: by default, those of lower priority."),
+    ] = "lower",
     defragment: Annotated[
         bool, typer.Option("--defragment", help="Move victims to other nodes instead of stopping them.")
     ] = False,
     time_limit: Annotated[float, typer.Option(metavar="SECONDS", min=0.001, max=60, help="For the solver.")] = 2,
-    output: Annotated[Output, typer.Option("-o", "--output")] = Output.TABLE,
+    output: Table = "table",
 ) -> None:
     """Show where a workload would go, and at whose cost. Exits with 1 if it does not fit."""
-    from moorage.model.value import replace
     from moorage_cli.offline import placement_report
     from moorage_cli.offline.place_input import read_input
 
     place_input = read_input(nodes, files, running or [], int(time.time() * 1000))
     for warning in place_input.warnings:
         warn(warning)
-    below = {Evict.NONE: -(2**31), Evict.LOWER: place_input.priority, Evict.ANY: 2**31}[evict]
+    below = {"none": -(2**31), "lower": place_input.priority, "any": 2**31}[evict]
     gang = replace(
         place_input.gang,
         victims=tuple(rule for rule in place_input.gang.victims if rule.tier < below),
@@ -59,7 +53,7 @@ def place(
         print_data(placement_report.as_json(place_input, answer), output)
     else:
         placement_report.show(place_input, answer)
-        if not answer.plan and len(gang.victims) < len(place_input.gang.victims) and evict is Evict.LOWER:
+        if not answer.plan and len(gang.victims) < len(place_input.gang.victims) and evict == "lower":
             print("Only workloads of lower priority were considered as victims. --evict any considers all.")
     if not answer.plan:
         raise typer.Exit(1)

@@ -1,7 +1,7 @@
 """Turns the files of `moorage place` into a request to placement."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -78,12 +78,17 @@ def _as_running(held: Allocation, bundle: Bundle) -> Allocation:
     return held
 
 
-def _overfull(nodes: tuple[Node, ...], running: Sequence[Allocation]) -> Iterator[str]:
+def gpus_by_node(allocations: Iterable[Allocation]) -> Counter[str]:
     used: Counter[str] = Counter()
-    for held in running:
+    for held in allocations:
         for pod_set, ranks in zip(held.pod_sets, held.ranks, strict=True):
             for name in ranks.nodes:
                 used[name] += pod_set.requests.get(GPU, 0)
+    return used
+
+
+def _overfull(nodes: tuple[Node, ...], running: Sequence[Allocation]) -> Iterator[str]:
+    used = gpus_by_node(running)
     over = [node for node in nodes if used[node.name] > node.capacity(GPU)]
     for node in over[:5]:
         yield f"Running workloads hold {used[node.name]:,} GPUs on {node.name}, which has {node.capacity(GPU):,}."

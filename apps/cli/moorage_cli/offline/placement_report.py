@@ -1,13 +1,13 @@
 """Shows placement's answer: drawn by domain for a person, or as JSON."""
 
-from collections import Counter
 from collections.abc import Iterable, Iterator
 from itertools import groupby
 
-from moorage.model.fleet import GPU, HOST, HOSTNAME, Node, PodSet, Ranks
+from moorage.model.fleet import GPU, HOST, HOSTNAME, Node, Ranks, level_name
 from moorage.model.placement import Allocation, Answer, Plan
-from moorage_cli.common.terminal import counted, plain, print_table
-from moorage_cli.offline.place_input import PlaceInput
+from moorage.model.quantities import counted
+from moorage_cli.common.terminal import plain, print_table
+from moorage_cli.offline.place_input import PlaceInput, gpus_by_node
 
 _MOST_NODES_DRAWN = 16
 _MOST_GPUS_DRAWN = 16
@@ -51,56 +51,35 @@ def as_json(place_input: PlaceInput, answer: Answer) -> dict[str, object]:
     }
 
 
-def _gpus_by_node(gangs: Iterable[tuple[tuple[PodSet, ...], tuple[Ranks, ...]]]) -> Counter[str]:
-    gpus: Counter[str] = Counter()
-    for pod_sets, all_ranks in gangs:
-        for pod_set, ranks in zip(pod_sets, all_ranks, strict=True):
-            for name in ranks.nodes:
-                gpus[name] += pod_set.requests.get(GPU, 0)
-    return gpus
-
-
 def _spans(numbers: list[int]) -> str:
     runs = ([number for _, number in run] for _, run in groupby(enumerate(numbers), lambda pair: pair[1] - pair[0]))
     return ",".join(f"{run[0]}-{run[-1]}" if len(run) > 1 else f"{run[0]}" for run in runs)
 
 
-def _short(level: str) -> str:
-    return level.rpartition("/")[2].removeprefix("gce-topology-")
-
-
 class _Drawing:
     def __init__(self, place_input: PlaceInput, plan: Plan) -> None:
-        self._question, self._plan = place_input, plan
-        levels = place_input.gang.levels
-        self.levels = tuple(level for level in levels if level not in (HOST, HOSTNAME))
+        self._nodes, self._by_rank = place_input.nodes, place_input.nodes_by_rank(plan)
+        self.levels = tuple(level for level in place_input.gang.levels if level not in (HOST, HOSTNAME))
         evicted = {victim.id for victim in plan.victims}
-
-        def gpus(allocations: Iterable[Allocation]) -> Counter[str]:
-            return _gpus_by_node((held.pod_sets, held.ranks) for held in allocations)
-
-        self._own = _gpus_by_node([(place_input.gang.pod_sets, plan.ranks)])
-        self._staying = gpus(held for held in place_input.running if held.id not in evicted)
-        self._leaving = gpus(held for held in place_input.running if held.id in evicted)
+        self._own = gpus_by_node([Allocation(place_input.name, place_input.gang.pod_sets, plan.ranks)])
+        self._staying = gpus_by_node(held for held in place_input.running if held.id not in evicted)
+        self._leaving = gpus_by_node(held for held in place_input.running if held.id in evicted)
 
     def _cell(self, node: Node) -> str:
         size, own = node.capacity(GPU), self._own[node.name]
         if size > _MOST_GPUS_DRAWN:
             return f"{own}#/{size}"
-        return ("#" * own + "o" * self._staying[node.name] + "x" * (self._leaving[node.name] - own)).ljust(
-            size, "."
-        ) or "-"
+        in_use = "#" * own + "o" * self._staying[node.name] + "x" * (self._leaving[node.name] - own)
+        return in_use.ljust(size, ".") or "-"
 
     def rows(self) -> Iterator[list[str]]:
         """One per domain that the gang uses, in the order of its ranks."""
-        path_of = {
-            node.name: tuple(node.labels.get(level, "") for level in self.levels) for node in self._question.nodes
-        }
+        path_of = {node.name: tuple(node.labels.get(level, "") for level in self.levels) for node in self._nodes}
         members: dict[tuple[str, ...], list[Node]] = {}
-        for node in self._question.nodes:
+        for node in self._nodes:
             members.setdefault(path_of[node.name], []).append(node)
         ranks: dict[tuple[str, ...], list[int]] = {}
-        names = self._question.nodes_by_rank(self._plan)
+        names = self._by_rank
         for rank, name in enumerate(names):
             ranks.setdefault(path_of[name], []).append(rank)
         first_rank = {name: rank for rank, name in reversed(list(enumerate(names)))}
@@ -123,12 +102,12 @@ def show(place_input: PlaceInput, answer: Answer) -> None:
     if not (plan := answer.plan):
         return
     spans = ", ".join(
-        counted(count, _short(level)) for level, count in zip(place_input.gang.levels, plan.domains, strict=True)
+        counted(count, level_name(level)) for level, count in zip(place_input.gang.levels, plan.domains, strict=True)
     )
     proof = "Proved optimal." if plan.optimal else f"The best found, within {plan.gap:.1%} of optimal."
     print(plain(f"{place_input.name}: {counted(len(_flat(plan.ranks)), 'pod')} in {spans}. {proof}"), end="\n\n")
     drawing = _Drawing(place_input, plan)
-    print_table([*(_short(level).upper() for level in drawing.levels), "RANKS", "NODES", "GPUS"], drawing.rows())
+    print_table([*(level_name(level).upper() for level in drawing.levels), "RANKS", "NODES", "GPUS"], drawing.rows())
     print(f"\n{_LEGEND}")
     if plan.victims:
         print()

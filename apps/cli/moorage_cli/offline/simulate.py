@@ -3,7 +3,6 @@
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -14,7 +13,7 @@ from moorage.model.fleet import Node
 from moorage.model.validation import require
 from moorage.model.value import replace
 from moorage_cli.common.options import check_writable, files_at
-from moorage_cli.common.output import Output, print_data
+from moorage_cli.common.output import Table, is_for_programs, print_data
 from moorage_cli.common.terminal import plain, print_table, warn
 from moorage_simulator.policies import Policy
 
@@ -22,8 +21,6 @@ if TYPE_CHECKING:
     from moorage_simulator.report import Report
     from moorage_simulator.setups import Setup
     from moorage_simulator.trace import Job
-
-_FAULTS_SHOWN = 5
 
 
 def _fleet(nodes: str) -> tuple[Node, ...]:
@@ -68,17 +65,6 @@ def _progress_bar(title: str, jobs: int) -> Iterator[Callable[[int], None]]:
         yield lambda done: setattr(task, "completed", done)
 
 
-def _faults(reports: Sequence["Report"]) -> Iterator[str]:
-    from moorage_simulator import report
-
-    for each in reports:
-        prefix = f"{each.title}: " * (len(reports) > 1)
-        for sentences in report.faults(each):
-            yield from (prefix + sentence for sentence in islice(sentences, _FAULTS_SHOWN))
-            if len(sentences) > _FAULTS_SHOWN:
-                yield f"{prefix}There are {len(sentences) - _FAULTS_SHOWN:,} more like these."
-
-
 def _page(trace: Path, reports: Sequence["Report"]) -> str:
     from moorage_console.report import report as page
     from moorage_simulator import report, timeline
@@ -86,15 +72,15 @@ def _page(trace: Path, reports: Sequence["Report"]) -> str:
     edges_ms = timeline.edges_for([each.replay for each in reports])
     series = [(each.title, timeline.samples_of(each.replay, each.setup, edges_ms)) for each in reports]
     tables = {"Overall": report.overall_table(reports), "By queue": report.queue_table(reports)}
-    return page(trace.name, series, edges_ms, tables, list(_faults(reports)))
+    return page(trace.name, series, edges_ms, tables, list(report.faults(reports)))
 
 
-def _show(reports: Sequence["Report"], output: Output) -> None:
+def _show(reports: Sequence["Report"], output: str) -> None:
     from moorage_simulator import report
 
-    for fault in _faults(reports):
+    for fault in report.faults(reports):
         warn(fault)
-    if output is not Output.TABLE:
+    if is_for_programs(output):
         first, *others = map(report.as_json, reports)
         print_data(first | {"against": others[0]} if others else first, output)
         return
@@ -131,7 +117,7 @@ def simulate(
     page: Annotated[
         Path | None, typer.Option("--report", metavar="HTML", help="Write one page with the figures and charts here.")
     ] = None,
-    output: Annotated[Output, typer.Option("-o", "--output")] = Output.TABLE,
+    output: Table = "table",
 ) -> None:
     """Replay a trace on a virtual clock, and show the figures. Compares two configurations if asked."""
     from moorage_simulator.replay import replay

@@ -1,19 +1,18 @@
 """`moorage describe`: all that is known of a workload, a node or a queue, for a person."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from moorage.model.errors import MoorageError, Reason
 from moorage.model.overview import GetFleetRequest, Match, SearchWorkloadsRequest
 from moorage.model.quantities import shown
 from moorage.model.validation import require
 from moorage.model.workload import WorkloadState
 from moorage_cli.common import kinds, options, views
 from moorage_cli.common.connecting import connect
-from moorage_cli.common.naming import InNamespace, find, find_queue, lookup, names_of_node, title
-from moorage_cli.common.terminal import plain, print_table
+from moorage_cli.common.naming import InNamespace, find, find_queue, lookup, names_of_node, no_such_node, title
+from moorage_cli.common.terminal import plain
 from moorage_cli.fleet import budget
 from moorage_cli.workloads import explain
 
@@ -24,9 +23,8 @@ _MOST_WORKLOADS = 20
 _UNFINISHED = tuple(each for each in WorkloadState if each and not each.finished)
 
 
-def _facts(heading: str, facts: dict[str, Iterable[str]]) -> None:
-    if heading:
-        print(plain(heading))
+def _facts(heading: str, facts: Mapping[str, Iterable[str]]) -> None:
+    print(plain(heading))
     for label, texts in facts.items():
         for line in explain.labelled(label, list(filter(None, texts))):
             print(line)
@@ -35,8 +33,7 @@ def _facts(heading: str, facts: dict[str, Iterable[str]]) -> None:
 def _table(heading: str, columns: views.Columns, found: list[views.View]) -> None:
     if found:
         print(f"\n{heading}")
-        columns = views.columns_in_use(columns, found)
-        print_table(list(columns), ([cell(view) for cell in columns.values()] for view in found), indent="  ")
+        views.print_views(columns, found, indent="  ")
 
 
 def _workloads(heading: str, matches: Sequence[Match]) -> None:
@@ -59,10 +56,10 @@ def _workload(admission: "Client", ledger: "Client", name: str, namespace: str) 
     _table("History", {key: cell for key, cell in views.HISTORY_COLUMNS.items() if key != "SUBJECT"}, history)
 
 
-def _node(admission: "Client", _: "Client", name: str, __: str) -> None:
+def _node(admission: "Client", name: str) -> None:
     found = [each for each in admission.nodes() if name in names_of_node(each)]
     if not found:
-        raise MoorageError(Reason.NOT_FOUND, f'there is no node "{name}". `moorage get nodes` lists all.')
+        raise no_such_node(name)
     status, name = found[0], names_of_node(found[0])[-1]
     require(not found[1:], "NAME", f"is a node of several clusters. Write it as {name}.")
     node, view = status.node, views.node_view(status)
@@ -81,11 +78,11 @@ def _node(admission: "Client", _: "Client", name: str, __: str) -> None:
         "Labels": [f"{key}={value}" for key, value in sorted(node.labels.items())],
         "Taints": [f"{each.key}={each.value}:{each.effect}" for each in node.taints],
     }
-    _facts(f"Node/{name} is {views.NODE_COLUMNS['STATUS'](view)}", dict(facts))
+    _facts(f"Node/{name} is {views.NODE_COLUMNS['STATUS'](view)}", facts)
     _workloads("Workloads", admission.search(SearchWorkloadsRequest(node=name)).matches)
 
 
-def _queue(admission: "Client", _: "Client", name: str, __: str) -> None:
+def _queue(admission: "Client", name: str) -> None:
     queues = admission.queues()
     status = find_queue(queues, name)
     queue, view = status.queue, views.queue_view(status)
@@ -102,7 +99,7 @@ def _queue(admission: "Client", _: "Client", name: str, __: str) -> None:
         "Members": [", ".join(queue.members)],
         "Managers": [", ".join(queue.managers)],
     }
-    _facts(queue.name, dict(facts))
+    _facts(queue.name, facts)
     _table("Budgets", budget.COLUMNS, [each for each in budget.budget_tree(queues, status) if each["depth"] < 2])
     found = admission.search(SearchWorkloadsRequest(_UNFINISHED, queue.name, page_size=_MOST_WORKLOADS))
     _workloads(
@@ -111,17 +108,8 @@ def _queue(admission: "Client", _: "Client", name: str, __: str) -> None:
     )
 
 
-_KINDS: dict[str, Callable[["Client", "Client", str, str], None]] = {
-    "workloads": _workload,
-    "nodes": _node,
-    "queues": _queue,
-}
-
-
 def describe(
-    kind: Annotated[
-        str, typer.Argument(help="workload, node or queue.", autocompletion=kinds.complete_kinds(kinds.OBJECTS))
-    ],
+    kind: kinds.Kind,
     names: Annotated[list[str] | None, typer.Argument(metavar="NAME...", autocompletion=kinds.complete_names)] = None,
     namespace: InNamespace = "",
     server: options.Server = options.ADMISSION,
@@ -133,4 +121,9 @@ def describe(
     with connect(server) as admission, connect(ledger or server, "--ledger") as ledger_client:
         for number, name in enumerate(names):
             print("\n" * bool(number), end="")
-            _KINDS[kind](admission, ledger_client, name, namespace)
+            if kind == "workloads":
+                _workload(admission, ledger_client, name, namespace)
+            elif kind == "nodes":
+                _node(admission, name)
+            else:
+                _queue(admission, name)

@@ -8,9 +8,10 @@ from typing import Annotated
 import typer
 
 from moorage.model.errors import MoorageError, Reason
+from moorage.model.quantities import counted
 from moorage_cli.common import options
 from moorage_cli.common.connecting import connect
-from moorage_cli.common.terminal import counted, warn
+from moorage_cli.common.terminal import warn
 
 
 def export(

@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Callable
 from functools import partial
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
@@ -15,8 +15,7 @@ from moorage.model.workload import Workload, WorkloadState
 from moorage_cli.common import kinds, options, views
 from moorage_cli.common.connecting import connect
 from moorage_cli.common.naming import is_named, lookup, names_of_node, searched, title
-from moorage_cli.common.output import Listing, is_for_programs, print_data
-from moorage_cli.common.terminal import print_table
+from moorage_cli.common.output import OUTPUT, is_for_programs, print_data
 from moorage_cli.reports import watching
 
 if TYPE_CHECKING:
@@ -99,20 +98,17 @@ def _states(text: str) -> tuple[WorkloadState, ...]:
     return tuple(map(known.__getitem__, words))
 
 
-def _show(kind: str, found: list[views.View], columns: views.Columns, output: Listing) -> None:
+def _show(kind: str, found: list[views.View], columns: views.Columns, output: str) -> None:
     if is_for_programs(output):
         print_data({kind: found}, output)
     elif found:
-        columns = views.columns_in_use(columns, found)
-        print_table(list(columns), ([cell(view) for cell in columns.values()] for view in found))
+        views.print_views(columns, found)
     else:
         print(f"No {kind} found.", file=sys.stderr)
 
 
 def get(
-    kind: Annotated[
-        str, typer.Argument(help=f"One of {', '.join(_KINDS)}.", autocompletion=kinds.complete_kinds(list(_KINDS)))
-    ],
+    kind: Annotated[str, typer.Argument(help=f"One of {', '.join(_KINDS)}.", autocompletion=lambda: list(_KINDS))],
     name: Annotated[
         str,
         typer.Argument(
@@ -127,7 +123,7 @@ def get(
     ] = "",
     everywhere: Annotated[bool, typer.Option("-A", "--all-namespaces", help="As without -n.")] = False,
     state: Annotated[str, typer.Option(metavar="STATE,...", help="Only workloads in these states.")] = "",
-    output: Annotated[Listing, typer.Option("-o", "--output")] = Listing.TABLE,
+    output: Annotated[Literal["table", "wide", "json", "yaml"], OUTPUT] = "table",
     watch: Annotated[bool, typer.Option("-w", "--watch", help="Then print each change, until Ctrl-C.")] = False,
     server: options.Server = options.ADMISSION,
     ledger: options.Ledger = None,
@@ -140,14 +136,14 @@ def get(
     require(not state or kind == "workloads", "--state", unfit)
     require(not watch or kind in kinds.OBJECTS, "--watch", unfit)
     (fetch, columns), states = _KINDS[kind], _states(state)
-    columns = views.widened(kind, columns) if output is Listing.WIDE else columns
+    columns = views.widened(kind, columns) if output == "wide" else columns
     with connect(server) as admission, connect(ledger or server, "--ledger") as ledger_client:
         query = Query(admission, ledger_client, name, "" if everywhere else namespace, states)
         if watch:
             changes = watching.workload_batches(admission, query.matches)
             batches = changes if kind == "workloads" else watching.polled_batches(partial(fetch, query))
             at_hub = ("CLUSTER",) if admission.clusters() else ()
-            optional = views.SOMETIMES if output is Listing.WIDE else ()
+            optional = views.SOMETIMES if output == "wide" else ()
             watching.follow(batches, views.columns_in_use(columns, [], (*at_hub, *optional)), output)
         found = fetch(query)
     if name and not found:

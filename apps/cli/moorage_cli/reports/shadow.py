@@ -1,19 +1,17 @@
 """`moorage shadow`: where Kueue's decisions and Moorage's have differed."""
 
 from collections.abc import Iterable, Sequence
-from typing import Annotated
 
 import msgspec
-import typer
 
 from moorage.model.errors import MoorageError, Reason
 from moorage.model.fleet import SHORT_LEVELS
-from moorage.model.quantities import shown_duration
+from moorage.model.quantities import counted, shown_duration
 from moorage.model.shadow import GetShadowReportResponse, Spread
 from moorage_cli.common import options
 from moorage_cli.common.connecting import connect
 from moorage_cli.common.output import Text, is_for_programs, print_data
-from moorage_cli.common.terminal import counted, print_table
+from moorage_cli.common.terminal import print_table
 from moorage_cli.common.views import clock, time_view
 
 _SHORT = {label: short for short, label in SHORT_LEVELS.items()}
@@ -86,9 +84,7 @@ def _whole(value: object) -> object:
     return list(map(_whole, value)) if isinstance(value, tuple) else value
 
 
-def shadow(
-    output: Annotated[Text, typer.Option("-o", "--output")] = Text.TEXT, server: options.Server = options.ADMISSION
-) -> None:
+def shadow(output: Text = "text", server: options.Server = options.ADMISSION) -> None:
     """Report where Kueue's decisions and Moorage's have differed in shadow mode."""
     with connect(server) as client:
         report = client.shadow_report()

@@ -2,8 +2,7 @@
 
 import csv
 import sys
-from enum import StrEnum
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated, Literal
 
 import typer
 
@@ -12,19 +11,11 @@ from moorage.model.errors import MoorageError, Reason
 from moorage_cli.common import kinds, options, views
 from moorage_cli.common.connecting import connect
 from moorage_cli.common.naming import find_queue, is_named
-from moorage_cli.common.output import is_for_programs, print_data
+from moorage_cli.common.output import OUTPUT, is_for_programs, print_data
 from moorage_cli.common.terminal import print_table, warn
+from moorage_cli.reports.periods import days_of, period_ms
+from moorage_cli.reports.statement import Statement, groups_from, prices_from
 from moorage_simulator.cells import as_text
-
-if TYPE_CHECKING:
-    from moorage_cli.reports.statement import Statement
-
-
-class Output(StrEnum):
-    TABLE = "table"
-    CSV = "csv"
-    JSON = "json"
-    YAML = "yaml"
 
 
 def _top(queues: list[QueueStatus], text: str, used: set[str]) -> str:
@@ -38,9 +29,9 @@ def _top(queues: list[QueueStatus], text: str, used: set[str]) -> str:
         return gone[0]
 
 
-def _print(statement: "Statement", output: Output) -> None:
+def _print(statement: Statement, output: str) -> None:
     rows, names, amounts = statement.rows(), statement.groups, statement.amounts
-    if output is Output.CSV:
+    if output == "csv":
         # UTF-8 whatever the locale.
         with open(sys.stdout.fileno(), "w", newline="", encoding="utf-8", closefd=False) as file:
             cells = ([*(as_text(row[key]) for key in names), *(f"{row[key]:.4f}" for key in amounts)] for row in rows)
@@ -76,14 +67,11 @@ def usage(
     price: Annotated[
         list[str] | None, typer.Option(metavar="[TYPE=]AMOUNT", help="Of one GPU-hour, for a flavor or for all others.")
     ] = None,
-    output: Annotated[Output, typer.Option("-o", "--output")] = Output.TABLE,
+    output: Annotated[Literal["table", "csv", "json", "yaml"], OUTPUT] = "table",
     server: options.Server = options.ADMISSION,
     ledger: options.Ledger = None,
 ) -> None:
     """Report GPU time for a period, funded and unfunded apart."""
-    from moorage_cli.reports.periods import days_of, period_ms
-    from moorage_cli.reports.statement import Statement, groups_from, prices_from
-
     groups, prices = groups_from(by or ["queue"]), prices_from(price or [])
     start_ms, end_ms = period_ms(since, until)
     spans = days_of(start_ms, end_ms) if "day" in groups else [("", start_ms, end_ms)]

@@ -52,9 +52,6 @@ class AdapterOptions(NamedTuple):
     shadow: bool = False
 
 
-_DEFAULTS, _UNSECURED = AdapterOptions(), Security()
-
-
 async def _is_serving(connection: grpc.aio.Channel) -> bool:
     stub: Any = health_pb2_grpc.HealthStub(connection)
     try:
@@ -135,14 +132,11 @@ async def host_services(
             own = _own_address(server, stack) if tls or secured.identities else dialable(server.address)
         adapter = await _adapter(kubeconfig, own, options, None) if options else None
 
-        async def healthy() -> bool:
-            return server.healthy
-
-        async def ready() -> bool:
+        def ready() -> bool:
             return server.ready and (adapter is None or adapter.ready)
 
         console = _console(own, own, None, secured) if all_in_one else None
-        http_server = monitoring(listeners.http, healthy, ready, secured, console)
+        http_server = monitoring(listeners.http, lambda: server.healthy, ready, secured, console)
         addresses["http"] = await stack.enter_async_context(http_server)
         async with server.serving(*services(own, for_peers)):
             log.info("listening", extra=addresses)
@@ -153,31 +147,20 @@ async def host_services(
 
 
 async def host_adapter(
-    kubeconfig: Path | None,
-    admission: str,
-    http: str,
-    options: AdapterOptions = _DEFAULTS,
-    secured: Security = _UNSECURED,
+    kubeconfig: Path | None, admission: str, http: str, options: AdapterOptions, secured: Security
 ) -> None:
     adapter = await _adapter(kubeconfig, admission, options, secured.tls)
     tune_interpreter()
 
-    async def ready() -> bool:
-        return adapter.ready
-
     async with AsyncExitStack() as stack:
         await _review_tokens(secured, kubeconfig, stack)
         healthy = partial(_is_serving, await stack.enter_async_context(channel(admission, secured.tls)))
-        _announce(http=await stack.enter_async_context(monitoring(http, healthy, ready, secured)))
+        _announce(http=await stack.enter_async_context(monitoring(http, healthy, lambda: adapter.ready, secured)))
         await adapter.run()
 
 
 async def host_console(admission: str, ledger: str, http: str, secured: Security, kubeconfig: Path | None) -> None:
     """It is ready even while the services are away, so that it can say so."""
-
-    async def ready() -> bool:
-        return True
-
     async with AsyncExitStack() as stack:
         await _review_tokens(secured, kubeconfig, stack)
         links = [await stack.enter_async_context(channel(each, secured.tls)) for each in (admission, ledger)]
@@ -186,5 +169,5 @@ async def host_console(admission: str, ledger: str, http: str, secured: Security
             return all(await asyncio.gather(*map(_is_serving, links)))
 
         console = _console(admission, ledger, secured.ca, secured)
-        _announce(http=await stack.enter_async_context(monitoring(http, healthy, ready, secured, console)))
+        _announce(http=await stack.enter_async_context(monitoring(http, healthy, lambda: True, secured, console)))
         await asyncio.Event().wait()

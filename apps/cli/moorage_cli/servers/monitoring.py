@@ -4,6 +4,7 @@ import logging
 import os
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
+from inspect import isawaitable
 from typing import TYPE_CHECKING
 
 from aiohttp import web
@@ -21,7 +22,7 @@ if TYPE_CHECKING:
 _QUIET = logging.getLogger(f"{__name__}.http")
 _QUIET.addFilter(lambda record: not (record.exc_info and isinstance(record.exc_info[1], HttpProcessingError)))
 
-Health = Callable[[], Awaitable[bool]]
+Health = Callable[[], bool | Awaitable[bool]]
 
 _STATUSES: dict[str, int] = {Reason.UNAUTHENTICATED: 401, Reason.FORBIDDEN: 403}
 _INDEX = """<!doctype html>
@@ -39,9 +40,10 @@ _INDEX = """<!doctype html>
 """
 
 
-def _probe(check: Health | None) -> Callable[[web.Request], Awaitable[web.Response]]:
+def _probe(check: Health) -> Callable[[web.Request], Awaitable[web.Response]]:
     async def answer(_: web.Request) -> web.Response:
-        passed = check is None or await check()
+        result = check()
+        passed = await result if isawaitable(result) else result
         return web.Response(text="ok\n") if passed else web.Response(text="not ready\n", status=503)
 
     return answer
@@ -67,8 +69,8 @@ def _routes(healthy: Health, ready: Health, secured: Security, console: "Console
         console.add_to(app)
     else:
         app.add_routes([web.get("/", index)])
-    app.add_routes([web.get("/healthz", _probe(healthy))])
-    app.add_routes([web.get("/livez", _probe(None)), web.get("/readyz", _probe(ready))])
+    probes = {"/healthz": healthy, "/livez": lambda: True, "/readyz": ready}
+    app.add_routes(web.get(path, _probe(check)) for path, check in probes.items())
     app.add_routes([web.get("/metrics", metrics)])
     return app
 

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from moorage.rpc.serving import Service
     from moorage_cli.servers.hosting import Services
 
-app = typer.Typer(help="Run one service.", no_args_is_help=True)
+app = typer.Typer(help="Run one service.", callback=log_as_json, no_args_is_help=True)
 
 Peer = Annotated[
     str | None, typer.Option(metavar="HOST:PORT", help="That service's address for peers, or several with commas.")
@@ -46,7 +46,6 @@ def _serve(
     peers = peers or (security.peer_address(listen) if secured.tls else "")
     from moorage_cli.servers.hosting import Listeners, host_services
 
-    log_as_json()
     run_until_stopped(host_services(services, Listeners(listen, peers, http), secured, kubeconfig))
 
 
@@ -168,7 +167,6 @@ def serve_k8s(
     admission = _peer(admission, options.ADMISSION, "--admission", tls)
     from moorage_cli.servers.hosting import AdapterOptions, host_adapter
 
-    log_as_json()
     run_until_stopped(host_adapter(kubeconfig, admission, http, AdapterOptions(prometheus, copies_to, shadow), secured))
 
 
@@ -189,5 +187,4 @@ def serve_console(
     services = checked(admission, "--admission"), checked(ledger, "--ledger")
     from moorage_cli.servers.hosting import host_console
 
-    log_as_json()
     run_until_stopped(host_console(*services, http, secured, kubeconfig))

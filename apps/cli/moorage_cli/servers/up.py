@@ -26,33 +26,27 @@ log = logging.getLogger(__name__)
 _CHECK_POSTGRES_S = 0.5
 
 
-def _services(database: str, keep_history_ms: int, tls: "Tls | None", own: str, for_peers: str) -> "list[Service]":
-    from moorage_admission.service import AdmissionService
+def _services(
+    database: str, keep_history_ms: int, tls: "Tls | None", hub_members: dict[str, str], own: str, for_peers: str
+) -> "list[Service]":
     from moorage_ledger.service import LedgerService
+
+    ledger = LedgerService(database, keep_history_ms)
+    if hub_members:
+        from moorage_hub.service import HubService
+
+        return [ledger, HubService(hub_members, own, for_peers, tls)]
+    from moorage_admission.service import AdmissionService
     from moorage_placement.service import PlacementService
 
-    return [
-        LedgerService(database, keep_history_ms),
-        PlacementService(),
-        AdmissionService(own, own, for_peers, tls),
-    ]
-
-
-def _hub(
-    database: str, keep_history_ms: int, tls: "Tls | None", addresses: dict[str, str], own: str, for_peers: str
-) -> "list[Service]":
-    from moorage_hub.service import HubService
-    from moorage_ledger.service import LedgerService
-
-    return [LedgerService(database, keep_history_ms), HubService(addresses, own, for_peers, tls)]
+    return [ledger, PlacementService(), AdmissionService(own, own, for_peers, tls)]
 
 
 def _private_database(data: Path | None, stack: ExitStack) -> "Postgres":
     if data is None:
         message = "nowhere to keep the ledger. Give --data DIR for a private Postgres, or --database URL."
         raise MoorageError(Reason.INVALID_FIELD, message)
-    if data.exists() and not data.is_dir():
-        raise MoorageError(Reason.INVALID_FIELD, f"{data} is a file. Give a folder.", field="--data")
+    require(data.is_dir() or not data.exists(), "--data", f"{data} is a file. Give a folder.")
     from moorage_sandbox.postgres import Postgres
 
     return stack.enter_context(Postgres(data.resolve() / "postgres"))
@@ -109,9 +103,7 @@ def up(
     peers = security.checked_peer_listen(peer_listen, secured)
     options.check_kubeconfig(kubeconfig)
     options.check_prometheus(prometheus)
-    if prometheus and not kubeconfig:
-        message = "measures the pods of a cluster. Give --kubeconfig too."
-        raise MoorageError(Reason.INVALID_FIELD, message, field="--prometheus")
+    require(kubeconfig or not prometheus, "--prometheus", "measures the pods of a cluster. Give --kubeconfig too.")
     keep_ms = options.keep_history_ms(keep_history)
     log_as_json()
     interrupt_on_stop()
@@ -120,8 +112,7 @@ def up(
         url = postgres.url if postgres else str(database)
         from moorage_cli.servers.hosting import AdapterOptions, Listeners, host_services
 
-        settings = url, keep_ms, secured.tls
-        services = partial(_hub, *settings, addresses) if addresses else partial(_services, *settings)
+        services = partial(_services, url, keep_ms, secured.tls, addresses)
         has_adapter = kubeconfig and (copies_to or not addresses)
         adapter = AdapterOptions(prometheus, copies_to, shadow) if has_adapter else None
         hosting = host_services(services, Listeners(listen, peers, http), secured, kubeconfig, adapter, all_in_one=True)

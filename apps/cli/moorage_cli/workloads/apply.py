@@ -7,12 +7,12 @@ import typer
 
 from moorage.model.config import AdmissionCheck, ConfigObject, Flavor, Namespace, Provisioner, Route, Settings, Topology
 from moorage.model.errors import MoorageError
+from moorage.model.quantities import counted
 from moorage.model.value import replace
 from moorage_cli.common import options
-from moorage_cli.common.connecting import connect, has_token
+from moorage_cli.common.connecting import connect, default_submitter
 from moorage_cli.common.effects import print_effects
-from moorage_cli.common.naming import login_name
-from moorage_cli.common.terminal import counted, plain, warn
+from moorage_cli.common.terminal import plain, warn
 from moorage_cli.fleet.brakes import warn_of_brakes
 
 # Queues and priority classes carry their kind in their names.
@@ -49,8 +49,7 @@ def apply(
     from moorage.manifests.files import read_files
 
     bundle = read_files(file for path in files for file in options.files_at(path, recursive))
-    # A server that knows the token knows the name too.
-    own_name = "" if has_token() else login_name()
+    own_name = default_submitter()
     workloads = [replace(spec, submitter=submitter or spec.submitter or own_name) for spec in bundle.workloads]
     with connect(server) as client:
         try:

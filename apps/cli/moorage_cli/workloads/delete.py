@@ -8,12 +8,13 @@ import typer
 
 from moorage.model.config import ObjectRef, Queue, ref_of
 from moorage.model.errors import MoorageError, Reason
+from moorage.model.quantities import counted
 from moorage.model.validation import require
 from moorage.model.workload import Workload
 from moorage_cli.common import kinds, options
 from moorage_cli.common.connecting import connect
-from moorage_cli.common.naming import InNamespace, find, find_queue, title
-from moorage_cli.common.terminal import counted, plain, warn
+from moorage_cli.common.naming import InNamespace, find, find_queue, no_such_node, title
+from moorage_cli.common.terminal import plain, warn
 from moorage_cli.workloads.apply import title_of
 
 if TYPE_CHECKING:
@@ -46,7 +47,7 @@ def _nodes(client: "Client", names: Sequence[str], lenient: bool) -> list[str]:
 
     def look_up(name: str) -> str:
         if name not in known:
-            raise MoorageError(Reason.NOT_FOUND, f'there is no node "{name}". `moorage get nodes` lists all.')
+            raise no_such_node(name)
         return name
 
     return _found(dict.fromkeys(names), look_up, lenient)
@@ -86,9 +87,7 @@ def _warn_of_orphans(client: "Client", targets: _Targets) -> None:
 
 
 def delete(
-    kind: Annotated[
-        str, typer.Argument(help="workload, node or queue.", autocompletion=kinds.complete_kinds(kinds.OBJECTS))
-    ] = "",
+    kind: kinds.Kind = "",
     names: Annotated[list[str] | None, typer.Argument(metavar="[NAME]...", autocompletion=kinds.complete_names)] = None,
     files: Annotated[
         list[Path] | None, typer.Option("-f", "--filename", metavar="FILE", help="All that `apply` would read there.")

@@ -1,16 +1,14 @@
 """`moorage explain`: a workload's place in line, what decides it, what blocks it, and what would change that."""
 
 from collections.abc import Iterator
-from typing import Annotated
-
-import typer
 
 from moorage.model.admission import ExplainResponse, Measure, Standing
+from moorage.model.quantities import counted
 from moorage_cli.common import options, views
 from moorage_cli.common.connecting import connect
 from moorage_cli.common.naming import InNamespace, Named, find
 from moorage_cli.common.output import Text, is_for_programs, print_data
-from moorage_cli.common.terminal import counted, plain
+from moorage_cli.common.terminal import plain
 
 _LOWER, _HIGHER = "lower goes first", "higher goes first"
 _MEASURES = {
@@ -122,7 +120,7 @@ def lines_of(explanation: views.View) -> Iterator[str]:
 def explain(
     workload: Named,
     namespace: InNamespace = "",
-    output: Annotated[Text, typer.Option("-o", "--output")] = Text.TEXT,
+    output: Text = "text",
     server: options.Server = options.ADMISSION,
 ) -> None:
     """Say where a workload stands in line, what blocks it, and what would change that."""

@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from moorage.manifests import keys
+from moorage.manifests.parsing.durations import own_duration_ms
 from moorage.model.config import Queue
 from moorage.model.errors import MoorageError, Reason
 from moorage.model.fleet import GPU
@@ -15,9 +17,10 @@ from moorage.model.validation import require
 from moorage.model.value import replace
 from moorage.model.workload import WaitCause, Workload, WorkloadState
 from moorage_cli.common import kinds, options, views
-from moorage_cli.common.connecting import connect, has_token
+from moorage_cli.common.connecting import connect, default_submitter
 from moorage_cli.common.effects import print_effects
-from moorage_cli.common.naming import find_queue, login_name, lookup, title
+from moorage_cli.common.moments import argument
+from moorage_cli.common.naming import find_queue, lookup, title
 from moorage_cli.common.output import Text, is_for_programs, print_data
 from moorage_cli.common.terminal import plain, warn
 
@@ -36,8 +39,6 @@ def _queue(client: "Client", text: str, namespace: str) -> Queue:
 
 def _namespace_and_label(client: "Client", queue: str, route: str, namespace: str) -> tuple[str, tuple[str, str]]:
     """The label is the key and value that lead to the queue."""
-    from moorage.manifests import keys
-
     if route:
         return namespace or "default", (keys.ROUTE, route)
     kind, _, name = _queue(client, queue, namespace).name.partition("/")
@@ -85,7 +86,7 @@ def _is_settled(workload: Workload) -> bool:
     return _has_started(workload) or bool(workload.status.wait and workload.status.wait.cause in _PERMANENT_WAITS)
 
 
-def _follow(client: "Client", uid: str, wait_s: float | None, output: Text) -> None:
+def _follow(client: "Client", uid: str, wait_s: float | None, output: str) -> None:
     found = _wait_for(client, uid, lambda each: each.status.wait or _has_started(each), _FIRST_STATUS_S)
     if found and wait_s is not None:
         found = _wait_for(client, uid, _is_settled, wait_s)
@@ -134,12 +135,10 @@ def submit(
     ] = False,
     timeout: Annotated[str | None, typer.Option(metavar="DURATION", help="Wait no longer than this.")] = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Say what would happen. With -o, print the Job.")] = False,
-    output: Annotated[Text, typer.Option("-o", "--output")] = Text.TEXT,
+    output: Text = "text",
     server: options.Server = options.ADMISSION,
 ) -> None:
     """Submit a gang of equal pods. Without --image it only holds nodes, until it is deleted."""
-    from moorage.manifests.parsing.durations import own_duration_ms
-    from moorage_cli.common.moments import argument
     from moorage_cli.workloads import quick_job
 
     require(bool(queue) != bool(route), "--queue", "Give this or --route. `moorage get queues` lists all.")
@@ -157,7 +156,7 @@ def submit(
             require(members or not names, flag, "is for a hub, and this is a single cluster. Leave it out.")
         job = quick_job.job_of(gang, *_namespace_and_label(client, queue, route, namespace), at_hub=bool(members))
         reading = quick_job.read(job)
-        spec = replace(reading.value, submitter="" if has_token() else login_name())
+        spec = replace(reading.value, submitter=default_submitter())
         if dry_run and is_for_programs(output):
             print_data(job, output)
             return

@@ -7,7 +7,7 @@ import numpy as np
 from moorage.model.fleet import PODS
 from moorage.model.matching import TOKEN
 from moorage.model.placement import Exclusion, ExclusionRule, Refusal, RefusalCause
-from moorage.model.quantities import shown
+from moorage.model.quantities import counted, shown
 from moorage_placement.core.index.allocations import PORT
 from moorage_placement.core.index.arrays import Bools
 from moorage_placement.core.index.filters import Rejection
@@ -61,19 +61,15 @@ def _exclusions(view: View, pod_set: PodSetInfo) -> tuple[Exclusion, ...]:
     return tuple(Exclusion(rule, detail, nodes) for (rule, detail), nodes in sorted(counts.items()) if nodes)
 
 
-def _count(amount: int, noun: str) -> str:
-    return f"{amount:,} {noun}{'' if amount == 1 else 's'}"
-
-
 def _phrase(exclusion: Exclusion, pod_set: PodSetInfo) -> str:
     detail = exclusion.detail
     if exclusion.rule is ExclusionRule.HOST_PORT and detail.startswith(TOKEN):
-        return f"{_count(exclusion.nodes, 'node')} closed by pod anti-affinity or a disk in use ({detail})"
+        return f"{counted(exclusion.nodes, 'node')} closed by pod anti-affinity or a disk in use ({detail})"
     if exclusion.rule in (ExclusionRule.TOO_SMALL, ExclusionRule.EXHAUSTED):
         if detail == PODS:
-            return f"{_count(exclusion.nodes, 'node')} out of pod slots"
+            return f"{counted(exclusion.nodes, 'node')} out of pod slots"
         detail = f"{shown(pod_set.needs[detail], detail)} {detail}"
-    return f"{_count(exclusion.nodes, 'node')} {_PHRASES[exclusion.rule].format(detail)}"
+    return f"{counted(exclusion.nodes, 'node')} {_PHRASES[exclusion.rule].format(detail)}"
 
 
 def _largest(view: View, pod_set: PodSetInfo) -> tuple[int, int]:
@@ -99,13 +95,13 @@ def _shortfall(gang: Gang, pod_set: PodSetInfo, largest: int, closest: tuple[str
         return f"Too few nodes with room differ in {' and '.join(pod_set.one_per)} {when}."
     asks = f'Pod set "{pod_set.spec.name}" needs' if len(gang.pod_sets) > 1 else "It needs"
     if not largest and not pod_set.sliced:
-        return f"{asks} {_count(pod_set.count, 'pod')}, and no node has room for one {when}."
+        return f"{asks} {counted(pod_set.count, 'pod')}, and no node has room for one {when}."
     slices = " in whole slices" if pod_set.sliced else ""
     if closest:
         level = pod_set.spec.topology.required
         best = f"the roomiest, {'/'.join(closest)}, takes {largest:,}{slices}"
-        return f"{asks} {_count(pod_set.count, 'pod')} in one {level}, and {best} {when}."
-    return f"{asks} {_count(pod_set.count, 'pod')}, and there is room for {largest:,}{slices} {when}."
+        return f"{asks} {counted(pod_set.count, 'pod')} in one {level}, and {best} {when}."
+    return f"{asks} {counted(pod_set.count, 'pod')}, and there is room for {largest:,}{slices} {when}."
 
 
 def refusal(view: View, gang: Gang, remark: str = "") -> Refusal:
