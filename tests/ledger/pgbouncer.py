@@ -8,31 +8,13 @@ import subprocess
 from contextlib import contextmanager
 from urllib.parse import urlsplit
 
-from filelock import FileLock
-
 from moorage_sandbox.host import LOOPBACK, free_ports
-from moorage_sandbox.programs import INSTALLED_MARK, cache_dir
+from moorage_sandbox.installer import from_debian, install_once
+from moorage_sandbox.programs import cache_dir
 from tests.support.commands import eventually
 
-
-def _unpack(prefix):
-    """With package lists of its own, so that it needs no rights and changes nothing else."""
-    (prefix / "lists" / "partial").mkdir(parents=True, exist_ok=True)
-    private = [f"-oDir::State::Lists={prefix / 'lists'}", f"-oDir::Cache={prefix}", "-oDebug::NoLocking=true"]
-
-    def run(*command):
-        done = subprocess.run(command, cwd=prefix, capture_output=True, text=True, umask=0o022)
-        assert done.returncode == 0, done.stderr
-        return done.stdout
-
-    run("apt-get", *private, "update")
-    needs = run("apt-cache", *private, "depends", "pgbouncer").split()
-    libraries = [each for each in needs if each.startswith(("libevent", "libc-ares", "libcares"))]
-    run("apt-get", *private, "download", "pgbouncer", *libraries)
-    for package in prefix.glob("*.deb"):
-        run("dpkg", "--extract", package, prefix)
-    shutil.rmtree(prefix / "lists")
-    (prefix / INSTALLED_MARK).touch()
+# An apt pattern, since these libraries have other names in each release.
+_LIBRARIES = '?and(?reverse-depends(?exact-name(pgbouncer)),?name("^libevent|^libc-?ares"))'
 
 
 def _program():
@@ -40,13 +22,10 @@ def _program():
     if installed := shutil.which("pgbouncer"):
         return installed, {}
     assert shutil.which("apt-get"), "These tests need PgBouncer. Install it, so that it is on the PATH."
-    prefix = cache_dir() / "pgbouncer"
-    prefix.mkdir(parents=True, exist_ok=True)
-    with FileLock(cache_dir() / "pgbouncer.lock"):
-        if not (prefix / INSTALLED_MARK).exists():
-            _unpack(prefix)
+    prefix = cache_dir() / "pgbouncer-debian"
+    install_once(prefix, lambda: from_debian(["pgbouncer", _LIBRARIES], prefix))
     libraries = {str(each.parent) for each in prefix.rglob("lib*.so.*")}
-    return prefix / "usr/sbin/pgbouncer", {"LD_LIBRARY_PATH": ":".join(libraries)}
+    return prefix / "bin/pgbouncer", {"LD_LIBRARY_PATH": ":".join(libraries)}
 
 
 def _listens(port):

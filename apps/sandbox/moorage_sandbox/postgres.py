@@ -44,7 +44,8 @@ class Postgres:
         self._cluster = self._dir / "pgdata"
         self._password = self._dir / "postgres.password"
         self._log = self._dir / "postgres.log"
-        self._account = _unprivileged_account()
+        # Whom Postgres runs as, if it would refuse to run as the present user.
+        self._account = pwd.getpwnam("nobody") if os.geteuid() == 0 else None
         self._exit = ExitStack()
         self._restarted_at: list[float] = []
 
@@ -71,16 +72,8 @@ class Postgres:
     def new_database(self, name: str) -> str:
         """Returns the URL of an empty one."""
         address = urlsplit(self.url)
-        command = [
-            str(program("psql")),
-            "-Xq",
-            "-vON_ERROR_STOP=1",
-            f"-vname={name}",
-            f"-h{LOOPBACK}",
-            f"-p{address.port}",
-        ]
-        script, env = 'CREATE DATABASE :"name"', {"PGPASSWORD": address.password or ""}
-        subprocess.run([*command, "-Umoorage", "postgres"], input=script, text=True, env=env, check=True)
+        login = {"PGHOST": LOOPBACK, "PGPORT": str(self._port), "PGPASSWORD": address.password or ""}
+        subprocess.run([program("createdb"), "--username=moorage", "--", name], env=login, check=True)
         return address._replace(path=f"/{name}").geturl()
 
     def process_id(self) -> int:
@@ -208,11 +201,6 @@ class Postgres:
                 group=self._account.pw_gid if self._account else None,
                 extra_groups=[] if self._account else None,
             )
-
-
-def _unprivileged_account() -> pwd.struct_passwd | None:
-    """Whom Postgres runs as, if it would refuse to run as the present user."""
-    return pwd.getpwnam("nobody") if os.geteuid() == 0 else None
 
 
 def _owners(folder: Path) -> Iterator[tuple[Path, int]]:

@@ -1,19 +1,17 @@
 """Finds the programs that the sandbox runs, installing conda-forge's or Debian's builds on first use."""
 
 import os
-import shutil
 import subprocess
 import sys
-from collections.abc import Callable
 from pathlib import Path
 
 import platformdirs
-from filelock import FileLock
 
 from moorage.model.errors import MoorageError, Reason
+from moorage_sandbox.installer import INSTALLED_MARK
 
 _PACKAGES = {
-    "postgresql=17.10": ("postgres", "initdb", "pg_ctl", "pg_dump", "pg_isready", "pg_restore", "psql"),
+    "postgresql=17.10": ("postgres", "initdb", "createdb", "pg_ctl", "pg_dump", "pg_isready", "pg_restore", "psql"),
     "etcd=3.4.16": ("etcd",),
     "kubernetes-server=1.34.3": ("kube-apiserver", "kube-controller-manager", "kube-scheduler"),
     "kubernetes-client=1.34.3": ("kubectl",),
@@ -31,7 +29,6 @@ _DEBIAN_PACKAGES = {"containerd": ("containerd", "ctr"), "runc": ("runc",), "bus
 _PACKAGE_OF = {name: package for package, names in (_PACKAGES | _DEBIAN_PACKAGES).items() for name in names}
 _NOT_IN_BIN = {"bridge": "lib/cni"}
 _INSTALL_TIMEOUT_S = 1800
-INSTALLED_MARK = ".installed"
 
 
 def cache_dir() -> Path:
@@ -55,22 +52,10 @@ def program(name: str) -> Path:
     return prefix / _NOT_IN_BIN.get(name, "bin") / name
 
 
-def install_once(prefix: Path, fill: Callable[[], object]) -> None:
-    """Conda packages have their prefix written into them, so a mark, not a rename, says that one is whole."""
-    prefix.parent.mkdir(parents=True, exist_ok=True)
-    with FileLock(prefix.parent / f"{prefix.name}.lock"):
-        if (prefix / INSTALLED_MARK).exists():
-            return
-        if prefix.exists():
-            shutil.rmtree(prefix)
-        fill()
-        (prefix / INSTALLED_MARK).touch()
-
-
 def _install(package: str, prefix: Path) -> None:
-    installer, source = ("debian", "Debian") if package in _DEBIAN_PACKAGES else ("conda", "conda-forge")
+    source = "Debian" if package in _DEBIAN_PACKAGES else "conda-forge"
     # In its own process the installer has its own event loop and umask, whatever the caller's are.
-    command = [sys.executable, "-P", "-m", f"moorage_sandbox.{installer}", package, str(prefix)]
+    command = [sys.executable, "-P", "-m", "moorage_sandbox.installer", source, package, str(prefix)]
     try:
         done = subprocess.run(command, capture_output=True, text=True, umask=0o022, timeout=_INSTALL_TIMEOUT_S)
         cause = " ".join(done.stderr.split()).rstrip(".") or f"exit status {done.returncode}"

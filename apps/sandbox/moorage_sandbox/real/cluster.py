@@ -46,7 +46,8 @@ class RealCluster(ClusterAccess):
             stack.enter_context(sole_use(self._dir))
             with socket.create_server((LOOPBACK, 0)) as listener:
                 self._init = self._start_init(listener)
-                stack.callback(self._stop_init)
+                # It exits when its input closes.
+                stack.callback(self._init.communicate)
                 inside = msgspec.json.decode(self._answer(), type=Endpoint)
                 self.endpoint = msgspec.structs.replace(inside, host=LOOPBACK, port=listener.getsockname()[1])
             self._write_kubeconfig(self.kubeconfig, {"token": self.endpoint.token})
@@ -125,10 +126,6 @@ class RealCluster(ClusterAccess):
                 env=environment,
                 pass_fds=[listener.fileno()],
             )
-
-    def _stop_init(self) -> None:
-        """Closes its input, and waits."""
-        self._init.communicate()
 
     def _ask(self, request: str) -> str:
         with suppress(BrokenPipeError):
