@@ -13,11 +13,11 @@ from moorage.model.config import Config, Drain
 from moorage.model.errors import MoorageError, Reason
 from moorage.model.fleet import GPU, SUBBLOCK
 from moorage.model.workload import Workload, WorkloadState
-from moorage_cli.demos.examples import RUN_SECONDS
+from moorage_cli.demos.examples import with_run_seconds
 from moorage_cli.workloads.quick_job import Gang, job_of
 from moorage_sandbox.control_plane import ControlPlane
 
-_TIMEOUT_S, _POLL_S = 60, 0.5
+_TIMEOUT_S, _POLL_S, _ARRIVAL_S = 60, 0.5, 15
 _MOST_WAITING = 12
 
 
@@ -55,9 +55,7 @@ class LabJobs:
         gang = Gang(name, kind.pods, resources, kind.level, "", (), "", kind.min_runtime, None, "busybox:1.37", ())
         job = job_of(gang, "default", (keys.QUEUE, kind.queue))
         job["spec"]["ttlSecondsAfterFinished"] = 600
-        annotations = job["spec"]["template"].setdefault("metadata", {}).setdefault("annotations", {})
-        annotations[RUN_SECONDS] = str(kind.minutes * 60)
-        return job
+        return with_run_seconds(job, kind.minutes * 60)
 
     def _create(self, kinds: Sequence[_Kind]) -> set[str]:
         jobs = [self._job(each) for each in kinds]
@@ -85,6 +83,7 @@ class LabJobs:
         drain = Drain(f"domain/{SUBBLOCK}=b1-s4", labels={SUBBLOCK: "b1-s4"}, at_ms=tomorrow_ms, by="the demo")
         self._client.apply(config=Config.of([drain]))
 
-    def add_one(self) -> None:
+    def next_arrival(self) -> None:
         if len(self._client.workloads(states=[WorkloadState.PENDING])) < _MOST_WAITING:
             self._create([self._random.choice(_LATER)])
+        time.sleep(_ARRIVAL_S)

@@ -7,8 +7,6 @@ import yaml
 
 import moorage_cli
 
-RUN_SECONDS = "sandbox.moorage.dev/run-seconds"
-
 
 def example_folder(name: str) -> Path:
     """A wheel carries the folder inside this package. A checkout has it at the top."""
@@ -17,14 +15,12 @@ def example_folder(name: str) -> Path:
     return packaged if packaged.is_dir() else package.parents[2] / "examples" / name
 
 
-def gke_examples() -> Path:
-    return example_folder("gke")
+def with_run_seconds(job: dict[str, Any], seconds: int) -> dict[str, Any]:
+    annotations = job["spec"]["template"].setdefault("metadata", {}).setdefault("annotations", {})
+    annotations["sandbox.moorage.dev/run-seconds"] = str(seconds)
+    return job
 
 
 def example_jobs(run_seconds: int) -> list[dict[str, Any]]:
-    paths = sorted((gke_examples() / "jobs").glob("*.yaml"))
-    jobs = [job for path in paths for job in yaml.safe_load_all(path.read_bytes())]
-    for job in jobs:
-        metadata = job["spec"]["template"].setdefault("metadata", {})
-        metadata.setdefault("annotations", {})[RUN_SECONDS] = str(run_seconds)
-    return jobs
+    paths = sorted(example_folder("gke").glob("jobs/*.yaml"))
+    return [with_run_seconds(job, run_seconds) for path in paths for job in yaml.safe_load_all(path.read_bytes())]

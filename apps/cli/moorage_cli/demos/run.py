@@ -1,23 +1,19 @@
 """Starts the sandbox and Moorage, runs the example Jobs through kubectl, and stops it all."""
 
-import asyncio
 import json
 import tempfile
 import time
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from pathlib import Path
-from typing import Any
 
 from moorage.client import Client
 from moorage.model.errors import MoorageError, Reason
 from moorage.model.workload import Workload, WorkloadState
-from moorage_cli.common.signals import ignore_stops
 from moorage_cli.demos import report
 from moorage_cli.demos.busy_lab import LabJobs
-from moorage_cli.demos.examples import example_jobs, gke_examples
+from moorage_cli.demos.examples import example_folder, example_jobs
 from moorage_cli.demos.report import step
-from moorage_cli.demos.up_process import moorage_up, stopped, wait_until_ready
-from moorage_k8s.install.install import install
+from moorage_cli.demos.up_process import UpProcess
 from moorage_sandbox.control_plane import ControlPlane
 from moorage_sandbox.nodes import gke_nodes
 
@@ -25,12 +21,7 @@ BLOCKS, SUBBLOCKS, HOSTS = 2, 5, 10
 # The first Job must still run when the last is created, even on a busy machine, or none would wait.
 RUN_SECONDS = 12
 _TIMEOUT_S = 120
-_POLL_S, _ARRIVAL_S = 0.1, 15
-
-
-def _items(cluster: ControlPlane, kind: str) -> list[dict[str, Any]]:
-    items: list[dict[str, Any]] = json.loads(cluster.kubectl("get", kind, "--output=json"))["items"]
-    return items
+_POLL_S = 0.1
 
 
 def _create_jobs(cluster: ControlPlane, client: Client) -> list[str]:
@@ -61,7 +52,8 @@ def _run_jobs(cluster: ControlPlane, client: Client) -> None:
     names = _create_jobs(cluster, client)
     step(f"Waiting for them to finish; each pod runs for {RUN_SECONDS} s")
     workloads = _await_workloads(client, names, finished=True)
-    report.show_ranks(workloads, _items(cluster, "pods"), _items(cluster, "nodes"))
+    pods, nodes = (json.loads(cluster.read(f"/api/v1/{kind}"))["items"] for kind in ("pods", "nodes"))
+    report.show_ranks(workloads, pods, nodes)
     report.show_waits(workloads, client)
     report.show_gpu_time(workloads, client)
     if unfinished := [each.spec.name for each in workloads if each.status.state is not WorkloadState.SUCCEEDED]:
@@ -69,43 +61,28 @@ def _run_jobs(cluster: ControlPlane, client: Client) -> None:
     step(f"\nAll {len(workloads)} Jobs completed.")
 
 
-def _show_addresses(cluster: ControlPlane, grpc: str, http: str) -> None:
-    report.heading(f"Still running, until Ctrl-C. The console is at {http}")
-    print('The week before now, and all work in the namespace "simulated", never really ran. In another terminal:')
-    report.show_commands(cluster.kubeconfig, grpc)
-
-
 def run_gke_demo(*, keep: bool) -> None:
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="moorage-demo-")))
         step("Starting etcd, kube-apiserver and kube-controller-manager (the first run downloads them)")
         cluster = stack.enter_context(ControlPlane(folder / "kubernetes"))
-        step("Installing Moorage's CRDs and admission policies")
-        asyncio.run(install(cluster.kubeconfig, False))
         nodes = gke_nodes(BLOCKS, SUBBLOCKS, HOSTS)
         if keep:
             from moorage_cli.demos.week import store_week
 
             step("Simulating a week of a made-up lab, as the ledger's past")
             store_week(folder / "postgres", nodes, time.time_ns() // 1_000_000)
-        step("Starting Postgres, the ledger, placement, admission and the Kubernetes adapter")
-        up = stack.enter_context(moorage_up(folder, cluster.kubeconfig))
-        stack.callback(ignore_stops)
+        up = UpProcess(folder, cluster.kubeconfig, stack)
 
         step(f"Adding {BLOCKS * SUBBLOCKS * HOSTS} nodes of 8 GPUs, GKE's topology and its queues")
         cluster.add_nodes(nodes)
         for manifest in ("topology.yaml", "queues.yaml"):
-            cluster.kubectl("apply", f"--filename={gke_examples() / manifest}")
-        ready = wait_until_ready(up, folder)
-        client = stack.enter_context(Client(ready["grpc"]))
+            cluster.kubectl("apply", f"--filename={example_folder('gke') / manifest}")
+        client = stack.enter_context(up.connect())
         _run_jobs(cluster, client)
         if keep:
             step("\nFilling the fleet with the lab's Jobs")
             lab_jobs = LabJobs(cluster, client)
             lab_jobs.fill_fleet()
-            with suppress(KeyboardInterrupt):
-                _show_addresses(cluster, ready["grpc"], ready["http"])
-                while up.poll() is None:
-                    lab_jobs.add_one()
-                    time.sleep(_ARRIVAL_S)
-                raise stopped(folder)
+            note = 'The week before now, and all work in the namespace "simulated", never really ran.'
+            up.keep(lab_jobs.next_arrival, note)

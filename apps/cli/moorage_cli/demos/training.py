@@ -1,6 +1,5 @@
 """Runs examples/training on real kubelets, preempts it, and shows it resume."""
 
-import asyncio
 import json
 import tempfile
 import time
@@ -11,13 +10,11 @@ from pathlib import Path
 from moorage.client import Client
 from moorage.model.errors import MoorageError, Reason
 from moorage.model.workload import WorkloadState
-from moorage_cli.common.signals import ignore_stops
 from moorage_cli.common.terminal import plain
 from moorage_cli.demos import report
 from moorage_cli.demos.examples import example_folder
 from moorage_cli.demos.report import step
-from moorage_cli.demos.up_process import moorage_up, stopped, wait_until_ready
-from moorage_k8s.install.install import install
+from moorage_cli.demos.up_process import UpProcess
 from moorage_sandbox.real.cluster import RealCluster
 
 NODES, GPUS_PER_NODE = 4, 2
@@ -83,21 +80,11 @@ def run_training(*, keep: bool) -> None:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="moorage-demo-")))
         step(f"Starting Kubernetes with {NODES} real kubelets, in private namespaces (the first run downloads them)")
         cluster = stack.enter_context(RealCluster(folder / "kubernetes", nodes=NODES, gpus_per_node=GPUS_PER_NODE))
-        step("Installing Moorage's CRDs and admission policies")
-        asyncio.run(install(cluster.kubeconfig, False))
-        step("Starting Postgres, the ledger, placement, admission and the Kubernetes adapter")
-        up = stack.enter_context(moorage_up(folder, cluster.kubeconfig))
-        stack.callback(ignore_stops)
+        up = UpProcess(folder, cluster.kubeconfig, stack)
 
         cluster.kubectl("apply", f"--filename={example_folder('training') / 'queues.yaml'}")
         volume = cluster.add_shared_volume("checkpoints")
-        ready = wait_until_ready(up, folder)
-        client = stack.enter_context(Client(ready["grpc"]))
+        client = stack.enter_context(up.connect())
         _preempt_and_resume(cluster, client, volume)
         if keep:
-            with suppress(KeyboardInterrupt):
-                report.heading(f"Still running, until Ctrl-C. The console is at {ready['http']}")
-                print("In another terminal:")
-                report.show_commands(cluster.kubeconfig, ready["grpc"])
-                up.wait()
-                raise stopped(folder)
+            up.keep(up.process.wait)
