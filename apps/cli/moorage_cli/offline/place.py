@@ -36,9 +36,9 @@ def place(
 ) -> None:
     """Show where a workload would go, and at whose cost. Exits with 1 if it does not fit."""
     from moorage_cli.offline import placement_report
-    from moorage_cli.offline.place_input import read_input
+    from moorage_cli.offline.place_input import PlaceInput
 
-    place_input = read_input(nodes, files, running or [], int(time.time() * 1000))
+    place_input = PlaceInput(nodes, files, running or [], int(time.time() * 1000))
     for warning in place_input.warnings:
         warn(warning)
     below = {"none": -(2**31), "lower": place_input.priority, "any": 2**31}[evict]

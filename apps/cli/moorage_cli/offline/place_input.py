@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 
 from moorage.manifests.files import Bundle, read_files
@@ -14,30 +13,6 @@ from moorage.model.validation import about, check_levels_known, check_pod_sets, 
 from moorage.model.value import replace
 from moorage.model.workload import WorkloadSpec
 from moorage_placement.core.replica import place
-
-
-@dataclass(frozen=True, slots=True)
-class PlaceInput:
-    name: str
-    priority: int
-    # Names every running workload as a victim, with its priority as its tier.
-    gang: GangRequest
-    nodes: tuple[Node, ...]
-    running: tuple[Allocation, ...]
-    now_ms: int
-    warnings: tuple[str, ...]
-    # Each pod's rank in the whole workload, pod set after pod set.
-    ranks: Sequence[int]
-
-    def nodes_by_rank(self, plan: Plan) -> list[str]:
-        names = (name for ranks in plan.ranks for name in ranks.nodes)
-        return [name for _, name in sorted(zip(self.ranks, names, strict=True))]
-
-    def ask(self, gang: GangRequest) -> Answer:
-        [answer] = place(PlaceRequest(self.nodes, self.running, (gang,), self.now_ms)).answers
-        if answer.refusal and answer.refusal.cause is RefusalCause.INVALID:
-            raise MoorageError(Reason.INVALID_FIELD, answer.refusal.message)
-        return answer
 
 
 def _the_workload(bundle: Bundle) -> WorkloadSpec:
@@ -107,30 +82,38 @@ def _warnings(bundle: Bundle, nodes: tuple[Node, ...], spec: WorkloadSpec, known
         yield f"{spec.priority_class} is not in the files, so the workload's priority is {spec.priority}."
 
 
-def read_input(nodes: str, files: list[Path], running: list[Path], now_ms: int) -> PlaceInput:
-    counted = nodes.isascii() and nodes.isdigit()
-    bundle = read_files([*([] if counted else [Path(nodes)]), *files], running, now_ms)
-    fleet = uniform_nodes(nodes, "--nodes") if counted else bundle.nodes
-    require(fleet, "--nodes", f"{nodes} has no nodes.")
-    try:
-        spec = _the_workload(bundle)
-        with about(spec.name):
-            check_levels_known(spec.pod_sets, _levels(bundle))
-    except MoorageError as error:
-        raise (bundle.locate(error) if error.subject else error) from None
-    classes = {each.name: each.value for each in bundle.config.priority_classes}
-    pods = bundle.running_pods
-    return PlaceInput(
-        spec.name,
-        classes.get(spec.priority_class, spec.priority),
-        GangRequest(
+class PlaceInput:
+    def __init__(self, nodes: str, files: list[Path], running: list[Path], now_ms: int) -> None:
+        is_count = nodes.isascii() and nodes.isdigit()
+        bundle = read_files([*([] if is_count else [Path(nodes)]), *files], running, now_ms)
+        self.nodes = uniform_nodes(nodes, "--nodes") if is_count else bundle.nodes
+        require(self.nodes, "--nodes", f"{nodes} has no nodes.")
+        try:
+            spec = _the_workload(bundle)
+            with about(spec.name):
+                check_levels_known(spec.pod_sets, _levels(bundle))
+        except MoorageError as error:
+            raise (bundle.locate(error) if error.subject else error) from None
+        classes = {each.name: each.value for each in bundle.config.priority_classes}
+        self.name, self.now_ms = spec.name, now_ms
+        self.priority = classes.get(spec.priority_class, spec.priority)
+        # Names every running workload as a victim, with its priority as its tier.
+        self.gang = GangRequest(
             tuple(_flavored(pod_set, bundle) for pod_set in spec.pod_sets),
             _levels(bundle),
-            victims=tuple(VictimRule(name, each.priority) for name, each in pods.items()),
-        ),
-        fleet,
-        tuple(_as_running(held, bundle) for held in bundle.running),
-        now_ms,
-        tuple(_warnings(bundle, fleet, spec, spec.priority_class in classes)),
-        bundle.member_indexes.get(spec.name, range(spec.pods)),
-    )
+            victims=tuple(VictimRule(name, each.priority) for name, each in bundle.running_pods.items()),
+        )
+        self.running = tuple(_as_running(held, bundle) for held in bundle.running)
+        self.warnings = tuple(_warnings(bundle, self.nodes, spec, spec.priority_class in classes))
+        # Each pod's rank in the whole workload, pod set after pod set.
+        self.ranks = bundle.member_indexes.get(spec.name, range(spec.pods))
+
+    def nodes_by_rank(self, plan: Plan) -> list[str]:
+        names = (name for ranks in plan.ranks for name in ranks.nodes)
+        return [name for _, name in sorted(zip(self.ranks, names, strict=True))]
+
+    def ask(self, gang: GangRequest) -> Answer:
+        [answer] = place(PlaceRequest(self.nodes, self.running, (gang,), self.now_ms)).answers
+        if answer.refusal and answer.refusal.cause is RefusalCause.INVALID:
+            raise MoorageError(Reason.INVALID_FIELD, answer.refusal.message)
+        return answer
