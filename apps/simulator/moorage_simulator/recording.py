@@ -20,7 +20,7 @@ SAMPLE_MS = 600_000
 class _Recorder(Player):
     def __init__(self, jobs: Sequence[Job], setup: Setup) -> None:
         super().__init__(jobs, setup)
-        self.journal = Journal()
+        self._journal = Journal()
 
     def _spec_of(self, job: Job, uid: str) -> WorkloadSpec:
         spec = super()._spec_of(job, uid)
@@ -29,19 +29,18 @@ class _Recorder(Player):
     def _decide(self, events: Sequence[Event]) -> None:
         for journal in self._cluster.decide(events, self._now_ms, 100_000):
             self._follow(journal)
-            self.journal.extend(journal)
+            self._journal.extend(journal)
 
-    def record(self, until_ms: int) -> None:
+    def record(self, until_ms: int) -> Record:
         for sample_at_ms in reversed(range(until_ms, self._now_ms, -SAMPLE_MS)):
             while self._advance(sample_at_ms):
                 self._decide(self._finishes() + self._arrivals())
             self._now_ms = sample_at_ms
             self._decide([TakeSample(SAMPLE_MS, simulated=True)])
         self._decide([CancelRequest(workload=WorkloadRef(uid)) for uid in self._present])
+        return self._journal.record()
 
 
 def record(jobs: Sequence[Job], setup: Setup, until_ms: int) -> Record:
     """Each job's `origin` is its submitter. What has not finished by the end is cancelled, and no node is kept."""
-    recorder = _Recorder(jobs, setup)
-    recorder.record(until_ms)
-    return replace(recorder.journal.record(), config=setup.config)
+    return replace(_Recorder(jobs, setup).record(until_ms), config=setup.config)

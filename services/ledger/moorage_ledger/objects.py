@@ -6,7 +6,6 @@ from typing import Any
 
 from google.protobuf.unknown_fields import UnknownFieldSet
 
-from moorage.model.errors import MoorageError, Reason
 from moorage.model.validation import require
 from moorage.v1 import config_pb2
 from moorage.v1.ledger_pb2 import Record
@@ -48,9 +47,3 @@ def record_of(kind: str, bodies: list[bytes]) -> Record:
     for body in bodies:
         add().MergeFromString(body)
     return record
-
-
-def check_known(kind: str) -> None:
-    if kind not in KINDS:
-        message = f'the database holds "{kind}", which this ledger does not know. Run the newer release that wrote it.'
-        raise MoorageError(Reason.INTERNAL, message)

@@ -7,6 +7,7 @@ from typing import Annotated
 import asyncpg
 from msgspec import Meta
 
+from moorage.model.errors import MoorageError, Reason
 from moorage.rpc import paging
 from moorage.v1 import ledger_pb2 as pb
 from moorage_ledger import objects
@@ -48,8 +49,9 @@ async def _bodies(connection: asyncpg.Connection, kind: str) -> AsyncIterator[by
 async def load(connection: asyncpg.Connection) -> AsyncIterator[pb.Record]:
     """The caller holds a transaction with one snapshot. An object that is larger than a chunk goes alone."""
     stored = {kind for (kind,) in await connection.fetch(_STORED_KINDS)}
-    for kind in stored:
-        objects.check_known(kind)
+    for kind in stored - objects.KINDS.keys():
+        message = f'the database holds "{kind}", which this ledger does not know. Run the newer release that wrote it.'
+        raise MoorageError(Reason.INTERNAL, message)
     for kind in (each for each in objects.KINDS if each in stored):
         bodies: list[bytes] = []
         size_bytes = 0
@@ -87,8 +89,8 @@ async def _page(
 
 
 async def history(connection: asyncpg.Connection, request: pb.ListHistoryRequest) -> pb.ListHistoryResponse:
-    after = paging.position_in(request.page_token, tuple[_Sequence]) if request.page_token else ()
-    after = after or (request.after_sequence,)
+    token = request.page_token
+    after = paging.position_in(token, tuple[_Sequence]) if token else (request.after_sequence,)
     rows, more = await _page(connection, "history", "sequence", after, _of_workload(request.uid), request.page_size)
     response = pb.ListHistoryResponse(next_page_token=paging.token_for(rows[-1][1:]) if more else "")
     for body, sequence in rows:

@@ -125,10 +125,8 @@ def _one_pod_per_value(model: CpModel, view: View, pod_sets: Iterable[tuple[PodS
 def _within_capacity(
     model: CpModel, demands: Sequence[tuple[_NodeClass, int]], left: int, freeing: Sequence[tuple[IntVar, int]]
 ) -> None:
-    """One resource of one node. `left` is below zero on an overcommitted node, which may also stay unused."""
+    """One scarce resource of one node. `left` is below zero on an overcommitted node, which may also stay unused."""
     most = sum(node_class.most * amount for node_class, amount in demands)
-    if most <= left:
-        return
     if len(demands) == 1:
         node_class, amount = demands[0]
         at_best = left + sum(use for _, use in freeing)
