@@ -12,7 +12,7 @@ from moorage.model.config import NEVER, Queue, Terms
 from moorage.model.fleet import SUBBLOCK
 from moorage.model.workload import WorkloadState as S
 from tests.support.budget_builders import budgeted
-from tests.support.builders import WITHIN, flavor, group, job, node, settings, team
+from tests.support.builders import WITHIN, flavor, gpus_of, group, job, node, settings, team
 from tests.support.lab import Lab
 
 SEEDS = range(12)
@@ -109,7 +109,7 @@ def check(lab, victims_before):
         names = list(filter(None, lab.nodes_of(uid))) if status.state.holds_nodes else []
         assert not pod_set.topology.required or len({int(name[1:]) % 2 for name in names}) < 2
         for name in names if status.state is not S.CLAIMED else ():
-            gpus[name] += workload.spec.gpus // pod_set.count
+            gpus[name] += gpus_of(workload.spec) // pod_set.count
         if status.state in (S.ADMITTED, S.RUNNING):
             assert bool(status.assignments[0].vacant) == bool(status.loss)
             assert bool(status.provisioning) == ("flex" in status.assignments[0].flavors.values())

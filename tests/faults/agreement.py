@@ -7,6 +7,7 @@ from moorage.model.workload import WorkloadState as S
 from moorage_k8s.core import label_names
 from tests.faults import accounts
 from tests.faults.load import SENTINELS
+from tests.support.builders import gpus_of
 from tests.support.commands import eventually
 from tests.support.k8s_objects import get
 
@@ -53,7 +54,7 @@ def _check_charges(workloads, history, intervals):
     for each in intervals:
         by_uid[each.uid].append(each)
     for each in workloads:
-        accounts.check_one_workload(by_uid[each.spec.uid], each.spec.gpus)
+        accounts.check_one_workload(by_uid[each.spec.uid], gpus_of(each.spec))
         assert any(not part.end_at_ms for part in by_uid[each.spec.uid]) == (each.spec.name in SENTINELS)
     accounts.check_nodes(history, intervals, 8)
 

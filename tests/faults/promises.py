@@ -11,6 +11,7 @@ from moorage.store.journal import Journal
 from moorage_admission.core.state.deadlines import CATCH_UP_MS
 from tests.faults import accounts
 from tests.faults.world import LATEST_MS
+from tests.support.builders import gpus_of
 
 NODE_GPUS = 8
 DEADLINE_MS = 60_000
@@ -84,7 +85,7 @@ class Promises:
         for workload in self.ledger.workloads.values():
             if workload.status.state in WITH_PODS:
                 for node in filter(None, workload.status.assignments[0].nodes):
-                    given[node] += workload.spec.gpus // workload.spec.pods
+                    given[node] += gpus_of(workload.spec) // workload.spec.pods
         assert max(given.values(), default=0) <= NODE_GPUS, f"the ledger gives out {given}"
 
     def _check_charges(self, journal):
@@ -93,13 +94,13 @@ class Promises:
             assert key not in own or not own[key].end_at_ms, f"{own[key]} is closed, and is charged again"
             own[key] = interval
         for uid in {uid for uid, _, _ in journal.intervals}:
-            accounts.check_one_workload(list(self._intervals[uid].values()), self.ledger.workloads[uid].spec.gpus)
+            accounts.check_one_workload(list(self._intervals[uid].values()), gpus_of(self.ledger.workloads[uid].spec))
 
     def check_pods(self):
         used, now_ms = Counter(), self._world.now_ms
         for job in self.cluster.active:
             for node in job.pods.values():
-                used[node] += job.spec.gpus // job.spec.pods
+                used[node] += gpus_of(job.spec) // job.spec.pods
             if job.partial_at_ms:
                 late_ms = now_ms - max(job.partial_at_ms, self.hindered_at_ms) - DEADLINE_MS
                 assert late_ms <= CATCH_UP_MS + LATEST_MS, f"{job.spec.name} runs in part past its deadline"

@@ -18,6 +18,7 @@ from moorage.model.fleet import (
     TopologyRequest,
 )
 from tests.manifests.inputs import K, job, jobset, line_at, pod, pod_set, read, refusal, template, workload
+from tests.support.builders import gpus_of
 
 REQUIRED, PREFERRED = f"{K}podset-required-topology", f"{K}podset-preferred-topology"
 SLICE, SIZE = f"{K}podset-slice-required-topology", f"{K}podset-slice-size"
@@ -215,7 +216,7 @@ def test_a_jobset_has_a_pod_set_per_replicated_job_and_a_slice_per_replica():
     workers = template(annotations={SLICE: SUBBLOCK})
     spec = workload(jobset(leader=(1, 1, template(0)), idle=(0, 1, template()), workers=(3, 4, workers)))
     assert [(each.name, each.count) for each in spec.pod_sets] == [("leader", 1), ("workers", 12)]
-    assert (spec.kind, spec.gpus, spec.pod_sets[1].topology.slices) == ("JobSet", 96, (Slice(SUBBLOCK, 4),))
+    assert (spec.kind, gpus_of(spec), spec.pod_sets[1].topology.slices) == ("JobSet", 96, (Slice(SUBBLOCK, 4),))
 
 
 def test_anti_affinity_across_pod_sets_is_not_taken_for_one_per_set():
@@ -227,7 +228,7 @@ def test_anti_affinity_across_pod_sets_is_not_taken_for_one_per_set():
 
 def test_a_bare_pod_is_a_gang_of_one():
     spec = workload(pod("solo", 2, priority=7))
-    assert (spec.name, spec.kind, spec.pods, spec.gpus, spec.priority) == ("solo", "Pod", 1, 2, 7)
+    assert (spec.name, spec.kind, spec.pods, gpus_of(spec), spec.priority) == ("solo", "Pod", 1, 2, 7)
 
 
 def test_alike_members_of_a_pod_group_are_one_pod_set():

@@ -40,7 +40,7 @@ def gpu_hours(lab, funded_only=False):
     for each in lab.stored.intervals.values():
         if not funded_only or each.funding is not Funding.UNFUNDED:
             hours[each.queue.removeprefix("Queue/")] += (
-                each.gpus * ((each.end_at_ms or lab.now_ms) - each.start_at_ms) / 3.6e6
+                each.milli_gpus / 1000 * ((each.end_at_ms or lab.now_ms) - each.start_at_ms) / 3.6e6
             )
     return hours
 

@@ -12,6 +12,7 @@ from moorage.model.config import (
     Settings,
 )
 from moorage.model.fleet import BLOCK, GPU, HOST, HOSTNAME, SUBBLOCK, Node, PodSet, Selector, TopologyRequest
+from moorage.model.value import replace
 from moorage.model.workload import WorkloadSpec
 
 AMPLE = 1_000_000
@@ -74,6 +75,21 @@ def job(name, size="1x8", queue="a", required="", cpu=0, select=None, source="ru
     pods, gpus = map(int, size.split("x"))
     pod_set = PodSet("main", pods, {GPU: gpus, "cpu": cpu}, select or {}, topology=TopologyRequest(required))
     return WorkloadSpec(uid=name, name=name, queue=queue, pod_sets=(pod_set,), source=source, **fields)
+
+
+def with_resource(resource, item):
+    """The node or the workload, with this resource in place of NVIDIA's GPUs."""
+
+    def renamed(amounts):
+        return {resource if name == GPU else name: amount for name, amount in amounts.items()}
+
+    if isinstance(item, Node):
+        return replace(item, allocatable=renamed(item.allocatable))
+    return replace(item, pod_sets=tuple(replace(each, requests=renamed(each.requests)) for each in item.pod_sets))
+
+
+def gpus_of(spec):
+    return sum(each.count * each.requests.get(GPU, 0) for each in spec.pod_sets)
 
 
 def jobs(count, queue="a", size="1x8", prefix="", **fields):

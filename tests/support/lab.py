@@ -178,6 +178,9 @@ class Lab:
     def borrowed(self, queue, kind="ClusterQueue"):
         return sum(each.borrowed for each in self.queue(f"{kind}/{queue}").usage if each.resource == GPU)
 
+    def free_gpus(self):
+        return self.state.fleet.free_milli_gpus / 1000
+
     def open_intervals(self):
         return sorted(each.uid for each in self.stored.intervals.values() if not each.end_at_ms)
 
@@ -205,7 +208,10 @@ class Lab:
 
     def gpu_seconds(self, uid):
         intervals = (each for each in self.stored.intervals.values() if each.uid == uid)
-        return sum(each.gpus * ((each.end_at_ms or self.now_ms) - each.start_at_ms) for each in intervals) / 1000
+        return (
+            sum(each.milli_gpus / 1000 * ((each.end_at_ms or self.now_ms) - each.start_at_ms) for each in intervals)
+            / 1000
+        )
 
     def events(self, uid):
         return [entry.event for entry in self.stored.history if entry.uid == uid]
@@ -223,10 +229,10 @@ def recount_queues(tree, in_queue):
 
 def recount(lab):
     """Checks the stored state, and the main totals with none of admission's own arithmetic."""
-    state = lab.state
+    state, worth = lab.state, lab.state.catalog.accelerators.worth
     verify(state)
     assert state.workloads == {uid: each for uid, each in lab.stored.workloads.items() if each}
-    on_node, in_queue, open_gpus = Counter(), Counter(), Counter()
+    on_node, in_queue, open_milli_gpus = Counter(), Counter(), Counter()
     for uid, workload in state.workloads.items():
         status = workload.status
         assert (uid in state.fleet.allocations) == status.state.holds_nodes
@@ -246,7 +252,9 @@ def recount(lab):
                 for resource, flavor in () if stuck else assignment.flavors.items():
                     in_queue[status.quota_queue, flavor, resource] += pod_set.footprint().get(resource, 0)
                 if status.state is not WorkloadState.CLAIMED:
-                    open_gpus[uid] += pod_set.requests.get(GPU, 0)
+                    open_milli_gpus[uid] += sum(
+                        amount * worth(resource) for resource, amount in pod_set.requests.items()
+                    )
     cached = {(name, r): amount for name, used in state.fleet.used.items() for r, amount in used.items() if amount}
     assert cached == on_node
     recount_queues(state.tree, in_queue)
@@ -256,10 +264,14 @@ def recount(lab):
         if not (each.cordoned or each.not_ready or state.drains.is_closed(each.name))
         and each.name not in state.health.quarantined
     )
-    free = (each.capacity(GPU) - each.unmanaged.get(GPU, 0) - on_node[each.name, GPU] for each in usable)
-    assert state.fleet.free_gpus == sum(max(0, gpus) for gpus in free)
+    free = (
+        max(0, amount - each.unmanaged.get(resource, 0) - on_node[each.name, resource]) * worth(resource)
+        for each in usable
+        for resource, amount in each.allocatable.items()
+    )
+    assert state.fleet.free_milli_gpus == sum(free)
     charged = Counter()
     for interval in lab.stored.intervals.values():
         if not interval.end_at_ms:
-            charged[interval.uid] += interval.gpus
-    assert charged == open_gpus
+            charged[interval.uid] += interval.milli_gpus
+    assert charged == open_milli_gpus

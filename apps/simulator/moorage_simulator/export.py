@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
+from moorage.model.accelerators import whole_gpus
 from moorage.model.fleet import GPU
 from moorage.model.ledger import HistoryEntry
 from moorage.model.value import replace
@@ -37,7 +38,7 @@ def _work_ms(intervals: Sequence[Interval], now_ms: int) -> int:
 
 def _pods(gpus: int, admitted: HistoryEntry, workload: Workload | None) -> tuple[int, bool]:
     """How many equal pods stand for the gang, and whether that is known to be its shape."""
-    if workload and workload.spec.gpus == gpus:
+    if workload and whole_gpus(workload.status.milli_gpus) == gpus:
         with_gpus = [each for each in workload.spec.pod_sets if each.requests.get(GPU)]
         return sum(each.count for each in with_gpus), len({each.requests[GPU] for each in with_gpus}) == 1
     counts = [len(ranks.nodes) for ranks in admitted.ranks]

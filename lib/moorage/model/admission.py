@@ -52,6 +52,7 @@ class Effect(Value, frozen=True):
     starts: bool = False
     wait: Wait | None = None
     cluster: str = ""
+    milli_gpus: int = 0
 
 
 class ApplyResponse(Value, frozen=True):
@@ -259,6 +260,8 @@ class BudgetStatus(Value, frozen=True):
     unfunded_gpus: int = 0
     unfunded_gpu_ms: int = 0
     window_ms: int = 0
+    funded_milli_gpus: int = 0
+    unfunded_milli_gpus: int = 0
 
 
 class QueueStatus(Value, frozen=True):

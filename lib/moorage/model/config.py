@@ -255,6 +255,7 @@ class Settings(Value, frozen=True):
     max_finished: int = 0
     max_waiting_per_queue: int = 0
     max_evicted_gpus_per_minute: int = 0
+    accelerators: dict[str, float] = {}
 
 
 class ObjectRef(Value, frozen=True):

@@ -1,7 +1,7 @@
 """The limits and rules that configuration must meet where it enters."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from moorage.model.config import (
@@ -231,6 +231,19 @@ def _check_route(route: Route) -> None:
             check_priority_class_name(rule.priority_class, f"{field}.priority_class")
 
 
+def check_accelerators(worths: Mapping[str, float]) -> None:
+    check_names(tuple(worths), "accelerators")
+    for name, worth in worths.items():
+        field = f"accelerators[{name}]"
+        require("/" in name, field, "is not an extended resource. Give a name with a domain, such as example.com/npu.")
+        require("*" not in name[:-1], field, "has a * before its end. Only a prefix can stand for many resources.")
+        require(
+            worth == 0 or 0.001 <= worth <= 1_000,
+            field,
+            f"{worth:g} is no worth. Give from 0.001 to 1,000 GPUs, or 0 for a resource that is no accelerator.",
+        )
+
+
 def _check_settings(settings: Settings) -> None:
     require(settings.name == SETTINGS_NAME, "name", f'must be "{SETTINGS_NAME}". A cluster has one set of settings.')
     require(all(settings.share_rules), "share_rules", "has a rule that is not set.")
@@ -241,6 +254,7 @@ def _check_settings(settings: Settings) -> None:
         require(ms is None or ms >= 1_000, field, "must be at least a second.")
     for field in ("drain_taints", "drain_conditions", "drain_time_labels"):
         check_names(getattr(settings, field), field)
+    check_accelerators(settings.accelerators)
     check_names(tuple(settings.gpu_weights), "gpu_weights")
     for flavor, weight in settings.gpu_weights.items():
         require(0 < weight <= 1e6, f"gpu_weights[{flavor}]", f"{weight} is no weight. Give a number above 0.")

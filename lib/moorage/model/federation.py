@@ -28,6 +28,8 @@ class ClusterStatus(Value, frozen=True):
     pending: int = 0
     admitted: int = 0
     complaints: tuple[str, ...] = ()
+    milli_gpus: int = 0
+    free_milli_gpus: int = 0
 
 
 class DeclareLostRequest(Value, frozen=True):
@@ -113,6 +115,8 @@ class FederateResponse(Value, frozen=True):
     complaints: tuple[str, ...] = ()
     sample: Sample | None = None
     revision: int = 0
+    milli_gpus: int = 0
+    free_milli_gpus: int = 0
 
 
 class RecountResponse(Value, frozen=True):

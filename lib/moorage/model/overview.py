@@ -45,6 +45,8 @@ class Domain(Value, frozen=True):
     parts: tuple["Domain", ...] = ()
     quarantined_nodes: int = 0
     quarantine: str = ""
+    milli_gpus: Census = Census()
+    milli_teams: Resources = {}
 
 
 class GetFleetResponse(Value, frozen=True):
@@ -79,6 +81,7 @@ class Waiting(Value, frozen=True):
     cause: WaitCause = WaitCause.UNSPECIFIED
     workloads: int = 0
     gpus: int = 0
+    milli_gpus: int = 0
 
 
 class SearchWorkloadsResponse(Value, frozen=True):
@@ -87,3 +90,4 @@ class SearchWorkloadsResponse(Value, frozen=True):
     total: int = 0
     gpus: int = 0
     waiting: tuple[Waiting, ...] = ()
+    milli_gpus: int = 0

@@ -25,12 +25,17 @@ class Allocation(Value, frozen=True):
     leaving: bool = False
 
 
+class AcceleratorWorths(Value, frozen=True):
+    worths: dict[str, float] = {}
+
+
 class FleetChange(Value, frozen=True):
     version: int = 0
     nodes: tuple[Node, ...] = ()
     removed_nodes: tuple[str, ...] = ()
     allocations: tuple[Allocation, ...] = ()
     removed_allocations: tuple[str, ...] = ()
+    accelerators: AcceleratorWorths | None = None
 
 
 class VictimRule(Value, frozen=True):
@@ -147,6 +152,7 @@ class PlaceRequest(Value, frozen=True):
     allocations: tuple[Allocation, ...] = ()
     requests: tuple[GangRequest, ...] = ()
     now_ms: int = 0
+    accelerators: dict[str, float] = {}
 
 
 class PlaceResponse(Value, frozen=True):

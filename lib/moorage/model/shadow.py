@@ -1,5 +1,6 @@
 """What shadow mode has found: where Kueue's decisions and Moorage's differ."""
 
+from moorage.model.accelerators import fill_milli_gpus
 from moorage.model.value import Value
 
 MAX_IGNORED = 1_000
@@ -11,6 +12,11 @@ class ComparedPreemption(Value, frozen=True):
     evicted_gpus: int = 0
     needed_gpus: int = 0
     refusal: str = ""
+    evicted_milli_gpus: int = 0
+    needed_milli_gpus: int = 0
+
+    def __post_init__(self) -> None:
+        fill_milli_gpus(self, "evicted_gpus", "needed_gpus")
 
 
 class MissedStart(Value, frozen=True):
@@ -18,6 +24,10 @@ class MissedStart(Value, frozen=True):
     gpus: int = 0
     since_ms: int = 0
     for_ms: int = 0
+    milli_gpus: int = 0
+
+    def __post_init__(self) -> None:
+        fill_milli_gpus(self, "gpus")
 
 
 class Spread(Value, frozen=True):
@@ -31,12 +41,20 @@ class ComparedGang(Value, frozen=True):
     workload: str = ""
     gpus: int = 0
     spreads: tuple[Spread, ...] = ()
+    milli_gpus: int = 0
+
+    def __post_init__(self) -> None:
+        fill_milli_gpus(self, "gpus")
 
 
 class ForeseenStop(Value, frozen=True):
     workload: str = ""
     gpus: int = 0
     why: str = ""
+    milli_gpus: int = 0
+
+    def __post_init__(self) -> None:
+        fill_milli_gpus(self, "gpus")
 
 
 class IgnoredSetting(Value, frozen=True):
@@ -71,3 +89,11 @@ class GetShadowReportResponse(Value, frozen=True):
     stopped_gpus: int = 0
     stop_examples: tuple[ForeseenStop, ...] = ()
     ignored: tuple[IgnoredSetting, ...] = ()
+    evicted_milli_gpus: int = 0
+    needed_milli_gpus: int = 0
+    refused_milli_gpus: int = 0
+    fitted_milli_gpus: int = 0
+    stopped_milli_gpus: int = 0
+
+    def __post_init__(self) -> None:
+        fill_milli_gpus(self, "evicted_gpus", "needed_gpus", "refused_gpus", "fitted_gpus", "stopped_gpus")

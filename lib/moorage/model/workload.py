@@ -2,8 +2,9 @@
 
 from enum import IntEnum
 
+from moorage.model.accelerators import fill_milli_gpus
 from moorage.model.config import ObjectRef, Provisioner
-from moorage.model.fleet import GPU, PodSet, Toleration
+from moorage.model.fleet import PodSet, Toleration
 from moorage.model.placement import Refusal
 from moorage.model.value import Resources, Value
 
@@ -53,10 +54,6 @@ class WorkloadSpec(Value, frozen=True):
     @property
     def pods(self) -> int:
         return sum([pod_set.count for pod_set in self.pod_sets])
-
-    @property
-    def gpus(self) -> int:
-        return sum([pod_set.count * pod_set.requests.get(GPU, 0) for pod_set in self.pod_sets])
 
 
 class WorkloadState(IntEnum):
@@ -196,6 +193,10 @@ class Interval(Value, frozen=True):
     funding: Funding = Funding.UNSPECIFIED
     cluster: str = ""
     origin: Origin | None = None
+    milli_gpus: int = 0
+
+    def __post_init__(self) -> None:
+        fill_milli_gpus(self, "gpus")
 
 
 class ProvisioningOrder(Value, frozen=True):
@@ -293,6 +294,7 @@ class WorkloadStatus(Value, frozen=True):
     dispatch: Dispatch | None = None
     failed_nodes: tuple[FailedNode, ...] = ()
     progress_at_ms: int = 0
+    milli_gpus: int = 0
 
 
 class Workload(Value, frozen=True):

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+from moorage.model.accelerators import DEFAULT_ACCELERATORS, Accelerators
 from moorage.model.config import (
     KINDS,
     NAMESPACE_NAME_LABEL,
@@ -45,6 +46,7 @@ class Catalog:
         self.admission_checks: dict[str, AdmissionCheck] = self._by_kind[KINDS[AdmissionCheck]]
         self.brakes: dict[str, Brake] = self._by_kind[KINDS[Brake]]
         self.settings = Settings()
+        self.accelerators = DEFAULT_ACCELERATORS
         self._classes_that_never_preempt: set[str] = set()
 
     def get(self, ref: ObjectRef) -> ConfigObject | None:
@@ -56,6 +58,8 @@ class Catalog:
         else:
             self._by_kind[ref.kind][ref.name] = item
         self.settings = self._by_kind[KINDS[Settings]].get(SETTINGS_NAME) or Settings()
+        if self.settings.accelerators != self.accelerators.configured:
+            self.accelerators = Accelerators(self.settings.accelerators)
         if isinstance(item, PriorityClass) and item.never_preempts:
             self._classes_that_never_preempt.add(ref.name)
         elif ref.kind == KINDS[PriorityClass]:

@@ -86,17 +86,17 @@ class QueueUsage:
         self.pending = 0
         self.admitted = 0
         # Under budgets alone.
-        self.gpus_by_preemptibility: dict[Preemptibility, int] = {}
+        self.milli_gpus_by_preemptibility: dict[Preemptibility, int] = {}
         # What the funded runs add to its score in advance: half a minimum runtime each.
         self.running_charge = 0.0
-        self.waiting_gpus = 0
+        self.waiting_milli_gpus = 0
         # Each GPU counts with its flavor's weight.
         self.weighted_running_gpus = self.weighted_unfunded_gpus = 0.0
 
     @property
-    def funded_gpus(self) -> int:
-        gpus = self.gpus_by_preemptibility
-        return gpus.get(Preemptibility.PROTECTED, 0) + gpus.get(Preemptibility.UNPROTECTED, 0)
+    def funded_milli_gpus(self) -> int:
+        held = self.milli_gpus_by_preemptibility
+        return held.get(Preemptibility.PROTECTED, 0) + held.get(Preemptibility.UNPROTECTED, 0)
 
 
 class QueueNode:

@@ -5,6 +5,7 @@ from collections.abc import Container, Iterable, Iterator
 from itertools import chain
 from typing import NamedTuple
 
+from moorage.model.accelerators import bounded, whole_gpus
 from moorage.model.errors import MoorageError, Reason
 from moorage.model.overview import Match, SearchWorkloadsRequest, SearchWorkloadsResponse, Waiting
 from moorage.model.workload import WaitCause, Workload, WorkloadSpec
@@ -72,13 +73,16 @@ class Search:
         asked = self._request.cause
         found = [each for each in chain(positioned, others) if not asked or each.cause is asked]
         found.sort(key=_is_next, reverse=True)
-        counts, gpus = Counter[WaitCause | None](), Counter[WaitCause | None]()
+        counts, milli_gpus = Counter[WaitCause | None](), Counter[WaitCause | None]()
         for match, cause in found:
             counts[cause] += 1
-            gpus[cause] += match.workload.spec.gpus
+            milli_gpus[cause] += match.workload.status.milli_gpus
+        total = bounded(milli_gpus.total())
+        by_cause = [(cause, bounded(amount)) for cause, amount in milli_gpus.most_common() if cause]
         return SearchWorkloadsResponse(
             matches=tuple(each.match for each in found[skipped : skipped + size]),
             total=len(found),
-            gpus=min(gpus.total(), 2**63 - 1),
-            waiting=tuple(Waiting(cause, counts[cause], min(n, 2**63 - 1)) for cause, n in gpus.most_common() if cause),
+            gpus=whole_gpus(total),
+            milli_gpus=total,
+            waiting=tuple(Waiting(cause, counts[cause], whole_gpus(amount), amount) for cause, amount in by_cause),
         )

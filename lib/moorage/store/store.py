@@ -75,6 +75,15 @@ class Store:
         if workload.status.forget_at_ms:
             self.forgettable[workload.spec.uid] = None
 
+    def _with_milli_gpus(self, workload: Workload, before: Workload | None = None) -> Workload:
+        """Brings what it asks for up to date. `before` is as it was stored under the present list of accelerators."""
+        spec, status = workload.spec, workload.status
+        if before and before.spec.pod_sets is spec.pod_sets:
+            asked = before.status.milli_gpus
+        else:
+            asked = self.catalog.accelerators.of_gang(spec.pod_sets)
+        return workload if asked == status.milli_gpus else Workload(spec, replace(status, milli_gpus=asked))
+
     def _stamp(self, workload: Workload) -> Workload:
         """Stores it under the next revision."""
         self.revision += 1

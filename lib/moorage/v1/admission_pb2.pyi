@@ -352,6 +352,7 @@ class Effect(_message.Message):
     STARTS_FIELD_NUMBER: _builtins.int
     WAIT_FIELD_NUMBER: _builtins.int
     CLUSTER_FIELD_NUMBER: _builtins.int
+    MILLI_GPUS_FIELD_NUMBER: _builtins.int
     uid: _builtins.str
     namespace: _builtins.str
     name: _builtins.str
@@ -362,6 +363,8 @@ class Effect(_message.Message):
     """It would get nodes. With `stop` set, that is after it has stopped."""
     cluster: _builtins.str
     """At a hub: the member in which this would happen."""
+    milli_gpus: _builtins.int
+    """In thousandths of a GPU. `gpus` is rounded up."""
     @_builtins.property
     def stop(self) -> _workload_pb2.Stop:
         """Why its attempt would end. Not set if it would not."""
@@ -382,10 +385,11 @@ class Effect(_message.Message):
         starts: _builtins.bool = ...,
         wait: _workload_pb2.Wait | None = ...,
         cluster: _builtins.str = ...,
+        milli_gpus: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["stop", b"stop", "wait", b"wait"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["cluster", b"cluster", "gpus", b"gpus", "name", b"name", "namespace", b"namespace", "queue", b"queue", "starts", b"starts", "stop", b"stop", "uid", b"uid", "wait", b"wait"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cluster", b"cluster", "gpus", b"gpus", "milli_gpus", b"milli_gpus", "name", b"name", "namespace", b"namespace", "queue", b"queue", "starts", b"starts", "stop", b"stop", "uid", b"uid", "wait", b"wait"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -1691,6 +1695,8 @@ class BudgetStatus(_message.Message):
     UNFUNDED_GPUS_FIELD_NUMBER: _builtins.int
     UNFUNDED_GPU_MS_FIELD_NUMBER: _builtins.int
     WINDOW_MS_FIELD_NUMBER: _builtins.int
+    FUNDED_MILLI_GPUS_FIELD_NUMBER: _builtins.int
+    UNFUNDED_MILLI_GPUS_FIELD_NUMBER: _builtins.int
     share: _builtins.float
     """Its part of all the GPU time that the budgets share, from 0 to 1, and that part in GPUs."""
     gpus: _builtins.float
@@ -1706,6 +1712,9 @@ class BudgetStatus(_message.Message):
     """Unfunded GPU time."""
     window_ms: _builtins.int
     """The length of the window. With a half-life: what holding one GPU for ever adds up to."""
+    funded_milli_gpus: _builtins.int
+    """In thousandths of a GPU. `funded_gpus` and `unfunded_gpus` are rounded up."""
+    unfunded_milli_gpus: _builtins.int
     @_builtins.property
     def budget(self) -> _config_pb2.Budget:
         """The budget in force, and the change that set it if there is one."""
@@ -1726,10 +1735,12 @@ class BudgetStatus(_message.Message):
         unfunded_gpus: _builtins.int = ...,
         unfunded_gpu_ms: _builtins.int = ...,
         window_ms: _builtins.int = ...,
+        funded_milli_gpus: _builtins.int = ...,
+        unfunded_milli_gpus: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["budget", b"budget", "change", b"change"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["budget", b"budget", "change", b"change", "funded_gpus", b"funded_gpus", "gpus", b"gpus", "owed_gpu_ms", b"owed_gpu_ms", "score", b"score", "share", b"share", "unfunded_gpu_ms", b"unfunded_gpu_ms", "unfunded_gpus", b"unfunded_gpus", "used_gpu_ms", b"used_gpu_ms", "window_ms", b"window_ms"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["budget", b"budget", "change", b"change", "funded_gpus", b"funded_gpus", "funded_milli_gpus", b"funded_milli_gpus", "gpus", b"gpus", "owed_gpu_ms", b"owed_gpu_ms", "score", b"score", "share", b"share", "unfunded_gpu_ms", b"unfunded_gpu_ms", "unfunded_gpus", b"unfunded_gpus", "unfunded_milli_gpus", b"unfunded_milli_gpus", "used_gpu_ms", b"used_gpu_ms", "window_ms", b"window_ms"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

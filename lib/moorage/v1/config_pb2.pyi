@@ -1215,6 +1215,26 @@ class Settings(_message.Message):
         def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
         def WhichOneof(self, oneof_group: _Never) -> None: ...
 
+    @_typing.final
+    class AcceleratorsEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.float
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.float = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
     NAME_FIELD_NUMBER: _builtins.int
     FAIR_SHARING_FIELD_NUMBER: _builtins.int
     SHARE_RULES_FIELD_NUMBER: _builtins.int
@@ -1238,6 +1258,7 @@ class Settings(_message.Message):
     MAX_FINISHED_FIELD_NUMBER: _builtins.int
     MAX_WAITING_PER_QUEUE_FIELD_NUMBER: _builtins.int
     MAX_EVICTED_GPUS_PER_MINUTE_FIELD_NUMBER: _builtins.int
+    ACCELERATORS_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     """Always "default"."""
     fair_sharing: _builtins.bool
@@ -1298,6 +1319,12 @@ class Settings(_message.Message):
     def drain_time_labels(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """A node with one of these labels drains at the time in it, given in seconds since 1970."""
 
+    @_builtins.property
+    def accelerators(self) -> _containers.ScalarMap[_builtins.str, _builtins.float]:
+        """What one unit of a resource is worth in GPUs. A name that ends in * stands for all that begin so. These add to the
+        default list of accelerators, and 0 takes a resource off it.
+        """
+
     def __init__(
         self,
         *,
@@ -1324,10 +1351,11 @@ class Settings(_message.Message):
         max_finished: _builtins.int = ...,
         max_waiting_per_queue: _builtins.int = ...,
         max_evicted_gpus_per_minute: _builtins.int = ...,
+        accelerators: _abc.Mapping[_builtins.str, _builtins.float] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_backoff_base_ms", b"_backoff_base_ms", "_backoff_limit", b"_backoff_limit", "_backoff_max_ms", b"_backoff_max_ms", "_budget_half_life_ms", b"_budget_half_life_ms", "_budget_window_ms", b"_budget_window_ms", "_keep_finished_ms", b"_keep_finished_ms", "_recovery_timeout_ms", b"_recovery_timeout_ms", "_reserve_after_ms", b"_reserve_after_ms", "_start_timeout_ms", b"_start_timeout_ms", "_stop_timeout_ms", b"_stop_timeout_ms", "backoff_base_ms", b"backoff_base_ms", "backoff_limit", b"backoff_limit", "backoff_max_ms", b"backoff_max_ms", "budget_half_life_ms", b"budget_half_life_ms", "budget_window_ms", b"budget_window_ms", "keep_finished_ms", b"keep_finished_ms", "recovery_timeout_ms", b"recovery_timeout_ms", "reserve_after_ms", b"reserve_after_ms", "start_timeout_ms", b"start_timeout_ms", "stop_timeout_ms", b"stop_timeout_ms", "usage", b"usage"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_backoff_base_ms", b"_backoff_base_ms", "_backoff_limit", b"_backoff_limit", "_backoff_max_ms", b"_backoff_max_ms", "_budget_half_life_ms", b"_budget_half_life_ms", "_budget_window_ms", b"_budget_window_ms", "_keep_finished_ms", b"_keep_finished_ms", "_recovery_timeout_ms", b"_recovery_timeout_ms", "_reserve_after_ms", b"_reserve_after_ms", "_start_timeout_ms", b"_start_timeout_ms", "_stop_timeout_ms", b"_stop_timeout_ms", "backoff_base_ms", b"backoff_base_ms", "backoff_limit", b"backoff_limit", "backoff_max_ms", b"backoff_max_ms", "budget_half_life_ms", b"budget_half_life_ms", "budget_window_ms", b"budget_window_ms", "drain_conditions", b"drain_conditions", "drain_taints", b"drain_taints", "drain_time_labels", b"drain_time_labels", "failures_keep_age", b"failures_keep_age", "fair_sharing", b"fair_sharing", "gpu_weights", b"gpu_weights", "keep_finished_ms", b"keep_finished_ms", "max_evicted_gpus_per_minute", b"max_evicted_gpus_per_minute", "max_finished", b"max_finished", "max_waiting", b"max_waiting", "max_waiting_per_queue", b"max_waiting_per_queue", "name", b"name", "recovery_timeout_ms", b"recovery_timeout_ms", "reserve_after_ms", b"reserve_after_ms", "share_rules", b"share_rules", "start_timeout_ms", b"start_timeout_ms", "stop_timeout_ms", b"stop_timeout_ms", "usage", b"usage"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_backoff_base_ms", b"_backoff_base_ms", "_backoff_limit", b"_backoff_limit", "_backoff_max_ms", b"_backoff_max_ms", "_budget_half_life_ms", b"_budget_half_life_ms", "_budget_window_ms", b"_budget_window_ms", "_keep_finished_ms", b"_keep_finished_ms", "_recovery_timeout_ms", b"_recovery_timeout_ms", "_reserve_after_ms", b"_reserve_after_ms", "_start_timeout_ms", b"_start_timeout_ms", "_stop_timeout_ms", b"_stop_timeout_ms", "accelerators", b"accelerators", "backoff_base_ms", b"backoff_base_ms", "backoff_limit", b"backoff_limit", "backoff_max_ms", b"backoff_max_ms", "budget_half_life_ms", b"budget_half_life_ms", "budget_window_ms", b"budget_window_ms", "drain_conditions", b"drain_conditions", "drain_taints", b"drain_taints", "drain_time_labels", b"drain_time_labels", "failures_keep_age", b"failures_keep_age", "fair_sharing", b"fair_sharing", "gpu_weights", b"gpu_weights", "keep_finished_ms", b"keep_finished_ms", "max_evicted_gpus_per_minute", b"max_evicted_gpus_per_minute", "max_finished", b"max_finished", "max_waiting", b"max_waiting", "max_waiting_per_queue", b"max_waiting_per_queue", "name", b"name", "recovery_timeout_ms", b"recovery_timeout_ms", "reserve_after_ms", b"reserve_after_ms", "share_rules", b"share_rules", "start_timeout_ms", b"start_timeout_ms", "stop_timeout_ms", b"stop_timeout_ms", "usage", b"usage"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__backoff_base_ms: _TypeAlias = _typing.Literal["backoff_base_ms"]  # noqa: Y015
     _WhichOneofArgType__backoff_base_ms: _TypeAlias = _typing.Literal["_backoff_base_ms", b"_backoff_base_ms"]  # noqa: Y015

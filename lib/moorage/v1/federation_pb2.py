@@ -27,7 +27,7 @@ from moorage.v1 import ledger_pb2 as moorage_dot_v1_dot_ledger__pb2
 from moorage.v1 import workload_pb2 as moorage_dot_v1_dot_workload__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1bmoorage/v1/federation.proto\x12\nmoorage.v1\x1a\x17moorage/v1/config.proto\x1a\x17moorage/v1/ledger.proto\x1a\x19moorage/v1/workload.proto\"\x15\n\x13ListClustersRequest\"C\n\x14ListClustersResponse\x12+\n\x08\x63lusters\x18\x01 \x03(\x0b\x32\x19.moorage.v1.ClusterStatus\"\xd2\x01\n\rClusterStatus\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0f\n\x07\x61\x64\x64ress\x18\x02 \x01(\t\x12\x1c\n\x14unreachable_since_ms\x18\x03 \x01(\x03\x12\x0f\n\x07trouble\x18\x04 \x01(\t\x12\x0c\n\x04lost\x18\x05 \x01(\x08\x12\r\n\x05nodes\x18\x06 \x01(\x05\x12\x0c\n\x04gpus\x18\x07 \x01(\x03\x12\x11\n\tfree_gpus\x18\x08 \x01(\x03\x12\x0f\n\x07pending\x18\t \x01(\x05\x12\x10\n\x08\x61\x64mitted\x18\n \x01(\x05\x12\x12\n\ncomplaints\x18\x0b \x03(\t\"9\n\x12\x44\x65\x63lareLostRequest\x12\x12\n\nrequest_id\x18\x01 \x01(\t\x12\x0f\n\x07\x63luster\x18\x02 \x01(\t\"(\n\x13\x44\x65\x63lareLostResponse\x12\x11\n\tworkloads\x18\x01 \x01(\x05\"2\n\x05\x46\x65nce\x12\x0b\n\x03hub\x18\x01 \x01(\t\x12\x0c\n\x04term\x18\x02 \x01(\x03\x12\x0e\n\x06stream\x18\x03 \x01(\x03\"\xab\x02\n\x0f\x46\x65\x64\x65rateRequest\x12 \n\x05\x66\x65nce\x18\x01 \x01(\x0b\x32\x11.moorage.v1.Fence\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\r\n\x05names\x18\x03 \x03(\t\x12\"\n\x06\x63onfig\x18\x04 \x01(\x0b\x32\x12.moorage.v1.Config\x12$\n\telsewhere\x18\x05 \x01(\x0b\x32\x11.moorage.v1.Tally\x12#\n\x07\x64ropped\x18\x06 \x03(\x0b\x32\x12.moorage.v1.Origin\x12\x1f\n\x05stays\x18\x07 \x03(\x0b\x32\x10.moorage.v1.Stay\x12#\n\tquestions\x18\x08 \x03(\x0b\x32\x10.moorage.v1.Stay\x12$\n\ncandidates\x18\t \x03(\x0b\x32\x10.moorage.v1.Stay\"\xa9\x01\n\x04Stay\x12&\n\x04spec\x18\x01 \x01(\x0b\x32\x18.moorage.v1.WorkloadSpec\x12\r\n\x05visit\x18\x02 \x01(\x05\x12\x1e\n\x04wish\x18\x03 \x01(\x0e\x32\x10.moorage.v1.Wish\x12\x0f\n\x07\x65\x64ition\x18\x04 \x01(\x05\x12\x0f\n\x07\x61ttempt\x18\x05 \x01(\x05\x12\x13\n\x0bpreemptions\x18\x06 \x01(\x05\x12\x13\n\x0b\x65xecuted_ms\x18\x07 \x01(\x03\"\xbb\x01\n\x05Tally\x12,\n\x06gpu_ms\x18\x01 \x03(\x0b\x32\x1c.moorage.v1.Tally.GpuMsEntry\x12)\n\x04gpus\x18\x02 \x03(\x0b\x32\x1b.moorage.v1.Tally.GpusEntry\x1a,\n\nGpuMsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01:\x02\x38\x01\x1a+\n\tGpusEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01:\x02\x38\x01\"\xb7\x02\n\x10\x46\x65\x64\x65rateResponse\x12\r\n\x05nudge\x18\x01 \x01(\x08\x12\x12\n\nlater_term\x18\x02 \x01(\x03\x12\"\n\x04news\x18\x03 \x03(\x0b\x32\x14.moorage.v1.StayNews\x12\x0c\n\x04more\x18\x04 \x01(\x08\x12!\n\x06offers\x18\x05 \x03(\x0b\x32\x11.moorage.v1.Offer\x12 \n\x05tally\x18\x06 \x01(\x0b\x32\x11.moorage.v1.Tally\x12\r\n\x05nodes\x18\x07 \x01(\x05\x12\x0c\n\x04gpus\x18\x08 \x01(\x03\x12\x11\n\tfree_gpus\x18\t \x01(\x03\x12\x0f\n\x07\x63hanges\x18\n \x01(\x03\x12\x12\n\ncomplaints\x18\x0b \x03(\t\x12\"\n\x06sample\x18\x0c \x01(\x0b\x32\x12.moorage.v1.Sample\x12\x10\n\x08revision\x18\r \x01(\x03\"\x8b\x01\n\x08StayNews\x12\"\n\x06origin\x18\x01 \x01(\x0b\x32\x12.moorage.v1.Origin\x12\x0f\n\x07\x65\x64ition\x18\x02 \x01(\x05\x12\x0b\n\x03uid\x18\x03 \x01(\t\x12*\n\x06status\x18\x04 \x01(\x0b\x32\x1a.moorage.v1.WorkloadStatus\x12\x11\n\twithdrawn\x18\x05 \x01(\x08\"\xad\x01\n\x05Offer\x12\x0b\n\x03uid\x18\x01 \x01(\t\x12&\n\x08prospect\x18\x02 \x01(\x0e\x32\x14.moorage.v1.Prospect\x12\x0c\n\x04tier\x18\x03 \x01(\x03\x12\x18\n\x10lost_gpu_seconds\x18\x04 \x01(\x03\x12\x16\n\x0epromised_at_ms\x18\x05 \x01(\x03\x12\x0f\n\x07waiting\x18\x06 \x01(\x05\x12\x1e\n\x04wait\x18\x07 \x01(\x0b\x32\x10.moorage.v1.Wait\"(\n\x0eRecountRequest\x12\x16\n\x0e\x61\x66ter_sequence\x18\x01 \x01(\x03\"\x85\x01\n\x0fRecountResponse\x12)\n\x07\x65ntries\x18\x01 \x03(\x0b\x32\x18.moorage.v1.HistoryEntry\x12\'\n\tintervals\x18\x02 \x03(\x0b\x32\x14.moorage.v1.Interval\x12\x10\n\x08sequence\x18\x03 \x01(\x03\x12\x0c\n\x04more\x18\x04 \x01(\x08*\x8f\x01\n\x08Prospect\x12\x18\n\x14PROSPECT_UNSPECIFIED\x10\x00\x12\x13\n\x0fPROSPECT_STARTS\x10\x01\x12\x13\n\x0fPROSPECT_EVICTS\x10\x02\x12\x15\n\x11PROSPECT_PROMISES\x10\x03\x12\x12\n\x0ePROSPECT_WAITS\x10\x04\x12\x14\n\x10PROSPECT_REFUSES\x10\x05\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1bmoorage/v1/federation.proto\x12\nmoorage.v1\x1a\x17moorage/v1/config.proto\x1a\x17moorage/v1/ledger.proto\x1a\x19moorage/v1/workload.proto\"\x15\n\x13ListClustersRequest\"C\n\x14ListClustersResponse\x12+\n\x08\x63lusters\x18\x01 \x03(\x0b\x32\x19.moorage.v1.ClusterStatus\"\xff\x01\n\rClusterStatus\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0f\n\x07\x61\x64\x64ress\x18\x02 \x01(\t\x12\x1c\n\x14unreachable_since_ms\x18\x03 \x01(\x03\x12\x0f\n\x07trouble\x18\x04 \x01(\t\x12\x0c\n\x04lost\x18\x05 \x01(\x08\x12\r\n\x05nodes\x18\x06 \x01(\x05\x12\x0c\n\x04gpus\x18\x07 \x01(\x03\x12\x11\n\tfree_gpus\x18\x08 \x01(\x03\x12\x0f\n\x07pending\x18\t \x01(\x05\x12\x10\n\x08\x61\x64mitted\x18\n \x01(\x05\x12\x12\n\ncomplaints\x18\x0b \x03(\t\x12\x12\n\nmilli_gpus\x18\x0c \x01(\x03\x12\x17\n\x0f\x66ree_milli_gpus\x18\r \x01(\x03\"9\n\x12\x44\x65\x63lareLostRequest\x12\x12\n\nrequest_id\x18\x01 \x01(\t\x12\x0f\n\x07\x63luster\x18\x02 \x01(\t\"(\n\x13\x44\x65\x63lareLostResponse\x12\x11\n\tworkloads\x18\x01 \x01(\x05\"2\n\x05\x46\x65nce\x12\x0b\n\x03hub\x18\x01 \x01(\t\x12\x0c\n\x04term\x18\x02 \x01(\x03\x12\x0e\n\x06stream\x18\x03 \x01(\x03\"\xab\x02\n\x0f\x46\x65\x64\x65rateRequest\x12 \n\x05\x66\x65nce\x18\x01 \x01(\x0b\x32\x11.moorage.v1.Fence\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\r\n\x05names\x18\x03 \x03(\t\x12\"\n\x06\x63onfig\x18\x04 \x01(\x0b\x32\x12.moorage.v1.Config\x12$\n\telsewhere\x18\x05 \x01(\x0b\x32\x11.moorage.v1.Tally\x12#\n\x07\x64ropped\x18\x06 \x03(\x0b\x32\x12.moorage.v1.Origin\x12\x1f\n\x05stays\x18\x07 \x03(\x0b\x32\x10.moorage.v1.Stay\x12#\n\tquestions\x18\x08 \x03(\x0b\x32\x10.moorage.v1.Stay\x12$\n\ncandidates\x18\t \x03(\x0b\x32\x10.moorage.v1.Stay\"\xa9\x01\n\x04Stay\x12&\n\x04spec\x18\x01 \x01(\x0b\x32\x18.moorage.v1.WorkloadSpec\x12\r\n\x05visit\x18\x02 \x01(\x05\x12\x1e\n\x04wish\x18\x03 \x01(\x0e\x32\x10.moorage.v1.Wish\x12\x0f\n\x07\x65\x64ition\x18\x04 \x01(\x05\x12\x0f\n\x07\x61ttempt\x18\x05 \x01(\x05\x12\x13\n\x0bpreemptions\x18\x06 \x01(\x05\x12\x13\n\x0b\x65xecuted_ms\x18\x07 \x01(\x03\"\xbb\x01\n\x05Tally\x12,\n\x06gpu_ms\x18\x01 \x03(\x0b\x32\x1c.moorage.v1.Tally.GpuMsEntry\x12)\n\x04gpus\x18\x02 \x03(\x0b\x32\x1b.moorage.v1.Tally.GpusEntry\x1a,\n\nGpuMsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01:\x02\x38\x01\x1a+\n\tGpusEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01:\x02\x38\x01\"\xe4\x02\n\x10\x46\x65\x64\x65rateResponse\x12\r\n\x05nudge\x18\x01 \x01(\x08\x12\x12\n\nlater_term\x18\x02 \x01(\x03\x12\"\n\x04news\x18\x03 \x03(\x0b\x32\x14.moorage.v1.StayNews\x12\x0c\n\x04more\x18\x04 \x01(\x08\x12!\n\x06offers\x18\x05 \x03(\x0b\x32\x11.moorage.v1.Offer\x12 \n\x05tally\x18\x06 \x01(\x0b\x32\x11.moorage.v1.Tally\x12\r\n\x05nodes\x18\x07 \x01(\x05\x12\x0c\n\x04gpus\x18\x08 \x01(\x03\x12\x11\n\tfree_gpus\x18\t \x01(\x03\x12\x0f\n\x07\x63hanges\x18\n \x01(\x03\x12\x12\n\ncomplaints\x18\x0b \x03(\t\x12\"\n\x06sample\x18\x0c \x01(\x0b\x32\x12.moorage.v1.Sample\x12\x10\n\x08revision\x18\r \x01(\x03\x12\x12\n\nmilli_gpus\x18\x0e \x01(\x03\x12\x17\n\x0f\x66ree_milli_gpus\x18\x0f \x01(\x03\"\x8b\x01\n\x08StayNews\x12\"\n\x06origin\x18\x01 \x01(\x0b\x32\x12.moorage.v1.Origin\x12\x0f\n\x07\x65\x64ition\x18\x02 \x01(\x05\x12\x0b\n\x03uid\x18\x03 \x01(\t\x12*\n\x06status\x18\x04 \x01(\x0b\x32\x1a.moorage.v1.WorkloadStatus\x12\x11\n\twithdrawn\x18\x05 \x01(\x08\"\xad\x01\n\x05Offer\x12\x0b\n\x03uid\x18\x01 \x01(\t\x12&\n\x08prospect\x18\x02 \x01(\x0e\x32\x14.moorage.v1.Prospect\x12\x0c\n\x04tier\x18\x03 \x01(\x03\x12\x18\n\x10lost_gpu_seconds\x18\x04 \x01(\x03\x12\x16\n\x0epromised_at_ms\x18\x05 \x01(\x03\x12\x0f\n\x07waiting\x18\x06 \x01(\x05\x12\x1e\n\x04wait\x18\x07 \x01(\x0b\x32\x10.moorage.v1.Wait\"(\n\x0eRecountRequest\x12\x16\n\x0e\x61\x66ter_sequence\x18\x01 \x01(\x03\"\x85\x01\n\x0fRecountResponse\x12)\n\x07\x65ntries\x18\x01 \x03(\x0b\x32\x18.moorage.v1.HistoryEntry\x12\'\n\tintervals\x18\x02 \x03(\x0b\x32\x14.moorage.v1.Interval\x12\x10\n\x08sequence\x18\x03 \x01(\x03\x12\x0c\n\x04more\x18\x04 \x01(\x08*\x8f\x01\n\x08Prospect\x12\x18\n\x14PROSPECT_UNSPECIFIED\x10\x00\x12\x13\n\x0fPROSPECT_STARTS\x10\x01\x12\x13\n\x0fPROSPECT_EVICTS\x10\x02\x12\x15\n\x11PROSPECT_PROMISES\x10\x03\x12\x12\n\x0ePROSPECT_WAITS\x10\x04\x12\x14\n\x10PROSPECT_REFUSES\x10\x05\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -38,38 +38,38 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_TALLY_GPUMSENTRY']._serialized_options = b'8\001'
   _globals['_TALLY_GPUSENTRY']._loaded_options = None
   _globals['_TALLY_GPUSENTRY']._serialized_options = b'8\001'
-  _globals['_PROSPECT']._serialized_start=2053
-  _globals['_PROSPECT']._serialized_end=2196
+  _globals['_PROSPECT']._serialized_start=2143
+  _globals['_PROSPECT']._serialized_end=2286
   _globals['_LISTCLUSTERSREQUEST']._serialized_start=120
   _globals['_LISTCLUSTERSREQUEST']._serialized_end=141
   _globals['_LISTCLUSTERSRESPONSE']._serialized_start=143
   _globals['_LISTCLUSTERSRESPONSE']._serialized_end=210
   _globals['_CLUSTERSTATUS']._serialized_start=213
-  _globals['_CLUSTERSTATUS']._serialized_end=423
-  _globals['_DECLARELOSTREQUEST']._serialized_start=425
-  _globals['_DECLARELOSTREQUEST']._serialized_end=482
-  _globals['_DECLARELOSTRESPONSE']._serialized_start=484
-  _globals['_DECLARELOSTRESPONSE']._serialized_end=524
-  _globals['_FENCE']._serialized_start=526
-  _globals['_FENCE']._serialized_end=576
-  _globals['_FEDERATEREQUEST']._serialized_start=579
-  _globals['_FEDERATEREQUEST']._serialized_end=878
-  _globals['_STAY']._serialized_start=881
-  _globals['_STAY']._serialized_end=1050
-  _globals['_TALLY']._serialized_start=1053
-  _globals['_TALLY']._serialized_end=1240
-  _globals['_TALLY_GPUMSENTRY']._serialized_start=1151
-  _globals['_TALLY_GPUMSENTRY']._serialized_end=1195
-  _globals['_TALLY_GPUSENTRY']._serialized_start=1197
-  _globals['_TALLY_GPUSENTRY']._serialized_end=1240
-  _globals['_FEDERATERESPONSE']._serialized_start=1243
-  _globals['_FEDERATERESPONSE']._serialized_end=1554
-  _globals['_STAYNEWS']._serialized_start=1557
-  _globals['_STAYNEWS']._serialized_end=1696
-  _globals['_OFFER']._serialized_start=1699
-  _globals['_OFFER']._serialized_end=1872
-  _globals['_RECOUNTREQUEST']._serialized_start=1874
-  _globals['_RECOUNTREQUEST']._serialized_end=1914
-  _globals['_RECOUNTRESPONSE']._serialized_start=1917
-  _globals['_RECOUNTRESPONSE']._serialized_end=2050
+  _globals['_CLUSTERSTATUS']._serialized_end=468
+  _globals['_DECLARELOSTREQUEST']._serialized_start=470
+  _globals['_DECLARELOSTREQUEST']._serialized_end=527
+  _globals['_DECLARELOSTRESPONSE']._serialized_start=529
+  _globals['_DECLARELOSTRESPONSE']._serialized_end=569
+  _globals['_FENCE']._serialized_start=571
+  _globals['_FENCE']._serialized_end=621
+  _globals['_FEDERATEREQUEST']._serialized_start=624
+  _globals['_FEDERATEREQUEST']._serialized_end=923
+  _globals['_STAY']._serialized_start=926
+  _globals['_STAY']._serialized_end=1095
+  _globals['_TALLY']._serialized_start=1098
+  _globals['_TALLY']._serialized_end=1285
+  _globals['_TALLY_GPUMSENTRY']._serialized_start=1196
+  _globals['_TALLY_GPUMSENTRY']._serialized_end=1240
+  _globals['_TALLY_GPUSENTRY']._serialized_start=1242
+  _globals['_TALLY_GPUSENTRY']._serialized_end=1285
+  _globals['_FEDERATERESPONSE']._serialized_start=1288
+  _globals['_FEDERATERESPONSE']._serialized_end=1644
+  _globals['_STAYNEWS']._serialized_start=1647
+  _globals['_STAYNEWS']._serialized_end=1786
+  _globals['_OFFER']._serialized_start=1789
+  _globals['_OFFER']._serialized_end=1962
+  _globals['_RECOUNTREQUEST']._serialized_start=1964
+  _globals['_RECOUNTREQUEST']._serialized_end=2004
+  _globals['_RECOUNTRESPONSE']._serialized_start=2007
+  _globals['_RECOUNTRESPONSE']._serialized_end=2140
 # @@protoc_insertion_point(module_scope)

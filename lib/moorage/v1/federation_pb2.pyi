@@ -108,6 +108,8 @@ class ClusterStatus(_message.Message):
     PENDING_FIELD_NUMBER: _builtins.int
     ADMITTED_FIELD_NUMBER: _builtins.int
     COMPLAINTS_FIELD_NUMBER: _builtins.int
+    MILLI_GPUS_FIELD_NUMBER: _builtins.int
+    FREE_MILLI_GPUS_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     address: _builtins.str
     """Empty for one that still has work, and that the hub was started without."""
@@ -122,6 +124,9 @@ class ClusterStatus(_message.Message):
     pending: _builtins.int
     """The hub's workloads that wait there, and those that hold nodes."""
     admitted: _builtins.int
+    milli_gpus: _builtins.int
+    """In thousandths of a GPU. `gpus` and `free_gpus` are rounded up."""
+    free_milli_gpus: _builtins.int
     @_builtins.property
     def complaints(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """The hub's configuration that it does not follow, each as a sentence."""
@@ -140,10 +145,12 @@ class ClusterStatus(_message.Message):
         pending: _builtins.int = ...,
         admitted: _builtins.int = ...,
         complaints: _abc.Iterable[_builtins.str] | None = ...,
+        milli_gpus: _builtins.int = ...,
+        free_milli_gpus: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["address", b"address", "admitted", b"admitted", "complaints", b"complaints", "free_gpus", b"free_gpus", "gpus", b"gpus", "lost", b"lost", "name", b"name", "nodes", b"nodes", "pending", b"pending", "trouble", b"trouble", "unreachable_since_ms", b"unreachable_since_ms"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["address", b"address", "admitted", b"admitted", "complaints", b"complaints", "free_gpus", b"free_gpus", "free_milli_gpus", b"free_milli_gpus", "gpus", b"gpus", "lost", b"lost", "milli_gpus", b"milli_gpus", "name", b"name", "nodes", b"nodes", "pending", b"pending", "trouble", b"trouble", "unreachable_since_ms", b"unreachable_since_ms"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -420,6 +427,8 @@ class FederateResponse(_message.Message):
     COMPLAINTS_FIELD_NUMBER: _builtins.int
     SAMPLE_FIELD_NUMBER: _builtins.int
     REVISION_FIELD_NUMBER: _builtins.int
+    MILLI_GPUS_FIELD_NUMBER: _builtins.int
+    FREE_MILLI_GPUS_FIELD_NUMBER: _builtins.int
     nudge: _builtins.bool
     """This is no answer: the member has news, and the hub should ask for it."""
     later_term: _builtins.int
@@ -433,6 +442,9 @@ class FederateResponse(_message.Message):
     """Differs whenever what runs where has changed."""
     revision: _builtins.int
     """Differs whenever there may be more to recount."""
+    milli_gpus: _builtins.int
+    """In thousandths of a GPU. `gpus` and `free_gpus` are rounded up."""
+    free_milli_gpus: _builtins.int
     @_builtins.property
     def news(self) -> _containers.RepeatedCompositeFieldContainer[Global___StayNews]:
         """The stays that have changed, which on a new stream is all of them."""
@@ -465,10 +477,12 @@ class FederateResponse(_message.Message):
         complaints: _abc.Iterable[_builtins.str] | None = ...,
         sample: _ledger_pb2.Sample | None = ...,
         revision: _builtins.int = ...,
+        milli_gpus: _builtins.int = ...,
+        free_milli_gpus: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["sample", b"sample", "tally", b"tally"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["changes", b"changes", "complaints", b"complaints", "free_gpus", b"free_gpus", "gpus", b"gpus", "later_term", b"later_term", "more", b"more", "news", b"news", "nodes", b"nodes", "nudge", b"nudge", "offers", b"offers", "revision", b"revision", "sample", b"sample", "tally", b"tally"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["changes", b"changes", "complaints", b"complaints", "free_gpus", b"free_gpus", "free_milli_gpus", b"free_milli_gpus", "gpus", b"gpus", "later_term", b"later_term", "milli_gpus", b"milli_gpus", "more", b"more", "news", b"news", "nodes", b"nodes", "nudge", b"nudge", "offers", b"offers", "revision", b"revision", "sample", b"sample", "tally", b"tally"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -142,6 +142,26 @@ class Domain(_message.Message):
         def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
         def WhichOneof(self, oneof_group: _Never) -> None: ...
 
+    @_typing.final
+    class MilliTeamsEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.int
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.int = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
     NAME_FIELD_NUMBER: _builtins.int
     NODES_FIELD_NUMBER: _builtins.int
     GPUS_FIELD_NUMBER: _builtins.int
@@ -153,6 +173,8 @@ class Domain(_message.Message):
     PARTS_FIELD_NUMBER: _builtins.int
     QUARANTINED_NODES_FIELD_NUMBER: _builtins.int
     QUARANTINE_FIELD_NUMBER: _builtins.int
+    MILLI_GPUS_FIELD_NUMBER: _builtins.int
+    MILLI_TEAMS_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     """A label value or a node's name. Empty for the fleet, and for the nodes that lack a level's label."""
     nodes: _builtins.int
@@ -176,6 +198,12 @@ class Domain(_message.Message):
     def parts(self) -> _containers.RepeatedCompositeFieldContainer[Global___Domain]:
         """By name."""
 
+    @_builtins.property
+    def milli_gpus(self) -> Global___Census:
+        """In thousandths of a GPU. `gpus` and `teams` are rounded up, each number by itself."""
+
+    @_builtins.property
+    def milli_teams(self) -> _containers.ScalarMap[_builtins.str, _builtins.int]: ...
     def __init__(
         self,
         *,
@@ -190,10 +218,12 @@ class Domain(_message.Message):
         parts: _abc.Iterable[Global___Domain] | None = ...,
         quarantined_nodes: _builtins.int = ...,
         quarantine: _builtins.str = ...,
+        milli_gpus: Global___Census | None = ...,
+        milli_teams: _abc.Mapping[_builtins.str, _builtins.int] | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["gpus", b"gpus"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["gpus", b"gpus", "milli_gpus", b"milli_gpus"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["drain", b"drain", "draining_nodes", b"draining_nodes", "gpus", b"gpus", "name", b"name", "nodes", b"nodes", "parts", b"parts", "quarantine", b"quarantine", "quarantined_nodes", b"quarantined_nodes", "reserved_for", b"reserved_for", "reserved_nodes", b"reserved_nodes", "teams", b"teams"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["drain", b"drain", "draining_nodes", b"draining_nodes", "gpus", b"gpus", "milli_gpus", b"milli_gpus", "milli_teams", b"milli_teams", "name", b"name", "nodes", b"nodes", "parts", b"parts", "quarantine", b"quarantine", "quarantined_nodes", b"quarantined_nodes", "reserved_for", b"reserved_for", "reserved_nodes", b"reserved_nodes", "teams", b"teams"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -310,11 +340,14 @@ class SearchWorkloadsResponse(_message.Message):
     TOTAL_FIELD_NUMBER: _builtins.int
     GPUS_FIELD_NUMBER: _builtins.int
     WAITING_FIELD_NUMBER: _builtins.int
+    MILLI_GPUS_FIELD_NUMBER: _builtins.int
     next_page_token: _builtins.str
     """Empty on the last page."""
     total: _builtins.int
     """These three cover every page."""
     gpus: _builtins.int
+    milli_gpus: _builtins.int
+    """In thousandths of a GPU. `gpus` is rounded up."""
     @_builtins.property
     def matches(self) -> _containers.RepeatedCompositeFieldContainer[Global___Match]: ...
     @_builtins.property
@@ -329,10 +362,11 @@ class SearchWorkloadsResponse(_message.Message):
         total: _builtins.int = ...,
         gpus: _builtins.int = ...,
         waiting: _abc.Iterable[Global___Waiting] | None = ...,
+        milli_gpus: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["gpus", b"gpus", "matches", b"matches", "next_page_token", b"next_page_token", "total", b"total", "waiting", b"waiting"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["gpus", b"gpus", "matches", b"matches", "milli_gpus", b"milli_gpus", "next_page_token", b"next_page_token", "total", b"total", "waiting", b"waiting"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -376,19 +410,23 @@ class Waiting(_message.Message):
     CAUSE_FIELD_NUMBER: _builtins.int
     WORKLOADS_FIELD_NUMBER: _builtins.int
     GPUS_FIELD_NUMBER: _builtins.int
+    MILLI_GPUS_FIELD_NUMBER: _builtins.int
     cause: _workload_pb2.WaitCause.ValueType
     workloads: _builtins.int
     gpus: _builtins.int
+    milli_gpus: _builtins.int
+    """In thousandths of a GPU. `gpus` is rounded up."""
     def __init__(
         self,
         *,
         cause: _workload_pb2.WaitCause.ValueType = ...,
         workloads: _builtins.int = ...,
         gpus: _builtins.int = ...,
+        milli_gpus: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["cause", b"cause", "gpus", b"gpus", "workloads", b"workloads"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cause", b"cause", "gpus", b"gpus", "milli_gpus", b"milli_gpus", "workloads", b"workloads"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -102,10 +102,31 @@ class PlaceRequest(_message.Message):
 
     DESCRIPTOR: _descriptor.Descriptor
 
+    @_typing.final
+    class AcceleratorsEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.float
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.float = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
     NODES_FIELD_NUMBER: _builtins.int
     ALLOCATIONS_FIELD_NUMBER: _builtins.int
     REQUESTS_FIELD_NUMBER: _builtins.int
     NOW_MS_FIELD_NUMBER: _builtins.int
+    ACCELERATORS_FIELD_NUMBER: _builtins.int
     now_ms: _builtins.int
     """The caller's time, against which lost work and evictable_at_ms are measured."""
     @_builtins.property
@@ -118,6 +139,10 @@ class PlaceRequest(_message.Message):
     def requests(self) -> _containers.RepeatedCompositeFieldContainer[Global___GangRequest]:
         """Each plan sees the ones before it."""
 
+    @_builtins.property
+    def accelerators(self) -> _containers.ScalarMap[_builtins.str, _builtins.float]:
+        """As in Settings."""
+
     def __init__(
         self,
         *,
@@ -125,10 +150,11 @@ class PlaceRequest(_message.Message):
         allocations: _abc.Iterable[Global___Allocation] | None = ...,
         requests: _abc.Iterable[Global___GangRequest] | None = ...,
         now_ms: _builtins.int = ...,
+        accelerators: _abc.Mapping[_builtins.str, _builtins.float] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["allocations", b"allocations", "nodes", b"nodes", "now_ms", b"now_ms", "requests", b"requests"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["accelerators", b"accelerators", "allocations", b"allocations", "nodes", b"nodes", "now_ms", b"now_ms", "requests", b"requests"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -242,6 +268,7 @@ class FleetChange(_message.Message):
     REMOVED_NODES_FIELD_NUMBER: _builtins.int
     ALLOCATIONS_FIELD_NUMBER: _builtins.int
     REMOVED_ALLOCATIONS_FIELD_NUMBER: _builtins.int
+    ACCELERATORS_FIELD_NUMBER: _builtins.int
     version: _builtins.int
     """The replica's version after this change: 1 for a stream's first change, and one more each time.
     Any other number ends the stream with the reason REPLICA_OUT_OF_STEP.
@@ -254,6 +281,10 @@ class FleetChange(_message.Message):
     def allocations(self) -> _containers.RepeatedCompositeFieldContainer[Global___Allocation]: ...
     @_builtins.property
     def removed_allocations(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    @_builtins.property
+    def accelerators(self) -> Global___AcceleratorWorths:
+        """If set, it replaces the earlier list. Until then the default list holds."""
+
     def __init__(
         self,
         *,
@@ -262,14 +293,59 @@ class FleetChange(_message.Message):
         removed_nodes: _abc.Iterable[_builtins.str] | None = ...,
         allocations: _abc.Iterable[Global___Allocation] | None = ...,
         removed_allocations: _abc.Iterable[_builtins.str] | None = ...,
+        accelerators: Global___AcceleratorWorths | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["accelerators", b"accelerators"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["allocations", b"allocations", "nodes", b"nodes", "removed_allocations", b"removed_allocations", "removed_nodes", b"removed_nodes", "version", b"version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["accelerators", b"accelerators", "allocations", b"allocations", "nodes", b"nodes", "removed_allocations", b"removed_allocations", "removed_nodes", b"removed_nodes", "version", b"version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___FleetChange: _TypeAlias = FleetChange  # noqa: Y015
+
+@_typing.final
+class AcceleratorWorths(_message.Message):
+    """The accelerators that are configured beyond the default list."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class WorthsEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.float
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.float = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    WORTHS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def worths(self) -> _containers.ScalarMap[_builtins.str, _builtins.float]:
+        """As `accelerators` in Settings."""
+
+    def __init__(
+        self,
+        *,
+        worths: _abc.Mapping[_builtins.str, _builtins.float] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["worths", b"worths"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___AcceleratorWorths: _TypeAlias = AcceleratorWorths  # noqa: Y015
 
 @_typing.final
 class Allocation(_message.Message):

@@ -24,7 +24,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x17moorage/v1/shadow.proto\x12\nmoorage.v1\"\x18\n\x16GetShadowReportRequest\"\xe3\x04\n\x17GetShadowReportResponse\x12\x10\n\x08since_ms\x18\x01 \x01(\x03\x12\x10\n\x08until_ms\x18\x02 \x01(\x03\x12\x13\n\x0bpreemptions\x18\x03 \x01(\x03\x12\x14\n\x0c\x65victed_gpus\x18\x04 \x01(\x03\x12\x13\n\x0bneeded_gpus\x18\x05 \x01(\x03\x12\x1b\n\x13refused_preemptions\x18\x06 \x01(\x03\x12\x14\n\x0crefused_gpus\x18\x07 \x01(\x03\x12;\n\x13preemption_examples\x18\x08 \x03(\x0b\x32\x1e.moorage.v1.ComparedPreemption\x12\x0e\n\x06\x66itted\x18\t \x01(\x03\x12\x13\n\x0b\x66itted_gpus\x18\n \x01(\x03\x12\x15\n\rfitted_gpu_ms\x18\x0b \x01(\x03\x12\x30\n\x0f\x66itted_examples\x18\x0c \x03(\x0b\x32\x17.moorage.v1.MissedStart\x12\r\n\x05gangs\x18\r \x01(\x03\x12\x0f\n\x07tighter\x18\x0e \x01(\x03\x12\r\n\x05wider\x18\x0f \x01(\x03\x12#\n\x07spreads\x18\x10 \x03(\x0b\x32\x12.moorage.v1.Spread\x12/\n\rgang_examples\x18\x11 \x03(\x0b\x32\x18.moorage.v1.ComparedGang\x12\r\n\x05stops\x18\x12 \x01(\x03\x12\x14\n\x0cstopped_gpus\x18\x13 \x01(\x03\x12/\n\rstop_examples\x18\x14 \x03(\x0b\x32\x18.moorage.v1.ForeseenStop\x12+\n\x07ignored\x18\x15 \x03(\x0b\x32\x1a.moorage.v1.IgnoredSetting\"q\n\x12\x43omparedPreemption\x12\r\n\x05\x61t_ms\x18\x01 \x01(\x03\x12\x10\n\x08workload\x18\x02 \x01(\t\x12\x14\n\x0c\x65victed_gpus\x18\x03 \x01(\x03\x12\x13\n\x0bneeded_gpus\x18\x04 \x01(\x03\x12\x0f\n\x07refusal\x18\x05 \x01(\t\"O\n\x0bMissedStart\x12\x10\n\x08workload\x18\x01 \x01(\t\x12\x0c\n\x04gpus\x18\x02 \x01(\x03\x12\x10\n\x08since_ms\x18\x03 \x01(\x03\x12\x0e\n\x06\x66or_ms\x18\x04 \x01(\x03\"8\n\x06Spread\x12\r\n\x05level\x18\x01 \x01(\t\x12\x0f\n\x07spanned\x18\x02 \x01(\x03\x12\x0e\n\x06needed\x18\x03 \x01(\x03\"b\n\x0c\x43omparedGang\x12\r\n\x05\x61t_ms\x18\x01 \x01(\x03\x12\x10\n\x08workload\x18\x02 \x01(\t\x12\x0c\n\x04gpus\x18\x03 \x01(\x03\x12#\n\x07spreads\x18\x04 \x03(\x0b\x32\x12.moorage.v1.Spread\";\n\x0c\x46oreseenStop\x12\x10\n\x08workload\x18\x01 \x01(\t\x12\x0c\n\x04gpus\x18\x02 \x01(\x03\x12\x0b\n\x03why\x18\x03 \x01(\t\"C\n\x0eIgnoredSetting\x12\x0f\n\x07subject\x18\x01 \x01(\t\x12\x0f\n\x07message\x18\x02 \x01(\t\x12\x0f\n\x07objects\x18\x03 \x01(\x05\"?\n\x0fIgnoredSettings\x12,\n\x08settings\x18\x01 \x03(\x0b\x32\x1a.moorage.v1.IgnoredSettingb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x17moorage/v1/shadow.proto\x12\nmoorage.v1\"\x18\n\x16GetShadowReportRequest\"\xed\x05\n\x17GetShadowReportResponse\x12\x10\n\x08since_ms\x18\x01 \x01(\x03\x12\x10\n\x08until_ms\x18\x02 \x01(\x03\x12\x13\n\x0bpreemptions\x18\x03 \x01(\x03\x12\x14\n\x0c\x65victed_gpus\x18\x04 \x01(\x03\x12\x13\n\x0bneeded_gpus\x18\x05 \x01(\x03\x12\x1b\n\x13refused_preemptions\x18\x06 \x01(\x03\x12\x14\n\x0crefused_gpus\x18\x07 \x01(\x03\x12;\n\x13preemption_examples\x18\x08 \x03(\x0b\x32\x1e.moorage.v1.ComparedPreemption\x12\x0e\n\x06\x66itted\x18\t \x01(\x03\x12\x13\n\x0b\x66itted_gpus\x18\n \x01(\x03\x12\x15\n\rfitted_gpu_ms\x18\x0b \x01(\x03\x12\x30\n\x0f\x66itted_examples\x18\x0c \x03(\x0b\x32\x17.moorage.v1.MissedStart\x12\r\n\x05gangs\x18\r \x01(\x03\x12\x0f\n\x07tighter\x18\x0e \x01(\x03\x12\r\n\x05wider\x18\x0f \x01(\x03\x12#\n\x07spreads\x18\x10 \x03(\x0b\x32\x12.moorage.v1.Spread\x12/\n\rgang_examples\x18\x11 \x03(\x0b\x32\x18.moorage.v1.ComparedGang\x12\r\n\x05stops\x18\x12 \x01(\x03\x12\x14\n\x0cstopped_gpus\x18\x13 \x01(\x03\x12/\n\rstop_examples\x18\x14 \x03(\x0b\x32\x18.moorage.v1.ForeseenStop\x12+\n\x07ignored\x18\x15 \x03(\x0b\x32\x1a.moorage.v1.IgnoredSetting\x12\x1a\n\x12\x65victed_milli_gpus\x18\x16 \x01(\x03\x12\x19\n\x11needed_milli_gpus\x18\x17 \x01(\x03\x12\x1a\n\x12refused_milli_gpus\x18\x18 \x01(\x03\x12\x19\n\x11\x66itted_milli_gpus\x18\x19 \x01(\x03\x12\x1a\n\x12stopped_milli_gpus\x18\x1a \x01(\x03\"\xa8\x01\n\x12\x43omparedPreemption\x12\r\n\x05\x61t_ms\x18\x01 \x01(\x03\x12\x10\n\x08workload\x18\x02 \x01(\t\x12\x14\n\x0c\x65victed_gpus\x18\x03 \x01(\x03\x12\x13\n\x0bneeded_gpus\x18\x04 \x01(\x03\x12\x0f\n\x07refusal\x18\x05 \x01(\t\x12\x1a\n\x12\x65victed_milli_gpus\x18\x06 \x01(\x03\x12\x19\n\x11needed_milli_gpus\x18\x07 \x01(\x03\"c\n\x0bMissedStart\x12\x10\n\x08workload\x18\x01 \x01(\t\x12\x0c\n\x04gpus\x18\x02 \x01(\x03\x12\x10\n\x08since_ms\x18\x03 \x01(\x03\x12\x0e\n\x06\x66or_ms\x18\x04 \x01(\x03\x12\x12\n\nmilli_gpus\x18\x05 \x01(\x03\"8\n\x06Spread\x12\r\n\x05level\x18\x01 \x01(\t\x12\x0f\n\x07spanned\x18\x02 \x01(\x03\x12\x0e\n\x06needed\x18\x03 \x01(\x03\"v\n\x0c\x43omparedGang\x12\r\n\x05\x61t_ms\x18\x01 \x01(\x03\x12\x10\n\x08workload\x18\x02 \x01(\t\x12\x0c\n\x04gpus\x18\x03 \x01(\x03\x12#\n\x07spreads\x18\x04 \x03(\x0b\x32\x12.moorage.v1.Spread\x12\x12\n\nmilli_gpus\x18\x05 \x01(\x03\"O\n\x0c\x46oreseenStop\x12\x10\n\x08workload\x18\x01 \x01(\t\x12\x0c\n\x04gpus\x18\x02 \x01(\x03\x12\x0b\n\x03why\x18\x03 \x01(\t\x12\x12\n\nmilli_gpus\x18\x04 \x01(\x03\"C\n\x0eIgnoredSetting\x12\x0f\n\x07subject\x18\x01 \x01(\t\x12\x0f\n\x07message\x18\x02 \x01(\t\x12\x0f\n\x07objects\x18\x03 \x01(\x05\"?\n\x0fIgnoredSettings\x12,\n\x08settings\x18\x01 \x03(\x0b\x32\x1a.moorage.v1.IgnoredSettingb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -34,19 +34,19 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_GETSHADOWREPORTREQUEST']._serialized_start=39
   _globals['_GETSHADOWREPORTREQUEST']._serialized_end=63
   _globals['_GETSHADOWREPORTRESPONSE']._serialized_start=66
-  _globals['_GETSHADOWREPORTRESPONSE']._serialized_end=677
-  _globals['_COMPAREDPREEMPTION']._serialized_start=679
-  _globals['_COMPAREDPREEMPTION']._serialized_end=792
-  _globals['_MISSEDSTART']._serialized_start=794
-  _globals['_MISSEDSTART']._serialized_end=873
-  _globals['_SPREAD']._serialized_start=875
-  _globals['_SPREAD']._serialized_end=931
-  _globals['_COMPAREDGANG']._serialized_start=933
-  _globals['_COMPAREDGANG']._serialized_end=1031
-  _globals['_FORESEENSTOP']._serialized_start=1033
-  _globals['_FORESEENSTOP']._serialized_end=1092
-  _globals['_IGNOREDSETTING']._serialized_start=1094
-  _globals['_IGNOREDSETTING']._serialized_end=1161
-  _globals['_IGNOREDSETTINGS']._serialized_start=1163
-  _globals['_IGNOREDSETTINGS']._serialized_end=1226
+  _globals['_GETSHADOWREPORTRESPONSE']._serialized_end=815
+  _globals['_COMPAREDPREEMPTION']._serialized_start=818
+  _globals['_COMPAREDPREEMPTION']._serialized_end=986
+  _globals['_MISSEDSTART']._serialized_start=988
+  _globals['_MISSEDSTART']._serialized_end=1087
+  _globals['_SPREAD']._serialized_start=1089
+  _globals['_SPREAD']._serialized_end=1145
+  _globals['_COMPAREDGANG']._serialized_start=1147
+  _globals['_COMPAREDGANG']._serialized_end=1265
+  _globals['_FORESEENSTOP']._serialized_start=1267
+  _globals['_FORESEENSTOP']._serialized_end=1346
+  _globals['_IGNOREDSETTING']._serialized_start=1348
+  _globals['_IGNOREDSETTING']._serialized_end=1415
+  _globals['_IGNOREDSETTINGS']._serialized_start=1417
+  _globals['_IGNOREDSETTINGS']._serialized_end=1480
 # @@protoc_insertion_point(module_scope)

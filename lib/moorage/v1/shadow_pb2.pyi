@@ -62,6 +62,11 @@ class GetShadowReportResponse(_message.Message):
     STOPPED_GPUS_FIELD_NUMBER: _builtins.int
     STOP_EXAMPLES_FIELD_NUMBER: _builtins.int
     IGNORED_FIELD_NUMBER: _builtins.int
+    EVICTED_MILLI_GPUS_FIELD_NUMBER: _builtins.int
+    NEEDED_MILLI_GPUS_FIELD_NUMBER: _builtins.int
+    REFUSED_MILLI_GPUS_FIELD_NUMBER: _builtins.int
+    FITTED_MILLI_GPUS_FIELD_NUMBER: _builtins.int
+    STOPPED_MILLI_GPUS_FIELD_NUMBER: _builtins.int
     since_ms: _builtins.int
     """0 if this ledger has never been in shadow mode."""
     until_ms: _builtins.int
@@ -84,6 +89,12 @@ class GetShadowReportResponse(_message.Message):
     stops: _builtins.int
     """Running workloads that Moorage would stop if it decided now, and their GPUs."""
     stopped_gpus: _builtins.int
+    evicted_milli_gpus: _builtins.int
+    """In thousandths of a GPU. The counts of GPUs above are rounded up."""
+    needed_milli_gpus: _builtins.int
+    refused_milli_gpus: _builtins.int
+    fitted_milli_gpus: _builtins.int
+    stopped_milli_gpus: _builtins.int
     @_builtins.property
     def preemption_examples(self) -> _containers.RepeatedCompositeFieldContainer[Global___ComparedPreemption]:
         """The largest differences first."""
@@ -132,10 +143,15 @@ class GetShadowReportResponse(_message.Message):
         stopped_gpus: _builtins.int = ...,
         stop_examples: _abc.Iterable[Global___ForeseenStop] | None = ...,
         ignored: _abc.Iterable[Global___IgnoredSetting] | None = ...,
+        evicted_milli_gpus: _builtins.int = ...,
+        needed_milli_gpus: _builtins.int = ...,
+        refused_milli_gpus: _builtins.int = ...,
+        fitted_milli_gpus: _builtins.int = ...,
+        stopped_milli_gpus: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["evicted_gpus", b"evicted_gpus", "fitted", b"fitted", "fitted_examples", b"fitted_examples", "fitted_gpu_ms", b"fitted_gpu_ms", "fitted_gpus", b"fitted_gpus", "gang_examples", b"gang_examples", "gangs", b"gangs", "ignored", b"ignored", "needed_gpus", b"needed_gpus", "preemption_examples", b"preemption_examples", "preemptions", b"preemptions", "refused_gpus", b"refused_gpus", "refused_preemptions", b"refused_preemptions", "since_ms", b"since_ms", "spreads", b"spreads", "stop_examples", b"stop_examples", "stopped_gpus", b"stopped_gpus", "stops", b"stops", "tighter", b"tighter", "until_ms", b"until_ms", "wider", b"wider"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["evicted_gpus", b"evicted_gpus", "evicted_milli_gpus", b"evicted_milli_gpus", "fitted", b"fitted", "fitted_examples", b"fitted_examples", "fitted_gpu_ms", b"fitted_gpu_ms", "fitted_gpus", b"fitted_gpus", "fitted_milli_gpus", b"fitted_milli_gpus", "gang_examples", b"gang_examples", "gangs", b"gangs", "ignored", b"ignored", "needed_gpus", b"needed_gpus", "needed_milli_gpus", b"needed_milli_gpus", "preemption_examples", b"preemption_examples", "preemptions", b"preemptions", "refused_gpus", b"refused_gpus", "refused_milli_gpus", b"refused_milli_gpus", "refused_preemptions", b"refused_preemptions", "since_ms", b"since_ms", "spreads", b"spreads", "stop_examples", b"stop_examples", "stopped_gpus", b"stopped_gpus", "stopped_milli_gpus", b"stopped_milli_gpus", "stops", b"stops", "tighter", b"tighter", "until_ms", b"until_ms", "wider", b"wider"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -152,6 +168,8 @@ class ComparedPreemption(_message.Message):
     EVICTED_GPUS_FIELD_NUMBER: _builtins.int
     NEEDED_GPUS_FIELD_NUMBER: _builtins.int
     REFUSAL_FIELD_NUMBER: _builtins.int
+    EVICTED_MILLI_GPUS_FIELD_NUMBER: _builtins.int
+    NEEDED_MILLI_GPUS_FIELD_NUMBER: _builtins.int
     at_ms: _builtins.int
     workload: _builtins.str
     """The preemptor."""
@@ -159,6 +177,9 @@ class ComparedPreemption(_message.Message):
     needed_gpus: _builtins.int
     refusal: _builtins.str
     """Why Moorage would have left the preemptor waiting. Empty if it had a plan."""
+    evicted_milli_gpus: _builtins.int
+    """In thousandths of a GPU. `evicted_gpus` and `needed_gpus` are rounded up."""
+    needed_milli_gpus: _builtins.int
     def __init__(
         self,
         *,
@@ -167,10 +188,12 @@ class ComparedPreemption(_message.Message):
         evicted_gpus: _builtins.int = ...,
         needed_gpus: _builtins.int = ...,
         refusal: _builtins.str = ...,
+        evicted_milli_gpus: _builtins.int = ...,
+        needed_milli_gpus: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["at_ms", b"at_ms", "evicted_gpus", b"evicted_gpus", "needed_gpus", b"needed_gpus", "refusal", b"refusal", "workload", b"workload"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["at_ms", b"at_ms", "evicted_gpus", b"evicted_gpus", "evicted_milli_gpus", b"evicted_milli_gpus", "needed_gpus", b"needed_gpus", "needed_milli_gpus", b"needed_milli_gpus", "refusal", b"refusal", "workload", b"workload"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -186,10 +209,13 @@ class MissedStart(_message.Message):
     GPUS_FIELD_NUMBER: _builtins.int
     SINCE_MS_FIELD_NUMBER: _builtins.int
     FOR_MS_FIELD_NUMBER: _builtins.int
+    MILLI_GPUS_FIELD_NUMBER: _builtins.int
     workload: _builtins.str
     gpus: _builtins.int
     since_ms: _builtins.int
     for_ms: _builtins.int
+    milli_gpus: _builtins.int
+    """In thousandths of a GPU. `gpus` is rounded up."""
     def __init__(
         self,
         *,
@@ -197,10 +223,11 @@ class MissedStart(_message.Message):
         gpus: _builtins.int = ...,
         since_ms: _builtins.int = ...,
         for_ms: _builtins.int = ...,
+        milli_gpus: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["for_ms", b"for_ms", "gpus", b"gpus", "since_ms", b"since_ms", "workload", b"workload"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["for_ms", b"for_ms", "gpus", b"gpus", "milli_gpus", b"milli_gpus", "since_ms", b"since_ms", "workload", b"workload"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -245,9 +272,12 @@ class ComparedGang(_message.Message):
     WORKLOAD_FIELD_NUMBER: _builtins.int
     GPUS_FIELD_NUMBER: _builtins.int
     SPREADS_FIELD_NUMBER: _builtins.int
+    MILLI_GPUS_FIELD_NUMBER: _builtins.int
     at_ms: _builtins.int
     workload: _builtins.str
     gpus: _builtins.int
+    milli_gpus: _builtins.int
+    """In thousandths of a GPU. `gpus` is rounded up."""
     @_builtins.property
     def spreads(self) -> _containers.RepeatedCompositeFieldContainer[Global___Spread]:
         """The widest level first."""
@@ -259,10 +289,11 @@ class ComparedGang(_message.Message):
         workload: _builtins.str = ...,
         gpus: _builtins.int = ...,
         spreads: _abc.Iterable[Global___Spread] | None = ...,
+        milli_gpus: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["at_ms", b"at_ms", "gpus", b"gpus", "spreads", b"spreads", "workload", b"workload"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["at_ms", b"at_ms", "gpus", b"gpus", "milli_gpus", b"milli_gpus", "spreads", b"spreads", "workload", b"workload"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -277,19 +308,23 @@ class ForeseenStop(_message.Message):
     WORKLOAD_FIELD_NUMBER: _builtins.int
     GPUS_FIELD_NUMBER: _builtins.int
     WHY_FIELD_NUMBER: _builtins.int
+    MILLI_GPUS_FIELD_NUMBER: _builtins.int
     workload: _builtins.str
     gpus: _builtins.int
     why: _builtins.str
+    milli_gpus: _builtins.int
+    """In thousandths of a GPU. `gpus` is rounded up."""
     def __init__(
         self,
         *,
         workload: _builtins.str = ...,
         gpus: _builtins.int = ...,
         why: _builtins.str = ...,
+        milli_gpus: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["gpus", b"gpus", "why", b"why", "workload", b"workload"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["gpus", b"gpus", "milli_gpus", b"milli_gpus", "why", b"why", "workload", b"workload"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -654,6 +654,7 @@ class WorkloadStatus(_message.Message):
     DISPATCH_FIELD_NUMBER: _builtins.int
     FAILED_NODES_FIELD_NUMBER: _builtins.int
     PROGRESS_AT_MS_FIELD_NUMBER: _builtins.int
+    MILLI_GPUS_FIELD_NUMBER: _builtins.int
     state: Global___WorkloadState.ValueType
     revision: _builtins.int
     """Rises with each change to any workload. Watch resumes from it."""
@@ -712,6 +713,8 @@ class WorkloadStatus(_message.Message):
     """At a hub: since when that member has been out of reach. The rest is then what was last heard."""
     progress_at_ms: _builtins.int
     """When its source last said that the pods it lacks were being started. The default timeouts count from here."""
+    milli_gpus: _builtins.int
+    """What all of its pods ask for, in thousandths of a GPU. Every accelerator counts with its worth."""
     @_builtins.property
     def wait(self) -> Global___Wait:
         """Why it has not started."""
@@ -813,10 +816,11 @@ class WorkloadStatus(_message.Message):
         dispatch: Global___Dispatch | None = ...,
         failed_nodes: _abc.Iterable[Global___FailedNode] | None = ...,
         progress_at_ms: _builtins.int = ...,
+        milli_gpus: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["dispatch", b"dispatch", "loss", b"loss", "next_spec", b"next_spec", "provisioning", b"provisioning", "reservation", b"reservation", "stop", b"stop", "wait", b"wait"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["admitted_at_ms", b"admitted_at_ms", "arrival", b"arrival", "assignments", b"assignments", "attempt", b"attempt", "checkpoint_at_ms", b"checkpoint_at_ms", "cluster", b"cluster", "dispatch", b"dispatch", "executed_ms", b"executed_ms", "failed_nodes", b"failed_nodes", "failures", b"failures", "finished_at_ms", b"finished_at_ms", "forget_at_ms", b"forget_at_ms", "funding", b"funding", "held", b"held", "held_for", b"held_for", "idle_evict_at_ms", b"idle_evict_at_ms", "idle_since_ms", b"idle_since_ms", "levels", b"levels", "loss", b"loss", "moving_to", b"moving_to", "next_spec", b"next_spec", "orders", b"orders", "preemptions", b"preemptions", "priority", b"priority", "progress_at_ms", b"progress_at_ms", "protected_until_ms", b"protected_until_ms", "provisioning", b"provisioning", "queue", b"queue", "quota_queue", b"quota_queue", "repairs", b"repairs", "requeued_at_ms", b"requeued_at_ms", "reservation", b"reservation", "retry_at_ms", b"retry_at_ms", "revision", b"revision", "setbacks", b"setbacks", "short_at_ms", b"short_at_ms", "spared_until_ms", b"spared_until_ms", "started_at_ms", b"started_at_ms", "state", b"state", "stop", b"stop", "submitted_at_ms", b"submitted_at_ms", "unreachable_since_ms", b"unreachable_since_ms", "usage", b"usage", "wait", b"wait"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["admitted_at_ms", b"admitted_at_ms", "arrival", b"arrival", "assignments", b"assignments", "attempt", b"attempt", "checkpoint_at_ms", b"checkpoint_at_ms", "cluster", b"cluster", "dispatch", b"dispatch", "executed_ms", b"executed_ms", "failed_nodes", b"failed_nodes", "failures", b"failures", "finished_at_ms", b"finished_at_ms", "forget_at_ms", b"forget_at_ms", "funding", b"funding", "held", b"held", "held_for", b"held_for", "idle_evict_at_ms", b"idle_evict_at_ms", "idle_since_ms", b"idle_since_ms", "levels", b"levels", "loss", b"loss", "milli_gpus", b"milli_gpus", "moving_to", b"moving_to", "next_spec", b"next_spec", "orders", b"orders", "preemptions", b"preemptions", "priority", b"priority", "progress_at_ms", b"progress_at_ms", "protected_until_ms", b"protected_until_ms", "provisioning", b"provisioning", "queue", b"queue", "quota_queue", b"quota_queue", "repairs", b"repairs", "requeued_at_ms", b"requeued_at_ms", "reservation", b"reservation", "retry_at_ms", b"retry_at_ms", "revision", b"revision", "setbacks", b"setbacks", "short_at_ms", b"short_at_ms", "spared_until_ms", b"spared_until_ms", "started_at_ms", b"started_at_ms", "state", b"state", "stop", b"stop", "submitted_at_ms", b"submitted_at_ms", "unreachable_since_ms", b"unreachable_since_ms", "usage", b"usage", "wait", b"wait"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -1306,6 +1310,7 @@ class Interval(_message.Message):
     FUNDING_FIELD_NUMBER: _builtins.int
     CLUSTER_FIELD_NUMBER: _builtins.int
     ORIGIN_FIELD_NUMBER: _builtins.int
+    MILLI_GPUS_FIELD_NUMBER: _builtins.int
     uid: _builtins.str
     """uid, attempt and part are the key, so writing an interval twice charges it once."""
     attempt: _builtins.int
@@ -1324,6 +1329,8 @@ class Interval(_message.Message):
     funding: Global___Funding.ValueType
     cluster: _builtins.str
     """In a hub's ledger: the member that it ran in."""
+    milli_gpus: _builtins.int
+    """In thousandths of a GPU. `gpus` is rounded up."""
     @_builtins.property
     def resources(self) -> _containers.ScalarMap[_builtins.str, _builtins.int]:
         """Everything held, GPUs included."""
@@ -1349,10 +1356,11 @@ class Interval(_message.Message):
         funding: Global___Funding.ValueType = ...,
         cluster: _builtins.str = ...,
         origin: Global___Origin | None = ...,
+        milli_gpus: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["origin", b"origin"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "cluster", b"cluster", "end_at_ms", b"end_at_ms", "estimated", b"estimated", "flavor", b"flavor", "funding", b"funding", "gpus", b"gpus", "origin", b"origin", "part", b"part", "queue", b"queue", "resources", b"resources", "start_at_ms", b"start_at_ms", "submitter", b"submitter", "uid", b"uid"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "cluster", b"cluster", "end_at_ms", b"end_at_ms", "estimated", b"estimated", "flavor", b"flavor", "funding", b"funding", "gpus", b"gpus", "milli_gpus", b"milli_gpus", "origin", b"origin", "part", b"part", "queue", b"queue", "resources", b"resources", "start_at_ms", b"start_at_ms", "submitter", b"submitter", "uid", b"uid"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

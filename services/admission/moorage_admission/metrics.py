@@ -4,6 +4,7 @@ import collections
 
 from prometheus_client import Counter, Gauge, Histogram
 
+from moorage.model.accelerators import MILLI_PER_GPU
 from moorage.model.config import ADMISSIONS, EVICTIONS
 from moorage.model.ledger import Record
 from moorage_admission.core.scheduler import Scheduler
@@ -42,7 +43,7 @@ def export(scheduler: Scheduler | None) -> None:
     _NODES.set_function(lambda: len(state.fleet.nodes) if state else 0)
     _QUARANTINED.set_function(lambda: len(state.health.quarantined) if state else 0)
     _MOST_QUARANTINED.set_function(lambda: most_quarantined(state) if state else 0)
-    _FREE_GPUS.set_function(lambda: state.fleet.free_gpus if state else 0)
+    _FREE_GPUS.set_function(lambda: state.fleet.free_milli_gpus / MILLI_PER_GPU if state else 0)
     _GPUS.clear()
 
 

@@ -67,7 +67,7 @@ def test_a_charge_does_not_outlive_the_work(ending):
     lab.cancel("w")
     lab.finish("x")
     assert (lab.used("a", "LocalQueue/default"), lab.used("a"), lab.used("c", "Cohort")) == (0, 0, 0)
-    assert (lab.open_intervals(), lab.state.fleet.free_gpus) == ([], 16)
+    assert (lab.open_intervals(), lab.free_gpus()) == ([], 16)
 
 
 def test_a_workload_counts_once_however_often_it_is_seen():
@@ -85,7 +85,7 @@ def test_a_workload_counts_once_however_often_it_is_seen():
     ]:
         sighting()
         lab.wait(1)
-        assert (list(lab.state.workloads), lab.used("a"), lab.state.fleet.free_gpus) == (["w"], 8, 8)
+        assert (list(lab.state.workloads), lab.used("a"), lab.free_gpus()) == (["w"], 8, 8)
     relist(lab, fleet, w, job("x"))
     assert (lab.admitted(), len(set(lab.nodes_of("w"))), lab.gpu_seconds("w")) == (["w", "x"], 1, 56)
 

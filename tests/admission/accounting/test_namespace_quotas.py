@@ -6,7 +6,7 @@ from moorage.model.admission import NamespaceQuota, Observation, ObservationKind
 from moorage.model.config import Budget, Queue
 from moorage.model.value import replace
 from moorage.model.workload import NamespaceQuotaUse
-from tests.support.builders import HIGH, WITHIN, job, nodes, team
+from tests.support.builders import HIGH, WITHIN, gpus_of, job, nodes, team
 from tests.support.lab import Lab
 
 NAME, KEY = "ResourceQuota vision/gpus", "requests.nvidia.com/gpu"
@@ -14,7 +14,7 @@ NAME, KEY = "ResourceQuota vision/gpus", "requests.nvidia.com/gpu"
 
 def limited(name, size="1x8", **fields):
     spec = job(name, size, **fields)
-    return replace(spec, namespace_quotas=(NamespaceQuotaUse(NAME, {KEY: spec.gpus}),))
+    return replace(spec, namespace_quotas=(NamespaceQuotaUse(NAME, {KEY: gpus_of(spec)}),))
 
 
 def set_quota(lab, hard, used=0):

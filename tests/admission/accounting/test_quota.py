@@ -43,7 +43,7 @@ def test_priority_goes_before_age_and_age_before_name():
 def test_a_gang_of_four_with_room_for_three_takes_nothing():
     lab = Lab(nodes(3))
     lab.submit(job("gang", "4x8"))
-    assert (lab.why("gang"), lab.used("a"), lab.state.fleet.free_gpus) == ("NEVER_FITS", 0, 24)
+    assert (lab.why("gang"), lab.used("a"), lab.free_gpus()) == ("NEVER_FITS", 0, 24)
     lab.apply(nodes=[node("n4")])
     assert sorted(lab.nodes_of("gang")) == ["n1", "n2", "n3", "n4"]
 

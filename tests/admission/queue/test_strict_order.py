@@ -20,7 +20,7 @@ def long_line(**fields):
 
 def test_work_that_cannot_run_holds_up_nothing_and_one_shape_is_asked_about_once():
     lab = long_line()
-    assert (lab.admitted(), lab.used("a"), lab.state.fleet.free_gpus) == (["running", "small"], 9, 7)
+    assert (lab.admitted(), lab.used("a"), lab.free_gpus()) == (["running", "small"], 9, 7)
     assert [each.pod_sets[0].requests[GPU] for each in lab.asked].count(8) == 1
     wait = lab.status("never").wait
     assert (wait.cause.name, lab.why("a2000")) == ("NEVER_FITS", "FULL_NOW")

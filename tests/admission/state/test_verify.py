@@ -23,9 +23,9 @@ FAULTS = {
     "held of Queue/a": lambda state: usage(state).held.update({GPUS: 1}),
     "reserved of Queue/a": lambda state: usage(state).reserved.update({GPUS: 1}),
     "running_charge of Queue/a": lambda state: setattr(usage(state), "running_charge", 1.0),
-    "waiting_gpus of Queue/a": lambda state: setattr(usage(state), "waiting_gpus", 0),
+    "waiting_milli_gpus of Queue/a": lambda state: setattr(usage(state), "waiting_milli_gpus", 0),
     "the used rate of Queue/a": lambda state: state.usage.windows.add(Series.USED, "Queue/a", {"any": 1}, 0, 0),
-    "the fleet's free_gpus": lambda state: setattr(state.fleet, "free_gpus", 8),
+    "the fleet's free_milli_gpus": lambda state: setattr(state.fleet, "free_milli_gpus", 8),
     "the reservations": lambda state: state.reservations.by_uid.clear(),
     "the backlog's priorities": lambda state: state.backlog.priorities.update({7: 1}),
 }

@@ -94,7 +94,7 @@ def test_a_victim_that_never_leaves_keeps_its_node_but_not_its_quota_or_its_pree
     lab.apply(nodes=[node("n2")])
     assert (lab.status("victim").stop.stuck, lab.admitted(), lab.nodes_of("high")) == (True, ["high"], ["n2"])
     lab.restart()
-    assert (lab.used("a"), lab.state.fleet.free_gpus, lab.evictions()) == (8, 0, {"victim": 1})
+    assert (lab.used("a"), lab.free_gpus(), lab.evictions()) == (8, 0, {"victim": 1})
 
 
 def test_a_gang_is_evicted_whole_and_its_attempts_never_mix():
@@ -102,7 +102,7 @@ def test_a_gang_is_evicted_whole_and_its_attempts_never_mix():
     lab.run(job("low", "3x8"))
     lab.submit(job("high", priority=HIGH))
     lab.see("STARTED", "low", attempt=1)
-    assert (lab.victims(), lab.admitted(), lab.state.fleet.free_gpus) == (["low"], [], 0)
+    assert (lab.victims(), lab.admitted(), lab.free_gpus()) == (["low"], [], 0)
     lab.obey()
     lab.see("STARTED", "low", attempt=1)
     assert (lab.admitted(), lab.used("a"), lab.evictions()) == (["high"], 8, {"low": 1})

@@ -169,7 +169,10 @@ class World:
 
     def gpu_seconds(self, uid):
         intervals = (each for each in self.stored.intervals.values() if each.uid == uid)
-        return sum(each.gpus * ((each.end_at_ms or self.now_ms) - each.start_at_ms) for each in intervals) / 1000
+        return (
+            sum(each.milli_gpus / 1000 * ((each.end_at_ms or self.now_ms) - each.start_at_ms) for each in intervals)
+            / 1000
+        )
 
     def events(self, uid):
         return [entry.event for entry in self.stored.history if entry.uid == uid]

@@ -14,6 +14,7 @@ from moorage_k8s.core.workloads.owner_index import OwnerIndex
 from moorage_k8s.integrations import INTEGRATIONS, pod_json
 from moorage_k8s.integrations.pod import UPSTREAM_GANGS
 from moorage_k8s.integrations.reading import read_object
+from tests.support.builders import gpus_of
 from tests.support.k8s_objects import GPU, job, pod
 from tests.support.scene import named, with_pod_spec
 
@@ -74,7 +75,7 @@ def test_a_checkpoint_is_a_time_and_a_slip_in_it_only_warns(written, at_ms):
 def test_jobs_that_are_alike_keep_their_own_names_and_an_affinity_is_read_for_each():
     first, second = read(job("first")), read(job("second"))
     assert (first.spec.name, second.spec.name, second.subject.name) == ("first", "second", "second")
-    assert read(job("third", gpus=4)).spec.gpus == 8
+    assert gpus_of(read(job("third", gpus=4)).spec) == 8
     term = {"topologyKey": "zone", "labelSelector": {"matchLabels": {"job-name": "a"}}}
     affinity = {"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [term]}}
     itself, other = (read(with_pod_spec(job(name), affinity=affinity, schedulerName="moorage")).spec for name in "ab")

@@ -12,6 +12,7 @@ from moorage_k8s.kueue import admissions, conversion, edits
 from moorage_k8s.kueue.settings import settings_object
 from moorage_k8s.shadow.records import read_record
 from moorage_k8s.shadow.runs import AttemptTracker
+from tests.support.builders import gpus_of
 from tests.support.k8s_objects import GPU, cluster_queue, job, jobset, kueue, pod, queues
 from tests.support.scene import HOSTNAME, urgent
 
@@ -74,7 +75,7 @@ def test_a_run_is_charged_until_its_pods_are_gone_or_it_is_admitted_again():
 
 def test_a_kind_that_moorage_does_not_run_is_followed_and_named():
     record = workload(kind="RayJob")
-    assert (record.spec.gpus, record.ignored) == (16, ("Moorage does not take over work of the kind RayJob.",))
+    assert (gpus_of(record.spec), record.ignored) == (16, ("Moorage does not take over work of the kind RayJob.",))
 
 
 def test_settings_are_written_as_they_are_read():

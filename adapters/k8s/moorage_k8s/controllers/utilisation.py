@@ -89,7 +89,9 @@ class Utilisation:
                 metrics.MEASURED.set(await self._sample(context, http, at_ms, period_ms))
 
     async def _sample(self, context: ControllerContext, http: aiohttp.ClientSession, at_ms: int, period_ms: int) -> int:
-        running = [each for each in context.workloads.values() if each.status.state.holds_nodes and each.spec.gpus]
+        running = [
+            each for each in context.workloads.values() if each.status.state.holds_nodes and each.status.milli_gpus
+        ]
         readings = await self._read(http, at_ms, period_ms) if running else {}
         measured = 0
         for count, workload in enumerate(running if readings else (), start=1):

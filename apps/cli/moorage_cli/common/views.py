@@ -6,6 +6,7 @@ from datetime import UTC, datetime
 from operator import itemgetter
 from typing import Any
 
+from moorage.model.accelerators import whole_gpus
 from moorage.model.admission import NodeHealth, NodeStatus, QueueStatus, QuotaUsage
 from moorage.model.federation import ClusterStatus
 from moorage.model.fleet import BLOCK, GPU, SUBBLOCK
@@ -97,7 +98,7 @@ def workload_view(workload: Workload) -> View:
         "submitter": spec.submitter,
         "priority": status.priority,
         "pods": spec.pods,
-        "gpus": spec.gpus,
+        "gpus": whole_gpus(status.milli_gpus),
         "attempt": status.attempt,
         "preemptions": status.preemptions,
         "held": spec.held or status.held,

@@ -11,6 +11,7 @@ from rich.console import Console
 from rich.text import Text
 
 from moorage.client import Client
+from moorage.model.accelerators import whole_gpus
 from moorage.model.fleet import BLOCK, SUBBLOCK, level_name
 from moorage.model.quantities import counted
 from moorage.model.workload import Workload
@@ -39,7 +40,7 @@ def _request(workload: Workload) -> str:
     topology = workload.spec.pod_sets[0].topology
     level = level_name(topology.required or topology.preferred)
     asked = f"{'requires' if topology.required else 'prefers'} one {level}" if level else "runs anywhere"
-    return f"{counted(workload.spec.pods, 'pod')}, {counted(workload.spec.gpus, 'GPU')}, {asked}"
+    return f"{counted(workload.spec.pods, 'pod')}, {counted(whole_gpus(workload.status.milli_gpus), 'GPU')}, {asked}"
 
 
 def _stretches(job: str, pods: Sequence[Object], labels: Mapping[str, Object]) -> Iterator[tuple[str, ...]]:
@@ -90,7 +91,14 @@ def show_gpu_time(workloads: Sequence[Workload], client: Client) -> None:
     for workload in workloads:
         closed = [each for each in client.intervals(uid=workload.spec.uid) if each.end_at_ms]
         gpu_ms = sum(each.gpus * (each.end_at_ms - each.start_at_ms) for each in closed)
-        rows.append((workload.spec.name, workload.status.state.name, workload.spec.gpus, f"{gpu_ms / 1000:,.0f}"))
+        rows.append(
+            (
+                workload.spec.name,
+                workload.status.state.name,
+                whole_gpus(workload.status.milli_gpus),
+                f"{gpu_ms / 1000:,.0f}",
+            )
+        )
     print_table(("JOB", "STATE", "GPUS", "GPU_SECONDS"), rows, indent="  ")
     for usage in client.usage(group_by=("queue",)):
         if usage.queue in {each.status.queue for each in workloads}:

@@ -167,6 +167,10 @@ def _usage(field: Field) -> UsageSettings:
     return usage_settings(field["halfLife"].required(), field["sampling"], field["resourceWeights"])
 
 
+def _weights(field: Field) -> dict[str, float]:
+    return {name: weight(each) for name, each in field.entries().items()}
+
+
 _SETTINGS: Table = {
     "fairSharing": ("fair_sharing", Field.flag),
     "shareRules": ("share_rules", share_rules),
@@ -186,7 +190,8 @@ _SETTINGS: Table = {
     "reserveAfter": ("reserve_after_ms", terms.reserve_after_ms),
     "budgetWindow": ("budget_window_ms", own_duration_ms),
     "budgetHalfLife": ("budget_half_life_ms", own_duration_ms),
-    "gpuWeights": ("gpu_weights", lambda field: {flavor: weight(each) for flavor, each in field.entries().items()}),
+    "accelerators": ("accelerators", _weights),
+    "gpuWeights": ("gpu_weights", _weights),
     "drainTaints": ("drain_taints", Field.names),
     "drainConditions": ("drain_conditions", Field.names),
     "drainTimeLabels": ("drain_time_labels", Field.names),

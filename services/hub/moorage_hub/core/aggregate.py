@@ -5,20 +5,25 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from msgspec.structs import astuple
 
+from moorage.model.accelerators import MILLI_PER_GPU, bounded, whole_gpus
 from moorage.model.admission import ApplyResponse, BudgetStatus, Effect, QueueStatus, QuotaUsage
 from moorage.model.config import FlavorQuota, Queue, Quota, ResourceGroup
 from moorage.model.overview import Census, Domain
 from moorage.model.value import replace
 from moorage.model.workload import WaitCause
 
-_BUDGET_AMOUNTS = ("gpus", "used_gpu_ms", "owed_gpu_ms", "funded_gpus", "unfunded_gpus", "unfunded_gpu_ms")
+_BUDGET_AMOUNTS = ("gpus", "used_gpu_ms", "owed_gpu_ms", "funded_milli_gpus", "unfunded_milli_gpus", "unfunded_gpu_ms")
 
 
 def domain_of(parts: Sequence[Domain]) -> Domain:
+    census = [bounded(sum(amounts)) for amounts in zip(*(astuple(each.milli_gpus) for each in parts), strict=True)]
+    teams = sum((Counter(each.milli_teams) for each in parts), Counter[str]())
     return Domain(
         nodes=sum(each.nodes for each in parts),
-        gpus=Census(*map(sum, zip(*(astuple(each.gpus) for each in parts), strict=True))),
-        teams=dict(sum((Counter(each.teams) for each in parts), Counter[str]())),
+        gpus=Census(*map(whole_gpus, census)),
+        teams={team: whole_gpus(held) for team, held in teams.items()},
+        milli_gpus=Census(*census),
+        milli_teams=dict(teams),
         reserved_nodes=sum(each.reserved_nodes for each in parts),
         draining_nodes=sum(each.draining_nodes for each in parts),
         quarantined_nodes=sum(each.quarantined_nodes for each in parts),
@@ -37,6 +42,8 @@ def _with_all_quota(queues: Sequence[Queue]) -> Queue:
 def _budget_of(budgets: Sequence[BudgetStatus]) -> BudgetStatus | None:
     """Scores are not summed, as each member's already counts the usage in the others."""
     amounts = {name: sum(getattr(each, name) for each in budgets) for name in _BUDGET_AMOUNTS}
+    amounts["funded_gpus"] = whole_gpus(amounts["funded_milli_gpus"])
+    amounts["unfunded_gpus"] = whole_gpus(amounts["unfunded_milli_gpus"])
     return replace(budgets[0], score=max(each.score for each in budgets), **amounts) if budgets else None
 
 
@@ -71,7 +78,7 @@ def queues_of(statuses: Iterable[QueueStatus], own: Mapping[str, Queue]) -> dict
 def dry_run_rank(response: ApplyResponse) -> tuple[int, int, int]:
     """Lower is better: the dry run starts more of the new workloads, then stops fewer GPUs, then refuses fewer."""
     new = [each for each in response.effects if each.uid in response.uids]
-    stopped = sum(each.gpus or 1 for each in response.effects if each.stop)
+    stopped = sum(each.milli_gpus or MILLI_PER_GPU for each in response.effects if each.stop)
     return -sum(each.starts for each in new), stopped, sum(map(_is_hopeless, new))
 
 

@@ -176,7 +176,7 @@ class Hub:
         else:
             for offer in response.offers:
                 self._offer_rounds.on_offer(member, offer)
-        self._offer_rounds.update_spare_gpus(member)
+        self._offer_rounds.update_spare_milli_gpus(member)
 
     def _handle(self, event: Event) -> Value | None:
         state, members = self.state, self.state.members

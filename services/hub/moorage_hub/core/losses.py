@@ -64,6 +64,8 @@ def status_of(state: State, member: Member) -> ClusterStatus:
         nodes=member.last_response.nodes,
         gpus=member.last_response.gpus,
         free_gpus=member.last_response.free_gpus if member.in_sync else 0,
+        milli_gpus=member.last_response.milli_gpus,
+        free_milli_gpus=member.last_response.free_milli_gpus if member.in_sync else 0,
         pending=pending,
         admitted=len(member.workloads) - pending,
         complaints=member.complaints,

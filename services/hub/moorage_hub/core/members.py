@@ -45,7 +45,7 @@ class Member:
         self.exclusive_offers_taken = self.wait_offers_taken = 0
         self.taken_when_asked = 0, 0
         # Its free GPUs at its last answer, less those of the workloads that it has been asked about or given since.
-        self.spare_gpus = 0
+        self.spare_milli_gpus = 0
         # When it last offered or made a start with no victims. 0 after any other answer.
         self.had_room_at_ms = 0
 

@@ -7,6 +7,7 @@ While it keeps having room, it gets workloads speculatively: it starts each at o
 
 from typing import NamedTuple
 
+from moorage.model.accelerators import MILLI_PER_GPU
 from moorage.model.federation import COPIED, Offer, Prospect
 from moorage.model.workload import Wait, WaitCause, Wish, Workload
 from moorage.store.transitions import changed
@@ -36,7 +37,7 @@ class _ReceivedOffer(NamedTuple):
     def rank(self) -> tuple[int, int, int, int, float, str]:
         offer, member = self.offer, self.member
         waiting = offer.waiting + member.wait_offers_taken - self.wait_offers_taken + 1
-        backlog = waiting / (member.last_response.gpus or 1)
+        backlog = waiting / (member.last_response.milli_gpus / MILLI_PER_GPU or 1)
         return offer.prospect, offer.tier, offer.lost_gpu_seconds, offer.promised_at_ms, backlog, member.name
 
     @property
@@ -95,22 +96,26 @@ class OfferRounds:
         asked = [self._state.workloads[uid] for uid in list(member.offers_wanted) if self._current(uid)]
         return sorted(asked, key=lambda each: each.status.arrival)[:limit]
 
-    def update_spare_gpus(self, member: Member) -> None:
+    def update_spare_milli_gpus(self, member: Member) -> None:
         earmarked = (self._state.workloads.get(uid) for uid in (*member.offers_wanted, *member.stays_to_send))
-        member.spare_gpus = member.last_response.free_gpus - sum(each.spec.gpus for each in earmarked if each)
+        member.spare_milli_gpus = member.last_response.free_milli_gpus - sum(
+            each.status.milli_gpus for each in earmarked if each
+        )
 
     def dispatch_speculatively(self, member: Member, limit: int) -> None:
         """Dispatches what the member was about to be asked about. Call it just before a request goes to the member."""
-        state, free_gpus = self._state, member.last_response.free_gpus
+        state, free_milli_gpus = self._state, member.last_response.free_milli_gpus
         if not member.offers_wanted or state.now_ms > member.had_room_at_ms + _SPECULATE_WITHIN_MS:
             return
-        free_gpus -= sum(state.workloads[uid].spec.gpus for uid in member.stays_to_send if uid in member.workloads)
+        free_milli_gpus -= sum(
+            state.workloads[uid].status.milli_gpus for uid in member.stays_to_send if uid in member.workloads
+        )
         for workload in self.to_ask_about(member, limit):
             spec = workload.spec
             needs_offer = self._open[spec.uid].asks_all or workload.status.dispatch or spec.source == COPIED
-            if needs_offer or spec.gpus > free_gpus:
+            if needs_offer or workload.status.milli_gpus > free_milli_gpus:
                 return
-            free_gpus -= spec.gpus
+            free_milli_gpus -= workload.status.milli_gpus
             self._close(spec.uid)
             lifecycle.dispatch_to(state, workload, member, _WHY[Prospect.STARTS], Wish.TRY)
 
@@ -144,19 +149,19 @@ class OfferRounds:
                 self._advance_round(uid)
 
     def _preference(self, member: Member) -> tuple[bool, bool, int]:
-        return bool(member.offers_wanted), member is self._last_with_room, member.spare_gpus
+        return bool(member.offers_wanted), member is self._last_with_room, member.spare_milli_gpus
 
     def _ask_one_member(self, workload: Workload, offer_round: _Round, eligible: list[Member]) -> bool:
         """Asks the next member with room, or goes on waiting for the last. False once it is time to ask all."""
-        now_ms, gpus, asked_alone = self._state.now_ms, workload.spec.gpus, offer_round.asked_alone
+        now_ms, milli_gpus, asked_alone = self._state.now_ms, workload.status.milli_gpus, offer_round.asked_alone
         responsive = [each for each in eligible if each.in_sync and not each.is_silent(now_ms, SLOW_AFTER_MS)]
         answer_due = asked_alone and asked_alone[-1] in responsive and asked_alone[-1].name not in offer_round.offers
         if not answer_due:
-            with_room = [each for each in responsive if each.spare_gpus >= gpus and each not in asked_alone]
+            with_room = [each for each in responsive if each.spare_milli_gpus >= milli_gpus and each not in asked_alone]
             if not with_room or len(asked_alone) == _MAX_ASKED_ALONE:
                 return False
             asked_alone.append(max(with_room, key=self._preference))
-            asked_alone[-1].spare_gpus -= gpus
+            asked_alone[-1].spare_milli_gpus -= milli_gpus
         asked_alone[-1].offers_wanted[workload.spec.uid] = None
         return True
 

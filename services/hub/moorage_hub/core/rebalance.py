@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from itertools import islice
 
+from moorage.model.accelerators import MILLI_PER_GPU
 from moorage.model.federation import Offer, Prospect
 from moorage.model.workload import Wish, Workload
 from moorage.store.queue_tree import OrderKey
@@ -59,7 +60,8 @@ class Rebalancer:
             return iter(())
         first = islice(order_keys, 2 * _MAX_PER_CLASS)
         cooled_down = (each for each in first if _cooldown_ends_ms(state.workloads[each.uid]) <= state.now_ms)
-        room = member.last_response.free_gpus // (spec.gpus or 1) if current else 1
+        asked = state.catalog.accelerators.of_gang(spec.pod_sets) or MILLI_PER_GPU
+        room = member.last_response.free_milli_gpus // asked if current else 1
         return islice(cooled_down, min(max(1, room), _MAX_PER_CLASS))
 
     def candidates_for(self, member: Member) -> list[Workload]:

@@ -32,6 +32,7 @@ def _as_reported(workload: Workload, report: StayNews, member: Member) -> Worklo
         revision=at_hub.revision,
         arrival=at_hub.arrival,
         submitted_at_ms=at_hub.submitted_at_ms,
+        milli_gpus=at_hub.milli_gpus,
         forget_at_ms=0,
         held=reported.held if up_to_date else at_hub.held,
         cluster=member.name,

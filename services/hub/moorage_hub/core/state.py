@@ -105,6 +105,9 @@ class State(Store):
         self.config_generation += 1
         for workload in self.workloads.values():
             self._count_pending(workload, +1)
+        for workload in list(self.workloads.values()):
+            if self._with_milli_gpus(workload) is not workload:
+                self.put(workload)
         self.retry_refused()
 
     def retry_refused(self) -> None:
@@ -121,7 +124,7 @@ class State(Store):
         self.awaiting_offer_round[uid] = None
 
     def put(self, workload: Workload) -> None:
-        uid = workload.spec.uid
+        uid, workload = workload.spec.uid, self._with_milli_gpus(workload)
         if before := self.workloads.get(uid):
             self._count_pending(before, -1)
             self._remove_from_indexes(before)

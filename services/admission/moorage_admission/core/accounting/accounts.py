@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from functools import lru_cache
 from typing import NamedTuple, TypeVar
 
+from moorage.model.accelerators import MILLI_PER_GPU, Accelerators, bounded
 from moorage.model.placement import Allocation
 from moorage.model.validation import MAX_TEXT
 from moorage.model.value import replace
@@ -16,8 +17,9 @@ from moorage_admission.core.accounting.namespace_quotas import holders_group, us
 from moorage_admission.core.accounting.usage_windows import UsageWindows
 from moorage_admission.core.cluster.allocations import (
     allocation_of,
-    gpus_by_flavor,
     held_by,
+    in_gpus,
+    milli_gpus_by_flavor,
     time_limit_at_ms,
     under_quota,
 )
@@ -28,6 +30,7 @@ K = TypeVar("K")
 # An allocation is in the group of each queue above it, under that queue's name, and in some of these.
 LEAVING = "leaving"
 ANYONE = "anyone"
+# In thousandths of a GPU.
 FUNDED_CHARGE = "funded"
 _YEAR_MS = 365 * 86_400_000
 
@@ -73,7 +76,7 @@ class Account(NamedTuple):
     held: dict[FlavorResource, int]
     priority: int
     leaving: bool
-    gpus: int
+    milli_gpus: int
     protected: bool
     # Whether it is known when its nodes can be had.
     timed: bool
@@ -99,7 +102,9 @@ def queue_of(workload: Workload, tree: Mapping[str, QueueNode]) -> QueueNode | N
     return tree.get(status.quota_queue, queue)
 
 
-def account_of(workload: Workload, tree: Mapping[str, QueueNode], windows: UsageWindows) -> Account | None:
+def account_of(
+    workload: Workload, tree: Mapping[str, QueueNode], windows: UsageWindows, accelerators: Accelerators
+) -> Account | None:
     spec, status = workload.spec, workload.status
     leaving = status.state is WorkloadState.STOPPING
     if not status.state.holds_nodes or (leaving and status.stop and status.stop.stuck):
@@ -108,9 +113,9 @@ def account_of(workload: Workload, tree: Mapping[str, QueueNode], windows: Usage
     if queue is None:
         return None
     quota_queue, held, protected = queue.quota_queue or queue, held_by(workload), status.protected_until_ms > 0
-    gpus = gpus_by_flavor(held)
+    by_flavor = milli_gpus_by_flavor(held, accelerators)
     timed = not quota_queue.has_budgets and (protected or spec.max_exec_ms > 0)
-    account = Account(queue, quota_queue, held, status.priority, leaving, sum(gpus.values()), protected, timed)
+    account = Account(queue, quota_queue, held, status.priority, leaving, sum(by_flavor.values()), protected, timed)
     if (spec.disruption_budgets or status.spared_until_ms) and status.state is not WorkloadState.CLAIMED:
         covered = tuple(each for each in sorted(spec.disruption_budgets.items()) if each[1])
         account = account._replace(budgets=covered, spared=status.spared_until_ms > 0)
@@ -124,16 +129,20 @@ def account_of(workload: Workload, tree: Mapping[str, QueueNode], windows: Usage
     run_terms = queue.run_terms
     protection_ms = run_terms.protection_ms(spec) if status.funding is Funding.FAST else run_terms.min_runtime_ms
     preemptibility = Preemptibility.PROTECTED if protected else Preemptibility.UNPROTECTED
-    return account._replace(preemptibility=preemptibility, charge=windows.weighed(gpus) * protection_ms / 2)
+    return account._replace(
+        preemptibility=preemptibility, charge=windows.weighed(in_gpus(by_flavor)) * protection_ms / 2
+    )
 
 
 def count_demand(workload: Workload, path: tuple[QueueNode, ...], sign: int, windows: UsageWindows) -> None:
     spec, status = workload.spec, workload.status
-    waiting = 0 if spec.held or status.held or status.usage else spec.gpus
-    held = windows.weighed({each.flavor: each.gpus for each in status.usage}) if status.usage else 0
+    waiting = 0 if spec.held or status.held or status.usage else status.milli_gpus
+    held = (
+        windows.weighed({each.flavor: each.milli_gpus / MILLI_PER_GPU for each in status.usage}) if status.usage else 0
+    )
     unfunded = 0 if status.funding in (Funding.FUNDED, Funding.FAST) else held
     for each in path:
-        each.usage.waiting_gpus += sign * waiting
+        each.usage.waiting_milli_gpus += sign * waiting
         each.usage.weighted_running_gpus += sign * held
         each.usage.weighted_unfunded_gpus += sign * unfunded
 
@@ -148,7 +157,7 @@ def _count(counts: dict[K, int], key: K, change: int) -> None:
 def _charge_budget(account: Account, preemptibility: Preemptibility, sign: int) -> None:
     for queue in account.queue.path:
         # A run with no GPU counts as one, so that its preemptibility is listed for as long as it runs.
-        _count(queue.usage.gpus_by_preemptibility, preemptibility, sign * (account.gpus or 1))
+        _count(queue.usage.milli_gpus_by_preemptibility, preemptibility, sign * (account.milli_gpus or MILLI_PER_GPU))
         queue.usage.running_charge = max(0.0, queue.usage.running_charge + sign * account.charge)
     if account.order_key and sign > 0:
         insort(account.queue.usage.unfunded, account.order_key)
@@ -226,7 +235,7 @@ def allocation_with_account(workload: Workload, account: Account | None) -> Allo
     for use in spec.namespace_quotas:
         charges |= {use_charge(use.name, key): amount for key, amount in use.amounts.items()}
     if account.funded:
-        charges[FUNDED_CHARGE] = account.gpus
+        charges[FUNDED_CHARGE] = bounded(account.milli_gpus)
     # Work under budgets checkpoints on notice, unless it says how it checkpoints instead.
     unsaved = not claimed and (not account.preemptibility or status.checkpoint_at_ms or spec.checkpoint_interval_ms)
     return replace(

@@ -8,9 +8,9 @@ from math import expm1, inf, log
 
 import msgspec
 
+from moorage.model.accelerators import DEFAULT_ACCELERATORS, MILLI_PER_GPU, Accelerators
 from moorage.model.admission import PastUsage
 from moorage.model.config import UsageSettings
-from moorage.model.fleet import GPU
 from moorage.model.value import Resources
 from moorage.store.queue_tree import QueueNode
 
@@ -27,7 +27,7 @@ class _Meter(msgspec.Struct, array_like=True):
 
 class DecayedUsage:
     def __init__(self, notes: Mapping[str, bytes]) -> None:
-        self.configure(None)
+        self.configure(None, DEFAULT_ACCELERATORS)
         self._unstored: set[str] = set()
         self._decayed_usage = {
             key.removeprefix(NOTE_PREFIX): msgspec.msgpack.decode(value, type=_Meter)
@@ -37,8 +37,8 @@ class DecayedUsage:
         # Admissions that are only assumed, by queue.
         self.assumed: dict[str, float] = {}
 
-    def configure(self, settings: UsageSettings | None) -> None:
-        self._settings = settings
+    def configure(self, settings: UsageSettings | None, accelerators: Accelerators) -> None:
+        self._settings, self._accelerators = settings, accelerators
         self._half_life_ms = (settings or DEFAULT_USAGE).half_life_ms
         self._sampling_ms = (settings or DEFAULT_USAGE).sampling_ms or _DEFAULT_SAMPLING_MS
         self._entry_gain = self._gain(self._sampling_ms)
@@ -86,7 +86,8 @@ class DecayedUsage:
 
     def _weighed(self, resources: Mapping[str, float]) -> float:
         if self._settings is None:
-            return resources.get(GPU, 0)
+            worth = self._accelerators.worth
+            return sum([amount * (worth(each) / MILLI_PER_GPU) for each, amount in resources.items() if worth(each)])
         weights = self._settings.resource_weights
         return sum(weights.get(r, 1) * (amount / 1000 if r == "cpu" else amount) for r, amount in resources.items())
 

@@ -2,8 +2,9 @@
 
 from collections.abc import Iterator, Mapping
 
-from moorage.model.config import Settings
+from moorage.model.accelerators import DEFAULT_ACCELERATORS, MILLI_PER_GPU
 from moorage.model.workload import Funding, Interval, Workload, WorkloadState
+from moorage.store.catalog import Catalog
 from moorage.store.queue_tree import QueueNode
 from moorage.store.remote_usage import RemoteUsage
 from moorage_admission.core.accounting import accounts
@@ -20,6 +21,7 @@ class Usage:
         self.windows = UsageWindows(notes)
         # What budgets have been charged in the other clusters of a federation.
         self.remote = RemoteUsage(REMOTE_USAGE_NOTE, notes)
+        self._accelerators = DEFAULT_ACCELERATORS
         self.start_count({})
 
     def start_count(self, tree: Mapping[str, QueueNode]) -> None:
@@ -32,14 +34,16 @@ class Usage:
             each: None for each in tree.values() if each.quota_queue and each.quota_queue.has_budgets
         }
 
-    def configure(self, settings: Settings, now_ms: int) -> None:
-        self.windows.configure(settings, now_ms)
-        self.decayed.configure(settings.usage)
+    def configure(self, catalog: Catalog, now_ms: int) -> None:
+        self._accelerators = catalog.accelerators
+        self.windows.configure(catalog.settings, now_ms)
+        self.decayed.configure(catalog.settings.usage, catalog.accelerators)
 
     def update_account(self, workload: Workload) -> tuple[Account | None, Account | None]:
         """Charges the workload's quota as it now is. Returns its account before and after."""
         uid = workload.spec.uid
-        before, after = self.accounts.pop(uid, None), accounts.account_of(workload, self._tree, self.windows)
+        before = self.accounts.pop(uid, None)
+        after = accounts.account_of(workload, self._tree, self.windows, self._accelerators)
         if after:
             self.accounts[uid] = after
         for account, sign in ((before, -1), (after, +1)) if after != before else ():
@@ -76,7 +80,7 @@ class Usage:
     ) -> Iterator[tuple[str, bytes]]:
         """Opens or closes an interval of GPU time. Yields the notes to store."""
         self.decayed.add(interval.queue, interval.resources, sign, since_ms, now_ms, is_admission)
-        if interval.funding and interval.funding is not Funding.UNFUNDED and interval.gpus:
-            gpus = {interval.flavor: float(sign * interval.gpus)}
+        if interval.funding and interval.funding is not Funding.UNFUNDED and interval.milli_gpus:
+            gpus = {interval.flavor: sign * interval.milli_gpus / MILLI_PER_GPU}
             for series in (Series.USED, Series.FAST) if interval.funding is Funding.FAST else (Series.USED,):
                 yield self.windows.add(series, interval.queue, gpus, since_ms, now_ms)

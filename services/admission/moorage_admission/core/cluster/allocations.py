@@ -3,7 +3,8 @@
 from collections.abc import Iterable, Mapping
 from functools import lru_cache
 
-from moorage.model.fleet import GPU, PODS, PodSet, Ranks
+from moorage.model.accelerators import MILLI_PER_GPU, Accelerators, whole_gpus
+from moorage.model.fleet import PODS, PodSet, Ranks
 from moorage.model.placement import Allocation
 from moorage.model.value import Resources, replace
 from moorage.model.workload import Assignment, Interval, Workload, WorkloadState, WorkloadStatus
@@ -58,21 +59,35 @@ def under_quota(total: Mapping[FlavorResource, int]) -> dict[FlavorResource, int
     return {flavor_resource: amount for flavor_resource, amount in total.items() if flavor_resource.flavor}
 
 
-def gpus_by_flavor(total: Mapping[FlavorResource, int]) -> dict[str, int]:
-    return {flavor: amount for (flavor, resource), amount in total.items() if resource == GPU}
-
-
 def with_assignment(workload: Workload, pod_set: int, assignment: Assignment) -> Workload:
     assignments = workload.status.assignments
     return changed(workload, assignments=(*assignments[:pod_set], assignment, *assignments[pod_set + 1 :]))
 
 
-def intervals_of(workload: Workload, first_part: int, at_ms: int) -> tuple[Interval, ...]:
+def milli_gpus_by_flavor(amounts: Mapping[FlavorResource, int], accelerators: Accelerators) -> dict[str, int]:
+    by_flavor: dict[str, int] = {}
+    for (flavor, resource), amount in amounts.items():
+        if worth := accelerators.worth(resource):
+            by_flavor[flavor] = by_flavor.get(flavor, 0) + amount * worth
+    return by_flavor
+
+
+def in_gpus(milli_gpus: Mapping[str, int]) -> dict[str, float]:
+    """As usage windows count them."""
+    return {flavor: amount / MILLI_PER_GPU for flavor, amount in milli_gpus.items()}
+
+
+def charged_milli_gpus(status: WorkloadStatus) -> int:
+    return sum([each.milli_gpus for each in status.usage])
+
+
+def intervals_of(workload: Workload, first_part: int, at_ms: int, accelerators: Accelerators) -> tuple[Interval, ...]:
     """One open interval for each flavor that the workload holds now."""
     by_flavor: dict[str, Resources] = {}
     for flavor_resource, amount in held_by(workload).items():
         by_flavor.setdefault(flavor_resource.flavor, {})[flavor_resource.resource] = amount
     spec, status = workload.spec, workload.status
+    parts = [(flavor, held, accelerators.milli_gpus(held)) for flavor, held in sorted(by_flavor.items())]
     return tuple(
         Interval(
             uid=spec.uid,
@@ -81,13 +96,14 @@ def intervals_of(workload: Workload, first_part: int, at_ms: int) -> tuple[Inter
             queue=status.queue,
             submitter=spec.submitter,
             flavor=flavor,
-            gpus=resources.get(GPU, 0),
+            gpus=whole_gpus(milli_gpus),
+            milli_gpus=milli_gpus,
             resources=resources,
             start_at_ms=at_ms,
             funding=status.funding,
             origin=spec.origin,
         )
-        for part, (flavor, resources) in enumerate(sorted(by_flavor.items()), first_part)
+        for part, (flavor, resources, milli_gpus) in enumerate(parts, first_part)
     )
 
 

@@ -5,8 +5,9 @@ from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from itertools import islice
 
-from moorage.model.fleet import GPU, PODS, Node, Ranks, Taint
-from moorage.model.placement import Allocation, FleetChange
+from moorage.model.accelerators import DEFAULT_ACCELERATORS, Accelerators
+from moorage.model.fleet import PODS, Node, Ranks, Taint
+from moorage.model.placement import AcceleratorWorths, Allocation, FleetChange
 from moorage.model.value import Resources, replace
 from moorage_admission.core.cluster.allocations import NOWHERE
 
@@ -32,12 +33,14 @@ class Fleet:
         self.closed: set[str] = set()
         # Nodes on which pods have failed, and that placement is to use only if no other is as good.
         self._suspect: set[str] = set()
-        self.free_gpus = 0
-        self.total_gpus = 0
+        self.accelerators = DEFAULT_ACCELERATORS
+        self.free_milli_gpus = 0
+        self.total_milli_gpus = 0
         # Rises with each change after which placement could answer a request differently.
         self.changes = 0
         self._names_in_order: list[str] | None = None
         self._version = 0
+        self._unsent_accelerators = False
         self._unsent_nodes: dict[str, None] = {}
         self._unsent_allocations: dict[str, None] = {}
 
@@ -60,13 +63,24 @@ class Fleet:
         node = self.nodes.get(name)
         return node is not None and not (node.cordoned or node.not_ready or name in self.closed)
 
-    def usable_gpus(self, name: str) -> int:
-        return max(0, self.left(self.nodes[name], GPU)) if self.takes_pods(name) else 0
+    def usable_milli_gpus(self, name: str) -> int:
+        if not self.takes_pods(name):
+            return 0
+        node, worth = self.nodes[name], self.accelerators.worth
+        return sum([max(0, self.left(node, each)) * worth(each) for each in node.allocatable if worth(each)])
 
     def _count_node(self, name: str, sign: int) -> None:
         if self.takes_pods(name):
-            self.free_gpus += sign * self.usable_gpus(name)
-            self.total_gpus += sign * self.nodes[name].capacity(GPU)
+            self.free_milli_gpus += sign * self.usable_milli_gpus(name)
+            self.total_milli_gpus += sign * self.accelerators.milli_gpus(self.nodes[name].allocatable)
+
+    def set_accelerators(self, accelerators: Accelerators) -> None:
+        if accelerators == self.accelerators:
+            return
+        self.accelerators, self._unsent_accelerators = accelerators, True
+        self.free_milli_gpus = self.total_milli_gpus = 0
+        for name in self.nodes:
+            self._count_node(name, +1)
 
     def set_node(self, name: str, node: Node | None, closed: bool = False, suspect: bool = False) -> None:
         self._count_node(name, -1)
@@ -114,17 +128,21 @@ class Fleet:
                 self._count(self.allocations[uid], +1)
 
     def _count(self, allocation: Allocation, sign: int) -> None:
+        worth = self.accelerators.worth
         for pod_set, ranks in zip(allocation.pod_sets, allocation.ranks, strict=True):
-            footprint, gpus = pod_set.footprint().items(), pod_set.requests.get(GPU, 0)
+            footprint = pod_set.footprint().items()
+            devices = [(resource, amount, worth(resource)) for resource, amount in footprint if worth(resource)]
             for name, pods in pods_by_node(ranks).items():
                 if not name or name == NOWHERE:
                     continue
                 if name not in self.used:
                     self.used[name], self.allocations_on[name] = {}, set()
                 used, node, change = self.used[name], self.nodes.get(name), sign * pods
-                if gpus and node and not (node.cordoned or node.not_ready or name in self.closed):
-                    left = node.allocatable.get(GPU, 0) - node.unmanaged.get(GPU, 0) - used.get(GPU, 0)
-                    self.free_gpus += max(0, left - change * gpus) - max(0, left)
+                if devices and node and not (node.cordoned or node.not_ready or name in self.closed):
+                    for resource, amount, each in devices:
+                        left = node.allocatable.get(resource, 0) - node.unmanaged.get(resource, 0)
+                        left -= used.get(resource, 0)
+                        self.free_milli_gpus += (max(0, left - change * amount) - max(0, left)) * each
                 for resource, amount in footprint:
                     used[resource] = used.get(resource, 0) + change * amount
                 if sign > 0:
@@ -148,7 +166,7 @@ class Fleet:
 
     @property
     def unsent(self) -> int:
-        return len(self._unsent_nodes) + len(self._unsent_allocations)
+        return len(self._unsent_nodes) + len(self._unsent_allocations) + self._unsent_accelerators
 
     def forget_replica(self) -> None:
         self._version = 0
@@ -162,8 +180,9 @@ class Fleet:
         while True:
             some_names = list(islice(names, CHANGES_PER_MESSAGE))
             some_uids = list(islice(uids, CHANGES_PER_MESSAGE - len(some_names)))
-            if not some_names and not some_uids:
+            if not (some_names or some_uids or self._unsent_accelerators):
                 return
+            send_worths, self._unsent_accelerators = self._unsent_accelerators or not self._version, False
             self._version += 1
             yield FleetChange(
                 version=self._version,
@@ -171,4 +190,5 @@ class Fleet:
                 removed_nodes=tuple(name for name in some_names if name not in self.nodes),
                 allocations=tuple(self.allocations[uid] for uid in some_uids if uid in self.allocations),
                 removed_allocations=tuple(uid for uid in some_uids if uid not in self.allocations),
+                accelerators=AcceleratorWorths(self.accelerators.configured) if send_worths else None,
             )

@@ -1,20 +1,29 @@
 """Says what each GPU of a node is doing."""
 
-from moorage.model.fleet import GPU, Node
+from moorage.model.accelerators import Accelerators
+from moorage.model.fleet import Node
 from moorage.model.overview import Census
 
 HELD, RESERVED, STRANDED, FREE, DRAINED, CORDONED, NOT_READY, QUARANTINED = range(len(Census.__struct_fields__))
 
 
-def count(totals: list[int], node: Node, used: int, closed: bool, quarantined: bool, reserved: bool) -> int:
-    """Adds the node to totals that have the order of a Census. Returns its held GPUs."""
-    gpus = node.allocatable.get(GPU, 0)
-    held = min(gpus, used + node.unmanaged.get(GPU, 0))
+def count(
+    totals: list[int],
+    accelerators: Accelerators,
+    node: Node,
+    used: int,
+    closed: bool,
+    quarantined: bool,
+    reserved: bool,
+) -> int:
+    """Adds the node to totals that have the order of a Census. Returns what is held. All are in thousandths."""
+    milli_gpus = accelerators.milli_gpus(node.allocatable)
+    held = min(milli_gpus, used + accelerators.milli_gpus(node.unmanaged) if node.unmanaged else used)
     totals[HELD] += held
-    if held < gpus:
+    if held < milli_gpus:
         closure = QUARANTINED if quarantined else DRAINED if closed else 0
         shut = NOT_READY if node.not_ready else CORDONED if node.cordoned else closure
-        totals[shut or (RESERVED if reserved else STRANDED if held else FREE)] += gpus - held
+        totals[shut or (RESERVED if reserved else STRANDED if held else FREE)] += milli_gpus - held
     return held
 
 

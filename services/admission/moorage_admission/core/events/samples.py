@@ -1,6 +1,6 @@
 """Samples the figures of the whole fleet."""
 
-from moorage.model.fleet import GPU
+from moorage.model.accelerators import MILLI_PER_GPU
 from moorage.model.ledger import Sample
 from moorage.model.overview import Census
 from moorage.model.value import Value
@@ -19,22 +19,20 @@ class TakeSample(Value, frozen=True):
 def _census(state: State) -> Census:
     fleet, quarantined, totals = state.fleet, state.health.quarantined, gpu_states.no_gpus()
     for name, node in fleet.nodes.items():
-        used = fleet.used.get(name)
-        gpu_states.count(
-            totals, node, used.get(GPU, 0) if used else 0, name in fleet.closed, name in quarantined, False
-        )
+        used = fleet.accelerators.milli_gpus(fleet.used[name]) if name in fleet.used else 0
+        gpu_states.count(totals, fleet.accelerators, node, used, name in fleet.closed, name in quarantined, False)
     return Census(*totals)
 
 
-def _waiting_gpus(state: State) -> int:
+def _waiting_milli_gpus(state: State) -> int:
     lines = (equivalents.members for equivalents in state.backlog.classes.values())
-    return sum([len(members) * state.workloads[members[0].uid].spec.gpus for members in lines])
+    return sum([len(members) * state.workloads[members[0].uid].status.milli_gpus for members in lines])
 
 
 def take(state: State, asked: TakeSample) -> None:
     if not state.fleet.nodes:
         return
-    gpus, period_ms = _census(state), float(asked.period_ms)
+    census, period_ms = _census(state), float(asked.period_ms)
     delivered, owed = budget_scores.delivered_and_owed(state)
     since = state.measurements.since_sample
     state.journal.samples.append(
@@ -42,11 +40,11 @@ def take(state: State, asked: TakeSample) -> None:
             at_ms=state.now_ms,
             period_ms=period_ms,
             simulated_ms=period_ms * asked.simulated,
-            fleet_gpu_ms=gpus.total * period_ms,
-            available_gpu_ms=gpus.available * period_ms,
-            held_gpu_ms=gpus.held * period_ms,
-            stranded_gpu_ms=gpus.stranded * period_ms,
-            waiting_gpu_ms=_waiting_gpus(state) * period_ms,
+            fleet_gpu_ms=census.total / MILLI_PER_GPU * period_ms,
+            available_gpu_ms=census.available / MILLI_PER_GPU * period_ms,
+            held_gpu_ms=census.held / MILLI_PER_GPU * period_ms,
+            stranded_gpu_ms=census.stranded / MILLI_PER_GPU * period_ms,
+            waiting_gpu_ms=_waiting_milli_gpus(state) / MILLI_PER_GPU * period_ms,
             lost_gpu_ms=float(since["lost"]),
             measured_gpu_ms=float(since["measured"]),
             busy_gpu_ms=float(since["busy"]),

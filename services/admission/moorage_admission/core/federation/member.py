@@ -2,6 +2,7 @@
 
 import msgspec
 
+from moorage.model.accelerators import bounded, whole_gpus
 from moorage.model.config import Config
 from moorage.model.errors import MoorageError, Reason
 from moorage.model.federation import FederateRequest, FederateResponse, Fence, Offer, Prospect
@@ -150,8 +151,10 @@ class Membership:
             more=more,
             offers=tuple(offers),
             nodes=len(fleet.nodes),
-            gpus=fleet.total_gpus,
-            free_gpus=fleet.free_gpus,
+            gpus=whole_gpus(bounded(fleet.total_milli_gpus)),
+            free_gpus=whole_gpus(bounded(fleet.free_milli_gpus)),
+            milli_gpus=bounded(fleet.total_milli_gpus),
+            free_milli_gpus=bounded(fleet.free_milli_gpus),
             revision=state.revision,
             changes=-1 if stalled else state.fleet.changes,
         )

@@ -104,7 +104,7 @@ class Offers:
             while isinstance(outcome := nominate(policy, entry), Nomination):
                 if outcome.evicts or outcome.option.order:
                     break
-                if outcome.option.gpus <= self._state.fleet.free_gpus:
+                if outcome.option.milli_gpus <= self._state.fleet.free_milli_gpus:
                     return outcome
                 self._refusals.add(outcome.option, _FULL, self._state.now_ms)
         return None
@@ -112,10 +112,12 @@ class Offers:
     def _batch_from(self, equivalents: EquivalenceClass, number: int) -> list[Nomination]:
         """It and those after it, for as long as each has quota and GPUs left."""
         batch: list[Nomination] = []
-        free_gpus = self._state.fleet.free_gpus
-        while (nomination := self._nominate_without_victims(equivalents)) and nomination.option.gpus <= free_gpus:
+        free_milli_gpus = self._state.fleet.free_milli_gpus
+        while (
+            nomination := self._nominate_without_victims(equivalents)
+        ) and nomination.option.milli_gpus <= free_milli_gpus:
             batch.append(nomination)
-            free_gpus -= nomination.option.gpus
+            free_milli_gpus -= nomination.option.milli_gpus
             quota.use(nomination.entry.quota_queue, nomination.option.demand, +1)
             if number + len(batch) == len(self._asked):
                 break

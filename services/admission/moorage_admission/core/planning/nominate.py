@@ -69,7 +69,7 @@ def _obstacle(state: State, entry: QueueEntry, option: FlavorOption, refusals: R
         short = over_quota(entry.quota_queue, shortages[0], needed, defers(state, entry, option))
         return replace(short, waits=(_behind_reservation(state, reserved, "quota is"),)) if reserved else short
     refused = refusals.get(option)
-    if refused and option.gang.held_nodes and option.gpus <= state.fleet.free_gpus:
+    if refused and option.gang.held_nodes and option.milli_gpus <= state.fleet.free_milli_gpus:
         refusal, reserved = refused.waits[0].refusal, state.reservations.in_pool(option.pool)
         if refusal and refusal.cause is RefusalCause.FULL_NOW and reserved and reserved.terms.nodes:
             wait = replace(_behind_reservation(state, reserved, "nodes are"), refusal=refusal)

@@ -43,7 +43,7 @@ class Nomination(NamedTuple):
     within_own_quota: bool = False
     borrows: bool = False
     # Under budgets: no fewer than the GPUs that it could get.
-    most_gpus: int = 0
+    most_milli_gpus: int = 0
 
     @property
     def evicts(self) -> bool:

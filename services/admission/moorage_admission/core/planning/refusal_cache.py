@@ -22,7 +22,7 @@ class RefusalCache:
     def add(self, option: FlavorOption, refusal: Refusal, now_ms: int) -> None:
         match refusal.cause:
             case RefusalCause.FULL_NOW:
-                event, level = FleetEvent.ROOM, option.gpus
+                event, level = FleetEvent.ROOM, option.milli_gpus
             case RefusalCause.OUT_OF_TIME:
                 event, level = FleetEvent.CLOCK, now_ms + SOLVER_RETRY_MS
             case _:

@@ -2,8 +2,8 @@
 
 from functools import partial
 
+from moorage.model.accelerators import MILLI_PER_GPU
 from moorage.model.config import NEVER
-from moorage.model.fleet import GPU
 from moorage.model.placement import Answer, Forecast, Need, Plan, VictimRule, VictimSet
 from moorage.model.value import replace
 from moorage.model.workload import Reservation, Workload
@@ -130,9 +130,9 @@ def _reserve_emptiest_nodes(
         keep_quota(state, entry, option)
 
 
-def _firm_gpus(state: State, reserved: ActiveReservation, name: str) -> int:
+def _firm_milli_gpus(state: State, reserved: ActiveReservation, name: str) -> int:
     """What runs on a node and could not be evicted for the reservation."""
-    gpus = 0
+    milli_gpus = 0
     for uid in state.fleet.allocations_on.get(name, ()):
         account = state.usage.accounts.get(uid)
         is_borrowed = bool(account and account.quota_queue.share[0])
@@ -141,8 +141,9 @@ def _firm_gpus(state: State, reserved: ActiveReservation, name: str) -> int:
             or account.protected
             or not reserved.may_evict(account.quota_queue, account.priority, is_borrowed)
         ):
-            gpus += 1 + sum(each.requests.get(GPU, 0) for each in state.fleet.allocations[uid].pod_sets)
-    return gpus
+            pod_sets = state.fleet.allocations[uid].pod_sets
+            milli_gpus += MILLI_PER_GPU + sum(state.fleet.accelerators.milli_gpus(each.requests) for each in pod_sets)
+    return milli_gpus
 
 
 def _with_better_nodes(state: State, reserved: ActiveReservation, vacated: list[str]) -> tuple[str, ...]:
@@ -161,8 +162,12 @@ def _with_better_nodes(state: State, reserved: ActiveReservation, vacated: list[
             continue
         if any(node.labels.get(key) != sample.labels.get(key) for key in levels):
             continue
-        if node.allocatable == sample.allocatable and suits(pod_set, node) and not _firm_gpus(state, reserved, name):
-            firm = firm or {each: _firm_gpus(state, reserved, each) for each in nodes}
+        if (
+            node.allocatable == sample.allocatable
+            and suits(pod_set, node)
+            and not _firm_milli_gpus(state, reserved, name)
+        ):
+            firm = firm or {each: _firm_milli_gpus(state, reserved, each) for each in nodes}
             worst = max(nodes, key=firm.__getitem__)
             if firm[worst]:
                 nodes[nodes.index(worst)], firm[name] = name, 0

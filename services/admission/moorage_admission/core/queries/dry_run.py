@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from moorage.model.accelerators import whole_gpus
 from moorage.model.admission import (
     ApplyRequest,
     ApplyResponse,
@@ -114,9 +115,8 @@ class DryRun:
             orders = starts and status.state is WorkloadState.CLAIMED and status.provisioning is not None
             starts = starts and not orders
             if starts or stop or orders or (uid in self._response.uids and status.wait):
-                effects.append(
-                    Effect(uid, spec.namespace, spec.name, status.queue, spec.gpus, stop, starts, status.wait)
-                )
+                facts = uid, spec.namespace, spec.name, status.queue, whole_gpus(status.milli_gpus)
+                effects.append(Effect(*facts, stop, starts, status.wait, milli_gpus=status.milli_gpus))
         return replace(self._response, effects=tuple(effects))
 
     def forecast(self) -> ShadowForecast:

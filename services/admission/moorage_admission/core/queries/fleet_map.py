@@ -4,11 +4,11 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
 
+from moorage.model.accelerators import bounded, whole_gpus
 from moorage.model.errors import MoorageError, Reason
-from moorage.model.fleet import DEFAULT_LEVELS, GPU, HOST, HOSTNAME, Node
+from moorage.model.fleet import DEFAULT_LEVELS, HOST, HOSTNAME, Node
 from moorage.model.overview import Census, Domain, GetFleetRequest, GetFleetResponse
 from moorage.model.validation import require
-from moorage.model.value import replace
 from moorage.model.workload import Workload, WorkloadState
 from moorage.store.queue_tree import QueueNode
 from moorage_admission.core.cluster.allocations import nodes_of
@@ -55,6 +55,7 @@ class FleetMap:
         self._nodes, self._drains = state.fleet.nodes.copy(), state.drains.nodes.copy()
         self._closed = set(state.fleet.closed)
         self._quarantines = {name: state.health.records[name].quarantine for name in state.health.quarantined}
+        self._accelerators = state.catalog.accelerators
         self._brakes, self._shadow = state.brakes.in_force, state.shadow
         uids = chain(state.fleet.allocations, state.reservations.by_uid, state.migrations.stopped)
         self._workloads = list(filter(None, map(state.workloads.get, uids)))
@@ -94,7 +95,7 @@ class FleetMap:
             if status.state in _WITH_PODS:
                 team = self._team_of.get(status.queue, "")
                 for pod_set, assignment in zip(spec.pod_sets, status.assignments, strict=True):
-                    use = team, pod_set.requests.get(GPU, 0)
+                    use = team, self._accelerators.milli_gpus(pod_set.requests)
                     for name in assignment.nodes:
                         self._allocations_on[name].append(use)
             if status.state not in _WITH_PODS or status.moving_to:
@@ -105,12 +106,13 @@ class FleetMap:
         quarantined_nodes = 0
         for node in nodes:
             used = 0
-            for team, gpus in self._allocations_on.get(node.name, ()):
-                teams[team] += gpus
-                used += gpus
+            for team, milli_gpus in self._allocations_on.get(node.name, ()):
+                teams[team] += milli_gpus
+                used += milli_gpus
             kept, quarantined = node.name in self._kept, node.name in self._quarantines
             quarantined_nodes += quarantined
-            if (held := gpu_states.count(totals, node, used, node.name in self._closed, quarantined, kept)) > used:
+            closed = node.name in self._closed
+            if (held := gpu_states.count(totals, self._accelerators, node, used, closed, quarantined, kept)) > used:
                 teams[""] += held - used
             reserved += kept
             draining += node.name in self._drains
@@ -118,8 +120,22 @@ class FleetMap:
         kept_for = self._kept.get(name, "") if depth > len(self._levels) else ""
         why = causes[0].why if causes else ""
         quarantine = self._quarantines.get(name, "") if depth > len(self._levels) else ""
-        domain = Domain(name, len(nodes), Census(*totals), dict(+teams), reserved, draining, kept_for, why, parts)
-        return replace(domain, quarantined_nodes=quarantined_nodes, quarantine=quarantine)
+        totals, milli_teams = list(map(bounded, totals)), {team: bounded(held) for team, held in teams.items() if held}
+        return Domain(
+            name=name,
+            nodes=len(nodes),
+            gpus=Census(*map(whole_gpus, totals)),
+            teams={team: whole_gpus(held) for team, held in milli_teams.items()},
+            reserved_nodes=reserved,
+            draining_nodes=draining,
+            reserved_for=kept_for,
+            drain=why,
+            parts=parts,
+            quarantined_nodes=quarantined_nodes,
+            quarantine=quarantine,
+            milli_gpus=Census(*totals),
+            milli_teams=milli_teams,
+        )
 
     def _split(self, nodes: Sequence[Node], depth: int) -> list[tuple[str, list[Node]]]:
         parts = defaultdict(list)

@@ -1,5 +1,6 @@
 """Describes the state to readers."""
 
+from moorage.model.accelerators import bounded, whole_gpus
 from moorage.model.admission import BudgetStatus, NodeStatus, QueueStatus, QuotaUsage
 from moorage.model.value import replace
 from moorage.model.workload import Wait, WaitCause, Workload, WorkloadState
@@ -60,7 +61,8 @@ def node_view(state: State, name: str) -> NodeStatus:
 
 
 def _budget_view(state: State, queue: QueueNode, quota_queue: QueueNode) -> BudgetStatus:
-    used, gpus_by_preemptibility = budget_scores.used(state, queue), queue.usage.gpus_by_preemptibility
+    used, funded = budget_scores.used(state, queue), bounded(queue.usage.funded_milli_gpus)
+    unfunded = bounded(queue.usage.milli_gpus_by_preemptibility.get(Preemptibility.UNFUNDED, 0))
     return BudgetStatus(
         budget=state.catalog.budget_of(queue.config),
         change=state.catalog.budget_changes.get(queue.name),
@@ -69,8 +71,10 @@ def _budget_view(state: State, queue: QueueNode, quota_queue: QueueNode) -> Budg
         used_gpu_ms=round(used),
         owed_gpu_ms=round(state.usage.windows.read(Series.OWED, queue.name, state.now_ms)),
         score=budget_scores.shown_score(state, queue, quota_queue) if queue.fraction else 0.0,
-        funded_gpus=queue.usage.funded_gpus,
-        unfunded_gpus=gpus_by_preemptibility.get(Preemptibility.UNFUNDED, 0),
+        funded_gpus=whole_gpus(funded),
+        unfunded_gpus=whole_gpus(unfunded),
+        funded_milli_gpus=funded,
+        unfunded_milli_gpus=unfunded,
         unfunded_gpu_ms=round(state.usage.windows.read(Series.UNFUNDED, queue.name, state.now_ms)),
         window_ms=round(state.usage.windows.span_ms),
     )

@@ -23,7 +23,7 @@ from moorage_admission.core.queue.flavors import FlavorOption
 class FleetEvent(Enum):
     # Always open: for entries that have not been tried.
     READY = auto()
-    # Rises when anything leaves a node. Its level is the fleet's free GPUs.
+    # Rises when anything leaves a node. Its level is the fleet's free thousandths of a GPU.
     ROOM = auto()
     # Rises when a node joins or changes.
     NODES = auto()

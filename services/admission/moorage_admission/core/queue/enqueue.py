@@ -3,6 +3,7 @@
 from collections.abc import Container, Hashable, Iterator, Mapping
 from typing import NamedTuple
 
+from moorage.model.accelerators import MILLI_PER_GPU
 from moorage.model.config import ObjectRef
 from moorage.model.matching import selects
 from moorage.model.quantities import shown_duration
@@ -159,7 +160,7 @@ class Classifier:
         if not usable:
             return next(each for each in candidacies if isinstance(each, Wait))
         limit_ms = max(1, spec.max_exec_ms - status.executed_ms) if spec.max_exec_ms else 0
-        small_and_new = not status.attempt and spec.gpus == 1
+        small_and_new = not status.attempt and 0 < self._catalog.accelerators.of_gang(spec.pod_sets) <= MILLI_PER_GPU
         on_trial = spec.uid in self._on_trial
         # One that has reserved has rights that the others lack.
         terms = spec.min_runtime_ms, limit_ms, spec.grace_ms, spec.once, small_and_new, status.reservation and spec.uid

@@ -5,7 +5,7 @@ from itertools import chain, islice, product
 
 from moorage.model.config import Flavor, Provisioner, Queue, ResourceGroup
 from moorage.model.errors import MoorageError
-from moorage.model.fleet import DEFAULT_LEVELS, GPU, PodSet, Toleration
+from moorage.model.fleet import DEFAULT_LEVELS, PodSet, Toleration
 from moorage.model.matching import untolerated
 from moorage.model.placement import GangRequest
 from moorage.model.validation import check_levels_known
@@ -13,7 +13,7 @@ from moorage.model.value import Resources, Value, fingerprint
 from moorage.model.workload import Assignment, ProvisioningOrder, Wait
 from moorage.store.catalog import Catalog
 from moorage.store.queue_tree import FlavorResource, QueueNode, misconfigured
-from moorage_admission.core.cluster.allocations import flavored, gpus_by_flavor, totals, under_quota
+from moorage_admission.core.cluster.allocations import flavored, in_gpus, milli_gpus_by_flavor, totals, under_quota
 from moorage_admission.core.queue.admission_checks import check_blocking_flavor, check_blocking_queue
 
 # Pod sets that mix flavors multiply. Those that agree on one come first, so they are never cut off by the mixes.
@@ -31,9 +31,11 @@ class FlavorOption(Value, frozen=True):
     gang: GangRequest
     # Equal for gangs that placement cannot tell apart, whichever queue they are in.
     shape: bytes
-    gpus: int
+    milli_gpus: int
+    # How many units of accelerators it asks for, whatever each is worth.
+    devices: int
     resources: Resources
-    gpus_by_flavor: dict[str, int]
+    gpus_by_flavor: dict[str, float]
     # Equal for options whose flavors select the same nodes.
     pool: bytes
     # Tells apart the sets of nodes that the gang may be barred from.
@@ -42,9 +44,14 @@ class FlavorOption(Value, frozen=True):
     order: ProvisioningOrder | None = None
 
     @property
-    def fleet_gpus(self) -> int:
-        """The GPUs that it needs on the nodes that are there now."""
-        return 0 if self.order else self.gpus
+    def fleet_milli_gpus(self) -> int:
+        """What it needs on the nodes that are there now."""
+        return 0 if self.order else self.milli_gpus
+
+    @property
+    def needs_several_devices(self) -> bool:
+        """Of those that are there now. Only then can smaller work keep it waiting by leaving gaps."""
+        return self.devices > 1 and not self.order
 
     @property
     def shape_with_exclusions(self) -> bytes:
@@ -195,9 +202,10 @@ def _option(
         under_quota(total),
         GangRequest(QUOTA_ONLY, levels) if order else gang,
         fingerprint((gang, order) if order else gang),
-        resources.get(GPU, 0),
+        catalog.accelerators.milli_gpus(resources),
+        sum([amount for resource, amount in resources.items() if catalog.accelerators.worth(resource)]),
         resources,
-        gpus_by_flavor(total),
+        in_gpus(milli_gpus_by_flavor(total, catalog.accelerators)),
         fingerprint(sorted({fingerprint(each.node_labels) for each in assignments})),
         order=order,
     )

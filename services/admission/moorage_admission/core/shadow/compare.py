@@ -2,11 +2,13 @@
 
 from collections.abc import Iterable, Sequence
 
+from moorage.model.accelerators import bounded, whole_gpus
 from moorage.model.admission import Observation
 from moorage.model.fleet import HOSTNAME, Ranks
 from moorage.model.shadow import ComparedGang, ComparedPreemption, Spread
 from moorage.model.workload import Reservation, Wait, Workload, WorkloadState
 from moorage.store.store import title
+from moorage_admission.core.cluster.allocations import charged_milli_gpus
 from moorage_admission.core.planning import planner
 from moorage_admission.core.planning.placement_request import WhatIf, ask
 from moorage_admission.core.planning.refusal_cache import RefusalCache
@@ -19,9 +21,9 @@ class NoComparison(Exception):
     """The nodes have yet to be ordered, or have gone."""
 
 
-def _staying_gpus(state: State, uids: Iterable[str]) -> int:
+def _staying_milli_gpus(state: State, uids: Iterable[str]) -> int:
     statuses = (state.workloads[uid].status for uid in uids if uid in state.workloads)
-    return sum(part.gpus for each in statuses if each.state is not WorkloadState.STOPPING for part in each.usage)
+    return bounded(sum(charged_milli_gpus(each) for each in statuses if each.state is not WorkloadState.STOPPING))
 
 
 def preemption(state: State, preemptor: Workload, victims: Sequence[str]) -> WhatIf[ComparedPreemption]:
@@ -34,10 +36,12 @@ def preemption(state: State, preemptor: Workload, victims: Sequence[str]) -> Wha
         decision = yield from planner.plan(policy, entry, preemptor, promising=False)
     if decision is planner.NEEDS_ORDER or isinstance(decision, Reservation):
         raise NoComparison
-    facts = state.now_ms, title(preemptor), _staying_gpus(state, victims)
+    evicted = _staying_milli_gpus(state, victims)
+    facts = state.now_ms, title(preemptor), whole_gpus(evicted)
     if isinstance(decision, Wait):
-        return ComparedPreemption(*facts, refusal=decision.message)
-    return ComparedPreemption(*facts, _staying_gpus(state, (each.id for each in decision.plan.victims)))
+        return ComparedPreemption(*facts, refusal=decision.message, evicted_milli_gpus=evicted)
+    needed = _staying_milli_gpus(state, (each.id for each in decision.plan.victims))
+    return ComparedPreemption(*facts, whole_gpus(needed), evicted_milli_gpus=evicted, needed_milli_gpus=needed)
 
 
 def _domains(state: State, ranks: Sequence[Ranks], levels: Sequence[str]) -> list[int]:
@@ -59,4 +63,5 @@ def gang(state: State, workload: Workload, seen: Observation) -> WhatIf[Compared
         raise NoComparison
     levels = request.levels
     spreads = map(Spread, levels, _domains(state, seen.found, levels), _domains(state, plan.ranks, levels))
-    return ComparedGang(state.now_ms, title(workload), workload.spec.gpus, tuple(spreads))
+    asked = workload.status.milli_gpus
+    return ComparedGang(state.now_ms, title(workload), whole_gpus(asked), tuple(spreads), asked)

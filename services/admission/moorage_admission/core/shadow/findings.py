@@ -5,6 +5,7 @@ from typing import Any, TypeVar
 
 import msgspec
 
+from moorage.model.accelerators import MILLI_PER_GPU, bounded, whole_gpus
 from moorage.model.shadow import (
     MAX_IGNORED,
     ComparedGang,
@@ -46,31 +47,44 @@ class Findings:
         self._state.set_note(_NOTE, msgspec.msgpack.encode(self._sums))
 
     def _add(self, **amounts: int) -> None:
-        self._sums = replace(self._sums, **{name: getattr(self._sums, name) + more for name, more in amounts.items()})
+        """A count of whole GPUs follows its thousandths."""
+        sums = {name: getattr(self._sums, name) + more for name, more in amounts.items()}
+        whole = {name.replace("milli_", ""): whole_gpus(total) for name, total in sums.items() if "milli_" in name}
+        self._sums = replace(self._sums, **sums, **whole)
 
     def set_ignored(self, ignored: IgnoredSettings) -> None:
         self._state.set_note(_IGNORED_NOTE, msgspec.msgpack.encode(IgnoredSettings(ignored.settings[:MAX_IGNORED])))
 
     def set_stops(self, stops: list[ForeseenStop]) -> None:
-        gpus = sum(each.gpus for each in stops)
-        self.set(stops=len(stops), stopped_gpus=gpus, stop_examples=_largest(stops, lambda each: each.gpus))
+        stopped = bounded(sum(each.milli_gpus for each in stops))
+        self.set(
+            stops=len(stops),
+            stopped_gpus=whole_gpus(stopped),
+            stopped_milli_gpus=stopped,
+            stop_examples=_largest(stops, lambda each: each.milli_gpus),
+        )
 
     def add_preemption(self, new: ComparedPreemption) -> None:
         if new.refusal:
-            self._add(refused_preemptions=1, refused_gpus=new.evicted_gpus)
+            self._add(refused_preemptions=1, refused_milli_gpus=new.evicted_milli_gpus)
         else:
-            self._add(preemptions=1, evicted_gpus=new.evicted_gpus, needed_gpus=new.needed_gpus)
-        differing = (each for each in (new, *self._sums.preemption_examples) if each.evicted_gpus != each.needed_gpus)
-        self.set(preemption_examples=_largest(differing, lambda each: abs(each.evicted_gpus - each.needed_gpus)))
+            self._add(preemptions=1, evicted_milli_gpus=new.evicted_milli_gpus, needed_milli_gpus=new.needed_milli_gpus)
+        differing = (
+            each for each in (new, *self._sums.preemption_examples) if each.evicted_milli_gpus != each.needed_milli_gpus
+        )
+        self.set(
+            preemption_examples=_largest(differing, lambda each: abs(each.evicted_milli_gpus - each.needed_milli_gpus))
+        )
 
     def add_missed(self, missed: list[tuple[MissedStart, int]]) -> None:
         """Each with how much of its time has been counted before."""
         for each, counted_ms in missed:
             first = not counted_ms
-            self._add(fitted=first, fitted_gpus=first * each.gpus, fitted_gpu_ms=each.gpus * (each.for_ms - counted_ms))
+            gpu_ms = each.milli_gpus * (each.for_ms - counted_ms) // MILLI_PER_GPU
+            self._add(fitted=first, fitted_milli_gpus=first * each.milli_gpus, fitted_gpu_ms=gpu_ms)
         every = (*self._sums.fitted_examples, *(each for each, _ in missed))
         latest = {(each.workload, each.since_ms): each for each in every}
-        self.set(fitted_examples=_largest(latest.values(), lambda each: each.gpus * each.for_ms))
+        self.set(fitted_examples=_largest(latest.values(), lambda each: each.milli_gpus * each.for_ms))
 
     def add_gang(self, new: ComparedGang) -> None:
         """The widest level at which the two differ says which is tighter."""

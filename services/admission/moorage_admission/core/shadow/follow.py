@@ -4,6 +4,7 @@ from collections import deque
 from contextlib import suppress
 from itertools import takewhile
 
+from moorage.model.accelerators import shown_gpus, whole_gpus
 from moorage.model.admission import Effect, Observation, ObservationKind
 from moorage.model.errors import MoorageError
 from moorage.model.shadow import ForeseenStop, MissedStart
@@ -107,8 +108,13 @@ class Shadow:
         if workload and seen.kind is ObservationKind.EVICTED and workload.status.state is WorkloadState.PENDING:
             found = yield from compare.preemption(state, workload, [each.uid for each in batch])
             self.findings.add_preemption(found)
-            ours = f"left it waiting. {found.refusal}" if found.refusal else f"evicted {found.needed_gpus:,}."
-            message = f"Kueue evicted {found.evicted_gpus:,} GPUs for it. Moorage would have {ours}"
+            ours = (
+                f"left it waiting. {found.refusal}"
+                if found.refusal
+                else f"evicted {shown_gpus(found.needed_milli_gpus)}."
+            )
+            theirs = shown_gpus(found.evicted_milli_gpus)
+            message = f"Kueue evicted {theirs} GPUs for it. Moorage would have {ours}"
             state.log(workload, "COMPARED", message=message)
         elif workload and seen.kind is ObservationKind.FOUND and _is_first_placing(workload, seen):
             gang = yield from compare.gang(state, workload, seen)
@@ -131,8 +137,9 @@ class Shadow:
         for uid in [uid for uid in stops if uid not in self._stopping]:
             state.log(state.workloads[uid], "WOULD_STOP", stops[uid].cause.name, stops[uid].message)
         self._stopping = set(stops)
-        running = ((state.workloads[uid], why) for uid, why in stops.items())
-        self.findings.set_stops([ForeseenStop(title(each), each.spec.gpus, why.message) for each, why in running])
+        running = ((state.workloads[uid], why.message) for uid, why in stops.items())
+        facts = ((title(each), each.status.milli_gpus, why) for each, why in running)
+        self.findings.set_stops([ForeseenStop(name, whole_gpus(asked), why, asked) for name, asked, why in facts])
 
     def _count_missed(self, fitting: list[str]) -> None:
         state, missed = self._state, []
@@ -140,7 +147,8 @@ class Shadow:
         for uid, (since_ms, counted_ms) in self._fitting.items():
             if (for_ms := state.now_ms - since_ms) >= PATIENCE_MS:
                 workload = state.workloads[uid]
-                missed.append((MissedStart(title(workload), workload.spec.gpus, since_ms, for_ms), counted_ms))
+                asked = workload.status.milli_gpus
+                missed.append((MissedStart(title(workload), whole_gpus(asked), since_ms, for_ms, asked), counted_ms))
                 self._fitting[uid] = since_ms, for_ms
                 if not counted_ms:
                     state.log(workload, "WOULD_START", message="It fits with no victims, and Kueue has not started it.")

@@ -78,7 +78,7 @@ class ActiveReservation:
         own = self.entry
         if entry.queue is own.queue:
             return order_key < self.order_key
-        if entry.options[0].gpus < self.option.gpus:
+        if entry.options[0].milli_gpus < self.option.milli_gpus:
             return False
         return _place_in_order(entry, order_key) < _place_in_order(own, self.order_key)
 

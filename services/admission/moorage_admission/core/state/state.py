@@ -6,6 +6,7 @@ journals the change. `verify.py` checks that their totals agree with the workloa
 
 from collections.abc import Collection, Iterable
 
+from moorage.model.accelerators import shown_gpus
 from moorage.model.admission import NodeHealth
 from moorage.model.config import ConfigObject, Namespace, ObjectRef
 from moorage.model.fleet import Node
@@ -24,6 +25,7 @@ from moorage_admission.core.accounting.accounts import Account, order_key_for
 from moorage_admission.core.accounting.measurements import Measurements
 from moorage_admission.core.accounting.namespace_quotas import NamespaceQuotas
 from moorage_admission.core.accounting.usage import Usage
+from moorage_admission.core.cluster.allocations import charged_milli_gpus, intervals_of
 from moorage_admission.core.cluster.disruption_budgets import DisruptionBudgets
 from moorage_admission.core.cluster.drains import Drains
 from moorage_admission.core.cluster.fleet import Fleet
@@ -104,7 +106,7 @@ class State(Store):
         """What a queueing hint's level is compared with. More is always better for the work that waits."""
         match event:
             case FleetEvent.ROOM:
-                return self.fleet.free_gpus
+                return self.fleet.free_milli_gpus
             case FleetEvent.CLOCK:
                 return self.now_ms
             case (queue, flavor_resource, deferring):
@@ -199,7 +201,8 @@ class State(Store):
         self.queues_with_budgets = [each for each in self.tree.values() if each.has_budgets]
         self.backlog = Backlog(self.level_of)
         self.classifier = Classifier(self.tree, self.catalog, self.backlog, self._on_trial)
-        self.usage.configure(self.catalog.settings, self.now_ms)
+        self.fleet.set_accelerators(self.catalog.accelerators)
+        self.usage.configure(self.catalog, self.now_ms)
         self.usage.start_count(self.tree)
         self.usage_order = UsageOrder(self.tree, self.usage.decayed, self.backlog)
         self.brakes.configure(self.catalog, self.now_ms, self.shadow)
@@ -209,11 +212,11 @@ class State(Store):
         self.wakeups.take_changed_queues()
         self._note_more_room()
         for workload in list(self.workloads.values()):
-            current = workload
+            current = self._charged_at_present_worth(self._with_milli_gpus(workload))
             if workload.status.state.holds_nodes:
                 priority = self.classifier.priority_of(workload.spec)
                 if priority is not None and priority != workload.status.priority:
-                    current = changed(workload, priority=priority)
+                    current = changed(current, priority=priority)
             current = self._update_parts(current)
             if current != workload:
                 self._store(current, workload)
@@ -221,9 +224,21 @@ class State(Store):
             self._update_drains(list(self.fleet.nodes))
         return True
 
+    def _charged_at_present_worth(self, workload: Workload) -> Workload:
+        """If its accelerators have another worth now, its time until now keeps the old one."""
+        usage, accelerators = workload.status.usage, self.catalog.accelerators
+        if all(each.milli_gpus == accelerators.milli_gpus(each.resources) for each in usage):
+            return workload
+        was = shown_gpus(charged_milli_gpus(workload.status))
+        workload = self.reopen_usage(workload, self.now_ms)
+        now = shown_gpus(charged_milli_gpus(workload.status))
+        self.log(workload, "RECOUNTED", message=f"The worth of its accelerators in GPUs went from {was} to {now}.")
+        return workload
+
     def put(self, workload: Workload) -> None:
         uid = workload.spec.uid
         before = self.workloads.get(uid)
+        workload = self._with_milli_gpus(workload, before)
         if before:
             self.usage.count_workload(before, -1)
             self.backlog.discard(uid)
@@ -257,7 +272,26 @@ class State(Store):
         super().forget(workload)
         self.timers.deadlines.set(workload.spec.uid, None)
 
-    def charge(self, interval: Interval, sign: int, since_ms: int, is_admission: bool = False) -> None:
+    def open_usage(self, workload: Workload, first_part: int, at_ms: int) -> Workload:
+        usage = intervals_of(workload, first_part, at_ms, self.catalog.accelerators)
+        for interval in usage:
+            self._charge(interval, +1, at_ms, is_admission=not first_part)
+        return changed(workload, usage=usage)
+
+    def close_usage(self, workload: Workload, at_ms: int, estimated: bool) -> Workload:
+        for interval in workload.status.usage:
+            end_at_ms = max(at_ms, interval.start_at_ms)
+            self._charge(replace(interval, end_at_ms=end_at_ms, estimated=estimated), -1, end_at_ms)
+        return changed(workload, usage=())
+
+    def reopen_usage(self, workload: Workload, at_ms: int) -> Workload:
+        """Charges what it holds now from `at_ms` on."""
+        usage = workload.status.usage
+        at_ms = max([at_ms, *(interval.start_at_ms for interval in usage)])
+        next_part = max((interval.part + 1 for interval in usage), default=0)
+        return self.open_usage(self.close_usage(workload, at_ms, estimated=False), next_part, at_ms)
+
+    def _charge(self, interval: Interval, sign: int, since_ms: int, is_admission: bool = False) -> None:
         """Opens an interval of GPU time with the sign +1, and closes it with -1."""
         self.journal.charge(interval)
         for key, note in self.usage.charge(interval, sign, since_ms, self.now_ms, is_admission):

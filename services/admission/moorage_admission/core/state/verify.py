@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
 from math import isclose
 
+from moorage.model.accelerators import MILLI_PER_GPU
 from moorage.model.workload import Funding, WorkloadState
 from moorage.store.queue_tree import PriorityGroup, QueueNode, build_tree
 from moorage_admission.core.accounting import accounts, quota
@@ -32,7 +33,7 @@ def _plain(value: object) -> object:
 
 def _queues(state: State) -> _Comparisons:
     tree, usage = build_tree(state.catalog), Usage({})
-    usage.configure(state.catalog.settings, state.now_ms)
+    usage.configure(state.catalog, state.now_ms)
     usage.start_count(tree)
     for workload in state.workloads.values():
         usage.update_account(workload)
@@ -54,7 +55,7 @@ def _budgets(state: State) -> _Comparisons:
     """Each budget must be charged at the rate of its open, funded intervals."""
     windows, rates = state.usage.windows, defaultdict[tuple[Series, str], float](float)
     for interval in (each for workload in state.workloads.values() for each in workload.status.usage):
-        gpus = windows.weighed({interval.flavor: interval.gpus})
+        gpus = windows.weighed({interval.flavor: interval.milli_gpus / MILLI_PER_GPU})
         rates[Series.USED, interval.queue] += gpus * (interval.funding in (Funding.FUNDED, Funding.FAST))
         rates[Series.FAST, interval.queue] += gpus * (interval.funding is Funding.FAST)
     for name in state.tree:
@@ -62,15 +63,27 @@ def _budgets(state: State) -> _Comparisons:
             yield f"the {series} rate of {name}", windows.held(series, name), rates[series, name]
 
 
+def _worths(state: State) -> _Comparisons:
+    accelerators = state.catalog.accelerators
+    miscounted = [
+        uid
+        for uid, each in state.workloads.items()
+        if each.status.milli_gpus != accelerators.of_gang(each.spec.pod_sets)
+        or any(part.milli_gpus != accelerators.milli_gpus(part.resources) for part in each.status.usage)
+    ]
+    yield "the workloads that count at a wrong worth", miscounted, []
+
+
 def _fleet(state: State) -> _Comparisons:
     fleet = Fleet()
+    fleet.set_accelerators(state.catalog.accelerators)
     for name, node in state.fleet.nodes.items():
         fleet.set_node(name, node, state.drains.is_closed(name) or name in state.health.quarantined)
     for uid, workload in state.workloads.items():
         if workload.status.state.holds_nodes:
             fleet.set_allocation(uid, accounts.allocation_with_account(workload, state.usage.accounts.get(uid)))
         fleet.set_allocation(accounts.move_id(uid), accounts.new_place(workload))
-    for field in ("allocations", "used", "allocations_on", "closed", "free_gpus", "total_gpus"):
+    for field in ("allocations", "used", "allocations_on", "closed", "free_milli_gpus", "total_milli_gpus"):
         yield f"the fleet's {field}", getattr(state.fleet, field), getattr(fleet, field)
     ports = ({name: sorted(held) for name, held in each.ports.items()} for each in (state.fleet, fleet))
     yield "the host ports", next(ports), next(ports)
@@ -115,7 +128,7 @@ def _agree(cached: object, recounted: object) -> bool:
 
 def verify(state: State) -> None:
     """Raises AssertionError for the first total that is wrong. Call it between steps."""
-    for comparisons in (_queues, _budgets, _fleet, _limits, _indexes):
+    for comparisons in (_worths, _queues, _budgets, _fleet, _limits, _indexes):
         for name, cached, recounted in comparisons(state):
             if not _agree(cached, recounted):
                 raise AssertionError(f"{name}: {_plain(cached)} is cached, but the recount is {_plain(recounted)}")

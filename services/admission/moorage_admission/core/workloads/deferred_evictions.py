@@ -67,9 +67,9 @@ class DeferredEvictions:
         for uid, eviction in brakes.line.items():
             if not self._is_still_due(uid, eviction):
                 gone.append((uid, eviction))
-            elif brakes.has_room(eviction.gpus, ahead, state.now_ms):
+            elif brakes.has_room(eviction.milli_gpus, ahead, state.now_ms):
                 front.append((uid, eviction))
-                ahead += eviction.gpus
+                ahead += eviction.milli_gpus
             else:
                 break
         for uid, eviction in gone:

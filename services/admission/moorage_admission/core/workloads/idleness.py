@@ -1,10 +1,11 @@
 """Records how busy an attempt's GPUs were, and warns and then evicts one that leaves them idle."""
 
+from moorage.model.accelerators import MILLI_PER_GPU
 from moorage.model.ledger import Utilisation
 from moorage.model.quantities import shown_duration
 from moorage.model.workload import StopCause, Workload, WorkloadState
 from moorage.store.transitions import changed
-from moorage_admission.core.cluster.allocations import gpus_by_flavor, totals
+from moorage_admission.core.cluster.allocations import milli_gpus_by_flavor, totals
 from moorage_admission.core.state.state import State
 from moorage_admission.core.workloads import evictions
 
@@ -12,20 +13,21 @@ from moorage_admission.core.workloads import evictions
 GAP_MS = 15_000
 
 
-def _gpus_on_nodes(workload: Workload) -> dict[str, int]:
+def _milli_gpus_on_nodes(state: State, workload: Workload) -> dict[str, int]:
     pairs = zip(workload.spec.pod_sets, workload.status.assignments, strict=True)
-    return gpus_by_flavor(totals((pods, len(each.nodes) - each.nodes.count(""), each.flavors) for pods, each in pairs))
+    held = totals((pod_set, len(each.nodes) - each.nodes.count(""), each.flavors) for pod_set, each in pairs)
+    return milli_gpus_by_flavor(held, state.catalog.accelerators)
 
 
 def measure(state: State, workload: Workload, busy: float, from_ms: int, to_ms: int) -> None:
     spec, status = workload.spec, workload.status
     before_ms = state.measurements.measured_until_ms(spec.uid)
-    from_ms, gpus = max(from_ms, status.admitted_at_ms, before_ms), _gpus_on_nodes(workload)
-    if to_ms <= from_ms or not gpus:
+    from_ms, by_flavor = max(from_ms, status.admitted_at_ms, before_ms), _milli_gpus_on_nodes(state, workload)
+    if to_ms <= from_ms or not by_flavor:
         return
     state.measurements.set_measured(spec.uid, to_ms)
-    for flavor, count in gpus.items():
-        gpu_ms = count * (to_ms - from_ms)
+    for flavor, milli_gpus in by_flavor.items():
+        gpu_ms = milli_gpus * (to_ms - from_ms) // MILLI_PER_GPU
         busy_ms = round(gpu_ms * busy)
         row = Utilisation(spec.uid, status.attempt, status.queue, spec.submitter, flavor, to_ms, gpu_ms, busy_ms)
         state.journal.utilisation.append(row)

@@ -1,12 +1,13 @@
 """Moves a workload from state to state, and opens and closes its intervals of GPU time."""
 
+from moorage.model.accelerators import MILLI_PER_GPU
 from moorage.model.placement import Plan
 from moorage.model.value import replace
 from moorage.model.workload import Funding, Stop, StopCause, Wait, Workload
 from moorage.model.workload import WorkloadState as S
 from moorage.store import overload
 from moorage.store.transitions import changed, moved
-from moorage_admission.core.cluster.allocations import intervals_of, with_assignment
+from moorage_admission.core.cluster.allocations import charged_milli_gpus, with_assignment
 from moorage_admission.core.queue.backlog import QueueEntry
 from moorage_admission.core.queue.flavors import FlavorOption
 from moorage_admission.core.state import deadlines
@@ -44,20 +45,6 @@ def _move(
     workload = moved(workload, to)
     state.log(workload, to.name, cause, message, related)
     state.put(workload)
-
-
-def _open_usage(state: State, workload: Workload, first_part: int, at_ms: int) -> Workload:
-    usage = intervals_of(workload, first_part, at_ms)
-    for interval in usage:
-        state.charge(interval, +1, at_ms, is_admission=not first_part)
-    return changed(workload, usage=usage)
-
-
-def _close_usage(state: State, workload: Workload, at_ms: int, estimated: bool) -> Workload:
-    for interval in workload.status.usage:
-        end_at_ms = max(at_ms, interval.start_at_ms)
-        state.charge(replace(interval, end_at_ms=end_at_ms, estimated=estimated), -1, end_at_ms)
-    return changed(workload, usage=())
 
 
 def _protected_until(state: State, funding: Funding, protection_ms: int) -> int:
@@ -106,7 +93,7 @@ def admit(state: State, workload: Workload, victims: tuple[str, ...] = ()) -> No
         setbacks=(),
     )
     cause = status.funding.name if status.funding else ""
-    _move(state, _open_usage(state, workload, 0, state.now_ms), S.ADMITTED, cause, related=victims)
+    _move(state, state.open_usage(workload, 0, state.now_ms), S.ADMITTED, cause, related=victims)
 
 
 def fund(state: State, workload: Workload, funding: Funding, protection_ms: int) -> None:
@@ -184,7 +171,7 @@ def _lost_gpu_ms(state: State, workload: Workload, at_ms: int) -> int:
         return 0
     unsaved_ms = min(at_ms - held.saved_at_ms, held.unsaved_cap_ms) if held.saved_at_ms else 0
     lost_ms = min(held.restart_cost_ms + max(0, unsaved_ms), at_ms - status.admitted_at_ms)
-    return max(0, lost_ms) * sum([each.gpus for each in status.usage])
+    return max(0, lost_ms) * charged_milli_gpus(status) // MILLI_PER_GPU
 
 
 def release(state: State, workload: Workload, at_ms: int, estimated: bool = False, unstarted: bool = False) -> None:
@@ -206,7 +193,7 @@ def release(state: State, workload: Workload, at_ms: int, estimated: bool = Fals
         return
     state.measurements.add(lost=_lost_gpu_ms(state, workload, at_ms))
     workload = changed(
-        replace(_close_usage(state, workload, at_ms, estimated), spec=status.next_spec or workload.spec),
+        replace(state.close_usage(workload, at_ms, estimated), spec=status.next_spec or workload.spec),
         assignments=(),
         levels=status.levels if moving else (),
         moving_to=status.moving_to if moving else (),
@@ -227,7 +214,7 @@ def finish(
     state: State, workload: Workload, to: S, at_ms: int, estimated: bool, message: str, known_to_source: bool = True
 ) -> None:
     """One that its source still has waiting is kept, or the source would submit it anew."""
-    workload = _close_usage(state, workload, at_ms, estimated)
+    workload = state.close_usage(workload, at_ms, estimated)
     if known_to_source or not workload.spec.source:
         workload = forget_later(state, workload)
     if workload.status.state is S.CLAIMED:
@@ -253,7 +240,4 @@ def give_back(state: State, workload: Workload, pod_set: int, ranks: set[int], a
 
 def recharge(state: State, workload: Workload, at_ms: int) -> None:
     """Stores an attempt whose size or funding has changed, and charges it anew from `at_ms` on."""
-    usage = workload.status.usage
-    at_ms = max([at_ms, *(interval.start_at_ms for interval in usage)])
-    next_part = max((interval.part + 1 for interval in usage), default=0)
-    state.put(_open_usage(state, _close_usage(state, workload, at_ms, estimated=False), next_part, at_ms))
+    state.put(state.reopen_usage(workload, at_ms))

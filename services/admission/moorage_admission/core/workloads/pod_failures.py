@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from moorage.model.admission import Observation, ObservationKind
-from moorage.model.fleet import GPU, Node, PodSet
+from moorage.model.fleet import Node, PodSet
 from moorage.model.placement import GangRequest, Plan
 from moorage.model.value import replace
 from moorage.model.workload import FailedNode, StopCause, Workload, WorkloadState
@@ -78,8 +78,9 @@ def _after_crash(state: State, workload: Workload, entry: FailedNode, other_site
     blames_node = not other_sites and (entry.failures > 1 or workload.status.state is WorkloadState.STOPPING)
     if blames_node and all(_could_run_without(state, each, entry.node) for each in pod_sets):
         return replace(entry, avoid_until_ms=until_ms)
-    idle_elsewhere = state.fleet.free_gpus - state.fleet.usable_gpus(entry.node)
-    if len(state.fleet.nodes) > 1 and all(each.requests.get(GPU, 0) <= idle_elsewhere for each in pod_sets):
+    idle_elsewhere = state.fleet.free_milli_gpus - state.fleet.usable_milli_gpus(entry.node)
+    largest_pod = max(state.fleet.accelerators.milli_gpus(each.requests) for each in pod_sets)
+    if len(state.fleet.nodes) > 1 and largest_pod <= idle_elsewhere:
         return replace(entry, avoid_until_ms=until_ms, may_return=True)
     return entry
 

@@ -9,7 +9,6 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, islice
 
 from moorage.model.admission import NodeFailure, NodeHealth
-from moorage.model.fleet import GPU
 from moorage.model.quantities import shown_duration
 from moorage.model.value import replace
 from moorage.model.workload import FailedNode, Workload, WorkloadSpec, WorkloadState
@@ -60,7 +59,9 @@ def _disinterested(state: State, name: str, failures: Sequence[NodeFailure]) -> 
     """Leaves out the crashes of those with other work on the node, whom a quarantine would shield from preemptors."""
     failed = {each.uid for each in failures}
     allocations_on = filter(None, map(state.workloads.get, state.fleet.allocations_on.get(name, set()) - failed))
-    running = [each.spec for each in allocations_on if each.status.state is WorkloadState.RUNNING and each.spec.gpus]
+    running = [
+        each.spec for each in allocations_on if each.status.state is WorkloadState.RUNNING and each.status.milli_gpus
+    ]
     submitters, namespaces = set(map(submitter_of, running)), {each.namespace for each in running}
     return [
         each
@@ -173,8 +174,9 @@ def discount_crashes(state: State, uid: str, names: Iterable[str]) -> None:
 def count_success(state: State, workload: Workload) -> None:
     """Clears the nodes of a workload that has succeeded, as far as it has put them to the test."""
     for name in sorted(nodes_of(workload) & state.health.records.keys()):
-        record, has_gpus = state.health.records[name], state.fleet.nodes[name].capacity(GPU) > 0
-        if record.quarantined_until_ms or (has_gpus and not workload.spec.gpus):
+        record = state.health.records[name]
+        has_gpus = state.fleet.accelerators.milli_gpus(state.fleet.nodes[name].allocatable) > 0
+        if record.quarantined_until_ms or (has_gpus and not workload.status.milli_gpus):
             continue
         # That it ran well does not show that the node still admits pods.
         since = tuple(

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from moorage.model.accelerators import MILLI_PER_GPU, bounded
 from moorage.model.placement import GangRequest, Need, Plan, VictimRule, VictimSet
 from moorage.model.value import replace
 from moorage.model.workload import Funding
@@ -23,14 +24,21 @@ from moorage_admission.core.workloads import migration
 
 
 def _nomination(
-    entry: QueueEntry, option: FlavorOption, request: GangRequest, funding: Funding, most_gpus: int
+    entry: QueueEntry, option: FlavorOption, request: GangRequest, funding: Funding, most_milli_gpus: int
 ) -> Nomination:
     if option.order:
         request = replace(request, held_nodes=())
     kind = funding, request.forecast, request.defragment, bool(request.victims), len(request.held_nodes)
     why = "through the fast lane" if funding is Funding.FAST else "which has used less of its budget"
     return Nomination(
-        entry, entry.first, option, request, funding, (entry.queue, option.shape, kind), why, most_gpus=most_gpus
+        entry,
+        entry.first,
+        option,
+        request,
+        funding,
+        (entry.queue, option.shape, kind),
+        why,
+        most_milli_gpus=most_milli_gpus,
     )
 
 
@@ -49,7 +57,9 @@ class BudgetPolicy(Policy):
         if entry.queue.funded and self._can_be_funded(entry) and not (first and first.first < entry.first):
             nominations += self.funded_starts(entry, entry.options, promising)
         return (
-            each for each in nominations if each.evicts and each.most_gpus >= each.option.gpus and not each.option.order
+            each
+            for each in nominations
+            if each.evicts and each.most_milli_gpus >= each.option.milli_gpus and not each.option.order
         )
 
     def renew(self, nomination: Nomination, plan: Plan, state_moved: bool) -> Nomination:
@@ -67,10 +77,10 @@ class BudgetPolicy(Policy):
         return nomination._replace(request=replace(nomination.request, held_nodes=nodes, victims=victims))
 
     def room_for_funded(self) -> int:
-        """The GPUs that more funded work may take without touching the reserve for the fast lane."""
+        """The thousandths of a GPU that more funded work may take without touching the reserve for the fast lane."""
         quota_queue = self._quota_queue
-        capacity = budget_scores.capacity(self.state, quota_queue)
-        return capacity - quota_queue.config.reserve_gpus - quota_queue.usage.funded_gpus
+        capacity = budget_scores.milli_capacity(self.state, quota_queue)
+        return capacity - quota_queue.config.reserve_gpus * MILLI_PER_GPU - quota_queue.usage.funded_milli_gpus
 
     def first_that_can_be_funded(self, leaf: QueueNode) -> QueueEntry | None:
         return next(filter(self._can_be_funded, self.state.backlog.entries_in(leaf)), None)
@@ -84,7 +94,7 @@ class BudgetPolicy(Policy):
             if self._spares_promises(entry, option):
                 needs, victims = self._needs(option, spare_reserve=False), rules.victims() if evicts else ()
                 request = replace(option.gang, held_nodes=nodes, needs=needs, victims=victims)
-                yield _nomination(entry, option, request, Funding.FAST, rules.gpus_now)
+                yield _nomination(entry, option, request, Funding.FAST, rules.milli_gpus_now)
 
     def funded_starts(
         self, entry: QueueEntry, options: tuple[FlavorOption, ...], promising: bool = True
@@ -106,24 +116,24 @@ class BudgetPolicy(Policy):
             forecast = (
                 may_wait and bool(rules.rules) and not option.order and reserving.may_promise(state, entry, option)
             )
-            gpus = rules.gpus_later if forecast else rules.gpus_now
-            if gpus >= option.fleet_gpus:
+            milli_gpus = rules.milli_gpus_later if forecast else rules.milli_gpus_now
+            if milli_gpus >= option.fleet_milli_gpus:
                 own = state.reservations.by_uid.get(entry.first.uid)
                 needs = self._needs(option, spare_reserve=not (own and own.is_due(state.now_ms)))
                 request = replace(
                     option.gang, victims=rules.victims(), needs=needs, held_nodes=nodes, forecast=forecast
                 )
-                yield _nomination(entry, option, request, Funding.FUNDED, gpus)
+                yield _nomination(entry, option, request, Funding.FUNDED, milli_gpus)
 
     def starts_that_move_others(self, entry: QueueEntry) -> Iterator[Nomination]:
         """Where there are GPUs enough but in the wrong places, any run that is not protected may be moved."""
         state, quota_queue = self.state, self._quota_queue
-        running = quota_queue.usage.gpus_by_preemptibility
+        running = quota_queue.usage.milli_gpus_by_preemptibility
         movable = Preemptibility.UNFUNDED in running or Preemptibility.UNPROTECTED in running
         if not (entry.equivalents.preempts and movable):
             return
         for option in self._possible(entry, entry.options):
-            has_gpus = 1 < option.fleet_gpus <= state.fleet.free_gpus
+            has_gpus = option.needs_several_devices and option.fleet_milli_gpus <= state.fleet.free_milli_gpus
             if has_gpus and not self._needs(option) and self._spares_promises(entry, option):
                 nodes, excluded = self._excluded_for(entry, Funding.FUNDED)
                 rules = (
@@ -133,13 +143,15 @@ class BudgetPolicy(Policy):
                 request = replace(
                     option.gang, victims=rules, held_nodes=nodes, defragment=True, time_limit_ms=migration.TIME_LIMIT_MS
                 )
-                yield _nomination(entry, option, request, Funding.FUNDED, state.fleet.free_gpus - excluded.free)
+                yield _nomination(
+                    entry, option, request, Funding.FUNDED, state.fleet.free_milli_gpus - excluded.free_milli_gpus
+                )
 
     def _can_be_funded(self, entry: QueueEntry) -> bool:
-        reserve = self._quota_queue.config.reserve_gpus
-        most = budget_scores.capacity(self.state, self._quota_queue) - reserve
+        reserve = self._quota_queue.config.reserve_gpus * MILLI_PER_GPU
+        most = budget_scores.milli_capacity(self.state, self._quota_queue) - reserve
         return any(
-            can_ever_start(entry, each, self.refusals) and not (reserve and each.fleet_gpus > most)
+            can_ever_start(entry, each, self.refusals) and not (reserve and each.fleet_milli_gpus > most)
             for each in entry.options
         )
 
@@ -154,7 +166,7 @@ class BudgetPolicy(Policy):
         may_evict = entry.equivalents.preempts and not entry.equivalents.on_trial
         for option in possible if len(possible) > 1 or not may_evict else ():
             has_quota = not any(quota.shortages(self._quota_queue, option.demand))
-            if has_quota and option.fleet_gpus <= self.state.fleet.free_gpus:
+            if has_quota and option.fleet_milli_gpus <= self.state.fleet.free_milli_gpus:
                 yield option, False
         for option in possible if may_evict else ():
             yield option, True
@@ -178,8 +190,12 @@ class BudgetPolicy(Policy):
         shortages = quota.shortages(quota_queue, option.demand)
         needs = [Need(charge_key(each.flavor_resource), each.excess, anyone) for each in shortages]
         spare_reserve = spare_reserve and not option.order
-        if quota_queue.config.reserve_gpus and spare_reserve and (excess := option.gpus - self.room_for_funded()) > 0:
-            needs.append(Need(FUNDED_CHARGE, excess, anyone))
+        if (
+            quota_queue.config.reserve_gpus
+            and spare_reserve
+            and (excess := option.milli_gpus - self.room_for_funded()) > 0
+        ):
+            needs.append(Need(FUNDED_CHARGE, bounded(excess), anyone))
         return tuple(needs)
 
     def _rules_of_head(self, entry: QueueEntry, option: FlavorOption, excluded: ExcludedCapacity) -> VictimRules:

@@ -3,27 +3,30 @@
 from collections.abc import Mapping
 from math import inf
 
+from moorage.model.accelerators import MILLI_PER_GPU
 from moorage.model.config import Sharing
 from moorage.model.federation import Tally
 from moorage.store.queue_tree import QueueNode
 from moorage_admission.core.accounting.usage_windows import Series
-from moorage_admission.core.cluster.allocations import gpus_by_flavor
+from moorage_admission.core.cluster.allocations import in_gpus, milli_gpus_by_flavor
 from moorage_admission.core.state.state import State
 
 # Of a queue's budget, the part that the fast lane may spend.
 FAST_SHARE = 0.05
 
 
-def capacity(state: State, quota_queue: QueueNode) -> int:
-    """The GPUs that the budgets share."""
-    quota = sum(gpus_by_flavor(quota_queue.nominal).values())
-    return min(quota or state.fleet.total_gpus, state.fleet.total_gpus)
+def milli_capacity(state: State, quota_queue: QueueNode) -> int:
+    """The thousandths of a GPU that the budgets share."""
+    worth, in_fleet = state.catalog.accelerators.worth, state.fleet.total_milli_gpus
+    quota = sum([amount * worth(each.resource) for each, amount in quota_queue.nominal.items()])
+    return min(quota or in_fleet, in_fleet)
 
 
 def weighted_capacity(state: State, quota_queue: QueueNode) -> float:
-    quota = gpus_by_flavor(quota_queue.nominal)
+    """In GPUs."""
+    quota = in_gpus(milli_gpus_by_flavor(quota_queue.nominal, state.catalog.accelerators))
     mean_weight = state.usage.windows.weighed(quota) / sum(quota.values()) if any(quota.values()) else 1
-    return capacity(state, quota_queue) * mean_weight
+    return milli_capacity(state, quota_queue) / MILLI_PER_GPU * mean_weight
 
 
 def used(state: State, queue: QueueNode, series: Series = Series.USED) -> float:
@@ -88,9 +91,10 @@ def record_owed(state: State, quota_queue: QueueNode) -> None:
     """A queue is owed the lesser of its budget and its demand. GPUs that wait have the pool's mean weight."""
     if not (changed := state.usage.take_changed_demand(quota_queue)):
         return
-    gpus, weighted = capacity(state, quota_queue), weighted_capacity(state, quota_queue)
+    gpus, weighted = milli_capacity(state, quota_queue) / MILLI_PER_GPU, weighted_capacity(state, quota_queue)
     for queue in changed:
-        demand = queue.usage.weighted_running_gpus + queue.usage.waiting_gpus * weighted / (gpus or 1)
+        waiting = queue.usage.waiting_milli_gpus / MILLI_PER_GPU
+        demand = queue.usage.weighted_running_gpus + waiting * weighted / (gpus or 1)
         _hold_at(state, Series.OWED, queue, min(queue.fraction * weighted, demand))
         _hold_at(state, Series.UNFUNDED, queue, queue.usage.weighted_unfunded_gpus)
 

@@ -32,8 +32,8 @@ _KEPT_REFUSALS = 10_000
 class _Circumstances(NamedTuple):
     """How things stood when a request was made."""
 
-    most_gpus: int
-    free_gpus: int
+    most_milli_gpus: int
+    free_milli_gpus: int
     tick: int
     changes: int
     victims: tuple[VictimRule, ...]
@@ -41,12 +41,15 @@ class _Circumstances(NamedTuple):
     # Set if there was a plan, and a brake held it back.
     deferred: Wait | None = None
 
-    def are_better_than(self, then: "_Circumstances", gpus_asked: int) -> bool:
+    def are_better_than(self, then: "_Circumstances", milli_gpus_asked: int) -> bool:
         if (self.changes, self.victims) == (then.changes, then.victims):
             return False
         if (self.tick, self.loosenings) != (then.tick, then.loosenings):
             return True
-        return self.most_gpus > then.most_gpus or then.free_gpus < self.free_gpus >= gpus_asked
+        return (
+            self.most_milli_gpus > then.most_milli_gpus
+            or then.free_milli_gpus < self.free_milli_gpus >= milli_gpus_asked
+        )
 
 
 class BudgetStarts:
@@ -69,7 +72,7 @@ class BudgetStarts:
 
     @property
     def _idle(self) -> bool:
-        can_promote = Preemptibility.UNFUNDED in self._quota_queue.usage.gpus_by_preemptibility
+        can_promote = Preemptibility.UNFUNDED in self._quota_queue.usage.milli_gpus_by_preemptibility
         return not (can_promote or self._quota_queue in self._state.backlog.everyone.lines)
 
     def wake_at_ms(self) -> int | None:
@@ -123,7 +126,7 @@ class BudgetStarts:
             if head and head.first < order_key:
                 break
             workload, account = state.workloads[order_key.uid], state.usage.accounts[order_key.uid]
-            if self._quota_queue.config.reserve_gpus and account.gpus > self._policy.room_for_funded():
+            if self._quota_queue.config.reserve_gpus and account.milli_gpus > self._policy.room_for_funded():
                 continue
             protection_ms = leaf.run_terms.protection_ms(workload.spec)
             nodes = nodes_of(workload)
@@ -143,11 +146,13 @@ class BudgetStarts:
 
     def _request_unless_hopeless(self, nomination: Nomination) -> PlacementRequest | None:
         """None if the same request failed, and nothing has happened since that makes it worth another try."""
-        state, fleet, gpus_asked = self._state, self._state.fleet, nomination.option.fleet_gpus
+        state, fleet, milli_gpus_asked = self._state, self._state.fleet, nomination.option.fleet_milli_gpus
         victims, loosenings = nomination.request.victims, state.disruption_budgets.loosenings
-        now = _Circumstances(nomination.most_gpus, fleet.free_gpus, self._tick, fleet.changes, victims, loosenings)
+        now = _Circumstances(
+            nomination.most_milli_gpus, fleet.free_milli_gpus, self._tick, fleet.changes, victims, loosenings
+        )
         then = self._refused.get(nomination.key)
-        if nomination.most_gpus < gpus_asked or (then and not now.are_better_than(then, gpus_asked)):
+        if nomination.most_milli_gpus < milli_gpus_asked or (then and not now.are_better_than(then, milli_gpus_asked)):
             if then and then.deferred and nomination.key not in nomination.entry.refused:
                 self._set_reason(nomination, then.deferred)
             return None
@@ -193,7 +198,7 @@ class BudgetStarts:
     def _reserve_untimed(self, entry: QueueEntry, is_first: list[bool]) -> PlacementRequest | None:
         """With no promise to be had, the first in a pool of nodes keeps funded work off the emptiest of them."""
         for option, first in zip(entry.options, is_first, strict=True):
-            wanted = first and option.fleet_gpus > 1 and can_ever_start(entry, option, self._refusals)
+            wanted = first and option.needs_several_devices and can_ever_start(entry, option, self._refusals)
             if wanted and reserving.may_reserve_untimed(self._state, entry, option):
                 return reserving.untimed_reservation_request(self._state, entry, option)
         return None

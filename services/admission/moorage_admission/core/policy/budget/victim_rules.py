@@ -6,7 +6,6 @@ from itertools import pairwise
 from math import inf
 
 from moorage.model.config import Sharing
-from moorage.model.fleet import GPU
 from moorage.model.placement import VictimRule
 from moorage.store.queue_tree import Preemptibility, QueueNode
 from moorage_admission.core.accounting.accounts import LEAVING, budget_group_name
@@ -24,16 +23,20 @@ class ExcludedCapacity:
 
     def __init__(self, state: State, nodes: tuple[str, ...]) -> None:
         fleet = state.fleet
-        self.free = sum([fleet.usable_gpus(name) for name in nodes])
-        self.gpus: dict[tuple[QueueNode, Preemptibility], int] = {}
+        self.free_milli_gpus = sum([fleet.usable_milli_gpus(name) for name in nodes])
+        self.milli_gpus: dict[tuple[QueueNode, Preemptibility], int] = {}
         on = set(nodes)
         for uid in {uid for name in nodes for uid in fleet.allocations_on.get(name, ())}:
             account, held = state.usage.accounts.get(uid), fleet.allocations[uid]
             if account and account.preemptibility:
                 pairs = zip(held.pod_sets, held.ranks, strict=True)
-                gpus = sum(each.requests.get(GPU, 0) * sum(map(on.__contains__, ranks.nodes)) for each, ranks in pairs)
+                milli_gpus = sum(
+                    fleet.accelerators.milli_gpus(each.requests) * sum(map(on.__contains__, ranks.nodes))
+                    for each, ranks in pairs
+                )
                 for queue in account.queue.path:
-                    self.gpus[queue, account.preemptibility] = self.gpus.get((queue, account.preemptibility), 0) + gpus
+                    key = queue, account.preemptibility
+                    self.milli_gpus[key] = self.milli_gpus.get(key, 0) + milli_gpus
 
 
 class VictimRules:
@@ -42,30 +45,30 @@ class VictimRules:
     def __init__(self, state: State, quota_queue: QueueNode, excluded: ExcludedCapacity) -> None:
         self._state, self._excluded = state, excluded
         self.rules: list[VictimRule] = []
-        leaving = quota_queue.usage.gpus_by_preemptibility.get(Preemptibility.LEAVING, 0)
-        self.gpus_now = self.gpus_later = state.fleet.free_gpus - excluded.free + leaving
+        leaving = quota_queue.usage.milli_gpus_by_preemptibility.get(Preemptibility.LEAVING, 0)
+        self.milli_gpus_now = self.milli_gpus_later = state.fleet.free_milli_gpus - excluded.free_milli_gpus + leaving
 
     def _count(self, queue: QueueNode, preemptibility: Preemptibility) -> None:
-        excluded = self._excluded.gpus.get((queue, preemptibility), 0)
-        gpus = queue.usage.gpus_by_preemptibility.get(preemptibility, 0) - excluded
-        self.gpus_later += gpus
-        self.gpus_now += 0 if preemptibility is Preemptibility.PROTECTED else gpus
+        excluded = self._excluded.milli_gpus.get((queue, preemptibility), 0)
+        milli_gpus = queue.usage.milli_gpus_by_preemptibility.get(preemptibility, 0) - excluded
+        self.milli_gpus_later += milli_gpus
+        self.milli_gpus_now += 0 if preemptibility is Preemptibility.PROTECTED else milli_gpus
 
     def add_unfunded(self, queue: QueueNode, single: bool = False, direct: bool = False) -> None:
-        if Preemptibility.UNFUNDED in queue.usage.gpus_by_preemptibility:
+        if Preemptibility.UNFUNDED in queue.usage.milli_gpus_by_preemptibility:
             self._count(queue, Preemptibility.UNFUNDED)
             self.rules.append(VictimRule(budget_group_name(queue, False, single, direct), UNFUNDED_TIER))
 
     def add_funded(self, queue: QueueNode, single: bool = False) -> None:
-        if queue.usage.funded_gpus:
+        if queue.usage.funded_milli_gpus:
             self._count(queue, Preemptibility.UNPROTECTED)
             self._count(queue, Preemptibility.PROTECTED)
             self.rules.append(VictimRule(budget_group_name(queue, True, single), FUNDED_TIER))
 
     def add_one(self, uid: str) -> None:
         if (account := self._state.usage.accounts.get(uid)) and not account.leaving:
-            self.gpus_now += account.gpus
-            self.gpus_later += account.gpus
+            self.milli_gpus_now += account.milli_gpus
+            self.milli_gpus_later += account.milli_gpus
             tier = UNFUNDED_TIER if account.preemptibility is Preemptibility.UNFUNDED else FUNDED_TIER
             self.rules.append(VictimRule(uid, tier))
 
@@ -80,7 +83,7 @@ def _levels(leaf: QueueNode) -> Iterator[tuple[QueueNode, QueueNode]]:
 
 def _rivals(mine: QueueNode, parent: QueueNode, quota_queue: QueueNode) -> list[QueueNode]:
     """The siblings that run something and have a higher score."""
-    running = [each for each in parent.children if each.usage.gpus_by_preemptibility]
+    running = [each for each in parent.children if each.usage.milli_gpus_by_preemptibility]
     return [each for each in running if each.budget_score[0] > mine.budget_score[0] and each.quota_queue is quota_queue]
 
 
@@ -111,7 +114,7 @@ def of_fast_lane(state: State, entry: QueueEntry, excluded: ExcludedCapacity) ->
     for mine, parent in _levels(entry.queue):
         for rival in _rivals(mine, parent, quota_queue):
             rules.add_funded(rival, single=True)
-    if quota_queue.config.reserve_gpus and Preemptibility.UNFUNDED in quota_queue.usage.gpus_by_preemptibility:
+    if quota_queue.config.reserve_gpus and Preemptibility.UNFUNDED in quota_queue.usage.milli_gpus_by_preemptibility:
         # The reserve is there for the fast lane, so a wide run that fills it may be evicted, as a last resort.
         rules.rules.append(VictimRule(budget_group_name(quota_queue, False, False), FUNDED_TIER + 1))
     return rules

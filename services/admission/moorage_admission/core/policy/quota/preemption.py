@@ -7,7 +7,6 @@ from math import ceil, floor, inf
 from typing import NamedTuple
 
 from moorage.model.config import Reach, ShareRule, Sharing
-from moorage.model.fleet import GPU
 from moorage.model.placement import Cap, GangRequest, Need, VictimRule, VictimSet
 from moorage.model.value import replace
 from moorage.store.queue_tree import FlavorResource, QueueNode
@@ -119,9 +118,9 @@ class _VictimPolicy:
         self._priority = -entry.first.minus_priority
         self._flavors = {each.flavor for each in option.demand} or {""}
         self._shortages, _ = shortages_for(state, entry, option)
-        # What it is short of, or else all that it asks for, with GPUs first.
+        # What it is short of, or else all that it asks for, with accelerators first.
         contested = dict.fromkeys(each.flavor_resource for each in self._shortages) or option.demand
-        self._contested = sorted(contested, key=lambda each: each.resource != GPU)
+        self._contested = sorted(contested, key=lambda each: not state.catalog.accelerators.worth(each.resource))
 
     def _own(self) -> list[VictimGroup]:
         state, queue, victims = self._state, self._quota_queue, []

@@ -24,7 +24,7 @@ _FREE_MS = 400
 
 
 def _most_rights_first(entry: QueueEntry) -> tuple[int, int]:
-    return entry.first.minus_priority, entry.options[0].gpus
+    return entry.first.minus_priority, entry.options[0].milli_gpus
 
 
 def _asks_as_much(demand: Demand, others: list[Demand]) -> bool:
