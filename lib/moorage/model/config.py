@@ -114,6 +114,7 @@ class Terms(Value, frozen=True):
     idle_after_ms: int | None = None
     idle_grace_ms: int | None = None
     idle_below: float | None = None
+    max_grace_ms: int | None = None
 
 
 class BudgetChange(Value, frozen=True):

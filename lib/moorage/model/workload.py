@@ -159,6 +159,8 @@ class Stop(Value, frozen=True):
     stuck: bool = False
     leave_at_ms: int = 0
     spared_at_ms: int = 0
+    force_at_ms: int = 0
+    grace_limit_ms: int | None = None
 
 
 class Funding(IntEnum):

@@ -637,6 +637,7 @@ class Terms(_message.Message):
     IDLE_AFTER_MS_FIELD_NUMBER: _builtins.int
     IDLE_GRACE_MS_FIELD_NUMBER: _builtins.int
     IDLE_BELOW_FIELD_NUMBER: _builtins.int
+    MAX_GRACE_MS_FIELD_NUMBER: _builtins.int
     min_runtime_ms: _builtins.int
     """How long a run is safe from eviction, unless it asks for another time. 8 hours, or 0."""
     max_min_runtime_ms: _builtins.int
@@ -657,6 +658,10 @@ class Terms(_message.Message):
     """It is evicted if it stays idle for this much longer. 10 minutes."""
     idle_below: _builtins.float
     """A utilisation below this, from 0 to 1, is idle. 0.01."""
+    max_grace_ms: _builtins.int
+    """The longest termination grace that a workload may ask for, and the longest that a disruption budget delays the stop
+    of work that is not guaranteed. One hour.
+    """
     def __init__(
         self,
         *,
@@ -669,10 +674,11 @@ class Terms(_message.Message):
         idle_after_ms: _builtins.int | None = ...,
         idle_grace_ms: _builtins.int | None = ...,
         idle_below: _builtins.float | None = ...,
+        max_grace_ms: _builtins.int | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_idle_after_ms", b"_idle_after_ms", "_idle_below", b"_idle_below", "_idle_grace_ms", b"_idle_grace_ms", "_max_min_runtime_ms", b"_max_min_runtime_ms", "_min_runtime_ms", b"_min_runtime_ms", "_notice_ms", b"_notice_ms", "_reserve_after_ms", b"_reserve_after_ms", "_restart_cost_ms", b"_restart_cost_ms", "_unsaved_cap_ms", b"_unsaved_cap_ms", "idle_after_ms", b"idle_after_ms", "idle_below", b"idle_below", "idle_grace_ms", b"idle_grace_ms", "max_min_runtime_ms", b"max_min_runtime_ms", "min_runtime_ms", b"min_runtime_ms", "notice_ms", b"notice_ms", "reserve_after_ms", b"reserve_after_ms", "restart_cost_ms", b"restart_cost_ms", "unsaved_cap_ms", b"unsaved_cap_ms"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_idle_after_ms", b"_idle_after_ms", "_idle_below", b"_idle_below", "_idle_grace_ms", b"_idle_grace_ms", "_max_grace_ms", b"_max_grace_ms", "_max_min_runtime_ms", b"_max_min_runtime_ms", "_min_runtime_ms", b"_min_runtime_ms", "_notice_ms", b"_notice_ms", "_reserve_after_ms", b"_reserve_after_ms", "_restart_cost_ms", b"_restart_cost_ms", "_unsaved_cap_ms", b"_unsaved_cap_ms", "idle_after_ms", b"idle_after_ms", "idle_below", b"idle_below", "idle_grace_ms", b"idle_grace_ms", "max_grace_ms", b"max_grace_ms", "max_min_runtime_ms", b"max_min_runtime_ms", "min_runtime_ms", b"min_runtime_ms", "notice_ms", b"notice_ms", "reserve_after_ms", b"reserve_after_ms", "restart_cost_ms", b"restart_cost_ms", "unsaved_cap_ms", b"unsaved_cap_ms"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_idle_after_ms", b"_idle_after_ms", "_idle_below", b"_idle_below", "_idle_grace_ms", b"_idle_grace_ms", "_max_min_runtime_ms", b"_max_min_runtime_ms", "_min_runtime_ms", b"_min_runtime_ms", "_notice_ms", b"_notice_ms", "_reserve_after_ms", b"_reserve_after_ms", "_restart_cost_ms", b"_restart_cost_ms", "_unsaved_cap_ms", b"_unsaved_cap_ms", "idle_after_ms", b"idle_after_ms", "idle_below", b"idle_below", "idle_grace_ms", b"idle_grace_ms", "max_min_runtime_ms", b"max_min_runtime_ms", "min_runtime_ms", b"min_runtime_ms", "notice_ms", b"notice_ms", "reserve_after_ms", b"reserve_after_ms", "restart_cost_ms", b"restart_cost_ms", "unsaved_cap_ms", b"unsaved_cap_ms"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_idle_after_ms", b"_idle_after_ms", "_idle_below", b"_idle_below", "_idle_grace_ms", b"_idle_grace_ms", "_max_grace_ms", b"_max_grace_ms", "_max_min_runtime_ms", b"_max_min_runtime_ms", "_min_runtime_ms", b"_min_runtime_ms", "_notice_ms", b"_notice_ms", "_reserve_after_ms", b"_reserve_after_ms", "_restart_cost_ms", b"_restart_cost_ms", "_unsaved_cap_ms", b"_unsaved_cap_ms", "idle_after_ms", b"idle_after_ms", "idle_below", b"idle_below", "idle_grace_ms", b"idle_grace_ms", "max_grace_ms", b"max_grace_ms", "max_min_runtime_ms", b"max_min_runtime_ms", "min_runtime_ms", b"min_runtime_ms", "notice_ms", b"notice_ms", "reserve_after_ms", b"reserve_after_ms", "restart_cost_ms", b"restart_cost_ms", "unsaved_cap_ms", b"unsaved_cap_ms"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__idle_after_ms: _TypeAlias = _typing.Literal["idle_after_ms"]  # noqa: Y015
     _WhichOneofArgType__idle_after_ms: _TypeAlias = _typing.Literal["_idle_after_ms", b"_idle_after_ms"]  # noqa: Y015
@@ -680,6 +686,8 @@ class Terms(_message.Message):
     _WhichOneofArgType__idle_below: _TypeAlias = _typing.Literal["_idle_below", b"_idle_below"]  # noqa: Y015
     _WhichOneofReturnType__idle_grace_ms: _TypeAlias = _typing.Literal["idle_grace_ms"]  # noqa: Y015
     _WhichOneofArgType__idle_grace_ms: _TypeAlias = _typing.Literal["_idle_grace_ms", b"_idle_grace_ms"]  # noqa: Y015
+    _WhichOneofReturnType__max_grace_ms: _TypeAlias = _typing.Literal["max_grace_ms"]  # noqa: Y015
+    _WhichOneofArgType__max_grace_ms: _TypeAlias = _typing.Literal["_max_grace_ms", b"_max_grace_ms"]  # noqa: Y015
     _WhichOneofReturnType__max_min_runtime_ms: _TypeAlias = _typing.Literal["max_min_runtime_ms"]  # noqa: Y015
     _WhichOneofArgType__max_min_runtime_ms: _TypeAlias = _typing.Literal["_max_min_runtime_ms", b"_max_min_runtime_ms"]  # noqa: Y015
     _WhichOneofReturnType__min_runtime_ms: _TypeAlias = _typing.Literal["min_runtime_ms"]  # noqa: Y015
@@ -698,6 +706,8 @@ class Terms(_message.Message):
     def WhichOneof(self, oneof_group: _WhichOneofArgType__idle_below) -> _WhichOneofReturnType__idle_below | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__idle_grace_ms) -> _WhichOneofReturnType__idle_grace_ms | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__max_grace_ms) -> _WhichOneofReturnType__max_grace_ms | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__max_min_runtime_ms) -> _WhichOneofReturnType__max_min_runtime_ms | None: ...
     @_typing.overload

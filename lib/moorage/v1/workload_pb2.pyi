@@ -1239,6 +1239,8 @@ class Stop(_message.Message):
     STUCK_FIELD_NUMBER: _builtins.int
     LEAVE_AT_MS_FIELD_NUMBER: _builtins.int
     SPARED_AT_MS_FIELD_NUMBER: _builtins.int
+    FORCE_AT_MS_FIELD_NUMBER: _builtins.int
+    GRACE_LIMIT_MS_FIELD_NUMBER: _builtins.int
     cause: Global___StopCause.ValueType
     message: _builtins.str
     at_ms: _builtins.int
@@ -1246,11 +1248,17 @@ class Stop(_message.Message):
     by: _builtins.str
     """The uid of the workload that it made room for."""
     stuck: _builtins.bool
-    """Its pods have outstayed the stop timeout. They still hold their nodes, but no quota."""
+    """Its pods have outstayed their grace and the stop timeout. They still hold their nodes, and keep their quota
+    unless their nodes are unreachable.
+    """
     leave_at_ms: _builtins.int
     """Its pods have notice until this time, and only then must go. 0 is at once."""
     spared_at_ms: _builtins.int
     """When a disruption budget last kept its pods from going. The stop timeout counts from here."""
+    force_at_ms: _builtins.int
+    """From this time its pods go whatever a disruption budget says. With 0, a budget that refuses cancels the stop."""
+    grace_limit_ms: _builtins.int
+    """The most termination grace that its pods get, whatever they or their deletion asked for. Unset is no limit."""
     def __init__(
         self,
         *,
@@ -1261,12 +1269,16 @@ class Stop(_message.Message):
         stuck: _builtins.bool = ...,
         leave_at_ms: _builtins.int = ...,
         spared_at_ms: _builtins.int = ...,
+        force_at_ms: _builtins.int = ...,
+        grace_limit_ms: _builtins.int | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_grace_limit_ms", b"_grace_limit_ms", "grace_limit_ms", b"grace_limit_ms"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["at_ms", b"at_ms", "by", b"by", "cause", b"cause", "leave_at_ms", b"leave_at_ms", "message", b"message", "spared_at_ms", b"spared_at_ms", "stuck", b"stuck"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_grace_limit_ms", b"_grace_limit_ms", "at_ms", b"at_ms", "by", b"by", "cause", b"cause", "force_at_ms", b"force_at_ms", "grace_limit_ms", b"grace_limit_ms", "leave_at_ms", b"leave_at_ms", "message", b"message", "spared_at_ms", b"spared_at_ms", "stuck", b"stuck"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    _WhichOneofReturnType__grace_limit_ms: _TypeAlias = _typing.Literal["grace_limit_ms"]  # noqa: Y015
+    _WhichOneofArgType__grace_limit_ms: _TypeAlias = _typing.Literal["_grace_limit_ms", b"_grace_limit_ms"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__grace_limit_ms) -> _WhichOneofReturnType__grace_limit_ms | None: ...
 
 Global___Stop: _TypeAlias = Stop  # noqa: Y015
 

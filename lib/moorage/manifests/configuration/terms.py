@@ -54,6 +54,7 @@ _SHARE: Table = {
 _TERMS: Table = {
     "minRuntime": ("min_runtime_ms", own_duration_ms),
     "maxMinRuntime": ("max_min_runtime_ms", own_duration_ms),
+    "maxGrace": ("max_grace_ms", own_duration_ms),
     "notice": ("notice_ms", own_duration_ms),
     "restartCost": ("restart_cost_ms", own_duration_ms),
     "unsavedCap": ("unsaved_cap_ms", own_duration_ms),
