@@ -52,7 +52,7 @@ services:
       - --tls=/etc/moorage/secrets
       - --access=/etc/moorage/secrets/access.csv
     environment:
-      MOORAGE_DATABASE_URL: postgresql://moorage@postgres:5432/moorage
+      MOORAGE_DATABASE_URL: postgresql://moorage@postgres:5432/moorage?sslmode=disable
       # Outside the URL, so that it needs no escaping.
       PGPASSWORD: *password
     ports: ["127.0.0.1:7402:7402", "127.0.0.1:7482:7480"]
@@ -132,7 +132,7 @@ services:
       - --tls=/etc/moorage/secrets
       - --access=/etc/moorage/secrets/access.csv
     environment:
-      MOORAGE_DATABASE_URL: postgresql://moorage@hub-postgres:5432/moorage
+      MOORAGE_DATABASE_URL: postgresql://moorage@hub-postgres:5432/moorage?sslmode=disable
       PGPASSWORD: *password
     ports: ["127.0.0.1:7500:7400", "127.0.0.1:7580:7480"]
     depends_on:
@@ -156,7 +156,7 @@ services:
       - --tls=/etc/moorage/secrets
       - --access=/etc/moorage/secrets/access.csv
     environment:
-      MOORAGE_DATABASE_URL: postgresql://moorage@member-a-postgres:5432/moorage
+      MOORAGE_DATABASE_URL: postgresql://moorage@member-a-postgres:5432/moorage?sslmode=disable
       PGPASSWORD: *password
     ports: ["127.0.0.1:7501:7400", "127.0.0.1:7581:7480"]
     depends_on:
@@ -178,7 +178,7 @@ services:
       - --tls=/etc/moorage/secrets
       - --access=/etc/moorage/secrets/access.csv
     environment:
-      MOORAGE_DATABASE_URL: postgresql://moorage@member-b-postgres:5432/moorage
+      MOORAGE_DATABASE_URL: postgresql://moorage@member-b-postgres:5432/moorage?sslmode=disable
       PGPASSWORD: *password
     ports: ["127.0.0.1:7502:7400", "127.0.0.1:7582:7480"]
     depends_on:

@@ -13,7 +13,7 @@ import asyncpg
 from benchmarks.deployment import deployed
 from benchmarks.figures import Figure
 from moorage.client import Client
-from moorage_ledger.keys import account_id
+from moorage_ledger.keys import Account, account_id
 from moorage_ledger.usage import WIDTHS_MS
 
 INTERVALS, DAYS, QUERIES = 10_000_000, 8, 20
@@ -23,8 +23,8 @@ QUEUES = [f"Queue/d{n // 100}-t{n // 10 % 10}-p{n % 10}" for n in range(1_000)]
 _INDEXES = "SELECT indexname, indexdef FROM pg_indexes WHERE tablename = 'intervals' AND indexname <> 'intervals_pkey'"
 # They start evenly and last up to two hours. Those that would end in the future are open.
 _INTERVALS = """
-INSERT INTO intervals (uid, attempt, part, account, gpus, start_at_ms, end_at_ms, body)
-SELECT int8send(n), 1, 0, ($1::uuid[])[1 + floor(random() * cardinality($1))], 1 << n % 4, start_at_ms,
+INSERT INTO intervals (uid, attempt, part, account, amount, start_at_ms, end_at_ms, body)
+SELECT int8send(n), 1, 0, ($1::uuid[])[1 + floor(random() * cardinality($1))], 1000 << n % 4, start_at_ms,
     CASE WHEN start_at_ms + length_ms < $3 THEN start_at_ms + length_ms ELSE 0 END, repeat('x', 150)::bytea
 FROM (
     SELECT n, $2::bigint + ($3::bigint - $2) * n / $4 AS start_at_ms, 1 + floor(random() * 7200000)::bigint AS length_ms
@@ -33,17 +33,17 @@ FROM (
 """
 _ROLLUPS = """
 WITH narrowest AS (
-    SELECT at_ms - at_ms % ($1::bigint[])[1] AS start_at_ms, account, sum(signed) AS gpus, sum(signed * at_ms) AS timed
-    FROM intervals, LATERAL (VALUES (start_at_ms, -gpus), (end_at_ms, gpus)) AS edge (at_ms, signed)
+    SELECT at_ms - at_ms % ($1::bigint[])[1] AS start_at_ms, account, sum(signed) AS net, sum(signed * at_ms) AS timed
+    FROM intervals, LATERAL (VALUES (start_at_ms, -amount), (end_at_ms, amount)) AS edge (at_ms, signed)
     WHERE end_at_ms > 0 GROUP BY 1, 2
 )
 INSERT INTO rollups
-SELECT width_ms, start_at_ms - start_at_ms % width_ms, account, sum(gpus), sum(timed)
+SELECT width_ms, start_at_ms - start_at_ms % width_ms, account, sum(net), sum(timed)
 FROM narrowest, unnest($1) AS width_ms GROUP BY 1, 2, 3 ORDER BY 2
 """
 _SCAN = """
 SELECT
-    sum(gpus * greatest(0, least($2::bigint, coalesce(nullif(end_at_ms, 0), $2)) - greatest($1, start_at_ms)))
+    sum(amount / 1000 * greatest(0, least($2::bigint, coalesce(nullif(end_at_ms, 0), $2)) - greatest($1, start_at_ms)))
 FROM intervals
 """
 
@@ -51,7 +51,9 @@ FROM intervals
 async def _fill(url: str, now_ms: int) -> None:
     """In SQL, since committing them all would take hours. The answer is checked against a scan."""
     connection = await asyncpg.connect(url, server_settings={"work_mem": "1GB", "maintenance_work_mem": "1GB"})
-    accounts = {account_id(name, name[-2:], "gpu"): (name.encode(), name[-2:].encode(), b"gpu") for name in QUEUES}
+    accounts = {
+        account_id(Account(name, name[-2:], "gpu")): (name.encode(), name[-2:].encode(), b"gpu") for name in QUEUES
+    }
     await connection.executemany("INSERT INTO accounts VALUES ($1, $2, $3, $4)", [(k, *v) for k, v in accounts.items()])
     indexes = await connection.fetch(_INDEXES)
     for name, _ in indexes:

@@ -42,10 +42,10 @@ rules:
     resources: [deployments, statefulsets]
     verbs: [list, watch]
 
-  # Pods. With no right to delete them, the adapter cannot take one past its disruption budget that way.
+  # Pods. They are deleted only once a disruption budget has delayed a stop for as long as it may, or to shorten a grace.
   - apiGroups: [""]
     resources: [pods]
-    verbs: [get, list, watch, patch]
+    verbs: [get, list, watch, patch, delete]
   - apiGroups: [""]
     resources: [pods/status]
     verbs: [patch]

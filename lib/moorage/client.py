@@ -2,7 +2,7 @@
 
 import time
 import uuid
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
@@ -107,6 +107,7 @@ class Client:
         removed_nodes: Iterable[str] = (),
         workloads: Iterable[WorkloadSpec] = (),
         unquarantined_nodes: Iterable[str] = (),
+        budgets_versions: Mapping[str, str] | None = None,
         dry_run: bool = False,
         request_id: str = "",
     ) -> model.ApplyResponse:
@@ -120,6 +121,7 @@ class Client:
             workloads=tuple(workloads),
             dry_run=dry_run,
             unquarantined_nodes=tuple(unquarantined_nodes),
+            budgets_versions=dict(budgets_versions or {}),
         )
         return decode(self._call(self._admission.Apply, encode(request, pb.ApplyRequest)), model.ApplyResponse)
 
@@ -230,7 +232,7 @@ class Client:
         return self._list(self._ledger.ListIntervals, request, "intervals", Interval)
 
     def usage(self, *, start_at_ms: int = 0, end_at_ms: int = 0, group_by: Iterable[str] = ()) -> list[Usage]:
-        """GPU time over a period, by any of "queue", "submitter", "flavor" and "cluster"."""
+        """GPU time over a period, by any of "queue", "submitter", "flavor", "cluster" and "ancestors"."""
         groups = [group_by] if isinstance(group_by, str) else list(group_by)
         request = message_of(ledger_pb2.GetUsageRequest, start_at_ms=start_at_ms, end_at_ms=end_at_ms, group_by=groups)
         return [decode(each, Usage) for each in self._call(self._ledger.GetUsage, request).usage]
@@ -249,11 +251,10 @@ class Client:
         *,
         allocations: Iterable[Allocation] = (),
         now_ms: int = 0,
+        accelerators: Mapping[str, float] | None = None,
     ) -> tuple[Answer, ...]:
-        """Solves gangs against the fleet given. It changes nothing."""
-        request = PlaceRequest(
-            nodes=tuple(nodes), allocations=tuple(allocations), requests=tuple(requests), now_ms=now_ms
-        )
+        """Solves gangs against the fleet given. It changes nothing. `accelerators` is as in the settings."""
+        request = PlaceRequest(tuple(nodes), tuple(allocations), tuple(requests), now_ms, dict(accelerators or {}))
         response = self._call(self._placement.Place, encode(request, placement_pb2.PlaceRequest))
         return decode(response, PlaceResponse).answers
 

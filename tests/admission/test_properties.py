@@ -44,6 +44,8 @@ from tests.support.effort import TIMES
 from tests.support.lab import Lab
 
 TEAMS = "abcd"
+# A reserved node changes its domain; three workloads take one another's claims; a parked borrower stops borrowing.
+SEEDS_THAT_FOUND_FAULTS = (16, 109, 188)
 FLAVORS = [Flavor(name, {"pool": name}) for name in "xy"]
 
 
@@ -136,6 +138,11 @@ def pods_of(workload):
             yield name, pod_set.footprint(), assignment.flavors
 
 
+def cannot_leave(status):
+    stop = status.stop
+    return status.state is S.STOPPING and (stop.stuck or (stop.spared_at_ms and not stop.force_at_ms))
+
+
 class Recount:
     """Quota and use worked out from the configuration and the workloads alone."""
 
@@ -147,7 +154,7 @@ class Recount:
             setattr(self, name, cache(getattr(self, name)))
         for workload in state.workloads.values():
             status = workload.status
-            for _, footprint, flavors in pods_of(workload) if status.state in counted else ():
+            for _, footprint, flavors in pods_of(workload) if status.state in counted or cannot_leave(status) else ():
                 self.direct.update({(status.quota_queue, (f, r)): footprint[r] for r, f in flavors.items()})
 
     def own(self, name, flavor_resource):
@@ -222,7 +229,7 @@ def come_to_rest(lab):
     raise AssertionError("evictions never end")
 
 
-@pytest.mark.parametrize("seed", range(12 * TIMES))
+@pytest.mark.parametrize("seed", sorted({*range(12 * TIMES), *SEEDS_THAT_FOUND_FAULTS}))
 def test_totals_stay_true_and_evictions_end_when_arrivals_do(seed):
     dice, reserve_after_ms = Random(seed), NEVER if seed % 2 else 5_000
     lab = Lab([some_node(dice, f"n{number}") for number in range(7)], *some_config(dice, reserve_after_ms), audit=False)
@@ -232,7 +239,9 @@ def test_totals_stay_true_and_evictions_end_when_arrivals_do(seed):
         event = some_event(dice, lab, number)
         lab.step(event)
         before, excess = excess, check_totals(lab.state)
-        if isinstance(event, ApplyRequest):
+        # A run that is spared may have been leaving when an edit lowered its queue's limit.
+        is_spared = isinstance(event, ReportRequest) and any(each.kind is Kind.SPARED for each in event.observations)
+        if isinstance(event, ApplyRequest) or is_spared:
             before = excess
         while lab.answers and dice.random() < 0.9:
             lab.step(lab.answers.pop())
@@ -246,7 +255,6 @@ def test_totals_stay_true_and_evictions_end_when_arrivals_do(seed):
             # A restart forgets every gate and refusal, so it starts whatever a lost wake-up had stranded.
             waiting, evicted = lab.named("PENDING"), evictions(lab)
             lab.restart()
-            # It also forgets which holds came to nothing, so with reservations it may decide otherwise.
-            assert (lab.named("PENDING"), evictions(lab)) == (waiting, evicted) or reserve_after_ms != NEVER
+            assert (lab.named("PENDING"), evictions(lab)) == (waiting, evicted)
             excess = check_totals(lab.state)
-    assert any(each.status.attempt for each in lab.state.workloads.values())
+    assert lab.placements

@@ -116,6 +116,8 @@ def check(lab, victims_before):
     assert max(gpus.values(), default=0) <= 8
     leaving = pods_evicted(lab)
     for uid in set(lab.victims()) - victims_before:
+        if lab.status(uid).stop.force_at_ms:
+            continue
         for name in lab.state.workloads[uid].spec.disruption_budgets:
             assert leaving[name] <= lab.state.disruption_budgets.allowed.get(name, 0)
 

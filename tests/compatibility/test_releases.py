@@ -50,6 +50,9 @@ def test_a_stored_database_opens_whole_and_takes_changes(dump, database_url, tmp
     )
     then = json.loads(dump.with_suffix(".json").read_text())
     with moorage_up(tmp_path, "--database", database_url) as up, Client(up.grpc) as client:
+        # Only a database that has the mark of schema 7 can tell that it was restored.
+        assert bool(client.fleet().brakes) == (dump.stem != "schema-6")
+        succeed("resume", "--admissions", MOORAGE_SERVER=up.grpc)
         for kind in ("workloads", "queues"):
             assert covers(up.get(kind), then[kind]), kind
         assert covers(up.get("history")[: len(then["history"])], then["history"])
@@ -64,3 +67,22 @@ def test_a_stored_database_opens_whole_and_takes_changes(dump, database_url, tmp
         for each in then["workloads"]:
             (client.release if each["uid"] == held else client.cancel)(each["uid"])
         eventually(lambda: client.workload(held).status.attempt == 2)
+
+
+@pytest.mark.slow
+def test_whole_gpus_of_schema_6_add_up_as_before_and_stay_under_the_queues_that_were_above_them(database_url, tmp_path):
+    subprocess.run(
+        [program("pg_restore"), "--no-owner", f"--dbname={database_url}", DUMPS / "schema-6.dump"], check=True
+    )
+    ask = [program("psql"), "-Atc", "SELECT gpus, start_at_ms, end_at_ms FROM intervals", database_url]
+    rows = [tuple(map(int, line.split("|"))) for line in subprocess.check_output(ask, text=True).split()]
+    until_ms = max(max(start, end) for _, start, end in rows) + 3_600_000
+    with moorage_up(tmp_path, "--database", database_url) as up, Client(up.grpc) as client:
+        parents = {each.queue.name: each.queue.parent for each in client.queues()}
+        for workload in client.workloads():
+            client.cancel(workload.spec.uid)
+        usage = client.usage(end_at_ms=until_ms, group_by=["queue", "ancestors"])
+    assert (
+        sum(each.gpu_ms for each in usage) == sum(gpus * ((end or until_ms) - start) for gpus, start, end in rows) > 0
+    )
+    assert [each.ancestors[0] for each in usage] == [parents[each.queue] for each in usage]

@@ -8,7 +8,7 @@ from playwright.sync_api import expect, sync_playwright
 
 from moorage.client import Client
 from moorage.model.admission import Observation, ObservationKind
-from moorage.model.config import Budget, Config, Flavor
+from moorage.model.config import Budget, BudgetChange, Config, Flavor
 from moorage.model.fleet import HOSTNAME
 from moorage_console.fleet import MOST_TILES
 from tests.console.lab import ODD, fill
@@ -175,6 +175,22 @@ def test_a_manager_sees_the_effect_of_a_budget_change_before_saving_it(page, up)
     expect(row(page, "detect")).to_contain_text(re.compile(r"weight 4\s+set by may until"))
     assert [budget_of(up, name).share for name in ("vision", "track")] == pytest.approx([0.6, 0.12])
     assert page.goto(f"{up.http}/shares?queue=Queue/lab").status == 403
+
+
+def test_a_save_over_anothers_change_is_a_conflict_that_shows_it_and_keeps_what_was_typed(page, up):
+    sign_in(page, up, "may", "/shares?queue=Queue/vision")
+    page.get_by_label("detect").fill("5")
+    page.keyboard.press("Enter")
+    expect(page.get_by_role("button", name="Save")).to_have_count(1)
+    up.client.apply(config=Config.of([BudgetChange("Queue/track", Budget(weight=2))]))
+    page.get_by_role("button", name="Save").click()
+    expect(page.get_by_role("alert")).to_contain_text("changed track from 1 to 2")
+    assert [page.get_by_label(name).input_value() for name in ("detect", "track")] == ["5", "2"]
+    assert budget_of(up, "detect").budget == Budget(weight=4)
+    page.get_by_role("button", name="Preview").click()
+    page.get_by_role("button", name="Save").click()
+    expect(row(page, "detect")).to_contain_text("weight 5")
+    assert budget_of(up, "track").budget == Budget(weight=2)
 
 
 def test_the_preview_names_the_work_that_a_change_would_evict(page, up):

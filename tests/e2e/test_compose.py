@@ -55,7 +55,7 @@ def on_loopback(services, names, databases):
         text = text.replace("0.0.0.0", name)
         for volume in services[name].get("volumes", ()):
             text = text.replace(volume["target"], volume["source"])
-        return re.sub(r"[a-z0-9-]+:\d+(/\w+)?$", lambda match: moved[match[0]], text)
+        return re.sub(r"[a-z0-9-]+:\d+(/\w+)?(?=$|\?)", lambda match: moved[match[0]], text)
 
     return {
         name: (

@@ -22,6 +22,7 @@ from tests.support.job_manifests import (
     reaches,
     wait_of,
 )
+from tests.support.scene import allow_unqueued
 
 pytestmark = pytest.mark.slow
 
@@ -35,6 +36,7 @@ every_level = pytest.mark.parametrize("level", DEFAULT_LEVELS, ids=["block", "su
 @pytest.fixture(scope="module")
 def cluster(control_plane):
     succeed("install", "--kubeconfig", control_plane.kubeconfig)
+    allow_unqueued(control_plane)
     control_plane.add_nodes(gke_nodes(BLOCKS, 2, 2, nodes_per_host=2))
     control_plane.kubectl("apply", "-f", GKE / "topology.yaml", "-f", GKE / "queues.yaml")
     return control_plane

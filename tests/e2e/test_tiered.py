@@ -29,15 +29,15 @@ class Lab:
             pod_sets=(PodSet(count=pods, requests={GPU: 8}),),
         )
         [uid] = self.client.apply(workloads=[spec]).uids
-        eventually(lambda: self.place(uid) or self.waits(uid))
+        eventually(lambda: self.place(uid) or self.waits(uid) or self.waits(uid, WaitCause.NEVER_FITS))
         return uid
 
     def status(self, uid):
         return self.client.workload(uid).status
 
-    def waits(self, uid):
+    def waits(self, uid, cause=WaitCause.OVER_QUOTA):
         status = self.status(uid)
-        return status.state is State.PENDING and status.wait and status.wait.cause is WaitCause.OVER_QUOTA
+        return status.state is State.PENDING and status.wait and status.wait.cause is cause
 
     def place(self, uid):
         """Its queue and the kind of machine that it is on, or None if it is not running."""
@@ -138,7 +138,7 @@ def test_the_preemptible_pool_is_split_by_priority(lab):
 def test_best_effort_takes_what_is_idle_and_gives_way_whole_to_anyone(lab):
     wide, narrow = lab.submit(10, priority="high"), lab.submit(4, priority="high")
     assert [lab.place(uid) for uid in (wide, narrow)] == [("Queue/best-effort", pool) for pool in ("reserved", "spot")]
-    assert lab.waits(lab.submit(11, priority="high"))
+    assert lab.waits(lab.submit(11, priority="high"), WaitCause.NEVER_FITS)
     least = lab.submit(priority="low")
     assert eventually(lambda: lab.place(least)) == ("Queue/preemptible-low", "spot")
     assert lab.evicted([wide, narrow]) == [narrow]

@@ -5,7 +5,7 @@ import re
 import pytest
 
 from moorage.store import idempotency
-from moorage_admission.core.state import deadlines, state
+from moorage_admission.core.state import clock, deadlines
 from moorage_ledger import writes
 from tests.faults.books import InPostgres
 from tests.faults.careless_ledger import without
@@ -48,7 +48,7 @@ def test_the_real_ledger_breaks_a_promise_without_its_epoch_check_and_keeps_it_w
     ("module", "name", "broken", "noticed"),
     [
         (idempotency, "KEPT_MS", 0, "twice"),
-        (state, "_MOST_SKEW_MS", 0, "charged"),
+        (clock, "MOST_SKEW_MS", 0, "charged"),
         (deadlines, "start_timeout_ms", lambda _: 0, "past its deadline|work is left"),
         (deadlines, "recovery_timeout_ms", lambda _: 0, "past its deadline|work is left"),
     ],

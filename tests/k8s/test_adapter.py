@@ -11,6 +11,7 @@ from moorage.v1 import admission_pb2
 from moorage_k8s.install.install import install
 from moorage_sandbox.nodes import gke_nodes
 from tests.support.k8s_objects import GPU, apply, cluster_queue, job, kueue, labelled, native, queues
+from tests.support.scene import allow_unqueued
 from tests.support.system import System, eventually
 
 pytestmark = pytest.mark.slow
@@ -23,6 +24,7 @@ FAIL_ON_ANY_EXIT = {"rules": [{"action": "FailJob", "onExitCodes": {"operator": 
 @pytest.fixture(scope="module")
 def cluster(control_plane):
     asyncio.run(install(control_plane.kubeconfig, False))
+    allow_unqueued(control_plane)
     control_plane.add_nodes(NODES)
     apply(control_plane, *queues())
     return control_plane

@@ -9,6 +9,7 @@ from moorage.model.errors import MoorageError
 from moorage.model.fleet import Node
 from moorage.rpc.serving import Server
 from moorage_ledger import database, schema
+from moorage_ledger.database import with_tls
 from moorage_ledger.service import LedgerService
 from tests.ledger.writer import connected, ledger, refusal
 
@@ -145,3 +146,21 @@ async def test_a_commit_is_one_round_trip(database_url, monkeypatch):
         before = wire.sent
         await writer.commit(nodes=tuple(Node(f"n{index}") for index in range(20)), removed_notes=("a",))
         assert wire.sent - before == 1
+
+
+@pytest.mark.parametrize(
+    ("url", "verified"),
+    [
+        ("postgresql://m:secret@db.example.com/m", True),
+        ("postgresql://m@127.0.0.1,10.0.0.2:5433/m?application_name=x", True),
+        ("postgresql:///m?host=10.0.0.2", True),
+        ("postgresql://m@db.example.com/m?sslmode=disable", False),
+        ("postgresql://m@[::1]:5432/m", False),
+        ("postgresql://m@localhost/m", False),
+        ("postgresql:///m?host=/run/postgresql", False),
+    ],
+)
+def test_beyond_this_machine_the_server_is_verified_unless_the_url_says_otherwise(url, verified, monkeypatch):
+    monkeypatch.delenv("PGSSLMODE", raising=False)
+    assert ("sslmode=verify-full" in with_tls(url), with_tls(url) == url) == (verified, not verified)
+    assert with_tls(url).startswith(url)

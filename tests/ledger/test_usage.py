@@ -4,6 +4,7 @@ from collections import Counter
 
 import pytest
 
+from moorage.model.ledger import ClockCorrection
 from moorage.model.value import replace
 from moorage.model.workload import Interval
 from moorage.v1.ledger_pb2 import GetUsageRequest
@@ -90,9 +91,9 @@ async def test_intervals_inside_a_period_are_summed_without_being_read(writer, d
 
 
 async def test_a_sum_past_64_bits_is_capped_and_shorter_periods_stay_exact(writer):
-    await writer.commit(intervals=(run(gpus=2**57),))
+    await writer.commit(intervals=(run(milli_gpus=2**62),))
     assert await writer.total() == 2**63 - 1
-    assert await writer.total(T0 + 5, T0 + 8) == 3 * 2**57
+    assert await writer.total(T0 + 5, T0 + 8) == 3 * 2**62 // 1000
 
 
 @pytest.mark.parametrize(
@@ -114,3 +115,26 @@ async def test_groups_come_in_pages_when_asked(writer):
     pages = await writer.pages(writer.stub.GetUsage, GetUsageRequest(group_by=["queue", "submitter"], page_size=4))
     names = [[each.queue + each.submitter for each in page.usage] for page in pages]
     assert names == [["ax", "ay", "az", "éx"], ["éy", "éz"]]
+
+
+async def test_slices_are_summed_exactly_and_stranded_time_and_each_path_are_kept_apart(writer):
+    moved = [run(f"mig{n}", gpus=1, milli_gpus=142, queue="q", ancestors=(team, "lab")) for n, team in enumerate("xxy")]
+    await writer.commit(
+        intervals=(*moved, run("cpu", gpus=0, stranded_milli_gpus=7_500, queue="q", ancestors=("y", "lab")))
+    )
+    groups = (await writer.stub.GetUsage(GetUsageRequest(group_by=["ancestors"]))).usage
+    assert [(list(each.ancestors), each.gpu_ms, each.stranded_gpu_ms) for each in groups] == [
+        (["x", "lab"], 284 * HOUR // 1000, 0),
+        (["y", "lab"], 142 * HOUR // 1000, 7.5 * HOUR),
+    ]
+
+
+async def test_time_from_a_clock_that_was_ahead_is_moved_back_once(writer):
+    ahead, wrong_from = 720 * HOUR, T0 + HOUR + 720 * HOUR
+    ended_then, began_then = run("a", end=wrong_from + HOUR), run("b", start=wrong_from, end=0, gpus=1)
+    await writer.commit(intervals=(ended_then, began_then, run("c", end=T0 + HOUR // 2)))
+    await writer.commit(clock_correction=ClockCorrection(wrong_from, ahead))
+    await writer.send(writer.epoch, writer.sequence, clock_correction=ClockCorrection(wrong_from, ahead))
+    assert await writer.total(end=T0 + 3 * HOUR) == (16 + 2 + 4) * HOUR
+    assert await writer.total(start=T0 + 3 * HOUR, end=T0 + 1000 * HOUR) == 997 * HOUR
+    assert [each.end_at_ms for each in await writer.intervals(uid="a")] == [T0 + 2 * HOUR]

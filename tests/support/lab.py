@@ -108,6 +108,10 @@ class Lab:
         seen = tuple(Observation(uid, kind=ObservationKind[kind], **fields) for uid in uids)
         assert self.send(ReportRequest(observations=seen)).problems == ()
 
+    def problems_of(self, kind, uid, **fields):
+        seen = Observation(uid, kind=ObservationKind[kind], **fields)
+        return [each.reason for each in self.send(ReportRequest(observations=(seen,))).problems]
+
     def sync(self, *config, **fields):
         return self.send(SyncRequest("kubernetes", Config.of(config), **fields))
 
@@ -248,10 +252,10 @@ def recount(lab):
                 in_queue[status.quota_queue, assignment.flavors[resource], resource] += assignment.resized[resource]
             for name in (*filter(None, assignment.nodes), *(None for _ in assignment.vacant)):
                 on_node.update({(name, resource): amount for resource, amount in pod_set.footprint().items() if name})
-                stuck = status.state is WorkloadState.STOPPING and status.stop.stuck
-                for resource, flavor in () if stuck else assignment.flavors.items():
+                given_up = status.state is WorkloadState.STOPPING and status.stop.unreachable
+                for resource, flavor in () if given_up else assignment.flavors.items():
                     in_queue[status.quota_queue, flavor, resource] += pod_set.footprint().get(resource, 0)
-                if status.state is not WorkloadState.CLAIMED:
+                if status.state is not WorkloadState.CLAIMED and not given_up:
                     open_milli_gpus[uid] += sum(
                         amount * worth(resource) for resource, amount in pod_set.requests.items()
                     )

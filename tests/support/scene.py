@@ -19,9 +19,15 @@ INDEX = "batch.kubernetes.io/job-completion-index"
 RANK = "moorage.dev/rank"
 
 
+def allow_unqueued(cluster):
+    """For tests with pods that another scheduler places."""
+    cluster.kubectl("label", "--overwrite", "namespace", "default", "moorage.dev/allow-unqueued=true")
+
+
 def prepare(control_plane):
     """One queue, in which `urgent` work may preempt the rest."""
     asyncio.run(install(control_plane.kubeconfig, False))
+    allow_unqueued(control_plane)
     high = kueue("WorkloadPriorityClass", "high", {}) | {"value": 100}
     del high["spec"]
     apply(control_plane, *queues())

@@ -2,8 +2,8 @@
 
 from typing import NamedTuple
 
+from moorage.model.accelerators import MILLI_PER_GPU
 from moorage.model.admission import BudgetStatus, QueueStatus
-from moorage.model.fleet import GPU
 from moorage_console.trees import Tree
 from moorage_console.visits import Page, Visit
 
@@ -35,15 +35,20 @@ class Row(NamedTuple):
 
 class Quota(NamedTuple):
     status: QueueStatus
-    nominal: int
-    used: int
-    borrowed: int
+    # In GPUs.
+    nominal: float
+    used: float
+    borrowed: float
 
 
 def _quota(status: QueueStatus) -> Quota:
-    nominal = sum(quota.nominal for _, quota in status.queue.quotas() if quota.resource == GPU)
-    usage = [each for each in status.usage if each.resource == GPU]
-    return Quota(status, nominal, sum(each.used for each in usage), sum(each.borrowed for each in usage))
+    worths = {each.resource: each.worth_milli_gpus / MILLI_PER_GPU for each in status.usage}
+    return Quota(
+        status,
+        sum(quota.nominal * worths.get(quota.resource, 0) for _, quota in status.queue.quotas()),
+        sum(each.used * worths[each.resource] for each in status.usage),
+        sum(each.borrowed * worths[each.resource] for each in status.usage),
+    )
 
 
 def _is_simulated(visit: Visit, window_ms: int) -> bool:

@@ -9,7 +9,7 @@ from moorage.model.fleet import level_name
 from moorage.model.overview import Domain, GetFleetRequest, GetFleetResponse, SearchWorkloadsRequest
 from moorage_console import colours
 from moorage_console.colours import Slice
-from moorage_console.formats import counted, number
+from moorage_console.formats import counted, gpus, number
 from moorage_console.visits import Page, Visit, link
 
 # A browser lays this many out at once, and more would be too small to point at.
@@ -43,7 +43,7 @@ class Part(NamedTuple):
 
     @property
     def summary(self) -> str:
-        amounts = [f"{each.label} {number(each.gpus)}" for each in self.slices] or ["no GPUs"]
+        amounts = [f"{each.label} {number(gpus(each.milli_gpus))}" for each in self.slices] or ["no GPUs"]
         return f"{self.name}: {', '.join(amounts + self.notes)}"
 
     def paint(self, towards: str) -> str:

@@ -4,6 +4,7 @@ from datetime import UTC, datetime
 
 from markupsafe import Markup
 
+from moorage.model.accelerators import MILLI_PER_GPU
 from moorage.model.config import Budget
 from moorage.model.workload import WaitCause
 
@@ -32,6 +33,10 @@ CAUSES = {
 
 def number(value: float) -> str:
     return f"{value:,.0f}" if abs(value) >= 10 or value == int(value) else f"{value:.2g}" if value >= 0.01 else "0"
+
+
+def gpus(milli_gpus: int) -> float:
+    return milli_gpus / MILLI_PER_GPU
 
 
 def counted(amount: float, noun: str) -> str:

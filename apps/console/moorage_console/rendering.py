@@ -21,7 +21,7 @@ _templates = jinja2.Environment(
 _templates.globals |= {"link": link, "CAUSES": formats.CAUSES}
 _templates.filters |= {
     name: getattr(formats, name)
-    for name in ("number", "counted", "percent", "hours", "lasting", "clock", "short", "budget_text")
+    for name in ("number", "gpus", "counted", "percent", "hours", "lasting", "clock", "short", "budget_text")
 }
 
 

@@ -15,6 +15,7 @@ from moorage_console.trees import Tree
 from moorage_console.visits import Page, Redirect, Visit, link
 
 _MOST_EFFECTS, _MOST_LEVELS = 100, 30
+_STATUSES: dict[str, int] = {Reason.FORBIDDEN: 403, Reason.CONFLICT: 409}
 
 
 class Share(NamedTuple):
@@ -29,6 +30,16 @@ class Share(NamedTuple):
     @property
     def is_changed(self) -> bool:
         return self.typed != self.was or self.is_retimed
+
+    @property
+    def described_change(self) -> str:
+        who = self.now.change.by if self.now.change and self.now.change.by else "Somebody"
+        now = budget_text(self.now.budget) or "none"
+        return f"{who} changed {short(self.status.queue.name)} from {self.was or 'none'} to {now}."
+
+    def brought_up_to_date(self) -> "Share":
+        now = budget_text(self.now.budget)
+        return self._replace(was=now, typed=now if self.typed == self.was else self.typed)
 
     @property
     def budget(self) -> Budget | None:
@@ -61,6 +72,18 @@ class _Form:
                 Reason.FORBIDDEN, "Only an admin or a manager of this queue may divide it. Ask one of them."
             )
         self.shares = list(self._shares(dict(visit.fields)))
+        # Of the budgets as they were when the form was first shown.
+        self._version = visit.get("version") or self._parent.budgets_version
+
+    def conflict(self) -> MoorageError | None:
+        """Takes others' changes into the form, and keeps what was typed in the rows that this visitor changed."""
+        if self._version == self._parent.budgets_version:
+            return None
+        changes = [each.described_change for each in self.shares if each.was != budget_text(each.now.budget)]
+        self.shares, self._version = [each.brought_up_to_date() for each in self.shares], self._parent.budgets_version
+        what = " ".join(changes) or "A budget's end was changed, or a queue came or went."
+        message = f"Nothing was saved, as these budgets have changed since you opened the form. {what} Look again."
+        return MoorageError(Reason.CONFLICT, message)
 
     def _shares(self, sent: dict[str, str]) -> Iterator[Share]:
         for each in self._tree.sharers(self._parent):
@@ -107,20 +130,24 @@ class _Form:
             for each in changed
             if each.typed
         ]
-        undone = [ref_of(BudgetChange(each.status.queue.name)) for each in changed if not each.typed]
-        return self._visit.admission.apply(config=Config.of(given), removed_config=undone, dry_run=dry_run)
+        undone = [ref_of(each.now.change or BudgetChange(each.status.queue.name)) for each in changed if not each.typed]
+        seen = {self._parent.queue.name: self._version}
+        return self._visit.admission.apply(
+            config=Config.of(given), removed_config=undone, budgets_versions=seen, dry_run=dry_run
+        )
 
     def page(self, outcomes: list[Outcome] | None = None, error: MoorageError | None = None) -> Page:
         values: dict[str, Any] = {
             "parent": self._parent,
             "path": self._tree.path(self._parent),
             "shares": self.shares,
+            "version": self._version,
             "lasting": self._visit.get("for"),
             "expires_at_ms": outcomes and self.expires_at_ms(),
             "outcomes": outcomes,
             "error": error,
         }
-        return Page("shares", values, 200 if error is None else 403 if error.reason == Reason.FORBIDDEN else 400)
+        return Page("shares", values, _STATUSES.get(error.reason, 400) if error else 200)
 
 
 def form(visit: Visit) -> Page:
@@ -130,6 +157,8 @@ def form(visit: Visit) -> Page:
 def preview_or_save(visit: Visit) -> Page | Redirect:
     """A refusal keeps what was typed."""
     sent = _Form(visit)
+    if conflict := sent.conflict():
+        return sent.page(error=conflict)
     try:
         if not any(each.is_changed for each in sent.shares):
             raise MoorageError(Reason.INVALID_FIELD, "Nothing has changed. Type another budget for a queue.")
@@ -138,6 +167,9 @@ def preview_or_save(visit: Visit) -> Page | Redirect:
             return sent.page(outcomes)
         sent.apply(dry_run=False)
     except MoorageError as error:
+        if error.reason == Reason.CONFLICT:
+            sent = _Form(visit)
+            return sent.page(error=sent.conflict() or error)
         return sent.page(error=error)
     return Redirect(link("budgets", queue=visit.get("queue"), saved="1"))
 

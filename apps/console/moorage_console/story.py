@@ -6,6 +6,7 @@ from functools import cache, partial
 from itertools import groupby
 from typing import Any, NamedTuple
 
+from moorage.model.accelerators import MILLI_PER_GPU
 from moorage.model.admission import ExplainResponse
 from moorage.model.errors import MoorageError, Reason
 from moorage.model.fleet import level_name
@@ -33,6 +34,9 @@ _EVENTS = {
     "WOULD_STOP": "Moorage would stop it",
     "FUNDED": "Now funded",
     "UNFUNDED": "Now unfunded",
+    "DRAIN_SET": "A node is being drained",
+    "DELAYED": "Stop delayed",
+    "RECOUNTED": "Charged anew",
     "POD_REJECTED": "A node rejected a pod",
     "POD_FAILED": "A pod failed",
 }
@@ -74,9 +78,8 @@ def attempts_of(history: Sequence[HistoryEntry], intervals: Sequence[Interval], 
     def attempt(number: int, own: list[Interval]) -> Attempt:
         gpu_ms = [0, 0]
         for each in own:
-            gpu_ms[each.funding is Funding.UNFUNDED] += each.gpus * max(
-                0, (each.end_at_ms or now_ms) - each.start_at_ms
-            )
+            held_ms = max(0, (each.end_at_ms or now_ms) - each.start_at_ms)
+            gpu_ms[each.funding is Funding.UNFUNDED] += each.milli_gpus * held_ms // MILLI_PER_GPU
         end_ms = max(each.end_at_ms for each in own) if all(each.end_at_ms for each in own) else 0
         nodes = list(dict.fromkeys(name for ranks in placed.get(number, ()) for name in ranks.nodes if name))
         start_ms = min(each.start_at_ms for each in own)

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from moorage.model.admission import ApplyRequest, ApplyResponse, SubmitResponse
 from moorage.model.errors import MoorageError, Reason
 from moorage.model.federation import FederateResponse
-from moorage.model.fleet import GPU, PodSet, TopologyRequest
+from moorage.model.fleet import PodSet, TopologyRequest
 from moorage.model.workload import WorkloadSpec
 from moorage.store.journal import Journal
 from moorage.store.problems import Reply
@@ -32,7 +32,7 @@ class Cluster:
     def __init__(self, setup: Setup, now_ms: int) -> None:
         self._setup = setup
         self._scheduler, self._replica = Scheduler([], EPOCH_MS + now_ms), Replica()
-        self._pod_sets: dict[tuple[int, int, str], tuple[PodSet]] = {}
+        self._pod_sets: dict[tuple[int, int, str, str], tuple[PodSet]] = {}
         self.wake_at_ms: int | None = None
         # Its last answer to a hub, and whether anything has happened since.
         self.for_hub: FederateResponse | None = None
@@ -46,10 +46,12 @@ class Cluster:
 
     def spec_of(self, job: Job, uid: str) -> WorkloadSpec:
         """All that the scheduler learns of a job. With no source, it stops the moment that it is told to."""
-        line, shape = self._setup.lines[job.queue], (job.pods, job.gpus_per_pod, job.level)
+        line, shape = self._setup.lines[job.queue], (job.pods, job.gpus_per_pod, job.level, job.resource)
         if shape not in self._pod_sets:
             topology = TopologyRequest(required=job.level)
-            self._pod_sets[shape] = (PodSet(count=job.pods, requests={GPU: job.gpus_per_pod}, topology=topology),)
+            self._pod_sets[shape] = (
+                PodSet(count=job.pods, requests={job.resource: job.gpus_per_pod}, topology=topology),
+            )
         return WorkloadSpec(
             uid=uid,
             name=uid,

@@ -1,10 +1,12 @@
 """Turns a ledger's history and intervals into a trace."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from operator import attrgetter
 from typing import NamedTuple
 
-from moorage.model.accelerators import whole_gpus
+from moorage.model.accelerators import DEFAULT_ACCELERATORS, whole_gpus
+from moorage.model.config import Queue
 from moorage.model.fleet import GPU
 from moorage.model.ledger import HistoryEntry
 from moorage.model.value import replace
@@ -36,11 +38,11 @@ def _work_ms(intervals: Sequence[Interval], now_ms: int) -> int:
     return first + sum(max(0, ms - RESTART_MS) for ms in resumed)
 
 
-def _pods(gpus: int, admitted: HistoryEntry, workload: Workload | None) -> tuple[int, bool]:
+def _pods(gpus: int, resource: str, admitted: HistoryEntry, workload: Workload | None) -> tuple[int, bool]:
     """How many equal pods stand for the gang, and whether that is known to be its shape."""
-    if workload and whole_gpus(workload.status.milli_gpus) == gpus:
-        with_gpus = [each for each in workload.spec.pod_sets if each.requests.get(GPU)]
-        return sum(each.count for each in with_gpus), len({each.requests[GPU] for each in with_gpus}) == 1
+    with_gpus = [each for each in workload.spec.pod_sets if each.requests.get(resource)] if workload else []
+    if sum(each.count * each.requests[resource] for each in with_gpus) == gpus:
+        return sum(each.count for each in with_gpus), len({each.requests[resource] for each in with_gpus}) == 1
     counts = [len(ranks.nodes) for ranks in admitted.ranks]
     if len(counts) == 1:
         return counts[0], True
@@ -49,19 +51,44 @@ def _pods(gpus: int, admitted: HistoryEntry, workload: Workload | None) -> tuple
     return next((pods for pods in likely if (gpus // pods).bit_count() == 1), -(-gpus // _USUAL_NODE_GPUS)), False
 
 
+def _accelerators_held(attempt: Sequence[Interval]) -> tuple[str, int]:
+    """A resource and its amount. Several kinds, or one that a trace cannot name, are written as whole GPUs."""
+    # An attempt begins with one interval per flavor. Later ones repeat a flavor, with the same GPUs or fewer.
+    flavors = {each.flavor for each in attempt}
+    largest = [
+        max((each for each in attempt if each.flavor == flavor), key=attrgetter("milli_gpus")) for flavor in flavors
+    ]
+    milli_gpus = sum(each.milli_gpus for each in largest)
+    for resource in DEFAULT_ACCELERATORS.among({name for each in largest for name in each.resources}):
+        amount = sum(each.resources.get(resource, 0) for each in largest)
+        if amount * DEFAULT_ACCELERATORS.worth(resource) == milli_gpus:
+            return resource, amount
+    return GPU, whole_gpus(milli_gpus)
+
+
+def _present_queue(interval: Interval, present_names: Mapping[str, str]) -> str:
+    """For a queue that has been deleted, the nearest above it that is left."""
+    path = (each for each in (interval.queue, *interval.ancestors) if not each.startswith("Cohort/"))
+    return next(filter(None, map(present_names.get, path)), interval.queue)
+
+
 def _job(
-    entries: Sequence[HistoryEntry], intervals: Sequence[Interval], workload: Workload | None, now_ms: int
+    entries: Sequence[HistoryEntry],
+    intervals: Sequence[Interval],
+    workload: Workload | None,
+    now_ms: int,
+    present_names: Mapping[str, str],
 ) -> tuple[Job, bool]:
     admissions = [entry for entry in entries if entry.event == "ADMITTED"]
     before = entries[: entries.index(admissions[0])]
     submit_ms = max((each.at_ms for each in before if each.event == "RELEASED"), default=entries[0].at_ms)
     last = [each for each in intervals if each.attempt == admissions[-1].attempt] or list(intervals[-1:])
-    # An attempt begins with one interval per flavor. Later ones repeat a flavor, with the same GPUs or fewer.
-    gpus = sum(max(each.gpus for each in last if each.flavor == flavor) for flavor in {each.flavor for each in last})
-    pods, exact = _pods(gpus, admissions[-1], workload)
-    job = Job(entries[0].subject, last[0].queue, submit_ms, _work_ms(intervals, now_ms), pods, -(-gpus // pods))
+    resource, gpus = _accelerators_held(last)
+    pods, exact = _pods(gpus, resource, admissions[-1], workload)
+    queue, work_ms = _present_queue(last[0], present_names), _work_ms(intervals, now_ms)
+    job = Job(entries[0].subject, queue, submit_ms, work_ms, pods, -(-gpus // pods), resource=resource)
     if workload:
-        level = next((each.topology.required for each in workload.spec.pod_sets if each.requests.get(GPU)), "")
+        level = next((each.topology.required for each in workload.spec.pod_sets if each.requests.get(resource)), "")
         job = replace(job, min_runtime_ms=workload.spec.min_runtime_ms, priority=workload.status.priority, level=level)
     elif any(each.funding is Funding.FAST for each in intervals):
         job = replace(job, min_runtime_ms=DEBUG_MS)
@@ -80,7 +107,11 @@ def _with_own_names(jobs: Sequence[Job]) -> Iterator[Job]:
 
 
 def export(
-    history: Iterable[HistoryEntry], intervals: Iterable[Interval], workloads: Iterable[Workload], now_ms: int
+    history: Iterable[HistoryEntry],
+    intervals: Iterable[Interval],
+    workloads: Iterable[Workload],
+    now_ms: int,
+    queues: Sequence[Queue] = (),
 ) -> Export:
     """The workloads that admission still has add what the history lacks: priority, topology and minimum runtime."""
     stories: dict[str, list[HistoryEntry]] = defaultdict(list)
@@ -94,7 +125,9 @@ def export(
     known = {workload.spec.uid: workload for workload in workloads}
     events = {uid: {entry.event for entry in entries} for uid, entries in stories.items()}
     ran = [uid for uid in stories if uid in held and "ADMITTED" in events[uid]]
-    made = [_job(stories[uid], held[uid], known.get(uid), now_ms) for uid in ran]
+    present_names = {former: queue.name for queue in queues for former in queue.full_former_names()}
+    present_names |= {queue.name: queue.name for queue in queues}
+    made = [_job(stories[uid], held[uid], known.get(uid), now_ms, present_names) for uid in ran]
     first_ms = min((job.submit_ms for job, _ in made), default=0)
     jobs = [replace(job, submit_ms=job.submit_ms - first_ms) for job, _ in made]
     return Export(

@@ -3,10 +3,12 @@
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from statistics import fmean
+from typing import TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
+from moorage.model.accelerators import MILLI_PER_GPU
 from moorage.model.value import Value, replace
 from moorage_simulator.runs import RESTART_MS, Replay, Run
 from moorage_simulator.setups import Setup, usable_gpus
@@ -16,6 +18,7 @@ WEEK_MS = 7 * 86_400_000
 DEBUG_MS = 15 * 60_000
 _HOUR_MS = 3_600_000
 
+N = TypeVar("N", int, float)
 Numbers = NDArray[np.float64]
 
 
@@ -41,7 +44,7 @@ class Summary(Value, frozen=True):
     queues: dict[str, Figures]
     contended_s: float
     # Jobs of this many GPUs or more are heroes.
-    hero_gpus: int
+    hero_gpus: float
 
 
 class Life(Value, frozen=True):
@@ -54,7 +57,7 @@ class Life(Value, frozen=True):
 class Level:
     """GPUs over time: the sum of spans, each with a start, an end and a number of GPUs."""
 
-    def __init__(self, spans: Sequence[tuple[int, int, int]] | Numbers) -> None:
+    def __init__(self, spans: Sequence[tuple[int, int, float]] | Numbers) -> None:
         self.starts, self.ends, self.gpus = np.array(spans, dtype=np.float64).reshape(-1, 3).T
         self.times, places = np.unique(np.concatenate([self.starts, self.ends]), return_inverse=True)
         # From each of the times to the next.
@@ -84,7 +87,7 @@ def _mean_s(times_ms: Sequence[int]) -> float | None:
     return fmean(times_ms) / 1000 if times_ms else None
 
 
-def _percentile(values: Sequence[int], share: float) -> int:
+def _percentile(values: Sequence[N], share: float) -> N:
     return sorted(values)[min(len(values) - 1, int(share * len(values)))]
 
 
@@ -92,20 +95,20 @@ def _wait_ms(life: Life) -> int:
     return (life.runs[0].start_ms if life.runs else life.end_ms) - life.job.submit_ms
 
 
-def _lost_gpu_ms(life: Life) -> int:
+def _lost_gpu_ms(life: Life) -> float:
     return life.job.gpus * sum(min(RESTART_MS, run.end_ms - run.start_ms) for run in life.runs[1:])
 
 
-def stranded_spans(runs: Sequence[Run], sizes: Mapping[str, int]) -> tuple[Numbers, Numbers, Numbers]:
+def stranded_spans(runs: Sequence[Run], sizes: Mapping[str, float]) -> tuple[Numbers, Numbers, Numbers]:
     """The starts, ends and free GPUs of the spans in which a node was partly used, and some empty spans."""
     places = {name: place for place, name in enumerate(sizes)}
-    pods = [(places[name], run.start_ms, run.end_ms, run.job.gpus_per_pod) for run in runs for name in run.nodes]
+    pods = [(places[name], run.start_ms, run.end_ms, run.job.milli_gpus_per_pod) for run in runs for name in run.nodes]
     nodes, starts, ends, gpus = np.array(pods, dtype=np.int64).reshape(-1, 4).T
     nodes, times, changes = np.tile(nodes, 2), np.concatenate([starts, ends]), np.concatenate([gpus, -gpus])
     order = np.lexsort((times, nodes))
     # Each node ends empty, so one running sum serves them all.
     used, times = np.cumsum(changes[order]), times[order].astype(np.float64)
-    free = np.where(used > 0, np.array(list(sizes.values()))[nodes[order]] - used, 0)
+    free = np.where(used > 0, np.array(list(sizes.values()))[nodes[order]] - used / MILLI_PER_GPU, 0)
     return times[:-1], times[1:], free[:-1]
 
 
@@ -143,7 +146,7 @@ class _Yardstick:
         held = held_by(lives)
         gpu_ms = float(np.sum(held.gpus * (held.ends - held.starts)))
         heroes = [life for life in lives if life.job.gpus >= self.hero_gpus]
-        debug_waits = [_wait_ms(life) for life in lives if life.job.gpus == 1 and life.job.duration_ms <= DEBUG_MS]
+        debug_waits = [_wait_ms(life) for life in lives if life.job.gpus <= 1 and life.job.duration_ms <= DEBUG_MS]
         return Figures(
             jobs=len(lives),
             runs=len(held.gpus),

@@ -6,8 +6,8 @@ Shares and terms are worked out here and not asked of admission, since a replay 
 from collections import defaultdict
 
 from moorage.manifests.parsing.fields import advice, quoted
+from moorage.model.accelerators import DEFAULT_ACCELERATORS, MILLI_PER_GPU
 from moorage.model.config import Config, Queue
-from moorage.model.fleet import GPU
 from moorage_simulator.trace import Job
 
 BUDGETED_MIN_RUNTIME_MS = 8 * 3_600_000
@@ -30,6 +30,7 @@ class Queues:
         """The full name of the queue that the job is submitted to."""
         usable = [queue for queue in self._by_name.values() if queue.kind != "Cohort"]
         exact = [queue for queue in usable if job.queue in (queue.name, queue.name.partition("/")[2])]
+        exact = exact or [queue for queue in usable if job.queue in queue.full_former_names()]
         named = exact or [queue for queue in usable if queue.name.endswith(f"/{job.queue}")]
         if not named:
             names = dict.fromkeys(queue.name.partition("/")[2] for queue in usable)
@@ -73,11 +74,15 @@ class Queues:
         left = max(0.0, 1 - sum(each.percent for each in budgets) / 100)
         return left * queue.budget.weight / sum(each.weight for each in budgets)
 
-    def entitlement(self, name: str, fleet_gpus: int) -> tuple[str, float]:
+    def entitlement(self, name: str, fleet_gpus: float) -> tuple[str, float]:
         """The nearest queue with a budget or a quota, and what that comes to in GPUs."""
-        path = self.path(name)
+        path, worth = self.path(name), DEFAULT_ACCELERATORS.worth
         holder = next((each for each in path if each.resource_groups), path[-1])
-        nominal = [quota.nominal for _, quota in holder.quotas() if quota.resource == GPU]
+        nominal = [
+            quota.nominal * worth(quota.resource) / MILLI_PER_GPU
+            for _, quota in holder.quotas()
+            if worth(quota.resource)
+        ]
         gpus = float(min(sum(nominal), fleet_gpus) if nominal else fleet_gpus)
         below = path[: path.index(holder)]
         for queue in below:

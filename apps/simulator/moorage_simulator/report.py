@@ -138,7 +138,7 @@ def as_json(report: Report) -> dict[str, Any]:
     return {
         "configuration": report.title,
         "nodes": len(setup.nodes),
-        "gpus": sum(map(usable_gpus, setup.nodes)),
+        "gpus": round(sum(map(usable_gpus, setup.nodes)), 3),
         "contended_s": summary.contended_s,
         "hero_gpus": summary.hero_gpus,
         "overall": _figures_json(summary.overall),

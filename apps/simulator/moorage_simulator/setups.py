@@ -4,8 +4,9 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from moorage.manifests.parsing.fields import advice, quoted
+from moorage.model.accelerators import DEFAULT_ACCELERATORS, MILLI_PER_GPU
 from moorage.model.config import Config
-from moorage.model.fleet import DEFAULT_LEVELS, GPU, SHORT_LEVELS, Node
+from moorage.model.fleet import DEFAULT_LEVELS, SHORT_LEVELS, Node
 from moorage.model.matching import unmatched_label
 from moorage.model.quantities import shown_duration
 from moorage.model.validation import require
@@ -42,11 +43,15 @@ class Setup(Value, frozen=True):
     clusters: int = 1
 
 
-def usable_gpus(node: Node) -> int:
-    return 0 if node.cordoned or node.not_ready else node.capacity(GPU)
+def gpus_of(node: Node) -> float:
+    return DEFAULT_ACCELERATORS.milli_gpus(node.allocatable) / MILLI_PER_GPU
 
 
-def _lines(names: dict[str, str], written: Config, config: Config, fleet_gpus: int) -> dict[str, Line]:
+def usable_gpus(node: Node) -> float:
+    return 0 if node.cordoned or node.not_ready else gpus_of(node)
+
+
+def _lines(names: dict[str, str], written: Config, config: Config, fleet_gpus: float) -> dict[str, Line]:
     """What is owed follows from the budgets as written, so that a baseline is held to the same."""
     as_written, in_force = Queues(written), Queues(config)
     entitlements = {text: as_written.entitlement(name, fleet_gpus) for text, name in names.items()}

@@ -5,11 +5,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from moorage.model.fleet import GPU
 from moorage.model.ledger import Sample
 from moorage_simulator.figures import WEEK_MS, Level, Life, Numbers, demand_of, held_by, lives_of, stranded_spans
 from moorage_simulator.runs import RESTART_MS, Replay
-from moorage_simulator.setups import Setup, usable_gpus
+from moorage_simulator.setups import Setup, gpus_of, usable_gpus
 
 _STEPS = 200
 
@@ -59,7 +58,7 @@ def samples_of(replay: Replay, setup: Setup, edges_ms: Sequence[int]) -> list[Sa
         "delivered_gpu_ms": delivered * step_ms,
         "owed_gpu_ms": owed * step_ms,
     }
-    fleet = sum(node.capacity(GPU) for node in setup.nodes) * step_ms
+    fleet = sum(map(gpus_of, setup.nodes)) * step_ms
     return [
         Sample(
             at_ms,

@@ -9,15 +9,16 @@ from typing import TextIO
 
 from moorage.manifests.files import content_of
 from moorage.manifests.parsing.fields import INT32, Field, quoted
-from moorage.manifests.parsing.tables import read_table, whole_number
+from moorage.manifests.parsing.tables import accelerator_in, read_table, whole_number
+from moorage.model.accelerators import DEFAULT_ACCELERATORS, MILLI_PER_GPU
 from moorage.model.errors import MoorageError, Reason
-from moorage.model.fleet import SHORT_LEVELS
+from moorage.model.fleet import GPU, SHORT_LEVELS
 from moorage.model.validation import MAX_DURATION_MS, MAX_PODS
 from moorage.model.value import Value
 from moorage_simulator.cells import as_seconds, as_text, from_text
 
 COLUMNS = ("name", "queue", "submit_s", "duration_s", "pods", "gpus_per_pod")
-OPTIONAL_COLUMNS = ("min_runtime_s", "priority", "topology")
+OPTIONAL_COLUMNS = ("min_runtime_s", "priority", "topology", "resource")
 MAX_GPUS_PER_POD = 1_000_000
 
 _FRACTION = re.compile(r"[0-9]{0,12}[.,][0-9]{1,30}([eE][+-]?[0-9]{1,2})?")
@@ -39,10 +40,17 @@ class Job(Value, frozen=True):
     level: str = ""
     # Its file and line.
     origin: str = ""
+    # The accelerator that `gpus_per_pod` counts.
+    resource: str = GPU
 
     @property
-    def gpus(self) -> int:
-        return self.pods * self.gpus_per_pod
+    def milli_gpus_per_pod(self) -> int:
+        return self.gpus_per_pod * DEFAULT_ACCELERATORS.worth(self.resource)
+
+    @property
+    def gpus(self) -> float:
+        milli_gpus = self.pods * self.milli_gpus_per_pod
+        return milli_gpus / MILLI_PER_GPU if milli_gpus % MILLI_PER_GPU else milli_gpus // MILLI_PER_GPU
 
     def error(self, column: str, message: str) -> MoorageError:
         return MoorageError(Reason.INVALID_FIELD, message, field=column, subject=self.origin or self.name)
@@ -88,6 +96,12 @@ def _text(row: Field, column: str) -> str:
     return from_text(row.value.get(column) or row[column].required().text())
 
 
+def _resource(row: Field) -> str:
+    if not DEFAULT_ACCELERATORS.worth(resource := accelerator_in(row)):
+        raise row["resource"].error(f"{quoted(resource)} is none of the default accelerators. Use one of those.")
+    return resource
+
+
 def _job(row: Field) -> Job:
     level = row.value.get("topology", "")
     return Job(
@@ -101,6 +115,7 @@ def _job(row: Field) -> Job:
         priority=_priority(row),
         level=SHORT_LEVELS.get(level.lower(), level),
         origin=row.where(()) if row.where else "",
+        resource=_resource(row) if "resource" in row.value else GPU,
     )
 
 
@@ -128,9 +143,11 @@ def read_trace(path: Path) -> tuple[list[Job], list[str]]:
 def write_trace(jobs: Iterable[Job], file: TextIO) -> None:
     short = {key: name for name, key in SHORT_LEVELS.items()}
     writer = csv.writer(file, lineterminator="\n")
-    writer.writerow(COLUMNS + OPTIONAL_COLUMNS)
+    jobs = list(jobs)
+    width = len(COLUMNS + OPTIONAL_COLUMNS) - all(job.resource == GPU for job in jobs)
+    writer.writerow((COLUMNS + OPTIONAL_COLUMNS)[:width])
     for job in jobs:
         times = as_seconds(job.submit_ms), as_seconds(job.duration_ms)
         min_runtime = "" if job.min_runtime_ms is None else as_seconds(job.min_runtime_ms)
-        optional = min_runtime, job.priority or "", as_text(short.get(job.level, job.level))
-        writer.writerow((as_text(job.name), as_text(job.queue), *times, job.pods, job.gpus_per_pod, *optional))
+        optional = min_runtime, job.priority or "", as_text(short.get(job.level, job.level)), job.resource
+        writer.writerow((as_text(job.name), as_text(job.queue), *times, job.pods, job.gpus_per_pod, *optional)[:width])

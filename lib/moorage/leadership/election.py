@@ -29,7 +29,7 @@ log = logging.getLogger(__name__)
 # How long a standby keeps a call while leaders change.
 _TAKEOVER_S = 15
 _RETRY_S = 0.1
-_DEPOSED = (Reason.STALE_EPOCH, Reason.COMMIT_OUT_OF_STEP)
+_DEPOSED = (Reason.STALE_EPOCH, Reason.COMMIT_OUT_OF_STEP, Reason.SUPERSEDED)
 
 
 E = TypeVar("E", bound=BaseEngine)

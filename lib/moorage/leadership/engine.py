@@ -1,25 +1,33 @@
 """What a replica runs while it leads: the part that admission's engine and the hub's share."""
 
 import asyncio
-import time
 from abc import ABC, abstractmethod
 from collections.abc import Coroutine, Iterable, Sequence
 
+from moorage.leadership.clock import Clock
 from moorage.leadership.commits import Commits
 from moorage.leadership.listings import Listings
 from moorage.model.access import Caller
 from moorage.model.admission import ApplyRequest, ApplyResponse
+from moorage.model.errors import MoorageError, Reason
 from moorage.model.value import Value
 from moorage.store import overload
 from moorage.store.authorization import Request, Signed
 from moorage.store.requests import Requests
+from moorage.store.store import MOST_SKEW_MS
 
 Loop = Coroutine[None, None, None]
 _FIRST_SAMPLE_S, _LONGEST_SAMPLE_S = 4, 30
+now_ms = Clock().now_ms
 
 
-def now_ms() -> int:
-    return time.time_ns() // 1_000_000
+async def _until_the_clock_is_set_back() -> None:
+    """The core's time never runs backwards. It corrects what it stored when it is loaded again."""
+    latest_ms = now_ms()
+    while (at_ms := now_ms()) >= latest_ms - MOST_SKEW_MS:
+        latest_ms = max(latest_ms, at_ms)
+        await asyncio.sleep(1)
+    raise MoorageError(Reason.SUPERSEDED, "this machine's clock has been set back, so the state is loaded again.")
 
 
 class BaseEngine(ABC):
@@ -46,7 +54,12 @@ class BaseEngine(ABC):
         """A fault in a step ends this, as the state may be half changed. A restart resumes from the ledger."""
         try:
             async with asyncio.TaskGroup() as group:
-                for loop in (self._commits.run(), self._sample_forever(), *self._loops()):
+                for loop in (
+                    self._commits.run(),
+                    self._sample_forever(),
+                    _until_the_clock_is_set_back(),
+                    *self._loops(),
+                ):
                     group.create_task(loop)
         except ExceptionGroup as failures:
             raise failures.exceptions[0] from None

@@ -6,12 +6,12 @@ from moorage.manifests.node_features import declared_features
 from moorage.manifests.parsing import selectors
 from moorage.manifests.parsing.fields import Field, Json, Reading
 from moorage.manifests.parsing.quantities import quantity, resources
-from moorage.manifests.parsing.tables import whole_number
-from moorage.model.fleet import BLOCK, GPU, HOST, HOSTNAME, SUBBLOCK, Node
+from moorage.manifests.parsing.tables import accelerator_in, whole_number
+from moorage.model.fleet import BLOCK, HOST, HOSTNAME, SUBBLOCK, Node
 from moorage.model.validation import MAX_QUANTITY, check_node
 
 COLUMNS = ("name", "block", "subblock", "gpus")
-OPTIONAL_COLUMNS = ("host", "cpu", "memory")
+OPTIONAL_COLUMNS = ("host", "cpu", "memory", "resource")
 MAX_UNIFORM_NODES = 200_000
 _AMPLE = {"cpu": 10_000_000, "memory": 100 * 2**40}
 _LEAST_MEMORY = 2**24
@@ -54,7 +54,7 @@ def node_from_row(row: Field) -> Reading[Node]:
     if room["memory"] < _LEAST_MEMORY:
         raise row["memory"].error(f"{row['memory'].value} is only {room['memory']} bytes. Give a unit, as in 512Gi.")
     labels = {key: text for key, text in (place | others).items() if text}
-    node = Node(name, labels, allocatable=room | {GPU: whole_number(row["gpus"], MAX_QUANTITY)})
+    node = Node(name, labels, allocatable=room | {accelerator_in(row): whole_number(row["gpus"], MAX_QUANTITY)})
     return Reading(node, row, {}).checked(check_node)
 
 

@@ -5,18 +5,18 @@ from collections.abc import Callable
 
 from moorage.manifests import keys
 from moorage.manifests.parsing.fields import INT32, Field, advice, quoted
-from moorage.manifests.parsing.tables import whole_number
+from moorage.manifests.parsing.tables import accelerator_in, whole_number
 from moorage.manifests.parsing.times import read_time_ms
 from moorage.manifests.pod_groups import group_index, group_name
 from moorage.manifests.templates import template_from
 from moorage.model.errors import MoorageError
-from moorage.model.fleet import BLOCK, GPU, HOST, HOSTNAME, SUBBLOCK, PodSet, Ranks, TopologyRequest
+from moorage.model.fleet import BLOCK, HOST, HOSTNAME, SUBBLOCK, PodSet, Ranks, TopologyRequest
 from moorage.model.placement import Allocation
 from moorage.model.validation import MAX_QUANTITY, check_name
 from moorage.model.value import Value, fingerprint, replace
 
 COLUMNS = ("name", "nodes", "gpus_per_pod")
-OPTIONAL_COLUMNS = ("priority", "unsaved_s", "topology")
+OPTIONAL_COLUMNS = ("priority", "unsaved_s", "topology", "resource")
 _LEVELS = {"block": BLOCK, "subblock": SUBBLOCK, "host": HOST, "hostname": HOSTNAME}
 
 
@@ -90,7 +90,7 @@ def allocation_from_row(row: Field, now_ms: int) -> tuple[Allocation, RunningPod
         raise row["topology"].error(f"unknown topology level {quoted(level)}. {advice(level, _LEVELS)}")
     pod_set = PodSet(
         count=len(nodes),
-        requests={GPU: whole_number(row["gpus_per_pod"], MAX_QUANTITY)},
+        requests={accelerator_in(row): whole_number(row["gpus_per_pod"], MAX_QUANTITY)},
         topology=TopologyRequest(required=_LEVELS.get(level, "")),
     )
     unsaved_ms = _number(row["unsaved_s"], INT32) * 1000

@@ -3,7 +3,7 @@
 Amounts are whole thousandths of a GPU, called `milli_gpus`, so that sums are exact.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from functools import lru_cache
 
 from msgspec.structs import force_setattr
@@ -55,6 +55,13 @@ class Accelerators:
         for resource, amount in resources.items():
             total += amount * worth(resource)
         return total if total < MAX_MILLI_GPUS else MAX_MILLI_GPUS
+
+    def devices(self, resources: Resources) -> int:
+        """How many units of accelerators these are, whatever each is worth."""
+        return sum([amount for resource, amount in resources.items() if self.worth(resource)])
+
+    def among(self, resources: Iterable[str]) -> tuple[str, ...]:
+        return tuple(sorted(filter(self.worth, resources)))
 
     def of_gang(self, pod_sets: tuple[PodSet, ...]) -> int:
         return bounded(sum([each.count * self.milli_gpus(each.requests) for each in pod_sets]))

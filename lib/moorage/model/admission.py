@@ -40,6 +40,7 @@ class ApplyRequest(Value, frozen=True):
     dry_run: bool = False
     max_effects: int = 0
     unquarantined_nodes: tuple[str, ...] = ()
+    budgets_versions: dict[str, str] = {}
 
 
 class Effect(Value, frozen=True):
@@ -239,6 +240,8 @@ class NodeStatus(Value, frozen=True):
     empty_at_ms: int = 0
     cluster: str = ""
     health: NodeHealth | None = None
+    milli_gpus: int = 0
+    free_milli_gpus: int = 0
 
 
 class QuotaUsage(Value, frozen=True):
@@ -246,6 +249,7 @@ class QuotaUsage(Value, frozen=True):
     resource: str = ""
     used: int = 0
     borrowed: int = 0
+    worth_milli_gpus: int = 0
 
 
 class BudgetStatus(Value, frozen=True):
@@ -272,6 +276,7 @@ class QueueStatus(Value, frozen=True):
     usage: tuple[QuotaUsage, ...] = ()
     share: float = 0.0
     budget: BudgetStatus | None = None
+    budgets_version: str = ""
 
 
 class WatchResponse(Value, frozen=True):

@@ -122,6 +122,11 @@ class BudgetChange(Value, frozen=True):
     budget: Budget | None = None
     expires_at_ms: int = 0
     by: str = ""
+    lasting_budget: Budget | None = None
+    lasting_by: str = ""
+
+    def after_expiry(self) -> "BudgetChange | None":
+        return BudgetChange(self.name, self.lasting_budget, by=self.lasting_by) if self.lasting_budget else None
 
 
 class Drain(Value, frozen=True):
@@ -166,10 +171,16 @@ class Queue(Value, frozen=True):
     checks: tuple[CheckRule, ...] = ()
     members: tuple[str, ...] = ()
     managers: tuple[str, ...] = ()
+    former_names: tuple[str, ...] = ()
 
     @property
     def kind(self) -> str:
         return self.name.partition("/")[0]
+
+    def full_former_names(self) -> list[str]:
+        """A bare one is of this queue's kind, and for a LocalQueue in its namespace."""
+        prefix = self.name.rpartition("/")[0]
+        return [each if "/" in each else f"{prefix}/{each}" for each in self.former_names]
 
     @property
     def can_have_budget(self) -> bool:

@@ -68,6 +68,9 @@ def _check_queue(queue: Queue) -> None:
     _check_queue_name(queue.name, "name")
     if queue.parent:
         _check_queue_name(queue.parent, "parent")
+    check_names(queue.former_names, "former_names")
+    for name in queue.full_former_names():
+        _check_queue_name(name, "former_names")
     if queue.namespace_selector:
         check_selector(queue.namespace_selector, "namespace_selector")
     flavors = [flavor for group in queue.resource_groups for flavor in group.flavors]
@@ -210,6 +213,7 @@ def _check_brake(brake: Brake) -> None:
 def _check_budget_change(change: BudgetChange) -> None:
     _check_queue_name(change.name, "name")
     _check_budget(change.budget)
+    _check_budget(change.lasting_budget)
     check_time(change.expires_at_ms, "expires_at_ms")
     check_text(change.by, "by")
 

@@ -62,6 +62,17 @@ class Tally(Value, frozen=True):
     gpus: dict[str, float] = {}
 
 
+class HeldQuota(Value, frozen=True):
+    queue: str = ""
+    flavor: str = ""
+    resource: str = ""
+    amount: int = 0
+
+
+class QuotaElsewhere(Value, frozen=True):
+    held: tuple[HeldQuota, ...] = ()
+
+
 class FederateRequest(Value, frozen=True):
     fence: Fence = Fence()
     name: str = ""
@@ -72,6 +83,7 @@ class FederateRequest(Value, frozen=True):
     stays: tuple[Stay, ...] = ()
     questions: tuple[Stay, ...] = ()
     candidates: tuple[Stay, ...] = ()
+    quota_elsewhere: QuotaElsewhere | None = None
 
 
 class StayNews(Value, frozen=True):

@@ -5,6 +5,11 @@ from moorage.model.fleet import Node, Ranks
 from moorage.model.value import Value
 from moorage.model.workload import Interval, Origin, Workload
 
+# Stands for the queue of GPU time that pods took without one.
+UNQUEUED = "unqueued"
+# The ledger adds this note when it finds that its database has been restored from a dump.
+RESTORED_NOTE = "restored"
+
 
 class Receipt(Value, frozen=True):
     request_id: str = ""
@@ -60,6 +65,14 @@ class Sample(Value, frozen=True):
     delivered_gpu_ms: float = 0.0
 
 
+class ClockCorrection(Value, frozen=True):
+    since_ms: int = 0
+    by_ms: int = 0
+
+    def of(self, at_ms: int) -> int:
+        return at_ms - self.by_ms if at_ms >= self.since_ms else at_ms
+
+
 class Record(Value, frozen=True):
     config: Config = Config()
     removed_config: tuple[ObjectRef, ...] = ()
@@ -75,6 +88,7 @@ class Record(Value, frozen=True):
     removed_notes: tuple[str, ...] = ()
     utilisation: tuple[Utilisation, ...] = ()
     samples: tuple[Sample, ...] = ()
+    clock_correction: ClockCorrection | None = None
 
 
 class Usage(Value, frozen=True):
@@ -86,3 +100,5 @@ class Usage(Value, frozen=True):
     busy_gpu_ms: int = 0
     unfunded_gpu_ms: int = 0
     cluster: str = ""
+    ancestors: tuple[str, ...] = ()
+    stranded_gpu_ms: int = 0

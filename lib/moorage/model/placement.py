@@ -140,6 +140,7 @@ class Refusal(Value, frozen=True):
     excluded: tuple[Exclusion, ...] = ()
     caps: tuple[str, ...] = ()
     forecast: Forecast | None = None
+    awaits_nodes: bool = False
 
 
 class Answer(Value, frozen=True):

@@ -110,8 +110,21 @@ class WaitCause(IntEnum):
 
     @property
     def is_transient(self) -> bool:
-        """Whether it can end with no edit to the workload or the configuration."""
-        return self <= WaitCause.SOLVER_OUT_OF_TIME
+        """Whether the cycle gives it, after trying the workload. Such a reason stands until the next try."""
+        return self in _GIVEN_BY_THE_CYCLE
+
+
+_GIVEN_BY_THE_CYCLE = frozenset(
+    {
+        WaitCause.UNSPECIFIED,
+        WaitCause.NEVER_FITS,
+        WaitCause.FULL_NOW,
+        WaitCause.OVER_QUOTA,
+        WaitCause.BEHIND,
+        WaitCause.VICTIMS_LEAVING,
+        WaitCause.SOLVER_OUT_OF_TIME,
+    }
+)
 
 
 class Shortfall(Value, frozen=True):
@@ -161,6 +174,7 @@ class Stop(Value, frozen=True):
     spared_at_ms: int = 0
     force_at_ms: int = 0
     grace_limit_ms: int | None = None
+    unreachable: bool = False
 
 
 class Funding(IntEnum):
@@ -178,6 +192,7 @@ class Reservation(Value, frozen=True):
     queue: str = ""
     choice: int = 0
     progress_at_ms: int = 0
+    keeps_from_borrowers: bool = False
 
 
 class Interval(Value, frozen=True):
@@ -196,6 +211,8 @@ class Interval(Value, frozen=True):
     cluster: str = ""
     origin: Origin | None = None
     milli_gpus: int = 0
+    stranded_milli_gpus: int = 0
+    ancestors: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         fill_milli_gpus(self, "gpus")
@@ -297,6 +314,10 @@ class WorkloadStatus(Value, frozen=True):
     failed_nodes: tuple[FailedNode, ...] = ()
     progress_at_ms: int = 0
     milli_gpus: int = 0
+    reserve_again_at_ms: int = 0
+    held_by: str = ""
+    drain_at_ms: int = 0
+    undrained_protection_until_ms: int = 0
 
 
 class Workload(Value, frozen=True):

@@ -21,6 +21,8 @@ _CODES: dict[str, grpc.StatusCode] = {
     Reason.LIMIT_EXCEEDED: grpc.StatusCode.INVALID_ARGUMENT,
     Reason.REQUEST_ID_REUSED: grpc.StatusCode.INVALID_ARGUMENT,
     Reason.NOT_FOUND: grpc.StatusCode.NOT_FOUND,
+    Reason.ALREADY_EXISTS: grpc.StatusCode.ALREADY_EXISTS,
+    Reason.CONFLICT: grpc.StatusCode.ABORTED,
     Reason.REVISION_EXPIRED: grpc.StatusCode.OUT_OF_RANGE,
     Reason.SUPERSEDED: grpc.StatusCode.ABORTED,
     Reason.UNAUTHENTICATED: grpc.StatusCode.UNAUTHENTICATED,

@@ -17,7 +17,7 @@ from moorage.model.admission import (
 )
 from moorage.model.config import KINDS, BudgetChange, ref_of
 from moorage.model.errors import MoorageError, Reason
-from moorage.model.validation import about
+from moorage.model.validation import MAX_TIME_MS, about
 from moorage.model.value import replace
 from moorage.model.workload import Wait, Workload, WorkloadSpec
 from moorage.store.queue_tree import QueueNode, build_tree
@@ -90,10 +90,21 @@ def _check_membership(store: Store, caller: Caller, spec: WorkloadSpec) -> None:
             raise _refusal(caller, f"submit to {name}. Ask an admin to add you to its members.")
 
 
-def _check_control(store: Store, caller: Caller, workload: Workload) -> None:
+def _manages(store: Store, caller: Caller, workload: Workload) -> bool:
     queue = store.tree.get(workload.status.queue)
-    if workload.spec.submitter != caller.name and not (queue and _managed(caller, queue.path)):
+    return bool(queue and _managed(caller, queue.path))
+
+
+def _check_control(store: Store, caller: Caller, workload: Workload) -> None:
+    if workload.spec.submitter != caller.name and not _manages(store, caller, workload):
         raise _refusal(caller, f"change {title(workload)}. Its submitter and its queue's managers may.")
+
+
+def _check_release(store: Store, caller: Caller, workload: Workload) -> None:
+    if (holder := workload.status.held_by) and not _manages(store, caller, workload):
+        raise _refusal(caller, f"release {title(workload)}, which {holder} has put on hold. Its queue's managers may.")
+    if not workload.spec.source:
+        _check_membership(store, caller, workload.spec)
 
 
 def _same_outside(roots: Set[QueueNode], before: dict[str, QueueNode], after: dict[str, QueueNode]) -> bool:
@@ -107,12 +118,8 @@ def _same_outside(roots: Set[QueueNode], before: dict[str, QueueNode], after: di
 
 def _has_lasting_share(store: Store, root: QueueNode) -> bool:
     """Whether a budget at or below `root` never expires. If none, a manager's could prolong a share that was to end."""
-    changes = store.catalog.budget_changes
-    return any(
-        change.budget if (change := changes.get(each.name)) and not change.expires_at_ms else each.config.budget
-        for each in root.subtree()
-        if each is not each.quota_queue
-    )
+    below_quota = (each for each in root.subtree() if each is not each.quota_queue)
+    return any(store.catalog.budget_of(each.config, MAX_TIME_MS) for each in below_quota)
 
 
 def _check_budgets(store: Store, caller: Caller, request: ApplyRequest) -> None:
@@ -122,7 +129,7 @@ def _check_budgets(store: Store, caller: Caller, request: ApplyRequest) -> None:
         raise _refusal(caller, "change queues, nodes, brakes or settings. Ask an admin.")
     roots = set()
     for ref in refs:
-        queue = store.tree.get(ref.name)
+        queue = store.tree.get(store.catalog.present_name(ref.name))
         if not (queue and (managed := _managed(caller, queue.path[1:]))):
             raise _refusal(caller, f"change the budget of {ref.name}. A manager of a queue above it may.")
         roots.add(managed[-1] if managed[-1].quota_queue is queue.quota_queue else queue.quota_queue or queue)
@@ -156,5 +163,5 @@ def check(store: Store, caller: Caller | None, request: Request) -> None:
         case _:
             workload = store.find(request.workload)
             _check_control(store, caller, workload)
-            if isinstance(request, ReleaseRequest) and not workload.spec.source:
-                _check_membership(store, caller, workload.spec)
+            if isinstance(request, ReleaseRequest):
+                _check_release(store, caller, workload)

@@ -1,6 +1,7 @@
 """The stored configuration objects, by kind and name."""
 
 from collections.abc import Iterable, Iterator
+from hashlib import blake2b
 from typing import Any
 
 from moorage.model.accelerators import DEFAULT_ACCELERATORS, Accelerators
@@ -28,6 +29,7 @@ from moorage.model.config import (
 )
 from moorage.model.errors import MoorageError, Reason
 from moorage.model.fleet import DEFAULT_LEVELS
+from moorage.model.value import fingerprint
 from moorage.model.workload import WorkloadSpec
 
 
@@ -48,6 +50,7 @@ class Catalog:
         self.settings = Settings()
         self.accelerators = DEFAULT_ACCELERATORS
         self._classes_that_never_preempt: set[str] = set()
+        self._new_names: dict[str, str] | None = None
 
     def get(self, ref: ObjectRef) -> ConfigObject | None:
         return self._by_kind.get(ref.kind, {}).get(ref.name)
@@ -57,6 +60,7 @@ class Catalog:
             del self._by_kind[ref.kind][ref.name]
         else:
             self._by_kind[ref.kind][ref.name] = item
+        self._new_names = None
         self.settings = self._by_kind[KINDS[Settings]].get(SETTINGS_NAME) or Settings()
         if self.settings.accelerators != self.accelerators.configured:
             self.accelerators = Accelerators(self.settings.accelerators)
@@ -79,22 +83,62 @@ class Catalog:
                 copy.set(ref, None)
         return copy
 
-    def budget_of(self, queue: Queue) -> Budget | None:
-        change = self.budget_changes.get(queue.name)
+    @property
+    def new_names(self) -> dict[str, str]:
+        """The present name of each queue that has been renamed, by its former one."""
+        if self._new_names is None:
+            queues = [self.queues[name] for name in sorted(self.queues, reverse=True)]
+            formerly = {former: queue.name for queue in queues for former in queue.full_former_names()}
+            self._new_names = {former: name for former, name in formerly.items() if former not in self.queues}
+        return self._new_names
+
+    def present_name(self, queue: str) -> str:
+        return self.new_names.get(queue, queue)
+
+    def budget_change_of(self, queue: Queue) -> BudgetChange | None:
+        names = [queue.name, *(each for each in queue.full_former_names() if self.new_names.get(each) == queue.name)]
+        return next(filter(None, map(self.budget_changes.get, names)), None)
+
+    def budget_of(self, queue: Queue, at_ms: int = 0) -> Budget | None:
+        """Now, or once the changes that expire by `at_ms` have."""
+        change = self.budget_change_of(queue) if self.budget_changes else None
+        if change and 0 < change.expires_at_ms <= at_ms:
+            change = change.after_expiry()
         return change.budget if change and queue.parent and not queue.resource_groups else queue.budget
 
+    def budgets_version(self, children: Iterable[Queue]) -> str:
+        """Of the budgets that divide one queue."""
+        budgets = sorted((each.name, each.budget, self.budget_change_of(each)) for each in children)
+        return blake2b(fingerprint(budgets), digest_size=8).hexdigest() if budgets else ""
+
     def overspent(self, changed: Iterable[str]) -> Iterator[MoorageError]:
-        """One error for each of these queues that has a percentage among siblings whose percentages pass 100."""
-        percents = {name: budget.percent for name, queue in self.queues.items() if (budget := self.budget_of(queue))}
-        totals: dict[str, float] = {}
-        for name, percent in percents.items():
-            totals[self.queues[name].parent] = totals.get(self.queues[name].parent, 0) + percent
-        for name in changed:
-            if percents.get(name) and (total := totals[parent := self.queues[name].parent]) > 100 + 1e-6:
-                message = (
-                    f"the budgets under {parent} add up to {total:g}%. Lower some, so that they come to 100% at most."
-                )
-                yield MoorageError(Reason.INVALID_FIELD, message, field="budget", subject=name)
+        """An error for each of these queues whose siblings' percentages pass 100, now or once a change expires."""
+        siblings: dict[str, list[Queue]] = {}
+        for queue in self.queues.values():
+            siblings.setdefault(queue.parent, []).append(queue)
+        totals: dict[str, tuple[int, float] | None] = {}
+        for queue in filter(None, map(self.queues.get, changed)):
+            if queue.parent not in totals:
+                totals[queue.parent] = self._first_total_above_100(siblings[queue.parent])
+            if not (found := totals[queue.parent]):
+                continue
+            at_ms, total = found
+            budget = self.budget_of(queue, at_ms)
+            if budget and budget.percent:
+                adds_up = "would add up" if at_ms else "add up"
+                when = " once a temporary change expires" if at_ms else ""
+                message = f"the budgets under {queue.parent} {adds_up} to {total:g}%{when}. "
+                message += "Lower some, so that they come to 100% at most."
+                yield MoorageError(Reason.INVALID_FIELD, message, field="budget", subject=queue.name)
+
+    def _first_total_above_100(self, siblings: list[Queue]) -> tuple[int, float] | None:
+        """From when, with 0 for now, and that total."""
+        changes = filter(None, map(self.budget_change_of, siblings))
+        for at_ms in sorted({0, *(each.expires_at_ms for each in changes)}):
+            total = sum(budget.percent for each in siblings if (budget := self.budget_of(each, at_ms)))
+            if total > 100 + 1e-6:
+                return at_ms, total
+        return None
 
     def levels_of(self, flavor: Flavor) -> tuple[str, ...]:
         return self.topologies[flavor.topology].levels if flavor.topology else DEFAULT_LEVELS

@@ -1,10 +1,11 @@
 """Checks a change of configuration, by itself and against what is stored."""
 
 from moorage.model.admission import ApplyRequest, Problem
-from moorage.model.config import KINDS, ObjectRef, ref_of
+from moorage.model.config import KINDS, BudgetChange, Config, ObjectRef, ref_of
 from moorage.model.config_rules import check_config_object
-from moorage.model.errors import Reason
-from moorage.model.validation import about, check_distinct, require
+from moorage.model.errors import MoorageError, Reason
+from moorage.model.validation import MAX_TEXT, about, check_distinct, require
+from moorage.model.value import replace
 from moorage.store.catalog import Catalog
 from moorage.store.store import Store
 
@@ -21,9 +22,32 @@ def checked_refs(request: ApplyRequest) -> list[ObjectRef]:
     return refs
 
 
+def _on_top_of_lasting(catalog: Catalog, change: BudgetChange) -> BudgetChange:
+    queue = catalog.queues.get(change.name)
+    lasting = catalog.budget_change_of(queue) if queue and change.expires_at_ms else None
+    if lasting and lasting.expires_at_ms:
+        lasting = lasting.after_expiry()
+    return replace(change, lasting_budget=lasting.budget if lasting else None, lasting_by=lasting.by if lasting else "")
+
+
+def config_to_store(store: Store, request: ApplyRequest) -> Config:
+    """A change of budget that expires keeps the lasting one beneath it."""
+    changes = tuple(_on_top_of_lasting(store.catalog, each) for each in request.config.budget_changes)
+    return replace(request.config, budget_changes=changes)
+
+
+def budgets_version(store: Store, name: str) -> str:
+    queue = store.tree.get(name)
+    return store.catalog.budgets_version(each.config for each in queue.children) if queue else ""
+
+
 def catalog_after(store: Store, request: ApplyRequest) -> Catalog:
-    """Refuses budgets that would not add up."""
-    catalog = store.catalog.after(request.config, request.removed_config)
+    """Refuses budgets that would not add up, and an edit of budgets that have changed since they were read."""
+    for name, version in request.budgets_versions.items():
+        if version != budgets_version(store, name):
+            message = "the budgets below it have changed since they were read. Look at them again."
+            raise MoorageError(Reason.CONFLICT, message, field="budgets_versions", subject=name[:MAX_TEXT])
+    catalog = store.catalog.after(config_to_store(store, request), request.removed_config)
     for change in request.config.budget_changes:
         with about(change.name):
             queue = catalog.queues.get(change.name)

@@ -5,7 +5,7 @@ from typing import TypeVar
 
 from moorage.model.config import Config, ConfigObject, ObjectRef
 from moorage.model.fleet import Node
-from moorage.model.ledger import HistoryEntry, Note, Receipt, Record, Sample, Utilisation
+from moorage.model.ledger import ClockCorrection, HistoryEntry, Note, Receipt, Record, Sample, Utilisation
 from moorage.model.workload import Interval, Workload
 
 K = TypeVar("K")
@@ -33,6 +33,7 @@ class Journal:
         self.history: list[HistoryEntry] = []
         self.utilisation: list[Utilisation] = []
         self.samples: list[Sample] = []
+        self.clock_correction: ClockCorrection | None = None
 
     def __bool__(self) -> bool:
         return any(vars(self).values())
@@ -53,6 +54,7 @@ class Journal:
         self.history += later.history
         self.utilisation += later.utilisation
         self.samples += later.samples
+        self.clock_correction = later.clock_correction or self.clock_correction
 
     def defer_removals(self, later: "Journal", deferred: set[str]) -> None:
         """Moves to `deferred` the removals in `later` that would hide from watchers an end that is recorded here."""
@@ -77,4 +79,5 @@ class Journal:
             removed_notes=_removed(self.notes),
             utilisation=tuple(self.utilisation),
             samples=tuple(self.samples),
+            clock_correction=self.clock_correction,
         )

@@ -3,12 +3,14 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from enum import IntEnum
+from functools import cached_property
 from itertools import pairwise
 from math import inf
 from typing import NamedTuple
 
 from moorage.model.config import NEVER, Budget, ObjectRef, Queue, Sharing, StopPolicy
 from moorage.model.shares import parts_of
+from moorage.model.value import replace
 from moorage.model.workload import Wait, WaitCause
 from moorage.store.catalog import Catalog
 from moorage.store.terms import RunTerms, run_terms
@@ -71,6 +73,8 @@ class QueueUsage:
         self.staying: dict[FlavorResource, int] = {}
         # What reservations below it keep from queues that borrow.
         self.reserved: dict[FlavorResource, int] = {}
+        # In a hub's member: the part of its own use that is in the other members.
+        self.elsewhere: dict[FlavorResource, int] = {}
         # By priority and flavor.
         self.priority_groups: dict[tuple[int, str], PriorityGroup] = {}
         # The children that use more than their quota, and the highest dominant share among them, once it is asked for.
@@ -105,6 +109,8 @@ class QueueNode:
     def __init__(self, config: Queue) -> None:
         self.config = config
         self.name = config.name
+        # Its name, and those of queues that are gone and whose past use counts as its own.
+        self.names = [config.name]
         self.weight = 1.0 if config.weight is None else config.weight
         self.sharing = config.sharing
         # From this queue up to its root.
@@ -143,16 +149,23 @@ class QueueNode:
         self.usage = QueueUsage()
         # One of these orders it among its siblings, as its parent's `sharing` says.
         self.budget_score: SharedKey = [0.0]
+        # The same with its unfunded time added, which is what unfunded starts go by.
+        self.backfill_score: SharedKey = [0.0]
         self.share: SharedKey = [0.0]
         self.usage_score: SharedKey = [0.0]
         # From the root down, the keys that order a quota queue in its cohort, and a leaf within its quota queue.
         self.cohort_order: list[SharedKey] = []
         self.local_order: list[SharedKey] = []
+        self.backfill_order: list[SharedKey] = []
         self.tournament_group: TournamentGroup = ("", 0)
 
     @property
     def parent(self) -> "QueueNode | None":
         return self.path[1] if len(self.path) > 1 else None
+
+    @cached_property
+    def ancestors(self) -> tuple[str, ...]:
+        return tuple([each.name for each in self.path[1:]])
 
     def subtree(self) -> Iterator["QueueNode"]:
         """This queue and those below it that use the same quota."""
@@ -247,9 +260,11 @@ def _inherit(queue: QueueNode) -> None:
     for above, child in pairwise([*within_quota_queue, queue]):
         if above.sharing is Sharing.USAGE:
             queue.local_order.append(child.usage_score)
+            queue.backfill_order.append(child.usage_score)
         elif above.sharing is Sharing.BUDGET:
             # Work in a queue whose children divide its budget has no part of that budget.
             queue.local_order.append([inf] if child is above else child.budget_score)
+            queue.backfill_order.append([inf] if child is above else child.backfill_score)
 
 
 def _divide(parent: QueueNode, catalog: Catalog) -> None:
@@ -273,8 +288,11 @@ def _set_terms(queue: QueueNode, catalog: Catalog) -> None:
 
 def build_tree(catalog: Catalog) -> dict[str, QueueNode]:
     """Builds the tree with nothing charged. A fault makes only its own subtree inactive."""
-    named = {each.parent: Queue(each.parent) for each in catalog.queues.values() if each.parent.startswith("Cohort/")}
-    tree = {name: QueueNode(config) for name, config in sorted((named | catalog.queues).items())}
+    queues = {name: replace(each, parent=catalog.present_name(each.parent)) for name, each in catalog.queues.items()}
+    named = {each.parent: Queue(each.parent) for each in queues.values() if each.parent.startswith("Cohort/")}
+    tree = {name: QueueNode(config) for name, config in sorted((named | queues).items())}
+    for former, name in catalog.new_names.items():
+        tree[name].names.append(former)
     faults = {queue: _own_fault(queue, catalog) for queue in tree.values()}
     rooted = []
     for queue in tree.values():

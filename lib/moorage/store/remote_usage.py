@@ -1,13 +1,14 @@
-"""Keeps the budget usage of other clusters, through restarts and outages."""
+"""Keeps the budget usage and the held quota of other clusters, through restarts and outages."""
 
 from collections.abc import Mapping
 
 import msgspec
 
-from moorage.model.federation import Tally
+from moorage.model.federation import HeldQuota, Tally
 from moorage.store.store import Store
 
 _STORE_EVERY_MS = 60_000
+QUOTA_ELSEWHERE_NOTE = "quota-elsewhere"
 
 
 class RemoteUsage:
@@ -26,3 +27,13 @@ class RemoteUsage:
     def left(self, now_ms: int, window_ms: float) -> float:
         """The fraction of the usage that still counts. With no update, it leaves the window at an even rate."""
         return max(0.0, 1 - max(0, now_ms - self._at_ms) / window_ms)
+
+
+class StoredQuotaElsewhere:
+    def __init__(self, notes: Mapping[str, bytes]) -> None:
+        stored = notes.get(QUOTA_ELSEWHERE_NOTE)
+        self.held = msgspec.msgpack.decode(stored, type=tuple[HeldQuota, ...]) if stored else ()
+
+    def take(self, held: tuple[HeldQuota, ...], store: Store) -> None:
+        self.held = held
+        store.set_note(QUOTA_ELSEWHERE_NOTE, msgspec.msgpack.encode(held) if held else None)

@@ -27,6 +27,11 @@ _RESPONSE_TYPES: dict[type[Request], type[Value]] = {
 }
 
 
+def held_by(workload: Workload, by: str) -> str:
+    """Whose hold it is under once `by` holds it too. Empty stands for its submitter."""
+    return by if by and by != workload.spec.submitter else workload.status.held_by
+
+
 class Requests(ABC):
     """`by` is always the caller's name, or empty."""
 
@@ -83,9 +88,17 @@ class Requests(ABC):
         self.release(workload, by)
         return api.ReleaseResponse(spec.uid)
 
+    def _check_is_new(self, spec: WorkloadSpec) -> None:
+        """Without a uid, a submitter may not know that the name is taken."""
+        completed, known = self.store.completed(spec) if not spec.uid else (spec, None)
+        if known and completed != (known.status.next_spec or known.spec):
+            message = f"{title(known)} has not finished. Choose another name, or give its uid to change it."
+            raise MoorageError(Reason.ALREADY_EXISTS, message, field="name", subject=spec.name)
+
     def _submit(self, spec: WorkloadSpec) -> api.Submission:
         try:
             self.check_spec(spec)
+            self._check_is_new(spec)
         except MoorageError as error:
             return api.Submission(problem=problem_of(error))
         return api.Submission(self.accept(spec))

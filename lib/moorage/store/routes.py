@@ -17,8 +17,13 @@ class ResolvedRoute(NamedTuple):
     priority_class: str
 
 
-def _full_name(queue: str, namespace: str) -> str:
-    return queue if "/" in queue else f"LocalQueue/{namespace}/{queue or DEFAULT_LOCAL_QUEUE}"
+def _full_name(queue: str, namespace: str, catalog: Catalog) -> str:
+    """A bare name is a LocalQueue of the namespace, or else a native Queue."""
+    name = catalog.present_name(queue if "/" in queue else f"LocalQueue/{namespace}/{queue or DEFAULT_LOCAL_QUEUE}")
+    if name in catalog.queues:
+        return name
+    native = catalog.present_name(f"Queue/{queue}")
+    return native if native in catalog.queues else name
 
 
 def _span(spec: WorkloadSpec) -> Span:
@@ -39,7 +44,7 @@ def resolve_route(spec: WorkloadSpec, catalog: Catalog) -> ResolvedRoute | Wait:
     if not spec.namespace:
         spec = replace(spec, namespace=DEFAULT_NAMESPACE)
     if not spec.route:
-        return ResolvedRoute((_full_name(spec.queue, spec.namespace),), spec.priority_class)
+        return ResolvedRoute((_full_name(spec.queue, spec.namespace, catalog),), spec.priority_class)
     route = catalog.routes.get(spec.route)
     if route is None:
         return misconfigured("routes", spec.route, f'The Route "{spec.route}" does not exist. Create it.')
@@ -50,7 +55,7 @@ def resolve_route(spec: WorkloadSpec, catalog: Catalog) -> ResolvedRoute | Wait:
         given = ", ".join(f"{key}={value}" for key, value in sorted(labels.items())) or "no labels"
         message = f'No rule of the Route "{route.name}" takes {span} work from "{spec.namespace}" with {given}.'
         return misconfigured("routes", route.name, message)
-    queues = tuple(dict.fromkeys(_full_name(queue, spec.namespace) for queue in rule.queues))
+    queues = tuple(dict.fromkeys(_full_name(queue, spec.namespace, catalog) for queue in rule.queues))
     return ResolvedRoute(queues, rule.priority_class or spec.priority_class)
 
 

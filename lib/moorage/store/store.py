@@ -21,6 +21,8 @@ REVISION_NOTE = "revision"
 _FORGOTTEN_NOTE = "forgotten"
 # Only a hub's ledger has it.
 HUB_NOTE = "hub"
+# Clocks that differ by more than this are not just out of step: one of them is wrong.
+MOST_SKEW_MS = 3_600_000
 
 
 def title(workload: Workload) -> str:

@@ -12,6 +12,7 @@ N = TypeVar("N", int, float)
 _MINUTE_MS = 60_000
 # What cannot be started again is warned at least this long before it goes.
 _MIN_NOTICE_IF_ONCE_MS = 30_000
+_DEFAULT_MAX_GRACE_MS = 60 * _MINUTE_MS
 _BUDGET_MIN_RUNTIME_MS = 8 * 60 * _MINUTE_MS
 
 
@@ -25,6 +26,7 @@ class RunTerms(NamedTuple):
     idle_after_ms: int = 0
     idle_grace_ms: int = 0
     idle_below: float = 0.0
+    max_grace_ms: int = _DEFAULT_MAX_GRACE_MS
 
     def protection_ms(self, spec: WorkloadSpec) -> int:
         return self.min_runtime_ms if spec.min_runtime_ms is None else min(spec.min_runtime_ms, self.max_min_runtime_ms)
@@ -32,8 +34,13 @@ class RunTerms(NamedTuple):
     def notice_for(self, spec: WorkloadSpec) -> int:
         return max(self.notice_ms, _MIN_NOTICE_IF_ONCE_MS) if spec.once else self.notice_ms
 
+    def grace_for(self, spec: WorkloadSpec) -> int:
+        return min(spec.grace_ms, self.max_grace_ms) if spec.source else 0
+
     def leaving_ms(self, spec: WorkloadSpec) -> int:
-        return self.notice_for(spec) + (spec.grace_ms if spec.source else 0)
+        """From a stop until its pods are gone. A disruption budget may delay them by the longest grace."""
+        delay_ms = self.max_grace_ms if spec.disruption_budgets else 0
+        return self.notice_for(spec) + delay_ms + self.grace_for(spec)
 
 
 def run_terms(chain: Sequence[Terms], settings: Settings, budgeted: bool) -> RunTerms:
@@ -57,4 +64,5 @@ def run_terms(chain: Sequence[Terms], settings: Settings, budgeted: bool) -> Run
         inherited("idle_after_ms", 0),
         inherited("idle_grace_ms", 10 * _MINUTE_MS),
         inherited("idle_below", 0.01),
+        inherited("max_grace_ms", _DEFAULT_MAX_GRACE_MS),
     )

@@ -246,6 +246,26 @@ class ApplyRequest(_message.Message):
 
     DESCRIPTOR: _descriptor.Descriptor
 
+    @_typing.final
+    class BudgetsVersionsEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.str
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.str = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
     REQUEST_ID_FIELD_NUMBER: _builtins.int
     CONFIG_FIELD_NUMBER: _builtins.int
     REMOVED_CONFIG_FIELD_NUMBER: _builtins.int
@@ -255,6 +275,7 @@ class ApplyRequest(_message.Message):
     DRY_RUN_FIELD_NUMBER: _builtins.int
     MAX_EFFECTS_FIELD_NUMBER: _builtins.int
     UNQUARANTINED_NODES_FIELD_NUMBER: _builtins.int
+    BUDGETS_VERSIONS_FIELD_NUMBER: _builtins.int
     request_id: _builtins.str
     dry_run: _builtins.bool
     """Change nothing, and say what would start and stop, given that evicted pods leave at once."""
@@ -274,6 +295,12 @@ class ApplyRequest(_message.Message):
     def unquarantined_nodes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Nodes to take out of quarantine. Their failures are forgotten."""
 
+    @_builtins.property
+    def budgets_versions(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
+        """By a queue's full name: the `budgets_version` of it that the caller saw. If that has changed, the request is
+        refused as CONFLICT.
+        """
+
     def __init__(
         self,
         *,
@@ -286,10 +313,11 @@ class ApplyRequest(_message.Message):
         dry_run: _builtins.bool = ...,
         max_effects: _builtins.int = ...,
         unquarantined_nodes: _abc.Iterable[_builtins.str] | None = ...,
+        budgets_versions: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["config", b"config"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["config", b"config", "dry_run", b"dry_run", "max_effects", b"max_effects", "nodes", b"nodes", "removed_config", b"removed_config", "removed_nodes", b"removed_nodes", "request_id", b"request_id", "unquarantined_nodes", b"unquarantined_nodes", "workloads", b"workloads"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["budgets_versions", b"budgets_versions", "config", b"config", "dry_run", b"dry_run", "max_effects", b"max_effects", "nodes", b"nodes", "removed_config", b"removed_config", "removed_nodes", b"removed_nodes", "request_id", b"request_id", "unquarantined_nodes", b"unquarantined_nodes", "workloads", b"workloads"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -1445,12 +1473,17 @@ class NodeStatus(_message.Message):
     EMPTY_AT_MS_FIELD_NUMBER: _builtins.int
     CLUSTER_FIELD_NUMBER: _builtins.int
     HEALTH_FIELD_NUMBER: _builtins.int
+    MILLI_GPUS_FIELD_NUMBER: _builtins.int
+    FREE_MILLI_GPUS_FIELD_NUMBER: _builtins.int
     drain: _builtins.str
     """Why it is being drained. Empty if it is not."""
     empty_at_ms: _builtins.int
     """When it will be empty of workloads, if it is being drained. The present, once it is."""
     cluster: _builtins.str
     """At a hub: the member that it is in."""
+    milli_gpus: _builtins.int
+    """All of its accelerators, and those that are free, in thousandths of a GPU."""
+    free_milli_gpus: _builtins.int
     @_builtins.property
     def node(self) -> _fleet_pb2.Node: ...
     @_builtins.property
@@ -1470,10 +1503,12 @@ class NodeStatus(_message.Message):
         empty_at_ms: _builtins.int = ...,
         cluster: _builtins.str = ...,
         health: Global___NodeHealth | None = ...,
+        milli_gpus: _builtins.int = ...,
+        free_milli_gpus: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["health", b"health", "node", b"node"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["cluster", b"cluster", "drain", b"drain", "empty_at_ms", b"empty_at_ms", "free", b"free", "health", b"health", "node", b"node"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cluster", b"cluster", "drain", b"drain", "empty_at_ms", b"empty_at_ms", "free", b"free", "free_milli_gpus", b"free_milli_gpus", "health", b"health", "milli_gpus", b"milli_gpus", "node", b"node"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -1644,6 +1679,7 @@ class QueueStatus(_message.Message):
     USAGE_FIELD_NUMBER: _builtins.int
     SHARE_FIELD_NUMBER: _builtins.int
     BUDGET_FIELD_NUMBER: _builtins.int
+    BUDGETS_VERSION_FIELD_NUMBER: _builtins.int
     inactive: _builtins.str
     """Why it admits nothing. Empty if it is active."""
     pending: _builtins.int
@@ -1651,6 +1687,8 @@ class QueueStatus(_message.Message):
     """Workloads that hold nodes."""
     share: _builtins.float
     """The largest share of any resource that it borrows, divided by its weight. 1 is all that there is to borrow."""
+    budgets_version: _builtins.str
+    """Changes whenever the budget of one of its children does."""
     @_builtins.property
     def queue(self) -> _config_pb2.Queue: ...
     @_builtins.property
@@ -1669,10 +1707,11 @@ class QueueStatus(_message.Message):
         usage: _abc.Iterable[Global___QuotaUsage] | None = ...,
         share: _builtins.float = ...,
         budget: Global___BudgetStatus | None = ...,
+        budgets_version: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["budget", b"budget", "queue", b"queue"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["admitted", b"admitted", "budget", b"budget", "inactive", b"inactive", "pending", b"pending", "queue", b"queue", "share", b"share", "usage", b"usage"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["admitted", b"admitted", "budget", b"budget", "budgets_version", b"budgets_version", "inactive", b"inactive", "pending", b"pending", "queue", b"queue", "share", b"share", "usage", b"usage"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -1756,11 +1795,14 @@ class QuotaUsage(_message.Message):
     RESOURCE_FIELD_NUMBER: _builtins.int
     USED_FIELD_NUMBER: _builtins.int
     BORROWED_FIELD_NUMBER: _builtins.int
+    WORTH_MILLI_GPUS_FIELD_NUMBER: _builtins.int
     flavor: _builtins.str
     resource: _builtins.str
     used: _builtins.int
     borrowed: _builtins.int
     """The part of it that is above its own quota."""
+    worth_milli_gpus: _builtins.int
+    """What one unit of the resource is worth, in thousandths of a GPU. 0 if it is no accelerator."""
     def __init__(
         self,
         *,
@@ -1768,10 +1810,11 @@ class QuotaUsage(_message.Message):
         resource: _builtins.str = ...,
         used: _builtins.int = ...,
         borrowed: _builtins.int = ...,
+        worth_milli_gpus: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["borrowed", b"borrowed", "flavor", b"flavor", "resource", b"resource", "used", b"used"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["borrowed", b"borrowed", "flavor", b"flavor", "resource", b"resource", "used", b"used", "worth_milli_gpus", b"worth_milli_gpus"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

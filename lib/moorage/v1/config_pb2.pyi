@@ -510,6 +510,7 @@ class Queue(_message.Message):
     CHECKS_FIELD_NUMBER: _builtins.int
     MEMBERS_FIELD_NUMBER: _builtins.int
     MANAGERS_FIELD_NUMBER: _builtins.int
+    FORMER_NAMES_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     """Starts with its kind, as objects of two kinds may share a name: "Cohort/NAME", "ClusterQueue/NAME",
     "LocalQueue/NAMESPACE/NAME" or "Queue/NAME".
@@ -566,6 +567,10 @@ class Queue(_message.Message):
     def managers(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Who may also divide the budget below it, and hold or cancel any work there."""
 
+    @_builtins.property
+    def former_names(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The names that it has had, bare or full. Once no queue has such a name, this one takes over its work and its score."""
+
     def __init__(
         self,
         *,
@@ -585,10 +590,11 @@ class Queue(_message.Message):
         checks: _abc.Iterable[Global___CheckRule] | None = ...,
         members: _abc.Iterable[_builtins.str] | None = ...,
         managers: _abc.Iterable[_builtins.str] | None = ...,
+        former_names: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_weight", b"_weight", "budget", b"budget", "fungibility", b"fungibility", "namespace_selector", b"namespace_selector", "preemption", b"preemption", "terms", b"terms", "weight", b"weight"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_weight", b"_weight", "budget", b"budget", "checks", b"checks", "fungibility", b"fungibility", "managers", b"managers", "members", b"members", "name", b"name", "namespace_selector", b"namespace_selector", "parent", b"parent", "preemption", b"preemption", "reserve_gpus", b"reserve_gpus", "resource_groups", b"resource_groups", "sharing", b"sharing", "stop_policy", b"stop_policy", "strict_fifo", b"strict_fifo", "terms", b"terms", "weight", b"weight"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_weight", b"_weight", "budget", b"budget", "checks", b"checks", "former_names", b"former_names", "fungibility", b"fungibility", "managers", b"managers", "members", b"members", "name", b"name", "namespace_selector", b"namespace_selector", "parent", b"parent", "preemption", b"preemption", "reserve_gpus", b"reserve_gpus", "resource_groups", b"resource_groups", "sharing", b"sharing", "stop_policy", b"stop_policy", "strict_fifo", b"strict_fifo", "terms", b"terms", "weight", b"weight"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__weight: _TypeAlias = _typing.Literal["weight"]  # noqa: Y015
     _WhichOneofArgType__weight: _TypeAlias = _typing.Literal["_weight", b"_weight"]  # noqa: Y015
@@ -733,15 +739,22 @@ class BudgetChange(_message.Message):
     BUDGET_FIELD_NUMBER: _builtins.int
     EXPIRES_AT_MS_FIELD_NUMBER: _builtins.int
     BY_FIELD_NUMBER: _builtins.int
+    LASTING_BUDGET_FIELD_NUMBER: _builtins.int
+    LASTING_BY_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     """The queue's full name."""
     expires_at_ms: _builtins.int
     """0 is never."""
     by: _builtins.str
     """Who made it, for the history."""
+    lasting_by: _builtins.str
     @_builtins.property
     def budget(self) -> Global___Budget:
         """Left out, the queue has no budget."""
+
+    @_builtins.property
+    def lasting_budget(self) -> Global___Budget:
+        """Set by the server, in a change that expires: the lasting change beneath it, which then counts again."""
 
     def __init__(
         self,
@@ -750,10 +763,12 @@ class BudgetChange(_message.Message):
         budget: Global___Budget | None = ...,
         expires_at_ms: _builtins.int = ...,
         by: _builtins.str = ...,
+        lasting_budget: Global___Budget | None = ...,
+        lasting_by: _builtins.str = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["budget", b"budget"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["budget", b"budget", "lasting_budget", b"lasting_budget"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["budget", b"budget", "by", b"by", "expires_at_ms", b"expires_at_ms", "name", b"name"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["budget", b"budget", "by", b"by", "expires_at_ms", b"expires_at_ms", "lasting_budget", b"lasting_budget", "lasting_by", b"lasting_by", "name", b"name"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

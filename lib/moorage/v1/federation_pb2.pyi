@@ -246,6 +246,7 @@ class FederateRequest(_message.Message):
     STAYS_FIELD_NUMBER: _builtins.int
     QUESTIONS_FIELD_NUMBER: _builtins.int
     CANDIDATES_FIELD_NUMBER: _builtins.int
+    QUOTA_ELSEWHERE_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     """Only on a stream's first request: this member's name, and those of all."""
     @_builtins.property
@@ -276,6 +277,10 @@ class FederateRequest(_message.Message):
     def candidates(self) -> _containers.RepeatedCompositeFieldContainer[Global___Stay]:
         """In place of those: work that waits elsewhere, for which a promise is of no interest."""
 
+    @_builtins.property
+    def quota_elsewhere(self) -> Global___QuotaElsewhere:
+        """Set when it has changed."""
+
     def __init__(
         self,
         *,
@@ -288,10 +293,11 @@ class FederateRequest(_message.Message):
         stays: _abc.Iterable[Global___Stay] | None = ...,
         questions: _abc.Iterable[Global___Stay] | None = ...,
         candidates: _abc.Iterable[Global___Stay] | None = ...,
+        quota_elsewhere: Global___QuotaElsewhere | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["config", b"config", "elsewhere", b"elsewhere", "fence", b"fence"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["config", b"config", "elsewhere", b"elsewhere", "fence", b"fence", "quota_elsewhere", b"quota_elsewhere"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["candidates", b"candidates", "config", b"config", "dropped", b"dropped", "elsewhere", b"elsewhere", "fence", b"fence", "name", b"name", "names", b"names", "questions", b"questions", "stays", b"stays"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["candidates", b"candidates", "config", b"config", "dropped", b"dropped", "elsewhere", b"elsewhere", "fence", b"fence", "name", b"name", "names", b"names", "questions", b"questions", "quota_elsewhere", b"quota_elsewhere", "stays", b"stays"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -623,3 +629,56 @@ class RecountResponse(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___RecountResponse: _TypeAlias = RecountResponse  # noqa: Y015
+
+@_typing.final
+class QuotaElsewhere(_message.Message):
+    """The quota that work in the other members holds, or may take at any moment."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    HELD_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def held(self) -> _containers.RepeatedCompositeFieldContainer[Global___HeldQuota]: ...
+    def __init__(
+        self,
+        *,
+        held: _abc.Iterable[Global___HeldQuota] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["held", b"held"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___QuotaElsewhere: _TypeAlias = QuotaElsewhere  # noqa: Y015
+
+@_typing.final
+class HeldQuota(_message.Message):
+    """So much of one queue's quota of one resource."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    QUEUE_FIELD_NUMBER: _builtins.int
+    FLAVOR_FIELD_NUMBER: _builtins.int
+    RESOURCE_FIELD_NUMBER: _builtins.int
+    AMOUNT_FIELD_NUMBER: _builtins.int
+    queue: _builtins.str
+    """The full name of a queue with quota."""
+    flavor: _builtins.str
+    resource: _builtins.str
+    amount: _builtins.int
+    def __init__(
+        self,
+        *,
+        queue: _builtins.str = ...,
+        flavor: _builtins.str = ...,
+        resource: _builtins.str = ...,
+        amount: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["amount", b"amount", "flavor", b"flavor", "queue", b"queue", "resource", b"resource"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___HeldQuota: _TypeAlias = HeldQuota  # noqa: Y015

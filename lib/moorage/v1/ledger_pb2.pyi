@@ -41,6 +41,7 @@ class Record(_message.Message):
     REMOVED_NOTES_FIELD_NUMBER: _builtins.int
     UTILISATION_FIELD_NUMBER: _builtins.int
     SAMPLES_FIELD_NUMBER: _builtins.int
+    CLOCK_CORRECTION_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def config(self) -> _config_pb2.Config: ...
     @_builtins.property
@@ -83,6 +84,10 @@ class Record(_message.Message):
     def samples(self) -> _containers.RepeatedCompositeFieldContainer[Global___Sample]:
         """Load returns none."""
 
+    @_builtins.property
+    def clock_correction(self) -> Global___ClockCorrection:
+        """Applied before the rest."""
+
     def __init__(
         self,
         *,
@@ -100,10 +105,11 @@ class Record(_message.Message):
         removed_notes: _abc.Iterable[_builtins.str] | None = ...,
         utilisation: _abc.Iterable[Global___Utilisation] | None = ...,
         samples: _abc.Iterable[Global___Sample] | None = ...,
+        clock_correction: Global___ClockCorrection | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["config", b"config"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["clock_correction", b"clock_correction", "config", b"config"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["config", b"config", "history", b"history", "intervals", b"intervals", "nodes", b"nodes", "notes", b"notes", "receipts", b"receipts", "removed_config", b"removed_config", "removed_nodes", b"removed_nodes", "removed_notes", b"removed_notes", "removed_receipts", b"removed_receipts", "removed_workloads", b"removed_workloads", "samples", b"samples", "utilisation", b"utilisation", "workloads", b"workloads"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["clock_correction", b"clock_correction", "config", b"config", "history", b"history", "intervals", b"intervals", "nodes", b"nodes", "notes", b"notes", "receipts", b"receipts", "removed_config", b"removed_config", "removed_nodes", b"removed_nodes", "removed_notes", b"removed_notes", "removed_receipts", b"removed_receipts", "removed_workloads", b"removed_workloads", "samples", b"samples", "utilisation", b"utilisation", "workloads", b"workloads"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -742,7 +748,7 @@ class GetUsageRequest(_message.Message):
     """The next_page_token of the page before."""
     @_builtins.property
     def group_by(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """Any of "queue", "submitter", "flavor" and "cluster". With none, there is one total."""
+        """Any of "queue", "submitter", "flavor", "cluster" and "ancestors". With none, there is one total."""
 
     def __init__(
         self,
@@ -803,6 +809,8 @@ class Usage(_message.Message):
     BUSY_GPU_MS_FIELD_NUMBER: _builtins.int
     UNFUNDED_GPU_MS_FIELD_NUMBER: _builtins.int
     CLUSTER_FIELD_NUMBER: _builtins.int
+    ANCESTORS_FIELD_NUMBER: _builtins.int
+    STRANDED_GPU_MS_FIELD_NUMBER: _builtins.int
     queue: _builtins.str
     submitter: _builtins.str
     flavor: _builtins.str
@@ -816,6 +824,12 @@ class Usage(_message.Message):
     unfunded_gpu_ms: _builtins.int
     """The part of gpu_ms that ran unfunded."""
     cluster: _builtins.str
+    stranded_gpu_ms: _builtins.int
+    """GPU time that pods left unusable by taking their nodes' CPU or memory. It is not part of gpu_ms."""
+    @_builtins.property
+    def ancestors(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The queues above `queue` when the time was used, from its parent up."""
+
     def __init__(
         self,
         *,
@@ -827,10 +841,12 @@ class Usage(_message.Message):
         busy_gpu_ms: _builtins.int = ...,
         unfunded_gpu_ms: _builtins.int = ...,
         cluster: _builtins.str = ...,
+        ancestors: _abc.Iterable[_builtins.str] | None = ...,
+        stranded_gpu_ms: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["busy_gpu_ms", b"busy_gpu_ms", "cluster", b"cluster", "flavor", b"flavor", "gpu_ms", b"gpu_ms", "measured_gpu_ms", b"measured_gpu_ms", "queue", b"queue", "submitter", b"submitter", "unfunded_gpu_ms", b"unfunded_gpu_ms"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["ancestors", b"ancestors", "busy_gpu_ms", b"busy_gpu_ms", "cluster", b"cluster", "flavor", b"flavor", "gpu_ms", b"gpu_ms", "measured_gpu_ms", b"measured_gpu_ms", "queue", b"queue", "stranded_gpu_ms", b"stranded_gpu_ms", "submitter", b"submitter", "unfunded_gpu_ms", b"unfunded_gpu_ms"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -888,3 +904,27 @@ class ListSamplesResponse(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___ListSamplesResponse: _TypeAlias = ListSamplesResponse  # noqa: Y015
+
+@_typing.final
+class ClockCorrection(_message.Message):
+    """The writer's clock was ahead. From `since_ms` on, each start and end of an interval is `by_ms` too late."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    SINCE_MS_FIELD_NUMBER: _builtins.int
+    BY_MS_FIELD_NUMBER: _builtins.int
+    since_ms: _builtins.int
+    by_ms: _builtins.int
+    def __init__(
+        self,
+        *,
+        since_ms: _builtins.int = ...,
+        by_ms: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["by_ms", b"by_ms", "since_ms", b"since_ms"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ClockCorrection: _TypeAlias = ClockCorrection  # noqa: Y015

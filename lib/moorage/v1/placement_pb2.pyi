@@ -810,6 +810,7 @@ class Refusal(_message.Message):
     EXCLUDED_FIELD_NUMBER: _builtins.int
     CAPS_FIELD_NUMBER: _builtins.int
     FORECAST_FIELD_NUMBER: _builtins.int
+    AWAITS_NODES_FIELD_NUMBER: _builtins.int
     cause: Global___RefusalCause.ValueType
     message: _builtins.str
     """The same facts as one sentence for a person. Its wording may change."""
@@ -821,6 +822,8 @@ class Refusal(_message.Message):
     """The most of those pods that would fit, under the same topology request: on the empty fleet if the cause
     is NEVER_FITS, and otherwise now.
     """
+    awaits_nodes: _builtins.bool
+    """With FULL_NOW: it fits only once nodes that are cordoned or not ready take pods again."""
     @_builtins.property
     def closest_domain(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """The domain that takes that many, as label values from the widest level down. Empty if no level is required."""
@@ -851,10 +854,11 @@ class Refusal(_message.Message):
         excluded: _abc.Iterable[Global___Exclusion] | None = ...,
         caps: _abc.Iterable[_builtins.str] | None = ...,
         forecast: Global___Forecast | None = ...,
+        awaits_nodes: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["forecast", b"forecast"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["asked", b"asked", "caps", b"caps", "cause", b"cause", "closest_domain", b"closest_domain", "excluded", b"excluded", "forecast", b"forecast", "largest_gang", b"largest_gang", "message", b"message", "pod_set", b"pod_set"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["asked", b"asked", "awaits_nodes", b"awaits_nodes", "caps", b"caps", "cause", b"cause", "closest_domain", b"closest_domain", "excluded", b"excluded", "forecast", b"forecast", "largest_gang", b"largest_gang", "message", b"message", "pod_set", b"pod_set"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

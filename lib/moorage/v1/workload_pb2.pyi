@@ -655,6 +655,10 @@ class WorkloadStatus(_message.Message):
     FAILED_NODES_FIELD_NUMBER: _builtins.int
     PROGRESS_AT_MS_FIELD_NUMBER: _builtins.int
     MILLI_GPUS_FIELD_NUMBER: _builtins.int
+    RESERVE_AGAIN_AT_MS_FIELD_NUMBER: _builtins.int
+    HELD_BY_FIELD_NUMBER: _builtins.int
+    DRAIN_AT_MS_FIELD_NUMBER: _builtins.int
+    UNDRAINED_PROTECTION_UNTIL_MS_FIELD_NUMBER: _builtins.int
     state: Global___WorkloadState.ValueType
     revision: _builtins.int
     """Rises with each change to any workload. Watch resumes from it."""
@@ -715,6 +719,14 @@ class WorkloadStatus(_message.Message):
     """When its source last said that the pods it lacks were being started. The default timeouts count from here."""
     milli_gpus: _builtins.int
     """What all of its pods ask for, in thousandths of a GPU. Every accelerator counts with its worth."""
+    reserve_again_at_ms: _builtins.int
+    """It makes no new untimed reservation before this time, since its last one came to nothing."""
+    held_by: _builtins.str
+    """Who put it on hold, if that was not its submitter. Only a manager or an admin may then release it."""
+    drain_at_ms: _builtins.int
+    """When it must have left a node that is being drained."""
+    undrained_protection_until_ms: _builtins.int
+    """Set while that shortens `protected_until_ms`: what the protection is again if the drain is undone."""
     @_builtins.property
     def wait(self) -> Global___Wait:
         """Why it has not started."""
@@ -817,10 +829,14 @@ class WorkloadStatus(_message.Message):
         failed_nodes: _abc.Iterable[Global___FailedNode] | None = ...,
         progress_at_ms: _builtins.int = ...,
         milli_gpus: _builtins.int = ...,
+        reserve_again_at_ms: _builtins.int = ...,
+        held_by: _builtins.str = ...,
+        drain_at_ms: _builtins.int = ...,
+        undrained_protection_until_ms: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["dispatch", b"dispatch", "loss", b"loss", "next_spec", b"next_spec", "provisioning", b"provisioning", "reservation", b"reservation", "stop", b"stop", "wait", b"wait"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["admitted_at_ms", b"admitted_at_ms", "arrival", b"arrival", "assignments", b"assignments", "attempt", b"attempt", "checkpoint_at_ms", b"checkpoint_at_ms", "cluster", b"cluster", "dispatch", b"dispatch", "executed_ms", b"executed_ms", "failed_nodes", b"failed_nodes", "failures", b"failures", "finished_at_ms", b"finished_at_ms", "forget_at_ms", b"forget_at_ms", "funding", b"funding", "held", b"held", "held_for", b"held_for", "idle_evict_at_ms", b"idle_evict_at_ms", "idle_since_ms", b"idle_since_ms", "levels", b"levels", "loss", b"loss", "milli_gpus", b"milli_gpus", "moving_to", b"moving_to", "next_spec", b"next_spec", "orders", b"orders", "preemptions", b"preemptions", "priority", b"priority", "progress_at_ms", b"progress_at_ms", "protected_until_ms", b"protected_until_ms", "provisioning", b"provisioning", "queue", b"queue", "quota_queue", b"quota_queue", "repairs", b"repairs", "requeued_at_ms", b"requeued_at_ms", "reservation", b"reservation", "retry_at_ms", b"retry_at_ms", "revision", b"revision", "setbacks", b"setbacks", "short_at_ms", b"short_at_ms", "spared_until_ms", b"spared_until_ms", "started_at_ms", b"started_at_ms", "state", b"state", "stop", b"stop", "submitted_at_ms", b"submitted_at_ms", "unreachable_since_ms", b"unreachable_since_ms", "usage", b"usage", "wait", b"wait"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["admitted_at_ms", b"admitted_at_ms", "arrival", b"arrival", "assignments", b"assignments", "attempt", b"attempt", "checkpoint_at_ms", b"checkpoint_at_ms", "cluster", b"cluster", "dispatch", b"dispatch", "drain_at_ms", b"drain_at_ms", "executed_ms", b"executed_ms", "failed_nodes", b"failed_nodes", "failures", b"failures", "finished_at_ms", b"finished_at_ms", "forget_at_ms", b"forget_at_ms", "funding", b"funding", "held", b"held", "held_by", b"held_by", "held_for", b"held_for", "idle_evict_at_ms", b"idle_evict_at_ms", "idle_since_ms", b"idle_since_ms", "levels", b"levels", "loss", b"loss", "milli_gpus", b"milli_gpus", "moving_to", b"moving_to", "next_spec", b"next_spec", "orders", b"orders", "preemptions", b"preemptions", "priority", b"priority", "progress_at_ms", b"progress_at_ms", "protected_until_ms", b"protected_until_ms", "provisioning", b"provisioning", "queue", b"queue", "quota_queue", b"quota_queue", "repairs", b"repairs", "requeued_at_ms", b"requeued_at_ms", "reservation", b"reservation", "reserve_again_at_ms", b"reserve_again_at_ms", "retry_at_ms", b"retry_at_ms", "revision", b"revision", "setbacks", b"setbacks", "short_at_ms", b"short_at_ms", "spared_until_ms", b"spared_until_ms", "started_at_ms", b"started_at_ms", "state", b"state", "stop", b"stop", "submitted_at_ms", b"submitted_at_ms", "undrained_protection_until_ms", b"undrained_protection_until_ms", "unreachable_since_ms", b"unreachable_since_ms", "usage", b"usage", "wait", b"wait"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -988,6 +1004,7 @@ class Reservation(_message.Message):
     QUEUE_FIELD_NUMBER: _builtins.int
     CHOICE_FIELD_NUMBER: _builtins.int
     PROGRESS_AT_MS_FIELD_NUMBER: _builtins.int
+    KEEPS_FROM_BORROWERS_FIELD_NUMBER: _builtins.int
     promised_at_ms: _builtins.int
     """It will be admitted by this time. 0 if nothing is promised, because some blocker's end is not known."""
     evict_at_ms: _builtins.int
@@ -997,6 +1014,8 @@ class Reservation(_message.Message):
     choice: _builtins.int
     progress_at_ms: _builtins.int
     """When it was made, or when a blocker last left."""
+    keeps_from_borrowers: _builtins.bool
+    """An untimed reservation also keeps its quota from queues that would borrow it. A promise always does."""
     @_builtins.property
     def nodes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Admission leaves the list out above 10,000 nodes."""
@@ -1015,10 +1034,11 @@ class Reservation(_message.Message):
         queue: _builtins.str = ...,
         choice: _builtins.int = ...,
         progress_at_ms: _builtins.int = ...,
+        keeps_from_borrowers: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["blockers", b"blockers", "choice", b"choice", "evict_at_ms", b"evict_at_ms", "nodes", b"nodes", "progress_at_ms", b"progress_at_ms", "promised_at_ms", b"promised_at_ms", "queue", b"queue"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["blockers", b"blockers", "choice", b"choice", "evict_at_ms", b"evict_at_ms", "keeps_from_borrowers", b"keeps_from_borrowers", "nodes", b"nodes", "progress_at_ms", b"progress_at_ms", "promised_at_ms", b"promised_at_ms", "queue", b"queue"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -1241,6 +1261,7 @@ class Stop(_message.Message):
     SPARED_AT_MS_FIELD_NUMBER: _builtins.int
     FORCE_AT_MS_FIELD_NUMBER: _builtins.int
     GRACE_LIMIT_MS_FIELD_NUMBER: _builtins.int
+    UNREACHABLE_FIELD_NUMBER: _builtins.int
     cause: Global___StopCause.ValueType
     message: _builtins.str
     at_ms: _builtins.int
@@ -1259,6 +1280,8 @@ class Stop(_message.Message):
     """From this time its pods go whatever a disruption budget says. With 0, a budget that refuses cancels the stop."""
     grace_limit_ms: _builtins.int
     """The most termination grace that its pods get, whatever they or their deletion asked for. Unset is no limit."""
+    unreachable: _builtins.bool
+    """It is stuck, and one of its nodes cannot be reached. Its quota is free again, and it is charged no longer."""
     def __init__(
         self,
         *,
@@ -1271,10 +1294,11 @@ class Stop(_message.Message):
         spared_at_ms: _builtins.int = ...,
         force_at_ms: _builtins.int = ...,
         grace_limit_ms: _builtins.int | None = ...,
+        unreachable: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_grace_limit_ms", b"_grace_limit_ms", "grace_limit_ms", b"grace_limit_ms"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_grace_limit_ms", b"_grace_limit_ms", "at_ms", b"at_ms", "by", b"by", "cause", b"cause", "force_at_ms", b"force_at_ms", "grace_limit_ms", b"grace_limit_ms", "leave_at_ms", b"leave_at_ms", "message", b"message", "spared_at_ms", b"spared_at_ms", "stuck", b"stuck"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_grace_limit_ms", b"_grace_limit_ms", "at_ms", b"at_ms", "by", b"by", "cause", b"cause", "force_at_ms", b"force_at_ms", "grace_limit_ms", b"grace_limit_ms", "leave_at_ms", b"leave_at_ms", "message", b"message", "spared_at_ms", b"spared_at_ms", "stuck", b"stuck", "unreachable", b"unreachable"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__grace_limit_ms: _TypeAlias = _typing.Literal["grace_limit_ms"]  # noqa: Y015
     _WhichOneofArgType__grace_limit_ms: _TypeAlias = _typing.Literal["_grace_limit_ms", b"_grace_limit_ms"]  # noqa: Y015
@@ -1323,6 +1347,8 @@ class Interval(_message.Message):
     CLUSTER_FIELD_NUMBER: _builtins.int
     ORIGIN_FIELD_NUMBER: _builtins.int
     MILLI_GPUS_FIELD_NUMBER: _builtins.int
+    STRANDED_MILLI_GPUS_FIELD_NUMBER: _builtins.int
+    ANCESTORS_FIELD_NUMBER: _builtins.int
     uid: _builtins.str
     """uid, attempt and part are the key, so writing an interval twice charges it once."""
     attempt: _builtins.int
@@ -1343,6 +1369,10 @@ class Interval(_message.Message):
     """In a hub's ledger: the member that it ran in."""
     milli_gpus: _builtins.int
     """In thousandths of a GPU. `gpus` is rounded up."""
+    stranded_milli_gpus: _builtins.int
+    """The GPUs that its pods leave unusable by taking more than their share of a node's CPU or memory, in thousandths.
+    An interval that has these holds nothing else.
+    """
     @_builtins.property
     def resources(self) -> _containers.ScalarMap[_builtins.str, _builtins.int]:
         """Everything held, GPUs included."""
@@ -1350,6 +1380,10 @@ class Interval(_message.Message):
     @_builtins.property
     def origin(self) -> Global___Origin:
         """In a member's ledger: as in WorkloadSpec."""
+
+    @_builtins.property
+    def ancestors(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The queues above `queue` at the time, from its parent up."""
 
     def __init__(
         self,
@@ -1369,10 +1403,12 @@ class Interval(_message.Message):
         cluster: _builtins.str = ...,
         origin: Global___Origin | None = ...,
         milli_gpus: _builtins.int = ...,
+        stranded_milli_gpus: _builtins.int = ...,
+        ancestors: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["origin", b"origin"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "cluster", b"cluster", "end_at_ms", b"end_at_ms", "estimated", b"estimated", "flavor", b"flavor", "funding", b"funding", "gpus", b"gpus", "milli_gpus", b"milli_gpus", "origin", b"origin", "part", b"part", "queue", b"queue", "resources", b"resources", "start_at_ms", b"start_at_ms", "submitter", b"submitter", "uid", b"uid"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["ancestors", b"ancestors", "attempt", b"attempt", "cluster", b"cluster", "end_at_ms", b"end_at_ms", "estimated", b"estimated", "flavor", b"flavor", "funding", b"funding", "gpus", b"gpus", "milli_gpus", b"milli_gpus", "origin", b"origin", "part", b"part", "queue", b"queue", "resources", b"resources", "start_at_ms", b"start_at_ms", "stranded_milli_gpus", b"stranded_milli_gpus", "submitter", b"submitter", "uid", b"uid"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -15,6 +15,7 @@ from moorage.model.value import replace
 from moorage.model.workload import Workload
 from moorage.rpc import paging
 from moorage.rpc.wire import decode, encode
+from moorage.store import edits
 from moorage.store.search import Search
 from moorage.store.transitions import changed
 from moorage.v1 import admission_pb2 as pb
@@ -73,7 +74,11 @@ class MemberQueries:
 
         answers = await self._from_each(all_of)
         by_name = aggregate.queues_of((each for found in answers for each in found), self._state.catalog.queues)
-        queues, token = named_page(sorted(by_name), request, by_name.__getitem__, pb.QueueStatus)
+
+        def view(name: str) -> QueueStatus:
+            return replace(by_name[name], budgets_version=edits.budgets_version(self._state, name))
+
+        queues, token = named_page(sorted(by_name), request, view, pb.QueueStatus)
         return pb.ListQueuesResponse(queues=queues, next_page_token=token)
 
     async def _map_of(self, link: MemberLink, request: GetFleetRequest) -> GetFleetResponse:

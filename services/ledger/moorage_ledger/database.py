@@ -2,13 +2,18 @@
 
 import asyncio
 import logging
+import os
+import ssl
 from collections.abc import AsyncIterator
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
+from pathlib import Path
 from typing import Any, cast
+from urllib.parse import parse_qsl, unquote, urlencode, urlsplit
 
 import asyncpg
 
 from moorage.model.errors import MoorageError, Reason
+from moorage.rpc.addresses import is_loopback
 from moorage.rpc.serving import SetHealth
 from moorage_ledger import metrics, schema
 
@@ -37,6 +42,7 @@ _WRITING: dict[str, Any] = {
 _FOR_ONE_READ = f"{schema.LIMIT_IDLE_TIME}; SET LOCAL jit = off; SET LOCAL plan_cache_mode = force_custom_plan"
 # PgBouncer gives these mistakes the code of a broken connection.
 _REFUSED_BY_POOLER = ("authentication failed", "no such database", "no such user", "unsupported startup parameter")
+_TLS_ADVICE = "Give sslrootcert=FILE for its authority, or sslmode=disable on a network that you trust"
 _OUTAGES = (
     OSError,
     asyncpg.InterfaceError,
@@ -60,6 +66,22 @@ async def _is_pooled(connection: asyncpg.Connection) -> bool:
     """A pooler tells a client a made-up process id, which differs from the backend's."""
     backend: int = await connection.fetchval("SELECT pg_backend_pid()", timeout=_ANSWER_TIMEOUT_S)
     return backend != connection.get_server_pid()
+
+
+def with_tls(url: str) -> str:
+    """Beyond this machine, the server's certificate is checked unless the URL or PGSSLMODE says otherwise."""
+    address = urlsplit(url)
+    options = dict(parse_qsl(address.query))
+    hosts = (address.netloc.rpartition("@")[2] or options.get("host") or os.environ.get("PGHOST", "")).split(",")
+    names = (unquote(each) if unquote(each).startswith("/") else urlsplit(f"//{each}").hostname for each in hosts)
+    is_local = all(not name or name.startswith("/") or is_loopback(name) for name in names)
+    if is_local or "sslmode" in options or os.environ.get("PGSSLMODE"):
+        return url
+    options["sslmode"] = "verify-full"
+    has_own_authority = os.environ.get("PGSSLROOTCERT") or Path("~/.postgresql/root.crt").expanduser().exists()
+    if not has_own_authority and (system_authorities := ssl.get_default_verify_paths().cafile):
+        options.setdefault("sslrootcert", system_authorities)
+    return f"{url.partition('?')[0]}?{urlencode(options)}"
 
 
 class Database:
@@ -101,6 +123,8 @@ class Database:
     def _raise_or_log(self, error: Exception) -> None:
         cause = str(error) or type(error).__name__
         refused = isinstance(error, asyncpg.InvalidAuthorizationSpecificationError) or not isinstance(error, _OUTAGES)
+        if isinstance(error, ssl.SSLCertVerificationError) or "rejected SSL upgrade" in cause:
+            refused, cause = True, f"{cause}. {_TLS_ADVICE}"
         refused = refused or any(words in cause for words in _REFUSED_BY_POOLER)
         if refused and not self._has_served:
             raise MoorageError(Reason.UNAVAILABLE, f"Postgres refused the ledger: {cause}. Check the database URL.")
@@ -110,7 +134,7 @@ class Database:
 
     async def _connect(self) -> asyncpg.Connection:
         try:
-            return cast(asyncpg.Connection, await asyncpg.connect(self._url, **_POOLED, **_SESSION))
+            return cast(asyncpg.Connection, await asyncpg.connect(with_tls(self._url), **_POOLED, **_SESSION))
         except (ValueError, OverflowError):
             # The library's message can quote the password.
             message = "the database URL is malformed. Write postgresql://USER:PASSWORD@HOST:PORT/DATABASE."
@@ -118,7 +142,7 @@ class Database:
 
     async def _pool(self, size: int, options: dict[str, Any], stack: AsyncExitStack) -> asyncpg.Pool:
         pool: asyncpg.Pool = await asyncpg.create_pool(
-            self._url,
+            with_tls(self._url),
             min_size=0,
             max_size=size,
             command_timeout=_STATEMENT_TIMEOUT_S,
@@ -135,6 +159,7 @@ class Database:
             probe = await self._connect()
             stack.callback(probe.terminate)
             await schema.migrate(probe)
+            await schema.note_any_restore(probe)
             stack.callback(self._forget_pools)
             writing, reading = (_POOLED, _POOLED) if await _is_pooled(probe) else (_WRITING, _READING)
             self._writers = await self._pool(_WRITERS, writing, stack)

@@ -1,7 +1,9 @@
-"""Turns any text into a key that Postgres can index."""
+"""Turns any text, and whom GPU time is charged to, into keys that Postgres can index."""
 
+from collections.abc import Iterable
 from functools import lru_cache
 from hashlib import blake2b
+from typing import NamedTuple
 from uuid import UUID
 
 import msgspec
@@ -18,8 +20,24 @@ def key_of(text: str) -> bytes:
     return encoded[:_KEPT_BYTES] + blake2b(encoded, digest_size=16).digest()
 
 
+def joined_ancestors(names: Iterable[str]) -> bytes:
+    """No queue's name has a line break."""
+    return "".join([f"{name}\n" for name in names]).encode()
+
+
+class Account(NamedTuple):
+    """Whom GPU time is charged to."""
+
+    queue: str
+    submitter: str
+    flavor: str
+    unfunded: bool = False
+    cluster: str = ""
+    stranded: bool = False
+    ancestors: bytes = b""
+
+
 @lru_cache(maxsize=16_384)
-def account_id(queue: str, submitter: str, flavor: str, unfunded: bool = False, cluster: str = "") -> UUID:
-    """`unfunded` and `cluster` count only where they are set. Stored accounts have these ids, so do not change it."""
-    names = (queue, submitter, flavor, *((unfunded, cluster) if cluster else (True,) if unfunded else ()))
-    return UUID(bytes=blake2b(msgspec.msgpack.encode(names), digest_size=16).digest())
+def account_id(account: Account) -> UUID:
+    """Accounts in whole GPUs have the hash of fewer parts, so none of those is ever added to."""
+    return UUID(bytes=blake2b(msgspec.msgpack.encode(account), digest_size=16).digest())

@@ -1,7 +1,6 @@
 """Reads the state, history and intervals back, in messages that fit gRPC's default size."""
 
 from collections.abc import AsyncIterator, Sequence
-from operator import attrgetter
 from typing import Annotated
 
 import asyncpg
@@ -11,8 +10,7 @@ from moorage.model.errors import MoorageError, Reason
 from moorage.rpc import paging
 from moorage.v1 import ledger_pb2 as pb
 from moorage_ledger import objects
-from moorage_ledger.keys import key_of
-from moorage_ledger.usage import GROUPS
+from moorage_ledger.keys import joined_ancestors, key_of
 
 _Int32 = Annotated[int, Meta(ge=-(2**31), le=2**31 - 1)]
 _Sequence = Annotated[int, Meta(ge=0, le=2**63 - 1)]
@@ -121,7 +119,10 @@ async def intervals(connection: asyncpg.Connection, request: pb.ListIntervalsReq
 def usage_page(groups: list[pb.Usage], request: pb.GetUsageRequest) -> pb.GetUsageResponse:
     if not (request.page_size or request.page_token):
         return pb.GetUsageResponse(usage=groups)
-    name_of = attrgetter(*GROUPS)
+
+    def name_of(usage: pb.Usage) -> tuple[str, ...]:
+        return usage.queue, usage.submitter, usage.flavor, usage.cluster, joined_ancestors(usage.ancestors).decode()
+
     if request.page_token:
         after = paging.position_in(request.page_token, tuple[str, ...])
         groups = [each for each in groups if name_of(each) > after]

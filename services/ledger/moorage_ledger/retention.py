@@ -28,7 +28,7 @@ _SAMPLES = f"DELETE FROM samples WHERE at_ms = ANY(ARRAY(SELECT at_ms FROM sampl
 _DELETES = (
     ("history", _HISTORY),
     ("samples", _SAMPLES),
-    *(("intervals", _INTERVALS.format(each)) for each in ("gpus > 0", "gpus = 0")),
+    *(("intervals", _INTERVALS.format(each)) for each in ("amount > 0", "amount = 0")),
 )
 
 

@@ -8,6 +8,10 @@ from importlib.resources import files
 import asyncpg
 
 from moorage.model.errors import MoorageError, Reason
+from moorage.model.ledger import RESTORED_NOTE
+from moorage.v1.config_pb2 import Queue
+from moorage.v1.ledger_pb2 import Note
+from moorage_ledger.keys import joined_ancestors, key_of
 
 log = logging.getLogger(__name__)
 
@@ -16,6 +20,17 @@ _LOCK = int.from_bytes(b"moorage")
 LIMIT_IDLE_TIME = "SET LOCAL idle_in_transaction_session_timeout = '120s'"
 _VERSIONS = """
 CREATE TABLE IF NOT EXISTS schema_versions (version integer PRIMARY KEY, applied_at timestamptz NOT NULL DEFAULT now())
+"""
+_ADDS_ANCESTORS = 7
+_FILL_ANCESTORS = """
+UPDATE accounts SET ancestors = known.ancestors
+FROM unnest($1::bytea[], $2::bytea[]) AS known (queue, ancestors) WHERE accounts.queue = known.queue
+"""
+_NOTE_RESTORE = """
+WITH restored AS (
+    UPDATE restore_mark SET written_by = DEFAULT WHERE xmin::text::bigint <> written_by RETURNING singleton
+)
+INSERT INTO objects (kind, key, body) SELECT 'notes', $1, $2 FROM restored ON CONFLICT DO NOTHING
 """
 
 
@@ -36,6 +51,24 @@ async def checked_version(connection: asyncpg.Connection, timeout_s: float | Non
     return version
 
 
+async def _fill_ancestors(connection: asyncpg.Connection) -> None:
+    """Where queues stood earlier is not known, so past time stays where they stand at the upgrade."""
+    rows = await connection.fetch("SELECT body FROM objects WHERE kind = 'config.queues'")
+    parents = {queue.name: queue.parent for queue in (Queue.FromString(body) for (body,) in rows)}
+    texts = []
+    for name in parents:
+        path = [name]
+        while (parent := parents.get(path[-1])) and parent not in path:
+            path.append(parent)
+        texts.append(joined_ancestors(path[1:]))
+    await connection.execute(_FILL_ANCESTORS, [each.encode() for each in parents], texts)
+
+
+async def note_any_restore(connection: asyncpg.Connection) -> None:
+    """Leaves admission a note, once, if the database has been restored from a dump."""
+    await connection.execute(_NOTE_RESTORE, key_of(RESTORED_NOTE), Note(key=RESTORED_NOTE).SerializeToString())
+
+
 async def migrate(connection: asyncpg.Connection) -> None:
     """Applies all that is missing or nothing. Replicas that start together take turns."""
     # A replica that hangs while it holds the lock must not keep the others from reconnecting.
@@ -51,4 +84,6 @@ async def migrate(connection: asyncpg.Connection) -> None:
             if version > current:
                 log.info("migrating the database to schema version %d", version)
                 await connection.execute(script)
+                if version == _ADDS_ANCESTORS:
+                    await _fill_ancestors(connection)
                 await connection.execute("INSERT INTO schema_versions (version) VALUES ($1)", version)

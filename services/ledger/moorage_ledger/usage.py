@@ -1,13 +1,16 @@
 """Sums GPU time exactly, at a cost that does not grow with the number of closed intervals.
 
-A closed interval is two edges: -gpus at its start and +gpus at its end. The GPU time after a moment T is the sum of
-gpus * (time - T) over the edges from T on, and a period is the difference of two such sums. A rollup holds the sums
-of gpus and of gpus * time for the edges in one bucket. So an interval of any length touches two buckets per width,
+A closed interval is two edges: -amount at its start and +amount at its end. The GPU time after a moment T is the sum of
+amount * (time - T) over the edges from T on, and a period is the difference of two such sums. A rollup holds the sums
+of amount and of amount * time for the edges in one bucket. So an interval of any length touches two buckets per width,
 and only the edges between T and the next narrowest bucket are read one by one.
 """
 
+from decimal import Decimal
+
 import asyncpg
 
+from moorage.model.accelerators import MILLI_PER_GPU
 from moorage.model.validation import check_time, require
 from moorage.v1.ledger_pb2 import GetUsageRequest, Usage
 
@@ -15,7 +18,7 @@ from moorage.v1.ledger_pb2 import GetUsageRequest, Usage
 WIDTHS_MS = (600_000, 14_400_000, 345_600_000)
 # The width of a row of utilisation.
 HOUR_MS = 3_600_000
-GROUPS = ("queue", "submitter", "flavor", "cluster")
+GROUPS = ("queue", "submitter", "flavor", "cluster", "ancestors")
 _MAX_INT64 = 2**63 - 1
 
 
@@ -27,13 +30,14 @@ def _after(moment: str, sign: str) -> str:
         for step, width in enumerate(WIDTHS_MS, start=2)
     )
     return f"""
-        SELECT account, {sign}(sum(gpus_by_time) - sum(gpus) * {at}[1]) FROM rollups WHERE {buckets} GROUP BY account
+        SELECT account, {sign}(sum(amount_by_time) - sum(amount) * {at}[1])
+        FROM rollups WHERE {buckets} GROUP BY account
         UNION ALL
-        SELECT account, {sign}sum(gpus::numeric * ({at}[1] - start_at_ms)) FROM intervals
-        WHERE end_at_ms > 0 AND gpus > 0 AND start_at_ms > {at}[1] AND start_at_ms < {at}[2] GROUP BY account
+        SELECT account, {sign}sum(amount::numeric * ({at}[1] - start_at_ms)) FROM intervals
+        WHERE end_at_ms > 0 AND amount > 0 AND start_at_ms > {at}[1] AND start_at_ms < {at}[2] GROUP BY account
         UNION ALL
-        SELECT account, {sign}sum(gpus::numeric * (end_at_ms - {at}[1])) FROM intervals
-        WHERE end_at_ms > 0 AND gpus > 0 AND end_at_ms > {at}[1] AND end_at_ms < {at}[2] GROUP BY account
+        SELECT account, {sign}sum(amount::numeric * (end_at_ms - {at}[1])) FROM intervals
+        WHERE end_at_ms > 0 AND amount > 0 AND end_at_ms > {at}[1] AND end_at_ms < {at}[2] GROUP BY account
     """
 
 
@@ -43,27 +47,35 @@ SELECT
     CASE WHEN 'submitter' = ANY($5) THEN submitter ELSE '' END,
     CASE WHEN 'flavor' = ANY($5) THEN flavor ELSE '' END,
     CASE WHEN 'cluster' = ANY($5) THEN cluster ELSE '' END,
-    sum(gpu_ms), sum(measured), sum(busy), sum(gpu_ms * unfunded::integer)
+    CASE WHEN 'ancestors' = ANY($5) THEN ancestors ELSE '' END,
+    sum(amount_ms * milli_gpus_per_unit) FILTER (WHERE NOT stranded),
+    sum(amount_ms * milli_gpus_per_unit) FILTER (WHERE unfunded AND NOT stranded),
+    sum(amount_ms * milli_gpus_per_unit) FILTER (WHERE stranded),
+    sum(measured), sum(busy)
 FROM (
-    SELECT account, gpu_ms, 0, 0 FROM (
+    SELECT account, amount_ms, 0, 0 FROM (
         {_after("$1", "+")}
         UNION ALL
         {_after("$2", "-")}
         UNION ALL
-        SELECT account, sum(gpus::numeric * greatest(0, $4::bigint - greatest(start_at_ms, $3::bigint))) FROM intervals
-        WHERE end_at_ms = 0 AND gpus > 0 AND start_at_ms < $4 GROUP BY account
-    ) AS held (account, gpu_ms)
+        SELECT account, sum(amount::numeric * greatest(0, $4::bigint - greatest(start_at_ms, $3::bigint)))
+        FROM intervals WHERE end_at_ms = 0 AND amount > 0 AND start_at_ms < $4 GROUP BY account
+    ) AS held (account, amount_ms)
     UNION ALL
     SELECT account, 0, sum(measured_gpu_ms), sum(busy_gpu_ms) FROM utilisation
     WHERE start_at_ms > $3 - {HOUR_MS} AND start_at_ms < $6::bigint AND $3 < $6 GROUP BY account
-) AS parts (account, gpu_ms, measured, busy) JOIN accounts ON id = account
-GROUP BY 1, 2, 3, 4 HAVING sum(gpu_ms) > 0 OR sum(measured) > 0 ORDER BY 1, 2, 3, 4
+) AS parts (account, amount_ms, measured, busy) JOIN accounts ON id = account
+GROUP BY 1, 2, 3, 4, 5 HAVING sum(amount_ms) > 0 OR sum(measured) > 0 ORDER BY 1, 2, 3, 4, 5
 """
 
 
 def _steps(at_ms: int) -> list[int]:
     """The moment, the first boundary of each width from it on, and the end of time."""
     return [at_ms, *(at_ms + -at_ms % width for width in WIDTHS_MS), _MAX_INT64]
+
+
+def _gpu_ms(milli_gpu_ms: Decimal | None) -> int:
+    return min(int(milli_gpu_ms or 0) // MILLI_PER_GPU, _MAX_INT64)
 
 
 async def usage(connection: asyncpg.Connection, request: GetUsageRequest, now_ms: int) -> list[Usage]:
@@ -84,10 +96,12 @@ async def usage(connection: asyncpg.Connection, request: GetUsageRequest, now_ms
             submitter=who.decode(),
             flavor=flavor.decode(),
             cluster=cluster.decode(),
-            gpu_ms=min(int(total), _MAX_INT64),
+            ancestors=ancestors.decode().split("\n")[:-1],
+            gpu_ms=_gpu_ms(total),
+            stranded_gpu_ms=_gpu_ms(stranded),
             measured_gpu_ms=min(int(measured), _MAX_INT64),
             busy_gpu_ms=min(int(busy), _MAX_INT64),
-            unfunded_gpu_ms=min(int(unfunded), _MAX_INT64),
+            unfunded_gpu_ms=_gpu_ms(unfunded),
         )
-        for queue, who, flavor, cluster, total, measured, busy, unfunded in rows
+        for queue, who, flavor, cluster, ancestors, total, unfunded, stranded, measured, busy in rows
     ]

@@ -2,16 +2,20 @@
 
 import asyncio
 from collections.abc import Collection, Sequence
+from contextlib import nullcontext
 from typing import Any
 
 import asyncpg
 
+from moorage.model.accelerators import MILLI_PER_GPU, bounded
 from moorage.model.errors import MoorageError, Reason
+from moorage.model.ledger import ClockCorrection
 from moorage.model.validation import check_time, require
+from moorage.rpc.wire import decode
 from moorage.v1.ledger_pb2 import CommitRequest, Record, Utilisation
 from moorage.v1.workload_pb2 import FUNDING_UNFUNDED, Interval
-from moorage_ledger import objects, samples
-from moorage_ledger.keys import account_id, key_of
+from moorage_ledger import corrections, objects, samples
+from moorage_ledger.keys import Account, account_id, joined_ancestors, key_of
 from moorage_ledger.usage import HOUR_MS, WIDTHS_MS
 
 # A record of more objects is taken apart off the event loop.
@@ -36,46 +40,49 @@ WITH turn AS (
     SELECT entries_before + place, at_ms, uid, body
     FROM turn, unnest($8::bigint[], $9::bytea[], $10::bytea[]) WITH ORDINALITY AS new (at_ms, uid, body, place)
 ), named AS (
-    INSERT INTO accounts (id, queue, submitter, flavor, unfunded, cluster)
-    SELECT new.*
-    FROM turn, unnest($11::uuid[], $12::bytea[], $13::bytea[], $14::bytea[], $15::boolean[], $16::bytea[]) AS new
+    INSERT INTO accounts (id, queue, submitter, flavor, unfunded, cluster, stranded, ancestors)
+    SELECT new.* FROM turn, unnest(
+        $11::uuid[], $12::bytea[], $13::bytea[], $14::bytea[],
+        $15::boolean[], $16::bytea[], $17::boolean[], $18::bytea[]
+    ) AS new
     ON CONFLICT DO NOTHING
 ), charged AS (
-    INSERT INTO intervals (uid, attempt, part, account, gpus, start_at_ms, end_at_ms, body)
+    INSERT INTO intervals (uid, attempt, part, account, amount, start_at_ms, end_at_ms, body)
     SELECT new.* FROM turn, unnest(
-        $17::bytea[], $18::integer[], $19::integer[], $20::uuid[],
-        $21::bigint[], $22::bigint[], $23::bigint[], $24::bytea[]
+        $19::bytea[], $20::integer[], $21::integer[], $22::uuid[],
+        $23::bigint[], $24::bigint[], $25::bigint[], $26::bytea[]
     ) AS new
     ON CONFLICT (uid, attempt, part) DO UPDATE SET
-        account = excluded.account, gpus = excluded.gpus, body = excluded.body,
+        account = excluded.account, amount = excluded.amount, body = excluded.body,
         start_at_ms = excluded.start_at_ms, end_at_ms = excluded.end_at_ms
     WHERE intervals.end_at_ms = 0
-    RETURNING account, gpus, start_at_ms, end_at_ms
+    RETURNING account, amount, start_at_ms, end_at_ms
 ), rolled_up AS (
-    INSERT INTO rollups (width_ms, start_at_ms, account, gpus, gpus_by_time)
+    INSERT INTO rollups (width_ms, start_at_ms, account, amount, amount_by_time)
     SELECT width_ms, at_ms - at_ms % width_ms, account, sum(signed), sum(signed::numeric * at_ms)
     FROM charged,
-        LATERAL (VALUES (start_at_ms, -gpus), (end_at_ms, gpus)) AS edge (at_ms, signed),
-        unnest($31::bigint[]) AS width_ms
-    WHERE end_at_ms > 0 AND gpus > 0
+        LATERAL (VALUES (start_at_ms, -amount), (end_at_ms, amount)) AS edge (at_ms, signed),
+        unnest($33::bigint[]) AS width_ms
+    WHERE end_at_ms > 0 AND amount > 0
     GROUP BY 1, 2, 3
     ON CONFLICT (width_ms, start_at_ms, account) DO UPDATE SET
-        gpus = rollups.gpus + excluded.gpus, gpus_by_time = rollups.gpus_by_time + excluded.gpus_by_time
+        amount = rollups.amount + excluded.amount, amount_by_time = rollups.amount_by_time + excluded.amount_by_time
 ), measured AS (
     INSERT INTO utilisation (start_at_ms, account, measured_gpu_ms, busy_gpu_ms)
     SELECT hour, account, sum(measured), sum(busy)
-    FROM turn, unnest($25::bigint[], $26::uuid[], $27::bigint[], $28::bigint[]) AS new (hour, account, measured, busy)
+    FROM turn, unnest($27::bigint[], $28::uuid[], $29::bigint[], $30::bigint[]) AS new (hour, account, measured, busy)
     GROUP BY 1, 2
     ON CONFLICT (start_at_ms, account) DO UPDATE SET
         measured_gpu_ms = utilisation.measured_gpu_ms + excluded.measured_gpu_ms,
         busy_gpu_ms = utilisation.busy_gpu_ms + excluded.busy_gpu_ms
 ), sampled AS (
     INSERT INTO samples (at_ms, figures)
-    SELECT at_ms, figures::float8[] FROM turn, unnest($29::bigint[], $30::text[]) AS new (at_ms, figures)
+    SELECT at_ms, figures::float8[] FROM turn, unnest($31::bigint[], $32::text[]) AS new (at_ms, figures)
     ON CONFLICT DO NOTHING
 )
 SELECT EXISTS (SELECT FROM turn)
 """
+_IS_NEXT = "SELECT true FROM leader WHERE epoch = $1 AND epoch > 0 AND last_commit + 1 = $2 FOR UPDATE"
 
 
 async def commit(connection: asyncpg.Connection, request: CommitRequest) -> bool:
@@ -83,8 +90,11 @@ async def commit(connection: asyncpg.Connection, request: CommitRequest) -> bool
     record = request.record
     large = len(record.nodes) + len(record.workloads) > _SMALL_RECORD
     arrays = await asyncio.to_thread(_arrays, record) if large else _arrays(record)
-    if await connection.fetchval(_COMMIT, request.epoch, request.sequence, *arrays, WIDTHS_MS):
-        return True
+    async with connection.transaction() if record.HasField("clock_correction") else nullcontext():
+        if record.HasField("clock_correction") and await connection.fetchval(_IS_NEXT, request.epoch, request.sequence):
+            await corrections.correct_clock(connection, decode(record.clock_correction, ClockCorrection))
+        if await connection.fetchval(_COMMIT, request.epoch, request.sequence, *arrays, WIDTHS_MS):
+            return True
     [(epoch, holder, last)] = await connection.fetch("SELECT epoch, holder, last_commit FROM leader")
     if epoch != request.epoch or not epoch:
         leader = f'"{holder.decode()}" leads under epoch {epoch}' if epoch else "nobody has called Lead"
@@ -96,29 +106,30 @@ async def commit(connection: asyncpg.Connection, request: CommitRequest) -> bool
 
 
 def _arrays(record: Record) -> list[Sequence[Any]]:
-    """The parameters $3 to $30 of the commit."""
+    """The parameters $3 to $32 of the commit."""
     changes = objects.changes(record)
     intervals = _distinct(record.intervals)
     accounts = set(map(_account_of, intervals))
-    accounts |= {(each.queue, each.submitter, each.flavor, False, "") for each in record.utilisation}
+    accounts |= {Account(each.queue, each.submitter, each.flavor) for each in record.utilisation}
     return [
         *_columns(3, [(*identity, body) for identity, body in changes.items() if body is not None]),
         *_columns(2, [identity for identity, body in changes.items() if body is None]),
         *_columns(3, [(each.at_ms, key_of(each.uid), each.SerializeToString()) for each in record.history]),
-        *_columns(6, [_account_row(*each) for each in accounts]),
+        *_columns(8, [_account_row(each) for each in accounts]),
         *_columns(8, [_interval_row(each) for each in intervals]),
         *_columns(4, [_utilisation_row(each) for each in record.utilisation]),
         *_columns(2, [samples.row_of(each) for each in record.samples]),
     ]
 
 
-def _account_of(interval: Interval) -> tuple[str, str, str, bool, str]:
-    return interval.queue, interval.submitter, interval.flavor, interval.funding == FUNDING_UNFUNDED, interval.cluster
+def _account_of(interval: Interval) -> Account:
+    unfunded, stranded = interval.funding == FUNDING_UNFUNDED, interval.stranded_milli_gpus != 0
+    ancestors = joined_ancestors(interval.ancestors)
+    return Account(interval.queue, interval.submitter, interval.flavor, unfunded, interval.cluster, stranded, ancestors)
 
 
-def _account_row(queue: str, submitter: str, flavor: str, unfunded: bool, cluster: str) -> tuple[Any, ...]:
-    key = account_id(queue, submitter, flavor, unfunded, cluster)
-    return key, queue.encode(), submitter.encode(), flavor.encode(), unfunded, cluster.encode()
+def _account_row(account: Account) -> tuple[Any, ...]:
+    return account_id(account), *[each.encode() if isinstance(each, str) else each for each in account]
 
 
 def _columns(width: int, rows: Sequence[tuple[Any, ...]]) -> list[Sequence[Any]]:
@@ -141,14 +152,21 @@ def _utilisation_row(sample: Utilisation) -> tuple[Any, ...]:
     require(within, "record.utilisation.busy_gpu_ms", "is not between 0 and measured_gpu_ms.")
     # A period that ends on the hour lies in the hour before.
     hour = max(0, sample.at_ms - 1) // HOUR_MS * HOUR_MS
-    return hour, account_id(sample.queue, sample.submitter, sample.flavor), sample.measured_gpu_ms, sample.busy_gpu_ms
+    return (
+        hour,
+        account_id(Account(sample.queue, sample.submitter, sample.flavor)),
+        sample.measured_gpu_ms,
+        sample.busy_gpu_ms,
+    )
 
 
 def _interval_row(interval: Interval) -> tuple[Any, ...]:
     start, end = interval.start_at_ms, interval.end_at_ms
     check_time(start, "record.intervals.start_at_ms")
     require(not end or end >= start, "record.intervals.end_at_ms", "is before the interval's start.")
-    require(interval.gpus >= 0, "record.intervals.gpus", "is negative.")
-    account = account_id(*_account_of(interval))
+    # A writer may give whole GPUs alone.
+    milli_gpus = interval.stranded_milli_gpus or interval.milli_gpus or bounded(interval.gpus * MILLI_PER_GPU)
+    require(min(interval.gpus, milli_gpus) >= 0, "record.intervals.gpus", "is negative.")
+    account = account_id(_account_of(interval))
     key = (key_of(interval.uid), interval.attempt, interval.part)
-    return (*key, account, interval.gpus, start, end, interval.SerializeToString())
+    return (*key, account, milli_gpus, start, end, interval.SerializeToString())

@@ -3,10 +3,10 @@
 import pytest
 
 from moorage.model.admission import DisruptionBudget, SyncRequest
-from moorage.model.config import Terms
+from moorage.model.config import Drain, Terms
 from moorage_admission.core.scheduler import Link
 from tests.support.budget_builders import HOUR, budgeted, fleet, work
-from tests.support.builders import HIGH, WITHIN, job, node, nodes, team
+from tests.support.builders import HIGH, RECLAIM, WITHIN, job, jobs, node, nodes, team
 from tests.support.lab import Lab
 
 WEB = "default/web"
@@ -97,16 +97,40 @@ def test_a_dry_run_keeps_to_the_budgets():
     assert stops == [1, 0]
 
 
-def test_time_slicing_keeps_to_the_budgets_and_says_so():
+def test_once_protection_is_over_a_budget_only_delays_a_stop_and_its_owner_is_told():
     lab = Lab([], fleet(min_runtime_s=HOUR), budgeted("a", 1), budgeted("b", 1))
     allow(lab, 0, nodes=tuple(nodes(1)), complete=True)
     lab.run(work("a1", source="runner", disruption_budgets={WEB: 1}))
     lab.submit(work("b1"))
-    lab.wait(3 * HOUR)
-    assert lab.victims() == []
-    assert WEB in lab.status("b1").wait.message
-    allow(lab, 1)
-    assert lab.victims() == ["a1"]
+    lab.wait(1.1 * HOUR)
+    stop = lab.status("a1").stop
+    assert (lab.victims(), stop.force_at_ms - stop.at_ms) == (["a1"], HOUR * 1000)
+    lab.see("SPARED", "a1")
+    assert (lab.victims(), lab.state_of("b1"), lab.events("a1")[-1]) == (["a1"], "CLAIMED", "DELAYED")
+
+
+def test_a_budget_shields_no_borrowed_quota_and_all_of_a_queues_own():
+    lab = Lab([], *team("a", 8, cohort="c", preemption=RECLAIM), *team("b", 8, cohort="c", preemption=WITHIN))
+    allow(lab, 0, nodes=tuple(nodes(2)), complete=True)
+    lab.run(*jobs(2, "b", disruption_budgets={WEB: 1}))
+    lab.submit(job("owner"))
+    [victim] = lab.victims()
+    assert lab.status(victim).stop.force_at_ms == lab.now_ms + HOUR * 1000
+    lab.obey()
+    lab.submit(job("urgent", queue="b", priority=HIGH))
+    assert (lab.victims(), WEB in lab.status("urgent").wait.message) == ([], True)
+
+
+def test_one_shielded_pod_of_a_team_with_no_budget_keeps_no_gang_from_the_fleet():
+    lab = Lab([], fleet(), budgeted("a", 1), budgeted("n"))
+    allow(lab, 0, nodes=tuple(nodes(8)), complete=True)
+    lab.run(work("n1", "1x1", source="runner", disruption_budgets={WEB: 1}))
+    lab.submit(work("a-all", "8x8"))
+    lab.see("SPARED", "n1")
+    lab.wait(HOUR)
+    assert (lab.status("n1").stop.force_at_ms, lab.status("n1").stop.stuck) == (lab.now_ms, False)
+    lab.see("STOPPED", "n1")
+    assert lab.admitted() == ["a-all"]
 
 
 @pytest.fixture
@@ -171,3 +195,22 @@ def test_any_other_stop_stays_in_force_and_is_not_stuck_while_a_budget_refuses_i
     assert (lab.state_of("web0"), "STUCK" in lab.events("web0"), lab.used("a")) == ("STOPPING", False, 8)
     lab.wait(900)
     assert lab.status("web0").stop.stuck
+
+
+def test_a_gang_that_never_starts_cannot_keep_its_nodes_behind_a_budget():
+    lab = Lab([], *team("a"))
+    allow(lab, 0, nodes=tuple(nodes(1)), complete=True)
+    lab.submit(job("web", disruption_budgets={WEB: 1}))
+    lab.wait(HOUR)
+    stop = lab.status("web").stop
+    assert (stop.cause.name, stop.force_at_ms - stop.at_ms) == ("NOT_READY", HOUR * 1000)
+
+
+def test_a_run_whose_stop_is_vetoed_gives_its_queue_no_right_to_reclaim_more():
+    lab = Lab([], *team("a", 8, cohort="c", preemption=RECLAIM), *team("b", 0, cohort="c"), *team("i", 8, cohort="c"))
+    allow(lab, 0, nodes=tuple(nodes(2)), complete=True)
+    lab.run(job("web", disruption_budgets={WEB: 1}), job("b1", queue="b"))
+    lab.apply(Drain("node", tuple(lab.nodes_of("web"))))
+    lab.see("SPARED", "web")
+    lab.submit(job("a2"))
+    assert lab.status("b1").stop is None

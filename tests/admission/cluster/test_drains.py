@@ -2,7 +2,7 @@
 
 import pytest
 
-from moorage.model.config import Drain, ObjectRef
+from moorage.model.config import Drain, ObjectRef, ref_of
 from moorage.model.fleet import SUBBLOCK, Taint
 from moorage_admission.core.queries.views import node_view
 from tests.support.budget_builders import HOUR, budgeted, funding, lab_of, seconds, work
@@ -75,3 +75,25 @@ def test_a_configured_taint_condition_or_label_drains_a_node(sign, leaves_s):
     assert lab.admitted() == []
     lab.apply(nodes=[node("n1")])
     assert lab.admitted() == ["a1"]
+
+
+def test_a_drain_shortens_the_protection_that_is_shown_and_tells_the_owner_and_undoing_it_gives_that_back():
+    lab = lab_of(1, notice_s=60)
+    lab.run(work("a1"))
+    full_ms, at_ms = lab.status("a1").protected_until_ms, lab.now_ms + 3_600_000
+    lab.apply(drain := Drain("d", ("n1",), at_ms=at_ms))
+    lab.restart()
+    assert (lab.status("a1").protected_until_ms, lab.status("a1").drain_at_ms) == (at_ms - 60_000, at_ms)
+    assert lab.events("a1").count("DRAIN_SET") == 1
+    assert any("cuts its protection short" in each for each in lab.explain("a1").advice)
+    lab.apply(removed_config=(ref_of(drain),))
+    assert (lab.status("a1").protected_until_ms, lab.status("a1").drain_at_ms) == (full_ms, 0)
+
+
+def test_work_that_waits_only_for_drained_nodes_is_not_told_that_it_never_fits():
+    lab = lab_of(2)
+    lab.apply(drain := Drain("d", ("n1",)))
+    lab.submit(work("a-wide", "2x8"), work("a-too-wide", "3x8"))
+    assert (lab.why("a-wide"), lab.why("a-too-wide")) == ("FULL_NOW", "NEVER_FITS")
+    lab.apply(removed_config=(ref_of(drain),))
+    assert lab.admitted() == ["a-wide"]

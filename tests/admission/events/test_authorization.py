@@ -177,8 +177,8 @@ def test_a_member_cannot_hide_anothers_job_behind_its_name(lab):
 
 def test_a_former_member_cannot_release_work_into_the_queue_and_the_history_says_who_held_it(lab):
     submits(lab, ADA, work())
-    lab.send(Signed(MAY, HoldRequest(workload=WorkloadRef("w"))))
-    assert [each.message for each in lab.stored.history if each.event == "HELD"] == ["It was put on hold by may."]
+    lab.send(Signed(ADA, HoldRequest(workload=WorkloadRef("w"))))
+    assert [each.message for each in lab.stored.history if each.event == "HELD"] == ["It was put on hold by ada."]
     assert "may not submit" in refused(lab, replace(ADA, groups=()), ReleaseRequest(workload=WorkloadRef("w")))
 
 
@@ -213,3 +213,19 @@ def test_one_queues_flood_leaves_room_for_the_others(request_type):
         assert caught.value.reason == reason
     lab.submit(job("a1", priority=1), job("b1", queue="b"))
     assert lab.named("PENDING") == ["a1", "a2", "b1"]
+
+
+@pytest.mark.parametrize("held_by_itself_first", [False, True])
+def test_only_a_manager_releases_a_managers_hold(lab, held_by_itself_first):
+    submits(lab, ADA, work())
+    hold, release = HoldRequest(workload=WorkloadRef("w")), ReleaseRequest(workload=WorkloadRef("w"))
+    for caller in (*[ADA] * held_by_itself_first, MAY, ADA):
+        lab.send(Signed(caller, hold))
+    lab.restart()
+    assert "may has put on hold" in refused(lab, ADA, release)
+    submits(lab, ADA, work(priority=1))
+    assert lab.why("w") == "HELD"
+    lab.send(Signed(MAY, release))
+    lab.send(Signed(ADA, hold))
+    lab.send(Signed(ADA, release))
+    assert lab.admitted() == ["w"]

@@ -1,9 +1,12 @@
 """Reservations outside budgets."""
 
+import pytest
+
 from moorage.model.admission import SyncRequest
-from moorage.model.config import NEVER, Terms
-from tests.support.budget_builders import HOUR, seconds
-from tests.support.builders import RECLAIM, WITHIN, job, jobs, local, nodes, settings, team
+from moorage.model.config import NEVER, PriorityClass, Terms
+from moorage.model.fleet import HOSTNAME
+from tests.support.budget_builders import HOUR, budgeted, fleet, seconds, work
+from tests.support.builders import HIGH, RECLAIM, WITHIN, cohort, job, jobs, local, node, nodes, quota, settings, team
 from tests.support.lab import Lab
 
 
@@ -158,3 +161,61 @@ def test_a_held_node_that_leaves_just_before_a_restart_ends_the_hold():
     assert lost not in lab.status("big").reservation.nodes
     lab.finish("a1", "a2", "a3")
     assert lab.admitted() == ["big"]
+
+
+@pytest.mark.parametrize(
+    "impossible", [job("big", "1x16"), job("big", "2x8", required=HOSTNAME), job("big", "2x8", select={"a": "b"})]
+)
+def test_a_gang_that_lacks_quota_and_could_never_fit_says_so_and_reserves_nothing(impossible):
+    lab = Lab(nodes(2), *team("a", 16))
+    lab.run(job("one", "1x1"))
+    lab.submit(impossible)
+    assert lab.why("big") == "NEVER_FITS"
+    lab.wait(3_600)
+    lab.submit(job("small", "1x1"))
+    assert (lab.admitted(), lab.status("big").reservation) == (["one", "small"], None)
+
+
+def test_a_team_is_owed_nothing_for_work_that_never_fits():
+    lab = Lab(nodes(2), fleet(resource_groups=quota(16)), budgeted("a", 1), budgeted("b", 1))
+    lab.run(work("b1", "1x1"))
+    lab.submit(work("a1", "1x16"), work("a2", "1x16"))
+    lab.wait(3_600)
+    assert lab.queue("Queue/a").budget.owed_gpu_ms == 0
+
+
+@pytest.mark.parametrize("event", ["restart", "unrelated change"])
+def test_a_reservation_keeps_its_quota_from_borrowers_whatever_is_reloaded(event):
+    lab = Lab(
+        nodes(4), cohort("c", 24), *team("a", 0, cohort="c"), *team("b", 0, cohort="c"), settings(fair_sharing=True)
+    )
+    lab.run(job("a1"), job("a2"))
+    lab.submit(job("a-big", "2x8"))
+    lab.wait(700)
+    lab.submit(job("b1", queue="b"))
+    assert lab.why("b1") == "BEHIND"
+    lab.restart() if event == "restart" else lab.apply(PriorityClass("PriorityClass/other", 5))
+    assert lab.admitted() == ["a1", "a2"]
+
+
+def test_work_behind_a_reservation_is_woken_whenever_a_restart_would_start_it():
+    lab = Lab(nodes(2), cohort("c", 16), *team("a", 0, cohort="c", preemption=WITHIN), *team("b", 0, cohort="c"))
+    lab.run(job("b1", queue="b"), job("b2", queue="b"))
+    lab.submit(job("a-big", "2x8", priority=HIGH), job("a-small", "1x1"))
+    lab.wait(700)
+    lab.finish("b1")
+    lab.wait(4 * 3_600)
+    admitted = lab.admitted()
+    lab.restart()
+    assert lab.admitted() == admitted
+
+
+def test_a_reserved_node_that_shrinks_is_given_up():
+    lab = Lab(nodes(2), *team("a", 64))
+    lab.run(job("first"), job("second"))
+    lab.submit(job("next"))
+    lab.wait(700)
+    [reserved] = lab.status("next").reservation.nodes
+    lab.apply(nodes=[node(reserved, 4)])
+    assert lab.status("next").reservation is None or reserved not in lab.status("next").reservation.nodes
+    assert "UNRESERVED" in lab.events("next")

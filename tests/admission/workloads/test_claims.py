@@ -84,7 +84,7 @@ def test_a_preemptor_is_not_started_on_a_claimed_node_that_was_cordoned(half_fre
     assert lab.state_of("p") == "PENDING"
 
 
-def test_a_victim_that_never_leaves_keeps_its_node_but_not_its_quota_or_its_preemptor():
+def test_a_victim_that_never_leaves_keeps_its_node_and_its_quota_until_that_node_is_out_of_reach():
     lab = Lab(nodes(1), *team("a", 8, preemption=WITHIN), settings(stop_timeout_ms=100_000))
     lab.run(job("victim"))
     lab.submit(job("high", priority=HIGH))
@@ -92,6 +92,10 @@ def test_a_victim_that_never_leaves_keeps_its_node_but_not_its_quota_or_its_pree
     assert not lab.status("victim").stop.stuck
     lab.wait(101)
     lab.apply(nodes=[node("n2")])
+    assert (lab.status("victim").stop.stuck, lab.why("high"), lab.used("a")) == (True, "OVER_QUOTA", 8)
+    lab.apply(nodes=[node("n1", not_ready=True)])
+    lab.wait(300)
+    assert lab.open_intervals() == ["high"]
     assert (lab.status("victim").stop.stuck, lab.admitted(), lab.nodes_of("high")) == (True, ["high"], ["n2"])
     lab.restart()
     assert (lab.used("a"), lab.free_gpus(), lab.evictions()) == (8, 0, {"victim": 1})
@@ -108,7 +112,7 @@ def test_a_gang_is_evicted_whole_and_its_attempts_never_mix():
     assert (lab.admitted(), lab.used("a"), lab.evictions()) == (["high"], 8, {"low": 1})
     lab.finish("high")
     for late in "STARTED", "STOPPED":
-        lab.see(late, "low", attempt=1)
+        assert lab.problems_of(late, "low", attempt=1) == ["STALE_ATTEMPT"]
     assert (lab.state_of("low"), lab.status("low").attempt, len(lab.nodes_of("low"))) == ("ADMITTED", 2, 3)
 
 

@@ -30,7 +30,7 @@ def test_a_repeated_or_late_observation_does_nothing():
     lab.run(job("one"))
     lab.see("STOPPED", "one", attempt=1)
     lab.wait(60)
-    lab.see("SUCCEEDED", "one", attempt=1)
+    assert lab.problems_of("SUCCEEDED", "one", attempt=1) == ["STALE_ATTEMPT"]
     assert (lab.admitted(), lab.status("one").attempt) == (["one"], 2)
     for _ in range(2):
         lab.wait(10)

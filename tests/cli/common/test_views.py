@@ -54,7 +54,7 @@ def test_a_queue_shows_what_it_borrows_over_all_flavors_and_its_share():
         return [views.QUEUE_COLUMNS[column](views.queue_view(status)) for column in ("GPUS", "BORROWED", "SHARE")]
 
     with_quota, without = team("a", groups=[group(x=8, y=0)])
-    usage = QuotaUsage("x", GPU, 12, 4), QuotaUsage("y", GPU, 8, 8)
+    usage = QuotaUsage("x", GPU, 12, 4, 1_000), QuotaUsage("y", GPU, 8, 8, 1_000)
     assert cells(QueueStatus(with_quota, usage=usage, share=0.375)) == ["20/8", "12", "0.375"]
     assert cells(QueueStatus(with_quota, usage=usage, share=math.inf))[2] == "infinite"
     assert cells(QueueStatus(without)) == ["", "", ""]

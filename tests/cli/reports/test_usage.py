@@ -7,13 +7,16 @@ from datetime import datetime
 
 import pytest
 
+from moorage.client import Client
 from moorage.model.config import Config
+from moorage.model.value import replace
 from moorage.model.workload import Funding, Interval
 from moorage.store.journal import Journal
 from moorage_cli.reports.periods import days_of, period_ms
 from moorage_sandbox.postgres import Postgres
 from tests.faults.books import InPostgres
 from tests.support.budget_builders import budgeted, fleet
+from tests.support.builders import queue_refs
 from tests.support.commands import moorage_up, refusal, succeed
 
 pytestmark = pytest.mark.slow
@@ -21,6 +24,7 @@ pytestmark = pytest.mark.slow
 HOUR_MS = 3_600_000
 FORMULA = '=HYPERLINK("x"), naïve'
 MARCH = ("--since=2026-03-01", "--until=2026-03-31")
+ABOVE = {"detect": ("Queue/vision", "Queue/lab"), "speech": ("Queue/lab",)}
 
 
 def at(text):
@@ -29,6 +33,7 @@ def at(text):
 
 def held(queue, person, flavor, gpus, start, hours, funding=Funding.FUNDED):
     times = {"start_at_ms": at(start), "end_at_ms": at(start) + hours * HOUR_MS}
+    times["ancestors"] = ABOVE.get(queue, ())
     return Interval(start, queue=f"Queue/{queue}", submitter=person, flavor=flavor, gpus=gpus, funding=funding, **times)
 
 
@@ -107,3 +112,15 @@ def test_the_day_on_which_clocks_change_has_its_own_length(monkeypatch):
         days = days_of(*period_ms("2026-03-28", "2026-03-30"))
     time.tzset()
     assert [(end - start) / HOUR_MS for _, start, end in days] == [24, 23, 24]
+
+
+def test_moving_or_renaming_a_queue_changes_no_closed_month(env):
+    def reports():
+        return [rows(env, *MARCH, *flags) for flags in (["--by=team"], ["-q", "vision"], ["--by=queue"])]
+
+    before = reports()
+    with Client(env["MOORAGE_SERVER"]) as client:
+        renamed = replace(budgeted("objects", 1, parent="speech"), former_names=("detect",))
+        client.apply(config=Config.of([renamed]), removed_config=queue_refs("Queue/detect"))
+    assert reports() == before
+    assert rows(env, *MARCH, "-q", "objects") == before[1]

@@ -119,7 +119,7 @@ def test_a_dry_run_names_who_would_start_be_evicted_and_wait_and_then_it_happens
     _, start, evict, wait = (line.split(maxsplit=4) for line in table)
     assert start == ["start", "default/owner", "LocalQueue/default/a", "8", "-"]
     assert (evict[:2], evict[4].partition(";")[0]) == (["evict", "default/borrower"], "for default/owner")
-    assert (wait[:2], wait[4].partition(":")[0]) == (["wait", "default/huge"], "OVER_QUOTA")
+    assert (wait[:2], wait[4].partition(":")[0]) == (["wait", "default/huge"], "NEVER_FITS")
     assert ("nothing changed" in last, up.client.history()) == (True, history)
 
     up.run("apply", "-f", path)

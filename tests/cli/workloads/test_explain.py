@@ -23,7 +23,9 @@ FULL = Wait(WaitCause.FULL_NOW, "All nodes are busy.")
 
 
 def explained(*standings, name="one", advice=()):
-    workload = Workload(job(name, namespace="default"), WorkloadStatus(WorkloadState.PENDING, wait=FULL))
+    workload = Workload(
+        job(name, namespace="default"), WorkloadStatus(WorkloadState.PENDING, wait=FULL, milli_gpus=8_000)
+    )
     return explanation_view(ExplainResponse(workload, standings, advice))
 
 
@@ -75,10 +77,18 @@ def test_a_dry_run_lists_starts_then_stops_then_waits(capsys):
     evicted = Stop(StopCause.PREEMPTED, "It made room.", by="u1")
     print_effects(
         [
-            Effect("u4", "ns", "waits", "Queue/q", 8, wait=FULL),
-            Effect("u3", "ns", "drained", "Queue/q", 8, Stop(StopCause.DRAINED, "Its queue is drained."), wait=FULL),
-            Effect("u2", "ns", "moved", "Queue/q", 8, evicted, starts=True),
-            Effect("u1", "ns", "new", "Queue/q", 8, starts=True),
+            Effect("u4", "ns", "waits", "Queue/q", wait=FULL, milli_gpus=8_000),
+            Effect(
+                "u3",
+                "ns",
+                "drained",
+                "Queue/q",
+                stop=Stop(StopCause.DRAINED, "Its queue is drained."),
+                wait=FULL,
+                milli_gpus=8_000,
+            ),
+            Effect("u2", "ns", "moved", "Queue/q", stop=evicted, starts=True, milli_gpus=8_000),
+            Effect("u1", "ns", "new", "Queue/q", starts=True, milli_gpus=8_000),
         ]
     )
     assert [" ".join(line.split()) for line in capsys.readouterr().out.splitlines()[1:-1]] == [

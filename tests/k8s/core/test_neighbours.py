@@ -358,6 +358,5 @@ def test_what_a_pod_group_asks_beyond_that_holds_it(spec, field):
 
 def test_no_mark_that_the_adapter_writes_is_reported_as_unknown():
     written = {each for each in vars(label_names).values() if isinstance(each, str) and each.startswith(keys.MOORAGE)}
-    assert written - {label_names.GATE, label_names.PREEMPTED, label_names.NODE_FAULT, label_names.UNREACHABLE} <= set(
-        keys.WRITTEN_BY_MOORAGE
-    )
+    conditions = {label_names.PREEMPTED, label_names.NODE_FAULT, label_names.UNREACHABLE}
+    assert written - conditions - {label_names.GATE, label_names.ALLOW_UNQUEUED} <= set(keys.WRITTEN_BY_MOORAGE)

@@ -80,14 +80,14 @@ def may(cluster, verb, group, resource, account=ACCOUNT, **more):
     return yaml.safe_load(answer)["status"]["allowed"]
 
 
-def test_the_adapter_binds_and_holds_its_lease_and_cannot_make_or_delete_work_or_read_secrets(cluster):
+def test_the_adapter_binds_and_holds_its_lease_and_cannot_make_work_or_delete_jobs_or_read_secrets(cluster):
     leases = ("coordination.k8s.io", "leases")
     assert may(cluster, "create", "", "pods", subresource="binding", namespace="default")
     assert may(cluster, "update", *leases, name="moorage-adapter")
     assert not may(cluster, "update", *leases, name="other")
     assert not may(cluster, "update", *leases, name="moorage-adapter", namespace="default")
     for denied in (
-        ("delete", "", "pods"),
+        ("delete", "batch", "jobs"),
         ("create", "", "pods"),
         ("create", "batch", "jobs"),
         ("list", "", "secrets"),

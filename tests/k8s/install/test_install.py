@@ -386,18 +386,66 @@ def test_a_queue_label_on_another_kind_gets_a_warning(cluster):
     assert [warning(manifest) for manifest in quiet] == [""] * 4
 
 
-async def test_gpu_pods_with_no_queue_are_refused_for_as_long_as_the_option_is_given(cluster):
-    await install(cluster.kubeconfig, refuse_unqueued=True)
+def asking_for(resource, namespace="default", name="solo"):
+    made = inside(namespace, pod(name, queue=None))
+    made["spec"]["containers"][0]["resources"] = {"limits": {resource: "1"}}
+    return made
+
+
+@pytest.mark.parametrize("resource", [GPU, "amd.com/gpu", "nvidia.com/mig-1g.10gb", "google.com/tpu"])
+def test_an_accelerator_pod_with_no_queue_gets_the_default_one_or_is_refused(cluster, resource):
     with pytest.raises(MoorageError, match=f"needs a queue.*{QUEUE_NAME}.*namespace default"):
-        admitted(cluster, pod(queue=None))
+        admitted(cluster, asking_for(resource))
+    assert admitted(cluster, asking_for(resource, "speech"))["metadata"]["labels"][QUEUE_NAME] == "default"
     for manifest in (
         pod(),
         pod(gpus=0, queue=None),
-        *(inside(ns, pod(queue=None)) for ns in ("speech", "kube-system")),
+        asking_for(resource, "kube-system"),
+        asking_for("example.com/nic"),
     ):
         admitted(cluster, manifest)
-    assert "ValidatingAdmissionPolicy unqueued.moorage.dev: deleted" in await install(cluster.kubeconfig)
-    assert admitted(cluster, pod(queue=None))["spec"]["containers"][0]["resources"]["limits"] == {GPU: "8"}
+
+
+async def test_installing_exempts_the_namespaces_that_run_such_pods_and_lists_them_and_does_so_once(cluster):
+    # Other tests have left pods in the default namespace.
+    exempted = "moorage.dev/allow-unqueued=true,kubernetes.io/metadata.name!=default"
+
+    def exempt():
+        return cluster.kubectl("get", "namespaces", "-l", exempted, "-o=name").split()
+
+    await uninstall(cluster.kubeconfig, tell=lambda _: None)
+    for name, resource in (("legacy", "amd.com/gpu"), ("web", "example.com/nic")):
+        cluster.kubectl("create", "namespace", name)
+        apply(cluster, asking_for(resource, name))
+    assert "Namespace legacy" not in " ".join(await install(cluster.kubeconfig, True, refuse_unqueued=True))
+    assert any(line.startswith("Namespace legacy: runs accelerator pods") for line in await install(cluster.kubeconfig))
+    assert exempt() == ["namespace/legacy"]
+    admitted(cluster, asking_for(GPU, "legacy", "another"))
+    cluster.kubectl("label", "namespace", "legacy", "default", "moorage.dev/allow-unqueued-")
+    await install(cluster.kubeconfig)
+    assert exempt() == []
+
+
+def test_a_namespaces_editor_cannot_give_its_local_queue_a_budget_or_terms(cluster):
+    cluster.kubectl("create", "role", "queues", "--verb=*", "--resource=localqueues")
+    cluster.kubectl("create", "rolebinding", "queues", "--role=queues", "--user=ana")
+    own = kueue("LocalQueue", "own", {"clusterQueue": "gpus"})
+    eventually(lambda: "localqueues" in cluster.kubectl("auth", "can-i", "--list", *AS_ANA))
+    cluster.kubectl("create", "--validate=false", "-f", "-", *AS_ANA, stdin=json.dumps(own))
+    cluster.kubectl("annotate", "localqueue", "own", "moorage.dev/budget=10%")
+    cluster.kubectl("annotate", "localqueue", "own", "note=mine", *AS_ANA)
+    for edit in (
+        *(
+            ("annotate", "--overwrite", f"moorage.dev/{each}")
+            for each in ("budget=90%", "budget-", "min-runtime=30d", "managers=ana")
+        ),
+        ("patch", "--type=merge", '-p={"spec": {"fairSharing": {"weight": "100"}}}'),
+        ("patch", "--type=merge", '-p={"spec": {"clusterQueue": "richer"}}'),
+        ("delete",),
+    ):
+        with pytest.raises(MoorageError, match="those who may edit ClusterQueues"):
+            cluster.kubectl(edit[0], "localqueue", "own", *edit[1:], *AS_ANA)
+    cluster.kubectl("delete", "localqueue", "own")
 
 
 def policy_names(cluster):

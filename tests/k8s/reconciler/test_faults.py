@@ -14,7 +14,7 @@ from moorage_k8s.client import informer
 from tests.k8s.proxy import is_list, is_watch, proxy_for, refusal
 from tests.support.adapter_rights import adapter_kubeconfig
 from tests.support.k8s_objects import cluster_queue, deployment, job, kueue, native, pod
-from tests.support.scene import BLOCK, INDEX, member, named, node, prepare, scene_on, urgent
+from tests.support.scene import BLOCK, INDEX, member, named, node, prepare, scene_on, urgent, with_pod_spec
 from tests.support.system import eventually
 
 pytestmark = pytest.mark.slow
@@ -56,7 +56,7 @@ async def allows(scene, name, count):
     await scene.kubectl("wait", f"pdb/{name}", f"--for=jsonpath={{.status.disruptionsAllowed}}={count}")
 
 
-async def test_a_terminating_pod_holds_its_node_but_not_the_queue_for_ever(scene):
+async def test_a_terminating_pod_holds_its_node_and_is_charged_but_blocks_no_other_node(scene):
     await scene.add_nodes("n1")
     await scene.apply(native("Settings", "default", stopTimeout="1s"))
     await scene.apply(pod("v", terminationGracePeriodSeconds=1))
@@ -75,8 +75,7 @@ async def test_a_terminating_pod_holds_its_node_but_not_the_queue_for_ever(scene
     await scene.until("q", lambda status: status.wait and status.wait.cause is not WaitCause.STALLED)
     assert (await scene.free_gpus(), len(await scene.intervals())) == ({"n1": 0, "n2": 0}, 2)
     await scene.event("v", "Stuck")
-    await scene.becomes(scene.charged, 8)
-    assert await scene.free_gpus() == {"n1": 0, "n2": 0}
+    assert (await scene.charged(), await scene.free_gpus()) == (16, {"n1": 0, "n2": 0})
 
     await scene.kubectl("annotate", "pod", "v", "sandbox.moorage.dev/unkillable-")
     assert (await scene.runs("q")).assignments[0].nodes == ("n1",)
@@ -337,3 +336,43 @@ async def test_a_budget_protects_a_job_too_although_suspending_asks_no_budget(sc
     await scene.reaches("low", State.RUNNING, attempt=1)
     await scene.kubectl("delete", "pdb", "low")
     await scene.runs("one")
+
+
+TERMS = ("budget", "min-runtime", "notice", "max-grace")
+
+
+async def with_terms(scene, **terms):
+    pairs = (f"moorage.dev/{key.replace('_', '-')}={value}" for key, value in terms.items())
+    await scene.kubectl("annotate", "--overwrite", "localqueue", "team", *pairs)
+
+
+async def test_a_disruption_budget_delays_the_stop_of_unguaranteed_work_by_the_longest_grace(scene):
+    await scene.add_nodes("n1", "n2")
+    await with_terms(scene, budget="1", min_runtime="0s", notice="0s", max_grace="3s")
+    try:
+        low = with_pod_spec(job("low", pods=1), terminationGracePeriodSeconds=1)
+        low["spec"]["template"]["metadata"]["labels"] = {"app": "low"}
+        serve = with_pod_spec(deployment("serve", 1), terminationGracePeriodSeconds=1)
+        await scene.apply(low, serve, budget("low", 1), budget("serve", 1))
+        await scene.runs("low")
+        await scene.becomes(scene.free_gpus, {"n1": 0, "n2": 0})
+        await scene.apply(urgent(with_pod_spec(job("both"), terminationGracePeriodSeconds=1)))
+        assert "No quota guarantees them" in (await scene.event("low", "EvictionBlocked"))["message"]
+        await scene.runs("both")
+    finally:
+        await scene.kubectl("annotate", "localqueue", "team", *(f"moorage.dev/{each}-" for each in TERMS))
+
+
+async def test_a_pod_deleted_with_a_long_grace_gets_only_the_longest_once_it_is_stopped(scene):
+    await scene.add_nodes("n1")
+    await scene.apply(pod("slow", stop_s=100_000))
+    await scene.runs("slow")
+    await scene.kubectl("delete", "pod", "slow", "--grace-period=2592000", "--wait=false")
+    await scene.apply(urgent(job("next", pods=1)))
+
+    async def grace():
+        return (await scene.get("pod", "slow"))["metadata"]["deletionGracePeriodSeconds"]
+
+    await scene.becomes(grace, 3_600)
+    await scene.kubectl("delete", "pod", "slow", "--force", "--grace-period=0")
+    await scene.runs("next")

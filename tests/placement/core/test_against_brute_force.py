@@ -35,8 +35,11 @@ def cases(batch, count):
 
 
 def check_refusal(cluster, pod_sets, answer):
-    empty = Cluster([replace(node, unmanaged={}, unmanaged_ports=()) for node in cluster.nodes])
-    assert answer.refusal.cause == (RefusalCause.FULL_NOW if empty.fits(pod_sets) else RefusalCause.NEVER_FITS)
+    vacated = [replace(node, unmanaged={}, unmanaged_ports=()) for node in cluster.nodes]
+    empty = Cluster(vacated)
+    whole = Cluster([replace(node, cordoned=False, not_ready=False) for node in vacated])
+    assert answer.refusal.cause == (RefusalCause.FULL_NOW if whole.fits(pod_sets) else RefusalCause.NEVER_FITS)
+    assert answer.refusal.awaits_nodes == bool(whole.fits(pod_sets) and not empty.fits(pod_sets))
 
 
 def check_ranks(assignment, plan):

@@ -74,6 +74,7 @@ def read_pod(item: PodJson) -> Pod:
         and (from_kueue or (keys.MANAGED in meta.labels and not ours)),
         terminating=meta.deletion_timestamp is not None,
         killed_at_ms=time_ms(meta.deletion_timestamp),
+        deletion_grace_ms=meta.deletion_grace_period_seconds * 1000,
         preempted=any(each.type == label_names.PREEMPTED and each.status == "True" for each in status.conditions),
         leave_at=meta.annotations.get(label_names.LEAVE_AT, ""),
         started_at_ms=time_ms(status.start_time),

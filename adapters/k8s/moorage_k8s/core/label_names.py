@@ -39,6 +39,8 @@ CREATED_SUSPENDED = "status.moorage.dev/created-suspended"
 REAPPLYING_FIELD_MANAGER = "moorage-claim"
 # A label on the namespace kube-system: the API server lets pods tolerate the taints of the devices that they ask for.
 DEVICE_TOLERATIONS = "status.moorage.dev/extended-resource-toleration"
+# A label on a namespace, with the value "true": accelerator pods there need no queue.
+ALLOW_UNQUEUED = "moorage.dev/allow-unqueued"
 # Kubernetes' own annotations, by which a scheduler picks a claim's node or its volume.
 SELECTED_NODE = "volume.kubernetes.io/selected-node"
 BOUND_BY_CONTROLLER = "pv.kubernetes.io/bound-by-controller"

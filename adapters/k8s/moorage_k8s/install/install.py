@@ -1,21 +1,26 @@
 """`moorage install`: puts into a cluster what Moorage needs there. A takeover and `uninstall` share its steps."""
 
 import asyncio
+from contextlib import suppress
 from http import HTTPStatus
 from pathlib import Path
 
+from moorage.manifests.configuration.config import read_config
+from moorage.model.accelerators import Accelerators
+from moorage.model.config import SETTINGS_NAME, Settings
+from moorage.model.errors import MoorageError
 from moorage_k8s.cache import definitions
 from moorage_k8s.cache.definitions import DEFINITIONS, stored_version
 from moorage_k8s.client import leader_election
 from moorage_k8s.client.api import APPLY_PATCH, LEASES, NAMESPACE, Api, ApiError, Resource
 from moorage_k8s.client.metadata import Json, conditions_of
 from moorage_k8s.core import label_names
-from moorage_k8s.install import device_tolerations, flow_control
+from moorage_k8s.install import device_tolerations, flow_control, unqueued
 from moorage_k8s.install.editing import Editor, administering, path_of
 from moorage_k8s.install.kueue_check import refuse_if_active
 from moorage_k8s.install.policies import policies
 from moorage_k8s.install.policies.policy import GROUP, MADE_BY, MUTATING, VALIDATING
-from moorage_k8s.install.probes import policies_in_force, refuses_unqueued
+from moorage_k8s.install.probes import policies_in_force
 
 _POLICY_VERSIONS = ("v1", "v1beta1", "v1alpha1")
 # Bindings first, which is the order to remove them in.
@@ -39,7 +44,7 @@ async def install(kubeconfig: Path | None, dry_run: bool = False, *, refuse_unqu
     async with administering(kubeconfig, dry_run, lines.append) as editor:
         await refuse_if_active(editor.api)
         await add(editor, refuse_unqueued)
-        await until_in_force(editor, refuse_unqueued)
+        await until_in_force(editor)
         await let_adapters_lead(editor)
     return lines
 
@@ -53,10 +58,22 @@ async def add(editor: Editor, refuse_unqueued: bool) -> None:
     if not (version := await policy_version(api)):
         editor.tell(_NO_POLICIES)
         return
-    items = policies(version, await _local_queue_version(api), refuse_unqueued=refuse_unqueued)
+    accelerators = await _accelerators(api)
+    if not refuse_unqueued:
+        await unqueued.allow_those_that_run(editor, accelerators)
+    items = policies(version, await _local_queue_version(api), accelerators)
     for item in items:
         await _apply(editor, item)
     await remove_policies(editor, version, but=items)
+
+
+async def _accelerators(api: Api) -> Accelerators:
+    """With those that the cluster's Settings add. The adapter reports Settings that cannot be read."""
+    with suppress(MoorageError):
+        item = await api.find(definitions.SETTINGS.path(name=SETTINGS_NAME))
+        if item and isinstance(settings := read_config(item)[0], Settings):
+            return Accelerators(settings.accelerators)
+    return Accelerators()
 
 
 async def _add_flow_control(editor: Editor) -> None:
@@ -70,9 +87,9 @@ async def _add_flow_control(editor: Editor) -> None:
         editor.tell(f"Warning: no FlowSchema was added, so on a busy API server an adapter may lose its Lease: {error}")
 
 
-async def until_in_force(editor: Editor, refuse_unqueued: bool) -> None:
+async def until_in_force(editor: Editor) -> None:
     async def in_force(api: Api) -> bool:
-        return all(await policies_in_force(api)) and await refuses_unqueued(api) == refuse_unqueued
+        return all(await policies_in_force(api))
 
     await editor.wait_until(_established, f"the CustomResourceDefinitions are not served. {SEE_LOG}")
     if await policy_version(editor.api):

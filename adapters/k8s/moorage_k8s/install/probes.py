@@ -8,7 +8,6 @@ from moorage_k8s.client.metadata import Json
 from moorage_k8s.core import label_names
 from moorage_k8s.install.policies import guards
 from moorage_k8s.install.policies.pods import PROBE, REFUSED
-from moorage_k8s.install.policies.policy import Policy
 
 _CRON_JOBS = Resource("batch", ("v1",), "cronjobs", "CronJob")
 _QUEUED = {keys.QUEUE_LABELS[0]: "moorage-probe"}
@@ -44,12 +43,9 @@ async def policies_in_force(api: Api) -> list[bool]:
         *(pod["schedulerName"] == label_names.SCHEDULER for pod in pods),
         keys.MANAGED in job["template"]["metadata"]["labels"],
         *(keys.SUBMITTER in each.get("metadata", {}).get("annotations", {}) for each in templates),
-        await _refuses(api, guards.NODE_NAME, {keys.MANAGED: REFUSED}, _POD),
+        await _refuses(api, guards.NODE_NAME.name, {keys.MANAGED: REFUSED}, _POD),
+        await _refuses(api, guards.UNQUEUED, {}, _GPU_POD),
     ]
-
-
-async def refuses_unqueued(api: Api) -> bool:
-    return await _refuses(api, guards.UNQUEUED, {}, _GPU_POD)
 
 
 async def adds_device_tolerations(api: Api) -> bool:
@@ -60,13 +56,13 @@ async def adds_device_tolerations(api: Api) -> bool:
     return any(each.get("key") == device for each in created.get("tolerations", ()))
 
 
-async def _refuses(api: Api, policy: Policy, labels: dict[str, str], spec: Json) -> bool:
+async def _refuses(api: Api, policy: str, labels: dict[str, str], spec: Json) -> bool:
     try:
         await _dry_run(api, PODS, labels, spec)
     except ApiError as error:
         if error.status != HTTPStatus.FORBIDDEN:
             raise
-        return policy.full_name in str(error)
+        return f"{policy}.moorage.dev" in str(error)
     return False
 
 

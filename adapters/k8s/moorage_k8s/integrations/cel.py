@@ -4,16 +4,17 @@ A holder is an expression for something with metadata, such as `object.spec.temp
 list of JSONPatch operations. All the patches of a policy see the object as it came, so a map is opened once, first.
 """
 
+import json
 from collections.abc import Iterable
 
 from moorage.manifests import keys
+from moorage.model.accelerators import Accelerators
 from moorage_k8s.core import label_names
 
 LABELS, ANNOTATIONS = "labels", "annotations"
 USER = "request.userInfo.username"
 FIELD_MANAGER = "(has(request.options.fieldManager) ? request.options.fieldManager : '')"
 BY_PARENT = f"'{keys.BY_PARENT}'"
-_GPUS = ["nvidia.com/gpu", "amd.com/gpu"]
 
 
 def either(tests: Iterable[str]) -> str:
@@ -65,9 +66,18 @@ MAY_BIND = may("create", "", "pods", "binding")
 FROM_ADAPTER = f"({FIELD_MANAGER} == '{label_names.FIELD_MANAGER}' && {MAY_BIND})"
 
 
-def asks_for_gpus(pod: str) -> str:
+def _is_one_of(names: list[str]) -> str:
+    prefixes = (f"name.startsWith({json.dumps(each[:-1])})" for each in names if each.endswith("*"))
+    return either([f"name in {json.dumps([each for each in names if not each.endswith('*')])}", *prefixes])
+
+
+def asks_for_accelerators(pod: str, accelerators: Accelerators) -> str:
+    counted = _is_one_of([name for name, worth in accelerators.worths.items() if worth])
+    if worthless := [name for name, worth in accelerators.worths.items() if not worth]:
+        counted += f" && !{_is_one_of(worthless)}"
     # Kubernetes refuses a request for a device that has no equal limit.
-    asks = f"{_GPUS}.exists(gpu, each.?resources.?limits[?gpu].orValue('0') != '0')"
+    limits = "each.?resources.?limits.orValue({})"
+    asks = f"{limits}.exists(name, name.contains('/') && {counted} && {limits}[name] != '0')"
     return f"({pod}.spec.?containers.orValue([]) + {pod}.spec.?initContainers.orValue([])).exists(each, {asks})"
 
 

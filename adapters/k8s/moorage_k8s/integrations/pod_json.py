@@ -27,6 +27,7 @@ class Metadata(_Json, frozen=True):
     owner_references: tuple[OwnerReference, ...] = ()
     creation_timestamp: str | None = None
     deletion_timestamp: str | None = None
+    deletion_grace_period_seconds: int = 0
 
 
 class Container(_Json, frozen=True):

@@ -135,11 +135,11 @@ async def take_over(
         await install.add(editor, refuse_unqueued)
         # The webhooks of a Kueue that is down refuse the dry runs, and all new work with them.
         with suppress(ApiError):
-            await install.until_in_force(editor, refuse_unqueued)
+            await install.until_in_force(editor)
         await editor.for_each(kueue.served, editor.delete, "deleted")
         await _retire_conversion(editor, kueue.definitions)
         await _stop_controller(editor, kueue)
-        await install.until_in_force(editor, refuse_unqueued)
+        await install.until_in_force(editor)
         if settings:
             await editor.for_each([settings_object(settings)], editor.create, "made from Kueue's Configuration")
         await _take_objects(editor, await survey(editor.api), settings)

@@ -9,7 +9,7 @@ from moorage_k8s.client.api import LEASES, NAMESPACE, Api, ApiError
 from moorage_k8s.install import device_tolerations, flow_control
 from moorage_k8s.install.editing import Editor, administering
 from moorage_k8s.install.install import SEE_LOG, adapters_leases, policy_version, remove_policies
-from moorage_k8s.install.probes import policies_in_force, refuses_unqueued
+from moorage_k8s.install.probes import policies_in_force
 from moorage_k8s.kueue.handback import Handback
 from moorage_k8s.kueue.order_cleanup import withdraw_orders
 from moorage_k8s.kueue.restoring import TAKE_EFFECT_S, Restoration
@@ -67,4 +67,4 @@ async def _remove_flow_control(editor: Editor) -> None:
 
 
 async def _out_of_force(api: Api) -> bool:
-    return not any(await policies_in_force(api)) and not await refuses_unqueued(api)
+    return not any(await policies_in_force(api))

@@ -315,6 +315,8 @@ class Reconciler:
         owner = self._owner_index.owner(uid)
         self._post_event(owner, "wait", owner_events.wait_event(new))
         self._post_event(owner, "idle", owner_events.idle_event(new))
+        if new.drain_at_ms != old.drain_at_ms:
+            self._post_event(owner, "drain", owner_events.drain_event(new))
         if event := owner_events.notice_event(new):
             self._post_event(owner, "notice", event)
         if self._watch.caught_up.is_set() and (event := owner_events.transition_event(old, new)):

@@ -25,6 +25,7 @@ from moorage_k8s.core.reconcile.actions import (
     Bind,
     Binding,
     ChooseVolumes,
+    Delete,
     FailPods,
     ReapplyPolicies,
     Remove,
@@ -69,6 +70,8 @@ class Writer:
                 await _each(action.pods, partial(self._warn, action.leave_at))
             case Remove():
                 await self._remove(action)
+            case Delete():
+                await _each(action.pods, partial(self._delete, action.grace_ms))
             case Bind():
                 await self._bind(action, is_current)
             case Adopt():
@@ -177,6 +180,13 @@ class Writer:
                 raise EvictionRefused(f"Pod {pod.name} may not be evicted: {error}") from error
             raise
         self._cluster.pods.assume_written(pod.uid, terminating=True)
+
+    async def _delete(self, grace_ms: int | None, pod: Pod) -> None:
+        options: Json = {"preconditions": {"uid": pod.uid}}
+        if grace_ms:
+            options["gracePeriodSeconds"] = grace_ms // 1000
+        await self._unless_gone(pod, self._api.delete(PODS.path(pod.namespace, pod.name), **options))
+        self._cluster.pods.assume_written(pod.uid, terminating=True, deletion_grace_ms=grace_ms or 0)
 
     async def _warn(self, leave_at: str, pod: Pod) -> None:
         await self._annotate({label_names.LEAVE_AT: leave_at}, pod)

@@ -37,7 +37,14 @@ def print_effects(effects: Sequence[Effect]) -> None:
         ordered = sorted(effects, key=lambda each: _ORDER.index(_verb(each)))
         at_hub = any(each.cluster for each in effects)
         rows = (
-            (_verb(each), _name(each), *[each.cluster] * at_hub, each.queue, each.gpus, _detail(each, names))
+            (
+                _verb(each),
+                _name(each),
+                *[each.cluster] * at_hub,
+                each.queue,
+                views.gpus_cell(each.milli_gpus),
+                _detail(each, names),
+            )
             for each in ordered
         )
         print_table(("WOULD", "WORKLOAD", *["CLUSTER"] * at_hub, "QUEUE", "GPUS", "DETAIL"), rows)

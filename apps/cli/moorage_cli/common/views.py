@@ -6,10 +6,10 @@ from datetime import UTC, datetime
 from operator import itemgetter
 from typing import Any
 
-from moorage.model.accelerators import whole_gpus
+from moorage.model.accelerators import shown_gpus, whole_gpus
 from moorage.model.admission import NodeHealth, NodeStatus, QueueStatus, QuotaUsage
 from moorage.model.federation import ClusterStatus
-from moorage.model.fleet import BLOCK, GPU, SUBBLOCK
+from moorage.model.fleet import BLOCK, SUBBLOCK
 from moorage.model.ledger import HistoryEntry, Usage
 from moorage.model.quantities import shown
 from moorage.model.workload import Loss, ProvisioningOrder, Stop, Wait, Workload
@@ -20,7 +20,16 @@ Columns = dict[str, Callable[[View], object]]
 
 _SECONDS_PER_HOUR = 3_600
 _NODES_SHOWN = 2
-SOMETIMES = ("FUNDING", "PROTECTED_UNTIL", "PROMISED_START", "EMPTY_AT", "DRAIN", "FAILED_PODS", "BUSY")
+SOMETIMES = (
+    "FUNDING",
+    "PROTECTED_UNTIL",
+    "PROMISED_START",
+    "EMPTY_AT",
+    "DRAIN",
+    "FAILED_PODS",
+    "STRANDED_GPU_HOURS",
+    "BUSY",
+)
 
 
 def time_view(at_ms: int) -> str | None:
@@ -99,6 +108,7 @@ def workload_view(workload: Workload) -> View:
         "priority": status.priority,
         "pods": spec.pods,
         "gpus": whole_gpus(status.milli_gpus),
+        "milli_gpus": status.milli_gpus,
         "attempt": status.attempt,
         "preemptions": status.preemptions,
         "held": spec.held or status.held,
@@ -107,6 +117,7 @@ def workload_view(workload: Workload) -> View:
         "stop": stop_view(status.stop) if status.stop else None,
         "funding": status.funding.name if placed and status.funding else None,
         "protected_until": time_view(status.protected_until_ms) if placed else None,
+        "drain_at": time_view(status.drain_at_ms),
         "promised_start": time_view(status.reservation.promised_at_ms) if status.reservation else None,
         "checkpoint_at": time_view(status.checkpoint_at_ms),
         "retry_at": time_view(status.retry_at_ms),
@@ -137,6 +148,8 @@ def _trouble(workload: View) -> str:
     notes = []
     if loss := workload["loss"]:
         notes.append(f"it has lost {_where(loss)}" if loss["nodes"] else "some of its ranks have no node")
+    if workload["drain_at"]:
+        notes.append(f"it must leave a drained node by {clock(workload['drain_at'])}")
     if workload["idle_evict_at"]:
         notes.append(f"it is evicted at {clock(workload['idle_evict_at'])} if still idle")
     return f" ({'; '.join(notes)})" if notes else ""
@@ -164,6 +177,12 @@ def _fields(*names: str) -> Columns:
     return {name.upper(): itemgetter(name) for name in names}
 
 
+def gpus_cell(milli_gpus: int) -> str:
+    return shown_gpus(milli_gpus).replace(",", "")
+
+
+_GPUS: Columns = {"GPUS": lambda view: gpus_cell(view["milli_gpus"])}
+_FREE_GPUS: Columns = {"FREE_GPUS": lambda view: gpus_cell(view["free_milli_gpus"])}
 _CLUSTER: Columns = {"CLUSTER": lambda view: view["cluster"] or ""}
 WORKLOAD_COLUMNS: Columns = {
     **_fields("namespace", "name"),
@@ -171,7 +190,9 @@ WORKLOAD_COLUMNS: Columns = {
     "QUEUE": lambda workload: workload["queue"] or workload["full_queue"],
     **_CLUSTER,
     "STATE": shown_state,
-    **_fields("pods", "gpus", "preemptions"),
+    **_fields("pods"),
+    **_GPUS,
+    **_fields("preemptions"),
     "FUNDING": lambda workload: (workload["funding"] or "").lower(),
     "PROTECTED_UNTIL": lambda workload: clock(workload["protected_until"]),
     "PROMISED_START": lambda workload: clock(workload["promised_start"]),
@@ -196,8 +217,10 @@ def node_view(status: NodeStatus) -> View:
         "quarantined_until": time_view(health.quarantined_until_ms),
         "closed_until": {who: time_view(at_ms) for who, at_ms in health.closed_until_ms.items()},
         "failures": failures,
-        "gpus": node.capacity(GPU),
-        "free_gpus": status.free.get(GPU, 0),
+        "gpus": whole_gpus(status.milli_gpus),
+        "free_gpus": whole_gpus(status.free_milli_gpus),
+        "milli_gpus": status.milli_gpus,
+        "free_milli_gpus": status.free_milli_gpus,
         "allocatable": node.allocatable,
         "free": status.free,
         "labels": node.labels,
@@ -216,7 +239,8 @@ NODE_COLUMNS: Columns = {
     "STATUS": _node_status,
     "BLOCK": lambda node: node["labels"].get(BLOCK, ""),
     "SUBBLOCK": lambda node: node["labels"].get(SUBBLOCK, ""),
-    **_fields("gpus", "free_gpus"),
+    **_GPUS,
+    **_FREE_GPUS,
     "EMPTY_AT": lambda node: clock(node["empty_at"]),
     "DRAIN": lambda node: node["drain"] or "",
     "FAILED_PODS": lambda node: str(len(node["failures"]) or ""),
@@ -234,6 +258,7 @@ def queue_view(status: QueueStatus) -> View:
             "lending_limit": quota.lending_limit,
             "used": usage.get((flavor.flavor, quota.resource), QuotaUsage()).used,
             "borrowed": usage.get((flavor.flavor, quota.resource), QuotaUsage()).borrowed,
+            "worth_milli_gpus": usage.get((flavor.flavor, quota.resource), QuotaUsage()).worth_milli_gpus,
         }
         for group in status.queue.resource_groups
         for flavor in group.flavors
@@ -251,8 +276,9 @@ def queue_view(status: QueueStatus) -> View:
 
 
 def _gpu_quota(queue: View, *parts: str) -> str:
-    quotas = [quota for quota in queue["quotas"] if quota["resource"] == GPU]
-    return "/".join(str(sum(quota[part] for quota in quotas)) for part in parts) if quotas else ""
+    quotas = [quota for quota in queue["quotas"] if quota["worth_milli_gpus"]]
+    totals = (sum(quota[part] * quota["worth_milli_gpus"] for quota in quotas) for part in parts)
+    return "/".join(map(gpus_cell, totals)) if quotas else ""
 
 
 QUEUE_COLUMNS: Columns = {
@@ -272,6 +298,7 @@ def usage_view(usage: Usage) -> View:
         "cluster": usage.cluster or None,
         "gpu_seconds": usage.gpu_ms / 1000,
         "unfunded_gpu_seconds": usage.unfunded_gpu_ms / 1000,
+        "stranded_gpu_seconds": usage.stranded_gpu_ms / 1000,
         "measured_gpu_seconds": usage.measured_gpu_ms / 1000,
         "busy_gpu_seconds": usage.busy_gpu_ms / 1000,
     }
@@ -286,6 +313,9 @@ USAGE_COLUMNS: Columns = {
     **_fields("queue", "submitter", "flavor"),
     **_CLUSTER,
     "GPU_HOURS": lambda usage: f"{usage['gpu_seconds'] / _SECONDS_PER_HOUR:.3f}",
+    "STRANDED_GPU_HOURS": lambda usage: (
+        f"{each / _SECONDS_PER_HOUR:.3f}" if (each := usage["stranded_gpu_seconds"]) else ""
+    ),
     "BUSY": _busy,
 }
 
@@ -322,6 +352,8 @@ def cluster_view(status: ClusterStatus) -> View:
         "nodes": status.nodes,
         "gpus": status.gpus,
         "free_gpus": status.free_gpus,
+        "milli_gpus": status.milli_gpus,
+        "free_milli_gpus": status.free_milli_gpus,
         "pending": status.pending,
         "admitted": status.admitted,
         "problems": list(filter(None, (status.trouble, *status.complaints))),
@@ -329,7 +361,10 @@ def cluster_view(status: ClusterStatus) -> View:
 
 
 CLUSTER_COLUMNS: Columns = {
-    **_fields("name", "state", "nodes", "gpus", "free_gpus", "pending", "admitted"),
+    **_fields("name", "state", "nodes"),
+    **_GPUS,
+    **_FREE_GPUS,
+    **_fields("pending", "admitted"),
     "DETAIL": lambda cluster: " ".join(cluster["problems"]),
 }
 

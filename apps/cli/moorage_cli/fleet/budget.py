@@ -24,6 +24,15 @@ Named = Annotated[
     str,
     typer.Argument(metavar="QUEUE", help="A queue, with or without its kind.", autocompletion=kinds.complete_queues),
 ]
+IfVersion = Annotated[
+    str | None,
+    typer.Option(metavar="VERSION", help="Only if `budget show -o json` still gives its parent this version."),
+]
+
+
+def _versions(queues: list[QueueStatus], status: QueueStatus, given: str | None) -> dict[str, str]:
+    parents = (each for each in queues if each.queue.name == status.queue.parent)
+    return {each.queue.name: each.budgets_version if given is None else given for each in parents}
 
 
 def _amount_view(budget: Budget | None) -> views.View | None:
@@ -45,6 +54,7 @@ def _budget_view(status: QueueStatus, depth: int) -> views.View:
         "queue": status.queue.name,
         "parent": status.queue.parent,
         "depth": depth,
+        "version": status.budgets_version or None,
         "budget": _amount_view(standing.budget),
         "share": standing.share,
         "gpus": standing.gpus,
@@ -53,6 +63,8 @@ def _budget_view(status: QueueStatus, depth: int) -> views.View:
         "score": views.figure(standing.score) if standing.share else None,
         "funded_gpus": standing.funded_gpus,
         "unfunded_gpus": standing.unfunded_gpus,
+        "funded_milli_gpus": standing.funded_milli_gpus,
+        "unfunded_milli_gpus": standing.unfunded_milli_gpus,
         "pending": status.pending,
         "change": {"by": change.by, "expires_at": views.time_view(change.expires_at_ms)} if change else None,
     }
@@ -94,8 +106,8 @@ COLUMNS: views.Columns = {
     "USED_GPU_H": lambda view: f"{view['used_gpu_hours']:.1f}",
     "OWED_GPU_H": lambda view: f"{view['owed_gpu_hours']:.1f}",
     "SCORE": lambda view: "" if view["score"] is None else f"{view['score']:.3f}",
-    "FUNDED": lambda view: view["funded_gpus"],
-    "UNFUNDED": lambda view: view["unfunded_gpus"],
+    "FUNDED": lambda view: views.gpus_cell(view["funded_milli_gpus"]),
+    "UNFUNDED": lambda view: views.gpus_cell(view["unfunded_milli_gpus"]),
     "PENDING": lambda view: view["pending"],
     "CHANGED": _change,
 }
@@ -127,6 +139,7 @@ def set_(
     amount: Annotated[str, typer.Argument(metavar="BUDGET", help="A share of its parent, such as 35%, or a weight.")],
     lasting: Annotated[str | None, typer.Option("--for", metavar="DURATION", help="Undo it after this long.")] = None,
     until: Annotated[str | None, typer.Option(metavar="TIME", help="Undo it at this time.")] = None,
+    if_version: IfVersion = None,
     server: options.Server = options.ADMISSION,
 ) -> None:
     """Give a queue a budget, whatever its manifest says."""
@@ -135,16 +148,21 @@ def set_(
     wanted = budget(argument("BUDGET", amount))
     expires_at_ms = moment_ms(argument("--until", until), argument("--for", lasting))
     with connect(server) as client:
-        name = find_queue(client.queues(), queue).queue.name
-        client.apply(config=Config.of([BudgetChange(name, wanted, expires_at_ms, login_name())]))
+        queues = client.queues()
+        status = find_queue(queues, queue)
+        name, seen = status.queue.name, _versions(queues, status, if_version)
+        client.apply(config=Config.of([BudgetChange(name, wanted, expires_at_ms, login_name())]), budgets_versions=seen)
     ending = f" until {views.clock(views.time_view(expires_at_ms))}" if expires_at_ms else ""
     print(plain(f"{name} has the budget {_amount(_amount_view(wanted))}{ending}"))
 
 
 @app.command()
-def unset(queue: Named, server: options.Server = options.ADMISSION) -> None:
+def unset(queue: Named, if_version: IfVersion = None, server: options.Server = options.ADMISSION) -> None:
     """Undo `set`, so that the queue's manifest counts again."""
     with connect(server) as client:
-        written = find_queue(client.queues(), queue).queue
-        client.apply(removed_config=[ref_of(BudgetChange(written.name))])
+        queues = client.queues()
+        status = find_queue(queues, queue)
+        written, change = status.queue, status.budget.change if status.budget else None
+        removed = [ref_of(change or BudgetChange(written.name))]
+        client.apply(removed_config=removed, budgets_versions=_versions(queues, status, if_version))
     print(plain(f"{written.name} has the budget of its manifest: {_amount(_amount_view(written.budget))}"))

@@ -6,8 +6,9 @@ from pathlib import Path
 
 from moorage.manifests.files import Bundle, read_files
 from moorage.manifests.nodes import uniform_nodes
+from moorage.model.accelerators import Accelerators
 from moorage.model.errors import MoorageError, Reason
-from moorage.model.fleet import DEFAULT_LEVELS, GPU, Node, PodSet, TopologyRequest
+from moorage.model.fleet import DEFAULT_LEVELS, Node, PodSet, TopologyRequest
 from moorage.model.placement import Allocation, Answer, GangRequest, PlaceRequest, Plan, RefusalCause, VictimRule
 from moorage.model.validation import about, check_levels_known, check_pod_sets, require
 from moorage.model.value import replace
@@ -53,20 +54,27 @@ def _as_running(held: Allocation, bundle: Bundle) -> Allocation:
     return held
 
 
-def gpus_by_node(allocations: Iterable[Allocation]) -> Counter[str]:
+def gpus_by_node(allocations: Iterable[Allocation], accelerators: Accelerators) -> Counter[str]:
     used: Counter[str] = Counter()
     for held in allocations:
         for pod_set, ranks in zip(held.pod_sets, held.ranks, strict=True):
             for name in ranks.nodes:
-                used[name] += pod_set.requests.get(GPU, 0)
+                used[name] += accelerators.devices(pod_set.requests)
     return used
 
 
-def _overfull(nodes: tuple[Node, ...], running: Sequence[Allocation]) -> Iterator[str]:
-    used = gpus_by_node(running)
-    over = [node for node in nodes if used[node.name] > node.capacity(GPU)]
-    for node in over[:5]:
-        yield f"Running workloads hold {used[node.name]:,} GPUs on {node.name}, which has {node.capacity(GPU):,}."
+def _accelerators(bundle: Bundle) -> Accelerators:
+    return Accelerators(next((each.accelerators for each in bundle.config.settings), {}))
+
+
+def _overfull(nodes: tuple[Node, ...], running: Sequence[Allocation], accelerators: Accelerators) -> Iterator[str]:
+    used, sizes = (
+        gpus_by_node(running, accelerators),
+        {each.name: accelerators.devices(each.allocatable) for each in nodes},
+    )
+    over = [name for name, size in sizes.items() if used[name] > size]
+    for name in over[:5]:
+        yield f"Running workloads hold {used[name]:,} GPUs on {name}, which has {sizes[name]:,}."
     if len(over) > 5:
         yield f"In all, {len(over):,} nodes hold more GPUs than they have."
 
@@ -77,7 +85,7 @@ def _warnings(bundle: Bundle, nodes: tuple[Node, ...], spec: WorkloadSpec, known
     for held in bundle.running:
         if unlisted := sorted({name for ranks in held.ranks for name in ranks.nodes} - names):
             yield f"{held.id} runs on {', '.join(unlisted[:5])}, which --nodes does not list."
-    yield from _overfull(nodes, bundle.running)
+    yield from _overfull(nodes, bundle.running, _accelerators(bundle))
     if spec.priority_class and bundle.running and not known_class:
         yield f"{spec.priority_class} is not in the files, so the workload's priority is {spec.priority}."
 
@@ -95,7 +103,7 @@ class PlaceInput:
         except MoorageError as error:
             raise (bundle.locate(error) if error.subject else error) from None
         classes = {each.name: each.value for each in bundle.config.priority_classes}
-        self.name, self.now_ms = spec.name, now_ms
+        self.name, self.now_ms, self.accelerators = spec.name, now_ms, _accelerators(bundle)
         self.priority = classes.get(spec.priority_class, spec.priority)
         # Names every running workload as a victim, with its priority as its tier.
         self.gang = GangRequest(
@@ -113,7 +121,9 @@ class PlaceInput:
         return [name for _, name in sorted(zip(self.ranks, names, strict=True))]
 
     def ask(self, gang: GangRequest) -> Answer:
-        [answer] = place(PlaceRequest(self.nodes, self.running, (gang,), self.now_ms)).answers
+        [answer] = place(
+            PlaceRequest(self.nodes, self.running, (gang,), self.now_ms, self.accelerators.configured)
+        ).answers
         if answer.refusal and answer.refusal.cause is RefusalCause.INVALID:
             raise MoorageError(Reason.INVALID_FIELD, answer.refusal.message)
         return answer

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 from itertools import groupby
 
-from moorage.model.fleet import GPU, HOST, HOSTNAME, Node, Ranks, level_name
+from moorage.model.fleet import HOST, HOSTNAME, Node, Ranks, level_name
 from moorage.model.placement import Allocation, Answer, Plan
 from moorage.model.quantities import counted
 from moorage_cli.common.terminal import plain, print_table
@@ -61,12 +61,13 @@ class _Drawing:
         self._nodes, self._by_rank = place_input.nodes, place_input.nodes_by_rank(plan)
         self.levels = tuple(level for level in place_input.gang.levels if level not in (HOST, HOSTNAME))
         evicted = {victim.id for victim in plan.victims}
-        self._own = gpus_by_node([Allocation(place_input.name, place_input.gang.pod_sets, plan.ranks)])
-        self._staying = gpus_by_node(held for held in place_input.running if held.id not in evicted)
-        self._leaving = gpus_by_node(held for held in place_input.running if held.id in evicted)
+        accelerators = self._accelerators = place_input.accelerators
+        self._own = gpus_by_node([Allocation(place_input.name, place_input.gang.pod_sets, plan.ranks)], accelerators)
+        self._staying = gpus_by_node((held for held in place_input.running if held.id not in evicted), accelerators)
+        self._leaving = gpus_by_node((held for held in place_input.running if held.id in evicted), accelerators)
 
     def _cell(self, node: Node) -> str:
-        size, own = node.capacity(GPU), self._own[node.name]
+        size, own = self._accelerators.devices(node.allocatable), self._own[node.name]
         if size > _MOST_GPUS_DRAWN:
             return f"{own}#/{size}"
         in_use = "#" * own + "o" * self._staying[node.name] + "x" * (self._leaving[node.name] - own)

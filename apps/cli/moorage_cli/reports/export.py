@@ -29,7 +29,13 @@ def export(
         options.check_writable(trace, "--trace")
     with connect(server) as admission, connect(ledger or server, "--ledger") as ledger_client:
         history, intervals = ledger_client.history(), ledger_client.intervals()
-        found = exporting.export(history, intervals, admission.workloads(), int(time.time() * 1000))
+        found = exporting.export(
+            history,
+            intervals,
+            admission.workloads(),
+            int(time.time() * 1000),
+            [each.queue for each in admission.queues()],
+        )
     if not found.jobs:
         raise MoorageError(Reason.NOT_FOUND, "no workload has held a GPU yet, so there is nothing to export.")
     for count, what in (

@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
 from moorage.manifests.parsing.fields import advice, quoted
@@ -20,6 +20,7 @@ _OTHER_WORDS = {
 }
 _HOURS = ("funded_gpu_hours", "unfunded_gpu_hours", "gpu_hours")
 _COSTS = ("funded_cost", "unfunded_cost", "cost")
+_STRANDED = "stranded_gpu_hours"
 _PRICE = re.compile(r"[0-9]{1,12}(\.[0-9]{0,12})?|\.[0-9]{1,12}")
 _MS_PER_HOUR = 3_600_000
 
@@ -47,18 +48,17 @@ def prices_from(texts: Iterable[str]) -> Prices:
 
 
 class Statement:
-    def __init__(self, groups: list[str], prices: Prices, parents: Mapping[str, str], top: str) -> None:
-        """It takes only the queues at or below `top`, if that is named."""
-        self.groups, self.amounts = groups, _HOURS + (_COSTS if prices else ())
-        self._prices, self._parents, self._top = prices, parents, top
+    def __init__(self, groups: list[str], prices: Prices, top: Collection[str], with_stranded: bool) -> None:
+        """With `top`, the names that one queue has had, it takes only the time that was used at or below that."""
+        self.groups, self.amounts = groups, _HOURS + (_COSTS if prices else ()) + (_STRANDED,) * with_stranded
+        self._prices, self._top = prices, top
         self._sums: dict[tuple[str, ...], dict[str, float]] = defaultdict(lambda: dict.fromkeys(self.amounts, 0.0))
 
-    def _path(self, queue: str) -> list[str]:
-        """Up to the top, or else to the root."""
-        path = [queue]
-        while path[-1] != self._top and (parent := self._parents.get(path[-1])) and parent not in path:
-            path.append(parent)
-        return path
+    def _path(self, usage: Usage) -> list[str]:
+        """As it was at the time, up to the top or else to the root. Empty if it was not below the top."""
+        path = [usage.queue, *usage.ancestors]
+        depth = next((depth for depth, name in enumerate(path, 1) if name in self._top), 0)
+        return path[:depth] if self._top else path
 
     def _price(self, flavor: str) -> float:
         price = self._prices.get(flavor, self._prices.get(None))
@@ -68,8 +68,7 @@ class Statement:
         return price or 0.0
 
     def add(self, day: str, usage: Usage) -> None:
-        path = self._path(usage.queue)
-        if self._top not in ("", path[-1]):
+        if not (path := self._path(usage)):
             return
         # A team is a child of the top queue, or a root ClusterQueue itself, as its LocalQueues are not teams.
         team = path[-1] if not self._top and path[-1].startswith("ClusterQueue/") else path[-2:][0]
@@ -77,9 +76,14 @@ class Statement:
         names["cluster"] = usage.cluster
         funded_gpu_ms = usage.gpu_ms - usage.unfunded_gpu_ms
         hours = [ms / _MS_PER_HOUR for ms in (funded_gpu_ms, usage.unfunded_gpu_ms, usage.gpu_ms)]
-        price, sums = self._price(usage.flavor), self._sums[tuple(map(names.__getitem__, self.groups))]
-        for key, amount in zip(self.amounts, [*hours, *(each * price for each in hours)], strict=False):
-            sums[key] += amount
+        price, sums = (
+            self._price(usage.flavor) if usage.gpu_ms else 0,
+            self._sums[tuple(map(names.__getitem__, self.groups))],
+        )
+        amounts = dict(zip((*_HOURS, *_COSTS), [*hours, *(each * price for each in hours)], strict=True))
+        amounts[_STRANDED] = usage.stranded_gpu_ms / _MS_PER_HOUR
+        for key in self.amounts:
+            sums[key] += amounts[key]
 
     def rows(self) -> list[dict[str, Any]]:
         return [

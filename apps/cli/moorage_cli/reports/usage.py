@@ -18,15 +18,16 @@ from moorage_cli.reports.statement import Statement, groups_from, prices_from
 from moorage_simulator.cells import as_text
 
 
-def _top(queues: list[QueueStatus], text: str, used: set[str]) -> str:
-    """A queue that has been deleted still has its GPU time."""
+def _top(queues: list[QueueStatus], text: str, used: set[str]) -> list[str]:
+    """The names that it has had. A queue that has been deleted still has its GPU time."""
     try:
-        return find_queue(queues, text).queue.name
+        queue = find_queue(queues, text).queue
+        return [queue.name, *queue.full_former_names()]
     except MoorageError as error:
         gone = [each for each in used if is_named(each, text)]
         if error.reason != Reason.NOT_FOUND or len(gone) != 1:
             raise
-        return gone[0]
+        return gone
 
 
 def _print(statement: Statement, output: str) -> None:
@@ -75,18 +76,18 @@ def usage(
     groups, prices = groups_from(by or ["queue"]), prices_from(price or [])
     start_ms, end_ms = period_ms(since, until)
     spans = days_of(start_ms, end_ms) if "day" in groups else [("", start_ms, end_ms)]
-    columns = ["queue", "submitter", "flavor", *["cluster"] * ("cluster" in groups)]
+    columns = ["queue", "ancestors", "submitter", "flavor", *["cluster"] * ("cluster" in groups)]
     with connect(server) as admission, connect(ledger or server, "--ledger") as ledger_client:
         found = [
             (day, each)
             for day, first_ms, last_ms in spans
             for each in ledger_client.usage(start_at_ms=first_ms, end_at_ms=last_ms, group_by=columns)
-            if each.gpu_ms and person in (None, each.submitter)
+            if (each.gpu_ms or each.stranded_gpu_ms) and person in (None, each.submitter)
         ]
         simulated = any(each.simulated_ms for each in ledger_client.samples(start_at_ms=start_ms, end_at_ms=end_ms))
-        queues = admission.queues() if queue or "team" in groups else []
-    top = _top(queues, queue, {each.queue for _, each in found}) if queue else ""
-    statement = Statement(groups, prices, {each.queue.name: each.queue.parent for each in queues}, top)
+        queues = admission.queues() if queue else []
+    top = _top(queues, queue, {name for _, each in found for name in (each.queue, *each.ancestors)}) if queue else []
+    statement = Statement(groups, prices, top, with_stranded=any(each.stranded_gpu_ms for _, each in found))
     for day, each in found:
         statement.add(day, each)
     for flavor in sorted(set(filter(None, prices)) - {each.flavor for _, each in found}):

@@ -11,7 +11,9 @@ from moorage_cli.common.terminal import plain
 
 Kubeconfig = Annotated[Path, typer.Option(metavar="FILE", help="The cluster to change.")]
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Say what would change, and change nothing.")]
-RefuseUnqueued = Annotated[bool, typer.Option("--refuse-unqueued", help="Refuse GPU pods that have no queue.")]
+RefuseUnqueued = Annotated[
+    bool, typer.Option("--refuse-unqueued", help="Exempt no namespace that runs accelerator pods with no queue.")
+]
 FromKueue = Annotated[bool, typer.Option("--from-kueue", help="Stop Kueue, and take its queues and work over.")]
 KeepSuspended = Annotated[bool, typer.Option("--keep-suspended", help="Resume no Job, even if no Kueue will.")]
 

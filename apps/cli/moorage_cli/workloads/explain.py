@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from moorage.model.accelerators import MILLI_PER_GPU, shown_gpus
 from moorage.model.admission import ExplainResponse, Measure, Standing
 from moorage.model.quantities import counted
 from moorage_cli.common import options, views
@@ -88,7 +89,8 @@ def _standing(standing: views.View) -> Iterator[str]:
 def lines_of(explanation: views.View) -> Iterator[str]:
     workload, standings = explanation["workload"], explanation["standings"]
     runs = views.shown_state(workload) in ("ADMITTED", "RUNNING")
-    size = f"{counted(workload['pods'], 'pod')}, {counted(workload['gpus'], 'GPU')}"
+    milli_gpus = workload["milli_gpus"]
+    size = f"{counted(workload['pods'], 'pod')}, {shown_gpus(milli_gpus)} GPU{'s' * (milli_gpus != MILLI_PER_GPU)}"
     yield plain(f"Workload/{workload['namespace']}/{workload['name']} is {views.shown_state(workload)} ({size})")
     for key in filter(workload.get, ("cluster", "route")):
         yield from labelled(key.capitalize(), [workload[key]])

@@ -10,7 +10,7 @@ from moorage.manifests.parsing.durations import own_duration_ms
 from moorage.manifests.parsing.fields import Field, Json, Reading
 from moorage.model.errors import MoorageError
 from moorage.model.federation import COPIED
-from moorage.model.fleet import GPU, SHORT_LEVELS
+from moorage.model.fleet import SHORT_LEVELS
 from moorage.model.validation import require
 from moorage.model.workload import WorkloadSpec
 from moorage_cli.common.moments import argument
@@ -20,7 +20,9 @@ _FLAGS = {
     "[cpu]": "--cpu",
     ".cpu": "--cpu",
     ".memory": "--memory",
-    GPU: "--gpus",
+    "[memory]": "--memory",
+    "requests[": "--gpus",
+    "resources.limits": "--gpus",
     "parallelism": "--pods",
     keys.REQUIRED: "--require",
     keys.PREFERRED: "--prefer",

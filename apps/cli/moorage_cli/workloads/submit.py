@@ -113,6 +113,7 @@ def submit(
     route: Annotated[str, typer.Option(metavar="NAME", help="In place of --queue.")] = "",
     pods: Annotated[int, typer.Option(min=1, metavar="N")] = 1,
     gpus: Annotated[int, typer.Option(min=0, metavar="N", help="For each pod.")] = 1,
+    resource: Annotated[str, typer.Option(metavar="NAME", help="What --gpus counts, such as amd.com/gpu.")] = GPU,
     cpu: Annotated[str | None, typer.Option(metavar="AMOUNT", help="For each pod, such as 8 or 500m.")] = None,
     memory: Annotated[str | None, typer.Option(metavar="AMOUNT", help="For each pod, such as 64Gi.")] = None,
     required: Annotated[
@@ -147,7 +148,8 @@ def submit(
     wait_s = float("inf") if wait else None
     if timeout:
         wait_s = (own_duration_ms(argument("--timeout", timeout)) or 0) / 1000
-    resources = {GPU: str(gpus or ""), "cpu": cpu, "memory": memory}
+    require("/" in resource, "--resource", "is no accelerator's resource. Write it like amd.com/gpu.")
+    resources = {resource: str(gpus or ""), "cpu": cpu, "memory": memory}
     terms = priority_class, min_runtime, time_limit, image, command or (), cluster or (), exclude_cluster or ()
     gang = quick_job.Gang(name, pods, resources, required, preferred, select or (), *terms)
     with connect(server) as client:

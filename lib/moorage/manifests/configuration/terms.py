@@ -39,7 +39,7 @@ def _count(field: Field) -> int:
     return field.digits() if isinstance(field.value, str) else field.integer()
 
 
-def _people(field: Field) -> tuple[str, ...]:
+def _names(field: Field) -> tuple[str, ...]:
     """A list, or names with commas between them, since an annotation can only be text."""
     names = field.value.split(",") if isinstance(field.value, str) else [each.text() for each in field.items()]
     return tuple(dict.fromkeys(filter(None, map(str.strip, names))))
@@ -48,8 +48,9 @@ def _people(field: Field) -> tuple[str, ...]:
 _SHARE: Table = {
     "budget": ("budget", budget),
     "reserveGpus": ("reserve_gpus", _count),
-    "members": ("members", _people),
-    "managers": ("managers", _people),
+    "members": ("members", _names),
+    "managers": ("managers", _names),
+    "formerNames": ("former_names", _names),
 }
 _TERMS: Table = {
     "minRuntime": ("min_runtime_ms", own_duration_ms),

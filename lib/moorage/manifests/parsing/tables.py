@@ -9,6 +9,7 @@ from itertools import islice
 
 from moorage.manifests.parsing.fields import Field, error_at, quoted
 from moorage.model.errors import Reason
+from moorage.model.fleet import GPU
 
 _SEPARATORS = ",;\t|"
 _HEADER_WITHIN = 50
@@ -100,3 +101,11 @@ def whole_number(cell: Field, limit: int) -> int:
     if number > limit:
         raise cell.error(f"{number:,} is above the limit of {limit:,}.", Reason.LIMIT_EXCEEDED)
     return number
+
+
+def accelerator_in(row: Field) -> str:
+    """The resource that a row's GPUs are. Names of resources are in lower case."""
+    resource = row["resource"].text(GPU).lower()
+    if "/" not in resource:
+        raise row["resource"].error(f"{quoted(resource)} is no accelerator's resource. Write it like amd.com/gpu.")
+    return resource

@@ -65,6 +65,7 @@ class Cycle:
                 self._reserve_ahead_of_new_rivals,
                 self._admit_or_preempt_in_queue_order,
                 self._reserve_for_blocked_heads,
+                self._record_what_budgets_are_owed,
             )
         )
 
@@ -79,6 +80,10 @@ class Cycle:
         for event in state.wakeups.take_events(keep_room=not retry_refused):
             if isinstance(event, FleetEvent):
                 self.refusals.expire(event, state.level_of(event))
+            if event is FleetEvent.NODES:
+                # What has reserved is tried again, in case it can no longer fit at all.
+                for reserved in state.reservations.by_uid.values():
+                    state.backlog.wake(reserved.entry)
             state.backlog.rose(event)
         if retry_refused:
             self._preemption_retry.take()

@@ -5,9 +5,10 @@ from enum import Enum, auto
 from typing import NamedTuple
 
 from moorage.model.admission import SyncRequest
+from moorage.model.config import ADMISSIONS, Brake, ref_of
 from moorage.model.errors import MoorageError, Reason
 from moorage.model.federation import FederateRequest, FederateResponse
-from moorage.model.ledger import Record
+from moorage.model.ledger import RESTORED_NOTE, Record
 from moorage.model.placement import ProposeRequest, ProposeResponse
 from moorage.model.value import Value
 from moorage.store import overload
@@ -63,6 +64,8 @@ class Scheduler:
         if HUB_NOTE in self.state.notes:
             raise MoorageError(Reason.INVALID_FIELD, "this ledger is a hub's. Give the cluster a database of its own.")
         self.cluster_sync = ClusterSync(self.state)
+        if RESTORED_NOTE in self.state.notes:
+            self._follow_restore()
         self.shadow = self.cluster_sync.shadow
         self.requests = ClusterRequests(self.state, self.cluster_sync, stored)
         self._cycle = Cycle(self.state)
@@ -73,6 +76,14 @@ class Scheduler:
         self._ledger_up = True
         self._trusted_at_ms = self.state.now_ms
         self._wake_at_ms: int | None = None
+
+    def _follow_restore(self) -> None:
+        """Work may have started since the backup. An adapter would report it before anything is decided."""
+        self.state.set_note(RESTORED_NOTE, None)
+        if self.state.fleet.nodes and not self.cluster_sync.adapter:
+            brake = Brake(ADMISSIONS, by="a restore of the ledger")
+            self.state.set_config(ref_of(brake), brake)
+            self.state.settle_config()
 
     @property
     def stalled(self) -> str:

@@ -31,7 +31,7 @@ def domain_of(parts: Sequence[Domain]) -> Domain:
 
 
 def _with_all_quota(queues: Sequence[Queue]) -> Queue:
-    """The queue with its quota summed over the members, as each member has the whole quota to itself."""
+    """For a queue that each member defines for itself: with its quota summed over them."""
     nominal: dict[str, Counter[str]] = {}
     for flavor, quota in (each for queue in queues for each in queue.quotas()):
         nominal.setdefault(flavor, Counter())[quota.resource] += quota.nominal
@@ -47,15 +47,16 @@ def _budget_of(budgets: Sequence[BudgetStatus]) -> BudgetStatus | None:
     return replace(budgets[0], score=max(each.score for each in budgets), **amounts) if budgets else None
 
 
-def _queue_of(statuses: Sequence[QueueStatus]) -> QueueStatus:
+def _queue_of(statuses: Sequence[QueueStatus], at_hub: Queue | None) -> QueueStatus:
+    """Where the quota is the hub's, each member's borrowing already counts the use in the others."""
+    shared = all(each.queue == at_hub for each in statuses)
     usage: dict[tuple[str, str], QuotaUsage] = {}
     for each in (each for status in statuses for each in status.usage):
         before = usage.get((each.flavor, each.resource), QuotaUsage())
-        usage[each.flavor, each.resource] = replace(
-            each, used=before.used + each.used, borrowed=before.borrowed + each.borrowed
-        )
+        borrowed = max(before.borrowed, each.borrowed) if shared else before.borrowed + each.borrowed
+        usage[each.flavor, each.resource] = replace(each, used=before.used + each.used, borrowed=borrowed)
     return QueueStatus(
-        queue=_with_all_quota([each.queue for each in statuses]),
+        queue=statuses[0].queue if shared else _with_all_quota([each.queue for each in statuses]),
         inactive=statuses[0].inactive if all(each.inactive for each in statuses) else "",
         pending=sum(each.pending for each in statuses),
         admitted=sum(each.admitted for each in statuses),
@@ -71,7 +72,7 @@ def queues_of(statuses: Iterable[QueueStatus], own: Mapping[str, Queue]) -> dict
     for status in statuses:
         by_name.setdefault(status.queue.name, []).append(status)
     return {name: QueueStatus(queue) for name, queue in own.items()} | {
-        name: _queue_of(each) for name, each in by_name.items()
+        name: _queue_of(each, own.get(name)) for name, each in by_name.items()
     }
 
 

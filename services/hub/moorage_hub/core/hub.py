@@ -12,6 +12,7 @@ from moorage.model.federation import (
     FederateRequest,
     FederateResponse,
     Fence,
+    QuotaElsewhere,
     RecountResponse,
 )
 from moorage.model.ledger import Record
@@ -98,7 +99,7 @@ class Hub:
                 reports.mark_unreachable(state, member)
         self._offer_rounds.advance()
         to_send = {each.name: request for each in members if (request := self._request_for(each))}
-        wake_times = [state.next_expiry_ms()]
+        wake_times = [state.next_expiry_ms(), state.shared_quota.wake_at_ms()]
         wake_times += (self._rebalancer.due_at_ms(each) for each in members if not each.pending_request)
         awaited = (each for each in members if self._offer_rounds or not each.in_sync)
         wake_times += (at_ms for each in awaited for at_ms in each.timeouts_at_ms())
@@ -118,7 +119,12 @@ class Hub:
         if member.config_generation != state.config_generation:
             member.config_generation, member.usage_sent_at_ms = state.config_generation, 0
             request = replace(request, config=Config.of(state.catalog.objects()))
-        if not (member.poll_due or request.questions or request.candidates) and is_read_only(request):
+        is_needed = member.poll_due or request.questions or request.candidates or not is_read_only(request)
+        if is_needed or member.name in state.shared_quota.members_that_wait:
+            held = state.shared_quota.elsewhere(member.name, state.now_ms)
+            if held != member.quota_elsewhere or request.config:
+                member.quota_elsewhere, request = held, replace(request, quota_elsewhere=QuotaElsewhere(held))
+        if not (is_needed or request.quota_elsewhere):
             return None
         if self._usage_is_due(member):
             member.usage_sent_at_ms = state.now_ms

@@ -48,6 +48,7 @@ def take_back(state: State, workload: Workload, last: WorkloadStatus, stop: Stop
         stop=stop or last.stop,
         arrival=at_hub.arrival,
         held=dispatch.wish is Wish.HOLD or (last.held and not workload.spec.held and dispatch.wish is not Wish.RELEASE),
+        held_by=at_hub.held_by,
         preemptions=last.preemptions,
         executed_ms=last.executed_ms,
         dispatch=replace(dispatch, wish=Wish.UNSPECIFIED, edition=0, confirmed=0, uid=""),

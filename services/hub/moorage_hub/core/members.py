@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from moorage.model.federation import FederateRequest, FederateResponse, Fence
+from moorage.model.federation import FederateRequest, FederateResponse, Fence, HeldQuota
 from moorage.model.ledger import Sample
 from moorage.model.workload import Origin, WorkloadSpec
 from moorage.store.remote_usage import RemoteUsage
@@ -37,6 +37,8 @@ class Member:
         self.asked_at_ms = self.usage_sent_at_ms = 0
         self.poll_due = False
         self.config_generation = 0
+        # What it was last told on this stream.
+        self.quota_elsewhere: tuple[HeldQuota, ...] | None = None
         self.stays_to_send: dict[str, None] = {}
         self.stays_to_drop: list[Origin] = []
         self.offers_wanted: dict[str, None] = {}
@@ -63,7 +65,7 @@ class Member:
         return (self.asked_at_ms + SLOW_AFTER_MS, self.asked_at_ms + OFFER_TIMEOUT_MS) if self.pending_request else ()
 
     def begin_stream(self) -> None:
-        self.stream, self.fence = self.stream + 1, None
+        self.stream, self.fence, self.quota_elsewhere = self.stream + 1, None, None
         self.connected, self.config_generation, self.usage_sent_at_ms = True, 0, 0
         self.reported_uids, self.stays_to_send, self.stays_to_drop = set(), {}, []
 

@@ -62,7 +62,13 @@ def _refusal(eligible: list[Member], offers: dict[str, _ReceivedOffer]) -> Wait:
     }
     causes = {each.cause for each in waits.values()}
     reasons = " ".join(f"{name}: {wait.message}" for name, wait in waits.items())
-    if transient := causes & {WaitCause.STALLED, WaitCause.HELD, WaitCause.INCOMPLETE, WaitCause.PAUSED}:
+    if transient := causes & {
+        WaitCause.STALLED,
+        WaitCause.HELD,
+        WaitCause.INCOMPLETE,
+        WaitCause.PAUSED,
+        WaitCause.FULL_NOW,
+    }:
         return Wait(min(transient), f"No cluster can take it now. {reasons}")
     cause = WaitCause.NEVER_FITS if causes.intersection(_TOO_LARGE) else min(causes, default=WaitCause.MISCONFIGURED)
     return Wait(cause, f"No cluster could ever run it. {reasons or 'None that it names is a member.'}")

@@ -1,6 +1,6 @@
 """Applies what a member reports of the workloads that were dispatched to it."""
 
-from moorage.model.federation import StayNews
+from moorage.model.federation import BY_HUB, StayNews
 from moorage.model.value import replace
 from moorage.model.workload import Wish, Workload, WorkloadState, WorkloadStatus
 from moorage.store.transitions import changed
@@ -15,6 +15,11 @@ _ONE_TIME_WISHES = (Wish.RELEASE, Wish.WITHDRAW, Wish.HOLD, Wish.TRY)
 def _without_truncated_ranks(status: WorkloadStatus) -> WorkloadStatus:
     """A very large gang's ranks are read from its member, so they are dropped once the member cannot give them."""
     return status if all(each.nodes for each in status.assignments) else replace(status, assignments=())
+
+
+def _holder(at_hub: WorkloadStatus, reported: WorkloadStatus) -> str:
+    """A member knows only that a hold came through the hub, and not from whom."""
+    return at_hub.held_by if reported.held_by == BY_HUB else reported.held_by
 
 
 def _as_reported(workload: Workload, report: StayNews, member: Member) -> Workload:
@@ -35,6 +40,7 @@ def _as_reported(workload: Workload, report: StayNews, member: Member) -> Worklo
         milli_gpus=at_hub.milli_gpus,
         forget_at_ms=0,
         held=reported.held if up_to_date else at_hub.held,
+        held_by=_holder(at_hub, reported) if up_to_date else at_hub.held_by,
         cluster=member.name,
         unreachable_since_ms=0,
         dispatch=dispatch,

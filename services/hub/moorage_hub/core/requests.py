@@ -10,7 +10,7 @@ from moorage.model.validation import about, check_observation, require
 from moorage.model.value import replace
 from moorage.model.workload import Wish, Workload, WorkloadSpec, WorkloadState
 from moorage.store import edits, history, overload
-from moorage.store.requests import Requests
+from moorage.store.requests import Requests, held_by
 from moorage.store.transitions import OBSERVED_ENDS, changed
 from moorage_hub.core import lifecycle
 from moorage_hub.core.members import Member
@@ -72,7 +72,8 @@ class HubRequests(Requests):
     def apply(self, request: api.ApplyRequest, by: str) -> api.ApplyResponse:
         self.check_apply(request)
         warnings = edits.needless_removals(self._state, request)
-        changes = {ref_of(item): item for item in request.config.objects()} | dict.fromkeys(request.removed_config)
+        config = edits.config_to_store(self._state, request)
+        changes = {ref_of(item): item for item in config.objects()} | dict.fromkeys(request.removed_config)
         if changes := {ref: item for ref, item in changes.items() if item != self._state.catalog.get(ref)}:
             for ref, item in changes.items():
                 self._state.set_config(ref, item)
@@ -99,12 +100,13 @@ class HubRequests(Requests):
             self._state.send_to_member(workload, Wish.CANCEL)
 
     def hold(self, workload: Workload, by: str) -> None:
-        if not workload.status.held or dispatch_of(workload).wish is Wish.RELEASE:
+        status, holder = workload.status, held_by(workload, by)
+        if not status.held or holder != status.held_by or dispatch_of(workload).wish is Wish.RELEASE:
             self._state.log(workload, "HELD", message=by and history.done("put on hold", by))
-            self._change(changed(workload, held=True), Wish.HOLD)
+            self._change(changed(workload, held=True, held_by=holder), Wish.HOLD)
 
     def release(self, workload: Workload, by: str) -> None:
         spec, status = workload.spec, workload.status
         if spec.held or status.held or status.retry_at_ms or status.setbacks:
             self._state.log(workload, "RELEASED", message=by and history.done("released", by))
-            self._change(changed(Workload(replace(spec, held=False), status), held=False), Wish.RELEASE)
+            self._change(changed(Workload(replace(spec, held=False), status), held=False, held_by=""), Wish.RELEASE)

@@ -20,6 +20,7 @@ from moorage.store.routes import first_queue
 from moorage.store.store import HUB_NOTE, Store, new_uid
 from moorage.store.transitions import changed
 from moorage_hub.core.members import Member
+from moorage_hub.core.shared_quota import SharedQuota
 
 _TERM_KEY = "term"
 _WAITS_IN_ANY_CLUSTER = (WaitCause.BACKING_OFF, WaitCause.VICTIMS_LEAVING)
@@ -103,8 +104,10 @@ class State(Store):
     def rebuild_tree(self) -> None:
         self.tree = build_tree(self.catalog)
         self.config_generation += 1
+        self.shared_quota = SharedQuota(self.tree, self.catalog, self.workloads)
         for workload in self.workloads.values():
             self._count_pending(workload, +1)
+            self.shared_quota.update(None, workload)
         for workload in list(self.workloads.values()):
             if self._with_milli_gpus(workload) is not workload:
                 self.put(workload)
@@ -134,6 +137,7 @@ class State(Store):
         self._index(workload, before)
         self._add_to_indexes(workload := self._stamp(workload))
         self._count_pending(workload, +1)
+        self.shared_quota.update(before, workload)
 
     def send_to_member(self, workload: Workload, wish: Wish) -> None:
         self.put(with_dispatch(workload, wish=wish, edition=dispatch_of(workload).edition + 1))
@@ -156,7 +160,7 @@ class State(Store):
         overload.forget_surplus(self)
         if expired := [each for each in self.catalog.budget_changes.values() if 0 < each.expires_at_ms <= self.now_ms]:
             for change in expired:
-                self.set_config(ref_of(change), None)
+                self.set_config(ref_of(change), change.after_expiry())
             self.rebuild_tree()
 
     def _count_pending(self, workload: Workload, sign: int) -> None:

@@ -30,7 +30,7 @@ class GangRepair:
 
         self._positions = [[position(name) for name in ranks.nodes] for ranks in allocation.ranks]
         self.kept = [each for positions in self._positions for each in positions if each >= 0]
-        whole = gang_of(allocation.pod_sets, view.tree)
+        whole = gang_of(allocation.pod_sets, view.tree, fleet.accelerators)
         self._ranks_of: dict[PodSetInfo, list[int]] = {}
         for pod_set in whole.pod_sets:
             group = (self._positions[other.spec_index] for other in whole.pod_sets if other.group == pod_set.group)

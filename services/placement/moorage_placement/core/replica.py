@@ -3,8 +3,11 @@
 from collections.abc import Iterator
 from contextlib import ExitStack
 
+from moorage.model.accelerators import Accelerators
+from moorage.model.config_rules import check_accelerators
 from moorage.model.errors import MoorageError, Reason
 from moorage.model.placement import (
+    AcceleratorWorths,
     Allocation,
     Answer,
     FleetChange,
@@ -44,14 +47,21 @@ class Replica:
             check_node(node)
         for allocation in change.allocations:
             check_allocation(allocation)
+        if change.accelerators:
+            check_accelerators(change.accelerators.worths)
+            if change.accelerators.worths != self._cache.fleet.accelerators.configured:
+                self._rebuild(Accelerators(change.accelerators.worths))
         self.version = change.version
         self._store(change)
         fleet = self._cache.fleet
+        # Nodes that have left keep their ids until the fleet is built anew.
         if fleet.departures > max(1_000, len(fleet.names) // 2):
-            # Nodes that have left keep their ids until the fleet is built anew.
-            self._cache = ViewCache(Fleet())
-            allocations = tuple(allocation.spec for allocation in fleet.allocations.values())
-            self._store(FleetChange(nodes=tuple(node for node in fleet.nodes if node.name), allocations=allocations))
+            self._rebuild(fleet.accelerators)
+
+    def _rebuild(self, accelerators: Accelerators) -> None:
+        old, self._cache = self._cache.fleet, ViewCache(Fleet(accelerators))
+        allocations = tuple(allocation.spec for allocation in old.allocations.values())
+        self._store(FleetChange(nodes=tuple(node for node in old.nodes if node.name), allocations=allocations))
 
     def _store(self, change: FleetChange) -> None:
         fleet = self._cache.fleet
@@ -112,7 +122,8 @@ def as_proposal(request: PlaceRequest) -> ProposeRequest:
     """What a new replica must be sent to answer a self-contained call."""
     check_distinct((node.name for node in request.nodes), "nodes")
     check_distinct((allocation.id for allocation in request.allocations), "allocations")
-    return ProposeRequest(FleetChange(1, request.nodes, (), request.allocations), request.requests, request.now_ms)
+    change = FleetChange(1, request.nodes, (), request.allocations, (), AcceleratorWorths(request.accelerators))
+    return ProposeRequest(change, request.requests, request.now_ms)
 
 
 def place(request: PlaceRequest) -> PlaceResponse:

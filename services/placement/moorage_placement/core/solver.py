@@ -19,7 +19,7 @@ from moorage_placement.core.fit.preferences import preferred
 from moorage_placement.core.fit.ranks import domains_spanned, ranks_of
 from moorage_placement.core.fit.single_set import Fit
 from moorage_placement.core.index.gang import Assignment
-from moorage_placement.core.index.view import ViewCache
+from moorage_placement.core.index.view import View, ViewCache
 from moorage_placement.core.index.work_limit import OutOfTimeError, WorkLimit
 from moorage_placement.core.preemption import candidates
 from moorage_placement.core.preemption.blocking_caps import blocking_caps
@@ -31,6 +31,7 @@ from moorage_placement.core.refusals import refusal
 from moorage_placement.core.repair import GangRepair
 
 _OUT_OF_TIME = "The solver found no plan within its time limit. The gang may still fit: raise time_limit_ms."
+_AWAITS_NODES = "It needs nodes that are drained, cordoned or not ready."
 _NO_TIME_TO_FORECAST = "The forecast ran out of time. The gang may still fit later: raise time_limit_ms."
 
 
@@ -121,15 +122,27 @@ class _Solver:
         )
         return replace(self._plan(plan.assignment, plan.gap), victims=evicted)
 
-    def refusal(self) -> Refusal:
-        empty = self._view.cache.view(self._view.tree.levels, empty=True)
+    def _fits_empty_fleet(self, empty: View) -> bool:
+        """True also if there is no time to find out."""
         # For one pod set without one_per, the index says whether it fits, and the best fit is of no interest.
         is_simple = len(self._gang.pod_sets) == 1 and not self._gang.pod_sets[0].one_per
         try:
-            if not self._repair and not best_fit(empty, self._gang, WorkLimit(0) if is_simple else self._work):
-                return refusal(empty, self._gang)
+            return bool(best_fit(empty, self._gang, WorkLimit(0) if is_simple else self._work))
         except OutOfTimeError:
-            pass
+            return True
+
+    def _awaits_nodes(self, empty: View) -> bool:
+        if not (unready := self._fleet.unready_ids()):
+            return False
+        with self._fleet.assuming_ready(unready):
+            return self._fits_empty_fleet(empty)
+
+    def refusal(self) -> Refusal:
+        empty = self._view.cache.view(self._view.tree.levels, empty=True)
+        if not self._repair and not self._fits_empty_fleet(empty):
+            if self._awaits_nodes(empty):
+                return replace(refusal(self._view, self._gang, _AWAITS_NODES), awaits_nodes=True)
+            return refusal(empty, self._gang)
         caps, remark = self._why_victims_fail()
         refused = refusal(self._view, self._gang, remark)
         if self._has_needs and refused.largest_gang == refused.asked:

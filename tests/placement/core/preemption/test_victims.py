@@ -4,9 +4,20 @@ from random import Random
 
 import pytest
 
-from moorage.model.fleet import BLOCK, GPU, SUBBLOCK, Ranks
-from moorage.model.placement import Cap, ExclusionRule, GangRequest, Need, RefusalCause, VictimRule, VictimSet
+from moorage.model.fleet import BLOCK, GPU, SUBBLOCK, Node, PodSet, Ranks
+from moorage.model.placement import (
+    Allocation,
+    Cap,
+    ExclusionRule,
+    GangRequest,
+    Need,
+    PlaceRequest,
+    RefusalCause,
+    VictimRule,
+    VictimSet,
+)
 from moorage.model.value import replace
+from moorage_placement.core.replica import place
 from tests.placement.builders import LOW, NOW, answers, ask, grid, node, pods, running, victims_of
 
 
@@ -202,3 +213,21 @@ def test_whole_nodes_on_a_large_fleet_cost_what_dynamic_programming_says():
         plan = ask(grid(3, 8, 16), pods(wanted, required=BLOCK), beside=beside, victims=LOW).plan
         assert (sum(victim.lost_gpu_seconds for victim in plan.victims), plan.optimal) == (min(best_of_block), True)
         assert len(set(plan.ranks[0].nodes)) == wanted
+
+
+@pytest.mark.parametrize("resource", ["amd.com/gpu", "nvidia.com/mig-1g.10gb", "example.com/npu"])
+def test_any_accelerator_counts_in_the_cost_of_victims_and_in_packing(resource):
+    nodes = tuple(Node(f"n{number}", allocatable={resource: 8}) for number in range(6))
+
+    def held(name, each, *names):
+        return Allocation(
+            name, (PodSet(count=len(names), requests={resource: each}),), (Ranks(names),), groups=("all",)
+        )
+
+    def answer(nodes, gpus, *allocations):
+        gang = GangRequest((PodSet(count=1, requests={resource: gpus}),), victims=(VictimRule("all"),))
+        return place(PlaceRequest(nodes, allocations, (gang,), 1, {"example.com/npu": 2})).answers[0].plan
+
+    running = held("gang", 8, "n0", "n1", "n2", "n3"), held("one", 1, "n5"), held("two", 1, "n5")
+    assert [each.id for each in answer((*nodes[:4], nodes[5]), 8, *running).victims] == ["one", "two"]
+    assert answer(nodes, 2, *running).ranks[0].nodes == ("n5",)

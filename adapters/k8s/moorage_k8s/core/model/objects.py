@@ -89,6 +89,7 @@ class Pod(Value, frozen=True):
     terminating: bool = False
     # When its grace period ends, once the watch has shown it as terminating.
     killed_at_ms: int = 0
+    deletion_grace_ms: int = 0
     preempted: bool = False
     # The end of its notice, as it was told.
     leave_at: str = ""

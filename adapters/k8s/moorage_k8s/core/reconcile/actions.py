@@ -24,6 +24,14 @@ class Remove(Value, frozen=True):
     disruptions: dict[str, set[str]] = {}
 
 
+class Delete(Value, frozen=True):
+    """Deletes pods whatever their disruption budgets say, or shortens the grace of those that are terminating."""
+
+    pods: tuple[Pod, ...] = ()
+    # None leaves each its own.
+    grace_ms: int | None = None
+
+
 class Warn(Value, frozen=True):
     pods: tuple[Pod, ...] = ()
     leave_at: str = ""
@@ -68,4 +76,4 @@ class ReapplyPolicies(Value, frozen=True):
     objects: tuple[JobObject, ...] = ()
 
 
-Action = Resume | Warn | Remove | Bind | ChooseVolumes | Adopt | FailPods | ReapplyPolicies
+Action = Resume | Warn | Remove | Delete | Bind | ChooseVolumes | Adopt | FailPods | ReapplyPolicies

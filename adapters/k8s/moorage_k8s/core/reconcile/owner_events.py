@@ -79,6 +79,15 @@ def idle_event(status: WorkloadStatus) -> EventMessage | None:
     return EventMessage("Idle", message, warning=True)
 
 
+def drain_event(status: WorkloadStatus) -> EventMessage | None:
+    if not status.drain_at_ms:
+        return None
+    message = f"A node of attempt {status.attempt} is being drained, so it must leave by {stamp(status.drain_at_ms)}."
+    if status.undrained_protection_until_ms:
+        message += f" Its protection now ends at {stamp(status.protected_until_ms)}."
+    return EventMessage("Drain", message, warning=True)
+
+
 def _repair_event(before: WorkloadStatus, after: WorkloadStatus) -> EventMessage | None:
     if not after.state.holds_nodes or before.assignments == after.assignments:
         return None

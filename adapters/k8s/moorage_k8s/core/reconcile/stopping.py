@@ -6,7 +6,7 @@ from moorage.model.value import replace
 from moorage.model.workload import StopCause, WorkloadState
 from moorage_k8s.core.model import disruptions
 from moorage_k8s.core.model.job_objects import WorkloadOwner
-from moorage_k8s.core.reconcile.actions import Remove, Warn
+from moorage_k8s.core.reconcile.actions import Delete, Remove, Warn
 from moorage_k8s.core.reconcile.inputs import ReconcileInput, ReconcileResult
 from moorage_k8s.core.reconcile.owner_events import blocked, stamp
 
@@ -35,11 +35,24 @@ def spared(inputs: ReconcileInput, why: str) -> tuple[Observation, ...]:
     stop = inputs.status.stop
     if inputs.status.state is not WorkloadState.STOPPING or not stop:
         return ()
+    if stop.force_at_ms:
+        return (inputs.observation(Seen.SPARED, why, stop.at_ms),)
     if stop.cause not in _FOR_ANOTHER:
         return (inputs.observation(Seen.SPARED, why, inputs.at_ms - inputs.at_ms % _SPARED_EVERY_MS),)
     suspended = inputs.owner and inputs.owner.any_suspended
     touched = suspended or inputs.vacated_at_ms >= stop.at_ms > 0 or any(pod.terminating for pod in inputs.occupants())
     return () if touched else (inputs.observation(Seen.SPARED, why, stop.at_ms),)
+
+
+def _shorten_grace(inputs: ReconcileInput) -> ReconcileResult | None:
+    """Whoever deletes a pod may give it any grace, and its queue's limit may have been lowered since it started."""
+    stop = inputs.status.stop if inputs.status.state is WorkloadState.STOPPING else None
+    if not stop or stop.grace_limit_ms is None:
+        return None
+    # To Kubernetes, a grace of 0 means that it need not wait for the kubelet.
+    limit_ms = max(1_000, stop.grace_limit_ms // 1_000 * 1_000)
+    slow = tuple(pod for pod in inputs.occupants() if pod.deletion_grace_ms > limit_ms)
+    return ReconcileResult(Delete(slow, limit_ms)) if slow else None
 
 
 def removal(inputs: ReconcileInput, owner: WorkloadOwner) -> ReconcileResult | None:
@@ -53,11 +66,20 @@ def removal(inputs: ReconcileInput, owner: WorkloadOwner) -> ReconcileResult | N
     # could not be started again.
     evicted = tuple(pod for pod in staying if not pod.by_parent and inputs.workload)
     if not to_suspend and not evicted:
-        return None
+        return _shorten_grace(inputs)
+    force_at_ms = status.stop.force_at_ms if status.state is WorkloadState.STOPPING and status.stop else 0
+    is_forced = 0 < force_at_ms <= inputs.at_ms
+    if is_forced and evicted:
+        return ReconcileResult(Delete(evicted))
     owner_requested = status.stop is not None and status.stop.cause in _OWNER_REQUESTED
-    going = disruptions.covered(inputs.related, evicted if owner_requested or not to_suspend else staying)
+    going = (
+        {}
+        if is_forced
+        else disruptions.covered(inputs.related, evicted if owner_requested or not to_suspend else staying)
+    )
     if budget := disruptions.forbidding(inputs.related, going):
         why = f"The disruption budget {budget} does not allow {len(going[budget]):,} of its pods to go."
+        why += f" No quota guarantees them, so they go at {stamp(force_at_ms)} in any case." if force_at_ms else ""
         return ReconcileResult(None, spared(inputs, why), inputs.at_ms + _BUDGET_POLL_MS, blocked(why))
     exits_count = any(each.has_failure_policy for _, each in to_suspend)
     marked = tuple(pod for pod in inputs.occupants() if exits_count and pod.by_parent and not pod.preempted)

@@ -3,6 +3,9 @@
 import json
 
 from moorage.manifests import keys
+from moorage.manifests.configuration import terms
+from moorage.model.accelerators import Accelerators
+from moorage_k8s.cache.definitions import KUEUE
 from moorage_k8s.client.api import PODS
 from moorage_k8s.core import label_names
 from moorage_k8s.install.policies import pods
@@ -88,19 +91,51 @@ NODE_NAME = Policy(
         )
     ],
 )
-UNQUEUED = Policy(
-    name="unqueued",
-    rules=pods.NEW_PODS,
-    selectors=[[label_is(keys.MANAGED, "NotIn", keys.BY_PARENT, keys.BY_ITSELF, pods.REFUSED)]],
-    spares_kube_system=True,
-    checks=[
-        (
-            f"!{cel.asks_for_gpus('object')} || {pods.SERVES_A_NODE}",
-            f"'A pod that asks for GPUs needs a queue. Label it, or what makes it, with {keys.LOCAL_QUEUE}, "
-            "or ask for a LocalQueue named default in the namespace ' + request.namespace + '.'",
-        )
-    ],
-)
+UNQUEUED = "unqueued"
+
+
+def unqueued(accelerators: Accelerators) -> Policy:
+    allowed = f"{cel.optional('namespaceObject', LABELS, label_names.ALLOW_UNQUEUED)}.orValue('') == 'true'"
+    asks = cel.asks_for_accelerators("object", accelerators)
+    return Policy(
+        name=UNQUEUED,
+        rules=pods.NEW_PODS,
+        selectors=[[label_is(keys.MANAGED, "NotIn", keys.BY_PARENT, keys.BY_ITSELF, pods.REFUSED)]],
+        spares_kube_system=True,
+        checks=[
+            (
+                f"!{asks} || ({allowed} && !{pods.IS_PROBE}) || {pods.SERVES_A_NODE}",
+                f"'A pod that asks for accelerators needs a queue. Label it, or what makes it, with "
+                f"{keys.LOCAL_QUEUE}, or ask for a LocalQueue named default in the namespace ' "
+                "+ request.namespace + '.'",
+            )
+        ],
+    )
+
+
+def local_queue_terms() -> Policy:
+    """Whoever may edit a namespace's objects may edit its LocalQueues, but not what those above have given them."""
+    names = list(terms.ANNOTATIONS.values())
+
+    def given(holder: str) -> str:
+        """What is set from above, as a list. It is empty for a queue that has none of it, or that is not there."""
+        annotations, weight = cel.all_of(holder, ANNOTATIONS), f"string({holder}.?spec.?fairSharing.?weight.orValue(1))"
+        values = f"{names}.filter(key, key in {annotations}).map(key, key + '=' + {annotations}[key])"
+        return f"({holder} == null ? [] : {values} + ({weight} == '1' ? [] : [{weight}]))"
+
+    before, after = given("oldObject"), given("object")
+    stays = f"({before} == [] || object.?spec.?clusterQueue == oldObject.?spec.?clusterQueue)"
+    goes_with_namespace = "request.operation == 'DELETE' && has(namespaceObject.metadata.deletionTimestamp)"
+    is_above = f"authorizer.group('{KUEUE}').resource('clusterqueues').check('update').allowed()"
+    message = (
+        "A LocalQueue's budget, terms, weight, members and managers are set by those who may edit ClusterQueues. "
+        "Ask one of them."
+    )
+    return Policy(
+        name="local-queue-terms",
+        rules=[rule(KUEUE, ["localqueues"], CREATE, UPDATE, "DELETE")],
+        checks=[(f"({after} == {before} && {stays}) || ({goes_with_namespace}) || {is_above}", json.dumps(message))],
+    )
 
 
 def held_label() -> Policy:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from moorage.manifests import keys
+from moorage.model.accelerators import Accelerators
 from moorage_k8s.core import label_names
 from moorage_k8s.install.policies.policy import CREATE, NO_QUEUE_LABEL, UPDATE, Policy, label_is, rule
 from moorage_k8s.integrations import cel
@@ -13,6 +14,8 @@ NEW_PODS = (rule("", ["pods"], CREATE),)
 # A mutation cannot refuse. It gives the managed label this value, which a guard selects, and other pods meet no guard.
 REFUSED = "refused"
 PROBE = "moorage-probe-"
+# `install` sees the guard against unqueued pods in force by a dry run, whatever queues or labels its namespace has.
+IS_PROBE = f"(request.dryRun && object.metadata.?generateName.orValue('') == '{PROBE}')"
 SERVES_A_NODE = cel.either(
     [cel.has("object", ANNOTATIONS, "kubernetes.io/config.mirror"), cel.from_controller("apps", "DaemonSet")]
 )
@@ -51,7 +54,7 @@ def _manage(*also: str) -> str:
     )
 
 
-def policies(local_queue_version: str) -> list[Policy]:
+def policies(local_queue_version: str, accelerators: Accelerators) -> list[Policy]:
     of_a_job = cel.owned_by(*suspendable_pod_owners())
     inherited = f"({cel.has('object', LABELS, label_names.KUEUE_POD_SET)} && {of_a_job})"
     not_a_jobs = label_is(keys.MANAGED, "NotIn", keys.BY_PARENT)
@@ -59,9 +62,7 @@ def policies(local_queue_version: str) -> list[Policy]:
     # Another member may name the queue for it.
     in_a_group = cel.has("object", LABELS, keys.GROUP)
     queued = cel.either([cel.queued("object"), says_managed, in_a_group])
-    needs_a_queue = cel.either([cel.asks_for_gpus("object"), cel.in_a_gang("object")])
-    # `install` sees the guard against unqueued pods in force by a dry run, whatever queues its namespace has.
-    probe = f"(request.dryRun && object.metadata.?generateName.orValue('') == '{PROBE}')"
+    needs_a_queue = cel.either([cel.asks_for_accelerators("object", accelerators), cel.in_a_gang("object")])
     return [
         Policy(
             name="job-pods",
@@ -84,7 +85,7 @@ def policies(local_queue_version: str) -> list[Policy]:
             selectors=[[not_a_jobs, *NO_QUEUE_LABEL, label_is(keys.GROUP, "DoesNotExist")]],
             spares_kube_system=True,
             default_queue=local_queue_version,
-            condition=f"{needs_a_queue} && !{SERVES_A_NODE} && !{probe} && !{inherited}",
+            condition=f"{needs_a_queue} && !{SERVES_A_NODE} && !{IS_PROBE} && !{inherited}",
             mutation=_manage(cel.TAKE_DEFAULT_QUEUE),
         ),
         Policy(

@@ -1,6 +1,7 @@
 """The policies that hand an object's queue and submitter down to the template of what it makes."""
 
 from moorage.manifests import keys
+from moorage.model.accelerators import Accelerators
 from moorage_k8s.install.policies.policy import CREATE, UPDATE, Policy, rule
 from moorage_k8s.integrations import cel
 from moorage_k8s.integrations.cel import ANNOTATIONS, LABELS
@@ -37,10 +38,12 @@ def _stamped(holder: str) -> str:
     return cel.has(holder, ANNOTATIONS, keys.SUBMITTER)
 
 
-def deployments() -> Policy:
+def deployments(accelerators: Accelerators) -> Policy:
     """For each kind that cannot be suspended. A new template rolls the pods, so it changes only with a user's edit."""
     # Pods that may take the default queue need a submitter too, and no stamp may pass unchecked.
-    concerns_us = cel.either([cel.queued("object", _POD), _stamped(_POD), cel.asks_for_gpus(_POD), cel.in_a_gang(_POD)])
+    concerns_us = cel.either(
+        [cel.queued("object", _POD), _stamped(_POD), cel.asks_for_accelerators(_POD, accelerators), cel.in_a_gang(_POD)]
+    )
     before = cel.all_of("oldObject", LABELS)
     relabelled = (
         f"({_handed_down('object')} + {_handed_down('oldObject')}).exists(key, {_LABELS}[?key] != {before}[?key])"

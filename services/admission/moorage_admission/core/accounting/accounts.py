@@ -3,16 +3,17 @@
 from bisect import bisect_left, insort
 from collections.abc import Iterator, Mapping
 from functools import lru_cache
-from typing import NamedTuple, TypeVar
+from math import ceil
+from typing import NamedTuple
 
 from moorage.model.accelerators import MILLI_PER_GPU, Accelerators, bounded
-from moorage.model.placement import Allocation
+from moorage.model.placement import Allocation, Cap
 from moorage.model.validation import MAX_TEXT
-from moorage.model.value import replace
-from moorage.model.workload import Funding, Workload, WorkloadState
+from moorage.model.value import count, replace
+from moorage.model.workload import Funding, WaitCause, Workload, WorkloadState
+from moorage.store import quota
 from moorage.store.queue_tree import FlavorResource, OrderKey, Preemptibility, PriorityGroup, QueueNode
 from moorage.store.transitions import changed
-from moorage_admission.core.accounting import quota
 from moorage_admission.core.accounting.namespace_quotas import holders_group, use_charge
 from moorage_admission.core.accounting.usage_windows import UsageWindows
 from moorage_admission.core.cluster.allocations import (
@@ -20,18 +21,24 @@ from moorage_admission.core.cluster.allocations import (
     held_by,
     in_gpus,
     milli_gpus_by_flavor,
+    stranded_milli_gpus,
     time_limit_at_ms,
     under_quota,
 )
-from moorage_admission.core.cluster.disruption_budgets import Covered, budget_key
-
-K = TypeVar("K")
+from moorage_admission.core.cluster.disruption_budgets import Covered, budget_group, budget_key
+from moorage_admission.core.cluster.stranding import HOST_RESOURCES
 
 # An allocation is in the group of each queue above it, under that queue's name, and in some of these.
 LEAVING = "leaving"
 ANYONE = "anyone"
 # In thousandths of a GPU.
 FUNDED_CHARGE = "funded"
+# What a run that strands GPUs keeps from others: those, and the ones that it holds.
+STRANDING_CHARGE = "stranding"
+# 1 for a run with accelerators.
+_ACCELERATED_CHARGE = "accelerated"
+# Work that waits for these reasons could not start on an empty fleet, so its queue is owed nothing for it.
+_NO_DEMAND = (WaitCause.NEVER_FITS, WaitCause.MISCONFIGURED, WaitCause.NOT_ALLOWED, WaitCause.UNSUPPORTED)
 _YEAR_MS = 365 * 86_400_000
 
 
@@ -55,6 +62,21 @@ def budget_group_name(queue: QueueNode, funded: bool, single: bool, direct: bool
 
 def movable_group(quota_queue: QueueNode, funded: bool) -> str:
     return f"m{'f' if funded else 'u'}\t{quota_queue.name}"
+
+
+def no_accelerated_victims(groups: tuple[str, ...]) -> Cap:
+    return Cap(_ACCELERATED_CHARGE, 0, groups, name="the rule that work with no accelerator evicts none that has one")
+
+
+class Stranders(NamedTuple):
+    """The runs of one queue that leave GPUs unusable."""
+
+    queue: QueueNode
+    hold_accelerators: bool
+
+    @property
+    def group(self) -> str:
+        return f"s{'a' * self.hold_accelerators}\t{self.queue.name}"
 
 
 def move_id(uid: str) -> str:
@@ -87,6 +109,33 @@ class Account(NamedTuple):
     # Its pods under disruption budgets, and whether one of those has just refused its eviction.
     budgets: Covered = ()
     spared: bool = False
+    stranded_milli_gpus: int = 0
+    # It has outstayed its stop, so nobody may count on its leaving.
+    stuck: bool = False
+    # It is stopping, and a disruption budget forbids that for now.
+    vetoed: bool = False
+
+    @property
+    def frees_quota_soon(self) -> bool:
+        """If not, it counts towards what its queue borrows."""
+        return self.leaving and not (self.stuck or self.vetoed)
+
+    @property
+    def stranders(self) -> Stranders | None:
+        """None also if it holds accelerators, and its quota covers its CPU and memory."""
+        if self.frees_quota_soon or not self.stranded_milli_gpus:
+            return None
+        if not self.milli_gpus:
+            return Stranders(self.queue if self.quota_queue.has_budgets else self.quota_queue, False)
+        uncovered = any(FlavorResource("", each) in self.held for each in HOST_RESOURCES)
+        return Stranders(self.quota_queue, True) if uncovered else None
+
+    @property
+    def vetoing_queue(self) -> str:
+        """The queue whose quota guarantees it for as long as that queue borrows nothing, or empty."""
+        makes_way = self.stranded_milli_gpus and not self.milli_gpus
+        guaranteed = not (self.quota_queue.has_budgets or makes_way) and any(each.flavor for each in self.held)
+        return self.quota_queue.name if guaranteed else ""
 
     @property
     def funded(self) -> bool:
@@ -107,7 +156,7 @@ def account_of(
 ) -> Account | None:
     spec, status = workload.spec, workload.status
     leaving = status.state is WorkloadState.STOPPING
-    if not status.state.holds_nodes or (leaving and status.stop and status.stop.stuck):
+    if not status.state.holds_nodes or (leaving and status.stop and status.stop.unreachable):
         return None
     queue = queue_of(workload, tree)
     if queue is None:
@@ -116,6 +165,10 @@ def account_of(
     by_flavor = milli_gpus_by_flavor(held, accelerators)
     timed = not quota_queue.has_budgets and (protected or spec.max_exec_ms > 0)
     account = Account(queue, quota_queue, held, status.priority, leaving, sum(by_flavor.values()), protected, timed)
+    if stranded := stranded_milli_gpus(status):
+        account = account._replace(stranded_milli_gpus=stranded)
+    if leaving and (why := status.stop):
+        account = account._replace(stuck=why.stuck, vetoed=bool(why.spared_at_ms and not why.force_at_ms))
     if (spec.disruption_budgets or status.spared_until_ms) and status.state is not WorkloadState.CLAIMED:
         covered = tuple(each for each in sorted(spec.disruption_budgets.items()) if each[1])
         account = account._replace(budgets=covered, spared=status.spared_until_ms > 0)
@@ -129,17 +182,15 @@ def account_of(
     run_terms = queue.run_terms
     protection_ms = run_terms.protection_ms(spec) if status.funding is Funding.FAST else run_terms.min_runtime_ms
     preemptibility = Preemptibility.PROTECTED if protected else Preemptibility.UNPROTECTED
-    return account._replace(
-        preemptibility=preemptibility, charge=windows.weighed(in_gpus(by_flavor)) * protection_ms / 2
-    )
+    gpus = windows.weighed(in_gpus(by_flavor)) + stranded / MILLI_PER_GPU
+    return account._replace(preemptibility=preemptibility, charge=gpus * protection_ms / 2)
 
 
 def count_demand(workload: Workload, path: tuple[QueueNode, ...], sign: int, windows: UsageWindows) -> None:
     spec, status = workload.spec, workload.status
-    waiting = 0 if spec.held or status.held or status.usage else status.milli_gpus
-    held = (
-        windows.weighed({each.flavor: each.milli_gpus / MILLI_PER_GPU for each in status.usage}) if status.usage else 0
-    )
+    can_start = not (spec.held or status.held or (status.wait and status.wait.cause in _NO_DEMAND))
+    waiting = status.milli_gpus if can_start and not status.usage else 0
+    held = sum([windows.weighed({each.flavor: each.milli_gpus / MILLI_PER_GPU}) for each in status.usage])
     unfunded = 0 if status.funding in (Funding.FUNDED, Funding.FAST) else held
     for each in path:
         each.usage.waiting_milli_gpus += sign * waiting
@@ -147,17 +198,10 @@ def count_demand(workload: Workload, path: tuple[QueueNode, ...], sign: int, win
         each.usage.weighted_unfunded_gpus += sign * unfunded
 
 
-def _count(counts: dict[K, int], key: K, change: int) -> None:
-    """Lists only the keys whose count is not zero."""
-    counts[key] = counts.get(key, 0) + change
-    if not counts[key]:
-        del counts[key]
-
-
 def _charge_budget(account: Account, preemptibility: Preemptibility, sign: int) -> None:
     for queue in account.queue.path:
         # A run with no GPU counts as one, so that its preemptibility is listed for as long as it runs.
-        _count(queue.usage.milli_gpus_by_preemptibility, preemptibility, sign * (account.milli_gpus or MILLI_PER_GPU))
+        count(queue.usage.milli_gpus_by_preemptibility, preemptibility, sign * (account.milli_gpus or MILLI_PER_GPU))
         queue.usage.running_charge = max(0.0, queue.usage.running_charge + sign * account.charge)
     if account.order_key and sign > 0:
         insort(account.queue.usage.unfunded, account.order_key)
@@ -167,7 +211,7 @@ def _charge_budget(account: Account, preemptibility: Preemptibility, sign: int) 
 
 def charge(uid: str, account: Account, sign: int) -> None:
     demand = under_quota(account.held)
-    quota.use(account.quota_queue, demand, sign, account.leaving)
+    quota.use(account.quota_queue, demand, sign, account.frees_quota_soon)
     for queue in account.queue.path:
         for flavor_resource, amount in demand.items():
             queue.usage.held[flavor_resource] = queue.usage.held.get(flavor_resource, 0) + sign * amount
@@ -176,7 +220,7 @@ def charge(uid: str, account: Account, sign: int) -> None:
     if account.leaving:
         return
     for queue in account.quota_queue.path:
-        _count(queue.usage.priorities, account.priority, sign)
+        count(queue.usage.priorities, account.priority, sign)
     groups = account.quota_queue.usage.priority_groups
     for flavor in _flavors_of(tuple(account.held)):
         key = account.priority, flavor
@@ -211,9 +255,13 @@ def _budget_groups(workload: Workload, account: Account) -> Iterator[str]:
 
 def _groups(workload: Workload, account: Account) -> Iterator[str]:
     quota_queue = account.quota_queue
+    if account.stuck:
+        return
     yield from (ANYONE, direct_group(quota_queue), *[queue.name for queue in quota_queue.path])
     for name, _ in account.budgets:
-        yield budget_key(name)
+        yield budget_group(name, account.vetoing_queue)
+    if stranders := account.stranders:
+        yield stranders.group
     for use in workload.spec.namespace_quotas:
         yield holders_group(use.name)
     if account.leaving:
@@ -224,11 +272,43 @@ def _groups(workload: Workload, account: Account) -> Iterator[str]:
         yield from _budget_groups(workload, account) if account.preemptibility else ()
 
 
+class EvictionCost(NamedTuple):
+    """What an eviction costs each GPU: a restart, and the time since `saved_at_ms` up to the cap, if that is set."""
+
+    restart_cost_ms: int
+    saved_at_ms: int
+    unsaved_cap_ms: int
+
+
+def eviction_cost_of(workload: Workload, account: Account) -> EvictionCost:
+    spec, status, run_terms = workload.spec, workload.status, account.queue.run_terms
+    cap_ms = min(run_terms.unsaved_cap_ms, _YEAR_MS, spec.checkpoint_interval_ms or _YEAR_MS)
+    if status.state is WorkloadState.CLAIMED:
+        # A claim has done no work yet.
+        return EvictionCost(1, 0, cap_ms)
+    # Work under budgets checkpoints on notice, unless it says how it checkpoints instead.
+    unsaved = not account.preemptibility or status.checkpoint_at_ms or spec.checkpoint_interval_ms
+    saved_at_ms = max(status.admitted_at_ms, status.checkpoint_at_ms) if unsaved else 0
+    return EvictionCost(min(run_terms.restart_cost_ms, _YEAR_MS), saved_at_ms, cap_ms)
+
+
+def _price(workload: Workload, account: Account) -> EvictionCost:
+    """What placement weighs. No mark of its owner's makes a run dearer, or other teams would go in its place."""
+    cost = eviction_cost_of(workload, account)
+    if not (account.preemptibility and cost.saved_at_ms):
+        return cost
+    # Frequent checkpoints take up to half off. One that has just been reported halves the rest, for a little while.
+    part_of_cap = cost.unsaved_cap_ms / min(account.queue.run_terms.unsaved_cap_ms, _YEAR_MS)
+    price_ms = ceil(cost.restart_cost_ms * (1 + part_of_cap) / 2)
+    discount_ms = price_ms // 2 if workload.status.checkpoint_at_ms >= workload.status.admitted_at_ms else 0
+    return EvictionCost(price_ms - discount_ms, cost.saved_at_ms if discount_ms else 0, discount_ms)
+
+
 def allocation_with_account(workload: Workload, account: Account | None) -> Allocation:
     allocation, spec, status = allocation_of(workload), workload.spec, workload.status
     if account is None:
         return allocation
-    run_terms, claimed = account.queue.run_terms, status.state is WorkloadState.CLAIMED
+    claimed = status.state is WorkloadState.CLAIMED
     charges = {charge_key(each): amount for each, amount in account.held.items() if each.flavor}
     for name, pods in account.budgets:
         charges[budget_key(name)] = pods
@@ -236,18 +316,20 @@ def allocation_with_account(workload: Workload, account: Account | None) -> Allo
         charges |= {use_charge(use.name, key): amount for key, amount in use.amounts.items()}
     if account.funded:
         charges[FUNDED_CHARGE] = bounded(account.milli_gpus)
-    # Work under budgets checkpoints on notice, unless it says how it checkpoints instead.
-    unsaved = not claimed and (not account.preemptibility or status.checkpoint_at_ms or spec.checkpoint_interval_ms)
+    if account.milli_gpus:
+        charges[_ACCELERATED_CHARGE] = 1
+    if account.stranded_milli_gpus:
+        charges[STRANDING_CHARGE] = bounded(account.milli_gpus + account.stranded_milli_gpus)
+    restart_cost_ms, saved_at_ms, unsaved_cap_ms = _price(workload, account)
     return replace(
         allocation,
         groups=tuple(_groups(workload, account)),
         charges=charges,
         evictable_at_ms=max(status.spared_until_ms, 0 if account.leaving else status.protected_until_ms),
         ends_at_ms=0 if claimed else time_limit_at_ms(workload),
-        # A claim has done no work yet.
-        restart_cost_ms=1 if claimed else min(run_terms.restart_cost_ms, _YEAR_MS),
-        saved_at_ms=max(status.admitted_at_ms, status.checkpoint_at_ms) if unsaved else 0,
-        unsaved_cap_ms=min(run_terms.unsaved_cap_ms, _YEAR_MS, spec.checkpoint_interval_ms or _YEAR_MS),
+        restart_cost_ms=restart_cost_ms,
+        saved_at_ms=saved_at_ms,
+        unsaved_cap_ms=unsaved_cap_ms,
         leaving=account.leaving,
     )
 

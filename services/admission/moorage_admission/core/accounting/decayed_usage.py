@@ -11,6 +11,7 @@ import msgspec
 from moorage.model.accelerators import DEFAULT_ACCELERATORS, MILLI_PER_GPU, Accelerators
 from moorage.model.admission import PastUsage
 from moorage.model.config import UsageSettings
+from moorage.model.ledger import ClockCorrection
 from moorage.model.value import Resources
 from moorage.store.queue_tree import QueueNode
 
@@ -79,6 +80,11 @@ class DecayedUsage:
             meter.average, meter.at_ms = own | higher, now_ms
             self._unstored.add(past.queue)
 
+    def correct_clock(self, correction: ClockCorrection) -> None:
+        for queue, meter in self._decayed_usage.items():
+            meter.at_ms = correction.of(meter.at_ms)
+            self._unstored.add(queue)
+
     def take_notes(self) -> dict[str, bytes]:
         """The meters that have changed, to be stored."""
         changed, self._unstored = sorted(self._unstored), set()
@@ -97,6 +103,7 @@ class DecayedUsage:
     def score(self, queue: QueueNode, now_ms: int) -> float:
         if not queue.weight:
             return inf
-        decayed_usage = (self._decayed_usage[line.name] for line in queue.subtree() if line.name in self._decayed_usage)
+        names = (name for line in queue.subtree() for name in line.names)
+        decayed_usage = (self._decayed_usage[name] for name in names if name in self._decayed_usage)
         assumed = sum(self.assumed.get(line.name, 0) for line in queue.subtree())
         return (assumed + sum(self._weighed(self._average(meter, now_ms)) for meter in decayed_usage)) / queue.weight

@@ -1,16 +1,21 @@
 """What each queue uses: its quota now, and its GPU time in the past."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 
 from moorage.model.accelerators import DEFAULT_ACCELERATORS, MILLI_PER_GPU
+from moorage.model.federation import HeldQuota
+from moorage.model.fleet import PodSet
+from moorage.model.value import count
 from moorage.model.workload import Funding, Interval, Workload, WorkloadState
+from moorage.store import quota
 from moorage.store.catalog import Catalog
-from moorage.store.queue_tree import QueueNode
+from moorage.store.queue_tree import FlavorResource, QueueNode
 from moorage.store.remote_usage import RemoteUsage
 from moorage_admission.core.accounting import accounts
-from moorage_admission.core.accounting.accounts import Account
+from moorage_admission.core.accounting.accounts import Account, Stranders
 from moorage_admission.core.accounting.decayed_usage import DecayedUsage
 from moorage_admission.core.accounting.usage_windows import Series, UsageWindows
+from moorage_admission.core.cluster.stranding import HOST_RESOURCES, NodeShape, least_and_most_stranded_by
 
 REMOTE_USAGE_NOTE = "elsewhere"
 
@@ -28,6 +33,9 @@ class Usage:
         """Starts from nothing in a new tree. Every workload must then be counted."""
         self._tree = tree
         self.accounts: dict[str, Account] = {}
+        self._used_elsewhere: list[QueueNode] = []
+        # The thousandths of a GPU that each queue's runs leave unusable.
+        self.stranded: dict[Stranders, int] = {}
         # How many attempts outside budgets have a protection or a time limit, which a forecast needs.
         self.known_ends = 0
         self._demand_changed = {
@@ -50,7 +58,51 @@ class Usage:
             if account:
                 accounts.charge(uid, account, sign)
                 self.known_ends += sign * account.timed
+                if stranders := account.stranders:
+                    count(self.stranded, stranders, sign * account.stranded_milli_gpus)
         return before, after
+
+    def milli_gpus_above_quota(self, quota_queue: QueueNode) -> int:
+        """With the GPUs that its runs strand counted as held. Below zero if it has quota left."""
+        worth, staying = self._accelerators.worth, quota_queue.usage.staying
+        above = sum([(staying.get(each, 0) - own) * worth(each.resource) for each, own in quota_queue.quota.items()])
+        return above + self.stranded.get(Stranders(quota_queue, True), 0)
+
+    def strands_past_quota(
+        self, shapes: Iterable[NodeShape], quota_queue: QueueNode, pod_sets: tuple[PodSet, ...]
+    ) -> bool:
+        """Whether a gang would borrow on any nodes, if the GPUs that it and the queue's runs strand are counted."""
+        least, _ = least_and_most_stranded_by(pod_sets, shapes, self._accelerators)
+        if not (least or Stranders(quota_queue, True) in self.stranded):
+            return False
+        has_quota_for_hosts = {each.resource for each in quota_queue.quota}.issuperset(HOST_RESOURCES)
+        held = self._accelerators.of_gang(pod_sets)
+        return held > 0 and not has_quota_for_hosts and self.milli_gpus_above_quota(quota_queue) + held + least > 0
+
+    def is_within_quota(self, name: str) -> bool:
+        quota_queue = self._tree[name]
+        strands = quota_queue.parent and Stranders(quota_queue, True) in self.stranded
+        return not (quota_queue.share[0] or (strands and self.milli_gpus_above_quota(quota_queue) > 0))
+
+    def may_veto(self, uid: str) -> bool:
+        """Whether a disruption budget can forbid its eviction, and not just delay it."""
+        account = self.accounts.get(uid)
+        return bool(account and account.vetoing_queue and self.is_within_quota(account.vetoing_queue))
+
+    def count_elsewhere(self, held: Iterable[HeldQuota]) -> list[QueueNode]:
+        """Sets the quota that is held in a hub's other members. Returns the queues for which that has changed."""
+        after: dict[QueueNode, dict[FlavorResource, int]] = {each: {} for each in self._used_elsewhere}
+        for each in held:
+            queue, what = self._tree.get(each.queue), FlavorResource(each.flavor, each.resource)
+            if queue and what in queue.nominal and each.amount > 0:
+                after.setdefault(queue, {})[what] = each.amount
+        self._used_elsewhere = [queue for queue, amounts in after.items() if amounts]
+        changed = [queue for queue, amounts in after.items() if amounts != queue.usage.elsewhere]
+        for queue in changed:
+            quota.use(queue, queue.usage.elsewhere, -1)
+            quota.use(queue, after[queue], +1)
+            queue.usage.elsewhere = after[queue]
+        return changed
 
     def count_workload(self, workload: Workload, sign: int) -> None:
         """Adds it to its queues' numbers of workloads and to their demand, or takes it out."""
@@ -80,7 +132,8 @@ class Usage:
     ) -> Iterator[tuple[str, bytes]]:
         """Opens or closes an interval of GPU time. Yields the notes to store."""
         self.decayed.add(interval.queue, interval.resources, sign, since_ms, now_ms, is_admission)
-        if interval.funding and interval.funding is not Funding.UNFUNDED and interval.milli_gpus:
-            gpus = {interval.flavor: sign * interval.milli_gpus / MILLI_PER_GPU}
+        milli_gpus = interval.milli_gpus + interval.stranded_milli_gpus
+        if interval.funding and interval.funding is not Funding.UNFUNDED and milli_gpus:
+            gpus = {interval.flavor: sign * milli_gpus / MILLI_PER_GPU}
             for series in (Series.USED, Series.FAST) if interval.funding is Funding.FAST else (Series.USED,):
                 yield self.windows.add(series, interval.queue, gpus, since_ms, now_ms)

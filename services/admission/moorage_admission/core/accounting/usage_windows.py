@@ -1,12 +1,13 @@
 """GPU time over a sliding window, or with decay, for each queue."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from enum import StrEnum
 from math import expm1, log
 
 import msgspec
 
 from moorage.model.config import DEFAULT_WINDOW_MS, Settings
+from moorage.model.ledger import ClockCorrection
 
 NOTE_PREFIX = "budget/"
 # Time leaves the window evenly within each of this many steps.
@@ -111,6 +112,18 @@ class UsageWindows:
         oldest_ms = next(iter(window.steps), now_ms)
         outside_ms = now_ms - self._window_ms - oldest_ms
         return max(0.0, window.total - (window.steps[oldest_ms] * outside_ms / window.step_ms if outside_ms > 0 else 0))
+
+    def total_of(self, series: Series, names: list[str], now_ms: int) -> float:
+        return sum([self.read(series, name, now_ms) for name in names])
+
+    def correct_clock(self, correction: ClockCorrection) -> Iterator[tuple[str, bytes]]:
+        """Moves back the windows that were written while the clock was ahead. Yields the notes to store."""
+        for key, window in self._windows.items():
+            if by_ms := window.at_ms - correction.of(window.at_ms):
+                window.at_ms -= by_ms
+                by_whole_steps_ms = by_ms + -by_ms % window.step_ms
+                window.steps = {start_ms - by_whole_steps_ms: amount for start_ms, amount in window.steps.items()}
+                yield key, msgspec.msgpack.encode(window)
 
     def held(self, series: Series, queue: str) -> float:
         window = self._windows.get(f"{NOTE_PREFIX}{series}/{queue}")

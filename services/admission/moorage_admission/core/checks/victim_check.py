@@ -1,8 +1,8 @@
 """Checks a plan's victims and quota against the rights of the moment, with none of the solver's code."""
 
 from moorage.model.placement import Allocation, Cap, GangRequest, Plan
+from moorage.store import quota
 from moorage.store.queue_tree import Demand, QueueNode
-from moorage_admission.core.accounting import quota
 from moorage_admission.core.checks.plan_check import violation_in
 from moorage_admission.core.cluster.allocations import under_quota
 from moorage_admission.core.queue.flavors import QUOTA_ONLY
@@ -26,19 +26,22 @@ def _forbidden_victim(plan: Plan, request: GangRequest, state: State) -> str | N
             return f"{victim.id} is protected"
         for group in (held.id, *held.groups):
             members.setdefault(group, []).append(held)
-    staying = (account for victim in plan.victims if not (account := state.usage.accounts[victim.id]).leaving)
-    if budget := state.disruption_budgets.broken_by(account.budgets for account in staying):
-        return f"its victims exceed {budget}"
     return next((f"its victims exceed {cap.name}" for cap in request.caps if _exceeds(cap, members)), None)
+
+
+def vetoed(state: State, plan: Plan) -> str | None:
+    vetoing = (state.usage.accounts[each.id] for each in plan.victims if state.usage.may_veto(each.id))
+    budget = state.disruption_budgets.broken_by(account.budgets for account in vetoing if not account.leaving)
+    return budget and f"its victims exceed {budget}"
 
 
 def _lacks_quota(state: State, plan: Plan, quota_queue: QueueNode, demand: Demand, within_own_quota: bool) -> bool:
     accounts = [state.usage.accounts[victim.id] for victim in plan.victims]
     for account in accounts:
-        quota.use(account.quota_queue, under_quota(account.held), -1, account.leaving)
+        quota.use(account.quota_queue, under_quota(account.held), -1, account.frees_quota_soon)
     short = any(quota.shortages(quota_queue, demand)) or (within_own_quota and quota.height(quota_queue, demand) > 0)
     for account in accounts:
-        quota.use(account.quota_queue, under_quota(account.held), +1, account.leaving)
+        quota.use(account.quota_queue, under_quota(account.held), +1, account.frees_quota_soon)
     return short
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from functools import lru_cache
+from operator import attrgetter
 
 from moorage.model.accelerators import MILLI_PER_GPU, Accelerators, whole_gpus
 from moorage.model.fleet import PODS, PodSet, Ranks
@@ -81,14 +82,25 @@ def charged_milli_gpus(status: WorkloadStatus) -> int:
     return sum([each.milli_gpus for each in status.usage])
 
 
-def intervals_of(workload: Workload, first_part: int, at_ms: int, accelerators: Accelerators) -> tuple[Interval, ...]:
-    """One open interval for each flavor that the workload holds now."""
+def stranded_milli_gpus(status: WorkloadStatus) -> int:
+    return sum([each.stranded_milli_gpus for each in status.usage])
+
+
+def intervals_of(
+    workload: Workload,
+    first_part: int,
+    at_ms: int,
+    accelerators: Accelerators,
+    ancestors: tuple[str, ...],
+    stranded: int,
+) -> tuple[Interval, ...]:
+    """One open interval for each flavor that the workload holds now, and one for the GPUs that it strands."""
     by_flavor: dict[str, Resources] = {}
     for flavor_resource, amount in held_by(workload).items():
         by_flavor.setdefault(flavor_resource.flavor, {})[flavor_resource.resource] = amount
     spec, status = workload.spec, workload.status
     parts = [(flavor, held, accelerators.milli_gpus(held)) for flavor, held in sorted(by_flavor.items())]
-    return tuple(
+    intervals = tuple(
         Interval(
             uid=spec.uid,
             attempt=status.attempt,
@@ -102,9 +114,15 @@ def intervals_of(workload: Workload, first_part: int, at_ms: int, accelerators: 
             start_at_ms=at_ms,
             funding=status.funding,
             origin=spec.origin,
+            ancestors=ancestors,
         )
         for part, (flavor, resources, milli_gpus) in enumerate(parts, first_part)
     )
+    if not (stranded and intervals):
+        return intervals
+    largest = max(intervals, key=attrgetter("milli_gpus"))
+    empty = replace(largest, part=first_part + len(intervals), gpus=0, milli_gpus=0, resources={})
+    return (*intervals, replace(empty, stranded_milli_gpus=stranded))
 
 
 def flavored(pod_set: PodSet, assignment: Assignment) -> PodSet:

@@ -1,10 +1,15 @@
-"""How many pods each disruption budget still lets an eviction take."""
+"""How many pods each disruption budget still lets an eviction take.
+
+A budget can forbid an eviction only for work within its queue's own quota. Any other stop it merely delays.
+"""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from itertools import islice
 
 from moorage.model.placement import Cap, Refusal
+from moorage.model.validation import MAX_TEXT
+from moorage.model.value import count
 
 # Placement takes only so many bounds. The check of its plan still holds a victim to any budget beyond these.
 _MOST_CAPS = 5_000
@@ -15,8 +20,12 @@ Covered = tuple[tuple[str, int], ...]
 
 
 def budget_key(name: str) -> str:
-    """Names both the group of a budget's allocations and their charge."""
+    """Names the charge of a budget's allocations."""
     return f"disruption:{name}"
+
+
+def budget_group(name: str, quota_queue: str) -> str:
+    return f"{budget_key(name)}\t{quota_queue}"[:MAX_TEXT]
 
 
 def budgets_in_the_way(refusal: Refusal | None) -> list[str]:
@@ -32,20 +41,24 @@ class DisruptionBudgets:
         self.forget_attempts()
 
     def forget_attempts(self) -> None:
-        self._staying: Counter[str] = Counter()
-        self._leaving: Counter[str] = Counter()
-        # For the budgets that cover more pods than may go.
-        self._caps: dict[str, Cap] = {}
+        # By budget, and then by quota queue: the pods for which it could forbid an eviction.
+        self._staying: dict[str, dict[str, int]] = {}
+        self._leaving: dict[str, int] = {}
+        # The budgets that cover more of those pods than may go.
+        self._binding: dict[str, None] = {}
         # The attempts whose eviction was refused a moment ago.
         self.spared: dict[str, None] = {}
 
-    def count(self, uid: str, covered: Covered, leaving: bool, spared: bool, sign: int) -> None:
-        pods = self._leaving if leaving else self._staying
-        for name, count in covered:
-            pods[name] += sign * count
-            if not pods[name]:
-                del pods[name]
-            self._set_cap(name)
+    def count(self, uid: str, covered: Covered, leaving: bool, vetoing_queue: str, spared: bool, sign: int) -> None:
+        """`vetoing_queue` is its quota queue, or empty if no quota could guarantee it."""
+        for name, pods in covered:
+            if leaving:
+                count(self._leaving, name, sign * pods)
+            elif vetoing_queue:
+                count(self._staying.setdefault(name, {}), vetoing_queue, sign * pods)
+                if not self._staying[name]:
+                    del self._staying[name]
+            self._update(name)
         if sign < 0:
             self.spared.pop(uid, None)
             self.loosenings += 1
@@ -58,7 +71,7 @@ class DisruptionBudgets:
         if pods is not None:
             self.allowed[name] = pods
         self.loosenings += (pods or 0) > before
-        self._set_cap(name)
+        self._update(name)
         return (pods or 0) != before
 
     def note_loosening(self) -> None:
@@ -68,16 +81,20 @@ class DisruptionBudgets:
         return name in self._staying
 
     def _left(self, name: str) -> int:
-        return max(0, self.allowed.get(name, 0) - self._leaving[name])
+        return max(0, self.allowed.get(name, 0) - self._leaving.get(name, 0))
 
-    def _set_cap(self, name: str) -> None:
-        if self._staying[name] > (left := self._left(name)):
-            self._caps[name] = Cap(budget_key(name), left, (budget_key(name),), name=_CAP_NAME + name)
+    def _update(self, name: str) -> None:
+        if sum(self._staying.get(name, {}).values()) > self._left(name):
+            self._binding[name] = None
         else:
-            self._caps.pop(name, None)
+            self._binding.pop(name, None)
 
-    def caps(self) -> tuple[Cap, ...]:
-        return tuple(islice(self._caps.values(), _MOST_CAPS))
+    def caps(self, is_within_quota: Callable[[str], bool]) -> tuple[Cap, ...]:
+        caps = []
+        for name in islice(self._binding, _MOST_CAPS):
+            if groups := tuple([budget_group(name, each) for each in self._staying[name] if is_within_quota(each)]):
+                caps.append(Cap(budget_key(name), self._left(name), groups, name=_CAP_NAME + name))
+        return tuple(caps)
 
     def broken_by(self, victims: Iterable[Covered]) -> str | None:
         taken: Counter[str] = Counter()

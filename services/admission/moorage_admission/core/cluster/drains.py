@@ -6,10 +6,14 @@ from typing import NamedTuple
 
 from moorage.model.config import Drain
 from moorage.model.fleet import Node
+from moorage.model.quantities import shown_duration
 from moorage.model.validation import MAX_TIME_MS
-from moorage.model.workload import WorkloadStatus
+from moorage.model.value import replace
+from moorage.model.workload import Workload, WorkloadState, WorkloadStatus
 from moorage.store.catalog import Catalog
+from moorage.store.transitions import changed
 
+_AT_ONCE = 1
 _SECONDS = re.compile(r"[0-9]{9,11}")
 
 
@@ -75,4 +79,33 @@ class Drains:
             return None
         names = (name for each in status.assignments for name in each.nodes)
         causes = ((name, cause) for name in names for cause in self.nodes.get(name, ()))
-        return min(((cause.at_ms or status.protected_until_ms or 1, name) for name, cause in causes), default=None)
+        return min(
+            ((cause.at_ms or status.protected_until_ms or _AT_ONCE, name) for name, cause in causes), default=None
+        )
+
+    def applied_to(self, workload: Workload, notice_ms: int) -> Workload:
+        """With the time by which it must leave, and its protection cut to the time when it will be told so."""
+        status = workload.status
+        full_until_ms = status.undrained_protection_until_ms or status.protected_until_ms
+        runs = status.state in (WorkloadState.ADMITTED, WorkloadState.RUNNING)
+        leaving = self.leaving(replace(status, protected_until_ms=full_until_ms)) if runs else None
+        drain_at_ms, until_ms = leaving[0] if leaving and leaving[0] > _AT_ONCE else 0, full_until_ms
+        if 0 < drain_at_ms < full_until_ms:
+            until_ms = max(1, drain_at_ms - notice_ms)
+        elif status.state is WorkloadState.STOPPING:
+            until_ms = status.protected_until_ms
+        after = changed(
+            workload,
+            drain_at_ms=drain_at_ms,
+            protected_until_ms=until_ms,
+            undrained_protection_until_ms=full_until_ms if runs and until_ms != full_until_ms else 0,
+        )
+        return workload if after.status == status else after
+
+    def warning(self, status: WorkloadStatus, now_ms: int) -> str:
+        leaving = self.leaving(status)
+        assert leaving
+        _, name = leaving
+        left = shown_duration(max(0, status.drain_at_ms - now_ms) // 1000 * 1000)
+        shortened = " That cuts its protection short." if status.undrained_protection_until_ms else ""
+        return f"Its node {name} is {self.nodes[name][0].why}, so it must leave within {left}.{shortened}"

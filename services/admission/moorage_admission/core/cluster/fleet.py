@@ -8,8 +8,9 @@ from itertools import islice
 from moorage.model.accelerators import DEFAULT_ACCELERATORS, Accelerators
 from moorage.model.fleet import PODS, Node, Ranks, Taint
 from moorage.model.placement import AcceleratorWorths, Allocation, FleetChange
-from moorage.model.value import Resources, replace
+from moorage.model.value import Resources, count, replace
 from moorage_admission.core.cluster.allocations import NOWHERE
+from moorage_admission.core.cluster.stranding import NodeShape, shape_of
 
 CHANGES_PER_MESSAGE = 2_000
 _NOTHING: Resources = {}
@@ -34,6 +35,10 @@ class Fleet:
         # Nodes on which pods have failed, and that placement is to use only if no other is as good.
         self._suspect: set[str] = set()
         self.accelerators = DEFAULT_ACCELERATORS
+        # Of the nodes with accelerators: each one's shape, and how many have each shape and each accelerator.
+        self.shape_of: dict[str, NodeShape] = {}
+        self.shapes: Counter[NodeShape] = Counter()
+        self.accelerator_nodes: Counter[str] = Counter()
         self.free_milli_gpus = 0
         self.total_milli_gpus = 0
         # Rises with each change after which placement could answer a request differently.
@@ -72,20 +77,32 @@ class Fleet:
     def _count_node(self, name: str, sign: int) -> None:
         if self.takes_pods(name):
             self.free_milli_gpus += sign * self.usable_milli_gpus(name)
-            self.total_milli_gpus += sign * self.accelerators.milli_gpus(self.nodes[name].allocatable)
+            self.total_milli_gpus += sign * self.shape_of[name].milli_gpus if name in self.shape_of else 0
+
+    def _set_shape(self, name: str, node: Node | None) -> None:
+        before, after = self.shape_of.pop(name, None), shape_of(node, self.accelerators) if node else None
+        if after:
+            self.shape_of[name] = after
+        for shape, sign in ((before, -1), (after, +1)) if before != after else ():
+            if shape:
+                count(self.shapes, shape, sign)
+                for resource in shape.accelerators:
+                    count(self.accelerator_nodes, resource, sign)
 
     def set_accelerators(self, accelerators: Accelerators) -> None:
         if accelerators == self.accelerators:
             return
         self.accelerators, self._unsent_accelerators = accelerators, True
         self.free_milli_gpus = self.total_milli_gpus = 0
-        for name in self.nodes:
+        for name, node in self.nodes.items():
+            self._set_shape(name, node)
             self._count_node(name, +1)
 
     def set_node(self, name: str, node: Node | None, closed: bool = False, suspect: bool = False) -> None:
         self._count_node(name, -1)
         if not (node and name in self.nodes):
             self._names_in_order = None
+        self._set_shape(name, node)
         if node:
             self.nodes[name] = node
         else:

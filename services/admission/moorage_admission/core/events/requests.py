@@ -13,17 +13,17 @@ from moorage.model.workload import StopCause, Wait, WaitCause, Workload, Workloa
 from moorage.store import edits, history, overload
 from moorage.store.authorization import Request, Signed
 from moorage.store.queue_tree import QueueNode, build_tree, misconfigured
-from moorage.store.requests import Requests
+from moorage.store.requests import Requests, held_by
 from moorage.store.routes import resolve_route
 from moorage.store.transitions import changed
 from moorage_admission.core.events import hub_config
 from moorage_admission.core.events.cluster_sync import ClusterSync
 from moorage_admission.core.queue import avoidance
-from moorage_admission.core.queue.enqueue import above_cap
+from moorage_admission.core.queue.enqueue import above_min_runtime_cap
 from moorage_admission.core.shadow.follow import IDLE
 from moorage_admission.core.state.state import State
 from moorage_admission.core.workloads import cancelled_evictions, lifecycle, quarantine, starting, submission
-from moorage_admission.core.workloads.observations import observe
+from moorage_admission.core.workloads.observations import is_stale, observe
 
 _INTENDED = (WaitCause.VICTIMS_LEAVING, WaitCause.BACKING_OFF, WaitCause.INCOMPLETE, WaitCause.PROVISIONING)
 
@@ -79,7 +79,7 @@ class ClusterRequests(Requests):
         with about(spec.uid or spec.name):
             _check_levels(spec, topologies)
             if spec.min_runtime_ms and not isinstance(route := resolve_route(spec, self._state.catalog), Wait):
-                faults = [above_cap(spec, tree[name]) for name in route.queues if name in tree]
+                faults = [above_min_runtime_cap(spec, tree[name]) for name in route.queues if name in tree]
                 if faults and faults[0]:
                     require(not all(faults), "min_runtime_ms", faults[0].message)
         if spec.source and spec.source == self._cluster_sync.adapter:
@@ -121,7 +121,7 @@ class ClusterRequests(Requests):
         self._check_apply(request)
         overload.check_queues(state, request.workloads)
         unneeded = edits.needless_removals(state, request)
-        for item in request.config.objects():
+        for item in edits.config_to_store(state, request).objects():
             state.set_config(ref_of(item), item)
         for ref in request.removed_config:
             state.set_config(ref, None, by)
@@ -138,16 +138,20 @@ class ClusterRequests(Requests):
         return ApplyResponse(uids, _warnings(state, request, uids) + unneeded)
 
     def observe(self, seen: Observation) -> None:
+        workload = self._state.workloads.get(seen.uid)
         observe(self._state, seen)
+        if workload and is_stale(seen, workload.status):
+            message = f"is {seen.attempt}, and the workload is in attempt {workload.status.attempt}. Read it again."
+            raise MoorageError(Reason.STALE_ATTEMPT, message, field="attempt", subject=seen.uid)
 
     def cancel(self, workload: Workload, message: str) -> None:
         lifecycle.stop(self._state, workload, StopCause.CANCELLED, message)
 
     def hold(self, workload: Workload, by: str) -> None:
         state, message = self._state, history.done("put on hold", by)
-        if not workload.status.held:
+        if not workload.status.held or held_by(workload, by) != workload.status.held_by:
             state.log(workload, "HELD", message=by and message)
-            state.put(changed(workload, held=True, retry_at_ms=0))
+            state.put(changed(workload, held=True, held_by=held_by(workload, by), retry_at_ms=0))
             if workload.status.state is not WorkloadState.PENDING:
                 lifecycle.stop(state, state.workloads[workload.spec.uid], StopCause.HELD, message)
 
@@ -157,4 +161,4 @@ class ClusterRequests(Requests):
             state.log(workload, "RELEASED", message=by and history.done("released", by))
             workload = replace(workload, spec=replace(spec, held=False))
             workload = avoidance.ended(workload, lambda entry: entry.node not in state.health.quarantined)
-            state.put(changed(workload, held=False, held_for="", retry_at_ms=0, failures=0, setbacks=()))
+            state.put(changed(workload, held=False, held_for="", held_by="", retry_at_ms=0, failures=0, setbacks=()))

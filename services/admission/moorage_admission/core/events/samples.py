@@ -1,9 +1,10 @@
 """Samples the figures of the whole fleet."""
 
-from moorage.model.accelerators import MILLI_PER_GPU
-from moorage.model.ledger import Sample
+from moorage.model.accelerators import MILLI_PER_GPU, bounded, whole_gpus
+from moorage.model.ledger import UNQUEUED, Sample
 from moorage.model.overview import Census
-from moorage.model.value import Value
+from moorage.model.value import Value, replace
+from moorage.model.workload import Interval
 from moorage_admission.core.events import gpu_states
 from moorage_admission.core.policy.budget import budget_scores
 from moorage_admission.core.state.state import State
@@ -29,9 +30,19 @@ def _waiting_milli_gpus(state: State) -> int:
     return sum([len(members) * state.workloads[members[0].uid].status.milli_gpus for members in lines])
 
 
+def _charge_unqueued(state: State, period_ms: int) -> None:
+    """Pods that no queue admitted are known only by what they take from each node."""
+    milli_gpus_of = state.fleet.accelerators.milli_gpus
+    milli_gpus = bounded(sum([milli_gpus_of(each.unmanaged) for each in state.fleet.nodes.values() if each.unmanaged]))
+    if milli_gpus:
+        period = Interval(f"{UNQUEUED}/{state.now_ms}", start_at_ms=state.now_ms - period_ms, end_at_ms=state.now_ms)
+        state.journal.charge(replace(period, queue=UNQUEUED, gpus=whole_gpus(milli_gpus), milli_gpus=milli_gpus))
+
+
 def take(state: State, asked: TakeSample) -> None:
     if not state.fleet.nodes:
         return
+    _charge_unqueued(state, asked.period_ms)
     census, period_ms = _census(state), float(asked.period_ms)
     delivered, owed = budget_scores.delivered_and_owed(state)
     since = state.measurements.since_sample

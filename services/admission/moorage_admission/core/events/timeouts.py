@@ -9,6 +9,7 @@ from moorage.model.value import replace
 from moorage.model.workload import Funding, StopCause, Workload
 from moorage.store.store import title
 from moorage.store.transitions import changed
+from moorage_admission.core.cluster.allocations import nodes_of
 from moorage_admission.core.planning import reserving
 from moorage_admission.core.queue import avoidance
 from moorage_admission.core.state import deadlines
@@ -23,17 +24,27 @@ def _seconds(ms: int) -> str:
 
 
 def _give_up_on(state: State, workload: Workload) -> None:
+    """It is looked at again from time to time, since a node may go out of reach later."""
     why = workload.status.stop
     assert why
-    message = "Its pods have not left. They keep their nodes, and no longer count against its quota."
+    nodes = map(state.fleet.nodes.get, nodes_of(workload))
+    unreachable = any(node is None or node.not_ready for node in nodes)
+    if unreachable:
+        message = "Its pods have not left, and a node is out of reach. They keep their nodes, but no quota."
+        workload = state.close_usage(workload, state.now_ms, estimated=True)
+    elif why.stuck:
+        state.timers.deadlines.set(workload.spec.uid, (state.now_ms + deadlines.CHECK_STUCK_EVERY_MS, Due.STUCK))
+        return
+    else:
+        message = "Its pods have not left. They keep their nodes and their quota."
     state.log(workload, "STUCK", why.cause.name, message)
-    state.put(changed(workload, stop=replace(why, stuck=True), moving_to=()))
+    state.put(changed(workload, stop=replace(why, stuck=True, unreachable=unreachable), moving_to=()))
     starting.abandon_those_on(state, workload, f"The pods of {title(workload)} did not leave.")
 
 
-def _evict(state: State, workload: Workload, cause: StopCause, message: str) -> None:
+def _evict(state: State, workload: Workload, cause: StopCause, message: str, by: str = "") -> None:
     """While a brake holds the stop back, the deadlines that it would hide still pass."""
-    if not evictions.stop(state, workload, cause, message):
+    if not evictions.stop(state, workload, cause, message, by):
         status = workload.status
         others = [(status.protected_until_ms, Due.UNPROTECTED), (status.spared_until_ms, Due.UNSPARED)]
         first = min(filter(itemgetter(0), others), key=itemgetter(0), default=None)
@@ -63,11 +74,22 @@ def _leave_for_maintenance(state: State, workload: Workload) -> None:
     _evict(state, workload, StopCause.MAINTENANCE, f"Its node {name} is {first_cause.why}.")
 
 
+def _leave_for_promise(state: State, workload: Workload) -> None:
+    """It would be too slow to leave if it were told with the promise's other blockers."""
+    deadline, reserved = state.deadline_of(workload), state.reservations.promise_over(workload)
+    if not (reserved and deadline and deadline[1] is Due.PROMISE_NEEDS_NODES and deadline[0] <= state.now_ms):
+        state.timers.deadlines.set(workload.spec.uid, deadline)
+        return
+    uid, queue = reserved.order_key.uid, reserved.entry.queue.name
+    message = f"It was evicted for {title(state.workloads[uid])} of {queue}, which was promised its nodes."
+    _evict(state, workload, StopCause.PREEMPTED, message, uid)
+
+
 def _end_protection(state: State, workload: Workload) -> None:
     if workload.status.funding is Funding.FAST:
         lifecycle.fund(state, workload, Funding.UNFUNDED, 0)
     else:
-        state.put(changed(workload, protected_until_ms=0))
+        state.put(changed(workload, protected_until_ms=0, undrained_protection_until_ms=0))
 
 
 def _lapse(state: State, workload: Workload) -> None:
@@ -75,8 +97,8 @@ def _lapse(state: State, workload: Workload) -> None:
     if terms and terms.promised_at_ms:
         reserving.drop(state, workload.spec.uid, "Its promise could not be kept.")
     else:
+        state.set_reservation_cooldown(workload.spec.uid, state.now_ms + deadlines.UNTIMED_RESERVATION_MS)
         reserving.drop(state, workload.spec.uid, "No blocker left for 8 hours.")
-        state.reservations.set_cooldown(workload.spec.uid, state.now_ms + deadlines.UNTIMED_RESERVATION_MS)
 
 
 def _give_up_order(state: State, workload: Workload) -> None:
@@ -98,6 +120,8 @@ _ACTIONS: dict[Due, Callable[[State, Workload], None]] = {
     Due.FORGET: State.forget,
     Due.UNPROTECTED: _end_protection,
     Due.MAINTENANCE: _leave_for_maintenance,
+    Due.PROMISE_NEEDS_NODES: _leave_for_promise,
+    Due.OVERSTAY: lambda state, workload: lifecycle.fund(state, workload, Funding.FUNDED, 0),
     Due.NOTICE_OVER: lambda state, workload: lifecycle.release(state, workload, state.now_ms),
     Due.PROMISE_DUE: State.put,
     Due.LAPSE: _lapse,
@@ -112,7 +136,7 @@ def _expire_budget_changes(state: State) -> None:
     if state.timers.config_expires_at_ms and state.timers.config_expires_at_ms <= state.now_ms:
         for change in list(state.catalog.budget_changes.values()):
             if 0 < change.expires_at_ms <= state.now_ms:
-                state.set_config(ref_of(change), None)
+                state.set_config(ref_of(change), change.after_expiry())
         starting.reconfigure(state)
 
 

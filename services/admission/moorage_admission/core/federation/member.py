@@ -3,7 +3,7 @@
 import msgspec
 
 from moorage.model.accelerators import bounded, whole_gpus
-from moorage.model.config import Config
+from moorage.model.config import Config, ObjectRef
 from moorage.model.errors import MoorageError, Reason
 from moorage.model.federation import FederateRequest, FederateResponse, Fence, Offer, Prospect
 from moorage.model.validation import check_name
@@ -85,12 +85,22 @@ class Membership:
             state.usage.remote.take(request.elsewhere, state)
             for quota_queue in state.queues_with_budgets:
                 budget_scores.rescore(state, quota_queue)
+        if request.quota_elsewhere:
+            held = request.quota_elsewhere.held
+            state.set_quota_elsewhere(tuple(each for each in held if self._is_the_hubs_queue(each.queue)))
         for origin in request.dropped:
             self.dispatched.drop(origin)
         for stay in request.stays:
             self.dispatched.apply_stay(stay)
         self._request, self._offers, self._offer_round, self._yields, self._offers_made = request, [], None, 0, False
         return None
+
+    def _is_the_hubs_queue(self, name: str) -> bool:
+        """A queue that this cluster defines for itself, and differently, has a quota of its own."""
+        ref = ObjectRef("queues", name)
+        if not self._cluster_sync.owns(ref):
+            return True
+        return bool(self._config and self._state.catalog.get(ref) in self._config.queues)
 
     def _apply_config(self, config: Config | None) -> None:
         """Also applies the last again after a local change, which may have removed an override of a hub's object."""

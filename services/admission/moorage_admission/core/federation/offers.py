@@ -6,13 +6,13 @@ from moorage.model.federation import Offer, Prospect
 from moorage.model.placement import Answer, Refusal, RefusalCause
 from moorage.model.value import replace
 from moorage.model.workload import Reservation, Wait, WaitCause, Workload
+from moorage.store import quota
 from moorage.store.queue_tree import Preemptibility
-from moorage_admission.core.accounting import quota
 from moorage_admission.core.planning import planner
 from moorage_admission.core.planning.nominate import nominate, over_quota
 from moorage_admission.core.planning.nomination import Inadmissible, Nomination, nearest_to_start
 from moorage_admission.core.planning.placement_request import Interrupted, PlacementRequest, WhatIf, ask
-from moorage_admission.core.planning.refusal_cache import RefusalCache, can_ever_start
+from moorage_admission.core.planning.refusal_cache import RefusalCache, can_ever_start, stands_until_nodes_change
 from moorage_admission.core.policy.policies import policy_of
 from moorage_admission.core.queue.backlog import EquivalenceClass, QueueEntry
 from moorage_admission.core.queue.flavors import FlavorOption
@@ -36,6 +36,9 @@ class _Overlay(RefusalCache):
     def get(self, option: FlavorOption) -> Inadmissible | None:
         known = self._shared.get(option)
         return known if known and known.waits[0].cause is not WaitCause.FULL_NOW else super().get(option) or known
+
+    def for_want_of_nodes(self, option: FlavorOption) -> Inadmissible | None:
+        return self._shared.for_want_of_nodes(option) or super().for_want_of_nodes(option)
 
 
 def _tier(state: State, entry: QueueEntry, uid: str) -> int:
@@ -91,7 +94,7 @@ class Offers:
     def _ask_if_they_fit(self, *options: FlavorOption) -> WhatIf[Sequence[Answer]]:
         answers, state_moved = yield from ask(self._state, *(each.gang for each in options))
         refusal = answers[0].refusal
-        if not refusal or refusal.cause in (RefusalCause.FULL_NOW, RefusalCause.OUT_OF_TIME):
+        if not (refusal and stands_until_nodes_change(refusal)):
             self._shared.possible.add(options[0].shape)
         if refusal:
             lasting = refusal.cause is RefusalCause.NEVER_FITS and not state_moved

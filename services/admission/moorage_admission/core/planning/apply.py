@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from moorage.model.workload import Wait
+from moorage_admission.core.planning import reserving
 from moorage_admission.core.planning.planner import Start
 from moorage_admission.core.state.state import State
 from moorage_admission.core.workloads import evictions, migration, pod_failures, starting
@@ -21,6 +22,8 @@ def apply_start(state: State, start: Start) -> Applied:
     if state.park_if_over_namespace_quota(workload, [each.id for each in plan.victims]):
         return Applied(False)
     if not option.order and pod_failures.requeue_if_on_closed_nodes(state, workload, option.gang, plan):
+        return Applied(False)
+    if reserving.would_start_late(state, workload.spec.uid, plan):
         return Applied(False)
     if deferred := evictions.defer_plan(state, workload.spec.uid, plan):
         return Applied(False, deferred)

@@ -4,12 +4,12 @@ from collections.abc import Iterator
 
 from moorage.model.value import replace
 from moorage.model.workload import Funding
+from moorage.store import quota
 from moorage.store.queue_tree import Demand, QueueNode
-from moorage_admission.core.accounting import quota
-from moorage_admission.core.accounting.quota import Shortage
+from moorage.store.quota import Shortage
 from moorage_admission.core.queue.backlog import QueueEntry
 from moorage_admission.core.queue.flavors import FlavorOption
-from moorage_admission.core.state.reservations import ActiveReservation, borrows
+from moorage_admission.core.state.reservations import ActiveReservation
 from moorage_admission.core.state.state import State
 
 
@@ -48,13 +48,13 @@ def _in_cohort(quota_queue: QueueNode, reservations: dict[str, ActiveReservation
 
 
 def _takes_back_its_own(state: State, entry: QueueEntry, option: FlavorOption) -> bool:
-    """A queue within its quota goes before a reservation for borrowed quota, if it cannot go elsewhere."""
+    """A queue within its quota goes before an untimed reservation for borrowed quota, if it cannot go elsewhere."""
     quota_queue = entry.quota_queue
-    if not option.demand or borrows(quota_queue, option.demand):
+    if not option.demand or entry.borrows(option):
         return False
     rivals = _in_cohort(quota_queue, state.reservations.holding_nodes)
     return any(
-        each.entry.quota_queue is not quota_queue and borrows(each.entry.quota_queue, each.option.demand)
+        each.entry.quota_queue is not quota_queue and not each.promised and each.entry.borrows(each.option)
         for each in rivals
     )
 
@@ -80,9 +80,9 @@ def _binds(state: State, reserved: ActiveReservation, entry: QueueEntry, option:
 def defers(state: State, entry: QueueEntry, option: FlavorOption) -> bool:
     """Whether it leaves alone what the queues above keep for a reservation."""
     quota_queue = entry.quota_queue
-    if not (quota_queue.parent and borrows(quota_queue, option.demand)) or entry.first.uid in state.reservations.by_uid:
+    rivals = list(_in_cohort(quota_queue, state.reservations.keeping_quota))
+    if not (rivals and entry.borrows(option)) or entry.first.uid in state.reservations.by_uid:
         return False
-    rivals = _in_cohort(quota_queue, state.reservations.keeping_quota)
     return all(each.entry.quota_queue is not quota_queue and _binds(state, each, entry, option) for each in rivals)
 
 

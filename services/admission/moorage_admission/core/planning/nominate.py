@@ -1,13 +1,15 @@
 """Finds how a queue entry's first workload could start when its turn comes in queue order, or what it must wait for."""
 
+from collections.abc import Iterator
+
 from moorage.model.placement import RefusalCause
 from moorage.model.quantities import shown
 from moorage.model.value import replace
 from moorage.model.workload import Shortfall, Wait, WaitCause
+from moorage.store import quota
 from moorage.store.queue_tree import OrderKey, QueueNode
+from moorage.store.quota import Shortage
 from moorage.store.store import title
-from moorage_admission.core.accounting import quota
-from moorage_admission.core.accounting.quota import Shortage
 from moorage_admission.core.cluster.disruption_budgets import budgets_in_the_way
 from moorage_admission.core.planning.exclusions import defers, funding_of_plain_start, shortages_for, with_exclusions
 from moorage_admission.core.planning.nomination import Inadmissible, Nomination
@@ -61,12 +63,23 @@ def _behind_reservation(state: State, reserved: ActiveReservation, what: str) ->
     return Wait(WaitCause.BEHIND, message, workloads=(uid,))
 
 
+def _until_it_stops_borrowing(quota_queue: QueueNode, option: FlavorOption) -> Iterator[QueueingHint]:
+    for wanted, amount in option.demand.items():
+        if quota_queue.usage.used.get(wanted, 0) + amount > quota_queue.quota[wanted]:
+            yield QueueingHint((quota_queue, wanted, False), amount - quota_queue.quota[wanted])
+
+
 def _obstacle(state: State, entry: QueueEntry, option: FlavorOption, refusals: RefusalCache) -> Inadmissible | None:
     """Why it cannot start without victims: it lacks quota, or placement has refused its shape."""
+    if never := refusals.for_want_of_nodes(option):
+        return never
     shortages, reserved = shortages_for(state, entry, option)
     if shortages:
         needed = option.demand[shortages[0].flavor_resource]
-        short = over_quota(entry.quota_queue, shortages[0], needed, defers(state, entry, option))
+        deferring = defers(state, entry, option)
+        short = over_quota(entry.quota_queue, shortages[0], needed, deferring)
+        if deferring:
+            short = replace(short, hints=(*short.hints, *_until_it_stops_borrowing(entry.quota_queue, option)))
         return replace(short, waits=(_behind_reservation(state, reserved, "quota is"),)) if reserved else short
     refused = refusals.get(option)
     if refused and option.gang.held_nodes and option.milli_gpus <= state.fleet.free_milli_gpus:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from moorage.model.placement import Answer, GangRequest, Plan, Refusal, RefusalCause
 from moorage.model.value import replace
 from moorage.model.workload import Reservation, Wait, WaitCause, Workload
-from moorage_admission.core.checks.victim_check import violation_in_start
+from moorage_admission.core.checks.victim_check import vetoed, violation_in_start
 from moorage_admission.core.planning import reserving
 from moorage_admission.core.planning.nominate import nominate
 from moorage_admission.core.planning.nomination import Nomination, nearest_to_start
@@ -37,13 +37,19 @@ class Refused(NamedTuple):
 
 
 def request_for(state: State, nomination: Nomination, workload: Workload) -> GangRequest:
-    """Adds the limits that hold under every policy: namespace quotas and disruption budgets."""
-    request = nomination.request
+    """Adds the limits that hold under every policy: namespace quotas and disruption budgets.
+
+    No disruption budget vetoes a promise that is due, or one that was made after the promise would break it.
+    """
+    uid, request = workload.spec.uid, nomination.request
     if not request.victims:
         return request
     if not request.defragment:
         request = state.namespace_quotas.freeing_room(workload, request)
-    caps = state.disruption_budgets.caps()
+    if slow_nodes := reserving.nodes_too_slow_to_clear(state, uid):
+        request = replace(request, held_nodes=request.held_nodes + slow_nodes)
+    is_due = state.reservations.is_due(uid, state.now_ms)
+    caps = () if is_due else state.disruption_budgets.caps(state.usage.is_within_quota)
     return replace(request, caps=request.caps + caps) if caps else request
 
 
@@ -58,6 +64,8 @@ def decide(
         violation = violation_in_start(
             state, answer.plan, now.request, entry.quota_queue, option.demand, now.within_own_quota
         )
+        if answer.plan.victims and not state.reservations.is_due(workload.spec.uid, state.now_ms):
+            violation = violation or vetoed(state, answer.plan)
         if not violation:
             return Start(nomination, answer.plan)
         if state_moved:
@@ -68,7 +76,7 @@ def decide(
     elif nomination.evicts and option.order:
         # Victims were sought for quota alone, so the refusal says nothing about nodes.
         refusal = Refusal(RefusalCause.FULL_NOW, refusal.message, asked=1, largest_gang=1, caps=refusal.caps)
-    promise = reserving.promised_terms(state, workload, entry, refusal.forecast) if refusal.forecast else None
+    promise = reserving.promised_terms(state, workload, entry, option, refusal.forecast) if refusal.forecast else None
     return Refused(refusal, promise)
 
 

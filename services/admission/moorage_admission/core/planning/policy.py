@@ -16,9 +16,9 @@ class Policy(ABC):
     def __init__(self, state: State, refusals: RefusalCache) -> None:
         self.state, self.refusals = state, refusals
 
+    @abstractmethod
     def next_preemption(self, entry: QueueEntry, option: FlavorOption) -> Nomination | None:
         """How it could evict when its turn comes in queue order, of the ways that have not been refused."""
-        return None
 
     @abstractmethod
     def further_nominations(self, entry: QueueEntry, promising: bool) -> Iterator[Nomination]:

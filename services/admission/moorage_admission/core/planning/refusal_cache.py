@@ -2,13 +2,17 @@
 
 from moorage.model.placement import Refusal, RefusalCause
 from moorage.model.workload import WaitCause
-from moorage_admission.core.accounting.quota import could_ever_hold
+from moorage.store.quota import could_ever_hold
 from moorage_admission.core.planning.nomination import Inadmissible, Nomination, wait_for
 from moorage_admission.core.queue.backlog import FleetEvent, QueueEntry, QueueingHint
 from moorage_admission.core.queue.flavors import FlavorOption
 
 # A gang that used up the solver's time would stall every cycle if it were tried at each change.
 SOLVER_RETRY_MS = 30_000
+
+
+def stands_until_nodes_change(refusal: Refusal) -> bool:
+    return refusal.awaits_nodes or refusal.cause in (RefusalCause.NEVER_FITS, RefusalCause.INVALID)
 
 
 class RefusalCache:
@@ -21,7 +25,7 @@ class RefusalCache:
 
     def add(self, option: FlavorOption, refusal: Refusal, now_ms: int) -> None:
         match refusal.cause:
-            case RefusalCause.FULL_NOW:
+            case RefusalCause.FULL_NOW if not refusal.awaits_nodes:
                 event, level = FleetEvent.ROOM, option.milli_gpus
             case RefusalCause.OUT_OF_TIME:
                 event, level = FleetEvent.CLOCK, now_ms + SOLVER_RETRY_MS
@@ -33,7 +37,9 @@ class RefusalCache:
 
     def remember(self, nomination: Nomination, refusal: Refusal, now_ms: int) -> None:
         """A refusal of victims holds for one entry alone. Any other holds for the shape, in every queue."""
-        if nomination.evicts and refusal.cause is not RefusalCause.NEVER_FITS:
+        if not stands_until_nodes_change(refusal):
+            self.possible.add(nomination.option.shape)
+        if nomination.evicts and refusal.cause is not RefusalCause.NEVER_FITS and not refusal.awaits_nodes:
             nomination.entry.refused[nomination.key] = wait_for(refusal)
         else:
             self.add(nomination.option, refusal, now_ms)
@@ -46,9 +52,16 @@ class RefusalCache:
             or known[FleetEvent.CLOCK].get(shape)
         )
 
+    def for_want_of_nodes(self, option: FlavorOption) -> Inadmissible | None:
+        """Set if it would not fit even with every pod gone."""
+        return self._by_event[FleetEvent.NODES].get(option.shape)
+
+    def is_untried(self, option: FlavorOption) -> bool:
+        return not (option.order or option.shape in self.possible or self.for_want_of_nodes(option))
+
     def allows_eviction(self, option: FlavorOption) -> bool:
         refused = self.get(option)
-        return refused is None or refused.waits[0].cause is WaitCause.FULL_NOW
+        return refused is None or (refused.waits[0].cause is WaitCause.FULL_NOW and not self.for_want_of_nodes(option))
 
     def expire(self, event: FleetEvent, level: int) -> None:
         known = self._by_event[event]
@@ -61,7 +74,4 @@ class RefusalCache:
 
 
 def can_ever_start(entry: QueueEntry, option: FlavorOption, refusals: RefusalCache) -> bool:
-    refused = refusals.get(option)
-    if refused and refused.waits[0].cause in (WaitCause.NEVER_FITS, WaitCause.MISCONFIGURED):
-        return False
-    return could_ever_hold(entry.quota_queue, option.demand)
+    return not refusals.for_want_of_nodes(option) and could_ever_hold(entry.quota_queue, option.demand)

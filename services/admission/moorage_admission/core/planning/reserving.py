@@ -6,9 +6,9 @@ from moorage.model.accelerators import MILLI_PER_GPU
 from moorage.model.config import NEVER
 from moorage.model.placement import Answer, Forecast, Need, Plan, VictimRule, VictimSet
 from moorage.model.value import replace
-from moorage.model.workload import Reservation, Workload
+from moorage.model.workload import Reservation, Workload, WorkloadState
+from moorage.store import quota
 from moorage.store.transitions import changed
-from moorage_admission.core.accounting import quota
 from moorage_admission.core.accounting.accounts import ANYONE, charge_key
 from moorage_admission.core.checks.plan_check import suits
 from moorage_admission.core.planning.placement_request import PlacementRequest, single
@@ -41,7 +41,7 @@ def may_reserve_untimed(state: State, entry: QueueEntry, option: FlavorOption) -
     uid, existing = entry.first.uid, state.reservations.in_pool(option.pool)
     if (
         uid in state.reservations.by_uid
-        or state.reservations.cooldown_until_ms.get(uid, 0) > state.now_ms
+        or state.workloads[uid].status.reserve_again_at_ms > state.now_ms
         or not _waited_enough(state, entry)
     ):
         return False
@@ -57,6 +57,9 @@ def drop(state: State, uid: str, why: str) -> None:
 
 
 def reserve(state: State, workload: Workload, entry: QueueEntry, option: FlavorOption, terms: Reservation) -> None:
+    if not option.milli_gpus and not state.fleet.shape_of.keys().isdisjoint(terms.nodes):
+        # Work with no accelerator keeps no GPUs idle.
+        return
     if terms.nodes and state.park_if_over_namespace_quota(workload, terms.blockers):
         return
     rivals = [state.reservations.in_pool(option.pool) if terms.nodes else None]
@@ -64,7 +67,10 @@ def reserve(state: State, workload: Workload, entry: QueueEntry, option: FlavorO
     for uid in dict.fromkeys(each.order_key.uid for each in rivals if each and each.order_key.uid != workload.spec.uid):
         drop(state, uid, "Another workload is first in line now.")
     choice = next(number for number, each in enumerate(entry.options) if each.assignments == option.assignments)
-    terms = replace(terms, queue=entry.queue.name, choice=choice, progress_at_ms=state.now_ms)
+    kept = bool(workload.status.reservation and workload.status.reservation.keeps_from_borrowers)
+    terms = replace(
+        terms, queue=entry.queue.name, choice=choice, progress_at_ms=state.now_ms, keeps_from_borrowers=kept
+    )
     message = f"It keeps its quota and {len(terms.nodes):,} of the nodes." if terms.nodes else "It keeps its quota."
     event = "PROMISED" if terms.promised_at_ms else "RESERVED"
     state.log(workload, event, message=message, related=terms.blockers[:100])
@@ -75,12 +81,56 @@ def _nodes(plan: Plan) -> tuple[str, ...]:
     return tuple(dict.fromkeys(name for ranks in plan.ranks for name in ranks.nodes))
 
 
-def promised_terms(state: State, workload: Workload, entry: QueueEntry, forecast: Forecast) -> Reservation | None:
-    """The start that can be promised, which leaves the blockers time to exit. None if a node closes before then."""
+def _gone_by_ms(state: State, workload: Workload, told_at_ms: int) -> int:
+    """When its pods are gone at the latest, if it is told to leave at that time or has been already."""
+    spec, status, terms = workload.spec, workload.status, state.terms_of(workload)
+    if status.state is WorkloadState.STOPPING and (why := status.stop):
+        return max(why.at_ms, why.leave_at_ms, why.force_at_ms * bool(spec.disruption_budgets)) + terms.grace_for(spec)
+    return told_at_ms + terms.leaving_ms(spec)
+
+
+def would_start_late(state: State, uid: str, plan: Plan) -> bool:
+    """Whether a promised workload had better not take this plan. The next request then avoids its slow victims."""
+    reserved = state.reservations.by_uid.get(uid)
+    if not (reserved and reserved.promised):
+        return False
+    others = {each.id for each in plan.victims} - reserved.in_the_way(state.fleet) - reserved.too_slow
+    at_ms = max(reserved.terms.promised_at_ms, state.now_ms)
+    too_slow = {each for each in others if _gone_by_ms(state, state.workloads[each], state.now_ms) > at_ms}
+    reserved.too_slow |= too_slow
+    return bool(too_slow)
+
+
+def nodes_too_slow_to_clear(state: State, uid: str) -> tuple[str, ...]:
+    reserved = state.reservations.by_uid.get(uid)
+    slow = filter(None, map(state.fleet.allocations.get, sorted(reserved.too_slow))) if reserved else ()
+    return tuple(name for each in slow for ranks in each.ranks for name in ranks.nodes if name)
+
+
+def _would_borrow(state: State, entry: QueueEntry, option: FlavorOption, blockers: tuple[str, ...]) -> bool:
+    """Once its blockers have left."""
+    quota_queue = entry.quota_queue
+    own = [each for each in map(state.usage.accounts.get, blockers) if each and each.quota_queue is quota_queue]
+    return entry.borrows_by_stranding(option) or any(
+        quota_queue.usage.used.get(wanted, 0) + amount - sum(each.held.get(wanted, 0) for each in own)
+        > quota_queue.quota[wanted]
+        for wanted, amount in option.demand.items()
+    )
+
+
+def promised_terms(
+    state: State, workload: Workload, entry: QueueEntry, option: FlavorOption, forecast: Forecast
+) -> Reservation | None:
+    """The start that can be promised, which leaves the blockers time to exit.
+
+    None if a node closes before then, or if it would borrow, since the quota's owner may take that back at any time.
+    """
     nodes, blockers = _nodes(forecast.plan), tuple(victim.id for victim in forecast.plan.victims)
+    if entry.quota_queue.parent and _would_borrow(state, entry, option, blockers):
+        return None
     usual_ms = entry.queue.run_terms.notice_ms + _USUAL_GRACE_MS * bool(workload.spec.source)
-    leaving_ms = (state.terms_of(each).leaving_ms(each.spec) for uid in blockers if (each := state.workloads.get(uid)))
-    promised_at_ms = forecast.at_ms + max([usual_ms, *leaving_ms])
+    running = filter(None, map(state.workloads.get, blockers))
+    promised_at_ms = max([forecast.at_ms + usual_ms, *(_gone_by_ms(state, each, forecast.at_ms) for each in running)])
     if set(nodes).isdisjoint(state.drains.due_by(needed_until_ms(entry, promised_at_ms))):
         return Reservation(promised_at_ms, forecast.at_ms, nodes, blockers)
     return None
@@ -122,7 +172,7 @@ def _reserve_emptiest_nodes(
         return
     forecast = answer.refusal.forecast if answer.refusal else None
     plan = answer.plan or (forecast.plan if forecast else None)
-    state.reservations.set_cooldown(uid, state.now_ms + _COOLDOWN_MS)
+    state.set_reservation_cooldown(uid, state.now_ms + _COOLDOWN_MS)
     if plan and plan.victims and all(name in state.fleet.nodes for name in _nodes(plan)):
         blockers = tuple(victim.id for victim in plan.victims)
         reserve(state, state.workloads[uid], entry, option, Reservation(nodes=_nodes(plan), blockers=blockers))
@@ -180,6 +230,7 @@ def follow_changes(state: State) -> None:
     vacated, lost = state.reservations.take_changes()
     for uid, reserved in list(state.reservations.holding_nodes.items()) if lost else ():
         if not lost.isdisjoint(reserved.terms.nodes):
+            state.set_reservation_cooldown(uid, 0)
             drop(state, uid, "One of its nodes was lost.")
     names = [name for _, some in vacated.values() for name in some]
     for uid, reserved in list(state.reservations.by_uid.items()) if vacated else ():

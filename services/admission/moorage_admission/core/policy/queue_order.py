@@ -4,21 +4,25 @@ from collections.abc import Sequence
 from functools import partial
 
 from moorage.model.placement import Answer
-from moorage_admission.core.planning import planner
+from moorage.model.value import replace
+from moorage_admission.core.planning import planner, reserving
 from moorage_admission.core.planning.apply import apply_start
 from moorage_admission.core.planning.nominate import nominate
 from moorage_admission.core.planning.nomination import Inadmissible, Nomination, nearest_to_start
-from moorage_admission.core.planning.placement_request import PlacementRequest
+from moorage_admission.core.planning.placement_request import PlacementRequest, single
 from moorage_admission.core.planning.policy import Policy
-from moorage_admission.core.planning.refusal_cache import RefusalCache
+from moorage_admission.core.planning.refusal_cache import RefusalCache, stands_until_nodes_change
 from moorage_admission.core.policy.policies import policy_of
+from moorage_admission.core.policy.quota.preemption import may_preempt
 from moorage_admission.core.policy.quota.reservation_choice import ReservationChoice
 from moorage_admission.core.queue.backlog import QueueEntry
+from moorage_admission.core.queue.flavors import FlavorOption
 from moorage_admission.core.state.state import State
 
 MAX_BATCH = 256
 # A batch that ran out of workloads does not shrink the next below this, so that each burst need not start from one.
 _USUAL_BATCH = 16
+_EVER_FITS_LIMIT_MS = 200
 
 
 class QueueOrderPass:
@@ -41,9 +45,12 @@ class QueueOrderPass:
                 # It may be short only of the quota that this batch has assumed.
                 break
             if isinstance(outcome, Inadmissible):
+                if request := self._ask_if_it_could_ever_fit(entry):
+                    return request
                 self._park(entry, outcome)
                 # Those behind it must not take what it is about to reserve.
-                if self._reservation_choice.is_first(entry) and (request := self._reservation_choice.next_request()):
+                is_first = entry.wait_lists and self._reservation_choice.is_first(entry)
+                if is_first and (request := self._reservation_choice.next_request()):
                     return request
                 continue
             batch.append(outcome)
@@ -68,9 +75,26 @@ class QueueOrderPass:
                 return earlier, outcome
         return entry, nominate(self._policy_of(entry), entry)
 
+    def _ask_if_it_could_ever_fit(self, entry: QueueEntry) -> PlacementRequest | None:
+        """Or a gang that lacks quota would wait, reserve and count as demand for nodes that it can never use."""
+        for option in filter(self._refusals.is_untried, entry.options):
+            gang = replace(option.gang, time_limit_ms=_EVER_FITS_LIMIT_MS)
+            return single(gang, partial(self._note_if_it_could_ever_fit, option), takes_nodes=False)
+        return None
+
+    def _note_if_it_could_ever_fit(self, option: FlavorOption, answer: Answer, _state_moved: bool) -> None:
+        if answer.refusal and stands_until_nodes_change(answer.refusal):
+            self._refusals.add(option, answer.refusal, self._state.now_ms)
+        else:
+            self._refusals.possible.add(option.shape)
+
     def _park(self, entry: QueueEntry, why: Inadmissible) -> None:
         state = self._state
-        state.backlog.park(entry, why.hints)
+        reserved = state.reservations.by_uid.get(entry.first.uid)
+        if reserved and self._refusals.for_want_of_nodes(reserved.option):
+            reserving.drop(state, entry.first.uid, "There are no longer nodes for it.")
+            return
+        state.backlog.park(entry, why.hints, may_preempt(state, entry.quota_queue))
         entry.wait = nearest_to_start(state, why.waits)
         waits = [each.wait for each in entry.equivalents.entries if each.wait]
         if len(waits) == len(entry.equivalents.entries):
@@ -104,6 +128,7 @@ class QueueOrderPass:
             entry.refused[nomination.key] = deferred
         elif started:
             entry.equivalents.wait = None
+            self._refusals.possible.add(nomination.option.shape)
             if entry.equivalents.members and nomination.evicts:
                 state.backlog.wake(entry)
         return started

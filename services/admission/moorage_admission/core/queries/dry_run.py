@@ -19,8 +19,9 @@ from moorage.model.ledger import Note, Record
 from moorage.model.placement import ProposeRequest, ProposeResponse
 from moorage.model.value import replace
 from moorage.model.workload import Stop, WorkloadState
+from moorage.store.remote_usage import QUOTA_ELSEWHERE_NOTE
 from moorage.store.store import REVISION_NOTE
-from moorage_admission.core.accounting import decayed_usage, usage_windows
+from moorage_admission.core.accounting import decayed_usage, past_queues, usage_windows
 from moorage_admission.core.accounting.usage import REMOTE_USAGE_NOTE
 from moorage_admission.core.queries.views import workload_view
 from moorage_admission.core.scheduler import Event, Link, Scheduler
@@ -42,7 +43,9 @@ def snapshot(state: State) -> Snapshot:
         decayed_usage.NOTE_PREFIX,
         usage_windows.NOTE_PREFIX,
         node_health.NOTE_PREFIX,
+        past_queues.NOTE_PREFIX,
         REMOTE_USAGE_NOTE,
+        QUOTA_ELSEWHERE_NOTE,
         brakes.NOTE,
     )
     notes = (Note(key, value) for key, value in state.notes.items() if key.startswith(kept))

@@ -8,7 +8,7 @@ from moorage.model.admission import ExplainResponse, Measure, Standing
 from moorage.model.config import Reach, Sharing
 from moorage.model.quantities import shown
 from moorage.model.workload import Wait, WaitCause, Workload, WorkloadState
-from moorage.store.queue_tree import FlavorResource, OrderKey, Preemptibility, QueueNode
+from moorage.store.queue_tree import FlavorResource, OrderKey, Preemptibility, PriorityGroup, QueueNode
 from moorage.store.store import title
 from moorage_admission.core.cluster.disruption_budgets import budgets_in_the_way
 from moorage_admission.core.planning.nominate import behind, nominate
@@ -38,7 +38,7 @@ _REMEDIES = {
     WaitCause.VICTIMS_LEAVING: "Nothing is needed: it starts when the evicted pods are gone.",
     WaitCause.WOULD_START: "Ask Kueue why it waits: `kubectl describe` its Workload.",
     WaitCause.UNSUPPORTED: "Remove those fields from its pods.",
-    WaitCause.NOT_ALLOWED: "Use a queue that its namespace may use, or have that queue's selector changed.",
+    WaitCause.NOT_ALLOWED: "Use a queue that allows it, or have that queue's selector or terms changed.",
     WaitCause.BACKING_OFF: "It goes back in line by itself. `moorage release` puts it back at once.",
     WaitCause.INCOMPLETE: "It gets in line by itself once it is complete. Create what it lacks.",
     WaitCause.PAUSED: "Nothing is needed: evictions take turns under the cap.",
@@ -102,11 +102,20 @@ def _quota_remedies(state: State, wait: Wait, workload: Workload) -> Iterator[st
     lent = quota_queue.nominal[flavor_resource] - quota_queue.usage.used.get(flavor_resource, 0) >= short.needed
     if lent and quota_queue.config.preemption.reclaim is not Reach.ANY:
         yield f"Its quota is lent out. With reclaimWithinCohort: Any, {quota_queue.name} would take it back."
-    yield from _priority_remedies(quota_queue, workload.status.priority)
+    yield from _priority_remedies(state, quota_queue, workload)
 
 
-def _priority_remedies(quota_queue: QueueNode, priority: int) -> Iterator[str]:
-    lowest = min((each for each, _ in quota_queue.usage.priority_groups), default=None)
+def _priority_remedies(state: State, quota_queue: QueueNode, workload: Workload) -> Iterator[str]:
+    """Under budgets, priority counts only inside a workload's own queue."""
+    accounts, priority = state.usage.accounts, workload.status.priority
+
+    def has_a_rival(group: PriorityGroup) -> bool:
+        return not quota_queue.has_budgets or any(
+            accounts[uid].queue.name == workload.status.queue for uid in group.members
+        )
+
+    groups = quota_queue.usage.priority_groups.items()
+    lowest = min((theirs for (theirs, _), group in groups if has_a_rival(group)), default=None)
     if lowest is not None and quota_queue.config.preemption.within and lowest >= priority:
         yield f"With a priority above {lowest}, it could evict work in {quota_queue.name}."
     elif lowest is not None and not quota_queue.config.preemption.within and lowest < priority:
@@ -119,6 +128,8 @@ def _remedies(state: State, workload: Workload, wait: Wait) -> Iterator[str]:
         yield from _quota_remedies(state, wait, workload)
     elif names := budgets_in_the_way(refusal):
         yield f"It could evict other work if more pods were allowed to go by {' and '.join(names)}."
+    elif refusal and refusal.awaits_nodes:
+        yield "Nodes that are drained, cordoned or not ready must come back."
     elif wait.cause is WaitCause.FULL_NOW and refusal:
         yield f"Nodes must come free for {max(1, refusal.asked - refusal.largest_gang):,} more of its pods."
         if refusal.closest_domain:
@@ -149,7 +160,11 @@ def _exposure(state: State, uid: str) -> Iterator[str]:
         yield "It has lost a node, and goes back in line unless that recovers or another takes its place."
     if status.idle_evict_at_ms:
         yield "Its GPUs are idle. Unless it uses them, it is evicted and held, even within its minimum runtime."
-    if account and account.preemptibility:
+    if status.drain_at_ms:
+        yield state.drains.warning(status, state.now_ms)
+    if account and account.stranders and not account.milli_gpus:
+        yield "It has no accelerator and runs on a node that has some, so it makes way for work that needs those."
+    elif account and account.preemptibility:
         yield _PREEMPTIBILITY_ADVICE[account.preemptibility]
         return
     if account and account.quota_queue.config.preemption.within:
@@ -171,7 +186,7 @@ def explain(scheduler: Scheduler, workload: Workload) -> ExplainResponse:
         if not entry.equivalents.preempts:
             advice.append("It evicts nobody, because its pods or its priority class have preemptionPolicy: Never.")
         elif entry.wait and entry.wait.cause is WaitCause.FULL_NOW:
-            advice += _priority_remedies(entry.quota_queue, workload.status.priority)
+            advice += _priority_remedies(state, entry.quota_queue, workload)
     if terms := workload.status.reservation:
         kept = "Its start is promised, and nothing more is needed."
         advice = [kept] if terms.promised_at_ms else [*advice, "What it needs is reserved for it as that comes free."]

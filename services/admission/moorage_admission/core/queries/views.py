@@ -4,6 +4,7 @@ from moorage.model.accelerators import bounded, whole_gpus
 from moorage.model.admission import BudgetStatus, NodeStatus, QueueStatus, QuotaUsage
 from moorage.model.value import replace
 from moorage.model.workload import Wait, WaitCause, Workload, WorkloadState
+from moorage.store import edits
 from moorage.store.queue_tree import Preemptibility, QueueNode
 from moorage.store.transitions import changed
 from moorage_admission.core.accounting.usage_windows import Series
@@ -48,12 +49,19 @@ def _gone_at_ms(state: State, uid: str) -> int:
         return 0
     why = workload.status.stop if workload.status.state is WorkloadState.STOPPING else None
     told_ms = max(why.at_ms, why.leave_at_ms) if why else leaving[0]
-    return told_ms + (workload.spec.grace_ms if workload.spec.source else 0)
+    return told_ms + state.terms_of(workload).grace_for(workload.spec)
 
 
 def node_view(state: State, name: str) -> NodeStatus:
     node, causes = state.fleet.nodes[name], state.drains.nodes.get(name)
-    view = NodeStatus(node, state.fleet.free(node), health=state.health.records.get(name))
+    free, milli_gpus = state.fleet.free(node), state.fleet.accelerators.milli_gpus
+    view = NodeStatus(
+        node,
+        free,
+        health=state.health.records.get(name),
+        milli_gpus=milli_gpus(node.allocatable),
+        free_milli_gpus=milli_gpus(free),
+    )
     if not causes:
         return view
     times = (_gone_at_ms(state, uid) for uid in state.fleet.allocations_on.get(name, ()))
@@ -65,17 +73,17 @@ def _budget_view(state: State, queue: QueueNode, quota_queue: QueueNode) -> Budg
     unfunded = bounded(queue.usage.milli_gpus_by_preemptibility.get(Preemptibility.UNFUNDED, 0))
     return BudgetStatus(
         budget=state.catalog.budget_of(queue.config),
-        change=state.catalog.budget_changes.get(queue.name),
+        change=state.catalog.budget_change_of(queue.config),
         share=queue.fraction,
         gpus=queue.fraction * budget_scores.weighted_capacity(state, quota_queue),
         used_gpu_ms=round(used),
-        owed_gpu_ms=round(state.usage.windows.read(Series.OWED, queue.name, state.now_ms)),
+        owed_gpu_ms=round(state.usage.windows.total_of(Series.OWED, queue.names, state.now_ms)),
         score=budget_scores.shown_score(state, queue, quota_queue) if queue.fraction else 0.0,
         funded_gpus=whole_gpus(funded),
         unfunded_gpus=whole_gpus(unfunded),
         funded_milli_gpus=funded,
         unfunded_milli_gpus=unfunded,
-        unfunded_gpu_ms=round(state.usage.windows.read(Series.UNFUNDED, queue.name, state.now_ms)),
+        unfunded_gpu_ms=round(state.usage.windows.total_of(Series.UNFUNDED, queue.names, state.now_ms)),
         window_ms=round(state.usage.windows.span_ms),
     )
 
@@ -85,7 +93,9 @@ def queue_view(state: State, name: str) -> QueueStatus:
     quota_queue, in_use = queue.quota_queue, {each: held for each, held in queue.usage.held.items() if held}
     for each, held in (dict.fromkeys(queue.nominal, 0) | in_use).items():
         borrowed = max(0, queue.usage.used.get(each, 0) - queue.quota.get(each, 0)) if queue.parent else 0
-        usage.append(QuotaUsage(each.flavor, each.resource, held, borrowed))
+        usage.append(
+            QuotaUsage(each.flavor, each.resource, held, borrowed, state.catalog.accelerators.worth(each.resource))
+        )
     return QueueStatus(
         queue=queue.config,
         inactive=queue.inactive.message if queue.inactive else "",
@@ -94,4 +104,5 @@ def queue_view(state: State, name: str) -> QueueStatus:
         usage=tuple(usage),
         share=queue.share[0],
         budget=_budget_view(state, queue, quota_queue) if quota_queue and quota_queue.has_budgets else None,
+        budgets_version=edits.budgets_version(state, name),
     )

@@ -10,13 +10,15 @@ from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from math import inf
+from operator import attrgetter
 from typing import NamedTuple
 
 from sortedcontainers import SortedDict
 
+from moorage.model.fleet import PodSet
 from moorage.model.workload import Wait
+from moorage.store import quota
 from moorage.store.queue_tree import FlavorResource, OrderKey, QueueNode, SharedKey, TournamentGroup
-from moorage_admission.core.accounting import quota
 from moorage_admission.core.queue.flavors import FlavorOption
 
 
@@ -49,6 +51,8 @@ class EquivalenceClass:
 
     key: Hashable
     evicted_before: bool
+    # False if they may evict only to start within their queue's own quota.
+    evicts_to_borrow: bool
     # The longest that a run can take, or 0 if that is not known.
     limit_ms: int
     # They start at once or go back to a hub, so they evict and reserve nothing.
@@ -71,6 +75,10 @@ class EquivalenceClass:
         return uids
 
 
+# Whether a gang would take a queue above its quota through the GPUs that it leaves unusable.
+StrandingTest = Callable[[QueueNode, tuple[PodSet, ...]], bool]
+
+
 @dataclass(slots=True, eq=False, repr=False)
 class QueueEntry:
     """An equivalence class in one of its queues."""
@@ -85,6 +93,7 @@ class QueueEntry:
     protection_ms: int
     leaving_ms: int
     fast: bool
+    strands_past_quota: StrandingTest
     wait_lists: tuple["WaitList", ...] = ()
     wait: Wait | None = None
     # Why placement refused each of its nominations with victims, by their keys.
@@ -95,9 +104,22 @@ class QueueEntry:
         """The workload that this entry would start next."""
         return self.equivalents.members[0]
 
+    def borrows_by_stranding(self, option: FlavorOption) -> bool:
+        return bool(self.quota_queue.parent) and self.strands_past_quota(self.quota_queue, option.gang.pod_sets)
+
+    def borrows(self, option: FlavorOption) -> bool:
+        """Counts the runs that are leaving too, which `height` does not."""
+        used, own = self.quota_queue.usage.used, self.quota_queue.quota
+        above_quota = any(used.get(each, 0) + amount > own[each] for each, amount in option.demand.items())
+        return above_quota or self.borrows_by_stranding(option)
+
+    def height(self, option: FlavorOption) -> int:
+        """How far up the tree it must go for quota. 0 means that it borrows nothing."""
+        return quota.height(self.quota_queue, option.demand) or int(self.borrows_by_stranding(option))
+
     def steps_to_borrow(self) -> int:
-        """How far up the tree it must go for quota, in the best of its flavors."""
-        return min([quota.height(self.quota_queue, each.demand) for each in self.options])
+        """In the best of its flavors."""
+        return min(map(self.height, self.options))
 
     def head(self) -> "Head":
         return Head(self.equivalents.members[0], self.route_index, self)
@@ -135,10 +157,10 @@ def cohort_rank(quota_queue: QueueNode, steps: int) -> tuple[list[SharedKey], in
 
 
 class WaitList:
-    __slots__ = ("_best", "_fronts", "hint", "lines", "stale")
+    __slots__ = ("_best", "_fronts", "_order_of", "hint", "lines", "stale")
 
-    def __init__(self, hint: QueueingHint) -> None:
-        self.hint = hint
+    def __init__(self, hint: QueueingHint, order_of: Callable[[QueueNode], list[SharedKey]]) -> None:
+        self.hint, self._order_of = hint, order_of
         # By quota queue, and then by leaf queue.
         self.lines: dict[QueueNode, dict[QueueNode, Line]] = {}
         # By tournament group: each quota queue's front, and the best of those. Only a stale group is compared again.
@@ -148,7 +170,7 @@ class WaitList:
 
     def add(self, entry: QueueEntry) -> None:
         lines = self.lines.setdefault(entry.quota_queue, {})
-        line = lines.get(entry.queue) or lines.setdefault(entry.queue, Line(entry.queue.local_order, []))
+        line = lines.get(entry.queue) or lines.setdefault(entry.queue, Line(self._order_of(entry.queue), []))
         insort(line.heads, entry.head())
         self.stale[entry.quota_queue] = None
 
@@ -195,7 +217,7 @@ class Backlog:
         self._read = read
         self.classes: dict[Hashable, EquivalenceClass] = {}
         # Every entry waits here too. It never opens.
-        self.everyone = WaitList(_READY)
+        self.everyone = WaitList(_READY, attrgetter("local_order"))
         # By quota queue: parked entries that may evict, and so can be helped by more than their hints show.
         self.may_preempt: dict[QueueNode, dict[QueueEntry, None]] = {}
         self.fast: dict[QueueNode, dict[QueueEntry, None]] = {}
@@ -263,14 +285,13 @@ class Backlog:
         if place == 0 and equivalents.members:
             self._change_head(equivalents, order_key)
 
-    def park(self, entry: QueueEntry, hints: Iterable[QueueingHint]) -> None:
+    def park(self, entry: QueueEntry, hints: Iterable[QueueingHint], may_preempt: bool) -> None:
         """Sets the entry aside until one of its hints is met. Others on the same wait lists would fare no better."""
         self._leave(entry)
         self._join(entry, hints)
         for wait_list in entry.wait_lists:
             self._open.pop(wait_list, None)
-        preemption = entry.quota_queue.config.preemption
-        if (preemption.within or preemption.reclaim) and not entry.quota_queue.has_budgets:
+        if may_preempt:
             self.may_preempt.setdefault(entry.quota_queue, {})[entry] = None
 
     def wake(self, entry: QueueEntry) -> None:
@@ -342,7 +363,8 @@ class Backlog:
         wait_lists = self._wait_lists[hint.event]
         key = hint.level, hint.tag
         if key not in wait_lists:
-            wait_lists[key] = WaitList(hint)
+            # Under budgets, what starts from these lists starts unfunded.
+            wait_lists[key] = WaitList(hint, attrgetter("backfill_order"))
         if hint is _READY:
             self._open[wait_lists[key]] = None
         return wait_lists[key]

@@ -14,10 +14,13 @@ from moorage.store.queue_tree import QueueNode, misconfigured
 from moorage.store.routes import ResolvedRoute, resolve_route
 from moorage_admission.core.accounting.accounts import order_key_for
 from moorage_admission.core.queue import avoidance
-from moorage_admission.core.queue.backlog import Backlog, EquivalenceClass, QueueEntry
+from moorage_admission.core.queue.backlog import Backlog, EquivalenceClass, QueueEntry, StrandingTest
 from moorage_admission.core.queue.flavors import FlavorOption, flavor_options
 
 _KEPT_SHAPES = 20_000
+# After so many evictions a workload no longer evicts in order to borrow. It could lose the loan each time to a reclaim
+# by its victim, or by its victim's victim, for ever. With a route, two queues are enough for that, so one is.
+_EVICTIONS_TO_BORROW = 8
 _FAST_LANE_MS = 900_000
 
 # A queue, the one whose quota it uses, and the choices of flavors there.
@@ -40,7 +43,7 @@ def _held_back(workload: Workload) -> Wait | None:
         last = f" {status.stop.message}" if status.stop else ""
         return Wait(WaitCause.HELD, f"It is held after {status.failures} failed attempts in a row.{last}")
     if spec.held or status.held:
-        return Wait(WaitCause.HELD, "It is held.")
+        return Wait(WaitCause.HELD, f"It is held by {status.held_by}." if status.held_by else "It is held.")
     if spec.awaits:
         return Wait(WaitCause.INCOMPLETE, spec.awaits)
     if status.moving_to:
@@ -52,12 +55,20 @@ def _held_back(workload: Workload) -> Wait | None:
     return None
 
 
-def above_cap(spec: WorkloadSpec, queue: QueueNode) -> Wait | None:
+def above_min_runtime_cap(spec: WorkloadSpec, queue: QueueNode) -> Wait | None:
     asked_ms, cap_ms = spec.min_runtime_ms or 0, queue.run_terms.max_min_runtime_ms
     if asked_ms <= cap_ms or not cap_ms:
         return None
     asked, cap = shown_duration(asked_ms), shown_duration(cap_ms)
     message = f"A minimum runtime of {asked} is above the cap of {cap} in {queue.name}. Ask for less."
+    return Wait(WaitCause.NOT_ALLOWED, message, object=ObjectRef("queues", queue.name))
+
+
+def _above_max_grace(spec: WorkloadSpec, queue: QueueNode) -> Wait | None:
+    if not spec.source or spec.grace_ms <= queue.run_terms.max_grace_ms:
+        return None
+    asked, most = shown_duration(spec.grace_ms), shown_duration(queue.run_terms.max_grace_ms)
+    message = f"A termination grace period of {asked} is above the maxGrace of {most} in {queue.name}. Ask for less."
     return Wait(WaitCause.NOT_ALLOWED, message, object=ObjectRef("queues", queue.name))
 
 
@@ -88,9 +99,15 @@ class Classifier:
     """Lives as long as one configuration does."""
 
     def __init__(
-        self, tree: Mapping[str, QueueNode], catalog: Catalog, backlog: Backlog, on_trial: Container[str]
+        self,
+        tree: Mapping[str, QueueNode],
+        catalog: Catalog,
+        backlog: Backlog,
+        on_trial: Container[str],
+        strands_past_quota: StrandingTest,
     ) -> None:
         self._tree, self._catalog, self._backlog, self._on_trial = tree, catalog, backlog, on_trial
+        self._strands_past_quota = strands_past_quota
         self._options: dict[tuple[QueueNode, bytes], tuple[FlavorOption, ...] | Wait] = {}
         self._known_candidacies: dict[Hashable, list[_Candidacy | Wait]] = {}
 
@@ -128,7 +145,7 @@ class Classifier:
             or (quota_queue.config.kind != "Queue" and not quota_queue.nominal)
         ):
             return misconfigured("queues", name, f"{name} has no quota to admit work with.")
-        if wait := above_cap(spec, queue):
+        if wait := above_min_runtime_cap(spec, queue) or _above_max_grace(spec, queue):
             return wait
         if (quota_queue, shape) not in self._options:
             if len(self._options) > _KEPT_SHAPES:
@@ -138,7 +155,15 @@ class Classifier:
         return options if isinstance(options, Wait) else (queue, quota_queue, options)
 
     def _candidacies(self, spec: WorkloadSpec, queues: tuple[str, ...], shape: bytes) -> list[_Candidacy | Wait]:
-        key = queues, shape, spec.namespace, spec.min_runtime_ms, bool(spec.queue or spec.route), bool(spec.source)
+        key = (
+            queues,
+            shape,
+            spec.namespace,
+            spec.min_runtime_ms,
+            spec.grace_ms,
+            bool(spec.queue or spec.route),
+            bool(spec.source),
+        )
         if key not in self._known_candidacies:
             if len(self._known_candidacies) > _KEPT_SHAPES:
                 self._known_candidacies.clear()
@@ -149,7 +174,8 @@ class Classifier:
         self, workload: Workload, route: ResolvedRoute, priority: int, apart: bool
     ) -> EquivalenceClass | Wait:
         spec, status, stop = workload.spec, workload.status, workload.status.stop
-        lost_claim = bool(spec.route and stop and stop.cause is StopCause.PREEMPTED)
+        # Only the stop of an attempt with pods has a limit on their grace.
+        lost_claim = bool(stop and stop.cause is StopCause.PREEMPTED and stop.grace_limit_ms is None)
         evicted_before = status.preemptions > 0 or lost_claim
         shape = fingerprint(spec.pod_sets)
         candidacies = self._candidacies(spec, route.queues, shape)
@@ -163,21 +189,36 @@ class Classifier:
         small_and_new = not status.attempt and 0 < self._catalog.accelerators.of_gang(spec.pod_sets) <= MILLI_PER_GPU
         on_trial = spec.uid in self._on_trial
         # One that has reserved has rights that the others lack.
-        terms = spec.min_runtime_ms, limit_ms, spec.grace_ms, spec.once, small_and_new, status.reservation and spec.uid
+        leaving = spec.grace_ms, spec.once, bool(spec.disruption_budgets)
+        terms = spec.min_runtime_ms, limit_ms, leaving, small_and_new, status.reservation and spec.uid
         preempts = self._catalog.may_preempt(spec, route.priority_class)
         limits = fingerprint(spec.namespace_quotas) if spec.namespace_quotas else b""
         queues = tuple([queue for queue, _, _ in usable])
         excluded = avoidance.excluded(status) if status.failed_nodes else ()
-        key = queues, priority, evicted_before, shape, terms, backing_off, on_trial, preempts, excluded, limits
+        can_borrow = any(quota_queue.parent for _, quota_queue, _ in usable)
+        often_evicted = lost_claim or status.preemptions >= (1 if len(usable) > 1 else _EVICTIONS_TO_BORROW)
+        evicts_to_borrow = not (can_borrow and often_evicted)
+        past = evicted_before, evicts_to_borrow
+        key = queues, priority, past, shape, terms, backing_off, on_trial, preempts, excluded, limits
         if not apart and key in self._backlog.classes:
             return self._backlog.classes[key]
-        equivalents = EquivalenceClass(key, evicted_before, limit_ms, on_trial, preempts, excluded)
+        equivalents = EquivalenceClass(key, evicted_before, evicts_to_borrow, limit_ms, on_trial, preempts, excluded)
         for index, (queue, quota_queue, options) in enumerate(usable):
             if excluded:
                 options = tuple(avoidance.without_nodes(each, excluded) for each in options)
             protection_ms, leaving_ms = queue.run_terms.protection_ms(spec), queue.run_terms.leaving_ms(spec)
             fast = small_and_new and queue.funded and protection_ms <= _FAST_LANE_MS
-            entry = QueueEntry(equivalents, index, queue, quota_queue, options, protection_ms, leaving_ms, fast)
+            entry = QueueEntry(
+                equivalents,
+                index,
+                queue,
+                quota_queue,
+                options,
+                protection_ms,
+                leaving_ms,
+                fast,
+                self._strands_past_quota,
+            )
             equivalents.entries.append(entry)
         return equivalents
 

@@ -15,6 +15,7 @@ from moorage.store.catalog import Catalog
 from moorage.store.queue_tree import FlavorResource, QueueNode, misconfigured
 from moorage_admission.core.cluster.allocations import flavored, in_gpus, milli_gpus_by_flavor, totals, under_quota
 from moorage_admission.core.queue.admission_checks import check_blocking_flavor, check_blocking_queue
+from moorage_admission.core.queue.reach import NodeReach, reaches_of
 
 # Pod sets that mix flavors multiply. Those that agree on one come first, so they are never cut off by the mixes.
 MAX_OPTIONS = 256
@@ -36,8 +37,9 @@ class FlavorOption(Value, frozen=True):
     devices: int
     resources: Resources
     gpus_by_flavor: dict[str, float]
-    # Equal for options whose flavors select the same nodes.
+    # Equal for options whose flavors select the same nodes, and that ask for the same accelerators.
     pool: bytes
+    reaches: frozenset[NodeReach]
     # Tells apart the sets of nodes that the gang may be barred from.
     exclusion: bytes = b""
     # What to order, if its nodes are made on demand. Complete but for its name and times.
@@ -197,16 +199,18 @@ def _option(
     for flavor_resource, amount in total.items():
         resources[flavor_resource.resource] = resources.get(flavor_resource.resource, 0) + amount
     order = _order(pod_sets, assignments, queue, catalog)
+    selectors = {fingerprint(each.node_labels) for each in assignments}
     return FlavorOption(
         assignments,
         under_quota(total),
         GangRequest(QUOTA_ONLY, levels) if order else gang,
         fingerprint((gang, order) if order else gang),
         catalog.accelerators.milli_gpus(resources),
-        sum([amount for resource, amount in resources.items() if catalog.accelerators.worth(resource)]),
+        catalog.accelerators.devices(resources),
         resources,
         in_gpus(milli_gpus_by_flavor(total, catalog.accelerators)),
-        fingerprint(sorted({fingerprint(each.node_labels) for each in assignments})),
+        fingerprint((sorted(selectors), catalog.accelerators.among(resources))),
+        reaches_of(gang.pod_sets, catalog.accelerators),
         order=order,
     )
 

@@ -5,7 +5,7 @@ from heapq import heapify, heappop, heappush
 from operator import itemgetter
 
 from moorage.model.config import Settings
-from moorage.model.workload import Stop, Workload
+from moorage.model.workload import Funding, Stop, Workload
 from moorage.model.workload import WorkloadState as S
 from moorage_admission.core.cluster.allocations import time_limit_at_ms
 
@@ -18,6 +18,9 @@ ORDER_MS = 7 * 24 * 60 * _MINUTE_MS
 JOINING_MS = 15 * _MINUTE_MS
 # How long a source has, after an outage, to say that a gang has become whole.
 CATCH_UP_MS = 30_000
+# An unfunded run that takes longer than this to exit is charged to its budget from then on.
+_FREE_EXIT_MS = _MINUTE_MS
+CHECK_STUCK_EVERY_MS = 5 * _MINUTE_MS
 
 
 class Due(Enum):
@@ -37,6 +40,8 @@ class Due(Enum):
     UNSPARED = auto()
     AVOIDANCE_OVER = auto()
     NODE_REVIEW = auto()
+    PROMISE_NEEDS_NODES = auto()
+    OVERSTAY = auto()
 
 
 def _or(given: int | None, default: int) -> int:
@@ -87,18 +92,25 @@ def _while_waiting(workload: Workload, now_ms: int) -> tuple[int, Due] | None:
     return terms.promised_at_ms + _OVERDUE_MS, Due.LAPSE
 
 
-def _while_stopping(workload: Workload, why: Stop, settings: Settings) -> tuple[int, Due]:
+def _while_stopping(workload: Workload, why: Stop, settings: Settings, now_ms: int) -> tuple[int, Due] | None:
     if not workload.spec.source:
         return why.leave_at_ms, Due.NOTICE_OVER
-    since_ms = max(why.at_ms, why.leave_at_ms, why.spared_at_ms)
-    return since_ms + _or(settings.stop_timeout_ms, 15 * _MINUTE_MS), Due.STUCK
+    if why.stuck:
+        return None if why.unreachable else (now_ms + CHECK_STUCK_EVERY_MS, Due.STUCK)
+    told_ms = max(why.at_ms, why.leave_at_ms)
+    removed_ms = max(told_ms, why.spared_at_ms and (why.force_at_ms or why.spared_at_ms))
+    grace_ms = min(workload.spec.grace_ms, _or(why.grace_limit_ms, workload.spec.grace_ms))
+    stuck = removed_ms + grace_ms + _or(settings.stop_timeout_ms, 15 * _MINUTE_MS), Due.STUCK
+    if workload.status.funding is Funding.UNFUNDED:
+        return min((told_ms + _FREE_EXIT_MS, Due.OVERSTAY), stuck, key=itemgetter(0))
+    return stuck
 
 
 def next_deadline(
-    workload: Workload, settings: Settings, now_ms: int, warn_at_ms: int | None
+    workload: Workload, settings: Settings, now_ms: int, stops: list[tuple[int, Due]]
 ) -> tuple[int, Due] | None:
-    """`warn_at_ms` is when it must be told to leave a node that is being drained."""
-    status, first = workload.status, _of_its_state(workload, settings, now_ms, warn_at_ms)
+    """`stops` are when a run must be told to leave, for a drain or a promise."""
+    status, first = workload.status, _of_its_state(workload, settings, now_ms, stops)
     if not (status.spared_until_ms or status.setbacks or status.failed_nodes):
         return first
     due = [(status.spared_until_ms, Due.UNSPARED), *([first] if first else ())]
@@ -110,20 +122,18 @@ def next_deadline(
 
 
 def _of_its_state(
-    workload: Workload, settings: Settings, now_ms: int, warn_at_ms: int | None
+    workload: Workload, settings: Settings, now_ms: int, stops: list[tuple[int, Due]]
 ) -> tuple[int, Due] | None:
     status = workload.status
     if status.state is S.PENDING:
         return _while_waiting(workload, now_ms)
     if status.state is S.ADMITTED or status.state is S.RUNNING:
-        due = _while_admitted(workload, settings)
-        if warn_at_ms is not None:
-            due.append((warn_at_ms, Due.MAINTENANCE))
+        due = _while_admitted(workload, settings) + stops
         if status.protected_until_ms:
             due.append((status.protected_until_ms, Due.UNPROTECTED))
         return min(due, key=itemgetter(0), default=None)
-    if status.state is S.STOPPING and (why := status.stop) and not why.stuck:
-        return _while_stopping(workload, why, settings)
+    if status.state is S.STOPPING and (why := status.stop):
+        return _while_stopping(workload, why, settings, now_ms)
     if status.state is S.CLAIMED and (order := status.provisioning):
         at_ms = order.provisioned_at_ms + JOINING_MS if order.provisioned_at_ms else order.ordered_at_ms + ORDER_MS
         return at_ms, Due.ORDER

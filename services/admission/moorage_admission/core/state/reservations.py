@@ -3,23 +3,19 @@
 from itertools import chain
 
 from moorage.model.config import NEVER, Reach
-from moorage.model.placement import Allocation
+from moorage.model.fleet import Node, PodSet
+from moorage.model.matching import affinity_allows, unmatched_label, untolerated
+from moorage.model.placement import Allocation, GangRequest
 from moorage.model.validation import MAX_DURATION_MS
 from moorage.model.value import replace
-from moorage.model.workload import Funding, Reservation
+from moorage.model.workload import Funding, Reservation, Workload
+from moorage.store import quota
 from moorage.store.queue_tree import Demand, FlavorResource, OrderKey, QueueNode
-from moorage_admission.core.accounting import quota
 from moorage_admission.core.cluster.fleet import Fleet
 from moorage_admission.core.queue.backlog import EquivalenceClass, QueueEntry, cohort_rank
 from moorage_admission.core.queue.flavors import FlavorOption
 
 Vacated = dict[str, tuple[QueueNode | None, list[str]]]
-
-
-def borrows(quota_queue: QueueNode, demand: Demand) -> bool:
-    return any(
-        quota_queue.usage.used.get(each, 0) + amount > quota_queue.quota[each] for each, amount in demand.items()
-    )
 
 
 def _place_in_order(entry: QueueEntry, order_key: OrderKey) -> tuple[object, ...]:
@@ -31,6 +27,22 @@ def needed_until_ms(entry: QueueEntry, promised_at_ms: int) -> int:
     return promised_at_ms + entry.protection_ms + entry.leaving_ms
 
 
+def _matches(pod_set: PodSet, node: Node) -> bool:
+    is_selected = not unmatched_label(pod_set.node_selector, node.labels) and affinity_allows(
+        pod_set.node_affinity, node
+    )
+    return is_selected and not untolerated(node.taints, pod_set.tolerations)
+
+
+def _serves_worse(gang: GangRequest, before: Node, after: Node) -> bool:
+    asked = {resource for pod_set in gang.pod_sets for resource in pod_set.requests}
+    return (
+        any(before.labels.get(level) != after.labels.get(level) for level in gang.levels)
+        or any(after.allocatable.get(each, 0) < before.allocatable.get(each, 0) for each in asked)
+        or any(_matches(pod_set, before) and not _matches(pod_set, after) for pod_set in gang.pod_sets)
+    )
+
+
 class ActiveReservation:
     def __init__(self, entry: QueueEntry, terms: Reservation) -> None:
         self.entry = entry
@@ -38,10 +50,13 @@ class ActiveReservation:
         self.terms = terms
         self.order_key = entry.first
         self.promised = terms.promised_at_ms > 0
+        self.node_set = frozenset(terms.nodes)
         # From then on it binds everyone, and not only lower priorities.
         self.aged_at_ms = 0 if self.promised else self.order_key.queued_at_ms + entry.queue.run_terms.reserve_after_ms
         # What it keeps from other queues that borrow, in the queues above its own.
         self.kept: list[tuple[QueueNode, FlavorResource, int]] = []
+        # Runs on other nodes that a plan chose as its victims, and that would not be gone by the promised time.
+        self.too_slow: set[str] = set()
 
     def is_due(self, now_ms: int) -> bool:
         return self.promised and now_ms >= self.terms.evict_at_ms
@@ -59,7 +74,7 @@ class ActiveReservation:
         if quota_queue is own:
             return bool(policy.within) and lower
         reaches = policy.reclaim is Reach.ANY or (bool(policy.reclaim) and lower)
-        return reaches and is_borrowed and quota_queue.path[-1] is own.path[-1] and not borrows(own, self.option.demand)
+        return reaches and is_borrowed and quota_queue.path[-1] is own.path[-1] and not self.entry.borrows(self.option)
 
     def _clear_in_time(self, entry: QueueEntry | None, protection_ms: int, now_ms: int) -> bool:
         """Whether a run that starts now could be gone by the promised time, if it is evicted or ends."""
@@ -68,10 +83,9 @@ class ActiveReservation:
         leaving_ms = entry.leaving_ms if entry else 0
         # Protection starts only once the run's own victims have left.
         protected_until_ms = now_ms + protection_ms + leaving_ms if protection_ms else 0
-        return (
-            protected_until_ms <= self.terms.evict_at_ms
-            and self.terms.evict_at_ms + leaving_ms <= self.terms.promised_at_ms
-        )
+        # One that is slow to leave is told earlier than the blockers are.
+        gone_at_ms = max(now_ms, protected_until_ms) + leaving_ms
+        return protected_until_ms <= self.terms.evict_at_ms and gone_at_ms <= self.terms.promised_at_ms
 
     def _yields_to(self, entry: QueueEntry, order_key: OrderKey) -> bool:
         """An untimed reservation stops small work from starving large work. It does not overturn the order."""
@@ -121,8 +135,6 @@ class Reservations:
     """The reservations, and what has happened that bears on them."""
 
     def __init__(self) -> None:
-        # Until when each workload makes no new untimed reservation.
-        self.cooldown_until_ms: dict[str, int] = {}
         # Since the last `take_changes`: the quota queue and nodes that each workload left, and reserved nodes now lost.
         self._vacated: Vacated = {}
         self._lost_nodes: set[str] = set()
@@ -136,11 +148,22 @@ class Reservations:
         self.holding_nodes: dict[str, ActiveReservation] = {}
         self.keeping_quota: dict[str, ActiveReservation] = {}
 
-    def set_cooldown(self, uid: str, until_ms: int | None) -> None:
-        if until_ms:
-            self.cooldown_until_ms[uid] = until_ms
-        else:
-            self.cooldown_until_ms.pop(uid, None)
+    def is_due(self, uid: str, now_ms: int) -> bool:
+        """Whether the workload has a promise for which it must evict now."""
+        return uid in self.by_uid and self.by_uid[uid].is_due(now_ms)
+
+    def promise_over(self, workload: Workload, slower_than_ms: int = MAX_DURATION_MS) -> ActiveReservation | None:
+        """The first promise in whose way a run is, of those that leave their blockers less than this time to go."""
+        uid, assignments = workload.spec.uid, workload.status.assignments
+        promises = [
+            each
+            for each in self.holding_nodes.values()
+            if each.promised
+            and each.terms.promised_at_ms - each.terms.evict_at_ms < slower_than_ms
+            and each.order_key.uid != uid
+            and (any(not each.node_set.isdisjoint(a.nodes) for a in assignments) or uid in each.terms.blockers)
+        ]
+        return min(promises, key=lambda each: each.terms.promised_at_ms, default=None)
 
     def note_vacated(self, allocation: Allocation, quota_queue: QueueNode | None) -> None:
         if self.by_uid:
@@ -154,6 +177,12 @@ class Reservations:
     def in_pool(self, pool: bytes) -> ActiveReservation | None:
         standing = chain(self.holding_nodes.values(), self.keeping_quota.values())
         return next((each for each in standing if each.option.pool == pool), None)
+
+    def follow_edit(self, before: Node, after: Node) -> None:
+        """A reserved node is lost if it has left its domain, no longer matches the gang, or has shrunk."""
+        for each in self.holding_nodes.values():
+            if after.name in each.node_set and _serves_worse(each.option.gang, before, after):
+                self._lost_nodes.add(after.name)
 
     def follow_node(self, name: str, takes_pods: bool, closes_at_ms: int | None) -> None:
         if not takes_pods:
@@ -182,11 +211,15 @@ class Reservations:
         reserved = ActiveReservation(entry, terms)
         self._add(reserved)
         self._lost_nodes.update(name for name in terms.nodes if not fleet.takes_pods(name))
-        if reserved.promised or (before and before.kept):
-            self.keep_from_borrowers(reserved)
+        if reserved.promised or terms.keeps_from_borrowers:
+            self._set_quota_aside(reserved)
         return terms
 
     def keep_from_borrowers(self, reserved: ActiveReservation) -> None:
+        reserved.terms = replace(reserved.terms, keeps_from_borrowers=True)
+        self._set_quota_aside(reserved)
+
+    def _set_quota_aside(self, reserved: ActiveReservation) -> None:
         quota_queue = reserved.entry.quota_queue
         if reserved.order_key.uid not in self.keeping_quota and quota_queue.parent:
             self.keeping_quota[reserved.order_key.uid] = reserved

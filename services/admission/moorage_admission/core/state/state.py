@@ -5,22 +5,25 @@ journals the change. `verify.py` checks that their totals agree with the workloa
 """
 
 from collections.abc import Collection, Iterable
+from functools import partial
 
 from moorage.model.accelerators import shown_gpus
 from moorage.model.admission import NodeHealth
 from moorage.model.config import ConfigObject, Namespace, ObjectRef
+from moorage.model.federation import HeldQuota
 from moorage.model.fleet import Node
-from moorage.model.ledger import Record
+from moorage.model.ledger import ClockCorrection, Record
 from moorage.model.value import replace
-from moorage.model.workload import Interval, Wait, Workload, WorkloadState
-from moorage.store import history
+from moorage.model.workload import Interval, Wait, WaitCause, Workload, WorkloadState
+from moorage.store import history, quota
 from moorage.store.journal import Journal
-from moorage.store.queue_tree import build_tree
+from moorage.store.queue_tree import QueueNode, build_tree
+from moorage.store.remote_usage import StoredQuotaElsewhere
 from moorage.store.routes import first_queue
-from moorage.store.store import Store
+from moorage.store.store import REVISION_NOTE, Store
 from moorage.store.terms import RunTerms
 from moorage.store.transitions import changed
-from moorage_admission.core.accounting import accounts, quota
+from moorage_admission.core.accounting import accounts, past_queues
 from moorage_admission.core.accounting.accounts import Account, order_key_for
 from moorage_admission.core.accounting.measurements import Measurements
 from moorage_admission.core.accounting.namespace_quotas import NamespaceQuotas
@@ -29,26 +32,23 @@ from moorage_admission.core.cluster.allocations import charged_milli_gpus, inter
 from moorage_admission.core.cluster.disruption_budgets import DisruptionBudgets
 from moorage_admission.core.cluster.drains import Drains
 from moorage_admission.core.cluster.fleet import Fleet
+from moorage_admission.core.cluster.stranding import stranded_by
 from moorage_admission.core.queue import avoidance
 from moorage_admission.core.queue.backlog import Backlog, EquivalenceClass, FleetEvent, QueueEntry, RequeueEvent
 from moorage_admission.core.queue.enqueue import Classifier
 from moorage_admission.core.queue.flavors import FlavorOption
 from moorage_admission.core.queue.usage_order import UsageOrder
 from moorage_admission.core.queue.wakeups import Wakeups
-from moorage_admission.core.state import brakes
+from moorage_admission.core.state import brakes, clock
 from moorage_admission.core.state.claims import Claims
 from moorage_admission.core.state.deadlines import Due, next_deadline
 from moorage_admission.core.state.indexes import Migrations, Vacancies
 from moorage_admission.core.state.node_health import NodeHealthTable, is_suspect
-from moorage_admission.core.state.reservations import Reservations
+from moorage_admission.core.state.reservations import ActiveReservation, Reservations
 from moorage_admission.core.state.timers import Timers
 
 # This note exists while Moorage is in shadow mode.
 _SHADOW_NOTE = "shadow"
-# When GPU time was last charged. A leader whose clock is behind starts from there, so that no two runs overlap in the
-# account. A time that is much further ahead came from a clock that was wrong.
-_CLOCK_NOTE = "clock"
-_MOST_SKEW_MS = 3_600_000
 
 
 def _stored(node: Node | None) -> Node | None:
@@ -62,12 +62,14 @@ class State(Store):
         self.fleet = Fleet()
         for record in records:
             self._load(record)
-        if now_ms < (charged_at_ms := int(self.notes.get(_CLOCK_NOTE, b"0"))) <= now_ms + _MOST_SKEW_MS:
-            self.now_ms = charged_at_ms
+        correction = clock.resume(self)
         self.drains = Drains(self.catalog)
         self.health = NodeHealthTable(self.notes)
         self.disruption_budgets = DisruptionBudgets()
         self.usage = Usage(self.notes)
+        if correction:
+            self._correct_clock(correction)
+        self.quota_elsewhere = StoredQuotaElsewhere(self.notes)
         self.namespace_quotas = NamespaceQuotas()
         self.measurements = Measurements()
         self.wakeups = Wakeups()
@@ -92,6 +94,19 @@ class State(Store):
         super()._load(record)
         for node in record.nodes:
             self.fleet.set_node(node.name, node)
+
+    def _correct_clock(self, correction: ClockCorrection) -> None:
+        self.journal.clock_correction = correction
+        self.revision = int(self.notes.get(REVISION_NOTE, b"0"))
+        for workload in list(self.workloads.values()):
+            if (after := clock.corrected_workload(workload, correction)) != workload:
+                self._stamp(after)
+        self.set_note(REVISION_NOTE, b"%d" % self.revision)
+        for name, record in list(self.health.records.items()):
+            self.set_note(*self.health.set(name, clock.corrected(record, correction)))
+        for key, note in self.usage.windows.correct_clock(correction):
+            self.set_note(key, note)
+        self.usage.decayed.correct_clock(correction)
 
     @property
     def shadow(self) -> bool:
@@ -119,11 +134,11 @@ class State(Store):
             self.set_note(key, meter)
         if self.brakes.unsaved:
             self.set_note(brakes.NOTE, self.brakes.take_note())
+        if self.journal.workloads or self.journal.samples:
+            clock.note_time(self)
         journal = super().take_journal()
         for each in journal.utilisation:
             self.measurements.add(measured=each.measured_gpu_ms, busy=each.busy_gpu_ms)
-        if journal.intervals:
-            journal.note(_CLOCK_NOTE, b"%d" % self.now_ms)
         return journal
 
     def set_node(self, name: str, node: Node | None) -> None:
@@ -133,6 +148,8 @@ class State(Store):
         if node is None and name in self.health.records:
             # A machine that joins under the same name is most likely its replacement.
             self.set_note(*self.health.set(name, None))
+        if before and node:
+            self.reservations.follow_edit(before, node)
         self._place_node(name, node, self.drains.update(name, node, self.now_ms))
         if _stored(node) != _stored(before):
             self.journal.nodes[name] = _stored(node)
@@ -154,9 +171,20 @@ class State(Store):
             self.reservations.follow_node(name, self.fleet.takes_pods(name), closes_at_ms)
         if drain_changed:
             self.wakeups.add(FleetEvent.NODES)
-            for uid in self.fleet.allocations_on.get(name, ()):
-                if uid in self.workloads:
-                    self._set_deadline(self.workloads[uid])
+            for workload in self._workloads_on((name,)):
+                if self._with_drain(workload) is workload:
+                    self._set_deadline(workload)
+                else:
+                    self.put(workload)
+
+    def _workloads_on(self, names: Iterable[str]) -> list[Workload]:
+        uids = {uid for name in names for uid in self.fleet.allocations_on.get(name, ())}
+        return [self.workloads[uid] for uid in sorted(uids) if uid in self.workloads]
+
+    def _with_drain(self, workload: Workload) -> Workload:
+        if not (self.drains.nodes or workload.status.drain_at_ms):
+            return workload
+        return self.drains.applied_to(workload, self.terms_of(workload).notice_for(workload.spec))
 
     def _update_drains(self, names: Iterable[str]) -> None:
         for name in names:
@@ -171,9 +199,15 @@ class State(Store):
         return queue.run_terms if queue else RunTerms()
 
     def deadline_of(self, workload: Workload) -> tuple[int, Due] | None:
-        leaving = self.drains.leaving(workload.status) if self.drains.nodes else None
-        warn_at_ms = max(1, leaving[0] - self.terms_of(workload).notice_for(workload.spec)) if leaving else None
-        return next_deadline(workload, self.catalog.settings, self.now_ms, warn_at_ms)
+        spec, status, stops = workload.spec, workload.status, []
+        if self.drains.nodes and (leaving := self.drains.leaving(status)):
+            stops.append((max(1, leaving[0] - self.terms_of(workload).notice_for(spec)), Due.MAINTENANCE))
+        if self.reservations.holding_nodes and status.state in (WorkloadState.ADMITTED, WorkloadState.RUNNING):
+            leaving_ms = self.terms_of(workload).leaving_ms(spec)
+            if reserved := self.reservations.promise_over(workload, slower_than_ms=leaving_ms):
+                at_ms = max(reserved.terms.promised_at_ms - leaving_ms, status.protected_until_ms)
+                stops += [(at_ms, Due.PROMISE_NEEDS_NODES)] if at_ms < reserved.terms.evict_at_ms else []
+        return next_deadline(workload, self.catalog.settings, self.now_ms, stops)
 
     def _set_deadline(self, workload: Workload) -> None:
         self.timers.deadlines.set(workload.spec.uid, self.deadline_of(workload))
@@ -197,13 +231,16 @@ class State(Store):
         if not self._config_changed:
             return False
         self._config_changed = False
-        self.tree = build_tree(self.catalog)
+        tree_before, self.tree = self.tree, build_tree(self.catalog)
         self.queues_with_budgets = [each for each in self.tree.values() if each.has_budgets]
         self.backlog = Backlog(self.level_of)
-        self.classifier = Classifier(self.tree, self.catalog, self.backlog, self._on_trial)
+        strands_past_quota = partial(self.usage.strands_past_quota, self.fleet.shapes)
+        self.classifier = Classifier(self.tree, self.catalog, self.backlog, self._on_trial, strands_past_quota)
         self.fleet.set_accelerators(self.catalog.accelerators)
         self.usage.configure(self.catalog, self.now_ms)
         self.usage.start_count(self.tree)
+        self.usage.count_elsewhere(self.quota_elsewhere.held)
+        past_queues.follow(self, self.usage.windows, tree_before)
         self.usage_order = UsageOrder(self.tree, self.usage.decayed, self.backlog)
         self.brakes.configure(self.catalog, self.now_ms, self.shadow)
         self.timers.configure(self.catalog)
@@ -212,7 +249,8 @@ class State(Store):
         self.wakeups.take_changed_queues()
         self._note_more_room()
         for workload in list(self.workloads.values()):
-            current = self._charged_at_present_worth(self._with_milli_gpus(workload))
+            current = self._with_milli_gpus(workload if tree_before else self._with_ancestors(workload))
+            current = self._charged_as_configured(self._with_present_names(current))
             if workload.status.state.holds_nodes:
                 priority = self.classifier.priority_of(workload.spec)
                 if priority is not None and priority != workload.status.priority:
@@ -224,21 +262,56 @@ class State(Store):
             self._update_drains(list(self.fleet.nodes))
         return True
 
-    def _charged_at_present_worth(self, workload: Workload) -> Workload:
-        """If its accelerators have another worth now, its time until now keeps the old one."""
+    def _with_ancestors(self, workload: Workload) -> Workload:
+        """For a run that is loaded. Intervals that were opened under schema 6 have none."""
+        usage = workload.status.usage
+        if not usage or usage[0].ancestors or not (ancestors := self._ancestors_of(workload)):
+            return workload
+        return changed(workload, usage=tuple([replace(each, ancestors=ancestors) for each in usage]))
+
+    def _with_present_names(self, workload: Workload) -> Workload:
+        status, present_name = workload.status, self.catalog.present_name
+        if not self.catalog.new_names or status.state.finished:
+            return workload
+        terms = status.reservation and replace(status.reservation, queue=present_name(status.reservation.queue))
+        queue, quota_queue = present_name(status.queue), present_name(status.quota_queue)
+        return changed(workload, queue=queue, quota_queue=quota_queue, reservation=terms)
+
+    def _charged_as_configured(self, workload: Workload) -> Workload:
+        """If its queue has been moved or renamed, or its accelerators have another worth, its past stays as it was."""
         usage, accelerators = workload.status.usage, self.catalog.accelerators
-        if all(each.milli_gpus == accelerators.milli_gpus(each.resources) for each in usage):
+        same_worth = all(each.milli_gpus == accelerators.milli_gpus(each.resources) for each in usage)
+        place = workload.status.queue, self._ancestors_of(workload)
+        if same_worth and all((each.queue, each.ancestors) == place for each in usage):
             return workload
         was = shown_gpus(charged_milli_gpus(workload.status))
         workload = self.reopen_usage(workload, self.now_ms)
         now = shown_gpus(charged_milli_gpus(workload.status))
-        self.log(workload, "RECOUNTED", message=f"The worth of its accelerators in GPUs went from {was} to {now}.")
+        message = f"It is charged to {' in '.join((place[0], *place[1]))} from now on."
+        if not same_worth:
+            message = f"The worth of its accelerators in GPUs went from {was} to {now}."
+        self.log(workload, "RECOUNTED", message=message)
         return workload
+
+    def _ancestors_of(self, workload: Workload) -> tuple[str, ...]:
+        """A run whose queue has been deleted stays where it was."""
+        if queue := self.tree.get(workload.status.queue):
+            return queue.ancestors
+        return next((each.ancestors for each in workload.status.usage), ())
+
+    def set_quota_elsewhere(self, held: tuple[HeldQuota, ...]) -> None:
+        self.quota_elsewhere.take(held, self)
+        for quota_queue in self.usage.count_elsewhere(held):
+            self.wakeups.add_freed_quota(quota_queue, quota_queue.nominal)
+            self.backlog.reorder(quota_queue)
+            self.fleet.note_change()
 
     def put(self, workload: Workload) -> None:
         uid = workload.spec.uid
         before = self.workloads.get(uid)
-        workload = self._with_milli_gpus(workload, before)
+        workload = self._with_drain(self._with_milli_gpus(workload, before))
+        if workload.status.drain_at_ms and not (before and before.status.drain_at_ms == workload.status.drain_at_ms):
+            self.log(workload, "DRAIN_SET", message=self.drains.warning(workload.status, self.now_ms))
         if before:
             self.usage.count_workload(before, -1)
             self.backlog.discard(uid)
@@ -250,6 +323,16 @@ class State(Store):
             self.fleet.note_change()
         self._store(self._update_parts(workload), before)
         self.claims.follow(workload, self.workloads)
+
+    def set_reservation_cooldown(self, uid: str, until_ms: int) -> None:
+        """Unlike `put`, it leaves the workload's place in the backlog alone."""
+        self._stamp(changed(self.workloads[uid], reserve_again_at_ms=until_ms))
+
+    def keep_from_borrowers(self, reserved: ActiveReservation) -> None:
+        if reserved.entry.quota_queue.parent and not reserved.terms.keeps_from_borrowers:
+            self.reservations.keep_from_borrowers(reserved)
+            self._wake_entries_of(reserved.entry.quota_queue)
+            self._stamp(changed(self.workloads[reserved.order_key.uid], reservation=reserved.terms))
 
     def begin_trial(self, uid: str) -> None:
         self._on_trial[uid] = None
@@ -273,7 +356,9 @@ class State(Store):
         self.timers.deadlines.set(workload.spec.uid, None)
 
     def open_usage(self, workload: Workload, first_part: int, at_ms: int) -> Workload:
-        usage = intervals_of(workload, first_part, at_ms, self.catalog.accelerators)
+        accelerators = self.catalog.accelerators
+        stranded = stranded_by(workload, self.fleet.shape_of, accelerators)
+        usage = intervals_of(workload, first_part, at_ms, accelerators, self._ancestors_of(workload), stranded)
         for interval in usage:
             self._charge(interval, +1, at_ms, is_admission=not first_part)
         return changed(workload, usage=usage)
@@ -286,10 +371,13 @@ class State(Store):
 
     def reopen_usage(self, workload: Workload, at_ms: int) -> Workload:
         """Charges what it holds now from `at_ms` on."""
-        usage = workload.status.usage
+        usage, stop = workload.status.usage, workload.status.stop
+        if workload.status.state is WorkloadState.STOPPING and stop and stop.unreachable:
+            return workload
         at_ms = max([at_ms, *(interval.start_at_ms for interval in usage)])
         next_part = max((interval.part + 1 for interval in usage), default=0)
-        return self.open_usage(self.close_usage(workload, at_ms, estimated=False), next_part, at_ms)
+        self.close_usage(workload, at_ms, estimated=False)
+        return self.open_usage(workload, next_part, at_ms)
 
     def _charge(self, interval: Interval, sign: int, since_ms: int, is_admission: bool = False) -> None:
         """Opens an interval of GPU time with the sign +1, and closes it with -1."""
@@ -310,9 +398,16 @@ class State(Store):
         """Says why a class of workloads waits. Only the members that need it store it, however long the backlog."""
         if equivalents.excluded_nodes:
             wait = avoidance.explained(wait, equivalents.excluded_nodes)
-        for uid in equivalents.set_reason(wait):
+        # Each member must know that it never fits, or no longer, since such work is nobody's demand.
+        last = self.workloads[equivalents.members[-1].uid].status.wait
+        to_all = (wait.cause is WaitCause.NEVER_FITS) != bool(last and last.cause is WaitCause.NEVER_FITS)
+        uids = equivalents.set_reason(wait)
+        for uid in [each.uid for each in equivalents.members] if to_all else uids:
             if (workload := self.workloads[uid]).status.wait != wait:
-                self._store(changed(workload, wait=wait), workload)
+                explained = changed(workload, wait=wait)
+                self.usage.count_workload(workload, -1)
+                self.usage.count_workload(explained, +1)
+                self._store(explained, workload)
 
     def log(
         self, workload: Workload, event: str, cause: str = "", message: str = "", related: tuple[str, ...] = ()
@@ -335,8 +430,6 @@ class State(Store):
         uid = workload.spec.uid
         if workload.status.state is WorkloadState.PENDING:
             workload = self._enqueue(workload)
-        else:
-            self.reservations.set_cooldown(uid, None)
         if workload.status.reservation or uid in self.reservations.by_uid:
             workload = self._update_reservation(workload)
         if workload.status.state.holds_nodes or uid in self.fleet.allocations:
@@ -371,14 +464,23 @@ class State(Store):
         before = self.reservations.by_uid.get(uid)
         terms = self.reservations.refile(uid, status.reservation, self.backlog.class_of(uid), self.fleet)
         self.fleet.note_change()
+        if terms and terms.promised_at_ms and not (before and before.terms is terms):
+            for each in self._workloads_on(terms.nodes):
+                self._set_deadline(each)
         if before:
             quota_queue = before.entry.quota_queue
             self.wakeups.add(FleetEvent.ROOM)
             self.wakeups.add_freed_quota(quota_queue, before.option.demand)
             if uid not in self.reservations.by_uid and not quota_queue.has_budgets:
-                for entry in [each for each in self.backlog.entries_of(quota_queue) if each.wait_lists]:
-                    self.backlog.wake(entry)
+                self._wake_entries_of(quota_queue)
+        if (keeping := self.reservations.keeping_quota.get(uid)) and not (before and before.terms is terms):
+            # Work in its own queue may have been waiting on another queue's reservation, and no longer defers to it.
+            self._wake_entries_of(keeping.entry.quota_queue)
         return workload if terms is status.reservation else changed(workload, reservation=terms)
+
+    def _wake_entries_of(self, quota_queue: QueueNode) -> None:
+        for entry in [each for each in self.backlog.entries_of(quota_queue) if each.wait_lists]:
+            self.backlog.wake(entry)
 
     def _update_allocation(self, workload: Workload) -> None:
         """Charges the quota and takes the nodes of an attempt, or frees them."""
@@ -400,7 +502,9 @@ class State(Store):
         for account, sign in ((before, -1), (after, +1)):
             if account:
                 if account.budgets or account.spared:
-                    self.disruption_budgets.count(uid, account.budgets, account.leaving, account.spared, sign)
+                    self.disruption_budgets.count(
+                        uid, account.budgets, account.leaving, account.vetoing_queue, account.spared, sign
+                    )
                 self.backlog.reorder(account.quota_queue)
         if before:
             self.wakeups.add_changed_queue(before.quota_queue)

@@ -6,8 +6,9 @@ from math import isclose
 
 from moorage.model.accelerators import MILLI_PER_GPU
 from moorage.model.workload import Funding, WorkloadState
+from moorage.store import quota
 from moorage.store.queue_tree import PriorityGroup, QueueNode, build_tree
-from moorage_admission.core.accounting import accounts, quota
+from moorage_admission.core.accounting import accounts
 from moorage_admission.core.accounting.namespace_quotas import NamespaceQuotas
 from moorage_admission.core.accounting.usage import Usage
 from moorage_admission.core.accounting.usage_windows import Series
@@ -35,12 +36,15 @@ def _queues(state: State) -> _Comparisons:
     tree, usage = build_tree(state.catalog), Usage({})
     usage.configure(state.catalog, state.now_ms)
     usage.start_count(tree)
+    usage.count_elsewhere(state.quota_elsewhere.held)
     for workload in state.workloads.values():
         usage.update_account(workload)
         usage.count_workload(workload, +1)
     for reserved in state.reservations.by_uid.values():
         quota.reserve(((tree[queue.name], what, amount) for queue, what, amount in reserved.kept), +1)
     yield "the attempts that are charged", set(state.usage.accounts), set(usage.accounts)
+    stranded = ({each.group: amount for each, amount in which.stranded.items()} for which in (state.usage, usage))
+    yield "the stranded GPUs", next(stranded), next(stranded)
     yield "the number of known ends", state.usage.known_ends, usage.known_ends
     for name, queue in state.tree.items():
         recounted = tree[name]
@@ -55,7 +59,7 @@ def _budgets(state: State) -> _Comparisons:
     """Each budget must be charged at the rate of its open, funded intervals."""
     windows, rates = state.usage.windows, defaultdict[tuple[Series, str], float](float)
     for interval in (each for workload in state.workloads.values() for each in workload.status.usage):
-        gpus = windows.weighed({interval.flavor: interval.milli_gpus / MILLI_PER_GPU})
+        gpus = windows.weighed({interval.flavor: (interval.milli_gpus + interval.stranded_milli_gpus) / MILLI_PER_GPU})
         rates[Series.USED, interval.queue] += gpus * (interval.funding in (Funding.FUNDED, Funding.FAST))
         rates[Series.FAST, interval.queue] += gpus * (interval.funding is Funding.FAST)
     for name in state.tree:
@@ -94,10 +98,12 @@ def _limits(state: State) -> _Comparisons:
     for name, pods in state.disruption_budgets.allowed.items():
         disruption_budgets.allow(name, pods)
     for uid, account in state.usage.accounts.items():
-        disruption_budgets.count(uid, account.budgets, account.leaving, account.spared, +1)
+        disruption_budgets.count(uid, account.budgets, account.leaving, account.vetoing_queue, account.spared, +1)
     for workload in state.workloads.values():
         namespace_quotas.follow(None, workload)
-    yield "the disruption budgets' caps", set(state.disruption_budgets.caps()), set(disruption_budgets.caps())
+    caps = (each.caps(state.usage.is_within_quota) for each in (state.disruption_budgets, disruption_budgets))
+    cached, recounted = ({(cap.name, cap.at_most, frozenset(cap.groups)) for cap in each} for each in caps)
+    yield "the disruption budgets' caps", cached, recounted
     yield "the use of namespace quotas", state.namespace_quotas.totals(), namespace_quotas.totals()
 
 

@@ -1,7 +1,8 @@
 """Follows the cluster's disruption budgets, and takes back the evictions that they refuse or a pause overtakes."""
 
+from moorage.model.quantities import shown_duration
 from moorage.model.value import replace
-from moorage.model.workload import StopCause, Workload, WorkloadState
+from moorage.model.workload import Stop, StopCause, Workload, WorkloadState
 from moorage.store.store import title
 from moorage.store.transitions import changed
 from moorage_admission.core.state.state import State
@@ -63,10 +64,23 @@ def _can_be_called_off(state: State, workload: Workload, claimants: list[str]) -
     )
 
 
+def _delay(state: State, workload: Workload, why: Stop) -> None:
+    if not why.spared_at_ms:
+        left = shown_duration(max(0, why.force_at_ms - state.now_ms) // 1000 * 1000)
+        message = (
+            f"A disruption budget delays its stop. No quota guarantees it, so its pods go in {left} at the latest."
+        )
+        state.log(workload, "DELAYED", why.cause.name, message)
+        state.put(changed(workload, stop=replace(why, spared_at_ms=state.now_ms)))
+
+
 def spare(state: State, workload: Workload, message: str) -> None:
     """Claims on it are planned again. Their other victims run on if they still have notice, and otherwise go."""
     why = workload.status.stop
     assert why
+    if why.force_at_ms:
+        _delay(state, workload, why)
+        return
     claimants = list(state.claims.claimants_of.get(workload.spec.uid, ()))
     waits = (state.workloads[uid].status.wait for uid in claimants)
     others = dict.fromkeys(uid for wait in waits if wait for uid in wait.workloads if uid != workload.spec.uid)

@@ -10,7 +10,7 @@ from moorage_admission.core.workloads import lifecycle
 RUNS = (WorkloadState.ADMITTED, WorkloadState.RUNNING)
 
 
-def stop(state: State, workload: Workload, cause: StopCause, message: str) -> bool:
+def stop(state: State, workload: Workload, cause: StopCause, message: str, by: str = "") -> bool:
     """Counts the stop against the cap, or else puts it in line. Says whether it stopped the workload."""
     brakes, uid, status = state.brakes, workload.spec.uid, workload.status
     if brakes.on_evictions and status.state in RUNS:
@@ -19,7 +19,7 @@ def stop(state: State, workload: Workload, cause: StopCause, message: str) -> bo
                 state.log(workload, "DEFERRED", cause.name, f"{message} It runs on for now, as {brakes.obstacle}.")
             return False
         brakes.let_go(uid, charged_milli_gpus(status), state.now_ms)
-    lifecycle.stop(state, workload, cause, message)
+    lifecycle.stop(state, workload, cause, message, by)
     return True
 
 

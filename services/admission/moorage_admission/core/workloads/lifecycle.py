@@ -7,7 +7,8 @@ from moorage.model.workload import Funding, Stop, StopCause, Wait, Workload
 from moorage.model.workload import WorkloadState as S
 from moorage.store import overload
 from moorage.store.transitions import changed, moved
-from moorage_admission.core.cluster.allocations import charged_milli_gpus, with_assignment
+from moorage_admission.core.accounting.accounts import eviction_cost_of
+from moorage_admission.core.cluster.allocations import charged_milli_gpus, stranded_milli_gpus, with_assignment
 from moorage_admission.core.queue.backlog import QueueEntry
 from moorage_admission.core.queue.flavors import FlavorOption
 from moorage_admission.core.state import deadlines
@@ -20,6 +21,8 @@ _EVICTIONS = (StopCause.PREEMPTED, StopCause.MAINTENANCE, StopCause.MOVED, StopC
 # The stops that are the end of a workload that runs only once.
 _SPENDING = (*_EVICTIONS, StopCause.NODE_LOST)
 _FAILURES = (StopCause.BROKEN, StopCause.NOT_READY)
+# No quota guarantees such a run, so a disruption budget can only delay its stop.
+_GANG_IS_NOT_WHOLE = (StopCause.NOT_READY, StopCause.BROKEN, StopCause.NODE_LOST)
 
 
 def _without_attempt(workload: Workload) -> Workload:
@@ -31,6 +34,7 @@ def _without_attempt(workload: Workload) -> Workload:
         short_at_ms=0,
         progress_at_ms=0,
         protected_until_ms=0,
+        undrained_protection_until_ms=0,
         provisioning=None,
         loss=None,
         spared_until_ms=0,
@@ -53,6 +57,21 @@ def _protected_until(state: State, funding: Funding, protection_ms: int) -> int:
     return state.now_ms + protection_ms if protection_ms and funding is not Funding.UNFUNDED else 0
 
 
+def _with_protection_that_can_hold(state: State, workload: Workload) -> Workload:
+    """Work with no accelerator makes way on a node that has some, and no run is protected against a promise."""
+    status = workload.status
+    if not status.protected_until_ms:
+        return workload
+    if not status.milli_gpus and stranded_milli_gpus(status):
+        return changed(workload, protected_until_ms=0)
+    if reserved := state.reservations.promise_over(workload):
+        # Its own victims may have been slower to leave than was reckoned when it claimed these nodes.
+        told_at_ms = reserved.terms.promised_at_ms - state.terms_of(workload).leaving_ms(workload.spec)
+        latest_ms = max(state.now_ms, min(told_at_ms, reserved.terms.evict_at_ms))
+        return changed(workload, protected_until_ms=min(status.protected_until_ms, latest_ms))
+    return workload
+
+
 def assigned(
     state: State, workload: Workload, entry: QueueEntry, option: FlavorOption, plan: Plan, funding: Funding
 ) -> Workload:
@@ -71,6 +90,7 @@ def assigned(
         funding=funding,
         protected_until_ms=max(at_least_ms, _protected_until(state, funding, entry.protection_ms)),
         reservation=None,
+        reserve_again_at_ms=0,
     )
 
 
@@ -93,31 +113,58 @@ def admit(state: State, workload: Workload, victims: tuple[str, ...] = ()) -> No
         setbacks=(),
     )
     cause = status.funding.name if status.funding else ""
-    _move(state, state.open_usage(workload, 0, state.now_ms), S.ADMITTED, cause, related=victims)
+    workload = _with_protection_that_can_hold(state, state.open_usage(workload, 0, state.now_ms))
+    _move(state, workload, S.ADMITTED, cause, related=victims)
 
 
 def fund(state: State, workload: Workload, funding: Funding, protection_ms: int) -> None:
     """Changes how a run is paid for, where it stands."""
-    workload = changed(workload, funding=funding, protected_until_ms=_protected_until(state, funding, protection_ms))
+    until_ms = _protected_until(state, funding, protection_ms)
+    workload = changed(workload, funding=funding, protected_until_ms=until_ms, undrained_protection_until_ms=0)
     state.log(workload, funding.name)
     if workload.status.state is S.CLAIMED:
         state.put(changed(workload, admitted_at_ms=state.now_ms))
     else:
-        recharge(state, workload, state.now_ms)
+        recharge(state, _with_protection_that_can_hold(state, workload), state.now_ms)
 
 
 def start(state: State, workload: Workload, at_ms: int) -> None:
     _move(state, changed(workload, started_at_ms=at_ms), S.RUNNING)
 
 
-def stop(state: State, workload: Workload, cause: StopCause, message: str, by: str = "", at_once: bool = False) -> None:
+def stop(state: State, workload: Workload, cause: StopCause, message: str, by: str = "") -> None:
     """Ends the attempt. Its nodes stay taken through its notice, and until its source says that the pods are gone."""
     if not state.shadow:
-        follow_stop(state, workload, cause, message, by, at_once)
+        may_veto = cause not in _GANG_IS_NOT_WHOLE and state.usage.may_veto(workload.spec.uid)
+        follow_stop(state, workload, Stop(cause, message, by=by), may_veto=may_veto)
 
 
-def follow_stop(state: State, workload: Workload, cause: StopCause, message: str, by: str, at_once: bool) -> None:
-    """As `stop`, and in shadow mode too."""
+def _timed(state: State, workload: Workload, why: Stop, notice_ms: int, may_veto: bool) -> Stop:
+    """With the end of its notice, the end of any delay by a disruption budget, and the most grace that it gets."""
+    terms, now_ms = state.terms_of(workload), state.now_ms
+    leave_at_ms, grace_limit_ms = now_ms + notice_ms, terms.max_grace_ms
+    protected_until_ms = 0 if why.cause in _GANG_IS_NOT_WHOLE else workload.status.protected_until_ms
+    force_at_ms = max(leave_at_ms, protected_until_ms) + terms.max_grace_ms
+    if reserved := state.reservations.promise_over(workload):
+        promised_at_ms = reserved.terms.promised_at_ms
+        remove_by_ms = max(now_ms, promised_at_ms - terms.grace_for(workload.spec))
+        if promised_at_ms > now_ms:
+            leave_at_ms = min(leave_at_ms, remove_by_ms)
+            grace_limit_ms = min(grace_limit_ms, max(promised_at_ms - now_ms, terms.grace_for(workload.spec)))
+        force_at_ms = min(force_at_ms, max(leave_at_ms, remove_by_ms))
+        may_veto = may_veto and why.by != reserved.order_key.uid
+    return replace(
+        why,
+        at_ms=now_ms,
+        leave_at_ms=leave_at_ms if leave_at_ms > now_ms else 0,
+        force_at_ms=0 if may_veto else force_at_ms,
+        grace_limit_ms=grace_limit_ms,
+    )
+
+
+def follow_stop(state: State, workload: Workload, why: Stop, at_once: bool = False, may_veto: bool = False) -> None:
+    """As `stop`, and in shadow mode too. `may_veto` is whether a disruption budget can forbid it."""
+    cause, message, by = why.cause, why.message, why.by
     spec, status = workload.spec, workload.status
     if status.state is S.STOPPING and status.stop:
         if cause in _FINAL:
@@ -126,12 +173,20 @@ def follow_stop(state: State, workload: Workload, cause: StopCause, message: str
     has_pods = status.state in (S.ADMITTED, S.RUNNING)
     warned = has_pods and cause in _EVICTIONS and (spec.once or not at_once)
     notice_ms = state.terms_of(workload).notice_for(spec) if warned else 0
-    why = Stop(cause, message, state.now_ms, by, leave_at_ms=state.now_ms + notice_ms if notice_ms else 0)
+    why = _timed(state, workload, why, notice_ms, may_veto) if has_pods else replace(why, at_ms=state.now_ms)
     workload = changed(workload, stop=why, preemptions=status.preemptions + (has_pods and cause is StopCause.PREEMPTED))
-    if has_pods and (spec.source or notice_ms):
+    if has_pods and (spec.source or why.leave_at_ms):
         _move(state, workload, S.STOPPING, cause.name, message, (by,) if by else ())
     else:
         release(state, workload, state.now_ms)
+
+
+def end_delay_by(state: State, workload: Workload, gone_at_ms: int) -> None:
+    """Shortens the time for which a disruption budget may delay its stop, if that would outlast a promise."""
+    if workload.status.state is S.STOPPING and (why := workload.status.stop):
+        latest_ms = max(state.now_ms, why.leave_at_ms, gone_at_ms - state.terms_of(workload).grace_for(workload.spec))
+        if why.force_at_ms > latest_ms:
+            state.put(changed(workload, stop=replace(why, force_at_ms=latest_ms)))
 
 
 def resume(state: State, workload: Workload, message: str) -> None:
@@ -165,12 +220,13 @@ def _backed_off(state: State, workload: Workload, why: Stop) -> Workload:
 
 
 def _lost_gpu_ms(state: State, workload: Workload, at_ms: int) -> int:
-    """As placement prices an eviction, but no more than the attempt has held."""
-    status, held = workload.status, state.fleet.allocations.get(workload.spec.uid)
-    if not held:
+    """What its eviction costs, but no more than the attempt has held."""
+    status, account = workload.status, state.usage.accounts.get(workload.spec.uid)
+    if not account:
         return 0
-    unsaved_ms = min(at_ms - held.saved_at_ms, held.unsaved_cap_ms) if held.saved_at_ms else 0
-    lost_ms = min(held.restart_cost_ms + max(0, unsaved_ms), at_ms - status.admitted_at_ms)
+    cost = eviction_cost_of(workload, account)
+    unsaved_ms = min(at_ms - cost.saved_at_ms, cost.unsaved_cap_ms) if cost.saved_at_ms else 0
+    lost_ms = min(cost.restart_cost_ms + max(0, unsaved_ms), at_ms - status.admitted_at_ms)
     return max(0, lost_ms) * charged_milli_gpus(status) // MILLI_PER_GPU
 
 

@@ -4,8 +4,8 @@ from moorage.model.fleet import Ranks
 from moorage.model.placement import GangRequest, Plan
 from moorage.model.value import replace
 from moorage.model.workload import Funding, WorkloadState
+from moorage.store import quota
 from moorage.store.transitions import changed
-from moorage_admission.core.accounting import quota
 from moorage_admission.core.accounting.accounts import move_id
 from moorage_admission.core.checks.plan_check import violation_in
 from moorage_admission.core.cluster.allocations import flavored, held_by, nodes_of, under_quota

@@ -3,7 +3,7 @@
 from moorage.model.admission import Observation, ObservationKind
 from moorage.model.errors import MoorageError, Reason
 from moorage.model.validation import MAX_TEXT, about, check_observation, require
-from moorage.model.workload import Stop, StopCause, Workload, WorkloadState
+from moorage.model.workload import Stop, StopCause, Workload, WorkloadState, WorkloadStatus
 from moorage.store.transitions import OBSERVED_ENDS, changed
 from moorage_admission.core.state.state import State
 from moorage_admission.core.workloads import (
@@ -27,6 +27,11 @@ _ABOUT_PODS = (
 )
 
 
+def is_stale(seen: Observation, status: WorkloadStatus) -> bool:
+    """An order is older than its attempt, and is known by its name. An attempt that is found may be a later one."""
+    return seen.attempt not in (0, status.attempt) and seen.kind not in (*_ABOUT_ORDERS, ObservationKind.FOUND)
+
+
 def observe(state: State, seen: Observation) -> None:
     with about(seen.uid):
         check_observation(seen)
@@ -39,8 +44,7 @@ def observe(state: State, seen: Observation) -> None:
         if seen.kind is ObservationKind.FOUND and not status.state.finished:
             adoption.adopt(state, workload, seen)
             return
-        # An order is older than its attempt, and is known by its name.
-        if status.state.finished or (seen.attempt not in (0, status.attempt) and seen.kind not in _ABOUT_ORDERS):
+        if status.state.finished or is_stale(seen, status):
             return
         # The source's clock may be coarser than ours, or ahead of it.
         at_ms = max(min(seen.at_ms or state.now_ms, state.now_ms), status.admitted_at_ms)
@@ -52,7 +56,7 @@ def observe(state: State, seen: Observation) -> None:
         elif seen.kind in _ABOUT_ORDERS:
             _observe_order(state, workload, seen, message)
         elif seen.kind is ObservationKind.EVICTED and state.shadow and status.state.holds_nodes:
-            lifecycle.follow_stop(state, workload, StopCause.PREEMPTED, message, seen.by, at_once=True)
+            lifecycle.follow_stop(state, workload, Stop(StopCause.PREEMPTED, message, by=seen.by), at_once=True)
         elif status.state.holds_nodes and status.state is not WorkloadState.CLAIMED:
             (_observe_pods if seen.kind in _ABOUT_PODS else _observe_attempt)(state, workload, seen, at_ms, message)
 

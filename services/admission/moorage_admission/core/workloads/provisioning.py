@@ -7,8 +7,8 @@ from moorage.model.config import Provisioner
 from moorage.model.validation import MAX_ENTRIES, at_most
 from moorage.model.value import fingerprint, replace
 from moorage.model.workload import ProvisioningOrder, Setback, StopCause, Wait, WaitCause, Workload, WorkloadState
+from moorage.store.quota import could_ever_hold
 from moorage.store.transitions import changed
-from moorage_admission.core.accounting.quota import could_ever_hold
 from moorage_admission.core.cluster.allocations import flavored
 from moorage_admission.core.state.state import State
 from moorage_admission.core.workloads import lifecycle

@@ -7,8 +7,8 @@ from moorage.model.placement import GangRequest, Plan
 from moorage.model.quantities import shown
 from moorage.model.value import Resources, replace
 from moorage.model.workload import Assignment, StopCause, Workload, WorkloadSpec, WorkloadState
+from moorage.store import quota
 from moorage.store.transitions import changed
-from moorage_admission.core.accounting import quota
 from moorage_admission.core.checks.plan_check import violation_in
 from moorage_admission.core.cluster.allocations import flavored, held_by, under_quota, with_assignment
 from moorage_admission.core.state.state import State

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from moorage.model.placement import Plan
 from moorage.model.quantities import shown_names
-from moorage.model.workload import Funding, StopCause, Wait, WaitCause, Workload, WorkloadState
+from moorage.model.workload import Funding, Stop, StopCause, Wait, WaitCause, Workload, WorkloadState
 from moorage.store.store import title
 from moorage_admission.core.queue.backlog import QueueEntry
 from moorage_admission.core.queue.flavors import FlavorOption
@@ -17,14 +17,19 @@ def take(
 ) -> None:
     """Gives the workload the plan's nodes: at once, or as a claim if victims have yet to leave them."""
     uid = workload.spec.uid
+    # As the plan saw them. The first eviction may bring a queue back within its quota.
+    vetoing = {each.id for each in plan.victims if state.usage.may_veto(each.id)}
     for victim in (state.workloads[each.id] for each in plan.victims):
         if victim.status.state is not WorkloadState.STOPPING:
             cause, verb = (StopCause.MOVED, "moved") if victim.status.moving_to else (StopCause.PREEMPTED, "evicted")
             message = f"It was {verb} for {title(workload)} of {entry.queue.name}, {why}."
             at_once = funding is Funding.FAST and victim.status.funding is Funding.UNFUNDED
-            lifecycle.stop(state, victim, cause, message, uid, at_once)
+            lifecycle.follow_stop(state, victim, Stop(cause, message, by=uid), at_once, victim.spec.uid in vetoing)
     victims = tuple(each.id for each in plan.victims)
     leaving = tuple(each for each in victims if state.workloads[each].status.state.holds_nodes)
+    if (terms := workload.status.reservation) and terms.promised_at_ms:
+        for each in leaving:
+            lifecycle.end_delay_by(state, state.workloads[each], terms.promised_at_ms)
     workload = lifecycle.assigned(state, workload, entry, option, plan, funding)
     if option.order:
         provisioning.order(state, workload, option.order, leaving)

@@ -22,9 +22,20 @@ def accept(state: State, spec: WorkloadSpec) -> str:
 
 
 def _rerouted(state: State, old: WorkloadSpec, spec: WorkloadSpec) -> bool:
-    if (spec.queue, spec.route) != (old.queue, old.route):
-        return True
-    return spec.labels != old.labels and resolve_route(spec, state.catalog) != resolve_route(old, state.catalog)
+    if (spec.queue, spec.route, spec.labels) == (old.queue, old.route, old.labels):
+        return False
+    before, after = (resolve_route(replace(each, priority_class=""), state.catalog) for each in (old, spec))
+    return before != after
+
+
+def _successor(state: State, workload: Workload, spec: WorkloadSpec) -> str | None:
+    """The spec's queue, if it has taken the place of the run's own and uses the same quota."""
+    status = workload.status
+    for queue, quota_queue, _ in state.classifier.options(spec):
+        succeeds = status.queue not in state.tree or status.queue in queue.config.full_former_names()
+        if succeeds and quota_queue.name == status.quota_queue:
+            return queue.name
+    return None
 
 
 def _without_affinity_tokens(spec: WorkloadSpec) -> list[PodSet]:
@@ -42,12 +53,16 @@ def _update(state: State, workload: Workload, spec: WorkloadSpec) -> None:
         # Another pod's anti-affinity has come or gone, which must cost this workload neither its run nor its promise.
         old = replace(old, pod_sets=spec.pod_sets)
     if status.state is WorkloadState.PENDING:
-        if (spec.pod_sets, spec.queue) != (old.pod_sets, old.queue):
+        if spec.pod_sets != old.pod_sets or _rerouted(state, old, spec):
             workload = changed(workload, reservation=None, moving_to=())
         state.put(replace(workload, spec=spec))
         return
     # The attempt's charges are counted from the spec that was admitted, so that spec stays until the attempt ends.
-    requeued = spec.unsupported != old.unsupported or _rerouted(state, old, spec)
+    rerouted = _rerouted(state, old, spec)
+    if rerouted and status.usage and (successor := _successor(state, workload, spec)):
+        workload, rerouted = state.reopen_usage(changed(workload, queue=successor), state.now_ms), False
+        state.put(workload)
+    requeued = spec.unsupported != old.unsupported or rerouted
     reshaped = requeued or spec.pod_sets != old.pod_sets
     if reshaped and not (requeued or spec.held) and resizing.grow_in_place(state, workload, spec):
         return

@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from moorage.model.fleet import GPU
 from moorage_placement.core.index.arrays import Ints
 from moorage_placement.core.index.gang import PodCounts, PodSetInfo
 from moorage_placement.core.index.view import View
@@ -44,12 +43,12 @@ def tightest_first(view: View, depth: int, domains: Ints, keep: int) -> list[int
 
 def newly_stranded(view: View, pod_set: PodSetInfo, at: Ints) -> Ints:
     host_resources = tuple(resource for resource in _HOST_RESOURCES if resource in pod_set.needs)
-    left, node_ids = view.left((GPU, *host_resources), at), view.tree.node_ids[at]
-    gpus_before = np.maximum(left[GPU], 0)
-    gpus_after = gpus_before - pod_set.needs.get(GPU, 0)
+    fleet, left, node_ids = view.fleet, view.left(host_resources, at), view.tree.node_ids[at]
+    gpus_before = fleet.devices(node_ids, fleet.capacity if view.empty else fleet.left)
+    gpus_after = gpus_before - pod_set.devices
     before = after = np.zeros(len(at), np.int64)
     for resource in host_resources:
-        gpus_served = view.fleet.capacity(GPU)[node_ids] / (view.fleet.capacity(resource)[node_ids] * _USABLE_SHARE)
+        gpus_served = fleet.devices(node_ids, fleet.capacity) / (fleet.capacity(resource)[node_ids] * _USABLE_SHARE)
         rest = left[resource] - pod_set.needs[resource]
         before = np.maximum(before, gpus_before - (left[resource] * gpus_served + 1e-9).astype(np.int64))
         after = np.maximum(after, gpus_after - (rest * gpus_served + 1e-9).astype(np.int64))
@@ -68,10 +67,10 @@ def tightest_node(view: View, pod_set: PodSetInfo, at: Ints) -> int:
 
 def may_strand(view: View, pod_set: PodSetInfo, position: int) -> bool:
     """A quick test that is false only if the pod leaves every GPU of the node usable."""
-    fleet, node_id = view.fleet, view.tree.node_ids[position]
-    gpus = int(fleet.left(GPU)[node_id]) - pod_set.needs.get(GPU, 0)
+    fleet, node_id = view.fleet, view.tree.node_ids.item(position)
+    gpus = fleet.devices_on(node_id, fleet.left) - pod_set.devices
     return gpus > 0 and any(
-        (int(fleet.left(resource)[node_id]) - pod_set.needs[resource]) * int(fleet.capacity(GPU)[node_id])
+        (int(fleet.left(resource)[node_id]) - pod_set.needs[resource]) * fleet.devices_on(node_id, fleet.capacity)
         < gpus * int(fleet.capacity(resource)[node_id]) * _USABLE_SHARE
         for resource in _HOST_RESOURCES
         if resource in pod_set.needs

@@ -5,7 +5,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from moorage.model.fleet import GPU, Ranks
+from moorage.model.fleet import Ranks
 from moorage_placement.core.index.gang import Assignment, Gang, PodCounts
 from moorage_placement.core.index.topology import Tree
 from moorage_placement.core.index.view import View
@@ -30,7 +30,7 @@ def _in_order(tree: Tree, counts: PodCounts, after: int | None, before: int | No
 def ranks_of(view: View, gang: Gang, assignment: Assignment) -> tuple[Ranks, ...]:
     """Pod sets with GPUs continue from one another. A leader without a GPU changes nobody's order."""
     tree, names, node_ids = view.tree, view.fleet.names, view.tree.node_ids.data
-    chain = [index for index, each in enumerate(gang.pod_sets) if GPU in each.needs] if len(assignment) > 1 else []
+    chain = [index for index, each in enumerate(gang.pod_sets) if each.devices] if len(assignment) > 1 else []
     following = dict(pairwise(chain))
     ranks, last = [], None
     for index, counts in enumerate(assignment):

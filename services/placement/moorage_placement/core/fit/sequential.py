@@ -5,7 +5,6 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from moorage.model.fleet import GPU
 from moorage_placement.core.fit.best_fit import fill_fullest
 from moorage_placement.core.fit.packing import Packer
 from moorage_placement.core.index.arrays import Bools, Ints
@@ -89,7 +88,7 @@ class _Sequence:
 
 
 def _largest_first(pod_set: PodSetInfo) -> tuple[int, int, int]:
-    return -pod_set.needs.get(GPU, 0), -pod_set.count, -pod_set.needs.get("cpu", 0)
+    return -pod_set.devices, -pod_set.count, -pod_set.needs.get("cpu", 0)
 
 
 def sequential_fit(

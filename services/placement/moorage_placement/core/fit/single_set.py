@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from moorage.model.fleet import GPU, HOSTNAME
+from moorage.model.fleet import HOSTNAME
 from moorage_placement.core.fit import pruning
 from moorage_placement.core.fit.best_fit import fill_fullest, tightest_node
 from moorage_placement.core.fit.packing import Packed, Packer
@@ -40,7 +40,7 @@ def closest_fit(view: View, pod_set: PodSetInfo, room: list[Ints], work: WorkLim
     if not len(domains):
         return None
     depth = pod_set.required
-    deepest = tree.leaf if view.gpus().amounts(pod_set.count * pod_set.needs.get(GPU, 0)) else tree.leaf - 1
+    deepest = tree.leaf if view.gpus().amounts(pod_set.count * pod_set.devices) else tree.leaf - 1
     while depth < deepest and len(inner := (room[depth + 1] >= pod_set.count).nonzero()[0]):
         depth, domains = depth + 1, inner
     if depth == tree.leaf:

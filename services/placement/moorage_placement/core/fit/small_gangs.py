@@ -5,7 +5,6 @@ from itertools import islice
 
 import numpy as np
 
-from moorage.model.fleet import GPU
 from moorage_placement.core.fit.best_fit import may_strand, tightest_first
 from moorage_placement.core.index.arrays import Ints
 from moorage_placement.core.index.free_gpus import MANY
@@ -36,7 +35,7 @@ def _fullest_nodes(view: View, pod_set: PodSetInfo, least_gpus: int, keep: int) 
 
 
 def on_one_node(view: View, pod_set: PodSetInfo) -> PodCounts | None:
-    for position in islice(_fullest_nodes(view, pod_set, pod_set.count * pod_set.needs.get(GPU, 0), 1), _MAX_TRIES):
+    for position in islice(_fullest_nodes(view, pod_set, pod_set.count * pod_set.devices, 1), _MAX_TRIES):
         if position is None:
             break
         if view.room_on_node(pod_set, position) >= pod_set.count:
@@ -47,7 +46,7 @@ def on_one_node(view: View, pod_set: PodSetInfo) -> PodCounts | None:
 def on_fullest_nodes(view: View, pod_set: PodSetInfo) -> PodCounts | None:
     counts: PodCounts = {}
     wanted = pod_set.count
-    for position in islice(_fullest_nodes(view, pod_set, pod_set.needs.get(GPU, 0), wanted), _MAX_TRIES):
+    for position in islice(_fullest_nodes(view, pod_set, pod_set.devices, wanted), _MAX_TRIES):
         if position is None:
             break
         if pods := min(wanted, view.room_on_node(pod_set, position)):
@@ -62,7 +61,7 @@ def likely_nodes(view: View, pod_set: PodSetInfo, room: list[Ints]) -> Ints | No
     """A short list of nodes that includes the fullest that take the pod set, found through their parents' counts."""
     free, tree, wanted = view.gpus(), view.tree, pod_set.count
     depth, found = tree.leaf - 1, []
-    for gpus in free.amounts(pod_set.needs.get(GPU, 0)):
+    for gpus in free.amounts(pod_set.devices):
         if gpus == MANY:
             break
         parents = ((free.nodes_under[gpus] > 0) & (room[depth] > 0)).nonzero()[0]
@@ -94,7 +93,7 @@ def _try_ideal(first: int, rooms: list[int], gpus: list[int], count: int, ideal:
 
 def in_one_parent(view: View, pod_set: PodSetInfo, room: list[Ints], domains: Ints) -> PodCounts | None:
     """Among domains whose children are nodes: the tightest, if its nodes are as good as any could be."""
-    free, size, depth = view.gpus(), pod_set.needs.get(GPU, 0), view.tree.leaf - 1
+    free, size, depth = view.gpus(), pod_set.devices, view.tree.leaf - 1
     ideal = free.ideal(size, pod_set.count)
     if not ideal:
         return None

@@ -9,7 +9,6 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from moorage.model.fleet import GPU
 from moorage_placement.core.index.arrays import Ints, running_total, spans
 from moorage_placement.core.index.free_gpus import MANY
 from moorage_placement.core.index.gang import Assignment, Gang, PodSetInfo
@@ -48,7 +47,7 @@ def cost_of(view: View, gang: Gang, assignment: Assignment) -> int:
 
 def _level_bounds(pod_set: PodSetInfo, owner: Ints, owners: int, room: Ints, free: Ints) -> tuple[Ints, Ints]:
     """For each owner (a wider domain): the fewest of its domains that take the pods, and their least free GPUs."""
-    count, size = pod_set.count, min(pod_set.needs.get(GPU, 0), _UNUSABLE // pod_set.count)
+    count, size = pod_set.count, min(pod_set.devices, _UNUSABLE // pod_set.count)
     starts = owner.searchsorted(np.arange(owners))
     room = np.minimum(room, count)
     # The owner goes into the high part of each sort key, so one sort orders the domains of every owner.
@@ -71,7 +70,7 @@ def _level_bounds(pod_set: PodSetInfo, owner: Ints, owners: int, room: Ints, fre
 def _bound_digits(view: View, pod_set: PodSetInfo, room: list[Ints], depth: int, domains: Ints) -> Ints:
     """Lower bounds on the cost's digits, bar the leading ones that count these domains. One column per domain."""
     tree, gpus = view.tree, view.gpus()
-    free, size = gpus.by_depth, pod_set.needs.get(GPU, 0)
+    free, size = gpus.by_depth, pod_set.devices
     counts: list[Ints] = []
     frees: list[Ints] = []
     inner, owner = domains, np.arange(len(domains))

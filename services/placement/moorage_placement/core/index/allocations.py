@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 from itertools import chain
 from struct import Struct
 
-from moorage.model.fleet import GPU
+from moorage.model.accelerators import Accelerators
 from moorage.model.matching import is_token_side, ports_clash
 from moorage.model.placement import DEFAULT_RESTART_COST_MS, DEFAULT_UNSAVED_CAP_MS, Allocation
 from moorage.model.validation import MAX_QUANTITY
@@ -17,7 +17,7 @@ PORT = "\0"
 MAX_AMOUNT = 2 * MAX_QUANTITY
 # The capacity of one side of a token. Pods on that side take one share each, and a pod that clashes takes them all.
 _SHARES = 1 << 20
-COST_TERMS = 8
+COST_TERMS = 9
 _COST_STRUCT = Struct(f"{COST_TERMS}q")
 
 
@@ -34,26 +34,29 @@ def spread_groups(spec: Allocation) -> set[str]:
 
 
 class AllocationInfo:
-    __slots__ = ("_rows", "_rows_of", "cost_terms", "gpus", "pod_sets", "spec", "spread_groups")
+    __slots__ = ("_rows", "_rows_of", "cost_terms", "devices", "pod_sets", "spec", "spread_groups")
 
-    def __init__(self, spec: Allocation, id_of: Callable[[str], int]) -> None:
+    def __init__(self, spec: Allocation, id_of: Callable[[str], int], accelerators: Accelerators) -> None:
         self.spec = spec
         # For each pod set: what one pod takes, its host ports, and its pods by node id.
         self.pod_sets: list[tuple[Resources, tuple[str, ...], dict[int, int]]] = []
-        self.gpus = 0
+        self.devices = milli_gpus = 0
         self.spread_groups: Iterable[str] = ()
         for pod_set, ranks in zip(spec.pod_sets, spec.ranks, strict=True):
             pods: dict[int, int] = {}
             for node_id in map(id_of, filter(None, ranks.nodes)):
                 pods[node_id] = pods.get(node_id, 0) + 1
             self.pod_sets.append((pod_set.footprint(), pod_set.host_ports, pods))
-            self.gpus += pod_set.requests.get(GPU, 0) * sum(pods.values())
+            placed = sum(pods.values())
+            self.devices += accelerators.devices(pod_set.requests) * placed
+            milli_gpus += accelerators.milli_gpus(pod_set.requests) * placed
             if pod_set.preferences:
                 self.spread_groups = spread_groups(spec)
         node_ids = self.node_ids()
         # What its eviction costs and where it lies, packed so that thousands of these join into one array at once.
         self.cost_terms = _COST_STRUCT.pack(
-            min(self.gpus, 1 << 30),
+            min(self.devices, 1 << 30),
+            min(milli_gpus, 1 << 36),
             spec.restart_cost_ms or DEFAULT_RESTART_COST_MS,
             spec.saved_at_ms,
             spec.unsaved_cap_ms or DEFAULT_UNSAVED_CAP_MS,

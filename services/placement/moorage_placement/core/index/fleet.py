@@ -1,10 +1,11 @@
 """The nodes and their allocations, with what is left of each resource as an array by node id."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
 import numpy as np
 
+from moorage.model.accelerators import DEFAULT_ACCELERATORS, Accelerators
 from moorage.model.fleet import Node
 from moorage.model.placement import Allocation
 from moorage_placement.core.index.allocations import MAX_AMOUNT, PORT, AllocationInfo, port_capacity, ports_held
@@ -45,7 +46,11 @@ def _unmanaged(node: Node, resource: str) -> int:
 
 
 class Fleet:
-    def __init__(self) -> None:
+    def __init__(self, accelerators: Accelerators = DEFAULT_ACCELERATORS) -> None:
+        self.accelerators = accelerators
+        # Every resource that a node has had, and the accelerators among them.
+        self._resources: set[str] = set()
+        self.device_resources: tuple[str, ...] = ()
         self.names: list[str] = []
         # A node that has left, or that only an allocation names, is a nameless node that is not ready.
         self.nodes: list[Node] = []
@@ -90,6 +95,9 @@ class Fleet:
         node_id = self._id(name)
         before, self.nodes[node_id] = self.nodes[node_id], node
         self.ready[node_id] = self.open[node_id] = not (node.cordoned or node.not_ready)
+        if not self._resources.issuperset(node.allocatable):
+            self._resources.update(node.allocatable)
+            self.device_resources = self.accelerators.among(self._resources)
         for resource, left in self._left.items():
             capacity = self._capacity[resource][node_id] = _capacity(node, resource)
             left[node_id] += capacity - _capacity(before, resource) - _unmanaged(node, resource)
@@ -116,6 +124,16 @@ class Fleet:
             self._track(resource)
         return self._capacity[resource]
 
+    def devices(self, node_ids: Ints, column: Callable[[str], Ints]) -> Ints:
+        """The units of all accelerators together on some nodes. `column` is `left` or `capacity`."""
+        total = np.zeros(len(node_ids), np.int64)
+        for resource in self.device_resources:
+            total += np.maximum(column(resource)[node_ids], 0)
+        return total
+
+    def devices_on(self, node_id: int, column: Callable[[str], Ints]) -> int:
+        return sum([max(0, column(resource).item(node_id)) for resource in self.device_resources])
+
     def _track(self, resource: str) -> None:
         if len(self._left) >= _MAX_COLUMNS:
             self._left.clear()
@@ -133,7 +151,7 @@ class Fleet:
         self._capacity[resource], self._left[resource] = np.array(capacity, np.int64), np.array(left, np.int64)
 
     def resolve(self, spec: Allocation) -> AllocationInfo:
-        return AllocationInfo(spec, self._id)
+        return AllocationInfo(spec, self._id, self.accelerators)
 
     def add(self, allocation: AllocationInfo) -> None:
         spec = allocation.spec
@@ -185,3 +203,18 @@ class Fleet:
         node_ids = [self.id_of[name] for name in names if name in self.id_of]
         self.open[node_ids] = False if held else self.ready[node_ids]
         self.touched.add(node_ids)
+
+    def unready_ids(self) -> list[int]:
+        """The nodes that are cordoned or not ready, without those that have left."""
+        return [each for each in (~self.ready[: len(self.nodes)]).nonzero()[0].tolist() if self.nodes[each].name]
+
+    @contextmanager
+    def assuming_ready(self, node_ids: list[int]) -> Iterator[None]:
+        """For the length of the block, the empty fleet has these nodes too."""
+        self.ready[node_ids] = True
+        self.touched.add(node_ids)
+        try:
+            yield
+        finally:
+            self.ready[node_ids] = False
+            self.touched.add(node_ids)

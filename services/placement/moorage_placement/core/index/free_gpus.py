@@ -1,12 +1,15 @@
-"""The free GPUs of every node and domain, kept up to date as nodes change."""
+"""The free GPUs of every node and domain, kept up to date as nodes change.
+
+In packing, a GPU is one unit of any accelerator, be that a TPU or a MIG slice. Only the cost of victims weighs them.
+"""
 
 from collections import defaultdict
+from collections.abc import Callable
 from functools import lru_cache
 
 import numpy as np
 
-from moorage.model.fleet import GPU
-from moorage_placement.core.index.arrays import Ints
+from moorage_placement.core.index.arrays import Bools, Ints
 from moorage_placement.core.index.domain_capacity import DomainCapacity
 from moorage_placement.core.index.fleet import Fleet
 from moorage_placement.core.index.topology import Tree
@@ -34,16 +37,18 @@ class FreeGpus:
         self._fleet, self._tree, self._empty = fleet, tree, empty
         self._start()
 
-    def _columns(self) -> tuple[Ints, memoryview]:
+    def _columns(self) -> tuple[Callable[[str], Ints], Bools]:
         fleet = self._fleet
-        return (fleet.capacity(GPU), fleet.ready.data) if self._empty else (fleet.left(GPU), fleet.open.data)
+        return (fleet.capacity, fleet.ready) if self._empty else (fleet.left, fleet.open)
+
+    def _on_nodes(self, node_ids: Ints) -> Ints:
+        column, usable = self._columns()
+        on_nodes: Ints = np.minimum(self._fleet.devices(node_ids, column), MOST_PER_NODE) * usable[node_ids]
+        return on_nodes
 
     def _start(self) -> None:
         self._cursor = self._fleet.touched.end
-        gpus, usable = self._columns()
-        node_ids = self._tree.node_ids
-        on_nodes = gpus[node_ids].clip(0, MOST_PER_NODE) * np.asarray(usable)[node_ids]
-        self.by_depth = DomainCapacity(self._tree, on_nodes).room
+        self.by_depth = DomainCapacity(self._tree, self._on_nodes(self._tree.node_ids)).room
         clipped, tree = self.by_depth[-1].clip(0, MANY), self._tree
         # By a number of free GPUs: how many nodes have it in all, and under each parent of nodes.
         self._nodes: dict[int, int] = {n: c for n, c in enumerate(np.bincount(clipped).tolist()) if c}
@@ -65,12 +70,15 @@ class FreeGpus:
         if len(changed) > _ONE_BY_ONE:
             self._update_together(np.fromiter(changed, np.int64, len(changed)))
             return
-        column, usable = self._columns()
-        left, position_of, nodes = column.data, self._tree.position_of.data, self._nodes
+        column, is_usable = self._columns()
+        columns = [column(resource).data for resource in self._fleet.device_resources]
+        usable, position_of, nodes = is_usable.data, self._tree.position_of.data, self._nodes
         exact, parent = self._cells[-1][0], self._cells[-2][1]
         for node_id in changed:
-            position = position_of[node_id]
-            gpus = min(left[node_id], MOST_PER_NODE) if usable[node_id] and left[node_id] > 0 else 0
+            position, gpus = position_of[node_id], 0
+            for left in columns if usable[node_id] else ():
+                if left[node_id] > 0:
+                    gpus = min(gpus + left[node_id], MOST_PER_NODE)
             if change := gpus - exact[position]:
                 for amount, sign in ((min(exact[position], MANY), -1), (min(gpus, MANY), +1)):
                     nodes[amount] = nodes.get(amount, 0) + sign
@@ -79,9 +87,9 @@ class FreeGpus:
                     free[domain_of[position]] += change
 
     def _update_together(self, node_ids: Ints) -> None:
-        (column, usable), tree = self._columns(), self._tree
+        tree = self._tree
         at = tree.position_of[node_ids]
-        before, after = self.by_depth[-1][at], column[node_ids].clip(0, MOST_PER_NODE) * np.asarray(usable)[node_ids]
+        before, after = self.by_depth[-1][at], self._on_nodes(node_ids)
         for free, domain_of in zip(self.by_depth, tree.domain_of, strict=True):
             np.add.at(free, domain_of[at], after - before)
         for gpus, sign in ((before.clip(0, MANY), -1), (after.clip(0, MANY), +1)):

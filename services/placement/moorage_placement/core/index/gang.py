@@ -4,7 +4,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from math import gcd
 
-from moorage.model.fleet import GPU, PodSet
+from moorage.model.accelerators import Accelerators
+from moorage.model.fleet import PodSet
 from moorage.model.matching import is_token_side
 from moorage.model.value import Resources, fingerprint
 from moorage_placement.core.index.allocations import PORT, ports_held
@@ -36,6 +37,9 @@ class PodSetInfo:
     spec_index: int = 0
     # The only positions that it may use.
     mask: Bools | None = None
+    # The accelerators that one pod asks for, and how many units of them in all.
+    accelerators: tuple[str, ...] = ()
+    devices: int = 0
 
     @property
     def sliced(self) -> bool:
@@ -56,6 +60,10 @@ class Gang:
         return tuple(sorted({resource for pod_set in self.pod_sets for resource in pod_set.needs}))
 
     @property
+    def devices(self) -> int:
+        return sum([pod_set.count * pod_set.devices for pod_set in self.pod_sets])
+
+    @property
     def required(self) -> int:
         """The depth at which the whole gang must lie in one domain."""
         first = self.pod_sets[0]
@@ -63,16 +71,26 @@ class Gang:
 
     def relaxed(self) -> PodSetInfo:
         """One pod set that fits wherever the gang does, on no more nodes. Its costs are lower bounds for the gang's."""
-        with_gpus = [pod_set for pod_set in self.pod_sets if GPU in pod_set.needs]
+        with_gpus = [pod_set for pod_set in self.pod_sets if pod_set.devices]
         if len(with_gpus) < 2:
             return max(with_gpus or self.pod_sets, key=lambda pod_set: pod_set.count)
-        size = gcd(*(pod_set.needs[GPU] for pod_set in with_gpus))
-        count = sum(pod_set.count * pod_set.needs[GPU] for pod_set in with_gpus) // size
-        if count > 1 << 24:
-            return max(with_gpus, key=lambda pod_set: pod_set.count * pod_set.needs[GPU])
+        resource, *others = {resource for pod_set in with_gpus for resource in pod_set.accelerators}
+        size = gcd(*(pod_set.devices for pod_set in with_gpus))
+        count = self.devices // size
+        if others or count > 1 << 24:
+            return max(with_gpus, key=lambda pod_set: pod_set.count * pod_set.devices)
         rules = tuple({fingerprint(each): each for pod_set in with_gpus for each in pod_set.rules}.values())
         flat = (1,) * len(with_gpus[0].units)
-        return replace(with_gpus[0], count=count, needs={GPU: size}, rules=rules, units=flat, one_per=(), mask=None)
+        return replace(
+            with_gpus[0],
+            count=count,
+            needs={resource: size},
+            devices=size,
+            rules=rules,
+            units=flat,
+            one_per=(),
+            mask=None,
+        )
 
 
 def _port_needs(own: Sequence[str], all_ports: Iterable[str]) -> Resources:
@@ -86,7 +104,9 @@ def _port_needs(own: Sequence[str], all_ports: Iterable[str]) -> Resources:
     return needs
 
 
-def _pod_set_info(index: int, spec: PodSet, tree: Tree, all_ports: Iterable[str]) -> PodSetInfo:
+def _pod_set_info(
+    index: int, spec: PodSet, tree: Tree, accelerators: Accelerators, all_ports: Iterable[str]
+) -> PodSetInfo:
     topology = spec.topology
     units = [1] * (tree.leaf + 1)
     for piece in reversed(topology.slices):
@@ -103,10 +123,12 @@ def _pod_set_info(index: int, spec: PodSet, tree: Tree, all_ports: Iterable[str]
         topology.group or index,
         spec.one_per,
         index,
+        accelerators=accelerators.among(spec.footprint()),
+        devices=accelerators.devices(spec.requests),
     )
 
 
-def gang_of(specs: Sequence[PodSet], tree: Tree, other_ports: Iterable[str] = ()) -> Gang:
+def gang_of(specs: Sequence[PodSet], tree: Tree, accelerators: Accelerators, other_ports: Iterable[str] = ()) -> Gang:
     ports = sorted({*other_ports, *(port for spec in specs for port in spec.host_ports)})
-    pod_sets = tuple(_pod_set_info(index, spec, tree, ports) for index, spec in enumerate(specs))
+    pod_sets = tuple(_pod_set_info(index, spec, tree, accelerators, ports) for index, spec in enumerate(specs))
     return Gang(pod_sets, any(spec.topology.named_levels() for spec in specs))

@@ -77,7 +77,8 @@ class View:
         self._label_codes: dict[str, Ints] = {}
 
     def gang(self, specs: tuple[PodSet, ...]) -> Gang:
-        return _lru_get(self._gangs, fingerprint(specs), partial(gang_of, specs, self.tree), _KEPT_GANGS)
+        make = partial(gang_of, specs, self.tree, self.fleet.accelerators)
+        return _lru_get(self._gangs, fingerprint(specs), make, _KEPT_GANGS)
 
     def left(self, resources: Mapping[str, int] | tuple[str, ...], at: Ints) -> dict[str, Ints]:
         column = self.fleet.capacity if self.empty else self.fleet.left

@@ -8,6 +8,7 @@ from typing import Self
 
 import numpy as np
 
+from moorage.model.accelerators import MILLI_PER_GPU
 from moorage.model.placement import GangRequest
 from moorage_placement.core.index.allocations import COST_TERMS
 from moorage_placement.core.index.arrays import Bools, Ints, spans
@@ -40,18 +41,20 @@ class Candidates:
         tiers = allowed(fleet, request) | dict.fromkeys(ended, lowest)
         ids = sorted(tiers)
         terms = np.frombuffer(b"".join([fleet.allocations[name].cost_terms for name in ids]), np.int64)
-        gpus, restart_ms, saved_at_ms, cap_ms, evictable_at_ms, is_leaving, *id_range = terms.reshape(-1, COST_TERMS).T
+        columns = terms.reshape(-1, COST_TERMS).T
+        devices, milli_gpus, restart_ms, saved_at_ms, cap_ms, evictable_at_ms, is_leaving, *id_range = columns
         gone = np.array([name in ended for name in ids], bool) if ended else False
         chosen, leaving = (evictable_at_ms <= at_ms) | gone, (is_leaving > 0) | gone
         lost_ms = restart_ms + np.clip(at_ms - saved_at_ms, 0, cap_ms) * (saved_at_ms > 0)
         self.ids = list(compress(ids, chosen.tolist()))
         self.allocations = list(map(fleet.allocations.__getitem__, self.ids))
         self.tiers: Ints = np.fromiter(map(tiers.__getitem__, self.ids), np.int64, len(self.ids))
-        self.lost_gpu_seconds: Ints = np.minimum(gpus * -(-lost_ms // 1000) * ~leaving, _MOST_LOST)[chosen]
+        lost_gpu_seconds = -(-milli_gpus * -(-lost_ms // 1000) // MILLI_PER_GPU)
+        self.lost_gpu_seconds: Ints = np.minimum(lost_gpu_seconds * ~leaving, _MOST_LOST)[chosen]
         # Leaving victims go whatever the plan says, so no cap counts them, none is moved and their tier is lowest.
         self.leaving: Bools = leaving[chosen]
         self.tiers[self.leaving] = lowest
-        self.gpus: Ints = gpus[chosen]
+        self.devices: Ints = devices[chosen]
         # The lowest and the highest node id of each.
         self.id_range: list[Ints] = [each[chosen] for each in id_range]
 
@@ -72,7 +75,7 @@ class Candidates:
         some = copy(self)
         some.ids, some.allocations = [self.ids[each] for each in victims], [self.allocations[each] for each in victims]
         some.tiers, some.lost_gpu_seconds = self.tiers[victims], self.lost_gpu_seconds[victims]
-        some.leaving, some.gpus = self.leaving[victims], self.gpus[victims]
+        some.leaving, some.devices = self.leaving[victims], self.devices[victims]
         some.id_range = [each[victims] for each in self.id_range]
         return some
 

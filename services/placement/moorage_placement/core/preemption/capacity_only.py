@@ -8,7 +8,6 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from moorage.model.fleet import GPU
 from moorage.model.placement import GangRequest
 from moorage_placement.core.index.arrays import Ints
 from moorage_placement.core.index.gang import Gang
@@ -25,27 +24,28 @@ _MOST_CELLS = 5_000_000
 
 def _unclaimed_gpus(view: View, gang: Gang, victims: Candidates) -> Ints:
     """The GPUs that each victim frees. Those of a leaving victim do not count where another gang has claimed them."""
-    left = view.fleet.left(GPU)
+    resource = next(each for pod_set in gang.pod_sets for each in pod_set.accelerators)
+    left = view.fleet.left(resource)
     leaving = [node for v in victims.leaving.nonzero()[0].tolist() for node in victims.allocations[v].node_ids()]
     claimed = np.sort(np.array(leaving, np.int64).compress(left[leaving] < 0))
     near = (claimed.searchsorted(victims.id_range[0]) < claimed.searchsorted(victims.id_range[1], "right")).nonzero()[0]
     rows, owner = victims.only(near.tolist()).rows(gang.resources)
-    node_id, use, owner = rows[:, 0], rows[:, 1 + gang.resources.index(GPU)], near[owner]
+    node_id, use, owner = rows[:, 0], rows[:, 1 + gang.resources.index(resource)], near[owner]
     on_claimed = np.isin(node_id, claimed).nonzero()[0]
     node_id, use, owner = node_id[on_claimed], use[on_claimed], owner[on_claimed]
     nodes, node = np.unique(node_id, return_inverse=True)
     at_best = left[nodes]
     np.add.at(at_best, node, use)
-    gpus = victims.gpus.copy()
+    gpus = victims.devices.copy()
     np.subtract.at(gpus, owner, use - at_best[node].clip(0, use))
     return gpus
 
 
 def _requirements(view: View, gang: Gang, request: GangRequest, victims: Candidates) -> Iterator[tuple[Ints, int]]:
     """For each thing that must be freed: an upper bound on what each victim gives, and the amount wanted."""
-    lacking = sum(pod_set.count * pod_set.needs.get(GPU, 0) for pod_set in gang.pod_sets) - int(view.free()[0][0])
+    lacking = gang.devices - int(view.free()[0][0])
     if lacking > 0:
-        yield _unclaimed_gpus(view, gang, victims) if victims.leaving.any() else victims.gpus, lacking
+        yield _unclaimed_gpus(view, gang, victims) if victims.leaving.any() else victims.devices, lacking
     for need in request.needs:
         # With subsets, a victim could count twice.
         if 0 < need.at_least < 1 << 30 and not need.among.subsets:

@@ -7,7 +7,7 @@ from itertools import compress
 import numpy as np
 
 from moorage.model import value
-from moorage.model.fleet import GPU, Ranks
+from moorage.model.fleet import Ranks
 from moorage.model.placement import Allocation
 from moorage_placement.core.fit.fit import best_fit
 from moorage_placement.core.fit.ranks import ranks_of
@@ -30,7 +30,7 @@ def _as_gang(problem: Problem, victim: int, ports: tuple[str, ...] = ()) -> tupl
     """A victim restarts whole, with the ranks that had finished."""
     spec = problem.victims.allocations[victim].spec
     view = problem.view.cache.view(spec.levels)
-    return view, gang_of(spec.pod_sets, view.tree, ports)
+    return view, gang_of(spec.pod_sets, view.tree, view.fleet.accelerators, ports)
 
 
 def moved_to(problem: Problem, plan: PreemptionPlan, victim: int) -> tuple[Ranks, ...]:
@@ -45,7 +45,7 @@ def _allocation(view: View, gang: Gang, assignment: Assignment, name: str) -> Al
 def _move_one_by_one(problem: Problem, plan: PreemptionPlan) -> int | None:
     """Finds the victims new places, largest first. Returns the first that has none."""
     fleet, victims, allocations = problem.view.fleet, problem.victims, problem.victims.allocations
-    moving = sorted((v for v in plan.victims if not victims.leaving[v]), key=lambda v: (-allocations[v].gpus, v))
+    moving = sorted((v for v in plan.victims if not victims.leaving[v]), key=lambda v: (-allocations[v].devices, v))
     added = [_allocation(problem.view, problem.gang, plan.assignment, "")]
     with fleet.assuming(removed=[allocations[victim] for victim in plan.victims], added=added):
         placed = []
@@ -79,7 +79,7 @@ def _solve_jointly(problem: Problem, among: Bools, best: PreemptionPlan | None) 
     own = [pod_set.spec for pod_set in problem.gang.pod_sets]
     everyone = [*own, *(spec for v in members for spec in victims.allocations[v].spec.pod_sets)]
     ports = tuple(port for spec in everyone for port in spec.host_ports)
-    gangs: dict[int | None, tuple[View, Gang]] = {None: (view, gang_of(own, view.tree, ports))}
+    gangs: dict[int | None, tuple[View, Gang]] = {None: (view, gang_of(own, view.tree, view.fleet.accelerators, ports))}
     gangs |= {victim: _as_gang(problem, victim, ports) for victim in members if not victims.leaving[victim]}
     resources = tuple(sorted({resource for _, gang in gangs.values() for resource in gang.resources}))
     table = Occupancy(view, resources, victims)
@@ -108,8 +108,8 @@ def _shape(allocation: AllocationInfo) -> tuple[object, ...]:
 def _stuck_like(problem: Problem, stuck: int, movable: Bools, moved: Collection[int]) -> list[int]:
     """The victims that would find no place for the same reason: those of its shape that have not just found one."""
     victims = problem.victims
-    gpus, shape = victims.allocations[stuck].gpus, _shape(victims.allocations[stuck])
-    peers = [v for v in (movable & ~victims.leaving).nonzero()[0].tolist() if victims.allocations[v].gpus == gpus]
+    gpus, shape = victims.allocations[stuck].devices, _shape(victims.allocations[stuck])
+    peers = [v for v in (movable & ~victims.leaving).nonzero()[0].tolist() if victims.allocations[v].devices == gpus]
     problem.work.spend(len(peers) * 0.002)
     return [victim for victim in peers if victim not in moved and _shape(victims.allocations[victim]) == shape]
 
@@ -140,7 +140,6 @@ def _in_tier(problem: Problem, whole: FreedFleet) -> PreemptionPlan | None:
 
 def defragment(problem: Problem) -> PreemptionPlan | None:
     """None is a proof that no moves make room."""
-    asked = sum(pod_set.count * pod_set.needs.get(GPU, 0) for pod_set in problem.gang.pod_sets)
     leaving = compress(problem.victims.allocations, problem.victims.leaving)
-    usable = problem.view.free()[0][0] + sum(allocation.gpus for allocation in leaving)
-    return lowest_tier(problem, lambda freed: _in_tier(problem, freed)) if asked <= usable else None
+    usable = problem.view.free()[0][0] + sum(allocation.devices for allocation in leaving)
+    return lowest_tier(problem, lambda freed: _in_tier(problem, freed)) if problem.gang.devices <= usable else None

@@ -6,7 +6,6 @@ then costs at least as much as the one before, so the cheapest places in a domai
 
 import numpy as np
 
-from moorage.model.fleet import GPU
 from moorage_placement.core.index.arrays import Bools, Floats, Ints, spans
 from moorage_placement.core.index.gang import PodSetInfo
 from moorage_placement.core.index.view import Left
@@ -15,8 +14,8 @@ from moorage_placement.core.preemption.problem import Problem
 
 def _scarcest(pod_set: PodSetInfo, left: Left) -> str:
     needs = pod_set.needs
-    if GPU in needs:
-        return GPU
+    if pod_set.accelerators:
+        return pod_set.accelerators[0]
     return min(needs, key=lambda resource: np.minimum(left[resource] // needs[resource], pod_set.count).sum())
 
 

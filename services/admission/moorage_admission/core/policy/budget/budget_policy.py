@@ -1,4 +1,7 @@
-"""Under budgets, whatever fits starts unfunded. Only a funded start evicts, and this says how one could be made."""
+"""Under budgets, whatever fits starts unfunded. This says how a funded start could be made, which may evict.
+
+Towards other quota queues the rules of quota hold as ever, so any of its work may take back what was lent.
+"""
 
 from collections.abc import Iterator
 
@@ -6,29 +9,46 @@ from moorage.model.accelerators import MILLI_PER_GPU, bounded
 from moorage.model.placement import GangRequest, Need, Plan, VictimRule, VictimSet
 from moorage.model.value import replace
 from moorage.model.workload import Funding
+from moorage.store import quota
 from moorage.store.queue_tree import Preemptibility, QueueNode
-from moorage_admission.core.accounting import quota
-from moorage_admission.core.accounting.accounts import FUNDED_CHARGE, charge_key, movable_group
+from moorage_admission.core.accounting.accounts import (
+    ANYONE,
+    FUNDED_CHARGE,
+    charge_key,
+    movable_group,
+    no_accelerated_victims,
+)
+from moorage_admission.core.cluster.allocations import milli_gpus_by_flavor
 from moorage_admission.core.planning import reserving
 from moorage_admission.core.planning.exclusions import excluded_nodes, spares_promised_quota
 from moorage_admission.core.planning.nominate import behind
 from moorage_admission.core.planning.nomination import Nomination
-from moorage_admission.core.planning.policy import Policy
 from moorage_admission.core.planning.refusal_cache import RefusalCache, can_ever_start
 from moorage_admission.core.policy.budget import budget_scores, victim_rules
+from moorage_admission.core.policy.budget.heads import Head, heads_among
 from moorage_admission.core.policy.budget.victim_rules import FUNDED_TIER, UNFUNDED_TIER, ExcludedCapacity, VictimRules
+from moorage_admission.core.policy.quota.preemption import reclaim_beside_own_victims
+from moorage_admission.core.policy.quota.quota_policy import QuotaPolicy
 from moorage_admission.core.queue.backlog import QueueEntry
 from moorage_admission.core.queue.flavors import FlavorOption
+from moorage_admission.core.queue.reach import compete
 from moorage_admission.core.state.state import State
 from moorage_admission.core.workloads import migration
 
 
 def _nomination(
-    entry: QueueEntry, option: FlavorOption, request: GangRequest, funding: Funding, most_milli_gpus: int
+    entry: QueueEntry,
+    option: FlavorOption,
+    request: GangRequest,
+    funding: Funding,
+    most_milli_gpus: int,
+    reclaims: bool = False,
 ) -> Nomination:
     if option.order:
         request = replace(request, held_nodes=())
-    kind = funding, request.forecast, request.defragment, bool(request.victims), len(request.held_nodes)
+    if request.victims and not option.milli_gpus:
+        request = replace(request, caps=(*request.caps, no_accelerated_victims((ANYONE,))))
+    kind = funding, request.forecast, request.defragment, bool(request.victims), len(request.held_nodes), reclaims
     why = "through the fast lane" if funding is Funding.FAST else "which has used less of its budget"
     return Nomination(
         entry,
@@ -38,11 +58,12 @@ def _nomination(
         funding,
         (entry.queue, option.shape, kind),
         why,
+        within_own_quota=reclaims,
         most_milli_gpus=most_milli_gpus,
     )
 
 
-class BudgetPolicy(Policy):
+class BudgetPolicy(QuotaPolicy):
     def __init__(self, state: State, refusals: RefusalCache, quota_queue: QueueNode) -> None:
         super().__init__(state, refusals)
         self._quota_queue = quota_queue
@@ -53,9 +74,12 @@ class BudgetPolicy(Policy):
     def further_nominations(self, entry: QueueEntry, promising: bool) -> Iterator[Nomination]:
         budget_scores.rescore(self.state, self._quota_queue)
         nominations = list(self.fast_starts(entry)) if entry.fast else []
-        first = self.first_that_can_be_funded(entry.queue)
-        if entry.queue.funded and self._can_be_funded(entry) and not (first and first.first < entry.first):
-            nominations += self.funded_starts(entry, entry.options, promising)
+        ahead = [
+            option for head in self.heads_of(entry.queue) if head.entry.first < entry.first for option in head.options
+        ]
+        free = tuple(each for each in entry.options if not any(compete(each.reaches, other.reaches) for other in ahead))
+        if entry.queue.funded and self._can_be_funded(entry):
+            nominations += self.funded_starts(entry, free, promising)
         return (
             each
             for each in nominations
@@ -73,17 +97,29 @@ class BudgetPolicy(Policy):
             if funding is Funding.FAST:
                 victims = victim_rules.of_fast_lane(self.state, entry, excluded).victims()
             else:
-                victims = self._rules_of_head(entry, nomination.option, excluded).victims()
+                rules = self._rules_of_head(entry, nomination.option, excluded)
+                lent = self._add_borrowers(rules, entry, nomination.option) if nomination.within_own_quota else None
+                victims = rules.victims()
+                nomination = (
+                    nomination._replace(request=replace(nomination.request, caps=lent.caps)) if lent else nomination
+                )
         return nomination._replace(request=replace(nomination.request, held_nodes=nodes, victims=victims))
 
     def room_for_funded(self) -> int:
         """The thousandths of a GPU that more funded work may take without touching the reserve for the fast lane."""
         quota_queue = self._quota_queue
         capacity = budget_scores.milli_capacity(self.state, quota_queue)
-        return capacity - quota_queue.config.reserve_gpus * MILLI_PER_GPU - quota_queue.usage.funded_milli_gpus
+        # Nodes that are being drained are no part of the capacity, so neither is what still runs on them.
+        on_closed = self._capacity_on(tuple(sorted(self.state.fleet.closed))).milli_gpus
+        leaving = sum(
+            on_closed.get((quota_queue, each), 0) for each in (Preemptibility.PROTECTED, Preemptibility.UNPROTECTED)
+        )
+        return (
+            capacity - quota_queue.config.reserve_gpus * MILLI_PER_GPU - quota_queue.usage.funded_milli_gpus + leaving
+        )
 
-    def first_that_can_be_funded(self, leaf: QueueNode) -> QueueEntry | None:
-        return next(filter(self._can_be_funded, self.state.backlog.entries_in(leaf)), None)
+    def heads_of(self, leaf: QueueNode) -> list[Head]:
+        return heads_among(self.state.backlog.entries_in(leaf), self._can_be_funded, self.state.fleet)
 
     def fast_starts(self, entry: QueueEntry) -> Iterator[Nomination]:
         if not budget_scores.fast_lane_is_open(self.state, entry.queue):
@@ -113,17 +149,40 @@ class BudgetPolicy(Policy):
                 if evicts
                 else VictimRules(state, self._quota_queue, excluded)
             )
-            forecast = (
-                may_wait and bool(rules.rules) and not option.order and reserving.may_promise(state, entry, option)
+            yield from self._funded_start(entry, option, rules, nodes, may_wait, None)
+            if evicts and (lent := self._add_borrowers(rules, entry, option)):
+                yield from self._funded_start(entry, option, rules, nodes, may_wait, lent)
+
+    def _funded_start(
+        self,
+        entry: QueueEntry,
+        option: FlavorOption,
+        rules: VictimRules,
+        held_nodes: tuple[str, ...],
+        may_wait: bool,
+        lent: GangRequest | None,
+    ) -> Iterator[Nomination]:
+        """One, if its victims could free enough. `lent` has the bounds of a reclaim, if it makes one too."""
+        state = self.state
+        forecast = may_wait and bool(rules.rules) and not option.order and reserving.may_promise(state, entry, option)
+        milli_gpus = rules.milli_gpus_later if forecast else rules.milli_gpus_now
+        if milli_gpus >= option.fleet_milli_gpus:
+            own = state.reservations.by_uid.get(entry.first.uid)
+            needs = self._needs(option, spare_reserve=not (own and own.is_due(state.now_ms)))
+            request = replace(
+                option.gang, victims=rules.victims(), needs=needs, held_nodes=held_nodes, forecast=forecast
             )
-            milli_gpus = rules.milli_gpus_later if forecast else rules.milli_gpus_now
-            if milli_gpus >= option.fleet_milli_gpus:
-                own = state.reservations.by_uid.get(entry.first.uid)
-                needs = self._needs(option, spare_reserve=not (own and own.is_due(state.now_ms)))
-                request = replace(
-                    option.gang, victims=rules.victims(), needs=needs, held_nodes=nodes, forecast=forecast
-                )
-                yield _nomination(entry, option, request, Funding.FUNDED, milli_gpus)
+            if lent:
+                request = replace(request, needs=tuple(dict.fromkeys(needs + lent.needs)), caps=lent.caps)
+            yield _nomination(entry, option, request, Funding.FUNDED, milli_gpus, reclaims=bool(lent))
+
+    def _add_borrowers(self, rules: VictimRules, entry: QueueEntry, option: FlavorOption) -> GangRequest | None:
+        """For a gang that needs both what was lent and what other budgets hold."""
+        if not (strategy := reclaim_beside_own_victims(self.state, entry, option)):
+            return None
+        for each in strategy.victims:
+            rules.add_group(each.group, sum(milli_gpus_by_flavor(each.held, self.state.catalog.accelerators).values()))
+        return strategy.request()
 
     def starts_that_move_others(self, entry: QueueEntry) -> Iterator[Nomination]:
         """Where there are GPUs enough but in the wrong places, any run that is not protected may be moved."""
@@ -177,18 +236,24 @@ class BudgetPolicy(Policy):
     def _excluded_for(self, entry: QueueEntry, funding: Funding) -> tuple[tuple[str, ...], ExcludedCapacity]:
         state = self.state
         nodes = excluded_nodes(state, entry.queue, entry.protection_ms, funding, entry)
+        return nodes, self._capacity_on(nodes)
+
+    def _capacity_on(self, nodes: tuple[str, ...]) -> ExcludedCapacity:
+        state = self.state
         if self._excluded_at != state.fleet.changes:
             self._excluded, self._excluded_at = {}, state.fleet.changes
         if nodes not in self._excluded:
             self._excluded[nodes] = ExcludedCapacity(state, nodes)
-        return nodes, self._excluded[nodes]
+        return self._excluded[nodes]
 
     def _needs(self, option: FlavorOption, spare_reserve: bool = True) -> tuple[Need, ...]:
         """What victims must free besides nodes: quota, and funded GPUs if the fast lane's reserve would be touched."""
         quota_queue = self._quota_queue
         anyone = VictimSet((quota_queue.name,))
         shortages = quota.shortages(quota_queue, option.demand)
-        needs = [Need(charge_key(each.flavor_resource), each.excess, anyone) for each in shortages]
+        needs = [
+            Need(charge_key(each.flavor_resource), each.excess, VictimSet((each.queue.name,))) for each in shortages
+        ]
         spare_reserve = spare_reserve and not option.order
         if (
             quota_queue.config.reserve_gpus

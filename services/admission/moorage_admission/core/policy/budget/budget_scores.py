@@ -30,16 +30,20 @@ def weighted_capacity(state: State, quota_queue: QueueNode) -> float:
 
 
 def used(state: State, queue: QueueNode, series: Series = Series.USED) -> float:
-    return sum([state.usage.windows.read(series, leaf.name, state.now_ms) for leaf in queue.subtree()])
+    return sum([state.usage.windows.total_of(series, leaf.names, state.now_ms) for leaf in queue.subtree()])
 
 
 def _rescore(state: State, queue: QueueNode, elsewhere: Mapping[str, float], left: float) -> float:
-    total = state.usage.windows.read(Series.USED, queue.name, state.now_ms)
+    total = 0.0
+    for name in queue.names:
+        total += state.usage.windows.read(Series.USED, name, state.now_ms)
     for child in queue.children:
         if child.quota_queue is queue.quota_queue:
             total += _rescore(state, child, elsewhere, left)
     charged = total + queue.usage.running_charge + elsewhere.get(queue.name, 0) * left
+    unfunded = state.usage.windows.total_of(Series.UNFUNDED, queue.names, state.now_ms)
     queue.budget_score[0] = charged / queue.fraction if queue.fraction else inf
+    queue.backfill_score[0] = (charged + unfunded) / queue.fraction if queue.fraction else inf
     return total
 
 
@@ -104,7 +108,7 @@ def delivered_and_owed(state: State) -> tuple[float, float]:
     delivered = owed = 0.0
     for queue in state.tree.values():
         if queue.parent and queue.parent.sharing is Sharing.BUDGET and queue.sharing is not Sharing.BUDGET:
-            due = state.usage.windows.read(Series.OWED, queue.name, state.now_ms)
-            unfunded = state.usage.windows.read(Series.UNFUNDED, queue.name, state.now_ms)
+            due = state.usage.windows.total_of(Series.OWED, queue.names, state.now_ms)
+            unfunded = state.usage.windows.total_of(Series.UNFUNDED, queue.names, state.now_ms)
             delivered, owed = delivered + min(due, used(state, queue) + unfunded), owed + due
     return delivered, owed

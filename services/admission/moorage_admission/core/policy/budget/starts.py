@@ -4,7 +4,7 @@ from collections.abc import Callable, Hashable, Iterator
 from functools import partial
 from typing import NamedTuple
 
-from moorage.model.placement import Answer, Refusal, RefusalCause, VictimRule
+from moorage.model.placement import Answer, Refusal, VictimRule
 from moorage.model.workload import Funding, Wait
 from moorage.store.queue_tree import Preemptibility, QueueNode
 from moorage_admission.core.cluster.allocations import nodes_of
@@ -14,10 +14,12 @@ from moorage_admission.core.planning.apply import apply_start
 from moorage_admission.core.planning.exclusions import excluded_nodes, spares_promised_quota
 from moorage_admission.core.planning.nomination import Nomination, wait_for
 from moorage_admission.core.planning.placement_request import PlacementRequest, single
-from moorage_admission.core.planning.refusal_cache import RefusalCache, can_ever_start
+from moorage_admission.core.planning.refusal_cache import RefusalCache, can_ever_start, stands_until_nodes_change
 from moorage_admission.core.policy.budget import budget_scores
 from moorage_admission.core.policy.budget.budget_policy import BudgetPolicy
+from moorage_admission.core.policy.budget.heads import Head
 from moorage_admission.core.queue.backlog import QueueEntry
+from moorage_admission.core.queue.flavors import FlavorOption
 from moorage_admission.core.state.state import State
 from moorage_admission.core.workloads import lifecycle
 
@@ -38,13 +40,16 @@ class _Circumstances(NamedTuple):
     changes: int
     victims: tuple[VictimRule, ...]
     loosenings: int
+    promise_is_due: bool
     # Set if there was a plan, and a brake held it back.
     deferred: Wait | None = None
 
     def are_better_than(self, then: "_Circumstances", milli_gpus_asked: int) -> bool:
+        if self.promise_is_due != then.promise_is_due:
+            return True
         if (self.changes, self.victims) == (then.changes, then.victims):
             return False
-        if (self.tick, self.loosenings) != (then.tick, then.loosenings):
+        if self.promise_is_due or (self.tick, self.loosenings) != (then.tick, then.loosenings):
             return True
         return (
             self.most_milli_gpus > then.most_milli_gpus
@@ -103,15 +108,17 @@ class BudgetStarts:
             yield from self._try_each(partial(policy.fast_starts, fast))
         waiting, first_in_pool = state.backlog.everyone.lines.get(quota_queue, {}), dict[bytes, QueueEntry]()
         for leaf in sorted((each for each in self._leaves if each.usage.unfunded or each in waiting), key=self._order):
-            entry = policy.first_that_can_be_funded(leaf)
-            if self._promote(leaf, entry):
+            heads = policy.heads_of(leaf)
+            if self._promote(leaf, heads):
                 return
-            if entry and not any(each.entry is entry for each in promised):
-                is_first = [first_in_pool.setdefault(option.pool, entry) is entry for option in entry.options]
-                yield from self._try_each(partial(policy.funded_starts, entry, entry.options))
+            for entry, options in heads:
+                if any(each.entry is entry for each in promised):
+                    continue
+                first_for = [each for each in options if first_in_pool.setdefault(each.pool, entry) is entry]
+                yield from self._try_each(partial(policy.funded_starts, entry, options))
                 if not entry.equivalents.on_trial:
                     yield from self._try_each(partial(policy.starts_that_move_others, entry))
-                    yield from iter(partial(self._reserve_untimed, entry, is_first), None)
+                    yield from iter(partial(self._reserve_untimed, entry, first_for), None)
 
     def _order(self, leaf: QueueNode) -> tuple[object, ...]:
         """Equal scores go by age, as priority counts only inside a queue."""
@@ -119,17 +126,20 @@ class BudgetStarts:
         first = min(leaf.usage.unfunded[:1] + ([waiting.first] if waiting else []))
         return leaf.local_order, first.queued_at_ms, first.arrival, first.uid
 
-    def _promote(self, leaf: QueueNode, head: QueueEntry | None) -> bool:
-        """Funds, where it stands, the first unfunded run that is ahead of the queue's head. Says whether it did."""
+    def _promote(self, leaf: QueueNode, heads: list[Head]) -> bool:
+        """Funds, where it stands, the first unfunded run whose nodes no head ahead of it wants. Says whether it did."""
         state = self._state
         for order_key in leaf.usage.unfunded[:_PROMOTION_DEPTH]:
-            if head and head.first < order_key:
+            ahead = [each for each in heads if each.entry.first < order_key]
+            if ahead and ahead[0].wants_every_node(state.fleet):
                 break
             workload, account = state.workloads[order_key.uid], state.usage.accounts[order_key.uid]
+            nodes = nodes_of(workload)
+            if any(each.wants_any_of(nodes, state.fleet) for each in ahead):
+                continue
             if self._quota_queue.config.reserve_gpus and account.milli_gpus > self._policy.room_for_funded():
                 continue
             protection_ms = leaf.run_terms.protection_ms(workload.spec)
-            nodes = nodes_of(workload)
             if (
                 nodes.isdisjoint(excluded_nodes(state, leaf, protection_ms, Funding.FUNDED))
                 and state.fleet.closed.isdisjoint(nodes)
@@ -148,8 +158,9 @@ class BudgetStarts:
         """None if the same request failed, and nothing has happened since that makes it worth another try."""
         state, fleet, milli_gpus_asked = self._state, self._state.fleet, nomination.option.fleet_milli_gpus
         victims, loosenings = nomination.request.victims, state.disruption_budgets.loosenings
+        is_due = state.reservations.is_due(nomination.order_key.uid, state.now_ms)
         now = _Circumstances(
-            nomination.most_milli_gpus, fleet.free_milli_gpus, self._tick, fleet.changes, victims, loosenings
+            nomination.most_milli_gpus, fleet.free_milli_gpus, self._tick, fleet.changes, victims, loosenings, is_due
         )
         then = self._refused.get(nomination.key)
         if nomination.most_milli_gpus < milli_gpus_asked or (then and not now.are_better_than(then, milli_gpus_asked)):
@@ -184,7 +195,7 @@ class BudgetStarts:
         reason = wait_for(refusal) if budgets_in_the_way(refusal) else None
         if reason != nomination.entry.refused.get(nomination.key):
             self._set_reason(nomination, reason)
-        if not nomination.option.order and refusal.cause in (RefusalCause.NEVER_FITS, RefusalCause.INVALID):
+        if not nomination.option.order and stands_until_nodes_change(refusal):
             self._refusals.add(nomination.option, refusal, self._state.now_ms)
             self._version = None
 
@@ -195,10 +206,10 @@ class BudgetStarts:
             nomination.entry.refused[nomination.key] = reason
         self._state.backlog.wake(nomination.entry)
 
-    def _reserve_untimed(self, entry: QueueEntry, is_first: list[bool]) -> PlacementRequest | None:
+    def _reserve_untimed(self, entry: QueueEntry, first_for: list[FlavorOption]) -> PlacementRequest | None:
         """With no promise to be had, the first in a pool of nodes keeps funded work off the emptiest of them."""
-        for option, first in zip(entry.options, is_first, strict=True):
-            wanted = first and option.needs_several_devices and can_ever_start(entry, option, self._refusals)
+        for option in first_for:
+            wanted = option.needs_several_devices and can_ever_start(entry, option, self._refusals)
             if wanted and reserving.may_reserve_untimed(self._state, entry, option):
                 return reserving.untimed_reservation_request(self._state, entry, option)
         return None

@@ -5,10 +5,11 @@ from collections.abc import Iterator
 from itertools import pairwise
 from math import inf
 
-from moorage.model.config import Sharing
+from moorage.model.config import Reach, Sharing
 from moorage.model.placement import VictimRule
 from moorage.store.queue_tree import Preemptibility, QueueNode
-from moorage_admission.core.accounting.accounts import LEAVING, budget_group_name
+from moorage_admission.core.accounting.accounts import LEAVING, budget_group_name, order_key_for
+from moorage_admission.core.policy.quota.making_way import making_way
 from moorage_admission.core.queue.backlog import QueueEntry
 from moorage_admission.core.queue.flavors import FlavorOption
 from moorage_admission.core.state.state import State
@@ -72,6 +73,12 @@ class VictimRules:
             tier = UNFUNDED_TIER if account.preemptibility is Preemptibility.UNFUNDED else FUNDED_TIER
             self.rules.append(VictimRule(uid, tier))
 
+    def add_group(self, group: str, most_milli_gpus: int) -> None:
+        """Runs outside these budgets, or that make way whatever their score. They go first."""
+        self.milli_gpus_now += most_milli_gpus
+        self.milli_gpus_later += most_milli_gpus
+        self.rules.append(VictimRule(group, UNFUNDED_TIER))
+
     def victims(self) -> tuple[VictimRule, ...]:
         return (VictimRule(LEAVING), *self.rules) if self.rules else ()
 
@@ -87,6 +94,21 @@ def _rivals(mine: QueueNode, parent: QueueNode, quota_queue: QueueNode) -> list[
     return [each for each in running if each.budget_score[0] > mine.budget_score[0] and each.quota_queue is quota_queue]
 
 
+def _outranked_in_own_queue(state: State, entry: QueueEntry) -> Iterator[str]:
+    """The funded runs of its own queue that the preemption policy `within` lets it evict."""
+    within, priority = entry.quota_queue.config.preemption.within, -entry.first.minus_priority
+    for (theirs, _), group in entry.quota_queue.usage.priority_groups.items() if within else ():
+        if theirs < priority or (theirs == priority and within is Reach.LOWER_OR_NEWER):
+            for uid in group.members:
+                account = state.usage.accounts[uid]
+                if (
+                    account.queue is entry.queue
+                    and account.funded
+                    and order_key_for(state.workloads[uid], theirs) > entry.first
+                ):
+                    yield uid
+
+
 def of_head(state: State, entry: QueueEntry, option: FlavorOption, excluded: ExcludedCapacity) -> VictimRules:
     leaf, rules = entry.queue, VictimRules(state, entry.quota_queue, excluded)
     older = bisect_right(leaf.usage.unfunded, entry.first)
@@ -94,6 +116,11 @@ def of_head(state: State, entry: QueueEntry, option: FlavorOption, excluded: Exc
         rules.add_unfunded(leaf, direct=True)
     for order_key in leaf.usage.unfunded[older:] if older else ():
         rules.add_one(order_key.uid)
+    for uid in dict.fromkeys(_outranked_in_own_queue(state, entry)):
+        rules.add_one(uid)
+    for stranders, cap in making_way(state, entry, option) if state.usage.stranded else ():
+        if not cap:
+            rules.add_group(stranders.group, 0)
     start_charge = state.usage.windows.weighed(option.gpus_by_flavor) * leaf.run_terms.min_runtime_ms / 2
     for mine, parent in _levels(leaf):
         score = mine.budget_score[0]

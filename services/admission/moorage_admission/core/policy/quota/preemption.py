@@ -1,7 +1,6 @@
 """Whom a waiting workload may evict, in which tier and within which bounds. Placement then picks the cheapest."""
 
 from collections.abc import Hashable, Iterator
-from functools import partial
 from itertools import pairwise
 from math import ceil, floor, inf
 from typing import NamedTuple
@@ -9,22 +8,25 @@ from typing import NamedTuple
 from moorage.model.config import Reach, ShareRule, Sharing
 from moorage.model.placement import Cap, GangRequest, Need, VictimRule, VictimSet
 from moorage.model.value import replace
+from moorage.store import quota
 from moorage.store.queue_tree import FlavorResource, QueueNode
-from moorage_admission.core.accounting import quota
+from moorage.store.quota import Shortage
 from moorage_admission.core.accounting.accounts import (
     LEAVING,
     charge_key,
     direct_group,
+    no_accelerated_victims,
     order_key_for,
     priority_group_name,
 )
-from moorage_admission.core.accounting.quota import Shortage
 from moorage_admission.core.planning.exclusions import shortages_for
+from moorage_admission.core.policy.quota.making_way import making_way
 from moorage_admission.core.queue.backlog import QueueEntry
 from moorage_admission.core.queue.flavors import FlavorOption
 from moorage_admission.core.state.state import State
 
 _EPSILON = 1e-9
+_BELOW_EVERY_PRIORITY = -(2**63)
 
 
 class VictimGroup(NamedTuple):
@@ -100,7 +102,9 @@ class PreemptionStrategy:
             needs += [self._need(self.quota_queue, wanted, excess) for wanted, excess in self._above_own_quota()]
         tiers = {order: tier for tier, order in enumerate(sorted({each.tier_order for each in self.victims}), 1)}
         rules = (VictimRule(LEAVING), *(VictimRule(each.group, tiers[each.tier_order]) for each in self.victims))
-        return replace(self.option.gang, victims=rules, needs=tuple(needs), caps=tuple(self.caps))
+        others = tuple([each.group for each in self.victims if each.quota_queue is not self.quota_queue])
+        spared = [no_accelerated_victims(others)] if others and not self.option.milli_gpus else []
+        return replace(self.option.gang, victims=rules, needs=tuple(needs), caps=(*self.caps, *spared))
 
 
 def _quota_cap(queue: QueueNode, group: str, wanted: FlavorResource, borrowed: int) -> Cap:
@@ -123,8 +127,10 @@ class _VictimPolicy:
         self._contested = sorted(contested, key=lambda each: not state.catalog.accelerators.worth(each.resource))
 
     def _own(self) -> list[VictimGroup]:
+        """Under budgets, it is their rules that say who may go inside the quota queue."""
         state, queue, victims = self._state, self._quota_queue, []
-        for (priority, flavor), group in queue.usage.priority_groups.items() if self._policy.within else ():
+        within = self._policy.within and not queue.has_budgets
+        for (priority, flavor), group in queue.usage.priority_groups.items() if within else ():
             if flavor in self._flavors and priority < self._priority:
                 name = priority_group_name(queue, priority, flavor)
                 victims.append(VictimGroup(True, priority, name, queue, group.held))
@@ -142,7 +148,8 @@ class _VictimPolicy:
             if flavor in self._flavors
         ]
         for wanted in self._contested if groups else ():
-            borrowed = sum(held.get(wanted, 0) for _, _, held in groups) - queue.nominal.get(wanted, 0)
+            in_use = sum(held.get(wanted, 0) for _, _, held in groups) + queue.usage.elsewhere.get(wanted, 0)
+            borrowed = in_use - queue.nominal.get(wanted, 0)
             if borrowed > 0:
                 victims = [
                     VictimGroup(False, priority, priority_group_name(queue, priority, flavor), queue, held)
@@ -205,7 +212,7 @@ class _VictimPolicy:
         below = inf if policy.reclaim is Reach.ANY else self._priority
         most = policy.max_borrowing_victim
         below_borrowing = min(self._priority, inf if most is None else most + 1) if policy.while_borrowing else -inf
-        within_quota_from = 0 if strategy.within_own_quota else quota.height(self._quota_queue, self._option.demand)
+        within_quota_from = 0 if strategy.within_own_quota else self._entry.height(self._option)
         for step, (mine, above) in enumerate(pairwise(self._quota_queue.path)):
             entitled = step >= within_quota_from
             if above.sharing is Sharing.DOMINANT_SHARE and not entitled:
@@ -229,28 +236,56 @@ class _VictimPolicy:
         # return, two queues would evict each other for ever.
         return (ShareRule.FINAL,) if self._entry.equivalents.evicted_before else rules
 
+    def _strategy(self, key: Hashable, own: list[VictimGroup]) -> PreemptionStrategy:
+        strategy = PreemptionStrategy(key, self._quota_queue, self._option, own, self._shortages)
+        for stranders, cap in making_way(self._state, self._entry, self._option) if self._state.usage.stranded else ():
+            strategy.victims.append(VictimGroup(False, _BELOW_EVERY_PRIORITY, stranders.group, stranders.queue, {}))
+            strategy.caps += [cap] if cap else []
+            strategy.why = strategy.why if own else "which needs the GPUs that it leaves unusable"
+        return strategy
+
+    def reclaiming(self, own: list[VictimGroup]) -> PreemptionStrategy | None:
+        """By evicting some of its own work it could fit its quota, and would then have the right to reclaim."""
+        quota_queue = self._quota_queue
+        if not all(quota_queue.usage.staying.get(each, 0) < quota_queue.quota[each] for each in self._contested):
+            return None
+        if not quota_queue.has_budgets and self._entry.borrows_by_stranding(self._option):
+            return None
+        strategy = self._strategy("within own quota", own)
+        strategy.within_own_quota, before = True, len(strategy.victims)
+        self._add_other_queues(strategy, ShareRule.UNSPECIFIED)
+        return strategy if len(strategy.victims) > before else None
+
     def strategies(self) -> Iterator[PreemptionStrategy]:
         quota_queue, option, own = self._quota_queue, self._option, self._own()
-        strategy = partial(PreemptionStrategy, queue=quota_queue, option=option, own=own, shortages=self._shortages)
         if not (self._policy.reclaim and quota_queue.parent):
-            yield strategy("own")
+            yield self._strategy("own", own)
             return
-        under_quota = all(quota_queue.usage.staying.get(each, 0) < quota_queue.quota[each] for each in self._contested)
-        if own and under_quota and quota.height(quota_queue, option.demand):
-            # By evicting some of its own work it could fit its quota, and would then have the right to reclaim.
-            reclaiming = strategy("within own quota")
-            reclaiming.within_own_quota = True
-            if not reclaiming.borrows:
-                self._add_other_queues(reclaiming, ShareRule.UNSPECIFIED)
-                if len(reclaiming.victims) > len(own):
-                    yield reclaiming
+        reclaiming = self.reclaiming(own) if own and self._entry.height(option) else None
+        if reclaiming and not reclaiming.borrows:
+            yield reclaiming
         seen: list[Cap] | None = None
         for rule in self._rules():
-            ordinary = strategy(rule)
+            ordinary = self._strategy(rule, own)
             self._add_other_queues(ordinary, rule)
             if ordinary.caps != seen:
                 seen = ordinary.caps
                 yield ordinary
+
+
+def may_preempt(state: State, quota_queue: QueueNode) -> bool:
+    """Whether any of its work could evict when its turn comes in queue order."""
+    policy = quota_queue.config.preemption
+    if quota_queue.has_budgets:
+        return bool((policy.reclaim and quota_queue.parent) or state.usage.stranded)
+    return bool(policy.within or policy.reclaim or state.usage.stranded)
+
+
+def reclaim_beside_own_victims(state: State, entry: QueueEntry, option: FlavorOption) -> PreemptionStrategy | None:
+    """For a quota queue with budgets, whose own victims those choose: the borrowers of its quota."""
+    quota_queue = entry.quota_queue
+    may_reclaim = quota_queue.config.preemption.reclaim and quota_queue.parent and option.demand
+    return _VictimPolicy(state, entry, option).reclaiming([]) if may_reclaim else None
 
 
 def _has_any_right(entry: QueueEntry, option: FlavorOption) -> bool:
@@ -258,12 +293,12 @@ def _has_any_right(entry: QueueEntry, option: FlavorOption) -> bool:
     quota_queue, priority = entry.quota_queue, -entry.first.minus_priority
     policy = quota_queue.config.preemption
     below = priority + 1 if policy.within is Reach.LOWER_OR_NEWER else priority
-    if policy.within and min(quota_queue.usage.priorities, default=inf) < below:
+    if policy.within and not quota_queue.has_budgets and min(quota_queue.usage.priorities, default=inf) < below:
         return True
     if not (policy.reclaim and quota_queue.parent):
         return False
     by_share = bool(quota_queue.cohort_order)
-    return by_share or policy.while_borrowing or quota.height(quota_queue, option.demand) < len(quota_queue.path) - 1
+    return by_share or policy.while_borrowing or entry.height(option) < len(quota_queue.path) - 1
 
 
 def preemption_strategies(state: State, entry: QueueEntry, option: FlavorOption) -> Iterator[PreemptionStrategy]:
@@ -271,7 +306,8 @@ def preemption_strategies(state: State, entry: QueueEntry, option: FlavorOption)
     if entry.equivalents.on_trial or not entry.equivalents.preempts:
         return
     reserved = state.reservations.by_uid.get(entry.first.uid)
-    if reserved and reserved.entry is entry and reserved.is_due(state.now_ms) and not option.order:
+    is_due = reserved and reserved.entry is entry and reserved.is_due(state.now_ms)
+    if reserved and is_due and not (option.order or entry.quota_queue.has_budgets):
         in_the_way = ((uid, state.usage.accounts.get(uid)) for uid in sorted(reserved.in_the_way(state.fleet)))
         victims = [VictimGroup(True, 0, uid, each.quota_queue, each.held) for uid, each in in_the_way if each]
         shortages = list(quota.shortages(entry.quota_queue, option.demand))
@@ -279,10 +315,9 @@ def preemption_strategies(state: State, entry: QueueEntry, option: FlavorOption)
         promised.why = "which was promised its nodes"
         if promised.could_work:
             yield promised
-    # With a route, it could evict in one queue in order to borrow, lose the loan to its victim from another queue,
-    # and do the same there, for ever.
-    within_own_quota = entry.equivalents.evicted_before and len(entry.equivalents.entries) > 1
-    for strategy in _VictimPolicy(state, entry, option).strategies() if _has_any_right(entry, option) else ():
+    within_own_quota = not entry.equivalents.evicts_to_borrow
+    has_right = state.usage.stranded or _has_any_right(entry, option)
+    for strategy in _VictimPolicy(state, entry, option).strategies() if has_right else ():
         strategy.within_own_quota = strategy.within_own_quota or within_own_quota
         if strategy.could_work and not (within_own_quota and strategy.borrows):
             yield strategy

@@ -6,6 +6,7 @@ from moorage.model.config import NEVER
 from moorage.model.placement import Plan
 from moorage.model.value import replace
 from moorage_admission.core.planning import reserving
+from moorage_admission.core.planning.exclusions import funding_of_plain_start
 from moorage_admission.core.planning.nomination import Nomination
 from moorage_admission.core.planning.policy import Policy
 from moorage_admission.core.planning.refusal_cache import can_ever_start
@@ -19,8 +20,9 @@ class QuotaPolicy(Policy):
         for strategy in preemption_strategies(self.state, entry, option):
             if strategy.key not in entry.refused:
                 request, borrows = strategy.request(), len(entry.options) > 1 and strategy.borrows
+                funding = funding_of_plain_start(entry)
                 return Nomination(
-                    entry, entry.first, option, request, key=strategy.key, why=strategy.why, borrows=borrows
+                    entry, entry.first, option, request, funding, strategy.key, strategy.why, borrows=borrows
                 )
         return None
 

@@ -7,8 +7,8 @@ from itertools import repeat
 from typing import NamedTuple
 
 from moorage.model.placement import Answer
+from moorage.store import quota
 from moorage.store.queue_tree import OrderKey, QueueNode
-from moorage_admission.core.accounting import quota
 from moorage_admission.core.planning import planner, reserving
 from moorage_admission.core.planning.nomination import Nomination
 from moorage_admission.core.planning.placement_request import PlacementRequest, single
@@ -16,7 +16,6 @@ from moorage_admission.core.planning.refusal_cache import RefusalCache
 from moorage_admission.core.policy.quota.quota_policy import QuotaPolicy
 from moorage_admission.core.queue.backlog import QueueEntry
 from moorage_admission.core.queue.flavors import FlavorOption
-from moorage_admission.core.state.reservations import borrows
 from moorage_admission.core.state.state import State
 
 # About fifty times what it takes to look at one queue. A few queues are looked at with no pause at all.
@@ -44,7 +43,7 @@ class _Candidate(NamedTuple):
 
 def _strength(young: bool, entry: QueueEntry, option: FlavorOption, order_key: OrderKey) -> tuple[bool, bool, int]:
     """The lower is the stronger. A borrower's reservation comes to nothing while owners take their quota back."""
-    return young, borrows(entry.quota_queue, option.demand), order_key.minus_priority
+    return young, entry.borrows(option), order_key.minus_priority
 
 
 class ReservationChoice:
@@ -144,11 +143,11 @@ class ReservationChoice:
             return None
         taken = self._pool_is_taken(candidate)
         if existing and not (young or taken or self_limited):
-            state.reservations.keep_from_borrowers(existing)
+            state.keep_from_borrowers(existing)
         may_forecast = may_ask and not taken and self._policy.can_forecast(option)
         if may_forecast and self._forecast_at_ms.get(order_key.uid, 0) <= state.now_ms:
             return self._forecast_request(entry, option)
-        if (cooldown_until_ms := state.reservations.cooldown_until_ms.get(order_key.uid, 0)) > state.now_ms:
+        if (cooldown_until_ms := state.workloads[order_key.uid].status.reserve_again_at_ms) > state.now_ms:
             self._later(cooldown_until_ms)
         elif not (self_limited or option.order or taken or (existing and existing.terms.nodes)):
             return reserving.untimed_reservation_request(state, entry, option) if may_ask else None

@@ -1,0 +1,68 @@
+"""A queue's quota holds over all members together."""
+
+import pytest
+
+from moorage.model.config import Budget, BudgetChange
+from tests.hub.core.world import World
+from tests.support.budget_builders import budgeted, fleet
+from tests.support.builders import RECLAIM, job, jobs, team
+
+
+def running(world):
+    return sorted(uid for uid, each in world.state.workloads.items() if each.status.state.holds_nodes)
+
+
+def used(world, queue="a"):
+    return sum(member.used(queue) for member in world.members.values())
+
+
+@pytest.mark.parametrize("at_once", [False, True])
+def test_a_team_stays_within_its_quota_over_all_members_and_gets_all_of_it(at_once):
+    world, specs = World(*team("a", 24), c1=2, c2=2, c3=2), jobs(9)
+    for batch in [specs] if at_once else [[each] for each in specs]:
+        world.submit(*batch)
+        assert used(world) <= 24
+    for _ in range(7):
+        world.wait(30)
+        assert used(world) == 24
+        world.finish(running(world)[0])
+        assert used(world) <= 24
+
+
+def test_freed_quota_goes_to_one_of_two_members_that_wait_for_it():
+    world = World(*team("a", 8), c1=1, c2=1, c3=1)
+    world.submit(job("first", clusters=("c1",)))
+    world.submit(job("second", clusters=("c2",)), job("third", clusters=("c3",)))
+    world.finish("first")
+    world.wait(30)
+    assert running(world) in (["second"], ["third"])
+
+
+def test_the_limit_outlasts_a_restart_of_a_member_and_of_the_hub():
+    world = World(*team("a", 8), c1=1, c2=1)
+    world.submit(job("first", clusters=("c1",)), job("second", clusters=("c2",)))
+    [started] = running(world)
+    for member in world.members.values():
+        member.restart()
+    assert used(world) == 8
+    world.start_hub()
+    world.wait(30)
+    assert running(world) == [started]
+
+
+def test_what_is_borrowed_over_all_members_is_reclaimed():
+    world = World(*team("a", 8, cohort="c", preemption=RECLAIM), *team("b", 8, cohort="c"), c1=1, c2=1)
+    world.submit(*jobs(2, "b"))
+    world.wait(10)
+    world.submit(job("a1"))
+    world.obey()
+    world.wait(10)
+    assert (used(world, "a"), used(world, "b")) == (8, 8)
+
+
+def test_the_lasting_budget_beneath_a_temporary_one_returns_in_every_member():
+    world = World(fleet(), budgeted("a", percent=70), c1=1)
+    world.apply(BudgetChange("Queue/a", Budget(50)))
+    world.apply(BudgetChange("Queue/a", Budget(45), world.now_ms + 5_000))
+    world.wait(10)
+    assert world.members["c1"].queue("Queue/a").budget.budget == Budget(50)
