@@ -1,0 +1,126 @@
+"""Two honest teams beside a selfish one, against the same weeks in which the third is honest too.
+
+python -m tests.sharing.selfish 0 1000            # those seeds, with a line for each that fails
+python -m tests.sharing.selfish 0 100 --spread    # it may also pin small pods to nodes, or keep them apart
+"""
+
+import sys
+from functools import cache
+from random import Random
+from statistics import mean
+from typing import NamedTuple
+
+from moorage.model.config import Budget, FlavorQuota, Preemption, Queue, Quota, Reach, ResourceGroup, Terms
+from moorage.model.fleet import GPU
+from moorage.model.value import replace
+from tests.sharing.cluster import DAY_MS, HOUR_MS, Cluster
+from tests.sharing.users import AMD, DEVICES_PER_GPU, MIG, NODE_CORES, NODE_MEMORY, HonestTeam, SelfishTeam
+from tests.support.builders import node, team
+
+DURATION_MS = 21 * DAY_MS
+LEAST_SHARE = 0.95
+HONEST, THIRD = ("a", "b"), "s"
+# Each team's part of the fleet, in eighths.
+EIGHTHS = {"a": 3, "b": 3, THIRD: 2}
+POLICIES = ("quota", "budgets", "quota with protection", "budgets")
+# The accelerator of each node.
+FLEETS = ((GPU,) * 8, (AMD,) * 8, (GPU,) * 8, (MIG,) * 8, (GPU,) * 8 + (AMD,) * 8)
+# Seeds take turns with this many draws of the honest teams' jobs.
+HONEST_DRAWS = 3
+
+
+class Lab(NamedTuple):
+    policy: str
+    fleet: tuple[str, ...]
+    draw: int
+
+    def nodes(self):
+        def allocatable(resource):
+            return {resource: 8 * DEVICES_PER_GPU[resource], "cpu": NODE_CORES * 1_000, "memory": NODE_MEMORY}
+
+        return [
+            replace(node(f"n{number}", subblock=f"s{number // 4}"), allocatable=allocatable(resource))
+            for number, resource in enumerate(self.fleet)
+        ]
+
+    def queue_of(self, name):
+        return f"Queue/{name}" if self.policy == "budgets" else name
+
+    def config(self):
+        if self.policy == "budgets":
+            shares = (Queue(f"Queue/{name}", "Queue/lab", budget=Budget(weight=n)) for name, n in EIGHTHS.items())
+            return [Queue("Queue/lab"), *shares]
+        terms = Terms(min_runtime_ms=2 * HOUR_MS) if self.policy == "quota with protection" else Terms()
+        preemption, config = Preemption(within=Reach.LOWER, reclaim=Reach.ANY), []
+        for name, eighths in EIGHTHS.items():
+            gpus = {each: self.fleet.count(each) * eighths for each in dict.fromkeys(self.fleet)}
+            quotas = tuple(Quota(each, amount * DEVICES_PER_GPU[each]) for each, amount in gpus.items())
+            groups = (ResourceGroup((FlavorQuota("any", quotas),)),)
+            config += team(name, groups=groups, cohort="lab", preemption=preemption, terms=terms)
+        return config
+
+
+def lab_of(seed):
+    """Under quota a reserved node stands idle. Of eight, that alone would move a team's share by more than 5%."""
+    policy, fleet = POLICIES[seed % len(POLICIES)], FLEETS[seed % len(FLEETS)]
+    return Lab(policy, fleet if policy == "budgets" else (fleet * 2)[:16], seed % HONEST_DRAWS)
+
+
+def play(lab, selfish_seed=None, spreads=False):
+    """Returns the cluster afterwards, and its teams by name."""
+    nodes, resources = lab.nodes(), sorted(set(lab.fleet))
+    cluster = Cluster(nodes, lab.config())
+    teams = {
+        name: HonestTeam(cluster, name, lab.queue_of(name), resources, Random(f"{name}{lab.draw}")) for name in EIGHTHS
+    }
+    if selfish_seed is not None:
+        teams[THIRD] = SelfishTeam(cluster, THIRD, lab.queue_of(THIRD), resources, Random(selfish_seed), nodes, spreads)
+    for name in (THIRD, *HONEST):
+        teams[name].refill()
+    cluster.run(DURATION_MS)
+    return cluster, teams
+
+
+@cache
+def work_if_all_are_honest(policy, fleet):
+    """What an honest team can expect. The two have equal shares, so this is the mean over both and over all draws."""
+    played = [play(Lab(policy, fleet, draw)) for draw in range(HONEST_DRAWS)]
+    return mean(cluster.work_ms[teams[name]] for cluster, teams in played for name in HONEST)
+
+
+class Result(NamedTuple):
+    policy: str
+    tricks: list[str]
+    # By honest team: its work, as a part of what it does when all are honest.
+    shares: dict[str, float]
+    promises_kept: int
+    promises_broken: list
+
+    @property
+    def is_fair(self):
+        return min(self.shares.values()) >= LEAST_SHARE and not self.promises_broken
+
+
+def result_of(seed, spreads=False):
+    lab = lab_of(seed)
+    cluster, teams = play(lab, seed, spreads)
+    expected = work_if_all_are_honest(lab.policy, lab.fleet)
+    shares = {name: round(cluster.work_ms[teams[name]] / expected, 3) for name in HONEST}
+    tricks = [each.__name__.removeprefix("trick_") for each in teams[THIRD].tricks]
+    return Result(lab.policy, tricks, shares, cluster.promises_kept, cluster.promises_broken[:3])
+
+
+def main(first, end, spreads):
+    results = []
+    for seed in range(first, end):
+        results.append(result := result_of(seed, spreads))
+        if not result.is_fair:
+            print(seed, result, flush=True)
+    failed = sum(not each.is_fair for each in results)
+    least, kept = min(min(each.shares.values()) for each in results), sum(each.promises_kept for each in results)
+    print(f"{failed} of {len(results)} seeds failed. The least share was {least:.1%}, and {kept} promises were kept.")
+    return failed
+
+
+if __name__ == "__main__":
+    sys.exit(bool(main(int(sys.argv[1]), int(sys.argv[2]), "--spread" in sys.argv)))
