@@ -27,6 +27,7 @@ from moorage_k8s.cache import stores
 from moorage_k8s.cache.cluster import Cluster
 from moorage_k8s.client.api import ApiError
 from moorage_k8s.client.events import Events
+from moorage_k8s.client.failure_log import Failures
 from moorage_k8s.client.informer import Freshness, Informer
 from moorage_k8s.reconciler.session import Reconciler
 from moorage_k8s.reconciler.writes import Writer
@@ -142,6 +143,7 @@ class _StandIn:
         self._lists = queues | {"nodes": map(_node, fleets.gke_like(size))}
         self._events: defaultdict[str, asyncio.Queue[Iterable[bytes]]] = defaultdict(asyncio.Queue)
         self._jobset, self._size = _jobset(size), size
+        self.failures = Failures()
         self.bound: dict[str, str] = {}
         self.resumed, self.all_bound = asyncio.Event(), asyncio.Event()
 
@@ -162,6 +164,9 @@ class _StandIn:
             self.all_bound.set()
         await asyncio.sleep(0)
         return msgspec.json.encode(body)
+
+    async def get(self, path: str, **_query: str) -> dict:
+        return msgspec.json.decode(await self.call_raw("GET", path))
 
     async def patch(self, path: str, change: dict) -> dict:
         if not path.endswith("/jobsets/giant"):
