@@ -1,5 +1,6 @@
 """Makes, updates and ends reservations. A timed one is a promise. An untimed one keeps nodes as they come free."""
 
+from collections.abc import Iterator
 from functools import partial
 
 from moorage.model.accelerators import MILLI_PER_GPU
@@ -89,6 +90,16 @@ def _gone_by_ms(state: State, workload: Workload, told_at_ms: int) -> int:
     return told_at_ms + terms.leaving_ms(spec)
 
 
+def _claims_gone_by_ms(state: State, nodes: tuple[str, ...]) -> Iterator[int]:
+    """A claim on these nodes may be admitted at the last moment, and then needs its own time to leave."""
+    for uid in {uid for name in nodes for uid in state.fleet.allocations_on.get(name, ()) if uid in state.claims}:
+        claim = state.workloads[uid]
+        victims = filter(None, map(state.workloads.get, claim.status.wait.workloads if claim.status.wait else ()))
+        leaving = (each for each in victims if each.status.state is WorkloadState.STOPPING)
+        admitted_by_ms = max((_gone_by_ms(state, each, state.now_ms) for each in leaving), default=state.now_ms)
+        yield _gone_by_ms(state, claim, admitted_by_ms)
+
+
 def would_start_late(state: State, uid: str, plan: Plan) -> bool:
     """Whether a promised workload had better not take this plan. The next request then avoids its slow victims."""
     reserved = state.reservations.by_uid.get(uid)
@@ -130,7 +141,8 @@ def promised_terms(
         return None
     usual_ms = entry.queue.run_terms.notice_ms + _USUAL_GRACE_MS * bool(workload.spec.source)
     running = filter(None, map(state.workloads.get, blockers))
-    promised_at_ms = max([forecast.at_ms + usual_ms, *(_gone_by_ms(state, each, forecast.at_ms) for each in running)])
+    gone_by_ms = (_gone_by_ms(state, each, forecast.at_ms) for each in running)
+    promised_at_ms = max([forecast.at_ms + usual_ms, *gone_by_ms, *_claims_gone_by_ms(state, nodes)])
     if set(nodes).isdisjoint(state.drains.due_by(needed_until_ms(entry, promised_at_ms))):
         return Reservation(promised_at_ms, forecast.at_ms, nodes, blockers)
     return None
