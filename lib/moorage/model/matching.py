@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Mapping
 
-from moorage.model.fleet import Node, Requirement, Selector, Taint, Toleration
+from moorage.model.fleet import Node, PodSet, Requirement, Selector, Taint, Toleration
 
 NODE_NAME_FIELD = "metadata.name"
 # A host port that starts like this is no real port. It only keeps pods apart.
@@ -78,6 +78,16 @@ def untolerated(taints: Iterable[Taint], tolerations: tuple[Toleration, ...]) ->
         if taint.effect != "PreferNoSchedule" and not any(tolerates(each, taint) for each in tolerations):
             return taint
     return None
+
+
+def suits(pod_set: PodSet, node: Node) -> bool:
+    """Whether the node takes new pods, and these pods select and tolerate it."""
+    return (
+        not (node.cordoned or node.not_ready)
+        and not unmatched_label(pod_set.node_selector, node.labels)
+        and affinity_allows(pod_set.node_affinity, node)
+        and not untolerated(node.taints, pod_set.tolerations)
+    )
 
 
 def is_token_side(port: str) -> bool:

@@ -48,10 +48,6 @@ def violation_in_repair(plan: Plan, held: Allocation, held_nodes: Iterable[str],
     return next(_violations(added, whole, held.levels, fleet), None)
 
 
-def suits(pod_set: PodSet, node: Node) -> bool:
-    return not any(_unsuitable_nodes(pod_set, [node]))
-
-
 def ports_taken_by_others(pod_set: PodSet, node: Node, fleet: Fleet) -> bool:
     """For a pod that the fleet counts on this node already."""
     others = Counter(fleet.ports.get(node.name, ())) - Counter(pod_set.host_ports)

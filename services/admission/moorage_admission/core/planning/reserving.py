@@ -5,13 +5,13 @@ from functools import partial
 
 from moorage.model.accelerators import MILLI_PER_GPU
 from moorage.model.config import NEVER
+from moorage.model.matching import suits
 from moorage.model.placement import Answer, Forecast, Need, Plan, VictimRule, VictimSet
 from moorage.model.value import replace
 from moorage.model.workload import Reservation, Workload, WorkloadState
 from moorage.store import quota
 from moorage.store.transitions import changed
 from moorage_admission.core.accounting.accounts import ANYONE, charge_key
-from moorage_admission.core.checks.plan_check import suits
 from moorage_admission.core.planning.placement_request import PlacementRequest, single
 from moorage_admission.core.queue.backlog import QueueEntry
 from moorage_admission.core.queue.flavors import FlavorOption

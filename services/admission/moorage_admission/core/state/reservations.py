@@ -3,8 +3,8 @@
 from itertools import chain
 
 from moorage.model.config import NEVER, Reach
-from moorage.model.fleet import Node, PodSet
-from moorage.model.matching import affinity_allows, unmatched_label, untolerated
+from moorage.model.fleet import Node
+from moorage.model.matching import suits
 from moorage.model.placement import Allocation, GangRequest
 from moorage.model.validation import MAX_DURATION_MS
 from moorage.model.value import replace
@@ -27,19 +27,12 @@ def needed_until_ms(entry: QueueEntry, promised_at_ms: int) -> int:
     return promised_at_ms + entry.protection_ms + entry.leaving_ms
 
 
-def _matches(pod_set: PodSet, node: Node) -> bool:
-    is_selected = not unmatched_label(pod_set.node_selector, node.labels) and affinity_allows(
-        pod_set.node_affinity, node
-    )
-    return is_selected and not untolerated(node.taints, pod_set.tolerations)
-
-
 def _serves_worse(gang: GangRequest, before: Node, after: Node) -> bool:
     asked = {resource for pod_set in gang.pod_sets for resource in pod_set.requests}
     return (
         any(before.labels.get(level) != after.labels.get(level) for level in gang.levels)
         or any(after.allocatable.get(each, 0) < before.allocatable.get(each, 0) for each in asked)
-        or any(_matches(pod_set, before) and not _matches(pod_set, after) for pod_set in gang.pod_sets)
+        or any(suits(pod_set, before) and not suits(pod_set, after) for pod_set in gang.pod_sets)
     )
 
 

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 
 from moorage.model.admission import Observation, ObservationKind
 from moorage.model.fleet import Node, PodSet
+from moorage.model.matching import suits
 from moorage.model.placement import GangRequest, Plan
 from moorage.model.value import replace
 from moorage.model.workload import FailedNode, StopCause, Workload, WorkloadState
 from moorage.store.transitions import changed
-from moorage_admission.core.checks.plan_check import suits
 from moorage_admission.core.cluster.allocations import flavored
 from moorage_admission.core.state.node_health import submitter_of
 from moorage_admission.core.state.state import State

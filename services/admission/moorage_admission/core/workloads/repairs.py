@@ -1,11 +1,12 @@
 """What becomes of a running gang that loses nodes."""
 
 from moorage.model.fleet import PodSet
+from moorage.model.matching import suits
 from moorage.model.quantities import shown_names
 from moorage.model.value import replace
 from moorage.model.workload import Loss, StopCause, Workload
 from moorage.store.transitions import changed
-from moorage_admission.core.checks.plan_check import ports_taken_by_others, suits
+from moorage_admission.core.checks.plan_check import ports_taken_by_others
 from moorage_admission.core.cluster.allocations import flavored, with_assignment
 from moorage_admission.core.queue import avoidance
 from moorage_admission.core.state.state import State
