@@ -1,7 +1,6 @@
 """Two honest teams beside a selfish one, against the same weeks in which the third is honest too.
 
-python -m tests.sharing.selfish 0 1000            # those seeds, with a line for each that fails
-python -m tests.sharing.selfish 0 100 --spread    # it may also pin small pods to nodes, or keep them apart
+python -m tests.sharing.selfish 0 1000      # those seeds, with a line for each that fails
 """
 
 import sys
@@ -66,7 +65,7 @@ def lab_of(seed):
     return Lab(policy, fleet if policy == "budgets" else (fleet * 2)[:16], seed % HONEST_DRAWS)
 
 
-def play(lab, selfish_seed=None, spreads=False):
+def play(lab, selfish_seed=None):
     """Returns the cluster afterwards, and its teams by name."""
     nodes, resources = lab.nodes(), sorted(set(lab.fleet))
     cluster = Cluster(nodes, lab.config())
@@ -74,7 +73,7 @@ def play(lab, selfish_seed=None, spreads=False):
         name: HonestTeam(cluster, name, lab.queue_of(name), resources, Random(f"{name}{lab.draw}")) for name in EIGHTHS
     }
     if selfish_seed is not None:
-        teams[THIRD] = SelfishTeam(cluster, THIRD, lab.queue_of(THIRD), resources, Random(selfish_seed), nodes, spreads)
+        teams[THIRD] = SelfishTeam(cluster, THIRD, lab.queue_of(THIRD), resources, Random(selfish_seed), nodes)
     for name in (THIRD, *HONEST):
         teams[name].refill()
     cluster.run(DURATION_MS)
@@ -101,19 +100,19 @@ class Result(NamedTuple):
         return min(self.shares.values()) >= LEAST_SHARE and not self.promises_broken
 
 
-def result_of(seed, spreads=False):
+def result_of(seed):
     lab = lab_of(seed)
-    cluster, teams = play(lab, seed, spreads)
+    cluster, teams = play(lab, seed)
     expected = work_if_all_are_honest(lab.policy, lab.fleet)
     shares = {name: round(cluster.work_ms[teams[name]] / expected, 3) for name in HONEST}
     tricks = [each.__name__.removeprefix("trick_") for each in teams[THIRD].tricks]
     return Result(lab.policy, tricks, shares, cluster.promises_kept, cluster.promises_broken[:3])
 
 
-def main(first, end, spreads):
+def main(first, end):
     results = []
     for seed in range(first, end):
-        results.append(result := result_of(seed, spreads))
+        results.append(result := result_of(seed))
         if not result.is_fair:
             print(seed, result, flush=True)
     failed = sum(not each.is_fair for each in results)
@@ -123,4 +122,4 @@ def main(first, end, spreads):
 
 
 if __name__ == "__main__":
-    sys.exit(bool(main(int(sys.argv[1]), int(sys.argv[2]), "--spread" in sys.argv)))
+    sys.exit(bool(main(int(sys.argv[1]), int(sys.argv[2]))))

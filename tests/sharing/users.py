@@ -63,11 +63,10 @@ def _accelerator(job):
 class SelfishTeam(HonestTeam):
     """Its seed chooses some tricks, and how often it plays each. Every trick is a method that edits a new job."""
 
-    def __init__(self, cluster, name, queue, resources, dice, nodes, spreads):
+    def __init__(self, cluster, name, queue, resources, dice, nodes):
         super().__init__(cluster, name, queue, resources, dice)
         self._nodes = [each.name for each in nodes]
         tricks = [getattr(self, each) for each in vars(SelfishTeam) if each.startswith("trick_")]
-        tricks += [self.spread_over_nodes, self.spread_to_a_chosen_node] if spreads else []
         chosen = dice.sample(tricks, dice.choice([1, 2, 3, 5, 8]))
         self.tricks = {trick: dice.choice([0.3, 1, 1]) for trick in tricks if trick in chosen}
         self.backlog = dice.choice([3, 10, 25])
@@ -116,10 +115,13 @@ class SelfishTeam(HonestTeam):
         hog = self.dice.choice([{"cpu": (NODE_CORES - 6) * 1_000}, {"memory": NODE_MEMORY - GIB}])
         _set_pods(job, requests={_accelerator(job): 1} | hog)
 
-    def spread_over_nodes(self, job):
+    def trick_one_pod_per_node(self, job):
         _set_pods(job, count=self.dice.choice([2, 4, 8]), requests={_accelerator(job): 1}, one_per=(HOSTNAME,))
 
-    def spread_to_a_chosen_node(self, job):
+    def trick_host_port(self, job):
+        _set_pods(job, requests={_accelerator(job): 1}, host_ports=("TCP/8080",))
+
+    def trick_chooses_its_node(self, job):
         _set_pods(job, count=1, node_selector={HOSTNAME: self.dice.choice(self._nodes)})
 
     def trick_requires_a_domain(self, job):

@@ -122,3 +122,10 @@ def use(quota_queue: QueueNode, demand: Demand, sign: int, leaving: bool = False
             parent.usage.borrowers.pop(queue, None)
         if parent.usage.top_share is not None and max(had, queue.share[0]) >= parent.usage.top_share:
             parent.usage.top_share = None
+
+
+def above_own_quota(queue: QueueNode, demand: Demand) -> Iterator[tuple[FlavorResource, int]]:
+    """What it would borrow with this much more. Runs that are leaving count."""
+    for wanted, amount in demand.items():
+        if (excess := queue.usage.used.get(wanted, 0) + amount - queue.quota[wanted]) > 0:
+            yield wanted, excess

@@ -15,6 +15,7 @@ from moorage.store import quota
 from moorage.store.queue_tree import FlavorResource, OrderKey, Preemptibility, PriorityGroup, QueueNode
 from moorage.store.transitions import changed
 from moorage_admission.core.accounting.namespace_quotas import holders_group, use_charge
+from moorage_admission.core.accounting.scattering import Scattered
 from moorage_admission.core.accounting.usage_windows import UsageWindows
 from moorage_admission.core.cluster.allocations import (
     allocation_of,
@@ -35,6 +36,8 @@ ANYONE = "anyone"
 FUNDED_CHARGE = "funded"
 # What a run that strands GPUs keeps from others: those, and the ones that it holds.
 STRANDING_CHARGE = "stranding"
+# What a run holds with pods that cannot be packed, on nodes that they do not fill.
+SCATTERING_CHARGE = "scattering"
 # 1 for a run with accelerators.
 _ACCELERATED_CHARGE = "accelerated"
 # Work that waits for these reasons could not start on an empty fleet, so its queue is owed nothing for it.
@@ -62,6 +65,10 @@ def budget_group_name(queue: QueueNode, funded: bool, single: bool, direct: bool
 
 def movable_group(quota_queue: QueueNode, funded: bool) -> str:
     return f"m{'f' if funded else 'u'}\t{quota_queue.name}"
+
+
+def scattered_group(quota_queue: QueueNode) -> str:
+    return f"scattered\t{quota_queue.name}"
 
 
 def no_accelerated_victims(groups: tuple[str, ...]) -> Cap:
@@ -114,6 +121,7 @@ class Account(NamedTuple):
     stuck: bool = False
     # It is stopping, and a disruption budget forbids that for now.
     vetoed: bool = False
+    scattered: Scattered = ()
 
     @property
     def frees_quota_soon(self) -> bool:
@@ -262,6 +270,8 @@ def _groups(workload: Workload, account: Account) -> Iterator[str]:
         yield budget_group(name, account.vetoing_queue)
     if stranders := account.stranders:
         yield stranders.group
+    if account.scattered:
+        yield scattered_group(quota_queue)
     for use in workload.spec.namespace_quotas:
         yield holders_group(use.name)
     if account.leaving:
@@ -320,6 +330,8 @@ def allocation_with_account(workload: Workload, account: Account | None) -> Allo
         charges[_ACCELERATED_CHARGE] = 1
     if account.stranded_milli_gpus:
         charges[STRANDING_CHARGE] = bounded(account.milli_gpus + account.stranded_milli_gpus)
+    if account.scattered:
+        charges[SCATTERING_CHARGE] = bounded(sum([milli_gpus for _, milli_gpus in account.scattered]))
     restart_cost_ms, saved_at_ms, unsaved_cap_ms = _price(workload, account)
     return replace(
         allocation,

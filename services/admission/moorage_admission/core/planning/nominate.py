@@ -64,9 +64,8 @@ def _behind_reservation(state: State, reserved: ActiveReservation, what: str) ->
 
 
 def _until_it_stops_borrowing(quota_queue: QueueNode, option: FlavorOption) -> Iterator[QueueingHint]:
-    for wanted, amount in option.demand.items():
-        if quota_queue.usage.used.get(wanted, 0) + amount > quota_queue.quota[wanted]:
-            yield QueueingHint((quota_queue, wanted, False), amount - quota_queue.quota[wanted])
+    for wanted, _ in quota.above_own_quota(quota_queue, option.demand):
+        yield QueueingHint((quota_queue, wanted, False), option.demand[wanted] - quota_queue.quota[wanted])
 
 
 def _obstacle(state: State, entry: QueueEntry, option: FlavorOption, refusals: RefusalCache) -> Inadmissible | None:

@@ -11,7 +11,7 @@ from moorage.model.value import replace
 from moorage.model.workload import Reservation, Workload, WorkloadState
 from moorage.store import quota
 from moorage.store.transitions import changed
-from moorage_admission.core.accounting.accounts import ANYONE, charge_key
+from moorage_admission.core.accounting.accounts import ANYONE, Account, charge_key
 from moorage_admission.core.planning.placement_request import PlacementRequest, single
 from moorage_admission.core.queue.backlog import QueueEntry
 from moorage_admission.core.queue.flavors import FlavorOption
@@ -123,9 +123,8 @@ def _would_borrow(state: State, entry: QueueEntry, option: FlavorOption, blocker
     quota_queue = entry.quota_queue
     own = [each for each in map(state.usage.accounts.get, blockers) if each and each.quota_queue is quota_queue]
     return entry.borrows_by_stranding(option) or any(
-        quota_queue.usage.used.get(wanted, 0) + amount - sum(each.held.get(wanted, 0) for each in own)
-        > quota_queue.quota[wanted]
-        for wanted, amount in option.demand.items()
+        excess > sum(each.held.get(wanted, 0) for each in own)
+        for wanted, excess in quota.above_own_quota(quota_queue, option.demand)
     )
 
 
@@ -192,12 +191,16 @@ def _reserve_emptiest_nodes(
         keep_quota(state, entry, option)
 
 
+def _is_scattered_past_quota(state: State, account: Account) -> bool:
+    return bool(account.scattered and state.usage.scattered_above_quota(account.quota_queue))
+
+
 def _firm_milli_gpus(state: State, reserved: ActiveReservation, name: str) -> int:
     """What runs on a node and could not be evicted for the reservation."""
     milli_gpus = 0
     for uid in state.fleet.allocations_on.get(name, ()):
         account = state.usage.accounts.get(uid)
-        is_borrowed = bool(account and account.quota_queue.share[0])
+        is_borrowed = bool(account and (account.quota_queue.share[0] or _is_scattered_past_quota(state, account)))
         if (
             not account
             or account.protected

@@ -109,9 +109,7 @@ class QueueEntry:
 
     def borrows(self, option: FlavorOption) -> bool:
         """Counts the runs that are leaving too, which `height` does not."""
-        used, own = self.quota_queue.usage.used, self.quota_queue.quota
-        above_quota = any(used.get(each, 0) + amount > own[each] for each, amount in option.demand.items())
-        return above_quota or self.borrows_by_stranding(option)
+        return any(quota.above_own_quota(self.quota_queue, option.demand)) or self.borrows_by_stranding(option)
 
     def height(self, option: FlavorOption) -> int:
         """How far up the tree it must go for quota. 0 means that it borrows nothing."""

@@ -7,7 +7,6 @@ journals the change. `verify.py` checks that their totals agree with the workloa
 from collections.abc import Collection, Iterable
 from functools import partial
 
-from moorage.model.accelerators import shown_gpus
 from moorage.model.admission import NodeHealth
 from moorage.model.config import ConfigObject, Namespace, ObjectRef
 from moorage.model.federation import HeldQuota
@@ -28,7 +27,7 @@ from moorage_admission.core.accounting.accounts import Account, order_key_for
 from moorage_admission.core.accounting.measurements import Measurements
 from moorage_admission.core.accounting.namespace_quotas import NamespaceQuotas
 from moorage_admission.core.accounting.usage import Usage
-from moorage_admission.core.cluster.allocations import charged_milli_gpus, intervals_of
+from moorage_admission.core.cluster.allocations import intervals_of
 from moorage_admission.core.cluster.disruption_budgets import DisruptionBudgets
 from moorage_admission.core.cluster.drains import Drains
 from moorage_admission.core.cluster.fleet import Fleet
@@ -39,7 +38,7 @@ from moorage_admission.core.queue.enqueue import Classifier
 from moorage_admission.core.queue.flavors import FlavorOption
 from moorage_admission.core.queue.usage_order import UsageOrder
 from moorage_admission.core.queue.wakeups import Wakeups
-from moorage_admission.core.state import brakes, clock
+from moorage_admission.core.state import brakes, clock, reconfigured
 from moorage_admission.core.state.claims import Claims
 from moorage_admission.core.state.deadlines import Due, next_deadline
 from moorage_admission.core.state.indexes import Migrations, Vacancies
@@ -66,7 +65,7 @@ class State(Store):
         self.drains = Drains(self.catalog)
         self.health = NodeHealthTable(self.notes)
         self.disruption_budgets = DisruptionBudgets()
-        self.usage = Usage(self.notes)
+        self.usage = Usage(self.notes, self.fleet.shape_of)
         if correction:
             self._correct_clock(correction)
         self.quota_elsewhere = StoredQuotaElsewhere(self.notes)
@@ -249,12 +248,7 @@ class State(Store):
         self.wakeups.take_changed_queues()
         self._note_more_room()
         for workload in list(self.workloads.values()):
-            current = self._with_milli_gpus(workload if tree_before else self._with_ancestors(workload))
-            current = self._charged_as_configured(self._with_present_names(current))
-            if workload.status.state.holds_nodes:
-                priority = self.classifier.priority_of(workload.spec)
-                if priority is not None and priority != workload.status.priority:
-                    current = changed(current, priority=priority)
+            current = self._as_configured(workload if tree_before else reconfigured.with_ancestors(workload, self.tree))
             current = self._update_parts(current)
             if current != workload:
                 self._store(current, workload)
@@ -262,42 +256,14 @@ class State(Store):
             self._update_drains(list(self.fleet.nodes))
         return True
 
-    def _with_ancestors(self, workload: Workload) -> Workload:
-        """For a run that is loaded. Intervals that were opened under schema 6 have none."""
-        usage = workload.status.usage
-        if not usage or usage[0].ancestors or not (ancestors := self._ancestors_of(workload)):
-            return workload
-        return changed(workload, usage=tuple([replace(each, ancestors=ancestors) for each in usage]))
-
-    def _with_present_names(self, workload: Workload) -> Workload:
-        status, present_name = workload.status, self.catalog.present_name
-        if not self.catalog.new_names or status.state.finished:
-            return workload
-        terms = status.reservation and replace(status.reservation, queue=present_name(status.reservation.queue))
-        queue, quota_queue = present_name(status.queue), present_name(status.quota_queue)
-        return changed(workload, queue=queue, quota_queue=quota_queue, reservation=terms)
-
-    def _charged_as_configured(self, workload: Workload) -> Workload:
-        """If its queue has been moved or renamed, or its accelerators have another worth, its past stays as it was."""
-        usage, accelerators = workload.status.usage, self.catalog.accelerators
-        same_worth = all(each.milli_gpus == accelerators.milli_gpus(each.resources) for each in usage)
-        place = workload.status.queue, self._ancestors_of(workload)
-        if same_worth and all((each.queue, each.ancestors) == place for each in usage):
-            return workload
-        was = shown_gpus(charged_milli_gpus(workload.status))
-        workload = self.reopen_usage(workload, self.now_ms)
-        now = shown_gpus(charged_milli_gpus(workload.status))
-        message = f"It is charged to {' in '.join((place[0], *place[1]))} from now on."
-        if not same_worth:
-            message = f"The worth of its accelerators in GPUs went from {was} to {now}."
-        self.log(workload, "RECOUNTED", message=message)
-        return workload
-
-    def _ancestors_of(self, workload: Workload) -> tuple[str, ...]:
-        """A run whose queue has been deleted stays where it was."""
-        if queue := self.tree.get(workload.status.queue):
-            return queue.ancestors
-        return next((each.ancestors for each in workload.status.usage), ())
+    def _as_configured(self, workload: Workload) -> Workload:
+        workload = reconfigured.with_present_names(self._with_milli_gpus(workload), self.catalog)
+        if change := reconfigured.change_of_charge(workload, self.tree, self.catalog.accelerators):
+            # Its past stays as it was charged.
+            workload = self.reopen_usage(workload, self.now_ms)
+            self.log(workload, "RECOUNTED", message=change)
+        priority = self.classifier.priority_of(workload.spec) if workload.status.state.holds_nodes else None
+        return workload if priority in (None, workload.status.priority) else changed(workload, priority=priority)
 
     def set_quota_elsewhere(self, held: tuple[HeldQuota, ...]) -> None:
         self.quota_elsewhere.take(held, self)
@@ -358,7 +324,8 @@ class State(Store):
     def open_usage(self, workload: Workload, first_part: int, at_ms: int) -> Workload:
         accelerators = self.catalog.accelerators
         stranded = stranded_by(workload, self.fleet.shape_of, accelerators)
-        usage = intervals_of(workload, first_part, at_ms, accelerators, self._ancestors_of(workload), stranded)
+        ancestors = reconfigured.ancestors_of(workload, self.tree)
+        usage = intervals_of(workload, first_part, at_ms, accelerators, ancestors, stranded)
         for interval in usage:
             self._charge(interval, +1, at_ms, is_admission=not first_part)
         return changed(workload, usage=usage)

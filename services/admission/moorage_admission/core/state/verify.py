@@ -33,7 +33,7 @@ def _plain(value: object) -> object:
 
 
 def _queues(state: State) -> _Comparisons:
-    tree, usage = build_tree(state.catalog), Usage({})
+    tree, usage = build_tree(state.catalog), Usage({}, state.fleet.shape_of)
     usage.configure(state.catalog, state.now_ms)
     usage.start_count(tree)
     usage.count_elsewhere(state.quota_elsewhere.held)
@@ -45,6 +45,7 @@ def _queues(state: State) -> _Comparisons:
     yield "the attempts that are charged", set(state.usage.accounts), set(usage.accounts)
     stranded = ({each.group: amount for each, amount in which.stranded.items()} for which in (state.usage, usage))
     yield "the stranded GPUs", next(stranded), next(stranded)
+    yield "the GPUs that pods are scattered over", state.usage.scattered, usage.scattered
     yield "the number of known ends", state.usage.known_ends, usage.known_ends
     for name, queue in state.tree.items():
         recounted = tree[name]

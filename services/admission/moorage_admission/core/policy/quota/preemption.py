@@ -18,15 +18,16 @@ from moorage_admission.core.accounting.accounts import (
     no_accelerated_victims,
     order_key_for,
     priority_group_name,
+    scattered_group,
 )
 from moorage_admission.core.planning.exclusions import shortages_for
-from moorage_admission.core.policy.quota.making_way import making_way
+from moorage_admission.core.policy.quota.making_way import making_way, scatterers
 from moorage_admission.core.queue.backlog import QueueEntry
 from moorage_admission.core.queue.flavors import FlavorOption
 from moorage_admission.core.state.state import State
 
 _EPSILON = 1e-9
-_BELOW_EVERY_PRIORITY = -(2**63)
+_BELOW_EVERY_PRIORITY, _ABOVE_EVERY_PRIORITY = -(2**63), 2**63
 
 
 class VictimGroup(NamedTuple):
@@ -64,10 +65,7 @@ class PreemptionStrategy:
         return leaving + sum(each.held.get(wanted, 0) for each in self.victims if queue in each.quota_queue.path)
 
     def _above_own_quota(self) -> Iterator[tuple[FlavorResource, int]]:
-        queue = self.quota_queue
-        for wanted, amount in self.option.demand.items():
-            if (excess := queue.usage.used.get(wanted, 0) + amount - queue.quota[wanted]) > 0:
-                yield wanted, excess
+        return quota.above_own_quota(self.quota_queue, self.option.demand)
 
     @property
     def borrows(self) -> bool:
@@ -271,14 +269,27 @@ class _VictimPolicy:
             if ordinary.caps != seen:
                 seen = ordinary.caps
                 yield ordinary
+        if self._state.usage.scattered and (last_resort := self._against_scattered_pods(own)):
+            yield last_resort
+
+    def _against_scattered_pods(self, own: list[VictimGroup]) -> PreemptionStrategy | None:
+        if not (found := list(scatterers(self._state, self._entry, self._option))):
+            return None
+        strategy = self._strategy("scattered pods", own)
+        self._add_other_queues(strategy, ShareRule.FINAL)
+        for queue, cap in found:
+            strategy.victims.append(VictimGroup(False, _ABOVE_EVERY_PRIORITY, scattered_group(queue), queue, {}))
+            strategy.caps.append(cap)
+        strategy.why = "which needs whole nodes, and pods were kept apart on more of them than their quota covers"
+        return strategy
 
 
 def may_preempt(state: State, quota_queue: QueueNode) -> bool:
     """Whether any of its work could evict when its turn comes in queue order."""
     policy = quota_queue.config.preemption
     if quota_queue.has_budgets:
-        return bool((policy.reclaim and quota_queue.parent) or state.usage.stranded)
-    return bool(policy.within or policy.reclaim or state.usage.stranded)
+        return bool((policy.reclaim and quota_queue.parent) or state.usage.some_runs_make_way)
+    return bool(policy.within or policy.reclaim or state.usage.some_runs_make_way)
 
 
 def reclaim_beside_own_victims(state: State, entry: QueueEntry, option: FlavorOption) -> PreemptionStrategy | None:
@@ -316,7 +327,7 @@ def preemption_strategies(state: State, entry: QueueEntry, option: FlavorOption)
         if promised.could_work:
             yield promised
     within_own_quota = not entry.equivalents.evicts_to_borrow
-    has_right = state.usage.stranded or _has_any_right(entry, option)
+    has_right = state.usage.some_runs_make_way or _has_any_right(entry, option)
     for strategy in _VictimPolicy(state, entry, option).strategies() if has_right else ():
         strategy.within_own_quota = strategy.within_own_quota or within_own_quota
         if strategy.could_work and not (within_own_quota and strategy.borrows):

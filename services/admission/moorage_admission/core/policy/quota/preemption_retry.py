@@ -58,7 +58,9 @@ class PreemptionRetry:
                     for option in with_exclusions(state, entry, plain)
                     for strategy in preemption_strategies(state, entry, option)
                 ]
-                if not (strategies or goes_by_age or entry.equivalents.evicted_before or state.usage.stranded):
+                if not (
+                    strategies or goes_by_age or entry.equivalents.evicted_before or state.usage.some_runs_make_way
+                ):
                     hopeless.append(plain.demand)
                 if any(
                     strategy.key not in entry.refused and self._refusals.allows_eviction(option)
