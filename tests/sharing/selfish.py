@@ -3,6 +3,7 @@
 python -m tests.sharing.selfish 0 1000      # those seeds, with a line for each that fails
 """
 
+import gc
 import sys
 from functools import cache
 from random import Random
@@ -110,6 +111,7 @@ def result_of(seed):
 
 
 def main(first, end):
+    gc.set_threshold(50_000)
     results = []
     for seed in range(first, end):
         results.append(result := result_of(seed))

@@ -44,8 +44,9 @@ def _exclusions(view: View, pod_set: PodSetInfo) -> tuple[Exclusion, ...]:
 
     def exclude(rule: ExclusionRule, detail: str, failing: Bools) -> None:
         failing = failing & remaining
-        counts[rule, detail] += int(np.count_nonzero(failing))
-        remaining[failing] = False
+        if nodes := int(np.count_nonzero(failing)):
+            counts[rule, detail] += nodes
+            remaining[failing] = False
 
     if pod_set.mask is not None:
         exclude(ExclusionRule.OUTSIDE_DOMAIN, "", ~pod_set.mask[view.tree.position_of])

@@ -79,7 +79,7 @@ class _Solver:
         if not self._has_needs and (fit := self._fit()):
             return self._plan(fit.assignment, fit.gap)
         request = self._request
-        if not (found := candidates.Candidates(self._fleet, request, self._now_ms)):
+        if not (request.victims and (found := candidates.Candidates(self._fleet, request, self._now_ms))):
             return None
         inputs = self._view, self._gang, request, found, self._work
         if not request.defragment and (shortcut := by_capacity_only(*inputs)):
@@ -125,9 +125,11 @@ class _Solver:
     def _fits_empty_fleet(self, empty: View) -> bool:
         """True also if there is no time to find out."""
         # For one pod set without one_per, the index says whether it fits, and the best fit is of no interest.
-        is_simple = len(self._gang.pod_sets) == 1 and not self._gang.pod_sets[0].one_per
+        first, *others = self._gang.pod_sets
+        if not (others or first.one_per):
+            return bool(empty.room(first)[first.required].max() >= first.count)
         try:
-            return bool(best_fit(empty, self._gang, WorkLimit(0) if is_simple else self._work))
+            return bool(best_fit(empty, self._gang, self._work))
         except OutOfTimeError:
             return True
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from enum import StrEnum
+from functools import lru_cache
 from math import expm1, log
 
 import msgspec
@@ -19,6 +20,11 @@ class Series(StrEnum):
     FAST = "fast"
     OWED = "owed"
     UNFUNDED = "unfunded"
+
+
+@lru_cache(maxsize=16_384)
+def _note_key(series: Series, queue: str) -> str:
+    return f"{NOTE_PREFIX}{series}/{queue}"
 
 
 class _Window(msgspec.Struct, array_like=True):
@@ -43,12 +49,18 @@ class UsageWindows:
         # One moment sees many decisions, and each reads every queue.
         self._read: dict[tuple[Series, str], float] = {}
         self._read_at_ms = 0
-        self._settings = Settings()
-        self._window_ms = DEFAULT_WINDOW_MS
+        self._take(Settings())
+
+    def _take(self, settings: Settings) -> None:
+        self._settings, self._window_ms = settings, settings.budget_window_ms or DEFAULT_WINDOW_MS
+        self._step_ms = self._window_ms // _STEPS
+        self._mean_life_ms = (settings.budget_half_life_ms or self._window_ms) / log(2)
+        # What holding one GPU for ever adds up to.
+        self.span_ms = self._mean_life_ms if settings.budget_half_life_ms else self._window_ms
 
     def configure(self, settings: Settings, now_ms: int) -> None:
-        self._settings, self._read = settings, {}
-        self._window_ms = settings.budget_window_ms or DEFAULT_WINDOW_MS
+        self._take(settings)
+        self._read = {}
         for window in self._windows.values():
             self._advance(window, now_ms)
             window.rate = self.weighed(window.gpus)
@@ -58,27 +70,16 @@ class UsageWindows:
                     start_ms -= start_ms % window.step_ms
                     window.steps[start_ms] = window.steps.get(start_ms, 0) + amount
 
-    @property
-    def _step_ms(self) -> int:
-        return self._window_ms // _STEPS
-
-    @property
-    def _mean_life_ms(self) -> float:
-        return (self._settings.budget_half_life_ms or self._window_ms) / log(2)
-
-    @property
-    def span_ms(self) -> float:
-        """What holding one GPU for ever adds up to."""
-        return self._mean_life_ms if self._settings.budget_half_life_ms else self._window_ms
-
     def weighed(self, gpus: Mapping[str, float]) -> float:
         weights = self._settings.gpu_weights
-        return sum([amount * weights.get(flavor, 1) for flavor, amount in gpus.items()])
+        return sum([amount * weights.get(flavor, 1) for flavor, amount in gpus.items()] if weights else gpus.values())
 
     def _accrue(self, window: _Window, rate: float, from_ms: int, to_ms: int) -> None:
+        if not rate or from_ms == to_ms:
+            return
         window.decayed -= rate * self._mean_life_ms * expm1((from_ms - to_ms) / self._mean_life_ms)
         from_ms = max(from_ms, to_ms - self._window_ms - window.step_ms)
-        while rate and from_ms < to_ms:
+        while from_ms < to_ms:
             start_ms = from_ms - from_ms % window.step_ms
             amount = rate * (min(to_ms, start_ms + window.step_ms) - from_ms)
             window.steps[start_ms] = window.steps.get(start_ms, 0) + amount
@@ -99,9 +100,9 @@ class UsageWindows:
         """In GPU-milliseconds."""
         if now_ms != self._read_at_ms:
             self._read, self._read_at_ms = {}, now_ms
-        if (series, queue) not in self._read:
-            self._read[series, queue] = self._total(self._windows.get(f"{NOTE_PREFIX}{series}/{queue}"), now_ms)
-        return self._read[series, queue]
+        if (total := self._read.get((series, queue))) is None:
+            total = self._read[series, queue] = self._total(self._windows.get(_note_key(series, queue)), now_ms)
+        return total
 
     def _total(self, window: _Window | None, now_ms: int) -> float:
         if window is None:
@@ -126,12 +127,12 @@ class UsageWindows:
                 yield key, msgspec.msgpack.encode(window)
 
     def held(self, series: Series, queue: str) -> float:
-        window = self._windows.get(f"{NOTE_PREFIX}{series}/{queue}")
+        window = self._windows.get(_note_key(series, queue))
         return window.rate if window else 0.0
 
     def add(self, series: Series, queue: str, gpus: dict[str, float], since_ms: int, now_ms: int) -> tuple[str, bytes]:
         """From some time on, the queue has held so many GPUs more or fewer. Returns the note to store."""
-        key = f"{NOTE_PREFIX}{series}/{queue}"
+        key = _note_key(series, queue)
         window = self._windows.get(key) or self._windows.setdefault(key, _Window(now_ms, self._step_ms))
         self._advance(window, now_ms)
         self._read.pop((series, queue), None)

@@ -31,6 +31,9 @@ class FleetEvent(Enum):
     NODES = auto()
     CLOCK = auto()
 
+    # Enum's own hash is written in Python, and these are keys in every cycle.
+    __hash__ = object.__hash__
+
 
 # The level of (queue, flavor resource, deferring) is minus the queue's use of it. With `deferring`, what is reserved
 # counts as used. A queue by itself stands for a change of its first workload, under strict order.

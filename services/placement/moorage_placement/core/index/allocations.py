@@ -18,6 +18,7 @@ MAX_AMOUNT = 2 * MAX_QUANTITY
 # The capacity of one side of a token. Pods on that side take one share each, and a pod that clashes takes them all.
 _SHARES = 1 << 20
 COST_TERMS = 9
+_KEPT_TABLES = 4
 _COST_STRUCT = Struct(f"{COST_TERMS}q")
 
 
@@ -34,7 +35,7 @@ def spread_groups(spec: Allocation) -> set[str]:
 
 
 class AllocationInfo:
-    __slots__ = ("_rows", "_rows_of", "cost_terms", "devices", "pod_sets", "spec", "spread_groups")
+    __slots__ = ("_rows", "cost_terms", "devices", "pod_sets", "spec", "spread_groups")
 
     def __init__(self, spec: Allocation, id_of: Callable[[str], int], accelerators: Accelerators) -> None:
         self.spec = spec
@@ -65,8 +66,7 @@ class AllocationInfo:
             min(node_ids, default=0),
             max(node_ids, default=0),
         )
-        self._rows_of: tuple[str, ...] = ()
-        self._rows = b""
+        self._rows: dict[tuple[str, ...], bytes] = {}
 
     def node_ids(self) -> list[int]:
         return [node_id for _, _, pods in self.pod_sets for node_id in pods]
@@ -80,10 +80,12 @@ class AllocationInfo:
 
     def rows(self, resources: tuple[str, ...]) -> bytes:
         """A table of 64-bit integers with one row per node: its id, then the use of each resource."""
-        if resources != self._rows_of:
+        if resources not in self._rows:
+            if len(self._rows) == _KEPT_TABLES:
+                self._rows.clear()
             table = {node_id: [node_id] + [0] * len(resources) for node_id in self.node_ids()}
             for column, resource in enumerate(resources, 1):
                 for node_id, amount in self.use(resource):
                     table[node_id][column] += amount
-            self._rows_of, self._rows = resources, array("q", chain.from_iterable(table.values())).tobytes()
-        return self._rows
+            self._rows[resources] = array("q", chain.from_iterable(table.values())).tobytes()
+        return self._rows[resources]

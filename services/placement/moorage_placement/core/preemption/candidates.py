@@ -45,7 +45,7 @@ class Candidates:
         devices, milli_gpus, restart_ms, saved_at_ms, cap_ms, evictable_at_ms, is_leaving, *id_range = columns
         gone = np.array([name in ended for name in ids], bool) if ended else False
         chosen, leaving = (evictable_at_ms <= at_ms) | gone, (is_leaving > 0) | gone
-        lost_ms = restart_ms + np.clip(at_ms - saved_at_ms, 0, cap_ms) * (saved_at_ms > 0)
+        lost_ms = restart_ms + np.minimum(np.maximum(at_ms - saved_at_ms, 0), cap_ms) * (saved_at_ms > 0)
         self.ids = list(compress(ids, chosen.tolist()))
         self.allocations = list(map(fleet.allocations.__getitem__, self.ids))
         self.tiers: Ints = np.fromiter(map(tiers.__getitem__, self.ids), np.int64, len(self.ids))
