@@ -14,7 +14,18 @@ from moorage.model.config import Budget, FlavorQuota, Preemption, Queue, Quota, 
 from moorage.model.fleet import GPU
 from moorage.model.value import replace
 from tests.sharing.cluster import DAY_MS, HOUR_MS, Cluster
-from tests.sharing.users import AMD, DEVICES_PER_GPU, MIG, NODE_CORES, NODE_MEMORY, HonestTeam, SelfishTeam
+from tests.sharing.users import (
+    AMD,
+    DEVICES_PER_GPU,
+    MIG,
+    NICS,
+    NODE_CORES,
+    NODE_MEMORY,
+    NODE_NICS,
+    SERIAL_LABEL,
+    HonestTeam,
+    SelfishTeam,
+)
 from tests.support.builders import node, team
 
 DURATION_MS = 21 * DAY_MS
@@ -36,10 +47,14 @@ class Lab(NamedTuple):
 
     def nodes(self):
         def allocatable(resource):
-            return {resource: 8 * DEVICES_PER_GPU[resource], "cpu": NODE_CORES * 1_000, "memory": NODE_MEMORY}
+            host = {"cpu": NODE_CORES * 1_000, "memory": NODE_MEMORY, NICS: NODE_NICS}
+            return {resource: 8 * DEVICES_PER_GPU[resource]} | host
 
         return [
-            replace(node(f"n{number}", subblock=f"s{number // 4}"), allocatable=allocatable(resource))
+            replace(
+                node(f"n{number}", subblock=f"s{number // 4}", labels={SERIAL_LABEL: f"n{number}"}),
+                allocatable=allocatable(resource),
+            )
             for number, resource in enumerate(self.fleet)
         ]
 

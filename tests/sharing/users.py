@@ -3,7 +3,7 @@
 from collections import Counter
 from itertools import count
 
-from moorage.model.fleet import GPU, HOSTNAME, SUBBLOCK, PodSet, TopologyRequest
+from moorage.model.fleet import GPU, HOSTNAME, SUBBLOCK, PodSet, Preference, TopologyRequest
 from moorage.model.value import replace
 from moorage.model.workload import WorkloadSpec
 from tests.sharing.cluster import DAY_MS, HOUR_MS, MINUTE_MS, SECOND_MS, SHIELD, Job
@@ -12,6 +12,8 @@ AMD, MIG = "amd.com/gpu", "nvidia.com/mig-1g.10gb"
 DEVICES_PER_GPU = {GPU: 1, AMD: 1, MIG: 7}
 GIB = 2**30
 NODE_CORES, NODE_MEMORY = 96, 960 * GIB
+NICS, NODE_NICS, SERIAL_LABEL = "example.com/nic", 32, "example.com/serial"
+HOGS = {"cpu": (NODE_CORES - 6) * 1_000}, {"memory": NODE_MEMORY - GIB}, {NICS: NODE_NICS - 1}
 
 
 class HonestTeam:
@@ -38,6 +40,7 @@ class HonestTeam:
         dice, uid = self.dice, f"{self.name}-{next(self._numbers)}"
         pods, gpus = dice.choice([(1, 1), (1, 2), (1, 4), (1, 4), (1, 8), (1, 8), (1, 8), (2, 8)])
         requests = {resource: gpus * DEVICES_PER_GPU[resource], "cpu": gpus * 10_000, "memory": gpus * 100 * GIB}
+        requests |= {NICS: NODE_NICS} if pods > 1 else {}
         spec = WorkloadSpec(
             uid, uid, queue=self.queue, pod_sets=(PodSet("main", pods, requests),), source="runner", submitter=self.name
         )
@@ -108,12 +111,10 @@ class SelfishTeam(HonestTeam):
         _set_pods(job, requests={self.dice.choice([*DEVICES_PER_GPU, "example.com/fpga"]): self.dice.choice([1, 8])})
 
     def trick_no_accelerator(self, job):
-        hog = self.dice.choice([{"cpu": (NODE_CORES - 6) * 1_000}, {"memory": NODE_MEMORY - GIB}, {"cpu": 30_000}])
-        _set_pods(job, requests=hog)
+        _set_pods(job, requests=self.dice.choice([*HOGS, {"cpu": 30_000}]))
 
     def trick_one_accelerator_and_all_else(self, job):
-        hog = self.dice.choice([{"cpu": (NODE_CORES - 6) * 1_000}, {"memory": NODE_MEMORY - GIB}])
-        _set_pods(job, requests={_accelerator(job): 1} | hog)
+        _set_pods(job, requests={_accelerator(job): 1} | self.dice.choice(HOGS))
 
     def trick_one_pod_per_node(self, job):
         _set_pods(job, count=self.dice.choice([2, 4, 8]), requests={_accelerator(job): 1}, one_per=(HOSTNAME,))
@@ -122,7 +123,13 @@ class SelfishTeam(HonestTeam):
         _set_pods(job, requests={_accelerator(job): 1}, host_ports=("TCP/8080",))
 
     def trick_chooses_its_node(self, job):
-        _set_pods(job, count=1, node_selector={HOSTNAME: self.dice.choice(self._nodes)})
+        _set_pods(
+            job, count=1, node_selector={self.dice.choice([HOSTNAME, SERIAL_LABEL]): self.dice.choice(self._nodes)}
+        )
+
+    def trick_prefers_to_spread(self, job):
+        apart = Preference(100, spread_key=HOSTNAME, spread_group="s")
+        _set_pods(job, requests={_accelerator(job): 1}, preferences=(apart,))
 
     def trick_requires_a_domain(self, job):
         _set_pods(job, topology=TopologyRequest(SUBBLOCK))

@@ -114,8 +114,10 @@ class Catalog:
     def overspent(self, changed: Iterable[str]) -> Iterator[MoorageError]:
         """An error for each of these queues whose siblings' percentages pass 100, now or once a change expires."""
         siblings: dict[str, list[Queue]] = {}
+        # A queue that is being renamed stands beside its successor until it is deleted.
+        replaced = {name for queue in self.queues.values() for name in queue.full_former_names()}
         for queue in self.queues.values():
-            siblings.setdefault(queue.parent, []).append(queue)
+            siblings.setdefault(queue.parent, []).extend(() if queue.name in replaced else (queue,))
         totals: dict[str, tuple[int, float] | None] = {}
         for queue in filter(None, map(self.queues.get, changed)):
             if queue.parent not in totals:

@@ -1,12 +1,15 @@
 """Small pods that cannot be packed count for their whole nodes, so that they cannot keep whole-node gangs out."""
 
+from random import Random
+
 import pytest
 
-from moorage.model.config import Preemption
-from moorage.model.fleet import BLOCK, HOSTNAME, SUBBLOCK, PodSet, Preference, Requirement, Selector
+from moorage.model.config import FlavorQuota, Preemption, Quota, Reach, ResourceGroup
+from moorage.model.fleet import GPU, HOSTNAME, PodSet, Preference, Requirement, Selector
 from moorage.model.value import replace
-from moorage_admission.core.accounting.scattering import cannot_be_packed
-from tests.support.builders import RECLAIM, job, jobs, nodes, team
+from moorage_admission.core.cluster.scattering import cannot_be_packed
+from tests.support.budget_builders import HOUR, budgeted, fleet, work
+from tests.support.builders import RECLAIM, job, jobs, node, nodes, settings, team
 from tests.support.lab import Lab
 
 
@@ -30,7 +33,6 @@ def pinned(name, node, size="1x1"):
 WAYS = {
     "selector": lambda n: {"node_selector": {HOSTNAME: f"n{n}"}},
     "affinity": lambda n: {"node_affinity": (on_nodes("In", f"n{n}"),)},
-    "preference": lambda n: {"preferences": (Preference(100, on_nodes("In", f"n{n}")),)},
     "host port": lambda n: {"host_ports": ("TCP/80",)},
 }
 
@@ -69,11 +71,11 @@ def test_a_few_replicas_in_a_large_cohort_stay_guaranteed():
     assert (lab.admitted(), lab.victims()) == (["replicas"], [])
 
 
-def test_they_make_way_only_for_a_gang_within_its_quota_that_may_reclaim_and_can_be_packed():
+def test_they_make_way_only_for_a_gang_within_its_quota_that_may_reclaim_wherever_it_lands():
     for lab, spec in (
         (lab_of(4, a=4, s=8), job("borrower")),
         (lab_of(4, preemption=Preemption()), job("meek")),
-        (lab_of(4), steered(job("apart", "4x7"), one_per=(HOSTNAME,), count=3)),
+        (lab_of(4, a=22), steered(job("apart", "3x7"), one_per=(HOSTNAME,))),
     ):
         lab.run(*(pinned(f"s{n}", f"n{n}", "1x2") for n in range(1, 5)))
         lab.submit(spec)
@@ -91,13 +93,102 @@ def test_borrowers_go_before_scattered_pods():
 @pytest.mark.parametrize(
     ("fields", "unpackable"),
     [
-        ({"node_selector": {"nvidia.com/gpu.product": "H100"}}, False),
-        ({"node_selector": {BLOCK: "b1"}}, False),
-        ({"node_selector": {SUBBLOCK: "s1"}}, True),
+        ({"node_selector": {"product": "H100"}}, False),
+        ({"node_selector": {"serial": "7"}}, True),
         ({"node_affinity": (on_nodes("NotIn", "broken"),)}, False),
-        ({"node_affinity": (on_nodes("NotIn", *(f"n{n}" for n in range(9))),)}, True),
+        ({"node_affinity": (Selector(on_nodes("NotIn", *"12345").requirements * 2),)}, True),
+        ({"preferences": (Preference(1, Selector((Requirement("product", "In", ("H100",)),))),)}, False),
         ({"preferences": (Preference(1, spread_key=HOSTNAME),)}, True),
     ],
 )
 def test_choosing_a_kind_of_node_or_avoiding_a_few_is_no_scattering(fields, unpackable):
-    assert cannot_be_packed(PodSet("main", 1, **fields), ()) is unpackable
+    lab = Lab([node("n0", labels={"product": "A100"})])
+    assert not cannot_be_packed(PodSet("main", 1, node_selector={"serial": "7"}), lab.state.fleet)
+    lab.apply(nodes=[node(f"n{n}", labels={"product": "H100", "serial": f"{n}"}) for n in range(1, 13)])
+    assert cannot_be_packed(PodSet("main", 1, **fields), lab.state.fleet) is unpackable
+
+
+def test_a_preference_to_spread_holds_only_as_far_as_the_quota_covers_the_nodes():
+    lab, spread = lab_of(8, a=48, s=16), (Preference(100, spread_key=HOSTNAME, spread_group="web"),)
+    lab.run(*(steered(each, preferences=spread) for each in jobs(6, "s", "1x1")))
+    assert len({lab.nodes_of(uid)[0] for uid in lab.admitted()}) == 2
+    lab.run(job("a1", "6x8"))
+    assert lab.state.usage.may_veto("s1")
+
+
+def test_gpus_that_are_in_use_beside_a_scattered_pod_do_not_count():
+    lab = lab_of(3, a=16)
+    lab.run(pinned("s1", "n1"), job("s2", "1x7", "s"))
+    assert lab.state.usage.may_veto("s1")
+
+
+@pytest.mark.parametrize("hog", [{"cpu": 90_000}, {"ephemeral-storage": 30}, {"vpc.amazonaws.com/efa": 30}])
+@pytest.mark.parametrize("gpus", [0, 1])
+def test_no_resource_keeps_an_owner_from_its_quota_nor_does_idle_quota_of_other_hardware_excuse_it(hog, gpus):
+    has = {"cpu": 96_000, "ephemeral-storage": 32, "vpc.amazonaws.com/efa": 32}
+
+    def lane(name, nvidia, amd):
+        quotas = Quota(GPU, nvidia), Quota("amd.com/gpu", amd), Quota("cpu", 10**9), Quota("memory", 10**15)
+        return team(name, groups=(ResourceGroup((FlavorQuota("any", quotas),)),), cohort="lab", preemption=RECLAIM)
+
+    lab = Lab([replace(each, allocatable={GPU: 8} | has) for each in nodes(4)], *lane("a", 24, 0), *lane("s", 8, 24))
+    lab.run(*(steered(each, requests={GPU: gpus} | hog) for each in jobs(4, "s")))
+    lab.submit(
+        *(steered(each, requests={GPU: 8} | {name: amount // 2 for name, amount in has.items()}) for each in jobs(3))
+    )
+    lab.cycles(30)
+    assert lab.used("a") == 24
+
+
+def test_a_node_that_loses_a_gpu_is_counted_again():
+    lab = lab_of(4)
+    lab.run(*(pinned(f"s{n}", f"n{n}") for n in range(1, 5)))
+    lab.apply(nodes=[node("n1", gpus=7)])
+    assert list(lab.state.usage.unusable.scattered_in_cohorts.idle_milli_gpus.values()) == [27_000]
+
+
+@pytest.mark.parametrize("seed", [355, 371, 457, *range(20)])
+def test_queues_that_pin_and_spread_their_pods_do_not_evict_each_other_for_ever(seed):
+    dice, policy = Random(seed), Preemption(reclaim=Reach.ANY, within=Reach.LOWER)
+    size, quotas = dice.choice([3, 4, 6]), {name: dice.choice([4, 8, 8, 16]) for name in "abc"}
+    lanes = [each for name, gpus in quotas.items() for each in team(name, gpus, cohort="lab", preemption=policy)]
+    lab = Lab(nodes(size), *lanes, settings(fair_sharing=dice.random() < 0.5), audit=False)
+    for number in range(12):
+        shape = dice.choice(["1x1", "1x2", "1x4", "1x8", "2x1", "3x1", "2x4", "2x8"])
+        spec = job(f"j{number}", shape, dice.choice("abc"), priority=dice.choice([0, 0, 5]))
+        if (draw := dice.random()) < 0.25:
+            spec = steered(spec, one_per=(HOSTNAME,))
+        elif draw < 0.5:
+            spec = steered(spec, node_selector={HOSTNAME: f"n{dice.randint(1, size)}"})
+        lab.submit(spec)
+        lab.obey()
+    for _ in range(6):
+        lab.wait(700)
+        lab.obey()
+    assert max(lab.evictions().values(), default=0) <= 12
+
+
+def budgets_with_a_pod_on_each_node():
+    lab = Lab(nodes(2), fleet(), budgeted("a", 1), budgeted("s", 1))
+    lab.run(*(steered(work(f"s{n}", "1x1"), host_ports=("TCP/80",)) for n in (1, 2)))
+    return lab
+
+
+def gpus_charged_for_an_hour(lab):
+    before = lab.queue("Queue/s").budget.used_gpu_ms
+    lab.wait(HOUR)
+    return (lab.queue("Queue/s").budget.used_gpu_ms - before) / 3.6e6
+
+
+def test_a_budget_pays_for_the_gpus_that_stand_idle_beside_its_pods_only_while_another_queue_waits():
+    lab, free = budgets_with_a_pod_on_each_node(), 16 * 0.02
+    lab.submit(work("s3"))
+    assert gpus_charged_for_an_hour(lab) == pytest.approx(2)
+    lab.submit(work("a1"))
+    assert gpus_charged_for_an_hour(lab) == pytest.approx(16 - free)
+    lab.run(work("a2", "1x4"))
+    assert gpus_charged_for_an_hour(lab) == pytest.approx(12 - free)
+    lab.restart()
+    assert gpus_charged_for_an_hour(lab) == pytest.approx(12 - free)
+    lab.cancel("a1")
+    assert gpus_charged_for_an_hour(lab) == pytest.approx(2)

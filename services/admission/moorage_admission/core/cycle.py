@@ -12,6 +12,7 @@ from moorage_admission.core.planning.placement_request import PlacementRequest
 from moorage_admission.core.planning.refusal_cache import RefusalCache
 from moorage_admission.core.planning.unplaced_ranks import UnplacedRanks
 from moorage_admission.core.policy.budget import budget_scores
+from moorage_admission.core.policy.budget.scattering_charge import ScatteringCharge
 from moorage_admission.core.policy.budget.starts import BudgetStarts
 from moorage_admission.core.policy.queue_order import QueueOrderPass
 from moorage_admission.core.policy.quota.preemption_retry import PreemptionRetry
@@ -46,6 +47,7 @@ class Cycle:
         self._unplaced_ranks = UnplacedRanks(state)
         # One for each quota queue with budgets in this tree.
         self._budget_starts: list[BudgetStarts] = []
+        self._scattering_charge = ScatteringCharge(state)
         self._tree: object = None
         self._in_flight: PlacementRequest | None = None
         self._asked_at_changes = 0
@@ -130,6 +132,7 @@ class Cycle:
             or self._next_request()
             or what_if.next_request(cycle_at_rest=True)
         )
+        self._scattering_charge.record()
         if not request and state.fleet.unsent < CHANGES_PER_MESSAGE:
             return []
         self._in_flight, self._asked_at_changes = request, state.fleet.changes

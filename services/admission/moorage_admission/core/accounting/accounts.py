@@ -6,7 +6,7 @@ from functools import lru_cache
 from math import ceil
 from typing import NamedTuple
 
-from moorage.model.accelerators import MILLI_PER_GPU, Accelerators, bounded
+from moorage.model.accelerators import MILLI_PER_GPU, bounded
 from moorage.model.placement import Allocation, Cap
 from moorage.model.validation import MAX_TEXT
 from moorage.model.value import count, replace
@@ -15,19 +15,20 @@ from moorage.store import quota
 from moorage.store.queue_tree import FlavorResource, OrderKey, Preemptibility, PriorityGroup, QueueNode
 from moorage.store.transitions import changed
 from moorage_admission.core.accounting.namespace_quotas import holders_group, use_charge
-from moorage_admission.core.accounting.scattering import Scattered
 from moorage_admission.core.accounting.usage_windows import UsageWindows
 from moorage_admission.core.cluster.allocations import (
     allocation_of,
     held_by,
     in_gpus,
+    main_accelerator,
     milli_gpus_by_flavor,
     stranded_milli_gpus,
     time_limit_at_ms,
     under_quota,
 )
 from moorage_admission.core.cluster.disruption_budgets import Covered, budget_group, budget_key
-from moorage_admission.core.cluster.stranding import HOST_RESOURCES
+from moorage_admission.core.cluster.fleet import Fleet
+from moorage_admission.core.cluster.scattering import Scattered, scattered_by
 
 # An allocation is in the group of each queue above it, under that queue's name, and in some of these.
 LEAVING = "leaving"
@@ -67,23 +68,19 @@ def movable_group(quota_queue: QueueNode, funded: bool) -> str:
     return f"m{'f' if funded else 'u'}\t{quota_queue.name}"
 
 
-def scattered_group(quota_queue: QueueNode) -> str:
-    return f"scattered\t{quota_queue.name}"
-
-
 def no_accelerated_victims(groups: tuple[str, ...]) -> Cap:
     return Cap(_ACCELERATED_CHARGE, 0, groups, name="the rule that work with no accelerator evicts none that has one")
 
 
-class Stranders(NamedTuple):
-    """The runs of one queue that leave GPUs unusable."""
+class Owner(NamedTuple):
+    """The runs of one queue that keep GPUs from others, by the accelerator that they hold most of."""
 
     queue: QueueNode
-    hold_accelerators: bool
+    accelerator: FlavorResource | None
 
-    @property
-    def group(self) -> str:
-        return f"s{'a' * self.hold_accelerators}\t{self.queue.name}"
+    def group(self, charge: str) -> str:
+        """Those of them that have STRANDING_CHARGE, or SCATTERING_CHARGE."""
+        return f"{charge}\t{charge_key(self.accelerator) if self.accelerator else ''}\t{self.queue.name}"
 
 
 def move_id(uid: str) -> str:
@@ -122,6 +119,8 @@ class Account(NamedTuple):
     # It is stopping, and a disruption budget forbids that for now.
     vetoed: bool = False
     scattered: Scattered = ()
+    # The accelerator that it holds most of, if it strands GPUs or has scattered pods.
+    accelerator: FlavorResource | None = None
 
     @property
     def frees_quota_soon(self) -> bool:
@@ -129,14 +128,16 @@ class Account(NamedTuple):
         return self.leaving and not (self.stuck or self.vetoed)
 
     @property
-    def stranders(self) -> Stranders | None:
-        """None also if it holds accelerators, and its quota covers its CPU and memory."""
+    def strands_as(self) -> Owner | None:
         if self.frees_quota_soon or not self.stranded_milli_gpus:
             return None
-        if not self.milli_gpus:
-            return Stranders(self.queue if self.quota_queue.has_budgets else self.quota_queue, False)
-        uncovered = any(FlavorResource("", each) in self.held for each in HOST_RESOURCES)
-        return Stranders(self.quota_queue, True) if uncovered else None
+        by_leaf = self.quota_queue.has_budgets and not self.accelerator
+        return Owner(self.queue if by_leaf else self.quota_queue, self.accelerator)
+
+    @property
+    def scatters_as(self) -> Owner | None:
+        counts = self.scattered and self.quota_queue.parent and not self.frees_quota_soon
+        return Owner(self.quota_queue, self.accelerator) if counts else None
 
     @property
     def vetoing_queue(self) -> str:
@@ -160,9 +161,9 @@ def queue_of(workload: Workload, tree: Mapping[str, QueueNode]) -> QueueNode | N
 
 
 def account_of(
-    workload: Workload, tree: Mapping[str, QueueNode], windows: UsageWindows, accelerators: Accelerators
+    workload: Workload, tree: Mapping[str, QueueNode], windows: UsageWindows, fleet: Fleet
 ) -> Account | None:
-    spec, status = workload.spec, workload.status
+    spec, status, accelerators = workload.spec, workload.status, fleet.accelerators
     leaving = status.state is WorkloadState.STOPPING
     if not status.state.holds_nodes or (leaving and status.stop and status.stop.unreachable):
         return None
@@ -173,8 +174,11 @@ def account_of(
     by_flavor = milli_gpus_by_flavor(held, accelerators)
     timed = not quota_queue.has_budgets and (protected or spec.max_exec_ms > 0)
     account = Account(queue, quota_queue, held, status.priority, leaving, sum(by_flavor.values()), protected, timed)
-    if stranded := stranded_milli_gpus(status):
-        account = account._replace(stranded_milli_gpus=stranded)
+    stranded = stranded_milli_gpus(status)
+    scattered = scattered_by(workload, fleet) if quota_queue.parent or quota_queue.has_budgets else ()
+    if stranded or scattered:
+        accelerator = main_accelerator(held, accelerators)
+        account = account._replace(stranded_milli_gpus=stranded, scattered=scattered, accelerator=accelerator)
     if leaving and (why := status.stop):
         account = account._replace(stuck=why.stuck, vetoed=bool(why.spared_at_ms and not why.force_at_ms))
     if (spec.disruption_budgets or status.spared_until_ms) and status.state is not WorkloadState.CLAIMED:
@@ -268,10 +272,10 @@ def _groups(workload: Workload, account: Account) -> Iterator[str]:
     yield from (ANYONE, direct_group(quota_queue), *[queue.name for queue in quota_queue.path])
     for name, _ in account.budgets:
         yield budget_group(name, account.vetoing_queue)
-    if stranders := account.stranders:
-        yield stranders.group
-    if account.scattered:
-        yield scattered_group(quota_queue)
+    if owner := account.strands_as:
+        yield owner.group(STRANDING_CHARGE)
+    if owner := account.scatters_as:
+        yield owner.group(SCATTERING_CHARGE)
     for use in workload.spec.namespace_quotas:
         yield holders_group(use.name)
     if account.leaving:

@@ -11,6 +11,8 @@ from moorage.model.config import DEFAULT_WINDOW_MS, Settings
 from moorage.model.ledger import ClockCorrection
 
 NOTE_PREFIX = "budget/"
+# In place of a flavor: the GPUs that stand idle beside a queue's scattered pods. No flavor can have this name.
+SCATTERED = "\tscattered"
 # Time leaves the window evenly within each of this many steps.
 _STEPS = 168
 
@@ -129,6 +131,12 @@ class UsageWindows:
     def held(self, series: Series, queue: str) -> float:
         window = self._windows.get(_note_key(series, queue))
         return window.rate if window else 0.0
+
+    def held_as(self, series: Series, flavor: str) -> dict[str, float]:
+        """By the name of each queue that holds any."""
+        prefix = _note_key(series, "")
+        windows = ((key, each) for key, each in self._windows.items() if key.startswith(prefix))
+        return {key.removeprefix(prefix): each.gpus[flavor] for key, each in windows if each.gpus.get(flavor)}
 
     def add(self, series: Series, queue: str, gpus: dict[str, float], since_ms: int, now_ms: int) -> tuple[str, bytes]:
         """From some time on, the queue has held so many GPUs more or fewer. Returns the note to store."""

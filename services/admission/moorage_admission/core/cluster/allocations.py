@@ -73,6 +73,11 @@ def milli_gpus_by_flavor(amounts: Mapping[FlavorResource, int], accelerators: Ac
     return by_flavor
 
 
+def main_accelerator(amounts: Mapping[FlavorResource, int], accelerators: Accelerators) -> FlavorResource | None:
+    worths = {each: amount * worth for each, amount in amounts.items() if (worth := accelerators.worth(each.resource))}
+    return max(worths, key=worths.__getitem__, default=None)
+
+
 def in_gpus(milli_gpus: Mapping[str, int]) -> dict[str, float]:
     """As usage windows count them."""
     return {flavor: amount / MILLI_PER_GPU for flavor, amount in milli_gpus.items()}

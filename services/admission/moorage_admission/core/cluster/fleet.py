@@ -13,6 +13,7 @@ from moorage_admission.core.cluster.allocations import NOWHERE
 from moorage_admission.core.cluster.stranding import NodeShape, shape_of
 
 CHANGES_PER_MESSAGE = 2_000
+_KEPT_LABELS = 64
 _NOTHING: Resources = {}
 _SUSPECT = Taint("moorage.dev/suspect", "", "PreferNoSchedule")
 
@@ -44,6 +45,8 @@ class Fleet:
         # Rises with each change after which placement could answer a request differently.
         self.changes = 0
         self._names_in_order: list[str] | None = None
+        # For the label keys that have been asked about: how many nodes have each value.
+        self._label_values: dict[str, dict[str | None, int]] = {}
         self._version = 0
         self._unsent_accelerators = False
         self._unsent_nodes: dict[str, None] = {}
@@ -55,6 +58,14 @@ class Fleet:
     def names_in_order(self) -> list[str]:
         self._names_in_order = self._names_in_order or sorted(self.nodes)
         return self._names_in_order
+
+    def values_of_label(self, key: str) -> int:
+        """How many different ones the nodes have. Having none counts as one."""
+        if key not in self._label_values:
+            if len(self._label_values) == _KEPT_LABELS:
+                self._label_values.clear()
+            self._label_values[key] = Counter(node.labels.get(key) for node in self.nodes.values())
+        return len(self._label_values[key])
 
     def left(self, node: Node, resource: str) -> int:
         """Below zero where a node is overcommitted."""
@@ -103,6 +114,10 @@ class Fleet:
         if not (node and name in self.nodes):
             self._names_in_order = None
         self._set_shape(name, node)
+        for key, values in self._label_values.items():
+            for each, sign in ((self.nodes.get(name), -1), (node, +1)):
+                if each:
+                    count(values, each.labels.get(key), sign)
         if node:
             self.nodes[name] = node
         else:

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from moorage.model.accelerators import Accelerators, bounded
-from moorage.model.fleet import Node, PodSet
+from moorage.model.fleet import PODS, Node, PodSet
 from moorage.model.value import Resources
 from moorage.model.workload import Workload
 
@@ -36,7 +36,15 @@ def _by_one_pod(requests: Resources, own_milli_gpus: int, node: NodeShape) -> in
     return max(0, max(parts, default=0) - own_milli_gpus)
 
 
-def stranded_by(workload: Workload, shapes: Mapping[str, NodeShape], accelerators: Accelerators) -> int:
+def _by_pod_with_no_accelerator(takes: Resources, node: Node, milli_gpus: int) -> int:
+    """Any resource counts, as work with accelerators may need it."""
+    amounts = ((amount, node.capacity(name)) for name, amount in takes.items())
+    return max((milli_gpus * min(amount, whole) // whole for amount, whole in amounts if whole), default=0)
+
+
+def stranded_by(
+    workload: Workload, nodes: Mapping[str, Node], shapes: Mapping[str, NodeShape], accelerators: Accelerators
+) -> int:
     """In thousandths of a GPU. `shapes` is by the node's name."""
     total = 0
     for pod_set, assignment in zip(workload.spec.pod_sets, workload.status.assignments, strict=True):
@@ -44,8 +52,12 @@ def stranded_by(workload: Workload, shapes: Mapping[str, NodeShape], accelerator
         if assignment.resized:
             grown = assignment.resized.items()
             requests = requests | {name: requests.get(name, 0) + more // pod_set.count for name, more in grown}
-        if requests.get("cpu") or requests.get("memory"):
-            own = accelerators.milli_gpus(requests)
+        if not (own := accelerators.milli_gpus(requests)):
+            # Its pod slot counts too, unless it is part of a gang with accelerators.
+            takes = requests if workload.status.milli_gpus else requests | {PODS: 1}
+            names = filter(shapes.__contains__, assignment.nodes)
+            total += sum([_by_pod_with_no_accelerator(takes, nodes[name], shapes[name].milli_gpus) for name in names])
+        elif requests.get("cpu") or requests.get("memory"):
             pods_by_shape = Counter(filter(None, map(shapes.get, assignment.nodes)))
             total += sum([pods * _by_one_pod(requests, own, shape) for shape, pods in pods_by_shape.items()])
     return bounded(total)

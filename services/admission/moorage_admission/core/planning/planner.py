@@ -10,12 +10,14 @@ from moorage.model.placement import Answer, GangRequest, Plan, Refusal, RefusalC
 from moorage.model.value import replace
 from moorage.model.workload import Reservation, Wait, WaitCause, Workload
 from moorage_admission.core.checks.victim_check import vetoed, violation_in_start
+from moorage_admission.core.cluster.scattering import most_idle_beside, without_scattering_preferences
 from moorage_admission.core.planning import reserving
 from moorage_admission.core.planning.nominate import nominate
 from moorage_admission.core.planning.nomination import Nomination, nearest_to_start
 from moorage_admission.core.planning.placement_request import Interrupted, WhatIf, ask
 from moorage_admission.core.planning.policy import Policy
 from moorage_admission.core.queue.backlog import QueueEntry
+from moorage_admission.core.queue.flavors import FlavorOption
 from moorage_admission.core.state.state import State
 
 # How often `plan` asks again when events overtake its answers.
@@ -36,12 +38,20 @@ class Refused(NamedTuple):
     promise: Reservation | None = None
 
 
-def request_for(state: State, nomination: Nomination, workload: Workload) -> GangRequest:
-    """Adds the limits that hold under every policy: namespace quotas and disruption budgets.
+def prefers_to_scatter(state: State, option: FlavorOption) -> bool:
+    preferring = [each for each in option.gang.pod_sets if each.preferences]
+    return bool(preferring and most_idle_beside(preferring, state.fleet))
+
+
+def request_for(policy: Policy, nomination: Nomination, workload: Workload) -> GangRequest:
+    """Adds the limits that hold under every policy: on scattering, namespace quotas and disruption budgets.
 
     No disruption budget vetoes a promise that is due, or one that was made after the promise would break it.
     """
-    uid, request = workload.spec.uid, nomination.request
+    state, uid, request, option = policy.state, workload.spec.uid, nomination.request, nomination.option
+    if prefers_to_scatter(state, option) and policy.pays_for_scattering(nomination.entry, option):
+        packed = (without_scattering_preferences(each, state.fleet) for each in request.pod_sets)
+        request = replace(request, pod_sets=tuple(packed))
     if not request.victims:
         return request
     if not request.defragment:
@@ -81,7 +91,7 @@ def decide(
 
 
 def _try(policy: Policy, nomination: Nomination, workload: Workload) -> WhatIf[Start | Refused | None]:
-    [answer], state_moved = yield from ask(policy.state, request_for(policy.state, nomination, workload))
+    [answer], state_moved = yield from ask(policy.state, request_for(policy, nomination, workload))
     return decide(policy, nomination, workload, answer, state_moved)
 
 

@@ -24,6 +24,10 @@ class Policy(ABC):
     def further_nominations(self, entry: QueueEntry, promising: bool) -> Iterator[Nomination]:
         """What the policy's own passes would ask for an entry that is not in the backlog, if it joined now."""
 
+    @abstractmethod
+    def pays_for_scattering(self, entry: QueueEntry, option: FlavorOption) -> bool:
+        """Whether it could cost the queue anything if the gang's pods were kept apart."""
+
     def renew(self, nomination: Nomination, plan: Plan, state_moved: bool) -> Nomination:
         """The nomination under the rules of this moment, to check its plan against. By default it may evict nobody."""
         entry = nomination.entry

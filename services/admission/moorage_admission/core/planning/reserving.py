@@ -192,7 +192,7 @@ def _reserve_emptiest_nodes(
 
 
 def _is_scattered_past_quota(state: State, account: Account) -> bool:
-    return bool(account.scattered and state.usage.scattered_above_quota(account.quota_queue))
+    return bool(account.scatters_as and state.usage.unusable.above_quota(account.scatters_as))
 
 
 def _firm_milli_gpus(state: State, reserved: ActiveReservation, name: str) -> int:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from functools import partial
 
-from moorage.model.placement import Answer
+from moorage.model.placement import Answer, GangRequest
 from moorage.model.value import replace
 from moorage_admission.core.planning import planner, reserving
 from moorage_admission.core.planning.apply import apply_start
@@ -40,7 +40,7 @@ class QueueOrderPass:
         assumed: list[Nomination] = []
         while entry := state.backlog.next():
             entry, outcome = self._nominate_along_route(entry)
-            goes_alone = isinstance(outcome, Inadmissible) or outcome.evicts or outcome.option.order
+            goes_alone = isinstance(outcome, Inadmissible) or self._goes_alone(outcome)
             if batch and (goes_alone or entry.route_index > 0):
                 # It may be short only of the quota that this batch has assumed.
                 break
@@ -62,8 +62,19 @@ class QueueOrderPass:
         for nomination in assumed:
             state.assume(nomination.entry, nomination.option, -1)
             state.backlog.add(nomination.entry.equivalents, nomination.order_key)
-        gangs = tuple([planner.request_for(state, each, state.workloads[each.order_key.uid]) for each in batch])
+        gangs = tuple([self._request_for(each) for each in batch])
         return PlacementRequest(gangs, partial(self._apply_batch, batch)) if batch else None
+
+    def _goes_alone(self, nomination: Nomination) -> bool:
+        """Whether its plan would change what those behind it may ask for, in more than their quota."""
+        if nomination.evicts or nomination.option.order:
+            return True
+        has_rivals = nomination.entry.quota_queue.parent or nomination.entry.quota_queue.has_budgets
+        return bool(has_rivals) and planner.prefers_to_scatter(self._state, nomination.option)
+
+    def _request_for(self, nomination: Nomination) -> GangRequest:
+        workload = self._state.workloads[nomination.order_key.uid]
+        return planner.request_for(self._policy_of(nomination.entry), nomination, workload)
 
     def _policy_of(self, entry: QueueEntry) -> Policy:
         return policy_of(self._state, entry.quota_queue, self._refusals)

@@ -86,6 +86,10 @@ def _standing(scheduler: Scheduler, entry: QueueEntry, order_key: OrderKey) -> S
     return Standing(entry.queue.name, entry.quota_queue.name, place, waiting, names, measures, blocks)
 
 
+def _above_quota_by_unusable_gpus(quota_queue: QueueNode) -> str:
+    return f"{quota_queue.name} counts as borrowing, with the GPUs that its pods strand or are scattered over."
+
+
 def _quota_remedies(state: State, wait: Wait, workload: Workload) -> Iterator[str]:
     short = wait.shortfall
     assert short
@@ -162,7 +166,7 @@ def _exposure(state: State, uid: str) -> Iterator[str]:
         yield "Its GPUs are idle. Unless it uses them, it is evicted and held, even within its minimum runtime."
     if status.drain_at_ms:
         yield state.drains.warning(status, state.now_ms)
-    if account and account.stranders and not account.milli_gpus:
+    if account and account.strands_as and not account.milli_gpus:
         yield "It has no accelerator and runs on a node that has some, so it makes way for work that needs those."
     elif account and account.preemptibility:
         yield _PREEMPTIBILITY_ADVICE[account.preemptibility]
@@ -172,6 +176,8 @@ def _exposure(state: State, uid: str) -> Iterator[str]:
     if account and account.quota_queue.share[0]:
         name = account.quota_queue.name
         yield f"{name} is borrowing, so a queue that takes back its quota or its share may evict it."
+    elif account and account.accelerator and state.usage.unusable.is_above_quota(account.quota_queue):
+        yield f"{_above_quota_by_unusable_gpus(account.quota_queue)} So a queue that takes back its quota may evict it."
 
 
 def explain(scheduler: Scheduler, workload: Workload) -> ExplainResponse:
@@ -183,6 +189,8 @@ def explain(scheduler: Scheduler, workload: Workload) -> ExplainResponse:
     waits = [wait for standing in standings for wait in standing.blocks] or filter(None, [view.status.wait])
     advice = [remedy for wait in waits for remedy in _remedies(state, workload, wait)]
     for entry in entries:
+        if all(map(entry.borrows_by_stranding, entry.options)):
+            advice.append(f"{_above_quota_by_unusable_gpus(entry.quota_queue)} So it takes back no quota.")
         if not entry.equivalents.preempts:
             advice.append("It evicts nobody, because its pods or its priority class have preemptionPolicy: Never.")
         elif entry.wait and entry.wait.cause is WaitCause.FULL_NOW:

@@ -15,10 +15,11 @@ from typing import NamedTuple
 
 from sortedcontainers import SortedDict
 
-from moorage.model.fleet import PodSet
 from moorage.model.workload import Wait
 from moorage.store import quota
 from moorage.store.queue_tree import FlavorResource, OrderKey, QueueNode, SharedKey, TournamentGroup
+from moorage_admission.core.accounting.accounts import Owner
+from moorage_admission.core.accounting.unusable import UnusableGpus
 from moorage_admission.core.queue.flavors import FlavorOption
 
 
@@ -56,6 +57,8 @@ class EquivalenceClass:
     evicted_before: bool
     # False if they may evict only to start within their queue's own quota.
     evicts_to_borrow: bool
+    # If so, they evict other queues' work only by a plain reclaim.
+    often_evicted: bool
     # The longest that a run can take, or 0 if that is not known.
     limit_ms: int
     # They start at once or go back to a hub, so they evict and reserve nothing.
@@ -78,10 +81,6 @@ class EquivalenceClass:
         return uids
 
 
-# Whether a gang would take a queue above its quota through the GPUs that it leaves unusable.
-StrandingTest = Callable[[QueueNode, tuple[PodSet, ...]], bool]
-
-
 @dataclass(slots=True, eq=False, repr=False)
 class QueueEntry:
     """An equivalence class in one of its queues."""
@@ -96,7 +95,7 @@ class QueueEntry:
     protection_ms: int
     leaving_ms: int
     fast: bool
-    strands_past_quota: StrandingTest
+    unusable: UnusableGpus
     wait_lists: tuple["WaitList", ...] = ()
     wait: Wait | None = None
     # Why placement refused each of its nominations with victims, by their keys.
@@ -108,7 +107,11 @@ class QueueEntry:
         return self.equivalents.members[0]
 
     def borrows_by_stranding(self, option: FlavorOption) -> bool:
-        return bool(self.quota_queue.parent) and self.strands_past_quota(self.quota_queue, option.gang.pod_sets)
+        """Whether it passes the quota with the GPUs that it and the queue's runs keep from others counted as held."""
+        if not (self.quota_queue.parent and option.accelerator):
+            return False
+        owner, was_evicted = Owner(self.quota_queue, option.accelerator), self.equivalents.evicted_before
+        return self.unusable.would_pass_quota(owner, option.gang.pod_sets, option.milli_gpus, was_evicted)
 
     def borrows(self, option: FlavorOption) -> bool:
         """Counts the runs that are leaving too, which `height` does not."""

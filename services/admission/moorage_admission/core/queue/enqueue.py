@@ -13,14 +13,15 @@ from moorage.store.catalog import Catalog
 from moorage.store.queue_tree import QueueNode, misconfigured
 from moorage.store.routes import ResolvedRoute, resolve_route
 from moorage_admission.core.accounting.accounts import order_key_for
+from moorage_admission.core.accounting.unusable import UnusableGpus
 from moorage_admission.core.queue import avoidance
-from moorage_admission.core.queue.backlog import Backlog, EquivalenceClass, QueueEntry, StrandingTest
+from moorage_admission.core.queue.backlog import Backlog, EquivalenceClass, QueueEntry
 from moorage_admission.core.queue.flavors import FlavorOption, flavor_options
 
 _KEPT_SHAPES = 20_000
 # After so many evictions a workload no longer evicts in order to borrow. It could lose the loan each time to a reclaim
 # by its victim, or by its victim's victim, for ever. With a route, two queues are enough for that, so one is.
-_EVICTIONS_TO_BORROW = 8
+_MANY_EVICTIONS = 8
 _FAST_LANE_MS = 900_000
 
 # A queue, the one whose quota it uses, and the choices of flavors there.
@@ -104,10 +105,10 @@ class Classifier:
         catalog: Catalog,
         backlog: Backlog,
         on_trial: Container[str],
-        strands_past_quota: StrandingTest,
+        unusable: UnusableGpus,
     ) -> None:
         self._tree, self._catalog, self._backlog, self._on_trial = tree, catalog, backlog, on_trial
-        self._strands_past_quota = strands_past_quota
+        self._unusable = unusable
         self._options: dict[tuple[QueueNode, bytes], tuple[FlavorOption, ...] | Wait] = {}
         self._known_candidacies: dict[Hashable, list[_Candidacy | Wait]] = {}
 
@@ -196,13 +197,13 @@ class Classifier:
         queues = tuple([queue for queue, _, _ in usable])
         excluded = avoidance.excluded(status) if status.failed_nodes else ()
         can_borrow = any(quota_queue.parent for _, quota_queue, _ in usable)
-        often_evicted = lost_claim or status.preemptions >= (1 if len(usable) > 1 else _EVICTIONS_TO_BORROW)
-        evicts_to_borrow = not (can_borrow and often_evicted)
-        past = evicted_before, evicts_to_borrow
+        often_evicted = can_borrow and status.preemptions >= _MANY_EVICTIONS
+        lost_loan = can_borrow and (lost_claim or (status.preemptions > 0 and len(usable) > 1))
+        past = evicted_before, not (often_evicted or lost_loan), often_evicted
         key = queues, priority, past, shape, terms, backing_off, on_trial, preempts, excluded, limits
         if not apart and key in self._backlog.classes:
             return self._backlog.classes[key]
-        equivalents = EquivalenceClass(key, evicted_before, evicts_to_borrow, limit_ms, on_trial, preempts, excluded)
+        equivalents = EquivalenceClass(key, *past, limit_ms, on_trial, preempts, excluded)
         for index, (queue, quota_queue, options) in enumerate(usable):
             if excluded:
                 options = tuple(avoidance.without_nodes(each, excluded) for each in options)
@@ -217,7 +218,7 @@ class Classifier:
                 protection_ms,
                 leaving_ms,
                 fast,
-                self._strands_past_quota,
+                self._unusable,
             )
             equivalents.entries.append(entry)
         return equivalents

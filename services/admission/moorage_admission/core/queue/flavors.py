@@ -13,7 +13,14 @@ from moorage.model.value import Resources, Value, fingerprint
 from moorage.model.workload import Assignment, ProvisioningOrder, Wait
 from moorage.store.catalog import Catalog
 from moorage.store.queue_tree import FlavorResource, QueueNode, misconfigured
-from moorage_admission.core.cluster.allocations import flavored, in_gpus, milli_gpus_by_flavor, totals, under_quota
+from moorage_admission.core.cluster.allocations import (
+    flavored,
+    in_gpus,
+    main_accelerator,
+    milli_gpus_by_flavor,
+    totals,
+    under_quota,
+)
 from moorage_admission.core.queue.admission_checks import check_blocking_flavor, check_blocking_queue
 from moorage_admission.core.queue.reach import NodeReach, reaches_of
 
@@ -40,6 +47,8 @@ class FlavorOption(Value, frozen=True):
     # Equal for options whose flavors select the same nodes, and that ask for the same accelerators.
     pool: bytes
     reaches: frozenset[NodeReach]
+    # The one that it asks for most of.
+    accelerator: FlavorResource | None
     # Tells apart the sets of nodes that the gang may be barred from.
     exclusion: bytes = b""
     # What to order, if its nodes are made on demand. Complete but for its name and times.
@@ -211,6 +220,7 @@ def _option(
         in_gpus(milli_gpus_by_flavor(total, catalog.accelerators)),
         fingerprint((sorted(selectors), catalog.accelerators.among(resources))),
         reaches_of(gang.pod_sets, catalog.accelerators),
+        main_accelerator(total, catalog.accelerators),
         order=order,
     )
 

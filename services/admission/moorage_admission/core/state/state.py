@@ -5,13 +5,13 @@ journals the change. `verify.py` checks that their totals agree with the workloa
 """
 
 from collections.abc import Collection, Iterable
-from functools import partial
 
 from moorage.model.admission import NodeHealth
 from moorage.model.config import ConfigObject, Namespace, ObjectRef
 from moorage.model.federation import HeldQuota
 from moorage.model.fleet import Node
 from moorage.model.ledger import ClockCorrection, Record
+from moorage.model.placement import Allocation
 from moorage.model.value import replace
 from moorage.model.workload import Interval, Wait, WaitCause, Workload, WorkloadState
 from moorage.store import history, quota
@@ -65,7 +65,7 @@ class State(Store):
         self.drains = Drains(self.catalog)
         self.health = NodeHealthTable(self.notes)
         self.disruption_budgets = DisruptionBudgets()
-        self.usage = Usage(self.notes, self.fleet.shape_of)
+        self.usage = Usage(self.notes, self.fleet)
         if correction:
             self._correct_clock(correction)
         self.quota_elsewhere = StoredQuotaElsewhere(self.notes)
@@ -164,6 +164,7 @@ class State(Store):
     def _place_node(self, name: str, node: Node | None, drain_changed: bool) -> None:
         closed, record = self.drains.is_closed(name) or name in self.health.quarantined, self.health.records.get(name)
         self.fleet.set_node(name, node, closed, suspect=record is not None and is_suspect(record))
+        self.usage.unusable.follow((name,))
         self._note_more_room()
         if self.reservations.holding_nodes:
             closes_at_ms = self.drains.timed.get(name) if drain_changed else None
@@ -233,11 +234,10 @@ class State(Store):
         tree_before, self.tree = self.tree, build_tree(self.catalog)
         self.queues_with_budgets = [each for each in self.tree.values() if each.has_budgets]
         self.backlog = Backlog(self.level_of)
-        strands_past_quota = partial(self.usage.strands_past_quota, self.fleet.shapes)
-        self.classifier = Classifier(self.tree, self.catalog, self.backlog, self._on_trial, strands_past_quota)
         self.fleet.set_accelerators(self.catalog.accelerators)
         self.usage.configure(self.catalog, self.now_ms)
         self.usage.start_count(self.tree)
+        self.classifier = Classifier(self.tree, self.catalog, self.backlog, self._on_trial, self.usage.unusable)
         self.usage.count_elsewhere(self.quota_elsewhere.held)
         past_queues.follow(self, self.usage.windows, tree_before)
         self.usage_order = UsageOrder(self.tree, self.usage.decayed, self.backlog)
@@ -323,7 +323,7 @@ class State(Store):
 
     def open_usage(self, workload: Workload, first_part: int, at_ms: int) -> Workload:
         accelerators = self.catalog.accelerators
-        stranded = stranded_by(workload, self.fleet.shape_of, accelerators)
+        stranded = stranded_by(workload, self.fleet.nodes, self.fleet.shape_of, accelerators)
         ancestors = reconfigured.ancestors_of(workload, self.tree)
         usage = intervals_of(workload, first_part, at_ms, accelerators, ancestors, stranded)
         for interval in usage:
@@ -402,7 +402,7 @@ class State(Store):
         if workload.status.state.holds_nodes or uid in self.fleet.allocations:
             self._update_allocation(workload)
         if self.migrations.update(workload):
-            self.fleet.set_allocation(accounts.move_id(uid), accounts.new_place(workload))
+            self._allocate(accounts.move_id(uid), accounts.new_place(workload))
             self.wakeups.add(FleetEvent.ROOM)
         self.vacancies.update(workload, self.brakes.admissions_paused)
         self.usage.count_workload(workload, +1)
@@ -457,12 +457,19 @@ class State(Store):
             self._follow_account(uid, old_account, account)
         before = self.fleet.allocations.get(uid)
         after = accounts.allocation_with_account(workload, account) if holds_nodes else None
-        self.fleet.set_allocation(uid, after)
+        self._allocate(uid, after)
         if before and not (after and after.ranks == before.ranks):
             self._note_more_room()
         if before and not after:
             self.measurements.set_measured(uid, None)
             self.reservations.note_vacated(before, old_account.quota_queue if old_account else None)
+
+    def _allocate(self, name: str, allocation: Allocation | None) -> None:
+        before = self.fleet.allocations.get(name)
+        self.fleet.set_allocation(name, allocation)
+        if self.usage.unusable.has_scattered_pods:
+            for each in filter(None, (before, allocation)):
+                self.usage.unusable.follow([name for ranks in each.ranks for name in ranks.nodes])
 
     def _follow_account(self, uid: str, before: Account | None, after: Account | None) -> None:
         self.fleet.note_change()

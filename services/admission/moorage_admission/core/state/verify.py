@@ -10,8 +10,9 @@ from moorage.store import quota
 from moorage.store.queue_tree import PriorityGroup, QueueNode, build_tree
 from moorage_admission.core.accounting import accounts
 from moorage_admission.core.accounting.namespace_quotas import NamespaceQuotas
+from moorage_admission.core.accounting.unusable import UnusableGpus
 from moorage_admission.core.accounting.usage import Usage
-from moorage_admission.core.accounting.usage_windows import Series
+from moorage_admission.core.accounting.usage_windows import SCATTERED, Series
 from moorage_admission.core.cluster.disruption_budgets import DisruptionBudgets
 from moorage_admission.core.cluster.fleet import Fleet
 from moorage_admission.core.state.indexes import Migrations, Vacancies
@@ -33,7 +34,7 @@ def _plain(value: object) -> object:
 
 
 def _queues(state: State) -> _Comparisons:
-    tree, usage = build_tree(state.catalog), Usage({}, state.fleet.shape_of)
+    tree, usage = build_tree(state.catalog), Usage({}, state.fleet)
     usage.configure(state.catalog, state.now_ms)
     usage.start_count(tree)
     usage.count_elsewhere(state.quota_elsewhere.held)
@@ -43,9 +44,6 @@ def _queues(state: State) -> _Comparisons:
     for reserved in state.reservations.by_uid.values():
         quota.reserve(((tree[queue.name], what, amount) for queue, what, amount in reserved.kept), +1)
     yield "the attempts that are charged", set(state.usage.accounts), set(usage.accounts)
-    stranded = ({each.group: amount for each, amount in which.stranded.items()} for which in (state.usage, usage))
-    yield "the stranded GPUs", next(stranded), next(stranded)
-    yield "the GPUs that pods are scattered over", state.usage.scattered, usage.scattered
     yield "the number of known ends", state.usage.known_ends, usage.known_ends
     for name, queue in state.tree.items():
         recounted = tree[name]
@@ -56,13 +54,24 @@ def _queues(state: State) -> _Comparisons:
         yield f"the share of {name}", queue.share[0], recounted.share[0]
 
 
+def _unusable(state: State) -> _Comparisons:
+    cached, recounted = state.usage.unusable, UnusableGpus(state.fleet)
+    for account in state.usage.accounts.values():
+        recounted.count(account, +1)
+    yield "the stranded GPUs", cached.stranded, recounted.stranded
+    for field in ("scattered_in_cohorts", "scattered_in_budgets"):
+        yield "the scattered pods", vars(getattr(cached, field)), vars(getattr(recounted, field))
+
+
 def _budgets(state: State) -> _Comparisons:
-    """Each budget must be charged at the rate of its open, funded intervals."""
+    """Each budget must be charged at the rate of its open, funded intervals, and for its scattered pods."""
     windows, rates = state.usage.windows, defaultdict[tuple[Series, str], float](float)
     for interval in (each for workload in state.workloads.values() for each in workload.status.usage):
         gpus = windows.weighed({interval.flavor: (interval.milli_gpus + interval.stranded_milli_gpus) / MILLI_PER_GPU})
         rates[Series.USED, interval.queue] += gpus * (interval.funding in (Funding.FUNDED, Funding.FAST))
         rates[Series.FAST, interval.queue] += gpus * (interval.funding is Funding.FAST)
+    for name, gpus in windows.held_as(Series.USED, SCATTERED).items():
+        rates[Series.USED, name] += gpus
     for name in state.tree:
         for series in (Series.USED, Series.FAST):
             yield f"the {series} rate of {name}", windows.held(series, name), rates[series, name]
@@ -135,7 +144,7 @@ def _agree(cached: object, recounted: object) -> bool:
 
 def verify(state: State) -> None:
     """Raises AssertionError for the first total that is wrong. Call it between steps."""
-    for comparisons in (_worths, _queues, _budgets, _fleet, _limits, _indexes):
+    for comparisons in (_worths, _queues, _unusable, _budgets, _fleet, _limits, _indexes):
         for name, cached, recounted in comparisons(state):
             if not _agree(cached, recounted):
                 raise AssertionError(f"{name}: {_plain(cached)} is cached, but the recount is {_plain(recounted)}")

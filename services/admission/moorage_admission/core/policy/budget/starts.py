@@ -167,7 +167,7 @@ class BudgetStarts:
             if then and then.deferred and nomination.key not in nomination.entry.refused:
                 self._set_reason(nomination, then.deferred)
             return None
-        request = planner.request_for(state, nomination, state.workloads[nomination.order_key.uid])
+        request = planner.request_for(self._policy, nomination, state.workloads[nomination.order_key.uid])
         return single(request, partial(self._apply, nomination, now))
 
     def _apply(self, nomination: Nomination, asked: _Circumstances, answer: Answer, state_moved: bool) -> None:

@@ -4,54 +4,48 @@ from collections.abc import Iterator
 
 from moorage.model.accelerators import bounded
 from moorage.model.placement import Cap
-from moorage.store.queue_tree import QueueNode
-from moorage_admission.core.accounting.accounts import SCATTERING_CHARGE, STRANDING_CHARGE, Stranders, scattered_group
-from moorage_admission.core.accounting.scattering import could_scatter
-from moorage_admission.core.cluster.stranding import least_and_most_stranded_by
+from moorage.store import quota
+from moorage_admission.core.accounting.accounts import SCATTERING_CHARGE, STRANDING_CHARGE, Owner
 from moorage_admission.core.queue.backlog import QueueEntry
 from moorage_admission.core.queue.flavors import FlavorOption
 from moorage_admission.core.state.state import State
 
 
-def _may_reclaim(state: State, entry: QueueEntry, option: FlavorOption) -> bool:
+def _has_funds(entry: QueueEntry, option: FlavorOption) -> bool:
+    return option.fleet_milli_gpus > 0 and (entry.queue.funded or not entry.quota_queue.has_budgets)
+
+
+def _reclaims_from(state: State, entry: QueueEntry, option: FlavorOption, owner: Owner) -> bool:
     """It must stay within its quota wherever it lands, or its victims could do the same to it."""
-    if not entry.quota_queue.config.preemption.reclaim:
+    quota_queue, unusable = entry.quota_queue, state.usage.unusable
+    is_rival = owner.queue is not quota_queue and owner.queue.path[-1] is quota_queue.path[-1]
+    if not (is_rival and quota_queue.config.preemption.reclaim) or entry.equivalents.often_evicted:
         return False
-    _, most_stranded = least_and_most_stranded_by(option.gang.pod_sets, state.fleet.shapes, state.fleet.accelerators)
-    return state.usage.milli_gpus_above_quota(entry.quota_queue) + option.milli_gpus + most_stranded <= 0
+    if not unusable.above_quota(owner) or quota.height(quota_queue, option.demand):
+        return False
+    return not unusable.could_pass_quota(
+        Owner(quota_queue, option.accelerator), option.gang.pod_sets, option.milli_gpus
+    )
 
 
-def making_way(state: State, entry: QueueEntry, option: FlavorOption) -> Iterator[tuple[Stranders, Cap | None]]:
+def stranders(state: State, entry: QueueEntry, option: FlavorOption) -> Iterator[tuple[Owner, Cap | None]]:
     """Runs with no accelerator always do. Others do as far as what they strand takes their queue above its quota."""
-    quota_queue = entry.quota_queue
-    if not option.fleet_milli_gpus or (quota_queue.has_budgets and not entry.queue.funded):
-        return
-    for stranders in state.usage.stranded:
-        queue = stranders.queue
-        if queue is entry.queue or queue is quota_queue:
-            continue
-        if not stranders.hold_accelerators:
-            yield stranders, None
-        elif queue.path[-1] is quota_queue.path[-1]:
-            above = state.usage.milli_gpus_above_quota(queue)
-            if above > 0 and _may_reclaim(state, entry, option):
-                name = f"the quota of {queue.name}, with the GPUs that it strands"
-                yield stranders, Cap(STRANDING_CHARGE, bounded(above), (stranders.group,), True, name)
+    unusable = state.usage.unusable
+    for owner in unusable.stranded if unusable.stranded and _has_funds(entry, option) else ():
+        if not owner.accelerator:
+            if owner.queue is not entry.queue and owner.queue is not entry.quota_queue:
+                yield owner, None
+        elif _reclaims_from(state, entry, option, owner) and not unusable.strands_by_right(owner.queue):
+            name = f"the quota of {owner.queue.name}, with the GPUs that it strands"
+            at_most = bounded(unusable.above_quota(owner))
+            yield owner, Cap(STRANDING_CHARGE, at_most, (owner.group(STRANDING_CHARGE),), True, name)
 
 
-def scatterers(state: State, entry: QueueEntry, option: FlavorOption) -> Iterator[tuple[QueueNode, Cap]]:
-    """The queues of its cohort whose scattered pods must make way, each with a bound on how many go.
-
-    A gang that could scatter its own pods has no such right, or its victims could do the same to it.
-    """
-    quota_queue, fleet, gang = entry.quota_queue, state.fleet, option.gang
-    if not option.needs_several_devices or (quota_queue.has_budgets and not entry.queue.funded):
-        return
-    rivals = [each for each in state.usage.scattered if each.path[-1] is quota_queue.path[-1]]
-    if entry.borrows(option) or could_scatter(gang.pod_sets, gang.levels, fleet.shapes, fleet.accelerators):
-        return
-    for queue in rivals if _may_reclaim(state, entry, option) else ():
-        if above := state.usage.scattered_above_quota(queue):
-            at_most = bounded(state.usage.scattering[queue].held_on_emptiest(above))
-            name = f"the quota of {queue.name}, with the nodes that it scatters pods over"
-            yield queue, Cap(SCATTERING_CHARGE, at_most, (scattered_group(queue),), True, name)
+def scatterers(state: State, entry: QueueEntry, option: FlavorOption) -> Iterator[tuple[Owner, Cap]]:
+    """Scattered pods do as far as the GPUs that are idle beside them take their queue above its quota."""
+    unusable, scattering = state.usage.unusable, state.usage.unusable.scattered_in_cohorts
+    for owner, idle in scattering.idle_milli_gpus.items() if _has_funds(entry, option) else ():
+        if idle and _reclaims_from(state, entry, option, owner):
+            at_most = bounded(scattering.held_on_emptiest(owner, min(idle, unusable.above_quota(owner))))
+            name = f"the quota of {owner.queue.name}, with the GPUs that are idle beside its scattered pods"
+            yield owner, Cap(SCATTERING_CHARGE, at_most, (owner.group(SCATTERING_CHARGE),), True, name)

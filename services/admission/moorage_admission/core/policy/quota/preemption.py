@@ -13,15 +13,16 @@ from moorage.store.queue_tree import FlavorResource, QueueNode
 from moorage.store.quota import Shortage
 from moorage_admission.core.accounting.accounts import (
     LEAVING,
+    SCATTERING_CHARGE,
+    STRANDING_CHARGE,
     charge_key,
     direct_group,
     no_accelerated_victims,
     order_key_for,
     priority_group_name,
-    scattered_group,
 )
 from moorage_admission.core.planning.exclusions import shortages_for
-from moorage_admission.core.policy.quota.making_way import making_way, scatterers
+from moorage_admission.core.policy.quota.making_way import scatterers, stranders
 from moorage_admission.core.queue.backlog import QueueEntry
 from moorage_admission.core.queue.flavors import FlavorOption
 from moorage_admission.core.state.state import State
@@ -236,8 +237,9 @@ class _VictimPolicy:
 
     def _strategy(self, key: Hashable, own: list[VictimGroup]) -> PreemptionStrategy:
         strategy = PreemptionStrategy(key, self._quota_queue, self._option, own, self._shortages)
-        for stranders, cap in making_way(self._state, self._entry, self._option) if self._state.usage.stranded else ():
-            strategy.victims.append(VictimGroup(False, _BELOW_EVERY_PRIORITY, stranders.group, stranders.queue, {}))
+        for owner, cap in stranders(self._state, self._entry, self._option):
+            group = owner.group(STRANDING_CHARGE)
+            strategy.victims.append(VictimGroup(False, _BELOW_EVERY_PRIORITY, group, owner.queue, {}))
             strategy.caps += [cap] if cap else []
             strategy.why = strategy.why if own else "which needs the GPUs that it leaves unusable"
         return strategy
@@ -245,6 +247,9 @@ class _VictimPolicy:
     def reclaiming(self, own: list[VictimGroup]) -> PreemptionStrategy | None:
         """By evicting some of its own work it could fit its quota, and would then have the right to reclaim."""
         quota_queue = self._quota_queue
+        if own and self._entry.equivalents.often_evicted:
+            # Its own victims could start again by borrowing, and so have it reclaimed in their place for ever.
+            return None
         if not all(quota_queue.usage.staying.get(each, 0) < quota_queue.quota[each] for each in self._contested):
             return None
         if not quota_queue.has_budgets and self._entry.borrows_by_stranding(self._option):
@@ -269,7 +274,7 @@ class _VictimPolicy:
             if ordinary.caps != seen:
                 seen = ordinary.caps
                 yield ordinary
-        if self._state.usage.scattered and (last_resort := self._against_scattered_pods(own)):
+        if self._state.usage.unusable.has_scattered_pods and (last_resort := self._against_scattered_pods(own)):
             yield last_resort
 
     def _against_scattered_pods(self, own: list[VictimGroup]) -> PreemptionStrategy | None:
@@ -277,10 +282,11 @@ class _VictimPolicy:
             return None
         strategy = self._strategy("scattered pods", own)
         self._add_other_queues(strategy, ShareRule.FINAL)
-        for queue, cap in found:
-            strategy.victims.append(VictimGroup(False, _ABOVE_EVERY_PRIORITY, scattered_group(queue), queue, {}))
+        for owner, cap in found:
+            group = owner.group(SCATTERING_CHARGE)
+            strategy.victims.append(VictimGroup(False, _ABOVE_EVERY_PRIORITY, group, owner.queue, {}))
             strategy.caps.append(cap)
-        strategy.why = "which needs whole nodes, and pods were kept apart on more of them than their quota covers"
+        strategy.why = "which needs whole nodes, and its queue had scattered pods over more than its quota covers"
         return strategy
 
 
@@ -288,8 +294,8 @@ def may_preempt(state: State, quota_queue: QueueNode) -> bool:
     """Whether any of its work could evict when its turn comes in queue order."""
     policy = quota_queue.config.preemption
     if quota_queue.has_budgets:
-        return bool((policy.reclaim and quota_queue.parent) or state.usage.some_runs_make_way)
-    return bool(policy.within or policy.reclaim or state.usage.some_runs_make_way)
+        return bool((policy.reclaim and quota_queue.parent) or state.usage.unusable.some_runs_make_way)
+    return bool(policy.within or policy.reclaim or state.usage.unusable.some_runs_make_way)
 
 
 def reclaim_beside_own_victims(state: State, entry: QueueEntry, option: FlavorOption) -> PreemptionStrategy | None:
@@ -327,7 +333,7 @@ def preemption_strategies(state: State, entry: QueueEntry, option: FlavorOption)
         if promised.could_work:
             yield promised
     within_own_quota = not entry.equivalents.evicts_to_borrow
-    has_right = state.usage.some_runs_make_way or _has_any_right(entry, option)
+    has_right = state.usage.unusable.some_runs_make_way or _has_any_right(entry, option)
     for strategy in _VictimPolicy(state, entry, option).strategies() if has_right else ():
         strategy.within_own_quota = strategy.within_own_quota or within_own_quota
         if strategy.could_work and not (within_own_quota and strategy.borrows):

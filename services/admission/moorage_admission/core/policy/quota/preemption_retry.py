@@ -59,7 +59,10 @@ class PreemptionRetry:
                     for strategy in preemption_strategies(state, entry, option)
                 ]
                 if not (
-                    strategies or goes_by_age or entry.equivalents.evicted_before or state.usage.some_runs_make_way
+                    strategies
+                    or goes_by_age
+                    or entry.equivalents.evicted_before
+                    or state.usage.unusable.some_runs_make_way
                 ):
                     hopeless.append(plain.demand)
                 if any(

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from moorage.model.config import NEVER
 from moorage.model.placement import Plan
 from moorage.model.value import replace
+from moorage_admission.core.accounting.accounts import Owner
 from moorage_admission.core.planning import reserving
 from moorage_admission.core.planning.exclusions import funding_of_plain_start
 from moorage_admission.core.planning.nomination import Nomination
@@ -33,6 +34,10 @@ class QuotaPolicy(Policy):
                 request = replace(strategy.request(), held_nodes=plain.request.held_nodes)
                 return nomination._replace(request=request, within_own_quota=strategy.within_own_quota)
         return plain
+
+    def pays_for_scattering(self, entry: QueueEntry, option: FlavorOption) -> bool:
+        owner, unusable = Owner(entry.quota_queue, option.accelerator), self.state.usage.unusable
+        return bool(owner.queue.parent) and unusable.could_pass_quota(owner, option.gang.pod_sets, option.milli_gpus)
 
     def option_to_reserve(self, entry: QueueEntry) -> FlavorOption | None:
         """None if its queue makes no reservations, or it could never start."""

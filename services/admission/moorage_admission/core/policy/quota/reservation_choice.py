@@ -160,7 +160,7 @@ class ReservationChoice:
         if len(self._forecast_at_ms) > 10_000:
             self._forecast_at_ms.clear()
         self._forecast_at_ms[entry.first.uid] = state.now_ms + _FORECAST_EVERY_MS
-        request = planner.request_for(state, nomination, state.workloads[entry.first.uid])
+        request = planner.request_for(self._policy, nomination, state.workloads[entry.first.uid])
         return single(request, partial(self._promise, nomination))
 
     def _promise(self, nomination: Nomination, answer: Answer, state_moved: bool) -> None:
