@@ -5,7 +5,7 @@ from moorage.model.admission import Observation as Seen
 from moorage.model.admission import ObservationKind as Kind
 from moorage.model.fleet import GPU, HOSTNAME, SUBBLOCK, PodSet, Ranks, Slice, Taint, TopologyRequest
 from moorage.model.placement import Answer, GangRequest, Plan, ProposeResponse
-from moorage_admission.core.checks.plan_check import violation_in
+from moorage_admission.core.plan_checks.plan_check import violation_in
 from moorage_admission.core.scheduler import Link
 from tests.support.builders import job, node, nodes, team
 from tests.support.lab import Lab

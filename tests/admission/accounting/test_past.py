@@ -3,8 +3,9 @@
 import pytest
 
 from moorage.model.value import replace
-from tests.support.budget_builders import HOUR, budgeted, lab_of, work
-from tests.support.builders import queue_refs
+from tests.support.budget_builders import HOUR, budgeted, fleet, lab_of, work
+from tests.support.builders import nodes, queue_refs
+from tests.support.lab import Lab
 
 
 @pytest.fixture
@@ -63,3 +64,10 @@ def test_a_run_whose_queue_is_gone_can_be_relabelled_to_another_of_the_same_quot
 def test_relabelling_to_any_other_queue_still_stops_it(lab):
     lab.submit(work("p1", queue="y"))
     assert (lab.status("p1").queue, lab.status("p1").attempt) == ("Queue/y", 2)
+
+
+def test_a_queue_with_a_percentage_can_be_renamed_although_both_stand_for_a_moment():
+    lab = Lab(nodes(1), fleet(), budgeted("a", percent=70), budgeted("b", percent=30))
+    lab.apply(replace(budgeted("c", percent=30), former_names=("b",)))
+    lab.apply(removed_config=queue_refs("Queue/b"))
+    assert lab.queue("Queue/c").budget.share == pytest.approx(0.3)

@@ -116,7 +116,7 @@ def test_a_preference_to_spread_holds_only_as_far_as_the_quota_covers_the_nodes(
     assert lab.state.usage.may_veto("s1")
 
 
-def test_gpus_that_are_in_use_beside_a_scattered_pod_do_not_count():
+def test_gpus_that_its_queue_holds_beside_a_scattered_pod_count_once():
     lab = lab_of(3, a=16)
     lab.run(pinned("s1", "n1"), job("s2", "1x7", "s"))
     assert lab.state.usage.may_veto("s1")
@@ -144,7 +144,7 @@ def test_a_node_that_loses_a_gpu_is_counted_again():
     lab = lab_of(4)
     lab.run(*(pinned(f"s{n}", f"n{n}") for n in range(1, 5)))
     lab.apply(nodes=[node("n1", gpus=7)])
-    assert list(lab.state.usage.unusable.scattered_in_cohorts.idle_milli_gpus.values()) == [27_000]
+    assert list(lab.state.usage.unusable.scattered_in_cohorts.beside.values()) == [27_000]
 
 
 @pytest.mark.parametrize("seed", [355, 371, 457, *range(20)])
@@ -192,3 +192,17 @@ def test_a_budget_pays_for_the_gpus_that_stand_idle_beside_its_pods_only_while_a
     assert gpus_charged_for_an_hour(lab) == pytest.approx(12 - free)
     lab.cancel("a1")
     assert gpus_charged_for_an_hour(lab) == pytest.approx(2)
+
+
+def test_a_promised_start_is_kept_although_its_pods_are_scattered():
+    lab = lab_of(4)
+    lab.run(*(job(f"a{n}", max_exec_ms=HOUR * 1000) for n in range(3)), job("s0", queue="s", max_exec_ms=HOUR * 1000))
+    lab.submit(steered(job("s1", "4x1", "s"), one_per=(HOSTNAME,)))
+    lab.wait(HOUR / 2)
+    promised_at_ms = lab.status("s1").reservation.promised_at_ms
+    lab.wait(HOUR / 2)
+    lab.see("STOPPED", "a0", "a1", "a2")
+    lab.submit(*jobs(3, prefix="next"))
+    lab.obey()
+    admissions = [each.at_ms for each in lab.stored.history if (each.uid, each.event) == ("s1", "ADMITTED")]
+    assert admissions[0] <= promised_at_ms

@@ -22,7 +22,7 @@ from moorage_k8s.core.reconcile.steps import reconcile
 from moorage_k8s.core.workloads import constraints
 from moorage_k8s.core.workloads.owner_index import OwnerIndex
 from moorage_k8s.core.workloads.specs import spec_to_send
-from moorage_k8s.integrations import INTEGRATIONS
+from moorage_k8s.kinds import INTEGRATIONS
 from tests.support.k8s_objects import job, jobset, labelled, pod
 from tests.support.scene import member, named, node, with_pod_spec
 

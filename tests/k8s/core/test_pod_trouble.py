@@ -16,8 +16,8 @@ from moorage_k8s.core.model.job_objects import Demand, Outcome, Template
 from moorage_k8s.core.model.objects import Failure, Phase, Pod
 from moorage_k8s.core.model.related_objects import RelatedObjects, ResourceQuota, WarningEvent
 from moorage_k8s.core.workloads.specs import spec_to_send
-from moorage_k8s.integrations import pod_json
-from moorage_k8s.integrations.pod_status import failure_of, start_error_of
+from moorage_k8s.kinds import pod_json
+from moorage_k8s.kinds.pod_status import failure_of, start_error_of
 from tests.k8s.core.test_steps import (
     NODES,
     SPEC,

@@ -21,7 +21,7 @@ from moorage_k8s.core.model.related_objects import RelatedObjects
 from moorage_k8s.core.reconcile.room import asks_for_more
 from moorage_k8s.core.workloads import constraints
 from moorage_k8s.core.workloads.owner_index import JobObjectIndex
-from moorage_k8s.integrations.pod import with_pod_state
+from moorage_k8s.kinds.pod import with_pod_state
 
 ObjectFilter = Callable[[JobObject], object]
 

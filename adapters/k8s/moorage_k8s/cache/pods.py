@@ -18,10 +18,10 @@ from moorage.model.value import replace
 from moorage_k8s.client.metadata import number, time_ms
 from moorage_k8s.core import label_names
 from moorage_k8s.core.model.objects import NO_RULES, Labels, Phase, Pod, PodRules, RankAssignment
-from moorage_k8s.integrations import INTEGRATIONS
-from moorage_k8s.integrations.pod_json import NULL, Metadata, PodJson, Spec, Status
-from moorage_k8s.integrations.pod_rules import rules_from
-from moorage_k8s.integrations.pod_status import failure_of, start_error_of
+from moorage_k8s.kinds import INTEGRATIONS
+from moorage_k8s.kinds.pod_json import NULL, Metadata, PodJson, Spec, Status
+from moorage_k8s.kinds.pod_rules import rules_from
+from moorage_k8s.kinds.pod_status import failure_of, start_error_of
 
 log = logging.getLogger(__name__)
 

@@ -38,7 +38,7 @@ from moorage_k8s.core.model.related_objects import (
     full_names,
 )
 from moorage_k8s.core.workloads import resource_quotas
-from moorage_k8s.integrations.pod import COSCHEDULING_GANGS, UPSTREAM_GANGS
+from moorage_k8s.kinds.pod import COSCHEDULING_GANGS, UPSTREAM_GANGS
 
 T = TypeVar("T")
 

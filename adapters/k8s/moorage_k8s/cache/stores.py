@@ -21,10 +21,10 @@ from moorage_k8s.client.api import NODES, PODS, PRIORITY_CLASSES, Resource
 from moorage_k8s.client.informer import RawStore, Store
 from moorage_k8s.client.metadata import Json, full_name, labels_of, subject_of
 from moorage_k8s.core.reconcile.owner_events import ignored, invalid
-from moorage_k8s.integrations import INTEGRATIONS, pod_json
-from moorage_k8s.integrations.integration import Integration
-from moorage_k8s.integrations.pod import POD, as_asked, with_pod_state
-from moorage_k8s.integrations.reading import read_object
+from moorage_k8s.kinds import INTEGRATIONS, pod_json
+from moorage_k8s.kinds.integration import Integration
+from moorage_k8s.kinds.pod import POD, as_asked, with_pod_state
+from moorage_k8s.kinds.reading import read_object
 
 _CONFIG = (Resource("", ("v1",), "namespaces", "Namespace"), PRIORITY_CLASSES, *definitions.RESOURCES)
 

@@ -12,7 +12,7 @@ from moorage_k8s.client.events import EVENTS
 from moorage_k8s.client.metadata import Json
 from moorage_k8s.core.model.related_objects import WarningEvent
 from moorage_k8s.core.reconcile.slow_starts import CREATION_REFUSED, START_BLOCKED
-from moorage_k8s.integrations import INTEGRATIONS
+from moorage_k8s.kinds import INTEGRATIONS
 
 log = logging.getLogger(__name__)
 

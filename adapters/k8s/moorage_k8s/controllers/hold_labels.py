@@ -14,9 +14,9 @@ from moorage_k8s.client.tasks import for_each
 from moorage_k8s.core import label_names
 from moorage_k8s.core.model.job_objects import GROUP, POD_GROUP, Group
 from moorage_k8s.core.model.objects import Pod, Subject
-from moorage_k8s.integrations import INTEGRATIONS
-from moorage_k8s.integrations.integration import suspendable
-from moorage_k8s.integrations.reading import read_object
+from moorage_k8s.kinds import INTEGRATIONS
+from moorage_k8s.kinds.integration import suspendable
+from moorage_k8s.kinds.reading import read_object
 from moorage_k8s.reconciler.context import ControllerContext
 
 log = logging.getLogger(__name__)

@@ -11,9 +11,9 @@ from moorage.model.fleet import HOSTNAME, PODS
 from moorage.model.quantities import shown
 from moorage_k8s.cache.definitions import KUEUE
 from moorage_k8s.client.metadata import Json, annotations_of, labels_of, number
-from moorage_k8s.integrations import INTEGRATIONS
-from moorage_k8s.integrations.job import own_labels
-from moorage_k8s.integrations.pod import integration_of
+from moorage_k8s.kinds import INTEGRATIONS
+from moorage_k8s.kinds.job import own_labels
+from moorage_k8s.kinds.pod import integration_of
 from moorage_k8s.kueue.edits import ROLE, finalizer_for
 
 _REQUESTS = {keys.REQUIRED: "required", keys.PREFERRED: "preferred"}

@@ -14,9 +14,9 @@ from moorage_k8s.core import label_names
 from moorage_k8s.core.model.job_objects import JobObject
 from moorage_k8s.install.editing import title, title_of_many
 from moorage_k8s.install.kueue_check import manager_of
-from moorage_k8s.integrations import INTEGRATIONS
-from moorage_k8s.integrations.pod import integration_of
-from moorage_k8s.integrations.reading import has_managed_label, read_object
+from moorage_k8s.kinds import INTEGRATIONS
+from moorage_k8s.kinds.pod import integration_of
+from moorage_k8s.kinds.reading import has_managed_label, read_object
 from moorage_k8s.kueue import edits, workloads
 from moorage_k8s.kueue.survey import Survey, has_exited, is_suspended, templates_of
 

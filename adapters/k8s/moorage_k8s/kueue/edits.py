@@ -8,8 +8,8 @@ from collections.abc import Mapping
 from moorage.manifests import keys
 from moorage_k8s.client.metadata import Json, annotations_of, labels_of, time_ms
 from moorage_k8s.core import label_names
-from moorage_k8s.integrations.integration import suspendable
-from moorage_k8s.integrations.reading import has_managed_label
+from moorage_k8s.kinds.integration import suspendable
+from moorage_k8s.kinds.reading import has_managed_label
 from moorage_k8s.kueue import workloads
 from moorage_k8s.kueue.survey import has_exited, is_bound, is_suspended, templates_of
 

@@ -9,8 +9,8 @@ from moorage.manifests import keys
 from moorage_k8s.client.metadata import Json, annotations_of, controller_of, labels_of
 from moorage_k8s.core import label_names
 from moorage_k8s.install.editing import Editor, title
-from moorage_k8s.integrations import INTEGRATIONS
-from moorage_k8s.integrations.integration import suspendable
+from moorage_k8s.kinds import INTEGRATIONS
+from moorage_k8s.kinds.integration import suspendable
 from moorage_k8s.kueue import conversion, edits
 from moorage_k8s.kueue.held_work import HeldWork, find_held_work
 from moorage_k8s.kueue.readmitting import readmit

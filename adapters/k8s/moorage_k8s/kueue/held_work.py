@@ -14,8 +14,8 @@ from moorage_k8s.client.api import Api
 from moorage_k8s.client.metadata import Json, annotations_of, labels_of
 from moorage_k8s.core import label_names
 from moorage_k8s.core.model.job_objects import Group
-from moorage_k8s.integrations.integration import evictable
-from moorage_k8s.integrations.pod import integration_of
+from moorage_k8s.kinds.integration import evictable
+from moorage_k8s.kinds.pod import integration_of
 from moorage_k8s.kueue.survey import Survey, has_exited, is_bound, is_suspended
 
 _NATIVE_QUEUES = next(each for each in definitions.RESOURCES if each.kind == "Queue")

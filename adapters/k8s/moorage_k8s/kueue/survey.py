@@ -11,8 +11,8 @@ from moorage_k8s.cache import definitions
 from moorage_k8s.cache.definitions import DEFINITIONS, stored_version
 from moorage_k8s.client.api import PODS, Api, Resource
 from moorage_k8s.client.metadata import Json, controller_of
-from moorage_k8s.integrations import INTEGRATIONS
-from moorage_k8s.integrations.integration import suspendable, suspendable_pod_owners
+from moorage_k8s.kinds import INTEGRATIONS
+from moorage_k8s.kinds.integration import suspendable, suspendable_pod_owners
 from moorage_k8s.kueue import workloads
 
 

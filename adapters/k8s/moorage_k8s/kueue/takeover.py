@@ -16,7 +16,7 @@ from moorage_k8s.client.api import Api, ApiError, Resource
 from moorage_k8s.client.metadata import Json, full_name
 from moorage_k8s.install import install, kueue_check
 from moorage_k8s.install.editing import Editor, administering, title
-from moorage_k8s.integrations.reading import has_managed_label
+from moorage_k8s.kinds.reading import has_managed_label
 from moorage_k8s.kueue import checks, conversion, edits, presence, saved
 from moorage_k8s.kueue.settings import settings_object
 from moorage_k8s.kueue.survey import Survey, kueues_definitions, objects_of, survey, templates_of

@@ -2,7 +2,7 @@
 
 from moorage.manifests import keys
 from moorage_k8s.client.metadata import Json, annotations_of, conditions_of, time_ms
-from moorage_k8s.integrations.integration import suspendable
+from moorage_k8s.kinds.integration import suspendable
 
 _REQUEUED_BY = ("PodsReadyTimeout", "AdmissionCheck")
 

@@ -5,7 +5,7 @@ from moorage.manifests.workloads import origin_from
 from moorage.model.workload import Origin
 from moorage_k8s.client.metadata import Json, annotations_of
 from moorage_k8s.core import label_names
-from moorage_k8s.integrations.job import JOB, LAST_APPLIED, own_labels
+from moorage_k8s.kinds.job import JOB, LAST_APPLIED, own_labels
 
 # The hub passes a hold on itself.
 _NOT_COPIED = (LAST_APPLIED, keys.HOLD, keys.ORIGIN, keys.SUBMITTER, label_names.CLUSTER)

@@ -25,8 +25,8 @@ from moorage_k8s.core import label_names
 from moorage_k8s.core.model.job_objects import JobObject
 from moorage_k8s.core.model.objects import EventMessage, Subject
 from moorage_k8s.core.reconcile import owner_events
-from moorage_k8s.integrations.job import JOB
-from moorage_k8s.integrations.reading import read_object
+from moorage_k8s.kinds.job import JOB
+from moorage_k8s.kinds.reading import read_object
 from moorage_k8s.multicluster import copies, statuses
 from moorage_k8s.multicluster.job_cache import JobCache
 from moorage_k8s.multicluster.statuses import Ending

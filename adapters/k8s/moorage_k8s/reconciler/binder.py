@@ -18,7 +18,7 @@ from moorage_k8s.core import label_names
 from moorage_k8s.core.model.indexes import unindex
 from moorage_k8s.core.model.objects import Pod, RankAssignment
 from moorage_k8s.core.reconcile.actions import Binding
-from moorage_k8s.integrations import pod_json
+from moorage_k8s.kinds import pod_json
 
 # What the API server gives every pod that has no toleration for these taints.
 _DEFAULT_TOLERATIONS = frozenset(

@@ -33,8 +33,8 @@ from moorage_k8s.core.reconcile.actions import (
     Warn,
 )
 from moorage_k8s.core.reconcile.conflicts import conflict
-from moorage_k8s.integrations import INTEGRATIONS
-from moorage_k8s.integrations.integration import suspendable
+from moorage_k8s.kinds import INTEGRATIONS
+from moorage_k8s.kinds.integration import suspendable
 from moorage_k8s.reconciler.binder import Binder, rank_annotations, read_again
 
 # Fewer than the calls that may be open at once, so that a large gang leaves room for the others.

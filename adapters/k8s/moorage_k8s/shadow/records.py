@@ -13,8 +13,8 @@ from moorage.model.workload import WorkloadSpec
 from moorage_k8s.client.metadata import Json, conditions_of, full_name, subject_of, time_ms
 from moorage_k8s.core.model.job_objects import POD_GROUP, Outcome
 from moorage_k8s.core.model.objects import Subject
-from moorage_k8s.integrations import INTEGRATIONS
-from moorage_k8s.integrations.reading import is_honoured, user_warnings
+from moorage_k8s.kinds import INTEGRATIONS
+from moorage_k8s.kinds.reading import is_honoured, user_warnings
 from moorage_k8s.kueue import workloads
 
 SOURCE = "kueue"

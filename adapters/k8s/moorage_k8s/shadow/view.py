@@ -18,7 +18,7 @@ from moorage_k8s.core import label_names
 from moorage_k8s.core.model.indexes import unindex
 from moorage_k8s.core.model.objects import NO_RULES, EventMessage, Pod, Subject
 from moorage_k8s.core.reconcile.owner_events import MAX_MESSAGE
-from moorage_k8s.integrations import pod_json
+from moorage_k8s.kinds import pod_json
 from moorage_k8s.shadow.records import Eviction, Record, read_record
 
 

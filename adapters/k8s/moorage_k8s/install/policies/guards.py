@@ -10,9 +10,9 @@ from moorage_k8s.client.api import PODS
 from moorage_k8s.core import label_names
 from moorage_k8s.install.policies import pods
 from moorage_k8s.install.policies.policy import CREATE, UPDATE, Policy, label_is, rule
-from moorage_k8s.integrations import INTEGRATIONS, cel
-from moorage_k8s.integrations.cel import ANNOTATIONS, LABELS
-from moorage_k8s.integrations.integration import suspendable
+from moorage_k8s.kinds import INTEGRATIONS, cel
+from moorage_k8s.kinds.cel import ANNOTATIONS, LABELS
+from moorage_k8s.kinds.integration import suspendable
 
 # Kinds that are not integrations, and whose queue label is used or is copied from something else.
 _NEVER_WARNED = {

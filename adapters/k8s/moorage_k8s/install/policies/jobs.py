@@ -4,9 +4,9 @@ from moorage.manifests import keys
 from moorage.model.federation import COPIED
 from moorage_k8s.core import label_names
 from moorage_k8s.install.policies.policy import CREATE, NO_QUEUE_LABEL, UPDATE, Policy, rule
-from moorage_k8s.integrations import cel
-from moorage_k8s.integrations.cel import ANNOTATIONS, LABELS
-from moorage_k8s.integrations.integration import SuspendableIntegration, suspendable
+from moorage_k8s.kinds import cel
+from moorage_k8s.kinds.cel import ANNOTATIONS, LABELS
+from moorage_k8s.kinds.integration import SuspendableIntegration, suspendable
 
 _FROM_CRON = f"{cel.has('object', ANNOTATIONS, keys.SUBMITTER)} && {cel.from_controller('batch', 'CronJob')}"
 # Tools that apply a file send `suspend: true` again whenever the file has it, with no wish to stop the Job. Some keep

@@ -6,9 +6,9 @@ from moorage.manifests import keys
 from moorage.model.accelerators import Accelerators
 from moorage_k8s.core import label_names
 from moorage_k8s.install.policies.policy import CREATE, NO_QUEUE_LABEL, UPDATE, Policy, label_is, rule
-from moorage_k8s.integrations import cel
-from moorage_k8s.integrations.cel import ANNOTATIONS, LABELS
-from moorage_k8s.integrations.integration import evictable, suspendable_pod_owners
+from moorage_k8s.kinds import cel
+from moorage_k8s.kinds.cel import ANNOTATIONS, LABELS
+from moorage_k8s.kinds.integration import evictable, suspendable_pod_owners
 
 NEW_PODS = (rule("", ["pods"], CREATE),)
 # A mutation cannot refuse. It gives the managed label this value, which a guard selects, and other pods meet no guard.

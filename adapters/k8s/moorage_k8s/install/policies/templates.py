@@ -3,9 +3,9 @@
 from moorage.manifests import keys
 from moorage.model.accelerators import Accelerators
 from moorage_k8s.install.policies.policy import CREATE, UPDATE, Policy, rule
-from moorage_k8s.integrations import cel
-from moorage_k8s.integrations.cel import ANNOTATIONS, LABELS
-from moorage_k8s.integrations.integration import evictable
+from moorage_k8s.kinds import cel
+from moorage_k8s.kinds.cel import ANNOTATIONS, LABELS
+from moorage_k8s.kinds.integration import evictable
 
 _UPDATE = f"(request.operation == '{UPDATE}')"
 _POD = "object.spec.template"

@@ -272,15 +272,17 @@ def _groups(workload: Workload, account: Account) -> Iterator[str]:
     yield from (ANYONE, direct_group(quota_queue), *[queue.name for queue in quota_queue.path])
     for name, _ in account.budgets:
         yield budget_group(name, account.vetoing_queue)
-    if owner := account.strands_as:
-        yield owner.group(STRANDING_CHARGE)
-    if owner := account.scatters_as:
-        yield owner.group(SCATTERING_CHARGE)
     for use in workload.spec.namespace_quotas:
         yield holders_group(use.name)
+    # Nobody may take a protected claim, except that work with no accelerator always makes way.
+    is_safe_claim = account.protected and workload.status.state is WorkloadState.CLAIMED
+    if (owner := account.strands_as) and not (is_safe_claim and owner.accelerator):
+        yield owner.group(STRANDING_CHARGE)
+    if (owner := account.scatters_as) and not is_safe_claim:
+        yield owner.group(SCATTERING_CHARGE)
     if account.leaving:
         yield LEAVING
-    elif not (account.protected and workload.status.state is WorkloadState.CLAIMED):
+    elif not is_safe_claim:
         for flavor in _flavors_of(tuple(account.held)):
             yield priority_group_name(quota_queue, account.priority, flavor)
         yield from _budget_groups(workload, account) if account.preemptibility else ()

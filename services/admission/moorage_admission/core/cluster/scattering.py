@@ -1,15 +1,15 @@
-"""Finds the small pods that placement cannot pack, and counts the GPUs that stand idle beside them.
+"""Finds the small pods that placement cannot pack, and counts the GPUs beside them.
 
 Packing keeps other nodes whole. One such pod on every node would keep all whole-node gangs out for as long as it runs.
 """
 
 from collections import Counter
-from collections.abc import Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable
 from typing import Generic, TypeVar
 
 from moorage.model.fleet import HOSTNAME, Node, PodSet, Preference, Requirement, Selector
 from moorage.model.matching import NODE_NAME_FIELD
-from moorage.model.value import replace
+from moorage.model.value import count, replace
 from moorage.model.workload import Workload
 from moorage_admission.core.cluster.fleet import Fleet
 from moorage_admission.core.cluster.stranding import HOST_RESOURCES
@@ -55,7 +55,7 @@ def without_scattering_preferences(pod_set: PodSet, fleet: Fleet) -> PodSet:
     return replace(pod_set, preferences=tuple(each for each in pod_set.preferences if not _scatters(each, fleet)))
 
 
-def most_idle_beside(pod_sets: Iterable[PodSet], fleet: Fleet) -> int:
+def most_beside(pod_sets: Iterable[PodSet], fleet: Fleet) -> int:
     """The thousandths of a GPU that a gang could leave idle, with each pod that cannot be packed alone on a node."""
     total = 0
     for pod_set in pod_sets:
@@ -87,47 +87,44 @@ def scattered_by(workload: Workload, fleet: Fleet) -> Scattered:
 
 
 class Scattering(Generic[K]):
-    """By owner: its scattered pods, and the GPUs that are idle on their nodes. A node counts once for each owner."""
+    """By owner: its scattered pods, and the GPUs beside them that `measure` counts on each of their nodes."""
 
-    def __init__(self, fleet: Fleet) -> None:
-        self._fleet = fleet
+    def __init__(self, measure: Callable[[K, str], int]) -> None:
+        self._measure = measure
         self.held_on: dict[K, dict[str, int]] = {}
-        self.idle_milli_gpus: dict[K, int] = {}
-        self._owners_on: dict[str, dict[K, None]] = {}
-        self._idle_on: dict[str, int] = {}
+        self.beside: dict[K, int] = {}
+        self.beside_on: dict[str, dict[K, int]] = {}
 
     def count(self, owner: K, scattered: Scattered, sign: int) -> None:
-        held_on, idle = self.held_on.setdefault(owner, {}), self.idle_milli_gpus.pop(owner, 0)
+        held_on, total = self.held_on.setdefault(owner, {}), self.beside.pop(owner, 0)
         for name, milli_gpus in scattered:
-            owners = self._owners_on.setdefault(name, {})
-            if owner not in owners:
-                owners[owner] = None
-                idle += self._idle_on.setdefault(name, self._fleet.usable_milli_gpus(name))
-            held_on[name] = held_on.get(name, 0) + sign * milli_gpus
-            if not held_on[name]:
-                idle -= self._idle_on[name]
-                del held_on[name], owners[owner]
-            if not owners:
-                del self._owners_on[name], self._idle_on[name]
+            by_owner = self.beside_on.setdefault(name, {})
+            total -= by_owner.pop(owner, 0)
+            count(held_on, name, sign * milli_gpus)
+            if name in held_on:
+                by_owner[owner] = self._measure(owner, name)
+                total += by_owner[owner]
+            elif not by_owner:
+                del self.beside_on[name]
         if held_on:
-            self.idle_milli_gpus[owner] = idle
+            self.beside[owner] = total
         else:
             del self.held_on[owner]
 
     def follow(self, names: Iterable[str]) -> None:
-        """Call it when what is free on these nodes has changed."""
-        for name in filter(self._owners_on.__contains__, names):
-            change = self._fleet.usable_milli_gpus(name) - self._idle_on[name]
-            self._idle_on[name] += change
-            for owner in self._owners_on[name]:
-                self.idle_milli_gpus[owner] += change
+        """Call it when these nodes have changed, or what runs on them."""
+        for name in filter(self.beside_on.__contains__, names):
+            by_owner = self.beside_on[name]
+            for owner, before in by_owner.items():
+                by_owner[owner] = self._measure(owner, name)
+                self.beside[owner] += by_owner[owner] - before
 
     def held_on_emptiest(self, owner: K, milli_gpus: int) -> int:
-        """What its pods hold on the nodes where it holds least, as many as free this much with their idle GPUs."""
+        """What its pods hold on the nodes where they hold least, as many as come to this much with what is beside."""
         held, held_on = 0, self.held_on[owner]
         for name in sorted(held_on, key=held_on.__getitem__):
             if milli_gpus <= 0:
                 break
             held += held_on[name]
-            milli_gpus -= held_on[name] + self._idle_on[name]
+            milli_gpus -= held_on[name] + self.beside_on[name][owner]
         return held

@@ -19,9 +19,9 @@ from moorage.store.transitions import changed
 from moorage_admission.core.events import hub_config
 from moorage_admission.core.events.cluster_sync import ClusterSync
 from moorage_admission.core.queue import avoidance
-from moorage_admission.core.queue.enqueue import above_min_runtime_cap
 from moorage_admission.core.shadow.follow import IDLE
 from moorage_admission.core.state.state import State
+from moorage_admission.core.wait_reasons.outside_backlog import above_min_runtime_cap
 from moorage_admission.core.workloads import cancelled_evictions, lifecycle, quarantine, starting, submission
 from moorage_admission.core.workloads.observations import is_stale, observe
 

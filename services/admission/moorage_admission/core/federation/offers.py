@@ -9,8 +9,8 @@ from moorage.model.workload import Reservation, Wait, WaitCause, Workload
 from moorage.store import quota
 from moorage.store.queue_tree import Preemptibility
 from moorage_admission.core.planning import planner
-from moorage_admission.core.planning.nominate import nominate, over_quota
-from moorage_admission.core.planning.nomination import Inadmissible, Nomination, nearest_to_start
+from moorage_admission.core.planning.nominate import nominate
+from moorage_admission.core.planning.nomination import Inadmissible, Nomination
 from moorage_admission.core.planning.placement_request import Interrupted, PlacementRequest, WhatIf, ask
 from moorage_admission.core.planning.refusal_cache import RefusalCache, can_ever_start, stands_until_nodes_change
 from moorage_admission.core.policy.policies import policy_of
@@ -18,6 +18,7 @@ from moorage_admission.core.queue.backlog import EquivalenceClass, QueueEntry
 from moorage_admission.core.queue.flavors import FlavorOption
 from moorage_admission.core.state.brakes import ADMISSIONS_PAUSED
 from moorage_admission.core.state.state import State
+from moorage_admission.core.wait_reasons.in_backlog import nearest_to_start, over_quota
 from moorage_admission.core.workloads import evictions
 
 # After so many questions to placement the rest go unanswered, so that the hub hears of the first ones soon.
@@ -149,7 +150,7 @@ class Offers:
         entries = list({entry: None for entry, option in choices if can_ever_start(entry, option, refusals)})
         if not entries:
             waits = [self._why_never(entry, option) for entry, option in choices]
-            return Offer(prospect=Prospect.REFUSES, wait=nearest_to_start(state, waits))
+            return Offer(prospect=Prospect.REFUSES, wait=nearest_to_start(state.tree, waits))
         promised_at_ms = 0
         for entry in entries:
             policy = policy_of(state, entry.quota_queue, refusals)
@@ -170,5 +171,5 @@ class Offers:
         too_much = next((what for what, amount in demand.items() if amount > quota_queue.potential[what]), None)
         if too_much is None and (refused := self._refusals.get(option)):
             return refused.waits[0]
-        shortage = next(each for each in quota.shortages(quota_queue, demand) if each.flavor_resource == too_much)
-        return over_quota(quota_queue, shortage, demand[shortage.flavor_resource], False).waits[0]
+        assert too_much
+        return over_quota(quota_queue, too_much, demand[too_much])

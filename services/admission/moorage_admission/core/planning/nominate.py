@@ -3,13 +3,11 @@
 from collections.abc import Iterator
 
 from moorage.model.placement import RefusalCause
-from moorage.model.quantities import shown
 from moorage.model.value import replace
-from moorage.model.workload import Shortfall, Wait, WaitCause
+from moorage.model.workload import Wait, WaitCause
 from moorage.store import quota
 from moorage.store.queue_tree import OrderKey, QueueNode
 from moorage.store.quota import Shortage
-from moorage.store.store import title
 from moorage_admission.core.cluster.disruption_budgets import budgets_in_the_way
 from moorage_admission.core.planning.exclusions import defers, funding_of_plain_start, shortages_for, with_exclusions
 from moorage_admission.core.planning.nomination import Inadmissible, Nomination
@@ -17,30 +15,18 @@ from moorage_admission.core.planning.policy import Policy
 from moorage_admission.core.planning.refusal_cache import RefusalCache
 from moorage_admission.core.queue.backlog import QueueEntry, QueueingHint
 from moorage_admission.core.queue.flavors import FlavorOption
-from moorage_admission.core.state.reservations import ActiveReservation
 from moorage_admission.core.state.state import State
+from moorage_admission.core.wait_reasons.in_backlog import behind_first, behind_reservation, over_quota
 
 
-def over_quota(quota_queue: QueueNode, shortage: Shortage, needed: int, deferring: bool) -> Inadmissible:
+def _short_of_quota(quota_queue: QueueNode, shortage: Shortage, needed: int, deferring: bool) -> Inadmissible:
     short_queue, wanted = shortage.queue, shortage.flavor_resource
-    flavor, resource = wanted
-    available = quota.available(quota_queue, wanted)
-    nominal, most = quota_queue.nominal[wanted], quota_queue.potential[wanted]
-    has = f"has {shown(available, resource)} of its {shown(nominal, resource)} left"
-    if most > nominal or available < nominal - quota_queue.usage.used.get(wanted, 0):
-        has = (
-            f"can get {shown(available, resource)} now, within its quota of {shown(nominal, resource)} or by borrowing"
-        )
-    if needed > most:
-        has = f"can never hold more than {shown(most, resource)}"
-    message = f'It needs {shown(needed, resource)} {resource} of flavor "{flavor}", and {quota_queue.name} {has}.'
     hints = [QueueingHint((short_queue, wanted, deferring), shortage.amount - short_queue.ceiling[wanted])]
     # Less reaches the short queue once a queue below it has more of its private quota free.
     for queue in quota_queue.path[: quota_queue.path.index(short_queue)]:
         if private_in_use := min(queue.private.get(wanted, 0), queue.usage.used.get(wanted, 0)):
             hints.append(QueueingHint((queue, wanted, False), 1 - private_in_use))
-    shortfall = Shortfall(quota_queue.name, flavor, resource, needed, available)
-    return Inadmissible((Wait(WaitCause.OVER_QUOTA, message, shortfall=shortfall),), tuple(hints))
+    return Inadmissible((over_quota(quota_queue, wanted, needed),), tuple(hints))
 
 
 def behind(state: State, quota_queue: QueueNode, order_key: OrderKey) -> Wait | None:
@@ -53,14 +39,7 @@ def behind(state: State, quota_queue: QueueNode, order_key: OrderKey) -> Wait | 
         return None
     if (reserved := state.reservations.by_uid.get(order_key.uid)) and reserved.promised:
         return None
-    message = f"It is behind {title(state.workloads[first.uid])}, and {quota_queue.name} keeps strict order."
-    return Wait(WaitCause.BEHIND, message, workloads=(first.uid,))
-
-
-def _behind_reservation(state: State, reserved: ActiveReservation, what: str) -> Wait:
-    uid = reserved.order_key.uid
-    message = f"It is behind {title(state.workloads[uid])}, for which {what} reserved."
-    return Wait(WaitCause.BEHIND, message, workloads=(uid,))
+    return behind_first(state.workloads[first.uid], quota_queue)
 
 
 def _until_it_stops_borrowing(quota_queue: QueueNode, option: FlavorOption) -> Iterator[QueueingHint]:
@@ -76,15 +55,19 @@ def _obstacle(state: State, entry: QueueEntry, option: FlavorOption, refusals: R
     if shortages:
         needed = option.demand[shortages[0].flavor_resource]
         deferring = defers(state, entry, option)
-        short = over_quota(entry.quota_queue, shortages[0], needed, deferring)
+        short = _short_of_quota(entry.quota_queue, shortages[0], needed, deferring)
         if deferring:
             short = replace(short, hints=(*short.hints, *_until_it_stops_borrowing(entry.quota_queue, option)))
-        return replace(short, waits=(_behind_reservation(state, reserved, "quota is"),)) if reserved else short
+        return (
+            replace(short, waits=(behind_reservation(state.workloads[reserved.order_key.uid], "quota is"),))
+            if reserved
+            else short
+        )
     refused = refusals.get(option)
     if refused and option.gang.held_nodes and option.milli_gpus <= state.fleet.free_milli_gpus:
         refusal, reserved = refused.waits[0].refusal, state.reservations.in_pool(option.pool)
         if refusal and refusal.cause is RefusalCause.FULL_NOW and reserved and reserved.terms.nodes:
-            wait = replace(_behind_reservation(state, reserved, "nodes are"), refusal=refusal)
+            wait = replace(behind_reservation(state.workloads[reserved.order_key.uid], "nodes are"), refusal=refusal)
             return replace(refused, waits=(wait,))
     return refused
 

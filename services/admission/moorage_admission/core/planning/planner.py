@@ -9,16 +9,17 @@ from typing import NamedTuple
 from moorage.model.placement import Answer, GangRequest, Plan, Refusal, RefusalCause
 from moorage.model.value import replace
 from moorage.model.workload import Reservation, Wait, WaitCause, Workload
-from moorage_admission.core.checks.victim_check import vetoed, violation_in_start
-from moorage_admission.core.cluster.scattering import most_idle_beside, without_scattering_preferences
+from moorage_admission.core.cluster.scattering import most_beside, without_scattering_preferences
+from moorage_admission.core.plan_checks.victim_check import vetoed, violation_in_start
 from moorage_admission.core.planning import reserving
 from moorage_admission.core.planning.nominate import nominate
-from moorage_admission.core.planning.nomination import Nomination, nearest_to_start
+from moorage_admission.core.planning.nomination import Nomination
 from moorage_admission.core.planning.placement_request import Interrupted, WhatIf, ask
 from moorage_admission.core.planning.policy import Policy
 from moorage_admission.core.queue.backlog import QueueEntry
 from moorage_admission.core.queue.flavors import FlavorOption
 from moorage_admission.core.state.state import State
+from moorage_admission.core.wait_reasons.in_backlog import nearest_to_start
 
 # How often `plan` asks again when events overtake its answers.
 _MOST_RETRIES = 4
@@ -40,7 +41,7 @@ class Refused(NamedTuple):
 
 def prefers_to_scatter(state: State, option: FlavorOption) -> bool:
     preferring = [each for each in option.gang.pod_sets if each.preferences]
-    return bool(preferring and most_idle_beside(preferring, state.fleet))
+    return bool(preferring and most_beside(preferring, state.fleet))
 
 
 def request_for(policy: Policy, nomination: Nomination, workload: Workload) -> GangRequest:
@@ -115,4 +116,4 @@ def plan(policy: Policy, entry: QueueEntry, workload: Workload, promising: bool)
         decision = yield from _try(policy, nomination, workload)
         if found := decision.promise if isinstance(decision, Refused) else decision:
             return found
-    return nearest_to_start(policy.state, outcome.waits)
+    return nearest_to_start(policy.state.tree, outcome.waits)

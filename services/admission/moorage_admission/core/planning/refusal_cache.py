@@ -3,9 +3,10 @@
 from moorage.model.placement import Refusal, RefusalCause
 from moorage.model.workload import WaitCause
 from moorage.store.quota import could_ever_hold
-from moorage_admission.core.planning.nomination import Inadmissible, Nomination, wait_for
+from moorage_admission.core.planning.nomination import Inadmissible, Nomination
 from moorage_admission.core.queue.backlog import FleetEvent, QueueEntry, QueueingHint
 from moorage_admission.core.queue.flavors import FlavorOption
+from moorage_admission.core.wait_reasons.in_backlog import wait_for
 
 # A gang that used up the solver's time would stall every cycle if it were tried at each change.
 SOLVER_RETRY_MS = 30_000

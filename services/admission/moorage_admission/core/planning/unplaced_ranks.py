@@ -7,7 +7,7 @@ from moorage.model.placement import Allocation, Answer, GangRequest, Plan, Repai
 from moorage.model.value import replace
 from moorage.model.workload import Workload, WorkloadState
 from moorage.store.transitions import changed
-from moorage_admission.core.checks.plan_check import violation_in_repair
+from moorage_admission.core.plan_checks.plan_check import violation_in_repair
 from moorage_admission.core.planning.placement_request import PlacementRequest, single
 from moorage_admission.core.queue import avoidance
 from moorage_admission.core.state.state import State

@@ -8,7 +8,7 @@ from moorage.model.value import replace
 from moorage_admission.core.planning import planner, reserving
 from moorage_admission.core.planning.apply import apply_start
 from moorage_admission.core.planning.nominate import nominate
-from moorage_admission.core.planning.nomination import Inadmissible, Nomination, nearest_to_start
+from moorage_admission.core.planning.nomination import Inadmissible, Nomination
 from moorage_admission.core.planning.placement_request import PlacementRequest, single
 from moorage_admission.core.planning.policy import Policy
 from moorage_admission.core.planning.refusal_cache import RefusalCache, stands_until_nodes_change
@@ -18,6 +18,7 @@ from moorage_admission.core.policy.quota.reservation_choice import ReservationCh
 from moorage_admission.core.queue.backlog import QueueEntry
 from moorage_admission.core.queue.flavors import FlavorOption
 from moorage_admission.core.state.state import State
+from moorage_admission.core.wait_reasons.in_backlog import nearest_to_start
 
 MAX_BATCH = 256
 # A batch that ran out of workloads does not shrink the next below this, so that each burst need not start from one.
@@ -106,10 +107,10 @@ class QueueOrderPass:
             reserving.drop(state, entry.first.uid, "There are no longer nodes for it.")
             return
         state.backlog.park(entry, why.hints, may_preempt(state, entry.quota_queue))
-        entry.wait = nearest_to_start(state, why.waits)
+        entry.wait = nearest_to_start(state.tree, why.waits)
         waits = [each.wait for each in entry.equivalents.entries if each.wait]
         if len(waits) == len(entry.equivalents.entries):
-            state.set_reason(entry.equivalents, nearest_to_start(state, waits))
+            state.set_reason(entry.equivalents, nearest_to_start(state.tree, waits))
 
     def _apply_batch(self, batch: list[Nomination], answers: Sequence[Answer], state_moved: bool) -> None:
         self.was_refused = False

@@ -21,8 +21,8 @@ from moorage_admission.core.cluster.allocations import (
     totals,
     under_quota,
 )
-from moorage_admission.core.queue.admission_checks import check_blocking_flavor, check_blocking_queue
 from moorage_admission.core.queue.reach import NodeReach, reaches_of
+from moorage_admission.core.wait_reasons.admission_checks import check_blocking_flavor, check_blocking_queue
 
 # Pod sets that mix flavors multiply. Those that agree on one come first, so they are never cut off by the mixes.
 MAX_OPTIONS = 256

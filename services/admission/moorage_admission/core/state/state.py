@@ -34,7 +34,7 @@ from moorage_admission.core.cluster.fleet import Fleet
 from moorage_admission.core.cluster.stranding import stranded_by
 from moorage_admission.core.queue import avoidance
 from moorage_admission.core.queue.backlog import Backlog, EquivalenceClass, FleetEvent, QueueEntry, RequeueEvent
-from moorage_admission.core.queue.enqueue import Classifier
+from moorage_admission.core.queue.classify import Classifier
 from moorage_admission.core.queue.flavors import FlavorOption
 from moorage_admission.core.queue.usage_order import UsageOrder
 from moorage_admission.core.queue.wakeups import Wakeups

@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
 from math import isclose
+from operator import attrgetter
 
 from moorage.model.accelerators import MILLI_PER_GPU
 from moorage.model.workload import Funding, WorkloadState
@@ -59,8 +60,10 @@ def _unusable(state: State) -> _Comparisons:
     for account in state.usage.accounts.values():
         recounted.count(account, +1)
     yield "the stranded GPUs", cached.stranded, recounted.stranded
-    for field in ("scattered_in_cohorts", "scattered_in_budgets"):
-        yield "the scattered pods", vars(getattr(cached, field)), vars(getattr(recounted, field))
+    for table in ("scattered_in_cohorts", "scattered_in_budgets"):
+        for field in ("held_on", "beside", "beside_on"):
+            read = attrgetter(f"{table}.{field}")
+            yield f"{table}.{field}", read(cached), read(recounted)
 
 
 def _budgets(state: State) -> _Comparisons:

@@ -6,8 +6,8 @@ from moorage.model.quantities import shown_names
 from moorage.model.value import replace
 from moorage.model.workload import Loss, StopCause, Workload
 from moorage.store.transitions import changed
-from moorage_admission.core.checks.plan_check import ports_taken_by_others
 from moorage_admission.core.cluster.allocations import flavored, with_assignment
+from moorage_admission.core.plan_checks.plan_check import ports_taken_by_others
 from moorage_admission.core.queue import avoidance
 from moorage_admission.core.state.state import State
 from moorage_admission.core.workloads import lifecycle, starting

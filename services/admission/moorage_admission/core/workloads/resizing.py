@@ -9,8 +9,8 @@ from moorage.model.value import Resources, replace
 from moorage.model.workload import Assignment, StopCause, Workload, WorkloadSpec, WorkloadState
 from moorage.store import quota
 from moorage.store.transitions import changed
-from moorage_admission.core.checks.plan_check import violation_in
 from moorage_admission.core.cluster.allocations import flavored, held_by, under_quota, with_assignment
+from moorage_admission.core.plan_checks.plan_check import violation_in
 from moorage_admission.core.state.state import State
 from moorage_admission.core.workloads import evictions, lifecycle
 

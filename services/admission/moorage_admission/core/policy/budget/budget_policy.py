@@ -19,7 +19,7 @@ from moorage_admission.core.accounting.accounts import (
     no_accelerated_victims,
 )
 from moorage_admission.core.cluster.allocations import milli_gpus_by_flavor
-from moorage_admission.core.cluster.scattering import most_idle_beside
+from moorage_admission.core.cluster.scattering import most_beside
 from moorage_admission.core.planning import reserving
 from moorage_admission.core.planning.exclusions import excluded_nodes, spares_promised_quota
 from moorage_admission.core.planning.nominate import behind
@@ -108,7 +108,7 @@ class BudgetPolicy(QuotaPolicy):
         return nomination._replace(request=replace(nomination.request, held_nodes=nodes, victims=victims))
 
     def pays_for_scattering(self, entry: QueueEntry, option: FlavorOption) -> bool:
-        idle = most_idle_beside(option.gang.pod_sets, self.state.fleet)
+        idle = most_beside(option.gang.pod_sets, self.state.fleet)
         return chargeable_gpus(self.state, entry.queue, idle) > 0 or super().pays_for_scattering(entry, option)
 
     def room_for_funded(self) -> int:

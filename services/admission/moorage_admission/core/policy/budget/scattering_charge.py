@@ -12,7 +12,7 @@ def chargeable_gpus(state: State, leaf: QueueNode, more_idle_milli_gpus: int = 0
     quota_queue = leaf.quota_queue
     if not quota_queue or quota_queue.usage.waiting_milli_gpus <= leaf.usage.waiting_milli_gpus:
         return 0
-    idle = state.usage.unusable.scattered_in_budgets.idle_milli_gpus.get(leaf, 0) + more_idle_milli_gpus
+    idle = state.usage.unusable.scattered_in_budgets.beside.get(leaf, 0) + more_idle_milli_gpus
     return max(0, idle - int(milli_capacity(state, quota_queue) * FREE_PART)) / MILLI_PER_GPU
 
 

@@ -12,7 +12,7 @@ from moorage_admission.core.cluster.disruption_budgets import budgets_in_the_way
 from moorage_admission.core.planning import planner, reserving
 from moorage_admission.core.planning.apply import apply_start
 from moorage_admission.core.planning.exclusions import excluded_nodes, spares_promised_quota
-from moorage_admission.core.planning.nomination import Nomination, wait_for
+from moorage_admission.core.planning.nomination import Nomination
 from moorage_admission.core.planning.placement_request import PlacementRequest, single
 from moorage_admission.core.planning.refusal_cache import RefusalCache, can_ever_start, stands_until_nodes_change
 from moorage_admission.core.policy.budget import budget_scores
@@ -21,6 +21,7 @@ from moorage_admission.core.policy.budget.heads import Head
 from moorage_admission.core.queue.backlog import QueueEntry
 from moorage_admission.core.queue.flavors import FlavorOption
 from moorage_admission.core.state.state import State
+from moorage_admission.core.wait_reasons.in_backlog import wait_for
 from moorage_admission.core.workloads import lifecycle
 
 # Scores drift with time alone, so the pass is repeated this many times in a minimum runtime.

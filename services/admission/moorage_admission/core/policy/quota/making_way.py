@@ -42,10 +42,10 @@ def stranders(state: State, entry: QueueEntry, option: FlavorOption) -> Iterator
 
 
 def scatterers(state: State, entry: QueueEntry, option: FlavorOption) -> Iterator[tuple[Owner, Cap]]:
-    """Scattered pods do as far as the GPUs that are idle beside them take their queue above its quota."""
+    """Scattered pods do as far as the GPUs beside them take their queue above its quota."""
     unusable, scattering = state.usage.unusable, state.usage.unusable.scattered_in_cohorts
-    for owner, idle in scattering.idle_milli_gpus.items() if _has_funds(entry, option) else ():
-        if idle and _reclaims_from(state, entry, option, owner):
-            at_most = bounded(scattering.held_on_emptiest(owner, min(idle, unusable.above_quota(owner))))
-            name = f"the quota of {owner.queue.name}, with the GPUs that are idle beside its scattered pods"
+    for owner, beside in scattering.beside.items() if _has_funds(entry, option) else ():
+        if beside and _reclaims_from(state, entry, option, owner):
+            at_most = bounded(scattering.held_on_emptiest(owner, min(beside, unusable.above_quota(owner))))
+            name = f"the quota of {owner.queue.name}, with the GPUs beside its scattered pods"
             yield owner, Cap(SCATTERING_CHARGE, at_most, (owner.group(SCATTERING_CHARGE),), True, name)

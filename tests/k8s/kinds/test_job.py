@@ -11,9 +11,9 @@ from moorage_k8s.client.events import Events
 from moorage_k8s.core.model.job_objects import Demand
 from moorage_k8s.core.model.objects import RankAssignment
 from moorage_k8s.core.workloads.owner_index import OwnerIndex
-from moorage_k8s.integrations import INTEGRATIONS, pod_json
-from moorage_k8s.integrations.pod import UPSTREAM_GANGS
-from moorage_k8s.integrations.reading import read_object
+from moorage_k8s.kinds import INTEGRATIONS, pod_json
+from moorage_k8s.kinds.pod import UPSTREAM_GANGS
+from moorage_k8s.kinds.reading import read_object
 from tests.support.builders import gpus_of
 from tests.support.k8s_objects import GPU, job, pod
 from tests.support.scene import named, with_pod_spec

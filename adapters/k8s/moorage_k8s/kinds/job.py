@@ -10,8 +10,8 @@ from moorage.model.workload import WorkloadSpec
 from moorage_k8s.client.api import JOBS
 from moorage_k8s.client.metadata import Json, annotations_of, controller_of, labels_of, number
 from moorage_k8s.core.model.job_objects import Demand, JobObject, ReplicaGroup
-from moorage_k8s.integrations import cel, failure_policy
-from moorage_k8s.integrations.integration import INTEGRATIONS, Integration, SuspendableIntegration, names_a_queue
+from moorage_k8s.kinds import cel, failure_policy
+from moorage_k8s.kinds.integration import INTEGRATIONS, Integration, SuspendableIntegration, names_a_queue
 
 # What differs between Jobs that are otherwise alike.
 GIVEN_TO_A_JOB = (keys.JOB_NAME, keys.LEGACY_JOB_NAME, "batch.kubernetes.io/controller-uid", "controller-uid")

@@ -16,9 +16,9 @@ from moorage_k8s.client.metadata import Json, annotations_of, labels_of, subject
 from moorage_k8s.core import label_names
 from moorage_k8s.core.model.job_objects import JobObject, Template
 from moorage_k8s.core.reconcile.owner_events import ignored, invalid
-from moorage_k8s.integrations.integration import Integration
-from moorage_k8s.integrations.job import GIVEN_TO_A_JOB, JOB
-from moorage_k8s.integrations.pod_rules import rules_from
+from moorage_k8s.kinds.integration import Integration
+from moorage_k8s.kinds.job import GIVEN_TO_A_JOB, JOB
+from moorage_k8s.kinds.pod_rules import rules_from
 
 _OUR_ANNOTATIONS = (label_names.ATTEMPT, label_names.CANCELLED)
 # What a reader of files cannot honour, and the adapter can, as it sees the cluster.

@@ -11,8 +11,8 @@ from moorage.model.workload import WorkloadSpec
 from moorage_k8s.client.api import DEPLOYMENTS, Resource
 from moorage_k8s.client.metadata import Json, labels_of, number
 from moorage_k8s.core.model.job_objects import Demand, JobObject, ReplicaGroup
-from moorage_k8s.integrations.integration import Integration
-from moorage_k8s.integrations.pod_json import Metadata, OwnerReference
+from moorage_k8s.kinds.integration import Integration
+from moorage_k8s.kinds.pod_json import Metadata, OwnerReference
 
 
 class _Replicas(Integration):

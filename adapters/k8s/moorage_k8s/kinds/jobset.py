@@ -8,11 +8,11 @@ from moorage.model.workload import WorkloadSpec
 from moorage_k8s.client.api import Resource
 from moorage_k8s.client.metadata import Json
 from moorage_k8s.core.model.job_objects import JobObject, ReplicaGroup
-from moorage_k8s.integrations import cel, failure_policy
-from moorage_k8s.integrations.cel import LABELS
-from moorage_k8s.integrations.integration import SuspendableIntegration, names_a_queue
-from moorage_k8s.integrations.job import demand_of, size_of
-from moorage_k8s.integrations.pod_json import Metadata, OwnerReference
+from moorage_k8s.kinds import cel, failure_policy
+from moorage_k8s.kinds.cel import LABELS
+from moorage_k8s.kinds.integration import SuspendableIntegration, names_a_queue
+from moorage_k8s.kinds.job import demand_of, size_of
+from moorage_k8s.kinds.pod_json import Metadata, OwnerReference
 
 
 def _replicated(jobset: Json) -> list[Json]:

@@ -3,8 +3,8 @@
 from moorage.model.placement import Allocation, Cap, GangRequest, Plan
 from moorage.store import quota
 from moorage.store.queue_tree import Demand, QueueNode
-from moorage_admission.core.checks.plan_check import violation_in
 from moorage_admission.core.cluster.allocations import under_quota
+from moorage_admission.core.plan_checks.plan_check import violation_in
 from moorage_admission.core.queue.flavors import QUOTA_ONLY
 from moorage_admission.core.state.state import State
 

@@ -4,9 +4,6 @@ from collections.abc import Container, Hashable, Iterator, Mapping
 from typing import NamedTuple
 
 from moorage.model.accelerators import MILLI_PER_GPU
-from moorage.model.config import ObjectRef
-from moorage.model.matching import selects
-from moorage.model.quantities import shown_duration
 from moorage.model.value import fingerprint
 from moorage.model.workload import Stop, StopCause, Wait, WaitCause, Workload, WorkloadSpec
 from moorage.store.catalog import Catalog
@@ -17,6 +14,12 @@ from moorage_admission.core.accounting.unusable import UnusableGpus
 from moorage_admission.core.queue import avoidance
 from moorage_admission.core.queue.backlog import Backlog, EquivalenceClass, QueueEntry
 from moorage_admission.core.queue.flavors import FlavorOption, flavor_options
+from moorage_admission.core.wait_reasons.outside_backlog import (
+    above_max_grace,
+    above_min_runtime_cap,
+    held_back,
+    not_allowed_in,
+)
 
 _KEPT_SHAPES = 20_000
 # After so many evictions a workload no longer evicts in order to borrow. It could lose the loan each time to a reclaim
@@ -32,55 +35,6 @@ class Classification(NamedTuple):
     queue: str
     priority: int
     where: EquivalenceClass | Wait
-
-
-def _held_back(workload: Workload) -> Wait | None:
-    spec, status = workload.spec, workload.status
-    if spec.origin and not status.cluster:
-        return Wait(WaitCause.INCOMPLETE, "It is a copy of a hub's Job, and the hub has not given it to this cluster.")
-    if status.held and status.held_for:
-        return Wait(WaitCause.HELD, f"{status.held_for} It is held until `moorage release` puts it back in line.")
-    if status.held and status.failures and status.retry_at_ms:
-        last = f" {status.stop.message}" if status.stop else ""
-        return Wait(WaitCause.HELD, f"It is held after {status.failures} failed attempts in a row.{last}")
-    if spec.held or status.held:
-        return Wait(WaitCause.HELD, f"It is held by {status.held_by}." if status.held_by else "It is held.")
-    if spec.awaits:
-        return Wait(WaitCause.INCOMPLETE, spec.awaits)
-    if status.moving_to:
-        return Wait(WaitCause.VICTIMS_LEAVING, "It is being moved, and waits for its new nodes to come free.")
-    if spec.unsupported:
-        return Wait(WaitCause.UNSUPPORTED, f"Moorage cannot honour {', '.join(spec.unsupported)}.")
-    if status.retry_at_ms and status.stop:
-        return Wait(WaitCause.BACKING_OFF, f"It is backing off after attempt {status.attempt}. {status.stop.message}")
-    return None
-
-
-def above_min_runtime_cap(spec: WorkloadSpec, queue: QueueNode) -> Wait | None:
-    asked_ms, cap_ms = spec.min_runtime_ms or 0, queue.run_terms.max_min_runtime_ms
-    if asked_ms <= cap_ms or not cap_ms:
-        return None
-    asked, cap = shown_duration(asked_ms), shown_duration(cap_ms)
-    message = f"A minimum runtime of {asked} is above the cap of {cap} in {queue.name}. Ask for less."
-    return Wait(WaitCause.NOT_ALLOWED, message, object=ObjectRef("queues", queue.name))
-
-
-def _above_max_grace(spec: WorkloadSpec, queue: QueueNode) -> Wait | None:
-    if not spec.source or spec.grace_ms <= queue.run_terms.max_grace_ms:
-        return None
-    asked, most = shown_duration(spec.grace_ms), shown_duration(queue.run_terms.max_grace_ms)
-    message = f"A termination grace period of {asked} is above the maxGrace of {most} in {queue.name}. Ask for less."
-    return Wait(WaitCause.NOT_ALLOWED, message, object=ObjectRef("queues", queue.name))
-
-
-def _is_for_people_only(queue: QueueNode) -> bool:
-    """A cluster's work is let in by its namespace. A queue that names members and no namespace would take anyone's."""
-    for config in (each.config for each in queue.path):
-        if config.kind == "LocalQueue" or config.namespace_selector is not None:
-            return False
-        if config.members:
-            return True
-    return False
 
 
 def _without_setbacks(
@@ -112,33 +66,13 @@ class Classifier:
         self._options: dict[tuple[QueueNode, bytes], tuple[FlavorOption, ...] | Wait] = {}
         self._known_candidacies: dict[Hashable, list[_Candidacy | Wait]] = {}
 
-    def _forbidden(self, namespace: str, queue: QueueNode) -> Wait | None:
-        for each in queue.path:
-            selector, kind = each.config.namespace_selector, each.config.kind
-            if kind == "LocalQueue" and each.name.split("/")[1] != namespace:
-                why = "it belongs to another namespace."
-            elif selector is None and kind == "ClusterQueue":
-                why = "it has no namespaceSelector. Set it to {} to allow every namespace."
-            elif (
-                selector and selector.requirements and not selects(selector, self._catalog.namespace_labels(namespace))
-            ):
-                why = "its namespaceSelector does not match."
-            else:
-                continue
-            message = f'Namespace "{namespace}" may not use {each.name}: {why}'
-            return Wait(WaitCause.NOT_ALLOWED, message, object=ObjectRef("queues", each.name))
-        return None
-
     def _candidacy(self, spec: WorkloadSpec, name: str, shape: bytes) -> _Candidacy | Wait:
         queue = self._tree.get(name)
         if queue is None:
             advice = "Create it." if spec.queue or spec.route else "Create it, or name a queue."
             return misconfigured("queues", name, f"{name} does not exist. {advice}")
-        if wait := queue.inactive or self._forbidden(spec.namespace, queue):
+        if wait := queue.inactive or not_allowed_in(spec, queue, self._catalog):
             return wait
-        if spec.source and _is_for_people_only(queue):
-            message = f'Namespace "{spec.namespace}" may not use {name}: it has members. List its namespaces too.'
-            return Wait(WaitCause.NOT_ALLOWED, message, object=ObjectRef("queues", name))
         quota_queue = queue.quota_queue
         if (
             quota_queue is None
@@ -146,7 +80,7 @@ class Classifier:
             or (quota_queue.config.kind != "Queue" and not quota_queue.nominal)
         ):
             return misconfigured("queues", name, f"{name} has no quota to admit work with.")
-        if wait := above_min_runtime_cap(spec, queue) or _above_max_grace(spec, queue):
+        if wait := above_min_runtime_cap(spec, queue) or above_max_grace(spec, queue):
             return wait
         if (quota_queue, shape) not in self._options:
             if len(self._options) > _KEPT_SHAPES:
@@ -246,9 +180,9 @@ class Classifier:
         spec = workload.spec
         route = resolve_route(spec, self._catalog)
         if isinstance(route, Wait):
-            return Classification("", 0, _held_back(workload) or route)
+            return Classification("", 0, held_back(workload) or route)
         priority = self._catalog.priority_of(route.priority_class, spec.priority)
-        where = _held_back(workload) or self._class_for(workload, route, priority or 0, apart)
+        where = held_back(workload) or self._class_for(workload, route, priority or 0, apart)
         if priority is None and isinstance(where, EquivalenceClass):
             where = misconfigured("priority_classes", route.priority_class, f"{route.priority_class} does not exist.")
         queue = route.queues[0] if isinstance(where, Wait) else where.entries[0].queue.name

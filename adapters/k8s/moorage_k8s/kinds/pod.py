@@ -20,7 +20,7 @@ from moorage_k8s.core.model.job_objects import (
     Template,
 )
 from moorage_k8s.core.model.objects import Phase, Pod
-from moorage_k8s.integrations.integration import INTEGRATIONS, Integration
+from moorage_k8s.kinds.integration import INTEGRATIONS, Integration
 
 UPSTREAM_GANGS = Resource("scheduling.k8s.io", ("v1", "v1beta1", "v1alpha3", "v1alpha2"), "podgroups", "PodGroup", True)
 COSCHEDULING_GANGS = Resource("scheduling.x-k8s.io", ("v1alpha1",), "podgroups", "PodGroup", True)

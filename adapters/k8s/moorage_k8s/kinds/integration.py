@@ -22,8 +22,8 @@ from moorage_k8s.core.model.job_objects import (
     ReplicaGroup,
     SuspendState,
 )
-from moorage_k8s.integrations import cel, failure_policy
-from moorage_k8s.integrations.pod_json import Metadata, OwnerReference
+from moorage_k8s.kinds import cel, failure_policy
+from moorage_k8s.kinds.pod_json import Metadata, OwnerReference
 
 # By kind. The package's `__init__` fills it.
 INTEGRATIONS: dict[str, "Integration"] = {}

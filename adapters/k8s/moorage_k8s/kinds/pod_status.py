@@ -3,7 +3,7 @@
 from moorage_k8s.client.metadata import time_ms
 from moorage_k8s.core import label_names
 from moorage_k8s.core.model.objects import Failure
-from moorage_k8s.integrations.pod_json import PodJson, Status, Terminated
+from moorage_k8s.kinds.pod_json import PodJson, Status, Terminated
 
 _CRASH_LOOP = "CrashLoopBackOff"
 # Why a container waits while its kubelet is at work on it. Any other reason is an error.

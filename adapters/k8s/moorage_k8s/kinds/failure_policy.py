@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from moorage.manifests import keys
 from moorage_k8s.client.metadata import Json
 from moorage_k8s.core import label_names
-from moorage_k8s.integrations import cel
+from moorage_k8s.kinds import cel
 
 # The most rules that a podFailurePolicy may have.
 _MAX_RULES = 20

@@ -12,9 +12,9 @@ from moorage_k8s.cache.pods import read_pod
 from moorage_k8s.client.api import Resource
 from moorage_k8s.install.install import install
 from moorage_k8s.install.policies import policies
-from moorage_k8s.integrations import INTEGRATIONS, pod_json
-from moorage_k8s.integrations.integration import SuspendableIntegration
-from moorage_k8s.integrations.reading import read_object
+from moorage_k8s.kinds import INTEGRATIONS, pod_json
+from moorage_k8s.kinds.integration import SuspendableIntegration
+from moorage_k8s.kinds.reading import read_object
 from moorage_k8s.kueue import admissions, survey, workloads
 from tests.support.adapter_rights import ACCOUNT, DEPLOY
 from tests.support.k8s_objects import GPU, get
