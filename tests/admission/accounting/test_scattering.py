@@ -206,3 +206,11 @@ def test_a_promised_start_is_kept_although_its_pods_are_scattered():
     lab.obey()
     admissions = [each.at_ms for each in lab.stored.history if (each.uid, each.event) == ("s1", "ADMITTED")]
     assert admissions[0] <= promised_at_ms
+
+
+def test_a_node_is_emptied_although_that_takes_gangs_that_lie_on_many():
+    lab = lab_of(4, a=8, s=24)
+    lab.run(*(steered(each, one_per=(HOSTNAME,)) for each in jobs(7, "s", "4x1")))
+    lab.submit(job("a1"))
+    lab.obey()
+    assert lab.state_of("a1") == "RUNNING"

@@ -37,8 +37,6 @@ ANYONE = "anyone"
 FUNDED_CHARGE = "funded"
 # What a run that strands GPUs keeps from others: those, and the ones that it holds.
 STRANDING_CHARGE = "stranding"
-# What a run holds with pods that cannot be packed, on nodes that they do not fill.
-SCATTERING_CHARGE = "scattering"
 # 1 for a run with accelerators.
 _ACCELERATED_CHARGE = "accelerated"
 # Work that waits for these reasons could not start on an empty fleet, so its queue is owed nothing for it.
@@ -78,9 +76,17 @@ class Owner(NamedTuple):
     queue: QueueNode
     accelerator: FlavorResource | None
 
-    def group(self, charge: str) -> str:
-        """Those of them that have STRANDING_CHARGE, or SCATTERING_CHARGE."""
-        return f"{charge}\t{charge_key(self.accelerator) if self.accelerator else ''}\t{self.queue.name}"
+    @property
+    def stranding_group(self) -> str:
+        return f"s{self._name}"
+
+    @property
+    def scattered_group(self) -> str:
+        return f"x{self._name}"
+
+    @property
+    def _name(self) -> str:
+        return f"\t{charge_key(self.accelerator) if self.accelerator else ''}\t{self.queue.name}"
 
 
 def move_id(uid: str) -> str:
@@ -277,9 +283,9 @@ def _groups(workload: Workload, account: Account) -> Iterator[str]:
     # Nobody may take a protected claim, except that work with no accelerator always makes way.
     is_safe_claim = account.protected and workload.status.state is WorkloadState.CLAIMED
     if (owner := account.strands_as) and not (is_safe_claim and owner.accelerator):
-        yield owner.group(STRANDING_CHARGE)
+        yield owner.stranding_group
     if (owner := account.scatters_as) and not is_safe_claim:
-        yield owner.group(SCATTERING_CHARGE)
+        yield owner.scattered_group
     if account.leaving:
         yield LEAVING
     elif not is_safe_claim:
@@ -336,8 +342,6 @@ def allocation_with_account(workload: Workload, account: Account | None) -> Allo
         charges[_ACCELERATED_CHARGE] = 1
     if account.stranded_milli_gpus:
         charges[STRANDING_CHARGE] = bounded(account.milli_gpus + account.stranded_milli_gpus)
-    if account.scattered:
-        charges[SCATTERING_CHARGE] = bounded(sum([milli_gpus for _, milli_gpus in account.scattered]))
     restart_cost_ms, saved_at_ms, unsaved_cap_ms = _price(workload, account)
     return replace(
         allocation,

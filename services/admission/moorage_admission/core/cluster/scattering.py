@@ -118,13 +118,3 @@ class Scattering(Generic[K]):
             for owner, before in by_owner.items():
                 by_owner[owner] = self._measure(owner, name)
                 self.beside[owner] += by_owner[owner] - before
-
-    def held_on_emptiest(self, owner: K, milli_gpus: int) -> int:
-        """What its pods hold on the nodes where they hold least, as many as come to this much with what is beside."""
-        held, held_on = 0, self.held_on[owner]
-        for name in sorted(held_on, key=held_on.__getitem__):
-            if milli_gpus <= 0:
-                break
-            held += held_on[name]
-            milli_gpus -= held_on[name] + self.beside_on[name][owner]
-        return held

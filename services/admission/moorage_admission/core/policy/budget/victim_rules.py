@@ -8,7 +8,7 @@ from math import inf
 from moorage.model.config import Reach, Sharing
 from moorage.model.placement import VictimRule
 from moorage.store.queue_tree import Preemptibility, QueueNode
-from moorage_admission.core.accounting.accounts import LEAVING, STRANDING_CHARGE, budget_group_name, order_key_for
+from moorage_admission.core.accounting.accounts import LEAVING, budget_group_name, order_key_for
 from moorage_admission.core.policy.quota.making_way import stranders
 from moorage_admission.core.queue.backlog import QueueEntry
 from moorage_admission.core.queue.flavors import FlavorOption
@@ -120,7 +120,7 @@ def of_head(state: State, entry: QueueEntry, option: FlavorOption, excluded: Exc
         rules.add_one(uid)
     for owner, cap in stranders(state, entry, option):
         if not cap:
-            rules.add_group(owner.group(STRANDING_CHARGE), 0)
+            rules.add_group(owner.stranding_group, 0)
     start_charge = state.usage.windows.weighed(option.gpus_by_flavor) * leaf.run_terms.min_runtime_ms / 2
     for mine, parent in _levels(leaf):
         score = mine.budget_score[0]

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from moorage.model.accelerators import bounded
 from moorage.model.placement import Cap
 from moorage.store import quota
-from moorage_admission.core.accounting.accounts import SCATTERING_CHARGE, STRANDING_CHARGE, Owner
+from moorage_admission.core.accounting.accounts import STRANDING_CHARGE, Owner
 from moorage_admission.core.queue.backlog import QueueEntry
 from moorage_admission.core.queue.flavors import FlavorOption
 from moorage_admission.core.state.state import State
@@ -38,14 +38,13 @@ def stranders(state: State, entry: QueueEntry, option: FlavorOption) -> Iterator
         elif _reclaims_from(state, entry, option, owner) and not unusable.strands_by_right(owner.queue):
             name = f"the quota of {owner.queue.name}, with the GPUs that it strands"
             at_most = bounded(unusable.above_quota(owner))
-            yield owner, Cap(STRANDING_CHARGE, at_most, (owner.group(STRANDING_CHARGE),), True, name)
+            yield owner, Cap(STRANDING_CHARGE, at_most, (owner.stranding_group,), True, name)
 
 
-def scatterers(state: State, entry: QueueEntry, option: FlavorOption) -> Iterator[tuple[Owner, Cap]]:
-    """Scattered pods do as far as the GPUs beside them take their queue above its quota."""
-    unusable, scattering = state.usage.unusable, state.usage.unusable.scattered_in_cohorts
-    for owner, beside in scattering.beside.items() if _has_funds(entry, option) else ():
-        if beside and _reclaims_from(state, entry, option, owner):
-            at_most = bounded(scattering.held_on_emptiest(owner, min(beside, unusable.above_quota(owner))))
-            name = f"the quota of {owner.queue.name}, with the GPUs beside its scattered pods"
-            yield owner, Cap(SCATTERING_CHARGE, at_most, (owner.group(SCATTERING_CHARGE),), True, name)
+def scatterers(state: State, entry: QueueEntry, option: FlavorOption) -> list[Owner]:
+    """Scattered pods do if the GPUs beside them take their queue above its quota.
+
+    They have no cap, since to empty one node can take gangs that lie on many.
+    """
+    beside = state.usage.unusable.scattered_in_cohorts.beside if _has_funds(entry, option) else {}
+    return [owner for owner, milli_gpus in beside.items() if milli_gpus and _reclaims_from(state, entry, option, owner)]

@@ -1,6 +1,6 @@
 """Whom a waiting workload may evict, in which tier and within which bounds. Placement then picks the cheapest."""
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Container, Hashable, Iterator
 from itertools import pairwise
 from math import ceil, floor, inf
 from typing import NamedTuple
@@ -13,8 +13,6 @@ from moorage.store.queue_tree import FlavorResource, QueueNode
 from moorage.store.quota import Shortage
 from moorage_admission.core.accounting.accounts import (
     LEAVING,
-    SCATTERING_CHARGE,
-    STRANDING_CHARGE,
     charge_key,
     direct_group,
     no_accelerated_victims,
@@ -205,7 +203,7 @@ class _VictimPolicy:
                     strategy.caps.append(cap)
                     strategy.why = "which has a lower share"
 
-    def _add_other_queues(self, strategy: PreemptionStrategy, rule: ShareRule) -> None:
+    def _add_other_queues(self, strategy: PreemptionStrategy, rule: ShareRule, but: Container[QueueNode] = ()) -> None:
         """Level by level: reclaim where its side is within quota, and otherwise by share or by priority."""
         policy = self._policy
         below = inf if policy.reclaim is Reach.ANY else self._priority
@@ -222,7 +220,7 @@ class _VictimPolicy:
             if min(above.usage.priorities, default=inf) < limit:
                 self._add_own_work(strategy, above, limit)
                 for rival in above.usage.borrowers:
-                    if rival is not mine:
+                    if rival is not mine and rival not in but:
                         self._add_borrowers(strategy, rival, limit)
             if entitled and len(strategy.victims) > before:
                 strategy.why = "which takes back quota that was lent"
@@ -238,7 +236,7 @@ class _VictimPolicy:
     def _strategy(self, key: Hashable, own: list[VictimGroup]) -> PreemptionStrategy:
         strategy = PreemptionStrategy(key, self._quota_queue, self._option, own, self._shortages)
         for owner, cap in stranders(self._state, self._entry, self._option):
-            group = owner.group(STRANDING_CHARGE)
+            group = owner.stranding_group
             strategy.victims.append(VictimGroup(False, _BELOW_EVERY_PRIORITY, group, owner.queue, {}))
             strategy.caps += [cap] if cap else []
             strategy.why = strategy.why if own else "which needs the GPUs that it leaves unusable"
@@ -278,14 +276,16 @@ class _VictimPolicy:
             yield last_resort
 
     def _against_scattered_pods(self, own: list[VictimGroup]) -> PreemptionStrategy | None:
-        if not (found := list(scatterers(self._state, self._entry, self._option))):
+        if not (found := scatterers(self._state, self._entry, self._option)):
             return None
         strategy = self._strategy("scattered pods", own)
-        self._add_other_queues(strategy, ShareRule.FINAL)
-        for owner, cap in found:
-            group = owner.group(SCATTERING_CHARGE)
-            strategy.victims.append(VictimGroup(False, _ABOVE_EVERY_PRIORITY, group, owner.queue, {}))
-            strategy.caps.append(cap)
+        # The caps on what their queues borrow would count the scattered runs too.
+        self._add_other_queues(strategy, ShareRule.FINAL, but={queue for each in found for queue in each.queue.path})
+        for owner in found:
+            at_most = owner.queue.usage.staying
+            strategy.victims.append(
+                VictimGroup(False, _ABOVE_EVERY_PRIORITY, owner.scattered_group, owner.queue, at_most)
+            )
         strategy.why = "which needs whole nodes, and its queue had scattered pods over more than its quota covers"
         return strategy
 
