@@ -214,3 +214,12 @@ def test_a_node_is_emptied_although_that_takes_gangs_that_lie_on_many():
     lab.submit(job("a1"))
     lab.obey()
     assert lab.state_of("a1") == "RUNNING"
+
+
+def test_a_budget_pays_for_scattered_pods_that_run_unfunded_while_another_queue_waits():
+    lab = Lab(nodes(2), fleet(), budgeted("a", 1), budgeted("s", 1))
+    lab.run(*(steered(work(f"a{n}", "1x4"), host_ports=("TCP/80",)) for n in (1, 2)))
+    lab.submit(work("s0", "2x8"), work("a3"))
+    lab.run(steered(work("s1", "2x4"), one_per=(HOSTNAME,)))
+    assert lab.status("s1").funding.name == "UNFUNDED"
+    assert gpus_charged_for_an_hour(lab) == pytest.approx(8 - 16 * 0.02)

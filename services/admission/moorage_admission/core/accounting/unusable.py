@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 from moorage.model.fleet import PodSet
 from moorage.model.value import count
-from moorage.store.queue_tree import FlavorResource, QueueNode
+from moorage.store.queue_tree import FlavorResource, Preemptibility, QueueNode
 from moorage_admission.core.accounting.accounts import Account, Owner, direct_group
 from moorage_admission.core.cluster.fleet import Fleet
 from moorage_admission.core.cluster.scattering import Scattering, most_beside
@@ -28,6 +28,7 @@ class UnusableGpus:
         self.scattered_in_cohorts = Scattering[Owner](self._not_held_by)
         # By leaf queue.
         self.scattered_in_budgets = Scattering[QueueNode](lambda _, name: fleet.usable_milli_gpus(name))
+        self.scattered_unfunded: dict[QueueNode, int] = {}
 
     def _not_held_by(self, owner: Owner, name: str) -> int:
         fleet, group = self._fleet, direct_group(owner.queue)
@@ -62,6 +63,8 @@ class UnusableGpus:
             self.scattered_in_cohorts.count(owner, account.scattered, sign)
         if account.scattered and account.quota_queue.has_budgets:
             self.scattered_in_budgets.count(account.queue, account.scattered, sign)
+        if account.scattered and account.preemptibility is Preemptibility.UNFUNDED:
+            count(self.scattered_unfunded, account.queue, sign * sum(held for _, held in account.scattered))
 
     def follow(self, names: Sequence[str]) -> None:
         """Call it when these nodes have changed, or what runs on them."""

@@ -11,7 +11,7 @@ from moorage.model.config import DEFAULT_WINDOW_MS, Settings
 from moorage.model.ledger import ClockCorrection
 
 NOTE_PREFIX = "budget/"
-# In place of a flavor: the GPUs that stand idle beside a queue's scattered pods. No flavor can have this name.
+# In place of a flavor: what a queue is charged for its scattered pods. No flavor can have this name.
 SCATTERED = "\tscattered"
 # Time leaves the window evenly within each of this many steps.
 _STEPS = 168

@@ -21,7 +21,10 @@ def apply_start(state: State, start: Start) -> Applied:
     # These two depend on the one workload and not on its class. Each takes it out of that class if it fails.
     if state.park_if_over_namespace_quota(workload, [each.id for each in plan.victims]):
         return Applied(False)
-    if not option.order and pod_failures.requeue_if_on_closed_nodes(state, workload, option.gang, plan):
+    is_promised = workload.status.reservation and workload.status.reservation.promised_at_ms
+    if not (option.order or is_promised) and pod_failures.requeue_if_on_closed_nodes(
+        state, workload, option.gang, plan
+    ):
         return Applied(False)
     if reserving.would_start_late(state, workload.spec.uid, plan):
         return Applied(False)

@@ -6,6 +6,7 @@ from moorage.model.placement import Plan
 from moorage.model.quantities import shown_names
 from moorage.model.workload import Funding, Stop, StopCause, Wait, WaitCause, Workload, WorkloadState
 from moorage.store.store import title
+from moorage_admission.core.accounting.accounts import move_id
 from moorage_admission.core.queue.backlog import QueueEntry
 from moorage_admission.core.queue.flavors import FlavorOption
 from moorage_admission.core.state.state import State
@@ -46,10 +47,11 @@ def on_nodes(state: State, names: Iterable[str]) -> set[str]:
 
 
 def _trouble(state: State, workload: Workload) -> str | None:
-    """What has become of the claimed nodes since, if anything. Other claims on them take no room yet."""
+    """What has become of the claimed nodes since, if anything. Other claims and moves take no room yet."""
     fleet = state.fleet
     names = {name for each in workload.status.assignments for name in each.nodes}
-    with fleet.without(on_nodes(state, names) - {workload.spec.uid}):
+    moves = {move_id(uid) for uid in state.migrations.moving}
+    with fleet.without((on_nodes(state, names) - {workload.spec.uid}) | moves):
         for pod_set, assignment in zip(workload.spec.pod_sets, workload.status.assignments, strict=True):
             resources = pod_set.footprint()
             for name in dict.fromkeys(assignment.nodes):

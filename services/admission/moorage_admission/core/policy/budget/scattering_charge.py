@@ -1,4 +1,7 @@
-"""Charges a budget for the GPUs that stand idle beside its scattered pods while other queues wait."""
+"""While other queues wait, charges a budget for the GPUs that stand idle beside its scattered pods.
+
+It also pays for such pods if they run unfunded. Or it could keep the lowest score, and a pod on every node, at no cost.
+"""
 
 from moorage.model.accelerators import MILLI_PER_GPU
 from moorage.store.queue_tree import QueueNode
@@ -12,8 +15,10 @@ def chargeable_gpus(state: State, leaf: QueueNode, more_idle_milli_gpus: int = 0
     quota_queue = leaf.quota_queue
     if not quota_queue or quota_queue.usage.waiting_milli_gpus <= leaf.usage.waiting_milli_gpus:
         return 0
-    idle = state.usage.unusable.scattered_in_budgets.beside.get(leaf, 0) + more_idle_milli_gpus
-    return max(0, idle - int(milli_capacity(state, quota_queue) * FREE_PART)) / MILLI_PER_GPU
+    unusable = state.usage.unusable
+    idle = unusable.scattered_in_budgets.beside.get(leaf, 0) + more_idle_milli_gpus
+    free = int(milli_capacity(state, quota_queue) * FREE_PART)
+    return max(0, idle + unusable.scattered_unfunded.get(leaf, 0) - free) / MILLI_PER_GPU
 
 
 class ScatteringCharge:
