@@ -71,3 +71,13 @@ def test_a_queue_with_a_percentage_can_be_renamed_although_both_stand_for_a_mome
     lab.apply(replace(budgeted("c", percent=30), former_names=("b",)))
     lab.apply(removed_config=queue_refs("Queue/b"))
     assert lab.queue("Queue/c").budget.share == pytest.approx(0.3)
+
+
+def test_a_score_outlasts_a_second_rename_and_the_end_of_the_former_names(lab):
+    lab.finish("p1")
+    for old, new in ("pq", "qr"):
+        lab.apply(replace(budgeted(new, 1, parent="x"), former_names=(old,)), removed_config=queue_refs(f"Queue/{old}"))
+    assert used_hours(lab, "r") == 8
+    lab.apply(budgeted("r", 1, parent="x"))
+    lab.restart()
+    assert used_hours(lab, "r") == 8

@@ -177,6 +177,19 @@ def test_a_person_who_tries_a_broken_program_again_and_again_closes_the_node_to_
     assert lab.nodes_of("a4") == [idle]
 
 
+def test_a_promise_is_kept_on_a_node_that_has_since_been_closed_to_its_submitter():
+    lab = Lab(nodes(2))
+    lab.run(job("blocker", submitter="bo", max_exec_ms=300_000))
+    lab.submit(job("promised", "2x8", submitter="ana"))
+    lab.submit(*jobs(3, submitter="ana", max_exec_ms=10_000, priority=-1))
+    promised_at_ms = lab.status("promised").reservation.promised_at_ms
+    [idle] = set(lab.state.fleet.nodes) - set(lab.nodes_of("blocker"))
+    assert pods_spent_on(lab, idle, crash_for_good) == 3
+    lab.wait(300)
+    lab.obey()
+    assert 0 < lab.status("promised").admitted_at_ms <= promised_at_ms
+
+
 def test_broken_nodes_do_not_excuse_each_other():
     lab = Lab(nodes(20))
     lab.submit(*jobs(60, submitter="ana"))

@@ -6,7 +6,7 @@ from moorage.store.queue_tree import MAX_DEPTH, QueueNode
 from moorage.store.store import Store
 from moorage_admission.core.accounting.usage_windows import Series, UsageWindows
 
-# Followed by the name of a deleted queue. It holds the name of its parent.
+# Followed by the name of a deleted queue. It holds the name of its parent, or of the queue that it was renamed to.
 NOTE_PREFIX = "deleted/"
 
 
@@ -23,8 +23,11 @@ def follow(store: Store, windows: UsageWindows, before: Mapping[str, QueueNode])
     parents = {key.removeprefix(NOTE_PREFIX): value.decode() for key, value in notes}
     for name, parent in sorted(parents.items()):
         in_use = windows.read(Series.USED, name, store.now_ms) or windows.held(Series.USED, name)
-        if store.catalog.present_name(name) in store.tree or not (in_use or name in parents.values()):
+        if name in store.tree or not (in_use or name in parents.values()):
             store.set_note(NOTE_PREFIX + name, None)
+        elif (successor := store.catalog.present_name(name)) in store.tree:
+            # For the day when the successor no longer lists this name.
+            store.set_note(NOTE_PREFIX + name, successor.encode())
         elif in_use and (heir := _nearest_that_remains(store, parents, parent)):
             heir.names.append(name)
 
