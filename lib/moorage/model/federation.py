@@ -129,6 +129,7 @@ class FederateResponse(Value, frozen=True):
     revision: int = 0
     milli_gpus: int = 0
     free_milli_gpus: int = 0
+    held_locally: tuple[HeldQuota, ...] = ()
 
 
 class RecountResponse(Value, frozen=True):

@@ -435,6 +435,7 @@ class FederateResponse(_message.Message):
     REVISION_FIELD_NUMBER: _builtins.int
     MILLI_GPUS_FIELD_NUMBER: _builtins.int
     FREE_MILLI_GPUS_FIELD_NUMBER: _builtins.int
+    HELD_LOCALLY_FIELD_NUMBER: _builtins.int
     nudge: _builtins.bool
     """This is no answer: the member has news, and the hub should ask for it."""
     later_term: _builtins.int
@@ -467,6 +468,10 @@ class FederateResponse(_message.Message):
 
     @_builtins.property
     def sample(self) -> _ledger_pb2.Sample: ...
+    @_builtins.property
+    def held_locally(self) -> _containers.RepeatedCompositeFieldContainer[Global___HeldQuota]:
+        """The quota of the hub's queues that is held by work that was submitted to the member itself."""
+
     def __init__(
         self,
         *,
@@ -485,10 +490,11 @@ class FederateResponse(_message.Message):
         revision: _builtins.int = ...,
         milli_gpus: _builtins.int = ...,
         free_milli_gpus: _builtins.int = ...,
+        held_locally: _abc.Iterable[Global___HeldQuota] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["sample", b"sample", "tally", b"tally"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["changes", b"changes", "complaints", b"complaints", "free_gpus", b"free_gpus", "free_milli_gpus", b"free_milli_gpus", "gpus", b"gpus", "later_term", b"later_term", "milli_gpus", b"milli_gpus", "more", b"more", "news", b"news", "nodes", b"nodes", "nudge", b"nudge", "offers", b"offers", "revision", b"revision", "sample", b"sample", "tally", b"tally"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["changes", b"changes", "complaints", b"complaints", "free_gpus", b"free_gpus", "free_milli_gpus", b"free_milli_gpus", "gpus", b"gpus", "held_locally", b"held_locally", "later_term", b"later_term", "milli_gpus", b"milli_gpus", "more", b"more", "news", b"news", "nodes", b"nodes", "nudge", b"nudge", "offers", b"offers", "revision", b"revision", "sample", b"sample", "tally", b"tally"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

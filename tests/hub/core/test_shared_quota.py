@@ -66,3 +66,18 @@ def test_the_lasting_budget_beneath_a_temporary_one_returns_in_every_member():
     world.apply(BudgetChange("Queue/a", Budget(45), world.now_ms + 5_000))
     world.wait(10)
     assert world.members["c1"].queue("Queue/a").budget.budget == Budget(50)
+
+
+def test_work_that_is_submitted_to_the_members_themselves_shares_the_quota_too():
+    world = World(*team("a", 8), c1=1, c2=1, c3=1)
+    world.members["c1"].submit(job("local1"))
+    world.wait(3)
+    world.members["c2"].submit(job("local2"))
+    world.submit(job("through-the-hub"))
+    world.apply(*team("unrelated"))
+    world.wait(30)
+    assert used(world) == 8
+    world.members["c2"].cancel("local2")
+    world.members["c1"].finish("local1")
+    world.wait(30)
+    assert running(world) == ["through-the-hub"]

@@ -65,6 +65,8 @@ class SharedQuota:
     def __init__(self, tree: Mapping[str, QueueNode], catalog: Catalog, workloads: Mapping[str, Workload]) -> None:
         self._tree, self._catalog, self._workloads = tree, catalog, workloads
         self._held: dict[str, _Held] = {}
+        # By member: the keys in `_held` of the work that was submitted there.
+        self._local_keys: dict[str, list[str]] = {}
         self._totals: dict[tuple[str, FlavorResource], int] = {}
         self._by_member: dict[str, dict[tuple[str, FlavorResource], int]] = {}
         # Until when quota is set aside for each, soonest first.
@@ -122,6 +124,20 @@ class SharedQuota:
         if quota_queue and wants:
             self._waiting.setdefault(quota_queue, {})[uid] = None
             self._to_serve.add(quota_queue)
+
+    def set_local(self, member: str, amounts: tuple[HeldQuota, ...]) -> None:
+        """Counts the work that was submitted to a member itself."""
+        local: dict[str, _Held] = {}
+        for each in amounts:
+            quota_queue, what = self._tree.get(each.queue), FlavorResource(each.flavor, each.resource)
+            if quota_queue and what in quota_queue.nominal and each.amount > 0:
+                held = local.setdefault(f"\0{member}\0{each.queue}", _Held(member, quota_queue, {}))
+                held.demand[what] = each.amount
+        for key in dict.fromkeys((*self._local_keys.get(member, ()), *local)):
+            if (before := self._held.get(key)) and before != local.get(key):
+                self._give_another_turn(before.quota_queue.path[-1])
+            self._hold(key, local.get(key))
+        self._local_keys[member] = list(local)
 
     def _give_another_turn(self, root: QueueNode) -> None:
         for quota_queue in [each for each in self._passed if each.path[-1] is root]:

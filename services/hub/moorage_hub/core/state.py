@@ -105,6 +105,8 @@ class State(Store):
         self.tree = build_tree(self.catalog)
         self.config_generation += 1
         self.shared_quota = SharedQuota(self.tree, self.catalog, self.workloads)
+        for member in self.members.values():
+            self.shared_quota.set_local(member.name, member.last_response.held_locally)
         for workload in self.workloads.values():
             self._count_pending(workload, +1)
             self.shared_quota.update(None, workload)

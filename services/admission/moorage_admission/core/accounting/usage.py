@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping
 
 from moorage.model.accelerators import MILLI_PER_GPU
 from moorage.model.federation import HeldQuota
+from moorage.model.value import count
 from moorage.model.workload import Funding, Interval, Workload, WorkloadState
 from moorage.store import quota
 from moorage.store.catalog import Catalog
@@ -33,6 +34,8 @@ class Usage:
         self._tree = tree
         self.accounts: dict[str, Account] = {}
         self._used_elsewhere: list[QueueNode] = []
+        # By quota queue: what is held by work that did not come through a hub.
+        self.held_locally: dict[tuple[str, FlavorResource], int] = {}
         self.unusable = UnusableGpus(self._fleet)
         # How many attempts outside budgets have a protection or a time limit, which a forecast needs.
         self.known_ends = 0
@@ -55,6 +58,8 @@ class Usage:
             if account:
                 accounts.charge(uid, account, sign)
                 self.known_ends += sign * account.timed
+                for what, amount in () if workload.spec.origin else account.held.items():
+                    count(self.held_locally, (account.quota_queue.name, what), sign * amount)
                 if account.stranded_milli_gpus or account.scattered:
                     self.unusable.count(account, sign)
         return before, after

@@ -5,7 +5,7 @@ import msgspec
 from moorage.model.accelerators import bounded, whole_gpus
 from moorage.model.config import Config, ObjectRef
 from moorage.model.errors import MoorageError, Reason
-from moorage.model.federation import FederateRequest, FederateResponse, Fence, Offer, Prospect
+from moorage.model.federation import FederateRequest, FederateResponse, Fence, HeldQuota, Offer, Prospect
 from moorage.model.validation import check_name
 from moorage.model.value import replace
 from moorage.model.workload import Wait, WaitCause
@@ -102,6 +102,11 @@ class Membership:
             return True
         return bool(self._config and self._state.catalog.get(ref) in self._config.queues)
 
+    def _held_locally(self) -> tuple[HeldQuota, ...]:
+        held = self._state.usage.held_locally.items()
+        under_quota = (HeldQuota(queue, *what, amount) for (queue, what), amount in held if what.flavor)
+        return tuple(each for each in under_quota if self._is_the_hubs_queue(each.queue))
+
     def _apply_config(self, config: Config | None) -> None:
         """Also applies the last again after a local change, which may have removed an override of a hub's object."""
         self._config = config or self._config
@@ -166,6 +171,7 @@ class Membership:
             milli_gpus=bounded(fleet.total_milli_gpus),
             free_milli_gpus=bounded(fleet.free_milli_gpus),
             revision=state.revision,
+            held_locally=self._held_locally(),
             changes=-1 if stalled else state.fleet.changes,
         )
         if not request.elsewhere:

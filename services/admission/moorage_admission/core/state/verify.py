@@ -45,6 +45,7 @@ def _queues(state: State) -> _Comparisons:
     for reserved in state.reservations.by_uid.values():
         quota.reserve(((tree[queue.name], what, amount) for queue, what, amount in reserved.kept), +1)
     yield "the attempts that are charged", set(state.usage.accounts), set(usage.accounts)
+    yield "the quota that local work holds", state.usage.held_locally, usage.held_locally
     yield "the number of known ends", state.usage.known_ends, usage.known_ends
     for name, queue in state.tree.items():
         recounted = tree[name]
