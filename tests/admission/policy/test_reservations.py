@@ -219,3 +219,19 @@ def test_a_reserved_node_that_shrinks_is_given_up():
     lab.apply(nodes=[node(reserved, 4)])
     assert lab.status("next").reservation is None or reserved not in lab.status("next").reservation.nodes
     assert "UNRESERVED" in lab.events("next")
+
+
+def test_a_promise_does_not_wait_for_the_slow_victim_of_another_claim():
+    owners = [each for name in "ab" for each in team(name, 8, cohort="lab", preemption=RECLAIM)]
+    lab = Lab(nodes(2), *owners, *team("s", 0, cohort="lab", terms=Terms(min_runtime_ms=3_600_000)))
+    lab.run(job("slow", queue="s", select={HOSTNAME: "n2"}, grace_ms=1_200_000))
+    lab.wait(300)
+    lab.run(job("quick", queue="s"))
+    lab.submit(job("a1", select={HOSTNAME: "n1"}))
+    lab.wait(700)
+    promised_at_ms = lab.status("a1").reservation.promised_at_ms
+    lab.submit(job("b1", queue="b", select={HOSTNAME: "n2"}))
+    lab.wait(2_900)
+    assert lab.victims() == ["quick", "slow"]
+    lab.see("STOPPED", "quick")
+    assert (lab.state_of("a1"), lab.now_ms <= promised_at_ms) == ("ADMITTED", True)

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from moorage.model.workload import Wait
-from moorage_admission.core.planning import reserving
+from moorage_admission.core.planning import slow_victims
 from moorage_admission.core.planning.planner import Start
 from moorage_admission.core.state.state import State
 from moorage_admission.core.workloads import evictions, migration, pod_failures, starting
@@ -26,7 +26,8 @@ def apply_start(state: State, start: Start) -> Applied:
         state, workload, option.gang, plan
     ):
         return Applied(False)
-    if reserving.would_start_late(state, workload.spec.uid, plan):
+    plan = slow_victims.without_victims_of_other_claims(state, workload.spec.uid, plan)
+    if slow_victims.would_start_late(state, workload.spec.uid, plan):
         return Applied(False)
     if deferred := evictions.defer_plan(state, workload.spec.uid, plan):
         return Applied(False, deferred)

@@ -16,6 +16,7 @@ from moorage_admission.core.planning.nominate import nominate
 from moorage_admission.core.planning.nomination import Nomination
 from moorage_admission.core.planning.placement_request import Interrupted, WhatIf, ask
 from moorage_admission.core.planning.policy import Policy
+from moorage_admission.core.planning.slow_victims import avoiding_slow_victims
 from moorage_admission.core.queue.backlog import QueueEntry
 from moorage_admission.core.queue.flavors import FlavorOption
 from moorage_admission.core.state.state import State
@@ -57,8 +58,7 @@ def request_for(policy: Policy, nomination: Nomination, workload: Workload) -> G
         return request
     if not request.defragment:
         request = state.namespace_quotas.freeing_room(workload, request)
-    if slow_nodes := reserving.nodes_too_slow_to_clear(state, uid):
-        request = replace(request, held_nodes=request.held_nodes + slow_nodes)
+    request = avoiding_slow_victims(state, uid, request)
     is_due = state.reservations.is_due(uid, state.now_ms)
     caps = () if is_due else state.disruption_budgets.caps(state.usage.is_within_quota)
     return replace(request, caps=request.caps + caps) if caps else request

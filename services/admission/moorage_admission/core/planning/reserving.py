@@ -1,6 +1,5 @@
 """Makes, updates and ends reservations. A timed one is a promise. An untimed one keeps nodes as they come free."""
 
-from collections.abc import Iterator
 from functools import partial
 
 from moorage.model.accelerators import MILLI_PER_GPU
@@ -8,11 +7,12 @@ from moorage.model.config import NEVER
 from moorage.model.matching import suits
 from moorage.model.placement import Answer, Forecast, Need, Plan, VictimRule, VictimSet
 from moorage.model.value import replace
-from moorage.model.workload import Reservation, Workload, WorkloadState
+from moorage.model.workload import Reservation, Workload
 from moorage.store import quota
 from moorage.store.transitions import changed
 from moorage_admission.core.accounting.accounts import ANYONE, Account, charge_key
 from moorage_admission.core.planning.placement_request import PlacementRequest, single
+from moorage_admission.core.planning.slow_victims import claims_gone_by_ms, gone_by_ms
 from moorage_admission.core.queue.backlog import QueueEntry
 from moorage_admission.core.queue.flavors import FlavorOption
 from moorage_admission.core.state.reservations import ActiveReservation, needed_until_ms
@@ -82,42 +82,6 @@ def _nodes(plan: Plan) -> tuple[str, ...]:
     return tuple(dict.fromkeys(name for ranks in plan.ranks for name in ranks.nodes))
 
 
-def _gone_by_ms(state: State, workload: Workload, told_at_ms: int) -> int:
-    """When its pods are gone at the latest, if it is told to leave at that time or has been already."""
-    spec, status, terms = workload.spec, workload.status, state.terms_of(workload)
-    if status.state is WorkloadState.STOPPING and (why := status.stop):
-        return max(why.at_ms, why.leave_at_ms, why.force_at_ms * bool(spec.disruption_budgets)) + terms.grace_for(spec)
-    return told_at_ms + terms.leaving_ms(spec)
-
-
-def _claims_gone_by_ms(state: State, nodes: tuple[str, ...]) -> Iterator[int]:
-    """A claim on these nodes may be admitted at the last moment, and then needs its own time to leave."""
-    for uid in {uid for name in nodes for uid in state.fleet.allocations_on.get(name, ()) if uid in state.claims}:
-        claim = state.workloads[uid]
-        victims = filter(None, map(state.workloads.get, claim.status.wait.workloads if claim.status.wait else ()))
-        leaving = (each for each in victims if each.status.state is WorkloadState.STOPPING)
-        admitted_by_ms = max((_gone_by_ms(state, each, state.now_ms) for each in leaving), default=state.now_ms)
-        yield _gone_by_ms(state, claim, admitted_by_ms)
-
-
-def would_start_late(state: State, uid: str, plan: Plan) -> bool:
-    """Whether a promised workload had better not take this plan. The next request then avoids its slow victims."""
-    reserved = state.reservations.by_uid.get(uid)
-    if not (reserved and reserved.promised):
-        return False
-    others = {each.id for each in plan.victims} - reserved.in_the_way(state.fleet) - reserved.too_slow
-    at_ms = max(reserved.terms.promised_at_ms, state.now_ms)
-    too_slow = {each for each in others if _gone_by_ms(state, state.workloads[each], state.now_ms) > at_ms}
-    reserved.too_slow |= too_slow
-    return bool(too_slow)
-
-
-def nodes_too_slow_to_clear(state: State, uid: str) -> tuple[str, ...]:
-    reserved = state.reservations.by_uid.get(uid)
-    slow = filter(None, map(state.fleet.allocations.get, sorted(reserved.too_slow))) if reserved else ()
-    return tuple(name for each in slow for ranks in each.ranks for name in ranks.nodes if name)
-
-
 def _would_borrow(state: State, entry: QueueEntry, option: FlavorOption, blockers: tuple[str, ...]) -> bool:
     """Once its blockers have left."""
     quota_queue = entry.quota_queue
@@ -140,8 +104,8 @@ def promised_terms(
         return None
     usual_ms = entry.queue.run_terms.notice_ms + _USUAL_GRACE_MS * bool(workload.spec.source)
     running = filter(None, map(state.workloads.get, blockers))
-    gone_by_ms = (_gone_by_ms(state, each, forecast.at_ms) for each in running)
-    promised_at_ms = max([forecast.at_ms + usual_ms, *gone_by_ms, *_claims_gone_by_ms(state, nodes)])
+    blockers_gone_ms = (gone_by_ms(state, each, forecast.at_ms) for each in running)
+    promised_at_ms = max([forecast.at_ms + usual_ms, *blockers_gone_ms, *claims_gone_by_ms(state, nodes)])
     if set(nodes).isdisjoint(state.drains.due_by(needed_until_ms(entry, promised_at_ms))):
         return Reservation(promised_at_ms, forecast.at_ms, nodes, blockers)
     return None

@@ -48,7 +48,7 @@ class ActiveReservation:
         self.aged_at_ms = 0 if self.promised else self.order_key.queued_at_ms + entry.queue.run_terms.reserve_after_ms
         # What it keeps from other queues that borrow, in the queues above its own.
         self.kept: list[tuple[QueueNode, FlavorResource, int]] = []
-        # Runs on other nodes that a plan chose as its victims, and that would not be gone by the promised time.
+        # Runs that a plan chose as its victims, and that would not be gone by the promised time.
         self.too_slow: set[str] = set()
 
     def is_due(self, now_ms: int) -> bool:
