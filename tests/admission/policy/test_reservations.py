@@ -235,3 +235,14 @@ def test_a_promise_does_not_wait_for_the_slow_victim_of_another_claim():
     assert lab.victims() == ["quick", "slow"]
     lab.see("STOPPED", "quick")
     assert (lab.state_of("a1"), lab.now_ms <= promised_at_ms) == ("ADMITTED", True)
+
+
+def test_a_blocker_that_has_left_is_no_longer_in_the_way_of_a_promise():
+    lab = Lab(nodes(3))
+    lab.run(*(job(name, max_exec_ms=3_600_000) for name in ("early", "late")))
+    lab.run(job("elsewhere"))
+    lab.submit(job("gang", "2x8"))
+    lab.wait(700)
+    lab.hold("early")
+    lab.see("STOPPED", "early")
+    assert lab.status("gang").reservation.blockers == ("late",)

@@ -205,7 +205,7 @@ def _with_better_nodes(state: State, reserved: ActiveReservation, vacated: list[
 
 
 def follow_changes(state: State) -> None:
-    """Ends the reservations that have lost a node, and notes the progress of the untimed ones."""
+    """Ends the reservations that have lost a node, and notes the progress of the others."""
     vacated, lost = state.reservations.take_changes()
     for uid, reserved in list(state.reservations.holding_nodes.items()) if lost else ():
         if not lost.isdisjoint(reserved.terms.nodes):
@@ -214,10 +214,13 @@ def follow_changes(state: State) -> None:
     names = [name for _, some in vacated.values() for name in some]
     for uid, reserved in list(state.reservations.by_uid.items()) if vacated else ():
         terms, quota_queue = reserved.terms, reserved.entry.quota_queue
+        blockers = tuple(each for each in terms.blockers if each not in vacated)
         if reserved.promised:
+            if blockers != terms.blockers:
+                # A blocker's next attempt, on other nodes, is in nobody's way.
+                state.put(changed(state.workloads[uid], reservation=replace(terms, blockers=blockers)))
             continue
         nodes = _with_better_nodes(state, reserved, names) if terms.nodes else ()
-        blockers = tuple(each for each in terms.blockers if each not in vacated)
         quota_came = (
             not nodes
             and state.now_ms > terms.progress_at_ms + _COOLDOWN_MS
