@@ -87,6 +87,7 @@ class Assignment(Value, frozen=True):
     node_labels: dict[str, str] = {}
     vacant: tuple[int, ...] = ()
     resized: Resources = {}
+    scattered: bool = False
 
 
 class WaitCause(IntEnum):

@@ -106,6 +106,10 @@ class Catalog:
             change = change.after_expiry()
         return change.budget if change and queue.parent and not queue.resource_groups else queue.budget
 
+    def awaits_rename(self, queue: Queue) -> bool:
+        """Whether a queue that it is to replace still stands. It has no budget until then."""
+        return any(name in self.queues for name in queue.full_former_names())
+
     def budgets_version(self, children: Iterable[Queue]) -> str:
         """Of the budgets that divide one queue."""
         budgets = sorted((each.name, each.budget, self.budget_change_of(each)) for each in children)
@@ -114,10 +118,8 @@ class Catalog:
     def overspent(self, changed: Iterable[str]) -> Iterator[MoorageError]:
         """An error for each of these queues whose siblings' percentages pass 100, now or once a change expires."""
         siblings: dict[str, list[Queue]] = {}
-        # A queue that is being renamed stands beside its successor until it is deleted.
-        replaced = {name for queue in self.queues.values() for name in queue.full_former_names()}
         for queue in self.queues.values():
-            siblings.setdefault(queue.parent, []).extend(() if queue.name in replaced else (queue,))
+            siblings.setdefault(queue.parent, []).append(queue)
         totals: dict[str, tuple[int, float] | None] = {}
         for queue in filter(None, map(self.queues.get, changed)):
             if queue.parent not in totals:
@@ -136,8 +138,14 @@ class Catalog:
     def _first_total_above_100(self, siblings: list[Queue]) -> tuple[int, float] | None:
         """From when, with 0 for now, and that total."""
         changes = filter(None, map(self.budget_change_of, siblings))
+        replaced = {name for each in siblings for name in each.full_former_names()}
+        before_renames = [each for each in siblings if not self.awaits_rename(each)]
+        after_renames = [each for each in siblings if each.name not in replaced]
         for at_ms in sorted({0, *(each.expires_at_ms for each in changes)}):
-            total = sum(budget.percent for each in siblings if (budget := self.budget_of(each, at_ms)))
+            total = max(
+                sum(budget.percent for each in queues if (budget := self.budget_of(each, at_ms)))
+                for queues in (before_renames, after_renames)
+            )
             if total > 100 + 1e-6:
                 return at_ms, total
         return None

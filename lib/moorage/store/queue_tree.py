@@ -271,6 +271,7 @@ def _divide(parent: QueueNode, catalog: Catalog) -> None:
     """Gives each child its fraction. One with no budget of its own but budgets below it has the weight 1."""
     children = [child for child in parent.children if child.quota_queue is parent.quota_queue]
     budgets = [catalog.budget_of(c.config) or Budget(weight=c.sharing is Sharing.BUDGET) for c in children]
+    budgets = [Budget() if catalog.awaits_rename(c.config) else each for c, each in zip(children, budgets, strict=True)]
     for child, part in zip(children, parts_of(budgets), strict=True):
         child.fraction = parent.fraction * (part if parent.sharing is Sharing.BUDGET else 1)
 

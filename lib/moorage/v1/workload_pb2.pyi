@@ -1116,6 +1116,9 @@ class Assignment(_message.Message):
     NODE_LABELS_FIELD_NUMBER: _builtins.int
     VACANT_FIELD_NUMBER: _builtins.int
     RESIZED_FIELD_NUMBER: _builtins.int
+    SCATTERED_FIELD_NUMBER: _builtins.int
+    scattered: _builtins.bool
+    """Whether its pods' own constraints or preferences chose their nodes, so that they were not packed."""
     @_builtins.property
     def nodes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """One node per pod, by rank. An empty name is a rank that is vacant, or has finished and given its node back.
@@ -1153,10 +1156,11 @@ class Assignment(_message.Message):
         node_labels: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
         vacant: _abc.Iterable[_builtins.int] | None = ...,
         resized: _abc.Mapping[_builtins.str, _builtins.int] | None = ...,
+        scattered: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["flavors", b"flavors", "node_labels", b"node_labels", "nodes", b"nodes", "resized", b"resized", "tolerations", b"tolerations", "vacant", b"vacant"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["flavors", b"flavors", "node_labels", b"node_labels", "nodes", b"nodes", "resized", b"resized", "scattered", b"scattered", "tolerations", b"tolerations", "vacant", b"vacant"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -2,6 +2,7 @@
 
 import pytest
 
+from moorage.model.errors import MoorageError
 from moorage.model.value import replace
 from tests.support.budget_builders import HOUR, budgeted, fleet, lab_of, work
 from tests.support.builders import nodes, queue_refs
@@ -69,6 +70,9 @@ def test_relabelling_to_any_other_queue_still_stops_it(lab):
 def test_a_queue_with_a_percentage_can_be_renamed_although_both_stand_for_a_moment():
     lab = Lab(nodes(1), fleet(), budgeted("a", percent=70), budgeted("b", percent=30))
     lab.apply(replace(budgeted("c", percent=30), former_names=("b",)))
+    assert [lab.queue(f"Queue/{each}").budget.share for each in "abc"] == pytest.approx([0.7, 0.3, 0])
+    with pytest.raises(MoorageError, match="add up to 110%"):
+        lab.apply(replace(budgeted("c", percent=40), former_names=("b",)))
     lab.apply(removed_config=queue_refs("Queue/b"))
     assert lab.queue("Queue/c").budget.share == pytest.approx(0.3)
 

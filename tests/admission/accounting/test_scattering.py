@@ -223,3 +223,37 @@ def test_a_budget_pays_for_scattered_pods_that_run_unfunded_while_another_queue_
     lab.run(steered(work("s1", "2x4"), one_per=(HOSTNAME,)))
     assert lab.status("s1").funding.name == "UNFUNDED"
     assert gpus_charged_for_an_hour(lab) == pytest.approx(8 - 16 * 0.02)
+
+
+SPREAD = (Preference(100, spread_key=HOSTNAME, spread_group="web"),)
+
+
+def test_replicas_that_prefer_to_spread_leave_their_queue_its_right_to_reclaim():
+    lab = lab_of(5, a=16, s=24)
+    lab.run(*(steered(each, preferences=SPREAD) for each in jobs(3, "s", "1x1")), *jobs(2))
+    lab.apply(*team("a", 0, cohort="lab"), *team("idle", 16, cohort="lab"))
+    lab.submit(job("wide", queue="s"))
+    lab.obey()
+    assert lab.state_of("wide") == "RUNNING"
+    assert (lab.state.usage.may_veto("wide"), lab.state.usage.may_veto("s1")) == (True, False)
+
+
+def test_replicas_that_were_packed_in_spite_of_their_preference_are_not_scattered():
+    lab = lab_of(2, a=12, s=4)
+    lab.run(*(steered(each, preferences=SPREAD) for each in jobs(4, "s", "1x1")))
+    lab.restart()
+    assert lab.state.usage.may_veto("s1")
+
+
+def test_two_coarse_labels_that_together_name_a_node_are_scattering():
+    places = [{"row": f"{n // 4}", "column": f"{n % 4}"} for n in range(16)]
+    fleet_ = Lab([node(f"n{n}", labels=each) for n, each in enumerate(places)]).state.fleet
+    selectors = {"row": "1"}, places[5]
+    assert [cannot_be_packed(PodSet("main", 1, node_selector=each), fleet_) for each in selectors] == [False, True]
+
+
+def test_a_budget_does_not_pay_because_work_waits_for_other_nodes():
+    lab = budgets_with_a_pod_on_each_node()
+    lab.apply(nodes=[node("n3", labels={"product": "H100"})])
+    lab.submit(*(work(f"a{n}", select={"product": "H100"}) for n in (1, 2)))
+    assert gpus_charged_for_an_hour(lab) == pytest.approx(2)

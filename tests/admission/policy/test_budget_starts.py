@@ -5,6 +5,7 @@ from random import Random
 import pytest
 
 from moorage.model.config import Drain
+from moorage.model.value import replace
 from moorage.model.workload import Funding
 from tests.support.budget_builders import HOUR, budgeted, fleet, funding, lab_of, seconds, work
 from tests.support.builders import node, nodes, quota
@@ -267,3 +268,15 @@ def test_a_mover_that_gets_stuck_gives_up_its_new_place():
     [mover] = lab.named("STOPPING")
     lab.wait(900)
     assert (lab.status(mover).stop.stuck, lab.status(mover).moving_to) == (True, ())
+
+
+def test_raising_a_runs_grace_does_not_make_a_promise_late():
+    lab, blocker = lab_of(1), work("a1", source="runner", grace_ms=60_000)
+    lab.run(blocker)
+    lab.wait(HOUR)
+    lab.submit(work("b1"))
+    lab.submit(replace(blocker, grace_ms=3_000_000))
+    lab.wait(7 * HOUR)
+    assert (lab.state_of("a1"), lab.state.workloads["a1"].spec.grace_ms) == ("STOPPING", 60_000)
+    lab.see("STOPPED", "a1")
+    assert lab.state.workloads["a1"].spec.grace_ms == 3_000_000

@@ -75,6 +75,7 @@ def test_work_that_is_submitted_to_the_members_themselves_shares_the_quota_too()
     world.members["c2"].submit(job("local2"))
     world.submit(job("through-the-hub"))
     world.apply(*team("unrelated"))
+    world.start_hub()
     world.wait(30)
     assert used(world) == 8
     world.members["c2"].cancel("local2")

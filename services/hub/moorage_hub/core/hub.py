@@ -169,7 +169,7 @@ class Hub:
         member.pending_request, member.answered_at_ms = None, state.now_ms
         member.last_response = replace(response, news=(), offers=())
         member.poll_due |= response.more
-        state.shared_quota.set_local(member.name, response.held_locally)
+        state.set_held_locally(member, response.held_locally)
         if response.tally:
             member.usage.take(response.tally, state)
             member.sample, member.complaints = response.sample, response.complaints

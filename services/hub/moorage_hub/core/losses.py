@@ -43,8 +43,7 @@ def declare(state: State, request: DeclareLostRequest, still_open: Sequence[Inte
         lifecycle.take_back(state, workload, last, Stop(StopCause.CLUSTER_LOST, message, state.now_ms))
         if workload.spec.once and status.usage and not (back := state.workloads[uid]).status.state.finished:
             lifecycle.end(state, back, WorkloadState.FAILED, message)
-    member.last_response = replace(member.last_response, held_locally=())
-    state.shared_quota.set_local(member.name, ())
+    state.set_held_locally(member, ())
     state.set_note(_lost_key(member), b"")
     subject = f"clusters/{member.name}"
     state.journal.history.append(HistoryEntry(at_ms=state.now_ms, subject=subject, event="LOST", message=message))

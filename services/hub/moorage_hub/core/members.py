@@ -2,6 +2,8 @@
 
 from collections.abc import Mapping
 
+import msgspec
+
 from moorage.model.federation import FederateRequest, FederateResponse, Fence, HeldQuota
 from moorage.model.ledger import Sample
 from moorage.model.workload import Origin, WorkloadSpec
@@ -19,6 +21,9 @@ class Member:
         # The uids of the unfinished workloads that were dispatched to it.
         self.workloads: dict[str, None] = {}
         self.last_response = FederateResponse()
+        stored = notes.get(self._local_key)
+        # The quota that is held by work that was submitted to it directly.
+        self.held_locally = msgspec.msgpack.decode(stored, type=tuple[HeldQuota, ...]) if stored else ()
         self.sample: Sample | None = None
         self.complaints: tuple[str, ...] = ()
 
@@ -50,6 +55,15 @@ class Member:
         self.spare_milli_gpus = 0
         # When it last offered or made a start with no victims. 0 after any other answer.
         self.had_room_at_ms = 0
+
+    @property
+    def _local_key(self) -> str:
+        return f"local/{self.name}"
+
+    def set_held_locally(self, held: tuple[HeldQuota, ...]) -> tuple[str, bytes | None]:
+        """Returns the note to store."""
+        self.held_locally = held
+        return self._local_key, msgspec.msgpack.encode(held) if held else None
 
     def may_run(self, spec: WorkloadSpec) -> bool:
         return self.name not in spec.excluded_clusters and (not spec.clusters or self.name in spec.clusters)

@@ -9,7 +9,7 @@ from sortedcontainers import SortedList
 
 from moorage.model.config import ConfigObject, ObjectRef, ref_of
 from moorage.model.errors import MoorageError, Reason
-from moorage.model.federation import COPIED
+from moorage.model.federation import COPIED, HeldQuota
 from moorage.model.ledger import Record
 from moorage.model.value import fingerprint, replace
 from moorage.model.workload import Dispatch, WaitCause, Wish, Workload, WorkloadSpec
@@ -106,7 +106,7 @@ class State(Store):
         self.config_generation += 1
         self.shared_quota = SharedQuota(self.tree, self.catalog, self.workloads)
         for member in self.members.values():
-            self.shared_quota.set_local(member.name, member.last_response.held_locally)
+            self.shared_quota.set_local(member.name, member.held_locally)
         for workload in self.workloads.values():
             self._count_pending(workload, +1)
             self.shared_quota.update(None, workload)
@@ -114,6 +114,11 @@ class State(Store):
             if self._with_milli_gpus(workload) is not workload:
                 self.put(workload)
         self.retry_refused()
+
+    def set_held_locally(self, member: Member, held: tuple[HeldQuota, ...]) -> None:
+        if held != member.held_locally:
+            self.set_note(*member.set_held_locally(held))
+            self.shared_quota.set_local(member.name, held)
 
     def retry_refused(self) -> None:
         """Asks for offers again for all that every member has refused."""

@@ -37,6 +37,7 @@ ANYONE = "anyone"
 FUNDED_CHARGE = "funded"
 # What a run that strands GPUs keeps from others: those, and the ones that it holds.
 STRANDING_CHARGE = "stranding"
+SCATTERED_SUFFIX = "\tscattered"
 # 1 for a run with accelerators.
 _ACCELERATED_CHARGE = "accelerated"
 # Work that waits for these reasons could not start on an empty fleet, so its queue is owed nothing for it.
@@ -147,10 +148,13 @@ class Account(NamedTuple):
 
     @property
     def vetoing_queue(self) -> str:
-        """The queue whose quota guarantees it for as long as that queue borrows nothing, or empty."""
+        """The queue whose quota guarantees it for as long as that queue borrows nothing, or empty.
+
+        It has a suffix if the run is scattered, since only such runs lose their guarantee through scattering.
+        """
         makes_way = self.stranded_milli_gpus and not self.milli_gpus
         guaranteed = not (self.quota_queue.has_budgets or makes_way) and any(each.flavor for each in self.held)
-        return self.quota_queue.name if guaranteed else ""
+        return self.quota_queue.name + (SCATTERED_SUFFIX if self.scattered else "") if guaranteed else ""
 
     @property
     def funded(self) -> bool:

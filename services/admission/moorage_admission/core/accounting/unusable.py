@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 from moorage.model.fleet import PodSet
 from moorage.model.value import count
-from moorage.store.queue_tree import FlavorResource, Preemptibility, QueueNode
+from moorage.store.queue_tree import Preemptibility, QueueNode
 from moorage_admission.core.accounting.accounts import Account, Owner, direct_group
 from moorage_admission.core.cluster.fleet import Fleet
 from moorage_admission.core.cluster.scattering import Scattering, most_beside
@@ -31,20 +31,13 @@ class UnusableGpus:
         self.scattered_unfunded: dict[QueueNode, int] = {}
 
     def _not_held_by(self, owner: Owner, name: str) -> int:
-        fleet, group = self._fleet, direct_group(owner.queue)
+        fleet, group, held = self._fleet, direct_group(owner.queue), 0
         if not (name in fleet.shape_of and fleet.takes_pods(name)):
             return 0
-        own = (
-            each
-            for each in map(fleet.allocations.__getitem__, fleet.allocations_on.get(name, ()))
-            if group in each.groups
-        )
-        pods = (
-            (pod_set, ranks.nodes.count(name))
-            for each in own
-            for pod_set, ranks in zip(each.pod_sets, each.ranks, strict=True)
-        )
-        held = sum(number * fleet.accelerators.milli_gpus(pod_set.requests) for pod_set, number in pods)
+        for uid in fleet.allocations_on.get(name, ()):
+            if group in (allocation := fleet.allocations[uid]).groups:
+                for pod_set, ranks in zip(allocation.pod_sets, allocation.ranks, strict=True):
+                    held += ranks.nodes.count(name) * fleet.accelerators.milli_gpus(pod_set.requests)
         return max(0, fleet.shape_of[name].milli_gpus - held)
 
     @property
@@ -79,44 +72,48 @@ class UnusableGpus:
                 return False
         return True
 
-    def _counted(self, owner: Owner, more_stranded: int, more_beside: int) -> int:
+    def _beside(self, owner: Owner) -> int:
+        return self.scattered_in_cohorts.beside.get(owner, 0)
+
+    def _above_quota(self, owner: Owner, more_held: int, more_stranded: int, beside: int) -> int:
         queue, accelerator = owner
         stranded = self.stranded.get(owner, 0) + more_stranded
-        beside = max(0, self.scattered_in_cohorts.beside.get(owner, 0) + more_beside)
         if not (accelerator and (stranded or beside)):
             return 0
-        in_cohort = queue.path[-1].quota.get(accelerator, 0) * self._fleet.accelerators.worth(accelerator.resource)
-        free = int(in_cohort * FREE_PART)
-        if stranded + beside > free and self.strands_by_right(queue):
+        worth = self._fleet.accelerators.worth(accelerator.resource)
+        free = int(queue.path[-1].quota.get(accelerator, 0) * worth * FREE_PART)
+        if stranded and stranded + beside > free and self.strands_by_right(queue):
             stranded = 0
-        return max(0, stranded + beside - free)
-
-    def _held_above_quota(self, queue: QueueNode, accelerator: FlavorResource) -> int:
-        above = queue.usage.staying.get(accelerator, 0) - queue.quota.get(accelerator, 0)
-        return above * self._fleet.accelerators.worth(accelerator.resource)
-
-    def above_quota(self, owner: Owner, more_held: int = 0, more_stranded: int = 0, more_beside: int = 0) -> int:
-        """How far it is above its quota with them counted as held. 0 if it is not, or if none count."""
-        if not (owner.accelerator and (counted := self._counted(owner, more_stranded, more_beside))):
+        if stranded + beside <= free:
             return 0
-        return max(0, self._held_above_quota(owner.queue, owner.accelerator) + more_held + counted)
+        held_above = (queue.usage.staying.get(accelerator, 0) - queue.quota.get(accelerator, 0)) * worth + more_held
+        return max(0, held_above + stranded + beside - free)
 
-    def is_above_quota(self, quota_queue: QueueNode) -> bool:
+    def above_quota(self, owner: Owner) -> int:
+        """How far it is above its quota with them counted as held. 0 if it is not, or if none count."""
+        return self._above_quota(owner, 0, 0, self._beside(owner))
+
+    def is_above_quota(self, quota_queue: QueueNode, with_scattered: bool) -> bool:
         """With any accelerator."""
-        if not (quota_queue.parent and self.some_runs_make_way):
-            return False
-        return any(self.above_quota(Owner(quota_queue, each)) for each in quota_queue.usage.staying)
+        owners = (Owner(quota_queue, each) for each in quota_queue.usage.staying)
+        could_be = bool(quota_queue.parent) and self.some_runs_make_way
+        return could_be and any(
+            self._above_quota(each, 0, 0, self._beside(each) if with_scattered else 0) for each in owners
+        )
 
     def would_pass_quota(self, owner: Owner, pod_sets: tuple[PodSet, ...], held: int, was_evicted: bool) -> bool:
-        """Whether a gang would borrow on any nodes, even beside its queue's scattered pods.
+        """Whether a gang would borrow on any nodes. Scattered pods count only if it cannot be packed either.
 
         One that was evicted is taken to scatter all that it could, or it would reclaim the nodes that it has just lost.
         """
         least, _ = least_and_most_stranded_by(pod_sets, self._fleet.shapes, self._fleet.accelerators)
-        beside = most_beside(pod_sets, self._fleet) if was_evicted else 0
-        return self.above_quota(owner, held, least, beside or -held) > 0
+        beside = 0
+        if most := most_beside(pod_sets, self._fleet, with_preferences=False):
+            beside = max(0, self._beside(owner) + (most if was_evicted else -held))
+        return self._above_quota(owner, held, least, beside) > 0
 
-    def could_pass_quota(self, owner: Owner, pod_sets: tuple[PodSet, ...], held: int) -> bool:
-        """Whether a gang would borrow on some nodes."""
+    def could_pass_quota(self, owner: Owner, pod_sets: tuple[PodSet, ...], held: int, with_preferences: bool) -> bool:
+        """Whether its queue would be above its quota with the gang on some nodes."""
         _, most = least_and_most_stranded_by(pod_sets, self._fleet.shapes, self._fleet.accelerators)
-        return self.above_quota(owner, held, most, most_beside(pod_sets, self._fleet)) > 0
+        beside = self._beside(owner) + most_beside(pod_sets, self._fleet, with_preferences)
+        return self._above_quota(owner, held, most, beside) > 0

@@ -11,7 +11,7 @@ from moorage.store.catalog import Catalog
 from moorage.store.queue_tree import FlavorResource, QueueNode
 from moorage.store.remote_usage import RemoteUsage
 from moorage_admission.core.accounting import accounts
-from moorage_admission.core.accounting.accounts import Account
+from moorage_admission.core.accounting.accounts import SCATTERED_SUFFIX, Account
 from moorage_admission.core.accounting.decayed_usage import DecayedUsage
 from moorage_admission.core.accounting.unusable import UnusableGpus
 from moorage_admission.core.accounting.usage_windows import Series, UsageWindows
@@ -64,8 +64,10 @@ class Usage:
                     self.unusable.count(account, sign)
         return before, after
 
-    def is_within_quota(self, name: str) -> bool:
-        return not (self._tree[name].share[0] or self.unusable.is_above_quota(self._tree[name]))
+    def is_within_quota(self, vetoing_queue: str) -> bool:
+        quota_queue = self._tree[vetoing_queue.removesuffix(SCATTERED_SUFFIX)]
+        is_scattered = vetoing_queue.endswith(SCATTERED_SUFFIX)
+        return not (quota_queue.share[0] or self.unusable.is_above_quota(quota_queue, is_scattered))
 
     def may_veto(self, uid: str) -> bool:
         """Whether a disruption budget can forbid its eviction, and not just delay it."""

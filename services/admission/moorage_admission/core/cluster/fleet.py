@@ -45,8 +45,8 @@ class Fleet:
         # Rises with each change after which placement could answer a request differently.
         self.changes = 0
         self._names_in_order: list[str] | None = None
-        # For the label keys that have been asked about: how many nodes have each value.
-        self._label_values: dict[str, dict[str | None, int]] = {}
+        # For the label keys that have been asked about: how many nodes with accelerators have each set of values.
+        self._label_values: dict[tuple[str, ...], dict[tuple[str | None, ...], int]] = {}
         self._version = 0
         self._unsent_accelerators = False
         self._unsent_nodes: dict[str, None] = {}
@@ -59,13 +59,17 @@ class Fleet:
         self._names_in_order = self._names_in_order or sorted(self.nodes)
         return self._names_in_order
 
-    def values_of_label(self, key: str) -> int:
-        """How many different ones the nodes have. Having none counts as one."""
-        if key not in self._label_values:
+    def groups_by_labels(self, keys: tuple[str, ...]) -> int:
+        """Into how many groups the values of these labels divide the nodes with accelerators."""
+        if keys not in self._label_values:
             if len(self._label_values) == _KEPT_LABELS:
                 self._label_values.clear()
-            self._label_values[key] = Counter(node.labels.get(key) for node in self.nodes.values())
-        return len(self._label_values[key])
+            self._label_values[keys] = Counter(tuple(map(self.nodes[each].labels.get, keys)) for each in self.shape_of)
+        return len(self._label_values[keys])
+
+    def _count_labels(self, name: str, sign: int) -> None:
+        for keys, values in self._label_values.items() if name in self.shape_of else ():
+            count(values, tuple(map(self.nodes[name].labels.get, keys)), sign)
 
     def left(self, node: Node, resource: str) -> int:
         """Below zero where a node is overcommitted."""
@@ -105,19 +109,17 @@ class Fleet:
             return
         self.accelerators, self._unsent_accelerators = accelerators, True
         self.free_milli_gpus = self.total_milli_gpus = 0
+        self._label_values.clear()
         for name, node in self.nodes.items():
             self._set_shape(name, node)
             self._count_node(name, +1)
 
     def set_node(self, name: str, node: Node | None, closed: bool = False, suspect: bool = False) -> None:
         self._count_node(name, -1)
+        self._count_labels(name, -1)
         if not (node and name in self.nodes):
             self._names_in_order = None
         self._set_shape(name, node)
-        for key, values in self._label_values.items():
-            for each, sign in ((self.nodes.get(name), -1), (node, +1)):
-                if each:
-                    count(values, each.labels.get(key), sign)
         if node:
             self.nodes[name] = node
         else:
@@ -125,6 +127,7 @@ class Fleet:
         (self.closed.add if closed else self.closed.discard)(name)
         (self._suspect.add if suspect else self._suspect.discard)(name)
         self._count_node(name, +1)
+        self._count_labels(name, +1)
         self._unsent_nodes[name] = None
 
     def _as_sent(self, name: str) -> Node:

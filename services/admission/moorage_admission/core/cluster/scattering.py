@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Callable, Hashable, Iterable
 from typing import Generic, TypeVar
 
-from moorage.model.fleet import HOSTNAME, Node, PodSet, Preference, Requirement, Selector
+from moorage.model.fleet import HOSTNAME, Node, PodSet, Preference, Selector
 from moorage.model.matching import NODE_NAME_FIELD
 from moorage.model.value import count, replace
 from moorage.model.workload import Workload
@@ -22,44 +22,45 @@ _FEW = 8
 _SMALL_DOMAIN_NODES = 16
 
 
-def _tells_nodes_apart(key: str, fleet: Fleet) -> bool:
-    if key in (HOSTNAME, NODE_NAME_FIELD):
-        return True
-    values = fleet.values_of_label(key)
-    return values > _FEW and len(fleet.nodes) <= values * _SMALL_DOMAIN_NODES
+def _tell_nodes_apart(keys: set[str], fleet: Fleet) -> bool:
+    if not keys or HOSTNAME in keys or NODE_NAME_FIELD in keys:
+        return bool(keys)
+    groups = fleet.groups_by_labels(tuple(sorted(keys)))
+    return groups > _FEW and len(fleet.shape_of) <= groups * _SMALL_DOMAIN_NODES
 
 
-def _chooses_nodes(selectors: Iterable[Selector], fleet: Fleet) -> bool:
-    requirements = (each for selector in selectors for each in selector.requirements)
-    narrow: list[Requirement] = [each for each in requirements if _tells_nodes_apart(each.key, fleet)]
-    return any(each.operator != "NotIn" for each in narrow) or sum(len(each.values) for each in narrow) > _FEW
+def _chooses_nodes(keys: Iterable[str], selectors: Iterable[Selector], fleet: Fleet) -> bool:
+    requirements = [each for selector in selectors for each in selector.requirements]
+    avoids_many = sum(len(each.values) for each in requirements if each.operator == "NotIn") > _FEW
+    choosing = (each.key for each in requirements if avoids_many or each.operator != "NotIn")
+    return _tell_nodes_apart({*keys, *choosing}, fleet)
 
 
 def _scatters(preference: Preference, fleet: Fleet) -> bool:
-    return _chooses_nodes((preference.nodes,), fleet) if preference.nodes else True
+    return _chooses_nodes((), (preference.nodes,), fleet) if preference.nodes else True
 
 
-def cannot_be_packed(pod_set: PodSet, fleet: Fleet) -> bool:
-    """Whether it chooses its nodes or keeps away from other pods, even if only by preference."""
-    if not (pod_set.node_selector or pod_set.node_affinity or pod_set.preferences):
-        return bool(pod_set.one_per or pod_set.host_ports)
-    return (
-        bool(pod_set.one_per or pod_set.host_ports)
-        or any(_tells_nodes_apart(key, fleet) for key in pod_set.node_selector)
-        or _chooses_nodes(pod_set.node_affinity, fleet)
-        or any(_scatters(each, fleet) for each in pod_set.preferences)
-    )
+def cannot_be_packed(pod_set: PodSet, fleet: Fleet, with_preferences: bool = True) -> bool:
+    """Whether it chooses its nodes or keeps away from other pods."""
+    if pod_set.one_per or pod_set.host_ports:
+        return True
+    if with_preferences and pod_set.preferences and any(_scatters(each, fleet) for each in pod_set.preferences):
+        return True
+    selects = pod_set.node_selector or pod_set.node_affinity
+    return bool(selects) and _chooses_nodes(pod_set.node_selector, pod_set.node_affinity, fleet)
 
 
 def without_scattering_preferences(pod_set: PodSet, fleet: Fleet) -> PodSet:
     return replace(pod_set, preferences=tuple(each for each in pod_set.preferences if not _scatters(each, fleet)))
 
 
-def most_beside(pod_sets: Iterable[PodSet], fleet: Fleet) -> int:
+def most_beside(pod_sets: Iterable[PodSet], fleet: Fleet, with_preferences: bool) -> int:
     """The thousandths of a GPU that a gang could leave idle, with each pod that cannot be packed alone on a node."""
     total = 0
     for pod_set in pod_sets:
-        if cannot_be_packed(pod_set, fleet) and (own := fleet.accelerators.milli_gpus(pod_set.requests)):
+        if cannot_be_packed(pod_set, fleet, with_preferences) and (
+            own := fleet.accelerators.milli_gpus(pod_set.requests)
+        ):
             asked = set(fleet.accelerators.among(pod_set.requests))
             largest = max((each.milli_gpus for each in fleet.shapes if asked.issubset(each.accelerators)), default=0)
             total += pod_set.count * max(0, largest - own)
@@ -76,12 +77,11 @@ def scattered_by(workload: Workload, fleet: Fleet) -> Scattered:
     worth, shape_of = fleet.accelerators.worth, fleet.shape_of
     for pod_set, assignment in zip(workload.spec.pod_sets, workload.status.assignments, strict=True):
         others = [each for each in pod_set.requests if each not in HOST_RESOURCES and not worth(each)]
-        unpackable = cannot_be_packed(pod_set, fleet)
-        if (unpackable or others) and (own := fleet.accelerators.milli_gpus(pod_set.requests)):
+        if (assignment.scattered or others) and (own := fleet.accelerators.milli_gpus(pod_set.requests)):
             held = held or Counter()
             for name in filter(shape_of.__contains__, assignment.nodes):
                 whole = shape_of[name].milli_gpus
-                if unpackable or _takes_more_than_its_part(pod_set, others, fleet.nodes[name], own, whole):
+                if assignment.scattered or _takes_more_than_its_part(pod_set, others, fleet.nodes[name], own, whole):
                     held[name] += own
     return tuple([(name, part) for name, part in held.items() if part < shape_of[name].milli_gpus]) if held else ()
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from moorage.model.placement import Answer, GangRequest, Plan, Refusal, RefusalCause
 from moorage.model.value import replace
 from moorage.model.workload import Reservation, Wait, WaitCause, Workload
-from moorage_admission.core.cluster.scattering import most_beside, without_scattering_preferences
+from moorage_admission.core.cluster.scattering import cannot_be_packed, most_beside, without_scattering_preferences
 from moorage_admission.core.plan_checks.victim_check import vetoed, violation_in_start
 from moorage_admission.core.planning import reserving
 from moorage_admission.core.planning.nominate import nominate
@@ -42,7 +42,23 @@ class Refused(NamedTuple):
 
 def prefers_to_scatter(state: State, option: FlavorOption) -> bool:
     preferring = [each for each in option.gang.pod_sets if each.preferences]
-    return bool(preferring and most_beside(preferring, state.fleet))
+    return bool(preferring and most_beside(preferring, state.fleet, with_preferences=True))
+
+
+def _follows_preferences(policy: Policy, nomination: Nomination) -> bool:
+    """Those that would scatter its pods are dropped where that could cost its queue anything."""
+    option = nomination.option
+    return not (prefers_to_scatter(policy.state, option) and policy.pays_for_scattering(nomination.entry, option))
+
+
+def _with_scattering_noted(policy: Policy, nomination: Nomination, workload: Workload) -> Nomination:
+    """It is stored with the attempt, so that no later change of the fleet or restart changes it."""
+    option, with_preferences = nomination.option, _follows_preferences(policy, nomination)
+    scattered = [cannot_be_packed(each, policy.state.fleet, with_preferences) for each in workload.spec.pod_sets]
+    if not any(scattered):
+        return nomination
+    noted = (replace(each, scattered=flag) for each, flag in zip(option.assignments, scattered, strict=True))
+    return nomination._replace(option=replace(option, assignments=tuple(noted)))
 
 
 def request_for(policy: Policy, nomination: Nomination, workload: Workload) -> GangRequest:
@@ -50,8 +66,8 @@ def request_for(policy: Policy, nomination: Nomination, workload: Workload) -> G
 
     No disruption budget vetoes a promise that is due, or one that was made after the promise would break it.
     """
-    state, uid, request, option = policy.state, workload.spec.uid, nomination.request, nomination.option
-    if prefers_to_scatter(state, option) and policy.pays_for_scattering(nomination.entry, option):
+    state, uid, request = policy.state, workload.spec.uid, nomination.request
+    if not _follows_preferences(policy, nomination):
         packed = (without_scattering_preferences(each, state.fleet) for each in request.pod_sets)
         request = replace(request, pod_sets=tuple(packed))
     if not request.victims:
@@ -78,7 +94,7 @@ def decide(
         if answer.plan.victims and not state.reservations.is_due(workload.spec.uid, state.now_ms):
             violation = violation or vetoed(state, answer.plan)
         if not violation:
-            return Start(nomination, answer.plan)
+            return Start(_with_scattering_noted(policy, nomination, workload), answer.plan)
         if state_moved:
             return None
         refusal = Refusal(RefusalCause.OUT_OF_TIME, f"Placement's plan was not used, because {violation}.")

@@ -176,7 +176,11 @@ def _exposure(state: State, uid: str) -> Iterator[str]:
     if account and account.quota_queue.share[0]:
         name = account.quota_queue.name
         yield f"{name} is borrowing, so a queue that takes back its quota or its share may evict it."
-    elif account and account.accelerator and state.usage.unusable.is_above_quota(account.quota_queue):
+    elif (
+        account
+        and account.accelerator
+        and state.usage.unusable.is_above_quota(account.quota_queue, bool(account.scattered))
+    ):
         yield f"{_above_quota_by_unusable_gpus(account.quota_queue)} So a queue that takes back its quota may evict it."
 
 

@@ -70,8 +70,11 @@ def _update(state: State, workload: Workload, spec: WorkloadSpec) -> None:
         workload = changed(workload, next_spec=spec)
     else:
         priority = state.classifier.priority_of(spec)
-        workload = changed(workload, next_spec=None, priority=status.priority if priority is None else priority)
-        workload = replace(workload, spec=spec)
+        # Promises have counted on its grace, so a longer one waits for the next attempt.
+        now = replace(spec, grace_ms=min(spec.grace_ms, old.grace_ms))
+        next_spec = None if now == spec else spec
+        workload = changed(workload, next_spec=next_spec, priority=status.priority if priority is None else priority)
+        workload = replace(workload, spec=now)
     if status.state is WorkloadState.STOPPING or state.shadow or not (reshaped or spec.held):
         state.put(workload)
     elif spec.held:

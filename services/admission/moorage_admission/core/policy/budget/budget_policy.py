@@ -19,7 +19,6 @@ from moorage_admission.core.accounting.accounts import (
     no_accelerated_victims,
 )
 from moorage_admission.core.cluster.allocations import milli_gpus_by_flavor
-from moorage_admission.core.cluster.scattering import most_beside
 from moorage_admission.core.planning import reserving
 from moorage_admission.core.planning.exclusions import excluded_nodes, spares_promised_quota
 from moorage_admission.core.planning.nominate import behind
@@ -27,7 +26,7 @@ from moorage_admission.core.planning.nomination import Nomination
 from moorage_admission.core.planning.refusal_cache import RefusalCache, can_ever_start
 from moorage_admission.core.policy.budget import budget_scores, victim_rules
 from moorage_admission.core.policy.budget.heads import Head, heads_among
-from moorage_admission.core.policy.budget.scattering_charge import chargeable_gpus
+from moorage_admission.core.policy.budget.scattering_charge import could_be_charged
 from moorage_admission.core.policy.budget.victim_rules import FUNDED_TIER, UNFUNDED_TIER, ExcludedCapacity, VictimRules
 from moorage_admission.core.policy.quota.preemption import reclaim_beside_own_victims
 from moorage_admission.core.policy.quota.quota_policy import QuotaPolicy
@@ -108,8 +107,7 @@ class BudgetPolicy(QuotaPolicy):
         return nomination._replace(request=replace(nomination.request, held_nodes=nodes, victims=victims))
 
     def pays_for_scattering(self, entry: QueueEntry, option: FlavorOption) -> bool:
-        idle = most_beside(option.gang.pod_sets, self.state.fleet)
-        return chargeable_gpus(self.state, entry.queue, idle) > 0 or super().pays_for_scattering(entry, option)
+        return could_be_charged(self.state, entry, option) or super().pays_for_scattering(entry, option)
 
     def room_for_funded(self) -> int:
         """The thousandths of a GPU that more funded work may take without touching the reserve for the fast lane."""

@@ -23,9 +23,8 @@ def _reclaims_from(state: State, entry: QueueEntry, option: FlavorOption, owner:
         return False
     if not unusable.above_quota(owner) or quota.height(quota_queue, option.demand):
         return False
-    return not unusable.could_pass_quota(
-        Owner(quota_queue, option.accelerator), option.gang.pod_sets, option.milli_gpus
-    )
+    own = Owner(quota_queue, option.accelerator)
+    return not unusable.could_pass_quota(own, option.gang.pod_sets, option.milli_gpus, with_preferences=False)
 
 
 def stranders(state: State, entry: QueueEntry, option: FlavorOption) -> Iterator[tuple[Owner, Cap | None]]:

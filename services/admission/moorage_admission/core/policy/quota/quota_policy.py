@@ -37,7 +37,9 @@ class QuotaPolicy(Policy):
 
     def pays_for_scattering(self, entry: QueueEntry, option: FlavorOption) -> bool:
         owner, unusable = Owner(entry.quota_queue, option.accelerator), self.state.usage.unusable
-        return bool(owner.queue.parent) and unusable.could_pass_quota(owner, option.gang.pod_sets, option.milli_gpus)
+        if not owner.queue.parent:
+            return False
+        return unusable.could_pass_quota(owner, option.gang.pod_sets, option.milli_gpus, with_preferences=True)
 
     def option_to_reserve(self, entry: QueueEntry) -> FlavorOption | None:
         """None if its queue makes no reservations, or it could never start."""
