@@ -2,15 +2,15 @@
 
 They are stranded by its pods' use of CPU and memory, or lie beside its scattered pods. Against quota all of
 those count, as small work of other queues that fills them would only make the nodes harder to empty.
-A budget pays only for the idle ones.
+A budget pays only for the idle ones, and for those on which its own work runs unfunded.
 """
 
 from collections.abc import Sequence
 
 from moorage.model.fleet import PodSet
 from moorage.model.value import count
-from moorage.store.queue_tree import Preemptibility, QueueNode
-from moorage_admission.core.accounting.accounts import Account, Owner, direct_group
+from moorage.store.queue_tree import QueueNode
+from moorage_admission.core.accounting.accounts import Account, Owner, budget_group_name, direct_group
 from moorage_admission.core.cluster.fleet import Fleet
 from moorage_admission.core.cluster.scattering import Scattering, most_beside
 from moorage_admission.core.cluster.stranding import HOST_RESOURCES, least_and_most_stranded_by
@@ -27,18 +27,23 @@ class UnusableGpus:
         self.stranded: dict[Owner, int] = {}
         self.scattered_in_cohorts = Scattering[Owner](self._not_held_by)
         # By leaf queue.
-        self.scattered_in_budgets = Scattering[QueueNode](lambda _, name: fleet.usable_milli_gpus(name))
-        self.scattered_unfunded: dict[QueueNode, int] = {}
+        self.scattered_in_budgets = Scattering[QueueNode](self._idle_or_unfunded)
 
-    def _not_held_by(self, owner: Owner, name: str) -> int:
-        fleet, group, held = self._fleet, direct_group(owner.queue), 0
-        if not (name in fleet.shape_of and fleet.takes_pods(name)):
-            return 0
+    def _held_on(self, name: str, group: str) -> int:
+        fleet, held = self._fleet, 0
         for uid in fleet.allocations_on.get(name, ()):
             if group in (allocation := fleet.allocations[uid]).groups:
                 for pod_set, ranks in zip(allocation.pod_sets, allocation.ranks, strict=True):
                     held += ranks.nodes.count(name) * fleet.accelerators.milli_gpus(pod_set.requests)
-        return max(0, fleet.shape_of[name].milli_gpus - held)
+        return held
+
+    def _not_held_by(self, owner: Owner, name: str) -> int:
+        shape = self._fleet.shape_of.get(name) if self._fleet.takes_pods(name) else None
+        return max(0, shape.milli_gpus - self._held_on(name, direct_group(owner.queue))) if shape else 0
+
+    def _idle_or_unfunded(self, leaf: QueueNode, name: str) -> int:
+        own_unfunded = budget_group_name(leaf, funded=False, single=False, direct=True)
+        return self._fleet.usable_milli_gpus(name) + self._held_on(name, own_unfunded)
 
     @property
     def has_scattered_pods(self) -> bool:
@@ -56,8 +61,6 @@ class UnusableGpus:
             self.scattered_in_cohorts.count(owner, account.scattered, sign)
         if account.scattered and account.quota_queue.has_budgets:
             self.scattered_in_budgets.count(account.queue, account.scattered, sign)
-        if account.scattered and account.preemptibility is Preemptibility.UNFUNDED:
-            count(self.scattered_unfunded, account.queue, sign * sum(held for _, held in account.scattered))
 
     def follow(self, names: Sequence[str]) -> None:
         """Call it when these nodes have changed, or what runs on them."""

@@ -61,7 +61,6 @@ def _unusable(state: State) -> _Comparisons:
     for account in state.usage.accounts.values():
         recounted.count(account, +1)
     yield "the stranded GPUs", cached.stranded, recounted.stranded
-    yield "the unfunded scattered pods", cached.scattered_unfunded, recounted.scattered_unfunded
     for table in ("scattered_in_cohorts", "scattered_in_budgets"):
         for field in ("held_on", "beside", "beside_on"):
             read = attrgetter(f"{table}.{field}")

@@ -1,6 +1,6 @@
 """While other queues wait for the nodes, charges a budget for the GPUs that stand idle beside its scattered pods.
 
-It also pays for such pods if they run unfunded. Or it could keep the lowest score, and a pod on every node, at no cost.
+It also pays for its unfunded work on those nodes. Or it could break every node into gaps, and fill them at no cost.
 """
 
 from collections.abc import Iterator
@@ -43,20 +43,18 @@ def could_be_charged(state: State, entry: QueueEntry, option: FlavorOption) -> b
 
 
 def _chargeable_gpus(state: State, leaf: QueueNode) -> float:
-    fleet, unusable, quota_queue = state.fleet, state.usage.unusable, leaf.quota_queue or leaf
-    scattering, unfunded = unusable.scattered_in_budgets, unusable.scattered_unfunded.get(leaf, 0)
-    if not (most := _beyond_free_part(state, quota_queue, scattering.beside[leaf] + unfunded)):
+    fleet, quota_queue = state.fleet, leaf.quota_queue or leaf
+    scattering = state.usage.unusable.scattered_in_budgets
+    if not (most := _beyond_free_part(state, quota_queue, scattering.beside[leaf])):
         return 0
     reaches = set()
     for reach in _wanted_by_others(state, leaf, quota_queue):
         if not reach.labels and reach.accelerators.issuperset(fleet.accelerator_nodes):
             return most
         reaches.add(reach)
-    held_on = scattering.held_on[leaf]
-    nodes = filter(None, map(fleet.nodes.get, held_on)) if reaches else ()
-    wanted = [node.name for node in nodes if any(each.includes(node) for each in reaches)]
-    idle = sum(scattering.beside_on[name][leaf] for name in wanted)
-    return _beyond_free_part(state, quota_queue, idle + min(unfunded, sum(held_on[name] for name in wanted)))
+    nodes = filter(None, map(fleet.nodes.get, scattering.held_on[leaf])) if reaches else ()
+    wanted = (node.name for node in nodes if any(each.includes(node) for each in reaches))
+    return _beyond_free_part(state, quota_queue, sum(scattering.beside_on[name][leaf] for name in wanted))
 
 
 class ScatteringCharge:
