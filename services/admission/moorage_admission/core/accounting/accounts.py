@@ -37,6 +37,7 @@ ANYONE = "anyone"
 FUNDED_CHARGE = "funded"
 # What a run that strands GPUs keeps from others: those, and the ones that it holds.
 STRANDING_CHARGE = "stranding"
+# See `Account.vetoing_queue`.
 SCATTERED_SUFFIX = "\tscattered"
 # 1 for a run with accelerators.
 _ACCELERATED_CHARGE = "accelerated"

@@ -15,7 +15,7 @@ from moorage_admission.core.cluster.fleet import Fleet
 from moorage_admission.core.cluster.scattering import Scattering, most_beside
 from moorage_admission.core.cluster.stranding import HOST_RESOURCES, least_and_most_stranded_by
 
-# The part of its cohort's or its budgets' GPUs that a queue may leave so at no cost, as a few replicas or launchers do.
+# A queue may keep this part of the shared GPUs from others at no cost, which covers a few replicas or launchers.
 FREE_PART = 0.02
 
 
@@ -68,7 +68,7 @@ class UnusableGpus:
         self.scattered_in_budgets.follow(names)
 
     def strands_by_right(self, quota_queue: QueueNode) -> bool:
-        """Whether its quota limits its CPU and memory. One of all that the GPU nodes have is no limit."""
+        """Whether it has quotas of CPU and memory, each below the total of the GPU nodes."""
         for index, resource in enumerate(HOST_RESOURCES):
             limits = [amount for each, amount in quota_queue.quota.items() if each.resource == resource]
             if not limits or sum(limits) >= sum(each.host[index] * n for each, n in self._fleet.shapes.items()):

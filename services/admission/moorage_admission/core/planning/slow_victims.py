@@ -22,8 +22,8 @@ def claims_gone_by_ms(state: State, nodes: tuple[str, ...]) -> Iterator[int]:
     """A claim on these nodes may be admitted at the last moment, and then needs its own time to leave."""
     for uid in {uid for name in nodes for uid in state.fleet.allocations_on.get(name, ()) if uid in state.claims}:
         claim = state.workloads[uid]
-        victims = filter(None, map(state.workloads.get, claim.status.wait.workloads if claim.status.wait else ()))
-        leaving = (each for each in victims if each.status.state is WorkloadState.STOPPING)
+        victims = claim.status.wait.workloads if claim.status.wait else ()
+        leaving = (state.workloads[each] for each in victims if _is_leaving(state, each))
         admitted_by_ms = max((gone_by_ms(state, each, state.now_ms) for each in leaving), default=state.now_ms)
         yield gone_by_ms(state, claim, admitted_by_ms)
 

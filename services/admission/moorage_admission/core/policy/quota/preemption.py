@@ -63,13 +63,13 @@ class PreemptionStrategy:
         leaving = queue.usage.used.get(wanted, 0) - queue.usage.staying.get(wanted, 0)
         return leaving + sum(each.held.get(wanted, 0) for each in self.victims if queue in each.quota_queue.path)
 
-    def _above_own_quota(self) -> Iterator[tuple[FlavorResource, int]]:
-        return quota.above_own_quota(self.quota_queue, self.option.demand)
-
     @property
     def borrows(self) -> bool:
         """Whether it borrows even with its own victims gone."""
-        return any(excess > self._frees(self.quota_queue, wanted) for wanted, excess in self._above_own_quota())
+        return any(
+            excess > self._frees(self.quota_queue, wanted)
+            for wanted, excess in quota.above_own_quota(self.quota_queue, self.option.demand)
+        )
 
     @property
     def could_work(self) -> bool:
@@ -96,7 +96,10 @@ class PreemptionStrategy:
     def request(self) -> GangRequest:
         needs = [self._need(each.queue, each.flavor_resource, each.excess) for each in self.shortages]
         if self.within_own_quota:
-            needs += [self._need(self.quota_queue, wanted, excess) for wanted, excess in self._above_own_quota()]
+            needs += [
+                self._need(self.quota_queue, wanted, excess)
+                for wanted, excess in quota.above_own_quota(self.quota_queue, self.option.demand)
+            ]
         tiers = {order: tier for tier, order in enumerate(sorted({each.tier_order for each in self.victims}), 1)}
         rules = (VictimRule(LEAVING), *(VictimRule(each.group, tiers[each.tier_order]) for each in self.victims))
         others = tuple([each.group for each in self.victims if each.quota_queue is not self.quota_queue])
