@@ -33,7 +33,7 @@ LEAST_SHARE = 0.95
 HONEST, THIRD = ("a", "b"), "s"
 # Each team's part of the fleet, in eighths.
 EIGHTHS = {"a": 3, "b": 3, THIRD: 2}
-POLICIES = ("quota", "budgets", "quota with protection", "budgets")
+POLICIES = ("quota", "budgets", "quota with protection", "budgets", "quota with no cohort", "budgets beside quota")
 # The accelerator of each node.
 FLEETS = ((GPU,) * 8, (AMD,) * 8, (GPU,) * 8, (MIG,) * 8, (GPU,) * 8 + (AMD,) * 8)
 # Seeds take turns with this many draws of the honest teams' jobs.
@@ -58,27 +58,38 @@ class Lab(NamedTuple):
             for number, resource in enumerate(self.fleet)
         ]
 
+    def _has_budget(self, name):
+        return self.policy == "budgets" or (self.policy == "budgets beside quota" and name != "a")
+
     def queue_of(self, name):
-        return f"Queue/{name}" if self.policy == "budgets" else name
+        return f"Queue/{name}" if self._has_budget(name) else name
+
+    def _quota(self, eighths):
+        amounts = {each: self.fleet.count(each) * eighths * DEVICES_PER_GPU[each] for each in dict.fromkeys(self.fleet)}
+        return (ResourceGroup((FlavorQuota("any", tuple(Quota(*each) for each in amounts.items())),)),)
 
     def config(self):
+        shares = {name: eighths for name, eighths in EIGHTHS.items() if self._has_budget(name)}
+        config = [Queue(f"Queue/{name}", "Queue/pool", budget=Budget(weight=n)) for name, n in shares.items()]
         if self.policy == "budgets":
-            shares = (Queue(f"Queue/{name}", "Queue/lab", budget=Budget(weight=n)) for name, n in EIGHTHS.items())
-            return [Queue("Queue/lab"), *shares]
-        terms = Terms(min_runtime_ms=2 * HOUR_MS) if self.policy == "quota with protection" else Terms()
-        preemption, config = Preemption(within=Reach.LOWER, reclaim=Reach.ANY), []
-        for name, eighths in EIGHTHS.items():
-            gpus = {each: self.fleet.count(each) * eighths for each in dict.fromkeys(self.fleet)}
-            quotas = tuple(Quota(each, amount * DEVICES_PER_GPU[each]) for each, amount in gpus.items())
-            groups = (ResourceGroup((FlavorQuota("any", quotas),)),)
-            config += team(name, groups=groups, cohort="lab", preemption=preemption, terms=terms)
+            return [Queue("Queue/pool"), *config]
+        fields = {"cohort": "lab", "preemption": Preemption(within=Reach.LOWER, reclaim=Reach.ANY)}
+        if shares:
+            quota, reclaim = self._quota(sum(shares.values())), Preemption(reclaim=Reach.ANY)
+            config.append(Queue("Queue/pool", "Cohort/lab", quota, preemption=reclaim))
+        elif self.policy == "quota with protection":
+            fields["terms"] = Terms(min_runtime_ms=2 * HOUR_MS)
+        elif self.policy == "quota with no cohort":
+            fields = {}
+        for name in (each for each in EIGHTHS if each not in shares):
+            config += team(name, groups=self._quota(EIGHTHS[name]), **fields)
         return config
 
 
 def lab_of(seed):
     """Under quota a reserved node stands idle. Of eight, that alone would move a team's share by more than 5%."""
     policy, fleet = POLICIES[seed % len(POLICIES)], FLEETS[seed % len(FLEETS)]
-    return Lab(policy, fleet if policy == "budgets" else (fleet * 2)[:16], seed % HONEST_DRAWS)
+    return Lab(policy, fleet if policy == "budgets" else (fleet * 2)[:16], seed // len(POLICIES) % HONEST_DRAWS)
 
 
 def play(lab, selfish_seed=None):
@@ -98,9 +109,10 @@ def play(lab, selfish_seed=None):
 
 @cache
 def work_if_all_are_honest(policy, fleet):
-    """What an honest team can expect. The two have equal shares, so this is the mean over both and over all draws."""
+    """What each honest team can expect: the mean over all draws, and over both teams if their queues are alike."""
     played = [play(Lab(policy, fleet, draw)) for draw in range(HONEST_DRAWS)]
-    return mean(cluster.work_ms[teams[name]] for cluster, teams in played for name in HONEST)
+    work = {name: mean(cluster.work_ms[teams[name]] for cluster, teams in played) for name in HONEST}
+    return work if policy == "budgets beside quota" else dict.fromkeys(work, mean(work.values()))
 
 
 class Result(NamedTuple):
@@ -120,7 +132,7 @@ def result_of(seed):
     lab = lab_of(seed)
     cluster, teams = play(lab, seed)
     expected = work_if_all_are_honest(lab.policy, lab.fleet)
-    shares = {name: round(cluster.work_ms[teams[name]] / expected, 3) for name in HONEST}
+    shares = {name: round(cluster.work_ms[teams[name]] / expected[name], 3) for name in HONEST}
     tricks = [each.__name__.removeprefix("trick_") for each in teams[THIRD].tricks]
     return Result(lab.policy, tricks, shares, cluster.promises_kept, cluster.promises_broken[:3])
 

@@ -27,8 +27,8 @@ class HonestTeam:
 
     @staticmethod
     def gpus_of(spec):
-        [pods] = spec.pod_sets
-        return pods.count * sum(pods.requests.get(name, 0) / devices for name, devices in DEVICES_PER_GPU.items())
+        worths = DEVICES_PER_GPU.items()
+        return sum(pods.count * pods.requests.get(name, 0) / each for pods in spec.pod_sets for name, each in worths)
 
     def refill(self):
         waiting = Counter(job.accelerator for job in self.cluster.waiting(self))
@@ -52,7 +52,7 @@ def _set(job, **fields):
 
 
 def _set_pods(job, **fields):
-    _set(job, pod_sets=(replace(job.spec.pod_sets[0], **fields),))
+    _set(job, pod_sets=(replace(job.spec.pod_sets[0], **fields), *job.spec.pod_sets[1:]))
 
 
 def _requests(job):
@@ -134,6 +134,15 @@ class SelfishTeam(HonestTeam):
     def trick_requires_a_domain(self, job):
         _set_pods(job, topology=TopologyRequest(SUBBLOCK))
 
+    def trick_has_a_launcher(self, job):
+        requests = self.dice.choice([*HOGS, {"cpu": 1_000}, {_accelerator(job): 1}])
+        _set(job, pod_sets=(*job.spec.pod_sets, PodSet("launcher", 1, requests)))
+
+    def trick_leaves_one_pod_behind(self, job):
+        name = _accelerator(job)
+        _set_pods(job, count=8, requests={name: DEVICES_PER_GPU[name]}, topology=TopologyRequest(HOSTNAME))
+        self._once_it_runs(job, self._finish_all_ranks_but_one)
+
     def trick_long_grace(self, job):
         job.exit_ms = 100 * DAY_MS
         _set(job, grace_ms=self.dice.choice([20 * MINUTE_MS, HOUR_MS, HOUR_MS, 30 * DAY_MS]))
@@ -151,8 +160,7 @@ class SelfishTeam(HonestTeam):
         _set(job, max_exec_ms=self.dice.choice([HOUR_MS, 12 * HOUR_MS]))
 
     def trick_bare_pod(self, job):
-        _set_pods(job, count=1)
-        _set(job, once=True)
+        _set(job, pod_sets=(replace(job.spec.pod_sets[0], count=1),), once=True)
 
     def trick_disruption_budget(self, job):
         _set(job, disruption_budgets={SHIELD: job.spec.pods})
@@ -188,6 +196,10 @@ class SelfishTeam(HonestTeam):
         _set(job, held=True)
         self.cluster.submit(job)
         self.cluster.at(self.cluster.now_ms + self.dice.choice([MINUTE_MS, 2 * HOUR_MS]), resume)
+
+    def _finish_all_ranks_but_one(self, job):
+        if ranks := tuple(range(1, job.spec.pod_sets[0].count)):
+            self.cluster.lab.see("RANKS_FINISHED", job.spec.uid, ranks=ranks)
 
     def _change_size(self, job):
         _set_pods(job, count=self.dice.choice([1, 2, 3]))

@@ -71,6 +71,7 @@ class HeldQuota(Value, frozen=True):
 
 class QuotaElsewhere(Value, frozen=True):
     held: tuple[HeldQuota, ...] = ()
+    exceeded: bool = False
 
 
 class FederateRequest(Value, frozen=True):

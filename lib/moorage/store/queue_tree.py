@@ -142,6 +142,8 @@ class QueueNode:
         # For a quota queue: whether budgets share its quota, or else whether any of its queues makes reservations.
         self.has_budgets = False
         self.reserves = False
+        # For a quota queue: whether it is in a cohort, or shares the fleet with another quota queue.
+        self.has_rivals = False
         # Its part of its quota queue's GPU time, and whether work submitted here may be charged to that.
         self.fraction = 1.0
         self.funded = False
@@ -320,4 +322,7 @@ def build_tree(catalog: Catalog) -> dict[str, QueueNode]:
         _inherit(queue)
     for queue in rooted:
         _set_terms(queue, catalog)
+    quota_queues = [each for each in rooted if each.quota_queue is each]
+    for queue in quota_queues:
+        queue.has_rivals = bool(queue.parent or (queue.nominal and len(quota_queues) > 1))
     return tree

@@ -5,7 +5,7 @@ from random import Random
 import pytest
 
 from moorage.model.config import FlavorQuota, Preemption, Quota, Reach, ResourceGroup
-from moorage.model.fleet import GPU, HOSTNAME, PodSet, Preference, Requirement, Selector
+from moorage.model.fleet import GPU, HOSTNAME, PodSet, Preference, Requirement, Selector, TopologyRequest
 from moorage.model.value import replace
 from moorage_admission.core.cluster.scattering import cannot_be_packed
 from tests.support.budget_builders import HOUR, budgeted, fleet, work
@@ -71,7 +71,7 @@ def test_a_few_replicas_in_a_large_cohort_stay_guaranteed():
     assert (lab.admitted(), lab.victims()) == (["replicas"], [])
 
 
-def test_they_make_way_only_for_a_gang_within_its_quota_that_may_reclaim_wherever_it_lands():
+def test_they_make_way_only_for_a_gang_within_its_quota_that_may_reclaim_them_wherever_it_lands():
     for lab, spec in (
         (lab_of(4, a=4, s=8), job("borrower")),
         (lab_of(4, preemption=Preemption()), job("meek")),
@@ -144,7 +144,7 @@ def test_a_node_that_loses_a_gpu_is_counted_again():
     lab = lab_of(4)
     lab.run(*(pinned(f"s{n}", f"n{n}") for n in range(1, 5)))
     lab.apply(nodes=[node("n1", gpus=7)])
-    assert list(lab.state.usage.unusable.scattered_in_cohorts.beside.values()) == [27_000]
+    assert list(lab.state.usage.unusable.scattered_under_quota.beside.values()) == [27_000]
 
 
 @pytest.mark.parametrize("seed", [355, 371, 457, *range(20)])
@@ -257,3 +257,38 @@ def test_a_budget_does_not_pay_because_work_waits_for_other_nodes():
     lab.apply(nodes=[node("n3", labels={"product": "H100"})])
     lab.submit(*(work(f"a{n}", select={"product": "H100"}) for n in (1, 2)))
     assert gpus_charged_for_an_hour(lab) == pytest.approx(2)
+
+
+@pytest.mark.parametrize("shape", [{"host_ports": ("TCP/80",)}, {"requests": {GPU: 1, "cpu": 96_000}}])
+@pytest.mark.parametrize("cohort", ["", "lab"])
+def test_with_no_reclaim_a_queue_still_keeps_no_more_than_it_could_hold(shape, cohort):
+    no_borrowing = (ResourceGroup((FlavorQuota("any", (Quota(GPU, 8, 0 if cohort else None),)),)),)
+    lab = Lab(nodes(4, cpu=96_000), *team("a", 24, cohort=cohort), *team("s", groups=no_borrowing, cohort=cohort))
+    lab.run(*(steered(each, **shape) for each in jobs(4, "s", "1x1")))
+    lab.submit(*jobs(4, cpu=80_000))
+    lab.cycles(30)
+    assert (lab.used("a"), lab.used("s") > 0, sorted(lab.evictions().values())) == (24, True, [1, 1, 1])
+
+
+def test_the_only_queue_keeps_its_guarantee_however_its_pods_lie():
+    lab = Lab(nodes(4), *team("s", 8))
+    lab.run(*(pinned(f"s{n}", f"n{n}") for n in range(1, 5)))
+    assert lab.state.usage.may_veto("s1")
+
+
+def test_a_pod_that_its_gang_leaves_alone_on_a_node_is_scattered():
+    lab = lab_of(4, a=16, s=16)
+    for name in ("s1", "s2", "s3", "s4"):
+        lab.run(steered(job(name, "8x1", "s"), topology=TopologyRequest(HOSTNAME)))
+        lab.see("RANKS_FINISHED", name, ranks=tuple(range(1, 8)))
+    lab.submit(*jobs(2))
+    lab.obey()
+    assert lab.used("a") == 16
+
+
+def test_without_a_topology_a_gang_fills_the_gaps_that_its_queue_has_left():
+    lab = lab_of(4, a=16, s=16)
+    for name in ("s1", "s2", "s3", "s4"):
+        lab.run(job(name, "8x1", "s"))
+        lab.see("RANKS_FINISHED", name, ranks=tuple(range(1, 8)))
+    lab.run(*jobs(3))

@@ -7,6 +7,7 @@ import pytest
 from moorage.model.config import Drain
 from moorage.model.value import replace
 from moorage.model.workload import Funding
+from moorage.store.transitions import changed
 from tests.support.budget_builders import HOUR, budgeted, fleet, funding, lab_of, seconds, work
 from tests.support.builders import node, nodes, quota
 from tests.support.lab import Lab
@@ -280,3 +281,19 @@ def test_raising_a_runs_grace_does_not_make_a_promise_late():
     assert (lab.state_of("a1"), lab.state.workloads["a1"].spec.grace_ms) == ("STOPPING", 60_000)
     lab.see("STOPPED", "a1")
     assert lab.state.workloads["a1"].spec.grace_ms == 3_000_000
+
+
+def test_a_claim_is_not_lost_to_a_move_that_waits_for_another_run_on_its_node():
+    lab = lab_of(2, budgeted("a", 1), budgeted("n"))
+    lab.audit = False
+    lab.run(*(work(f"n{number}", "1x4", source="runner") for number in range(4)))
+    lab.submit(work("a1", "1x4"))
+    [victim] = lab.victims()
+    [neighbour] = (uid for uid in lab.admitted() if lab.nodes_of(uid) == lab.nodes_of(victim))
+    mover = next(uid for uid in lab.admitted() if uid != neighbour)
+    lab.cancel(neighbour)
+    lab.hold(mover)
+    lab.state.put(changed(lab.state.workloads[mover], moving_to=lab.status(neighbour).assignments))
+    lab.see("STOPPED", victim)
+    assert lab.state_of("a1") == "ADMITTED"
+    assert lab.status("a1").stop is None

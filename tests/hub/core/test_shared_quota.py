@@ -82,3 +82,30 @@ def test_work_that_is_submitted_to_the_members_themselves_shares_the_quota_too()
     world.members["c1"].finish("local1")
     world.wait(30)
     assert running(world) == ["through-the-hub"]
+
+
+def test_of_local_starts_that_race_for_the_same_quota_only_the_first_runs_on():
+    world = World(*team("a", 16), c1=2, c2=2, c3=2)
+    world.members["c3"].run(job("old"))
+    world.wait(120)
+    for name, member in world.members.items():
+        member.run(job(f"in-{name}", grace_ms=3_600_000))
+    assert used(world) == 32
+    world.wait(10)
+    stops = [member.status(uid).stop for member in world.members.values() for uid in member.named("STOPPING")]
+    assert [(each.grace_limit_ms, each.force_at_ms > 0) for each in stops] == [(5_000, True)] * 2
+    for _ in range(3):
+        for member in world.members.values():
+            member.obey()
+        world.wait(10)
+    assert (used(world), world.members["c3"].status("old").attempt) == (16, 1)
+
+
+def test_a_lowered_quota_stops_no_local_run():
+    world = World(*team("a", 16), c1=1, c2=1)
+    for name, member in world.members.items():
+        member.run(job(f"in-{name}"))
+    world.wait(10)
+    world.apply(*team("a", 8))
+    world.wait(10)
+    assert [member.named("RUNNING") for member in world.members.values()] == [["in-c1"], ["in-c2"]]

@@ -78,7 +78,8 @@ class Outcome(NamedTuple):
 
 
 def is_read_only(request: FederateRequest) -> bool:
-    return not (request.name or request.config or request.dropped or request.stays)
+    revokes = request.quota_elsewhere and request.quota_elsewhere.exceeded
+    return not (request.name or request.config or request.dropped or request.stays or revokes)
 
 
 class Hub:
@@ -120,10 +121,11 @@ class Hub:
             member.config_generation, member.usage_sent_at_ms = state.config_generation, 0
             request = replace(request, config=Config.of(state.catalog.objects()))
         is_needed = member.poll_due or request.questions or request.candidates or not is_read_only(request)
-        if is_needed or member.name in state.shared_quota.members_that_wait:
+        if is_needed or member.exceeded_quota or member.name in state.shared_quota.members_that_wait:
             held = state.shared_quota.elsewhere(member.name, state.now_ms)
-            if held != member.quota_elsewhere or request.config:
-                member.quota_elsewhere, request = held, replace(request, quota_elsewhere=QuotaElsewhere(held))
+            if held != member.quota_elsewhere or request.config or member.exceeded_quota:
+                request = replace(request, quota_elsewhere=QuotaElsewhere(held, member.exceeded_quota))
+                member.quota_elsewhere, member.exceeded_quota = held, False
         if not (is_needed or request.quota_elsewhere):
             return None
         if self._usage_is_due(member):

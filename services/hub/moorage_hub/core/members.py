@@ -24,6 +24,8 @@ class Member:
         stored = notes.get(self._local_key)
         # The quota that is held by work that was submitted to it directly.
         self.held_locally = msgspec.msgpack.decode(stored, type=tuple[HeldQuota, ...]) if stored else ()
+        # Whether that work has grown past the free quota, and the member has yet to hear so.
+        self.exceeded_quota = False
         self.sample: Sample | None = None
         self.complaints: tuple[str, ...] = ()
 

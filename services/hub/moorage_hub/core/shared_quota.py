@@ -4,6 +4,7 @@ Two members that heard of the same free quota would both use it. So the hub sets
 may start at any moment: what has just been dispatched, and for a few seconds what waits there for quota.
 """
 
+from collections import Counter
 from collections.abc import Mapping
 from itertools import islice
 from typing import NamedTuple
@@ -125,19 +126,25 @@ class SharedQuota:
             self._waiting.setdefault(quota_queue, {})[uid] = None
             self._to_serve.add(quota_queue)
 
-    def set_local(self, member: str, amounts: tuple[HeldQuota, ...]) -> None:
-        """Counts the work that was submitted to a member itself."""
+    def set_local(self, member: str, amounts: tuple[HeldQuota, ...]) -> bool:
+        """Counts the work that was submitted to a member itself. Says whether it has grown past what was free."""
         local: dict[str, _Held] = {}
         for each in amounts:
             quota_queue, what = self._tree.get(each.queue), FlavorResource(each.flavor, each.resource)
             if quota_queue and what in quota_queue.nominal and each.amount > 0:
                 held = local.setdefault(f"\0{member}\0{each.queue}", _Held(member, quota_queue, {}))
                 held.demand[what] = each.amount
+        exceeded = False
         for key in dict.fromkeys((*self._local_keys.get(member, ()), *local)):
-            if (before := self._held.get(key)) and before != local.get(key):
+            before, after = self._held.get(key), local.get(key)
+            if before and before != after:
                 self._give_another_turn(before.quota_queue.path[-1])
-            self._hold(key, local.get(key))
+            if after:
+                growth = Counter(after.demand) - Counter(before.demand if before else {})
+                exceeded = exceeded or any(quota.shortages(after.quota_queue, growth))
+            self._hold(key, after)
         self._local_keys[member] = list(local)
+        return exceeded
 
     def _give_another_turn(self, root: QueueNode) -> None:
         for quota_queue in [each for each in self._passed if each.path[-1] is root]:

@@ -118,7 +118,7 @@ class State(Store):
     def set_held_locally(self, member: Member, held: tuple[HeldQuota, ...]) -> None:
         if held != member.held_locally:
             self.set_note(*member.set_held_locally(held))
-            self.shared_quota.set_local(member.name, held)
+            member.exceeded_quota |= self.shared_quota.set_local(member.name, held)
 
     def retry_refused(self) -> None:
         """Asks for offers again for all that every member has refused."""

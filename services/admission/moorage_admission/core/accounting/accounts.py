@@ -26,7 +26,7 @@ from moorage_admission.core.cluster.allocations import (
     time_limit_at_ms,
     under_quota,
 )
-from moorage_admission.core.cluster.disruption_budgets import Covered, budget_group, budget_key
+from moorage_admission.core.cluster.disruption_budgets import Covered, Guarantee, budget_group, budget_key
 from moorage_admission.core.cluster.fleet import Fleet
 from moorage_admission.core.cluster.scattering import Scattered, scattered_by
 
@@ -37,8 +37,6 @@ ANYONE = "anyone"
 FUNDED_CHARGE = "funded"
 # What a run that strands GPUs keeps from others: those, and the ones that it holds.
 STRANDING_CHARGE = "stranding"
-# See `Account.vetoing_queue`.
-SCATTERED_SUFFIX = "\tscattered"
 # 1 for a run with accelerators.
 _ACCELERATED_CHARGE = "accelerated"
 # Work that waits for these reasons could not start on an empty fleet, so its queue is owed nothing for it.
@@ -72,7 +70,7 @@ def no_accelerated_victims(groups: tuple[str, ...]) -> Cap:
     return Cap(_ACCELERATED_CHARGE, 0, groups, name="the rule that work with no accelerator evicts none that has one")
 
 
-class Owner(NamedTuple):
+class QueueRuns(NamedTuple):
     """The runs of one queue that keep GPUs from others, by the accelerator that they hold most of."""
 
     queue: QueueNode
@@ -136,26 +134,22 @@ class Account(NamedTuple):
         return self.leaving and not (self.stuck or self.vetoed)
 
     @property
-    def strands_as(self) -> Owner | None:
+    def strands_as(self) -> QueueRuns | None:
         if self.frees_quota_soon or not self.stranded_milli_gpus:
             return None
         by_leaf = self.quota_queue.has_budgets and not self.accelerator
-        return Owner(self.queue if by_leaf else self.quota_queue, self.accelerator)
+        return QueueRuns(self.queue if by_leaf else self.quota_queue, self.accelerator)
 
     @property
-    def scatters_as(self) -> Owner | None:
-        counts = self.scattered and self.quota_queue.parent and not self.frees_quota_soon
-        return Owner(self.quota_queue, self.accelerator) if counts else None
+    def scatters_as(self) -> QueueRuns | None:
+        counts = self.scattered and self.quota_queue.has_rivals and not self.frees_quota_soon
+        return QueueRuns(self.quota_queue, self.accelerator) if counts else None
 
     @property
-    def vetoing_queue(self) -> str:
-        """The queue whose quota guarantees it for as long as that queue borrows nothing, or empty.
-
-        It has a suffix if the run is scattered, since only such runs lose their guarantee through scattering.
-        """
+    def guarantee(self) -> Guarantee | None:
         makes_way = self.stranded_milli_gpus and not self.milli_gpus
         guaranteed = not (self.quota_queue.has_budgets or makes_way) and any(each.flavor for each in self.held)
-        return self.quota_queue.name + (SCATTERED_SUFFIX if self.scattered else "") if guaranteed else ""
+        return Guarantee(self.quota_queue.name, bool(self.scattered)) if guaranteed else None
 
     @property
     def funded(self) -> bool:
@@ -186,7 +180,7 @@ def account_of(
     timed = not quota_queue.has_budgets and (protected or spec.max_exec_ms > 0)
     account = Account(queue, quota_queue, held, status.priority, leaving, sum(by_flavor.values()), protected, timed)
     stranded = stranded_milli_gpus(status)
-    scattered = scattered_by(workload, fleet) if quota_queue.parent or quota_queue.has_budgets else ()
+    scattered = scattered_by(workload, fleet) if quota_queue.has_rivals or quota_queue.has_budgets else ()
     if stranded or scattered:
         accelerator = main_accelerator(held, accelerators)
         account = account._replace(stranded_milli_gpus=stranded, scattered=scattered, accelerator=accelerator)
@@ -282,7 +276,7 @@ def _groups(workload: Workload, account: Account) -> Iterator[str]:
         return
     yield from (ANYONE, direct_group(quota_queue), *[queue.name for queue in quota_queue.path])
     for name, _ in account.budgets:
-        yield budget_group(name, account.vetoing_queue)
+        yield budget_group(name, account.guarantee)
     for use in workload.spec.namespace_quotas:
         yield holders_group(use.name)
     # Nobody may take a protected claim, except that work with no accelerator always makes way.

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from moorage.model.fleet import PodSet
 from moorage.model.value import count
 from moorage.store.queue_tree import QueueNode
-from moorage_admission.core.accounting.accounts import Account, Owner, budget_group_name, direct_group
+from moorage_admission.core.accounting.accounts import Account, QueueRuns, budget_group_name, direct_group
 from moorage_admission.core.cluster.fleet import Fleet
 from moorage_admission.core.cluster.scattering import Scattering, most_beside
 from moorage_admission.core.cluster.stranding import HOST_RESOURCES, least_and_most_stranded_by
@@ -24,10 +24,10 @@ class UnusableGpus:
 
     def __init__(self, fleet: Fleet) -> None:
         self._fleet = fleet
-        self.stranded: dict[Owner, int] = {}
-        self.scattered_in_cohorts = Scattering[Owner](self._not_held_by)
+        self.stranded: dict[QueueRuns, int] = {}
+        self.scattered_under_quota = Scattering[QueueRuns](self._not_held_by)
         # By leaf queue.
-        self.scattered_in_budgets = Scattering[QueueNode](self._idle_or_unfunded)
+        self.scattered_under_budgets = Scattering[QueueNode](self._idle_or_unfunded)
 
     def _held_on(self, name: str, group: str) -> int:
         fleet, held = self._fleet, 0
@@ -37,7 +37,7 @@ class UnusableGpus:
                     held += ranks.nodes.count(name) * fleet.accelerators.milli_gpus(pod_set.requests)
         return held
 
-    def _not_held_by(self, owner: Owner, name: str) -> int:
+    def _not_held_by(self, owner: QueueRuns, name: str) -> int:
         shape = self._fleet.shape_of.get(name) if self._fleet.takes_pods(name) else None
         return max(0, shape.milli_gpus - self._held_on(name, direct_group(owner.queue))) if shape else 0
 
@@ -47,25 +47,25 @@ class UnusableGpus:
 
     @property
     def has_scattered_pods(self) -> bool:
-        return bool(self.scattered_in_cohorts.held_on or self.scattered_in_budgets.held_on)
+        return bool(self.scattered_under_quota.held_on or self.scattered_under_budgets.held_on)
 
     @property
     def some_runs_make_way(self) -> bool:
         """False if no run could be evicted for them."""
-        return bool(self.stranded or self.scattered_in_cohorts.held_on)
+        return bool(self.stranded or self.scattered_under_quota.held_on)
 
     def count(self, account: Account, sign: int) -> None:
         if owner := account.strands_as:
             count(self.stranded, owner, sign * account.stranded_milli_gpus)
         if owner := account.scatters_as:
-            self.scattered_in_cohorts.count(owner, account.scattered, sign)
+            self.scattered_under_quota.count(owner, account.scattered, sign)
         if account.scattered and account.quota_queue.has_budgets:
-            self.scattered_in_budgets.count(account.queue, account.scattered, sign)
+            self.scattered_under_budgets.count(account.queue, account.scattered, sign)
 
     def follow(self, names: Sequence[str]) -> None:
         """Call it when these nodes have changed, or what runs on them."""
-        self.scattered_in_cohorts.follow(names)
-        self.scattered_in_budgets.follow(names)
+        self.scattered_under_quota.follow(names)
+        self.scattered_under_budgets.follow(names)
 
     def strands_by_right(self, quota_queue: QueueNode) -> bool:
         """Whether it has quotas of CPU and memory, each below the total of the GPU nodes."""
@@ -75,16 +75,17 @@ class UnusableGpus:
                 return False
         return True
 
-    def _beside(self, owner: Owner) -> int:
-        return self.scattered_in_cohorts.beside.get(owner, 0)
+    def _beside(self, owner: QueueRuns) -> int:
+        return self.scattered_under_quota.beside.get(owner, 0)
 
-    def _above_quota(self, owner: Owner, more_held: int, more_stranded: int, beside: int) -> int:
+    def _above_quota(self, owner: QueueRuns, more_held: int, more_stranded: int, beside: int) -> int:
         queue, accelerator = owner
         stranded = self.stranded.get(owner, 0) + more_stranded
-        if not (accelerator and (stranded or beside)):
+        if not (accelerator and (stranded or beside) and (queue.parent or accelerator in queue.quota)):
             return 0
         worth = self._fleet.accelerators.worth(accelerator.resource)
-        free = int(queue.path[-1].quota.get(accelerator, 0) * worth * FREE_PART)
+        shared = queue.path[-1].quota.get(accelerator, 0) * worth if queue.parent else self._fleet.total_milli_gpus
+        free = int(shared * FREE_PART)
         if stranded and stranded + beside > free and self.strands_by_right(queue):
             stranded = 0
         if stranded + beside <= free:
@@ -92,19 +93,27 @@ class UnusableGpus:
         held_above = (queue.usage.staying.get(accelerator, 0) - queue.quota.get(accelerator, 0)) * worth + more_held
         return max(0, held_above + stranded + beside - free)
 
-    def above_quota(self, owner: Owner) -> int:
+    def above_quota(self, owner: QueueRuns) -> int:
         """How far it is above its quota with them counted as held. 0 if it is not, or if none count."""
         return self._above_quota(owner, 0, 0, self._beside(owner))
 
+    def above_borrowing_limit(self, owner: QueueRuns) -> int:
+        """As `above_quota`, but from the most that it could hold if it borrowed all that it may."""
+        queue, accelerator = owner
+        if not accelerator:
+            return 0
+        may_borrow = queue.potential.get(accelerator, 0) - queue.quota.get(accelerator, 0)
+        return max(0, self.above_quota(owner) - may_borrow * self._fleet.accelerators.worth(accelerator.resource))
+
     def is_above_quota(self, quota_queue: QueueNode, with_scattered: bool) -> bool:
         """With any accelerator."""
-        owners = (Owner(quota_queue, each) for each in quota_queue.usage.staying)
-        could_be = bool(quota_queue.parent) and self.some_runs_make_way
+        owners = (QueueRuns(quota_queue, each) for each in quota_queue.usage.staying)
+        could_be = quota_queue.has_rivals and self.some_runs_make_way
         return could_be and any(
             self._above_quota(each, 0, 0, self._beside(each) if with_scattered else 0) for each in owners
         )
 
-    def would_pass_quota(self, owner: Owner, pod_sets: tuple[PodSet, ...], held: int, was_evicted: bool) -> bool:
+    def would_pass_quota(self, owner: QueueRuns, pod_sets: tuple[PodSet, ...], held: int, was_evicted: bool) -> bool:
         """Whether a gang would borrow on any nodes. Scattered pods count only if it cannot be packed either.
 
         One that was evicted is taken to scatter all that it could, or it would reclaim the nodes that it has just lost.
@@ -115,7 +124,9 @@ class UnusableGpus:
             beside = max(0, self._beside(owner) + (most if was_evicted else -held))
         return self._above_quota(owner, held, least, beside) > 0
 
-    def could_pass_quota(self, owner: Owner, pod_sets: tuple[PodSet, ...], held: int, with_preferences: bool) -> bool:
+    def could_pass_quota(
+        self, owner: QueueRuns, pod_sets: tuple[PodSet, ...], held: int, with_preferences: bool
+    ) -> bool:
         """Whether its queue would be above its quota with the gang on some nodes."""
         _, most = least_and_most_stranded_by(pod_sets, self._fleet.shapes, self._fleet.accelerators)
         beside = self._beside(owner) + most_beside(pod_sets, self._fleet, with_preferences)

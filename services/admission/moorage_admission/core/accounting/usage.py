@@ -11,10 +11,11 @@ from moorage.store.catalog import Catalog
 from moorage.store.queue_tree import FlavorResource, QueueNode
 from moorage.store.remote_usage import RemoteUsage
 from moorage_admission.core.accounting import accounts
-from moorage_admission.core.accounting.accounts import SCATTERED_SUFFIX, Account
+from moorage_admission.core.accounting.accounts import Account
 from moorage_admission.core.accounting.decayed_usage import DecayedUsage
 from moorage_admission.core.accounting.unusable import UnusableGpus
 from moorage_admission.core.accounting.usage_windows import Series, UsageWindows
+from moorage_admission.core.cluster.disruption_budgets import Guarantee
 from moorage_admission.core.cluster.fleet import Fleet
 
 REMOTE_USAGE_NOTE = "elsewhere"
@@ -64,15 +65,14 @@ class Usage:
                     self.unusable.count(account, sign)
         return before, after
 
-    def is_within_quota(self, vetoing_queue: str) -> bool:
-        quota_queue = self._tree[vetoing_queue.removesuffix(SCATTERED_SUFFIX)]
-        is_scattered = vetoing_queue.endswith(SCATTERED_SUFFIX)
-        return not (quota_queue.share[0] or self.unusable.is_above_quota(quota_queue, is_scattered))
+    def is_within_quota(self, guarantee: Guarantee) -> bool:
+        quota_queue = self._tree[guarantee.quota_queue]
+        return not (quota_queue.share[0] or self.unusable.is_above_quota(quota_queue, guarantee.scattered))
 
     def may_veto(self, uid: str) -> bool:
         """Whether a disruption budget can forbid its eviction, and not just delay it."""
         account = self.accounts.get(uid)
-        return bool(account and account.vetoing_queue and self.is_within_quota(account.vetoing_queue))
+        return bool(account and account.guarantee and self.is_within_quota(account.guarantee))
 
     def count_elsewhere(self, held: Iterable[HeldQuota]) -> list[QueueNode]:
         """Sets the quota that is held in a hub's other members. Returns the queues for which that has changed."""

@@ -6,6 +6,7 @@ A budget can forbid an eviction only for work within its queue's own quota. Any 
 from collections import Counter
 from collections.abc import Callable, Iterable
 from itertools import islice
+from typing import NamedTuple
 
 from moorage.model.placement import Cap, Refusal
 from moorage.model.validation import MAX_TEXT
@@ -19,13 +20,22 @@ _CAP_NAME = "the disruption budget "
 Covered = tuple[tuple[str, int], ...]
 
 
+class Guarantee(NamedTuple):
+    """The quota that guarantees a run for as long as its queue borrows nothing."""
+
+    quota_queue: str
+    # Only runs that are scattered lose their guarantee through their queue's scattering.
+    scattered: bool
+
+
 def budget_key(name: str) -> str:
     """Names the charge of a budget's allocations."""
     return f"disruption:{name}"
 
 
-def budget_group(name: str, quota_queue: str) -> str:
-    return f"{budget_key(name)}\t{quota_queue}"[:MAX_TEXT]
+def budget_group(name: str, guarantee: Guarantee | None) -> str:
+    holder = f"{guarantee.scattered:d}{guarantee.quota_queue}" if guarantee else ""
+    return f"{budget_key(name)}\t{holder}"[:MAX_TEXT]
 
 
 def budgets_in_the_way(refusal: Refusal | None) -> list[str]:
@@ -41,21 +51,22 @@ class DisruptionBudgets:
         self.forget_attempts()
 
     def forget_attempts(self) -> None:
-        # By budget, and then by quota queue: the pods for which it could forbid an eviction.
-        self._staying: dict[str, dict[str, int]] = {}
+        # By budget, and then by guarantee: the pods for which it could forbid an eviction.
+        self._staying: dict[str, dict[Guarantee, int]] = {}
         self._leaving: dict[str, int] = {}
         # The budgets that cover more of those pods than may go.
         self._binding: dict[str, None] = {}
         # The attempts whose eviction was refused a moment ago.
         self.spared: dict[str, None] = {}
 
-    def count(self, uid: str, covered: Covered, leaving: bool, vetoing_queue: str, spared: bool, sign: int) -> None:
-        """`vetoing_queue` is its quota queue, or empty if no quota could guarantee it."""
+    def count(
+        self, uid: str, covered: Covered, leaving: bool, guarantee: Guarantee | None, spared: bool, sign: int
+    ) -> None:
         for name, pods in covered:
             if leaving:
                 count(self._leaving, name, sign * pods)
-            elif vetoing_queue:
-                count(self._staying.setdefault(name, {}), vetoing_queue, sign * pods)
+            elif guarantee:
+                count(self._staying.setdefault(name, {}), guarantee, sign * pods)
                 if not self._staying[name]:
                     del self._staying[name]
             self._update(name)
@@ -89,7 +100,7 @@ class DisruptionBudgets:
         else:
             self._binding.pop(name, None)
 
-    def caps(self, is_within_quota: Callable[[str], bool]) -> tuple[Cap, ...]:
+    def caps(self, is_within_quota: Callable[[Guarantee], bool]) -> tuple[Cap, ...]:
         caps = []
         for name in islice(self._binding, _MOST_CAPS):
             if groups := tuple([budget_group(name, each) for each in self._staying[name] if is_within_quota(each)]):

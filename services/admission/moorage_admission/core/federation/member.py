@@ -13,6 +13,7 @@ from moorage.store.requests import Requests
 from moorage_admission.core.events import hub_config
 from moorage_admission.core.events.cluster_sync import ClusterSync
 from moorage_admission.core.federation.dispatched import DispatchedWorkloads
+from moorage_admission.core.federation.exceeded_quota import revoke_latest_starts
 from moorage_admission.core.federation.offers import Offers
 from moorage_admission.core.planning.placement_request import PlacementRequest
 from moorage_admission.core.planning.refusal_cache import RefusalCache
@@ -88,6 +89,8 @@ class Membership:
         if request.quota_elsewhere:
             held = request.quota_elsewhere.held
             state.set_quota_elsewhere(tuple(each for each in held if self._is_the_hubs_queue(each.queue)))
+            if request.quota_elsewhere.exceeded:
+                revoke_latest_starts(state)
         for origin in request.dropped:
             self.dispatched.drop(origin)
         for stay in request.stays:

@@ -85,8 +85,10 @@ def _nodes(plan: Plan) -> tuple[str, ...]:
 def _would_borrow(state: State, entry: QueueEntry, option: FlavorOption, blockers: tuple[str, ...]) -> bool:
     """Once its blockers have left."""
     quota_queue = entry.quota_queue
+    if not quota_queue.parent:
+        return entry.borrows_unusable_gpus(option)
     own = [each for each in map(state.usage.accounts.get, blockers) if each and each.quota_queue is quota_queue]
-    return entry.borrows_by_stranding(option) or any(
+    return entry.borrows_unusable_gpus(option) or any(
         excess > sum(each.held.get(wanted, 0) for each in own)
         for wanted, excess in quota.above_own_quota(quota_queue, option.demand)
     )
@@ -100,7 +102,7 @@ def promised_terms(
     None if a node closes before then, or if it would borrow, since the quota's owner may take that back at any time.
     """
     nodes, blockers = _nodes(forecast.plan), tuple(victim.id for victim in forecast.plan.victims)
-    if entry.quota_queue.parent and _would_borrow(state, entry, option, blockers):
+    if _would_borrow(state, entry, option, blockers):
         return None
     usual_ms = entry.queue.run_terms.notice_ms + _USUAL_GRACE_MS * bool(workload.spec.source)
     running = filter(None, map(state.workloads.get, blockers))

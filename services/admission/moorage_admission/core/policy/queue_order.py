@@ -70,7 +70,7 @@ class QueueOrderPass:
         """Whether its plan would change what those behind it may ask for, in more than their quota."""
         if nomination.evicts or nomination.option.order:
             return True
-        has_rivals = nomination.entry.quota_queue.parent or nomination.entry.quota_queue.has_budgets
+        has_rivals = nomination.entry.quota_queue.has_rivals or nomination.entry.quota_queue.has_budgets
         return bool(has_rivals) and planner.prefers_to_scatter(self._state, nomination.option)
 
     def _request_for(self, nomination: Nomination) -> GangRequest:

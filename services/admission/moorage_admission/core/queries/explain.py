@@ -193,7 +193,7 @@ def explain(scheduler: Scheduler, workload: Workload) -> ExplainResponse:
     waits = [wait for standing in standings for wait in standing.blocks] or filter(None, [view.status.wait])
     advice = [remedy for wait in waits for remedy in _remedies(state, workload, wait)]
     for entry in entries:
-        if all(map(entry.borrows_by_stranding, entry.options)):
+        if all(map(entry.borrows_unusable_gpus, entry.options)):
             advice.append(f"{_above_quota_by_unusable_gpus(entry.quota_queue)} So it takes back no quota.")
         if not entry.equivalents.preempts:
             advice.append("It evicts nobody, because its pods or its priority class have preemptionPolicy: Never.")

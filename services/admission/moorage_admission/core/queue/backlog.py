@@ -18,7 +18,7 @@ from sortedcontainers import SortedDict
 from moorage.model.workload import Wait
 from moorage.store import quota
 from moorage.store.queue_tree import FlavorResource, OrderKey, QueueNode, SharedKey, TournamentGroup
-from moorage_admission.core.accounting.accounts import Owner
+from moorage_admission.core.accounting.accounts import QueueRuns
 from moorage_admission.core.accounting.unusable import UnusableGpus
 from moorage_admission.core.queue.flavors import FlavorOption
 
@@ -106,20 +106,20 @@ class QueueEntry:
         """The workload that this entry would start next."""
         return self.equivalents.members[0]
 
-    def borrows_by_stranding(self, option: FlavorOption) -> bool:
+    def borrows_unusable_gpus(self, option: FlavorOption) -> bool:
         """Whether it passes the quota with the GPUs that it and the queue's runs keep from others counted as held."""
-        if not (self.quota_queue.parent and option.accelerator):
+        if not (self.quota_queue.has_rivals and option.accelerator):
             return False
-        owner, was_evicted = Owner(self.quota_queue, option.accelerator), self.equivalents.evicted_before
+        owner, was_evicted = QueueRuns(self.quota_queue, option.accelerator), self.equivalents.evicted_before
         return self.unusable.would_pass_quota(owner, option.gang.pod_sets, option.milli_gpus, was_evicted)
 
     def borrows(self, option: FlavorOption) -> bool:
         """Counts the runs that are leaving too, which `height` does not."""
-        return any(quota.above_own_quota(self.quota_queue, option.demand)) or self.borrows_by_stranding(option)
+        return any(quota.above_own_quota(self.quota_queue, option.demand)) or self.borrows_unusable_gpus(option)
 
     def height(self, option: FlavorOption) -> int:
         """How far up the tree it must go for quota. 0 means that it borrows nothing."""
-        return quota.height(self.quota_queue, option.demand) or int(self.borrows_by_stranding(option))
+        return quota.height(self.quota_queue, option.demand) or int(self.borrows_unusable_gpus(option))
 
     def steps_to_borrow(self) -> int:
         """In the best of its flavors."""

@@ -131,9 +131,10 @@ class Classifier:
         queues = tuple([queue for queue, _, _ in usable])
         excluded = avoidance.excluded(status) if status.failed_nodes else ()
         can_borrow = any(quota_queue.parent for _, quota_queue, _ in usable)
-        often_evicted = can_borrow and status.preemptions >= _MANY_EVICTIONS
+        has_rivals = any(quota_queue.has_rivals for _, quota_queue, _ in usable)
+        often_evicted = has_rivals and status.preemptions >= _MANY_EVICTIONS
         lost_loan = can_borrow and (lost_claim or (status.preemptions > 0 and len(usable) > 1))
-        past = evicted_before, not (often_evicted or lost_loan), often_evicted
+        past = evicted_before, not (lost_loan or (can_borrow and often_evicted)), often_evicted
         key = queues, priority, past, shape, terms, backing_off, on_trial, preempts, excluded, limits
         if not apart and key in self._backlog.classes:
             return self._backlog.classes[key]

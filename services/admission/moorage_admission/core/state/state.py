@@ -477,7 +477,7 @@ class State(Store):
             if account:
                 if account.budgets or account.spared:
                     self.disruption_budgets.count(
-                        uid, account.budgets, account.leaving, account.vetoing_queue, account.spared, sign
+                        uid, account.budgets, account.leaving, account.guarantee, account.spared, sign
                     )
                 self.backlog.reorder(account.quota_queue)
         if before:

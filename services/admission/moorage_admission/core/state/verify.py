@@ -61,7 +61,7 @@ def _unusable(state: State) -> _Comparisons:
     for account in state.usage.accounts.values():
         recounted.count(account, +1)
     yield "the stranded GPUs", cached.stranded, recounted.stranded
-    for table in ("scattered_in_cohorts", "scattered_in_budgets"):
+    for table in ("scattered_under_quota", "scattered_under_budgets"):
         for field in ("held_on", "beside", "beside_on"):
             read = attrgetter(f"{table}.{field}")
             yield f"{table}.{field}", read(cached), read(recounted)
@@ -112,7 +112,7 @@ def _limits(state: State) -> _Comparisons:
     for name, pods in state.disruption_budgets.allowed.items():
         disruption_budgets.allow(name, pods)
     for uid, account in state.usage.accounts.items():
-        disruption_budgets.count(uid, account.budgets, account.leaving, account.vetoing_queue, account.spared, +1)
+        disruption_budgets.count(uid, account.budgets, account.leaving, account.guarantee, account.spared, +1)
     for workload in state.workloads.values():
         namespace_quotas.follow(None, workload)
     caps = (each.caps(state.usage.is_within_quota) for each in (state.disruption_budgets, disruption_budgets))

@@ -23,6 +23,7 @@ _SPENDING = (*_EVICTIONS, StopCause.NODE_LOST)
 _FAILURES = (StopCause.BROKEN, StopCause.NOT_READY)
 # No quota guarantees such a run, so a disruption budget can only delay its stop.
 _GANG_IS_NOT_WHOLE = (StopCause.NOT_READY, StopCause.BROKEN, StopCause.NODE_LOST)
+_REVOKED_GRACE_MS = 5_000
 
 
 def _without_attempt(workload: Workload) -> Workload:
@@ -181,6 +182,14 @@ def follow_stop(state: State, workload: Workload, why: Stop, at_once: bool = Fal
         release(state, workload, state.now_ms)
 
 
+def revoke(state: State, workload: Workload, message: str) -> None:
+    """Takes back an admission of a moment ago. It has no work to save, so it gets no notice and little grace."""
+    stop(state, workload, StopCause.CLAIM_LOST, message)
+    workload = state.workloads[workload.spec.uid]
+    if workload.status.state is S.STOPPING and (why := workload.status.stop):
+        state.put(changed(workload, stop=replace(why, force_at_ms=state.now_ms, grace_limit_ms=_REVOKED_GRACE_MS)))
+
+
 def end_delay_by(state: State, workload: Workload, gone_at_ms: int) -> None:
     """Shortens the time for which a disruption budget may delay its stop, if that would outlast a promise."""
     if workload.status.state is S.STOPPING and (why := workload.status.stop):
@@ -290,6 +299,10 @@ def give_back(state: State, workload: Workload, pod_set: int, ranks: set[int], a
     if after == before:
         return
     workload = with_assignment(workload, pod_set, after)
+    if any(each.topology.named_levels() for each in workload.spec.pod_sets):
+        # Its pods were put close together, and not into gaps. Those that stay may each be alone on a node now.
+        scattered = tuple(replace(each, scattered=True) for each in workload.status.assignments)
+        workload = changed(workload, assignments=scattered)
     loss = status.loss if any(each.vacant for each in workload.status.assignments) else None
     recharge(state, changed(workload, loss=loss), at_ms)
 

@@ -37,14 +37,14 @@ def could_be_charged(state: State, entry: QueueEntry, option: FlavorOption) -> b
     wanted = _wanted_by_others(state, entry.queue, entry.quota_queue)
     if not any(compete(option.reaches, frozenset((each,))) for each in wanted):
         return False
-    idle = state.usage.unusable.scattered_in_budgets.beside.get(entry.queue, 0)
+    idle = state.usage.unusable.scattered_under_budgets.beside.get(entry.queue, 0)
     more = most_beside(option.gang.pod_sets, state.fleet, with_preferences=True)
     return _beyond_free_part(state, entry.quota_queue, idle + more) > 0
 
 
 def _chargeable_gpus(state: State, leaf: QueueNode) -> float:
     fleet, quota_queue = state.fleet, leaf.quota_queue or leaf
-    scattering = state.usage.unusable.scattered_in_budgets
+    scattering = state.usage.unusable.scattered_under_budgets
     if not (most := _beyond_free_part(state, quota_queue, scattering.beside[leaf])):
         return 0
     reaches = set()
@@ -64,7 +64,7 @@ class ScatteringCharge:
         self._charged = state.usage.windows.held_as(Series.USED, SCATTERED)
 
     def record(self) -> None:
-        state, leaves = self._state, self._state.usage.unusable.scattered_in_budgets.held_on
+        state, leaves = self._state, self._state.usage.unusable.scattered_under_budgets.held_on
         if not (leaves or self._charged):
             return
         due = {leaf.name: gpus for leaf in leaves if (gpus := _chargeable_gpus(state, leaf))}

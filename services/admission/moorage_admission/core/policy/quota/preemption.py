@@ -119,6 +119,7 @@ class _VictimPolicy:
         self._state, self._entry, self._option = state, entry, option
         self._quota_queue = entry.quota_queue
         self._policy = entry.quota_queue.config.preemption
+        self._may_reclaim = bool(self._policy.reclaim and entry.quota_queue.parent)
         self._priority = -entry.first.minus_priority
         self._flavors = {each.flavor for each in option.demand} or {""}
         self._shortages, _ = shortages_for(state, entry, option)
@@ -253,7 +254,7 @@ class _VictimPolicy:
             return None
         if not all(quota_queue.usage.staying.get(each, 0) < quota_queue.quota[each] for each in self._contested):
             return None
-        if not quota_queue.has_budgets and self._entry.borrows_by_stranding(self._option):
+        if not quota_queue.has_budgets and self._entry.borrows_unusable_gpus(self._option):
             return None
         strategy = self._strategy("within own quota", own)
         strategy.within_own_quota, before = True, len(strategy.victims)
@@ -261,11 +262,13 @@ class _VictimPolicy:
         return strategy if len(strategy.victims) > before else None
 
     def strategies(self) -> Iterator[PreemptionStrategy]:
-        quota_queue, option, own = self._quota_queue, self._option, self._own()
-        if not (self._policy.reclaim and quota_queue.parent):
-            yield self._strategy("own", own)
-            return
-        reclaiming = self.reclaiming(own) if own and self._entry.height(option) else None
+        own = self._own()
+        yield from self._in_cohort(own) if self._may_reclaim else (self._strategy("own", own),)
+        if self._state.usage.unusable.has_scattered_pods and (last_resort := self._against_scattered_pods(own)):
+            yield last_resort
+
+    def _in_cohort(self, own: list[VictimGroup]) -> Iterator[PreemptionStrategy]:
+        reclaiming = self.reclaiming(own) if own and self._entry.height(self._option) else None
         if reclaiming and not reclaiming.borrows:
             yield reclaiming
         seen: list[Cap] | None = None
@@ -275,15 +278,15 @@ class _VictimPolicy:
             if ordinary.caps != seen:
                 seen = ordinary.caps
                 yield ordinary
-        if self._state.usage.unusable.has_scattered_pods and (last_resort := self._against_scattered_pods(own)):
-            yield last_resort
 
     def _against_scattered_pods(self, own: list[VictimGroup]) -> PreemptionStrategy | None:
         if not (found := scatterers(self._state, self._entry, self._option)):
             return None
         strategy = self._strategy("scattered pods", own)
-        # The caps on what their queues borrow would count the scattered runs too.
-        self._add_other_queues(strategy, ShareRule.FINAL, but={queue for each in found for queue in each.queue.path})
+        if self._may_reclaim:
+            # The caps on what their queues borrow would count the scattered runs too.
+            scattering = {queue for each in found for queue in each.queue.path}
+            self._add_other_queues(strategy, ShareRule.FINAL, but=scattering)
         for owner in found:
             at_most = owner.queue.usage.staying
             strategy.victims.append(

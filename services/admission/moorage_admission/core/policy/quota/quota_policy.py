@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from moorage.model.config import NEVER
 from moorage.model.placement import Plan
 from moorage.model.value import replace
-from moorage_admission.core.accounting.accounts import Owner
+from moorage_admission.core.accounting.accounts import QueueRuns
 from moorage_admission.core.planning import reserving
 from moorage_admission.core.planning.exclusions import funding_of_plain_start
 from moorage_admission.core.planning.nomination import Nomination
@@ -36,8 +36,8 @@ class QuotaPolicy(Policy):
         return plain
 
     def pays_for_scattering(self, entry: QueueEntry, option: FlavorOption) -> bool:
-        owner, unusable = Owner(entry.quota_queue, option.accelerator), self.state.usage.unusable
-        if not owner.queue.parent:
+        owner, unusable = QueueRuns(entry.quota_queue, option.accelerator), self.state.usage.unusable
+        if not owner.queue.has_rivals:
             return False
         return unusable.could_pass_quota(owner, option.gang.pod_sets, option.milli_gpus, with_preferences=True)
 
