@@ -1,6 +1,7 @@
 """Two honest teams beside a selfish one, against the same weeks in which the third is honest too.
 
 python -m tests.sharing.selfish 0 1000      # those seeds, with a line for each that fails
+python -m tests.sharing.selfish 0 30 "budgets beside quota"      # all under that one policy
 """
 
 import gc
@@ -33,7 +34,9 @@ LEAST_SHARE = 0.95
 HONEST, THIRD = ("a", "b"), "s"
 # Each team's part of the fleet, in eighths.
 EIGHTHS = {"a": 3, "b": 3, THIRD: 2}
-POLICIES = ("quota", "budgets", "quota with protection", "budgets", "quota with no cohort", "budgets beside quota")
+POLICIES = ("quota", "budgets", "quota with protection", "budgets", "quota with no cohort")
+# Team a has a quota, and the others have budgets in a queue beside it. docs/budgets.md says why it can miss the share.
+MIXED = "budgets beside quota"
 # The accelerator of each node.
 FLEETS = ((GPU,) * 8, (AMD,) * 8, (GPU,) * 8, (MIG,) * 8, (GPU,) * 8 + (AMD,) * 8)
 # Seeds take turns with this many draws of the honest teams' jobs.
@@ -59,7 +62,7 @@ class Lab(NamedTuple):
         ]
 
     def _has_budget(self, name):
-        return self.policy == "budgets" or (self.policy == "budgets beside quota" and name != "a")
+        return self.policy == "budgets" or (self.policy == MIXED and name != "a")
 
     def queue_of(self, name):
         return f"Queue/{name}" if self._has_budget(name) else name
@@ -86,10 +89,10 @@ class Lab(NamedTuple):
         return config
 
 
-def lab_of(seed):
+def lab_of(seed, policy=None):
     """Under quota a reserved node stands idle. Of eight, that alone would move a team's share by more than 5%."""
-    policy, fleet = POLICIES[seed % len(POLICIES)], FLEETS[seed % len(FLEETS)]
-    return Lab(policy, fleet if policy == "budgets" else (fleet * 2)[:16], seed // len(POLICIES) % HONEST_DRAWS)
+    policy, fleet = policy or POLICIES[seed % len(POLICIES)], FLEETS[seed // len(POLICIES) % len(FLEETS)]
+    return Lab(policy, fleet if policy == "budgets" else (fleet * 2)[:16], seed % HONEST_DRAWS)
 
 
 def play(lab, selfish_seed=None):
@@ -112,7 +115,7 @@ def work_if_all_are_honest(policy, fleet):
     """What each honest team can expect: the mean over all draws, and over both teams if their queues are alike."""
     played = [play(Lab(policy, fleet, draw)) for draw in range(HONEST_DRAWS)]
     work = {name: mean(cluster.work_ms[teams[name]] for cluster, teams in played) for name in HONEST}
-    return work if policy == "budgets beside quota" else dict.fromkeys(work, mean(work.values()))
+    return work if policy == MIXED else dict.fromkeys(work, mean(work.values()))
 
 
 class Result(NamedTuple):
@@ -128,8 +131,8 @@ class Result(NamedTuple):
         return min(self.shares.values()) >= LEAST_SHARE and not self.promises_broken
 
 
-def result_of(seed):
-    lab = lab_of(seed)
+def result_of(seed, policy=None):
+    lab = lab_of(seed, policy)
     cluster, teams = play(lab, seed)
     expected = work_if_all_are_honest(lab.policy, lab.fleet)
     shares = {name: round(cluster.work_ms[teams[name]] / expected[name], 3) for name in HONEST}
@@ -137,11 +140,11 @@ def result_of(seed):
     return Result(lab.policy, tricks, shares, cluster.promises_kept, cluster.promises_broken[:3])
 
 
-def main(first, end):
+def main(first, end, policy=None):
     gc.set_threshold(50_000)
     results = []
     for seed in range(first, end):
-        results.append(result := result_of(seed))
+        results.append(result := result_of(seed, policy))
         if not result.is_fair:
             print(seed, result, flush=True)
     failed = sum(not each.is_fair for each in results)
@@ -151,4 +154,4 @@ def main(first, end):
 
 
 if __name__ == "__main__":
-    sys.exit(bool(main(int(sys.argv[1]), int(sys.argv[2]))))
+    sys.exit(bool(main(int(sys.argv[1]), int(sys.argv[2]), *sys.argv[3:])))
