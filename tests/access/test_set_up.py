@@ -7,9 +7,9 @@ from moorage.manifests.configuration.grants import read_grants
 from moorage.model.access import Caller, Grant, Role
 from moorage.model.errors import MoorageError
 from moorage.rpc import identities
+from moorage.rpc.certificates import Certificate
 from moorage.rpc.identities import Identities, digest_of
-from moorage.rpc.tls import tls_in
-from moorage_sandbox.certificates import Certificate
+from moorage.rpc.tls import Tls
 from tests.support.commands import refusal
 from tests.support.secrets import Secrets
 
@@ -79,10 +79,10 @@ def test_a_certificate_that_cannot_serve_is_refused_at_the_start(tmp_path):
     other = Certificate("somebody")
     (tmp_path / "tls.key").write_text(other.key_pem)
     with pytest.raises(MoorageError, match="with its unencrypted key"):
-        tls_in(tmp_path)
+        Tls(tmp_path)
     (tmp_path / "tls.crt").write_text(other.pem)
     with pytest.raises(MoorageError, match="common name"):
-        tls_in(tmp_path)
+        Tls(tmp_path)
 
 
 @pytest.mark.parametrize(

@@ -11,8 +11,8 @@ from contextlib import contextmanager
 from copy import deepcopy
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+from moorage.rpc.certificates import Certificate
 from moorage_k8s.cache import definitions
-from moorage_sandbox.certificates import Certificate
 from tests.support import k8s_objects
 from tests.support.commands import eventually
 from tests.support.k8s_objects import GPU, get

@@ -16,7 +16,7 @@ from typing import Any
 import msgspec
 
 from moorage.model.errors import MoorageError, Reason
-from moorage_sandbox.host import write_private
+from moorage.rpc.certificates import write_private
 from moorage_sandbox.programs import program
 
 

@@ -12,10 +12,10 @@ from pathlib import Path
 from typing import Any, Self
 
 from moorage.model.errors import MoorageError
-from moorage_sandbox.certificates import Certificate
+from moorage.rpc.certificates import Certificate, write_private
 from moorage_sandbox.children import Children
 from moorage_sandbox.cluster_access import ClusterAccess, Endpoint, encoded
-from moorage_sandbox.host import LOOPBACK, failure, free_ports, sole_use, write_private
+from moorage_sandbox.host import LOOPBACK, failure, free_ports, sole_use
 from moorage_sandbox.programs import program
 
 _START_TIMEOUT_S = 120
@@ -36,6 +36,7 @@ class ControlPlane(ClusterAccess):
     """`with ControlPlane(directory) as cp: cp.kubeconfig`. Objects and logs stay in the directory.
 
     With `scheduler`, kube-scheduler runs too. Without `kubelets`, bound pods stay Pending.
+    Without `mutating_policies`, that API is off, as it is by default before Kubernetes 1.36.
     `real_nodes_at` is for `RealCluster`: the address, in its private network, at which real kubelets call.
     """
 
@@ -46,10 +47,12 @@ class ControlPlane(ClusterAccess):
         scheduler: bool = False,
         kubelets: bool = True,
         admission_plugins: Sequence[str] = (),
+        mutating_policies: bool = True,
         real_nodes_at: str = "",
     ) -> None:
         super().__init__(directory)
         self._admission_plugins = admission_plugins
+        self._mutating_policies = mutating_policies
         self._with_real_nodes = bool(real_nodes_at)
         self._host = real_nodes_at or LOOPBACK
         self._with_scheduler = scheduler
@@ -159,9 +162,12 @@ class ControlPlane(ClusterAccess):
             "--endpoint-reconciler-type=none",
             "--disable-admission-plugins=ServiceAccount,TaintNodesByCondition",
             f"--enable-admission-plugins={','.join(self._admission_plugins)}",
-            "--feature-gates=MutatingAdmissionPolicy=true",
-            "--runtime-config=admissionregistration.k8s.io/v1beta1=true",
         ]
+        if self._mutating_policies:
+            flags += [
+                "--feature-gates=MutatingAdmissionPolicy=true",
+                "--runtime-config=admissionregistration.k8s.io/v1beta1=true",
+            ]
         if self._with_real_nodes:
             flags += [
                 "--kubelet-client-certificate=api.crt",

@@ -1,6 +1,5 @@
 """What a sandbox server takes from this machine: a directory, ports, private files and a log."""
 
-import os
 import socket
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -35,14 +34,6 @@ def sole_use(directory: Path) -> Iterator[None]:
 def free_ports(count: int) -> list[int]:
     with ExitStack() as stack:
         return [stack.enter_context(socket.create_server((LOOPBACK, 0))).getsockname()[1] for _ in range(count)]
-
-
-def write_private(path: Path, text: str) -> Path:
-    with open(path, "w", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
-        file.write(text)
-        file.flush()
-        os.fsync(file.fileno())
-    return path
 
 
 def failure(what: str, log: Path) -> MoorageError:

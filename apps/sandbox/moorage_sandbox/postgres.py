@@ -18,7 +18,8 @@ from urllib.parse import urlsplit
 import psutil
 
 from moorage.model.errors import MoorageError, Reason
-from moorage_sandbox.host import LOOPBACK, failure, free_ports, sole_use, write_private
+from moorage.rpc.certificates import write_private
+from moorage_sandbox.host import LOOPBACK, failure, free_ports, sole_use
 from moorage_sandbox.programs import program
 
 _START_TIMEOUT_S = 300

@@ -1,15 +1,15 @@
-"""Makes certificates: for the control plane, and for Moorage's own services."""
+"""Makes certificates, and the private files that hold their keys."""
 
+import os
 from collections.abc import Sequence
 from datetime import UTC, datetime, timedelta
 from ipaddress import ip_address
+from pathlib import Path
 
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.x509.oid import NameOID
-
-from moorage_sandbox.host import LOOPBACK
 
 _UNUSED = (
     "content_commitment",
@@ -37,7 +37,7 @@ class Certificate:
         name: str,
         groups: Sequence[str] = (),
         issuer: "Certificate | None" = None,
-        hosts: Sequence[str] = (LOOPBACK,),
+        hosts: Sequence[str] = ("127.0.0.1",),
         days: int = 365,
     ) -> None:
         self._key = ec.generate_private_key(ec.SECP256R1())
@@ -70,3 +70,28 @@ class Certificate:
             serialization.PrivateFormat.TraditionalOpenSSL,
             serialization.NoEncryption(),
         ).decode()
+
+    @classmethod
+    def read(cls, pem: str, key_pem: str) -> "Certificate":
+        """One that was made earlier. It raises ValueError if either cannot be read."""
+        found, certificate = cls.__new__(cls), x509.load_pem_x509_certificate(pem.encode())
+        key = serialization.load_pem_private_key(key_pem.encode(), None)
+        if not isinstance(key, ec.EllipticCurvePrivateKey):
+            raise ValueError("its key is not one that Moorage made")
+        found.pem, found.key_pem, found._key, found._subject = pem, key_pem, key, certificate.subject
+        return found
+
+
+def is_due_for_renewal(pem: str) -> bool:
+    """Whether two thirds of its life have passed."""
+    certificate = x509.load_pem_x509_certificate(pem.encode())
+    end = certificate.not_valid_after_utc
+    return datetime.now(UTC) >= end - (end - certificate.not_valid_before_utc) / 3
+
+
+def write_private(path: Path, text: str) -> Path:
+    with open(path, "w", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+        file.write(text)
+        file.flush()
+        os.fsync(file.fileno())
+    return path

@@ -2,12 +2,13 @@
 
 import socket
 from contextlib import suppress
-from typing import Any
+from typing import Any, cast
 
 import grpc
 
 from moorage.model.errors import MoorageError, Reason
 from moorage.rpc.addresses import joined, replicas
+from moorage.rpc.renewing_channel import RenewingChannel
 from moorage.rpc.tls import Tls
 
 MAX_MESSAGE_BYTES = 256 << 20
@@ -59,5 +60,5 @@ def channel(addresses: str, tls: Tls | None = None, *, replica: bool = False) ->
     target, options = target_for(addresses)
     if tls is None or target.startswith(PRIVATE):
         return grpc.aio.insecure_channel(target, options)
-    named = (("grpc.ssl_target_name_override", tls.name),) if replica else ()
-    return grpc.aio.secure_channel(target, tls.for_channel(), options + named)
+    named = (("grpc.ssl_target_name_override", tls.current().name),) if replica else ()
+    return cast(grpc.aio.Channel, RenewingChannel(target, tls, options + named))

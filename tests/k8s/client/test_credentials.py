@@ -9,9 +9,9 @@ import pytest
 from aiohttp import web
 from aiohttp.test_utils import TestServer as LoopbackServer
 
+from moorage.rpc.certificates import Certificate
 from moorage_k8s.client import credentials
 from moorage_k8s.client.api import ApiError, connect
-from moorage_sandbox.certificates import Certificate
 from tests.support.system import eventually
 
 

@@ -1,4 +1,4 @@
-"""What `moorage install` puts in force, on a real API server with no adapter running."""
+"""What `moorage install` puts in force, on a real API server with no adapter: by policies, and by the webhook."""
 
 import asyncio
 import json
@@ -8,10 +8,11 @@ import time
 import pytest
 
 from moorage.model.errors import MoorageError
-from moorage_k8s.install.install import install
+from moorage_k8s.install.install import install, register_webhook
 from moorage_k8s.kueue.uninstall import uninstall
 from moorage_sandbox.programs import program
 from tests.k8s.jobset_controller import define_jobsets
+from tests.support.claiming import MECHANISMS, control_plane_with
 from tests.support.commands import eventually
 from tests.support.k8s_objects import GPU, QUEUE_NAME, apply, deployment, get, job, jobset, kueue, labelled, patch, pod
 
@@ -24,6 +25,12 @@ CLAIMS = [{"name": "gpu", "resourceClaimName": "gpu"}]
 AS_ADAPTER = ("--field-manager=moorage",)
 AS_ANA = ("--as=ana",)
 FAIL_ON_ANY_EXIT = {"rules": [{"action": "FailJob", "onExitCodes": {"operator": "NotIn", "values": [0]}}]}
+
+
+@pytest.fixture(scope="module", params=MECHANISMS)
+def control_plane(request, tmp_path_factory):
+    with control_plane_with(request.param, tmp_path_factory.mktemp("control-plane")) as cluster:
+        yield cluster
 
 
 @pytest.fixture(scope="module")
@@ -413,7 +420,7 @@ async def test_installing_exempts_the_namespaces_that_run_such_pods_and_lists_th
     def exempt():
         return cluster.kubectl("get", "namespaces", "-l", exempted, "-o=name").split()
 
-    await uninstall(cluster.kubeconfig, tell=lambda _: None)
+    await asyncio.to_thread(uninstall_but_keep_the_webhooks_address, cluster)
     for name, resource in (("legacy", "amd.com/gpu"), ("web", "example.com/nic")):
         cluster.kubectl("create", "namespace", name)
         apply(cluster, asking_for(resource, name))
@@ -449,14 +456,25 @@ def test_a_namespaces_editor_cannot_give_its_local_queue_a_budget_or_terms(clust
 
 
 def policy_names(cluster):
-    kinds = (f"{sort}admissionpolic{end}" for sort in ("mutating", "validating") for end in ("ies", "ybindings"))
-    return set(cluster.kubectl("get", ",".join(kinds), "-o=name").split())
+    sorts = ("mutating", "validating") if cluster.mechanism == "policies" else ("validating",)
+    kinds = [f"{sort}admissionpolic{end}" for sort in sorts for end in ("ies", "ybindings")]
+    return set(cluster.kubectl("get", ",".join([*kinds, "mutatingwebhookconfigurations"]), "-o=name").split())
+
+
+def uninstall_but_keep_the_webhooks_address(cluster):
+    """As `moorage up --webhook` does when it next starts."""
+    registered = get(cluster, "mutatingwebhookconfigurations")["items"]
+    asyncio.run(uninstall(cluster.kubeconfig, tell=lambda _: None))
+    assert not policy_names(cluster)
+    for each in registered:
+        address = each["webhooks"][0]["clientConfig"]
+        asyncio.run(register_webhook(cluster.kubeconfig, address, lambda _: None, shadow=True))
 
 
 async def test_installing_removes_the_policies_of_an_earlier_version(cluster):
     wanted = policy_names(cluster)
-    for kind in ("mutatingadmissionpolicy", "mutatingadmissionpolicybinding"):
-        earlier = get(cluster, kind, "job-pods.moorage.dev")
+    for kind in ("validatingadmissionpolicy", "validatingadmissionpolicybinding"):
+        earlier = get(cluster, kind, "node-name.moorage.dev")
         earlier["metadata"] = {"name": "pods.moorage.dev", "labels": earlier["metadata"]["labels"]}
         apply(cluster, earlier)
     await install(cluster.kubeconfig)
@@ -476,23 +494,16 @@ async def test_installing_updates_only_the_definitions_that_are_still_moorages(c
     assert (get(cluster, "crd", name)["spec"] == spec) == (writer == "kueue")
 
 
-async def test_uninstall_frees_new_jobs_and_keeps_the_queues(cluster, monkeypatch):
+async def test_uninstall_frees_new_jobs_and_keeps_the_queues(cluster):
     apply(cluster, kueue("LocalQueue", "kept", {"clusterQueue": "gpus"}))
     await uninstall(cluster.kubeconfig, True)
     assert policy_names(cluster)
-    await uninstall(cluster.kubeconfig, False)
-    assert not policy_names(cluster)
+    await asyncio.to_thread(uninstall_but_keep_the_webhooks_address, cluster)
     apply(cluster, job("free"))
     assert not get(cluster, "job", "free")["spec"]["suspend"]
     assert get(cluster, "localqueue", "kept")["spec"] == {"clusterQueue": "gpus"}
 
-    assert (await install(cluster.kubeconfig, True))[-1].endswith("created (dry run)")
-    # This server serves the policies in v1beta1 only.
-    with monkeypatch.context() as older:
-        older.setattr("moorage_k8s.install.install._POLICY_VERSIONS", ("v1", "v1alpha1"))
-        assert "does not serve MutatingAdmissionPolicy" in (await install(cluster.kubeconfig, False))[-1]
-    assert get(cluster, "mutatingadmissionpolicies")["items"] == []
-
+    assert any(line.endswith("created (dry run)") for line in await install(cluster.kubeconfig, True))
     await install(cluster.kubeconfig, False)
     apply(cluster, job("free"))
     assert not get(cluster, "job", "free")["spec"]["suspend"]

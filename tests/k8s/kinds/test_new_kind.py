@@ -80,7 +80,7 @@ def test_the_takeover_knows_it(integration):
 
 
 def test_it_gets_its_own_policies_and_joins_the_shared_ones(integration):
-    made = policies("v1", "kueue.x-k8s.io/v1beta2")
+    made = [item for each in policies("kueue.x-k8s.io/v1beta2") for item in each.manifests("v1")]
     naming_it = {each["metadata"]["name"] for each in made if '"renderjobs"' in json.dumps(each)}
     names = ("renderjobs", "renderjob-updates", "default-queue-renderjobs", "held-label", "other-kinds")
     assert naming_it == {f"{name}.moorage.dev" for name in names}

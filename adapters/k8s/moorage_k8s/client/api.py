@@ -67,6 +67,7 @@ PODS = Resource("", ("v1",), "pods", "Pod")
 NODES = Resource("", ("v1",), "nodes", "Node")
 JOBS = Resource("batch", ("v1",), "jobs", "Job")
 DEPLOYMENTS = Resource("apps", ("v1",), "deployments", "Deployment")
+SECRETS = Resource("", ("v1",), "secrets", "Secret")
 PRIORITY_CLASSES = Resource("scheduling.k8s.io", ("v1",), "priorityclasses", "PriorityClass")
 LEASES = Resource("coordination.k8s.io", ("v1",), "leases", "Lease")
 # Renewing the lease waits behind no other call.

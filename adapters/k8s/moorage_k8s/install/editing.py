@@ -18,6 +18,8 @@ from moorage_k8s.core.label_names import FIELD_MANAGER
 # It changes a copy of an object in place, and may be given a newer copy to do so again.
 Edit = Callable[[Json], object]
 
+# How long API servers are given to see a change of webhooks or policies, where no dry run can show it.
+TAKE_EFFECT_S = 2
 _PATIENCE_S = 60
 _AT_ONCE = 32
 

@@ -1,6 +1,7 @@
 """`moorage install`: puts into a cluster what Moorage needs there. A takeover and `uninstall` share its steps."""
 
 import asyncio
+from collections.abc import Callable
 from contextlib import suppress
 from http import HTTPStatus
 from pathlib import Path
@@ -8,15 +9,14 @@ from pathlib import Path
 from moorage.manifests.configuration.config import read_config
 from moorage.model.accelerators import Accelerators
 from moorage.model.config import SETTINGS_NAME, Settings
-from moorage.model.errors import MoorageError
+from moorage.model.errors import MoorageError, Reason
 from moorage_k8s.cache import definitions
 from moorage_k8s.cache.definitions import DEFINITIONS, stored_version
 from moorage_k8s.client import leader_election
 from moorage_k8s.client.api import APPLY_PATCH, LEASES, NAMESPACE, Api, ApiError, Resource
 from moorage_k8s.client.metadata import Json, conditions_of
-from moorage_k8s.core import label_names
-from moorage_k8s.install import device_tolerations, flow_control, unqueued
-from moorage_k8s.install.editing import Editor, administering, path_of
+from moorage_k8s.install import device_tolerations, flow_control, unqueued, webhook_registration
+from moorage_k8s.install.editing import TAKE_EFFECT_S, Editor, administering, path_of
 from moorage_k8s.install.kueue_check import refuse_if_active
 from moorage_k8s.install.policies import policies
 from moorage_k8s.install.policies.policy import GROUP, MADE_BY, MUTATING, VALIDATING
@@ -31,11 +31,11 @@ _PLURALS = {
     VALIDATING: "validatingadmissionpolicies",
 }
 SEE_LOG = "Look in the API server's log for the cause."
-_NO_POLICIES = (
-    "This cluster does not serve MutatingAdmissionPolicy, so no policy was installed. On each queued Job, set "
-    f"spec.suspend: true and spec.template.spec.schedulerName: {label_names.SCHEDULER} yourself. Nothing keeps "
-    "a pod with no queue from taking GPUs."
+NO_MECHANISM = (
+    "This cluster does not serve MutatingAdmissionPolicy and has no webhook of Moorage's, so a queue label would do "
+    "nothing. Install the Helm chart, or first start `moorage up --kubeconfig FILE --webhook HOST:PORT`."
 )
+TOO_OLD = "This cluster does not serve ValidatingAdmissionPolicy. Moorage needs Kubernetes 1.30 or later."
 
 
 async def install(kubeconfig: Path | None, dry_run: bool = False, *, refuse_unqueued: bool = False) -> list[str]:
@@ -43,28 +43,55 @@ async def install(kubeconfig: Path | None, dry_run: bool = False, *, refuse_unqu
     lines: list[str] = []
     async with administering(kubeconfig, dry_run, lines.append) as editor:
         await refuse_if_active(editor.api)
+        if obstacle := await obstacle_to_claiming(editor.api):
+            raise MoorageError(Reason.UNAVAILABLE, f"{obstacle} Nothing was changed.")
         await add(editor, refuse_unqueued)
         await until_in_force(editor)
         await let_adapters_lead(editor)
     return lines
 
 
-async def add(editor: Editor, refuse_unqueued: bool) -> None:
+async def obstacle_to_claiming(api: Api) -> str:
+    if not await _serves(api, "v1", VALIDATING):
+        return TOO_OLD
+    return "" if await policy_version(api) or await webhook_registration.find_address(api) else NO_MECHANISM
+
+
+async def register_webhook(kubeconfig: Path, address: Json, tell: Callable[[str], object], *, shadow: bool) -> None:
+    """For a webhook that has just started. It claims no work in shadow mode, or after `moorage uninstall`."""
+    async with administering(kubeconfig, False, tell) as editor:
+        if shadow or any(map(_is_shut, await adapters_leases(editor.api))):
+            if webhook_registration.claims_work(await editor.api.find(webhook_registration.PATH)):
+                raise MoorageError(
+                    Reason.OWNED_BY_SOURCE, "a webhook of Moorage's claims work here.", field="--webhook"
+                )
+            await _apply(editor, webhook_registration.manifest(address, []))
+            return
+        await refuse_if_active(editor.api)
+        await add(editor, refuse_unqueued=False, webhook=address)
+        await until_in_force(editor)
+
+
+async def add(editor: Editor, refuse_unqueued: bool, webhook: Json | None = None) -> None:
+    """`webhook` is its address, if that is new."""
     api = editor.api
     for resource in definitions.RESOURCES:
         await _define(editor, resource)
-    await device_tolerations.note(editor)
     await _add_flow_control(editor)
-    if not (version := await policy_version(api)):
-        editor.tell(_NO_POLICIES)
-        return
-    accelerators = await _accelerators(api)
+    version, accelerators = await policy_version(api), await _accelerators(api)
     if not refuse_unqueued:
         await unqueued.allow_those_that_run(editor, accelerators)
-    items = policies(version, await _local_queue_version(api), accelerators)
+    chosen = policies(await _local_queue_version(api), accelerators)
+    items = [item for each in chosen if version or not each.mutation for item in each.manifests(version or "")]
+    if not version and (address := webhook or await webhook_registration.find_address(api)):
+        items.insert(0, webhook_registration.manifest(address, chosen))
     for item in items:
         await _apply(editor, item)
-    await remove_policies(editor, version, but=items)
+    if version and await api.find(webhook_registration.PATH):
+        # The policies take over from the webhook.
+        await editor.pause(TAKE_EFFECT_S)
+    await remove_policies(editor, but=items)
+    await device_tolerations.note(editor)
 
 
 async def _accelerators(api: Api) -> Accelerators:
@@ -78,7 +105,11 @@ async def _accelerators(api: Api) -> Accelerators:
 
 async def _add_flow_control(editor: Editor) -> None:
     try:
-        namespaces = [NAMESPACE, *(each["metadata"]["namespace"] for each in await adapters_leases(editor.api))]
+        namespaces = [
+            NAMESPACE,
+            editor.api.namespace,
+            *(each["metadata"]["namespace"] for each in await adapters_leases(editor.api)),
+        ]
         for item in flow_control.manifests(namespaces):
             await _apply(editor, item)
     except ApiError as error:
@@ -94,16 +125,21 @@ async def until_in_force(editor: Editor) -> None:
     await editor.wait_until(_established, f"the CustomResourceDefinitions are not served. {SEE_LOG}")
     if await policy_version(editor.api):
         await editor.wait_until(in_force, f"the admission policies are not in force. {SEE_LOG}")
+    else:
+        advice = "See that it runs, and that no firewall stands between them"
+        await editor.wait_until(in_force, f"the API server has no answer from Moorage's webhook. {advice}.")
 
 
 async def adapters_leases(api: Api) -> list[Json]:
     return await api.items(LEASES, fieldSelector=f"metadata.name={leader_election.LEASE}")
 
 
+def _is_shut(lease: Json) -> bool:
+    return bool(lease["spec"].get("holderIdentity") == leader_election.UNINSTALLED)
+
+
 async def let_adapters_lead(editor: Editor) -> None:
-    leases = await adapters_leases(editor.api)
-    shut = (each for each in leases if each["spec"].get("holderIdentity") == leader_election.UNINSTALLED)
-    await editor.for_each(shut, editor.delete, "")
+    await editor.for_each(filter(_is_shut, await adapters_leases(editor.api)), editor.delete, "")
 
 
 def _query(dry_run: bool) -> dict[str, str]:
@@ -132,10 +168,15 @@ async def _local_queue_version(api: Api) -> str:
     return f"{resource.group}/{stored_version(found or definitions.definition(resource))}"
 
 
+async def _serves(api: Api, version: str, kind: str) -> bool:
+    served = await api.find(f"/apis/{GROUP}/{version}") or {}
+    return any(each["kind"] == kind for each in served.get("resources", ()))
+
+
 async def policy_version(api: Api) -> str | None:
+    """Of MutatingAdmissionPolicy, if the cluster serves that."""
     for version in _POLICY_VERSIONS:
-        served = await api.find(f"/apis/{GROUP}/{version}") or {}
-        if any(each["kind"] == MUTATING for each in served.get("resources", ())):
+        if await _serves(api, version, MUTATING):
             return version
     return None
 
@@ -143,17 +184,19 @@ async def policy_version(api: Api) -> str | None:
 async def _apply(editor: Editor, item: Json) -> None:
     before = await editor.api.find(path_of(item))
     after = await editor.api.patch(path_of(item), item, APPLY_PATCH, force="true", **_query(editor.dry_run))
-    editor.say_of(
-        [item], "created" if before is None else "unchanged" if before["spec"] == after["spec"] else "updated"
-    )
+    same = before and all(before.get(field) == after.get(field) for field in ("spec", "webhooks"))
+    editor.say_of([item], "created" if before is None else "unchanged" if same else "updated")
 
 
-async def remove_policies(editor: Editor, mutating_version: str, but: list[Json]) -> None:
-    """Finds them by their label, so that those of any earlier version go too."""
+async def remove_policies(editor: Editor, but: list[Json]) -> None:
+    """And the webhook's registration. It finds policies by their label, so that those of any earlier version go too."""
     kept = set(map(path_of, but))
+    if webhook_registration.PATH not in kept:
+        await editor.delete_if_there(webhook_registration.PATH)
     for kind, plural in _PLURALS.items():
-        resource = Resource(GROUP, (mutating_version if kind.startswith(MUTATING) else "v1",), plural, kind)
-        for item in await editor.api.items(resource, labelSelector=f"{MADE_BY}=moorage"):
+        for item in await editor.api.items(
+            Resource(GROUP, _POLICY_VERSIONS, plural, kind), labelSelector=f"{MADE_BY}=moorage"
+        ):
             if item["metadata"]["name"].endswith(".moorage.dev") and path_of(item) not in kept:
                 await editor.for_each([item], editor.delete, "deleted")
 

@@ -11,10 +11,9 @@ from moorage_k8s.cache.cluster import now_ms
 from moorage_k8s.cache.definitions import KUEUE
 from moorage_k8s.client.api import DEPLOYMENTS, LEASES, Api, ApiError, Resource
 from moorage_k8s.client.metadata import Json, full_name, time_ms
-from moorage_k8s.install.policies.policy import GROUP
+from moorage_k8s.install.webhook_registration import MUTATING_WEBHOOKS
 
 log = logging.getLogger(__name__)
-MUTATING_WEBHOOKS = Resource(GROUP, ("v1",), "mutatingwebhookconfigurations", "MutatingWebhookConfiguration")
 _NAMESPACE, _LEASE = "kueue-system", f"c1f6bfd2.{KUEUE}"
 _LABELS = "app.kubernetes.io/name=kueue"
 _POLL_S, _RETRY_S = 5, 0.5

@@ -1,5 +1,6 @@
 """Finds out, with dry runs, which of the admission policies an API server is applying."""
 
+import re
 from http import HTTPStatus
 
 from moorage.manifests import keys
@@ -10,6 +11,7 @@ from moorage_k8s.install.policies import guards
 from moorage_k8s.install.policies.pods import PROBE, REFUSED
 
 _CRON_JOBS = Resource("batch", ("v1",), "cronjobs", "CronJob")
+_OUR_WEBHOOK_FAILED = re.compile(r'failed calling webhook "[\w-]+\.moorage\.dev"')
 _QUEUED = {keys.QUEUE_LABELS[0]: "moorage-probe"}
 # The pod meets the strictest pod security level, and the quotas that demand a size.
 _LIMITS = {"cpu": "100m", "memory": "128Mi"}
@@ -33,7 +35,16 @@ _DEPLOYMENT = {
 
 
 async def policies_in_force(api: Api) -> list[bool]:
-    """One answer for each of several policies that every installation has."""
+    """One answer for each of several policies that every installation has. A webhook that is down gives both."""
+    try:
+        return await _probe_policies(api)
+    except ApiError as error:
+        if not _OUR_WEBHOOK_FAILED.search(str(error)):
+            raise
+        return [True, False]
+
+
+async def _probe_policies(api: Api) -> list[bool]:
     pods = [await _dry_run(api, PODS, labels, _POD) for labels in ({keys.MANAGED: keys.BY_PARENT}, _QUEUED)]
     job = await _dry_run(api, JOBS, _QUEUED, _JOB)
     cron = await _dry_run(api, _CRON_JOBS, _QUEUED, {"schedule": "@daily", "jobTemplate": {"spec": _JOB}})

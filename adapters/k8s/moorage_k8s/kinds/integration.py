@@ -193,6 +193,10 @@ class SuspendableIntegration(Integration):
     def cel_template(self, holder: str) -> str:
         return ".".join((holder, *self.template_path))
 
+    def cel_templates(self) -> str:
+        """The list of the object's pod templates."""
+        return f"[{self.cel_template('object')}]"
+
     def cel_runs_here(self) -> str:
         own = f"'{self.managed_by}'"
         return f"object.spec.?managedBy.orValue({own}) == {own}" if self.managed_by else "true"

@@ -62,6 +62,10 @@ class JobSetIntegration(SuspendableIntegration):
     def cel_runs_here(self) -> str:
         return f"has(object.spec) && {super().cel_runs_here()}"
 
+    def cel_templates(self) -> str:
+        complete = "job.template.?spec.?template.?spec.hasValue()"
+        return f"{_cel_jobs('object')}.map(job, {complete}, job.template.spec.template)"
+
     def cel_queued(self, holder: str) -> str:
         return f"{self.cel_label_maps(holder)}.exists(labels, {list(keys.QUEUE_LABELS)}.exists(key, key in labels))"
 

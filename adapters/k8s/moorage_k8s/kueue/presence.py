@@ -9,9 +9,10 @@ from moorage.model.config import Settings
 from moorage.model.errors import MoorageError
 from moorage_k8s.client.api import Api, Resource
 from moorage_k8s.client.metadata import Json
-from moorage_k8s.install.kueue_check import MUTATING_WEBHOOKS, controllers, namespaces_of, webhooks
+from moorage_k8s.install.kueue_check import controllers, namespaces_of, webhooks
 from moorage_k8s.install.kueue_check import refuse_if_active as refuse_if_active
 from moorage_k8s.install.policies.policy import GROUP
+from moorage_k8s.install.webhook_registration import MUTATING_WEBHOOKS
 
 VALIDATING_WEBHOOKS = Resource(GROUP, ("v1",), "validatingwebhookconfigurations", "ValidatingWebhookConfiguration")
 CONFIG_MAPS = Resource("", ("v1",), "configmaps", "ConfigMap")

@@ -7,11 +7,9 @@ from moorage_k8s.cache.definitions import DEFINITIONS, SETTINGS
 from moorage_k8s.client.metadata import Json, annotations_of, full_name
 from moorage_k8s.core import label_names
 from moorage_k8s.install import kueue_check
-from moorage_k8s.install.editing import Editor, title
+from moorage_k8s.install.editing import TAKE_EFFECT_S, Editor, title
+from moorage_k8s.install.webhook_registration import MUTATING_WEBHOOKS
 from moorage_k8s.kueue import conversion, presence, saved
-
-# How long API servers are given to see a change of webhooks or policies, where no dry run can show it.
-TAKE_EFFECT_S = 2
 
 
 def _scale(count: int, deployment: Json) -> None:
@@ -40,7 +38,7 @@ class Restoration:
 
     async def guard_new_work(self) -> bool:
         """Until the controller is up, its mutating webhooks refuse new Jobs and pods, but no change to those there."""
-        guards = [each for each in self._removed.values() if each["kind"] == kueue_check.MUTATING_WEBHOOKS.kind]
+        guards = [each for each in self._removed.values() if each["kind"] == MUTATING_WEBHOOKS.kind]
         if await self._editor.for_each(guards, self._editor.create, "put back"):
             await self._editor.pause(TAKE_EFFECT_S)
         return bool(guards)
@@ -63,7 +61,7 @@ class Restoration:
         for name, was in before.definitions.items():
             if definition := await editor.api.find(DEFINITIONS.path(name=name)):
                 await editor.edit_all([definition], partial(conversion.restore, was), "has its conversion webhook")
-        others = (each for each in self._removed.values() if each["kind"] != kueue_check.MUTATING_WEBHOOKS.kind)
+        others = (each for each in self._removed.values() if each["kind"] != MUTATING_WEBHOOKS.kind)
         await editor.for_each(others, editor.create, "put back")
         for each in self._kueue.controllers:
             count = before.replicas.get(full_name(each), each["spec"]["replicas"])

@@ -53,8 +53,8 @@ async def _examine(api: Api, kueue: _Kueue) -> tuple[Settings | None, list[str]]
     if definition_name(WORKLOADS) not in (each["metadata"]["name"] for each in kueue.definitions):
         raise MoorageError(Reason.INVALID_FIELD, "this cluster has no Kueue. Leave the flag out.", field="--from-kueue")
     objections = list(checks.of_installation(kueue.definitions, kueue.controllers))
-    if not await install.policy_version(api):
-        objections.append("The API server does not serve MutatingAdmissionPolicy. Turn it on.")
+    if obstacle := await install.obstacle_to_claiming(api):
+        objections.append(f"{obstacle} Beside Kueue, that needs shadow mode.")
     if not kueue.controllers and (sign := await kueue_check.activity(api, kueue.namespaces)):
         objections.append(f"Kueue's controller is in no Deployment that could be scaled down, and {sign}. Stop it.")
     try:

@@ -5,14 +5,14 @@ from http import HTTPStatus
 from pathlib import Path
 
 from moorage_k8s.client import leader_election
-from moorage_k8s.client.api import LEASES, NAMESPACE, Api, ApiError
+from moorage_k8s.client.api import LEASES, Api, ApiError
 from moorage_k8s.install import device_tolerations, flow_control
-from moorage_k8s.install.editing import Editor, administering
-from moorage_k8s.install.install import SEE_LOG, adapters_leases, policy_version, remove_policies
+from moorage_k8s.install.editing import TAKE_EFFECT_S, Editor, administering
+from moorage_k8s.install.install import SEE_LOG, adapters_leases, remove_policies
 from moorage_k8s.install.probes import policies_in_force
 from moorage_k8s.kueue.handback import Handback
 from moorage_k8s.kueue.order_cleanup import withdraw_orders
-from moorage_k8s.kueue.restoring import TAKE_EFFECT_S, Restoration
+from moorage_k8s.kueue.restoring import Restoration
 
 
 async def uninstall(
@@ -27,11 +27,10 @@ async def uninstall(
         await withdraw_orders(editor)
         await handback.settle_work()
         guarded = await kueue.guard_new_work()
-        if version := await policy_version(editor.api):
-            await remove_policies(editor, version, but=[])
+        await remove_policies(editor, but=[])
         if guarded:
             await editor.pause(TAKE_EFFECT_S)
-        elif version:
+        else:
             await editor.wait_until(_out_of_force, f"the admission policies are still in force. {SEE_LOG}")
         stranded = await handback.free_work(resume=resume)
         await kueue.finish()
@@ -48,8 +47,8 @@ async def _shut_adapters_out(editor: Editor) -> None:
     led = any(each["spec"].get("holderIdentity") not in (None, "", leader_election.UNINSTALLED) for each in leases)
     what = "keeps any adapter from acting until the next install"
     await editor.edit_all(leases, lambda lease: lease["spec"].update(shut), what)
-    if not leases and await api.find(f"/api/v1/namespaces/{NAMESPACE}"):
-        meta = {"namespace": NAMESPACE, "name": leader_election.LEASE}
+    if not leases and await api.find(f"/api/v1/namespaces/{api.namespace}"):
+        meta = {"namespace": api.namespace, "name": leader_election.LEASE}
         lease = {"apiVersion": f"{LEASES.group}/v1", "kind": LEASES.kind, "metadata": meta, "spec": shut}
         await editor.for_each([lease], editor.create, what)
     if led:

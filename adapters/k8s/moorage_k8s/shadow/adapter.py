@@ -12,6 +12,7 @@ from moorage_k8s.client.api import Api, ApiError, connect
 from moorage_k8s.client.informer import Freshness
 from moorage_k8s.core.model.objects import Subject
 from moorage_k8s.install import kueue_check
+from moorage_k8s.install.webhook_registration import MUTATING_WEBHOOKS
 from moorage_k8s.kueue import presence
 from moorage_k8s.reconciler.restart import follow_cluster, run_with_restarts, syncing_with
 from moorage_k8s.shadow.session import ShadowReconciler
@@ -25,7 +26,7 @@ async def _read_configuration(api: Api, view: View) -> bool:
     """False if the API server is away. A Settings object in the cluster takes the place of Kueue's."""
     settings: Settings | None = None
     try:
-        namespaces = kueue_check.namespaces_of(await kueue_check.webhooks(api, kueue_check.MUTATING_WEBHOOKS))
+        namespaces = kueue_check.namespaces_of(await kueue_check.webhooks(api, MUTATING_WEBHOOKS))
         found = await presence.configuration(api, namespaces)
         warnings = ["It was not found."]
         if found:

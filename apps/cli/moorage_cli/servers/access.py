@@ -73,8 +73,7 @@ def init(
 ) -> None:
     """Make a private CA, the services' certificate, an access file and an admin's token."""
     from moorage.rpc import tls
-    from moorage_sandbox.certificates import Certificate
-    from moorage_sandbox.host import write_private
+    from moorage.rpc.certificates import Certificate, write_private
 
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise MoorageError(Reason.INVALID_FIELD, "is in the way. Give a new or empty folder.", subject=str(folder))

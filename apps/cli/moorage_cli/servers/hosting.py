@@ -4,7 +4,7 @@ import asyncio
 import logging
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import AsyncExitStack, suppress
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, suppress
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
@@ -61,7 +61,7 @@ async def _is_serving(connection: grpc.aio.Channel) -> bool:
     return bool(response.status == health_pb2.HealthCheckResponse.SERVING)
 
 
-def _announce(**addresses: str) -> None:
+def announce(**addresses: str) -> None:
     log.info("ready", extra=addresses)
     print("Moorage is ready:", *(f"{kind}={address}" for kind, address in addresses.items()), flush=True)
 
@@ -93,7 +93,7 @@ def _console(admission: str, ledger: str, ca: Path | None, secured: Security) ->
     return Console(admission, ledger, ca, needs_token=bool(secured.identities), any_host=secured.insecure)
 
 
-async def _review_tokens(secured: Security, kubeconfig: Path | None, stack: AsyncExitStack) -> None:
+async def review_tokens(secured: Security, kubeconfig: Path | None, stack: AsyncExitStack) -> None:
     if secured.identities and secured.token_review:
         from moorage_k8s.client.api import connect
         from moorage_k8s.client.token_review import review
@@ -116,6 +116,7 @@ async def host_services(
     options: AdapterOptions | None = None,
     *,
     all_in_one: bool = False,
+    webhook: AbstractAsyncContextManager[dict[str, str]] | None = None,
 ) -> None:
     """Runs until cancelled. With `all_in_one` the services call each other here, and `options` add the adapter."""
     tune_interpreter()
@@ -125,12 +126,13 @@ async def host_services(
     if tls and listeners.peers:
         addresses["peers"] = server.listen(listeners.peers, tls.for_server(mutual=True))
     async with AsyncExitStack() as stack:
-        await _review_tokens(secured, kubeconfig, stack)
+        await review_tokens(secured, kubeconfig, stack)
         for_peers = reachable(addresses.get("peers", server.address))
         own = ""
         if all_in_one:
             own = _own_address(server, stack) if tls or secured.identities else dialable(server.address)
         adapter = await _adapter(kubeconfig, own, options, None) if options else None
+        addresses |= await stack.enter_async_context(webhook) if webhook else {}
 
         def ready() -> bool:
             return server.ready and (adapter is None or adapter.ready)
@@ -142,7 +144,7 @@ async def host_services(
             log.info("listening", extra=addresses)
             while not server.ready:  # noqa: ASYNC110 - only the start waits for this
                 await asyncio.sleep(_POLL_S)
-            _announce(**addresses)
+            announce(**addresses)
             await (adapter.run() if adapter else asyncio.Event().wait())
 
 
@@ -153,21 +155,21 @@ async def host_adapter(
     tune_interpreter()
 
     async with AsyncExitStack() as stack:
-        await _review_tokens(secured, kubeconfig, stack)
+        await review_tokens(secured, kubeconfig, stack)
         healthy = partial(_is_serving, await stack.enter_async_context(channel(admission, secured.tls)))
-        _announce(http=await stack.enter_async_context(monitoring(http, healthy, lambda: adapter.ready, secured)))
+        announce(http=await stack.enter_async_context(monitoring(http, healthy, lambda: adapter.ready, secured)))
         await adapter.run()
 
 
 async def host_console(admission: str, ledger: str, http: str, secured: Security, kubeconfig: Path | None) -> None:
     """It is ready even while the services are away, so that it can say so."""
     async with AsyncExitStack() as stack:
-        await _review_tokens(secured, kubeconfig, stack)
+        await review_tokens(secured, kubeconfig, stack)
         links = [await stack.enter_async_context(channel(each, secured.tls)) for each in (admission, ledger)]
 
         async def healthy() -> bool:
             return all(await asyncio.gather(*map(_is_serving, links)))
 
         console = _console(admission, ledger, secured.ca, secured)
-        _announce(http=await stack.enter_async_context(monitoring(http, healthy, lambda: True, secured, console)))
+        announce(http=await stack.enter_async_context(monitoring(http, healthy, lambda: True, secured, console)))
         await asyncio.Event().wait()

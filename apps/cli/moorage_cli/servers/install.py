@@ -1,15 +1,17 @@
 """`moorage install` and `moorage uninstall`: Moorage's objects in a Kubernetes cluster."""
 
+import os
 import sys
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
+from moorage.model.validation import require
 from moorage_cli.common.options import check_kubeconfig
 from moorage_cli.common.terminal import plain
 
-Kubeconfig = Annotated[Path, typer.Option(metavar="FILE", help="The cluster to change.")]
+Kubeconfig = Annotated[Path | None, typer.Option(metavar="FILE", help="The cluster. Inside a pod it may be left out.")]
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Say what would change, and change nothing.")]
 RefuseUnqueued = Annotated[
     bool, typer.Option("--refuse-unqueued", help="Exempt no namespace that runs accelerator pods with no queue.")
@@ -22,14 +24,20 @@ def _print(line: str) -> None:
     print(plain(line), flush=True)
 
 
+def check_cluster(kubeconfig: Path | None) -> None:
+    in_a_pod = "KUBERNETES_SERVICE_HOST" in os.environ
+    require(kubeconfig or in_a_pod, "--kubeconfig", "is missing. Name the cluster, as no default one is used.")
+    check_kubeconfig(kubeconfig)
+
+
 def install(
-    kubeconfig: Kubeconfig,
+    kubeconfig: Kubeconfig = None,
     dry_run: DryRun = False,
     refuse_unqueued: RefuseUnqueued = False,
     from_kueue: FromKueue = False,
 ) -> None:
     """Add the missing CRDs and the admission policies to a cluster."""
-    check_kubeconfig(kubeconfig)
+    check_cluster(kubeconfig)
     import asyncio
 
     import moorage_k8s.install.install as cluster
@@ -47,9 +55,9 @@ def install(
         raise
 
 
-def uninstall(kubeconfig: Kubeconfig, dry_run: DryRun = False, keep_suspended: KeepSuspended = False) -> None:
+def uninstall(kubeconfig: Kubeconfig = None, dry_run: DryRun = False, keep_suspended: KeepSuspended = False) -> None:
     """Take Moorage out of a cluster, and hand the work to Kueue or kube-scheduler. No running pod stops."""
-    check_kubeconfig(kubeconfig)
+    check_cluster(kubeconfig)
     import asyncio
 
     import moorage_k8s.kueue.uninstall as cluster

@@ -2,8 +2,9 @@
 
 import logging
 import os
+import ssl
 from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import asynccontextmanager
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from inspect import isawaitable
 from typing import TYPE_CHECKING
 
@@ -76,22 +77,24 @@ def _routes(healthy: Health, ready: Health, secured: Security, console: "Console
 
 
 @asynccontextmanager
-async def monitoring(
-    address: str, healthy: Health, ready: Health, secured: Security, console: "Console | None" = None
-) -> AsyncIterator[str]:
+async def serving_http(app: web.Application, address: str, flag: str, tls: ssl.SSLContext | None) -> AsyncIterator[str]:
     """Serves for as long as the block runs, and gives it the URL."""
-    runner = web.AppRunner(
-        _routes(healthy, ready, secured, console), access_log=None, logger=_QUIET, shutdown_timeout=1
-    )
-    tls = secured.tls.for_http if secured.tls else None
+    runner = web.AppRunner(app, access_log=None, logger=_QUIET, shutdown_timeout=1)
     await runner.setup()
     try:
         try:
-            await web.TCPSite(runner, *split(address, "--http"), ssl_context=tls).start()
+            await web.TCPSite(runner, *split(address, flag), ssl_context=tls).start()
         except OSError as error:
             cause = os.strerror(error.errno) if error.errno and error.errno > 0 else "unknown host"
-            message = f"cannot listen on {address} ({cause}). Give --http a free HOST:PORT of this machine."
+            message = f"cannot listen on {address} ({cause}). Give {flag} a free HOST:PORT of this machine."
             raise MoorageError(Reason.UNAVAILABLE, message) from None
         yield f"{'https' if tls else 'http'}://{joined(*runner.addresses[0][:2])}"
     finally:
         await runner.cleanup()
+
+
+def monitoring(
+    address: str, healthy: Health, ready: Health, secured: Security, console: "Console | None" = None
+) -> AbstractAsyncContextManager[str]:
+    tls = secured.tls.for_http() if secured.tls else None
+    return serving_http(_routes(healthy, ready, secured, console), address, "--http", tls)

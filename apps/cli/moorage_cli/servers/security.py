@@ -50,10 +50,10 @@ def secured(
     if not (tls or access):
         return Security(insecure=insecure)
     from moorage.rpc.identities import Identities
-    from moorage.rpc.tls import CA, tls_in
+    from moorage.rpc.tls import CA, Tls
 
     return Security(
-        tls_in(tls) if tls else None, Identities(access) if access else None, token_review, insecure, tls and tls / CA
+        Tls(tls) if tls else None, Identities(access) if access else None, token_review, insecure, tls and tls / CA
     )
 
 

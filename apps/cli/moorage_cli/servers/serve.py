@@ -170,6 +170,25 @@ def serve_k8s(
     run_until_stopped(host_adapter(kubeconfig, admission, http, AdapterOptions(prometheus, copies_to, shadow), secured))
 
 
+@app.command("webhook")
+def serve_webhook(
+    listen: Annotated[str, typer.Option(metavar="HOST:PORT", help="Where the API server calls.")] = "127.0.0.1:9443",
+    http: options.Http = "127.0.0.1:7485",
+    insecure: security.Insecure = False,
+    tls: security.TlsFolder = None,
+    access: security.AccessFile = None,
+    token_review: security.TokenReview = False,
+    kubeconfig: Kubeconfig = None,
+) -> None:
+    """Claim queued work for an API server that has no MutatingAdmissionPolicy. `moorage install` registers it."""
+    require(tls, "--tls", "is missing. The API server calls a webhook only over TLS.")
+    secured = security.secured({"--listen": listen, "--http": http}, tls, access, token_review, insecure)
+    options.check_kubeconfig(kubeconfig)
+    from moorage_cli.servers.webhook import host_webhook
+
+    run_until_stopped(host_webhook(listen, http, secured, kubeconfig))
+
+
 @app.command("console")
 def serve_console(
     admission: Annotated[str, typer.Option(metavar="HOST:PORT", help="Its address for clients.")] = options.ADMISSION,

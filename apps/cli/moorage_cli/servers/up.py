@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Coroutine
-from contextlib import ExitStack, suppress
+from contextlib import AbstractAsyncContextManager, ExitStack, suppress
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -11,6 +11,7 @@ import typer
 
 from moorage.model.errors import MoorageError, Reason
 from moorage.model.validation import require
+from moorage.rpc.addresses import split
 from moorage_cli.common import options
 from moorage_cli.common.signals import interrupt_on_stop, run_until_stopped
 from moorage_cli.servers import members, security
@@ -68,6 +69,23 @@ async def _with_restarts_of(postgres: "Postgres", hosting: Coroutine[Any, Any, N
     services.result()
 
 
+def _check_webhook(address: str | None, kubeconfig: Path | None) -> None:
+    if address is not None:
+        require(kubeconfig, "--webhook", "claims the work of a cluster. Give --kubeconfig too.")
+        host, _ = split(address, "--webhook")
+        require(host not in ("0.0.0.0", "::"), "--webhook", "must be an address by which the API server can call.")
+
+
+def _webhook(
+    address: str | None, kubeconfig: Path | None, shadow: bool
+) -> AbstractAsyncContextManager[dict[str, str]] | None:
+    if not (address and kubeconfig):
+        return None
+    from moorage_cli.servers.webhook import registered_webhook
+
+    return registered_webhook(kubeconfig, address, shadow)
+
+
 def up(
     data: Annotated[Path | None, typer.Option(metavar="DIR", help="Keeps a private Postgres here.")] = None,
     listen: options.Listen = options.ADMISSION,
@@ -86,6 +104,10 @@ def up(
     member: members.Members = None,
     member_kubeconfig: members.MemberKubeconfigs = None,
     shadow: options.Shadow = False,
+    webhook: Annotated[
+        str | None,
+        typer.Option(metavar="HOST:PORT", help="Where the API server calls, if it has no MutatingAdmissionPolicy."),
+    ] = None,
 ) -> None:
     """Run every service in one process, on one gRPC address. With --member, run a hub over those clusters."""
     require(kubeconfig or not shadow, "--shadow", "follows a cluster. Give --kubeconfig too.")
@@ -104,6 +126,7 @@ def up(
     options.check_kubeconfig(kubeconfig)
     options.check_prometheus(prometheus)
     require(kubeconfig or not prometheus, "--prometheus", "measures the pods of a cluster. Give --kubeconfig too.")
+    _check_webhook(webhook, kubeconfig)
     keep_ms = options.keep_history_ms(keep_history)
     log_as_json()
     interrupt_on_stop()
@@ -115,5 +138,6 @@ def up(
         services = partial(_services, url, keep_ms, secured.tls, addresses)
         has_adapter = kubeconfig and (copies_to or not addresses)
         adapter = AdapterOptions(prometheus, copies_to, shadow) if has_adapter else None
-        hosting = host_services(services, Listeners(listen, peers, http), secured, kubeconfig, adapter, all_in_one=True)
+        listeners, claiming = Listeners(listen, peers, http), _webhook(webhook, kubeconfig, shadow)
+        hosting = host_services(services, listeners, secured, kubeconfig, adapter, all_in_one=True, webhook=claiming)
         run_until_stopped(_with_restarts_of(postgres, hosting) if postgres else hosting)

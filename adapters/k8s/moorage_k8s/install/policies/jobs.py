@@ -1,6 +1,7 @@
 """The policies that keep queued objects of each suspendable kind suspended until the adapter resumes them."""
 
 from moorage.manifests import keys
+from moorage.model.accelerators import Accelerators
 from moorage.model.federation import COPIED
 from moorage_k8s.core import label_names
 from moorage_k8s.install.policies.policy import CREATE, NO_QUEUE_LABEL, UPDATE, Policy, rule
@@ -76,10 +77,12 @@ def _keep_managed(integration: SuspendableIntegration) -> str:
     )
 
 
-def _policies_for(integration: SuspendableIntegration, local_queue_version: str) -> list[Policy]:
+def _policies_for(
+    integration: SuspendableIntegration, local_queue_version: str, accelerators: Accelerators
+) -> list[Policy]:
     plural, runs_here = integration.resource.plural, integration.cel_runs_here()
     created, updated = ([rule(integration.resource.group, [plural], operation)] for operation in (CREATE, UPDATE))
-    queued = integration.cel_queued("object")
+    queued, needs_accelerators = integration.cel_queued("object"), cel.asks_for_accelerators("pod", accelerators)
     return [
         Policy(
             name=f"{integration.resource.kind.lower()}-updates",
@@ -94,11 +97,17 @@ def _policies_for(integration: SuspendableIntegration, local_queue_version: str)
             selectors=[NO_QUEUE_LABEL],
             spares_kube_system=True,
             default_queue=local_queue_version,
+            refused_if_unknown=f"{integration.cel_templates()}.exists(pod, {needs_accelerators})",
             condition=f"{runs_here} && !{queued}",
             mutation=_manage(integration, cel.opened("object", LABELS), cel.TAKE_DEFAULT_QUEUE),
         ),
-        # A condition would be tested twice for each queued object, since a change sends it through admission again.
-        Policy(name=f"{plural}", rules=created, mutation=cel.when(f"{runs_here} && {queued}", _manage(integration))),
+        Policy(
+            name=plural,
+            rules=created,
+            condition=f"{runs_here} && {queued}",
+            condition_in_mutation=True,
+            mutation=_manage(integration),
+        ),
     ]
 
 
@@ -117,6 +126,6 @@ _HUBS_JOBS = [
 ]
 
 
-def policies(local_queue_version: str) -> list[Policy]:
-    integrations = reversed(suspendable().values())
-    return [*_HUBS_JOBS, *(policy for each in integrations for policy in _policies_for(each, local_queue_version))]
+def policies(local_queue_version: str, accelerators: Accelerators) -> list[Policy]:
+    by_kind = (_policies_for(each, local_queue_version, accelerators) for each in reversed(suspendable().values()))
+    return [*_HUBS_JOBS, *(policy for of_kind in by_kind for policy in of_kind)]

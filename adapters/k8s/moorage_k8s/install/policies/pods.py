@@ -62,7 +62,8 @@ def policies(local_queue_version: str, accelerators: Accelerators) -> list[Polic
     # Another member may name the queue for it.
     in_a_group = cel.has("object", LABELS, keys.GROUP)
     queued = cel.either([cel.queued("object"), says_managed, in_a_group])
-    needs_a_queue = cel.either([cel.asks_for_accelerators("object", accelerators), cel.in_a_gang("object")])
+    needs_accelerators = cel.asks_for_accelerators("object", accelerators)
+    needs_a_queue = cel.either([needs_accelerators, cel.in_a_gang("object")])
     return [
         Policy(
             name="job-pods",
@@ -85,6 +86,7 @@ def policies(local_queue_version: str, accelerators: Accelerators) -> list[Polic
             selectors=[[not_a_jobs, *NO_QUEUE_LABEL, label_is(keys.GROUP, "DoesNotExist")]],
             spares_kube_system=True,
             default_queue=local_queue_version,
+            refused_if_unknown=needs_accelerators,
             condition=f"{needs_a_queue} && !{SERVES_A_NODE} && !{IS_PROBE} && !{inherited}",
             mutation=_manage(cel.TAKE_DEFAULT_QUEUE),
         ),

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 from moorage.manifests import keys
 from moorage_k8s.client.metadata import Json
+from moorage_k8s.kinds import cel
 
 GROUP = "admissionregistration.k8s.io"
 MUTATING, VALIDATING = "MutatingAdmissionPolicy", "ValidatingAdmissionPolicy"
@@ -36,6 +37,9 @@ class Policy:
     selectors: Sequence[Sequence[Json]] = ((),)
     spares_kube_system: bool = False
     condition: str = ""
+    # As a policy, it tests the condition inside its mutation. An object that a mutation changes goes through admission
+    # again, and the API server would convert it once more for the condition.
+    condition_in_mutation: bool = False
     # It has a mutation, or else checks: each an expression that must hold, and one for what to say if it does not.
     mutation: str = ""
     checks: Sequence[tuple[str, str]] = ()
@@ -44,6 +48,8 @@ class Policy:
     best_effort: bool = False
     # The apiVersion of LocalQueues, if it applies only in namespaces that have one named `default`.
     default_queue: str = ""
+    # With a default queue: the writes that must be refused while a webhook cannot say whether there is one.
+    refused_if_unknown: str = "true"
 
     @property
     def full_name(self) -> str:
@@ -71,24 +77,29 @@ class Policy:
             "failurePolicy": "Ignore" if self.default_queue or self.only_warns or self.best_effort else "Fail",
             "matchConstraints": {"resourceRules": list(self.rules), "excludeResourceRules": list(self.excluded)},
         }
-        if self.condition:
+        if self.condition and not self.condition_in_mutation:
             spec["matchConditions"] = [{"name": "applies", "expression": self.condition}]
         if self.default_queue:
             spec["paramKind"] = {"apiVersion": self.default_queue, "kind": "LocalQueue"}
         if self.mutation:
-            mutation = {"patchType": "JSONPatch", "jsonPatch": {"expression": self.mutation}}
+            patch = cel.when(self.condition, self.mutation) if self.condition_in_mutation else self.mutation
+            mutation = {"patchType": "JSONPatch", "jsonPatch": {"expression": patch}}
             return spec | {"reinvocationPolicy": "Never", "mutations": [mutation]}
         checks = [
             {"expression": test, "messageExpression": words, "reason": "Forbidden"} for test, words in self.checks
         ]
         return spec | {"validations": checks}
 
-    def _binding(self, selector: Sequence[Json]) -> Json:
-        # On a policy, selectors would be parsed for each write of any kind. Here they wait until its rules match.
+    def selection(self, selector: Sequence[Json]) -> Json:
         match: Json = {"objectSelector": {"matchExpressions": list(selector)}} if selector else {}
         if self.spares_kube_system:
             others = label_is("kubernetes.io/metadata.name", "NotIn", "kube-system")
             match["namespaceSelector"] = {"matchExpressions": [others]}
+        return match
+
+    def _binding(self, selector: Sequence[Json]) -> Json:
+        # On a policy, selectors would be parsed for each write of any kind. Here they wait until its rules match.
+        match = self.selection(selector)
         spec: Json = {"policyName": self.full_name} | ({"matchResources": match} if match else {})
         if self.default_queue:
             # With no namespace in it, the reference is looked up in that of the object.

@@ -1,0 +1,1 @@
+"""Applies the mutating admission policies for an API server that cannot."""

@@ -1,0 +1,75 @@
+"""Answers the API server's admission reviews."""
+
+import base64
+import logging
+from functools import partial
+
+import msgspec
+from aiohttp import web
+
+from moorage_k8s.cache.definitions import LOCAL_QUEUES
+from moorage_k8s.client.api import Api, ApiError, Resource
+from moorage_k8s.client.metadata import Json
+from moorage_k8s.install.policies import policies
+from moorage_k8s.install.webhook_registration import POLICIES_PATH
+from moorage_k8s.webhook.mutations import MutationError, Mutations, Permission
+
+log = logging.getLogger(__name__)
+
+_ACCESS_REVIEWS = Resource("authorization.k8s.io", ("v1",), "subjectaccessreviews", "SubjectAccessReview")
+# An object and its earlier version, each as large as the API server takes.
+_MAX_REVIEW_BYTES = 8 << 20
+
+
+class _Review(msgspec.Struct):
+    request: Json
+
+
+class Webhook:
+    def __init__(self, api: Api) -> None:
+        self._api = api
+        # Only conditions depend on the cluster's accelerators, and the API server has tested those.
+        self._policies = {each.name: each for each in policies(LOCAL_QUEUES.versions[0]) if each.mutation}
+        self._mutations = Mutations({name: each.mutation for name, each in self._policies.items()})
+
+    def application(self) -> web.Application:
+        app = web.Application(client_max_size=_MAX_REVIEW_BYTES)
+        app.add_routes(web.post(POLICIES_PATH + name, partial(self._review, name)) for name in self._policies)
+        return app
+
+    async def reaches_the_api_server(self) -> bool:
+        try:
+            await self._api.call_raw("GET", "/version", tries=1)
+        except ApiError:
+            return False
+        return True
+
+    async def _review(self, name: str, call: web.Request) -> web.Response:
+        """After an error, the API server does what the webhook's failure policy says."""
+        try:
+            request = msgspec.json.decode(await call.read(), type=_Review).request
+            response = {"uid": request["uid"], "allowed": True}
+            patch = await self._patch(name, request)
+        except (msgspec.DecodeError, KeyError) as error:
+            raise web.HTTPBadRequest(text=f"This is no AdmissionReview: {error}") from None
+        except (ApiError, MutationError) as error:
+            log.warning("The policy %s could not be applied: %s", name, error)
+            raise web.HTTPInternalServerError(text=f"The policy {name} could not be applied: {error}") from None
+        if patch:
+            response |= {"patchType": "JSONPatch", "patch": base64.b64encode(msgspec.json.encode(patch)).decode()}
+        return web.json_response({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response})
+
+    async def _patch(self, name: str, request: Json) -> list[Json]:
+        params: Json = {}
+        if self._policies[name].default_queue:
+            found = await self._api.items(LOCAL_QUEUES, request["namespace"], fieldSelector="metadata.name=default")
+            if not found:
+                return []
+            params = {"metadata": {"name": found[0]["metadata"]["name"]}}
+        return await self._mutations.patch(name, request, params, partial(self._is_allowed, request["userInfo"]))
+
+    async def _is_allowed(self, user: Json, permission: Permission) -> bool:
+        spec = {field: user.get(field) for field in ("uid", "groups", "extra")}
+        spec |= {"user": user["username"], "resourceAttributes": permission._asdict()}
+        answer = await self._api.call("POST", _ACCESS_REVIEWS.path(), {"spec": spec})
+        return bool(answer["status"]["allowed"])
