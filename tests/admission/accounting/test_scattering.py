@@ -292,3 +292,13 @@ def test_without_a_topology_a_gang_fills_the_gaps_that_its_queue_has_left():
         lab.run(job(name, "8x1", "s"))
         lab.see("RANKS_FINISHED", name, ranks=tuple(range(1, 8)))
     lab.run(*jobs(3))
+
+
+def test_a_queue_that_such_pods_take_above_its_quota_reclaims_nothing_for_another_such_gang():
+    lab, on_one_node = lab_of(3, a=8, s=16), TopologyRequest(HOSTNAME)
+    for name in ("s1", "s2"):
+        lab.run(steered(job(name, "8x1", "s"), topology=on_one_node))
+        lab.see("RANKS_FINISHED", name, ranks=tuple(range(1, 8)))
+    lab.run(job("a1"), job("a2", "1x4"))
+    lab.submit(steered(job("s3", "8x1", "s"), topology=on_one_node))
+    assert lab.victims() == []

@@ -37,7 +37,7 @@ def _pool_with_json_patch() -> descriptor_pool.DescriptorPool:
     fields.add(name="path", number=2, type=kinds.TYPE_STRING)
     fields.add(name="value", number=3, type=kinds.TYPE_MESSAGE, type_name=".google.protobuf.Value")
     pool.Add(file)
-    return pool  # type: ignore[no-any-return]
+    return pool
 
 
 def _declared(name: str, parameters: list[cel.Type], result: cel.Type, body: Callable[..., Any]) -> cel.FunctionDecl:

@@ -12,7 +12,7 @@ from moorage.model.value import count
 from moorage.store.queue_tree import QueueNode
 from moorage_admission.core.accounting.accounts import Account, QueueRuns, budget_group_name, direct_group
 from moorage_admission.core.cluster.fleet import Fleet
-from moorage_admission.core.cluster.scattering import Scattering, most_beside
+from moorage_admission.core.cluster.scattering import Scattering, most_beside, scatters_as_it_shrinks
 from moorage_admission.core.cluster.stranding import HOST_RESOURCES, least_and_most_stranded_by
 
 # A queue may keep this part of the shared GPUs from others at no cost, which covers a few replicas or launchers.
@@ -122,6 +122,8 @@ class UnusableGpus:
         beside = 0
         if most := most_beside(pod_sets, self._fleet, with_preferences=False):
             beside = max(0, self._beside(owner) + (most if was_evicted else -held))
+        elif self._beside(owner) and scatters_as_it_shrinks(pod_sets, self._fleet):
+            beside = self._beside(owner)
         return self._above_quota(owner, held, least, beside) > 0
 
     def could_pass_quota(

@@ -54,17 +54,24 @@ def without_scattering_preferences(pod_set: PodSet, fleet: Fleet) -> PodSet:
     return replace(pod_set, preferences=tuple(each for each in pod_set.preferences if not _scatters(each, fleet)))
 
 
+def _left_on_largest_node(pod_set: PodSet, fleet: Fleet) -> int:
+    if not (own := fleet.accelerators.milli_gpus(pod_set.requests)):
+        return 0
+    asked = set(fleet.accelerators.among(pod_set.requests))
+    return max(0, max((each.milli_gpus for each in fleet.shapes if asked.issubset(each.accelerators)), default=0) - own)
+
+
 def most_beside(pod_sets: Iterable[PodSet], fleet: Fleet, with_preferences: bool) -> int:
     """The thousandths of a GPU that a gang could leave idle, with each pod that cannot be packed alone on a node."""
-    total = 0
-    for pod_set in pod_sets:
-        if cannot_be_packed(pod_set, fleet, with_preferences) and (
-            own := fleet.accelerators.milli_gpus(pod_set.requests)
-        ):
-            asked = set(fleet.accelerators.among(pod_set.requests))
-            largest = max((each.milli_gpus for each in fleet.shapes if asked.issubset(each.accelerators)), default=0)
-            total += pod_set.count * max(0, largest - own)
-    return total
+    unpackable = (each for each in pod_sets if cannot_be_packed(each, fleet, with_preferences))
+    return sum([each.count * _left_on_largest_node(each, fleet) for each in unpackable])
+
+
+def scatters_as_it_shrinks(pod_sets: tuple[PodSet, ...], fleet: Fleet) -> bool:
+    """Its small pods go close together, and not into gaps. Once some have finished, each may be alone on a node."""
+    has_topology = any(each.topology.named_levels() for each in pod_sets)
+    several = has_topology and sum(each.count for each in pod_sets) > 1
+    return several and any(_left_on_largest_node(each, fleet) for each in pod_sets)
 
 
 def _takes_more_than_its_part(pod_set: PodSet, others: list[str], node: Node, own: int, whole: int) -> bool:

@@ -9,6 +9,7 @@ from moorage.store import overload
 from moorage.store.transitions import changed, moved
 from moorage_admission.core.accounting.accounts import eviction_cost_of
 from moorage_admission.core.cluster.allocations import charged_milli_gpus, stranded_milli_gpus, with_assignment
+from moorage_admission.core.cluster.scattering import scatters_as_it_shrinks
 from moorage_admission.core.queue.backlog import QueueEntry
 from moorage_admission.core.queue.flavors import FlavorOption
 from moorage_admission.core.state import deadlines
@@ -299,8 +300,7 @@ def give_back(state: State, workload: Workload, pod_set: int, ranks: set[int], a
     if after == before:
         return
     workload = with_assignment(workload, pod_set, after)
-    if any(each.topology.named_levels() for each in workload.spec.pod_sets):
-        # Its pods were put close together, and not into gaps. Those that stay may each be alone on a node now.
+    if scatters_as_it_shrinks(workload.spec.pod_sets, state.fleet):
         scattered = tuple(replace(each, scattered=True) for each in workload.status.assignments)
         workload = changed(workload, assignments=scattered)
     loss = status.loss if any(each.vacant for each in workload.status.assignments) else None
