@@ -22,7 +22,7 @@ from benchmarks.figures import Figure, percentile
 from benchmarks.runner import running
 from benchmarks.throughput import TEAMS, small_workloads
 from moorage.client import Client
-from moorage.manifests.nodes import uniform_nodes
+from moorage.manifests.node_tables import uniform_nodes
 from moorage.model.value import replace
 from moorage.model.workload import WorkloadSpec
 from moorage.rpc.wire import decode

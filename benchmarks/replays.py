@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from benchmarks.figures import Figure
 from moorage.manifests.files import read_files
-from moorage.manifests.nodes import uniform_nodes
+from moorage.manifests.node_tables import uniform_nodes
 from moorage.model.config import NEVER, SETTINGS_NAME, Config, FlavorQuota, ResourceGroup, Settings
 from moorage.model.fleet import BLOCK, GPU, HOST, HOSTNAME, SUBBLOCK, Node
 from moorage.model.value import replace

@@ -1,8 +1,15 @@
+# `make deploy` writes this file from charts/moorage. Edit the chart.
 # All that the adapter may do. The other services only ask whose a token is.
 apiVersion: v1
 kind: ServiceAccount
 metadata:
   name: moorage-adapter
+  namespace: moorage-system
+---
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: moorage-service
   namespace: moorage-system
 ---
 apiVersion: rbac.authorization.k8s.io/v1
@@ -26,12 +33,19 @@ rules:
   - apiGroups: [scheduling.x-k8s.io]
     resources: [podgroups]
     verbs: [list, watch]
+  - apiGroups: [resource.k8s.io]
+    resources: [deviceclasses, resourceslices, resourceclaims, resourceclaimtemplates]
+    verbs: [list, watch]
+  # To keep held nodes from being scaled down. A policy refuses it any other change.
+  - apiGroups: [""]
+    resources: [nodes]
+    verbs: [patch]
 
-  # Workloads. A patch suspends or resumes.
+  # Workloads. A patch suspends or resumes, or edits a template for an autoscaler.
   - apiGroups: [batch]
     resources: [jobs]
     verbs: [list, watch, patch]
-  # To clear the start time of a Job that ran before Moorage came, so that its template can be claimed.
+  # To clear the start time of a suspended Job, so that its template can be edited.
   - apiGroups: [batch]
     resources: [jobs/status]
     verbs: [patch]
@@ -105,12 +119,30 @@ rules:
     verbs: [create, list, watch, delete]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: moorage-token-review
+rules:
+  - apiGroups: [authentication.k8s.io]
+    resources: [tokenreviews]
+    verbs: [create]
+---
+apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
 metadata:
   name: moorage-adapter
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: moorage-adapter}
 subjects:
   - {kind: ServiceAccount, name: moorage-adapter, namespace: moorage-system}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: moorage-token-review
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: moorage-token-review}
+subjects:
+  - {kind: ServiceAccount, name: moorage-adapter, namespace: moorage-system}
+  - {kind: ServiceAccount, name: moorage-service, namespace: moorage-system}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
@@ -135,27 +167,3 @@ metadata:
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: moorage-adapter}
 subjects:
   - {kind: ServiceAccount, name: moorage-adapter, namespace: moorage-system}
----
-apiVersion: v1
-kind: ServiceAccount
-metadata:
-  name: moorage-service
-  namespace: moorage-system
----
-apiVersion: rbac.authorization.k8s.io/v1
-kind: ClusterRole
-metadata:
-  name: moorage-token-review
-rules:
-  - apiGroups: [authentication.k8s.io]
-    resources: [tokenreviews]
-    verbs: [create]
----
-apiVersion: rbac.authorization.k8s.io/v1
-kind: ClusterRoleBinding
-metadata:
-  name: moorage-token-review
-roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: moorage-token-review}
-subjects:
-  - {kind: ServiceAccount, name: moorage-adapter, namespace: moorage-system}
-  - {kind: ServiceAccount, name: moorage-service, namespace: moorage-system}

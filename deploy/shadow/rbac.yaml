@@ -1,4 +1,4 @@
-# All that the adapter may do in shadow mode. It takes the place of the role in ../rbac.yaml.
+# `make deploy` writes this file from charts/moorage. Edit the chart.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:

@@ -12,7 +12,7 @@ import pytest
 from pytest import approx
 
 from moorage.client import Client
-from moorage.manifests.nodes import uniform_nodes
+from moorage.manifests.node_tables import uniform_nodes
 from moorage.model.admission import Observation, ObservationKind
 from moorage.model.config import Config, Queue
 from moorage.model.fleet import GPU, PodSet

@@ -2,7 +2,7 @@
 
 from random import Random
 
-from moorage.manifests.nodes import uniform_nodes
+from moorage.manifests.node_tables import uniform_nodes
 from moorage.model.config import Config
 from moorage_simulator.policies import Policy
 from moorage_simulator.replay import replay

@@ -16,6 +16,8 @@ from moorage_k8s.client.leader_election import lead
 from moorage_k8s.controllers.hold_labels import HoldLabels
 from moorage_k8s.controllers.provisioning import provision
 from moorage_k8s.controllers.queue_status import write_queue_status
+from moorage_k8s.controllers.scale_down import ScaleDownGuard
+from moorage_k8s.controllers.unschedulable import UnschedulablePods
 from moorage_k8s.controllers.utilisation import Utilisation
 from moorage_k8s.install import kueue_check
 from moorage_k8s.reconciler.context import Controller, ControllerContext
@@ -67,7 +69,12 @@ class Adapter:
         events, freshness = Events(api), Freshness()
         cluster = Cluster(events)
         writer = Writer(api, cluster)
-        controllers: list[Controller] = [*self._controllers, HoldLabels(cluster)]
+        controllers: list[Controller] = [
+            *self._controllers,
+            HoldLabels(cluster),
+            ScaleDownGuard(cluster),
+            UnschedulablePods(writer),
+        ]
         reconciling = run_with_restarts(
             lambda: Reconciler(api, cluster, writer, stub, controllers).run(), api, freshness, self._syncing
         )

@@ -95,6 +95,14 @@ def main() -> None:
     except MoorageError as error:
         print(plain(str(error)), file=sys.stderr)
         sys.exit(2 if error.reason in BAD_INPUT else 1)
+    except ModuleNotFoundError as error:
+        if error.name != "moorage_sandbox":
+            raise
+        print(
+            "The image has no sandbox, so it runs no demo and no private Postgres. Give --database URL.",
+            file=sys.stderr,
+        )
+        sys.exit(1)
     except OSError as error:
         print(plain(str(error)), file=sys.stderr)
         sys.exit(1)

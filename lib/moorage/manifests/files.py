@@ -1,5 +1,6 @@
 """Reads files of manifests and node tables as one bundle of domain values."""
 
+import re
 import secrets
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
@@ -7,7 +8,7 @@ from dataclasses import replace as with_fields
 from itertools import chain
 from pathlib import Path
 
-from moorage.manifests import keys, kubernetes_shapes, nodes, running
+from moorage.manifests import keys, kubernetes_shapes, node_tables, nodes, other_kinds, running
 from moorage.manifests.configuration import kueue_settings, kueue_shapes
 from moorage.manifests.configuration.config import CONFIG_KINDS, config_from
 from moorage.manifests.jobs import job_from, jobset_from
@@ -34,11 +35,15 @@ _KINDS: dict[str, tuple[tuple[str, ...], Callable[[Field], Reading[Item]]]] = {
     **{kind: (versions, config_from) for kind, (versions, _, _) in CONFIG_KINDS.items()},
     "ConfigMap": (("v1",), kueue_settings.config_map_from),
     "Configuration": (kueue_settings.VERSIONS, kueue_settings.configuration_from),
+    "CronJob": (("batch/v1",), other_kinds.cron_job_from),
+    "Deployment": (("apps/v1",), other_kinds.replicas_from),
     "Job": (("batch/v1",), job_from),
     "JobSet": (("jobset.x-k8s.io/v1alpha2",), jobset_from),
     "Node": (("v1",), nodes.node_from),
     "Pod": (("v1",), pod_from),
+    "StatefulSet": (("apps/v1",), other_kinds.replicas_from),
 }
+_VOLUME = re.compile(r".*\.volumes\[\d+\]\.(persistentVolumeClaim|ephemeral)")
 
 
 @dataclass(frozen=True, slots=True)
@@ -68,7 +73,8 @@ class Bundle:
 
 
 class _Collector:
-    def __init__(self) -> None:
+    def __init__(self, preview: bool) -> None:
+        self._preview = preview
         self._readings: list[Reading[Item]] = []
         self._warnings: list[MoorageError] = []
         self._seen: dict[tuple[object, str, str], Field] = {}
@@ -83,6 +89,7 @@ class _Collector:
     def add(self, reading: Reading[Item]) -> None:
         if isinstance(reading.value, WorkloadSpec):
             reading = with_fields(reading, value=_as_new(reading.value, reading.root))
+            reading = _without_volumes(reading) if self._preview else reading
         value = reading.value
         self._claim((type(value), getattr(value, "namespace", ""), value.name), reading.root)
         self._readings.append(reading)
@@ -102,6 +109,10 @@ class _Collector:
         kind = root["kind"].required().text()
         if kind in kueue_shapes.UNUSED_KINDS and root["apiVersion"].text().startswith(keys.KUEUE):
             self._warnings.append(root.warning(f"is left out: {kueue_shapes.UNUSED_KINDS[kind]}."))
+            return
+        is_known = kind in _KINDS and (kind != "ConfigMap" or kueue_settings.is_kueues_config_map(root))
+        if why := other_kinds.why_left_out(root, is_known):
+            self._warnings.append(root.warning(f"is left out: {why}."))
             return
         if kind not in _KINDS:
             raise root["kind"].error(f"unknown kind {quoted(kind)}. {advice(kind, sorted(_KINDS))}")
@@ -161,6 +172,15 @@ class _Collector:
         )
 
 
+def _without_volumes(reading: Reading[Item]) -> Reading[Item]:
+    spec = reading.value
+    if not (isinstance(spec, WorkloadSpec) and any(map(_VOLUME.fullmatch, spec.unsupported))):
+        return reading
+    note = reading.root.warning("is placed as if every node reached its volumes. Only a cluster knows which do.")
+    others = tuple(each for each in spec.unsupported if not _VOLUME.fullmatch(each))
+    return with_fields(reading, value=replace(spec, unsupported=others), warnings=(*reading.warnings, note))
+
+
 def _unused_labels(readings: list[Reading[Item]]) -> Iterator[MoorageError]:
     """A workload's Route may be stored already. Then only a label that looks misspelt is worth a warning."""
     routes = {each.value.name: labels_used_by(each.value) for each in readings if isinstance(each.value, Route)}
@@ -204,12 +224,15 @@ def content_of(path: Path) -> bytes:
     return data
 
 
-def read_files(paths: Iterable[Path], running_paths: Iterable[Path] = (), now_ms: int = 0) -> Bundle:
+def read_files(
+    paths: Iterable[Path], running_paths: Iterable[Path] = (), now_ms: int = 0, *, preview: bool = False
+) -> Bundle:
     """Raises a MoorageError that names the file, line, field and cause of the first fault.
 
     A table lists nodes, or running gangs if it is among `running_paths`. Those count their times back from `now_ms`.
+    In a `preview` nothing starts, so volumes hold no workload back.
     """
-    collector = _Collector()
+    collector = _Collector(preview)
     for path, runs in (*((Path(each), False) for each in paths), *((Path(each), True) for each in running_paths)):
         data = content_of(path)
         if path.suffix.lower() not in (".csv", ".tsv"):
@@ -219,6 +242,6 @@ def read_files(paths: Iterable[Path], running_paths: Iterable[Path] = (), now_ms
             for row in read_table(data, str(path), running.COLUMNS, running.OPTIONAL_COLUMNS, may_be_empty=True):
                 collector.add_gang(row, now_ms)
         else:
-            for row in read_table(data, str(path), nodes.COLUMNS, nodes.OPTIONAL_COLUMNS):
-                collector.add(nodes.node_from_row(row))
+            for node in node_tables.nodes_in(data, str(path)):
+                collector.add(node)
     return collector.bundle()

@@ -37,12 +37,14 @@ def _constrained(template: Template, job_spec: Field, job_size: int) -> Template
     return with_fields(template, pod_set=replace(pod_set, topology=topology))
 
 
-def job_from(root: Field) -> Reading[WorkloadSpec]:
-    spec, name = root["spec"].required(), root["metadata"]["name"].text()
+def job_template(spec: Field, name: str) -> Template:
     labels = {keys.JOB_NAME: name, keys.LEGACY_JOB_NAME: name}
     size, origin = gang_size(spec)
-    template = template_from(spec["template"].required(), "main", size, origin, labels)
-    return workload_from(root, "Job", [_constrained(template, spec, size)])
+    return _constrained(template_from(spec["template"].required(), "main", size, origin, labels), spec, size)
+
+
+def job_from(root: Field) -> Reading[WorkloadSpec]:
+    return workload_from(root, "Job", [job_template(root["spec"].required(), root["metadata"]["name"].text())])
 
 
 def _replicated_job(field: Field, jobset: str) -> Template:

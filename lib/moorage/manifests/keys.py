@@ -51,6 +51,10 @@ WRITTEN_BY_MOORAGE = tuple(
         "workload",
     )
 )
+# On a ResourceFlavor.
+AUTOSCALED = "moorage.dev/autoscaled"
+# Starts the annotations that give a workload's ProvisioningRequest its parameters.
+PROVISIONING_PARAMETER = f"provreq.{KUEUE}"
 GATED_BY = f"{KUEUE}admission-gated-by"
 
 POD_SET = f"{KUEUE}podset-"

@@ -74,6 +74,20 @@ _JOBSET_SPEC: Shape = {
     ),
     "replicatedJobs": [_REPLICATED_JOB],
 }
+_CRON_JOB_SPEC: Shape = {
+    **names(
+        """concurrencyPolicy failedJobsHistoryLimit schedule startingDeadlineSeconds successfulJobsHistoryLimit suspend
+        timeZone"""
+    ),
+    "jobTemplate": {"metadata": METADATA, "spec": _JOB_SPEC},
+}
+_REPLICAS_SPEC: dict[str, Shape] = {
+    **names("minReadySeconds replicas revisionHistoryLimit selector"),
+    "template": {"metadata": METADATA, "spec": _POD_SPEC},
+}
+_OF_A_STATEFUL_SET = names(
+    "ordinals persistentVolumeClaimRetentionPolicy podManagementPolicy serviceName updateStrategy volumeClaimTemplates"
+)
 _NODE_SPEC: Shape = {
     **names("configSource externalID podCIDR podCIDRs podPreemptionPolicy providerID unschedulable"),
     "taints": [TAINT],
@@ -84,6 +98,9 @@ _NODE_STATUS = names(
 )
 
 SHAPES: dict[str, Shape] = {
+    "CronJob": {**HEAD, "spec": _CRON_JOB_SPEC},
+    "Deployment": {**HEAD, "spec": _REPLICAS_SPEC | names("paused progressDeadlineSeconds strategy")},
+    "StatefulSet": {**HEAD, "spec": _REPLICAS_SPEC | _OF_A_STATEFUL_SET},
     "Job": {**HEAD, "spec": _JOB_SPEC},
     "JobSet": {**HEAD, "spec": _JOBSET_SPEC},
     "Namespace": {**HEAD, "spec": names("finalizers")},

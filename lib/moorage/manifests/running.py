@@ -10,14 +10,13 @@ from moorage.manifests.parsing.times import read_time_ms
 from moorage.manifests.pod_groups import group_index, group_name
 from moorage.manifests.templates import template_from
 from moorage.model.errors import MoorageError
-from moorage.model.fleet import BLOCK, HOST, HOSTNAME, SUBBLOCK, PodSet, Ranks, TopologyRequest
+from moorage.model.fleet import SHORT_LEVELS, PodSet, Ranks, TopologyRequest
 from moorage.model.placement import Allocation
 from moorage.model.validation import MAX_QUANTITY, check_name
 from moorage.model.value import Value, fingerprint, replace
 
 COLUMNS = ("name", "nodes", "gpus_per_pod")
 OPTIONAL_COLUMNS = ("priority", "unsaved_s", "topology", "resource")
-_LEVELS = {"block": BLOCK, "subblock": SUBBLOCK, "host": HOST, "hostname": HOSTNAME}
 
 
 class RunningPods(Value, frozen=True):
@@ -86,12 +85,12 @@ def allocation_from_row(row: Field, now_ms: int) -> tuple[Allocation, RunningPod
     names = re.split(r"[\s,;]+", row["nodes"].required().text().strip(",; "))
     nodes = tuple(_name(name, row["nodes"]) for name in names)
     level = row["topology"].text().lower()
-    if level and level not in _LEVELS:
-        raise row["topology"].error(f"unknown topology level {quoted(level)}. {advice(level, _LEVELS)}")
+    if level and level not in SHORT_LEVELS:
+        raise row["topology"].error(f"unknown topology level {quoted(level)}. {advice(level, SHORT_LEVELS)}")
     pod_set = PodSet(
         count=len(nodes),
         requests={accelerator_in(row): whole_number(row["gpus_per_pod"], MAX_QUANTITY)},
-        topology=TopologyRequest(required=_LEVELS.get(level, "")),
+        topology=TopologyRequest(required=SHORT_LEVELS.get(level, "")),
     )
     unsaved_ms = _number(row["unsaved_s"], INT32) * 1000
     pods = RunningPods(_number(row["priority"], INT32), max(1, now_ms - unsaved_ms) if unsaved_ms else 0)

@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from difflib import get_close_matches
+from functools import lru_cache
 
 from moorage.manifests import keys
 from moorage.manifests.kubernetes_shapes import HARD
@@ -11,6 +13,8 @@ from moorage.manifests.parsing.fields import Field
 from moorage.manifests.pod_terms import anti_affinity
 from moorage.manifests.pods import ports_from, requests_from
 from moorage.manifests.topology import topology_from, topology_origins
+from moorage.model.accelerators import DEFAULT_ACCELERATORS, DEFAULT_WORTHS
+from moorage.model.errors import MoorageError
 from moorage.model.fleet import PodSet, Selector
 from moorage.model.matching import selects
 
@@ -83,6 +87,22 @@ def template_from(
         host_ports=ports_from(spec),
     )
     return Template(pod_set, root, labels, count_origin)
+
+
+@lru_cache(maxsize=256)
+def _accelerator_like(resource: str) -> str:
+    if DEFAULT_ACCELERATORS.worth(resource):
+        return ""
+    vendor, _, device = resource.lower().partition("/")
+    same_device = (each for each in DEFAULT_WORTHS if device in (name := each.partition("/")[2], f"{name}s"))
+    by_vendor = {each.partition("/")[0]: each for each in same_device}
+    return next((by_vendor[each] for each in get_close_matches(vendor, by_vendor, n=1, cutoff=0.85)), "")
+
+
+def misspelt_accelerators(template: Template) -> Iterator[MoorageError]:
+    for resource in template.pod_set.requests:
+        if "/" in resource and (meant := _accelerator_like(resource)):
+            yield template.root["spec"]["containers"].warning(f'{resource} is no accelerator. Did you mean "{meant}"?')
 
 
 def hard_attraction_and_spread(spec: Field) -> Iterator[Field]:

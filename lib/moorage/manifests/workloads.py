@@ -10,7 +10,7 @@ from moorage.manifests.parsing.fields import INT32, Field, Reading
 from moorage.manifests.parsing.times import read_time_ms
 from moorage.manifests.pods import never_preempts
 from moorage.manifests.preferences import preferences_from
-from moorage.manifests.templates import Template, unsupported_in
+from moorage.manifests.templates import Template, misspelt_accelerators, unsupported_in
 from moorage.model.errors import MoorageError
 from moorage.model.fleet import PodSet
 from moorage.model.validation import MAX_DURATION_MS, check_workload
@@ -67,6 +67,12 @@ def _route_labels(holders: list[Field]) -> dict[str, str]:
     return {key: route_label(key, _mark(holders, key)) for key in sorted(found)}
 
 
+def _provisioning_parameters(root: Field) -> dict[str, str]:
+    annotations = root["metadata"]["annotations"].entries().items()
+    prefix = keys.PROVISIONING_PARAMETER
+    return {key.removeprefix(prefix): value.text() for key, value in annotations if key.startswith(prefix)}
+
+
 def _priority_classes(holders: list[Field], templates: list[Template]) -> list[str]:
     """The first one gives the workload its priority."""
     own = _mark(holders, keys.PRIORITY_CLASS).text()
@@ -93,11 +99,15 @@ def _warnings(kind: str, holders: list[Field], templates: list[Template]) -> tup
     grouped = kind == "PodGroup"
     labels = _LABELS + (_GROUP_LABELS if grouped else ())
     annotations = _ANNOTATIONS + (_GROUP_ANNOTATIONS if grouped else ())
+    parameters = tuple(keys.PROVISIONING_PARAMETER + name for name in _provisioning_parameters(holders[0]))
+    annotations += parameters
     found: dict[str, MoorageError] = {}
     for holder in holders:
         of_pods = grouped or any(holder is template.root for template in templates)
         for warning in idle_marks(holder, labels, annotations + (keys.TOPOLOGY if of_pods else ()), routed=True):
             found.setdefault(warning.field, warning)
+    for warning in (each for template in templates for each in misspelt_accelerators(template)):
+        found.setdefault(warning.message, warning)
     return tuple(found.values())
 
 
@@ -149,6 +159,7 @@ def workload_from(
         once=kind in _ONCE,
         clusters=_names_in(clusters),
         excluded_clusters=_names_in(excluded),
+        provisioning_parameters=_provisioning_parameters(root),
         origin=origin_from(meta["annotations"][keys.ORIGIN].text()),
     )
     origins = {"name": name, "namespace": meta["namespace"], "pod_sets": templates[0].count_origin}

@@ -30,6 +30,14 @@ DEFAULT_WORTHS: dict[str, float] = {
     "habana.ai/gaudi": 1,
     **{f"nvidia.com/mig-{n}g.*": n / _MIG_SLICES_PER_GPU for n in range(1, _MIG_SLICES_PER_GPU + 1)},
 }
+# The DRA drivers of accelerators. Each has a DeviceClass of its own name, whose devices count as this resource.
+DEVICE_CLASSES = {
+    "gpu.nvidia.com": GPU,
+    "gpu.amd.com": "amd.com/gpu",
+    "gpu.intel.com": "gpu.intel.com/i915",
+    "tpu.google.com": "google.com/tpu",
+    "neuron.aws.com": "aws.amazon.com/neuron",
+}
 
 
 class Accelerators:

@@ -85,6 +85,7 @@ class ObservationKind(IntEnum):
     POD_FAILED = 18
     STARTING = 19
     RESIZED = 20
+    PROVISIONING = 21
 
 
 class Observation(Value, frozen=True):
@@ -250,6 +251,7 @@ class QuotaUsage(Value, frozen=True):
     used: int = 0
     borrowed: int = 0
     worth_milli_gpus: int = 0
+    available: int = 0
 
 
 class BudgetStatus(Value, frozen=True):

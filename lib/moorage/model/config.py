@@ -6,6 +6,7 @@ from typing import Any, get_args
 
 from msgspec.structs import fields
 
+from moorage.model.accelerators import DEFAULT_ACCELERATORS, DEVICE_CLASSES
 from moorage.model.fleet import Selector, Taint, Toleration
 from moorage.model.value import Value
 
@@ -22,6 +23,7 @@ class Flavor(Value, frozen=True):
     tolerations: tuple[Toleration, ...] = ()
     topology: str = ""
     provisioning_class: str = ""
+    autoscaled: bool = False
 
 
 class Provisioner(Value, frozen=True):
@@ -33,6 +35,12 @@ class Provisioner(Value, frozen=True):
     backoff_base_ms: int | None = None
     backoff_max_ms: int | None = None
     node_labels_from: dict[str, str] = {}
+    merges_pod_sets: bool = False
+
+    @property
+    def is_autoscaler(self) -> bool:
+        """It takes no requests, and makes nodes for the pods that it sees pending."""
+        return not self.class_name
 
 
 class AdmissionCheck(Value, frozen=True):
@@ -268,6 +276,12 @@ class Settings(Value, frozen=True):
     max_waiting_per_queue: int = 0
     max_evicted_gpus_per_minute: int = 0
     accelerators: dict[str, float] = {}
+    device_classes: dict[str, str] = {}
+
+    def worths(self) -> dict[str, float]:
+        """An accelerator's class stays one under whatever name it is mapped to."""
+        renamed = (resource for name, resource in self.device_classes.items() if name in DEVICE_CLASSES)
+        return {each: 1.0 for each in renamed if not DEFAULT_ACCELERATORS.worth(each)} | self.accelerators
 
 
 class ObjectRef(Value, frozen=True):

@@ -42,6 +42,7 @@ from moorage.model.validation import (
     check_name,
     check_names,
     check_priority_class_name,
+    check_provisioning_parameters,
     check_resources,
     check_selector,
     check_taints,
@@ -55,7 +56,7 @@ MAX_ROUTE_QUEUES = 16
 QUEUE_NAME = re.compile(r"(Cohort|ClusterQueue|Queue|LocalQueue/[^/]+)/[^/]+")
 _CLASS_NAME = re.compile(r"[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*")
 # These three are the limits of a ProvisioningRequest.
-_MAX_CLASS_NAME, _MAX_PARAMETERS, _MAX_PARAMETER = 253, 100, 255
+_MAX_CLASS_NAME = 253
 
 
 def _check_queue_name(name: str, field: str) -> None:
@@ -172,14 +173,12 @@ def _check_flavor(flavor: Flavor) -> None:
     check_text(flavor.topology, "topology")
     if flavor.provisioning_class:
         _check_class_name(flavor.provisioning_class, "provisioning_class")
+        require(not flavor.autoscaled, "autoscaled", "cannot go with a provisioning class. Keep one.")
 
 
 def _check_provisioner(provisioner: Provisioner) -> None:
     _check_class_name(provisioner.class_name, "class_name")
-    at_most(len(provisioner.parameters), _MAX_PARAMETERS, "parameters", "entries")
-    for name, value in provisioner.parameters.items():
-        check_name(name, "parameters")
-        at_most(len(value), _MAX_PARAMETER, f"parameters[{name}]", "characters")
+    check_provisioning_parameters(provisioner.parameters, "parameters")
     check_names(provisioner.resources, "resources")
     check_labels(provisioner.node_labels_from, "node_labels_from")
     require((provisioner.retry_limit or 0) >= 0, "retry_limit", "is negative. Give 0 or more.")
@@ -259,6 +258,9 @@ def _check_settings(settings: Settings) -> None:
     for field in ("drain_taints", "drain_conditions", "drain_time_labels"):
         check_names(getattr(settings, field), field)
     check_accelerators(settings.accelerators)
+    check_labels(settings.device_classes, "device_classes")
+    for name, resource in settings.device_classes.items():
+        check_name(resource, f"device_classes[{name}]")
     check_names(tuple(settings.gpu_weights), "gpu_weights")
     for flavor, weight in settings.gpu_weights.items():
         require(0 < weight <= 1e6, f"gpu_weights[{flavor}]", f"{weight} is no weight. Give a number above 0.")

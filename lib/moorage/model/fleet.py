@@ -8,6 +8,11 @@ DEFAULT_POD_SLOTS = 110
 # With a CSI driver's name after it, the resource that counts that driver's attached volumes.
 ATTACHED_VOLUMES = "attachable-volumes-csi-"
 NO_ATTACH_LIMIT = 1 << 30
+# With a DeviceClass's name after it, the resource that counts the devices of a class which stands for no other.
+DEVICE_CLASS_RESOURCE = "deviceclass.resource.kubernetes.io/"
+# These start the labels that the adapter gives a node for its DRA devices. No such label is in the cluster.
+DEVICES_LABEL = "devices.moorage.dev/"
+SELECTED_DEVICES_LABEL = f"selected.{DEVICES_LABEL}"
 
 BLOCK = "cloud.google.com/gce-topology-block"
 SUBBLOCK = "cloud.google.com/gce-topology-subblock"
@@ -21,6 +26,11 @@ SHORT_LEVELS = {"block": BLOCK, "subblock": SUBBLOCK, "host": HOST, "hostname": 
 def level_name(label: str) -> str:
     """What a person calls the topology level that has this label key."""
     return label.rpartition("/")[2].removeprefix("gce-topology-")
+
+
+def labels_needed_for(level: str, levels: tuple[str, ...]) -> tuple[str, ...]:
+    """Those that say which domain of this level a node is in. A node needs no wider label to be itself."""
+    return (HOSTNAME,) if level == HOSTNAME else levels[: levels.index(level) + 1]
 
 
 class Taint(Value, frozen=True):

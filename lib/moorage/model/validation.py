@@ -24,6 +24,7 @@ from moorage.model.workload import WorkloadSpec
 MAX_PODS = 1_000_000
 MAX_POD_SETS = 32
 MAX_LEVELS = 16
+_MAX_PARAMETERS, _MAX_PARAMETER = 100, 255
 MAX_SLICE_LEVELS = 3
 MAX_TEXT = 1_024
 MAX_ENTRIES = 1_024
@@ -157,6 +158,14 @@ def check_ports(ports: tuple[str, ...], field: str) -> None:
     at_most(len(ports), MAX_ENTRIES, field, "ports")
     for port in ports:
         require(HOST_PORT.fullmatch(port), field, f'"{port}" is not a host port. Write it as TCP/8080.')
+
+
+def check_provisioning_parameters(parameters: Mapping[str, str], field: str) -> None:
+    """The limits are those of a ProvisioningRequest."""
+    at_most(len(parameters), _MAX_PARAMETERS, field, "entries")
+    for name, value in parameters.items():
+        check_name(name, field)
+        at_most(len(value), _MAX_PARAMETER, f"{field}[{name}]", "characters")
 
 
 def check_levels(levels: tuple[str, ...], field: str) -> None:
@@ -308,6 +317,8 @@ def check_workload(spec: WorkloadSpec) -> None:
         for path in spec.unsupported:
             check_text(path, "unsupported")
         check_text(spec.awaits, "awaits")
+        if spec.provisioning_parameters:
+            check_provisioning_parameters(spec.provisioning_parameters, "provisioning_parameters")
         if spec.clusters or spec.excluded_clusters or spec.origin:
             check_names(spec.clusters, "clusters")
             check_names(spec.excluded_clusters, "excluded_clusters")
@@ -354,7 +365,7 @@ def check_observation(seen: Observation) -> None:
         require(0 <= seen.busy <= 1, "busy", f"{seen.busy} is not from 0 to 1.")
         require(seen.period_ms, "period_ms", "is not set. Say over how long it was measured.")
         check_duration(seen.period_ms, "period_ms")
-    elif seen.kind in (ObservationKind.PROVISIONED, ObservationKind.NOT_PROVISIONED):
+    elif seen.kind in (ObservationKind.PROVISIONED, ObservationKind.NOT_PROVISIONED, ObservationKind.PROVISIONING):
         check_name(seen.request, "request")
         check_labels(seen.node_labels, "node_labels")
     elif seen.kind in (ObservationKind.POD_REJECTED, ObservationKind.POD_FAILED):

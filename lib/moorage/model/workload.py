@@ -50,6 +50,7 @@ class WorkloadSpec(Value, frozen=True):
     pod_priority_classes: tuple[str, ...] = ()
     injected: tuple[PodSet, ...] = ()
     namespace_quotas: tuple[NamespaceQuotaUse, ...] = ()
+    provisioning_parameters: dict[str, str] = {}
 
     @property
     def pods(self) -> int:

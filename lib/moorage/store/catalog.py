@@ -1,6 +1,6 @@
 """The stored configuration objects, by kind and name."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from hashlib import blake2b
 from typing import Any
 
@@ -28,7 +28,8 @@ from moorage.model.config import (
     ref_of,
 )
 from moorage.model.errors import MoorageError, Reason
-from moorage.model.fleet import DEFAULT_LEVELS
+from moorage.model.fleet import DEFAULT_LEVELS, HOSTNAME
+from moorage.model.topologies import CLIQUE, levels_with
 from moorage.model.value import fingerprint
 from moorage.model.workload import WorkloadSpec
 
@@ -48,6 +49,8 @@ class Catalog:
         self.admission_checks: dict[str, AdmissionCheck] = self._by_kind[KINDS[AdmissionCheck]]
         self.brakes: dict[str, Brake] = self._by_kind[KINDS[Brake]]
         self.settings = Settings()
+        # Those of flavors with no Topology. Admission keeps them in step with the labels of its nodes.
+        self.fleet_levels: tuple[str, ...] = DEFAULT_LEVELS
         self.accelerators = DEFAULT_ACCELERATORS
         self._classes_that_never_preempt: set[str] = set()
         self._new_names: dict[str, str] | None = None
@@ -62,8 +65,8 @@ class Catalog:
             self._by_kind[ref.kind][ref.name] = item
         self._new_names = None
         self.settings = self._by_kind[KINDS[Settings]].get(SETTINGS_NAME) or Settings()
-        if self.settings.accelerators != self.accelerators.configured:
-            self.accelerators = Accelerators(self.settings.accelerators)
+        if self.settings.worths() != self.accelerators.configured:
+            self.accelerators = Accelerators(self.settings.worths())
         if isinstance(item, PriorityClass) and item.never_preempts:
             self._classes_that_never_preempt.add(ref.name)
         elif ref.kind == KINDS[PriorityClass]:
@@ -76,6 +79,7 @@ class Catalog:
     def after(self, config: Config, removed: Iterable[ObjectRef]) -> "Catalog":
         """A copy with these changes made."""
         copy = Catalog()
+        copy.fleet_levels = self.fleet_levels
         for item in (*self.objects(), *config.objects()):
             copy.set(ref_of(item), item)
         for ref in removed:
@@ -150,8 +154,11 @@ class Catalog:
                 return at_ms, total
         return None
 
-    def levels_of(self, flavor: Flavor) -> tuple[str, ...]:
-        return self.topologies[flavor.topology].levels if flavor.topology else DEFAULT_LEVELS
+    def levels_of(self, flavor: Flavor, named: Collection[str]) -> tuple[str, ...]:
+        """For a gang that names these levels. Any flavor can keep a gang in one NVLink clique."""
+        levels = self.topologies[flavor.topology].levels if flavor.topology else levels_with(named, self.fleet_levels)
+        only_the_clique = CLIQUE in named and CLIQUE not in levels and {CLIQUE, HOSTNAME}.issuperset(named)
+        return (CLIQUE, HOSTNAME) if only_the_clique else levels
 
     def check_for(self, queue: Queue, flavor: str) -> AdmissionCheck | None:
         """The first of a queue's checks that orders nodes for a flavor."""
@@ -161,7 +168,8 @@ class Catalog:
     def provisioner_for(self, queue: Queue, flavor: Flavor) -> Provisioner | None:
         if check := self.check_for(queue, flavor.name):
             return self.provisioners.get(check.provisioner)
-        return Provisioner(flavor.name, flavor.provisioning_class) if flavor.provisioning_class else None
+        on_demand = flavor.provisioning_class or flavor.autoscaled
+        return Provisioner(flavor.name, flavor.provisioning_class) if on_demand else None
 
     def namespace_labels(self, name: str) -> dict[str, str]:
         known = self.namespaces.get(name)

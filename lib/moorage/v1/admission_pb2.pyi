@@ -78,6 +78,8 @@ class _ObservationKindEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Obser
     """Running pods have grown beyond what their pod set asks for. If that is beyond its quota too, the attempt is
     stopped, unless `estimated` says that the growth itself was not seen.
     """
+    OBSERVATION_KIND_PROVISIONING: _ObservationKind.ValueType  # 21
+    """The order named in `request` has no nodes yet, and `message` says why."""
 
 class ObservationKind(_ObservationKind, metaclass=_ObservationKindEnumTypeWrapper):
     """What can be observed. Report an end only when the pods have really exited: their nodes are given away at once."""
@@ -131,6 +133,8 @@ OBSERVATION_KIND_RESIZED: ObservationKind.ValueType  # 20
 """Running pods have grown beyond what their pod set asks for. If that is beyond its quota too, the attempt is
 stopped, unless `estimated` says that the growth itself was not seen.
 """
+OBSERVATION_KIND_PROVISIONING: ObservationKind.ValueType  # 21
+"""The order named in `request` has no nodes yet, and `message` says why."""
 Global___ObservationKind: _TypeAlias = ObservationKind  # noqa: Y015
 
 @_typing.final
@@ -1796,6 +1800,7 @@ class QuotaUsage(_message.Message):
     USED_FIELD_NUMBER: _builtins.int
     BORROWED_FIELD_NUMBER: _builtins.int
     WORTH_MILLI_GPUS_FIELD_NUMBER: _builtins.int
+    AVAILABLE_FIELD_NUMBER: _builtins.int
     flavor: _builtins.str
     resource: _builtins.str
     used: _builtins.int
@@ -1803,6 +1808,8 @@ class QuotaUsage(_message.Message):
     """The part of it that is above its own quota."""
     worth_milli_gpus: _builtins.int
     """What one unit of the resource is worth, in thousandths of a GPU. 0 if it is no accelerator."""
+    available: _builtins.int
+    """How much more it could take now, with what it may borrow."""
     def __init__(
         self,
         *,
@@ -1811,10 +1818,11 @@ class QuotaUsage(_message.Message):
         used: _builtins.int = ...,
         borrowed: _builtins.int = ...,
         worth_milli_gpus: _builtins.int = ...,
+        available: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["borrowed", b"borrowed", "flavor", b"flavor", "resource", b"resource", "used", b"used", "worth_milli_gpus", b"worth_milli_gpus"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["available", b"available", "borrowed", b"borrowed", "flavor", b"flavor", "resource", b"resource", "used", b"used", "worth_milli_gpus", b"worth_milli_gpus"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

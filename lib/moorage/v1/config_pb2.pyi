@@ -294,11 +294,14 @@ class Flavor(_message.Message):
     TOLERATIONS_FIELD_NUMBER: _builtins.int
     TOPOLOGY_FIELD_NUMBER: _builtins.int
     PROVISIONING_CLASS_FIELD_NUMBER: _builtins.int
+    AUTOSCALED_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     topology: _builtins.str
     """The name of a Topology. Empty means the default levels."""
     provisioning_class: _builtins.str
     """If set, its nodes are made on demand, under this provisioning class. Each attempt orders its own."""
+    autoscaled: _builtins.bool
+    """An ordinary autoscaler makes its nodes. A gang takes quota first, and its pods are then shown to the autoscaler."""
     @_builtins.property
     def node_labels(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
         """Its nodes are those with these labels."""
@@ -320,10 +323,11 @@ class Flavor(_message.Message):
         tolerations: _abc.Iterable[_fleet_pb2.Toleration] | None = ...,
         topology: _builtins.str = ...,
         provisioning_class: _builtins.str = ...,
+        autoscaled: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["name", b"name", "node_labels", b"node_labels", "node_taints", b"node_taints", "provisioning_class", b"provisioning_class", "tolerations", b"tolerations", "topology", b"topology"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["autoscaled", b"autoscaled", "name", b"name", "node_labels", b"node_labels", "node_taints", b"node_taints", "provisioning_class", b"provisioning_class", "tolerations", b"tolerations", "topology", b"topology"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -383,6 +387,7 @@ class Provisioner(_message.Message):
     BACKOFF_BASE_MS_FIELD_NUMBER: _builtins.int
     BACKOFF_MAX_MS_FIELD_NUMBER: _builtins.int
     NODE_LABELS_FROM_FIELD_NUMBER: _builtins.int
+    MERGES_POD_SETS_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     class_name: _builtins.str
     """Such as "queued-provisioning.gke.io"."""
@@ -391,6 +396,8 @@ class Provisioner(_message.Message):
     backoff_base_ms: _builtins.int
     """The pause before a retry, doubled each time. One minute, and at most 30."""
     backoff_max_ms: _builtins.int
+    merges_pod_sets: _builtins.bool
+    """Pod sets that ask the same of a node are ordered as one."""
     @_builtins.property
     def parameters(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]: ...
     @_builtins.property
@@ -412,10 +419,11 @@ class Provisioner(_message.Message):
         backoff_base_ms: _builtins.int | None = ...,
         backoff_max_ms: _builtins.int | None = ...,
         node_labels_from: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
+        merges_pod_sets: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_backoff_base_ms", b"_backoff_base_ms", "_backoff_max_ms", b"_backoff_max_ms", "_retry_limit", b"_retry_limit", "backoff_base_ms", b"backoff_base_ms", "backoff_max_ms", b"backoff_max_ms", "retry_limit", b"retry_limit"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_backoff_base_ms", b"_backoff_base_ms", "_backoff_max_ms", b"_backoff_max_ms", "_retry_limit", b"_retry_limit", "backoff_base_ms", b"backoff_base_ms", "backoff_max_ms", b"backoff_max_ms", "class_name", b"class_name", "name", b"name", "node_labels_from", b"node_labels_from", "parameters", b"parameters", "resources", b"resources", "retry_limit", b"retry_limit"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_backoff_base_ms", b"_backoff_base_ms", "_backoff_max_ms", b"_backoff_max_ms", "_retry_limit", b"_retry_limit", "backoff_base_ms", b"backoff_base_ms", "backoff_max_ms", b"backoff_max_ms", "class_name", b"class_name", "merges_pod_sets", b"merges_pod_sets", "name", b"name", "node_labels_from", b"node_labels_from", "parameters", b"parameters", "resources", b"resources", "retry_limit", b"retry_limit"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__backoff_base_ms: _TypeAlias = _typing.Literal["backoff_base_ms"]  # noqa: Y015
     _WhichOneofArgType__backoff_base_ms: _TypeAlias = _typing.Literal["_backoff_base_ms", b"_backoff_base_ms"]  # noqa: Y015
@@ -1260,6 +1268,26 @@ class Settings(_message.Message):
         def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
         def WhichOneof(self, oneof_group: _Never) -> None: ...
 
+    @_typing.final
+    class DeviceClassesEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.str
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.str = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
     NAME_FIELD_NUMBER: _builtins.int
     FAIR_SHARING_FIELD_NUMBER: _builtins.int
     SHARE_RULES_FIELD_NUMBER: _builtins.int
@@ -1284,6 +1312,7 @@ class Settings(_message.Message):
     MAX_WAITING_PER_QUEUE_FIELD_NUMBER: _builtins.int
     MAX_EVICTED_GPUS_PER_MINUTE_FIELD_NUMBER: _builtins.int
     ACCELERATORS_FIELD_NUMBER: _builtins.int
+    DEVICE_CLASSES_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     """Always "default"."""
     fair_sharing: _builtins.bool
@@ -1350,6 +1379,10 @@ class Settings(_message.Message):
         default list of accelerators, and 0 takes a resource off it.
         """
 
+    @_builtins.property
+    def device_classes(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
+        """By DeviceClass: the resource that its devices count as."""
+
     def __init__(
         self,
         *,
@@ -1377,10 +1410,11 @@ class Settings(_message.Message):
         max_waiting_per_queue: _builtins.int = ...,
         max_evicted_gpus_per_minute: _builtins.int = ...,
         accelerators: _abc.Mapping[_builtins.str, _builtins.float] | None = ...,
+        device_classes: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_backoff_base_ms", b"_backoff_base_ms", "_backoff_limit", b"_backoff_limit", "_backoff_max_ms", b"_backoff_max_ms", "_budget_half_life_ms", b"_budget_half_life_ms", "_budget_window_ms", b"_budget_window_ms", "_keep_finished_ms", b"_keep_finished_ms", "_recovery_timeout_ms", b"_recovery_timeout_ms", "_reserve_after_ms", b"_reserve_after_ms", "_start_timeout_ms", b"_start_timeout_ms", "_stop_timeout_ms", b"_stop_timeout_ms", "backoff_base_ms", b"backoff_base_ms", "backoff_limit", b"backoff_limit", "backoff_max_ms", b"backoff_max_ms", "budget_half_life_ms", b"budget_half_life_ms", "budget_window_ms", b"budget_window_ms", "keep_finished_ms", b"keep_finished_ms", "recovery_timeout_ms", b"recovery_timeout_ms", "reserve_after_ms", b"reserve_after_ms", "start_timeout_ms", b"start_timeout_ms", "stop_timeout_ms", b"stop_timeout_ms", "usage", b"usage"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_backoff_base_ms", b"_backoff_base_ms", "_backoff_limit", b"_backoff_limit", "_backoff_max_ms", b"_backoff_max_ms", "_budget_half_life_ms", b"_budget_half_life_ms", "_budget_window_ms", b"_budget_window_ms", "_keep_finished_ms", b"_keep_finished_ms", "_recovery_timeout_ms", b"_recovery_timeout_ms", "_reserve_after_ms", b"_reserve_after_ms", "_start_timeout_ms", b"_start_timeout_ms", "_stop_timeout_ms", b"_stop_timeout_ms", "accelerators", b"accelerators", "backoff_base_ms", b"backoff_base_ms", "backoff_limit", b"backoff_limit", "backoff_max_ms", b"backoff_max_ms", "budget_half_life_ms", b"budget_half_life_ms", "budget_window_ms", b"budget_window_ms", "drain_conditions", b"drain_conditions", "drain_taints", b"drain_taints", "drain_time_labels", b"drain_time_labels", "failures_keep_age", b"failures_keep_age", "fair_sharing", b"fair_sharing", "gpu_weights", b"gpu_weights", "keep_finished_ms", b"keep_finished_ms", "max_evicted_gpus_per_minute", b"max_evicted_gpus_per_minute", "max_finished", b"max_finished", "max_waiting", b"max_waiting", "max_waiting_per_queue", b"max_waiting_per_queue", "name", b"name", "recovery_timeout_ms", b"recovery_timeout_ms", "reserve_after_ms", b"reserve_after_ms", "share_rules", b"share_rules", "start_timeout_ms", b"start_timeout_ms", "stop_timeout_ms", b"stop_timeout_ms", "usage", b"usage"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_backoff_base_ms", b"_backoff_base_ms", "_backoff_limit", b"_backoff_limit", "_backoff_max_ms", b"_backoff_max_ms", "_budget_half_life_ms", b"_budget_half_life_ms", "_budget_window_ms", b"_budget_window_ms", "_keep_finished_ms", b"_keep_finished_ms", "_recovery_timeout_ms", b"_recovery_timeout_ms", "_reserve_after_ms", b"_reserve_after_ms", "_start_timeout_ms", b"_start_timeout_ms", "_stop_timeout_ms", b"_stop_timeout_ms", "accelerators", b"accelerators", "backoff_base_ms", b"backoff_base_ms", "backoff_limit", b"backoff_limit", "backoff_max_ms", b"backoff_max_ms", "budget_half_life_ms", b"budget_half_life_ms", "budget_window_ms", b"budget_window_ms", "device_classes", b"device_classes", "drain_conditions", b"drain_conditions", "drain_taints", b"drain_taints", "drain_time_labels", b"drain_time_labels", "failures_keep_age", b"failures_keep_age", "fair_sharing", b"fair_sharing", "gpu_weights", b"gpu_weights", "keep_finished_ms", b"keep_finished_ms", "max_evicted_gpus_per_minute", b"max_evicted_gpus_per_minute", "max_finished", b"max_finished", "max_waiting", b"max_waiting", "max_waiting_per_queue", b"max_waiting_per_queue", "name", b"name", "recovery_timeout_ms", b"recovery_timeout_ms", "reserve_after_ms", b"reserve_after_ms", "share_rules", b"share_rules", "start_timeout_ms", b"start_timeout_ms", "stop_timeout_ms", b"stop_timeout_ms", "usage", b"usage"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__backoff_base_ms: _TypeAlias = _typing.Literal["backoff_base_ms"]  # noqa: Y015
     _WhichOneofArgType__backoff_base_ms: _TypeAlias = _typing.Literal["_backoff_base_ms", b"_backoff_base_ms"]  # noqa: Y015

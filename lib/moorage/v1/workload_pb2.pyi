@@ -332,6 +332,26 @@ class WorkloadSpec(_message.Message):
         def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
         def WhichOneof(self, oneof_group: _Never) -> None: ...
 
+    @_typing.final
+    class ProvisioningParametersEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.str
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.str = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
     UID_FIELD_NUMBER: _builtins.int
     NAME_FIELD_NUMBER: _builtins.int
     NAMESPACE_FIELD_NUMBER: _builtins.int
@@ -361,6 +381,7 @@ class WorkloadSpec(_message.Message):
     POD_PRIORITY_CLASSES_FIELD_NUMBER: _builtins.int
     INJECTED_FIELD_NUMBER: _builtins.int
     NAMESPACE_QUOTAS_FIELD_NUMBER: _builtins.int
+    PROVISIONING_PARAMETERS_FIELD_NUMBER: _builtins.int
     uid: _builtins.str
     """The workload's identity in its cluster. Left empty, it is that of the unfinished workload with the same
     namespace and name and no source, or else a new one.
@@ -442,6 +463,10 @@ class WorkloadSpec(_message.Message):
     def namespace_quotas(self) -> _containers.RepeatedCompositeFieldContainer[Global___NamespaceQuotaUse]:
         """What its pods will count for against each NamespaceQuota, once they are created."""
 
+    @_builtins.property
+    def provisioning_parameters(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
+        """They add to, or replace, the parameters of any provisioner that makes its nodes."""
+
     def __init__(
         self,
         *,
@@ -474,10 +499,11 @@ class WorkloadSpec(_message.Message):
         pod_priority_classes: _abc.Iterable[_builtins.str] | None = ...,
         injected: _abc.Iterable[_fleet_pb2.PodSet] | None = ...,
         namespace_quotas: _abc.Iterable[Global___NamespaceQuotaUse] | None = ...,
+        provisioning_parameters: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_min_runtime_ms", b"_min_runtime_ms", "min_runtime_ms", b"min_runtime_ms", "origin", b"origin"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_min_runtime_ms", b"_min_runtime_ms", "awaits", b"awaits", "checkpoint_interval_ms", b"checkpoint_interval_ms", "clusters", b"clusters", "created_at_ms", b"created_at_ms", "disruption_budgets", b"disruption_budgets", "excluded_clusters", b"excluded_clusters", "grace_ms", b"grace_ms", "held", b"held", "injected", b"injected", "kind", b"kind", "labels", b"labels", "max_exec_ms", b"max_exec_ms", "min_runtime_ms", b"min_runtime_ms", "name", b"name", "namespace", b"namespace", "namespace_quotas", b"namespace_quotas", "never_preempts", b"never_preempts", "once", b"once", "origin", b"origin", "pod_priority_classes", b"pod_priority_classes", "pod_sets", b"pod_sets", "priority", b"priority", "priority_class", b"priority_class", "queue", b"queue", "route", b"route", "source", b"source", "submitter", b"submitter", "uid", b"uid", "unsupported", b"unsupported"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_min_runtime_ms", b"_min_runtime_ms", "awaits", b"awaits", "checkpoint_interval_ms", b"checkpoint_interval_ms", "clusters", b"clusters", "created_at_ms", b"created_at_ms", "disruption_budgets", b"disruption_budgets", "excluded_clusters", b"excluded_clusters", "grace_ms", b"grace_ms", "held", b"held", "injected", b"injected", "kind", b"kind", "labels", b"labels", "max_exec_ms", b"max_exec_ms", "min_runtime_ms", b"min_runtime_ms", "name", b"name", "namespace", b"namespace", "namespace_quotas", b"namespace_quotas", "never_preempts", b"never_preempts", "once", b"once", "origin", b"origin", "pod_priority_classes", b"pod_priority_classes", "pod_sets", b"pod_sets", "priority", b"priority", "priority_class", b"priority_class", "provisioning_parameters", b"provisioning_parameters", "queue", b"queue", "route", b"route", "source", b"source", "submitter", b"submitter", "uid", b"uid", "unsupported", b"unsupported"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__min_runtime_ms: _TypeAlias = _typing.Literal["min_runtime_ms"]  # noqa: Y015
     _WhichOneofArgType__min_runtime_ms: _TypeAlias = _typing.Literal["_min_runtime_ms", b"_min_runtime_ms"]  # noqa: Y015

@@ -1,33 +1,28 @@
 """The adapter's copy of a cluster, and the dirty sets that say what in it has changed."""
 
 import asyncio
-import time
 from collections.abc import Callable, Iterable
 from functools import partial
 
 from moorage.manifests.labels import labels_used_by
 from moorage.manifests.pod_terms import PodTerm
 from moorage.model.admission import PastUsage
-from moorage.model.config import KINDS, ConfigObject, Namespace, ObjectRef, Route
+from moorage.model.config import KINDS, SETTINGS_NAME, ConfigObject, Namespace, ObjectRef, Route, Settings
 from moorage.model.fleet import Node
-from moorage.model.value import replace
+from moorage.model.topologies import CLIQUE
+from moorage.model.value import count, replace
+from moorage_k8s.cache.device_inventory import DeviceInventory
+from moorage_k8s.cache.pod_index import Pods
 from moorage_k8s.client.events import Events
 from moorage_k8s.core.model import attachments
-from moorage_k8s.core.model.indexes import unindex
 from moorage_k8s.core.model.job_objects import JobObject
 from moorage_k8s.core.model.neighbours import Neighbours
-from moorage_k8s.core.model.objects import Pod, Subject
+from moorage_k8s.core.model.objects import Subject
 from moorage_k8s.core.model.related_objects import RelatedObjects
-from moorage_k8s.core.reconcile.room import asks_for_more
 from moorage_k8s.core.workloads import constraints
 from moorage_k8s.core.workloads.owner_index import JobObjectIndex
-from moorage_k8s.kinds.pod import with_pod_state
 
 ObjectFilter = Callable[[JobObject], object]
-
-
-def now_ms() -> int:
-    return time.time_ns() // 1_000_000
 
 
 def has_not_started(obj: JobObject) -> bool:
@@ -83,11 +78,21 @@ class Cluster:
         self.events = events
         self.changes = Changes()
         self.nodes: dict[str, Node] = {}
+        # Without their devices from DRA.
+        self.nodes_as_read: dict[str, Node] = {}
         self.nodes_with_kubelet: set[str] = set()
+        # By node: its annotations about being scaled down.
+        self.scale_down_marks: dict[str, dict[str, str]] = {}
         self.config: dict[ObjectRef, ConfigObject] = {}
         # Kueue's fair-sharing history, by queue.
         self.past_usage: dict[str, PastUsage] = {}
         self.related = RelatedObjects(neighbours=Neighbours(self.nodes))
+        self.inventory = DeviceInventory(self.related.devices)
+        # How many nodes have each resource from DRA alone, and which ones each has so. And those in an NVLink clique.
+        self._only_claimed: dict[str, int] = {}
+        self._only_claimed_on: dict[str, list[str]] = {}
+        self._in_cliques: set[str] = set()
+        self._claims_are_stale = False
         # By Route, the labels that it goes by.
         self.route_labels: dict[str, frozenset[str]] = {}
         self.objects = JobObjectIndex()
@@ -118,6 +123,47 @@ class Cluster:
         self.objects.drop(obj.key)
         self.events.forget(obj.subject)
 
+    def set_node(self, name: str, as_read: Node | None) -> None:
+        for resource in self._only_claimed_on.pop(name, ()):
+            count(self._only_claimed, resource, -1)
+        (self._in_cliques.add if as_read and CLIQUE in as_read.labels else self._in_cliques.discard)(name)
+        before, node = self.nodes.get(name), None
+        if as_read:
+            self.nodes_as_read[name], (node, only_claimed) = as_read, self.inventory.with_devices(as_read)
+            for resource in only_claimed:
+                count(self._only_claimed, resource, +1)
+                self._only_claimed_on[name] = only_claimed
+        if node == before:
+            return
+        if node:
+            self.nodes[name] = node
+        else:
+            del self.nodes[name], self.nodes_as_read[name]
+        if not (before and node) or before.labels != node.labels:
+            self.related.neighbours.follow_node(self.pods.on(name))
+        self.changes.node(name)
+        self.changes.keys |= {pod.key: None for pod in self.pods.on(name) if pod.key}
+
+    def set_delegated_resources(self, resources: Iterable[str]) -> None:
+        if (delegated := frozenset(resources)) != self.related.devices.delegated:
+            self.related.devices.delegated, self._claims_are_stale = delegated, True
+            self.changes.any.set()
+
+    def count_devices(self) -> None:
+        """Brings nodes and pods up to date with the objects of DRA."""
+        devices, everything, self._claims_are_stale = self.related.devices, self._claims_are_stale, False
+        if self.inventory.is_stale:
+            nodes, classes_changed = self.inventory.refresh()
+            everything |= classes_changed
+            for name in nodes & self.nodes_as_read.keys():
+                self.set_node(name, self.nodes_as_read[name])
+        fleet = frozenset(self._only_claimed), bool(self._in_cliques)
+        if everything or fleet != (devices.only_claimed, devices.has_cliques):
+            devices.only_claimed, devices.has_cliques = fleet
+            self.pods.note_every_claim()
+            self.changes.concern("", has_not_started)
+        self.pods.count_devices()
+
     def set_config(self, ref: ObjectRef, value: ConfigObject | None) -> None:
         if value is None:
             self.config.pop(ref, None)
@@ -126,6 +172,8 @@ class Cluster:
         self.changes.config_object(ref)
         if ref.kind == KINDS[Namespace]:
             self.related.neighbours.namespace_relabelled(ref.name, value.labels if isinstance(value, Namespace) else {})
+        elif ref == ObjectRef(KINDS[Settings], SETTINGS_NAME):
+            self.inventory.set_mapping(value.device_classes if isinstance(value, Settings) else {})
         elif isinstance(value, Route):
             self.route_labels[ref.name] = labels_used_by(value)
         elif ref.kind == KINDS[Route]:
@@ -150,89 +198,10 @@ class Cluster:
         return any(not terms.isdisjoint(selecting(labels)) for labels in ((pod.labels,) if pod else templates))
 
     def mark_affected(self) -> None:
+        self.count_devices()
         self.mark_neighbours()
         concerns, self.changes.concerns = self.changes.concerns, set()
         for namespace, test in concerns:
             for obj in self.objects.by_key.values():
                 if namespace in ("", obj.subject.namespace) and not obj.ended and test(obj):
                     self.changes.key(obj.key)
-
-
-class Pods:
-    """Every pod that is on a node, is nominated for one or is queued, indexed by node and by key."""
-
-    def __init__(self, cluster: Cluster) -> None:
-        self._cluster, self._changes = cluster, cluster.changes
-        self.by_uid: dict[str, Pod] = {}
-        self._by_key: dict[str, dict[str, Pod]] = {}
-        self._by_node: dict[str, dict[str, Pod]] = {}
-        # By node: the pods whose binds have been sent and not answered.
-        self._assumed: dict[str, dict[str, Pod]] = {}
-        # By workload.
-        self.vacated_at_ms: dict[str, int] = {}
-
-    def of(self, keys: Iterable[str]) -> list[Pod]:
-        return [pod for key in keys if key in self._by_key for pod in self._by_key[key].values()]
-
-    def on(self, node: str) -> Iterable[Pod]:
-        return self._by_node.get(node, {}).values()
-
-    def expected_on(self, node: str) -> Iterable[Pod]:
-        """With those that are being bound there."""
-        return (self._assumed[node] | self._by_node.get(node, {})).values() if node in self._assumed else self.on(node)
-
-    def assume(self, pod: Pod, node: str) -> None:
-        self._assumed.setdefault(node, {})[pod.uid] = pod
-        self._cluster.related.neighbours.assume(pod, node)
-
-    def stop_assuming(self, pod: Pod, node: str) -> None:
-        unindex(self._assumed, node, pod.uid)
-        self._cluster.related.neighbours.stop_assuming(pod.uid)
-
-    def put(self, pod: Pod) -> None:
-        old = self.by_uid.get(pod.uid)
-        # The watch has yet to reach our own bind or eviction, which nothing can undo.
-        if old and old.node and not pod.node:
-            pod = replace(pod, node=old.node, assignment=old.assignment)
-        if old and old.terminating and not pod.terminating:
-            pod = replace(pod, terminating=True)
-        bound = old if old and old.assignment else None
-        if bound and (bound.grew or (bound.requests != pod.requests and asks_for_more(pod.needs, bound.needs))):
-            pod = replace(pod, grew=True)
-        if pod != old:
-            # A bound pod keeps only its requests and ports. Dropping the rest needs no reconcile.
-            same_size = old and old.node and old.requests == pod.requests
-            quiet = bool(old and same_size and replace(old, needs=pod.needs, created_at_ms=0) == pod)
-            self._swap(old, pod if pod.key or pod.counts_on else None, quiet=quiet)
-        if pod.controller_key == pod.uid and (obj := self._cluster.objects.by_key.get(pod.uid)):
-            self._cluster.put_object(with_pod_state(obj, pod))
-
-    def drop(self, uid: str) -> None:
-        self._swap(self.by_uid.get(uid), None)
-        self._cluster.retire(uid)
-
-    def assume_written(self, uid: str, **written: object) -> None:
-        """Takes in a write ahead of the watch."""
-        if old := self.by_uid.get(uid):
-            self.put(replace(old, **written))
-
-    def _swap(self, old: Pod | None, new: Pod | None, *, quiet: bool = False) -> None:
-        if old:
-            del self.by_uid[old.uid]
-            unindex(self._by_key, old.key, old.uid)
-            unindex(self._by_node, old.counts_on, old.uid)
-            if old.assignment and old.occupies and not (new and new.occupies):
-                self.vacated_at_ms[old.key] = now_ms()
-        if new:
-            self.by_uid[new.uid] = new
-            if new.key:
-                self._by_key.setdefault(new.key, {})[new.uid] = new
-            if node := new.counts_on:
-                self._by_node.setdefault(node, {})[new.uid] = new
-        if either := new or old:
-            self._cluster.related.neighbours.follow(either.uid, new)
-        for pod in () if quiet else filter(None, (old, new)):
-            if pod.key:
-                self._changes.key(pod.key)
-            if node := pod.counts_on:
-                self._changes.node(node)

@@ -12,12 +12,13 @@ from moorage.manifests.parsing.fields import Field
 from moorage.manifests.parsing.selectors import tolerations
 from moorage.manifests.pods import ports_from, requests_from
 from moorage.manifests.templates import node_affinity
+from moorage.model import gke
 from moorage.model.errors import MoorageError
 from moorage.model.fleet import PodSet
 from moorage.model.value import replace
 from moorage_k8s.client.metadata import number, time_ms
 from moorage_k8s.core import label_names
-from moorage_k8s.core.model.objects import NO_RULES, Labels, Phase, Pod, PodRules, RankAssignment
+from moorage_k8s.core.model.objects import NO_RULES, DeviceClaimRef, Labels, Phase, Pod, PodRules, RankAssignment
 from moorage_k8s.kinds import INTEGRATIONS
 from moorage_k8s.kinds.pod_json import NULL, Metadata, PodJson, Spec, Status
 from moorage_k8s.kinds.pod_rules import rules_from
@@ -26,6 +27,7 @@ from moorage_k8s.kinds.pod_status import failure_of, start_error_of
 log = logging.getLogger(__name__)
 
 _PHASES = {"Running": Phase.RUNNING, "Succeeded": Phase.SUCCEEDED, "Failed": Phase.FAILED}
+UNSCHEDULABLE = "Unschedulable"
 _NOTHING = PodSet()
 _GATES = frozenset(label_names.GATES)
 _encode = msgspec.json.Encoder().encode
@@ -37,7 +39,8 @@ def read_pod(item: PodJson) -> Pod:
     ours = spec.scheduler_name == label_names.SCHEDULER
     from_kueue = label_names.KUEUE_MANAGED in meta.labels or label_names.KUEUE_POD_SET in meta.labels
     # Only kube-scheduler can allocate resource claims, and a pod that Kueue gated cannot be taken from it.
-    may_delegate = bool(spec.resource_claims) or from_kueue
+    needs_allocation = bool(spec.resource_claims) or label_names.NEEDS_ALLOCATION in meta.annotations
+    may_delegate = needs_allocation or from_kueue
     behind_our_gates = may_delegate and bool(gates) and _GATES.issuperset(gates)
     pinned_to = meta.annotations.get(label_names.NODE, "") if may_delegate and not (gates or ours) else ""
     node, phase = spec.node_name or pinned_to, _PHASES.get(status.phase, Phase.PENDING)
@@ -61,6 +64,9 @@ def read_pod(item: PodJson) -> Pod:
         index=index,
         by_parent=by_parent,
         needs=needs or _NOTHING,
+        device_claims=_device_claims(item) if spec.resource_claims and not exited else (),
+        selects_for_order=_selects_for_order(meta) if by_parent and not node else (),
+        unschedulable=not node and any(each.reason == UNSCHEDULABLE for each in status.conditions),
         claims=() if exited else _claims(item),
         labels=labels,
         rules=NO_RULES if exited else _rules(item, labels, by_parent),
@@ -104,6 +110,19 @@ def _rank_assignment(annotations: dict[str, str]) -> RankAssignment | None:
         return None
     pod_set = number(annotations.get(label_names.POD_SET)) or 0
     return RankAssignment(attempt, rank, pod_set, sys.intern(annotations[label_names.WORKLOAD]))
+
+
+def _device_claims(item: PodJson) -> tuple[DeviceClaimRef, ...]:
+    made = {each.name: each.resource_claim_name for each in item.status.resource_claim_statuses}
+    return tuple(
+        DeviceClaimRef(each.resource_claim_name or made.get(each.name, ""), each.resource_claim_template_name)
+        for each in item.spec.resource_claims
+    )
+
+
+def _selects_for_order(meta: Metadata) -> tuple[str, ...]:
+    added = meta.annotations.get(label_names.EDITED_FOR_ORDER)
+    return () if added is None else (*added.split(","), gke.REQUEST_LABEL)
 
 
 def _claims(item: PodJson) -> tuple[str, ...]:

@@ -192,7 +192,7 @@ def _is_in_a_gang(obj: JobObject) -> bool:
     return bool(obj.membership and obj.membership.declared_in)
 
 
-class _TableStore(Store, Generic[T]):
+class TableStore(Store, Generic[T]):
     def __init__(self, cluster: Cluster, table: Table[T], read: Callable[[Field], T], concern: ObjectFilter) -> None:
         self._cluster, self._changes = cluster, cluster.changes
         self._table, self._read, self._concern = table, read, concern
@@ -223,7 +223,7 @@ class _TableStore(Store, Generic[T]):
         self._changes.concern(key.partition("/")[0], self._concern)
 
 
-class _ClaimStore(_TableStore[VolumeClaim]):
+class _ClaimStore(TableStore[VolumeClaim]):
     def _changed(self, key: str, old: VolumeClaim | None, new: VolumeClaim | None) -> None:
         """A pod can be seen on its node before its claim is, which then changes what that node attaches."""
         super()._changed(key, old, new)
@@ -231,7 +231,7 @@ class _ClaimStore(_TableStore[VolumeClaim]):
             self._changes.node(pod.node)
 
 
-class _CsiNodeStore(_TableStore[dict[str, int | None]]):
+class _CsiNodeStore(TableStore[dict[str, int | None]]):
     def _changed(self, key: str, old: dict[str, int | None] | None, new: dict[str, int | None] | None) -> None:
         limited = self._cluster.related.limited_drivers
         before = set(limited)
@@ -243,13 +243,13 @@ class _CsiNodeStore(_TableStore[dict[str, int | None]]):
             super()._changed(key, old, new)
 
 
-class _CapacityStore(_TableStore[StorageCapacity]):
+class _CapacityStore(TableStore[StorageCapacity]):
     def _changed(self, key: str, old: StorageCapacity | None, new: StorageCapacity | None) -> None:
         """It is in its driver's namespace, and bears on the claims of all."""
         self._changes.concern("", self._concern)
 
 
-class _BudgetStore(_TableStore[PodDisruptionBudget]):
+class _BudgetStore(TableStore[PodDisruptionBudget]):
     def _set(self, key: str, new: PodDisruptionBudget | None) -> None:
         """A new status cannot show the going of pods that have yet to be told."""
         if new and (old := find(self._table, *key.split("/"))):
@@ -263,7 +263,7 @@ class _BudgetStore(_TableStore[PodDisruptionBudget]):
             super()._changed(key, old, new)
 
 
-class _ResourceQuotaStore(_TableStore[ResourceQuota]):
+class _ResourceQuotaStore(TableStore[ResourceQuota]):
     def _changed(self, key: str, old: ResourceQuota | None, new: ResourceQuota | None) -> None:
         """What a workload counts for depends on the quota's keys and scopes, and not on its amounts."""
         self._changes.resource_quota(key)
@@ -275,15 +275,15 @@ def stores(cluster: Cluster) -> dict[Resource, Store]:
     related = cluster.related
     gangs = {each: related.pod_groups.setdefault(each.group, {}) for each in (UPSTREAM_GANGS, COSCHEDULING_GANGS)}
     return {
-        _LIMIT_RANGES: _TableStore(cluster, related.default_requests, _default_requests, has_not_started),
-        _RUNTIME_CLASSES: _TableStore(cluster, related.runtime_classes, _runtime_class, has_not_started),
+        _LIMIT_RANGES: TableStore(cluster, related.default_requests, _default_requests, has_not_started),
+        _RUNTIME_CLASSES: TableStore(cluster, related.runtime_classes, _runtime_class, has_not_started),
         CLAIMS: _ClaimStore(cluster, related.claims, _claim, may_wait_for_a_volume),
         _CSI_NODES: _CsiNodeStore(cluster, related.csi_nodes, _attach_limits, may_wait_for_a_volume),
-        _CSI_DRIVERS: _TableStore(cluster, related.csi_drivers, _csi_driver, may_wait_for_a_volume),
+        _CSI_DRIVERS: TableStore(cluster, related.csi_drivers, _csi_driver, may_wait_for_a_volume),
         _CAPACITIES: _CapacityStore(cluster, related.storage_capacities, _storage_capacity, may_wait_for_a_volume),
-        VOLUMES: _TableStore(cluster, related.volumes, _volume, may_wait_for_a_volume),
-        _STORAGE_CLASSES: _TableStore(cluster, related.storage_classes, _storage_class, may_wait_for_a_volume),
+        VOLUMES: TableStore(cluster, related.volumes, _volume, may_wait_for_a_volume),
+        _STORAGE_CLASSES: TableStore(cluster, related.storage_classes, _storage_class, may_wait_for_a_volume),
         _BUDGETS: _BudgetStore(cluster, related.budgets, _budget, bool),
         _RESOURCE_QUOTAS: _ResourceQuotaStore(cluster, related.resource_quotas, _resource_quota, bool),
-        **{each: _TableStore(cluster, table, _pod_group, _is_in_a_gang) for each, table in gangs.items()},
+        **{each: TableStore(cluster, table, _pod_group, _is_in_a_gang) for each, table in gangs.items()},
     }

@@ -14,12 +14,13 @@ from moorage.model.config import ObjectRef
 from moorage.model.errors import MoorageError
 from moorage.model.fleet import Node
 from moorage.model.value import replace
-from moorage_k8s.cache import definitions, related
+from moorage_k8s.cache import definitions, device_stores, related
 from moorage_k8s.cache.cluster import Cluster
 from moorage_k8s.cache.pods import read_pod
 from moorage_k8s.client.api import NODES, PODS, PRIORITY_CLASSES, Resource
 from moorage_k8s.client.informer import RawStore, Store
-from moorage_k8s.client.metadata import Json, full_name, labels_of, subject_of
+from moorage_k8s.client.metadata import Json, annotations_of, full_name, labels_of, subject_of
+from moorage_k8s.core import label_names
 from moorage_k8s.core.reconcile.owner_events import ignored, invalid
 from moorage_k8s.kinds import INTEGRATIONS, pod_json
 from moorage_k8s.kinds.integration import Integration
@@ -27,6 +28,7 @@ from moorage_k8s.kinds.pod import POD, as_asked, with_pod_state
 from moorage_k8s.kinds.reading import read_object
 
 _CONFIG = (Resource("", ("v1",), "namespaces", "Namespace"), PRIORITY_CLASSES, *definitions.RESOURCES)
+_SCALE_DOWN_KEYS = frozenset((*label_names.NO_SCALE_DOWN, label_names.KEPT_NODE))
 
 
 def fleet_stores(cluster: Cluster) -> dict[Resource, RawStore]:
@@ -36,7 +38,13 @@ def fleet_stores(cluster: Cluster) -> dict[Resource, RawStore]:
 
 def all_stores(cluster: Cluster) -> dict[Resource, RawStore]:
     objects = {each.resource: JobObjectStore(cluster, each) for each in INTEGRATIONS.values()}
-    return {PODS: PodStore(cluster), **fleet_stores(cluster), **related.stores(cluster), **objects}
+    return {
+        PODS: PodStore(cluster),
+        **fleet_stores(cluster),
+        **related.stores(cluster),
+        **device_stores.stores(cluster),
+        **objects,
+    }
 
 
 class PodStore:
@@ -100,27 +108,21 @@ class NodeStore(Store):
         except MoorageError as error:
             cluster.events.post(subject, "object", invalid(str(error)))
             # The node is still there for the pods that it has, and takes no more.
-            node = replace(cluster.nodes.get(subject.name, Node(subject.name)), cordoned=True)
+            node = replace(cluster.nodes_as_read.get(subject.name, Node(subject.name)), cordoned=True)
         cluster.subjects[node.name] = subject
         if item.get("status", {}).get("nodeInfo", {}).get("kubeletVersion"):
             cluster.nodes_with_kubelet.add(node.name)
-        if node != (before := cluster.nodes.get(node.name)):
-            cluster.nodes[node.name] = node
-            if before is None or before.labels != node.labels:
-                cluster.related.neighbours.follow_node(cluster.pods.on(node.name))
-            self._changed(node.name)
+        cluster.scale_down_marks.pop(node.name, None)
+        if marks := {key: value for key, value in annotations_of(item).items() if key in _SCALE_DOWN_KEYS}:
+            cluster.scale_down_marks[node.name] = marks
+        cluster.set_node(node.name, node)
 
     def drop(self, key: str) -> None:
-        if self._cluster.nodes.pop(key, None):
+        if key in self._cluster.nodes:
             self._cluster.nodes_with_kubelet.discard(key)
+            self._cluster.scale_down_marks.pop(key, None)
             self._cluster.events.forget(self._cluster.subjects.pop(key))
-            self._cluster.related.neighbours.follow_node(self._cluster.pods.on(key))
-            self._changed(key)
-
-    def _changed(self, name: str) -> None:
-        changes = self._cluster.changes
-        changes.node(name)
-        changes.keys |= {pod.key: None for pod in self._cluster.pods.on(name) if pod.key}
+            self._cluster.set_node(key, None)
 
 
 class ConfigStore(Store):
@@ -145,6 +147,8 @@ class ConfigStore(Store):
             cluster.related.cluster_labels.clear()
             cluster.related.cluster_labels.update(labels_of(item))
             cluster.changes.concern("", bool)
+        if is_kube_system:
+            cluster.set_delegated_resources(annotations_of(item).get(label_names.DRA_RESOURCES, "").split())
         if past := past_usage(ref.name, item):
             cluster.past_usage[ref.name] = past
         try:

@@ -6,10 +6,10 @@ from contextlib import aclosing
 
 import msgspec
 
-from moorage_k8s.cache.cluster import Cluster, now_ms
+from moorage_k8s.cache.cluster import Cluster
 from moorage_k8s.client.api import Api, ApiError
 from moorage_k8s.client.events import EVENTS
-from moorage_k8s.client.metadata import Json
+from moorage_k8s.client.metadata import Json, now_ms
 from moorage_k8s.core.model.related_objects import WarningEvent
 from moorage_k8s.core.reconcile.slow_starts import CREATION_REFUSED, START_BLOCKED
 from moorage_k8s.kinds import INTEGRATIONS

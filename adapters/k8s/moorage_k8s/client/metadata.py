@@ -1,5 +1,6 @@
 """Reads the fields that Kubernetes objects of every kind share."""
 
+import time
 from datetime import datetime
 from typing import Any
 
@@ -44,3 +45,7 @@ def time_ms(stamp: str | None) -> int:
 
 def number(text: str | None) -> int | None:
     return int(text) if text and text.isdecimal() and len(text) <= _MAX_DIGITS else None
+
+
+def now_ms() -> int:
+    return time.time_ns() // 1_000_000

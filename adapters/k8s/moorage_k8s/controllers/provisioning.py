@@ -4,7 +4,7 @@ import asyncio
 from contextlib import aclosing
 from http import HTTPStatus
 
-from moorage.model.admission import Observation
+from moorage.model.admission import Observation, ObservationKind
 from moorage.model.workload import ProvisioningOrder, Workload, WorkloadState
 from moorage_k8s import metrics
 from moorage_k8s.client.api import NO_ANSWER, ApiError, Resource
@@ -42,6 +42,8 @@ class _Orders:
     def _on_decision(self, workload: Workload) -> None:
         uid, status = workload.spec.uid, workload.status
         order = status.provisioning if status.state.holds_nodes else None
+        if order and order.provisioner.is_autoscaler:
+            order = None
         if order != self._orders.get(uid):
             self._reported.pop(uid, None)
             self._changed.set()
@@ -107,12 +109,15 @@ class _Orders:
     async def _follow(self, workload: Workload, order: ProvisioningOrder, item: Json | None, api_version: str) -> None:
         if item:
             self._report(provisioning_requests.answer(workload, order, item))
-        elif workload.status.state is not WorkloadState.CLAIMED or workload.spec.uid in self._reported:
+        elif workload.status.state is not WorkloadState.CLAIMED or self._is_answered(workload.spec.uid):
             return
         elif order.provisioned_at_ms:
             self._report(provisioning_requests.failure(workload, order, "Its ProvisioningRequest was deleted."))
         else:
             await self._place(workload, order, api_version)
+
+    def _is_answered(self, uid: str) -> bool:
+        return uid in self._reported and self._reported[uid].kind is not ObservationKind.PROVISIONING
 
     async def _place(self, workload: Workload, order: ProvisioningOrder, api_version: str) -> None:
         namespace = workload.spec.namespace

@@ -138,7 +138,7 @@ def _due_writes(stores: Iterable[_Objects], configs: _Objects, queues: Mapping[s
                 yield store.resource, entry, status
 
 
-async def _queues(context: ControllerContext) -> dict[str, QueueStatus]:
+async def list_queues(context: ControllerContext) -> dict[str, QueueStatus]:
     request = admission_pb2.ListQueuesRequest()
     queues: dict[str, QueueStatus] = {}
     while True:
@@ -175,7 +175,7 @@ async def write_queue_status(context: ControllerContext) -> None:
             await freshness.fresh.wait()
             began = time.monotonic()
             try:
-                queues = await _queues(context)
+                queues = await list_queues(context)
             except grpc.RpcError as error:
                 log.info("The queues were not listed: %s", error)
                 continue

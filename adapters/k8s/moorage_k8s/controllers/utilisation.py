@@ -12,7 +12,7 @@ from moorage.model.admission import Observation, ObservationKind
 from moorage.model.fleet import GPU
 from moorage.model.workload import Workload
 from moorage_k8s import metrics
-from moorage_k8s.cache.cluster import now_ms
+from moorage_k8s.client.metadata import now_ms
 from moorage_k8s.core.model.objects import Phase, Pod
 from moorage_k8s.reconciler.context import ControllerContext
 

@@ -47,6 +47,17 @@ BOUND_BY_CONTROLLER = "pv.kubernetes.io/bound-by-controller"
 # The autoscaler's annotation, which names the ProvisioningRequest whose nodes a pod uses.
 CONSUMES = "autoscaling.x-k8s.io/consume-provisioning-request"
 CONSUMES_CLASS = "autoscaling.x-k8s.io/provisioning-class-name"
+# Annotations that keep the cluster autoscaler and Karpenter from removing a pod's node, or a node.
+KEEPS_ITS_NODE = {"cluster-autoscaler.kubernetes.io/safe-to-evict": "false", "karpenter.sh/do-not-disrupt": "true"}
+NO_SCALE_DOWN = {"cluster-autoscaler.kubernetes.io/scale-down-disabled": "true", "karpenter.sh/do-not-disrupt": "true"}
+# An annotation on a node to which Moorage gave some of those, with their keys.
+KEPT_NODE = "status.moorage.dev/kept"
+# An annotation on a pod template that Moorage edited for an order, with the keys that it added to the node selector.
+EDITED_FOR_ORDER = "status.moorage.dev/edited-for-order"
+# An annotation on a new pod whose extended resources DRA may serve, so that kube-scheduler has to bind it.
+NEEDS_ALLOCATION = "status.moorage.dev/needs-allocation"
+# An annotation on the namespace kube-system: the extended resources for which pods get that annotation.
+DRA_RESOURCES = "status.moorage.dev/dra-resources"
 # Annotations of a takeover. When a waiting object got its place in Kueue's line, in seconds since 1970. The keys that
 # Kueue added to a pod's node selector. What the takeover changed on the object, for `uninstall` to undo.
 QUEUED_AT = "moorage.dev/queued-at"

@@ -15,7 +15,7 @@ from moorage_k8s.cache.definitions import DEFINITIONS, stored_version
 from moorage_k8s.client import leader_election
 from moorage_k8s.client.api import APPLY_PATCH, LEASES, NAMESPACE, Api, ApiError, Resource
 from moorage_k8s.client.metadata import Json, conditions_of
-from moorage_k8s.install import device_tolerations, flow_control, unqueued, webhook_registration
+from moorage_k8s.install import device_tolerations, dra_resources, flow_control, unqueued, webhook_registration
 from moorage_k8s.install.editing import TAKE_EFFECT_S, Editor, administering, path_of
 from moorage_k8s.install.kueue_check import refuse_if_active
 from moorage_k8s.install.policies import policies
@@ -81,7 +81,8 @@ async def add(editor: Editor, refuse_unqueued: bool, webhook: Json | None = None
     version, accelerators = await policy_version(api), await _accelerators(api)
     if not refuse_unqueued:
         await unqueued.allow_those_that_run(editor, accelerators)
-    chosen = policies(await _local_queue_version(api), accelerators)
+    through_dra = await dra_resources.served(api)
+    chosen = policies(await _local_queue_version(api), accelerators, through_dra)
     items = [item for each in chosen if version or not each.mutation for item in each.manifests(version or "")]
     if not version and (address := webhook or await webhook_registration.find_address(api)):
         items.insert(0, webhook_registration.manifest(address, chosen))
@@ -92,6 +93,7 @@ async def add(editor: Editor, refuse_unqueued: bool, webhook: Json | None = None
         await editor.pause(TAKE_EFFECT_S)
     await remove_policies(editor, but=items)
     await device_tolerations.note(editor)
+    await dra_resources.note(editor, through_dra)
 
 
 async def _accelerators(api: Api) -> Accelerators:
@@ -99,7 +101,7 @@ async def _accelerators(api: Api) -> Accelerators:
     with suppress(MoorageError):
         item = await api.find(definitions.SETTINGS.path(name=SETTINGS_NAME))
         if item and isinstance(settings := read_config(item)[0], Settings):
-            return Accelerators(settings.accelerators)
+            return Accelerators(settings.worths())
     return Accelerators()
 
 

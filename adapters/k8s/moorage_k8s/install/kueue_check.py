@@ -7,10 +7,9 @@ from functools import cache
 from http import HTTPStatus
 
 from moorage.model.errors import MoorageError, Reason
-from moorage_k8s.cache.cluster import now_ms
 from moorage_k8s.cache.definitions import KUEUE
 from moorage_k8s.client.api import DEPLOYMENTS, LEASES, Api, ApiError, Resource
-from moorage_k8s.client.metadata import Json, full_name, time_ms
+from moorage_k8s.client.metadata import Json, full_name, now_ms, time_ms
 from moorage_k8s.install.webhook_registration import MUTATING_WEBHOOKS
 
 log = logging.getLogger(__name__)

@@ -23,6 +23,8 @@ def _needs_the_label(pod: Json, queued_jobs: set[str], accelerators: Accelerator
     if serves_a_node or _is_queued(pod) or owner.get("uid") in queued_jobs:
         return False
     limits = (each for container in containers for each in container.get("resources", {}).get("limits", {}).items())
+    if pod["spec"].get("resourceClaims"):
+        return True
     return any(accelerators.worth(resource) and amount != "0" for resource, amount in limits)
 
 

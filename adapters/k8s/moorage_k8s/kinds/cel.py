@@ -9,6 +9,7 @@ from collections.abc import Iterable
 
 from moorage.manifests import keys
 from moorage.model.accelerators import Accelerators
+from moorage.model.fleet import DEVICE_CLASS_RESOURCE
 from moorage_k8s.core import label_names
 
 LABELS, ANNOTATIONS = "labels", "annotations"
@@ -71,14 +72,24 @@ def _is_one_of(names: list[str]) -> str:
     return either([f"name in {json.dumps([each for each in names if not each.endswith('*')])}", *prefixes])
 
 
-def asks_for_accelerators(pod: str, accelerators: Accelerators) -> str:
-    counted = _is_one_of([name for name, worth in accelerators.worths.items() if worth])
-    if worthless := [name for name, worth in accelerators.worths.items() if not worth]:
-        counted += f" && !{_is_one_of(worthless)}"
+def _asks_for(pod: str, test: str) -> str:
+    """Whether a container asks for an extended resource whose `name` passes the test."""
     # Kubernetes refuses a request for a device that has no equal limit.
     limits = "each.?resources.?limits.orValue({})"
-    asks = f"{limits}.exists(name, name.contains('/') && {counted} && {limits}[name] != '0')"
+    asks = f"{limits}.exists(name, name.contains('/') && {test} && {limits}[name] != '0')"
     return f"({pod}.spec.?containers.orValue([]) + {pod}.spec.?initContainers.orValue([])).exists(each, {asks})"
+
+
+def asks_for_one_of(pod: str, names: list[str]) -> str:
+    return _asks_for(pod, _is_one_of(names))
+
+
+def asks_for_accelerators(pod: str, accelerators: Accelerators) -> str:
+    """A policy cannot look up what a claim is for, so any claim is taken for one."""
+    counted = _is_one_of([*(name for name, worth in accelerators.worths.items() if worth), f"{DEVICE_CLASS_RESOURCE}*"])
+    if worthless := [name for name, worth in accelerators.worths.items() if not worth]:
+        counted += f" && !{_is_one_of(worthless)}"
+    return either([f"has({pod}.spec.resourceClaims)", _asks_for(pod, counted)])
 
 
 def in_a_gang(pod: str) -> str:

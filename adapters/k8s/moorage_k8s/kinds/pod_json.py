@@ -41,6 +41,12 @@ class Named(_Json, frozen=True):
     name: str = ""
 
 
+class DeviceClaim(_Json, frozen=True):
+    name: str = ""
+    resource_claim_name: str = ""
+    resource_claim_template_name: str = ""
+
+
 class ClaimRef(_Json, frozen=True):
     claim_name: str = ""
 
@@ -63,7 +69,7 @@ class Spec(_Json, frozen=True):
     node_name: str = ""
     scheduler_name: str = ""
     scheduling_gates: tuple[Named, ...] = ()
-    resource_claims: tuple[Named, ...] = ()
+    resource_claims: tuple[DeviceClaim, ...] = ()
     volumes: tuple[Volume, ...] = ()
     containers: tuple[Container, ...] = ()
     init_containers: tuple[Container, ...] = ()
@@ -113,6 +119,7 @@ class Status(_Json, frozen=True):
     conditions: tuple[Condition, ...] = ()
     init_container_statuses: tuple[ContainerStatus, ...] = ()
     container_statuses: tuple[ContainerStatus, ...] = ()
+    resource_claim_statuses: tuple[DeviceClaim, ...] = ()
 
 
 class PodJson(_Json, frozen=True):

@@ -15,7 +15,9 @@ from moorage.model.workload import WorkloadSpec
 from moorage_k8s.client.metadata import Json, annotations_of, labels_of, subject_of, time_ms
 from moorage_k8s.core import label_names
 from moorage_k8s.core.model.job_objects import JobObject, Template
+from moorage_k8s.core.model.objects import DeviceClaimRef
 from moorage_k8s.core.reconcile.owner_events import ignored, invalid
+from moorage_k8s.kinds import template_edits
 from moorage_k8s.kinds.integration import Integration
 from moorage_k8s.kinds.job import GIVEN_TO_A_JOB, JOB
 from moorage_k8s.kinds.pod_rules import rules_from
@@ -39,6 +41,7 @@ _readings: dict[bytes, JobObject] = {}
 
 def read_object(integration: Integration, item: Json, before: JobObject | None) -> JobObject:
     """Most changes are to an object's status, and then what it asks for is not read again."""
+    stored, item = item, template_edits.as_written(integration, item)
     meta, subject = item["metadata"], subject_of(item)
     annotations = {key: value for key, value in annotations_of(item).items() if key not in _OUR_ANNOTATIONS}
     digest = hash(msgspec.json.encode((subject.uid, meta.get("labels"), annotations, integration.requested(item))))
@@ -48,7 +51,7 @@ def read_object(integration: Integration, item: Json, before: JobObject | None) 
     if obj.spec and (queued_at_ms := queued_at(item)) > obj.spec.created_at_ms:
         obj = replace(obj, spec=replace(obj.spec, created_at_ms=queued_at_ms))
     obj = replace(obj, digest=digest, generation=meta.get("generation", 0), deleted="deletionTimestamp" in meta)
-    return integration.with_state(item, obj)
+    return integration.with_state(item, replace(obj, has_edited_templates=item is not stored))
 
 
 def _read_cached(integration: Integration, item: Json, obj: JobObject) -> JobObject:
@@ -119,6 +122,10 @@ def _template(spec: Json) -> Template:
         sizes[field] = [{key: each[key] for key in _SIZE_FIELDS if key in each} for each in spec.get(field) or ()]
     return Template(
         claims=tuple(each.get("claimName", "") for each in claims),
+        device_claims=tuple(
+            DeviceClaimRef(each.get("resourceClaimName", ""), each.get("resourceClaimTemplateName", ""))
+            for each in spec.get("resourceClaims") or ()
+        ),
         runtime_class=spec.get("runtimeClassName", ""),
         sizes=sizes,
         priority_class=spec.get("priorityClassName", ""),

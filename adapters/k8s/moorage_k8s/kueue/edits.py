@@ -8,12 +8,13 @@ from collections.abc import Mapping
 from moorage.manifests import keys
 from moorage_k8s.client.metadata import Json, annotations_of, labels_of, time_ms
 from moorage_k8s.core import label_names
+from moorage_k8s.kinds import template_edits
 from moorage_k8s.kinds.integration import suspendable
 from moorage_k8s.kinds.reading import has_managed_label
 from moorage_k8s.kueue import workloads
 from moorage_k8s.kueue.survey import has_exited, is_bound, is_suspended, templates_of
 
-_FINALIZER, _LABEL, _HOLD, _QUEUED = "finalizer", "label", "hold", "queued"
+_FINALIZER, _LABEL, _HOLD, _QUEUED, _AUTOSCALED = "finalizer", "label", "hold", "queued", "autoscaled"
 ROLE = f"{keys.KUEUE}role-hash"
 
 
@@ -42,6 +43,12 @@ def retire_finalizer(item: Json) -> None:
     if finalizer_for(item) in (finalizers := item["metadata"].get("finalizers", [])):
         finalizers.remove(finalizer_for(item))
         _record(item, _FINALIZER)
+
+
+def mark_autoscaled(flavor: Json) -> None:
+    if keys.AUTOSCALED not in annotations_of(flavor):
+        _annotate(flavor, keys.AUTOSCALED, "true")
+        _record(flavor, _AUTOSCALED)
 
 
 def label_templates(job: Json) -> None:
@@ -103,6 +110,10 @@ def give_back(kueue_returns: bool, item: Json) -> None:
         meta["finalizers"] = list(dict.fromkeys((*meta.get("finalizers", ()), finalizer_for(item))))
     for template in templates_of(item) if _LABEL in done and is_suspended(item) else ():
         labels_of(template).pop(keys.MANAGED, None)
+    for template in templates_of(item) if is_suspended(item) else ():
+        template_edits.undo(template)
+    if _AUTOSCALED in done:
+        _strip(item, keys.AUTOSCALED)
     _strip(item, label_names.TAKEN_OVER, label_names.QUEUED_AT, label_names.ADDED_SELECTORS)
     if _HOLD in done and kueue_returns:
         _strip(item, keys.HOLD)

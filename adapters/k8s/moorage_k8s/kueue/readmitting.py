@@ -8,10 +8,9 @@ from http import HTTPStatus
 
 from moorage.manifests import keys
 from moorage.model.config import Queue
-from moorage_k8s.cache.cluster import now_ms
 from moorage_k8s.cache.definitions import stored_version
 from moorage_k8s.client.api import NODES, PRIORITY_CLASSES, tolerating
-from moorage_k8s.client.metadata import Json, annotations_of, conditions_of, labels_of
+from moorage_k8s.client.metadata import Json, annotations_of, conditions_of, labels_of, now_ms
 from moorage_k8s.core import label_names
 from moorage_k8s.core.reconcile.owner_events import stamp
 from moorage_k8s.install.editing import Editor

@@ -28,6 +28,7 @@ def settings_object(settings: Settings) -> Json:
         "backoffMax": _duration(settings.backoff_max_ms),
         "backoffLimit": settings.backoff_limit,
         "failuresKeepAge": settings.failures_keep_age or None,
+        "deviceClasses": settings.device_classes or None,
         "keepFinished": _duration(settings.keep_finished_ms),
     }
     return {

@@ -9,12 +9,14 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-from moorage.model.config import Settings
+from moorage.manifests import keys
+from moorage.model.config import AdmissionCheck, Flavor, Queue, Settings
 from moorage.model.errors import MoorageError, Reason
 from moorage_k8s.cache.definitions import KUEUE, WORKLOADS, definition_name, stored_version
 from moorage_k8s.client.api import Api, ApiError, Resource
 from moorage_k8s.client.metadata import Json, full_name
 from moorage_k8s.install import install, kueue_check
+from moorage_k8s.install.autoscalers import find_autoscaler
 from moorage_k8s.install.editing import Editor, administering, title
 from moorage_k8s.kinds.reading import has_managed_label
 from moorage_k8s.kueue import checks, conversion, edits, presence, saved
@@ -122,6 +124,25 @@ async def _take_objects(editor: Editor, found: Survey, settings: Settings | None
     await editor.edit_all(found.objects, edits.retire_finalizer, "freed of Kueue's finalizer")
 
 
+async def _mark_autoscaled_flavors(editor: Editor, found: Survey) -> None:
+    """Without a topology, Kueue starts pods on quota alone, and any autoscaler then makes their nodes."""
+    config = found.config([])
+    provisioning = {each.name for each in config if isinstance(each, AdmissionCheck) and each.provisioner}
+    on_quota_alone = {
+        flavor
+        for queue in config
+        if isinstance(queue, Queue)
+        for flavor, _ in queue.quotas()
+        if not any(rule.check in provisioning and flavor in (rule.flavors or (flavor,)) for rule in queue.checks)
+    }
+    plain = (each for each in config if isinstance(each, Flavor) and not (each.topology or each.provisioning_class))
+    names = {each.name for each in plain} & on_quota_alone
+    if autoscaler := await find_autoscaler(editor.api):
+        flavors = (each for each in found.of_kind("ResourceFlavor") if each["metadata"]["name"] in names)
+        what = f"is marked {keys.AUTOSCALED}, for {autoscaler}. Set that to false if its nodes are fixed"
+        await editor.edit_all(flavors, edits.mark_autoscaled, what)
+
+
 async def take_over(
     kubeconfig: Path | None, dry_run: bool, tell: Callable[[str], object], *, refuse_unqueued: bool = False
 ) -> None:
@@ -142,7 +163,9 @@ async def take_over(
         await install.until_in_force(editor)
         if settings:
             await editor.for_each([settings_object(settings)], editor.create, "made from Kueue's Configuration")
-        await _take_objects(editor, await survey(editor.api), settings)
+        found = await survey(editor.api)
+        await _mark_autoscaled_flavors(editor, found)
+        await _take_objects(editor, found, settings)
         await install.let_adapters_lead(editor)
         if not dry_run:
             tell("Kueue is stopped. Start Moorage without --shadow, and it adopts the running work where it stands.")

@@ -5,8 +5,10 @@ from http import HTTPStatus
 from pathlib import Path
 
 from moorage_k8s.client import leader_election
-from moorage_k8s.client.api import LEASES, Api, ApiError
-from moorage_k8s.install import device_tolerations, flow_control
+from moorage_k8s.client.api import LEASES, NODES, Api, ApiError
+from moorage_k8s.client.metadata import Json, annotations_of
+from moorage_k8s.controllers.scale_down import marks_to_remove
+from moorage_k8s.install import device_tolerations, dra_resources, flow_control
 from moorage_k8s.install.editing import TAKE_EFFECT_S, Editor, administering
 from moorage_k8s.install.install import SEE_LOG, adapters_leases, remove_policies
 from moorage_k8s.install.probes import policies_in_force
@@ -35,6 +37,8 @@ async def uninstall(
         stranded = await handback.free_work(resume=resume)
         await kueue.finish()
         await device_tolerations.forget(editor)
+        await dra_resources.note(editor, [])
+        await _allow_scale_down(editor)
         await _remove_flow_control(editor)
         for line in ("Queue objects, their definitions and running pods stay.", *stranded):
             tell(line)
@@ -53,6 +57,14 @@ async def _shut_adapters_out(editor: Editor) -> None:
         await editor.for_each([lease], editor.create, what)
     if led:
         await editor.pause(leader_election.TAKEOVER_S)
+
+
+async def _allow_scale_down(editor: Editor) -> None:
+    def unmark(node: Json) -> None:
+        for key in marks_to_remove(annotations_of(node)):
+            del annotations_of(node)[key]
+
+    await editor.edit_all(await editor.api.items(NODES), unmark, "may be scaled down again")
 
 
 async def _remove_flow_control(editor: Editor) -> None:

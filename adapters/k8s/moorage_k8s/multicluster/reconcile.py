@@ -16,11 +16,10 @@ from moorage.model.value import replace
 from moorage.model.workload import Dispatch, StopCause, Wish, Workload, WorkloadSpec, WorkloadState
 from moorage.rpc import wire
 from moorage.v1 import admission_pb2, admission_pb2_grpc
-from moorage_k8s.cache.cluster import now_ms
 from moorage_k8s.client.api import JOBS, NO_ANSWER, Api, ApiError
 from moorage_k8s.client.events import Events
 from moorage_k8s.client.informer import Freshness
-from moorage_k8s.client.metadata import Json, annotations_of, subject_of
+from moorage_k8s.client.metadata import Json, annotations_of, now_ms, subject_of
 from moorage_k8s.core import label_names
 from moorage_k8s.core.model.job_objects import JobObject
 from moorage_k8s.core.model.objects import EventMessage, Subject

@@ -10,7 +10,7 @@ from moorage.model.fleet import Toleration
 from moorage.model.matching import NODE_NAME_FIELD
 from moorage.model.value import replace
 from moorage_k8s import metrics
-from moorage_k8s.cache.cluster import Pods
+from moorage_k8s.cache.pod_index import Pods
 from moorage_k8s.cache.pods import read_pod
 from moorage_k8s.client.api import JSON_PATCH, MERGE_PATCH, PODS, Api, ApiError, tolerating
 from moorage_k8s.client.metadata import Json
@@ -91,7 +91,7 @@ class Binder:
     async def _send(self, binding: Binding, annotations: dict[str, str], check: Callable[[], None]) -> None:
         pod, path = binding.pod, PODS.path(binding.pod.namespace, binding.pod.name)
         if binding.missing_tolerations:
-            await self._api.patch(path, _toleration_patch(binding), JSON_PATCH)
+            await add_tolerations(self._api, pod, binding.missing_tolerations)
         meta = {"name": pod.name, "uid": pod.uid, "annotations": annotations}
         body = {"metadata": meta, "target": {"name": binding.node}}
         await self._api.call_raw("POST", f"{path}/binding", body, check=check)
@@ -142,10 +142,12 @@ def _place_for_more(own: tuple[Toleration, ...]) -> int:
     return next((index for index, each in enumerate(own) if each in _DEFAULT_TOLERATIONS), len(own))
 
 
-def _toleration_patch(binding: Binding) -> list[Json]:
-    missing = list(map(_as_json, binding.missing_tolerations))
-    same_pod = {"op": "test", "path": "/metadata/uid", "value": binding.pod.uid}
-    if not binding.pod.needs.tolerations:
-        return [same_pod, {"op": "add", "path": "/spec/tolerations", "value": missing}]
-    places = enumerate(missing, _place_for_more(binding.pod.needs.tolerations))
-    return [same_pod, *({"op": "add", "path": f"/spec/tolerations/{at}", "value": each} for at, each in places)]
+async def add_tolerations(api: Api, pod: Pod, missing: tuple[Toleration, ...]) -> None:
+    added = list(map(_as_json, missing))
+    patch: list[Json] = [{"op": "test", "path": "/metadata/uid", "value": pod.uid}]
+    if pod.needs.tolerations:
+        places = enumerate(added, _place_for_more(pod.needs.tolerations))
+        patch += ({"op": "add", "path": f"/spec/tolerations/{at}", "value": each} for at, each in places)
+    else:
+        patch.append({"op": "add", "path": "/spec/tolerations", "value": added})
+    await api.patch(PODS.path(pod.namespace, pod.name), patch, JSON_PATCH)

@@ -18,9 +18,10 @@ from moorage.model.workload import Workload, WorkloadState, WorkloadStatus
 from moorage.v1 import admission_pb2_grpc
 from moorage_k8s import metrics
 from moorage_k8s.cache import warning_events
-from moorage_k8s.cache.cluster import Cluster, now_ms
+from moorage_k8s.cache.cluster import Cluster
 from moorage_k8s.client.api import Api, ApiError
 from moorage_k8s.client.debounce import Debouncer
+from moorage_k8s.client.metadata import now_ms
 from moorage_k8s.core.model.job_objects import WorkloadOwner
 from moorage_k8s.core.model.objects import EventMessage, Pod
 from moorage_k8s.core.model.related_objects import find, full_names
@@ -90,6 +91,7 @@ class Reconciler:
     async def _catch_up(self) -> None:
         """Sends admission the whole cluster. Nothing but adoptions is written until admission has answered."""
         cluster, changes = self._cluster, self._changes
+        cluster.count_devices()
         for uid in filter(self._writer.in_doubt, list(self.workloads)):
             await self._writer.resolve_doubts(uid)
         # Before admission decides anything, so that it gives nobody the quota of work that runs.

@@ -4,7 +4,7 @@ import asyncio
 import time
 from collections.abc import Callable
 
-from moorage_k8s.cache.cluster import now_ms
+from moorage_k8s.client.metadata import now_ms
 
 # A reconcile reads the whole gang. A delay in proportion to its cost lets a large gang's changes accumulate.
 _DELAY_PER_CPU_SECOND = 20

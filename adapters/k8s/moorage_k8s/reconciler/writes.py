@@ -3,13 +3,16 @@
 import asyncio
 import time
 from collections.abc import Awaitable, Callable, Sequence
+from copy import deepcopy
 from functools import partial
 
+from moorage.model.fleet import Toleration
 from moorage.model.value import replace
 from moorage_k8s.cache.cluster import Cluster
+from moorage_k8s.cache.pods import UNSCHEDULABLE
 from moorage_k8s.cache.related import CLAIMS, VOLUMES
 from moorage_k8s.cache.stores import JobObjectStore
-from moorage_k8s.client.api import NO_ANSWER, PODS, STRATEGIC_PATCH, Api, ApiError
+from moorage_k8s.client.api import JSON_PATCH, NO_ANSWER, PODS, STRATEGIC_PATCH, Api, ApiError
 from moorage_k8s.client.metadata import Json
 from moorage_k8s.client.tasks import for_each
 from moorage_k8s.core import label_names
@@ -30,12 +33,14 @@ from moorage_k8s.core.reconcile.actions import (
     ReapplyPolicies,
     Remove,
     Resume,
+    ShowPods,
+    TemplateEdit,
     Warn,
 )
 from moorage_k8s.core.reconcile.conflicts import conflict
-from moorage_k8s.kinds import INTEGRATIONS
+from moorage_k8s.kinds import INTEGRATIONS, template_edits
 from moorage_k8s.kinds.integration import suspendable
-from moorage_k8s.reconciler.binder import Binder, rank_annotations, read_again
+from moorage_k8s.reconciler.binder import Binder, add_tolerations, rank_annotations, read_again
 
 # Fewer than the calls that may be open at once, so that a large gang leaves room for the others.
 _each = partial(for_each, at_once=64)
@@ -64,8 +69,9 @@ class Writer:
         """A bind is sent only while `is_current` holds, and its node is as it was seen and has room."""
         match action:
             case Resume():
-                resume = partial(self._set_suspended, {label_names.ATTEMPT: str(action.attempt)}, False)
-                await _each(action.objects, resume)
+                await _each(action.objects, partial(self._resume, action))
+            case ShowPods():
+                await _each(action.pods, lambda each: self._show(action.message, *each))
             case Warn():
                 await _each(action.pods, partial(self._warn, action.leave_at))
             case Remove():
@@ -128,6 +134,52 @@ class Writer:
     async def _annotate(self, annotations: dict[str, str], pod: Pod) -> None:
         patch = {"metadata": {"uid": pod.uid, "annotations": annotations}}
         await self._unless_gone(pod, self._api.patch(PODS.path(pod.namespace, pod.name), patch))
+
+    async def _resume(self, action: Resume, obj: JobObject) -> None:
+        edits = action.edits.get(obj.key, ())
+        if obj.has_edited_templates or any(each != TemplateEdit() for each in edits):
+            await self._edit_templates(obj, edits)
+        await self._set_suspended({label_names.ATTEMPT: str(action.attempt)}, False, obj)
+
+    async def _edit_templates(self, obj: JobObject, edits: Sequence[TemplateEdit]) -> None:
+        integration = suspendable()[obj.subject.kind]
+        item = await self._unlock_templates(obj)
+        before = deepcopy(item["spec"])
+        for template in integration.templates(item):
+            template_edits.undo(template)
+        for template, edit in zip(integration.templates(item), edits, strict=False):
+            template_edits.apply(edit, template)
+        if item["spec"] != before and integration.is_suspended(item):
+            same_version = {
+                "op": "replace",
+                "path": "/metadata/resourceVersion",
+                "value": item["metadata"]["resourceVersion"],
+            }
+            await self._api.patch(
+                _path(obj), [same_version, {"op": "replace", "path": "/spec", "value": item["spec"]}], JSON_PATCH
+            )
+
+    async def _unlock_templates(self, obj: JobObject) -> Json:
+        """Returns the object as it then is."""
+        same_object = {"metadata": {"uid": obj.subject.uid}}
+        if suspendable()[obj.subject.kind].start_time_locks_template:
+            return await self._api.patch(f"{_path(obj)}/status", same_object | {"status": {"startTime": None}})
+        return await self._api.patch(_path(obj), same_object)
+
+    async def _show(self, message: str, pod: Pod, missing: tuple[Toleration, ...]) -> None:
+        if missing:
+            await self._unless_gone(pod, add_tolerations(self._api, pod, missing))
+            needs = pod.own_needs or pod.needs
+            self._cluster.pods.assume_needs(pod.uid, replace(needs, tolerations=needs.tolerations + missing))
+        await self.mark_unschedulable(message, pod)
+
+    async def mark_unschedulable(self, message: str, pod: Pod) -> None:
+        """As kube-scheduler does, which is the sign that autoscalers go by. An empty message takes the mark back."""
+        reason = UNSCHEDULABLE if message else "Queued"
+        condition = {"type": "PodScheduled", "status": "False", "reason": reason, "message": message}
+        if self._cluster.pods.by_uid.get(pod.uid, pod).waiting:
+            await self._patch_status(pod, {"conditions": [condition]})
+            self._cluster.pods.assume_written(pod.uid, unschedulable=bool(message))
 
     async def _set_suspended(self, annotations: Json, suspend: bool, obj: JobObject) -> None:
         integration = suspendable()[obj.subject.kind]
@@ -202,10 +254,9 @@ class Writer:
         self._cluster.pods.assume_written(pod.uid, phase=Phase.FAILED)
 
     async def _reapply_policies(self, obj: JobObject) -> None:
-        path, same_object = _path(obj), {"metadata": {"uid": obj.subject.uid}}
-        if suspendable()[obj.subject.kind].start_time_locks_template:
-            await self._api.patch(f"{path}/status", same_object | {"status": {"startTime": None}})
-        await self._api.patch(path, same_object, fieldManager=label_names.REAPPLYING_FIELD_MANAGER)
+        await self._unlock_templates(obj)
+        same_object = {"metadata": {"uid": obj.subject.uid}}
+        await self._api.patch(_path(obj), same_object, fieldManager=label_names.REAPPLYING_FIELD_MANAGER)
 
     async def _patch_status(self, pod: Pod, status: Json) -> None:
         patch = {"metadata": {"uid": pod.uid}, "status": status}

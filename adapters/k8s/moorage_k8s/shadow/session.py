@@ -9,8 +9,8 @@ from moorage.model.admission import ObservationKind, Problem, SyncRequest
 from moorage.model.value import replace
 from moorage.v1 import admission_pb2_grpc
 from moorage_k8s import metrics
-from moorage_k8s.cache.cluster import now_ms
 from moorage_k8s.client.debounce import Debouncer
+from moorage_k8s.client.metadata import now_ms
 from moorage_k8s.core.model.unmanaged import with_unmanaged
 from moorage_k8s.reconciler.decisions import WatchClient
 from moorage_k8s.reconciler.sync import SyncClient

@@ -6,14 +6,14 @@ import msgspec
 
 from moorage.model.shadow import MAX_IGNORED, IgnoredSetting, IgnoredSettings
 from moorage.model.value import replace
-from moorage_k8s.cache.cluster import Cluster, now_ms
+from moorage_k8s.cache.cluster import Cluster
 from moorage_k8s.cache.definitions import WORKLOADS
 from moorage_k8s.cache.pods import read_pod
 from moorage_k8s.cache.stores import PodStore, fleet_stores
 from moorage_k8s.client.api import PODS, Api, Resource
 from moorage_k8s.client.events import Events
 from moorage_k8s.client.informer import RawStore, Store
-from moorage_k8s.client.metadata import Json
+from moorage_k8s.client.metadata import Json, now_ms
 from moorage_k8s.core import label_names
 from moorage_k8s.core.model.indexes import unindex
 from moorage_k8s.core.model.objects import NO_RULES, EventMessage, Pod, Subject

@@ -7,6 +7,7 @@ from functools import partial
 import msgspec
 from aiohttp import web
 
+from moorage.model.fleet import GPU
 from moorage_k8s.cache.definitions import LOCAL_QUEUES
 from moorage_k8s.client.api import Api, ApiError, Resource
 from moorage_k8s.client.metadata import Json
@@ -29,7 +30,8 @@ class Webhook:
     def __init__(self, api: Api) -> None:
         self._api = api
         # Only conditions depend on the cluster's accelerators, and the API server has tested those.
-        self._policies = {each.name: each for each in policies(LOCAL_QUEUES.versions[0]) if each.mutation}
+        every = policies(LOCAL_QUEUES.versions[0], dra_resources=[GPU])
+        self._policies = {each.name: each for each in every if each.mutation}
         self._mutations = Mutations({name: each.mutation for name, each in self._policies.items()})
 
     def application(self) -> web.Application:

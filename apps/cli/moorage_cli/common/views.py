@@ -9,9 +9,9 @@ from typing import Any
 from moorage.model.accelerators import shown_gpus, whole_gpus
 from moorage.model.admission import NodeHealth, NodeStatus, QueueStatus, QuotaUsage
 from moorage.model.federation import ClusterStatus
-from moorage.model.fleet import BLOCK, SUBBLOCK
 from moorage.model.ledger import HistoryEntry, Usage
 from moorage.model.quantities import shown
+from moorage.model.topologies import block_and_subblock
 from moorage.model.workload import Loss, ProvisioningOrder, Stop, Wait, Workload
 from moorage_cli.common.terminal import print_table
 
@@ -237,8 +237,8 @@ NODE_COLUMNS: Columns = {
     **_fields("name"),
     **_CLUSTER,
     "STATUS": _node_status,
-    "BLOCK": lambda node: node["labels"].get(BLOCK, ""),
-    "SUBBLOCK": lambda node: node["labels"].get(SUBBLOCK, ""),
+    "BLOCK": lambda node: block_and_subblock(node["labels"])[0],
+    "SUBBLOCK": lambda node: block_and_subblock(node["labels"])[1],
     **_GPUS,
     **_FREE_GPUS,
     "EMPTY_AT": lambda node: clock(node["empty_at"]),

@@ -8,8 +8,9 @@ from moorage.manifests.parsing.fields import quoted
 from moorage.model.admission import NodeStatus
 from moorage.model.config import Config, Drain, ref_of
 from moorage.model.errors import MoorageError, Reason
-from moorage.model.fleet import DEFAULT_LEVELS, SHORT_LEVELS, Node
+from moorage.model.fleet import SHORT_LEVELS, Node, level_name
 from moorage.model.quantities import counted
+from moorage.model.topologies import count_labels, level_called, recognised_levels
 from moorage.model.validation import require
 from moorage.model.value import replace
 from moorage_cli.common import options, views
@@ -28,26 +29,27 @@ Domain = Annotated[
 ]
 
 
-def _labels(domain: str) -> dict[str, str]:
+def _labels(domain: str, levels: tuple[str, ...]) -> dict[str, str]:
     labels: dict[str, str] = {}
     for part in domain.split(","):
         level, _, value = (each.strip() for each in part.partition("="))
         if not (level and value):
             raise argument("--domain", part).error(f"{quoted(part)} is not LEVEL=VALUE. Write it like block=b1.")
-        if labels.setdefault(SHORT_LEVELS.get(level.lower(), level), value) != value:
+        if labels.setdefault(level_called(level, levels), value) != value:
             raise argument("--domain", part).error(f"has two values for {level}. Give --domain once for each domain.")
     return labels
 
 
 def _whole_path(domain: str, nodes: list[Node]) -> dict[str, str]:
     """Adds the wider levels, since two blocks may each have a subblock of the same name."""
-    labels = _labels(domain)
+    levels = recognised_levels(count_labels(nodes))
+    labels = _labels(domain, levels)
     inside = [node for node in nodes if labels.items() <= node.labels.items()]
     if not inside:
         raise MoorageError(Reason.NOT_FOUND, f"no node is in {quoted(domain)}. `moorage get nodes` lists all.")
-    depth = max((index for index, level in enumerate(DEFAULT_LEVELS) if level in labels), default=0)
-    for short, level in list(SHORT_LEVELS.items())[:depth]:
-        value, *others = {node.labels.get(level) for node in inside}
+    depth = max((index for index, level in enumerate(levels) if level in labels), default=0)
+    for level in levels[:depth]:
+        short, (value, *others) = level_name(level), {node.labels.get(level) for node in inside}
         if others:
             message = f"{quoted(domain)} is in {counted(len(others) + 1, short)}. Add {short}=VALUE to say which."
             raise argument("--domain", domain).error(message)

@@ -5,11 +5,12 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from moorage.manifests.files import Bundle, read_files
-from moorage.manifests.nodes import uniform_nodes
+from moorage.manifests.node_tables import uniform_nodes
 from moorage.model.accelerators import Accelerators
 from moorage.model.errors import MoorageError, Reason
-from moorage.model.fleet import DEFAULT_LEVELS, Node, PodSet, TopologyRequest
+from moorage.model.fleet import Node, PodSet, TopologyRequest
 from moorage.model.placement import Allocation, Answer, GangRequest, PlaceRequest, Plan, RefusalCause, VictimRule
+from moorage.model.topologies import count_labels, levels_with, recognised_levels
 from moorage.model.validation import about, check_levels_known, check_pod_sets, require
 from moorage.model.value import replace
 from moorage.model.workload import WorkloadSpec
@@ -26,10 +27,11 @@ def _the_workload(bundle: Bundle) -> WorkloadSpec:
     return spec
 
 
-def _levels(bundle: Bundle) -> tuple[str, ...]:
+def _levels(bundle: Bundle, nodes: tuple[Node, ...], spec: WorkloadSpec) -> tuple[str, ...]:
     topologies = bundle.config.topologies
     require(len({each.levels for each in topologies}) < 2, "-f", "has several different Topologies. Give one.")
-    return topologies[0].levels if topologies else DEFAULT_LEVELS
+    named = [level for each in spec.pod_sets for level in each.topology.named_levels()]
+    return topologies[0].levels if topologies else levels_with(named, recognised_levels(count_labels(nodes)))
 
 
 def _flavored(pod_set: PodSet, bundle: Bundle) -> PodSet:
@@ -43,9 +45,9 @@ def _flavored(pod_set: PodSet, bundle: Bundle) -> PodSet:
     return pod_set
 
 
-def _as_running(held: Allocation, bundle: Bundle) -> Allocation:
+def _as_running(held: Allocation, bundle: Bundle, levels: tuple[str, ...]) -> Allocation:
     """It keeps its topology request for a move, unless finished pods or another topology make that meaningless."""
-    held = replace(held, levels=_levels(bundle), saved_at_ms=max(0, bundle.running_pods[held.id].started_at_ms))
+    held = replace(held, levels=levels, saved_at_ms=max(0, bundle.running_pods[held.id].started_at_ms))
     try:
         check_pod_sets(held.pod_sets)
         check_levels_known(held.pod_sets, held.levels)
@@ -93,13 +95,14 @@ def _warnings(bundle: Bundle, nodes: tuple[Node, ...], spec: WorkloadSpec, known
 class PlaceInput:
     def __init__(self, nodes: str, files: list[Path], running: list[Path], now_ms: int) -> None:
         is_count = nodes.isascii() and nodes.isdigit()
-        bundle = read_files([*([] if is_count else [Path(nodes)]), *files], running, now_ms)
+        bundle = read_files([*([] if is_count else [Path(nodes)]), *files], running, now_ms, preview=True)
         self.nodes = uniform_nodes(nodes, "--nodes") if is_count else bundle.nodes
         require(self.nodes, "--nodes", f"{nodes} has no nodes.")
         try:
             spec = _the_workload(bundle)
+            levels = _levels(bundle, self.nodes, spec)
             with about(spec.name):
-                check_levels_known(spec.pod_sets, _levels(bundle))
+                check_levels_known(spec.pod_sets, levels)
         except MoorageError as error:
             raise (bundle.locate(error) if error.subject else error) from None
         classes = {each.name: each.value for each in bundle.config.priority_classes}
@@ -108,10 +111,10 @@ class PlaceInput:
         # Names every running workload as a victim, with its priority as its tier.
         self.gang = GangRequest(
             tuple(_flavored(pod_set, bundle) for pod_set in spec.pod_sets),
-            _levels(bundle),
+            levels,
             victims=tuple(VictimRule(name, each.priority) for name, each in bundle.running_pods.items()),
         )
-        self.running = tuple(_as_running(held, bundle) for held in bundle.running)
+        self.running = tuple(_as_running(held, bundle, levels) for held in bundle.running)
         self.warnings = tuple(_warnings(bundle, self.nodes, spec, spec.priority_class in classes))
         # Each pod's rank in the whole workload, pod set after pod set.
         self.ranks = bundle.member_indexes.get(spec.name, range(spec.pods))

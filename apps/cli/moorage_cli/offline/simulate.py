@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 
 def _fleet(nodes: str) -> tuple[Node, ...]:
     from moorage.manifests.files import read_files
-    from moorage.manifests.nodes import uniform_nodes
+    from moorage.manifests.node_tables import uniform_nodes
 
     counted = nodes.lstrip("-").isdigit()
     return uniform_nodes(nodes, "--nodes") if counted else read_files([Path(nodes)]).nodes

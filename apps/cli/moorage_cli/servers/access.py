@@ -17,6 +17,7 @@ from moorage.model.errors import MoorageError, Reason
 from moorage.model.validation import require
 from moorage_cli.common.moments import argument
 from moorage_cli.common.terminal import plain
+from moorage_cli.servers.install import Kubeconfig, check_cluster
 
 app = typer.Typer(help="Make certificates, tokens and roles.", no_args_is_help=True)
 
@@ -37,6 +38,7 @@ _HOST = re.compile(r"(\*\.)?[A-Za-z0-9][A-Za-z0-9.-]{0,252}|[0-9A-Fa-f]*:[0-9A-F
 _NAME = re.compile(r"\w[^\s,;]*")
 
 Name = Annotated[str, typer.Argument(metavar="NAME", help="A person or a client, or group:NAME.")]
+Hosts = Annotated[list[str] | None, typer.Option(metavar="NAME", help="Another name or IP that clients call.")]
 File = Annotated[Path, typer.Option("--access", metavar="FILE", help="The access file to change.")]
 
 
@@ -54,22 +56,29 @@ def _read(path: Path) -> tuple[Grant, ...]:
     return read_grants(content_of(path), str(path))
 
 
-def _write(path: Path, grants: list[Grant]) -> None:
-    """In place and in one write, since a container may have mounted this very file."""
+def _as_text(grants: list[Grant]) -> str:
     from moorage.manifests.configuration.grants import COLUMNS
 
     text = io.StringIO()
     rows = ((each.subject, each.role.name.lower(), " ".join(each.groups), each.token_sha256) for each in grants)
     csv.writer(text, lineterminator="\n").writerows((COLUMNS, *rows))
-    path.write_text(text.getvalue(), "utf-8")
+    return text.getvalue()
+
+
+def _write(path: Path, grants: list[Grant]) -> None:
+    """In place and in one write, since a container may have mounted this very file."""
+    path.write_text(_as_text(grants), "utf-8")
+
+
+def _checked_hosts(names: list[str] | None) -> list[str]:
+    for name in names or ():
+        require(_HOST.fullmatch(name), "--host", f'"{name}" is not a host name or an IP address. Leave any port out.')
+    return names or []
 
 
 @app.command()
 def init(
-    folder: Annotated[Path, typer.Argument(metavar="DIR", help="A new or empty folder.")],
-    host: Annotated[
-        list[str] | None, typer.Option(metavar="NAME", help="Another name or IP that clients call.")
-    ] = None,
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="A new or empty folder.")], host: Hosts = None
 ) -> None:
     """Make a private CA, the services' certificate, an access file and an admin's token."""
     from moorage.rpc import tls
@@ -77,10 +86,8 @@ def init(
 
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise MoorageError(Reason.INVALID_FIELD, "is in the way. Give a new or empty folder.", subject=str(folder))
-    for name in host or ():
-        require(_HOST.fullmatch(name), "--host", f'"{name}" is not a host name or an IP address. Leave any port out.')
     authority = Certificate("Moorage CA", hosts=(), days=_DAYS)
-    own = Certificate(tls.SERVICE_NAME, issuer=authority, hosts=(*_HOSTS, *(host or ())), days=_DAYS)
+    own = Certificate(tls.SERVICE_NAME, issuer=authority, hosts=(*_HOSTS, *_checked_hosts(host)), days=_DAYS)
     token, admin = _new_token(Grant("admin", Role.ADMIN))
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     (folder / tls.CA).write_text(authority.pem)
@@ -91,6 +98,43 @@ def init(
     here = quote(str(folder.absolute()))
     print(plain(f"Start each service with: --tls {here} --access {here}/{ACCESS_FILE}"))
     print(plain(f"Then: export MOORAGE_CA={here}/{tls.CA} MOORAGE_TOKEN=$(cat {here}/admin.token)"))
+
+
+@app.command("secrets")
+def keep_secrets(
+    kubeconfig: Kubeconfig = None,
+    tls: Annotated[
+        bool, typer.Option("--tls", help="A CA, and the services' certificate. Renews that when due.")
+    ] = False,
+    host: Hosts = None,
+    admin: Annotated[
+        bool, typer.Option("--admin", help="An access file, with tokens for an admin and metrics.")
+    ] = False,
+    postgres: Annotated[
+        bool, typer.Option("--postgres", help="A password and a certificate for the trial Postgres.")
+    ] = False,
+) -> None:
+    """Make those of the Helm chart's Secrets that are missing. The chart runs this."""
+    check_cluster(kubeconfig)
+    hosts = [*_HOSTS, *_checked_hosts(host)]
+    import asyncio
+
+    from moorage_k8s.install import secrets as cluster_secrets
+    from moorage_k8s.install.editing import administering
+
+    async def keep() -> None:
+        async with administering(kubeconfig, False, print) as editor:
+            if tls:
+                await cluster_secrets.keep_certificate(editor, hosts)
+            if admin:
+                grants = {"token": Grant("admin", Role.ADMIN), "metrics-token": Grant("metrics", Role.VIEWER)}
+                made = {key: _new_token(each) for key, each in grants.items()}
+                access_file = {ACCESS_FILE: _as_text([each for _, each in made.values()])}
+                await cluster_secrets.keep_access(editor, access_file, {key: token for key, (token, _) in made.items()})
+            if postgres:
+                await cluster_secrets.keep_postgres(editor)
+
+    asyncio.run(keep())
 
 
 @app.command()

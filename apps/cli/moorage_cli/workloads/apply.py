@@ -48,7 +48,7 @@ def apply(
     """Apply queues, nodes and workloads. If any of it is invalid, nothing changes."""
     from moorage.manifests.files import read_files
 
-    bundle = read_files(file for path in files for file in options.files_at(path, recursive))
+    bundle = read_files((file for path in files for file in options.files_at(path, recursive)), preview=dry_run)
     own_name = default_submitter()
     workloads = [replace(spec, submitter=submitter or spec.submitter or own_name) for spec in bundle.workloads]
     with connect(server) as client:

@@ -10,7 +10,6 @@ from moorage.manifests.parsing.durations import own_duration_ms
 from moorage.manifests.parsing.fields import Field, Json, Reading
 from moorage.model.errors import MoorageError
 from moorage.model.federation import COPIED
-from moorage.model.fleet import SHORT_LEVELS
 from moorage.model.validation import require
 from moorage.model.workload import WorkloadSpec
 from moorage_cli.common.moments import argument
@@ -72,7 +71,7 @@ def job_of(gang: Gang, namespace: str, queue: tuple[str, str], *, at_hub: bool =
         keys.MAX_EXEC: limit_ms and str(ceil(limit_ms / 1000)),
     }
     levels = {keys.REQUIRED: gang.required, keys.PREFERRED: gang.preferred}
-    topology = {key: SHORT_LEVELS.get(level.lower(), level) for key, level in levels.items() if level}
+    topology = {key: level for key, level in levels.items() if level}
     limits = _given(**gang.resources)
     container = _given(name="main", image=gang.image, command=list(gang.command), resources={"limits": limits})
     pod = _given(restartPolicy="Never", nodeSelector=_selector(gang), containers=[container])

@@ -13,6 +13,7 @@ from moorage.manifests.parsing.durations import own_duration_ms
 from moorage.model.config import Queue
 from moorage.model.errors import MoorageError, Reason
 from moorage.model.fleet import GPU
+from moorage.model.topologies import level_called
 from moorage.model.validation import require
 from moorage.model.value import replace
 from moorage.model.workload import WaitCause, Workload, WorkloadState
@@ -151,8 +152,10 @@ def submit(
     require("/" in resource, "--resource", "is no accelerator's resource. Write it like amd.com/gpu.")
     resources = {resource: str(gpus or ""), "cpu": cpu, "memory": memory}
     terms = priority_class, min_runtime, time_limit, image, command or (), cluster or (), exclude_cluster or ()
-    gang = quick_job.Gang(name, pods, resources, required, preferred, select or (), *terms)
     with connect(server) as client:
+        levels = client.fleet().levels if required or preferred else ()
+        required, preferred = level_called(required, levels), level_called(preferred, levels)
+        gang = quick_job.Gang(name, pods, resources, required, preferred, select or (), *terms)
         members = [each.name for each in client.clusters()] if image or cluster or exclude_cluster else []
         for flag, names in (("--cluster", gang.clusters), ("--exclude-cluster", gang.excluded_clusters)):
             require(members or not names, flag, "is for a hub, and this is a single cluster. Leave it out.")

@@ -27,7 +27,10 @@ from moorage.model.config import (
 from moorage.model.errors import MoorageError
 
 _SHAPES = kueue_shapes.SHAPES | native.SHAPES
-_PROVISIONING_CLASS = f"{keys.MOORAGE}provisioning-class"
+_FLAVOR_ANNOTATIONS: Table = {
+    f"{keys.MOORAGE}provisioning-class": ("provisioning_class", Field.text),
+    keys.AUTOSCALED: ("autoscaled", lambda field: field.required().choice("true", "false") == "true"),
+}
 _FLAVOR: Table = {
     "nodeLabels": ("node_labels", Field.texts),
     "nodeTaints": ("node_taints", selectors.taints),
@@ -43,7 +46,7 @@ def _take_topology(parts: Parts) -> None:
 
 def _take_flavor(parts: Parts) -> None:
     parts.take(parts.root["spec"], _FLAVOR)
-    parts.take(parts.root["metadata"]["annotations"], {_PROVISIONING_CLASS: ("provisioning_class", Field.text)})
+    parts.take(parts.root["metadata"]["annotations"], _FLAVOR_ANNOTATIONS)
 
 
 def _take_priority_class(parts: Parts) -> None:
@@ -94,7 +97,7 @@ def config_from(root: Field) -> Reading[ConfigObject]:
         terms.take_from_annotations(parts)
     # Any label of a namespace may be one that a selector looks at.
     elif value_type is not Namespace:
-        parts.warnings += idle_marks(root, annotations=(_PROVISIONING_CLASS,) if value_type is Flavor else ())
+        parts.warnings += idle_marks(root, annotations=_FLAVOR_ANNOTATIONS if value_type is Flavor else ())
     take(parts)
     return parts.build(value_type, _ref(root).name)
 

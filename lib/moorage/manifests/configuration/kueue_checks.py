@@ -38,10 +38,13 @@ def _node_labels_from(updates: Field) -> dict[str, str]:
     }
 
 
+# They are the same to Moorage, whose templates have nothing but what decides where a pod fits.
+_MERGE_POLICIES = ("IdenticalPodTemplates", "IdenticalWorkloadSchedulingRequirements")
 _PROVISIONER: Table = {
     "parameters": ("parameters", Field.texts),
     "managedResources": ("resources", Field.names),
     "podSetUpdates": ("node_labels_from", _node_labels_from),
+    "podSetMergePolicy": ("merges_pod_sets", lambda field: bool(field.choice(*_MERGE_POLICIES))),
 }
 _RETRIES: Table = {"backoffLimitCount": ("retry_limit", Field.integer), **BACKOFF}
 

@@ -16,10 +16,15 @@ reach_to_reclaim = word(_REACH | {"Any": Reach.ANY})
 _SCOPE = word({"NoAdmissionFairSharing": Sharing.UNSPECIFIED, "UsageBasedAdmissionFairSharing": Sharing.USAGE})
 
 
+def _amount(field: Field, resource: str) -> int:
+    """People write a huge number to mean no limit, so one that is too large to store is taken as the largest."""
+    return min(quantity(field, resource, limit=None), MAX_TOTAL)
+
+
 def quota_from(parts: Parts, path: str, resource: str, nominal: Field, borrowing: Field, lending: Field) -> Quota:
     parts.origins |= {path: nominal, f"{path}.borrowing_limit": borrowing, f"{path}.lending_limit": lending}
-    limits = (quantity(limit, resource, MAX_TOTAL) if limit.given else None for limit in (borrowing, lending))
-    return Quota(resource, quantity(nominal, resource, MAX_TOTAL), *limits)
+    limits = (_amount(limit, resource) if limit.given else None for limit in (borrowing, lending))
+    return Quota(resource, _amount(nominal, resource), *limits)
 
 
 def _flavor_quota(parts: Parts, path: str, field: Field, covered: tuple[str, ...]) -> FlavorQuota:

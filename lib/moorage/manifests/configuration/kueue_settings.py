@@ -71,6 +71,11 @@ def _take_readiness(parts: Parts, block: Field, older: bool) -> None:
         parts.warnings.append(block["blockAdmission"].warning(message))
 
 
+def _device_classes(mappings: Field) -> dict[str, str]:
+    classes = ((each, name) for each in mappings.items() for name in each["deviceClassNames"].required().names())
+    return {name: each["name"].required().text() for each, name in classes}
+
+
 def configuration_from(root: Field) -> Reading[Settings]:
     parts = Parts(root, check_shape(root, kueue_shapes.CONFIGURATION))
     older = root["apiVersion"].required().choice(*VERSIONS) == VERSIONS[0]
@@ -80,7 +85,12 @@ def configuration_from(root: Field) -> Reading[Settings]:
     parts.take(root, {"admissionFairSharing": ("usage", _usage)})
     _take_readiness(parts, root["waitForPodsReady"], older)
     parts.take(root["objectRetentionPolicies"]["workloads"], {"afterFinished": ("keep_finished_ms", duration_ms)})
+    parts.take(root["resources"], {"deviceClassMappings": ("device_classes", _device_classes)})
     return parts.build(Settings, SETTINGS_NAME)
+
+
+def is_kueues_config_map(root: Field) -> bool:
+    return root["data"][_CONFIG_MAP_KEY].given or root["metadata"]["name"].text().endswith("kueue-manager-config")
 
 
 def config_map_from(root: Field) -> Reading[Settings]:

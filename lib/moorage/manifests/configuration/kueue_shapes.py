@@ -46,10 +46,9 @@ _ADMISSION_CHECK: Shape = {
     "retryDelayMinutes": Unused(Field.integer, "retryStrategy of the ProvisioningRequestConfig sets the pause", (15,)),
 }
 _PROVISIONER: Shape = {
-    **names("provisioningClassName parameters managedResources"),
+    **names("provisioningClassName parameters managedResources podSetMergePolicy"),
     "retryStrategy": names("backoffLimitCount backoffBaseSeconds backoffMaxSeconds"),
     "podSetUpdates": {"nodeSelector": [names("key valueFromProvisioningClassDetail")]},
-    "podSetMergePolicy": Unused(Field.text, "each pod set is ordered by itself"),
 }
 
 SHAPES: dict[str, Shape] = {
@@ -67,6 +66,7 @@ OF_THE_PROCESS = names(
     """clientConnection controller featureGates health internalCertManagement leaderElection metrics namespace
     pprofBindAddress queueVisibility tls visibilityServer webhook"""
 )
+_AS_WRITTEN = Unused(None, "requests count as they are written")
 _BY_LABEL = "a Job is queued by its label, or by a LocalQueue named default"
 
 CONFIGURATION: Shape = {
@@ -90,5 +90,8 @@ CONFIGURATION: Shape = {
     "managedJobsNamespaceSelector": Unused(LABEL_SELECTOR, _BY_LABEL),
     "integrations": Unused(None, "the kinds that Moorage runs are fixed"),
     "multiKueue": Unused(None, _ONE_CLUSTER),
-    "resources": Unused(None, "requests count as they are written"),
+    "resources": {
+        "deviceClassMappings": [{**names("name deviceClassNames"), "sources": Unused(None, "each device counts once")}],
+        **dict.fromkeys(("excludeResourcePrefixes", "quotaCheckStrategy", "transformations"), _AS_WRITTEN),
+    },
 }

@@ -191,6 +191,7 @@ _SETTINGS: Table = {
     "budgetWindow": ("budget_window_ms", own_duration_ms),
     "budgetHalfLife": ("budget_half_life_ms", own_duration_ms),
     "accelerators": ("accelerators", _weights),
+    "deviceClasses": ("device_classes", Field.texts),
     "gpuWeights": ("gpu_weights", _weights),
     "drainTaints": ("drain_taints", Field.names),
     "drainConditions": ("drain_conditions", Field.names),

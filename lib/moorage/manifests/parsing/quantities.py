@@ -42,13 +42,13 @@ def exact_quantity(field: Field) -> Fraction:
     return amount
 
 
-def quantity(field: Field, resource: str, limit: int = MAX_QUANTITY) -> int:
+def quantity(field: Field, resource: str, limit: int | None = MAX_QUANTITY) -> int:
     """Rounds up, as Kubernetes does."""
     exact = exact_quantity(field)
     if "/" in resource and exact.denominator != 1:
         raise field.error(f"{field.value} is not a whole number, and {resource} cannot be divided.")
     amount = math.ceil(exact * 1000 if resource == "cpu" else exact)
-    if amount > limit:
+    if limit is not None and amount > limit:
         raise field.error(f"{field.value} is above the limit of {shown(limit, resource)}.", Reason.LIMIT_EXCEEDED)
     return amount
 

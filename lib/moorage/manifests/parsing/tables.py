@@ -3,7 +3,7 @@
 import csv
 import io
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from decimal import Decimal
 from itertools import islice
 
@@ -35,7 +35,7 @@ def _plain(title: str) -> str:
     return re.sub(r"[\s_-]", "", title).casefold()
 
 
-def _header(text: str, file: str, required: Sequence[str]) -> tuple[str, int, list[str]]:
+def _header(text: str, file: str, required_by: Callable[[list[str]], Sequence[str]]) -> tuple[str, int, list[str]]:
     """The separator, line and titles of the first row that names every required column."""
     candidates = [
         (separator, line, cells)
@@ -45,10 +45,11 @@ def _header(text: str, file: str, required: Sequence[str]) -> tuple[str, int, li
 
     def missing(cells: list[str]) -> list[str]:
         titles = set(map(_plain, cells))
-        return [column for column in required if _plain(column) not in titles]
+        return [column for column in required_by(cells) if _plain(column) not in titles]
 
     best = min(candidates, key=lambda each: (len(missing(each[2])), each[1]), default=(",", 1, []))
     if absent := missing(best[2]):
+        required = required_by(best[2])
         what = "there is no header" if len(absent) == len(required) else f"the header lacks {', '.join(absent)}"
         raise error_at(file, best[1], f"{what}. The table needs the columns {','.join(required)}.")
     return best
@@ -64,15 +65,24 @@ def _row(columns: list[str], cells: list[str], file: str, line: int) -> Field:
 
 
 def read_table(
-    data: bytes, file: str, required: Sequence[str], optional: Sequence[str] = (), *, may_be_empty: bool = False
+    data: bytes,
+    file: str,
+    required: Sequence[str],
+    optional: Sequence[str] = (),
+    *,
+    may_be_empty: bool = False,
+    required_by: Callable[[list[str]], Sequence[str]] | None = None,
 ) -> Iterator[Field]:
-    """Each row as a mapping from column to text, less its empty cells. Other columns keep their titles as written."""
+    """Each row as a mapping from column to text, less its empty cells. Other columns keep their titles as written.
+
+    `required_by` gives the required columns, where those depend on a header's titles.
+    """
     try:
         text = data.decode("utf-8-sig")
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
         raise error_at(file, line, 'the file is not UTF-8 text. Save it as "CSV UTF-8".') from None
-    separator, header_line, titles = _header(text, file, required)
+    separator, header_line, titles = _header(text, file, required_by or (lambda _: required))
     known = {_plain(column): column for column in (*required, *optional)}
     columns = [known.get(_plain(title), title) for title in titles]
     seen = set()

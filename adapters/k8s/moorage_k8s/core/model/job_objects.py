@@ -1,11 +1,20 @@
 """What the adapter keeps of each queued object, whatever its kind. One or several of them make a workload."""
 
+from collections import Counter
 from collections.abc import Iterable
 from typing import Any
 
 from moorage.model.value import Value
-from moorage.model.workload import WorkloadSpec
-from moorage_k8s.core.model.objects import NO_RULES, EventMessage, Labels, PodRules, RankAssignment, Subject
+from moorage.model.workload import Workload, WorkloadSpec
+from moorage_k8s.core.model.objects import (
+    NO_RULES,
+    DeviceClaimRef,
+    EventMessage,
+    Labels,
+    PodRules,
+    RankAssignment,
+    Subject,
+)
 
 # The kinds of workload that are made of several objects: pods alone, or objects of any kinds.
 POD_GROUP, GROUP = "PodGroup", "Group"
@@ -47,6 +56,7 @@ class Template(Value, frozen=True):
     """What a pod set's pods will take from other objects."""
 
     claims: tuple[str, ...] = ()
+    device_claims: tuple[DeviceClaimRef, ...] = ()
     runtime_class: str = ""
     # The sizes of its containers, as in a pod's spec. None for a pod, which has its defaults already.
     sizes: dict[str, Any] | None = None
@@ -123,10 +133,17 @@ class JobObject(Value, frozen=True):
     deleted: bool = False
     # It is older than the admission policies, so its pods go to another scheduler.
     predates_policies: bool = False
+    # Its templates still have what an order of nodes needed.
+    has_edited_templates: bool = False
 
     @property
     def ended(self) -> bool:
         return self.deleted or self.outcome is not None
+
+
+def pod_set_prefix(obj: JobObject) -> str:
+    """Starts the names of an object's pod sets in a group. It differs for a new object of the same name."""
+    return f"{obj.subject.kind}/{obj.subject.name}.{obj.subject.uid[:8]}/"
 
 
 class WorkloadOwner(Value, frozen=True):
@@ -167,3 +184,14 @@ class WorkloadOwner(Value, frozen=True):
     @property
     def is_one_pod(self) -> bool:
         return self.spec is not None and self.spec.kind == "Pod"
+
+
+def is_as_admitted(owner: WorkloadOwner, workload: Workload) -> bool:
+    """Members may have ended, but none may have joined or changed its count."""
+    counts = {each.name: each.count for each in workload.spec.pod_sets}
+    if owner.spec is None:
+        sizes: Counter[str] = Counter()
+        for group in owner.replica_groups:
+            sizes[group.pod_set] += group.size
+        return all(counts.get(name) == size for name, size in sizes.items())
+    return all(counts.get(each.name) == each.count for each in owner.spec.pod_sets)

@@ -62,6 +62,19 @@ class PodRules(Value, frozen=True):
 NO_RULES = PodRules()
 
 
+class DeviceClaimRef(Value, frozen=True):
+    """An entry of a pod's `resourceClaims`. It has both names once a pod's claim has been made from the template."""
+
+    claim: str = ""
+    template: str = ""
+
+
+class Uncounted(Value, frozen=True):
+    why: str = ""
+    # It is no use to wait for another object.
+    for_good: bool = False
+
+
 class Pod(Value, frozen=True):
     uid: str = ""
     namespace: str = ""
@@ -73,6 +86,15 @@ class Pod(Value, frozen=True):
     by_parent: bool = False
     # Shared by pods that are alike. A bound pod keeps only its requests and ports.
     needs: PodSet = PodSet()
+    # Set if DRA adds to `needs`: what its spec itself asks for.
+    own_needs: PodSet | None = None
+    device_claims: tuple[DeviceClaimRef, ...] = ()
+    # Why its devices cannot be counted, if that is so.
+    uncounted: Uncounted | None = None
+    # Keys of its node selector that an order of nodes put there, and that its next pods will not have.
+    selects_for_order: tuple[str, ...] = ()
+    # It has the condition that makes an autoscaler add a node.
+    unschedulable: bool = False
     # The names of its volume claims.
     claims: tuple[str, ...] = ()
     labels: Labels = ()

@@ -6,6 +6,7 @@ from typing import TypeVar
 
 from moorage.model.fleet import Selector, Toleration
 from moorage.model.value import Resources, Value
+from moorage_k8s.core.model.devices import Devices
 from moorage_k8s.core.model.neighbours import Neighbours
 
 T = TypeVar("T")
@@ -129,6 +130,7 @@ class RelatedObjects:
     storage_capacities: Table[StorageCapacity] = field(default_factory=dict)
     # By API group.
     pod_groups: dict[str, Table[PodGroup]] = field(default_factory=dict)
+    devices: Devices = field(default_factory=Devices)
     neighbours: Neighbours = field(default_factory=Neighbours)
 
 

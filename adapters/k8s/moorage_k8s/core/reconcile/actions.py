@@ -7,9 +7,25 @@ from moorage_k8s.core.model.objects import Pod, RankAssignment
 from moorage_k8s.core.model.volumes import VolumeChoice
 
 
+class TemplateEdit(Value, frozen=True):
+    """What an autoscaler must find on a pod from its creation on."""
+
+    annotations: dict[str, str] = {}
+    node_selector: dict[str, str] = {}
+
+
 class Resume(Value, frozen=True):
     objects: tuple[JobObject, ...] = ()
     attempt: int = 0
+    # By an object's key, one for each of its templates. Any earlier edit is undone.
+    edits: dict[str, tuple[TemplateEdit, ...]] = {}
+
+
+class ShowPods(Value, frozen=True):
+    """Gives pods tolerations and marks them as unschedulable, so that an autoscaler makes nodes for them."""
+
+    pods: tuple[tuple[Pod, tuple[Toleration, ...]], ...] = ()
+    message: str = ""
 
 
 class Remove(Value, frozen=True):
@@ -76,4 +92,4 @@ class ReapplyPolicies(Value, frozen=True):
     objects: tuple[JobObject, ...] = ()
 
 
-Action = Resume | Warn | Remove | Delete | Bind | ChooseVolumes | Adopt | FailPods | ReapplyPolicies
+Action = Resume | ShowPods | Warn | Remove | Delete | Bind | ChooseVolumes | Adopt | FailPods | ReapplyPolicies

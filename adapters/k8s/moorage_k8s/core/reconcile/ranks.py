@@ -75,6 +75,8 @@ class RankMatch:
             if (assignment := pod.assignment) is None:
                 if pod.controller_key in self._controller_keys and pod.waiting:
                     number, fixed_index = self._controller_keys[pod.controller_key]
+                    if pod.uncounted:
+                        continue
                     if pod.bindable:
                         self._waiting[number].append((pod.index if fixed_index is None else fixed_index, pod))
                     else:

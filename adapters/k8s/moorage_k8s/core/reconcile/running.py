@@ -8,13 +8,12 @@ from moorage.model.admission import ObservationKind as Seen
 from moorage.model.matching import affinity_allows, unmatched_label
 from moorage.model.value import replace
 from moorage.model.workload import Workload, WorkloadState
-from moorage_k8s.core import label_names
 from moorage_k8s.core.model import volumes
-from moorage_k8s.core.model.job_objects import ReplicaGroup, WorkloadOwner
+from moorage_k8s.core.model.job_objects import ReplicaGroup, WorkloadOwner, is_as_admitted
 from moorage_k8s.core.model.objects import EventMessage, Pod
 from moorage_k8s.core.model.unmanaged import why_node_closed
-from moorage_k8s.core.reconcile import conflicts, failures, slow_starts, unreachable
-from moorage_k8s.core.reconcile.actions import Bind, Binding, ChooseVolumes, Resume
+from moorage_k8s.core.reconcile import autoscaling, conflicts, failures, slow_starts, unreachable
+from moorage_k8s.core.reconcile.actions import Bind, Binding, ChooseVolumes
 from moorage_k8s.core.reconcile.inputs import ReconcileInput, ReconcileResult
 from moorage_k8s.core.reconcile.ranks import RankMatch
 from moorage_k8s.core.reconcile.room import CapacityCheck, asks_for_more
@@ -29,17 +28,6 @@ _GATED = EventMessage("Waiting", "It is admitted, and waits for the scheduling g
 
 def _broken(inputs: ReconcileInput, why: str) -> ReconcileResult:
     return ReconcileResult(observations=(inputs.observation(Seen.BROKEN, why),))
-
-
-def is_as_admitted(owner: WorkloadOwner, workload: Workload) -> bool:
-    """Members may have ended, but none may have joined or changed its count."""
-    counts = {each.name: each.count for each in workload.spec.pod_sets}
-    if owner.spec is None:
-        sizes: Counter[str] = Counter()
-        for group in owner.replica_groups:
-            sizes[group.pod_set] += group.size
-        return all(counts.get(name) == size for name, size in sizes.items())
-    return all(counts.get(each.name) == each.count for each in owner.spec.pod_sets)
 
 
 def _trouble_with(inputs: ReconcileInput, workload: Workload, pod: Pod) -> str:
@@ -75,7 +63,7 @@ def reconcile(
             return _broken(inputs, "it was suspended while it ran.")
         if stale_pod:
             return removal(inputs, owner) or ReconcileResult()
-        return ReconcileResult(Resume(unresumed, status.attempt))
+        return ReconcileResult(autoscaling.resumption(workload, unresumed, status.attempt))
     if stale_pod:
         return _broken(inputs, f"pod {stale_pod.name} runs on {stale_pod.node} outside this attempt.")
     why = next(filter(None, (_trouble_with(inputs, workload, pod) for pod in occupants if not pod.terminating)), "")
@@ -118,7 +106,7 @@ def _run(
         times = (result.requeue_at_ms, *(pod.killed_at_ms for pod in awaited))
         requeue_at_ms = min((at_ms for at_ms in times if at_ms > inputs.at_ms), default=0)
         return replace(result, observations=observations + result.observations, requeue_at_ms=requeue_at_ms)
-    return replace(_bind(inputs, workload, bindings), observations=observations)
+    return replace(_bind(inputs, workload, owner, bindings), observations=observations)
 
 
 def _while_it_waits(inputs: ReconcileInput, owner: WorkloadOwner, matches: list[RankMatch]) -> ReconcileResult:
@@ -144,7 +132,7 @@ def _may_begin(matches: list[RankMatch], bindings: list[Binding]) -> bool:
     return on_their_way and len(bindings) >= _FIRST_WAVE and all(each.pod.by_parent for each in bindings)
 
 
-def _bind(inputs: ReconcileInput, workload: Workload, bindings: list[Binding]) -> ReconcileResult:
+def _bind(inputs: ReconcileInput, workload: Workload, owner: WorkloadOwner, bindings: list[Binding]) -> ReconcileResult:
     """Volumes come first, so that no pod runs while another may yet need a different node."""
     consumers = [(each.pod, inputs.nodes[each.node]) for each in bindings if each.pod.claims]
     if claim := next((name for pod, _ in consumers for name in volumes.unbound_claims(inputs.related, pod)), ""):
@@ -152,11 +140,7 @@ def _bind(inputs: ReconcileInput, workload: Workload, bindings: list[Binding]) -
         event = EventMessage("Waiting", f'It is admitted, and waits for its volume claim "{claim}" to be bound.')
         action = ChooseVolumes(tuple(chosen)) if chosen else None
         return ReconcileResult(action, requeue_at_ms=inputs.at_ms + _VOLUME_POLL_MS, event=event)
-    order = workload.status.provisioning
-    consuming = (
-        {label_names.CONSUMES: order.name, label_names.CONSUMES_CLASS: order.provisioner.class_name} if order else {}
-    )
-    return ReconcileResult(Bind(tuple(bindings), consuming))
+    return ReconcileResult(Bind(tuple(bindings), autoscaling.annotations_at_bind(workload, owner)))
 
 
 def _is_mismatch(inputs: ReconcileInput, workload: Workload, binding: Binding) -> bool:

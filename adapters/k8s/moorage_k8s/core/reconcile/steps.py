@@ -4,7 +4,7 @@ from moorage.model.admission import Observation, ObservationKind
 from moorage.model.value import replace
 from moorage.model.workload import WorkloadState
 from moorage_k8s.core.model.job_objects import WorkloadOwner
-from moorage_k8s.core.reconcile import adoption, failures, found_attempts, running, stopping, unreachable
+from moorage_k8s.core.reconcile import adoption, autoscaling, failures, found_attempts, running, stopping, unreachable
 from moorage_k8s.core.reconcile.inputs import ReconcileInput, ReconcileResult
 
 # How far ahead of ours the clock of a pod may be.
@@ -28,6 +28,8 @@ def _reconcile(inputs: ReconcileInput, undecided: set[str]) -> ReconcileResult:
         return ReconcileResult(observations=found)
     if workload and workload.status.state in (WorkloadState.ADMITTED, WorkloadState.RUNNING):
         result = running.reconcile(inputs, workload, owner, undecided)
+    elif workload and autoscaling.waits_for_autoscaler(workload.status):
+        result = autoscaling.reconcile(inputs, workload, owner) or stopping.reconcile(inputs, owner)
     else:
         result = adoption.reapply_policies(inputs, owner) or stopping.reconcile(inputs, owner)
     if not result.action and (failing := unreachable.to_fail(inputs, owner)):

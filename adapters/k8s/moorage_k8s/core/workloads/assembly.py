@@ -18,6 +18,7 @@ from moorage_k8s.core.model.job_objects import (
     ReplicaGroup,
     Template,
     WorkloadOwner,
+    pod_set_prefix,
 )
 from moorage_k8s.core.reconcile.owner_events import invalid
 
@@ -44,11 +45,6 @@ def with_children(obj: JobObject, children: Iterable[JobObject]) -> JobObject:
 
 def owner_of_one(obj: JobObject) -> WorkloadOwner:
     return WorkloadOwner((obj,), obj.spec, None, obj.templates, obj.replica_groups, obj.outcome, obj.deleted)
-
-
-def pod_set_prefix(obj: JobObject) -> str:
-    """Starts the names of an object's pod sets in a group. It differs for a new object of the same name."""
-    return f"{obj.subject.kind}/{obj.subject.name}.{obj.subject.uid[:8]}/"
 
 
 def _ended(members: Sequence[JobObject], size: int) -> WorkloadOwner:
@@ -89,6 +85,7 @@ def _joint_spec(uid: str, group: Group, specs: Sequence[WorkloadSpec]) -> Worklo
         checkpoint_interval_ms=max(each.checkpoint_interval_ms for each in specs),
         grace_ms=max(each.grace_ms for each in specs),
         once=any(each.once for each in specs),
+        provisioning_parameters=next(filter(None, (each.provisioning_parameters for each in specs)), {}),
         awaits=next((each.awaits for each in specs if each.awaits), ""),
     )
 

@@ -5,9 +5,9 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from moorage.model.value import replace
 from moorage.model.workload import StopCause, Workload, WorkloadState
 from moorage_k8s.core.model.indexes import unindex
-from moorage_k8s.core.model.job_objects import GROUP, POD_GROUP, Group, JobObject, WorkloadOwner
+from moorage_k8s.core.model.job_objects import GROUP, POD_GROUP, Group, JobObject, WorkloadOwner, pod_set_prefix
 from moorage_k8s.core.model.related_objects import RelatedObjects, find
-from moorage_k8s.core.workloads.assembly import owner_of_group, owner_of_one, pod_set_prefix, with_children
+from moorage_k8s.core.workloads.assembly import owner_of_group, owner_of_one, with_children
 
 
 class JobObjectIndex:

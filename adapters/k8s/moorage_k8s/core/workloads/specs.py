@@ -10,15 +10,15 @@ from moorage.model.fleet import PodSet, Toleration
 from moorage.model.value import replace
 from moorage.model.workload import StopCause, WorkloadSpec, WorkloadState
 from moorage_k8s.core import label_names
-from moorage_k8s.core.model import disruptions, volumes
+from moorage_k8s.core.model import devices, disruptions, volumes
 from moorage_k8s.core.model.affinity import both
-from moorage_k8s.core.model.job_objects import Template, WorkloadOwner, controller_keys_of
+from moorage_k8s.core.model.job_objects import Template, WorkloadOwner, controller_keys_of, is_as_admitted
+from moorage_k8s.core.model.objects import Pod
 from moorage_k8s.core.model.related_objects import RelatedObjects, find
 from moorage_k8s.core.reconcile import unreachable
 from moorage_k8s.core.reconcile.adoption import plan_adoption
 from moorage_k8s.core.reconcile.found_attempts import found_attempt
 from moorage_k8s.core.reconcile.inputs import ReconcileInput
-from moorage_k8s.core.reconcile.running import is_as_admitted
 from moorage_k8s.core.workloads import constraints, resource_quotas
 
 SOURCE = "kubernetes"
@@ -69,12 +69,15 @@ def _effective_spec(
 ) -> WorkloadSpec:
     """Adds what the cluster gives pods beyond their template, as far as it can be foreseen or has been seen."""
     status, pod_sets, injected, obstacles = inputs.status, [], [], [spec.awaits]
+    known_devices, uncounted = inputs.related.devices, []
     learned = {each.name: each for each in known.injected} if known else {}
     just_learned = status.stop is not None and status.stop.cause is StopCause.CHANGED
     for pod_set, template in zip(spec.pod_sets, owner.templates, strict=True):
         controller_keys = controller_keys_of(owner.groups_of(pod_set.name))
         waiting = [pod for pod in inputs.pods if pod.controller_key in controller_keys and pod.waiting]
         predicted = _with_cluster_defaults(inputs.related, spec.namespace, pod_set, template)
+        predicted, of_template = devices.with_claims(known_devices, spec.namespace, predicted, template.device_claims)
+        uncounted += [of_template, *(pod.uncounted for pod in waiting if not pod.by_parent)]
         if template.runtime_class and not find(inputs.related.runtime_classes, "", template.runtime_class):
             obstacles.append(f'Its RuntimeClass "{template.runtime_class}" does not exist.')
         real = predicted = _with_volume_affinity(inputs.related, spec.namespace, predicted, template.claims, obstacles)
@@ -82,14 +85,28 @@ def _effective_spec(
             # A Job's pods are gone while it waits, so what they showed is kept.
             added = before if just_learned else PodSet(requests=before.requests, host_ports=before.host_ports)
             real = _at_least(real, replace(added, requests=dict(Counter(real.requests) + Counter(added.requests))))
-        for needs in {id(pod.needs): pod.needs for pod in waiting}.values():
-            real = _at_least(real, needs)
+        for pod in {id(pod.needs): pod for pod in waiting}.values():
+            real = _at_least(real, _without_order(pod))
         own_claims = (name for pod in waiting for name in pod.claims if name not in template.claims)
         real = _with_volume_affinity(inputs.related, spec.namespace, real, own_claims, obstacles)
         pod_sets.append(real)
         if template.sizes is not None and real != predicted:
             injected.append(_injected_into(real, predicted))
-    return replace(spec, pod_sets=tuple(pod_sets), injected=tuple(injected), awaits=next(filter(None, obstacles), ""))
+    obstacles += (each.why for each in uncounted if each and not each.for_good)
+    return replace(
+        spec,
+        pod_sets=devices.within_one_clique(known_devices, tuple(pod_sets)),
+        injected=tuple(injected),
+        awaits=next(filter(None, obstacles), ""),
+        unsupported=(*spec.unsupported, *dict.fromkeys(each.why for each in uncounted if each and each.for_good)),
+    )
+
+
+def _without_order(pod: Pod) -> PodSet:
+    if not pod.selects_for_order:
+        return pod.needs
+    own = {key: value for key, value in pod.needs.node_selector.items() if key not in pod.selects_for_order}
+    return replace(pod.needs, node_selector=own)
 
 
 def _with_volume_affinity(
@@ -117,8 +134,8 @@ def _injected_into(real: PodSet, predicted: PodSet) -> PodSet:
 
 def _with_device_tolerations(pod_set: PodSet) -> PodSet:
     """As the API server's ExtendedResourceToleration plugin adds them."""
-    devices = (name for name in pod_set.requests if "/" in name and "kubernetes.io/" not in name)
-    added = (Toleration(name, "Exists", effect="NoSchedule") for name in devices)
+    extended = (name for name in pod_set.requests if "/" in name and "kubernetes.io/" not in name)
+    added = (Toleration(name, "Exists", effect="NoSchedule") for name in extended)
     return replace(pod_set, tolerations=tuple(dict.fromkeys((*pod_set.tolerations, *added))))
 
 

@@ -91,6 +91,27 @@ NODE_NAME = Policy(
         )
     ],
 )
+_SCALE_DOWN_KEYS = [*label_names.NO_SCALE_DOWN, label_names.KEPT_NODE]
+
+
+def _other_annotations_stay(one: str, other: str) -> str:
+    these, those = cel.all_of(one, ANNOTATIONS), cel.all_of(other, ANNOTATIONS)
+    return f"{these}.all(key, key in {_SCALE_DOWN_KEYS} || {these}[?key] == {those}[?key])"
+
+
+# RBAC cannot limit a patch to some fields.
+NODE_UPDATES = Policy(
+    name="node-updates",
+    rules=[rule("", ["nodes"], UPDATE)],
+    condition=f"{cel.USER}.matches('^system:serviceaccount:[^:]+:moorage-adapter$')",
+    checks=[
+        (
+            f"object.spec == oldObject.spec && {cel.all_of('object', LABELS)} == {cel.all_of('oldObject', LABELS)}"
+            f" && {_other_annotations_stay('object', 'oldObject')} && {_other_annotations_stay('oldObject', 'object')}",
+            json.dumps("The adapter may change only the annotations that keep a node from being scaled down."),
+        )
+    ],
+)
 UNQUEUED = "unqueued"
 
 

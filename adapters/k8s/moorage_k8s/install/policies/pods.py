@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from moorage.manifests import keys
 from moorage.model.accelerators import Accelerators
+from moorage.model.fleet import DEVICE_CLASS_RESOURCE
 from moorage_k8s.core import label_names
 from moorage_k8s.install.policies.policy import CREATE, NO_QUEUE_LABEL, UPDATE, Policy, label_is, rule
 from moorage_k8s.kinds import cel
@@ -25,17 +26,38 @@ def gated(pod: str, gates: Sequence[str] = (label_names.GATE,)) -> str:
     return f"{pod}.spec.?schedulingGates.orValue([]).exists(gate, gate.name in {list(gates)})"
 
 
-def _held_back() -> str:
+def _delegated() -> str:
+    """Leaves the pod to kube-scheduler, which alone can allocate devices, once Moorage has chosen its node."""
     gate = f"{{'name': '{label_names.GATE}'}}"
     add_gate = cel.when(
         "has(object.spec.schedulingGates)",
         cel.when(f"!{gated('object')}", cel.add("'/spec/schedulingGates/-'", gate)),
         cel.add("'/spec/schedulingGates'", f"[{gate}]"),
     )
-    # Only kube-scheduler can allocate the devices of a resource claim.
+    return cel.joined(cel.add("'/spec/schedulerName'", "'default-scheduler'"), add_gate)
+
+
+def dra_pods(extended_resources: Sequence[str]) -> Policy:
+    """For resources that DRA may serve. It gives the same pod whether it comes before the pod is claimed or after."""
+    return Policy(
+        name="dra-pods",
+        rules=NEW_PODS,
+        spares_kube_system=True,
+        # The policy that claims the pod refuses it while the webhook is down.
+        best_effort=True,
+        condition=cel.asks_for_one_of("object", [*extended_resources, f"{DEVICE_CLASS_RESOURCE}*"]),
+        mutation=cel.joined(
+            cel.opened("object", ANNOTATIONS),
+            cel.put("object", ANNOTATIONS, label_names.NEEDS_ALLOCATION, "'true'"),
+            cel.when(f"object.spec.?schedulerName.orValue('') == '{label_names.SCHEDULER}'", _delegated()),
+        ),
+    )
+
+
+def _held_back() -> str:
     scheduled = cel.when(
-        "has(object.spec.resourceClaims)",
-        cel.joined(cel.add("'/spec/schedulerName'", "'default-scheduler'"), add_gate),
+        f"has(object.spec.resourceClaims) || {cel.has('object', ANNOTATIONS, label_names.NEEDS_ALLOCATION)}",
+        _delegated(),
         cel.add("'/spec/schedulerName'", f"'{label_names.SCHEDULER}'"),
     )
     refused = cel.put("object", LABELS, keys.MANAGED, f"'{REFUSED}'")

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from moorage.model import gke
 from moorage.model.config import Drain
 from moorage.model.fleet import Node
 from moorage.model.quantities import shown_duration
@@ -32,6 +33,7 @@ class Drains:
         self.nodes: dict[str, tuple[Draining, ...]] = {}
         # The nodes that still take work, with the time at which they close.
         self.timed: dict[str, int] = {}
+        self._is_configured = False
 
     def configure(self) -> bool:
         """Says whether any node can be affected."""
@@ -42,7 +44,8 @@ class Drains:
         settings = self._catalog.settings
         signs = settings.drain_taints + settings.drain_conditions + settings.drain_time_labels
         self._by_label = [drain for drain in self._catalog.drains.values() if drain.labels]
-        return bool(self.nodes or self._catalog.drains or signs)
+        is_first, self._is_configured = not self._is_configured, True
+        return bool(is_first or self.nodes or self._catalog.drains or signs)
 
     def _causes(self, node: Node) -> Iterator[Draining]:
         settings, drains = self._catalog.settings, self._catalog.drains
@@ -53,7 +56,7 @@ class Drains:
         yield from (
             Draining(0, f"in condition {each}") for each in node.conditions if each in settings.drain_conditions
         )
-        for key in settings.drain_time_labels:
+        for key in dict.fromkeys((gke.MAINTENANCE_LABEL, *settings.drain_time_labels)):
             if _SECONDS.fullmatch(value := node.labels.get(key, "")):
                 yield Draining(min(int(value) * 1000, MAX_TIME_MS), f"labelled {key}")
 

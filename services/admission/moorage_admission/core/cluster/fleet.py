@@ -8,6 +8,7 @@ from itertools import islice
 from moorage.model.accelerators import DEFAULT_ACCELERATORS, Accelerators
 from moorage.model.fleet import PODS, Node, Ranks, Taint
 from moorage.model.placement import AcceleratorWorths, Allocation, FleetChange
+from moorage.model.topologies import KNOWN_LEVELS, recognised_levels
 from moorage.model.value import Resources, count, replace
 from moorage_admission.core.cluster.allocations import NOWHERE
 from moorage_admission.core.cluster.stranding import NodeShape, shape_of
@@ -40,6 +41,9 @@ class Fleet:
         self.shape_of: dict[str, NodeShape] = {}
         self.shapes: Counter[NodeShape] = Counter()
         self.accelerator_nodes: Counter[str] = Counter()
+        # For each label that is known to describe the network: how many nodes have it.
+        self._nodes_by_level: dict[str, int] = {}
+        self._levels: tuple[str, ...] = ()
         self.free_milli_gpus = 0
         self.total_milli_gpus = 0
         # Rises with each change after which placement could answer a request differently.
@@ -59,6 +63,11 @@ class Fleet:
         self._names_in_order = self._names_in_order or sorted(self.nodes)
         return self._names_in_order
 
+    def levels(self) -> tuple[str, ...]:
+        """The topology that the nodes' labels show."""
+        self._levels = self._levels or recognised_levels(self._nodes_by_level)
+        return self._levels
+
     def groups_by_labels(self, keys: tuple[str, ...]) -> int:
         """Into how many groups the values of these labels divide the nodes with accelerators."""
         if keys not in self._label_values:
@@ -67,7 +76,15 @@ class Fleet:
             self._label_values[keys] = Counter(tuple(map(self.nodes[each].labels.get, keys)) for each in self.shape_of)
         return len(self._label_values[keys])
 
+    def nodes_with(self, key: str) -> int:
+        """How many nodes with accelerators have this label."""
+        self.groups_by_labels((key,))
+        return len(self.shape_of) - self._label_values[key,].get((None,), 0)
+
     def _count_labels(self, name: str, sign: int) -> None:
+        for level in KNOWN_LEVELS.intersection(self.nodes[name].labels) if name in self.nodes else ():
+            count(self._nodes_by_level, level, sign)
+            self._levels = ()
         for keys, values in self._label_values.items() if name in self.shape_of else ():
             count(values, tuple(map(self.nodes[name].labels.get, keys)), sign)
 

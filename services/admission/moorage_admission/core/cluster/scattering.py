@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Callable, Hashable, Iterable
 from typing import Generic, TypeVar
 
-from moorage.model.fleet import HOSTNAME, Node, PodSet, Preference, Selector
+from moorage.model.fleet import HOSTNAME, SELECTED_DEVICES_LABEL, Node, PodSet, Preference, Selector
 from moorage.model.matching import NODE_NAME_FIELD
 from moorage.model.value import count, replace
 from moorage.model.workload import Workload
@@ -25,6 +25,10 @@ _SMALL_DOMAIN_NODES = 16
 def _tell_nodes_apart(keys: set[str], fleet: Fleet) -> bool:
     if not keys or HOSTNAME in keys or NODE_NAME_FIELD in keys:
         return bool(keys)
+    # A selector of devices makes a label of its own, and could match the devices of one node alone.
+    few = min(_SMALL_DOMAIN_NODES, len(fleet.shape_of) // _FEW)
+    if any(key.startswith(SELECTED_DEVICES_LABEL) and fleet.nodes_with(key) <= few for key in keys):
+        return True
     groups = fleet.groups_by_labels(tuple(sorted(keys)))
     return groups > _FEW and len(fleet.shape_of) <= groups * _SMALL_DOMAIN_NODES
 

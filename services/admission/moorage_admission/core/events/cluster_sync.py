@@ -100,6 +100,7 @@ class ClusterSync:
         problems += problems_in(request.nodes, self._take_node)
         for name in request.removed_nodes:
             state.set_node(name, None)
+        starting.reconfigure(state)
         problems += problems_in(request.namespace_quotas, self._take_namespace_quota)
         for name in request.removed_namespace_quotas:
             state.namespace_quotas.set(name, None)
@@ -195,6 +196,7 @@ class ClusterSync:
         starting.reconfigure(state)
         for name in [name for name in state.fleet.nodes if name not in self._seen_nodes]:
             state.set_node(name, None)
+        starting.reconfigure(state)
         for uid, workload in list(state.workloads.items()):
             if workload.spec.source == adapter and uid not in self._seen_workloads:
                 message = "It left the cluster while Moorage was not watching."

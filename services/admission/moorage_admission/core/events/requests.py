@@ -5,8 +5,8 @@ from collections.abc import Iterable
 from moorage.model.admission import ApplyRequest, ApplyResponse, Observation, Problem
 from moorage.model.config import SETTINGS_NAME, Sharing, Topology, ref_of
 from moorage.model.errors import MoorageError, Reason
-from moorage.model.fleet import DEFAULT_LEVELS
 from moorage.model.ledger import Record
+from moorage.model.topologies import KNOWN_LEVELS
 from moorage.model.validation import about, check_distinct, check_node, require
 from moorage.model.value import Value, replace
 from moorage.model.workload import StopCause, Wait, WaitCause, Workload, WorkloadSpec, WorkloadState
@@ -28,13 +28,13 @@ from moorage_admission.core.workloads.observations import is_stale, observe
 _INTENDED = (WaitCause.VICTIMS_LEAVING, WaitCause.BACKING_OFF, WaitCause.INCOMPLETE, WaitCause.PROVISIONING)
 
 
-def _check_levels(spec: WorkloadSpec, topologies: dict[str, Topology]) -> None:
+def _check_levels(spec: WorkloadSpec, topologies: dict[str, Topology], fleet_levels: tuple[str, ...]) -> None:
     """A level that no topology has is a typing mistake, which is better refused than left waiting."""
+    own = [*(level for each in topologies.values() for level in each.levels), *fleet_levels]
     for index, pod_set in enumerate(spec.pod_sets):
         for level in pod_set.topology.named_levels():
-            if level not in DEFAULT_LEVELS and not any(level in each.levels for each in topologies.values()):
-                known = [*(name for each in topologies.values() for name in each.levels), *DEFAULT_LEVELS]
-                message = f'unknown topology level "{level}". Use one of {", ".join(dict.fromkeys(known))}.'
+            if level not in own and level not in KNOWN_LEVELS:
+                message = f'unknown topology level "{level}". Use one of {", ".join(dict.fromkeys(own))}.'
                 raise MoorageError(Reason.INVALID_FIELD, message, field=f"pod_sets[{index}].topology")
 
 
@@ -77,7 +77,7 @@ class ClusterRequests(Requests):
     ) -> None:
         self._state.check_from_client(spec)
         with about(spec.uid or spec.name):
-            _check_levels(spec, topologies)
+            _check_levels(spec, topologies, self._state.catalog.fleet_levels)
             if spec.min_runtime_ms and not isinstance(route := resolve_route(spec, self._state.catalog), Wait):
                 faults = [above_min_runtime_cap(spec, tree[name]) for name in route.queues if name in tree]
                 if faults and faults[0]:
@@ -134,6 +134,7 @@ class ClusterRequests(Requests):
             state.set_node(node.name, node)
         for name in request.removed_nodes:
             state.set_node(name, None)
+        starting.reconfigure(state)
         uids = tuple(map(self.accept, request.workloads))
         return ApplyResponse(uids, _warnings(state, request, uids) + unneeded)
 

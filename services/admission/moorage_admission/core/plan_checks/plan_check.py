@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 
-from moorage.model.fleet import Node, PodSet, Ranks, Taint
+from moorage.model.fleet import Node, PodSet, Ranks, Taint, labels_needed_for
 from moorage.model.matching import affinity_allows, ports_clash, unmatched_label, untolerated
 from moorage.model.placement import Allocation, GangRequest, Plan
 from moorage_admission.core.cluster.allocations import NOWHERE
@@ -130,7 +130,7 @@ def _together(placed: _Ranked) -> Iterator[tuple[str, Sequence[Node | None]]]:
 
 def _split_domains(placed: _Ranked, levels: tuple[str, ...]) -> Iterator[str]:
     for level, nodes in _together(placed):
-        for key in levels[: levels.index(level) + 1]:
+        for key in labels_needed_for(level, levels):
             values = {node.labels.get(key) for node in nodes if node}
             if len(values) > 1 or None in values:
                 yield f"pods that must share a {level} do not"

@@ -6,7 +6,7 @@ from itertools import chain
 
 from moorage.model.accelerators import bounded, whole_gpus
 from moorage.model.errors import MoorageError, Reason
-from moorage.model.fleet import DEFAULT_LEVELS, HOST, HOSTNAME, Node
+from moorage.model.fleet import HOST, HOSTNAME, Node
 from moorage.model.overview import Census, Domain, GetFleetRequest, GetFleetResponse
 from moorage.model.validation import require
 from moorage.model.workload import Workload, WorkloadState
@@ -50,7 +50,7 @@ class FleetMap:
     def __init__(self, state: State, request: GetFleetRequest) -> None:
         require(0 <= request.max_parts <= MAX_PARTS, "max_parts", f"must be from 0 to {MAX_PARTS:,}.")
         topologies, teams = state.catalog.topologies, _teams(state, request.queue)
-        levels = topologies[min(topologies)].levels if topologies else DEFAULT_LEVELS
+        levels = topologies[min(topologies)].levels if topologies else state.catalog.fleet_levels
         self._request, self._levels = request, tuple(each for each in levels if each not in (HOST, HOSTNAME))
         self._nodes, self._drains = state.fleet.nodes.copy(), state.drains.nodes.copy()
         self._closed = set(state.fleet.closed)

@@ -2,9 +2,10 @@
 
 from moorage.model.accelerators import bounded, whole_gpus
 from moorage.model.admission import BudgetStatus, NodeStatus, QueueStatus, QuotaUsage
+from moorage.model.validation import MAX_TOTAL
 from moorage.model.value import replace
 from moorage.model.workload import Wait, WaitCause, Workload, WorkloadState
-from moorage.store import edits
+from moorage.store import edits, quota
 from moorage.store.queue_tree import Preemptibility, QueueNode
 from moorage.store.transitions import changed
 from moorage_admission.core.accounting.usage_windows import Series
@@ -93,9 +94,8 @@ def queue_view(state: State, name: str) -> QueueStatus:
     quota_queue, in_use = queue.quota_queue, {each: held for each, held in queue.usage.held.items() if held}
     for each, held in (dict.fromkeys(queue.nominal, 0) | in_use).items():
         borrowed = max(0, queue.usage.used.get(each, 0) - queue.quota.get(each, 0)) if queue.parent else 0
-        usage.append(
-            QuotaUsage(each.flavor, each.resource, held, borrowed, state.catalog.accelerators.worth(each.resource))
-        )
+        worth, available = state.catalog.accelerators.worth(each.resource), min(quota.available(queue, each), MAX_TOTAL)
+        usage.append(QuotaUsage(each.flavor, each.resource, held, borrowed, worth, available))
     return QueueStatus(
         queue=queue.config,
         inactive=queue.inactive.message if queue.inactive else "",

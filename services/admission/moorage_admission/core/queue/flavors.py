@@ -5,9 +5,10 @@ from itertools import chain, islice, product
 
 from moorage.model.config import Flavor, Provisioner, Queue, ResourceGroup
 from moorage.model.errors import MoorageError
-from moorage.model.fleet import DEFAULT_LEVELS, PodSet, Toleration
+from moorage.model.fleet import PodSet, Toleration
 from moorage.model.matching import untolerated
 from moorage.model.placement import GangRequest
+from moorage.model.topologies import levels_with
 from moorage.model.validation import check_levels_known
 from moorage.model.value import Resources, Value, fingerprint
 from moorage.model.workload import Assignment, ProvisioningOrder, Wait
@@ -92,7 +93,7 @@ def _objection(pod_set: PodSet, flavor: Flavor, queue: Queue, catalog: Catalog) 
             return f"its nodes have {key}={value}, and the pods select {pod_set.node_selector[key]}"
     if taint := untolerated(flavor.node_taints, pod_set.tolerations + flavor.tolerations):
         return f"the pods do not tolerate its taint {taint.key}"
-    levels = catalog.levels_of(flavor)
+    levels = catalog.levels_of(flavor, pod_set.topology.named_levels())
     unknown = [level for level in pod_set.topology.named_levels() if level not in levels]
     return f'its topology has no level "{unknown[0]}", only {", ".join(levels)}' if unknown else ""
 
@@ -196,8 +197,8 @@ def _option(
     ]
     assignments = tuple(_with_riders(pod_sets, own))
     named = {level for pod_set in pod_sets for level in pod_set.topology.named_levels()}
-    topologies = [catalog.levels_of(flavor) for _, flavor in taken if flavor.topology]
-    levels = next((each for each in topologies if named.issubset(each)), DEFAULT_LEVELS)
+    topologies = [catalog.levels_of(flavor, named) for _, flavor in taken if flavor.topology]
+    levels = next((each for each in topologies if named.issubset(each)), levels_with(named, catalog.fleet_levels))
     try:
         check_levels_known(pod_sets, levels)
     except MoorageError as error:

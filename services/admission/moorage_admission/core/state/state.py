@@ -228,9 +228,10 @@ class State(Store):
 
     def settle_config(self) -> bool:
         """Rebuilds the tree and recounts it from the workloads, so that no edit can leave phantom quota."""
-        if not self._config_changed:
+        fleet_levels = self.fleet.levels()
+        if not self._config_changed and fleet_levels == self.catalog.fleet_levels:
             return False
-        self._config_changed = False
+        self._config_changed, self.catalog.fleet_levels = False, fleet_levels
         tree_before, self.tree = self.tree, build_tree(self.catalog)
         self.queues_with_budgets = [each for each in self.tree.values() if each.has_budgets]
         self.backlog = Backlog(self.level_of)

@@ -5,7 +5,8 @@ from contextlib import suppress
 
 from moorage.model.admission import Observation
 from moorage.model.errors import MoorageError
-from moorage.model.fleet import DEFAULT_LEVELS, HOSTNAME, Ranks
+from moorage.model.fleet import HOSTNAME, Ranks
+from moorage.model.topologies import levels_with
 from moorage.model.validation import check_levels, check_levels_known, check_text, require
 from moorage.model.value import replace
 from moorage.model.workload import Assignment, Funding, Loss, Stop, StopCause, WaitCause, Workload, WorkloadSpec
@@ -54,7 +55,10 @@ def _levels(state: State, spec: WorkloadSpec) -> tuple[str, ...]:
     """Any in which placement could read its pod sets."""
     named = (level for each in spec.pod_sets for level in each.topology.named_levels() if level != HOSTNAME)
     own = (*dict.fromkeys(named), HOSTNAME)
-    for levels in (DEFAULT_LEVELS, *(each.levels for each in state.catalog.topologies.values())):
+    for levels in (
+        levels_with(own, state.catalog.fleet_levels),
+        *(each.levels for each in state.catalog.topologies.values()),
+    ):
         with suppress(MoorageError):
             check_levels_known(spec.pod_sets, levels)
             return levels

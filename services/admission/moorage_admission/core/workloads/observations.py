@@ -18,7 +18,7 @@ from moorage_admission.core.workloads import (
     resizing,
 )
 
-_ABOUT_ORDERS = (ObservationKind.PROVISIONED, ObservationKind.NOT_PROVISIONED)
+_ABOUT_ORDERS = (ObservationKind.PROVISIONED, ObservationKind.NOT_PROVISIONED, ObservationKind.PROVISIONING)
 _ABOUT_PODS = (
     ObservationKind.POD_REJECTED,
     ObservationKind.POD_FAILED,
@@ -67,6 +67,8 @@ def _observe_order(state: State, workload: Workload, seen: Observation, message:
         return
     if seen.kind is ObservationKind.PROVISIONED:
         provisioning.provisioned(state, workload, seen.node_labels)
+    elif seen.kind is ObservationKind.PROVISIONING:
+        provisioning.still_waits(state, workload, message)
     else:
         provisioning.fail(state, workload, message)
 

@@ -3,6 +3,7 @@
 import re
 from hashlib import blake2b
 
+from moorage.model import gke
 from moorage.model.config import Provisioner
 from moorage.model.validation import MAX_ENTRIES, at_most
 from moorage.model.value import fingerprint, replace
@@ -23,19 +24,48 @@ def _order_name(workload: Workload, number: int) -> str:
     return f"{stem}-{digest}-{number}"
 
 
+def _ordered(workload: Workload, wanted: ProvisioningOrder, now_ms: int) -> ProvisioningOrder:
+    provisioner = wanted.provisioner
+    provisioner = replace(provisioner, parameters=provisioner.parameters | workload.spec.provisioning_parameters)
+    if provisioner.class_name == gke.QUEUED_PROVISIONING:
+        own_nodes = {gke.REQUEST_LABEL: gke.REQUEST_DETAIL}
+        provisioner = replace(provisioner, node_labels_from=own_nodes | provisioner.node_labels_from)
+    return replace(
+        wanted,
+        name=_order_name(workload, workload.status.orders + 1),
+        provisioner=provisioner,
+        ordered_at_ms=now_ms,
+        # An ordinary autoscaler gives no answer, and some of its nodes may be there already.
+        provisioned_at_ms=now_ms if provisioner.is_autoscaler else 0,
+    )
+
+
 def order(state: State, workload: Workload, wanted: ProvisioningOrder, leaving: tuple[str, ...]) -> None:
     """The workload has its flavors already. Its victims, if any, leave while the nodes are made."""
-    status = workload.status
-    made = replace(wanted, name=_order_name(workload, status.orders + 1), ordered_at_ms=state.now_ms)
+    status, made = workload.status, _ordered(workload, wanted, state.now_ms)
+    tolerated = (gke.QUEUED_TOLERATION,) if made.provisioner.class_name == gke.QUEUED_PROVISIONING else ()
     assignments = tuple(
-        replace(each, nodes=("",) * pod_set.count, vacant=tuple(range(pod_set.count)))
+        replace(
+            each,
+            nodes=("",) * pod_set.count,
+            vacant=tuple(range(pod_set.count)),
+            tolerations=tuple(dict.fromkeys(each.tolerations + tolerated)),
+        )
         for pod_set, each in zip(workload.spec.pod_sets, status.assignments, strict=True)
     )
-    message = (
-        f"It has quota, and waits for nodes of {' and '.join(made.flavors)} to be made under the order {made.name}."
-    )
     workload = changed(workload, assignments=assignments, provisioning=made, orders=status.orders + 1)
-    lifecycle.claim(state, workload, Wait(WaitCause.PROVISIONING, message, workloads=leaving))
+    lifecycle.claim(state, workload, Wait(WaitCause.PROVISIONING, _waiting_for(made), workloads=leaving))
+
+
+def _waiting_for(made: ProvisioningOrder) -> str:
+    how = "by the autoscaler" if made.provisioner.is_autoscaler else f"under the order {made.name}"
+    return f"It has quota, and waits for nodes of {' and '.join(made.flavors)} to be made {how}."
+
+
+def still_waits(state: State, workload: Workload, why: str) -> None:
+    status, made = workload.status, workload.status.provisioning
+    if made and status.wait and status.state is WorkloadState.CLAIMED and not made.provisioned_at_ms:
+        state.put(changed(workload, wait=replace(status.wait, message=f"{_waiting_for(made)} {why}".strip())))
 
 
 def provisioned(state: State, workload: Workload, labels: dict[str, str]) -> None:
@@ -63,7 +93,9 @@ def _worse(state: State, before: Setback, provisioner: Provisioner) -> Setback:
     most_ms = _BACKOFF_MAX_MS if provisioner.backoff_max_ms is None else provisioner.backoff_max_ms
     limit = _RETRY_LIMIT if provisioner.retry_limit is None else provisioner.retry_limit
     pause_ms = min(base_ms << min(before.failures, 40), most_ms)
-    return Setback(before.flavor, before.failures + 1, state.now_ms + pause_ms, before.failures >= limit)
+    # A pool that is at its largest size has room again once other work ends.
+    exhausted = before.failures >= limit and not provisioner.is_autoscaler
+    return Setback(before.flavor, before.failures + 1, state.now_ms + pause_ms, exhausted)
 
 
 def fail(state: State, workload: Workload, why: str) -> None:

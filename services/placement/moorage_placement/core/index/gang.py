@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from math import gcd
 
 from moorage.model.accelerators import Accelerators
-from moorage.model.fleet import PodSet
+from moorage.model.fleet import PodSet, labels_needed_for
 from moorage.model.matching import is_token_side
 from moorage.model.value import Resources, fingerprint
 from moorage_placement.core.index.allocations import PORT, ports_held
@@ -112,7 +112,7 @@ def _pod_set_info(
     for piece in reversed(topology.slices):
         units[tree.depth_of[piece.level]] = piece.size
     narrowest = topology.slices[-1].level if topology.slices else topology.required
-    labels = tree.levels[: tree.levels.index(narrowest) + 1] if narrowest else ()
+    labels = labels_needed_for(narrowest, tree.levels) if narrowest else ()
     return PodSetInfo(
         spec,
         spec.count,
