@@ -190,6 +190,17 @@ def test_a_promise_is_kept_on_a_node_that_has_since_been_closed_to_its_submitter
     assert 0 < lab.status("promised").admitted_at_ms <= promised_at_ms
 
 
+def test_one_submitters_crashes_do_not_end_the_promise_that_another_was_given():
+    lab = Lab(nodes(2))
+    lab.run(job("fine", submitter="eve", max_exec_ms=10_000, priority=-1))
+    lab.submit(job("promised", "2x8", submitter="ana"))
+    lab.submit(*jobs(3, submitter="eve", max_exec_ms=5_000, priority=-1))
+    promise = lab.status("promised").reservation
+    [idle] = set(lab.state.fleet.nodes) - set(lab.nodes_of("fine"))
+    assert (pods_spent_on(lab, idle, crash_for_good), quarantined(lab)) == (3, [])
+    assert lab.status("promised").reservation.promised_at_ms == promise.promised_at_ms > 0
+
+
 def test_broken_nodes_do_not_excuse_each_other():
     lab = Lab(nodes(20))
     lab.submit(*jobs(60, submitter="ana"))

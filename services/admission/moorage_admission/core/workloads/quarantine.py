@@ -84,6 +84,9 @@ def _is_at_fault(state: State, name: str, record: NodeHealth) -> bool:
         return False
     if rejections or len({each.submitter for each in failures}) > 1:
         return True
+    if any(each.promised and name in each.node_set for each in state.reservations.holding_nodes.values()):
+        # A quarantine ends the promise, and no one submitter may bring that about.
+        return False
     last = state.workloads.get(failures[-1].uid)
     return last is not None and _like_work_is_fine_elsewhere(state, last.spec)
 
