@@ -4,7 +4,7 @@ COPY . /source
 # A service needs no sandbox, nor the packages with which that downloads and runs programs.
 RUN /opt/moorage/bin/pip install --no-cache-dir --constraint /source/requirements.lock /source \
     && /opt/moorage/bin/pip uninstall --yes filelock platformdirs psutil py-rattler pip setuptools \
-    && rm -r /opt/moorage/lib/python3.11/site-packages/moorage_sandbox
+    && rm -r /opt/moorage/lib/python3*/site-packages/moorage_sandbox
 
 FROM python:3.11-slim
 COPY --from=build /opt/moorage /opt/moorage

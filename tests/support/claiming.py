@@ -34,9 +34,9 @@ def _run(loop, coroutine):
 
 
 @contextmanager
-def control_plane_with(mechanism, folder):
+def control_plane_with(mechanism, folder, **options):
     """It claims nothing until Moorage is installed."""
-    with ControlPlane(folder, mutating_policies=mechanism == "policies") as cluster:
+    with ControlPlane(folder, mutating_policies=mechanism == "policies", **options) as cluster:
         cluster.mechanism = mechanism
         with webhook_on(cluster, shadow=True) if mechanism == "webhook" else nullcontext():
             yield cluster

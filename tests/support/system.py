@@ -80,8 +80,8 @@ class System:
     async def get(self, *what):
         return await asyncio.to_thread(k8s_objects.get, self.cluster, *what)
 
-    async def patch(self, kind, name, change):
-        await asyncio.to_thread(k8s_objects.patch, self.cluster, kind, name, change)
+    async def patch(self, kind, name, change, *flags):
+        await asyncio.to_thread(k8s_objects.patch, self.cluster, kind, name, change, *flags)
 
     async def pods(self, job):
         return (await self.get("pods", "-l", f"job-name={job}"))["items"]

@@ -21,6 +21,7 @@ COMMANDS = {
     "demo": ("demos.demo", "Run the whole system on a local Kubernetes."),
     "up": ("servers.up", "Run every service and the console in one process."),
     "serve": ("servers.serve", "Run one service."),
+    "doctor": ("servers.doctor", "Check a cluster before or after an install."),
     "install": ("servers.install", "Prepare a cluster."),
     "uninstall": ("servers.install", "Take Moorage out of a cluster."),
     "shadow": ("reports.shadow", "Report where Kueue and Moorage differ in shadow mode."),

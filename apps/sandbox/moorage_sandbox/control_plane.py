@@ -27,7 +27,9 @@ _CONTROLLERS = (
     "namespace,serviceaccount,resourcequota,clusterrole-aggregation,disruption,taint-eviction-controller,"
     "persistentvolume-binder,pvc-protection,pv-protection,ephemeral-volume,resourceclaim-controller"
 )
-_REAL_NODE_CONTROLLERS = "nodelifecycle,endpointslice"
+_REAL_NODE_CONTROLLERS = "nodelifecycle,endpointslice,root-ca-cert-publisher"
+# The first address of the range for Services, at which pods call the API server.
+_KUBERNETES_SERVICE = "10.0.0.1"
 # A dead node is noticed, and its pods are deleted, sooner than Kubernetes' own 50 s and 300 s.
 _NODE_GRACE_S, _DEAD_NODE_TOLERATION_S = 20, 5
 
@@ -47,18 +49,20 @@ class ControlPlane(ClusterAccess):
         scheduler: bool = False,
         kubelets: bool = True,
         admission_plugins: Sequence[str] = (),
+        feature_gates: Sequence[str] = (),
         mutating_policies: bool = True,
         real_nodes_at: str = "",
     ) -> None:
         super().__init__(directory)
         self._admission_plugins = admission_plugins
+        self._feature_gates = [f"--feature-gates={each}=true" for each in feature_gates]
         self._mutating_policies = mutating_policies
         self._with_real_nodes = bool(real_nodes_at)
         self._host = real_nodes_at or LOOPBACK
         self._with_scheduler = scheduler
         self._with_kubelets = kubelets
         self._token = secrets.token_hex(24)
-        self._authority = Certificate("moorage-sandbox", hosts=sorted({LOOPBACK, self._host}))
+        self._authority = Certificate("moorage-sandbox", hosts=sorted({LOOPBACK, self._host, _KUBERNETES_SERVICE}))
         self._children = Children(self._dir)
         self._exit = ExitStack()
 
@@ -160,7 +164,7 @@ class ControlPlane(ClusterAccess):
             f"--service-account-issuer={_url(self._api_port)}",
             "--service-cluster-ip-range=10.0.0.0/16",
             "--endpoint-reconciler-type=none",
-            "--disable-admission-plugins=ServiceAccount,TaintNodesByCondition",
+            "--disable-admission-plugins=TaintNodesByCondition",
             f"--enable-admission-plugins={','.join(self._admission_plugins)}",
         ]
         if self._mutating_policies:
@@ -176,7 +180,9 @@ class ControlPlane(ClusterAccess):
                 f"--default-not-ready-toleration-seconds={_DEAD_NODE_TOLERATION_S}",
                 f"--default-unreachable-toleration-seconds={_DEAD_NODE_TOLERATION_S}",
             ]
-        self._children.start("kube-apiserver", [program("kube-apiserver"), *flags])
+        else:
+            flags.append("--disable-admission-plugins=ServiceAccount")
+        self._children.start("kube-apiserver", [program("kube-apiserver"), *flags, *self._feature_gates])
         self._wait_for("kube-apiserver", "/readyz")
 
     def _start_controllers_and_kubelets(self) -> None:
@@ -193,8 +199,11 @@ class ControlPlane(ClusterAccess):
                 f"--controllers={_REAL_NODE_CONTROLLERS}",
                 f"--node-monitor-grace-period={_NODE_GRACE_S}s",
                 "--node-monitor-period=1s",
+                "--root-ca-file=api.crt",
             ]
-        self._children.start("kube-controller-manager", [program("kube-controller-manager"), *flags])
+        self._children.start(
+            "kube-controller-manager", [program("kube-controller-manager"), *flags, *self._feature_gates]
+        )
         if self._with_kubelets:
             self._children.start("kubelets", [sys.executable, "-P", "-m", "moorage_sandbox.kubelets", "kubeconfig"])
         # A controller makes this account, so it shows that they are at work.
@@ -209,7 +218,7 @@ class ControlPlane(ClusterAccess):
         }
         write_private(self._dir / "scheduler.json", json.dumps(config))
         flags = ["--config=scheduler.json", "--secure-port=0"]
-        self._children.start("kube-scheduler", [program("kube-scheduler"), *flags])
+        self._children.start("kube-scheduler", [program("kube-scheduler"), *flags, *self._feature_gates])
 
     def _wait_for(self, name: str, path: str) -> None:
         deadline = time.monotonic() + _START_TIMEOUT_S

@@ -18,6 +18,7 @@ _PACKAGES = {
     "kustomize=5.8.1": ("kustomize",),
     "kubernetes-helm=4.2.0": ("helm",),
     "buildah=1.43.0": ("buildah",),
+    "netavark=1.17.2": ("netavark",),
     "prometheus=2.34.0": ("prometheus",),
     "buf=1.66.0": ("buf",),
     "grpcurl=1.9.3": ("grpcurl",),
@@ -29,7 +30,7 @@ _PACKAGES = {
 # What conda-forge lacks, and the runc that goes with it. Their versions are those of the machine's release.
 _DEBIAN_PACKAGES = {"containerd": ("containerd", "ctr"), "runc": ("runc",), "busybox-static": ("busybox",)}
 _PACKAGE_OF = {name: package for package, names in (_PACKAGES | _DEBIAN_PACKAGES).items() for name in names}
-_NOT_IN_BIN = {"bridge": "lib/cni"}
+_NOT_IN_BIN = {"bridge": "lib/cni", "netavark": "lib/podman"}
 _INSTALL_TIMEOUT_S = 1800
 
 

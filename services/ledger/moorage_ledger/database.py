@@ -84,6 +84,12 @@ def with_tls(url: str) -> str:
     return f"{url.partition('?')[0]}?{urlencode(options)}"
 
 
+def _cause(error: Exception) -> str:
+    cause = str(error) or type(error).__name__
+    is_of_tls = isinstance(error, ssl.SSLCertVerificationError) or "rejected SSL upgrade" in cause
+    return f"{cause}. {_TLS_ADVICE}" if is_of_tls else cause
+
+
 class Database:
     def __init__(self, url: str) -> None:
         self._url = url
@@ -120,15 +126,27 @@ class Database:
             await set_health(False)
             await asyncio.sleep(_PROBE_EVERY_S)
 
-    def _raise_or_log(self, error: Exception) -> None:
-        cause = str(error) or type(error).__name__
+    async def describe(self) -> str:
+        """Connects once and changes nothing. It raises if a ledger could not start on this database."""
+        try:
+            async with AsyncExitStack() as stack:
+                connection = await self._connect()
+                stack.callback(connection.terminate)
+                return f"It is Postgres {connection.get_server_version().major}, {await schema.describe(connection)}."
+        except (*_OUTAGES, asyncpg.PostgresError) as error:
+            self._raise_if_refused(error)
+            raise MoorageError(Reason.UNAVAILABLE, f"Postgres cannot be reached: {_cause(error)}.") from None
+
+    def _raise_if_refused(self, error: Exception) -> None:
+        cause = _cause(error)
         refused = isinstance(error, asyncpg.InvalidAuthorizationSpecificationError) or not isinstance(error, _OUTAGES)
-        if isinstance(error, ssl.SSLCertVerificationError) or "rejected SSL upgrade" in cause:
-            refused, cause = True, f"{cause}. {_TLS_ADVICE}"
-        refused = refused or any(words in cause for words in _REFUSED_BY_POOLER)
+        refused = refused or any(words in cause for words in (_TLS_ADVICE, *_REFUSED_BY_POOLER))
         if refused and not self._has_served:
             raise MoorageError(Reason.UNAVAILABLE, f"Postgres refused the ledger: {cause}. Check the database URL.")
-        if cause != self._reported:
+
+    def _raise_or_log(self, error: Exception) -> None:
+        self._raise_if_refused(error)
+        if (cause := _cause(error)) != self._reported:
             self._reported = cause
             log.warning("Postgres cannot be reached, and the ledger keeps trying: %s", cause)
 

@@ -51,6 +51,14 @@ async def checked_version(connection: asyncpg.Connection, timeout_s: float | Non
     return version
 
 
+async def describe(connection: asyncpg.Connection) -> str:
+    with suppress(asyncpg.UndefinedTableError):
+        return f"with a ledger of schema version {await checked_version(connection)}"
+    if not await connection.fetchval("SELECT has_schema_privilege(current_schema(), 'CREATE')"):
+        raise MoorageError(Reason.UNAVAILABLE, "the URL's user may not create tables. Make it the database's owner.")
+    return "with no ledger yet"
+
+
 async def _fill_ancestors(connection: asyncpg.Connection) -> None:
     """Where queues stood earlier is not known, so past time stays where they stand at the upgrade."""
     rows = await connection.fetch("SELECT body FROM objects WHERE kind = 'config.queues'")

@@ -5,6 +5,7 @@ import os
 import socket
 import subprocess
 import time
+from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Self
@@ -17,7 +18,7 @@ from moorage_sandbox.cluster_access import ClusterAccess, Endpoint
 from moorage_sandbox.host import LOOPBACK, failure, sole_use
 from moorage_sandbox.programs import cache_dir, program
 from moorage_sandbox.real import isolation
-from moorage_sandbox.real.layout import GPU, MOST_NODES, NodeLayout
+from moorage_sandbox.real.layout import GPU, MOST_NODES, ClusterLayout, NodeLayout
 from moorage_sandbox.real.requirements import check_machine
 
 _PROGRAMS = ("etcd", "kube-apiserver", "kubectl", "kubelet", "bridge", "coredns", "containerd", "runc", "busybox")
@@ -26,13 +27,27 @@ _POLL_S = 0.2
 
 
 class RealCluster(ClusterAccess):
-    """`with RealCluster(directory) as cluster: cluster.kubeconfig`. Only logs and volumes stay in the directory."""
+    """`with RealCluster(directory) as cluster: cluster.kubeconfig`. Only logs and volumes stay in the directory.
 
-    def __init__(self, directory: str | Path, *, nodes: int = 4, gpus_per_node: int = 2) -> None:
+    `images` are archives that every node imports. `scheduler` and `mutating_policies` are as for `ControlPlane`.
+    """
+
+    def __init__(
+        self,
+        directory: str | Path,
+        *,
+        nodes: int = 4,
+        gpus_per_node: int = 2,
+        images: Sequence[Path] = (),
+        scheduler: bool = False,
+        mutating_policies: bool = True,
+    ) -> None:
         require(1 <= nodes <= MOST_NODES, "nodes", f"is {nodes}. Give 1 to {MOST_NODES}.")
         require(gpus_per_node >= 1, "gpus_per_node", f"is {gpus_per_node}. Give 1 or more.")
         super().__init__(Path(directory).resolve())
-        layouts = (NodeLayout(str(self._dir), index, gpus_per_node) for index in range(nodes))
+        archives = tuple(str(each.resolve()) for each in images)
+        layouts = [NodeLayout(str(self._dir), index, gpus_per_node, archives) for index in range(nodes)]
+        self._layout = ClusterLayout(str(self._dir), layouts, scheduler, mutating_policies)
         self._nodes = {node.name: node for node in layouts}
         self.node_names = list(self._nodes)
         self._log = self._dir / "cluster.log"
@@ -88,10 +103,10 @@ class RealCluster(ClusterAccess):
                 raise failure(f"{late[0].name} is not ready after {_START_TIMEOUT_S} s", _last_log(late[0]))
             time.sleep(_POLL_S)
 
-    def add_shared_volume(self, name: str) -> Path:
+    def add_shared_volume(self, name: str, access_mode: str = "ReadWriteMany") -> Path:
         """Makes a PersistentVolume that every node can mount, for a claim with no class. Returns its folder."""
         folder = self._dir / "volumes" / name
-        spec = {"capacity": {"storage": "1Ti"}, "accessModes": ["ReadWriteMany"], "hostPath": {"path": str(folder)}}
+        spec = {"capacity": {"storage": "1Ti"}, "accessModes": [access_mode], "hostPath": {"path": str(folder)}}
         volume = {"apiVersion": "v1", "kind": "PersistentVolume", "metadata": {"name": name}, "spec": spec}
         self.kubectl("create", "--filename=-", stdin=json.dumps(volume))
         folder.mkdir(parents=True, exist_ok=True)
@@ -114,8 +129,7 @@ class RealCluster(ClusterAccess):
     def _start_init(self, listener: socket.socket) -> subprocess.Popen[str]:
         for node in self._nodes.values():
             node.directory.mkdir(exist_ok=True)
-        layouts = msgspec.json.encode(list(self._nodes.values())).decode()
-        arguments = str(self._dir), layouts, str(listener.fileno())
+        arguments = msgspec.json.encode(self._layout).decode(), str(listener.fileno())
         # No proxy can be reached from the private network, and the machine's temporary folder is read-only there.
         environment = {name: value for name, value in os.environ.items() if not name.lower().endswith("_proxy")}
         environment |= {"TMPDIR": "/run", "MOORAGE_CACHE_DIR": str(cache_dir())}

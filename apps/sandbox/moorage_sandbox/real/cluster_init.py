@@ -1,4 +1,4 @@
-"""The first process of the cluster's namespaces. It runs the control plane and DNS, and starts and kills nodes.
+"""The first process of the cluster's namespaces. It runs the control plane, DNS, Services and the nodes.
 
 It prints the API server's endpoint, and then answers each line of its input, such as `kill node-1`, with the
 names of the nodes that have stopped by themselves.
@@ -23,8 +23,9 @@ from moorage_sandbox.children import Children
 from moorage_sandbox.control_plane import ControlPlane
 from moorage_sandbox.programs import program
 from moorage_sandbox.real import images, isolation, network
-from moorage_sandbox.real.layout import GATEWAY, NodeLayout, control_plane_directory, image_archive
+from moorage_sandbox.real.layout import GATEWAY, ClusterLayout, NodeLayout, control_plane_directory, image_archive
 from moorage_sandbox.real.relay import relay
+from moorage_sandbox.real.services import proxy_services
 
 _POLL_S = 0.01
 
@@ -91,28 +92,32 @@ def _obey(nodes: _Nodes) -> None:
         print(*nodes.exited(), flush=True)
 
 
-def _run(directory: Path, layouts: list[NodeLayout], listener: socket.socket) -> None:
+def _run(layout: ClusterLayout, listener: socket.socket) -> None:
+    directory = Path(layout.directory)
     threading.Thread(target=_exit_with_owner, daemon=True).start()
     _isolate(directory)
-    images.write_archive(image_archive(directory))
+    images.write_archive(image_archive(directory), images.stand_ins())
     with (
-        ControlPlane(control_plane_directory(directory), kubelets=False, real_nodes_at=GATEWAY) as control_plane,
+        ControlPlane(
+            control_plane_directory(directory),
+            kubelets=False,
+            scheduler=layout.scheduler,
+            mutating_policies=layout.mutating_policies,
+            real_nodes_at=GATEWAY,
+        ) as control_plane,
         Children(directory) as children,
     ):
         (directory / "Corefile").write_text(network.dns_config(control_plane.kubeconfig))
         children.start("coredns", [program("coredns"), "-conf=Corefile"])
         endpoint = control_plane.endpoint
-        threading.Thread(target=uvloop.run, args=[relay(listener, endpoint.host, endpoint.port)], daemon=True).start()
+        for server in (relay(listener, endpoint.host, endpoint.port), proxy_services(control_plane)):
+            threading.Thread(target=uvloop.run, args=[server], daemon=True).start()
         print(msgspec.json.encode(endpoint).decode(), flush=True)
-        _obey(_Nodes(layouts, control_plane))
+        _obey(_Nodes(layout.nodes, control_plane))
 
 
 if __name__ == "__main__":
     try:
-        _run(
-            Path(sys.argv[1]),
-            msgspec.json.decode(sys.argv[2], type=list[NodeLayout]),
-            socket.socket(fileno=int(sys.argv[3])),
-        )
+        _run(msgspec.json.decode(sys.argv[1], type=ClusterLayout), socket.socket(fileno=int(sys.argv[2])))
     except (MoorageError, OSError, subprocess.CalledProcessError) as error:
         sys.exit(str(error))

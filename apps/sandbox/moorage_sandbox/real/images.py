@@ -10,8 +10,9 @@ import subprocess
 import sys
 import sysconfig
 import tarfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 from moorage_sandbox.programs import program
 
@@ -25,10 +26,21 @@ _UNUSED_LIBRARY_FILES = re.compile(r".*\.opt-\d\.pyc|_tkinter\..*|_test.*")
 _ARCHITECTURES = {"x86_64": "amd64", "aarch64": "arm64"}
 
 
-def write_archive(path: Path) -> None:
-    """In the format of `docker save`, which `ctr images import` reads."""
+class Image(NamedTuple):
+    layers: list[bytes]
+    command: list[str]
+
+
+def stand_ins() -> dict[str, Image]:
     busybox = _busybox_layer()
-    images = {BUSYBOX: ([busybox], ["sleep", str(2**31 - 1)]), PYTHON: ([busybox, _python_layer()], ["python3"])}
+    return {
+        BUSYBOX: Image([busybox], ["sleep", str(2**31 - 1)]),
+        PYTHON: Image([busybox, _python_layer()], ["python3"]),
+    }
+
+
+def write_archive(path: Path, images: dict[str, Image]) -> None:
+    """In the format of `docker save`, which `ctr images import` reads."""
     files: dict[str, bytes] = {}
     manifest: list[dict[str, object]] = []
     for name, (layers, command) in images.items():
@@ -50,10 +62,19 @@ def write_archive(path: Path) -> None:
             archive.addfile(entry, io.BytesIO(content))
 
 
+def shared_libraries(binaries: Iterable[Path]) -> list[Path]:
+    needed = subprocess.run(["ldd", *binaries], capture_output=True, text=True).stdout
+    return [Path(os.path.normpath(each)) for each in re.findall(r"(/.*) \(0x", needed)]
+
+
+def at_their_paths(files: Iterable[Path]) -> dict[str, Path]:
+    return {str(each).lstrip("/"): each for each in files}
+
+
 def _busybox_layer() -> bytes:
     busybox = program("busybox")
     applets = subprocess.run([busybox, "--list"], capture_output=True, text=True, check=True).stdout.split()
-    return _layer({"bin/busybox": busybox}, {f"bin/{applet}": "busybox" for applet in applets if applet != "busybox"})
+    return layer_of({"bin/busybox": busybox}, {f"bin/{applet}": "busybox" for applet in applets if applet != "busybox"})
 
 
 def _python_layer() -> bytes:
@@ -61,11 +82,9 @@ def _python_layer() -> bytes:
     interpreter = Path(sys.executable).resolve()
     standard_library = list(_standard_library())
     binaries = [interpreter, *(each for each in standard_library if each.suffix == ".so")]
-    needed = subprocess.run(["ldd", *binaries], capture_output=True, text=True).stdout
-    shared_libraries = [Path(os.path.normpath(each)) for each in re.findall(r"(/.*) \(0x", needed)]
-    files = {str(each).lstrip("/"): each for each in (interpreter, *standard_library, *shared_libraries)}
+    files = at_their_paths([interpreter, *standard_library, *shared_libraries(binaries)])
     links = {f"usr/local/bin/{name}": str(interpreter) for name in ("python", "python3")}
-    return _layer(files, {name: target for name, target in links.items() if name not in files})
+    return layer_of(files, {name: target for name, target in links.items() if name not in files})
 
 
 def _standard_library() -> Iterator[Path]:
@@ -75,7 +94,7 @@ def _standard_library() -> Iterator[Path]:
         yield from filter(Path.exists, paths)
 
 
-def _layer(files: dict[str, Path], links: dict[str, str]) -> bytes:
+def layer_of(files: dict[str, Path], links: dict[str, str]) -> bytes:
     content = io.BytesIO()
     with tarfile.open(fileobj=content, mode="w", dereference=True) as layer:
         scratch = tarfile.TarInfo("tmp")

@@ -17,6 +17,8 @@ class NodeLayout(msgspec.Struct, frozen=True):
     cluster_directory: str
     index: int
     gpus: int
+    # Archives that it imports, besides the stand-in images.
+    images: tuple[str, ...] = ()
 
     @property
     def name(self) -> str:
@@ -44,6 +46,13 @@ class NodeLayout(msgspec.Struct, frozen=True):
     def allocation_error_file(self) -> Path:
         """While this holds an error, the device plugin fails every allocation with it."""
         return self.directory / "allocation-error"
+
+
+class ClusterLayout(msgspec.Struct, frozen=True):
+    directory: str
+    nodes: list[NodeLayout]
+    scheduler: bool
+    mutating_policies: bool
 
 
 def control_plane_directory(cluster_directory: str | Path) -> Path:

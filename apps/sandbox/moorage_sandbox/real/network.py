@@ -24,6 +24,10 @@ def create_bridge() -> None:
     _ip("address", "add", f"{GATEWAY}/{NODE_PREFIX_BITS}", "dev", _BRIDGE)
 
 
+def take_address(address: str) -> None:
+    _ip("address", "replace", f"{address}/32", "dev", "lo")
+
+
 def connect(node: NodeLayout, process_id: int) -> None:
     """Gives that process's network namespace the node's address, and routes the node's pods to it."""
     addresses = [{"address": f"{node.address}/{NODE_PREFIX_BITS}", "gateway": GATEWAY}]

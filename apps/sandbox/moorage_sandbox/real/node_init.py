@@ -37,8 +37,8 @@ def _start_containerd(node: NodeLayout, children: Children) -> None:
     path = os.pathsep.join([str(program("containerd").parent), str(program("runc").parent), os.environ["PATH"]])
     children.start("containerd", [program("containerd"), "--config=containerd.toml"], os.environ | {"PATH": path})
     _wait_for(Path(node_config.CONTAINERD_SOCKET), children)
-    archive = image_archive(node.cluster_directory)
-    subprocess.run([program("ctr"), "--namespace=k8s.io", "images", "import", archive], check=True)
+    for archive in (str(image_archive(node.cluster_directory)), *node.images):
+        subprocess.run([program("ctr"), "--namespace=k8s.io", "images", "import", archive], check=True)
 
 
 def _start_kubelet(node: NodeLayout, children: Children) -> None:
