@@ -1,5 +1,7 @@
 """The access file, the certificates and the flags, right and wrong."""
 
+import shutil
+
 import pytest
 
 from moorage.client import Client
@@ -10,7 +12,7 @@ from moorage.rpc import identities
 from moorage.rpc.certificates import Certificate
 from moorage.rpc.identities import Identities, digest_of
 from moorage.rpc.tls import Tls
-from tests.support.commands import refusal
+from tests.support.commands import eventually, fetch, moorage, moorage_up, refusal, succeed
 from tests.support.secrets import Secrets
 
 SECRET = "s3cret-of-ada"
@@ -110,3 +112,21 @@ def test_the_commands_overwrite_nothing_and_refuse_what_they_cannot_store(secret
     assert "must start with" in refusal("access", "grant", "=cmd()", "viewer", file)
     assert "no row" in refusal("access", "revoke", "nobody", file, code=1)
     assert secrets.access.read_text() == before
+
+
+@pytest.mark.slow
+def test_a_renewed_certificate_is_served_with_no_restart_and_a_broken_one_is_not(tmp_path):
+    first, second = Secrets(tmp_path / "first"), Secrets(tmp_path / "second")
+    old_ca = shutil.copy(first.ca, tmp_path / "old-ca.crt")
+    with moorage_up(tmp_path, "--data", tmp_path, *first.flags, "--peer-listen=127.0.0.1:0") as up:
+        env = first.env(up, first.admin)
+        succeed("get", "queues", **env)
+        for name in ("ca.crt", "tls.crt", "tls.key"):
+            shutil.copy(second.folder / name, first.folder / name)
+        eventually(lambda: moorage("get", "queues", **env).returncode == 0)
+        assert moorage("get", "queues", **env | {"MOORAGE_CA": str(old_ca)}).returncode == 1
+        assert fetch(f"{up.http}/livez", ca=first.ca)[0] == 200
+
+        (first.folder / "tls.key").write_text("half written")
+        eventually(lambda: fetch(f"{up.http}/livez", ca=first.ca) and "last good one stays" in up.log.read_text())
+        succeed("get", "queues", **env)

@@ -108,7 +108,7 @@ def test_the_map_goes_as_deep_as_fits_and_pages_a_level_that_does_not():
 
 
 def test_nodes_with_no_labels_are_on_the_map_too():
-    assert names(mapped(Lab([Node("bare")]), max_parts=5)[0].domain) == {"": {"": {"bare": {}}}}
+    assert names(mapped(Lab([Node("bare")]), max_parts=5)[0].domain) == {"bare": {}}
 
 
 @pytest.mark.parametrize("asked", [{"path": ("b9",)}, {"node": "n9"}, {"queue": "Queue/none"}, {"max_parts": -1}])

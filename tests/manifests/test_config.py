@@ -21,6 +21,7 @@ from moorage.model.config import (
     Topology,
 )
 from moorage.model.fleet import DEFAULT_LEVELS, GPU, HOSTNAME, Requirement, Selector, Toleration
+from moorage.model.validation import MAX_TOTAL
 from moorage.model.value import replace
 from tests.manifests.inputs import GKE, K, cluster_queue, kueue, line_at, read, refusal
 
@@ -158,7 +159,6 @@ def test_a_local_queue_has_a_stop_policy_and_a_weight():
     ("manifest", "line", "cause"),
     [
         (cluster_queue({"nominalQuota": -8}), "nominalQuota: -8", "negative"),
-        (cluster_queue({"nominalQuota": "9E"}), "nominalQuota: 9E", "above the limit"),
         (cluster_queue({"lendingLimit": -1}), "- lendingLimit: -1", "negative"),
         (cluster_queue({"lendingLimit": 96}, cohortName="a"), "- lendingLimit: 96", "above the nominal quota of 64"),
         (cluster_queue({"borrowingLimit": 8}), "- borrowingLimit: 8", "without a cohort"),
@@ -191,3 +191,9 @@ def test_bad_configuration_is_refused_at_its_line(manifest, line, cause):
 
 def test_an_invalid_object_still_has_a_reference():
     assert config_ref(kueue("LocalQueue", {"oops": 1})) == ObjectRef("queues", "LocalQueue/default/team")
+
+
+@pytest.mark.parametrize("written", ["1000000000Ti", "9E"])
+def test_a_quota_that_is_meant_as_no_limit_is_the_largest_there_is(written):
+    [queue] = read(cluster_queue({"nominalQuota": written})).config.queues
+    assert queue.resource_groups[0].flavors[0].quotas[0].nominal == MAX_TOTAL

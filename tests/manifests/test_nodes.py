@@ -95,3 +95,30 @@ def test_a_table_reads_the_same_however_it_was_saved(saved):
 )
 def test_a_bad_table_is_refused_with_line_and_cause(saved, start):
     assert str(refusal(table, saved)).startswith(start)
+
+
+@pytest.mark.parametrize(
+    ("title", "cell", "resource", "amount"),
+    [
+        *((title, "96", "cpu", 96_000) for title in ("cpus", "vCPU", "CPU cores")),
+        ("mem", "512Gi", "memory", 512 * 2**30),
+        ("Memory (GiB)", "512", "memory", 512 * 2**30),
+        ("RAM [GB]", "512", "memory", 512 * 10**9),
+        ("amd.com/gpu", "4", "amd.com/gpu", 4),
+    ],
+)
+def test_a_column_of_capacity_is_no_label_however_it_is_titled(title, cell, resource, amount):
+    [node] = table(f"name,block,subblock,gpus,{title}\nn1,b1,s1,8,{cell}\n")
+    assert (node.allocatable[resource], title in node.labels) == (amount, False)
+
+
+@pytest.mark.parametrize(
+    ("columns", "cells", "cause"),
+    [
+        ("mem", "512", "Give a unit"),
+        ("Memory (pages)", "5", "unit that is not known"),
+        ("cpu,cores", "1,2", "Keep one"),
+    ],
+)
+def test_capacity_that_could_mean_two_things_is_refused(columns, cells, cause):
+    assert cause in str(refusal(table, f"name,block,subblock,gpus,{columns}\nn1,b1,s1,8,{cells}\n"))

@@ -110,7 +110,7 @@ def test_each_field_that_has_no_effect_is_named():
     assert {each.field for each in read(manifest).warnings} == {
         "webhook",
         "manageJobsWithoutQueueName",
-        "resources",
+        "resources.excludeResourcePrefixes",
         "waitForPodsReady.blockAdmission",
         "objectRetentionPolicies.workloads.afterDeactivatedByKueue",
     }

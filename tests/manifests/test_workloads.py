@@ -129,7 +129,7 @@ def test_a_bad_job_is_refused_at_its_line(manifest, line):
 
 
 def test_marks_with_no_effect_give_warnings():
-    idle = {REQUIRED: BLOCK, f"{K}max-exec-time-seconds": "60", f"provreq.{K}ttl": "1", f"{K}not-yet-invented": ""}
+    idle = {REQUIRED: BLOCK, f"{K}max-exec-time-seconds": "60", f"{K}not-yet-invented": ""}
     meta = {"annotations": idle | {"example.com/note": "x"}, "labels": {f"{K}pod-group-name": "g"}}
     warnings = read(job(pod=template(labels={PREFERRED: HOST}), meta=meta)).warnings
     assert {each.field for each in warnings} == {

@@ -3,7 +3,7 @@
 from collections import Counter
 from itertools import combinations, combinations_with_replacement, product
 
-from moorage.model.fleet import DEFAULT_LEVELS, GPU
+from moorage.model.fleet import DEFAULT_LEVELS, GPU, HOSTNAME
 from moorage.model.matching import ports_clash, unmatched_label, untolerated
 
 
@@ -15,7 +15,7 @@ def path(node, level):
 
 def in_one_domain(nodes, level):
     paths = {path(node, level) for node in nodes}
-    return len(paths) == 1 and isinstance(next(iter(paths)), tuple)
+    return len(paths) == 1 and (level == HOSTNAME or isinstance(next(iter(paths)), tuple))
 
 
 def set_allows(pod_set, nodes):

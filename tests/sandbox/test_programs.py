@@ -30,5 +30,5 @@ def test_a_failed_install_is_one_line_that_says_what_to_do(tmp_path, monkeypatch
 
 
 def test_an_unknown_program_is_named():
-    with pytest.raises(MoorageError, match="no program 'helm'"):
-        program("helm")
+    with pytest.raises(MoorageError, match="no program 'minikube'"):
+        program("minikube")

@@ -66,7 +66,7 @@ def moorage(*args, stdin="", **env):
 
 def succeed(*args, **env):
     done = moorage(*args, **env)
-    assert done.returncode == 0, done.stderr
+    assert done.returncode == 0, done.stderr or done.stdout
     return done.stdout
 
 

@@ -1,6 +1,7 @@
 """`moorage place`, as a user runs it."""
 
 import json
+import re
 import subprocess
 import sys
 
@@ -134,3 +135,30 @@ def test_more_gpus_running_than_a_node_has_is_a_warning(tmp_path):
     [warning] = done.stderr.splitlines()
     assert done.returncode == 0
     assert "16 GPUs on n2, which has 8." in warning
+
+
+def test_objects_beside_the_workload_and_its_volumes_are_passed_over(tmp_path):
+    manifests = [
+        {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "program"}},
+        *yaml.safe_load_all((ROOT / "examples" / "training" / "job.yaml").read_text()),
+    ]
+    assert len(placed(NODES, "-f", written(tmp_path, "all.yaml", manifests))["nodes"]) == 4
+
+
+@pytest.mark.parametrize("kind", ["Deployment", "StatefulSet", "CronJob"])
+def test_kinds_that_make_pods_are_placed(tmp_path, kind):
+    template = {"spec": pod("main", 8)["spec"]}
+    scheduled = {"schedule": "@daily", "jobTemplate": {"spec": {"parallelism": 2, "template": template}}}
+    version, spec = ("batch/v1", scheduled) if kind == "CronJob" else ("apps/v1", {"replicas": 2, "template": template})
+    manifest = {"apiVersion": version, "kind": kind, "metadata": {"name": "work"}, "spec": spec}
+    assert len(placed(NODES, "-f", written(tmp_path, "work.yaml", [manifest]))["nodes"]) == 2
+
+
+def test_a_misspelt_accelerator_gets_a_hint(tmp_path):
+    text = (EXAMPLE / "job.yaml").read_text().replace(GPU, f"{GPU}s")
+    assert re.search(rf"{GPU}\b[^s\]]", moorage("place", NODES, "-f", written(tmp_path, "job.yaml", text)).stderr)
+
+
+def test_one_hostname_can_be_required_of_nodes_with_no_topology_labels(tmp_path):
+    nodes = written(tmp_path, "nodes.csv", "name,gpus\nsmall,8\nlarge,16\n")
+    assert placed("--nodes", nodes, "-f", job(tmp_path, 2, "kubernetes.io/hostname"))["nodes"] == ["large", "large"]

@@ -5,7 +5,7 @@ import pytest
 from moorage.model.workload import WaitCause
 from moorage_k8s.core.label_names import CONSUMES, NO_SCALE_DOWN
 from tests.k8s.autoscaler import Autoscaler, define
-from tests.support.k8s_objects import GPU, apply, cluster_queue, job, kueue, pod, queues
+from tests.support.k8s_objects import GPU, apply, cluster_queue, job, kueue, native, pod, queues
 from tests.support.scene import node, prepare, scene_on
 from tests.support.system import eventually
 
@@ -100,7 +100,9 @@ async def test_an_empty_node_is_kept_from_scale_down_for_as_long_as_it_is_reserv
         return annotations.items() >= NO_SCALE_DOWN.items()
 
     await scene.add_nodes("n1")
-    await scene.apply(job("blocker", pods=1, activeDeadlineSeconds=3000))
+    await scene.apply(
+        native("Settings", "default", reserveAfter="0s"), job("blocker", pods=1, activeDeadlineSeconds=3000)
+    )
     await scene.runs("blocker")
     await scene.add_nodes("n2")
     await scene.apply(job("gang"))

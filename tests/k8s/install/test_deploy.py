@@ -1,5 +1,6 @@
 """deploy/, built by kustomize and applied to a real API server. No container runs."""
 
+import runpy
 import shutil
 import subprocess
 from pathlib import Path
@@ -91,7 +92,7 @@ def test_the_adapter_binds_and_holds_its_lease_and_cannot_make_work_or_delete_jo
         ("create", "", "pods"),
         ("create", "batch", "jobs"),
         ("list", "", "secrets"),
-        ("patch", "", "nodes"),
+        ("delete", "", "nodes"),
         ("patch", "kueue.x-k8s.io", "clusterqueues"),
     ):
         assert not may(cluster, *denied)
@@ -107,3 +108,8 @@ def test_the_shadow_component_leaves_one_adapter_that_can_only_read(tmp_path):
     assert {verb for rule in rules for verb in rule["verbs"]} == {"get", "list", "watch"}
     spec = own["Deployment"]["spec"]
     assert (spec["replicas"], spec["template"]["spec"]["containers"][0]["args"][-1]) == (1, "--shadow")
+
+
+def test_its_files_are_those_that_the_chart_gives():
+    for name, text in runpy.run_path(DEPLOY / "render.py")["rendered"]().items():
+        assert (DEPLOY / name).read_text() == text, "run: make deploy"

@@ -455,6 +455,15 @@ def test_a_namespaces_editor_cannot_give_its_local_queue_a_budget_or_terms(clust
     cluster.kubectl("delete", "localqueue", "own")
 
 
+def test_the_adapter_can_keep_a_node_from_scale_down_and_change_nothing_else_of_it(cluster):
+    as_adapter = "--as=system:serviceaccount:moorage-system:moorage-adapter", "--as-group=system:masters"
+    cluster.add_nodes([{"metadata": {"name": "kept"}}])
+    cluster.kubectl("annotate", "node", "kept", "karpenter.sh/do-not-disrupt=true", *as_adapter)
+    for change in (("label", "node", "kept", "a=b"), ("annotate", "node", "kept", "a=b"), ("cordon", "kept")):
+        with pytest.raises(MoorageError, match="may change only"):
+            cluster.kubectl(*change, *as_adapter)
+
+
 def policy_names(cluster):
     sorts = ("mutating", "validating") if cluster.mechanism == "policies" else ("validating",)
     kinds = [f"{sort}admissionpolic{end}" for sort in sorts for end in ("ies", "ybindings")]

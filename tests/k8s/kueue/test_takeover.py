@@ -21,6 +21,7 @@ from tests.k8s.proxy import proxy_for
 from tests.k8s.proxy import refusal as refuse
 from tests.support import k8s_objects
 from tests.support.adapter_rights import DEPLOY, adapter_kubeconfig
+from tests.support.claiming import control_plane_with
 from tests.support.commands import ANY_PORTS, eventually, fetch, moorage, moorage_up, refusal, succeed
 from tests.support.k8s_objects import GPU, apply, deployment, get, job, patch, pod
 from tests.support.scene import Scene, node
@@ -34,9 +35,12 @@ def stamp(seconds=0):
 
 
 @contextmanager
-def busy_cluster(folder):
+def busy_cluster(folder, mechanism="policies"):
     """Of six nodes, n1 to n3 are taken. Nothing that waits fits in the rest."""
-    with ControlPlane(folder / "cluster", scheduler=True) as cluster, kueue_in(cluster, folder) as kueue:
+    with (
+        control_plane_with(mechanism, folder / "cluster", scheduler=True) as cluster,
+        kueue_in(cluster, folder) as kueue,
+    ):
         cluster.add_nodes([node(f"n{number}", f"b{(number - 1) // 3}") for number in range(1, 7)])
         kueue.submit(job("train", 2, 8, backoffLimit=5))
         kueue.start("train", "n1", "n2")
@@ -407,3 +411,18 @@ async def test_with_no_kueue_uninstall_leaves_waiting_jobs_to_kube_scheduler(tmp
         assert "Job default/held: stays suspended" in succeed("uninstall", "--kubeconfig", cluster.kubeconfig)
         eventually(lambda: phases() == {"resumed": "Running", "waits": "Running"})
         assert not get(cluster, "job", "resumed")["status"].get("failed")
+
+
+async def test_a_takeover_by_the_webhook_keeps_running_work_and_marks_the_flavors_that_an_autoscaler_grew(tmp_path):
+    with busy_cluster(tmp_path, "webhook") as kueue:
+        cluster, running = kueue.cluster, kueue.running()
+        cluster.kubectl("create", "configmap", "-n", "kube-system", "cluster-autoscaler-status")
+        growing = k8s_objects.cluster_queue("growing")
+        growing["spec"]["resourceGroups"][0]["flavors"][0]["name"] = "plain"
+        apply(cluster, k8s_objects.kueue("ResourceFlavor", "plain", {}), growing)
+        await take_over(cluster.kubeconfig, False, print)
+        apply(cluster, pod("new"))
+        assert (kueue.running(), get(cluster, "pod", "new")["spec"]["schedulerName"]) == (running, "moorage")
+        assert get(cluster, "resourceflavor", "plain")["metadata"]["annotations"]["moorage.dev/autoscaled"] == "true"
+        await uninstall(cluster.kubeconfig, False)
+        assert "moorage.dev/autoscaled" not in get(cluster, "resourceflavor", "plain")["metadata"]["annotations"]

@@ -52,9 +52,13 @@ def devices_on(name, count=8, kind="gpu", driver=DRIVER, memory="80Gi"):
     return named(VERSION, "ResourceSlice", f"{name}-{kind}", spec=spec)
 
 
-async def add_dra_nodes(scene, blocks, **devices):
+async def add_dra_nodes(scene, blocks, labels=None, **devices):
     """`blocks` gives each node's block. No device plugin runs on them."""
-    await scene.add_nodes(*(node(name, block, allocatable={GPU: "0"}) for name, block in blocks.items()))
+    nodes = [node(name, block, labels and labels[name]) for name, block in blocks.items()]
+    for each in nodes:
+        del each["status"]["capacity"][GPU]
+        each["status"]["allocatable"].pop(GPU, None)
+    await scene.add_nodes(*nodes)
     await scene.apply(*(devices_on(name, **devices) for name in blocks))
 
 
@@ -124,9 +128,10 @@ async def test_selectors_choose_the_nodes_whose_devices_suit(scene):
 @with_policies
 async def test_a_compute_domain_stays_inside_one_clique(scene):
     cliques = {"n1": "a", "n2": "b", "n3": "c", "n4": "b"}
-    await scene.add_nodes(*(node(name, labels={CLIQUE: clique}) for name, clique in cliques.items()))
+    await add_dra_nodes(scene, dict.fromkeys(cliques, "b0"), {name: {CLIQUE: each} for name, each in cliques.items()})
     await scene.apply(*(devices_on(name, 1, "channel", DOMAINS) for name in cliques))
-    await scene.apply(template("channel", CHANNEL), claiming(job("train"), "channel"))
+    await scene.apply(template("channel", CHANNEL), template("eight", count=8))
+    await scene.apply(claiming(job("train", gpus=0), "channel", "eight"))
     await scene.runs("train")
     assert await scene.nodes_of() == ["n2", "n4"]
 

@@ -126,7 +126,12 @@ async def adapter(api: Api) -> AsyncIterator[Finding]:
         yield problem(f"Adapters in several namespaces lead: {some_of(leaders)}.", "Keep one installation.")
     elif leaders:
         yield ok(f"{leaders[0]} leads.")
-    elif any(await policies_in_force(api)):
+    elif not any(await policies_in_force(api)):
+        return
+    elif not await api.find(f"/api/v1/namespaces/{NAMESPACE}") and not await _deployments(api, "adapter"):
+        found = "An adapter outside the cluster can hold no Lease, so nothing shows whether one runs, or two."
+        yield warning(found, f"Run `kubectl create namespace {NAMESPACE}`.")
+    else:
         advice = f"Read `kubectl -n {NAMESPACE} logs deployment/moorage-adapter`, or start `moorage up`."
         yield problem("No adapter leads, so no queued work starts.", advice)
 
