@@ -9,12 +9,13 @@ from moorage.store.queue_tree import Demand, FlavorResource, QueueNode
 
 
 class Shortage(NamedTuple):
-    """A queue that would go above its ceiling if `amount` more reached it."""
+    """A queue that would go above `limit` if `amount` more reached it."""
 
     queue: QueueNode
     flavor_resource: FlavorResource
     amount: int
     excess: int
+    limit: int
 
 
 def _beyond(private: int, before: int, change: int) -> int:
@@ -40,7 +41,7 @@ def shortages(quota_queue: QueueNode, demand: Demand, deferring: bool = False) -
             if wanted in queue.ceiling:
                 reserved = queue.usage.reserved.get(wanted, 0) if deferring else 0
                 if (excess := queue.usage.used.get(wanted, 0) + reserved + amount - queue.ceiling[wanted]) > 0:
-                    yield Shortage(queue, wanted, amount, excess)
+                    yield Shortage(queue, wanted, amount, excess, queue.ceiling[wanted])
 
 
 def available(quota_queue: QueueNode, wanted: FlavorResource) -> int:

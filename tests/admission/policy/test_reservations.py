@@ -246,3 +246,16 @@ def test_a_blocker_that_has_left_is_no_longer_in_the_way_of_a_promise():
     lab.hold("early")
     lab.see("STOPPED", "early")
     assert lab.status("gang").reservation.blockers == ("late",)
+
+
+def test_a_queues_later_work_does_not_borrow_away_its_first_workloads_right_to_reclaim():
+    reclaiming = {"cohort": "lab", "preemption": RECLAIM}
+    lab = Lab(nodes(3), *team("a", 12, **reclaiming), *team("b", 4, **reclaiming), *team("idle", 100, cohort="lab"))
+    lab.run(job("borrowed", "2x7", queue="b"), job("old", "1x6"))
+    lab.submit(job("large", "1x8"))
+    lab.wait(601)
+    lab.submit(job("small", "1x1"))
+    assert (lab.state_of("small"), lab.victims()) == ("PENDING", [])
+    lab.finish("old")
+    lab.obey()
+    assert {"large", "small"} <= set(lab.admitted())

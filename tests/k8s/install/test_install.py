@@ -459,7 +459,11 @@ def test_the_adapter_can_keep_a_node_from_scale_down_and_change_nothing_else_of_
     as_adapter = "--as=system:serviceaccount:moorage-system:moorage-adapter", "--as-group=system:masters"
     cluster.add_nodes([{"metadata": {"name": "kept"}}])
     cluster.kubectl("annotate", "node", "kept", "karpenter.sh/do-not-disrupt=true", *as_adapter)
-    for change in (("label", "node", "kept", "a=b"), ("annotate", "node", "kept", "a=b"), ("taint", "node", "kept", "a=b:NoSchedule")):
+    for change in (
+        ("label", "node", "kept", "a=b"),
+        ("annotate", "node", "kept", "a=b"),
+        ("taint", "node", "kept", "a=b:NoSchedule"),
+    ):
         with pytest.raises(MoorageError, match="may change only"):
             cluster.kubectl(*change, *as_adapter)
 

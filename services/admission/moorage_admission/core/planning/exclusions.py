@@ -86,6 +86,20 @@ def defers(state: State, entry: QueueEntry, option: FlavorOption) -> bool:
     return all(each.entry.quota_queue is not quota_queue and _binds(state, each, entry, option) for each in rivals)
 
 
+def _short_to_stay_an_owner(own: ActiveReservation, both: Demand) -> list[Shortage]:
+    """Later work that borrowed would keep the reserving workload a borrower, which can take no lent nodes back."""
+    quota_queue, kept = own.entry.quota_queue, own.option.demand
+    could_reclaim = quota_queue.parent and quota_queue.config.preemption.reclaim and not quota_queue.share[0]
+    if not could_reclaim or any(amount > quota_queue.quota[wanted] for wanted, amount in kept.items()):
+        return []
+    above = quota.above_own_quota(quota_queue, both)
+    return [
+        Shortage(quota_queue, wanted, both[wanted], excess, quota_queue.quota[wanted])
+        for wanted, excess in above
+        if wanted in kept
+    ]
+
+
 def shortages_for(
     state: State, entry: QueueEntry, option: FlavorOption
 ) -> tuple[list[Shortage], ActiveReservation | None]:
@@ -95,7 +109,7 @@ def shortages_for(
     own = state.reservations.by_quota_queue.get(quota_queue)
     if own and _binds(state, own, entry, option):
         both = {wanted: amount + own.option.demand.get(wanted, 0) for wanted, amount in demand.items()}
-        short, reserved = list(quota.shortages(quota_queue, both)), own
+        short, reserved = list(quota.shortages(quota_queue, both)) or _short_to_stay_an_owner(own, both), own
     elif state.reservations.keeping_quota and defers(state, entry, option):
         short = list(quota.shortages(quota_queue, demand, deferring=True))
         reserved = next(iter(state.reservations.keeping_quota.values()))

@@ -21,7 +21,7 @@ from moorage_admission.core.wait_reasons.in_backlog import behind_first, behind_
 
 def _short_of_quota(quota_queue: QueueNode, shortage: Shortage, needed: int, deferring: bool) -> Inadmissible:
     short_queue, wanted = shortage.queue, shortage.flavor_resource
-    hints = [QueueingHint((short_queue, wanted, deferring), shortage.amount - short_queue.ceiling[wanted])]
+    hints = [QueueingHint((short_queue, wanted, deferring), shortage.amount - shortage.limit)]
     # Less reaches the short queue once a queue below it has more of its private quota free.
     for queue in quota_queue.path[: quota_queue.path.index(short_queue)]:
         if private_in_use := min(queue.private.get(wanted, 0), queue.usage.used.get(wanted, 0)):
