@@ -4,6 +4,8 @@ kind: PriorityClass
 metadata:
   name: moorage
 value: 1000000000
+# Or a rollout on a full cluster would evict training pods.
+preemptionPolicy: Never
 description: For Moorage's own services, without which nothing else that is queued can start.
 ---
 apiVersion: policy/v1
@@ -160,7 +162,7 @@ metadata:
 spec:
   replicas: 2
   strategy:
-    rollingUpdate: {maxUnavailable: 0}
+    rollingUpdate: {maxSurge: 0, maxUnavailable: 1}
   selector:
     matchLabels:
       app.kubernetes.io/name: moorage
@@ -243,7 +245,7 @@ metadata:
 spec:
   replicas: 2
   strategy:
-    rollingUpdate: {maxUnavailable: 0}
+    rollingUpdate: {maxSurge: 0, maxUnavailable: 1}
   selector:
     matchLabels:
       app.kubernetes.io/name: moorage
@@ -328,7 +330,7 @@ metadata:
 spec:
   replicas: 2
   strategy:
-    rollingUpdate: {maxUnavailable: 0}
+    rollingUpdate: {maxSurge: 0, maxUnavailable: 1}
   selector:
     matchLabels:
       app.kubernetes.io/name: moorage
@@ -412,7 +414,7 @@ metadata:
 spec:
   replicas: 2
   strategy:
-    rollingUpdate: {maxUnavailable: 0}
+    rollingUpdate: {maxSurge: 0, maxUnavailable: 1}
   selector:
     matchLabels:
       app.kubernetes.io/name: moorage
@@ -501,7 +503,7 @@ metadata:
 spec:
   replicas: 2
   strategy:
-    rollingUpdate: {maxUnavailable: 0}
+    rollingUpdate: {maxSurge: 0, maxUnavailable: 1}
   selector:
     matchLabels:
       app.kubernetes.io/name: moorage

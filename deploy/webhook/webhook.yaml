@@ -33,6 +33,11 @@ rules:
   - apiGroups: [authentication.k8s.io]
     resources: [tokenreviews]
     verbs: [create]
+  # To have the API server trust a new authority.
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [mutatingwebhookconfigurations]
+    resourceNames: [moorage]
+    verbs: [get, update]
   # To find a namespace's default queue.
   - apiGroups: [kueue.x-k8s.io]
     resources: [localqueues]
@@ -72,7 +77,7 @@ metadata:
 spec:
   replicas: 2
   strategy:
-    rollingUpdate: {maxUnavailable: 0}
+    rollingUpdate: {maxSurge: 0, maxUnavailable: 1}
   selector:
     matchLabels:
       app.kubernetes.io/name: moorage

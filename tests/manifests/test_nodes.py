@@ -100,7 +100,8 @@ def test_a_bad_table_is_refused_with_line_and_cause(saved, start):
 @pytest.mark.parametrize(
     ("title", "cell", "resource", "amount"),
     [
-        *((title, "96", "cpu", 96_000) for title in ("cpus", "vCPU", "CPU cores")),
+        *((title, "96", "cpu", 96_000) for title in ("cpus", "vCPU", "CPU cores", "CPUs per node")),
+        ("Host memory (GiB)", "512", "memory", 512 * 2**30),
         ("mem", "512Gi", "memory", 512 * 2**30),
         ("Memory (GiB)", "512", "memory", 512 * 2**30),
         ("RAM [GB]", "512", "memory", 512 * 10**9),
@@ -122,3 +123,12 @@ def test_a_column_of_capacity_is_no_label_however_it_is_titled(title, cell, reso
 )
 def test_capacity_that_could_mean_two_things_is_refused(columns, cells, cause):
     assert cause in str(refusal(table, f"name,block,subblock,gpus,{columns}\nn1,b1,s1,8,{cells}\n"))
+
+
+def test_an_empty_cell_under_an_accelerators_name_means_none_of_it():
+    assert [each.allocatable.get("amd.com/gpu") for each in table("name,amd.com/gpu\na,8\nb,\n")] == [8, None]
+
+
+def test_a_label_that_looks_like_capacity_gets_one_warning():
+    read = read_text("name,gpus,nvidia.com/gpus,CPU model\na,8,8,EPYC\nb,8,8,EPYC\n", "nodes.csv")
+    assert ["nvidia.com/gpus" in str(each) for each in read.warnings] == [True]

@@ -76,7 +76,7 @@ def as_the_notes_say(cluster, folder):
 def states(cluster, folder):
     with as_the_notes_say(cluster, folder) as env:
         assert moorage("get", "workloads", **env | {"MOORAGE_TOKEN": ""}).returncode
-        listed = json.loads(succeed("get", "workloads", "-o", "json", **env))
+        listed = json.loads(succeed("get", "workloads", "-o", "json", **env))["workloads"]
     return {each["name"]: each["state"] for each in listed}
 
 

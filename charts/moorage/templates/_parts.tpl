@@ -24,6 +24,8 @@ labels:
 {{- $needed = "" }}
 {{- end }}
 {{- end }}
+{{- /* It must answer until the install hook has replaced its registration, so it goes at the upgrade after that. */}}
+{{- if lookup "admissionregistration.k8s.io/v1" "MutatingWebhookConfiguration" "" "moorage" }}{{ $needed = "true" }}{{ end }}
 {{- $needed }}
 {{- end }}
 
@@ -56,7 +58,7 @@ securityContext:
 {{- end }}
 
 {{- define "moorage.image" -}}
-image: {{ printf "%s:%s" .Values.image.repository (.Values.image.tag | default .Chart.AppVersion | toString) | quote }}
+image: {{ printf "%s:%s" .Values.image.repository (.Values.image.tag | default .Chart.AppVersion) | quote }}
 imagePullPolicy: {{ .Values.image.pullPolicy }}
 {{- end }}
 
@@ -88,7 +90,8 @@ metadata:
 spec:
   replicas: {{ .replicas | default $values.replicas }}
   strategy:
-    rollingUpdate: {maxUnavailable: 0}
+    {{- /* With a standby, a rollout needs no room for another pod. */}}
+    rollingUpdate: {{ ternary "{maxSurge: 0, maxUnavailable: 1}" "{maxUnavailable: 0}" (gt (int (.replicas | default $values.replicas)) 1) }}
   selector:
     matchLabels:
       {{- include "moorage.labels" .name | nindent 6 }}

@@ -1,6 +1,6 @@
 {{- /* Runs `moorage install` and `moorage uninstall`. The account and its rights exist only while they run. */}}
-{{- if not .Values.shadow }}
-{{- $events := "helm.sh/hook: 'post-install,post-upgrade,post-rollback,pre-delete'" }}
+{{- $installing := "post-install,post-upgrade,post-rollback" }}
+{{- $events := printf "helm.sh/hook: '%s'" (ternary "pre-delete" (printf "%s,pre-delete" $installing) .Values.shadow) }}
 {{- $annotations := printf "{%s, helm.sh/hook-weight: '-1', helm.sh/hook-delete-policy: 'before-hook-creation,hook-succeeded,hook-failed'}" $events }}
 apiVersion: v1
 kind: ServiceAccount
@@ -37,7 +37,7 @@ rules:
     verbs: [list]
   # Dry runs that show the policies in force, and handing work back. The policies trust only those who may bind.
   - apiGroups: ["", apps, batch, jobset.x-k8s.io]
-    resources: [pods, pods/binding, deployments, jobs, jobs/status, cronjobs, jobsets]
+    resources: [pods, pods/binding, deployments, statefulsets, jobs, jobs/status, cronjobs, jobsets]
     verbs: [get, list, create, update]
   - apiGroups: ["", autoscaling.x-k8s.io]
     resources: [pods, podtemplates, provisioningrequests]
@@ -57,8 +57,11 @@ roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: moorage-
 subjects:
   - {kind: ServiceAccount, name: moorage-installer, namespace: {{ .Release.Namespace }}}
 {{- $install := ternary (list "install" "--refuse-unqueued") (list "install") .Values.refuseUnqueued }}
-{{- $uninstall := ternary (list "uninstall" "--keep-suspended") (list "uninstall") .Values.keepSuspended }}
-{{- range $when, $args := dict "post-install,post-upgrade,post-rollback" $install "pre-delete" $uninstall }}
+{{- $uninstall := concat (list "uninstall" "--if-installed") (ternary (list "--keep-suspended") list .Values.keepSuspended) }}
+{{- /* A release in shadow mode installs nothing, but a takeover may have since. */}}
+{{- $hooks := dict "pre-delete" $uninstall }}
+{{- if not .Values.shadow }}{{ $_ := set $hooks $installing $install }}{{ end }}
+{{- range $when, $args := $hooks }}
 ---
 apiVersion: v1
 kind: Pod
@@ -71,5 +74,4 @@ metadata:
     helm.sh/hook-output-log-policy: hook-failed
 spec:
   {{- include "moorage.commandPod" (list $ "moorage-installer" $args) | nindent 2 }}
-{{- end }}
 {{- end }}

@@ -36,4 +36,6 @@ kind: PriorityClass
 metadata:
   name: moorage
 value: 1000000000
+# Or a rollout on a full cluster would evict training pods.
+preemptionPolicy: Never
 description: For Moorage's own services, without which nothing else that is queued can start.

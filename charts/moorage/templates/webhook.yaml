@@ -20,6 +20,11 @@ rules:
   - apiGroups: [authentication.k8s.io]
     resources: [tokenreviews]
     verbs: [create]
+  # To have the API server trust a new authority.
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [mutatingwebhookconfigurations]
+    resourceNames: [moorage]
+    verbs: [get, update]
   # To find a namespace's default queue.
   - apiGroups: [kueue.x-k8s.io]
     resources: [localqueues]

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from dataclasses import replace as with_fields
 
 from moorage.manifests.parsing.fields import Field, Reading, quoted
 from moorage.manifests.parsing.quantities import quantity
@@ -20,9 +21,12 @@ _LEAST_MEMORY = 2**24
 _TOTAL = re.compile(r"(grand |sub)?totals?:?|sum", re.IGNORECASE)
 _PREFIXED_KEY = re.compile(r"[a-z0-9.-]+/[\w.-]+")
 # Titles, in lower case and with letters alone.
-_CPU = re.compile(r"(num|total)?(v?cpus?(cores?|count)?|cores)")
-_MEMORY = re.compile(r"(total)?(memory|mem|ram)(size)?(in)?((?P<unit>[kmgt]i?)b?|bytes)?")
+_CPU = re.compile(r"(num|total|host|node)?(v?cpus?(cores?|count)?|cores)(pernode)?")
+_MEMORY = re.compile(
+    r"(total|host|node|system)?(memory|mem|ram)(size|pernode)?(in)?((?P<unit>[kmgt]i?)b?|bytes)?(pernode)?"
+)
 _MEMORY_IN_A_UNIT = re.compile(r"(memory|mem|ram)\s*[(\[].*", re.IGNORECASE)
+_LIKE_CAPACITY = re.compile(r"cpu|core|mem|\bram\b|/gpus$", re.IGNORECASE)
 _BARE_NUMBER = re.compile(r"[0-9]+([.,][0-9]{1,2})?")
 
 
@@ -45,7 +49,16 @@ def _required_by(titles: list[str]) -> list[str]:
 
 
 def nodes_in(data: bytes, file: str) -> Iterator[Reading[Node]]:
-    return map(_node_from_row, read_table(data, file, (), _COLUMNS, required_by=_required_by))
+    rows = list(read_table(data, file, (), _COLUMNS, required_by=_required_by))
+    first_cells = {title: row[title] for row in reversed(rows) for title in row.value if title not in _COLUMNS}
+    needs_gpus = not any(map(_is_accelerator, first_cells))
+    warnings = tuple(
+        cell.warning("is read as a label. If it is capacity, title the column cpu, memory or a resource's name.")
+        for title, cell in first_cells.items()
+        if _LIKE_CAPACITY.search(title) and cell.text()[:1].isdigit() and not _capacity_in(cell, title)
+    )
+    for row in rows:
+        yield with_fields(_node_from_row(row, needs_gpus), warnings=warnings if row is rows[0] else ())
 
 
 def _memory(cell: Field, unit: str | None) -> int:
@@ -58,9 +71,8 @@ def _memory(cell: Field, unit: str | None) -> int:
     return amount
 
 
-def _capacity_in(row: Field, title: str) -> tuple[str, int] | None:
+def _capacity_in(cell: Field, title: str) -> tuple[str, int] | None:
     """None if the column is a label."""
-    cell = row[title]
     if _is_accelerator(title):
         return title.lower(), whole_number(cell, MAX_QUANTITY)
     if _CPU.fullmatch(_letters(title)):
@@ -74,17 +86,17 @@ def _capacity_in(row: Field, title: str) -> tuple[str, int] | None:
     return None
 
 
-def _node_from_row(row: Field) -> Reading[Node]:
+def _node_from_row(row: Field, needs_gpus: bool = True) -> Reading[Node]:
     name = row["name"].required().text()
     place = {BLOCK: row["block"].text(), SUBBLOCK: row["subblock"].text()}
     if _TOTAL.fullmatch(name) and not all(place.values()):
         raise row["name"].error("this row is a total, not a node. Remove it.")
     labels = place | {HOST: row["host"].text(name if any(place.values()) else ""), HOSTNAME: name}
     room: Resources = {}
-    if row["gpus"].given or not any(map(_is_accelerator, row.value)):
+    if row["gpus"].given or needs_gpus:
         room[accelerator_in(row)] = whole_number(row["gpus"], MAX_QUANTITY)
     for title in (each for each in row.value if each not in _COLUMNS):
-        if not (capacity := _capacity_in(row, title)):
+        if not (capacity := _capacity_in(row[title], title)):
             labels[title] = row.value[title]
         elif room.setdefault(*capacity) != capacity[1]:
             raise row[title].error(f"another column gives a different amount of {quoted(capacity[0])}. Keep one.")

@@ -1,7 +1,8 @@
 """The node labels in which clouds and Topograph describe the network, for fleets that have no Topology object."""
 
 from collections.abc import Collection, Iterable, Mapping
-from itertools import pairwise
+from functools import lru_cache
+from itertools import combinations, pairwise, starmap
 from typing import NamedTuple
 
 from moorage.model.fleet import BLOCK, DEFAULT_LEVELS, HOST, HOSTNAME, SHORT_LEVELS, SUBBLOCK, Node, level_name
@@ -49,6 +50,21 @@ SCHEMES = (
 KNOWN_LEVELS = frozenset(level for each in SCHEMES for level in each.levels)
 
 
+def _both(wider: str, narrower: str) -> str:
+    return f"{wider} {narrower}"
+
+
+@lru_cache(maxsize=256)
+def _with_pairs(levels: frozenset[str]) -> tuple[str, ...]:
+    pairs = (pair for each in SCHEMES for pair in combinations(filter(levels.__contains__, each.levels), 2))
+    return *sorted(levels), *starmap(_both, pairs)
+
+
+def counted_labels(node: Node) -> tuple[str, ...]:
+    """The keys of `nodes_by_label` under which it counts: each known level that it has, and each pair of those."""
+    return _with_pairs(KNOWN_LEVELS.intersection(node.labels))
+
+
 def scheme_of(nodes_by_label: Mapping[str, int]) -> LabelScheme | None:
     """The one whose subblocks most nodes have. NVLink's counts only where no other describes the network."""
 
@@ -62,19 +78,23 @@ def scheme_of(nodes_by_label: Mapping[str, int]) -> LabelScheme | None:
 
 
 def recognised_levels(nodes_by_label: Mapping[str, int]) -> tuple[str, ...]:
-    """A level is left out if fewer nodes have it than the one below, as it would split the domains of the others."""
+    """A level is left out if half the nodes of the one below lack it, as they could then serve no requirement."""
     if not (scheme := scheme_of(nodes_by_label)):
         return (HOSTNAME,)
     if scheme is _GKE:
         return DEFAULT_LEVELS
     present = [each for each in scheme.levels if nodes_by_label.get(each)]
-    whole = (wider for wider, narrower in pairwise(present) if nodes_by_label[wider] >= nodes_by_label[narrower])
+    whole = (
+        wider
+        for wider, narrower in pairwise(present)
+        if 2 * nodes_by_label.get(_both(wider, narrower), 0) > nodes_by_label[narrower]
+    )
     return *whole, present[-1], HOSTNAME
 
 
 def count_labels(nodes: Iterable[Node]) -> dict[str, int]:
     counts: dict[str, int] = {}
-    for key in (key for node in nodes for key in KNOWN_LEVELS.intersection(node.labels)):
+    for key in (key for node in nodes for key in counted_labels(node)):
         counts[key] = counts.get(key, 0) + 1
     return counts
 
@@ -96,7 +116,7 @@ def level_called(word: str, fleet_levels: Collection[str]) -> str:
     short, scheme = word.lower(), scheme_of(dict.fromkeys(fleet_levels, 1)) or _GKE
     if own := next((each for each in fleet_levels if level_name(each).lower() == short), None):
         return own
-    return (SHORT_LEVELS | {"block": scheme.block, "subblock": scheme.subblock}).get(short, word)
+    return (SHORT_LEVELS | {"block": scheme.block, "subblock": scheme.subblock, "host": HOSTNAME}).get(short, word)
 
 
 def block_and_subblock(labels: Mapping[str, str]) -> tuple[str, str]:

@@ -259,3 +259,19 @@ def test_a_queues_later_work_does_not_borrow_away_its_first_workloads_right_to_r
     lab.finish("old")
     lab.obey()
     assert {"large", "small"} <= set(lab.admitted())
+
+
+def test_later_work_borrows_once_there_is_nothing_to_reclaim():
+    lab = Lab(
+        nodes(4),
+        *team("a", 12, cohort="lab", preemption=RECLAIM),
+        *team("b", 100, cohort="lab"),
+        *team("c", 0, cohort="lab"),
+    )
+    lab.run(job("borrowed", queue="c"), job("old"))
+    lab.submit(job("picky", select={HOSTNAME: lab.nodes_of("old")[0]}))
+    lab.wait(601)
+    lab.submit(job("later"))
+    assert lab.state_of("later") == "PENDING"
+    lab.finish("borrowed")
+    assert lab.state_of("later") == "ADMITTED"

@@ -4,11 +4,11 @@ import re
 
 import pytest
 
-from moorage.model.config import AdmissionCheck, CheckRule, Provisioner
+from moorage.model.config import AdmissionCheck, CheckRule, Flavor, Provisioner
 from moorage.model.fleet import GPU, PodSet
 from moorage.model.value import replace
 from tests.support.budget_builders import HOUR, budgeted, fleet, funding, work
-from tests.support.builders import HIGH, WITHIN, flavor, group, job, node, nodes, team
+from tests.support.builders import HIGH, RECLAIM, WITHIN, flavor, group, job, node, nodes, team
 from tests.support.lab import Lab
 
 CLASS = "queued-provisioning.gke.io"
@@ -200,3 +200,30 @@ def test_a_dry_run_says_that_it_would_wait_for_nodes(ordered):
     ordered.cancel("gang")
     [effect] = ordered.dry_run(workloads=(job("new", source=""),))
     assert (effect.starts, effect.wait.cause.name) == (False, "PROVISIONING")
+
+
+def pass_hours(lab, hours):
+    for _ in range(hours * 12):
+        lab.obey()
+        lab.wait(300)
+
+
+def test_work_that_no_node_of_an_autoscaled_pool_could_hold_evicts_nobody():
+    lab = Lab(nodes(2), *team("a", 16, cohort="c", preemption=RECLAIM), *team("b", 0, cohort="c"))
+    lab.apply(Flavor("any", autoscaled=True))
+    lab.run(job("b1", queue="b"), job("b2", queue="b"))
+    lab.submit(job("huge", "1x16"))
+    pass_hours(lab, 2)
+    assert (lab.admitted(), lab.status("b1").preemptions) == (["b1", "b2"], 0)
+    lab.submit(job("fits"))
+    assert len(lab.victims()) == 1
+
+
+def test_an_autoscaled_pool_that_does_not_grow_is_preempted_in():
+    lab = Lab(nodes(2), *team("a", 1_000, preemption=WITHIN))
+    lab.apply(Flavor("any", autoscaled=True))
+    lab.run(job("low1"), job("low2"))
+    lab.submit(job("urgent", "2x8", priority=HIGH))
+    assert (lab.why("urgent"), lab.victims()) == ("PROVISIONING", [])
+    pass_hours(lab, 1)
+    assert (lab.admitted(), lab.status("urgent").orders) == (["urgent"], 1)

@@ -3,6 +3,8 @@
 import pytest
 
 from moorage.model.workload import WaitCause
+from moorage.model.workload import WorkloadState as State
+from moorage_admission.core.state import deadlines
 from moorage_k8s.core.label_names import CONSUMES, NO_SCALE_DOWN
 from tests.k8s.autoscaler import Autoscaler, define
 from tests.support.k8s_objects import GPU, apply, cluster_queue, job, kueue, native, pod, queues
@@ -67,9 +69,9 @@ async def unschedulable(scene, count):
 
 async def test_only_as_many_pods_as_have_quota_are_marked_unschedulable(scene):
     await scene.apply(*(pod(f"p{number}", queue="small") for number in range(4)))
-    first, second = await unschedulable(scene, 2)
+    await unschedulable(scene, 2)
     await scene.add_nodes("n1", "n2")
-    await scene.runs(first["metadata"]["name"], second["metadata"]["name"])
+    await scene.becomes(scene.nodes_of, ["n1", "n2"])
     await unschedulable(scene, 0)
 
 
@@ -92,6 +94,23 @@ async def test_a_gang_in_an_autoscaled_flavor_shows_its_pods_and_starts_whole_wh
     bound = await scene.bound()
     assert {each["metadata"]["uid"] for each in bound} == {each["metadata"]["uid"] for each in shown}
     assert {e["metadata"]["annotations"]["cluster-autoscaler.kubernetes.io/safe-to-evict"] for e in bound} == {"false"}
+
+
+async def test_pods_that_were_shown_for_one_flavor_do_not_wait_in_the_next(scene, monkeypatch):
+    """Even if the adapter is down while the order ends."""
+    queue = cluster_queue("both")
+    flavors = queue["spec"]["resourceGroups"][0]["flavors"]
+    flavors.insert(0, flavors[0] | {"name": "growing"})
+    await scene.add_nodes("n1")
+    await scene.apply(queue, kueue("LocalQueue", "both", {"clusterQueue": "both"}))
+    monkeypatch.setattr(deadlines, "JOINING_MS", 8_000)
+    await scene.apply(job("train", pods=1, queue="both"))
+    await unschedulable(scene, 1)
+    await scene.stop("adapter")
+    await scene.until("train", lambda now: now.setbacks or now.state is State.ADMITTED)
+    scene.start_adapter()
+    await scene.runs("train")
+    assert await scene.nodes_of() == ["n1"]
 
 
 async def test_an_empty_node_is_kept_from_scale_down_for_as_long_as_it_is_reserved(scene):

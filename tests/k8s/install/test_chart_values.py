@@ -8,7 +8,7 @@ import yaml
 from moorage.rpc.certificates import Certificate
 from tests.support.commands import succeed
 from tests.support.helm import CHART, NAMESPACE, helm
-from tests.support.k8s_objects import get, patch
+from tests.support.k8s_objects import apply, get, job, patch, queues
 
 pytestmark = pytest.mark.slow
 
@@ -23,6 +23,7 @@ def rendered(values, *flags):
     ("values", "name"),
     [
         ({"replicas": 0}, "replicas"),
+        ({"image": {"tag": 20260101}}, "tag"),
         ({"replica": 3}, "replica"),
         ({"image": {"pullPolicy": "Sometimes"}}, "pullPolicy"),
         ({"database": {"url": "mysql://db/moorage"}}, "url"),
@@ -62,3 +63,27 @@ def test_a_second_run_renews_a_certificate_that_is_due_and_keeps_every_other_sec
     assert [name for name in first if renewed[name] != first[name]] == ["moorage-tls"]
     assert renewed["moorage-tls"]["tls.crt"] != ending
     assert renewed["moorage-tls"]["ca.crt"] == first["moorage-tls"]["ca.crt"]
+
+
+def test_the_hooks_rights_are_enough_even_where_the_default_namespace_is_closed(control_plane):
+    cluster = control_plane
+    apply(cluster, {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": NAMESPACE}})
+    apply(cluster, *(each for (_, name), each in rendered({}).items() if name == "moorage-installer"))
+    hook = "--kubeconfig", cluster.account_kubeconfig(NAMESPACE, "moorage-installer")
+    cluster.kubectl("create", "quota", "closed", "--hard=pods=0")
+    assert "nothing was changed" in succeed("uninstall", "--if-installed", *hook)
+    succeed("install", *hook)
+    apply(cluster, *queues(), job("waits"))
+    succeed("uninstall", "--if-installed", "--keep-suspended", *hook)
+    assert not get(cluster, "validatingadmissionpolicies")["items"]
+    succeed("uninstall", "--if-installed", *hook)
+    assert get(cluster, "job", "waits")["spec"]["suspend"]
+
+
+def test_a_release_in_shadow_mode_installs_nothing_and_can_undo_a_takeover():
+    pods = {name for kind, name in rendered({"shadow": True}) if kind == "Pod"}
+    assert pods == {"moorage-secrets", "moorage-uninstall"}
+
+
+def test_its_pods_preempt_no_job():
+    assert rendered({})["PriorityClass", "moorage"]["preemptionPolicy"] == "Never"

@@ -175,3 +175,26 @@ async def test_a_pod_cannot_claim_gpus_without_a_queue(scene):
     other["metadata"]["namespace"] = "team"
     with pytest.raises(Exception, match="queue"):
         await scene.apply(other)
+
+
+@with_policies
+async def test_a_claim_that_is_replaced_by_a_larger_one_after_admission_does_not_pass_the_quota(scene):
+    def claim(count, **devices):
+        return named(
+            VERSION,
+            "ResourceClaim",
+            "own",
+            spec={"devices": template("", count=count)["spec"]["spec"]["devices"] | devices},
+        )
+
+    await add_dra_nodes(scene, {"n1": "b0"})
+    train = with_pod_spec(job("train", pods=1, gpus=0), resourceClaims=[{"name": "own", "resourceClaimName": "own"}])
+    await scene.apply(cluster_queue(quota=1), claim(1, constraints=[{"matchAttribute": f"{DRIVER}/none"}]), train)
+    try:
+        await scene.event((await eventually(lambda: scene.pods("train")))[0]["metadata"]["name"], "FailedScheduling")
+        await scene.kubectl("delete", "resourceclaim", "own")
+        await scene.apply(claim(8))
+        await scene.reaches("train", State.PENDING)
+        await scene.becomes(scene.bound, [])
+    finally:
+        await scene.apply(cluster_queue(preemption={"withinClusterQueue": "LowerPriority"}))

@@ -33,6 +33,7 @@ class Slice(Value, frozen=True):
 
 
 class _Trait(Enum):
+    COUNTABLE = auto()
     UNCOUNTABLE = auto()
     NEEDS_A_RESOURCE = auto()
 
@@ -103,13 +104,16 @@ class DeviceInventory:
         before, stale = devices.classes, self._stale_nodes | (self._slices_on.keys() if everything else set())
         self._stale_nodes, self._all_stale = set(), False
         if everything:
-            devices.classes = {name: DeviceClass(self._resource_of(name)) for name in self.class_specs}
+            devices.classes = {
+                name: DeviceClass(self._resource_of(name), extended_resource=spec.extended_resource)
+                for name, spec in self.class_specs.items()
+            }
             self._choose_filters()
         changed = {name for name in stale if self._recount(name)}
         devices.classes = {
             name: replace(
                 each,
-                is_countable=(name, _Trait.UNCOUNTABLE) not in self._traits and self._can_evaluate(name),
+                is_countable=self._is_countable(name),
                 needs_a_resource=not each.resource and self._is_of_accelerators(name),
             )
             for name, each in devices.classes.items()
@@ -121,6 +125,11 @@ class DeviceInventory:
 
     def _can_evaluate(self, name: str) -> bool:
         return all(map(can_evaluate, self.class_specs[name].selectors))
+
+    def _is_countable(self, name: str) -> bool:
+        """Where only some of its devices are not, those are left out."""
+        none_is = (name, _Trait.UNCOUNTABLE) in self._traits and (name, _Trait.COUNTABLE) not in self._traits
+        return self._can_evaluate(name) and not none_is
 
     def _is_of_accelerators(self, name: str) -> bool:
         """A class that cannot be evaluated might be."""
@@ -157,6 +166,8 @@ class DeviceInventory:
                 traits.update((each, _Trait.NEEDS_A_RESOURCE) for each in names)
             if device.is_shared or node == _NO_NODE:
                 traits.update((each, _Trait.UNCOUNTABLE) for each in names)
+                continue
+            traits.update((each, _Trait.COUNTABLE) for each in names)
             capacity.update(set(map(self._devices.resource_of, names)))
             for each in names:
                 members.setdefault(each, []).append(device)

@@ -129,8 +129,9 @@ class Pods:
 
 
 def _has_grown(before: Pod, after: Pod) -> bool:
-    """Devices that are counted late are no growth."""
-    return asks_for_more(after.own_needs or after.needs, before.own_needs or before.needs)
+    """Devices that are counted late are no growth. Until its pod is bound, a claim can be replaced by a larger one."""
+    claim_was_replaced = bool(before.own_needs) and not before.node
+    return claim_was_replaced or asks_for_more(after.own_needs or after.needs, before.own_needs or before.needs)
 
 
 def _while_waiting(pod: Pod) -> dict[str, object]:

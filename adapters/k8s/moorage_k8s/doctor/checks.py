@@ -50,7 +50,8 @@ async def _read_fleet(api: Api) -> fleet.Fleet:
 
 
 def _not_checked(error: ApiError) -> Finding:
-    return warning(f"It could not be checked: {error}", "Run this as an administrator of the cluster.")
+    advice = "Run this as an administrator of the cluster." if error.lacks_a_right else "`install` would meet the same."
+    return warning(f"It could not be checked: {error}", advice)
 
 
 async def _collected(findings: AsyncIterator[Finding]) -> list[Finding]:
@@ -71,7 +72,13 @@ async def check_cluster(kubeconfig: Path | None) -> Findings:
             return {
                 "API server": [problem(f"{api.host}: {error}", "Check the kubeconfig, and that the cluster is up.")]
             }
-        checks = (installation.version, installation.claiming, installation.rights, installation.adapter)
+        checks = (
+            installation.version,
+            installation.claiming,
+            installation.rights,
+            installation.adapter,
+            installation.services,
+        )
         found = {each.__name__: await _collected(each(api)) for each in checks}
         try:
             read = await _read_fleet(api)

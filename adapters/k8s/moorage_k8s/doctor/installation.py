@@ -136,6 +136,19 @@ async def adapter(api: Api) -> AsyncIterator[Finding]:
         yield problem("No adapter leads, so no queued work starts.", advice)
 
 
+async def services(api: Api) -> AsyncIterator[Finding]:
+    found = [each for name in ("admission", "placement") for each in await _deployments(api, name)]
+    for each in filter(None, map(_not_ready, found)):
+        yield each
+
+
+def _not_ready(deployment: Json) -> Finding | None:
+    meta = deployment["metadata"]
+    advice = f"`kubectl -n {meta['namespace']} logs deployment/{meta['name']}` says why."
+    is_ready = deployment["status"].get("readyReplicas")
+    return None if is_ready else problem(f"No pod of {full_name(deployment)} is ready.", advice)
+
+
 def _is_anothers(pod: Json) -> bool:
     return pod["spec"]["schedulerName"] not in ("default-scheduler", label_names.SCHEDULER) and (
         keys.MANAGED not in labels_of(pod)
@@ -163,12 +176,6 @@ async def database(api: Api) -> AsyncIterator[Finding]:
     """A ledger is ready only while its database answers."""
     ledgers = await _deployments(api, "ledger")
     for each in ledgers:
-        if each["status"].get("readyReplicas"):
-            yield ok(f"{full_name(each)} reaches its database.")
-        else:
-            advice = (
-                f"`kubectl -n {each['metadata']['namespace']} logs deployment/{each['metadata']['name']}` says why."
-            )
-            yield problem(f"No pod of {full_name(each)} is ready.", advice)
+        yield _not_ready(each) or ok(f"{full_name(each)} reaches its database.")
     if not ledgers:
         yield warning("No ledger runs in the cluster.", "To check a Postgres of your own, give --database URL.")

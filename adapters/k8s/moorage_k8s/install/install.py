@@ -45,6 +45,7 @@ async def install(kubeconfig: Path | None, dry_run: bool = False, *, refuse_unqu
         await refuse_if_active(editor.api)
         if obstacle := await obstacle_to_claiming(editor.api):
             raise MoorageError(Reason.UNAVAILABLE, f"{obstacle} Nothing was changed.")
+        await check_webhook(editor)
         await add(editor, refuse_unqueued)
         await until_in_force(editor)
         await let_adapters_lead(editor)
@@ -55,6 +56,11 @@ async def obstacle_to_claiming(api: Api) -> str:
     if not await _serves(api, "v1", VALIDATING):
         return TOO_OLD
     return "" if await policy_version(api) or await webhook_registration.find_address(api) else NO_MECHANISM
+
+
+async def check_webhook(editor: Editor) -> None:
+    if not await policy_version(editor.api) and (address := await webhook_registration.find_address(editor.api)):
+        await webhook_registration.check_answers(editor, address)
 
 
 async def register_webhook(kubeconfig: Path, address: Json, tell: Callable[[str], object], *, shadow: bool) -> None:
@@ -68,6 +74,7 @@ async def register_webhook(kubeconfig: Path, address: Json, tell: Callable[[str]
             await _apply(editor, webhook_registration.manifest(address, []))
             return
         await refuse_if_active(editor.api)
+        await webhook_registration.check_answers(editor, address)
         await add(editor, refuse_unqueued=False, webhook=address)
         await until_in_force(editor)
 
@@ -125,11 +132,7 @@ async def until_in_force(editor: Editor) -> None:
         return all(await policies_in_force(api))
 
     await editor.wait_until(_established, f"the CustomResourceDefinitions are not served. {SEE_LOG}")
-    if await policy_version(editor.api):
-        await editor.wait_until(in_force, f"the admission policies are not in force. {SEE_LOG}")
-    else:
-        advice = "See that it runs, and that no firewall stands between them"
-        await editor.wait_until(in_force, f"the API server has no answer from Moorage's webhook. {advice}.")
+    await editor.wait_until(in_force, f"the admission policies are not in force. {SEE_LOG}")
 
 
 async def adapters_leases(api: Api) -> list[Json]:

@@ -79,5 +79,7 @@ async def _refuses(api: Api, policy: str, labels: dict[str, str], spec: Json) ->
 
 async def _dry_run(api: Api, resource: Resource, labels: dict[str, str], spec: Json) -> Json:
     item = {"metadata": {"generateName": PROBE, "labels": labels}, "spec": spec}
-    created: Json = (await api.post(resource.path("default"), item, dryRun="All"))["spec"]
+    # A cluster may forbid pods in `default`.
+    namespace = api.namespace if await api.find(f"/api/v1/namespaces/{api.namespace}") else "default"
+    created: Json = (await api.post(resource.path(namespace), item, dryRun="All"))["spec"]
     return created

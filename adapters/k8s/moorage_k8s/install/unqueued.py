@@ -9,7 +9,7 @@ from moorage_k8s.install.editing import Editor
 from moorage_k8s.install.policies import guards
 from moorage_k8s.install.policies.policy import GROUP
 
-_POLICY = f"/apis/{GROUP}/v1/validatingadmissionpolicies/{guards.UNQUEUED}.moorage.dev"
+POLICY = f"/apis/{GROUP}/v1/validatingadmissionpolicies/{guards.UNQUEUED}.moorage.dev"
 _SIGNS_OF_A_QUEUE = (*keys.QUEUE_LABELS, keys.MANAGED, label_names.KUEUE_MANAGED, label_names.KUEUE_POD_SET)
 
 
@@ -41,7 +41,7 @@ def _allow(namespace: Json) -> None:
 
 async def allow_those_that_run(editor: Editor, accelerators: Accelerators) -> None:
     """Once the policy knows the label, a namespace that lacks it has had it taken away, or never needed it."""
-    if label_names.ALLOW_UNQUEUED in str((await editor.api.find(_POLICY) or {}).get("spec")):
+    if label_names.ALLOW_UNQUEUED in str((await editor.api.find(POLICY) or {}).get("spec")):
         return
     what = f"runs accelerator pods with no queue, and may go on while it has the label {label_names.ALLOW_UNQUEUED}"
     for name in await _namespaces(editor.api, accelerators):

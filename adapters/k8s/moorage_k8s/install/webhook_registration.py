@@ -4,12 +4,14 @@ Each mutating policy becomes a webhook with the same rules, selectors and condit
 nothing else. The validating policies stay policies, as every Kubernetes from 1.30 serves those.
 """
 
+from base64 import b64decode, b64encode
 from collections.abc import Iterable, Iterator
 
 from moorage.rpc.tls import CA
-from moorage_k8s.client.api import DEPLOYMENTS, SECRETS, Api, Resource
-from moorage_k8s.client.metadata import Json
-from moorage_k8s.install.policies.policy import GROUP, MADE_BY, UPDATE, Policy
+from moorage_k8s.client.api import APPLY_PATCH, DEPLOYMENTS, LEASES, SECRETS, Api, Resource
+from moorage_k8s.client.metadata import Json, labels_of
+from moorage_k8s.install.editing import Editor
+from moorage_k8s.install.policies.policy import CREATE, GROUP, MADE_BY, UPDATE, Policy, rule
 
 MUTATING_WEBHOOKS = Resource(GROUP, ("v1",), "mutatingwebhookconfigurations", "MutatingWebhookConfiguration")
 NAME = "moorage"
@@ -17,6 +19,9 @@ PATH = MUTATING_WEBHOOKS.path(name=NAME)
 # The Deployment and the Service that serve it inside a cluster.
 SERVICE = "moorage-webhook"
 POLICIES_PATH = "/policies/"
+# It answers there by taking this label off.
+PROBE_PATH, PROBE_LABEL = "/probe", "moorage-probe"
+_PROBE = "moorage-probe"
 _TIMEOUT_S = 10
 _COMMON = {"admissionReviewVersions": ["v1"], "sideEffects": "None"}
 
@@ -43,8 +48,7 @@ def _variants(policy: Policy) -> Iterator[tuple[str, str, list[str]]]:
         yield "", "Fail", []
 
 
-def _calling(address: Json, policy: Policy) -> Json:
-    path = POLICIES_PATH + policy.name
+def _calling(address: Json, path: str) -> Json:
     return address | (
         {"url": address["url"] + path} if "url" in address else {"service": address["service"] | {"path": path}}
     )
@@ -56,7 +60,7 @@ def _webhooks(policy: Policy, address: Json) -> Iterator[Json]:
             condition = " && ".join(f"({each})" for each in (policy.condition, *tests) if each)
             yield {
                 "name": f"{policy.name}{f'-{number}' if number > 1 else ''}{suffix}.moorage.dev",
-                "clientConfig": _calling(address, policy),
+                "clientConfig": _calling(address, POLICIES_PATH + policy.name),
                 "rules": list(policy.rules),
                 "matchConditions": [{"name": "applies", "expression": condition}] if condition else [],
                 "failurePolicy": failure_policy,
@@ -102,3 +106,41 @@ async def find_address(api: Api) -> Json | None:
         return found
     registration = await api.find(PATH)
     return registration["webhooks"][0]["clientConfig"] if registration else None
+
+
+async def check_answers(editor: Editor, address: Json) -> None:
+    """Before any write depends on it, a registration for one dry run shows that the API server can call it."""
+    marked = {PROBE_LABEL: "true"}
+    webhook = {
+        "name": "probe.moorage.dev",
+        "clientConfig": _calling(address, PROBE_PATH),
+        "rules": [rule(LEASES.group, [LEASES.plural], CREATE)],
+        "objectSelector": {"matchLabels": marked},
+        "failurePolicy": "Ignore",
+        "timeoutSeconds": _TIMEOUT_S,
+        **_COMMON,
+    }
+    path, lease = MUTATING_WEBHOOKS.path(name=_PROBE), {"metadata": {"name": _PROBE, "labels": marked}}
+
+    async def answers(api: Api) -> bool:
+        return PROBE_LABEL not in labels_of(await api.post(LEASES.path("kube-system"), lease, dryRun="All"))
+
+    if editor.dry_run:
+        return
+    registration = manifest(address, []) | {"metadata": {"name": _PROBE}, "webhooks": [webhook]}
+    await editor.api.patch(path, registration, APPLY_PATCH, force="true")
+    try:
+        advice = "See that it runs, and that no firewall stands between them. Nothing was changed"
+        await editor.wait_until(answers, f"the API server has no answer from Moorage's webhook. {advice}.")
+    finally:
+        await editor.api.delete(path)
+
+
+async def trust(api: Api, authority: bytes) -> None:
+    """Adds to those that the API server trusts, as another replica may still serve the earlier certificate."""
+    registration = await api.find(PATH) or {"webhooks": []}
+    addresses = [each["clientConfig"] for each in registration["webhooks"] if "service" in each["clientConfig"]]
+    if addresses and authority not in (trusted := b64decode(addresses[0].get("caBundle", ""))):
+        for each in addresses:
+            each["caBundle"] = b64encode(b"\n".join((trusted, authority))).decode()
+        await api.call("PUT", PATH, registration)

@@ -152,6 +152,7 @@ async def take_over(
         settings, warnings = await _examine(editor.api, kueue)
         for line in warnings:
             tell(f"Warning: {line}")
+        await install.check_webhook(editor)
         await saved.store(editor, _to_save(kueue))
         await install.add(editor, refuse_unqueued)
         # The webhooks of a Kueue that is down refuse the dry runs, and all new work with them.

@@ -1,5 +1,6 @@
 """`moorage uninstall`: takes Moorage out of a cluster, and hands the work to Kueue or kube-scheduler."""
 
+import asyncio
 from collections.abc import Callable
 from http import HTTPStatus
 from pathlib import Path
@@ -8,20 +9,29 @@ from moorage_k8s.client import leader_election
 from moorage_k8s.client.api import LEASES, NODES, Api, ApiError
 from moorage_k8s.client.metadata import Json, annotations_of
 from moorage_k8s.controllers.scale_down import marks_to_remove
-from moorage_k8s.install import device_tolerations, dra_resources, flow_control
+from moorage_k8s.install import device_tolerations, dra_resources, flow_control, unqueued
 from moorage_k8s.install.editing import TAKE_EFFECT_S, Editor, administering
 from moorage_k8s.install.install import SEE_LOG, adapters_leases, remove_policies
 from moorage_k8s.install.probes import policies_in_force
+from moorage_k8s.kueue import saved
 from moorage_k8s.kueue.handback import Handback
 from moorage_k8s.kueue.order_cleanup import withdraw_orders
 from moorage_k8s.kueue.restoring import Restoration
 
 
 async def uninstall(
-    kubeconfig: Path | None, dry_run: bool = False, *, resume: bool = True, tell: Callable[[str], object] = print
+    kubeconfig: Path | None,
+    dry_run: bool = False,
+    *,
+    resume: bool = True,
+    if_installed: bool = False,
+    tell: Callable[[str], object] = print,
 ) -> None:
     """Deleting a definition would delete users' queues, so the definitions stay."""
     async with administering(kubeconfig, dry_run, tell) as editor:
+        if if_installed and not await _is_installed(editor.api):
+            tell("Moorage is not installed, so nothing was changed.")
+            return
         kueue = await Restoration.find(editor)
         handback = Handback(editor, kueue)
         await _shut_adapters_out(editor)
@@ -42,6 +52,12 @@ async def uninstall(
         await _remove_flow_control(editor)
         for line in ("Queue objects, their definitions and running pods stay.", *stranded):
             tell(line)
+
+
+async def _is_installed(api: Api) -> bool:
+    """Even in part. A takeover begins with its record, an install with the priority level, and that goes last."""
+    traces = (flow_control.LEVELS.path(name=flow_control.NAME), unqueued.POLICY)
+    return bool(await saved.load(api)) or any([await api.find(each) for each in traces])
 
 
 async def _shut_adapters_out(editor: Editor) -> None:
@@ -78,4 +94,11 @@ async def _remove_flow_control(editor: Editor) -> None:
 
 
 async def _out_of_force(api: Api) -> bool:
-    return not any(await policies_in_force(api))
+    try:
+        return not any(await policies_in_force(api))
+    except ApiError as error:
+        if error.status != HTTPStatus.FORBIDDEN:
+            raise
+    # Something else refuses the dry runs, and the work must still be freed.
+    await asyncio.sleep(TAKE_EFFECT_S)
+    return True

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Awaitable, Callable
-from functools import partial
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 from cel_expr_python import cel
@@ -28,6 +28,7 @@ class MutationError(Exception):
     pass
 
 
+@cache
 def _pool_with_json_patch() -> descriptor_pool.DescriptorPool:
     """Kubernetes gives mutations the type JSONPatch."""
     pool = descriptor_pool.Default()

@@ -12,7 +12,7 @@ from moorage_k8s.cache.definitions import LOCAL_QUEUES
 from moorage_k8s.client.api import Api, ApiError, Resource
 from moorage_k8s.client.metadata import Json
 from moorage_k8s.install.policies import policies
-from moorage_k8s.install.webhook_registration import POLICIES_PATH
+from moorage_k8s.install.webhook_registration import POLICIES_PATH, PROBE_LABEL, PROBE_PATH
 from moorage_k8s.webhook.mutations import MutationError, Mutations, Permission
 
 log = logging.getLogger(__name__)
@@ -37,6 +37,7 @@ class Webhook:
     def application(self) -> web.Application:
         app = web.Application(client_max_size=_MAX_REVIEW_BYTES)
         app.add_routes(web.post(POLICIES_PATH + name, partial(self._review, name)) for name in self._policies)
+        app.add_routes([web.post(PROBE_PATH, partial(self._review, PROBE_PATH))])
         return app
 
     async def reaches_the_api_server(self) -> bool:
@@ -62,6 +63,8 @@ class Webhook:
         return web.json_response({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response})
 
     async def _patch(self, name: str, request: Json) -> list[Json]:
+        if name == PROBE_PATH:
+            return [{"op": "remove", "path": f"/metadata/labels/{PROBE_LABEL}"}]
         params: Json = {}
         if self._policies[name].default_queue:
             found = await self._api.items(LOCAL_QUEUES, request["namespace"], fieldSelector="metadata.name=default")

@@ -18,6 +18,7 @@ RefuseUnqueued = Annotated[
 ]
 FromKueue = Annotated[bool, typer.Option("--from-kueue", help="Stop Kueue, and take its queues and work over.")]
 KeepSuspended = Annotated[bool, typer.Option("--keep-suspended", help="Resume no Job, even if no Kueue will.")]
+IfInstalled = Annotated[bool, typer.Option("--if-installed", help="Change nothing if no install is left to undo.")]
 
 
 def _print(line: str) -> None:
@@ -55,11 +56,18 @@ def install(
         raise
 
 
-def uninstall(kubeconfig: Kubeconfig = None, dry_run: DryRun = False, keep_suspended: KeepSuspended = False) -> None:
+def uninstall(
+    kubeconfig: Kubeconfig = None,
+    dry_run: DryRun = False,
+    keep_suspended: KeepSuspended = False,
+    if_installed: IfInstalled = False,
+) -> None:
     """Take Moorage out of a cluster, and hand the work to Kueue or kube-scheduler. No running pod stops."""
     check_cluster(kubeconfig)
     import asyncio
 
     import moorage_k8s.kueue.uninstall as cluster
 
-    asyncio.run(cluster.uninstall(kubeconfig, dry_run, resume=not keep_suspended, tell=_print))
+    asyncio.run(
+        cluster.uninstall(kubeconfig, dry_run, resume=not keep_suspended, if_installed=if_installed, tell=_print)
+    )

@@ -16,6 +16,7 @@ from moorage_cli.servers.hosting import announce, review_tokens
 from moorage_cli.servers.monitoring import monitoring, serving_http
 from moorage_cli.servers.security import Security
 from moorage_k8s.client.api import ApiError, connect
+from moorage_k8s.install import webhook_registration
 from moorage_k8s.install.install import policy_version, register_webhook
 from moorage_k8s.webhook.server import Webhook
 
@@ -23,6 +24,7 @@ log = logging.getLogger(__name__)
 
 # Its key never leaves the process, and each start makes another.
 _DAYS = 3_650
+_TRUST_EVERY_S = 5
 
 
 def _context_with(certificate: Certificate) -> ssl.SSLContext:
@@ -64,4 +66,9 @@ async def host_webhook(listen: str, http: str, secured: Security, kubeconfig: Pa
         serving = serving_http(webhook.application(), listen, "--listen", secured.tls.for_http())
         probes = monitoring(http, webhook.reaches_the_api_server, webhook.reaches_the_api_server, secured)
         announce(webhook=await stack.enter_async_context(serving), http=await stack.enter_async_context(probes))
-        await asyncio.Event().wait()
+        while True:
+            try:
+                await webhook_registration.trust(api, secured.tls.current().ca)
+            except ApiError as error:
+                api.report("have the API server trust the webhook's authority", error)
+            await asyncio.sleep(_TRUST_EVERY_S)

@@ -70,6 +70,8 @@ class DeviceClass(Value, frozen=True):
     is_countable: bool = True
     # It stands for no resource, although its devices are accelerators or count through another class.
     needs_a_resource: bool = False
+    # The name by which a container's plain request gets its devices.
+    extended_resource: str = ""
 
 
 @dataclass(slots=True)
@@ -90,6 +92,13 @@ class Devices:
         known = self.classes.get(device_class)
         return known.resource if known and known.resource else DEVICE_CLASS_RESOURCE + device_class
 
+    def counted_as(self, requested: str) -> str:
+        """A container can ask for a class's devices too, by the class's name or by its extended resource."""
+        if requested.startswith(DEVICE_CLASS_RESOURCE):
+            return self.resource_of(requested.removeprefix(DEVICE_CLASS_RESOURCE))
+        serving = (each.resource for each in self.classes.values() if each.extended_resource == requested)
+        return next(serving, requested) if requested in self.delegated else requested
+
 
 class _UncountedError(Exception):
     def __init__(self, why: str, *, for_good: bool) -> None:
@@ -109,17 +118,20 @@ def _why_uncountable(devices: Devices, request: DeviceRequest, is_shared: bool) 
     return devices.unusable_filters.get(wanted, "")
 
 
+def _check_mapped(devices: Devices, title: str, names: Iterable[str]) -> None:
+    for name in names:
+        if name in devices.classes and devices.classes[name].needs_a_resource:
+            why = f'{title}, as its DeviceClass "{name}" stands for no resource. Map it in deviceClasses of Settings'
+            raise _UncountedError(why, for_good=True)
+
+
 def _counted(devices: Devices, title: str, claim: DeviceClaim, is_shared: bool) -> Iterator[tuple[DeviceFilter, int]]:
     """Devices that stand for no resource are left to kube-scheduler where they cannot be counted."""
     for request in claim.requests:
         names = [each.device_class for each in request.choices]
         if missing := next((each for each in names if each not in devices.classes), None):
             raise _UncountedError(f'The DeviceClass "{missing}" of {title} does not exist.', for_good=False)
-        if unmapped := next((each for each in names if devices.classes[each].needs_a_resource), None):
-            why = (
-                f'{title}, as its DeviceClass "{unmapped}" stands for no resource. Map it in deviceClasses of Settings'
-            )
-            raise _UncountedError(why, for_good=True)
+        _check_mapped(devices, title, names)
         if not (why := _why_uncountable(devices, request, is_shared)):
             yield request.choices[0], request.count or 0
         elif any(devices.classes[each].resource for each in names):
@@ -139,11 +151,10 @@ def _find(devices: Devices, namespace: str, ref: DeviceClaimRef, *, of_a_pod: bo
 
 
 def _with_plain_requests(devices: Devices, pod_set: PodSet, is_delegated: bool | None) -> PodSet:
-    """A container can ask for a class's devices too. `is_delegated` is None for pods that do not exist yet."""
+    """`is_delegated` is None for pods that do not exist yet."""
     requests: Counter[str] = Counter()
     for name, amount in pod_set.requests.items():
-        is_a_class = name.startswith(DEVICE_CLASS_RESOURCE)
-        requests[devices.resource_of(name.removeprefix(DEVICE_CLASS_RESOURCE)) if is_a_class else name] += amount
+        requests[devices.counted_as(name)] += amount
     served = devices.delegated if is_delegated is not False else frozenset()
     unserved = sorted(devices.only_claimed.intersection(pod_set.requests) - served)
     unserved = [each for each in unserved if not each.startswith(DEVICE_CLASS_RESOURCE) or is_delegated is False]
@@ -161,6 +172,8 @@ def with_claims(
     pod_set = _with_plain_requests(devices, pod_set, is_delegated)
     requests, labels = Counter(pod_set.requests), {}
     try:
+        for name in (each for each in requests if each.startswith(DEVICE_CLASS_RESOURCE)):
+            _check_mapped(devices, f"the request {name}", [name.removeprefix(DEVICE_CLASS_RESOURCE)])
         for ref in refs:
             title, claim = _find(devices, namespace, ref, of_a_pod=is_delegated is not None)
             is_shared = not ref.template and (pod_set.count > 1 or bool(claim.allocated and is_delegated is not None))

@@ -61,7 +61,10 @@ def reconcile(
     if unresumed := tuple(obj for obj, each in owner.suspendable if each.attempt != status.attempt):
         if begun:
             return _broken(inputs, "it was suspended while it ran.")
-        if stale_pod:
+        resumed_earlier = any(
+            each.attempt and not each.suspended for obj, each in owner.suspendable if obj in unresumed
+        )
+        if stale_pod or resumed_earlier:
             return removal(inputs, owner) or ReconcileResult()
         return ReconcileResult(autoscaling.resumption(workload, unresumed, status.attempt))
     if stale_pod:

@@ -56,7 +56,7 @@ class Drains:
         yield from (
             Draining(0, f"in condition {each}") for each in node.conditions if each in settings.drain_conditions
         )
-        for key in dict.fromkeys((gke.MAINTENANCE_LABEL, *settings.drain_time_labels)):
+        for key in settings.drain_time_labels or (gke.MAINTENANCE_LABEL,):
             if _SECONDS.fullmatch(value := node.labels.get(key, "")):
                 yield Draining(min(int(value) * 1000, MAX_TIME_MS), f"labelled {key}")
 

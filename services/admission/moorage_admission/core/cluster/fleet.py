@@ -8,7 +8,7 @@ from itertools import islice
 from moorage.model.accelerators import DEFAULT_ACCELERATORS, Accelerators
 from moorage.model.fleet import PODS, Node, Ranks, Taint
 from moorage.model.placement import AcceleratorWorths, Allocation, FleetChange
-from moorage.model.topologies import KNOWN_LEVELS, recognised_levels
+from moorage.model.topologies import counted_labels, recognised_levels
 from moorage.model.value import Resources, count, replace
 from moorage_admission.core.cluster.allocations import NOWHERE
 from moorage_admission.core.cluster.stranding import NodeShape, shape_of
@@ -82,7 +82,7 @@ class Fleet:
         return len(self.shape_of) - self._label_values[key,].get((None,), 0)
 
     def _count_labels(self, name: str, sign: int) -> None:
-        for level in KNOWN_LEVELS.intersection(self.nodes[name].labels) if name in self.nodes else ():
+        for level in counted_labels(self.nodes[name]) if name in self.nodes else ():
             count(self._nodes_by_level, level, sign)
             self._levels = ()
         for keys, values in self._label_values.items() if name in self.shape_of else ():

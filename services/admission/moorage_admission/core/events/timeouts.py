@@ -105,7 +105,7 @@ def _give_up_order(state: State, workload: Workload) -> None:
     order = workload.status.provisioning
     if order and order.provisioned_at_ms:
         asked = "The autoscaler was shown its pods" if order.provisioner.is_autoscaler else "It was provisioned"
-        why = f"{asked}, but for {shown_duration(deadlines.joining_ms(order))} no nodes had room for all its pods."
+        why = f"{asked}, but for {shown_duration(deadlines.JOINING_MS)} no nodes had room for all its pods."
     else:
         why = f"It had no answer for {shown_duration(deadlines.ORDER_MS)}."
     provisioning.fail(state, workload, why)

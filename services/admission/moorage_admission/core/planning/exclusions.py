@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from moorage.model.value import replace
 from moorage.model.workload import Funding
 from moorage.store import quota
-from moorage.store.queue_tree import Demand, QueueNode
+from moorage.store.queue_tree import Demand, FlavorResource, QueueNode
 from moorage.store.quota import Shortage
 from moorage_admission.core.queue.backlog import QueueEntry
 from moorage_admission.core.queue.flavors import FlavorOption
@@ -86,17 +86,21 @@ def defers(state: State, entry: QueueEntry, option: FlavorOption) -> bool:
     return all(each.entry.quota_queue is not quota_queue and _binds(state, each, entry, option) for each in rivals)
 
 
+def other_borrower(quota_queue: QueueNode, wanted: FlavorResource) -> QueueNode | None:
+    rivals = (each for above in quota_queue.path[1:] for each in above.usage.borrowers if each not in quota_queue.path)
+    return next((each for each in rivals if each.usage.used.get(wanted, 0) > each.quota.get(wanted, 0)), None)
+
+
 def _short_to_stay_an_owner(own: ActiveReservation, both: Demand) -> list[Shortage]:
     """Later work that borrowed would keep the reserving workload a borrower, which can take no lent nodes back."""
     quota_queue, kept = own.entry.quota_queue, own.option.demand
     could_reclaim = quota_queue.parent and quota_queue.config.preemption.reclaim and not quota_queue.share[0]
     if not could_reclaim or any(amount > quota_queue.quota[wanted] for wanted, amount in kept.items()):
         return []
-    above = quota.above_own_quota(quota_queue, both)
     return [
         Shortage(quota_queue, wanted, both[wanted], excess, quota_queue.quota[wanted])
-        for wanted, excess in above
-        if wanted in kept
+        for wanted, excess in quota.above_own_quota(quota_queue, both)
+        if wanted in kept and other_borrower(quota_queue, wanted)
     ]
 
 

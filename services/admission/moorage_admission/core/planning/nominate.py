@@ -9,7 +9,13 @@ from moorage.store import quota
 from moorage.store.queue_tree import OrderKey, QueueNode
 from moorage.store.quota import Shortage
 from moorage_admission.core.cluster.disruption_budgets import budgets_in_the_way
-from moorage_admission.core.planning.exclusions import defers, funding_of_plain_start, shortages_for, with_exclusions
+from moorage_admission.core.planning.exclusions import (
+    defers,
+    funding_of_plain_start,
+    other_borrower,
+    shortages_for,
+    with_exclusions,
+)
 from moorage_admission.core.planning.nomination import Inadmissible, Nomination
 from moorage_admission.core.planning.policy import Policy
 from moorage_admission.core.planning.refusal_cache import RefusalCache
@@ -26,6 +32,9 @@ def _short_of_quota(quota_queue: QueueNode, shortage: Shortage, needed: int, def
     for queue in quota_queue.path[: quota_queue.path.index(short_queue)]:
         if private_in_use := min(queue.private.get(wanted, 0), queue.usage.used.get(wanted, 0)):
             hints.append(QueueingHint((queue, wanted, False), 1 - private_in_use))
+    if shortage.limit != short_queue.ceiling.get(wanted) and (borrower := other_borrower(quota_queue, wanted)):
+        # It is kept from borrowing only while there is something to reclaim.
+        hints.append(QueueingHint((borrower, wanted, False), -borrower.quota.get(wanted, 0)))
     return Inadmissible((over_quota(quota_queue, wanted, needed),), tuple(hints))
 
 

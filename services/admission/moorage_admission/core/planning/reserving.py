@@ -67,7 +67,7 @@ def reserve(state: State, workload: Workload, entry: QueueEntry, option: FlavorO
     rivals.append(state.reservations.by_quota_queue.get(entry.quota_queue))
     for uid in dict.fromkeys(each.order_key.uid for each in rivals if each and each.order_key.uid != workload.spec.uid):
         drop(state, uid, "Another workload is first in line now.")
-    choice = next(number for number, each in enumerate(entry.options) if each.assignments == option.assignments)
+    choice = next(number for number, each in enumerate(entry.options) if each.is_same_choice(option))
     kept = bool(workload.status.reservation and workload.status.reservation.keeps_from_borrowers)
     terms = replace(
         terms, queue=entry.queue.name, choice=choice, progress_at_ms=state.now_ms, keeps_from_borrowers=kept

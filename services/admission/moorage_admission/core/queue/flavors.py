@@ -10,7 +10,7 @@ from moorage.model.matching import untolerated
 from moorage.model.placement import GangRequest
 from moorage.model.topologies import levels_with
 from moorage.model.validation import check_levels_known
-from moorage.model.value import Resources, Value, fingerprint
+from moorage.model.value import Resources, Value, fingerprint, replace
 from moorage.model.workload import Assignment, ProvisioningOrder, Wait
 from moorage.store.catalog import Catalog
 from moorage.store.queue_tree import FlavorResource, QueueNode, misconfigured
@@ -64,6 +64,14 @@ class FlavorOption(Value, frozen=True):
     def needs_several_devices(self) -> bool:
         """Of those that are there now. Only then can smaller work keep it waiting by leaving gaps."""
         return self.devices > 1 and not self.order
+
+    def is_same_choice(self, other: "FlavorOption") -> bool:
+        return self.assignments == other.assignments and self.order == other.order
+
+    @property
+    def may_evict(self) -> bool:
+        """Not for nodes that an autoscaler may never make. The flavor's other option takes victims' nodes."""
+        return not (self.order and self.order.provisioner.is_autoscaler)
 
     @property
     def shape_with_exclusions(self) -> bytes:
@@ -188,9 +196,10 @@ def _order(
     return ProvisioningOrder("", provisioners[0], tuple(sorted(set(chain(*ordered)))), flavors=flavors)
 
 
-def _option(
+def _options(
     pod_sets: tuple[PodSet, ...], taken: list[tuple[_Choice, Flavor]], queue: Queue, catalog: Catalog
-) -> FlavorOption:
+) -> list[FlavorOption]:
+    """An autoscaled flavor gives two: the nodes that it has, and then an order for more."""
     own = [
         _assignment(pod_set, [(choice, flavor) for choice, flavor in taken if index in choice.members])
         for index, pod_set in enumerate(pod_sets)
@@ -210,11 +219,11 @@ def _option(
         resources[flavor_resource.resource] = resources.get(flavor_resource.resource, 0) + amount
     order = _order(pod_sets, assignments, queue, catalog)
     selectors = {fingerprint(each.node_labels) for each in assignments}
-    return FlavorOption(
+    on_present_nodes = FlavorOption(
         assignments,
         under_quota(total),
-        GangRequest(QUOTA_ONLY, levels) if order else gang,
-        fingerprint((gang, order) if order else gang),
+        gang,
+        fingerprint(gang),
         catalog.accelerators.milli_gpus(resources),
         catalog.accelerators.devices(resources),
         resources,
@@ -222,8 +231,13 @@ def _option(
         fingerprint((sorted(selectors), catalog.accelerators.among(resources))),
         reaches_of(gang.pod_sets, catalog.accelerators),
         main_accelerator(total, catalog.accelerators),
-        order=order,
     )
+    if not order:
+        return [on_present_nodes]
+    ordering = replace(
+        on_present_nodes, gang=GangRequest(QUOTA_ONLY, levels), shape=fingerprint((gang, order)), order=order
+    )
+    return [on_present_nodes, ordering] if order.provisioner.is_autoscaler else [ordering]
 
 
 def flavor_options(
@@ -240,7 +254,7 @@ def flavor_options(
     else:
         for pick in _picks(choices, queue.resource_groups):
             try:
-                options.append(_option(pod_sets, list(zip(choices, pick, strict=True)), queue, catalog))
+                options += _options(pod_sets, list(zip(choices, pick, strict=True)), queue, catalog)
             except _NoFlavorError as error:
                 fault = str(error)
     return tuple(options) or misconfigured("queues", queue.name, f"No flavor of {queue.name} suits it: {fault}")

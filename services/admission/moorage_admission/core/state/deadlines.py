@@ -5,7 +5,7 @@ from heapq import heapify, heappop, heappush
 from operator import itemgetter
 
 from moorage.model.config import Settings
-from moorage.model.workload import Funding, ProvisioningOrder, Stop, Workload
+from moorage.model.workload import Funding, Stop, Workload
 from moorage.model.workload import WorkloadState as S
 from moorage_admission.core.cluster.allocations import time_limit_at_ms
 
@@ -15,9 +15,7 @@ UNTIMED_RESERVATION_MS = 8 * 60 * _MINUTE_MS
 _OVERDUE_MS = 15 * _MINUTE_MS
 # How long an order may go unanswered, and how long its nodes may then take to join.
 ORDER_MS = 7 * 24 * 60 * _MINUTE_MS
-_JOINING_MS = 15 * _MINUTE_MS
-# An ordinary autoscaler may try several node pools in turn, and gives each a quarter of an hour.
-_AUTOSCALING_MS = 60 * _MINUTE_MS
+JOINING_MS = 15 * _MINUTE_MS
 # How long a source has, after an outage, to say that a gang has become whole.
 CATCH_UP_MS = 30_000
 # An unfunded run that takes longer than this to exit is charged to its budget from then on.
@@ -65,10 +63,6 @@ def backoff_limit(settings: Settings) -> int:
 def backoff_ms(settings: Settings, failures: int) -> int:
     doubled = _or(settings.backoff_base_ms, _MINUTE_MS) << min(failures - 1, 40)
     return min(doubled, _or(settings.backoff_max_ms, 60 * _MINUTE_MS))
-
-
-def joining_ms(order: ProvisioningOrder) -> int:
-    return _AUTOSCALING_MS if order.provisioner.is_autoscaler else _JOINING_MS
 
 
 def _while_admitted(workload: Workload, settings: Settings) -> list[tuple[int, Due]]:
@@ -141,9 +135,7 @@ def _of_its_state(
     if status.state is S.STOPPING and (why := status.stop):
         return _while_stopping(workload, why, settings, now_ms)
     if status.state is S.CLAIMED and (order := status.provisioning):
-        at_ms = (
-            order.provisioned_at_ms + joining_ms(order) if order.provisioned_at_ms else order.ordered_at_ms + ORDER_MS
-        )
+        at_ms = order.provisioned_at_ms + JOINING_MS if order.provisioned_at_ms else order.ordered_at_ms + ORDER_MS
         return at_ms, Due.ORDER
     return (status.forget_at_ms, Due.FORGET) if status.forget_at_ms else None
 

@@ -197,7 +197,7 @@ class Reservations:
             return None
         if before and before.terms is terms and before.entry.options is not entry.options:
             # A flavor that has finished backing off shifts the numbers of those after it.
-            same = (n for n, each in enumerate(entry.options) if each.assignments == before.option.assignments)
+            same = (n for n, each in enumerate(entry.options) if each.is_same_choice(before.option))
             terms = replace(terms, choice=next(same, len(entry.options)))
         if terms.choice >= len(entry.options):
             return None

@@ -176,6 +176,9 @@ def follow_stop(state: State, workload: Workload, why: Stop, at_once: bool = Fal
     warned = has_pods and cause in _EVICTIONS and (spec.once or not at_once)
     notice_ms = state.terms_of(workload).notice_for(spec) if warned else 0
     why = _timed(state, workload, why, notice_ms, may_veto) if has_pods else replace(why, at_ms=state.now_ms)
+    if status.state is S.CLAIMED and status.provisioning and status.provisioning.provisioner.is_autoscaler:
+        # Its pods were made for the coming attempt, and in these flavors. No later start may take them for its own.
+        workload = changed(workload, attempt=status.attempt + 1)
     workload = changed(workload, stop=why, preemptions=status.preemptions + (has_pods and cause is StopCause.PREEMPTED))
     if has_pods and (spec.source or why.leave_at_ms):
         _move(state, workload, S.STOPPING, cause.name, message, (by,) if by else ())

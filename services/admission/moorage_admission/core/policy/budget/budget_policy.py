@@ -46,7 +46,7 @@ def _nomination(
     reclaims: bool = False,
 ) -> Nomination:
     if option.order:
-        request = replace(request, held_nodes=())
+        request = replace(request, held_nodes=(), victims=request.victims if option.may_evict else ())
     if request.victims and not option.milli_gpus:
         request = replace(request, caps=(*request.caps, no_accelerated_victims((ANYONE,))))
     kind = funding, request.forecast, request.defragment, bool(request.victims), len(request.held_nodes), reclaims

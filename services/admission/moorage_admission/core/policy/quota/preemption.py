@@ -326,7 +326,7 @@ def _has_any_right(entry: QueueEntry, option: FlavorOption) -> bool:
 
 def preemption_strategies(state: State, entry: QueueEntry, option: FlavorOption) -> Iterator[PreemptionStrategy]:
     """The strategies that quota alone does not rule out, in the order in which to try them."""
-    if entry.equivalents.on_trial or not entry.equivalents.preempts:
+    if entry.equivalents.on_trial or not (entry.equivalents.preempts and option.may_evict):
         return
     reserved = state.reservations.by_uid.get(entry.first.uid)
     is_due = reserved and reserved.entry is entry and reserved.is_due(state.now_ms)
