@@ -26,6 +26,6 @@ def test_gkes_maintenance_label_drains_a_node_unless_other_labels_are_named():
     for config, state in (((), "STOPPING"), ((settings(drain_time_labels=("example.com/at",)),), "RUNNING")):
         lab = Lab(nodes(1), *team("a"), *config)
         lab.run(job("train"))
-        lab.apply(nodes=[node("n1", labels={MAINTENANCE_LABEL: str(lab.now_ms // 1000)})])
+        lab.apply(nodes=[node("n1", labels={MAINTENANCE_LABEL: f"{lab.now_ms // 1000:09}"})])
         lab.wait(5)
         assert lab.state_of("train") == state

@@ -2,9 +2,10 @@
 
 import pytest
 
+from moorage.model.admission import Observation, ObservationKind, ReportRequest
 from moorage.model.workload import WaitCause
-from moorage.model.workload import WorkloadState as State
-from moorage_admission.core.state import deadlines
+from moorage.rpc import wire
+from moorage.v1 import admission_pb2
 from moorage_k8s.core.label_names import CONSUMES, NO_SCALE_DOWN
 from tests.k8s.autoscaler import Autoscaler, define
 from tests.support.k8s_objects import GPU, apply, cluster_queue, job, kueue, native, pod, queues
@@ -96,18 +97,19 @@ async def test_a_gang_in_an_autoscaled_flavor_shows_its_pods_and_starts_whole_wh
     assert {e["metadata"]["annotations"]["cluster-autoscaler.kubernetes.io/safe-to-evict"] for e in bound} == {"false"}
 
 
-async def test_pods_that_were_shown_for_one_flavor_do_not_wait_in_the_next(scene, monkeypatch):
+async def test_pods_that_were_shown_for_one_flavor_do_not_wait_in_the_next(scene):
     """Even if the adapter is down while the order ends."""
     queue = cluster_queue("both")
     flavors = queue["spec"]["resourceGroups"][0]["flavors"]
     flavors.insert(0, flavors[0] | {"name": "growing"})
     await scene.add_nodes("n1")
     await scene.apply(queue, kueue("LocalQueue", "both", {"clusterQueue": "both"}))
-    monkeypatch.setattr(deadlines, "JOINING_MS", 8_000)
     await scene.apply(job("train", pods=1, queue="both"))
     await unschedulable(scene, 1)
     await scene.stop("adapter")
-    await scene.until("train", lambda now: now.setbacks or now.state is State.ADMITTED)
+    uid, order = (await scene.get("job", "train"))["metadata"]["uid"], (await scene.status("train")).provisioning
+    failure = Observation(uid, 0, ObservationKind.NOT_PROVISIONED, request=order.name)
+    await scene.admission.Report(wire.encode(ReportRequest(observations=(failure,)), admission_pb2.ReportRequest))
     scene.start_adapter()
     await scene.runs("train")
     assert await scene.nodes_of() == ["n1"]

@@ -130,7 +130,7 @@ class Pods:
 
 def _has_grown(before: Pod, after: Pod) -> bool:
     """Devices that are counted late are no growth. Until its pod is bound, a claim can be replaced by a larger one."""
-    claim_was_replaced = bool(before.own_needs) and not before.node
+    claim_was_replaced = bool(before.own_needs) and before.delegated
     return claim_was_replaced or asks_for_more(after.own_needs or after.needs, before.own_needs or before.needs)
 
 
