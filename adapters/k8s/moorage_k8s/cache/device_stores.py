@@ -31,7 +31,7 @@ def _selectors(holder: Field) -> tuple[str, ...]:
 
 def _attribute(value: Json) -> Any:
     kind, held = next(iter(value.items()), ("", None))
-    return version_of(held) if kind == "version" else tuple(held) if isinstance(held, list) else held
+    return version_of(str(held)) if kind == "version" else tuple(held) if isinstance(held, list) else held
 
 
 def _device(driver: str, item: Json) -> Device:
