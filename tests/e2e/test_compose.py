@@ -72,7 +72,9 @@ def counters(text):
 
 
 def probed_paths():
-    (container,) = yaml.safe_load((DEPLOY / "every-pod.yaml").read_text())["spec"]["template"]["spec"]["containers"]
+    (container,) = next(yaml.safe_load_all((DEPLOY / "services.yaml").read_text()))["spec"]["template"]["spec"][
+        "containers"
+    ]
     return [container[probe]["httpGet"]["path"] for probe in ("livenessProbe", "readinessProbe")]
 
 

@@ -81,6 +81,7 @@ async def allocated(scene):
     return sum(len(each["status"]["allocation"]["devices"]["results"]) for each in claims if each["status"])
 
 
+@with_policies
 async def test_claimed_gpus_count_against_quota_and_in_the_ledger(scene):
     await add_dra_nodes(scene, {"n1": "b0", "n2": "b0"})
     await scene.apply(cluster_queue(quota=8), template("four", count=4), claiming(job("first", gpus=0), "four"))
@@ -109,10 +110,11 @@ async def test_a_gang_with_claims_gets_one_block_by_evicting_the_least(scene):
 
 
 async def test_a_plain_request_that_dra_serves_gets_its_devices_and_counts_once(scene):
-    await add_dra_nodes(scene, {"n1": "b0"})
+    # No other test has this node, as Kubernetes 1.34 never frees such a claim once its pod is deleted by force.
+    await add_dra_nodes(scene, {"own": "b0"})
     await scene.apply(job("plain", pods=2, gpus=3))
-    await scene.becomes(scene.nodes_of, ["n1", "n1"])
-    assert (await allocated(scene), await scene.charged(), await scene.free_gpus()) == (6, 6, {"n1": 2})
+    await scene.becomes(scene.nodes_of, ["own", "own"])
+    assert (await allocated(scene), await scene.charged(), await scene.free_gpus()) == (6, 6, {"own": 2})
 
 
 @with_policies
