@@ -72,9 +72,9 @@ def counters(text):
 
 
 def probed_paths():
-    (container,) = next(yaml.safe_load_all((DEPLOY / "services.yaml").read_text()))["spec"]["template"]["spec"][
-        "containers"
-    ]
+    manifests = yaml.safe_load_all((DEPLOY / "services.yaml").read_text())
+    deployment = next(each for each in manifests if each["kind"] == "Deployment")
+    (container,) = deployment["spec"]["template"]["spec"]["containers"]
     return [container[probe]["httpGet"]["path"] for probe in ("livenessProbe", "readinessProbe")]
 
 

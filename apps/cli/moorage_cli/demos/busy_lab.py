@@ -11,7 +11,7 @@ from moorage.client import Client
 from moorage.manifests import keys
 from moorage.model.config import Config, Drain
 from moorage.model.errors import MoorageError, Reason
-from moorage.model.fleet import GPU, SUBBLOCK
+from moorage.model.fleet import BLOCK, GPU, SUBBLOCK
 from moorage.model.workload import Workload, WorkloadState
 from moorage_cli.demos.examples import with_run_seconds
 from moorage_cli.workloads.quick_job import Gang, job_of
@@ -31,12 +31,12 @@ class _Kind(NamedTuple):
     level: str = ""
 
 
-_PRETRAIN = _Kind("pretraining", "pretrain", 24, 8, 600, "8h", "block")
-_DIFFUSION = _Kind("video", "diffusion", 8, 8, 120, "90m", "subblock")
-_FINETUNE = _Kind("post-training", "finetune", 4, 8, 60, "45m", "subblock")
+_PRETRAIN = _Kind("pretraining", "pretrain", 24, 8, 600, "8h", BLOCK)
+_DIFFUSION = _Kind("video", "diffusion", 8, 8, 120, "90m", SUBBLOCK)
+_FINETUNE = _Kind("post-training", "finetune", 4, 8, 60, "45m", SUBBLOCK)
 _FOLDING = _Kind("science", "folding", 4, 8, 90, "1h")
-_CLIMATE = _Kind("science", "climate", 24, 8, 300, "4h", "block")
-_POLICY = _Kind("robotics", "policy", 2, 8, 10, "5m", "subblock")
+_CLIMATE = _Kind("science", "climate", 24, 8, 300, "4h", BLOCK)
+_POLICY = _Kind("robotics", "policy", 2, 8, 10, "5m", SUBBLOCK)
 _NOTEBOOK = _Kind("students", "notebook", 1, 3, 6, "5m")
 # With next to no minimum runtime, these are the ones that get evicted.
 _SWEEP = _Kind("students", "sweep", 2, 8, 30, "1s")
