@@ -275,3 +275,21 @@ def test_later_work_borrows_once_there_is_nothing_to_reclaim():
     assert lab.state_of("later") == "PENDING"
     lab.finish("borrowed")
     assert lab.state_of("later") == "ADMITTED"
+
+
+def test_work_pinned_to_a_busy_node_does_not_take_the_reservation_of_its_pool():
+    lab = Lab(nodes(3), *team("a"), *team("b"))
+    lab.run(*(job(f"long{number}", select={HOSTNAME: f"n{number}"}) for number in (1, 2, 3)))
+    lab.submit(job("pinned", "1x1", "b", select={HOSTNAME: "n1"}, priority=HIGH))
+    lab.wait(600)
+    lab.submit(job("big", "2x8"))
+    lab.wait(600)
+    assert [sorted(lab.status(uid).reservation.nodes) for uid in ("pinned", "big")] == [["n1"], ["n2", "n3"]]
+
+
+def test_priority_does_not_take_the_reservation_for_a_queue_above_its_quota():
+    lab = Lab(nodes(4), *team("a", 24, cohort="lab"), *team("b", 8, cohort="lab"))
+    lab.run(*jobs(2), *jobs(2, "b"))
+    lab.submit(job("big", "2x8"), job("urgent", queue="b", priority=HIGH))
+    lab.wait(600)
+    assert list(lab.state.reservations.holding_nodes) == ["big"]

@@ -44,14 +44,19 @@ def _scatters(preference: Preference, fleet: Fleet) -> bool:
     return _chooses_nodes((), (preference.nodes,), fleet) if preference.nodes else True
 
 
+def is_pinned(pod_set: PodSet, fleet: Fleet) -> bool:
+    """Whether its selector or affinity picks out particular nodes, and not merely a kind of node."""
+    selects = pod_set.node_selector or pod_set.node_affinity
+    return bool(selects) and _chooses_nodes(pod_set.node_selector, pod_set.node_affinity, fleet)
+
+
 def cannot_be_packed(pod_set: PodSet, fleet: Fleet, with_preferences: bool = True) -> bool:
     """Whether it chooses its nodes or keeps away from other pods."""
     if pod_set.one_per or pod_set.host_ports:
         return True
     if with_preferences and pod_set.preferences and any(_scatters(each, fleet) for each in pod_set.preferences):
         return True
-    selects = pod_set.node_selector or pod_set.node_affinity
-    return bool(selects) and _chooses_nodes(pod_set.node_selector, pod_set.node_affinity, fleet)
+    return is_pinned(pod_set, fleet)
 
 
 def without_scattering_preferences(pod_set: PodSet, fleet: Fleet) -> PodSet:

@@ -74,7 +74,7 @@ def _obstacle(state: State, entry: QueueEntry, option: FlavorOption, refusals: R
         )
     refused = refusals.get(option)
     if refused and option.gang.held_nodes and option.milli_gpus <= state.fleet.free_milli_gpus:
-        refusal, reserved = refused.waits[0].refusal, state.reservations.in_pool(option.pool)
+        refusal, reserved = refused.waits[0].refusal, state.reservations.rival_of(entry, option, state.fleet)
         if refusal and refusal.cause is RefusalCause.FULL_NOW and reserved and reserved.terms.nodes:
             wait = replace(behind_reservation(state.workloads[reserved.order_key.uid], "nodes are"), refusal=refusal)
             return replace(refused, waits=(wait,))

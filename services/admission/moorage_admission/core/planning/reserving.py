@@ -31,7 +31,7 @@ def _waited_enough(state: State, entry: QueueEntry) -> bool:
 
 def may_promise(state: State, entry: QueueEntry, option: FlavorOption) -> bool:
     """Under budgets, a promise replaces an untimed reservation, but nothing replaces a promise."""
-    existing = state.reservations.in_pool(option.pool)
+    existing = state.reservations.rival_of(entry, option, state.fleet)
     own = state.reservations.by_uid.get(entry.first.uid)
     if (own and own.promised) or not _waited_enough(state, entry):
         return False
@@ -39,7 +39,7 @@ def may_promise(state: State, entry: QueueEntry, option: FlavorOption) -> bool:
 
 
 def may_reserve_untimed(state: State, entry: QueueEntry, option: FlavorOption) -> bool:
-    uid, existing = entry.first.uid, state.reservations.in_pool(option.pool)
+    uid, existing = entry.first.uid, state.reservations.rival_of(entry, option, state.fleet)
     if (
         uid in state.reservations.by_uid
         or state.workloads[uid].status.reserve_again_at_ms > state.now_ms
@@ -63,7 +63,7 @@ def reserve(state: State, workload: Workload, entry: QueueEntry, option: FlavorO
         return
     if terms.nodes and state.park_if_over_namespace_quota(workload, terms.blockers):
         return
-    rivals = [state.reservations.in_pool(option.pool) if terms.nodes else None]
+    rivals = [state.reservations.rival_of(entry, option, state.fleet) if terms.nodes else None]
     rivals.append(state.reservations.by_quota_queue.get(entry.quota_queue))
     for uid in dict.fromkeys(each.order_key.uid for each in rivals if each and each.order_key.uid != workload.spec.uid):
         drop(state, uid, "Another workload is first in line now.")
@@ -117,9 +117,10 @@ def keep_quota(state: State, entry: QueueEntry, option: FlavorOption) -> None:
     reserve(state, state.workloads[entry.first.uid], entry, option, Reservation())
 
 
-def others_nodes(state: State, option: FlavorOption) -> tuple[str, ...]:
+def others_nodes(state: State, entry: QueueEntry, option: FlavorOption) -> tuple[str, ...]:
     """The nodes on which no reservation can be made."""
-    elsewhere = (each for each in state.reservations.holding_nodes.values() if each.option.pool != option.pool)
+    standing = state.reservations.holding_nodes.values()
+    elsewhere = (each for each in standing if not each.excludes(entry, option, state.fleet))
     return (*state.drains.timed, *(name for each in elsewhere for name in each.terms.nodes))
 
 
@@ -135,7 +136,7 @@ def untimed_reservation_request(state: State, entry: QueueEntry, option: FlavorO
     request = replace(
         option.gang,
         victims=(VictimRule(ANYONE),),
-        held_nodes=others_nodes(state, option),
+        held_nodes=others_nodes(state, entry, option),
         forecast=True,
         time_limit_ms=200,
     )

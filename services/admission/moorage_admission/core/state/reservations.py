@@ -12,6 +12,7 @@ from moorage.model.workload import Funding, Reservation, Workload
 from moorage.store import quota
 from moorage.store.queue_tree import Demand, FlavorResource, OrderKey, QueueNode
 from moorage_admission.core.cluster.fleet import Fleet
+from moorage_admission.core.cluster.scattering import is_pinned
 from moorage_admission.core.queue.backlog import EquivalenceClass, QueueEntry, cohort_rank
 from moorage_admission.core.queue.flavors import FlavorOption
 
@@ -36,6 +37,10 @@ def _serves_worse(gang: GangRequest, before: Node, after: Node) -> bool:
     )
 
 
+def _is_pinned(entry: QueueEntry, option: FlavorOption, fleet: Fleet) -> bool:
+    return not entry.quota_queue.has_budgets and any(is_pinned(each, fleet) for each in option.gang.pod_sets)
+
+
 class ActiveReservation:
     def __init__(self, entry: QueueEntry, terms: Reservation) -> None:
         self.entry = entry
@@ -50,6 +55,11 @@ class ActiveReservation:
         self.kept: list[tuple[QueueNode, FlavorResource, int]] = []
         # Runs that a plan chose as its victims, and that would not be gone by the promised time.
         self.too_slow: set[str] = set()
+
+    def excludes(self, entry: QueueEntry, option: FlavorOption, fleet: Fleet) -> bool:
+        """A pool has one reservation, and one more for pinned work, which may wait for a busy node for ever."""
+        same_pool = self.option.pool == option.pool
+        return same_pool and _is_pinned(self.entry, self.option, fleet) == _is_pinned(entry, option, fleet)
 
     def is_due(self, now_ms: int) -> bool:
         return self.promised and now_ms >= self.terms.evict_at_ms
@@ -167,9 +177,10 @@ class Reservations:
         self._vacated, self._lost_nodes = {}, set()
         return changes
 
-    def in_pool(self, pool: bytes) -> ActiveReservation | None:
+    def rival_of(self, entry: QueueEntry, option: FlavorOption, fleet: Fleet) -> ActiveReservation | None:
+        """The reservation whose place one for this entry would take."""
         standing = chain(self.holding_nodes.values(), self.keeping_quota.values())
-        return next((each for each in standing if each.option.pool == pool), None)
+        return next((each for each in standing if each.excludes(entry, option, fleet)), None)
 
     def follow_edit(self, before: Node, after: Node) -> None:
         """A reserved node is lost if it has left its domain, no longer matches the gang, or has shrunk."""

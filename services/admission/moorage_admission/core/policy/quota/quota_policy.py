@@ -54,13 +54,13 @@ class QuotaPolicy(Policy):
         """Asks when it would fit, if the time limits run out and it evicts whom it may."""
         strategy = next(preemption_strategies(self.state, entry, option), None)
         request = strategy.request() if strategy else replace(option.gang, needs=reserving.quota_needs(entry, option))
-        request = replace(request, held_nodes=reserving.others_nodes(self.state, option), forecast=True)
+        request = replace(request, held_nodes=reserving.others_nodes(self.state, entry, option), forecast=True)
         return Nomination(entry, entry.first, option, request, key=strategy and strategy.key)
 
     def further_nominations(self, entry: QueueEntry, promising: bool) -> Iterator[Nomination]:
         """A forecast, if it would be first in its queue and no other workload has reserved in its pool of nodes."""
         state, option = self.state, self.option_to_reserve(entry) if promising else None
-        if not (option and self.can_forecast(option)) or state.reservations.in_pool(option.pool):
+        if not (option and self.can_forecast(option)) or state.reservations.rival_of(entry, option, state.fleet):
             return
         if all(entry.first < other.first for other in state.backlog.entries_of(entry.quota_queue)):
             yield self.forecast(entry, option)

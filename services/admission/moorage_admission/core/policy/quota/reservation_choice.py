@@ -24,6 +24,15 @@ _FREE_MS = 400
 _FORECAST_EVERY_MS = 600_000
 
 
+class _Strength(NamedTuple):
+    """The lower is the stronger."""
+
+    young: bool
+    would_borrow: bool
+    is_above_quota: bool
+    minus_priority: int
+
+
 class _Candidate(NamedTuple):
     # It has not waited long enough to bind any but lower priorities.
     young: bool
@@ -34,16 +43,19 @@ class _Candidate(NamedTuple):
     self_limited: bool
 
     @property
-    def strength(self) -> tuple[bool, bool, int]:
+    def strength(self) -> _Strength:
         return _strength(self.young, self.entry, self.option, self.order_key)
 
     def order(self) -> tuple[object, ...]:
-        return self.strength[:2], self.entry.quota_queue.cohort_order, self.order_key
+        return self.strength[:-1], self.entry.quota_queue.cohort_order, self.order_key
 
 
-def _strength(young: bool, entry: QueueEntry, option: FlavorOption, order_key: OrderKey) -> tuple[bool, bool, int]:
-    """The lower is the stronger. A borrower's reservation comes to nothing while owners take their quota back."""
-    return young, entry.borrows(option), order_key.minus_priority
+def _strength(young: bool, entry: QueueEntry, option: FlavorOption, order_key: OrderKey) -> _Strength:
+    """A borrower's reservation comes to nothing while owners take their quota back.
+
+    Users choose their priority, so it never puts a queue that is above its quota before one that is not.
+    """
+    return _Strength(young, entry.borrows(option), entry.quota_queue.share[0] > 0, order_key.minus_priority)
 
 
 class ReservationChoice:
@@ -125,7 +137,7 @@ class ReservationChoice:
 
     def _pool_is_taken(self, candidate: _Candidate) -> bool:
         state = self._state
-        existing = state.reservations.in_pool(candidate.option.pool)
+        existing = state.reservations.rival_of(candidate.entry, candidate.option, state.fleet)
         if not existing or existing.order_key.uid == candidate.order_key.uid:
             return False
         young = state.now_ms < existing.aged_at_ms
