@@ -17,6 +17,10 @@ kind: ClusterRole
 metadata:
   name: moorage-adapter
 rules:
+  # To see a kind being installed.
+  - apiGroups: [apiextensions.k8s.io]
+    resources: [customresourcedefinitions]
+    verbs: [watch]
   # What bears on where a pod may run.
   - apiGroups: [""]
     resources: [nodes, namespaces, limitranges, resourcequotas]
@@ -52,9 +56,34 @@ rules:
   - apiGroups: [jobset.x-k8s.io]
     resources: [jobsets]
     verbs: [list, watch, patch]
+  - apiGroups: [ray.io]
+    resources: [rayclusters, rayjobs, rayservices]
+    verbs: [list, watch, patch]
+  - apiGroups: [kubeflow.org]
+    resources: [jaxjobs, mpijobs, paddlejobs, pytorchjobs, tfjobs, xgboostjobs]
+    verbs: [list, watch, patch]
+  - apiGroups: [trainer.kubeflow.org]
+    resources: [trainjobs]
+    verbs: [list, watch, patch]
+  - apiGroups: [workload.codeflare.dev]
+    resources: [appwrappers]
+    verbs: [list, watch, patch]
+  - apiGroups: [sparkoperator.k8s.io]
+    resources: [sparkapplications]
+    verbs: [list, watch, patch]
   - apiGroups: [apps]
     resources: [deployments, statefulsets]
     verbs: [list, watch]
+  - apiGroups: [leaderworkerset.x-k8s.io]
+    resources: [leaderworkersets]
+    verbs: [list, watch]
+  # They mirror Moorage's decisions.
+  - apiGroups: [kueue.x-k8s.io]
+    resources: [workloads]
+    verbs: [list, watch, create, patch, delete]
+  - apiGroups: [kueue.x-k8s.io]
+    resources: [workloads/status]
+    verbs: [patch]
 
   # Pods. They are deleted only once a disruption budget has delayed a stop for as long as it may, or to shorten a grace.
   - apiGroups: [""]
@@ -95,7 +124,7 @@ rules:
     resources: [admissionchecks/status, clusterqueues/status, localqueues/status]
     verbs: [patch]
   - apiGroups: [moorage.dev]
-    resources: [queues, routes, settings]
+    resources: [integrations, queues, routes, settings]
     verbs: [list, watch]
   - apiGroups: [moorage.dev]
     resources: [queues/status]

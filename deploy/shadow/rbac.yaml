@@ -4,6 +4,10 @@ kind: ClusterRole
 metadata:
   name: moorage-adapter
 rules:
+  # To see a kind being installed.
+  - apiGroups: [apiextensions.k8s.io]
+    resources: [customresourcedefinitions]
+    verbs: [watch]
   - apiGroups: [""]
     resources: [namespaces, nodes, pods]
     verbs: [list, watch]
@@ -23,7 +27,7 @@ rules:
       - workloads
     verbs: [list, watch]
   - apiGroups: [moorage.dev]
-    resources: [queues, routes, settings]
+    resources: [integrations, queues, routes, settings]
     verbs: [list, watch]
 
   # To find Kueue's Configuration. Add its ConfigMap's name if that is another.

@@ -42,6 +42,10 @@ rules:
   - apiGroups: [kueue.x-k8s.io]
     resources: [localqueues]
     verbs: [list]
+  # To know the kinds that admins have declared.
+  - apiGroups: [moorage.dev]
+    resources: [integrations]
+    verbs: [list]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

@@ -5,16 +5,11 @@ success policy, failure rules or dependsOn, and no webhook: it gives the webhook
 """
 
 import asyncio
-import base64
 import copy
-import json
-import ssl
-import time
 from contextlib import asynccontextmanager, suppress
 
-import aiohttp
-
 from moorage.model.errors import MoorageError
+from tests.k8s.stand_ins import OPEN, StandIn, has, running, set_condition
 from tests.support import k8s_objects
 from tests.support.k8s_objects import apply
 from tests.support.waiting import eventually
@@ -23,7 +18,6 @@ VERSION = "jobset.x-k8s.io/v1alpha2"
 PREFIX = "jobset.sigs.k8s.io/"
 CONTROLLER = f"{PREFIX}jobset-controller"
 RESTART_ATTEMPT = f"{PREFIX}restart-attempt"
-OPEN = {"type": "object", "x-kubernetes-preserve-unknown-fields": True}
 REPLICATED_JOBS = {
     "type": "array",
     "x-kubernetes-list-type": "map",
@@ -71,26 +65,8 @@ def accepts_jobsets(cluster):
 @asynccontextmanager
 async def jobset_controller(cluster):
     await asyncio.to_thread(define_jobsets, cluster)
-    config = json.loads(cluster.kubeconfig.read_text())
-    server = config["clusters"][0]["cluster"]
-    trust = ssl.create_default_context(cadata=base64.b64decode(server["certificate-authority-data"]).decode())
-    async with aiohttp.ClientSession(
-        server["server"],
-        connector=aiohttp.TCPConnector(ssl=trust),
-        headers={"Authorization": f"Bearer {config['users'][0]['user']['token']}", "User-Agent": "jobset"},
-    ) as session:
-        task = asyncio.create_task(Controller(session).run())
-        try:
-            yield
-        finally:
-            task.cancel()
-            with suppress(asyncio.CancelledError):
-                await task
-
-
-def has(item, condition):
-    found = item.get("status", {}).get("conditions", ())
-    return any(each["type"] == condition and each["status"] == "True" for each in found)
+    async with running(cluster, Controller):
+        yield
 
 
 def children_of(jobset, restarts):
@@ -148,35 +124,22 @@ def counts(name, jobs):
     }
 
 
-def set_condition(status, kind, value, reason):
-    if has({"status": status}, kind) != value:
-        now = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())
-        new = {"type": kind, "status": str(value), "reason": reason, "message": reason, "lastTransitionTime": now}
-        status["conditions"] = [*(each for each in status.get("conditions", ()) if each["type"] != kind), new]
-
-
 def path(item):
     plural = "jobsets" if item.get("kind") == "JobSet" else "jobs"
     version = VERSION if plural == "jobsets" else "batch/v1"
     return f"/apis/{version}/namespaces/{item['metadata']['namespace']}/{plural}/{item['metadata']['name']}"
 
 
-class Controller:
-    def __init__(self, session):
-        self._session = session
-
-    async def run(self):
-        while True:
-            with suppress(aiohttp.ClientError):
-                for jobset in (await self._call("GET", f"/apis/{VERSION}/jobsets")).get("items", ()):
-                    ours = jobset["spec"].get("managedBy", CONTROLLER) == CONTROLLER
-                    if ours and "deletionTimestamp" not in jobset["metadata"]:
-                        await self._reconcile(jobset)
-            await asyncio.sleep(0.15)
+class Controller(StandIn):
+    async def round(self):
+        for jobset in (await self.call("GET", f"/apis/{VERSION}/jobsets")).get("items", ()):
+            ours = jobset["spec"].get("managedBy", CONTROLLER) == CONTROLLER
+            if ours and "deletionTimestamp" not in jobset["metadata"]:
+                await self._reconcile(jobset)
 
     async def _reconcile(self, jobset):
         selector = f"{PREFIX}jobset-uid={jobset['metadata']['uid']}"
-        listed = await self._call("GET", "/apis/batch/v1/jobs", labelSelector=selector)
+        listed = await self.call("GET", "/apis/batch/v1/jobs", labelSelector=selector)
         if "items" not in listed:
             return
         status = copy.deepcopy(jobset.get("status", {}))
@@ -187,7 +150,7 @@ class Controller:
             if not left_over and int(job["metadata"]["labels"][RESTART_ATTEMPT]) == restarts:
                 jobs[job["metadata"]["name"]] = job
             elif "deletionTimestamp" not in job["metadata"]:
-                await self._call("DELETE", path(job), {"propagationPolicy": "Foreground"})
+                await self.call("DELETE", path(job), {"propagationPolicy": "Foreground"})
         if over:
             return
         wanted = dict(children_of(jobset, restarts))
@@ -197,7 +160,7 @@ class Controller:
         ]
         await self._advance(jobset, status, wanted, jobs)
         if status != jobset.get("status"):
-            await self._call("PUT", f"{path(jobset)}/status", jobset | {"status": status})
+            await self.call("PUT", f"{path(jobset)}/status", jobset | {"status": status})
 
     async def _advance(self, jobset, status, wanted, jobs):
         spec, tallies = jobset["spec"], status["replicatedJobsStatus"]
@@ -223,18 +186,18 @@ class Controller:
 
     async def _keep(self, wanted, job):
         if job is None:
-            await self._call("POST", path(wanted).rpartition("/")[0], wanted)
+            await self.call("POST", path(wanted).rpartition("/")[0], wanted)
         elif job["spec"]["suspend"] != wanted["spec"]["suspend"] and not has(job, "Complete"):
             if not wanted["spec"]["suspend"]:
                 job = await self._refresh_template(job, wanted["spec"]["template"])
             if "spec" in job:
                 job["spec"]["suspend"] = wanted["spec"]["suspend"]
-                await self._call("PUT", path(job), job)
+                await self.call("PUT", path(job), job)
 
     async def _refresh_template(self, job, template):
         """On resuming, a child takes what may have changed in the JobSet's template while it was suspended."""
         if job["status"].pop("startTime", None):
-            job = await self._call("PUT", f"{path(job)}/status", job)
+            job = await self.call("PUT", f"{path(job)}/status", job)
         if "spec" in job:
             now = job["spec"]["template"]
             for field in ("labels", "annotations"):
@@ -242,10 +205,3 @@ class Controller:
             mutable = ("nodeSelector", "tolerations", "schedulingGates")
             now["spec"] |= {field: template["spec"][field] for field in mutable if field in template["spec"]}
         return job
-
-    async def _call(self, method, url, body=None, **query):
-        """A conflict or a missing object waits for the next round. A refusal is the test's to hear of."""
-        async with self._session.request(method, url, json=body, params=query) as response:
-            answer = await response.text()
-            assert response.status not in (400, 422), answer
-            return json.loads(answer) if response.ok else {}

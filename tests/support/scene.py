@@ -1,9 +1,10 @@
 """A system whose tests bring their own nodes, n1 and up, and that is cleared after each."""
 
 import asyncio
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 
 from moorage.model.admission import NodeStatus, QueueStatus
+from moorage.model.errors import MoorageError
 from moorage.model.workload import Interval
 from moorage.model.workload import WorkloadState as State
 from moorage.rpc import wire
@@ -124,7 +125,9 @@ class Scene(System):
     async def end_pods(self, selector, phase="Succeeded"):
         for pod in await self.bound(selector):
             change = f'{{"status": {{"phase": "{phase}"}}}}'
-            await self.kubectl("patch", "pod", pod["metadata"]["name"], "--subresource=status", "-p", change)
+            # Its controller may have removed it at the end of another.
+            with suppress(MoorageError):
+                await self.kubectl("patch", "pod", pod["metadata"]["name"], "--subresource=status", "-p", change)
 
 
 @asynccontextmanager

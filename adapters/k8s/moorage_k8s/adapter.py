@@ -9,6 +9,7 @@ from moorage.rpc.tls import Tls
 from moorage.v1 import admission_pb2_grpc
 from moorage_k8s.cache import stores
 from moorage_k8s.cache.cluster import Cluster
+from moorage_k8s.cache.declared_kinds import run_with_declared_kinds
 from moorage_k8s.client.api import Api, connect
 from moorage_k8s.client.events import Events
 from moorage_k8s.client.informer import Freshness
@@ -24,6 +25,7 @@ from moorage_k8s.reconciler.context import Controller, ControllerContext
 from moorage_k8s.reconciler.restart import follow_cluster, run_with_restarts, syncing_with
 from moorage_k8s.reconciler.session import Reconciler
 from moorage_k8s.reconciler.writes import Writer
+from moorage_k8s.workload_objects.mirror import mirror_workloads
 
 
 class Adapter:
@@ -66,6 +68,9 @@ class Adapter:
 
     async def _work(self, api: Api, stub: "admission_pb2_grpc.AdmissionAsyncStub") -> None:
         await kueue_check.wait_until_clear(api)
+        await run_with_declared_kinds(api, partial(self._follow, api, stub))
+
+    async def _follow(self, api: Api, stub: "admission_pb2_grpc.AdmissionAsyncStub") -> None:
         events, freshness = Events(api), Freshness()
         cluster = Cluster(events)
         writer = Writer(api, cluster)
@@ -74,6 +79,7 @@ class Adapter:
             HoldLabels(cluster),
             ScaleDownGuard(cluster),
             UnschedulablePods(writer),
+            partial(mirror_workloads, cluster),
         ]
         reconciling = run_with_restarts(
             lambda: Reconciler(api, cluster, writer, stub, controllers).run(), api, freshness, self._syncing

@@ -197,3 +197,22 @@ spec:
     {{- end }}
 {{- end }}
 {{- end }}
+
+{{/* The rules for the built-in kinds that can be suspended, given their verbs. */}}
+{{- define "moorage.declaredKinds" -}}
+- apiGroups: [ray.io]
+  resources: [rayclusters, rayjobs, rayservices]
+  verbs: {{ . }}
+- apiGroups: [kubeflow.org]
+  resources: [jaxjobs, mpijobs, paddlejobs, pytorchjobs, tfjobs, xgboostjobs]
+  verbs: {{ . }}
+- apiGroups: [trainer.kubeflow.org]
+  resources: [trainjobs]
+  verbs: {{ . }}
+- apiGroups: [workload.codeflare.dev]
+  resources: [appwrappers]
+  verbs: {{ . }}
+- apiGroups: [sparkoperator.k8s.io]
+  resources: [sparkapplications]
+  verbs: {{ . }}
+{{- end }}

@@ -39,6 +39,10 @@ rules:
   - apiGroups: ["", apps, batch, jobset.x-k8s.io]
     resources: [pods, pods/binding, deployments, statefulsets, jobs, jobs/status, cronjobs, jobsets]
     verbs: [get, list, create, update]
+  {{- include "moorage.declaredKinds" "[get, list, update]" | nindent 2 }}
+  - apiGroups: [leaderworkerset.x-k8s.io]
+    resources: [leaderworkersets]
+    verbs: [get, list, update]
   - apiGroups: ["", autoscaling.x-k8s.io]
     resources: [pods, podtemplates, provisioningrequests]
     verbs: [get, list, update, delete]

@@ -10,6 +10,10 @@ kind: ClusterRole
 metadata:
   name: moorage-adapter
 rules:
+  # To see a kind being installed.
+  - apiGroups: [apiextensions.k8s.io]
+    resources: [customresourcedefinitions]
+    verbs: [watch]
 {{- if .Values.shadow }}
   - apiGroups: [""]
     resources: [namespaces, nodes, pods]
@@ -30,7 +34,7 @@ rules:
       - workloads
     verbs: [list, watch]
   - apiGroups: [moorage.dev]
-    resources: [queues, routes, settings]
+    resources: [integrations, queues, routes, settings]
     verbs: [list, watch]
 
   # To find Kueue's Configuration. Add its ConfigMap's name if that is another.
@@ -80,9 +84,20 @@ rules:
   - apiGroups: [jobset.x-k8s.io]
     resources: [jobsets]
     verbs: [list, watch, patch]
+  {{- include "moorage.declaredKinds" "[list, watch, patch]" | nindent 2 }}
   - apiGroups: [apps]
     resources: [deployments, statefulsets]
     verbs: [list, watch]
+  - apiGroups: [leaderworkerset.x-k8s.io]
+    resources: [leaderworkersets]
+    verbs: [list, watch]
+  # They mirror Moorage's decisions.
+  - apiGroups: [kueue.x-k8s.io]
+    resources: [workloads]
+    verbs: [list, watch, create, patch, delete]
+  - apiGroups: [kueue.x-k8s.io]
+    resources: [workloads/status]
+    verbs: [patch]
 
   # Pods. They are deleted only once a disruption budget has delayed a stop for as long as it may, or to shorten a grace.
   - apiGroups: [""]
@@ -123,7 +138,7 @@ rules:
     resources: [admissionchecks/status, clusterqueues/status, localqueues/status]
     verbs: [patch]
   - apiGroups: [moorage.dev]
-    resources: [queues, routes, settings]
+    resources: [integrations, queues, routes, settings]
     verbs: [list, watch]
   - apiGroups: [moorage.dev]
     resources: [queues/status]

@@ -12,9 +12,14 @@ from moorage.manifests import keys, kubernetes_shapes, node_tables, nodes, other
 from moorage.manifests.configuration import kueue_settings, kueue_shapes
 from moorage.manifests.configuration.config import CONFIG_KINDS, config_from
 from moorage.manifests.jobs import job_from, jobset_from
+from moorage.manifests.kinds.declaration import KIND as INTEGRATION
+from moorage.manifests.kinds.declaration import Declaration
+from moorage.manifests.kinds.in_files import DeclaredKinds, describes_a_kind
+from moorage.manifests.kinds.registry import declaration_for
 from moorage.manifests.labels import WORKLOAD_LABELS, labels_used_by, likely_spelling, unused_labels
+from moorage.manifests.leader_worker_sets import one_group_from
 from moorage.manifests.parsing.documents import read_objects
-from moorage.manifests.parsing.fields import Field, Reading, advice, quoted
+from moorage.manifests.parsing.fields import Field, Json, Reading, advice, quoted
 from moorage.manifests.parsing.shapes import check_shape
 from moorage.manifests.parsing.tables import read_table
 from moorage.manifests.pod_groups import group_name, member_indexes, pod_from, pod_group_from
@@ -39,6 +44,7 @@ _KINDS: dict[str, tuple[tuple[str, ...], Callable[[Field], Reading[Item]]]] = {
     "Deployment": (("apps/v1",), other_kinds.replicas_from),
     "Job": (("batch/v1",), job_from),
     "JobSet": (("jobset.x-k8s.io/v1alpha2",), jobset_from),
+    "LeaderWorkerSet": (("leaderworkerset.x-k8s.io/v1",), one_group_from),
     "Node": (("v1",), nodes.node_from),
     "Pod": (("v1",), pod_from),
     "StatefulSet": (("apps/v1",), other_kinds.replicas_from),
@@ -73,8 +79,8 @@ class Bundle:
 
 
 class _Collector:
-    def __init__(self, preview: bool) -> None:
-        self._preview = preview
+    def __init__(self, preview: bool, declared: DeclaredKinds) -> None:
+        self._preview, self._declared = preview, declared
         self._readings: list[Reading[Item]] = []
         self._warnings: list[MoorageError] = []
         self._seen: dict[tuple[object, str, str], Field] = {}
@@ -110,12 +116,22 @@ class _Collector:
         if kind in kueue_shapes.UNUSED_KINDS and root["apiVersion"].text().startswith(keys.KUEUE):
             self._warnings.append(root.warning(f"is left out: {kueue_shapes.UNUSED_KINDS[kind]}."))
             return
-        is_known = kind in _KINDS and (kind != "ConfigMap" or kueue_settings.is_kueues_config_map(root))
-        if why := other_kinds.why_left_out(root, is_known):
+        if describes_a_kind(root):
+            self._warnings.append(root.warning("is used only to read these files. Apply it to a cluster with kubectl."))
+            return
+        if declaration := declaration_for(self._declared.by_kind, root):
+            self._add_declared(declaration, root)
+            return
+        is_known = kind in _KINDS and not other_kinds.is_of_another_project(root, _KINDS[kind][0])
+        is_known = is_known and (kind != "ConfigMap" or kueue_settings.is_kueues_config_map(root))
+        if why := other_kinds.why_left_out(root, is_known, (*_KINDS, *self._declared.by_kind)):
             self._warnings.append(root.warning(f"is left out: {why}."))
             return
+        if other_version := self._declared.by_kind.get(kind):
+            root["apiVersion"].required().choice(*other_version.api_versions)
         if kind not in _KINDS:
-            raise root["kind"].error(f"unknown kind {quoted(kind)}. {advice(kind, sorted(_KINDS))}")
+            known = sorted((*_KINDS, *self._declared.by_kind))
+            raise root["kind"].error(f"unknown kind {quoted(kind)}. {advice(kind, known)}")
         versions, read = _KINDS[kind]
         root["apiVersion"].required().choice(*versions)
         # What an API server has stored was checked there, and may have fields of a newer Kubernetes.
@@ -126,6 +142,13 @@ class _Collector:
             self._add_pod(root)
         else:
             self.add(read(root))
+
+    def _add_declared(self, declaration: Declaration, root: Field) -> None:
+        if isinstance(found := self._declared.read(declaration, root), str):
+            self._warnings.append(root.warning(f"is left out: {found}."))
+        else:
+            self._warnings += _unformed_groups(root, always=True)
+            self.add(found)
 
     def _add_pod(self, pod: Field) -> None:
         if pod["status"]["phase"].text() in ("Succeeded", "Failed"):
@@ -195,8 +218,8 @@ def _unused_labels(readings: list[Reading[Item]]) -> Iterator[MoorageError]:
                     yield label.warning(f'is ignored unless the Route "{spec.route}" uses it.{advice}')
 
 
-def _unformed_groups(root: Field) -> list[MoorageError]:
-    holders = (root, root["spec"]["template"]) if root["kind"].text() in ("Job", "JobSet", "Pod") else ()
+def _unformed_groups(root: Field, *, always: bool = False) -> list[MoorageError]:
+    holders = (root, root["spec"]["template"]) if always or root["kind"].text() in ("Job", "JobSet", "Pod") else ()
     marks = [each["metadata"]["labels"][key] for each in holders for key in (keys.GROUP, keys.COSCHEDULING_GROUP)]
     marks += (each["spec"]["schedulingGroup"] for each in holders)
     why = "is ignored: it joins objects only in a cluster. Here this one is a workload by itself."
@@ -224,6 +247,15 @@ def content_of(path: Path) -> bytes:
     return data
 
 
+def integrations_in(path: Path) -> list[Json]:
+    """Raises unless the file has only valid ones."""
+    objects = list(read_objects(content_of(path), str(path)))
+    for root in objects:
+        root["kind"].required().choice(INTEGRATION)
+    DeclaredKinds(objects)
+    return [each.value for each in objects]
+
+
 def read_files(
     paths: Iterable[Path], running_paths: Iterable[Path] = (), now_ms: int = 0, *, preview: bool = False
 ) -> Bundle:
@@ -232,16 +264,19 @@ def read_files(
     A table lists nodes, or running gangs if it is among `running_paths`. Those count their times back from `now_ms`.
     In a `preview` nothing starts, so volumes hold no workload back.
     """
-    collector = _Collector(preview)
-    for path, runs in (*((Path(each), False) for each in paths), *((Path(each), True) for each in running_paths)):
-        data = content_of(path)
-        if path.suffix.lower() not in (".csv", ".tsv"):
-            for root in read_objects(data, str(path)):
+    listed = (*((Path(each), False) for each in paths), *((Path(each), True) for each in running_paths))
+    manifests = (path for path, _ in listed if path.suffix.lower() not in (".csv", ".tsv"))
+    objects = {path: list(read_objects(content_of(path), str(path))) for path in manifests}
+    collector = _Collector(preview, DeclaredKinds(filter(describes_a_kind, chain(*objects.values()))))
+    for path, runs in listed:
+        if path in objects:
+            for root in objects[path]:
                 collector.add_object(root)
         elif runs:
-            for row in read_table(data, str(path), running.COLUMNS, running.OPTIONAL_COLUMNS, may_be_empty=True):
+            rows = read_table(content_of(path), str(path), running.COLUMNS, running.OPTIONAL_COLUMNS, may_be_empty=True)
+            for row in rows:
                 collector.add_gang(row, now_ms)
         else:
-            for node in node_tables.nodes_in(data, str(path)):
+            for node in node_tables.nodes_in(content_of(path), str(path)):
                 collector.add(node)
     return collector.bundle()

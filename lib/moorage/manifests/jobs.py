@@ -4,7 +4,7 @@ from dataclasses import replace as with_fields
 
 from moorage.manifests import keys
 from moorage.manifests.parsing.fields import Field, Reading
-from moorage.manifests.templates import Template, template_from
+from moorage.manifests.templates import Template, made_exclusive, template_from
 from moorage.manifests.topology import constraint_keys, within_one_domain
 from moorage.manifests.workloads import workload_from
 from moorage.model.fleet import Slice
@@ -47,22 +47,42 @@ def job_from(root: Field) -> Reading[WorkloadSpec]:
     return workload_from(root, "Job", [job_template(root["spec"].required(), root["metadata"]["name"].text())])
 
 
-def _replicated_job(field: Field, jobset: str) -> Template:
+def exclusive_level(jobset: Field, replicated_job: Field) -> Field:
+    """The annotation that gives each of its Jobs a domain to itself. It is absent if node selectors do that."""
+    holders = [each["metadata"]["annotations"] for each in (replicated_job["template"], jobset)]
+    levels = [each[keys.EXCLUSIVE_TOPOLOGY] for each in holders if each[keys.EXCLUSIVE_TOPOLOGY].given]
+    by_selector = any(each[keys.EXCLUSIVE_BY_SELECTOR].given for each in holders)
+    return levels[0] if levels and not by_selector else Field(None)
+
+
+def starts_late(jobset: Field, replicated_job: Field) -> bool:
+    """Whether its Jobs are made only once others run."""
+    in_order = jobset["spec"]["startupPolicy"]["startupPolicyOrder"].text() == "InOrder"
+    is_first = replicated_job["name"].value == replicated_jobs(jobset)[0]["name"].value
+    return bool(replicated_job["dependsOn"].value) or (in_order and not is_first)
+
+
+def replicated_jobs(jobset: Field) -> list[Field]:
+    """Those that have replicas."""
+    listed = jobset["spec"]["replicatedJobs"]
+    if jobs := [job for job in listed.required().items() if job["replicas"].integer(1)]:
+        return jobs
+    raise listed.error("has no replicas. A workload needs at least one pod.")
+
+
+def replicated_job_template(jobset: Field, field: Field) -> Template:
     spec, name = field["template"]["spec"].required(), field["name"].required().text()
     size, origin = gang_size(spec)
-    labels = {keys.JOBSET_NAME: jobset, keys.REPLICATED_JOB: name}
+    labels = {keys.JOBSET_NAME: jobset["metadata"]["name"].text(), keys.REPLICATED_JOB: name}
     count = size * field["replicas"].integer(1)
     template = template_from(spec["template"].required(), name, count, origin, labels, slice_size=size)
-    return _constrained(template, spec, size)
+    return made_exclusive(_constrained(template, spec, size), exclusive_level(jobset, field), size)
 
 
 def jobset_from(root: Field) -> Reading[WorkloadSpec]:
     """One pod set for each replicated Job, ranked by replica and then by completion index."""
-    listed = root["spec"]["replicatedJobs"]
-    jobs = [job for job in listed.required().items() if job["replicas"].integer(1)]
-    if not jobs:
-        raise listed.error("has no replicas. A workload needs at least one pod.")
-    templates = [_replicated_job(job, root["metadata"]["name"].text()) for job in jobs]
+    jobs = replicated_jobs(root)
+    templates = [replicated_job_template(root, job) for job in jobs]
     if (of_the_set := root["spec"]["scheduling"]).value:
         templates[0] = with_fields(templates[0], unsupported=(*templates[0].unsupported, of_the_set))
     return workload_from(root, "JobSet", templates, between=[job["template"] for job in jobs])

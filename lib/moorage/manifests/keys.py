@@ -78,7 +78,24 @@ COMPLETION_INDEX = "batch.kubernetes.io/job-completion-index"
 JOBSET_NAME = "jobset.sigs.k8s.io/jobset-name"
 REPLICATED_JOB = "jobset.sigs.k8s.io/replicatedjob-name"
 JOBSET_JOB_INDEX = "jobset.sigs.k8s.io/job-global-index"
+JOBSET_INDEX_IN_SET = "jobset.sigs.k8s.io/job-index"
+JOBSET_JOB_KEY = "jobset.sigs.k8s.io/job-key"
 EXCLUSIVE_TOPOLOGY = "alpha.jobset.sigs.k8s.io/exclusive-topology"
+# With it, JobSet gives each Job's pods a node selector for nodes that were labelled beforehand.
+EXCLUSIVE_BY_SELECTOR = "alpha.jobset.sigs.k8s.io/node-selector"
+
+LWS = "leaderworkerset.sigs.k8s.io/"
+LWS_NAME = f"{LWS}name"
+LWS_GROUP_INDEX = f"{LWS}group-index"
+LWS_WORKER_INDEX = f"{LWS}worker-index"
+LWS_EXCLUSIVE = f"{LWS}exclusive-topology"
+LWS_SUBGROUP_EXCLUSIVE = f"{LWS}subgroup-exclusive-topology"
+# By an annotation that makes pods exclusive: the label that tells them from other exclusive pods.
+EXCLUSIVE_KEYS = {
+    EXCLUSIVE_TOPOLOGY: JOBSET_JOB_KEY,
+    LWS_EXCLUSIVE: f"{LWS}group-key",
+    LWS_SUBGROUP_EXCLUSIVE: f"{LWS}subgroup-key",
+}
 
 
 def is_kueues(key: str) -> bool:

@@ -51,6 +51,7 @@ _POD_SPEC: Shape = {
     "resources": _RESOURCES,
     "tolerations": [TOLERATION],
 }
+POD_TEMPLATE: Shape = {"metadata": METADATA, "spec": _POD_SPEC}
 _JOB_SPEC: Shape = {
     **names(
         """activeDeadlineSeconds backoffLimit backoffLimitPerIndex completionMode completions managedBy
@@ -61,7 +62,7 @@ _JOB_SPEC: Shape = {
         **names("disruptionMode resourceClaims schedulingPolicy"),
         "schedulingConstraints": {"topology": [names("key")]},
     },
-    "template": {"metadata": METADATA, "spec": _POD_SPEC},
+    "template": POD_TEMPLATE,
 }
 _REPLICATED_JOB: Shape = {
     **names("dependsOn groupName name replicas"),
@@ -83,7 +84,7 @@ _CRON_JOB_SPEC: Shape = {
 }
 _REPLICAS_SPEC: dict[str, Shape] = {
     **names("minReadySeconds replicas revisionHistoryLimit selector"),
-    "template": {"metadata": METADATA, "spec": _POD_SPEC},
+    "template": POD_TEMPLATE,
 }
 _OF_A_STATEFUL_SET = names(
     "ordinals persistentVolumeClaimRetentionPolicy podManagementPolicy serviceName updateStrategy volumeClaimTemplates"
@@ -103,6 +104,16 @@ SHAPES: dict[str, Shape] = {
     "StatefulSet": {**HEAD, "spec": _REPLICAS_SPEC | _OF_A_STATEFUL_SET},
     "Job": {**HEAD, "spec": _JOB_SPEC},
     "JobSet": {**HEAD, "spec": _JOBSET_SPEC},
+    "LeaderWorkerSet": {
+        **HEAD,
+        "spec": {
+            **names("networkConfig replicas rolloutStrategy startupPolicy"),
+            "leaderWorkerTemplate": {
+                **names("persistentVolumeClaimRetentionPolicy restartPolicy size subGroupPolicy volumeClaimTemplates"),
+                **dict.fromkeys(("leaderTemplate", "workerTemplate"), POD_TEMPLATE),
+            },
+        },
+    },
     "Namespace": {**HEAD, "spec": names("finalizers")},
     "Node": {**HEAD, "spec": _NODE_SPEC, "status": _NODE_STATUS},
     "Pod": {**HEAD, "spec": _POD_SPEC},

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from dataclasses import replace as with_fields
 from difflib import get_close_matches
 from functools import lru_cache
 
@@ -12,11 +13,12 @@ from moorage.manifests.parsing import selectors
 from moorage.manifests.parsing.fields import Field
 from moorage.manifests.pod_terms import anti_affinity
 from moorage.manifests.pods import ports_from, requests_from
-from moorage.manifests.topology import topology_from, topology_origins
+from moorage.manifests.topology import topology_from, topology_origins, with_exclusive_domains
 from moorage.model.accelerators import DEFAULT_ACCELERATORS, DEFAULT_WORTHS
 from moorage.model.errors import MoorageError
 from moorage.model.fleet import PodSet, Selector
 from moorage.model.matching import selects
+from moorage.model.value import replace
 
 _SCHEDULERS = ("", "default-scheduler", "moorage")
 
@@ -87,6 +89,16 @@ def template_from(
         host_ports=ports_from(spec),
     )
     return Template(pod_set, root, labels, count_origin)
+
+
+def made_exclusive(template: Template, level: Field, size: int) -> Template:
+    """`level` is an annotation that gives each run of `size` pods a domain of that label to itself, if it is there."""
+    if not level.text():
+        return template
+    pod_set = template.pod_set
+    if topology := with_exclusive_domains(pod_set.topology, level.text(), size, pod_set.count):
+        return with_fields(template, pod_set=replace(pod_set, topology=topology))
+    return with_fields(template, unsupported=(*template.unsupported, level))
 
 
 @lru_cache(maxsize=256)

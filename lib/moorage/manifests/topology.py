@@ -68,6 +68,18 @@ def within_one_domain(asked: TopologyRequest, levels: tuple[str, ...]) -> Topolo
     return replace(asked, required=levels[0], preferred="")
 
 
+def with_exclusive_domains(asked: TopologyRequest, level: str, size: int, count: int) -> TopologyRequest | None:
+    """Gives each run of `size` pods a domain to itself. None if one request cannot say both."""
+    exclusive = (*asked.exclusive, level)
+    if size == count and (whole := within_one_domain(asked, (level,))):
+        return replace(whole, exclusive=exclusive)
+    own = Slice(level, size)
+    if asked.group or asked.required == level or any(each.level == level and each != own for each in asked.slices):
+        return None
+    slices = sorted(dict.fromkeys((own, *asked.slices)), key=lambda each: -each.size)
+    return replace(asked, slices=tuple(slices), exclusive=exclusive)
+
+
 def topology_origins(annotations: Field) -> dict[str, Field]:
     """Where each part of a pod set's topology request was written."""
 

@@ -90,8 +90,8 @@ def _unsupported(holders: list[Field], templates: list[Template]) -> Iterator[Fi
     for template in templates:
         yield from unsupported_in(template, [other for other in templates if other is not template])
     for holder in holders:
-        annotations = holder["metadata"]["annotations"]
-        yield from (annotations[key] for key in (keys.GATED_BY, keys.EXCLUSIVE_TOPOLOGY) if annotations[key].value)
+        if (gate := holder["metadata"]["annotations"][keys.GATED_BY]).value:
+            yield gate
 
 
 def _warnings(kind: str, holders: list[Field], templates: list[Template]) -> tuple[MoorageError, ...]:

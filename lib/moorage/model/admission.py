@@ -86,6 +86,8 @@ class ObservationKind(IntEnum):
     STARTING = 19
     RESIZED = 20
     PROVISIONING = 21
+    CHECK_RETRY = 22
+    CHECK_REJECTED = 23
 
 
 class Observation(Value, frozen=True):

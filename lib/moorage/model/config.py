@@ -47,6 +47,7 @@ class AdmissionCheck(Value, frozen=True):
     name: str = ""
     provisioner: str = ""
     controller: str = ""
+    active: bool = False
 
 
 class CheckRule(Value, frozen=True):

@@ -86,6 +86,7 @@ class TopologyRequest(Value, frozen=True):
     preferred: str = ""
     slices: tuple[Slice, ...] = ()
     group: str = ""
+    exclusive: tuple[str, ...] = ()
 
     def named_levels(self) -> list[str]:
         return [level for level in (self.required, self.preferred, *(s.level for s in self.slices)) if level]

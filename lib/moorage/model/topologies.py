@@ -1,11 +1,11 @@
 """The node labels in which clouds and Topograph describe the network, for fleets that have no Topology object."""
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import lru_cache
 from itertools import combinations, pairwise, starmap
 from typing import NamedTuple
 
-from moorage.model.fleet import BLOCK, DEFAULT_LEVELS, HOST, HOSTNAME, SHORT_LEVELS, SUBBLOCK, Node, level_name
+from moorage.model.fleet import BLOCK, DEFAULT_LEVELS, HOST, HOSTNAME, SHORT_LEVELS, SUBBLOCK, Node, PodSet, level_name
 
 # Nodes with equal values share NVLink.
 CLIQUE = "nvidia.com/gpu.clique"
@@ -109,6 +109,15 @@ def levels_with(named: Collection[str], fleet_levels: tuple[str, ...]) -> tuple[
             levels = (each for each in scheme.levels if each in wanted or each in fleet_levels or scheme is _GKE)
             return *levels, HOSTNAME
     return fleet_levels
+
+
+def levels_for_exclusive(pod_sets: Sequence[PodSet], levels: tuple[str, ...]) -> tuple[str, ...]:
+    """Any node label can be an exclusive level, such as that of a node pool, if the gang names no other level."""
+    exclusive = dict.fromkeys(level for each in pod_sets for level in each.topology.exclusive if level != HOSTNAME)
+    if exclusive.keys() <= set(levels):
+        return levels
+    named = dict.fromkeys(level for each in pod_sets for level in each.topology.named_levels() if level != HOSTNAME)
+    return (*named, HOSTNAME) if named.keys() == exclusive.keys() else levels
 
 
 def level_called(word: str, fleet_levels: Collection[str]) -> str:

@@ -243,6 +243,9 @@ def _check_pod_set(pod_set: PodSet, field: str, totals: dict[str, int]) -> None:
     for index, preference in enumerate(pod_set.preferences):
         _check_preference(preference, f"{field}.preferences[{index}]")
     _check_topology_request(pod_set, f"{field}.topology")
+    bounded = (pod_set.topology.required, *(each.level for each in pod_set.topology.slices))
+    for level in pod_set.topology.exclusive:
+        require(level and level in bounded, f"{field}.topology.exclusive", "must be its required level or a slice's.")
 
 
 # Most gangs look like an earlier one, and checking one takes a good part of the time that placing it does.
@@ -371,6 +374,8 @@ def check_observation(seen: Observation) -> None:
     elif seen.kind in (ObservationKind.POD_REJECTED, ObservationKind.POD_FAILED):
         require(seen.nodes, "nodes", "is empty. Say where the pods failed.")
         check_names(seen.nodes, "nodes", MAX_PODS)
+    elif seen.kind is ObservationKind.CHECK_RETRY:
+        check_duration(seen.period_ms, "period_ms")
     elif seen.kind is ObservationKind.RESIZED:
         check_resources(seen.resized, "resized")
 

@@ -8,6 +8,9 @@ from moorage.model.fleet import PodSet, Toleration
 from moorage.model.placement import Refusal
 from moorage.model.value import Resources, Value
 
+# The source of the workloads that the adapter submits.
+KUBERNETES = "kubernetes"
+
 
 class Origin(Value, frozen=True):
     uid: str = ""
@@ -164,6 +167,7 @@ class StopCause(IntEnum):
     NOT_PROVISIONED = 14
     OUTDATED = 15
     CLUSTER_LOST = 16
+    CHECK_FAILED = 17
 
 
 class Stop(Value, frozen=True):
@@ -320,6 +324,7 @@ class WorkloadStatus(Value, frozen=True):
     held_by: str = ""
     drain_at_ms: int = 0
     undrained_protection_until_ms: int = 0
+    checks: tuple[str, ...] = ()
 
 
 class Workload(Value, frozen=True):

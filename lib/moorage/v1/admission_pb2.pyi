@@ -80,6 +80,10 @@ class _ObservationKindEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Obser
     """
     OBSERVATION_KIND_PROVISIONING: _ObservationKind.ValueType  # 21
     """The order named in `request` has no nodes yet, and `message` says why."""
+    OBSERVATION_KIND_CHECK_RETRY: _ObservationKind.ValueType  # 22
+    """An admission check sends it back in line, after a pause of `period_ms` or else `backoffBase`."""
+    OBSERVATION_KIND_CHECK_REJECTED: _ObservationKind.ValueType  # 23
+    """An admission check rejects it, so it is held."""
 
 class ObservationKind(_ObservationKind, metaclass=_ObservationKindEnumTypeWrapper):
     """What can be observed. Report an end only when the pods have really exited: their nodes are given away at once."""
@@ -135,6 +139,10 @@ stopped, unless `estimated` says that the growth itself was not seen.
 """
 OBSERVATION_KIND_PROVISIONING: ObservationKind.ValueType  # 21
 """The order named in `request` has no nodes yet, and `message` says why."""
+OBSERVATION_KIND_CHECK_RETRY: ObservationKind.ValueType  # 22
+"""An admission check sends it back in line, after a pause of `period_ms` or else `backoffBase`."""
+OBSERVATION_KIND_CHECK_REJECTED: ObservationKind.ValueType  # 23
+"""An admission check rejects it, so it is held."""
 Global___ObservationKind: _TypeAlias = ObservationKind  # noqa: Y015
 
 @_typing.final

@@ -449,21 +449,25 @@ class AdmissionCheck(_message.Message):
     NAME_FIELD_NUMBER: _builtins.int
     PROVISIONER_FIELD_NUMBER: _builtins.int
     CONTROLLER_FIELD_NUMBER: _builtins.int
+    ACTIVE_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     provisioner: _builtins.str
     """The name of a Provisioner. Nothing can pass a check that has none, so the work that it covers waits."""
     controller: _builtins.str
     """The controller that answers it, if that is not the one for provisioning."""
+    active: _builtins.bool
+    """For a check that another controller answers: that controller says that it is ready to."""
     def __init__(
         self,
         *,
         name: _builtins.str = ...,
         provisioner: _builtins.str = ...,
         controller: _builtins.str = ...,
+        active: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["controller", b"controller", "name", b"name", "provisioner", b"provisioner"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["active", b"active", "controller", b"controller", "name", b"name", "provisioner", b"provisioner"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

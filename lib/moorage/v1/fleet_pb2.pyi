@@ -437,6 +437,7 @@ class TopologyRequest(_message.Message):
     PREFERRED_FIELD_NUMBER: _builtins.int
     SLICES_FIELD_NUMBER: _builtins.int
     GROUP_FIELD_NUMBER: _builtins.int
+    EXCLUSIVE_FIELD_NUMBER: _builtins.int
     required: _builtins.str
     """All pods lie in one domain of this level, or they wait."""
     preferred: _builtins.str
@@ -449,6 +450,12 @@ class TopologyRequest(_message.Message):
     def slices(self) -> _containers.RepeatedCompositeFieldContainer[Global___Slice]:
         """Runs of consecutive ranks that each lie in one domain, widest first. Each size divides the one before it."""
 
+    @_builtins.property
+    def exclusive(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Levels at which it has its domains to itself: each slice of that level, or else its required domain, shares
+        none with another that is exclusive at the same level. Pod sets of one group count as one.
+        """
+
     def __init__(
         self,
         *,
@@ -456,10 +463,11 @@ class TopologyRequest(_message.Message):
         preferred: _builtins.str = ...,
         slices: _abc.Iterable[Global___Slice] | None = ...,
         group: _builtins.str = ...,
+        exclusive: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["group", b"group", "preferred", b"preferred", "required", b"required", "slices", b"slices"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["exclusive", b"exclusive", "group", b"group", "preferred", b"preferred", "required", b"required", "slices", b"slices"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -223,6 +223,8 @@ class _StopCauseEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_StopCause.V
     """It had already ended, and a ledger that was restored from a backup did not know."""
     STOP_CAUSE_CLUSTER_LOST: _StopCause.ValueType  # 16
     """An admin declared its cluster lost. It keeps its age, and starts in another."""
+    STOP_CAUSE_CHECK_FAILED: _StopCause.ValueType  # 17
+    """An admission check asked for a retry, or rejected it."""
 
 class StopCause(_StopCause, metaclass=_StopCauseEnumTypeWrapper):
     """The reasons for ending an attempt."""
@@ -258,6 +260,8 @@ STOP_CAUSE_OUTDATED: StopCause.ValueType  # 15
 """It had already ended, and a ledger that was restored from a backup did not know."""
 STOP_CAUSE_CLUSTER_LOST: StopCause.ValueType  # 16
 """An admin declared its cluster lost. It keeps its age, and starts in another."""
+STOP_CAUSE_CHECK_FAILED: StopCause.ValueType  # 17
+"""An admission check asked for a retry, or rejected it."""
 Global___StopCause: _TypeAlias = StopCause  # noqa: Y015
 
 @_typing.final
@@ -685,6 +689,7 @@ class WorkloadStatus(_message.Message):
     HELD_BY_FIELD_NUMBER: _builtins.int
     DRAIN_AT_MS_FIELD_NUMBER: _builtins.int
     UNDRAINED_PROTECTION_UNTIL_MS_FIELD_NUMBER: _builtins.int
+    CHECKS_FIELD_NUMBER: _builtins.int
     state: Global___WorkloadState.ValueType
     revision: _builtins.int
     """Rises with each change to any workload. Watch resumes from it."""
@@ -807,6 +812,10 @@ class WorkloadStatus(_message.Message):
     def failed_nodes(self) -> _containers.RepeatedCompositeFieldContainer[Global___FailedNode]:
         """The nodes on which its pods have lately failed, and those that it has had to leave for their quarantine."""
 
+    @_builtins.property
+    def checks(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The admission checks that other controllers must pass before its source starts this attempt's pods."""
+
     def __init__(
         self,
         *,
@@ -859,10 +868,11 @@ class WorkloadStatus(_message.Message):
         held_by: _builtins.str = ...,
         drain_at_ms: _builtins.int = ...,
         undrained_protection_until_ms: _builtins.int = ...,
+        checks: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["dispatch", b"dispatch", "loss", b"loss", "next_spec", b"next_spec", "provisioning", b"provisioning", "reservation", b"reservation", "stop", b"stop", "wait", b"wait"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["admitted_at_ms", b"admitted_at_ms", "arrival", b"arrival", "assignments", b"assignments", "attempt", b"attempt", "checkpoint_at_ms", b"checkpoint_at_ms", "cluster", b"cluster", "dispatch", b"dispatch", "drain_at_ms", b"drain_at_ms", "executed_ms", b"executed_ms", "failed_nodes", b"failed_nodes", "failures", b"failures", "finished_at_ms", b"finished_at_ms", "forget_at_ms", b"forget_at_ms", "funding", b"funding", "held", b"held", "held_by", b"held_by", "held_for", b"held_for", "idle_evict_at_ms", b"idle_evict_at_ms", "idle_since_ms", b"idle_since_ms", "levels", b"levels", "loss", b"loss", "milli_gpus", b"milli_gpus", "moving_to", b"moving_to", "next_spec", b"next_spec", "orders", b"orders", "preemptions", b"preemptions", "priority", b"priority", "progress_at_ms", b"progress_at_ms", "protected_until_ms", b"protected_until_ms", "provisioning", b"provisioning", "queue", b"queue", "quota_queue", b"quota_queue", "repairs", b"repairs", "requeued_at_ms", b"requeued_at_ms", "reservation", b"reservation", "reserve_again_at_ms", b"reserve_again_at_ms", "retry_at_ms", b"retry_at_ms", "revision", b"revision", "setbacks", b"setbacks", "short_at_ms", b"short_at_ms", "spared_until_ms", b"spared_until_ms", "started_at_ms", b"started_at_ms", "state", b"state", "stop", b"stop", "submitted_at_ms", b"submitted_at_ms", "undrained_protection_until_ms", b"undrained_protection_until_ms", "unreachable_since_ms", b"unreachable_since_ms", "usage", b"usage", "wait", b"wait"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["admitted_at_ms", b"admitted_at_ms", "arrival", b"arrival", "assignments", b"assignments", "attempt", b"attempt", "checkpoint_at_ms", b"checkpoint_at_ms", "checks", b"checks", "cluster", b"cluster", "dispatch", b"dispatch", "drain_at_ms", b"drain_at_ms", "executed_ms", b"executed_ms", "failed_nodes", b"failed_nodes", "failures", b"failures", "finished_at_ms", b"finished_at_ms", "forget_at_ms", b"forget_at_ms", "funding", b"funding", "held", b"held", "held_by", b"held_by", "held_for", b"held_for", "idle_evict_at_ms", b"idle_evict_at_ms", "idle_since_ms", b"idle_since_ms", "levels", b"levels", "loss", b"loss", "milli_gpus", b"milli_gpus", "moving_to", b"moving_to", "next_spec", b"next_spec", "orders", b"orders", "preemptions", b"preemptions", "priority", b"priority", "progress_at_ms", b"progress_at_ms", "protected_until_ms", b"protected_until_ms", "provisioning", b"provisioning", "queue", b"queue", "quota_queue", b"quota_queue", "repairs", b"repairs", "requeued_at_ms", b"requeued_at_ms", "reservation", b"reservation", "reserve_again_at_ms", b"reserve_again_at_ms", "retry_at_ms", b"retry_at_ms", "revision", b"revision", "setbacks", b"setbacks", "short_at_ms", b"short_at_ms", "spared_until_ms", b"spared_until_ms", "started_at_ms", b"started_at_ms", "state", b"state", "stop", b"stop", "submitted_at_ms", b"submitted_at_ms", "undrained_protection_until_ms", b"undrained_protection_until_ms", "unreachable_since_ms", b"unreachable_since_ms", "usage", b"usage", "wait", b"wait"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -11,6 +11,7 @@ from moorage.model.config import KINDS, SETTINGS_NAME, ConfigObject, Namespace, 
 from moorage.model.fleet import Node
 from moorage.model.topologies import CLIQUE
 from moorage.model.value import count, replace
+from moorage_k8s.cache.companions import Companions
 from moorage_k8s.cache.device_inventory import DeviceInventory
 from moorage_k8s.cache.pod_index import Pods
 from moorage_k8s.client.events import Events
@@ -96,6 +97,7 @@ class Cluster:
         # By Route, the labels that it goes by.
         self.route_labels: dict[str, frozenset[str]] = {}
         self.objects = JobObjectIndex()
+        self.companions = Companions()
         self.pods = Pods(self)
         # Nodes and configuration, by the names that admission knows them by.
         self.subjects: dict[str | ObjectRef, Subject] = {}

@@ -8,7 +8,6 @@ KUEUE = "kueue.x-k8s.io"
 _NATIVE, _NATIVE_VERSION = native.VERSION.split("/")
 _BETA = ("v1beta2", "v1beta1")
 
-DEFINITIONS = Resource("apiextensions.k8s.io", ("v1",), "customresourcedefinitions", "CustomResourceDefinition")
 LOCAL_QUEUES = Resource(KUEUE, _BETA, "localqueues", "LocalQueue", optional=True)
 SETTINGS = Resource(_NATIVE, (_NATIVE_VERSION,), "settings", "Settings", optional=True)
 RESOURCES = (
@@ -24,9 +23,11 @@ RESOURCES = (
     Resource(_NATIVE, (_NATIVE_VERSION,), "routes", "Route", optional=True),
     SETTINGS,
 )
-# Moorage reads these only in shadow mode, and to take a cluster over or hand it back.
 WORKLOADS = Resource(KUEUE, _BETA, "workloads", "Workload", optional=True)
-_SHORT_NAMES = {"ResourceFlavor": ["rf"], "ClusterQueue": ["cq"], "LocalQueue": ["lq"]}
+DECLARED_KINDS = Resource(_NATIVE, (_NATIVE_VERSION,), "integrations", "Integration", optional=True)
+# Those that `install` defines.
+DEFINED = (*RESOURCES, WORKLOADS, DECLARED_KINDS)
+_SHORT_NAMES = {"Workload": ["kwl", "wl"], "ResourceFlavor": ["rf"], "ClusterQueue": ["cq"], "LocalQueue": ["lq"]}
 _ACTIVE = {"name": "Active", "type": "string", "jsonPath": '.status.conditions[?(@.type=="Active")].status'}
 _QUEUE_COLUMNS = [
     _ACTIVE,
@@ -34,6 +35,15 @@ _QUEUE_COLUMNS = [
     {"name": "Admitted", "type": "integer", "jsonPath": ".status.admittedWorkloads"},
 ]
 _COLUMNS = dict.fromkeys(("ClusterQueue", "LocalQueue", "Queue"), _QUEUE_COLUMNS) | {"AdmissionCheck": [_ACTIVE]}
+_COLUMNS["Workload"] = [
+    {"name": "Queue", "type": "string", "jsonPath": ".spec.queueName"},
+    {"name": "Reserved in", "type": "string", "jsonPath": ".status.admission.clusterQueue"},
+    *(
+        {"name": each, "type": "string", "jsonPath": f'.status.conditions[?(@.type=="{each}")].status'}
+        for each in ("Admitted", "Finished")
+    ),
+    {"name": "Age", "type": "date", "jsonPath": ".metadata.creationTimestamp"},
+]
 
 
 def definition_name(resource: Resource) -> str:
@@ -62,7 +72,7 @@ def definition(resource: Resource) -> Json:
         },
         "spec": {
             "group": resource.group,
-            "scope": "Namespaced" if resource == LOCAL_QUEUES else "Cluster",
+            "scope": "Namespaced" if resource in (LOCAL_QUEUES, WORKLOADS) else "Cluster",
             "names": {
                 "plural": resource.plural,
                 "kind": resource.kind,

@@ -136,7 +136,7 @@ def _has_grown(before: Pod, after: Pod) -> bool:
 
 def _while_waiting(pod: Pod) -> dict[str, object]:
     """The fields that a pod has in full only until it is bound."""
-    names = ("needs", "own_needs", "created_at_ms", "selects_for_order", "unschedulable")
+    names = ("needs", "own_needs", "created_at_ms", "passing_selectors", "unschedulable")
     return {name: getattr(pod, name) for name in names}
 
 

@@ -8,6 +8,7 @@ from functools import lru_cache
 import msgspec
 
 from moorage.manifests import keys
+from moorage.manifests.kubernetes_shapes import HARD
 from moorage.manifests.parsing.fields import Field
 from moorage.manifests.parsing.selectors import tolerations
 from moorage.manifests.pods import ports_from, requests_from
@@ -16,10 +17,11 @@ from moorage.model import gke
 from moorage.model.errors import MoorageError
 from moorage.model.fleet import PodSet
 from moorage.model.value import replace
-from moorage_k8s.client.metadata import number, time_ms
+from moorage_k8s.client.metadata import Json, number, time_ms
 from moorage_k8s.core import label_names
 from moorage_k8s.core.model.objects import NO_RULES, DeviceClaimRef, Labels, Phase, Pod, PodRules, RankAssignment
 from moorage_k8s.kinds import INTEGRATIONS
+from moorage_k8s.kinds.declared import key_by_marks
 from moorage_k8s.kinds.pod_json import NULL, Metadata, PodJson, Spec, Status
 from moorage_k8s.kinds.pod_rules import rules_from
 from moorage_k8s.kinds.pod_status import failure_of, start_error_of
@@ -65,7 +67,7 @@ def read_pod(item: PodJson) -> Pod:
         by_parent=by_parent,
         needs=needs or _NOTHING,
         device_claims=_device_claims(item) if spec.resource_claims and not exited else (),
-        selects_for_order=_selects_for_order(meta) if by_parent and not node else (),
+        passing_selectors=_passing_selectors(meta) if controller_key and not node else (),
         unschedulable=not node and any(each.reason == UNSCHEDULABLE for each in status.conditions),
         claims=() if exited else _claims(item),
         labels=labels,
@@ -93,7 +95,13 @@ def read_pod(item: PodJson) -> Pod:
 
 
 def _controller_key(meta: Metadata, ours: bool) -> tuple[str, int | None, bool]:
-    for controller in meta.owner_references:
+    if label_names.KUEUE_POD_SET in meta.labels and (
+        key := key_by_marks(meta.namespace, meta.labels, meta.annotations)
+    ):
+        return key, None, True
+    # It was admitted by itself, before its owner's kind was a gang.
+    alone = meta.annotations.get(label_names.WORKLOAD) == meta.uid and label_names.GANG_OF_PARENT in meta.annotations
+    for controller in () if alone else meta.owner_references:
         for kind in INTEGRATIONS.values() if controller.controller else ():
             if found := kind.controller_key_of(meta, controller):
                 return *found, kind.can_suspend
@@ -120,9 +128,10 @@ def _device_claims(item: PodJson) -> tuple[DeviceClaimRef, ...]:
     )
 
 
-def _selects_for_order(meta: Metadata) -> tuple[str, ...]:
+def _passing_selectors(meta: Metadata) -> tuple[str, ...]:
     added = meta.annotations.get(label_names.EDITED_FOR_ORDER)
-    return () if added is None else (*added.split(","), gke.REQUEST_LABEL)
+    for_order = () if added is None else (*added.split(","), gke.REQUEST_LABEL)
+    return (*for_order, *filter(None, map(meta.annotations.get, keys.EXCLUSIVE_KEYS)))
 
 
 def _claims(item: PodJson) -> tuple[str, ...]:
@@ -133,11 +142,30 @@ def _claims(item: PodJson) -> tuple[str, ...]:
     )
 
 
+def _without_exclusive_terms(meta: Metadata, affinity: msgspec.Raw) -> object:
+    """JobSet and LeaderWorkerSet say exclusive topology in these, and placement has it as a topology request."""
+    own = {(meta.annotations[name], label) for name, label in keys.EXCLUSIVE_KEYS.items() if name in meta.annotations}
+    is_queued = keys.MANAGED in meta.labels or label_names.KUEUE_POD_SET in meta.labels
+    if not (own and is_queued) or affinity is NULL:
+        return affinity
+    decoded: dict[str, Json] = msgspec.json.decode(affinity)
+    for side in (decoded[name] for name in ("podAffinity", "podAntiAffinity") if name in decoded):
+        side[HARD] = [each for each in side.get(HARD, ()) if (each.get("topologyKey"), _first_label(each)) not in own]
+    return decoded
+
+
+def _first_label(term: Json) -> str:
+    requirements = (term.get("labelSelector") or {}).get("matchExpressions")
+    return str(requirements[0].get("key")) if requirements else ""
+
+
 def _rules(item: PodJson, labels: Labels, of_job: bool) -> PodRules:
     affinity, spread = item.spec.affinity, item.spec.topology_spread_constraints
     if spread is NULL and (affinity is NULL or b'"podA' not in bytes(affinity)):
         return NO_RULES
-    asked = _encode({"affinity": affinity, "topologySpreadConstraints": spread})
+    asked = _encode(
+        {"affinity": _without_exclusive_terms(item.metadata, affinity), "topologySpreadConstraints": spread}
+    )
     # The labels that it does not name make no difference, and some of them differ between the pods of a gang.
     named = tuple(label for label in labels if _encode(label[0]) in asked)
     return _read_rules(asked, item.metadata.namespace, named, of_job)

@@ -16,6 +16,7 @@ from moorage.model.fleet import Node
 from moorage.model.value import replace
 from moorage_k8s.cache import definitions, device_stores, related
 from moorage_k8s.cache.cluster import Cluster
+from moorage_k8s.cache.job_object_store import JobObjectStore
 from moorage_k8s.cache.pods import read_pod
 from moorage_k8s.client.api import NODES, PODS, PRIORITY_CLASSES, Resource
 from moorage_k8s.client.informer import RawStore, Store
@@ -23,7 +24,6 @@ from moorage_k8s.client.metadata import Json, annotations_of, full_name, labels_
 from moorage_k8s.core import label_names
 from moorage_k8s.core.reconcile.owner_events import ignored, invalid
 from moorage_k8s.kinds import INTEGRATIONS, pod_json
-from moorage_k8s.kinds.integration import Integration
 from moorage_k8s.kinds.pod import POD, as_asked, with_pod_state
 from moorage_k8s.kinds.reading import read_object
 
@@ -66,29 +66,6 @@ class PodStore:
 
     def drop(self, key: str) -> None:
         self._cluster.pods.drop(key)
-
-
-class JobObjectStore(Store):
-    def __init__(self, cluster: Cluster, integration: Integration) -> None:
-        self._cluster = cluster
-        self._integration = integration
-
-    def key(self, item: Json) -> str:
-        return self._integration.key(item)
-
-    def stored(self) -> Iterable[str]:
-        integration = self._integration.resource.kind
-        return [key for key, obj in self._cluster.objects.by_key.items() if obj.subject.kind == integration]
-
-    def put(self, item: Json) -> None:
-        cluster, key = self._cluster, self.key(item)
-        if self._integration.is_queued(item):
-            cluster.put_object(read_object(self._integration, item, cluster.objects.by_key.get(key)))
-        else:
-            cluster.retire(key)
-
-    def drop(self, key: str) -> None:
-        self._cluster.retire(key)
 
 
 class NodeStore(Store):

@@ -26,7 +26,7 @@ def _controller_key(about: Json, namespace: str) -> str:
     """The key of the queued object behind the controller that an event is about."""
     owners = (each for each in INTEGRATIONS.values() if each.pod_owner == about.get("kind"))
     keys = (each.key_of_pod_owner(namespace, about.get("name", "")) for each in owners)
-    return next(keys, "") or str(about.get("uid", ""))
+    return next(filter(None, keys), "") or str(about.get("uid", ""))
 
 
 def take(cluster: Cluster, event: Json) -> None:

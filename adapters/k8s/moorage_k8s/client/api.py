@@ -69,6 +69,7 @@ JOBS = Resource("batch", ("v1",), "jobs", "Job")
 DEPLOYMENTS = Resource("apps", ("v1",), "deployments", "Deployment")
 SECRETS = Resource("", ("v1",), "secrets", "Secret")
 PRIORITY_CLASSES = Resource("scheduling.k8s.io", ("v1",), "priorityclasses", "PriorityClass")
+DEFINITIONS = Resource("apiextensions.k8s.io", ("v1",), "customresourcedefinitions", "CustomResourceDefinition")
 LEASES = Resource("coordination.k8s.io", ("v1",), "leases", "Lease")
 # Renewing the lease waits behind no other call.
 _LEASES_ROOT = f"/apis/{LEASES.group}/"

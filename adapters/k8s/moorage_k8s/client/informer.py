@@ -5,14 +5,14 @@ import logging
 import time
 from abc import abstractmethod
 from collections.abc import Iterable
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 from http import HTTPStatus
 from typing import Protocol
 
 import msgspec
 
 from moorage_k8s import metrics
-from moorage_k8s.client.api import NO_ANSWER, Api, ApiError, Resource
+from moorage_k8s.client.api import DEFINITIONS, NO_ANSWER, Api, ApiError, Resource
 from moorage_k8s.client.metadata import Json
 
 log = logging.getLogger(__name__)
@@ -29,6 +29,7 @@ _CATCH_UP_S = 3
 # A server error that lasts this long may be about the version that the watch resumes from.
 _RESUME_FOR_S = 60
 _ABSENT_POLL_S = 2
+_ABSENT_S = 300
 
 
 class RawStore(Protocol):
@@ -117,6 +118,11 @@ class Informer:
         self._listing, self._watching = f"list {resource.plural}", f"watch {resource.plural}"
         freshness.set(resource, False)
 
+    @property
+    def version(self) -> str:
+        """The API version that is served. It is empty until the resource has been listed."""
+        return self._api_version.rpartition("/")[2]
+
     async def run(self) -> None:
         while True:
             operation = self._listing
@@ -125,7 +131,7 @@ class Informer:
                 self._api.failures.succeeded(operation)
                 self._freshness.set(self._resource, True)
                 operation = self._watching
-                await (self._follow(*listed) if listed else asyncio.sleep(_ABSENT_POLL_S))
+                await (self._follow(*listed) if listed else self._await_definition())
             except msgspec.DecodeError as error:
                 await self._pause_after(operation, ApiError(NO_ANSWER, f"its answer cannot be read: {error}"))
             except ApiError as error:
@@ -139,6 +145,20 @@ class Informer:
         else:
             self._api.report(operation, error)
         await asyncio.sleep(max(error.asked_pause_s, _RETRY_S if error.retryable or expired else _REFUSED_RETRY_S))
+
+    async def _await_definition(self) -> None:
+        """Returns when the resource may have been installed. Until then it makes no calls but one idle watch."""
+        selector = f"metadata.name={self._resource.plural}.{self._resource.group}"
+        query = {"watch": "true", "fieldSelector": selector, "timeoutSeconds": str(_ABSENT_S)}
+        began = time.monotonic()
+        # Listing the resource again says what is wrong, if anything is.
+        with suppress(ApiError):
+            async with aclosing(self._api.watch(DEFINITIONS.path(), query, _ABSENT_S + SILENCE_S)) as stream:
+                async for lines in stream:
+                    if lines:
+                        break
+        # A definition is served a moment after it is created, and perhaps never in the version that is wanted.
+        await asyncio.sleep(max(_RETRY_S, began + _ABSENT_POLL_S - time.monotonic()))
 
     async def _list(self) -> tuple[str, str] | None:
         """Returns the path and the resource version to watch, or None if the resource is not installed."""

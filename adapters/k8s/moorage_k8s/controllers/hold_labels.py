@@ -12,7 +12,7 @@ from moorage_k8s.client.api import PODS, ApiError
 from moorage_k8s.client.metadata import Json, subject_of
 from moorage_k8s.client.tasks import for_each
 from moorage_k8s.core import label_names
-from moorage_k8s.core.model.job_objects import GROUP, POD_GROUP, Group
+from moorage_k8s.core.model.job_objects import GROUP, GROUP_KINDS, Group
 from moorage_k8s.core.model.objects import Pod, Subject
 from moorage_k8s.kinds import INTEGRATIONS
 from moorage_k8s.kinds.integration import suspendable
@@ -37,11 +37,6 @@ def _must_not_start(workload: Workload) -> bool:
 
 def _subject(pod: Pod) -> Subject:
     return Subject("v1", PODS.kind, pod.namespace, pod.name, pod.uid)
-
-
-def _digest_of(item: Json) -> int:
-    """Of an object that has the label."""
-    return _POD_WITH_LABEL if item["kind"] == PODS.kind else read_object(INTEGRATIONS[item["kind"]], item, None).digest
 
 
 def _has_label(pod: Pod) -> bool:
@@ -94,15 +89,22 @@ class HoldLabels:
         for obj in (objects.by_key.get(spec.uid), *members):
             if obj and obj.suspend_state and not obj.ended and not workload.status.state.finished:
                 yield obj.subject, obj.digest
-        for pod in context.pods_of(spec.uid) if spec.kind in (PODS.kind, POD_GROUP, GROUP) else ():
+        for pod in context.pods_of(spec.uid) if spec.kind in (PODS.kind, *GROUP_KINDS) else ():
             if pod.waiting and not pod.by_parent:
                 yield _subject(pod), _POD_WITH_LABEL if _has_label(pod) else _POD_WITHOUT
+
+    def _digest_of(self, item: Json) -> int:
+        """Of an object that has the label."""
+        if item["kind"] == PODS.kind:
+            return _POD_WITH_LABEL
+        kind = INTEGRATIONS[item["kind"]]
+        return read_object(kind, self._cluster.companions.joined(kind, item), None).digest
 
     async def _find_labelled(self, context: ControllerContext) -> dict[Subject, int]:
         resources = [each.resource for each in suspendable().values()]
         listed = [item for each in resources for item in await context.api.items(each, labelSelector=label_names.HELD)]
         pods = map(_subject, filter(_has_label, self._cluster.pods.by_uid.values()))
-        return {subject_of(each): _digest_of(each) for each in listed} | dict.fromkeys(pods, _POD_WITH_LABEL)
+        return {subject_of(each): self._digest_of(each) for each in listed} | dict.fromkeys(pods, _POD_WITH_LABEL)
 
     async def _write(self, context: ControllerContext, subject: Subject, digest: int | None) -> None:
         """With no digest, it takes the label off."""
@@ -112,7 +114,7 @@ class HoldLabels:
         resource = PODS if subject.kind == PODS.kind else INTEGRATIONS[subject.kind].resource
         try:
             item = await context.api.patch(resource.path(subject.namespace, subject.name), patch)
-            digest = None if digest is None else _digest_of(item)
+            digest = None if digest is None else self._digest_of(item)
         except ApiError as error:
             if error.retryable or error.lacks_a_right:
                 return

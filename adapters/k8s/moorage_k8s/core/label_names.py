@@ -72,3 +72,12 @@ KUEUE_GATES = ("kueue.x-k8s.io/admission", "kueue.x-k8s.io/topology")
 # The gates that the adapter lifts when it admits a pod.
 GATES = (GATE, *KUEUE_GATES)
 KUEUE_WORKLOAD = "kueue.x-k8s.io/workload"
+# An annotation on the templates of a kind that cannot be suspended, with one of these values: its pods are a gang.
+GANG_OF_PARENT = "kueue.x-k8s.io/pod-suspending-parent"
+OF_A_STATEFUL_SET, OF_A_LEADER_WORKER_SET = "statefulset", "leaderworkerset.x-k8s.io/leaderworkerset"
+# An annotation on an Integration: `install` has added its policies and rights.
+INSTALLED = "status.moorage.dev/installed"
+# An annotation on a Workload object: its `spec.active` as Moorage last knew it, by which it sees a user's change.
+KNOWN_ACTIVE = "status.moorage.dev/active"
+# One on a Workload object that Moorage made: a digest of the rest of its spec.
+SPEC_DIGEST = "status.moorage.dev/spec-digest"

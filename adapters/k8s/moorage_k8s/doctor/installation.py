@@ -9,14 +9,16 @@ from typing import NamedTuple
 from moorage.manifests import keys
 from moorage_k8s.cache import stores
 from moorage_k8s.cache.cluster import Cluster
-from moorage_k8s.cache.definitions import DEFINITIONS
+from moorage_k8s.cache.declared_kinds import use_installed_kinds
+from moorage_k8s.cache.definitions import DECLARED_KINDS
 from moorage_k8s.client import leader_election
-from moorage_k8s.client.api import DEPLOYMENTS, NAMESPACE, PODS, Api
+from moorage_k8s.client.api import DEFINITIONS, DEPLOYMENTS, NAMESPACE, PODS, Api
 from moorage_k8s.client.events import Events
 from moorage_k8s.client.metadata import Json, full_name, labels_of, now_ms, time_ms
 from moorage_k8s.core import label_names
 from moorage_k8s.doctor.findings import Finding, ok, problem, some_of, warning
 from moorage_k8s.install import dra_resources, install, kueue_check, webhook_registration
+from moorage_k8s.install.custom_kinds import is_installed
 from moorage_k8s.install.policies.policy import GROUP
 from moorage_k8s.install.probes import policies_in_force
 
@@ -72,6 +74,10 @@ async def claiming(api: Api) -> AsyncIterator[Finding]:
         yield ok(f"Queued work is claimed by {'admission policies' if has_policies else 'the webhook'}.")
         if new := set(await dra_resources.served(api)) - set(await dra_resources.noted(api)):
             yield problem(f"DRA has begun to serve {some_of(new)}, and pods that ask for it wait.", _INSTALL_AGAIN)
+        if unused := [each["metadata"]["name"] for each in await api.items(DECLARED_KINDS) if not is_installed(each)]:
+            yield problem(
+                f"The Integration {some_of(unused)} is new or changed, and not in use.", "Run `moorage install`."
+            )
     elif any(in_force) and webhook_registration.claims_work(await api.find(webhook_registration.PATH)):
         advice = "See that it runs, and that no firewall keeps the API server from its port."
         yield problem("The webhook does not answer, so queued work is refused.", advice)
@@ -104,6 +110,7 @@ async def rights(api: Api) -> AsyncIterator[Finding]:
         yield warning(f"You may not {some_of(refused)}.", "Install and upgrade as an administrator of the cluster.")
     else:
         yield ok("You may install Moorage.")
+    await use_installed_kinds(api)
     watching = (_Right("watch", each.group, each.plural) for each in stores.all_stores(Cluster(Events(api))))
     needed = (*watching, *_TO_SCHEDULE)
     for adapter in await _deployments(api, "adapter"):

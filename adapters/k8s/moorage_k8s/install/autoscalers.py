@@ -1,7 +1,6 @@
 """Tells which autoscaler a cluster has."""
 
-from moorage_k8s.cache.definitions import DEFINITIONS
-from moorage_k8s.client.api import Api
+from moorage_k8s.client.api import DEFINITIONS, Api
 
 # The cluster autoscaler writes this, also where a cloud runs it out of sight.
 _STATUS = "/api/v1/namespaces/kube-system/configmaps/cluster-autoscaler-status"

@@ -11,11 +11,18 @@ from moorage.model.accelerators import Accelerators
 from moorage.model.config import SETTINGS_NAME, Settings
 from moorage.model.errors import MoorageError, Reason
 from moorage_k8s.cache import definitions
-from moorage_k8s.cache.definitions import DEFINITIONS, stored_version
+from moorage_k8s.cache.definitions import stored_version
 from moorage_k8s.client import leader_election
-from moorage_k8s.client.api import APPLY_PATCH, LEASES, NAMESPACE, Api, ApiError, Resource
+from moorage_k8s.client.api import APPLY_PATCH, DEFINITIONS, LEASES, NAMESPACE, Api, ApiError, Resource, tolerating
 from moorage_k8s.client.metadata import Json, conditions_of
-from moorage_k8s.install import device_tolerations, dra_resources, flow_control, unqueued, webhook_registration
+from moorage_k8s.install import (
+    custom_kinds,
+    device_tolerations,
+    dra_resources,
+    flow_control,
+    unqueued,
+    webhook_registration,
+)
 from moorage_k8s.install.editing import TAKE_EFFECT_S, Editor, administering, path_of
 from moorage_k8s.install.kueue_check import refuse_if_active
 from moorage_k8s.install.policies import policies
@@ -82,9 +89,13 @@ async def register_webhook(kubeconfig: Path, address: Json, tell: Callable[[str]
 async def add(editor: Editor, refuse_unqueued: bool, webhook: Json | None = None) -> None:
     """`webhook` is its address, if that is new."""
     api = editor.api
-    for resource in definitions.RESOURCES:
+    integrations = await custom_kinds.use_all(editor)
+    for resource in definitions.DEFINED:
         await _define(editor, resource)
     await _add_flow_control(editor)
+    # The chart's installer may not grant rights, and has no need to once an admin has.
+    if not all(map(custom_kinds.is_installed, integrations)) or (integrations and await _lacks_rights(api)):
+        await _apply_all(editor, custom_kinds.rights(await _own_namespaces(api)))
     version, accelerators = await policy_version(api), await _accelerators(api)
     if not refuse_unqueued:
         await unqueued.allow_those_that_run(editor, accelerators)
@@ -93,8 +104,8 @@ async def add(editor: Editor, refuse_unqueued: bool, webhook: Json | None = None
     items = [item for each in chosen if version or not each.mutation for item in each.manifests(version or "")]
     if not version and (address := webhook or await webhook_registration.find_address(api)):
         items.insert(0, webhook_registration.manifest(address, chosen))
-    for item in items:
-        await _apply(editor, item)
+    await _apply_all(editor, items)
+    await custom_kinds.note_installed(editor, integrations)
     if version and await api.find(webhook_registration.PATH):
         # The policies take over from the webhook.
         await editor.pause(TAKE_EFFECT_S)
@@ -112,14 +123,20 @@ async def _accelerators(api: Api) -> Accelerators:
     return Accelerators()
 
 
+async def _lacks_rights(api: Api) -> bool:
+    """As after an uninstall. It is false for whoever may not look."""
+    with tolerating(HTTPStatus.FORBIDDEN):
+        return not await api.find(custom_kinds.PATHS[0])
+    return False
+
+
+async def _own_namespaces(api: Api) -> list[str]:
+    return [NAMESPACE, api.namespace, *(each["metadata"]["namespace"] for each in await adapters_leases(api))]
+
+
 async def _add_flow_control(editor: Editor) -> None:
     try:
-        namespaces = [
-            NAMESPACE,
-            editor.api.namespace,
-            *(each["metadata"]["namespace"] for each in await adapters_leases(editor.api)),
-        ]
-        for item in flow_control.manifests(namespaces):
+        for item in flow_control.manifests(await _own_namespaces(editor.api)):
             await _apply(editor, item)
     except ApiError as error:
         if error.status not in (HTTPStatus.FORBIDDEN, HTTPStatus.NOT_FOUND):
@@ -189,8 +206,13 @@ async def policy_version(api: Api) -> str | None:
 async def _apply(editor: Editor, item: Json) -> None:
     before = await editor.api.find(path_of(item))
     after = await editor.api.patch(path_of(item), item, APPLY_PATCH, force="true", **_query(editor.dry_run))
-    same = before and all(before.get(field) == after.get(field) for field in ("spec", "webhooks"))
+    same = before and all(before.get(field) == after.get(field) for field in ("spec", "webhooks", "rules", "subjects"))
     editor.say_of([item], "created" if before is None else "unchanged" if same else "updated")
+
+
+async def _apply_all(editor: Editor, items: list[Json]) -> None:
+    for item in items:
+        await _apply(editor, item)
 
 
 async def remove_policies(editor: Editor, but: list[Json]) -> None:
@@ -207,6 +229,19 @@ async def remove_policies(editor: Editor, but: list[Json]) -> None:
 
 
 async def _established(api: Api) -> bool:
-    names = map(definitions.definition_name, definitions.RESOURCES)
+    names = map(definitions.definition_name, definitions.DEFINED)
     found = await asyncio.gather(*(api.get(DEFINITIONS.path(name=name)) for name in names))
     return all("Established" in conditions_of(each) for each in found)
+
+
+async def declare(kubeconfig: Path | None, dry_run: bool, tell: Callable[[str], object], items: list[Json]) -> None:
+    """Stores these Integrations, for the install or the takeover that follows."""
+
+    async def is_served(api: Api) -> bool:
+        return bool(await api.find(definitions.DECLARED_KINDS.path()))
+
+    async with administering(kubeconfig, dry_run, tell) as editor:
+        await _define(editor, definitions.DECLARED_KINDS)
+        await editor.wait_until(is_served, f"the CustomResourceDefinitions are not served. {SEE_LOG}")
+        if await is_served(editor.api):
+            await _apply_all(editor, items)

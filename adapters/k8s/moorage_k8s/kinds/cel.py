@@ -5,9 +5,11 @@ list of JSONPatch operations. All the patches of a policy see the object as it c
 """
 
 import json
+import re
 from collections.abc import Iterable
 
 from moorage.manifests import keys
+from moorage.manifests.kinds.expressions import EACH_ENTRY, EACH_ITEM
 from moorage.model.accelerators import Accelerators
 from moorage.model.fleet import DEVICE_CLASS_RESOURCE
 from moorage_k8s.core import label_names
@@ -24,6 +26,10 @@ def either(tests: Iterable[str]) -> str:
 
 def old(holder: str) -> str:
     return holder.replace("object", "oldObject", 1)
+
+
+def of_old_object(expression: str) -> str:
+    return re.sub(r"(?<![\w.?])object\b", "oldObject", expression)
 
 
 def all_of(holder: str, field: str) -> str:
@@ -47,6 +53,10 @@ def queued(*holders: str) -> str:
     return either(has(holder, LABELS, key) for holder in holders for key in keys.QUEUE_LABELS)
 
 
+def any_names_a_queue(label_maps: str) -> str:
+    return f"{label_maps}.exists(labels, {list(keys.QUEUE_LABELS)}.exists(key, key in labels))"
+
+
 def may(verb: str, group: str, resource: str, subresource: str) -> str:
     target = f"authorizer.group('{group}').resource('{resource}').subresource('{subresource}')"
     return f"{target}.namespace(request.namespace).check('{verb}').allowed()"
@@ -55,6 +65,27 @@ def may(verb: str, group: str, resource: str, subresource: str) -> str:
 def owned_by(*kinds: str) -> str:
     test = f"== '{kinds[0]}'" if len(kinds) == 1 else f"in {list(kinds)}"
     return f"object.metadata.?ownerReferences.orValue([]).exists(owner, owner.kind {test})"
+
+
+def controlled_by(*kinds: str) -> str:
+    test = f"owner.kind in {list(kinds)} && owner.?controller.orValue(false)"
+    return f"object.metadata.?ownerReferences.orValue([]).exists(owner, {test})"
+
+
+def values_at(holder: str, path: tuple[str, ...]) -> str:
+    """The list of what lies at a declaration's path, without what is absent."""
+    at = next((n for n, step in enumerate(path) if step in (EACH_ITEM, EACH_ENTRY)), None)
+    if at is None:
+        value = ".?".join((holder, *path))
+        return f"({value}.hasValue() ? [{value}.value()] : [])"
+    is_list, outer = path[at] == EACH_ITEM, ".?".join((holder, *path[:at]))
+    inner = ".?".join(("entry" if is_list else f"{outer}.value()[entry]", *path[at + 1 :]))
+    return f"{outer}.orValue({'dyn([])' if is_list else 'dyn({})'}).map(entry, {inner}.hasValue(), {inner}.value())"
+
+
+def in_a_gang_of_its_parent(pod: str) -> str:
+    parents = [label_names.OF_A_STATEFUL_SET, label_names.OF_A_LEADER_WORKER_SET]
+    return f"{optional(pod, ANNOTATIONS, label_names.GANG_OF_PARENT)}.orValue('') in {parents}"
 
 
 def from_controller(group: str, kind: str) -> str:

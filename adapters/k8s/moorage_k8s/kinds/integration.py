@@ -10,7 +10,7 @@ from moorage.manifests.workloads import workload_from
 from moorage.model.value import replace
 from moorage.model.workload import WorkloadSpec
 from moorage_k8s.client.api import Resource
-from moorage_k8s.client.metadata import Json, annotations_of, conditions_of, labels_of, number, time_ms
+from moorage_k8s.client.metadata import Json, annotations_of, conditions_of, controller_of, labels_of, number, time_ms
 from moorage_k8s.core import label_names
 from moorage_k8s.core.model.job_objects import (
     GROUP,
@@ -43,6 +43,10 @@ class Integration:
     pod_set_label = ""
     # If it creates Jobs: the label that numbers those of one pod set.
     child_index_label = ""
+    # The kinds of object that it creates and that are no workloads, because its own marks are on their templates.
+    owns: tuple[str, ...] = ()
+    # If its pods are read from an object that it creates: that object's kind. It is handed that under `companion_key`.
+    companion = companion_key = ""
 
     def rights(self) -> dict[str, tuple[str, ...]]:
         """The verbs that the adapter needs, by resource of the kind's API group."""
@@ -72,12 +76,16 @@ class Integration:
         return None
 
     def size(self, item: Json) -> int:
-        count = _value_at(item, self.size_path)
+        count = value_at(item, self.size_path)
         return 1 if count is None else int(count)
 
     def templates(self, item: Json) -> list[Json]:
         """The pod template of each pod set that has pods."""
-        return [_value_at(item, self.template_path)]
+        return [value_at(item, self.template_path)]
+
+    def open_templates(self, item: Json) -> list[Json]:
+        """As `templates`, but a change to one of these changes the object."""
+        return self.templates(item)
 
     def pod_sets(self, item: Json) -> list[tuple[str, int, Json]]:
         """The name, size and template of each pod set, as Kueue's Workload lists them."""
@@ -103,6 +111,18 @@ class Integration:
         """Adds what changes as it runs: its ranks, whether it is suspended, and how it ended."""
         size = self.size(item)
         return replace(obj, replica_groups=(ReplicaGroup("main", 0, size, Demand(size), {obj.key: None}),))
+
+    def split(self, item: Json, obj: JobObject) -> list[JobObject]:
+        """Its job objects, if it is more than one workload."""
+        return [obj]
+
+    def is_as_in_kueue(self, item: Json) -> bool:
+        """Whether Kueue finds the same templates in it as `pod_sets` does."""
+        return True
+
+    def creators(self) -> list[str]:
+        """The kinds that own such an object."""
+        return [name for name, each in INTEGRATIONS.items() if self.resource.kind in each.owns]
 
     def has_ended(self, item: Json) -> bool:
         return self.with_state(item, JobObject()).outcome is not None
@@ -131,6 +151,8 @@ class SuspendableIntegration(Integration):
     index_annotation = ""
     # Its pod template can be edited only while its status has no `startTime`.
     start_time_locks_template = False
+    # The API versions that its policies are for.
+    policy_versions: tuple[str, ...] = ("*",)
 
     def __init__(self) -> None:
         self._api_versions = {f"{self.resource.group}/{version}" for version in self.resource.versions}
@@ -140,20 +162,32 @@ class SuspendableIntegration(Integration):
         return {self.resource.plural: ("list", "watch", "patch"), **status}
 
     def runs_here(self, item: Json) -> bool:
+        if "ownerReferences" in item["metadata"] and controller_of(item).get("kind") in self.creators():
+            return False
         return not self.managed_by or item["spec"].get("managedBy", self.managed_by) == self.managed_by
 
     def is_queued(self, item: Json) -> bool:
         return self.runs_here(item) and super().is_queued(item)
 
+    def mark(self, item: Json) -> None:
+        """Makes the templates say whose their pods are, if the pods' owner references cannot."""
+
+    def unmark(self, item: Json) -> None:
+        """Undoes `mark`."""
+
+    def pod_keys(self, item: Json) -> list[str]:
+        """The controller keys of its pods, if they are known by their marks."""
+        return []
+
     def is_suspended(self, item: Json) -> bool:
-        return bool(_value_at(item, self.suspend_path))
+        return bool(value_at(item, self.suspend_path))
 
     def with_suspend(self, item: Json, suspend: bool) -> Json:
         """A copy of an object or of a merge patch, with the flag set."""
-        return _with_value(item, self.suspend_path, suspend)
+        return with_value(item, self.suspend_path, suspend)
 
     def requested(self, item: Json) -> Json:
-        return _with_value(item["spec"], self.suspend_path[1:], None)
+        return with_value(item["spec"], self.suspend_path[1:], None)
 
     def suspend_state(self, item: Json, job_specs: list[Json]) -> SuspendState:
         """`job_specs` are those of the batch/v1 Jobs that run its pods, if any do."""
@@ -199,7 +233,9 @@ class SuspendableIntegration(Integration):
 
     def cel_runs_here(self) -> str:
         own = f"'{self.managed_by}'"
-        return f"object.spec.?managedBy.orValue({own}) == {own}" if self.managed_by else "true"
+        tests = [f"object.spec.?managedBy.orValue({own}) == {own}"] if self.managed_by else []
+        tests += [f"!{cel.controlled_by(*self.creators())}"] if self.creators() else []
+        return " && ".join(tests) or "true"
 
     def cel_queued(self, holder: str) -> str:
         return cel.queued(holder, self.cel_template(holder))
@@ -207,6 +243,14 @@ class SuspendableIntegration(Integration):
     def cel_label_maps(self, holder: str) -> str:
         """The list of its label maps that may name a queue."""
         return f"[{cel.all_of(holder, cel.LABELS)}, {cel.all_of(self.cel_template(holder), cel.LABELS)}]"
+
+    def cel_asks(self, test: str) -> str:
+        """Whether the template `pod` of any of its pod sets may pass a test."""
+        return f"{self.cel_templates()}.exists(pod, {test})"
+
+    def cel_checks(self) -> list[tuple[str, str]]:
+        """What a queued object must meet: each an expression about `object`, and what to say if it is false."""
+        return []
 
     def cel_prepare(self, *, is_update: bool) -> str:
         """The patch that labels its pod templates, so that their pods wait for Moorage."""
@@ -229,20 +273,20 @@ def evictable() -> list[Integration]:
     return [each for each in INTEGRATIONS.values() if not each.can_suspend]
 
 
-def suspendable_pod_owners() -> list[str]:
-    """The kinds of controller whose pods are stopped by suspending it, or its parent."""
-    return list(dict.fromkeys(each.pod_owner for each in INTEGRATIONS.values() if each.can_suspend))
-
-
 def names_a_queue(*holders: Json) -> bool:
     return any(key in labels for labels in map(labels_of, holders) for key in keys.QUEUE_LABELS)
 
 
-def _value_at(value: Any, path: tuple[str, ...]) -> Any:
+def parent_of_gang(holder: Json) -> str:
+    """Of a pod or a template: which sort of object makes a gang of such pods, if any does."""
+    return str(((holder.get("metadata") or {}).get("annotations") or {}).get(label_names.GANG_OF_PARENT, ""))
+
+
+def value_at(value: Any, path: tuple[str, ...]) -> Any:
     for field in path:
         value = value.get(field) if value else None
     return value
 
 
-def _with_value(item: Json, path: tuple[str, ...], value: object) -> Json:
-    return item | {path[0]: _with_value(item.get(path[0]) or {}, path[1:], value) if len(path) > 1 else value}
+def with_value(item: Json, path: tuple[str, ...], value: object) -> Json:
+    return item | {path[0]: with_value(item.get(path[0]) or {}, path[1:], value) if len(path) > 1 else value}

@@ -1,7 +1,7 @@
 """JobSets. Each replicated Job is a pod set, and each of its Jobs a replica group."""
 
 from moorage.manifests import keys
-from moorage.manifests.jobs import jobset_from
+from moorage.manifests.jobs import exclusive_level, jobset_from, starts_late
 from moorage.manifests.parsing.fields import Field, Reading
 from moorage.model.value import replace
 from moorage.model.workload import WorkloadSpec
@@ -25,7 +25,7 @@ class JobSetIntegration(SuspendableIntegration):
     managed_by = "jobset.sigs.k8s.io/jobset-controller"
     name_labels = (keys.JOBSET_NAME,)
     pod_set_label = keys.REPLICATED_JOB
-    child_index_label = "jobset.sigs.k8s.io/job-index"
+    child_index_label = keys.JOBSET_INDEX_IN_SET
     endings = (("Completed", True), ("Failed", False))
 
     def is_queued(self, item: Json) -> bool:
@@ -45,14 +45,15 @@ class JobSetIntegration(SuspendableIntegration):
 
     def with_state(self, item: Json, obj: JobObject) -> JobObject:
         spec, jobs = item["spec"], _replicated(item)
-        in_order = spec.get("startupPolicy", {}).get("startupPolicyOrder") == "InOrder"
         restartable = any(spec.get("failurePolicy", {}).get(field) for field in ("maxRestarts", "rules"))
         groups: list[ReplicaGroup] = []
-        for number, job in enumerate(jobs if obj.spec else ()):
+        for job in jobs if obj.spec else ():
             size, demand = size_of(job["template"]["spec"]), demand_of(job["template"]["spec"], {})
-            gradual = bool(job.get("dependsOn") or (in_order and number))
-            firsts = range(0, size * job.get("replicas", 1), size)
-            groups += (ReplicaGroup(job["name"], first, size, demand, {}, gradual, restartable) for first in firsts)
+            late = starts_late(Field(item), Field(job))
+            # JobSet lets the other pods of an exclusive Job be created only once the first has a node.
+            follows_from = 1 if exclusive_level(Field(item), Field(job)).given else None
+            group = ReplicaGroup(job["name"], 0, size, demand, {}, late, restartable, follows_from)
+            groups += (replace(group, first=first) for first in range(0, size * job.get("replicas", 1), size))
         state = self.suspend_state(item, [job["template"]["spec"] for job in jobs])
         return replace(obj, replica_groups=tuple(groups), suspend_state=state, outcome=self.outcome(item))
 
@@ -67,7 +68,7 @@ class JobSetIntegration(SuspendableIntegration):
         return f"{_cel_jobs('object')}.map(job, {complete}, job.template.spec.template)"
 
     def cel_queued(self, holder: str) -> str:
-        return f"{self.cel_label_maps(holder)}.exists(labels, {list(keys.QUEUE_LABELS)}.exists(key, key in labels))"
+        return cel.any_names_a_queue(self.cel_label_maps(holder))
 
     def cel_label_maps(self, holder: str) -> str:
         inner = cel.all_of("job.template.?spec.?template", LABELS)

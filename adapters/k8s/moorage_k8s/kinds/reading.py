@@ -8,14 +8,14 @@ import msgspec
 from moorage.manifests import keys
 from moorage.manifests.parsing.fields import Field
 from moorage.manifests.parsing.times import read_time_ms
-from moorage.model.errors import MoorageError
+from moorage.model.errors import MoorageError, Reason
 from moorage.model.fleet import PodSet
 from moorage.model.value import fingerprint, replace
 from moorage.model.workload import WorkloadSpec
 from moorage_k8s.client.metadata import Json, annotations_of, labels_of, subject_of, time_ms
 from moorage_k8s.core import label_names
 from moorage_k8s.core.model.job_objects import JobObject, Template
-from moorage_k8s.core.model.objects import DeviceClaimRef
+from moorage_k8s.core.model.objects import DeviceClaimRef, EventMessage
 from moorage_k8s.core.reconcile.owner_events import ignored, invalid
 from moorage_k8s.kinds import template_edits
 from moorage_k8s.kinds.integration import Integration
@@ -79,7 +79,8 @@ def _read_spec(integration: Integration, item: Json, obj: JobObject) -> JobObjec
         reading = integration.workload(root)
         read = tuple(_templates(integration, reading.value, templates))
     except MoorageError as error:
-        return replace(obj, event=invalid(str(error)))
+        is_only_early = error.reason == Reason.INACTIVE
+        return replace(obj, event=EventMessage("Waiting", str(error)) if is_only_early else invalid(str(error)))
     spec = reading.value
     spec = replace(spec, pod_sets=_shared(spec.pod_sets), unsupported=tuple(_unsupported(integration, spec, templates)))
     event = ignored((*user_warnings(reading.warnings), *checkpoint_warnings))

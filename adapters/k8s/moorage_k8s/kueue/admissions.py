@@ -11,6 +11,8 @@ from moorage.model.fleet import HOSTNAME, PODS
 from moorage.model.quantities import shown
 from moorage_k8s.cache.definitions import KUEUE
 from moorage_k8s.client.metadata import Json, annotations_of, labels_of, number
+from moorage_k8s.core import label_names
+from moorage_k8s.core.model.job_objects import workload_name
 from moorage_k8s.kinds import INTEGRATIONS
 from moorage_k8s.kinds.job import own_labels
 from moorage_k8s.kinds.pod import integration_of
@@ -60,7 +62,7 @@ def stands_for(workload: Json, new: Json) -> bool:
 
 def _is_in_pod_set(pod: Json, name: str) -> bool:
     labelled = any(labels_of(pod).get(each.pod_set_label) == name for each in INTEGRATIONS.values())
-    return labelled or annotations_of(pod).get(ROLE) == name
+    return labelled or labels_of(pod).get(label_names.KUEUE_POD_SET) == name or annotations_of(pod).get(ROLE) == name
 
 
 def _conditions(workload: Json, stamp: str, **reasons: str) -> list[Json]:
@@ -106,7 +108,7 @@ class KueueConfig:
         reference = {key: owner[key] for key in ("apiVersion", "kind")} | {key: meta[key] for key in ("name", "uid")}
         head = {
             "namespace": meta["namespace"],
-            "name": f"{owner['kind'].lower()}-{meta['name'][:200]}-{meta['uid'][:5]}",
+            "name": workload_name(owner["kind"], meta["name"], meta["uid"]),
             "labels": {f"{keys.KUEUE}job-uid": meta["uid"]},
             "ownerReferences": [reference | {"controller": True, "blockOwnerDeletion": True}],
             "finalizers": [finalizer_for({"kind": "Workload"})],

@@ -15,6 +15,8 @@ from moorage_k8s.core.model.job_objects import JobObject
 from moorage_k8s.install.editing import title, title_of_many
 from moorage_k8s.install.kueue_check import manager_of
 from moorage_k8s.kinds import INTEGRATIONS
+from moorage_k8s.kinds.declared import declared
+from moorage_k8s.kinds.integration import parent_of_gang
 from moorage_k8s.kinds.pod import integration_of
 from moorage_k8s.kinds.reading import has_managed_label, read_object
 from moorage_k8s.kueue import edits, workloads
@@ -63,16 +65,29 @@ def _read(item: Json) -> JobObject:
     return read_object(integration_of(item), item, None)
 
 
+def _is_in_a_set(pod: Json) -> bool:
+    return parent_of_gang(pod) in (label_names.OF_A_STATEFUL_SET, label_names.OF_A_LEADER_WORKER_SET)
+
+
 def _work(found: Survey) -> list[Json]:
     pods = (each for each in found.pods if label_names.KUEUE_MANAGED in labels_of(each) and not has_exited(each))
-    return [*found.jobs, *pods]
+    return [*found.jobs, *(each for each in pods if not _is_in_a_set(each))]
 
 
 def _of_work(item: Json) -> Iterator[str]:
-    if not (obj := _read(item)).spec:
+    if not (obj := _read(item)).spec and obj.event and not obj.event.warning:
+        return
+    if not obj.spec:
         yield f"cannot be read: {obj.event.message if obj.event else ''}"
+    elif (kind := declared().get(item["kind"])) and not is_suspended(item) and kind.has_unknowable_pods(item):
+        yield "was started with Kueue's TopologyAwareScheduling off, so nothing says whose its pods are. Let it finish."
     elif item["kind"] != "Pod" and not is_suspended(item) and not all(map(has_managed_label, templates_of(item))):
         yield "names a queue, and runs although Kueue did not admit it. Take its queue label off, or let it finish."
+
+
+def _of_set(item: Json) -> Iterator[str]:
+    if not (obj := read_object(integration_of(item), item, None)).spec:
+        yield f"cannot be read: {obj.event.message if obj.event else ''}"
 
 
 def _of_object(item: Json) -> Iterator[str]:
@@ -89,6 +104,7 @@ def _of_object(item: Json) -> Iterator[str]:
 
 def objections(found: Survey) -> list[str]:
     said = [(each, _of_object(each)) for each in found.objects] + [(each, _of_work(each)) for each in _work(found)]
+    said += [(each, _of_set(each)) for each in found.sets]
     said += [(each, _of_marks(each)) for each in (*found.objects, *_work(found))]
     return [f"{title(item)}: {line}" for item, lines in said for line in lines]
 

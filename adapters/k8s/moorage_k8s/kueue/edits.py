@@ -3,16 +3,16 @@
 An object records what was done to it in the same write, so that nothing is lost to an interruption.
 """
 
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 
 from moorage.manifests import keys
 from moorage_k8s.client.metadata import Json, annotations_of, labels_of, time_ms
 from moorage_k8s.core import label_names
 from moorage_k8s.kinds import template_edits
-from moorage_k8s.kinds.integration import suspendable
+from moorage_k8s.kinds.integration import suspendable, with_value
 from moorage_k8s.kinds.reading import has_managed_label
 from moorage_k8s.kueue import workloads
-from moorage_k8s.kueue.survey import has_exited, is_bound, is_suspended, templates_of
+from moorage_k8s.kueue.survey import has_exited, is_bound, is_suspended, kueues_own_flag, templates_of
 
 _FINALIZER, _LABEL, _HOLD, _QUEUED, _AUTOSCALED = "finalizer", "label", "hold", "queued", "autoscaled"
 ROLE = f"{keys.KUEUE}role-hash"
@@ -81,8 +81,17 @@ def take_job(by_owner: Mapping[str, Json], failures_keep_age: bool, job: Json) -
     if is_suspended(job) and not _done(job):
         _strip(job, label_names.ATTEMPT)
         label_templates(job)
+        if flag := kueues_own_flag(job):
+            job.update(suspendable()[job["kind"]].with_suspend(with_value(job, flag, False), True))
         _keep_position(job, by_owner.get(job["metadata"]["uid"]), failures_keep_age)
         _record(job, _QUEUED)
+
+
+def take_set(inactive_owners: Container[str], item: Json) -> None:
+    """A hold is on a whole LeaderWorkerSet, so one inactive group holds them all."""
+    if item["metadata"]["uid"] in inactive_owners and keys.HOLD not in annotations_of(item) and not _done(item):
+        _annotate(item, keys.HOLD, "true")
+        _record(item, _HOLD)
 
 
 def take_pod(by_owner: Mapping[str, Json], failures_keep_age: bool, pod: Json) -> None:
@@ -102,6 +111,15 @@ def was_bound_by_moorage(pod: Json) -> bool:
     return pod["spec"].get("schedulerName") == label_names.SCHEDULER or label_names.NODE in annotations_of(pod)
 
 
+def _restore_suspended(kueue_returns: bool, job: Json) -> None:
+    kind = suspendable()[job["kind"]]
+    for template in kind.open_templates(job):
+        template_edits.undo(template)
+    kind.unmark(job)
+    if (flag := kueues_own_flag(job)) and kueue_returns and keys.LOCAL_QUEUE in labels_of(job):
+        job.update(kind.with_suspend(with_value(job, flag, True), False))
+
+
 def give_back(kueue_returns: bool, item: Json) -> None:
     """A finalizer comes back only with a controller to remove it. A template that has run cannot be changed."""
     done, meta = _done(item), item["metadata"]
@@ -110,8 +128,10 @@ def give_back(kueue_returns: bool, item: Json) -> None:
         meta["finalizers"] = list(dict.fromkeys((*meta.get("finalizers", ()), finalizer_for(item))))
     for template in templates_of(item) if _LABEL in done and is_suspended(item) else ():
         labels_of(template).pop(keys.MANAGED, None)
-    for template in templates_of(item) if is_suspended(item) else ():
-        template_edits.undo(template)
+    if is_suspended(item):
+        _restore_suspended(kueue_returns, item)
+    if item["kind"] == "Workload":
+        _strip(item, label_names.WORKLOAD, label_names.KNOWN_ACTIVE)
     if _AUTOSCALED in done:
         _strip(item, keys.AUTOSCALED)
     _strip(item, label_names.TAKEN_OVER, label_names.QUEUED_AT, label_names.ADDED_SELECTORS)

@@ -6,16 +6,27 @@ Each step goes by what it finds, so running it again finishes what was cut short
 from functools import partial
 
 from moorage.manifests import keys
+from moorage_k8s.cache.definitions import WORKLOADS
 from moorage_k8s.client.metadata import Json, annotations_of, controller_of, labels_of
 from moorage_k8s.core import label_names
 from moorage_k8s.install.editing import Editor, title
+from moorage_k8s.install.policies.policy import MADE_BY
 from moorage_k8s.kinds import INTEGRATIONS
 from moorage_k8s.kinds.integration import suspendable
 from moorage_k8s.kueue import conversion, edits
 from moorage_k8s.kueue.held_work import HeldWork, find_held_work
 from moorage_k8s.kueue.readmitting import readmit
 from moorage_k8s.kueue.restoring import Restoration
-from moorage_k8s.kueue.survey import Survey, has_exited, is_bound, is_of_a_job, is_suspended, survey, templates_of
+from moorage_k8s.kueue.survey import (
+    Survey,
+    has_exited,
+    is_bound,
+    is_of_a_job,
+    is_suspended,
+    open_templates_of,
+    survey,
+    templates_of,
+)
 
 # The Job controller counts a deleted pod as failed only if it has this.
 _TRACKED = "batch.kubernetes.io/job-tracking"
@@ -27,7 +38,7 @@ def _suspend(suspend: bool, job: Json) -> None:
 
 
 def _lift_kueues_gates(job: Json) -> None:
-    for template in templates_of(job) if is_suspended(job) else ():
+    for template in open_templates_of(job) if is_suspended(job) else ():
         edits.lift_gates(label_names.KUEUE_GATES, template)
 
 
@@ -42,7 +53,7 @@ def _names_moorage(holder: Json) -> bool:
 
 
 def _is_made_again(pod: Json) -> bool:
-    return controller_of(pod).get("kind") in {each.pod_owner for each in INTEGRATIONS.values()}
+    return is_of_a_job(pod) or controller_of(pod).get("kind") in {each.pod_owner for each in INTEGRATIONS.values()}
 
 
 def _waits_for_moorage(pod: Json) -> bool:
@@ -69,6 +80,8 @@ class Handback:
     async def settle_work(self) -> None:
         """While the policies still keep new work from starting."""
         editor, found = self._editor, await survey(self._editor.api)
+        mirrors = await editor.api.items(WORKLOADS, labelSelector=f"{MADE_BY}=moorage")
+        await editor.for_each(mirrors, editor.delete, "deleted")
         holds = await find_held_work(editor.api, found)
         await self._suspend_unstarted(found, holds)
         # A Kueue that is active, as after a takeover that was cut short, has current Workloads but knows of no hold.
@@ -77,7 +90,7 @@ class Handback:
         await readmit(editor, found, holds, only_holds=self._kueue.is_active)
         if self._kueue.was_taken_over:
             await editor.edit_all(found.objects, conversion.respell, "has the field names of its stored version")
-        everything = (*found.objects, *found.jobs, *found.pods)
+        everything = (*found.objects, *found.jobs, *found.sets, *found.pods)
         await editor.edit_all(everything, partial(edits.give_back, self._kueue.returns), "is as the takeover found it")
         await self._remove_rank_annotations(found)
         warned = (each for each in found.pods if label_names.LEAVE_AT in annotations_of(each))

@@ -14,7 +14,6 @@ from moorage_k8s.client.api import Api
 from moorage_k8s.client.metadata import Json, annotations_of, labels_of
 from moorage_k8s.core import label_names
 from moorage_k8s.core.model.job_objects import Group
-from moorage_k8s.kinds.integration import evictable
 from moorage_k8s.kinds.pod import integration_of
 from moorage_k8s.kueue.survey import Survey, has_exited, is_bound, is_suspended
 
@@ -77,8 +76,7 @@ async def find_held_work(api: Api, found: Survey) -> HeldWork:
     of_jobs = {pod["metadata"]["uid"] for job in found.jobs for pod in found.pods_of.get(job["metadata"]["uid"], ())}
     pods = (pod for pod in found.pods if not has_exited(pod) and (keys.MANAGED in labels_of(pod) or not is_bound(pod)))
     members = [*found.jobs, *(pod for pod in pods if pod["metadata"]["uid"] not in of_jobs)]
-    for kind in evictable():
-        members += filter(kind.is_queued, await api.items(kind.resource))
+    members += found.sets
     groups = {each["metadata"]["uid"]: _group_of(each) for each in members}
 
     def spreading_from(test: Callable[[Json], bool]) -> frozenset[str]:

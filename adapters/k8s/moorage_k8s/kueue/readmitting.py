@@ -14,9 +14,10 @@ from moorage_k8s.client.metadata import Json, annotations_of, conditions_of, lab
 from moorage_k8s.core import label_names
 from moorage_k8s.core.reconcile.owner_events import stamp
 from moorage_k8s.install.editing import Editor
+from moorage_k8s.kinds.pod import integration_of
 from moorage_k8s.kueue import admissions, edits, workloads
 from moorage_k8s.kueue.held_work import HeldWork
-from moorage_k8s.kueue.survey import Survey, has_exited, is_bound, is_suspended
+from moorage_k8s.kueue.survey import Survey, has_exited, is_bound, is_moorages, is_suspended
 
 
 def _set_active(active: bool, workload: Json) -> None:
@@ -60,7 +61,7 @@ class _Readmission:
         return pod["metadata"]["namespace"], _group_of(pod) or pod["metadata"]["uid"]
 
     def _known(self, owner: Json) -> Json | None:
-        return self._found.workloads.get(owner["metadata"]["uid"])
+        return self._found.workload_of(owner)
 
     async def _discard(self, workload: Json | None) -> None:
         if workload:
@@ -102,10 +103,11 @@ class _Readmission:
         queue = self._kueue_config.cluster_queue(meta["namespace"], labels_of(owner).get(keys.LOCAL_QUEUE, ""))
         workload = self._known(owner)
         with tolerating(HTTPStatus.UNPROCESSABLE_ENTITY):
-            if queue and not (is_pod and _group_of(owner)):
+            is_a_group = is_pod and _group_of(owner)
+            if queue and not is_a_group and integration_of(owner).is_as_in_kueue(owner):
                 return await self._admit_alone(queue, owner, pods)
             # Kueue waits for a group's missing members, and in the end evicts the rest.
-            if queue and workload and len(pods) >= sum(_counts(workload)):
+            if queue and workload and not (is_a_group and len(pods) < sum(_counts(workload))):
                 return await self._admit(queue, workload, _counts(workload), pods)
         self.unfit += pods if is_pod else [owner]
         return False
@@ -131,6 +133,17 @@ class _Readmission:
         changed = await self._editor.edit(workload, partial(_set_active, active))
         if is_pod:
             return changed
+        # Only an eviction makes Kueue take its additions out of the templates, and that needs an admission.
+        queue = self._kueue_config.cluster_queue(owner["metadata"]["namespace"], labels_of(owner)[keys.LOCAL_QUEUE])
+        was_admitted = "Admitted" in {each["type"] for each in workload.get("status", {}).get("conditions", ())}
+        if (
+            queue
+            and was_admitted
+            and label_names.WORKLOAD in annotations_of(workload)
+            and not workloads.assignments_of(workload)
+        ):
+            admit = partial(self._kueue_config.admit, queue, _counts(workload), [], self._stamp)
+            await self._editor.edit(workload, admit, "/status")
         return await self._editor.edit(workload, partial(admissions.evict, self._stamp), "/status") or changed
 
     async def _hold_unknown(self, owner: Json) -> bool:
@@ -146,7 +159,7 @@ class _Readmission:
 
 async def readmit(editor: Editor, found: Survey, holds: HeldWork, *, only_holds: bool) -> None:
     definition = next((each for each in found.definitions if each["spec"]["names"]["kind"] == "Workload"), None)
-    if not definition:
+    if not definition or is_moorages(definition):
         return
     nodes = {each["metadata"]["name"]: labels_of(each) for each in await editor.api.items(NODES)}
     config = found.config(await editor.api.items(PRIORITY_CLASSES))

@@ -3,7 +3,8 @@
 from functools import partial
 
 from moorage.model.config import SETTINGS_NAME
-from moorage_k8s.cache.definitions import DEFINITIONS, SETTINGS
+from moorage_k8s.cache.definitions import SETTINGS
+from moorage_k8s.client.api import DEFINITIONS
 from moorage_k8s.client.metadata import Json, annotations_of, full_name
 from moorage_k8s.core import label_names
 from moorage_k8s.install import kueue_check

@@ -15,13 +15,13 @@ from moorage.model.errors import MoorageError, Reason
 from moorage_k8s.cache.definitions import KUEUE, WORKLOADS, definition_name, stored_version
 from moorage_k8s.client.api import Api, ApiError, Resource
 from moorage_k8s.client.metadata import Json, full_name
-from moorage_k8s.install import install, kueue_check
+from moorage_k8s.install import custom_kinds, install, kueue_check
 from moorage_k8s.install.autoscalers import find_autoscaler
 from moorage_k8s.install.editing import Editor, administering, title
 from moorage_k8s.kinds.reading import has_managed_label
-from moorage_k8s.kueue import checks, conversion, edits, presence, saved
+from moorage_k8s.kueue import checks, conversion, edits, presence, saved, workloads
 from moorage_k8s.kueue.settings import settings_object
-from moorage_k8s.kueue.survey import Survey, kueues_definitions, objects_of, survey, templates_of
+from moorage_k8s.kueue.survey import Survey, is_moorages, kueues_definitions, objects_of, survey, templates_of
 
 _API_SERVICES = Resource("apiregistration.k8s.io", ("v1",), "apiservices", "APIService")
 
@@ -52,7 +52,9 @@ async def _find_kueue(api: Api) -> _Kueue:
 
 async def _examine(api: Api, kueue: _Kueue) -> tuple[Settings | None, list[str]]:
     """Raises unless all is understood. Returns Kueue's configuration, and what of the cluster is not honoured."""
-    if definition_name(WORKLOADS) not in (each["metadata"]["name"] for each in kueue.definitions):
+    if definition_name(WORKLOADS) not in (
+        each["metadata"]["name"] for each in kueue.definitions if not is_moorages(each)
+    ):
         raise MoorageError(Reason.INVALID_FIELD, "this cluster has no Kueue. Leave the flag out.", field="--from-kueue")
     objections = list(checks.of_installation(kueue.definitions, kueue.controllers))
     if obstacle := await install.obstacle_to_claiming(api):
@@ -120,6 +122,11 @@ async def _take_objects(editor: Editor, found: Survey, settings: Settings | None
     unlabelled = (each for each in found.jobs if not all(map(has_managed_label, templates_of(each))))
     await editor.edit_all(unlabelled, edits.forget_start, "", "/status")
     await editor.edit_all(found.jobs, partial(edits.take_job, *position), "queued in its place")
+    inactive = (
+        each for each in found.of_kind("Workload") if not (workloads.is_active(each) or workloads.is_finished(each))
+    )
+    held = {owner["uid"] for each in inactive for owner in workloads.owners_of(each)}
+    await editor.edit_all(found.sets, partial(edits.take_set, held), "is held, as Kueue had deactivated it")
     await editor.edit_all(found.pods, partial(edits.take_pod, *position), "freed of Kueue's finalizer")
     await editor.edit_all(found.objects, edits.retire_finalizer, "freed of Kueue's finalizer")
 
@@ -148,6 +155,7 @@ async def take_over(
 ) -> None:
     """Moorage's policies come before Kueue's webhooks go, so that at no moment does new work start unqueued."""
     async with administering(kubeconfig, dry_run, tell) as editor:
+        await custom_kinds.use_all(editor)
         kueue = await _find_kueue(editor.api)
         settings, warnings = await _examine(editor.api, kueue)
         for line in warnings:

@@ -5,11 +5,12 @@ from collections.abc import Callable
 from http import HTTPStatus
 from pathlib import Path
 
+from moorage_k8s.cache.declared_kinds import use_installed_kinds
 from moorage_k8s.client import leader_election
 from moorage_k8s.client.api import LEASES, NODES, Api, ApiError
 from moorage_k8s.client.metadata import Json, annotations_of
 from moorage_k8s.controllers.scale_down import marks_to_remove
-from moorage_k8s.install import device_tolerations, dra_resources, flow_control, unqueued
+from moorage_k8s.install import custom_kinds, device_tolerations, dra_resources, flow_control, unqueued
 from moorage_k8s.install.editing import TAKE_EFFECT_S, Editor, administering
 from moorage_k8s.install.install import SEE_LOG, adapters_leases, remove_policies
 from moorage_k8s.install.probes import policies_in_force
@@ -32,6 +33,7 @@ async def uninstall(
         if if_installed and not await _is_installed(editor.api):
             tell("Moorage is not installed, so nothing was changed.")
             return
+        await use_installed_kinds(editor.api)
         kueue = await Restoration.find(editor)
         handback = Handback(editor, kueue)
         await _shut_adapters_out(editor)
@@ -49,6 +51,7 @@ async def uninstall(
         await device_tolerations.forget(editor)
         await dra_resources.note(editor, [])
         await _allow_scale_down(editor)
+        await custom_kinds.remove_rights(editor)
         await _remove_flow_control(editor)
         for line in ("Queue objects, their definitions and running pods stay.", *stranded):
             tell(line)

@@ -2,6 +2,7 @@
 
 from moorage.manifests import keys
 from moorage_k8s.client.metadata import Json, annotations_of, conditions_of, time_ms
+from moorage_k8s.core.model.job_objects import GANGS_OF_ONE_OBJECT
 from moorage_k8s.kinds.integration import suspendable
 
 _REQUEUED_BY = ("PodsReadyTimeout", "AdmissionCheck")
@@ -9,7 +10,7 @@ _REQUEUED_BY = ("PodsReadyTimeout", "AdmissionCheck")
 
 def understood_kinds() -> set[str]:
     """The kinds of owner whose work Moorage takes over."""
-    return {"Pod", *suspendable()}
+    return {"Pod", *GANGS_OF_ONE_OBJECT, *suspendable()}
 
 
 def owners_of(workload: Json) -> list[Json]:

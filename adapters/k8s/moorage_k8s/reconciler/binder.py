@@ -60,7 +60,7 @@ class Binder:
         self._pods.assume(pod, binding.node)
         try:
             send = self._pin if pod.delegated else self._send
-            await send(binding, rank_annotations(binding.assignment) | annotations, check)
+            await send(binding, binding.annotations | rank_annotations(binding.assignment) | annotations, check)
         except ApiError as error:
             if error.retryable:
                 raise

@@ -7,6 +7,7 @@ from moorage.model.admission import Observation
 from moorage.model.workload import Workload
 from moorage.v1 import admission_pb2_grpc
 from moorage_k8s.client.api import Api
+from moorage_k8s.core.model.job_objects import WorkloadOwner
 from moorage_k8s.core.model.objects import Pod
 
 
@@ -17,6 +18,12 @@ class ControllerContext(Protocol):
     @property
     def workloads(self) -> Mapping[str, Workload]:
         """This cluster's workloads, by uid, as admission last described them."""
+
+    @property
+    def idle_s(self) -> float:
+        """For how long the reconciler has written nothing."""
+
+    def owner_of(self, uid: str) -> WorkloadOwner | None: ...
 
     def pods_of(self, uid: str) -> Sequence[Pod]: ...
 

@@ -26,11 +26,11 @@ from moorage_k8s.core.model.job_objects import WorkloadOwner
 from moorage_k8s.core.model.objects import EventMessage, Pod
 from moorage_k8s.core.model.related_objects import find, full_names
 from moorage_k8s.core.model.unmanaged import counted_on, with_unmanaged
-from moorage_k8s.core.reconcile import owner_events
-from moorage_k8s.core.reconcile.actions import Action, Adopt, Bind, ReapplyPolicies
+from moorage_k8s.core.reconcile import owner_events, rollouts
+from moorage_k8s.core.reconcile.actions import Action, Adopt, Bind, MarkTemplates, ReapplyPolicies
 from moorage_k8s.core.reconcile.adoption import plan_adoption, with_preexisting_pods
 from moorage_k8s.core.reconcile.found_attempts import found_attempt
-from moorage_k8s.core.reconcile.inputs import ReconcileInput
+from moorage_k8s.core.reconcile.inputs import ReconcileInput, ReconcileResult
 from moorage_k8s.core.reconcile.pacing import BindPacer
 from moorage_k8s.core.reconcile.steps import reconcile
 from moorage_k8s.core.reconcile.stopping import spared
@@ -71,6 +71,7 @@ class Reconciler:
         self._listeners: list[Callable[[Workload], None]] = []
         # Workloads with a write under way. Each is reconciled again when its write is done.
         self._busy: set[str] = set()
+        self._wrote_at_s = time.monotonic()
         # Those whose pods have been adopted, until admission shows that it knows.
         self._adopting: set[str] = set()
         self._reapplied_at_ms: dict[str, int] = {}
@@ -176,7 +177,7 @@ class Reconciler:
             pods_on=pods.expected_on,
             reapplied_at_ms=self._reapplied_at_ms.get(uid, 0),
         )
-        return with_preexisting_pods(inputs)
+        return rollouts.as_its_leader_has_it(with_preexisting_pods(inputs))
 
     def _reconcile(self, uid: str, *, catching_up: bool = False) -> int:
         """Returns when to reconcile again, even if nothing changes."""
@@ -205,14 +206,9 @@ class Reconciler:
         if spec := spec_to_send(inputs, result.spec_mismatch):
             self._sync.workload(spec)
             self._post_unused_labels(inputs.owner, spec.labels)
-        for observation in result.observations:
-            self._sync.observe(observation)
-            if observation.kind is ObservationKind.POD_REJECTED:
-                rejection = EventMessage("PodRejected", observation.message, warning=True)
-                self._post_event(inputs.owner, "rejection", rejection)
-        self._post_event(inputs.owner, "obstacle", result.event or (inputs.owner.event if inputs.owner else None))
-        for subject in inputs.owner.surplus if inputs.owner else ():
-            self._cluster.events.post(subject, "wait", owner_events.SURPLUS)
+            if isinstance(result.action, Bind) and rollouts.is_reshaped(inputs, spec):
+                result = replace(result, action=None)
+        self._tell(inputs, result)
         undecided = {name for each in result.observations for name in each.nodes}
         for key in self._pacer.take_answers(uid, self._cluster.pods.by_uid, undecided, inputs.at_ms):
             self._changes.key(key)
@@ -227,10 +223,21 @@ class Reconciler:
             self._changes.key(key)
         return retry_at_ms or result.requeue_at_ms
 
+    def _tell(self, inputs: ReconcileInput, result: ReconcileResult) -> None:
+        """Queues the observations for admission, and the events for the workload's owner."""
+        for observation in result.observations:
+            self._sync.observe(observation)
+            if observation.kind is ObservationKind.POD_REJECTED:
+                rejection = EventMessage("PodRejected", observation.message, warning=True)
+                self._post_event(inputs.owner, "rejection", rejection)
+        self._post_event(inputs.owner, "obstacle", result.event or (inputs.owner.event if inputs.owner else None))
+        for subject in inputs.owner.surplus if inputs.owner else ():
+            self._cluster.events.post(subject, "wait", owner_events.SURPLUS)
+
     def _carry_out(self, uid: str, action: Action, inputs: ReconcileInput) -> int:
         """Returns when to try again the binds that must wait for a kubelet's answer, or 0."""
         retry_at_ms = 0
-        if isinstance(action, ReapplyPolicies):
+        if isinstance(action, ReapplyPolicies | MarkTemplates):
             self._reapplied_at_ms[uid] = inputs.at_ms
         elif isinstance(action, Bind):
             allowed, retry_at_ms = self._pacer.allow(uid, action.bindings, inputs.at_ms)
@@ -295,6 +302,7 @@ class Reconciler:
                 self._notify(uid, "write", EventMessage("WriteRefused", str(error), warning=True))
             await asyncio.sleep(max(error.retry_after_s, _RETRY_S))
         self._busy.discard(uid)
+        self._wrote_at_s = time.monotonic()
         self._changes.key(uid)
 
     async def _report(self, refusals: Sequence[Observation]) -> None:
@@ -360,6 +368,13 @@ class Reconciler:
     @property
     def workloads(self) -> Mapping[str, Workload]:
         return self._watch.workloads
+
+    @property
+    def idle_s(self) -> float:
+        return 0 if self._busy else time.monotonic() - self._wrote_at_s
+
+    def owner_of(self, uid: str) -> WorkloadOwner | None:
+        return self._owner_index.owner(uid)
 
     def pods_of(self, uid: str) -> Sequence[Pod]:
         return self._input_for(uid).pods

@@ -9,9 +9,9 @@ from functools import partial
 from moorage.model.fleet import Toleration
 from moorage.model.value import replace
 from moorage_k8s.cache.cluster import Cluster
+from moorage_k8s.cache.job_object_store import JobObjectStore
 from moorage_k8s.cache.pods import UNSCHEDULABLE
 from moorage_k8s.cache.related import CLAIMS, VOLUMES
-from moorage_k8s.cache.stores import JobObjectStore
 from moorage_k8s.client.api import JSON_PATCH, NO_ANSWER, PODS, STRATEGIC_PATCH, Api, ApiError
 from moorage_k8s.client.metadata import Json
 from moorage_k8s.client.tasks import for_each
@@ -30,6 +30,7 @@ from moorage_k8s.core.reconcile.actions import (
     ChooseVolumes,
     Delete,
     FailPods,
+    MarkTemplates,
     ReapplyPolicies,
     Remove,
     Resume,
@@ -47,6 +48,8 @@ _each = partial(for_each, at_once=64)
 # Time for the watch to show a choice of volumes, which would otherwise be made again.
 _VOLUME_PAUSE_S = 0.3
 _WATCH_LAG_S = 30
+# With these unchanged an object has the same spec, whatever its controller has written in its status.
+_IDENTITY = ("uid", "generation")
 
 
 class EvictionRefused(Exception):
@@ -86,6 +89,8 @@ class Writer:
                 await _each(action.pods, self._fail)
             case ReapplyPolicies():
                 await _each(action.objects, self._reapply_policies)
+            case MarkTemplates():
+                await _each(action.objects, partial(self._edit_templates, edits=None))
             case ChooseVolumes():
                 await _each(action.choices, self._choose)
                 await asyncio.sleep(_VOLUME_PAUSE_S)
@@ -137,27 +142,26 @@ class Writer:
 
     async def _resume(self, action: Resume, obj: JobObject) -> None:
         edits = action.edits.get(obj.key, ())
-        if obj.has_edited_templates or any(each != TemplateEdit() for each in edits):
+        if obj.unmarked or obj.has_edited_templates or any(each != TemplateEdit() for each in edits):
             await self._edit_templates(obj, edits)
         await self._set_suspended({label_names.ATTEMPT: str(action.attempt)}, False, obj)
 
-    async def _edit_templates(self, obj: JobObject, edits: Sequence[TemplateEdit]) -> None:
+    async def _edit_templates(self, obj: JobObject, edits: Sequence[TemplateEdit] | None) -> None:
+        """Marks them, and gives those of a suspended object these edits in place of any earlier ones."""
         integration = suspendable()[obj.subject.kind]
-        item = await self._unlock_templates(obj)
+        item = self._cluster.companions.joined(integration, await self._unlock_templates(obj))
         before = deepcopy(item["spec"])
-        for template in integration.templates(item):
-            template_edits.undo(template)
-        for template, edit in zip(integration.templates(item), edits, strict=False):
-            template_edits.apply(edit, template)
-        if item["spec"] != before and integration.is_suspended(item):
-            same_version = {
-                "op": "replace",
-                "path": "/metadata/resourceVersion",
-                "value": item["metadata"]["resourceVersion"],
-            }
-            await self._api.patch(
-                _path(obj), [same_version, {"op": "replace", "path": "/spec", "value": item["spec"]}], JSON_PATCH
-            )
+        integration.mark(item)
+        if edits is not None and integration.is_suspended(item):
+            templates = integration.open_templates(item)
+            for template in templates:
+                template_edits.undo(template)
+            for template, edit in zip(templates, edits, strict=False):
+                template_edits.apply(edit, template)
+        if item["spec"] != before:
+            same = ({"op": "test", "path": f"/metadata/{key}", "value": item["metadata"][key]} for key in _IDENTITY)
+            replacing = {"op": "replace", "path": "/spec", "value": item["spec"]}
+            await self._api.patch(_path(obj), [*same, replacing], JSON_PATCH)
 
     async def _unlock_templates(self, obj: JobObject) -> Json:
         """Returns the object as it then is."""

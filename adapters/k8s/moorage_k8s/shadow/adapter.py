@@ -8,11 +8,14 @@ from moorage.model.errors import MoorageError
 from moorage.rpc.channels import channel
 from moorage.rpc.tls import Tls
 from moorage.v1 import admission_pb2_grpc
+from moorage_k8s.cache.declared_kinds import read_declarations
+from moorage_k8s.cache.definitions import DECLARED_KINDS
 from moorage_k8s.client.api import Api, ApiError, connect
 from moorage_k8s.client.informer import Freshness
 from moorage_k8s.core.model.objects import Subject
 from moorage_k8s.install import kueue_check
 from moorage_k8s.install.webhook_registration import MUTATING_WEBHOOKS
+from moorage_k8s.kinds import use_declarations
 from moorage_k8s.kueue import presence
 from moorage_k8s.reconciler.restart import follow_cluster, run_with_restarts, syncing_with
 from moorage_k8s.shadow.session import ShadowReconciler
@@ -28,6 +31,7 @@ async def _read_configuration(api: Api, view: View) -> bool:
     try:
         namespaces = kueue_check.namespaces_of(await kueue_check.webhooks(api, MUTATING_WEBHOOKS))
         found = await presence.configuration(api, namespaces)
+        use_declarations(read_declarations(await api.items(DECLARED_KINDS))[0])
         warnings = ["It was not found."]
         if found:
             _, settings, ignored = found

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Awaitable, Callable
-from functools import cache, partial
+from functools import cache, lru_cache, partial
 from typing import Any, NamedTuple
 
 from cel_expr_python import cel
@@ -63,7 +63,7 @@ def _number(text: str) -> float:
 
 
 class Mutations:
-    def __init__(self, expressions: dict[str, str]) -> None:
+    def __init__(self) -> None:
         kinds, text = cel.Type, cel.Type.STRING
         functions = [
             _declared("jsonpatch.escapeKey", [text], text, lambda key: key.replace("~", "~0").replace("/", "~1")),
@@ -77,7 +77,7 @@ class Mutations:
         ]
         variables = dict.fromkeys(_VARIABLES, kinds.DYN)
         self._env = cel.NewEnv(_pool_with_json_patch(), None, variables, [ExtOptional()], functions=functions)
-        self._compiled = {name: self._env.compile(each, disable_check=True) for name, each in expressions.items()}
+        self._compiled = lru_cache(maxsize=256)(partial(self._env.compile, disable_check=True))
         # Those of the evaluation that is under way. None stands for one that has yet to be looked up.
         self._permissions: dict[Permission, bool | None] = {}
 
@@ -85,7 +85,7 @@ class Mutations:
         return bool(self._permissions.setdefault(Permission(**question), None))
 
     async def patch(
-        self, name: str, request: Json, params: Json, is_allowed: Callable[[Permission], Awaitable[bool]]
+        self, expression: str, request: Json, params: Json, is_allowed: Callable[[Permission], Awaitable[bool]]
     ) -> list[Json]:
         """CEL cannot wait for the API server, so it runs again once the permissions that it asked about are known."""
         request = _without_nulls(request)
@@ -94,7 +94,7 @@ class Mutations:
         permissions: dict[Permission, bool | None] = {}
         while True:
             self._permissions = permissions
-            result = self._compiled[name].eval(data=data)
+            result = self._compiled(expression).eval(data=data)
             if not (unknown := [each for each, answer in permissions.items() if answer is None]):
                 break
             permissions |= {each: await is_allowed(each) for each in unknown}

@@ -8,10 +8,12 @@ import msgspec
 from aiohttp import web
 
 from moorage.model.fleet import GPU
+from moorage_k8s.cache.declared_kinds import use_installed_kinds
 from moorage_k8s.cache.definitions import LOCAL_QUEUES
 from moorage_k8s.client.api import Api, ApiError, Resource
 from moorage_k8s.client.metadata import Json
 from moorage_k8s.install.policies import policies
+from moorage_k8s.install.policies.policy import Policy
 from moorage_k8s.install.webhook_registration import POLICIES_PATH, PROBE_LABEL, PROBE_PATH
 from moorage_k8s.webhook.mutations import MutationError, Mutations, Permission
 
@@ -26,19 +28,30 @@ class _Review(msgspec.Struct):
     request: Json
 
 
+def _mutating_policies() -> dict[str, Policy]:
+    """Only their conditions depend on the cluster's accelerators, and the API server has tested those."""
+    return {each.name: each for each in policies(LOCAL_QUEUES.versions[0], dra_resources=[GPU]) if each.mutation}
+
+
 class Webhook:
     def __init__(self, api: Api) -> None:
         self._api = api
-        # Only conditions depend on the cluster's accelerators, and the API server has tested those.
-        every = policies(LOCAL_QUEUES.versions[0], dra_resources=[GPU])
-        self._policies = {each.name: each for each in every if each.mutation}
-        self._mutations = Mutations({name: each.mutation for name, each in self._policies.items()})
+        self._policies = _mutating_policies()
+        self._mutations = Mutations()
 
     def application(self) -> web.Application:
         app = web.Application(client_max_size=_MAX_REVIEW_BYTES)
-        app.add_routes(web.post(POLICIES_PATH + name, partial(self._review, name)) for name in self._policies)
-        app.add_routes([web.post(PROBE_PATH, partial(self._review, PROBE_PATH))])
+        app.add_routes([web.post(POLICIES_PATH + "{name}", self._review), web.post(PROBE_PATH, self._review)])
         return app
+
+    async def _policy(self, name: str) -> Policy:
+        """That of an admin's kind is made anew each time, as the kind may have been installed or changed since."""
+        if name in self._policies:
+            return self._policies[name]
+        await use_installed_kinds(self._api)
+        if not (found := _mutating_policies().get(name)):
+            raise web.HTTPNotFound(text=f"There is no policy {name}.")
+        return found
 
     async def reaches_the_api_server(self) -> bool:
         try:
@@ -47,8 +60,9 @@ class Webhook:
             return False
         return True
 
-    async def _review(self, name: str, call: web.Request) -> web.Response:
+    async def _review(self, call: web.Request) -> web.Response:
         """After an error, the API server does what the webhook's failure policy says."""
+        name = call.match_info.get("name", PROBE_PATH)
         try:
             request = msgspec.json.decode(await call.read(), type=_Review).request
             response = {"uid": request["uid"], "allowed": True}
@@ -65,13 +79,16 @@ class Webhook:
     async def _patch(self, name: str, request: Json) -> list[Json]:
         if name == PROBE_PATH:
             return [{"op": "remove", "path": f"/metadata/labels/{PROBE_LABEL}"}]
+        policy = await self._policy(name)
         params: Json = {}
-        if self._policies[name].default_queue:
+        if policy.default_queue:
             found = await self._api.items(LOCAL_QUEUES, request["namespace"], fieldSelector="metadata.name=default")
             if not found:
                 return []
             params = {"metadata": {"name": found[0]["metadata"]["name"]}}
-        return await self._mutations.patch(name, request, params, partial(self._is_allowed, request["userInfo"]))
+        return await self._mutations.patch(
+            policy.mutation, request, params, partial(self._is_allowed, request["userInfo"])
+        )
 
     async def _is_allowed(self, user: Json, permission: Permission) -> bool:
         spec = {field: user.get(field) for field in ("uid", "groups", "extra")}

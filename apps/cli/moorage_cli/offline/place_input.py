@@ -10,7 +10,7 @@ from moorage.model.accelerators import Accelerators
 from moorage.model.errors import MoorageError, Reason
 from moorage.model.fleet import Node, PodSet, TopologyRequest
 from moorage.model.placement import Allocation, Answer, GangRequest, PlaceRequest, Plan, RefusalCause, VictimRule
-from moorage.model.topologies import count_labels, levels_with, recognised_levels
+from moorage.model.topologies import count_labels, levels_for_exclusive, levels_with, recognised_levels
 from moorage.model.validation import about, check_levels_known, check_pod_sets, require
 from moorage.model.value import replace
 from moorage.model.workload import WorkloadSpec
@@ -31,7 +31,8 @@ def _levels(bundle: Bundle, nodes: tuple[Node, ...], spec: WorkloadSpec) -> tupl
     topologies = bundle.config.topologies
     require(len({each.levels for each in topologies}) < 2, "-f", "has several different Topologies. Give one.")
     named = [level for each in spec.pod_sets for level in each.topology.named_levels()]
-    return topologies[0].levels if topologies else levels_with(named, recognised_levels(count_labels(nodes)))
+    levels = topologies[0].levels if topologies else levels_with(named, recognised_levels(count_labels(nodes)))
+    return levels_for_exclusive(spec.pod_sets, levels)
 
 
 def _flavored(pod_set: PodSet, bundle: Bundle) -> PodSet:

@@ -17,6 +17,7 @@ RefuseUnqueued = Annotated[
     bool, typer.Option("--refuse-unqueued", help="Exempt no namespace that runs accelerator pods with no queue.")
 ]
 FromKueue = Annotated[bool, typer.Option("--from-kueue", help="Stop Kueue, and take its queues and work over.")]
+Declare = Annotated[Path | None, typer.Option(metavar="FILE", help="First store the Integrations in this file.")]
 KeepSuspended = Annotated[bool, typer.Option("--keep-suspended", help="Resume no Job, even if no Kueue will.")]
 IfInstalled = Annotated[bool, typer.Option("--if-installed", help="Change nothing if no install is left to undo.")]
 
@@ -36,14 +37,18 @@ def install(
     dry_run: DryRun = False,
     refuse_unqueued: RefuseUnqueued = False,
     from_kueue: FromKueue = False,
+    declare: Declare = None,
 ) -> None:
     """Add the missing CRDs and the admission policies to a cluster."""
     check_cluster(kubeconfig)
     import asyncio
 
     import moorage_k8s.install.install as cluster
+    from moorage.manifests.files import integrations_in
     from moorage_k8s.kueue.takeover import NotUnderstood, take_over
 
+    if declare:
+        asyncio.run(cluster.declare(kubeconfig, dry_run, _print, integrations_in(declare)))
     if not from_kueue:
         for line in asyncio.run(cluster.install(kubeconfig, dry_run, refuse_unqueued=refuse_unqueued)):
             _print(line)

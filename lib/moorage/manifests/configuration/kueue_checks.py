@@ -19,12 +19,19 @@ def take_check_rules(parts: Parts) -> None:
     parts.set("checks", rules, newer if newer.given else older)
 
 
+def _says_active(condition: Field) -> bool:
+    return (condition["type"].value, condition["status"].value) == ("Active", "True")
+
+
 def take_admission_check(parts: Parts) -> None:
     spec = parts.root["spec"]
     controller, parameters = spec["controllerName"].required(), spec["parameters"]
     if controller.text() != PROVISIONING_CONTROLLER:
-        parts.warnings.append(controller.warning("is not supported: the work that this check covers waits."))
         parts.set("controller", controller.text(), controller)
+        if controller.text().startswith(keys.KUEUE):
+            parts.warnings.append(controller.warning("is not supported: the work that this check covers waits."))
+        else:
+            parts.set("active", any(map(_says_active, parts.root["status"]["conditions"].items())), controller)
         return
     parameters.required()["apiGroup"].choice(keys.KUEUE.removesuffix("/"))
     parameters["kind"].choice("ProvisioningRequestConfig")

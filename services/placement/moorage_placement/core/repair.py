@@ -66,14 +66,24 @@ class GangRepair:
         allowed = self._allowed_by_one_per(pod_set)
         for ((depth, domain, lost_from), partial_at), ranks in parts.items():
             units = tuple(unit if d >= lost_from else 1 for d, unit in enumerate(pod_set.units))
-            part = replace(pod_set, count=len(ranks), units=units, mask=allowed & (domain_of[depth] == domain))
+            apart = tuple(each for each in pod_set.one_slice_at if each >= lost_from)
+            mask = allowed & (domain_of[depth] == domain) & self._outside_own_domains(pod_set, apart)
+            part = replace(pod_set, count=len(ranks), units=units, mask=mask, one_slice_at=apart)
             if partial_at >= 0:
                 narrowest = max(d for d, unit in enumerate(units) if unit > 1)
                 required = max(lost_from, pod_set.required) if anchor is not None else narrowest
                 required = narrowest if narrowest > lost_from else required
                 group = f"\0{pod_set.spec_index}/{partial_at}"
-                part = replace(part, units=(1,) * len(units), required=required, group=group)
+                part = replace(part, units=(1,) * len(units), required=required, group=group, one_slice_at=())
             self._ranks_of[part] = ranks
+
+    def _outside_own_domains(self, pod_set: PodSetInfo, depths: Sequence[int]) -> Bools:
+        """An exclusive slice that is wholly lost may not join one that stays."""
+        tree, kept = self._view.tree, [each for each in self._positions[pod_set.spec_index] if each >= 0]
+        outside = np.ones(len(tree), bool)
+        for domain_of in (tree.domain_of[depth] for depth in depths):
+            outside &= ~np.isin(domain_of, domain_of[kept])
+        return outside
 
     def _allowed_by_one_per(self, pod_set: PodSetInfo) -> Bools:
         """The nodes that one_per leaves open, given the pods that stay."""

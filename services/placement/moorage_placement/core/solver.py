@@ -1,7 +1,9 @@
 """Answers one request: a plan without victims, a plan with them, or a refusal and perhaps a forecast."""
 
 from bisect import bisect_left
+from functools import partial
 
+from moorage.model.exclusivity import is_exclusive
 from moorage.model.placement import (
     DEFAULT_TIME_LIMIT_MS,
     Answer,
@@ -14,6 +16,7 @@ from moorage.model.placement import (
 )
 from moorage.model.validation import require
 from moorage.model.value import replace
+from moorage_placement.core.exclusive import answer_exclusively
 from moorage_placement.core.fit.fit import best_fit
 from moorage_placement.core.fit.preferences import preferred
 from moorage_placement.core.fit.ranks import domains_spanned, ranks_of
@@ -40,6 +43,13 @@ def answer(cache: ViewCache, request: GangRequest, now_ms: int) -> Answer:
     if not cache.fleet.names and not request.repair:
         first = request.pod_sets[0]
         return Answer(refusal=Refusal(RefusalCause.NEVER_FITS, "The fleet has no nodes.", first.name, first.count))
+    repaired = cache.fleet.allocations.get(request.repair.allocation) if request.repair else None
+    if is_exclusive(pod_sets := repaired.spec.pod_sets if repaired else request.pod_sets):
+        return answer_exclusively(cache.fleet, request, pod_sets, partial(_search, cache, now_ms))
+    return _search(cache, now_ms, request)
+
+
+def _search(cache: ViewCache, now_ms: int, request: GangRequest) -> Answer:
     held = request.held_nodes + (request.repair.lost_nodes if request.repair else ())
     if held:
         cache.fleet.hold(held, True)

@@ -11,6 +11,7 @@ from moorage_k8s.core.model.objects import (
     DeviceClaimRef,
     EventMessage,
     Labels,
+    Pod,
     PodRules,
     RankAssignment,
     Subject,
@@ -18,6 +19,10 @@ from moorage_k8s.core.model.objects import (
 
 # The kinds of workload that are made of several objects: pods alone, or objects of any kinds.
 POD_GROUP, GROUP = "PodGroup", "Group"
+# Those that are one gang of an object which cannot be suspended. Such a gang can end and form again, as a group can.
+LEADER_WORKER_SET, STATEFUL_SET = "LeaderWorkerSet", "StatefulSet"
+GANGS_OF_ONE_OBJECT = (LEADER_WORKER_SET, STATEFUL_SET)
+GROUP_KINDS = (GROUP, POD_GROUP, *GANGS_OF_ONE_OBJECT)
 
 
 class Demand(Value, frozen=True):
@@ -46,6 +51,22 @@ class ReplicaGroup(Value, frozen=True):
     gradual: bool = False
     # It may be started over, so it keeps the ranks that have finished.
     restartable: bool = False
+    # From this index on, its pods are made once the others are bound. The gang is short for as long as they lack.
+    follows_from: int | None = None
+    # If these are set, a pod's index is the sum of these labels, each times its number, less `first_index`.
+    index_labels: tuple[tuple[str, int], ...] = ()
+    first_index: int = 0
+
+    def index_of(self, pod: Pod) -> int | None:
+        if (fixed := self.controller_keys.get(pod.controller_key)) is not None or not self.index_labels:
+            return pod.index if fixed is None else fixed
+        labels = dict(pod.labels)
+        terms = [(labels[key], times) for key, times in self.index_labels if labels.get(key, "").isdecimal()]
+        return sum(int(text) * times for text, times in terms) - self.first_index if terms else None
+
+    def is_awaited(self, rank: int) -> bool:
+        """Whether the gang's pods are bound only once this rank has one too."""
+        return not self.gradual and (self.follows_from is None or rank - self.first < self.follows_from)
 
 
 def controller_keys_of(groups: Iterable[ReplicaGroup]) -> set[str]:
@@ -135,6 +156,10 @@ class JobObject(Value, frozen=True):
     predates_policies: bool = False
     # Its templates still have what an order of nodes needed.
     has_edited_templates: bool = False
+    # Its templates lack the marks by which its pods are known.
+    unmarked: bool = False
+    # It can go on only as a new attempt.
+    needs_restart: bool = False
 
     @property
     def ended(self) -> bool:
@@ -195,3 +220,13 @@ def is_as_admitted(owner: WorkloadOwner, workload: Workload) -> bool:
             sizes[group.pod_set] += group.size
         return all(counts.get(name) == size for name, size in sizes.items())
     return all(counts.get(each.name) == each.count for each in owner.spec.pod_sets)
+
+
+def workload_name(kind: str, name: str, uid: str) -> str:
+    """Of the Workload object that stands for it."""
+    return f"{kind.lower()}-{as_a_name(name[:200])}-{uid[:5]}"
+
+
+def as_a_name(text: str) -> str:
+    """With only the characters that every name in Kubernetes may have."""
+    return "".join(each if each.isalnum() else "-" for each in text.lower()).strip("-")

@@ -91,8 +91,8 @@ class Pod(Value, frozen=True):
     device_claims: tuple[DeviceClaimRef, ...] = ()
     # Why its devices cannot be counted, if that is so.
     uncounted: Uncounted | None = None
-    # Keys of its node selector that an order of nodes put there, and that its next pods will not have.
-    selects_for_order: tuple[str, ...] = ()
+    # Keys of its node selector that its next pods will not have: those of an order, or of its leader's domain.
+    passing_selectors: tuple[str, ...] = ()
     # It has the condition that makes an autoscaler add a node.
     unschedulable: bool = False
     # The names of its volume claims.

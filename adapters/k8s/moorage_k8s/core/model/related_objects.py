@@ -6,6 +6,7 @@ from typing import TypeVar
 
 from moorage.model.fleet import Selector, Toleration
 from moorage.model.value import Resources, Value
+from moorage_k8s.core.model.check_answers import CheckAnswers
 from moorage_k8s.core.model.devices import Devices
 from moorage_k8s.core.model.neighbours import Neighbours
 
@@ -130,6 +131,8 @@ class RelatedObjects:
     storage_capacities: Table[StorageCapacity] = field(default_factory=dict)
     # By API group.
     pod_groups: dict[str, Table[PodGroup]] = field(default_factory=dict)
+    # By the uid of a workload.
+    check_answers: dict[str, CheckAnswers] = field(default_factory=dict)
     devices: Devices = field(default_factory=Devices)
     neighbours: Neighbours = field(default_factory=Neighbours)
 

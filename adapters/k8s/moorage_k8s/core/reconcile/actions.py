@@ -59,6 +59,8 @@ class Binding(Value, frozen=True):
     assignment: RankAssignment = RankAssignment()
     missing_tolerations: tuple[Toleration, ...] = ()
     as_seen: Node | None = None
+    # What admission checks add to the pod.
+    annotations: dict[str, str] = {}
 
 
 class Bind(Value, frozen=True):
@@ -92,4 +94,22 @@ class ReapplyPolicies(Value, frozen=True):
     objects: tuple[JobObject, ...] = ()
 
 
-Action = Resume | ShowPods | Warn | Remove | Delete | Bind | ChooseVolumes | Adopt | FailPods | ReapplyPolicies
+class MarkTemplates(Value, frozen=True):
+    """Gives the templates of running objects the marks by which their pods are known."""
+
+    objects: tuple[JobObject, ...] = ()
+
+
+Action = (
+    Resume
+    | ShowPods
+    | Warn
+    | Remove
+    | Delete
+    | Bind
+    | ChooseVolumes
+    | Adopt
+    | FailPods
+    | ReapplyPolicies
+    | MarkTemplates
+)

@@ -6,13 +6,14 @@ from moorage.model.value import replace
 from moorage.model.workload import WorkloadState
 from moorage_k8s.core.model.job_objects import POD_GROUP, ReplicaGroup, WorkloadOwner, controller_keys_of
 from moorage_k8s.core.model.objects import Pod, RankAssignment
-from moorage_k8s.core.reconcile.actions import Adopt, ReapplyPolicies
+from moorage_k8s.core.reconcile.actions import Adopt, MarkTemplates, ReapplyPolicies
 from moorage_k8s.core.reconcile.inputs import ReconcileInput, ReconcileResult
 from moorage_k8s.core.reconcile.ranks import match_to_free_ranks
 
 _UNDER_WAY = (WorkloadState.ADMITTED, WorkloadState.RUNNING)
 # With no policies in force the write does nothing, so it is repeated only this often.
 _REAPPLY_EVERY_MS = 60_000
+_MARK_AGAIN_AFTER_MS = 5_000
 
 
 def with_preexisting_pods(inputs: ReconcileInput) -> ReconcileInput:
@@ -41,6 +42,16 @@ def reapply_policies(inputs: ReconcileInput, owner: WorkloadOwner) -> ReconcileR
     return ReconcileResult(ReapplyPolicies(objects))
 
 
+def mark_again(inputs: ReconcileInput, owner: WorkloadOwner) -> ReconcileResult | None:
+    """A manifest that is applied again can take the marks off the templates of an object that runs."""
+    objects = tuple(obj for obj, each in owner.suspendable if obj.unmarked and not each.suspended)
+    if not objects:
+        return None
+    if inputs.reapplied_at_ms and inputs.at_ms < (requeue_at_ms := inputs.reapplied_at_ms + _MARK_AGAIN_AFTER_MS):
+        return ReconcileResult(requeue_at_ms=requeue_at_ms)
+    return ReconcileResult(MarkTemplates(objects))
+
+
 def _attempt(inputs: ReconcileInput, running: list[Pod]) -> int:
     """One that has been begun, or else one that admission has never had. 0 if the workload is being stopped."""
     status, begun = inputs.status, max((pod.assignment.attempt for pod in running if pod.assignment), default=0)
@@ -50,11 +61,9 @@ def _attempt(inputs: ReconcileInput, running: list[Pod]) -> int:
 
 
 def _ranks(group: ReplicaGroup, pods: list[Pod]) -> dict[int, Pod]:
-    fixed = group.controller_keys
-    mine, ranks = [pod for pod in pods if pod.controller_key in fixed], range(group.first, group.first + group.size)
-    taken = {pod.assignment.rank for pod in mine if pod.assignment}
-    unranked = ((pod, fixed[pod.controller_key]) for pod in mine if pod.adoptable)
-    indexed = [(pod.index if fixed_index is None else fixed_index, pod) for pod, fixed_index in unranked]
+    mine = [pod for pod in pods if pod.controller_key in group.controller_keys]
+    ranks, taken = range(group.first, group.first + group.size), {pod.assignment.rank for pod in mine if pod.assignment}
+    indexed = [(group.index_of(pod), pod) for pod in mine if pod.adoptable]
     return match_to_free_ranks(group.demand, indexed, [rank for rank in ranks if rank not in taken], ranks)
 
 

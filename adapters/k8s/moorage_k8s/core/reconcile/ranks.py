@@ -36,12 +36,8 @@ class RankMatch:
         self._vacant = set(given.vacant)
         self._released = {rank for pod_set, rank in inputs.released if pod_set == index}
         self._replica_groups = replica_groups or (ReplicaGroup(size=pod_set.count),)
-        # By controller key: the position of its replica group, and the index that it fixes, if any.
-        self._controller_keys = {
-            key: (n, index)
-            for n, group in enumerate(self._replica_groups)
-            for key, index in group.controller_keys.items()
-        }
+        # By controller key: the position of its replica group.
+        self._controller_keys = {key: n for n, each in enumerate(self._replica_groups) for key in each.controller_keys}
         self._waiting: list[list[tuple[int | None, Pod]]] = [[] for _ in self._replica_groups]
         # Ranks by what their pods do.
         self._taken: set[int] = set()
@@ -74,11 +70,11 @@ class RankMatch:
         for pod in inputs.pods:
             if (assignment := pod.assignment) is None:
                 if pod.controller_key in self._controller_keys and pod.waiting:
-                    number, fixed_index = self._controller_keys[pod.controller_key]
+                    number = self._controller_keys[pod.controller_key]
                     if pod.uncounted:
                         continue
                     if pod.bindable:
-                        self._waiting[number].append((pod.index if fixed_index is None else fixed_index, pod))
+                        self._waiting[number].append((self._replica_groups[number].index_of(pod), pod))
                     else:
                         self.gated = True
             elif assignment.attempt != attempt or assignment.pod_set != self._index or assignment.rank >= len(nodes):
@@ -150,7 +146,7 @@ class RankMatch:
             missing = tuple([each for each in self._given.tolerations if each not in new_pod.needs.tolerations])
             assignment = RankAssignment(self._workload.status.attempt, rank, self._index, self._workload.spec.uid)
             self.bindings.append(Binding(new_pod, node, assignment, missing, self._nodes[node]))
-        elif not taken and (new_pod or not group.gradual):
+        elif not taken and (new_pod or group.is_awaited(rank)):
             self.empty += 1
             self.uncreated += new_pod is None
 

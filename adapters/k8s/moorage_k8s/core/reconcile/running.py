@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Collection, Iterator
+from functools import partial
 
 from moorage.model.admission import Observation
 from moorage.model.admission import ObservationKind as Seen
@@ -12,7 +13,7 @@ from moorage_k8s.core.model import volumes
 from moorage_k8s.core.model.job_objects import ReplicaGroup, WorkloadOwner, is_as_admitted
 from moorage_k8s.core.model.objects import EventMessage, Pod
 from moorage_k8s.core.model.unmanaged import why_node_closed
-from moorage_k8s.core.reconcile import autoscaling, conflicts, failures, slow_starts, unreachable
+from moorage_k8s.core.reconcile import admission_checks, autoscaling, conflicts, failures, slow_starts, unreachable
 from moorage_k8s.core.reconcile.actions import Bind, Binding, ChooseVolumes
 from moorage_k8s.core.reconcile.inputs import ReconcileInput, ReconcileResult
 from moorage_k8s.core.reconcile.ranks import RankMatch
@@ -67,6 +68,8 @@ def reconcile(
         if stale_pod or resumed_earlier:
             return removal(inputs, owner) or ReconcileResult()
         return ReconcileResult(autoscaling.resumption(workload, unresumed, status.attempt))
+    if begun and any(obj.needs_restart for obj in owner.objects):
+        return _broken(inputs, "its controller is replacing its pods, which a gang can do only by starting again.")
     if stale_pod:
         return _broken(inputs, f"pod {stale_pod.name} runs on {stale_pod.node} outside this attempt.")
     why = next(filter(None, (_trouble_with(inputs, workload, pod) for pod in occupants if not pod.terminating)), "")
@@ -143,6 +146,9 @@ def _bind(inputs: ReconcileInput, workload: Workload, owner: WorkloadOwner, bind
         event = EventMessage("Waiting", f'It is admitted, and waits for its volume claim "{claim}" to be bound.')
         action = ChooseVolumes(tuple(chosen)) if chosen else None
         return ReconcileResult(action, requeue_at_ms=inputs.at_ms + _VOLUME_POLL_MS, event=event)
+    if workload.status.checks:
+        by_checks = partial(admission_checks.annotations_at_bind, inputs)
+        bindings = [replace(each, annotations=by_checks(each.assignment.pod_set)) for each in bindings]
     return ReconcileResult(Bind(tuple(bindings), autoscaling.annotations_at_bind(workload, owner)))
 
 

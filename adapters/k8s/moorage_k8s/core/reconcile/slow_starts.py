@@ -8,7 +8,13 @@ from moorage_k8s.core.model.objects import EventMessage, Phase, Pod
 from moorage_k8s.core.reconcile.inputs import ReconcileInput, ReconcileResult
 
 # The reasons of the warning events that say why a pod does not exist, and why one does not start.
-CREATION_REFUSED = ("FailedCreate", "JobCreationFailed")
+CREATION_REFUSED = (
+    "FailedCreate",
+    "JobCreationFailed",
+    "FailedCreatePod",
+    "FailedToCreateHeadPod",
+    "FailedToCreateWorkerPod",
+)
 NO_SANDBOX = "FailedCreatePodSandBox"
 START_BLOCKED = (NO_SANDBOX, "FailedMount", "FailedAttachVolume", "FailedPrepareDynamicResources", "NetworkNotReady")
 

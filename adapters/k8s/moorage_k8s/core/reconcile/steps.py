@@ -4,7 +4,16 @@ from moorage.model.admission import Observation, ObservationKind
 from moorage.model.value import replace
 from moorage.model.workload import WorkloadState
 from moorage_k8s.core.model.job_objects import WorkloadOwner
-from moorage_k8s.core.reconcile import adoption, autoscaling, failures, found_attempts, running, stopping, unreachable
+from moorage_k8s.core.reconcile import (
+    admission_checks,
+    adoption,
+    autoscaling,
+    failures,
+    found_attempts,
+    running,
+    stopping,
+    unreachable,
+)
 from moorage_k8s.core.reconcile.inputs import ReconcileInput, ReconcileResult
 
 # How far ahead of ours the clock of a pod may be.
@@ -27,7 +36,9 @@ def _reconcile(inputs: ReconcileInput, undecided: set[str]) -> ReconcileResult:
     if found := found_attempts.found_attempt(inputs):
         return ReconcileResult(observations=found)
     if workload and workload.status.state in (WorkloadState.ADMITTED, WorkloadState.RUNNING):
-        result = running.reconcile(inputs, workload, owner, undecided)
+        result = admission_checks.reconcile(inputs, workload) or running.reconcile(inputs, workload, owner, undecided)
+        if not result.action and (marking := adoption.mark_again(inputs, owner)):
+            result = replace(result, action=marking.action, requeue_at_ms=marking.requeue_at_ms or result.requeue_at_ms)
     elif workload and autoscaling.waits_for_autoscaler(workload.status):
         result = autoscaling.reconcile(inputs, workload, owner) or stopping.reconcile(inputs, owner)
     else:

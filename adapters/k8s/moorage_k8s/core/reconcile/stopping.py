@@ -1,11 +1,15 @@
 """The next step for a workload that may not run, or has ended: take its pods away, and say when they are gone."""
 
+from collections.abc import Iterator
+
 from moorage.model.admission import Observation
 from moorage.model.admission import ObservationKind as Seen
+from moorage.model.quantities import shown_names
 from moorage.model.value import replace
 from moorage.model.workload import StopCause, WorkloadState
 from moorage_k8s.core.model import disruptions
-from moorage_k8s.core.model.job_objects import WorkloadOwner
+from moorage_k8s.core.model.job_objects import WorkloadOwner, controller_keys_of
+from moorage_k8s.core.model.objects import EventMessage, Pod
 from moorage_k8s.core.reconcile.actions import Delete, Remove, Warn
 from moorage_k8s.core.reconcile.inputs import ReconcileInput, ReconcileResult
 from moorage_k8s.core.reconcile.owner_events import blocked, stamp
@@ -15,6 +19,8 @@ _OWNER_REQUESTED = (StopCause.CANCELLED, StopCause.HELD, StopCause.CHANGED, Stop
 _FOR_ANOTHER = (StopCause.PREEMPTED, StopCause.MOVED)
 # How long a kubelet may take to kill a pod and say so.
 _KILL_MS = 3_000
+# How long a controller may take to remove the pods of an object that has ended.
+_CLEAN_UP_MS = 5_000
 _BUDGET_POLL_MS = 2_000
 _SPARED_EVERY_MS = 30_000
 
@@ -62,9 +68,11 @@ def removal(inputs: ReconcileInput, owner: WorkloadOwner) -> ReconcileResult | N
     to_suspend = [
         (obj, each) for obj, each in owner.suspendable if not each.suspended or (for_good and not each.cancelled)
     ]
-    # The pods of a Job that has ended are its controller's to remove. Those of a workload that admission does not know
-    # could not be started again.
-    evicted = tuple(pod for pod in staying if not pod.by_parent and inputs.workload)
+    # Suspending an owner that has ended does nothing. The pods of a workload that admission does not know could not
+    # be started again.
+    ended = controller_keys_of(group for obj in owner.objects if obj.ended for group in obj.replica_groups)
+    left_behind = (pod for pod in staying if not (pod.by_parent and owner.suspendable) or pod.controller_key in ended)
+    evicted = tuple(left_behind) if inputs.workload else ()
     if not to_suspend and not evicted:
         return _shorten_grace(inputs)
     force_at_ms = status.stop.force_at_ms if status.state is WorkloadState.STOPPING and status.stop else 0
@@ -123,12 +131,35 @@ def reconcile_ended(inputs: ReconcileInput) -> ReconcileResult:
     return ReconcileResult(observations=(*stopped, ended))
 
 
+def _vacated(inputs: ReconcileInput) -> Iterator[Observation]:
+    """The ranks that have no pod left, so that only the others are charged."""
+    kept = {(pod.assignment.pod_set, pod.assignment.rank) for pod in inputs.occupants() if pod.assignment}
+    for index, given in enumerate(inputs.status.assignments):
+        held = ((index, rank) for rank, node in enumerate(given.nodes) if node or rank in given.vacant)
+        if ranks := tuple(each[1] for each in held if each not in kept and each not in inputs.released):
+            yield replace(inputs.observation(Seen.RANKS_FINISHED), pod_set=index, ranks=ranks)
+
+
+def _outliving(inputs: ReconcileInput, pods: list[Pod]) -> ReconcileResult:
+    """Pods that run on after their owner has ended are charged until they go, and can be evicted as before."""
+    outcome = inputs.owner and inputs.owner.outcome
+    if not (outcome and inputs.status.state.holds_nodes):
+        return ReconcileResult()
+    ended_at_ms = outcome.at_ms or inputs.vacated_at_ms
+    if inputs.at_ms < (report_at_ms := ended_at_ms + _CLEAN_UP_MS):
+        return ReconcileResult(requeue_at_ms=report_at_ms)
+    names = shown_names(sorted(pod.name for pod in pods))
+    message = f"It has ended, and its queue is still charged for {names}. Delete it, or have it clean up its pods."
+    # Its pods are as many as it still needs, so no timeout may count against them.
+    whole = () if inputs.status.started_at_ms and not inputs.status.short_at_ms else (inputs.observation(Seen.STARTED),)
+    return ReconcileResult(None, (*_vacated(inputs), *whole), event=EventMessage("PodsOutliveOwner", message, True))
+
+
 def _lingering(inputs: ReconcileInput) -> ReconcileResult:
     """Pods that outlive their grace period come under admission's deadline for a stop."""
-    deadlines = [pod.killed_at_ms for pod in inputs.occupants()]
-    if not all(deadlines):
-        return ReconcileResult()
-    if inputs.at_ms < (overdue_at_ms := max(deadlines) + _KILL_MS):
+    if staying := [pod for pod in inputs.occupants() if not pod.killed_at_ms]:
+        return _outliving(inputs, staying)
+    if inputs.at_ms < (overdue_at_ms := max(pod.killed_at_ms for pod in inputs.occupants()) + _KILL_MS):
         return ReconcileResult(requeue_at_ms=overdue_at_ms)
     return ReconcileResult(observations=(inputs.observation(Seen.BROKEN, "its pods were deleted, and have not gone."),))
 

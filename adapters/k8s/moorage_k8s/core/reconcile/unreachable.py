@@ -34,7 +34,7 @@ def obstacle(inputs: ReconcileInput, owner: WorkloadOwner) -> str:
         pods = [pod for pod in overdue if pod.controller_key in group.controller_keys]
         if pods and (not group.demand.independent or len(pods) >= (group.demand.at_once or 0)):
             return (
-                f"Pod {pods[0].name} is terminating on {pods[0].node}, which is not ready, and its Job replaces a pod "
+                f"Pod {pods[0].name} is terminating on {pods[0].node}, which is not ready, and is replaced "
                 "only once it has exited. Delete the node, or taint it node.kubernetes.io/out-of-service."
             )
     return ""

@@ -10,6 +10,7 @@ from moorage.model.fleet import PodSet
 from moorage.model.value import fingerprint, replace
 from moorage.model.workload import Workload, WorkloadSpec
 from moorage_k8s.core.model.job_objects import (
+    GANGS_OF_ONE_OBJECT,
     POD_GROUP,
     Demand,
     Group,
@@ -204,6 +205,9 @@ def owner_of_group(
         # An adopted group is without the pods that had finished by then.
         admitted = known.spec.pods if known and known.status.attempt else size
         return _ended(members, min(size, admitted) if of_pods else 0)
+    if group.kind in GANGS_OF_ONE_OBJECT:
+        only = owner_of_one(live[0])
+        return replace(only, spec=only.spec and replace(only.spec, uid=uid, name=group.name))
     owner, specs = WorkloadOwner(tuple(members)), [obj.spec for obj in live if obj.spec]
     if disagreement := _disagreement(live, specs):
         return replace(owner, event=invalid(disagreement))

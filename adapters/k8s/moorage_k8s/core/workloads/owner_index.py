@@ -5,7 +5,16 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from moorage.model.value import replace
 from moorage.model.workload import StopCause, Workload, WorkloadState
 from moorage_k8s.core.model.indexes import unindex
-from moorage_k8s.core.model.job_objects import GROUP, POD_GROUP, Group, JobObject, WorkloadOwner, pod_set_prefix
+from moorage_k8s.core.model.job_objects import (
+    GROUP,
+    GROUP_KINDS,
+    POD_GROUP,
+    Group,
+    JobObject,
+    WorkloadOwner,
+    controller_keys_of,
+    pod_set_prefix,
+)
 from moorage_k8s.core.model.related_objects import RelatedObjects, find
 from moorage_k8s.core.workloads.assembly import owner_of_group, owner_of_one, with_children
 
@@ -17,6 +26,8 @@ class JobObjectIndex:
         self.by_key: dict[str, JobObject] = {}
         # By the uid of their parent, or by their group.
         self._under: dict[str | Group, dict[str, JobObject]] = {}
+        # By a key that only pods have: that of their object.
+        self.keys_of_pods: dict[str, str] = {}
 
     def under(self, above: str | Group) -> Iterable[JobObject]:
         return self._under[above].values() if above in self._under else ()
@@ -25,12 +36,21 @@ class JobObjectIndex:
         old = self.by_key.get(obj.key)
         if old and _above(old) != _above(obj):
             self.drop(old.key)
+        elif old and old.replica_groups != obj.replica_groups:
+            self._drop_pod_keys(old)
         self.by_key[obj.key] = obj
+        self.keys_of_pods |= dict.fromkeys(controller_keys_of(obj.replica_groups) - {obj.key}, obj.key)
         if above := _above(obj):
             self._under.setdefault(above, {})[obj.key] = obj
 
     def drop(self, key: str) -> None:
-        unindex(self._under, _above(self.by_key.pop(key)), key)
+        self._drop_pod_keys(obj := self.by_key.pop(key))
+        unindex(self._under, _above(obj), key)
+
+    def _drop_pod_keys(self, obj: JobObject) -> None:
+        for key in controller_keys_of(obj.replica_groups):
+            if self.keys_of_pods.get(key) == obj.key:
+                del self.keys_of_pods[key]
 
 
 def _above(obj: JobObject) -> str | Group:
@@ -63,7 +83,7 @@ class OwnerIndex:
     def on_decision(self, workload: Workload) -> list[str]:
         """Returns the keys of the members that outlive a finished group, and now form a new one."""
         spec = workload.spec
-        if spec.kind not in (GROUP, POD_GROUP):
+        if spec.kind not in GROUP_KINDS:
             return []
         group = self._groups[spec.uid] = Group(spec.kind, spec.namespace, spec.name)
         if _keeps_its_members(workload):
@@ -80,6 +100,7 @@ class OwnerIndex:
 
     def resolve(self, key: str) -> str:
         """The uid of the workload that a job object's key, or a pod's, belongs to."""
+        key = self._objects.keys_of_pods.get(key, key)
         obj = self._objects.by_key.get(key)
         if obj and obj.parent:
             return self.resolve(obj.parent)
@@ -154,7 +175,8 @@ class OwnerIndex:
     def controller_keys(self, uid: str, owner: WorkloadOwner | None) -> set[str]:
         """The keys under which the workload's pods are found."""
         keys = {uid, *(obj.key for obj in owner.objects)} if owner else {uid}
-        return keys | {child.key for key in keys for child in self._objects.under(key)}
+        keys |= {child.key for key in keys for child in self._objects.under(key)}
+        return keys.union(*(controller_keys_of(obj.replica_groups) for obj in (owner.objects if owner else ())))
 
     def removable(self, uid: str, *, over: bool) -> list[JobObject]:
         """The deleted job objects that can be forgotten. One that succeeded counts until the workload is over."""

@@ -8,20 +8,20 @@ from operator import or_
 from moorage.manifests.pods import pod_requests
 from moorage.model.fleet import PodSet, Toleration
 from moorage.model.value import replace
-from moorage.model.workload import StopCause, WorkloadSpec, WorkloadState
+from moorage.model.workload import KUBERNETES, StopCause, WorkloadSpec, WorkloadState
 from moorage_k8s.core import label_names
 from moorage_k8s.core.model import devices, disruptions, volumes
 from moorage_k8s.core.model.affinity import both
 from moorage_k8s.core.model.job_objects import Template, WorkloadOwner, controller_keys_of, is_as_admitted
 from moorage_k8s.core.model.objects import Pod
 from moorage_k8s.core.model.related_objects import RelatedObjects, find
-from moorage_k8s.core.reconcile import unreachable
+from moorage_k8s.core.reconcile import rollouts, unreachable
 from moorage_k8s.core.reconcile.adoption import plan_adoption
 from moorage_k8s.core.reconcile.found_attempts import found_attempt
 from moorage_k8s.core.reconcile.inputs import ReconcileInput
 from moorage_k8s.core.workloads import constraints, resource_quotas
 
-SOURCE = "kubernetes"
+SOURCE = KUBERNETES
 UNREADABLE = "spec"
 _BEING_ADOPTED = "It runs already, and is being adopted."
 
@@ -49,7 +49,8 @@ def spec_to_send(inputs: ReconcileInput, spec_mismatch: bool = False) -> Workloa
         disruption_budgets={key: len(uids) for key, uids in disruptions.covered(inputs.related, inputs.pods).items()},
     )
     running = WorkloadState.ADMITTED <= status.state <= WorkloadState.STOPPING
-    if workload and known and running and not spec_mismatch and is_as_admitted(owner, workload):
+    may_differ = spec_mismatch or rollouts.is_between_leaders(inputs)
+    if workload and known and running and not may_differ and is_as_admitted(owner, workload):
         # A volume that has been bound since, or a default that has changed, is no reason to start again.
         spec = replace(spec, pod_sets=known.pod_sets, injected=known.injected, unsupported=known.unsupported)
         spec = constraints.with_anti_affinity(inputs, owner, spec, known, running=True)
@@ -86,7 +87,7 @@ def _effective_spec(
             added = before if just_learned else PodSet(requests=before.requests, host_ports=before.host_ports)
             real = _at_least(real, replace(added, requests=dict(Counter(real.requests) + Counter(added.requests))))
         for pod in {id(pod.needs): pod for pod in waiting}.values():
-            real = _at_least(real, _without_order(pod))
+            real = _at_least(real, _without_passing_selectors(pod))
         own_claims = (name for pod in waiting for name in pod.claims if name not in template.claims)
         real = _with_volume_affinity(inputs.related, spec.namespace, real, own_claims, obstacles)
         pod_sets.append(real)
@@ -102,10 +103,10 @@ def _effective_spec(
     )
 
 
-def _without_order(pod: Pod) -> PodSet:
-    if not pod.selects_for_order:
+def _without_passing_selectors(pod: Pod) -> PodSet:
+    if not pod.passing_selectors:
         return pod.needs
-    own = {key: value for key, value in pod.needs.node_selector.items() if key not in pod.selects_for_order}
+    own = {key: value for key, value in pod.needs.node_selector.items() if key not in pod.passing_selectors}
     return replace(pod.needs, node_selector=own)
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from moorage.model.accelerators import DEFAULT_ACCELERATORS, Accelerators
-from moorage_k8s.install.policies import guards, jobs, pods, templates
+from moorage_k8s.install.policies import guards, jobs, leader_worker_sets, pods, templates
 from moorage_k8s.install.policies.policy import Policy
 
 
@@ -17,6 +17,7 @@ def policies(
         pods.REJECTED_PODS,
         *([pods.dra_pods(dra_resources)] if dra_resources else []),
         *pods.policies(local_queue_version, accelerators),
+        *leader_worker_sets.policies(local_queue_version, accelerators),
         *jobs.policies(local_queue_version, accelerators),
         *(templates.replica_sets(), templates.cron_jobs(), templates.deployments(accelerators)),
         *(guards.other_kinds(), guards.NODE_UPDATES, guards.local_queue_terms(), guards.POD_UPDATES, guards.NODE_NAME),

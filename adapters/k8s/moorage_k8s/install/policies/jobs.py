@@ -1,8 +1,11 @@
 """The policies that keep queued objects of each suspendable kind suspended until the adapter resumes them."""
 
+import json
+
 from moorage.manifests import keys
 from moorage.model.accelerators import Accelerators
 from moorage.model.federation import COPIED
+from moorage_k8s.client.metadata import Json
 from moorage_k8s.core import label_names
 from moorage_k8s.install.policies.policy import CREATE, NO_QUEUE_LABEL, UPDATE, Policy, rule
 from moorage_k8s.kinds import cel
@@ -77,13 +80,27 @@ def _keep_managed(integration: SuspendableIntegration) -> str:
     )
 
 
+def _checks_for(integration: SuspendableIntegration, rules: list[Json]) -> list[Policy]:
+    """An object that failed one before may still be edited, or nothing could remove its finalizers."""
+    was_queued = f"request.operation == '{UPDATE}' && {integration.cel_queued('oldObject')}"
+    checks = [
+        (f"({test}) || ({was_queued} && !({cel.of_old_object(test)}))", json.dumps(f"Moorage cannot queue it: {why}"))
+        for test, why in integration.cel_checks()
+    ]
+    condition = f"{integration.cel_runs_here()} && {integration.cel_queued('object')}"
+    name = f"{integration.resource.kind.lower()}-requirements"
+    return [Policy(name=name, rules=rules, condition=condition, checks=checks)] if checks else []
+
+
 def _policies_for(
     integration: SuspendableIntegration, local_queue_version: str, accelerators: Accelerators
 ) -> list[Policy]:
     plural, runs_here = integration.resource.plural, integration.cel_runs_here()
-    created, updated = ([rule(integration.resource.group, [plural], operation)] for operation in (CREATE, UPDATE))
+    group, versions = integration.resource.group, integration.policy_versions
+    created, updated = ([rule(group, [plural], operation, versions=versions)] for operation in (CREATE, UPDATE))
     queued, needs_accelerators = integration.cel_queued("object"), cel.asks_for_accelerators("pod", accelerators)
     return [
+        *_checks_for(integration, [*created, *updated]),
         Policy(
             name=f"{integration.resource.kind.lower()}-updates",
             rules=updated,
@@ -97,7 +114,7 @@ def _policies_for(
             selectors=[NO_QUEUE_LABEL],
             spares_kube_system=True,
             default_queue=local_queue_version,
-            refused_if_unknown=f"{integration.cel_templates()}.exists(pod, {needs_accelerators})",
+            refused_if_unknown=integration.cel_asks(needs_accelerators),
             condition=f"{runs_here} && !{queued}",
             mutation=_manage(integration, cel.opened("object", LABELS), cel.TAKE_DEFAULT_QUEUE),
         ),

@@ -9,12 +9,14 @@ from moorage_k8s.core import label_names
 from moorage_k8s.install.policies.policy import CREATE, NO_QUEUE_LABEL, UPDATE, Policy, label_is, rule
 from moorage_k8s.kinds import cel
 from moorage_k8s.kinds.cel import ANNOTATIONS, LABELS
-from moorage_k8s.kinds.integration import evictable, suspendable_pod_owners
+from moorage_k8s.kinds.declared import declared
+from moorage_k8s.kinds.integration import evictable
 
 NEW_PODS = (rule("", ["pods"], CREATE),)
 # A mutation cannot refuse. It gives the managed label this value, which a guard selects, and other pods meet no guard.
 REFUSED = "refused"
 PROBE = "moorage-probe-"
+_MARKS = [keys.MANAGED, label_names.KUEUE_POD_SET, *keys.QUEUE_LABELS]
 # `install` sees the guard against unqueued pods in force by a dry run, whatever queues or labels its namespace has.
 IS_PROBE = f"(request.dryRun && object.metadata.?generateName.orValue('') == '{PROBE}')"
 SERVES_A_NODE = cel.either(
@@ -66,7 +68,9 @@ def _held_back() -> str:
 
 
 def _manage(*also: str) -> str:
-    controller = cel.either(cel.from_controller(each.resource.group, each.pod_owner) for each in evictable())
+    controller = cel.either(
+        cel.from_controller("apps", each) for each in sorted({each.pod_owner for each in evictable()})
+    )
     return cel.joined(
         cel.opened("object", LABELS, ANNOTATIONS),
         *also,
@@ -76,28 +80,45 @@ def _manage(*also: str) -> str:
     )
 
 
+def _has_marks_of_a_declared_kind() -> str:
+    workload = f"{cel.optional('object', ANNOTATIONS, label_names.KUEUE_WORKLOAD)}.orValue('')"
+    of_a_kind = f"{[f'{name.lower()}-' for name in declared()]}.exists(prefix, {workload}.startsWith(prefix))"
+    return f"({of_a_kind} && !{cel.has('object', LABELS, label_names.KUEUE_MANAGED)})"
+
+
 def policies(local_queue_version: str, accelerators: Accelerators) -> list[Policy]:
-    of_a_job = cel.owned_by(*suspendable_pod_owners())
+    of_a_job = cel.either([cel.owned_by("Job"), _has_marks_of_a_declared_kind()])
+    helpers = list(dict.fromkeys(label for each in declared().values() for label in each.declaration.helper_pods))
+    no_helper = [label_is(key, "NotIn", value) for key, value in helpers]
     inherited = f"({cel.has('object', LABELS, label_names.KUEUE_POD_SET)} && {of_a_job})"
     not_a_jobs = label_is(keys.MANAGED, "NotIn", keys.BY_PARENT)
     says_managed = f"{cel.optional('object', LABELS, keys.MANAGED)}.orValue('') == '{keys.BY_ITSELF}'"
     # Another member may name the queue for it.
     in_a_group = cel.has("object", LABELS, keys.GROUP)
-    queued = cel.either([cel.queued("object"), says_managed, in_a_group])
+    queued = cel.either([cel.queued("object"), says_managed, in_a_group, cel.in_a_gang_of_its_parent("object")])
     needs_accelerators = cel.asks_for_accelerators("object", accelerators)
     needs_a_queue = cel.either([needs_accelerators, cel.in_a_gang("object")])
     return [
         Policy(
             name="job-pods",
             rules=NEW_PODS,
-            selectors=[[label_is(keys.MANAGED, "In", keys.BY_PARENT)]],
+            selectors=[[label_is(keys.MANAGED, "In", keys.BY_PARENT), *no_helper]],
             mutation=_held_back(),
+        ),
+        # Such a pod is made from a marked template once its gang has gone. Without the marks it is like any other.
+        Policy(
+            name="helper-pods",
+            rules=NEW_PODS,
+            selectors=[[label_is(key, "In", value)] for key, value in helpers],
+            mutation=cel.for_each_key(f"object.metadata.labels.filter(key, key in {_MARKS})", "object", LABELS),
         ),
         # The template of a Job that Kueue started can no longer be given Moorage's label.
         Policy(
             name="inherited-job-pods",
             rules=NEW_PODS,
-            selectors=[[label_is(label_names.KUEUE_POD_SET, "Exists"), label_is(keys.MANAGED, "DoesNotExist")]],
+            selectors=[
+                [label_is(label_names.KUEUE_POD_SET, "Exists"), label_is(keys.MANAGED, "DoesNotExist"), *no_helper]
+            ],
             condition=of_a_job,
             mutation=cel.joined(cel.put("object", LABELS, keys.MANAGED, f"'{keys.BY_PARENT}'"), _held_back()),
         ),

@@ -17,8 +17,8 @@ MADE_BY = "app.kubernetes.io/managed-by"
 CREATE, UPDATE = "CREATE", "UPDATE"
 
 
-def rule(group: str, plurals: Sequence[str], *operations: str) -> Json:
-    return {"apiGroups": [group], "apiVersions": ["*"], "resources": list(plurals), "operations": list(operations)}
+def rule(group: str, plurals: Sequence[str], *operations: str, versions: Sequence[str] = ("*",)) -> Json:
+    return {"apiGroups": [group], "apiVersions": [*versions], "resources": [*plurals], "operations": [*operations]}
 
 
 def label_is(key: str, operator: str, *values: str) -> Json:

@@ -2,6 +2,7 @@
 
 from moorage.manifests import keys
 from moorage.model.accelerators import Accelerators
+from moorage_k8s.core.model.job_objects import LEADER_WORKER_SET
 from moorage_k8s.install.policies.policy import CREATE, UPDATE, Policy, rule
 from moorage_k8s.kinds import cel
 from moorage_k8s.kinds.cel import ANNOTATIONS, LABELS
@@ -58,7 +59,7 @@ def deployments(accelerators: Accelerators) -> Policy:
     )
     copied = f"{_handed_down('object')}.filter(key, {not_selected_by})"
     plurals: dict[str, list[str]] = {}
-    for each in evictable():
+    for each in (each for each in evictable() if each.resource.kind != LEADER_WORKER_SET):
         plurals.setdefault(each.resource.group, []).append(each.resource.plural)
     return Policy(
         name="deployments",

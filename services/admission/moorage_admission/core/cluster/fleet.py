@@ -1,7 +1,7 @@
 """Admission's view of the nodes, and what placement's replica has yet to hear of it."""
 
 from collections import Counter
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from itertools import islice
 
@@ -95,6 +95,10 @@ class Fleet:
 
     def free(self, node: Node) -> Resources:
         return {resource: max(0, self.left(node, resource)) for resource in (*node.allocatable, PODS)}
+
+    def label_values(self, key: str, names: Iterable[str]) -> set[str]:
+        """Those that these nodes have, as far as they exist."""
+        return {node.labels[key] for node in map(self.nodes.get, names) if node and key in node.labels}
 
     def takes_pods(self, name: str) -> bool:
         node = self.nodes.get(name)

@@ -52,7 +52,7 @@ def is_pinned(pod_set: PodSet, fleet: Fleet) -> bool:
 
 def cannot_be_packed(pod_set: PodSet, fleet: Fleet, with_preferences: bool = True) -> bool:
     """Whether it chooses its nodes or keeps away from other pods."""
-    if pod_set.one_per or pod_set.host_ports:
+    if pod_set.one_per or pod_set.host_ports or pod_set.topology.exclusive:
         return True
     if with_preferences and pod_set.preferences and any(_scatters(each, fleet) for each in pod_set.preferences):
         return True

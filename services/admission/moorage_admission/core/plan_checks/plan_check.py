@@ -2,7 +2,9 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain
 
+from moorage.model.exclusivity import exclusive_claims, is_exclusive
 from moorage.model.fleet import Node, PodSet, Ranks, Taint, labels_needed_for
 from moorage.model.matching import affinity_allows, ports_clash, unmatched_label, untolerated
 from moorage.model.placement import Allocation, GangRequest, Plan
@@ -28,7 +30,8 @@ def violation_in(plan: Plan, gang: GangRequest, fleet: Fleet) -> str | None:
     barred = fleet.closed.union(gang.held_nodes) if gang.held_nodes else fleet.closed
     if barred and any(name in barred for ranks in plan.ranks for name in ranks.nodes):
         return "it uses a node that is reserved or being drained"
-    return next(_violations(placed, placed, gang.levels, fleet), None)
+    shared = _shared_domains(gang.pod_sets, plan, "", fleet)
+    return next(chain(_violations(placed, placed, gang.levels, fleet), shared), None)
 
 
 def violation_in_repair(plan: Plan, held: Allocation, held_nodes: Iterable[str], fleet: Fleet) -> str | None:
@@ -45,7 +48,8 @@ def violation_in_repair(plan: Plan, held: Allocation, held_nodes: Iterable[str],
             return "it uses a node that is gone, reserved or being drained"
         added.append((pod_set, [fleet.nodes[name] for name in names]))
         whole.append((pod_set, [fleet.nodes.get(new if old == NOWHERE else old) for old, new in pairs]))
-    return next(_violations(added, whole, held.levels, fleet), None)
+    shared = _shared_domains(held.pod_sets, plan, held.id, fleet)
+    return next(chain(_violations(added, whole, held.levels, fleet), shared), None)
 
 
 def ports_taken_by_others(pod_set: PodSet, node: Node, fleet: Fleet) -> bool:
@@ -134,3 +138,16 @@ def _split_domains(placed: _Ranked, levels: tuple[str, ...]) -> Iterator[str]:
             values = {node.labels.get(key) for node in nodes if node}
             if len(values) > 1 or None in values:
                 yield f"pods that must share a {level} do not"
+
+
+def _shared_domains(pod_sets: Sequence[PodSet], plan: Plan, own_id: str, fleet: Fleet) -> Iterator[str]:
+    if not is_exclusive(pod_sets):
+        return
+    others = (each for each in fleet.allocations.values() if each.id != own_id and is_exclusive(each.pod_sets))
+    holders: dict[tuple[str, str], object] = {}
+    for gang in (*others, Allocation(own_id, tuple(pod_sets), plan.ranks)):
+        for claim in exclusive_claims(gang.pod_sets, gang.ranks):
+            holder = gang.id, claim.holder
+            for value in fleet.label_values(claim.level, claim.nodes):
+                if holders.setdefault((claim.level, value), holder) != holder and gang.id == own_id:
+                    yield f"other exclusive pods have {claim.level}={value}"

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from moorage.model.exclusivity import is_exclusive
 from moorage.model.value import replace
 from moorage.model.workload import Funding
 from moorage.store import quota
@@ -28,6 +29,15 @@ def _closing_too_soon(state: State, leaf: QueueNode, protection_ms: int, entry: 
     return state.drains.due_by(state.now_ms + max(claim_ms + protection_ms, leaf.run_terms.notice_ms))
 
 
+def _rest_of_its_domains(state: State, reserved: ActiveReservation) -> tuple[str, ...]:
+    """Exclusive work on any node of those would keep an exclusive gang from its reserved nodes."""
+    fleet, names = state.fleet, list[str]()
+    for level in {level for each in reserved.option.gang.pod_sets for level in each.topology.exclusive}:
+        values = fleet.label_values(level, reserved.terms.nodes)
+        names += (name for name, node in fleet.nodes.items() if node.labels.get(level) in values)
+    return tuple(sorted(names))
+
+
 def excluded_nodes(
     state: State,
     leaf: QueueNode,
@@ -40,6 +50,8 @@ def excluded_nodes(
     for reserved in state.reservations.holding_nodes.values():
         if reserved.binds(leaf, protection_ms, funding, entry, state.now_ms, demand):
             nodes += reserved.terms.nodes
+            if entry and is_exclusive(entry.options[0].gang.pod_sets):
+                nodes += _rest_of_its_domains(state, reserved)
     return nodes
 
 

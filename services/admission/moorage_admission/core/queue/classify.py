@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from moorage.model.accelerators import MILLI_PER_GPU
 from moorage.model.value import fingerprint
-from moorage.model.workload import Stop, StopCause, Wait, WaitCause, Workload, WorkloadSpec
+from moorage.model.workload import KUBERNETES, Stop, StopCause, Wait, WaitCause, Workload, WorkloadSpec
 from moorage.store.catalog import Catalog
 from moorage.store.queue_tree import QueueNode, misconfigured
 from moorage.store.routes import ResolvedRoute, resolve_route
@@ -14,6 +14,7 @@ from moorage_admission.core.accounting.unusable import UnusableGpus
 from moorage_admission.core.queue import avoidance
 from moorage_admission.core.queue.backlog import Backlog, EquivalenceClass, QueueEntry
 from moorage_admission.core.queue.flavors import FlavorOption, flavor_options
+from moorage_admission.core.wait_reasons.admission_checks import unanswered_outside_a_cluster
 from moorage_admission.core.wait_reasons.outside_backlog import (
     above_max_grace,
     above_min_runtime_cap,
@@ -87,7 +88,13 @@ class Classifier:
                 self._options.clear()
             self._options[quota_queue, shape] = flavor_options(spec.pod_sets, quota_queue, self._catalog)
         options = self._options[quota_queue, shape]
-        return options if isinstance(options, Wait) else (queue, quota_queue, options)
+        if isinstance(options, Wait):
+            return options
+        if spec.source != KUBERNETES and (checked := next((each for each in options if each.checks), None)):
+            options = tuple(each for each in options if not each.checks)
+            if not options:
+                return unanswered_outside_a_cluster(quota_queue.config, checked.checks[0])
+        return queue, quota_queue, options
 
     def _candidacies(self, spec: WorkloadSpec, queues: tuple[str, ...], shape: bytes) -> list[_Candidacy | Wait]:
         key = (
@@ -97,7 +104,7 @@ class Classifier:
             spec.min_runtime_ms,
             spec.grace_ms,
             bool(spec.queue or spec.route),
-            bool(spec.source),
+            spec.source,
         )
         if key not in self._known_candidacies:
             if len(self._known_candidacies) > _KEPT_SHAPES:
@@ -135,7 +142,8 @@ class Classifier:
         often_evicted = has_rivals and status.preemptions >= _MANY_EVICTIONS
         lost_loan = can_borrow and (lost_claim or (status.preemptions > 0 and len(usable) > 1))
         past = evicted_before, not (lost_loan or (can_borrow and often_evicted)), often_evicted
-        key = queues, priority, past, shape, terms, backing_off, on_trial, preempts, excluded, limits
+        checked = any(each.checks for _, _, options in usable for each in options)
+        key = queues, priority, past, shape, terms, backing_off, on_trial, preempts, excluded, limits, checked
         if not apart and key in self._backlog.classes:
             return self._backlog.classes[key]
         equivalents = EquivalenceClass(key, *past, limit_ms, on_trial, preempts, excluded)

@@ -8,7 +8,7 @@ from moorage.model.errors import MoorageError
 from moorage.model.fleet import PodSet, Toleration
 from moorage.model.matching import untolerated
 from moorage.model.placement import GangRequest
-from moorage.model.topologies import levels_with
+from moorage.model.topologies import levels_for_exclusive, levels_with
 from moorage.model.validation import check_levels_known
 from moorage.model.value import Resources, Value, fingerprint, replace
 from moorage.model.workload import Assignment, ProvisioningOrder, Wait
@@ -23,7 +23,11 @@ from moorage_admission.core.cluster.allocations import (
     under_quota,
 )
 from moorage_admission.core.queue.reach import NodeReach, reaches_of
-from moorage_admission.core.wait_reasons.admission_checks import check_blocking_flavor, check_blocking_queue
+from moorage_admission.core.wait_reasons.admission_checks import (
+    check_blocking_flavor,
+    check_blocking_queue,
+    outside_checks,
+)
 
 # Pod sets that mix flavors multiply. Those that agree on one come first, so they are never cut off by the mixes.
 MAX_OPTIONS = 256
@@ -54,6 +58,8 @@ class FlavorOption(Value, frozen=True):
     exclusion: bytes = b""
     # What to order, if its nodes are made on demand. Complete but for its name and times.
     order: ProvisioningOrder | None = None
+    # The admission checks that other controllers must pass before its pods start.
+    checks: tuple[str, ...] = ()
 
     @property
     def fleet_milli_gpus(self) -> int:
@@ -208,6 +214,7 @@ def _options(
     named = {level for pod_set in pod_sets for level in pod_set.topology.named_levels()}
     topologies = [catalog.levels_of(flavor, named) for _, flavor in taken if flavor.topology]
     levels = next((each for each in topologies if named.issubset(each)), levels_with(named, catalog.fleet_levels))
+    levels = levels_for_exclusive(pod_sets, levels)
     try:
         check_levels_known(pod_sets, levels)
     except MoorageError as error:
@@ -231,6 +238,7 @@ def _options(
         fingerprint((sorted(selectors), catalog.accelerators.among(resources))),
         reaches_of(gang.pod_sets, catalog.accelerators),
         main_accelerator(total, catalog.accelerators),
+        checks=outside_checks(queue, [flavor.name for _, flavor in taken], catalog),
     )
     if not order:
         return [on_present_nodes]

@@ -23,7 +23,7 @@ _EVICTIONS = (StopCause.PREEMPTED, StopCause.MAINTENANCE, StopCause.MOVED, StopC
 _SPENDING = (*_EVICTIONS, StopCause.NODE_LOST)
 _FAILURES = (StopCause.BROKEN, StopCause.NOT_READY)
 # No quota guarantees such a run, so a disruption budget can only delay its stop.
-_GANG_IS_NOT_WHOLE = (StopCause.NOT_READY, StopCause.BROKEN, StopCause.NODE_LOST)
+_GANG_IS_NOT_WHOLE = (StopCause.NOT_READY, StopCause.BROKEN, StopCause.NODE_LOST, StopCause.CHECK_FAILED)
 _REVOKED_GRACE_MS = 5_000
 
 
@@ -42,6 +42,7 @@ def _without_attempt(workload: Workload) -> Workload:
         spared_until_ms=0,
         idle_since_ms=0,
         idle_evict_at_ms=0,
+        checks=(),
     )
 
 
@@ -93,6 +94,7 @@ def assigned(
         protected_until_ms=max(at_least_ms, _protected_until(state, funding, entry.protection_ms)),
         reservation=None,
         reserve_again_at_ms=0,
+        checks=option.checks,
     )
 
 

@@ -9,6 +9,7 @@ from moorage_admission.core.state.state import State
 from moorage_admission.core.workloads import (
     adoption,
     cancelled_evictions,
+    check_answers,
     idleness,
     lifecycle,
     pod_failures,
@@ -19,6 +20,7 @@ from moorage_admission.core.workloads import (
 )
 
 _ABOUT_ORDERS = (ObservationKind.PROVISIONED, ObservationKind.NOT_PROVISIONED, ObservationKind.PROVISIONING)
+_ABOUT_CHECKS = (ObservationKind.CHECK_RETRY, ObservationKind.CHECK_REJECTED)
 _ABOUT_PODS = (
     ObservationKind.POD_REJECTED,
     ObservationKind.POD_FAILED,
@@ -55,6 +57,8 @@ def observe(state: State, seen: Observation) -> None:
             lifecycle.finish(state, workload, OBSERVED_ENDS[seen.kind], at_ms, seen.estimated, message)
         elif seen.kind in _ABOUT_ORDERS:
             _observe_order(state, workload, seen, message)
+        elif seen.kind in _ABOUT_CHECKS:
+            check_answers.refuse(state, workload, seen, message)
         elif seen.kind is ObservationKind.EVICTED and state.shadow and status.state.holds_nodes:
             lifecycle.follow_stop(state, workload, Stop(StopCause.PREEMPTED, message, by=seen.by), at_once=True)
         elif status.state.holds_nodes and status.state is not WorkloadState.CLAIMED:

@@ -98,7 +98,7 @@ def _usable_room(model: CpModel, view: View, pod_set: PodSetInfo, classes: list[
             by_domain.setdefault(domain, []).append(term)
         room = {domain: LinearExpr.sum([term for _, term in members]) for domain, members in by_domain.items()}
         for domain in room if unit > 1 else ():
-            slices = model.new_int_var(0, pod_set.count // unit, "")
+            slices = model.new_int_var(0, 1 if depth in pod_set.one_slice_at else pod_set.count // unit, "")
             model.add(slices * unit <= room[domain])
             room[domain] = slices * unit
         terms = [(by_domain[domain][0][0], pods) for domain, pods in room.items()]

@@ -45,6 +45,8 @@ def _root(view: View, pod_set: PodSetInfo, at: Ints, rooms: Ints) -> _Subtree | 
         unit = pod_set.count if depth == pod_set.required else pod_set.units[depth]
         if pod_set.one_per and (alone := view.limited_to_one(pod_set, depth, domains)) is not None:
             totals = np.where(alone, np.minimum(totals, 1), totals).tolist()
+        if depth in pod_set.one_slice_at:
+            totals = np.minimum(totals, unit).tolist()
         # A domain's own cost: one in the digit that counts this depth's domains, and its free GPUs in another.
         one, shift = 1 << BITS * (2 * tree.leaf - depth), BITS * (depth - 1)
         columns = (tree.parent[depth][domains].tolist(), totals, free[depth][domains].tolist(), domains.tolist())

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 import numpy as np
 
 from moorage.model.accelerators import DEFAULT_ACCELERATORS, Accelerators
+from moorage.model.exclusivity import is_exclusive
 from moorage.model.fleet import Node
 from moorage.model.placement import Allocation
 from moorage_placement.core.index.allocations import MAX_AMOUNT, PORT, AllocationInfo, port_capacity, ports_held
@@ -58,6 +59,8 @@ class Fleet:
         self.allocations: dict[str, AllocationInfo] = {}
         self.groups: dict[str, dict[str, AllocationInfo]] = {}
         self.spread_groups: dict[str, dict[str, AllocationInfo]] = {}
+        # Those that have domains to themselves.
+        self.exclusive: dict[str, AllocationInfo] = {}
         # The ids of the nodes that have a PreferNoSchedule taint.
         self.softly_tainted: set[int] = set()
         self.ready = np.zeros(0, bool)
@@ -161,6 +164,8 @@ class Fleet:
             self.groups.setdefault(group, {})[spec.id] = allocation
         for group in allocation.spread_groups:
             self.spread_groups.setdefault(group, {})[spec.id] = allocation
+        if is_exclusive(spec.pod_sets):
+            self.exclusive[spec.id] = allocation
         self._account(allocation, -1)
 
     def remove(self, allocation_id: str) -> None:
@@ -173,6 +178,7 @@ class Fleet:
                 del self.spread_groups[group][allocation_id]
                 if not self.spread_groups[group]:
                     del self.spread_groups[group]
+            self.exclusive.pop(allocation_id, None)
             self._account(allocation, +1)
 
     def _account(self, allocation: AllocationInfo, sign: int) -> None:

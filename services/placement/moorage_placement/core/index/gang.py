@@ -40,6 +40,8 @@ class PodSetInfo:
     # The accelerators that one pod asks for, and how many units of them in all.
     accelerators: tuple[str, ...] = ()
     devices: int = 0
+    # The depths at which a domain takes only one of its slices.
+    one_slice_at: tuple[int, ...] = ()
 
     @property
     def sliced(self) -> bool:
@@ -89,6 +91,7 @@ class Gang:
             rules=rules,
             units=flat,
             one_per=(),
+            one_slice_at=(),
             mask=None,
         )
 
@@ -113,6 +116,7 @@ def _pod_set_info(
         units[tree.depth_of[piece.level]] = piece.size
     narrowest = topology.slices[-1].level if topology.slices else topology.required
     labels = labels_needed_for(narrowest, tree.levels) if narrowest else ()
+    apart = [each for each in topology.slices if each.level in topology.exclusive]
     return PodSetInfo(
         spec,
         spec.count,
@@ -121,10 +125,11 @@ def _pod_set_info(
         tuple(units),
         tree.depth_of[topology.required] if topology.required else 0,
         topology.group or index,
-        spec.one_per,
+        (*spec.one_per, *(each.level for each in apart if each.size == 1)),
         index,
         accelerators=accelerators.among(spec.footprint()),
         devices=accelerators.devices(spec.requests),
+        one_slice_at=tuple([tree.depth_of[each.level] for each in apart if each.size > 1]),
     )
 
 

@@ -131,6 +131,8 @@ class View:
         """Cuts the room of some domains to what one_per and whole slices allow."""
         if pod_set.one_per and (alone := self.limited_to_one(pod_set, depth, domains)) is not None:
             room = np.where(alone, np.minimum(room, 1), room)
+        if depth in pod_set.one_slice_at:
+            room = np.minimum(room, pod_set.units[depth])
         return room - room % pod_set.units[depth] if pod_set.units[depth] > 1 else room
 
     def _trimmer(self, pod_set: PodSetInfo) -> Trim | None:
@@ -157,7 +159,8 @@ class View:
             on_nodes = self.room_on_nodes(pod_set, np.arange(len(self.tree)), left)
             return DomainCapacity(self.tree, on_nodes, self._trimmer(pod_set)).room
 
-        key = fingerprint((pod_set.needs, self.allows_all(pod_set) or pod_set.rules, pod_set.units, pod_set.one_per))
+        limits = pod_set.units, pod_set.one_per, pod_set.one_slice_at
+        key = fingerprint((pod_set.needs, self.allows_all(pod_set) or pod_set.rules, limits))
 
         def follow() -> _LiveCapacity:
             return _LiveCapacity(self.fleet, self.tree, partial(self.room_on_nodes, pod_set), self._trimmer(pod_set))

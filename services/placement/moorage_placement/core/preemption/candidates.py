@@ -27,6 +27,9 @@ def allowed(fleet: Fleet, request: GangRequest) -> dict[str, int]:
             tiers[rule.group] = rule.tier
     if request.repair:
         tiers.pop(request.repair.allocation, None)
+    # Nothing would keep a moved gang out of the domains of others.
+    for name in fleet.exclusive if request.defragment else ():
+        tiers.pop(name, None)
     return tiers
 
 

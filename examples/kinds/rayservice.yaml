@@ -1,0 +1,36 @@
+# It needs KubeRay 1.7 or later, which can suspend a service.
+apiVersion: ray.io/v1
+kind: RayService
+metadata:
+  name: ray-service
+  labels:
+    kueue.x-k8s.io/queue-name: team
+spec:
+  serveConfigV2: |
+    applications:
+      - {name: chat, import_path: "chat:app"}
+  rayClusterConfig:
+    headGroupSpec:
+      template:
+        spec:
+          containers:
+            - name: ray-head
+              image: rayproject/ray:2.52.0
+              resources:
+                requests: {cpu: "1", memory: 2Gi}
+    workerGroupSpecs:
+      - groupName: gpus
+        replicas: 2
+        minReplicas: 2
+        maxReplicas: 2
+        numOfHosts: 2
+        template:
+          metadata:
+            annotations:
+              kueue.x-k8s.io/podset-preferred-topology: cloud.google.com/gce-topology-block
+          spec:
+            containers:
+              - name: ray-worker
+                image: rayproject/ray:2.52.0
+                resources:
+                  limits: {nvidia.com/gpu: 8}

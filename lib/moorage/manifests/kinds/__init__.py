@@ -1,0 +1,1 @@
+"""Custom resources that are queued by suspending them: how each is declared, and which pod sets it has."""

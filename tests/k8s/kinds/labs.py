@@ -1,0 +1,45 @@
+"""A cluster that has every kind, and the example of each."""
+
+import asyncio
+from contextlib import asynccontextmanager
+from pathlib import Path
+
+import yaml
+
+from moorage.manifests.files import integrations_in
+from moorage_k8s.install.install import declare
+from tests.k8s import operators
+from tests.k8s.stand_ins import running
+from tests.support.scene import prepare, scene_on
+
+EXAMPLES = Path(__file__).parents[3] / "examples" / "kinds"
+OWN_KIND = EXAMPLES / "own" / "integration.yaml"
+
+
+def documents(name):
+    return list(yaml.safe_load_all(next(EXAMPLES.rglob(f"{name.lower()}.yaml")).read_text()))
+
+
+def example(kind):
+    return documents(kind)[-1]
+
+
+def with_every_kind(cluster):
+    operators.define(cluster, *operators.CONTROLLERS, "ClusterTrainingRuntime")
+    asyncio.run(declare(cluster.kubeconfig, False, print, integrations_in(OWN_KIND)))
+    prepare(cluster)
+    operators.once_accepted(cluster, documents("TrainJob")[0], example("RenderJob"))
+    cluster.kubectl("delete", "renderjobs", "--all")
+    return cluster
+
+
+def controllers(cluster, kind):
+    return running(cluster, *operators.CONTROLLERS[kind])
+
+
+@asynccontextmanager
+async def scene_with(cluster, database_url, kind):
+    children = {"RayJob": "rayclusters,", "RayService": "rayclusters,", "TrainJob": "jobsets,"}.get(kind, "")
+    leftovers = f"{operators.RESOURCES[kind][1]},{children}workloads,"
+    async with scene_on(cluster, database_url, leftovers) as scene, controllers(cluster, kind):
+        yield scene
