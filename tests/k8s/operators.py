@@ -48,16 +48,16 @@ def define(cluster, *kinds):
     apply(cluster, *(jobset_controller.DEFINITION if each == "JobSet" else definition(each) for each in kinds))
 
 
-def once_accepted(cluster, *items):
+def once_accepted(cluster, *items, flags=()):
     """A mutating policy refuses a new kind until the API server has read its schema, some seconds later."""
 
     def accepted():
         with suppress(MoorageError):
-            return apply(cluster, *items)
+            return apply(cluster, *items, flags=flags)
 
     with suppress(AssertionError, TimeoutError):
         return eventually(accepted)
-    return apply(cluster, *items)
+    return apply(cluster, *items, flags=flags)
 
 
 def path(kind, name=""):

@@ -72,7 +72,6 @@ def test_priority_classes_and_namespaces():
 @pytest.mark.parametrize(
     ("manifest", "field"),
     [
-        (kueue("AdmissionCheck", {"controllerName": "example.com/disk"}), "spec.controllerName"),
         (cluster_queue(concurrentAdmissionPolicy={"migration": {}}), "spec.concurrentAdmissionPolicy"),
     ],
 )

@@ -1,8 +1,10 @@
-"""An admission check that nothing here can answer holds the work that it covers."""
+"""Outside admission checks answer through a cluster. One that nothing can answer holds the work that it covers."""
 
 import pytest
 
 from moorage.model.config import AdmissionCheck, CheckRule, Provisioner
+from moorage.model.value import replace
+from moorage.model.workload import KUBERNETES, StopCause
 from tests.support.builders import flavor, group, job, node, nodes, team
 from tests.support.lab import Lab
 
@@ -52,3 +54,37 @@ def test_a_new_check_stops_nothing_that_runs():
     lab.run(job("w"))
     lab.apply(OUTSIDE, *team("a", checks=(CheckRule("approval"),)))
     assert lab.state_of("w") == "RUNNING"
+
+
+def checked():
+    lab = Lab(nodes(1), replace(OUTSIDE, active=True), *team("a", checks=(CheckRule("approval"),)))
+    lab.submit(job("w", source=KUBERNETES))
+    return lab
+
+
+def test_work_from_a_cluster_is_admitted_with_its_checks_named_and_other_work_waits():
+    lab = checked()
+    lab.submit(job("other", "1x0"))
+    lab.restart()
+    assert (lab.state_of("w"), lab.status("w").checks, lab.why("other")) == ("ADMITTED", ("approval",), "MISCONFIGURED")
+
+
+def test_a_retry_frees_the_nodes_for_as_long_as_the_check_asks_however_often():
+    lab = checked()
+    for attempt in range(1, 10):
+        assert (lab.state_of("w"), lab.status("w").attempt) == ("ADMITTED", attempt)
+        lab.see("CHECK_RETRY", "w", period_ms=60_000)
+        lab.see("STOPPED", "w")
+        lab.wait(59)
+        assert (lab.status("w").stop.cause, lab.free_gpus()) == (StopCause.CHECK_FAILED, 8)
+        lab.wait(1)
+
+
+def test_a_rejection_holds_the_work_with_its_message_until_it_is_released():
+    lab = checked()
+    lab.see("CHECK_REJECTED", "w", message="No budget code.")
+    lab.see("STOPPED", "w")
+    lab.wait(86_400)
+    assert (lab.why("w"), "No budget code." in lab.status("w").wait.message) == ("HELD", True)
+    lab.release("w")
+    assert lab.admitted() == ["w"]

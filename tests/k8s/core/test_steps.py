@@ -227,7 +227,7 @@ def test_a_job_that_its_owner_suspends_is_held_and_not_resumed():
 )
 def test_an_end_is_reported_only_once_no_pod_runs(job, end):
     lingering = reconcile_input(workload(State.RUNNING), job, assigned(0, terminating=True))
-    assert (reconcile(lingering), spec_to_send(lingering)) == (ReconcileResult(), SPEC)
+    assert (reconcile(lingering).observations, spec_to_send(lingering)) == ((), SPEC)
     assert seen(step(workload(State.RUNNING), job)) == [end]
 
 

@@ -11,7 +11,7 @@ from tests.k8s import operators
 from tests.k8s.kinds import labs
 from tests.k8s.operators import KUBEFLOW, LWS
 from tests.support.k8s_objects import GPU, job
-from tests.support.scene import INDEX, RANK, node, urgent
+from tests.support.scene import INDEX, RANK, urgent
 from tests.support.system import eventually
 
 pytestmark = pytest.mark.slow
@@ -70,7 +70,7 @@ async def test_it_waits_whole_starts_in_order_returns_is_repaired_finishes_and_i
     item = labs.example(kind)
     name = item["metadata"]["name"] + ("-0" if kind == "LeaderWorkerSet" else "")
     async with labs.scene_with(cluster, database_url, kind) as scene:
-        await scene.add_nodes("n1", "n2", "n3", node("cpus", allocatable={GPU: "0"}, taints=[]))
+        await scene.add_nodes("n1", "n2", "n3", labs.CPU_NODE)
         await asyncio.to_thread(operators.once_accepted, cluster, item)
         await scene.waits(name, WaitCause.NEVER_FITS)
         assert await scene.bound() == []

@@ -1,133 +1,52 @@
-"""A kind that only this file defines gets all that the adapter derives from an integration."""
+"""Kinds that arrive while Moorage runs, and the rights that each kind needs."""
 
-import json
-from contextlib import suppress
+import asyncio
 
-import msgspec
 import pytest
 import yaml
 
-from moorage.model.errors import MoorageError
-from moorage_k8s.cache.pods import read_pod
-from moorage_k8s.client.api import Resource
-from moorage_k8s.install.install import install
-from moorage_k8s.install.policies import policies
-from moorage_k8s.kinds import INTEGRATIONS, pod_json
-from moorage_k8s.kinds.integration import SuspendableIntegration
-from moorage_k8s.kinds.reading import read_object
-from moorage_k8s.kueue import admissions, survey, workloads
-from tests.support.adapter_rights import ACCOUNT, DEPLOY
-from tests.support.k8s_objects import GPU, get
-from tests.support.waiting import eventually
+from moorage_k8s.kinds import INTEGRATIONS
+from tests.k8s import operators
+from tests.k8s.kinds import labs
+from tests.k8s.proxy import is_list, proxy_for
+from tests.support.adapter_rights import ACCOUNT, DEPLOY, adapter_kubeconfig
+from tests.support.claiming import control_plane_with
+from tests.support.commands import succeed
+from tests.support.k8s_objects import job
+from tests.support.scene import Scene, prepare
+
+BUILT_IN = sorted(INTEGRATIONS.keys() - {"RenderJob"})
 
 
-class RenderJobIntegration(SuspendableIntegration):
-    resource = Resource("example.com", ("v1",), "renderjobs", "RenderJob", optional=True)
-    pod_owner = "RenderJob"
-    suspend_path = ("spec", "runPolicy", "paused")
-    template_path = ("spec", "worker")
-    size_path = ("spec", "workers")
-    endings = (("Rendered", True), ("Abandoned", False))
-
-
-@pytest.fixture
-def integration(monkeypatch):
-    monkeypatch.setitem(INTEGRATIONS, "RenderJob", RenderJobIntegration())
-    return INTEGRATIONS["RenderJob"]
-
-
-def render_job(**spec):
-    container = {"name": "main", "image": "render", "resources": {"limits": {GPU: "2"}}}
-    meta = {"name": "film", "namespace": "default", "labels": {"kueue.x-k8s.io/queue-name": "main"}}
-    spec = {"workers": 3, "worker": {"spec": {"containers": [container]}}} | spec
-    return {"apiVersion": "example.com/v1", "kind": "RenderJob", "metadata": meta, "spec": spec}
-
-
-def stored(item, *conditions):
-    status = {"conditions": [{"type": each, "status": "True"} for each in conditions]}
-    return item | {"metadata": item["metadata"] | {"uid": "u"}, "status": status}
-
-
-def test_it_is_read_by_its_own_paths_and_conditions(integration):
-    item = stored(render_job(runPolicy={"paused": True}), "Suspended")
-    waiting = read_object(integration, item, None)
-    assert integration.is_queued(item)
-    assert (waiting.spec.kind, [(each.count, each.requests[GPU]) for each in waiting.spec.pod_sets]) == (
-        "RenderJob",
-        [(3, 2)],
-    )
-    assert (waiting.suspend_state.suspended, waiting.suspend_state.suspend_observed, waiting.outcome) == (
-        True,
-        True,
-        None,
-    )
-
-    ended = read_object(integration, stored(integration.with_suspend(item, False), "Abandoned"), waiting)
-    assert (ended.suspend_state.suspended, ended.outcome.succeeded, ended.digest) == (False, False, waiting.digest)
-
-
-def test_its_pods_are_found_under_it_and_stopped_by_suspending_it(integration):
-    owner = {"apiVersion": "example.com/v1", "kind": "RenderJob", "name": "film", "uid": "u", "controller": True}
-    pod = read_pod(pod_json.decode(msgspec.json.encode({"metadata": {"uid": "p", "ownerReferences": [owner]}})))
-    assert (pod.controller_key, pod.by_parent) == ("u", True)
-
-
-def test_the_takeover_knows_it(integration):
-    item = stored(render_job(runPolicy={"paused": True}))
-    assert "RenderJob" in workloads.understood_kinds()
-    assert survey.is_suspended(item)
-    assert [(each["name"], each["count"]) for each in admissions.pod_sets_of(item)] == [("main", 3)]
-
-
-def test_it_gets_its_own_policies_and_joins_the_shared_ones(integration):
-    made = [item for each in policies("kueue.x-k8s.io/v1beta2") for item in each.manifests("v1")]
-    naming_it = {each["metadata"]["name"] for each in made if '"renderjobs"' in json.dumps(each)}
-    names = ("renderjobs", "renderjob-updates", "default-queue-renderjobs", "held-label", "other-kinds")
-    assert naming_it == {f"{name}.moorage.dev" for name in names}
+@pytest.mark.parametrize("kind", BUILT_IN)
+def test_deploy_grants_the_rights_of_each_built_in_kind(kind):
+    documents = yaml.safe_load_all((DEPLOY / "rbac.yaml").read_text())
+    (role,) = (each for each in documents if (each["kind"], each["metadata"]["name"]) == ("ClusterRole", ACCOUNT))
+    rules = [each for each in role["rules"] if INTEGRATIONS[kind].resource.group in each["apiGroups"]]
+    granted = {(resource, verb) for rule in rules for resource in rule["resources"] for verb in rule["verbs"]}
+    assert {(resource, verb) for resource, verbs in INTEGRATIONS[kind].rights().items() for verb in verbs} <= granted
 
 
 @pytest.mark.slow
-async def test_a_real_api_server_keeps_it_suspended(integration, control_plane):
-    schema = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
-    spec = {
-        "group": "example.com",
-        "scope": "Namespaced",
-        "names": {"plural": "renderjobs", "kind": "RenderJob"},
-        "versions": [{"name": "v1", "served": True, "storage": True, "schema": schema}],
-    }
-    definition = {"apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition", "spec": spec}
-    control_plane.kubectl(
-        "create", "-f", "-", stdin=json.dumps(definition | {"metadata": {"name": "renderjobs.example.com"}})
-    )
-    control_plane.kubectl("wait", "--for=condition=Established", "crd/renderjobs.example.com")
-    await install(control_plane.kubeconfig)
+async def test_an_absent_kind_is_not_polled_and_later_ones_are_queued_with_no_restart(tmp_path, database_url):
+    """By the webhook, which must learn of them too. The other tests of these kinds use the policies."""
+    with control_plane_with("webhook", tmp_path / "cluster") as cluster:
+        await asyncio.to_thread(prepare, cluster)
+        async with (
+            proxy_for(adapter_kubeconfig(cluster), tmp_path) as proxy,
+            Scene(cluster, database_url, kubeconfig=proxy.kubeconfig) as scene,
+        ):
+            await scene.add_nodes(*(f"n{number}" for number in range(9)))
+            await scene.apply(job("first", pods=1))
+            await scene.runs("first")
+            await asyncio.sleep(6)
+            assert sum(is_list(each, "jaxjobs") and "labelSelector" not in each.query for each in proxy.requests) == 1
 
-    def create():
-        # The API server can apply a policy to a new kind only once it has published that kind's schema.
-        with suppress(MoorageError):
-            return control_plane.kubectl("create", "-f", "-", stdin=json.dumps(render_job()))
-
-    eventually(create)
-    created = get(control_plane, "renderjob", "film")["spec"]
-    assert created["runPolicy"] == {"paused": True}
-    assert "moorage.dev/managed" in created["worker"]["metadata"]["labels"]
-
-    control_plane.kubectl("patch", "renderjob", "film", "--type=merge", "-p", '{"spec": {"runPolicy": null}}')
-    assert get(control_plane, "renderjob", "film")["spec"]["runPolicy"] == {"paused": True}
-
-
-def missing_rights(integration):
-    documents = yaml.safe_load_all((DEPLOY / "rbac.yaml").read_text())
-    (role,) = (each for each in documents if (each["kind"], each["metadata"]["name"]) == ("ClusterRole", ACCOUNT))
-    rules = [each for each in role["rules"] if integration.resource.group in each["apiGroups"]]
-    granted = {(resource, verb) for rule in rules for resource in rule["resources"] for verb in rule["verbs"]}
-    return {(resource, verb) for resource, verbs in integration.rights().items() for verb in verbs} - granted
-
-
-@pytest.mark.parametrize("kind", INTEGRATIONS)
-def test_deploy_grants_the_rights_of_each_kind(kind):
-    assert missing_rights(INTEGRATIONS[kind]) == set()
-
-
-def test_the_rights_that_a_new_kind_lacks_are_named(integration):
-    assert missing_rights(integration) == {("renderjobs", verb) for verb in ("list", "watch", "patch")}
+            await asyncio.to_thread(operators.define, cluster, "PyTorchJob", "RenderJob")
+            await asyncio.to_thread(succeed, "install", "--declare", labs.OWN_KIND, "--kubeconfig", cluster.kubeconfig)
+            for kind in ("PyTorchJob", "RenderJob"):
+                item = labs.example(kind)
+                await labs.once_claimed(scene, item)
+                async with labs.controllers(cluster, kind):
+                    assert (await scene.runs(item["metadata"]["name"])).attempt == 1
+            assert await scene.charged() == 72

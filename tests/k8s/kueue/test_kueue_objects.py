@@ -74,8 +74,8 @@ def test_a_run_is_charged_until_its_pods_are_gone_or_it_is_admitted_again():
 
 
 def test_a_kind_that_moorage_does_not_run_is_followed_and_named():
-    record = workload(kind="RayJob")
-    assert (gpus_of(record.spec), record.ignored) == (16, ("Moorage does not take over work of the kind RayJob.",))
+    record = workload(kind="Sweep")
+    assert (gpus_of(record.spec), record.ignored) == (16, ("Moorage does not take over work of the kind Sweep.",))
 
 
 def test_settings_are_written_as_they_are_read():

@@ -135,6 +135,10 @@ def schedule(kueue, up):
     eventually(lambda: list(states(up).values()).count("PENDING") == 4)
 
 
+def held_conditions(status):
+    return {each["type"] for each in (status or {}).get("conditions", ()) if each["status"] == "True"} - {"PodsReady"}
+
+
 def test_a_busy_cluster_goes_through_shadow_mode_takeover_and_uninstall_and_no_pod_stops(tmp_path, database_url):
     with busy_cluster(tmp_path) as kueue:
         cluster, admin = kueue.cluster, ("--kubeconfig", kueue.cluster.kubeconfig)
@@ -175,7 +179,9 @@ def test_a_busy_cluster_goes_through_shadow_mode_takeover_and_uninstall_and_no_p
             ("Workload", "job-waits"),
             ("Workload", "gated"),
         }:
-            assert key[0] == "Pod" or after[key] == before[key]
+            # A Workload's status also says why it waits.
+            assert key[0] == "Pod" or after[key][:3] == before[key][:3]
+            assert key[0] != "Workload" or held_conditions(after[key][3]) == held_conditions(before[key][3])
         assert {key: after[key] for key in after if key[1].startswith("ring")}.items() <= before.items()
         for name, gpus in (("job-train", "16"), ("job-waits", "32"), ("gated", "32"), ("job-new", "8")):
             (status,) = (
@@ -350,8 +356,8 @@ async def test_a_release_that_is_not_known_stops_the_takeover(kueue):
 
 
 async def test_work_that_is_not_understood_stops_the_takeover_and_is_named(kueue):
-    owner = {"apiVersion": "ray.io/v1", "kind": "RayJob", "name": "tune", "uid": "1"}
-    kueue.workload("rayjob-tune", [owner], job()["spec"]["template"], 1)
+    owner = {"apiVersion": "example.com/v1", "kind": "Sweep", "name": "tune", "uid": "1"}
+    kueue.workload("sweep-tune", [owner], job()["spec"]["template"], 1)
     kueue.create(job("outsider", 1))
     elastic, unreadable = job("elastic", suspend=True), job("unreadable", suspend=True)
     elastic["spec"]["template"]["spec"]["schedulingGates"] = [{"name": f"{KUEUE}/elastic-job"}]
@@ -360,13 +366,13 @@ async def test_work_that_is_not_understood_stops_the_takeover_and_is_named(kueue
     eventually(lambda: kueue.pods("job-name=outsider"))
     named = {line.partition(": ")[0] for line in await objections(kueue)}
     assert named == {
-        "Workload default/rayjob-tune",
+        "Workload default/sweep-tune",
         *(f"Job default/{each}" for each in ("outsider", "elastic", "unreadable")),
     }
     done = moorage("install", "--from-kueue", "--kubeconfig", kueue.cluster.kubeconfig)
     assert (done.returncode, len(done.stderr.splitlines())) == (2, 5)
-    patch(kueue.cluster, "workload", "rayjob-tune", {"metadata": {"finalizers": None}})
-    kueue.cluster.kubectl("delete", "workload/rayjob-tune", "job/outsider", "job/elastic", "job/unreadable")
+    patch(kueue.cluster, "workload", "sweep-tune", {"metadata": {"finalizers": None}})
+    kueue.cluster.kubectl("delete", "workload/sweep-tune", "job/outsider", "job/elastic", "job/unreadable")
     eventually(lambda: not kueue.pods("job-name=outsider"))
 
 

@@ -149,7 +149,8 @@ class Informer:
     async def _await_definition(self) -> None:
         """Returns when the resource may have been installed. Until then it makes no calls but one idle watch."""
         selector = f"metadata.name={self._resource.plural}.{self._resource.group}"
-        query = {"watch": "true", "fieldSelector": selector, "timeoutSeconds": str(_ABSENT_S)}
+        # With no version, a server whose cache cannot show that it is current would end the watch at once.
+        query = {"watch": "true", "resourceVersion": "0", "fieldSelector": selector, "timeoutSeconds": str(_ABSENT_S)}
         began = time.monotonic()
         # Listing the resource again says what is wrong, if anything is.
         with suppress(ApiError):

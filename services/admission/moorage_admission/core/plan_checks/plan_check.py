@@ -143,7 +143,8 @@ def _split_domains(placed: _Ranked, levels: tuple[str, ...]) -> Iterator[str]:
 def _shared_domains(pod_sets: Sequence[PodSet], plan: Plan, own_id: str, fleet: Fleet) -> Iterator[str]:
     if not is_exclusive(pod_sets):
         return
-    others = (each for each in fleet.allocations.values() if each.id != own_id and is_exclusive(each.pod_sets))
+    gone = {own_id, *(each.id for each in plan.victims)}
+    others = (each for each in fleet.allocations.values() if each.id not in gone and is_exclusive(each.pod_sets))
     holders: dict[tuple[str, str], object] = {}
     for gang in (*others, Allocation(own_id, tuple(pod_sets), plan.ranks)):
         for claim in exclusive_claims(gang.pod_sets, gang.ranks):

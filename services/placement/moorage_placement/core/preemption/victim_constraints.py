@@ -7,6 +7,9 @@ from typing import NamedTuple
 from moorage.model.placement import Cap, GangRequest, VictimSet
 from moorage_placement.core.preemption.candidates import Candidates
 
+# A charge of 1 on every allocation, for placement's own needs. No caller's charge can have this name.
+ONE_EACH = "\0"
+
 
 class NeedPool(NamedTuple):
     """Victims that count towards a need, up to a limit."""
@@ -125,6 +128,8 @@ class VictimConstraints:
 
     def _charges(self, groups: Iterable[str], charge: str) -> dict[int, int]:
         members = (index for group in groups for index in self._members.get(group, ()))
+        if charge == ONE_EACH:
+            return dict.fromkeys(members, 1)
         return {v: amount for v in members if (amount := self._victims.allocations[v].spec.charges.get(charge))}
 
     def _pool(self, among: VictimSet, charge: str, most: int) -> NeedPool:
