@@ -1,4 +1,4 @@
-# Four nodes, which start together.
+# Four nodes, which start together. Without enableDynamicWorker, its operator fails the job when a worker is lost.
 apiVersion: kubeflow.org/v1
 kind: TFJob
 metadata:
@@ -6,6 +6,7 @@ metadata:
   labels:
     kueue.x-k8s.io/queue-name: team
 spec:
+  enableDynamicWorker: true
   runPolicy:
     cleanPodPolicy: Running
   tfReplicaSpecs:

@@ -1,4 +1,4 @@
-# Four nodes, which start together.
+# Four nodes, which start together. With any restartPolicy but ExitCode, its operator fails the job when a pod is lost.
 apiVersion: kubeflow.org/v1
 kind: XGBoostJob
 metadata:
@@ -11,7 +11,7 @@ spec:
   xgbReplicaSpecs:
     Master:
       replicas: 1
-      restartPolicy: OnFailure
+      restartPolicy: ExitCode
       template:
         metadata:
           annotations:
@@ -25,7 +25,7 @@ spec:
                 limits: {nvidia.com/gpu: 8}
     Worker:
       replicas: 3
-      restartPolicy: OnFailure
+      restartPolicy: ExitCode
       template:
         metadata:
           annotations:

@@ -132,7 +132,7 @@ def _condition(kind, reason="", message="", at="2026-01-01T00:00:00Z"):
     return {"type": kind, "status": "True", "reason": reason or kind, "message": message, "lastTransitionTime": at}
 
 
-def _owner(item):
+def owner_reference(item):
     return {key: item[key] for key in ("apiVersion", "kind")} | {key: item["metadata"][key] for key in ("name", "uid")}
 
 
@@ -178,7 +178,7 @@ class Kueue:
 
     def submit(self, manifest, **spec):
         job = self.create(manifest | {"spec": manifest["spec"] | {"suspend": True}})
-        owners = [_owner(job) | {"controller": True}]
+        owners = [owner_reference(job) | {"controller": True}]
         name, template = job["metadata"]["name"], {"spec": job["spec"]["template"]["spec"]}
         return self.workload(f"job-{name}", owners, template, job["spec"]["parallelism"], **spec)
 
@@ -204,7 +204,9 @@ class Kueue:
             pod["metadata"]["finalizers"] = [MANAGED]
             pods.append(self.create(pod))
         template = {"spec": k8s_objects.pod(gpus=gpus)["spec"]}
-        self.workload(name, list(map(_owner, pods)), template, size, "f00d", {f"{KUEUE}/is-group-workload": "true"})
+        self.workload(
+            name, list(map(owner_reference, pods)), template, size, "f00d", {f"{KUEUE}/is-group-workload": "true"}
+        )
 
     def start_group(self, name, *nodes):
         self.set_status(name, admitted=True)

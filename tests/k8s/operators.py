@@ -137,11 +137,18 @@ class TrainingOperator(Operator):
         if phase(own.get(pods[0]["metadata"]["name"])) == "Succeeded":
             set_condition(status, "Succeeded", True, "JobSucceeded")
             status.setdefault("completionTime", now())
-        if has({"status": status}, "Succeeded"):
-            return self.after_its_end(item, own)
         suspended = item["spec"].get("runPolicy", {}).get("suspend", False)
+        failed = {
+            name for name, each in own.items() if phase(each) == "Failed" or "deletionTimestamp" in each["metadata"]
+        }
+        policies = {each.get("restartPolicy", "Never") for each in roles.values()}
+        goes_on = {"TFJob": item["spec"].get("enableDynamicWorker"), "XGBoostJob": policies == {"ExitCode"}}
+        if failed and not (suspended or goes_on.get(self.kind, "Never" not in policies) or "completionTime" in status):
+            set_condition(status, "Failed", True, "JobFailed")
+        if has({"status": status}, "Succeeded") or has({"status": status}, "Failed"):
+            return self.after_its_end(item, own)
         set_condition(status, "Suspended", suspended, "JobSuspended")
-        return [] if suspended else pods
+        return [] if suspended else [each for each in pods if each["metadata"]["name"] not in failed]
 
 
 class MpiOperator(TrainingOperator):
@@ -199,7 +206,15 @@ class RayClusterOperator(Operator):
                 pods[-1]["spec"]["initContainers"] = [init]
         running = all(phase(own.get(each["metadata"]["name"])) == "Running" for each in pods)
         status["state"] = "ready" if running else ""
-        return [] if spec.get("suspend") else pods
+        # A replica of several hosts that has lost one is deleted whole.
+        whole = {replica_of(each) for each in pods} - {replica_of(e) for e in pods if e["metadata"]["name"] not in own}
+        broken = {replica_of(each) for each in own.values()} - whole
+        return [] if spec.get("suspend") else [each for each in pods if replica_of(each) not in broken]
+
+
+def replica_of(pod):
+    name, labels = pod["metadata"]["name"], pod["metadata"]["labels"]
+    return name.rpartition("-")[0], labels.get("ray.io/worker-group-replica-index")
 
 
 def ray_cluster_of(item, name, spec):
@@ -257,6 +272,7 @@ class Trainer(Operator):
         job |= {"parallelism": count, "completions": count}
         job["template"]["spec"]["containers"][0]["resources"] = spec["trainer"]["resourcesPerNode"]
         for patch in spec.get("runtimePatches", ()):
+            assert "time" in patch, "the webhook would add one, and so respell the quantities of spec.trainer"
             for each in patch["trainingRuntimeSpec"]["template"]["spec"]["replicatedJobs"]:
                 for field, values in each["template"]["spec"]["template"]["metadata"].items():
                     job["template"]["metadata"].setdefault(field, {}).update(values)
@@ -346,6 +362,8 @@ class LeaderWorkerSetController(Operator):
         if leader and not waits and (item["spec"].get("startupPolicy") != "LeaderReady" or phase(leader) == "Running"):
             workers = ((f"{name}-{n}", labels | {f"{LWS}worker-index": n}) for n in range(1, spec["size"]))
             pods += (made("Pod", each, item, spec["workerTemplate"], marks) for each, marks in workers)
+        for pod in pods:
+            pod["metadata"].setdefault("annotations", {})[f"{LWS}size"] = str(spec["size"])
         for pod in pods if level else ():
             key = {"key": f"{LWS}group-key", "operator": "In", "values": [name]}
             others = [{"key": key["key"], "operator": "Exists"}, key | {"operator": "NotIn"}]

@@ -124,3 +124,12 @@ def test_a_count_that_is_no_size_is_refused(replicas):
     [item] = documents("jaxjob")
     item["spec"]["jaxReplicaSpecs"]["Worker"]["replicas"] = replicas
     assert "spec.jaxReplicaSpecs.Worker" in str(refusal(read, item))
+
+
+def test_an_appwrapper_is_held_or_refused_for_what_it_wraps():
+    [wrapper], [spark], [serving] = map(documents, ("appwrapper", "sparkapplication", "leaderworkerset"))
+    spark["spec"]["mode"] = "client"
+    wrapper["spec"]["components"].append({"template": spark})
+    assert read(wrapper).workloads[0].unsupported == ("spec.components[1].template.spec.mode",)
+    wrapper["spec"]["components"].append({"template": serving})
+    assert "components[2].podSets: is missing" in str(refusal(read, wrapper))

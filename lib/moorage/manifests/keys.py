@@ -86,6 +86,7 @@ EXCLUSIVE_BY_SELECTOR = "alpha.jobset.sigs.k8s.io/node-selector"
 
 LWS = "leaderworkerset.sigs.k8s.io/"
 LWS_NAME = f"{LWS}name"
+LWS_SIZE = "leaderworkerset.sigs.k8s.io/size"
 LWS_GROUP_INDEX = f"{LWS}group-index"
 LWS_WORKER_INDEX = f"{LWS}worker-index"
 LWS_EXCLUSIVE = f"{LWS}exclusive-topology"

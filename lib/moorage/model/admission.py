@@ -88,6 +88,7 @@ class ObservationKind(IntEnum):
     PROVISIONING = 21
     CHECK_RETRY = 22
     CHECK_REJECTED = 23
+    REPLACED = 24
 
 
 class Observation(Value, frozen=True):
@@ -139,6 +140,7 @@ class CancelResponse(Value, frozen=True):
 class HoldRequest(Value, frozen=True):
     request_id: str = ""
     workload: WorkloadRef = WorkloadRef()
+    as_submitter: bool = False
 
 
 class HoldResponse(Value, frozen=True):
@@ -148,6 +150,7 @@ class HoldResponse(Value, frozen=True):
 class ReleaseRequest(Value, frozen=True):
     request_id: str = ""
     workload: WorkloadRef = WorkloadRef()
+    as_submitter: bool = False
 
 
 class ReleaseResponse(Value, frozen=True):

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
+from moorage.model.accelerators import Accelerators
 from moorage.model.fleet import PodSet, Ranks
 
 
@@ -18,6 +19,11 @@ class ExclusiveClaim(NamedTuple):
 
 def is_exclusive(pod_sets: Iterable[PodSet]) -> bool:
     return any(each.topology.exclusive for each in pod_sets)
+
+
+def keeps_out(holder: Sequence[PodSet], gang: Sequence[PodSet], accelerators: Accelerators) -> bool:
+    """Work with no accelerator pays nothing, so it may keep no domain from work that has some."""
+    return is_exclusive(holder) and bool(accelerators.of_gang(tuple(holder)) or not accelerators.of_gang(tuple(gang)))
 
 
 def exclusive_claims(pod_sets: Sequence[PodSet], ranks: Sequence[Ranks]) -> Iterator[ExclusiveClaim]:

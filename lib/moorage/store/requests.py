@@ -79,12 +79,16 @@ class Requests(ABC):
                 self.cancel(workload, history.done("cancelled", by))
             return api.CancelResponse(spec.uid)
         require(not finished, "workload", f"{title(workload)} has finished.")
+        by = "" if request.as_submitter else by
         if isinstance(request, api.HoldRequest):
             self.hold(workload, by)
             return api.HoldResponse(spec.uid)
         if spec.held and spec.source:
             message = f'it is held in "{spec.source}". Lift the hold there.'
             raise MoorageError(Reason.OWNED_BY_SOURCE, message, subject=spec.name)
+        if request.as_submitter and (holder := workload.status.held_by):
+            message = f"{holder} has put it on hold. Its queue's managers may release it."
+            raise MoorageError(Reason.FORBIDDEN, message, subject=spec.name)
         self.release(workload, by)
         return api.ReleaseResponse(spec.uid)
 

@@ -84,6 +84,8 @@ class _ObservationKindEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Obser
     """An admission check sends it back in line, after a pause of `period_ms` or else `backoffBase`."""
     OBSERVATION_KIND_CHECK_REJECTED: _ObservationKind.ValueType  # 23
     """An admission check rejects it, so it is held."""
+    OBSERVATION_KIND_REPLACED: _ObservationKind.ValueType  # 24
+    """Its owner's edit replaces its pods. It starts again, and that counts as no failure."""
 
 class ObservationKind(_ObservationKind, metaclass=_ObservationKindEnumTypeWrapper):
     """What can be observed. Report an end only when the pods have really exited: their nodes are given away at once."""
@@ -143,6 +145,8 @@ OBSERVATION_KIND_CHECK_RETRY: ObservationKind.ValueType  # 22
 """An admission check sends it back in line, after a pause of `period_ms` or else `backoffBase`."""
 OBSERVATION_KIND_CHECK_REJECTED: ObservationKind.ValueType  # 23
 """An admission check rejects it, so it is held."""
+OBSERVATION_KIND_REPLACED: ObservationKind.ValueType  # 24
+"""Its owner's edit replaces its pods. It starts again, and that counts as no failure."""
 Global___ObservationKind: _TypeAlias = ObservationKind  # noqa: Y015
 
 @_typing.final
@@ -706,7 +710,10 @@ class HoldRequest(_message.Message):
 
     REQUEST_ID_FIELD_NUMBER: _builtins.int
     WORKLOAD_FIELD_NUMBER: _builtins.int
+    AS_SUBMITTER_FIELD_NUMBER: _builtins.int
     request_id: _builtins.str
+    as_submitter: _builtins.bool
+    """Acts with the rights of the workload's submitter at most, for a service that passes on a user's wish."""
     @_builtins.property
     def workload(self) -> Global___WorkloadRef: ...
     def __init__(
@@ -714,10 +721,11 @@ class HoldRequest(_message.Message):
         *,
         request_id: _builtins.str = ...,
         workload: Global___WorkloadRef | None = ...,
+        as_submitter: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["workload", b"workload"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["request_id", b"request_id", "workload", b"workload"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["as_submitter", b"as_submitter", "request_id", b"request_id", "workload", b"workload"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -752,7 +760,10 @@ class ReleaseRequest(_message.Message):
 
     REQUEST_ID_FIELD_NUMBER: _builtins.int
     WORKLOAD_FIELD_NUMBER: _builtins.int
+    AS_SUBMITTER_FIELD_NUMBER: _builtins.int
     request_id: _builtins.str
+    as_submitter: _builtins.bool
+    """Acts with the rights of the workload's submitter at most, for a service that passes on a user's wish."""
     @_builtins.property
     def workload(self) -> Global___WorkloadRef: ...
     def __init__(
@@ -760,10 +771,11 @@ class ReleaseRequest(_message.Message):
         *,
         request_id: _builtins.str = ...,
         workload: Global___WorkloadRef | None = ...,
+        as_submitter: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["workload", b"workload"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["request_id", b"request_id", "workload", b"workload"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["as_submitter", b"as_submitter", "request_id", b"request_id", "workload", b"workload"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

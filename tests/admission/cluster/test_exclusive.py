@@ -36,3 +36,10 @@ def test_higher_priority_preempts_the_work_that_has_its_block():
     assert lab.victims() == ["low"]
     lab.obey()
     assert lab.admitted() == ["high"]
+
+
+def test_work_with_no_gpus_keeps_no_block_from_work_that_has_some():
+    lab = Lab(nodes(4))
+    lab.run(exclusive("idle", "1x0"), exclusive("training", "2x8"))
+    lab.submit(exclusive("second idle", "1x0"))
+    assert lab.admitted() == ["idle", "training"]

@@ -229,3 +229,12 @@ def test_only_a_manager_releases_a_managers_hold(lab, held_by_itself_first):
     lab.send(Signed(ADA, hold))
     lab.send(Signed(ADA, release))
     assert lab.admitted() == ["w"]
+
+
+def test_a_service_that_passes_on_a_users_wish_neither_lifts_a_managers_hold_nor_makes_one(lab):
+    submits(lab, ADA, work())
+    service, ref = Caller("adapter", Role.SERVICE), WorkloadRef("w")
+    lab.send(Signed(service, HoldRequest(workload=ref, as_submitter=True)))
+    lab.send(Signed(ADA, ReleaseRequest(workload=ref)))
+    lab.send(Signed(MAY, HoldRequest(workload=ref)))
+    assert "may has put it on hold" in refused(lab, service, ReleaseRequest(workload=ref, as_submitter=True))

@@ -5,7 +5,7 @@ import pytest
 from moorage.model.config import AdmissionCheck, CheckRule, Provisioner
 from moorage.model.value import replace
 from moorage.model.workload import KUBERNETES, StopCause
-from tests.support.builders import flavor, group, job, node, nodes, team
+from tests.support.builders import flavor, group, job, node, nodes, settings, team
 from tests.support.lab import Lab
 
 OUTSIDE = AdmissionCheck("approval", controller="example.com/approver")
@@ -88,3 +88,12 @@ def test_a_rejection_holds_the_work_with_its_message_until_it_is_released():
     assert (lab.why("w"), "No budget code." in lab.status("w").wait.message) == ("HELD", True)
     lab.release("w")
     assert lab.admitted() == ["w"]
+
+
+def test_a_check_that_takes_days_is_no_failed_start_even_under_a_timeout_that_was_set():
+    lab = checked()
+    lab.apply(settings(start_timeout_ms=300_000))
+    for _ in range(20):
+        lab.wait(60)
+        lab.see("STARTING", "w")
+    assert (lab.state_of("w"), lab.status("w").attempt) == ("ADMITTED", 1)

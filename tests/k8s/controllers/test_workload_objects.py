@@ -53,6 +53,7 @@ async def test_it_follows_its_job_through_a_preemption_to_the_end_and_returns_if
     assert item["status"]["admission"] == {"clusterQueue": "gpus", "podSetAssignments": [given]}
     assert (await scene.kubectl("get", "workloads", "--no-headers")).split()[1:4] == ["team", "gpus", "True"]
 
+    await scene.patch("workload", item["metadata"]["name"], {"spec": {"podSets": [{"name": ["nonsense"]}]}})
     await scene.apply(urgent(job("urgent")))
     assert "admission" not in (await says(scene, "train", "Evicted", "Preempted", "Requeued"))["status"]
     await scene.kubectl("delete", "workload", item["metadata"]["name"])

@@ -349,3 +349,19 @@ def test_an_adopted_job_is_not_stopped_before_admission_has_heard_of_it():
 def test_a_pod_that_was_leaving_at_the_adoption_does_not_break_the_gang():
     pods = assigned(0), assigned(1), adoptable(2, terminating=True)
     assert seen(step(workload(State.RUNNING), owner(), *pods)) == [Seen.SHORT]
+
+
+def test_a_pod_that_its_suspended_owner_leaves_running_is_evicted_and_one_that_it_leaves_unbound_is_ignored():
+    stopping = workload(State.STOPPING, stop=Stop(StopCause.PREEMPTED, at_ms=10_000))
+    assert step(stopping, suspended(), assigned(0), at_ms=11_000) == ReconcileResult(requeue_at_ms=40_000)
+    assert step(stopping, suspended(), assigned(0), at_ms=40_000).action.evicted == (assigned(0),)
+    assert [seen(step(stopping, suspended(), waiting(0), at_ms=at_ms)) for at_ms in (11_000, 40_000)] == [
+        [],
+        [Seen.STOPPED],
+    ]
+
+
+def test_an_operator_is_not_resumed_beside_a_stopped_pod_that_it_would_count_as_failed():
+    stopped = assigned(0, phase=Phase.FAILED, terminating=True)
+    assert step(workload(attempt=2), suspended(awaits_exits=True), stopped).action is None
+    assert step(workload(attempt=2), suspended(awaits_exits=True)).action.attempt == 2

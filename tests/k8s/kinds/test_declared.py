@@ -100,7 +100,7 @@ async def test_applying_the_manifest_again_restarts_nothing_and_lost_pods_still_
         async def new_pods():
             return [len(now := {each["metadata"]["uid"] for each in await scene.bound()}), len(now - before)]
 
-        await scene.becomes(new_pods, [5, 1])
+        await scene.becomes(new_pods, [5, 2])
         assert ((await scene.runs(item["metadata"]["name"])).attempt, await scene.charged()) == (1, 32)
 
 
@@ -169,6 +169,37 @@ def test_rays_cleanup_pod_goes_to_kube_scheduler_and_its_label_frees_no_gpu_pod(
     assert "schedulerName: default-scheduler" in created(0)
     with pytest.raises(MoorageError, match="queue"):
         created(8)
+
+
+def test_the_marks_of_a_kind_take_no_pod_past_the_queue(cluster):
+    forged = pod("forged", queue=None)
+    forged["metadata"]["labels"] = {keys.MANAGED: keys.BY_ITSELF, "kueue.x-k8s.io/podset": "x"}
+    forged["metadata"]["annotations"] = {"kueue.x-k8s.io/workload": "rayjob-x"}
+    assert "schedulerName: moorage" in apply(cluster, forged, flags=["--dry-run=server", "-o", "yaml"])
+
+
+def test_wrapped_work_whose_pods_alone_name_a_queue_is_refused(cluster):
+    wrapped = job(queue=None)
+    wrapped["spec"]["template"]["metadata"]["labels"] = {QUEUE_NAME: "team"}
+    wrapper = {"apiVersion": "workload.codeflare.dev/v1beta2", "kind": "AppWrapper", "name": "w", "uid": "1"}
+    wrapped["metadata"]["ownerReferences"] = [wrapper | {"controller": True}]
+    with pytest.raises(MoorageError, match="Put the queue label on its AppWrapper"):
+        apply(cluster, wrapped, flags=["--dry-run=server"])
+
+
+async def test_a_leaderworkerset_that_was_too_large_starts_once_it_is_corrected(cluster, database_url):
+    item = labs.example("LeaderWorkerSet")
+    group = item["spec"]["leaderWorkerTemplate"]
+    limits = group["leaderTemplate"]["spec"]["containers"][0]["resources"]["limits"]
+    limits[GPU] = 16
+    async with labs.scene_with(cluster, database_url, "LeaderWorkerSet") as scene:
+        await scene.add_nodes("n1", "n2")
+        await create(scene, item)
+        await scene.waits("serve-0", WaitCause.NEVER_FITS)
+        limits[GPU], group["size"] = 8, 2
+        await scene.apply(item)
+        await scene.runs("serve-0")
+        assert (await scene.charged(), await count(scene)) == (16, 2)
 
 
 async def test_an_upgrade_of_a_rayservice_starts_it_again_with_the_new_cluster(cluster, database_url):

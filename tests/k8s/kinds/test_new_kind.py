@@ -5,7 +5,11 @@ import asyncio
 import pytest
 import yaml
 
+from moorage.manifests.kinds.declaration import declaration_from
+from moorage.manifests.parsing.fields import Field
 from moorage_k8s.kinds import INTEGRATIONS
+from moorage_k8s.kinds.declared import DeclaredIntegration
+from moorage_k8s.kinds.reading import read_object
 from tests.k8s import operators
 from tests.k8s.kinds import labs
 from tests.k8s.proxy import is_list, proxy_for
@@ -50,3 +54,12 @@ async def test_an_absent_kind_is_not_polled_and_later_ones_are_queued_with_no_re
                 async with labs.controllers(cluster, kind):
                     assert (await scene.runs(item["metadata"]["name"])).attempt == 1
             assert await scene.charged() == 72
+
+
+def test_a_rule_about_a_status_that_is_not_there_yet_is_false():
+    [declaration] = labs.documents("integration")
+    declaration["spec"]["succeeded"] = "object.status.phase == 'Done'"
+    kind, item = DeclaredIntegration(declaration_from(Field(declaration))), labs.example("RenderJob")
+    item["metadata"] |= {"uid": "u", "namespace": "default"}
+    assert read_object(kind, item, None).outcome is None
+    assert read_object(kind, item | {"status": {"phase": "Done"}}, None).outcome.succeeded

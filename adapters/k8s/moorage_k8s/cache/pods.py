@@ -84,6 +84,7 @@ def read_pod(item: PodJson) -> Pod:
         killed_at_ms=time_ms(meta.deletion_timestamp),
         deletion_grace_ms=meta.deletion_grace_period_seconds * 1000,
         preempted=any(each.type == label_names.PREEMPTED and each.status == "True" for each in status.conditions),
+        group_size=number(meta.annotations.get(keys.LWS_SIZE)) or 0,
         leave_at=meta.annotations.get(label_names.LEAVE_AT, ""),
         started_at_ms=time_ms(status.start_time),
         exited_at_ms=max(map(time_ms, ends), default=0),

@@ -11,7 +11,7 @@ from dataclasses import replace as with_fields
 from moorage.manifests import keys
 from moorage.manifests.kinds import registry, train_job
 from moorage.manifests.kinds.declaration import Declaration
-from moorage.manifests.kinds.expressions import field_at, true_conditions
+from moorage.manifests.kinds.expressions import Expression, field_at, true_conditions
 from moorage.manifests.kinds.roles import Role
 from moorage.manifests.parsing.fields import Field, Reading
 from moorage.manifests.parsing.times import read_time_ms
@@ -77,6 +77,13 @@ def _as_asked(role: Role) -> Role:
     return with_fields(role, template=field, read=with_fields(role.read, root=field, pod_set=pod_set))
 
 
+def _holds(about_status: Expression, root: Field) -> bool:
+    """One that reads a field which is not there yet is false."""
+    with suppress(MoorageError):
+        return about_status.of(bool, root)
+    return False
+
+
 class DeclaredIntegration(SuspendableIntegration):
     def __init__(self, declaration: Declaration) -> None:
         self.declaration = declaration
@@ -96,7 +103,12 @@ class DeclaredIntegration(SuspendableIntegration):
             return []
 
     def runs_here(self, item: Json) -> bool:
-        return "spec" in item and super().runs_here(item) and self.declaration.queued_if.of(bool, Field(item))
+        """If its rule cannot be evaluated, `workload` says why."""
+        if not ("spec" in item and super().runs_here(item)):
+            return False
+        with suppress(MoorageError):
+            return self.declaration.queued_if.of(bool, Field(item))
+        return True
 
     def is_queued(self, item: Json) -> bool:
         """One that runs with no attempt and no marks is older than the policies. Its pods are queued as pods."""
@@ -130,6 +142,7 @@ class DeclaredIntegration(SuspendableIntegration):
         return [(role.name, role.count, template) for role, template in written]
 
     def workload(self, root: Field) -> Reading[WorkloadSpec]:
+        self.declaration.queued_if.of(bool, root)
         if self.companion and not root[self.companion_key].given:
             raise root["spec"]["runtimeRef"].warning(_NO_JOBSET)
         roles = [_as_asked(each) for each in registry.roles_of(self.declaration, root) if each.count]
@@ -161,6 +174,9 @@ class DeclaredIntegration(SuspendableIntegration):
         for role in () if self.companion else filter(_is_managed, self.roles(item)):
             _without_marks(role.open_template(item))
 
+    def steps_between(self, before: Json, after: Json) -> list[Json]:
+        return train_job.steps_between(before, after) if self.companion else [after]
+
     def is_as_in_kueue(self, item: Json) -> bool:
         return all(each.is_as_in_kueue for each in self.roles(item))
 
@@ -170,8 +186,8 @@ class DeclaredIntegration(SuspendableIntegration):
 
     def outcome(self, item: Json) -> Outcome | None:
         root, declaration = Field(item), self.declaration
-        succeeded = declaration.succeeded.of(bool, root)
-        if not (succeeded or declaration.failed.of(bool, root)):
+        succeeded = _holds(declaration.succeeded, root)
+        if not (succeeded or _holds(declaration.failed, root)):
             return None
         conditions = sorted(true_conditions(root).values(), key=lambda each: each["lastTransitionTime"].text())
         last, status = conditions[-1] if conditions else Field(None), root["status"]
@@ -198,7 +214,7 @@ class DeclaredIntegration(SuspendableIntegration):
         )
         state = replace(
             self.suspend_state(item, []),
-            suspend_observed=declaration.suspended.of(bool, root),
+            suspend_observed=_holds(declaration.suspended, root),
             awaits_exits=declaration.awaits_exits,
         )
         return replace(
@@ -208,7 +224,7 @@ class DeclaredIntegration(SuspendableIntegration):
             outcome=self.outcome(item),
             unmarked=not all(self._is_marked(item, each) for each in roles),
             has_edited_templates=template_edits.is_edited([each.template.value for each in roles]),
-            needs_restart=declaration.restart_if.of(bool, root),
+            needs_restart=_holds(declaration.restart_if, root),
         )
 
     def _is_marked(self, item: Json, role: Role) -> bool:

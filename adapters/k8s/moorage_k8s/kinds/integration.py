@@ -1,4 +1,4 @@
-"""What the adapter needs to know about a kind of workload. docs/kinds.md says how to add one."""
+"""What the adapter needs to know about a kind of workload."""
 
 from functools import reduce
 from typing import Any
@@ -174,6 +174,10 @@ class SuspendableIntegration(Integration):
 
     def unmark(self, item: Json) -> None:
         """Undoes `mark`."""
+
+    def steps_between(self, before: Json, after: Json) -> list[Json]:
+        """The specs to write in turn, in order to get from one to the other."""
+        return [after]
 
     def pod_keys(self, item: Json) -> list[str]:
         """The controller keys of its pods, if they are known by their marks."""

@@ -158,10 +158,10 @@ class Writer:
                 template_edits.undo(template)
             for template, edit in zip(templates, edits, strict=False):
                 template_edits.apply(edit, template)
-        if item["spec"] != before:
+        for spec in integration.steps_between(before, item["spec"]) if item["spec"] != before else ():
             same = ({"op": "test", "path": f"/metadata/{key}", "value": item["metadata"][key]} for key in _IDENTITY)
-            replacing = {"op": "replace", "path": "/spec", "value": item["spec"]}
-            await self._api.patch(_path(obj), [*same, replacing], JSON_PATCH)
+            replacing = {"op": "replace", "path": "/spec", "value": spec}
+            item = await self._api.patch(_path(obj), [*same, replacing], JSON_PATCH)
 
     async def _unlock_templates(self, obj: JobObject) -> Json:
         """Returns the object as it then is."""

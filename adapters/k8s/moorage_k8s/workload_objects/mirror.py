@@ -106,7 +106,11 @@ class _Mirror:
             if not passing:
                 log.warning("The Workload object of %s was not written: %s", uid, error)
             self._later[uid] = time.monotonic() + (_RETRY_S if passing else _REFUSED_S), namespace
-            return True
+        except Exception:
+            # Its object has no schema, so whoever may edit it can put anything there.
+            log.exception("Left the Workload object of %s as it is", uid)
+            self._later[uid] = time.monotonic() + _REFUSED_S, namespace
+        return True
 
     async def _reconcile(self, uid: str, namespace: str) -> bool:
         workload, owner = self._context.workloads.get(uid), self._context.owner_of(uid)
@@ -141,13 +145,13 @@ class _Mirror:
         return self._api.calls != calls
 
     async def _follow_user(self, workload: Workload, stored: StoredWorkload) -> None:
-        """A hold that admission cannot lift, such as an annotation's, makes the object inactive again."""
-        admission, ref = self._context.admission, {"uid": workload.spec.uid}
+        """A hold that its submitter cannot lift, such as a manager's, makes the object inactive again."""
+        admission, ref = self._context.admission, admission_pb2.WorkloadRef(uid=workload.spec.uid)
         try:
             if stored.active:
-                await admission.Release(admission_pb2.ReleaseRequest(workload=ref), timeout=_CALL_S)
+                await admission.Release(admission_pb2.ReleaseRequest(workload=ref, as_submitter=True), timeout=_CALL_S)
             else:
-                await admission.Hold(admission_pb2.HoldRequest(workload=ref), timeout=_CALL_S)
+                await admission.Hold(admission_pb2.HoldRequest(workload=ref, as_submitter=True), timeout=_CALL_S)
         except grpc.RpcError as failure:
             if (error := error_of(failure)).reason == Reason.UNAVAILABLE:
                 raise ApiError(NO_ANSWER, str(error)) from failure

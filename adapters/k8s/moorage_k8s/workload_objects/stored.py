@@ -63,7 +63,7 @@ def _answer(state: Json, pod_sets: tuple[str, ...]) -> CheckAnswer:
 
 def read_stored(item: Json) -> StoredWorkload:
     annotations, status = annotations_of(item), item.get("status", {})
-    pod_sets = tuple(each.get("name", "main") for each in item["spec"]["podSets"])
+    pod_sets = tuple(str(each.get("name", "main")) for each in item["spec"]["podSets"])
     conditions = {each["type"]: each for each in status.get("conditions") or ()}
     reserved = conditions.get("QuotaReserved", {})
     by_check = {each["name"]: _answer(each, pod_sets) for each in status.get("admissionChecks") or ()}

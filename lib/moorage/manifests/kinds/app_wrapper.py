@@ -48,7 +48,9 @@ def _listed_role(component: Field, listed: Field, own: list[Role]) -> Role:
     if not template.given:
         raise listed["path"].error(f"{quoted(listed['path'].value)} leads to no pod template.")
     same = (each for each in own if each.template.steps == template.steps)
-    return next(same, None) or Role("", listed["replicas"].integer(1), listed["replicas"], template, dict)
+    # Nothing is known of the order in which another kind makes its pods.
+    unknown = Role("", listed["replicas"].integer(1), listed["replicas"], template, dict, late=not own)
+    return next(same, unknown)
 
 
 def _component_roles(component: Field, status: Field, roles_of: RolesOf) -> list[Role]:
@@ -57,7 +59,7 @@ def _component_roles(component: Field, status: Field, roles_of: RolesOf) -> list
     own = _own_roles(wrapped, roles_of)
     if listed := component["podSets"].items() or status["podSets"].items():
         return [_listed_role(component, each, own) for each in listed]
-    if own and wrapped["kind"].text() not in _INFERRED:
+    if wrapped["kind"].text() == "LeaderWorkerSet" or (own and wrapped["kind"].text() not in _INFERRED):
         raise component["podSets"].error(f"is missing. List the pod sets of its {wrapped['kind'].text()} there.")
     return [each for each in own if each.name != "submitter" or wrapped["kind"].text() != "RayJob"]
 

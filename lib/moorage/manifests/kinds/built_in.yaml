@@ -207,7 +207,7 @@ items:
       owns: [Job, JobSet, LeaderWorkerSet, RayCluster, RayJob, RayService, PyTorchJob, TFJob, XGBoostJob, PaddleJob,
         JAXJob, MPIJob]
       suspend: spec.suspend
-      labelsAt: ["spec.components[].template.metadata.labels"]
+      labelsAt: ["spec.components[].template.metadata.labels", "spec.components[].template.spec.template.metadata.labels"]
       queuedIf: object.spec.?managedBy.orValue('') in ['', 'workload.codeflare.dev/appwrapper-controller']
       suspended: object.?status.?phase.orValue('') in ['', 'Suspending', 'Suspended']
       succeeded: object.?status.?phase.orValue('') == 'Succeeded'
@@ -219,7 +219,8 @@ items:
       kind: SparkApplication
       versions: [v1beta2]
       suspend: spec.suspend
-      labelsAt: [spec.driver.labels, spec.executor.labels]
+      labelsAt: [spec.driver.labels, spec.executor.labels, spec.driver.template.metadata.labels,
+        spec.executor.template.metadata.labels]
       suspended: object.?status.?applicationState.?state.orValue('') in ['', 'SUSPENDING', 'SUSPENDED']
       succeeded: object.?status.?applicationState.?state.orValue('') == 'COMPLETED'
       # SUBMISSION_FAILED is retried under a restartPolicy, and becomes FAILED once it is final.

@@ -23,6 +23,8 @@ Declarations = Mapping[str, Declaration]
 _TAKEN = ("cronjob", "deployment", "group", "job", "jobset", "leaderworkerset", "pod", "podgroup", "statefulset")
 _TAKEN_RESOURCES = ("cronjobs", "deployments", "jobs", "jobsets", "leaderworkersets", "replicasets")
 
+_ONLY_TO_SUSPEND = ("shutdownAfterJobFinishes", "submissionMode")
+
 
 @cache
 def built_in() -> Declarations:
@@ -68,12 +70,23 @@ def label_holders(declaration: Declaration, root: Field) -> Iterator[Field]:
             yield Field({"metadata": {"labels": labels.value}}, labels.where, labels.steps[:-2])
 
 
+def _unmet(declaration: Declaration, root: Field) -> Iterator[tuple[Field, str]]:
+    """Each field with its remedy. What an AppWrapper wraps is deleted and never suspended, but may not change size."""
+    for each in declaration.requires:
+        if not each.rule.of(bool, root):
+            yield field_at(root, each.field), each.remedy
+    for component in root["spec"]["components"].items() if declaration.kind == "AppWrapper" else ():
+        if wrapped := declaration_for(built_in(), component["template"]):
+            unmet = _unmet(wrapped, component["template"])
+            yield from (each for each in unmet if each[0].steps[-1] not in _ONLY_TO_SUSPEND)
+
+
 def workload_of(declaration: Declaration, root: Field, roles: list[Role]) -> Reading[WorkloadSpec]:
     """One that cannot be queued safely is held, with a warning that gives the remedy."""
     if not (templates := [each.as_template() for each in roles if each.count]):
         raise root["spec"].error("has no pods. A workload needs at least one.")
     between = () if declaration.pod_sets else label_holders(declaration, root)
     reading = workload_from(root, declaration.kind, templates, between=between)
-    unmet = [(field_at(root, each.field), each.remedy) for each in declaration.requires if not each.rule.of(bool, root)]
+    unmet = list(_unmet(declaration, root))
     spec = replace(reading.value, unsupported=(*reading.value.unsupported, *(field.path for field, _ in unmet)))
     return with_fields(reading, value=spec, warnings=(*reading.warnings, *(field.warning(why) for field, why in unmet)))

@@ -27,6 +27,7 @@ def _item_with(listed: list[Json], key: str, value: str) -> Json:
 
 def _open_patch(name: str, item: Json) -> Json:
     patch = _item_with(item["spec"].setdefault("runtimePatches", []), "manager", _MANAGER)
+    patch.setdefault("time", item["metadata"].get("creationTimestamp"))
     template = opened(_item_with(opened(patch, _JOBS).setdefault("replicatedJobs", []), "name", name), _POD)
     template.setdefault("spec", {})
     return template
@@ -35,6 +36,16 @@ def _open_patch(name: str, item: Json) -> Json:
 def remove_patch(item: Json) -> None:
     if patches := item["spec"].get("runtimePatches"):
         item["spec"]["runtimePatches"] = [each for each in patches if each.get("manager") != _MANAGER]
+
+
+def steps_between(before: Json, after: Json) -> list[Json]:
+    """The specs to write in turn, so that Trainer's webhook finds no patch without a time, and none that has changed.
+
+    It would stamp such a patch, and in doing so respell a quantity of 8 as "8" in a field that may not change.
+    """
+    without = {"spec": dict(before)}
+    remove_patch(without)
+    return [after] if without["spec"] in (before, after) else [without["spec"], after]
 
 
 def _patched(root: Field, name: str, template: Json) -> Json:

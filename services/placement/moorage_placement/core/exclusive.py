@@ -7,7 +7,7 @@ domains of one of those plans become victims.
 
 from collections.abc import Callable, Sequence
 
-from moorage.model.exclusivity import ExclusiveClaim, exclusive_claims
+from moorage.model.exclusivity import ExclusiveClaim, exclusive_claims, keeps_out
 from moorage.model.fleet import PodSet, Requirement, Selector
 from moorage.model.placement import Answer, GangRequest, Need, Plan, Refusal, RefusalCause, VictimSet
 from moorage.model.value import replace
@@ -30,10 +30,12 @@ def _domains_of(fleet: Fleet, claim: ExclusiveClaim) -> set[_Domain]:
     return {(claim.level, each.labels[claim.level]) for each in nodes if claim.level in each.labels}
 
 
-def _holders(fleet: Fleet, request: GangRequest, levels: set[str]) -> dict[_Domain, set[str]]:
+def _holders(fleet: Fleet, request: GangRequest, pod_sets: Sequence[PodSet]) -> dict[_Domain, set[str]]:
     holders: dict[_Domain, set[str]] = {}
+    levels = {level for each in pod_sets for level in each.topology.exclusive}
     for name, allocation in fleet.exclusive.items():
-        if not (request.repair and request.repair.allocation == name):
+        is_itself = request.repair and request.repair.allocation == name
+        if not is_itself and keeps_out(allocation.spec.pod_sets, pod_sets, fleet.accelerators):
             for claim in exclusive_claims(allocation.spec.pod_sets, allocation.spec.ranks):
                 for domain in _domains_of(fleet, claim) if claim.level in levels else ():
                     holders.setdefault(domain, set()).add(name)
@@ -89,7 +91,7 @@ def _after_ruling_out(answer: Answer) -> Answer:
 class _ExclusiveSearch:
     def __init__(self, fleet: Fleet, request: GangRequest, pod_sets: Sequence[PodSet], search: _Search) -> None:
         self._fleet, self._request, self._pod_sets, self._search = fleet, request, pod_sets, search
-        self._holders = _holders(fleet, request, {level for each in pod_sets for level in each.topology.exclusive})
+        self._holders = _holders(fleet, request, pod_sets)
         # For each plan that was turned down: its domains whose holders it could have evicted, and did not.
         self._wanted: list[set[_Domain]] = []
 

@@ -125,6 +125,8 @@ class Pod(Value, frozen=True):
     failure: Failure | None = None
     # Why a container of a pending pod cannot start.
     start_error: str = ""
+    # The size of its LeaderWorkerSet's group, by the revision that it was made from.
+    group_size: int = 0
     # The adapter has seen it resized upwards.
     grew: bool = False
 

@@ -11,6 +11,8 @@ from moorage_k8s.core.reconcile.inputs import ReconcileInput, ReconcileResult
 from moorage_k8s.core.reconcile.owner_events import stamp
 
 _UNANSWERED = CheckAnswers()
+# Each report puts the start timeout off.
+_PROGRESS_EVERY_MS = 60_000
 
 
 def _answers(inputs: ReconcileInput) -> dict[str, CheckAnswer]:
@@ -59,7 +61,9 @@ def reconcile(inputs: ReconcileInput, workload: Workload) -> ReconcileResult | N
     if begun or not awaited:
         return None
     message = f"It has its quota and nodes, and waits for the admission check {' and '.join(awaited)}."
-    return ReconcileResult(event=EventMessage("Waiting", message))
+    tick_ms = inputs.at_ms - inputs.at_ms % _PROGRESS_EVERY_MS
+    progress = (inputs.observation(Seen.STARTING, at_ms=tick_ms),) if tick_ms > status.admitted_at_ms else ()
+    return ReconcileResult(None, progress, tick_ms + _PROGRESS_EVERY_MS, EventMessage("Waiting", message))
 
 
 def annotations_at_bind(inputs: ReconcileInput, pod_set: int) -> dict[str, str]:

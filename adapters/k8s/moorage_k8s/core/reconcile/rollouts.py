@@ -8,6 +8,7 @@ from collections.abc import Sequence
 
 from moorage.manifests import keys
 from moorage.model.fleet import PodSet
+from moorage.model.validation import MAX_PODS
 from moorage.model.value import replace
 from moorage.model.workload import WorkloadSpec
 from moorage_k8s.core.model.job_objects import LEADER_WORKER_SET, Demand, ReplicaGroup, Template, is_as_admitted
@@ -59,6 +60,12 @@ def is_reshaped(inputs: ReconcileInput, spec: WorkloadSpec) -> bool:
     return bool(is_between_leaders(inputs) and inputs.workload and inputs.workload.spec.pod_sets != spec.pod_sets)
 
 
+def _with_size(pod_sets: tuple[PodSet, ...], size: int) -> tuple[PodSet, ...]:
+    """A group that has yet to be rolled is made in the size of its leader's revision."""
+    *leader, workers = pod_sets
+    return (*leader, replace(workers, count=size - len(leader))) if size > len(leader) else tuple(leader)
+
+
 def as_its_leader_has_it(inputs: ReconcileInput) -> ReconcileInput:
     owner, workload = inputs.owner, inputs.workload
     if not (_is_a_group(inputs) and owner and owner.spec):
@@ -73,6 +80,13 @@ def as_its_leader_has_it(inputs: ReconcileInput) -> ReconcileInput:
         groups = replica_groups_of(key, pod_sets, workers_follow=True)
         spec, templates = replace(owner.spec, pod_sets=pod_sets), (Template(),) * len(pod_sets)
         return dataclasses.replace(inputs, owner=replace(owner, spec=spec, templates=templates, replica_groups=groups))
-    if inputs.status.state.holds_nodes or any(pod.controller_key == leader_key(key) for pod in inputs.pods):
+    leaders = [pod for pod in inputs.pods if pod.controller_key == leader_key(key)]
+    size = next((pod.group_size for pod in leaders if pod.waiting), 0)
+    if size and size != owner.spec.pods and size <= MAX_PODS:
+        pod_sets = _with_size(owner.spec.pod_sets, size)
+        groups, templates = replica_groups_of(key, pod_sets, workers_follow=True), owner.templates[: len(pod_sets)]
+        spec = replace(owner.spec, pod_sets=pod_sets)
+        return dataclasses.replace(inputs, owner=replace(owner, spec=spec, templates=templates, replica_groups=groups))
+    if inputs.status.state.holds_nodes or leaders:
         return inputs
     return dataclasses.replace(inputs, owner=replace(owner, spec=replace(owner.spec, awaits=_AWAITS_LEADER)))

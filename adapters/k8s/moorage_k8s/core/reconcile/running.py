@@ -24,6 +24,7 @@ _VOLUME_POLL_MS = 500
 _LOST_POLL_MS = 1_000
 # The Job controller makes this many pods at a time, and pauses between.
 _FIRST_WAVE = 500
+_REPLACED = "Its controller is replacing its pods, which a gang can do only by starting again."
 _GATED = EventMessage("Waiting", "It is admitted, and waits for the scheduling gates of its pods to be removed.")
 
 
@@ -67,15 +68,23 @@ def reconcile(
         )
         if stale_pod or resumed_earlier:
             return removal(inputs, owner) or ReconcileResult()
+        if _would_count_stopped_pods(inputs, owner):
+            return ReconcileResult()
         return ReconcileResult(autoscaling.resumption(workload, unresumed, status.attempt))
     if begun and any(obj.needs_restart for obj in owner.objects):
-        return _broken(inputs, "its controller is replacing its pods, which a gang can do only by starting again.")
+        return ReconcileResult(observations=(inputs.observation(Seen.REPLACED, _REPLACED),))
     if stale_pod:
         return _broken(inputs, f"pod {stale_pod.name} runs on {stale_pod.node} outside this attempt.")
     why = next(filter(None, (_trouble_with(inputs, workload, pod) for pod in occupants if not pod.terminating)), "")
     if why := why or unreachable.obstacle(inputs, owner) or failures.restarting_on_a_bad_node(inputs):
         return _broken(inputs, why)
     return _run(inputs, workload, owner, begun, undecided)
+
+
+def _would_count_stopped_pods(inputs: ReconcileInput, owner: WorkloadOwner) -> bool:
+    """A controller that is resumed beside the terminating pods of its last attempt may fail the whole job for them."""
+    counts = any(each.awaits_exits and not each.has_failure_policy for _, each in owner.suspendable)
+    return counts and any(pod.terminating for pod in inputs.pods)
 
 
 def _with_fewer_tasks(group: ReplicaGroup, awaited: list[Pod], at_ms: int) -> ReplicaGroup:

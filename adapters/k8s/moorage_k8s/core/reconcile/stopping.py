@@ -21,6 +21,8 @@ _FOR_ANOTHER = (StopCause.PREEMPTED, StopCause.MOVED)
 _KILL_MS = 3_000
 # How long a controller may take to remove the pods of an object that has ended.
 _CLEAN_UP_MS = 5_000
+# How long a controller may take to delete the pods of an object that has been suspended.
+_SUSPENDING_MS = 30_000
 _BUDGET_POLL_MS = 2_000
 _SPARED_EVERY_MS = 30_000
 
@@ -61,6 +63,12 @@ def _shorten_grace(inputs: ReconcileInput) -> ReconcileResult | None:
     return ReconcileResult(Delete(slow, limit_ms)) if slow else None
 
 
+def _overdue_at_ms(inputs: ReconcileInput) -> int:
+    """A pod that is still there by then is not its controller's any more, as when its labels have been edited."""
+    stop = inputs.status.stop if inputs.status.state is WorkloadState.STOPPING else None
+    return max(stop.at_ms, stop.leave_at_ms, stop.spared_at_ms) + _SUSPENDING_MS if stop else 0
+
+
 def removal(inputs: ReconcileInput, owner: WorkloadOwner) -> ReconcileResult | None:
     """All of the pods go, or none while a disruption budget forbids any. None if they have all been told."""
     status, staying = inputs.status, [pod for pod in inputs.occupants() if not pod.terminating]
@@ -72,7 +80,8 @@ def removal(inputs: ReconcileInput, owner: WorkloadOwner) -> ReconcileResult | N
     # be started again.
     ended = controller_keys_of(group for obj in owner.objects if obj.ended for group in obj.replica_groups)
     left_behind = (pod for pod in staying if not (pod.by_parent and owner.suspendable) or pod.controller_key in ended)
-    evicted = tuple(left_behind) if inputs.workload else ()
+    is_overdue = not to_suspend and 0 < _overdue_at_ms(inputs) <= inputs.at_ms
+    evicted = tuple(staying if is_overdue else left_behind) if inputs.workload else ()
     if not to_suspend and not evicted:
         return _shorten_grace(inputs)
     force_at_ms = status.stop.force_at_ms if status.state is WorkloadState.STOPPING and status.stop else 0
@@ -98,10 +107,11 @@ def reconcile(inputs: ReconcileInput, owner: WorkloadOwner) -> ReconcileResult:
     status = inputs.status
     if result := _give_notice(inputs, owner) or removal(inputs, owner):
         return result
-    unbound = any(pod.by_parent and not (pod.node or pod.exited) for pod in inputs.pods)
+    requeue_at_ms = at_ms if (at_ms := _overdue_at_ms(inputs)) > inputs.at_ms else 0
+    unbound = requeue_at_ms and any(pod.by_parent and not (pod.node or pod.exited) for pod in inputs.pods)
     suspend_observed = all(each.suspend_observed for _, each in owner.suspendable)
     if status.state is not WorkloadState.STOPPING or not suspend_observed or unbound or inputs.occupants():
-        return ReconcileResult()
+        return ReconcileResult(requeue_at_ms=requeue_at_ms)
     at_ms, estimated = _time_of_exit(inputs)
     unstarted = not (status.started_at_ms or inputs.vacated_at_ms or any(pod.assignment for pod in inputs.pods))
     stopped = replace(inputs.observation(Seen.STOPPED, at_ms=at_ms), estimated=estimated, unstarted=unstarted)

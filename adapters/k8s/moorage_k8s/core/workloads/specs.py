@@ -12,7 +12,13 @@ from moorage.model.workload import KUBERNETES, StopCause, WorkloadSpec, Workload
 from moorage_k8s.core import label_names
 from moorage_k8s.core.model import devices, disruptions, volumes
 from moorage_k8s.core.model.affinity import both
-from moorage_k8s.core.model.job_objects import Template, WorkloadOwner, controller_keys_of, is_as_admitted
+from moorage_k8s.core.model.job_objects import (
+    LEADER_WORKER_SET,
+    Template,
+    WorkloadOwner,
+    controller_keys_of,
+    is_as_admitted,
+)
 from moorage_k8s.core.model.objects import Pod
 from moorage_k8s.core.model.related_objects import RelatedObjects, find
 from moorage_k8s.core.reconcile import rollouts, unreachable
@@ -71,7 +77,8 @@ def _effective_spec(
     """Adds what the cluster gives pods beyond their template, as far as it can be foreseen or has been seen."""
     status, pod_sets, injected, obstacles = inputs.status, [], [], [spec.awaits]
     known_devices, uncounted = inputs.related.devices, []
-    learned = {each.name: each for each in known.injected} if known else {}
+    # A LeaderWorkerSet's waiting pods are always there to be read, and may be of an earlier template.
+    learned = {each.name: each for each in known.injected} if known and spec.kind != LEADER_WORKER_SET else {}
     just_learned = status.stop is not None and status.stop.cause is StopCause.CHANGED
     for pod_set, template in zip(spec.pod_sets, owner.templates, strict=True):
         controller_keys = controller_keys_of(owner.groups_of(pod_set.name))

@@ -12,6 +12,7 @@ from moorage_k8s.kinds import cel
 from moorage_k8s.kinds.cel import ANNOTATIONS, LABELS
 from moorage_k8s.kinds.integration import SuspendableIntegration, suspendable
 
+_WRAPPERS = ("AppWrapper", "TrainJob")
 _FROM_CRON = f"{cel.has('object', ANNOTATIONS, keys.SUBMITTER)} && {cel.from_controller('batch', 'CronJob')}"
 # Tools that apply a file send `suspend: true` again whenever the file has it, with no wish to stop the Job. Some keep
 # the file that they last applied. For the others, the file is taken to say what it said when the Job was created.
@@ -143,6 +144,24 @@ _HUBS_JOBS = [
 ]
 
 
+def _wrapped_work() -> Policy:
+    """These two parents cannot be searched for a queue label on every template that they pass on."""
+    kinds = [each for each in suspendable().values() if {*_WRAPPERS} & {*each.creators()}]
+    marked = f".exists(labels, '{label_names.KUEUE_POD_SET}' in labels)"
+    runs_pod_by_pod = cel.either(
+        f"object.kind == '{each.resource.kind}' && {each.cel_queued('object')}"
+        f" && !{each.cel_suspended('object')} && !{each.cel_label_maps('object')}{marked}"
+        for each in kinds
+    )
+    why = "Moorage cannot queue it: only its pods name a queue. Put the queue label on its AppWrapper or TrainJob."
+    return Policy(
+        name="wrapped-work",
+        rules=[rule(each.resource.group, [each.resource.plural], CREATE) for each in kinds],
+        condition=cel.controlled_by(*_WRAPPERS),
+        checks=[(f"!{runs_pod_by_pod}", json.dumps(why))],
+    )
+
+
 def policies(local_queue_version: str, accelerators: Accelerators) -> list[Policy]:
     by_kind = (_policies_for(each, local_queue_version, accelerators) for each in reversed(suspendable().values()))
-    return [*_HUBS_JOBS, *(policy for of_kind in by_kind for policy in of_kind)]
+    return [*_HUBS_JOBS, _wrapped_work(), *(policy for of_kind in by_kind for policy in of_kind)]

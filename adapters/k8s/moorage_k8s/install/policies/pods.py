@@ -90,7 +90,8 @@ def policies(local_queue_version: str, accelerators: Accelerators) -> list[Polic
     of_a_job = cel.either([cel.owned_by("Job"), _has_marks_of_a_declared_kind()])
     helpers = list(dict.fromkeys(label for each in declared().values() for label in each.declaration.helper_pods))
     no_helper = [label_is(key, "NotIn", value) for key, value in helpers]
-    inherited = f"({cel.has('object', LABELS, label_names.KUEUE_POD_SET)} && {of_a_job})"
+    unlabelled = f"!{cel.has('object', LABELS, keys.MANAGED)}"
+    inherited = f"({cel.has('object', LABELS, label_names.KUEUE_POD_SET)} && {unlabelled} && {of_a_job})"
     not_a_jobs = label_is(keys.MANAGED, "NotIn", keys.BY_PARENT)
     says_managed = f"{cel.optional('object', LABELS, keys.MANAGED)}.orValue('') == '{keys.BY_ITSELF}'"
     # Another member may name the queue for it.

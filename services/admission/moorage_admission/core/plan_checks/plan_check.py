@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
 
-from moorage.model.exclusivity import exclusive_claims, is_exclusive
+from moorage.model.exclusivity import exclusive_claims, is_exclusive, keeps_out
 from moorage.model.fleet import Node, PodSet, Ranks, Taint, labels_needed_for
 from moorage.model.matching import affinity_allows, ports_clash, unmatched_label, untolerated
 from moorage.model.placement import Allocation, GangRequest, Plan
@@ -144,7 +144,8 @@ def _shared_domains(pod_sets: Sequence[PodSet], plan: Plan, own_id: str, fleet: 
     if not is_exclusive(pod_sets):
         return
     gone = {own_id, *(each.id for each in plan.victims)}
-    others = (each for each in fleet.allocations.values() if each.id not in gone and is_exclusive(each.pod_sets))
+    staying = (each for each in fleet.allocations.values() if each.id not in gone)
+    others = (each for each in staying if keeps_out(each.pod_sets, pod_sets, fleet.accelerators))
     holders: dict[tuple[str, str], object] = {}
     for gang in (*others, Allocation(own_id, tuple(pod_sets), plan.ranks)):
         for claim in exclusive_claims(gang.pod_sets, gang.ranks):

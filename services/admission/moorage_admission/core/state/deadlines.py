@@ -68,8 +68,9 @@ def backoff_ms(settings: Settings, failures: int) -> int:
 def _while_admitted(workload: Workload, settings: Settings) -> list[tuple[int, Due]]:
     spec, status = workload.spec, workload.status
     due = []
-    # A timeout that somebody has set is kept to the letter. The default one waits for nodes that are at work.
-    progress_at_ms = status.progress_at_ms if settings.start_timeout_ms is None else 0
+    # A timeout that somebody has set is kept to the letter. The default one waits for nodes that are at work,
+    # and any waits for admission checks.
+    progress_at_ms = status.progress_at_ms if settings.start_timeout_ms is None or status.checks else 0
     # Without a source, nobody would report a start.
     if status.state is S.ADMITTED and spec.source and (timeout_ms := start_timeout_ms(settings)):
         due.append((max(status.admitted_at_ms, progress_at_ms) + timeout_ms, Due.START))

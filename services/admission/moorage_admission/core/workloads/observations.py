@@ -109,8 +109,9 @@ def _observe_attempt(state: State, workload: Workload, seen: Observation, at_ms:
             state.put(changed(workload, short_at_ms=at_ms))
         case ObservationKind.CHECKPOINTED if at_ms > status.checkpoint_at_ms:
             state.put(changed(workload, checkpoint_at_ms=at_ms))
-        case ObservationKind.BROKEN if not stopping:
-            lifecycle.stop(state, workload, StopCause.BROKEN, message or "Its gang could not be kept whole.")
+        case ObservationKind.BROKEN | ObservationKind.REPLACED if not stopping:
+            cause = StopCause.BROKEN if seen.kind is ObservationKind.BROKEN else StopCause.CHANGED
+            lifecycle.stop(state, workload, cause, message or "Its gang could not be kept whole.")
         case ObservationKind.STOPPED:
             if not stopping:
                 why = Stop(StopCause.BROKEN, message or "Its pods are gone.", at_ms)

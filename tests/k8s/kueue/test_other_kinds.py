@@ -1,0 +1,83 @@
+"""Ray, Kubeflow and StatefulSets go from Kueue to Moorage and back."""
+
+import asyncio
+
+import pytest
+
+from moorage.model.workload import WaitCause
+from moorage_k8s.kueue.takeover import take_over
+from moorage_k8s.kueue.uninstall import uninstall
+from moorage_sandbox.control_plane import ControlPlane
+from tests.k8s import operators
+from tests.k8s.kinds import labs
+from tests.k8s.kueue_state import KUEUE, MANAGED, POD_SET, TOLERATIONS, kueue_in, owner_reference
+from tests.support.k8s_objects import deployment, get
+from tests.support.scene import Scene, node
+from tests.support.system import eventually
+
+pytestmark = pytest.mark.slow
+
+
+def with_workload(kueue, item, name, template, count, pod_set, **marks):
+    stored = kueue.create(item)
+    kueue.workload(name, [owner_reference(stored) | {"controller": True}], template, count, pod_set, **marks)
+
+
+def start_jax(kueue):
+    item = labs.example("JAXJob")
+    template = item["spec"]["jaxReplicaSpecs"]["Worker"]["template"]
+    template["metadata"] = {"labels": {POD_SET: "worker"}, "annotations": {f"{KUEUE}/workload": "jaxjob-jax-1"}}
+    template["spec"]["tolerations"] = TOLERATIONS
+    with_workload(kueue, item, "jaxjob-jax-1", template, 4, "worker")
+    kueue.set_status("jaxjob-jax-1", admitted=True)
+    return item["metadata"]["name"]
+
+
+def start_stateful_set(kueue):
+    item, name = deployment("store", kind="StatefulSet", podManagementPolicy="Parallel"), "statefulset-store-1"
+    template = item["spec"]["template"]
+    template["metadata"]["labels"] |= {MANAGED: "true", f"{KUEUE}/pod-group-name": name, f"{KUEUE}/queue-name": "team"}
+    template["metadata"]["annotations"] |= {
+        f"{KUEUE}/pod-suspending-parent": "statefulset",
+        f"{KUEUE}/pod-group-total-count": "2",
+    }
+    template["spec"]["tolerations"] = TOLERATIONS
+    with_workload(kueue, item, name, template, 2, "main")
+    kueue.set_status(name, admitted=True)
+
+
+def queue_rayjob(kueue):
+    item = labs.example("RayJob")
+    item["spec"]["suspend"] = True
+    with_workload(
+        kueue, item, "rayjob-ray-job-1", item["spec"]["rayClusterSpec"]["headGroupSpec"]["template"], 1, "head"
+    )
+
+
+async def test_running_work_keeps_its_pods_both_ways_and_waiting_work_starts_whole(tmp_path, database_url):
+    with ControlPlane(tmp_path / "cluster", scheduler=True) as cluster, kueue_in(cluster, tmp_path) as kueue:
+        operators.define(cluster, "JAXJob", "RayJob", "RayCluster")
+        cluster.kubectl("wait", "--for=condition=Established", "crd", "--all")
+        cluster.add_nodes([labs.CPU_NODE, *(node(f"n{number}") for number in range(6))])
+        jax = start_jax(kueue)
+        start_stateful_set(kueue)
+        queue_rayjob(kueue)
+        async with labs.controllers(cluster, "JAXJob"), labs.controllers(cluster, "RayJob"):
+            await eventually(lambda: len(kueue.running()) == 6)
+            running = kueue.running()
+            await take_over(cluster.kubeconfig, False, id)
+            async with Scene(cluster, database_url) as scene:
+                await scene.runs(jax, "store")
+                await scene.waits("ray-job", WaitCause.FULL_NOW)
+                assert (await scene.charged(), kueue.running()) == (48, running)
+                await scene.add_nodes("m1", "m2", "m3", "m4")
+                await scene.runs("ray-job")
+                await eventually(lambda: len(kueue.running()) == 12)
+            running = kueue.running()
+            await uninstall(cluster.kubeconfig)
+            await asyncio.sleep(1)
+            assert kueue.running() == running
+        admitted = {
+            each["metadata"]["name"] for each in get(cluster, "workloads")["items"] if each["status"]["admission"]
+        }
+        assert {"jaxjob-jax-1", "statefulset-store-1"} <= admitted
