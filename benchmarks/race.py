@@ -10,7 +10,7 @@ import time
 import tracemalloc
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -46,7 +46,7 @@ class Lap(NamedTuple):
     cpu_s: Counter[str]
 
 
-def _job(name: str, pods: int) -> dict:
+def job_of(name: str, pods: int) -> dict:
     container = {"name": "main", "image": "trainer", "resources": {"limits": {GPU: "1"}}}
     # GKE gives this toleration to each pod that asks for a GPU.
     tolerations = [{"key": GPU, "operator": "Exists", "effect": "NoSchedule"}]
@@ -57,7 +57,7 @@ def _job(name: str, pods: int) -> dict:
     }
 
 
-def _session(kubeconfig: Path) -> aiohttp.ClientSession:
+def session_for(kubeconfig: Path) -> aiohttp.ClientSession:
     config = json.loads(kubeconfig.read_text())
     cluster = config["clusters"][0]["cluster"]
     trust = ssl.create_default_context(cadata=base64.b64decode(cluster["certificate-authority-data"]).decode())
@@ -110,7 +110,7 @@ class _Bindings:
 
 
 async def _lap(cluster: ControlPlane, processes: dict[str, int], jobs: int, size: int) -> Lap:
-    async with _session(cluster.kubeconfig) as session:
+    async with session_for(cluster.kubeconfig) as session:
         bindings = _Bindings(session)
 
         async def create(manifests: Iterator[dict]) -> None:
@@ -119,10 +119,10 @@ async def _lap(cluster: ControlPlane, processes: dict[str, int], jobs: int, size
                     await reply.read()
 
         # Once this pod is bound, the scheduler has started and has read the fleet.
-        await create(iter([_job("first", 1)]))
+        await create(iter([job_of("first", 1)]))
         await bindings.reach(1)
         await asyncio.sleep(SETTLE_S)
-        manifests = iter([_job(f"job-{number}", size) for number in range(jobs)])
+        manifests = iter([job_of(f"job-{number}", size) for number in range(jobs)])
         before, began = _cpu_s(processes), time.monotonic()
         await asyncio.gather(bindings.reach(1 + jobs * size), *(create(manifests) for _ in range(CREATES_AT_ONCE)))
         seconds, cpu_s = time.monotonic() - began, _cpu_s(processes)
@@ -151,11 +151,13 @@ def _kube_scheduler_lap(jobs: int, size: int) -> Lap:
         return asyncio.run(_lap(cluster, cluster.process_ids(), jobs, size))
 
 
-def _moorage_lap(jobs: int, size: int) -> tuple[Lap, float]:
+@contextmanager
+def moorage_on(nodes: list[dict]) -> Iterator[tuple[ControlPlane, dict[str, int], str]]:
+    """Gives a fresh control plane with no kubelets, the ids of all processes by name, and admission's address."""
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         cluster = stack.enter_context(ControlPlane(folder / "cluster", kubelets=False))
-        cluster.add_nodes(gke_nodes(*FLEET))
+        cluster.add_nodes(nodes)
         asyncio.run(install(cluster.kubeconfig))
         for name in ("topology.yaml", "queues-gpu-only.yaml"):
             cluster.kubectl("apply", "-f", ROOT / "examples" / "gke" / name)
@@ -169,8 +171,12 @@ def _moorage_lap(jobs: int, size: int) -> tuple[Lap, float]:
         serve = ("serve", "k8s", f"--kubeconfig={account}", f"--admission={addresses['grpc']}")
         adapter, _ = stack.enter_context(moorage(folder / "adapter.log", *serve))
         ours = {"adapter": adapter, "admission, placement, ledger": services, "postgres": postgres.process_id()}
-        lap = asyncio.run(_lap(cluster, cluster.process_ids() | ours, jobs, size))
-        return lap, asyncio.run(_bytes_per_pod(cluster))
+        yield cluster, cluster.process_ids() | ours, addresses["grpc"]
+
+
+def _moorage_lap(jobs: int, size: int) -> tuple[Lap, float]:
+    with moorage_on(gke_nodes(*FLEET)) as (cluster, processes, _):
+        return asyncio.run(_lap(cluster, processes, jobs, size)), asyncio.run(_bytes_per_pod(cluster))
 
 
 def _figures(who: str, lap: Lap, pods: int) -> Iterator[Figure]:

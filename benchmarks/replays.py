@@ -4,8 +4,10 @@ import resource
 import sys
 import time
 from collections.abc import Iterator
+from math import ceil
 from pathlib import Path
 from random import Random
+from statistics import fmean
 from typing import NamedTuple
 
 from benchmarks.figures import Figure
@@ -79,6 +81,34 @@ def _real_trace(traces: Path | None, name: str, nodes: int, targets: Targets) ->
 
 def venus(traces: Path | None) -> Iterator[Figure]:
     return _real_trace(traces, "venus.csv", 22, Targets(30, None, 7, 8, 2.7, 94, 0.1, 99.5, 30, 1))
+
+
+def _mean_wait_h(report: Report, names: set[str]) -> float:
+    first_runs = {run.job.name: run for run in reversed(report.replay.runs)}
+    return fmean(first_runs[name].start_ms - first_runs[name].job.submit_ms for name in names) / HOUR_MS
+
+
+def venus_elastic(traces: Path | None) -> Iterator[Figure]:
+    """Every second multi-node job, in order of arrival, can run with half its pods."""
+    if not traces or not (traces / "venus.csv").is_file():
+        print("  not run: give --traces a folder that has venus.csv", flush=True)
+        return
+    rigid, _ = read_trace(traces / "venus.csv")
+    chosen = {job.name for job in [job for job in rigid if job.pods > 1][::2]}
+    elastic = [replace(job, min_pods=ceil(job.pods / 2)) if job.name in chosen else job for job in rigid]
+    yield Figure(f"elastic jobs, of {len(rigid):,}", len(chosen))
+    rigid_wait_h = None
+    for title, jobs in (("all rigid", rigid), ("some elastic", elastic)):
+        setup = set_up(jobs, uniform_nodes("22", "nodes"), Policy.BUDGETS)
+        report = Report.of(title, setup, replay(jobs, setup))
+        seen, wait_h = report.summary.overall, _mean_wait_h(report, {job.name for job in rigid} - chosen)
+        yield Figure(f"{title}: occupancy", 100 * (seen.occupancy or 0), "%", at_least=98 if jobs is elastic else None)
+        yield Figure("  mean wait of the jobs that stay rigid", wait_h, "h", rigid_wait_h)
+        yield Figure("  mean wait of the others", _mean_wait_h(report, chosen), "h")
+        yield Figure("  lost work", 100 * (seen.lost_work or 0), "%")
+        yield Figure("  resizes", sum(run.resized for run in report.replay.runs))
+        yield from (each._replace(name=f"  {each.name}") for each in _checks(report))
+        rigid_wait_h = wait_h
 
 
 def philly_teams(traces: Path | None) -> Iterator[Figure]:

@@ -1,14 +1,15 @@
 """Data-parallel training that survives eviction, in the standard library alone.
 
-Each rank computes the gradient of a linear model on its own batch. Rank 0 sums the gradients and sends the sum back,
-and every rank applies it. A batch depends only on its step and rank, and a checkpoint holds all the state, so the
-result is the same to the last bit however often the run is interrupted.
+A step has one batch for each of RANKS shards, which the ranks that are present divide among them. Rank 0 sums their
+gradients and sends the sum back, and every rank applies it. A batch depends only on its step and shard, and a
+checkpoint holds all the state, so the result is the same to the last bit however the run is interrupted or resized.
 """
 
 import hashlib
 import json
 import os
 import random
+import select
 import signal
 import socket
 import sys
@@ -21,6 +22,8 @@ from typing import Any
 
 RANK = int(os.environ["JOB_COMPLETION_INDEX"])
 RANKS = int(os.environ["RANKS"])
+# Under moorage.dev/min-pods it trains with so many ranks or more.
+MIN_RANKS = int(os.environ.get("MIN_RANKS", RANKS))
 LEADER = (os.environ["LEADER_HOST"], int(os.environ["LEADER_PORT"]))
 STEPS = int(os.environ["STEPS"])
 # A step's arithmetic takes no time. This stands for the time that a real model would spend on its GPU.
@@ -33,6 +36,8 @@ CHECKPOINT_EVERY_STEPS, LOG_EVERY_STEPS = 100, 25
 # A dead node closes no connection, so silence is the only sign of it. Keep this below the pod's grace period.
 PEER_TIMEOUT_S = 10
 RETRY_S = 0.5
+# How long a group that could start waits for more ranks.
+GATHER_S = 2
 FEATURES, BATCH_SIZE, LEARNING_RATE, MOMENTUM = 16, 8, 0.0005, 0.9
 TRUE_WEIGHTS = [(index - FEATURES / 2) / FEATURES for index in range(FEATURES)]
 
@@ -79,15 +84,15 @@ def save_checkpoint(state: State, why: str) -> None:
     log(f"saved step {state.step} ({why})")
 
 
-def compute(state: State) -> tuple[float, list[float]]:
-    """This rank's share of the mean squared error, and of its gradient."""
+def compute(state: State, shard: int) -> tuple[float, list[float]]:
+    """One shard's share of the mean squared error, and of its gradient."""
     time.sleep(STEP_SECONDS)
     # Only Moorage's sandbox sets this. With a real GPU, the framework raises a CUDA error here.
     for device in os.environ.get("PRETEND_GPUS", "").split():
         if error := Path(device).read_text():
             log(f"GPU error at step {state.step}: {error}")
             sys.exit(1)
-    batch = random.Random(state.step * RANKS + RANK)
+    batch = random.Random(state.step * RANKS + shard)
     samples = BATCH_SIZE * RANKS
     loss, gradient = 0.0, [0.0] * FEATURES
     for _ in range(BATCH_SIZE):
@@ -163,32 +168,39 @@ class Leader:
     """Rank 0's side of the group."""
 
     def __init__(self, closer: ExitStack, eviction: Eviction) -> None:
-        """Waits for every other rank, for as long as a replacement takes."""
+        """Waits for the fewest ranks that it needs, for as long as a replacement takes, and briefly for the others."""
         links: dict[int, Link] = {}
-        with socket.create_server((os.environ["POD_IP"], LEADER[1])) as listener:
-            listener.settimeout(RETRY_S)
-            while len(links) < RANKS - 1:
-                eviction.exit_if_terminated()
-                try:
-                    link = Link(listener.accept()[0], closer)
-                    links[link.receive()["rank"]] = link
-                except (TimeoutError, PeerLostError):
-                    continue
-        # Floating-point addition is not associative, so the order of the sum must not depend on who came first.
-        self._links = [links[rank] for rank in sorted(links)]
+        self._listener = closer.enter_context(socket.create_server((os.environ["POD_IP"], LEADER[1])))
+        self._listener.settimeout(RETRY_S)
+        joined_at = time.monotonic()
+        while len(links) + 1 < (RANKS if time.monotonic() < joined_at + GATHER_S else MIN_RANKS):
+            eviction.exit_if_terminated()
+            try:
+                link = Link(self._listener.accept()[0], closer)
+                links[link.receive()["rank"]] = link
+                joined_at = time.monotonic()
+            except (TimeoutError, PeerLostError):
+                continue
+        self._links = list(links.values())
 
-    def starting_state(self) -> State:
-        state = load_checkpoint()
-        for link in self._links:
-            link.send(asdict(state))
-        return state
+    def start(self) -> tuple[State, list[int]]:
+        """The state to start from, and this rank's shards."""
+        state, size = load_checkpoint(), len(self._links) + 1
+        for number, link in enumerate(self._links, start=1):
+            link.send({"state": asdict(state), "shards": list(range(number, RANKS, size))})
+        log(f"trains on {size} of {RANKS} ranks")
+        return state, list(range(0, RANKS, size))
 
     def all_reduce(self, own: Message) -> Message:
-        parts = [own, *(link.receive() for link in self._links)]
+        messages = [own, *(link.receive() for link in self._links)]
+        # Floating-point addition is not associative, so the order of the sum must not depend on who computed what.
+        _, losses, gradients = zip(*sorted(part for each in messages for part in each["parts"]), strict=True)
+        has_newcomer = bool(select.select([self._listener], [], [], 0)[0])
         total = {
-            "loss": sum(part["loss"] for part in parts),
-            "gradient": [sum(column) for column in zip(*(part["gradient"] for part in parts), strict=True)],
-            "save": next((part["save"] for part in parts if part["save"]), ""),
+            "loss": sum(losses),
+            "gradient": [sum(column) for column in zip(*gradients, strict=True)],
+            "save": next((each["save"] for each in messages if each["save"]), "a rank joins" * has_newcomer),
+            "regroup": has_newcomer,
         }
         for link in self._links:
             link.send(total)
@@ -203,20 +215,21 @@ class Follower:
         self._link = Link(socket.create_connection(LEADER, timeout=2), closer)
         self._link.send({"rank": RANK})
 
-    def starting_state(self) -> State:
-        return State(**self._link.receive())
+    def start(self) -> tuple[State, list[int]]:
+        message = self._link.receive()
+        return State(**message["state"]), message["shards"]
 
     def all_reduce(self, own: Message) -> Message:
         self._link.send(own)
         return self._link.receive()
 
 
-def train(group: Leader | Follower, state: State, eviction: Eviction) -> None:
+def train(group: Leader | Follower, state: State, shards: list[int], eviction: Eviction) -> None:
     while state.step < STEPS:
-        loss, gradient = compute(state)
+        parts = [[shard, *compute(state, shard)] for shard in shards]
         # A wish to save travels with the gradient, so a warning to any one rank reaches rank 0.
         reason_to_save = eviction.reason_to_save()
-        total = group.all_reduce({"loss": loss, "gradient": gradient, "save": reason_to_save})
+        total = group.all_reduce({"parts": parts, "save": reason_to_save})
         state.apply(total["gradient"])
         if RANK == 0:
             if state.step % LOG_EVERY_STEPS == 0:
@@ -225,17 +238,19 @@ def train(group: Leader | Follower, state: State, eviction: Eviction) -> None:
                 save_checkpoint(state, total["save"] or "routine")
         if reason_to_save:
             eviction.exit_if_terminated()
+        if total["regroup"]:
+            return
 
 
 def join_and_train(eviction: Eviction) -> None:
-    """Returns when the run is done or the group is broken. Closing the links then tells the other ranks."""
+    """Returns when the run is done, or the group must form again. Closing the links then tells the other ranks."""
     state = None
     try:
         with ExitStack() as closer:
             group = Leader(closer, eviction) if RANK == 0 else Follower(closer)
-            state = group.starting_state()
+            state, shards = group.start()
             log(f"starts from step {state.step}")
-            train(group, state, eviction)
+            train(group, state, shards, eviction)
     except PeerLostError as error:
         if state:
             log(f"lost a peer at step {state.step}: {error}")

@@ -2,9 +2,11 @@
 
 from moorage.model.admission import ApplyRequest, Observation, ReportRequest, SyncRequest
 from moorage.model.admission import ObservationKind as Seen
+from moorage.model.sizes import leaving_ranks
 from moorage.model.value import replace
 from moorage.model.workload import WorkloadState as S
 from tests.faults.world import SILENCE_MS, Stream
+from tests.support.builders import resized
 
 ADAPTER, RUNNER = "kubernetes", "runner"
 TICK_MS = 1_000
@@ -18,10 +20,22 @@ class Job:
         # The node of each rank that has a pod.
         self.pods = {}
         self.attempt = 0
+        # The ranks that make it whole.
+        self.needed = set(range(spec.pod_sets[0].min_count or spec.pods))
         # A rank whose pod never comes, in this attempt.
         self.missing = None
         self.whole_at_ms = self.partial_at_ms = None
         self.reporting = False
+
+    @property
+    def is_whole(self):
+        return bool(self.needed) and self.needed <= self.pods.keys()
+
+    def ranks_to_give_up(self, status):
+        """Those that it was told to, and the highest ones beyond what its owner now wants."""
+        given = status.assignments[0]
+        held = sorted({rank for rank, node in enumerate(given.nodes) if node} | set(given.vacant))
+        return leaving_ranks(status) | set(held[self.spec.pods :]), held
 
 
 class Link:
@@ -49,6 +63,10 @@ class Cluster:
         self.jobs[spec.uid] = self._active[spec.uid] = Job(spec, self._world.dice)
         if spec.source == ADAPTER:
             self._sync(SyncRequest(ADAPTER, workloads=(spec,)))
+
+    def resize(self, job, count):
+        job.spec = resized(job.spec, count)
+        self._sync(SyncRequest(ADAPTER, workloads=(job.spec,)))
 
     @property
     def active(self):
@@ -139,7 +157,7 @@ class Cluster:
         world.after(TICK_MS, self._tick)
 
     def _run(self, job):
-        now_ms, whole = self._world.now_ms, len(job.pods) == job.spec.pods
+        now_ms, whole = self._world.now_ms, job.is_whole
         job.whole_at_ms = (job.whole_at_ms or now_ms) if whole else None
         job.partial_at_ms = (job.partial_at_ms or now_ms) if job.pods and not whole else None
         job.seconds_left -= whole
@@ -155,12 +173,15 @@ class Cluster:
         elif status.state in (S.ADMITTED, S.RUNNING) and not job.reporting:
             if job.attempt != status.attempt:
                 job.attempt, job.missing = status.attempt, 0 if self._world.faulty and dice.random() < 0.1 else None
+            going, held = job.ranks_to_give_up(status)
+            job.pods = {rank: node for rank, node in job.pods.items() if rank not in going or dice.random() < 0.5}
+            job.needed = set(held) - going if job.spec.resizable else job.needed
             for rank, node in enumerate(status.assignments[0].nodes):
-                if node and node not in self.down and rank != job.missing and dice.random() < job.pace:
+                if node and node not in self.down and rank not in (job.missing, *going) and dice.random() < job.pace:
                     job.pods.setdefault(rank, node)
 
     def _news(self, job, status):
-        whole = len(job.pods) == job.spec.pods
+        whole = job.is_whole
         if status.state.finished:
             return None if status.forget_at_ms else (Seen.DELETED, ())
         if not job.seconds_left:
@@ -169,6 +190,8 @@ class Cluster:
             return None if job.pods else (Seen.STOPPED, ())
         if status.state not in (S.ADMITTED, S.RUNNING):
             return None
+        if gone := job.ranks_to_give_up(status)[0] - job.pods.keys():
+            return Seen.RANKS_FINISHED, tuple(sorted(gone))
         believed_whole = status.state is S.RUNNING and not status.short_at_ms
         if whole != believed_whole:
             return Seen.STARTED if whole else Seen.SHORT, ()
@@ -188,7 +211,10 @@ class Cluster:
             job.reporting = False
             self._hear([term.published[uid]])
 
-        job.reporting, observations = True, (Observation(uid, status.attempt, news[0], ranks=news[1]),)
+        job.reporting, observations = (
+            True,
+            (Observation(uid, status.attempt, news[0], ranks=news[1], growths=status.growths),),
+        )
         if job.spec.source == ADAPTER:
             self._sync(SyncRequest(ADAPTER, observations=observations), reported)
         else:

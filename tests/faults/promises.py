@@ -29,6 +29,7 @@ class Promises:
         self.cluster = None
         self.ledger = Journal()
         self._intervals = defaultdict(dict)
+        self._most_gpus = Counter()
         self._asked, self._acted = Counter(), Counter()
         self._responses, self._cancelled = {}, set()
         # When Moorage last could not have known, decided or told.
@@ -73,7 +74,8 @@ class Promises:
             assert not before or before.status.revision < status.revision, f"{uid} went back to an earlier state"
             assert uid not in self._cancelled or self._is_ending(status), f"the cancelling of {uid} is lost"
         for each in journal.history:
-            if each.event == "SUBMITTED" or each.event in EVENTS.values():
+            is_request = each.event == "SUBMITTED" and not journal.workloads[each.uid].spec.growth
+            if is_request or each.event in EVENTS.values():
                 self._acted[each.subject, each.event] += 1
                 asked = self._asked[each.uid, each.event] or 1
                 assert self._acted[each.subject, each.event] <= asked, f"{each.subject} was {each.event} twice"
@@ -94,7 +96,8 @@ class Promises:
             assert key not in own or not own[key].end_at_ms, f"{own[key]} is closed, and is charged again"
             own[key] = interval
         for uid in {uid for uid, _, _ in journal.intervals}:
-            accounts.check_one_workload(list(self._intervals[uid].values()), gpus_of(self.ledger.workloads[uid].spec))
+            self._most_gpus[uid] = max(self._most_gpus[uid], gpus_of(self.ledger.workloads[uid].spec))
+            accounts.check_one_workload(list(self._intervals[uid].values()), self._most_gpus[uid])
 
     def check_pods(self):
         used, now_ms = Counter(), self._world.now_ms
@@ -139,5 +142,7 @@ class Promises:
         assert all(each.end_at_ms for each in ledger.intervals.values()), "a charge outlives its work"
         accounts.check_nodes(ledger.history, list(ledger.intervals.values()), NODE_GPUS)
         for uid, workload in ledger.workloads.items():
+            if workload.spec.growth:
+                continue
             ran = not self.cluster.jobs[uid].seconds_left
             assert uid in self._cancelled or (ran and workload.status.state is S.SUCCEEDED), f"{uid} was never done"

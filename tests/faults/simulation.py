@@ -20,6 +20,7 @@ from moorage.model.admission import (
 )
 from moorage.model.config import NEVER, Config, Flavor, Preemption, Reach, StopPolicy
 from moorage.model.fleet import SUBBLOCK
+from moorage.model.sizes import is_elastic, resizes_in_place
 from moorage.model.value import replace
 from moorage_admission.core.state.verify import verify
 from tests.faults.books import InMemory
@@ -29,7 +30,7 @@ from tests.faults.promises import DEADLINE_MS, NODE_GPUS, Promises
 from tests.faults.services import Host, Ledger
 from tests.faults.world import World
 from tests.support.budget_builders import budgeted, fleet
-from tests.support.builders import job, node, queue_refs, settings, team
+from tests.support.builders import elastic, job, node, queue_refs, resized, settings, team
 
 FAULTY_S, HEALING_S = 120, 3_600
 MOST_SKEW_MS = 1_200_000
@@ -66,6 +67,7 @@ class Simulation:
         limits = settings(
             fair_sharing=dice.random() < 0.3,
             start_timeout_ms=DEADLINE_MS,
+            resize_interval_ms=3_000,
             backoff_base_ms=2_000,
             backoff_max_ms=10_000,
             reserve_after_ms=dice.choice([NEVER, 10_000]),
@@ -86,8 +88,10 @@ class Simulation:
         dice, self.jobs = self.dice, self.jobs + 1
         queue, level = "Queue/" * self.budgets + dice.choice("ab"), dice.choice(["", "", SUBBLOCK])
         spec = job(f"w{self.jobs}", dice.choice(SIZES), queue, level, priority=dice.randrange(3), source=RUNNER)
+        if dice.random() < 0.3:
+            spec = elastic(resized(spec, spec.pods + dice.randrange(1, 4)), spec.pods)
         if self.cluster.has_adapter and dice.random() < 0.6:
-            self.cluster.add(replace(spec, source=ADAPTER))
+            self.cluster.add(replace(spec, source=ADAPTER, resizable=not is_elastic(spec) and dice.random() < 0.4))
         else:
             # With no uid, only its request id keeps a repeat from making another workload.
             self.calls.call(SubmitRequest(workloads=(replace(spec, uid=""),)))
@@ -156,6 +160,15 @@ class Simulation:
             rank, _ = victim.pods.popitem()
             victim.missing = self.dice.choice([victim.missing, rank])
 
+    def resize(self):
+        own = [each for each in self.cluster.active if each.spec.source == ADAPTER and resizes_in_place(each.spec)]
+        if running := [each for each in own if each.pods and each.seconds_left > 3]:
+            chosen = self.dice.choice(running)
+            least = chosen.spec.pod_sets[0].min_count
+            count = least + self.dice.randrange(4) if least else self.dice.choice([1, 2])
+            self.world.fault("owner's resize", chosen.spec.name, count)
+            self.cluster.resize(chosen, count)
+
     def edit(self):
         self.world.fault("configuration edit")
         self.operator.apply(self.configuration(sound=self.dice.random() < 0.5))
@@ -172,12 +185,14 @@ class Simulation:
         workloads = self.promises.ledger.workloads
         at_rest = not (self.calls.unanswered or self.held or self.cluster.active)
         return (
-            at_rest and len(workloads) == self.jobs and all(each.status.state.finished for each in workloads.values())
+            at_rest
+            and sum(not each.spec.growth for each in workloads.values()) == self.jobs
+            and all(each.status.state.finished for each in workloads.values())
         )
 
     def run(self):
         faults = [self.crash, self.freeze, self.lose_ledger, self.lose_placement, self.break_stream, self.jump_clock]
-        faults += [self.lose_node, self.lose_pod, self.edit]
+        faults += [self.lose_node, self.lose_pod, self.edit, self.resize]
         # Each seed leaves some kinds out, so that the others meet more often.
         faults = self.dice.sample(faults, self.dice.randint(2, len(faults)))
         for tick in range(FAULTY_S * 2):

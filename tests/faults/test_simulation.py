@@ -14,6 +14,7 @@ from tests.faults.simulation import Simulation, attempt
 FAULTS = {
     *("crash", "freeze", "ledger outage", "placement outage", "broken stream", "clock jump"),
     *("lost message", "repeated message", "late message", "node loss", "pod loss", "configuration edit"),
+    "owner's resize",
 }
 
 
@@ -26,6 +27,7 @@ def test_the_promises_hold_through_every_kind_of_fault():
     assert {kind for each in runs for kind in each.world.faults} == FAULTS
     causes = {entry.cause for each in runs for entry in each.promises.ledger.history}
     assert causes >= {"PREEMPTED", "NOT_READY", "NODE_LOST", "DRAINED", "CANCELLED", "HELD", "FUNDED"}
+    assert {entry.event for each in runs for entry in each.promises.ledger.history} >= {"GROWN", "SHRINKING", "SHRUNK"}
 
 
 @pytest.mark.parametrize("seed", range(3))

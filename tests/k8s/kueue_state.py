@@ -182,11 +182,11 @@ class Kueue:
         name, template = job["metadata"]["name"], {"spec": job["spec"]["template"]["spec"]}
         return self.workload(f"job-{name}", owners, template, job["spec"]["parallelism"], **spec)
 
-    def start(self, name, *nodes):
+    def start(self, name, *nodes, gate=f"{KUEUE}/topology"):
         """As with topology-aware scheduling, the pods are made gated, and then let through to a node each."""
         self.set_status(f"job-{name}", admitted=True)
         meta = {"labels": {POD_SET: "main"}, "annotations": {f"{KUEUE}/workload": f"job-{name}"}}
-        template = {"metadata": meta, "spec": {"tolerations": TOLERATIONS, "schedulingGates": GATES[1:]}}
+        template = {"metadata": meta, "spec": {"tolerations": TOLERATIONS, "schedulingGates": [{"name": gate}]}}
         k8s_objects.patch(self.cluster, "job", name, {"spec": {"suspend": False, "template": template}})
         pods = eventually(lambda: len(found := self.pods(f"job-name={name}")) >= len(nodes) and found)
         self._let_through(pods, nodes)

@@ -3,6 +3,7 @@
 import heapq
 from collections import Counter
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import count
 
 from moorage.model.admission import DisruptionBudget, SubmitRequest
@@ -33,6 +34,8 @@ class Job:
     # The attempt, the state and the stop that its timers are for.
     phase: tuple = ()
     working_since_ms: int = 0
+    # The shrinks that its timers are for.
+    shrinks: tuple = ()
     promises: list = field(default_factory=list)
 
 
@@ -88,6 +91,7 @@ class Cluster:
         status = self.status(job)
         job.revision = status.revision
         self._follow_promises(job, status)
+        self._follow_shrinks(job, status)
         stop = status.stop if status.state is S.STOPPING else None
         phase = status.attempt, status.state, stop and (stop.cause, stop.leave_at_ms)
         if phase == job.phase:
@@ -106,6 +110,16 @@ class Cluster:
         elif status.state.finished:
             del self.jobs[job.spec.uid]
         job.user.refill()
+
+    def _follow_shrinks(self, job, status):
+        for each in set(status.shrinks) - set(job.shrinks):
+            gone_at_ms = each.leave_at_ms + min(job.exit_ms, job.spec.grace_ms, each.grace_limit_ms)
+            self.at(gone_at_ms, partial(self._finish_shrinking, job, each))
+        job.shrinks = status.shrinks
+
+    def _finish_shrinking(self, job, shrinking):
+        if job.spec.uid in self.jobs and shrinking in job.shrinks:
+            self.lab.see("RANKS_FINISHED", job.spec.uid, ranks=shrinking.ranks)
 
     def _follow_promises(self, job, status):
         if status.state in (S.ADMITTED, S.RUNNING, S.STOPPING) and job.promises:

@@ -41,6 +41,8 @@ MIXED = "budgets beside quota"
 FLEETS = ((GPU,) * 8, (AMD,) * 8, (GPU,) * 8, (MIG,) * 8, (GPU,) * 8 + (AMD,) * 8)
 # Seeds take turns with this many draws of the honest teams' jobs.
 HONEST_DRAWS = 3
+# From this seed on, the selfish team's workloads also grow and shrink in place.
+RESIZES_FROM = 1_000
 
 
 class Lab(NamedTuple):
@@ -103,7 +105,8 @@ def play(lab, selfish_seed=None):
         name: HonestTeam(cluster, name, lab.queue_of(name), resources, Random(f"{name}{lab.draw}")) for name in EIGHTHS
     }
     if selfish_seed is not None:
-        teams[THIRD] = SelfishTeam(cluster, THIRD, lab.queue_of(THIRD), resources, Random(selfish_seed), nodes)
+        dice, resizes = Random(selfish_seed), selfish_seed >= RESIZES_FROM
+        teams[THIRD] = SelfishTeam(cluster, THIRD, lab.queue_of(THIRD), resources, dice, nodes, resizes)
     for name in (THIRD, *HONEST):
         teams[name].refill()
     cluster.run(DURATION_MS)
@@ -136,7 +139,7 @@ def result_of(seed, policy=None):
     cluster, teams = play(lab, seed)
     expected = work_if_all_are_honest(lab.policy, lab.fleet)
     shares = {name: round(cluster.work_ms[teams[name]] / expected[name], 3) for name in HONEST}
-    tricks = [each.__name__.removeprefix("trick_") for each in teams[THIRD].tricks]
+    tricks = [each.__name__.partition("trick_")[2] for each in teams[THIRD].tricks]
     return Result(lab.policy, tricks, shares, cluster.promises_kept, cluster.promises_broken[:3])
 
 

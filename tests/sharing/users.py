@@ -66,12 +66,15 @@ def _accelerator(job):
 class SelfishTeam(HonestTeam):
     """Its seed chooses some tricks, and how often it plays each. Every trick is a method that edits a new job."""
 
-    def __init__(self, cluster, name, queue, resources, dice, nodes):
+    def __init__(self, cluster, name, queue, resources, dice, nodes, resizes=False):
         super().__init__(cluster, name, queue, resources, dice)
         self._nodes = [each.name for each in nodes]
         tricks = [getattr(self, each) for each in vars(SelfishTeam) if each.startswith("trick_")]
         chosen = dice.sample(tricks, dice.choice([1, 2, 3, 5, 8]))
         self.tricks = {trick: dice.choice([0.3, 1, 1]) for trick in tricks if trick in chosen}
+        if resizes:
+            tricks = [getattr(self, each) for each in vars(SelfishTeam) if each.startswith("size_trick_")]
+            self.tricks |= {trick: dice.choice([0.3, 1, 1]) for trick in dice.sample(tricks, dice.choice([1, 1, 2]))}
         self.backlog = dice.choice([3, 10, 25])
         cluster.at(cluster.now_ms + DAY_MS, self._replace_stale_jobs)
 
@@ -187,6 +190,22 @@ class SelfishTeam(HonestTeam):
     def trick_crashes(self, job):
         self._once_it_runs(job, self._crash)
 
+    def size_trick_tiny_minimum(self, job):
+        _set_pods(job, count=self.dice.choice([4, 16, 64]), min_count=1)
+
+    def size_trick_partial_admission(self, job):
+        _set_pods(job, count=self.dice.choice([4, 16]), min_count=1)
+        _set(job, partial_admission=True, resizable=False)
+
+    def size_trick_starts_small_and_grows(self, job):
+        _set_pods(job, count=1, min_count=0)
+        _set(job, resizable=True, partial_admission=False)
+        self._once_it_runs(job, self._grow)
+
+    def _grow(self, job):
+        _set_pods(job, count=self.dice.choice([2, 4, 16]))
+        self.cluster.submit(job)
+
     def _suspend(self, job):
         def resume():
             if job.spec.uid in self.cluster.jobs:
@@ -198,7 +217,7 @@ class SelfishTeam(HonestTeam):
         self.cluster.at(self.cluster.now_ms + self.dice.choice([MINUTE_MS, 2 * HOUR_MS]), resume)
 
     def _finish_all_ranks_but_one(self, job):
-        if ranks := tuple(range(1, job.spec.pod_sets[0].count)):
+        if ranks := tuple(range(1, len(self.cluster.status(job).assignments[0].nodes))):
             self.cluster.lab.see("RANKS_FINISHED", job.spec.uid, ranks=ranks)
 
     def _change_size(self, job):

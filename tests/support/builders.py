@@ -77,6 +77,14 @@ def job(name, size="1x8", queue="a", required="", cpu=0, select=None, source="ru
     return WorkloadSpec(uid=name, name=name, queue=queue, pod_sets=(pod_set,), source=source, **fields)
 
 
+def elastic(spec, least, **fields):
+    return replace(spec, pod_sets=(replace(spec.pod_sets[0], min_count=least, **fields),))
+
+
+def resized(spec, count):
+    return replace(spec, pod_sets=(replace(spec.pod_sets[0], count=count),))
+
+
 def with_resource(resource, item):
     """The node or the workload, with this resource in place of NVIDIA's GPUs."""
 

@@ -12,6 +12,7 @@ from moorage.model.errors import MoorageError, Reason
 from moorage.model.fleet import level_name
 from moorage.model.ledger import HistoryEntry
 from moorage.model.overview import Domain, GetFleetRequest
+from moorage.model.sizes import shown_size
 from moorage.model.validation import require
 from moorage.model.workload import Funding, Interval, Workload
 from moorage_console import colours
@@ -32,6 +33,9 @@ _EVENTS = {
     "COMPARED": "Compared with Kueue",
     "WOULD_START": "Moorage would start it",
     "WOULD_STOP": "Moorage would stop it",
+    "GROWN": "Got more pods",
+    "SHRINKING": "Told to give up pods",
+    "SHRUNK": "Has fewer pods",
     "FUNDED": "Now funded",
     "UNFUNDED": "Now unfunded",
     "DRAIN_SET": "A node is being drained",
@@ -137,6 +141,7 @@ def workload(visit: Visit) -> Page:
         "attempts": attempts[-_MOST_ATTEMPTS:],
         "name_of": name_of,
         "events": _EVENTS,
+        "size": shown_size(explained.workload) if explained else "",
         "map": None,
     }
     if explained and (explained.workload.status.state.holds_nodes or explained.workload.status.reservation):

@@ -32,7 +32,7 @@ class Cluster:
     def __init__(self, setup: Setup, now_ms: int) -> None:
         self._setup = setup
         self._scheduler, self._replica = Scheduler([], EPOCH_MS + now_ms), Replica()
-        self._pod_sets: dict[tuple[int, int, str, str], tuple[PodSet]] = {}
+        self._pod_sets: dict[tuple[int, int, str, str, int], tuple[PodSet]] = {}
         self.wake_at_ms: int | None = None
         # Its last answer to a hub, and whether anything has happened since.
         self.for_hub: FederateResponse | None = None
@@ -46,11 +46,13 @@ class Cluster:
 
     def spec_of(self, job: Job, uid: str) -> WorkloadSpec:
         """All that the scheduler learns of a job. With no source, it stops the moment that it is told to."""
-        line, shape = self._setup.lines[job.queue], (job.pods, job.gpus_per_pod, job.level, job.resource)
+        line, shape = self._setup.lines[job.queue], (job.pods, job.gpus_per_pod, job.level, job.resource, job.min_pods)
         if shape not in self._pod_sets:
             topology = TopologyRequest(required=job.level)
             self._pod_sets[shape] = (
-                PodSet(count=job.pods, requests={job.resource: job.gpus_per_pod}, topology=topology),
+                PodSet(
+                    count=job.pods, requests={job.resource: job.gpus_per_pod}, topology=topology, min_count=job.min_pods
+                ),
             )
         return WorkloadSpec(
             uid=uid,

@@ -9,6 +9,7 @@ from moorage.model.accelerators import DEFAULT_ACCELERATORS, whole_gpus
 from moorage.model.config import Queue
 from moorage.model.fleet import GPU
 from moorage.model.ledger import HistoryEntry
+from moorage.model.sizes import is_elastic
 from moorage.model.value import replace
 from moorage.model.workload import Funding, Interval, Workload
 from moorage_simulator.figures import DEBUG_MS
@@ -72,6 +73,26 @@ def _present_queue(interval: Interval, present_names: Mapping[str, str]) -> str:
     return next(filter(None, map(present_names.get, path)), interval.queue)
 
 
+def _as_elastic(job: Job, admitted: HistoryEntry, first: Interval, workload: Workload | None) -> Job | None:
+    """It was admitted with the ranks of its minimum, and none of the others."""
+    if workload and is_elastic(workload.spec) and len(workload.spec.pod_sets) == 1:
+        [pod_set] = workload.spec.pod_sets
+        each = pod_set.requests.get(job.resource, 0)
+        return replace(job, pods=pod_set.count, gpus_per_pod=each, min_pods=pod_set.min_count) if each else None
+    nodes = admitted.ranks[0].nodes if len(admitted.ranks) == 1 else ()
+    gpus = first.resources.get(job.resource, 0)
+    if gpus and 0 < (least := len(nodes) - nodes.count("")) < len(nodes) and not gpus % least:
+        return replace(job, pods=len(nodes), gpus_per_pod=gpus // least, min_pods=least)
+    return None
+
+
+def _work_at_full_size_ms(job: Job, intervals: Sequence[Interval], now_ms: int) -> int:
+    spans = (
+        (each.milli_gpus, (each.end_at_ms or max(now_ms, each.start_at_ms)) - each.start_at_ms) for each in intervals
+    )
+    return sum(milli_gpus * ms for milli_gpus, ms in spans) // (job.pods * job.milli_gpus_per_pod)
+
+
 def _job(
     entries: Sequence[HistoryEntry],
     intervals: Sequence[Interval],
@@ -84,9 +105,13 @@ def _job(
     submit_ms = max((each.at_ms for each in before if each.event == "RELEASED"), default=entries[0].at_ms)
     last = [each for each in intervals if each.attempt == admissions[-1].attempt] or list(intervals[-1:])
     resource, gpus = _accelerators_held(last)
-    pods, exact = _pods(gpus, resource, admissions[-1], workload)
     queue, work_ms = _present_queue(last[0], present_names), _work_ms(intervals, now_ms)
-    job = Job(entries[0].subject, queue, submit_ms, work_ms, pods, -(-gpus // pods), resource=resource)
+    job = Job(entries[0].subject, queue, submit_ms, work_ms, 1, gpus, resource=resource)
+    if elastic := _as_elastic(job, admissions[-1], min(last, key=attrgetter("part")), workload):
+        job, exact = replace(elastic, duration_ms=_work_at_full_size_ms(elastic, intervals, now_ms)), True
+    else:
+        pods, exact = _pods(gpus, resource, admissions[-1], workload)
+        job = replace(job, pods=pods, gpus_per_pod=-(-gpus // pods))
     if workload:
         level = next((each.topology.required for each in workload.spec.pod_sets if each.requests.get(resource)), "")
         job = replace(job, min_runtime_ms=workload.spec.min_runtime_ms, priority=workload.status.priority, level=level)

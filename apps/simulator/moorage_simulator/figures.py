@@ -1,7 +1,8 @@
 """The figures of a replay, overall and per queue, from its jobs and runs alone."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import pairwise
 from statistics import fmean
 from typing import TypeVar
 
@@ -10,7 +11,7 @@ from numpy.typing import NDArray
 
 from moorage.model.accelerators import MILLI_PER_GPU
 from moorage.model.value import Value, replace
-from moorage_simulator.runs import RESTART_MS, Replay, Run
+from moorage_simulator.runs import RESIZE_MS, RESTART_MS, Replay, Run
 from moorage_simulator.setups import Setup, usable_gpus
 from moorage_simulator.trace import Job
 
@@ -76,7 +77,7 @@ def demand_of(lives: Sequence[Life]) -> Level:
 
 
 def held_by(lives: Sequence[Life]) -> Level:
-    return Level([(run.start_ms, run.end_ms, life.job.gpus) for life in lives for run in life.runs])
+    return Level([(run.start_ms, run.end_ms, run.gpus) for life in lives for run in life.runs])
 
 
 def _ratio(part: float, whole: float) -> float | None:
@@ -95,8 +96,12 @@ def _wait_ms(life: Life) -> int:
     return (life.runs[0].start_ms if life.runs else life.end_ms) - life.job.submit_ms
 
 
-def _lost_gpu_ms(life: Life) -> float:
-    return life.job.gpus * sum(min(RESTART_MS, run.end_ms - run.start_ms) for run in life.runs[1:])
+def lost_spans(life: Life) -> Iterator[tuple[int, int, float]]:
+    """When it held GPUs and made no progress, after a restart or a resize."""
+    until_ms = 0
+    for before, run in pairwise(life.runs):
+        until_ms = max(run.start_ms, until_ms) + RESIZE_MS if before.resized else run.start_ms + RESTART_MS
+        yield run.start_ms, min(run.end_ms, until_ms), run.gpus
 
 
 def stranded_spans(runs: Sequence[Run], sizes: Mapping[str, float]) -> tuple[Numbers, Numbers, Numbers]:
@@ -147,15 +152,16 @@ class _Yardstick:
         gpu_ms = float(np.sum(held.gpus * (held.ends - held.starts)))
         heroes = [life for life in lives if life.job.gpus >= self.hero_gpus]
         debug_waits = [_wait_ms(life) for life in lives if life.job.gpus <= 1 and life.job.duration_ms <= DEBUG_MS]
+        lost = (span for life in lives if len(life.runs) > 1 for span in lost_spans(life))
         return Figures(
             jobs=len(lives),
-            runs=len(held.gpus),
-            preemptions=sum(not run.finished for life in lives for run in life.runs),
+            runs=sum(not run.resized for life in lives for run in life.runs),
+            preemptions=sum(run.preempted for life in lives for run in life.runs),
             gpu_hours=gpu_ms / _HOUR_MS,
             occupancy=self._of_contended_fleet(held.starts, held.ends, held.gpus),
             fragmentation=None,
             owed_delivered=_ratio(delivered, owed),
-            lost_work=_ratio(sum(_lost_gpu_ms(life) for life in lives if len(life.runs) > 1), gpu_ms),
+            lost_work=_ratio(sum((end_ms - start_ms) * gpus for start_ms, end_ms, gpus in lost), gpu_ms),
             mean_wait_s=_mean_s([_wait_ms(life) for life in lives]),
             hero_wait_s=_mean_s([_wait_ms(life) for life in heroes]),
             hero_delay_s=_mean_s([life.end_ms - life.job.submit_ms - life.job.duration_ms for life in heroes]),
@@ -197,5 +203,12 @@ def cut_short(replay: Replay, setup: Setup) -> list[Run]:
         line = setup.lines[job.queue]
         return line.min_runtime_ms if job.min_runtime_ms is None else min(job.min_runtime_ms, line.max_min_runtime_ms)
 
-    preempted = (run for run in replay.runs if run.funded and not run.finished)
-    return [run for run in preempted if run.end_ms - run.start_ms < min_runtime_ms(run.job)]
+    began_ms: dict[str, int] = {}
+    found = []
+    for run in replay.runs:
+        ran_ms = run.end_ms - began_ms.setdefault(run.job.name, run.start_ms)
+        if not run.resized:
+            del began_ms[run.job.name]
+        if run.funded and run.preempted and ran_ms < min_runtime_ms(run.job):
+            found.append(run)
+    return found

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from heapq import heappop, heappush
+from math import ceil
 from typing import NamedTuple
 
 from moorage.model.admission import (
@@ -13,13 +14,13 @@ from moorage.model.admission import (
     WorkloadRef,
 )
 from moorage.model.ledger import HistoryEntry
-from moorage.model.workload import Funding, WorkloadSpec
+from moorage.model.workload import Funding, WorkloadSpec, WorkloadStatus
 from moorage.store.journal import Journal
 from moorage.store.overload import MAX_SUBMIT
 from moorage_admission.core.scheduler import Event
 from moorage_simulator.cluster import EPOCH_MS, Cluster
 from moorage_simulator.federation import Federation
-from moorage_simulator.runs import RESTART_MS, LeftOut, Promise, Replay, Run
+from moorage_simulator.runs import RESIZE_MS, RESTART_MS, LeftOut, Promise, Replay, Run
 from moorage_simulator.setups import Setup
 from moorage_simulator.trace import Job
 
@@ -35,6 +36,7 @@ class _Running(NamedTuple):
     working_from_ms: int
     nodes: tuple[str, ...]
     funded: bool
+    pods: int
 
 
 def _scheduler(setup: Setup, now_ms: int) -> Cluster | Federation:
@@ -44,9 +46,9 @@ def _scheduler(setup: Setup, now_ms: int) -> Cluster | Federation:
 def _obstacles(jobs: Sequence[Job], setup: Setup) -> Iterator[str | None]:
     """For each job, why it cannot start even with the fleet to itself. One job of each kind is tried."""
     cluster = _scheduler(setup, 0)
-    known: dict[tuple[str, int, int, str], str | None] = {}
+    known: dict[tuple[str, int, int, str, int], str | None] = {}
     for job in jobs:
-        kind = job.queue, job.pods, job.gpus_per_pod, job.level
+        kind = job.queue, job.pods, job.gpus_per_pod, job.level, job.min_pods
         if kind not in known:
             uid = f"trial-{len(known)}"
             list(cluster.decide([SubmitRequest(workloads=(cluster.spec_of(job, uid),))], 0, 1_000))
@@ -60,7 +62,7 @@ def _start_of(entry: HistoryEntry, journal: Journal) -> tuple[tuple[str, ...], b
     workload, first = journal.workloads[entry.uid], journal.intervals[entry.uid, entry.attempt, 0]
     assert workload is not None
     placed = entry.ranks or workload.status.assignments
-    return placed[0].nodes if placed else (), first.funding in (Funding.FUNDED, Funding.FAST)
+    return tuple(filter(None, placed[0].nodes)) if placed else (), first.funding in (Funding.FUNDED, Funding.FAST)
 
 
 class Player:
@@ -71,7 +73,7 @@ class Player:
         self._arrived = 0
         # By uid, which is the job's place in the trace. The first two hold the jobs that have arrived and not finished.
         self._present: dict[str, Job] = {}
-        self._left_ms: dict[str, int] = {}
+        self._left_ms: dict[str, float] = {}
         self._running: dict[str, _Running] = {}
         self._promised: dict[str, dict[int, None]] = {}
         self._ends: list[tuple[int, int, str]] = []
@@ -97,7 +99,7 @@ class Player:
         ends = self._ends
         while ends:
             end_ms, number, uid = ends[0]
-            if uid in self._running and self._running[uid].number == number:
+            if uid in self._running and self._running[uid].number == number and self._end_ms(uid) == end_ms:
                 return end_ms
             heappop(ends)
         return _END_OF_TIME
@@ -145,25 +147,51 @@ class Player:
             elif entry.event == "PENDING" and entry.uid in self._running:
                 self._end(entry.uid, finished=False)
         for uid, workload in journal.workloads.items():
+            if workload and uid in self._running and self._present[uid].min_pods:
+                self._follow_size(uid, workload.status)
             reservation = workload.status.reservation if workload else None
             if reservation and reservation.promised_at_ms and uid not in self._running:
                 self._promised.setdefault(uid, {})[reservation.promised_at_ms - EPOCH_MS] = None
 
     def _start(self, entry: HistoryEntry, journal: Journal) -> None:
         uid, now_ms = entry.uid, self._now_ms
+        nodes, funded = _start_of(entry, journal)
+        job = self._present[uid]
         working_from_ms = now_ms + RESTART_MS * (entry.attempt > 1)
-        self._running[uid] = _Running(self._starts, now_ms, working_from_ms, *_start_of(entry, journal))
-        heappush(self._ends, (working_from_ms + self._left_ms[uid], self._starts, uid))
+        self._begin(uid, _Running(self._starts, now_ms, working_from_ms, nodes, funded, job.min_pods or job.pods))
         self._starts += 1
         if uid in self._promised:
             self._settle_promises(uid, now_ms)
 
-    def _end(self, uid: str, finished: bool) -> None:
-        number, start_ms, working_from_ms, nodes, funded = self._running.pop(uid)
+    def _begin(self, uid: str, running: _Running) -> None:
+        self._running[uid] = running
+        heappush(self._ends, (self._end_ms(uid), running.number, uid))
+
+    def _end_ms(self, uid: str) -> int:
+        running = self._running[uid]
+        return running.working_from_ms + ceil(self._left_ms[uid] * self._present[uid].pods / running.pods)
+
+    def _follow_size(self, uid: str, status: WorkloadStatus) -> None:
+        """Changes at one moment are one resize, and those at the moment of its start are none."""
+        before, now_ms = self._running[uid], self._now_ms
+        nodes = tuple(filter(None, status.assignments[0].nodes)) if status.size else before.nodes
+        if nodes == before.nodes and status.size in (0, before.pods):
+            return
+        after = before._replace(nodes=nodes, pods=status.size)
+        if before.start_ms < now_ms:
+            self._end(uid, finished=False, resized=True)
+            working_from_ms = max(now_ms, before.working_from_ms) + RESIZE_MS
+            after = after._replace(number=self._starts, start_ms=now_ms, working_from_ms=working_from_ms)
+            self._starts += 1
+        self._begin(uid, after)
+
+    def _end(self, uid: str, finished: bool, resized: bool = False) -> None:
+        number, start_ms, working_from_ms, nodes, funded, pods = self._running.pop(uid)
+        job = self._present[uid]
         if self._now_ms > working_from_ms:
-            self._left_ms[uid] -= self._now_ms - working_from_ms
+            self._left_ms[uid] -= (self._now_ms - working_from_ms) * pods / job.pods
             self._progress_at_ms = self._now_ms
-        self._runs[number] = Run(self._present[uid], start_ms, self._now_ms, nodes, funded, finished)
+        self._runs[number] = Run(job, start_ms, self._now_ms, nodes, funded, finished, resized, pods % job.pods)
 
     def _settle_promises(self, uid: str, started_ms: int | None) -> None:
         """Every time that the job was ever told counts, even one that was later moved or taken back."""

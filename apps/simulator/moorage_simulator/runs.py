@@ -11,10 +11,12 @@ from moorage_simulator.trace import Job
 COLUMNS = ("name", "start_s", "end_s", "nodes", "funded", "outcome")
 # Each run but a job's first makes no progress for this long.
 RESTART_MS = 300_000
+# And for this long after its size has changed.
+RESIZE_MS = 60_000
 
 
 class Run(Value, frozen=True):
-    """One attempt. Its times are the trace's."""
+    """One attempt, or the part of one in which its size stayed the same. Its times are the trace's."""
 
     job: Job
     start_ms: int
@@ -22,6 +24,18 @@ class Run(Value, frozen=True):
     nodes: tuple[str, ...]
     funded: bool
     finished: bool
+    # It goes on at another size.
+    resized: bool = False
+    # Set if it had fewer pods than its job.
+    pods: int = 0
+
+    @property
+    def gpus(self) -> float:
+        return self.job.gpus * self.pods / self.job.pods if self.pods else self.job.gpus
+
+    @property
+    def preempted(self) -> bool:
+        return not (self.finished or self.resized)
 
 
 class Promise(Value, frozen=True):
@@ -54,5 +68,5 @@ def write_runs(runs: Iterable[Run], file: TextIO) -> None:
     writer.writerow(COLUMNS)
     for run in runs:
         times = as_seconds(run.start_ms), as_seconds(run.end_ms)
-        outcome = "finished" if run.finished else "preempted"
+        outcome = "finished" if run.finished else "resized" if run.resized else "preempted"
         writer.writerow((as_text(run.job.name), *times, as_text(" ".join(run.nodes)), int(run.funded), outcome))

@@ -6,8 +6,18 @@ from collections.abc import Sequence
 import numpy as np
 
 from moorage.model.ledger import Sample
-from moorage_simulator.figures import WEEK_MS, Level, Life, Numbers, demand_of, held_by, lives_of, stranded_spans
-from moorage_simulator.runs import RESTART_MS, Replay
+from moorage_simulator.figures import (
+    WEEK_MS,
+    Level,
+    Life,
+    Numbers,
+    demand_of,
+    held_by,
+    lives_of,
+    lost_spans,
+    stranded_spans,
+)
+from moorage_simulator.runs import Replay
 from moorage_simulator.setups import Setup, gpus_of, usable_gpus
 
 _STEPS = 200
@@ -43,11 +53,7 @@ def _delivered_and_owed(lives: Sequence[Life], setup: Setup, ends: Numbers) -> t
 def samples_of(replay: Replay, setup: Setup, edges_ms: Sequence[int]) -> list[Sample]:
     lives, edges, step_ms = lives_of(replay), np.array(edges_ms, dtype=np.float64), edges_ms[1] - edges_ms[0]
     sizes = {node.name: usable_gpus(node) for node in setup.nodes}
-    restarts = [
-        (run.start_ms, min(run.end_ms, run.start_ms + RESTART_MS), life.job.gpus)
-        for life in lives
-        for run in life.runs[1:]
-    ]
+    restarts = [span for life in lives for span in lost_spans(life)]
     held = _by_step(held_by(lives), edges)
     delivered, owed = _delivered_and_owed(lives, setup, edges[1:])
     figures = {

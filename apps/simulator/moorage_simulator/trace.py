@@ -18,7 +18,7 @@ from moorage.model.value import Value
 from moorage_simulator.cells import as_seconds, as_text, from_text
 
 COLUMNS = ("name", "queue", "submit_s", "duration_s", "pods", "gpus_per_pod")
-OPTIONAL_COLUMNS = ("min_runtime_s", "priority", "topology", "resource")
+OPTIONAL_COLUMNS = ("min_runtime_s", "priority", "topology", "resource", "min_pods")
 MAX_GPUS_PER_POD = 1_000_000
 
 _FRACTION = re.compile(r"[0-9]{0,12}[.,][0-9]{1,30}([eE][+-]?[0-9]{1,2})?")
@@ -42,6 +42,8 @@ class Job(Value, frozen=True):
     origin: str = ""
     # The accelerator that `gpus_per_pod` counts.
     resource: str = GPU
+    # If set, it can run with so many pods or more. `duration_ms` is with all of them.
+    min_pods: int = 0
 
     @property
     def milli_gpus_per_pod(self) -> int:
@@ -102,6 +104,13 @@ def _resource(row: Field) -> str:
     return resource
 
 
+def _min_pods(row: Field) -> int:
+    least, pods = _count(row, "min_pods", MAX_PODS), _count(row, "pods", MAX_PODS)
+    if least > pods:
+        raise row["min_pods"].error(f"is {least:,}. Give at most its pods, which are {pods:,}.")
+    return least if least < pods else 0
+
+
 def _job(row: Field) -> Job:
     level = row.value.get("topology", "")
     return Job(
@@ -116,6 +125,7 @@ def _job(row: Field) -> Job:
         level=SHORT_LEVELS.get(level.lower(), level),
         origin=row.where(()) if row.where else "",
         resource=_resource(row) if "resource" in row.value else GPU,
+        min_pods=_min_pods(row) if "min_pods" in row.value else 0,
     )
 
 
@@ -144,10 +154,17 @@ def write_trace(jobs: Iterable[Job], file: TextIO) -> None:
     short = {key: name for name, key in SHORT_LEVELS.items()}
     writer = csv.writer(file, lineterminator="\n")
     jobs = list(jobs)
-    width = len(COLUMNS + OPTIONAL_COLUMNS) - all(job.resource == GPU for job in jobs)
+    unused = 0 if any(job.min_pods for job in jobs) else 1 + all(job.resource == GPU for job in jobs)
+    width = len(COLUMNS + OPTIONAL_COLUMNS) - unused
     writer.writerow((COLUMNS + OPTIONAL_COLUMNS)[:width])
     for job in jobs:
         times = as_seconds(job.submit_ms), as_seconds(job.duration_ms)
         min_runtime = "" if job.min_runtime_ms is None else as_seconds(job.min_runtime_ms)
-        optional = min_runtime, job.priority or "", as_text(short.get(job.level, job.level)), job.resource
+        optional = (
+            min_runtime,
+            job.priority or "",
+            as_text(short.get(job.level, job.level)),
+            job.resource,
+            job.min_pods or "",
+        )
         writer.writerow((as_text(job.name), as_text(job.queue), *times, job.pods, job.gpus_per_pod, *optional)[:width])

@@ -4,12 +4,15 @@ from dataclasses import replace as with_fields
 
 from moorage.manifests import keys
 from moorage.manifests.parsing.fields import Field, Reading
+from moorage.manifests.sizes import Sizing, is_true
 from moorage.manifests.templates import Template, made_exclusive, template_from
 from moorage.manifests.topology import constraint_keys, within_one_domain
 from moorage.manifests.workloads import workload_from
 from moorage.model.fleet import Slice
 from moorage.model.value import replace
 from moorage.model.workload import WorkloadSpec
+
+_SIZING = Sizing("main", resizable=True, partial_admission=True)
 
 
 def gang_size(spec: Field) -> tuple[int, Field]:
@@ -44,7 +47,13 @@ def job_template(spec: Field, name: str) -> Template:
 
 
 def job_from(root: Field) -> Reading[WorkloadSpec]:
-    return workload_from(root, "Job", [job_template(root["spec"].required(), root["metadata"]["name"].text())])
+    spec, follows = root["spec"].required(), root["metadata"]["annotations"][keys.COMPLETIONS_EQUAL]
+    reading = workload_from(root, "Job", [job_template(spec, root["metadata"]["name"].text())], sizing=_SIZING)
+    if reading.value.partial_admission and is_true(follows):
+        is_equal = spec["completions"].integer(0) == spec["parallelism"].integer(1)
+        if not (is_equal and spec["completionMode"].text() == "Indexed"):
+            raise follows.error("needs an Indexed Job whose completions equal its parallelism.")
+    return reading
 
 
 def exclusive_level(jobset: Field, replicated_job: Field) -> Field:

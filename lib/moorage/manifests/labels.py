@@ -15,7 +15,7 @@ _EITHER = (keys.MIN_RUNTIME, keys.CHECKPOINT_INTERVAL, keys.GROUP_SIZE)
 WORKLOAD_LABELS = (*_EITHER, *_VALUES, keys.QUEUE, keys.ROUTE, keys.PRIORITY, keys.GROUP, COPIED)
 WORKLOAD_ANNOTATIONS = (*_EITHER, keys.HOLD, keys.CLUSTERS, keys.EXCLUDE_CLUSTERS, keys.LAST_CHECKPOINT)
 # Such a label is either heeded, or reported as being in the wrong place.
-_KNOWN = frozenset((*WORKLOAD_LABELS, *WORKLOAD_ANNOTATIONS, *keys.WRITTEN_BY_MOORAGE))
+_KNOWN = frozenset((*WORKLOAD_LABELS, *WORKLOAD_ANNOTATIONS, keys.MIN_PODS, *keys.WRITTEN_BY_MOORAGE))
 
 
 def route_label(key: str, field: Field) -> str:

@@ -10,6 +10,7 @@ from moorage.manifests.parsing.fields import INT32, Field, Reading
 from moorage.manifests.parsing.times import read_time_ms
 from moorage.manifests.pods import never_preempts
 from moorage.manifests.preferences import preferences_from
+from moorage.manifests.sizes import RIGID, Sizing, sized
 from moorage.manifests.templates import Template, misspelt_accelerators, unsupported_in
 from moorage.model.errors import MoorageError
 from moorage.model.fleet import PodSet
@@ -94,18 +95,21 @@ def _unsupported(holders: list[Field], templates: list[Template]) -> Iterator[Fi
             yield gate
 
 
-def _warnings(kind: str, holders: list[Field], templates: list[Template]) -> tuple[MoorageError, ...]:
+def _warnings(kind: str, holders: list[Field], templates: list[Template], sizing: Sizing) -> tuple[MoorageError, ...]:
     """The members of a group are alike, so a mark is reported on the first that has it."""
     grouped = kind == "PodGroup"
-    labels = _LABELS + (_GROUP_LABELS if grouped else ())
+    labels = _LABELS + sizing.labels + (_GROUP_LABELS if grouped else ())
     annotations = _ANNOTATIONS + (_GROUP_ANNOTATIONS if grouped else ())
     parameters = tuple(keys.PROVISIONING_PARAMETER + name for name in _provisioning_parameters(holders[0]))
     annotations += parameters
     found: dict[str, MoorageError] = {}
     for holder in holders:
         of_pods = grouped or any(holder is template.root for template in templates)
-        for warning in idle_marks(holder, labels, annotations + (keys.TOPOLOGY if of_pods else ()), routed=True):
+        heeded = annotations + (sizing.annotations if holder is holders[0] else sizing.labels)
+        for warning in idle_marks(holder, labels, heeded + (keys.TOPOLOGY if of_pods else ()), routed=True):
             found.setdefault(warning.field, warning)
+        if not sizing.shrinks and (label := holder["metadata"]["labels"][keys.MIN_PODS]).given:
+            found.setdefault(label.path, label.warning("is ignored: Moorage does not act on it here."))
     for warning in (each for template in templates for each in misspelt_accelerators(template)):
         found.setdefault(warning.message, warning)
     return tuple(found.values())
@@ -125,7 +129,13 @@ def _name(meta: Field) -> Field:
 
 
 def workload_from(
-    root: Field, kind: str, templates: list[Template], *, name: Field | None = None, between: Iterable[Field] = ()
+    root: Field,
+    kind: str,
+    templates: list[Template],
+    *,
+    name: Field | None = None,
+    between: Iterable[Field] = (),
+    sizing: Sizing = RIGID,
 ) -> Reading[WorkloadSpec]:
     """`between` is any templates that lie between the object and its pods, or the other pods of its group."""
     meta, holders = root["metadata"], [root, *between, *(template.root for template in templates)]
@@ -162,10 +172,15 @@ def workload_from(
         provisioning_parameters=_provisioning_parameters(root),
         origin=origin_from(meta["annotations"][keys.ORIGIN].text()),
     )
-    origins = {"name": name, "namespace": meta["namespace"], "pod_sets": templates[0].count_origin}
+    # The members of a group start and stop together, at their full sizes.
+    sizing = RIGID if _mark(holders, keys.GROUP).given else sizing
+    spec, origins = sized(spec, holders, sizing)
+    origins |= {"name": name, "namespace": meta["namespace"], "pod_sets": templates[0].count_origin}
     origins |= {"min_runtime_ms": min_runtime, "clusters": clusters, "excluded_clusters": excluded}
     origins |= {f"labels[{key}]": _mark(holders, key) for key in spec.labels}
     for index, template in enumerate(templates):
         origins |= {f"pod_sets[{index}].{field}": origin for field, origin in template.origins().items()}
     pod_templates = tuple((each.root["spec"], each.labels) for each in templates)
-    return Reading(spec, root, origins, _warnings(kind, holders, templates), pod_templates).checked(check_workload)
+    return Reading(spec, root, origins, _warnings(kind, holders, templates, sizing), pod_templates).checked(
+        check_workload
+    )

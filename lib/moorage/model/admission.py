@@ -111,6 +111,7 @@ class Observation(Value, frozen=True):
     nodes: tuple[str, ...] = ()
     independent: bool = False
     resized: Resources = {}
+    growths: int | None = None
 
 
 class ReportRequest(Value, frozen=True):

@@ -278,6 +278,7 @@ class Settings(Value, frozen=True):
     max_evicted_gpus_per_minute: int = 0
     accelerators: dict[str, float] = {}
     device_classes: dict[str, str] = {}
+    resize_interval_ms: int | None = None
 
     def worths(self) -> dict[str, float]:
         """An accelerator's class stays one under whatever name it is mapped to."""

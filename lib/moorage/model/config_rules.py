@@ -264,6 +264,7 @@ def _check_settings(settings: Settings) -> None:
     check_names(tuple(settings.gpu_weights), "gpu_weights")
     for flavor, weight in settings.gpu_weights.items():
         require(0 < weight <= 1e6, f"gpu_weights[{flavor}]", f"{weight} is no weight. Give a number above 0.")
+    require(settings.resize_interval_ms != 0, "resize_interval_ms", "is 0. Sizes could change without end.")
     require(settings.stop_timeout_ms != 0, "stop_timeout_ms", "is 0. Pods need some time to leave.")
     for field in ("backoff_limit", *(each for each in settings.__struct_fields__ if each.startswith("max_"))):
         require((getattr(settings, field) or 0) >= 0, field, "is negative. Give 0 or more.")

@@ -111,6 +111,7 @@ class PodSet(Value, frozen=True):
     one_per: tuple[str, ...] = ()
     host_ports: tuple[str, ...] = ()
     preferences: tuple[Preference, ...] = ()
+    min_count: int = 0
 
     def footprint(self) -> Resources:
         """What one pod takes from its node: its requests above zero, and a pod slot."""

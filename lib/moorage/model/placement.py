@@ -23,6 +23,8 @@ class Allocation(Value, frozen=True):
     saved_at_ms: int = 0
     unsaved_cap_ms: int = 0
     leaving: bool = False
+    pod_charges: Resources = {}
+    leaving_ranks: tuple[int, ...] = ()
 
 
 class AcceleratorWorths(Value, frozen=True):
@@ -41,6 +43,7 @@ class FleetChange(Value, frozen=True):
 class VictimRule(Value, frozen=True):
     group: str = ""
     tier: int = 0
+    shrink_only: bool = False
 
 
 class VictimSet(Value, frozen=True):
@@ -61,11 +64,13 @@ class Cap(Value, frozen=True):
     groups: tuple[str, ...] = ()
     last_may_cross: bool = False
     name: str = ""
+    on_shrinks: bool = False
 
 
 class Repair(Value, frozen=True):
     allocation: str = ""
     lost_nodes: tuple[str, ...] = ()
+    new_ranks: tuple[int, ...] = ()
 
 
 class GangRequest(Value, frozen=True):
@@ -88,12 +93,18 @@ class Victim(Value, frozen=True):
     moved_to: tuple[Ranks, ...] = ()
 
 
+class Shrink(Value, frozen=True):
+    id: str = ""
+    ranks: tuple[int, ...] = ()
+
+
 class Plan(Value, frozen=True):
     ranks: tuple[Ranks, ...] = ()
     optimal: bool = False
     gap: float = 0.0
     domains: tuple[int, ...] = ()
     victims: tuple[Victim, ...] = ()
+    shrinks: tuple[Shrink, ...] = ()
 
 
 class Forecast(Value, frozen=True):

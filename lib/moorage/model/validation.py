@@ -18,6 +18,7 @@ from moorage.model.matching import (
     is_token_side,
     whole_token,
 )
+from moorage.model.sizes import at_minimum, step_of
 from moorage.model.value import fingerprint
 from moorage.model.workload import WorkloadSpec
 
@@ -225,6 +226,13 @@ def opposed_token(pod_sets: Iterable[PodSet]) -> str:
     return min((name for name in map(whole_token, sides) if {name + SIDE_A, name + SIDE_B} <= sides), default="")
 
 
+def _check_min_count(pod_set: PodSet, field: str) -> None:
+    least, size = pod_set.min_count, step_of(pod_set)
+    require(0 < least <= pod_set.count, field, f"is {least:,}. Give from 1 to its size, which is {pod_set.count:,}.")
+    require(not least % size, field, f"is {least:,}, which is not whole slices of {size:,}. Give a multiple of that.")
+    require(not pod_set.topology.exclusive, field, "cannot go with exclusive topology. Remove one of them.")
+
+
 def _check_pod_set(pod_set: PodSet, field: str, totals: dict[str, int]) -> None:
     check_text(pod_set.name, f"{field}.name")
     require(pod_set.count > 0, f"{field}.count", f"is {pod_set.count}. A pod set needs at least one pod.")
@@ -243,6 +251,8 @@ def _check_pod_set(pod_set: PodSet, field: str, totals: dict[str, int]) -> None:
     for index, preference in enumerate(pod_set.preferences):
         _check_preference(preference, f"{field}.preferences[{index}]")
     _check_topology_request(pod_set, f"{field}.topology")
+    if pod_set.min_count:
+        _check_min_count(pod_set, f"{field}.min_count")
     bounded = (pod_set.topology.required, *(each.level for each in pod_set.topology.slices))
     for level in pod_set.topology.exclusive:
         require(level and level in bounded, f"{field}.topology.exclusive", "must be its required level or a slice's.")
@@ -272,6 +282,8 @@ def _check_new_pod_sets(pod_sets: tuple[PodSet, ...]) -> None:
     at_most(len(pod_sets), MAX_POD_SETS, "pod_sets", "pod sets")
     at_most(sum(pod_set.count for pod_set in pod_sets), MAX_PODS, "pod_sets", "pods")
     check_distinct((pod_set.name for pod_set in pod_sets if pod_set.name), "pod_sets")
+    with_minimum = sum(bool(each.min_count) for each in pod_sets)
+    require(with_minimum <= 1, "pod_sets", f"have {with_minimum} with a min_count. Give it to one of them.")
     token = opposed_token(pod_sets)
     require(not token, "pod_sets", f"name both sides of {token}. Give one of them the whole token.")
     groups: dict[str, tuple[str, str]] = {}
@@ -333,6 +345,14 @@ def check_workload(spec: WorkloadSpec) -> None:
         if spec.injected or spec.namespace_quotas:
             _check_what_its_source_adds(spec)
         check_pod_sets(spec.pod_sets)
+        _check_sizing(spec)
+
+
+def _check_sizing(spec: WorkloadSpec) -> None:
+    if spec.partial_admission:
+        require(not spec.resizable, "partial_admission", "cannot go with resizing in place. Keep one.")
+        require(at_minimum(spec.pod_sets) != spec.pod_sets, "partial_admission", "needs a pod set's min_count.")
+    require(not spec.growth, "growth", "is set by admission alone. Leave it out.")
 
 
 def _check_what_its_source_adds(spec: WorkloadSpec) -> None:

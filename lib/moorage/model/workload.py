@@ -23,6 +23,22 @@ class NamespaceQuotaUse(Value, frozen=True):
     created: bool = False
 
 
+class Assignment(Value, frozen=True):
+    nodes: tuple[str, ...] = ()
+    flavors: dict[str, str] = {}
+    tolerations: tuple[Toleration, ...] = ()
+    node_labels: dict[str, str] = {}
+    vacant: tuple[int, ...] = ()
+    resized: Resources = {}
+    scattered: bool = False
+    minimum: int = 0
+
+
+class Growth(Value, frozen=True):
+    uid: str = ""
+    assignments: tuple[Assignment, ...] = ()
+
+
 class WorkloadSpec(Value, frozen=True):
     uid: str = ""
     name: str = ""
@@ -54,6 +70,9 @@ class WorkloadSpec(Value, frozen=True):
     injected: tuple[PodSet, ...] = ()
     namespace_quotas: tuple[NamespaceQuotaUse, ...] = ()
     provisioning_parameters: dict[str, str] = {}
+    resizable: bool = False
+    partial_admission: bool = False
+    growth: Growth | None = None
 
     @property
     def pods(self) -> int:
@@ -82,16 +101,6 @@ class WorkloadState(IntEnum):
 
 _HOLDING = frozenset({WorkloadState.CLAIMED, WorkloadState.ADMITTED, WorkloadState.RUNNING, WorkloadState.STOPPING})
 _FIRST_END = WorkloadState.SUCCEEDED
-
-
-class Assignment(Value, frozen=True):
-    nodes: tuple[str, ...] = ()
-    flavors: dict[str, str] = {}
-    tolerations: tuple[Toleration, ...] = ()
-    node_labels: dict[str, str] = {}
-    vacant: tuple[int, ...] = ()
-    resized: Resources = {}
-    scattered: bool = False
 
 
 class WaitCause(IntEnum):
@@ -181,6 +190,16 @@ class Stop(Value, frozen=True):
     force_at_ms: int = 0
     grace_limit_ms: int | None = None
     unreachable: bool = False
+
+
+class Shrinking(Value, frozen=True):
+    ranks: tuple[int, ...] = ()
+    at_ms: int = 0
+    leave_at_ms: int = 0
+    grace_limit_ms: int = 0
+    by: str = ""
+    message: str = ""
+    overstayed: bool = False
 
 
 class Funding(IntEnum):
@@ -325,6 +344,10 @@ class WorkloadStatus(Value, frozen=True):
     drain_at_ms: int = 0
     undrained_protection_until_ms: int = 0
     checks: tuple[str, ...] = ()
+    shrinks: tuple[Shrinking, ...] = ()
+    resized_at_ms: int = 0
+    growths: int = 0
+    size: int = 0
 
 
 class Workload(Value, frozen=True):

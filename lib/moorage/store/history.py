@@ -32,7 +32,7 @@ def about_workload(
     at_ms: int, workload: Workload, queue: str, event: str, cause: str, message: str, related: tuple[str, ...]
 ) -> HistoryEntry:
     spec, status = workload.spec, workload.status
-    placed = event in ("ADMITTED", "REPAIRED") and spec.pods <= MAX_INLINE_RANKS
+    placed = event in ("ADMITTED", "REPAIRED", "GROWN", "SHRUNK") and spec.pods <= MAX_INLINE_RANKS
     ranks = tuple(Ranks(each.nodes) for each in status.assignments) if placed else ()
     return HistoryEntry(
         0,

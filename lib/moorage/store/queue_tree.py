@@ -68,7 +68,8 @@ class QueueUsage:
     """What runs and waits in a queue. These totals follow from the workloads, and only accounting writes them."""
 
     def __init__(self) -> None:
-        # Its own use of quota, and its children's beyond their private quota. `staying` leaves out what is stopping.
+        # Its own use of quota, and its children's beyond their private quota. `staying` leaves out what is stopping,
+        # and pods above a minimum.
         self.used: dict[FlavorResource, int] = {}
         self.staying: dict[FlavorResource, int] = {}
         # What reservations below it keep from queues that borrow.
@@ -85,6 +86,9 @@ class QueueUsage:
 
         # The rest count this queue and all below it.
         self.held: dict[FlavorResource, int] = {}
+        # The part of that, and the GPUs, which pods above a minimum hold.
+        self.extra: dict[FlavorResource, int] = {}
+        self.extra_milli_gpus = 0
         # How many runs of each priority there are.
         self.priorities: dict[int, int] = {}
         self.pending = 0

@@ -104,6 +104,13 @@ def reserve(amounts: Iterable[tuple[QueueNode, FlavorResource, int]], sign: int)
         queue.usage.reserved[flavor_resource] = queue.usage.reserved.get(flavor_resource, 0) + sign * amount
 
 
+def above_own_quota_firmly(queue: QueueNode, demand: Demand) -> Iterator[tuple[FlavorResource, int]]:
+    """What it would still borrow once its own workloads had shrunk to their minimums."""
+    for wanted, excess in above_own_quota(queue, demand):
+        if (excess := excess - queue.usage.extra.get(wanted, 0)) > 0:
+            yield wanted, excess
+
+
 def use(quota_queue: QueueNode, demand: Demand, sign: int, leaving: bool = False) -> None:
     for flavor_resource, asked in demand.items():
         used = staying = sign * asked

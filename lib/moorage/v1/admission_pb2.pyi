@@ -504,6 +504,7 @@ class Observation(_message.Message):
     NODES_FIELD_NUMBER: _builtins.int
     INDEPENDENT_FIELD_NUMBER: _builtins.int
     RESIZED_FIELD_NUMBER: _builtins.int
+    GROWTHS_FIELD_NUMBER: _builtins.int
     uid: _builtins.str
     attempt: _builtins.int
     """0 means whichever attempt is current."""
@@ -526,6 +527,10 @@ class Observation(_message.Message):
     """For EVICTED: the uid of the preemptor."""
     independent: _builtins.bool
     """For RANKS_LOST: as in Loss."""
+    growths: _builtins.int
+    """With RANKS_FINISHED: the status's `growths` that it goes by. If the workload has grown since, it is ignored,
+    as the same ranks may have been given anew.
+    """
     @_builtins.property
     def ranks(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]: ...
     @_builtins.property
@@ -570,12 +575,15 @@ class Observation(_message.Message):
         nodes: _abc.Iterable[_builtins.str] | None = ...,
         independent: _builtins.bool = ...,
         resized: _abc.Mapping[_builtins.str, _builtins.int] | None = ...,
+        growths: _builtins.int | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_growths", b"_growths", "growths", b"growths"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["at_ms", b"at_ms", "attempt", b"attempt", "busy", b"busy", "by", b"by", "estimated", b"estimated", "flavors", b"flavors", "found", b"found", "independent", b"independent", "kind", b"kind", "message", b"message", "node_labels", b"node_labels", "nodes", b"nodes", "period_ms", b"period_ms", "pod_set", b"pod_set", "ranks", b"ranks", "request", b"request", "resized", b"resized", "uid", b"uid", "unstarted", b"unstarted"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_growths", b"_growths", "at_ms", b"at_ms", "attempt", b"attempt", "busy", b"busy", "by", b"by", "estimated", b"estimated", "flavors", b"flavors", "found", b"found", "growths", b"growths", "independent", b"independent", "kind", b"kind", "message", b"message", "node_labels", b"node_labels", "nodes", b"nodes", "period_ms", b"period_ms", "pod_set", b"pod_set", "ranks", b"ranks", "request", b"request", "resized", b"resized", "uid", b"uid", "unstarted", b"unstarted"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    _WhichOneofReturnType__growths: _TypeAlias = _typing.Literal["growths"]  # noqa: Y015
+    _WhichOneofArgType__growths: _TypeAlias = _typing.Literal["_growths", b"_growths"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__growths) -> _WhichOneofReturnType__growths | None: ...
 
 Global___Observation: _TypeAlias = Observation  # noqa: Y015
 

@@ -1317,6 +1317,7 @@ class Settings(_message.Message):
     MAX_EVICTED_GPUS_PER_MINUTE_FIELD_NUMBER: _builtins.int
     ACCELERATORS_FIELD_NUMBER: _builtins.int
     DEVICE_CLASSES_FIELD_NUMBER: _builtins.int
+    RESIZE_INTERVAL_MS_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     """Always "default"."""
     fair_sharing: _builtins.bool
@@ -1355,6 +1356,8 @@ class Settings(_message.Message):
     """Evictions beyond this many GPUs in any 60 seconds wait their turn. A larger one goes alone, and uses up as many
     minutes as it is worth. 0 is no cap.
     """
+    resize_interval_ms: _builtins.int
+    """How long a workload keeps a size before Moorage lets it grow. The default is a minute."""
     @_builtins.property
     def share_rules(self) -> _containers.RepeatedScalarFieldContainer[Global___ShareRule.ValueType]:
         """When a share justifies an eviction, tried in order. The default is both, FINAL first."""
@@ -1415,10 +1418,11 @@ class Settings(_message.Message):
         max_evicted_gpus_per_minute: _builtins.int = ...,
         accelerators: _abc.Mapping[_builtins.str, _builtins.float] | None = ...,
         device_classes: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
+        resize_interval_ms: _builtins.int | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_backoff_base_ms", b"_backoff_base_ms", "_backoff_limit", b"_backoff_limit", "_backoff_max_ms", b"_backoff_max_ms", "_budget_half_life_ms", b"_budget_half_life_ms", "_budget_window_ms", b"_budget_window_ms", "_keep_finished_ms", b"_keep_finished_ms", "_recovery_timeout_ms", b"_recovery_timeout_ms", "_reserve_after_ms", b"_reserve_after_ms", "_start_timeout_ms", b"_start_timeout_ms", "_stop_timeout_ms", b"_stop_timeout_ms", "backoff_base_ms", b"backoff_base_ms", "backoff_limit", b"backoff_limit", "backoff_max_ms", b"backoff_max_ms", "budget_half_life_ms", b"budget_half_life_ms", "budget_window_ms", b"budget_window_ms", "keep_finished_ms", b"keep_finished_ms", "recovery_timeout_ms", b"recovery_timeout_ms", "reserve_after_ms", b"reserve_after_ms", "start_timeout_ms", b"start_timeout_ms", "stop_timeout_ms", b"stop_timeout_ms", "usage", b"usage"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_backoff_base_ms", b"_backoff_base_ms", "_backoff_limit", b"_backoff_limit", "_backoff_max_ms", b"_backoff_max_ms", "_budget_half_life_ms", b"_budget_half_life_ms", "_budget_window_ms", b"_budget_window_ms", "_keep_finished_ms", b"_keep_finished_ms", "_recovery_timeout_ms", b"_recovery_timeout_ms", "_reserve_after_ms", b"_reserve_after_ms", "_resize_interval_ms", b"_resize_interval_ms", "_start_timeout_ms", b"_start_timeout_ms", "_stop_timeout_ms", b"_stop_timeout_ms", "backoff_base_ms", b"backoff_base_ms", "backoff_limit", b"backoff_limit", "backoff_max_ms", b"backoff_max_ms", "budget_half_life_ms", b"budget_half_life_ms", "budget_window_ms", b"budget_window_ms", "keep_finished_ms", b"keep_finished_ms", "recovery_timeout_ms", b"recovery_timeout_ms", "reserve_after_ms", b"reserve_after_ms", "resize_interval_ms", b"resize_interval_ms", "start_timeout_ms", b"start_timeout_ms", "stop_timeout_ms", b"stop_timeout_ms", "usage", b"usage"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_backoff_base_ms", b"_backoff_base_ms", "_backoff_limit", b"_backoff_limit", "_backoff_max_ms", b"_backoff_max_ms", "_budget_half_life_ms", b"_budget_half_life_ms", "_budget_window_ms", b"_budget_window_ms", "_keep_finished_ms", b"_keep_finished_ms", "_recovery_timeout_ms", b"_recovery_timeout_ms", "_reserve_after_ms", b"_reserve_after_ms", "_start_timeout_ms", b"_start_timeout_ms", "_stop_timeout_ms", b"_stop_timeout_ms", "accelerators", b"accelerators", "backoff_base_ms", b"backoff_base_ms", "backoff_limit", b"backoff_limit", "backoff_max_ms", b"backoff_max_ms", "budget_half_life_ms", b"budget_half_life_ms", "budget_window_ms", b"budget_window_ms", "device_classes", b"device_classes", "drain_conditions", b"drain_conditions", "drain_taints", b"drain_taints", "drain_time_labels", b"drain_time_labels", "failures_keep_age", b"failures_keep_age", "fair_sharing", b"fair_sharing", "gpu_weights", b"gpu_weights", "keep_finished_ms", b"keep_finished_ms", "max_evicted_gpus_per_minute", b"max_evicted_gpus_per_minute", "max_finished", b"max_finished", "max_waiting", b"max_waiting", "max_waiting_per_queue", b"max_waiting_per_queue", "name", b"name", "recovery_timeout_ms", b"recovery_timeout_ms", "reserve_after_ms", b"reserve_after_ms", "share_rules", b"share_rules", "start_timeout_ms", b"start_timeout_ms", "stop_timeout_ms", b"stop_timeout_ms", "usage", b"usage"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_backoff_base_ms", b"_backoff_base_ms", "_backoff_limit", b"_backoff_limit", "_backoff_max_ms", b"_backoff_max_ms", "_budget_half_life_ms", b"_budget_half_life_ms", "_budget_window_ms", b"_budget_window_ms", "_keep_finished_ms", b"_keep_finished_ms", "_recovery_timeout_ms", b"_recovery_timeout_ms", "_reserve_after_ms", b"_reserve_after_ms", "_resize_interval_ms", b"_resize_interval_ms", "_start_timeout_ms", b"_start_timeout_ms", "_stop_timeout_ms", b"_stop_timeout_ms", "accelerators", b"accelerators", "backoff_base_ms", b"backoff_base_ms", "backoff_limit", b"backoff_limit", "backoff_max_ms", b"backoff_max_ms", "budget_half_life_ms", b"budget_half_life_ms", "budget_window_ms", b"budget_window_ms", "device_classes", b"device_classes", "drain_conditions", b"drain_conditions", "drain_taints", b"drain_taints", "drain_time_labels", b"drain_time_labels", "failures_keep_age", b"failures_keep_age", "fair_sharing", b"fair_sharing", "gpu_weights", b"gpu_weights", "keep_finished_ms", b"keep_finished_ms", "max_evicted_gpus_per_minute", b"max_evicted_gpus_per_minute", "max_finished", b"max_finished", "max_waiting", b"max_waiting", "max_waiting_per_queue", b"max_waiting_per_queue", "name", b"name", "recovery_timeout_ms", b"recovery_timeout_ms", "reserve_after_ms", b"reserve_after_ms", "resize_interval_ms", b"resize_interval_ms", "share_rules", b"share_rules", "start_timeout_ms", b"start_timeout_ms", "stop_timeout_ms", b"stop_timeout_ms", "usage", b"usage"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__backoff_base_ms: _TypeAlias = _typing.Literal["backoff_base_ms"]  # noqa: Y015
     _WhichOneofArgType__backoff_base_ms: _TypeAlias = _typing.Literal["_backoff_base_ms", b"_backoff_base_ms"]  # noqa: Y015
@@ -1436,6 +1440,8 @@ class Settings(_message.Message):
     _WhichOneofArgType__recovery_timeout_ms: _TypeAlias = _typing.Literal["_recovery_timeout_ms", b"_recovery_timeout_ms"]  # noqa: Y015
     _WhichOneofReturnType__reserve_after_ms: _TypeAlias = _typing.Literal["reserve_after_ms"]  # noqa: Y015
     _WhichOneofArgType__reserve_after_ms: _TypeAlias = _typing.Literal["_reserve_after_ms", b"_reserve_after_ms"]  # noqa: Y015
+    _WhichOneofReturnType__resize_interval_ms: _TypeAlias = _typing.Literal["resize_interval_ms"]  # noqa: Y015
+    _WhichOneofArgType__resize_interval_ms: _TypeAlias = _typing.Literal["_resize_interval_ms", b"_resize_interval_ms"]  # noqa: Y015
     _WhichOneofReturnType__start_timeout_ms: _TypeAlias = _typing.Literal["start_timeout_ms"]  # noqa: Y015
     _WhichOneofArgType__start_timeout_ms: _TypeAlias = _typing.Literal["_start_timeout_ms", b"_start_timeout_ms"]  # noqa: Y015
     _WhichOneofReturnType__stop_timeout_ms: _TypeAlias = _typing.Literal["stop_timeout_ms"]  # noqa: Y015
@@ -1456,6 +1462,8 @@ class Settings(_message.Message):
     def WhichOneof(self, oneof_group: _WhichOneofArgType__recovery_timeout_ms) -> _WhichOneofReturnType__recovery_timeout_ms | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__reserve_after_ms) -> _WhichOneofReturnType__reserve_after_ms | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__resize_interval_ms) -> _WhichOneofReturnType__resize_interval_ms | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__start_timeout_ms) -> _WhichOneofReturnType__start_timeout_ms | None: ...
     @_typing.overload

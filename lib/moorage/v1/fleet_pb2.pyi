@@ -326,9 +326,14 @@ class PodSet(_message.Message):
     ONE_PER_FIELD_NUMBER: _builtins.int
     HOST_PORTS_FIELD_NUMBER: _builtins.int
     PREFERENCES_FIELD_NUMBER: _builtins.int
+    MIN_COUNT_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     """Unique in the workload. It may be empty."""
     count: _builtins.int
+    min_count: _builtins.int
+    """If set, it may run with this many pods or more, in whole slices. Its first ranks are that minimum.
+    One pod set of a gang may have it. A request to placement always places `count` pods.
+    """
     @_builtins.property
     def requests(self) -> _containers.ScalarMap[_builtins.str, _builtins.int]:
         """What one pod needs."""
@@ -376,10 +381,11 @@ class PodSet(_message.Message):
         one_per: _abc.Iterable[_builtins.str] | None = ...,
         host_ports: _abc.Iterable[_builtins.str] | None = ...,
         preferences: _abc.Iterable[Global___Preference] | None = ...,
+        min_count: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["topology", b"topology"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["count", b"count", "host_ports", b"host_ports", "name", b"name", "node_affinity", b"node_affinity", "node_selector", b"node_selector", "one_per", b"one_per", "preferences", b"preferences", "requests", b"requests", "tolerations", b"tolerations", "topology", b"topology"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["count", b"count", "host_ports", b"host_ports", "min_count", b"min_count", "name", b"name", "node_affinity", b"node_affinity", "node_selector", b"node_selector", "one_per", b"one_per", "preferences", b"preferences", "requests", b"requests", "tolerations", b"tolerations", "topology", b"topology"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

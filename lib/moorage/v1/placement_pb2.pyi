@@ -373,6 +373,26 @@ class Allocation(_message.Message):
         def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
         def WhichOneof(self, oneof_group: _Never) -> None: ...
 
+    @_typing.final
+    class PodChargesEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.int
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.int = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
     ID_FIELD_NUMBER: _builtins.int
     POD_SETS_FIELD_NUMBER: _builtins.int
     RANKS_FIELD_NUMBER: _builtins.int
@@ -385,6 +405,8 @@ class Allocation(_message.Message):
     SAVED_AT_MS_FIELD_NUMBER: _builtins.int
     UNSAVED_CAP_MS_FIELD_NUMBER: _builtins.int
     LEAVING_FIELD_NUMBER: _builtins.int
+    POD_CHARGES_FIELD_NUMBER: _builtins.int
+    LEAVING_RANKS_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     evictable_at_ms: _builtins.int
     """It is no victim before this time."""
@@ -418,6 +440,14 @@ class Allocation(_message.Message):
     def charges(self) -> _containers.ScalarMap[_builtins.str, _builtins.int]:
         """What evicting it counts for in needs and caps, under keys of the caller's choice."""
 
+    @_builtins.property
+    def pod_charges(self) -> _containers.ScalarMap[_builtins.str, _builtins.int]:
+        """The part of `charges` that each pod above `min_count` carries."""
+
+    @_builtins.property
+    def leaving_ranks(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+        """Those of its ranks above `min_count` that go whatever the plan says."""
+
     def __init__(
         self,
         *,
@@ -433,10 +463,12 @@ class Allocation(_message.Message):
         saved_at_ms: _builtins.int = ...,
         unsaved_cap_ms: _builtins.int = ...,
         leaving: _builtins.bool = ...,
+        pod_charges: _abc.Mapping[_builtins.str, _builtins.int] | None = ...,
+        leaving_ranks: _abc.Iterable[_builtins.int] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["charges", b"charges", "ends_at_ms", b"ends_at_ms", "evictable_at_ms", b"evictable_at_ms", "groups", b"groups", "id", b"id", "leaving", b"leaving", "levels", b"levels", "pod_sets", b"pod_sets", "ranks", b"ranks", "restart_cost_ms", b"restart_cost_ms", "saved_at_ms", b"saved_at_ms", "unsaved_cap_ms", b"unsaved_cap_ms"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["charges", b"charges", "ends_at_ms", b"ends_at_ms", "evictable_at_ms", b"evictable_at_ms", "groups", b"groups", "id", b"id", "leaving", b"leaving", "leaving_ranks", b"leaving_ranks", "levels", b"levels", "pod_charges", b"pod_charges", "pod_sets", b"pod_sets", "ranks", b"ranks", "restart_cost_ms", b"restart_cost_ms", "saved_at_ms", b"saved_at_ms", "unsaved_cap_ms", b"unsaved_cap_ms"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -520,19 +552,23 @@ class VictimRule(_message.Message):
 
     GROUP_FIELD_NUMBER: _builtins.int
     TIER_FIELD_NUMBER: _builtins.int
+    SHRINK_ONLY_FIELD_NUMBER: _builtins.int
     group: _builtins.str
     """One of Allocation.groups, or an allocation's id."""
     tier: _builtins.int
     """A tier is used only if the lower ones do not make room. An allocation has the lowest tier that names it."""
+    shrink_only: _builtins.bool
+    """Only pods above `min_count` may be taken. Those need no other rule, and `evictable_at_ms` does not hold for them."""
     def __init__(
         self,
         *,
         group: _builtins.str = ...,
         tier: _builtins.int = ...,
+        shrink_only: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["group", b"group", "tier", b"tier"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["group", b"group", "shrink_only", b"shrink_only", "tier", b"tier"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -610,6 +646,7 @@ class Cap(_message.Message):
     GROUPS_FIELD_NUMBER: _builtins.int
     LAST_MAY_CROSS_FIELD_NUMBER: _builtins.int
     NAME_FIELD_NUMBER: _builtins.int
+    ON_SHRINKS_FIELD_NUMBER: _builtins.int
     charge: _builtins.str
     """A key of Allocation.charges."""
     at_most: _builtins.int
@@ -617,6 +654,8 @@ class Cap(_message.Message):
     """Lets one victim cross the cap: the others together must then carry less than at_most."""
     name: _builtins.str
     """What a refusal calls this cap. In a batch, it also counts what earlier plans took under this name and charge."""
+    on_shrinks: _builtins.bool
+    """It counts the pods that shrinks take. Otherwise it counts whole victims."""
     @_builtins.property
     def groups(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """At least one."""
@@ -629,10 +668,11 @@ class Cap(_message.Message):
         groups: _abc.Iterable[_builtins.str] | None = ...,
         last_may_cross: _builtins.bool = ...,
         name: _builtins.str = ...,
+        on_shrinks: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["at_most", b"at_most", "charge", b"charge", "groups", b"groups", "last_may_cross", b"last_may_cross", "name", b"name"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["at_most", b"at_most", "charge", b"charge", "groups", b"groups", "last_may_cross", b"last_may_cross", "name", b"name", "on_shrinks", b"on_shrinks"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -646,19 +686,25 @@ class Repair(_message.Message):
 
     ALLOCATION_FIELD_NUMBER: _builtins.int
     LOST_NODES_FIELD_NUMBER: _builtins.int
+    NEW_RANKS_FIELD_NUMBER: _builtins.int
     allocation: _builtins.str
     """An allocation's id."""
     @_builtins.property
     def lost_nodes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    @_builtins.property
+    def new_ranks(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+        """Grows the pod set that has `min_count` instead: by as many whole slices of these empty ranks as fit, from the first."""
+
     def __init__(
         self,
         *,
         allocation: _builtins.str = ...,
         lost_nodes: _abc.Iterable[_builtins.str] | None = ...,
+        new_ranks: _abc.Iterable[_builtins.int] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["allocation", b"allocation", "lost_nodes", b"lost_nodes"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["allocation", b"allocation", "lost_nodes", b"lost_nodes", "new_ranks", b"new_ranks"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -701,6 +747,7 @@ class Plan(_message.Message):
     GAP_FIELD_NUMBER: _builtins.int
     DOMAINS_FIELD_NUMBER: _builtins.int
     VICTIMS_FIELD_NUMBER: _builtins.int
+    SHRINKS_FIELD_NUMBER: _builtins.int
     optimal: _builtins.bool
     """Whether it is proved that no plan is better."""
     gap: _builtins.float
@@ -717,6 +764,10 @@ class Plan(_message.Message):
     def victims(self) -> _containers.RepeatedCompositeFieldContainer[Global___Victim]:
         """Allocations that must be gone before the gang starts."""
 
+    @_builtins.property
+    def shrinks(self) -> _containers.RepeatedCompositeFieldContainer[Global___Shrink]:
+        """Allocations that stay, and give up some pods. Any number of those costs less than one whole victim."""
+
     def __init__(
         self,
         *,
@@ -725,10 +776,11 @@ class Plan(_message.Message):
         gap: _builtins.float = ...,
         domains: _abc.Iterable[_builtins.int] | None = ...,
         victims: _abc.Iterable[Global___Victim] | None = ...,
+        shrinks: _abc.Iterable[Global___Shrink] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["domains", b"domains", "gap", b"gap", "optimal", b"optimal", "ranks", b"ranks", "victims", b"victims"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["domains", b"domains", "gap", b"gap", "optimal", b"optimal", "ranks", b"ranks", "shrinks", b"shrinks", "victims", b"victims"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -891,3 +943,28 @@ class Exclusion(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Exclusion: _TypeAlias = Exclusion  # noqa: Y015
+
+@_typing.final
+class Shrink(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ID_FIELD_NUMBER: _builtins.int
+    RANKS_FIELD_NUMBER: _builtins.int
+    id: _builtins.str
+    @_builtins.property
+    def ranks(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+        """Of its pod set that has `min_count`."""
+
+    def __init__(
+        self,
+        *,
+        id: _builtins.str = ...,
+        ranks: _abc.Iterable[_builtins.int] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["id", b"id", "ranks", b"ranks"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Shrink: _TypeAlias = Shrink  # noqa: Y015

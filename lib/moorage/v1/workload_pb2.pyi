@@ -386,6 +386,9 @@ class WorkloadSpec(_message.Message):
     INJECTED_FIELD_NUMBER: _builtins.int
     NAMESPACE_QUOTAS_FIELD_NUMBER: _builtins.int
     PROVISIONING_PARAMETERS_FIELD_NUMBER: _builtins.int
+    RESIZABLE_FIELD_NUMBER: _builtins.int
+    PARTIAL_ADMISSION_FIELD_NUMBER: _builtins.int
+    GROWTH_FIELD_NUMBER: _builtins.int
     uid: _builtins.str
     """The workload's identity in its cluster. Left empty, it is that of the unfinished workload with the same
     namespace and name and no source, or else a new one.
@@ -429,6 +432,10 @@ class WorkloadSpec(_message.Message):
     """
     never_preempts: _builtins.bool
     """It evicts nobody, whatever its queue and its priority would allow."""
+    resizable: _builtins.bool
+    """A change of its pod sets' counts is made in place. With `min_count` that is always so."""
+    partial_admission: _builtins.bool
+    """With `min_count`: its size is chosen when it is admitted, and then stays."""
     @_builtins.property
     def pod_sets(self) -> _containers.RepeatedCompositeFieldContainer[_fleet_pb2.PodSet]: ...
     @_builtins.property
@@ -471,6 +478,10 @@ class WorkloadSpec(_message.Message):
     def provisioning_parameters(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
         """They add to, or replace, the parameters of any provisioner that makes its nodes."""
 
+    @_builtins.property
+    def growth(self) -> Global___Growth:
+        """Set by admission alone, on the workload that asks for a running workload's further pods."""
+
     def __init__(
         self,
         *,
@@ -504,10 +515,13 @@ class WorkloadSpec(_message.Message):
         injected: _abc.Iterable[_fleet_pb2.PodSet] | None = ...,
         namespace_quotas: _abc.Iterable[Global___NamespaceQuotaUse] | None = ...,
         provisioning_parameters: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
+        resizable: _builtins.bool = ...,
+        partial_admission: _builtins.bool = ...,
+        growth: Global___Growth | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_min_runtime_ms", b"_min_runtime_ms", "min_runtime_ms", b"min_runtime_ms", "origin", b"origin"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_min_runtime_ms", b"_min_runtime_ms", "growth", b"growth", "min_runtime_ms", b"min_runtime_ms", "origin", b"origin"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_min_runtime_ms", b"_min_runtime_ms", "awaits", b"awaits", "checkpoint_interval_ms", b"checkpoint_interval_ms", "clusters", b"clusters", "created_at_ms", b"created_at_ms", "disruption_budgets", b"disruption_budgets", "excluded_clusters", b"excluded_clusters", "grace_ms", b"grace_ms", "held", b"held", "injected", b"injected", "kind", b"kind", "labels", b"labels", "max_exec_ms", b"max_exec_ms", "min_runtime_ms", b"min_runtime_ms", "name", b"name", "namespace", b"namespace", "namespace_quotas", b"namespace_quotas", "never_preempts", b"never_preempts", "once", b"once", "origin", b"origin", "pod_priority_classes", b"pod_priority_classes", "pod_sets", b"pod_sets", "priority", b"priority", "priority_class", b"priority_class", "provisioning_parameters", b"provisioning_parameters", "queue", b"queue", "route", b"route", "source", b"source", "submitter", b"submitter", "uid", b"uid", "unsupported", b"unsupported"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_min_runtime_ms", b"_min_runtime_ms", "awaits", b"awaits", "checkpoint_interval_ms", b"checkpoint_interval_ms", "clusters", b"clusters", "created_at_ms", b"created_at_ms", "disruption_budgets", b"disruption_budgets", "excluded_clusters", b"excluded_clusters", "grace_ms", b"grace_ms", "growth", b"growth", "held", b"held", "injected", b"injected", "kind", b"kind", "labels", b"labels", "max_exec_ms", b"max_exec_ms", "min_runtime_ms", b"min_runtime_ms", "name", b"name", "namespace", b"namespace", "namespace_quotas", b"namespace_quotas", "never_preempts", b"never_preempts", "once", b"once", "origin", b"origin", "partial_admission", b"partial_admission", "pod_priority_classes", b"pod_priority_classes", "pod_sets", b"pod_sets", "priority", b"priority", "priority_class", b"priority_class", "provisioning_parameters", b"provisioning_parameters", "queue", b"queue", "resizable", b"resizable", "route", b"route", "source", b"source", "submitter", b"submitter", "uid", b"uid", "unsupported", b"unsupported"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__min_runtime_ms: _TypeAlias = _typing.Literal["min_runtime_ms"]  # noqa: Y015
     _WhichOneofArgType__min_runtime_ms: _TypeAlias = _typing.Literal["_min_runtime_ms", b"_min_runtime_ms"]  # noqa: Y015
@@ -690,6 +704,10 @@ class WorkloadStatus(_message.Message):
     DRAIN_AT_MS_FIELD_NUMBER: _builtins.int
     UNDRAINED_PROTECTION_UNTIL_MS_FIELD_NUMBER: _builtins.int
     CHECKS_FIELD_NUMBER: _builtins.int
+    SHRINKS_FIELD_NUMBER: _builtins.int
+    RESIZED_AT_MS_FIELD_NUMBER: _builtins.int
+    GROWTHS_FIELD_NUMBER: _builtins.int
+    SIZE_FIELD_NUMBER: _builtins.int
     state: Global___WorkloadState.ValueType
     revision: _builtins.int
     """Rises with each change to any workload. Watch resumes from it."""
@@ -758,6 +776,12 @@ class WorkloadStatus(_message.Message):
     """When it must have left a node that is being drained."""
     undrained_protection_until_ms: _builtins.int
     """Set while that shortens `protected_until_ms`: what the protection is again if the drain is undone."""
+    resized_at_ms: _builtins.int
+    """When Moorage last changed this attempt's size. Under partial admission, the size is final once this is set."""
+    growths: _builtins.int
+    """How often this attempt has been given more ranks."""
+    size: _builtins.int
+    """How many pods it is charged for."""
     @_builtins.property
     def wait(self) -> Global___Wait:
         """Why it has not started."""
@@ -816,6 +840,10 @@ class WorkloadStatus(_message.Message):
     def checks(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """The admission checks that other controllers must pass before its source starts this attempt's pods."""
 
+    @_builtins.property
+    def shrinks(self) -> _containers.RepeatedCompositeFieldContainer[Global___Shrinking]:
+        """Ranks that it must give up. Its source stops their pods, and then reports them as finished."""
+
     def __init__(
         self,
         *,
@@ -869,10 +897,14 @@ class WorkloadStatus(_message.Message):
         drain_at_ms: _builtins.int = ...,
         undrained_protection_until_ms: _builtins.int = ...,
         checks: _abc.Iterable[_builtins.str] | None = ...,
+        shrinks: _abc.Iterable[Global___Shrinking] | None = ...,
+        resized_at_ms: _builtins.int = ...,
+        growths: _builtins.int = ...,
+        size: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["dispatch", b"dispatch", "loss", b"loss", "next_spec", b"next_spec", "provisioning", b"provisioning", "reservation", b"reservation", "stop", b"stop", "wait", b"wait"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["admitted_at_ms", b"admitted_at_ms", "arrival", b"arrival", "assignments", b"assignments", "attempt", b"attempt", "checkpoint_at_ms", b"checkpoint_at_ms", "checks", b"checks", "cluster", b"cluster", "dispatch", b"dispatch", "drain_at_ms", b"drain_at_ms", "executed_ms", b"executed_ms", "failed_nodes", b"failed_nodes", "failures", b"failures", "finished_at_ms", b"finished_at_ms", "forget_at_ms", b"forget_at_ms", "funding", b"funding", "held", b"held", "held_by", b"held_by", "held_for", b"held_for", "idle_evict_at_ms", b"idle_evict_at_ms", "idle_since_ms", b"idle_since_ms", "levels", b"levels", "loss", b"loss", "milli_gpus", b"milli_gpus", "moving_to", b"moving_to", "next_spec", b"next_spec", "orders", b"orders", "preemptions", b"preemptions", "priority", b"priority", "progress_at_ms", b"progress_at_ms", "protected_until_ms", b"protected_until_ms", "provisioning", b"provisioning", "queue", b"queue", "quota_queue", b"quota_queue", "repairs", b"repairs", "requeued_at_ms", b"requeued_at_ms", "reservation", b"reservation", "reserve_again_at_ms", b"reserve_again_at_ms", "retry_at_ms", b"retry_at_ms", "revision", b"revision", "setbacks", b"setbacks", "short_at_ms", b"short_at_ms", "spared_until_ms", b"spared_until_ms", "started_at_ms", b"started_at_ms", "state", b"state", "stop", b"stop", "submitted_at_ms", b"submitted_at_ms", "undrained_protection_until_ms", b"undrained_protection_until_ms", "unreachable_since_ms", b"unreachable_since_ms", "usage", b"usage", "wait", b"wait"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["admitted_at_ms", b"admitted_at_ms", "arrival", b"arrival", "assignments", b"assignments", "attempt", b"attempt", "checkpoint_at_ms", b"checkpoint_at_ms", "checks", b"checks", "cluster", b"cluster", "dispatch", b"dispatch", "drain_at_ms", b"drain_at_ms", "executed_ms", b"executed_ms", "failed_nodes", b"failed_nodes", "failures", b"failures", "finished_at_ms", b"finished_at_ms", "forget_at_ms", b"forget_at_ms", "funding", b"funding", "growths", b"growths", "held", b"held", "held_by", b"held_by", "held_for", b"held_for", "idle_evict_at_ms", b"idle_evict_at_ms", "idle_since_ms", b"idle_since_ms", "levels", b"levels", "loss", b"loss", "milli_gpus", b"milli_gpus", "moving_to", b"moving_to", "next_spec", b"next_spec", "orders", b"orders", "preemptions", b"preemptions", "priority", b"priority", "progress_at_ms", b"progress_at_ms", "protected_until_ms", b"protected_until_ms", "provisioning", b"provisioning", "queue", b"queue", "quota_queue", b"quota_queue", "repairs", b"repairs", "requeued_at_ms", b"requeued_at_ms", "reservation", b"reservation", "reserve_again_at_ms", b"reserve_again_at_ms", "resized_at_ms", b"resized_at_ms", "retry_at_ms", b"retry_at_ms", "revision", b"revision", "setbacks", b"setbacks", "short_at_ms", b"short_at_ms", "shrinks", b"shrinks", "size", b"size", "spared_until_ms", b"spared_until_ms", "started_at_ms", b"started_at_ms", "state", b"state", "stop", b"stop", "submitted_at_ms", b"submitted_at_ms", "undrained_protection_until_ms", b"undrained_protection_until_ms", "unreachable_since_ms", b"unreachable_since_ms", "usage", b"usage", "wait", b"wait"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -1153,8 +1185,11 @@ class Assignment(_message.Message):
     VACANT_FIELD_NUMBER: _builtins.int
     RESIZED_FIELD_NUMBER: _builtins.int
     SCATTERED_FIELD_NUMBER: _builtins.int
+    MINIMUM_FIELD_NUMBER: _builtins.int
     scattered: _builtins.bool
     """Whether its pods' own constraints or preferences chose their nodes, so that they were not packed."""
+    minimum: _builtins.int
+    """With `min_count`: the ranks from this one on can be taken back. A rank that it does not hold has no node."""
     @_builtins.property
     def nodes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """One node per pod, by rank. An empty name is a rank that is vacant, or has finished and given its node back.
@@ -1193,10 +1228,11 @@ class Assignment(_message.Message):
         vacant: _abc.Iterable[_builtins.int] | None = ...,
         resized: _abc.Mapping[_builtins.str, _builtins.int] | None = ...,
         scattered: _builtins.bool = ...,
+        minimum: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["flavors", b"flavors", "node_labels", b"node_labels", "nodes", b"nodes", "resized", b"resized", "scattered", b"scattered", "tolerations", b"tolerations", "vacant", b"vacant"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["flavors", b"flavors", "minimum", b"minimum", "node_labels", b"node_labels", "nodes", b"nodes", "resized", b"resized", "scattered", b"scattered", "tolerations", b"tolerations", "vacant", b"vacant"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -1453,3 +1489,74 @@ class Interval(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Interval: _TypeAlias = Interval  # noqa: Y015
+
+@_typing.final
+class Growth(_message.Message):
+    """Ties a workload to the one that its pods will join."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    UID_FIELD_NUMBER: _builtins.int
+    ASSIGNMENTS_FIELD_NUMBER: _builtins.int
+    uid: _builtins.str
+    @_builtins.property
+    def assignments(self) -> _containers.RepeatedCompositeFieldContainer[Global___Assignment]:
+        """By pod set: the flavors that it must take, if the other workload has taken any."""
+
+    def __init__(
+        self,
+        *,
+        uid: _builtins.str = ...,
+        assignments: _abc.Iterable[Global___Assignment] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["assignments", b"assignments", "uid", b"uid"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Growth: _TypeAlias = Growth  # noqa: Y015
+
+@_typing.final
+class Shrinking(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    RANKS_FIELD_NUMBER: _builtins.int
+    AT_MS_FIELD_NUMBER: _builtins.int
+    LEAVE_AT_MS_FIELD_NUMBER: _builtins.int
+    GRACE_LIMIT_MS_FIELD_NUMBER: _builtins.int
+    BY_FIELD_NUMBER: _builtins.int
+    MESSAGE_FIELD_NUMBER: _builtins.int
+    OVERSTAYED_FIELD_NUMBER: _builtins.int
+    at_ms: _builtins.int
+    leave_at_ms: _builtins.int
+    """When their notice ends."""
+    grace_limit_ms: _builtins.int
+    """The most grace that their pods get."""
+    by: _builtins.str
+    """The uid of the workload that gets their room, if there is one."""
+    message: _builtins.str
+    overstayed: _builtins.bool
+    """They have been slow to exit, so under budgets its pods above the minimum are charged as funded."""
+    @_builtins.property
+    def ranks(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+        """Of the pod set that has `min_count`."""
+
+    def __init__(
+        self,
+        *,
+        ranks: _abc.Iterable[_builtins.int] | None = ...,
+        at_ms: _builtins.int = ...,
+        leave_at_ms: _builtins.int = ...,
+        grace_limit_ms: _builtins.int = ...,
+        by: _builtins.str = ...,
+        message: _builtins.str = ...,
+        overstayed: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["at_ms", b"at_ms", "by", b"by", "grace_limit_ms", b"grace_limit_ms", "leave_at_ms", b"leave_at_ms", "message", b"message", "overstayed", b"overstayed", "ranks", b"ranks"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Shrinking: _TypeAlias = Shrinking  # noqa: Y015

@@ -4,6 +4,7 @@ import asyncio
 
 import pytest
 
+from moorage.manifests import keys
 from moorage.model.workload import WaitCause
 from moorage_k8s.kueue.takeover import take_over
 from moorage_k8s.kueue.uninstall import uninstall
@@ -11,7 +12,7 @@ from moorage_sandbox.control_plane import ControlPlane
 from tests.k8s import operators
 from tests.k8s.kinds import labs
 from tests.k8s.kueue_state import KUEUE, MANAGED, POD_SET, TOLERATIONS, kueue_in, owner_reference
-from tests.support.k8s_objects import deployment, get
+from tests.support.k8s_objects import deployment, get, job, patch
 from tests.support.scene import Scene, node
 from tests.support.system import eventually
 
@@ -81,3 +82,23 @@ async def test_running_work_keeps_its_pods_both_ways_and_waiting_work_starts_who
             each["metadata"]["name"] for each in get(cluster, "workloads")["items"] if each["status"]["admission"]
         }
         assert {"jaxjob-jax-1", "statefulset-store-1"} <= admitted
+
+
+async def test_an_elastic_job_keeps_its_pods_and_gets_those_that_it_was_waiting_for(tmp_path, database_url):
+    with ControlPlane(tmp_path / "cluster", scheduler=True) as cluster, kueue_in(cluster, tmp_path) as kueue:
+        cluster.add_nodes([node("n1"), node("n2")])
+        item, mark = job("grows", completions=9), {keys.ELASTIC_JOB: "true"}
+        item["metadata"]["annotations"] = mark
+        first = kueue.submit(item)
+        kueue.start("grows", "n1", "n2", gate=keys.ELASTIC_JOB)
+        patch(cluster, "job", "grows", {"spec": {"parallelism": 3}})
+        owners, template = first["metadata"]["ownerReferences"], first["spec"]["podSets"][0]["template"]
+        kueue.workload("job-grows-2", owners, template, 3, annotations=mark)
+        running = kueue.running()
+        await take_over(cluster.kubeconfig, False, id)
+        async with Scene(cluster, database_url) as scene:
+            assert (await scene.runs("grows")).size == 2
+            await scene.add_nodes("n3")
+            await eventually(lambda: len(kueue.running()) == 3)
+            assert running < kueue.running()
+            assert await scene.charged() == 24

@@ -359,20 +359,20 @@ async def test_work_that_is_not_understood_stops_the_takeover_and_is_named(kueue
     owner = {"apiVersion": "example.com/v1", "kind": "Sweep", "name": "tune", "uid": "1"}
     kueue.workload("sweep-tune", [owner], job()["spec"]["template"], 1)
     kueue.create(job("outsider", 1))
-    elastic, unreadable = job("elastic", suspend=True), job("unreadable", suspend=True)
-    elastic["spec"]["template"]["spec"]["schedulingGates"] = [{"name": f"{KUEUE}/elastic-job"}]
+    gated, unreadable = job("gated", suspend=True), job("unreadable", suspend=True)
+    gated["spec"]["template"]["spec"]["schedulingGates"] = [{"name": f"{KUEUE}/of-a-later-release"}]
     unreadable["metadata"]["labels"][f"{KUEUE}/max-exec-time-seconds"] = "soon"
-    kueue.create(elastic, unreadable)
+    kueue.create(gated, unreadable)
     eventually(lambda: kueue.pods("job-name=outsider"))
     named = {line.partition(": ")[0] for line in await objections(kueue)}
     assert named == {
         "Workload default/sweep-tune",
-        *(f"Job default/{each}" for each in ("outsider", "elastic", "unreadable")),
+        *(f"Job default/{each}" for each in ("outsider", "gated", "unreadable")),
     }
     done = moorage("install", "--from-kueue", "--kubeconfig", kueue.cluster.kubeconfig)
     assert (done.returncode, len(done.stderr.splitlines())) == (2, 5)
     patch(kueue.cluster, "workload", "sweep-tune", {"metadata": {"finalizers": None}})
-    kueue.cluster.kubectl("delete", "workload/sweep-tune", "job/outsider", "job/elastic", "job/unreadable")
+    kueue.cluster.kubectl("delete", "workload/sweep-tune", "job/outsider", "job/gated", "job/unreadable")
     eventually(lambda: not kueue.pods("job-name=outsider"))
 
 

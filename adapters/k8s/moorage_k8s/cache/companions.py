@@ -1,13 +1,12 @@
 """Joins an object with the one that it creates and that has its pod templates, as a TrainJob's JobSet does."""
 
-from moorage_k8s.client.metadata import Json, annotations_of, full_name
+from moorage_k8s.client.metadata import Json, annotations_of
 from moorage_k8s.core.model.indexes import unindex
 from moorage_k8s.kinds.integration import Integration
 
 
 def joined(integration: Integration, item: Json, companion: Json | None) -> Json:
-    """An owner reference can be forged, so the companion must have the object's namespace and name too."""
-    if not companion or full_name(companion) != full_name(item):
+    if not (companion and integration.is_companion(item, companion)):
         return item
     meta = {"name": companion["metadata"]["name"], "annotations": annotations_of(companion)}
     return item | {integration.companion_key: {"metadata": meta, "spec": companion["spec"] | {"suspend": None}}}
@@ -25,11 +24,12 @@ class Companions:
         self._of.setdefault(owner_uid, {})[item["metadata"]["uid"]] = item
         self._owner_of[item["metadata"]["uid"]] = owner_uid
 
-    def drop(self, uid: str) -> None:
-        """Of an owner or of a companion."""
+    def drop(self, uid: str) -> Json | None:
+        """Of an owner or of a companion. Returns the owner that has lost a companion."""
         self.owners.pop(uid, None)
         if owner_uid := self._owner_of.pop(uid, ""):
             unindex(self._of, owner_uid, uid)
+        return self.owners.get(owner_uid)
 
     def joined(self, integration: Integration, item: Json) -> Json:
         for each in self._of.get(item["metadata"]["uid"], {}).values():

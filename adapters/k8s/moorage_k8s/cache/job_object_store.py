@@ -2,9 +2,10 @@
 
 from collections.abc import Iterable
 
+from moorage.manifests import keys
 from moorage_k8s.cache.cluster import Cluster
 from moorage_k8s.client.informer import Store
-from moorage_k8s.client.metadata import Json, controller_of
+from moorage_k8s.client.metadata import Json, annotations_of, controller_of
 from moorage_k8s.kinds import INTEGRATIONS
 from moorage_k8s.kinds.integration import Integration
 from moorage_k8s.kinds.reading import read_object
@@ -39,9 +40,9 @@ class JobObjectStore(Store):
         parts = integration.split(item, read_object(integration, item, before))
         for each in parts:
             cluster.put_object(each)
-        if (keys := [each.key for each in parts]) != [key]:
-            self._retire(key, but=keys)
-            self._parts[key] = keys
+        if (part_keys := [each.key for each in parts]) != [key]:
+            self._retire(key, but=part_keys)
+            self._parts[key] = part_keys
 
     def _give_to_owner(self, item: Json) -> None:
         controller, companions = controller_of(item), self._cluster.companions
@@ -56,5 +57,6 @@ class JobObjectStore(Store):
             self._cluster.retire(each)
 
     def drop(self, key: str) -> None:
-        self._cluster.companions.drop(key)
+        if (owner := self._cluster.companions.drop(key)) and keys.ELASTIC_JOB in annotations_of(owner):
+            JobObjectStore(self._cluster, INTEGRATIONS[owner["kind"]]).put(owner)
         self._retire(key, but=[])

@@ -54,6 +54,8 @@ NO_SCALE_DOWN = {"cluster-autoscaler.kubernetes.io/scale-down-disabled": "true",
 KEPT_NODE = "status.moorage.dev/kept"
 # An annotation on a pod template that Moorage edited for an order, with the keys that it added to the node selector.
 EDITED_FOR_ORDER = "status.moorage.dev/edited-for-order"
+# An annotation on a Job that was admitted in part: its parallelism as written and as admitted, such as "8/5".
+LOWERED_SIZE = "status.moorage.dev/lowered-size"
 # An annotation on a new pod whose extended resources DRA may serve, so that kube-scheduler has to bind it.
 NEEDS_ALLOCATION = "status.moorage.dev/needs-allocation"
 # An annotation on the namespace kube-system: the extended resources for which pods get that annotation.
@@ -68,7 +70,7 @@ TAKEN_OVER = "moorage.dev/taken-over"
 KUEUE_MANAGED = "kueue.x-k8s.io/managed"
 KUEUE_POD_SET = "kueue.x-k8s.io/podset"
 # A pod cannot be given another gate or scheduler, so one that waits behind these keeps them until it is admitted.
-KUEUE_GATES = ("kueue.x-k8s.io/admission", "kueue.x-k8s.io/topology")
+KUEUE_GATES = ("kueue.x-k8s.io/admission", "kueue.x-k8s.io/topology", "kueue.x-k8s.io/elastic-job")
 # The gates that the adapter lifts when it admits a pod.
 GATES = (GATE, *KUEUE_GATES)
 KUEUE_WORKLOAD = "kueue.x-k8s.io/workload"

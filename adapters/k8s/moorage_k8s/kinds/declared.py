@@ -28,6 +28,8 @@ from moorage_k8s.kinds.pod_json import Metadata, OwnerReference
 
 # The name of a Workload object, and that of a pod set.
 _Marks = tuple[str, str]
+# Where expressions find the object that `sizedBy` names.
+_MADE = "made"
 _NO_JOBSET = "is not ready: its controller has yet to make the JobSet. If this lasts, see that the runtime exists."
 
 
@@ -90,9 +92,17 @@ class DeclaredIntegration(SuspendableIntegration):
         self.resource = Resource(declaration.group, declaration.versions, declaration.plural, declaration.kind, True)
         self.pod_owner, self.owns = declaration.kind, declaration.owns
         self.suspend_path, self.policy_versions = declaration.suspend, declaration.versions
-        if declaration.kind == "TrainJob":
-            self.companion, self.companion_key = "JobSet", train_job.JOBSET
+        self._is_train_job = declaration.kind == "TrainJob"
+        self.companion, self.companion_key = (
+            ("JobSet", train_job.JOBSET) if self._is_train_job else (declaration.sized_by, _MADE)
+        )
         super().__init__()
+
+    def is_companion(self, item: Json, made: Json) -> bool:
+        if self._is_train_job:
+            return super().is_companion(item, made)
+        is_elastic = annotations_of(item).get(keys.ELASTIC_JOB, "").lower() == "true"
+        return is_elastic and made["metadata"]["namespace"] == item["metadata"]["namespace"]
 
     def roles(self, item: Json) -> list[Role]:
         """None for an object that cannot be read, of which `workload` says why."""
@@ -143,7 +153,7 @@ class DeclaredIntegration(SuspendableIntegration):
 
     def workload(self, root: Field) -> Reading[WorkloadSpec]:
         self.declaration.queued_if.of(bool, root)
-        if self.companion and not root[self.companion_key].given:
+        if self._is_train_job and not root[self.companion_key].given:
             raise root["spec"]["runtimeRef"].warning(_NO_JOBSET)
         roles = [_as_asked(each) for each in registry.roles_of(self.declaration, root) if each.count]
         return registry.workload_of(self.declaration, root, roles)
@@ -169,13 +179,13 @@ class DeclaredIntegration(SuspendableIntegration):
             meta["annotations"] = (meta.get("annotations") or {}) | {label_names.KUEUE_WORKLOAD: workload}
 
     def unmark(self, item: Json) -> None:
-        if self.companion:
+        if self._is_train_job:
             train_job.remove_patch(item)
-        for role in () if self.companion else filter(_is_managed, self.roles(item)):
+        for role in () if self._is_train_job else filter(_is_managed, self.roles(item)):
             _without_marks(role.open_template(item))
 
     def steps_between(self, before: Json, after: Json) -> list[Json]:
-        return train_job.steps_between(before, after) if self.companion else [after]
+        return train_job.steps_between(before, after) if self._is_train_job else [after]
 
     def is_as_in_kueue(self, item: Json) -> bool:
         return all(each.is_as_in_kueue for each in self.roles(item))

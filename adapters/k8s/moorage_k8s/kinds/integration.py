@@ -10,7 +10,16 @@ from moorage.manifests.workloads import workload_from
 from moorage.model.value import replace
 from moorage.model.workload import WorkloadSpec
 from moorage_k8s.client.api import Resource
-from moorage_k8s.client.metadata import Json, annotations_of, conditions_of, controller_of, labels_of, number, time_ms
+from moorage_k8s.client.metadata import (
+    Json,
+    annotations_of,
+    conditions_of,
+    controller_of,
+    full_name,
+    labels_of,
+    number,
+    time_ms,
+)
 from moorage_k8s.core import label_names
 from moorage_k8s.core.model.job_objects import (
     GROUP,
@@ -47,6 +56,14 @@ class Integration:
     owns: tuple[str, ...] = ()
     # If its pods are read from an object that it creates: that object's kind. It is handed that under `companion_key`.
     companion = companion_key = ""
+
+    def is_companion(self, item: Json, made: Json) -> bool:
+        """An owner reference can be forged, so by default it must have the object's namespace and name too."""
+        return full_name(made) == full_name(item)
+
+    def at_full_size(self, item: Json) -> Json:
+        """As it was before partial admission lowered its size."""
+        return item
 
     def rights(self) -> dict[str, tuple[str, ...]]:
         """The verbs that the adapter needs, by resource of the kind's API group."""

@@ -9,6 +9,7 @@ from moorage.model.value import replace
 from moorage.model.workload import WorkloadSpec
 from moorage_k8s.client.api import JOBS
 from moorage_k8s.client.metadata import Json, annotations_of, controller_of, labels_of, number
+from moorage_k8s.core import label_names
 from moorage_k8s.core.model.job_objects import Demand, JobObject, ReplicaGroup
 from moorage_k8s.kinds import cel, failure_policy
 from moorage_k8s.kinds.integration import INTEGRATIONS, Integration, SuspendableIntegration, names_a_queue
@@ -49,6 +50,13 @@ class JobIntegration(SuspendableIntegration):
         spec = item["spec"] | {"selector": None, "template": template["spec"]}
         return msgspec.json.encode((item["metadata"]["namespace"], labels, annotations, spec))
 
+    def at_full_size(self, item: Json) -> Json:
+        """If its parallelism is not the one that was admitted, its owner has written a new one."""
+        written, _, admitted = annotations_of(item).get(label_names.LOWERED_SIZE, "").partition("/")
+        if not (number(written) and number(admitted) == item["spec"].get("parallelism")):
+            return item
+        return item | {"spec": item["spec"] | dict.fromkeys(_size_fields(item), number(written))}
+
     def size(self, item: Json) -> int:
         return size_of(item["spec"])
 
@@ -62,6 +70,12 @@ class JobIntegration(SuspendableIntegration):
             owner, labels = INTEGRATIONS[controller_of(item)["kind"]], labels_of(item)
             position = number(labels.get(owner.child_index_label)) or 0
             group = replace(group, pod_set=labels.get(owner.pod_set_label, ""), first=position)
+        elif obj.spec and obj.spec.partial_admission:
+            full = self.at_full_size(item)
+            fields = {name: full["spec"].get(name, 1) for name in _size_fields(item)}
+            obj = replace(obj, size_fields=fields, size_is_lowered=full is not item)
+        elif obj.spec and obj.spec.pod_sets[0].min_count == 1:
+            group = replace(group, demand=replace(group.demand, independent=True))
         state, outcome = self.suspend_state(item, [spec]), self.outcome(item)
         return replace(obj, replica_groups=(group,), parent=parent, suspend_state=state, outcome=outcome)
 
@@ -81,6 +95,11 @@ JOB = JobIntegration()
 def own_labels(holder: Json) -> dict[str, str]:
     """Those of a Job or its template, without the ones that Kubernetes adds."""
     return {key: value for key, value in labels_of(holder).items() if key not in GIVEN_TO_A_JOB}
+
+
+def _size_fields(job: Json) -> tuple[str, ...]:
+    follows = annotations_of(job).get(keys.COMPLETIONS_EQUAL, "").lower() == "true"
+    return ("parallelism", "completions") if follows else ("parallelism",)
 
 
 def size_of(spec: Json) -> int:

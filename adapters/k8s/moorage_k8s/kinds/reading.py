@@ -22,7 +22,7 @@ from moorage_k8s.kinds.integration import Integration
 from moorage_k8s.kinds.job import GIVEN_TO_A_JOB, JOB
 from moorage_k8s.kinds.pod_rules import rules_from
 
-_OUR_ANNOTATIONS = (label_names.ATTEMPT, label_names.CANCELLED)
+_OUR_ANNOTATIONS = (label_names.ATTEMPT, label_names.CANCELLED, label_names.LOWERED_SIZE)
 # What a reader of files cannot honour, and the adapter can, as it sees the cluster.
 _HONOURED = re.compile(
     r".*\.(volumes\[\d+\]\.(persistentVolumeClaim|ephemeral)|(schedulingGates|podAntiAffinity\.\w+)\[\d+\])"
@@ -43,11 +43,12 @@ def read_object(integration: Integration, item: Json, before: JobObject | None) 
     """Most changes are to an object's status, and then what it asks for is not read again."""
     stored, item = item, template_edits.as_written(integration, item)
     meta, subject = item["metadata"], subject_of(item)
+    asked = integration.at_full_size(item)
     annotations = {key: value for key, value in annotations_of(item).items() if key not in _OUR_ANNOTATIONS}
-    digest = hash(msgspec.json.encode((subject.uid, meta.get("labels"), annotations, integration.requested(item))))
+    digest = hash(msgspec.json.encode((subject.uid, meta.get("labels"), annotations, integration.requested(asked))))
     obj = before
     if obj is None or obj.digest != digest:
-        obj = _read_cached(integration, item, JobObject(subject, integration.key(item)))
+        obj = _read_cached(integration, asked, JobObject(subject, integration.key(item)))
     if obj.spec and (queued_at_ms := queued_at(item)) > obj.spec.created_at_ms:
         obj = replace(obj, spec=replace(obj.spec, created_at_ms=queued_at_ms))
     obj = replace(obj, digest=digest, generation=meta.get("generation", 0), deleted="deletionTimestamp" in meta)

@@ -43,7 +43,7 @@ def _pod_set(name: str, count: int, template: Json) -> Json:
 
 def pod_sets_of(owner: Json) -> list[Json]:
     # Kueue admits only a Job in part.
-    least = owner["kind"] == "Job" and number(annotations_of(owner).get(f"{keys.KUEUE}job-min-parallelism"))
+    least = owner["kind"] == "Job" and number(annotations_of(owner).get(keys.MIN_PARALLELISM))
     return [_pod_set(*each) | ({"minCount": least} if least else {}) for each in integration_of(owner).pod_sets(owner)]
 
 

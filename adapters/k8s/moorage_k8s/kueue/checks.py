@@ -9,7 +9,7 @@ from moorage.manifests.configuration.config import read_config
 from moorage.model.errors import MoorageError
 from moorage_k8s.cache import definitions
 from moorage_k8s.cache.definitions import stored_version
-from moorage_k8s.client.metadata import Json, annotations_of, labels_of
+from moorage_k8s.client.metadata import Json, labels_of
 from moorage_k8s.core import label_names
 from moorage_k8s.core.model.job_objects import JobObject
 from moorage_k8s.install.editing import title, title_of_many
@@ -44,8 +44,6 @@ def _of_workload(workload: Json) -> Iterator[str]:
     for kind in {each["kind"] for each in workloads.owners_of(workload)} - workloads.understood_kinds():
         owner = next(each["name"] for each in workloads.owners_of(workload) if each["kind"] == kind)
         yield f"belongs to the {kind} {owner}, a kind that Moorage does not take over. Let it finish, or delete it."
-    if annotations_of(workload).get(f"{keys.KUEUE}elastic-job") == "true":
-        yield "is a slice of an elastic job. Let the job finish, or delete it."
 
 
 def _of_marks(item: Json) -> Iterator[str]:

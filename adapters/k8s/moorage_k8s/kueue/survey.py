@@ -86,9 +86,10 @@ class Survey:
 
     @cached_property
     def workloads(self) -> dict[str, Json]:
-        """Those that have not finished, by the uid of each owner."""
+        """Those that have not finished, by the uid of each owner. Of an elastic job's two, it is the admitted one."""
         unfinished = (each for each in self.of_kind("Workload") if not workloads.is_finished(each))
-        return {owner["uid"]: each for each in unfinished for owner in workloads.owners_of(each)}
+        admitted_last = sorted(unfinished, key=lambda each: bool(workloads.assignments_of(each)))
+        return {owner["uid"]: each for each in admitted_last for owner in workloads.owners_of(each)}
 
     def workload_of(self, owner: Json) -> Json | None:
         """That of a StatefulSet or a LeaderWorkerSet may not list its pods. It has the name of their group."""

@@ -163,13 +163,14 @@ class Reconciler:
 
     def _input_for(self, uid: str, catching_up: bool = False) -> ReconcileInput:
         workload, owner, pods = self.workloads.get(uid), self._owner_index.owner(uid), self._cluster.pods
+        status = workload.status if workload else WorkloadStatus()
         inputs = ReconcileInput(
             workload=workload,
             owner=owner,
             pods=pods.of(self._owner_index.controller_keys(uid, owner)),
             nodes=self._cluster.nodes,
             related=self._cluster.related,
-            released=self._sync.released(uid, workload.status.attempt if workload else 0),
+            released=self._sync.released(uid, status.attempt, status.growths),
             catching_up=catching_up,
             vacated_at_ms=pods.vacated_at_ms.get(uid, 0),
             at_ms=now_ms(),
@@ -263,7 +264,8 @@ class Reconciler:
         """Whether the attempt goes on, on the nodes that it had when a write was planned."""
         status = self.workloads[uid].status if uid in self.workloads else WorkloadStatus()
         goes_on = status.state in (WorkloadState.ADMITTED, WorkloadState.RUNNING)
-        return goes_on and (status.attempt, status.repairs) == (planned.attempt, planned.repairs)
+        is_same = (status.attempt, status.repairs) == (planned.attempt, planned.repairs)
+        return goes_on and is_same and status.shrinks == planned.shrinks
 
     def _clean_up(self, uid: str, inputs: ReconcileInput) -> bool:
         """Forgets what is no longer needed, and says whether that was everything."""
@@ -316,7 +318,12 @@ class Reconciler:
         for key in (uid, *self._owner_index.on_decision(after)):
             self._changes.key(key)
         self._sync.on_decision(uid)
-        if (old.state, old.attempt, old.assignments) != (new.state, new.attempt, new.assignments):
+        if (old.state, old.attempt, old.assignments, old.shrinks) != (
+            new.state,
+            new.attempt,
+            new.assignments,
+            new.shrinks,
+        ):
             self._rate_limiter.reset(uid)
         reshaped = before is not None and before.spec.pod_sets != after.spec.pod_sets
         moved = (old.attempt, old.assignments) != (new.attempt, new.assignments)

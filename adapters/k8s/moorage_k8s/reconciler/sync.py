@@ -81,7 +81,7 @@ class SyncClient:
         self._specs: dict[str, WorkloadSpec] = {}
         self._refused: set[str] = set()
         self._observed: dict[str, set[tuple[int, ObservationKind]]] = {}
-        self._released: dict[str, tuple[int, frozenset[PodSetRank]]] = {}
+        self._released: dict[str, tuple[tuple[int, int], frozenset[PodSetRank]]] = {}
         self._latest: dict[str, dict[tuple[ObservationKind, int], Observation]] = {}
         self._unsent_specs: dict[str, WorkloadSpec] = {}
         self._unsent_observations: list[Observation] = []
@@ -97,8 +97,8 @@ class SyncClient:
         observed = self._observed.setdefault(observation.uid, set())
         if observation.kind is ObservationKind.RANKS_FINISHED:
             finished = {(observation.pod_set, rank) for rank in observation.ranks}
-            slots = self.released(observation.uid, observation.attempt) | finished
-            self._released[observation.uid] = observation.attempt, slots
+            when = observation.attempt, observation.growths or 0
+            self._released[observation.uid] = when, self.released(observation.uid, *when) | finished
         elif observation.kind in _REPEATING:
             latest = self._latest.setdefault(observation.uid, {})
             if observation == latest.get((observation.kind, observation.pod_set)):
@@ -129,10 +129,10 @@ class SyncClient:
     def reported_ended(self, uid: str) -> bool:
         return not _ENDS.isdisjoint(self._observed.get(uid, ()))
 
-    def released(self, uid: str, attempt: int) -> frozenset[PodSetRank]:
-        """The ranks of an attempt that have been reported as finished."""
-        of_attempt, slots = self._released.get(uid, (0, frozenset()))
-        return slots if of_attempt == attempt else frozenset()
+    def released(self, uid: str, attempt: int, growths: int) -> frozenset[PodSetRank]:
+        """The ranks that have been reported as finished since an attempt last grew, which may give them to it again."""
+        when, slots = self._released.get(uid, ((0, 0), frozenset()))
+        return slots if when == (attempt, growths) else frozenset()
 
     def reported_broken(self, uid: str, attempt: int) -> bool:
         return (attempt, ObservationKind.BROKEN) in self._observed.get(uid, ())

@@ -50,6 +50,8 @@ _VOLUME_PAUSE_S = 0.3
 _WATCH_LAG_S = 30
 # With these unchanged an object has the same spec, whatever its controller has written in its status.
 _IDENTITY = ("uid", "generation")
+# The Job controller counts only the pods that have this finalizer.
+_JOB_TRACKING = "batch.kubernetes.io/job-tracking"
 
 
 class EvictionRefused(Exception):
@@ -80,7 +82,7 @@ class Writer:
             case Remove():
                 await self._remove(action)
             case Delete():
-                await _each(action.pods, partial(self._delete, action.grace_ms))
+                await _each(action.pods, partial(self._delete, action))
             case Bind():
                 await self._bind(action, is_current)
             case Adopt():
@@ -144,7 +146,7 @@ class Writer:
         edits = action.edits.get(obj.key, ())
         if obj.unmarked or obj.has_edited_templates or any(each != TemplateEdit() for each in edits):
             await self._edit_templates(obj, edits)
-        await self._set_suspended({label_names.ATTEMPT: str(action.attempt)}, False, obj)
+        await self._set_suspended({label_names.ATTEMPT: str(action.attempt)}, False, obj, action.lowered_size)
 
     async def _edit_templates(self, obj: JobObject, edits: Sequence[TemplateEdit] | None) -> None:
         """Marks them, and gives those of a suspended object these edits in place of any earlier ones."""
@@ -185,9 +187,11 @@ class Writer:
             await self._patch_status(pod, {"conditions": [condition]})
             self._cluster.pods.assume_written(pod.uid, unschedulable=bool(message))
 
-    async def _set_suspended(self, annotations: Json, suspend: bool, obj: JobObject) -> None:
+    async def _set_suspended(self, annotations: Json, suspend: bool, obj: JobObject, lowered_size: int = 0) -> None:
         integration = suspendable()[obj.subject.kind]
-        item = await self._api.patch(_path(obj), integration.with_suspend(_annotating(obj, annotations), suspend))
+        item = await self._api.patch(
+            _path(obj), integration.with_suspend(_sizing(obj, annotations, lowered_size), suspend)
+        )
         current = self._cluster.objects.by_key.get(obj.key)
         # The informer may already have seen this write, and later changes too.
         if current and not current.deleted and item["metadata"]["generation"] > current.generation:
@@ -237,7 +241,11 @@ class Writer:
             raise
         self._cluster.pods.assume_written(pod.uid, terminating=True)
 
-    async def _delete(self, grace_ms: int | None, pod: Pod) -> None:
+    async def _delete(self, action: Delete, pod: Pod) -> None:
+        grace_ms = action.grace_ms
+        if action.uncounted:
+            patch = {"metadata": {"uid": pod.uid, "$deleteFromPrimitiveList/finalizers": [_JOB_TRACKING]}}
+            await self._unless_gone(pod, self._api.patch(PODS.path(pod.namespace, pod.name), patch, STRATEGIC_PATCH))
         options: Json = {"preconditions": {"uid": pod.uid}}
         if grace_ms:
             options["gracePeriodSeconds"] = grace_ms // 1000
@@ -286,6 +294,15 @@ def _path(obj: JobObject) -> str:
 def _annotating(obj: JobObject, annotations: Json) -> Json:
     """With the UID in it, the patch fails on a newer object of the same name."""
     return {"metadata": {"uid": obj.subject.uid, "annotations": annotations}}
+
+
+def _sizing(obj: JobObject, annotations: Json, lowered_size: int) -> Json:
+    """With no lowered size, the patch puts back the size that the object's owner wrote."""
+    if not (obj.size_fields and (lowered_size or obj.size_is_lowered)):
+        return _annotating(obj, annotations)
+    mark = f"{max(obj.size_fields.values())}/{lowered_size}" if lowered_size else None
+    sizes = {field: lowered_size or written for field, written in obj.size_fields.items()}
+    return _annotating(obj, annotations | {label_names.LOWERED_SIZE: mark}) | {"spec": sizes}
 
 
 async def _while(unseen: Callable[[], bool]) -> None:

@@ -8,8 +8,9 @@ import msgspec
 from moorage.manifests import keys
 from moorage.model.fleet import PodSet
 from moorage.model.quantities import shown
+from moorage.model.sizes import pods_in
 from moorage.model.value import Resources
-from moorage.model.workload import StopCause, Workload, WorkloadState, WorkloadStatus
+from moorage.model.workload import Assignment, StopCause, Workload, WorkloadState, WorkloadStatus
 from moorage_k8s.cache.definitions import KUEUE
 from moorage_k8s.client.metadata import Json
 from moorage_k8s.core import label_names
@@ -57,6 +58,7 @@ def _pod_set(pod_set: PodSet) -> Json:
     pod |= {"nodeSelector": pod_set.node_selector} if pod_set.node_selector else {}
     levels = {key: level for key in ("required", "preferred") if (level := getattr(pod_set.topology, key))}
     made = {"name": _pod_set_name(pod_set), "count": pod_set.count, "template": {"spec": pod}}
+    made |= {"minCount": pod_set.min_count} if pod_set.min_count else {}
     return made | ({"topologyRequest": levels} if levels else {})
 
 
@@ -92,6 +94,11 @@ def new_object(workload: Workload, owner: WorkloadOwner, version: str) -> Json:
     return {"apiVersion": f"{KUEUE}/{version}", "kind": "Workload", "metadata": meta, "spec": asked}
 
 
+def _admitted_count(workload: Workload, pod_set: PodSet, given: Assignment) -> int:
+    has_own_size = given.nodes and (pod_set.min_count or workload.spec.resizable)
+    return pods_in(given) if has_own_size else pod_set.count
+
+
 def _admission(workload: Workload, names: tuple[str, ...]) -> Json:
     """One of Kueue's objects may list pod sets that have no pods, or call them otherwise."""
     pairs = list(zip(workload.spec.pod_sets, workload.status.assignments, strict=False))
@@ -103,10 +110,9 @@ def _admission(workload: Workload, names: tuple[str, ...]) -> Json:
         if name not in by_name:
             return {"name": name, "count": 0}
         pod_set, given = by_name[name]
-        usage = _quantities(
-            {key: amount for key, amount in pod_set.requests.items() if key in given.flavors}, pod_set.count
-        )
-        return {"name": name, "count": pod_set.count, "flavors": given.flavors, "resourceUsage": usage}
+        count = _admitted_count(workload, pod_set, given)
+        usage = _quantities({key: amount for key, amount in pod_set.requests.items() if key in given.flavors}, count)
+        return {"name": name, "count": count, "flavors": given.flavors, "resourceUsage": usage}
 
     queue = workload.status.quota_queue.rpartition("/")[2]
     return {"clusterQueue": queue, "podSetAssignments": list(map(assignment, names))}

@@ -11,6 +11,7 @@ from moorage.model.admission import NodeHealth, NodeStatus, QueueStatus, QuotaUs
 from moorage.model.federation import ClusterStatus
 from moorage.model.ledger import HistoryEntry, Usage
 from moorage.model.quantities import shown
+from moorage.model.sizes import shown_size
 from moorage.model.topologies import block_and_subblock
 from moorage.model.workload import Loss, ProvisioningOrder, Stop, Wait, Workload
 from moorage_cli.common.terminal import print_table
@@ -107,6 +108,7 @@ def workload_view(workload: Workload) -> View:
         "submitter": spec.submitter,
         "priority": status.priority,
         "pods": spec.pods,
+        "size": shown_size(workload) or None,
         "gpus": whole_gpus(status.milli_gpus),
         "milli_gpus": status.milli_gpus,
         "attempt": status.attempt,
@@ -190,7 +192,7 @@ WORKLOAD_COLUMNS: Columns = {
     "QUEUE": lambda workload: workload["queue"] or workload["full_queue"],
     **_CLUSTER,
     "STATE": shown_state,
-    **_fields("pods"),
+    "PODS": lambda workload: workload["size"] or str(workload["pods"]),
     **_GPUS,
     **_fields("preemptions"),
     "FUNDING": lambda workload: (workload["funding"] or "").lower(),

@@ -47,7 +47,7 @@ def _workload(admission: "Client", ledger: "Client", name: str, namespace: str) 
     first, *rest = explain.lines_of(view)
     submitted = views.clock(view["workload"]["submitted_at"]) + (f" by {spec.submitter}" if spec.submitter else "")
     pods = (
-        f"{each.count:,} x {each.name or 'pod'}: "
+        f"{f'{each.min_count:,} to ' * bool(each.min_count)}{each.count:,} x {each.name or 'pod'}: "
         + ", ".join(f"{shown(n, key)} {key}" for key, n in sorted(each.requests.items()))
         for each in spec.pod_sets
     )

@@ -90,7 +90,8 @@ def lines_of(explanation: views.View) -> Iterator[str]:
     workload, standings = explanation["workload"], explanation["standings"]
     runs = views.shown_state(workload) in ("ADMITTED", "RUNNING")
     milli_gpus = workload["milli_gpus"]
-    size = f"{counted(workload['pods'], 'pod')}, {shown_gpus(milli_gpus)} GPU{'s' * (milli_gpus != MILLI_PER_GPU)}"
+    pods = f"{workload['size']} pods" if workload["size"] else counted(workload["pods"], "pod")
+    size = f"{pods}, {shown_gpus(milli_gpus)} GPU{'s' * (milli_gpus != MILLI_PER_GPU)}"
     yield plain(f"Workload/{workload['namespace']}/{workload['name']} is {views.shown_state(workload)} ({size})")
     for key in filter(workload.get, ("cluster", "route")):
         yield from labelled(key.capitalize(), [workload[key]])

@@ -14,6 +14,9 @@ from moorage.model.validation import require
 from moorage.model.workload import WorkloadSpec
 from moorage_cli.common.moments import argument
 
+_RETRIES_PER_TASK = 3
+# The most completions that Kubernetes allows beside a limit on each one's retries.
+MAX_TASKS = 100_000
 # By a part of the path of the Job's field that each one sets.
 _FLAGS = {
     "[cpu]": "--cpu",
@@ -23,6 +26,8 @@ _FLAGS = {
     "requests[": "--gpus",
     "resources.limits": "--gpus",
     "parallelism": "--pods",
+    "completions": "--array",
+    keys.MIN_PODS: "--min-pods",
     keys.REQUIRED: "--require",
     keys.PREFERRED: "--prefer",
     keys.MIN_RUNTIME: "--min-runtime",
@@ -49,6 +54,9 @@ class Gang:
     command: Sequence[str]
     clusters: Sequence[str] = ()
     excluded_clusters: Sequence[str] = ()
+    min_pods: int | None = None
+    # How many independent tasks it has, if it is an array. `pods` of them may run at once.
+    tasks: int | None = None
 
 
 def _given(**entries: object) -> Json:
@@ -76,6 +84,7 @@ def job_of(gang: Gang, namespace: str, queue: tuple[str, str], *, at_hub: bool =
     container = _given(name="main", image=gang.image, command=list(gang.command), resources={"limits": limits})
     pod = _given(restartPolicy="Never", nodeSelector=_selector(gang), containers=[container])
     where = _given(**{keys.CLUSTERS: ",".join(gang.clusters), keys.EXCLUDE_CLUSTERS: ",".join(gang.excluded_clusters)})
+    where |= _given(**{keys.MIN_PODS: gang.min_pods and str(gang.min_pods)})
     return {
         "apiVersion": "batch/v1",
         "kind": "Job",
@@ -83,7 +92,9 @@ def job_of(gang: Gang, namespace: str, queue: tuple[str, str], *, at_hub: bool =
         "spec": {
             **_given(managedBy=COPIED * at_hub),
             "parallelism": gang.pods,
-            "completions": gang.pods,
+            "completions": gang.tasks or gang.pods,
+            # Or one task that keeps failing would end all the others.
+            **_given(backoffLimitPerIndex=gang.tasks and _RETRIES_PER_TASK),
             "completionMode": "Indexed",
             "template": _given(metadata=_given(annotations=topology), spec=pod),
         },

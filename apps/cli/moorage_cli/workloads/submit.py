@@ -29,6 +29,8 @@ if TYPE_CHECKING:
     from moorage.client import Client
 
 _POLL_S, _FIRST_STATUS_S = 0.1, 5
+# Each of those has a pod in the cluster while it waits.
+_TASKS_AT_ONCE = 1_000
 _PERMANENT_WAITS = (WaitCause.NEVER_FITS, WaitCause.MISCONFIGURED, WaitCause.UNSUPPORTED, WaitCause.NOT_ALLOWED)
 
 
@@ -112,7 +114,11 @@ def submit(
     command: Annotated[list[str] | None, typer.Argument(metavar="[-- COMMAND...]", help="Needs --image.")] = None,
     queue: Annotated[str, typer.Option("-q", "--queue", metavar="QUEUE", autocompletion=kinds.complete_queues)] = "",
     route: Annotated[str, typer.Option(metavar="NAME", help="In place of --queue.")] = "",
-    pods: Annotated[int, typer.Option(min=1, metavar="N")] = 1,
+    pods: Annotated[
+        int | None, typer.Option(min=1, metavar="N", help="1 by default. Of an array, how many at once.")
+    ] = None,
+    min_pods: Annotated[int | None, typer.Option(min=1, metavar="N", help="It can run with so many or more.")] = None,
+    array: Annotated[int | None, typer.Option(min=1, metavar="N", help="So many independent tasks.")] = None,
     gpus: Annotated[int, typer.Option(min=0, metavar="N", help="For each pod.")] = 1,
     resource: Annotated[str, typer.Option(metavar="NAME", help="What --gpus counts, such as amd.com/gpu.")] = GPU,
     cpu: Annotated[str | None, typer.Option(metavar="AMOUNT", help="For each pod, such as 8 or 500m.")] = None,
@@ -146,6 +152,9 @@ def submit(
     require(bool(queue) != bool(route), "--queue", "Give this or --route. `moorage get queues` lists all.")
     require(not (required and preferred), "--prefer", "cannot go with --require. Keep one.")
     require(image or not (command or kubeconfig), "--image", "is missing, so nothing would run. Give one.")
+    require(not (array and min_pods), "--min-pods", "cannot go with --array, whose minimum is 1. Keep one.")
+    require((array or 0) <= quick_job.MAX_TASKS, "--array", f"may be at most {quick_job.MAX_TASKS:,}.")
+    pods, min_pods = (min(array, pods or _TASKS_AT_ONCE), 1) if array else (pods or 1, min_pods)
     wait_s = float("inf") if wait else None
     if timeout:
         wait_s = (own_duration_ms(argument("--timeout", timeout)) or 0) / 1000
@@ -155,7 +164,7 @@ def submit(
     with connect(server) as client:
         levels = client.fleet().levels if required or preferred else ()
         required, preferred = level_called(required, levels), level_called(preferred, levels)
-        gang = quick_job.Gang(name, pods, resources, required, preferred, select or (), *terms)
+        gang = quick_job.Gang(name, pods, resources, required, preferred, select or (), *terms, min_pods, array)
         members = [each.name for each in client.clusters()] if image or cluster or exclude_cluster else []
         for flag, names in (("--cluster", gang.clusters), ("--exclude-cluster", gang.excluded_clusters)):
             require(members or not names, flag, "is for a hub, and this is a single cluster. Leave it out.")

@@ -181,6 +181,7 @@ _SETTINGS: Table = {
     "backoffMax": ("backoff_max_ms", own_duration_ms),
     "backoffLimit": ("backoff_limit", Field.integer),
     "failuresKeepAge": ("failures_keep_age", Field.flag),
+    "resizeInterval": ("resize_interval_ms", own_duration_ms),
     "stopTimeout": ("stop_timeout_ms", own_duration_ms),
     "keepFinished": ("keep_finished_ms", own_duration_ms),
     "maxFinished": ("max_finished", lambda field: field.integer(least=1)),

@@ -19,19 +19,21 @@ shared:
     suspend: spec.suspend
     awaitsExits: true
     helperPods: {ray.io/node-type: redis-cleanup}
+    resizable: true
   - &ray-workers
     nameFrom: groupName
     count: >-
-      (self.?suspend.orValue(false) ? 0
-      : self.?replicas.orValue(0) < self.?minReplicas.orValue(0) ? self.minReplicas
-      : self.?replicas.orValue(0) > self.?maxReplicas.orValue(2147483647) ? self.maxReplicas
-      : self.?replicas.orValue(0)) * self.?numOfHosts.orValue(1)
+      (object.?made.?spec.?workerGroupSpecs.orValue([]).filter(each, each.groupName == self.groupName) + [self]).map(group,
+      (group.?suspend.orValue(false) ? 0
+      : group.?replicas.orValue(0) < group.?minReplicas.orValue(0) ? group.minReplicas
+      : group.?replicas.orValue(0) > group.?maxReplicas.orValue(2147483647) ? group.maxReplicas
+      : group.?replicas.orValue(0)) * group.?numOfHosts.orValue(1))[0]
     rank:
       - {label: ray.io/worker-group-replica-index, times: "self.?numOfHosts.orValue(1)"}
       - {label: ray.io/replica-host-index}
     extraInitContainers: [{name: wait-gcs-ready, resources: {requests: {cpu: 200m, memory: 256Mi}}}]
-  - &fixed-size would change the size of a gang that was admitted whole. Turn it off, or give each worker group equal
-    minReplicas and maxReplicas.
+  - &fixed-size would change the size of a gang that was admitted whole. Add the annotation kueue.x-k8s.io/elastic-job
+    with the value "true", or turn it off.
 
 items:
   - <<: *integration
@@ -51,7 +53,8 @@ items:
       requires:
         - field: spec.enableInTreeAutoscaling
           rule: >-
-            !object.spec.?enableInTreeAutoscaling.orValue(false) || object.spec.?workerGroupSpecs.orValue([])
+            object.metadata.?annotations[?'kueue.x-k8s.io/elastic-job'].orValue('') in ['true', 'True']
+            || !object.spec.?enableInTreeAutoscaling.orValue(false) || object.spec.?workerGroupSpecs.orValue([])
             .all(each, each.?minReplicas.orValue(0) == each.?maxReplicas.orValue(-1))
           remedy: *fixed-size
 
@@ -61,6 +64,7 @@ items:
       <<: *ray
       kind: RayJob
       owns: [RayCluster, Job]
+      sizedBy: RayCluster
       # With a clusterSelector it runs on a cluster that exists, and has no pods to queue.
       queuedIf: >-
         object.spec.?managedBy.orValue('') in ['', 'ray.io/kuberay-operator']
@@ -74,8 +78,10 @@ items:
         - at: spec.rayClusterSpec.headGroupSpec
           name: head
           extraContainers: >-
-            object.spec.?submissionMode.orValue('') == 'SidecarMode'
-            ? [{'name': dyn('submitter'), 'resources': dyn({'requests': {'cpu': '500m', 'memory': '200Mi'}})}] : []
+            (object.spec.?submissionMode.orValue('') == 'SidecarMode'
+            ? [{'name': dyn('submitter'), 'resources': dyn({'requests': {'cpu': '500m', 'memory': '200Mi'}})}] : []) +
+            (object.spec.?rayClusterSpec.?enableInTreeAutoscaling.orValue(false) ? [{'name': dyn('autoscaler'), 'resources':
+            object.spec.rayClusterSpec.?autoscalerOptions.?resources.orValue({'requests': {'cpu': '500m', 'memory': '512Mi'}})}] : [])
         - {<<: *ray-workers, at: "spec.rayClusterSpec.workerGroupSpecs[]"}
         - at: spec
           name: submitter
@@ -97,7 +103,8 @@ items:
           remedy: is InteractiveMode, in which KubeRay cannot suspend a job that waits for you. Queue a RayCluster instead.
         - field: spec.rayClusterSpec.enableInTreeAutoscaling
           rule: >-
-            !object.spec.?rayClusterSpec.?enableInTreeAutoscaling.orValue(false)
+            object.metadata.?annotations[?'kueue.x-k8s.io/elastic-job'].orValue('') in ['true', 'True']
+            || !object.spec.?rayClusterSpec.?enableInTreeAutoscaling.orValue(false)
             || object.spec.rayClusterSpec.?workerGroupSpecs.orValue([])
             .all(each, each.?minReplicas.orValue(0) == each.?maxReplicas.orValue(-1))
           remedy: *fixed-size
@@ -108,6 +115,7 @@ items:
       <<: *ray
       kind: RayService
       owns: [RayCluster]
+      sizedBy: RayCluster
       suspendedByKueue: spec.rayClusterConfig.suspend
       queuedIf: object.spec.?managedBy.orValue('') in ['', 'ray.io/kuberay-operator']
       suspended: "'Suspended' in conditions || 'Suspending' in conditions"
@@ -116,12 +124,17 @@ items:
         object.?status.?activeServiceStatus.?rayClusterName.orValue('') != ''
         && object.status.?pendingServiceStatus.?rayClusterName.orValue('') != ''
       podSets:
-        - {at: spec.rayClusterConfig.headGroupSpec, name: head}
+        - at: spec.rayClusterConfig.headGroupSpec
+          name: head
+          extraContainers: >-
+            (object.spec.?rayClusterConfig.?enableInTreeAutoscaling.orValue(false) ? [{'name': dyn('autoscaler'), 'resources':
+            object.spec.rayClusterConfig.?autoscalerOptions.?resources.orValue({'requests': {'cpu': '500m', 'memory': '512Mi'}})}] : [])
         - {<<: *ray-workers, at: "spec.rayClusterConfig.workerGroupSpecs[]"}
       requires:
         - field: spec.rayClusterConfig.enableInTreeAutoscaling
           rule: >-
-            !object.spec.?rayClusterConfig.?enableInTreeAutoscaling.orValue(false)
+            object.metadata.?annotations[?'kueue.x-k8s.io/elastic-job'].orValue('') in ['true', 'True']
+            || !object.spec.?rayClusterConfig.?enableInTreeAutoscaling.orValue(false)
             || object.spec.rayClusterConfig.?workerGroupSpecs.orValue([])
             .all(each, each.?minReplicas.orValue(0) == each.?maxReplicas.orValue(-1))
           remedy: *fixed-size
@@ -131,12 +144,20 @@ items:
     spec:
       <<: *training-operator
       kind: PyTorchJob
+      shrinks: worker
       podSets:
         - {<<: *replicas, at: spec.pytorchReplicaSpecs.*}
       requires:
         - field: spec.elasticPolicy.metrics
           rule: size(object.spec.?elasticPolicy.?metrics.orValue([])) == 0
           remedy: would let an autoscaler change the size of a gang that was admitted whole. Remove it.
+        - field: spec.elasticPolicy.minReplicas
+          rule: >-
+            [object.metadata.?annotations[?'moorage.dev/min-pods'].orValue(''),
+            object.metadata.?labels[?'moorage.dev/min-pods'].orValue('')].all(least, !least.matches('^[0-9]{1,9}$')
+            || (object.spec.?elasticPolicy.?minReplicas.orValue(2147483647) <= int(least)
+            && object.spec.?pytorchReplicaSpecs.?Worker.?restartPolicy.orValue('') != 'Never'))
+          remedy: must be at most moorage.dev/min-pods, and the workers' restartPolicy not Never, or the job fails with fewer pods.
 
   - <<: *integration
     metadata: {name: tfjobs.kubeflow.org}

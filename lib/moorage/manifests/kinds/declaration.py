@@ -8,6 +8,7 @@ from moorage.manifests.kinds.expressions import EACH_ENTRY, EACH_ITEM, Expressio
 from moorage.manifests.kubernetes_shapes import HEAD
 from moorage.manifests.parsing.fields import Field, quoted
 from moorage.manifests.parsing.shapes import Shape, check_shape, names
+from moorage.manifests.sizes import Sizing
 
 KIND = "Integration"
 _VERSION = f"{keys.MOORAGE}v1alpha1"
@@ -21,7 +22,7 @@ _POD_SET: Shape = {
 _SPEC: Shape = {
     **names(
         """kind versions suspend suspendedByKueue queuedIf suspended succeeded failed endTime restartIf awaitsExits owns
-        labelsAt helperPods"""
+        labelsAt helperPods shrinks resizable sizedBy"""
     ),
     "podSets": [_POD_SET],
     "requires": [names("field rule remedy")],
@@ -76,6 +77,9 @@ class Declaration:
     # The maps of labels that may name its queue, beside its own.
     labels_at: tuple[Path, ...]
     helper_pods: tuple[tuple[str, str], ...]
+    sizing: Sizing
+    # The kind of an object that it makes, in which an autoscaler edits the counts.
+    sized_by: str
 
     @property
     def api_versions(self) -> tuple[str, ...]:
@@ -150,4 +154,6 @@ def declaration_from(root: Field, *, needs_pod_sets: bool = True) -> Declaration
         owns=tuple(map(_plain, spec["owns"].items())),
         labels_at=(*of_templates, *(_in_spec(each, many=True) for each in spec["labelsAt"].items())),
         helper_pods=tuple((_plain(Field(key)), _plain(value)) for key, value in spec["helperPods"].entries().items()),
+        sizing=Sizing(spec["shrinks"].text().lower(), spec["resizable"].flag()),
+        sized_by=spec["sizedBy"].text(),
     )

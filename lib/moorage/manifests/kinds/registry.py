@@ -86,7 +86,7 @@ def workload_of(declaration: Declaration, root: Field, roles: list[Role]) -> Rea
     if not (templates := [each.as_template() for each in roles if each.count]):
         raise root["spec"].error("has no pods. A workload needs at least one.")
     between = () if declaration.pod_sets else label_holders(declaration, root)
-    reading = workload_from(root, declaration.kind, templates, between=between)
+    reading = workload_from(root, declaration.kind, templates, between=between, sizing=declaration.sizing)
     unmet = list(_unmet(declaration, root))
     spec = replace(reading.value, unsupported=(*reading.value.unsupported, *(field.path for field, _ in unmet)))
     return with_fields(reading, value=spec, warnings=(*reading.warnings, *(field.warning(why) for field, why in unmet)))

@@ -14,6 +14,7 @@ from moorage_admission.core.planning.unplaced_ranks import UnplacedRanks
 from moorage_admission.core.policy.budget import budget_scores
 from moorage_admission.core.policy.budget.scattering_charge import ScatteringCharge
 from moorage_admission.core.policy.budget.starts import BudgetStarts
+from moorage_admission.core.policy.growth import GrowthPasses
 from moorage_admission.core.policy.queue_order import QueueOrderPass
 from moorage_admission.core.policy.quota.preemption_retry import PreemptionRetry
 from moorage_admission.core.policy.quota.reservation_choice import ReservationChoice
@@ -45,6 +46,7 @@ class Cycle:
         self._reservation_choice = ReservationChoice(state, self.refusals)
         self._queue_order = QueueOrderPass(state, self.refusals, self._reservation_choice)
         self._unplaced_ranks = UnplacedRanks(state)
+        self._growth = GrowthPasses(state)
         # One for each quota queue with budgets in this tree.
         self._budget_starts: list[BudgetStarts] = []
         self._scattering_charge = ScatteringCharge(state)
@@ -55,7 +57,7 @@ class Cycle:
     def _run_passes(self) -> PlacementRequest | None:
         # Lost ranks come last again because, once refused, they wait until all other work has had a turn.
         replace_lost_ranks = self._unplaced_ranks.next_request
-        return _first_request((replace_lost_ranks, self._serve_backlog, replace_lost_ranks))
+        return _first_request((replace_lost_ranks, self._growth.fix_sizes, self._serve_backlog, replace_lost_ranks))
 
     def _serve_backlog(self) -> PlacementRequest | None:
         if self._state.brakes.admissions_paused:
@@ -65,8 +67,10 @@ class Cycle:
                 self._wake_what_could_fit,
                 self._keep_promises_and_start_funded_work,
                 self._reserve_ahead_of_new_rivals,
+                self._growth.ahead_of_borrowers,
                 self._admit_or_preempt_in_queue_order,
                 self._reserve_for_blocked_heads,
+                self._growth.into_what_is_left,
                 self._record_what_budgets_are_owed,
             )
         )
@@ -159,6 +163,7 @@ class Cycle:
             self._preemption_retry.due_at_ms,
             self._reservation_choice.wake_at_ms(),
             self._unplaced_ranks.wake_at_ms(),
+            self._growth.wake_at_ms(),
             *(each.wake_at_ms() for each in self._budget_starts),
         )
         return min((at_ms for at_ms in times if at_ms and at_ms > self._state.now_ms), default=None)

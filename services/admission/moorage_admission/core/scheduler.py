@@ -26,7 +26,7 @@ from moorage_admission.core.planning import reserving
 from moorage_admission.core.shadow.follow import IDLE, ShadowForecast
 from moorage_admission.core.state.deadlines import CATCH_UP_MS
 from moorage_admission.core.state.state import State
-from moorage_admission.core.workloads import migration, starting
+from moorage_admission.core.workloads import migration, owner_resizes, starting
 from moorage_admission.core.workloads.deferred_evictions import DeferredEvictions
 
 
@@ -146,6 +146,7 @@ class Scheduler:
             if not state.brakes.admissions_paused:
                 starting.settle(state)
                 migration.settle(state)
+            owner_resizes.settle(state)
             reserving.follow_changes(state)
             for uid in state.namespace_quotas.take_woken(state.now_ms):
                 state.put(changed(state.workloads[uid], wait=None))

@@ -1,4 +1,4 @@
-"""Turns the lost pods of a running gang into a gang of their own, kept to the domains of the pods that stay."""
+"""Turns the lost or new pods of a running gang into a gang of their own, kept to the domains of the pods that stay."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -6,7 +6,8 @@ from dataclasses import replace
 import numpy as np
 
 from moorage.model.fleet import Ranks
-from moorage.model.placement import Allocation
+from moorage.model.placement import Allocation, Repair
+from moorage.model.sizes import index_with_minimum
 from moorage_placement.core.fit.sequential import one_per_values
 from moorage_placement.core.index.arrays import Bools
 from moorage_placement.core.index.gang import Assignment, Gang, PodSetInfo, gang_of
@@ -19,16 +20,20 @@ _PinnedRanks = tuple[_Pin, list[int]]
 
 
 class GangRepair:
-    def __init__(self, view: View, allocation: Allocation, lost_nodes: Sequence[str]) -> None:
+    def __init__(self, view: View, allocation: Allocation, repair: Repair) -> None:
         self._view, self._allocation = view, allocation
-        fleet, lost = view.fleet, set(lost_nodes)
+        fleet, lost = view.fleet, set(repair.lost_nodes)
 
         def position(name: str) -> int:
             if not name:
                 return _FINISHED
-            return int(view.tree.position_of[fleet.id_of[name]]) if fleet.has(name) and name not in lost else _LOST
+            if fleet.has(name) and name not in lost:
+                return int(view.tree.position_of[fleet.id_of[name]])
+            return _FINISHED if repair.new_ranks else _LOST
 
         self._positions = [[position(name) for name in ranks.nodes] for ranks in allocation.ranks]
+        for rank in repair.new_ranks:
+            self._positions[index_with_minimum(allocation.pod_sets) or 0][rank] = _LOST
         self.kept = [each for positions in self._positions for each in positions if each >= 0]
         whole = gang_of(allocation.pod_sets, view.tree, fleet.accelerators)
         self._ranks_of: dict[PodSetInfo, list[int]] = {}

@@ -6,6 +6,7 @@ from contextlib import ExitStack
 from moorage.model.accelerators import Accelerators
 from moorage.model.config_rules import check_accelerators
 from moorage.model.errors import MoorageError, Reason
+from moorage.model.fleet import Ranks
 from moorage.model.placement import (
     AcceleratorWorths,
     Allocation,
@@ -20,6 +21,7 @@ from moorage.model.placement import (
     Refusal,
     RefusalCause,
 )
+from moorage.model.sizes import without_ranks
 from moorage.model.validation import at_most, check_distinct, check_node, check_time
 from moorage.model.value import replace
 from moorage_placement.core.batch_caps import BatchCaps
@@ -27,6 +29,13 @@ from moorage_placement.core.index.fleet import Fleet
 from moorage_placement.core.index.view import ViewCache
 from moorage_placement.core.solver import answer
 from moorage_placement.core.validation import MAX_REQUESTS, check_allocation, check_request
+
+
+def _shrunk(held: Allocation, given_up: tuple[int, ...]) -> Allocation:
+    pairs = zip(held.pod_sets, held.ranks, strict=True)
+    ranks = tuple(Ranks(without_ranks(own.nodes, given_up)) if each.min_count else own for each, own in pairs)
+    charges = {name: max(0, n - held.pod_charges.get(name, 0) * len(given_up)) for name, n in held.charges.items()}
+    return replace(held, ranks=ranks, charges=charges)
 
 
 class Replica:
@@ -90,7 +99,8 @@ class Replica:
                 yield result
                 if result.plan and number < len(request.requests):
                     allocations = self._cache.fleet.allocations
-                    caps.count(gang, (allocations[victim.id].spec for victim in result.plan.victims))
+                    victims = [allocations[victim.id].spec for victim in result.plan.victims]
+                    caps.count(gang, victims, [(allocations[each.id].spec, each) for each in result.plan.shrinks])
                     self._assume(plans, f"\0plan {number}", gang, result.plan)
                 elif request.stop_at_refusal:
                     return
@@ -110,11 +120,15 @@ class Replica:
             for victim, allocation in zip(plan.victims, removed, strict=True)
             if victim.moved_to
         ]
+        changed = {each.id: fleet.allocations[each.id].spec for each in plan.shrinks}
         if request.repair:
-            removed.append(fleet.allocations[request.repair.allocation])
-            added.append(replace(removed[-1].spec, ranks=plan.ranks))
+            repaired = fleet.allocations[request.repair.allocation].spec
+            changed[repaired.id] = replace(repaired, ranks=plan.ranks)
         else:
             added.append(Allocation(name, request.pod_sets, plan.ranks))
+        changed |= {each.id: _shrunk(changed[each.id], each.ranks) for each in plan.shrinks}
+        removed += map(fleet.allocations.__getitem__, changed)
+        added += changed.values()
         plans.enter_context(fleet.assuming(removed, list(map(fleet.resolve, added))))
 
 

@@ -12,6 +12,7 @@ from moorage.model.placement import (
     Plan,
     Refusal,
     RefusalCause,
+    Shrink,
     Victim,
 )
 from moorage.model.validation import require
@@ -21,6 +22,7 @@ from moorage_placement.core.fit.fit import best_fit
 from moorage_placement.core.fit.preferences import preferred
 from moorage_placement.core.fit.ranks import domains_spanned, ranks_of
 from moorage_placement.core.fit.single_set import Fit
+from moorage_placement.core.growth import largest_growth
 from moorage_placement.core.index.gang import Assignment
 from moorage_placement.core.index.view import View, ViewCache
 from moorage_placement.core.index.work_limit import OutOfTimeError, WorkLimit
@@ -44,6 +46,8 @@ def answer(cache: ViewCache, request: GangRequest, now_ms: int) -> Answer:
         first = request.pod_sets[0]
         return Answer(refusal=Refusal(RefusalCause.NEVER_FITS, "The fleet has no nodes.", first.name, first.count))
     repaired = cache.fleet.allocations.get(request.repair.allocation) if request.repair else None
+    if request.repair and request.repair.new_ranks:
+        return largest_growth(repaired.spec if repaired else None, request, partial(_search, cache, now_ms))
     if is_exclusive(pod_sets := repaired.spec.pod_sets if repaired else request.pod_sets):
         return answer_exclusively(cache.fleet, request, pod_sets, partial(_search, cache, now_ms))
     return _search(cache, now_ms, request)
@@ -77,7 +81,7 @@ class _Solver:
             require(known, "repair.allocation", f'"{name}" holds no nodes.')
             allocation = self._fleet.allocations[name].spec
             self._view = cache.view(allocation.levels)
-            self._repair = GangRepair(self._view, allocation, request.repair.lost_nodes)
+            self._repair = GangRepair(self._view, allocation, request.repair)
             self._gang = self._repair.gang
         else:
             self._view = cache.view(request.levels)
@@ -126,11 +130,20 @@ class _Solver:
 
     def _plan_with_victims(self, problem: Problem, plan: PreemptionPlan) -> Plan:
         found = problem.victims
-        evicted = tuple(
-            Victim(found.ids[v], int(found.tiers[v]), int(found.lost_gpu_seconds[v]), moved_to(problem, plan, v))
-            for v in sorted(plan.victims)
-        )
-        return replace(self._plan(plan.assignment, plan.gap), victims=evicted)
+        chosen = [(victim, found.allocations[victim]) for victim in sorted(plan.victims)]
+        evicted = {
+            each.spec.id: Victim(
+                each.spec.id, int(found.tiers[v]), int(found.lost_gpu_seconds[v]), moved_to(problem, plan, v)
+            )
+            for v, each in chosen
+            if not each.extra_ranks
+        }
+        given_up: dict[str, list[int]] = {}
+        for _, each in chosen:
+            if each.spec.id not in evicted:
+                given_up.setdefault(each.spec.id, []).extend(each.extra_ranks)
+        shrinks = tuple(Shrink(name, tuple(sorted(ranks))) for name, ranks in given_up.items())
+        return replace(self._plan(plan.assignment, plan.gap), victims=tuple(evicted.values()), shrinks=shrinks)
 
     def _fits_empty_fleet(self, empty: View) -> bool:
         """True also if there is no time to find out."""

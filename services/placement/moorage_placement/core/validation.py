@@ -33,6 +33,8 @@ def check_allocation(allocation: Allocation) -> None:
         require(whole, "ranks", "must have one entry per pod set, each with one name per pod.")
         at_most(len(allocation.groups), validation.MAX_ENTRIES, "groups", "groups")
         check_resources(allocation.charges, "charges", MAX_TOTAL)
+        if allocation.pod_charges:
+            check_resources(allocation.pod_charges, "pod_charges")
         for field in ("evictable_at_ms", "ends_at_ms", "saved_at_ms"):
             check_time(getattr(allocation, field), field)
         for field in ("restart_cost_ms", "unsaved_cap_ms"):

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterable
 from typing import Any
 
+from moorage.model.sizes import resizes_in_place
 from moorage.model.value import Value
 from moorage.model.workload import Workload, WorkloadSpec
 from moorage_k8s.core.model.objects import (
@@ -160,6 +161,9 @@ class JobObject(Value, frozen=True):
     unmarked: bool = False
     # It can go on only as a new attempt.
     needs_restart: bool = False
+    # The fields of its spec that partial admission lowers, as they were written, and whether they are lowered now.
+    size_fields: dict[str, int] = {}
+    size_is_lowered: bool = False
 
     @property
     def ended(self) -> bool:
@@ -212,7 +216,9 @@ class WorkloadOwner(Value, frozen=True):
 
 
 def is_as_admitted(owner: WorkloadOwner, workload: Workload) -> bool:
-    """Members may have ended, but none may have joined or changed its count."""
+    """Members may have ended, but none may have joined or changed its count, unless that is done in place."""
+    if resizes_in_place(workload.spec) and (owner.spec is None or resizes_in_place(owner.spec)):
+        return True
     counts = {each.name: each.count for each in workload.spec.pod_sets}
     if owner.spec is None:
         sizes: Counter[str] = Counter()

@@ -19,6 +19,8 @@ class Resume(Value, frozen=True):
     attempt: int = 0
     # By an object's key, one for each of its templates. Any earlier edit is undone.
     edits: dict[str, tuple[TemplateEdit, ...]] = {}
+    # Set if only so many of its pods were admitted.
+    lowered_size: int = 0
 
 
 class ShowPods(Value, frozen=True):
@@ -46,6 +48,8 @@ class Delete(Value, frozen=True):
     pods: tuple[Pod, ...] = ()
     # None leaves each its own.
     grace_ms: int | None = None
+    # Their Job is to count their ends neither as failures nor as successes.
+    uncounted: bool = False
 
 
 class Warn(Value, frozen=True):

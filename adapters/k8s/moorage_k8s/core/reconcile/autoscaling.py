@@ -43,7 +43,8 @@ def _edit(workload: Workload, pod_set: str) -> TemplateEdit:
 
 def resumption(workload: Workload, objects: tuple[JobObject, ...], attempt: int) -> Resume:
     if not workload.status.provisioning:
-        return Resume(objects, attempt)
+        is_partial = workload.spec.partial_admission and workload.status.size < workload.spec.pods
+        return Resume(objects, attempt, lowered_size=workload.status.size if is_partial else 0)
     edits = {}
     for obj in objects:
         prefix = pod_set_prefix(obj) if obj.membership else ""

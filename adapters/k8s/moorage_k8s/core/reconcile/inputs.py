@@ -5,7 +5,8 @@ from dataclasses import dataclass, field
 
 from moorage.model.admission import Observation, ObservationKind
 from moorage.model.fleet import Node
-from moorage.model.value import Value
+from moorage.model.sizes import resizes_in_place
+from moorage.model.value import Value, replace
 from moorage.model.workload import Workload, WorkloadStatus
 from moorage_k8s.core.model.job_objects import WorkloadOwner
 from moorage_k8s.core.model.objects import EventMessage, Pod, PodSetRank
@@ -59,6 +60,11 @@ class ReconcileInput:
     def observation(self, kind: ObservationKind, message: str = "", at_ms: int = 0) -> Observation:
         assert self.workload
         return Observation(self.workload.spec.uid, self.status.attempt, kind, at_ms, message=message)
+
+    def ranks_finished(self, pod_set: int, ranks: Iterable[int]) -> Observation:
+        growths = self.status.growths if self.workload and resizes_in_place(self.workload.spec) else None
+        seen = self.observation(ObservationKind.RANKS_FINISHED)
+        return replace(seen, pod_set=pod_set, ranks=tuple(ranks), growths=growths)
 
 
 class ReconcileResult(Value, frozen=True):

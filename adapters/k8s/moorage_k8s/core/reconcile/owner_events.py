@@ -88,8 +88,18 @@ def drain_event(status: WorkloadStatus) -> EventMessage | None:
     return EventMessage("Drain", message, warning=True)
 
 
+def _resize_event(before: WorkloadStatus, after: WorkloadStatus) -> EventMessage | None:
+    if new := [each for each in after.shrinks if each.at_ms > max((old.at_ms for old in before.shrinks), default=0)]:
+        pods = sum(len(each.ranks) for each in new)
+        when = stamp(new[-1].leave_at_ms)
+        return EventMessage("Shrinking", f"{pods:,} of its {after.size:,} pods must leave at {when}. {new[-1].message}")
+    if before.size != after.size and before.resized_at_ms != after.resized_at_ms:
+        return EventMessage("Resized", f"Its size went from {before.size:,} to {after.size:,} pods.")
+    return None
+
+
 def _repair_event(before: WorkloadStatus, after: WorkloadStatus) -> EventMessage | None:
-    if not after.state.holds_nodes or before.assignments == after.assignments:
+    if not after.state.holds_nodes or before.assignments == after.assignments or before.growths != after.growths:
         return None
     pod_sets = zip(before.assignments, after.assignments, strict=False)
     nodes = [b for old, new in pod_sets for a, b in zip(old.nodes, new.nodes, strict=False) if b and b != a]
@@ -105,7 +115,7 @@ def _named(nodes: Iterable[str]) -> str:
 
 def transition_event(before: WorkloadStatus, after: WorkloadStatus) -> EventMessage | None:
     if (before.state, before.attempt) == (after.state, after.attempt):
-        return _repair_event(before, after)
+        return _resize_event(before, after) or _repair_event(before, after)
     if before.state is WorkloadState.STOPPING and after.state.holds_nodes and before.attempt == after.attempt:
         message = f"Attempt {after.attempt} runs on, as a disruption budget or a pause forbids its eviction."
         return EventMessage("Spared", message)

@@ -3,6 +3,8 @@
 from collections.abc import Collection, Sequence
 from functools import cache
 
+from moorage.model.sizes import leaving_ranks, resizes_in_place
+from moorage.model.value import replace
 from moorage.model.workload import Workload
 from moorage_k8s.core.model.job_objects import Demand, ReplicaGroup
 from moorage_k8s.core.model.objects import Phase, Pod, RankAssignment
@@ -35,6 +37,10 @@ class RankMatch:
         self._related = inputs.related
         self._vacant = set(given.vacant)
         self._released = {rank for pod_set, rank in inputs.released if pod_set == index}
+        self._released |= leaving_ranks(workload.status) if given.minimum else set()
+        # Its controller may have more pods than it has ranks, or fewer. It has one replica group.
+        self._resizes = resizes_in_place(workload.spec)
+        self._bound_indexes: set[int | None] = set()
         self._replica_groups = replica_groups or (ReplicaGroup(size=pod_set.count),)
         # By controller key: the position of its replica group.
         self._controller_keys = {key: n for n, each in enumerate(self._replica_groups) for key in each.controller_keys}
@@ -83,6 +89,8 @@ class RankMatch:
                 self._succeeded.add(assignment.rank)
             elif pod.node == nodes[assignment.rank] and inputs.is_there(pod):
                 self._taken.add(assignment.rank)
+                if self._resizes and not pod.terminating:
+                    self._bound_indexes.add(self._replica_groups[0].index_of(pod))
                 if pod.terminating:
                     self._leaving.add(assignment.rank)
                 elif pod.phase is Phase.RUNNING:
@@ -91,8 +99,9 @@ class RankMatch:
     def _match(self, group: ReplicaGroup, waiting: list[tuple[int | None, Pod]]) -> None:
         """Gives back the free ranks that the group no longer needs, and hands the others to its waiting pods."""
         nodes, everyone = self._given.nodes, range(group.first, group.first + group.size)
+        everyone = range(len(nodes)) if self._resizes else everyone
         ranks = [rank for rank in everyone if (nodes[rank] or rank in self._vacant) and rank not in self._released]
-        self.outgrown |= bool(waiting and group.demand.at_once and not ranks)
+        self.outgrown |= bool(waiting and group.demand.at_once and not (ranks or self._resizes))
         free = [rank for rank in ranks if rank not in self._taken]
         # Tasks that have begun take turns on whichever nodes are left, so the ranks without one are given back first.
         as_tasks = group.demand.independent and self._tasks_have_begun
@@ -100,10 +109,14 @@ class RankMatch:
         if as_tasks:
             unusable = {rank for rank in free if not nodes[rank] or self._why_closed(nodes[rank], bool(waiting))}
         free.sort(key=unusable.__contains__)
-        finished = _finished(group, free, len(ranks) - len(free), len(waiting))
+        unpinned = replace(group, demand=replace(group.demand, pinned=False, done=())) if self._resizes else group
+        finished = _finished(unpinned, free, len(ranks) - len(free), len(waiting))
         self.finished += () if group.restartable else sorted(finished)
         open_ranks = [rank for rank in free if rank not in finished and rank not in unusable]
-        new_pods = match_to_free_ranks(group.demand, waiting, open_ranks, everyone)
+        if self._resizes:
+            new_pods = self._match_to_granted_ranks(group, waiting, open_ranks)
+        else:
+            new_pods = match_to_free_ranks(group.demand, waiting, open_ranks, everyone)
         for rank in ranks:
             if rank in finished:
                 continue
@@ -112,6 +125,30 @@ class RankMatch:
                 self._lose(rank, nodes[rank] and self._why_closed(nodes[rank], bool(waiting)), as_tasks)
             elif rank not in self.running:
                 self._fill_rank(group, rank, new_pods.get(rank), as_tasks)
+
+    def _match_to_granted_ranks(
+        self, group: ReplicaGroup, waiting: list[tuple[int | None, Pod]], free: list[int]
+    ) -> dict[int, Pod]:
+        """The lowest indexes go first. An elastic gang keeps a rank for the pod of that index while that may come."""
+        if not free:
+            return {}
+        in_order = sorted(waiting, key=lambda each: (each[0] or 0, each[1].name))
+        if group.demand.independent:
+            return dict(zip(free, (pod for _, pod in in_order), strict=False))
+        own = set(free)
+        new_pods = {index: pod for index, pod in in_order if index is not None and index in own}
+        fixed = 0 if any(index is None for index, _ in waiting) else self._given.minimum
+        kept = set(range(group.size) if fixed else ()) - _done(group) - self._bound_indexes
+        others = (pod for index, pod in in_order if index not in new_pods and (index or 0) >= fixed)
+        spare = (rank for rank in free if rank not in new_pods and rank not in kept)
+        return new_pods | dict(zip(spare, others, strict=False))
+
+    def _is_optional(self, group: ReplicaGroup, rank: int) -> bool:
+        """Whether the workload is whole without it: it is above the minimum, or its owner has removed its pod."""
+        if not self._resizes:
+            return False
+        is_surplus = rank in self._leaving and len(self._taken) - len(self._leaving) >= (group.demand.at_once or 0)
+        return is_surplus or 0 < self._given.minimum <= rank
 
     @property
     def _tasks_have_begun(self) -> bool:
@@ -133,7 +170,8 @@ class RankMatch:
         """For a rank with no running pod: plans a bind, or counts the rank as lost or empty."""
         node, taken = self._given.nodes[rank], rank in self._taken
         # A rank whose pod succeeded is not short, or a Job with many brief completions might never be whole.
-        self.lacking += rank not in self._succeeded and bool(new_pod or taken or not group.gradual)
+        is_needed = not self._is_optional(group, rank)
+        self.lacking += is_needed and rank not in self._succeeded and bool(new_pod or taken or not group.gradual)
         wants_a_pod = new_pod or (group.demand.at_once and rank not in self._succeeded)
         if node and wants_a_pod and (not taken or rank in self._leaving):
             self._lose(rank, self._why_closed(node, new_pod is not None), is_a_task)
@@ -146,14 +184,18 @@ class RankMatch:
             missing = tuple([each for each in self._given.tolerations if each not in new_pod.needs.tolerations])
             assignment = RankAssignment(self._workload.status.attempt, rank, self._index, self._workload.spec.uid)
             self.bindings.append(Binding(new_pod, node, assignment, missing, self._nodes[node]))
-        elif not taken and (new_pod or group.is_awaited(rank)):
+        elif is_needed and not taken and (new_pod or group.is_awaited(rank)):
             self.empty += 1
             self.uncreated += new_pod is None
 
 
+def _done(group: ReplicaGroup) -> set[int]:
+    return {group.first + index for first, last in group.demand.done for index in range(first, last + 1)}
+
+
 def _finished(group: ReplicaGroup, free: list[int], running: int, waiting: int) -> set[int]:
     demand = group.demand
-    done = {group.first + index for first, last in demand.done for index in range(first, last + 1)}.intersection(free)
+    done = _done(group).intersection(free)
     if demand.pinned:
         return done
     still_to_come = waiting if demand.at_once is None else max(demand.at_once - running, 0)

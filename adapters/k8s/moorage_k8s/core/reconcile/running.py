@@ -51,7 +51,8 @@ def reconcile(
     """No pod is bound to the `undecided` nodes."""
     status = workload.status
     ranks_known = [len(each.nodes) for each in status.assignments] == [each.count for each in workload.spec.pod_sets]
-    if owner.paused or not ranks_known or not is_as_admitted(owner, workload):
+    size_known = status.resized_at_ms or not (workload.spec.partial_admission and status.size < workload.spec.pods)
+    if owner.paused or not (ranks_known and size_known) or not is_as_admitted(owner, workload):
         return ReconcileResult()
     assigned, occupants = any(pod.assigned_in(status.attempt) for pod in inputs.pods), inputs.occupants()
     if owner.is_one_pod and assigned and not occupants:
@@ -206,7 +207,7 @@ def _rank_changes(inputs: ReconcileInput, matches: list[RankMatch]) -> Iterator[
     # With no rank left, the owner's outcome is about to say the same and more.
     for index, match in enumerate(matches) if any(each.needed for each in matches) else ():
         if match.finished:
-            yield replace(inputs.observation(Seen.RANKS_FINISHED), pod_set=index, ranks=tuple(match.finished))
+            yield inputs.ranks_finished(index, match.finished)
         if match.lost:
             why = next(iter(match.lost.values()))
             lost = replace(inputs.observation(Seen.RANKS_LOST, why), pod_set=index, ranks=tuple(match.lost))

@@ -11,6 +11,7 @@ from moorage_k8s.core.reconcile import (
     failures,
     found_attempts,
     running,
+    shrinking,
     stopping,
     unreachable,
 )
@@ -23,7 +24,7 @@ _SKEW_MS = 60_000
 def reconcile(inputs: ReconcileInput) -> ReconcileResult:
     # Failures go first, as admission ignores observations of a workload that has ended.
     failed = failures.unreported(inputs)
-    result = _reconcile(inputs, {name for each in failed for name in each.nodes})
+    result = shrinking.with_shrinks(inputs, _reconcile(inputs, {name for each in failed for name in each.nodes}))
     return replace(result, observations=failed + result.observations) if failed else result
 
 

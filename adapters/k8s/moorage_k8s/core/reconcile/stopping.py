@@ -1,6 +1,6 @@
 """The next step for a workload that may not run, or has ended: take its pods away, and say when they are gone."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from moorage.model.admission import Observation
 from moorage.model.admission import ObservationKind as Seen
@@ -52,15 +52,20 @@ def spared(inputs: ReconcileInput, why: str) -> tuple[Observation, ...]:
     return () if touched else (inputs.observation(Seen.SPARED, why, stop.at_ms),)
 
 
+def limit_on_grace(pods: Iterable[Pod], limit_ms: int) -> Delete | None:
+    # To Kubernetes, a grace of 0 means that it need not wait for the kubelet.
+    limit_ms = max(1_000, limit_ms // 1_000 * 1_000)
+    slow = tuple(pod for pod in pods if pod.deletion_grace_ms > limit_ms)
+    return Delete(slow, limit_ms) if slow else None
+
+
 def _shorten_grace(inputs: ReconcileInput) -> ReconcileResult | None:
     """Whoever deletes a pod may give it any grace, and its queue's limit may have been lowered since it started."""
     stop = inputs.status.stop if inputs.status.state is WorkloadState.STOPPING else None
     if not stop or stop.grace_limit_ms is None:
         return None
-    # To Kubernetes, a grace of 0 means that it need not wait for the kubelet.
-    limit_ms = max(1_000, stop.grace_limit_ms // 1_000 * 1_000)
-    slow = tuple(pod for pod in inputs.occupants() if pod.deletion_grace_ms > limit_ms)
-    return ReconcileResult(Delete(slow, limit_ms)) if slow else None
+    action = limit_on_grace(inputs.occupants(), stop.grace_limit_ms)
+    return ReconcileResult(action) if action else None
 
 
 def _overdue_at_ms(inputs: ReconcileInput) -> int:
@@ -147,7 +152,7 @@ def _vacated(inputs: ReconcileInput) -> Iterator[Observation]:
     for index, given in enumerate(inputs.status.assignments):
         held = ((index, rank) for rank, node in enumerate(given.nodes) if node or rank in given.vacant)
         if ranks := tuple(each[1] for each in held if each not in kept and each not in inputs.released):
-            yield replace(inputs.observation(Seen.RANKS_FINISHED), pod_set=index, ranks=ranks)
+            yield inputs.ranks_finished(index, ranks)
 
 
 def _outliving(inputs: ReconcileInput, pods: list[Pod]) -> ReconcileResult:

@@ -77,7 +77,8 @@ def uses(
         for pod_set in (each for each in spec.pod_sets if each.name in templates):
             template = templates[pod_set.name]
             if all(_is_in_scope(scope, pod_set, template) for scope in quota.scopes.requirements):
-                amounts.update({key: pods[pod_set.name] * _one_pod(key, pod_set, template) for key in quota.hard})
+                count = min(pods[pod_set.name], pod_set.min_count or pod_set.count)
+                amounts.update({key: count * _one_pod(key, pod_set, template) for key in quota.hard})
         if +amounts:
             found.append(NamespaceQuotaUse(name_of(spec.namespace, name), dict(+amounts), created))
     return tuple(found)

@@ -7,6 +7,7 @@ from operator import or_
 
 from moorage.manifests.pods import pod_requests
 from moorage.model.fleet import PodSet, Toleration
+from moorage.model.sizes import resizes_in_place, step_of
 from moorage.model.value import replace
 from moorage.model.workload import KUBERNETES, StopCause, WorkloadSpec, WorkloadState
 from moorage_k8s.core import label_names
@@ -58,17 +59,47 @@ def spec_to_send(inputs: ReconcileInput, spec_mismatch: bool = False) -> Workloa
     may_differ = spec_mismatch or rollouts.is_between_leaders(inputs)
     if workload and known and running and not may_differ and is_as_admitted(owner, workload):
         # A volume that has been bound since, or a default that has changed, is no reason to start again.
-        spec = replace(spec, pod_sets=known.pod_sets, injected=known.injected, unsupported=known.unsupported)
+        in_place = resizes_in_place(spec) and resizes_in_place(workload.spec)
+        spec = replace(
+            spec,
+            pod_sets=_with_admitted_shapes(inputs, owner, spec, workload.spec) if in_place else known.pod_sets,
+            injected=known.injected,
+            unsupported=known.unsupported,
+            resizable=spec.resizable if in_place else known.resizable,
+            partial_admission=known.partial_admission,
+        )
         spec = constraints.with_anti_affinity(inputs, owner, spec, known, running=True)
     else:
         spec = constraints.with_volume_limits(inputs, owner, _effective_spec(inputs, owner, spec, known), known)
         spec = constraints.with_pod_group(inputs.related, owner, spec)
         spec = constraints.with_anti_affinity(inputs, owner, spec, known, running=False)
+    if resizes_in_place(spec) and not found_attempt(inputs):
+        spec = replace(spec, pod_sets=tuple(_for_work_left(inputs, owner, each) for each in spec.pod_sets))
     if spec.namespace not in inputs.related.resource_quotas:
         return spec
     # A gang is bound only once its pods exist.
     created = running and any(pod.assigned_in(status.attempt) for pod in inputs.pods)
     return replace(spec, namespace_quotas=resource_quotas.uses(inputs.related, owner, spec, created))
+
+
+def _with_admitted_shapes(
+    inputs: ReconcileInput, owner: WorkloadOwner, spec: WorkloadSpec, admitted: WorkloadSpec
+) -> tuple[PodSet, ...]:
+    """The counts that its owner asks for now, with the pods as they were admitted."""
+    shapes = {each.name: each for each in admitted.pod_sets}
+    if any(each.name not in shapes for each in spec.pod_sets):
+        new = constraints.with_volume_limits(inputs, owner, _effective_spec(inputs, owner, spec, admitted), admitted)
+        shapes = {each.name: each for each in new.pod_sets} | shapes
+    return tuple(replace(shapes[each.name], count=each.count, min_count=each.min_count) for each in spec.pod_sets)
+
+
+def _for_work_left(inputs: ReconcileInput, owner: WorkloadOwner, pod_set: PodSet) -> PodSet:
+    """It wishes for no more pods than it has tasks left, or it would be given back the ranks that have finished."""
+    demands = [each.demand.at_once for each in owner.groups_of(pod_set.name)]
+    left = sum(not pod.exited for pod in inputs.pods) if None in demands else sum(filter(None, demands))
+    step = step_of(pod_set)
+    count = min(pod_set.count, max(step, -(-left // step) * step))
+    return replace(pod_set, count=count, min_count=min(pod_set.min_count, count))
 
 
 def _effective_spec(

@@ -4,10 +4,12 @@ from bisect import bisect_left, insort
 from collections.abc import Iterator, Mapping
 from functools import lru_cache
 from math import ceil
+from types import MappingProxyType
 from typing import NamedTuple
 
 from moorage.model.accelerators import MILLI_PER_GPU, bounded
 from moorage.model.placement import Allocation, Cap
+from moorage.model.sizes import extra_pods, leaving_ranks
 from moorage.model.validation import MAX_TEXT
 from moorage.model.value import count, replace
 from moorage.model.workload import Funding, WaitCause, Workload, WorkloadState
@@ -18,8 +20,10 @@ from moorage_admission.core.accounting.namespace_quotas import holders_group, us
 from moorage_admission.core.accounting.usage_windows import UsageWindows
 from moorage_admission.core.cluster.allocations import (
     allocation_of,
+    held_above_minimum,
     held_by,
     in_gpus,
+    less,
     main_accelerator,
     milli_gpus_by_flavor,
     stranded_milli_gpus,
@@ -33,6 +37,9 @@ from moorage_admission.core.cluster.scattering import Scattered, scattered_by
 # An allocation is in the group of each queue above it, under that queue's name, and in some of these.
 LEAVING = "leaving"
 ANYONE = "anyone"
+SHRINKABLE = "shrinkable"
+# 1 for each pod above a minimum.
+EXTRA_PODS_CHARGE = "extra pods"
 # In thousandths of a GPU.
 FUNDED_CHARGE = "funded"
 # What a run that strands GPUs keeps from others: those, and the ones that it holds.
@@ -60,6 +67,10 @@ def charge_key(flavor_resource: FlavorResource) -> str:
 def budget_group_name(queue: QueueNode, funded: bool, single: bool, direct: bool = False) -> str:
     """Runs under budgets, in a queue alone or below it too, and all of them or only those of one pod."""
     return f"{'f' if funded else 'u'}{'1' * single}{'=' * direct}\t{queue.name}"
+
+
+def shrinkable_group(queue: QueueNode) -> str:
+    return f"e\t{queue.name}"
 
 
 def movable_group(quota_queue: QueueNode, funded: bool) -> str:
@@ -127,6 +138,13 @@ class Account(NamedTuple):
     scattered: Scattered = ()
     # The accelerator that it holds most of, if it strands GPUs or has scattered pods.
     accelerator: FlavorResource | None = None
+    # What its pods above the minimum hold. That is a part of `held`, and no part of `milli_gpus`.
+    extra: Mapping[FlavorResource, int] = MappingProxyType({})
+    extra_milli_gpus: int = 0
+
+    @property
+    def firmly_held(self) -> dict[FlavorResource, int]:
+        return less(self.held, self.extra) if self.extra else self.held
 
     @property
     def frees_quota_soon(self) -> bool:
@@ -176,9 +194,14 @@ def account_of(
     if queue is None:
         return None
     quota_queue, held, protected = queue.quota_queue or queue, held_by(workload), status.protected_until_ms > 0
-    by_flavor = milli_gpus_by_flavor(held, accelerators)
+    extra = {} if leaving else held_above_minimum(workload)
+    by_flavor = milli_gpus_by_flavor(less(held, extra) if extra else held, accelerators)
     timed = not quota_queue.has_budgets and (protected or spec.max_exec_ms > 0)
     account = Account(queue, quota_queue, held, status.priority, leaving, sum(by_flavor.values()), protected, timed)
+    if extra:
+        account = account._replace(
+            extra=extra, extra_milli_gpus=sum(milli_gpus_by_flavor(extra, accelerators).values())
+        )
     stranded = stranded_milli_gpus(status)
     scattered = scattered_by(workload, fleet) if quota_queue.has_rivals or quota_queue.has_budgets else ()
     if stranded or scattered:
@@ -207,8 +230,10 @@ def count_demand(workload: Workload, path: tuple[QueueNode, ...], sign: int, win
     spec, status = workload.spec, workload.status
     can_start = not (spec.held or status.held or (status.wait and status.wait.cause in _NO_DEMAND))
     waiting = status.milli_gpus if can_start and not status.usage else 0
-    held = sum([windows.weighed({each.flavor: each.milli_gpus / MILLI_PER_GPU}) for each in status.usage])
-    unfunded = 0 if status.funding in (Funding.FUNDED, Funding.FAST) else held
+    held = unfunded = 0.0
+    for interval in status.usage:
+        held += (gpus := windows.weighed({interval.flavor: interval.milli_gpus / MILLI_PER_GPU}))
+        unfunded += 0 if interval.funding in (Funding.FUNDED, Funding.FAST) else gpus
     for each in path:
         each.usage.waiting_milli_gpus += sign * waiting
         each.usage.weighted_running_gpus += sign * held
@@ -226,12 +251,29 @@ def _charge_budget(account: Account, preemptibility: Preemptibility, sign: int) 
         del account.queue.usage.unfunded[bisect_left(account.queue.usage.unfunded, account.order_key)]
 
 
+def use_quota(account: Account, sign: int) -> None:
+    """Pods above a minimum count as leaving: they take quota, and make no queue a borrower."""
+    quota.use(account.quota_queue, under_quota(account.firmly_held), sign, account.frees_quota_soon)
+    if account.extra:
+        quota.use(account.quota_queue, under_quota(account.extra), sign, leaving=True)
+
+
+def _count_extra_pods(account: Account, sign: int) -> None:
+    for queue in account.queue.path:
+        queue.usage.extra_milli_gpus += sign * account.extra_milli_gpus
+        for flavor_resource, amount in account.extra.items():
+            count(queue.usage.extra, flavor_resource, sign * amount)
+
+
 def charge(uid: str, account: Account, sign: int) -> None:
+    use_quota(account, sign)
     demand = under_quota(account.held)
-    quota.use(account.quota_queue, demand, sign, account.frees_quota_soon)
     for queue in account.queue.path:
         for flavor_resource, amount in demand.items():
             queue.usage.held[flavor_resource] = queue.usage.held.get(flavor_resource, 0) + sign * amount
+    if account.extra:
+        demand = under_quota(account.firmly_held)
+        _count_extra_pods(account, sign)
     if account.preemptibility:
         _charge_budget(account, account.preemptibility, sign)
     if account.leaving:
@@ -265,8 +307,8 @@ def _budget_groups(workload: Workload, account: Account) -> Iterator[str]:
         yield budget_group_name(queue, funded, False)
         if spec.pods == 1:
             yield budget_group_name(queue, funded, True)
-    whole = all("" not in each.nodes for each in status.assignments)
-    if whole and not (spec.once or status.provisioning) and status.state is not WorkloadState.CLAIMED:
+    whole = all("" not in each.nodes and not each.minimum for each in status.assignments)
+    if whole and not (spec.once or spec.resizable or status.provisioning) and status.state is not WorkloadState.CLAIMED:
         yield movable_group(account.quota_queue, funded)
 
 
@@ -275,6 +317,8 @@ def _groups(workload: Workload, account: Account) -> Iterator[str]:
     if account.stuck:
         return
     yield from (ANYONE, direct_group(quota_queue), *[queue.name for queue in quota_queue.path])
+    if account.extra:
+        yield from (SHRINKABLE, *dict.fromkeys(map(shrinkable_group, (account.queue, quota_queue))))
     for name, _ in account.budgets:
         yield budget_group(name, account.guarantee)
     for use in workload.spec.namespace_quotas:
@@ -341,6 +385,11 @@ def allocation_with_account(workload: Workload, account: Account | None) -> Allo
         charges[_ACCELERATED_CHARGE] = 1
     if account.stranded_milli_gpus:
         charges[STRANDING_CHARGE] = bounded(account.milli_gpus + account.stranded_milli_gpus)
+    if account.extra:
+        pods = charges[EXTRA_PODS_CHARGE] = sum(map(extra_pods, status.assignments))
+        of_one_pod = {charge_key(each): amount // pods for each, amount in under_quota(account.extra).items()}
+        leaving = tuple(sorted(leaving_ranks(status)))
+        allocation = replace(allocation, pod_charges=of_one_pod | {EXTRA_PODS_CHARGE: 1}, leaving_ranks=leaving)
     restart_cost_ms, saved_at_ms, unsaved_cap_ms = _price(workload, account)
     return replace(
         allocation,

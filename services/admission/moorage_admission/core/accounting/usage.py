@@ -40,6 +40,10 @@ class Usage:
         self.unusable = UnusableGpus(self._fleet)
         # How many attempts outside budgets have a protection or a time limit, which a forecast needs.
         self.known_ends = 0
+        # By quota queue: the runs that have pods above their minimum. The flag stays once it is set.
+        self.shrinkable: dict[QueueNode, dict[str, Account]] = {}
+        self.extra_milli_gpus = 0
+        self.has_had_extra_pods = False
         self._demand_changed = {
             each: None for each in tree.values() if each.quota_queue and each.quota_queue.has_budgets
         }
@@ -63,7 +67,18 @@ class Usage:
                     count(self.held_locally, (account.quota_queue.name, what), sign * amount)
                 if account.stranded_milli_gpus or account.scattered:
                     self.unusable.count(account, sign)
+                if account.extra:
+                    self._count_extra_pods(uid, account, sign)
         return before, after
+
+    def _count_extra_pods(self, uid: str, account: Account, sign: int) -> None:
+        self.extra_milli_gpus += sign * account.extra_milli_gpus
+        self.has_had_extra_pods = True
+        of_queue = self.shrinkable.setdefault(account.quota_queue, {})
+        if sign > 0:
+            of_queue[uid] = account
+        elif of_queue.pop(uid) and not of_queue:
+            del self.shrinkable[account.quota_queue]
 
     def is_within_quota(self, guarantee: Guarantee) -> bool:
         quota_queue = self._tree[guarantee.quota_queue]

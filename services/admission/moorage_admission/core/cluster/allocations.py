@@ -7,8 +7,9 @@ from operator import attrgetter
 from moorage.model.accelerators import MILLI_PER_GPU, Accelerators, whole_gpus
 from moorage.model.fleet import PODS, PodSet, Ranks
 from moorage.model.placement import Allocation
+from moorage.model.sizes import extra_pods, index_with_minimum, minimum_nodes, pods_in
 from moorage.model.value import Resources, replace
-from moorage.model.workload import Assignment, Interval, Workload, WorkloadState, WorkloadStatus
+from moorage.model.workload import Assignment, Funding, Interval, Workload, WorkloadState, WorkloadStatus
 from moorage.store.queue_tree import FlavorResource
 from moorage.store.transitions import changed
 
@@ -30,7 +31,7 @@ def totals(shares: Iterable[tuple[PodSet, int, Mapping[str, str]]]) -> dict[Flav
 
 def held_by(workload: Workload) -> dict[FlavorResource, int]:
     pairs = zip(workload.spec.pod_sets, workload.status.assignments, strict=True)
-    held = totals((p, len(each.nodes) - each.nodes.count("") + len(each.vacant), each.flavors) for p, each in pairs)
+    held = totals((p, pods_in(each), each.flavors) for p, each in pairs)
     for assignment in workload.status.assignments:
         for resource, amount in assignment.resized.items():
             flavor_resource = _flavor_resource(assignment.flavors.get(resource, ""), resource)
@@ -38,9 +39,24 @@ def held_by(workload: Workload) -> dict[FlavorResource, int]:
     return held
 
 
+def held_above_minimum(workload: Workload) -> dict[FlavorResource, int]:
+    for index, assignment in enumerate(workload.status.assignments):
+        if assignment.minimum:
+            return totals([(workload.spec.pod_sets[index], extra_pods(assignment), assignment.flavors)])
+    return {}
+
+
+def less(amounts: Mapping[FlavorResource, int], part: Mapping[FlavorResource, int]) -> dict[FlavorResource, int]:
+    return {each: amount - part.get(each, 0) for each, amount in amounts.items()}
+
+
 def nodes_of(workload: Workload) -> set[str]:
     """The nodes of its ranks. A rank that is vacant or has finished has none."""
     return {name for each in workload.status.assignments for name in each.nodes if name}
+
+
+def nodes_of_minimum(workload: Workload) -> set[str]:
+    return {name for each in workload.status.assignments for name in minimum_nodes(each) if name}
 
 
 def time_limit_at_ms(workload: Workload) -> int:
@@ -91,6 +107,13 @@ def stranded_milli_gpus(status: WorkloadStatus) -> int:
     return sum([each.stranded_milli_gpus for each in status.usage])
 
 
+def _by_flavor(amounts: Mapping[FlavorResource, int]) -> list[tuple[str, Resources]]:
+    by_flavor: dict[str, Resources] = {}
+    for (flavor, resource), amount in amounts.items():
+        by_flavor.setdefault(flavor, {})[resource] = amount
+    return sorted(by_flavor.items())
+
+
 def intervals_of(
     workload: Workload,
     first_part: int,
@@ -99,12 +122,21 @@ def intervals_of(
     ancestors: tuple[str, ...],
     stranded: int,
 ) -> tuple[Interval, ...]:
-    """One open interval for each flavor that the workload holds now, and one for the GPUs that it strands."""
-    by_flavor: dict[str, Resources] = {}
-    for flavor_resource, amount in held_by(workload).items():
-        by_flavor.setdefault(flavor_resource.flavor, {})[flavor_resource.resource] = amount
-    spec, status = workload.spec, workload.status
-    parts = [(flavor, held, accelerators.milli_gpus(held)) for flavor, held in sorted(by_flavor.items())]
+    """One open interval for each flavor that the workload holds now, and one for the GPUs that it strands.
+
+    Under budgets its pods above the minimum have their own, which are unfunded unless some are slow to exit.
+    """
+    spec, status, held = workload.spec, workload.status, held_by(workload)
+    shares = [(status.funding, held)]
+    if status.funding and (extra := held_above_minimum(workload)):
+        overstayed = any(each.overstayed for each in status.shrinks)
+        funding = Funding.FUNDED if overstayed else Funding.UNFUNDED
+        shares = [(status.funding, less(held, extra)), (funding, extra)]
+    parts = [
+        (flavor, resources, accelerators.milli_gpus(resources), funding)
+        for funding, amounts in shares
+        for flavor, resources in _by_flavor(amounts)
+    ]
     intervals = tuple(
         Interval(
             uid=spec.uid,
@@ -117,27 +149,28 @@ def intervals_of(
             milli_gpus=milli_gpus,
             resources=resources,
             start_at_ms=at_ms,
-            funding=status.funding,
+            funding=funding,
             origin=spec.origin,
             ancestors=ancestors,
         )
-        for part, (flavor, resources, milli_gpus) in enumerate(parts, first_part)
+        for part, (flavor, resources, milli_gpus, funding) in enumerate(parts, first_part)
     )
     if not (stranded and intervals):
         return intervals
-    largest = max(intervals, key=attrgetter("milli_gpus"))
+    largest = max((each for each in intervals if each.funding is status.funding), key=attrgetter("milli_gpus"))
     empty = replace(largest, part=first_part + len(intervals), gpus=0, milli_gpus=0, resources={})
     return (*intervals, replace(empty, stranded_milli_gpus=stranded))
 
 
 def flavored(pod_set: PodSet, assignment: Assignment) -> PodSet:
     """The pod set as placement must see it, kept to its flavors' nodes and with their tolerations."""
-    if not assignment.node_labels and not assignment.tolerations:
+    if not (assignment.node_labels or assignment.tolerations or pod_set.min_count):
         return pod_set
     return replace(
         pod_set,
         node_selector=pod_set.node_selector | assignment.node_labels,
         tolerations=pod_set.tolerations + assignment.tolerations,
+        min_count=assignment.minimum,
     )
 
 
@@ -156,3 +189,10 @@ def allocation_of(workload: Workload) -> Allocation:
         ranks=tuple(map(_ranks, status.assignments)),
         levels=status.levels,
     )
+
+
+def part_of(held: Allocation, ranks: Iterable[int]) -> Allocation:
+    """Some of its pods above the minimum."""
+    index = index_with_minimum(held.pod_sets) or 0
+    nodes = tuple([held.ranks[index].nodes[rank] for rank in ranks])
+    return Allocation(held.id, (held.pod_sets[index],), (Ranks(nodes),))

@@ -8,6 +8,7 @@ from moorage.model import gke
 from moorage.model.config import Drain
 from moorage.model.fleet import Node
 from moorage.model.quantities import shown_duration
+from moorage.model.sizes import extra_ranks, leaving_ranks, minimum_nodes
 from moorage.model.validation import MAX_TIME_MS
 from moorage.model.value import replace
 from moorage.model.workload import Workload, WorkloadState, WorkloadStatus
@@ -80,11 +81,18 @@ class Drains:
         """When a run must be off a node that is being drained, and that node. A set time overrides protection."""
         if not (self.nodes and status.state.holds_nodes):
             return None
-        names = (name for each in status.assignments for name in each.nodes)
+        names = (name for each in status.assignments for name in minimum_nodes(each))
         causes = ((name, cause) for name in names for cause in self.nodes.get(name, ()))
         return min(
             ((cause.at_ms or status.protected_until_ms or _AT_ONCE, name) for name, cause in causes), default=None
         )
+
+    def extra_ranks_leaving(self, status: WorkloadStatus) -> Iterator[tuple[int, int]]:
+        """Its ranks above the minimum that have yet to be told to leave such a node, each after the time to be gone."""
+        told = leaving_ranks(status)
+        for rank, name in (pair for each in status.assignments for pair in extra_ranks(each)):
+            if name in self.nodes and rank not in told:
+                yield self.nodes[name][0].at_ms, rank
 
     def applied_to(self, workload: Workload, notice_ms: int) -> Workload:
         """With the time by which it must leave, and its protection cut to the time when it will be told so."""

@@ -8,6 +8,7 @@ from itertools import islice
 from moorage.model.accelerators import DEFAULT_ACCELERATORS, Accelerators
 from moorage.model.fleet import PODS, Node, Ranks, Taint
 from moorage.model.placement import AcceleratorWorths, Allocation, FleetChange
+from moorage.model.sizes import index_with_minimum
 from moorage.model.topologies import counted_labels, recognised_levels
 from moorage.model.value import Resources, count, replace
 from moorage_admission.core.cluster.allocations import NOWHERE
@@ -173,15 +174,26 @@ class Fleet:
         self._unsent_allocations[uid] = None
 
     @contextmanager
-    def without(self, uids: Collection[str]) -> Iterator[None]:
-        """Inside the block, the nodes are as if these allocations had left."""
-        for uid in uids:
-            self._count(self.allocations[uid], -1)
+    def without(self, uids: Collection[str], parts: Collection[Allocation] = ()) -> Iterator[None]:
+        """Inside the block, the nodes are as if these allocations, and these parts of others, had left."""
+        gone = [*map(self.allocations.__getitem__, uids), *parts]
+        for each in gone:
+            self._count(each, -1)
         try:
             yield
         finally:
-            for uid in uids:
-                self._count(self.allocations[uid], +1)
+            for each in gone:
+                self._count(each, +1)
+
+    def minimums_on(self, name: str) -> Iterator[str]:
+        """The allocations on a node that could not leave it by shrinking."""
+        for uid in self.allocations_on.get(name, ()):
+            held = self.allocations[uid]
+            pairs = zip(held.pod_sets, held.ranks, strict=True)
+            if index_with_minimum(held.pod_sets) is None or any(
+                name in ranks.nodes[: each.min_count or None] for each, ranks in pairs
+            ):
+                yield uid
 
     def _count(self, allocation: Allocation, sign: int) -> None:
         worth = self.accelerators.worth

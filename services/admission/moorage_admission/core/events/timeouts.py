@@ -16,7 +16,7 @@ from moorage_admission.core.state import deadlines
 from moorage_admission.core.state.brakes import MINUTE_MS
 from moorage_admission.core.state.deadlines import Due
 from moorage_admission.core.state.state import State
-from moorage_admission.core.workloads import evictions, lifecycle, provisioning, quarantine, starting
+from moorage_admission.core.workloads import evictions, lifecycle, provisioning, quarantine, shrinking, starting
 
 
 def _seconds(ms: int) -> str:
@@ -40,6 +40,13 @@ def _give_up_on(state: State, workload: Workload) -> None:
     state.log(workload, "STUCK", why.cause.name, message)
     state.put(changed(workload, stop=replace(why, stuck=True, unreachable=unreachable), moving_to=()))
     starting.abandon_those_on(state, workload, f"The pods of {title(workload)} did not leave.")
+
+
+def _give_up_shrinking(state: State, workload: Workload) -> None:
+    if state.timers.is_catching_up(workload.status.shrinks[0].at_ms, state.now_ms):
+        state.timers.deadlines.set(workload.spec.uid, (state.timers.caught_up_at_ms, Due.SHRINK_STUCK))
+    else:
+        lifecycle.stop(state, workload, StopCause.BROKEN, "The pods that it had to give up have not left.")
 
 
 def _evict(state: State, workload: Workload, cause: StopCause, message: str, by: str = "") -> None:
@@ -124,6 +131,10 @@ _ACTIONS: dict[Due, Callable[[State, Workload], None]] = {
     Due.PROMISE_NEEDS_NODES: _leave_for_promise,
     Due.OVERSTAY: lambda state, workload: lifecycle.fund(state, workload, Funding.FUNDED, 0),
     Due.NOTICE_OVER: lambda state, workload: lifecycle.release(state, workload, state.now_ms),
+    Due.SHRINK_NOTICE_OVER: shrinking.end_notice,
+    Due.SHRINK_OVERSTAY: shrinking.charge_overstay,
+    Due.SHRINK_STUCK: _give_up_shrinking,
+    Due.SHRINK_FOR_DRAIN: shrinking.leave_drained_nodes,
     Due.PROMISE_DUE: State.put,
     Due.LAPSE: _lapse,
     Due.ORDER: _give_up_order,

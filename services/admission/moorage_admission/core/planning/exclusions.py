@@ -152,7 +152,7 @@ def spares_promised_quota(
         if promised_here and reserved.binds(leaf, protection_ms, Funding.FUNDED, entry, state.now_ms):
             going = reserved.in_the_way(state.fleet)
             staying = (account for uid, account in state.usage.accounts.items() if uid not in going)
-            funded = [each.held for each in staying if each.quota_queue is quota_queue and each.funded]
+            funded = [each.firmly_held for each in staying if each.quota_queue is quota_queue and each.funded]
             for wanted in reserved.option.demand.keys() & demand.keys():
                 taken = reserved.option.demand[wanted] + demand[wanted] + sum(each.get(wanted, 0) for each in funded)
                 if taken > quota_queue.potential[wanted]:

@@ -1,6 +1,6 @@
 """Finds how a queue entry's first workload could start when its turn comes in queue order, or what it must wait for."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from moorage.model.placement import RefusalCause
 from moorage.model.value import replace
@@ -93,14 +93,21 @@ def _why_it_cannot_evict(entry: QueueEntry) -> list[Wait]:
 
 
 def nominate(policy: Policy, entry: QueueEntry) -> Nomination | Inadmissible:
+    if wait := behind(policy.state, entry.quota_queue, entry.first):
+        return Inadmissible((wait,), (QueueingHint(entry.quota_queue),))
+    wholes = [each.whole for each in entry.options if each.whole]
+    if wholes and isinstance(outcome := _best_among(policy, entry, wholes), Nomination):
+        return outcome
+    return _best_among(policy, entry, entry.options)
+
+
+def _best_among(policy: Policy, entry: QueueEntry, options: Sequence[FlavorOption]) -> Nomination | Inadmissible:
     """Looks through the flavors as the queue's fungibility says, and takes the best that it saw."""
     state, refusals, quota_queue = policy.state, policy.refusals, entry.quota_queue
     fungibility = quota_queue.config.fungibility
-    if wait := behind(state, quota_queue, entry.first):
-        return Inadmissible((wait,), (QueueingHint(quota_queue),))
     obstacles: list[Inadmissible] = []
     seen: list[Nomination] = []
-    for option in (each for plain in entry.options for each in with_exclusions(state, entry, plain)):
+    for option in (each for plain in options for each in with_exclusions(state, entry, plain)):
         if not (obstacle := _obstacle(state, entry, option, refusals)):
             borrows = len(entry.options) > 1 and quota.height(quota_queue, option.demand) > 0
             found = Nomination(entry, entry.first, option, option.gang, funding_of_plain_start(entry), borrows=borrows)

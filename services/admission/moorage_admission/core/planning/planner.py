@@ -16,6 +16,7 @@ from moorage_admission.core.planning.nominate import nominate
 from moorage_admission.core.planning.nomination import Nomination
 from moorage_admission.core.planning.placement_request import Interrupted, WhatIf, ask
 from moorage_admission.core.planning.policy import Policy
+from moorage_admission.core.planning.shrink_rights import with_shrink_rights
 from moorage_admission.core.planning.slow_victims import avoiding_slow_victims
 from moorage_admission.core.queue.backlog import QueueEntry
 from moorage_admission.core.queue.flavors import FlavorOption
@@ -70,7 +71,9 @@ def request_for(policy: Policy, nomination: Nomination, workload: Workload) -> G
     if not _follows_preferences(policy, nomination):
         packed = (without_scattering_preferences(each, state.fleet) for each in request.pod_sets)
         request = replace(request, pod_sets=tuple(packed))
-    if not request.victims:
+    if request.victims or request.forecast:
+        request = with_shrink_rights(state, nomination.entry, nomination.option, request)
+    if not nomination.evicts:
         return request
     if not request.defragment:
         request = state.namespace_quotas.freeing_room(workload, request)
@@ -88,8 +91,9 @@ def decide(
     refusal = answer.refusal or Refusal(RefusalCause.OUT_OF_TIME)
     if answer.plan:
         now = policy.renew(nomination, answer.plan, state_moved)
+        rights = with_shrink_rights(state, entry, option, now.request) if answer.plan.shrinks else now.request
         violation = violation_in_start(
-            state, answer.plan, now.request, entry.quota_queue, option.demand, now.within_own_quota
+            state, answer.plan, rights, entry.quota_queue, option.demand, now.within_own_quota
         )
         if answer.plan.victims and not state.reservations.is_due(workload.spec.uid, state.now_ms):
             violation = violation or vetoed(state, answer.plan)

@@ -31,6 +31,7 @@ class Policy(ABC):
     def renew(self, nomination: Nomination, plan: Plan, state_moved: bool) -> Nomination:
         """The nomination under the rules of this moment, to check its plan against. By default it may evict nobody."""
         entry, chosen = nomination.entry, nomination.option
-        plain = next(e for e in entry.options if e.assignments is chosen.assignments and e.order is chosen.order)
+        options = (*entry.options, *(each.whole for each in entry.options if each.whole))
+        plain = next(e for e in options if e.assignments is chosen.assignments and e.order is chosen.order)
         *_, loosest = with_exclusions(self.state, entry, plain)
         return nomination._replace(request=loosest.gang, within_own_quota=False)

@@ -89,8 +89,8 @@ def _would_borrow(state: State, entry: QueueEntry, option: FlavorOption, blocker
         return entry.borrows_unusable_gpus(option)
     own = [each for each in map(state.usage.accounts.get, blockers) if each and each.quota_queue is quota_queue]
     return entry.borrows_unusable_gpus(option) or any(
-        excess > sum(each.held.get(wanted, 0) for each in own)
-        for wanted, excess in quota.above_own_quota(quota_queue, option.demand)
+        excess > sum(each.firmly_held.get(wanted, 0) for each in own)
+        for wanted, excess in quota.above_own_quota_firmly(quota_queue, option.demand)
     )
 
 
@@ -165,7 +165,7 @@ def _is_scattered_past_quota(state: State, account: Account) -> bool:
 def _firm_milli_gpus(state: State, reserved: ActiveReservation, name: str) -> int:
     """What runs on a node and could not be evicted for the reservation."""
     milli_gpus = 0
-    for uid in state.fleet.allocations_on.get(name, ()):
+    for uid in state.fleet.minimums_on(name):
         account = state.usage.accounts.get(uid)
         is_borrowed = bool(account and (account.quota_queue.share[0] or _is_scattered_past_quota(state, account)))
         if (

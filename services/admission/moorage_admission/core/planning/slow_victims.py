@@ -25,7 +25,13 @@ def claims_gone_by_ms(state: State, nodes: tuple[str, ...]) -> Iterator[int]:
         victims = claim.status.wait.workloads if claim.status.wait else ()
         leaving = (state.workloads[each] for each in victims if _is_leaving(state, each))
         admitted_by_ms = max((gone_by_ms(state, each, state.now_ms) for each in leaving), default=state.now_ms)
-        yield gone_by_ms(state, claim, admitted_by_ms)
+        shrinking = filter(None, map(state.workloads.get, victims))
+        shrunk_by_ms = (
+            part.leave_at_ms + state.terms_of(each).grace_for(each.spec)
+            for each in shrinking
+            for part in each.status.shrinks
+        )
+        yield gone_by_ms(state, claim, max([admitted_by_ms, *shrunk_by_ms]))
 
 
 def _is_leaving(state: State, uid: str) -> bool:

@@ -4,17 +4,22 @@ from functools import partial
 from typing import NamedTuple
 
 from moorage.model.placement import Allocation, Answer, GangRequest, Plan, Repair
+from moorage.model.sizes import leaving_ranks
 from moorage.model.value import replace
-from moorage.model.workload import Workload, WorkloadState
+from moorage.model.workload import Shrinking, Workload, WorkloadState
+from moorage.store.store import title
 from moorage.store.transitions import changed
 from moorage_admission.core.plan_checks.plan_check import violation_in_repair
+from moorage_admission.core.plan_checks.victim_check import forbidden_shrink
 from moorage_admission.core.planning.placement_request import PlacementRequest, single
+from moorage_admission.core.planning.shrink_rights import ANY_EXTRA_PODS
 from moorage_admission.core.queue import avoidance
 from moorage_admission.core.state.state import State
-from moorage_admission.core.workloads import lifecycle, repairs
+from moorage_admission.core.workloads import lifecycle, repairs, shrinking
 
 # How often to ask again when events overtake a refusal, before it is taken as it is.
 _PATIENCE = 3
+_SHRINKING = GangRequest(victims=(ANY_EXTRA_PODS,))
 
 
 class _Refused(NamedTuple):
@@ -108,12 +113,24 @@ class UnplacedRanks:
             return None
         uid = workload.spec.uid
         held, excluded = state.fleet.allocations[uid], _exclusions(state, workload)[uid in self._takes_any_node]
+        may_shrink = state.usage.shrinkable and not state.brakes.evictions_paused
         request = (
-            GangRequest(repair=Repair(uid), held_nodes=excluded)
+            GangRequest(repair=Repair(uid), held_nodes=excluded, victims=_SHRINKING.victims if may_shrink else ())
             if workload.status.loss
             else GangRequest(held.pod_sets, held.levels, held_nodes=excluded)
         )
         return single(request, partial(self._settle, held, excluded), takes_nodes=False)
+
+    def _make_way(self, workload: Workload, plan: Plan) -> None:
+        """It needs no claim, since vacant ranks are asked about first once those pods have left."""
+        state, uid = self._state, workload.spec.uid
+        self._had_turn.add(uid)
+        if not forbidden_shrink(plan, _SHRINKING, state):
+            self._refused[uid] = _Refused(state.fleet.changes, state.now_ms)
+            why = Shrinking(by=uid, message=f"They make way for {title(workload)}, which has lost a node.")
+            for each in plan.shrinks:
+                if not set(each.ranks) <= leaving_ranks(state.workloads[each.id].status):
+                    shrinking.shrink(state, each.id, each.ranks, why)
 
     def _settle(self, asked: Allocation, excluded: tuple[str, ...], answer: Answer, state_moved: bool) -> None:
         state, uid = self._state, asked.id
@@ -122,6 +139,9 @@ class UnplacedRanks:
             return
         workload = state.workloads[uid]
         tries = self._tries[uid] = self._tries.get(uid, 0) + 1
+        if answer.plan and answer.plan.shrinks:
+            self._make_way(workload, answer.plan)
+            return
         forbidden = _exclusions(state, workload)[1]
         violation = violation_in_repair(answer.plan, held, forbidden, state.fleet) if answer.plan else None
         if answer.plan and not violation:

@@ -68,7 +68,7 @@ class QueueOrderPass:
 
     def _goes_alone(self, nomination: Nomination) -> bool:
         """Whether its plan would change what those behind it may ask for, in more than their quota."""
-        if nomination.evicts or nomination.option.order:
+        if nomination.evicts or nomination.option.order or nomination.option.whole:
             return True
         has_rivals = nomination.entry.quota_queue.has_rivals or nomination.entry.quota_queue.has_budgets
         return bool(has_rivals) and planner.prefers_to_scatter(self._state, nomination.option)

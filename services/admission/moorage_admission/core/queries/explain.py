@@ -7,6 +7,7 @@ from heapq import nsmallest
 from moorage.model.admission import ExplainResponse, Measure, Standing
 from moorage.model.config import Reach, Sharing
 from moorage.model.quantities import shown
+from moorage.model.sizes import shown_size
 from moorage.model.workload import Wait, WaitCause, Workload, WorkloadState
 from moorage.store.queue_tree import FlavorResource, OrderKey, Preemptibility, PriorityGroup, QueueNode
 from moorage.store.store import title
@@ -154,10 +155,23 @@ def _how_to_release(workload: Workload) -> str:
     return "Release it with `moorage release`." if workload.status.held else "Lift the hold where it was submitted."
 
 
+def _about_its_size(state: State, uid: str) -> Iterator[str]:
+    account = state.usage.accounts.get(uid)
+    if size := shown_size(state.workloads[uid]):
+        yield f"It has {size} pods."
+    if account and account.extra:
+        yield "Its pods above the minimum are not protected, and make way for any workload that needs their room."
+    if state.growing.room_for.get(uid):
+        yield "It grows as room comes that no waiting workload can use."
+    if request := state.growing.request_of.get(uid):
+        yield f'Its further pods wait in line as "{state.workloads[request].spec.name}".'
+
+
 def _exposure(state: State, uid: str) -> Iterator[str]:
     account, status = state.usage.accounts.get(uid), state.workloads[uid].status
     if state.brakes.on_evictions and is_due_to_stop(state, state.workloads[uid]):
         yield f"It is due to be stopped, and runs on only because {state.brakes.obstacle}."
+    yield from _about_its_size(state, uid)
     if status.loss and status.loss.independent:
         yield "It has lost a node, and runs fewer pods at a time until that recovers or another takes its place."
     elif status.loss:

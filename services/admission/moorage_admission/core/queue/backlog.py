@@ -115,7 +115,7 @@ class QueueEntry:
 
     def borrows(self, option: FlavorOption) -> bool:
         """Counts the runs that are leaving too, which `height` does not."""
-        return any(quota.above_own_quota(self.quota_queue, option.demand)) or self.borrows_unusable_gpus(option)
+        return any(quota.above_own_quota_firmly(self.quota_queue, option.demand)) or self.borrows_unusable_gpus(option)
 
     def height(self, option: FlavorOption) -> int:
         """How far up the tree it must go for quota. 0 means that it borrows nothing."""

@@ -13,7 +13,7 @@ from moorage_admission.core.accounting.accounts import order_key_for
 from moorage_admission.core.accounting.unusable import UnusableGpus
 from moorage_admission.core.queue import avoidance
 from moorage_admission.core.queue.backlog import Backlog, EquivalenceClass, QueueEntry
-from moorage_admission.core.queue.flavors import FlavorOption, flavor_options
+from moorage_admission.core.queue.flavors import FlavorOption, options_for
 from moorage_admission.core.wait_reasons.admission_checks import unanswered_outside_a_cluster
 from moorage_admission.core.wait_reasons.outside_backlog import (
     above_max_grace,
@@ -36,6 +36,12 @@ class Classification(NamedTuple):
     queue: str
     priority: int
     where: EquivalenceClass | Wait
+
+
+def _shape_of(spec: WorkloadSpec) -> bytes:
+    """Equal for specs that have the same flavor options."""
+    is_plain = not (spec.partial_admission or spec.growth)
+    return fingerprint(spec.pod_sets if is_plain else (spec.pod_sets, spec.partial_admission, spec.growth))
 
 
 def _without_setbacks(
@@ -86,7 +92,7 @@ class Classifier:
         if (quota_queue, shape) not in self._options:
             if len(self._options) > _KEPT_SHAPES:
                 self._options.clear()
-            self._options[quota_queue, shape] = flavor_options(spec.pod_sets, quota_queue, self._catalog)
+            self._options[quota_queue, shape] = options_for(spec, quota_queue, self._catalog)
         options = self._options[quota_queue, shape]
         if isinstance(options, Wait):
             return options
@@ -119,7 +125,7 @@ class Classifier:
         # Only the stop of an attempt with pods has a limit on their grace.
         lost_claim = bool(stop and stop.cause is StopCause.PREEMPTED and stop.grace_limit_ms is None)
         evicted_before = status.preemptions > 0 or lost_claim
-        shape = fingerprint(spec.pod_sets)
+        shape = _shape_of(spec)
         candidacies = self._candidacies(spec, route.queues, shape)
         backing_off = tuple([each.flavor for each in status.setbacks if each.retry_at_ms]) if status.setbacks else ()
         if backing_off:
@@ -128,7 +134,8 @@ class Classifier:
         if not usable:
             return next(each for each in candidacies if isinstance(each, Wait))
         limit_ms = max(1, spec.max_exec_ms - status.executed_ms) if spec.max_exec_ms else 0
-        small_and_new = not status.attempt and 0 < self._catalog.accelerators.of_gang(spec.pod_sets) <= MILLI_PER_GPU
+        is_new = not (status.attempt or spec.growth)
+        small_and_new = is_new and 0 < self._catalog.accelerators.of_gang(spec.pod_sets) <= MILLI_PER_GPU
         on_trial = spec.uid in self._on_trial
         # One that has reserved has rights that the others lack.
         leaving = spec.grace_ms, spec.once, bool(spec.disruption_budgets)
@@ -175,7 +182,7 @@ class Classifier:
 
     def options(self, spec: WorkloadSpec) -> Iterator[tuple[QueueNode, QueueNode, FlavorOption]]:
         """Every choice of flavors in every queue of its route, after that queue and the one whose quota it uses."""
-        route, shape = resolve_route(spec, self._catalog), fingerprint(spec.pod_sets)
+        route, shape = resolve_route(spec, self._catalog), _shape_of(spec)
         for name in () if isinstance(route, Wait) else route.queues:
             if not isinstance(found := self._candidacy(spec, name, shape), Wait):
                 queue, quota_queue, options = found

@@ -8,10 +8,11 @@ from moorage.model.errors import MoorageError
 from moorage.model.fleet import PodSet, Toleration
 from moorage.model.matching import untolerated
 from moorage.model.placement import GangRequest
+from moorage.model.sizes import at_minimum
 from moorage.model.topologies import levels_for_exclusive, levels_with
 from moorage.model.validation import check_levels_known
 from moorage.model.value import Resources, Value, fingerprint, replace
-from moorage.model.workload import Assignment, ProvisioningOrder, Wait
+from moorage.model.workload import Assignment, Growth, ProvisioningOrder, Wait, WorkloadSpec
 from moorage.store.catalog import Catalog
 from moorage.store.queue_tree import FlavorResource, QueueNode, misconfigured
 from moorage_admission.core.cluster.allocations import (
@@ -60,6 +61,8 @@ class FlavorOption(Value, frozen=True):
     order: ProvisioningOrder | None = None
     # The admission checks that other controllers must pass before its pods start.
     checks: tuple[str, ...] = ()
+    # Under partial admission this option is for the minimum, and the one for all the pods is tried first.
+    whole: "FlavorOption | None" = None
 
     @property
     def fleet_milli_gpus(self) -> int:
@@ -248,7 +251,7 @@ def _options(
     return [on_present_nodes, ordering] if order.provisioner.is_autoscaler else [ordering]
 
 
-def flavor_options(
+def _flavor_options(
     pod_sets: tuple[PodSet, ...], quota_queue: QueueNode, catalog: Catalog
 ) -> tuple[FlavorOption, ...] | Wait:
     """The options in the queue's order of flavors, or why there is none."""
@@ -266,3 +269,28 @@ def flavor_options(
             except _NoFlavorError as error:
                 fault = str(error)
     return tuple(options) or misconfigured("queues", queue.name, f"No flavor of {queue.name} suits it: {fault}")
+
+
+def options_for(spec: WorkloadSpec, quota_queue: QueueNode, catalog: Catalog) -> tuple[FlavorOption, ...] | Wait:
+    """It asks for its minimum. Nodes that are made on demand are ordered for all its pods."""
+    least = at_minimum(spec.pod_sets)
+    options = _flavor_options(least, quota_queue, catalog)
+    if isinstance(options, Wait):
+        return options
+    if spec.growth:
+        message = f"{quota_queue.name} has no nodes to add in the flavors that the workload runs in."
+        possible = tuple(each for each in options if not each.order and _joins(each, spec.growth))
+        return possible or misconfigured("queues", quota_queue.name, message)
+    if least is spec.pod_sets:
+        return options
+    wholes = _flavor_options(tuple(replace(each, min_count=0) for each in spec.pod_sets), quota_queue, catalog)
+    assert not isinstance(wholes, Wait)
+    return tuple(
+        whole if whole.order else replace(own, whole=whole) if spec.partial_admission else own
+        for own, whole in zip(options, wholes, strict=True)
+    )
+
+
+def _joins(option: FlavorOption, growth: Growth) -> bool:
+    pairs = zip(option.assignments, growth.assignments, strict=True)
+    return all(own.flavors.items() <= theirs.flavors.items() for own, theirs in pairs if theirs.flavors)

@@ -2,16 +2,20 @@
 
 from collections.abc import Iterator, Mapping
 
-from moorage.model.workload import Workload, WorkloadState
+from moorage.model.workload import Workload, WorkloadState, WorkloadStatus
+
+
+def _is_leaving_for(claimant: Workload, status: WorkloadStatus) -> bool:
+    """One that was told to stop or shrink later has long since left the claim's nodes."""
+    stopped_at_ms = [status.stop.at_ms] if status.stop and status.state is WorkloadState.STOPPING else []
+    told_at_ms = (*stopped_at_ms, *(each.at_ms for each in status.shrinks))
+    return any(at_ms <= claimant.status.admitted_at_ms for at_ms in told_at_ms)
 
 
 def _still_leaving(claimant: Workload, workloads: Mapping[str, Workload]) -> Iterator[str]:
     wait = claimant.status.wait
     for uid in wait.workloads if wait else ():
-        status = workloads[uid].status if uid in workloads else None
-        stop = status.stop if status and status.state is WorkloadState.STOPPING else None
-        # One that was told to stop later is in another attempt, and has long since left these nodes.
-        if stop and stop.at_ms <= claimant.status.admitted_at_ms:
+        if uid in workloads and _is_leaving_for(claimant, workloads[uid].status):
             yield uid
 
 
@@ -43,7 +47,11 @@ class Claims:
                 self.claimants_of.setdefault(victim, {})[uid] = None
             if not self._victims_of[uid]:
                 self.unblocked[uid] = None
-        for claimant in () if state.holds_nodes else self.claimants_of.pop(uid, ()):
-            self._victims_of[claimant].remove(uid)
-            if not self._victims_of[claimant]:
-                self.unblocked[claimant] = None
+        for claimant in list(self.claimants_of.get(uid, ())):
+            if not _is_leaving_for(workloads[claimant], workload.status):
+                del self.claimants_of[uid][claimant]
+                self._victims_of[claimant].remove(uid)
+                if not self._victims_of[claimant]:
+                    self.unblocked[claimant] = None
+        if not state.holds_nodes:
+            self.claimants_of.pop(uid, None)

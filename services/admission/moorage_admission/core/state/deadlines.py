@@ -1,5 +1,6 @@
 """When each workload next needs attention if nothing else happens to it."""
 
+from collections.abc import Iterator
 from enum import Enum, auto
 from heapq import heapify, heappop, heappush
 from operator import itemgetter
@@ -19,7 +20,7 @@ JOINING_MS = 15 * _MINUTE_MS
 # How long a source has, after an outage, to say that a gang has become whole.
 CATCH_UP_MS = 30_000
 # An unfunded run that takes longer than this to exit is charged to its budget from then on.
-_FREE_EXIT_MS = _MINUTE_MS
+FREE_EXIT_MS = _MINUTE_MS
 CHECK_STUCK_EVERY_MS = 5 * _MINUTE_MS
 
 
@@ -42,6 +43,10 @@ class Due(Enum):
     NODE_REVIEW = auto()
     PROMISE_NEEDS_NODES = auto()
     OVERSTAY = auto()
+    SHRINK_NOTICE_OVER = auto()
+    SHRINK_OVERSTAY = auto()
+    SHRINK_STUCK = auto()
+    SHRINK_FOR_DRAIN = auto()
 
 
 def _or(given: int | None, default: int) -> int:
@@ -54,6 +59,14 @@ def start_timeout_ms(settings: Settings) -> int:
 
 def recovery_timeout_ms(settings: Settings) -> int:
     return _or(settings.recovery_timeout_ms, start_timeout_ms(settings))
+
+
+def resize_interval_ms(settings: Settings) -> int:
+    return _or(settings.resize_interval_ms, _MINUTE_MS)
+
+
+def _stop_timeout_ms(settings: Settings) -> int:
+    return _or(settings.stop_timeout_ms, 15 * _MINUTE_MS)
 
 
 def backoff_limit(settings: Settings) -> int:
@@ -101,10 +114,24 @@ def _while_stopping(workload: Workload, why: Stop, settings: Settings, now_ms: i
     told_ms = max(why.at_ms, why.leave_at_ms)
     removed_ms = max(told_ms, why.spared_at_ms and (why.force_at_ms or why.spared_at_ms))
     grace_ms = min(workload.spec.grace_ms, _or(why.grace_limit_ms, workload.spec.grace_ms))
-    stuck = removed_ms + grace_ms + _or(settings.stop_timeout_ms, 15 * _MINUTE_MS), Due.STUCK
+    stuck = removed_ms + grace_ms + _stop_timeout_ms(settings), Due.STUCK
     if workload.status.funding is Funding.UNFUNDED:
-        return min((told_ms + _FREE_EXIT_MS, Due.OVERSTAY), stuck, key=itemgetter(0))
+        return min((told_ms + FREE_EXIT_MS, Due.OVERSTAY), stuck, key=itemgetter(0))
     return stuck
+
+
+def _while_shrinking(workload: Workload, settings: Settings) -> Iterator[tuple[int, Due]]:
+    spec, status = workload.spec, workload.status
+    for each in status.shrinks:
+        if not spec.source:
+            yield each.leave_at_ms, Due.SHRINK_NOTICE_OVER
+        elif status.state is not S.STOPPING:
+            yield (
+                each.leave_at_ms + min(spec.grace_ms, each.grace_limit_ms) + _stop_timeout_ms(settings),
+                Due.SHRINK_STUCK,
+            )
+            if status.funding and not each.overstayed:
+                yield each.leave_at_ms + FREE_EXIT_MS, Due.SHRINK_OVERSTAY
 
 
 def next_deadline(
@@ -112,9 +139,9 @@ def next_deadline(
 ) -> tuple[int, Due] | None:
     """`stops` are when a run must be told to leave, for a drain or a promise."""
     status, first = workload.status, _of_its_state(workload, settings, now_ms, stops)
-    if not (status.spared_until_ms or status.setbacks or status.failed_nodes):
+    if not (status.spared_until_ms or status.setbacks or status.failed_nodes or status.shrinks):
         return first
-    due = [(status.spared_until_ms, Due.UNSPARED), *([first] if first else ())]
+    due = [(status.spared_until_ms, Due.UNSPARED), *([first] if first else ()), *_while_shrinking(workload, settings)]
     if status.state is S.PENDING:
         due += [(each.retry_at_ms, Due.REORDER) for each in status.setbacks]
     if not status.state.finished:

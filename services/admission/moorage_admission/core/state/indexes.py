@@ -1,5 +1,6 @@
 """Small sets of workloads that a pass would otherwise have to search all workloads for. Each keeps its order."""
 
+from moorage.model.sizes import index_with_minimum, pods_in, wishes_of
 from moorage.model.workload import Workload, WorkloadState
 from moorage_admission.core.cluster.allocations import seeks_nodes
 
@@ -38,3 +39,43 @@ class Vacancies:
             self.uids[workload.spec.uid] = None
         elif self.uids:
             self.uids.pop(workload.spec.uid, None)
+
+
+class Growing:
+    """Runs that hold fewer pods than they wish for."""
+
+    def __init__(self) -> None:
+        # Those to which Moorage may add pods, with how many. One whose size is yet to be fixed is here even with none.
+        self.room_for: dict[str, int] = {}
+        # For a run that its owner has enlarged: the workload that asks for those pods.
+        self.request_of: dict[str, str] = {}
+        # The runs whose requests may be out of date.
+        self.changed: dict[str, None] = {}
+
+    def update(self, workload: Workload) -> None:
+        spec, status = workload.spec, workload.status
+        if spec.growth:
+            self.changed[spec.growth.uid] = None
+            if not status.state.finished:
+                self.request_of[spec.growth.uid] = spec.uid
+            elif self.request_of.get(spec.growth.uid) == spec.uid:
+                del self.request_of[spec.growth.uid]
+        elif spec.resizable or index_with_minimum(spec.pod_sets) is not None:
+            self.changed[spec.uid] = None
+            self.room_for.pop(spec.uid, None)
+            if (missing := _missing_above_minimum(workload)) is not None:
+                self.room_for[spec.uid] = missing
+        elif spec.uid in self.request_of or spec.uid in self.room_for:
+            self.changed[spec.uid] = None
+            self.room_for.pop(spec.uid, None)
+
+
+def _missing_above_minimum(workload: Workload) -> int | None:
+    spec, status, index = workload.spec, workload.status, index_with_minimum(workload.spec.pod_sets)
+    if index is None or status.state not in (WorkloadState.ADMITTED, WorkloadState.RUNNING):
+        return None
+    given = status.assignments[index]
+    missing = wishes_of(workload)[index] - pods_in(given)
+    if spec.partial_admission:
+        return missing if given.minimum and not status.resized_at_ms else None
+    return missing if given.minimum and missing > 0 and not (status.loss or status.shrinks) else None

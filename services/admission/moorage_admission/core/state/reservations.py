@@ -6,6 +6,7 @@ from moorage.model.config import NEVER, Reach
 from moorage.model.fleet import Node
 from moorage.model.matching import suits
 from moorage.model.placement import Allocation, GangRequest
+from moorage.model.sizes import minimum_nodes
 from moorage.model.validation import MAX_DURATION_MS
 from moorage.model.value import replace
 from moorage.model.workload import Funding, Reservation, Workload
@@ -65,7 +66,7 @@ class ActiveReservation:
         return self.promised and now_ms >= self.terms.evict_at_ms
 
     def in_the_way(self, fleet: Fleet) -> set[str]:
-        on_nodes = {uid for name in self.terms.nodes for uid in fleet.allocations_on.get(name, ())}
+        on_nodes = {uid for name in self.terms.nodes for uid in fleet.minimums_on(name)}
         return on_nodes.union(self.terms.blockers) if self.promised else on_nodes
 
     def may_evict(self, quota_queue: QueueNode, priority: int, is_borrowed: bool) -> bool:
@@ -164,7 +165,7 @@ class Reservations:
             if each.promised
             and each.terms.promised_at_ms - each.terms.evict_at_ms < slower_than_ms
             and each.order_key.uid != uid
-            and (any(not each.node_set.isdisjoint(a.nodes) for a in assignments) or uid in each.terms.blockers)
+            and (any(not each.node_set.isdisjoint(minimum_nodes(a)) for a in assignments) or uid in each.terms.blockers)
         ]
         return min(promises, key=lambda each: each.terms.promised_at_ms, default=None)
 

@@ -12,6 +12,7 @@ from moorage.model.federation import HeldQuota
 from moorage.model.fleet import Node
 from moorage.model.ledger import ClockCorrection, Record
 from moorage.model.placement import Allocation
+from moorage.model.sizes import size_of
 from moorage.model.value import replace
 from moorage.model.workload import Interval, Wait, WaitCause, Workload, WorkloadState
 from moorage.store import history, quota
@@ -41,7 +42,7 @@ from moorage_admission.core.queue.wakeups import Wakeups
 from moorage_admission.core.state import brakes, clock, reconfigured
 from moorage_admission.core.state.claims import Claims
 from moorage_admission.core.state.deadlines import Due, next_deadline
-from moorage_admission.core.state.indexes import Migrations, Vacancies
+from moorage_admission.core.state.indexes import Growing, Migrations, Vacancies
 from moorage_admission.core.state.node_health import NodeHealthTable, is_suspect
 from moorage_admission.core.state.reservations import ActiveReservation, Reservations
 from moorage_admission.core.state.timers import Timers
@@ -76,6 +77,7 @@ class State(Store):
         self.claims = Claims()
         self.migrations = Migrations()
         self.vacancies = Vacancies()
+        self.growing = Growing()
         self.timers = Timers(self.now_ms)
         self.brakes = brakes.Brakes(self.notes)
         # A hub's workloads that go back to it unless they start at once.
@@ -202,6 +204,11 @@ class State(Store):
         spec, status, stops = workload.spec, workload.status, []
         if self.drains.nodes and (leaving := self.drains.leaving(status)):
             stops.append((max(1, leaving[0] - self.terms_of(workload).notice_for(spec)), Due.MAINTENANCE))
+        if self.drains.nodes and not self.brakes.evictions_paused and status.size:
+            first = min(self.drains.extra_ranks_leaving(status), default=None)
+            stops += (
+                [(max(1, first[0] - self.terms_of(workload).notice_for(spec)), Due.SHRINK_FOR_DRAIN)] if first else []
+            )
         if self.reservations.holding_nodes and status.state in (WorkloadState.ADMITTED, WorkloadState.RUNNING):
             leaving_ms = self.terms_of(workload).leaving_ms(spec)
             if reserved := self.reservations.promise_over(workload, slower_than_ms=leaving_ms):
@@ -329,13 +336,13 @@ class State(Store):
         usage = intervals_of(workload, first_part, at_ms, accelerators, ancestors, stranded)
         for interval in usage:
             self._charge(interval, +1, at_ms, is_admission=not first_part)
-        return changed(workload, usage=usage)
+        return changed(workload, usage=usage, size=size_of(workload.status))
 
     def close_usage(self, workload: Workload, at_ms: int, estimated: bool) -> Workload:
         for interval in workload.status.usage:
             end_at_ms = max(at_ms, interval.start_at_ms)
             self._charge(replace(interval, end_at_ms=end_at_ms, estimated=estimated), -1, end_at_ms)
-        return changed(workload, usage=())
+        return changed(workload, usage=(), size=0)
 
     def reopen_usage(self, workload: Workload, at_ms: int) -> Workload:
         """Charges what it holds now from `at_ms` on."""
@@ -406,6 +413,7 @@ class State(Store):
             self._allocate(accounts.move_id(uid), accounts.new_place(workload))
             self.wakeups.add(FleetEvent.ROOM)
         self.vacancies.update(workload, self.brakes.admissions_paused)
+        self.growing.update(workload)
         self.usage.count_workload(workload, +1)
         self._set_deadline(workload)
         return workload
@@ -453,7 +461,11 @@ class State(Store):
     def _update_allocation(self, workload: Workload) -> None:
         """Charges the quota and takes the nodes of an attempt, or frees them."""
         uid, holds_nodes = workload.spec.uid, workload.status.state.holds_nodes
+        could_shrink = self.usage.has_had_extra_pods
         old_account, account = self.usage.update_account(workload)
+        for quota_queue in list(self.backlog.everyone.lines) if self.usage.has_had_extra_pods != could_shrink else ():
+            # They were parked as entries that no eviction could help.
+            self._wake_entries_of(quota_queue)
         if account != old_account:
             self._follow_account(uid, old_account, account)
         before = self.fleet.allocations.get(uid)

@@ -16,7 +16,7 @@ from moorage_admission.core.accounting.usage import Usage
 from moorage_admission.core.accounting.usage_windows import SCATTERED, Series
 from moorage_admission.core.cluster.disruption_budgets import DisruptionBudgets
 from moorage_admission.core.cluster.fleet import Fleet
-from moorage_admission.core.state.indexes import Migrations, Vacancies
+from moorage_admission.core.state.indexes import Growing, Migrations, Vacancies
 from moorage_admission.core.state.state import State
 
 # What a total is called, its cached value, and its recount.
@@ -46,6 +46,9 @@ def _queues(state: State) -> _Comparisons:
         quota.reserve(((tree[queue.name], what, amount) for queue, what, amount in reserved.kept), +1)
     yield "the attempts that are charged", set(state.usage.accounts), set(usage.accounts)
     yield "the quota that local work holds", state.usage.held_locally, usage.held_locally
+    yield "the GPUs above minimums", state.usage.extra_milli_gpus, usage.extra_milli_gpus
+    shrinkable = ({uid for of_queue in each.shrinkable.values() for uid in of_queue} for each in (state.usage, usage))
+    yield "the runs that can shrink", next(shrinkable), next(shrinkable)
     yield "the number of known ends", state.usage.known_ends, usage.known_ends
     for name, queue in state.tree.items():
         recounted = tree[name]
@@ -122,11 +125,14 @@ def _limits(state: State) -> _Comparisons:
 
 
 def _indexes(state: State) -> _Comparisons:
-    migrations, vacancies, workloads = Migrations(), Vacancies(), state.workloads
+    migrations, vacancies, growing, workloads = Migrations(), Vacancies(), Growing(), state.workloads
     for workload in workloads.values():
+        growing.update(workload)
         migrations.update(workload)
         vacancies.update(workload, state.brakes.admissions_paused)
     yield "the migrations", vars(state.migrations), vars(migrations)
+    yield "the pods that runs could grow by", state.growing.room_for, growing.room_for
+    yield "the requests to grow", state.growing.request_of, growing.request_of
     yield "the vacancies", state.vacancies.uids, vacancies.uids
     claimed = {uid for uid, each in workloads.items() if each.status.state is WorkloadState.CLAIMED}
     yield "the claims", {uid for uid in workloads if uid in state.claims}, claimed

@@ -5,7 +5,7 @@ from contextlib import suppress
 
 from moorage.model.admission import Observation
 from moorage.model.errors import MoorageError
-from moorage.model.fleet import HOSTNAME, Ranks
+from moorage.model.fleet import HOSTNAME, PodSet, Ranks
 from moorage.model.topologies import levels_with
 from moorage.model.validation import check_levels, check_levels_known, check_text, require
 from moorage.model.value import replace
@@ -90,12 +90,20 @@ def _in_its_queue(state: State, workload: Workload, seen: Observation) -> Worklo
     return changed(workload, assignments=assignments, levels=_levels(state, spec), queue="" if barred else status.queue)
 
 
+def _as_found(spec: WorkloadSpec, pod_set: PodSet, given: Assignment, ranks: Ranks) -> Assignment:
+    """A rank with no pod is vacant, unless the workload may be smaller than its wish."""
+    minimum = pod_set.min_count
+    if minimum and spec.partial_admission:
+        minimum = max([minimum, *(rank + 1 for rank, name in enumerate(ranks.nodes) if name)])
+    needed = minimum or (0 if spec.resizable else pod_set.count)
+    vacant = tuple(rank for rank, name in enumerate(ranks.nodes[:needed]) if not name)
+    return replace(given, nodes=ranks.nodes, vacant=vacant, minimum=minimum)
+
+
 def _begin(state: State, workload: Workload, seen: Observation) -> None:
     workload = _in_its_queue(state, workload, seen)
-    assignments = tuple(
-        replace(given, nodes=ranks.nodes, vacant=tuple(rank for rank, name in enumerate(ranks.nodes) if not name))
-        for given, ranks in zip(workload.status.assignments, seen.found, strict=True)
-    )
+    found = zip(workload.spec.pod_sets, workload.status.assignments, seen.found, strict=True)
+    assignments = tuple(_as_found(workload.spec, *each) for each in found)
     workload = changed(
         workload,
         assignments=assignments,
@@ -107,6 +115,7 @@ def _begin(state: State, workload: Workload, seen: Observation) -> None:
         retry_at_ms=0,
         reservation=None,
         moving_to=(),
+        resized_at_ms=state.now_ms if workload.spec.partial_admission else 0,
     )
     lifecycle.admit(state, workload)
     if workload.spec.held:

@@ -2,11 +2,11 @@
 
 from moorage.model.quantities import shown_duration
 from moorage.model.value import replace
-from moorage.model.workload import Stop, StopCause, Workload, WorkloadState
+from moorage.model.workload import Stop, StopCause, Workload, WorkloadSpec, WorkloadState
 from moorage.store.store import title
 from moorage.store.transitions import changed
 from moorage_admission.core.state.state import State
-from moorage_admission.core.workloads import evictions, lifecycle, starting
+from moorage_admission.core.workloads import evictions, lifecycle, owner_resizes, starting
 
 # How long a workload whose eviction was refused is left alone, if its budgets seem no different.
 SPARED_MS = 60_000
@@ -29,6 +29,11 @@ def set_disruption_budget(state: State, name: str, allowed: int | None) -> None:
             state.put(changed(workload, spared_until_ms=0))
 
 
+def _takes_in_place(state: State, workload: Workload, spec: WorkloadSpec) -> bool:
+    is_only_resized = replace(spec, pod_sets=workload.spec.pod_sets) == workload.spec
+    return is_only_resized and owner_resizes.resize_in_place(state, workload, spec)
+
+
 def _run_on(state: State, workload: Workload, message: str) -> None:
     """What was asked of it while it was stopping applies now."""
     uid = workload.spec.uid
@@ -36,7 +41,7 @@ def _run_on(state: State, workload: Workload, message: str) -> None:
     workload = state.workloads[uid]
     if workload.spec.held or workload.status.held:
         lifecycle.stop(state, workload, StopCause.HELD, "It was put on hold.")
-    elif workload.status.next_spec:
+    elif (latest := workload.status.next_spec) and not _takes_in_place(state, workload, latest):
         lifecycle.stop(state, workload, StopCause.CHANGED, "Its pods or its queue changed.")
     else:
         evictions.stop_for_drained_queue(state, uid)

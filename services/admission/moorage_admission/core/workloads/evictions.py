@@ -1,6 +1,7 @@
 """Applies the brakes to every stop that Moorage makes of its own accord."""
 
 from moorage.model.placement import Plan
+from moorage.model.sizes import index_with_minimum
 from moorage.model.workload import StopCause, Wait, WaitCause, Workload, WorkloadState
 from moorage_admission.core.cluster.allocations import charged_milli_gpus
 from moorage_admission.core.state.brakes import DeferredEviction
@@ -32,6 +33,11 @@ def _milli_gpus_of_victims(state: State, plan: Plan) -> int | None:
     """None if it stops no run. A claim is none, and neither is what leaves anyway."""
     victims = filter(None, (state.workloads.get(each.id) for each in plan.victims))
     milli_gpus = [charged_milli_gpus(each.status) for each in victims if each.status.state in RUNS]
+    for shrink in plan.shrinks:
+        held = state.fleet.allocations[shrink.id]
+        if ranks := set(shrink.ranks).difference(held.leaving_ranks):
+            pod_set = held.pod_sets[index_with_minimum(held.pod_sets) or 0]
+            milli_gpus.append(len(ranks) * state.catalog.accelerators.milli_gpus(pod_set.requests))
     return sum(milli_gpus) if milli_gpus else None
 
 

@@ -1,9 +1,10 @@
 """Moves a workload from state to state, and opens and closes its intervals of GPU time."""
 
 from moorage.model.accelerators import MILLI_PER_GPU
+from moorage.model.fleet import PodSet, Ranks
 from moorage.model.placement import Plan
 from moorage.model.value import replace
-from moorage.model.workload import Funding, Stop, StopCause, Wait, Workload
+from moorage.model.workload import Assignment, Funding, Stop, StopCause, Wait, Workload
 from moorage.model.workload import WorkloadState as S
 from moorage.store import overload
 from moorage.store.transitions import changed, moved
@@ -43,6 +44,9 @@ def _without_attempt(workload: Workload) -> Workload:
         idle_since_ms=0,
         idle_evict_at_ms=0,
         checks=(),
+        shrinks=(),
+        resized_at_ms=0,
+        growths=0,
     )
 
 
@@ -60,7 +64,7 @@ def _protected_until(state: State, funding: Funding, protection_ms: int) -> int:
     return state.now_ms + protection_ms if protection_ms and funding is not Funding.UNFUNDED else 0
 
 
-def _with_protection_that_can_hold(state: State, workload: Workload) -> Workload:
+def with_protection_that_can_hold(state: State, workload: Workload) -> Workload:
     """Work with no accelerator makes way on a node that has some, and no run is protected against a promise."""
     status = workload.status
     if not status.protected_until_ms:
@@ -75,17 +79,24 @@ def _with_protection_that_can_hold(state: State, workload: Workload) -> Workload
     return workload
 
 
+def _on_nodes(pod_set: PodSet, assignment: Assignment, ranks: Ranks) -> Assignment:
+    if not pod_set.min_count:
+        return replace(assignment, nodes=ranks.nodes)
+    size = len(ranks.nodes)
+    return replace(assignment, nodes=ranks.nodes + ("",) * (pod_set.count - size), minimum=size)
+
+
 def assigned(
     state: State, workload: Workload, entry: QueueEntry, option: FlavorOption, plan: Plan, funding: Funding
 ) -> Workload:
     """The workload with a plan's nodes, or with none if they are to be ordered, ready to be claimed or admitted."""
-    pairs = () if option.order else zip(option.assignments, plan.ranks, strict=True)
+    placed = () if option.order else tuple(map(_on_nodes, workload.spec.pod_sets, option.assignments, plan.ranks))
     terms = workload.status.reservation
     # Nobody may take a protected claim, so a promised one counts as protected even with no minimum runtime.
     at_least_ms = state.now_ms if terms and terms.promised_at_ms else 0
     return changed(
         workload,
-        assignments=tuple(replace(assignment, nodes=ranks.nodes) for assignment, ranks in pairs) or option.assignments,
+        assignments=placed or option.assignments,
         levels=option.gang.levels,
         queue=entry.queue.name,
         quota_queue=entry.quota_queue.name,
@@ -117,7 +128,7 @@ def admit(state: State, workload: Workload, victims: tuple[str, ...] = ()) -> No
         setbacks=(),
     )
     cause = status.funding.name if status.funding else ""
-    workload = _with_protection_that_can_hold(state, state.open_usage(workload, 0, state.now_ms))
+    workload = with_protection_that_can_hold(state, state.open_usage(workload, 0, state.now_ms))
     _move(state, workload, S.ADMITTED, cause, related=victims)
 
 
@@ -129,7 +140,7 @@ def fund(state: State, workload: Workload, funding: Funding, protection_ms: int)
     if workload.status.state is S.CLAIMED:
         state.put(changed(workload, admitted_at_ms=state.now_ms))
     else:
-        recharge(state, _with_protection_that_can_hold(state, workload), state.now_ms)
+        recharge(state, with_protection_that_can_hold(state, workload), state.now_ms)
 
 
 def start(state: State, workload: Workload, at_ms: int) -> None:
@@ -286,7 +297,7 @@ def finish(
 ) -> None:
     """One that its source still has waiting is kept, or the source would submit it anew."""
     workload = state.close_usage(workload, at_ms, estimated)
-    if known_to_source or not workload.spec.source:
+    if known_to_source or not workload.spec.source or workload.spec.growth:
         workload = forget_later(state, workload)
     if workload.status.state is S.CLAIMED:
         workload = changed(workload, assignments=(), admitted_at_ms=0)

@@ -17,6 +17,7 @@ from moorage_admission.core.workloads import (
     quarantine,
     repairs,
     resizing,
+    shrinking,
 )
 
 _ABOUT_ORDERS = (ObservationKind.PROVISIONED, ObservationKind.NOT_PROVISIONED, ObservationKind.PROVISIONING)
@@ -117,8 +118,8 @@ def _observe_attempt(state: State, workload: Workload, seen: Observation, at_ms:
                 why = Stop(StopCause.BROKEN, message or "Its pods are gone.", at_ms)
                 workload = changed(workload, stop=why)
             lifecycle.release(state, workload, at_ms, seen.estimated, seen.unstarted)
-        case ObservationKind.RANKS_FINISHED:
-            lifecycle.give_back(state, workload, seen.pod_set, _ranks(workload, seen), at_ms)
+        case ObservationKind.RANKS_FINISHED if seen.growths in (None, status.growths):
+            shrinking.give_back(state, workload, seen.pod_set, _ranks(workload, seen), at_ms)
         case ObservationKind.RANKS_LOST if not stopping:
             repairs.lose(state, workload, seen.pod_set, _ranks(workload, seen), seen.independent)
         case ObservationKind.SPARED if stopping:

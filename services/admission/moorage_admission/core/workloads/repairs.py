@@ -4,13 +4,13 @@ from moorage.model.fleet import PodSet
 from moorage.model.matching import suits
 from moorage.model.quantities import shown_names
 from moorage.model.value import replace
-from moorage.model.workload import Loss, StopCause, Workload
+from moorage.model.workload import Loss, Shrinking, StopCause, Workload
 from moorage.store.transitions import changed
 from moorage_admission.core.cluster.allocations import flavored, with_assignment
 from moorage_admission.core.plan_checks.plan_check import ports_taken_by_others
 from moorage_admission.core.queue import avoidance
 from moorage_admission.core.state.state import State
-from moorage_admission.core.workloads import lifecycle, starting
+from moorage_admission.core.workloads import lifecycle, shrinking, starting
 
 # How long a gang with no spare node waits for nodes that are only not ready.
 NOT_READY_MS = 300_000
@@ -70,6 +70,13 @@ def lose(state: State, workload: Workload, pod_set: int, ranks: set[int], indepe
             state.put(workload)
         return
     ranks = {rank for rank in ranks if before.nodes[rank] in lost}
+    if extra := {rank for rank in ranks if rank >= before.minimum > 0}:
+        state.put(workload)
+        why = Shrinking(message=f"It lost pods on {shown_names(sorted({before.nodes[rank] for rank in extra}))}.")
+        shrinking.shrink(state, workload.spec.uid, extra, why, at_once=True)
+        if ranks - extra:
+            lose(state, state.workloads[workload.spec.uid], pod_set, ranks - extra, independent)
+        return
     after = replace(
         before,
         nodes=tuple("" if rank in ranks else name for rank, name in enumerate(before.nodes)),

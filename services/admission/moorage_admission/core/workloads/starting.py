@@ -4,13 +4,14 @@ from collections.abc import Iterable
 
 from moorage.model.placement import Plan
 from moorage.model.quantities import shown_names
-from moorage.model.workload import Funding, Stop, StopCause, Wait, WaitCause, Workload, WorkloadState
+from moorage.model.sizes import minimum_nodes
+from moorage.model.workload import Funding, Shrinking, Stop, StopCause, Wait, WaitCause, Workload, WorkloadState
 from moorage.store.store import title
 from moorage_admission.core.accounting.accounts import move_id
 from moorage_admission.core.queue.backlog import QueueEntry
 from moorage_admission.core.queue.flavors import FlavorOption
 from moorage_admission.core.state.state import State
-from moorage_admission.core.workloads import evictions, lifecycle, provisioning
+from moorage_admission.core.workloads import evictions, lifecycle, provisioning, shrinking
 
 
 def take(
@@ -28,15 +29,21 @@ def take(
             lifecycle.follow_stop(state, victim, Stop(cause, message, by=uid), at_once, victim.spec.uid in vetoing)
     victims = tuple(each.id for each in plan.victims)
     leaving = tuple(each for each in victims if state.workloads[each].status.state.holds_nodes)
-    if (terms := workload.status.reservation) and terms.promised_at_ms:
-        for each in leaving:
-            lifecycle.end_delay_by(state, state.workloads[each], terms.promised_at_ms)
+    promised_at_ms = workload.status.reservation.promised_at_ms if workload.status.reservation else 0
+    for each in leaving if promised_at_ms else ():
+        lifecycle.end_delay_by(state, state.workloads[each], promised_at_ms)
+    for uid_of_other, ranks in ((each.id, each.ranks) for each in plan.shrinks):
+        why_shrunk = Shrinking(by=uid, message=f"They make way for {title(workload)} of {entry.queue.name}.")
+        is_fast = funding is Funding.FAST
+        shrinking.shrink(state, uid_of_other, ranks, why_shrunk, at_once=is_fast, promised_at_ms=promised_at_ms)
+        victims += (uid_of_other,)
+        leaving += (uid_of_other,) if state.workloads[uid_of_other].status.shrinks else ()
     workload = lifecycle.assigned(state, workload, entry, option, plan, funding)
     if option.order:
         provisioning.order(state, workload, option.order, leaving)
     elif leaving:
         names = shown_names([title(state.workloads[each]) for each in leaving])
-        message = f"Its nodes are claimed. It waits for {names} to leave."
+        message = f"Its nodes are claimed. It waits for {names} to {'make way' if plan.shrinks else 'leave'}."
         lifecycle.claim(state, workload, Wait(WaitCause.VICTIMS_LEAVING, message, workloads=leaving))
     else:
         lifecycle.admit(state, workload, victims)
@@ -54,7 +61,7 @@ def _trouble(state: State, workload: Workload) -> str | None:
     with fleet.without((on_nodes(state, names) - {workload.spec.uid}) | moves):
         for pod_set, assignment in zip(workload.spec.pod_sets, workload.status.assignments, strict=True):
             resources = pod_set.footprint()
-            for name in dict.fromkeys(assignment.nodes):
+            for name in dict.fromkeys(minimum_nodes(assignment)):
                 node = fleet.nodes.get(name)
                 if node is None or not fleet.takes_pods(name):
                     return f"{name} takes no new pods."

@@ -1,13 +1,13 @@
 """Takes in a workload's spec, new or changed."""
 
 from moorage.model.fleet import PodSet
-from moorage.model.matching import AFFINITY_TOKEN
+from moorage.model.sizes import at_minimum
 from moorage.model.value import replace
 from moorage.model.workload import StopCause, Workload, WorkloadSpec, WorkloadState
 from moorage.store.routes import resolve_route
 from moorage.store.transitions import changed
 from moorage_admission.core.state.state import State
-from moorage_admission.core.workloads import lifecycle, resizing
+from moorage_admission.core.workloads import lifecycle, owner_resizes, resizing
 
 
 def accept(state: State, spec: WorkloadSpec) -> str:
@@ -39,10 +39,7 @@ def _successor(state: State, workload: Workload, spec: WorkloadSpec) -> str | No
 
 
 def _without_affinity_tokens(spec: WorkloadSpec) -> list[PodSet]:
-    return [
-        replace(each, host_ports=tuple(port for port in each.host_ports if not port.startswith(AFFINITY_TOKEN)))
-        for each in spec.pod_sets
-    ]
+    return list(map(owner_resizes.without_affinity_tokens, spec.pod_sets))
 
 
 def _update(state: State, workload: Workload, spec: WorkloadSpec) -> None:
@@ -53,7 +50,7 @@ def _update(state: State, workload: Workload, spec: WorkloadSpec) -> None:
         # Another pod's anti-affinity has come or gone, which must cost this workload neither its run nor its promise.
         old = replace(old, pod_sets=spec.pod_sets)
     if status.state is WorkloadState.PENDING:
-        if spec.pod_sets != old.pod_sets or _rerouted(state, old, spec):
+        if at_minimum(spec.pod_sets) != at_minimum(old.pod_sets) or _rerouted(state, old, spec):
             workload = changed(workload, reservation=None, moving_to=())
         state.put(replace(workload, spec=spec))
         return
@@ -63,8 +60,9 @@ def _update(state: State, workload: Workload, spec: WorkloadSpec) -> None:
         workload, rerouted = state.reopen_usage(changed(workload, queue=successor), state.now_ms), False
         state.put(workload)
     requeued = spec.unsupported != old.unsupported or rerouted
-    reshaped = requeued or spec.pod_sets != old.pod_sets
-    if reshaped and not (requeued or spec.held) and resizing.grow_in_place(state, workload, spec):
+    reshaped = requeued or spec.pod_sets != old.pod_sets or spec.partial_admission != old.partial_admission
+    in_place = (owner_resizes.resize_in_place, resizing.grow_in_place)
+    if reshaped and not (requeued or spec.held) and any(change(state, workload, spec) for change in in_place):
         return
     if reshaped:
         workload = changed(workload, next_spec=spec)

@@ -1,7 +1,7 @@
 """What one allocation takes from each of its nodes."""
 
 from array import array
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import chain
 from struct import Struct
 
@@ -35,10 +35,14 @@ def spread_groups(spec: Allocation) -> set[str]:
 
 
 class AllocationInfo:
-    __slots__ = ("_rows", "cost_terms", "devices", "pod_sets", "spec", "spread_groups")
+    __slots__ = ("_rows", "cost_terms", "devices", "extra_ranks", "parts", "pod_sets", "spec", "spread_groups", "whole")
 
     def __init__(self, spec: Allocation, id_of: Callable[[str], int], accelerators: Accelerators) -> None:
         self.spec = spec
+        # `parts.py` splits one with a `min_count` into its minimum and its extra slices. Each of those names the whole.
+        self.parts: list[AllocationInfo] = []
+        self.whole: AllocationInfo | None = None
+        self.extra_ranks: Sequence[int] = ()
         # For each pod set: what one pod takes, its host ports, and its pods by node id.
         self.pod_sets: list[tuple[Resources, tuple[str, ...], dict[int, int]]] = []
         self.devices = milli_gpus = 0
@@ -67,6 +71,11 @@ class AllocationInfo:
             max(node_ids, default=0),
         )
         self._rows: dict[tuple[str, ...], bytes] = {}
+
+    def take_cost_of(self, whole: "AllocationInfo") -> None:
+        terms = list(_COST_STRUCT.unpack(self.cost_terms))
+        terms[1] = _COST_STRUCT.unpack(whole.cost_terms)[1]
+        self.cost_terms = _COST_STRUCT.pack(*terms)
 
     def node_ids(self) -> list[int]:
         return [node_id for _, _, pods in self.pod_sets for node_id in pods]

@@ -46,6 +46,13 @@ def _unmanaged(node: Node, resource: str) -> int:
     return min(node.unmanaged.get(resource, 0), MAX_AMOUNT)
 
 
+def _has_extra_pods(spec: Allocation) -> bool:
+    for index, pod_set in enumerate(spec.pod_sets):
+        if pod_set.min_count:
+            return not spec.leaving and any(spec.ranks[index].nodes[pod_set.min_count :])
+    return False
+
+
 class Fleet:
     def __init__(self, accelerators: Accelerators = DEFAULT_ACCELERATORS) -> None:
         self.accelerators = accelerators
@@ -61,6 +68,9 @@ class Fleet:
         self.spread_groups: dict[str, dict[str, AllocationInfo]] = {}
         # Those that have domains to themselves.
         self.exclusive: dict[str, AllocationInfo] = {}
+        # The ids of those that have pods above a minimum.
+        self.shrinkable: set[str] = set()
+        self._absent_parts: set[AllocationInfo] = set()
         # The ids of the nodes that have a PreferNoSchedule taint.
         self.softly_tainted: set[int] = set()
         self.ready = np.zeros(0, bool)
@@ -148,9 +158,10 @@ class Fleet:
         for node_id, node in enumerate(self.nodes):
             if node.unmanaged or node.unmanaged_ports:
                 left[node_id] -= _unmanaged(node, resource)
-        for allocation in self.allocations.values():
-            for node_id, amount in allocation.use(resource):
-                left[node_id] -= amount
+        for sign, allocations in ((-1, self.allocations.values()), (+1, self._absent_parts)):
+            for allocation in allocations:
+                for node_id, amount in allocation.use(resource):
+                    left[node_id] += sign * amount
         self._capacity[resource], self._left[resource] = np.array(capacity, np.int64), np.array(left, np.int64)
 
     def resolve(self, spec: Allocation) -> AllocationInfo:
@@ -166,6 +177,8 @@ class Fleet:
             self.spread_groups.setdefault(group, {})[spec.id] = allocation
         if is_exclusive(spec.pod_sets):
             self.exclusive[spec.id] = allocation
+        if _has_extra_pods(spec):
+            self.shrinkable.add(spec.id)
         self._account(allocation, -1)
 
     def remove(self, allocation_id: str) -> None:
@@ -179,6 +192,7 @@ class Fleet:
                 if not self.spread_groups[group]:
                     del self.spread_groups[group]
             self.exclusive.pop(allocation_id, None)
+            self.shrinkable.discard(allocation_id)
             self._account(allocation, +1)
 
     def _account(self, allocation: AllocationInfo, sign: int) -> None:
@@ -191,9 +205,13 @@ class Fleet:
 
     @contextmanager
     def assuming(self, removed: Sequence[AllocationInfo], added: Sequence[AllocationInfo] = ()) -> Iterator[None]:
-        """Applies these changes for the length of the block."""
+        """Applies these changes for the length of the block. A part of an allocation frees its room and no more."""
+        parts, removed = [each for each in removed if each.whole], [each for each in removed if not each.whole]
         for allocation in removed:
             self.remove(allocation.spec.id)
+        for part in parts:
+            self._absent_parts.add(part)
+            self._account(part, +1)
         for allocation in added:
             self.add(allocation)
         try:
@@ -201,6 +219,9 @@ class Fleet:
         finally:
             for allocation in reversed(added):
                 self.remove(allocation.spec.id)
+            for part in parts:
+                self._absent_parts.discard(part)
+                self._account(part, -1)
             for allocation in reversed(removed):
                 self.add(allocation)
 

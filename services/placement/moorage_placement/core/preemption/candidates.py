@@ -1,6 +1,6 @@
 """The allocations that a request may evict, and what each would free where."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from copy import copy
 from itertools import compress
 from operator import attrgetter
@@ -9,28 +9,54 @@ from typing import Self
 import numpy as np
 
 from moorage.model.accelerators import MILLI_PER_GPU
-from moorage.model.placement import GangRequest
-from moorage_placement.core.index.allocations import COST_TERMS
+from moorage.model.placement import GangRequest, VictimRule
+from moorage_placement.core.index.allocations import COST_TERMS, AllocationInfo
 from moorage_placement.core.index.arrays import Bools, Ints, spans
 from moorage_placement.core.index.fleet import Fleet
 from moorage_placement.core.index.view import View
+from moorage_placement.core.preemption.parts import parts_of
 
 _MOST_LOST = 1 << 40
+_MOST_DEVICES = 64
 
 
-def allowed(fleet: Fleet, request: GangRequest) -> dict[str, int]:
-    """The tier of each allocation that the request names, evictable yet or not."""
+def _named(fleet: Fleet, rules: Iterable[VictimRule]) -> dict[str, int]:
     tiers: dict[str, int] = {}
-    for rule in sorted(request.victims, key=attrgetter("tier"), reverse=True):
+    for rule in sorted(rules, key=attrgetter("tier"), reverse=True):
         tiers.update(dict.fromkeys(fleet.groups.get(rule.group, ()), rule.tier))
         if rule.group in fleet.allocations:
             tiers[rule.group] = rule.tier
+    return tiers
+
+
+def allowed(fleet: Fleet, request: GangRequest) -> dict[str, int]:
+    """The tier of each allocation that the request may evict whole, evictable yet or not."""
+    tiers = _named(fleet, (each for each in request.victims if not each.shrink_only))
     if request.repair:
         tiers.pop(request.repair.allocation, None)
     # Nothing would keep a moved gang out of the domains of others.
     for name in fleet.exclusive if request.defragment else ():
         tiers.pop(name, None)
     return tiers
+
+
+def _with_parts(
+    fleet: Fleet, request: GangRequest, tiers: dict[str, int], ended: Collection[str]
+) -> list[tuple[AllocationInfo, int]]:
+    """Each candidate with its tier. A gang that grows takes none of its own pods."""
+    splits = fleet.shrinkable and not request.defragment
+    of_extras = _named(fleet, request.victims) if splits else {}
+    if request.repair and request.repair.new_ranks:
+        of_extras.pop(request.repair.allocation, None)
+    found = []
+    for name in sorted(tiers.keys() | (of_extras.keys() & fleet.shrinkable)):
+        if not splits or name not in fleet.shrinkable or name in ended:
+            found.append((fleet.allocations[name], tiers[name]))
+            continue
+        minimum, *extras = parts_of(fleet, fleet.allocations[name])
+        found += [(minimum, tiers[name])] if name in tiers else []
+        found += [(each, of_extras[name]) for each in extras]
+    return found
 
 
 class Candidates:
@@ -41,19 +67,26 @@ class Candidates:
 
     def __init__(self, fleet: Fleet, request: GangRequest, at_ms: int, ended: Collection[str] = ()) -> None:
         lowest = min((rule.tier for rule in request.victims), default=0)
-        tiers = allowed(fleet, request) | dict.fromkeys(ended, lowest)
-        ids = sorted(tiers)
-        terms = np.frombuffer(b"".join([fleet.allocations[name].cost_terms for name in ids]), np.int64)
+        by_id = allowed(fleet, request) | dict.fromkeys(ended, lowest)
+        if fleet.shrinkable:
+            pairs = _with_parts(fleet, request, by_id, ended)
+            named, tiers = [each for each, _ in pairs], [tier for _, tier in pairs]
+        else:
+            ids = sorted(by_id)
+            named, tiers = list(map(fleet.allocations.__getitem__, ids)), list(map(by_id.__getitem__, ids))
+        terms = np.frombuffer(b"".join([each.cost_terms for each in named]), np.int64)
         columns = terms.reshape(-1, COST_TERMS).T
         devices, milli_gpus, restart_ms, saved_at_ms, cap_ms, evictable_at_ms, is_leaving, *id_range = columns
-        gone = np.array([name in ended for name in ids], bool) if ended else False
+        gone = np.array([each.spec.id in ended for each in named], bool) if ended else False
         chosen, leaving = (evictable_at_ms <= at_ms) | gone, (is_leaving > 0) | gone
         lost_ms = restart_ms + np.minimum(np.maximum(at_ms - saved_at_ms, 0), cap_ms) * (saved_at_ms > 0)
-        self.ids = list(compress(ids, chosen.tolist()))
-        self.allocations = list(map(fleet.allocations.__getitem__, self.ids))
-        self.tiers: Ints = np.fromiter(map(tiers.__getitem__, self.ids), np.int64, len(self.ids))
+        self.allocations = list(compress(named, chosen.tolist()))
+        self.tiers: Ints = np.array(tiers, np.int64)[chosen]
+        is_extra = np.array([bool(each.extra_ranks) for each in named], bool) if fleet.shrinkable else np.False_
         lost_gpu_seconds = -(-milli_gpus * -(-lost_ms // 1000) // MILLI_PER_GPU)
-        self.lost_gpu_seconds: Ints = np.minimum(lost_gpu_seconds * ~leaving, _MOST_LOST)[chosen]
+        self.lost_gpu_seconds: Ints = np.minimum(lost_gpu_seconds * ~(leaving | is_extra), _MOST_LOST)[chosen]
+        # What a victim weighs if it loses no work: 1, and for a slice that would otherwise stay, its devices too.
+        self._least_weights: Ints = (1 + np.clip(devices, 1, _MOST_DEVICES) * (is_extra & ~leaving))[chosen]
         # Leaving victims go whatever the plan says, so no cap counts them, none is moved and their tier is lowest.
         self.leaving: Bools = leaving[chosen]
         self.tiers[self.leaving] = lowest
@@ -62,9 +95,9 @@ class Candidates:
         self.id_range: list[Ints] = [each[chosen] for each in id_range]
 
     def weights(self) -> Ints:
-        """Lost work, scaled so that a victim that loses none still weighs 1 and is spared where it can be."""
-        lost = self.lost_gpu_seconds
-        weights: Ints = np.maximum(lost * (1 + np.count_nonzero(lost == 0)), 1)
+        """Lost work, scaled so that all the victims that lose none weigh less together than one that loses some."""
+        lost, least = self.lost_gpu_seconds, self._least_weights
+        weights: Ints = np.where(lost > 0, lost * (1 + int(least[lost == 0].sum())), least)
         return weights
 
     def rows(self, resources: tuple[str, ...]) -> tuple[Ints, Ints]:
@@ -76,14 +109,15 @@ class Candidates:
 
     def only(self, victims: list[int]) -> Self:
         some = copy(self)
-        some.ids, some.allocations = [self.ids[each] for each in victims], [self.allocations[each] for each in victims]
+        some.allocations = [self.allocations[each] for each in victims]
+        some._least_weights = self._least_weights[victims]
         some.tiers, some.lost_gpu_seconds = self.tiers[victims], self.lost_gpu_seconds[victims]
         some.leaving, some.devices = self.leaving[victims], self.devices[victims]
         some.id_range = [each[victims] for each in self.id_range]
         return some
 
     def __len__(self) -> int:
-        return len(self.ids)
+        return len(self.allocations)
 
 
 class Occupancy:

@@ -57,7 +57,7 @@ def _move_one_by_one(problem: Problem, plan: PreemptionPlan) -> int | None:
                 if not fit:
                     return victim
                 plan.moves[victim] = fit.assignment
-                placed.append(_allocation(view, gang, fit.assignment, victims.ids[victim]))
+                placed.append(_allocation(view, gang, fit.assignment, victims.allocations[victim].spec.id))
                 fleet.add(placed[-1])
         finally:
             for allocation in placed:

@@ -118,13 +118,20 @@ class VictimConstraints:
             for need in request.needs
             if need.at_least
         ]
-        leaving = victims.leaving
-        caps = (
-            CapConstraint(cap, {v: n for v, n in self._charges(cap.groups, cap.charge).items() if not leaving[v]})
-            for cap in request.caps
-        )
+        caps = (CapConstraint(cap, self._capped(cap)) for cap in request.caps)
         # A cap that holds even if every candidate goes is dropped.
         self.caps = [cap for cap in caps if not cap.holds(cap.charges)]
+
+    def _capped(self, cap: Cap) -> dict[int, int]:
+        """A gang's minimum stands for all of it."""
+        victims, charges = self._victims, {}
+        for victim in (index for group in cap.groups for index in self._members.get(group, ())):
+            part = victims.allocations[victim]
+            counted = part if part.extra_ranks else part.whole or part
+            amount = counted.spec.charges.get(cap.charge)
+            if amount and bool(part.extra_ranks) == cap.on_shrinks and not victims.leaving[victim]:
+                charges[victim] = amount
+        return charges
 
     def _charges(self, groups: Iterable[str], charge: str) -> dict[int, int]:
         members = (index for group in groups for index in self._members.get(group, ()))

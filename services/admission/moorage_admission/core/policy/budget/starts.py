@@ -7,7 +7,7 @@ from typing import NamedTuple
 from moorage.model.placement import Answer, Refusal, VictimRule
 from moorage.model.workload import Funding, Wait
 from moorage.store.queue_tree import Preemptibility, QueueNode
-from moorage_admission.core.cluster.allocations import nodes_of
+from moorage_admission.core.cluster.allocations import nodes_of_minimum
 from moorage_admission.core.cluster.disruption_budgets import budgets_in_the_way
 from moorage_admission.core.planning import planner, reserving
 from moorage_admission.core.planning.apply import apply_start
@@ -135,7 +135,7 @@ class BudgetStarts:
             if ahead and ahead[0].wants_every_node(state.fleet):
                 break
             workload, account = state.workloads[order_key.uid], state.usage.accounts[order_key.uid]
-            nodes = nodes_of(workload)
+            nodes = nodes_of_minimum(workload)
             if any(each.wants_any_of(nodes, state.fleet) for each in ahead):
                 continue
             if self._quota_queue.config.reserve_gpus and account.milli_gpus > self._policy.room_for_funded():
@@ -144,7 +144,7 @@ class BudgetStarts:
             if (
                 nodes.isdisjoint(excluded_nodes(state, leaf, protection_ms, Funding.FUNDED))
                 and state.fleet.closed.isdisjoint(nodes)
-                and spares_promised_quota(state, leaf, account.held, protection_ms)
+                and spares_promised_quota(state, leaf, account.firmly_held, protection_ms)
             ):
                 lifecycle.fund(state, workload, Funding.FUNDED, protection_ms)
                 return True

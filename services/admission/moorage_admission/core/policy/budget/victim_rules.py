@@ -32,7 +32,8 @@ class ExcludedCapacity:
             if account and account.preemptibility:
                 pairs = zip(held.pod_sets, held.ranks, strict=True)
                 milli_gpus = sum(
-                    fleet.accelerators.milli_gpus(each.requests) * sum(map(on.__contains__, ranks.nodes))
+                    fleet.accelerators.milli_gpus(each.requests)
+                    * sum(map(on.__contains__, ranks.nodes[: each.min_count or None]))
                     for each, ranks in pairs
                 )
                 for queue in account.queue.path:
@@ -46,6 +47,7 @@ class VictimRules:
     def __init__(self, state: State, quota_queue: QueueNode, excluded: ExcludedCapacity) -> None:
         self._state, self._excluded = state, excluded
         self.rules: list[VictimRule] = []
+        self._may_shrink = False
         leaving = quota_queue.usage.milli_gpus_by_preemptibility.get(Preemptibility.LEAVING, 0)
         self.milli_gpus_now = self.milli_gpus_later = state.fleet.free_milli_gpus - excluded.free_milli_gpus + leaving
 
@@ -79,8 +81,14 @@ class VictimRules:
         self.milli_gpus_later += most_milli_gpus
         self.rules.append(VictimRule(group, UNFUNDED_TIER))
 
+    def add_extra_pods(self) -> None:
+        """The planner names them, for every request that may evict."""
+        self._may_shrink = bool(self._state.usage.shrinkable)
+        self.milli_gpus_now += self._state.usage.extra_milli_gpus
+        self.milli_gpus_later += self._state.usage.extra_milli_gpus
+
     def victims(self) -> tuple[VictimRule, ...]:
-        return (VictimRule(LEAVING), *self.rules) if self.rules else ()
+        return (VictimRule(LEAVING), *self.rules) if self.rules or self._may_shrink else ()
 
 
 def _levels(leaf: QueueNode) -> Iterator[tuple[QueueNode, QueueNode]]:
@@ -111,6 +119,7 @@ def _outranked_in_own_queue(state: State, entry: QueueEntry) -> Iterator[str]:
 
 def of_head(state: State, entry: QueueEntry, option: FlavorOption, excluded: ExcludedCapacity) -> VictimRules:
     leaf, rules = entry.queue, VictimRules(state, entry.quota_queue, excluded)
+    rules.add_extra_pods()
     older = bisect_right(leaf.usage.unfunded, entry.first)
     if leaf.usage.unfunded and not older:
         rules.add_unfunded(leaf, direct=True)
@@ -136,6 +145,7 @@ def of_head(state: State, entry: QueueEntry, option: FlavorOption, excluded: Exc
 
 def of_fast_lane(state: State, entry: QueueEntry, excluded: ExcludedCapacity) -> VictimRules:
     quota_queue, rules = entry.quota_queue, VictimRules(state, entry.quota_queue, excluded)
+    rules.add_extra_pods()
     rules.add_unfunded(quota_queue, single=True)
     rules.add_funded(entry.queue, single=True)
     for mine, parent in _levels(entry.queue):

@@ -73,8 +73,11 @@ class PreemptionStrategy:
 
     @property
     def could_work(self) -> bool:
-        enough = (each.excess <= self._frees(each.queue, each.flavor_resource) for each in self.shortages)
-        return bool(self.victims) and all(enough)
+        return bool(self.victims) and self.frees_enough
+
+    @property
+    def frees_enough(self) -> bool:
+        return all(each.excess <= self._frees(each.queue, each.flavor_resource) for each in self.shortages)
 
     def _victim_set(
         self, queue: QueueNode, wanted: FlavorResource, added: dict[QueueNode, int], limit: int = 0
@@ -299,6 +302,8 @@ class _VictimPolicy:
 def may_preempt(state: State, quota_queue: QueueNode) -> bool:
     """Whether any of its work could evict when its turn comes in queue order."""
     policy = quota_queue.config.preemption
+    if state.usage.has_had_extra_pods:
+        return True
     if quota_queue.has_budgets:
         return bool((policy.reclaim and quota_queue.parent) or state.usage.unusable.some_runs_make_way)
     return bool(policy.within or policy.reclaim or state.usage.unusable.some_runs_make_way)
@@ -326,8 +331,18 @@ def _has_any_right(entry: QueueEntry, option: FlavorOption) -> bool:
 
 def preemption_strategies(state: State, entry: QueueEntry, option: FlavorOption) -> Iterator[PreemptionStrategy]:
     """The strategies that quota alone does not rule out, in the order in which to try them."""
-    if entry.equivalents.on_trial or not (entry.equivalents.preempts and option.may_evict):
+    if entry.equivalents.on_trial or not option.may_evict:
         return
+    if state.usage.shrinkable:
+        # Every request that may evict may also shrink, so this one names nobody.
+        shrinking = PreemptionStrategy("shrink", entry.quota_queue, option, [], shortages_for(state, entry, option)[0])
+        if shrinking.frees_enough:
+            yield shrinking
+    if entry.equivalents.preempts:
+        yield from _evicting_strategies(state, entry, option)
+
+
+def _evicting_strategies(state: State, entry: QueueEntry, option: FlavorOption) -> Iterator[PreemptionStrategy]:
     reserved = state.reservations.by_uid.get(entry.first.uid)
     is_due = reserved and reserved.entry is entry and reserved.is_due(state.now_ms)
     if reserved and is_due and not (option.order or entry.quota_queue.has_budgets):

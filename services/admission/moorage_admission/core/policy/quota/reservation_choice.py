@@ -113,7 +113,10 @@ class ReservationChoice:
             young = state.now_ms < order_key.queued_at_ms + after_ms
             if young:
                 self._later(order_key.queued_at_ms + after_ms)
-            self_limited = any(each.queue is quota_queue for each in quota.shortages(quota_queue, option.demand))
+            self_limited = any(
+                each.queue is quota_queue and each.excess > quota_queue.usage.extra.get(each.flavor_resource, 0)
+                for each in quota.shortages(quota_queue, option.demand)
+            )
             return _Candidate(young, order_key, entry, option, self_limited)
         return None
 

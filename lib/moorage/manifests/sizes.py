@@ -1,0 +1,78 @@
+"""Reads the marks by which a workload's size may change."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from moorage.manifests import keys
+from moorage.manifests.parsing.fields import Field
+from moorage.model.value import replace
+from moorage.model.workload import WorkloadSpec
+
+
+@dataclass(frozen=True, slots=True)
+class Sizing:
+    """The ways in which the size of a kind can change."""
+
+    # The name of the pod set that can run with fewer pods than it has.
+    shrinks: str = ""
+    # Its controller adds and removes pods in place when a count is edited.
+    resizable: bool = False
+    partial_admission: bool = False
+
+    @property
+    def labels(self) -> tuple[str, ...]:
+        return (keys.MIN_PODS,) if self.shrinks else ()
+
+    @property
+    def annotations(self) -> tuple[str, ...]:
+        partial = (keys.MIN_PARALLELISM, keys.COMPLETIONS_EQUAL) if self.partial_admission else ()
+        return (*self.labels, *partial, *((keys.ELASTIC_JOB,) if self.resizable else ()))
+
+
+RIGID = Sizing()
+
+
+class Sized(NamedTuple):
+    spec: WorkloadSpec
+    # Where its minimum was written, by the field of the spec.
+    origins: dict[str, Field]
+
+
+def is_true(annotation: Field) -> bool:
+    return annotation.choice("true", "false", "True", "False").lower() == "true"
+
+
+def min_pods_mark(holders: list[Field]) -> Field:
+    """A label or an annotation, from the first object or template that has either."""
+    marks = [each["metadata"][place][keys.MIN_PODS] for each in holders for place in ("annotations", "labels")]
+    given = [each for each in marks if each.given]
+    if other := next((each for each in given if each.digits(least=1) != given[0].digits(least=1)), None):
+        raise other.error(f"differs from {given[0].path}. Keep one.")
+    return given[0] if given else marks[0]
+
+
+def _with_minimum(spec: WorkloadSpec, name: str, mark: Field) -> Sized:
+    """The mark counts all its pods, and those of the other pod sets always run."""
+    index = next((number for number, each in enumerate(spec.pod_sets) if each.name == name), None)
+    if index is None:
+        raise mark.error(f"needs {name} pods, as only those can be left out. Remove it.")
+    pod_set, least = spec.pod_sets[index], mark.digits(least=1)
+    others = spec.pods - pod_set.count
+    if not others < least <= spec.pods:
+        raise mark.error(f"is {least:,}. Give from {others + 1:,} to its size, which is {spec.pods:,} pods.")
+    pod_sets = (*spec.pod_sets[:index], replace(pod_set, min_count=least - others), *spec.pod_sets[index + 1 :])
+    return Sized(replace(spec, pod_sets=pod_sets), {f"pod_sets[{index}].min_count": mark})
+
+
+def sized(spec: WorkloadSpec, holders: list[Field], sizing: Sizing) -> Sized:
+    """The first holder is the object itself."""
+    annotations, absent = holders[0]["metadata"]["annotations"], Field(None)
+    min_pods = min_pods_mark(holders) if sizing.shrinks else absent
+    partial = annotations[keys.MIN_PARALLELISM] if sizing.partial_admission else absent
+    if sizing.resizable and is_true(annotations[keys.ELASTIC_JOB]):
+        spec = replace(spec, resizable=True)
+    if partial.given and (spec.resizable or min_pods.given):
+        raise partial.error(f"cannot go with {keys.ELASTIC_JOB if spec.resizable else keys.MIN_PODS}. Keep one.")
+    if partial.given:
+        return _with_minimum(replace(spec, partial_admission=True), sizing.shrinks, partial)
+    return _with_minimum(spec, sizing.shrinks, min_pods) if min_pods.given else Sized(spec, {})
