@@ -7,16 +7,15 @@ from pathlib import Path
 from statistics import median
 
 import aiohttp
-import msgspec
 
 from benchmarks.figures import Figure
-from benchmarks.race import PATIENCE_S, SETTLE_S, job_of, moorage_on, session_for
+from benchmarks.race import PATIENCE_S, SETTLE_S, Bindings, job_of, moorage_on, session_for
 from moorage.client import Client
 from moorage.manifests import keys
 from moorage_k8s.client.api import JOBS, PODS
 from moorage_sandbox.nodes import gke_nodes
 
-TASKS, NODES, HANDOVERS = 10_000, 8, 200
+TASKS, NODES, HANDOVERS = 10_000, 8, 60
 GPUS = 8 * NODES
 # The pause between one task's end and the next one's.
 PAUSE_S = 0.1
@@ -30,16 +29,10 @@ async def _set_phase(session: aiohttp.ClientSession, name: str, phase: str) -> N
 
 async def _handovers(kubeconfig: Path, at_once: int) -> list[float]:
     """It stands in for the kubelets. Each time is from before the write that ends a pod until the next is bound."""
-    query = {"watch": "true", "fieldSelector": "spec.nodeName!=", "resourceVersion": "0"}
     job = job_of("array", at_once)
     job["metadata"]["annotations"] = {keys.MIN_PODS: "1"}
     job["spec"] |= {"completions": TASKS, "backoffLimitPerIndex": 3}
-    async with session_for(kubeconfig) as session, session.get(PODS.path("default"), params=query) as watch:
-
-        async def next_bound() -> str:
-            while (event := msgspec.json.decode(await watch.content.readline()))["type"] != "ADDED":
-                pass
-            return event["object"]["metadata"]["name"]
+    async with session_for(kubeconfig) as session:
 
         async def active() -> int:
             async with session.get(JOBS.path("default", "array")) as reply:
@@ -47,21 +40,22 @@ async def _handovers(kubeconfig: Path, at_once: int) -> list[float]:
 
         async with session.post(JOBS.path("default"), json=job) as reply:
             await reply.read()
-        running = [await next_bound() for _ in range(GPUS)]
-        for name in running:
-            await _set_phase(session, name, "Running")
         for _ in range(PATIENCE_S):
             if await active() >= at_once:
                 break
             await asyncio.sleep(1)
+        bindings = Bindings(session)
+        await bindings.reach(GPUS)
+        for name in bindings.names:
+            await _set_phase(session, name, "Running")
         await asyncio.sleep(SETTLE_S)
         times = []
         for number in range(HANDOVERS):
             began = time.monotonic()
-            await _set_phase(session, running[number], "Succeeded")
-            running.append(await next_bound())
+            await _set_phase(session, bindings.names[number], "Succeeded")
+            await bindings.reach(GPUS + number + 1)
             times.append(time.monotonic() - began)
-            await _set_phase(session, running[-1], "Running")
+            await _set_phase(session, bindings.names[-1], "Running")
             await asyncio.sleep(PAUSE_S)
         return times
 

@@ -11,6 +11,7 @@ import tracemalloc
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from http import HTTPStatus
 from pathlib import Path
 from typing import NamedTuple
 
@@ -81,37 +82,41 @@ def _cpu_s(processes: dict[str, int]) -> Counter[str]:
     return spent
 
 
-class _Bindings:
-    """Counts the pods that have been bound. The API server closes a watch that falls behind, so it is resumed."""
+class Bindings:
+    """Follows the pods that are bound. The API server closes a watch that falls behind, so it is resumed."""
 
     def __init__(self, session: aiohttp.ClientSession) -> None:
         self._session = session
         self._query = {"watch": "true", "fieldSelector": "spec.nodeName!=", "resourceVersion": "0"}
-        self._count = 0
+        # In the order in which they were bound.
+        self.names: list[str] = []
 
     async def reach(self, pods: int) -> None:
         try:
             async with asyncio.timeout(PATIENCE_S):
-                while self._count < pods:
+                while len(self.names) < pods:
                     await self._follow(pods)
         except TimeoutError:
-            raise RuntimeError(f"{pods - self._count} of {pods} pods are not bound after {PATIENCE_S} s.") from None
+            raise RuntimeError(f"{pods - len(self.names)} of {pods} pods are not bound after {PATIENCE_S} s.") from None
 
     async def _follow(self, pods: int) -> None:
         async with self._session.get(PODS.path("default"), params=self._query, headers=_METADATA_ONLY) as watch:
             async for line in watch.content:
                 event = msgspec.json.decode(line)
+                if event["type"] == "ERROR" and event["object"].get("code") == HTTPStatus.GONE:
+                    self.names, self._query["resourceVersion"] = [], "0"
+                    return
                 if event["type"] not in ("ADDED", "MODIFIED"):
                     raise RuntimeError(f"A pod went, or the watch failed: {line!r}")
                 self._query["resourceVersion"] = event["object"]["metadata"]["resourceVersion"]
-                self._count += event["type"] == "ADDED"
-                if self._count == pods:
+                self.names += [event["object"]["metadata"]["name"]] * (event["type"] == "ADDED")
+                if len(self.names) == pods:
                     return
 
 
 async def _lap(cluster: ControlPlane, processes: dict[str, int], jobs: int, size: int) -> Lap:
     async with session_for(cluster.kubeconfig) as session:
-        bindings = _Bindings(session)
+        bindings = Bindings(session)
 
         async def create(manifests: Iterator[dict]) -> None:
             for manifest in manifests:

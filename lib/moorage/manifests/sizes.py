@@ -42,13 +42,11 @@ def is_true(annotation: Field) -> bool:
     return annotation.choice("true", "false", "True", "False").lower() == "true"
 
 
-def min_pods_mark(holders: list[Field]) -> Field:
-    """A label or an annotation, from the first object or template that has either."""
-    marks = [each["metadata"][place][keys.MIN_PODS] for each in holders for place in ("annotations", "labels")]
-    given = [each for each in marks if each.given]
-    if other := next((each for each in given if each.digits(least=1) != given[0].digits(least=1)), None):
-        raise other.error(f"differs from {given[0].path}. Keep one.")
-    return given[0] if given else marks[0]
+def _min_pods_mark(root: Field) -> Field:
+    annotation, label = (root["metadata"][place][keys.MIN_PODS] for place in ("annotations", "labels"))
+    if label.given and annotation.given and label.digits(least=1) != annotation.digits(least=1):
+        raise annotation.error("differs from the label of the same name. Keep one.")
+    return label if label.given else annotation
 
 
 def _with_minimum(spec: WorkloadSpec, name: str, mark: Field) -> Sized:
@@ -64,10 +62,9 @@ def _with_minimum(spec: WorkloadSpec, name: str, mark: Field) -> Sized:
     return Sized(replace(spec, pod_sets=pod_sets), {f"pod_sets[{index}].min_count": mark})
 
 
-def sized(spec: WorkloadSpec, holders: list[Field], sizing: Sizing) -> Sized:
-    """The first holder is the object itself."""
-    annotations, absent = holders[0]["metadata"]["annotations"], Field(None)
-    min_pods = min_pods_mark(holders) if sizing.shrinks else absent
+def sized(spec: WorkloadSpec, root: Field, sizing: Sizing) -> Sized:
+    annotations, absent = root["metadata"]["annotations"], Field(None)
+    min_pods = _min_pods_mark(root) if sizing.shrinks else absent
     partial = annotations[keys.MIN_PARALLELISM] if sizing.partial_admission else absent
     if sizing.resizable and is_true(annotations[keys.ELASTIC_JOB]):
         spec = replace(spec, resizable=True)

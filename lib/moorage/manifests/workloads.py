@@ -98,17 +98,22 @@ def _unsupported(holders: list[Field], templates: list[Template]) -> Iterator[Fi
 def _warnings(kind: str, holders: list[Field], templates: list[Template], sizing: Sizing) -> tuple[MoorageError, ...]:
     """The members of a group are alike, so a mark is reported on the first that has it."""
     grouped = kind == "PodGroup"
-    labels = _LABELS + sizing.labels + (_GROUP_LABELS if grouped else ())
+    labels = _LABELS + (_GROUP_LABELS if grouped else ())
     annotations = _ANNOTATIONS + (_GROUP_ANNOTATIONS if grouped else ())
     parameters = tuple(keys.PROVISIONING_PARAMETER + name for name in _provisioning_parameters(holders[0]))
     annotations += parameters
     found: dict[str, MoorageError] = {}
     for holder in holders:
         of_pods = grouped or any(holder is template.root for template in templates)
-        heeded = annotations + (sizing.annotations if holder is holders[0] else sizing.labels)
-        for warning in idle_marks(holder, labels, heeded + (keys.TOPOLOGY if of_pods else ()), routed=True):
+        heeded = annotations + (sizing.annotations if holder is holders[0] else ())
+        for warning in idle_marks(
+            holder,
+            labels + sizing.labels * (holder is holders[0]),
+            heeded + (keys.TOPOLOGY if of_pods else ()),
+            routed=True,
+        ):
             found.setdefault(warning.field, warning)
-        if not sizing.shrinks and (label := holder["metadata"]["labels"][keys.MIN_PODS]).given:
+        if keys.MIN_PODS not in heeded and (label := holder["metadata"]["labels"][keys.MIN_PODS]).given:
             found.setdefault(label.path, label.warning("is ignored: Moorage does not act on it here."))
     for warning in (each for template in templates for each in misspelt_accelerators(template)):
         found.setdefault(warning.message, warning)
@@ -174,7 +179,7 @@ def workload_from(
     )
     # The members of a group start and stop together, at their full sizes.
     sizing = RIGID if _mark(holders, keys.GROUP).given else sizing
-    spec, origins = sized(spec, holders, sizing)
+    spec, origins = sized(spec, root, sizing)
     origins |= {"name": name, "namespace": meta["namespace"], "pod_sets": templates[0].count_origin}
     origins |= {"min_runtime_ms": min_runtime, "clusters": clusters, "excluded_clusters": excluded}
     origins |= {f"labels[{key}]": _mark(holders, key) for key in spec.labels}

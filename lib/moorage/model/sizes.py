@@ -62,6 +62,12 @@ def extra_pods(assignment: Assignment) -> int:
     return len(above) - above.count("")
 
 
+def missing_from_minimum(assignment: Assignment, wish: int) -> int:
+    """Ranks of the minimum that it gave back, and that it wishes for again."""
+    empty = assignment.nodes[: assignment.minimum].count("") - len(assignment.vacant)
+    return max(0, min(empty, wish - pods_in(assignment)))
+
+
 def extra_ranks(assignment: Assignment) -> Iterator[tuple[int, str]]:
     """Each with its node."""
     above = assignment.nodes[assignment.minimum :] if assignment.minimum else ()
@@ -77,6 +83,16 @@ def without_ranks(nodes: Sequence[str], ranks: Collection[int]) -> tuple[str, ..
     for rank in ranks:
         left[rank] = ""
     return tuple(left)
+
+
+def lowered_size(workload: Workload) -> int:
+    """Under partial admission: how many pods its pod set was admitted with, if that is not all of them. Otherwise 0."""
+    pairs = zip(workload.spec.pod_sets, workload.status.assignments, strict=False)
+    return (
+        next((given.minimum for each, given in pairs if 0 < given.minimum < each.count), 0)
+        if workload.spec.partial_admission
+        else 0
+    )
 
 
 def shown_size(workload: Workload) -> str:

@@ -158,3 +158,52 @@ def test_a_minimum_that_cannot_be_is_refused_with_its_field(least, slices):
     spec = elastic(job("bad", "4x1"), least, topology=TopologyRequest(slices=slices))
     [submission] = Lab(nodes(1)).send(SubmitRequest(workloads=(spec,))).submissions
     assert submission.problem.field.endswith("pod_sets[0].min_count")
+
+
+def test_a_funded_run_cannot_take_reserved_nodes_by_growing():
+    lab, spec = lab_of(4), work("a1", resizable=True)
+    lab.submit(spec)
+    lab.submit(work("b1", "4x8"))
+    lab.submit(resized(spec, 4))
+    assert size(lab, "a1") == 1
+
+
+def test_a_funded_run_grows_when_it_is_its_turn():
+    lab, spec = lab_of(4), work("a1", resizable=True)
+    lab.submit(spec)
+    lab.submit(resized(spec, 4))
+    assert (size(lab, "a1"), lab.status("a1").funding) == (4, Funding.FUNDED)
+
+
+def test_a_growth_that_cannot_fit_beside_its_run_neither_evicts_it_nor_reserves_its_nodes():
+    lab, spec = lab_of(3), work("a1", "2x8", resizable=True)
+    lab.submit(spec)
+    lab.submit(resized(spec, 4))
+    lab.wait(9 * HOUR)
+    [request] = lab.named("PENDING")
+    reservation = lab.status(request).reservation
+    assert lab.status("a1").attempt == 1 and not (reservation and reservation.nodes)
+
+
+def test_ranks_of_the_minimum_come_back_with_the_wish_and_are_safe_again():
+    lab, spec = Lab(nodes(8)), elastic(job("wide", "8x8", source=""), 4)
+    for each in (spec, elastic(resized(spec, 2), 2), spec):
+        lab.submit(each)
+    lab.wait(120)
+    assert size(lab, "wide") == 8
+    lab.submit(job("other", "6x8"))
+    assert (lab.status("wide").attempt, lab.state_of("other")) == (1, "PENDING")
+
+
+def test_a_higher_minimum_starts_it_again():
+    lab, spec = Lab(nodes(8)), elastic(job("wide", "8x8", source=""), 2)
+    lab.submit(spec)
+    lab.submit(elastic(spec, 6))
+    assert lab.status("wide").assignments[0].minimum == 6
+
+
+def test_an_array_with_no_gpus_makes_way_for_another_queue():
+    lab = Lab(nodes(1), *team("a"), *team("b"))
+    lab.submit(elastic(job("array", "50x0", cpu=100_000, source=""), 1))
+    lab.submit(job("one", "1x0", "b", cpu=100_000))
+    assert (size(lab, "array"), lab.state_of("one")) == (9, "ADMITTED")

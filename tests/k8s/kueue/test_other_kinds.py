@@ -13,7 +13,7 @@ from tests.k8s import operators
 from tests.k8s.kinds import labs
 from tests.k8s.kueue_state import KUEUE, MANAGED, POD_SET, TOLERATIONS, kueue_in, owner_reference
 from tests.support.k8s_objects import deployment, get, job, patch
-from tests.support.scene import Scene, node
+from tests.support.scene import Scene, node, with_pod_spec
 from tests.support.system import eventually
 
 pytestmark = pytest.mark.slow
@@ -94,11 +94,18 @@ async def test_an_elastic_job_keeps_its_pods_and_gets_those_that_it_was_waiting_
         patch(cluster, "job", "grows", {"spec": {"parallelism": 3}})
         owners, template = first["metadata"]["ownerReferences"], first["spec"]["podSets"][0]["template"]
         kueue.workload("job-grows-2", owners, template, 3, annotations=mark)
+        waiting = with_pod_spec(job("waits", 1), schedulingGates=[{"name": keys.ELASTIC_JOB}])
+        waiting["metadata"]["annotations"] = mark
+        kueue.submit(waiting)
         running = kueue.running()
         await take_over(cluster.kubeconfig, False, id)
         async with Scene(cluster, database_url) as scene:
             assert (await scene.runs("grows")).size == 2
-            await scene.add_nodes("n3")
-            await eventually(lambda: len(kueue.running()) == 3)
-            assert running < kueue.running()
-            assert await scene.charged() == 24
+            await scene.add_nodes("n3", "n4")
+            await eventually(lambda: len(kueue.running()) == 4)
+            assert running < (running := kueue.running())
+            assert await scene.charged() == 32
+            await scene.patch("job", "grows", {"spec": {"parallelism": 6}})
+            await eventually(lambda: len(kueue.pods("job-name=grows")) == 6)
+        await uninstall(cluster.kubeconfig)
+        assert (get(cluster, "job", "grows")["spec"]["parallelism"], kueue.running()) == (3, running)

@@ -75,6 +75,10 @@ async def test_an_owners_resize_restarts_no_pod_and_gives_quota_back(cluster, da
         await scene.becomes(scene.charged, 3)
         assert await uids(scene, 3) < more
         assert (await scene.runs("sweep")).attempt == 1
+        await scene.patch("job", "sweep", {"spec": {"parallelism": 0}})
+        await scene.becomes(scene.charged, 0)
+        await scene.patch("job", "sweep", {"spec": {"parallelism": 2}})
+        await uids(scene, 2)
 
 
 async def test_partial_admission_writes_the_size_and_a_stop_puts_it_back(cluster, database_url):
@@ -86,6 +90,8 @@ async def test_partial_admission_writes_the_size_and_a_stop_puts_it_back(cluster
         await scene.add_nodes("n1", "n2", "n3")
         await scene.apply(marked(job("part", 8), {keys.MIN_PARALLELISM: "2", keys.COMPLETIONS_EQUAL: "true"}))
         assert ((await scene.runs("part")).size, await sizes()) == (3, (3, 3))
+        await scene.patch("job", "part", {"spec": {"parallelism": 8, "completions": 8}})
+        await scene.becomes(sizes, (3, 3))
         await scene.apply(urgent(job("other", 3)))
         await scene.runs("other")
         assert await sizes() == (8, 8)

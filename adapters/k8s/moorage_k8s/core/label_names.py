@@ -41,6 +41,8 @@ REAPPLYING_FIELD_MANAGER = "moorage-claim"
 DEVICE_TOLERATIONS = "status.moorage.dev/extended-resource-toleration"
 # A label on a namespace, with the value "true": accelerator pods there need no queue.
 ALLOW_UNQUEUED = "moorage.dev/allow-unqueued"
+# The Job controller counts the end of a pod only if it has this finalizer.
+JOB_TRACKING = "batch.kubernetes.io/job-tracking"
 # Kubernetes' own annotations, by which a scheduler picks a claim's node or its volume.
 SELECTED_NODE = "volume.kubernetes.io/selected-node"
 BOUND_BY_CONTROLLER = "pv.kubernetes.io/bound-by-controller"

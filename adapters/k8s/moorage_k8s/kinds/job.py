@@ -53,7 +53,7 @@ class JobIntegration(SuspendableIntegration):
     def at_full_size(self, item: Json) -> Json:
         """If its parallelism is not the one that was admitted, its owner has written a new one."""
         written, _, admitted = annotations_of(item).get(label_names.LOWERED_SIZE, "").partition("/")
-        if not (number(written) and number(admitted) == item["spec"].get("parallelism")):
+        if not (number(written) or 0) > item["spec"].get("parallelism", 1) == number(admitted):
             return item
         return item | {"spec": item["spec"] | dict.fromkeys(_size_fields(item), number(written))}
 
@@ -66,12 +66,12 @@ class JobIntegration(SuspendableIntegration):
     def with_state(self, item: Json, obj: JobObject) -> JobObject:
         spec, parent = item["spec"], self.parent_of(item)
         group = ReplicaGroup("main", 0, size_of(spec), demand_of(spec, item.get("status", {})), {obj.key: None})
+        obj = replace(obj, size_fields={}, size_is_lowered=False) if obj.size_fields else obj
         if parent:
             owner, labels = INTEGRATIONS[controller_of(item)["kind"]], labels_of(item)
             position = number(labels.get(owner.child_index_label)) or 0
             group = replace(group, pod_set=labels.get(owner.pod_set_label, ""), first=position)
-        elif obj.spec and obj.spec.partial_admission:
-            full = self.at_full_size(item)
+        elif (full := self.at_full_size(item)) is not item or (obj.spec and obj.spec.partial_admission):
             fields = {name: full["spec"].get(name, 1) for name in _size_fields(item)}
             obj = replace(obj, size_fields=fields, size_is_lowered=full is not item)
         elif obj.spec and obj.spec.pod_sets[0].min_count == 1:

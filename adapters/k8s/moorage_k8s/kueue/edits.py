@@ -15,6 +15,7 @@ from moorage_k8s.kueue import workloads
 from moorage_k8s.kueue.survey import has_exited, is_bound, is_suspended, kueues_own_flag, templates_of
 
 _FINALIZER, _LABEL, _HOLD, _QUEUED, _AUTOSCALED = "finalizer", "label", "hold", "queued", "autoscaled"
+_GATE, _ELASTIC_GATE = "gate", {"name": keys.ELASTIC_JOB}
 ROLE = f"{keys.KUEUE}role-hash"
 
 
@@ -76,9 +77,27 @@ def _keep_position(item: Json, workload: Json | None, failures_keep_age: bool) -
         _record(item, _HOLD)
 
 
+def _note_lowered_size(job: Json, workload: Json | None) -> None:
+    """Of a Job that Kueue admitted in part, only the Workload has the size that its owner wrote."""
+    if workload and job["kind"] == "Job" and keys.MIN_PARALLELISM in annotations_of(job):
+        counts = [each.get("count") for each in workloads.assignments_of(workload)]
+        written, admitted = workload["spec"]["podSets"][0]["count"], job["spec"].get("parallelism", 1)
+        if counts == [admitted] and admitted < written and not (is_suspended(job) or _done(job)):
+            _annotate(job, label_names.LOWERED_SIZE, f"{written}/{admitted}")
+
+
+def _lift_elastic_gate(job: Json) -> None:
+    """Kueue gives it to the template when the Job is created."""
+    if job["kind"] == "Job" and _ELASTIC_GATE in job["spec"]["template"]["spec"].get("schedulingGates", ()):
+        lift_gates((keys.ELASTIC_JOB,), job["spec"]["template"])
+        _record(job, _GATE)
+
+
 def take_job(by_owner: Mapping[str, Json], failures_keep_age: bool, job: Json) -> None:
     """A running Job is left to the adapter, and one that has been taken over keeps what its owner did since."""
+    _note_lowered_size(job, by_owner.get(job["metadata"]["uid"]))
     if is_suspended(job) and not _done(job):
+        _lift_elastic_gate(job)
         _strip(job, label_names.ATTEMPT)
         label_templates(job)
         if flag := kueues_own_flag(job):
@@ -130,6 +149,10 @@ def give_back(kueue_returns: bool, item: Json) -> None:
         labels_of(template).pop(keys.MANAGED, None)
     if is_suspended(item):
         _restore_suspended(kueue_returns, item)
+    if is_suspended(item) and _GATE in done and kueue_returns:
+        item["spec"]["template"]["spec"].setdefault("schedulingGates", []).append(dict(_ELASTIC_GATE))
+    if kueue_returns:
+        _strip(item, label_names.LOWERED_SIZE)
     if item["kind"] == "Workload":
         _strip(item, label_names.WORKLOAD, label_names.KNOWN_ACTIVE)
     if _AUTOSCALED in done:

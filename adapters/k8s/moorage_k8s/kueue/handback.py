@@ -28,13 +28,20 @@ from moorage_k8s.kueue.survey import (
     templates_of,
 )
 
-# The Job controller counts a deleted pod as failed only if it has this.
-_TRACKED = "batch.kubernetes.io/job-tracking"
-
 
 def _suspend(suspend: bool, job: Json) -> None:
     job.update(suspendable()[job["kind"]].with_suspend(job, suspend))
     edits.remove_rank_annotations(job)
+
+
+def _keep_granted_size(found: Survey, job: Json) -> None:
+    """Or the pods that Moorage had no room for would start outside Kueue's quota."""
+    marks = labels_of(job) | annotations_of(job)
+    resizes = keys.MIN_PODS in marks or marks.get(keys.ELASTIC_JOB, "").lower() == "true"
+    if job["kind"] == "Job" and resizes and not is_suspended(job):
+        pods = found.pods_of.get(job["metadata"]["uid"], ())
+        if 0 < (bound := sum(map(is_bound, pods))) < len(pods):
+            job["spec"]["parallelism"] = bound
 
 
 def _lift_kueues_gates(job: Json) -> None:
@@ -61,8 +68,8 @@ def _waits_for_moorage(pod: Json) -> bool:
 
 
 def _untrack(pod: Json) -> None:
-    if not is_bound(pod) and _TRACKED in pod["metadata"].get("finalizers", ()):
-        pod["metadata"]["finalizers"].remove(_TRACKED)
+    if not is_bound(pod) and label_names.JOB_TRACKING in pod["metadata"].get("finalizers", ()):
+        pod["metadata"]["finalizers"].remove(label_names.JOB_TRACKING)
 
 
 def _withdraw_notice(pod: Json) -> None:
@@ -84,6 +91,8 @@ class Handback:
         await editor.for_each(mirrors, editor.delete, "deleted")
         holds = await find_held_work(editor.api, found)
         await self._suspend_unstarted(found, holds)
+        to_kueue = filter(self._is_kueues, found.jobs)
+        await editor.edit_all(to_kueue, partial(_keep_granted_size, found), "gets the parallelism that it runs with")
         # A Kueue that is active, as after a takeover that was cut short, has current Workloads but knows of no hold.
         if not self._kueue.is_active:
             await editor.edit_all(found.jobs, edits.forget_start, "", "/status")

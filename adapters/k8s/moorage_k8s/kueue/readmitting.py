@@ -84,12 +84,13 @@ class _Readmission:
         return await self._editor.edit(workload, admit, "/status")
 
     async def _admit_alone(self, queue: Queue, owner: Json, pods: list[Json]) -> bool:
-        old, new = self._known(owner), self._kueue_config.workload_for(owner)
+        old, counts = self._known(owner), _counts(self._kueue_config.workload_for(owner))
+        new = self._kueue_config.workload_for(integration_of(owner).at_full_size(owner))
         if old and admissions.stands_for(old, new):
-            return await self._admit(queue, old, _counts(new), pods)
+            return await self._admit(queue, old, counts, pods)
         await self._discard(old)
         await self._editor.create(new)
-        return await self._admit(queue, new, _counts(new), pods)
+        return await self._admit(queue, new, counts, pods)
 
     def running(self) -> list[Json]:
         """Jobs, and one pod for each group."""

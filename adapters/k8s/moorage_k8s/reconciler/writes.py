@@ -5,6 +5,7 @@ import time
 from collections.abc import Awaitable, Callable, Sequence
 from copy import deepcopy
 from functools import partial
+from http import HTTPStatus
 
 from moorage.model.fleet import Toleration
 from moorage.model.value import replace
@@ -12,7 +13,7 @@ from moorage_k8s.cache.cluster import Cluster
 from moorage_k8s.cache.job_object_store import JobObjectStore
 from moorage_k8s.cache.pods import UNSCHEDULABLE
 from moorage_k8s.cache.related import CLAIMS, VOLUMES
-from moorage_k8s.client.api import JSON_PATCH, NO_ANSWER, PODS, STRATEGIC_PATCH, Api, ApiError
+from moorage_k8s.client.api import JSON_PATCH, NO_ANSWER, PODS, STRATEGIC_PATCH, Api, ApiError, tolerating
 from moorage_k8s.client.metadata import Json
 from moorage_k8s.client.tasks import for_each
 from moorage_k8s.core import label_names
@@ -45,13 +46,11 @@ from moorage_k8s.reconciler.binder import Binder, add_tolerations, rank_annotati
 
 # Fewer than the calls that may be open at once, so that a large gang leaves room for the others.
 _each = partial(for_each, at_once=64)
-# Time for the watch to show a choice of volumes, which would otherwise be made again.
-_VOLUME_PAUSE_S = 0.3
+# Time for the watch to show a change, without which the same write would be planned again.
+_WATCH_PAUSE_S = 0.3
 _WATCH_LAG_S = 30
 # With these unchanged an object has the same spec, whatever its controller has written in its status.
 _IDENTITY = ("uid", "generation")
-# The Job controller counts only the pods that have this finalizer.
-_JOB_TRACKING = "batch.kubernetes.io/job-tracking"
 
 
 class EvictionRefused(Exception):
@@ -95,7 +94,7 @@ class Writer:
                 await _each(action.objects, partial(self._edit_templates, edits=None))
             case ChooseVolumes():
                 await _each(action.choices, self._choose)
-                await asyncio.sleep(_VOLUME_PAUSE_S)
+                await asyncio.sleep(_WATCH_PAUSE_S)
 
     async def _bind(self, action: Bind, is_current: Callable[[], bool]) -> None:
         def holds(binding: Binding) -> bool:
@@ -241,11 +240,23 @@ class Writer:
             raise
         self._cluster.pods.assume_written(pod.uid, terminating=True)
 
+    async def _untrack(self, pod: Pod) -> bool:
+        """Says whether it did. A task that has just ended must still be counted."""
+        path = PODS.path(pod.namespace, pod.name)
+        with tolerating(HTTPStatus.NOT_FOUND, HTTPStatus.CONFLICT):
+            item = await self._api.get(path)
+            if item["metadata"]["uid"] == pod.uid and item["status"].get("phase") not in ("Succeeded", "Failed"):
+                removal = {"$deleteFromPrimitiveList/finalizers": [label_names.JOB_TRACKING]}
+                unchanged = {"resourceVersion": item["metadata"]["resourceVersion"]}
+                await self._api.patch(path, {"metadata": unchanged | removal}, STRATEGIC_PATCH)
+                return True
+        return False
+
     async def _delete(self, action: Delete, pod: Pod) -> None:
         grace_ms = action.grace_ms
-        if action.uncounted:
-            patch = {"metadata": {"uid": pod.uid, "$deleteFromPrimitiveList/finalizers": [_JOB_TRACKING]}}
-            await self._unless_gone(pod, self._api.patch(PODS.path(pod.namespace, pod.name), patch, STRATEGIC_PATCH))
+        if action.uncounted and not await self._untrack(pod):
+            await asyncio.sleep(_WATCH_PAUSE_S)
+            return
         options: Json = {"preconditions": {"uid": pod.uid}}
         if grace_ms:
             options["gracePeriodSeconds"] = grace_ms // 1000

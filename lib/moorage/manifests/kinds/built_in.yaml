@@ -156,8 +156,8 @@ items:
             [object.metadata.?annotations[?'moorage.dev/min-pods'].orValue(''),
             object.metadata.?labels[?'moorage.dev/min-pods'].orValue('')].all(least, !least.matches('^[0-9]{1,9}$')
             || (object.spec.?elasticPolicy.?minReplicas.orValue(2147483647) <= int(least)
-            && object.spec.?pytorchReplicaSpecs.?Worker.?restartPolicy.orValue('') != 'Never'))
-          remedy: must be at most moorage.dev/min-pods, and the workers' restartPolicy not Never, or the job fails with fewer pods.
+            && object.spec.?pytorchReplicaSpecs.?Worker.?restartPolicy.orValue('') in ['', 'OnFailure', 'Always']))
+          remedy: must be at most moorage.dev/min-pods, and the workers' restartPolicy OnFailure, or the job fails with fewer pods.
 
   - <<: *integration
     metadata: {name: tfjobs.kubeflow.org}

@@ -13,6 +13,7 @@ from msgspec.structs import astuple
 
 from moorage.model.federation import HeldQuota
 from moorage.model.fleet import PodSet
+from moorage.model.sizes import at_minimum, pods_in
 from moorage.model.value import count
 from moorage.model.workload import WaitCause, Workload, WorkloadState
 from moorage.store import quota
@@ -35,7 +36,9 @@ class _Held(NamedTuple):
 def _demand_of_attempt(workload: Workload) -> _Demand:
     demand: _Demand = {}
     for pod_set, assignment in zip(workload.spec.pod_sets, workload.status.assignments, strict=False):
-        pods, footprint = pod_set.count - assignment.nodes.count("") + len(assignment.vacant), pod_set.footprint()
+        # A very large workload comes without its nodes.
+        unlisted = workload.status.size if len(workload.spec.pod_sets) == 1 else 0
+        pods, footprint = pods_in(assignment) if assignment.nodes else unlisted or pod_set.count, pod_set.footprint()
         for resource, flavor in assignment.flavors.items():
             count(demand, FlavorResource(flavor, resource), pods * footprint.get(resource, 0))
     return demand
@@ -162,7 +165,8 @@ class SharedQuota:
             while uids := list(islice(waiting, misses, _DEPTH)):
                 for uid in uids:
                     workload = self._workloads[uid]
-                    if (demand := _demand_that_fits(workload.spec.pod_sets, quota_queue, self._catalog)) is None:
+                    least = at_minimum(workload.spec.pod_sets)
+                    if (demand := _demand_that_fits(least, quota_queue, self._catalog)) is None:
                         misses += 1
                         continue
                     del waiting[uid]

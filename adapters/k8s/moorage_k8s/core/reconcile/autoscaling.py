@@ -1,5 +1,6 @@
 """What autoscalers need to see on a workload's pods: to make their nodes, to know whose those are, and to keep them."""
 
+from moorage.model.sizes import lowered_size
 from moorage.model.workload import Workload, WorkloadState, WorkloadStatus
 from moorage_k8s.core import label_names
 from moorage_k8s.core.model.job_objects import (
@@ -43,8 +44,7 @@ def _edit(workload: Workload, pod_set: str) -> TemplateEdit:
 
 def resumption(workload: Workload, objects: tuple[JobObject, ...], attempt: int) -> Resume:
     if not workload.status.provisioning:
-        is_partial = workload.spec.partial_admission and workload.status.size < workload.spec.pods
-        return Resume(objects, attempt, lowered_size=workload.status.size if is_partial else 0)
+        return Resume(objects, attempt, lowered_size=lowered_size(workload))
     edits = {}
     for obj in objects:
         prefix = pod_set_prefix(obj) if obj.membership else ""

@@ -108,7 +108,8 @@ class RankMatch:
         unusable: set[int] = set()
         if as_tasks:
             unusable = {rank for rank in free if not nodes[rank] or self._why_closed(nodes[rank], bool(waiting))}
-        free.sort(key=unusable.__contains__)
+        done = _done(group) if self._resizes and not group.demand.independent else ()
+        free.sort(key=lambda rank: (rank in unusable, rank in done))
         unpinned = replace(group, demand=replace(group.demand, pinned=False, done=())) if self._resizes else group
         finished = _finished(unpinned, free, len(ranks) - len(free), len(waiting))
         self.finished += () if group.restartable else sorted(finished)
@@ -139,7 +140,8 @@ class RankMatch:
         new_pods = {index: pod for index, pod in in_order if index is not None and index in own}
         fixed = 0 if any(index is None for index, _ in waiting) else self._given.minimum
         kept = set(range(group.size) if fixed else ()) - _done(group) - self._bound_indexes
-        others = (pod for index, pod in in_order if index not in new_pods and (index or 0) >= fixed)
+        held = {rank for rank in range(fixed) if self._given.nodes[rank] or rank in self._vacant}
+        others = (pod for index, pod in in_order if index not in new_pods and index not in held)
         spare = (rank for rank in free if rank not in new_pods and rank not in kept)
         return new_pods | dict(zip(spare, others, strict=False))
 

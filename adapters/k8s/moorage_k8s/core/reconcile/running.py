@@ -7,6 +7,7 @@ from functools import partial
 from moorage.model.admission import Observation
 from moorage.model.admission import ObservationKind as Seen
 from moorage.model.matching import affinity_allows, unmatched_label
+from moorage.model.sizes import lowered_size
 from moorage.model.value import replace
 from moorage.model.workload import Workload, WorkloadState
 from moorage_k8s.core.model import volumes
@@ -14,7 +15,7 @@ from moorage_k8s.core.model.job_objects import ReplicaGroup, WorkloadOwner, is_a
 from moorage_k8s.core.model.objects import EventMessage, Pod
 from moorage_k8s.core.model.unmanaged import why_node_closed
 from moorage_k8s.core.reconcile import admission_checks, autoscaling, conflicts, failures, slow_starts, unreachable
-from moorage_k8s.core.reconcile.actions import Bind, Binding, ChooseVolumes
+from moorage_k8s.core.reconcile.actions import Bind, Binding, ChooseVolumes, Resume
 from moorage_k8s.core.reconcile.inputs import ReconcileInput, ReconcileResult
 from moorage_k8s.core.reconcile.ranks import RankMatch
 from moorage_k8s.core.reconcile.room import CapacityCheck, asks_for_more
@@ -51,7 +52,7 @@ def reconcile(
     """No pod is bound to the `undecided` nodes."""
     status = workload.status
     ranks_known = [len(each.nodes) for each in status.assignments] == [each.count for each in workload.spec.pod_sets]
-    size_known = status.resized_at_ms or not (workload.spec.partial_admission and status.size < workload.spec.pods)
+    size_known = status.resized_at_ms or not lowered_size(workload)
     if owner.paused or not (ranks_known and size_known) or not is_as_admitted(owner, workload):
         return ReconcileResult()
     assigned, occupants = any(pod.assigned_in(status.attempt) for pod in inputs.pods), inputs.occupants()
@@ -72,6 +73,9 @@ def reconcile(
         if _would_count_stopped_pods(inputs, owner):
             return ReconcileResult()
         return ReconcileResult(autoscaling.resumption(workload, unresumed, status.attempt))
+    if 0 < lowered_size(workload) < sum(each.size for each in owner.replica_groups):
+        # Its manifest has been applied again.
+        return ReconcileResult(Resume(owner.objects, status.attempt, lowered_size=lowered_size(workload)))
     if begun and any(obj.needs_restart for obj in owner.objects):
         return ReconcileResult(observations=(inputs.observation(Seen.REPLACED, _REPLACED),))
     if stale_pod:

@@ -47,7 +47,8 @@ def spec_to_send(inputs: ReconcileInput, spec_mismatch: bool = False) -> Workloa
     if not (owner.spec and owner.spec.pod_sets):
         # An object that has become invalid keeps the run that it has, and gets no new one.
         unsupported = known.unsupported if known and status.state.holds_nodes else (UNREADABLE,)
-        return known and replace(known, held=owner.paused, unsupported=unsupported)
+        scaled_to_zero = bool(known and resizes_in_place(known) and [each.size for each in owner.replica_groups] == [0])
+        return known and replace(known, held=owner.paused or scaled_to_zero, unsupported=unsupported)
     spec = replace(
         owner.spec,
         held=owner.spec.held or owner.paused,
@@ -96,7 +97,13 @@ def _with_admitted_shapes(
 def _for_work_left(inputs: ReconcileInput, owner: WorkloadOwner, pod_set: PodSet) -> PodSet:
     """It wishes for no more pods than it has tasks left, or it would be given back the ranks that have finished."""
     demands = [each.demand.at_once for each in owner.groups_of(pod_set.name)]
-    left = sum(not pod.exited for pod in inputs.pods) if None in demands else sum(filter(None, demands))
+    keys = controller_keys_of(owner.groups_of(pod_set.name))
+    created = (not pod.exited and pod.controller_key in keys for pod in inputs.pods)
+    left = sum(created) if None in demands else sum(filter(None, demands))
+    is_limited = owner.spec and owner.spec.namespace in inputs.related.resource_quotas
+    if is_limited and None not in demands and inputs.status.state is WorkloadState.RUNNING:
+        # Its namespace's quota may refuse the other pods.
+        left = min(left, max(sum(created), pod_set.min_count))
     step = step_of(pod_set)
     count = min(pod_set.count, max(step, -(-left // step) * step))
     return replace(pod_set, count=count, min_count=min(pod_set.min_count, count))

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from moorage.model.accelerators import MILLI_PER_GPU, bounded
 from moorage.model.placement import Allocation, Cap
-from moorage.model.sizes import extra_pods, leaving_ranks
+from moorage.model.sizes import extra_pods, leaving_ranks, resizes_in_place
 from moorage.model.validation import MAX_TEXT
 from moorage.model.value import count, replace
 from moorage.model.workload import Funding, WaitCause, Workload, WorkloadState
@@ -38,6 +38,9 @@ from moorage_admission.core.cluster.scattering import Scattered, scattered_by
 LEAVING = "leaving"
 ANYONE = "anyone"
 SHRINKABLE = "shrinkable"
+SHRINKABLE_WITHOUT_GPUS = "shrinkable without GPUs"
+# 1 for a run that its owner may resize.
+RESIZABLE_CHARGE = "resizable"
 # 1 for each pod above a minimum.
 EXTRA_PODS_CHARGE = "extra pods"
 # In thousandths of a GPU.
@@ -319,6 +322,7 @@ def _groups(workload: Workload, account: Account) -> Iterator[str]:
     yield from (ANYONE, direct_group(quota_queue), *[queue.name for queue in quota_queue.path])
     if account.extra:
         yield from (SHRINKABLE, *dict.fromkeys(map(shrinkable_group, (account.queue, quota_queue))))
+        yield from () if account.extra_milli_gpus else (SHRINKABLE_WITHOUT_GPUS,)
     for name, _ in account.budgets:
         yield budget_group(name, account.guarantee)
     for use in workload.spec.namespace_quotas:
@@ -385,6 +389,8 @@ def allocation_with_account(workload: Workload, account: Account | None) -> Allo
         charges[_ACCELERATED_CHARGE] = 1
     if account.stranded_milli_gpus:
         charges[STRANDING_CHARGE] = bounded(account.milli_gpus + account.stranded_milli_gpus)
+    if resizes_in_place(workload.spec):
+        charges[RESIZABLE_CHARGE] = 1
     if account.extra:
         pods = charges[EXTRA_PODS_CHARGE] = sum(map(extra_pods, status.assignments))
         of_one_pod = {charge_key(each): amount // pods for each, amount in under_quota(account.extra).items()}

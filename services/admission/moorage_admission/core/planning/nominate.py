@@ -92,8 +92,18 @@ def _why_it_cannot_evict(entry: QueueEntry) -> list[Wait]:
     return (forbidden or [each for each in refused if _lacks_room(each)])[:1]
 
 
+def _grows_a_funded_run(state: State, entry: QueueEntry) -> bool:
+    """If it started unfunded, its pods would have that run's protection out of turn."""
+    growth = state.workloads[entry.first.uid].spec.growth if entry.quota_queue.has_budgets else None
+    account = state.usage.accounts.get(growth.uid) if growth else None
+    return bool(account and account.funded)
+
+
 def nominate(policy: Policy, entry: QueueEntry) -> Nomination | Inadmissible:
     if wait := behind(policy.state, entry.quota_queue, entry.first):
+        return Inadmissible((wait,), (QueueingHint(entry.quota_queue),))
+    if _grows_a_funded_run(policy.state, entry):
+        wait = Wait(WaitCause.BEHIND, "It adds to a funded run, and so waits for its queue's turn under the budget.")
         return Inadmissible((wait,), (QueueingHint(entry.quota_queue),))
     wholes = [each.whole for each in entry.options if each.whole]
     if wholes and isinstance(outcome := _best_among(policy, entry, wholes), Nomination):

@@ -6,9 +6,10 @@ carries the decision out. A hub's offers and shadow mode take them in a loop, wi
 
 from typing import NamedTuple
 
-from moorage.model.placement import Answer, GangRequest, Plan, Refusal, RefusalCause
+from moorage.model.placement import Answer, Cap, GangRequest, Plan, Refusal, RefusalCause
 from moorage.model.value import replace
 from moorage.model.workload import Reservation, Wait, WaitCause, Workload
+from moorage_admission.core.accounting.accounts import RESIZABLE_CHARGE
 from moorage_admission.core.cluster.scattering import cannot_be_packed, most_beside, without_scattering_preferences
 from moorage_admission.core.plan_checks.victim_check import vetoed, violation_in_start
 from moorage_admission.core.planning import reserving
@@ -73,6 +74,9 @@ def request_for(policy: Policy, nomination: Nomination, workload: Workload) -> G
         request = replace(request, pod_sets=tuple(packed))
     if request.victims or request.forecast:
         request = with_shrink_rights(state, nomination.entry, nomination.option, request)
+        if growth := workload.spec.growth:
+            spared = Cap(RESIZABLE_CHARGE, 0, (growth.uid,), name="the run that it adds to")
+            request = replace(request, caps=(*request.caps, spared))
     if not nomination.evicts:
         return request
     if not request.defragment:

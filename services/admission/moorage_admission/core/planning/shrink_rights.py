@@ -3,7 +3,7 @@
 from moorage.model.placement import Cap, GangRequest, VictimRule
 from moorage.model.value import replace
 from moorage.store import quota
-from moorage_admission.core.accounting.accounts import SHRINKABLE, charge_key, shrinkable_group
+from moorage_admission.core.accounting.accounts import SHRINKABLE, SHRINKABLE_WITHOUT_GPUS, charge_key, shrinkable_group
 from moorage_admission.core.queue.backlog import QueueEntry
 from moorage_admission.core.queue.flavors import FlavorOption
 from moorage_admission.core.state.state import State
@@ -12,10 +12,11 @@ ANY_EXTRA_PODS = VictimRule(SHRINKABLE, shrink_only=True)
 
 
 def _rights(state: State, entry: QueueEntry, option: FlavorOption) -> tuple[list[VictimRule], list[Cap]]:
-    """Work with no accelerator takes only from its own queue. A borrower leaves other queues their own quota."""
+    """Work with no accelerator frees none of another queue's. A borrower leaves other queues their own quota."""
     own, wanted = entry.quota_queue, option.accelerator
     if wanted is None:
-        return [VictimRule(shrinkable_group(entry.queue), shrink_only=True)], []
+        groups = shrinkable_group(entry.queue), SHRINKABLE_WITHOUT_GPUS
+        return [VictimRule(each, shrink_only=True) for each in groups], []
     if not quota.height(own, option.demand):
         return [ANY_EXTRA_PODS], []
     rules, caps = [], []

@@ -69,7 +69,8 @@ class GrowthPasses:
         state = self._state
         for uid in [uid for uid in state.growing.room_for if state.workloads[uid].spec.partial_admission]:
             run = ExtraRanks(state, uid) if uid in state.usage.accounts else None
-            if run and (request := self._into_free_room(run, run.has_quota)):
+            is_braked = state.brakes.admissions_paused or (run and run.account.queue.inactive)
+            if run and not is_braked and (request := self._into_free_room(run, run.has_quota)):
                 return request
             state.put(changed(state.workloads[uid], resized_at_ms=state.now_ms))
         return None

@@ -278,8 +278,8 @@ def options_for(spec: WorkloadSpec, quota_queue: QueueNode, catalog: Catalog) ->
     if isinstance(options, Wait):
         return options
     if spec.growth:
-        message = f"{quota_queue.name} has no nodes to add in the flavors that the workload runs in."
-        possible = tuple(each for each in options if not each.order and _joins(each, spec.growth))
+        message = f"{quota_queue.name} cannot add pods in the flavors of the run, as they need an order or a check."
+        possible = tuple(each for each in options if not (each.order or each.checks) and _joins(each, spec.growth))
         return possible or misconfigured("queues", quota_queue.name, message)
     if least is spec.pod_sets:
         return options

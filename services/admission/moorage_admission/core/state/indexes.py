@@ -1,6 +1,6 @@
 """Small sets of workloads that a pass would otherwise have to search all workloads for. Each keeps its order."""
 
-from moorage.model.sizes import index_with_minimum, pods_in, wishes_of
+from moorage.model.sizes import index_with_minimum, missing_from_minimum, pods_in, wishes_of
 from moorage.model.workload import Workload, WorkloadState
 from moorage_admission.core.cluster.allocations import seeks_nodes
 
@@ -75,7 +75,9 @@ def _missing_above_minimum(workload: Workload) -> int | None:
     if index is None or status.state not in (WorkloadState.ADMITTED, WorkloadState.RUNNING):
         return None
     given = status.assignments[index]
-    missing = wishes_of(workload)[index] - pods_in(given)
+    wish = wishes_of(workload)[index]
+    missing = wish - pods_in(given)
     if spec.partial_admission:
         return missing if given.minimum and not status.resized_at_ms else None
+    missing -= missing_from_minimum(given, wish)
     return missing if given.minimum and missing > 0 and not (status.loss or status.shrinks) else None

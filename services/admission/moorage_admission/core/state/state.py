@@ -204,7 +204,7 @@ class State(Store):
         spec, status, stops = workload.spec, workload.status, []
         if self.drains.nodes and (leaving := self.drains.leaving(status)):
             stops.append((max(1, leaving[0] - self.terms_of(workload).notice_for(spec)), Due.MAINTENANCE))
-        if self.drains.nodes and not self.brakes.evictions_paused and status.size:
+        if self.drains.nodes and status.size and not (self.brakes.evictions_paused or self.shadow):
             first = min(self.drains.extra_ranks_leaving(status), default=None)
             stops += (
                 [(max(1, first[0] - self.terms_of(workload).notice_for(spec)), Due.SHRINK_FOR_DRAIN)] if first else []

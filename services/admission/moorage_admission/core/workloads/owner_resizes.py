@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from moorage.model.errors import MoorageError
 from moorage.model.fleet import PodSet, Requirement, Selector, labels_needed_for
 from moorage.model.matching import AFFINITY_TOKEN
-from moorage.model.sizes import pods_in, resizes_in_place, step_of, wishes_of
+from moorage.model.sizes import missing_from_minimum, pods_in, resizes_in_place, step_of, wishes_of
 from moorage.model.validation import MAX_TEXT, check_levels_known, check_pod_sets
 from moorage.model.value import replace
 from moorage.model.workload import Assignment, Funding, Growth, StopCause, Wait, Workload, WorkloadSpec, WorkloadState
@@ -32,13 +32,18 @@ def without_affinity_tokens(pod_set: PodSet) -> PodSet:
 
 
 def _merged(workload: Workload, spec: WorkloadSpec) -> tuple[PodSet, ...] | None:
-    """The attempt's pod sets with room for every rank, and then the new ones. None if more than their counts differ."""
+    """The attempt's pod sets with room for every rank, and then the new ones.
+
+    None if more than their counts differ, or if a minimum has been raised.
+    """
     asked, merged = {each.name: each for each in spec.pod_sets}, []
     for old in workload.spec.pod_sets:
         new = asked.pop(old.name, old)
         if without_affinity_tokens(replace(new, count=old.count, min_count=old.min_count)) != without_affinity_tokens(
             old
         ):
+            return None
+        if 0 < old.min_count < (new.min_count or new.count):
             return None
         merged.append(replace(new, count=max(old.count, new.count), min_count=old.min_count))
     pod_sets = (*merged, *asked.values())
@@ -117,7 +122,7 @@ def _missing(workload: Workload) -> dict[int, list[int]]:
     missing = {}
     for index, wish in enumerate(wishes_of(workload)):
         pod_set, given = workload.spec.pod_sets[index], workload.status.assignments[index]
-        if not given.minimum and (count := wish - pods_in(given)) > 0:
+        if (count := missing_from_minimum(given, wish) if given.minimum else wish - pods_in(given)) > 0:
             missing[index] = list(_free_ranks(pod_set, given))[: count - count % step_of(pod_set)]
     return {index: ranks for index, ranks in missing.items() if ranks}
 

@@ -41,6 +41,8 @@ def shrink(
     state: State, uid: str, ranks: Iterable[int], why: Shrinking, *, at_once: bool = False, promised_at_ms: int = 0
 ) -> None:
     """`why` has the message, and for whom it is. Ranks that are leaving already are only hurried for a promise."""
+    if state.shadow:
+        return
     workload = state.workloads[uid]
     terms, wanted = state.terms_of(workload), _in_whole_slices(workload, ranks)
     shrinks = list(workload.status.shrinks)
