@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from statistics import median
 
@@ -49,13 +50,16 @@ async def _handovers(kubeconfig: Path, at_once: int) -> list[float]:
         for name in bindings.names:
             await _set_phase(session, name, "Running")
         await asyncio.sleep(SETTLE_S)
+        with suppress(TimeoutError):
+            await asyncio.wait_for(bindings.reach(GPUS + 1), 1)
+            raise RuntimeError("More pods are bound than there are GPUs.")
         times = []
         for number in range(HANDOVERS):
             began = time.monotonic()
-            await _set_phase(session, bindings.names[number], "Succeeded")
+            await _set_phase(session, list(bindings.names)[number], "Succeeded")
             await bindings.reach(GPUS + number + 1)
             times.append(time.monotonic() - began)
-            await _set_phase(session, bindings.names[-1], "Running")
+            await _set_phase(session, list(bindings.names)[-1], "Running")
             await asyncio.sleep(PAUSE_S)
         return times
 

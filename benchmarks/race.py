@@ -88,8 +88,8 @@ class Bindings:
     def __init__(self, session: aiohttp.ClientSession) -> None:
         self._session = session
         self._query = {"watch": "true", "fieldSelector": "spec.nodeName!=", "resourceVersion": "0"}
-        # In the order in which they were bound.
-        self.names: list[str] = []
+        # In the order in which they were seen. A resumed watch may show one again.
+        self.names: dict[str, None] = {}
 
     async def reach(self, pods: int) -> None:
         try:
@@ -104,12 +104,12 @@ class Bindings:
             async for line in watch.content:
                 event = msgspec.json.decode(line)
                 if event["type"] == "ERROR" and event["object"].get("code") == HTTPStatus.GONE:
-                    self.names, self._query["resourceVersion"] = [], "0"
+                    self._query["resourceVersion"] = "0"
                     return
                 if event["type"] not in ("ADDED", "MODIFIED"):
                     raise RuntimeError(f"A pod went, or the watch failed: {line!r}")
                 self._query["resourceVersion"] = event["object"]["metadata"]["resourceVersion"]
-                self.names += [event["object"]["metadata"]["name"]] * (event["type"] == "ADDED")
+                self.names[event["object"]["metadata"]["name"]] = None
                 if len(self.names) == pods:
                     return
 
