@@ -160,7 +160,7 @@ async def test_bad_objects_get_warnings_and_stall_nothing(system):
     racked["spec"]["template"]["metadata"]["annotations"]["kueue.x-k8s.io/podset-required-topology"] = "rack"
     checked = cluster_queue("checked", concurrentAdmissionPolicy={"migration": {"mode": "TryPreferredFlavors"}})
     good = job("good")
-    good["metadata"]["annotations"] = {"kueue.x-k8s.io/job-min-parallelism": "1"}
+    good["metadata"]["annotations"] = {"kueue.x-k8s.io/prebuilt-workload-name": "mine"}
     bad = cluster_queue("negative", -8), unreadable, job("astray", queue="nowhere"), job("vast", gpus=16)
     await system.apply(*bad, racked, checked, good)
     await system.reaches("good", State.RUNNING)
@@ -169,7 +169,7 @@ async def test_bad_objects_get_warnings_and_stall_nothing(system):
         assert (await system.event(name, reason))["type"] == "Warning"
     assert '"rack"' in (await system.event("racked", "Misconfigured"))["message"]
     assert "spec.concurrentAdmissionPolicy" in (await system.event("checked", "Ignored"))["message"]
-    assert "job-min-parallelism" in (await system.event("good", "Ignored"))["message"]
+    assert "prebuilt-workload-name" in (await system.event("good", "Ignored"))["message"]
 
 
 async def test_what_happened_while_the_adapter_was_down_is_made_good(system):

@@ -4,6 +4,7 @@ from collections import Counter
 
 import pytest
 
+from moorage.manifests.node_tables import uniform_nodes
 from moorage.model.config import (
     Budget,
     Flavor,
@@ -18,6 +19,10 @@ from moorage.model.config import (
     Terms,
 )
 from moorage.model.fleet import GPU, SUBBLOCK
+from moorage_simulator.policies import Policy
+from moorage_simulator.replay import replay
+from moorage_simulator.setups import set_up
+from moorage_simulator.trace import read_trace
 from tests.support.traces import HOUR, busy_days, job, played, spans
 
 POLICIES = ["budgets", "fifo", "strict"]
@@ -126,3 +131,18 @@ def test_slices_too_short_to_make_up_for_a_restart_do_not_hang_the_replay(monkey
     report = played([job("one", 0, 2 * HOUR), job("other", 0, 2 * HOUR, queue="b")], config=config)
     assert [each.job.name for each in report.replay.unfinished] == ["one", "other"]
     assert not any(run.finished for run in report.replay.runs)
+
+
+def test_an_elastic_job_makes_progress_in_proportion_to_its_size_and_pays_for_each_resize(tmp_path):
+    trace = tmp_path / "trace.csv"
+    trace.write_text(
+        "name,queue,submit_s,duration_s,pods,gpus_per_pod,min_pods\nwide,a,0,1000,2,8,1\nrigid,b,100,260,1,8,\n"
+    )
+    jobs, _ = read_trace(trace)
+    runs = replay(jobs, set_up(jobs, uniform_nodes("2", "nodes"), Policy.BUDGETS)).runs
+    # 100 s at full speed, 200 s at half, and 800 s at full speed again, with 60 s after each resize.
+    assert [(run.start_ms, run.end_ms, run.gpus) for run in runs if run.job.name == "wide"] == [
+        (0, 100_000, 16),
+        (100_000, 360_000, 8),
+        (360_000, 1_220_000, 16),
+    ]

@@ -1519,6 +1519,8 @@ Global___Growth: _TypeAlias = Growth  # noqa: Y015
 
 @_typing.final
 class Shrinking(_message.Message):
+    """Pods above the minimum that have been told to leave."""
+
     DESCRIPTOR: _descriptor.Descriptor
 
     RANKS_FIELD_NUMBER: _builtins.int

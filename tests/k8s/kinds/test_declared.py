@@ -14,6 +14,7 @@ from tests.k8s.kinds import labs
 from tests.k8s.operators import KUBEFLOW, LWS
 from tests.support.k8s_objects import GPU, QUEUE_NAME, apply, job, kueue, pod
 from tests.support.scene import node, urgent
+from tests.support.system import eventually
 
 pytestmark = pytest.mark.slow
 
@@ -33,6 +34,10 @@ async def create(scene, *items):
 
 async def blocks(scene, selector):
     return {name[0] for name in await scene.nodes_of(selector)}
+
+
+async def active_cluster(scene, name):
+    return (await scene.get("rayservice", name))["status"]["activeServiceStatus"]["rayClusterName"]
 
 
 async def count(scene, selector=""):
@@ -209,6 +214,7 @@ async def test_an_upgrade_of_a_rayservice_starts_it_again_with_the_new_cluster(c
         await scene.add_nodes("n1", "n2", "n3", "n4", labs.CPU_NODE)
         await create(scene, item)
         await scene.runs(name)
+        await eventually(lambda: active_cluster(scene, name))
         image = "/spec/rayClusterConfig/workerGroupSpecs/0/template/spec/containers/0/image"
         edit = f'[{{"op": "replace", "path": "{image}", "value": "newer"}}]'
         await scene.kubectl("patch", "rayservice", name, "--type=json", "-p", edit)

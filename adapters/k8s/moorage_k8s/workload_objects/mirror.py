@@ -135,11 +135,8 @@ class _Mirror:
             made = content.new_object(workload, owner, self._informer.version)
             self._stored.put(await self._api.post(WORKLOADS.path(namespace, version=self._informer.version), made))
         elif (stored.uid, stored.active, stored.known_active) != (uid, *[content.is_active(workload)] * 2):
-            patch = {
-                "metadata": {"annotations": content.marks(workload)},
-                "spec": {"active": content.is_active(workload)},
-            }
-            await self._patch(stored, patch)
+            change = {} if stored.active == content.is_active(workload) else {"spec": {"active": not stored.active}}
+            await self._patch(stored, {"metadata": {"annotations": content.marks(workload)}} | change)
         if (stored := self._find(workload)) and (status := content.status_patch(workload, stored, now_ms())):
             await self._patch(stored, {"status": status}, "/status")
         return self._api.calls != calls

@@ -113,7 +113,7 @@ def simulate(
     clusters: Annotated[
         int, typer.Option(min=1, metavar="N", help="Divide the nodes into so many clusters, under a hub.")
     ] = 1,
-    runs: Annotated[Path | None, typer.Option(metavar="CSV", help="Write one row per attempt here.")] = None,
+    runs: Annotated[Path | None, typer.Option(metavar="CSV", help="Write one row per attempt and size here.")] = None,
     page: Annotated[
         Path | None, typer.Option("--report", metavar="HTML", help="Write one page with the figures and charts here.")
     ] = None,

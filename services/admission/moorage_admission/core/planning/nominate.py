@@ -94,7 +94,9 @@ def _why_it_cannot_evict(entry: QueueEntry) -> list[Wait]:
 
 def _grows_a_funded_run(state: State, entry: QueueEntry) -> bool:
     """If it started unfunded, its pods would have that run's protection out of turn."""
-    growth = state.workloads[entry.first.uid].spec.growth if entry.quota_queue.has_budgets else None
+    # What a hub only offers is not among the workloads.
+    workload = state.workloads.get(entry.first.uid) if state.growing.request_of else None
+    growth = workload.spec.growth if workload and entry.quota_queue.has_budgets else None
     account = state.usage.accounts.get(growth.uid) if growth else None
     return bool(account and account.funded)
 
