@@ -5,6 +5,7 @@ from typing import Any
 
 import jinja2
 
+from moorage.model.sizes import shown_milli_gpus
 from moorage_console import formats
 from moorage_console.visits import link
 
@@ -18,7 +19,7 @@ _templates = jinja2.Environment(
     lstrip_blocks=True,
     auto_reload=False,
 )
-_templates.globals |= {"link": link, "CAUSES": formats.CAUSES}
+_templates.globals |= {"link": link, "CAUSES": formats.CAUSES, "shown_milli_gpus": shown_milli_gpus}
 _templates.filters |= {
     name: getattr(formats, name)
     for name in ("number", "gpus", "counted", "percent", "hours", "lasting", "clock", "short", "budget_text")

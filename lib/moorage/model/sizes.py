@@ -98,6 +98,12 @@ def lowered_size(workload: Workload) -> int:
 def shown_size(workload: Workload) -> str:
     """Such as "4 of 8", for one whose size can change and that holds nodes. Otherwise it is empty."""
     spec, status = workload.spec, workload.status
-    if not (status.state.holds_nodes and (spec.partial_admission or resizes_in_place(spec))):
+    if not (status.size and (spec.partial_admission or resizes_in_place(spec))):
         return ""
     return f"{status.size:,} of {sum(wishes_of(workload)):,}"
+
+
+def shown_milli_gpus(workload: Workload) -> int:
+    """What it asks for, or what it holds where that may be less."""
+    status = workload.status
+    return sum(each.milli_gpus for each in status.usage) if shown_size(workload) else status.milli_gpus

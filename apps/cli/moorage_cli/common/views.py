@@ -11,7 +11,7 @@ from moorage.model.admission import NodeHealth, NodeStatus, QueueStatus, QuotaUs
 from moorage.model.federation import ClusterStatus
 from moorage.model.ledger import HistoryEntry, Usage
 from moorage.model.quantities import shown
-from moorage.model.sizes import shown_size
+from moorage.model.sizes import shown_milli_gpus, shown_size
 from moorage.model.topologies import block_and_subblock
 from moorage.model.workload import Loss, ProvisioningOrder, Stop, Wait, Workload
 from moorage_cli.common.terminal import print_table
@@ -109,8 +109,8 @@ def workload_view(workload: Workload) -> View:
         "priority": status.priority,
         "pods": spec.pods,
         "size": shown_size(workload) or None,
-        "gpus": whole_gpus(status.milli_gpus),
-        "milli_gpus": status.milli_gpus,
+        "gpus": whole_gpus(shown_milli_gpus(workload)),
+        "milli_gpus": shown_milli_gpus(workload),
         "attempt": status.attempt,
         "preemptions": status.preemptions,
         "held": spec.held or status.held,
