@@ -82,6 +82,7 @@ async def test_it_waits_whole_starts_in_order_returns_is_repaired_finishes_and_i
         await scene.runs("urgent")
         assert ((await scene.status(name)).stop.cause, await scene.bound(OURS)) == (StopCause.PREEMPTED, [])
         await scene.end_pods("job-name=urgent")
+        await scene.reaches("urgent", State.SUCCEEDED)
         assert (await whole(scene, name, kind)).attempt == 2
 
         lost = (await workers(scene))[-1]

@@ -182,6 +182,9 @@ def status_patch(workload: Workload, stored: StoredWorkload, now_ms: int) -> Jso
     asked = is_same_admission and answers.by_check.keys() >= set(checks)
     passed = bool(status.started_at_ms) or all(asked and answers.by_check[name].state == READY for name in checks)
     conditions = {each[0]: _as_json(each, stored, now_ms) for each in _conditions(workload, passed)}
+    if "Evicted" in stored.conditions and not (status.attempt or _has_admission(status)):
+        # Kueue orders its line by this, should the work go back to it.
+        conditions.setdefault("Evicted", stored.conditions["Evicted"])
     patch: Json = {} if conditions == stored.conditions else {"conditions": list(conditions.values())}
     if checks and not asked:
         state = {"state": PENDING, "message": "", "lastTransitionTime": stamp(now_ms)}

@@ -19,7 +19,7 @@ def _mebibytes(field: Field, default: int = 0) -> int:
         return default
     if not (size := _JAVA_SIZE.fullmatch(str(field.value).strip().lower())):
         raise field.error(f"{quoted(field.value)} is not a size such as 512m or 4g.")
-    return int(size[1]) * 1_024 ** "bkmgtp".index((size[2] or "m")[0]) // _MIB
+    return (int(size[1]) << 10 * "bkmgtp".index((size[2] or "m")[0])) // _MIB
 
 
 def _setting(spec: Field, own: Field, name: str) -> Field:
