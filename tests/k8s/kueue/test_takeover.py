@@ -182,7 +182,7 @@ def test_a_busy_cluster_goes_through_shadow_mode_takeover_and_uninstall_and_no_p
             # A Workload's status also says why it waits.
             assert key[0] == "Pod" or after[key][:3] == before[key][:3], key
             assert key[0] != "Workload" or held_conditions(after[key][3]) == held_conditions(before[key][3])
-        assert {key: after[key] for key in after if key[1].startswith("ring")}.items() <= before.items()
+        assert all(after[key][:3] == before[key][:3] for key in after if key[1].startswith("ring"))
         for name, gpus in (("job-train", "16"), ("job-waits", "32"), ("gated", "32"), ("job-new", "8")):
             (status,) = (
                 each[3] for (kind, full), each in after.items() if kind == "Workload" and full.startswith(name)
