@@ -168,9 +168,9 @@ class Kueue:
         made = k8s_objects.kueue("Workload", name, {"queueName": "team", "podSets": pod_sets} | spec, "v1beta2")
         return self.create(made | {"metadata": meta})
 
-    def set_status(self, name, *conditions, admitted=False):
+    def set_status(self, name, *conditions, admitted=False, count=0):
         pod_set = get(self.cluster, "workload", name)["spec"]["podSets"][0]
-        given = {"name": pod_set["name"], "count": pod_set["count"], "flavors": {GPU: "gpu"}}
+        given = {"name": pod_set["name"], "count": count or pod_set["count"], "flavors": {GPU: "gpu"}}
         admission = {"clusterQueue": "gpus", "podSetAssignments": [given]} if admitted else None
         held = [_condition("QuotaReserved"), _condition("Admitted")] * admitted
         status = {"admission": admission, "conditions": [*held, *conditions]}
@@ -182,9 +182,9 @@ class Kueue:
         name, template = job["metadata"]["name"], {"spec": job["spec"]["template"]["spec"]}
         return self.workload(f"job-{name}", owners, template, job["spec"]["parallelism"], **spec)
 
-    def start(self, name, *nodes, gate=f"{KUEUE}/topology"):
+    def start(self, name, *nodes, gate=f"{KUEUE}/topology", count=0):
         """As with topology-aware scheduling, the pods are made gated, and then let through to a node each."""
-        self.set_status(f"job-{name}", admitted=True)
+        self.set_status(f"job-{name}", admitted=True, count=count)
         meta = {"labels": {POD_SET: "main"}, "annotations": {f"{KUEUE}/workload": f"job-{name}"}}
         template = {"metadata": meta, "spec": {"tolerations": TOLERATIONS, "schedulingGates": [{"name": gate}]}}
         k8s_objects.patch(self.cluster, "job", name, {"spec": {"suspend": False, "template": template}})

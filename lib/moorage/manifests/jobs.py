@@ -4,7 +4,7 @@ from dataclasses import replace as with_fields
 
 from moorage.manifests import keys
 from moorage.manifests.parsing.fields import Field, Reading
-from moorage.manifests.sizes import Sizing, is_true
+from moorage.manifests.sizes import Sizing
 from moorage.manifests.templates import Template, made_exclusive, template_from
 from moorage.manifests.topology import constraint_keys, within_one_domain
 from moorage.manifests.workloads import workload_from
@@ -49,7 +49,7 @@ def job_template(spec: Field, name: str) -> Template:
 def job_from(root: Field) -> Reading[WorkloadSpec]:
     spec, follows = root["spec"].required(), root["metadata"]["annotations"][keys.COMPLETIONS_EQUAL]
     reading = workload_from(root, "Job", [job_template(spec, root["metadata"]["name"].text())], sizing=_SIZING)
-    if reading.value.partial_admission and is_true(follows):
+    if reading.value.partial_admission and follows.is_true():
         is_equal = spec["completions"].integer(0) == spec["parallelism"].integer(1)
         if not (is_equal and spec["completionMode"].text() == "Indexed"):
             raise follows.error("needs an Indexed Job whose completions equal its parallelism.")

@@ -38,10 +38,6 @@ class Sized(NamedTuple):
     origins: dict[str, Field]
 
 
-def is_true(annotation: Field) -> bool:
-    return annotation.choice("true", "false", "True", "False").lower() == "true"
-
-
 def _min_pods_mark(root: Field) -> Field:
     annotation, label = (root["metadata"][place][keys.MIN_PODS] for place in ("annotations", "labels"))
     if label.given and annotation.given and label.digits(least=1) != annotation.digits(least=1):
@@ -66,7 +62,7 @@ def sized(spec: WorkloadSpec, root: Field, sizing: Sizing) -> Sized:
     annotations, absent = root["metadata"]["annotations"], Field(None)
     min_pods = _min_pods_mark(root) if sizing.shrinks else absent
     partial = annotations[keys.MIN_PARALLELISM] if sizing.partial_admission else absent
-    if sizing.resizable and is_true(annotations[keys.ELASTIC_JOB]):
+    if sizing.resizable and annotations[keys.ELASTIC_JOB].is_true():
         spec = replace(spec, resizable=True)
     if partial.given and (spec.resizable or min_pods.given):
         raise partial.error(f"cannot go with {keys.ELASTIC_JOB if spec.resizable else keys.MIN_PODS}. Keep one.")

@@ -44,7 +44,7 @@ def topology_from(annotations: Field, default_slice_size: int = 0) -> TopologyRe
         if key.startswith(keys.POD_SET) and key not in keys.TOPOLOGY:
             raise entry.error(f"unknown annotation. {advice(key, keys.TOPOLOGY)}")
     chosen = [key for key in (keys.REQUIRED, keys.PREFERRED) if annotations[key].given]
-    if annotations[keys.UNCONSTRAINED].choice("true", "false", "True", "False").lower() == "true":
+    if annotations[keys.UNCONSTRAINED].is_true():
         chosen.append(keys.UNCONSTRAINED)
     if len(chosen) > 1:
         raise annotations[chosen[1]].error(f"cannot go with {chosen[0]}. Keep one.")

@@ -67,11 +67,18 @@ class HeldQuota(Value, frozen=True):
     flavor: str = ""
     resource: str = ""
     amount: int = 0
+    extra: int = 0
+
+
+class WantedQuota(Value, frozen=True):
+    demand: tuple[HeldQuota, ...] = ()
+    workloads: int = 0
 
 
 class QuotaElsewhere(Value, frozen=True):
     held: tuple[HeldQuota, ...] = ()
     exceeded: bool = False
+    extra_limits: tuple[HeldQuota, ...] = ()
 
 
 class FederateRequest(Value, frozen=True):
@@ -131,6 +138,7 @@ class FederateResponse(Value, frozen=True):
     milli_gpus: int = 0
     free_milli_gpus: int = 0
     held_locally: tuple[HeldQuota, ...] = ()
+    wanted: tuple[WantedQuota, ...] = ()
 
 
 class RecountResponse(Value, frozen=True):

@@ -74,7 +74,7 @@ class QueueUsage:
         self.staying: dict[FlavorResource, int] = {}
         # What reservations below it keep from queues that borrow.
         self.reserved: dict[FlavorResource, int] = {}
-        # In a hub's member: the part of its own use that is in the other members.
+        # In a hub's member: what its own minimums hold in the other members.
         self.elsewhere: dict[FlavorResource, int] = {}
         # By priority and flavor.
         self.priority_groups: dict[tuple[int, str], PriorityGroup] = {}
@@ -89,6 +89,8 @@ class QueueUsage:
         # The part of that, and the GPUs, which pods above a minimum hold.
         self.extra: dict[FlavorResource, int] = {}
         self.extra_milli_gpus = 0
+        # In a hub's member: what such pods hold in the other members, which only the hub can take back.
+        self.extra_elsewhere: dict[FlavorResource, int] = {}
         # How many runs of each priority there are.
         self.priorities: dict[int, int] = {}
         self.pending = 0

@@ -107,7 +107,7 @@ def reserve(amounts: Iterable[tuple[QueueNode, FlavorResource, int]], sign: int)
 def above_own_quota_firmly(queue: QueueNode, demand: Demand) -> Iterator[tuple[FlavorResource, int]]:
     """What it would still borrow once its own workloads had shrunk to their minimums."""
     for wanted, excess in above_own_quota(queue, demand):
-        if (excess := excess - queue.usage.extra.get(wanted, 0)) > 0:
+        if (excess := excess - queue.usage.extra.get(wanted, 0) - queue.usage.extra_elsewhere.get(wanted, 0)) > 0:
             yield wanted, excess
 
 

@@ -436,6 +436,7 @@ class FederateResponse(_message.Message):
     MILLI_GPUS_FIELD_NUMBER: _builtins.int
     FREE_MILLI_GPUS_FIELD_NUMBER: _builtins.int
     HELD_LOCALLY_FIELD_NUMBER: _builtins.int
+    WANTED_FIELD_NUMBER: _builtins.int
     nudge: _builtins.bool
     """This is no answer: the member has news, and the hub should ask for it."""
     later_term: _builtins.int
@@ -472,6 +473,10 @@ class FederateResponse(_message.Message):
     def held_locally(self) -> _containers.RepeatedCompositeFieldContainer[Global___HeldQuota]:
         """The quota of the hub's queues that is held by work that was submitted to the member itself."""
 
+    @_builtins.property
+    def wanted(self) -> _containers.RepeatedCompositeFieldContainer[Global___WantedQuota]:
+        """What waits for quota in the cohorts that have pods above a minimum in other members."""
+
     def __init__(
         self,
         *,
@@ -491,10 +496,11 @@ class FederateResponse(_message.Message):
         milli_gpus: _builtins.int = ...,
         free_milli_gpus: _builtins.int = ...,
         held_locally: _abc.Iterable[Global___HeldQuota] | None = ...,
+        wanted: _abc.Iterable[Global___WantedQuota] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["sample", b"sample", "tally", b"tally"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["changes", b"changes", "complaints", b"complaints", "free_gpus", b"free_gpus", "free_milli_gpus", b"free_milli_gpus", "gpus", b"gpus", "held_locally", b"held_locally", "later_term", b"later_term", "milli_gpus", b"milli_gpus", "more", b"more", "news", b"news", "nodes", b"nodes", "nudge", b"nudge", "offers", b"offers", "revision", b"revision", "sample", b"sample", "tally", b"tally"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["changes", b"changes", "complaints", b"complaints", "free_gpus", b"free_gpus", "free_milli_gpus", b"free_milli_gpus", "gpus", b"gpus", "held_locally", b"held_locally", "later_term", b"later_term", "milli_gpus", b"milli_gpus", "more", b"more", "news", b"news", "nodes", b"nodes", "nudge", b"nudge", "offers", b"offers", "revision", b"revision", "sample", b"sample", "tally", b"tally", "wanted", b"wanted"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -644,19 +650,27 @@ class QuotaElsewhere(_message.Message):
 
     HELD_FIELD_NUMBER: _builtins.int
     EXCEEDED_FIELD_NUMBER: _builtins.int
+    EXTRA_LIMITS_FIELD_NUMBER: _builtins.int
     exceeded: _builtins.bool
     """The member's own latest starts took quota that another member had taken first, so it must take them back."""
     @_builtins.property
     def held(self) -> _containers.RepeatedCompositeFieldContainer[Global___HeldQuota]: ...
+    @_builtins.property
+    def extra_limits(self) -> _containers.RepeatedCompositeFieldContainer[Global___HeldQuota]:
+        """The most that the member's pods above a minimum may hold, because minimums need that quota. While a cohort is
+        named here, nothing in it grows into that resource.
+        """
+
     def __init__(
         self,
         *,
         held: _abc.Iterable[Global___HeldQuota] | None = ...,
         exceeded: _builtins.bool = ...,
+        extra_limits: _abc.Iterable[Global___HeldQuota] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["exceeded", b"exceeded", "held", b"held"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["exceeded", b"exceeded", "extra_limits", b"extra_limits", "held", b"held"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -672,11 +686,14 @@ class HeldQuota(_message.Message):
     FLAVOR_FIELD_NUMBER: _builtins.int
     RESOURCE_FIELD_NUMBER: _builtins.int
     AMOUNT_FIELD_NUMBER: _builtins.int
+    EXTRA_FIELD_NUMBER: _builtins.int
     queue: _builtins.str
     """The full name of a queue with quota."""
     flavor: _builtins.str
     resource: _builtins.str
     amount: _builtins.int
+    extra: _builtins.int
+    """The part of `amount` that pods above a minimum hold."""
     def __init__(
         self,
         *,
@@ -684,11 +701,39 @@ class HeldQuota(_message.Message):
         flavor: _builtins.str = ...,
         resource: _builtins.str = ...,
         amount: _builtins.int = ...,
+        extra: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["amount", b"amount", "flavor", b"flavor", "queue", b"queue", "resource", b"resource"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["amount", b"amount", "extra", b"extra", "flavor", b"flavor", "queue", b"queue", "resource", b"resource"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___HeldQuota: _TypeAlias = HeldQuota  # noqa: Y015
+
+@_typing.final
+class WantedQuota(_message.Message):
+    """Workloads that wait for quota, and that each need the same."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    DEMAND_FIELD_NUMBER: _builtins.int
+    WORKLOADS_FIELD_NUMBER: _builtins.int
+    workloads: _builtins.int
+    @_builtins.property
+    def demand(self) -> _containers.RepeatedCompositeFieldContainer[Global___HeldQuota]:
+        """What the minimum of one of them needs, all from one queue."""
+
+    def __init__(
+        self,
+        *,
+        demand: _abc.Iterable[Global___HeldQuota] | None = ...,
+        workloads: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["demand", b"demand", "workloads", b"workloads"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___WantedQuota: _TypeAlias = WantedQuota  # noqa: Y015

@@ -7,10 +7,12 @@ from moorage.model.config import EVICTIONS, Brake, Config, Sharing, StopPolicy, 
 from moorage.model.errors import MoorageError
 from moorage.model.fleet import BLOCK, GPU, Ranks
 from moorage.model.shadow import Spread
+from moorage.model.workload import Shrinking
 from moorage_admission.core.queries.dry_run import DryRun, without_brakes
 from moorage_admission.core.scheduler import Link
+from moorage_admission.core.workloads import shrinking
 from moorage_placement.core.replica import Replica
-from tests.support.builders import HIGH, WITHIN, flavor, group, job, node, nodes, settings, team
+from tests.support.builders import HIGH, WITHIN, elastic, flavor, group, job, node, nodes, settings, team
 from tests.support.lab import Lab
 
 
@@ -148,3 +150,10 @@ def test_past_usage_decays_and_is_not_added_twice():
         lab.sync(past_usage=(past,), complete=True)
         assert lab.state.usage.decayed.score(lab.state.tree[past.queue], lab.now_ms) == pytest.approx(50)
     assert lab.sync(past_usage=(PastUsage(past.queue, 0, {GPU: float("nan")}),)).problems
+
+
+def test_it_tells_no_pod_to_leave_when_asked_to_shrink():
+    lab = shadowing(nodes(2))
+    start(lab, elastic(job("wide", "2x8"), 1), "n1", "n2")
+    shrinking.shrink(lab.state, "wide", [1], Shrinking(message="Their nodes are being drained."))
+    assert (lab.status("wide").shrinks, lab.status("wide").size) == ((), 2)

@@ -5,7 +5,7 @@ import pytest
 from moorage.model.config import Budget, BudgetChange
 from tests.hub.core.world import World
 from tests.support.budget_builders import budgeted, fleet
-from tests.support.builders import RECLAIM, job, jobs, team
+from tests.support.builders import RECLAIM, elastic, job, jobs, team
 
 
 def running(world):
@@ -109,3 +109,70 @@ def test_a_lowered_quota_stops_no_local_run():
     world.apply(*team("a", 8))
     world.wait(10)
     assert [member.named("RUNNING") for member in world.members.values()] == [["in-c1"], ["in-c2"]]
+
+
+def sweep(queue="a", pods=4, **fields):
+    return elastic(job("sweep", f"{pods}x8", queue, **fields), 1)
+
+
+def let_pods_leave(member):
+    for uid, workload in list(member.state.workloads.items()):
+        if ranks := tuple(rank for each in workload.status.shrinks for rank in each.ranks):
+            member.see("RANKS_FINISHED", uid, ranks=ranks)
+
+
+@pytest.mark.parametrize("through_hub", [False, True])
+def test_extra_pods_give_their_quota_to_a_minimum_in_another_member_and_it_is_never_passed(through_hub):
+    world = World(*team("a", 32), c1=4, c2=4)
+    c1, c2 = world.members.values()
+    world.submit(sweep(clusters=("c1",))) if through_hub else c1.submit(sweep())
+    world.wait(10)
+    world.submit(job("rigid", "2x8", clusters=("c2",))) if through_hub else c2.submit(job("rigid", "2x8"))
+    world.wait(30)
+    assert (c1.used("a"), c2.used("a")) == (32, 0)
+    let_pods_leave(c1)
+    world.wait(120)
+    assert (c1.used("a"), c2.used("a"), world.evictions()) == (16, 16, {})
+    world.finish("rigid") if through_hub else c2.finish("rigid")
+    world.wait(10)
+    assert c1.used("a") == 32
+
+
+@pytest.mark.parametrize(("size", "nodes"), [("4x8", 4), ("2x8", 1)], ids=["too much quota", "too few nodes"])
+def test_extra_pods_stay_if_their_quota_would_not_start_it(size, nodes):
+    world = World(*team("a", 32), c1=4, c2=nodes)
+    world.members["c1"].submit(sweep(source=""))
+    world.wait(10)
+    world.members["c2"].submit(job("rigid", size))
+    world.wait(120)
+    assert "SHRINKING" not in world.members["c1"].events("sweep")
+
+
+def test_a_borrower_leaves_another_queue_the_extra_pods_within_its_quota():
+    world = World(*team("a", 24, cohort="c"), *team("b", 8, cohort="c"), c1=4, c2=4)
+    world.members["c1"].submit(sweep(source=""))
+    world.wait(10)
+    world.members["c2"].submit(*jobs(3, "b"))
+    world.wait(120)
+    assert (used(world, "a"), used(world, "b")) == (24, 8)
+
+
+def test_extra_pods_elsewhere_go_before_work_that_is_within_its_quota():
+    world = World(*team("a", 16, cohort="c"), *team("b", 16, cohort="c", preemption=RECLAIM), c1=4, c2=4)
+    world.members["c2"].submit(job("firm"))
+    world.wait(10)
+    world.members["c1"].submit(sweep(source=""))
+    world.wait(10)
+    world.members["c2"].submit(job("owner", "2x8", "b"))
+    world.wait(30)
+    assert (used(world, "a"), used(world, "b"), world.evictions()) == (16, 16, {})
+
+
+def test_members_that_grow_into_the_same_quota_shrink_back_and_lose_no_run():
+    world = World(*team("a", 32), c1=4, c2=4)
+    for member in world.members.values():
+        member.submit(sweep(source=""))
+    assert used(world) == 64
+    world.wait(200)
+    assert used(world) == 32
+    assert [each.status("sweep").attempt for each in world.members.values()] == [1, 1]

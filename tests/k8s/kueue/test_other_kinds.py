@@ -6,6 +6,7 @@ import pytest
 
 from moorage.manifests import keys
 from moorage.model.workload import WaitCause
+from moorage_k8s.core import label_names
 from moorage_k8s.kueue.takeover import take_over
 from moorage_k8s.kueue.uninstall import uninstall
 from moorage_sandbox.control_plane import ControlPlane
@@ -109,3 +110,52 @@ async def test_an_elastic_job_keeps_its_pods_and_gets_those_that_it_was_waiting_
             await eventually(lambda: len(kueue.pods("job-name=grows")) == 6)
         await uninstall(cluster.kubeconfig)
         assert (get(cluster, "job", "grows")["spec"]["parallelism"], kueue.running()) == (3, running)
+
+
+async def test_a_job_that_was_admitted_in_part_keeps_its_written_size_both_ways(tmp_path, database_url):
+    with ControlPlane(tmp_path / "cluster", scheduler=True) as cluster, kueue_in(cluster, tmp_path) as kueue:
+        cluster.add_nodes([node("n1"), node("n2")])
+        item = job("part", 4)
+        item["metadata"]["annotations"] = {keys.MIN_PARALLELISM: "1"}
+        kueue.submit(item)
+        patch(cluster, "job", "part", {"spec": {"parallelism": 2}})
+        kueue.start("part", "n1", "n2", count=2)
+        running = kueue.running()
+        await take_over(cluster.kubeconfig, False, id)
+        async with Scene(cluster, database_url) as scene:
+            assert (await scene.runs("part")).size == 2
+            assert get(cluster, "job", "part")["metadata"]["annotations"][label_names.LOWERED_SIZE] == "4/2"
+        await uninstall(cluster.kubeconfig)
+        [workload] = get(cluster, "workloads")["items"]
+        [written], [admitted] = workload["spec"]["podSets"], workload["status"]["admission"]["podSetAssignments"]
+        assert (written["count"], admitted["count"], kueue.running()) == (4, 2, running)
+
+
+async def test_pods_that_had_no_room_are_no_longer_asked_for_when_kueue_returns(tmp_path, database_url):
+    pytorch, ray = labs.example("PyTorchJob"), labs.example("RayCluster")
+    pytorch["metadata"]["annotations"] = {keys.MIN_PODS: "2"}
+    pytorch["spec"]["elasticPolicy"] = {"minReplicas": 2, "maxReplicas": 4}
+    ray["metadata"]["annotations"] = {keys.ELASTIC_JOB: "true"}
+    ray["spec"]["workerGroupSpecs"][0] |= {"replicas": 1, "minReplicas": 0}
+    with ControlPlane(tmp_path / "cluster", scheduler=True) as cluster, kueue_in(cluster, tmp_path) as kueue:
+        operators.define(cluster, "PyTorchJob", "RayCluster")
+        cluster.kubectl("wait", "--for=condition=Established", "crd", "--all")
+        cluster.add_nodes([labs.CPU_NODE, *(node(f"n{number}") for number in range(5))])
+        await take_over(cluster.kubeconfig, False, id)
+        async with labs.controllers(cluster, "PyTorchJob"), labs.controllers(cluster, "RayCluster"):
+            async with Scene(cluster, database_url) as scene:
+                for item in (ray, pytorch):
+                    await labs.once_claimed(scene, item)
+                    await scene.runs(item["metadata"]["name"])
+                change = '[{"op": "replace", "path": "/spec/workerGroupSpecs/0/replicas", "value": 2}]'
+                await scene.kubectl("patch", "raycluster", "ray-cluster", "--type=json", "-p", change)
+                await eventually(lambda: (len(kueue.pods()), len(kueue.running())) == (9, 6))
+            running = kueue.running()
+            await uninstall(cluster.kubeconfig)
+            cluster.add_nodes([node(f"m{number}") for number in range(3)])
+            await eventually(lambda: len(kueue.pods()) == 6)
+            assert kueue.running() == running
+        [group] = get(cluster, "raycluster", "ray-cluster")["spec"]["workerGroupSpecs"]
+        assert (group["replicas"], len(group["scaleStrategy"]["workersToDelete"])) == (1, 2)
+        admissions = (each["status"]["admission"] for each in get(cluster, "workloads")["items"])
+        assert sorted(part["count"] for each in admissions for part in each["podSetAssignments"]) == [1, 1, 2, 2]

@@ -8,7 +8,7 @@ from moorage.manifests import keys
 from moorage.model.workload import WorkloadState as State
 from tests.k8s import operators
 from tests.k8s.kinds import labs
-from tests.support.k8s_objects import job
+from tests.support.k8s_objects import GPU, job
 from tests.support.scene import INDEX, named, scene_on, urgent, with_pod_spec
 from tests.support.system import eventually
 
@@ -135,3 +135,14 @@ async def test_an_elastic_pytorchjob_keeps_its_master_and_gives_up_workers(clust
         assert len(before & await uids(scene, 3)) == 2
         status = await scene.runs(item["metadata"]["name"])
         assert (status.attempt, status.size) == (1, 2)
+
+
+async def test_an_array_holds_no_gpus_for_pods_that_its_resource_quota_refuses(cluster, database_url):
+    async with scene_on(cluster, database_url) as scene:
+        await scene.add_nodes("n1")
+        await scene.apply(named("v1", "ResourceQuota", "gpus", spec={"hard": {f"requests.{GPU}": "3"}}))
+        await scene.kubectl("wait", "resourcequota/gpus", "--for=jsonpath={.status.used}")
+        await scene.apply(marked(job("sweep", 8, 1), {keys.MIN_PODS: "1"}))
+        await uids(scene, 3)
+        await scene.becomes(scene.charged, 3)
+        assert (await scene.runs("sweep")).attempt == 1

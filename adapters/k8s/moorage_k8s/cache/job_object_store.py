@@ -2,12 +2,11 @@
 
 from collections.abc import Iterable
 
-from moorage.manifests import keys
 from moorage_k8s.cache.cluster import Cluster
 from moorage_k8s.client.informer import Store
-from moorage_k8s.client.metadata import Json, annotations_of, controller_of
+from moorage_k8s.client.metadata import Json, controller_of
 from moorage_k8s.kinds import INTEGRATIONS
-from moorage_k8s.kinds.integration import Integration
+from moorage_k8s.kinds.integration import Integration, is_elastic_job
 from moorage_k8s.kinds.reading import read_object
 
 
@@ -57,6 +56,6 @@ class JobObjectStore(Store):
             self._cluster.retire(each)
 
     def drop(self, key: str) -> None:
-        if (owner := self._cluster.companions.drop(key)) and keys.ELASTIC_JOB in annotations_of(owner):
+        if (owner := self._cluster.companions.drop(key)) and is_elastic_job(owner):
             JobObjectStore(self._cluster, INTEGRATIONS[owner["kind"]]).put(owner)
         self._retire(key, but=[])

@@ -1,5 +1,7 @@
 """The names that the adapter and its admission policies write on users' objects."""
 
+from moorage.manifests import keys
+
 SCHEDULER = "moorage"
 FIELD_MANAGER = "moorage"
 
@@ -72,7 +74,7 @@ TAKEN_OVER = "moorage.dev/taken-over"
 KUEUE_MANAGED = "kueue.x-k8s.io/managed"
 KUEUE_POD_SET = "kueue.x-k8s.io/podset"
 # A pod cannot be given another gate or scheduler, so one that waits behind these keeps them until it is admitted.
-KUEUE_GATES = ("kueue.x-k8s.io/admission", "kueue.x-k8s.io/topology", "kueue.x-k8s.io/elastic-job")
+KUEUE_GATES = ("kueue.x-k8s.io/admission", "kueue.x-k8s.io/topology", keys.ELASTIC_JOB)
 # The gates that the adapter lifts when it admits a pod.
 GATES = (GATE, *KUEUE_GATES)
 KUEUE_WORKLOAD = "kueue.x-k8s.io/workload"

@@ -9,7 +9,7 @@ from copy import deepcopy
 from dataclasses import replace as with_fields
 
 from moorage.manifests import keys
-from moorage.manifests.kinds import registry, train_job
+from moorage.manifests.kinds import registry
 from moorage.manifests.kinds.declaration import Declaration
 from moorage.manifests.kinds.expressions import Expression, field_at, true_conditions
 from moorage.manifests.kinds.roles import Role
@@ -23,14 +23,13 @@ from moorage_k8s.client.metadata import Json, annotations_of, labels_of, time_ms
 from moorage_k8s.core import label_names
 from moorage_k8s.core.model.job_objects import Demand, JobObject, Outcome, ReplicaGroup, workload_name
 from moorage_k8s.kinds import cel, template_edits
-from moorage_k8s.kinds.integration import INTEGRATIONS, SuspendableIntegration, names_a_queue
+from moorage_k8s.kinds.integration import INTEGRATIONS, SuspendableIntegration, is_elastic_job, names_a_queue
 from moorage_k8s.kinds.pod_json import Metadata, OwnerReference
 
 # The name of a Workload object, and that of a pod set.
 _Marks = tuple[str, str]
 # Where expressions find the object that `sizedBy` names.
 _MADE = "made"
-_NO_JOBSET = "is not ready: its controller has yet to make the JobSet. If this lasts, see that the runtime exists."
 
 
 def declared() -> dict[str, "DeclaredIntegration"]:
@@ -92,17 +91,11 @@ class DeclaredIntegration(SuspendableIntegration):
         self.resource = Resource(declaration.group, declaration.versions, declaration.plural, declaration.kind, True)
         self.pod_owner, self.owns = declaration.kind, declaration.owns
         self.suspend_path, self.policy_versions = declaration.suspend, declaration.versions
-        self._is_train_job = declaration.kind == "TrainJob"
-        self.companion, self.companion_key = (
-            ("JobSet", train_job.JOBSET) if self._is_train_job else (declaration.sized_by, _MADE)
-        )
+        self.companion, self.companion_key = declaration.sized_by, _MADE
         super().__init__()
 
     def is_companion(self, item: Json, made: Json) -> bool:
-        if self._is_train_job:
-            return super().is_companion(item, made)
-        is_elastic = annotations_of(item).get(keys.ELASTIC_JOB, "").lower() == "true"
-        return is_elastic and made["metadata"]["namespace"] == item["metadata"]["namespace"]
+        return is_elastic_job(item) and made["metadata"]["namespace"] == item["metadata"]["namespace"]
 
     def roles(self, item: Json) -> list[Role]:
         """None for an object that cannot be read, of which `workload` says why."""
@@ -153,8 +146,6 @@ class DeclaredIntegration(SuspendableIntegration):
 
     def workload(self, root: Field) -> Reading[WorkloadSpec]:
         self.declaration.queued_if.of(bool, root)
-        if self._is_train_job and not root[self.companion_key].given:
-            raise root["spec"]["runtimeRef"].warning(_NO_JOBSET)
         roles = [_as_asked(each) for each in registry.roles_of(self.declaration, root) if each.count]
         return registry.workload_of(self.declaration, root, roles)
 
@@ -179,13 +170,15 @@ class DeclaredIntegration(SuspendableIntegration):
             meta["annotations"] = (meta.get("annotations") or {}) | {label_names.KUEUE_WORKLOAD: workload}
 
     def unmark(self, item: Json) -> None:
-        if self._is_train_job:
-            train_job.remove_patch(item)
-        for role in () if self._is_train_job else filter(_is_managed, self.roles(item)):
+        for role in filter(_is_managed, self.roles(item)):
             _without_marks(role.open_template(item))
 
-    def steps_between(self, before: Json, after: Json) -> list[Json]:
-        return train_job.steps_between(before, after) if self._is_train_job else [after]
+    def lower_to_bound(self, item: Json, pods: list[Json]) -> None:
+        for role in self.roles(item):
+            own = [each for each in pods if labels_of(each).get(label_names.KUEUE_POD_SET) == role.name]
+            unbound = [each["metadata"]["name"] for each in own if "nodeName" not in each["spec"]]
+            if unbound and not role.late and (bound := len(own) - len(unbound)) < role.count:
+                role.lower(item, bound, unbound)
 
     def is_as_in_kueue(self, item: Json) -> bool:
         return all(each.is_as_in_kueue for each in self.roles(item))

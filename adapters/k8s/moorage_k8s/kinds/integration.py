@@ -192,6 +192,9 @@ class SuspendableIntegration(Integration):
     def unmark(self, item: Json) -> None:
         """Undoes `mark`."""
 
+    def lower_to_bound(self, item: Json, pods: list[Json]) -> None:
+        """Edits its size so that those of its pods that have no node are no longer asked for."""
+
     def steps_between(self, before: Json, after: Json) -> list[Json]:
         """The specs to write in turn, in order to get from one to the other."""
         return [after]
@@ -296,6 +299,10 @@ def evictable() -> list[Integration]:
 
 def names_a_queue(*holders: Json) -> bool:
     return any(key in labels for labels in map(labels_of, holders) for key in keys.QUEUE_LABELS)
+
+
+def is_elastic_job(item: Json) -> bool:
+    return annotations_of(item).get(keys.ELASTIC_JOB, "").lower() == "true"
 
 
 def parent_of_gang(holder: Json) -> str:

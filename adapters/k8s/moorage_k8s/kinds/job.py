@@ -57,6 +57,10 @@ class JobIntegration(SuspendableIntegration):
             return item
         return item | {"spec": item["spec"] | dict.fromkeys(_size_fields(item), number(written))}
 
+    def lower_to_bound(self, item: Json, pods: list[Json]) -> None:
+        if 0 < (bound := sum("nodeName" in each["spec"] for each in pods)) < len(pods):
+            item["spec"]["parallelism"] = bound
+
     def size(self, item: Json) -> int:
         return size_of(item["spec"])
 

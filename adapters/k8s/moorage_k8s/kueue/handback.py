@@ -12,7 +12,7 @@ from moorage_k8s.core import label_names
 from moorage_k8s.install.editing import Editor, title
 from moorage_k8s.install.policies.policy import MADE_BY
 from moorage_k8s.kinds import INTEGRATIONS
-from moorage_k8s.kinds.integration import suspendable
+from moorage_k8s.kinds.integration import is_elastic_job, suspendable
 from moorage_k8s.kueue import conversion, edits
 from moorage_k8s.kueue.held_work import HeldWork, find_held_work
 from moorage_k8s.kueue.readmitting import readmit
@@ -34,14 +34,8 @@ def _suspend(suspend: bool, job: Json) -> None:
     edits.remove_rank_annotations(job)
 
 
-def _keep_granted_size(found: Survey, job: Json) -> None:
-    """Or the pods that Moorage had no room for would start outside Kueue's quota."""
-    marks = labels_of(job) | annotations_of(job)
-    resizes = keys.MIN_PODS in marks or marks.get(keys.ELASTIC_JOB, "").lower() == "true"
-    if job["kind"] == "Job" and resizes and not is_suspended(job):
-        pods = found.pods_of.get(job["metadata"]["uid"], ())
-        if 0 < (bound := sum(map(is_bound, pods))) < len(pods):
-            job["spec"]["parallelism"] = bound
+def _resizes(job: Json) -> bool:
+    return is_elastic_job(job) or keys.MIN_PODS in labels_of(job) | annotations_of(job)
 
 
 def _lift_kueues_gates(job: Json) -> None:
@@ -91,8 +85,8 @@ class Handback:
         await editor.for_each(mirrors, editor.delete, "deleted")
         holds = await find_held_work(editor.api, found)
         await self._suspend_unstarted(found, holds)
-        to_kueue = filter(self._is_kueues, found.jobs)
-        await editor.edit_all(to_kueue, partial(_keep_granted_size, found), "gets the parallelism that it runs with")
+        resizing = (each for each in found.jobs if self._is_kueues(each) and _resizes(each) and not is_suspended(each))
+        await editor.for_each(resizing, partial(self._keep_granted_size, found), "gets the size that it runs with")
         # A Kueue that is active, as after a takeover that was cut short, has current Workloads but knows of no hold.
         if not self._kueue.is_active:
             await editor.edit_all(found.jobs, edits.forget_start, "", "/status")
@@ -106,6 +100,14 @@ class Handback:
         await editor.edit_all(warned, _withdraw_notice, "had notice, and runs on")
         uncounted = list(filter(_is_uncounted, found.pods)) if self._kueue.returns else []
         editor.say_of(uncounted, "runs on outside Kueue's quota")
+
+    async def _keep_granted_size(self, found: Survey, job: Json) -> bool:
+        """Or the pods that Moorage had no room for would start outside Kueue's quota."""
+        uid, changed = job["metadata"]["uid"], False
+        for item in filter(None, (job, found.companions.get(uid))):
+            lower = partial(suspendable()[item["kind"]].lower_to_bound, pods=found.pods_of.get(uid, []))
+            changed |= await self._editor.edit(item, lower)
+        return changed
 
     async def _suspend_unstarted(self, found: Survey, holds: HeldWork) -> None:
         """Jobs that were resumed and have no pod on a node, if they are held or go back to Kueue's line."""

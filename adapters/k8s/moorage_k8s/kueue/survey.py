@@ -72,6 +72,8 @@ class Survey:
     pods: list[Json]
     # The queued objects that cannot be suspended.
     sets: list[Json]
+    # By the uid of a job: the object that it made, and in which its pods are counted.
+    companions: dict[str, Json]
 
     def of_kind(self, kind: str) -> list[Json]:
         return [each for each in self.objects if each["kind"] == kind]
@@ -136,7 +138,7 @@ async def survey(api: Api) -> Survey:
     listed = [item for each in found for item in await objects_of(api, each)]
     objects = [each for each in listed if not (each["kind"] == "Workload" and is_moorages(each))]
     by_kind = {name: await api.items(kind.resource) for name, kind in suspendable().items()}
-    jobs, children = [], []
+    jobs, children, made = [], [], {}
     for name, kind in suspendable().items():
         companions = {controller_of(each).get("uid"): each for each in by_kind.get(kind.companion, ())}
         for item in (joined(kind, each, companions.get(each["metadata"]["uid"])) for each in by_kind[name]):
@@ -146,5 +148,7 @@ async def survey(api: Api) -> Survey:
                 children.append(item)
             elif not (kind.has_ended(item) or "deletionTimestamp" in item["metadata"]):
                 jobs.append(item)
+                if kind.companion_key in item:
+                    made[item["metadata"]["uid"]] = companions[item["metadata"]["uid"]]
     sets = [item for kind in evictable() for item in await api.items(kind.resource) if kind.is_queued(item)]
-    return Survey(found, objects, jobs, children, await api.items(PODS), sets)
+    return Survey(found, objects, jobs, children, await api.items(PODS), sets, made)

@@ -31,6 +31,20 @@ class Role:
     is_as_in_kueue: bool = False
     # Set if it has rules beyond those of its template.
     read: Template | None = None
+    # Set if an Integration declares it.
+    rule: PodSetRule | None = None
+
+    @property
+    def pods_per_replica(self) -> int:
+        return self.rank[0][1] if len(self.rank) > 1 else 1
+
+    def lower(self, item: Json, pods: int, to_remove: list[str]) -> None:
+        """Edits the object so that it asks for no more than so many pods."""
+        if self.rule:
+            own, (*above, last) = opened(item, self.origin.steps), self.rule.replicas_at
+            opened(own, tuple(above))[last] = pods // self.pods_per_replica
+            if path := self.rule.pods_to_remove_at:
+                opened(own, path[:-1])[path[-1]] = to_remove
 
     def as_template(self) -> Template:
         slice_size = self.rank[0][1] if len(self.rank) > 1 else 0
@@ -79,6 +93,7 @@ def _role(rule: PodSetRule, root: Field, own: Field) -> Role:
         rank=tuple((label, times.of(int, root, own)) for label, times in rule.rank),
         first_index=rule.first_index.of(int, root, own),
         is_as_in_kueue=not containers,
+        rule=rule,
     )
 
 

@@ -101,6 +101,10 @@ class Field:
     def flag(self) -> bool:
         return bool(self._typed(bool, False))
 
+    def is_true(self) -> bool:
+        """Of a label or an annotation, whose values are text."""
+        return self.choice("true", "false", "True", "False").lower() == "true"
+
     def integer(self, default: int = 0, *, least: int = 0, most: int = INT32) -> int:
         number: int = self._typed(int, default)
         if self.given and not least <= number <= most:

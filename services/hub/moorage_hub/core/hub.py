@@ -121,11 +121,17 @@ class Hub:
             member.config_generation, member.usage_sent_at_ms = state.config_generation, 0
             request = replace(request, config=Config.of(state.catalog.objects()))
         is_needed = member.poll_due or request.questions or request.candidates or not is_read_only(request)
-        if is_needed or member.exceeded_quota or member.name in state.shared_quota.members_that_wait:
-            held = state.shared_quota.elsewhere(member.name, state.now_ms)
-            if held != member.quota_elsewhere or request.config or member.exceeded_quota:
-                request = replace(request, quota_elsewhere=QuotaElsewhere(held, member.exceeded_quota))
-                member.quota_elsewhere, member.exceeded_quota = held, False
+        quota = state.shared_quota
+        is_affected = member.name in quota.members_that_wait or quota.extra_limits(member.name) != member.extra_limits
+        if is_needed or member.exceeded_quota or is_affected:
+            held, limits = quota.elsewhere(member.name, state.now_ms), quota.extra_limits(member.name)
+            if (
+                (held, limits) != (member.quota_elsewhere, member.extra_limits)
+                or request.config
+                or member.exceeded_quota
+            ):
+                request = replace(request, quota_elsewhere=QuotaElsewhere(held, member.exceeded_quota, limits))
+                member.quota_elsewhere, member.extra_limits, member.exceeded_quota = held, limits, False
         if not (is_needed or request.quota_elsewhere):
             return None
         if self._usage_is_due(member):
@@ -172,6 +178,7 @@ class Hub:
         member.last_response = replace(response, news=(), offers=())
         member.poll_due |= response.more
         state.set_held_locally(member, response.held_locally)
+        state.shared_quota.set_wanted(member.name, response.wanted)
         if response.tally:
             member.usage.take(response.tally, state)
             member.sample, member.complaints = response.sample, response.complaints
@@ -197,6 +204,7 @@ class Hub:
                 members[name].begin_stream()
             case Closed(name, trouble):
                 members[name].end_stream(trouble)
+                state.shared_quota.set_wanted(name, ())
             case Poll(name):
                 members[name].poll_due = True
             case Heard(name, FederateResponse() as response):

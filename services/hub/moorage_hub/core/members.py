@@ -46,6 +46,7 @@ class Member:
         self.config_generation = 0
         # What it was last told on this stream.
         self.quota_elsewhere: tuple[HeldQuota, ...] | None = None
+        self.extra_limits: tuple[HeldQuota, ...] = ()
         self.stays_to_send: dict[str, None] = {}
         self.stays_to_drop: list[Origin] = []
         self.offers_wanted: dict[str, None] = {}

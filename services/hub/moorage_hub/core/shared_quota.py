@@ -5,20 +5,21 @@ may start at any moment: what has just been dispatched, and for a few seconds wh
 """
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from itertools import islice
 from typing import NamedTuple
 
 from msgspec.structs import astuple
 
-from moorage.model.federation import HeldQuota
+from moorage.model.federation import HeldQuota, WantedQuota
 from moorage.model.fleet import PodSet
-from moorage.model.sizes import at_minimum, pods_in
+from moorage.model.sizes import at_minimum, extra_pods, is_elastic, pods_in
 from moorage.model.value import count
 from moorage.model.workload import WaitCause, Workload, WorkloadState
 from moorage.store import quota
 from moorage.store.catalog import Catalog
 from moorage.store.queue_tree import FlavorResource, QueueNode
+from moorage_hub.core.extra_limits import ExtraLimits, ExtraPods, Wanted
 
 _SET_ASIDE_MS = 5_000
 # How far down a queue's line to look for work that fits the free quota.
@@ -31,17 +32,29 @@ class _Held(NamedTuple):
     member: str
     quota_queue: QueueNode
     demand: _Demand
+    # The part of that which pods above a minimum hold.
+    extra: _Demand
+
+    @property
+    def firm(self) -> Counter[FlavorResource]:
+        return Counter(self.demand) - Counter(self.extra)
 
 
-def _demand_of_attempt(workload: Workload) -> _Demand:
-    demand: _Demand = {}
-    for pod_set, assignment in zip(workload.spec.pod_sets, workload.status.assignments, strict=False):
-        # A very large workload comes without its nodes.
-        unlisted = workload.status.size if len(workload.spec.pod_sets) == 1 else 0
-        pods, footprint = pods_in(assignment) if assignment.nodes else unlisted or pod_set.count, pod_set.footprint()
+def _held_by_attempt(workload: Workload, quota_queue: QueueNode) -> _Held:
+    spec, status = workload.spec, workload.status
+    held = _Held(status.cluster, quota_queue, {}, {})
+    for pod_set, assignment in zip(spec.pod_sets, status.assignments, strict=False):
+        pods, extra = pods_in(assignment), extra_pods(assignment)
+        if not assignment.nodes:
+            # A very large workload comes without its nodes.
+            is_sized = status.size and (assignment.minimum or len(spec.pod_sets) == 1)
+            pods = status.size - (spec.pods - pod_set.count) if is_sized else pod_set.count
+            extra = max(0, pods - assignment.minimum) if assignment.minimum and is_elastic(spec) else 0
+        footprint = pod_set.footprint()
         for resource, flavor in assignment.flavors.items():
-            count(demand, FlavorResource(flavor, resource), pods * footprint.get(resource, 0))
-    return demand
+            count(held.demand, FlavorResource(flavor, resource), pods * footprint.get(resource, 0))
+            count(held.extra, FlavorResource(flavor, resource), extra * footprint.get(resource, 0))
+    return held
 
 
 def _demand_that_fits(pod_sets: tuple[PodSet, ...], quota_queue: QueueNode, catalog: Catalog) -> _Demand | None:
@@ -73,6 +86,10 @@ class SharedQuota:
         self._local_keys: dict[str, list[str]] = {}
         self._totals: dict[tuple[str, FlavorResource], int] = {}
         self._by_member: dict[str, dict[tuple[str, FlavorResource], int]] = {}
+        self._extra: dict[ExtraPods, int] = {}
+        # By member: the minimums that wait there for quota which extra pods hold. The limits follow from those.
+        self._wanted: dict[str, tuple[WantedQuota, ...]] = {}
+        self._limits: dict[str, tuple[HeldQuota, ...]] | None = None
         # Until when quota is set aside for each, soonest first.
         self._set_aside: dict[str, int] = {}
         # By quota queue: those that need quota set aside, and those that had it and did not start.
@@ -88,6 +105,10 @@ class SharedQuota:
 
     def _count(self, held: _Held, sign: int) -> None:
         quota.use(held.quota_queue, held.demand, sign)
+        self._limits = None
+        for what, amount in held.extra.items():
+            if what in held.quota_queue.quota:
+                count(self._extra, ExtraPods(held.member, held.quota_queue, what), sign * amount)
         for what, amount in held.demand.items():
             for amounts in (self._totals, self._by_member.setdefault(held.member, {})):
                 count(amounts, (held.quota_queue.name, what), sign * amount)
@@ -122,7 +143,7 @@ class SharedQuota:
         self._set_aside.pop(uid, None)
         given_up = status.state is WorkloadState.STOPPING and status.stop and status.stop.unreachable
         if quota_queue and status.cluster and status.state.holds_nodes and not given_up:
-            self._hold(uid, _Held(status.cluster, quota_queue, _demand_of_attempt(workload)))
+            self._hold(uid, _held_by_attempt(workload, quota_queue))
         else:
             self._hold(uid, None)
         if quota_queue and wants:
@@ -135,19 +156,25 @@ class SharedQuota:
         for each in amounts:
             quota_queue, what = self._tree.get(each.queue), FlavorResource(each.flavor, each.resource)
             if quota_queue and what in quota_queue.nominal and each.amount > 0:
-                held = local.setdefault(f"\0{member}\0{each.queue}", _Held(member, quota_queue, {}))
+                held = local.setdefault(f"\0{member}\0{each.queue}", _Held(member, quota_queue, {}, {}))
                 held.demand[what] = each.amount
+                count(held.extra, what, each.extra)
         exceeded = False
         for key in dict.fromkeys((*self._local_keys.get(member, ()), *local)):
             before, after = self._held.get(key), local.get(key)
             if before and before != after:
                 self._give_another_turn(before.quota_queue.path[-1])
             if after:
-                growth = Counter(after.demand) - Counter(before.demand if before else {})
-                exceeded = exceeded or any(quota.shortages(after.quota_queue, growth))
+                growth = after.firm - before.firm if before else after.firm
+                exceeded = exceeded or any(map(self._lasts, quota.shortages(after.quota_queue, growth)))
             self._hold(key, after)
         self._local_keys[member] = list(local)
         return exceeded
+
+    def _lasts(self, shortage: quota.Shortage) -> bool:
+        """Whether it would remain with every extra pod gone."""
+        below = (each for each in self._extra if shortage.queue in each.quota_queue.path)
+        return shortage.excess > sum(self._extra[each] for each in below if each.what == shortage.flavor_resource)
 
     def _give_another_turn(self, root: QueueNode) -> None:
         for quota_queue in [each for each in self._passed if each.path[-1] is root]:
@@ -171,15 +198,40 @@ class SharedQuota:
                         continue
                     del waiting[uid]
                     self._set_aside[uid] = now_ms + _SET_ASIDE_MS
-                    self._hold(uid, _Held(workload.status.cluster, quota_queue, demand))
+                    self._hold(uid, _Held(workload.status.cluster, quota_queue, demand, {}))
 
     def elsewhere(self, member: str, now_ms: int) -> tuple[HeldQuota, ...]:
         self._advance(now_ms)
         own = self._by_member.get(member, {})
+        extra: dict[tuple[str, FlavorResource], int] = {}
+        for each, amount in self._extra.items():
+            count(extra, (each.quota_queue.name, each.what), 0 if each.member == member else amount)
         amounts = ((key, total - own.get(key, 0)) for key, total in self._totals.items())
-        return tuple(
-            sorted([HeldQuota(name, *what, amount) for (name, what), amount in amounts if amount], key=astuple)
+        held = (
+            HeldQuota(name, *what, amount, extra.get((name, what), 0)) for (name, what), amount in amounts if amount
         )
+        return tuple(sorted(held, key=astuple))
+
+    def set_wanted(self, member: str, wanted: tuple[WantedQuota, ...]) -> None:
+        if wanted != self._wanted.get(member):
+            self._wanted[member], self._limits = wanted, None
+
+    def _all_wanted(self) -> Iterator[Wanted]:
+        for member, wanted in self._wanted.items():
+            for each in wanted:
+                quota_queue = self._tree.get(each.demand[0].queue) if each.demand else None
+                demand = {FlavorResource(part.flavor, part.resource): part.amount for part in each.demand}
+                if quota_queue and demand.keys() <= quota_queue.nominal.keys():
+                    yield Wanted(member, quota_queue, demand, each.workloads)
+
+    def extra_limits(self, member: str) -> tuple[HeldQuota, ...]:
+        if not (self._extra or any(self._wanted.values())):
+            return ()
+        if self._limits is None:
+            waiting = (self._held[uid] for uid in self._set_aside if _waits_for_quota(self._workloads[uid]))
+            set_aside = [(each.quota_queue, each.demand) for each in waiting]
+            self._limits = ExtraLimits(self._extra).by_member(self._wanted, self._all_wanted(), set_aside)
+        return self._limits.get(member, ())
 
     def wake_at_ms(self) -> int | None:
         return next(iter(self._set_aside.values()), None) if self.members_that_wait else None

@@ -107,6 +107,7 @@ class State(Store):
         self.shared_quota = SharedQuota(self.tree, self.catalog, self.workloads)
         for member in self.members.values():
             self.shared_quota.set_local(member.name, member.held_locally)
+            self.shared_quota.set_wanted(member.name, member.last_response.wanted if member.in_sync else ())
         for workload in self.workloads.values():
             self._count_pending(workload, +1)
             self.shared_quota.update(None, workload)

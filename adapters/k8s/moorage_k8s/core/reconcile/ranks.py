@@ -5,7 +5,7 @@ from functools import cache
 
 from moorage.model.sizes import leaving_ranks, resizes_in_place
 from moorage.model.value import replace
-from moorage.model.workload import Workload
+from moorage.model.workload import Workload, WorkloadState
 from moorage_k8s.core.model.job_objects import Demand, ReplicaGroup
 from moorage_k8s.core.model.objects import Phase, Pod, RankAssignment
 from moorage_k8s.core.model.unmanaged import why_node_closed
@@ -13,6 +13,7 @@ from moorage_k8s.core.reconcile.actions import Binding
 from moorage_k8s.core.reconcile.conflicts import why_to_move
 from moorage_k8s.core.reconcile.inputs import ReconcileInput
 from moorage_k8s.core.reconcile.room import CapacityCheck, asks_for_more
+from moorage_k8s.core.reconcile.slow_starts import creation_refusal
 
 
 class RankMatch:
@@ -40,6 +41,7 @@ class RankMatch:
         self._released |= leaving_ranks(workload.status) if given.minimum else set()
         # Its controller may have more pods than it has ranks, or fewer. It has one replica group.
         self._resizes = resizes_in_place(workload.spec)
+        self._pods_are_refused = self._resizes and _are_pods_refused(inputs)
         self._bound_indexes: set[int | None] = set()
         self._replica_groups = replica_groups or (ReplicaGroup(size=pod_set.count),)
         # By controller key: the position of its replica group.
@@ -112,6 +114,9 @@ class RankMatch:
         free.sort(key=lambda rank: (rank in unusable, rank in done))
         unpinned = replace(group, demand=replace(group.demand, pinned=False, done=())) if self._resizes else group
         finished = _finished(unpinned, free, len(ranks) - len(free), len(waiting))
+        if self._pods_are_refused:
+            podless = [rank for rank in free if rank not in finished and rank not in self._succeeded][len(waiting) :]
+            finished.update(rank for rank in podless if 0 < self._given.minimum <= rank)
         self.finished += () if group.restartable else sorted(finished)
         open_ranks = [rank for rank in free if rank not in finished and rank not in unusable]
         if self._resizes:
@@ -189,6 +194,13 @@ class RankMatch:
         elif is_needed and not taken and (new_pod or group.is_awaited(rank)):
             self.empty += 1
             self.uncreated += new_pod is None
+
+
+def _are_pods_refused(inputs: ReconcileInput) -> bool:
+    """As by a ResourceQuota, while it runs. Ranks above its minimum would then stand idle."""
+    refusal = inputs.owner and creation_refusal(inputs, inputs.owner)
+    runs = inputs.status.state is WorkloadState.RUNNING
+    return bool(runs and refusal and refusal.last_at_ms >= inputs.status.admitted_at_ms)
 
 
 def _done(group: ReplicaGroup) -> set[int]:

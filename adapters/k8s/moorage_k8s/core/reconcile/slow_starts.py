@@ -5,6 +5,7 @@ from moorage.model.value import replace
 from moorage.model.workload import WorkloadState
 from moorage_k8s.core.model.job_objects import WorkloadOwner
 from moorage_k8s.core.model.objects import EventMessage, Phase, Pod
+from moorage_k8s.core.model.related_objects import WarningEvent
 from moorage_k8s.core.reconcile.inputs import ReconcileInput, ReconcileResult
 
 # The reasons of the warning events that say why a pod does not exist, and why one does not start.
@@ -28,14 +29,20 @@ _WARNING_HOLDS_MS = 11 * 60_000
 _PROGRESS_EVERY_MS = 5 * 60_000
 
 
-def while_pods_are_missing(inputs: ReconcileInput, owner: WorkloadOwner) -> ReconcileResult:
-    """A gang that has started keeps running, as the cause may pass before its recovery timeout."""
+def creation_refusal(inputs: ReconcileInput, owner: WorkloadOwner) -> WarningEvent | None:
+    if not inputs.related.warning_events:
+        return None
     keys = (
         *(obj.key for obj in owner.objects),
         *(key for each in owner.replica_groups for key in each.controller_keys),
     )
-    warning_events = filter(None, map(inputs.related.warning_events.get, keys)) if inputs.related.warning_events else ()
-    refusal = next((each for each in warning_events if each.reason in CREATION_REFUSED), None)
+    warning_events = filter(None, map(inputs.related.warning_events.get, keys))
+    return next((each for each in warning_events if each.reason in CREATION_REFUSED), None)
+
+
+def while_pods_are_missing(inputs: ReconcileInput, owner: WorkloadOwner) -> ReconcileResult:
+    """A gang that has started keeps running, as the cause may pass before its recovery timeout."""
+    refusal = creation_refusal(inputs, owner)
     # Kubernetes soon stops repeating an event, so an older one still counts after an attempt that failed.
     if refusal is None or not (refusal.last_at_ms >= inputs.status.admitted_at_ms or inputs.status.failures):
         return ReconcileResult()

@@ -98,12 +98,12 @@ def _for_work_left(inputs: ReconcileInput, owner: WorkloadOwner, pod_set: PodSet
     """It wishes for no more pods than it has tasks left, or it would be given back the ranks that have finished."""
     demands = [each.demand.at_once for each in owner.groups_of(pod_set.name)]
     keys = controller_keys_of(owner.groups_of(pod_set.name))
-    created = (not pod.exited and pod.controller_key in keys for pod in inputs.pods)
-    left = sum(created) if None in demands else sum(filter(None, demands))
+    created = sum(not pod.exited and pod.controller_key in keys for pod in inputs.pods)
+    left = created if None in demands else sum(filter(None, demands))
     is_limited = owner.spec and owner.spec.namespace in inputs.related.resource_quotas
     if is_limited and None not in demands and inputs.status.state is WorkloadState.RUNNING:
         # Its namespace's quota may refuse the other pods.
-        left = min(left, max(sum(created), pod_set.min_count))
+        left = min(left, max(created, pod_set.min_count))
     step = step_of(pod_set)
     count = min(pod_set.count, max(step, -(-left // step) * step))
     return replace(pod_set, count=count, min_count=min(pod_set.min_count, count))

@@ -21,6 +21,15 @@ from moorage_admission.core.cluster.fleet import Fleet
 REMOTE_USAGE_NOTE = "elsewhere"
 
 
+def _use_elsewhere(quota_queue: QueueNode, held: Mapping[FlavorResource, HeldQuota], sign: int) -> None:
+    for what, each in held.items():
+        quota.use(quota_queue, {what: each.amount - each.extra}, sign)
+        quota.use(quota_queue, {what: each.extra}, sign, leaving=True)
+        count(quota_queue.usage.elsewhere, what, sign * (each.amount - each.extra))
+        for queue in quota_queue.path if each.extra else ():
+            count(queue.usage.extra_elsewhere, what, sign * each.extra)
+
+
 class Usage:
     def __init__(self, notes: Mapping[str, bytes], fleet: Fleet) -> None:
         self._fleet = fleet
@@ -34,9 +43,10 @@ class Usage:
         """Starts from nothing in a new tree. Every workload must then be counted."""
         self._tree = tree
         self.accounts: dict[str, Account] = {}
-        self._used_elsewhere: list[QueueNode] = []
-        # By quota queue: what is held by work that did not come through a hub.
+        self._elsewhere: dict[QueueNode, dict[FlavorResource, HeldQuota]] = {}
+        # By quota queue: what is held by work that did not come through a hub, and the part above its minimums.
         self.held_locally: dict[tuple[str, FlavorResource], int] = {}
+        self.extra_locally: dict[tuple[str, FlavorResource], int] = {}
         self.unusable = UnusableGpus(self._fleet)
         # How many attempts outside budgets have a protection or a time limit, which a forecast needs.
         self.known_ends = 0
@@ -65,6 +75,8 @@ class Usage:
                 self.known_ends += sign * account.timed
                 for what, amount in () if workload.spec.origin else account.held.items():
                     count(self.held_locally, (account.quota_queue.name, what), sign * amount)
+                for what, amount in () if workload.spec.origin else account.extra.items():
+                    count(self.extra_locally, (account.quota_queue.name, what), sign * amount)
                 if account.stranded_milli_gpus or account.scattered:
                     self.unusable.count(account, sign)
                 if account.extra:
@@ -91,17 +103,15 @@ class Usage:
 
     def count_elsewhere(self, held: Iterable[HeldQuota]) -> list[QueueNode]:
         """Sets the quota that is held in a hub's other members. Returns the queues for which that has changed."""
-        after: dict[QueueNode, dict[FlavorResource, int]] = {each: {} for each in self._used_elsewhere}
+        before, self._elsewhere = self._elsewhere, {}
         for each in held:
             queue, what = self._tree.get(each.queue), FlavorResource(each.flavor, each.resource)
             if queue and what in queue.nominal and each.amount > 0:
-                after.setdefault(queue, {})[what] = each.amount
-        self._used_elsewhere = [queue for queue, amounts in after.items() if amounts]
-        changed = [queue for queue, amounts in after.items() if amounts != queue.usage.elsewhere]
+                self._elsewhere.setdefault(queue, {})[what] = each
+        changed = [queue for queue in before | self._elsewhere if before.get(queue) != self._elsewhere.get(queue)]
         for queue in changed:
-            quota.use(queue, queue.usage.elsewhere, -1)
-            quota.use(queue, after[queue], +1)
-            queue.usage.elsewhere = after[queue]
+            _use_elsewhere(queue, before.get(queue, {}), -1)
+            _use_elsewhere(queue, self._elsewhere.get(queue, {}), +1)
         return changed
 
     def count_workload(self, workload: Workload, sign: int) -> None:

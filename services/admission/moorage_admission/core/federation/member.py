@@ -12,6 +12,7 @@ from moorage.model.workload import Wait, WaitCause
 from moorage.store.requests import Requests
 from moorage_admission.core.events import hub_config
 from moorage_admission.core.events.cluster_sync import ClusterSync
+from moorage_admission.core.federation import extra_pods
 from moorage_admission.core.federation.dispatched import DispatchedWorkloads
 from moorage_admission.core.federation.exceeded_quota import revoke_latest_starts
 from moorage_admission.core.federation.offers import Offers
@@ -91,6 +92,9 @@ class Membership:
             state.set_quota_elsewhere(tuple(each for each in held if self._is_the_hubs_queue(each.queue)))
             if request.quota_elsewhere.exceeded:
                 revoke_latest_starts(state)
+            limits = request.quota_elsewhere.extra_limits
+            state.set_extra_limits(tuple(each for each in limits if self._is_the_hubs_queue(each.queue)))
+        extra_pods.keep_to_limits(state)
         for origin in request.dropped:
             self.dispatched.drop(origin)
         for stay in request.stays:
@@ -106,8 +110,12 @@ class Membership:
         return bool(self._config and self._state.catalog.get(ref) in self._config.queues)
 
     def _held_locally(self) -> tuple[HeldQuota, ...]:
-        held = self._state.usage.held_locally.items()
-        under_quota = (HeldQuota(queue, *what, amount) for (queue, what), amount in held if what.flavor)
+        held, extra = self._state.usage.held_locally.items(), self._state.usage.extra_locally
+        under_quota = (
+            HeldQuota(queue, *what, amount, extra.get((queue, what), 0))
+            for (queue, what), amount in held
+            if what.flavor
+        )
         return tuple(each for each in under_quota if self._is_the_hubs_queue(each.queue))
 
     def _apply_config(self, config: Config | None) -> None:
@@ -175,6 +183,7 @@ class Membership:
             free_milli_gpus=bounded(fleet.free_milli_gpus),
             revision=state.revision,
             held_locally=self._held_locally(),
+            wanted=() if stalled else tuple(extra_pods.wanted_quota(state, self._refusals)),
             changes=-1 if stalled else state.fleet.changes,
         )
         if not request.elsewhere:

@@ -13,6 +13,7 @@ from moorage.store.queue_tree import Demand
 from moorage_admission.core.cluster.allocations import NOWHERE, main_accelerator, totals, under_quota, with_assignment
 from moorage_admission.core.plan_checks.plan_check import violation_in_repair
 from moorage_admission.core.queue import avoidance
+from moorage_admission.core.state.node_health import submitter_of
 from moorage_admission.core.state.state import State
 
 
@@ -40,12 +41,19 @@ class ExtraRanks:
         counts = range(1, min(at_most, self.wanted_slices) + 1)
         return bisect_left(counts, True, key=lambda slices: not is_allowed(self.demand(slices)))
 
+    def _is_limited_by_hub(self, demand: Demand) -> bool:
+        tree, root = self._state.tree, self.account.quota_queue.path[-1]
+        limits = (each for each in self._state.extra_limits if (each.flavor, each.resource) in demand)
+        return any(each.queue in tree and tree[each.queue].path[-1] is root for each in limits)
+
     def has_quota(self, demand: Demand) -> bool:
         """Firm ranks leave alone what reservations keep."""
         quota_queue = self.account.quota_queue
         for each in self._state.reservations.by_uid.values() if self.are_firm else ():
             if each.entry.quota_queue is quota_queue:
                 demand = {wanted: amount + each.option.demand.get(wanted, 0) for wanted, amount in demand.items()}
+        if not self.are_firm and self._is_limited_by_hub(demand):
+            return False
         is_known = demand.keys() <= quota_queue.quota.keys()
         return is_known and not any(quota.shortages(quota_queue, demand, deferring=self.are_firm))
 
@@ -54,6 +62,7 @@ class ExtraRanks:
         state, status = self._state, self.workload.status
         leaving_ms = state.terms_of(self.workload).leaving_ms(self.workload.spec)
         nodes = [*avoidance.avoided(status), *avoidance.excluded(status), *state.drains.timed]
+        nodes += state.health.closed_to(submitter_of(self.workload.spec))
         for each in state.reservations.holding_nodes.values():
             left_ms = each.terms.promised_at_ms - max(each.terms.evict_at_ms, state.now_ms)
             is_late = each.promised and (left_ms < leaving_ms or each.is_due(state.now_ms))

@@ -23,7 +23,7 @@ from moorage.store.routes import first_queue
 from moorage.store.store import REVISION_NOTE, Store
 from moorage.store.terms import RunTerms
 from moorage.store.transitions import changed
-from moorage_admission.core.accounting import accounts, past_queues
+from moorage_admission.core.accounting import accounts, for_placement, past_queues
 from moorage_admission.core.accounting.accounts import Account, order_key_for
 from moorage_admission.core.accounting.measurements import Measurements
 from moorage_admission.core.accounting.namespace_quotas import NamespaceQuotas
@@ -70,6 +70,8 @@ class State(Store):
         if correction:
             self._correct_clock(correction)
         self.quota_elsewhere = StoredQuotaElsewhere(self.notes)
+        # The most that extra pods may hold, as a hub last said.
+        self.extra_limits: tuple[HeldQuota, ...] = ()
         self.namespace_quotas = NamespaceQuotas()
         self.measurements = Measurements()
         self.wakeups = Wakeups()
@@ -280,6 +282,11 @@ class State(Store):
             self.backlog.reorder(quota_queue)
             self.fleet.note_change()
 
+    def set_extra_limits(self, limits: tuple[HeldQuota, ...]) -> None:
+        if limits != self.extra_limits:
+            self.extra_limits = limits
+            self.fleet.note_change()
+
     def put(self, workload: Workload) -> None:
         uid = workload.spec.uid
         before = self.workloads.get(uid)
@@ -410,7 +417,7 @@ class State(Store):
         if workload.status.state.holds_nodes or uid in self.fleet.allocations:
             self._update_allocation(workload)
         if self.migrations.update(workload):
-            self._allocate(accounts.move_id(uid), accounts.new_place(workload))
+            self._allocate(for_placement.move_id(uid), for_placement.new_place(workload))
             self.wakeups.add(FleetEvent.ROOM)
         self.vacancies.update(workload, self.brakes.admissions_paused)
         self.growing.update(workload)
@@ -469,7 +476,7 @@ class State(Store):
         if account != old_account:
             self._follow_account(uid, old_account, account)
         before = self.fleet.allocations.get(uid)
-        after = accounts.allocation_with_account(workload, account) if holds_nodes else None
+        after = for_placement.allocation_with_account(workload, account) if holds_nodes else None
         self._allocate(uid, after)
         if before and not (after and after.ranks == before.ranks):
             self._note_more_room()

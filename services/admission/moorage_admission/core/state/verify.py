@@ -9,7 +9,7 @@ from moorage.model.accelerators import MILLI_PER_GPU
 from moorage.model.workload import Funding, WorkloadState
 from moorage.store import quota
 from moorage.store.queue_tree import PriorityGroup, QueueNode, build_tree
-from moorage_admission.core.accounting import accounts
+from moorage_admission.core.accounting import for_placement
 from moorage_admission.core.accounting.namespace_quotas import NamespaceQuotas
 from moorage_admission.core.accounting.unusable import UnusableGpus
 from moorage_admission.core.accounting.usage import Usage
@@ -46,6 +46,7 @@ def _queues(state: State) -> _Comparisons:
         quota.reserve(((tree[queue.name], what, amount) for queue, what, amount in reserved.kept), +1)
     yield "the attempts that are charged", set(state.usage.accounts), set(usage.accounts)
     yield "the quota that local work holds", state.usage.held_locally, usage.held_locally
+    yield "the part of that above minimums", state.usage.extra_locally, usage.extra_locally
     yield "the GPUs above minimums", state.usage.extra_milli_gpus, usage.extra_milli_gpus
     shrinkable = ({uid for of_queue in each.shrinkable.values() for uid in of_queue} for each in (state.usage, usage))
     yield "the runs that can shrink", next(shrinkable), next(shrinkable)
@@ -102,8 +103,8 @@ def _fleet(state: State) -> _Comparisons:
         fleet.set_node(name, node, state.drains.is_closed(name) or name in state.health.quarantined)
     for uid, workload in state.workloads.items():
         if workload.status.state.holds_nodes:
-            fleet.set_allocation(uid, accounts.allocation_with_account(workload, state.usage.accounts.get(uid)))
-        fleet.set_allocation(accounts.move_id(uid), accounts.new_place(workload))
+            fleet.set_allocation(uid, for_placement.allocation_with_account(workload, state.usage.accounts.get(uid)))
+        fleet.set_allocation(for_placement.move_id(uid), for_placement.new_place(workload))
     for field in ("allocations", "used", "allocations_on", "closed", "free_milli_gpus", "total_milli_gpus"):
         yield f"the fleet's {field}", getattr(state.fleet, field), getattr(fleet, field)
     ports = ({name: sorted(held) for name, held in each.ports.items()} for each in (state.fleet, fleet))

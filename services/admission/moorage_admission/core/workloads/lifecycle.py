@@ -8,7 +8,7 @@ from moorage.model.workload import Assignment, Funding, Stop, StopCause, Wait, W
 from moorage.model.workload import WorkloadState as S
 from moorage.store import overload
 from moorage.store.transitions import changed, moved
-from moorage_admission.core.accounting.accounts import eviction_cost_of
+from moorage_admission.core.accounting.for_placement import eviction_cost_of
 from moorage_admission.core.cluster.allocations import charged_milli_gpus, stranded_milli_gpus, with_assignment
 from moorage_admission.core.cluster.scattering import scatters_as_it_shrinks
 from moorage_admission.core.queue.backlog import QueueEntry

@@ -6,7 +6,7 @@ from moorage.model.value import replace
 from moorage.model.workload import Funding, WorkloadState
 from moorage.store import quota
 from moorage.store.transitions import changed
-from moorage_admission.core.accounting.accounts import move_id
+from moorage_admission.core.accounting.for_placement import move_id
 from moorage_admission.core.cluster.allocations import flavored, held_by, nodes_of, under_quota
 from moorage_admission.core.plan_checks.plan_check import violation_in
 from moorage_admission.core.state.state import State

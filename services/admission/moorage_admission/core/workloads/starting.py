@@ -7,7 +7,7 @@ from moorage.model.quantities import shown_names
 from moorage.model.sizes import minimum_nodes
 from moorage.model.workload import Funding, Shrinking, Stop, StopCause, Wait, WaitCause, Workload, WorkloadState
 from moorage.store.store import title
-from moorage_admission.core.accounting.accounts import move_id
+from moorage_admission.core.accounting.for_placement import move_id
 from moorage_admission.core.queue.backlog import QueueEntry
 from moorage_admission.core.queue.flavors import FlavorOption
 from moorage_admission.core.state.state import State

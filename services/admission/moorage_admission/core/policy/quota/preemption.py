@@ -61,6 +61,7 @@ class PreemptionStrategy:
     def _frees(self, queue: QueueNode, wanted: FlavorResource) -> int:
         """No fewer than the victims could free there."""
         leaving = queue.usage.used.get(wanted, 0) - queue.usage.staying.get(wanted, 0)
+        leaving = max(0, leaving - queue.usage.extra_elsewhere.get(wanted, 0))
         return leaving + sum(each.held.get(wanted, 0) for each in self.victims if queue in each.quota_queue.path)
 
     @property
