@@ -6,7 +6,19 @@ from pathlib import Path
 from random import Random
 from typing import NamedTuple
 
-from moorage.model.config import Config, Flavor, FlavorQuota, Preemption, Queue, Quota, ResourceGroup
+from moorage.model.config import (
+    Budget,
+    Config,
+    ConfigObject,
+    Flavor,
+    FlavorQuota,
+    Preemption,
+    Queue,
+    Quota,
+    Reach,
+    ResourceGroup,
+    Terms,
+)
 from moorage.model.fleet import (
     BLOCK,
     GPU,
@@ -35,7 +47,8 @@ _POOL_LABELS = _POOL | {
     "kubernetes.io/arch": "amd64",
 }
 FLAVOR = Flavor("gpu", node_labels=_POOL, tolerations=(Toleration(GPU, "Exists", effect="NoSchedule"),))
-_NO_PREEMPTION = Preemption()
+_NO_PREEMPTION, _USUAL_TERMS = Preemption(), Terms()
+RECLAIM_AND_PRIORITY = Preemption(Reach.LOWER, Reach.ANY)
 
 
 def nodes(total: int) -> tuple[Node, ...]:
@@ -68,10 +81,29 @@ def one_queue(total: int, preemption: Preemption) -> Config:
     return Config.of([FLAVOR, *queue("default", Quota(GPU, total * 8), preemption=preemption)])
 
 
-def teams(number: int, total: int) -> Config:
+def teams(number: int, total: int, preemption: Preemption = _NO_PREEMPTION) -> Config:
     """They share the fleet equally, and borrow from each other."""
-    pairs = (queue(f"team-{team}", Quota(GPU, total * 8 // number), "Cohort/all") for team in range(number))
+    pairs = (queue(f"team-{n}", Quota(GPU, total * 8 // number), "Cohort/all", preemption) for n in range(number))
     return Config.of([FLAVOR, *(each for pair in pairs for each in pair)])
+
+
+def budgeted_teams(number: int, departments: int = 1, terms: Terms = _USUAL_TERMS) -> Config:
+    """They have equal budgets, and no quota."""
+    parents = [Queue(f"Queue/department-{n}", "Queue/lab", budget=Budget(weight=1)) for n in range(departments)]
+    leaves = (Queue(f"Queue/team-{n}", parents[n % departments].name, budget=Budget(weight=1)) for n in range(number))
+    return Config.of([Queue("Queue/lab", terms=terms), *parents, *leaves])
+
+
+def spare_pool(total: int = 64) -> tuple[list[ConfigObject], tuple[Node, ...]]:
+    """Nodes, a flavor and the queue "spare", which share nothing with the others here."""
+    labels = dict.fromkeys(_POOL, "spare")
+    groups = (ResourceGroup((FlavorQuota("spare", (Quota(GPU, total * 8),)),)),)
+    queues = (
+        Queue("ClusterQueue/spare", "", groups, Selector()),
+        Queue("LocalQueue/default/spare", "ClusterQueue/spare"),
+    )
+    machines = (Node(f"spare-{n}", labels | {HOSTNAME: f"spare-{n}"}, allocatable=MACHINE) for n in range(total))
+    return [Flavor("spare", node_labels=labels), *queues], tuple(machines)
 
 
 def pod_set(pods: int, gpus: int, topology: TopologyRequest | None = None, cpus_per_gpu: int = 16) -> PodSet:

@@ -1,6 +1,7 @@
 """Plays a scheduler that runs pods, over channels with gRPC's default limits. Its pods start and stop in no time."""
 
 import asyncio
+import time
 from collections.abc import AsyncIterator, Callable, Iterable, Sequence
 from contextlib import asynccontextmanager
 from uuid import uuid4
@@ -8,7 +9,7 @@ from uuid import uuid4
 import grpc
 
 from moorage.model.admission import ApplyRequest
-from moorage.model.config import Config
+from moorage.model.config import Config, ConfigObject, ObjectRef
 from moorage.model.fleet import Node, PodSet
 from moorage.rpc.wire import encode
 from moorage.v1 import admission_pb2 as pb
@@ -45,7 +46,11 @@ class Runner:
         self.evicted_pods = 0
         self.finished = 0
         self.on_admitted: Callable[[list[Workload]], object] = lambda _: None
+        self.on_change: Callable[[Workload], object] = lambda _: None
         self._news = asyncio.Event()
+
+    async def apply(self, *config: ConfigObject, removed: tuple[ObjectRef, ...] = ()) -> None:
+        await self.stub.Apply(encode(ApplyRequest(config=Config.of(config), removed_config=removed), pb.ApplyRequest))
 
     async def register(self, config: Config, nodes: Sequence[Node]) -> None:
         await self.stub.Apply(encode(ApplyRequest(config=config), pb.ApplyRequest))
@@ -82,11 +87,24 @@ class Runner:
         uids = {each.uid for each in specs}
         await self.until(lambda: uids <= self.admitted.keys())
 
+    async def seconds_to_start(self, specs: Sequence[WorkloadSpec]) -> float:
+        began = time.perf_counter()
+        await self.submit(specs)
+        await self.all_admitted(specs)
+        return time.perf_counter() - began
+
+    async def clear(self, specs: Sequence[WorkloadSpec]) -> None:
+        """Ends them, whether they run or wait."""
+        uids = {each.uid for each in specs}
+        await self.report(pb.OBSERVATION_KIND_DELETED, [(each.uid, 0) for each in specs])
+        await self.until(lambda: uids.isdisjoint(self.admitted))
+
     async def watch(self, revision: int) -> None:
         async for response in self.stub.Watch(pb.WatchRequest(revision=revision)):
             started, stopping = [], []
             for workload in response.workloads:
                 uid, status = workload.spec.uid, workload.status
+                self.on_change(workload)
                 if status.state == WORKLOAD_STATE_ADMITTED:
                     self.ranks[uid] = list(status.assignments[0].nodes) or await self._ranks(workload)
                     self.admitted[uid] = status.attempt

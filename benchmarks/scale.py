@@ -23,7 +23,6 @@ CLOSE = TopologyRequest(preferred=BLOCK)
 # Pods in each workload. A larger fleet has more workloads, and not larger ones.
 BATCH, TRAINING, INFERENCE = 50, 650, 260
 PROBE_EVERY_S, PROBE_TARGET_MS = 0.1, 250
-LONE_PODS = 300
 
 
 def _gangs(name: str, pods: int, size: int, priority: int, topology: TopologyRequest | None) -> list[WorkloadSpec]:
@@ -137,21 +136,3 @@ def phases(_: Path | None) -> Iterator[Figure]:
         yield from _figures(size, days[size])
     for name in ("register", "giant", "fill", "burst", "return", "restart", "memory"):
         yield from growth(name, {size: day[name] for size, day in days.items()})
-
-
-async def _lone_pods_per_second(deployment: Deployment, size: int) -> float:
-    async with running(deployment.addresses["admission"]) as runner:
-        await runner.register(fleets.one_queue(size, Preemption(within=Reach.LOWER)), fleets.gke_like(size))
-        batch, burst = _gangs("batch", size, 1, 0, None), _gangs("inference", LONE_PODS, 1, 2, None)
-        await _timed(runner.submit(batch), runner.all_admitted(batch))
-        seconds = await _timed(runner.submit(burst), runner.all_admitted(burst))
-        assert runner.evicted_pods == LONE_PODS
-        return LONE_PODS / seconds
-
-
-def lone_pods(_: Path | None) -> Iterator[Figure]:
-    """The hard case: every pod is a workload, as a Deployment's are, and each new one must evict another."""
-    for size in SIZES[:-1]:
-        with deployed() as deployment:
-            rate = uvloop.run(_lone_pods_per_second(deployment, size))
-        yield Figure(f"lone pods that each evict one of {size:,}", rate, "pods/s")

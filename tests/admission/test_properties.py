@@ -150,12 +150,32 @@ class Recount:
         self.queues = {name: queue_node.config for name, queue_node in state.tree.items()}
         self.idle = {name for name, queue_node in state.tree.items() if queue_node.inactive}
         self.direct = Counter()
+        self._state = state
         for name in ("own", "children", "quota", "private", "used"):
             setattr(self, name, cache(getattr(self, name)))
         for workload in state.workloads.values():
             status = workload.status
             for _, footprint, flavors in pods_of(workload) if status.state in counted or cannot_leave(status) else ():
                 self.direct.update({(status.quota_queue, (f, r)): footprint[r] for r, f in flavors.items()})
+
+    def count_swaps_once(self):
+        """A claim's only victim, if it holds no more than the claim, is not counted where both would be."""
+        workloads, tree = self._state.workloads, self._state.tree
+        for victim in (each for each in workloads.values() if each.status.state is S.STOPPING):
+            claim = workloads.get(victim.status.stop.by)
+            if not claim or claim.status.state is not S.CLAIMED or claim.status.wait.workloads != (victim.spec.uid,):
+                continue
+            held, claimed = (
+                sum(
+                    (Counter({(f, r): pod[r] for r, f in flavors.items()}) for _, pod, flavors in pods_of(each)),
+                    Counter(),
+                )
+                for each in (victim, claim)
+            )
+            theirs, ours = (tree.get(each.status.quota_queue) for each in (victim, claim))
+            shared = theirs and ours and next((each for each in theirs.path if each in ours.path), None)
+            if held <= claimed and shared and (shared.all_lent or theirs is ours) and not cannot_leave(victim.status):
+                self.direct.subtract({(shared.name, what): amount for what, amount in held.items()})
 
     def own(self, name, flavor_resource):
         return next((q for flavor, q in self.queues[name].quotas() if (flavor, q.resource) == flavor_resource), Quota())
@@ -191,6 +211,7 @@ STAYING = {S.CLAIMED, S.ADMITTED, S.RUNNING}
 
 def check_totals(state):
     everything, staying = Recount(state, WITH_PODS | STAYING), Recount(state, STAYING)
+    everything.count_swaps_once()
     for name, queue_node in state.tree.items():
         for flavor_resource in FLAVOR_RESOURCES if queue_node.config.kind != "LocalQueue" else ():
             assert queue_node.quota.get(flavor_resource, 0) == everything.quota(name, flavor_resource)

@@ -152,6 +152,7 @@ class Refusal(Value, frozen=True):
     caps: tuple[str, ...] = ()
     forecast: Forecast | None = None
     awaits_nodes: bool = False
+    lacks_accelerators: bool = False
 
 
 class Answer(Value, frozen=True):

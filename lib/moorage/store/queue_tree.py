@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from enum import IntEnum
-from functools import cached_property
 from itertools import pairwise
 from math import inf
 from typing import NamedTuple
@@ -110,9 +109,22 @@ class QueueUsage:
 
 
 class QueueNode:
-    """A queue in its place in the tree. Only `usage` and the shared sort keys change once the tree is built."""
+    """A queue in its place in the tree. Only `usage` and the shared sort keys change until the next edit."""
 
     def __init__(self, config: Queue) -> None:
+        self.usage = QueueUsage()
+        # One of these orders it among its siblings, as its parent's `sharing` says.
+        self.budget_score: SharedKey = [0.0]
+        # The same with its unfunded time added, which is what unfunded starts go by.
+        self.backfill_score: SharedKey = [0.0]
+        self.share: SharedKey = [0.0]
+        self.usage_score: SharedKey = [0.0]
+        # The funded GPU-milliseconds of its subtree that went into its scores.
+        self.scored_use = 0.0
+        self.configure(config)
+
+    def configure(self, config: Queue) -> None:
+        """Forgets all that followed from the configuration, and keeps what it uses."""
         self.config = config
         self.name = config.name
         # Its name, and those of queues that are gone and whose past use counts as its own.
@@ -121,6 +133,8 @@ class QueueNode:
         self.sharing = config.sharing
         # From this queue up to its root.
         self.path: tuple[QueueNode, ...] = (self,)
+        self.parent: QueueNode | None = None
+        self.ancestors: tuple[str, ...] = ()
         self.children: list[QueueNode] = []
         # How many levels of queues with quota lie below it.
         self.height = 0
@@ -154,26 +168,11 @@ class QueueNode:
         self.fraction = 1.0
         self.funded = False
 
-        self.usage = QueueUsage()
-        # One of these orders it among its siblings, as its parent's `sharing` says.
-        self.budget_score: SharedKey = [0.0]
-        # The same with its unfunded time added, which is what unfunded starts go by.
-        self.backfill_score: SharedKey = [0.0]
-        self.share: SharedKey = [0.0]
-        self.usage_score: SharedKey = [0.0]
         # From the root down, the keys that order a quota queue in its cohort, and a leaf within its quota queue.
         self.cohort_order: list[SharedKey] = []
         self.local_order: list[SharedKey] = []
         self.backfill_order: list[SharedKey] = []
         self.tournament_group: TournamentGroup = ("", 0)
-
-    @property
-    def parent(self) -> "QueueNode | None":
-        return self.path[1] if len(self.path) > 1 else None
-
-    @cached_property
-    def ancestors(self) -> tuple[str, ...]:
-        return tuple([each.name for each in self.path[1:]])
 
     def subtree(self) -> Iterator["QueueNode"]:
         """This queue and those below it that use the same quota."""
@@ -295,17 +294,23 @@ def _set_terms(queue: QueueNode, catalog: Catalog) -> None:
         quota_queue.reserves = True
 
 
-def build_tree(catalog: Catalog) -> dict[str, QueueNode]:
-    """Builds the tree with nothing charged. A fault makes only its own subtree inactive."""
+def build_tree(catalog: Catalog, kept: Mapping[str, QueueNode] | None = None) -> dict[str, QueueNode]:
+    """Builds the tree with nothing charged, or out of the nodes of `kept`. A fault makes only its subtree inactive."""
     queues = {name: replace(each, parent=catalog.present_name(each.parent)) for name, each in catalog.queues.items()}
     named = {each.parent: Queue(each.parent) for each in queues.values() if each.parent.startswith("Cohort/")}
     tree = {name: QueueNode(config) for name, config in sorted((named | queues).items())}
+    for name, queue in (kept or {}).items():
+        if name in tree:
+            queue.configure(tree[name].config)
+            tree[name] = queue
     for former, name in catalog.new_names.items():
         tree[name].names.append(former)
     faults = {queue: _own_fault(queue, catalog) for queue in tree.values()}
     rooted = []
     for queue in tree.values():
         queue.path = tuple(_ancestry(queue, tree))
+        queue.parent = queue.path[1] if len(queue.path) > 1 else None
+        queue.ancestors = tuple([each.name for each in queue.path[1:]])
         queue.quota_queue = _quota_queue(queue.path)
         queue.sharing = _sharing(queue, catalog)
         queue.draining = any(each.config.stop_policy is StopPolicy.DRAIN for each in queue.path)

@@ -1,6 +1,6 @@
 """The arithmetic of borrowing and lending, and of dominant shares."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from itertools import pairwise
 from math import inf
 from typing import NamedTuple
@@ -123,13 +123,34 @@ def use(quota_queue: QueueNode, demand: Demand, sign: int, leaving: bool = False
                 queue.usage.staying[flavor_resource] = before + staying
                 staying = _beyond(private, before, staying) if private else staying
     for queue, parent in () if leaving else pairwise(quota_queue.path):
-        had, queue.share[0] = queue.share[0], share(queue)
-        if queue.share[0]:
-            parent.usage.borrowers[queue] = None
-        else:
-            parent.usage.borrowers.pop(queue, None)
-        if parent.usage.top_share is not None and max(had, queue.share[0]) >= parent.usage.top_share:
-            parent.usage.top_share = None
+        _update_share(queue, parent)
+
+
+def _update_share(queue: QueueNode, parent: QueueNode) -> None:
+    had, queue.share[0] = queue.share[0], share(queue)
+    if queue.share[0]:
+        parent.usage.borrowers[queue] = None
+    else:
+        parent.usage.borrowers.pop(queue, None)
+    if parent.usage.top_share is not None and max(had, queue.share[0]) >= parent.usage.top_share:
+        parent.usage.top_share = None
+
+
+def follow_edit(private_before: Mapping[QueueNode, Demand]) -> None:
+    """Corrects the use and the shares of queues after an edit, given the private quota that each had."""
+    queues = sorted(private_before, key=lambda each: len(each.path))
+    for queue in queues:
+        before, usage = private_before[queue], queue.usage
+        for what in before.keys() | queue.private.keys() if queue.parent and before != queue.private else ():
+            old, new = before.get(what, 0), queue.private.get(what, 0)
+            used, staying = (
+                max(0, n - new) - max(0, n - old) for n in (usage.used.get(what, 0), usage.staying.get(what, 0))
+            )
+            use(queue.path[1], {what: staying}, +1)
+            use(queue.path[1], {what: used - staying}, +1, leaving=True)
+    for queue in queues:
+        if queue.parent and queue.usage.staying:
+            _update_share(queue, queue.parent)
 
 
 def above_own_quota(queue: QueueNode, demand: Demand) -> Iterator[tuple[FlavorResource, int]]:

@@ -863,6 +863,7 @@ class Refusal(_message.Message):
     CAPS_FIELD_NUMBER: _builtins.int
     FORECAST_FIELD_NUMBER: _builtins.int
     AWAITS_NODES_FIELD_NUMBER: _builtins.int
+    LACKS_ACCELERATORS_FIELD_NUMBER: _builtins.int
     cause: Global___RefusalCause.ValueType
     message: _builtins.str
     """The same facts as one sentence for a person. Its wording may change."""
@@ -876,6 +877,8 @@ class Refusal(_message.Message):
     """
     awaits_nodes: _builtins.bool
     """With FULL_NOW: it fits only once nodes that are cordoned or not ready take pods again."""
+    lacks_accelerators: _builtins.bool
+    """With no victims allowed: the gang would be refused alike with no request for CPU, memory or the like."""
     @_builtins.property
     def closest_domain(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """The domain that takes that many, as label values from the widest level down. Empty if no level is required."""
@@ -907,10 +910,11 @@ class Refusal(_message.Message):
         caps: _abc.Iterable[_builtins.str] | None = ...,
         forecast: Global___Forecast | None = ...,
         awaits_nodes: _builtins.bool = ...,
+        lacks_accelerators: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["forecast", b"forecast"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["asked", b"asked", "awaits_nodes", b"awaits_nodes", "caps", b"caps", "cause", b"cause", "closest_domain", b"closest_domain", "excluded", b"excluded", "forecast", b"forecast", "largest_gang", b"largest_gang", "message", b"message", "pod_set", b"pod_set"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["asked", b"asked", "awaits_nodes", b"awaits_nodes", "caps", b"caps", "cause", b"cause", "closest_domain", b"closest_domain", "excluded", b"excluded", "forecast", b"forecast", "lacks_accelerators", b"lacks_accelerators", "largest_gang", b"largest_gang", "message", b"message", "pod_set", b"pod_set"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -19,7 +19,7 @@ from moorage.model.admission import ApplyRequest, ApplyResponse, ReportRequest, 
 from moorage.model.errors import MoorageError, Reason
 from moorage.model.federation import FederateRequest, FederateResponse
 from moorage.model.ledger import Record
-from moorage.model.placement import ProposeResponse
+from moorage.model.placement import ProposeRequest, ProposeResponse
 from moorage.model.value import Value
 from moorage.model.workload import Workload
 from moorage.store import authorization
@@ -29,7 +29,7 @@ from moorage_admission.core.events.samples import TakeSample
 from moorage_admission.core.federation.truncation import truncated
 from moorage_admission.core.queries.dry_run import DryRun, Snapshot, snapshot, without_brakes
 from moorage_admission.core.queries.views import workload_view
-from moorage_admission.core.scheduler import Event, Link, Outcome, Scheduler
+from moorage_admission.core.scheduler import Event, Link, Outcome, Scheduler, SecondResponse
 from moorage_admission.dry_runs import DryRuns
 from moorage_admission.placement_link import PlacementLink
 from moorage_admission.worker import Worker
@@ -67,6 +67,7 @@ class Engine(BaseEngine):
         listings = Listings(self.scheduler.state, self.read_cache, metrics.SLOW_WATCHERS, self._view)
         super().__init__(self.scheduler.requests, commits, listings)
         self._placement = PlacementLink(placement, self.post)
+        self._second_placement = PlacementLink(placement, self.post, is_second=True)
         self._dry_runs = DryRuns(placement)
         self._inbox: list[_Task] = []
         self._has_tasks = asyncio.Event()
@@ -87,7 +88,7 @@ class Engine(BaseEngine):
             await super().run()
 
     def _loops(self) -> list[Loop]:
-        return [self._placement.run(), self._step_forever(), self._forecast_forever()]
+        return [self._placement.run(), self._second_placement.run(), self._step_forever(), self._forecast_forever()]
 
     def _wake(self) -> None:
         self._has_tasks.set()
@@ -158,11 +159,12 @@ class Engine(BaseEngine):
             raise result
         return result
 
-    def _step(self, tasks: list[_Task]) -> tuple[Outcome, list[object]]:
+    def _step(self, tasks: list[_Task]) -> tuple[Outcome, list[ProposeRequest], list[object]]:
         with metrics.STEP_SECONDS.time():
             outcome = self.scheduler.step([task.event for task in tasks if task.event is not None], now_ms())
+            second = self.scheduler.second_proposals()
         replies = iter(outcome.replies)
-        return outcome, [_result_or_error(task.read) if task.read else next(replies) for task in tasks]
+        return outcome, second, [_result_or_error(task.read) if task.read else next(replies) for task in tasks]
 
     def _are_light(self, tasks: list[_Task]) -> bool:
         """Whether the step is sure to be about a few pods, so that handing it to a thread would double its cost."""
@@ -188,8 +190,9 @@ class Engine(BaseEngine):
             self._has_tasks.clear()
             tasks, self._inbox = self._inbox, []
             step = partial(self._step, tasks)
-            outcome, results = step() if self._are_light(tasks) else await self._worker.run(step)
-            self._carry_out(outcome, answered=any(isinstance(task.event, ProposeResponse) for task in tasks))
+            outcome, second, results = step() if self._are_light(tasks) else await self._worker.run(step)
+            answered = any(isinstance(task.event, ProposeResponse | SecondResponse) for task in tasks)
+            self._carry_out(outcome, second, answered)
             for task, result in zip(tasks, results, strict=True):
                 if not task.done.cancelled():
                     task.done.set_result((result, self._commits.all_committed))
@@ -204,11 +207,13 @@ class Engine(BaseEngine):
             self._hub_response.set_result((ended, self._commits.all_committed))
         self._hub_response = answer
 
-    def _carry_out(self, outcome: Outcome, answered: bool) -> None:
+    def _carry_out(self, outcome: Outcome, second: list[ProposeRequest], answered: bool) -> None:
         for proposal in outcome.proposals:
             self._placement.send(proposal)
+        for proposal in second:
+            self._second_placement.send(proposal)
         # A commit waits for placement's first answer, or for all of its answers while the hub waits for offers.
-        asks_placement = any(each.requests for each in outcome.proposals)
+        asks_placement = any(each.requests for each in (*outcome.proposals, *second))
         more_to_come = asks_placement and (not answered or self.scheduler.membership.is_answering)
         self._commits.add(outcome.journal, more_to_come)
         self._set_timer(outcome.wake_at_ms)

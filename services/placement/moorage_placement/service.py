@@ -3,6 +3,7 @@
 import asyncio
 import collections
 import importlib
+import sys
 import time
 from collections.abc import AsyncIterator, Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -24,6 +25,8 @@ from moorage_placement.core.replica import Replica, as_proposal
 T = TypeVar("T")
 
 _THREADS = 32
+# An answer needs the interpreter several times, and waits this long each time while another thread searches.
+_SWITCH_S = 0.001
 # Limits for answering on the event loop. Even indexing so many nodes anew takes well under a tenth of a second.
 _FEW, _FEW_BYTES, _FEW_NODES = 8, 16_384, 5_000
 _ANSWERS = Counter("moorage_placement_answers", "Answers given, by kind.", ["outcome"])
@@ -87,6 +90,7 @@ class PlacementService(placement_pb2_grpc.PlacementServicer):
         placement_pb2_grpc.add_PlacementServicer_to_server(self, server)
 
     async def run(self, set_health: SetHealth) -> None:
+        sys.setswitchinterval(_SWITCH_S)
         await set_health(True)
         # Loaded ahead, so that the first gang that needs CP-SAT does not wait for it.
         await asyncio.to_thread(importlib.import_module, "moorage_placement.core.preemption.victim_model")

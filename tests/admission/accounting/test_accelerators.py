@@ -10,6 +10,7 @@ from moorage.model.fleet import GPU
 from moorage.model.overview import Census, GetFleetRequest
 from moorage.model.shadow import GetShadowReportResponse
 from moorage.model.value import replace
+from moorage_admission.core.cluster.replica_feed import ReplicaFeed
 from moorage_admission.core.events.samples import TakeSample
 from moorage_admission.core.queries.fleet_map import FleetMap
 from moorage_admission.core.state import brakes
@@ -102,9 +103,9 @@ def test_placement_hears_of_the_list_first_and_at_each_change():
     cluster = lab_with(NPU, 1, settings(accelerators={NPU: 2})).state.fleet
 
     def sent():
-        return [each.accelerators and each.accelerators.worths for each in cluster.take_changes()]
+        return [each.accelerators and each.accelerators.worths for each in feed.take_changes()]
 
-    cluster.forget_replica()
+    feed = ReplicaFeed(cluster)
     assert sent() == [{NPU: 2}]
     cluster.set_node("new", node("new"))
     assert sent() == [None]

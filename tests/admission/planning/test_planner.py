@@ -6,6 +6,7 @@ from moorage.model.admission import ApplyRequest, SubmitRequest
 from moorage.model.config import Terms
 from moorage.model.federation import Prospect
 from moorage.model.placement import ProposeRequest
+from moorage_admission.core.cluster.replica_feed import ReplicaFeed
 from moorage_admission.core.federation.offers import Offers
 from moorage_admission.core.state.verify import verify
 from moorage_placement.core.replica import Replica
@@ -21,8 +22,7 @@ def offer_for(lab, spec):
     state, revision = lab.state, lab.state.revision
     offers = Offers(state, lab.scheduler.refusals, [(state.newcomer(state.completed(spec)[0]), True)])
     lab.replica = Replica()
-    state.fleet.forget_replica()
-    for change in state.fleet.take_changes():
+    for change in ReplicaFeed(state.fleet).take_changes():
         lab.replica.propose(ProposeRequest(change))
     while request := offers.next_request():
         request.on_answers(lab.replica.propose(ProposeRequest(None, request.gangs, lab.now_ms)).answers, False)

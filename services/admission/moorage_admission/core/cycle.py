@@ -1,13 +1,14 @@
 """The scheduling cycle. Its passes are tried in order, and the first that has a question for placement asks it.
 
 One question is under way at a time. Its answer goes back to the pass that asked, and the cycle then starts over.
+While it is a search for victims, `idle_pools.py` starts work on other nodes.
 """
 
 from collections.abc import Callable, Iterable
 from typing import Protocol
 
 from moorage.model.placement import Answer, Plan, ProposeRequest, ProposeResponse
-from moorage_admission.core.cluster.fleet import CHANGES_PER_MESSAGE
+from moorage_admission.core.cluster.replica_feed import CHANGES_PER_MESSAGE, ReplicaFeed
 from moorage_admission.core.planning.placement_request import PlacementRequest
 from moorage_admission.core.planning.refusal_cache import RefusalCache
 from moorage_admission.core.planning.unplaced_ranks import UnplacedRanks
@@ -15,11 +16,13 @@ from moorage_admission.core.policy.budget import budget_scores
 from moorage_admission.core.policy.budget.scattering_charge import ScatteringCharge
 from moorage_admission.core.policy.budget.starts import BudgetStarts
 from moorage_admission.core.policy.growth import GrowthPasses
+from moorage_admission.core.policy.idle_pools import IdlePools
 from moorage_admission.core.policy.queue_order import QueueOrderPass
 from moorage_admission.core.policy.quota.preemption_retry import PreemptionRetry
 from moorage_admission.core.policy.quota.reservation_choice import ReservationChoice
 from moorage_admission.core.queue.backlog import FleetEvent
 from moorage_admission.core.queue.flavors import QUOTA_ONLY
+from moorage_admission.core.queue.reach import NodeReach, reaches_of
 from moorage_admission.core.state.state import State
 
 Pass = Callable[[], PlacementRequest | None]
@@ -52,7 +55,9 @@ class Cycle:
         self._scattering_charge = ScatteringCharge(state)
         self._tree: object = None
         self._in_flight: PlacementRequest | None = None
-        self._asked_at_changes = 0
+        self._asked_at_changes, self._asked_in_tree = 0, state.tree
+        self._feed = ReplicaFeed(state.fleet)
+        self.idle_pools = IdlePools(state, self.refusals, self._unplaced_ranks)
 
     def _run_passes(self) -> PlacementRequest | None:
         # Lost ranks come last again because, once refused, they wait until all other work has had a turn.
@@ -137,25 +142,49 @@ class Cycle:
             or what_if.next_request(cycle_at_rest=True)
         )
         self._scattering_charge.record()
-        if not request and state.fleet.unsent < CHANGES_PER_MESSAGE:
+        if not request and self._feed.unsent < CHANGES_PER_MESSAGE:
             return []
-        self._in_flight, self._asked_at_changes = request, state.fleet.changes
-        earlier = list(state.fleet.take_changes())
-        last = earlier.pop() if earlier else None
-        gangs = request.gangs if request else ()
-        return [*map(ProposeRequest, earlier), ProposeRequest(last, gangs, state.now_ms, stop_at_refusal=True)]
+        self._in_flight, self._asked_at_changes, self._asked_in_tree = request, state.fleet.changes, state.tree
+        return self._feed.proposals(request.gangs if request else (), state.now_ms)
+
+    def _searched_nodes(self) -> frozenset[NodeReach]:
+        """Empty unless the question under way may take long."""
+        gang = self._in_flight.gangs[0] if self._in_flight else None
+        is_slow = gang and (gang.victims or gang.forecast or len(gang.pod_sets) > 1)
+        return reaches_of(gang.pod_sets, self._state.fleet.accelerators) if gang and is_slow else frozenset()
+
+    def propose_for_idle_pools(self) -> list[ProposeRequest]:
+        return self.idle_pools.propose(self._searched_nodes()) if self.idle_pools.has_stream else []
+
+    def _state_moved(self, answers: Iterable[Answer]) -> bool:
+        """A refusal is not overtaken by what happens in other pools, or steady work there would repeat it for ever."""
+        if not (self._feed.unsent or self._state.fleet.changes != self._asked_at_changes):
+            return False
+        searched = self._searched_nodes() if self.idle_pools.has_started_work else None
+        return not searched or any(each.plan for each in answers) or self._feed.has_news_for(searched)
 
     def settle(self, response: ProposeResponse) -> None:
-        request, self._in_flight = self._in_flight, None
-        fleet = self._state.fleet
+        """With `more`, further answers to the same question are to come."""
+        request, state_moved = self._in_flight, self._state_moved(response.answers)
         # A plan that was made before ranks fell vacant could take the only nodes that they can have.
-        if request and not (request.takes_nodes and self._unplaced_ranks.has_new()):
-            request.on_answers(response.answers, fleet.unsent > 0 or fleet.changes != self._asked_at_changes)
+        is_outdated = (
+            request
+            and request.takes_nodes
+            and (self._unplaced_ranks.has_new() or self._state.tree is not self._asked_in_tree)
+        )
+        if not response.more:
+            self._in_flight = None
+            self.idle_pools.end_search()
+        elif request and is_outdated:
+            self._in_flight = request._replace(on_answers=lambda *_: None)
+        if request and not is_outdated:
+            request.on_answers(response.answers, state_moved)
 
     def restart(self) -> None:
         """Placement's replica is gone, and so are the answers that it owed."""
         self._in_flight = None
-        self._state.fleet.forget_replica()
+        self._feed.close()
+        self._feed = ReplicaFeed(self._state.fleet)
 
     def wake_at_ms(self) -> int | None:
         times = (

@@ -35,15 +35,34 @@ class Link(Enum):
 
     PLACEMENT_UP = auto()
     PLACEMENT_DOWN = auto()
+    # The second stream to placement, for idle pools. Nothing depends on there being one.
+    SECOND_UP = auto()
+    SECOND_DOWN = auto()
     ADAPTER_RESET = auto()
     LEDGER_UP = auto()
     LEDGER_DOWN = auto()
 
 
+class SecondResponse(NamedTuple):
+    """An answer on the second stream to placement."""
+
+    response: ProposeResponse
+
+
 # A step that comes this much after it was due follows a freeze, or a jump of the clock.
 _LATE_MS = 5_000
 
-Event = Request | Signed | SyncRequest | FederateRequest | ProposeResponse | Link | samples.TakeSample | ShadowForecast
+Event = (
+    Request
+    | Signed
+    | SyncRequest
+    | FederateRequest
+    | ProposeResponse
+    | SecondResponse
+    | Link
+    | samples.TakeSample
+    | ShadowForecast
+)
 
 
 class Outcome(NamedTuple):
@@ -138,6 +157,10 @@ class Scheduler:
         self.membership.dispatched.record_changes()
         return Outcome(replies, self.state.take_journal(), proposals, wake_at_ms, for_hub)
 
+    def second_proposals(self) -> list[ProposeRequest]:
+        """For the second stream to placement. Call it after each step."""
+        return [] if self.stalled else self._cycle.propose_for_idle_pools()
+
     def _attend_to_what_is_due(self) -> None:
         state = self.state
         while True:
@@ -162,7 +185,11 @@ class Scheduler:
                 return self.membership.hear(event)
             case ProposeResponse():
                 # Plans made before the view became partial are dropped, and asked for again.
-                self._cycle.settle(event if self.cluster_sync.trusted else ProposeResponse())
+                self._cycle.settle(event if self.cluster_sync.trusted else ProposeResponse(more=event.more))
+            case SecondResponse(response):
+                self._cycle.idle_pools.settle(response if self.cluster_sync.trusted else ProposeResponse())
+            case Link.SECOND_UP | Link.SECOND_DOWN:
+                self._cycle.idle_pools.set_stream(event is Link.SECOND_UP)
             case samples.TakeSample():
                 if self.cluster_sync.trusted and self._ledger_up:
                     samples.take(self.state, event)

@@ -1,6 +1,7 @@
 """Says why a gang has no plan, as figures and as a sentence."""
 
 from collections import Counter
+from dataclasses import replace
 
 import numpy as np
 
@@ -105,6 +106,17 @@ def _shortfall(gang: Gang, pod_set: PodSetInfo, largest: int, closest: tuple[str
     return f"{asks} {counted(pod_set.count, 'pod')}, and there is room for {largest:,}{slices} {when}."
 
 
+def _lacks_accelerators(view: View, pod_set: PodSetInfo, largest: int, excluded: tuple[Exclusion, ...]) -> bool:
+    """Whether what else its pods request plays no part in the refusal."""
+    others = pod_set.spec.requests.keys() - pod_set.accelerators
+    if view.empty or largest >= pod_set.count or any(each.detail in others for each in excluded):
+        return False
+    needs = {
+        resource: amount for resource, amount in pod_set.needs.items() if resource not in others or resource == PODS
+    }
+    return not others or _largest(view, replace(pod_set, needs=needs))[0] == largest
+
+
 def refusal(view: View, gang: Gang, remark: str = "") -> Refusal:
     """On an empty view, it says why the gang can never fit."""
     figures = {pod_set: _largest(view, pod_set) for pod_set in gang.pod_sets}
@@ -118,4 +130,7 @@ def refusal(view: View, gang: Gang, remark: str = "") -> Refusal:
         sentences.append(f"Excluded: {', '.join(_phrase(exclusion, pod_set) for exclusion in excluded)}.")
     cause = RefusalCause.NEVER_FITS if view.empty else RefusalCause.FULL_NOW
     message = " ".join(filter(None, sentences))
-    return Refusal(cause, message, pod_set.spec.name, pod_set.count, min(largest, pod_set.count), closest, excluded)
+    figures_of_gang = pod_set.spec.name, pod_set.count, min(largest, pod_set.count), closest, excluded
+    return Refusal(
+        cause, message, *figures_of_gang, lacks_accelerators=_lacks_accelerators(view, pod_set, largest, excluded)
+    )

@@ -27,7 +27,7 @@ from moorage.model.value import replace
 from moorage_placement.core.batch_caps import BatchCaps
 from moorage_placement.core.index.fleet import Fleet
 from moorage_placement.core.index.view import ViewCache
-from moorage_placement.core.solver import answer
+from moorage_placement.core.solver import Carryover, answer
 from moorage_placement.core.validation import MAX_REQUESTS, check_allocation, check_request
 
 
@@ -92,10 +92,10 @@ class Replica:
         check_time(request.now_ms, "now_ms")
         if request.change:
             self.apply(request.change)
-        caps = BatchCaps()
+        caps, carryover = BatchCaps(), Carryover()
         with ExitStack() as plans:
             for number, gang in enumerate(request.requests, 1):
-                result = self._answer(gang, request.now_ms, caps)
+                result = self._answer(gang, request.now_ms, caps, carryover)
                 yield result
                 if result.plan and number < len(request.requests):
                     allocations = self._cache.fleet.allocations
@@ -105,10 +105,10 @@ class Replica:
                 elif request.stop_at_refusal:
                     return
 
-    def _answer(self, request: GangRequest, now_ms: int, caps: BatchCaps) -> Answer:
+    def _answer(self, request: GangRequest, now_ms: int, caps: BatchCaps, carryover: Carryover) -> Answer:
         try:
             check_request(request)
-            return answer(self._cache, caps.narrowed(request), now_ms)
+            return answer(self._cache, caps.narrowed(request), now_ms, carryover)
         except MoorageError as error:
             return Answer(refusal=Refusal(RefusalCause.INVALID, str(error)))
 

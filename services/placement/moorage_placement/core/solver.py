@@ -1,6 +1,7 @@
 """Answers one request: a plan without victims, a plan with them, or a refusal and perhaps a forecast."""
 
 from bisect import bisect_left
+from dataclasses import dataclass
 from functools import partial
 
 from moorage.model.exclusivity import is_exclusive
@@ -28,7 +29,7 @@ from moorage_placement.core.index.view import View, ViewCache
 from moorage_placement.core.index.work_limit import OutOfTimeError, WorkLimit
 from moorage_placement.core.preemption import candidates
 from moorage_placement.core.preemption.blocking_caps import blocking_caps
-from moorage_placement.core.preemption.capacity_only import by_capacity_only
+from moorage_placement.core.preemption.capacity_only import CapacitySearch, applies_to
 from moorage_placement.core.preemption.defragment import defragment, moved_to
 from moorage_placement.core.preemption.problem import PreemptionPlan, Problem
 from moorage_placement.core.preemption.tiers import cheapest
@@ -40,8 +41,17 @@ _AWAITS_NODES = "It needs nodes that are drained, cordoned or not ready."
 _NO_TIME_TO_FORECAST = "The forecast ran out of time. The gang may still fit later: raise time_limit_ms."
 
 
-def answer(cache: ViewCache, request: GangRequest, now_ms: int) -> Answer:
+@dataclass(slots=True)
+class Carryover:
+    """What one request of a batch leaves for the next."""
+
+    search: CapacitySearch | None = None
+
+
+def answer(cache: ViewCache, request: GangRequest, now_ms: int, carryover: Carryover | None = None) -> Answer:
     """The request must have passed `check_request`. The fleet ends as it began."""
+    if carryover and carryover.search and not carryover.search.serves(request):
+        carryover.search = None
     if not cache.fleet.names and not request.repair:
         first = request.pod_sets[0]
         return Answer(refusal=Refusal(RefusalCause.NEVER_FITS, "The fleet has no nodes.", first.name, first.count))
@@ -50,16 +60,16 @@ def answer(cache: ViewCache, request: GangRequest, now_ms: int) -> Answer:
         return largest_growth(repaired.spec if repaired else None, request, partial(_search, cache, now_ms))
     if is_exclusive(pod_sets := repaired.spec.pod_sets if repaired else request.pod_sets):
         return answer_exclusively(cache.fleet, request, pod_sets, partial(_search, cache, now_ms))
-    return _search(cache, now_ms, request)
+    return _search(cache, now_ms, request, carryover)
 
 
-def _search(cache: ViewCache, now_ms: int, request: GangRequest) -> Answer:
+def _search(cache: ViewCache, now_ms: int, request: GangRequest, carryover: Carryover | None = None) -> Answer:
     held = request.held_nodes + (request.repair.lost_nodes if request.repair else ())
     if held:
         cache.fleet.hold(held, True)
     try:
         solver = _Solver(cache, request, now_ms)
-        plan = solver.plan()
+        plan = solver.plan(carryover or Carryover())
         return Answer(plan) if plan else Answer(refusal=solver.refusal())
     except OutOfTimeError:
         return Answer(refusal=Refusal(RefusalCause.OUT_OF_TIME, _OUT_OF_TIME))
@@ -87,18 +97,22 @@ class _Solver:
             self._view = cache.view(request.levels)
             self._gang = self._view.gang(request.pod_sets)
 
-    def plan(self) -> Plan | None:
+    def plan(self, carryover: Carryover) -> Plan | None:
         if not self._gang.pod_sets:
             return self._plan([], 0.0)
         if not self._has_needs and (fit := self._fit()):
+            carryover.search = None
             return self._plan(fit.assignment, fit.gap)
         request = self._request
+        if carryover.search and (shortcut := carryover.search.plan(request, self._work)):
+            return self._plan_with_victims(*shortcut)
         if not (request.victims and (found := candidates.Candidates(self._fleet, request, self._now_ms))):
             return None
-        inputs = self._view, self._gang, request, found, self._work
-        if not request.defragment and (shortcut := by_capacity_only(*inputs)):
-            return self._plan_with_victims(*shortcut)
-        problem = self._problem = Problem(*inputs)
+        if applies_to(self._view, self._gang, request):
+            carryover.search = CapacitySearch(self._view, self._gang, request, found)
+            if shortcut := carryover.search.plan(request, self._work):
+                return self._plan_with_victims(*shortcut)
+        problem = self._problem = Problem(self._view, self._gang, request, found, self._work)
         if request.defragment:
             plan = defragment(problem)
         elif plan := cheapest(problem):
@@ -170,6 +184,8 @@ class _Solver:
             return refusal(empty, self._gang)
         caps, remark = self._why_victims_fail()
         refused = refusal(self._view, self._gang, remark)
+        if self._request.victims or self._request.needs:
+            refused = replace(refused, lacks_accelerators=False)
         if self._has_needs and refused.largest_gang == refused.asked:
             refused = replace(refused, message=remark)
         try:

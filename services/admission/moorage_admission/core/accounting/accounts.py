@@ -132,6 +132,8 @@ class Account(NamedTuple):
     # What its pods above the minimum hold. That is a part of `held`, and no part of `milli_gpus`.
     extra: Mapping[FlavorResource, int] = MappingProxyType({})
     extra_milli_gpus: int = 0
+    # From this queue up, a claim that waits for it is charged the same quota, so it is not charged as well.
+    offset_at: QueueNode | None = None
 
     @property
     def firmly_held(self) -> dict[FlavorResource, int]:
@@ -217,6 +219,18 @@ def account_of(
     return account._replace(preemptibility=preemptibility, charge=gpus * protection_ms / 2)
 
 
+def offset_by_claim(account: Account, uid: str, claimant: Workload, tree: Mapping[str, QueueNode]) -> Account:
+    """The two never run together, so a claim and its only victim need the quota once, if the claim's covers both."""
+    status, quota_queue = claimant.status, tree.get(claimant.status.quota_queue)
+    if not (quota_queue and status.state is WorkloadState.CLAIMED and status.wait and status.wait.workloads == (uid,)):
+        return account
+    shared = next((each for each in account.quota_queue.path if each in quota_queue.path), None)
+    claimed, held = held_by(claimant), under_quota(account.held)
+    if not (held and shared and all(amount <= claimed.get(each, 0) for each, amount in held.items())):
+        return account
+    return account._replace(offset_at=shared) if shared.all_lent or quota_queue is account.quota_queue else account
+
+
 def count_demand(workload: Workload, path: tuple[QueueNode, ...], sign: int, windows: UsageWindows) -> None:
     spec, status = workload.spec, workload.status
     can_start = not (spec.held or status.held or (status.wait and status.wait.cause in _NO_DEMAND))
@@ -247,6 +261,8 @@ def use_quota(account: Account, sign: int) -> None:
     quota.use(account.quota_queue, under_quota(account.firmly_held), sign, account.frees_quota_soon)
     if account.extra:
         quota.use(account.quota_queue, under_quota(account.extra), sign, leaving=True)
+    if account.offset_at:
+        quota.use(account.offset_at, under_quota(account.held), -sign, leaving=True)
 
 
 def _count_extra_pods(account: Account, sign: int) -> None:

@@ -122,7 +122,9 @@ def allocation_with_account(workload: Workload, account: Account | None) -> Allo
     if account is None:
         return allocation
     claimed = status.state is WorkloadState.CLAIMED
-    charges = {charge_key(each): amount for each, amount in account.held.items() if each.flavor}
+    charges = {
+        charge_key(each): amount for each, amount in account.held.items() if each.flavor and not account.offset_at
+    }
     for name, pods in account.budgets:
         charges[budget_key(name)] = pods
     for use in spec.namespace_quotas:

@@ -31,17 +31,19 @@ def _use_elsewhere(quota_queue: QueueNode, held: Mapping[FlavorResource, HeldQuo
 
 
 class Usage:
-    def __init__(self, notes: Mapping[str, bytes], fleet: Fleet) -> None:
-        self._fleet = fleet
+    def __init__(self, notes: Mapping[str, bytes], fleet: Fleet, workloads: Mapping[str, Workload]) -> None:
+        self._fleet, self._workloads = fleet, workloads
         self.decayed = DecayedUsage(notes)
         self.windows = UsageWindows(notes)
         # What budgets have been charged in the other clusters of a federation.
         self.remote = RemoteUsage(REMOTE_USAGE_NOTE, notes)
+        # Rises whenever budgets' scores are worked out.
+        self.scorings = 0
         self.start_count({})
 
     def start_count(self, tree: Mapping[str, QueueNode]) -> None:
         """Starts from nothing in a new tree. Every workload must then be counted."""
-        self._tree = tree
+        self.follow_tree(tree)
         self.accounts: dict[str, Account] = {}
         self._elsewhere: dict[QueueNode, dict[FlavorResource, HeldQuota]] = {}
         # By quota queue: what is held by work that did not come through a hub, and the part above its minimums.
@@ -54,6 +56,9 @@ class Usage:
         self.shrinkable: dict[QueueNode, dict[str, Account]] = {}
         self.extra_milli_gpus = 0
         self.has_had_extra_pods = False
+
+    def follow_tree(self, tree: Mapping[str, QueueNode]) -> None:
+        self._tree = tree
         self._demand_changed = {
             each: None for each in tree.values() if each.quota_queue and each.quota_queue.has_budgets
         }
@@ -64,9 +69,15 @@ class Usage:
 
     def update_account(self, workload: Workload) -> tuple[Account | None, Account | None]:
         """Charges the workload's quota as it now is. Returns its account before and after."""
+        account = accounts.account_of(workload, self._tree, self.windows, self._fleet)
+        if account and account.frees_quota_soon and (why := workload.status.stop) and why.by in self._workloads:
+            account = accounts.offset_by_claim(account, workload.spec.uid, self._workloads[why.by], self._tree)
+        return self.set_account(workload, account), account
+
+    def set_account(self, workload: Workload, after: Account | None) -> Account | None:
+        """Returns the one that it had."""
         uid = workload.spec.uid
         before = self.accounts.pop(uid, None)
-        after = accounts.account_of(workload, self._tree, self.windows, self._fleet)
         if after:
             self.accounts[uid] = after
         for account, sign in ((before, -1), (after, +1)) if after != before else ():
@@ -81,7 +92,7 @@ class Usage:
                     self.unusable.count(account, sign)
                 if account.extra:
                     self._count_extra_pods(uid, account, sign)
-        return before, after
+        return before
 
     def _count_extra_pods(self, uid: str, account: Account, sign: int) -> None:
         self.extra_milli_gpus += sign * account.extra_milli_gpus

@@ -117,6 +117,8 @@ class UsageWindows:
         return max(0.0, window.total - (window.steps[oldest_ms] * outside_ms / window.step_ms if outside_ms > 0 else 0))
 
     def total_of(self, series: Series, names: list[str], now_ms: int) -> float:
+        if len(names) == 1:
+            return self.read(series, names[0], now_ms)
         return sum([self.read(series, name, now_ms) for name in names])
 
     def correct_clock(self, correction: ClockCorrection) -> Iterator[tuple[str, bytes]]:

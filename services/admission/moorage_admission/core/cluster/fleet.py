@@ -1,20 +1,19 @@
-"""Admission's view of the nodes, and what placement's replica has yet to hear of it."""
+"""Admission's view of the nodes, and of what is allocated on them."""
 
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from itertools import islice
+from typing import NamedTuple
 
 from moorage.model.accelerators import DEFAULT_ACCELERATORS, Accelerators
 from moorage.model.fleet import PODS, Node, Ranks, Taint
-from moorage.model.placement import AcceleratorWorths, Allocation, FleetChange
+from moorage.model.placement import Allocation
 from moorage.model.sizes import index_with_minimum
 from moorage.model.topologies import counted_labels, recognised_levels
 from moorage.model.value import Resources, count, replace
 from moorage_admission.core.cluster.allocations import NOWHERE
 from moorage_admission.core.cluster.stranding import NodeShape, shape_of
 
-CHANGES_PER_MESSAGE = 2_000
 _KEPT_LABELS = 64
 _NOTHING: Resources = {}
 _SUSPECT = Taint("moorage.dev/suspect", "", "PreferNoSchedule")
@@ -23,6 +22,12 @@ _SUSPECT = Taint("moorage.dev/suspect", "", "PreferNoSchedule")
 def pods_by_node(ranks: Ranks) -> Mapping[str, int]:
     once = dict.fromkeys(ranks.nodes, 1)
     return once if len(once) == len(ranks.nodes) else Counter(ranks.nodes)
+
+
+class ChangeLog(NamedTuple):
+    nodes: dict[str, None]
+    # Each with what it was before it first changed.
+    allocations: dict[str, Allocation | None]
 
 
 class Fleet:
@@ -52,10 +57,8 @@ class Fleet:
         self._names_in_order: list[str] | None = None
         # For the label keys that have been asked about: how many nodes with accelerators have each set of values.
         self._label_values: dict[tuple[str, ...], dict[tuple[str | None, ...], int]] = {}
-        self._version = 0
-        self._unsent_accelerators = False
-        self._unsent_nodes: dict[str, None] = {}
-        self._unsent_allocations: dict[str, None] = {}
+        # One for each replica of the fleet that placement keeps.
+        self.change_logs: list[ChangeLog] = []
 
     def note_change(self) -> None:
         self.changes += 1
@@ -129,7 +132,7 @@ class Fleet:
     def set_accelerators(self, accelerators: Accelerators) -> None:
         if accelerators == self.accelerators:
             return
-        self.accelerators, self._unsent_accelerators = accelerators, True
+        self.accelerators = accelerators
         self.free_milli_gpus = self.total_milli_gpus = 0
         self._label_values.clear()
         for name, node in self.nodes.items():
@@ -150,9 +153,10 @@ class Fleet:
         (self._suspect.add if suspect else self._suspect.discard)(name)
         self._count_node(name, +1)
         self._count_labels(name, +1)
-        self._unsent_nodes[name] = None
+        for each in self.change_logs:
+            each.nodes[name] = None
 
-    def _as_sent(self, name: str) -> Node:
+    def as_sent(self, name: str) -> Node:
         node = self.nodes[name]
         if name in self.closed:
             return replace(node, cordoned=True)
@@ -171,7 +175,8 @@ class Fleet:
             self.allocations[uid] = allocation
         else:
             del self.allocations[uid]
-        self._unsent_allocations[uid] = None
+        for each in self.change_logs:
+            each.allocations.setdefault(uid, before)
 
     @contextmanager
     def without(self, uids: Collection[str], parts: Collection[Allocation] = ()) -> Iterator[None]:
@@ -231,32 +236,3 @@ class Fleet:
             held.remove(port)
         if not held:
             del self.ports[name]
-
-    @property
-    def unsent(self) -> int:
-        return len(self._unsent_nodes) + len(self._unsent_allocations) + self._unsent_accelerators
-
-    def forget_replica(self) -> None:
-        self._version = 0
-        self._unsent_nodes = dict.fromkeys(self.nodes)
-        self._unsent_allocations = dict.fromkeys(self.allocations)
-
-    def take_changes(self) -> Iterator[FleetChange]:
-        """Brings the replica up to date, in messages of bounded size."""
-        names, uids = iter(self._unsent_nodes), iter(self._unsent_allocations)
-        self._unsent_nodes, self._unsent_allocations = {}, {}
-        while True:
-            some_names = list(islice(names, CHANGES_PER_MESSAGE))
-            some_uids = list(islice(uids, CHANGES_PER_MESSAGE - len(some_names)))
-            if not (some_names or some_uids or self._unsent_accelerators):
-                return
-            send_worths, self._unsent_accelerators = self._unsent_accelerators or not self._version, False
-            self._version += 1
-            yield FleetChange(
-                version=self._version,
-                nodes=tuple(self._as_sent(name) for name in some_names if name in self.nodes),
-                removed_nodes=tuple(name for name in some_names if name not in self.nodes),
-                allocations=tuple(self.allocations[uid] for uid in some_uids if uid in self.allocations),
-                removed_allocations=tuple(uid for uid in some_uids if uid not in self.allocations),
-                accelerators=AcceleratorWorths(self.accelerators.configured) if send_worths else None,
-            )

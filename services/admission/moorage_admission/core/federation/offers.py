@@ -32,7 +32,10 @@ class _Overlay(RefusalCache):
 
     def __init__(self, shared: RefusalCache) -> None:
         super().__init__()
-        self._shared, self.possible = shared, shared.possible
+        self._shared = shared
+
+    def note_possible(self, option: FlavorOption) -> None:
+        self._shared.note_possible(option)
 
     def get(self, option: FlavorOption) -> Inadmissible | None:
         known = self._shared.get(option)
@@ -96,7 +99,7 @@ class Offers:
         answers, state_moved = yield from ask(self._state, *(each.gang for each in options))
         refusal = answers[0].refusal
         if not (refusal and stands_until_nodes_change(refusal)):
-            self._shared.possible.add(options[0].shape)
+            self._shared.note_possible(options[0])
         if refusal:
             lasting = refusal.cause is RefusalCause.NEVER_FITS and not state_moved
             (self._shared if lasting else self._refusals).add(options[0], refusal, self._state.now_ms)
@@ -144,7 +147,7 @@ class Offers:
         state, refusals = self._state, self._refusals
         choices = [(entry, option) for entry in equivalents.entries for option in entry.options]
         for entry, option in choices:
-            untried = not option.order and option.shape not in self._shared.possible
+            untried = self._shared.is_untried(option)
             if untried and can_ever_start(entry, option, refusals):
                 yield from self._ask_if_they_fit(option)
         entries = list({entry: None for entry, option in choices if can_ever_start(entry, option, refusals)})

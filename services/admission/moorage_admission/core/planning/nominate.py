@@ -6,7 +6,7 @@ from moorage.model.placement import RefusalCause
 from moorage.model.value import replace
 from moorage.model.workload import Wait, WaitCause
 from moorage.store import quota
-from moorage.store.queue_tree import OrderKey, QueueNode
+from moorage.store.queue_tree import FlavorResource, OrderKey, QueueNode
 from moorage.store.quota import Shortage
 from moorage_admission.core.cluster.disruption_budgets import budgets_in_the_way
 from moorage_admission.core.planning.exclusions import (
@@ -25,16 +25,21 @@ from moorage_admission.core.state.state import State
 from moorage_admission.core.wait_reasons.in_backlog import behind_first, behind_reservation, over_quota
 
 
+def _until_use_is(at_most: int, queue: QueueNode, wanted: FlavorResource, deferring: bool = False) -> QueueingHint:
+    """Its level is what must be left below the ceiling, so that it still holds when that is edited."""
+    return QueueingHint((queue, wanted, deferring), queue.ceiling.get(wanted, 0) - at_most)
+
+
 def _short_of_quota(quota_queue: QueueNode, shortage: Shortage, needed: int, deferring: bool) -> Inadmissible:
     short_queue, wanted = shortage.queue, shortage.flavor_resource
-    hints = [QueueingHint((short_queue, wanted, deferring), shortage.amount - shortage.limit)]
+    hints = [_until_use_is(shortage.limit - shortage.amount, short_queue, wanted, deferring)]
     # Less reaches the short queue once a queue below it has more of its private quota free.
     for queue in quota_queue.path[: quota_queue.path.index(short_queue)]:
         if private_in_use := min(queue.private.get(wanted, 0), queue.usage.used.get(wanted, 0)):
-            hints.append(QueueingHint((queue, wanted, False), 1 - private_in_use))
+            hints.append(_until_use_is(private_in_use - 1, queue, wanted))
     if shortage.limit != short_queue.ceiling.get(wanted) and (borrower := other_borrower(quota_queue, wanted)):
         # It is kept from borrowing only while there is something to reclaim.
-        hints.append(QueueingHint((borrower, wanted, False), -borrower.quota.get(wanted, 0)))
+        hints.append(_until_use_is(borrower.quota.get(wanted, 0), borrower, wanted))
     return Inadmissible((over_quota(quota_queue, wanted, needed),), tuple(hints))
 
 
@@ -53,7 +58,7 @@ def behind(state: State, quota_queue: QueueNode, order_key: OrderKey) -> Wait | 
 
 def _until_it_stops_borrowing(quota_queue: QueueNode, option: FlavorOption) -> Iterator[QueueingHint]:
     for wanted, _ in quota.above_own_quota(quota_queue, option.demand):
-        yield QueueingHint((quota_queue, wanted, False), option.demand[wanted] - quota_queue.quota[wanted])
+        yield _until_use_is(quota_queue.quota[wanted] - option.demand[wanted], quota_queue, wanted)
 
 
 def _obstacle(state: State, entry: QueueEntry, option: FlavorOption, refusals: RefusalCache) -> Inadmissible | None:

@@ -11,7 +11,7 @@ class PlacementRequest(NamedTuple):
     # Each is planned on top of the plans before it. The answers end at the first refusal.
     gangs: tuple[GangRequest, ...]
     # Takes the answers, and whether the state has changed since the question.
-    on_answers: Callable[[Sequence[Answer], bool], None]
+    on_answers: Callable[[Sequence[Answer], bool], object]
     # False if the answer takes no nodes that a lost rank could need, so that it still counts once one is lost.
     takes_nodes: bool = True
 

@@ -47,6 +47,14 @@ def prefers_to_scatter(state: State, option: FlavorOption) -> bool:
     return bool(preferring and most_beside(preferring, state.fleet, with_preferences=True))
 
 
+def changes_what_follows(state: State, nomination: Nomination) -> bool:
+    """Whether its start would change what those behind it may ask for, in more than their quota."""
+    option, quota_queue = nomination.option, nomination.entry.quota_queue
+    if option.order or option.whole:
+        return True
+    return (quota_queue.has_rivals or quota_queue.has_budgets) and prefers_to_scatter(state, option)
+
+
 def _follows_preferences(policy: Policy, nomination: Nomination) -> bool:
     """Those that would scatter its pods are dropped where that could cost its queue anything."""
     option = nomination.option

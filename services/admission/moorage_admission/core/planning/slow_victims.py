@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from moorage.model.placement import GangRequest, Plan, VictimRule
+from moorage.model.placement import GangRequest, Plan, Victim, VictimRule
 from moorage.model.value import replace
 from moorage.model.workload import Workload, WorkloadState
 from moorage_admission.core.accounting.accounts import LEAVING
@@ -51,6 +51,15 @@ def without_victims_of_other_claims(state: State, uid: str, plan: Plan) -> Plan:
         return nodes.isdisjoint(nodes_of(state.workloads[victim]))
 
     return replace(plan, victims=tuple(each for each in plan.victims if not is_anothers(each.id)))
+
+
+def with_offset_victims(state: State, plan: Plan) -> Plan:
+    """Whoever takes a claim's quota must wait for the run that still uses it."""
+    claims = (state.workloads[each.id].status.wait for each in plan.victims if each.id in state.claims)
+    awaited = (uid for wait in claims if wait for uid in wait.workloads)
+    offset = {uid for uid in awaited if (account := state.usage.accounts.get(uid)) and account.offset_at}
+    more = sorted(offset.difference(each.id for each in plan.victims))
+    return replace(plan, victims=(*plan.victims, *map(Victim, more))) if more else plan
 
 
 def would_start_late(state: State, uid: str, plan: Plan) -> bool:

@@ -1,9 +1,13 @@
-"""The pass that admits or preempts in queue order, under every policy. Workloads that simply fit go in batches."""
+"""The pass that admits or preempts in queue order, under every policy. Workloads that simply fit go in batches.
 
+So do like pods that each take the place of one victim, since each leaves the question for the next as it was.
+"""
+
+from collections import deque
 from collections.abc import Sequence
 from functools import partial
 
-from moorage.model.placement import Answer, GangRequest
+from moorage.model.placement import Answer, GangRequest, Refusal
 from moorage.model.value import replace
 from moorage_admission.core.planning import planner, reserving
 from moorage_admission.core.planning.apply import apply_start
@@ -12,6 +16,7 @@ from moorage_admission.core.planning.nomination import Inadmissible, Nomination
 from moorage_admission.core.planning.placement_request import PlacementRequest, single
 from moorage_admission.core.planning.policy import Policy
 from moorage_admission.core.planning.refusal_cache import RefusalCache, stands_until_nodes_change
+from moorage_admission.core.policy import swaps
 from moorage_admission.core.policy.policies import policy_of
 from moorage_admission.core.policy.quota.preemption import may_preempt
 from moorage_admission.core.policy.quota.reservation_choice import ReservationChoice
@@ -23,6 +28,8 @@ from moorage_admission.core.wait_reasons.in_backlog import nearest_to_start
 MAX_BATCH = 256
 # A batch that ran out of workloads does not shrink the next below this, so that each burst need not start from one.
 _USUAL_BATCH = 16
+# Each swap that holds allows this many more in the next batch.
+_SWAP_GROWTH = 7
 _EVER_FITS_LIMIT_MS = 200
 
 
@@ -31,6 +38,7 @@ class QueueOrderPass:
         self._state, self._refusals, self._reservation_choice = state, refusals, reservation_choice
         # What follows a refusal in a batch is wasted, so batches grow only while they succeed.
         self._batch_size = 1
+        self._swaps_at_once = 1
         # Whether the last batch ended at a refusal, so that the entries behind it have yet to get their turn.
         self.was_refused = False
 
@@ -41,7 +49,9 @@ class QueueOrderPass:
         assumed: list[Nomination] = []
         while entry := state.backlog.next():
             entry, outcome = self._nominate_along_route(entry)
-            goes_alone = isinstance(outcome, Inadmissible) or self._goes_alone(outcome)
+            goes_alone = (
+                isinstance(outcome, Inadmissible) or outcome.evicts or planner.changes_what_follows(state, outcome)
+            )
             if batch and (goes_alone or entry.route_index > 0):
                 # It may be short only of the quota that this batch has assumed.
                 break
@@ -52,6 +62,10 @@ class QueueOrderPass:
                 # Those behind it must not take what it is about to reserve.
                 is_first = entry.wait_lists and self._reservation_choice.is_first(entry)
                 if is_first and (request := self._reservation_choice.next_request()):
+                    return request
+                continue
+            if outcome.evicts:
+                if request := self._evicting_request(outcome):
                     return request
                 continue
             batch.append(outcome)
@@ -66,12 +80,48 @@ class QueueOrderPass:
         gangs = tuple([self._request_for(each) for each in batch])
         return PlacementRequest(gangs, partial(self._apply_batch, batch)) if batch else None
 
-    def _goes_alone(self, nomination: Nomination) -> bool:
-        """Whether its plan would change what those behind it may ask for, in more than their quota."""
-        if nomination.evicts or nomination.option.order or nomination.option.whole:
-            return True
-        has_rivals = nomination.entry.quota_queue.has_rivals or nomination.entry.quota_queue.has_budgets
-        return bool(has_rivals) and planner.prefers_to_scatter(self._state, nomination.option)
+    def _evicting_request(self, nomination: Nomination) -> PlacementRequest | None:
+        """None if a gang that needs no more has just been refused the same victims."""
+        state, entry, option = self._state, nomination.entry, nomination.option
+        gang = self._request_for(nomination)
+        if refused := self._refusals.shared_refusal_of_victims(option, gang, state.fleet.changes):
+            entry.refused[nomination.key], self.was_refused = refused, True
+            return None
+        members = entry.equivalents.members[: self._swaps_at_once if swaps.may_repeat(state, nomination) else 1]
+        batch = deque(nomination._replace(order_key=each) for each in members)
+        return PlacementRequest((gang,) * len(batch), partial(self._apply_evicting, nomination, gang, batch))
+
+    def _apply_evicting(
+        self,
+        first: Nomination,
+        gang: GangRequest,
+        batch: deque[Nomination],
+        answers: Sequence[Answer],
+        state_moved: bool,
+    ) -> None:
+        """`batch` has those that are yet to be answered, as the answers may come in parts."""
+        state = self._state
+        for answer in answers if batch else ():
+            nomination = batch.popleft()
+            is_swap = answer.plan and swaps.is_exact(state, nomination, answer.plan)
+            if nomination.order_key is first.order_key:
+                if answer.refusal and not state_moved:
+                    self._share(nomination, gang, answer.refusal)
+                started = self._apply_batch([nomination], (answer,), state_moved)
+            else:
+                is_next = answer.plan and swaps.is_next(self._policy_of(first.entry), nomination)
+                started = bool(is_next) and self._apply(nomination, answer, state_moved=True)
+            if not (started and is_swap):
+                self._swaps_at_once = 1
+                batch.clear()
+                return
+            self._swaps_at_once = min(self._swaps_at_once + _SWAP_GROWTH, MAX_BATCH)
+
+    def _share(self, nomination: Nomination, gang: GangRequest, refusal: Refusal) -> None:
+        """The reason that is given to work with a namespace quota or an order is not placement's."""
+        state = self._state
+        if not (nomination.option.order or state.workloads[nomination.order_key.uid].spec.namespace_quotas):
+            self._refusals.share_refusal_of_victims(nomination.option, gang, refusal, state.fleet.changes)
 
     def _request_for(self, nomination: Nomination) -> GangRequest:
         workload = self._state.workloads[nomination.order_key.uid]
@@ -98,7 +148,7 @@ class QueueOrderPass:
         if answer.refusal and stands_until_nodes_change(answer.refusal):
             self._refusals.add(option, answer.refusal, self._state.now_ms)
         else:
-            self._refusals.possible.add(option.shape)
+            self._refusals.note_possible(option)
 
     def _park(self, entry: QueueEntry, why: Inadmissible) -> None:
         state = self._state
@@ -112,17 +162,19 @@ class QueueOrderPass:
         if len(waits) == len(entry.equivalents.entries):
             state.set_reason(entry.equivalents, nearest_to_start(state.tree, waits))
 
-    def _apply_batch(self, batch: list[Nomination], answers: Sequence[Answer], state_moved: bool) -> None:
+    def _apply_batch(self, batch: list[Nomination], answers: Sequence[Answer], state_moved: bool) -> bool:
+        """Says whether all of them started."""
         self.was_refused = False
         for nomination, answer in zip(batch, answers, strict=False):
             if not self._apply(nomination, answer, state_moved):
                 # Each answer assumed that all before it would be admitted.
                 self._batch_size = 1
-                return
+                return False
         if len(batch) == self._batch_size:
             self._batch_size = min(2 * self._batch_size, MAX_BATCH)
         else:
             self._batch_size = max(len(batch), min(self._batch_size, _USUAL_BATCH))
+        return True
 
     def _apply(self, nomination: Nomination, answer: Answer, state_moved: bool) -> bool:
         """Says whether the workload started."""
@@ -140,7 +192,7 @@ class QueueOrderPass:
             entry.refused[nomination.key] = deferred
         elif started:
             entry.equivalents.wait = None
-            self._refusals.possible.add(nomination.option.shape)
+            self._refusals.note_possible(nomination.option)
             if entry.equivalents.members and nomination.evicts:
                 state.backlog.wake(entry)
         return started

@@ -46,7 +46,8 @@ def without_nodes(option: FlavorOption, nodes: tuple[str, ...]) -> FlavorOption:
     nodes = nodes[-_MOST_EXCLUDED:]
     gang = replace(option.gang, pod_sets=tuple(_off(each, nodes) for each in option.gang.pod_sets))
     whole = option.whole and without_nodes(option.whole, nodes)
-    return replace(option, gang=gang, shape=option.shape + fingerprint(nodes), whole=whole)
+    tag = fingerprint(nodes)
+    return replace(option, gang=gang, shape=option.shape + tag, family=option.family + tag, whole=whole)
 
 
 def explained(wait: Wait, nodes: tuple[str, ...]) -> Wait:

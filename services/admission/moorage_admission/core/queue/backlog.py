@@ -6,7 +6,7 @@ requeue event, such as a queue's free quota, reaches the hint's level. Only entr
 """
 
 from bisect import bisect_left, insort
-from collections.abc import Callable, Hashable, Iterable, Iterator
+from collections.abc import Callable, Container, Hashable, Iterable, Iterator
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from math import inf
@@ -21,6 +21,7 @@ from moorage.store.queue_tree import FlavorResource, OrderKey, QueueNode, Shared
 from moorage_admission.core.accounting.accounts import QueueRuns
 from moorage_admission.core.accounting.unusable import UnusableGpus
 from moorage_admission.core.queue.flavors import FlavorOption
+from moorage_admission.core.queue.reach import Pool
 
 
 class FleetEvent(Enum):
@@ -36,8 +37,8 @@ class FleetEvent(Enum):
     __hash__ = object.__hash__
 
 
-# The level of (queue, flavor resource, deferring) is minus the queue's use of it. With `deferring`, what is reserved
-# counts as used. A queue by itself stands for a change of its first workload, under strict order.
+# The level of (queue, flavor resource, deferring) is the queue's ceiling less its use. With `deferring`, what is
+# reserved counts as used. A queue by itself stands for a change of its first workload, under strict order.
 RequeueEvent = FleetEvent | tuple[QueueNode, FlavorResource, bool] | QueueNode
 
 
@@ -67,6 +68,7 @@ class EquivalenceClass:
     preempts: bool
     # Where its workloads' pods have failed. Its entries' options leave these out.
     excluded_nodes: tuple[str, ...]
+    pool: Pool
     entries: list["QueueEntry"] = field(default_factory=list)
     members: list[OrderKey] = field(default_factory=list)
     wait: Wait | None = None
@@ -188,6 +190,9 @@ class WaitList:
         if not lines:
             del self.lines[entry.quota_queue]
 
+    def forget_order(self) -> None:
+        self._fronts, self._best, self.stale = {}, {}, dict.fromkeys(self.lines)
+
     def first_line_of(self, quota_queue: QueueNode) -> Line:
         return min(self.lines[quota_queue].values())
 
@@ -220,6 +225,7 @@ class Backlog:
     def __init__(self, read: Callable[[RequeueEvent], int]) -> None:
         self._read = read
         self.classes: dict[Hashable, EquivalenceClass] = {}
+        self.by_pool: dict[Pool, dict[EquivalenceClass, None]] = {}
         # Every entry waits here too. It never opens.
         self.everyone = WaitList(_READY, attrgetter("local_order"))
         # By quota queue: parked entries that may evict, and so can be helped by more than their hints show.
@@ -245,9 +251,13 @@ class Backlog:
     def entries_of(self, quota_queue: QueueNode) -> Iterator[QueueEntry]:
         return (head.entry for _, heads in self.everyone.lines.get(quota_queue, {}).values() for head in heads)
 
+    def line_of(self, leaf: QueueNode) -> Line | None:
+        lines = self.everyone.lines.get(leaf.quota_queue or leaf)
+        return lines.get(leaf) if lines else None
+
     def entries_in(self, leaf: QueueNode) -> Iterator[QueueEntry]:
         """In queue order."""
-        line = self.everyone.lines.get(leaf.quota_queue or leaf, {}).get(leaf)
+        line = self.line_of(leaf)
         return (head.entry for head in (line.heads if line else ()))
 
     def add(self, equivalents: EquivalenceClass, order_key: OrderKey) -> None:
@@ -257,6 +267,7 @@ class Backlog:
         insort(equivalents.members, order_key)
         if before is None:
             self.classes[equivalents.key] = equivalents
+            self.by_pool.setdefault(equivalents.pool, {})[equivalents] = None
             for entry in equivalents.entries:
                 self.everyone.add(entry)
                 if entry.fast:
@@ -283,7 +294,9 @@ class Backlog:
                 self._leave(entry)
                 self.everyone.remove(entry, entry.head())
                 self._first_changed(entry.quota_queue)
-            del self.classes[equivalents.key]
+            del self.classes[equivalents.key], self.by_pool[equivalents.pool][equivalents]
+            if not self.by_pool[equivalents.pool]:
+                del self.by_pool[equivalents.pool]
         place = bisect_left(equivalents.members, order_key)
         del equivalents.members[place]
         if place == 0 and equivalents.members:
@@ -323,6 +336,28 @@ class Backlog:
             for wait_list in self._wait_lists_of.get(queue, ()):
                 wait_list.stale[queue] = None
         self._first_changed(quota_queue)
+
+    def follow_edit(self, edited: Container[QueueNode]) -> None:
+        """Call it when the tree has been built again from the same nodes, of which these have other limits."""
+        for event, wait_lists in list(self._wait_lists.items()):
+            for wait_list in list(wait_lists.values()):
+                wait_list.forget_order()
+                # At a root, every hint is relative to its ceiling.
+                if isinstance(event, tuple) and event[0].parent and event[0] in edited:
+                    self._wake_all_on(wait_list)
+            if isinstance(event, tuple):
+                self.rose(event)
+
+    def _wake_all_on(self, wait_list: WaitList) -> None:
+        lines = [line for of_quota_queue in wait_list.lines.values() for line in of_quota_queue.values()]
+        for entry in [head.entry for line in lines for head in line.heads]:
+            self.wake(entry)
+
+    def wake_refused(self) -> None:
+        """Wakes the entries that were refused their victims, and has them ask again."""
+        for entry in [each for equivalents in self.classes.values() for each in equivalents.entries if each.refused]:
+            entry.refused.clear()
+            self.wake(entry)
 
     def lowest_level(self, event: RequeueEvent) -> int | None:
         """The level at which the first of the event's closed wait lists opens."""

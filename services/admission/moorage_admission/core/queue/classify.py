@@ -14,6 +14,7 @@ from moorage_admission.core.accounting.unusable import UnusableGpus
 from moorage_admission.core.queue import avoidance
 from moorage_admission.core.queue.backlog import Backlog, EquivalenceClass, QueueEntry
 from moorage_admission.core.queue.flavors import FlavorOption, options_for
+from moorage_admission.core.queue.reach import Pool
 from moorage_admission.core.wait_reasons.admission_checks import unanswered_outside_a_cluster
 from moorage_admission.core.wait_reasons.outside_backlog import (
     above_max_grace,
@@ -42,6 +43,14 @@ def _shape_of(spec: WorkloadSpec) -> bytes:
     """Equal for specs that have the same flavor options."""
     is_plain = not (spec.partial_admission or spec.growth)
     return fingerprint(spec.pod_sets if is_plain else (spec.pod_sets, spec.partial_admission, spec.growth))
+
+
+def _pool_of(candidacies: list[_Candidacy]) -> Pool:
+    first, *others = (option for _, _, options in candidacies for option in options)
+    if not others:
+        return Pool(first.reaches, frozenset(first.demand))
+    reaches = first.reaches.union(*(each.reaches for each in others))
+    return Pool(reaches, frozenset(first.demand).union(*(each.demand for each in others)))
 
 
 def _without_setbacks(
@@ -153,7 +162,7 @@ class Classifier:
         key = queues, priority, past, shape, terms, backing_off, on_trial, preempts, excluded, limits, checked
         if not apart and key in self._backlog.classes:
             return self._backlog.classes[key]
-        equivalents = EquivalenceClass(key, *past, limit_ms, on_trial, preempts, excluded)
+        equivalents = EquivalenceClass(key, *past, limit_ms, on_trial, preempts, excluded, _pool_of(usable))
         for index, (queue, quota_queue, options) in enumerate(usable):
             if excluded:
                 options = tuple(avoidance.without_nodes(each, excluded) for each in options)

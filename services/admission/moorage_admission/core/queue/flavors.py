@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from itertools import chain, islice, product
 
+from moorage.model.accelerators import Accelerators
 from moorage.model.config import Flavor, Provisioner, Queue, ResourceGroup
 from moorage.model.errors import MoorageError
 from moorage.model.fleet import PodSet, Toleration
@@ -45,6 +46,9 @@ class FlavorOption(Value, frozen=True):
     gang: GangRequest
     # Equal for gangs that placement cannot tell apart, whichever queue they are in.
     shape: bytes
+    # Equal for shapes that differ only in their host requests: the amounts of all but accelerators.
+    family: bytes
+    host_requests: tuple[int, ...]
     milli_gpus: int
     # How many units of accelerators it asks for, whatever each is worth.
     devices: int
@@ -205,6 +209,15 @@ def _order(
     return ProvisioningOrder("", provisioners[0], tuple(sorted(set(chain(*ordered)))), flavors=flavors)
 
 
+def _family_of(gang: GangRequest, accelerators: Accelerators) -> tuple[bytes, tuple[int, ...]]:
+    pod_sets, amounts = [], []
+    for each in gang.pod_sets:
+        others = sorted(resource for resource in each.requests if not accelerators.worth(resource))
+        amounts += [each.requests[resource] for resource in others]
+        pod_sets.append(replace(each, requests=each.requests | dict.fromkeys(others, 0)))
+    return fingerprint((pod_sets, gang.levels)), tuple(amounts)
+
+
 def _options(
     pod_sets: tuple[PodSet, ...], taken: list[tuple[_Choice, Flavor]], queue: Queue, catalog: Catalog
 ) -> list[FlavorOption]:
@@ -234,6 +247,7 @@ def _options(
         under_quota(total),
         gang,
         fingerprint(gang),
+        *_family_of(gang, catalog.accelerators),
         catalog.accelerators.milli_gpus(resources),
         catalog.accelerators.devices(resources),
         resources,
@@ -245,9 +259,8 @@ def _options(
     )
     if not order:
         return [on_present_nodes]
-    ordering = replace(
-        on_present_nodes, gang=GangRequest(QUOTA_ONLY, levels), shape=fingerprint((gang, order)), order=order
-    )
+    shape = fingerprint((gang, order))
+    ordering = replace(on_present_nodes, gang=GangRequest(QUOTA_ONLY, levels), shape=shape, family=shape, order=order)
     return [on_present_nodes, ordering] if order.provisioner.is_autoscaler else [ordering]
 
 

@@ -3,10 +3,12 @@
 from collections.abc import Iterable
 from functools import lru_cache
 from itertools import product
+from typing import NamedTuple
 
 from moorage.model.accelerators import Accelerators
 from moorage.model.fleet import Node, PodSet
 from moorage.model.value import Value
+from moorage.store.queue_tree import FlavorResource
 
 
 class NodeReach(Value, frozen=True):
@@ -40,6 +42,16 @@ def reaches_of(pod_sets: Iterable[PodSet], accelerators: Accelerators) -> frozen
     """A pod set with no accelerator, such as a launcher, is left out if the gang has any."""
     reaches = frozenset(_reach_of(each, accelerators) for each in pod_sets)
     return frozenset(each for each in reaches if each.accelerators) or reaches
+
+
+class Pool(NamedTuple):
+    """All the nodes and the quota that some workloads could use."""
+
+    reaches: frozenset[NodeReach]
+    quota: frozenset[FlavorResource]
+
+    def meets(self, other: "Pool") -> bool:
+        return compete(self.reaches, other.reaches) or not self.quota.isdisjoint(other.quota)
 
 
 @lru_cache(maxsize=4_096)

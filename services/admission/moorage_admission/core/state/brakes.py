@@ -32,6 +32,7 @@ class DeferredEviction(NamedTuple):
 class Brakes:
     def __init__(self, notes: Mapping[str, bytes]) -> None:
         self.in_force: tuple[Brake, ...] = ()
+        self._stored: dict[str, Brake] = {}
         self.admissions_paused = self.evictions_paused = False
         # Whether a pause or the cap applies to evictions.
         self.on_evictions = False
@@ -47,9 +48,12 @@ class Brakes:
         self.line: OrderedDict[str, DeferredEviction] = OrderedDict()
         self._milli_gpus_in_line = 0
 
+    def differ_from(self, catalog: Catalog) -> bool:
+        return self._stored != catalog.brakes
+
     def configure(self, catalog: Catalog, now_ms: int, shadow: bool) -> None:
         """In shadow mode they are only stored, ready for its end."""
-        stored = catalog.brakes
+        stored = self._stored = dict(catalog.brakes)
         caps = (Brake(CAP, catalog.settings.max_evicted_gpus_per_minute), stored.get(CAP, Brake()))
         set_caps = [each for each in caps if each.max_evicted_gpus_per_minute]
         cap = min(set_caps, key=lambda each: each.max_evicted_gpus_per_minute, default=None)

@@ -29,6 +29,9 @@ class Claims:
     def __contains__(self, uid: str) -> bool:
         return uid in self._victims_of
 
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._victims_of)
+
     def waits_for_victims(self, uid: str) -> bool:
         return bool(self._victims_of.get(uid))
 

@@ -1,8 +1,43 @@
 """Small sets of workloads that a pass would otherwise have to search all workloads for. Each keeps its order."""
 
+from collections.abc import Collection, Iterable
+
+from moorage.model.config import Route
 from moorage.model.sizes import index_with_minimum, missing_from_minimum, pods_in, wishes_of
 from moorage.model.workload import Workload, WorkloadState
 from moorage_admission.core.cluster.allocations import seeks_nodes
+
+
+def _bare(queue: str) -> str:
+    return queue.rpartition("/")[2]
+
+
+class WorkloadsByQueue:
+    """The unfinished workloads that use, or wait for, each queue and each route."""
+
+    def __init__(self) -> None:
+        self._uids: dict[str, set[str]] = {}
+        self._keys: dict[str, tuple[str, ...]] = {}
+
+    def update(self, workload: Workload) -> None:
+        uid, status = workload.spec.uid, workload.status
+        keys = () if status.state.finished else (status.queue, status.quota_queue, workload.spec.route)
+        before = self._keys.pop(uid, ())
+        if keys:
+            self._keys[uid] = keys
+        if keys != before:
+            for key in filter(None, before):
+                self._uids[key].discard(uid)
+            for key in filter(None, keys):
+                self._uids.setdefault(key, set()).add(uid)
+
+    def concerned_by(self, queues: Collection[str], come_or_gone: Iterable[str], routes: Iterable[Route]) -> set[str]:
+        """A queue that comes or goes may change which one a bare name stands for."""
+        self._uids = {key: uids for key, uids in self._uids.items() if uids}
+        ambiguous, named = set(map(_bare, come_or_gone)), set(map(_bare, queues))
+        keys = [key for key in self._uids if key in queues or _bare(key) in ambiguous]
+        keys += (each.name for each in routes if any(_bare(q) in named for rule in each.rules for q in rule.queues))
+        return {uid for key in keys for uid in self._uids.get(key, ())}
 
 
 class Migrations:

@@ -20,7 +20,7 @@ from moorage_admission.core.queue.flavors import FlavorOption
 Vacated = dict[str, tuple[QueueNode | None, list[str]]]
 
 
-def _place_in_order(entry: QueueEntry, order_key: OrderKey) -> tuple[object, ...]:
+def place_in_order(entry: QueueEntry, order_key: OrderKey) -> tuple[object, ...]:
     return *cohort_rank(entry.quota_queue, entry.steps_to_borrow()), entry.queue.local_order, order_key
 
 
@@ -98,7 +98,7 @@ class ActiveReservation:
             return order_key < self.order_key
         if entry.options[0].milli_gpus < self.option.milli_gpus:
             return False
-        return _place_in_order(entry, order_key) < _place_in_order(own, self.order_key)
+        return place_in_order(entry, order_key) < place_in_order(own, self.order_key)
 
     def binds(
         self,

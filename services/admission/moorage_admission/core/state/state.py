@@ -7,7 +7,7 @@ journals the change. `verify.py` checks that their totals agree with the workloa
 from collections.abc import Collection, Iterable
 
 from moorage.model.admission import NodeHealth
-from moorage.model.config import ConfigObject, Namespace, ObjectRef
+from moorage.model.config import Brake, BudgetChange, ConfigObject, Drain, Namespace, ObjectRef, Queue
 from moorage.model.federation import HeldQuota
 from moorage.model.fleet import Node
 from moorage.model.ledger import ClockCorrection, Record
@@ -42,10 +42,11 @@ from moorage_admission.core.queue.wakeups import Wakeups
 from moorage_admission.core.state import brakes, clock, reconfigured
 from moorage_admission.core.state.claims import Claims
 from moorage_admission.core.state.deadlines import Due, next_deadline
-from moorage_admission.core.state.indexes import Growing, Migrations, Vacancies
+from moorage_admission.core.state.indexes import Growing, Migrations, Vacancies, WorkloadsByQueue
 from moorage_admission.core.state.node_health import NodeHealthTable, is_suspect
 from moorage_admission.core.state.reservations import ActiveReservation, Reservations
 from moorage_admission.core.state.timers import Timers
+from moorage_admission.core.state.tree_edit import Limits, affected_queues
 
 # This note exists while Moorage is in shadow mode.
 _SHADOW_NOTE = "shadow"
@@ -66,7 +67,7 @@ class State(Store):
         self.drains = Drains(self.catalog)
         self.health = NodeHealthTable(self.notes)
         self.disruption_budgets = DisruptionBudgets()
-        self.usage = Usage(self.notes, self.fleet)
+        self.usage = Usage(self.notes, self.fleet, self.workloads)
         if correction:
             self._correct_clock(correction)
         self.quota_elsewhere = StoredQuotaElsewhere(self.notes)
@@ -80,12 +81,16 @@ class State(Store):
         self.migrations = Migrations()
         self.vacancies = Vacancies()
         self.growing = Growing()
+        self._by_queue = WorkloadsByQueue()
         self.timers = Timers(self.now_ms)
         self.brakes = brakes.Brakes(self.notes)
         # A hub's workloads that go back to it unless they start at once.
         self._on_trial: dict[str, None] = {}
         # `settle_config` makes the parts that last as long as one configuration: backlog, classifier and usage_order.
-        self._config_changed = True
+        self._needs_recount = True
+        # Whether queues, budgets, drains or brakes have changed, which leaves most workloads as they are.
+        self._edited = False
+        self._new_names: dict[str, str] = {}
         for name in self.health.records:
             self._place_node(name, self.fleet.nodes[name], False)
         for workload in self._index_loaded():
@@ -118,7 +123,7 @@ class State(Store):
     def set_shadow(self, on: bool) -> None:
         """Call `settle_config` after it."""
         self.set_note(_SHADOW_NOTE, b"" if on else None)
-        self._config_changed = True
+        self._needs_recount = True
 
     def level_of(self, event: RequeueEvent) -> int:
         """What a queueing hint's level is compared with. More is always better for the work that waits."""
@@ -129,7 +134,7 @@ class State(Store):
                 return self.now_ms
             case (queue, flavor_resource, deferring):
                 reserved = queue.usage.reserved.get(flavor_resource, 0) if deferring else 0
-                return -queue.usage.used.get(flavor_resource, 0) - reserved
+                return queue.ceiling.get(flavor_resource, 0) - queue.usage.used.get(flavor_resource, 0) - reserved
         return 0
 
     def take_journal(self) -> Journal:
@@ -230,41 +235,85 @@ class State(Store):
         self.journal.config[ref] = item
         if isinstance(item or before, Namespace):
             selectors = (queue.namespace_selector for queue in self.catalog.queues.values())
-            self._config_changed = self._config_changed or any(each and each.requirements for each in selectors)
+            self._needs_recount = self._needs_recount or any(each and each.requirements for each in selectors)
             return
-        self._config_changed = True
+        if isinstance(item or before, Queue | BudgetChange | Drain | Brake):
+            self._edited = True
+        else:
+            self._needs_recount = True
         self.journal.history.append(history.about_config(self.now_ms, ref, item, removed_by))
 
-    def settle_config(self) -> bool:
-        """Rebuilds the tree and recounts it from the workloads, so that no edit can leave phantom quota."""
-        fleet_levels = self.fleet.levels()
-        if not self._config_changed and fleet_levels == self.catalog.fleet_levels:
-            return False
-        self._config_changed, self.catalog.fleet_levels = False, fleet_levels
-        tree_before, self.tree = self.tree, build_tree(self.catalog)
+    def settle_config(self) -> list[str]:
+        """Puts changed configuration into effect. Returns the uids of the workloads that it has counted again."""
+        catalog, fleet_levels = self.catalog, self.fleet.levels()
+        recounts_all = self._needs_recount or fleet_levels != catalog.fleet_levels
+        if not (recounts_all or self._edited):
+            return []
+        recounts_all = recounts_all or catalog.new_names != self._new_names
+        self._needs_recount = self._edited = False
+        catalog.fleet_levels, self._new_names, tree_before = fleet_levels, catalog.new_names, self.tree
+        uids = self._start_from_nothing() if recounts_all else self._edit_tree()
         self.queues_with_budgets = [each for each in self.tree.values() if each.has_budgets]
-        self.backlog = Backlog(self.level_of)
-        self.fleet.set_accelerators(self.catalog.accelerators)
-        self.usage.configure(self.catalog, self.now_ms)
-        self.usage.start_count(self.tree)
-        self.classifier = Classifier(self.tree, self.catalog, self.backlog, self._on_trial, self.usage.unusable)
+        self.classifier = Classifier(self.tree, catalog, self.backlog, self._on_trial, self.usage.unusable)
         self.usage.count_elsewhere(self.quota_elsewhere.held)
         past_queues.follow(self, self.usage.windows, tree_before)
         self.usage_order = UsageOrder(self.tree, self.usage.decayed, self.backlog)
-        self.brakes.configure(self.catalog, self.now_ms, self.shadow)
-        self.timers.configure(self.catalog)
-        self.reservations.clear()
-        self.disruption_budgets.forget_attempts()
-        self.wakeups.take_changed_queues()
+        self.brakes.configure(catalog, self.now_ms, self.shadow)
+        self.timers.configure(catalog)
         self._note_more_room()
-        for workload in list(self.workloads.values()):
+        for workload in [self.workloads[uid] for uid in uids]:
             current = self._as_configured(workload if tree_before else reconfigured.with_ancestors(workload, self.tree))
             current = self._update_parts(current)
             if current != workload:
                 self._store(current, workload)
         if self.drains.configure():
             self._update_drains(list(self.fleet.nodes))
-        return True
+        return uids
+
+    def _start_from_nothing(self) -> list[str]:
+        """Makes a new tree and new parts, in which every workload is yet to be counted."""
+        self.tree, self.backlog = build_tree(self.catalog), Backlog(self.level_of)
+        self.fleet.set_accelerators(self.catalog.accelerators)
+        self.usage.configure(self.catalog, self.now_ms)
+        self.usage.start_count(self.tree)
+        self.reservations.clear()
+        self.disruption_budgets.forget_attempts()
+        self.wakeups.take_changed_queues()
+        return list(self.workloads)
+
+    def _edit_tree(self) -> list[str]:
+        """Keeps the tree's nodes and what is counted in them, but for the workloads that the edit concerns."""
+        edited = build_tree(self.catalog)
+        queues, come_or_gone = affected_queues(self.tree, edited), self.tree.keys() ^ edited.keys()
+        concerned = self._by_queue.concerned_by(queues, come_or_gone, self.catalog.routes.values())
+        # These few depend on quotas and brakes, whatever their queue.
+        concerned.update(self.reservations.by_uid, self.claims, self.claims.claimants_of, self.brakes.line)
+        if brakes_changed := self.brakes.differ_from(self.catalog):
+            concerned.update(each.spec.uid for each in self._workloads_on(self.drains.nodes))
+        uids = sorted(concerned & self.workloads.keys(), key=lambda uid: self.workloads[uid].status.arrival)
+        for uid in uids:
+            self._withdraw(self.workloads[uid])
+        self.usage.count_elsewhere(())
+        before = {queue: Limits.of(queue) for name, queue in self.tree.items() if name in edited}
+        self.tree = build_tree(self.catalog, kept=self.tree)
+        self.usage.follow_tree(self.tree)
+        quota.follow_edit({queue: limits.private for queue, limits in before.items()})
+        self.backlog.follow_edit({queue for queue, limits in before.items() if limits != Limits.of(queue)})
+        for queue, limits in before.items():
+            if limits.config != queue.config:
+                self._wake_entries_of(queue)
+        if brakes_changed:
+            self.backlog.wake_refused()
+        return uids
+
+    def _withdraw(self, workload: Workload) -> None:
+        """Takes it out of all that is counted in the tree. `_update_parts` puts it back."""
+        uid = workload.spec.uid
+        self.usage.count_workload(workload, -1)
+        self.reservations.refile(uid, None, None, self.fleet)
+        self.backlog.discard(uid)
+        if account := self.usage.set_account(workload, None):
+            self._follow_account(uid, account, None)
 
     def _as_configured(self, workload: Workload) -> Workload:
         workload = reconfigured.with_present_names(self._with_milli_gpus(workload), self.catalog)
@@ -304,6 +353,15 @@ class State(Store):
             self.fleet.note_change()
         self._store(self._update_parts(workload), before)
         self.claims.follow(workload, self.workloads)
+        for each in (before, workload):
+            if each and each.status.state is WorkloadState.CLAIMED:
+                self._update_only_victim_of(each)
+
+    def _update_only_victim_of(self, claim: Workload) -> None:
+        """Its quota may be offset by the claim's."""
+        victims = claim.status.wait.workloads if claim.status.wait else ()
+        if len(victims) == 1 and (account := self.usage.accounts.get(victims[0])) and account.leaving:
+            self._update_allocation(self.workloads[victims[0]])
 
     def set_reservation_cooldown(self, uid: str, until_ms: int) -> None:
         """Unlike `put`, it leaves the workload's place in the backlog alone."""
@@ -421,6 +479,7 @@ class State(Store):
             self.wakeups.add(FleetEvent.ROOM)
         self.vacancies.update(workload, self.brakes.admissions_paused)
         self.growing.update(workload)
+        self._by_queue.update(workload)
         self.usage.count_workload(workload, +1)
         self._set_deadline(workload)
         return workload

@@ -35,7 +35,7 @@ def _plain(value: object) -> object:
 
 
 def _queues(state: State) -> _Comparisons:
-    tree, usage = build_tree(state.catalog), Usage({}, state.fleet)
+    tree, usage = build_tree(state.catalog), Usage({}, state.fleet, state.workloads)
     usage.configure(state.catalog, state.now_ms)
     usage.start_count(tree)
     usage.count_elsewhere(state.quota_elsewhere.held)

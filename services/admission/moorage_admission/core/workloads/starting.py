@@ -90,9 +90,10 @@ def abandon_those_on(state: State, victim: Workload, why: str) -> None:
 
 def reconfigure(state: State) -> None:
     """Puts changed configuration into effect. A queue on hold gives up its claims, and one that drains everything."""
-    if not state.settle_config() or not any(each.stop_policy for each in state.catalog.queues.values()):
-        return
-    for uid, account in list(state.usage.accounts.items()):
+    uids = state.settle_config()
+    for uid in uids if uids and any(each.stop_policy for each in state.catalog.queues.values()) else ():
+        if not (account := state.usage.accounts.get(uid)):
+            continue
         workload, queue = state.workloads[uid], account.queue
         on_hold = any(each.config.stop_policy for each in queue.path)
         if not account.leaving and (queue.draining or (on_hold and uid in state.claims)):

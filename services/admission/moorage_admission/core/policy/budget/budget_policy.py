@@ -136,6 +136,21 @@ class BudgetPolicy(QuotaPolicy):
                 request = replace(option.gang, held_nodes=nodes, needs=needs, victims=victims)
                 yield _nomination(entry, option, request, Funding.FAST, rules.milli_gpus_now)
 
+    def plain_funded_start(self, leaf: QueueNode, assumed_milli_gpus: int) -> Nomination | None:
+        """For the leaf's head, if it has quota and GPUs enough with no victims, after the starts that are assumed."""
+        state, quota_queue = self.state, self._quota_queue
+        if not (entry := next(filter(self._can_be_funded, state.backlog.entries_in(leaf)), None)):
+            return None
+        free = state.fleet.free_milli_gpus - assumed_milli_gpus
+        for option in self._possible(entry, entry.options):
+            if option.fleet_milli_gpus <= free and not any(quota.shortages(quota_queue, option.demand)):
+                if quota_queue.config.reserve_gpus and option.milli_gpus + assumed_milli_gpus > self.room_for_funded():
+                    return None
+                nodes = excluded_nodes(state, leaf, entry.protection_ms, Funding.FUNDED, entry)
+                request = replace(option.gang, held_nodes=nodes) if nodes else option.gang
+                return _nomination(entry, option, request, Funding.FUNDED, free)
+        return None
+
     def funded_starts(
         self, entry: QueueEntry, options: tuple[FlavorOption, ...], promising: bool = True
     ) -> Iterator[Nomination]:

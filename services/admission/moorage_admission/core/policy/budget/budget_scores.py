@@ -33,23 +33,33 @@ def used(state: State, queue: QueueNode, series: Series = Series.USED) -> float:
     return sum([state.usage.windows.total_of(series, leaf.names, state.now_ms) for leaf in queue.subtree()])
 
 
-def _rescore(state: State, queue: QueueNode, elsewhere: Mapping[str, float], left: float) -> float:
-    total = 0.0
-    for name in queue.names:
-        total += state.usage.windows.read(Series.USED, name, state.now_ms)
-    for child in queue.children:
-        if child.quota_queue is queue.quota_queue:
-            total += _rescore(state, child, elsewhere, left)
-    charged = total + queue.usage.running_charge + elsewhere.get(queue.name, 0) * left
+def _set_scores(state: State, queue: QueueNode, elsewhere: Mapping[str, float], left: float) -> None:
+    charged = queue.scored_use + queue.usage.running_charge + elsewhere.get(queue.name, 0) * left
     unfunded = state.usage.windows.total_of(Series.UNFUNDED, queue.names, state.now_ms)
     queue.budget_score[0] = charged / queue.fraction if queue.fraction else inf
     queue.backfill_score[0] = (charged + unfunded) / queue.fraction if queue.fraction else inf
+
+
+def _rescore(state: State, queue: QueueNode, elsewhere: Mapping[str, float], left: float) -> float:
+    total = state.usage.windows.total_of(Series.USED, queue.names, state.now_ms)
+    for child in queue.children:
+        if child.quota_queue is queue.quota_queue:
+            total += _rescore(state, child, elsewhere, left)
+    queue.scored_use = total
+    _set_scores(state, queue, elsewhere, left)
     return total
+
+
+def set_running_charge(state: State, queue: QueueNode, charge: float) -> None:
+    """For starts that are only assumed. The scores must have been worked out at this moment."""
+    queue.usage.running_charge = charge
+    _set_scores(state, queue, state.usage.remote.tally.gpu_ms, _left_elsewhere(state))
 
 
 def rescore(state: State, quota_queue: QueueNode) -> None:
     """Scores are in GPU-milliseconds of the whole pool, so any two can be compared."""
     _rescore(state, quota_queue, state.usage.remote.tally.gpu_ms, _left_elsewhere(state))
+    state.usage.scorings += 1
     state.backlog.reorder(quota_queue)
 
 

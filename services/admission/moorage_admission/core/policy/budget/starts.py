@@ -1,7 +1,8 @@
 """Starts and promotes funded work: promises, the fast lane, then each queue's head, lowest score first."""
 
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from functools import partial
+from operator import itemgetter
 from typing import NamedTuple
 
 from moorage.model.placement import Answer, Refusal, VictimRule
@@ -16,8 +17,10 @@ from moorage_admission.core.planning.nomination import Nomination
 from moorage_admission.core.planning.placement_request import PlacementRequest, single
 from moorage_admission.core.planning.refusal_cache import RefusalCache, can_ever_start, stands_until_nodes_change
 from moorage_admission.core.policy.budget import budget_scores
+from moorage_admission.core.policy.budget.batches import next_plain_starts, order_of
 from moorage_admission.core.policy.budget.budget_policy import BudgetPolicy
 from moorage_admission.core.policy.budget.heads import Head
+from moorage_admission.core.policy.queue_order import MAX_BATCH
 from moorage_admission.core.queue.backlog import QueueEntry
 from moorage_admission.core.queue.flavors import FlavorOption
 from moorage_admission.core.state.state import State
@@ -71,6 +74,8 @@ class BudgetStarts:
         self._pass: Iterator[PlacementRequest] = iter(())
         self._version: Hashable = None
         self._refused: dict[Hashable, _Circumstances] = {}
+        # One more than the funded starts in a row that needed no victims, so batches grow only while they succeed.
+        self._batch_size = 1
 
     @property
     def _tick(self) -> int:
@@ -101,14 +106,17 @@ class BudgetStarts:
         """What to ask placement, in order. It ends early once it has promoted a run."""
         state, quota_queue, policy = self._state, self._quota_queue, self._policy
         budget_scores.rescore(state, quota_queue)
-        reservations = state.reservations.by_uid.values()
-        promised = [each for each in reservations if each.entry.quota_queue is quota_queue and each.promised]
+        reservations = [each for each in state.reservations.by_uid.values() if each.entry.quota_queue is quota_queue]
+        if self._batch_size > 1 and not (reservations or state.backlog.fast.get(quota_queue)):
+            yield from self._batch()
+        promised = [each for each in reservations if each.promised]
         for reserved in promised:
             yield from self._try_each(partial(policy.funded_starts, reserved.entry, (reserved.option,)))
         for fast in sorted(state.backlog.fast.get(quota_queue, ()), key=QueueEntry.head):
             yield from self._try_each(partial(policy.fast_starts, fast))
-        waiting, first_in_pool = state.backlog.everyone.lines.get(quota_queue, {}), dict[bytes, QueueEntry]()
-        for leaf in sorted((each for each in self._leaves if each.usage.unfunded or each in waiting), key=self._order):
+        first_in_pool: dict[bytes, QueueEntry] = {}
+        with_work = [(order, leaf) for leaf in self._leaves if (order := order_of(state, leaf))]
+        for _, leaf in sorted(with_work, key=itemgetter(0)):
             heads = policy.heads_of(leaf)
             if self._promote(leaf, heads):
                 return
@@ -121,11 +129,29 @@ class BudgetStarts:
                     yield from self._try_each(partial(policy.starts_that_move_others, entry))
                     yield from iter(partial(self._reserve_untimed, entry, first_for), None)
 
-    def _order(self, leaf: QueueNode) -> tuple[object, ...]:
-        """Equal scores go by age, as priority counts only inside a queue."""
-        waiting = next(self._state.backlog.entries_in(leaf), None)
-        first = min(leaf.usage.unfunded[:1] + ([waiting.first] if waiting else []))
-        return leaf.local_order, first.queued_at_ms, first.arrival, first.uid
+    def _batch(self) -> Iterator[PlacementRequest]:
+        state = self._state
+        if len(batch := next_plain_starts(self._policy, self._leaves, min(self._batch_size, MAX_BATCH))) > 1:
+            gangs = (planner.request_for(self._policy, each, state.workloads[each.order_key.uid]) for each in batch)
+            yield PlacementRequest(tuple(gangs), partial(self._apply_batch, batch))
+
+    def _apply_batch(self, batch: list[Nomination], answers: Sequence[Answer], state_moved: bool) -> None:
+        """It ends at a refusal, and at a start that is charged more than was assumed."""
+        state = self._state
+        for nomination, answer in zip(batch, answers, strict=False):
+            uid = nomination.order_key.uid
+            is_in_line = state.backlog.class_of(uid) is nomination.entry.equivalents
+            decision = is_in_line and planner.decide(
+                self._policy, nomination, state.workloads[uid], answer, state_moved
+            )
+            if not (isinstance(decision, planner.Start) and apply_start(state, decision).started):
+                self._batch_size = 1
+                return
+            nomination.entry.refused.clear()
+            self._batch_size += 1
+            if state.usage.accounts[uid].stranded_milli_gpus:
+                self._batch_size = 1
+                return
 
     def _promote(self, leaf: QueueNode, heads: list[Head]) -> bool:
         """Funds, where it stands, the first unfunded run whose nodes no head ahead of it wants. Says whether it did."""
@@ -179,6 +205,7 @@ class BudgetStarts:
         if isinstance(decision, planner.Start):
             started, deferred = apply_start(state, decision)
             if started:
+                self._batch_size = 1 if decision.plan.victims or decision.plan.shrinks else self._batch_size + 1
                 self._refused.pop(nomination.key, None)
                 entry.refused.clear()
             elif deferred:

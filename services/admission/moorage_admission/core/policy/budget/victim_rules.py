@@ -1,9 +1,10 @@
 """Whom the head of a budgeted queue may evict, and how many GPUs that could free."""
 
-from bisect import bisect_right
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterator
-from itertools import pairwise
+from itertools import accumulate, pairwise
 from math import inf
+from operator import attrgetter
 
 from moorage.model.config import Reach, Sharing
 from moorage.model.placement import VictimRule
@@ -26,6 +27,8 @@ class ExcludedCapacity:
         fleet = state.fleet
         self.free_milli_gpus = sum([fleet.usable_milli_gpus(name) for name in nodes])
         self.milli_gpus: dict[tuple[QueueNode, Preemptibility], int] = {}
+        self._rivals: dict[QueueNode, _Rivals] = {}
+        self._scorings = -1
         on = set(nodes)
         for uid in {uid for name in nodes for uid in fleet.allocations_on.get(name, ())}:
             account, held = state.usage.accounts.get(uid), fleet.allocations[uid]
@@ -40,6 +43,46 @@ class ExcludedCapacity:
                     key = queue, account.preemptibility
                     self.milli_gpus[key] = self.milli_gpus.get(key, 0) + milli_gpus
 
+    def evictable(self, queue: QueueNode, preemptibility: Preemptibility) -> int:
+        """What a queue's runs hold on the other nodes."""
+        held = queue.usage.milli_gpus_by_preemptibility.get(preemptibility, 0)
+        return held - self.milli_gpus.get((queue, preemptibility), 0) if self.milli_gpus else held
+
+    def rivals_under(self, state: State, parent: QueueNode) -> "_Rivals":
+        if self._scorings != state.usage.scorings:
+            self._rivals, self._scorings = {}, state.usage.scorings
+        if parent not in self._rivals:
+            self._rivals[parent] = _Rivals(parent, self)
+        return self._rivals[parent]
+
+
+class _ByScore:
+    """Some children of one queue, highest score first, with running totals. So those above a score are a prefix."""
+
+    def __init__(self, queues: list[QueueNode], funded: bool, excluded: ExcludedCapacity) -> None:
+        now = Preemptibility.UNPROTECTED if funded else Preemptibility.UNFUNDED
+        self._minus_scores = [-each.budget_score[0] for each in queues]
+        self.rules = [
+            VictimRule(budget_group_name(each, funded, False), FUNDED_TIER if funded else UNFUNDED_TIER)
+            for each in queues
+        ]
+        self.milli_gpus_now = [0, *accumulate([excluded.evictable(each, now) for each in queues])]
+        protected = [excluded.evictable(each, Preemptibility.PROTECTED) if funded else 0 for each in queues]
+        self.milli_gpus_protected = [0, *accumulate(protected)]
+
+    def count_above(self, score: float) -> int:
+        return bisect_left(self._minus_scores, -score)
+
+
+class _Rivals:
+    def __init__(self, parent: QueueNode, excluded: ExcludedCapacity) -> None:
+        running = (each for each in parent.children if each.usage.milli_gpus_by_preemptibility)
+        queues = [each for each in running if each.quota_queue is parent.quota_queue]
+        queues.sort(key=attrgetter("budget_score"), reverse=True)
+        unfunded = [each for each in queues if Preemptibility.UNFUNDED in each.usage.milli_gpus_by_preemptibility]
+        self.unfunded = _ByScore(unfunded, False, excluded)
+        self.funded = _ByScore([each for each in queues if each.usage.funded_milli_gpus], True, excluded)
+
 
 class VictimRules:
     """Victim rules, and no fewer than the GPUs that they could free: now, and once all protection has ended."""
@@ -52,8 +95,7 @@ class VictimRules:
         self.milli_gpus_now = self.milli_gpus_later = state.fleet.free_milli_gpus - excluded.free_milli_gpus + leaving
 
     def _count(self, queue: QueueNode, preemptibility: Preemptibility) -> None:
-        excluded = self._excluded.milli_gpus.get((queue, preemptibility), 0)
-        milli_gpus = queue.usage.milli_gpus_by_preemptibility.get(preemptibility, 0) - excluded
+        milli_gpus = self._excluded.evictable(queue, preemptibility)
         self.milli_gpus_later += milli_gpus
         self.milli_gpus_now += 0 if preemptibility is Preemptibility.PROTECTED else milli_gpus
 
@@ -67,6 +109,12 @@ class VictimRules:
             self._count(queue, Preemptibility.UNPROTECTED)
             self._count(queue, Preemptibility.PROTECTED)
             self.rules.append(VictimRule(budget_group_name(queue, True, single), FUNDED_TIER))
+
+    def add_above(self, score: float, queues: _ByScore) -> None:
+        count = queues.count_above(score)
+        self.rules += queues.rules[:count]
+        self.milli_gpus_now += queues.milli_gpus_now[count]
+        self.milli_gpus_later += queues.milli_gpus_now[count] + queues.milli_gpus_protected[count]
 
     def add_one(self, uid: str) -> None:
         if (account := self._state.usage.accounts.get(uid)) and not account.leaving:
@@ -136,10 +184,9 @@ def of_head(state: State, entry: QueueEntry, option: FlavorOption, excluded: Exc
         clearly_above = (score + start_charge / mine.fraction) * MARGIN if mine.fraction else inf
         if parent.usage.unfunded:
             rules.add_unfunded(parent, direct=True)
-        for rival in _rivals(mine, parent, entry.quota_queue):
-            rules.add_unfunded(rival)
-            if rival.budget_score[0] > clearly_above:
-                rules.add_funded(rival)
+        rivals = excluded.rivals_under(state, parent)
+        rules.add_above(score, rivals.unfunded)
+        rules.add_above(max(score, clearly_above), rivals.funded)
     return rules
 
 
