@@ -15,6 +15,7 @@ from benchmarks.fleets import NOW_MS, Job
 from benchmarks.newest_first import newest_first
 from moorage.model.fleet import BLOCK, SUBBLOCK, TopologyRequest
 from moorage.model.placement import Allocation, Answer, FleetChange, GangRequest, ProposeRequest, VictimRule
+from moorage.model.value import replace
 from moorage_placement.core.replica import Replica
 
 ANYWHERE, IN_BLOCK, IN_SUBBLOCK = TopologyRequest(), TopologyRequest(BLOCK), TopologyRequest(SUBBLOCK)
@@ -101,20 +102,26 @@ def victims(traces: Path | None) -> Iterator[Figure]:
         yield Figure(f"{name}: lost work, newest first", _lost_gpu_hours(theirs), "GPU-h")
 
 
+def _tangled(total: int, sizes: tuple[int, ...], most_s: float | None) -> Iterator[Figure]:
+    running = {each.id: each for each in fleets.overlapping_jobs(total, Random(1))}
+    replica = Replica()
+    replica.apply(FleetChange(1, fleets.nodes(total), allocations=tuple(running.values())))
+    topologies = ("required", IN_BLOCK), ("preferred", TopologyRequest(preferred=BLOCK))
+    for wanted, (kind, topology) in product(sizes, topologies):
+        gang = GangRequest((fleets.pod_set(wanted, 8, topology),), victims=(VictimRule("batch"),))
+        (answer, ms), (patient, _) = _timed(replica, gang), _timed(replica, replace(gang, time_limit_ms=60_000))
+        assert answer.plan and patient.plan, answer.refusal
+        lost, least = (_lost_gpu_hours([running[v.id] for v in each.victims]) for each in (answer.plan, patient.plan))
+        yield Figure(f"{wanted} of {total:,} nodes, one block {kind}", ms / 1000, "s", most_s)
+        yield Figure("  lost work", lost, "GPU-h")
+        yield Figure("  above the best that 60 s finds", 100 * (lost / least - 1), "%", 5)
+        yield Figure("  gap to the bound", 100 * answer.plan.gap, "%")
+
+
 def tangled(_: Path | None) -> Iterator[Figure]:
     importlib.import_module("moorage_placement.core.preemption.victim_model")
-    running = {each.id: each for each in fleets.overlapping_jobs(1_280, Random(1))}
-    replica = Replica()
-    replica.apply(FleetChange(1, fleets.nodes(1_280), allocations=tuple(running.values())))
-    for wanted, (kind, topology) in product(
-        (16, 64), (("required", IN_BLOCK), ("preferred", TopologyRequest(preferred=BLOCK)))
-    ):
-        gang = GangRequest((fleets.pod_set(wanted, 8, topology),), victims=(VictimRule("batch"),))
-        answer, ms = _timed(replica, gang)
-        assert answer.plan, answer.refusal
-        yield Figure(f"{wanted} nodes, one block {kind}", ms / 1000, "s")
-        yield Figure("  lost work", _lost_gpu_hours([running[victim.id] for victim in answer.plan.victims]), "GPU-h")
-        yield Figure("  gap to the bound", 100 * answer.plan.gap, "%")
+    yield from _tangled(128, (2, 6), None)
+    yield from _tangled(1_280, (16, 64), 0.5)
 
 
 def giant_gang(_: Path | None) -> Iterator[Figure]:

@@ -36,6 +36,8 @@ from moorage_placement.core.preemption.tiers import cheapest
 from moorage_placement.core.refusals import refusal
 from moorage_placement.core.repair import GangRepair
 
+# Of the default time limit.
+_IMPROVING_MS = 350
 _OUT_OF_TIME = "The solver found no plan within its time limit. The gang may still fit: raise time_limit_ms."
 _AWAITS_NODES = "It needs nodes that are drained, cordoned or not ready."
 _NO_TIME_TO_FORECAST = "The forecast ran out of time. The gang may still fit later: raise time_limit_ms."
@@ -81,7 +83,9 @@ def _search(cache: ViewCache, now_ms: int, request: GangRequest, carryover: Carr
 class _Solver:
     def __init__(self, cache: ViewCache, request: GangRequest, now_ms: int) -> None:
         self._request, self._now_ms, self._fleet = request, now_ms, cache.fleet
-        self._work = WorkLimit(request.time_limit_ms or DEFAULT_TIME_LIMIT_MS)
+        self._work = WorkLimit(
+            request.time_limit_ms or DEFAULT_TIME_LIMIT_MS, None, None if request.time_limit_ms else _IMPROVING_MS
+        )
         self._repair: GangRepair | None = None
         self._problem: Problem | None = None
         self._has_needs = bool(request.needs) and any(need.at_least for need in request.needs)

@@ -11,7 +11,9 @@ class OutOfTimeError(Exception):
 
 
 class WorkLimit:
-    def __init__(self, limit_ms: float, parent: "WorkLimit | None" = None) -> None:
+    def __init__(self, limit_ms: float, parent: "WorkLimit | None" = None, improving_ms: float | None = None) -> None:
+        """`improving_ms` bounds a hard search for cheaper victims once a plan is in hand."""
+        self._improving_ms = improving_ms
         self._limit_ms = limit_ms
         self._left_ms = limit_ms
         self._parent = parent
@@ -27,6 +29,9 @@ class WorkLimit:
 
     def for_tie_breaks(self) -> "WorkLimit":
         return WorkLimit(self._limit_ms * _TIE_BREAK_SHARE, self)
+
+    def for_improving(self) -> "WorkLimit":
+        return self if self._improving_ms is None else WorkLimit(self._improving_ms, self)
 
     def part(self, share: float) -> "WorkLimit":
         """A share of what is left."""

@@ -14,7 +14,7 @@ from moorage_placement.core.fit.topology_cost import cost_of
 from moorage_placement.core.index.arrays import Ints
 from moorage_placement.core.index.gang import Assignment
 from moorage_placement.core.index.work_limit import OutOfTimeError, WorkLimit
-from moorage_placement.core.preemption.greedy import greedy_places
+from moorage_placement.core.preemption.greedy import Greedy, cheap_clearings
 from moorage_placement.core.preemption.knapsack import cheapest_items, independent_items
 from moorage_placement.core.preemption.lower_bounds import LowerBounds
 from moorage_placement.core.preemption.problem import FreedFleet, PreemptionPlan, Problem
@@ -30,6 +30,9 @@ _NODES_WORTH_WARM_START = 96
 _NODES_WORTH_NARROWING = 384
 # A plan that weighs this many times its lower bound is worth those heuristics.
 _FAR = 1.25
+_MOST_GREEDY_NODES, _FEWEST_PLACES_AROUND = 4_096, 64
+# With less time than this, neither narrowing nor a model of the whole domain gets far.
+_MS_TO_NARROW, _MS_PER_NODE_TO_PROVE = 400, 1.5
 
 
 def cheapest_in(problem: Problem, freed: FreedFleet, first_found: bool = False) -> PreemptionPlan | None:
@@ -98,7 +101,7 @@ class _Search:
             if assignment:
                 self._offer(self._problem.plan_for(assignment, self._among))
 
-    def _solve(self, at: Ints | None) -> "Solution":
+    def _solve(self, at: Ints | None, work: WorkLimit) -> "Solution":
         """Runs CP-SAT on some nodes, or with None on the needs alone."""
         # Importing the solver takes over a second, and the bounds often meet without it.
         from moorage_placement.core.fit.assignment_model import GangScope
@@ -117,11 +120,11 @@ class _Search:
         if problem.constraints.needs:
             victims.update(problem.constraints.useful(set(among.nonzero()[0].tolist()) - victims, problem.weights))
         inputs = ModelInput(scopes, table.resources, occupants, victims, problem.weights, problem.constraints, below)
-        return solve(inputs, self._work)
+        return solve(inputs, work)
 
     def _solve_needs(self) -> bool:
         """Raises the lower bound to the cheapest way to meet the needs. False if there is no way."""
-        solution = self._solve(None)
+        solution = self._solve(None, self._work)
         if solution.victims is not None:
             weight = sum(self._problem.weights[victim] for victim in solution.victims)
             self._need_bound = max(self._need_bound, weight if solution.proved else solution.bound)
@@ -172,18 +175,43 @@ class _Search:
         if batch:
             yield batch[0][0], np.sort(np.concatenate([at for _, at in batch]))
 
-    def _warm_start(self, at: Ints) -> None:
-        """Greedy plans by marginal cost. The lower bounds' prices mislead where wide victims share nodes."""
-        problem, tree, work = self._problem, self._view.tree, self._work.part(0.25)
-        at = at[self._rooms[at] > 0]
-        on_nodes = problem.table.on_nodes(problem.table.rows_at(at, self._among))
-        domain_of = tree.domain_of[self._depth]
-        for domain in np.unique(domain_of[at]).tolist():
-            inside = at[domain_of[at] == domain]
-            rooms = dict(zip(inside.tolist(), self._rooms[inside].tolist(), strict=True))
-            places = greedy_places(rooms, on_nodes, problem.weights, self._relaxed.count, work)
-            if places and (assignment := self._assign(np.array(places))):
-                self._offer(problem.plan_for(assignment, self._among))
+    def _greedy_for(self, at: Ints, work: WorkLimit) -> Greedy:
+        table, count = self._problem.table, self._relaxed.count
+        on_nodes = table.on_nodes(table.rows_at(at, self._among))
+        rooms = dict(zip(at.tolist(), np.minimum(self._rooms[at], count).tolist(), strict=True))
+        victims = {position: [victim for victim, _ in on_nodes.get(position, ())] for position in rooms}
+        return Greedy(rooms, victims, self._problem.weights, work)
+
+    def _warm_start(self, first_found: bool) -> None:
+        """Greedy plans by marginal cost, and CP-SAT on the nodes around the best of them.
+
+        The lower bounds' prices mislead where wide victims share nodes, and CP-SAT is quick only on few nodes.
+        """
+        count, work, domains, nodes = self._relaxed.count, self._work.part(0.3), [], 0
+        for bound, domain in self._ranked:
+            if self._cannot_improve(bound) or work.left_ms <= 0 or nodes > _MOST_GREEDY_NODES:
+                break
+            at = self._view.tree.positions_in(self._depth, np.array([domain]))
+            domains.append(self._greedy_for(at[self._rooms[at] > 0], work))
+            nodes += len(at)
+        searched: set[int] = set()
+        for _, cleared, greedy in cheap_clearings(domains, count, work):
+            if searched.issuperset(cleared):
+                continue
+            if assignment := self._assign(np.array(greedy.places(cleared))):
+                self._offer(self._problem.plan_for(assignment, self._among))
+            if self._best and (first_found or self._work.left_ms <= 0):
+                return
+            while cleared and self._work.left_ms > 0:
+                searched.update(around := greedy.grown(cleared, max(2 * count, _FEWEST_PLACES_AROUND)))
+                solution = self._solve(np.array(sorted(around)), self._work.part(0.8))
+                self._offer_solution(solution)
+                # A better plan has other nodes around it.
+                cleared = [node for counts in next(iter(solution.assignments), None) or () for node in counts]
+
+    def _offer_solution(self, solution: "Solution") -> None:
+        if solution.victims is not None and solution.assignments[0]:
+            self._offer(self._problem.plan(solution.victims, solution.assignments[0]))
 
     def _narrow(self) -> None:
         """A plan within one domain of the next level is a plan too, and those models are small enough to solve."""
@@ -206,17 +234,24 @@ class _Search:
             return self._best
         if self._problem.constraints.needs and not self._solve_needs():
             return None
+        is_warm = False
         for bound, at in self._batches():
-            if len(at) > _NODES_WORTH_WARM_START and self._far_above(bound):
-                self._warm_start(at)
+            if len(at) > _NODES_WORTH_WARM_START and self._far_above(bound) and not is_warm:
+                is_warm, self._work = True, self._work.for_improving() if self._best else self._work
+                self._warm_start(first_found)
                 if self._best and first_found:
                     break
             is_one_large_domain = len(at) > _NODES_WORTH_NARROWING and len(self._ranked) == 1
-            if is_one_large_domain and self._far_above(bound) and not first_found:
+            if (
+                is_one_large_domain
+                and self._far_above(bound)
+                and not first_found
+                and self._work.left_ms > _MS_TO_NARROW
+            ):
                 self._narrow()
-            solution = self._solve(at)
-            if solution.victims is not None and solution.assignments[0]:
-                self._offer(self._problem.plan(solution.victims, solution.assignments[0]))
+            if is_warm and self._best and self._work.left_ms < len(at) * _MS_PER_NODE_TO_PROVE:
+                return self._unproved(bound)
+            self._offer_solution(solution := self._solve(at, self._work))
             if not solution.proved:
                 return self._unproved(bound, solution.bound if len(self._ranked) == 1 else 0)
             if self._best and first_found:
