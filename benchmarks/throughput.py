@@ -76,7 +76,7 @@ def sustained(_: Path | None) -> Iterator[Figure]:
         marks = uvloop.run(_sustained(deployment))
         memory = sum(deployment.peak_gib().values())
     yield Figure(
-        f"submitted, admitted and finished, over {SUSTAINED_S} s", marks[-1] / SUSTAINED_S, "/s", at_least=1_000
+        f"submitted, admitted and finished, over {SUSTAINED_S} s", marks[-1] / SUSTAINED_S, "/s", at_least=2_000
     )
     yield Figure("  in the slowest 10 s", min(b - a for a, b in zip(marks, marks[10:], strict=False)) / 10, "/s")
     yield Figure("  memory of all services", memory, "GiB")

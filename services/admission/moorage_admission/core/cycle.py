@@ -76,6 +76,7 @@ class Cycle:
                 self._admit_or_preempt_in_queue_order,
                 self._reserve_for_blocked_heads,
                 self._growth.into_what_is_left,
+                self._resume_funded_work,
                 self._record_what_budgets_are_owed,
             )
         )
@@ -105,6 +106,9 @@ class Cycle:
             self._tree = state.tree
             self._budget_starts = [BudgetStarts(state, each, self.refusals) for each in state.queues_with_budgets]
         return _first_request([each.next_request for each in self._budget_starts])
+
+    def _resume_funded_work(self) -> PlacementRequest | None:
+        return _first_request([each.resume for each in self._budget_starts])
 
     def _reserve_ahead_of_new_rivals(self) -> PlacementRequest | None:
         return self._reservation_choice.next_request() if self._reservation_choice.has_new_rivals else None

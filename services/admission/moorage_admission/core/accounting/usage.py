@@ -59,6 +59,8 @@ class Usage:
 
     def follow_tree(self, tree: Mapping[str, QueueNode]) -> None:
         self._tree = tree
+        # By quota queue with budgets: when all its scores were last worked out, and its leaves that have changed since.
+        self.scored: dict[QueueNode, tuple[int, dict[QueueNode, None]]] = {}
         self._demand_changed = {
             each: None for each in tree.values() if each.quota_queue and each.quota_queue.has_budgets
         }
@@ -140,6 +142,8 @@ class Usage:
             accounts.count_demand(workload, path, sign, self.windows)
             for queue in path:
                 self._demand_changed[queue] = None
+            if scored := self.scored.get(leaf.quota_queue):
+                scored[1][leaf] = None
 
     def take_changed_demand(self, quota_queue: QueueNode) -> list[QueueNode]:
         """Those of its queues whose demand has changed since the last call."""

@@ -85,6 +85,7 @@ class Membership:
         self._apply_config(request.config)
         if request.elsewhere:
             state.usage.remote.take(request.elsewhere, state)
+            state.usage.scored.clear()
             for quota_queue in state.queues_with_budgets:
                 budget_scores.rescore(state, quota_queue)
         if request.quota_elsewhere:

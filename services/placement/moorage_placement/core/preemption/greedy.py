@@ -33,7 +33,7 @@ class Greedy:
         self._by_price = sorted((cost / rooms[position], position) for position, cost in self._costs.items())
 
     def first_tries(self, count: int) -> Iterator["Clearing"]:
-        """Each grows from the cheapest node that is in the first half of no earlier one, so that they cover the domain."""
+        """Each grows from the cheapest node that is at the core of no earlier one, so they cover the domain."""
         seen: set[int] = set()
         for _, position in self._by_price:
             if position not in seen:

@@ -13,6 +13,7 @@ from moorage_admission.core.state.state import State
 
 # Of a queue's budget, the part that the fast lane may spend.
 FAST_SHARE = 0.05
+_SMALL_TREE, _STALE_MS = 100, 1_000
 
 
 def milli_capacity(state: State, quota_queue: QueueNode) -> int:
@@ -56,9 +57,28 @@ def set_running_charge(state: State, queue: QueueNode, charge: float) -> None:
     _set_scores(state, queue, state.usage.remote.tally.gpu_ms, _left_elsewhere(state))
 
 
+def _rescore_path(state: State, leaf: QueueNode, elsewhere: Mapping[str, float], left: float) -> None:
+    children = (each.scored_use for each in leaf.children if each.quota_queue is leaf.quota_queue)
+    change = state.usage.windows.total_of(Series.USED, leaf.names, state.now_ms) + sum(children) - leaf.scored_use
+    for queue in leaf.path:
+        if queue.quota_queue is leaf.quota_queue:
+            queue.scored_use += change
+            _set_scores(state, queue, elsewhere, left)
+
+
 def rescore(state: State, quota_queue: QueueNode) -> None:
-    """Scores are in GPU-milliseconds of the whole pool, so any two can be compared."""
-    _rescore(state, quota_queue, state.usage.remote.tally.gpu_ms, _left_elsewhere(state))
+    """Scores are in GPU-milliseconds of the whole pool, so any two can be compared.
+
+    In a large tree, those of the queues in which nothing has happened may be a second old.
+    """
+    elsewhere, left = state.usage.remote.tally.gpu_ms, _left_elsewhere(state)
+    at_ms, changed = state.usage.scored.get(quota_queue, (0, {}))
+    if len(state.tree) <= _SMALL_TREE or state.now_ms >= at_ms + _STALE_MS:
+        _rescore(state, quota_queue, elsewhere, left)
+        at_ms, changed = state.now_ms, {}
+    for leaf in changed:
+        _rescore_path(state, leaf, elsewhere, left)
+    state.usage.scored[quota_queue] = at_ms, {}
     state.usage.scorings += 1
     state.backlog.reorder(quota_queue)
 

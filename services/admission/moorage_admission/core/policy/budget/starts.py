@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from functools import partial
-from operator import itemgetter
+from heapq import heapify, heappop
 from typing import NamedTuple
 
 from moorage.model.placement import Answer, Refusal, VictimRule
@@ -17,12 +17,13 @@ from moorage_admission.core.planning.nomination import Nomination
 from moorage_admission.core.planning.placement_request import PlacementRequest, single
 from moorage_admission.core.planning.refusal_cache import RefusalCache, can_ever_start, stands_until_nodes_change
 from moorage_admission.core.policy.budget import budget_scores
-from moorage_admission.core.policy.budget.batches import next_plain_starts, order_of
+from moorage_admission.core.policy.budget.batches import LeafOrder, next_plain_starts, with_work
 from moorage_admission.core.policy.budget.budget_policy import BudgetPolicy
 from moorage_admission.core.policy.budget.heads import Head
 from moorage_admission.core.policy.queue_order import MAX_BATCH
 from moorage_admission.core.queue.backlog import QueueEntry
 from moorage_admission.core.queue.flavors import FlavorOption
+from moorage_admission.core.queue.reach import Pool
 from moorage_admission.core.state.state import State
 from moorage_admission.core.wait_reasons.in_backlog import wait_for
 from moorage_admission.core.workloads import lifecycle
@@ -33,6 +34,10 @@ _SHORTEST_TICK_MS, _LONGEST_TICK_MS = 250, 1_200_000
 # How far down a queue to look past runs that may not be promoted where they stand.
 _PROMOTION_DEPTH = 64
 _KEPT_REFUSALS = 10_000
+# Behind so many queues that wait for the same nodes, work starts only unfunded.
+_MOST_BLOCKED = 32
+# If events keep a pass from ending for this long after a refusal, the later passes get as long.
+_LONGEST_PASS_MS = 100
 
 
 class _Circumstances(NamedTuple):
@@ -76,6 +81,8 @@ class BudgetStarts:
         self._refused: dict[Hashable, _Circumstances] = {}
         # One more than the funded starts in a row that needed no victims, so batches grow only while they succeed.
         self._batch_size = 1
+        self._first_refused_at_ms: int | None = None
+        self._rests_until_ms = 0
 
     @property
     def _tick(self) -> int:
@@ -89,17 +96,29 @@ class BudgetStarts:
     def wake_at_ms(self) -> int | None:
         return None if self._idle else (self._tick + 1) * self._tick_ms
 
+    def resume(self) -> PlacementRequest | None:
+        """For when the later passes have nothing to ask."""
+        rested, self._rests_until_ms = self._rests_until_ms, 0
+        return self.next_request() if rested else None
+
     def next_request(self) -> PlacementRequest | None:
         state = self._state
         budget_scores.record_owed(state, self._quota_queue)
+        if self._first_refused_at_ms and state.now_ms > self._first_refused_at_ms + _LONGEST_PASS_MS:
+            self._first_refused_at_ms, self._rests_until_ms = None, state.now_ms + _LONGEST_PASS_MS
+        if state.now_ms < self._rests_until_ms:
+            return None
+        self._rests_until_ms = 0
         while not self._idle:
             # After a refusal the pass goes on where it was. After any change it starts again.
             revision = state.revision
             if self._version != (version := (revision, state.fleet.changes, self._tick)):
                 self._version, self._pass = version, self._requests()
-            request = next(self._pass, None)
-            if request or state.revision == revision:
+            if request := next(self._pass, None):
                 return request
+            if state.revision == revision:
+                break
+        self._first_refused_at_ms = None
         return None
 
     def _requests(self) -> Iterator[PlacementRequest]:
@@ -107,31 +126,43 @@ class BudgetStarts:
         state, quota_queue, policy = self._state, self._quota_queue, self._policy
         budget_scores.rescore(state, quota_queue)
         reservations = [each for each in state.reservations.by_uid.values() if each.entry.quota_queue is quota_queue]
+        leaves = with_work(state, quota_queue, self._leaves)
         if self._batch_size > 1 and not (reservations or state.backlog.fast.get(quota_queue)):
-            yield from self._batch()
+            yield from self._batch(leaves)
         promised = [each for each in reservations if each.promised]
         for reserved in promised:
             yield from self._try_each(partial(policy.funded_starts, reserved.entry, (reserved.option,)))
         for fast in sorted(state.backlog.fast.get(quota_queue, ()), key=QueueEntry.head):
             yield from self._try_each(partial(policy.fast_starts, fast))
-        first_in_pool: dict[bytes, QueueEntry] = {}
-        with_work = [(order, leaf) for leaf in self._leaves if (order := order_of(state, leaf))]
-        for _, leaf in sorted(with_work, key=itemgetter(0)):
+        yield from self._serve_leaves(leaves, [each.entry for each in promised])
+
+    def _serve_leaves(
+        self, leaves: list[tuple[LeafOrder, QueueNode]], promised: list[QueueEntry]
+    ) -> Iterator[PlacementRequest]:
+        """Any start ends the pass, so all the heads that it has got past are blocked."""
+        policy, first_in_pool, blocked = self._policy, dict[bytes, QueueEntry](), dict[Pool, int]()
+        open_pools = set(self._state.backlog.by_pool)
+        heapify(leaves)
+        while leaves and (open_pools or not blocked):
+            _, leaf = heappop(leaves)
             heads = policy.heads_of(leaf)
             if self._promote(leaf, heads):
                 return
             for entry, options in heads:
-                if any(each.entry is entry for each in promised):
+                if entry in promised or (pool := entry.equivalents.pool) not in open_pools:
                     continue
                 first_for = [each for each in options if first_in_pool.setdefault(each.pool, entry) is entry]
                 yield from self._try_each(partial(policy.funded_starts, entry, options))
                 if not entry.equivalents.on_trial:
                     yield from self._try_each(partial(policy.starts_that_move_others, entry))
                     yield from iter(partial(self._reserve_untimed, entry, first_for), None)
+                blocked[pool] = blocked.get(pool, 0) + 1
+                if blocked[pool] == _MOST_BLOCKED:
+                    open_pools.remove(pool)
 
-    def _batch(self) -> Iterator[PlacementRequest]:
+    def _batch(self, leaves: list[tuple[LeafOrder, QueueNode]]) -> Iterator[PlacementRequest]:
         state = self._state
-        if len(batch := next_plain_starts(self._policy, self._leaves, min(self._batch_size, MAX_BATCH))) > 1:
+        if len(batch := next_plain_starts(self._policy, leaves, min(self._batch_size, MAX_BATCH))) > 1:
             gangs = (planner.request_for(self._policy, each, state.workloads[each.order_key.uid]) for each in batch)
             yield PlacementRequest(tuple(gangs), partial(self._apply_batch, batch))
 
@@ -211,7 +242,8 @@ class BudgetStarts:
             elif deferred:
                 self._refused[nomination.key] = asked._replace(deferred=deferred)
                 self._set_reason(nomination, deferred)
-        elif decision and not state_moved:
+        elif decision and not (state_moved and decision.promise):
+            self._first_refused_at_ms = self._first_refused_at_ms or state.now_ms
             self._remember(nomination, asked, decision.refusal)
             if decision.promise:
                 reserving.reserve(state, state.workloads[uid], entry, nomination.option, decision.promise)
