@@ -1,5 +1,6 @@
 """What a benchmark reports."""
 
+import gc
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from pkgutil import resolve_name
@@ -31,6 +32,8 @@ def percentile(values: Sequence[float], share: float) -> float:
 
 def run(benchmark: str, traces: Path | None) -> bool:
     """Prints the figures of "module:function" as they come, and says whether any missed its target."""
+    # As the `moorage` command does.
+    gc.set_threshold(50_000)
     missed = False
     for figure in resolve_name(benchmark)(traces):
         print(figure, flush=True)

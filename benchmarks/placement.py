@@ -118,10 +118,22 @@ def _tangled(total: int, sizes: tuple[int, ...], most_s: float | None) -> Iterat
         yield Figure("  gap to the bound", 100 * answer.plan.gap, "%")
 
 
+def _excess_on_fleet(seed: int) -> float:
+    """In percent, for 24 nodes of 160."""
+    change = FleetChange(1, fleets.nodes(160), allocations=tuple(fleets.overlapping_jobs(160, Random(seed))))
+    gangs = (GangRequest((fleets.pod_set(24, 8),), (), ms, (VictimRule("batch"),)) for ms in (0, 60_000))
+    plans = (Replica().propose(ProposeRequest(change, (each,), NOW_MS)).answers[0].plan for each in gangs)
+    lost, least = (sum(victim.lost_gpu_seconds for victim in each.victims) for each in plans)
+    return 100 * (lost / least - 1)
+
+
 def tangled(_: Path | None) -> Iterator[Figure]:
     importlib.import_module("moorage_placement.core.preemption.victim_model")
     yield from _tangled(128, (2, 6), None)
     yield from _tangled(1_280, (16, 64), 0.5)
+    excess = list(map(_excess_on_fleet, range(12)))
+    yield Figure("24 of 160 nodes on 12 fleets, above the best: median", median(excess), "%")
+    yield Figure("  worst", max(excess), "%")
 
 
 def giant_gang(_: Path | None) -> Iterator[Figure]:

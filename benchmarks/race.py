@@ -13,6 +13,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from http import HTTPStatus
 from pathlib import Path
+from statistics import median
 from typing import NamedTuple
 
 import aiohttp
@@ -29,6 +30,7 @@ from moorage_k8s.install.install import install
 from moorage_sandbox.control_plane import ControlPlane
 from moorage_sandbox.nodes import gke_nodes
 from moorage_sandbox.postgres import Postgres
+from tests.k8s import operators
 
 ROOT = Path(__file__).parents[1]
 # Blocks, subblocks in each, and hosts in each of those.
@@ -163,6 +165,7 @@ def moorage_on(nodes: list[dict]) -> Iterator[tuple[ControlPlane, dict[str, int]
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         cluster = stack.enter_context(ControlPlane(folder / "cluster", kubelets=False))
         cluster.add_nodes(nodes)
+        operators.define(cluster, *operators.CONTROLLERS, "ClusterTrainingRuntime")
         asyncio.run(install(cluster.kubeconfig))
         for name in ("topology.yaml", "queues-gpu-only.yaml"):
             cluster.kubectl("apply", "-f", ROOT / "examples" / "gke" / name)
@@ -184,25 +187,33 @@ def _moorage_lap(jobs: int, size: int) -> tuple[Lap, float]:
         return asyncio.run(_lap(cluster, processes, jobs, size)), asyncio.run(_bytes_per_pod(cluster))
 
 
-def _figures(who: str, lap: Lap, pods: int) -> Iterator[Figure]:
-    yield Figure(who, pods / lap.seconds, "pods/s")
-    yield from (Figure(f"  CPU of {name}", seconds, "s") for name, seconds in lap.cpu_s.most_common())
+def _figures(who: str, laps: list[Lap], pods: int) -> Iterator[Figure]:
+    yield Figure(who, pods / median(each.seconds for each in laps), "pods/s")
+    names = (name for name, _ in laps[0].cpu_s.most_common())
+    yield from (Figure(f"  CPU of {name}", median(each.cpu_s[name] for each in laps), "s") for name in names)
 
 
-def race(jobs: int, size: int, at_least: float) -> Iterator[Figure]:
-    pods = jobs * size
-    theirs = _kube_scheduler_lap(jobs, size)
-    yield from _figures("kube-scheduler alone, no gangs", theirs, pods)
-    ours, bytes_per_pod = _moorage_lap(jobs, size)
+def race(jobs: int, size: int, at_least: float | None, runs: int) -> Iterator[Figure]:
+    """The two sides take turns, and each figure is the median of the runs."""
+    pods, theirs, ours, bytes_per_pod = jobs * size, [], [], 0.0
+    for _ in range(runs):
+        theirs.append(_kube_scheduler_lap(jobs, size))
+        lap, bytes_per_pod = _moorage_lap(jobs, size)
+        ours.append(lap)
+    yield from _figures(f"{jobs:,} Jobs of {size:,} pods: kube-scheduler alone, no gangs", theirs, pods)
     yield from _figures("Moorage", ours, pods)
-    yield Figure("Moorage's rate over kube-scheduler's", theirs.seconds / ours.seconds, "x", at_least=at_least)
-    yield Figure("the adapter's CPU per pod", ours.cpu_s["adapter"] * 1000 / pods, "ms", at_most=1)
-    yield Figure("the adapter's memory per watched pod", bytes_per_pod / 1024, "KiB", at_most=2)
+    ratios = [other.seconds / own.seconds for other, own in zip(theirs, ours, strict=True)]
+    yield Figure("Moorage's rate over kube-scheduler's", median(ratios), "x", at_least=at_least)
+    yield from (Figure("  least", min(ratios), "x"), Figure("  most", max(ratios), "x")) if runs > 1 else ()
+    if at_least:
+        yield Figure("the adapter's CPU per pod", median(each.cpu_s["adapter"] for each in ours) * 1000 / pods, "ms", 1)
+        yield Figure("the adapter's memory per watched pod", bytes_per_pod / 1024, "KiB", at_most=2)
 
 
 def many_jobs(_: Path | None) -> Iterator[Figure]:
-    return race(jobs=500, size=4, at_least=1.0)
+    yield from race(jobs=50, size=4, at_least=None, runs=1)
+    yield from race(jobs=500, size=4, at_least=1.2, runs=5)
 
 
 def one_job(_: Path | None) -> Iterator[Figure]:
-    return race(jobs=1, size=4_000, at_least=1.3)
+    return race(jobs=1, size=4_000, at_least=1.3, runs=1)

@@ -112,7 +112,7 @@ def venus_elastic(traces: Path | None) -> Iterator[Figure]:
 
 
 def philly_teams(traces: Path | None) -> Iterator[Figure]:
-    return _real_trace(traces, "philly-teams.csv", 96, Targets(180, None, 40, 42, 35, 98.5, 1.5, 99, 30, 1))
+    return _real_trace(traces, "philly-teams.csv", 96, Targets(30, None, 40, 42, 35, 98.5, 1.5, 99, 30, 1))
 
 
 def philly_all(traces: Path | None) -> Iterator[Figure]:

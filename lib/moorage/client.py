@@ -3,6 +3,7 @@
 import time
 import uuid
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
@@ -42,6 +43,7 @@ from moorage.v1 import (
 
 __all__ = ["Client"]
 
+_WORKLOADS_PER_PAGE = 1_000
 _T = TypeVar("_T")
 _V = TypeVar("_V", bound=Value)
 # A watch is opened again this often, so that it too has a deadline.
@@ -160,7 +162,7 @@ class Client:
         self, *, namespace: str = "", queue: str = "", states: Iterable[WorkloadState] = ()
     ) -> list[Workload]:
         request = message_of(pb.ListWorkloadsRequest, namespace=namespace, queue=queue, states=list(states))
-        request.page_size = paging.MAX_PAGE_SIZE
+        request.page_size = _WORKLOADS_PER_PAGE
         listed = self._list(self._admission.ListWorkloads, request, "workloads", Workload)
         return [self._with_ranks(each) for each in listed]
 
@@ -279,12 +281,15 @@ class Client:
         return [decode(each, value_type) for page in self._pages(method, request) for each in getattr(page, field)]
 
     def _pages(self, method: Callable[..., Any], request: Any) -> Iterator[Any]:
-        while True:
-            page = self._call(method, request)
-            yield page
-            if not page.next_page_token:
-                return
-            request.page_token = page.next_page_token
+        """The server makes the next page while the caller reads this one."""
+        page = self._call(method, request)
+        with ThreadPoolExecutor(1) as fetching:
+            while page.next_page_token:
+                request.page_token = page.next_page_token
+                following = fetching.submit(self._call, method, request)
+                yield page
+                page = following.result()
+        yield page
 
     def _call(self, method: Callable[..., _T], request: object) -> _T:
         return self._patiently(lambda: method(request, timeout=self._timeout_s, metadata=self._metadata), self._retry_s)

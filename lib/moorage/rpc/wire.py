@@ -11,7 +11,7 @@ from google.protobuf.message import Message
 from moorage.model.errors import MoorageError, Reason
 from moorage.model.fleet import PodSet
 from moorage.model.value import Value
-from moorage.v1 import fleet_pb2
+from moorage.model.workload import Wait
 
 V = TypeVar("V", bound=Value)
 M = TypeVar("M", bound=Message)
@@ -53,14 +53,17 @@ def _fields(message: Message) -> dict[str, Any]:
     return fields
 
 
-def _pod_set(encoded: bytes) -> PodSet:
-    """Most pod sets equal an earlier one, so a cache saves both decoding and memory."""
-    return (_read_pod_set if len(encoded) < _MAX_CACHED_BYTES else _read_pod_set.__wrapped__)(encoded)
+def _shared(message: Message, value_type: type[Value]) -> Value:
+    """Most pod sets and reasons equal an earlier one, so a cache saves both decoding and memory."""
+    encoded = message.SerializeToString()
+    if len(encoded) < _MAX_CACHED_BYTES:
+        return _read_shared(encoded, type(message).FromString, value_type)
+    return msgspec.convert(_fields(message), value_type)
 
 
 @lru_cache(maxsize=4_096)
-def _read_pod_set(encoded: bytes) -> PodSet:
-    return msgspec.convert(_fields(fleet_pb2.PodSet.FromString(encoded)), PodSet)
+def _read_shared(encoded: bytes, parse: Callable[[bytes], Message], value_type: type[Value]) -> Value:
+    return msgspec.convert(_fields(parse(encoded)), value_type)
 
 
 @cache
@@ -72,7 +75,9 @@ def _reader(field: FieldDescriptor) -> tuple[str, Callable[[Any], Any] | None]:
             return field.name, lambda entries: {_interned(key): _interned(entries[key]) for key in entries}
         return field.name, lambda entries: {_interned(key): entries[key] for key in entries}
     if field.message_type.name == PodSet.__name__ and field.is_repeated:
-        return field.name, lambda messages: [_pod_set(each.SerializeToString()) for each in messages]
+        return field.name, lambda messages: [_shared(each, PodSet) for each in messages]
+    if field.message_type.name == Wait.__name__ and not field.is_repeated:
+        return field.name, lambda message: _shared(message, Wait)
     if field.is_repeated:
         return field.name, lambda messages: [_fields(each) for each in messages]
     return field.name, _fields

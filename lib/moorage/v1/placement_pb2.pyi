@@ -492,7 +492,7 @@ class GangRequest(_message.Message):
     FORECAST_FIELD_NUMBER: _builtins.int
     time_limit_ms: _builtins.int
     """The solver's budget, in deterministic time so that the same input gives the same answer. 0 means 2,000,
-    of which a hard search for cheaper victims than those in hand gets 350.
+    of which a hard search for cheaper victims than those in hand gets 300.
     """
     defragment: _builtins.bool
     """Evict only victims that can all be placed again, and say where. It cannot go with needs, repair or forecast."""

@@ -4,12 +4,13 @@ from random import Random
 
 import pytest
 
+from moorage.model.admission import SubmitRequest
 from moorage.model.config import Drain
 from moorage.model.value import replace
 from moorage.model.workload import Funding
 from moorage.store.transitions import changed
 from tests.support.budget_builders import HOUR, budgeted, fleet, funding, lab_of, seconds, work
-from tests.support.builders import node, nodes, quota
+from tests.support.builders import node, nodes, quota, with_resource
 from tests.support.lab import Lab
 
 DEBUG = {"min_runtime_ms": 900_000}
@@ -297,3 +298,22 @@ def test_a_claim_is_not_lost_to_a_move_that_waits_for_another_run_on_its_node():
     lab.see("STOPPED", victim)
     assert lab.state_of("a1") == "ADMITTED"
     assert lab.status("a1").stop is None
+
+
+def test_many_queues_that_wait_for_one_accelerator_hold_back_none_that_waits_for_another():
+    amd, teams = "amd.com/gpu", [budgeted(f"q{number}", 1) for number in range(50)]
+    lab = Lab([node("nvidia"), with_resource(amd, node("amd"))], fleet(), *teams)
+    lab.run(work("holder", queue="q49"))
+    lab.submit(*(work(f"w{number}", queue=f"q{number}") for number in range(49)))
+    lab.submit(with_resource(amd, work("other", queue="q49")))
+    assert funding(lab, "other") == "FUNDED"
+
+
+def test_arrivals_that_keep_restarting_the_pass_over_budgets_do_not_keep_work_from_its_reason():
+    lab = Lab(nodes(2), fleet(min_runtime_s=1), *(budgeted(f"q{number}", 1) for number in range(20)))
+    lab.run(work("pinned", "2x7", queue="q0", select={}, min_runtime_ms=8 * HOUR * 1000))
+    for number in range(200):
+        lab.now_ms += 20
+        spec = work(f"w{number}", "2x8", f"q{1 + number % 19}", cpu=number)
+        lab.step(SubmitRequest(workloads=(spec,)), *(lab.answers.pop() for _ in lab.answers[:1]))
+    assert lab.status("w0").wait and lab.status("w20").wait

@@ -37,7 +37,7 @@ from moorage_placement.core.refusals import refusal
 from moorage_placement.core.repair import GangRepair
 
 # Of the default time limit.
-_IMPROVING_MS = 350
+_IMPROVING_MS = 300
 _OUT_OF_TIME = "The solver found no plan within its time limit. The gang may still fit: raise time_limit_ms."
 _AWAITS_NODES = "It needs nodes that are drained, cordoned or not ready."
 _NO_TIME_TO_FORECAST = "The forecast ran out of time. The gang may still fit later: raise time_limit_ms."

@@ -47,6 +47,10 @@ class _Bounds(Generic[K, V]):
     def clear(self) -> None:
         self._known.clear()
 
+    def keep_only(self, holds: Callable[[V], bool]) -> None:
+        """It must be the same for all the facts of a key."""
+        self._known = {key: facts for key, facts in self._known.items() if holds(facts[0][1])}
+
 
 class RefusalCache:
     """Placement's refusals by shape. Each stands until something changes that could help.
@@ -126,8 +130,9 @@ class RefusalCache:
 
     def expire(self, event: FleetEvent, level: int) -> None:
         if event is FleetEvent.ROOM:
-            self._no_room.clear()
+            self._no_room.keep_only(lambda refused: refused.hints[0].level > level)
         elif event is FleetEvent.NODES:
+            self._no_room.clear()
             self._fit_empty_fleet.clear()
             self._by_event[event].clear()
         elif known := self._by_event.get(event):

@@ -114,12 +114,13 @@ class Clearing(NamedTuple):
 
 
 def cheap_clearings(domains: Sequence[Greedy], count: int, work: WorkLimit) -> list[Clearing]:
-    """A few, cheapest first. Each domain must have room for the gang."""
+    """Cheapest first. Each domain must have room for the gang."""
     in_turn = filter(None, chain.from_iterable(zip_longest(*(each.first_tries(count) for each in domains))))
     tries, kept_ms = [], work.left_ms / 3
     for clearing in islice(in_turn, _STARTS):
         tries.append(clearing)
         if work.left_ms < kept_ms:
             break
-    best = sorted(tries, key=attrgetter("weight"))[:_IMPROVED]
-    return sorted((each.domain.improved(each, count) for each in best), key=attrgetter("weight"))
+    tries.sort(key=attrgetter("weight"))
+    tries[:_IMPROVED] = [each.domain.improved(each, count) for each in tries[:_IMPROVED]]
+    return sorted(tries, key=attrgetter("weight"))

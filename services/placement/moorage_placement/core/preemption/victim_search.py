@@ -195,7 +195,9 @@ class _Search:
             domains.append(self._greedy_for(at[self._rooms[at] > 0], work))
             nodes += len(at)
         searched: set[int] = set()
-        for _, cleared, greedy in cheap_clearings(domains, count, work):
+        for weight, cleared, greedy in cheap_clearings(domains, count, work):
+            if self._best and weight > _FAR * self._best.weight:
+                return
             if searched.issuperset(cleared):
                 continue
             if assignment := self._assign(np.array(greedy.places(cleared))):

@@ -4,6 +4,7 @@ What makes an eviction possible can happen anywhere in a cohort, so no queueing 
 entries are checked whenever work leaves it. All are checked after any change, with a pause that grows with the cost.
 """
 
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from operator import ge
 
@@ -73,12 +74,14 @@ class PreemptionRetry:
                     break
 
     def _wake(self, quota_queues: Iterable[QueueNode]) -> int:
+        """Returns about how many will go to placement. Shapes of one family mostly share an answer."""
         state = self._state
         entries = (entry for quota_queue in quota_queues for entry in self._able(quota_queue))
         able = [entry for entry in entries if not behind(state, entry.quota_queue, entry.first)]
         for entry in able:
             state.backlog.wake(entry)
-        return len(able)
+        by_shape = Counter((each.quota_queue, each.options[0].family, each.options[0].shape) for each in able)
+        return sum({key[:2]: entries for key, entries in reversed(by_shape.most_common())}.values())
 
     def take(self) -> None:
         state = self._state
