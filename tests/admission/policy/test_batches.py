@@ -5,6 +5,7 @@ from random import Random
 import pytest
 
 from moorage.model.admission import Observation, ObservationKind, ReportRequest, SubmitRequest
+from moorage.model.config import Route, RouteRule
 from moorage.model.placement import ProposeResponse
 from moorage_admission.core.policy import queue_order
 from moorage_admission.core.policy.budget import starts
@@ -119,3 +120,39 @@ def test_funded_starts_are_the_same_in_batches(monkeypatch, seed):
     trips_alone, decided_alone = filled()
     assert decided == decided_alone
     assert trips < trips_alone - 100
+
+
+def test_a_batch_evicts_no_more_once_room_has_come_free():
+    lab = Lab(nodes(40), *team("a", preemption=WITHIN))
+    lab.run(job("large", "20x8", priority=HIGH), *jobs(20))
+    lab.step(SubmitRequest(workloads=tuple(jobs(20, prefix="pod", priority=HIGH))))
+    while len(lab.answers[-1].answers) < 8:
+        lab.step(lab.answers.pop())
+    lab.step(ReportRequest(observations=(Observation("large", kind=ObservationKind.SUCCEEDED),)))
+    lab.settle()
+    assert len(lab.victims()) == 2
+
+
+def test_work_that_takes_a_claims_node_and_has_quota_does_not_wait_for_the_claims_victim_elsewhere():
+    lab = Lab([*nodes(1, labels={"rack": "1"}), *nodes(1, "m", labels={"rack": "2"})], *team("a", preemption=WITHIN))
+    lab.run(job("low", select={"rack": "1"}))
+    lab.submit(job("middle", "2x8", priority=1))
+    lab.submit(job("high", priority=HIGH, select={"rack": "2"}))
+    assert lab.state_of("high") == "ADMITTED"
+
+
+def test_a_reclaimed_run_still_frees_its_own_queues_quota_for_work_there():
+    borrower = team("b", 0, cohort="c", limits={"borrowing_limit": 16}, preemption=WITHIN)
+    fleet = [*nodes(1, labels={"rack": "1"}), *nodes(2, "m", labels={"rack": "2"})]
+    lab = Lab(fleet, *team("a", 24, cohort="c", preemption=RECLAIM), *borrower)
+    lab.run(job("v", queue="b", select={"rack": "1"}), job("w", queue="b", select={"rack": "2"}))
+    lab.submit(job("owner", select={"rack": "1"}))
+    lab.submit(job("high", queue="b", priority=HIGH))
+    assert (lab.victims(), lab.state_of("high")) == (["v"], "CLAIMED")
+
+
+def test_a_route_over_two_budgets_with_equal_scores_starts_each_workload_once():
+    route = Route("r", rules=(RouteRule(queues=("Queue/a", "Queue/b")),))
+    lab = Lab(nodes(6), fleet(), budgeted("a", 1), budgeted("b", 1), route)
+    lab.submit(*jobs(6, "", prefix="w", route="r"))
+    assert (len(lab.admitted()), lab.free_gpus()) == (6, 0)

@@ -317,3 +317,12 @@ def test_arrivals_that_keep_restarting_the_pass_over_budgets_do_not_keep_work_fr
         spec = work(f"w{number}", "2x8", f"q{1 + number % 19}", cpu=number)
         lab.step(SubmitRequest(workloads=(spec,)), *(lab.answers.pop() for _ in lab.answers[:1]))
     assert lab.status("w0").wait and lab.status("w20").wait
+
+
+def test_a_queue_behind_many_that_can_evict_nobody_still_gets_its_share():
+    lab = Lab(nodes(4), fleet(min_runtime_s=6_000), *(budgeted(f"q{number:02}", 1) for number in range(42)))
+    lab.run(*(work(f"hog{number}", queue="q41", min_runtime_ms=1_000) for number in range(4)))
+    lab.submit(*(work(f"w{number}", queue=f"q{number:02}", never_preempts=True) for number in range(40)))
+    lab.submit(work("owed", queue="q40"))
+    lab.wait(300)
+    assert "ADMITTED" in lab.events("owed")

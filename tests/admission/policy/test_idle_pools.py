@@ -102,3 +102,15 @@ def test_no_order_of_answers_overfills_a_node_or_leaves_work_that_fits_waiting(s
     assert all(
         lab.state.fleet.left(each, "nvidia.com/gpu") >= 0 for each in lab.state.fleet.nodes.values() if "y" in each.name
     )
+
+
+def test_it_does_not_take_the_quota_that_a_higher_priority_is_about_to_reserve():
+    lab = TwoStreams(2)
+    lab.run(*jobs(2, "x"), job("half", queue="y"))
+    lab.submit(job("large", "2x8", "y", priority=HIGH))
+    lab.arrive(job("urgent", queue="x", priority=HIGH))
+    while not lab.asked[-1].victims or lab.asked[-1].pod_sets[0].count > 1:
+        lab.step(lab.answers.pop())
+    lab.arrive(job("small", queue="y"))
+    lab.answer_second()
+    assert lab.state_of("small") == "PENDING"

@@ -3,7 +3,7 @@
 import pytest
 
 from moorage.model.config import ADMISSIONS, Brake, Drain, Queue, Route, RouteRule, StopPolicy, Terms, ref_of
-from tests.support.builders import job, jobs, nodes, team
+from tests.support.builders import job, jobs, local, nodes, quota, team
 from tests.support.lab import START_MS, Lab
 
 
@@ -62,3 +62,24 @@ def test_a_new_queue_takes_the_work_that_named_it_also_through_a_route_or_in_pla
     lab.submit(job("bare", queue="late"), job("routed", queue="", route="r"))
     lab.apply(*team("late", 16))
     assert lab.used("late") == 16
+
+
+def test_more_private_quota_in_a_cohort_wakes_the_queues_in_it():
+    def middle(gpus):
+        return Queue("Cohort/c", "Cohort/top", quota(gpus, lending_limit=0))
+
+    lab = Lab(nodes(2), middle(8), *team("a", 0, cohort="c"))
+    lab.submit(job("large", "2x8"))
+    lab.apply(middle(16))
+    assert lab.admitted() == ["large"]
+
+
+def test_work_behind_a_reservation_starts_once_an_edit_ends_that():
+    lab = Lab(nodes(4), *team("a", 16), local("other"))
+    lab.run(job("first"))
+    lab.submit(job("large", "2x8", "other"))
+    lab.wait(700)
+    lab.submit(job("small"))
+    assert lab.why("small") == "BEHIND"
+    lab.apply(local("other", stop_policy=StopPolicy.HOLD))
+    assert lab.state_of("small") == "ADMITTED"

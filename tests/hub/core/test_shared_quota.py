@@ -3,6 +3,7 @@
 import pytest
 
 from moorage.model.config import Budget, BudgetChange
+from moorage.model.fleet import HOSTNAME
 from tests.hub.core.world import World
 from tests.support.budget_builders import budgeted, fleet
 from tests.support.builders import RECLAIM, elastic, job, jobs, team
@@ -176,3 +177,31 @@ def test_members_that_grow_into_the_same_quota_shrink_back_and_lose_no_run():
     world.wait(200)
     assert used(world) == 32
     assert [each.status("sweep").attempt for each in world.members.values()] == [1, 1]
+
+
+def test_extra_pods_stay_while_the_free_gpus_elsewhere_make_no_whole_node():
+    world = World(*team("a", 32), *team("b"), c1=4, c2=2)
+    c1, c2 = world.members.values()
+    c1.submit(sweep(source=""))
+    c2.submit(*(job(f"half-{name}", "1x4", "b", select={HOSTNAME: name}) for name in ("n1", "n2")))
+    world.wait(10)
+    c2.submit(job("rigid"))
+    for number in range(3):
+        c2.submit(job(f"cpu{number}", "1x0", "b", cpu=1))
+        world.wait(70)
+        c2.finish(f"cpu{number}")
+    assert "SHRINKING" not in c1.events("sweep")
+
+
+def test_limits_on_extra_pods_lapse_once_the_hub_is_gone():
+    world = World(*team("a", 32), c1=4, c2=4)
+    c1, c2 = world.members.values()
+    c1.submit(sweep())
+    world.wait(10)
+    c2.submit(job("rigid"))
+    world.wait(10)
+    world.cut("c1")
+    c1.finish("sweep")
+    c1.submit(elastic(job("next", "3x8"), 1))
+    c1.wait(120)
+    assert c1.status("next").size == 3

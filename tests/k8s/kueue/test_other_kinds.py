@@ -147,7 +147,7 @@ async def test_pods_that_had_no_room_are_no_longer_asked_for_when_kueue_returns(
                 for item in (ray, pytorch):
                     await labs.once_claimed(scene, item)
                     await scene.runs(item["metadata"]["name"])
-                change = '[{"op": "replace", "path": "/spec/workerGroupSpecs/0/replicas", "value": 2}]'
+                change = '[{"op": "replace", "path": "/spec/workerGroupSpecs/0/minReplicas", "value": 2}]'
                 await scene.kubectl("patch", "raycluster", "ray-cluster", "--type=json", "-p", change)
                 await eventually(lambda: (len(kueue.pods()), len(kueue.running())) == (9, 6))
             running = kueue.running()
@@ -156,6 +156,6 @@ async def test_pods_that_had_no_room_are_no_longer_asked_for_when_kueue_returns(
             await eventually(lambda: len(kueue.pods()) == 6)
             assert kueue.running() == running
         [group] = get(cluster, "raycluster", "ray-cluster")["spec"]["workerGroupSpecs"]
-        assert (group["replicas"], len(group["scaleStrategy"]["workersToDelete"])) == (1, 2)
+        assert (group["minReplicas"], len(group["scaleStrategy"]["workersToDelete"])) == (1, 2)
         admissions = (each["status"]["admission"] for each in get(cluster, "workloads")["items"])
         assert sorted(part["count"] for each in admissions for part in each["podSetAssignments"]) == [1, 1, 2, 2]

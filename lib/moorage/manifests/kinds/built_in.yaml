@@ -31,6 +31,7 @@ shared:
     rank:
       - {label: ray.io/worker-group-replica-index, times: "self.?numOfHosts.orValue(1)"}
       - {label: ray.io/replica-host-index}
+    minReplicasAt: minReplicas
     podsToRemoveAt: scaleStrategy.workersToDelete
     extraInitContainers: [{name: wait-gcs-ready, resources: {requests: {cpu: 200m, memory: 256Mi}}}]
   - &fixed-size would change the size of a gang that was admitted whole. Add the annotation kueue.x-k8s.io/elastic-job

@@ -17,7 +17,7 @@ _KIND = re.compile(r"[A-Z][A-Za-z0-9]{0,39}")
 _PLAIN = re.compile(r"[A-Za-z0-9][A-Za-z0-9./_-]*")
 _POD_SET: Shape = {
     **names("at name nameFrom template defaultTemplate count late firstIndex extraContainers extraInitContainers"),
-    **names("replicasAt podsToRemoveAt"),
+    **names("replicasAt minReplicasAt podsToRemoveAt"),
     "rank": [names("label times")],
 }
 _SPEC: Shape = {
@@ -48,6 +48,7 @@ class PodSetRule:
     extra_init_containers: Expression
     # Where its size can be lowered, and where the pods that are to go can be named.
     replicas_at: Path
+    min_replicas_at: Path
     pods_to_remove_at: Path
 
 
@@ -122,6 +123,7 @@ def _pod_set_rule(field: Field) -> PodSetRule:
         extra_containers=Expression.read(field["extraContainers"], []),
         extra_init_containers=Expression.read(field["extraInitContainers"], []),
         replicas_at=path_from(field["replicasAt"]) if field["replicasAt"].given else ("replicas",),
+        min_replicas_at=path_from(field["minReplicasAt"]) if field["minReplicasAt"].given else (),
         pods_to_remove_at=path_from(field["podsToRemoveAt"]) if field["podsToRemoveAt"].given else (),
     )
 

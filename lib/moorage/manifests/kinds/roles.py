@@ -42,7 +42,9 @@ class Role:
         """Edits the object so that it asks for no more than so many pods."""
         if self.rule:
             own, (*above, last) = opened(item, self.origin.steps), self.rule.replicas_at
-            opened(own, tuple(above))[last] = pods // self.pods_per_replica
+            replicas = opened(own, tuple(above))[last] = pods // self.pods_per_replica
+            if (path := self.rule.min_replicas_at) and field_at(Field(own), path).integer() > replicas:
+                opened(own, path[:-1])[path[-1]] = replicas
             if path := self.rule.pods_to_remove_at:
                 opened(own, path[:-1])[path[-1]] = to_remove
 

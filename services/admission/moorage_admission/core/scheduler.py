@@ -136,6 +136,7 @@ class Scheduler:
             state.timers.config_expires_at_ms,
             self._deferred_evictions.wake_at_ms,
             self.membership.wake_at_ms(),
+            self.membership.limits_lapse_at_ms(),
             min(state.drains.timed.values(), default=None),
             self._cycle.wake_at_ms() if self._placement_up else None,
         )
@@ -163,6 +164,8 @@ class Scheduler:
 
     def _attend_to_what_is_due(self) -> None:
         state = self.state
+        if (at_ms := self.membership.limits_lapse_at_ms()) and at_ms <= state.now_ms:
+            state.set_extra_limits(())
         while True:
             timeouts.expire(state)
             self._deferred_evictions.take()

@@ -63,7 +63,9 @@ def _groups(workload: Workload, account: Account) -> Iterator[str]:
     quota_queue = account.quota_queue
     if account.stuck:
         return
-    yield from (ANYONE, direct_group(quota_queue), *[queue.name for queue in quota_queue.path])
+    # Needs name these groups, and its leaving frees nothing where a claim is charged in its place.
+    charged = quota_queue.path[: quota_queue.path.index(account.offset_at)] if account.offset_at else quota_queue.path
+    yield from (ANYONE, direct_group(quota_queue), *[queue.name for queue in charged]) if charged else (ANYONE,)
     if account.extra:
         yield from (SHRINKABLE, *dict.fromkeys(map(shrinkable_group, (account.queue, quota_queue))))
         yield from () if account.extra_milli_gpus else (SHRINKABLE_WITHOUT_GPUS,)
@@ -122,9 +124,7 @@ def allocation_with_account(workload: Workload, account: Account | None) -> Allo
     if account is None:
         return allocation
     claimed = status.state is WorkloadState.CLAIMED
-    charges = {
-        charge_key(each): amount for each, amount in account.held.items() if each.flavor and not account.offset_at
-    }
+    charges = {charge_key(each): amount for each, amount in account.held.items() if each.flavor}
     for name, pods in account.budgets:
         charges[budget_key(name)] = pods
     for use in spec.namespace_quotas:

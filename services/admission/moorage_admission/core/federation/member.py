@@ -47,6 +47,7 @@ class Membership:
         self._offer_round: Offers | None = None
         self._yields = 0
         self._offers_made = False
+        self._wanted_quotas = extra_pods.WantedQuotas(state)
 
     def _check_new_stream(self, request: FederateRequest) -> None:
         name, own = request.name, self.dispatched.cluster
@@ -100,6 +101,7 @@ class Membership:
             self.dispatched.drop(origin)
         for stay in request.stays:
             self.dispatched.apply_stay(stay)
+        self._wanted_quotas.begin_round()
         self._request, self._offers, self._offer_round, self._yields, self._offers_made = request, [], None, 0, False
         return None
 
@@ -126,6 +128,10 @@ class Membership:
             self._complaints = hub_config.follow(self._state, self._cluster_sync, self._config)
             self._applied_to_tree = self._state.tree
 
+    def limits_lapse_at_ms(self) -> int | None:
+        """Without a hub, nobody would ever lift its limits on extra pods."""
+        return self._last_request_at_ms + _HUB_GONE_MS if self._state.extra_limits else None
+
     def wake_at_ms(self) -> int | None:
         """Until when offers wait for the copies of Jobs."""
         request, awaited_copies = self._request, self.dispatched.awaited_copies
@@ -150,6 +156,8 @@ class Membership:
         self._yields += 1
         if not cycle_at_rest and self._yields <= _MAX_YIELDS:
             return None
+        if probe := self._wanted_quotas.next_request():
+            return probe
         self._offer_round = self._offer_round or self._begin_offers(self._request)
         asked = self._offer_round.next_request()
         self._offers_made = asked is None
@@ -184,7 +192,7 @@ class Membership:
             free_milli_gpus=bounded(fleet.free_milli_gpus),
             revision=state.revision,
             held_locally=self._held_locally(),
-            wanted=() if stalled else tuple(extra_pods.wanted_quota(state, self._refusals)),
+            wanted=() if stalled else self._wanted_quotas.wanted(),
             changes=-1 if stalled else state.fleet.changes,
         )
         if not request.elsewhere:

@@ -66,7 +66,7 @@ def _given_up(state: State, shrink: Shrink) -> tuple[QueueNode, Demand]:
     return account.quota_queue, {each: n // pods * len(shrink.ranks) for each, n in under_quota(account.extra).items()}
 
 
-def _lacks_quota(state: State, plan: Plan, quota_queue: QueueNode, demand: Demand, within_own_quota: bool) -> bool:
+def lacks_quota(state: State, plan: Plan, quota_queue: QueueNode, demand: Demand, within_own_quota: bool) -> bool:
     accounts = [state.usage.accounts[victim.id] for victim in plan.victims]
     given_up = [_given_up(state, each) for each in plan.shrinks]
 
@@ -95,7 +95,7 @@ def violation_in_start(
         return violation
     if plan.shrinks and (violation := forbidden_shrink(plan, request, state)):
         return violation
-    if _lacks_quota(state, plan, quota_queue, demand, within_own_quota):
+    if lacks_quota(state, plan, quota_queue, demand, within_own_quota):
         return "it is over quota"
     if request.pod_sets is QUOTA_ONLY:
         return None

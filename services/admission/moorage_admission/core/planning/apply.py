@@ -27,7 +27,7 @@ def apply_start(state: State, start: Start) -> Applied:
     ):
         return Applied(False)
     plan = slow_victims.without_victims_of_other_claims(state, workload.spec.uid, plan)
-    plan = slow_victims.with_offset_victims(state, plan)
+    plan = slow_victims.with_offset_victims(state, plan, nomination.entry.quota_queue, option.demand)
     if slow_victims.would_start_late(state, workload.spec.uid, plan):
         return Applied(False)
     if deferred := evictions.defer_plan(state, workload.spec.uid, plan):

@@ -5,8 +5,11 @@ from collections.abc import Iterator
 from moorage.model.placement import GangRequest, Plan, Victim, VictimRule
 from moorage.model.value import replace
 from moorage.model.workload import Workload, WorkloadState
+from moorage.store import quota
+from moorage.store.queue_tree import Demand, QueueNode
 from moorage_admission.core.accounting.accounts import LEAVING
-from moorage_admission.core.cluster.allocations import nodes_of
+from moorage_admission.core.cluster.allocations import nodes_of, under_quota
+from moorage_admission.core.plan_checks.victim_check import lacks_quota
 from moorage_admission.core.state.state import State
 
 
@@ -53,13 +56,24 @@ def without_victims_of_other_claims(state: State, uid: str, plan: Plan) -> Plan:
     return replace(plan, victims=tuple(each for each in plan.victims if not is_anothers(each.id)))
 
 
-def with_offset_victims(state: State, plan: Plan) -> Plan:
-    """Whoever takes a claim's quota must wait for the run that still uses it."""
+def with_offset_victims(state: State, plan: Plan, quota_queue: QueueNode, demand: Demand) -> Plan:
+    """Whoever needs a claim's quota must wait for the run that still uses it."""
     claims = (state.workloads[each.id].status.wait for each in plan.victims if each.id in state.claims)
-    awaited = (uid for wait in claims if wait for uid in wait.workloads)
-    offset = {uid for uid in awaited if (account := state.usage.accounts.get(uid)) and account.offset_at}
-    more = sorted(offset.difference(each.id for each in plan.victims))
-    return replace(plan, victims=(*plan.victims, *map(Victim, more))) if more else plan
+    awaited = {uid for wait in claims if wait for uid in wait.workloads}.difference(each.id for each in plan.victims)
+    accounts = ((uid, state.usage.accounts.get(uid)) for uid in sorted(awaited))
+    offsets = [(uid, each.offset_at, under_quota(each.held)) for uid, each in accounts if each and each.offset_at]
+    for _, queue, held in offsets:
+        quota.use(queue, held, +1, leaving=True)
+    needed = []
+    for uid, queue, held in offsets.copy():
+        if not lacks_quota(state, plan, quota_queue, demand, within_own_quota=False):
+            break
+        needed.append(Victim(uid))
+        quota.use(queue, held, -1, leaving=True)
+        offsets.remove((uid, queue, held))
+    for _, queue, held in offsets:
+        quota.use(queue, held, -1, leaving=True)
+    return replace(plan, victims=(*plan.victims, *needed)) if needed else plan
 
 
 def would_start_late(state: State, uid: str, plan: Plan) -> bool:

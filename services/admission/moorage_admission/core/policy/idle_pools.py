@@ -6,14 +6,16 @@ remembers no refusal, so whatever it cannot start is left to the cycle as it was
 
 from moorage.model.placement import ProposeRequest, ProposeResponse
 from moorage.model.workload import WaitCause
+from moorage.store.queue_tree import QueueNode
 from moorage_admission.core.cluster.replica_feed import CHANGES_PER_MESSAGE, ReplicaFeed
 from moorage_admission.core.planning import planner
 from moorage_admission.core.planning.apply import apply_start
 from moorage_admission.core.planning.nominate import nominate
-from moorage_admission.core.planning.nomination import Nomination
+from moorage_admission.core.planning.nomination import Inadmissible, Nomination
 from moorage_admission.core.planning.refusal_cache import RefusalCache
 from moorage_admission.core.planning.unplaced_ranks import UnplacedRanks
 from moorage_admission.core.policy.policies import policy_of
+from moorage_admission.core.queue.backlog import QueueEntry
 from moorage_admission.core.queue.reach import NodeReach, Pool, compete
 from moorage_admission.core.state.reservations import place_in_order
 from moorage_admission.core.state.state import State
@@ -23,8 +25,6 @@ _MOST_CLASSES = 64
 _MOST_POOLS = 256
 # During a search its replica is kept within this many changes, so that a question need not wait for them.
 _KEPT_BEHIND = 100
-# These reasons are worked out anew each time, so work that has one loses nothing by being passed.
-_CERTAIN = (WaitCause.OVER_QUOTA, WaitCause.NEVER_FITS)
 
 
 class IdlePools:
@@ -51,15 +51,27 @@ class IdlePools:
         state = self._state
         if sum(len(state.backlog.by_pool[each]) for each in pools) > _MOST_CLASSES:
             return None
-        entries = (each.entries[0] for pool in pools for each in state.backlog.by_pool[pool])
-        for entry in sorted(entries, key=lambda each: place_in_order(each, each.first)):
-            outcome = nominate(policy_of(state, entry.quota_queue, self._refusals), entry)
-            if isinstance(outcome, Nomination):
-                return None if outcome.evicts or planner.changes_what_follows(state, outcome) else outcome
-            is_settled = entry.wait and len(entry.equivalents.entries) == 1
-            if not (is_settled and all(each.cause in _CERTAIN for each in outcome.waits)):
-                return None
-        return None
+        entries = [each.entries[0] for pool in pools for each in state.backlog.by_pool[pool]]
+        outcomes = {each: nominate(policy_of(state, each.quota_queue, self._refusals), each) for each in entries}
+        firsts: dict[QueueNode, Nomination] = {}
+        for entry in sorted(entries, key=lambda each: (each.queue.backfill_order, each.first)):
+            if isinstance(outcome := outcomes[entry], Nomination):
+                firsts.setdefault(entry.quota_queue, outcome)
+        first = min(firsts.values(), key=lambda each: place_in_order(each.entry, each.order_key), default=None)
+        if not first or first.evicts or planner.changes_what_follows(state, first):
+            return None
+        blocked = ((entry, why) for entry, why in outcomes.items() if isinstance(why, Inadmissible))
+        return first if all(self._may_pass(first, *each) for each in blocked) else None
+
+    def _may_pass(self, nomination: Nomination, blocked: QueueEntry, why: Inadmissible) -> bool:
+        """Not if its reason may rest on a refusal that no longer holds, or if the cycle would have it reserve."""
+        state, causes = self._state, {each.cause for each in why.waits} - {WaitCause.NEVER_FITS}
+        if causes - {WaitCause.OVER_QUOTA} or len(blocked.equivalents.entries) > 1:
+            return False
+        if not causes or blocked.first.uid in state.reservations.by_uid:
+            return True
+        is_young = state.now_ms < blocked.first.queued_at_ms + blocked.queue.run_terms.reserve_after_ms
+        return is_young and nomination.order_key.minus_priority <= blocked.first.minus_priority
 
     def _next(self, searched: frozenset[NodeReach]) -> Nomination | None:
         state, waiting = self._state, self._state.backlog.by_pool

@@ -6,6 +6,7 @@ So do like pods that each take the place of one victim, since each leaves the qu
 from collections import deque
 from collections.abc import Sequence
 from functools import partial
+from typing import NamedTuple
 
 from moorage.model.placement import Answer, GangRequest, Refusal
 from moorage.model.value import replace
@@ -31,6 +32,12 @@ _USUAL_BATCH = 16
 # Each swap that holds allows this many more in the next batch.
 _SWAP_GROWTH = 7
 _EVER_FITS_LIMIT_MS = 200
+
+
+class _Asked(NamedTuple):
+    first: Nomination
+    gang: GangRequest
+    free_milli_gpus: int
 
 
 class QueueOrderPass:
@@ -89,18 +96,16 @@ class QueueOrderPass:
             return None
         members = entry.equivalents.members[: self._swaps_at_once if swaps.may_repeat(state, nomination) else 1]
         batch = deque(nomination._replace(order_key=each) for each in members)
-        return PlacementRequest((gang,) * len(batch), partial(self._apply_evicting, nomination, gang, batch))
+        return PlacementRequest(
+            (gang,) * len(batch),
+            partial(self._apply_evicting, _Asked(nomination, gang, state.fleet.free_milli_gpus), batch),
+        )
 
     def _apply_evicting(
-        self,
-        first: Nomination,
-        gang: GangRequest,
-        batch: deque[Nomination],
-        answers: Sequence[Answer],
-        state_moved: bool,
+        self, asked: _Asked, batch: deque[Nomination], answers: Sequence[Answer], state_moved: bool
     ) -> None:
         """`batch` has those that are yet to be answered, as the answers may come in parts."""
-        state = self._state
+        state, (first, gang, free_milli_gpus) = self._state, asked
         for answer in answers if batch else ():
             nomination = batch.popleft()
             is_swap = answer.plan and swaps.is_exact(state, nomination, answer.plan)
@@ -109,7 +114,8 @@ class QueueOrderPass:
                     self._share(nomination, gang, answer.refusal)
                 started = self._apply_batch([nomination], (answer,), state_moved)
             else:
-                is_next = answer.plan and swaps.is_next(self._policy_of(first.entry), nomination)
+                room_came = state.fleet.free_milli_gpus > free_milli_gpus
+                is_next = answer.plan and not room_came and swaps.is_next(self._policy_of(first.entry), nomination)
                 started = bool(is_next) and self._apply(nomination, answer, state_moved=True)
             if not (started and is_swap):
                 self._swaps_at_once = 1

@@ -299,8 +299,10 @@ class State(Store):
         self.usage.follow_tree(self.tree)
         quota.follow_edit({queue: limits.private for queue, limits in before.items()})
         self.backlog.follow_edit({queue for queue, limits in before.items() if limits != Limits.of(queue)})
+        # What reaches the queues above depends on private quota, and so do the hints of those that wait there.
+        other_private = {queue for queue, limits in before.items() if limits.private != queue.private}
         for queue, limits in before.items():
-            if limits.config != queue.config:
+            if limits.config != queue.config or not other_private.isdisjoint(queue.path):
                 self._wake_entries_of(queue)
         if brakes_changed:
             self.backlog.wake_refused()
@@ -310,6 +312,8 @@ class State(Store):
         """Takes it out of all that is counted in the tree. `_update_parts` puts it back."""
         uid = workload.spec.uid
         self.usage.count_workload(workload, -1)
+        if reserved := self.reservations.by_uid.get(uid):
+            self._wake_entries_of(reserved.entry.quota_queue)
         self.reservations.refile(uid, None, None, self.fleet)
         self.backlog.discard(uid)
         if account := self.usage.set_account(workload, None):

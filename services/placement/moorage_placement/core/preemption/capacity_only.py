@@ -53,6 +53,11 @@ def _requirements(view: View, gang: Gang, request: GangRequest, victims: Candida
         # With subsets, a victim could count twice.
         if 0 < need.at_least < 1 << 30 and not need.among.subsets:
             charges = [allocation.spec.charges.get(need.charge, 0) for allocation in victims.allocations]
+            groups = set(need.among.groups)
+            for victim in victims.leaving.nonzero()[0].tolist():
+                # These cost nothing, so they would be tried first.
+                spec = victims.allocations[victim].spec
+                charges[victim] = 0 if groups.isdisjoint((spec.id, *spec.groups)) else charges[victim]
             yield np.array(charges, np.int64).clip(0, need.at_least), need.at_least
 
 

@@ -12,8 +12,8 @@ from moorage_admission.core.policy.budget.budget_policy import BudgetPolicy
 from moorage_admission.core.queue.backlog import Line
 from moorage_admission.core.state.state import State
 
-# The leaf's scores from the root down, and then the age and the uid of its first workload.
-LeafOrder = tuple[list[list[float]], int, int, str]
+# The leaf's scores from the root down, the age and the uid of its first workload, and its name.
+LeafOrder = tuple[list[list[float]], int, int, str, str]
 
 
 def _order(leaf: QueueNode, line: Line | None) -> LeafOrder | None:
@@ -21,7 +21,7 @@ def _order(leaf: QueueNode, line: Line | None) -> LeafOrder | None:
     unfunded, first = leaf.usage.unfunded, line.heads[0].order_key if line else None
     if unfunded and (first is None or unfunded[0] < first):
         first = unfunded[0]
-    return (leaf.local_order, first.queued_at_ms, first.arrival, first.uid) if first else None
+    return (leaf.local_order, first.queued_at_ms, first.arrival, first.uid, leaf.name) if first else None
 
 
 def with_work(state: State, quota_queue: QueueNode, leaves: Iterable[QueueNode]) -> list[tuple[LeafOrder, QueueNode]]:
@@ -58,6 +58,9 @@ def next_plain_starts(
     for leaf in islice(_lowest_first(state, leaves), at_most):
         nomination = None if leaf.usage.unfunded else policy.plain_funded_start(leaf, milli_gpus)
         if not nomination or planner.changes_what_follows(state, nomination):
+            break
+        if len(nomination.entry.equivalents.entries) > 1:
+            # Its start would change the order of its other queues too.
             break
         batch.append(nomination)
         milli_gpus += nomination.option.milli_gpus

@@ -34,7 +34,7 @@ _SHORTEST_TICK_MS, _LONGEST_TICK_MS = 250, 1_200_000
 # How far down a queue to look past runs that may not be promoted where they stand.
 _PROMOTION_DEPTH = 64
 _KEPT_REFUSALS = 10_000
-# Behind so many queues that wait for the same nodes, work starts only unfunded.
+# Behind so many queues that wait for the same nodes, a queue gets a turn only each tick, or with a new first workload.
 _MOST_BLOCKED = 32
 # If events keep a pass from ending for this long after a refusal, the later passes get as long.
 _LONGEST_PASS_MS = 100
@@ -83,6 +83,9 @@ class BudgetStarts:
         self._batch_size = 1
         self._first_refused_at_ms: int | None = None
         self._rests_until_ms = 0
+        # The leaves that have had a turn, each with its first workload then, and the tick in which all last had.
+        self._had_turn: dict[QueueNode, Hashable] = {}
+        self._round_ended_in: int | None = None
 
     @property
     def _tick(self) -> int:
@@ -142,23 +145,36 @@ class BudgetStarts:
         """Any start ends the pass, so all the heads that it has got past are blocked."""
         policy, first_in_pool, blocked = self._policy, dict[bytes, QueueEntry](), dict[Pool, int]()
         open_pools = set(self._state.backlog.by_pool)
+        if self._round_ended_in not in (None, self._tick):
+            self._had_turn, self._round_ended_in = {}, None
         heapify(leaves)
-        while leaves and (open_pools or not blocked):
-            _, leaf = heappop(leaves)
-            heads = policy.heads_of(leaf)
+        while leaves:
+            order, leaf = heappop(leaves)
+            heads, is_owed_a_turn = policy.heads_of(leaf), self._had_turn.get(leaf) != order[1:]
             if self._promote(leaf, heads):
                 return
-            for entry, options in heads:
-                if entry in promised or (pool := entry.equivalents.pool) not in open_pools:
+            for head in heads:
+                pool = head.entry.equivalents.pool
+                if head.entry in promised or not (is_owed_a_turn or pool in open_pools):
                     continue
-                first_for = [each for each in options if first_in_pool.setdefault(each.pool, entry) is entry]
-                yield from self._try_each(partial(policy.funded_starts, entry, options))
-                if not entry.equivalents.on_trial:
-                    yield from self._try_each(partial(policy.starts_that_move_others, entry))
-                    yield from iter(partial(self._reserve_untimed, entry, first_for), None)
+                yield from self._serve_head(head, first_in_pool)
                 blocked[pool] = blocked.get(pool, 0) + 1
                 if blocked[pool] == _MOST_BLOCKED:
-                    open_pools.remove(pool)
+                    open_pools.discard(pool)
+                    leaves = leaves if open_pools else self._owed_a_turn(leaves)
+            self._had_turn[leaf] = order[1:]
+        self._round_ended_in = self._tick if self._round_ended_in is None else self._round_ended_in
+
+    def _owed_a_turn(self, leaves: list[tuple[LeafOrder, QueueNode]]) -> list[tuple[LeafOrder, QueueNode]]:
+        return sorted(each for each in leaves if self._had_turn.get(each[1]) != each[0][1:])
+
+    def _serve_head(self, head: Head, first_in_pool: dict[bytes, QueueEntry]) -> Iterator[PlacementRequest]:
+        entry, options = head
+        first_for = [each for each in options if first_in_pool.setdefault(each.pool, entry) is entry]
+        yield from self._try_each(partial(self._policy.funded_starts, entry, options))
+        if not entry.equivalents.on_trial:
+            yield from self._try_each(partial(self._policy.starts_that_move_others, entry))
+            yield from iter(partial(self._reserve_untimed, entry, first_for), None)
 
     def _batch(self, leaves: list[tuple[LeafOrder, QueueNode]]) -> Iterator[PlacementRequest]:
         state = self._state

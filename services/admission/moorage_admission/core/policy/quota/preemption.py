@@ -317,6 +317,12 @@ def reclaim_beside_own_victims(state: State, entry: QueueEntry, option: FlavorOp
     return _VictimPolicy(state, entry, option).reclaiming([]) if may_reclaim else None
 
 
+def request_apart_from_quota(state: State, entry: QueueEntry, option: FlavorOption) -> GangRequest:
+    """The gang with the victims that it may evict for their nodes."""
+    strategies = _VictimPolicy(state, entry, option).strategies() if entry.equivalents.preempts else ()
+    return next((replace(each.request(), needs=()) for each in strategies if each.victims), option.gang)
+
+
 def _has_any_right(entry: QueueEntry, option: FlavorOption) -> bool:
     """A quick test that spares most entries the search. False means that it may evict nobody."""
     quota_queue, priority = entry.quota_queue, -entry.first.minus_priority
