@@ -39,14 +39,13 @@ from moorage_admission.core.queue.classify import Classifier
 from moorage_admission.core.queue.flavors import FlavorOption
 from moorage_admission.core.queue.usage_order import UsageOrder
 from moorage_admission.core.queue.wakeups import Wakeups
-from moorage_admission.core.state import brakes, clock, reconfigured
+from moorage_admission.core.state import brakes, clock, reconfigured, tree_edit
 from moorage_admission.core.state.claims import Claims
 from moorage_admission.core.state.deadlines import Due, next_deadline
 from moorage_admission.core.state.indexes import Growing, Migrations, Vacancies, WorkloadsByQueue
 from moorage_admission.core.state.node_health import NodeHealthTable, is_suspect
 from moorage_admission.core.state.reservations import ActiveReservation, Reservations
 from moorage_admission.core.state.timers import Timers
-from moorage_admission.core.state.tree_edit import Limits, affected_queues
 
 # This note exists while Moorage is in shadow mode.
 _SHADOW_NOTE = "shadow"
@@ -81,7 +80,7 @@ class State(Store):
         self.migrations = Migrations()
         self.vacancies = Vacancies()
         self.growing = Growing()
-        self._by_queue = WorkloadsByQueue()
+        self.by_queue = WorkloadsByQueue()
         self.timers = Timers(self.now_ms)
         self.brakes = brakes.Brakes(self.notes)
         # A hub's workloads that go back to it unless they start at once.
@@ -180,13 +179,13 @@ class State(Store):
             self.reservations.follow_node(name, self.fleet.takes_pods(name), closes_at_ms)
         if drain_changed:
             self.wakeups.add(FleetEvent.NODES)
-            for workload in self._workloads_on((name,)):
+            for workload in self.workloads_on((name,)):
                 if self._with_drain(workload) is workload:
                     self._set_deadline(workload)
                 else:
                     self.put(workload)
 
-    def _workloads_on(self, names: Iterable[str]) -> list[Workload]:
+    def workloads_on(self, names: Iterable[str]) -> list[Workload]:
         uids = {uid for name in names for uid in self.fleet.allocations_on.get(name, ())}
         return [self.workloads[uid] for uid in sorted(uids) if uid in self.workloads]
 
@@ -252,7 +251,7 @@ class State(Store):
         recounts_all = recounts_all or catalog.new_names != self._new_names
         self._needs_recount = self._edited = False
         catalog.fleet_levels, self._new_names, tree_before = fleet_levels, catalog.new_names, self.tree
-        uids = self._start_from_nothing() if recounts_all else self._edit_tree()
+        uids = self._start_from_nothing() if recounts_all else tree_edit.edit_in_place(self)
         self.queues_with_budgets = [each for each in self.tree.values() if each.has_budgets]
         self.classifier = Classifier(self.tree, catalog, self.backlog, self._on_trial, self.usage.unusable)
         self.usage.count_elsewhere(self.quota_elsewhere.held)
@@ -280,44 +279,6 @@ class State(Store):
         self.disruption_budgets.forget_attempts()
         self.wakeups.take_changed_queues()
         return list(self.workloads)
-
-    def _edit_tree(self) -> list[str]:
-        """Keeps the tree's nodes and what is counted in them, but for the workloads that the edit concerns."""
-        edited = build_tree(self.catalog)
-        queues, come_or_gone = affected_queues(self.tree, edited), self.tree.keys() ^ edited.keys()
-        concerned = self._by_queue.concerned_by(queues, come_or_gone, self.catalog.routes.values())
-        # These few depend on quotas and brakes, whatever their queue.
-        concerned.update(self.reservations.by_uid, self.claims, self.claims.claimants_of, self.brakes.line)
-        if brakes_changed := self.brakes.differ_from(self.catalog):
-            concerned.update(each.spec.uid for each in self._workloads_on(self.drains.nodes))
-        uids = sorted(concerned & self.workloads.keys(), key=lambda uid: self.workloads[uid].status.arrival)
-        for uid in uids:
-            self._withdraw(self.workloads[uid])
-        self.usage.count_elsewhere(())
-        before = {queue: Limits.of(queue) for name, queue in self.tree.items() if name in edited}
-        self.tree = build_tree(self.catalog, kept=self.tree)
-        self.usage.follow_tree(self.tree)
-        quota.follow_edit({queue: limits.private for queue, limits in before.items()})
-        self.backlog.follow_edit({queue for queue, limits in before.items() if limits != Limits.of(queue)})
-        # What reaches the queues above depends on private quota, and so do the hints of those that wait there.
-        other_private = {queue for queue, limits in before.items() if limits.private != queue.private}
-        for queue, limits in before.items():
-            if limits.config != queue.config or not other_private.isdisjoint(queue.path):
-                self._wake_entries_of(queue)
-        if brakes_changed:
-            self.backlog.wake_refused()
-        return uids
-
-    def _withdraw(self, workload: Workload) -> None:
-        """Takes it out of all that is counted in the tree. `_update_parts` puts it back."""
-        uid = workload.spec.uid
-        self.usage.count_workload(workload, -1)
-        if reserved := self.reservations.by_uid.get(uid):
-            self._wake_entries_of(reserved.entry.quota_queue)
-        self.reservations.refile(uid, None, None, self.fleet)
-        self.backlog.discard(uid)
-        if account := self.usage.set_account(workload, None):
-            self._follow_account(uid, account, None)
 
     def _as_configured(self, workload: Workload) -> Workload:
         workload = reconfigured.with_present_names(self._with_milli_gpus(workload), self.catalog)
@@ -374,7 +335,7 @@ class State(Store):
     def keep_from_borrowers(self, reserved: ActiveReservation) -> None:
         if reserved.entry.quota_queue.parent and not reserved.terms.keeps_from_borrowers:
             self.reservations.keep_from_borrowers(reserved)
-            self._wake_entries_of(reserved.entry.quota_queue)
+            self.wake_entries_of(reserved.entry.quota_queue)
             self._stamp(changed(self.workloads[reserved.order_key.uid], reservation=reserved.terms))
 
     def begin_trial(self, uid: str) -> None:
@@ -483,7 +444,7 @@ class State(Store):
             self.wakeups.add(FleetEvent.ROOM)
         self.vacancies.update(workload, self.brakes.admissions_paused)
         self.growing.update(workload)
-        self._by_queue.update(workload)
+        self.by_queue.update(workload)
         self.usage.count_workload(workload, +1)
         self._set_deadline(workload)
         return workload
@@ -511,20 +472,20 @@ class State(Store):
         terms = self.reservations.refile(uid, status.reservation, self.backlog.class_of(uid), self.fleet)
         self.fleet.note_change()
         if terms and terms.promised_at_ms and not (before and before.terms is terms):
-            for each in self._workloads_on(terms.nodes):
+            for each in self.workloads_on(terms.nodes):
                 self._set_deadline(each)
         if before:
             quota_queue = before.entry.quota_queue
             self.wakeups.add(FleetEvent.ROOM)
             self.wakeups.add_freed_quota(quota_queue, before.option.demand)
             if uid not in self.reservations.by_uid and not quota_queue.has_budgets:
-                self._wake_entries_of(quota_queue)
+                self.wake_entries_of(quota_queue)
         if (keeping := self.reservations.keeping_quota.get(uid)) and not (before and before.terms is terms):
             # Work in its own queue may have been waiting on another queue's reservation, and no longer defers to it.
-            self._wake_entries_of(keeping.entry.quota_queue)
+            self.wake_entries_of(keeping.entry.quota_queue)
         return workload if terms is status.reservation else changed(workload, reservation=terms)
 
-    def _wake_entries_of(self, quota_queue: QueueNode) -> None:
+    def wake_entries_of(self, quota_queue: QueueNode) -> None:
         for entry in [each for each in self.backlog.entries_of(quota_queue) if each.wait_lists]:
             self.backlog.wake(entry)
 
@@ -535,9 +496,9 @@ class State(Store):
         old_account, account = self.usage.update_account(workload)
         for quota_queue in list(self.backlog.everyone.lines) if self.usage.has_had_extra_pods != could_shrink else ():
             # They were parked as entries that no eviction could help.
-            self._wake_entries_of(quota_queue)
+            self.wake_entries_of(quota_queue)
         if account != old_account:
-            self._follow_account(uid, old_account, account)
+            self.follow_account(uid, old_account, account)
         before = self.fleet.allocations.get(uid)
         after = for_placement.allocation_with_account(workload, account) if holds_nodes else None
         self._allocate(uid, after)
@@ -554,7 +515,7 @@ class State(Store):
             for each in filter(None, (before, allocation)):
                 self.usage.unusable.follow([name for ranks in each.ranks for name in ranks.nodes])
 
-    def _follow_account(self, uid: str, before: Account | None, after: Account | None) -> None:
+    def follow_account(self, uid: str, before: Account | None, after: Account | None) -> None:
         self.fleet.note_change()
         for account, sign in ((before, -1), (after, +1)):
             if account:
