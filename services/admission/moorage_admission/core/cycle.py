@@ -165,7 +165,9 @@ class Cycle:
         if not (self._feed.unsent or self._state.fleet.changes != self._asked_at_changes):
             return False
         searched = self._searched_nodes() if self.idle_pools.has_started_work else None
-        return not searched or any(each.plan for each in answers) or self._feed.has_news_for(searched)
+        if not searched or any(each.plan for each in answers):
+            return True
+        return self._feed.has_news_for(lambda node: any(each.includes(node) for each in searched))
 
     def settle(self, response: ProposeResponse) -> None:
         """With `more`, further answers to the same question are to come."""

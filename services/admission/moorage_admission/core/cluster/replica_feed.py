@@ -1,12 +1,12 @@
 """What one of placement's replicas has yet to hear of the fleet."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Iterator
 from itertools import islice
 
 from moorage.model.accelerators import DEFAULT_ACCELERATORS
+from moorage.model.fleet import Node
 from moorage.model.placement import AcceleratorWorths, FleetChange, GangRequest, ProposeRequest
 from moorage_admission.core.cluster.fleet import ChangeLog, Fleet
-from moorage_admission.core.queue.reach import NodeReach
 
 CHANGES_PER_MESSAGE = 2_000
 
@@ -26,14 +26,14 @@ class ReplicaFeed:
     def unsent(self) -> int:
         return len(self._log.nodes) + len(self._log.allocations) + (self._accelerators != self._fleet.accelerators)
 
-    def has_news_for(self, reaches: Collection[NodeReach]) -> bool:
+    def has_news_for(self, could_use: Callable[[Node], bool]) -> bool:
         """Whether any node has changed, or anything on the nodes that a gang could use."""
         fleet, log = self._fleet, self._log
         changed = filter(None, (*log.allocations.values(), *map(fleet.allocations.get, log.allocations)))
         nodes = filter(
             None, (fleet.nodes.get(name) for each in changed for ranks in each.ranks for name in ranks.nodes)
         )
-        return bool(log.nodes) or any(reach.includes(node) for node in nodes for reach in reaches)
+        return bool(log.nodes) or any(map(could_use, nodes))
 
     def take_changes(self) -> Iterator[FleetChange]:
         """Brings the replica up to date, in messages of bounded size."""
