@@ -18,7 +18,7 @@ from moorage_admission.core.scheduler import Event, Link, SecondResponse
 log = logging.getLogger(__name__)
 
 _RECONNECT_S = 0.2
-_EVICTIONS_PER_STEP = 16
+_EVICTIONS_PER_STEP = 10
 # Far above any solver limit. The timeout catches a service that is frozen with its connection alive.
 _ANSWER_TIMEOUT_S = 120
 

@@ -13,6 +13,7 @@ from moorage.manifests.labels import unused_labels
 from moorage.model.admission import DisruptionBudget, Observation, ObservationKind, Problem
 from moorage.model.errors import Reason
 from moorage.model.fleet import Node
+from moorage.model.sizes import is_elastic
 from moorage.model.value import replace
 from moorage.model.workload import Workload, WorkloadState, WorkloadStatus
 from moorage.v1 import admission_pb2_grpc
@@ -126,6 +127,8 @@ class Reconciler:
             self._sync_fleet()
             keys, changes.keys = changes.keys, {}
             for uid in dict.fromkeys(map(self._owner_index.resolve, keys)):
+                if self._is_handing_over(uid):
+                    debouncer.reset()
                 if uid not in self._busy and self._rate_limiter.is_due(uid):
                     began_s = time.thread_time()
                     requeue_at_ms = self._reconcile(uid)
@@ -134,6 +137,11 @@ class Reconciler:
             self._sync_fleet()
             self._post_problems(await self._sync.flush())
             await debouncer.pause()
+
+    def _is_handing_over(self, uid: str) -> bool:
+        """Whether a task has just ended, so that its GPU stands idle until the next pod is bound."""
+        workload, vacated_at_ms = self.workloads.get(uid), self._cluster.pods.vacated_at_ms.get(uid)
+        return bool(workload and vacated_at_ms and is_elastic(workload.spec) and now_ms() < vacated_at_ms + 1_000)
 
     def _sync_fleet(self) -> None:
         cluster, changes = self._cluster, self._changes
