@@ -13,9 +13,6 @@ class Debouncer:
         self._pause_s = _SHORTEST_S
         self._paused_at = 0.0
 
-    def reset(self) -> None:
-        self._pause_s = _SHORTEST_S
-
     async def pause(self) -> None:
         """Call it after each batch. The pause grows for as long as batches follow each other closely."""
         close = time.monotonic() - self._paused_at < _CLOSE_S

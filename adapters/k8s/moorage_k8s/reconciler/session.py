@@ -127,19 +127,18 @@ class Reconciler:
             self._sync_fleet()
             keys, changes.keys = changes.keys, {}
             for uid in dict.fromkeys(map(self._owner_index.resolve, keys)):
-                if self._is_handing_over(uid):
-                    debouncer.reset()
                 if uid not in self._busy and self._rate_limiter.is_due(uid):
                     began_s = time.thread_time()
                     requeue_at_ms = self._reconcile(uid)
-                    self._rate_limiter.reconciled(uid, time.thread_time() - began_s, requeue_at_ms)
+                    cost_s = time.thread_time() - began_s
+                    self._rate_limiter.reconciled(uid, cost_s, requeue_at_ms, self._is_handing_over(uid))
             # A workload's anti-affinity marks nodes, and admission must hear of both together.
             self._sync_fleet()
             self._post_problems(await self._sync.flush())
             await debouncer.pause()
 
     def _is_handing_over(self, uid: str) -> bool:
-        """Whether a task has just ended, so that its GPU stands idle until the next pod is bound."""
+        """Whether an array's tasks are ending. Each one's GPU stands idle until the next pod is bound."""
         workload, vacated_at_ms = self.workloads.get(uid), self._cluster.pods.vacated_at_ms.get(uid)
         return bool(workload and vacated_at_ms and is_elastic(workload.spec) and now_ms() < vacated_at_ms + 1_000)
 

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from moorage_k8s.client.metadata import now_ms
 
 # A reconcile reads the whole gang. A delay in proportion to its cost lets a large gang's changes accumulate.
-_DELAY_PER_CPU_SECOND = 20
+_DELAY_PER_CPU_SECOND, _DELAY_IF_URGENT = 20, 5
 _CHEAP_S = 0.002
 
 
@@ -41,10 +41,12 @@ class RateLimiter(Timers):
             self.wake_after(uid, left_s)
         return left_s <= 0
 
-    def reconciled(self, uid: str, cost_s: float, requeue_at_ms: int) -> None:
+    def reconciled(self, uid: str, cost_s: float, requeue_at_ms: int, is_urgent: bool = False) -> None:
         self.reset(uid)
         if cost_s > _CHEAP_S:
-            self._delayed_until[uid] = time.monotonic() + cost_s * _DELAY_PER_CPU_SECOND
+            self._delayed_until[uid] = time.monotonic() + cost_s * (
+                _DELAY_IF_URGENT if is_urgent else _DELAY_PER_CPU_SECOND
+            )
         self.wake_after(uid, (requeue_at_ms - now_ms()) / 1000 if requeue_at_ms else None)
 
     def reset(self, uid: str) -> None:
