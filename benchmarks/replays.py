@@ -112,7 +112,12 @@ def venus_elastic(traces: Path | None) -> Iterator[Figure]:
 
 
 def philly_teams(traces: Path | None) -> Iterator[Figure]:
-    return _real_trace(traces, "philly-teams.csv", 96, Targets(30, None, 40, 42, 35, 98.5, 1.5, 99, 30, 1))
+    if traces and (traces / "philly-teams.csv").is_file():
+        jobs, began = read_trace(traces / "philly-teams.csv")[0], time.perf_counter()
+        tenth = jobs[: len(jobs) // 10]
+        replay(tenth, set_up(tenth, uniform_nodes("96", "nodes"), Policy.BUDGETS))
+        yield Figure(f"replay of its first {len(tenth):,} jobs", time.perf_counter() - began, "s")
+    yield from _real_trace(traces, "philly-teams.csv", 96, Targets(30, None, 40, 42, 35, 98.5, 1.5, 99, 30, 1))
 
 
 def philly_all(traces: Path | None) -> Iterator[Figure]:

@@ -39,18 +39,18 @@ def small_workloads() -> Iterator[WorkloadSpec]:
     return (like(rng.choice(models), f"w{number}") for number in count())
 
 
-async def _prepare(runner: Runner) -> None:
-    await runner.register(fleets.teams(TEAMS, NODES), fleets.gke_like(NODES))
+async def _prepare(runner: Runner, nodes: int = NODES) -> None:
+    await runner.register(fleets.teams(TEAMS, nodes), fleets.gke_like(nodes))
     first = next(small_workloads())
     await runner.submit([first])
     await runner.all_admitted([first])
 
 
-async def _sustained(deployment: Deployment) -> list[int]:
+async def _sustained(deployment: Deployment, nodes: int, in_flight: int, seconds: int) -> list[int]:
     """How many had finished after each second. A second watcher stops reading at the start."""
     address = deployment.addresses["admission"]
     async with running(address) as runner, plain_channel(address) as other:
-        await _prepare(runner)
+        await _prepare(runner, nodes)
         stuck = AdmissionStub(other).Watch(pb.WatchRequest())
         await stuck.read()
 
@@ -61,19 +61,24 @@ async def _sustained(deployment: Deployment) -> list[int]:
         runner.on_admitted = finish
         workloads, submitted, marks = small_workloads(), 0, [0]
         began = time.monotonic()
-        while len(marks) <= SUSTAINED_S:
-            await runner.until(lambda so_far=submitted: so_far + BATCH - runner.finished <= IN_FLIGHT)
+        while len(marks) <= seconds:
+            await runner.until(lambda so_far=submitted: so_far + BATCH - runner.finished <= in_flight)
             runner.tasks.create_task(runner.submit([next(workloads) for _ in range(BATCH)]))
             submitted += BATCH
             marks += [runner.finished] * (int(time.monotonic() - began) + 1 - len(marks))
         await runner.until(lambda: runner.finished == submitted)
         stuck.cancel()
-        return marks[: SUSTAINED_S + 1]
+        return marks[: seconds + 1]
 
 
 def sustained(_: Path | None) -> Iterator[Figure]:
     with deployed() as deployment:
-        marks = uvloop.run(_sustained(deployment))
+        marks = uvloop.run(_sustained(deployment, NODES // 10, IN_FLIGHT // 10, SUSTAINED_S // 10))
+    yield Figure(
+        "with a tenth of the nodes, of the workloads in flight and of the time", marks[-1] / (len(marks) - 1), "/s"
+    )
+    with deployed() as deployment:
+        marks = uvloop.run(_sustained(deployment, NODES, IN_FLIGHT, SUSTAINED_S))
         memory = sum(deployment.peak_gib().values())
     yield Figure(
         f"submitted, admitted and finished, over {SUSTAINED_S} s", marks[-1] / SUSTAINED_S, "/s", at_least=2_000
