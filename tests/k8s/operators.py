@@ -194,7 +194,8 @@ class RayClusterOperator(Operator):
         set_condition(status, "RayClusterSuspended", bool(spec.get("suspend") and not own), "RayClusterSuspended")
         pods = [made("Pod", f"{name}-head", item, spec["headGroupSpec"]["template"], {"ray.io/node-type": "head"})]
         for group in spec.get("workerGroupSpecs", ()):
-            for replica, host in ((r, h) for r in range(group["replicas"]) for h in range(group.get("numOfHosts", 1))):
+            replicas = max(group["replicas"], group.get("minReplicas", 0))
+            for replica, host in ((r, h) for r in range(replicas) for h in range(group.get("numOfHosts", 1))):
                 labels = {"ray.io/worker-group-replica-index": replica, "ray.io/replica-host-index": host}
                 # Their names are random, and say nothing of their order.
                 suffix = hashlib.sha1(f"{replica}/{host}".encode()).hexdigest()[:5]

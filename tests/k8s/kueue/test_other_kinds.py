@@ -156,6 +156,6 @@ async def test_pods_that_had_no_room_are_no_longer_asked_for_when_kueue_returns(
             await eventually(lambda: len(kueue.pods()) == 6)
             assert kueue.running() == running
         [group] = get(cluster, "raycluster", "ray-cluster")["spec"]["workerGroupSpecs"]
-        assert (group["minReplicas"], len(group["scaleStrategy"]["workersToDelete"])) == (1, 2)
+        assert (group["replicas"], group["minReplicas"], len(group["scaleStrategy"]["workersToDelete"])) == (1, 1, 2)
         admissions = (each["status"]["admission"] for each in get(cluster, "workloads")["items"])
         assert sorted(part["count"] for each in admissions for part in each["podSetAssignments"]) == [1, 1, 2, 2]
