@@ -5,8 +5,9 @@ import pytest
 from moorage.model.admission import ExtendRequest, WorkloadRef
 from moorage.model.config import Drain, Queue, Terms
 from moorage.model.errors import MoorageError
+from moorage.model.value import replace
 from tests.support.booking_builders import at, booked_nodes, booking, using
-from tests.support.budget_builders import HOUR, budgeted, seconds, work
+from tests.support.budget_builders import HOUR, budgeted, lab_of, seconds, work
 from tests.support.builders import job, node, nodes, quota, team
 from tests.support.lab import Lab
 
@@ -52,6 +53,14 @@ def test_the_cap_is_on_all_extensions_together():
     assert extend(lab, 6) == 24
     lab.wait(8 * HOUR)
     assert "It cannot be extended" in refusal(lab, 1)
+
+
+def test_the_default_cap_leaves_no_room_and_the_refusal_says_how_to_raise_it():
+    lab = lab_of(1)
+    lab.submit(work("a1"))
+    assert "an admin must raise maxMinRuntime in the manifest of Queue/a" in refusal(lab, 1)
+    lab.apply(replace(budgeted("a", 1), terms=Terms(max_min_runtime_ms=9 * HOUR * 1000)))
+    assert extend(lab, 1) == 9
 
 
 def test_a_promise_is_not_put_off():
@@ -102,6 +111,30 @@ def test_it_cannot_keep_quota_that_a_booking_of_other_nodes_needs():
     lab.submit(using(job("booked")))
     lab.wait(3 * HOUR)
     assert lab.admitted() == ["booked"]
+
+
+def two_runs_and_quota_for_one_beside_a_booking(**second):
+    terms = Terms(min_runtime_ms=HOUR * 1000, max_min_runtime_ms=9 * HOUR * 1000, notice_ms=0)
+    lab = Lab(nodes(3), *team("a", 16, terms=terms))
+    lab.run(job("a1", source=""), job("a2", **second))
+    lab.apply(booking(1, start_s=3 * HOUR, queue="ClusterQueue/a"))
+    return lab
+
+
+def test_a_run_that_can_be_gone_before_a_booking_leaves_its_quota_to_an_extension():
+    lab = two_runs_and_quota_for_one_beside_a_booking(source="")
+    assert extend(lab, 2, "a2") == 3
+    assert extend(lab, 4) == 5
+    assert "the booking paper needs its quota" in refusal(lab, 1, "a2")
+    lab.submit(using(job("booked")))
+    lab.wait(3 * HOUR)
+    assert sorted(lab.admitted()) == ["a1", "booked"]
+
+
+def test_a_run_that_would_still_be_leaving_when_a_booking_starts_does_not():
+    lab = two_runs_and_quota_for_one_beside_a_booking(grace_ms=HOUR * 1000)
+    assert extend(lab, 1.5, "a2") == 2.5
+    assert "the booking paper needs its quota" in refusal(lab, 4)
 
 
 def test_it_makes_way_for_the_promise_that_evicts_first_even_if_another_starts_first():

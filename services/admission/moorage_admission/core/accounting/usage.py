@@ -52,6 +52,8 @@ class Usage:
         self.extra_locally: dict[tuple[str, FlavorResource], int] = {}
         self.unusable = UnusableGpus(self._fleet)
         self.protected = ProtectedQuota()
+        # The same runs, each until it could have left its nodes.
+        self.protected_or_leaving = ProtectedQuota()
         # How many attempts outside budgets have a protection or a time limit, which a forecast needs.
         self.known_ends = 0
         # By quota queue: the runs that have pods above their minimum. The flag stays once it is set.
@@ -84,7 +86,10 @@ class Usage:
         before = self.accounts.pop(uid, None)
         if after:
             self.accounts[uid] = after
-        self.protected.follow(uid, after, workload.status.protected_until_ms)
+        until_ms = workload.status.protected_until_ms
+        leaving_ms = after.queue.run_terms.leaving_ms(workload.spec) if after and until_ms else 0
+        self.protected.follow(uid, after, until_ms)
+        self.protected_or_leaving.follow(uid, after, until_ms + leaving_ms)
         for account, sign in ((before, -1), (after, +1)) if after != before else ():
             if account:
                 accounts.charge(uid, account, sign)

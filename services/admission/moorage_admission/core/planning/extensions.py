@@ -23,14 +23,16 @@ class _Limit(NamedTuple):
     latest_ms: int
     why: str
     reason: Reason = Reason.CONFLICT
+    remedy: str = ""
 
 
 def _limits(state: State, workload: Workload, account: Account, until_ms: int) -> Iterator[_Limit]:
     """The cap is on all of a run's protection, or one extension after another would make it last for ever."""
     status, terms = workload.status, account.queue.run_terms
     began_ms, cap = max(status.admitted_at_ms, status.promoted_at_ms), shown_duration(terms.max_min_runtime_ms)
-    why = f"{account.queue.name} protects a run for {cap} in all (maxMinRuntime)"
-    yield _Limit(began_ms + terms.max_min_runtime_ms, why, Reason.INVALID_FIELD)
+    why = f"{account.queue.name} protects a run for {cap} in all"
+    remedy = f" For more, an admin must raise maxMinRuntime in the manifest of {account.queue.name}, and apply it."
+    yield _Limit(began_ms + terms.max_min_runtime_ms, why, Reason.INVALID_FIELD, remedy)
     leaving_ms = terms.leaving_ms(workload.spec)
     for claim in state.calendar.claims_on(nodes_of_minimum(workload), state.now_ms, until_ms + leaving_ms):
         if claim.kind is CalendarKind.WINDOW:
@@ -84,7 +86,7 @@ def extend(state: State, workload: Workload, by_ms: int, by: str) -> int:
     if limit.latest_ms < until_ms:
         most_ms = (limit.latest_ms - from_ms) // 1000 * 1000
         advice = f"Ask for {shown_duration(most_ms)} at most." if most_ms > 0 else "It cannot be extended."
-        raise MoorageError(limit.reason, f"is too long: {limit.why}. {advice}", field="by_ms")
+        raise MoorageError(limit.reason, f"is too long: {limit.why}. {advice}{limit.remedy}", field="by_ms")
     if _borrows(account):
         message = f"cannot be extended while {account.quota_queue.name} borrows quota that others may want back."
         raise MoorageError(Reason.CONFLICT, message, field="workload")

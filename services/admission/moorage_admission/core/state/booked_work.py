@@ -8,7 +8,7 @@ from moorage.model.workload import Funding, Wait, Workload
 from moorage.store.queue_tree import FlavorResource, QueueNode
 from moorage.store.transitions import changed
 from moorage_admission.core.accounting.accounts import order_key_for
-from moorage_admission.core.cluster.allocations import held_by, nodes_of_minimum
+from moorage_admission.core.cluster.allocations import held_above_minimum, held_by, less, nodes_of_minimum
 from moorage_admission.core.queue.backlog import EquivalenceClass, QueueEntry
 from moorage_admission.core.state.bookings import ActiveBooking, turnover_ms
 from moorage_admission.core.wait_reasons import bookings as reasons
@@ -70,23 +70,21 @@ def closed_to_start(
 
 
 def takes_booked_quota(state: "State", workload: Workload, booking: ActiveBooking) -> bool:
-    """Whether its queue's quota would not cover both the booking and what runs with this workload."""
+    """Whether its queue's quota would not cover the booking, this run, and the others that cannot be gone by then."""
     queue = state.tree.get(booking.config.queue)
     own = queue.quota_queue if queue else None
     if booking.has_begun or not (own and booking.quota_needed and own.name == workload.status.quota_queue):
         return False
     # Those that stand at its start. The runs in them are counted here, and not among the protected ones.
-    booked = Counter[FlavorResource]()
+    booked, at_ms = Counter[FlavorResource](), booking.config.start_at_ms
     for each in state.bookings.by_name.values():
-        theirs, at_ms = state.tree.get(each.config.queue), booking.config.start_at_ms
+        theirs = state.tree.get(each.config.queue)
         if theirs and theirs.quota_queue is own and each.config.start_at_ms <= at_ms < each.config.end_at_ms:
             booked.update(each.quota_needed)
-    account, held = state.usage.accounts.get(workload.spec.uid), held_by(workload)
-    ordinary = (each for uid, each in state.usage.accounts.items() if uid not in state.bookings.of_run)
-    firm = [each.firmly_held for each in ordinary if each.quota_queue is own and each.protected]
-    firm += [] if account and account.protected else [held]
+    held = less(held_by(workload), held_above_minimum(workload))
+    others = state.usage.protected_or_leaving.at(own, at_ms, without={workload.spec.uid, *state.bookings.of_run})
     return any(
-        what in held and sum(each.get(what, 0) for each in firm) + amount > own.quota.get(what, 0)
+        what in held and held[what] + others.get(what, 0) + amount > own.quota.get(what, 0)
         for what, amount in booked.items()
     )
 

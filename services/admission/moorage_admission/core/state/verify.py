@@ -60,6 +60,12 @@ def _queues(state: State) -> _Comparisons:
         recounted = tree[name]
         for at_ms, total in state.usage.protected.totals.get(queue, {}).items():
             yield f"the quota of {name} that is protected at {at_ms}", total, usage.protected.at(recounted, at_ms)
+        for at_ms, total in state.usage.protected_or_leaving.totals.get(queue, {}).items():
+            yield (
+                f"the quota of {name} not given back by {at_ms}",
+                total,
+                usage.protected_or_leaving.at(recounted, at_ms),
+            )
         if queue.usage.top_share is not None:
             quota.top_share(recounted)
         for field, cached in vars(queue.usage).items():
