@@ -201,6 +201,32 @@ def test_one_submitters_crashes_do_not_end_the_promise_that_another_was_given():
     assert lab.status("promised").reservation.promised_at_ms == promise.promised_at_ms > 0
 
 
+def quarantined_by_one_submitter_long_before_a_promise():
+    lab = Lab(nodes(2))
+    lab.run(job("fine", submitter="eve", max_exec_ms=7_200_000, priority=-1))
+    lab.submit(job("promised", "2x8", submitter="ana"))
+    lab.submit(*jobs(3, submitter="eve", max_exec_ms=5_000, priority=-1))
+    promise = lab.status("promised").reservation
+    [idle] = set(lab.state.fleet.nodes) - set(lab.nodes_of("fine"))
+    assert (pods_spent_on(lab, idle, crash_for_good), quarantined(lab)) == (3, [idle])
+    return lab, idle, promise.promised_at_ms
+
+
+def test_a_distant_promise_neither_prevents_a_quarantine_nor_is_ended_by_it():
+    lab, _, promised_at_ms = quarantined_by_one_submitter_long_before_a_promise()
+    lab.restart()
+    assert lab.status("promised").reservation.promised_at_ms == promised_at_ms
+    lab.wait(7_200)
+    lab.obey()
+    assert 0 < lab.status("promised").admitted_at_ms <= promised_at_ms
+
+
+def test_a_promise_does_not_count_on_a_quarantined_node_that_goes_down():
+    lab, idle, _ = quarantined_by_one_submitter_long_before_a_promise()
+    lab.apply(nodes=[node(idle, not_ready=True)])
+    assert lab.status("promised").reservation is None
+
+
 def test_broken_nodes_do_not_excuse_each_other():
     lab = Lab(nodes(20))
     lab.submit(*jobs(60, submitter="ana"))

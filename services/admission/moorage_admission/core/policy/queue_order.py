@@ -160,8 +160,15 @@ class QueueOrderPass:
     def _park(self, entry: QueueEntry, why: Inadmissible) -> None:
         state = self._state
         reserved = state.reservations.by_uid.get(entry.first.uid)
-        is_past_window = reserved and reserved.promised and awaits_window(state, reserved.option, self._refusals)
-        if reserved and not is_past_window and self._refusals.for_want_of_nodes(reserved.option):
+        awaits_reopening = (
+            reserved
+            and reserved.promised
+            and (
+                awaits_window(state, reserved.option, self._refusals)
+                or not reserved.node_set.isdisjoint(state.health.quarantined)
+            )
+        )
+        if reserved and not awaits_reopening and self._refusals.for_want_of_nodes(reserved.option):
             reserving.drop(state, entry.first.uid, "There are no longer nodes for it.")
             return
         state.backlog.park(entry, why.hints, may_preempt(state, entry.quota_queue))

@@ -1,10 +1,10 @@
 """Keeps the record of each node on which pods have lately failed. `quarantine.py` decides what follows from it."""
 
-from collections.abc import Mapping, Set
+from collections.abc import Collection, Mapping, Set
 
 import msgspec
 
-from moorage.model.admission import NodeHealth
+from moorage.model.admission import NodeFailure, NodeHealth
 from moorage.model.workload import WorkloadSpec
 from moorage_admission.core.state.deadlines import Deadlines, Due
 
@@ -15,6 +15,11 @@ FAILURE_WINDOW_MS = 3_600_000
 
 def submitter_of(spec: WorkloadSpec) -> str:
     return spec.submitter or spec.namespace
+
+
+def are_one_submitters(failures: Collection[NodeFailure]) -> bool:
+    """Whether they are all crashes, of one submitter's pods."""
+    return not any(each.rejected for each in failures) and len({each.submitter for each in failures}) == 1
 
 
 def is_suspect(record: NodeHealth) -> bool:
@@ -44,6 +49,11 @@ class NodeHealthTable:
 
     def nodes_with_crashes_of(self, submitter: str) -> Set[str]:
         return self._crash_sites.get(submitter, frozenset())
+
+    def reopens_by(self, name: str, at_ms: int) -> bool:
+        """Whether it is in a quarantine that ends by then, and that rests on one submitter's crashes alone."""
+        record = self.records.get(name)
+        return bool(record and 0 < record.quarantined_until_ms <= at_ms and are_one_submitters(record.failures))
 
     def closed_to(self, submitter: str) -> dict[str, int]:
         """The nodes that take none of a submitter's new work, and until when."""

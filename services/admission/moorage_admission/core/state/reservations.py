@@ -18,6 +18,7 @@ from moorage_admission.core.cluster.scattering import is_pinned
 from moorage_admission.core.queue.backlog import EquivalenceClass, QueueEntry, cohort_rank
 from moorage_admission.core.queue.flavors import FlavorOption
 from moorage_admission.core.state.deadlines import UNTIMED_RESERVATION_MS
+from moorage_admission.core.state.node_health import NodeHealthTable
 
 Vacated = dict[str, tuple[QueueNode | None, list[str]]]
 
@@ -158,8 +159,8 @@ class ActiveReservation:
 class Reservations:
     """The reservations, and what has happened that bears on them."""
 
-    def __init__(self, drains: Drains) -> None:
-        self._drains = drains
+    def __init__(self, drains: Drains, health: NodeHealthTable) -> None:
+        self._drains, self._health = drains, health
         # Since the last `take_changes`: the quota queue and nodes that each workload left, and who has lost a node.
         self._vacated: Vacated = {}
         self._broken: set[str] = set()
@@ -237,7 +238,11 @@ class Reservations:
             return is_clear and fleet.takes_pods(name)
         until_ms = needed_until_ms(reserved.entry, reserved.terms.promised_at_ms)
         is_clear = self._drains.is_clear(name, reserved.terms.evict_at_ms, until_ms)
-        return is_clear and (fleet.takes_pods(name) or self._drains.is_closed(name))
+        if fleet.takes_pods(name) or self._drains.is_closed(name):
+            return is_clear
+        node = fleet.nodes.get(name)
+        is_up = node is not None and not (node.cordoned or node.not_ready)
+        return is_clear and is_up and self._health.reopens_by(name, reserved.terms.evict_at_ms)
 
     def follow_node(self, name: str, fleet: Fleet) -> None:
         for uid, each in self.holding_nodes.items():

@@ -79,7 +79,7 @@ class State(Store):
         self.namespace_quotas = NamespaceQuotas()
         self.measurements = Measurements()
         self.wakeups = Wakeups()
-        self.reservations = Reservations(self.drains)
+        self.reservations = Reservations(self.drains, self.health)
         self.bookings = Bookings(self)
         self.calendar = Calendar(self.reservations, self.drains, self.bookings)
         self.claims = Claims()

@@ -16,7 +16,7 @@ from moorage.store import history
 from moorage.store.store import title
 from moorage.store.transitions import changed
 from moorage_admission.core.cluster.allocations import nodes_of
-from moorage_admission.core.state.node_health import FAILURE_WINDOW_MS, submitter_of
+from moorage_admission.core.state.node_health import FAILURE_WINDOW_MS, are_one_submitters, submitter_of
 from moorage_admission.core.state.state import State
 
 QUARANTINED, UNQUARANTINED = "QUARANTINED", "UNQUARANTINED"
@@ -75,6 +75,17 @@ def _are_enough(failures: Iterable[NodeFailure]) -> bool:
     return len(uids) >= _PODS_TO_QUARANTINE and len(set(uids)) >= _WORKLOADS_TO_QUARANTINE
 
 
+def _length_ms(record: NodeHealth) -> int:
+    return min(_FIRST_MS << min(record.quarantines, 16), _LONGEST_MS)
+
+
+def _would_end_a_promise(state: State, name: str, record: NodeHealth) -> bool:
+    """A promise stands through a quarantine for one submitter's crashes, if that is over before it needs the node."""
+    promises = (each for each in state.reservations.holding_nodes.values() if each.promised and name in each.node_set)
+    until_ms = state.health.records[name].quarantined_until_ms or state.now_ms + _length_ms(record)
+    return any(each.terms.evict_at_ms < until_ms or not are_one_submitters(record.failures) for each in promises)
+
+
 def _is_at_fault(state: State, name: str, record: NodeHealth) -> bool:
     rejections = [each for each in record.failures if each.rejected]
     if _are_enough(rejections) or (rejections and record.quarantines):
@@ -82,10 +93,10 @@ def _is_at_fault(state: State, name: str, record: NodeHealth) -> bool:
     failures = _disinterested(state, name, record.failures)
     if not _are_enough(failures):
         return False
-    if rejections or len({each.submitter for each in failures}) > 1:
+    if not are_one_submitters(failures):
         return True
-    if any(each.promised and name in each.node_set for each in state.reservations.holding_nodes.values()):
-        # A quarantine ends the promise, and no one submitter may bring that about.
+    if _would_end_a_promise(state, name, record):
+        # No one submitter may bring that about.
         return False
     last = state.workloads.get(failures[-1].uid)
     return last is not None and _like_work_is_fine_elsewhere(state, last.spec)
@@ -101,7 +112,7 @@ def _set_avoidance(state: State, name: str, uids: Iterable[str], until_ms: int) 
 
 def _begin(state: State, name: str, record: NodeHealth) -> None:
     """Its pods run on, but a rank there that needs a new pod goes to another node."""
-    length_ms = min(_FIRST_MS << min(record.quarantines, 16), _LONGEST_MS)
+    length_ms = _length_ms(record)
     failures, until_ms = record.failures, state.now_ms + length_ms
     uids = tuple(dict.fromkeys(each.uid for each in failures))
     count = f"{len(failures)} pods of {len(uids)} workloads failed on it" if len(uids) > 1 else "It failed again"
