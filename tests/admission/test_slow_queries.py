@@ -71,7 +71,7 @@ def test_nothing_is_sampled_while_the_view_is_partial():
     assert lab.stored.samples == []
 
 
-def test_an_eviction_loses_its_restart_and_its_unsaved_time_once():
+def test_an_eviction_loses_its_restart_and_its_unsaved_time_once_and_no_sample_loses_more_than_it_held():
     lab = Lab(nodes(1), *team("a", preemption=WITHIN))
     lab.run(job("low"))
     lab.wait(1_000)
@@ -79,7 +79,10 @@ def test_an_eviction_loses_its_restart_and_its_unsaved_time_once():
     lab.wait(200)
     lab.submit(job("high", priority=HIGH))
     lab.obey()
-    assert [sample(lab).lost_gpu_ms for _ in range(2)] == [8 * (300 + 200) * 1000, 0]
+    for _ in range(4):
+        lab.send(TakeSample(200_000))
+    assert [each.lost_gpu_ms / each.held_gpu_ms for each in lab.stored.samples] == [1, 1, 0.5, 0]
+    assert sum(each.lost_gpu_ms for each in lab.stored.samples) == 8 * (300 + 200) * 1000
 
 
 def test_owed_time_is_delivered_by_the_lesser_of_what_each_got_and_was_owed():

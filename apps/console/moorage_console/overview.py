@@ -25,7 +25,7 @@ WAITING = (WorkloadState.PENDING, WorkloadState.CLAIMED)
 
 
 def with_loss_where_it_was_held(samples: Sequence[Sample]) -> list[Sample]:
-    """An eviction loses work that was done before its sample. What was done before the first sample is dropped."""
+    """A stored sample may have more loss than was held in it. That work was done earlier, so it is moved back."""
     moved, carried = [], 0.0
     for each in reversed(samples):
         lost = min(each.held_gpu_ms, each.lost_gpu_ms + carried)

@@ -149,7 +149,9 @@ class Sample(_message.Message):
     waiting_gpu_ms: _builtins.float
     """Asked for by the workloads that were in line."""
     lost_gpu_ms: _builtins.float
-    """For each attempt that went back in line, an estimate: its restart cost and its unsaved time."""
+    """For each attempt that went back in line, an estimate: its restart cost and its unsaved time.
+    What would pass held_gpu_ms goes into the next samples.
+    """
     measured_gpu_ms: _builtins.float
     """As in Utilisation."""
     busy_gpu_ms: _builtins.float

@@ -8,7 +8,7 @@ from moorage.model.ledger import Sample
 class Measurements:
     def __init__(self) -> None:
         self.last_sample: Sample | None = None
-        # GPU-milliseconds since that sample: "lost" to evictions, "measured", and of those "busy".
+        # GPU-milliseconds that no sample has yet: "lost" to evictions, "measured", and of those "busy".
         self.since_sample = Counter[str]()
         self._measured_until_ms: dict[str, int] = {}
 
@@ -16,7 +16,8 @@ class Measurements:
         self.since_sample.update(lost=lost, measured=measured, busy=busy)
 
     def set_sample(self, sample: Sample) -> None:
-        self.last_sample, self.since_sample = sample, Counter()
+        unreported = self.since_sample["lost"] - int(sample.lost_gpu_ms)
+        self.last_sample, self.since_sample = sample, Counter(lost=unreported)
 
     def measured_until_ms(self, uid: str) -> int:
         """Until when the utilisation of an attempt's GPUs has been reported."""

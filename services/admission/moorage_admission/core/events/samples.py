@@ -46,7 +46,7 @@ def take(state: State, asked: TakeSample) -> None:
     _charge_unqueued(state, asked.period_ms)
     census, period_ms = _census(state), float(asked.period_ms)
     delivered, owed = budget_scores.delivered_and_owed(state)
-    since = state.measurements.since_sample
+    since, held_gpu_ms = state.measurements.since_sample, census.held / MILLI_PER_GPU * period_ms
     state.journal.samples.append(
         Sample(
             at_ms=state.now_ms,
@@ -54,10 +54,11 @@ def take(state: State, asked: TakeSample) -> None:
             simulated_ms=period_ms * asked.simulated,
             fleet_gpu_ms=census.total / MILLI_PER_GPU * period_ms,
             available_gpu_ms=census.available / MILLI_PER_GPU * period_ms,
-            held_gpu_ms=census.held / MILLI_PER_GPU * period_ms,
+            held_gpu_ms=held_gpu_ms,
             stranded_gpu_ms=census.stranded / MILLI_PER_GPU * period_ms,
             waiting_gpu_ms=_waiting_milli_gpus(state) / MILLI_PER_GPU * period_ms,
-            lost_gpu_ms=float(since["lost"]),
+            # One eviction can lose more than the fleet holds in a period. The next samples get the rest.
+            lost_gpu_ms=float(min(since["lost"], int(held_gpu_ms))),
             measured_gpu_ms=float(since["measured"]),
             busy_gpu_ms=float(since["busy"]),
             owed_gpu_ms=owed / state.usage.windows.span_ms * period_ms,
