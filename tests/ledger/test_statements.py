@@ -9,7 +9,8 @@ from moorage.model.utc import DAY_MS, month_start_ms
 from moorage.model.value import replace
 from moorage.model.workload import Interval
 from moorage.v1.ledger_pb2 import GetUsageRequest, ListHistoryRequest
-from tests.ledger.writer import connected, refusal
+from tests.ledger.writer import connected, ledger, refusal
+from tests.support.system import eventually
 
 HOUR_MS = 3_600_000
 ODD = "é\\000'\"%\0"
@@ -76,6 +77,14 @@ async def test_what_is_learnt_of_a_closed_month_is_charged_when_it_is_learnt(wri
     ]
     billed = await sums(writer, 0, later, [], as_billed=True)
     assert [(sum(total for (total,) in billed),)] == await sums(writer, 0, later, [])
+
+    async def is_pruned():
+        return not await writer.intervals()
+
+    async with ledger(database_url, keep_history_ms=HOUR_MS):
+        await eventually(is_pruned)
+    assert await sums(writer, start, end, [], "uid", as_billed=True) == closed[0]
+    assert await sums(writer, 0, later, [], as_billed=True) == billed
 
 
 async def test_the_time_of_no_workload_is_listed_until_it_has_settled(writer):

@@ -34,6 +34,8 @@ DELETE FROM intervals WHERE ctid = ANY(ARRAY(
 ))
 """
 _SAMPLES = f"DELETE FROM samples WHERE at_ms = ANY(ARRAY(SELECT at_ms FROM samples WHERE at_ms < $1 LIMIT {_BATCH}))"
+# `late_changes` is never pruned. The rollups have every correction in them, and a statement takes those rows out again
+# and bills them in the month in which they were learnt. So without a row, both months' statements would change.
 _DELETES = (
     ("history", _HISTORY),
     ("workload_names", _NAMES),
