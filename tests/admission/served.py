@@ -46,8 +46,9 @@ async def reason_of(call):
     return None
 
 
-def setup(fleet):
-    return encode(ApplyRequest(config=Config.of([Flavor("any"), *team("a")]), nodes=tuple(fleet)), pb.ApplyRequest)
+def setup(fleet, **queue):
+    config = Config.of([Flavor("any"), *team("a", **queue)])
+    return encode(ApplyRequest(config=config, nodes=tuple(fleet)), pb.ApplyRequest)
 
 
 def submit(*specs, request_id=""):

@@ -3,7 +3,7 @@ import asyncio
 from moorage.v1 import admission_pb2 as pb
 from moorage_ledger.service import LedgerService
 from tests.admission.served import admission, admitted, reason_of, running, setup, submit
-from tests.support.builders import job, nodes
+from tests.support.builders import WITHIN, job, nodes
 
 
 async def test_a_restart_resumes_from_the_ledger_and_so_does_a_watch(backend):
@@ -17,6 +17,15 @@ async def test_a_restart_resumes_from_the_ledger_and_so_does_a_watch(backend):
         assert seen == {"two"}
         assert {*one.status.assignments[0].nodes, *two.status.assignments[0].nodes} == {"n1", "n2"}
         assert await reason_of(stub.Watch(pb.WatchRequest(revision=10**9)).read()) == "REVISION_EXPIRED"
+
+
+async def test_explain_asks_placement_before_it_advises_a_priority(backend):
+    async with admission(backend, backend) as stub:
+        await stub.Apply(setup(nodes(1), preemption=WITHIN))
+        await stub.Submit(submit(job("one", priority=3), job("two")))
+        await admitted(stub, "one")
+        explained = await stub.Explain(pb.ExplainRequest(workload={"uid": "two"}))
+        assert explained.advice[-1] == "With a priority above 3, it could evict work in ClusterQueue/a."
 
 
 async def test_nobody_hears_of_a_workload_until_the_ledger_has_it(backend, database_url):

@@ -20,10 +20,10 @@ from moorage.model.fleet import GPU
 from moorage.model.workload import WorkloadState
 from moorage.store.journal import Journal
 from moorage_admission.core.queries.dry_run import DryRun, snapshot
-from moorage_admission.core.queries.explain import explain
 from moorage_admission.core.queries.views import queue_view, workload_view
 from moorage_admission.core.scheduler import Link, Scheduler
 from moorage_admission.core.state.verify import verify
+from moorage_admission.reads import explanation
 from moorage_placement.core.replica import Replica
 from tests.support.builders import team
 
@@ -130,7 +130,10 @@ class Lab:
     def explain(self, uid):
         self.step()
         self.settle()
-        return explain(self.scheduler, self.state.find(WorkloadRef(uid)))
+        explained, tried = explanation(self.scheduler, WorkloadRef(uid))
+        self.step()
+        self.settle()
+        return tried.result(timeout=0) if tried else explained
 
     def dry_run(self, *config, **fields):
         request = ApplyRequest(config=Config.of(config), dry_run=True, **fields)

@@ -9,18 +9,18 @@ _REMEDIES = {
     WaitCause.SOLVER_OUT_OF_TIME: "It is tried again by itself. Fewer pod sets or constraints make it easier to place.",
     WaitCause.VICTIMS_LEAVING: "Nothing is needed: it starts when the evicted pods are gone.",
     WaitCause.WOULD_START: "Ask Kueue why it waits: `kubectl describe` its Workload.",
-    WaitCause.UNSUPPORTED: "Remove those fields from its pods.",
-    WaitCause.NOT_ALLOWED: "Use a queue that allows it, or have that queue's selector or terms changed.",
+    WaitCause.UNSUPPORTED: "Remove that from its manifest, and submit it again.",
+    WaitCause.NOT_ALLOWED: "Use a queue that allows it, or have this queue's selector or terms changed.",
     WaitCause.BACKING_OFF: "It goes back in line by itself. `moorage release` puts it back at once.",
-    WaitCause.INCOMPLETE: "It gets in line by itself once it is complete. Create what it lacks.",
-    WaitCause.PROVISIONING: "Nothing is needed: it starts when its nodes are there, or else tries again.",
+    WaitCause.INCOMPLETE: "It gets in line by itself once that is resolved, and need not be submitted again.",
+    WaitCause.PROVISIONING: "Nothing is needed: it starts when its nodes are there, unless the order fails.",
 }
 _BOOKING_REMEDIES = {
-    WaitCause.HELD: "Nothing is needed: it starts when the booking does.",
+    WaitCause.HELD: "It gets in line for the booking's nodes by itself when the booking starts.",
     WaitCause.FULL_NOW: "It starts as soon as the booking's nodes have room. Without the label it could use others.",
     WaitCause.MISCONFIGURED: "Correct or remove the label, or make the booking. `moorage get bookings` lists them.",
     WaitCause.NOT_ALLOWED: "Submit it to the booking's queue, or remove the label.",
-    WaitCause.NEVER_FITS: "Ask for what the booking's nodes have, or remove the label.",
+    WaitCause.NEVER_FITS: "Ask for what the booking's nodes have, or remove the label to ask for other nodes.",
 }
 
 

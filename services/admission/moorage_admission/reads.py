@@ -1,10 +1,11 @@
 """Answers the calls that read one cluster's workloads, nodes, queues and bookings."""
 
+from concurrent.futures import Future
 from functools import partial
 
 from moorage.leadership.listings import named_page
 from moorage.model.access import Caller
-from moorage.model.admission import WorkloadRef
+from moorage.model.admission import ExplainResponse, WorkloadRef
 from moorage.model.config import Booking
 from moorage.model.errors import MoorageError, Reason
 from moorage.model.validation import require
@@ -17,11 +18,14 @@ from moorage.v1 import calendar_pb2
 from moorage_admission.core.queries import views
 from moorage_admission.core.queries.bookings import booking_view, preview
 from moorage_admission.core.queries.explain import explain
+from moorage_admission.core.queries.tried_advice import try_advice
 from moorage_admission.core.scheduler import Scheduler
 
 
-def explanation(scheduler: Scheduler, ref: WorkloadRef) -> pb.ExplainResponse:
-    return encode(explain(scheduler, scheduler.state.find(ref)), pb.ExplainResponse)
+def explanation(scheduler: Scheduler, ref: WorkloadRef) -> tuple[ExplainResponse, Future[ExplainResponse] | None]:
+    """What can be said at once, and the same with the advice that placement has yet to confirm."""
+    explained = explain(scheduler, scheduler.state.find(ref))
+    return explained, try_advice(scheduler, explained)
 
 
 def ranks(status: WorkloadStatus, request: pb.ListRanksRequest) -> pb.ListRanksResponse:

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Callable
+from contextlib import suppress
 from functools import partial
 from typing import TypeVar
 
@@ -29,6 +30,9 @@ from moorage_admission.slow_queries import SlowQueries
 
 T = TypeVar("T")
 R = TypeVar("R")
+
+# If the cycle has no time to spare for so long, `Explain` leaves out the advice that it could not try.
+_TRY_ADVICE_S = 2
 
 
 async def _follow_placement(link: grpc.aio.Channel, set_health: SetHealth) -> None:
@@ -66,7 +70,13 @@ class AdmissionService(ReplicatedServicer[Engine]):
 
     @leader_only
     async def Explain(self, request: pb.ExplainRequest, context: Context) -> pb.ExplainResponse:
-        return await self._read(reads.explanation, decode(request.workload, model.WorkloadRef))
+        explained, tried = await self._read(reads.explanation, decode(request.workload, model.WorkloadRef))
+        if tried:
+            # The trials begin at the next step, which a read brings about.
+            self._engine(writing=True).post(None, read=lambda: None)
+            with suppress(TimeoutError):
+                explained = await asyncio.wait_for(asyncio.wrap_future(tried), _TRY_ADVICE_S)
+        return encode(explained, pb.ExplainResponse)
 
     @leader_only
     async def Sync(self, requests: AsyncIterator[pb.SyncRequest], context: Context) -> AsyncIterator[pb.SyncResponse]:

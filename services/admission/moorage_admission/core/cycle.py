@@ -12,6 +12,7 @@ from moorage_admission.core.bookings import starts as booked_starts
 from moorage_admission.core.cluster.replica_feed import CHANGES_PER_MESSAGE, ReplicaFeed
 from moorage_admission.core.planning.placement_request import PlacementRequest
 from moorage_admission.core.planning.refusal_cache import RefusalCache
+from moorage_admission.core.planning.spare_time import SpareTime
 from moorage_admission.core.planning.unplaced_ranks import UnplacedRanks
 from moorage_admission.core.policy.budget import budget_scores
 from moorage_admission.core.policy.budget.scattering_charge import ScatteringCharge
@@ -46,6 +47,7 @@ class Cycle:
     def __init__(self, state: State) -> None:
         self._state = state
         self.refusals = RefusalCache()
+        self.spare_time = SpareTime()
         self._preemption_retry = PreemptionRetry(state, self.refusals)
         self._reservation_choice = ReservationChoice(state, self.refusals)
         self._queue_order = QueueOrderPass(state, self.refusals, self._reservation_choice)
@@ -149,6 +151,7 @@ class Cycle:
             what_if.next_request(cycle_at_rest=False)
             or self._next_request()
             or what_if.next_request(cycle_at_rest=True)
+            or self.spare_time.next_request()
         )
         self._scattering_charge.record()
         if not request and self._feed.unsent < CHANGES_PER_MESSAGE:

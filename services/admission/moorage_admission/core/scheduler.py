@@ -90,7 +90,7 @@ class Scheduler:
         self.requests = ClusterRequests(self.state, self.cluster_sync, stored)
         self._cycle = Cycle(self.state)
         self._deferred_evictions = DeferredEvictions(self.state)
-        self.refusals = self._cycle.refusals
+        self.refusals, self.spare_time = self._cycle.refusals, self._cycle.spare_time
         self.membership = Membership(self.state, self.cluster_sync, self.requests, self.refusals)
         self._placement_up = False
         self._ledger_up = True

@@ -49,13 +49,17 @@ def _short_of_quota(quota_queue: QueueNode, shortage: Shortage, needed: int, def
     return Inadmissible((over_quota(quota_queue, wanted, needed),), tuple(hints))
 
 
+def _is_in_backlog(state: State, order_key: OrderKey) -> bool:
+    return bool(state.backlog.class_of(order_key.uid)) and state.backlog.order_key_of(order_key.uid) == order_key
+
+
 def behind(state: State, quota_queue: QueueNode, order_key: OrderKey) -> Wait | None:
     """Under strict order, who goes first."""
     if not (quota_queue.config.strict_fifo and quota_queue in state.backlog.everyone.lines):
         return None
     first = state.backlog.everyone.first_of(quota_queue).order_key
-    # A workload that is only asked about is not in the backlog.
-    if first == order_key or (order_key < first and not state.backlog.class_of(order_key.uid)):
+    # A workload that is only asked about is not in the backlog, or is there with another priority.
+    if first == order_key or (order_key < first and not _is_in_backlog(state, order_key)):
         return None
     if (reserved := state.reservations.by_uid.get(order_key.uid)) and reserved.promised:
         return None

@@ -1,18 +1,20 @@
-"""Says where a workload stands in line, what blocks it, and what would change that."""
+"""Says where a workload stands in line, what blocks it, and what would change that.
+
+`tried_advice.py` adds the advice that depends on whether it would then fit on nodes.
+"""
 
 from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 from heapq import nsmallest
-from operator import attrgetter
 
 from moorage.model.admission import ExplainResponse, Measure, Standing
 from moorage.model.advice import for_wait
-from moorage.model.config import Reach, Sharing
-from moorage.model.placement import ExclusionRule, Refusal
+from moorage.model.config import Sharing
 from moorage.model.quantities import shown
 from moorage.model.sizes import shown_size
 from moorage.model.utc import shown_utc
 from moorage.model.workload import Wait, WaitCause, Workload, WorkloadState
+from moorage.store import quota
 from moorage.store.queue_tree import FlavorResource, OrderKey, Preemptibility, QueueNode
 from moorage.store.store import title
 from moorage_admission.core.accounting.accounts import Account
@@ -104,57 +106,19 @@ def _other_work_is_in_the_way(state: State, wait: Wait) -> bool:
     return not (wait.refusal and wait.refusal.awaits_nodes)
 
 
-def _quota_remedies(state: State, wait: Wait, workload: Workload) -> Iterator[str]:
+def _quota_remedies(state: State, wait: Wait) -> Iterator[str]:
     short = wait.shortfall
     assert short
     quota_queue = state.tree[short.queue]
-    missing = f"{shown(short.needed - short.available, short.resource)} {short.resource}"
-    flavor_resource = FlavorResource(short.flavor, short.resource)
+    # More than it asks for is missing where a queue holds more than its quota, as after a cut.
+    shortages = quota.shortages(quota_queue, {FlavorResource(short.flavor, short.resource): short.needed})
+    lacking = max((each.excess for each in shortages), default=short.needed - short.available)
+    missing = f"{shown(lacking, short.resource)} {short.resource}"
     if _is_beyond_quota(state, wait):
         yield f'Ask for less, or raise the quota or borrowing limit of {quota_queue.name} in flavor "{short.flavor}".'
         return
     name = quota_queue.name
     yield f'{missing} more of flavor "{short.flavor}" must come free for {name}, or its quota must rise by that.'
-    if (equivalents := state.backlog.class_of(workload.spec.uid)) and not equivalents.preempts:
-        return
-    lent = quota_queue.nominal[flavor_resource] - quota_queue.usage.used.get(flavor_resource, 0) >= short.needed
-    if lent and quota_queue.config.preemption.reclaim is not Reach.ANY:
-        yield f"Its quota is lent out. With reclaimWithinCohort: Any, {quota_queue.name} would take it back."
-    lacking = (short.needed - short.available) * state.catalog.accelerators.worth(short.resource)
-    yield from _priority_remedies(state, quota_queue, workload, lacking)
-
-
-def _priority_remedies(state: State, quota_queue: QueueNode, workload: Workload, lacking: int) -> Iterator[str]:
-    """`lacking` is in thousandths of a GPU. Under budgets, priority counts only inside a workload's own queue."""
-    accounts, priority = state.usage.accounts, workload.status.priority
-    uids = {uid for group in quota_queue.usage.priority_groups.values() for uid in group.members}
-    rivals = (accounts[uid] for uid in uids)
-    evictable = [
-        each
-        for each in rivals
-        if not each.protected and (not quota_queue.has_budgets or each.queue.name == workload.status.queue)
-    ]
-    for rival in sorted(evictable, key=attrgetter("priority")):
-        lacking -= rival.milli_gpus + rival.extra_milli_gpus
-        if lacking > 0:
-            continue
-        if quota_queue.config.preemption.within and rival.priority >= priority:
-            yield f"With a priority above {rival.priority}, it could evict work in {quota_queue.name}."
-        elif not quota_queue.config.preemption.within and rival.priority < priority:
-            yield f"Work of lower priority is running, but {quota_queue.name} allows no evictions within the queue."
-        return
-
-
-def _lacking_milli_gpus(state: State, workload: Workload, refusal: Refusal) -> int:
-    """The least that must come free: what is missing in the fleet, and at least something."""
-    return max(1, workload.status.milli_gpus - state.fleet.free_milli_gpus) if refusal.lacks_accelerators else 0
-
-
-def _fits_across_domains(state: State, refusal: Refusal) -> bool:
-    """Each node that is not excluded has room for a pod."""
-    if not refusal.closest_domain or any(each.rule is ExclusionRule.OUTSIDE_DOMAIN for each in refusal.excluded):
-        return False
-    return len(state.fleet.nodes) - sum(each.nodes for each in refusal.excluded) >= refusal.asked
 
 
 def _budget_remedies(state: State, entry: QueueEntry, waits: Sequence[Wait]) -> Iterator[str]:
@@ -172,7 +136,7 @@ def _remedies(state: State, workload: Workload, wait: Wait) -> Iterator[str]:
     if plain := for_wait(workload, wait):
         yield from plain
     elif wait.cause is WaitCause.OVER_QUOTA and wait.shortfall and wait.shortfall.queue in state.tree:
-        yield from _quota_remedies(state, wait, workload)
+        yield from _quota_remedies(state, wait)
     elif names := budgets_in_the_way(refusal):
         yield f"It could evict other work if more pods were allowed to go by {' and '.join(names)}."
     elif refusal and refusal.awaits_nodes:
@@ -185,8 +149,6 @@ def _remedies(state: State, workload: Workload, wait: Wait) -> Iterator[str]:
         yield "An admin must run `moorage resume`."
     elif wait.cause in _REMEDIES:
         yield _REMEDIES[wait.cause]
-    if refusal and _fits_across_domains(state, refusal):
-        yield "With a preferred topology level instead of a required one, it could span several domains."
 
 
 def _about_its_size(state: State, uid: str) -> Iterator[str]:
@@ -275,9 +237,6 @@ def explain(scheduler: Scheduler, workload: Workload) -> ExplainResponse:
             continue
         if not entry.equivalents.preempts:
             advice.append("It evicts nobody, because its pods or its priority class have preemptionPolicy: Never.")
-        elif entry.wait and entry.wait.cause is WaitCause.FULL_NOW and entry.wait.refusal:
-            lacking = _lacking_milli_gpus(state, workload, entry.wait.refusal)
-            advice += _priority_remedies(state, entry.quota_queue, workload, lacking)
     if terms := workload.status.reservation:
         kept = "Its start is promised, and nothing more is needed."
         advice = [kept] if terms.promised_at_ms else [*advice, "What it needs is reserved for it as that comes free."]
