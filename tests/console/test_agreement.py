@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 
 import pytest
 
+from moorage.model.access import Caller, Role
 from moorage.model.admission import NodeStatus, Observation, ObservationKind, ReportRequest
 from moorage.model.config import Brake, Budget, BudgetChange, Drain, ObjectRef, Queue, Terms, ref_of
 from moorage.model.fleet import GPU
@@ -16,9 +17,11 @@ from moorage.model.workload_facts import in_state_since_ms
 from moorage_cli.common import budget_views, views
 from moorage_cli.reports import describe
 from moorage_cli.workloads.explain import lines_of
-from moorage_console import budgets, fleet, shares, story
+from moorage_console import budgets, calendar, fleet, shares, story
 from moorage_console.formats import told
 from moorage_console.overview import with_loss_where_it_was_held
+from moorage_console.visits import Visit
+from moorage_hub import member_queries
 from moorage_k8s.core.reconcile import owner_events
 from tests.support.booking_builders import at, booking
 from tests.support.budget_builders import HOUR, budgeted, lab_of, work
@@ -103,7 +106,7 @@ class Case:
 WORKLOADS = {
     "never fits": Case(lambda: submitted("3x8"), "PENDING", ["It needs 3 pods"], ["no more than 2 pods"]),
     "held": Case(lambda: submitted(held=True), "PENDING", ["It is held."], ["Lift the hold where"]),
-    "unsupported": Case(lambda: submitted(unsupported=("x",)), "PENDING", ["cannot honour x"], ["Remove those"]),
+    "unsupported": Case(lambda: submitted(unsupported=("x",)), "PENDING", ["cannot honour x"], ["Remove that"]),
     "no queue": Case(lambda: submitted(queue="none"), "PENDING", ["Queue/none"], ["Create or correct"]),
     "promised": Case(lambda: submitted("2x8", [work("b1", "2x8")]), "PENDING", [time(8 * HOUR + 60)[:15]]),
     "backing off": Case(
@@ -316,9 +319,30 @@ def test_work_that_can_never_be_funded_is_told_why(queue, why):
 def test_the_page_of_a_deleted_queue_leads_to_its_work_and_its_cost():
     lab = then(lab_of(2), applies(removed_config=(ref_of(budgeted("a", 1)),)))
     page = LabClient(lab).page(budgets.budgets, queue="Queue/a")
-    assert "No queue has this name now" in page
+    assert "No queue has this name" in page
     assert "./queue?show=all&amp;queue=Queue%2Fa" in page
     assert "./chargeback?queue=Queue%2Fa&amp;by=workload" in page
+
+
+@pytest.mark.parametrize(("name", "status"), [("Queue/a", 200), ("Queue/typo", 404)])
+def test_a_queues_page_is_found_only_if_the_queue_is(name, status):
+    client = LabClient(lab_of(1))
+    visit = Visit(client, client, Caller("", Role.ADMIN), [("queue", name)], client.lab.now_ms)
+    assert budgets.budgets(visit).status == status
+
+
+def test_the_map_the_calendar_and_describe_call_a_promises_node_reserved(capsys):
+    client = LabClient(WORKLOADS["promised"].make())
+    describe._node(client, client, "n1")
+    assert "reserved for the promised start of default/a1" in " ".join(capsys.readouterr().out.split())
+    assert "Reserved 2 nodes" in text_of(client.page(fleet.fleet))
+    assert "Reserved (promised): default/a1" in client.page(calendar.calendar)
+
+
+@pytest.mark.parametrize("case", ["never fits", "held", "unsupported", "no queue"])
+def test_a_hub_gives_the_events_advice_for_work_that_no_cluster_has(case):
+    workload = WORKLOADS[case].make().explain("a1").workload
+    assert member_queries._advice(workload)[0] in events_of(workload)
 
 
 def test_a_saved_budget_is_called_in_force_only_while_it_is():

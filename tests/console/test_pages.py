@@ -119,7 +119,7 @@ def test_the_calendar_draws_each_kind_drills_down_and_leads_to_workloads(page, u
     chart.get_by_role("link", name="b0 / s1").click()
     expect(chart.get_by_role("group")).to_have_text([re.compile("n2"), re.compile("n3")])
     expect(page.get_by_role("link", name="3d")).to_have_attribute("aria-current", "true")
-    chart.get_by_role("link", name="Promised: default/hero").first.click()
+    chart.get_by_role("link", name="Reserved (promised): default/hero").first.click()
     expect(page.get_by_role("region", name="Now")).to_contain_text("It is promised a start by")
 
 

@@ -72,7 +72,7 @@ def budgets(visit: Visit) -> Page:
     name = visit.get("queue")
     if name and name not in tree.by_name:
         # Workloads keep the name of a queue that has been deleted, and link to it.
-        return Page("former_queue", {"name": name})
+        return Page("former_queue", {"name": name}, 404)
     top = tree.by_name[name] if name else None
     tops, levels = [top] if top else tree.pools(), 1
     while levels < _MOST_LEVELS and len(list(tree.walk(tops, levels + 1))) <= _ROWS:

@@ -27,8 +27,8 @@ _MARGIN = 0.07
 # The word for each kind, and what it means.
 KINDS = {
     CalendarKind.PROTECTION: ("Protected", "a run that cannot be evicted"),
-    CalendarKind.PROMISE: ("Promised", "a binding start"),
-    CalendarKind.HOLD: ("Reserved", "for a start with no time"),
+    CalendarKind.PROMISE: ("Reserved (promised)", "for a binding start"),
+    CalendarKind.HOLD: ("Reserved (untimed)", "for a start with no time"),
     CalendarKind.BOOKING: ("Booked", "kept for a queue"),
     CalendarKind.WINDOW: ("Drained", "maintenance"),
 }

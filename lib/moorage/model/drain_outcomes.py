@@ -7,7 +7,7 @@ from moorage.model.calendar import CalendarKind, DrainEffect
 NOUNS = {
     CalendarKind.PROTECTION: "run",
     CalendarKind.PROMISE: "promise",
-    CalendarKind.HOLD: "hold",
+    CalendarKind.HOLD: "reservation",
     CalendarKind.BOOKING: "booking",
 }
 

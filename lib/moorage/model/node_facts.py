@@ -7,8 +7,8 @@ from moorage.model.quantities import counted
 from moorage.model.utc import shown_utc
 
 _ENTRY_WORDS = {
-    CalendarKind.PROMISE: "promised to ",
-    CalendarKind.HOLD: "held for ",
+    CalendarKind.PROMISE: "reserved for the promised start of ",
+    CalendarKind.HOLD: "reserved for ",
     CalendarKind.BOOKING: "booked as ",
 }
 _CLOSED_BY_A_COMMAND = "drained"

@@ -223,4 +223,4 @@ def _advice(workload: Workload) -> tuple[str, ...]:
         return ()
     if status.held or workload.spec.held:
         return tuple(for_wait(workload, Wait(WaitCause.HELD)))
-    return ("It is offered again whenever a cluster or the configuration changes.",)
+    return *for_wait(workload, status.wait), "It is offered again whenever a cluster or the configuration changes."
