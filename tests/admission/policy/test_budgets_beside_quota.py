@@ -130,3 +130,14 @@ def test_a_gang_within_a_plain_quota_moves_unprotected_budgeted_runs_to_get_a_wh
     assert lab.state_of("q1") == "PENDING"
     lab.wait(8 * HOUR)
     assert lab.admitted() == ["a0", "a2", "a4", "q1"]
+
+
+def test_a_plain_quota_is_promised_the_nodes_that_a_pool_borrowed_for_when_their_protection_ends():
+    lab = pool_beside_a_quota(4)
+    lab.run(*(work(f"a{number}") for number in range(4)))
+    lab.submit(work("q1", "2x8"))
+    lab.wait(HOUR)
+    promised_at_ms = lab.status("q1").reservation.promised_at_ms
+    assert lab.status("a0").protected_until_ms <= promised_at_ms
+    lab.wait(8 * HOUR)
+    assert 0 < lab.status("q1").admitted_at_ms <= promised_at_ms

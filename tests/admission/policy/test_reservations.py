@@ -293,3 +293,12 @@ def test_priority_does_not_take_the_reservation_for_a_queue_above_its_quota():
     lab.submit(job("big", "2x8"), job("urgent", queue="b", priority=HIGH))
     lab.wait(600)
     assert list(lab.state.reservations.holding_nodes) == ["big"]
+
+
+def test_a_gang_that_can_be_promised_nothing_reserves_without_waiting_for_another_event():
+    lab = Lab(nodes(3), *team("a"))
+    lab.run(job("timed", max_exec_ms=36_000_000), job("long"))
+    lab.submit(job("big", "3x8"))
+    lab.wait(HOUR)
+    reservation = lab.status("big").reservation
+    assert (len(reservation.nodes), reservation.promised_at_ms) == (3, 0)

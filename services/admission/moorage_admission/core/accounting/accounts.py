@@ -113,7 +113,7 @@ class Account(NamedTuple):
     leaving: bool
     milli_gpus: int
     protected: bool
-    # Whether it is known when its nodes can be had.
+    # Whether work outside budgets can know when its nodes can be had.
     timed: bool
     # Under budgets: how firmly it holds its GPUs, its place in line if it is unfunded, and its running charge.
     preemptibility: Preemptibility | None = None
@@ -190,7 +190,7 @@ def account_of(
     quota_queue, held, protected = queue.quota_queue or queue, held_by(workload), status.protected_until_ms > 0
     extra = {} if leaving else held_above_minimum(workload)
     by_flavor = milli_gpus_by_flavor(less(held, extra) if extra else held, accelerators)
-    timed = not quota_queue.has_budgets and (protected or spec.max_exec_ms > 0)
+    timed = (protected or spec.max_exec_ms > 0) and bool(quota_queue.parent or not quota_queue.has_budgets)
     account = Account(queue, quota_queue, held, status.priority, leaving, sum(by_flavor.values()), protected, timed)
     if extra:
         account = account._replace(

@@ -134,6 +134,8 @@ class ReservationChoice:
         for candidate in candidates:
             asked = self._serve(candidate, may_ask=asked is None) or asked
         if asked:
+            # Even an answer that changes nothing leaves more to ask, for this workload or the next.
+            self._revision = -1
             return asked
         self._revision = state.revision
         self._lowest_priority = min(state.backlog.priorities, default=0)
