@@ -129,6 +129,17 @@ def test_an_owner_takes_its_quota_back_from_a_borrowers_reservation():
     assert lab.admitted() == ["long", "owner"]
 
 
+def test_an_owner_evicts_no_borrower_while_another_borrowers_reservation_keeps_a_node_idle():
+    teams = *team("a", 8, cohort="c"), *team("b", 16, cohort="c", preemption=RECLAIM), *team("e", 0, cohort="c")
+    lab = Lab(nodes(3), *teams)
+    lab.run(job("long"), job("borrower", "1x8", "e"))
+    lab.submit(job("big", "2x8"))
+    lab.wait(HOUR)
+    assert len(lab.status("big").reservation.nodes) == 2
+    lab.submit(job("owner", "1x8", "b"))
+    assert (lab.admitted(), lab.evictions()) == (["borrower", "long", "owner"], {})
+
+
 def test_the_end_of_a_minimum_runtime_wakes_a_preemptor():
     lab = Lab(nodes(1), *team("a", preemption=WITHIN, terms=Terms(min_runtime_ms=100_000, reserve_after_ms=NEVER)))
     lab.run(job("low"))

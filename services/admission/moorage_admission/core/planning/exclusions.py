@@ -71,7 +71,7 @@ def _in_cohort(quota_queue: QueueNode, reservations: dict[str, ActiveReservation
 
 
 def _takes_back_its_own(state: State, entry: QueueEntry, option: FlavorOption) -> bool:
-    """A queue within its quota goes before an untimed reservation for borrowed quota, if it cannot go elsewhere."""
+    """A queue within its quota goes before an untimed reservation for borrowed quota, if no other node is idle."""
     quota_queue = entry.quota_queue
     if not option.demand or entry.borrows(option):
         return False

@@ -132,20 +132,29 @@ def nominate(policy: Policy, entry: QueueEntry) -> Nomination | Inadmissible:
     return _best_among(policy, entry, entry.options)
 
 
+def _in_flavor(policy: Policy, entry: QueueEntry, plain: FlavorOption) -> Nomination | list[Inadmissible]:
+    """It evicts only if it cannot start on any idle nodes to which it has a right."""
+    state, refusals = policy.state, policy.refusals
+    obstacles: list[tuple[FlavorOption, Inadmissible]] = []
+    for option in with_exclusions(state, entry, plain):
+        if not (obstacle := _obstacle(state, entry, option, refusals)):
+            borrows = len(entry.options) > 1 and quota.height(entry.quota_queue, option.demand) > 0
+            return Nomination(entry, entry.first, option, option.gang, funding_of_plain_start(entry), borrows=borrows)
+        obstacles.append((option, obstacle))
+    for option, _ in obstacles:
+        if refusals.allows_eviction(option) and (preemption := policy.next_preemption(entry, option)):
+            return preemption
+    return [obstacle for _, obstacle in obstacles]
+
+
 def _best_among(policy: Policy, entry: QueueEntry, options: Sequence[FlavorOption]) -> Nomination | Inadmissible:
     """Looks through the flavors as the queue's fungibility says, and takes the best that it saw."""
-    state, refusals, quota_queue = policy.state, policy.refusals, entry.quota_queue
-    fungibility = quota_queue.config.fungibility
+    fungibility = entry.quota_queue.config.fungibility
     obstacles: list[Inadmissible] = []
     seen: list[Nomination] = []
-    for option in (each for plain in options for each in with_exclusions(state, entry, plain)):
-        if not (obstacle := _obstacle(state, entry, option, refusals)):
-            borrows = len(entry.options) > 1 and quota.height(quota_queue, option.demand) > 0
-            found = Nomination(entry, entry.first, option, option.gang, funding_of_plain_start(entry), borrows=borrows)
-        elif refusals.allows_eviction(option) and (preemption := policy.next_preemption(entry, option)):
-            found = preemption
-        else:
-            obstacles.append(obstacle)
+    for option in options:
+        if not isinstance(found := _in_flavor(policy, entry, option), Nomination):
+            obstacles += found
             continue
         if len(entry.options) == 1:
             return found
