@@ -36,15 +36,17 @@ def print_rows(rows: Iterable[Sequence[object]], least: Sequence[int] = (), inde
     lines = [[plain(str(cell)) or NOTHING for cell in row] for row in rows]
     widths = [max(map(_width, column)) for column in zip(*lines, strict=True)]
     widths = list(map(max, widths, least or widths))
-    for line in lines:
-        cells = (cell + " " * (width - _width(cell)) for cell, width in zip(line, widths, strict=True))
-        print(indent + "  ".join(cells).rstrip())
-    sys.stdout.flush()
+    padded = (map(_padded, line, widths) for line in lines)
+    print("".join([f"{indent}{'  '.join(cells).rstrip()}\n" for cells in padded]), end="", flush=True)
     return widths
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[object]], indent: str = "") -> None:
     print_rows((header, *rows), indent=indent)
+
+
+def _padded(text: str, width: int) -> str:
+    return text.ljust(width) if text.isascii() else text + " " * (width - _width(text))
 
 
 def _width(text: str) -> int:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Container
-from datetime import UTC, datetime
+from datetime import datetime, timedelta
 from operator import itemgetter
 from typing import Any
 
@@ -22,6 +22,7 @@ Columns = dict[str, Callable[[View], object]]
 
 _SECONDS_PER_HOUR = 3_600
 _NODES_SHOWN = 2
+_EPOCH, _MILLISECOND = datetime(1970, 1, 1), timedelta(milliseconds=1)
 SOMETIMES = (
     "FUNDING",
     "PROTECTED_UNTIL",
@@ -37,9 +38,7 @@ SOMETIMES = (
 
 
 def time_view(at_ms: int) -> str | None:
-    if not at_ms:
-        return None
-    return datetime.fromtimestamp(at_ms / 1000, UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
+    return f"{(_EPOCH + at_ms * _MILLISECOND).isoformat(timespec='milliseconds')}Z" if at_ms else None
 
 
 def clock(time: str | None) -> str:
