@@ -38,6 +38,8 @@ _SETTLE_S = 0.2
 _SHORTEST_PAUSE_S, _PAUSE_PER_OWN_COST, _PAUSE_PER_FORECAST_S, _LONGEST_PAUSE_S = 0.3, 10, 0.0004, 5
 # No pause lets a forecast grow older than this. One is read until the end of the round after its own.
 _OLDEST_S = 8
+# While more workloads than this change in the settling time, a forecast would be out of date before it was made.
+_BUSY_CHANGES = 20
 # Runs grow older even if nothing changes.
 _REFRESH_S = 30
 _RETRY_S = 10
@@ -65,10 +67,14 @@ async def _latest_intervals(ledger: LedgerLink) -> list[Interval]:
     return sorted(found.values(), key=lambda each: each.start_at_ms)
 
 
+def _longest_pause_s(round_s: float) -> float:
+    return min(_LONGEST_PAUSE_S, _OLDEST_S - 2 * round_s)
+
+
 def pause_s(round_s: float, own_cost_s: float, forecasts: int) -> float:
     """Even in another process, a round slows the decisions that are made during it. So most must fall between two."""
     wanted_s = max(own_cost_s * _PAUSE_PER_OWN_COST, forecasts * _PAUSE_PER_FORECAST_S)
-    return max(_SHORTEST_PAUSE_S, min(wanted_s, _LONGEST_PAUSE_S, _OLDEST_S - 2 * round_s))
+    return max(_SHORTEST_PAUSE_S, min(wanted_s, _longest_pause_s(round_s)))
 
 
 class Forecaster:
@@ -82,11 +88,13 @@ class Forecaster:
         self._changed = asyncio.Event()
         self._changed.set()
         self._last_round_s = 0.0
+        self._workloads_changed = 0
 
     def observe(self, journal: Journal) -> None:
         """Call it after each step, before the journal is committed."""
         if not (journal.workloads or journal.config or journal.nodes):
             return
+        self._workloads_changed += len(journal.workloads)
         self._history.observe(journal, self._state.now_ms)
         self.scorer.observe(journal)
         for uid, workload in journal.workloads.items():
@@ -105,13 +113,22 @@ class Forecaster:
     async def run(self) -> None:
         with closing(self._estimator):
             await self._refill()
+            paused_s = 0.0
             while True:
                 with suppress(TimeoutError):
                     async with asyncio.timeout(_REFRESH_S if self._has_work() else None):
                         await self._changed.wait()
-                await asyncio.sleep(_SETTLE_S)
+                await self._let_changes_settle(_longest_pause_s(self._last_round_s) - paused_s)
                 self._changed.clear()
-                await asyncio.sleep(await self._refresh())
+                await asyncio.sleep(paused_s := await self._refresh())
+
+    async def _let_changes_settle(self, at_most_s: float) -> None:
+        until_s = time.monotonic() + at_most_s
+        while True:
+            self._workloads_changed = 0
+            await asyncio.sleep(_SETTLE_S)
+            if self._workloads_changed <= _BUSY_CHANGES or time.monotonic() >= until_s:
+                return
 
     async def _refill(self) -> None:
         while True:
