@@ -6,6 +6,7 @@ from moorage.model.admission import NodeHealth
 from moorage.model.config import EVICTIONS, Brake, Drain, ObjectRef, Queue, Terms
 from moorage.model.value import replace
 from moorage_admission.core.policy.budget import budget_scores
+from moorage_admission.core.state import node_changes
 from tests.support.booking_builders import at, booked_nodes, booking, cancel_booking, runs_on, using
 from tests.support.budget_builders import HOUR, budgeted, funding, gpu_hours, lab_of, work
 from tests.support.builders import RECLAIM, elastic, job, jobs, node, nodes, queue_refs, resized, team
@@ -269,7 +270,9 @@ def test_it_follows_its_queue_through_a_rename():
 
 
 def quarantine_n1(lab):
-    lab.state.set_health("n1", NodeHealth(quarantined_until_ms=at(9 * HOUR), quarantine="Pods failed there."))
+    node_changes.set_health(
+        lab.state, "n1", NodeHealth(quarantined_until_ms=at(9 * HOUR), quarantine="Pods failed there.")
+    )
     lab.apply()
 
 

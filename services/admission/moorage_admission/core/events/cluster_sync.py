@@ -32,6 +32,7 @@ from moorage.model.value import replace
 from moorage.model.workload import WorkloadSpec
 from moorage.store.problems import problem_of, problems_in
 from moorage_admission.core.shadow.follow import Shadow
+from moorage_admission.core.state import node_changes
 from moorage_admission.core.state.state import State
 from moorage_admission.core.workloads import cancelled_evictions, quarantine, starting, submission
 from moorage_admission.core.workloads.observations import observe
@@ -99,7 +100,7 @@ class ClusterSync:
             problems += map(problem_of, state.catalog.overspent(queue.name for queue in request.config.queues))
         problems += problems_in(request.nodes, self._take_node)
         for name in request.removed_nodes:
-            state.set_node(name, None)
+            node_changes.set_node(state, name, None)
         starting.reconfigure(state)
         problems += problems_in(request.namespace_quotas, self._take_namespace_quota)
         for name in request.removed_namespace_quotas:
@@ -172,9 +173,9 @@ class ClusterSync:
             check_node(node)
         except MoorageError:
             # What was known of the node is out of date, and nothing may be placed on a guess.
-            self._state.set_node(node.name, None)
+            node_changes.set_node(self._state, node.name, None)
             raise
-        self._state.set_node(node.name, node)
+        node_changes.set_node(self._state, node.name, node)
 
     def _take_workload(self, spec: WorkloadSpec) -> None:
         check_name(spec.uid, "uid")
@@ -197,7 +198,7 @@ class ClusterSync:
             self._drop_config(ref)
         starting.reconfigure(state)
         for name in [name for name in state.fleet.nodes if name not in self._seen_nodes]:
-            state.set_node(name, None)
+            node_changes.set_node(state, name, None)
         starting.reconfigure(state)
         for uid, workload in list(state.workloads.items()):
             if workload.spec.source == adapter and uid not in self._seen_workloads:

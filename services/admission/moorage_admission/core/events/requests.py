@@ -22,6 +22,7 @@ from moorage_admission.core.events.cluster_sync import ClusterSync
 from moorage_admission.core.planning import extensions
 from moorage_admission.core.queue import avoidance
 from moorage_admission.core.shadow.follow import IDLE
+from moorage_admission.core.state import node_changes
 from moorage_admission.core.state.state import State
 from moorage_admission.core.wait_reasons.outside_backlog import above_min_runtime_cap
 from moorage_admission.core.workloads import cancelled_evictions, lifecycle, quarantine, starting, submission
@@ -138,9 +139,9 @@ class ClusterRequests(Requests):
         for name in request.unquarantined_nodes:
             quarantine.lift(state, name, by)
         for node in request.nodes:
-            state.set_node(node.name, node)
+            node_changes.set_node(state, node.name, node)
         for name in request.removed_nodes:
-            state.set_node(name, None)
+            node_changes.set_node(state, name, None)
         starting.reconfigure(state)
         for booking in bookings:
             keeping.make(state, booking)

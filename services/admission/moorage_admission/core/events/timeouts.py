@@ -13,7 +13,7 @@ from moorage.store.transitions import changed
 from moorage_admission.core.cluster.allocations import nodes_of
 from moorage_admission.core.planning import reserving
 from moorage_admission.core.queue import avoidance
-from moorage_admission.core.state import deadlines
+from moorage_admission.core.state import deadlines, node_changes
 from moorage_admission.core.state.brakes import MINUTE_MS
 from moorage_admission.core.state.deadlines import Due
 from moorage_admission.core.state.state import State
@@ -166,7 +166,7 @@ def _is_excused(state: State, workload: Workload, due: Due) -> bool:
 
 def expire(state: State) -> None:
     _expire_config(state)
-    state.close_drained_nodes()
+    node_changes.close_drained_nodes(state)
     quarantine.review_due(state)
     while found := state.timers.deadlines.pop(state.now_ms):
         workload, due = state.workloads[found[0]], found[1]

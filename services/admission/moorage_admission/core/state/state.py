@@ -7,10 +7,8 @@ journals the change. `verify.py` checks that their totals agree with the workloa
 from collections.abc import Collection, Iterable
 
 from moorage.model import workload_facts
-from moorage.model.admission import NodeHealth
 from moorage.model.config import Brake, BudgetChange, ConfigObject, Drain, Namespace, ObjectRef, Price, Queue
 from moorage.model.federation import HeldQuota
-from moorage.model.fleet import Node
 from moorage.model.ledger import ClockCorrection, Record
 from moorage.model.placement import Allocation
 from moorage.model.sizes import size_of
@@ -29,7 +27,6 @@ from moorage_admission.core.accounting.accounts import Account, order_key_for
 from moorage_admission.core.accounting.measurements import Measurements
 from moorage_admission.core.accounting.namespace_quotas import NamespaceQuotas
 from moorage_admission.core.accounting.usage import Usage
-from moorage_admission.core.cluster import node_events
 from moorage_admission.core.cluster.allocations import intervals_of
 from moorage_admission.core.cluster.disruption_budgets import DisruptionBudgets
 from moorage_admission.core.cluster.drains import Drains
@@ -41,23 +38,18 @@ from moorage_admission.core.queue.classify import Classifier
 from moorage_admission.core.queue.flavors import FlavorOption
 from moorage_admission.core.queue.usage_order import UsageOrder
 from moorage_admission.core.queue.wakeups import Wakeups
-from moorage_admission.core.state import booked_work, brakes, clock, reconfigured, tree_edit
+from moorage_admission.core.state import booked_work, brakes, clock, node_changes, reconfigured, tree_edit
 from moorage_admission.core.state.bookings import Bookings
 from moorage_admission.core.state.calendar import Calendar
 from moorage_admission.core.state.claims import Claims
 from moorage_admission.core.state.deadlines import Due, next_deadline
 from moorage_admission.core.state.indexes import Growing, Migrations, Vacancies, WorkloadsByQueue
-from moorage_admission.core.state.node_health import NodeHealthTable, is_suspect
+from moorage_admission.core.state.node_health import NodeHealthTable
 from moorage_admission.core.state.reservations import ActiveReservation, Reservations
 from moorage_admission.core.state.timers import Timers
 
 # This note exists while Moorage is in shadow mode.
 _SHADOW_NOTE = "shadow"
-
-
-def _stored(node: Node | None) -> Node | None:
-    """What other schedulers' pods use changes too often to store, and is reported again after a restart."""
-    return replace(node, unmanaged={}, unmanaged_ports=()) if node else None
 
 
 class State(Store):
@@ -97,7 +89,7 @@ class State(Store):
         self._edited = False
         self._new_names: dict[str, str] = {}
         for name in self.health.records:
-            self._place_node(name, self.fleet.nodes[name], False)
+            node_changes.update_parts(self, name, self.fleet.nodes[name], drain_changed=False)
         for workload in self._index_loaded():
             self.namespace_quotas.follow(None, workload)
             self.claims.follow(workload, self.workloads)
@@ -154,44 +146,6 @@ class State(Store):
             self.measurements.add(measured=each.measured_gpu_ms, busy=each.busy_gpu_ms)
         return journal
 
-    def set_node(self, name: str, node: Node | None) -> None:
-        before = self.fleet.nodes.get(name)
-        if node == before:
-            return
-        if node is None and name in self.health.records:
-            # A machine that joins under the same name is most likely its replacement.
-            self.set_note(*self.health.set(name, None))
-        if before and node:
-            self.reservations.follow_edit(before, node)
-        if before:
-            self._log_node(name, node_events.of_edit(before, node))
-        self._place_node(name, node, self._update_drain(name, node))
-        if _stored(node) != _stored(before):
-            self.journal.nodes[name] = _stored(node)
-            self.wakeups.add(FleetEvent.NODES)
-
-    def set_health(self, name: str, record: NodeHealth) -> None:
-        was_quarantined = name in self.health.quarantined
-        self.set_note(*self.health.set(name, record))
-        self._place_node(name, self.fleet.nodes[name], False)
-        if was_quarantined != (name in self.health.quarantined):
-            self.wakeups.add(FleetEvent.NODES)
-
-    def _place_node(self, name: str, node: Node | None, drain_changed: bool) -> None:
-        closed, record = self.drains.is_closed(name) or name in self.health.quarantined, self.health.records.get(name)
-        self.fleet.set_node(name, node, closed, suspect=record is not None and is_suspect(record))
-        self.usage.unusable.follow((name,))
-        self.bookings.follow_node(name)
-        self._note_more_room()
-        self.reservations.follow_node(name, self.fleet)
-        if drain_changed:
-            self.wakeups.add(FleetEvent.NODES)
-            for workload in self.workloads_on((name,)):
-                if self._with_drain(workload) is workload:
-                    self._set_deadline(workload)
-                else:
-                    self.put(workload)
-
     def workloads_on(self, names: Iterable[str]) -> list[Workload]:
         uids = {uid for name in names for uid in self.fleet.allocations_on.get(name, ())}
         return [self.workloads[uid] for uid in sorted(uids) if uid in self.workloads]
@@ -201,24 +155,12 @@ class State(Store):
             return workload
         return self.drains.applied_to(workload, self.terms_of(workload).notice_for(workload.spec))
 
-    def _log_node(self, name: str, events: Iterable[tuple[str, str]]) -> None:
-        self.journal.history.extend(history.about_node(self.now_ms, name, *each) for each in events)
-
-    def _update_drain(self, name: str, node: Node | None, is_news: bool = True) -> bool:
-        """Says whether anything changed."""
-        before = self.drains.nodes.get(name, ())
-        has_changed = self.drains.update(name, node, self.now_ms)
-        if has_changed and node and is_news:
-            self._log_node(name, node_events.of_drains(before, self.drains.nodes.get(name, ()), self.now_ms))
-        return has_changed
-
-    def _update_drains(self, names: Iterable[str], is_news: bool = True) -> None:
-        for name in names:
-            if self._update_drain(name, self.fleet.nodes[name], is_news):
-                self._place_node(name, self.fleet.nodes[name], True)
-
-    def close_drained_nodes(self) -> None:
-        self._update_drains(self.drains.due_by(self.now_ms + 1))
+    def follow_drains(self, workload: Workload) -> None:
+        """Call it when the drains of one of its nodes have changed."""
+        if self._with_drain(workload) is workload:
+            self._set_deadline(workload)
+        else:
+            self.put(workload)
 
     def terms_of(self, workload: Workload) -> RunTerms:
         queue = accounts.queue_of(workload, self.tree)
@@ -278,7 +220,7 @@ class State(Store):
         self.usage_order = UsageOrder(self.tree, self.usage.decayed, self.backlog)
         self.brakes.configure(catalog, self.now_ms, self.shadow)
         self.timers.configure(catalog)
-        self._note_more_room()
+        self.note_more_room()
         for workload in [self.workloads[uid] for uid in uids]:
             current = self._as_configured(workload if tree_before else reconfigured.with_ancestors(workload, self.tree))
             current = self._update_parts(current)
@@ -287,7 +229,7 @@ class State(Store):
         # The drains that are found at a start are in the history already.
         is_news = self.drains.is_configured
         if self.drains.configure():
-            self._update_drains(list(self.fleet.nodes), is_news)
+            node_changes.update_drains(self, list(self.fleet.nodes), is_news)
         return uids
 
     def _start_from_nothing(self) -> list[str]:
@@ -531,7 +473,7 @@ class State(Store):
         after = for_placement.allocation_with_account(workload, account) if holds_nodes else None
         self._allocate(uid, after)
         if before and not (after and after.ranks == before.ranks):
-            self._note_more_room()
+            self.note_more_room()
         if before and not after:
             self.measurements.set_measured(uid, None)
             self.reservations.note_vacated(before, old_account.quota_queue if old_account else None)
@@ -557,6 +499,6 @@ class State(Store):
             self.wakeups.add_changed_queue(before.quota_queue)
             self.wakeups.add_freed_quota(before.quota_queue, before.held)
 
-    def _note_more_room(self) -> None:
+    def note_more_room(self) -> None:
         self.wakeups.add(FleetEvent.ROOM)
         self.fleet.note_change()

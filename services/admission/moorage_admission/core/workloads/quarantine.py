@@ -16,6 +16,7 @@ from moorage.store import history
 from moorage.store.store import title
 from moorage.store.transitions import changed
 from moorage_admission.core.cluster.allocations import nodes_of
+from moorage_admission.core.state import node_changes
 from moorage_admission.core.state.node_health import FAILURE_WINDOW_MS, are_one_submitters, submitter_of
 from moorage_admission.core.state.state import State
 
@@ -117,7 +118,7 @@ def _begin(state: State, name: str, record: NodeHealth) -> None:
     uids = tuple(dict.fromkeys(each.uid for each in failures))
     count = f"{len(failures)} pods of {len(uids)} workloads failed on it" if len(uids) > 1 else "It failed again"
     why = f"{count}. The last was of {failures[-1].workload}: {failures[-1].message}"
-    state.set_health(name, NodeHealth(failures, until_ms, record.quarantines + 1, why))
+    node_changes.set_health(state, name, NodeHealth(failures, until_ms, record.quarantines + 1, why))
     message = f"It takes no new pods for {shown_duration(length_ms)}. {why}"
     state.journal.history.append(history.about_node(state.now_ms, name, QUARANTINED, message, uids))
     _set_avoidance(state, name, state.fleet.allocations_on.get(name, ()), until_ms)
@@ -126,7 +127,7 @@ def _begin(state: State, name: str, record: NodeHealth) -> None:
 def _end(state: State, name: str, record: NodeHealth, message: str) -> None:
     """`record` is what the node is left with."""
     before = state.health.records[name]
-    state.set_health(name, record)
+    node_changes.set_health(state, name, record)
     state.journal.history.append(history.about_node(state.now_ms, name, UNQUARANTINED, message))
     _set_avoidance(state, name, (*state.fleet.allocations_on.get(name, ()), *(each.uid for each in before.failures)), 0)
 
@@ -138,7 +139,7 @@ def _reconsider(state: State, name: str, failures: tuple[NodeFailure, ...]) -> N
     if before.quarantined_until_ms and not _is_at_fault(state, name, cleared):
         _end(state, name, cleared, "The work that failed on it has failed on other nodes too.")
     else:
-        state.set_health(name, replace(before, failures=failures))
+        node_changes.set_health(state, name, replace(before, failures=failures))
 
 
 def _close_to(state: State, name: str, submitter: str) -> None:
@@ -147,7 +148,7 @@ def _close_to(state: State, name: str, submitter: str) -> None:
     closed = state.health.closed_to(submitter)
     if _are_enough(crashes) and name not in closed and len(closed) < most_quarantined(state):
         until_ms = record.closed_until_ms | {submitter: state.now_ms + _CLOSURE_MS}
-        state.set_health(name, replace(record, closed_until_ms=until_ms))
+        node_changes.set_health(state, name, replace(record, closed_until_ms=until_ms))
         message = (
             f"It takes no new work of {submitter} for {shown_duration(_CLOSURE_MS)}, as that keeps crashing on it."
         )
@@ -161,7 +162,7 @@ def count_failure(state: State, name: str, workload: Workload, rejected: bool, a
     failure = NodeFailure(workload.spec.uid, title(workload), submitter, at_ms, rejected, message[:_MESSAGE_CHARACTERS])
     earlier_sites = set(state.health.nodes_with_crashes_of(submitter))
     record = replace(before, failures=(*before.failures, failure)[-_KEPT_FAILURES:])
-    state.set_health(name, record)
+    node_changes.set_health(state, name, record)
     event = "POD_REJECTED" if rejected else "POD_FAILED"
     told = f"{failure.workload}: {failure.message}"
     state.journal.history.append(history.about_node(state.now_ms, name, event, told, (failure.uid,)))
@@ -196,7 +197,7 @@ def count_success(state: State, workload: Workload) -> None:
         since = tuple(
             each for each in record.failures if each.rejected and each.at_ms >= workload.status.admitted_at_ms
         )
-        state.set_health(name, NodeHealth(since, quarantines=record.quarantines if since else 0))
+        node_changes.set_health(state, name, NodeHealth(since, quarantines=record.quarantines if since else 0))
 
 
 def lift(state: State, name: str, by: str) -> None:
@@ -214,4 +215,4 @@ def review_due(state: State) -> None:
         else:
             recent = tuple(each for each in record.failures if each.at_ms > state.now_ms - FAILURE_WINDOW_MS)
             closed = {who: until_ms for who, until_ms in record.closed_until_ms.items() if until_ms > state.now_ms}
-            state.set_health(name, replace(record, failures=recent, closed_until_ms=closed))
+            node_changes.set_health(state, name, replace(record, failures=recent, closed_until_ms=closed))
