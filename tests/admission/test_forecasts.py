@@ -120,6 +120,15 @@ async def test_a_large_cluster_has_its_forecasts_made_in_a_process_that_is_repla
     await eventually(lambda: not workers())
 
 
+async def test_changes_that_never_settle_put_off_forecasts_only_for_so_long(backend, monkeypatch):
+    monkeypatch.setattr(forecaster, "_BUSY_CHANGES", -1)
+    monkeypatch.setattr(forecaster, "_LONGEST_PAUSE_S", 0.5)
+    async with admission(backend, backend) as stub:
+        await fill(stub)
+        await stub.Submit(submit(job("next")))
+        assert (await eventually(lambda: forecast_of(stub, "next"))).expected_at_ms
+
+
 def test_the_pause_between_rounds_grows_with_the_line_but_lets_no_forecast_go_stale():
     assert forecaster.pause_s(0.01, 0.01, 5) < 0.5
     assert forecaster.pause_s(1, 0.01, 10_000) > 3
