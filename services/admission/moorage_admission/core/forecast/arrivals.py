@@ -4,8 +4,8 @@ from bisect import bisect_left
 from collections.abc import Iterable, Iterator
 from heapq import merge
 from itertools import count, islice
+from math import ceil
 from operator import itemgetter
-from random import Random
 from statistics import median_low
 from typing import NamedTuple
 
@@ -69,9 +69,10 @@ class Arrivals:
             if recent and (kind := scenario.kind_of(Workload(example))) and not kind.booking:
                 self._streams.append(_Stream(kind, likeness, period_ms, recent))
 
-    def draw(self, rng: Random) -> Iterator[tuple[float, Job]]:
-        """Each after its time from now, in order and without end."""
-        back_ms = rng.randrange(_LONGEST_MS)
+    def draw(self, part: float) -> Iterator[tuple[float, Job]]:
+        """Each after its time from now, in order and without end. It begins about this part of the longest stretch ago."""
+        # Whole days keep the time of day.
+        back_ms = ceil(part * _LONGEST_MS / _DAY_MS) * _DAY_MS
         replayed = merge(*(each.replayed(self._now_ms, back_ms) for each in self._streams), key=itemgetter(0))
         for number, (in_ms, job) in enumerate(replayed):
             yield in_ms, job._replace(order=job.order._replace(arrival=number))

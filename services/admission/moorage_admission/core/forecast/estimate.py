@@ -17,11 +17,11 @@ from moorage_admission.core.forecast.play import Played, Player
 from moorage_admission.core.forecast.scenario import Job, Scenario
 from moorage_admission.core.forecast.summary import Precedents, expected_and_likely_ms
 
-_MOST_PLAYS = 25
+_MOST_PLAYS = 16
 # In the model's steps, which take a few microseconds each. The hypothetical workloads share as much again.
-_EFFORT = 300_000
+_EFFORT = 180_000
 # Most of a long line gets the rough estimate whatever the effort, and its forecasts must still be fresh.
-_PART_FOR_A_LONG_LINE = 1 / 3
+_PART_FOR_A_LONG_LINE = 1 / 2
 
 
 class _Estimator:
@@ -48,11 +48,11 @@ class _Estimator:
 
     def _waits_ms(self, uids: list[str], effort: float, added: Job | None) -> Iterator[list[float]]:
         """Each one's wait in each play. Where a play ends before a start, the first play's time stands in."""
-        first = self._player.play(0, uids, effort / 2, added)
+        first = self._player.play(0, uids, effort / 3, added)
         rough_ms = first.starts if all(uid in first.starts for uid in uids) else self._completed(first, added)
         plays, left = [first], effort - first.effort
         while len(plays) < _MOST_PLAYS and left > effort / 50:
-            plays.append(self._player.play(len(plays), uids, left / 3, added))
+            plays.append(self._player.play(len(plays), uids, left / 4, added))
             left -= plays[-1].effort
         reached = set[str]().union(*(each.starts for each in plays))
         for uid in uids:

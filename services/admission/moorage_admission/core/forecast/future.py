@@ -1,7 +1,7 @@
 """The state of one possible future: what waits, what runs where, and what comes next."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from heapq import heappop, heappush
 from itertools import count
 from math import inf
@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from moorage.store import quota
 from moorage.store.queue_tree import QueueNode
-from moorage_admission.core.forecast.room import Gang, Place, Room
+from moorage_admission.core.forecast.room import Gang, Place, Room, members
 from moorage_admission.core.forecast.run_lengths import Draws
 from moorage_admission.core.forecast.scenario import Choice, Closure, Job, Kind, Run, Scenario
 from moorage_admission.core.forecast.scores import Account, Scores
@@ -63,10 +63,13 @@ class Future:
         self._numbers = count()
         self._closures = [*scenario.windows, *scenario.bookings.values()]
         self._barred: dict[float, int] = {}
+        # Answers that hold until a run begins or ends.
+        self._borrows: dict[Choice, bool] = {}
+        self._lacks_quota: dict[Choice, bool] = {}
         for kind, line in scenario.lines.items():
             self.leaf(kind.queue).lines[kind] = line.copy()
         for run in scenario.runs:
-            self._begin(replace(run))
+            self._begin(run.copy())
         for at_ms, job in scenario.returning:
             self.expect(at_ms, job)
         for closure in self._closures:
@@ -161,18 +164,34 @@ class Future:
 
     def runs_on(self, slots: int) -> list[Run]:
         self.effort += len(self.runs) // 8
-        return [run for run in self.runs if any(slots >> slot & 1 for slot, _ in run.place)]
+        wanted = set(members(slots))
+        return list({run: None for run in self.runs for slot, _ in run.place if slot in wanted})
 
     def has_gpus_for(self, gang: Gang) -> bool:
         # Parts of GPUs do not add up exactly.
         return gang.gpus <= self.free_gpus + 0.001 or gang.orders_nodes
+
+    def borrows(self, choice: Choice) -> bool:
+        if (known := self._borrows.get(choice)) is None:
+            queue = choice.quota_queue
+            known = self._borrows[choice] = bool(queue.parent) and quota.height(queue, choice.gang.demand) > 0
+        return known
+
+    def lacks_quota(self, choice: Choice) -> bool:
+        if (known := self._lacks_quota.get(choice)) is None:
+            known = self._lacks_quota[choice] = any(quota.shortages(choice.quota_queue, choice.gang.demand))
+        return known
+
+    def could_fit(self, gang: Gang) -> bool:
+        """With no victims, if no slot were barred to it and it had the quota."""
+        return self.has_gpus_for(gang) and self.room.pods_that_fit(gang.amount, -1) >= gang.pods
 
     def find(self, job: Job, choice: Choice, barred: int) -> Place | None:
         """Where it can start with no victims."""
         gang = choice.gang
         if not self.has_gpus_for(gang):
             return None
-        if gang.demand and job.kind and not job.kind.booking and any(quota.shortages(choice.quota_queue, gang.demand)):
+        if gang.demand and job.kind and not job.kind.booking and self.lacks_quota(choice):
             return None
         self.effort += len(gang.domains) // 4
         return self.room.find(gang, barred)
@@ -234,6 +253,7 @@ class Future:
         self.free_gpus -= sign * run.gpus if run.place else 0
         if run.demand:
             quota.use(run.quota_queue, run.demand, sign)
+            self._borrows, self._lacks_quota = {}, {}
         self._charge(run, sign)
 
     def _charge(self, run: Run, sign: int) -> None:

@@ -25,14 +25,6 @@ class _Hold(NamedTuple):
     lapses_ms: float = inf
 
 
-def borrows(choice: Choice) -> bool:
-    return bool(choice.quota_queue.parent) and quota.height(choice.quota_queue, choice.gang.demand) > 0
-
-
-def _weakness(hold: _Hold) -> tuple[bool, bool, int]:
-    return borrows(hold.choice), hold.choice.quota_queue.share[0] > 0, hold.job.order.minus_priority
-
-
 def _lacks_own_quota(choice: Choice) -> bool:
     return any(each.queue is choice.quota_queue for each in quota.shortages(choice.quota_queue, choice.gang.demand))
 
@@ -117,6 +109,9 @@ class Holds:
         lapses_ms = hold.lapses_ms if hold.has_the_pool else future.now_ms + UNTIMED_RESERVATION_MS
         return _Hold(hold.job, hold.choice, True, slots, tuple(future.runs_on(slots)), lapses_ms)
 
+    def _weakness(self, hold: _Hold) -> tuple[bool, bool, int]:
+        return self._future.borrows(hold.choice), hold.choice.quota_queue.share[0] > 0, hold.job.order.minus_priority
+
     def renew(self) -> None:
         """Call it before each pass."""
         self._end_lapsed()
@@ -126,7 +121,7 @@ class Holds:
         taken, contested = 0, 0
         for promise in future.promises:
             taken |= promise.job.kind.slots if promise.job.kind else 0
-        for hold in sorted(firsts, key=lambda each: (_weakness(each), not each.has_the_pool, each.job.order)):
+        for hold in sorted(firsts, key=lambda each: (self._weakness(each), not each.has_the_pool, each.job.order)):
             job, choice = hold.job, hold.choice
             assert job.kind
             if _lacks_own_quota(choice) or choice.gang.orders_nodes:
@@ -140,26 +135,29 @@ class Holds:
         if hold.choice.queue is choice.queue:
             return job.order > hold.job.order
         is_as_large = choice.gang.gpus >= hold.choice.gang.gpus
-        if is_as_large and (borrows(choice), job.order) < (borrows(hold.choice), hold.job.order):
+        if is_as_large and (self._future.borrows(choice), job.order) < (
+            self._future.borrows(hold.choice),
+            hold.job.order,
+        ):
             return False
         if hold.choice.quota_queue is choice.quota_queue:
             return True
         # Work that only borrows may use what an owner holds, since that can evict it.
-        can_evict = hold.choice.quota_queue.config.preemption.reclaim and not borrows(hold.choice)
+        can_evict = hold.choice.quota_queue.config.preemption.reclaim and not self._future.borrows(hold.choice)
         return not (can_evict and _has_used_its_quota(choice))
 
     def may_pass(self, choice: Choice) -> bool:
         """An owner goes before a borrower that holds nodes, if it can neither start nor evict elsewhere."""
         own = choice.quota_queue
         for queue, hold in self._holds.items():
-            if hold.slots and queue is not own and queue.path[-1] is own.path[-1] and borrows(hold.choice):
-                return not borrows(choice)
+            if hold.slots and queue is not own and queue.path[-1] is own.path[-1] and self._future.borrows(hold.choice):
+                return not self._future.borrows(choice)
         return False
 
     def kept_from(self, job: Job, choice: Choice) -> int:
         """The slots that it may not use. They are all of them if it would take quota that is kept."""
         slots, demand, own = 0, choice.gang.demand, self._holds.get(choice.quota_queue)
-        defers = not own and bool(self._holds) and borrows(choice)
+        defers = not own and bool(self._holds) and self._future.borrows(choice)
         for quota_queue, hold in self._holds.items():
             is_own = quota_queue is choice.quota_queue
             if (is_own or hold.has_the_pool) and self._binds(hold, job, choice):

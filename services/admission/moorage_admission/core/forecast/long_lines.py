@@ -8,6 +8,7 @@ import numpy as np
 
 from moorage.store.queue_tree import QueueNode
 from moorage_admission.core.forecast.run_history import Likeness
+from moorage_admission.core.forecast.run_lengths import Draws
 from moorage_admission.core.forecast.scenario import Job, Kind, Scenario
 
 _DRAWS_FOR_A_MEAN = 32
@@ -17,7 +18,7 @@ class _Work:
     """For how long each job would keep all its nodes busy, and all its quota."""
 
     def __init__(self, scenario: Scenario) -> None:
-        self._scenario, self._rng = scenario, Random(0)
+        self._scenario, self._draws = scenario, Draws(scenario.lengths, Random(0))
         self._means_ms: dict[Likeness, float] = {}
         self._parts: dict[Kind | None, tuple[float, float]] = {}
 
@@ -29,7 +30,7 @@ class _Work:
 
     def of(self, job: Job) -> tuple[float, float]:
         if (likeness := job.sweep.likeness) not in self._means_ms:
-            draws = (self._scenario.lengths.draw(job.sweep, 0, self._rng) for _ in range(_DRAWS_FOR_A_MEAN))
+            draws = (self._draws.length_ms(job.sweep) for _ in range(_DRAWS_FOR_A_MEAN))
             self._means_ms[likeness] = fmean(draws)
         if job.kind and job.kind not in self._parts:
             self._parts[job.kind] = self._parts_of(job.kind)

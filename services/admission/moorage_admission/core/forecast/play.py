@@ -1,6 +1,7 @@
 """Plays the coarse model of the scheduler forward through one possible future."""
 
 from collections.abc import Collection
+from math import sqrt
 from random import Random
 from typing import NamedTuple
 
@@ -20,6 +21,8 @@ _TICK_MS = 1_200_000
 _BLUR = 0.02
 # A job that has not started in three years is left to the rough estimate.
 _HORIZON_MS = 1e11
+# The multiples of these irrational steps cover the unit square more evenly than random points, however few are taken.
+_STEPS = sqrt(2) - 1, (sqrt(5) - 1) / 2
 
 
 class Played(NamedTuple):
@@ -42,12 +45,11 @@ class Player:
             [job for line in scenario.lines.values() for job in line if job.order.uid in promised] if promised else []
         )
 
-    def play(self, seed: int, uids: Collection[str], most_effort: float, added: Job | None = None) -> Played:
+    def play(self, number: int, uids: Collection[str], most_effort: float, added: Job | None = None) -> Played:
         """Until these have started, or the effort is spent. `added` joins the line at once."""
-        rng = Random(seed)
-        future = Future(
-            self._scenario, Scores(self._past), Draws(self._scenario.lengths, rng), self._arrivals.draw(rng)
-        )
+        for_lengths, for_arrivals = ((0.5 + number * step) % 1 for step in _STEPS)
+        draws = Draws(self._scenario.lengths, Random(number), for_lengths)
+        future = Future(self._scenario, Scores(self._past), draws, self._arrivals.draw(for_arrivals))
         for job in self._promised:
             assert job.kind
             closure = self._scenario.promises[job.order.uid]

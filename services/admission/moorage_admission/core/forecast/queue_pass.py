@@ -9,7 +9,7 @@ from moorage.store import quota
 from moorage.store.queue_tree import QueueNode
 from moorage_admission.core.forecast import starts
 from moorage_admission.core.forecast.future import Future, Leaf
-from moorage_admission.core.forecast.holds import Holds, borrows
+from moorage_admission.core.forecast.holds import Holds
 from moorage_admission.core.forecast.scenario import Choice, Job, Kind, Run
 
 
@@ -30,13 +30,7 @@ def _may_evict(kind: Kind) -> bool:
 def _is_in_reach(run: Run, job: Job, reach: Reach) -> bool:
     if reach is Reach.LOWER:
         return run.job.order.minus_priority > job.order.minus_priority
-    return reach is Reach.ANY or run.job.order > job.order
-
-
-def _rank(kind: Kind, scores: list[float]) -> list[float]:
-    if not kind.quota_queue.parent:
-        return [0, *scores]
-    return [*(share for [share] in kind.quota_queue.cohort_order), all(map(borrows, kind.choices)), *scores]
+    return run.job.order > job.order
 
 
 class QueuePass:
@@ -71,12 +65,25 @@ class QueuePass:
     def _turn(self, leaf: Leaf, untried: list[Job], scores: list[float]) -> _Turn:
         job = heappop(untried)
         assert job.kind
-        return _Turn(_rank(job.kind, scores), job, leaf, untried, scores)
+        return _Turn(self._rank(job.kind, scores), job, leaf, untried, scores)
+
+    def _rank(self, kind: Kind, scores: list[float]) -> list[float]:
+        if not kind.quota_queue.parent:
+            return [0, *scores]
+        shares = [share for [share] in kind.quota_queue.cohort_order]
+        return [*shares, all(map(self._future.borrows, kind.choices)), *scores]
 
     def _is_worth_a_turn(self, kind: Kind) -> bool:
-        if self._future.has_gpus_for(kind.gang) or kind.booking or len(kind.choices) > 1:
+        own = kind.quota_queue.config
+        if kind.booking or len(kind.choices) > 1 or own.strict_fifo or self._future.could_fit(kind.gang):
             return True
-        return kind.quota_queue.config.strict_fifo or _may_evict(kind)
+        return kind.preempts and (bool(own.preemption.within) or self._may_reclaim(kind.choices[0]))
+
+    def _may_reclaim(self, choice: Choice) -> bool:
+        own = choice.quota_queue
+        if not (own.parent and own.config.preemption.reclaim):
+            return False
+        return own.parent.sharing is Sharing.DOMINANT_SHARE or not self._future.borrows(choice)
 
     def _start(self, job: Job, kind: Kind) -> bool:
         if kind.booking:
@@ -97,7 +104,7 @@ class QueuePass:
     def _start_in_one_of(self, job: Job, kind: Kind, choices: list[Choice], heeds_holds: bool) -> bool:
         future, funded = self._future, not kind.quota_queue.has_budgets
         for choice in choices:
-            if future.has_gpus_for(choice.gang) and starts.start_in_free_room(
+            if future.could_fit(choice.gang) and starts.start_in_free_room(
                 future, job, (choice,), self._barred(job, choice, heeds_holds), funded
             ):
                 return True
@@ -135,11 +142,12 @@ class QueuePass:
 
     def _cheapest_first(self, runs: Iterable[Run], choice: Choice) -> list[Run]:
         """The lowest priority first, then those that free a whole pod's place, and then the least lost work."""
+        now_ms, amount = self._future.now_ms, choice.gang.amount
 
         def price(run: Run) -> tuple[int, bool, float]:
             terms = run.queue.run_terms
-            lost_ms = terms.restart_cost_ms + min(self._future.now_ms - run.start_ms, terms.unsaved_cap_ms)
-            is_narrow = not run.place or run.place[0][1] < choice.gang.amount
+            lost_ms = terms.restart_cost_ms + min(now_ms - run.start_ms, terms.unsaved_cap_ms)
+            is_narrow = not run.place or run.place[0][1] < amount
             return -run.job.order.minus_priority, is_narrow, run.gpus * lost_ms
 
         return sorted(runs, key=price)
@@ -149,7 +157,9 @@ class QueuePass:
         leaves = filter(None, map(future.leaves.get, quota_queue.subtree()))
         runs = [run for leaf in leaves for run in (*leaf.unfunded, *leaf.funded)]
         future.effort += 1 + len(runs) // 4
-        runs = [run for run in runs if run.protected_until_ms <= future.now_ms and _is_in_reach(run, job, reach)]
+        runs = [run for run in runs if run.protected_until_ms <= future.now_ms]
+        if reach is not Reach.ANY:
+            runs = [run for run in runs if _is_in_reach(run, job, reach)]
         return self._cheapest_first(runs, choice)
 
     def _own_runs(self, job: Job, choice: Choice) -> list[Run]:
@@ -159,18 +169,18 @@ class QueuePass:
 
     def _borrowed_runs(self, job: Job, choice: Choice) -> Iterator[Run]:
         """As many as take each other queue down to its quota, or under fair sharing down to this queue's share."""
+        if not self._may_reclaim(choice):
+            return
         own = choice.quota_queue
-        if not (own.parent and (reach := own.config.preemption.reclaim)):
-            return
-        if borrows(choice) and own.parent.sharing is not Sharing.DOMINANT_SHARE:
-            return
-        share = quota.share(own, choice.gang.demand)
+        share, reach = quota.share(own, choice.gang.demand), own.config.preemption.reclaim
         rivals = {leaf.queue.quota_queue: None for leaf in self._future.leaves.values()}
         for rival in filter(None, rivals):
             if rival is not own and rival.path[-1] is own.path[-1] and rival.share[0] > share:
                 above = {each: rival.usage.used.get(each, 0) - rival.quota.get(each, 0) for each in choice.gang.demand}
                 spare = {each: amount * (1 - share / rival.share[0]) for each, amount in above.items()}
                 for run in self._evictable(rival, job, choice, reach):
-                    if any(amount > 0 and each in run.demand for each, amount in spare.items()):
+                    if not (spare := {each: amount for each, amount in spare.items() if amount > 0}):
+                        break
+                    if not spare.keys().isdisjoint(run.demand):
                         spare = {each: amount - run.demand.get(each, 0) for each, amount in spare.items()}
                         yield run

@@ -19,8 +19,11 @@ _WIDER_WEIGHT = 1.0
 _MOST_WEIGHT = 64.0
 # A sweep's jobs tend to be alike. After so many draws for one, half of its draws repeat an earlier one.
 _FRESH_DRAWS = 4
-# A burst is plausible if it would keep the whole fleet busy for this long. Longer draws may be made again, so often.
-_PLAUSIBLE_MS, _MOST_TRIES = 4 * _HOUR_MS, 8
+# Few people submit days of the whole fleet's work at once, so the jobs of a large burst tend to be short ones.
+# Nobody knows how much is plausible, so each future takes its own time of the whole fleet, from this range.
+_LEAST_PLAUSIBLE_MS, _MOST_PLAUSIBLE_MS = 2 * _HOUR_MS, 48 * _HOUR_MS
+# A length that would make its burst implausible may be drawn again, so often.
+_MOST_TRIES = 8
 # With no history at all.
 _USUAL_LENGTH_MS = _HOUR_MS
 
@@ -129,18 +132,18 @@ class RunLengths:
             own = [(run, 1.0) for run in runs[first:last]]
             groups = [self._group(level, likeness) for level in range(len(_GROUPINGS))]
             gpus = sum(self._submitted_gpus[likeness.queue, likeness.submitter, hour + each] for each in (-1, 0, 1))
-            self._sources[sweep] = _Sources(_Distribution(own), groups, _PLAUSIBLE_MS * self._fleet_gpus / max(1, gpus))
+            self._sources[sweep] = _Sources(_Distribution(own), groups, max(1, gpus) / max(1, self._fleet_gpus))
         return self._sources[sweep]
 
-    def draw(self, sweep: Sweep, longer_than_ms: float, rng: Random) -> float:
-        own, groups, plausible_ms = self._sources_of(sweep)
+    def draw(self, sweep: Sweep, longer_than_ms: float, rng: Random, plausible_ms: float) -> float:
+        own, groups, fleets = self._sources_of(sweep)
         longer_than_ms, is_final = own.draw(longer_than_ms, rng)
         if is_final:
             return longer_than_ms
         shortest_ms = inf
         for _ in range(_MOST_TRIES):
             shortest_ms = min(shortest_ms, _draw_from(groups, longer_than_ms, rng))
-            if rng.random() * shortest_ms <= plausible_ms:
+            if rng.random() * shortest_ms * fleets <= plausible_ms:
                 break
         return shortest_ms
 
@@ -148,8 +151,8 @@ class RunLengths:
 class _Sources(NamedTuple):
     own: _Distribution
     groups: list[_Distribution]
-    # Few people submit days of the whole fleet's work at once, so the jobs of a large burst tend to be short ones.
-    plausible_ms: float
+    # The GPUs that the waiting jobs of its submitter's burst ask for, as a multiple of the fleet's.
+    fleets: float
 
 
 def _draw_from(groups: list[_Distribution], longer_than_ms: float, rng: Random) -> float:
@@ -164,14 +167,19 @@ def _draw_from(groups: list[_Distribution], longer_than_ms: float, rng: Random) 
 class Draws:
     """The lengths of one possible future."""
 
-    def __init__(self, lengths: RunLengths, rng: Random) -> None:
+    def __init__(self, lengths: RunLengths, rng: Random, part: float = 0.5) -> None:
+        """`part`, from 0 to 1, says how much work in one burst is plausible in this future."""
         self._lengths, self._rng = lengths, rng
+        self._plausible_ms = _LEAST_PLAUSIBLE_MS * (_MOST_PLAUSIBLE_MS / _LEAST_PLAUSIBLE_MS) ** part
         self._drawn: dict[Sweep, list[float]] = {}
+
+    def length_ms(self, sweep: Sweep, longer_than_ms: float = 0) -> float:
+        return self._lengths.draw(sweep, longer_than_ms, self._rng, self._plausible_ms)
 
     def left_ms(self, sweep: Sweep, executed_ms: float) -> float:
         if executed_ms:
-            return self._lengths.draw(sweep, executed_ms, self._rng) - executed_ms
+            return self.length_ms(sweep, executed_ms) - executed_ms
         drawn = self._drawn.setdefault(sweep, [])
         index = int(self._rng.random() * (len(drawn) + _FRESH_DRAWS))
-        drawn.append(drawn[index] if index < len(drawn) else self._lengths.draw(sweep, 0, self._rng))
+        drawn.append(drawn[index] if index < len(drawn) else self.length_ms(sweep))
         return drawn[-1]

@@ -104,6 +104,10 @@ class Run:
     start_ms: float = 0
     end_ms: float = inf
 
+    def copy(self) -> "Run":
+        held = self.place, self.gpus, self.demand
+        return Run(self.job, self.queue, self.quota_queue, *held, self.funded, self.protected_until_ms, self.start_ms)
+
 
 class Closure(NamedTuple):
     """Nodes that are kept for a promise or a booking, or from everyone."""
