@@ -5,7 +5,7 @@ import pickle
 import pytest
 from pytest import approx
 
-from moorage.model.config import Drain, Preemption, Reach
+from moorage.model.config import Budget, BudgetChange, Drain, Preemption, Reach, ScheduledBudget
 from moorage.model.fleet import SUBBLOCK
 from moorage.model.forecasts import current_forecast
 from moorage.model.workload import ForecastBasis, Funding, WaitCause
@@ -102,6 +102,48 @@ def test_a_queue_that_has_used_less_of_its_budget_passes_a_long_line():
     lab.submit(*(work(f"a{number}") for number in range(8)))
     assert lab.hours(work("b-new"))["b-new"] == 1
     assert lab.hours(work("a-new"))["a-new"] == 8
+
+
+def with_a_long_line(*changes):
+    """Of 40 one-hour jobs in `a`. `b` has no budget, so its job comes last unless it gets one."""
+    lab = Observed(nodes(1), fleet(), budgeted("a", 1), budgeted("b")).learn(work, HOUR)
+    lab.submit(*(work(f"a{number}") for number in range(40)))
+    lab.apply(*(change(lab.now_ms) for change in changes))
+    return lab
+
+
+def budget_for_b_in(hours):
+    def change(now_ms):
+        scheduled = ScheduledBudget(now_ms + round(hours * HOUR_MS), Budget(percent=99))
+        return BudgetChange("Queue/b", scheduled=(scheduled,), only_scheduled=True)
+
+    return change
+
+
+def test_a_scheduled_budget_is_foreseen():
+    lab = with_a_long_line(budget_for_b_in(4.5))
+    lab.submit(work("b1"))
+    assert lab.hours()["b1"] == 5
+    for uid in ("a0", "a1", "a2", "a3", "a4"):
+        assert lab.admitted() == [uid]
+        lab.wait(HOUR)
+        lab.finish(uid)
+    assert lab.admitted() == ["b1"]
+
+
+def test_the_end_of_a_temporary_budget_is_foreseen():
+    lab = with_a_long_line(lambda now_ms: BudgetChange("Queue/b", Budget(percent=99), now_ms + round(2.5 * HOUR_MS)))
+    lab.submit(*(work(f"b{number}") for number in range(3)))
+    hours = {uid: (each.expected_at_ms - lab.now_ms) / HOUR_MS for uid, each in estimate(lab.outlook()).items()}
+    assert [hours[uid] for uid in ("b0", "b1", "b2")] == approx([1, 2, 42], rel=0.05)
+
+
+def test_the_rough_times_of_a_long_line_heed_a_scheduled_budget(monkeypatch):
+    monkeypatch.setattr(estimating, "_EFFORT", 0)
+    lab = with_a_long_line(budget_for_b_in(20))
+    lab.submit(*(work(f"b{number}") for number in range(11)))
+    hours = {uid: (each.expected_at_ms - lab.now_ms) / HOUR_MS for uid, each in estimate(lab.outlook()).items()}
+    assert [hours[uid] for uid in ("a10", "b10", "a39")] == approx([10, 30, 50], abs=1.5)
 
 
 def test_hypothetical_workloads_delay_nobody():

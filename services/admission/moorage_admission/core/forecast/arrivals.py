@@ -70,7 +70,7 @@ class Arrivals:
                 self._streams.append(_Stream(kind, likeness, period_ms, recent))
 
     def draw(self, part: float) -> Iterator[tuple[float, Job]]:
-        """Each after its time from now, in order and without end. It begins about this part of the longest stretch ago."""
+        """Each after its time from now, in order and without end. `part`, from 0 to 1, says how long ago it begins."""
         # Whole days keep the time of day.
         back_ms = ceil(part * _LONGEST_MS / _DAY_MS) * _DAY_MS
         replayed = merge(*(each.replayed(self._now_ms, back_ms) for each in self._streams), key=itemgetter(0))

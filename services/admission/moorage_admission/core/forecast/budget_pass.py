@@ -31,10 +31,11 @@ class BudgetPass:
             each: each.scores(future.now_ms) for each in leaves if each.lines or each.funded or each.unfunded
         }
         future.effort += len(self._scores)
+        funded = future.budgets.funded
         turns = [
             (score, number, leaf)
             for number, (leaf, score) in enumerate(self._scores.items())
-            if leaf.queue.funded and (leaf.lines or leaf.unfunded)
+            if leaf.queue in funded and (leaf.lines or leaf.unfunded)
         ]
         for _, _, leaf in turns:
             self._serve_fast_lane(leaf)

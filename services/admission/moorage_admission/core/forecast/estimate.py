@@ -65,7 +65,7 @@ class _Estimator:
         scenario = self._scenario
         left = [job for job in (*scenario.waiting(), *filter(None, [added])) if job.order.uid not in played.starts]
         ready_ms = {job.order.uid: self._closed.next_open_ms(job) for job in left}
-        waits_ms = long_lines.waits_ms(scenario, left)
+        waits_ms = long_lines.waits_ms(scenario, left, played.until_ms)
         return played.starts | {uid: max(played.until_ms, ready_ms[uid]) + more_ms for uid, more_ms in waits_ms}
 
 

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from moorage.store import quota
 from moorage.store.queue_tree import QueueNode
+from moorage_admission.core.forecast.budget_periods import BudgetPeriod
 from moorage_admission.core.forecast.room import Gang, Place, Room, members
 from moorage_admission.core.forecast.run_lengths import Draws
 from moorage_admission.core.forecast.scenario import Choice, Closure, Job, Kind, Run, Scenario
@@ -75,7 +76,13 @@ class Future:
         for closure in self._closures:
             self.expect(closure.start_ms)
             self.expect(closure.end_ms)
+        for period in scenario.budget_periods:
+            self.expect(period.end_ms)
         self._next_arrival = next(arrivals, None)
+
+    @property
+    def budgets(self) -> BudgetPeriod:
+        return self._scores.budgets
 
     def leaf(self, queue: QueueNode) -> Leaf:
         if queue not in self.leaves:
@@ -104,6 +111,10 @@ class Future:
         while self._next_arrival and self._next_arrival[0] <= events_until_ms:
             self.enqueue(self._next_arrival[1])
             self._next_arrival = next(self._arrivals, None)
+        if self.budgets.end_ms <= self.now_ms:
+            self._scores.change_budgets(
+                next(each for each in self.scenario.budget_periods if self.now_ms < each.end_ms)
+            )
         for booking in self.scenario.bookings.values():
             if before_ms < booking.end_ms <= self.now_ms:
                 self._end_booking(booking.owner)

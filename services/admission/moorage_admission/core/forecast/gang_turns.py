@@ -34,22 +34,22 @@ def _start_charge(kind: Kind) -> float:
     return kind.gang.gpus * kind.queue.run_terms.min_runtime_ms / 2
 
 
-def _shares(leaves: list[Leaf], capacity: float, at_ms: float) -> dict[Leaf, Share]:
+def _shares(leaves: list[Leaf], fractions: dict[QueueNode, float], capacity: float, at_ms: float) -> dict[Leaf, Share]:
     """Weighted max-min fairness, as if the leaves were siblings."""
     wanted = {
         leaf: sum([run.gpus for run in chain(leaf.funded, leaf.unfunded)])
         + sum([kind.gang.gpus * len(line) for kind, line in leaf.lines.items()])
         for leaf in leaves
     }
-    gpus, fraction_left = dict[Leaf, float](), sum(each.queue.fraction for each in leaves)
-    for leaf in sorted(leaves, key=lambda each: wanted[each] / each.queue.fraction):
-        fraction = leaf.queue.fraction
+    gpus, fraction_left = dict[Leaf, float](), sum(fractions[each.queue] for each in leaves)
+    for leaf in sorted(leaves, key=lambda each: wanted[each] / fractions[each.queue]):
+        fraction = fractions[leaf.queue]
         gpus[leaf] = min(wanted[leaf], capacity * fraction / max(fraction_left, fraction))
         capacity, fraction_left = capacity - gpus[leaf], fraction_left - fraction
     scores = {leaf: leaf.accounts[-1].score(at_ms) if leaf.accounts else 0.0 for leaf in leaves}
     level = min((scores[each] for each in leaves if gpus[each] < wanted[each]), default=inf)
     return {
-        leaf: Share(gpus[leaf], max(0.0, scores[leaf] - level) * leaf.queue.fraction / gpus[leaf])
+        leaf: Share(gpus[leaf], max(0.0, scores[leaf] - level) * fractions[leaf.queue] / gpus[leaf])
         for leaf in leaves
         if gpus[leaf] > 0
     }
@@ -78,14 +78,14 @@ class GangTurns:
         future, state, by_quota_queue = self._future, self._future.scenario.state, dict[QueueNode, list[Leaf]]()
         for leaf in future.leaves.values():
             quota_queue = leaf.queue.quota_queue
-            if quota_queue and quota_queue.has_budgets and leaf.queue.funded and leaf.queue.fraction:
+            if quota_queue and leaf.queue in future.budgets.funded:
                 by_quota_queue.setdefault(quota_queue, []).append(leaf)
         for quota_queue, leaves in by_quota_queue.items():
             with_gangs = [each for each in leaves if any(map(_takes_turns, each.lines))]
             if not with_gangs or quota_queue.config.strict_fifo:
                 continue
             future.effort += len(leaves) + len(future.runs) // 32
-            shares = _shares(leaves, weighted_capacity(state, quota_queue), future.now_ms)
+            shares = _shares(leaves, future.budgets.fractions, weighted_capacity(state, quota_queue), future.now_ms)
             is_shared = shares_its_nodes(state, quota_queue)
             for leaf in filter(shares.__contains__, with_gangs):
                 horizon_ms = leaf.queue.run_terms.min_runtime_ms if is_shared else state.usage.windows.span_ms

@@ -5,8 +5,10 @@ from random import Random
 from statistics import fmean
 
 import numpy as np
+from numpy.typing import NDArray
 
 from moorage.store.queue_tree import QueueNode
+from moorage_admission.core.forecast.budget_periods import BudgetPeriod
 from moorage_admission.core.forecast.run_history import Likeness
 from moorage_admission.core.forecast.run_lengths import Draws
 from moorage_admission.core.forecast.scenario import Job, Kind, Scenario
@@ -50,22 +52,36 @@ def _pools(jobs: Iterable[Job]) -> list[dict[QueueNode, list[Job]]]:
     return list(pools.values())
 
 
-def _weight(queue: QueueNode) -> float:
-    # A queue with no budget gets what the others leave.
-    return max(queue.fraction, 1e-6)
+def _progress(
+    totals_ms: dict[QueueNode, float], periods: list[BudgetPeriod], from_ms: float
+) -> tuple[list[float], NDArray[np.float64]]:
+    """The times at which a line empties or the budgets change, and each line's work done by each of them."""
+    totals = np.array(list(totals_ms.values()))
+    times_ms, left = [from_ms], [totals]
+    for period in periods:
+        # A queue with no budget gets what the others leave.
+        weights = np.array([max(period.fractions[queue], 1e-6) for queue in totals_ms])
+        while times_ms[-1] < period.end_ms and (busy := left[-1] > 0).any():
+            rates = weights / weights[busy].sum()
+            empty_in_ms = left[-1] / rates
+            step_ms = min(empty_in_ms[busy].min(), period.end_ms - times_ms[-1])
+            left.append(np.maximum(0, empty_in_ms - step_ms) * rates)
+            times_ms.append(times_ms[-1] + step_ms)
+    return times_ms, totals - np.array(left)
 
 
-def waits_ms(scenario: Scenario, jobs: Iterable[Job]) -> Iterator[tuple[str, float]]:
-    """By uid. The lines of a pool are served at once, in proportion to their budgets, until each is empty."""
+def waits_ms(scenario: Scenario, jobs: Iterable[Job], from_ms: float) -> Iterator[tuple[str, float]]:
+    """By uid, from that time. The lines of a pool are served at once, in proportion to their budgets, until empty."""
     work = _Work(scenario)
     for lines in _pools(jobs):
         totals = {queue: np.cumsum([work.of(job) for job in sorted(line)], axis=0) for queue, line in lines.items()}
-        # A line's progress is its work done, divided by its weight. All lines that are not empty have the same.
-        weights = np.array([_weight(queue) for queue in lines])
-        empty_at = np.array([each[-1, 0] for each in totals.values()]) / weights
-        progress = np.concatenate([[0.0], np.sort(empty_at)])
-        elapsed_ms = [np.minimum(empty_at, each) @ weights for each in progress]
-        for queue, line in lines.items():
+        times_ms, done = _progress(
+            {queue: each[-1, 0] for queue, each in totals.items()}, scenario.budget_periods, from_ms
+        )
+        for (queue, line), own_done in zip(lines.items(), done.T, strict=True):
             of_nodes, of_quota = np.vstack([[0.0, 0.0], totals[queue][:-1]]).T
-            times_ms = np.maximum(np.interp(of_nodes / _weight(queue), progress, elapsed_ms), of_quota)
-            yield from zip((job.order.uid for job in sorted(line)), times_ms.tolist(), strict=True)
+            # Once the line is empty, its work done stays the same.
+            emptied = own_done.argmax() + 1
+            for_nodes_ms = np.interp(of_nodes, own_done[:emptied], times_ms[:emptied]) - from_ms
+            uids = (job.order.uid for job in sorted(line))
+            yield from zip(uids, np.maximum(for_nodes_ms, of_quota).tolist(), strict=True)

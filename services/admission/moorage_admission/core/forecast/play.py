@@ -49,7 +49,12 @@ class Player:
         """Until these have started, or the effort is spent. `added` joins the line at once."""
         for_lengths, for_arrivals = ((0.5 + number * step) % 1 for step in _STEPS)
         draws = Draws(self._scenario.lengths, Random(number), for_lengths)
-        future = Future(self._scenario, Scores(self._past), draws, self._arrivals.draw(for_arrivals))
+        future = Future(
+            self._scenario,
+            Scores(self._past, self._scenario.budget_periods[0]),
+            draws,
+            self._arrivals.draw(for_arrivals),
+        )
         for job in self._promised:
             assert job.kind
             closure = self._scenario.promises[job.order.uid]

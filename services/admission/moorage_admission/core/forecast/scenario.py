@@ -22,6 +22,7 @@ from moorage.store import quota
 from moorage.store.queue_tree import Demand, OrderKey, QueueNode
 from moorage_admission.core.accounting.accounts import order_key_for
 from moorage_admission.core.cluster.allocations import held_above_minimum, held_by, less, under_quota
+from moorage_admission.core.forecast.budget_periods import budget_periods
 from moorage_admission.core.forecast.outlook import Outlook
 from moorage_admission.core.forecast.room import Gang, Place, Slots
 from moorage_admission.core.forecast.run_history import Likeness, executed_ms, likeness_of
@@ -147,6 +148,7 @@ class Scenario:
             [Record(config=Config.of(outlook.config), nodes=_nodes_of(outlook), notes=notes)], self.now_ms
         )
         self.slots = Slots(self.state.fleet)
+        self.budget_periods = budget_periods(self.state)
         self.windows: list[Closure] = []
         self.bookings: dict[str, Closure] = {}
         self.promises: dict[str, Closure] = {}

@@ -8,6 +8,7 @@ from operator import add
 from moorage.model.config import Sharing
 from moorage.store.queue_tree import QueueNode
 from moorage_admission.core.accounting.usage_windows import Series
+from moorage_admission.core.forecast.budget_periods import BudgetPeriod
 from moorage_admission.core.state.state import State
 
 # Past use leaves the window in so many straight stretches.
@@ -78,21 +79,29 @@ class Account:
 class Scores:
     """Queues that are ordered by usage are treated as budgets with their weights."""
 
-    def __init__(self, past: PastUse) -> None:
-        self._past = past
+    def __init__(self, past: PastUse, budgets: BudgetPeriod) -> None:
+        self._past, self.budgets = past, budgets
         self._accounts: dict[QueueNode, Account] = {}
 
-    def _account(self, queue: QueueNode, parent: QueueNode) -> Account:
+    def change_budgets(self, budgets: BudgetPeriod) -> None:
+        self.budgets = budgets
+        for account in self._accounts.values():
+            account.fraction = self._fraction(account.queue)
+
+    def _fraction(self, queue: QueueNode) -> float:
+        by_budget = queue.parent and queue.parent.sharing is Sharing.BUDGET
+        return self.budgets.fractions[queue] if by_budget else queue.weight
+
+    def _account(self, queue: QueueNode) -> Account:
         if queue not in self._accounts:
             meters = (
                 _Meter(self._past.left(each, queue), self._past.stretch_ms) for each in (Series.USED, Series.UNFUNDED)
             )
-            fraction = queue.fraction if parent.sharing is Sharing.BUDGET else queue.weight
-            self._accounts[queue] = Account(queue, fraction, next(meters), next(meters))
+            self._accounts[queue] = Account(queue, self._fraction(queue), next(meters), next(meters))
         return self._accounts[queue]
 
     def path_of(self, leaf: QueueNode) -> list[Account]:
         """From the root down, the accounts that are compared with their siblings'."""
         within = [each for each in reversed(leaf.path) if each.quota_queue is leaf.quota_queue]
         shared = (Sharing.BUDGET, Sharing.USAGE)
-        return [self._account(child, parent) for parent, child in pairwise(within) if parent.sharing in shared]
+        return [self._account(child) for parent, child in pairwise(within) if parent.sharing in shared]
