@@ -8,18 +8,18 @@ from collections.abc import Collection, Iterator
 from math import inf
 
 from moorage.model.workload import ForecastBasis, StartForecast, WorkloadState
-from moorage_admission.core.forecast import long_lines
 from moorage_admission.core.forecast.arrivals import Arrivals
 from moorage_admission.core.forecast.closed_times import ClosedTimes
 from moorage_admission.core.forecast.future import ORDER_MS
+from moorage_admission.core.forecast.long_lines import LongLines
 from moorage_admission.core.forecast.outlook import Outlook
 from moorage_admission.core.forecast.play import Played, Player
 from moorage_admission.core.forecast.scenario import Job, Scenario
 from moorage_admission.core.forecast.summary import Precedents, expected_and_likely_ms
 
-_MOST_PLAYS = 16
+_FEWEST_PLAYS, _MOST_PLAYS = 6, 16
 # In the model's steps, which take a few microseconds each. The hypothetical workloads share as much again.
-_EFFORT = 180_000
+_EFFORT = 200_000
 # Most of a long line gets the rough estimate whatever the effort, and its forecasts must still be fresh.
 _PART_FOR_A_LONG_LINE = 1 / 2
 
@@ -28,6 +28,7 @@ class _Estimator:
     def __init__(self, scenario: Scenario, outlook: Outlook) -> None:
         self._scenario, self._player = scenario, Player(scenario, Arrivals(scenario, outlook.past_runs))
         self._precedents, self._closed = Precedents(outlook.past_waits), ClosedTimes(scenario)
+        self._long_lines = LongLines(scenario)
 
     def forecasts(
         self, jobs: list[Job], effort: float, added: Job | None = None
@@ -47,26 +48,22 @@ class _Estimator:
         return next_open_ms(job, fixed_ms + expected_ms), next_open_ms(job, fixed_ms + likely_ms)
 
     def _waits_ms(self, uids: list[str], effort: float, added: Job | None) -> Iterator[list[float]]:
-        """Each one's wait in each play. Where a play ends before a start, the first play's time stands in."""
-        first = self._player.play(0, uids, effort / 3, added)
-        rough_ms = first.starts if all(uid in first.starts for uid in uids) else self._completed(first, added)
-        plays, left = [first], effort - first.effort
-        while len(plays) < _MOST_PLAYS and left > effort / 50:
-            plays.append(self._player.play(len(plays), uids, left / 4, added))
-            left -= plays[-1].effort
-        reached = set[str]().union(*(each.starts for each in plays))
-        for uid in uids:
-            if uid in reached:
-                yield [each.starts.get(uid, max(each.until_ms, rough_ms[uid])) for each in plays]
-            else:
-                yield [rough_ms[uid]]
+        """Each one's wait in each play."""
+        plays, spent = list[dict[str, float]](), 0
+        while not plays or (len(plays) < _MOST_PLAYS and spent < effort):
+            played = self._player.play(len(plays), uids, effort / _FEWEST_PLAYS, added)
+            plays.append(played.starts if all(uid in played.starts for uid in uids) else self._completed(played, added))
+            spent += played.effort + len(plays[-1]) - len(played.starts)
+        return ([starts[uid] for starts in plays] for uid in uids)
 
     def _completed(self, played: Played, added: Job | None) -> dict[str, float]:
-        scenario = self._scenario
-        left = [job for job in (*scenario.waiting(), *filter(None, [added])) if job.order.uid not in played.starts]
-        ready_ms = {job.order.uid: self._closed.next_open_ms(job) for job in left}
-        waits_ms = long_lines.waits_ms(scenario, left, played.until_ms)
-        return played.starts | {uid: max(played.until_ms, ready_ms[uid]) + more_ms for uid, more_ms in waits_ms}
+        """With rough times for the jobs that it did not reach."""
+        left = [
+            job for job in (*self._scenario.waiting(), *filter(None, [added])) if job.order.uid not in played.starts
+        ]
+        ready_ms = {job.order.uid: max(played.until_ms, self._closed.next_open_ms(job)) for job in left}
+        waits_ms = self._long_lines.waits_ms(left, played.until_ms)
+        return played.starts | {uid: ready_ms[uid] + more_ms for uid, more_ms in waits_ms}
 
 
 def _claims(scenario: Scenario) -> Iterator[tuple[str, int]]:

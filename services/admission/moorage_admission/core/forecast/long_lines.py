@@ -70,18 +70,21 @@ def _progress(
     return times_ms, totals - np.array(left)
 
 
-def waits_ms(scenario: Scenario, jobs: Iterable[Job], from_ms: float) -> Iterator[tuple[str, float]]:
-    """By uid, from that time. The lines of a pool are served at once, in proportion to their budgets, until empty."""
-    work = _Work(scenario)
-    for lines in _pools(jobs):
-        totals = {queue: np.cumsum([work.of(job) for job in sorted(line)], axis=0) for queue, line in lines.items()}
-        times_ms, done = _progress(
-            {queue: each[-1, 0] for queue, each in totals.items()}, scenario.budget_periods, from_ms
-        )
-        for (queue, line), own_done in zip(lines.items(), done.T, strict=True):
-            of_nodes, of_quota = np.vstack([[0.0, 0.0], totals[queue][:-1]]).T
-            # Once the line is empty, its work done stays the same.
-            emptied = own_done.argmax() + 1
-            for_nodes_ms = np.interp(of_nodes, own_done[:emptied], times_ms[:emptied]) - from_ms
-            uids = (job.order.uid for job in sorted(line))
-            yield from zip(uids, np.maximum(for_nodes_ms, of_quota).tolist(), strict=True)
+class LongLines:
+    def __init__(self, scenario: Scenario) -> None:
+        self._work, self._periods = _Work(scenario), scenario.budget_periods
+
+    def waits_ms(self, jobs: Iterable[Job], from_ms: float) -> Iterator[tuple[str, float]]:
+        """By uid, from that time. A pool's lines are served at once, in proportion to their budgets."""
+        for lines in _pools(jobs):
+            totals = {
+                queue: np.cumsum([self._work.of(job) for job in sorted(line)], axis=0) for queue, line in lines.items()
+            }
+            times_ms, done = _progress({queue: each[-1, 0] for queue, each in totals.items()}, self._periods, from_ms)
+            for (queue, line), own_done in zip(lines.items(), done.T, strict=True):
+                of_nodes, of_quota = np.vstack([[0.0, 0.0], totals[queue][:-1]]).T
+                # Once the line is empty, its work done stays the same.
+                emptied = own_done.argmax() + 1
+                for_nodes_ms = np.interp(of_nodes, own_done[:emptied], times_ms[:emptied]) - from_ms
+                uids = (job.order.uid for job in sorted(line))
+                yield from zip(uids, np.maximum(for_nodes_ms, of_quota).tolist(), strict=True)
