@@ -1,13 +1,14 @@
 """Forecasts the starts of some jobs of a replay as they arrive, and scores those forecasts."""
 
 from bisect import bisect_right
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cache, partial
 from statistics import fmean, median
 from typing import NamedTuple
 
 from moorage.model.value import Value, replace
 from moorage.store.journal import Journal
+from moorage_admission.core.forecast.calibration import Calibration
 from moorage_admission.core.forecast.estimate import estimate
 from moorage_admission.core.forecast.outlook import Outlook
 from moorage_admission.core.forecast.run_history import RunHistory
@@ -38,9 +39,11 @@ class _Arrival(NamedTuple):
     # Taken once the scheduler had done all that it could at that moment.
     outlook: Outlook
 
-    def forecast(self) -> Forecast:
-        if not (found := estimate(self.outlook, [self.uid]).get(self.uid)):
+    def forecast(self, calibration: Calibration) -> Forecast:
+        outlook = self.outlook._replace(stretch=calibration.stretch(self.outlook.now_ms))
+        if not (found := estimate(outlook, [self.uid]).get(self.uid)):
             return Forecast(self.job)
+        calibration.note(next(each for each in outlook.workloads if each.spec.uid == self.uid), found)
         return Forecast(self.job, found.expected_at_ms - EPOCH_MS, found.likely_by_ms - EPOCH_MS)
 
 
@@ -63,9 +66,20 @@ class Sample:
         if len(self._kept) > _KEPT_PER_FORECAST * self._count:
             self._kept, self._stride = self._kept[::2], 2 * self._stride
 
-    def forecasts(self) -> Iterator[Forecast]:
+    def forecasts(self, starts_ms: Mapping[Job, int]) -> Iterator[Forecast]:
+        """Each is calibrated on the sample's earlier forecasts, and on what had become of their jobs by then."""
         kept, count = self._kept, min(self._count, len(self._kept))
-        return (kept[(2 * number + 1) * len(kept) // (2 * count)].forecast() for number in range(count))
+        calibration, waiting = Calibration(), dict[str, Job]()
+        for arrival in (kept[(2 * number + 1) * len(kept) // (2 * count)] for number in range(count)):
+            now_ms = arrival.job.submit_ms
+            for uid, job in list(waiting.items()):
+                if job in starts_ms and starts_ms[job] <= now_ms:
+                    calibration.note_start(uid, EPOCH_MS + starts_ms[waiting.pop(uid)])
+                elif job.withdrawn_ms is not None and job.withdrawn_ms <= now_ms:
+                    calibration.forget(uid)
+                    del waiting[uid]
+            yield arrival.forecast(calibration)
+            waiting[arrival.uid] = arrival.job
 
 
 class _Sampler(Player):
@@ -99,7 +113,7 @@ def _first_starts_ms(played: Replay) -> dict[Job, int]:
 
 def with_forecasts(played: Replay, sample: Sample, on_progress: Callable[[int], None] = lambda _: None) -> Replay:
     forecasts: list[Forecast] = []
-    for each in sample.forecasts():
+    for each in sample.forecasts(_first_starts_ms(played)):
         forecasts.append(each)
         on_progress(len(forecasts))
     return replace(played, forecasts=forecasts)

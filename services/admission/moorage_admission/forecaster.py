@@ -81,7 +81,7 @@ class Forecaster:
     def __init__(self, state: State, cache: ForecastCache, ledger: LedgerLink, between_steps: BetweenSteps) -> None:
         self._state, self._cache, self._ledger, self._between_steps = state, cache, ledger, between_steps
         self._history, self._estimator = RunHistory(), Estimator()
-        self.scorer = Scorer(state.notes, state.now_ms)
+        self.scorer = Scorer(state.notes, state.now_ms, self._history.calibration)
         self._began_at_ms = state.now_ms
         self._unfinished_then = {uid for uid, each in state.workloads.items() if not each.status.state.finished}
         self._waiting = {uid for uid, each in state.workloads.items() if awaits_start(each.status)}

@@ -328,6 +328,27 @@ def test_steady_recent_waits_decide_where_the_plays_disagree_and_not_where_they_
     assert expected_and_likely_ms(agreeing, steady)[0] == approx(16 * HOUR_MS, rel=0.05)
 
 
+def test_short_recent_waits_say_little_of_a_line_that_every_play_finds_long():
+    plays = [hours * HOUR_MS for hours in (25, 35, 50, 70, 100)]
+    expected_ms, likely_ms = expected_and_likely_ms(plays, Precedent(60_000, 0.05))
+    assert expected_ms > 10 * HOUR_MS and likely_ms > 100 * HOUR_MS
+
+
+def test_the_calibration_moves_only_the_likely_time_and_never_before_the_expected_one():
+    lab = hourly()
+    lab.submit(plain("running"), plain("next"))
+    short, usual, long = (estimate(lab.outlook()._replace(stretch=each))["next"] for each in (-1.5, 0, 1))
+    assert long.expected_at_ms == short.expected_at_ms == short.likely_by_ms < usual.likely_by_ms < long.likely_by_ms
+
+
+def test_plays_that_end_before_a_start_do_not_pass_for_plays_that_agree(monkeypatch):
+    lab = hourly().learn(plain, 10 * HOUR)
+    lab.submit(*(plain(f"w{number}") for number in range(12)))
+    monkeypatch.setattr(estimating, "_EFFORT", 600)
+    told = estimate(lab.outlook())["w11"]
+    assert (told.likely_by_ms - lab.now_ms) / (told.expected_at_ms - lab.now_ms) > 1.95
+
+
 def test_only_time_spent_in_line_counts_as_a_wait():
     lab = Observed(nodes(1))
     lab.submit(plain("first"), plain("second"), plain("held"))

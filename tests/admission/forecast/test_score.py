@@ -1,8 +1,11 @@
 """Each workload's first forecast against its real start."""
 
+import pytest
+
 from moorage.model.calendar import ForecastScore
 from moorage.model.workload import StartForecast
 from moorage.store.journal import Journal
+from moorage_admission.core.forecast.calibration import Calibration
 from moorage_admission.core.forecast.score import Scorer
 from moorage_admission.core.state.state import State
 from tests.support.builders import job, jobs, nodes
@@ -11,7 +14,8 @@ from tests.support.lab import Lab
 
 class ScoredLab(Lab):
     def restart(self):
-        self.scorer = Scorer(State([self.stored.record()], self.now_ms).notes, self.now_ms)
+        self.calibration = Calibration()
+        self.scorer = Scorer(State([self.stored.record()], self.now_ms).notes, self.now_ms, self.calibration)
         super().restart()
 
     def step(self, *events):
@@ -23,7 +27,7 @@ class ScoredLab(Lab):
         return replies
 
     def forecast(self, uid, expected_s, likely_s):
-        forecast = StartForecast(self.now_ms + expected_s * 1000, self.now_ms + likely_s * 1000)
+        forecast = StartForecast(self.now_ms + expected_s * 1000, self.now_ms + likely_s * 1000, made_at_ms=self.now_ms)
         self.scorer.note(self.state.workloads[uid], forecast)
 
 
@@ -64,6 +68,22 @@ def test_work_whose_first_forecast_was_lost_in_a_restart_is_not_scored():
     lab.forecast("old", 0, 1)
     lab.finish("running")
     assert (lab.admitted(), lab.scorer.score()) == (["old"], ForecastScore())
+
+
+@pytest.mark.parametrize(("fate", "stretches"), [("waits", True), ("starts", False), ("is cancelled", False)])
+def test_only_work_that_waits_past_its_likely_time_stretches_later_ones(fate, stretches):
+    lab = ScoredLab(nodes(1, gpus=10), audit=False)
+    lab.run(job("running", "1x10"))
+    lab.submit(*(line := jobs(10, size="1x1")))
+    for each in line:
+        lab.forecast(each.uid, 100, 200)
+    lab.wait(100)
+    if fate == "starts":
+        lab.finish("running")
+    for each in line if fate == "is cancelled" else ():
+        lab.cancel(each.uid)
+    lab.wait(1_000)
+    assert (lab.calibration.stretch(lab.now_ms) > 0) == stretches
 
 
 def test_old_starts_leave_the_score():

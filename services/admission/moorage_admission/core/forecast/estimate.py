@@ -28,7 +28,7 @@ class _Estimator:
     def __init__(self, scenario: Scenario, outlook: Outlook) -> None:
         self._scenario, self._player = scenario, Player(scenario, Arrivals(scenario, outlook.past_runs))
         self._precedents, self._closed = Precedents(outlook.past_waits), ClosedTimes(scenario)
-        self._long_lines = LongLines(scenario)
+        self._long_lines, self._stretch = LongLines(scenario), outlook.stretch
 
     def forecasts(
         self, jobs: list[Job], effort: float, added: Job | None = None
@@ -41,9 +41,10 @@ class _Estimator:
         """Only what follows the job's first open time is uncertain, and so gets a margin."""
         fixed_ms = min(self._closed.next_open_ms(job), *waits_ms)
         waited_ms = max(0, self._scenario.now_ms - job.order.queued_at_ms)
-        precedent = None if job.executed_ms or len(waits_ms) == 1 else self._precedents.of(job.sweep.likeness)
+        precedent = None if job.executed_ms else self._precedents.of(job.sweep.likeness)
         precedent = precedent.after(waited_ms + fixed_ms) if precedent else None
-        expected_ms, likely_ms = expected_and_likely_ms([each - fixed_ms for each in waits_ms], precedent)
+        uncertain_ms = [each - fixed_ms for each in waits_ms]
+        expected_ms, likely_ms = expected_and_likely_ms(uncertain_ms, precedent, self._stretch)
         next_open_ms = self._closed.next_open_ms
         return next_open_ms(job, fixed_ms + expected_ms), next_open_ms(job, fixed_ms + likely_ms)
 
@@ -98,7 +99,11 @@ def estimate(outlook: Outlook, only: Collection[str] | None = None) -> dict[str,
     def is_asked(uid: str) -> bool:
         return (only is None or uid in only) and uid not in scenario.stopping
 
-    claims = ((uid, expected_and_likely_ms([wait_ms])) for uid, wait_ms in _claims(scenario) if is_asked(uid))
+    claims = (
+        (uid, expected_and_likely_ms([wait_ms], None, outlook.stretch))
+        for uid, wait_ms in _claims(scenario)
+        if is_asked(uid)
+    )
     forecasts = {uid: _forecast(scenario, uid, *waits_ms) for uid, waits_ms in claims}
     estimator = _Estimator(scenario, outlook)
     effort = _EFFORT * _PART_FOR_A_LONG_LINE if scenario.has_long_line else _EFFORT

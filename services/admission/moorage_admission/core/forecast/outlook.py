@@ -26,6 +26,8 @@ class Outlook(NamedTuple):
     past_waits: tuple[PastWaits, ...]
     # Not submitted, and each is forecast as if it alone were.
     hypothetical: tuple[Workload, ...] = ()
+    # Of the likely waits.
+    stretch: float = 0
 
     def with_hypothetical(self, specs: Iterable[WorkloadSpec]) -> "Outlook":
         """Adds workloads that arrive now. Each needs a uid of its own. They delay neither each other nor real ones."""
@@ -54,4 +56,5 @@ def outlook_of(state: State, history: RunHistory) -> Outlook:
         tuple(state.calendar.entries()),
         history.past_runs(),
         history.past_waits(),
+        stretch=history.calibration.stretch(state.now_ms),
     )

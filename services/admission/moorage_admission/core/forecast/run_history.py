@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from moorage.model.workload import Interval, WaitCause, Workload, WorkloadSpec, WorkloadState
 from moorage.store.journal import Journal
+from moorage_admission.core.forecast.calibration import Calibration
 
 # Each group keeps its own runs, so a flood of short jobs displaces only its submitter's history.
 RUNS_PER_GROUP = 256
@@ -92,6 +93,8 @@ class RunHistory:
         self._waits: dict[str, deque[PastWait]] = {}
         self._wait_copies: dict[str, PastWaits] = {}
         self._was_out_of_line: set[str] = set()
+        # Whoever scores the forecasts feeds it.
+        self.calibration = Calibration()
 
     def observe(self, journal: Journal, now_ms: int) -> None:
         """Call it with the journal of each step."""

@@ -9,6 +9,7 @@ from moorage.model.forecasts import awaits_start
 from moorage.model.value import Value
 from moorage.model.workload import StartForecast, Workload
 from moorage.store.journal import Journal
+from moorage_admission.core.forecast.calibration import Calibration
 
 _NOTE = "forecast-score"
 # Starts are summed in batches, and the oldest batch leaves whole. So the score is over the last 900 to 1,000.
@@ -22,18 +23,19 @@ class _Sums(Value, frozen=True, array_like=True):
 
 
 class Scorer:
-    def __init__(self, notes: Mapping[str, bytes], now_ms: int) -> None:
+    def __init__(self, notes: Mapping[str, bytes], now_ms: int, calibration: Calibration) -> None:
         stored = notes.get(_NOTE)
         self._batches = msgspec.msgpack.decode(stored, type=tuple[_Sums, ...]) if stored else ()
-        self._since_ms = now_ms
+        self._since_ms, self._calibration = now_ms, calibration
         self._first: dict[str, StartForecast] = {}
 
     def note(self, workload: Workload, forecast: StartForecast | None) -> None:
         """Two kinds would flatter the score: work that has yet to be tried, and work that an earlier leader saw."""
         status = workload.status
         is_new = not status.attempt and status.submitted_at_ms >= self._since_ms
-        if forecast and is_new and status.wait and awaits_start(status):
-            self._first.setdefault(workload.spec.uid, forecast)
+        if forecast and is_new and status.wait and awaits_start(status) and workload.spec.uid not in self._first:
+            self._first[workload.spec.uid] = forecast
+            self._calibration.note(workload, forecast)
 
     def observe(self, journal: Journal) -> None:
         """Scores the starts of one step, and adds the sums to its journal so that they outlast a restart."""
@@ -45,6 +47,9 @@ class Scorer:
             forecast = self._first.pop(uid)
             if workload and workload.status.attempt and workload.status.admitted_at_ms:
                 self._add(forecast, workload.status.admitted_at_ms)
+                self._calibration.note_start(uid, workload.status.admitted_at_ms)
+            else:
+                self._calibration.forget(uid)
         if self._batches is not before:
             journal.note(_NOTE, msgspec.msgpack.encode(self._batches))
 
