@@ -55,7 +55,7 @@ def test_the_next_gang_reserves_as_soon_as_the_first_has_started():
     assert expected["a-wide"] < expected["a-small"]
 
 
-def test_an_owner_takes_back_lent_nodes_before_it_uses_those_that_a_borrower_holds():
+def test_an_owner_uses_the_idle_nodes_that_a_borrower_holds_before_it_evicts():
     borrowers = ("c-one", "1x8", 7), ("c-two", "1x8", 7)
     jobs = ("b-first", "1x8", 3), *borrowers, ("a-gang", "2x8", 2), ("b-next", "1x8", 1)
     expected, real = expected_and_real_hours(3, {"a": 0, "b": 8, "c": 0, "d": 16}, *jobs)

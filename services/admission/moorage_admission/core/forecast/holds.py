@@ -147,7 +147,7 @@ class Holds:
         return not (can_evict and _has_used_its_quota(choice))
 
     def may_pass(self, choice: Choice) -> bool:
-        """An owner goes before a borrower that holds nodes, if it can neither start nor evict elsewhere."""
+        """An owner goes before a borrower that holds nodes, if it cannot start elsewhere."""
         own = choice.quota_queue
         for queue, hold in self._holds.items():
             if hold.slots and queue is not own and queue.path[-1] is own.path[-1] and self._future.borrows(hold.choice):

@@ -89,10 +89,10 @@ class QueuePass:
         if kind.booking:
             return self._start_in_booking(job, kind)
         choices = [each for each in kind.choices if each.quota_queue not in self._stopped]
-        started = self._start_in_one_of(job, kind, choices, heeds_holds=self._reserves)
-        if not started and self._reserves and (owned := [*filter(self._holds.may_pass, choices)]):
-            started = self._start_in_one_of(job, kind, owned, heeds_holds=False)
-        if started:
+        attempts = [(each, self._reserves) for each in choices]
+        if self._reserves:
+            attempts += [(each, False) for each in choices if self._holds.may_pass(each)]
+        if self._start_in_one_of(job, kind, attempts):
             if self._holds.release(job):
                 # The next in line reserves before those behind it get their turn.
                 self._holds.renew()
@@ -101,14 +101,15 @@ class QueuePass:
             self._stopped.add(kind.quota_queue)
         return False
 
-    def _start_in_one_of(self, job: Job, kind: Kind, choices: list[Choice], heeds_holds: bool) -> bool:
+    def _start_in_one_of(self, job: Job, kind: Kind, attempts: list[tuple[Choice, bool]]) -> bool:
+        """Each is a choice, and whether it heeds the holds. It evicts only if none of them finds free room."""
         future, funded = self._future, not kind.quota_queue.has_budgets
-        for choice in choices:
+        for choice, heeds_holds in attempts:
             if future.could_fit(choice.gang) and starts.start_in_free_room(
                 future, job, (choice,), self._barred(job, choice, heeds_holds), funded
             ):
                 return True
-        for choice in choices if _may_evict(kind) else ():
+        for choice, heeds_holds in attempts if _may_evict(kind) else ():
             borrowed = [*self._borrowed_runs(job, choice)]
             victims = (borrowed and self._cheapest_first(borrowed, choice)) + self._own_runs(job, choice)
             if victims and starts.start_over(future, job, choice, victims, self._barred(job, choice, heeds_holds)):
