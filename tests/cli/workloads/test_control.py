@@ -62,7 +62,9 @@ def test_explain_gives_the_place_the_number_the_block_and_the_remedy(up):
 
     told = json.loads(up.run("explain", "second", "-o", "json"))
     [standing] = told["standings"]
-    assert told["workload"] == up.get("workloads", "second")[-1]
+    # Its forecast may arrive or move between the two calls.
+    forecast = dict.fromkeys(("expected_start", "likely_start_by", "forecast_basis"))
+    assert told["workload"] | forecast == up.get("workloads", "second")[-1] | forecast
     assert (standing["place"], standing["waiting"], standing["ahead"]) == (2, 2, ["default/first"])
     assert [(each["kind"], each["value"]) for each in standing["measures"]] == [("PRIORITY", 0)]
     assert [each["cause"] for each in standing["blocks"]] == ["OVER_QUOTA"]

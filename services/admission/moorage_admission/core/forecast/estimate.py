@@ -21,7 +21,7 @@ _FEWEST_PLAYS, _MOST_PLAYS = 6, 16
 # In the model's steps, which take a few microseconds each. The hypothetical workloads share as much again.
 _EFFORT = 200_000
 # Most of a long line gets the rough estimate whatever the effort, and its forecasts must still be fresh.
-_PART_FOR_A_LONG_LINE = 1 / 2
+_PART_FOR_A_LONG_LINE = 1 / 3
 
 
 class _Estimator:
