@@ -1,10 +1,11 @@
 """Reads what was typed in a form, and words a refusal in terms of that form."""
 
 from collections.abc import Mapping
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, timedelta
 
 from moorage.manifests.parsing.durations import own_duration_ms
 from moorage.manifests.parsing.fields import INT32, Field, quoted
+from moorage.manifests.parsing.times import parse_time
 from moorage.model.errors import MoorageError, Reason
 from moorage_console.visits import Visit
 
@@ -55,7 +56,7 @@ def start_ms(visit: Visit) -> int:
     if not field.given:
         return 0
     try:
-        moment = datetime.fromisoformat(field.value)
+        moment = parse_time(field.value)
         if not moment.tzinfo:
             moment = moment.replace(tzinfo=UTC) - timedelta(minutes=int(visit.get("offset") or 0))
     except (ValueError, OverflowError):

@@ -1,14 +1,11 @@
 """Reads a moment that a command is given either as a time or as a duration from now."""
 
-import re
 import time
-from datetime import datetime
 
 from moorage.manifests.parsing.durations import own_duration_ms
 from moorage.manifests.parsing.fields import Field, quoted
+from moorage.manifests.parsing.times import parse_time
 from moorage.model.validation import MAX_TIME_MS
-
-_NAMED_UTC = re.compile(r"(?<=:[0-9]{2})\s*(UTC|GMT)$")
 
 
 def argument(name: str, value: str | None) -> Field:
@@ -25,7 +22,7 @@ def length_ms(field: Field) -> int:
 
 def iso_time_ms(text: str) -> int:
     """A time with no zone is local."""
-    return round(datetime.fromisoformat(_NAMED_UTC.sub("Z", text.strip().upper())).timestamp() * 1000)
+    return round(parse_time(text).timestamp() * 1000)
 
 
 def is_now(at: Field) -> bool:

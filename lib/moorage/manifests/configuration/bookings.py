@@ -1,15 +1,12 @@
 """Reads the kind Booking. Its fields are named as the options of `moorage book` are."""
 
-import re
-
 from moorage.manifests.configuration.parts import Parts, Table
 from moorage.manifests.kubernetes_shapes import HEAD
 from moorage.manifests.parsing.durations import own_duration_ms
 from moorage.manifests.parsing.fields import Field
 from moorage.manifests.parsing.shapes import Shape
-from moorage.manifests.parsing.times import read_time_ms
+from moorage.manifests.parsing.times import parse_time, read_time_ms
 
-_ZONE = re.compile(r"[T ][0-9:.,]+ ?(Z|[+-][0-9:]+)$")
 _OPTIONAL: Table = {
     "require": ("required_level", Field.text),
     "nodeLabels": ("node_labels", Field.texts),
@@ -21,7 +18,7 @@ def take_booking(parts: Parts) -> None:
     spec = parts.root["spec"].required()
     queue, nodes, start, length = (spec[key].required() for key in ("queue", "nodes", "from", "for"))
     start_at_ms, length_ms = read_time_ms(start), own_duration_ms(length)
-    if not _ZONE.search(start.text()):
+    if not (start.text() and parse_time(start.text()).tzinfo):
         raise start.error("has no time zone. Write it as 2026-01-31T12:00:00Z, or with an offset such as +01:00.")
     if not length_ms:
         raise length.error("must be more than 0. Give a duration such as 12h.")
