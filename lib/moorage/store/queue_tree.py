@@ -274,13 +274,13 @@ def _inherit(queue: QueueNode) -> None:
             queue.backfill_order.append([inf] if child is above else child.backfill_score)
 
 
-def _divide(parent: QueueNode, catalog: Catalog) -> None:
-    """Gives each child its fraction. One with no budget of its own but budgets below it has the weight 1."""
+def parts_below(parent: QueueNode, catalog: Catalog, at_ms: int = 0) -> dict[QueueNode, float]:
+    """Each child's part of it, now or then. One with no budget of its own but budgets below it has the weight 1."""
     children = [child for child in parent.children if child.quota_queue is parent.quota_queue]
-    budgets = [catalog.budget_of(c.config) or Budget(weight=c.sharing is Sharing.BUDGET) for c in children]
+    budgets = [catalog.budget_of(c.config, at_ms) or Budget(weight=c.sharing is Sharing.BUDGET) for c in children]
     budgets = [Budget() if catalog.awaits_rename(c.config) else each for c, each in zip(children, budgets, strict=True)]
-    for child, part in zip(children, parts_of(budgets), strict=True):
-        child.fraction = parent.fraction * (part if parent.sharing is Sharing.BUDGET else 1)
+    parts = parts_of(budgets) if parent.sharing is Sharing.BUDGET else [1] * len(children)
+    return dict(zip(children, parts, strict=True))
 
 
 def _set_terms(queue: QueueNode, catalog: Catalog) -> None:
@@ -289,7 +289,8 @@ def _set_terms(queue: QueueNode, catalog: Catalog) -> None:
     queue.run_terms = run_terms([each.config.terms for each in queue.path], catalog.settings, has_budgets)
     queue.funded = has_budgets and queue.fraction > 0 and queue.sharing is not Sharing.BUDGET
     if has_budgets:
-        _divide(queue, catalog)
+        for child, part in parts_below(queue, catalog).items():
+            child.fraction = queue.fraction * part
     elif quota_queue and queue.run_terms.reserve_after_ms != NEVER:
         quota_queue.reserves = True
 

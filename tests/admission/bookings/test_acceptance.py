@@ -4,14 +4,14 @@ from datetime import UTC, datetime
 
 import pytest
 
-from moorage.model.config import Booking, Budget, Drain, Queue, Terms
+from moorage.model.config import Booking, Budget, BudgetChange, Drain, Queue, ScheduledBudget, Terms
 from moorage.model.errors import MoorageError, Reason
 from moorage.model.fleet import BLOCK, SUBBLOCK
 from moorage.model.utc import shown_utc
 from moorage.model.value import replace
 from tests.support.booking_builders import at, booked_nodes, booking, cancel_booking, earliest_s, refusal_of
 from tests.support.budget_builders import HOUR, budgeted, fleet, lab_of, work
-from tests.support.builders import cohort, flavor, group, job, node, nodes, team
+from tests.support.builders import cohort, flavor, group, job, node, nodes, quota, team
 from tests.support.lab import Lab
 
 DAY = 24 * HOUR
@@ -257,3 +257,31 @@ def test_a_request_that_may_only_create_does_not_replace_a_booking(dry_run):
         lab.apply(booking(2, queue="Queue/b"), create_only=True, dry_run=dry_run)
     assert (raised.value.reason, raised.value.field) == (Reason.ALREADY_EXISTS, "name")
     assert lab.state.catalog.bookings["paper"].queue == "Queue/a"
+
+
+def test_quota_that_passes_from_a_run_to_a_promise_counts_once():
+    lab = lab_of(4, notice_s=60, resource_groups=quota(32))
+    lab.submit(work("b1", "2x8"))
+    lab.submit(work("a1", "3x8"))
+    promised_at_ms = lab.status("a1").reservation.promised_at_ms
+    assert "have 24 then" in refusal_of(lab, booking(2, 600, 12 * HOUR)).message
+    lab.apply(booking(1, 600, 12 * HOUR))
+    lab.wait(9 * HOUR)
+    assert 0 < lab.status("a1").admitted_at_ms <= promised_at_ms
+
+
+def test_a_temporary_budget_buys_no_time_after_it_expires():
+    lab = lab_of(4, budgeted("a", 1), budgeted("b", 9))
+    lab.apply(BudgetChange("Queue/a", Budget(weight=9), expires_at_ms=at(3 * DAY)))
+    for start_s in (2 * DAY, 30 * DAY):
+        assert "its budget is worth 537.6" in refusal_of(lab, booking(2, start_s, 2 * DAY)).message
+    lab.apply(booking(2, HOUR, 2 * DAY))
+
+
+@pytest.mark.parametrize(("changed", "weight"), [("Queue/a", 9), ("Queue/b", 1)])
+def test_a_scheduled_budget_can_be_booked_from_its_start(changed, weight):
+    lab = lab_of(4, budgeted("a", 1), budgeted("b", 9))
+    later = ScheduledBudget(at(3 * DAY), Budget(weight=weight))
+    lab.apply(BudgetChange(changed, scheduled=(later,), only_scheduled=True))
+    assert earliest_s(refusal_of(lab, booking(2, HOUR, 2 * DAY))) == 3 * DAY
+    lab.apply(booking(2, 3 * DAY, 2 * DAY))

@@ -10,7 +10,8 @@ import msgspec
 from moorage.model.accelerators import MILLI_PER_GPU, shown_gpus
 from moorage.model.config import Booking, Sharing
 from moorage.model.quantities import shown_duration
-from moorage.store.queue_tree import Demand, FlavorResource, QueueNode
+from moorage.store.catalog import Catalog
+from moorage.store.queue_tree import Demand, FlavorResource, QueueNode, parts_below
 from moorage_admission.core.bookings.supply import Setting, gone_by
 from moorage_admission.core.cluster.allocations import in_gpus, milli_gpus_by_flavor
 from moorage_admission.core.state.bookings import NOTE_PREFIX
@@ -96,6 +97,15 @@ def _is_granted(queues: Iterable[QueueNode]) -> bool:
     return any(each.config.terms.max_booked_gpus is not None for each in queues)
 
 
+def _budget_changes_ms(catalog: Catalog, queues: Iterable[QueueNode]) -> Iterator[int]:
+    """When a budget starts or expires, of these queues or of their siblings."""
+    for sibling in (child for each in queues if each.parent for child in each.parent.children):
+        change = catalog.budget_change_of(sibling.config)
+        while change and (at_ms := change.next_change_ms):
+            yield at_ms
+            change = change.at(at_ms)
+
+
 class Limits:
     """For one booking, beside all the others."""
 
@@ -111,7 +121,9 @@ class Limits:
         self._least_ms = _least_counted_ms(state, queue)
         weighted = (self._span(each, weighted_gpus(state, setting, demand)) for each, demand in self._others)
         self._weighted = [*map(self._as_counted, weighted), *_past(state)]
-        self._firm = list(self._firmly_held())
+        self._firm = [list(self._firmly_held(as_claimed)) for as_claimed in (False, True)]
+        self._budget_changes_ms = sorted(set(_budget_changes_ms(setting.catalog, self._below_quota)))
+        self._fractions: dict[tuple[QueueNode, int], float] = {}
         fleet = sum(setting.catalog.accelerators.milli_gpus(each.allocatable) for each in setting.nodes.values())
         self._capacity = min(setting.milli_gpus(queue.quota_queue.nominal) or fleet, fleet)
 
@@ -122,16 +134,22 @@ class Limits:
     def _as_counted(self, span: _Span) -> _Span:
         return span._replace(start_at_ms=min(span.start_at_ms, span.end_at_ms - self._least_ms))
 
-    def _firmly_held(self) -> Iterator[tuple[FlavorResource, _Span]]:
-        """The quota that protected runs and promises have, which a booking cannot take from them."""
+    def _firmly_held(self, as_claimed: bool) -> Iterator[tuple[FlavorResource, _Span]]:
+        """The quota that protected runs and promises have, which a booking cannot take from them.
+
+        A promise claims it once its victims are told to leave, and uses it once they are gone. The two counts are
+        kept apart, or the quota that passes from one to the other would count twice.
+        """
         state, name = self._state, self._quota_queue.name
         for uid, account in state.usage.accounts.items() if self._quota_queue.nominal else ():
             if account.protected and account.quota_queue.name == name and uid not in state.bookings.of_run:
-                until_ms = gone_by(state, uid, state.now_ms)
+                protected_until_ms = state.workloads[uid].status.protected_until_ms
+                until_ms = protected_until_ms if as_claimed else gone_by(state, uid, state.now_ms)
                 yield from ((what, _Span(name, 0, until_ms, amount)) for what, amount in account.firmly_held.items())
         for each in state.reservations.by_uid.values():
             if each.promised and each.entry.quota_queue.name == name:
-                period = each.terms.evict_at_ms, needed_until_ms(each.entry, each.terms.promised_at_ms)
+                from_ms = each.terms.evict_at_ms if as_claimed else each.terms.promised_at_ms
+                period = from_ms, needed_until_ms(each.entry, each.terms.promised_at_ms)
                 yield from ((what, _Span(name, *period, amount)) for what, amount in each.option.demand.items())
 
     def _within(self, spans: Iterable[_Span], above: QueueNode) -> list[_Span]:
@@ -164,11 +182,11 @@ class Limits:
             limit: float = own.nominal[what]
             if _is_granted((*self._below_quota, own)):
                 limit = max(limit, self._unowned_or_own(what, start_at_ms, end_at_ms))
-            spans = self._booked(what, own) + [span for held, span in self._firm if held == what]
+            counts = [self._booked(what, own) + [span for held, span in firm if held == what] for firm in self._firm]
             has = f'{own.name} can book {limit:,.0f} {what.resource} of its quota in flavor "{what.flavor}"'
             if amount > limit:
                 yield f"it needs {amount:,}, and {has}"
-            elif (taken := _peak(spans, start_at_ms, end_at_ms)) + amount > limit:
+            elif (taken := max(_peak(spans, start_at_ms, end_at_ms) for spans in counts)) + amount > limit:
                 yield f"it needs {amount:,}, {has}, and bookings, promises and protected runs have {taken:,.0f} then"
 
     def _in_the_reserve(self, demand: Demand, start_at_ms: int, end_at_ms: int) -> Iterator[str]:
@@ -180,6 +198,20 @@ class Limits:
             if total > self._capacity - reserve * MILLI_PER_GPU:
                 yield f"it would take some of the {reserve:,} GPUs that {own.name} keeps for the fast lane"
 
+    def _fraction_at(self, queue: QueueNode, at_ms: int) -> float:
+        if not (at_ms and queue.parent and queue is not self._quota_queue):
+            return queue.fraction
+        if (queue, at_ms) not in self._fractions:
+            part = parts_below(queue.parent, self._setting.catalog, at_ms).get(queue, 1)
+            self._fractions[queue, at_ms] = part * self._fraction_at(queue.parent, at_ms)
+        return self._fractions[queue, at_ms]
+
+    def _least_fraction(self, queue: QueueNode, start_at_ms: int, end_at_ms: int) -> float:
+        """Of the budgets that it will have in this period, so that a temporary one buys no time beyond its own."""
+        in_force_ms = max((each for each in self._budget_changes_ms if each <= start_at_ms), default=0)
+        later_ms = (each for each in self._budget_changes_ms if start_at_ms < each < end_at_ms)
+        return min(self._fraction_at(queue, at_ms) for at_ms in (in_force_ms, *later_ms))
+
     def _above_budget(self, demand: Demand, start_at_ms: int, end_at_ms: int) -> Iterator[str]:
         state, setting, own = self._state, self._setting, self._quota_queue
         new = self._as_counted(_Span(self._queue.name, start_at_ms, end_at_ms, weighted_gpus(state, setting, demand)))
@@ -189,7 +221,8 @@ class Limits:
             if _is_granted((queue,)):
                 continue
             if queue.parent and queue.parent.sharing is Sharing.BUDGET:
-                worth = queue.fraction * self._capacity / MILLI_PER_GPU * mean_weight * self._window_ms
+                fraction = self._least_fraction(queue, start_at_ms, end_at_ms)
+                worth = fraction * self._capacity / MILLI_PER_GPU * mean_weight * self._window_ms
                 booked = _most_in_a_window(self._within(self._weighted, queue), new, self._window_ms)
                 if booked > worth * (1 + 1e-9):
                     hours = f"{booked / _HOUR_MS:,.1f} GPU-hours booked within {shown_duration(self._window_ms)}"
@@ -203,8 +236,8 @@ class Limits:
         return next((why for check in checks for why in check(demand, start_at_ms, start_at_ms + self._length_ms)), "")
 
     def easings(self) -> list[int]:
-        """The starts from which each of the others no longer counts against it. After the last, none does."""
-        ends = {each.end_at_ms for each in (*self._milli_gpus, *(span for _, span in self._firm))}
+        """The starts from which another no longer counts against it, or a budget changes. After the last, none does."""
+        ends = {each.end_at_ms for each in (*self._milli_gpus, *(span for firm in self._firm for _, span in firm))}
         if self._quota_queue.has_budgets:
             ends |= {each.end_at_ms + self._window_ms + self._least_ms for each in self._weighted}
-        return sorted(ends)
+        return sorted({*ends, *self._budget_changes_ms})
