@@ -9,6 +9,7 @@ from moorage.model.overview import GetFleetRequest
 from moorage.store.authorization import Signed
 from moorage_admission.core.queries.fleet_map import FleetMap
 from moorage_admission.core.queries.views import node_view
+from tests.support.booking_builders import booked_nodes, booking, using
 from tests.support.builders import HIGH, WITHIN, job, jobs, node, nodes, team
 from tests.support.lab import Lab
 
@@ -225,6 +226,17 @@ def test_a_promise_does_not_count_on_a_quarantined_node_that_goes_down():
     lab, idle, _ = quarantined_by_one_submitter_long_before_a_promise()
     lab.apply(nodes=[node(idle, not_ready=True)])
     assert lab.status("promised").reservation is None
+
+
+@pytest.mark.parametrize(("start_s", "is_own", "is_taken"), [(600, False, False), (7200, False, True), (0, True, True)])
+def test_one_submitters_crashes_take_no_node_from_a_booking_unless_they_are_its_own(start_s, is_own, is_taken):
+    lab = Lab(nodes(2))
+    lab.run(job("fine", submitter="eve"))
+    lab.apply(booking(1, start_s, queue="ClusterQueue/a"))
+    [booked] = booked_nodes(lab)
+    lab.submit(*(using(each) if is_own else each for each in jobs(3, submitter="eve")))
+    assert pods_spent_on(lab, booked, crash_for_good) == 3
+    assert (quarantined(lab) == [booked], booked not in booked_nodes(lab)) == (is_taken, is_taken)
 
 
 def test_broken_nodes_do_not_excuse_each_other():

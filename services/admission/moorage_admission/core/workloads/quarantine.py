@@ -9,6 +9,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, islice
 
 from moorage.model.admission import NodeFailure, NodeHealth
+from moorage.model.calendar import BOOKING_LABEL
 from moorage.model.quantities import shown_duration
 from moorage.model.value import replace
 from moorage.model.workload import FailedNode, Workload, WorkloadSpec, WorkloadState
@@ -87,6 +88,14 @@ def _would_end_a_promise(state: State, name: str, record: NodeHealth) -> bool:
     return any(each.terms.evict_at_ms < until_ms or not are_one_submitters(record.failures) for each in promises)
 
 
+def _would_take_from_a_booking(state: State, name: str, record: NodeHealth) -> bool:
+    """Unless the crashes are of the booking's own work, which is better off on another node."""
+    until_ms = state.health.records[name].quarantined_until_ms or state.now_ms + _length_ms(record)
+    crashed = filter(None, (state.workloads.get(each.uid) for each in record.failures))
+    own = {each.spec.labels.get(BOOKING_LABEL) for each in crashed}
+    return any(each.config.start_at_ms < until_ms and each.name not in own for each in state.bookings.on([name]))
+
+
 def _is_at_fault(state: State, name: str, record: NodeHealth) -> bool:
     rejections = [each for each in record.failures if each.rejected]
     if _are_enough(rejections) or (rejections and record.quarantines):
@@ -96,7 +105,7 @@ def _is_at_fault(state: State, name: str, record: NodeHealth) -> bool:
         return False
     if not are_one_submitters(failures):
         return True
-    if _would_end_a_promise(state, name, record):
+    if _would_end_a_promise(state, name, record) or _would_take_from_a_booking(state, name, record):
         # No one submitter may bring that about.
         return False
     last = state.workloads.get(failures[-1].uid)
