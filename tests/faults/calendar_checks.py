@@ -122,6 +122,13 @@ class CalendarChecks:
             kind, _, name = entry.subject.partition("/")
             if kind == "bookings" and name in self._terms:
                 self._follow_booking(self._terms[name], entry)
+        self._replaced.update(name for name, each in self.bookings.items() if self._has_a_drained_node(each))
+
+    def _has_a_drained_node(self, booking):
+        """With no other to be had, it keeps that node and does not pay for it."""
+        now_ms = self._world.now_ms + self._clock_offset_ms
+        begun = (each for each in self._stored(Drain).values() if max(each.at_ms, booking.start_at_ms) <= now_ms)
+        return any(set(each.nodes) & set(booking.nodes) for each in begun)
 
     def _follow_booking(self, booking, entry):
         if entry.event == "REPLACED":

@@ -7,7 +7,16 @@ from moorage.model.config import EVICTIONS, Brake, Drain, ObjectRef, Queue, Term
 from moorage.model.value import replace
 from moorage_admission.core.policy.budget import budget_scores
 from moorage_admission.core.state import node_changes
-from tests.support.booking_builders import at, booked_nodes, booking, cancel_booking, runs_on, using
+from tests.support.booking_builders import (
+    at,
+    booked_nodes,
+    booking,
+    cancel_booking,
+    earliest_s,
+    refusal_of,
+    runs_on,
+    using,
+)
 from tests.support.budget_builders import HOUR, budgeted, funding, gpu_hours, lab_of, work
 from tests.support.builders import RECLAIM, elastic, job, jobs, node, nodes, queue_refs, resized, team
 from tests.support.lab import Lab
@@ -314,6 +323,33 @@ def test_it_moves_to_another_domain_if_its_own_has_no_replacement():
     lab.apply(booking(required_level="block"))
     lab.apply(removed_nodes=("m1",))
     assert booked_nodes(lab) == {"n1", "n2"}
+
+
+@pytest.mark.parametrize("window_s", [(HOUR - 60, HOUR + 600), (HOUR + 60, HOUR + 660)])
+def test_a_short_window_takes_a_node_from_it_and_from_its_bill_only_for_that_long(window_s):
+    lab, (from_s, until_s) = lab_of(2), window_s
+    lab.apply(booking(for_s=8 * HOUR))
+    lab.apply(Drain("firmware", ("n1",), at_ms=at(from_s), until_ms=at(until_s)))
+    lab.wait(HOUR + 120)
+    lab.restart()
+    assert earliest_s(refusal_of(lab, booking(1, HOUR + 900, queue="Queue/b", name="other"))) > 9 * HOUR
+    lab.submit(work("b1"), work("b2"), using(work("a1", "2x8")))
+    lab.wait(HOUR)
+    assert (lab.admitted(), lab.status("a1").admitted_at_ms) == (["a1"], at(until_s))
+    assert lab.gpu_seconds("booking/paper") == 16 * (until_s - HOUR) - 8 * (until_s - max(from_s, HOUR))
+
+
+@pytest.mark.parametrize("fields", [{"gpus": 1}, {"labels": {"nvidia.com/gpu.product": "L4"}}])
+@pytest.mark.parametrize("loss", ["fails", "is removed"])
+def test_it_never_moves_to_nodes_of_another_kind(loss, fields):
+    lab = Lab([node("n1")], Queue("Queue/a"))
+    lab.apply(booking(1))
+    lab.apply(nodes=[node("other", **fields)])
+    LOSSES[loss](lab)
+    lab.restart()
+    assert booked_nodes(lab) == set()
+    lab.apply(nodes=[node("n2")])
+    assert booked_nodes(lab) == {"n2"}
 
 
 def test_a_brake_holds_back_its_evictions_until_it_is_lifted():

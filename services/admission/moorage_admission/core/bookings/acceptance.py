@@ -1,6 +1,6 @@
 """Gives a booking nodes that it can be sure of, or refuses it with the earliest start that would work."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from functools import partial
 from math import inf
 
@@ -16,7 +16,15 @@ from moorage.model.value import replace
 from moorage.store import edits
 from moorage.store.queue_tree import build_tree
 from moorage_admission.core.bookings.limits import Limits
-from moorage_admission.core.bookings.supply import Group, Setting, Timetable, close_together, cost_of, groups_for
+from moorage_admission.core.bookings.supply import (
+    Group,
+    Setting,
+    Timetable,
+    close_together,
+    cost_of,
+    groups_for,
+    kind_of,
+)
 from moorage_admission.core.state.state import State
 
 # A start this little in the past means now, since a request takes a moment to arrive.
@@ -34,8 +42,9 @@ def _whole_seconds(at_ms: int) -> int:
 class Search:
     """For the nodes of one booking."""
 
-    def __init__(self, state: State, setting: Setting, booking: Booking) -> None:
-        self._state, self._setting, self._booking = state, setting, booking
+    def __init__(self, state: State, setting: Setting, booking: Booking, kinds: Collection[str] = ()) -> None:
+        """With `kinds`, it takes only nodes of those."""
+        self._state, self._setting, self._booking, self._kinds = state, setting, booking, kinds
         groups = groups_for(state, setting, booking, mixed=False)
         # Its labels say which nodes will do, so they may differ if there are too few of one shape.
         mixed = groups_for(state, setting, booking, mixed=True) if booking.node_labels else []
@@ -44,10 +53,14 @@ class Search:
         self._groups = [each for tier in self._tiers for each in tier]
         self._limits = Limits(state, setting, booking)
 
+    def _is_wanted(self, name: str) -> bool:
+        return not self._kinds or kind_of(self._setting, self._booking, name) in self._kinds
+
     def _choices(self, timetable: Timetable, group: Group, start_at_ms: int) -> Iterator[list[str]]:
         """Nodes that are on hold for a waiting gang are taken only if there are too few others."""
         cost, count = partial(cost_of, self._state, self._setting, timetable, self._booking), self._booking.node_count
-        free = sorted((name for name in group.names if timetable.is_free(name, start_at_ms)), key=lambda n: cost([n]))
+        names = (name for name in group.names if self._is_wanted(name))
+        free = sorted((name for name in names if timetable.is_free(name, start_at_ms)), key=lambda n: cost([n]))
         not_held = [name for name in free if name not in timetable.on_hold]
         if len(free) >= count and not self._limits.objection(group.demand, start_at_ms):
             yield from close_together(self._setting, group, not_held if len(not_held) >= count else free, count)

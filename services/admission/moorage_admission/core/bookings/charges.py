@@ -20,7 +20,10 @@ _PARTS_NOTE = f"{NOTE_PREFIX}parts"
 
 
 def _idle(state: State, booking: ActiveBooking, for_charge: bool) -> Counter[FlavorResource]:
-    """A claim holds quota and pays nothing yet. Under budgets, neither do pods above a minimum."""
+    """A claim holds quota and pays nothing yet. Under budgets, neither do pods above a minimum.
+
+    A drained node is not charged, but its quota is held for when it opens again.
+    """
     setting, queue = Setting.of(state), state.tree.get(booking.config.queue)
     idle, taken = Counter[FlavorResource](), dict[str, Counter[str]]()
     for workload in (state.workloads[uid] for uid in booking.runs):
@@ -30,6 +33,8 @@ def _idle(state: State, booking: ActiveBooking, for_charge: bool) -> Counter[Fla
             for name in minimum_nodes(assignment) if for_charge and status.funding else assignment.nodes:
                 taken.setdefault(name, Counter()).update(pod_set.requests)
     for node in filter(None, map(state.fleet.nodes.get, booking.config.nodes)):
+        if for_charge and state.drains.is_closed(node.name):
+            continue
         for what, amount in setting.supply_of(queue.quota_queue if queue else None, node).items():
             idle[what] += amount - taken.get(node.name, Counter())[what.resource]
     return +idle

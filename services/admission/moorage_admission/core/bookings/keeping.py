@@ -60,6 +60,7 @@ def make(state: State, config: Booking) -> None:
     if replaced := state.bookings.by_name.get(config.name):
         _remember(state, replaced.config)
     state.set_note(_MADE_NOTE + config.name, b"%d" % state.now_ms)
+    replacement.note_kinds(state, config)
     _store(state, config)
 
 
@@ -80,6 +81,7 @@ def _end(state: State, booking: ActiveBooking, event: str, message: str) -> None
     charges.set_held(state, booking, None)
     _remember(state, config)
     state.set_note(_MADE_NOTE + config.name, None)
+    replacement.forget_kinds(state, config)
     state.bookings.remove(booking)
     _log(state, config, event, message)
     for uid in runs:

@@ -3,9 +3,23 @@
 from moorage.model.config import Booking
 from moorage.model.value import replace
 from moorage_admission.core.bookings.acceptance import Search
-from moorage_admission.core.bookings.supply import Group, Setting, Timetable, cost_of, groups_for, nearest_to
-from moorage_admission.core.state.bookings import ActiveBooking
+from moorage_admission.core.bookings.supply import Group, Setting, Timetable, cost_of, groups_for, kind_of, nearest_to
+from moorage_admission.core.state.bookings import NOTE_PREFIX, ActiveBooking
 from moorage_admission.core.state.state import State
+
+# Followed by a booking's name. It holds the kinds of node that the booking was given, one on each line.
+_KINDS_NOTE = f"{NOTE_PREFIX}kinds/"
+
+
+def note_kinds(state: State, config: Booking) -> None:
+    """They are stored, as a booking that has lost all its nodes must still know what to look for."""
+    setting = Setting.of(state)
+    kinds = {kind_of(setting, config, name) for name in config.nodes if name in setting.nodes}
+    state.set_note(_KINDS_NOTE + config.name, "\n".join(sorted(kinds)).encode())
+
+
+def forget_kinds(state: State, config: Booking) -> None:
+    state.set_note(_KINDS_NOTE + config.name, None)
 
 
 def _own_group(state: State, setting: Setting, config: Booking) -> Group | None:
@@ -48,6 +62,11 @@ def nodes_for(state: State, booking: ActiveBooking) -> tuple[tuple[str, ...], bo
         best_first = sorted(free, key=lambda name: cost_of(state, setting, timetable, rest, [name]))
         sound += nearest_to(setting, group, best_first, kept)[: rest.node_count - len(sound)]
     if len(sound) < rest.node_count and not booking.runs:
-        sound = list(Search(state, setting, rest).nodes_at(from_ms, told_at_ms)) or sound
-    nodes = list(dict.fromkeys(sound + drained_later))[: rest.node_count]
-    return tuple(sorted(nodes)), len(nodes) == rest.node_count and set(nodes).isdisjoint(drained_later)
+        kinds = state.notes.get(_KINDS_NOTE + rest.name, b"").decode().splitlines()
+        if moved := Search(state, setting, rest, kinds).nodes_at(from_ms, told_at_ms):
+            return moved, True
+    # One that opens again in time is kept if there is no other, or a short window would lose it to others for good.
+    closed_to_the_end = timetable.drained_throughout(from_ms, rest.end_at_ms)
+    reopening = sorted((closed - closed_to_the_end).intersection(booking.node_set, alike))
+    nodes = list(dict.fromkeys(sound + drained_later + reopening))[: rest.node_count]
+    return tuple(sorted(nodes)), len(nodes) == rest.node_count and drained.isdisjoint(nodes)

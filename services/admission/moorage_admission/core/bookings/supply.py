@@ -1,5 +1,6 @@
 """Which nodes a booking could have, when each is taken, and which of them lie close together."""
 
+import json
 from collections import Counter
 from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping, Sequence
 from math import inf
@@ -65,6 +66,12 @@ class Group(NamedTuple):
     levels: tuple[str, ...]
     # Of the largest that the booking could take.
     demand: Demand
+
+
+def kind_of(setting: Setting, booking: Booking, name: str) -> str:
+    """It is the same for nodes with as many accelerators of the same flavor and model."""
+    supply = sorted((*what, amount) for what, amount in setting.supply_on(booking, [name]).items())
+    return json.dumps([supply, [setting.nodes[name].labels.get(key) for key in _MODEL_LABELS]])
 
 
 def _can_be_booked(state: State, setting: Setting, node: Node, booking: Booking) -> bool:
@@ -186,6 +193,10 @@ class Timetable:
 
     def drained_in(self, from_ms: int, until_ms: int) -> set[str]:
         return {name for each in self._windows if each.overlaps(from_ms, until_ms) for name in each.nodes}
+
+    def drained_throughout(self, from_ms: int, until_ms: int) -> set[str]:
+        first = (each for each in self._windows if each.overlaps(from_ms, from_ms + 1))
+        return {name for each in first if each.overlaps(until_ms - 1, until_ms) for name in each.nodes}
 
     def free_periods(self, names: Iterable[str], count: int, from_ms: int) -> Iterator[tuple[int, float]]:
         """The starts at which so many of these nodes are free, in order, each period as (first, until)."""
