@@ -96,6 +96,8 @@ class QueueUsage:
         self.admitted = 0
         # Under budgets alone.
         self.milli_gpus_by_preemptibility: dict[Preemptibility, int] = {}
+        # The part of that which only stands for runs with no GPU.
+        self.notional_milli_gpus: dict[Preemptibility, int] = {}
         # What the funded runs add to its score in advance: half a minimum runtime each.
         self.running_charge = 0.0
         self.waiting_milli_gpus = 0
@@ -106,6 +108,10 @@ class QueueUsage:
     def funded_milli_gpus(self) -> int:
         held = self.milli_gpus_by_preemptibility
         return held.get(Preemptibility.PROTECTED, 0) + held.get(Preemptibility.UNPROTECTED, 0)
+
+    def real_milli_gpus(self, *kinds: Preemptibility) -> int:
+        held, notional = self.milli_gpus_by_preemptibility, self.notional_milli_gpus
+        return sum(held.get(each, 0) - notional.get(each, 0) for each in kinds)
 
 
 class QueueNode:

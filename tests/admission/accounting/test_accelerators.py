@@ -6,16 +6,17 @@ import pytest
 from moorage.model.accelerators import DEFAULT_ACCELERATORS, DEFAULT_WORTHS, Accelerators
 from moorage.model.config import Brake, Drain
 from moorage.model.errors import MoorageError
-from moorage.model.fleet import GPU
+from moorage.model.fleet import GPU, HOSTNAME
 from moorage.model.overview import Census, GetFleetRequest
 from moorage.model.shadow import GetShadowReportResponse
 from moorage.model.value import replace
 from moorage_admission.core.cluster.replica_feed import ReplicaFeed
 from moorage_admission.core.events.samples import TakeSample
 from moorage_admission.core.queries.fleet_map import FleetMap
+from moorage_admission.core.queries.queue_figures import queue_figures
 from moorage_admission.core.state import brakes
 from tests.support.budget_builders import HOUR, budgeted, fleet, funding, gpu_hours, share_of, work
-from tests.support.builders import node, nodes, settings, with_resource
+from tests.support.builders import elastic, node, nodes, settings, with_resource
 from tests.support.lab import Lab
 
 AMD, MIG, NPU = "amd.com/gpu", "nvidia.com/mig-1g.10gb", "example.com/npu-large"
@@ -151,3 +152,27 @@ def test_the_cap_on_evictions_counts_their_worth(resource, units, each_minute):
         lab.restart()
         assert len(lab.admitted()) == 10 - minutes * each_minute
         lab.wait(61)
+
+
+def test_runs_with_no_accelerator_neither_show_as_gpus_nor_use_up_the_room_beside_a_reserve():
+    lab = Lab([*nodes(2), node("cpu", gpus=0)], fleet(reserve_gpus=1), budgeted("a", 1), budgeted("b", 1))
+    lab.run(*(work(f"a{number}", "1x0", cpu=1, select={HOSTNAME: "cpu"}) for number in range(20)))
+    lab.submit(work("b1"))
+    assert lab.status("b1").funding.name == "FUNDED"
+    assert [lab.queue(f"Queue/{name}").budget.funded_gpus for name in "ab"] == [0, 8]
+
+
+def test_a_queues_figures_include_the_pods_above_a_minimum():
+    lab = Lab(nodes(3), fleet(), budgeted("a", 1))
+    lab.submit(elastic(work("a1", "3x8"), 1))
+    lab.obey()
+    lab.wait(HOUR)
+    [figures] = queue_figures(lab.state, ["Queue/a"])
+    assert (figures.held_gpus, figures.budget.funded_gpus, figures.budget.unfunded_gpus) == (24, 8, 16)
+
+
+def test_work_that_can_never_fit_is_no_demand_in_the_fleets_samples():
+    lab = Lab(nodes(1), fleet(), budgeted("a", 1))
+    lab.submit(work("a1"), work("a2"), work("a-huge", "1x16"))
+    lab.send(TakeSample(1_000))
+    assert (lab.why("a-huge"), lab.stored.samples[-1].waiting_gpu_ms) == ("NEVER_FITS", 8_000)

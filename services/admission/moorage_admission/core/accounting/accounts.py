@@ -45,7 +45,7 @@ STRANDING_CHARGE = "stranding"
 # 1 for a run with accelerators.
 ACCELERATED_CHARGE = "accelerated"
 # Work that waits for these reasons could not start on an empty fleet, so its queue is owed nothing for it.
-_NO_DEMAND = (WaitCause.NEVER_FITS, WaitCause.MISCONFIGURED, WaitCause.NOT_ALLOWED, WaitCause.UNSUPPORTED)
+NO_DEMAND = (WaitCause.NEVER_FITS, WaitCause.MISCONFIGURED, WaitCause.NOT_ALLOWED, WaitCause.UNSUPPORTED)
 
 
 def priority_group_name(quota_queue: QueueNode, priority: int, flavor: str) -> str:
@@ -236,7 +236,7 @@ def count_demand(workload: Workload, path: tuple[QueueNode, ...], sign: int, win
     spec, status = workload.spec, workload.status
     wait = status.wait
     awaits_booking = wait and wait.cause is WaitCause.HELD and wait.object and wait.object.kind == KINDS[Booking]
-    can_start = not (spec.held or status.held or awaits_booking or (wait and wait.cause in _NO_DEMAND))
+    can_start = not (spec.held or status.held or awaits_booking or (wait and wait.cause in NO_DEMAND))
     waiting = status.milli_gpus if can_start and not status.usage else 0
     held = unfunded = 0.0
     for interval in status.usage:
@@ -252,6 +252,8 @@ def _charge_budget(account: Account, preemptibility: Preemptibility, sign: int) 
     for queue in account.queue.path:
         # A run with no GPU counts as one, so that its preemptibility is listed for as long as it runs.
         count(queue.usage.milli_gpus_by_preemptibility, preemptibility, sign * (account.milli_gpus or MILLI_PER_GPU))
+        if not account.milli_gpus:
+            count(queue.usage.notional_milli_gpus, preemptibility, sign * MILLI_PER_GPU)
         queue.usage.running_charge = max(0.0, queue.usage.running_charge + sign * account.charge)
     if account.order_key and sign > 0:
         insort(account.queue.usage.unfunded, account.order_key)

@@ -5,6 +5,7 @@ from moorage.model.ledger import UNQUEUED, Sample
 from moorage.model.overview import Census
 from moorage.model.value import Value, replace
 from moorage.model.workload import Interval
+from moorage_admission.core.accounting.accounts import NO_DEMAND
 from moorage_admission.core.events import gpu_states
 from moorage_admission.core.policy.budget import budget_scores
 from moorage_admission.core.state.state import State
@@ -28,7 +29,8 @@ def _census(state: State) -> Census:
 
 def _waiting_milli_gpus(state: State) -> int:
     lines = (equivalents.members for equivalents in state.backlog.classes.values())
-    return sum([len(members) * state.workloads[members[0].uid].status.milli_gpus for members in lines])
+    firsts = ((len(members), state.workloads[members[0].uid].status) for members in lines)
+    return sum([count * each.milli_gpus for count, each in firsts if not (each.wait and each.wait.cause in NO_DEMAND)])
 
 
 def _charge_unqueued(state: State, period_ms: int) -> None:

@@ -57,7 +57,7 @@ def _held_milli_gpus(state: State) -> Counter[QueueNode]:
     """The queues' own totals are of quota, which a tree without any does not have."""
     by_leaf, held = Counter[QueueNode](), Counter[QueueNode]()
     for account in state.usage.accounts.values():
-        by_leaf[account.queue] += account.milli_gpus
+        by_leaf[account.queue] += account.milli_gpus + account.extra_milli_gpus
     for leaf, milli_gpus in by_leaf.items():
         held.update(dict.fromkeys(leaf.path, milli_gpus))
     return held

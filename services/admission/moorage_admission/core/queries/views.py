@@ -96,8 +96,9 @@ def node_view(state: State, name: str) -> NodeStatus:
 
 
 def budget_view(state: State, queue: QueueNode, quota_queue: QueueNode) -> BudgetStatus:
-    used, funded = budget_scores.used(state, queue), bounded(queue.usage.funded_milli_gpus)
-    unfunded = bounded(queue.usage.milli_gpus_by_preemptibility.get(Preemptibility.UNFUNDED, 0))
+    used, usage = budget_scores.used(state, queue), queue.usage
+    funded = bounded(usage.real_milli_gpus(Preemptibility.PROTECTED, Preemptibility.UNPROTECTED))
+    unfunded = bounded(usage.real_milli_gpus(Preemptibility.UNFUNDED) + usage.extra_milli_gpus)
     return BudgetStatus(
         budget=state.catalog.budget_of(queue.config),
         change=state.catalog.budget_change_of(queue.config),
