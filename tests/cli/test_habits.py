@@ -78,6 +78,16 @@ def test_a_folder_tree_is_applied_watched_and_deleted_by_its_files(up, env, tmp_
     assert "generateName" in refusal("delete", "-f", GKE / "jobs", "--ignore-not-found", **env)
 
 
+def test_deleting_a_queue_warns_of_its_work_unless_another_queue_has_taken_its_name(env):
+    succeed("apply", "-f-", stdin=QUEUE.format("before"), **env)
+    succeed("submit", "stays", "-q", "before", **env)
+    assert "still has 1 workload" in moorage("delete", "queue/before", "--dry-run", **env).stderr
+    succeed("apply", "-f-", stdin=QUEUE.format("after") + "spec: {formerNames: [before]}", **env)
+    assert moorage("delete", "queue/before", **env).stderr == ""
+    succeed("delete", "wl/stays", **env)
+    succeed("delete", "queue/after", **env)
+
+
 def test_bash_completes_commands_and_the_servers_names(env):
     script = f"""source <({MOORAGE} completion bash)
         try() {{ COMP_WORDS=(moorage "$@"); COMP_CWORD=$#; _moorage_completion {MOORAGE}; echo "${{COMPREPLY[*]}}"; }}

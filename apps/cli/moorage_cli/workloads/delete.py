@@ -87,8 +87,15 @@ def _in_files(client: "Client", files: Sequence[Path], lenient: bool) -> _Target
 
 
 def _warn_of_orphans(client: "Client", targets: _Targets) -> None:
-    for status in client.queues() if targets.config else ():
-        if status.queue.name in targets.config and (left := status.pending + status.admitted):
+    queues = client.queues() if targets.config else []
+    staying = (each.queue for each in queues if each.queue.name not in targets.config)
+    renamed = {name for queue in staying for name in queue.full_former_names()}
+    for status in queues:
+        if (
+            status.queue.name in targets.config
+            and status.queue.name not in renamed
+            and (left := status.pending + status.admitted)
+        ):
             warn(f"{status.queue.name} still has {counted(left, 'workload')}. Those that wait cannot start without it.")
 
 
