@@ -9,6 +9,7 @@ from moorage.model.workload import Funding
 from moorage.store import quota
 from moorage.store.queue_tree import Demand, FlavorResource, QueueNode
 from moorage.store.quota import Shortage
+from moorage_admission.core.planning.promised_quota import endangers_own_promise, promises_in_cohort
 from moorage_admission.core.queue.backlog import QueueEntry
 from moorage_admission.core.queue.flavors import FlavorOption
 from moorage_admission.core.state import booked_work
@@ -145,10 +146,44 @@ def short_beside_idle_booking(state: State, quota_queue: QueueNode, demand: Dema
     ]
 
 
+def short_beside_promises(
+    state: State, entry: QueueEntry, option: FlavorOption
+) -> tuple[list[Shortage], ActiveReservation | None]:
+    """Between a pool with budgets and another quota queue, neither borrows what the other's promise cannot get back."""
+    quota_queue, own = entry.quota_queue, state.reservations.by_uid.get(entry.first.uid)
+    binding = [
+        each
+        for each in promises_in_cohort(state, quota_queue)
+        if (quota_queue.has_budgets or each.entry.quota_queue.has_budgets) and _binds(state, each, entry, option)
+    ]
+    if not binding or (own and own.promised):
+        return [], None
+    kept, short = Counter[tuple[QueueNode, FlavorResource]](), []
+    for queue, wanted, amount in (each for reserved in binding for each in reserved.kept):
+        kept[queue, wanted] += amount
+    for wanted, borrowed in quota.above_own_quota(quota_queue, option.demand):
+        for queue, amount in quota.reaching(quota_queue, wanted, option.demand[wanted]):
+            if kept[queue, wanted] and wanted in queue.ceiling:
+                left = queue.ceiling[wanted] - queue.usage.used.get(wanted, 0) - kept[queue, wanted]
+                if (excess := min(amount - left, amount, borrowed)) > 0:
+                    short.append(Shortage(queue, wanted, amount, excess, queue.ceiling[wanted]))
+    return short, binding[0] if short else None
+
+
 def shortages_for(
     state: State, entry: QueueEntry, option: FlavorOption
 ) -> tuple[list[Shortage], ActiveReservation | None]:
     """What it is short of, and the reservation to blame if it would otherwise fit."""
+    short, reserved = _short_beside_reservations(state, entry, option)
+    if not (state.reservations.keeping_quota and state.queues_with_budgets):
+        return short, reserved
+    more, promised = short_beside_promises(state, entry, option)
+    return [*short, *more], reserved if short else promised
+
+
+def _short_beside_reservations(
+    state: State, entry: QueueEntry, option: FlavorOption
+) -> tuple[list[Shortage], ActiveReservation | None]:
     quota_queue, demand = entry.quota_queue, option.demand
     plain = list(quota.shortages(quota_queue, demand))
     if state.bookings.by_name and (short := short_beside_idle_booking(state, quota_queue, demand)):
@@ -157,6 +192,8 @@ def shortages_for(
     if own and _binds(state, own, entry, option):
         both = {wanted: amount + own.option.demand.get(wanted, 0) for wanted, amount in demand.items()}
         short, reserved = list(quota.shortages(quota_queue, both)) or _short_to_stay_an_owner(own, both), own
+        if short and endangers_own_promise(state, own, demand):
+            return short, None if plain else own
     elif state.reservations.keeping_quota and defers(state, entry, option):
         short = list(quota.shortages(quota_queue, demand, deferring=True))
         reserved = next(iter(state.reservations.keeping_quota.values()))

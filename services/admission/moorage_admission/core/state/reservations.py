@@ -101,7 +101,7 @@ class ActiveReservation:
         reaches = policy.reclaim is Reach.ANY or (bool(policy.reclaim) and lower)
         return reaches and is_borrowed and quota_queue.path[-1] is own.path[-1] and not self.entry.borrows(self.option)
 
-    def _clear_in_time(self, entry: QueueEntry | None, protection_ms: int, now_ms: int) -> bool:
+    def clear_in_time(self, entry: QueueEntry | None, protection_ms: int, now_ms: int) -> bool:
         """Whether a run that starts now could be gone by the promised time, if it is evicted or ends."""
         if not self.promised:
             return protection_ms == 0
@@ -136,7 +136,7 @@ class ActiveReservation:
             return False
         if own.quota_queue.has_budgets and leaf.quota_queue is own.quota_queue:
             if self.promised:
-                return not self._clear_in_time(entry, protection_ms, now_ms)
+                return not self.clear_in_time(entry, protection_ms, now_ms)
             ahead = entry is not None and leaf is own.queue and entry.first < self.order_key
             # Unfunded work may use reserved nodes only because the reserving workload can evict it.
             stays = funding is Funding.FUNDED or not own.equivalents.preempts
@@ -148,12 +148,12 @@ class ActiveReservation:
             return False
         if now_ms < self.aged_at_ms and order_key.minus_priority <= self.order_key.minus_priority:
             return False
-        if self.promised and self._clear_in_time(entry, entry.equivalents.limit_ms or MAX_DURATION_MS, now_ms):
+        if self.promised and self.clear_in_time(entry, entry.equivalents.limit_ms or MAX_DURATION_MS, now_ms):
             return False
         used, own_quota = entry.quota_queue.usage.used, entry.quota_queue.quota
         is_borrowed = any(used.get(each, 0) >= own_quota[each] for each in demand or ())
         evictable = self.may_evict(entry.quota_queue, -order_key.minus_priority, is_borrowed)
-        return not (evictable and self._clear_in_time(entry, protection_ms, now_ms))
+        return not (evictable and self.clear_in_time(entry, protection_ms, now_ms))
 
 
 class Reservations:

@@ -453,6 +453,10 @@ class State(Store):
         if (keeping := self.reservations.keeping_quota.get(uid)) and not (before and before.terms is terms):
             # Work in its own queue may have been waiting on another queue's reservation, and no longer defers to it.
             self.wake_entries_of(keeping.entry.quota_queue)
+            if before and keeping.promised and not before.promised:
+                # Backfill that will be gone by the promised time need not leave the quota alone any longer.
+                for pool in self.queues_with_budgets:
+                    self.wake_entries_of(pool)
         return workload if terms is status.reservation else changed(workload, reservation=terms)
 
     def wake_entries_of(self, quota_queue: QueueNode) -> None:

@@ -20,11 +20,15 @@ from moorage_admission.core.accounting.accounts import (
 )
 from moorage_admission.core.cluster.allocations import milli_gpus_by_flavor
 from moorage_admission.core.planning import reserving
-from moorage_admission.core.planning.exclusions import excluded_nodes
+from moorage_admission.core.planning.exclusions import (
+    excluded_nodes,
+    short_beside_idle_booking,
+    short_beside_promises,
+)
 from moorage_admission.core.planning.nominate import behind
 from moorage_admission.core.planning.nomination import Nomination
 from moorage_admission.core.planning.openings import asking_when
-from moorage_admission.core.planning.promised_quota import spares_promised_quota
+from moorage_admission.core.planning.promised_quota import promises_in_cohort, spares_promised_quota
 from moorage_admission.core.planning.refusal_cache import RefusalCache, can_ever_start
 from moorage_admission.core.policy.budget import budget_scores, victim_rules
 from moorage_admission.core.policy.budget.heads import Head, heads_among
@@ -123,12 +127,11 @@ class BudgetPolicy(QuotaPolicy):
         capacity = budget_scores.milli_capacity(self.state, quota_queue)
         # Nodes that are being drained are no part of the capacity, so neither is what still runs on them.
         on_closed = self._capacity_on(tuple(sorted(self.state.fleet.closed))).milli_gpus
-        leaving = sum(
-            on_closed.get((quota_queue, each), 0) for each in (Preemptibility.PROTECTED, Preemptibility.UNPROTECTED)
+        funded = Preemptibility.PROTECTED, Preemptibility.UNPROTECTED
+        staying = quota_queue.usage.real_milli_gpus(*funded) - sum(
+            on_closed.get((quota_queue, each), 0) for each in funded
         )
-        return (
-            capacity - quota_queue.config.reserve_gpus * MILLI_PER_GPU - quota_queue.usage.funded_milli_gpus + leaving
-        )
+        return capacity - quota_queue.config.reserve_gpus * MILLI_PER_GPU - staying
 
     def heads_of(self, leaf: QueueNode) -> list[Head]:
         return heads_among(self.state.backlog.entries_in(leaf), self._can_be_funded, self.state.fleet)
@@ -140,7 +143,7 @@ class BudgetPolicy(QuotaPolicy):
         rules = victim_rules.of_fast_lane(self.state, entry, excluded)
         for option, evicts in self._tries(entry, entry.options):
             if self._spares_promises(entry, option):
-                needs, victims = self._needs(option, spare_reserve=False), rules.victims() if evicts else ()
+                needs, victims = self._needs(entry, option, spare_reserve=False), rules.victims() if evicts else ()
                 request = replace(option.gang, held_nodes=nodes, needs=needs, victims=victims)
                 yield _nomination(entry, option, request, Funding.FAST, rules.milli_gpus_now)
 
@@ -153,6 +156,10 @@ class BudgetPolicy(QuotaPolicy):
         for option in self._possible(entry, entry.options):
             if option.fleet_milli_gpus <= free and not any(quota.shortages(quota_queue, option.demand)):
                 if quota_queue.config.reserve_gpus and option.milli_gpus + assumed_milli_gpus > self.room_for_funded():
+                    return None
+                if promises_in_cohort(state, quota_queue) or short_beside_idle_booking(
+                    state, quota_queue, option.demand
+                ):
                     return None
                 nodes = excluded_nodes(state, leaf, entry.protection_ms, Funding.FUNDED, entry)
                 request = replace(option.gang, held_nodes=nodes) if nodes else option.gang
@@ -198,7 +205,7 @@ class BudgetPolicy(QuotaPolicy):
             milli_gpus = max(milli_gpus, self._rules_of_head(entry, option, self._capacity_on(())).milli_gpus_later)
         if milli_gpus >= option.fleet_milli_gpus:
             own = state.reservations.by_uid.get(entry.first.uid)
-            needs = self._needs(option, spare_reserve=not (own and own.is_due(state.now_ms)))
+            needs = self._needs(entry, option, spare_reserve=not (own and own.is_due(state.now_ms)))
             request = replace(option.gang, victims=rules.victims(), needs=needs, held_nodes=held_nodes)
             request = self._asking_when(entry, request) if forecast else request
             if lent:
@@ -242,7 +249,7 @@ class BudgetPolicy(QuotaPolicy):
             return
         for option in self._possible(entry, entry.options):
             has_gpus = option.needs_several_devices and option.fleet_milli_gpus <= state.fleet.free_milli_gpus
-            if has_gpus and not self._needs(option) and self._spares_promises(entry, option):
+            if has_gpus and not self._needs(entry, option) and self._spares_promises(entry, option):
                 nodes, excluded = self._excluded_for(entry, Funding.FUNDED)
                 rules = (
                     VictimRule(movable_group(quota_queue, False), UNFUNDED_TIER),
@@ -295,11 +302,13 @@ class BudgetPolicy(QuotaPolicy):
             self._excluded[nodes] = ExcludedCapacity(state, nodes)
         return self._excluded[nodes]
 
-    def _needs(self, option: FlavorOption, spare_reserve: bool = True) -> tuple[Need, ...]:
+    def _needs(self, entry: QueueEntry, option: FlavorOption, spare_reserve: bool = True) -> tuple[Need, ...]:
         """What victims must free besides nodes: quota, and funded GPUs if the fast lane's reserve would be touched."""
         quota_queue = self._quota_queue
         anyone = VictimSet((quota_queue.name,))
-        shortages = quota.shortages(quota_queue, option.demand)
+        shortages = [*quota.shortages(quota_queue, option.demand), *short_beside_promises(self.state, entry, option)[0]]
+        if not self.state.reservations.is_due(entry.first.uid, self.state.now_ms):
+            shortages += short_beside_idle_booking(self.state, quota_queue, option.demand)
         needs = [
             Need(charge_key(each.flavor_resource), each.excess, VictimSet((each.queue.name,))) for each in shortages
         ]
