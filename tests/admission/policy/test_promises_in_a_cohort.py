@@ -71,6 +71,16 @@ def test_a_funded_start_that_evicts_does_not_also_take_the_idle_quota_of_a_promi
     assert starts_by(lab, "q2", at_ms)
 
 
+def test_a_funded_start_does_not_take_the_place_of_a_run_whose_time_limit_a_promise_counts_on():
+    lab = lab_with(8, 16, plain_policy=Preemption())
+    lab.run(work("n1", "3x8", max_exec_ms=3 * HOUR * 1000))
+    lab.submit(work("q1"))
+    lab.wait(HOUR)
+    at_ms = promised_at_ms(lab, "q1")
+    lab.submit(work("a1", "3x8"))
+    assert starts_by(lab, "q1", at_ms)
+
+
 def test_a_pool_is_promised_no_quota_that_it_lent_and_cannot_take_back():
     lab = lab_with(24, 16, pool_policy=Preemption())
     lab.run(work("q1", "3x8"))

@@ -161,11 +161,14 @@ def short_beside_promises(
     kept, short = Counter[tuple[QueueNode, FlavorResource]](), []
     for queue, wanted, amount in (each for reserved in binding for each in reserved.kept):
         kept[queue, wanted] += amount
+    # By evicting, it need free only what it takes itself, and what the promises expect from its queue's runs.
+    blockers = filter(None, (state.usage.accounts.get(uid) for each in binding for uid in each.terms.blockers))
+    most = sum((Counter(each.held) for each in blockers if each.quota_queue is quota_queue), Counter(option.demand))
     for wanted, borrowed in quota.above_own_quota(quota_queue, option.demand):
         for queue, amount in quota.reaching(quota_queue, wanted, option.demand[wanted]):
             if kept[queue, wanted] and wanted in queue.ceiling:
                 left = queue.ceiling[wanted] - queue.usage.used.get(wanted, 0) - kept[queue, wanted]
-                if (excess := min(amount - left, amount, borrowed)) > 0:
+                if (excess := min(amount - left, most[wanted], borrowed)) > 0:
                     short.append(Shortage(queue, wanted, amount, excess, queue.ceiling[wanted]))
     return short, binding[0] if short else None
 
