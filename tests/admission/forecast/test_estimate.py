@@ -12,8 +12,8 @@ from moorage.model.workload import ForecastBasis, Funding, WaitCause
 from moorage_admission.core.forecast import estimate as estimating
 from moorage_admission.core.forecast.estimate import estimate
 from moorage_admission.core.forecast.outlook import outlook_of
-from moorage_admission.core.forecast.run_history import MOST_GROUPS, RunHistory
-from moorage_admission.core.forecast.summary import Precedent, expected_and_likely_ms
+from moorage_admission.core.forecast.run_history import MOST_GROUPS, Likeness, PastWait, PastWaits, RunHistory
+from moorage_admission.core.forecast.summary import Precedent, Precedents, expected_and_likely_ms
 from tests.support.booking_builders import at, booking, using
 from tests.support.budget_builders import HOUR, budgeted, fleet, work
 from tests.support.builders import flavor, group, job, node, nodes, team
@@ -332,6 +332,17 @@ def test_short_recent_waits_say_little_of_a_line_that_every_play_finds_long():
     plays = [hours * HOUR_MS for hours in (25, 35, 50, 70, 100)]
     expected_ms, likely_ms = expected_and_likely_ms(plays, Precedent(60_000, 0.05))
     assert expected_ms > 10 * HOUR_MS and likely_ms > 100 * HOUR_MS
+
+
+def test_similar_jobs_that_have_already_waited_longer_than_usual_put_off_the_likely_time():
+    small, large = Likeness("a", "ana", 1_000), Likeness("a", "ana", 64_000)
+    past, plays = [PastWaits("a", (PastWait(small, HOUR_MS),) * 8)], [hours * HOUR_MS for hours in (1, 2, 4, 8, 16)]
+    calm, slowed, unlike = (
+        expected_and_likely_ms(plays, Precedents(past, [PastWait(likeness, hours * HOUR_MS)] * 20).of(small))
+        for likeness, hours in ((small, 0), (small, 30), (large, 30))
+    )
+    assert unlike == calm
+    assert slowed[0] == calm[0] and slowed[1] > 2 * calm[1]
 
 
 def test_the_calibration_moves_only_the_likely_time_and_never_before_the_expected_one():

@@ -14,6 +14,7 @@ from moorage_admission.core.forecast.future import ORDER_MS
 from moorage_admission.core.forecast.long_lines import LongLines
 from moorage_admission.core.forecast.outlook import Outlook
 from moorage_admission.core.forecast.play import Played, Player
+from moorage_admission.core.forecast.run_history import PastWait
 from moorage_admission.core.forecast.scenario import Job, Scenario
 from moorage_admission.core.forecast.summary import Precedents, expected_and_likely_ms
 
@@ -27,7 +28,9 @@ _PART_FOR_A_LONG_LINE = 1 / 3
 class _Estimator:
     def __init__(self, scenario: Scenario, outlook: Outlook) -> None:
         self._scenario, self._player = scenario, Player(scenario, Arrivals(scenario, outlook.past_runs))
-        self._precedents, self._closed = Precedents(outlook.past_waits), ClosedTimes(scenario)
+        unstarted = (job for job in scenario.waiting() if not job.executed_ms)
+        ongoing = (PastWait(job.sweep.likeness, scenario.now_ms - job.order.queued_at_ms) for job in unstarted)
+        self._precedents, self._closed = Precedents(outlook.past_waits, ongoing), ClosedTimes(scenario)
         self._long_lines, self._stretch = LongLines(scenario), outlook.stretch
 
     def forecasts(
