@@ -8,20 +8,20 @@ from moorage.model.workload import WaitCause
 from tests.support.adapter_rights import NAMESPACE, adapter_kubeconfig
 from tests.support.commands import ANY_PORTS, background, refusal, succeed
 from tests.support.k8s_objects import QUEUE_NAME, cluster_queue, job, kueue, labelled, native, pod
-from tests.support.scene import prepare, scene_on
+from tests.support.scene import scene_on, with_one_queue
 
 pytestmark = pytest.mark.slow
 
 
 def test_a_token_that_kubernetes_knows_has_the_role_of_its_name_or_group(
-    control_plane, secrets, database_url, tmp_path
+    installed_plane, secrets, database_url, tmp_path
 ):
-    adapter_kubeconfig(control_plane)
-    reviewer = control_plane.account_kubeconfig(NAMESPACE, "moorage-service")
+    adapter_kubeconfig(installed_plane)
+    reviewer = installed_plane.account_kubeconfig(NAMESPACE, "moorage-service")
     for name in ("reader", "stranger"):
-        control_plane.kubectl("create", "serviceaccount", name)
-    reader, stranger = (control_plane.kubectl("create", "token", name).strip() for name in ("reader", "stranger"))
-    grouped = control_plane.kubectl("create", "token", "moorage-adapter", "-n", NAMESPACE).strip()
+        installed_plane.kubectl("create", "serviceaccount", name)
+    reader, stranger = (installed_plane.kubectl("create", "token", name).strip() for name in ("reader", "stranger"))
+    grouped = installed_plane.kubectl("create", "token", "moorage-adapter", "-n", NAMESPACE).strip()
     secrets.grant("system:serviceaccount:default:reader", "viewer", "--no-token")
     secrets.grant(f"group:system:serviceaccounts:{NAMESPACE}", "viewer")
     flags = *ANY_PORTS, *secrets.flags, "--token-review", f"--kubeconfig={reviewer}"
@@ -38,10 +38,10 @@ def asking(name, **labels):
     return labelled(job(name, 1, queue=None), {f"moorage.dev/{key}": value for key, value in labels.items()})
 
 
-async def test_no_label_puts_work_into_a_queue_that_its_namespace_may_not_use(control_plane, database_url):
-    await asyncio.to_thread(prepare, control_plane)
+async def test_no_label_puts_work_into_a_queue_that_its_namespace_may_not_use(installed_plane, database_url):
+    await asyncio.to_thread(with_one_queue, installed_plane)
     theirs = {"matchLabels": {"kubernetes.io/metadata.name": "theirs"}}
-    async with scene_on(control_plane, database_url) as scene:
+    async with scene_on(installed_plane, database_url) as scene:
         await scene.add_nodes("n1", "n2")
         await scene.apply(
             cluster_queue("theirs", namespaceSelector=theirs),

@@ -20,7 +20,7 @@ from tests.support.commands import eventually
 from tests.support.gpu_metrics import gpu_exporter, prometheus_of
 from tests.support.k8s_objects import apply, get, job, kueue, pod
 from tests.support.lab_client import text_of
-from tests.support.scene import HOSTNAME, node, prepare, urgent, with_pod_spec
+from tests.support.scene import HOSTNAME, node, urgent, with_one_queue, with_pod_spec
 from tests.support.system import System
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(300)]
@@ -39,7 +39,7 @@ async def _serve(stack, cluster, database_url, prometheus):
 
 
 @pytest.fixture(scope="module")
-def site(control_plane, postgres, tmp_path_factory):
+def site(installed_plane, postgres, tmp_path_factory):
     """Each test has a node of its own. The services run on another thread, as the browser's driver takes this one."""
     loop, stack = asyncio.new_event_loop(), AsyncExitStack()
     threading.Thread(target=loop.run_forever, daemon=True).start()
@@ -49,7 +49,7 @@ def site(control_plane, postgres, tmp_path_factory):
         prometheus_of(exporter, tmp_path_factory.mktemp("prometheus")) as prometheus,
     ):
         patch.setattr(engine, "_LONGEST_SAMPLE_S", 1)
-        cluster = prepare(control_plane)
+        cluster = with_one_queue(installed_plane)
         cluster.add_nodes([node(name) for name in NODES])
         strict = kueue("LocalQueue", "strict", {"clusterQueue": "gpus"})
         strict["metadata"]["annotations"] = {"moorage.dev/idle-after": "1s", "moorage.dev/idle-grace": "4s"}

@@ -9,7 +9,7 @@ from moorage.model.workload import StopCause, WaitCause
 from moorage.model.workload import WorkloadState as State
 from moorage_sandbox.programs import program
 from tests.support.k8s_objects import job, pod
-from tests.support.scene import member, prepare, scene_on, urgent
+from tests.support.scene import member, scene_on, urgent, with_one_queue
 
 pytestmark = pytest.mark.slow
 
@@ -22,9 +22,9 @@ async def pod_uids(scene):
     return {each["metadata"]["uid"] for each in await scene.bound()}
 
 
-async def test_a_restore_stops_no_running_pod_and_gives_no_gpu_twice(control_plane, database_url, tmp_path):
-    await asyncio.to_thread(prepare, control_plane)
-    async with scene_on(control_plane, database_url) as scene:
+async def test_a_restore_stops_no_running_pod_and_gives_no_gpu_twice(installed_plane, database_url, tmp_path):
+    await asyncio.to_thread(with_one_queue, installed_plane)
+    async with scene_on(installed_plane, database_url) as scene:
         await scene.add_nodes("n1", "n2", "n3", "n4")
         await scene.apply(urgent(job("steady", 1)), urgent(job("ended", 1)), job("evicted", 1), job("restarted", 1))
         await scene.runs("steady", "ended", "evicted", "restarted")

@@ -12,7 +12,7 @@ from moorage_sandbox.nodes import gke_nodes
 from tests.support.adapter_rights import adapter_kubeconfig
 from tests.support.commands import eventually, moorage_up, succeed
 from tests.support.job_manifests import items, pods_of, reaches, status_once
-from tests.support.k8s_objects import GPU, apply, get, job, labelled, native, patch, queues
+from tests.support.k8s_objects import GPU, apply, delete_all, get, job, labelled, native, patch, queues
 
 pytestmark = pytest.mark.slow
 
@@ -46,7 +46,7 @@ def up(cluster, tmp_path_factory):
 def client(cluster, up):
     with Client(up.grpc) as connected:
         yield connected
-        cluster.kubectl("delete", "jobs,pods", "--all", "--force", "--grace-period=0", "--wait=false")
+        delete_all(cluster, "jobs,pods")
         eventually(lambda: all(each.status.state.finished for each in connected.workloads()))
 
 

@@ -155,9 +155,8 @@ class Kueue:
         self.create(_webhooks("Mutating", client), _webhooks("Validating", client))
 
     def create(self, *items):
-        listed = json.dumps({"apiVersion": "v1", "kind": "List", "items": items})
-        made = self.cluster.kubectl("create", "-o", "json", "-f", "-", stdin=listed)
-        return json.loads(made) if len(items) == 1 else None
+        """Returns the last, as it is stored."""
+        return [k8s_objects.create(self.cluster, each) for each in items][-1]
 
     def scale(self, replicas):
         k8s_objects.patch(self.cluster, "deployment", CONTROLLER, {"spec": {"replicas": replicas}}, "-n", NAMESPACE)

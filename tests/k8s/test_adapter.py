@@ -10,7 +10,7 @@ from moorage.model.workload import WorkloadState as State
 from moorage.v1 import admission_pb2
 from moorage_k8s.install.install import install
 from moorage_sandbox.nodes import gke_nodes
-from tests.support.k8s_objects import GPU, apply, cluster_queue, job, kueue, labelled, native, queues
+from tests.support.k8s_objects import GPU, apply, cluster_queue, delete_all, job, kueue, labelled, native, queues
 from tests.support.scene import allow_unqueued
 from tests.support.system import System, eventually
 
@@ -34,7 +34,7 @@ def cluster(control_plane):
 async def system(cluster, database_url):
     async with System(cluster, database_url) as running:
         yield running
-    cluster.kubectl("delete", "jobs,pods", "--all", "--force", "--grace-period=0", "--wait=false")
+    delete_all(cluster, "jobs,pods")
     cluster.kubectl("delete", "settings", "--all")
 
 

@@ -17,15 +17,15 @@ from moorage_sandbox.host import free_ports
 from tests.k8s.proxy import is_list, is_watch, proxy_for
 from tests.support.adapter_rights import NAMESPACE, adapter_kubeconfig
 from tests.support.k8s_objects import get, job
-from tests.support.scene import prepare, scene_on
+from tests.support.scene import scene_on, with_one_queue
 from tests.support.system import eventually
 
 pytestmark = pytest.mark.slow
 
 
 @pytest.fixture(scope="module")
-def cluster(control_plane):
-    return prepare(control_plane)
+def cluster(installed_plane):
+    return with_one_queue(installed_plane)
 
 
 @asynccontextmanager

@@ -1,8 +1,10 @@
-"""Manifests for the adapter's tests, with defaults filled in."""
+"""Manifests for the adapter's tests, with defaults filled in, and kubectl's commonest verbs for them."""
 
-import argparse
 import json
-from urllib.parse import urlencode
+from contextlib import suppress
+
+from tests.support import api_calls
+from tests.support.api_calls import NeedsKubectl
 
 GPU = "nvidia.com/gpu"
 QUEUE_NAME = "kueue.x-k8s.io/queue-name"
@@ -91,33 +93,43 @@ def queues():
 
 
 def apply(cluster, *items, flags=()):
-    listed = {"apiVersion": "v1", "kind": "List", "items": items}
-    return cluster.kubectl("apply", "-f", "-", *flags, stdin=json.dumps(listed))
+    """As `kubectl apply`."""
+    lines, rest = [], list(items)
+    with suppress(NeedsKubectl):
+        while rest:
+            lines.append(api_calls.apply_new(cluster, rest[0], *flags))
+            del rest[0]
+    if rest:
+        listed = {"apiVersion": "v1", "kind": "List", "items": rest}
+        lines.append(cluster.kubectl("apply", "-f", "-", *flags, stdin=json.dumps(listed)))
+    return "".join(lines)
 
 
-_POLLED = {
-    "pod": "/api/v1",
-    "event": "/api/v1",
-    "node": "/api/v1",
-    "job": "/apis/batch/v1",
-    "jobset": "/apis/jobset.x-k8s.io/v1alpha2",
-}
-_GET = argparse.ArgumentParser()
-for words in (["kind"], ["-l", "--selector"], ["--field-selector"], ["-n"]):
-    _GET.add_argument(*words)
-_GET.add_argument("name", nargs="?", default="")
-_GET.add_argument("-A", action="store_true")
+def create(cluster, item, *flags):
+    """As `kubectl create -o json`."""
+    with suppress(NeedsKubectl):
+        return api_calls.create(cluster, item, *flags)
+    return json.loads(cluster.kubectl("create", "-o=json", "-f", "-", *flags, stdin=json.dumps(item)))
 
 
 def get(cluster, *what):
-    """As `kubectl get`. The kinds that tests poll are read directly, as starting kubectl takes a tenth of a second."""
-    asked, rest = _GET.parse_known_args(what)
-    if rest or (kind := asked.kind.removesuffix("s")) not in _POLLED:
-        return json.loads(cluster.kubectl("get", *what, "-o", "json"))
-    scope = "" if asked.A or kind == "node" else f"/namespaces/{asked.n or 'default'}"
-    query = urlencode({"labelSelector": asked.selector or "", "fieldSelector": asked.field_selector or ""})
-    return json.loads(cluster.read(f"{_POLLED[kind]}{scope}/{kind}s/{asked.name}".rstrip("/") + f"?{query}"))
+    """As `kubectl get -o json`."""
+    with suppress(NeedsKubectl):
+        return api_calls.get(cluster, *what)
+    return json.loads(cluster.kubectl("get", *what, "-o", "json"))
 
 
 def patch(cluster, kind, name, change, *flags):
-    cluster.kubectl("patch", kind, name, "--type=merge", "-p", json.dumps(change), *flags)
+    """As `kubectl patch`, with a merge patch unless the flags give a type."""
+    try:
+        api_calls.patch(cluster, kind, name, change, *flags)
+    except NeedsKubectl:
+        cluster.kubectl("patch", kind, name, "--type=merge", "-p", json.dumps(change), *flags)
+
+
+def delete_all(cluster, kinds):
+    """From the default namespace, with no grace period and without waiting."""
+    try:
+        api_calls.delete_all(cluster, kinds)
+    except NeedsKubectl:
+        cluster.kubectl("delete", kinds, "--all", "--force", "--grace-period=0", "--wait=false")

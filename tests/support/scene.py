@@ -11,7 +11,7 @@ from moorage.rpc import wire
 from moorage.v1 import admission_pb2, ledger_pb2, ledger_pb2_grpc
 from moorage_k8s.install.install import install
 from moorage_sandbox.nodes import gke_nodes
-from tests.support.k8s_objects import GPU, apply, cluster_queue, kueue, labelled, queues
+from tests.support.k8s_objects import GPU, apply, cluster_queue, delete_all, kueue, labelled, patch, queues
 from tests.support.system import System, eventually
 
 BLOCK = "cloud.google.com/gce-topology-block"
@@ -22,17 +22,21 @@ RANK = "moorage.dev/rank"
 
 def allow_unqueued(cluster):
     """For tests with pods that another scheduler places."""
-    cluster.kubectl("label", "--overwrite", "namespace", "default", "moorage.dev/allow-unqueued=true")
+    patch(cluster, "namespace", "default", {"metadata": {"labels": {"moorage.dev/allow-unqueued": "true"}}})
 
 
 def prepare(control_plane):
-    """One queue, in which `urgent` work may preempt the rest."""
     asyncio.run(install(control_plane.kubeconfig, False))
+    return with_one_queue(control_plane)
+
+
+def with_one_queue(control_plane):
+    """In it, `urgent` work may preempt the rest."""
     allow_unqueued(control_plane)
     high = kueue("WorkloadPriorityClass", "high", {}) | {"value": 100}
     del high["spec"]
-    apply(control_plane, *queues())
-    apply(control_plane, cluster_queue(preemption={"withinClusterQueue": "LowerPriority"}), high)
+    flavor, _, local = queues()
+    apply(control_plane, flavor, cluster_queue(preemption={"withinClusterQueue": "LowerPriority"}), local, high)
     return control_plane
 
 
@@ -72,8 +76,8 @@ class Scene(System):
         await asyncio.to_thread(self.cluster.add_nodes, [node(n) if isinstance(n, str) else n for n in nodes])
 
     async def set_ready(self, name, ready):
-        change = f'{{"status": {{"conditions": [{{"type": "Ready", "status": "{ready}"}}]}}}}'
-        await self.kubectl("patch", "node", name, "--subresource=status", "-p", change)
+        change = {"status": {"conditions": [{"type": "Ready", "status": str(ready)}]}}
+        await self.patch("node", name, change, "--subresource=status", "--type=strategic")
 
     async def free(self):
         listed = await self.admission.ListNodes(admission_pb2.ListNodesRequest())
@@ -124,10 +128,9 @@ class Scene(System):
 
     async def end_pods(self, selector, phase="Succeeded"):
         for pod in await self.bound(selector):
-            change = f'{{"status": {{"phase": "{phase}"}}}}'
             # Its controller may have removed it at the end of another.
             with suppress(MoorageError):
-                await self.kubectl("patch", "pod", pod["metadata"]["name"], "--subresource=status", "-p", change)
+                await self.patch("pod", pod["metadata"]["name"], {"status": {"phase": phase}}, "--subresource=status")
 
 
 @asynccontextmanager
@@ -136,5 +139,4 @@ async def scene_on(cluster, database_url, leftovers="", **options):
         async with Scene(cluster, database_url, **options) as running:
             yield running
     finally:
-        kinds = f"{leftovers}deployments,replicasets,statefulsets,jobs,pods,pdb,nodes,settings"
-        cluster.kubectl("delete", kinds, "--all", "--force", "--grace-period=0", "--wait=false")
+        delete_all(cluster, f"{leftovers}deployments,replicasets,statefulsets,jobs,pods,pdb,nodes,settings")

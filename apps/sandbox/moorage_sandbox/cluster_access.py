@@ -1,4 +1,4 @@
-"""An administrator's access to a sandbox cluster: kubectl, plain reads and kubeconfigs."""
+"""An administrator's access to a sandbox cluster: kubectl, plain calls and kubeconfigs."""
 
 import base64
 import json
@@ -6,8 +6,9 @@ import os
 import secrets
 import ssl
 import subprocess
-from collections.abc import Iterable
-from contextlib import closing
+from collections import deque
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from http import HTTPStatus
 from http.client import HTTPSConnection
 from pathlib import Path
@@ -30,13 +31,15 @@ class Endpoint(msgspec.Struct, frozen=True):
 
 
 class ClusterAccess:
-    """A subclass starts the cluster, sets `endpoint` and writes `kubeconfig`."""
+    """A subclass starts the cluster, sets `endpoint` and writes `kubeconfig`. At its end it calls `_disconnect`."""
 
     endpoint: Endpoint
 
     def __init__(self, directory: str | Path) -> None:
         self._dir = Path(directory).absolute()
         self.kubeconfig = self._dir / "kubeconfig"
+        # A TLS handshake costs more than most calls. Any thread may take one of these.
+        self._idle_connections: deque[HTTPSConnection] = deque()
 
     def kubectl(self, *args: str | Path, stdin: str | None = None) -> str:
         """Runs kubectl as the administrator. Returns its output, or raises with its complaint."""
@@ -51,20 +54,29 @@ class ClusterAccess:
             raise MoorageError(Reason.INVALID_FIELD, done.stderr.strip(), subject="kubectl")
         return done.stdout
 
+    def call(
+        self, method: str, path: str, body: object = None, headers: Mapping[str, str] | None = None
+    ) -> tuple[int, bytes]:
+        """One request as the administrator, with a body in JSON. Returns the status and the answer."""
+        own = {"Authorization": f"Bearer {self.endpoint.token}", "Content-Type": "application/json"}
+        request = method, path, None if body is None else json.dumps(body).encode(), own | dict(headers or {})
+        # There may be no idle connection, and one to an API server that has since been restarted is closed.
+        with suppress(IndexError, ConnectionError, ssl.SSLError):
+            return self._send(self._idle_connections.pop(), *request)
+        return self._send(self._connect(), *request)
+
     def read(self, path: str) -> bytes:
         """As `kubectl get --raw`, for a fraction of its cost."""
-        with closing(self._connect()) as connection:
-            status, body = self._call(connection, "GET", path)
+        status, body = self.call("GET", path)
         if status != HTTPStatus.OK:
             raise MoorageError(Reason.INVALID_FIELD, body.decode(), subject=path)
         return body
 
     def add_nodes(self, nodes: Iterable[dict[str, Any]]) -> None:
-        with closing(self._connect()) as connection:
-            for node in nodes:
-                status, answer = self._call(connection, "POST", "/api/v1/nodes", json.dumps(node))
-                if status != HTTPStatus.CREATED:
-                    raise MoorageError(Reason.INVALID_FIELD, json.loads(answer)["message"])
+        for node in nodes:
+            status, answer = self.call("POST", "/api/v1/nodes", node)
+            if status != HTTPStatus.CREATED:
+                raise MoorageError(Reason.INVALID_FIELD, json.loads(answer)["message"])
 
     def account_kubeconfig(self, namespace: str, name: str) -> Path:
         """A kubeconfig such as a pod of that service account has: its token, and its namespace."""
@@ -91,11 +103,22 @@ class ClusterAccess:
         trust = ssl.create_default_context(cadata=self.endpoint.authority_pem)
         return HTTPSConnection(self.endpoint.host, self.endpoint.port, context=trust, timeout=30)
 
-    def _call(self, connection: HTTPSConnection, method: str, path: str, body: str | None = None) -> tuple[int, bytes]:
-        headers = {"Authorization": f"Bearer {self.endpoint.token}", "Content-Type": "application/json"}
-        connection.request(method, path, body, headers)
-        response = connection.getresponse()
-        return response.status, response.read()
+    def _send(
+        self, connection: HTTPSConnection, method: str, path: str, body: bytes | None, headers: dict[str, str]
+    ) -> tuple[int, bytes]:
+        try:
+            connection.request(method, path, body, headers)
+            response = connection.getresponse()
+            answer = response.read()
+        except BaseException:
+            connection.close()
+            raise
+        self._idle_connections.append(connection)
+        return response.status, answer
+
+    def _disconnect(self) -> None:
+        while self._idle_connections:
+            self._idle_connections.pop().close()
 
 
 def encoded(pem: str) -> str:

@@ -1,11 +1,12 @@
 """Runs a real Kubernetes control plane on loopback, with pretend kubelets."""
 
 import json
+import os
 import secrets
 import sys
 import time
 from collections.abc import Iterable, Sequence
-from contextlib import ExitStack, closing, suppress
+from contextlib import ExitStack, suppress
 from http import HTTPStatus
 from http.client import HTTPException
 from pathlib import Path
@@ -71,6 +72,7 @@ class ControlPlane(ClusterAccess):
             program(name)
         with ExitStack() as stack:
             stack.enter_context(sole_use(self._dir))
+            stack.callback(self._disconnect)
             self._write_credentials()
             stack.enter_context(self._children)
             self._start_storage_and_api()
@@ -126,11 +128,14 @@ class ControlPlane(ClusterAccess):
                     raise
                 self._children.kill("kube-apiserver")
                 self._children.kill("etcd")
+                self._disconnect()
 
     def _start_etcd(self, peer_port: int) -> None:
         flags = [
             "--data-dir=etcd",
             "--unsafe-no-fsync",
+            # The write-ahead log has every change, so the database file can lag.
+            "--backend-batch-interval=1s",
             "--logger=zap",
             "--log-level=warn",
             f"--listen-client-urls={_url(self._etcd_port)}",
@@ -143,7 +148,8 @@ class ControlPlane(ClusterAccess):
             flags += [f"{side}cert-file=etcd.crt", f"{side}key-file=etcd.key"]
             flags += [f"{side}trusted-ca-file=etcd.crt", f"{side}client-cert-auth"]
         # etcd 3.4 starts on Arm only when told to, and would take any other ETCD_ variable as a flag.
-        self._children.start("etcd", [program("etcd"), *flags], env={"ETCD_UNSUPPORTED_ARCH": "arm64"})
+        env = {"ETCD_UNSUPPORTED_ARCH": "arm64", "GOGC": os.environ.get("GOGC", "")}
+        self._children.start("etcd", [program("etcd"), *flags], env=env)
 
     def _start_api_server(self) -> None:
         flags = [
@@ -225,8 +231,8 @@ class ControlPlane(ClusterAccess):
         while time.monotonic() < deadline:
             if exited := self._children.exited():
                 raise failure(f"{exited[0]} exited", self._children.log(exited[0]))
-            with suppress(OSError, HTTPException), closing(self._connect()) as connection:
-                if self._call(connection, "GET", path)[0] == HTTPStatus.OK:
+            with suppress(OSError, HTTPException):
+                if self.call("GET", path)[0] == HTTPStatus.OK:
                     return
             time.sleep(_POLL_S)
         raise failure(f"{name} is not ready after {_START_TIMEOUT_S} s", self._children.log(name))

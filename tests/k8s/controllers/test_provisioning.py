@@ -12,7 +12,7 @@ from moorage_k8s.core import label_names
 from moorage_k8s.install.install import install
 from moorage_k8s.kueue.uninstall import uninstall
 from tests.k8s.autoscaler import DETAIL, LABEL, Autoscaler, define
-from tests.support.k8s_objects import GPU, apply, cluster_queue, get, job, kueue, pod, queues
+from tests.support.k8s_objects import GPU, apply, cluster_queue, delete_all, get, job, kueue, pod, queues
 from tests.support.system import System, eventually
 
 pytestmark = pytest.mark.slow
@@ -59,7 +59,7 @@ async def system(cluster, database_url):
     async with System(cluster, database_url) as running:
         yield running
     kinds = "jobs,pods,nodes,podtemplates,provisioningrequests"
-    cluster.kubectl("delete", kinds, "--all", "--force", "--grace-period=0", "--wait=false")
+    delete_all(cluster, kinds)
 
 
 async def nothing_is_left(system):

@@ -1,10 +1,7 @@
 """The status of queue objects, on a real API server."""
 
-import asyncio
-
 import pytest
 
-from moorage_k8s.install.install import install
 from moorage_sandbox.nodes import gke_nodes
 from tests.support.k8s_objects import GPU, cluster_queue, job, kueue, native, queues
 from tests.support.system import System, eventually
@@ -13,10 +10,9 @@ pytestmark = pytest.mark.slow
 
 
 @pytest.fixture(scope="module")
-def cluster(control_plane):
-    asyncio.run(install(control_plane.kubeconfig, False))
-    control_plane.add_nodes(gke_nodes(1, 1, 2))
-    return control_plane
+def cluster(installed_plane):
+    installed_plane.add_nodes(gke_nodes(1, 1, 2))
+    return installed_plane
 
 
 @pytest.fixture

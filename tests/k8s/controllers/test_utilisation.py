@@ -1,17 +1,14 @@
 """GPU utilisation, from an exporter by way of a real Prometheus to the ledger and to an eviction."""
 
-import asyncio
-
 import pytest
 from prometheus_client import REGISTRY
 
 from moorage.model.workload import StopCause
 from moorage.model.workload import WorkloadState as State
 from moorage.v1 import ledger_pb2, ledger_pb2_grpc
-from moorage_k8s.install.install import install
 from moorage_sandbox.nodes import gke_nodes
 from tests.support.gpu_metrics import gpu_exporter, prometheus_of
-from tests.support.k8s_objects import apply, job, kueue, queues
+from tests.support.k8s_objects import apply, delete_all, job, kueue, queues
 from tests.support.system import System, eventually
 
 pytestmark = pytest.mark.slow
@@ -33,19 +30,18 @@ def prometheus(exporter, tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def cluster(control_plane):
-    asyncio.run(install(control_plane.kubeconfig, False))
-    control_plane.add_nodes(gke_nodes(1, 1, 4))
+def cluster(installed_plane):
+    installed_plane.add_nodes(gke_nodes(1, 1, 4))
     strict = kueue("LocalQueue", "strict", {"clusterQueue": "gpus"})
     strict["metadata"]["annotations"] = {"moorage.dev/idle-after": "1s", "moorage.dev/idle-grace": "3s"}
-    apply(control_plane, *queues(), strict)
-    yield control_plane
+    apply(installed_plane, *queues(), strict)
+    yield installed_plane
 
 
 @pytest.fixture(autouse=True)
 def no_jobs_left(cluster):
     yield
-    cluster.kubectl("delete", "jobs,pods", "--all", "--force", "--grace-period=0", "--wait=false")
+    delete_all(cluster, "jobs,pods")
 
 
 async def pod_names(system, name):

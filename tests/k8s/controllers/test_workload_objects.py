@@ -8,7 +8,7 @@ import pytest
 from moorage.model.workload import StopCause, WaitCause
 from moorage.model.workload import WorkloadState as State
 from tests.support.k8s_objects import GPU, job, kueue, labelled
-from tests.support.scene import prepare, scene_on, urgent
+from tests.support.scene import scene_on, urgent, with_one_queue
 from tests.support.system import eventually
 
 pytestmark = pytest.mark.slow
@@ -17,8 +17,8 @@ STATUS, NEW_YEAR = "--subresource=status", "2026-01-01T00:00:00Z"
 
 
 @pytest.fixture(scope="module")
-def cluster(control_plane):
-    return prepare(control_plane)
+def cluster(installed_plane):
+    return with_one_queue(installed_plane)
 
 
 @pytest.fixture

@@ -14,7 +14,20 @@ from moorage_sandbox.programs import program
 from tests.k8s.jobset_controller import define_jobsets
 from tests.support.claiming import MECHANISMS, control_plane_with
 from tests.support.commands import eventually
-from tests.support.k8s_objects import GPU, QUEUE_NAME, apply, deployment, get, job, jobset, kueue, labelled, patch, pod
+from tests.support.k8s_objects import (
+    GPU,
+    QUEUE_NAME,
+    apply,
+    create,
+    deployment,
+    get,
+    job,
+    jobset,
+    kueue,
+    labelled,
+    patch,
+    pod,
+)
 
 pytestmark = pytest.mark.slow
 
@@ -58,8 +71,7 @@ def inside(namespace, manifest, **metadata):
 
 def admitted(cluster, manifest, *flags):
     """What the API server would store."""
-    command = ("create", "--dry-run=server", "--validate=false", "-o=json", "-f", "-", *flags)
-    return json.loads(cluster.kubectl(*command, stdin=json.dumps(manifest)))
+    return create(cluster, manifest, "--dry-run=server", "--validate=false", *flags)
 
 
 def owner(kind):

@@ -13,6 +13,7 @@ from moorage_k8s.install.install import declare
 from moorage_k8s.kinds import INTEGRATIONS
 from tests.k8s import operators
 from tests.k8s.stand_ins import running
+from tests.support.adapter_rights import adapter_kubeconfig
 from tests.support.k8s_objects import GPU, apply
 from tests.support.scene import node, prepare, scene_on
 from tests.support.system import eventually
@@ -36,7 +37,7 @@ def with_every_kind(cluster):
     prepare(cluster)
     operators.once_accepted(cluster, documents("TrainJob")[0], example("RenderJob"))
     cluster.kubectl("delete", "renderjobs", "--all")
-    return cluster
+    adapter_kubeconfig(cluster)
 
 
 def controllers(cluster, kind):

@@ -20,8 +20,9 @@ pytestmark = pytest.mark.slow
 
 
 @pytest.fixture(scope="module")
-def cluster(control_plane):
-    return labs.with_every_kind(control_plane)
+def cluster(shared_plane):
+    with shared_plane.lent(labs.with_every_kind) as control_plane:
+        yield control_plane
 
 
 def in_blocks(*sizes):

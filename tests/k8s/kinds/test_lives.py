@@ -10,7 +10,7 @@ from moorage.model.workload import WorkloadState as State
 from tests.k8s import operators
 from tests.k8s.kinds import labs
 from tests.k8s.operators import KUBEFLOW, LWS
-from tests.support.k8s_objects import GPU, job
+from tests.support.k8s_objects import GPU, get, job
 from tests.support.scene import INDEX, RANK, urgent
 from tests.support.system import eventually
 
@@ -32,8 +32,9 @@ OURS = "job-name!=urgent"
 
 
 @pytest.fixture(scope="module")
-def cluster(control_plane):
-    return labs.with_every_kind(control_plane)
+def cluster(shared_plane):
+    with shared_plane.lent(labs.with_every_kind) as control_plane:
+        yield control_plane
 
 
 def has_gpus(pod):
@@ -103,7 +104,11 @@ async def test_it_waits_whole_starts_in_order_returns_is_repaired_finishes_and_i
         await scene.kubectl("delete", kind, item["metadata"]["name"])
         await scene.reaches(name, State.CANCELLED)
         assert (await scene.bound(), await scene.charged()) == ([], 0)
-        await eventually(lambda: f"{kind.lower()}-" not in cluster.kubectl("get", "workloads", "-o", "name"))
+        await eventually(lambda: not any(f"{kind.lower()}-" in each for each in names_of_workloads(cluster)))
+
+
+def names_of_workloads(cluster):
+    return [each["metadata"]["name"] for each in get(cluster, "workloads")["items"]]
 
 
 async def names_of_pods(scene):

@@ -14,7 +14,7 @@ from moorage_k8s.client import informer
 from tests.k8s.proxy import is_list, is_watch, proxy_for, refusal
 from tests.support.adapter_rights import adapter_kubeconfig
 from tests.support.k8s_objects import cluster_queue, deployment, job, kueue, native, pod
-from tests.support.scene import BLOCK, INDEX, member, named, node, prepare, scene_on, urgent, with_pod_spec
+from tests.support.scene import BLOCK, INDEX, member, named, node, scene_on, urgent, with_one_queue, with_pod_spec
 from tests.support.system import eventually
 
 pytestmark = pytest.mark.slow
@@ -23,8 +23,8 @@ ALWAYS_RETRIED = {"rules": [{"action": "Ignore", "onPodConditions": [{"type": "D
 
 
 @pytest.fixture(scope="module")
-def cluster(control_plane):
-    return prepare(control_plane)
+def cluster(installed_plane):
+    return with_one_queue(installed_plane)
 
 
 @pytest.fixture

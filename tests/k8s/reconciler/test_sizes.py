@@ -17,8 +17,9 @@ QUICK = named("moorage.dev/v1alpha1", "Settings", "default", spec={"resizeInterv
 
 
 @pytest.fixture(scope="module")
-def cluster(control_plane):
-    return labs.with_every_kind(control_plane)
+def cluster(shared_plane):
+    with shared_plane.lent(labs.with_every_kind) as control_plane:
+        yield control_plane
 
 
 def marked(manifest, marks):

@@ -71,6 +71,7 @@ class RealCluster(ClusterAccess):
         return self
 
     def __exit__(self, *_: object) -> None:
+        self._disconnect()
         self._exit.close()
 
     def kill_node(self, name: str) -> None:
