@@ -4,8 +4,8 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 PIP := -m pip --disable-pip-version-check --quiet
-# More workers than cores, as the tests of a cluster mostly wait.
-PYTEST := $(BIN)/pytest -n 4 --dist loadfile --no-loadscope-reorder
+# More workers than cores, as the tests of a cluster mostly wait. With bytecode kept, a changed file is compiled once.
+PYTEST := PYTHONDONTWRITEBYTECODE= $(BIN)/pytest -n 6 --dist loadfile --no-loadscope-reorder
 
 # $(call stubs,DIR) writes the gRPC stubs under DIR.
 stubs = PATH="$$PWD/$(BIN):$$PATH" $(BIN)/python -m grpc_tools.protoc -I protos \

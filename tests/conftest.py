@@ -46,7 +46,10 @@ def postgres(tmp_path_factory):
 @pytest.fixture
 def database_url(postgres):
     """A fresh, empty database."""
-    return postgres.new_database(f"test_{uuid.uuid4().hex}")
+    name = f"test_{uuid.uuid4().hex}"
+    yield postgres.new_database(name)
+    # Its 300 files then never reach the disk, from which a later run of pytest would take minutes to delete them all.
+    postgres.drop_database(name)
 
 
 @pytest.fixture(scope="module")

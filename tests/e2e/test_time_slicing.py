@@ -10,7 +10,7 @@ from moorage.client import Client
 from moorage.model.workload import Funding, StopCause
 from moorage_sandbox.nodes import gke_nodes
 from tests.support.adapter_rights import adapter_kubeconfig
-from tests.support.commands import eventually, moorage_up, succeed
+from tests.support.commands import eventually, moorage_up
 from tests.support.job_manifests import items, pods_of, reaches, status_once
 from tests.support.k8s_objects import GPU, apply, delete_all, get, job, labelled, native, patch, queues
 
@@ -21,18 +21,17 @@ TEAMS = ("speech", "vision")
 
 
 @pytest.fixture(scope="module")
-def cluster(control_plane):
-    succeed("install", "--kubeconfig", control_plane.kubeconfig)
-    control_plane.add_nodes(gke_nodes(1, 1, 1))
+def cluster(installed_plane):
+    installed_plane.add_nodes(gke_nodes(1, 1, 1))
     terms = {"minRuntime": f"{SLICE_S}s", "maxMinRuntime": "1h", "notice": f"{NOTICE_S}s"}
     apply(
-        control_plane,
+        installed_plane,
         queues()[0],
         native("Settings", "default", budgetWindow="60s", drainConditions=["Maintenance"]),
         native("Queue", "lab", quota=[{"flavor": "gpu", "nominal": {GPU: 8}}], **terms),
         *(native("Queue", team, parent="lab", budget="50%") for team in TEAMS),
     )
-    return control_plane
+    return installed_plane
 
 
 @pytest.fixture(scope="module")

@@ -8,7 +8,6 @@ import pytest
 from moorage.model.workload import StopCause, WaitCause
 from moorage.model.workload import WorkloadState as State
 from moorage.v1 import admission_pb2
-from moorage_k8s.install.install import install
 from moorage_sandbox.nodes import gke_nodes
 from tests.support.k8s_objects import GPU, apply, cluster_queue, delete_all, job, kueue, labelled, native, queues
 from tests.support.scene import allow_unqueued
@@ -22,12 +21,11 @@ FAIL_ON_ANY_EXIT = {"rules": [{"action": "FailJob", "onExitCodes": {"operator": 
 
 
 @pytest.fixture(scope="module")
-def cluster(control_plane):
-    asyncio.run(install(control_plane.kubeconfig, False))
-    allow_unqueued(control_plane)
-    control_plane.add_nodes(NODES)
-    apply(control_plane, *queues())
-    return control_plane
+def cluster(installed_plane):
+    allow_unqueued(installed_plane)
+    installed_plane.add_nodes(NODES)
+    apply(installed_plane, *queues())
+    return installed_plane
 
 
 @pytest.fixture

@@ -2,7 +2,7 @@
 
 from xdist.scheduler import LoadFileScheduling
 
-# One worker runs each group in order. Files in a group share a control plane, and one that spoils it comes last.
+# One worker runs each group in order. Where its files share a control plane, the one that spoils it comes last.
 LONGEST_FIRST = (
     ("k8s/kinds/test_lives.py", "k8s/reconciler/test_sizes.py", "k8s/kinds/test_declared.py"),
     ("k8s/kueue/test_takeover.py",),
@@ -16,15 +16,17 @@ LONGEST_FIRST = (
         "console/test_with_a_cluster.py",
         "k8s/test_readiness.py",
     ),
-    ("k8s/install/test_install.py",),
+    ("k8s/test_adapter.py", "e2e/test_time_slicing.py", "k8s/controllers/test_autoscaling.py"),
+    # These only compute, and use the cores while the others wait for their clusters.
+    ("sharing/test_selfish.py", "faults/test_simulation.py", "placement/core/test_against_brute_force.py"),
     ("k8s/kueue/test_other_kinds.py",),
+    ("k8s/install/test_install.py",),
     ("e2e/test_scheduling.py",),
     ("e2e/test_demo.py",),
     ("k8s/reconciler/test_dra.py",),
     ("k8s/reconciler/test_constraints.py",),
     ("k8s/reconciler/test_node_trouble.py",),
     ("k8s/kinds/test_kinds.py",),
-    ("sharing/test_selfish.py",),
 )
 GROUP_OF = {f"tests/{file}": group for group in LONGEST_FIRST for file in group}
 

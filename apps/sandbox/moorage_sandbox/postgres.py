@@ -72,10 +72,16 @@ class Postgres:
 
     def new_database(self, name: str) -> str:
         """Returns the URL of an empty one."""
-        address = urlsplit(self.url)
-        login = {"PGHOST": LOOPBACK, "PGPORT": str(self._port), "PGPASSWORD": address.password or ""}
-        subprocess.run([program("createdb"), "--username=moorage", "--", name], env=login, check=True)
-        return address._replace(path=f"/{name}").geturl()
+        self._run_client("createdb", "--", name)
+        return urlsplit(self.url)._replace(path=f"/{name}").geturl()
+
+    def drop_database(self, name: str) -> None:
+        """Whoever is still connected to it is cut off."""
+        self._run_client("dropdb", "--force", "--if-exists", "--", name)
+
+    def _run_client(self, name: str, *args: str) -> None:
+        login = {"PGHOST": LOOPBACK, "PGPORT": str(self._port), "PGPASSWORD": urlsplit(self.url).password or ""}
+        subprocess.run([program(name), "--username=moorage", *args], env=login, check=True)
 
     def process_id(self) -> int:
         return int(self._pid_file(_PID))

@@ -11,7 +11,17 @@ from moorage.model.errors import MoorageError, Reason
 from moorage_sandbox.installer import INSTALLED_MARK
 
 _PACKAGES = {
-    "postgresql=17.10": ("postgres", "initdb", "createdb", "pg_ctl", "pg_dump", "pg_isready", "pg_restore", "psql"),
+    "postgresql=17.10": (
+        "postgres",
+        "initdb",
+        "createdb",
+        "dropdb",
+        "pg_ctl",
+        "pg_dump",
+        "pg_isready",
+        "pg_restore",
+        "psql",
+    ),
     "etcd=3.4.16": ("etcd",),
     "kubernetes-server=1.34.3": ("kube-apiserver", "kube-controller-manager", "kube-scheduler"),
     "kubernetes-client=1.34.3": ("kubectl",),

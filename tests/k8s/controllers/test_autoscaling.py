@@ -9,7 +9,7 @@ from moorage.v1 import admission_pb2
 from moorage_k8s.core.label_names import CONSUMES, NO_SCALE_DOWN
 from tests.k8s.autoscaler import Autoscaler, define
 from tests.support.k8s_objects import GPU, apply, cluster_queue, job, kueue, native, pod, queues
-from tests.support.scene import node, prepare, scene_on
+from tests.support.scene import node, scene_on, with_one_queue
 from tests.support.system import eventually
 
 pytestmark = pytest.mark.slow
@@ -44,13 +44,13 @@ def gke_queue():
 
 
 @pytest.fixture(scope="module")
-def cluster(control_plane):
-    prepare(control_plane)
-    define(control_plane)
+def cluster(installed_plane):
+    with_one_queue(installed_plane)
+    define(installed_plane)
     flavor = queues()[0]["spec"]
     growing = queue_of("growing", flavor | {"nodeLabels": {POOL: "growing"}}, 16, {"moorage.dev/autoscaled": "true"})
-    apply(control_plane, *growing, *queue_of("small", flavor, 16), *gke_queue())
-    return control_plane
+    apply(installed_plane, *growing, *queue_of("small", flavor, 16), *gke_queue())
+    return installed_plane
 
 
 @pytest.fixture

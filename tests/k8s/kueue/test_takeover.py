@@ -218,6 +218,18 @@ async def killed(command, proxy, is_fatal):
     return task.cancelled()
 
 
+def is_mirrored(workload):
+    conditions = {each["type"]: each["status"] for each in workload.get("status", {}).get("conditions", ())}
+    return conditions.get("PodsReady") == "True" or conditions.get("QuotaReserved") == "False"
+
+
+def without_reasons(state):
+    """Of a Workload's conditions, it keeps only which hold. The adapter adds why it waits, and that it is ready."""
+    return {
+        key: (*rest, (status or {}) | {"conditions": held_conditions(status)}) for key, (*rest, status) in state.items()
+    }
+
+
 async def test_a_takeover_that_is_killed_at_each_write_is_finished_by_running_it_again(kueue, tmp_path, database_url):
     running, before, seen = kueue.running(), kueue.state(), set()
 
@@ -234,10 +246,13 @@ async def test_a_takeover_that_is_killed_at_each_write_is_finished_by_running_it
         await scene.runs("train", "ring")
         assert await scene.charged() == 24
         assert (await scene.status("gated")).state is State.PENDING
+        # The adapter writes these a moment after it starts. Without the wait, it would write them only in some runs.
+        await soon(lambda: all(map(is_mirrored, get(kueue.cluster, "workloads")["items"])))
     await uninstall(kueue.cluster.kubeconfig)
-    assert (kueue.running(), kueue.state()) == (running, before)
+    after = kueue.state()
+    assert (kueue.running(), without_reasons(after)) == (running, without_reasons(before))
     await uninstall(kueue.cluster.kubeconfig)
-    assert (kueue.running(), kueue.state()) == (running, before)
+    assert (kueue.running(), kueue.state()) == (running, after)
 
 
 @pytest.mark.parametrize("written", ["configmaps", "mutatingwebhook", "/deployments/", "/pods/"])
