@@ -1,6 +1,7 @@
 """Manifests for the adapter's tests, with defaults filled in, and kubectl's commonest verbs for them."""
 
 import json
+import time
 from contextlib import suppress
 
 from tests.support import api_calls
@@ -8,6 +9,8 @@ from tests.support.api_calls import NeedsKubectl
 
 GPU = "nvidia.com/gpu"
 QUEUE_NAME = "kueue.x-k8s.io/queue-name"
+# Each kind has a watch of its own. As kubectl's start would, a pause lets the last write arrive before the next.
+_WATCH_LAG_S = 0.08
 
 
 def job(name="train", pods=2, gpus=8, *, queue="team", run_s=None, stop_s=0, exit_code=0, **spec):
@@ -94,6 +97,7 @@ def queues():
 
 def apply(cluster, *items, flags=()):
     """As `kubectl apply`."""
+    time.sleep(_WATCH_LAG_S)
     lines, rest = [], list(items)
     with suppress(NeedsKubectl):
         while rest:
@@ -121,6 +125,7 @@ def get(cluster, *what):
 
 def patch(cluster, kind, name, change, *flags):
     """As `kubectl patch`, with a merge patch unless the flags give a type."""
+    time.sleep(_WATCH_LAG_S)
     try:
         api_calls.patch(cluster, kind, name, change, *flags)
     except NeedsKubectl:

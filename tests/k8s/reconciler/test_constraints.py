@@ -131,8 +131,10 @@ async def test_a_running_pods_anti_affinity_closes_its_zone_to_other_namespaces_
     shy = foreign("shy", "n1", affinity=apart({"app": "noisy"}, ZONE, namespaceSelector={}))
     shy["metadata"]["namespace"] = "kube-public"
     await scene.apply(shy)
-    await scene.apply(noisy(job("first", pods=1)), noisy(pod("second")), pod("quiet"))
-    assert (await scene.runs("quiet", "first")).assignments[0].nodes == ("n3",)
+    await scene.apply(noisy(job("first", pods=1)))
+    assert (await scene.runs("first")).assignments[0].nodes == ("n3",)
+    await scene.apply(noisy(pod("second")), pod("quiet"))
+    await scene.runs("quiet")
     assert "anti-affinity" in (await scene.waits("second", WaitCause.FULL_NOW)).wait.message
     await scene.kubectl("delete", "pod", "shy", "-n", "kube-public", "--wait=false")
     await scene.runs("second")
