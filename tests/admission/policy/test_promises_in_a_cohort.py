@@ -1,4 +1,4 @@
-"""A pool with budgets and a plain quota in one cohort keep each other's promises, also where quota is scarce."""
+"""The plain quotas and budget pools of a cohort keep each other's promises, also where quota is scarce."""
 
 import random
 
@@ -108,6 +108,52 @@ def test_funded_starts_borrow_nothing_while_the_pools_booked_gpus_are_idle():
     lab.submit(work("b1"), work("b2"))
     lab.submit(work("q1", "2x8"))
     assert lab.admitted() == ["q1"]
+
+
+def plain_quotas(spare_nodes, **gpus):
+    queues = (Queue(f"Queue/{name}", "Cohort/c", quota(each)) for name, each in gpus.items())
+    return Lab(nodes(sum(gpus.values()) // 8 + spare_nodes), cohort("c"), *queues)
+
+
+def test_two_queues_are_not_promised_the_quota_of_one_run():
+    lab = plain_quotas(2, a=8, b=8, q=0)
+    lab.run(work("q1", max_exec_ms=3 * HOUR * 1000), work("q2"))
+    lab.submit(work("a1"), work("b1"))
+    lab.wait(HOUR)
+    [promised] = [uid for uid in ("a1", "b1") if promised_at_ms(lab, uid)]
+    assert starts_by(lab, promised, promised_at_ms(lab, promised))
+
+
+def test_an_owner_takes_no_idle_quota_that_a_promise_could_not_get_back():
+    lab = plain_quotas(2, a=16, b=8, q=0)
+    lab.run(work("q1", max_exec_ms=3 * HOUR * 1000), work("q2"))
+    lab.submit(work("a1", "2x8"))
+    lab.wait(HOUR)
+    at_ms = promised_at_ms(lab, "a1")
+    lab.submit(work("b1"))
+    assert lab.why("b1") == "BEHIND"
+    assert starts_by(lab, "a1", at_ms)
+
+
+def test_an_owner_starts_beside_a_promise_whose_blockers_free_all_that_it_needs():
+    lab = plain_quotas(2, a=16, b=8)
+    lab.run(work("a1", "2x8", max_exec_ms=3 * HOUR * 1000))
+    lab.submit(work("a2", "2x8"))
+    lab.wait(HOUR)
+    lab.submit(work("b1"))
+    assert promised_at_ms(lab, "a2") and "b1" in lab.admitted()
+
+
+def test_a_plain_quotas_backfill_is_tried_again_when_a_reservation_becomes_a_promise():
+    lab = plain_quotas(0, q=32, b=0)
+    lab.run(work("q1", max_exec_ms=10 * HOUR * 1000), work("q2"))
+    lab.submit(work("q3", "4x8"))
+    lab.wait(HOUR)
+    lab.submit(work("b1", max_exec_ms=HOUR * 1000))
+    assert lab.state_of("b1") == "PENDING"
+    lab.finish("q2")
+    lab.wait(HOUR / 2)
+    assert promised_at_ms(lab, "q3") and "b1" in lab.admitted()
 
 
 def random_history(seed):

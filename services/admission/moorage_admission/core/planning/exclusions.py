@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from functools import partial
 
 from moorage.model.exclusivity import is_exclusive
 from moorage.model.value import replace
@@ -9,7 +10,13 @@ from moorage.model.workload import Funding
 from moorage.store import quota
 from moorage.store.queue_tree import Demand, FlavorResource, QueueNode
 from moorage.store.quota import Shortage
-from moorage_admission.core.planning.promised_quota import endangers_own_promise, promises_in_cohort
+from moorage_admission.core.planning.promised_quota import (
+    endangers_own_promise,
+    handover_of,
+    is_under_quota,
+    promises_in_cohort,
+    taken_by_promises,
+)
 from moorage_admission.core.queue.backlog import QueueEntry
 from moorage_admission.core.queue.flavors import FlavorOption
 from moorage_admission.core.state import booked_work
@@ -149,27 +156,29 @@ def short_beside_idle_booking(state: State, quota_queue: QueueNode, demand: Dema
 def short_beside_promises(
     state: State, entry: QueueEntry, option: FlavorOption
 ) -> tuple[list[Shortage], ActiveReservation | None]:
-    """Between a pool with budgets and another quota queue, neither borrows what the other's promise cannot get back."""
-    quota_queue, own = entry.quota_queue, state.reservations.by_uid.get(entry.first.uid)
-    binding = [
-        each
-        for each in promises_in_cohort(state, quota_queue)
-        if (quota_queue.has_budgets or each.entry.quota_queue.has_budgets) and _binds(state, each, entry, option)
-    ]
-    if not binding or (own and own.promised):
+    """It borrows nothing that is set aside for another quota queue's promise, and takes nothing that one will lack."""
+    quota_queue = entry.quota_queue
+    binding = [each for each in promises_in_cohort(state, quota_queue) if _binds(state, each, entry, option)]
+    if not binding:
         return [], None
     kept, short = Counter[tuple[QueueNode, FlavorResource]](), []
     for queue, wanted, amount in (each for reserved in binding for each in reserved.kept):
         kept[queue, wanted] += amount
-    # By evicting, it need free only what it takes itself, and what the promises expect from its queue's runs.
+    taken = taken_by_promises(state, map(partial(handover_of, state), filter(is_under_quota, binding)))
+    # By evicting, it need free only what it takes itself, and what the promises expect from the runs that it counts on.
     blockers = filter(None, (state.usage.accounts.get(uid) for each in binding for uid in each.terms.blockers))
-    most = sum((Counter(each.held) for each in blockers if each.quota_queue is quota_queue), Counter(option.demand))
-    for wanted, borrowed in quota.above_own_quota(quota_queue, option.demand):
-        for queue, amount in quota.reaching(quota_queue, wanted, option.demand[wanted]):
+    counted_on = (each for each in blockers if each.quota_queue is quota_queue or each.leaving)
+    most = sum((Counter(each.held) for each in counted_on), Counter(option.demand))
+    is_due = state.reservations.is_due(entry.first.uid, state.now_ms)
+    borrowed = {} if is_due else dict(quota.above_own_quota(quota_queue, option.demand))
+    for wanted, asked in option.demand.items():
+        for queue, amount in quota.reaching(quota_queue, wanted, asked):
             if kept[queue, wanted] and wanted in queue.ceiling:
-                left = queue.ceiling[wanted] - queue.usage.used.get(wanted, 0) - kept[queue, wanted]
-                if (excess := min(amount - left, most[wanted], borrowed)) > 0:
-                    short.append(Shortage(queue, wanted, amount, excess, queue.ceiling[wanted]))
+                free = queue.ceiling[wanted] - queue.usage.used.get(wanted, 0)
+                as_borrower = min(amount + kept[queue, wanted] - free, borrowed.get(wanted, 0))
+                if (excess := max(as_borrower, amount + taken[queue, wanted] - free)) > 0:
+                    limit = queue.ceiling[wanted]
+                    short.append(Shortage(queue, wanted, free + excess, min(excess, most[wanted]), limit))
     return short, binding[0] if short else None
 
 
@@ -178,7 +187,7 @@ def shortages_for(
 ) -> tuple[list[Shortage], ActiveReservation | None]:
     """What it is short of, and the reservation to blame if it would otherwise fit."""
     short, reserved = _short_beside_reservations(state, entry, option)
-    if not (state.reservations.keeping_quota and state.queues_with_budgets):
+    if not state.reservations.keeping_quota:
         return short, reserved
     more, promised = short_beside_promises(state, entry, option)
     return [*short, *more], reserved if short else promised

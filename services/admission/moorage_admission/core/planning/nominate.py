@@ -20,7 +20,7 @@ from moorage_admission.core.planning.exclusions import (
 from moorage_admission.core.planning.nomination import Inadmissible, Nomination
 from moorage_admission.core.planning.policy import Policy
 from moorage_admission.core.planning.refusal_cache import RefusalCache
-from moorage_admission.core.queue.backlog import QueueEntry, QueueingHint
+from moorage_admission.core.queue.backlog import QueueEntry, QueueingHint, until_a_reservation_changes
 from moorage_admission.core.queue.flavors import FlavorOption
 from moorage_admission.core.state.state import State
 from moorage_admission.core.wait_reasons.in_backlog import (
@@ -82,13 +82,12 @@ def _obstacle(state: State, entry: QueueEntry, option: FlavorOption, refusals: R
         short = _short_of_quota(entry.quota_queue, shortages[0], needed, deferring)
         if state.bookings.by_name and short_beside_idle_booking(state, entry.quota_queue, option.demand):
             return replace(short, waits=(beside_idle_booking(entry.quota_queue),))
-        if deferring:
+        if deferring or reserved:
             short = replace(short, hints=(*short.hints, *_until_it_stops_borrowing(entry.quota_queue, option)))
-        return (
-            replace(short, waits=(behind_reservation(state.workloads[reserved.order_key.uid], "quota is"),))
-            if reserved
-            else short
-        )
+        if not reserved:
+            return short
+        wait = behind_reservation(state.workloads[reserved.order_key.uid], "quota is")
+        return Inadmissible((wait,), (*short.hints, until_a_reservation_changes(entry.quota_queue)))
     refused = refusals.get(option)
     if refused and option.gang.held_nodes and option.milli_gpus <= state.fleet.free_milli_gpus:
         refusal, rivals = refused.waits[0].refusal, state.reservations.holding_nodes.values()

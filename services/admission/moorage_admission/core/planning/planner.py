@@ -17,6 +17,7 @@ from moorage_admission.core.planning.nominate import nominate
 from moorage_admission.core.planning.nomination import Nomination
 from moorage_admission.core.planning.placement_request import Interrupted, WhatIf, ask
 from moorage_admission.core.planning.policy import Policy
+from moorage_admission.core.planning.promised_quota import is_under_quota, promises_in_cohort
 from moorage_admission.core.planning.shrink_rights import with_shrink_rights
 from moorage_admission.core.planning.slow_victims import avoiding_slow_victims
 from moorage_admission.core.queue.backlog import QueueEntry
@@ -74,9 +75,12 @@ def _with_scattering_noted(policy: Policy, nomination: Nomination, workload: Wor
 def _sparing_blockers(state: State, entry: QueueEntry, request: GangRequest) -> GangRequest:
     """Under quota, a promise counts on its blockers' quota, so nobody else may evict them for it."""
     own = state.reservations.by_quota_queue.get(entry.quota_queue)
-    if not (own and own.promised and own.terms.blockers) or own.entry is entry:
+    promises = [own] if own and own.promised and own.entry is not entry else []
+    if state.reservations.keeping_quota and not state.reservations.is_due(entry.first.uid, state.now_ms):
+        promises += filter(is_under_quota, promises_in_cohort(state, entry.quota_queue))
+    if not (blockers := tuple([uid for each in promises for uid in each.terms.blockers])):
         return request
-    spared = Cap(ACCELERATED_CHARGE, 0, own.terms.blockers, name="a promise to another workload")
+    spared = Cap(ACCELERATED_CHARGE, 0, blockers, name="a promise to another workload")
     return replace(request, caps=(*request.caps, spared))
 
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from moorage.model.config import Reach
 from moorage.model.workload import Funding
 from moorage.store import quota
-from moorage.store.queue_tree import Demand, QueueNode
+from moorage.store.queue_tree import Demand, FlavorResource, QueueNode
 from moorage_admission.core.queue.backlog import QueueEntry
 from moorage_admission.core.state.reservations import ActiveReservation, needed_until_ms
 from moorage_admission.core.state.state import State
@@ -72,6 +72,60 @@ def promises_in_cohort(state: State, quota_queue: QueueNode) -> list[ActiveReser
         and each.entry.quota_queue is not quota_queue
         and each.entry.quota_queue.path[-1] is quota_queue.path[-1]
     ]
+
+
+class Handover(NamedTuple):
+    """When a promise is due, some runs give up their quota and the promised one takes its own."""
+
+    at_ms: int
+    leaving: set[str]
+    # In each queue above its own.
+    taken: list[tuple[QueueNode, FlavorResource, int]]
+
+
+def is_under_quota(reserved: ActiveReservation) -> bool:
+    return not reserved.entry.quota_queue.has_budgets
+
+
+def handover_of(state: State, reserved: ActiveReservation) -> Handover:
+    """Any plan may count on the runs that are stopping already, so those are left out."""
+    accounts = state.usage.accounts
+    staying = {uid for uid in reserved.in_the_way(state.fleet) if uid in accounts and not accounts[uid].leaving}
+    return Handover(reserved.terms.evict_at_ms, staying, reserved.kept)
+
+
+def taken_by_promises(state: State, handovers: Iterable[Handover]) -> Counter[tuple[QueueNode, FlavorResource]]:
+    """The most by which these will at any time have raised the use of each shared quota."""
+    change, most = Counter[tuple[QueueNode, FlavorResource]](), Counter[tuple[QueueNode, FlavorResource]]()
+    gone: set[str] = set()
+    for _, leaving, taken in sorted(handovers, key=lambda each: each.at_ms):
+        for account in filter(None, map(state.usage.accounts.get, leaving - gone)):
+            for queue in account.quota_queue.path[1:]:
+                change.subtract({(queue, wanted): amount for wanted, amount in account.held.items()})
+        gone |= leaving
+        change.update({(queue, wanted): amount for queue, wanted, amount in taken})
+        most |= change
+    return most
+
+
+def fits_beside_promises(state: State, entry: QueueEntry, new: Period, leaving: Iterable[str]) -> bool:
+    """Where there are more nodes than quota, two promises on different nodes could count on the same run's quota."""
+    quota_queue = entry.quota_queue
+    if not (others := promises_in_cohort(state, quota_queue)):
+        return True
+    reaching = [
+        (queue, wanted, amount)
+        for wanted, asked in new.demand.items()
+        for queue, amount in quota.reaching(quota_queue, wanted, asked)
+        if queue is not quota_queue
+    ]
+    handovers = [Handover(each.terms.evict_at_ms, each.in_the_way(state.fleet), each.kept) for each in others]
+    taken = taken_by_promises(state, [*handovers, Handover(new.from_ms, set(leaving), reaching)])
+    return all(
+        queue.usage.used.get(wanted, 0) + taken[queue, wanted] <= queue.ceiling[wanted]
+        for queue, wanted, _ in reaching
+        if wanted in queue.ceiling and taken[queue, wanted]
+    )
 
 
 def _keeps_lent_quota(

@@ -13,7 +13,12 @@ from moorage.store import quota
 from moorage.store.transitions import changed
 from moorage_admission.core.accounting.accounts import ANYONE, Account, charge_key
 from moorage_admission.core.planning.placement_request import PlacementRequest, single
-from moorage_admission.core.planning.promised_quota import Period, awaits_lent_quota, can_promise_quota
+from moorage_admission.core.planning.promised_quota import (
+    Period,
+    awaits_lent_quota,
+    can_promise_quota,
+    fits_beside_promises,
+)
 from moorage_admission.core.planning.slow_victims import claims_gone_by_ms, gone_by_ms
 from moorage_admission.core.queue.backlog import QueueEntry
 from moorage_admission.core.queue.flavors import FlavorOption
@@ -142,6 +147,7 @@ def promised_terms(
     if any(each.kind is not CalendarKind.HOLD and each.owner != workload.spec.uid for each in claims):
         return None
     has_quota = can_promise_quota(state, entry, period) and not awaits_lent_quota(state, entry, period, blockers)
+    has_quota = has_quota and fits_beside_promises(state, entry, period, blockers)
     return Reservation(promised_at_ms, forecast.at_ms, nodes, blockers) if has_quota else None
 
 

@@ -32,6 +32,8 @@ class FleetEvent(Enum):
     # Rises when a node joins or changes.
     NODES = auto()
     CLOCK = auto()
+    # Never rises. When a reservation is made, moves or ends, each entry gets an answer of its own.
+    RESERVATIONS = auto()
 
     # Enum's own hash is written in Python, and these are keys in every cycle.
     __hash__ = object.__hash__
@@ -48,6 +50,11 @@ class QueueingHint(NamedTuple):
     event: RequeueEvent
     level: int = 0
     tag: bytes = b""
+
+
+def until_a_reservation_changes(quota_queue: QueueNode) -> QueueingHint:
+    """In its cohort."""
+    return QueueingHint(FleetEvent.RESERVATIONS, 0, quota_queue.path[-1].name.encode())
 
 
 @dataclass(slots=True, eq=False, repr=False)
@@ -359,6 +366,10 @@ class Backlog:
                     self._wake_all_on(wait_list)
             if isinstance(event, tuple):
                 self.rose(event)
+
+    def wake_all(self, hint: QueueingHint) -> None:
+        if hint.event in self._wait_lists and (wait_list := self._wait_lists[hint.event].get((hint.level, hint.tag))):
+            self._wake_all_on(wait_list)
 
     def _wake_all_on(self, wait_list: WaitList) -> None:
         lines = [line for of_quota_queue in wait_list.lines.values() for line in of_quota_queue.values()]

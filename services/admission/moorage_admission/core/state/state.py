@@ -33,7 +33,14 @@ from moorage_admission.core.cluster.drains import Drains
 from moorage_admission.core.cluster.fleet import Fleet
 from moorage_admission.core.cluster.stranding import stranded_by
 from moorage_admission.core.queue import avoidance
-from moorage_admission.core.queue.backlog import Backlog, EquivalenceClass, FleetEvent, QueueEntry, RequeueEvent
+from moorage_admission.core.queue.backlog import (
+    Backlog,
+    EquivalenceClass,
+    FleetEvent,
+    QueueEntry,
+    RequeueEvent,
+    until_a_reservation_changes,
+)
 from moorage_admission.core.queue.classify import Classifier
 from moorage_admission.core.queue.flavors import FlavorOption
 from moorage_admission.core.queue.usage_order import UsageOrder
@@ -453,10 +460,9 @@ class State(Store):
         if (keeping := self.reservations.keeping_quota.get(uid)) and not (before and before.terms is terms):
             # Work in its own queue may have been waiting on another queue's reservation, and no longer defers to it.
             self.wake_entries_of(keeping.entry.quota_queue)
-            if before and keeping.promised and not before.promised:
-                # Backfill that will be gone by the promised time need not leave the quota alone any longer.
-                for pool in self.queues_with_budgets:
-                    self.wake_entries_of(pool)
+        either = before or self.reservations.by_uid.get(uid)
+        if either and not (before and terms and before.terms.promised_at_ms == terms.promised_at_ms):
+            self.backlog.wake_all(until_a_reservation_changes(either.entry.quota_queue))
         return workload if terms is status.reservation else changed(workload, reservation=terms)
 
     def wake_entries_of(self, quota_queue: QueueNode) -> None:

@@ -20,7 +20,7 @@ from moorage_admission.core.accounting.accounts import (
     order_key_for,
     priority_group_name,
 )
-from moorage_admission.core.planning.exclusions import shortages_for
+from moorage_admission.core.planning.exclusions import short_beside_promises, shortages_for
 from moorage_admission.core.policy.quota.making_way import scatterers, stranders
 from moorage_admission.core.queue.backlog import QueueEntry
 from moorage_admission.core.queue.flavors import FlavorOption
@@ -380,7 +380,8 @@ def _evicting_strategies(state: State, entry: QueueEntry, option: FlavorOption) 
     if reserved and is_due and not (option.order or entry.quota_queue.has_budgets):
         in_the_way = ((uid, state.usage.accounts.get(uid)) for uid in sorted(reserved.in_the_way(state.fleet)))
         victims = [VictimGroup(True, 0, uid, each.quota_queue, each.held) for uid, each in in_the_way if each]
-        shortages = list(quota.shortages(entry.quota_queue, option.demand))
+        beside_promises, _ = short_beside_promises(state, entry, option)
+        shortages = [*quota.shortages(entry.quota_queue, option.demand), *beside_promises]
         promised = PreemptionStrategy("promise", entry.quota_queue, option, victims, shortages)
         promised.why = "which was promised its nodes"
         if promised.could_work:
