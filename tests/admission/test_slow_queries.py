@@ -57,10 +57,10 @@ def test_each_gpu_is_counted_once_and_for_its_team(mixed):
 
 
 def test_a_sample_counts_as_the_map_does(mixed):
-    mixed.submit(job("wide", "9x8"), job("held", held=True))
+    mixed.submit(job("wide", "3x8"), job("too-wide", "9x8"), job("held", held=True))
     taken = sample(mixed)
     gpus = [getattr(taken, f"{kind}_gpu_ms") / 1_000 for kind in ("fleet", "available", "held", "stranded", "waiting")]
-    assert gpus == [48, 25, 12, 5, 72]
+    assert gpus == [48, 25, 12, 5, 24]
 
 
 def test_nothing_is_sampled_while_the_view_is_partial():
