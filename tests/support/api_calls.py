@@ -1,11 +1,12 @@
 """Makes the requests that kubectl would in the plain cases, as starting it costs ten times what they do.
 
-Anything else, and any refusal, raises `NeedsKubectl`, so that tests see kubectl's own merges and messages.
+Anything else, and any failure, raises `NeedsKubectl`, so that tests see kubectl's own merges and messages.
 """
 
 import argparse
 import json
 from http import HTTPStatus
+from http.client import HTTPException
 from typing import NamedTuple
 from urllib.parse import urlencode
 from weakref import WeakKeyDictionary
@@ -64,9 +65,16 @@ def _kind_called(cluster, word):
     return _find_kind(cluster, lambda kind: word in (kind.plural, kind.name.lower()))
 
 
+def _send(cluster, *request):
+    try:
+        return cluster.call(*request)
+    except (OSError, HTTPException) as error:
+        raise NeedsKubectl from error
+
+
 def _call(cluster, method, path, body=None, headers=None, **query):
     url = f"{path}?{urlencode({key: value for key, value in query.items() if value})}"
-    status, answer = cluster.call(method, url, body, headers)
+    status, answer = _send(cluster, method, url, body, headers)
     if status >= HTTPStatus.MULTIPLE_CHOICES:
         raise NeedsKubectl(answer)
     return json.loads(answer)
@@ -149,7 +157,7 @@ def apply_new(cluster, item, *words):
     flags = _parse(_WRITE, words)
     kind, item = _placed(cluster, item, flags)
     meta = item["metadata"]
-    if "name" not in meta or cluster.call("GET", kind.path(meta.get("namespace"), meta["name"]))[0] == HTTPStatus.OK:
+    if "name" not in meta or _send(cluster, "GET", kind.path(meta.get("namespace"), meta["name"]))[0] == HTTPStatus.OK:
         raise NeedsKubectl
     meta["annotations"] = {key: value for key, value in (meta.get("annotations") or {}).items() if key != LAST_APPLIED}
     meta["annotations"][LAST_APPLIED] = json.dumps(item, sort_keys=True, separators=(",", ":")) + "\n"
