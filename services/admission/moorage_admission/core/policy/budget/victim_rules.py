@@ -24,13 +24,13 @@ class ExcludedCapacity:
     """What lies on the nodes that a start may not use, and so does it no good."""
 
     def __init__(self, state: State, nodes: tuple[str, ...]) -> None:
-        fleet = state.fleet
-        self.free_milli_gpus = sum([fleet.usable_milli_gpus(name) for name in nodes])
+        # A node is named once for each promise that it has.
+        fleet, on = state.fleet, set(nodes)
+        self.free_milli_gpus = sum([fleet.usable_milli_gpus(name) for name in on])
         self.milli_gpus: dict[tuple[QueueNode, Preemptibility], int] = {}
         self._rivals: dict[QueueNode, _Rivals] = {}
         self._scorings = -1
-        on = set(nodes)
-        for uid in {uid for name in nodes for uid in fleet.allocations_on.get(name, ())}:
+        for uid in {uid for name in on for uid in fleet.allocations_on.get(name, ())}:
             account, held = state.usage.accounts.get(uid), fleet.allocations[uid]
             if account and account.preemptibility:
                 pairs = zip(held.pod_sets, held.ranks, strict=True)
