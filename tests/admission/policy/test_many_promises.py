@@ -6,6 +6,7 @@ from moorage.model.admission import SubmitRequest
 from moorage.model.config import Drain
 from moorage_admission.core.accounting.accounts import Account
 from moorage_admission.core.planning.reserving import MOST_PROMISES
+from moorage_admission.core.policy.budget.victim_rules import ExcludedCapacity
 from moorage_admission.core.queue.backlog import QueueEntry
 from tests.support.booking_builders import at, booking
 from tests.support.budget_builders import HOUR, budgeted, funding, lab_of, seconds, work
@@ -43,6 +44,12 @@ def test_gangs_of_two_queues_are_promised_different_nodes_for_the_same_time():
     assert promised_nodes(lab, "b1").isdisjoint(promised_nodes(lab, "c1"))
     lab.wait(0.5 * HOUR)
     assert lab.admitted() == ["b1", "c1"]
+
+
+def test_a_node_with_two_promises_has_its_free_gpus_excluded_once():
+    lab = lab_of(2, budgeted("a", 1))
+    lab.run(work("a1", "1x2"))
+    assert ExcludedCapacity(lab.state, lab.nodes_of("a1") * 2).free_milli_gpus == 6_000
 
 
 def test_gangs_that_need_the_same_nodes_are_promised_them_one_after_another_and_a_restart_changes_nothing():

@@ -203,9 +203,11 @@ class BudgetPolicy(QuotaPolicy):
         if forecast and held_nodes and (state.drains.has_ends or state.bookings.by_name):
             # The nodes that it may not use now may be open again after a window or a booking.
             milli_gpus = max(milli_gpus, self._rules_of_head(entry, option, self._capacity_on(())).milli_gpus_later)
+        if is_due := state.reservations.is_due(entry.first.uid, state.now_ms):
+            # No estimate keeps a promise that is due from being put to placement.
+            milli_gpus = max(milli_gpus, option.fleet_milli_gpus)
         if milli_gpus >= option.fleet_milli_gpus:
-            own = state.reservations.by_uid.get(entry.first.uid)
-            needs = self._needs(entry, option, spare_reserve=not (own and own.is_due(state.now_ms)))
+            needs = self._needs(entry, option, spare_reserve=not is_due)
             request = replace(option.gang, victims=rules.victims(), needs=needs, held_nodes=held_nodes)
             request = self._asking_when(entry, request) if forecast else request
             if lent:
