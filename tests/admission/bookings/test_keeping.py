@@ -4,6 +4,7 @@ import pytest
 
 from moorage.model.admission import NodeHealth
 from moorage.model.config import EVICTIONS, Brake, Drain, ObjectRef, Queue, Terms
+from moorage.model.fleet import HOSTNAME
 from moorage.model.value import replace
 from moorage_admission.core.policy.budget import budget_scores
 from moorage_admission.core.state import node_changes
@@ -373,3 +374,21 @@ def test_a_queue_borrows_only_once_its_booked_gpus_are_in_use_and_never_past_the
     assert "has booked are idle" in lab.status("a1").wait.message
     lab.submit(using(job("own", "2x8")))
     assert (lab.admitted(), lab.why("a2")) == (["a1", "b1", "own"], "OVER_QUOTA")
+
+
+def test_a_disruption_budget_does_not_keep_a_queue_above_its_quota_beside_its_booking():
+    lab = Lab(nodes(2), *team("a", 8))
+    lab.apply(booking(1, start_s=3 * HOUR, queue=A))
+    elsewhere = next(name for name in lab.state.fleet.nodes if name not in booked_nodes(lab))
+    lab.run(job("shielded", select={HOSTNAME: elsewhere}, source="runner", disruption_budgets={"pdb": 1}))
+    lab.wait(3 * HOUR)
+    assert 0 < lab.status("shielded").stop.force_at_ms <= lab.now_ms
+
+
+def test_no_start_is_promised_that_would_have_to_borrow_beside_its_queues_booking():
+    lab = Lab(nodes(3), *team("a", 8, cohort="c"), *team("b", 16, cohort="c"))
+    lab.apply(booking(1, start_s=2 * HOUR, for_s=4 * HOUR, queue=A))
+    lab.run(job("b1", "3x8", "b", max_exec_ms=150 * 60_000))
+    lab.submit(job("a1"))
+    lab.wait(HOUR)
+    assert not lab.status("a1").reservation.promised_at_ms

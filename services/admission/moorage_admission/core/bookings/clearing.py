@@ -120,6 +120,9 @@ def _bring_down_to(state: State, booking: ActiveBooking, queue: QueueNode, what:
         if excess > 0 and account and _borrows(account, what):
             excess -= account.firmly_held[what]
             _evict(state, state.workloads[uid], f"It was evicted, as {why}")
+            if booking.held and account.quota_queue is booking.held[0]:
+                # Or a queue could keep both its booking and all that runs under a disruption budget.
+                end_delay(state, uid, state.now_ms)
     shrinkable = [] if state.brakes.evictions_paused else list(state.usage.shrinkable.get(queue, {}).items())
     excess = usage.staying.get(what, 0) + sum(each.extra.get(what, 0) for _, each in shrinkable) - limit
     for uid, account in shrinkable:

@@ -43,10 +43,9 @@ def _has_quota(state: State, quota_queue: QueueNode, promise: Period, others: It
         for each in (*others, *_booked(state, quota_queue))
         if each.from_ms < promise.until_ms and each.until_ms > at_ms
     ]
-    # What a pool could borrow may be in use when the promise is due.
-    limits = quota_queue.quota if quota_queue.has_budgets else quota_queue.potential
+    # What it could borrow may be in use when the promise is due.
     return all(
-        amount + sum(each.get(wanted, 0) for each in taken) <= limits[wanted]
+        amount + sum(each.get(wanted, 0) for each in taken) <= quota_queue.quota[wanted]
         for wanted, amount in promise.demand.items()
     )
 
