@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import time
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime, timedelta
 
@@ -50,6 +51,8 @@ def busy_cluster(folder, mechanism="policies"):
             kueue.submit(job(name, 4, 8))
         kueue.requeue_after_timeout("requeued", stamp(600))
         kueue.submit(job("deactivated", 1, 8), active=False)
+        # Kubernetes gives creation times in whole seconds, and this one must be the last in line.
+        time.sleep(1)
         kueue.submit_group("gated", 4, 8)
         yield kueue
 
