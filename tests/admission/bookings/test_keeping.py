@@ -237,6 +237,40 @@ def test_a_run_is_not_protected_against_its_own_queues_booking():
     assert [lab.status(uid).protected_until_ms for uid in ("a1", "a2")] == [at(8 * HOUR), at(HOUR)]
 
 
+def before_a_short_booking(**cohort):
+    """Each queue has two nodes' quota and two hours of protection. ClusterQueue/a has booked two from an hour ahead."""
+    terms = Terms(min_runtime_ms=2 * HOUR * 1000)
+    lab = Lab(nodes(4), *team("a", 16, terms=terms, **cohort), *team("b", 16, terms=terms, **cohort))
+    lab.apply(booking(for_s=600, queue=A))
+    lab.run(job("b1", queue="b"))
+    return lab
+
+
+@pytest.mark.parametrize("cohort", [{}, {"cohort": "c"}])
+def test_nodes_that_stand_idle_for_it_count_against_its_queues_quota(cohort):
+    lab = before_a_short_booking(**cohort)
+    lab.submit(job("a1"), job("b2", queue="b"))
+    assert lab.admitted() == ["b1", "b2"]
+
+
+@pytest.mark.parametrize("change", [lambda lab: lab.cancel("b2"), cancel_booking])
+def test_its_queue_has_that_quota_back_once_nobody_is_kept_waiting(change):
+    lab = before_a_short_booking()
+    lab.submit(job("a1"), job("b2", "2x8", queue="b"))
+    assert lab.admitted() == ["b1"]
+    assert "stand idle for its next booking" in lab.status("a1").wait.message
+    change(lab)
+    assert "a1" in lab.admitted()
+
+
+def test_a_queues_bookings_count_together_while_the_later_one_closes_its_nodes_to_others():
+    lab = before_a_short_booking()
+    refusal = refusal_of(lab, booking(start_s=3 * HOUR, queue=A, name="next"))
+    assert "each counts from 2h before its start" in refusal.message
+    assert earliest_s(refusal) == 3 * HOUR + 600
+    lab.apply(booking(start_s=3 * HOUR + 600, queue=A, name="next"))
+
+
 def test_a_booking_takes_nothing_from_another_queues_guaranteed_quota():
     lab = Lab(nodes(4), *team("a", 16, cohort="c"), *team("b", 16, cohort="c"))
     lab.run(job("a1"), job("b1", queue="b"), job("a2"), job("b2", queue="b"))

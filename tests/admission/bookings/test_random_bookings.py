@@ -23,6 +23,10 @@ TREES = {
         "LocalQueue/default/",
         [*team("a", 24, cohort="c", preemption=EVICTS, terms=TERMS), *team("b", 24, cohort="c", preemption=EVICTS)],
     ),
+    "a protected cohort": (
+        "LocalQueue/default/",
+        [each for name in "ab" for each in team(name, 24, cohort="c", preemption=EVICTS, terms=TERMS)],
+    ),
     "quotas apart": ("LocalQueue/default/", [*team("a", 24, terms=TERMS), *team("b", 24, preemption=EVICTS)]),
 }
 

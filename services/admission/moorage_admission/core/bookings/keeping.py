@@ -8,7 +8,7 @@ from moorage.model.value import replace
 from moorage.model.workload import Funding, WorkloadState
 from moorage.store import history
 from moorage.store.transitions import changed
-from moorage_admission.core.bookings import charges, clearing, limits, replacement
+from moorage_admission.core.bookings import charges, clearing, idle_before_start, limits, replacement
 from moorage_admission.core.bookings.supply import Setting
 from moorage_admission.core.cluster.allocations import under_quota
 from moorage_admission.core.planning import reserving
@@ -79,6 +79,7 @@ def _end(state: State, booking: ActiveBooking, event: str, message: str) -> None
     config, runs = booking.config, list(booking.runs)
     charges.close(state, booking, min(state.now_ms, config.end_at_ms))
     charges.set_held(state, booking, None)
+    idle_before_start.forget(state, booking)
     _remember(state, config)
     state.set_note(_MADE_NOTE + config.name, None)
     replacement.forget_kinds(state, config)
@@ -167,6 +168,7 @@ def settle(state: State) -> None:
         if not booking.has_begun and booking.config.start_at_ms <= now_ms:
             _begin(state, booking)
         _keep_totals(state, booking)
+    idle_before_start.count(state)
 
 
 def is_unsettled(state: State) -> bool:

@@ -56,6 +56,16 @@ def _least_counted_ms(state: State, queue: QueueNode | None) -> int:
     return min(usual_ms, int(state.usage.windows.span_ms * _MOST_OF_A_WINDOW))
 
 
+def _idle_before_start_ms(setting: Setting, own: QueueNode) -> dict[FlavorResource, int]:
+    """How long before a booking its nodes are closed to some other queue that has quota for them."""
+    longest_ms: dict[FlavorResource, int] = {}
+    for other in setting.tree.values():
+        if other.quota_queue is other and other is not own and not other.has_budgets:
+            for what in other.nominal.keys() & own.nominal.keys():
+                longest_ms[what] = max(longest_ms.get(what, 0), other.run_terms.min_runtime_ms)
+    return longest_ms
+
+
 def remember(state: State, booking: Booking, made_at_ms: int) -> None:
     """For one that has ended, or been cancelled or changed, so that no chain of bookings gets more than one could."""
     setting, forgotten_ms = Setting.of(state), state.now_ms - state.usage.windows.span_ms
@@ -119,6 +129,7 @@ class Limits:
         self._others = [(each, _demand_of(setting, each)) for each in others]
         self._milli_gpus = [self._span(each, setting.milli_gpus(demand)) for each, demand in self._others]
         self._least_ms = _least_counted_ms(state, queue)
+        self._idle_before_ms = _idle_before_start_ms(setting, queue.quota_queue)
         weighted = (self._span(each, weighted_gpus(state, setting, demand)) for each, demand in self._others)
         self._weighted = [*map(self._as_counted, weighted), *_past(state)]
         self._firm = [list(self._firmly_held(as_claimed)) for as_claimed in (False, True)]
@@ -188,6 +199,12 @@ class Limits:
                 yield f"it needs {amount:,}, and {has}"
             elif (taken := max(_peak(spans, start_at_ms, end_at_ms) for spans in counts)) + amount > limit:
                 yield f"it needs {amount:,}, {has}, and bookings, promises and protected runs have {taken:,.0f} then"
+            elif before_ms := self._idle_before_ms.get(what):
+                spans = (each._replace(start_at_ms=each.start_at_ms - before_ms) for each in self._booked(what, own))
+                if (taken := _peak(spans, start_at_ms - before_ms, end_at_ms)) + amount > limit:
+                    early = f"each counts from {shown_duration(before_ms)} before its start"
+                    why = "since it keeps other queues' protected work off its nodes"
+                    yield f"it needs {amount:,}, {has}, and other bookings have {taken:,.0f}: {early}, {why}"
 
     def _in_the_reserve(self, demand: Demand, start_at_ms: int, end_at_ms: int) -> Iterator[str]:
         own = self._quota_queue
@@ -238,6 +255,7 @@ class Limits:
     def easings(self) -> list[int]:
         """The starts from which another no longer counts against it, or a budget changes. After the last, none does."""
         ends = {each.end_at_ms for each in (*self._milli_gpus, *(span for firm in self._firm for _, span in firm))}
+        ends |= {each.end_at_ms + ms for each in self._milli_gpus for ms in set(self._idle_before_ms.values())}
         if self._quota_queue.has_budgets:
             ends |= {each.end_at_ms + self._window_ms + self._least_ms for each in self._weighted}
         return sorted({*ends, *self._budget_changes_ms})

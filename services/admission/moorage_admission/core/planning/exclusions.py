@@ -153,6 +153,25 @@ def short_beside_idle_booking(state: State, quota_queue: QueueNode, demand: Dema
     ]
 
 
+def short_before_booking(state: State, entry: QueueEntry, demand: Demand) -> list[Shortage]:
+    """GPUs that stand idle for its queue's next bookings count against that queue's quota, unless a promise is due."""
+    quota_queue, counted = entry.quota_queue, (each.idle_before_start for each in state.bookings.by_name.values())
+    idle = sum((Counter(each[1]) for each in counted if each and each[0] is quota_queue), Counter[FlavorResource]())
+    if not idle or state.reservations.is_due(entry.first.uid, state.now_ms):
+        return []
+    both = {wanted: amount + idle[wanted] for wanted, amount in demand.items() if idle[wanted]}
+    return [
+        Shortage(quota_queue, wanted, demand[wanted], excess, quota_queue.quota[wanted] - idle[wanted])
+        for wanted, excess in quota.above_own_quota(quota_queue, both)
+    ]
+
+
+def short_beside_bookings(state: State, entry: QueueEntry, demand: Demand) -> list[Shortage]:
+    if not state.bookings.by_name:
+        return []
+    return short_before_booking(state, entry, demand) or short_beside_idle_booking(state, entry.quota_queue, demand)
+
+
 def short_beside_promises(
     state: State, entry: QueueEntry, option: FlavorOption
 ) -> tuple[list[Shortage], ActiveReservation | None]:
@@ -198,7 +217,7 @@ def _short_beside_reservations(
 ) -> tuple[list[Shortage], ActiveReservation | None]:
     quota_queue, demand = entry.quota_queue, option.demand
     plain = list(quota.shortages(quota_queue, demand))
-    if state.bookings.by_name and (short := short_beside_idle_booking(state, quota_queue, demand)):
+    if short := short_beside_bookings(state, entry, demand):
         return [*short, *plain], None
     own = state.reservations.by_quota_queue.get(quota_queue)
     if own and _binds(state, own, entry, option):

@@ -13,6 +13,7 @@ from moorage_admission.core.planning.exclusions import (
     defers,
     funding_of_plain_start,
     other_borrower,
+    short_before_booking,
     short_beside_idle_booking,
     shortages_for,
     with_exclusions,
@@ -24,6 +25,7 @@ from moorage_admission.core.queue.backlog import QueueEntry, QueueingHint, until
 from moorage_admission.core.queue.flavors import FlavorOption
 from moorage_admission.core.state.state import State
 from moorage_admission.core.wait_reasons.in_backlog import (
+    before_booking,
     behind_first,
     behind_reservation,
     beside_idle_booking,
@@ -80,6 +82,8 @@ def _obstacle(state: State, entry: QueueEntry, option: FlavorOption, refusals: R
         needed = option.demand[shortages[0].flavor_resource]
         deferring = defers(state, entry, option)
         short = _short_of_quota(entry.quota_queue, shortages[0], needed, deferring)
+        if state.bookings.by_name and short_before_booking(state, entry, option.demand):
+            return replace(short, waits=(before_booking(entry.quota_queue),))
         if state.bookings.by_name and short_beside_idle_booking(state, entry.quota_queue, option.demand):
             return replace(short, waits=(beside_idle_booking(entry.quota_queue),))
         if deferring or reserved:

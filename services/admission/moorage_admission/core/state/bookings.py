@@ -63,6 +63,8 @@ class ActiveBooking:
         # The quota that it holds for its idle GPUs, and their open intervals.
         self.held: tuple[QueueNode, Demand] | None = None
         self.usage: tuple[Interval, ...] = ()
+        # Until it holds any: the GPUs that it keeps idle ahead of its start, which its queue may not use elsewhere.
+        self.idle_before_start: tuple[QueueNode, Demand] | None = None
         self.runs: dict[str, None] = {}
         # Its waiting work by equivalence class, once it has begun, and what placement has refused as things stand.
         self.lines: dict[Hashable, EquivalenceClass] = {}

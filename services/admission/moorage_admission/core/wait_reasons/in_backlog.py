@@ -47,6 +47,11 @@ def beside_idle_booking(quota_queue: QueueNode) -> Wait:
     return Wait(WaitCause.OVER_QUOTA, message)
 
 
+def before_booking(quota_queue: QueueNode) -> Wait:
+    message = f"It would take {quota_queue.name} above its quota, with the GPUs that stand idle for its next booking."
+    return Wait(WaitCause.OVER_QUOTA, message)
+
+
 def behind_first(first: Workload, quota_queue: QueueNode) -> Wait:
     message = f"It is behind {title(first)}, and {quota_queue.name} keeps strict order."
     return Wait(WaitCause.BEHIND, message, workloads=(first.spec.uid,))

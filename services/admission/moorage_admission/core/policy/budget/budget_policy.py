@@ -22,7 +22,7 @@ from moorage_admission.core.cluster.allocations import milli_gpus_by_flavor
 from moorage_admission.core.planning import reserving
 from moorage_admission.core.planning.exclusions import (
     excluded_nodes,
-    short_beside_idle_booking,
+    short_beside_bookings,
     short_beside_promises,
 )
 from moorage_admission.core.planning.nominate import behind
@@ -157,9 +157,7 @@ class BudgetPolicy(QuotaPolicy):
             if option.fleet_milli_gpus <= free and not any(quota.shortages(quota_queue, option.demand)):
                 if quota_queue.config.reserve_gpus and option.milli_gpus + assumed_milli_gpus > self.room_for_funded():
                     return None
-                if promises_in_cohort(state, quota_queue) or short_beside_idle_booking(
-                    state, quota_queue, option.demand
-                ):
+                if promises_in_cohort(state, quota_queue) or short_beside_bookings(state, entry, option.demand):
                     return None
                 nodes = excluded_nodes(state, leaf, entry.protection_ms, Funding.FUNDED, entry)
                 request = replace(option.gang, held_nodes=nodes) if nodes else option.gang
@@ -310,7 +308,7 @@ class BudgetPolicy(QuotaPolicy):
         anyone = VictimSet((quota_queue.name,))
         shortages = [*quota.shortages(quota_queue, option.demand), *short_beside_promises(self.state, entry, option)[0]]
         if not self.state.reservations.is_due(entry.first.uid, self.state.now_ms):
-            shortages += short_beside_idle_booking(self.state, quota_queue, option.demand)
+            shortages += short_beside_bookings(self.state, entry, option.demand)
         needs = [
             Need(charge_key(each.flavor_resource), each.excess, VictimSet((each.queue.name,))) for each in shortages
         ]
