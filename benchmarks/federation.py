@@ -1,8 +1,9 @@
 """A hub over ten real members, and a real trace over four simulated ones.
 
-Each member has 128 nodes and a database of its own, in one Postgres. Small workloads of ten queues arrive for 20 s, and
-each runs for 3 s. The time added is the median less that of one member called directly, at its tenth of the rate. In
-the last run one member gets SIGSTOP after 2 s, and work that had just been sent to it waits.
+Each member has 128 nodes and a database of its own, in one Postgres. Ten queues share the quota for all those nodes.
+Their small workloads arrive for 20 s, and each runs for 3 s. The time added is the median less that of one member
+called directly, at its tenth of the rate. In the last run one member gets SIGSTOP after 2 s, and work that had just
+been sent to it waits.
 
 In the replay, messages take no time, and each arrangement is measured against the whole fleet and its equal budgets.
 """
@@ -130,7 +131,7 @@ def dispatch(_: Path | None) -> Iterator[Figure]:
             with Client(address) as member:
                 member.apply(nodes=fleets.gke_like(NODES_EACH))
         with Client(hub) as client:
-            client.apply(config=fleets.teams(TEAMS, NODES_EACH))
+            client.apply(config=fleets.teams(TEAMS, MEMBERS * NODES_EACH))
         time.sleep(SETTLE_S)
         alone_ms = median(uvloop.run(_waits_ms(members[-1][1], "alone-", RATE / MEMBERS)))
         yield Figure(f"submit to admission at one member, {RATE // MEMBERS} a second: median", alone_ms, "ms")

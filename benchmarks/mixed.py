@@ -110,11 +110,12 @@ async def _lab(deployment: Deployment, nodes: int, queues: int) -> tuple[list[fl
 
 
 def lab(_: Path | None) -> Iterator[Figure]:
-    for nodes, queues in ((128, 100), (1_280, 1_000)):
-        with deployed() as deployment:
-            waits_ms, bursts_s = uvloop.run(_lab(deployment, nodes, queues))
-        yield Figure(f"{nodes:,} nodes and {queues:,} queues, submit to decision: median", median(waits_ms), "ms")
-        yield Figure("  p99", percentile(waits_ms, 0.99), "ms")
-        yield Figure(
-            f"  a burst of {nodes // 10} inference pods, until all have started: median", median(bursts_s), "s"
-        )
+    # One loop for both sizes, as gRPC may still deliver the ends of the first one's calls.
+    with asyncio.Runner(loop_factory=uvloop.new_event_loop) as loop:
+        for nodes, queues in ((128, 100), (1_280, 1_000)):
+            with deployed() as deployment:
+                waits_ms, bursts_s = loop.run(_lab(deployment, nodes, queues))
+            yield Figure(f"{nodes:,} nodes and {queues:,} queues, submit to decision: median", median(waits_ms), "ms")
+            yield Figure("  p99", percentile(waits_ms, 0.99), "ms")
+            burst = f"  a burst of {nodes // 10} inference pods, until all have started: median"
+            yield Figure(burst, median(bursts_s), "s")
