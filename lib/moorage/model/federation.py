@@ -92,6 +92,7 @@ class FederateRequest(Value, frozen=True):
     questions: tuple[Stay, ...] = ()
     candidates: tuple[Stay, ...] = ()
     quota_elsewhere: QuotaElsewhere | None = None
+    forecasts_wanted: tuple[str, ...] = ()
 
 
 class StayNews(Value, frozen=True):

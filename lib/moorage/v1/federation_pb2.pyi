@@ -247,6 +247,7 @@ class FederateRequest(_message.Message):
     QUESTIONS_FIELD_NUMBER: _builtins.int
     CANDIDATES_FIELD_NUMBER: _builtins.int
     QUOTA_ELSEWHERE_FIELD_NUMBER: _builtins.int
+    FORECASTS_WANTED_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     """Only on a stream's first request: this member's name, and those of all."""
     @_builtins.property
@@ -281,6 +282,10 @@ class FederateRequest(_message.Message):
     def quota_elsewhere(self) -> Global___QuotaElsewhere:
         """Set when it has changed."""
 
+    @_builtins.property
+    def forecasts_wanted(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The uids of the questions whose offers need a forecast, if they would wait."""
+
     def __init__(
         self,
         *,
@@ -294,10 +299,11 @@ class FederateRequest(_message.Message):
         questions: _abc.Iterable[Global___Stay] | None = ...,
         candidates: _abc.Iterable[Global___Stay] | None = ...,
         quota_elsewhere: Global___QuotaElsewhere | None = ...,
+        forecasts_wanted: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["config", b"config", "elsewhere", b"elsewhere", "fence", b"fence", "quota_elsewhere", b"quota_elsewhere"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["candidates", b"candidates", "config", b"config", "dropped", b"dropped", "elsewhere", b"elsewhere", "fence", b"fence", "name", b"name", "names", b"names", "questions", b"questions", "quota_elsewhere", b"quota_elsewhere", "stays", b"stays"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["candidates", b"candidates", "config", b"config", "dropped", b"dropped", "elsewhere", b"elsewhere", "fence", b"fence", "forecasts_wanted", b"forecasts_wanted", "name", b"name", "names", b"names", "questions", b"questions", "quota_elsewhere", b"quota_elsewhere", "stays", b"stays"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

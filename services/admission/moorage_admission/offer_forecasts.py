@@ -1,4 +1,4 @@
-"""Adds a forecast to each offer that would have a hub's workload wait here.
+"""Adds a forecast to each offer that would have a hub's workload wait here, if the hub asks for one.
 
 A hub's stream carries one request at a time, so a slow forecast is not waited for. Its offer is left out of the
 response instead, and the hub asks again.
@@ -49,7 +49,8 @@ class OfferForecasts:
         self._by_shape: dict[bytes, _Estimate] = {}
 
     async def added_to(self, response: FederateResponse, request: FederateRequest) -> FederateResponse:
-        specs = {each.spec.uid: each.spec for each in request.questions}
+        wanted = set(request.forecasts_wanted)
+        specs = {each.spec.uid: each.spec for each in request.questions if each.spec.uid in wanted}
         waits = (Prospect.PROMISES, Prospect.WAITS)
         asked = [(each, specs[each.uid]) for each in response.offers if each.prospect in waits and each.uid in specs]
         if not asked:

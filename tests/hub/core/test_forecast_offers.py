@@ -13,18 +13,21 @@ from tests.support.builders import job, jobs
 class FullWorld(World):
     """c2 has the longer line. Each member's engine would add the forecasts, so this does."""
 
-    def __init__(self, **minutes):
-        self.minutes = minutes
-        super().__init__(c1=1, c2=1)
-        self.members["c1"].run(job("one"))
-        self.members["c2"].run(job("two"))
+    def __init__(self, size="1x8", **minutes):
+        self.minutes, self.forecasts_wanted = minutes, []
+        super().__init__(c1=int(size[0]), c2=int(size[0]))
+        self.members["c1"].run(job("one", size))
+        self.members["c2"].run(job("two", size))
         self.members["c2"].submit(job("waiting"))
+        self.wait(10)
 
     def _deliver(self, name, request):
         super()._deliver(name, request)
         response = self.steps.pop()[-1].response
         forecast = StartForecast(self.now_ms + self.minutes[name] * 60_000) if name in self.minutes else None
-        offers = (replace(o, forecast=forecast) if o.prospect is Prospect.WAITS else o for o in response.offers)
+        self.forecasts_wanted += request.forecasts_wanted
+        wanted = [o for o in response.offers if o.prospect is Prospect.WAITS and o.uid in request.forecasts_wanted]
+        offers = (replace(o, forecast=forecast) if o in wanted else o for o in response.offers)
         self.steps.append(("answer", name, Heard(name, replace(response, offers=tuple(offers)))))
 
 
@@ -51,3 +54,19 @@ def test_a_burst_does_not_all_go_to_the_member_that_is_a_little_sooner():
     world = FullWorld(c1=50, c2=100)
     world.submit(*(burst := jobs(9)))
     assert Counter(world.status(each.uid).cluster for each in burst) == {"c1": 5, "c2": 4}
+
+
+def test_members_that_seemed_to_have_room_are_asked_again_for_forecasts():
+    world = FullWorld("2x6", c1=600, c2=10)
+    world.submit(job("w", "1x4"))
+    assert world.where("w") == ("c2", "PENDING")
+    assert world.forecasts_wanted == ["w", "w"]
+
+
+def test_no_member_is_asked_for_a_forecast_while_another_has_room():
+    world = FullWorld("2x6", c1=600, c2=10)
+    world.members["c1"].finish("one")
+    world.wait(10)
+    world.submit(*jobs(3, size="1x4"), job("large", "1x4"))
+    assert world.members["c1"].used("a") == 16
+    assert not world.forecasts_wanted

@@ -165,6 +165,7 @@ class Hub:
             stays=tuple(stays),
             questions=tuple(map(lifecycle.stay_of, questions)),
             candidates=tuple(map(lifecycle.stay_of, candidates)),
+            forecasts_wanted=self._offer_rounds.wanting_forecasts(questions),
         )
 
     def _on_response(self, member: Member, response: FederateResponse) -> None:
@@ -192,7 +193,7 @@ class Hub:
             self._rebalancer.on_offers(member, response.offers)
         else:
             for offer in response.offers:
-                self._offer_rounds.on_offer(member, offer)
+                self._offer_rounds.on_offer(member, offer, offer.uid in request.forecasts_wanted)
         self._offer_rounds.update_spare_milli_gpus(member)
 
     def _handle(self, event: Event) -> Value | None:

@@ -3,9 +3,10 @@
 No offer beats a start with no victims, so members with free GPUs are first asked one at a time, and only then all at
 once. The one that last had room stays first, which makes larger batches and keeps the others free for large gangs.
 While it keeps having room, it gets workloads speculatively: it starts each at once, or gives it back.
+A forecast costs a member far more than an offer, so it is asked for only where no member seems able to start the work.
 """
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
 from moorage.model.accelerators import MILLI_PER_GPU
@@ -36,6 +37,7 @@ _TOO_LARGE = (WaitCause.NEVER_FITS, WaitCause.OVER_QUOTA)
 class _ReceivedOffer(NamedTuple):
     member: Member
     offer: Offer
+    was_forecast_wanted: bool
     exclusive_offers_taken: int
     wait_offers_taken: int
 
@@ -65,15 +67,19 @@ class _Round:
         # The workload's revision. Any change to the workload starts a new round.
         self.revision = revision
         self.asked_alone: list[Member] = []
-        self.asks_all = False
+        self.asks_all = self.wants_forecasts = False
         self.offers: dict[str, _ReceivedOffer] = {}
 
 
-def _soonest_by_forecast(offers: Collection[_ReceivedOffer], now_ms: int) -> _ReceivedOffer | None:
-    """Only if none starts it now, and each member that would have it wait can say for how long."""
+def _to_compare_by_forecast(offers: Collection[_ReceivedOffer]) -> list[_ReceivedOffer]:
+    """None if one starts it now, or there is no choice."""
     usable = [each for each in offers if each.offer.prospect is not Prospect.REFUSES]
-    if any(each.offer.prospect in (Prospect.STARTS, Prospect.EVICTS) for each in usable):
-        return None
+    starts_now = any(each.offer.prospect in (Prospect.STARTS, Prospect.EVICTS) for each in usable)
+    return [] if starts_now or len(usable) < 2 else usable
+
+
+def _soonest_by_forecast(usable: Collection[_ReceivedOffer], now_ms: int) -> _ReceivedOffer | None:
+    """Only if each member can say for how long it would wait."""
     waits_ms = [wait_ms for each in usable if (wait_ms := each.expected_wait_ms(now_ms))]
     if len(waits_ms) < len(usable) or not any(each.offer.forecast for each in usable):
         return None
@@ -131,6 +137,9 @@ class OfferRounds:
         asked = [self._state.workloads[uid] for uid in list(member.offers_wanted) if self._current(uid)]
         return sorted(asked, key=lambda each: each.status.arrival)[:limit]
 
+    def wanting_forecasts(self, asked: Iterable[Workload]) -> tuple[str, ...]:
+        return tuple(each.spec.uid for each in asked if self._open[each.spec.uid].wants_forecasts)
+
     def update_spare_milli_gpus(self, member: Member) -> None:
         earmarked = (self._state.workloads.get(uid) for uid in (*member.offers_wanted, *member.stays_to_send))
         member.spare_milli_gpus = member.last_response.free_milli_gpus - sum(
@@ -154,11 +163,11 @@ class OfferRounds:
             self._close(spec.uid)
             lifecycle.dispatch_to(state, workload, member, _WHY[Prospect.STARTS], Wish.TRY)
 
-    def on_offer(self, member: Member, offer: Offer) -> None:
+    def on_offer(self, member: Member, offer: Offer, was_forecast_wanted: bool) -> None:
         if offer.uid not in member.offers_wanted or not (offer_round := self._current(offer.uid)):
             return
         del member.offers_wanted[offer.uid]
-        offer_round.offers[member.name] = _ReceivedOffer(member, offer, *member.taken_when_asked)
+        offer_round.offers[member.name] = _ReceivedOffer(member, offer, was_forecast_wanted, *member.taken_when_asked)
         member.had_room_at_ms = self._state.now_ms if offer.prospect is Prospect.STARTS else 0
         if offer.prospect is Prospect.STARTS:
             self._choose(offer.uid, offer_round.offers[member.name])
@@ -208,12 +217,19 @@ class OfferRounds:
         if not offer_round.asks_all:
             return
         offers = offer_round.offers = {name: each for name, each in offer_round.offers.items() if each.member.in_sync}
+        offer_round.wants_forecasts |= all(each.spare_milli_gpus < workload.status.milli_gpus for each in eligible)
         awaited = [each for each in eligible if each.name not in offers]
         for member in (each for each in awaited if each.in_sync):
             member.offers_wanted[uid] = None
         if not all(each.is_silent(state.now_ms, OFFER_TIMEOUT_MS) for each in awaited):
             return
-        soonest = _soonest_by_forecast(offers.values(), state.now_ms)
+        compared = _to_compare_by_forecast(offers.values())
+        if lacking := [each.member.name for each in compared if not each.was_forecast_wanted]:
+            offer_round.wants_forecasts = True
+            offer_round.offers = {name: each for name, each in offers.items() if name not in lacking}
+            self._advance_round(uid)
+            return
+        soonest = _soonest_by_forecast(compared, state.now_ms)
         best = soonest or min(offers.values(), key=_ReceivedOffer.rank, default=None)
         if best and best.is_stale:
             del offers[best.member.name]
