@@ -2,6 +2,8 @@
 
 import random
 
+import pytest
+
 from moorage.model.config import Preemption, Queue
 from tests.support.booking_builders import booking
 from tests.support.budget_builders import HOUR, budgeted, fleet, funding, work
@@ -89,16 +91,21 @@ def test_a_pool_is_promised_no_quota_that_it_lent_and_cannot_take_back():
     assert not promised_at_ms(lab, "a1")
 
 
-def test_backfill_is_tried_again_when_the_reservation_that_it_waited_for_becomes_a_promise():
-    lab = lab_with(0, 32, plain_policy=Preemption())
+@pytest.mark.parametrize(
+    ("new_lab", "backfill"),
+    [(lambda: lab_with(0, 32, plain_policy=Preemption()), "n1"), (lambda: plain_quotas(0, q=32, b=0), "b1")],
+    ids=["in a pool", "under a plain quota"],
+)
+def test_backfill_is_tried_again_when_the_reservation_that_it_waited_for_becomes_a_promise(new_lab, backfill):
+    lab = new_lab()
     lab.run(work("q1", max_exec_ms=10 * HOUR * 1000), work("q2"))
     lab.submit(work("q3", "4x8"))
     lab.wait(HOUR)
-    lab.submit(work("n1", max_exec_ms=HOUR * 1000))
-    assert lab.state_of("n1") == "PENDING"
+    lab.submit(work(backfill, max_exec_ms=HOUR * 1000))
+    assert lab.state_of(backfill) == "PENDING"
     lab.finish("q2")
     lab.wait(HOUR / 2)
-    assert promised_at_ms(lab, "q3") and "n1" in lab.admitted()
+    assert promised_at_ms(lab, "q3") and backfill in lab.admitted()
 
 
 def test_funded_starts_borrow_nothing_while_the_pools_booked_gpus_are_idle():
@@ -142,18 +149,6 @@ def test_an_owner_starts_beside_a_promise_whose_blockers_free_all_that_it_needs(
     lab.wait(HOUR)
     lab.submit(work("b1"))
     assert promised_at_ms(lab, "a2") and "b1" in lab.admitted()
-
-
-def test_a_plain_quotas_backfill_is_tried_again_when_a_reservation_becomes_a_promise():
-    lab = plain_quotas(0, q=32, b=0)
-    lab.run(work("q1", max_exec_ms=10 * HOUR * 1000), work("q2"))
-    lab.submit(work("q3", "4x8"))
-    lab.wait(HOUR)
-    lab.submit(work("b1", max_exec_ms=HOUR * 1000))
-    assert lab.state_of("b1") == "PENDING"
-    lab.finish("q2")
-    lab.wait(HOUR / 2)
-    assert promised_at_ms(lab, "q3") and "b1" in lab.admitted()
 
 
 def random_history(seed):

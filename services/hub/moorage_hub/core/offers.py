@@ -72,7 +72,7 @@ class _Round:
 
 
 def _to_compare_by_forecast(offers: Collection[_ReceivedOffer]) -> list[_ReceivedOffer]:
-    """None if one starts it now, or there is no choice."""
+    """Empty if one starts it now, or there is no choice."""
     usable = [each for each in offers if each.offer.prospect is not Prospect.REFUSES]
     starts_now = any(each.offer.prospect in (Prospect.STARTS, Prospect.EVICTS) for each in usable)
     return [] if starts_now or len(usable) < 2 else usable

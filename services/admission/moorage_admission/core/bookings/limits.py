@@ -255,7 +255,7 @@ class Limits:
     def easings(self) -> list[int]:
         """The starts from which another no longer counts against it, or a budget changes. After the last, none does."""
         ends = {each.end_at_ms for each in (*self._milli_gpus, *(span for firm in self._firm for _, span in firm))}
-        ends |= {each.end_at_ms + ms for each in self._milli_gpus for ms in set(self._idle_before_ms.values())}
+        ends |= {each.end_at_ms + ms for ms in set(self._idle_before_ms.values()) for each in self._milli_gpus}
         if self._quota_queue.has_budgets:
             ends |= {each.end_at_ms + self._window_ms + self._least_ms for each in self._weighted}
         return sorted({*ends, *self._budget_changes_ms})

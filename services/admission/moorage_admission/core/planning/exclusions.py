@@ -155,8 +155,9 @@ def short_beside_idle_booking(state: State, quota_queue: QueueNode, demand: Dema
 
 def short_before_booking(state: State, entry: QueueEntry, demand: Demand) -> list[Shortage]:
     """GPUs that stand idle for its queue's next bookings count against that queue's quota, unless a promise is due."""
-    quota_queue, counted = entry.quota_queue, (each.idle_before_start for each in state.bookings.by_name.values())
-    idle = sum((Counter(each[1]) for each in counted if each and each[0] is quota_queue), Counter[FlavorResource]())
+    quota_queue = entry.quota_queue
+    counted = filter(None, (each.idle_before_start for each in state.bookings.by_name.values()))
+    idle = sum((Counter(amounts) for queue, amounts in counted if queue is quota_queue), Counter[FlavorResource]())
     if not idle or state.reservations.is_due(entry.first.uid, state.now_ms):
         return []
     both = {wanted: amount + idle[wanted] for wanted, amount in demand.items() if idle[wanted]}
